@@ -1,0 +1,1 @@
+"""Fused OpenCL kernels: shared building blocks, and one short .cl file per algorithm."""

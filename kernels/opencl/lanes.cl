@@ -1,0 +1,76 @@
+// How work is spread: over the LANES work-items of a team, and the VEC floats of a vector.
+//
+// On a CPU a team is one work-item, and the barrier costs nothing. On a GPU it is a work-group.
+// Every block is called by the whole team, and ends with a barrier.
+
+#define BLOCK static inline __attribute__((always_inline))
+#define UNROLL _Pragma("unroll")
+// For a count that is a constant only once the block is inlined. Asked to unroll a loop of unknown
+// length, the compiler makes eight copies of it, and the build takes minutes.
+#define UNROLL_UP_TO(i, count, most) UNROLL for (int i = 0; i < (most); i++) if (i < (count))
+#define KEEP_LOOP _Pragma("nounroll")
+#define PASTE_(a, b) a##b
+#define PASTE(a, b) PASTE_(a, b)
+#define STATIC_ASSERT(name, condition) typedef char name[(condition) ? 1 : -1]
+
+#if LANES == 1
+#define BARRIER()
+#else
+#define BARRIER() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
+#endif
+
+typedef struct {
+    int lane;
+    int lanes;
+    local float *partial;  // [lanes], for sums over the team
+} Team;
+
+#define SHARE(team, i, count) for (int i = (team).lane; i < (count); i += (team).lanes)
+
+typedef PASTE(float, VEC) floatv;
+typedef PASTE(int, VEC) intv;
+
+#define VECTORS(floats) (((floats) + VEC - 1) / VEC)
+#define PAD(floats) (VECTORS(floats) * VEC)
+#define AS_VECTORS(pointer) ((global floatv *)(pointer))
+
+constant int COUNTING[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+
+// Vector number `v` of a padded array of `count` floats, with its padding zeroed.
+BLOCK floatv without_padding(floatv x, int v, int count) {
+    return v * VEC + PASTE(vload, VEC)(0, COUNTING) < count ? x : 0.0f;
+}
+
+// Spelt out by element: that compiles to one shuffle, where (a.even, b.even) takes three.
+#define EVENS4(x) x.s0, x.s2
+#define EVENS8(x) EVENS4(x), x.s4, x.s6
+#define EVENS16(x) EVENS8(x), x.s8, x.sa, x.sc, x.se
+#define ODDS4(x) x.s1, x.s3
+#define ODDS8(x) ODDS4(x), x.s5, x.s7
+#define ODDS16(x) ODDS8(x), x.s9, x.sb, x.sd, x.sf
+
+BLOCK floatv evens(floatv a, floatv b) { return (floatv)(PASTE(EVENS, VEC)(a), PASTE(EVENS, VEC)(b)); }
+BLOCK floatv odds(floatv a, floatv b) { return (floatv)(PASTE(ODDS, VEC)(a), PASTE(ODDS, VEC)(b)); }
+
+// Element i of the result is the sum of x[i]. Overwrites x.
+BLOCK floatv sum_each(floatv x[VEC]) {
+    UNROLL for (int left = VEC / 2; left > 0; left /= 2)
+        UNROLL for (int i = 0; i < VEC / 2; i++)
+            if (i < left) x[i] = evens(x[2 * i], x[2 * i + 1]) + odds(x[2 * i], x[2 * i + 1]);
+    return x[0];
+}
+
+// The sum over all elements and all lanes, given to every lane.
+BLOCK float team_sum(Team team, floatv x) {
+    UNROLL for (int left = VEC; left > 1; left /= 2) x = evens(x, x) + odds(x, x);
+#if LANES == 1
+    return x.s0;
+#else
+    team.partial[team.lane] = x.s0;
+    BARRIER();
+    float total = 0.0f;
+    for (int lane = 0; lane < team.lanes; lane++) total += team.partial[lane];
+    BARRIER();
+    return total;
+#endif
+}
