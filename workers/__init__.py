@@ -1,0 +1,1 @@
+"""Everything that runs on a host of the pool. Nothing here imports Django."""

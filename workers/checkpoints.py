@@ -1,0 +1,80 @@
+"""Checkpoints and policies. Each is one safetensors file with JSON in its header, so one rename commits it."""
+
+import json
+import re
+import zlib
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save_file
+
+from triga.kernels.interfaces import State
+from triga.workers.files import replacing
+from triga.workers.problems import BadInput
+
+FORMAT = 1
+KEPT = 2
+POLICY, BEST = "policy.safetensors", "best.safetensors"
+FILE_NAME = re.compile(r"(policy|best|checkpoint-\d{13})\.safetensors")
+
+
+class Damaged(Exception):
+    pass
+
+
+class Snapshot(NamedTuple):
+    arrays: State
+    facts: dict[str, Any]
+
+
+def checkpoint_name(step: int) -> str:
+    return f"checkpoint-{step:013}.safetensors"
+
+
+def checkpoints_in(folder: Path) -> list[Path]:
+    """Newest first."""
+    return sorted(
+        (path for path in folder.glob("checkpoint-*") if FILE_NAME.fullmatch(path.name)), reverse=True
+    )
+
+
+def save(path: Path, snapshot: Snapshot) -> None:
+    arrays = {name: np.asarray(array, order="C") for name, array in snapshot.arrays.items()}
+    facts = json.dumps({"format": FORMAT, **snapshot.facts}, allow_nan=False)
+    with replacing(path) as temporary:
+        save_file(arrays, temporary, metadata={"triga": facts, "crc32": _checksum(arrays, facts)})
+
+
+def prune(folder: Path, step: int) -> None:
+    """Keep the last two up to `step`. A later one is damaged, or the run would have resumed from it."""
+    paths = checkpoints_in(folder)
+    kept = [path for path in paths if path.name <= checkpoint_name(step)][:KEPT]
+    for path in set(paths) - set(kept):
+        path.unlink()
+
+
+def load(path: Path) -> Snapshot:
+    try:
+        with safe_open(path, framework="numpy") as file:
+            header = file.metadata() or {}
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        facts = json.loads(header["triga"])
+        version = facts.pop("format")
+    except (SafetensorError, OSError, KeyError, ValueError) as error:
+        raise Damaged(f"{path.name} cannot be read ({error}).") from None
+    if version > FORMAT:
+        raise BadInput.at(
+            "", f"{path} has format {version}, from a newer Triga. This one reads up to {FORMAT}."
+        )
+    if header.get("crc32") != _checksum(arrays, header["triga"]):
+        raise Damaged(f"{path.name} does not match its checksum.")
+    return Snapshot(arrays, facts)
+
+
+def _checksum(arrays: State, facts: str) -> str:
+    checksum = zlib.crc32(facts.encode())
+    for name in sorted(arrays):
+        checksum = zlib.crc32(arrays[name].ravel().data, checksum)
+    return f"{checksum:08x}"

@@ -1,0 +1,1 @@
+"""Gymnasium environments, loaded and held to their word."""

@@ -1,0 +1,144 @@
+"""A Gymnasium environment held to its word: every value is checked, and a fault names the step."""
+
+import contextlib
+import copy
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from triga.kernels.interfaces import Floats
+from triga.workers.envs import loading, observations
+from triga.workers.envs.faults import OLD_INTERFACE, EnvironmentFault, Misbehaviour, describe_exception
+from triga.workers.fields import FLOAT32_MAX
+from triga.workers.problems import BadInput, shorten
+
+# Where an environment that resets itself leaves the episode's real last observation.
+_FINAL_OBSERVATION_KEYS = ("final_obs", "final_observation", "terminal_observation")
+_RESULTS = "(observation, reward, terminated, truncated, info)"
+
+
+class Environment:
+    def __init__(self, env_id: str, kwargs: Mapping[str, Any], step_label: str = "step") -> None:
+        self.id = env_id
+        self.steps = 0
+        self._step_label = step_label
+        self._has_stepped = False
+        self.gymnasium = env = loading.make(env_id, copy.deepcopy(kwargs))
+        for name in ("observation_space", "action_space"):
+            if not isinstance(getattr(env, name, None), gymnasium.Space):
+                with contextlib.suppress(Exception):
+                    env.close()
+                raise BadInput.at(
+                    "env", f"{env_id} must set self.{name} to one of gymnasium.spaces in __init__."
+                )
+        self.spaces = observations.describe(env.observation_space, env.action_space)
+        self.time_limit = env.spec.max_episode_steps if env.spec else None
+        self._encode = observations.encoder(env.observation_space)
+        self._step = env.step
+        # The type that action_space.sample() gives, which is what environments are written against.
+        self._action: Callable[[int], Any] = np.dtype(env.action_space.dtype or np.int64).type
+        self._action_start = self.spaces.action_start
+
+    def reset(self, seed: int | None = None) -> Floats:
+        try:
+            result = self.gymnasium.reset(seed=seed)
+            if not (
+                isinstance(result, tuple | list)
+                and len(result) == 2
+                and isinstance(result[1], Mapping | None)
+            ):
+                raise Misbehaviour(f"returned {shorten(result)} from reset. {OLD_INTERFACE}")
+            return self._encode(result[0])
+        except (Exception, SystemExit) as error:
+            raise self._fault(
+                error, f"In reset, after {self._step_label} {self.steps}" if self.steps else "In reset"
+            )  # noqa: B904
+
+    def step(self, action: int) -> tuple[Floats, float, bool, bool, Mapping[Any, Any]]:
+        """`action` counts from 0, wherever the space starts."""
+        return self.step_with(self._action(action + self._action_start))
+
+    def step_with(self, action: Any) -> tuple[Floats, float, bool, bool, Mapping[Any, Any]]:
+        self.steps += 1
+        try:
+            result = self._step(action)
+            if type(result) is not tuple or len(result) != 5:
+                _require_five(result)
+            observation, reward, terminated, truncated, info = result
+            if type(reward) is not float:
+                reward = float(_single(reward, "a reward that is not one number"))
+            if not -FLOAT32_MAX < reward < FLOAT32_MAX:
+                raise Misbehaviour(f"returned a reward that is not finite in float32: {reward}.")
+            if type(terminated) is not bool:
+                terminated = _flag(terminated, "terminated")
+            if type(truncated) is not bool:
+                truncated = _flag(truncated, "truncated")
+            if type(info) is not dict:
+                info = _mapping(info)
+            if info and (terminated or truncated):
+                observation = next(
+                    (info[key] for key in _FINAL_OBSERVATION_KEYS if info.get(key) is not None), observation
+                )
+            vector = self._encode(observation)
+        except (Exception, SystemExit) as error:
+            raise self._fault(error, f"At {self._step_label} {self.steps}")  # noqa: B904
+        self._has_stepped = True
+        return vector, reward, terminated, truncated, info
+
+    def close(self) -> str | None:
+        """What went wrong, if anything. It is too late by now to fail a run for it."""
+        try:
+            self.gymnasium.close()
+        except (Exception, SystemExit) as error:
+            return f"Closing {self.id} raised {describe_exception(error)}"
+        return None
+
+    def _fault(self, error: BaseException, when: str) -> BaseException:
+        if isinstance(error, MemoryError):
+            return error
+        what = str(error) if isinstance(error, Misbehaviour) else f"raised {describe_exception(error)}"
+        # Gymnasium's wrappers trip over the old interface before its values get here.
+        signs = ("argument 'seed'", "argument 'options'", "expected 5, got 4")
+        if not isinstance(error, Misbehaviour) and any(sign in what for sign in signs):
+            what += f" {OLD_INTERFACE}"
+        fault = EnvironmentFault(f"{when}, the environment {self.id} {what}", at_once=not self._has_stepped)
+        fault.__cause__ = None if isinstance(error, Misbehaviour) else error
+        fault.__suppress_context__ = True
+        return fault
+
+
+def _require_five(result: Any) -> None:
+    count = len(result) if isinstance(result, tuple | list) else None
+    if count == 4:
+        raise Misbehaviour(f"returned four values from step. {OLD_INTERFACE}")
+    if count != 5:
+        raise Misbehaviour(f"returned {shorten(result)} from step, which must return {_RESULTS}.")
+
+
+def _single(value: Any, fault: str) -> Any:
+    """The one number in a scalar, an array or a list."""
+    if isinstance(value, int | float | np.integer | np.floating | np.bool_):
+        return value
+    with contextlib.suppress(TypeError, ValueError, RuntimeError):
+        array = np.asarray(value)
+        if array.size == 1 and array.dtype.kind in "biuf":
+            return array.item()
+    raise Misbehaviour(f"returned {fault}: {shorten(value)}. step must return {_RESULTS}.")
+
+
+def _flag(value: Any, name: str) -> bool:
+    fault = f"a {name} flag that is not True or False"
+    flag = value is not None and _single(value, fault)
+    if flag not in (0, 1):
+        raise Misbehaviour(f"returned {fault}: {shorten(value)}. step must return {_RESULTS}.")
+    return bool(flag)
+
+
+def _mapping(info: Any) -> Mapping[Any, Any]:
+    if not isinstance(info, Mapping | None):
+        raise Misbehaviour(
+            f"returned an info that is not a dict: {shorten(info)}. step must return {_RESULTS}."
+        )
+    return info or {}

@@ -1,0 +1,52 @@
+"""The numbers in `info`, as metrics."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+MAX_KEYS = 64
+_MAX_DEPTH = 3
+_NUMBERS = (int, float, np.integer, np.floating, np.bool_)
+_NOT_CHARTED = ("is_success", "final_obs", "final_observation", "terminal_observation")
+
+
+def number(value: Any) -> float | None:
+    if isinstance(value, np.ndarray) and value.size == 1:
+        value = value.item()
+    if not isinstance(value, _NUMBERS) or (isinstance(value, int) and value.bit_length() > 1000):
+        return None
+    return float(value)
+
+
+def success(info: Mapping[Any, Any]) -> float | None:
+    """From an episode's last info."""
+    value = number(info.get("is_success"))
+    return None if value is None else float(value > 0)
+
+
+class InfoMeans:
+    """Each number's mean over the steps that gave it, since the last point."""
+
+    def __init__(self) -> None:
+        self._totals: dict[str, list[float]] = {}
+        self.overflowed = False
+
+    def add(self, info: Mapping[Any, Any], prefix: str = "info/", depth: int = 1) -> None:
+        for key, value in info.items():
+            if (amount := number(value)) is None:
+                if isinstance(value, Mapping) and depth < _MAX_DEPTH and key not in _NOT_CHARTED:
+                    self.add(value, f"{prefix}{key}/", depth + 1)
+            elif (total := self._totals.get(name := f"{prefix}{key}")) is not None:
+                total[0] += amount
+                total[1] += 1
+            elif key not in _NOT_CHARTED:
+                if len(self._totals) < MAX_KEYS:
+                    self._totals[name] = [amount, 1]
+                else:
+                    self.overflowed = True
+
+    def take(self) -> dict[str, float]:
+        means = {name: total / count for name, (total, count) in self._totals.items() if count}
+        self._totals = {name: [0.0, 0] for name in self._totals}
+        return means

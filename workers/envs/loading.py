@@ -1,0 +1,88 @@
+"""Importing an operator's environment modules, and making an environment."""
+
+import importlib
+import importlib.util
+import sys
+import traceback
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+
+from triga.workers.envs.faults import describe_exception
+from triga.workers.problems import BadInput, did_you_mean
+
+
+def import_modules(modules: Iterable[str]) -> None:
+    """Each is a module's name or a .py file. Import them in a fresh process to see an edit."""
+    # Cached bytecode is checked by size and by time to the second, so it can hide a quick edit.
+    writes_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    importlib.invalidate_caches()
+    try:
+        for module in modules:
+            _import_module(module)
+    finally:
+        sys.dont_write_bytecode = writes_bytecode
+
+
+def _import_module(module: str) -> None:
+    is_file = module.endswith(".py")
+    path = Path(module).expanduser().absolute()
+    if is_file and not path.is_file():
+        raise BadInput.at("--env-module", f"There is no file {path}.")
+    folder = str(path.parent if is_file else Path.cwd())
+    if folder not in sys.path:
+        sys.path.append(folder)  # last, so that a user's random.py or torch.py shadows nothing
+    try:
+        if is_file:
+            _import_file(path)
+        else:
+            importlib.import_module(module)
+    except (Exception, SystemExit) as error:
+        frames = [
+            frame for frame in traceback.extract_tb(error.__traceback__) if "importlib" not in frame.filename
+        ]
+        place = (
+            f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames[-1].filename != __file__ else ""
+        )
+        raise BadInput.at(
+            "--env-module", f"Importing {module} raised {describe_exception(error)}{place}"
+        ) from error
+
+
+def _import_file(path: Path) -> None:
+    """Under its own name where that is free, so that an entry point such as "my_env:MyEnv" finds it."""
+    name = path.stem
+    found = importlib.util.find_spec(name) if name.isidentifier() and name != "__main__" else None
+    if found and found.origin and Path(found.origin) == path:
+        importlib.import_module(name)
+        return
+    name = f"_triga_env_{len(sys.modules)}"
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec
+    assert spec.loader
+    sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules[name])
+
+
+def registered_ids() -> list[str]:
+    return sorted(gymnasium.registry)
+
+
+def make(env_id: str, kwargs: Mapping[str, Any]) -> gymnasium.Env[Any, Any]:
+    """`module:Id` imports that module. Callers that take specs from others must refuse it first."""
+    if ":" not in env_id and env_id not in gymnasium.registry:
+        hint = (
+            did_you_mean(env_id, gymnasium.registry)
+            or " If it is your own, name its module with --env-module."
+        )
+        raise BadInput.at("env", f"No environment is registered as {env_id!r}.{hint}")
+    try:
+        # The adapter checks every step, where Gymnasium's checker only warns about the first.
+        return gymnasium.make(env_id, **{**kwargs, "disable_env_checker": True})
+    except (Exception, SystemExit) as error:
+        field = (
+            "env_kwargs" if kwargs and isinstance(error, TypeError | ValueError | AssertionError) else "env"
+        )
+        raise BadInput.at(field, f"Making {env_id} raised {describe_exception(error)}") from error

@@ -1,0 +1,115 @@
+"""Observations as fresh float32 vectors, checked against their space."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from triga.kernels.interfaces import Floats
+from triga.workers.envs.faults import Misbehaviour
+from triga.workers.problems import shorten
+from triga.workers.spaces import Spaces
+
+Encoder = Callable[[Any], Floats]
+
+
+def describe(observations: spaces.Space[Any], actions: spaces.Space[Any]) -> Spaces:
+    pixels = any(map(_is_image, _leaves(observations)))
+    vector = not pixels and all(isinstance(leaf, _VECTOR_SPACES) for leaf in _leaves(observations))
+    return Spaces(
+        observations=_one_line(observations),
+        observation_size=(spaces.flatdim(observations) or None) if vector else None,
+        pixels=pixels,
+        actions=_one_line(actions),
+        action_count=int(actions.n) if isinstance(actions, spaces.Discrete) else None,
+        action_start=int(actions.start) if isinstance(actions, spaces.Discrete) else 0,
+    )
+
+
+def encoder(space: spaces.Space[Any], what: str = "an observation") -> Encoder:
+    """Lays values out as gymnasium.spaces.flatten does, which itself checks nothing."""
+    if isinstance(space, spaces.Dict):
+        return _joined({key: encoder(part, f"{what}[{key!r}]") for key, part in space.items()}, what)
+    if isinstance(space, spaces.Tuple):
+        return _joined({index: encoder(part, f"{what}[{index}]") for index, part in enumerate(space)}, what)
+    if isinstance(space, spaces.Discrete):
+        return _one_hot(np.array(space.start), np.array(space.n), what)
+    if isinstance(space, spaces.MultiDiscrete):
+        return _one_hot(space.start, space.nvec, what)
+    return _numbers(space.shape or (), np.float32, what)
+
+
+_VECTOR_SPACES = (spaces.Box, spaces.MultiBinary, spaces.Discrete, spaces.MultiDiscrete)
+
+
+def _numbers(shape: tuple[int, ...], dtype: type[np.floating[Any]], what: str) -> Encoder:
+    squeezed = tuple(length for length in shape if length != 1)
+
+    def encode(value: Any) -> Floats:
+        try:
+            array: Floats = np.array(value, dtype)  # a copy: the environment may write into its own again
+        except (TypeError, ValueError, RuntimeError, OverflowError):
+            raise Misbehaviour(
+                f"returned {what} that is not an array of numbers: {shorten(value)}."
+            ) from None
+        if array.shape != shape and array.squeeze().shape != squeezed:
+            raise Misbehaviour(f"returned {what} of shape {array.shape}, but its space declares {shape}.")
+        array = array.ravel()
+        if not math.isfinite(sum(array.tolist())):  # several times faster than NumPy on short vectors
+            raise Misbehaviour(f"returned {what} that is not finite in float32: {shorten(value)}.")
+        return array
+
+    return encode
+
+
+def _one_hot(starts: Any, counts: Any, what: str) -> Encoder:
+    read = _numbers(counts.shape, np.float64, what)
+    starts, counts = starts.ravel(), counts.ravel().astype(np.int64)
+    offsets, size = np.cumsum(counts) - counts, int(counts.sum())
+
+    def encode(value: Any) -> Floats:
+        indices = read(value) - starts
+        if ((indices < 0) | (indices >= counts) | (indices % 1 != 0)).any():
+            raise Misbehaviour(f"returned {what} that is not one of its space's values: {shorten(value)}.")
+        vector = np.zeros(size, np.float32)
+        vector[offsets + indices.astype(np.int64)] = 1
+        return vector
+
+    return encode
+
+
+def _joined(parts: Mapping[Any, Encoder], what: str) -> Encoder:
+    """In the space's order, whatever the order of a value's keys."""
+
+    def encode(value: Any) -> Floats:
+        try:
+            items = [value[key] for key in parts] if len(value) == len(parts) else None
+        except (LookupError, TypeError):
+            items = None
+        if items is None:
+            raise Misbehaviour(
+                f"returned {what} without exactly its space's parts, {list(parts)}: {shorten(value)}."
+            )
+        return np.concatenate([part(item) for part, item in zip(parts.values(), items, strict=True)])
+
+    return encode
+
+
+def _leaves(space: spaces.Space[Any]) -> list[spaces.Space[Any]]:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        parts = space.values() if isinstance(space, spaces.Dict) else space
+        return [leaf for part in parts for leaf in _leaves(part)]
+    return [space]
+
+
+def _is_image(space: spaces.Space[Any]) -> bool:
+    """By Stable-Baselines3's rule, so that the same environments count as pixels."""
+    is_bytes = isinstance(space, spaces.Box) and len(space.shape) == 3 and space.dtype == np.uint8
+    return is_bytes and bool((space.low == 0).all() and (space.high == 255).all())  # type: ignore[attr-defined]
+
+
+def _one_line(space: spaces.Space[Any]) -> str:
+    text = " ".join(str(space).split())
+    return text if len(text) <= 200 else f"{text[:120]} ... {text[-60:]}"

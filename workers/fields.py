@@ -1,0 +1,101 @@
+"""The types of a spec's fields, and pydantic's errors in a user's words."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, WithJsonSchema, model_validator
+
+from triga.workers.problems import BadInput, Problem, did_you_mean, shorten
+
+FLOAT32_MAX = 3.4e38
+
+
+def _number(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("Must be a number")
+    if isinstance(value, str):
+        try:
+            return int(value) if value.strip().isdigit() else float(value)
+        except ValueError:
+            comma = (
+                ", without commas: write 50000 or 0.99" if re.fullmatch(r"[\d.]+(,[\d.]+)+", value) else ""
+            )
+            raise ValueError(f"Must be a number{comma}") from None
+    return value
+
+
+def _folded(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _schedule(value: Any) -> float | str:
+    linear = isinstance(value, str) and _folded(value).startswith("lin_")
+    try:
+        rate = float(_number(_folded(value).removeprefix("lin_") if linear else value))
+    except (ValueError, TypeError, OverflowError):
+        raise ValueError("Must be a number such as 1e-3, or lin_1e-3 to fall linearly to zero") from None
+    if not 0 < rate <= FLOAT32_MAX:
+        raise ValueError("Must be greater than 0, and fit in float32")
+    return f"lin_{rate!r}" if linear else rate
+
+
+Whole = Annotated[int, BeforeValidator(_number)]
+Number = Annotated[float, BeforeValidator(_number)]
+AnyCase = BeforeValidator(_folded)
+Schedule = Annotated[float | str, BeforeValidator(_schedule), WithJsonSchema({"type": ["number", "string"]})]
+
+
+def schedule_ends(schedule: float | str) -> tuple[float, float]:
+    """The value at the first step and at the last."""
+    return (float(schedule.removeprefix("lin_")), 0.0) if isinstance(schedule, str) else (schedule, schedule)
+
+
+class Section(BaseModel):
+    """A mapping in a spec. A key with no value is unset."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_unset(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        return {key: value for key, value in data.items() if value is not None or key not in cls.model_fields}
+
+
+S = TypeVar("S", bound=Section)
+
+
+def validate(section: type[S], data: Any, path: str = "", hints: Mapping[str, str] = {}) -> S:
+    """`hints` has a sentence for keys that are unknown here but usual elsewhere."""
+    try:
+        return section.model_validate(data)
+    except ValidationError as error:
+        raise BadInput(*_problems(section, error, path, hints)) from None
+
+
+def _problems(
+    section: type[Section], error: ValidationError, path: str, hints: Mapping[str, str]
+) -> Iterator[Problem]:
+    for detail in error.errors()[:20]:
+        keys = [part for part in detail["loc"] if isinstance(part, str)]
+        field = ".".join([path, *keys] if path else keys)[:200]
+        if detail["type"] == "extra_forbidden":
+            owner: Any = section
+            for key in keys[:-1]:
+                owner = owner.model_fields[key].annotation
+            hint = f" {hints[keys[0]]}" if keys[0] in hints else did_you_mean(keys[-1], owner.model_fields)
+            yield Problem(
+                field, "Unknown key." + (hint or f" The keys here are {', '.join(owner.model_fields)}.")
+            )
+        elif detail["type"] == "missing":
+            yield Problem(field, "This is required.")
+        else:
+            message = re.sub(
+                r"^(Input|List|String|Value) should", "Must", detail["msg"].removeprefix("Value error, ")
+            )
+            message = re.sub(r"a valid dictionary.*", "a mapping of keys to values", message)
+            yield Problem(
+                field, f"{message.replace(' after validation', '')}. It is {shorten(detail['input'])}."
+            )

@@ -1,0 +1,1 @@
+"""The worker: discovery, commands, heartbeat, and the runners that it supervises."""

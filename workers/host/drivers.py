@@ -1,0 +1,88 @@
+"""Finding an OpenCL driver that works: the system's, or else PoCL from conda-forge."""
+
+import hashlib
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from triga.workers import files
+from triga.workers.host import conda, survey
+from triga.workers.protocol import Device
+
+_POCL = "pocl-7"
+_POCL_PACKAGES = ["pocl-cpu 7.*", "pocl-cpu-minimal 7.*", "ld_impl_linux-{arch}"]
+_SURVEY_SECONDS = 120
+
+
+def find_devices(with_opencl: bool = True) -> list[Device]:
+    """This host's devices, the CPU first. Sets the variables by which this process and its children reach them."""
+    if not with_opencl:
+        return survey.merge(survey.torch_sightings(), survey.usable_cores())
+    os.environ.setdefault("POCL_DEVICES", "basic")  # a launch costs 2 µs there, and 50 on the threaded driver
+    if not conda.installed(_POCL):
+        devices = _survey()
+        if "opencl" in devices[0].addresses:
+            return devices
+    try:
+        _use_own_pocl()
+    except conda.InstallFailed as failure:
+        broken = devices[0].problems.get("opencl", "No OpenCL driver for the CPU was found.")
+        problem = (
+            f"{broken} PoCL could not be installed from conda-forge ({failure}). Restore the connection, "
+            "set TRIGA_CONDA_CHANNEL to a mirror, or install your system's PoCL package."
+        )
+        return _with_cpu_problem(devices, problem)
+    return _survey()
+
+
+def _use_own_pocl() -> None:
+    if sys.platform != "linux":
+        raise conda.InstallFailed("Triga installs it only on Linux")
+    arch = os.uname().machine.replace("x86_64", "64")
+    prefix = conda.install(
+        _POCL, [package.format(arch=arch) for package in _POCL_PACKAGES], "an OpenCL driver (PoCL)"
+    )
+
+    # PoCL links each kernel with `ld`. Without one it raises nothing, and computes nothing.
+    linker = prefix / "linker"
+    linker.mkdir(exist_ok=True)
+    if not (linker / "ld").exists():
+        (linker / "ld").symlink_to(next(prefix.glob("bin/*-ld")))
+    if str(linker) not in os.environ.get("PATH", ""):
+        os.environ["PATH"] = os.pathsep.join([*os.get_exec_path(), str(linker)])
+
+    # OCL_ICD_VENDORS hides every other folder, so gather all drivers in one. Two PoCLs in a process would clash.
+    system = Path(os.environ.get("OCL_ICD_VENDORS", "/etc/OpenCL/vendors"))
+    libraries = [
+        text for icd in sorted(system.glob("*.icd")) if "pocl" not in (text := icd.read_text().strip())
+    ]
+    libraries.insert(0, (prefix / "etc/OpenCL/vendors/pocl.icd").read_text().strip())
+    vendors = conda.cache_dir() / "vendors" / hashlib.sha256("\n".join(libraries).encode()).hexdigest()[:12]
+    vendors.mkdir(parents=True, exist_ok=True)
+    for index, library in enumerate(libraries):
+        if not (icd := vendors / f"{index}.icd").exists():
+            files.write_text(icd, library + "\n")
+    os.environ["OCL_ICD_VENDORS"] = str(vendors)
+
+
+def _survey() -> list[Device]:
+    try:
+        command = [sys.executable, "-P", "-m", survey.__name__]
+        result = subprocess.run(
+            command, capture_output=True, text=True, errors="replace", timeout=_SURVEY_SECONDS
+        )
+        if result.returncode == 0:
+            return survey.DEVICES.validate_json(result.stdout.splitlines()[-1])
+        problem = f"crashed with status {result.returncode}: {result.stderr.strip()[-300:]}"
+    except subprocess.TimeoutExpired:
+        problem = f"gave no answer in {_SURVEY_SECONDS} s"
+    problem = (
+        f"The test of the OpenCL drivers {problem}. Remove the faulty driver's file from /etc/OpenCL/vendors."
+    )
+    return _with_cpu_problem(find_devices(with_opencl=False), problem)
+
+
+def _with_cpu_problem(devices: list[Device], problem: str) -> list[Device]:
+    cpu, *others = devices
+    return [cpu.model_copy(update={"problems": {**cpu.problems, "opencl": problem}}), *others]

@@ -1,0 +1,43 @@
+"""Joining a pool once, and being known there from then on."""
+
+import socket
+from pathlib import Path
+from urllib.parse import quote, urlsplit
+
+from triga.workers import files
+from triga.workers.host.server import Refused, Server
+from triga.workers.problems import BadInput
+from triga.workers.protocol import Catalogue, Credentials, Welcome
+
+
+def enter(
+    server: Server, folder: Path, join_token: str, catalogue: Catalogue, seconds: float
+) -> tuple[Credentials, Welcome]:
+    """With the credentials in `folder` if the server knows them, or else with new ones for `join_token`."""
+    path = folder / "credentials.json"
+    try:
+        if path.exists():
+            credentials = Credentials.model_validate_json(path.read_bytes())
+            server.token = credentials.token
+            try:
+                return credentials, server.register(catalogue, seconds)
+            except Refused as refusal:
+                if refusal.status != 401:
+                    raise
+        if not join_token:
+            raise BadInput.at(
+                "--token", "This host is not in the pool yet. Copy the line that the Devices page shows."
+            )
+        credentials = server.join(join_token, socket.gethostname(), seconds)
+        files.write_text(path, credentials.model_dump_json())
+        (folder / "spool.sqlite3").unlink(missing_ok=True)  # its attempts belong to another identity
+        server.token = credentials.token
+        return credentials, server.register(catalogue, seconds)
+    except Refused as refusal:
+        raise BadInput.at("--join", f"The server at {server.url} refused this host. {refusal}") from None
+
+
+def redis_url(server: Server, credentials: Credentials, welcome: Welcome) -> str:
+    host = welcome.redis_host or urlsplit(server.url).hostname or ""
+    address = f"[{host}]" if ":" in host else host
+    return f"redis://{credentials.host}:{quote(credentials.redis_password, safe='')}@{address}:{welcome.redis_port}/0"

@@ -1,0 +1,183 @@
+"""The worker's side of its runners. One is kept started, so that a launch is instant."""
+
+import contextlib
+import os
+import queue
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator
+
+from triga.workers.host.messages import ANSWER, Answer, Request, Stop
+from triga.workers.protocol import Ended, Log, ProbeAnswer
+
+_MOST_IDLE = 2
+_MOST_OUTPUT_LINES = 2000
+_LONGEST_LINE = 8192
+_MOST_WAITING_ANSWERS = 10_000
+
+
+class RunnerDied(Exception):
+    def __init__(self, status: int, output: str, timed_out: bool) -> None:
+        how = (
+            f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
+        )
+        super().__init__("gave no answer in time, and was killed" if timed_out else how)
+        self.output = output
+        self.timed_out = timed_out
+
+
+class Runner:
+    def __init__(self, preload: str, modules: list[str]) -> None:
+        self.reusable = not modules
+        self._deadline: float | None = None
+        self._lines = 0
+        self._last_output: deque[str] = deque(maxlen=40)
+        self._answers: queue.Queue[Answer | None] = queue.Queue(
+            _MOST_WAITING_ANSWERS
+        )  # None once it has exited
+        reading, writing = os.pipe()
+        # One thread each, or every BLAS in every runner starts one for each core.
+        threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+        self.process = subprocess.Popen(
+            [sys.executable, "-P", "-u", "-m", "triga.workers.host.runner", str(writing), preload, *modules],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            pass_fds=[writing],
+            start_new_session=True,
+            env={**threads, **os.environ},
+        )
+        os.close(writing)
+        self._readers = [
+            threading.Thread(target=self._read_answers, args=(reading,), daemon=True),
+            threading.Thread(target=self._read_output, daemon=True),
+        ]
+        for thread in (*self._readers, threading.Thread(target=self._await_exit, daemon=True)):
+            thread.start()
+
+    def ask(self, request: Request, seconds: float | None = None) -> Iterator[Answer]:
+        """Send a request. The result yields its answers; the last is an Ended or a ProbeAnswer."""
+        self._lines = 0
+        self._last_output.clear()
+        self._deadline = seconds and time.monotonic() + seconds
+        self._send(request)
+        return self._answers_until_last()
+
+    def stop(self, seconds: float) -> None:
+        """Ask for a checkpoint and an end. It is killed if that takes longer than `seconds`."""
+        if self._deadline is None:
+            self._deadline = time.monotonic() + seconds
+            self._send(Stop())
+
+    def kill(self) -> None:
+        self.reusable = False
+        if self.process.returncode is None:
+            self._kill_group()
+
+    def _answers_until_last(self) -> Iterator[Answer]:
+        last, timed_out = None, False
+        while True:
+            if self._deadline and time.monotonic() > self._deadline and not timed_out:
+                timed_out = True
+                self.kill()
+            try:
+                answer = self._answers.get(timeout=0.25)
+            except queue.Empty:
+                continue
+            if answer is None:
+                break
+            if not isinstance(answer, Ended | ProbeAnswer):
+                yield answer
+            elif self.reusable:
+                yield answer
+                return
+            else:
+                last = answer  # it is about to exit, and its last output may still be on the way
+        if last is None:
+            raise RunnerDied(self.process.returncode, "\n".join(self._last_output), timed_out)
+        yield last
+
+    def _send(self, request: Request) -> None:
+        assert self.process.stdin
+        with contextlib.suppress(OSError, ValueError):  # it has exited, which its answers will show
+            self.process.stdin.write(request.model_dump_json().encode() + b"\n")
+            self.process.stdin.flush()
+
+    def _read_answers(self, descriptor: int) -> None:
+        with os.fdopen(descriptor, "rb") as lines:
+            for line in lines:
+                if line.endswith(b"\n"):  # or it died while writing
+                    self._answers.put(ANSWER.validate_json(line))
+
+    def _read_output(self) -> None:
+        assert self.process.stdout
+        with self.process.stdout as output:
+            while line := output.readline(_LONGEST_LINE):
+                text = line.decode(errors="replace").rstrip()
+                self._last_output.append(text)
+                self._lines += 1
+                if self._lines <= _MOST_OUTPUT_LINES:
+                    self._answers.put(Log(line=text))
+                elif self._lines == _MOST_OUTPUT_LINES + 1:
+                    self._answers.put(
+                        Log(line=f"Output after {_MOST_OUTPUT_LINES:,} lines is left out.", warning=True)
+                    )
+
+    def _await_exit(self) -> None:
+        self.process.wait()
+        self.reusable = False
+        self._kill_group()  # whatever the environment started
+        for reader in self._readers:
+            reader.join(timeout=2)
+        assert self.process.stdin
+        with contextlib.suppress(OSError):
+            self.process.stdin.close()
+        self._answers.put(None)
+
+    def _kill_group(self) -> None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+
+
+class Runners:
+    def __init__(self, preload: str, modules: list[str]) -> None:
+        self._preload = preload
+        self._modules = modules
+        self._lock = threading.Lock()
+        self._idle: list[Runner] = []
+        self._busy: set[Runner] = set()
+
+    @contextlib.contextmanager
+    def borrow(self) -> Iterator[Runner]:
+        with self._lock:
+            self._idle = [runner for runner in self._idle if runner.process.returncode is None]
+            runner = self._idle.pop() if self._idle else self._start()
+            self._busy.add(runner)
+            # With an operator's modules, a launch uses up two: one for its probe and one for its run.
+            while len(self._idle) < (_MOST_IDLE if self._modules else 1):
+                self._idle.insert(0, self._start())
+        try:
+            yield runner
+        except BaseException:
+            runner.kill()
+            raise
+        finally:
+            with self._lock:
+                self._busy.discard(runner)
+                if runner.reusable and len(self._idle) < _MOST_IDLE:
+                    self._idle.append(runner)
+                else:
+                    runner.kill()
+
+    def close(self) -> None:
+        with self._lock:
+            for runner in (*self._idle, *self._busy):
+                runner.kill()
+                runner.process.wait()
+
+    def _start(self) -> Runner:
+        return Runner(self._preload, self._modules)

@@ -1,0 +1,87 @@
+"""The worker's calls to the server over HTTP."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import httpx
+
+from triga.workers.protocol import Catalogue, Claim, Credentials, JoinRequest, Message, ProbeAnswer, Welcome
+
+
+class Refused(Exception):
+    def __init__(self, response: httpx.Response) -> None:
+        is_json = response.headers.get("content-type", "").startswith("application/json")
+        super().__init__(response.json().get("detail") if is_json else f"It answered {response.status_code}.")
+        self.status = response.status_code
+
+
+class Unreachable(Exception):
+    pass
+
+
+class Server:
+    def __init__(self, url: str) -> None:
+        self.url = url.rstrip("/")
+        self.token = ""
+        self._client = httpx.Client(base_url=f"{self.url}/api/v1/worker/", timeout=60, trust_env=False)
+
+    def join(self, join_token: str, name: str, seconds: float) -> Credentials:
+        response = self._call("POST", "join", JoinRequest(name=name), _for(seconds), join_token)
+        return Credentials.model_validate_json(response.content)
+
+    def register(self, catalogue: Catalogue, seconds: float) -> Welcome:
+        return Welcome.model_validate_json(self._call("PUT", "catalogue", catalogue, _for(seconds)).content)
+
+    def claim(self, attempt: int) -> Claim:
+        return Claim.model_validate_json(
+            self._call("POST", f"attempts/{attempt}/claim", None, _for(0)).content
+        )
+
+    def answer_probe(self, probe: int, answer: ProbeAnswer) -> None:
+        self._call("PUT", f"probes/{probe}", answer, _for(0))
+
+    def upload(self, attempt: int, path: Path, step: int, keep_trying: Callable[[], bool]) -> None:
+        self._call("PUT", f"attempts/{attempt}/artifacts/{path.name}?step={step}", path, keep_trying)
+
+    def _call(
+        self,
+        method: str,
+        route: str,
+        body: Message | Path | None,
+        keep_trying: Callable[[], bool],
+        token: str = "",
+    ) -> httpx.Response:
+        headers = {"Authorization": f"Bearer {token or self.token}"}
+        delay = 0.05
+        while True:
+            try:
+                response = self._send(method, route, body, headers)
+                if response.status_code < 300:
+                    return response
+                if response.status_code < 500:
+                    raise Refused(response)
+                problem = f"it answered {response.status_code}"
+            except httpx.TransportError as error:
+                problem = str(error) or type(error).__name__
+            if not keep_trying():
+                raise Unreachable(f"The server at {self.url} cannot be reached: {problem}.")
+            time.sleep(delay)
+            delay = min(2.0, delay * 1.2)
+
+    def _send(
+        self, method: str, route: str, body: Message | Path | None, headers: dict[str, Any]
+    ) -> httpx.Response:
+        if isinstance(body, Path):
+            with body.open("rb") as file:
+                return self._client.request(method, route, content=file, headers=headers)
+        headers["Content-Type"] = "application/json"
+        return self._client.request(
+            method, route, content=body.model_dump_json() if body else None, headers=headers
+        )
+
+
+def _for(seconds: float) -> Callable[[], bool]:
+    deadline = time.monotonic() + seconds
+    return lambda: time.monotonic() < deadline

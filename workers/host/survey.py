@@ -1,0 +1,151 @@
+"""Lists this host's devices and tests each OpenCL driver. Run as a subprocess, since a driver may crash."""
+
+import contextlib
+import os
+import platform
+import re
+import sys
+from collections.abc import Iterable
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import psutil
+from pydantic import TypeAdapter
+
+from triga.kernels import selftest
+from triga.workers.backends import BACKENDS
+from triga.workers.envs.faults import describe_exception
+from triga.workers.host import nvidia
+from triga.workers.protocol import BackendName, Device
+
+DEVICES = TypeAdapter(list[Device])
+_NO_CUDA = "This build of torch has no CUDA. Install one that has, from pytorch.org."
+
+
+class Sighting(NamedTuple):
+    """A device as one back end sees it."""
+
+    backend: BackendName
+    kind: Literal["cpu", "gpu"]
+    name: str
+    memory: int
+    uuid: str = ""
+    address: str = ""
+    driver: str = ""
+    problem: str = ""
+
+
+def merge(sightings: Iterable[Sighting], cores: int) -> list[Device]:
+    """One device for each physical one. The first sighting names it, and each back end's first that works serves it."""
+    groups: dict[str, list[Sighting]] = {}
+    for seen in sightings:
+        identity = "cpu" if seen.kind == "cpu" else seen.uuid or seen.address
+        groups.setdefault(identity, []).append(seen)
+    devices: list[Device] = []
+    for group in groups.values():
+        first = group[0]
+        working = {seen.backend: seen for seen in reversed(group) if not seen.problem}
+        gpus = sum(device.kind == "gpu" for device in devices)
+        devices.append(
+            Device(
+                key="cpu" if first.kind == "cpu" else f"gpu{gpus}",
+                kind=first.kind,
+                name=first.name,
+                slots=cores if first.kind == "cpu" else 1,
+                memory=first.memory,
+                uuid=first.uuid,
+                addresses={backend: seen.address for backend, seen in working.items()},
+                drivers={backend: seen.driver for backend, seen in working.items()},
+                problems={seen.backend: seen.problem for seen in group if seen.backend not in working},
+            )
+        )
+    return devices
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def self_test(backend: BackendName, address: str) -> str:
+    """What is wrong with the device, or nothing."""
+    try:
+        error = selftest.gradient_error(BACKENDS[backend].agent(selftest.CONFIG, address))
+    except Exception as failure:
+        return f"Its test kernel raised {describe_exception(failure)[:300]} Update or reinstall the driver."
+    if error > selftest.TOLERANCE:
+        return (
+            f"Its test kernel gave wrong values (relative error {error:.1e}). Update or reinstall the driver. "
+            "PoCL does this when the linker `ld` is missing: install binutils."
+        )
+    return ""
+
+
+def torch_sightings() -> list[Sighting]:
+    missing = "" if find_spec("torch") else "torch is not installed. Run: pip install torch"
+    sightings = [
+        Sighting("torch", "cpu", _cpu_name(), psutil.virtual_memory().total, "", "cpu", "CPU", missing)
+    ]
+    if cards := nvidia.cards():  # importing torch takes seconds, so only where it may find something
+        addresses, driver = ({}, "") if missing else _cuda_addresses()
+        for card in cards:
+            if card.uuid in addresses:
+                sightings.append(
+                    Sighting("torch", "gpu", card.name, card.memory, card.uuid, addresses[card.uuid], driver)
+                )
+            elif "CUDA_VISIBLE_DEVICES" not in os.environ:
+                sightings.append(
+                    Sighting("torch", "gpu", card.name, card.memory, card.uuid, problem=missing or _NO_CUDA)
+                )
+    return sightings
+
+
+def opencl_sightings() -> list[Sighting]:
+    import pyopencl as cl
+
+    from triga.kernels.opencl.runtime import list_devices
+
+    sightings = []
+    for address, device in list_devices().items():
+        if device.type & (cl.device_type.CPU | cl.device_type.GPU):
+            kind: Literal["cpu", "gpu"] = "cpu" if device.type & cl.device_type.CPU else "gpu"
+            driver = f"{device.platform.name} {device.driver_version}".replace(
+                "Portable Computing Language", "PoCL"
+            )
+            facts = (device.name.strip(), device.global_mem_size, _opencl_uuid(device), address, driver)
+            sightings.append(Sighting("opencl", kind, *facts, problem=self_test("opencl", address)))
+    return sightings
+
+
+def _cuda_addresses() -> tuple[dict[str, str], str]:
+    import torch
+
+    count = torch.cuda.device_count()
+    addresses = {
+        nvidia.plain_uuid(str(torch.cuda.get_device_properties(i).uuid)): f"cuda:{i}" for i in range(count)
+    }
+    return addresses, f"CUDA {torch.version.cuda}"
+
+
+def _opencl_uuid(device: Any) -> str:
+    """The same as NVML's for an NVIDIA card, which is matched by its place on the PCI bus."""
+    if "cl_nv_device_attribute_query" in device.extensions:
+        on_bus = [card for card in nvidia.cards() if card.bus == device.pci_bus_id_nv]
+        matches = [card for card in on_bus if len(on_bus) == 1 or card.domain == device.pci_domain_id_nv]
+        return matches[0].uuid if matches else ""
+    if "cl_amd_device_attribute_query" in device.extensions:
+        with contextlib.suppress(Exception):
+            return f"pci-{device.topology_amd.bus}-{device.topology_amd.device}"
+    return ""
+
+
+def _cpu_name() -> str:
+    with contextlib.suppress(OSError):
+        if model := re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE):
+            return model[1]
+    return platform.processor() or platform.machine()
+
+
+if __name__ == "__main__":
+    found = merge([*torch_sightings(), *opencl_sightings()], usable_cores())
+    sys.stdout.write(f"\n{DEVICES.dump_json(found).decode()}\n")

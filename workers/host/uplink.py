@@ -1,0 +1,74 @@
+"""The worker's stream to the controller: events from the spool, and a heartbeat."""
+
+import logging
+import threading
+import time
+
+import psutil
+import redis
+
+from triga.workers.host import nvidia
+from triga.workers.host.spool import Spool
+from triga.workers.protocol import HEARTBEAT_SECONDS, Device, Heartbeat, Load, event_stream
+
+_BATCH_SECONDS = 0.05
+_STREAM_LENGTH = 20_000  # bounds Redis while the controller is away; the spool still has what is trimmed
+log = logging.getLogger(__name__)
+
+
+class Uplink:
+    def __init__(self, redis_url: str, host: str, spool: Spool, devices: list[Device]) -> None:
+        self._redis = redis.Redis.from_url(redis_url, socket_timeout=5, socket_connect_timeout=5)
+        self._stream = event_stream(host)
+        self._spool = spool
+        self._devices = devices
+        self._closing = False
+        self._connected = True
+        self.thread = threading.Thread(target=self._run, daemon=True)
+
+    def close(self) -> None:
+        """Send what is left, and say that this host is going."""
+        self._closing = True
+        self._spool.has_news.set()
+        self.thread.join(timeout=10)
+
+    def _run(self) -> None:
+        next_beat = 0.0
+        while not self._closing:
+            self._spool.has_news.wait(max(0.0, next_beat - time.monotonic()))
+            self._send_events()
+            # It follows the events on the stream, so the controller can tell whether any went missing.
+            if time.monotonic() >= next_beat:
+                self._send(self._heartbeat(leaving=False))
+                next_beat = time.monotonic() + HEARTBEAT_SECONDS
+            time.sleep(_BATCH_SECONDS)
+        while self._send_events():
+            pass
+        self._send(self._heartbeat(leaving=True))
+
+    def _send_events(self) -> bool:
+        envelopes = self._spool.take_unsent()
+        return bool(envelopes) and self._send('{"kind":"report","envelopes":[' + ",".join(envelopes) + "]}")
+
+    def _heartbeat(self, leaving: bool) -> str:
+        memory = psutil.virtual_memory()
+        loads = {"cpu": Load(busy=psutil.cpu_percent() / 100, memory_used=memory.total - memory.available)}
+        loads |= {
+            device.key: load
+            for device in self._devices
+            if device.kind == "gpu" and (load := nvidia.load(device.uuid))
+        }
+        return Heartbeat(sent=self._spool.sent(), loads=loads, leaving=leaving).model_dump_json()
+
+    def _send(self, message: str) -> bool:
+        try:
+            self._redis.xadd(self._stream, {"message": message}, maxlen=_STREAM_LENGTH)
+        except redis.RedisError as error:
+            if self._connected:
+                log.warning("Redis cannot be reached (%s). Runs go on, and their metrics wait here.", error)
+            self._connected = False
+        else:
+            if not self._connected:
+                log.warning("Redis is back.")
+            self._connected = True
+        return self._connected

@@ -1,0 +1,164 @@
+"""A host's worker: it joins the pool, takes commands from Celery, and supervises runners."""
+
+import contextlib
+import logging
+import shutil
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+import redis
+from kombu import Queue
+
+from triga import __version__
+from triga.workers import protocol
+from triga.workers.algorithms import ALGORITHMS
+from triga.workers.commands import celery_app
+from triga.workers.host import membership
+from triga.workers.host.attempts import STOP_SECONDS, Attempt
+from triga.workers.host.runners import RunnerDied, Runners
+from triga.workers.host.server import Refused, Server, Unreachable
+from triga.workers.host.spool import Spool
+from triga.workers.host.uplink import Uplink
+from triga.workers.problems import BadInput
+from triga.workers.protocol import Catalogue, Device, ProbeAnswer, ProbeRequest, Receipt
+
+_COMMAND_THREADS = 8
+_PROBES_AT_ONCE = 2
+log = logging.getLogger(__name__)
+
+
+class Worker:
+    def __init__(self, url: str, folder: Path, devices: list[Device], modules: list[str]) -> None:
+        self._server = Server(url)
+        self._folder = folder
+        self._devices = devices
+        self._runners = Runners("opencl" if "opencl" in devices[0].addresses else "torch", modules)
+        self._lock = threading.Lock()
+        self._attempts: dict[int, tuple[Attempt, threading.Thread]] = {}
+        self._probing = threading.Semaphore(_PROBES_AT_ONCE)
+        self._closing = False
+
+    def serve(self, join_token: str, patience: float, shutdown: threading.Event) -> None:
+        """Until `shutdown` is set. `patience` is how long to wait for a server that does not answer at first."""
+        with contextlib.closing(self._runners):
+            credentials, welcome = membership.enter(
+                self._server, self._folder, join_token, self._catalogue(), patience
+            )
+            redis_url = membership.redis_url(self._server, credentials, welcome)
+            _require_redis(redis_url, welcome.redis_port)
+            shutil.rmtree(self._folder / "attempts", ignore_errors=True)
+            self._spool = Spool(self._folder / "spool.sqlite3")
+            uplink = Uplink(redis_url, credentials.host, self._spool, self._devices)
+            consumer = self._consume(redis_url, credentials.host)
+            uplink.thread.start()
+            log.info("%s is in the pool at %s.", welcome.name, self._server.url)
+            while not shutdown.wait(1):
+                if not (consumer.is_alive() and uplink.thread.is_alive()):
+                    raise RuntimeError("The worker lost one of its threads.")
+            self._stop_all()
+            uplink.close()
+
+    def _catalogue(self) -> Catalogue:
+        answer = self._ask(ProbeRequest(env=None))
+        if answer.problem or not answer.environments:
+            raise BadInput.at("--env-module", answer.problem)
+        schemas = {name: settings.model_json_schema() for name, settings in ALGORITHMS.items()}
+        return Catalogue(
+            version=__version__, devices=self._devices, algorithms=schemas, environments=answer.environments
+        )
+
+    def _consume(self, redis_url: str, host: str) -> threading.Thread:
+        app = celery_app(redis_url)
+        queue = protocol.command_queue(host)
+        app.conf.update(task_queues=[Queue(queue)], task_default_queue=queue)
+        handlers = {
+            protocol.START: self._start,
+            protocol.STOP: self._stop,
+            protocol.RECEIPT: self._settle,
+            protocol.PROBE: self._probe,
+        }
+        for name, handler in handlers.items():
+            app.task(name=name, shared=False)(lambda *arguments, handler=handler: handler(*arguments))
+        ready = threading.Event()
+        controller = app.WorkController(
+            pool_cls="threads",
+            concurrency=_COMMAND_THREADS,
+            without_gossip=True,
+            without_mingle=True,
+            without_heartbeat=True,
+            ready_callback=lambda _: ready.set(),
+        )
+        thread = threading.Thread(target=controller.start, daemon=True)
+        thread.start()
+        ready.wait(10)
+        return thread
+
+    def _start(self, number: int) -> None:
+        attempt = Attempt(number, self._server, self._spool, self._folder / "attempts" / str(int(number)))
+
+        def run() -> None:
+            try:
+                attempt.run(self._runners, {device.key: device for device in self._devices})
+            finally:
+                with self._lock:
+                    del self._attempts[number]
+
+        with self._lock:
+            if number not in self._attempts and not self._closing:
+                self._attempts[number] = (attempt, thread := threading.Thread(target=run, daemon=True))
+                thread.start()
+
+    def _stop(self, number: int) -> None:
+        if held := self._attempts.get(number):
+            held[0].stop()
+
+    def _settle(self, document: dict[str, Any]) -> None:
+        receipt = Receipt.model_validate(document)
+        for number in receipt.closed:
+            if held := self._attempts.get(number):
+                held[0].abandon()
+        self._spool.settle(receipt)
+
+    def _probe(self, number: int, document: dict[str, Any]) -> None:
+        """In a thread of its own, so that a slow environment holds up no Stop."""
+
+        def probe() -> None:
+            with self._probing, contextlib.suppress(Refused, Unreachable):  # nobody is waiting any longer
+                self._server.answer_probe(number, self._ask(ProbeRequest.model_validate(document)))
+
+        threading.Thread(target=probe, daemon=True).start()
+
+    def _ask(self, request: ProbeRequest) -> ProbeAnswer:
+        try:
+            with self._runners.borrow() as runner:
+                *_, answer = runner.ask(request, protocol.PROBE_SECONDS)
+        except RunnerDied as death:
+            return ProbeAnswer(
+                problem=f"The process that loads the environment {death}. {death.output[-1000:]}".strip()
+            )
+        assert isinstance(answer, ProbeAnswer)
+        return answer
+
+    def _stop_all(self) -> None:
+        with self._lock:
+            self._closing = True
+            held = list(self._attempts.values())
+        if held:
+            log.info("Saving a checkpoint of each run in progress (%s).", len(held))
+        for attempt, _ in held:
+            attempt.stop("Its worker was shut down.")
+        deadline = time.monotonic() + STOP_SECONDS + 5
+        for _, thread in held:
+            thread.join(max(0.0, deadline - time.monotonic()))
+
+
+def _require_redis(url: str, port: int) -> None:
+    try:
+        with redis.Redis.from_url(url, socket_connect_timeout=5) as client:
+            client.ping()
+    except redis.RedisError as error:
+        raise Unreachable(
+            f"The server answers, but its Redis does not ({error}). Is port {port} open to this host?"
+        ) from None

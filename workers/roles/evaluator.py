@@ -1,0 +1,41 @@
+"""Greedy episodes on the Gymnasium environment."""
+
+from statistics import fmean
+from typing import NamedTuple
+
+from triga.kernels.interfaces import Learner
+from triga.workers.envs.adapter import Environment
+from triga.workers.envs.info import success
+from triga.workers.roles.progress import StopRequest
+
+UNLIMITED_EPISODE_STEPS = 10_000
+
+
+class Scores(NamedTuple):
+    metrics: dict[str, float]
+    cut_at: int | None  # the length at which an endless episode was given up
+
+
+def evaluate(
+    policy: Learner, env: Environment, episodes: int, seed: int, longest_seen: int, stop: StopRequest
+) -> Scores | None:
+    """None if a stop came first. `longest_seen` keeps episodes that are long, but do end, from being cut."""
+    limit = env.time_limit or max(UNLIMITED_EPISODE_STEPS, 2 * longest_seen)
+    returns, lengths, successes = [], [], []
+    ended = True
+    while ended and len(returns) < episodes:  # one endless episode is enough
+        observation = env.reset(None if returns else seed)
+        total, length, ended = 0.0, 0, False
+        while not ended and length < limit:
+            if stop.requested:
+                return None
+            observation, reward, terminated, truncated, info = env.step(policy.act(observation, 0, 0.0))
+            total, length, ended = total + reward, length + 1, terminated or truncated
+        returns.append(total)
+        lengths.append(length)
+        if (succeeded := success(info)) is not None:
+            successes.append(succeeded)
+    metrics = {"eval/mean_reward": fmean(returns), "eval/mean_ep_length": fmean(lengths)}
+    if successes:
+        metrics["eval/success_rate"] = fmean(successes)
+    return Scores(metrics, None if ended else limit)

@@ -1,0 +1,40 @@
+"""How far a run has come: all that a checkpoint holds besides arrays."""
+
+from dataclasses import dataclass, field
+from statistics import fmean
+
+
+@dataclass(slots=True)
+class StopRequest:
+    """Set from a signal handler or another thread, and read at every step."""
+
+    requested: bool = False
+
+
+@dataclass(slots=True)
+class Progress:
+    step: int = 0
+    updates: int = 0
+    owed_updates: int = 0  # of a round that a stop cut short
+    refill_until: int = 0  # no update before this step, after resuming without the replay
+    seconds: float = 0.0
+    episodes: int = 0
+    longest_episode: int = 0
+    returns: list[float] = field(default_factory=list)
+    lengths: list[float] = field(default_factory=list)
+    successes: list[float] = field(default_factory=list)
+    evaluated_at: int = 0
+    eval_mean: float | None = None
+    best_mean: float | None = None
+
+    def end_episode(self, total: float, length: int, success: float | None, window: int) -> None:
+        self.episodes += 1
+        self.longest_episode = max(self.longest_episode, length)
+        for recent, value in ((self.returns, total), (self.lengths, length), (self.successes, success)):
+            if value is not None:
+                recent.append(value)
+                del recent[:-window]
+
+    def rollout_means(self) -> dict[str, float]:
+        recent = {"ep_rew_mean": self.returns, "ep_len_mean": self.lengths, "success_rate": self.successes}
+        return {f"rollout/{name}": fmean(values) for name, values in recent.items() if values}
