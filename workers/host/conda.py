@@ -29,6 +29,8 @@ def installed(name: str) -> Path | None:
 def install(name: str, packages: list[str], what: str) -> Path:
     """The prefix that holds `packages`, downloading them first if need be."""
     prefix = cache_dir() / name
+    if installed(name):
+        return prefix
     try:
         prefix.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{prefix}.lock"):

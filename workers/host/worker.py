@@ -5,6 +5,7 @@ import logging
 import shutil
 import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -40,8 +41,11 @@ class Worker:
         self._probing = threading.Semaphore(_PROBES_AT_ONCE)
         self._closing = False
 
-    def serve(self, join_token: str, patience: float, shutdown: threading.Event) -> None:
-        """Until `shutdown` is set. `patience` is how long to wait for a server that does not answer at first."""
+    def serve(self, join_token: str, patience: float, await_signal: Callable[[], threading.Event]) -> None:
+        """Until a signal, which is caught only once there may be runs to save.
+
+        `patience` is how long to wait for a server that does not answer at first.
+        """
         with contextlib.closing(self._runners):
             credentials, welcome = membership.enter(
                 self._server, self._folder, join_token, self._catalogue(), patience
@@ -51,6 +55,7 @@ class Worker:
             shutil.rmtree(self._folder / "attempts", ignore_errors=True)
             self._spool = Spool(self._folder / "spool.sqlite3")
             uplink = Uplink(redis_url, credentials.host, self._spool, self._devices)
+            shutdown = await_signal()
             consumer = self._consume(redis_url, credentials.host)
             uplink.thread.start()
             log.info("%s is in the pool at %s.", welcome.name, self._server.url)

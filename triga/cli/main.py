@@ -1,0 +1,161 @@
+"""The commands and their flags. Each imports its work when it runs, so that the others start quickly."""
+
+import json
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from triga import __version__
+from triga.workers.problems import BadInput
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+token_app = typer.Typer(no_args_is_help=True, help="API tokens.")
+app.add_typer(token_app, name="token")
+
+SpecFile = Annotated[Path, Argument(metavar="SPEC", help="A YAML or JSON file, or - for standard input.")]
+Overrides = Annotated[list[str] | None, Option("--set", metavar="a.b=v", help="Change one field. The value is YAML.")]
+Modules = Annotated[
+    list[str] | None, Option("--env-module", metavar="M", help="A module or .py file that registers environments.")
+]
+DataDir = Annotated[Path | None, Option(help="Where the server keeps its data. The default is TRIGA_DATA_DIR, or your user data folder.")]
+AsJson = Annotated[bool, Option("--json", help="End with one line of JSON.")]
+
+
+class Service(StrEnum):
+    REDIS = "redis"
+    WEB = "web"
+    CONTROLLER = "controller"
+    WORKER = "worker"
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _options(version: Annotated[bool, Option("--version", callback=_show_version, help="Print the version.")] = False) -> None:
+    """Triga runs reinforcement-learning experiments on a pool of devices."""
+
+
+@app.command()
+def up(
+    port: Annotated[int, Option(min=1, max=65535, help="The dashboard's port.")] = 8400,
+    data_dir: DataDir = None,
+    listen: Annotated[str, Option(metavar="ADDR", help="0.0.0.0 lets other machines in.")] = "127.0.0.1",
+    redis_port: Annotated[int | None, Option(min=1, max=65535, help="The default is the port plus 10,000, or any free one.")] = None,
+    env_module: Modules = None,
+) -> None:
+    """Start Redis, the dashboard, the controller and a local worker."""
+    from triga.cli import up
+
+    raise typer.Exit(up.run(data_dir, listen, port, redis_port, env_module or []))
+
+
+@app.command()
+def worker(
+    join: Annotated[str, Option(metavar="URL", help="The server's address.")],
+    token: Annotated[str, Option(envvar="TRIGA_JOIN_TOKEN", help="From the Devices page. Needed only the first time.")] = "",
+    data_dir: Annotated[Path | None, Option(help="Where this worker keeps its credentials and unsent events.")] = None,
+    env_module: Modules = None,
+) -> None:
+    """Add this host to a pool."""
+    from triga.cli import worker
+
+    worker.join(join, token, data_dir, env_module or [])
+
+
+@app.command()
+def train(
+    spec: SpecFile,
+    overrides: Overrides = None,
+    env_module: Modules = None,
+    threads: Annotated[int, Option(min=1, max=1024, help="Cores for the torch back end.")] = 1,
+    out: Annotated[Path | None, Option(metavar="DIR", help="The default is a new folder under runs/.")] = None,
+    resume: Annotated[bool, Option("--resume", help="Go on from the last checkpoint.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Train here, with no server."""
+    from triga.cli import train
+
+    raise typer.Exit(train.run(spec, overrides or [], env_module or [], threads, out, resume, as_json))
+
+
+@app.command()
+def submit(
+    spec: SpecFile,
+    overrides: Overrides = None,
+    wait: Annotated[bool, Option("--wait", help="Follow the runs until they end.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Launch on the server at TRIGA_URL, with TRIGA_TOKEN."""
+    from triga.cli import submit
+
+    raise typer.Exit(submit.run(spec, overrides or [], wait, as_json))
+
+
+@app.command()
+def check(
+    env: Annotated[str, Argument(metavar="ENV", help="A Gymnasium id.")],
+    env_module: Modules = None,
+    env_kwargs: Annotated[str, Option(metavar="YAML", help="For gymnasium.make, such as '{size: 8}'.")] = "{}",
+) -> None:
+    """Try an environment: its faults, its speed, and the algorithms that fit."""
+    from triga.cli import check
+
+    raise typer.Exit(check.run(env, env_module or [], env_kwargs))
+
+
+@app.command()
+def doctor() -> None:
+    """Test each device on this host, and say how to mend what fails."""
+    from triga.cli import doctor
+
+    raise typer.Exit(doctor.run())
+
+
+@app.command()
+def bench() -> None:
+    """Time DQN's update on each device of this host."""
+    from triga.cli import bench
+
+    bench.run()
+
+
+@token_app.command("create")
+def create_token(data_dir: DataDir = None) -> None:
+    """Print a new API token for the admin. Run it on the server's machine."""
+    from triga.cli import services
+
+    services.create_token(data_dir)
+
+
+@app.command()
+def serve(service: Service, env_module: Modules = None) -> None:
+    """Run one of `up`'s services alone, set up by TRIGA_* variables."""
+    from triga.cli import services
+
+    services.serve(service, env_module or [])
+
+
+@app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
+def manage(context: typer.Context, data_dir: DataDir = None) -> None:
+    """Run one of Django's commands, such as `changepassword NAME`."""
+    from triga.cli import services
+
+    services.manage(data_dir, context.args)
+
+
+def main() -> None:
+    try:
+        app()
+    except BadInput as error:
+        print(error, file=sys.stderr)
+        if "--json" in sys.argv:
+            print(json.dumps({"runs": [], "error": str(error)}))
+        sys.exit(2)

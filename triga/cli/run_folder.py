@@ -1,0 +1,60 @@
+"""Where `triga train` keeps an experiment: spec.yaml, and a folder for each seed."""
+
+import itertools
+import json
+import re
+from pathlib import Path
+from typing import Any, TextIO
+
+from triga.webapp.metrics.columns import json_number
+from triga.workers import documents, files
+from triga.workers.problems import BadInput
+from triga.workers.protocol import Points
+from triga.workers.spec import Spec
+
+FORMAT = 1
+_DEFAULT_PARENT = Path("runs")
+
+
+def choose(spec: Spec, out: Path | None, resume: bool) -> Path:
+    """Never a folder whose runs would be overwritten."""
+    if out is None:
+        stem = re.sub(r"[^\w-]+", "-", spec.name).strip("-")[:50] or "run"
+        candidates = (_DEFAULT_PARENT / (stem if number == 1 else f"{stem}-{number}") for number in itertools.count(1))
+        taken = []
+        while (out := next(candidates)).exists():
+            taken.append(out)
+        out = taken[-1] if resume and taken else out
+    elif not resume and any((out / f"seed-{seed}").exists() for seed in spec.seeds):
+        raise BadInput.at("--out", f"{out} already holds this run. Add --resume to go on with it, or name another folder.")
+    return out.absolute()  # an environment may change the working directory
+
+
+class SeedFolder:
+    def __init__(self, experiment: Path, spec: Spec, seed: int) -> None:
+        self.path = experiment / f"seed-{seed}"
+        self._spec = spec
+        self._metrics: TextIO | None = None
+
+    def begin(self, step: int) -> None:
+        """Points after `step`, from an attempt that got further than its checkpoint, are replaced."""
+        path = self.path / "metrics.jsonl"
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            files.write_text(self.path.parent / "spec.yaml", documents.write_yaml(self._spec.model_dump()))
+        except OSError as error:
+            raise BadInput.at("--out", f"Cannot write in {self.path.parent}: {error.strerror}.") from None
+        lines = path.read_text(encoding="utf-8").splitlines(keepends=True) if path.exists() else []
+        files.write_text(path, "".join(line for line in lines if line.endswith("\n") and json.loads(line)["step"] <= step))
+        self._metrics = path.open("a", encoding="utf-8", buffering=1)
+
+    def add(self, points: Points) -> None:
+        assert self._metrics
+        values = {name: json_number(value) for name, value in points.values.items()}
+        line = {"format": FORMAT, "step": points.step, "updates": points.updates, "time": points.time, "values": values}
+        self._metrics.write(json.dumps(line) + "\n")
+
+    def end(self, result: dict[str, Any]) -> None:
+        if self._metrics:
+            self._metrics.close()
+            files.write_text(self.path / "run.json", json.dumps({"format": FORMAT, **result}, indent=2) + "\n")

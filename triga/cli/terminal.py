@@ -1,0 +1,71 @@
+"""What the commands share: reading a spec file, progress bars, results, logging and signals."""
+
+import json
+import logging
+import signal
+import sys
+import threading
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
+
+from triga.workers import documents
+from triga.workers.problems import BadInput
+
+# Users' names and messages are printed as they are, never as Rich's markup.
+console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+errors = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def read_spec(path: Path, overrides: Iterable[str]) -> Any:
+    try:
+        with sys.stdin.buffer if str(path) == "-" else path.open("rb") as file:
+            text = file.read(documents.MAX_BYTES + 1)
+    except OSError as error:
+        raise BadInput.at(str(path), f"{error.strerror}.") from None
+    read = documents.read_json if path.suffix.lower() == ".json" else documents.read_yaml
+    return documents.with_overrides(read(text), overrides)
+
+
+def progress_bars() -> Progress:
+    return Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TextColumn("{task.completed:,.0f}/{task.total:,.0f}"),
+        TimeRemainingColumn(),
+        TextColumn("{task.fields[note]}", markup=False),
+        console=errors,
+        refresh_per_second=4,
+        transient=True,
+        disable=not errors.is_terminal,
+    )
+
+
+def print_results(runs: Iterable[Mapping[str, Any]], as_json: bool, **extra: Any) -> None:
+    if as_json:
+        print(json.dumps({"runs": list(runs), **extra}))
+        return
+    for run in runs:
+        line = f"seed {run['seed']}: {run['status']} at step {run['steps']:,}"
+        if run["train_seconds"]:
+            line += f", {run['steps'] / run['train_seconds']:,.0f} steps/s on {run['backend']}"
+        if run["eval_mean"] is not None:
+            line += f", final evaluation {run['eval_mean']:.5g}"
+        console.print(line)
+
+
+def log_as(name: str) -> None:
+    logging.basicConfig(format=f"[{name}] %(message)s", level=logging.WARNING)
+    logging.getLogger("triga").setLevel(logging.INFO)
+    logging.getLogger("celery").setLevel(logging.CRITICAL)  # it prints a traceback at every try to reconnect
+
+
+def shutdown_on_signal() -> threading.Event:
+    shutdown = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup's choice stands
+            signal.signal(number, lambda *_: shutdown.set())
+    return shutdown

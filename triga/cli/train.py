@@ -1,0 +1,128 @@
+"""`triga train`: a worker's training code, in this process."""
+
+import contextlib
+import signal
+import socket
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+from rich.progress import Progress
+
+from triga.cli import run_folder, terminal
+from triga.cli.terminal import errors
+from triga.workers.envs import loading
+from triga.workers.host import drivers
+from triga.workers.problems import BadInput
+from triga.workers.protocol import Device, Ended, Event, Job, Log, Points, Started
+from triga.workers.roles.progress import StopRequest
+from triga.workers.roles.run import train
+from triga.workers.spec import Spec, parse_spec
+
+_PLAIN_PROGRESS_SECONDS = 10.0
+
+
+def run(path: Path, overrides: list[str], modules: list[str], threads: int, out: Path | None, resume: bool, as_json: bool) -> int:
+    spec = parse_spec(terminal.read_spec(path, overrides))
+    folder = run_folder.choose(spec, out, resume)
+    device = _device(spec)
+    results = []
+    with contextlib.redirect_stdout(sys.stderr):  # whatever an environment prints stays out of the results
+        loading.import_modules(modules)
+        stop, signals = _stop_on_signal()
+        with terminal.progress_bars() as bars:
+            for seed in spec.seeds:
+                watcher = _Watcher(spec, seed, run_folder.SeedFolder(folder, spec, seed), bars)
+                job = Job(spec=spec, seed=seed, device=device, folder=watcher.folder.path, resume=resume, threads=threads)
+                results.append(watcher.end(Ended(state="stopped") if stop.requested else train(job, watcher, stop)))
+
+    statuses = {result["status"] for result in results}
+    if "stopped" in statuses:
+        errors.print("Stopped. The same command with --resume goes on from the checkpoint.")
+    errors.print(f"Saved in {folder}")
+    terminal.print_results(results, as_json, out=str(folder))
+    return 1 if "failed" in statuses else 128 + signals[0] if "stopped" in statuses else 0
+
+
+def _device(spec: Spec) -> Device:
+    here = socket.gethostname().split(".")[0]
+    keys = {pin.removeprefix(f"{here}/") if isinstance(pin, str) else None for pin in spec.pins} or {"cpu"}
+    devices = drivers.find_devices(with_opencl=spec.backend != "torch")
+    for device in devices:
+        if keys == {device.key}:
+            return device
+    names = ", ".join(device.key for device in devices)
+    raise BadInput.at("placement", f"Without a server this must be auto, or one of this host's devices: {names}.")
+
+
+def _stop_on_signal() -> tuple[StopRequest, list[int]]:
+    """The first asks for a checkpoint. A second Ctrl-C ends at once; schedulers repeat SIGTERM, so that waits."""
+    stop = StopRequest()
+    received: list[int] = []
+
+    def handle(number: int, frame: object) -> None:
+        if number == signal.SIGINT and stop.requested:
+            raise KeyboardInterrupt
+        received.append(number)
+        stop.requested = True
+
+    signal.signal(signal.SIGINT, handle)
+    signal.signal(signal.SIGTERM, handle)
+    return stop, received
+
+
+class _Watcher:
+    """Shows one run's events, and keeps them in its folder."""
+
+    def __init__(self, spec: Spec, seed: int, folder: run_folder.SeedFolder, bars: Progress) -> None:
+        self.folder = folder
+        self._spec = spec
+        self._seed = seed
+        self._bars = bars
+        self._task = bars.add_task(f"seed {seed}", total=spec.steps, note="preparing")
+        self._started: Started | None = None
+        self._printed = time.time()
+
+    def __call__(self, event: Event) -> None:
+        if isinstance(event, Started):
+            self.folder.begin(event.step)
+            self._started = event
+            errors.print(f"seed {self._seed}: {event.backend} on {event.device}. {event.reason}")
+        elif isinstance(event, Log):
+            errors.print(event.line, style="yellow" if event.warning else "dim")
+        elif isinstance(event, Points):
+            self.folder.add(event)
+            if "time/fps" in event.values:
+                self._show(event)
+
+    def end(self, ended: Ended) -> dict[str, Any]:
+        self._bars.remove_task(self._task)
+        started = self._started
+        result = {
+            "seed": self._seed,
+            "status": ended.state,
+            **ended.model_dump(include={"steps", "updates", "train_seconds", "eval_mean", "cause", "reason"}),
+            "backend": started and started.backend,
+            "backend_reason": started and started.reason,
+            "native_env": False,
+            "device_model": started and started.device,
+            "versions": started and started.versions,
+        }
+        self.folder.end(result)
+        if ended.cause == "refused":
+            raise BadInput.at("", ended.reason)
+        if ended.state == "failed":
+            if ended.cause != "diverged":
+                errors.print(ended.traceback, style="dim")
+            errors.print(f"seed {self._seed} failed. {ended.reason}", style="red")
+        return result
+
+    def _show(self, points: Points) -> None:
+        note = f"{points.values['time/fps']:,.0f} steps/s"
+        if "rollout/ep_rew_mean" in points.values:
+            note += f", return {points.values['rollout/ep_rew_mean']:.4g}"
+        self._bars.update(self._task, completed=points.step, note=note)
+        if self._bars.disable and points.time - self._printed > _PLAIN_PROGRESS_SECONDS:
+            self._printed = points.time
+            errors.print(f"seed {self._seed}: {points.step:,}/{self._spec.steps:,}, {note}")

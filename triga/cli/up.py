@@ -1,0 +1,131 @@
+"""`triga up`."""
+
+import errno
+import os
+import signal
+import socket
+import sys
+import threading
+from datetime import UTC, datetime
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from triga.cli import redis_server, services, terminal
+from triga.cli.supervisor import Child
+from triga.cli.terminal import console
+from triga.webapp.installation import REDIS_PORT_OFFSET, Installation, default_data_dir
+from triga.workers.problems import BadInput
+from triga.workers.protocol import Credentials
+
+_WORKER_STOP_SECONDS = 50.0  # it saves and uploads a checkpoint of each run
+
+
+def run(data_dir: Path | None, listen: str, port: int, redis_port: int | None, modules: list[str]) -> int:
+    _claimable_port(listen, port, "--port")
+    redis_port = _claimable_port(listen, redis_port, "--redis-port") if redis_port else _any_port(listen, port + REDIS_PORT_OFFSET)
+    installation = Installation((data_dir or default_data_dir()).absolute(), listen, port, redis_port)
+    try:
+        lock = FileLock(installation.folder() / "up.lock").acquire(timeout=0)
+    except Timeout:
+        raise BadInput.at("", f"Triga is already running on {installation.data_dir}; stop it or give another --data-dir.") from None
+    except OSError as error:
+        raise BadInput.at("--data-dir", f"Cannot write in {installation.data_dir}: {error.strerror}.") from None
+
+    terminal.log_as("triga")
+    installation.export()
+    os.environ["TRIGA_SUPERVISED"] = "1"
+    redis_command = redis_server.command(installation)
+    shutdown = terminal.shutdown_on_signal()
+    began = datetime.now(UTC)
+    children: list[Child] = []  # in the order that they stop
+    with lock:
+        try:
+            children.append(Child("redis", redis_command))
+            flags = [flag for module in modules for flag in ("--env-module", module)]
+            children.insert(0, _service("worker", *flags, seconds_to_stop=_WORKER_STOP_SECONDS))
+            services.open_database(installation)
+            children.insert(1, _service("web"))
+            children.insert(1, _service("controller"))
+            while not _worker_has_registered(installation, began):
+                if dead := next((child for child in children if child.process.poll() is not None), None):
+                    return _failed_start(dead, installation)
+                if shutdown.wait(0.05):
+                    return 0
+            _announce(installation)
+            _supervise(children, shutdown)
+            return 0
+        finally:
+            _stop(children)
+
+
+def _service(name: str, *flags: str, seconds_to_stop: float = 5.0) -> Child:
+    return Child(name, [sys.executable, "-P", "-m", "triga", "serve", name, *flags], seconds_to_stop)
+
+
+def _claimable_port(address: str, port: int, flag: str) -> int:
+    family = socket.AF_INET6 if ":" in address else socket.AF_INET
+    try:
+        with socket.create_server((address, port), family=family) as server:
+            return int(server.getsockname()[1])
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise BadInput.at("", f"Port {port} is in use; stop the program that has it, or choose another with {flag}.") from None
+        if error.errno == errno.EACCES:
+            raise BadInput.at("", f"Port {port} needs root; choose one above 1023 with {flag}.") from None
+        raise BadInput.at("--listen", f"{address} is not an address of this machine; try 0.0.0.0, with no port.") from None
+
+
+def _any_port(address: str, preferred: int) -> int:
+    try:
+        return _claimable_port(address, preferred if preferred < 2**16 else 0, "--redis-port")
+    except BadInput:
+        return _claimable_port(address, 0, "--redis-port")
+
+
+def _worker_has_registered(installation: Installation, since: datetime) -> bool:
+    from triga.webapp.pool.models import Host
+
+    path = installation.folder("worker") / "credentials.json"
+    if not path.exists():
+        return False
+    return Host.objects.filter(key=Credentials.model_validate_json(path.read_bytes()).host, last_seen__gt=since).exists()
+
+
+def _failed_start(child: Child, installation: Installation) -> int:
+    if child.process.returncode == 2:  # bad input, which it has explained
+        return 2
+    where = f"in {installation.folder('redis') / 'redis.log'}" if child.name == "redis" else "above"
+    terminal.errors.print(f"The {child.name} process ended with status {child.process.returncode}; its reason is {where}.")
+    return 1
+
+
+def _announce(installation: Installation) -> None:
+    console.print(f"Triga is up, with its data in {installation.data_dir}. Ctrl-C stops it.")
+    if installation.is_on_network_file_system():
+        console.print("That folder is on a network file system, where SQLite is slower. A local --data-dir is better.")
+    if not installation.on_loopback_only:
+        ports = f"ports {installation.port} and {installation.redis_port}"
+        console.print(f"Other machines can reach {ports}, without encryption: use a network that you trust.", style="yellow")
+    if link := services.welcome_link(installation):
+        console.print(f"Make the admin account with this one-time link:\n\n    {link}\n", style="bold")
+    else:
+        console.print(f"\n    {installation.url}/\n", style="bold")
+
+
+def _supervise(children: list[Child], shutdown: threading.Event) -> None:
+    while not shutdown.wait(0.2):
+        for child in children:
+            child.restart_if_dead()
+
+
+def _stop(children: list[Child]) -> None:
+    """The worker goes first, while the others can still take its checkpoints. A second Ctrl-C does not wait."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        for child in children:
+            child.stop()
+    except KeyboardInterrupt:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        for child in children:
+            child.kill()

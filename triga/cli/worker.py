@@ -1,0 +1,48 @@
+"""`triga worker`."""
+
+import logging
+import os
+import re
+import socket
+import sys
+from pathlib import Path
+
+import platformdirs
+from filelock import FileLock, Timeout
+
+from triga.cli import terminal
+from triga.client import checked_url
+from triga.workers.host import drivers
+from triga.workers.host.server import Unreachable
+from triga.workers.host.worker import Worker
+from triga.workers.problems import BadInput
+
+log = logging.getLogger(__name__)
+
+
+def join(url: str, token: str, folder: Path | None, modules: list[str], patience: float = 5.0) -> None:
+    url = checked_url(url, "--join")
+    if not (token.isascii() and token.isprintable()):
+        raise BadInput.at("--token", "That is not a token. Copy the line that the Devices page shows.")
+    # Hosts in a lab often share one home folder.
+    name = re.sub(r"[^\w.-]+", "_", f"{socket.gethostname()}-{url.partition('://')[2]}")
+    folder = (folder or platformdirs.user_data_path("triga") / "workers" / name).absolute()
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        lock = FileLock(folder / ".lock").acquire(timeout=1)
+    except Timeout:
+        raise BadInput.at("", f"A worker for {url} is already running here, from {folder}.") from None
+    except OSError as error:
+        raise BadInput.at("--data-dir", f"Cannot write in {folder}: {error.strerror}.") from None
+
+    terminal.log_as("worker")
+    with lock:
+        devices = drivers.find_devices()
+        if problem := devices[0].problems.get("opencl"):
+            log.warning("Runs will train on torch, which is much slower. %s", problem)
+        try:
+            Worker(url, folder, devices, modules).serve(token.strip(), patience, terminal.shutdown_on_signal)
+        except Unreachable as error:
+            raise BadInput.at("--join", str(error)) from None
+    sys.stdout.flush()
+    os._exit(0)  # Celery's threads cannot be stopped while they wait for Redis

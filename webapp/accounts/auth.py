@@ -1,0 +1,26 @@
+"""Who may call the API."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+from django.http import HttpRequest, JsonResponse
+from ninja.security import HttpBearer
+
+from triga.webapp.accounts.models import User
+from triga.webapp.accounts.services import user_for_token
+
+
+class TokenAuth(HttpBearer):
+    def authenticate(self, request: HttpRequest, token: str) -> User | None:
+        return user_for_token(token)
+
+
+def token_or_session_required(view: Callable[..., Any]) -> Any:
+    @wraps(view)
+    def guarded(request: HttpRequest, **arguments: Any) -> Any:
+        if request.user.is_authenticated or TokenAuth()(request):
+            return view(request, **arguments)
+        return JsonResponse({"detail": "Unauthorized"}, status=401)
+
+    return guarded

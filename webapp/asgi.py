@@ -1,0 +1,22 @@
+import os
+
+from django.core.asgi import get_asgi_application
+
+os.environ.setdefault("DJANGO_SETTINGS_MODULE", "triga.webapp.settings")
+django_application = get_asgi_application()
+
+# These import models, so they must follow Django's set-up.
+from channels.auth import AuthMiddlewareStack  # noqa: E402
+from channels.routing import ProtocolTypeRouter, URLRouter  # noqa: E402
+from django.urls import re_path  # noqa: E402
+
+from triga.webapp import guards  # noqa: E402
+from triga.webapp.urls import websocket_urlpatterns  # noqa: E402
+
+_websockets = URLRouter([*websocket_urlpatterns, re_path("", guards.refuse_websocket)])  # type: ignore[arg-type]
+application = ProtocolTypeRouter(
+    {
+        "http": guards.limit_bodies(django_application),
+        "websocket": AuthMiddlewareStack(guards.own_pages_only(_websockets)),
+    }
+)

@@ -1,0 +1,1 @@
+"""The loop that stores events, expires leases and starts runs. It is safe to run twice."""

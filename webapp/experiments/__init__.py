@@ -1,0 +1,1 @@
+"""Experiments, their runs, and what the runs leave behind."""

@@ -1,0 +1,122 @@
+"""The launch form, made from the spec's schema. Its values are the text that was typed, read as YAML."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from triga.webapp.pool import selectors
+from triga.workers.algorithms import ALGORITHMS
+from triga.workers.documents import read_yaml, with_value, write_yaml
+from triga.workers.problems import BadInput, Problem
+from triga.workers.spec import Evaluation, Spec
+
+_NOT_SHOWN = ("version", "hyperparameters", "evaluation")
+_DEVICE_FIELDS = ("placement", "backend", "native_env")
+_PLAIN_TEXT = ("name", "env")
+
+
+@dataclass
+class Field:
+    path: str
+    schema: Mapping[str, Any]
+    value: str = ""
+    choices: dict[str, str] = field(default_factory=dict)
+    problem: str = ""
+
+    @property
+    def label(self) -> str:
+        return self.path.rpartition(".")[2]
+
+    @property
+    def default(self) -> str:
+        default = self.schema.get("default")
+        return "" if default in (None, "") else self.text_of(default)
+
+    def text_of(self, value: Any) -> str:
+        return str(value) if self.path in _PLAIN_TEXT else write_yaml(value, one_line=True)
+
+    def parsed(self) -> Any:
+        if self.path in _PLAIN_TEXT:
+            return self.value
+        # Brackets may be left out: 1, 2, 3 or max_episode_steps: 200.
+        opening, closing = {"array": ("[", "]"), "object": ("{", "}")}.get(str(self.schema.get("type")), ("", ""))
+        return read_yaml(self.value if self.value.startswith(opening) else opening + self.value + closing, self.path)
+
+
+class LaunchForm:
+    def __init__(self, algorithm: Any) -> None:
+        schemas = {name: settings.model_json_schema() for name, settings in ALGORITHMS.items()}
+        schemas |= selectors.algorithm_schemas()
+        algorithm = str(algorithm).lower() if str(algorithm).lower() in schemas else next(iter(schemas))
+        top = [field for field in _fields(Spec.model_json_schema()) if field.path not in _NOT_SHOWN]
+        self.groups = {
+            "Experiment": [field for field in top if field.path not in _DEVICE_FIELDS],
+            "Device": [field for path in _DEVICE_FIELDS for field in top if field.path == path],
+            "Evaluation": list(_fields(Evaluation.model_json_schema(), "evaluation.")),
+            "Hyperparameters": list(_fields(schemas[algorithm], "hyperparameters.")),
+        }
+        self.fields = {field.path: field for group in self.groups.values() for field in group}
+        self.fields["algorithm"].choices = {name: name for name in schemas}
+        self.fields["placement"].choices = _placements(self.fields["placement"])
+
+    @classmethod
+    def as_typed(cls, typed: Mapping[str, Any]) -> "LaunchForm":
+        form = cls(typed.get("algorithm"))
+        for path, entry in form.fields.items():
+            form._set(entry, typed.get(path, "").strip())
+        return form
+
+    @classmethod
+    def showing(cls, document: Mapping[str, Any]) -> "LaunchForm":
+        """For a valid spec. A value that equals its default is left blank."""
+        form = cls(document.get("algorithm"))
+        for path, entry in form.fields.items():
+            value: Any = document
+            for key in path.split("."):
+                value = (value or {}).get(key)
+            if value is not None and value != entry.schema.get("default"):
+                form._set(entry, entry.text_of(value))
+        return form
+
+    def document(self) -> dict[str, Any]:
+        document: dict[str, Any] = {}
+        problems: list[Problem] = []
+        for entry in self.fields.values():
+            try:
+                if entry.value and entry.value != entry.default:
+                    document = with_value(document, entry.path, entry.parsed())
+            except BadInput as error:
+                problems.append(Problem(entry.path, error.problems[0].message))
+        if problems:
+            raise BadInput(*problems)
+        return document
+
+    def mark(self, problems: tuple[Problem, ...]) -> None:
+        for problem in problems:
+            for path, entry in self.fields.items():
+                if problem.field == path or problem.field.startswith(f"{path}."):
+                    entry.problem = problem.message
+
+    def _set(self, entry: Field, text: str) -> None:
+        entry.value = text
+        if text and entry.choices:
+            entry.choices.setdefault(text, text)
+
+
+def _fields(schema: Mapping[str, Any], prefix: str = "") -> Iterator[Field]:
+    for name, details in schema["properties"].items():
+        entry = Field(prefix + name, details)
+        options = [False, True] if details.get("type") == "boolean" else details.get("enum", [])
+        entry.choices = {entry.text_of(option): entry.text_of(option) for option in options}
+        yield entry
+
+
+def _placements(entry: Field) -> dict[str, str]:
+    pool = selectors.pool_view()
+    choices = {"auto": "auto"}
+    for device in pool:
+        state = "offline" if not device.online else f"{device.slots - device.used} free" if device.enabled else "disabled"
+        choices[entry.text_of(device.name)] = f"{device.name} ({state})"
+    for label in sorted({label for device in pool for label in device.labels}):
+        choices[entry.text_of([label])] = f"any labelled {label}"
+    return choices

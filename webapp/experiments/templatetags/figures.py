@@ -1,0 +1,46 @@
+"""Numbers as the pages show them."""
+
+from django import template
+
+from triga.webapp.experiments.models import Run
+
+register = template.Library()
+
+
+@register.filter
+def count(value: float) -> str:
+    return f"{value:,.0f}"
+
+
+@register.filter
+def score(value: float | None) -> str:
+    if value is None:
+        return "—"
+    return f"{value:,.1f}" if 10 <= abs(value) < 1e6 else f"{value:.3g}"
+
+
+@register.filter
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return "—"
+    if seconds < 90:
+        return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
+    hours, minutes = divmod(round(seconds / 60), 60)
+    return f"{hours:,} h {minutes} min" if hours else f"{minutes} min"
+
+
+@register.filter
+def pace(run: Run) -> str:
+    return count(run.step / run.train_seconds) if run.train_seconds > 0 else "—"
+
+
+@register.filter
+def sparkline(run: Run) -> str:
+    """The points of a polyline in a box of 100 by 24. The width stands for the whole run."""
+    values = [value for _, value in run.sparkline]
+    low, high = min(values, default=0), max(values, default=0)
+
+    def height(value: float) -> float:
+        return 22 - 20 * ((value - low) / (high - low) if high > low else 0.5)
+
+    return " ".join(f"{100 * step / run.total_steps:.1f},{height(value):.1f}" for step, value in run.sparkline)

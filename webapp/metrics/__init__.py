@@ -1,0 +1,1 @@
+"""Storing curves, and streaming them to browsers."""

@@ -1,0 +1,36 @@
+from typing import Any
+
+from django.http import HttpRequest
+from django.shortcuts import get_object_or_404
+from ninja import Field, Query, Router, Schema
+
+from triga.webapp.experiments.models import Run
+from triga.webapp.metrics import columns, storage
+
+router = Router()
+
+
+class Selection(Schema):
+    name: list[str] = Field([], description="Only these metrics. It can be repeated.")
+    after: int = Field(-1, ge=-1, lt=2**63, description="Only points at later steps.")
+    max_points: int | None = Field(None, ge=5, description="Thin each series to this many, keeping its extremes.")
+
+
+class SeriesOut(Schema):
+    steps: list[int]
+    values: list[float | str] = Field(description='A number, "NaN", "Infinity" or "-Infinity".')
+    updates: list[int]
+    times: list[float] = Field(description="Unix time on the worker.")
+
+
+@router.get("runs/{int:pk}/metrics", response=dict[str, SeriesOut])
+def get_metrics(request: HttpRequest, pk: int, selection: Query[Selection]) -> Any:
+    """Every point, unless the selection says otherwise."""
+    chosen = get_object_or_404(Run, pk=pk).series.order_by("name")
+    found = {}
+    for series in chosen.filter(name__in=selection.name) if selection.name else chosen:
+        points = storage.read(series, selection.after)
+        points = columns.thin(points, selection.max_points or len(points))
+        times = (points["milliseconds"] / 1000).tolist()
+        found[series.name] = {**columns.as_json(points), "updates": points["updates"].tolist(), "times": times}
+    return found

@@ -1,0 +1,99 @@
+"""Django's settings. What varies comes from installation.py."""
+
+import os
+import warnings
+from importlib.resources import files
+from typing import Any
+
+import dj_database_url
+
+from triga.webapp.installation import Installation
+
+INSTALLATION = Installation.from_environment()
+_PACKAGE = files("triga")
+
+SECRET_KEY = INSTALLATION.secret("secret-key")
+# Off loopback the machine's names cannot be known, and no link that the server makes leaves the response.
+ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]"] if INSTALLATION.on_loopback_only else ["*"]
+ROOT_URLCONF = "triga.webapp.urls"
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+TIME_ZONE = "UTC"
+USE_I18N = False
+
+INSTALLED_APPS = [
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.sessions",
+    "django.contrib.messages",
+    "django.contrib.staticfiles",
+    "triga.webapp.accounts",
+    "triga.webapp.pool",
+    "triga.webapp.experiments",
+    "triga.webapp.metrics",
+]
+MIDDLEWARE = [
+    "django.middleware.security.SecurityMiddleware",
+    "whitenoise.middleware.WhiteNoiseMiddleware",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.common.CommonMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "triga.webapp.accounts.middleware.SignInRequired",
+    "django.contrib.messages.middleware.MessageMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
+]
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        "DIRS": [str(_PACKAGE / "templates")],
+        "OPTIONS": {
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.auth.context_processors.auth",
+                "django.contrib.messages.context_processors.messages",
+            ]
+        },
+    }
+]
+
+_SQLITE: dict[str, Any] = {
+    "ENGINE": "django.db.backends.sqlite3",
+    "NAME": INSTALLATION.folder("database") / "triga.sqlite3",
+    "OPTIONS": {
+        # Without IMMEDIATE, a transaction that reads and then writes fails at once when another has written.
+        "transaction_mode": "IMMEDIATE",
+        "timeout": 20,
+        "init_command": "PRAGMA journal_mode=DELETE"
+        if INSTALLATION.is_on_network_file_system()
+        else "PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL",
+    },
+}
+DATABASES = {"default": dj_database_url.config() if os.environ.get("DATABASE_URL") else _SQLITE}
+
+# The core layer drops bursts in silence, and closes idle sockets.
+CHANNEL_LAYERS = {
+    "default": {"BACKEND": "channels_redis.pubsub.RedisPubSubChannelLayer", "CONFIG": {"hosts": [INSTALLATION.redis_url]}}
+}
+
+AUTH_USER_MODEL = "accounts.User"
+AUTH_PASSWORD_VALIDATORS = [
+    {"NAME": f"django.contrib.auth.password_validation.{name}Validator"} for name in ("MinimumLength", "CommonPassword")
+]
+LOGIN_URL = LOGOUT_REDIRECT_URL = "sign-in"
+LOGIN_REDIRECT_URL = "home"
+# Cookies ignore ports, so two servers on one machine would otherwise sign each other's users out.
+SESSION_COOKIE_NAME = f"triga_session_{INSTALLATION.port}"
+CSRF_COOKIE_NAME = "triga_csrf"
+
+MEDIA_ROOT = INSTALLATION.folder("artifacts")
+STATIC_URL = "/static/"
+STATICFILES_DIRS = [str(_PACKAGE / "static")]
+WHITENOISE_USE_FINDERS = True
+# WhiteNoise's files are small, so reading one whole under ASGI is no fault.
+warnings.filterwarnings("ignore", "StreamingHttpResponse must consume synchronous iterators")
+
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "loggers": {"django": {"handlers": [], "level": "ERROR"}},  # to the root handler, which each service sets up
+}
