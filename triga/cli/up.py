@@ -47,7 +47,7 @@ def run(data_dir: Path | None, listen: str, port: int, redis_port: int | None, m
             services.open_database(installation)
             children.insert(1, _service("web"))
             children.insert(1, _service("controller"))
-            while not _worker_has_registered(installation, began):
+            while not _worker_is_heard(installation, began):
                 if dead := next((child for child in children if child.process.poll() is not None), None):
                     return _failed_start(dead, installation)
                 if shutdown.wait(0.05):
@@ -83,7 +83,7 @@ def _any_port(address: str, preferred: int) -> int:
         return _claimable_port(address, 0, "--redis-port")
 
 
-def _worker_has_registered(installation: Installation, since: datetime) -> bool:
+def _worker_is_heard(installation: Installation, since: datetime) -> bool:
     from triga.webapp.pool.models import Host
 
     path = installation.folder("worker") / "credentials.json"

@@ -6,6 +6,7 @@ from django.urls import reverse
 from django.utils import timezone
 
 from triga.webapp.experiments.states import ACTIVE, State
+from triga.workers import checkpoints
 from triga.workers.spec import Spec
 
 
@@ -138,3 +139,7 @@ class Artifact(models.Model):
 
     def get_absolute_url(self) -> str:
         return reverse("api:download_artifact", args=[self.run_id, self.name])
+
+    @property
+    def title(self) -> str:
+        return {checkpoints.POLICY: "Final policy", checkpoints.BEST: "Best policy"}.get(self.name, "Checkpoint")

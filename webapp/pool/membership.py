@@ -7,7 +7,6 @@ import secrets
 from django.conf import settings
 from django.core import signing
 from django.db import transaction
-from django.utils import timezone
 
 from triga.webapp import broker
 from triga.webapp.accounts.services import digest
@@ -59,8 +58,6 @@ def register(host: Host, catalogue: Catalogue) -> Welcome:
             algorithms=catalogue.algorithms,
             environments=catalogue.environments.ids,
             modules=catalogue.environments.modules,
-            last_seen=timezone.now(),
-            has_left=False,
         )
         host.probes.all().delete()  # its packages may have changed
         host.devices.update(present=False)

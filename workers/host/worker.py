@@ -85,7 +85,7 @@ class Worker:
             protocol.PROBE: self._probe,
         }
         for name, handler in handlers.items():
-            app.task(name=name, shared=False)(lambda *arguments, handler=handler: handler(*arguments))
+            app.task(name=name, shared=False)(handler)
         ready = threading.Event()
         controller = app.WorkController(
             pool_cls="threads",

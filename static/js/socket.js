@@ -1,0 +1,26 @@
+// A websocket that comes back. The server opens each connection with a snapshot, so nothing is missed.
+
+const DELETED = 4404;
+const SILENCE_MS = 6000; // the server ticks every second, so a longer silence is a dead connection
+
+export function follow(path, { onMessage, onConnected }, failures = 0) {
+  const socket = new WebSocket(`${location.protocol === "https:" ? "wss" : "ws"}://${location.host}${path}`);
+  let watchdog = setTimeout(retry, 5 * SILENCE_MS); // a long run's snapshot takes a while
+
+  function retry() {
+    clearTimeout(watchdog);
+    socket.onmessage = socket.onclose = null;
+    socket.close();
+    onConnected(false);
+    setTimeout(() => follow(path, { onMessage, onConnected }, failures + 1), Math.min(3000, 200 * 2 ** failures));
+  }
+
+  socket.onmessage = (event) => {
+    clearTimeout(watchdog);
+    watchdog = setTimeout(retry, SILENCE_MS);
+    failures = 0;
+    onConnected(true);
+    onMessage(JSON.parse(event.data));
+  };
+  socket.onclose = (event) => (event.code === DELETED ? location.reload() : retry());
+}
