@@ -78,6 +78,7 @@ class Worker:
         app = celery_app(redis_url)
         queue = protocol.command_queue(host)
         app.conf.update(task_queues=[Queue(queue)], task_default_queue=queue)
+        app.set_default()  # the pool's threads look their tasks up there
         handlers = {
             protocol.START: self._start,
             protocol.STOP: self._stop,
