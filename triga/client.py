@@ -21,7 +21,9 @@ class Client:
         token = (token or os.environ.get("TRIGA_TOKEN", "")).strip()
         if not (token.isascii() and token.isprintable() and token):
             raise BadInput.at("TRIGA_TOKEN", "Set it to a token from `triga token create`.")
-        self._http = httpx.Client(base_url=f"{self.url}/api/v1/", headers={"Authorization": f"Bearer {token}"}, timeout=90)
+        self._http = httpx.Client(
+            base_url=f"{self.url}/api/v1/", headers={"Authorization": f"Bearer {token}"}, timeout=90
+        )
 
     def launch(self, spec: dict[str, Any]) -> dict[str, Any]:
         """The new experiment, with its runs."""
@@ -34,14 +36,21 @@ class Client:
         try:
             response = self._http.request(method, route, **arguments)
         except httpx.TransportError as error:
-            raise Unreachable(f"No server answers at {self.url} ({error}). Start `triga up`, or set TRIGA_URL.") from None
+            raise Unreachable(
+                f"No server answers at {self.url} ({error}). Start `triga up`, or set TRIGA_URL."
+            ) from None
         if response.status_code == 401:
-            raise BadInput.at("TRIGA_TOKEN", f"{self.url} does not know this token. Make one there with `triga token create`.")
+            raise BadInput.at(
+                "TRIGA_TOKEN",
+                f"{self.url} does not know this token. Make one there with `triga token create`.",
+            )
         if response.status_code == 422:
             raise BadInput(*(Problem(**problem) for problem in response.json()["problems"]))
         if response.is_server_error:
             raise Unreachable(f"{self.url} answered {response.status_code}.")
-        if not (response.is_success and response.headers.get("content-type", "").startswith("application/json")):
+        if not (
+            response.is_success and response.headers.get("content-type", "").startswith("application/json")
+        ):
             raise BadInput.at("", f"{response.url} answered {response.status_code}: {response.text[:200]}")
         return dict(response.json())
 

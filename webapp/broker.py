@@ -50,4 +50,6 @@ def grant(host: str, password_hash: str) -> None:
     keys = [f"~cmd:{host}:*", f"~_kombu.binding.{queue}", f"~_kombu.binding_permanent.{queue}"]
     consuming = ["+brpop", "+llen", "+lpush", "+rpush", "+sadd", "+smembers"]
     reporting = f"(~{protocol.event_stream(host)} +xadd)"
-    client().execute_command("ACL", "SETUSER", host, "reset", "on", f"#{password_hash}", *connecting, *keys, *consuming, reporting)
+    client().execute_command(
+        "ACL", "SETUSER", host, "reset", "on", f"#{password_hash}", *connecting, *keys, *consuming, reporting
+    )

@@ -43,7 +43,9 @@ def own_pages_only(application: Application) -> Application:
     async def guarded(scope: Any, receive: Any, send: Any) -> None:
         headers = _headers(scope)
         same_origin = "host" in headers and urlsplit(headers.get("origin", "")).netloc == headers["host"]
-        await (application if same_origin and scope["user"].is_authenticated else refuse_websocket)(scope, receive, send)
+        await (application if same_origin and scope["user"].is_authenticated else refuse_websocket)(
+            scope, receive, send
+        )
 
     return guarded
 
@@ -58,5 +60,7 @@ def _headers(scope: Any) -> dict[str, str]:
 
 
 async def _answer(send: Any, status: int, detail: str) -> None:
-    await send({"type": "http.response.start", "status": status, "headers": [(b"content-type", b"application/json")]})
+    await send(
+        {"type": "http.response.start", "status": status, "headers": [(b"content-type", b"application/json")]}
+    )
     await send({"type": "http.response.body", "body": json.dumps({"detail": detail}).encode()})

@@ -15,7 +15,19 @@ from triga.workers import files
 DEFAULT_PORT = 8400
 REDIS_PORT_OFFSET = 10_000
 LOOPBACK = "127.0.0.1"
-_NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "afs", "fuse.sshfs", "fuse.glusterfs", "9p")
+_NETWORK_FILE_SYSTEMS = (
+    "nfs",
+    "cifs",
+    "smb",
+    "lustre",
+    "gpfs",
+    "beegfs",
+    "ceph",
+    "afs",
+    "fuse.sshfs",
+    "fuse.glusterfs",
+    "9p",
+)
 
 
 def default_data_dir() -> Path:
@@ -95,6 +107,8 @@ class Installation:
     def is_on_network_file_system(self) -> bool:
         """SQLite's write-ahead log does not work on one."""
         here = self.data_dir.resolve()
-        mounts = [mount for mount in psutil.disk_partitions(all=True) if here.is_relative_to(mount.mountpoint)]
+        mounts = [
+            mount for mount in psutil.disk_partitions(all=True) if here.is_relative_to(mount.mountpoint)
+        ]
         nearest = max(reversed(mounts), key=lambda mount: len(mount.mountpoint), default=None)
         return nearest is not None and nearest.fstype.startswith(_NETWORK_FILE_SYSTEMS)

@@ -1,11 +1,8 @@
 """Django's settings. What varies comes from installation.py."""
 
-import os
 import warnings
 from importlib.resources import files
 from typing import Any
-
-import dj_database_url
 
 from triga.webapp.installation import Installation
 
@@ -68,16 +65,20 @@ _SQLITE: dict[str, Any] = {
         else "PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL",
     },
 }
-DATABASES = {"default": dj_database_url.config() if os.environ.get("DATABASE_URL") else _SQLITE}
+DATABASES = {"default": _SQLITE}
 
 # The core layer drops bursts in silence, and closes idle sockets.
 CHANNEL_LAYERS = {
-    "default": {"BACKEND": "channels_redis.pubsub.RedisPubSubChannelLayer", "CONFIG": {"hosts": [INSTALLATION.redis_url]}}
+    "default": {
+        "BACKEND": "channels_redis.pubsub.RedisPubSubChannelLayer",
+        "CONFIG": {"hosts": [INSTALLATION.redis_url]},
+    }
 }
 
 AUTH_USER_MODEL = "accounts.User"
 AUTH_PASSWORD_VALIDATORS = [
-    {"NAME": f"django.contrib.auth.password_validation.{name}Validator"} for name in ("MinimumLength", "CommonPassword")
+    {"NAME": f"django.contrib.auth.password_validation.{name}Validator"}
+    for name in ("MinimumLength", "CommonPassword")
 ]
 LOGIN_URL = LOGOUT_REDIRECT_URL = "sign-in"
 LOGIN_REDIRECT_URL = "home"
@@ -95,5 +96,7 @@ warnings.filterwarnings("ignore", "StreamingHttpResponse must consume synchronou
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
-    "loggers": {"django": {"handlers": [], "level": "ERROR"}},  # to the root handler, which each service sets up
+    "loggers": {
+        "django": {"handlers": [], "level": "ERROR"}
+    },  # to the root handler, which each service sets up
 }

@@ -50,6 +50,11 @@ export class Chart {
     this.#read(this.#plot.cursor.idx);
   }
 
+  // The axis doubles as the run goes on, so that a young curve is readable and yet holds still.
+  #reach(step) {
+    return this.totalSteps / 2 ** Math.max(0, Math.floor(Math.log2(this.totalSteps / (step || this.totalSteps))));
+  }
+
   #read(index) {
     index ??= this.steps.length - 1;
     const shown = index >= 0 && index < this.steps.length;
@@ -71,7 +76,7 @@ export class Chart {
         legend: { show: false },
         padding: [12, 16, 0, 0],
         cursor: { y: false },
-        scales: { x: { time: false, range: (_, low, high) => (this.#zoomed ? [low, high] : [0, this.totalSteps]) } },
+        scales: { x: { time: false, range: (_, low, high) => (this.#zoomed ? [low, high] : [0, this.#reach(high)]) } },
         axes: [{ ...axis, size: 26, space: 70 }, { ...axis, size: 54 }],
         series: [{}, { stroke: token("--accent"), width: 1.5, points: { size: 5, fill: token("--accent") } }],
         hooks: { setCursor: [(chart) => this.#read(chart.cursor.idx)], setSelect: [() => (this.#zoomed = true)] },

@@ -12,16 +12,24 @@ from typer import Argument, Option
 from triga import __version__
 from triga.workers.problems import BadInput
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = typer.Typer(
+    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+)
 token_app = typer.Typer(no_args_is_help=True, help="API tokens.")
 app.add_typer(token_app, name="token")
 
 SpecFile = Annotated[Path, Argument(metavar="SPEC", help="A YAML or JSON file, or - for standard input.")]
-Overrides = Annotated[list[str] | None, Option("--set", metavar="a.b=v", help="Change one field. The value is YAML.")]
-Modules = Annotated[
-    list[str] | None, Option("--env-module", metavar="M", help="A module or .py file that registers environments.")
+Overrides = Annotated[
+    list[str] | None, Option("--set", metavar="a.b=v", help="Change one field. The value is YAML.")
 ]
-DataDir = Annotated[Path | None, Option(help="Where the server keeps its data. The default is TRIGA_DATA_DIR, or your user data folder.")]
+Modules = Annotated[
+    list[str] | None,
+    Option("--env-module", metavar="M", help="A module or .py file that registers environments."),
+]
+DataDir = Annotated[
+    Path | None,
+    Option(help="Where the server keeps its data. The default is TRIGA_DATA_DIR, or your user data folder."),
+]
 AsJson = Annotated[bool, Option("--json", help="End with one line of JSON.")]
 
 
@@ -39,7 +47,9 @@ def _show_version(wanted: bool) -> None:
 
 
 @app.callback()
-def _options(version: Annotated[bool, Option("--version", callback=_show_version, help="Print the version.")] = False) -> None:
+def _options(
+    version: Annotated[bool, Option("--version", callback=_show_version, help="Print the version.")] = False,
+) -> None:
     """Triga runs reinforcement-learning experiments on a pool of devices."""
 
 
@@ -48,7 +58,9 @@ def up(
     port: Annotated[int, Option(min=1, max=65535, help="The dashboard's port.")] = 8400,
     data_dir: DataDir = None,
     listen: Annotated[str, Option(metavar="ADDR", help="0.0.0.0 lets other machines in.")] = "127.0.0.1",
-    redis_port: Annotated[int | None, Option(min=1, max=65535, help="The default is the port plus 10,000, or any free one.")] = None,
+    redis_port: Annotated[
+        int | None, Option(min=1, max=65535, help="The default is the port plus 10,000, or any free one.")
+    ] = None,
     env_module: Modules = None,
 ) -> None:
     """Start Redis, the dashboard, the controller and a local worker."""
@@ -60,8 +72,12 @@ def up(
 @app.command()
 def worker(
     join: Annotated[str, Option(metavar="URL", help="The server's address.")],
-    token: Annotated[str, Option(envvar="TRIGA_JOIN_TOKEN", help="From the Devices page. Needed only the first time.")] = "",
-    data_dir: Annotated[Path | None, Option(help="Where this worker keeps its credentials and unsent events.")] = None,
+    token: Annotated[
+        str, Option(envvar="TRIGA_JOIN_TOKEN", help="From the Devices page. Needed only the first time.")
+    ] = "",
+    data_dir: Annotated[
+        Path | None, Option(help="Where this worker keeps its credentials and unsent events.")
+    ] = None,
     env_module: Modules = None,
 ) -> None:
     """Add this host to a pool."""
@@ -76,7 +92,9 @@ def train(
     overrides: Overrides = None,
     env_module: Modules = None,
     threads: Annotated[int, Option(min=1, max=1024, help="Cores for the torch back end.")] = 1,
-    out: Annotated[Path | None, Option(metavar="DIR", help="The default is a new folder under runs/.")] = None,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="The default is a new folder under runs/.")
+    ] = None,
     resume: Annotated[bool, Option("--resume", help="Go on from the last checkpoint.")] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -103,7 +121,9 @@ def submit(
 def check(
     env: Annotated[str, Argument(metavar="ENV", help="A Gymnasium id.")],
     env_module: Modules = None,
-    env_kwargs: Annotated[str, Option(metavar="YAML", help="For gymnasium.make, such as '{size: 8}'.")] = "{}",
+    env_kwargs: Annotated[
+        str, Option(metavar="YAML", help="For gymnasium.make, such as '{size: 8}'.")
+    ] = "{}",
 ) -> None:
     """Try an environment: its faults, its speed, and the algorithms that fit."""
     from triga.cli import check

@@ -20,13 +20,17 @@ def choose(spec: Spec, out: Path | None, resume: bool) -> Path:
     """Never a folder whose runs would be overwritten."""
     if out is None:
         stem = re.sub(r"[^\w-]+", "-", spec.name).strip("-")[:50] or "run"
-        candidates = (_DEFAULT_PARENT / (stem if number == 1 else f"{stem}-{number}") for number in itertools.count(1))
+        candidates = (
+            _DEFAULT_PARENT / (stem if number == 1 else f"{stem}-{number}") for number in itertools.count(1)
+        )
         taken = []
         while (out := next(candidates)).exists():
             taken.append(out)
         out = taken[-1] if resume and taken else out
     elif not resume and any((out / f"seed-{seed}").exists() for seed in spec.seeds):
-        raise BadInput.at("--out", f"{out} already holds this run. Add --resume to go on with it, or name another folder.")
+        raise BadInput.at(
+            "--out", f"{out} already holds this run. Add --resume to go on with it, or name another folder."
+        )
     return out.absolute()  # an environment may change the working directory
 
 
@@ -45,16 +49,26 @@ class SeedFolder:
         except OSError as error:
             raise BadInput.at("--out", f"Cannot write in {self.path.parent}: {error.strerror}.") from None
         lines = path.read_text(encoding="utf-8").splitlines(keepends=True) if path.exists() else []
-        files.write_text(path, "".join(line for line in lines if line.endswith("\n") and json.loads(line)["step"] <= step))
+        files.write_text(
+            path, "".join(line for line in lines if line.endswith("\n") and json.loads(line)["step"] <= step)
+        )
         self._metrics = path.open("a", encoding="utf-8", buffering=1)
 
     def add(self, points: Points) -> None:
         assert self._metrics
         values = {name: json_number(value) for name, value in points.values.items()}
-        line = {"format": FORMAT, "step": points.step, "updates": points.updates, "time": points.time, "values": values}
+        line = {
+            "format": FORMAT,
+            "step": points.step,
+            "updates": points.updates,
+            "time": points.time,
+            "values": values,
+        }
         self._metrics.write(json.dumps(line) + "\n")
 
     def end(self, result: dict[str, Any]) -> None:
         if self._metrics:
             self._metrics.close()
-            files.write_text(self.path / "run.json", json.dumps({"format": FORMAT, **result}, indent=2) + "\n")
+            files.write_text(
+                self.path / "run.json", json.dumps({"format": FORMAT, **result}, indent=2) + "\n"
+            )

@@ -22,10 +22,14 @@ def open_database(installation: Installation, migrate: bool = True) -> None:
     try:
         with FileLock(installation.folder("database") / ".lock"):
             django.setup()
-            if migrate and (executor := MigrationExecutor(connection)).migration_plan(executor.loader.graph.leaf_nodes()):
+            if migrate and (executor := MigrationExecutor(connection)).migration_plan(
+                executor.loader.graph.leaf_nodes()
+            ):
                 call_command("migrate", verbosity=0, skip_checks=True)
     except OSError as error:
-        raise BadInput.at("--data-dir", f"Cannot write in {installation.data_dir}: {error.strerror}.") from None
+        raise BadInput.at(
+            "--data-dir", f"Cannot write in {installation.data_dir}: {error.strerror}."
+        ) from None
     except DatabaseError as error:
         raise BadInput.at("", f"The database cannot be opened: {error}.") from None
 
@@ -48,7 +52,13 @@ def serve(service: str, modules: list[str]) -> None:
         from triga.cli import worker
 
         url = f"http://{bracketed(os.environ.get('TRIGA_WEB_HOST', installation.local_address))}:{installation.port}"
-        worker.join(url, installation.secret("local-join-token"), installation.folder("worker"), modules, _LOCAL_WORKER_PATIENCE)
+        worker.join(
+            url,
+            installation.secret("local-join-token"),
+            installation.folder("worker"),
+            modules,
+            _LOCAL_WORKER_PATIENCE,
+        )
     else:
         terminal.log_as(service)
         supervised = "TRIGA_SUPERVISED" in os.environ  # `up` has migrated, and prints the link itself
@@ -82,7 +92,9 @@ def _serve_web(installation: Installation, announce: bool) -> None:
 def create_token(data_dir: Path | None) -> None:
     installation = _installation(data_dir)
     if not installation.data_dir.exists():
-        terminal.errors.print(f"{installation.data_dir} is new. The token will work once `triga up` serves that folder.")
+        terminal.errors.print(
+            f"{installation.data_dir} is new. The token will work once `triga up` serves that folder."
+        )
     open_database(installation)
     from triga.webapp.accounts import services
 

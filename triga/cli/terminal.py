@@ -60,7 +60,9 @@ def print_results(runs: Iterable[Mapping[str, Any]], as_json: bool, **extra: Any
 def log_as(name: str) -> None:
     logging.basicConfig(format=f"[{name}] %(message)s", level=logging.WARNING)
     logging.getLogger("triga").setLevel(logging.INFO)
-    logging.getLogger("celery.worker.consumer").setLevel(logging.CRITICAL)  # it prints a traceback at every try to reconnect
+    logging.getLogger("celery.worker.consumer").setLevel(
+        logging.CRITICAL
+    )  # it prints a traceback at every try to reconnect
 
 
 def shutdown_on_signal() -> threading.Event:

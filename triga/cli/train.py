@@ -23,7 +23,15 @@ from triga.workers.spec import Spec, parse_spec
 _PLAIN_PROGRESS_SECONDS = 10.0
 
 
-def run(path: Path, overrides: list[str], modules: list[str], threads: int, out: Path | None, resume: bool, as_json: bool) -> int:
+def run(
+    path: Path,
+    overrides: list[str],
+    modules: list[str],
+    threads: int,
+    out: Path | None,
+    resume: bool,
+    as_json: bool,
+) -> int:
     spec = parse_spec(terminal.read_spec(path, overrides))
     folder = run_folder.choose(spec, out, resume)
     device = _device(spec)
@@ -34,8 +42,17 @@ def run(path: Path, overrides: list[str], modules: list[str], threads: int, out:
         with terminal.progress_bars() as bars:
             for seed in spec.seeds:
                 watcher = _Watcher(spec, seed, run_folder.SeedFolder(folder, spec, seed), bars)
-                job = Job(spec=spec, seed=seed, device=device, folder=watcher.folder.path, resume=resume, threads=threads)
-                results.append(watcher.end(Ended(state="stopped") if stop.requested else train(job, watcher, stop)))
+                job = Job(
+                    spec=spec,
+                    seed=seed,
+                    device=device,
+                    folder=watcher.folder.path,
+                    resume=resume,
+                    threads=threads,
+                )
+                results.append(
+                    watcher.end(Ended(state="stopped") if stop.requested else train(job, watcher, stop))
+                )
 
     statuses = {result["status"] for result in results}
     if "stopped" in statuses:
@@ -53,7 +70,9 @@ def _device(spec: Spec) -> Device:
         if keys == {device.key}:
             return device
     names = ", ".join(device.key for device in devices)
-    raise BadInput.at("placement", f"Without a server this must be auto, or one of this host's devices: {names}.")
+    raise BadInput.at(
+        "placement", f"Without a server this must be auto, or one of this host's devices: {names}."
+    )
 
 
 def _stop_on_signal() -> tuple[StopRequest, list[int]]:

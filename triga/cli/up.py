@@ -23,14 +23,22 @@ _WORKER_STOP_SECONDS = 50.0  # it saves and uploads a checkpoint of each run
 
 def run(data_dir: Path | None, listen: str, port: int, redis_port: int | None, modules: list[str]) -> int:
     _claimable_port(listen, port, "--port")
-    redis_port = _claimable_port(listen, redis_port, "--redis-port") if redis_port else _any_port(listen, port + REDIS_PORT_OFFSET)
+    redis_port = (
+        _claimable_port(listen, redis_port, "--redis-port")
+        if redis_port
+        else _any_port(listen, port + REDIS_PORT_OFFSET)
+    )
     installation = Installation((data_dir or default_data_dir()).absolute(), listen, port, redis_port)
     try:
         lock = FileLock(installation.folder() / "up.lock").acquire(timeout=0)
     except Timeout:
-        raise BadInput.at("", f"Triga is already running on {installation.data_dir}; stop it or give another --data-dir.") from None
+        raise BadInput.at(
+            "", f"Triga is already running on {installation.data_dir}; stop it or give another --data-dir."
+        ) from None
     except OSError as error:
-        raise BadInput.at("--data-dir", f"Cannot write in {installation.data_dir}: {error.strerror}.") from None
+        raise BadInput.at(
+            "--data-dir", f"Cannot write in {installation.data_dir}: {error.strerror}."
+        ) from None
 
     terminal.log_as("triga")
     installation.export()
@@ -70,10 +78,14 @@ def _claimable_port(address: str, port: int, flag: str) -> int:
             return int(server.getsockname()[1])
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
-            raise BadInput.at("", f"Port {port} is in use; stop the program that has it, or choose another with {flag}.") from None
+            raise BadInput.at(
+                "", f"Port {port} is in use; stop the program that has it, or choose another with {flag}."
+            ) from None
         if error.errno == errno.EACCES:
             raise BadInput.at("", f"Port {port} needs root; choose one above 1023 with {flag}.") from None
-        raise BadInput.at("--listen", f"{address} is not an address of this machine; try 0.0.0.0, with no port.") from None
+        raise BadInput.at(
+            "--listen", f"{address} is not an address of this machine; try 0.0.0.0, with no port."
+        ) from None
 
 
 def _any_port(address: str, preferred: int) -> int:
@@ -89,24 +101,33 @@ def _worker_is_heard(installation: Installation, since: datetime) -> bool:
     path = installation.folder("worker") / "credentials.json"
     if not path.exists():
         return False
-    return Host.objects.filter(key=Credentials.model_validate_json(path.read_bytes()).host, last_seen__gt=since).exists()
+    return Host.objects.filter(
+        key=Credentials.model_validate_json(path.read_bytes()).host, last_seen__gt=since
+    ).exists()
 
 
 def _failed_start(child: Child, installation: Installation) -> int:
     if child.process.returncode == 2:  # bad input, which it has explained
         return 2
     where = f"in {installation.folder('redis') / 'redis.log'}" if child.name == "redis" else "above"
-    terminal.errors.print(f"The {child.name} process ended with status {child.process.returncode}; its reason is {where}.")
+    terminal.errors.print(
+        f"The {child.name} process ended with status {child.process.returncode}; its reason is {where}."
+    )
     return 1
 
 
 def _announce(installation: Installation) -> None:
     console.print(f"Triga is up, with its data in {installation.data_dir}. Ctrl-C stops it.")
     if installation.is_on_network_file_system():
-        console.print("That folder is on a network file system, where SQLite is slower. A local --data-dir is better.")
+        console.print(
+            "That folder is on a network file system, where SQLite is slower. A local --data-dir is better."
+        )
     if not installation.on_loopback_only:
         ports = f"ports {installation.port} and {installation.redis_port}"
-        console.print(f"Other machines can reach {ports}, without encryption: use a network that you trust.", style="yellow")
+        console.print(
+            f"Other machines can reach {ports}, without encryption: use a network that you trust.",
+            style="yellow",
+        )
     if link := services.welcome_link(installation):
         console.print(f"Make the admin account with this one-time link:\n\n    {link}\n", style="bold")
     else:

@@ -21,7 +21,9 @@ def dispatch(scheduler: Scheduler = first_come_first_served) -> None:
     if not queued.exists():
         return
     with transaction.atomic():
-        devices = Device.objects.select_for_update(of=["self"]).select_related("host").in_bulk()  # one controller at a time
+        devices = (
+            Device.objects.select_for_update(of=["self"]).select_related("host").in_bulk()
+        )  # one controller at a time
         runs = queued.only("experiment", "reason").in_bulk()
         experiments = Experiment.objects.in_bulk({run.experiment_id for run in runs.values()})
         queue = [Waiting(pk, experiments[run.experiment_id].spec) for pk, run in runs.items()]

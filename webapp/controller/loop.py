@@ -51,7 +51,9 @@ class Controller:
 
     def pass_once(self, block: bool = False) -> None:
         client = broker.client()
-        hosts = {protocol.event_stream(host.key): host for host in Host.objects.defer("algorithms", "environments")}
+        hosts = {
+            protocol.event_stream(host.key): host for host in Host.objects.defer("algorithms", "environments")
+        }
         if not client.exists(_GRANTED):
             for host in hosts.values():
                 broker.grant(host.key, host.redis_password_digest)
@@ -64,7 +66,9 @@ class Controller:
         changed = False
         for stream, entries in found:
             host = hosts.get(stream.decode())
-            changed |= self._receive(host, [fields.get(b"message", b"") for _, fields in entries]) if host else True
+            changed |= (
+                self._receive(host, [fields.get(b"message", b"") for _, fields in entries]) if host else True
+            )
             client.xdel(stream, *(entry for entry, _ in entries))
 
         # A pause of ours, such as a laptop's sleep, says nothing about the workers: every lease gets a grace period.
@@ -86,7 +90,9 @@ class Controller:
                 messages.append(StreamMessage.validate_json(text))
             except ValueError as error:
                 log.error("%s sent a message that cannot be read: %.300s", host, error)
-        envelopes = [envelope for message in messages if isinstance(message, Report) for envelope in message.envelopes]
+        envelopes = [
+            envelope for message in messages if isinstance(message, Report) for envelope in message.envelopes
+        ]
         heartbeats = [message for message in messages if isinstance(message, Heartbeat)]
         try:
             with transaction.atomic():
@@ -104,6 +110,8 @@ class Controller:
 
     def _broadcast(self, run: int, news: dict[str, Any]) -> None:
         try:
-            self._loop.run_until_complete(get_channel_layer().group_send(live.group(run), {"type": "news", "news": news}))
+            self._loop.run_until_complete(
+                get_channel_layer().group_send(live.group(run), {"type": "news", "news": news})
+            )
         except redis.RedisError as error:  # the pages notice the gap, and read the database
             log.debug("A broadcast was lost: %s", error)

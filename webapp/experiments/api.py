@@ -51,6 +51,12 @@ class ExperimentOut(Schema):
     runs: list[RunOut]
 
 
+class TransitionOut(Schema):
+    status: State = Field(alias="state")
+    reason: str
+    time: datetime
+
+
 class LogLineOut(Schema):
     id: int
     text: str
@@ -67,7 +73,9 @@ class ArtifactOut(Schema):
 _SPEC_BODY = {
     "requestBody": {
         "required": True,
-        "content": {kind: {"schema": {"type": "object"}} for kind in ("application/json", "application/yaml")},
+        "content": {
+            kind: {"schema": {"type": "object"}} for kind in ("application/json", "application/yaml")
+        },
     }
 }
 
@@ -127,6 +135,11 @@ def delete_run(request: HttpRequest, pk: int) -> Any:
     return Status(204, None)
 
 
+@router.get("runs/{int:pk}/transitions", response=list[TransitionOut])
+def list_transitions(request: HttpRequest, pk: int) -> Any:
+    return get_run(request, pk).transitions.all()
+
+
 @router.get("runs/{int:pk}/log", response=list[LogLineOut])
 @paginate
 def get_log(request: HttpRequest, pk: int) -> Any:
@@ -142,5 +155,10 @@ def list_artifacts(request: HttpRequest, pk: int) -> Any:
 def download_artifact(request: HttpRequest, pk: int, name: str) -> StreamingHttpResponse:
     artifact = get_object_or_404(Artifact, run=pk, name=name)
     file_name = f"{slugify(artifact.run.experiment.name) or 'run'}-seed-{artifact.run.seed}-{artifact.name}"
-    headers = {"Content-Length": artifact.size, "Content-Disposition": content_disposition_header(True, file_name)}
-    return StreamingHttpResponse(artifacts.blocks(artifact.file.open("rb")), "application/octet-stream", headers=headers)
+    headers = {
+        "Content-Length": artifact.size,
+        "Content-Disposition": content_disposition_header(True, file_name),
+    }
+    return StreamingHttpResponse(
+        artifacts.blocks(artifact.file.open("rb")), "application/octet-stream", headers=headers
+    )

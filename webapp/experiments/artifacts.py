@@ -24,7 +24,9 @@ def store(attempt: Attempt, name: str, step: int, content: IO[Any]) -> bool:
             return False
         existing = Artifact.objects.filter(run=attempt.run_id)
         discard(existing.filter(name=name))
-        Artifact.objects.create(run_id=attempt.run_id, name=name, step=step, file=stored, size=default_storage.size(stored))
+        Artifact.objects.create(
+            run_id=attempt.run_id, name=name, step=step, file=stored, size=default_storage.size(stored)
+        )
         discard(existing.filter(name__startswith="checkpoint-").order_by("-step")[checkpoints.KEPT :])
     return True
 

@@ -41,8 +41,19 @@ def thin(points: Points, most: int) -> Points:
 
 def json_number(value: float) -> float | str:
     """JSON has no NaN or infinity. These strings are read back by Python's float and JavaScript's Number."""
-    return value if math.isfinite(value) else "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+    return (
+        value
+        if math.isfinite(value)
+        else "NaN"
+        if math.isnan(value)
+        else "Infinity"
+        if value > 0
+        else "-Infinity"
+    )
 
 
 def as_json(points: Points) -> dict[str, list[Any]]:
-    return {"steps": points["step"].tolist(), "values": [json_number(value) for value in points["value"].tolist()]}
+    return {
+        "steps": points["step"].tolist(),
+        "values": [json_number(value) for value in points["value"].tolist()],
+    }

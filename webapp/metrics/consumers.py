@@ -40,7 +40,9 @@ class RunConsumer(AsyncJsonWebsocketConsumer):  # type: ignore[misc]
     async def _forward(self, news: dict[str, Any]) -> None:
         async with self._lock:
             if news["cursor"] == self._cursor + 1 and not news.get("rewound"):
-                await self._send({**news, "series": self._unseen(news["series"]), "log": self._unseen_lines(news["log"])})
+                await self._send(
+                    {**news, "series": self._unseen(news["series"]), "log": self._unseen_lines(news["log"])}
+                )
             elif news["cursor"] > self._cursor:
                 await self._send_snapshot()
 
@@ -67,7 +69,9 @@ class RunConsumer(AsyncJsonWebsocketConsumer):  # type: ignore[misc]
 
     async def _send(self, message: dict[str, Any]) -> None:
         self._cursor = message["cursor"]
-        self._last_steps |= {name: points["steps"][-1] for name, points in message["series"].items() if points["steps"]}
+        self._last_steps |= {
+            name: points["steps"][-1] for name, points in message["series"].items() if points["steps"]
+        }
         self._last_line = max((line["id"] for line in message["log"]), default=self._last_line)
         await self.send_json(message)
 

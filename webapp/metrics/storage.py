@@ -28,7 +28,11 @@ def append(run: int, events: Sequence[protocol.Points]) -> dict[str, Points]:
             known[name] = Series.objects.create(run_id=run, name=name)
     by_name = {name: points for name, points in by_name.items() if name in known}
 
-    rows = [(known[name].pk, *place, None if math.isnan(value) else value) for name, points in by_name.items() for *place, value in points]
+    rows = [
+        (known[name].pk, *place, None if math.isnan(value) else value)
+        for name, points in by_name.items()
+        for *place, value in points
+    ]
     with connection.cursor() as cursor:  # three times as fast as bulk_create
         cursor.executemany(_INSERT, rows)
     for added in {len(points) for points in by_name.values()}:

@@ -34,7 +34,9 @@ def may_join(token: str) -> bool:
 
 @transaction.atomic
 def join(hostname: str) -> Credentials:
-    credentials = Credentials(host=f"h{secrets.token_hex(6)}", token=secrets.token_hex(32), redis_password=secrets.token_hex(32))
+    credentials = Credentials(
+        host=f"h{secrets.token_hex(6)}", token=secrets.token_hex(32), redis_password=secrets.token_hex(32)
+    )
     stem = re.sub(r"[^A-Za-z0-9_-]", "-", hostname.split(".")[0])[:60] or "host"
     names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
     Host.objects.create(
@@ -67,4 +69,8 @@ def register(host: Host, catalogue: Catalogue) -> Welcome:
                 host=host, key=device.key, defaults={**observed, "model": device.name, "present": True}
             )
     broker.wake_controller()
-    return Welcome(name=host.name, redis_host=settings.INSTALLATION.redis_host, redis_port=settings.INSTALLATION.redis_port)
+    return Welcome(
+        name=host.name,
+        redis_host=settings.INSTALLATION.redis_host,
+        redis_port=settings.INSTALLATION.redis_port,
+    )

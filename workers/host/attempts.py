@@ -12,7 +12,7 @@ from triga.workers.envs.faults import describe_exception
 from triga.workers.host.runners import Runner, RunnerDied, Runners
 from triga.workers.host.server import Refused, Server, Unreachable
 from triga.workers.host.spool import Spool
-from triga.workers.protocol import Device, Ended, Event, Job, Log, ProbeAnswer, Saved
+from triga.workers.protocol import Device, Ended, Event, Job, Log, ProbeAnswer, Saved, Started
 
 STOP_SECONDS = 30.0
 log = logging.getLogger(__name__)
@@ -49,6 +49,7 @@ class Attempt:
             ended = Ended(
                 state="failed", cause="error", reason=f"Its worker raised {describe_exception(error)}"
             )
+        self._emit(Log(line=f"The run {ended.state}. {ended.reason}".strip()))
         self._emit(ended)
         shutil.rmtree(self._folder, ignore_errors=True)
 
@@ -82,6 +83,14 @@ class Attempt:
                         return answer.model_copy(update={"reason": reason or ""})
                     elif not isinstance(answer, ProbeAnswer):
                         self._emit(answer)
+                    if isinstance(answer, Started):
+                        self._emit(
+                            Log(
+                                line=", ".join(
+                                    f"{name} {version}" for name, version in answer.versions.items()
+                                )
+                            )
+                        )
                 raise AssertionError("a runner's answers end with Ended")
             except RunnerDied as death:
                 return _ending_of(death, runner.process.returncode)

@@ -107,7 +107,7 @@ class _Run:
     def train(self) -> bool:
         """False if it was stopped first."""
         spec, progress = self.spec, self.progress
-        self._logged = (progress.step, progress.seconds)
+        self._logged_step = progress.step
         checkpointed = time.perf_counter()
         while progress.evaluated_at < spec.steps and not self.stop.requested:
             if not progress.owed_updates and progress.evaluated_at < progress.step and self._evaluation_due():
@@ -156,9 +156,8 @@ class _Run:
     def _log(self, seconds: float) -> None:
         progress = self.progress
         statistics = {f"train/{name}": value for name, value in self.agent.take_statistics().items()}
-        last_step, last_seconds = self._logged
-        if progress.step > last_step:
-            self._logged = (progress.step, seconds)
+        if progress.step > self._logged_step:
+            self._logged_step = progress.step
             self._emit_points(
                 seconds,
                 {
@@ -168,7 +167,7 @@ class _Run:
                     ),
                     **statistics,
                     "train/learning_rate": self.loop.learning_rate(progress.step),
-                    "time/fps": (progress.step - last_step) / (seconds - last_seconds),
+                    "time/fps": progress.step / seconds,
                     **self.loop.infos.take(),
                 },
             )

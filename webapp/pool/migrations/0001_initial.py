@@ -5,59 +5,82 @@ from django.db import migrations, models
 
 
 class Migration(migrations.Migration):
-
     initial = True
 
-    dependencies = [
-    ]
+    dependencies = []
 
     operations = [
         migrations.CreateModel(
-            name='Host',
+            name="Host",
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('key', models.CharField(max_length=32, unique=True)),
-                ('name', models.CharField(max_length=80, unique=True)),
-                ('token_digest', models.CharField(max_length=64, unique=True)),
-                ('redis_password_digest', models.CharField(max_length=64)),
-                ('version', models.CharField(blank=True, max_length=200)),
-                ('algorithms', models.JSONField(default=dict)),
-                ('environments', models.JSONField(default=list)),
-                ('modules', models.JSONField(default=list)),
-                ('last_seen', models.DateTimeField(null=True)),
-                ('has_left', models.BooleanField(default=False)),
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("key", models.CharField(max_length=32, unique=True)),
+                ("name", models.CharField(max_length=80, unique=True)),
+                ("token_digest", models.CharField(max_length=64, unique=True)),
+                ("redis_password_digest", models.CharField(max_length=64)),
+                ("version", models.CharField(blank=True, max_length=200)),
+                ("algorithms", models.JSONField(default=dict)),
+                ("environments", models.JSONField(default=list)),
+                ("modules", models.JSONField(default=list)),
+                ("last_seen", models.DateTimeField(null=True)),
+                ("has_left", models.BooleanField(default=False)),
             ],
         ),
         migrations.CreateModel(
-            name='Probe',
+            name="Probe",
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('question_digest', models.CharField(db_index=True, max_length=64)),
-                ('answer', models.JSONField(null=True)),
-                ('host', models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='probes', to='pool.host')),
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("question_digest", models.CharField(db_index=True, max_length=64)),
+                ("answer", models.JSONField(null=True)),
+                (
+                    "host",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="probes", to="pool.host"
+                    ),
+                ),
             ],
         ),
         migrations.CreateModel(
-            name='Device',
+            name="Device",
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('key', models.CharField(max_length=20)),
-                ('present', models.BooleanField(default=True)),
-                ('kind', models.CharField(max_length=10)),
-                ('model', models.CharField(max_length=200)),
-                ('slots', models.PositiveIntegerField()),
-                ('memory', models.PositiveBigIntegerField()),
-                ('drivers', models.JSONField(default=dict)),
-                ('problems', models.JSONField(default=dict)),
-                ('busy', models.FloatField(null=True)),
-                ('memory_used', models.PositiveBigIntegerField(null=True)),
-                ('labels', models.JSONField(default=list)),
-                ('enabled', models.BooleanField(default=True)),
-                ('host', models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='devices', to='pool.host')),
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("key", models.CharField(max_length=20)),
+                ("present", models.BooleanField(default=True)),
+                ("kind", models.CharField(max_length=10)),
+                ("model", models.CharField(max_length=200)),
+                ("slots", models.PositiveIntegerField()),
+                ("memory", models.PositiveBigIntegerField()),
+                ("drivers", models.JSONField(default=dict)),
+                ("problems", models.JSONField(default=dict)),
+                ("busy", models.FloatField(null=True)),
+                ("memory_used", models.PositiveBigIntegerField(null=True)),
+                ("labels", models.JSONField(default=list)),
+                ("enabled", models.BooleanField(default=True)),
+                (
+                    "host",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="devices", to="pool.host"
+                    ),
+                ),
             ],
             options={
-                'ordering': ['host__name', 'key'],
-                'constraints': [models.UniqueConstraint(fields=('host', 'key'), name='one_device_per_key')],
+                "ordering": ["host__name", "key"],
+                "constraints": [models.UniqueConstraint(fields=("host", "key"), name="one_device_per_key")],
             },
         ),
     ]

@@ -1,0 +1,54 @@
+# Each target does all of its own set-up. ARGS passes flags on: make up ARGS="--port 9000"
+
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: up setup test lint bench constraints
+
+up: .venv/.triga
+	@exec $(BIN)/triga up $(ARGS)
+
+setup: .venv/.triga
+
+test: lint .venv/.browser
+	$(BIN)/pytest $(ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	TRIGA_DATA_DIR=.mypy_cache/data $(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/.browser .venv-peers/.ready
+	$(BIN)/python -m benchmarks $(ARGS)
+
+# Pins what is installed now.
+constraints: .venv/.dev
+	{ head -n 1 constraints.txt; $(BIN)/pip freeze --exclude-editable | sed 's/+cpu$$//'; } > constraints.new
+	mv constraints.new constraints.txt
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || \
+		{ echo "Triga needs Python 3.11 or newer; name one with: make up PYTHON=python3.12" >&2; exit 2; }
+	@$(PYTHON) -m venv .venv >/dev/null || \
+		{ echo "$(PYTHON) cannot make a virtual environment; install its venv package (python3-venv on Debian)." >&2; exit 2; }
+
+.venv/.triga: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install -c constraints.txt -e .
+	@touch $@
+
+.venv/.dev: .venv/.triga
+	$(BIN)/pip install -q -c constraints.txt -e '.[dev]'
+	@touch $@
+
+.venv/.browser: .venv/.dev
+	@test -n "$$TRIGA_CHROMIUM" || command -v chromium >/dev/null || command -v chromium-browser >/dev/null || \
+		if [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null; \
+		then apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq chromium >/dev/null; \
+		else $(BIN)/playwright install chromium; fi
+	@touch $@
+
+.venv-peers/.ready: benchmarks/peers.txt
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install -q -r benchmarks/peers.txt
+	@touch $@

@@ -1,0 +1,15 @@
+import argparse
+import sys
+
+from benchmarks import dashboard, learning, speed
+
+PARTS = {"speed": speed.run, "learning": learning.run, "dashboard": dashboard.run}
+
+parser = argparse.ArgumentParser(prog="make bench ARGS=")
+parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; all by default")
+names = parser.parse_args().parts or list(PARTS)
+if unknown := set(names) - set(PARTS):
+    parser.error(f"unknown part: {', '.join(unknown)}")
+sys.stdout.reconfigure(line_buffering=True)
+results = [PARTS[name]() for name in names]
+sys.exit(0 if all(results) else 1)

@@ -1,0 +1,11 @@
+// Nothing but independent multiply-adds in registers: the most arithmetic that one core can do.
+
+kernel void peak(global float *seed) {
+    floatv sums[SUMS];
+    UNROLL for (int i = 0; i < SUMS; i++) sums[i] = seed[0] + i;
+    const floatv a = seed[1], b = seed[2];
+    for (int round = 0; round < ROUNDS; round++)
+        UNROLL for (int i = 0; i < SUMS; i++) sums[i] = sums[i] * a + b;
+    UNROLL for (int i = 1; i < SUMS; i++) sums[0] += sums[i];
+    AS_VECTORS(seed)[1] = sums[0];
+}

@@ -1,0 +1,172 @@
+"""A real `triga up` and a real browser, for tests and benchmarks."""
+
+import contextlib
+import json
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import httpx
+import psutil
+from playwright.sync_api import sync_playwright
+
+ROOT = Path(__file__).parent.parent
+TRIGA = [sys.executable, "-P", "-m", "triga"]
+PASSWORD = "correct horse battery"
+ENDED = ("finished", "stopped", "failed", "lost")
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def wait_for(condition, seconds=60, what=None):
+    """The first true result. The limit only turns a hang into a failure."""
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, what() if what else f"gave up after {seconds} s"
+        time.sleep(0.05)
+    return result
+
+
+def clean_environment(**variables):
+    """As in a user's shell, without what this process has set for itself."""
+    own = re.compile(r"DJANGO_SETTINGS_MODULE|OCL_ICD_VENDORS|TRIGA_(DATA_DIR|LISTEN|PORT|REDIS_PORT)")
+    return {name: value for name, value in os.environ.items() if not own.fullmatch(name)} | variables
+
+
+def triga(*arguments, command=TRIGA, cwd=None, **variables):
+    command = [*command, *map(str, arguments)]
+    return subprocess.run(
+        command, capture_output=True, text=True, cwd=cwd, env=clean_environment(**variables)
+    )
+
+
+def last_json(result):
+    assert result.stdout, result.stderr
+    return json.loads(result.stdout.splitlines()[-1])
+
+
+def alive(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+class Background:
+    """A command that runs until it is interrupted, with its output in a file."""
+
+    def __init__(self, log, *arguments, command=TRIGA, **variables):
+        self._log = log
+        with log.open("w") as output:
+            self.process = subprocess.Popen(
+                [*command, *map(str, arguments)],
+                stdout=output,
+                stderr=output,
+                cwd=log.parent,
+                env=clean_environment(**variables),
+            )
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        self.stop()
+
+    def output(self):
+        return self._log.read_text()
+
+    def wait_for_output(self, pattern):
+        def seen():
+            running = self.process.poll() is None
+            found = re.search(pattern, self.output())
+            assert found or running, self.output()
+            return found
+
+        return wait_for(seen, 280, self.output)
+
+    def descendants(self):
+        return psutil.Process(self.process.pid).children(recursive=True)
+
+    def stop(self, number=signal.SIGINT):
+        self.process.send_signal(number)
+        return self.process.wait(90)
+
+
+class Pool(Background):
+    def __init__(self, folder, *flags, command=TRIGA, port=None, **variables):
+        self.data_dir = folder / "data"
+        self.port = port or free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        arguments = ["up", "--port", self.port, "--data-dir", self.data_dir, *flags]
+        began = time.monotonic()
+        super().__init__(folder / "up.log", *arguments, command=command, **variables)
+        try:
+            self.link = self.wait_for_output(r"\n +(http://\S+)\n")[1]
+        except BaseException:
+            self.stop()
+            raise
+        self.seconds_to_start = time.monotonic() - began
+        self.token = triga(
+            "token", "create", "--data-dir", self.data_dir, command=command
+        ).stdout.splitlines()[-1]
+        self.api = httpx.Client(
+            base_url=f"{self.url}/api/v1/", headers={"Authorization": f"Bearer {self.token}"}, timeout=90
+        )
+
+    def get(self, route, **parameters):
+        return self.api.get(route, params=parameters).raise_for_status().json()
+
+    def launch(self, **spec):
+        """The first run's id."""
+        response = self.api.post(
+            "experiments", json={"env": "CartPole-v1", "algorithm": "dqn", "steps": 2000, **spec}
+        )
+        assert response.status_code == 201, response.text
+        return response.json()["runs"][0]["id"]
+
+    def wait_until(self, run, test, seconds=120):
+        def reached():
+            with contextlib.suppress(httpx.TransportError):
+                return (found := self.get(f"runs/{run}")) and test(found) and found
+
+        return wait_for(reached, seconds, lambda: f"{self.get(f'runs/{run}')}\n{self.output()}")
+
+    def wait_until_ended(self, run, seconds=120):
+        return self.wait_until(run, lambda found: found["status"] in ENDED, seconds)
+
+    def service(self, name):
+        def matches(child):
+            with contextlib.suppress(psutil.Error):
+                return "-server" in child.name() if name == "redis" else name in child.cmdline()
+
+        return wait_for(lambda: next(filter(matches, psutil.Process(self.process.pid).children()), None))
+
+    def sign_in(self, page):
+        """By the one-time link the first time."""
+        if page.goto(self.link).status == 200 and "/welcome/" in page.url:
+            page.fill("[name=password1]", PASSWORD)
+            page.fill("[name=password2]", PASSWORD)
+        else:
+            page.goto(f"{self.url}/sign-in/")
+            page.fill("[name=username]", "admin")
+            page.fill("[name=password]", PASSWORD)
+        page.click("main button")
+        page.wait_for_selector("text=Sign out")
+
+
+@contextlib.contextmanager
+def chromium():
+    """The one that TRIGA_CHROMIUM names, or one on PATH, or Playwright's own."""
+    path = os.environ.get("TRIGA_CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=path, args=["--disable-quic", "--disable-gpu"])
+        yield browser
+        browser.close()
