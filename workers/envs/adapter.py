@@ -54,7 +54,7 @@ class Environment:
         except (Exception, SystemExit) as error:
             raise self._fault(
                 error, f"In reset, after {self._step_label} {self.steps}" if self.steps else "In reset"
-            )  # noqa: B904
+            )
 
     def step(self, action: int) -> tuple[Floats, float, bool, bool, Mapping[Any, Any]]:
         """`action` counts from 0, wherever the space starts."""

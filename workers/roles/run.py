@@ -26,7 +26,6 @@ from triga.workers.roles.archive import Archive, Diverged
 from triga.workers.roles.evaluator import evaluate
 from triga.workers.roles.fused import FusedLoop
 from triga.workers.roles.progress import Progress, StopRequest
-from triga.workers.spec import Spec
 
 CHECKPOINT_SECONDS = 30.0
 _ONE_INSTANCE = (

@@ -1,0 +1,87 @@
+"""The ways in other than a checkout: a wheel, a git URL, and the compose file."""
+
+import contextlib
+import json
+import site
+import subprocess
+import sys
+import venv
+import zipfile
+from pathlib import Path
+
+import httpx
+import pytest
+
+from tests import harness
+from tests.harness import ROOT
+from triga.workers.host import conda
+
+
+def output(*command):
+    result = subprocess.run(command, capture_output=True, text=True, env=harness.clean_environment())
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_installed_triga_trains_from_another_folder_and_leaves_torch_alone(cpu, tmp_path, source):
+    if source == "wheel":
+        output(sys.executable, "-m", "build", "--outdir", tmp_path, ROOT)  # by way of the sdist
+        (target,) = tmp_path.glob("*.whl")
+        assert {name.split("/")[0].split("-")[0] for name in zipfile.ZipFile(target).namelist()} == {"triga"}
+    elif (ROOT / ".git").exists():
+        target = f"git+{ROOT.as_uri()}"
+    else:
+        pytest.skip("this is not a git checkout")
+
+    # An environment that already has torch and the rest, by way of this one's.
+    venv.create(tmp_path / "env", with_pip=False)
+    (packages,) = tmp_path.glob("env/lib/*/site-packages")
+    (packages / "existing.pth").write_text(site.getsitepackages()[0])
+    output(tmp_path / "env/bin/python", "-m", "pip", "install", "--force-reinstall", "--no-deps", target)
+    output(tmp_path / "env/bin/python", "-m", "pip", "install", "triga", "--no-index")
+    assert {path.name.split("-")[0] for path in packages.iterdir()} == {"existing.pth", "triga"}
+
+    (tmp_path / "workers.py").write_text("raise SystemExit('a file of the user was imported')")
+    with harness.Pool(tmp_path, command=[tmp_path / "env/bin/triga"]) as pool:
+        assert Path(pool.service("web").cmdline()[0]).is_relative_to(tmp_path)
+        assert "Make the admin account" in httpx.get(pool.link).text
+        assert httpx.get(f"{pool.url}/static/vendor/uplot/uPlot.iife.min.js").status_code == 200
+        run = pool.wait_until_ended(pool.launch())
+        assert (run["status"], run["backend"]) == ("finished", "opencl")
+
+
+def test_the_compose_file_is_valid_and_its_commands_make_a_pool(cpu, tmp_path):
+    """With no Docker engine: each service's own command, as a plain process."""
+    (compose,) = conda.install("docker-compose", ["docker-compose"], "docker-compose").glob(
+        "bin/docker-compose"
+    )
+    services = json.loads(output(compose, "-f", ROOT / "docker-compose.yml", "config", "--format", "json"))[
+        "services"
+    ]
+    assert services.keys() == {"redis", "web", "controller", "worker"}
+
+    port = harness.free_port()
+    here = {
+        "TRIGA_DATA_DIR": str(tmp_path / "data"),
+        "TRIGA_PORT": str(port),
+        "TRIGA_REDIS_PORT": str(harness.free_port()),
+    }
+    with contextlib.ExitStack() as stack:
+        started = {}
+        for name, service in services.items():
+            program, *arguments = service["command"]
+            assert program == "triga"
+            variables = dict.fromkeys(service["environment"], "127.0.0.1") | here
+            started[name] = stack.enter_context(
+                harness.Background(tmp_path / f"{name}.log", *arguments, **variables)
+            )
+        started["web"].wait_for_output("/welcome/")
+        started["worker"].wait_for_output("is in the pool")
+        server = {
+            "TRIGA_URL": f"http://127.0.0.1:{port}",
+            "TRIGA_TOKEN": harness.triga("token", "create", **here).stdout,
+        }
+        submit = ["submit", ROOT / "examples/cartpole.yaml", "--set", "steps=200", "--wait", "--json"]
+        runs = harness.wait_for(lambda: harness.last_json(harness.triga(*submit, **server))["runs"])
+        assert runs[0]["status"] == "finished"

@@ -1,0 +1,33 @@
+import shutil
+import tempfile
+
+import django
+import pytest
+from hypothesis import settings
+
+from tests import harness
+from triga.webapp.installation import Installation
+from triga.workers.host import drivers
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
+settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    data_dir = tempfile.mkdtemp(prefix="triga-tests-")
+    config.add_cleanup(lambda: shutil.rmtree(data_dir))
+    Installation(data_dir, redis_port=harness.free_port()).export()
+    django.setup()
+
+
+@pytest.fixture(scope="session")
+def cpu():
+    """With a working OpenCL driver, installed if need be."""
+    device = drivers.find_devices()[0]
+    assert "opencl" in device.addresses, device.problems
+    return device
+
+
+@pytest.fixture(params=["opencl", "torch"])
+def backend(request):
+    return request.param

@@ -1,0 +1,134 @@
+"""The whole path in Chromium, with real Redis and a real worker."""
+
+import re
+import shlex
+
+import pytest
+from playwright.sync_api import expect
+
+from tests import harness
+from triga.workers import checkpoints
+
+CURVE = '[data-metric="rollout/ep_rew_mean"]'
+expect.set_options(timeout=90_000)
+
+
+@pytest.fixture(scope="module")
+def pool(cpu, tmp_path_factory):
+    with harness.Pool(
+        tmp_path_factory.mktemp("pool"), "--env-module", harness.ROOT / "tests/environments.py"
+    ) as pool:
+        yield pool
+    assert "Traceback" not in pool.output()
+
+
+@pytest.fixture
+def page(pool):
+    with harness.chromium() as browser:
+        page, errors = browser.new_page(), []
+        page.on("pageerror", errors.append)
+        page.on("dialog", lambda dialog: dialog.accept())
+        pool.sign_in(page)
+        yield page
+        assert errors == []
+
+
+def drawn_points(page):
+    return int(page.locator(CURVE).get_attribute("data-points", timeout=90_000))
+
+
+def expect_every_point(page, pool):
+    run = int(page.url.split("/")[-2])
+    for name, series in pool.get(f"runs/{run}/metrics").items():
+        expect(page.locator(f'[data-metric="{name}"]')).to_have_attribute(
+            "data-points", str(len(series["steps"]))
+        )
+    return run
+
+
+def test_from_the_printed_link_to_a_learnt_policy(page, pool):
+    frames = []
+    page.on("websocket", lambda socket: socket.on("framereceived", lambda frame: frames.append(frame)))
+    page.get_by_label("Launch CartPole").click()
+    expect(page.locator("#state")).to_have_text("finished")
+    run = expect_every_point(page, pool)
+    assert any('"news"' in frame and "ep_rew_mean" in frame for frame in frames)
+    expect(page.locator("#facts")).to_contain_text("opencl")
+    expect(page.locator("#log")).to_contain_text("The run finished.")
+    assert max(pool.get(f"runs/{run}/metrics")["eval/mean_reward"]["values"]) > 195  # random play scores 22
+
+    with page.expect_download() as download:
+        page.get_by_text("Final policy").click()
+    assert checkpoints.load(download.value.path()).facts["widths"] == [4, 256, 256, 2]
+
+    page.click("#clone")
+    expect(page.locator('[name="hyperparameters.train_freq"]')).to_have_value("256")
+    page.go_back()
+    page.click("#delete")
+    expect(page.get_by_text("Deleted cartpole-dqn")).to_be_visible()
+
+
+def test_a_reload_and_a_dropped_connection_lose_no_point_and_stop_saves_a_checkpoint(page, pool):
+    page.fill("[name=env]", "Echo-v0")
+    page.fill("[name=env_kwargs]", "delay: 0.002, says: <b>hello</b>")
+    page.fill("[name=steps]", "1e6")
+    page.fill("[name=log_every]", "50")
+    page.press("[name=steps]", "Enter")
+    before = drawn_points(page)
+    page.reload()
+    assert drawn_points(page) >= before
+
+    pool.service("web").kill()
+    expect(page.locator("#connection")).to_be_visible()
+    before = drawn_points(page)
+    expect(page.locator("#connection")).to_be_hidden()
+    harness.wait_for(lambda: drawn_points(page) > before)
+
+    page.click("#stop")
+    expect(page.locator("#state")).to_have_text("stopped")
+    run = expect_every_point(page, pool)
+    steps = pool.get(f"runs/{run}/metrics")["info/right"]["steps"]
+    assert steps[:-1] == list(range(50, steps[-1], 50))
+    expect(page.locator("#files")).to_contain_text(f"Checkpoint step {steps[-1]:,}")
+    expect(page.locator("#log")).to_contain_text("<b>hello</b>")
+
+
+def test_the_list_and_the_devices_follow_a_queued_run_to_its_failure(page, pool):
+    page.goto(f"{pool.url}/devices/")
+    page.get_by_role("button", name="Disable").click()
+    expect(page.locator(".device .state")).to_have_text("disabled")
+    run = pool.launch(env="Echo-v0", env_kwargs={"fail_at": 300}, evaluation={"every": 0})
+    page.goto(f"{pool.url}/experiments/")
+    expect(page.locator(f"#run-{run}")).to_contain_text("to be enabled")
+
+    pool.api.patch("devices/1", json={"enabled": True}).raise_for_status()
+    expect(page.locator(f"#run-{run} .state")).to_have_text("failed")
+    expect(page.locator(f"#run-{run} svg")).to_be_visible()
+    page.locator(f"#run-{run} a").click()
+    expect(page.locator("#failure p")).to_contain_text(
+        "At step 300, the environment Echo-v0 raised RuntimeError"
+    )
+    expect(page.locator("#failure pre")).to_contain_text(
+        re.compile(r"Traceback.*environments\.py", re.DOTALL)
+    )
+
+
+def test_a_second_host_joins_with_the_line_on_the_devices_page(page, pool, tmp_path):
+    page.goto(f"{pool.url}/devices/")
+    page.locator("[name=labels]").fill("half typed")
+    _, *line = shlex.split(page.inner_text("#join-line"))
+    with harness.Background(tmp_path / "log", *line, XDG_DATA_HOME=str(tmp_path)) as worker:
+        expect(page.locator(".device .state.finished")).to_have_count(2)
+        expect(page.locator("[name=labels]").first).to_have_value("half typed")
+        second = pool.get("devices")["items"][1]["name"]
+        run = pool.wait_until_ended(pool.launch(placement=second))
+        assert (run["status"], run["device"]) == ("finished", second)
+        assert "already running" in harness.triga(*line, XDG_DATA_HOME=str(tmp_path)).stderr
+        assert worker.stop() == 0
+    expect(page.locator(".device .state.lost")).to_have_text("offline")
+
+    with harness.Background(
+        tmp_path / "log", *line[:3], XDG_DATA_HOME=str(tmp_path)
+    ):  # known, so it needs no token
+        expect(page.locator(".device .state.finished")).to_have_count(2)
+        assert pool.get("devices")["count"] == 2

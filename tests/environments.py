@@ -1,0 +1,132 @@
+"""Small environments, tidy and untidy. Also an --env-module."""
+
+import ctypes
+import time
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+
+class Scripted(gymnasium.Env):
+    """Five steps of reward 1 that observe the step. `edit(env, values)` may change what a step returns."""
+
+    def __init__(
+        self,
+        edit=None,
+        length=5,
+        ending="terminated",
+        observation_space=None,
+        action_space=None,
+        observe=None,
+    ):
+        self.observation_space = observation_space or spaces.Box(-np.inf, np.inf, (4,), np.float32)
+        self.action_space = action_space or spaces.Discrete(2)
+        self.edit, self.length, self.ending = edit, length, ending
+        self.observe = observe or (lambda step: np.full(4, step, np.float32))
+        self.actions = []
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return self.observe(0), {}
+
+    def step(self, action):
+        self.actions.append(action)
+        self.time += 1
+        over = self.time == self.length
+        values = {
+            "observation": self.observe(self.time),
+            "reward": 1.0,
+            "terminated": over and self.ending in ("terminated", "both"),
+            "truncated": over and self.ending in ("truncated", "both"),
+            "info": {},
+        }
+        if self.edit:
+            self.edit(self, values)
+        return tuple(values.values())
+
+
+class Echo(gymnasium.Env):
+    """Reward 1 for repeating the bit that is shown. Ten steps, so 10 is perfect and 5 is chance."""
+
+    observation_space = spaces.Box(-1, 1, (4,), np.float32)
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, reuse=False, delay=0.0, fail_at=None, how="raise", says=None):
+        self.reuse, self.delay, self.fail_at, self.how = reuse, delay, fail_at, how
+        self.array, self.steps = np.zeros(4, np.float32), 0
+        if says:
+            print(says)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self._show(), {}
+
+    def step(self, action):
+        self.steps += 1
+        if self.delay:
+            time.sleep(self.delay)
+        right = action == self.bit
+        observation = self._show()
+        if self.steps == self.fail_at:
+            if self.how == "segfault":
+                ctypes.string_at(0)
+            if self.how == "raise":
+                raise RuntimeError("the simulator <b>fell over</b>")
+            observation = observation[:1]
+        return observation, float(right), False, False, {"right": right, "is_success": right}
+
+    def _show(self):
+        self.bit = self.np_random.integers(2)
+        array = self.array if self.reuse else self.array.copy()
+        array[:] = 2 * self.bit - 1
+        return array
+
+
+class OldGym(gymnasium.Env):
+    observation_space, action_space = Echo.observation_space, Echo.action_space
+
+    def reset(self):
+        return np.zeros(4, np.float32)
+
+    def step(self, action):
+        return np.zeros(4, np.float32), 1.0, False, {}
+
+
+class OldStep(OldGym):
+    def reset(self, *, seed=None, options=None):
+        return np.zeros(4, np.float32), {}
+
+
+class OldReturn(OldGym):
+    """Its observation of two numbers would unpack as (observation, info)."""
+
+    observation_space = spaces.Box(-1, 1, (2,), np.float32)
+
+    def reset(self, **_):
+        return np.zeros(2, np.float32)
+
+
+class Licensed(Echo):
+    """A simulator that allows one instance at a time."""
+
+    in_use = False
+
+    def __init__(self):
+        if Licensed.in_use:
+            raise RuntimeError("the licence is in use")
+        Licensed.in_use = True
+        super().__init__()
+
+    def close(self):
+        Licensed.in_use = False
+
+
+gymnasium.register("Echo-v0", Echo, max_episode_steps=10)
+gymnasium.register("Endless-v0", Echo)
+gymnasium.register("OldGym-v0", OldGym)
+gymnasium.register("OldStep-v0", OldStep)
+gymnasium.register("OldStepLimited-v0", OldStep, max_episode_steps=10)
+gymnasium.register("OldReturn-v0", OldReturn)
+gymnasium.register("Licensed-v0", Licensed, max_episode_steps=10)

@@ -1,0 +1,179 @@
+import time
+
+import pytest
+import redis
+from django.conf import settings
+from django.utils import timezone
+
+from tests.webapp.conftest import STARTED, Host, points
+from triga.webapp import broker
+from triga.webapp.controller import dispatch, leases
+from triga.webapp.controller.loop import Controller
+from triga.webapp.experiments import services
+from triga.webapp.experiments.models import Attempt, Run
+from triga.webapp.experiments.states import State
+from triga.webapp.metrics import storage
+from triga.webapp.pool import membership
+from triga.webapp.pool import services as pool
+from triga.workers import protocol
+from triga.workers.protocol import Ended, Log
+
+
+def stored_steps(run):
+    return [step for series in run.series.all() for step in storage.read(series)["step"].tolist()]
+
+
+def state_of(run):
+    return Run.objects.values_list("state", "reason").get(pk=run.pk)
+
+
+def test_a_run_waits_for_a_slot_and_takes_it_when_it_is_freed(host, attempt, launch):
+    second = launch()
+    dispatch.dispatch()
+    assert state_of(second) == ("queued", "Waiting for a free slot on lab1/cpu.")
+    host.report(attempt.pk, 2, points(1000), Ended(state="finished", steps=1000, eval_mean=9.5))
+    assert [each.state for each in attempt.run.transitions.all()] == ["starting", "running", "finished"]
+    assert state_of(second) == ("starting", "")
+    assert host.commands() == [(protocol.START, second.attempts.get().pk)]
+
+
+def test_repeats_and_what_follows_a_gap_are_dropped_and_asked_for_again(host, attempt):
+    host.report(attempt.pk, 2, points(10), points(20))
+    host.report(attempt.pk, 3, points(20), points(30))
+    host.report(attempt.pk, 6, points(50))
+    assert stored_steps(attempt.run) == [10, 20, 30]
+    host.beat([(attempt.pk, 6)])
+    ((_, receipt),) = host.commands()
+    assert [mark["sequence"] for mark in receipt["resend"]] == [4]
+    host.report(attempt.pk, 5, points(40), points(50))
+    assert stored_steps(attempt.run) == [10, 20, 30, 40, 50]
+
+
+def test_two_controllers_that_read_the_same_message_store_it_once(host, attempt, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(broker.client(), "xdel", lambda *_: None)
+        host.report(attempt.pk, 2, points(10), Log(line="once"))
+    Controller().pass_once()
+    assert (stored_steps(attempt.run), attempt.run.log.count()) == ([10], 1)
+
+
+def test_a_host_cannot_write_to_anothers_run(controller, attempt, client):
+    other = Host("lab2", controller)
+    other.report(attempt.pk, 2, points(10), Ended(state="failed"))
+    route = f"/api/v1/worker/attempts/{attempt.pk}/artifacts/policy.safetensors?step=1"
+    assert client.put(route, b"x", headers=other.headers).status_code == 409
+    assert (state_of(attempt.run)[0], stored_steps(attempt.run)) == ("running", [])
+
+
+def test_an_attempt_is_claimed_once_and_only_by_its_host(controller, host, launch):
+    run = launch()
+    dispatch.dispatch()
+    number = run.attempts.get().pk
+    assert dispatch.claim(Host("lab2", controller).record, number) is None
+    assert dispatch.claim(host.record, number).seed == 1
+    assert dispatch.claim(host.record, number) is None
+
+
+def test_nonsense_from_a_host_stalls_nothing(host, attempt):
+    host.say("{not json")
+    host.say('{"kind": "report", "envelopes": [{"attempt": -1}]}')
+    host.report(attempt.pk, 2, points(10), Log(line="nul \0 and \ud800"))
+    assert stored_steps(attempt.run) == [10]
+
+
+def test_commands_that_redis_lost_are_sent_again(host, launch, admin):
+    run = launch()
+    dispatch.dispatch()
+    number = run.attempts.get().pk
+    broker.client().flushall()
+    host.beat()
+    assert host.commands() == [(protocol.START, number)]
+    dispatch.claim(host.record, number)
+    services.stop([run], admin)
+    broker.client().flushall()
+    host.beat()
+    assert host.commands() == [(protocol.STOP, number)]
+
+
+def test_a_lapsed_lease_loses_the_run_and_a_returning_worker_cannot_write(host, attempt):
+    Attempt.objects.update(lease_until=timezone.now())
+    leases.expire()
+    assert state_of(attempt.run) == ("lost", "Its worker on lab1 has not been heard from for 20 s.")
+    host.report(attempt.pk, 2, points(10), Ended(state="finished"))
+    host.beat([(attempt.pk, 3)])
+    assert (state_of(attempt.run)[0], stored_steps(attempt.run)) == ("lost", [])
+    assert host.commands()[0][1]["closed"] == [attempt.pk]
+
+
+def test_a_heartbeat_renews_only_the_attempts_that_it_lists(host, attempt):
+    for sent, state in (([(attempt.pk, 1)], "running"), ([], "lost")):
+        Attempt.objects.update(lease_until=timezone.now())
+        host.beat(sent)
+        leases.expire()
+        assert state_of(attempt.run)[0] == state
+
+
+def test_leases_get_a_grace_period_after_the_controller_was_away(controller, attempt, monkeypatch):
+    Attempt.objects.update(lease_until=timezone.now())
+    back = time.time() + 3600
+    for seconds in range(0, 25, 2):
+        monkeypatch.setattr(
+            "triga.webapp.controller.loop.time", type("Clock", (), {"time": lambda s=seconds: back + s})
+        )
+        controller.pass_once()
+        assert state_of(attempt.run)[0] == ("running" if seconds <= protocol.LEASE_SECONDS else "lost")
+
+
+def test_a_run_that_was_never_claimed_goes_back_to_the_queue(host, launch):
+    run = launch()
+    dispatch.dispatch()
+    host.beat(leaving=True)
+    dispatch.dispatch()
+    assert state_of(run) == ("queued", "Waiting for lab1/cpu to come online.")
+
+
+def test_stopping_before_the_claim_needs_no_worker(host, launch, admin):
+    run = launch()
+    dispatch.dispatch()
+    services.stop([run], admin)
+    assert state_of(run) == ("stopped", "Stopped by admin.")
+    assert dispatch.claim(host.record, run.attempts.get().pk) is None
+    assert not services.transition(run.pk, State.RUNNING)
+
+
+def test_points_after_a_checkpoint_are_replaced_on_resuming(host, attempt):
+    host.report(attempt.pk, 2, points(10), points(20), points(30))
+    host.report(attempt.pk, 5, STARTED.model_copy(update={"step": 10}), points(25))
+    assert stored_steps(attempt.run) == [10, 25]
+
+
+def test_registering_again_keeps_labels_and_disabled(host):
+    pool.change_device(host.record.devices.get(), ["fast"], enabled=False)
+    membership.register(host.record, host.catalogue)
+    host.beat()
+    assert list(host.record.devices.values_list("labels", "enabled", "present")) == [(["fast"], False, True)]
+
+
+def test_a_hosts_redis_user_reaches_only_its_own_keys_and_comes_back_after_a_restart(controller, host):
+    other = Host("lab2", controller).record.key
+    broker.client().acl_deluser(host.record.key)
+    broker.client().flushall()
+    controller.pass_once()
+
+    own = redis.Redis(
+        port=settings.INSTALLATION.redis_port,
+        username=host.record.key,
+        password=host.credentials.redis_password,
+    )
+    assert own.xadd(protocol.event_stream(host.record.key), {"message": ""})
+    assert own.llen(protocol.command_queue(host.record.key)) == 0
+    for command in (
+        ["XADD", protocol.event_stream(other), "*", "message", ""],
+        ["LPUSH", protocol.command_queue(other), "x"],
+        ["BRPOP", protocol.command_queue(other), 1],
+        ["XRANGE", protocol.event_stream(host.record.key), "-", "+"],
+        ["PUBLISH", "any", "x"],
+        ["KEYS", "*"],
+    ):
+        with pytest.raises(redis.exceptions.NoPermissionError):
+            own.execute_command(*command)

@@ -1,0 +1,106 @@
+import html
+import re
+
+import pytest
+
+from triga.webapp.experiments.launch_form import LaunchForm
+from triga.webapp.experiments.models import Experiment
+from triga.webapp.experiments.presets import presets
+from triga.workers.spec import parse_spec
+
+TYPED = {"env": "CartPole-v1", "algorithm": "dqn", "steps": "5e4"}
+
+
+def values(response):
+    return {path: field.value for path, field in response.context["form"].fields.items() if field.value}
+
+
+def yaml_in(response):
+    return html.unescape(re.search(r"<textarea[^>]*>\n(.*)</textarea>", response.text, re.DOTALL)[1])
+
+
+def test_a_preset_launches_at_one_click(browser, host):
+    response = browser.post("/launch/", {"preset": "cartpole-dqn"}, follow=True)
+    assert response.context["run"].experiment.spec.settings.net_arch == [256, 256]
+
+
+@pytest.mark.parametrize("name", presets())
+def test_every_preset_survives_the_form(name):
+    document = presets()[name].document
+    assert parse_spec(LaunchForm.showing(document).document()) == parse_spec(document)
+
+
+def test_every_field_has_help():
+    assert all(field.schema["description"] for field in LaunchForm("dqn").fields.values())
+
+
+def test_typed_values_read_as_meant(browser, host):
+    typed = {
+        "name": "no: 1e3",
+        "seeds": "3, 4",
+        "hyperparameters.net_arch": "32",
+        "hyperparameters.learning_rate": " 1e-3",
+    }
+    browser.post("/launch/", TYPED | typed | {"placement": "lab1/cpu", "hyperparameters.double_q": "true"})
+    spec = Experiment.objects.get().spec
+    assert (spec.name, spec.steps, spec.seeds, spec.placement) == ("no: 1e3", 50_000, [3, 4], "lab1/cpu")
+    assert (spec.settings.net_arch, spec.settings.learning_rate, spec.settings.double_q) == ([32], 1e-3, True)
+
+
+@pytest.mark.parametrize(
+    ("path", "typed", "message"),
+    [
+        ("hyperparameters.gamma", "1.5", "less than or equal to 1"),
+        ("steps", "50,000", "without commas"),
+        ("env_kwargs", '{a: "<b>', "not valid YAML"),
+        ("env", "Cartpole-v1", "Did you mean 'CartPole-v1'?"),
+        ("env", "os:CartPole-v1", "--env-module"),
+        ("placement", "lab1/gpu0", "Did you mean 'lab1/cpu'?"),
+    ],
+)
+def test_a_refused_form_keeps_what_was_typed_and_marks_the_field(browser, host, path, typed, message):
+    posted = TYPED | {"name": '"><script>', "seeds": "1,2", path: typed}
+    response = browser.post("/launch/", posted)
+    assert response.status_code == 422
+    assert values(response) == posted
+    assert message in response.context["form"].fields[path].problem
+    assert "<script>" not in response.text
+    assert not Experiment.objects.exists()
+
+
+def test_an_algorithm_that_does_not_fit_is_refused_with_a_suggestion(browser, host):
+    response = browser.post("/launch/", TYPED | {"env": "Pendulum-v1"})
+    assert "Try CartPole-v1" in response.context["form"].fields["algorithm"].problem
+
+
+def test_an_environment_on_an_offline_host_says_so(browser, host):
+    host.beat(leaving=True)
+    assert "Only lab1 has CartPole-v1, and is offline" in browser.post("/launch/", TYPED).text
+
+
+def test_refused_yaml_stays_as_typed(browser, host):
+    text = "\n# mine\nenv: CartPole-v1\nalgorithm: dqn\nstpes: 5 # </textarea>\n"
+    for button in ({}, {"show": "form"}):
+        response = browser.post("/launch/", {"yaml": text, **button})
+        assert yaml_in(response) == text
+        assert "Did you mean" in response.text
+
+
+def test_the_form_the_yaml_view_and_a_clone_are_the_same_spec(browser, launch):
+    original = launch(
+        name="2024",
+        seeds=[5, 6],
+        placement={"learner": "lab1/cpu"},
+        native_env=False,
+        evaluation={"every": 0},
+        hyperparameters={
+            "learning_rate": "lin_1e-3",
+            "net_arch": [],
+            "activation_fn": "tanh",
+            "learning_starts": 0,
+        },
+    ).experiment
+    cloned = values(browser.get("/launch/", {"clone": original.pk}))
+    text = yaml_in(browser.post("/launch/", cloned | {"show": "yaml"}))
+    browser.post("/launch/", values(browser.post("/launch/", {"yaml": text, "show": "form"})))
+    assert [experiment.document for experiment in Experiment.objects.all()] == [original.document] * 2

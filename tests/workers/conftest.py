@@ -1,0 +1,86 @@
+import itertools
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import gymnasium
+import pytest
+
+from tests import environments
+from triga.workers import checkpoints
+from triga.workers.protocol import Ended, Job, Log, Points
+from triga.workers.roles.progress import StopRequest
+from triga.workers.roles.run import train as train_job
+from triga.workers.spec import parse_spec
+
+_numbers = itertools.count()
+
+
+@dataclass
+class Outcome:
+    folder: Path
+    events: list = field(default_factory=list)
+    ended: Ended | None = None
+
+    def curve(self, name):
+        return {
+            event.step: event.values[name]
+            for event in self.events
+            if isinstance(event, Points) and name in event.values
+        }
+
+    def curves(self):
+        names = {name for event in self.events if isinstance(event, Points) for name in event.values}
+        return {name: self.curve(name) for name in names - {"time/fps"}}
+
+    @property
+    def warnings(self):
+        return [event.line for event in self.events if isinstance(event, Log) and event.warning]
+
+    @property
+    def checkpoint(self):
+        return checkpoints.load(checkpoints.checkpoints_in(self.folder)[0])
+
+
+@pytest.fixture
+def train(cpu, backend, tmp_path):
+    """Trains in this process. Keywords that are not the spec's own are hyperparameters."""
+
+    def run(env, steps=200, *, folder=None, stop_at=None, seed=1, spec=(), **hyperparameters):
+        document = {
+            "env": env,
+            "algorithm": "dqn",
+            "steps": steps,
+            "backend": backend,
+            "hyperparameters": hyperparameters,
+        }
+        document |= {"evaluation": {"every": 0, "episodes": 3}, **dict(spec)}
+        outcome, stop = Outcome(folder or tmp_path / str(next(_numbers))), StopRequest()
+
+        def emit(event):
+            outcome.events.append(event)
+            stop.requested |= isinstance(event, Points) and event.step == stop_at
+
+        job = Job(
+            spec=parse_spec(document), seed=seed, device=cpu, folder=outcome.folder, resume=bool(folder)
+        )
+        outcome.ended = train_job(job, emit, stop)
+        return outcome
+
+    return run
+
+
+@pytest.fixture
+def scripted():
+    """Registers a Scripted environment, and gives its id. `scripted.made` collects the instances."""
+
+    def register(**arguments):
+        def make():
+            register.made.append(environments.Scripted(**arguments))
+            return register.made[-1]
+
+        name = f"Scripted{next(_numbers)}-v0"
+        gymnasium.register(name, make)
+        return name
+
+    register.made = []
+    return register

@@ -1,0 +1,47 @@
+from triga.workers.host.spool import Spool
+from triga.workers.protocol import FUSED, Ended, Envelope, Log, Mark, Receipt
+
+
+def taken(spool):
+    return [Envelope.model_validate_json(text) for text in spool.take_unsent()]
+
+
+def mark(sequence):
+    return Mark(attempt=1, role=FUSED, sequence=sequence)
+
+
+def test_events_are_sent_once_and_again_on_request(tmp_path):
+    spool = Spool(tmp_path / "spool")
+    for line in "abc":
+        spool.append(1, Log(line=line))
+    assert [envelope.sequence for envelope in taken(spool)] == [1, 2, 3]
+    assert (taken(spool), spool.sent()) == ([], [mark(3)])
+    spool.settle(Receipt(stored=[mark(1)], resend=[mark(1)]))
+    assert [envelope.event.line for envelope in taken(spool)] == ["b", "c"]
+    spool.settle(Receipt(closed=[1]))
+    assert spool.sent() == []
+
+
+def test_a_restarted_worker_sends_what_was_left_and_ends_what_was_running(tmp_path):
+    spool = Spool(tmp_path / "spool")
+    for line in "abc":
+        spool.append(1, Log(line=line))
+    spool.append(2, Ended(state="finished"))
+    spool.settle(Receipt(stored=[mark(3)]))
+    spool.close()
+    left = [
+        (each.attempt, each.sequence, getattr(each.event, "state", None))
+        for each in taken(Spool(tmp_path / "spool"))
+    ]
+    assert left == [(1, 3, None), (1, 4, "lost"), (2, 1, "finished")]
+
+
+def test_a_stale_receipt_cannot_ask_for_what_is_gone(tmp_path):
+    """Receipts are handled by several threads, so an older one can come last."""
+    spool = Spool(tmp_path / "spool")
+    for line in "abc":
+        spool.append(1, Log(line=line))
+    taken(spool)
+    spool.settle(Receipt(stored=[mark(3)]))
+    spool.settle(Receipt(stored=[mark(0)], resend=[mark(0)]))
+    assert [envelope.sequence for envelope in taken(spool)] == [3]

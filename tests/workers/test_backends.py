@@ -1,0 +1,27 @@
+from dataclasses import replace
+
+import pytest
+
+from triga.kernels.selftest import CONFIG
+from triga.workers import backends
+from triga.workers.problems import BadInput
+
+
+def test_auto_takes_the_kernel(cpu):
+    assert backends.choose("auto", CONFIG, cpu).backend.name == "opencl"
+
+
+def test_auto_says_why_it_took_torch_and_a_named_back_end_is_never_replaced(cpu):
+    broken = cpu.model_copy(
+        update={"addresses": {"torch": "cpu"}, "problems": {"opencl": "It gave wrong values."}}
+    )
+    backend, reason = backends.choose("auto", CONFIG, broken)
+    assert (backend.name, reason) == ("torch", "opencl cannot run this on cpu. It gave wrong values.")
+    with pytest.raises(BadInput, match=r"backend: opencl cannot run this on cpu\. It gave wrong values"):
+        backends.choose("opencl", CONFIG, broken)
+
+
+def test_a_replay_past_the_drivers_limit_goes_to_torch(cpu):
+    backend, reason = backends.choose("auto", replace(CONFIG, capacity=10**12), cpu)
+    assert backend.name == "torch"
+    assert "The replay needs 44000.0 GB" in reason

@@ -1,0 +1,201 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.harness import ROOT
+from triga.workers import documents
+from triga.workers.problems import BadInput
+from triga.workers.spec import parse_spec
+
+BASE = "env: CartPole-v1\nalgorithm: dqn\nsteps: 50000\n"
+
+
+def read(text, *overrides):
+    return parse_spec(documents.with_overrides(documents.read_yaml(text), overrides))
+
+
+def refusal(text, *overrides):
+    with pytest.raises(BadInput) as caught:
+        read(text, *overrides)
+    return str(caught.value)
+
+
+def test_defaults_are_stable_baselines3s():
+    assert read(BASE).hyperparameters == {
+        "learning_rate": 1e-4,
+        "net_arch": [64, 64],
+        "activation_fn": "relu",
+        "batch_size": 32,
+        "buffer_size": 1_000_000,
+        "learning_starts": 100,
+        "gamma": 0.99,
+        "train_freq": 4,
+        "gradient_steps": 1,
+        "target_update_interval": 10_000,
+        "tau": 1.0,
+        "exploration_fraction": 0.1,
+        "exploration_initial_eps": 1.0,
+        "exploration_final_eps": 0.05,
+        "max_grad_norm": 10,
+        "double_q": False,
+        "stats_window_size": 100,
+    }
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *(
+            BASE.replace("50000", steps)
+            for steps in ("5e4", "5E+4", "50_000", "050000", "50000.0", "'5e4'", "!!float 5e4")
+        ),
+        BASE.replace("dqn", "DQN"),
+        BASE.replace("\n", "\r\n").encode("utf-8-sig"),
+        "\ufeff" + BASE,
+        BASE.encode("utf-16"),
+        f"---\n# a comment\n{BASE}hyperparameters:\nenv_kwargs:\nevaluation:\nseeds:\n",
+        BASE + "backend: Auto\nplacement: AUTO\nnative_env: Auto\n",
+        BASE + "hyperparameters: {learning_rate: 1e-4, activation_fn: ReLU, buffer_size: 1e6, double_q: no}",
+        '{"env": "CartPole-v1", "algorithm": "dqn", "steps": 5e4}',
+    ],
+)
+def test_a_file_as_people_save_it_reads_like_a_clean_one(text):
+    assert read(text) == read(BASE)
+
+
+def test_free_form_values_read_as_meant():
+    kwargs = read(
+        BASE + "env_kwargs: {a: 1e-3, b: 010, c: 1:30, d: 2024-01-01, e: no, f: '1e-3', g: .5}"
+    ).env_kwargs
+    assert kwargs == {"a": 0.001, "b": 10, "c": "1:30", "d": "2024-01-01", "e": False, "f": "1e-3", "g": 0.5}
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("stpes=5", "stpes: Unknown key. Did you mean 'steps'?"),
+        (
+            "hyperparameters.learning_rat=1",
+            "hyperparameters.learning_rat: Unknown key. Did you mean 'learning_rate'?",
+        ),
+        ("evaluation.episods=1", "evaluation.episods: Unknown key. Did you mean 'episodes'?"),
+        ("gamma=0.9", "gamma: Unknown key. It belongs under hyperparameters."),
+        ("hyperparameters.gamma=1.5", "hyperparameters.gamma: Must be less than or equal to 1. It is 1.5."),
+        ("hyperparameters.gamma=0,99", "hyperparameters.gamma: Must be a number, without commas"),
+        ("hyperparameters.gamma=.nan", "hyperparameters.gamma: Must be a finite number"),
+        ("hyperparameters.gamma=nan", "hyperparameters.gamma: Must be a finite number"),
+        ("hyperparameters.learning_rate=lin_fast", "hyperparameters.learning_rate: Must be a number such as"),
+        ("hyperparameters.learning_rate=0", "hyperparameters.learning_rate: Must be greater than 0"),
+        ("hyperparameters.net_arch=64", "hyperparameters.net_arch: Must be a valid list"),
+        ("hyperparameters.net_arch=[64, 0]", "hyperparameters.net_arch: Must be greater than or equal to 1"),
+        ("hyperparameters=[1]", "hyperparameters: Must be a mapping"),
+        ("steps=true", "steps: Must be a number"),
+        ("steps=1.5", "steps: Must be a valid integer"),
+        ("steps=", "steps: This is required."),
+        ("seeds=3", "seeds: Must be a valid list"),
+        ("seeds=[1, 1]", "seeds: Must not repeat"),
+        ("algorithm=ppo", "algorithm: Must be one of this version's algorithms: dqn"),
+        ("backend=cuda", "backend: Must be 'auto', 'opencl', 'torch' or 'fpga'"),
+        ("backend=fpga", "backend: This version has no FPGA kernels"),
+        ("native_env=true", "native_env: This version has no environment inside the kernel"),
+        ("placement={lerner: a/cpu}", "Did you mean 'learner'"),
+        ("version=2", "version: Must be 1"),
+        ("env_kwargs={1: a}", "env_kwargs: The key 1 must be text"),
+        ("env_kwargs.a=!!binary aGk=", "env_kwargs.a: Must be a number, text"),
+        ("env=!!python/object/apply:os.getcwd []", "env: This is not valid YAML"),
+        ('name="a\\0b"', "name: 'a\\x00b' holds a NUL"),
+        ("steps.every=1", "Cannot be set inside 50000"),
+        ("steps", "--set: 'steps' must look like"),
+    ],
+)
+def test_bad_input_names_the_field_and_the_cause(override, message):
+    assert message in refusal(BASE, override)
+
+
+def test_every_problem_is_reported_at_once():
+    assert len(refusal(BASE, "steps=0", "hyperparameters.tau=2", "nmae=x").splitlines()) == 3
+
+
+def test_a_repeated_key_is_refused_with_both_lines():
+    assert refusal(BASE + "steps: 5\n") == "steps: This key is given twice, on lines 3 and 4. Keep one."
+    assert "lines 5 and 7" in refusal(BASE + "hyperparameters:\n  tau: 1\n  gamma: 1\n  'tau': 0\n")
+    with pytest.raises(BadInput, match="steps: This key is given twice"):
+        documents.read_json(b'{"steps": 1, "steps": 2}')
+
+
+def test_overriding_a_merge_stays_valid():
+    spec = read(BASE + "env_kwargs: &usual {gamma: 0.5, tau: 0.5}\nhyperparameters: {<<: *usual, gamma: 0.9}")
+    assert (spec.settings.gamma, spec.settings.tau) == (0.9, 0.5)
+
+
+def test_an_override_leaves_the_other_uses_of_an_alias_alone():
+    spec = read(
+        BASE + "env_kwargs: &usual {gamma: 0.5}\nhyperparameters: *usual", "hyperparameters.gamma=0.9"
+    )
+    assert (spec.env_kwargs, spec.settings.gamma) == ({"gamma": 0.5}, 0.9)
+
+
+def bomb(form):
+    return "a0: &a0 {x: 1}\n" + "".join(
+        f"a{n}: &a{n} {form % ', '.join([f'*a{n - 1}'] * 9)}\n" for n in range(1, 30)
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (BASE + "#" * 70_000, "larger than 64 KB"),
+        ("[" * 30_000, "nested more than 16"),
+        ("".join(f"{' ' * depth}a:\n" for depth in range(200)), "nested more than 16"),
+        ("a0: &a0 []\n" + "".join(f"a{n}: &a{n} [*a{n - 1}]\n" for n in range(1, 50)), "nested more than 16"),
+        (bomb("[%s]"), "more than 10,000 values"),
+        (bomb("{<<: [%s]}"), "more than 10,000 values"),
+        ("a: &a [*a]", "more than 10,000 values"),
+        (BASE + "evaluation:\n\tevery: 5", "Indent with spaces"),
+        (BASE.encode() + "name: é".encode("latin-1"), "not UTF-8"),
+        ("steps: " + "9" * 5000, "not valid YAML"),
+        ("", "A spec is a mapping"),
+    ],
+    ids=lambda value: repr(value[:20]),
+)
+def test_yaml_past_the_limits_is_refused(text, message):
+    assert message in refusal(text)
+
+
+VALUES = st.recursive(
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.floats()
+    | st.text()
+    | st.sampled_from(["1e3", "010", "no", "lin_1"]),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=5), inner, max_size=3),
+    max_leaves=6,
+)
+PATHS = [
+    *read(BASE).model_dump(),
+    "evaluation.every",
+    *(f"hyperparameters.{name}" for name in read(BASE).hyperparameters),
+]
+
+
+@pytest.mark.parametrize("path", PATHS)
+@given(value=VALUES)
+def test_any_value_is_refused_or_survives_storage_and_the_yaml_view(path, value):
+    try:
+        spec = parse_spec(documents.with_value(documents.read_yaml(BASE), path, value))
+    except BadInput:
+        return
+    assert parse_spec(json.loads(json.dumps(spec.model_dump()))) == spec
+    assert read(documents.write_yaml(spec.model_dump())) == spec
+
+
+@pytest.mark.parametrize(
+    "path",
+    [*ROOT.glob("examples/*.yaml"), *ROOT.glob("benchmarks/workloads/dqn-*.yaml")],
+    ids=lambda path: path.name,
+)
+def test_the_shipped_specs_are_valid(path):
+    assert read(path.read_bytes()).algorithm == "dqn"
