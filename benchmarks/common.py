@@ -21,11 +21,7 @@ def last_line_of(command: Sequence[str], stdin: Any, core: int | None) -> Any:
     """Run a command on JSON, pinned if a core is given, and read the JSON that it ends with."""
     pinned = [] if core is None else ["taskset", "-c", str(core)]
     result = subprocess.run(
-        [*pinned, *command],
-        input=json.dumps(stdin),
-        capture_output=True,
-        text=True,
-        env=harness.clean_environment(),
+        [*pinned, *command], input=json.dumps(stdin), capture_output=True, text=True, env=harness.clean_environment()
     )
     if result.returncode:
         raise SystemExit(f"{' '.join(command)} failed:\n{result.stderr}")

@@ -28,7 +28,8 @@ new MutationObserver(() => (window.firstDrawn ??= Date.now()))
   .observe(document, { subtree: true, attributeFilter: ["data-points"] });
 """
 _ARRIVALS = """() => arrivals.flatMap(([time, data]) =>
-  Object.entries(JSON.parse(data).series ?? {}).flatMap(([name, { steps }]) => steps.map((step) => [name, step, time])))"""
+  Object.entries(JSON.parse(data).series ?? {})
+    .flatMap(([name, { steps }]) => steps.map((step) => [name, step, time])))"""
 
 
 def run() -> bool:
@@ -62,9 +63,7 @@ def _measure(pool: harness.Pool, page: Page, workload: str) -> bool:
         delays += run_delays
     median, p99 = np.percentile(delays, [50, 99])
     print(f"  {workload}: Launch to the first point drawn {common.spread(waits, '.2f')} s")
-    print(
-        f"  {workload}: emission to browser, over {len(delays):,} points: median {median:.0f} ms, p99 {p99:.0f} ms"
-    )
+    print(f"  {workload}: emission to browser, over {len(delays):,} points: median {median:.0f} ms, p99 {p99:.0f} ms")
     print(f"  {workload}: {common.spread(shares, '.0%')} of the speed of triga train")
     verdicts = [
         common.verdict(max(waits) < 2, "the first point in under 2 s"),
@@ -74,9 +73,7 @@ def _measure(pool: harness.Pool, page: Page, workload: str) -> bool:
     return all(verdicts)
 
 
-def _launch(
-    pool: harness.Pool, page: Page, spec: dict[str, Any]
-) -> tuple[dict[str, Any], float, list[float]]:
+def _launch(pool: harness.Pool, page: Page, spec: dict[str, Any]) -> tuple[dict[str, Any], float, list[float]]:
     """The finished run, the seconds to its first point, and each point's delay in milliseconds."""
     page.goto(f"{pool.url}/launch/")
     page.click("button[value=yaml]")
@@ -84,9 +81,7 @@ def _launch(
     time.sleep(1)  # as a person would; the browser has then settled
     clicked = time.time()
     page.click("#spec .primary")
-    page.wait_for_function(
-        "document.getElementById('state')?.textContent === 'finished'", polling=500, timeout=120_000
-    )
+    page.wait_for_function("document.getElementById('state')?.textContent === 'finished'", polling=500, timeout=120_000)
     number = int(page.url.split("/")[-2])
     emitted = {
         (name, step): 1000 * moment

@@ -19,11 +19,7 @@ def _solves(backend: str) -> bool:
     with ThreadPoolExecutor(len(common.cores())) as pool:
         runs = list(pool.map(common.train, ({**spec, "seeds": [seed]} for seed in SEEDS)))
     best = [max(run["evaluations"]) for run in runs]
-    print(
-        f"  {backend:<7} best  {' '.join(f'{value:5.0f}' for value in best)}   median {statistics.median(best):.0f}"
-    )
+    print(f"  {backend:<7} best  {' '.join(f'{value:5.0f}' for value in best)}   median {statistics.median(best):.0f}")
     final = [run["eval_mean"] for run in runs]
-    print(
-        f"  {'':<7} final {' '.join(f'{value:5.0f}' for value in final)}   median {statistics.median(final):.0f}"
-    )
+    print(f"  {'':<7} final {' '.join(f'{value:5.0f}' for value in final)}   median {statistics.median(final):.0f}")
     return common.verdict(statistics.median(best) == 500, f"the median best is 500 on {backend}")

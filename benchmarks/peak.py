@@ -16,13 +16,9 @@ def measure() -> float:
     from triga.kernels.opencl.runtime import Launcher, Runtime, list_devices
 
     runtime = Runtime(list_devices()[address])
-    source = (files("triga.kernels.opencl") / "lanes.cl").read_text() + Path(__file__).with_suffix(
-        ".cl"
-    ).read_text()
+    source = (files("triga.kernels.opencl") / "lanes.cl").read_text() + Path(__file__).with_suffix(".cl").read_text()
     defines = {**runtime.tiling.defines(), "SUMS": SUMS, "ROUNDS": ROUNDS}
-    program = cl.Program(runtime.context, source).build(
-        [f"-D{name}={value}" for name, value in defines.items()]
-    )
+    program = cl.Program(runtime.context, source).build([f"-D{name}={value}" for name, value in defines.items()])
     launcher = Launcher(runtime, cl.Kernel(program, "peak"), 32)
     launcher.mailbox[:3] = (1, 0.5, 1)
     times = []

@@ -9,10 +9,7 @@ from safetensors import safe_open
 
 with safe_open(sys.argv[1], framework="numpy") as file:
     facts = json.loads(file.metadata()["triga"])
-    layers = [
-        (file.get_tensor(f"{i}.weight"), file.get_tensor(f"{i}.bias"))
-        for i in range(len(facts["widths"]) - 1)
-    ]
+    layers = [(file.get_tensor(f"{i}.weight"), file.get_tensor(f"{i}.bias")) for i in range(len(facts["widths"]) - 1)]
 activation = {"relu": lambda x: np.maximum(x, 0), "tanh": np.tanh}[facts["activation"]]
 
 env = gymnasium.make(facts["env"], **facts["spec"]["env_kwargs"])

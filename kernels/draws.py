@@ -5,14 +5,14 @@ back end samples the same batches.
 """
 
 from enum import IntEnum
-from typing import TypeVar
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 _MASK = 2**64 - 1
 _GOLDEN = 0x9E3779B97F4A7C15
-Bits = TypeVar("Bits", int, NDArray[np.uint64])
+Bits: TypeAlias = Any  # an int, or an array of uint64
 
 
 class Stream(IntEnum):
@@ -44,11 +44,11 @@ def below(random_bits: Bits, limit: int) -> Bits:
 
 def uniforms(seed: int, stream: Stream, counter: int, count: int) -> NDArray[np.float64]:
     """`count` numbers in [0, 1)."""
-    return bits(seed, stream, counter, np.arange(count, dtype=np.uint64)) / 2**32
+    return np.asarray(bits(seed, stream, counter, np.arange(count, dtype=np.uint64)) / 2**32)
 
 
 def explore(seed: int, step: int, rate: float, actions: int) -> int | None:
     """Epsilon-greedy's random action for this step, or None where it is greedy."""
     if (bits(seed, Stream.EXPLORATION, step, 0) >> 8) / 2**24 < float(np.float32(rate)):
-        return below(bits(seed, Stream.EXPLORATION, step, 1), actions)
+        return int(below(bits(seed, Stream.EXPLORATION, step, 1), actions))
     return None

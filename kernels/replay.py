@@ -39,9 +39,7 @@ class Ring:
         """Views of the rows' columns."""
         action = self.observation_size
         following = action + self.action_size
-        return Batch(
-            rows[:, :action], rows[:, action:following], rows[:, following:-2], rows[:, -2], rows[:, -1]
-        )
+        return Batch(rows[:, :action], rows[:, action:following], rows[:, following:-2], rows[:, -2], rows[:, -1])
 
     def state(self, rows: Floats) -> State:
         fields = self.fields(rows[: self.filled])._asdict()
@@ -69,16 +67,12 @@ class HostReplay:
         self._ring = ring
         self._seed = seed
         self._rows = np.zeros((ring.capacity, ring.row_size), np.float32)
-        self._fields = ring.fields(self._rows)
 
     def insert(
         self, observation: Floats, action: int, next_observation: Floats, reward: float, discount: float
     ) -> None:
         slot = self._ring.claim_slot()
-        for field, value in zip(
-            self._fields, (observation, action, next_observation, reward, discount), strict=True
-        ):
-            field[slot] = value
+        self._rows[slot] = np.hstack((observation, action, next_observation, reward, discount))
 
     def sample(self, update: int, size: int) -> Batch:
         """The batch of update number `update`, uniform with replacement."""

@@ -24,12 +24,8 @@ def gradient_error(learner: Learner) -> float:
     )
     expected = _expected_gradients(CONFIG.network.initial_weights(CONFIG.seed), batch)
     actual = learner.gradients(batch)
-    difference = np.concatenate(
-        [(np.array(actual[name].tolist()) - expected[name]).ravel() for name in expected]
-    )
-    error = np.linalg.norm(difference) / np.linalg.norm(
-        np.concatenate([g.ravel() for g in expected.values()])
-    )
+    difference = np.concatenate([(np.array(actual[name].tolist()) - expected[name]).ravel() for name in expected])
+    error = np.linalg.norm(difference) / np.linalg.norm(np.concatenate([g.ravel() for g in expected.values()]))
     return float(np.nan_to_num(error, nan=np.inf))
 
 

@@ -1,4 +1,3 @@
-import shutil
 import tempfile
 
 import django
@@ -12,12 +11,14 @@ from triga.workers.host import drivers
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
 
+# On import, because the conftest files below this one import models.
+_data_dir = tempfile.TemporaryDirectory(prefix="triga-tests-")
+Installation(_data_dir.name, redis_port=harness.free_port()).export()
+django.setup()
 
-def pytest_configure(config):
-    data_dir = tempfile.mkdtemp(prefix="triga-tests-")
-    config.add_cleanup(lambda: shutil.rmtree(data_dir))
-    Installation(data_dir, redis_port=harness.free_port()).export()
-    django.setup()
+
+def pytest_unconfigure():
+    _data_dir.cleanup()
 
 
 @pytest.fixture(scope="session")

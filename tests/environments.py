@@ -12,13 +12,7 @@ class Scripted(gymnasium.Env):
     """Five steps of reward 1 that observe the step. `edit(env, values)` may change what a step returns."""
 
     def __init__(
-        self,
-        edit=None,
-        length=5,
-        ending="terminated",
-        observation_space=None,
-        action_space=None,
-        observe=None,
+        self, edit=None, length=5, ending="terminated", observation_space=None, action_space=None, observe=None
     ):
         self.observation_space = observation_space or spaces.Box(-np.inf, np.inf, (4,), np.float32)
         self.action_space = action_space or spaces.Discrete(2)

@@ -44,9 +44,7 @@ def clean_environment(**variables):
 
 def triga(*arguments, command=TRIGA, cwd=None, **variables):
     command = [*command, *map(str, arguments)]
-    return subprocess.run(
-        command, capture_output=True, text=True, cwd=cwd, env=clean_environment(**variables)
-    )
+    return subprocess.run(command, capture_output=True, text=True, cwd=cwd, env=clean_environment(**variables))
 
 
 def last_json(result):
@@ -114,9 +112,7 @@ class Pool(Background):
             self.stop()
             raise
         self.seconds_to_start = time.monotonic() - began
-        self.token = triga(
-            "token", "create", "--data-dir", self.data_dir, command=command
-        ).stdout.splitlines()[-1]
+        self.token = triga("token", "create", "--data-dir", self.data_dir, command=command).stdout.splitlines()[-1]
         self.api = httpx.Client(
             base_url=f"{self.url}/api/v1/", headers={"Authorization": f"Bearer {self.token}"}, timeout=90
         )
@@ -126,9 +122,7 @@ class Pool(Background):
 
     def launch(self, **spec):
         """The first run's id."""
-        response = self.api.post(
-            "experiments", json={"env": "CartPole-v1", "algorithm": "dqn", "steps": 2000, **spec}
-        )
+        response = self.api.post("experiments", json={"env": "CartPole-v1", "algorithm": "dqn", "steps": 2000, **spec})
         assert response.status_code == 201, response.text
         return response.json()["runs"][0]["id"]
 

@@ -41,16 +41,13 @@ class Client:
             ) from None
         if response.status_code == 401:
             raise BadInput.at(
-                "TRIGA_TOKEN",
-                f"{self.url} does not know this token. Make one there with `triga token create`.",
+                "TRIGA_TOKEN", f"{self.url} does not know this token. Make one there with `triga token create`."
             )
         if response.status_code == 422:
             raise BadInput(*(Problem(**problem) for problem in response.json()["problems"]))
         if response.is_server_error:
             raise Unreachable(f"{self.url} answered {response.status_code}.")
-        if not (
-            response.is_success and response.headers.get("content-type", "").startswith("application/json")
-        ):
+        if not (response.is_success and response.headers.get("content-type", "").startswith("application/json")):
             raise BadInput.at("", f"{response.url} answered {response.status_code}: {response.text[:200]}")
         return dict(response.json())
 

@@ -60,7 +60,5 @@ def _headers(scope: Any) -> dict[str, str]:
 
 
 async def _answer(send: Any, status: int, detail: str) -> None:
-    await send(
-        {"type": "http.response.start", "status": status, "headers": [(b"content-type", b"application/json")]}
-    )
+    await send({"type": "http.response.start", "status": status, "headers": [(b"content-type", b"application/json")]})
     await send({"type": "http.response.body", "body": json.dumps({"detail": detail}).encode()})

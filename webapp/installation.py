@@ -107,8 +107,6 @@ class Installation:
     def is_on_network_file_system(self) -> bool:
         """SQLite's write-ahead log does not work on one."""
         here = self.data_dir.resolve()
-        mounts = [
-            mount for mount in psutil.disk_partitions(all=True) if here.is_relative_to(mount.mountpoint)
-        ]
+        mounts = [mount for mount in psutil.disk_partitions(all=True) if here.is_relative_to(mount.mountpoint)]
         nearest = max(reversed(mounts), key=lambda mount: len(mount.mountpoint), default=None)
         return nearest is not None and nearest.fstype.startswith(_NETWORK_FILE_SYSTEMS)

@@ -77,8 +77,7 @@ CHANNEL_LAYERS = {
 
 AUTH_USER_MODEL = "accounts.User"
 AUTH_PASSWORD_VALIDATORS = [
-    {"NAME": f"django.contrib.auth.password_validation.{name}Validator"}
-    for name in ("MinimumLength", "CommonPassword")
+    {"NAME": f"django.contrib.auth.password_validation.{name}Validator"} for name in ("MinimumLength", "CommonPassword")
 ]
 LOGIN_URL = LOGOUT_REDIRECT_URL = "sign-in"
 LOGIN_REDIRECT_URL = "home"
@@ -96,7 +95,5 @@ warnings.filterwarnings("ignore", "StreamingHttpResponse must consume synchronou
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
-    "loggers": {
-        "django": {"handlers": [], "level": "ERROR"}
-    },  # to the root handler, which each service sets up
+    "loggers": {"django": {"handlers": [], "level": "ERROR"}},  # to the root handler, which each service sets up
 }

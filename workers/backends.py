@@ -30,7 +30,7 @@ class OpenCL:
         if config.ring().nbytes > limit:
             return f"The replay needs {config.ring().nbytes / 1e9:.1f} GB, and the driver allows {limit / 1e9:.1f} GB."
         if config.working_bytes > min(limit, 2**32):  # the kernel indexes with 32-bit integers
-            return f"The network and its batch need {config.working_bytes / 1e9:.1f} GB, which is more than it addresses."
+            return f"The network and its batch need {config.working_bytes / 1e9:.1f} GB, more than it can address."
         return None
 
     def agent(self, config: DqnConfig, address: str, threads: int = 1) -> Agent:
@@ -83,7 +83,5 @@ def choose(wanted: str, config: DqnConfig, device: Device) -> Choice:
         elif wanted == name:
             return Choice(backend, "The spec asks for it.")
         else:
-            return Choice(
-                backend, " ".join(passed_over) or "auto takes the fused kernel wherever it can run."
-            )
+            return Choice(backend, " ".join(passed_over) or "auto takes the fused kernel wherever it can run.")
     raise BadInput.at("backend", " ".join(passed_over))

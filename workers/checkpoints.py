@@ -35,9 +35,7 @@ def checkpoint_name(step: int) -> str:
 
 def checkpoints_in(folder: Path) -> list[Path]:
     """Newest first."""
-    return sorted(
-        (path for path in folder.glob("checkpoint-*") if FILE_NAME.fullmatch(path.name)), reverse=True
-    )
+    return sorted((path for path in folder.glob("checkpoint-*") if FILE_NAME.fullmatch(path.name)), reverse=True)
 
 
 def save(path: Path, snapshot: Snapshot) -> None:
@@ -65,9 +63,7 @@ def load(path: Path) -> Snapshot:
     except (SafetensorError, OSError, KeyError, ValueError) as error:
         raise Damaged(f"{path.name} cannot be read ({error}).") from None
     if version > FORMAT:
-        raise BadInput.at(
-            "", f"{path} has format {version}, from a newer Triga. This one reads up to {FORMAT}."
-        )
+        raise BadInput.at("", f"{path} has format {version}, from a newer Triga. This one reads up to {FORMAT}.")
     if header.get("crc32") != _checksum(arrays, header["triga"]):
         raise Damaged(f"{path.name} does not match its checksum.")
     return Snapshot(arrays, facts)

@@ -22,19 +22,16 @@ class _Resolver(yaml.resolver.Resolver):
     """YAML 1.1 reads 1e-3 as text, 010 as 8, 1:30 as 90 and 2024-01-01 as a date. Nobody means that here."""
 
     yaml_implicit_resolvers = {
-        first: [
-            (tag, pattern)
-            for tag, pattern in resolvers
-            if tag.removeprefix(_TAG) in ("bool", "null", "merge")
-        ]
+        first: [(tag, pattern) for tag, pattern in resolvers if tag.removeprefix(_TAG) in ("bool", "null", "merge")]
         for first, resolvers in yaml.resolver.Resolver.yaml_implicit_resolvers.items()
     }
 
 
 _DIGITS = r"[0-9]+(?:_[0-9]+)*"
-_FLOAT = rf"[-+]?(?:{_DIGITS}\.?(?:{_DIGITS})?|\.{_DIGITS})(?:[eE][-+]?[0-9]+)?|[-+]?\.(?:inf|Inf|INF)|\.(?:nan|NaN|NAN)"
+_FLOAT = rf"[-+]?(?:{_DIGITS}\.?(?:{_DIGITS})?|\.{_DIGITS})(?:[eE][-+]?[0-9]+)?"
+_NOT_FINITE = r"[-+]?\.(?:inf|Inf|INF)|\.(?:nan|NaN|NAN)"
 _Resolver.add_implicit_resolver(_TAG + "int", re.compile(rf"[-+]?{_DIGITS}$"), list("-+0123456789"))
-_Resolver.add_implicit_resolver(_TAG + "float", re.compile(rf"(?:{_FLOAT})$"), list("-+0123456789."))
+_Resolver.add_implicit_resolver(_TAG + "float", re.compile(rf"(?:{_FLOAT}|{_NOT_FINITE})$"), list("-+0123456789."))
 
 
 class _Dumper(_Resolver, yaml.SafeDumper):
@@ -55,9 +52,9 @@ class _Loader(_Resolver, yaml.SafeLoader):
         yaml.SafeLoader.__init__(self, stream)
         self._depth = 0
         self._values = 0
-        self._sizes: dict[yaml.Node | None, int] = {}
+        self._sizes: dict[yaml.Node, int] = {}
 
-    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
         is_alias = self.check_event(yaml.AliasEvent)
         before = self._values
         self._depth += 1
@@ -102,9 +99,7 @@ def read_yaml(text: str | bytes, field: str = "") -> Any:
         tabs = " Indent with spaces, not tabs." if "\\t" in str(error.problem) else ""
         raise BadInput.at(field, f"This is not valid YAML{place}: {error.problem}.{tabs}") from None
     except yaml.reader.ReaderError as error:
-        raise BadInput.at(
-            field, f"This is not UTF-8 text: {error.reason}, at position {error.position}."
-        ) from None
+        raise BadInput.at(field, f"This is not UTF-8 text: {error.reason}, at position {error.position}.") from None
     except (ValueError, LookupError, AttributeError) as error:  # a value that does not fit its explicit tag
         raise BadInput.at(field, f"This is not valid YAML: {shorten(error, 120)}.") from None
     check_plain(document, field)
@@ -125,12 +120,7 @@ def read_json(text: bytes) -> Any:
 
 def write_yaml(document: Any, one_line: bool = False) -> str:
     text = yaml.dump(
-        document,
-        Dumper=_Dumper,
-        sort_keys=False,
-        allow_unicode=True,
-        default_flow_style=one_line,
-        width=MAX_BYTES,
+        document, Dumper=_Dumper, sort_keys=False, allow_unicode=True, default_flow_style=one_line, width=MAX_BYTES
     )
     return text.removesuffix("...\n").strip() if one_line else text
 

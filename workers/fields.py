@@ -18,9 +18,7 @@ def _number(value: Any) -> Any:
         try:
             return int(value) if value.strip().isdigit() else float(value)
         except ValueError:
-            comma = (
-                ", without commas: write 50000 or 0.99" if re.fullmatch(r"[\d.]+(,[\d.]+)+", value) else ""
-            )
+            comma = ", without commas: write 50000 or 0.99" if re.fullmatch(r"[\d.]+(,[\d.]+)+", value) else ""
             raise ValueError(f"Must be a number{comma}") from None
     return value
 
@@ -75,9 +73,7 @@ def validate(section: type[S], data: Any, path: str = "", hints: Mapping[str, st
         raise BadInput(*_problems(section, error, path, hints)) from None
 
 
-def _problems(
-    section: type[Section], error: ValidationError, path: str, hints: Mapping[str, str]
-) -> Iterator[Problem]:
+def _problems(section: type[Section], error: ValidationError, path: str, hints: Mapping[str, str]) -> Iterator[Problem]:
     for detail in error.errors()[:20]:
         keys = [part for part in detail["loc"] if isinstance(part, str)]
         field = ".".join([path, *keys] if path else keys)[:200]
@@ -86,16 +82,10 @@ def _problems(
             for key in keys[:-1]:
                 owner = owner.model_fields[key].annotation
             hint = f" {hints[keys[0]]}" if keys[0] in hints else did_you_mean(keys[-1], owner.model_fields)
-            yield Problem(
-                field, "Unknown key." + (hint or f" The keys here are {', '.join(owner.model_fields)}.")
-            )
+            yield Problem(field, "Unknown key." + (hint or f" The keys here are {', '.join(owner.model_fields)}."))
         elif detail["type"] == "missing":
             yield Problem(field, "This is required.")
         else:
-            message = re.sub(
-                r"^(Input|List|String|Value) should", "Must", detail["msg"].removeprefix("Value error, ")
-            )
+            message = re.sub(r"^(Input|List|String|Value) should", "Must", detail["msg"].removeprefix("Value error, "))
             message = re.sub(r"a valid dictionary.*", "a mapping of keys to values", message)
-            yield Problem(
-                field, f"{message.replace(' after validation', '')}. It is {shorten(detail['input'])}."
-            )
+            yield Problem(field, f"{message.replace(' after validation', '')}. It is {shorten(detail['input'])}.")

@@ -190,9 +190,7 @@ class Heartbeat(Message):
     leaving: bool = False
 
 
-StreamMessage: TypeAdapter[Report | Heartbeat] = TypeAdapter(
-    Annotated[Report | Heartbeat, Field(discriminator="kind")]
-)
+StreamMessage: TypeAdapter[Report | Heartbeat] = TypeAdapter(Annotated[Report | Heartbeat, Field(discriminator="kind")])
 
 
 # To a worker, as Celery tasks

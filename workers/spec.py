@@ -3,14 +3,7 @@
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    Field,
-    StringConstraints,
-    WithJsonSchema,
-    field_validator,
-)
+from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, WithJsonSchema, field_validator
 
 from triga.workers import documents
 from triga.workers.algorithms import ALGORITHMS
@@ -36,9 +29,7 @@ def _placement(value: Any) -> Any:
         if role not in ROLES:
             raise ValueError(f"The roles are {', '.join(ROLES)}.{did_you_mean(role, ROLES)}".rstrip(".?"))
         if not is_pin(pin):
-            raise ValueError(
-                "Must be auto, a device such as lab1/cpu, a list of labels, or one of those for each role"
-            )
+            raise ValueError("Must be auto, a device such as lab1/cpu, a list of labels, or one of those for each role")
     return "auto" if isinstance(value, str) and value.lower() == "auto" else value
 
 
@@ -60,23 +51,16 @@ Line = Annotated[str, StringConstraints(strip_whitespace=True, max_length=120)]
 
 class Evaluation(Section):
     every: Whole | None = Field(
-        None,
-        ge=0,
-        le=MAX_STEPS,
-        description="Steps between evaluations. Unset is ten a run; 0 is only at the end.",
+        None, ge=0, le=MAX_STEPS, description="Steps between evaluations. Unset is ten a run; 0 is only at the end."
     )
     episodes: Whole = Field(10, ge=1, le=10_000, description="Greedy episodes in each evaluation.")
 
 
 class Spec(Section):
     version: Literal[1] = Field(1, description="The version of the spec format.")
-    name: Line = Field(
-        "", description="What the lists call this experiment. Unset is the environment and algorithm."
-    )
+    name: Line = Field("", description="What the lists call this experiment. Unset is the environment and algorithm.")
     env: Line = Field(min_length=1, description="A Gymnasium id that a worker has.")
-    env_kwargs: dict[str, Any] = Field(
-        {}, description="Passed to gymnasium.make, such as {max_episode_steps: 200}."
-    )
+    env_kwargs: dict[str, Any] = Field({}, description="Passed to gymnasium.make, such as {max_episode_steps: 200}.")
     algorithm: Annotated[str, AnyCase] = Field(description="The learning algorithm.")
     steps: Whole = Field(ge=1, le=MAX_STEPS, description="Environment steps in each run.")
     seeds: Annotated[list[Annotated[Whole, Field(ge=0, lt=2**32)]], AfterValidator(_distinct)] = Field(
@@ -95,9 +79,7 @@ class Spec(Section):
     )
     native_env: Annotated[
         Literal["auto"] | bool, BeforeValidator(_native_env), WithJsonSchema({"enum": ["auto", True, False]})
-    ] = Field(
-        "auto", description="Step the environment inside the kernel. No environment has such a version yet."
-    )
+    ] = Field("auto", description="Step the environment inside the kernel. No environment has such a version yet.")
     placement: Annotated[Pin | dict[str, Pin], BeforeValidator(_placement)] = Field(
         "auto", description="auto, a device, or labels that the device must carry."
     )
@@ -133,11 +115,7 @@ _HINTS = {
     **dict.fromkeys(("n_timesteps", "total_timesteps", "timesteps"), "Did you mean 'steps'?"),
     **dict.fromkeys(("environment", "env_id"), "Did you mean 'env'?"),
     "max_episode_steps": "It belongs under env_kwargs.",
-    **{
-        name: "It belongs under hyperparameters."
-        for settings in ALGORITHMS.values()
-        for name in settings.model_fields
-    },
+    **{name: "It belongs under hyperparameters." for settings in ALGORITHMS.values() for name in settings.model_fields},
 }
 
 
@@ -170,7 +148,5 @@ def _unavailable(spec: Spec) -> list[Problem]:
     if spec.backend == "fpga":
         problems.append(Problem("backend", "This version has no FPGA kernels. Use auto, opencl or torch."))
     if spec.native_env is True:
-        problems.append(
-            Problem("native_env", "This version has no environment inside the kernel. Use auto or false.")
-        )
+        problems.append(Problem("native_env", "This version has no environment inside the kernel. Use auto or false."))
     return problems

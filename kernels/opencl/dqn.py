@@ -28,9 +28,7 @@ class DqnAgent(FusedAgent):
         }
         defines = {**network.defines("Q"), "DOUBLE_Q": int(config.double_q)}
         statistics = ("loss", "q_mean", "grad_norm")
-        super().__init__(
-            runtime, "dqn.cl", defines, fields, statistics, config.ring(), config.batch_size, config.seed
-        )
+        super().__init__(runtime, "dqn.cl", defines, fields, statistics, config.ring(), config.batch_size, config.seed)
         self._memory["settings"] = np.array([config.tau, config.max_grad_norm], np.float32)
         self.load_state(config.initial_state())
 

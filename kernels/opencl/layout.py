@@ -58,10 +58,7 @@ class PaddedMlp:
 
     def _views(self, flat: Floats) -> Iterator[tuple[str, Floats]]:
         for index, layer in enumerate(self._layers):
-            yield (
-                f"{index}.weight",
-                flat[layer.weight : layer.bias].reshape(layer.outputs, -1)[:, : layer.inputs],
-            )
+            yield (f"{index}.weight", flat[layer.weight : layer.bias].reshape(layer.outputs, -1)[:, : layer.inputs])
             yield f"{index}.bias", flat[layer.bias : layer.bias + layer.outputs]
 
 

@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -45,12 +46,7 @@ class FusedAgent:
         }
         kernel = runtime.build([source, "off_policy.cl"], {**defines, **shapes}, "advance")
 
-        parts = [
-            _HEADER.size // 4,
-            runtime.tiling.pad(ring.observation_size),
-            ring.row_size,
-            ring.action_size,
-        ]
+        parts = [_HEADER.size // 4, runtime.tiling.pad(ring.observation_size), ring.row_size, ring.action_size]
         launcher = Launcher(runtime, kernel, sum(parts) + len(statistics), self._memory.buffer, self._replay)
         header, observation, row, action, self._statistics = np.split(launcher.mailbox, np.cumsum(parts))
         transition = ring.fields(row[None])
@@ -74,7 +70,7 @@ class FusedAgent:
         self._slot = self._ring.claim_slot()
         self._inserted_observation[:] = observation
         self._inserted_next_observation[:] = next_observation
-        row = self._row
+        row: Any = self._row
         row[self._ring.observation_size] = action
         row[-2] = reward
         row[-1] = discount

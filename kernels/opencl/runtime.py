@@ -37,12 +37,7 @@ class Tiling:
         return -(-floats // self.vector) * self.vector
 
     def defines(self) -> dict[str, object]:
-        return {
-            "VEC": self.vector,
-            "TILE_VECTORS": self.tile_vectors,
-            "TILE_SUMS": self.tile_sums,
-            "LANES": self.lanes,
-        }
+        return {"VEC": self.vector, "TILE_VECTORS": self.tile_vectors, "TILE_SUMS": self.tile_sums, "LANES": self.lanes}
 
 
 AVX512 = Tiling(16, 4, 24)  # 6 x 4 sums, in 32 registers
@@ -67,9 +62,7 @@ class Runtime:
 
     def write(self, buffer: cl.Buffer, values: Floats, offset: int = 0) -> None:
         if values.size:
-            cl.enqueue_copy(
-                self.queue, buffer, np.ascontiguousarray(values, np.float32), dst_offset=4 * offset
-            )
+            cl.enqueue_copy(self.queue, buffer, np.ascontiguousarray(values, np.float32), dst_offset=4 * offset)
 
     def read(self, buffer: cl.Buffer, floats: int, offset: int = 0) -> Floats:
         values = np.empty(floats, np.float32)
@@ -88,7 +81,7 @@ class Launcher:
         self._copy: cl.Buffer | None = None
         self.mailbox: Floats
         if runtime.shares_memory:
-            self.mailbox = cl.fsvm_empty(runtime.context, mailbox_floats, np.float32, alignment=64)
+            self.mailbox = cl.fsvm_empty(runtime.context, mailbox_floats, np.dtype(np.float32), alignment=64)
             self.mailbox[:] = 0
             kernel.set_args(cl.SVM(self.mailbox), *buffers)
         else:
@@ -132,4 +125,6 @@ def _context(device: cl.Device) -> cl.Context:
 @cache
 def _program(context: cl.Context, sources: tuple[str, ...], options: tuple[str, ...]) -> cl.Program:
     text = "".join(f'#line 1 "{name}"\n{(files(__package__) / name).read_text()}' for name in sources)
-    return cl.Program(context, text).build(["-w", *options])
+    program = cl.Program(context, text)
+    program.build(["-w", *options])
+    return program

@@ -41,12 +41,9 @@ def adam_state(adam: torch.optim.Adam, network: Mlp) -> State:
 
 def load_adam_state(adam: torch.optim.Adam, network: Mlp, state: State) -> None:
     for name, parameter in network.named_parameters():
-        saved = {key: state[f"{copy}.{name}"] for copy, key in _MOMENTS.items()} | {
-            "step": state[networks.UPDATES]
-        }
+        saved = {key: state[f"{copy}.{name}"] for copy, key in _MOMENTS.items()} | {"step": state[networks.UPDATES]}
         adam.state[parameter] = {
-            key: torch.tensor(array, dtype=torch.float32, device=parameter.device)
-            for key, array in saved.items()
+            key: torch.tensor(array, dtype=torch.float32, device=parameter.device) for key, array in saved.items()
         }
 
 

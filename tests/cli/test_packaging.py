@@ -53,12 +53,8 @@ def test_an_installed_triga_trains_from_another_folder_and_leaves_torch_alone(cp
 
 def test_the_compose_file_is_valid_and_its_commands_make_a_pool(cpu, tmp_path):
     """With no Docker engine: each service's own command, as a plain process."""
-    (compose,) = conda.install("docker-compose", ["docker-compose"], "docker-compose").glob(
-        "bin/docker-compose"
-    )
-    services = json.loads(output(compose, "-f", ROOT / "docker-compose.yml", "config", "--format", "json"))[
-        "services"
-    ]
+    (compose,) = conda.install("docker-compose", ["docker-compose"], "docker-compose").glob("bin/docker-compose")
+    services = json.loads(output(compose, "-f", ROOT / "docker-compose.yml", "config", "--format", "json"))["services"]
     assert services.keys() == {"redis", "web", "controller", "worker"}
 
     port = harness.free_port()
@@ -73,9 +69,7 @@ def test_the_compose_file_is_valid_and_its_commands_make_a_pool(cpu, tmp_path):
             program, *arguments = service["command"]
             assert program == "triga"
             variables = dict.fromkeys(service["environment"], "127.0.0.1") | here
-            started[name] = stack.enter_context(
-                harness.Background(tmp_path / f"{name}.log", *arguments, **variables)
-            )
+            started[name] = stack.enter_context(harness.Background(tmp_path / f"{name}.log", *arguments, **variables))
         started["web"].wait_for_output("/welcome/")
         started["worker"].wait_for_output("is in the pool")
         server = {

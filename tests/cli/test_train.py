@@ -14,9 +14,7 @@ MODULE = ROOT / "tests/environments.py"
 @pytest.fixture
 def train(cpu, tmp_path):
     (tmp_path / "spec.yaml").write_text("name: ../my run\nenv: Echo-v0\nalgorithm: dqn\nsteps: 400\n")
-    return lambda *flags: harness.triga(
-        "train", "spec.yaml", "--env-module", MODULE, "--json", *flags, cwd=tmp_path
-    )
+    return lambda *flags: harness.triga("train", "spec.yaml", "--env-module", MODULE, "--json", *flags, cwd=tmp_path)
 
 
 def test_the_last_line_is_one_object_whatever_the_environment_prints(train, tmp_path):
@@ -57,11 +55,7 @@ def test_a_signal_saves_a_checkpoint_and_resume_goes_on_from_it(train, tmp_path,
     resumed = train(*flags, "--resume")
     assert f"Resuming from step {stopped['steps']:,}" in resumed.stderr
     assert [(run["status"], run["updates"]) for run in last_json(resumed)["runs"]] == [("finished", 4975)]
-    steps = [
-        line["step"]
-        for line in map(json.loads, metrics.read_text().splitlines())
-        if "time/fps" in line["values"]
-    ]
+    steps = [line["step"] for line in map(json.loads, metrics.read_text().splitlines()) if "time/fps" in line["values"]]
     assert steps == sorted(set(steps))
     assert 19999 not in steps
 
@@ -106,9 +100,7 @@ def test_a_module_is_found_by_name_or_as_a_file_whatever_it_is_called(tmp_path, 
 
 
 def test_check_reports_a_fault_and_what_does_not_fit():
-    faulty = harness.triga(
-        "check", "Echo-v0", "--env-module", MODULE, "--env-kwargs", "{fail_at: 300, how: shape}"
-    )
+    faulty = harness.triga("check", "Echo-v0", "--env-module", MODULE, "--env-kwargs", "{fail_at: 300, how: shape}")
     assert faulty.returncode == 2
     assert "At step 300" in faulty.stdout
     continuous = harness.triga("check", "Pendulum-v1")
@@ -125,7 +117,5 @@ def test_the_example_environment_learns(cpu, tmp_path):
 
 def test_a_saved_policy_plays_with_numpy_alone(cpu, tmp_path):
     harness.triga("train", ROOT / "examples/cartpole.yaml", "--out", tmp_path)
-    played = subprocess.check_output(
-        [sys.executable, ROOT / "examples/play.py", tmp_path / "seed-1/best.safetensors"]
-    )
+    played = subprocess.check_output([sys.executable, ROOT / "examples/play.py", tmp_path / "seed-1/best.safetensors"])
     assert float(played) > 100  # random play lasts about 22 steps

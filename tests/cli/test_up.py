@@ -16,18 +16,11 @@ def test_a_busy_port_gets_one_sentence(tmp_path):
         port = busy.getsockname()[1]
         result = harness.triga("up", "--port", port, "--data-dir", tmp_path)
     assert result.returncode == 2
-    assert (
-        result.stderr
-        == f"Port {port} is in use; stop the program that has it, or choose another with --port.\n"
-    )
+    assert result.stderr == f"Port {port} is in use; stop the program that has it, or choose another with --port.\n"
 
 
 def test_a_missing_redis_gets_one_sentence(tmp_path):
-    nowhere = {
-        "PATH": str(tmp_path),
-        "TRIGA_CACHE_DIR": str(tmp_path),
-        "TRIGA_CONDA_CHANNEL": tmp_path.as_uri(),
-    }
+    nowhere = {"PATH": str(tmp_path), "TRIGA_CACHE_DIR": str(tmp_path), "TRIGA_CONDA_CHANNEL": tmp_path.as_uri()}
     result = harness.triga("up", "--port", harness.free_port(), "--data-dir", tmp_path, **nowhere)
     assert result.returncode == 2
     assert result.stderr.splitlines()[-1].startswith("There is no Redis 7 or newer on PATH")
@@ -47,24 +40,18 @@ def test_it_is_safe_by_default_and_ctrl_c_saves_its_runs_and_leaves_no_process(c
     with harness.Pool(tmp_path) as pool:
         processes = pool.descendants()
         listening = [
-            each.laddr
-            for process in processes
-            for each in process.net_connections()
-            if each.status == "LISTEN"
+            each.laddr for process in processes for each in process.net_connections() if each.status == "LISTEN"
         ]
         assert [address.ip for address in listening] == ["127.0.0.1"] * 2
         (redis_port,) = {address.port for address in listening} - {pool.port}
         with pytest.raises(redis.AuthenticationError):
             redis.Redis(port=redis_port).ping()
-        assert {stat.S_IMODE(path.stat().st_mode) for path in pool.data_dir.iterdir() if path.is_dir()} == {
-            0o700
-        }
+        assert {stat.S_IMODE(path.stat().st_mode) for path in pool.data_dir.iterdir() if path.is_dir()} == {0o700}
         for path in [*(pool.data_dir / "secrets").glob("[a-z]*"), pool.data_dir / "worker/credentials.json"]:
             assert stat.S_IMODE(path.stat().st_mode) == 0o600
             assert not any(path.read_text() in " ".join(process.cmdline()) for process in processes)
         assert (
-            "already running"
-            in harness.triga("up", "--port", harness.free_port(), "--data-dir", pool.data_dir).stderr
+            "already running" in harness.triga("up", "--port", harness.free_port(), "--data-dir", pool.data_dir).stderr
         )
 
         run = pool.launch(steps=10**9)
@@ -88,10 +75,7 @@ def test_it_is_safe_by_default_and_ctrl_c_saves_its_runs_and_leaves_no_process(c
 def test_a_token_made_before_the_first_start_works(cpu, tmp_path):
     token = harness.triga("token", "create", "--data-dir", tmp_path / "data").stdout.splitlines()[-1]
     with harness.Pool(tmp_path) as pool:
-        assert (
-            httpx.get(f"{pool.url}/api/v1/runs", headers={"Authorization": f"Bearer {token}"}).status_code
-            == 200
-        )
+        assert httpx.get(f"{pool.url}/api/v1/runs", headers={"Authorization": f"Bearer {token}"}).status_code == 200
         assert "/welcome/" in pool.link
 
 
@@ -99,9 +83,7 @@ def test_a_network_file_system_is_told_from_a_local_one_mounted_inside_it(tmp_pa
     mount = psutil.disk_partitions(all=True)[0]
     mounts = [("/", "ext4"), (str(tmp_path), "nfs4"), (str(tmp_path / "scratch"), "xfs")]
     monkeypatch.setattr(
-        psutil,
-        "disk_partitions",
-        lambda **_: [mount._replace(mountpoint=at, fstype=kind) for at, kind in mounts],
+        psutil, "disk_partitions", lambda **_: [mount._replace(mountpoint=at, fstype=kind) for at, kind in mounts]
     )
     assert Installation(tmp_path / "scratchy").is_on_network_file_system()
     assert not Installation(tmp_path / "scratch/data").is_on_network_file_system()

@@ -15,9 +15,7 @@ expect.set_options(timeout=90_000)
 
 @pytest.fixture(scope="module")
 def pool(cpu, tmp_path_factory):
-    with harness.Pool(
-        tmp_path_factory.mktemp("pool"), "--env-module", harness.ROOT / "tests/environments.py"
-    ) as pool:
+    with harness.Pool(tmp_path_factory.mktemp("pool"), "--env-module", harness.ROOT / "tests/environments.py") as pool:
         yield pool
     assert "Traceback" not in pool.output()
 
@@ -40,9 +38,7 @@ def drawn_points(page):
 def expect_every_point(page, pool):
     run = int(page.url.split("/")[-2])
     for name, series in pool.get(f"runs/{run}/metrics").items():
-        expect(page.locator(f'[data-metric="{name}"]')).to_have_attribute(
-            "data-points", str(len(series["steps"]))
-        )
+        expect(page.locator(f'[data-metric="{name}"]')).to_have_attribute("data-points", str(len(series["steps"])))
     return run
 
 
@@ -105,12 +101,8 @@ def test_the_list_and_the_devices_follow_a_queued_run_to_its_failure(page, pool)
     expect(page.locator(f"#run-{run} .state")).to_have_text("failed")
     expect(page.locator(f"#run-{run} svg")).to_be_visible()
     page.locator(f"#run-{run} a").click()
-    expect(page.locator("#failure p")).to_contain_text(
-        "At step 300, the environment Echo-v0 raised RuntimeError"
-    )
-    expect(page.locator("#failure pre")).to_contain_text(
-        re.compile(r"Traceback.*environments\.py", re.DOTALL)
-    )
+    expect(page.locator("#failure p")).to_contain_text("At step 300, the environment Echo-v0 raised RuntimeError")
+    expect(page.locator("#failure pre")).to_contain_text(re.compile(r"Traceback.*environments\.py", re.DOTALL))
 
 
 def test_a_second_host_joins_with_the_line_on_the_devices_page(page, pool, tmp_path):
@@ -127,8 +119,6 @@ def test_a_second_host_joins_with_the_line_on_the_devices_page(page, pool, tmp_p
         assert worker.stop() == 0
     expect(page.locator(".device .state.lost")).to_have_text("offline")
 
-    with harness.Background(
-        tmp_path / "log", *line[:3], XDG_DATA_HOME=str(tmp_path)
-    ):  # known, so it needs no token
+    with harness.Background(tmp_path / "log", *line[:3], XDG_DATA_HOME=str(tmp_path)):  # known, so it needs no token
         expect(page.locator(".device .state.finished")).to_have_count(2)
         assert pool.get("devices")["count"] == 2

@@ -25,16 +25,12 @@ def pool(cpu, tmp_path_factory):
 
 def submit(pool, *flags, **variables):
     server = {"TRIGA_URL": pool.url, "TRIGA_TOKEN": pool.token, **variables}
-    return harness.triga(
-        "submit", ROOT / "examples/cartpole.yaml", "--set", "steps=3000", "--json", *flags, **server
-    )
+    return harness.triga("submit", ROOT / "examples/cartpole.yaml", "--set", "steps=3000", "--json", *flags, **server)
 
 
 def test_submit_gives_the_same_result_as_train(pool, tmp_path):
     served = submit(pool, "--wait")
-    alone = harness.triga(
-        "train", ROOT / "examples/cartpole.yaml", "--set", "steps=3000", "--json", cwd=tmp_path
-    )
+    alone = harness.triga("train", ROOT / "examples/cartpole.yaml", "--set", "steps=3000", "--json", cwd=tmp_path)
     assert (served.returncode, alone.returncode) == (0, 0)
     keys = ("seed", "status", "steps", "updates", "eval_mean", "backend", "native_env")
     ours, theirs = (harness.last_json(result)["runs"][0] for result in (served, alone))
@@ -52,9 +48,7 @@ def test_submit_tells_failure_from_bad_input(pool):
         (submit(pool, TRIGA_TOKEN="wrong"), "does not know this token"),
         (submit(pool, TRIGA_URL=f"http://127.0.0.1:{harness.free_port()}"), "No server answers"),
         (
-            harness.triga(
-                "worker", "--join", pool.url, "--token", "wrong", "--data-dir", pool.module.parent / "w"
-            ),
+            harness.triga("worker", "--join", pool.url, "--token", "wrong", "--data-dir", pool.module.parent / "w"),
             "has expired",
         ),
     ):
@@ -66,9 +60,7 @@ def test_an_edit_to_an_environment_needs_no_restart(pool):
     original = pool.module.read_text()
     try:
         for length in (3, 4):  # the same size, and quite likely the same second
-            pool.module.write_text(
-                f'{original}gymnasium.register("New-v0", lambda: Scripted(length={length}))\n'
-            )
+            pool.module.write_text(f'{original}gymnasium.register("New-v0", lambda: Scripted(length={length}))\n')
             assert pool.wait_until_ended(pool.launch(env="New-v0", steps=50))["eval_mean"] == length
         pool.module.write_text("def broken(:\n")
         refused = pool.api.post("experiments", json={"env": "New-v0", "algorithm": "dqn", "steps": 50})
@@ -78,15 +70,9 @@ def test_an_edit_to_an_environment_needs_no_restart(pool):
 
 
 def test_a_crash_stays_in_its_runner(pool):
-    crashing = pool.launch(
-        env="Echo-v0", env_kwargs={"fail_at": 300, "how": "segfault"}, evaluation={"every": 0}
-    )
+    crashing = pool.launch(env="Echo-v0", env_kwargs={"fail_at": 300, "how": "segfault"}, evaluation={"every": 0})
     run = pool.wait_until_ended(crashing)
-    assert (run["status"], run["cause"], run["reason"]) == (
-        "failed",
-        "crashed",
-        "Its process was killed by SIGSEGV.",
-    )
+    assert (run["status"], run["cause"], run["reason"]) == ("failed", "crashed", "Its process was killed by SIGSEGV.")
     assert 'mine.py", line' in run["traceback"]
 
 
@@ -124,10 +110,7 @@ def test_a_killed_service_is_restarted_and_no_point_is_lost(pool, service):
     pool.api.post(f"runs/{run}/stop")
     ended = pool.wait_until_ended(run)
     assert (ended["status"], ended["reason"]) == ("stopped", "Stopped by admin.")
-    assert pool.get(f"runs/{run}/metrics")["time/fps"]["steps"] == [
-        *range(20, ended["steps"], 20),
-        ended["steps"],
-    ]
+    assert pool.get(f"runs/{run}/metrics")["time/fps"]["steps"] == [*range(20, ended["steps"], 20), ended["steps"]]
 
 
 def test_a_killed_worker_takes_its_runners_along_and_its_runs_say_so(pool):

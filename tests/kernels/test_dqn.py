@@ -12,12 +12,7 @@ from triga.kernels.opencl.runtime import AVX2, AVX512, Runtime, Tiling, list_dev
 from triga.kernels.pytorch import dqn as pytorch
 from triga.workers.backends import BACKENDS
 
-TILINGS = {
-    "avx512": AVX512,
-    "avx2": AVX2,
-    "gpu": Tiling(4, 1, 4, lanes=32),
-    "32-lanes": Tiling(16, 4, 24, lanes=32),
-}
+TILINGS = {"avx512": AVX512, "avx2": AVX2, "gpu": Tiling(4, 1, 4, lanes=32), "32-lanes": Tiling(16, 4, 24, lanes=32)}
 
 
 def drawn(number):
@@ -41,9 +36,7 @@ CASES = [
 def describe(case):
     config, tiling = case
     shape = "x".join(map(str, config.network.widths))
-    return (
-        f"{tiling}-{shape}-batch{config.batch_size}-{config.network.activation}{'-double' * config.double_q}"
-    )
+    return f"{tiling}-{shape}-batch{config.batch_size}-{config.network.activation}{'-double' * config.double_q}"
 
 
 @pytest.fixture(params=CASES, ids=describe)
@@ -101,9 +94,7 @@ def test_clipping_and_adam_match_torch_on_the_same_gradients(pair):
     for agent in (kernel, reference):
         agent.load_state(agent.state() | networks.with_prefix(networks.ONLINE, zeros))
     for scale in (1e-7, 1e-3, 100, 1e-2, 0):  # below Adam's epsilon, and past max_grad_norm
-        gradients = {
-            name: scale * random.standard_normal(array.shape, np.float32) for name, array in weights.items()
-        }
+        gradients = {name: scale * random.standard_normal(array.shape, np.float32) for name, array in weights.items()}
         for agent in (kernel, reference):
             agent.apply(gradients, 1e-3)
         assert_close(kernel.state(), reference.state())

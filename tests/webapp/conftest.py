@@ -38,20 +38,14 @@ STARTED = Started(backend="opencl", device="CPU", reason="Asked.", step=0, versi
 
 def points(step, **values):
     return Points(
-        step=step,
-        updates=step // 2,
-        seconds=step / 100,
-        time=time.time(),
-        values=values or {"loss": float(step)},
+        step=step, updates=step // 2, seconds=step / 100, time=time.time(), values=values or {"loss": float(step)}
     )
 
 
 @pytest.fixture(scope="session")
 def django_db_modify_db_settings():
     """On disk, as in use: several threads reach it."""
-    settings.DATABASES["default"].setdefault("TEST", {})["NAME"] = str(
-        settings.INSTALLATION.data_dir / "test.sqlite3"
-    )
+    settings.DATABASES["default"].setdefault("TEST", {})["NAME"] = str(settings.INSTALLATION.data_dir / "test.sqlite3")
 
 
 @pytest.fixture(scope="session")
@@ -82,14 +76,7 @@ class Host:
         self.catalogue = Catalogue(
             version="1",
             devices=[
-                Device(
-                    key="cpu",
-                    kind="cpu",
-                    name="CPU",
-                    slots=1,
-                    memory=1,
-                    drivers={"opencl": "PoCL", "torch": "CPU"},
-                )
+                Device(key="cpu", kind="cpu", name="CPU", slots=1, memory=1, drivers={"opencl": "PoCL", "torch": "CPU"})
             ],
             algorithms={name: algorithm.model_json_schema() for name, algorithm in ALGORITHMS.items()},
             environments=Environments(ids=["CartPole-v1", "Pendulum-v1"]),
@@ -105,25 +92,19 @@ class Host:
         self._controller.pass_once()
 
     def beat(self, sent=(), leaving=False):
-        marks = [
-            protocol.Mark(attempt=attempt, role=protocol.FUSED, sequence=sequence)
-            for attempt, sequence in sent
-        ]
+        marks = [protocol.Mark(attempt=attempt, role=protocol.FUSED, sequence=sequence) for attempt, sequence in sent]
         self.say(Heartbeat(sent=marks, loads={}, leaving=leaving).model_dump_json())
 
     def report(self, attempt, first, *events):
         numbered = [
-            Envelope(attempt=attempt, role=protocol.FUSED, sequence=n, event=e)
-            for n, e in enumerate(events, first)
+            Envelope(attempt=attempt, role=protocol.FUSED, sequence=n, event=e) for n, e in enumerate(events, first)
         ]
         self.say(Report(envelopes=numbered).model_dump_json())
 
     def commands(self):
         """Empties its queue."""
         messages = map(json.loads, broker.client().rpop(protocol.command_queue(self.record.key), 100) or [])
-        return [
-            (message["headers"]["task"], *json.loads(b64decode(message["body"]))[0]) for message in messages
-        ]
+        return [(message["headers"]["task"], *json.loads(b64decode(message["body"]))[0]) for message in messages]
 
 
 @pytest.fixture
@@ -150,9 +131,7 @@ def browser(client, admin):
 @pytest.fixture
 def launch(host, admin):
     def launch(**spec):
-        return services.launch(
-            {"env": "CartPole-v1", "algorithm": "dqn", "steps": 1000, **spec}, admin
-        ).runs.first()
+        return services.launch({"env": "CartPole-v1", "algorithm": "dqn", "steps": 1000, **spec}, admin).runs.first()
 
     return launch
 

@@ -32,9 +32,7 @@ def test_a_stranger_reaches_only_the_health_check_and_signing_in(client, attempt
     assert len(paths) > 30
     for path in paths - {"/healthz", "/sign-in/", "/welcome/1/", "/api/v1/"}:
         for headers in ({}, {"Authorization": "Bearer wrong"}):
-            assert statuses(client, path, **headers) - {405} == (
-                {401} if path.startswith("/api/") else {302}
-            ), path
+            assert statuses(client, path, **headers) - {405} == ({401} if path.startswith("/api/") else {302}), path
     assert client.get("/runs/1/").url == "/sign-in/?next=/runs/1/"
     assert client.get("/healthz").json() == {"database": True, "redis": True}
     assert statuses(client, "/welcome/1/") == {410}
@@ -44,9 +42,7 @@ def test_users_and_hosts_tokens_do_not_open_each_others_routes(client, host, adm
     user = {"Authorization": f"Bearer {accounts.create_token(admin)}"}
     for path in set(every_path()) - {"/api/v1/"}:
         if path.startswith("/api/"):
-            assert statuses(client, path, **(user if "/worker/" in path else host.headers)) - {405} == {
-                401
-            }, path
+            assert statuses(client, path, **(user if "/worker/" in path else host.headers)) - {405} == {401}, path
     assert "/api/v1/runs/{pk}/metrics" in client.get("/api/v1/openapi.json", headers=user).json()["paths"]
 
 
@@ -73,10 +69,7 @@ def test_the_welcome_link_works_once_and_keeps_earlier_tokens(client, admin):
 def test_a_join_token_expires(client, monkeypatch):
     def join(token):
         return client.post(
-            "/api/v1/worker/join",
-            {"name": "a.b"},
-            "application/json",
-            headers={"Authorization": f"Bearer {token}"},
+            "/api/v1/worker/join", {"name": "a.b"}, "application/json", headers={"Authorization": f"Bearer {token}"}
         )
 
     token, now = membership.join_token(), time.time()
@@ -99,9 +92,7 @@ def test_a_worker_of_another_protocol_is_told_so(client, host):
     ],
 )
 def test_a_process_loads_only_its_own_side(module, banned):
-    loaded = subprocess.check_output(
-        [sys.executable, "-c", f"import sys, {module}; print(*sys.modules)"], text=True
-    )
+    loaded = subprocess.check_output([sys.executable, "-c", f"import sys, {module}; print(*sys.modules)"], text=True)
     assert banned.isdisjoint(loaded.split())
 
 

@@ -161,9 +161,7 @@ def test_a_hosts_redis_user_reaches_only_its_own_keys_and_comes_back_after_a_res
     controller.pass_once()
 
     own = redis.Redis(
-        port=settings.INSTALLATION.redis_port,
-        username=host.record.key,
-        password=host.credentials.redis_password,
+        port=settings.INSTALLATION.redis_port, username=host.record.key, password=host.credentials.redis_password
     )
     assert own.xadd(protocol.event_stream(host.record.key), {"message": ""})
     assert own.llen(protocol.command_queue(host.record.key)) == 0

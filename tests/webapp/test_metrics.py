@@ -49,11 +49,7 @@ def test_points_end_in_chunks_and_the_api_gives_every_one(host, attempt, browser
 
 
 def test_nan_and_infinity_are_kept_and_the_json_stays_valid(host, attempt, browser):
-    host.report(
-        attempt.pk,
-        2,
-        *(points(n, loss=value) for n, value in enumerate([1.5, math.nan, math.inf, -math.inf])),
-    )
+    host.report(attempt.pk, 2, *(points(n, loss=value) for n, value in enumerate([1.5, math.nan, math.inf, -math.inf])))
     for _ in ("as rows", "packed"):
         text = browser.get(f"/api/v1/runs/{attempt.run_id}/metrics").content
         assert json.loads(text, parse_constant=lambda word: 1 / 0)["loss"]["values"] == [
@@ -94,9 +90,7 @@ class Page:
                 self.log += [line["text"] for line in message["log"]]
 
 
-def test_a_page_misses_and_repeats_nothing_whichever_broadcasts_are_lost(
-    controller, host, attempt, monkeypatch
-):
+def test_a_page_misses_and_repeats_nothing_whichever_broadcasts_are_lost(controller, host, attempt, monkeypatch):
     @sync_to_async
     def report(step, lost=False):
         with monkeypatch.context() as patch:

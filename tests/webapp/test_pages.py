@@ -16,9 +16,7 @@ def upload(client, host, attempt, name, step, content=b"x"):
 
 
 def test_the_list_shows_progress_time_left_and_a_sparkline(browser, host, attempt):
-    host.report(
-        attempt.pk, 2, *(points(step, **{"rollout/ep_rew_mean": step / 10}) for step in (100, 200, 500))
-    )
+    host.report(attempt.pk, 2, *(points(step, **{"rollout/ep_rew_mean": step / 10}) for step in (100, 200, 500)))
     text = browser.get("/experiments/", headers={"HX-Request": "true"}).text
     assert "500 of 1,000" in text
     assert "about " in text
@@ -30,9 +28,7 @@ def test_a_failure_shows_its_cause_and_traceback_as_text(browser, host, attempt)
     Experiment.objects.update(name=HOSTILE)
     assert "<img src=x" not in browser.get("/devices/").text
     host.report(
-        attempt.pk,
-        2,
-        Ended(state="failed", cause="environment", reason=HOSTILE, traceback=f"Traceback {HOSTILE}"),
+        attempt.pk, 2, Ended(state="failed", cause="environment", reason=HOSTILE, traceback=f"Traceback {HOSTILE}")
     )
     for path in ("/experiments/", f"/runs/{attempt.run_id}/"):
         text = browser.get(path).text
@@ -71,13 +67,10 @@ def test_artifacts_are_pruned_downloaded_and_deleted_with_their_run(browser, hos
 def test_deleting_one_seed_keeps_the_others(browser, launch):
     run = launch(seeds=[1, 2])
     assert [
-        each["status"]
-        for each in browser.post(f"/api/v1/experiments/{run.experiment_id}/stop").json()["runs"]
+        each["status"] for each in browser.post(f"/api/v1/experiments/{run.experiment_id}/stop").json()["runs"]
     ] == ["stopped"] * 2
     browser.post(f"/runs/{run.pk}/delete/")
-    assert [each["seed"] for each in browser.get("/api/v1/runs", {"status": "stopped"}).json()["items"]] == [
-        2
-    ]
+    assert [each["seed"] for each in browser.get("/api/v1/runs", {"status": "stopped"}).json()["items"]] == [2]
 
 
 def test_a_device_is_labelled_and_disabled_and_a_bad_label_stays_typed(browser, host):
@@ -88,15 +81,11 @@ def test_a_device_is_labelled_and_disabled_and_a_bad_label_stays_typed(browser, 
     assert 'value="ok &lt;b&gt;" aria-invalid="true"' in refused.text
     listed = browser.get(f"/api/v1/devices/{device.pk}").json()
     assert (listed["name"], listed["labels"], listed["enabled"]) == ("lab1/cpu", ["fast", "room:2"], False)
-    assert browser.patch(f"/api/v1/devices/{device.pk}", {"enabled": True}, "application/json").json()[
-        "enabled"
-    ]
+    assert browser.patch(f"/api/v1/devices/{device.pk}", {"enabled": True}, "application/json").json()["enabled"]
 
 
 def test_the_api_takes_yaml_or_json_and_names_each_problem(browser, host):
-    created = browser.post(
-        "/api/v1/experiments", "env: CartPole-v1\nalgorithm: DQN\nsteps: 5e4", "application/yaml"
-    )
+    created = browser.post("/api/v1/experiments", "env: CartPole-v1\nalgorithm: DQN\nsteps: 5e4", "application/yaml")
     assert (created.status_code, created.json()["spec"]["steps"]) == (201, 50_000)
     refused = browser.post(
         "/api/v1/experiments", {"env": "CartPole-v1", "algorithm": "dqn", "stpes": 1}, "application/json"

@@ -29,12 +29,7 @@ POOL = [device(1, "a/cpu", 2, backends=["torch"]), device(2, "a/gpu0", labels=["
 
 @pytest.mark.parametrize(
     ("spec", "chosen"),
-    [
-        ({}, 3),
-        ({"placement": "a/cpu"}, 1),
-        ({"placement": ["big"]}, 2),
-        ({"placement": {"learner": "gpu0"}}, 2),
-    ],
+    [({}, 3), ({"placement": "a/cpu"}, 1), ({"placement": ["big"]}, 2), ({"placement": {"learner": "gpu0"}}, 2)],
 )
 def test_a_run_goes_where_it_is_pinned_or_else_to_the_kernel_on_a_cpu(spec, chosen):
     assert first_come_first_served(POOL, queue(spec)).start == {0: chosen}
@@ -49,11 +44,7 @@ def test_a_run_goes_where_it_is_pinned_or_else_to_the_kernel_on_a_cpu(spec, chos
         (POOL, {"placement": "a/gpu1"}, "There is no device a/gpu1. Did you mean 'a/gpu0'?"),
         (POOL, {"placement": ["small"]}, "No device carries the labels small"),
         (POOL, {"placement": {"actor": "a/cpu", "learner": "b/cpu"}}, "A run's roles share one device"),
-        (
-            POOL,
-            {"placement": "a/cpu", "backend": "opencl"},
-            "No device that could take this run supports opencl",
-        ),
+        (POOL, {"placement": "a/cpu", "backend": "opencl"}, "No device that could take this run supports opencl"),
     ],
 )
 def test_a_waiting_run_says_what_for(pool, spec, reason):

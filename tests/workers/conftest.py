@@ -60,9 +60,7 @@ def train(cpu, backend, tmp_path):
             outcome.events.append(event)
             stop.requested |= isinstance(event, Points) and event.step == stop_at
 
-        job = Job(
-            spec=parse_spec(document), seed=seed, device=cpu, folder=outcome.folder, resume=bool(folder)
-        )
+        job = Job(spec=parse_spec(document), seed=seed, device=cpu, folder=outcome.folder, resume=bool(folder))
         outcome.ended = train_job(job, emit, stop)
         return outcome
 

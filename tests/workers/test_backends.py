@@ -12,9 +12,7 @@ def test_auto_takes_the_kernel(cpu):
 
 
 def test_auto_says_why_it_took_torch_and_a_named_back_end_is_never_replaced(cpu):
-    broken = cpu.model_copy(
-        update={"addresses": {"torch": "cpu"}, "problems": {"opencl": "It gave wrong values."}}
-    )
+    broken = cpu.model_copy(update={"addresses": {"torch": "cpu"}, "problems": {"opencl": "It gave wrong values."}})
     backend, reason = backends.choose("auto", CONFIG, broken)
     assert (backend.name, reason) == ("torch", "opencl cannot run this on cpu. It gave wrong values.")
     with pytest.raises(BadInput, match=r"backend: opencl cannot run this on cpu\. It gave wrong values"):

@@ -66,9 +66,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(text):
 
 
 def test_free_form_values_read_as_meant():
-    kwargs = read(
-        BASE + "env_kwargs: {a: 1e-3, b: 010, c: 1:30, d: 2024-01-01, e: no, f: '1e-3', g: .5}"
-    ).env_kwargs
+    kwargs = read(BASE + "env_kwargs: {a: 1e-3, b: 010, c: 1:30, d: 2024-01-01, e: no, f: '1e-3', g: .5}").env_kwargs
     assert kwargs == {"a": 0.001, "b": 10, "c": "1:30", "d": "2024-01-01", "e": False, "f": "1e-3", "g": 0.5}
 
 
@@ -76,10 +74,7 @@ def test_free_form_values_read_as_meant():
     ("override", "message"),
     [
         ("stpes=5", "stpes: Unknown key. Did you mean 'steps'?"),
-        (
-            "hyperparameters.learning_rat=1",
-            "hyperparameters.learning_rat: Unknown key. Did you mean 'learning_rate'?",
-        ),
+        ("hyperparameters.learning_rat=1", "hyperparameters.learning_rat: Unknown key. Did you mean 'learning_rate'?"),
         ("evaluation.episods=1", "evaluation.episods: Unknown key. Did you mean 'episodes'?"),
         ("gamma=0.9", "gamma: Unknown key. It belongs under hyperparameters."),
         ("hyperparameters.gamma=1.5", "hyperparameters.gamma: Must be less than or equal to 1. It is 1.5."),
@@ -131,16 +126,12 @@ def test_overriding_a_merge_stays_valid():
 
 
 def test_an_override_leaves_the_other_uses_of_an_alias_alone():
-    spec = read(
-        BASE + "env_kwargs: &usual {gamma: 0.5}\nhyperparameters: *usual", "hyperparameters.gamma=0.9"
-    )
+    spec = read(BASE + "env_kwargs: &usual {gamma: 0.5}\nhyperparameters: *usual", "hyperparameters.gamma=0.9")
     assert (spec.env_kwargs, spec.settings.gamma) == ({"gamma": 0.5}, 0.9)
 
 
 def bomb(form):
-    return "a0: &a0 {x: 1}\n" + "".join(
-        f"a{n}: &a{n} {form % ', '.join([f'*a{n - 1}'] * 9)}\n" for n in range(1, 30)
-    )
+    return "a0: &a0 {x: 1}\n" + "".join(f"a{n}: &a{n} {form % ', '.join([f'*a{n - 1}'] * 9)}\n" for n in range(1, 30))
 
 
 @pytest.mark.parametrize(
@@ -193,9 +184,7 @@ def test_any_value_is_refused_or_survives_storage_and_the_yaml_view(path, value)
 
 
 @pytest.mark.parametrize(
-    "path",
-    [*ROOT.glob("examples/*.yaml"), *ROOT.glob("benchmarks/workloads/dqn-*.yaml")],
-    ids=lambda path: path.name,
+    "path", [*ROOT.glob("examples/*.yaml"), *ROOT.glob("benchmarks/workloads/dqn-*.yaml")], ids=lambda path: path.name
 )
 def test_the_shipped_specs_are_valid(path):
     assert read(path.read_bytes()).algorithm == "dqn"

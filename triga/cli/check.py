@@ -9,9 +9,7 @@ from triga.workers.problems import BadInput, shorten
 def run(env: str, modules: list[str], env_kwargs: str) -> int:
     kwargs = read_yaml(env_kwargs, "--env-kwargs")
     if not isinstance(kwargs, dict):
-        raise BadInput.at(
-            "--env-kwargs", f"Must be a mapping such as '{{size: 8}}'. It is {shorten(kwargs)}."
-        )
+        raise BadInput.at("--env-kwargs", f"Must be a mapping such as '{{size: 8}}'. It is {shorten(kwargs)}.")
     loading.import_modules(modules)
     findings = check.check(env, kwargs)
 
@@ -26,9 +24,7 @@ def run(env: str, modules: list[str], env_kwargs: str) -> int:
     if findings.metrics:
         show("charts", ", ".join(findings.metrics))
     for algorithm, obstacle in findings.obstacles.items():
-        show(
-            algorithm, f"does not fit. {obstacle}" if obstacle else "fits", "yellow" if obstacle else "green"
-        )
+        show(algorithm, f"does not fit. {obstacle}" if obstacle else "fits", "yellow" if obstacle else "green")
     for warning in findings.warnings:
         show("warning", warning, "yellow")
     for fault in findings.faults:

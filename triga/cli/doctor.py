@@ -34,7 +34,6 @@ def _examine(device: Device, backend: BackendName) -> tuple[str, str]:
 
 def _report(part: str, problem: str, success: str) -> bool:
     console.print(
-        f"  {part:<8}" + (f"FAILED. {problem}" if problem else f"ok: {success}"),
-        style="red" if problem else "green",
+        f"  {part:<8}" + (f"FAILED. {problem}" if problem else f"ok: {success}"), style="red" if problem else "green"
     )
     return not problem

@@ -12,19 +12,14 @@ from typer import Argument, Option
 from triga import __version__
 from triga.workers.problems import BadInput
 
-app = typer.Typer(
-    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
-)
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 token_app = typer.Typer(no_args_is_help=True, help="API tokens.")
 app.add_typer(token_app, name="token")
 
 SpecFile = Annotated[Path, Argument(metavar="SPEC", help="A YAML or JSON file, or - for standard input.")]
-Overrides = Annotated[
-    list[str] | None, Option("--set", metavar="a.b=v", help="Change one field. The value is YAML.")
-]
+Overrides = Annotated[list[str] | None, Option("--set", metavar="a.b=v", help="Change one field. The value is YAML.")]
 Modules = Annotated[
-    list[str] | None,
-    Option("--env-module", metavar="M", help="A module or .py file that registers environments."),
+    list[str] | None, Option("--env-module", metavar="M", help="A module or .py file that registers environments.")
 ]
 DataDir = Annotated[
     Path | None,
@@ -75,9 +70,7 @@ def worker(
     token: Annotated[
         str, Option(envvar="TRIGA_JOIN_TOKEN", help="From the Devices page. Needed only the first time.")
     ] = "",
-    data_dir: Annotated[
-        Path | None, Option(help="Where this worker keeps its credentials and unsent events.")
-    ] = None,
+    data_dir: Annotated[Path | None, Option(help="Where this worker keeps its credentials and unsent events.")] = None,
     env_module: Modules = None,
 ) -> None:
     """Add this host to a pool."""
@@ -92,9 +85,7 @@ def train(
     overrides: Overrides = None,
     env_module: Modules = None,
     threads: Annotated[int, Option(min=1, max=1024, help="Cores for the torch back end.")] = 1,
-    out: Annotated[
-        Path | None, Option(metavar="DIR", help="The default is a new folder under runs/.")
-    ] = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help="The default is a new folder under runs/.")] = None,
     resume: Annotated[bool, Option("--resume", help="Go on from the last checkpoint.")] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -121,9 +112,7 @@ def submit(
 def check(
     env: Annotated[str, Argument(metavar="ENV", help="A Gymnasium id.")],
     env_module: Modules = None,
-    env_kwargs: Annotated[
-        str, Option(metavar="YAML", help="For gymnasium.make, such as '{size: 8}'.")
-    ] = "{}",
+    env_kwargs: Annotated[str, Option(metavar="YAML", help="For gymnasium.make, such as '{size: 8}'.")] = "{}",
 ) -> None:
     """Try an environment: its faults, its speed, and the algorithms that fit."""
     from triga.cli import check

@@ -16,14 +16,10 @@ _OLDEST = 7  # the first with the ACL selectors that fence a host in
 def find() -> str:
     """Raises conda.InstallFailed."""
     for program in filter(None, map(shutil.which, ("valkey-server", "redis-server"))):
-        version = re.search(
-            r"v=(\d+)", subprocess.run([program, "--version"], capture_output=True, text=True).stdout
-        )
+        version = re.search(r"v=(\d+)", subprocess.run([program, "--version"], capture_output=True, text=True).stdout)
         if version and int(version[1]) >= _OLDEST:
             return program
-    return str(
-        conda.install("valkey", ["valkey-server >=8"], "a Redis server (Valkey)") / "bin/valkey-server"
-    )
+    return str(conda.install("valkey", ["valkey-server >=8"], "a Redis server (Valkey)") / "bin/valkey-server")
 
 
 def advice(failure: conda.InstallFailed) -> str:

@@ -18,20 +18,20 @@ _DEFAULT_PARENT = Path("runs")
 
 def choose(spec: Spec, out: Path | None, resume: bool) -> Path:
     """Never a folder whose runs would be overwritten."""
-    if out is None:
-        stem = re.sub(r"[^\w-]+", "-", spec.name).strip("-")[:50] or "run"
-        candidates = (
-            _DEFAULT_PARENT / (stem if number == 1 else f"{stem}-{number}") for number in itertools.count(1)
-        )
-        taken = []
-        while (out := next(candidates)).exists():
-            taken.append(out)
-        out = taken[-1] if resume and taken else out
-    elif not resume and any((out / f"seed-{seed}").exists() for seed in spec.seeds):
-        raise BadInput.at(
-            "--out", f"{out} already holds this run. Add --resume to go on with it, or name another folder."
-        )
-    return out.absolute()  # an environment may change the working directory
+    if out and not resume and any((out / f"seed-{seed}").exists() for seed in spec.seeds):
+        raise BadInput.at("--out", f"{out} already holds this run. Add --resume to go on, or name another folder.")
+    return (out or _default(spec.name, resume)).absolute()  # an environment may change the working directory
+
+
+def _default(name: str, resume: bool) -> Path:
+    """runs/NAME, then runs/NAME-2 and so on. Resuming takes the last that exists."""
+    stem = re.sub(r"[^\w-]+", "-", name).strip("-")[:50] or "run"
+
+    def numbered(number: int) -> Path:
+        return _DEFAULT_PARENT / (stem if number == 1 else f"{stem}-{number}")
+
+    free = next(number for number in itertools.count(1) if not numbered(number).exists())
+    return numbered(max(1, free - 1) if resume else free)
 
 
 class SeedFolder:
@@ -57,18 +57,10 @@ class SeedFolder:
     def add(self, points: Points) -> None:
         assert self._metrics
         values = {name: json_number(value) for name, value in points.values.items()}
-        line = {
-            "format": FORMAT,
-            "step": points.step,
-            "updates": points.updates,
-            "time": points.time,
-            "values": values,
-        }
+        line = {"format": FORMAT, "step": points.step, "updates": points.updates, "time": points.time, "values": values}
         self._metrics.write(json.dumps(line) + "\n")
 
     def end(self, result: dict[str, Any]) -> None:
         if self._metrics:
             self._metrics.close()
-            files.write_text(
-                self.path / "run.json", json.dumps({"format": FORMAT, **result}, indent=2) + "\n"
-            )
+            files.write_text(self.path / "run.json", json.dumps({"format": FORMAT, **result}, indent=2) + "\n")

@@ -27,9 +27,7 @@ def open_database(installation: Installation, migrate: bool = True) -> None:
             ):
                 call_command("migrate", verbosity=0, skip_checks=True)
     except OSError as error:
-        raise BadInput.at(
-            "--data-dir", f"Cannot write in {installation.data_dir}: {error.strerror}."
-        ) from None
+        raise BadInput.at("--data-dir", f"Cannot write in {installation.data_dir}: {error.strerror}.") from None
     except DatabaseError as error:
         raise BadInput.at("", f"The database cannot be opened: {error}.") from None
 
@@ -53,11 +51,7 @@ def serve(service: str, modules: list[str]) -> None:
 
         url = f"http://{bracketed(os.environ.get('TRIGA_WEB_HOST', installation.local_address))}:{installation.port}"
         worker.join(
-            url,
-            installation.secret("local-join-token"),
-            installation.folder("worker"),
-            modules,
-            _LOCAL_WORKER_PATIENCE,
+            url, installation.secret("local-join-token"), installation.folder("worker"), modules, _LOCAL_WORKER_PATIENCE
         )
     else:
         terminal.log_as(service)

@@ -38,9 +38,7 @@ def _follow(client: Client, experiment: dict[str, Any]) -> list[dict[str, Any]]:
     heard = time.monotonic()
     runs: list[dict[str, Any]] = experiment["runs"]
     with terminal.progress_bars() as bars:
-        tasks = {
-            run["id"]: bars.add_task(f"seed {run['seed']}", total=run["total_steps"], note="") for run in runs
-        }
+        tasks = {run["id"]: bars.add_task(f"seed {run['seed']}", total=run["total_steps"], note="") for run in runs}
         while any(run["status"] not in _ENDED for run in runs):
             for run in runs:
                 bars.update(tasks[run["id"]], completed=run["steps"], note=run["reason"] or run["status"])

@@ -29,9 +29,7 @@ class Child:
         if (status := self.process.poll()) is None:
             return
         if self._restart_at is None:
-            self._delay = (
-                0.0 if now - self._started > _STEADY_SECONDS else min(_STEADY_SECONDS, 2 * self._delay + 0.25)
-            )
+            self._delay = 0.0 if now - self._started > _STEADY_SECONDS else min(_STEADY_SECONDS, 2 * self._delay + 0.25)
             self._restart_at = now + self._delay
             log.warning("%s ended with status %s, and is being restarted.", self.name, status)
         if now >= self._restart_at:

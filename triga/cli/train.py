@@ -24,13 +24,7 @@ _PLAIN_PROGRESS_SECONDS = 10.0
 
 
 def run(
-    path: Path,
-    overrides: list[str],
-    modules: list[str],
-    threads: int,
-    out: Path | None,
-    resume: bool,
-    as_json: bool,
+    path: Path, overrides: list[str], modules: list[str], threads: int, out: Path | None, resume: bool, as_json: bool
 ) -> int:
     spec = parse_spec(terminal.read_spec(path, overrides))
     folder = run_folder.choose(spec, out, resume)
@@ -43,16 +37,9 @@ def run(
             for seed in spec.seeds:
                 watcher = _Watcher(spec, seed, run_folder.SeedFolder(folder, spec, seed), bars)
                 job = Job(
-                    spec=spec,
-                    seed=seed,
-                    device=device,
-                    folder=watcher.folder.path,
-                    resume=resume,
-                    threads=threads,
+                    spec=spec, seed=seed, device=device, folder=watcher.folder.path, resume=resume, threads=threads
                 )
-                results.append(
-                    watcher.end(Ended(state="stopped") if stop.requested else train(job, watcher, stop))
-                )
+                results.append(watcher.end(Ended(state="stopped") if stop.requested else train(job, watcher, stop)))
 
     statuses = {result["status"] for result in results}
     if "stopped" in statuses:
@@ -70,9 +57,7 @@ def _device(spec: Spec) -> Device:
         if keys == {device.key}:
             return device
     names = ", ".join(device.key for device in devices)
-    raise BadInput.at(
-        "placement", f"Without a server this must be auto, or one of this host's devices: {names}."
-    )
+    raise BadInput.at("placement", f"Without a server this must be auto, or one of this host's devices: {names}.")
 
 
 def _stop_on_signal() -> tuple[StopRequest, list[int]]:

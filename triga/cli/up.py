@@ -36,9 +36,7 @@ def run(data_dir: Path | None, listen: str, port: int, redis_port: int | None, m
             "", f"Triga is already running on {installation.data_dir}; stop it or give another --data-dir."
         ) from None
     except OSError as error:
-        raise BadInput.at(
-            "--data-dir", f"Cannot write in {installation.data_dir}: {error.strerror}."
-        ) from None
+        raise BadInput.at("--data-dir", f"Cannot write in {installation.data_dir}: {error.strerror}.") from None
 
     terminal.log_as("triga")
     installation.export()
@@ -119,14 +117,11 @@ def _failed_start(child: Child, installation: Installation) -> int:
 def _announce(installation: Installation) -> None:
     console.print(f"Triga is up, with its data in {installation.data_dir}. Ctrl-C stops it.")
     if installation.is_on_network_file_system():
-        console.print(
-            "That folder is on a network file system, where SQLite is slower. A local --data-dir is better."
-        )
+        console.print("That folder is on a network file system, where SQLite is slower. A local --data-dir is better.")
     if not installation.on_loopback_only:
         ports = f"ports {installation.port} and {installation.redis_port}"
         console.print(
-            f"Other machines can reach {ports}, without encryption: use a network that you trust.",
-            style="yellow",
+            f"Other machines can reach {ports}, without encryption: use a network that you trust.", style="yellow"
         )
     if link := services.welcome_link(installation):
         console.print(f"Make the admin account with this one-time link:\n\n    {link}\n", style="bold")

@@ -28,11 +28,7 @@ def welcome_token() -> str | None:
 
 def admin_to_welcome(token: str) -> User | None:
     admin = first_admin()
-    return (
-        admin
-        if not admin.has_usable_password() and default_token_generator.check_token(admin, token)
-        else None
-    )
+    return admin if not admin.has_usable_password() and default_token_generator.check_token(admin, token) else None
 
 
 def create_token(user: User) -> str:

@@ -49,9 +49,7 @@ def _apply(run: Run, events: list[Event]) -> dict[str, Any]:
             rewound = _start(run, event)
     points = [event for event in events if isinstance(event, Points)]
     series = storage.append(run.pk, points) if points else {}
-    lines = [
-        LogLine(run=run, text=event.line, warning=event.warning) for event in events if isinstance(event, Log)
-    ]
+    lines = [LogLine(run=run, text=event.line, warning=event.warning) for event in events if isinstance(event, Log)]
     LogLine.objects.bulk_create(lines)
 
     if points:

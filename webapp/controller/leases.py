@@ -47,10 +47,7 @@ def expire() -> None:
         with transaction.atomic():
             for attempt in lapsed.select_for_update(of=["self"]).select_related("device__host"):
                 host = attempt.device.host.name
-                _give_up(
-                    attempt,
-                    f"Its worker on {host} has not been heard from for {protocol.LEASE_SECONDS:.0f} s.",
-                )
+                _give_up(attempt, f"Its worker on {host} has not been heard from for {protocol.LEASE_SECONDS:.0f} s.")
 
 
 def _receipt(heartbeat: Heartbeat, current: dict[int, Attempt]) -> Receipt:

@@ -51,9 +51,7 @@ class Controller:
 
     def pass_once(self, block: bool = False) -> None:
         client = broker.client()
-        hosts = {
-            protocol.event_stream(host.key): host for host in Host.objects.defer("algorithms", "environments")
-        }
+        hosts = {protocol.event_stream(host.key): host for host in Host.objects.defer("algorithms", "environments")}
         if not client.exists(_GRANTED):
             for host in hosts.values():
                 broker.grant(host.key, host.redis_password_digest)
@@ -65,10 +63,8 @@ class Controller:
         found: Any = client.xread(streams, _MESSAGES_PER_READ, _BLOCK_MILLISECONDS if block else None)
         changed = False
         for stream, entries in found:
-            host = hosts.get(stream.decode())
-            changed |= (
-                self._receive(host, [fields.get(b"message", b"") for _, fields in entries]) if host else True
-            )
+            sender = hosts.get(stream.decode())
+            changed |= self._receive(sender, [fields.get(b"message", b"") for _, fields in entries]) if sender else True
             client.xdel(stream, *(entry for entry, _ in entries))
 
         # A pause of ours, such as a laptop's sleep, says nothing about the workers: every lease gets a grace period.
@@ -90,9 +86,7 @@ class Controller:
                 messages.append(StreamMessage.validate_json(text))
             except ValueError as error:
                 log.error("%s sent a message that cannot be read: %.300s", host, error)
-        envelopes = [
-            envelope for message in messages if isinstance(message, Report) for envelope in message.envelopes
-        ]
+        envelopes = [envelope for message in messages if isinstance(message, Report) for envelope in message.envelopes]
         heartbeats = [message for message in messages if isinstance(message, Heartbeat)]
         try:
             with transaction.atomic():

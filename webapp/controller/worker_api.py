@@ -60,9 +60,7 @@ def claim(request: Any, pk: int) -> Any:
 def upload_artifact(request: Any, pk: int, name: str, step: Annotated[int, Query(ge=0, lt=2**63)]) -> Any:
     if not checkpoints.FILE_NAME.fullmatch(name):
         raise HttpError(422, "That is not the name of a checkpoint or a policy.")
-    attempt = Attempt.objects.filter(
-        pk=pk, device__host=request.auth, claimed__isnull=False, ended=None
-    ).first()
+    attempt = Attempt.objects.filter(pk=pk, device__host=request.auth, claimed__isnull=False, ended=None).first()
     if not (attempt and artifacts.store(attempt, name, step, request)):
         raise HttpError(409, _NOT_CURRENT)
     return Status(204, None)

@@ -13,7 +13,8 @@ def admit(spec: Spec) -> None:
     if ":" in spec.env:
         raise BadInput.at(
             "env",
-            "The module:Id form would let a spec import any module. Start the worker with --env-module, and give the id alone.",
+            "The module:Id form would let a spec import any module. "
+            "Start the worker with --env-module, and give the id alone.",
         )
     spec.settings.config(_spaces(spec), spec.steps, seed=0)
     devices = suitable(selectors.pool_view(), spec)
@@ -34,9 +35,7 @@ def _spaces(spec: Spec) -> Spaces:
         if answer and answer.spaces:
             return answer.spaces
         if answer is None:
-            refusal = refusal or Problem(
-                "env", f"{host.name} gave no answer when asked to try {spec.env}. Try again."
-            )
+            refusal = refusal or Problem("env", f"{host.name} gave no answer when asked to try {spec.env}. Try again.")
         elif answer.problem:
             refusal = Problem(answer.field, f"{answer.problem} (Tried on {host.name}.)")
             if spec.env in host.environments:

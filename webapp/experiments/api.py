@@ -73,9 +73,7 @@ class ArtifactOut(Schema):
 _SPEC_BODY = {
     "requestBody": {
         "required": True,
-        "content": {
-            kind: {"schema": {"type": "object"}} for kind in ("application/json", "application/yaml")
-        },
+        "content": {kind: {"schema": {"type": "object"}} for kind in ("application/json", "application/yaml")},
     }
 }
 
@@ -155,10 +153,7 @@ def list_artifacts(request: HttpRequest, pk: int) -> Any:
 def download_artifact(request: HttpRequest, pk: int, name: str) -> StreamingHttpResponse:
     artifact = get_object_or_404(Artifact, run=pk, name=name)
     file_name = f"{slugify(artifact.run.experiment.name) or 'run'}-seed-{artifact.run.seed}-{artifact.name}"
-    headers = {
-        "Content-Length": artifact.size,
-        "Content-Disposition": content_disposition_header(True, file_name),
-    }
+    headers = {"Content-Length": artifact.size, "Content-Disposition": content_disposition_header(True, file_name)}
     return StreamingHttpResponse(
         artifacts.blocks(artifact.file.open("rb")), "application/octet-stream", headers=headers
     )

@@ -39,12 +39,8 @@ class Field:
         if self.path in _PLAIN_TEXT:
             return self.value
         # Brackets may be left out: 1, 2, 3 or max_episode_steps: 200.
-        opening, closing = {"array": ("[", "]"), "object": ("{", "}")}.get(
-            str(self.schema.get("type")), ("", "")
-        )
-        return read_yaml(
-            self.value if self.value.startswith(opening) else opening + self.value + closing, self.path
-        )
+        opening, closing = {"array": ("[", "]"), "object": ("{", "}")}.get(str(self.schema.get("type")), ("", ""))
+        return read_yaml(self.value if self.value.startswith(opening) else opening + self.value + closing, self.path)
 
 
 class LaunchForm:
@@ -120,11 +116,7 @@ def _placements(entry: Field) -> dict[str, str]:
     choices = {"auto": "auto"}
     for device in pool:
         state = (
-            "offline"
-            if not device.online
-            else f"{device.slots - device.used} free"
-            if device.enabled
-            else "disabled"
+            "offline" if not device.online else f"{device.slots - device.used} free" if device.enabled else "disabled"
         )
         choices[entry.text_of(device.name)] = f"{device.name} ({state})"
     for label in sorted({label for device in pool for label in device.labels}):

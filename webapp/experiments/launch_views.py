@@ -26,7 +26,7 @@ def launch(request: HttpRequest) -> HttpResponse:
     posted = request.POST
     text, form = posted.get("yaml"), None
     if "preset" in posted:
-        form = LaunchForm.showing(_preset(posted["preset"]))  # type: ignore[arg-type]
+        form = LaunchForm.showing(_preset(posted["preset"]))
     elif text is None:
         form = LaunchForm.as_typed(posted)
     try:

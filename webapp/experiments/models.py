@@ -13,9 +13,7 @@ from triga.workers.spec import Spec
 class Experiment(models.Model):
     name = models.CharField(max_length=120)
     document = models.JSONField()  # the spec, with every default filled in
-    owner = models.ForeignKey(
-        settings.AUTH_USER_MODEL, models.SET_NULL, null=True, related_name="experiments"
-    )
+    owner = models.ForeignKey(settings.AUTH_USER_MODEL, models.SET_NULL, null=True, related_name="experiments")
     created = models.DateTimeField(auto_now_add=True)
 
     class Meta:
@@ -80,9 +78,7 @@ class Run(models.Model):
         """An estimate, from the pace so far."""
         if self.state != State.RUNNING or not self.step or not self.started:
             return None
-        return (
-            (timezone.now() - self.started).total_seconds() * max(0, self.total_steps - self.step) / self.step
-        )
+        return (timezone.now() - self.started).total_seconds() * max(0, self.total_steps - self.step) / self.step
 
 
 class Transition(models.Model):
@@ -109,9 +105,7 @@ class Attempt(models.Model):
     stored = models.JSONField(default=dict)  # for each role, the number of its last stored event
 
     class Meta:
-        constraints = [
-            models.UniqueConstraint(fields=["run"], condition=models.Q(ended=None), name="one_live_attempt")
-        ]
+        constraints = [models.UniqueConstraint(fields=["run"], condition=models.Q(ended=None), name="one_live_attempt")]
 
     def __str__(self) -> str:
         return f"attempt {self.pk}"
@@ -148,6 +142,4 @@ class Artifact(models.Model):
 
     @property
     def title(self) -> str:
-        return {checkpoints.POLICY: "Final policy", checkpoints.BEST: "Best policy"}.get(
-            self.name, "Checkpoint"
-        )
+        return {checkpoints.POLICY: "Final policy", checkpoints.BEST: "Best policy"}.get(self.name, "Checkpoint")

@@ -42,9 +42,7 @@ def transition(run: int, target: State, reason: str = "", **fields: Any) -> bool
     now = timezone.now()
     if target not in ACTIVE:
         fields["ended"] = now
-    if not Run.objects.filter(pk=run, state__in=sources_of(target)).update(
-        state=target, reason=reason, **fields
-    ):
+    if not Run.objects.filter(pk=run, state__in=sources_of(target)).update(state=target, reason=reason, **fields):
         return False
     Transition.objects.create(run_id=run, state=target, reason=reason)
     if target not in ACTIVE or target == State.QUEUED:

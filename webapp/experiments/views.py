@@ -44,9 +44,7 @@ def run(request: HttpRequest, pk: int) -> HttpResponse:
     }
     if "HX-Request" in request.headers:
         return render(request, "experiments/run_summary.html", context)
-    return render(
-        request, "experiments/run.html", {**context, "settings": write_yaml(shown.experiment.document)}
-    )
+    return render(request, "experiments/run.html", {**context, "settings": write_yaml(shown.experiment.document)})
 
 
 @require_POST

@@ -13,9 +13,7 @@ router = Router()
 class Selection(Schema):
     name: list[str] = Field([], description="Only these metrics. It can be repeated.")
     after: int = Field(-1, ge=-1, lt=2**63, description="Only points at later steps.")
-    max_points: int | None = Field(
-        None, ge=5, description="Thin each series to this many, keeping its extremes."
-    )
+    max_points: int | None = Field(None, ge=5, description="Thin each series to this many, keeping its extremes.")
 
 
 class SeriesOut(Schema):
@@ -34,9 +32,5 @@ def get_metrics(request: HttpRequest, pk: int, selection: Query[Selection]) -> A
         points = storage.read(series, selection.after)
         points = columns.thin(points, selection.max_points or len(points))
         times = (points["milliseconds"] / 1000).tolist()
-        found[series.name] = {
-            **columns.as_json(points),
-            "updates": points["updates"].tolist(),
-            "times": times,
-        }
+        found[series.name] = {**columns.as_json(points), "updates": points["updates"].tolist(), "times": times}
     return found

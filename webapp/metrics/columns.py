@@ -36,24 +36,14 @@ def thin(points: Points, most: int) -> Points:
     picks = [np.where(finite, values, np.inf).argmin(1), np.where(finite, values, -np.inf).argmax(1)]
     picks.append(np.where(finite.all(1), picks[0], finite.argmin(1)))
     indices = (np.array(picks) + width * np.arange(len(values))).ravel()
-    return points[np.unique(np.append(indices, [0, len(points) - 1]).clip(max=len(points) - 1))]
+    last = len(points) - 1
+    return points.take(np.unique(np.append(indices, [0, last]).clip(max=last)))
 
 
 def json_number(value: float) -> float | str:
     """JSON has no NaN or infinity. These strings are read back by Python's float and JavaScript's Number."""
-    return (
-        value
-        if math.isfinite(value)
-        else "NaN"
-        if math.isnan(value)
-        else "Infinity"
-        if value > 0
-        else "-Infinity"
-    )
+    return value if math.isfinite(value) else "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
 
 
 def as_json(points: Points) -> dict[str, list[Any]]:
-    return {
-        "steps": points["step"].tolist(),
-        "values": [json_number(value) for value in points["value"].tolist()],
-    }
+    return {"steps": points["step"].tolist(), "values": [json_number(value) for value in points["value"].tolist()]}

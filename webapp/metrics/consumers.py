@@ -69,9 +69,7 @@ class RunConsumer(AsyncJsonWebsocketConsumer):  # type: ignore[misc]
 
     async def _send(self, message: dict[str, Any]) -> None:
         self._cursor = message["cursor"]
-        self._last_steps |= {
-            name: points["steps"][-1] for name, points in message["series"].items() if points["steps"]
-        }
+        self._last_steps |= {name: points["steps"][-1] for name, points in message["series"].items() if points["steps"]}
         self._last_line = max((line["id"] for line in message["log"]), default=self._last_line)
         await self.send_json(message)
 

@@ -13,7 +13,8 @@ from triga.webapp.metrics.models import Chunk, Point, Series
 from triga.workers import protocol
 
 CHUNK_POINTS = 1000
-_INSERT = f"INSERT INTO {Point._meta.db_table} (series_id, step, updates, milliseconds, value) VALUES (%s, %s, %s, %s, %s)"
+_INSERT = f"INSERT INTO {Point._meta.db_table} (series_id, step, updates, milliseconds, value) "
+_INSERT += "VALUES (%s, %s, %s, %s, %s)"
 
 
 def append(run: int, events: Sequence[protocol.Points]) -> dict[str, Points]:

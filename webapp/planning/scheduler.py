@@ -49,12 +49,9 @@ def suitable(pool: Sequence[DeviceView], spec: Spec) -> list[DeviceView] | Probl
         ),
         (lambda device: all(_meets(device, pin) for pin in spec.pins), _misplaced(pool, spec)),
         (
-            lambda device: (
-                bool(device.backends) if spec.backend == "auto" else spec.backend in device.backends
-            ),
+            lambda device: bool(device.backends) if spec.backend == "auto" else spec.backend in device.backends,
             Problem(
-                "backend",
-                f"No device that could take this run supports {spec.backend}. The Devices page says why.",
+                "backend", f"No device that could take this run supports {spec.backend}. The Devices page says why."
             ),
         ),
     ]
@@ -81,9 +78,7 @@ def first_come_first_served(pool: Sequence[DeviceView], queue: Iterable[Waiting]
         usable = [device for device in devices if device.online and device.enabled]
         if available := [device for device in usable if free[device.id] > 0 and free_cores[device.host] > 0]:
             # One step a launch suits a CPU better than a GPU, and the kernel better than torch.
-            best = max(
-                available, key=lambda it: (it.kind == "cpu", "opencl" in it.backends, free_cores[it.host])
-            )
+            best = max(available, key=lambda it: (it.kind == "cpu", "opencl" in it.backends, free_cores[it.host]))
             decisions.start[run] = best.id
             free[best.id] -= 1
             free_cores[best.host] -= 1
@@ -103,23 +98,19 @@ def _misplaced(pool: Sequence[DeviceView], spec: Spec) -> Problem:
         if not any(_meets(device, pin) for device in pool):
             if isinstance(pin, list):
                 return Problem(
-                    "placement",
-                    f"No device carries the labels {', '.join(pin)}. Add them on the Devices page.",
+                    "placement", f"No device carries the labels {', '.join(pin)}. Add them on the Devices page."
                 )
             return Problem(
                 "placement", f"There is no device {pin}.{did_you_mean(pin, (device.name for device in pool))}"
             )
     return Problem(
-        "placement",
-        f"A run's roles share one device, and none that has {spec.env} meets the whole placement.",
+        "placement", f"A run's roles share one device, and none that has {spec.env} meets the whole placement."
     )
 
 
 def _waiting_for(devices: list[DeviceView], usable: list[DeviceView]) -> str:
     def names(some: list[DeviceView]) -> str:
-        return ", ".join(device.name for device in some[:3]) + (
-            f" and {len(some) - 3} more" if len(some) > 3 else ""
-        )
+        return ", ".join(device.name for device in some[:3]) + (f" and {len(some) - 3} more" if len(some) > 3 else "")
 
     if usable:
         return f"Waiting for a free slot on {names(usable)}."

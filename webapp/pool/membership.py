@@ -70,7 +70,5 @@ def register(host: Host, catalogue: Catalogue) -> Welcome:
             )
     broker.wake_controller()
     return Welcome(
-        name=host.name,
-        redis_host=settings.INSTALLATION.redis_host,
-        redis_port=settings.INSTALLATION.redis_port,
+        name=host.name, redis_host=settings.INSTALLATION.redis_host, redis_port=settings.INSTALLATION.redis_port
     )

@@ -19,15 +19,11 @@ def ask(host: Host, env: str, env_kwargs: dict[str, Any]) -> ProbeAnswer | None:
     """None if the host gave no answer."""
     question = digest(json.dumps([env, env_kwargs], sort_keys=True))
     # An operator's modules may have been edited since.
-    if not host.modules and (
-        known := host.probes.filter(question_digest=question, answer__isnull=False).first()
-    ):
+    if not host.modules and (known := host.probes.filter(question_digest=question, answer__isnull=False).first()):
         return ProbeAnswer.model_validate(known.answer)
     probe = host.probes.create(question_digest=question)
     answer = None
-    if broker.send(
-        host.key, protocol.PROBE, probe.pk, ProbeRequest(env=env, env_kwargs=env_kwargs).model_dump()
-    ):
+    if broker.send(host.key, protocol.PROBE, probe.pk, ProbeRequest(env=env, env_kwargs=env_kwargs).model_dump()):
         answer = _await_answer(host, probe.pk)
     if host.modules or not (answer and answer.spaces):
         probe.delete()

@@ -10,15 +10,11 @@ from triga.webapp.pool.models import Device, Host
 def devices() -> QuerySet[Device]:
     """Each with `live_attempts`: what runs there."""
     live = Attempt.objects.filter(ended=None).select_related("run__experiment")
-    return Device.objects.select_related("host").prefetch_related(
-        Prefetch("attempts", live, to_attr="live_attempts")
-    )
+    return Device.objects.select_related("host").prefetch_related(Prefetch("attempts", live, to_attr="live_attempts"))
 
 
 def pool_view() -> list[DeviceView]:
-    counted = Device.objects.select_related("host").annotate(
-        used=Count("attempts", filter=Q(attempts__ended=None))
-    )
+    counted = Device.objects.select_related("host").annotate(used=Count("attempts", filter=Q(attempts__ended=None)))
     return [
         DeviceView(
             id=device.pk,
@@ -43,6 +39,4 @@ def environment_ids() -> list[str]:
 
 
 def algorithm_schemas() -> dict[str, Any]:
-    return {
-        name: schema for host in Host.objects.all() if host.online for name, schema in host.algorithms.items()
-    }
+    return {name: schema for host in Host.objects.all() if host.online for name, schema in host.algorithms.items()}

@@ -16,11 +16,7 @@ def change_device(device: Device, labels: Iterable[str] | None = None, enabled: 
         device.labels = _checked(labels)
     if enabled is not None:
         device.enabled = enabled
-    device.save(
-        update_fields=[
-            name for name, value in (("labels", labels), ("enabled", enabled)) if value is not None
-        ]
-    )
+    device.save(update_fields=[name for name, value in (("labels", labels), ("enabled", enabled)) if value is not None])
     broker.wake_controller()
 
 
@@ -30,7 +26,5 @@ def _checked(labels: Iterable[str]) -> list[str]:
         raise BadInput.at("labels", f"A device can have up to {MAX_LABELS}.")
     for label in distinct:
         if not re.fullmatch(r"[\w.:=-]{1,40}", label):
-            raise BadInput.at(
-                "labels", f"{shorten(label)} must be 1 to 40 letters, digits or any of _ . : = -"
-            )
+            raise BadInput.at("labels", f"{shorten(label)} must be 1 to 40 letters, digits or any of _ . : = -")
     return distinct

@@ -48,9 +48,7 @@ def _page(request: HttpRequest, status: int = 200, **context: Any) -> HttpRespon
 def _public_url(request: HttpRequest) -> str:
     """The address that this browser used, unless that means nothing on another machine."""
     installation = settings.INSTALLATION
-    if installation.on_loopback_only or not re.match(
-        r"(localhost|127\.0\.0\.1|\[::1\])(:|$)", request.get_host()
-    ):
+    if installation.on_loopback_only or not re.match(r"(localhost|127\.0\.0\.1|\[::1\])(:|$)", request.get_host()):
         return f"{request.scheme}://{request.get_host()}"
     host = socket.gethostname() if installation.on_every_interface else installation.listen
     return f"http://{bracketed(host)}:{installation.port}"

@@ -26,36 +26,22 @@ class DqnSettings(Section):
     net_arch: list[Annotated[Whole, Field(ge=1, le=4096)]] = Field(
         [64, 64], max_length=8, description="The width of each hidden layer."
     )
-    activation_fn: Annotated[Literal["relu", "tanh"], AnyCase] = Field(
-        "relu", description="After each hidden layer."
-    )
+    activation_fn: Annotated[Literal["relu", "tanh"], AnyCase] = Field("relu", description="After each hidden layer.")
     batch_size: Whole = Field(32, ge=1, le=65_536, description="Transitions in each update.")
     buffer_size: Whole = Field(1_000_000, ge=1, le=2**31, description="Transitions that the replay keeps.")
     learning_starts: Whole = Field(100, ge=0, description="Steps of random play before the first update.")
     gamma: Number = Field(0.99, ge=0, le=1, description="The discount for each step.")
     train_freq: Whole = Field(4, ge=1, description="Environment steps between rounds of updates.")
-    gradient_steps: Whole = Field(
-        1, ge=-1, le=2**31, description="Updates in each round. -1 makes it train_freq."
-    )
+    gradient_steps: Whole = Field(1, ge=-1, le=2**31, description="Updates in each round. -1 makes it train_freq.")
     target_update_interval: Whole = Field(
         10_000, ge=1, description="Environment steps between updates of the target network."
     )
-    tau: Number = Field(
-        1.0, ge=0, le=1, description="How far such an update moves the target network. 1 copies."
-    )
-    exploration_fraction: Number = Field(
-        0.1, ge=0, le=1, description="The share of the run over which ε falls."
-    )
-    exploration_initial_eps: Number = Field(
-        1.0, ge=0, le=1, description="ε, the chance of a random action, at first."
-    )
+    tau: Number = Field(1.0, ge=0, le=1, description="How far such an update moves the target network. 1 copies.")
+    exploration_fraction: Number = Field(0.1, ge=0, le=1, description="The share of the run over which ε falls.")
+    exploration_initial_eps: Number = Field(1.0, ge=0, le=1, description="ε, the chance of a random action, at first.")
     exploration_final_eps: Number = Field(0.05, ge=0, le=1, description="ε once it has fallen.")
-    max_grad_norm: Number = Field(
-        10.0, gt=0, le=FLOAT32_MAX, description="A longer gradient is scaled down to this."
-    )
-    double_q: bool = Field(
-        False, description="The online network picks the next action, and the target values it."
-    )
+    max_grad_norm: Number = Field(10.0, gt=0, le=FLOAT32_MAX, description="A longer gradient is scaled down to this.")
+    double_q: bool = Field(False, description="The online network picks the next action, and the target values it.")
     stats_window_size: Whole = Field(100, ge=1, le=10_000, description="Episodes in the rollout/ means.")
 
     @property
@@ -71,9 +57,7 @@ class DqnSettings(Section):
     def config(self, spaces: Spaces, steps: int, seed: int) -> DqnConfig:
         """Raises BadInput where DQN does not fit the spaces."""
         if spaces.observation_size is None:
-            mend = (
-                "gymnasium.wrappers.FlattenObservation" if spaces.pixels else "a gymnasium.ObservationWrapper"
-            )
+            mend = "gymnasium.wrappers.FlattenObservation" if spaces.pixels else "a gymnasium.ObservationWrapper"
             raise BadInput.at(
                 "env",
                 f"DQN needs vector observations, and these are {'pixels: ' * spaces.pixels}{spaces.observations}. "

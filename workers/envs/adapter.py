@@ -30,9 +30,7 @@ class Environment:
             if not isinstance(getattr(env, name, None), gymnasium.Space):
                 with contextlib.suppress(Exception):
                     env.close()
-                raise BadInput.at(
-                    "env", f"{env_id} must set self.{name} to one of gymnasium.spaces in __init__."
-                )
+                raise BadInput.at("env", f"{env_id} must set self.{name} to one of gymnasium.spaces in __init__.")
         self.spaces = observations.describe(env.observation_space, env.action_space)
         self.time_limit = env.spec.max_episode_steps if env.spec else None
         self._encode = observations.encoder(env.observation_space)
@@ -44,17 +42,12 @@ class Environment:
     def reset(self, seed: int | None = None) -> Floats:
         try:
             result = self.gymnasium.reset(seed=seed)
-            if not (
-                isinstance(result, tuple | list)
-                and len(result) == 2
-                and isinstance(result[1], Mapping | None)
-            ):
+            if not (isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[1], Mapping | None)):
                 raise Misbehaviour(f"returned {shorten(result)} from reset. {OLD_INTERFACE}")
             return self._encode(result[0])
         except (Exception, SystemExit) as error:
-            raise self._fault(
-                error, f"In reset, after {self._step_label} {self.steps}" if self.steps else "In reset"
-            )
+            when = f"In reset, after {self._step_label} {self.steps}" if self.steps else "In reset"
+            raise self._fault(error, when) from _cause(error)
 
     def step(self, action: int) -> tuple[Floats, float, bool, bool, Mapping[Any, Any]]:
         """`action` counts from 0, wherever the space starts."""
@@ -63,7 +56,7 @@ class Environment:
     def step_with(self, action: Any) -> tuple[Floats, float, bool, bool, Mapping[Any, Any]]:
         self.steps += 1
         try:
-            result = self._step(action)
+            result: Any = self._step(action)
             if type(result) is not tuple or len(result) != 5:
                 _require_five(result)
             observation, reward, terminated, truncated, info = result
@@ -83,7 +76,7 @@ class Environment:
                 )
             vector = self._encode(observation)
         except (Exception, SystemExit) as error:
-            raise self._fault(error, f"At {self._step_label} {self.steps}")  # noqa: B904
+            raise self._fault(error, f"At {self._step_label} {self.steps}") from _cause(error)
         self._has_stepped = True
         return vector, reward, terminated, truncated, info
 
@@ -103,10 +96,12 @@ class Environment:
         signs = ("argument 'seed'", "argument 'options'", "expected 5, got 4")
         if not isinstance(error, Misbehaviour) and any(sign in what for sign in signs):
             what += f" {OLD_INTERFACE}"
-        fault = EnvironmentFault(f"{when}, the environment {self.id} {what}", at_once=not self._has_stepped)
-        fault.__cause__ = None if isinstance(error, Misbehaviour) else error
-        fault.__suppress_context__ = True
-        return fault
+        return EnvironmentFault(f"{when}, the environment {self.id} {what}", at_once=not self._has_stepped)
+
+
+def _cause(error: BaseException) -> BaseException | None:
+    """Only the environment's own traceback is worth showing."""
+    return None if isinstance(error, Misbehaviour | MemoryError) else error
 
 
 def _require_five(result: Any) -> None:
@@ -138,7 +133,5 @@ def _flag(value: Any, name: str) -> bool:
 
 def _mapping(info: Any) -> Mapping[Any, Any]:
     if not isinstance(info, Mapping | None):
-        raise Misbehaviour(
-            f"returned an info that is not a dict: {shorten(info)}. step must return {_RESULTS}."
-        )
+        raise Misbehaviour(f"returned an info that is not a dict: {shorten(info)}. step must return {_RESULTS}.")
     return info or {}

@@ -40,15 +40,9 @@ def _import_module(module: str) -> None:
         else:
             importlib.import_module(module)
     except (Exception, SystemExit) as error:
-        frames = [
-            frame for frame in traceback.extract_tb(error.__traceback__) if "importlib" not in frame.filename
-        ]
-        place = (
-            f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames[-1].filename != __file__ else ""
-        )
-        raise BadInput.at(
-            "--env-module", f"Importing {module} raised {describe_exception(error)}{place}"
-        ) from error
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if "importlib" not in frame.filename]
+        place = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames[-1].filename != __file__ else ""
+        raise BadInput.at("--env-module", f"Importing {module} raised {describe_exception(error)}{place}") from error
 
 
 def _import_file(path: Path) -> None:
@@ -73,16 +67,11 @@ def registered_ids() -> list[str]:
 def make(env_id: str, kwargs: Mapping[str, Any]) -> gymnasium.Env[Any, Any]:
     """`module:Id` imports that module. Callers that take specs from others must refuse it first."""
     if ":" not in env_id and env_id not in gymnasium.registry:
-        hint = (
-            did_you_mean(env_id, gymnasium.registry)
-            or " If it is your own, name its module with --env-module."
-        )
+        hint = did_you_mean(env_id, gymnasium.registry) or " If it is your own, name its module with --env-module."
         raise BadInput.at("env", f"No environment is registered as {env_id!r}.{hint}")
     try:
         # The adapter checks every step, where Gymnasium's checker only warns about the first.
         return gymnasium.make(env_id, **{**kwargs, "disable_env_checker": True})
     except (Exception, SystemExit) as error:
-        field = (
-            "env_kwargs" if kwargs and isinstance(error, TypeError | ValueError | AssertionError) else "env"
-        )
+        field = "env_kwargs" if kwargs and isinstance(error, TypeError | ValueError | AssertionError) else "env"
         raise BadInput.at(field, f"Making {env_id} raised {describe_exception(error)}") from error

@@ -51,9 +51,7 @@ def _numbers(shape: tuple[int, ...], dtype: type[np.floating[Any]], what: str) -
         try:
             array: Floats = np.array(value, dtype)  # a copy: the environment may write into its own again
         except (TypeError, ValueError, RuntimeError, OverflowError):
-            raise Misbehaviour(
-                f"returned {what} that is not an array of numbers: {shorten(value)}."
-            ) from None
+            raise Misbehaviour(f"returned {what} that is not an array of numbers: {shorten(value)}.") from None
         if array.shape != shape and array.squeeze().shape != squeezed:
             raise Misbehaviour(f"returned {what} of shape {array.shape}, but its space declares {shape}.")
         array = array.ravel()
@@ -89,9 +87,7 @@ def _joined(parts: Mapping[Any, Encoder], what: str) -> Encoder:
         except (LookupError, TypeError):
             items = None
         if items is None:
-            raise Misbehaviour(
-                f"returned {what} without exactly its space's parts, {list(parts)}: {shorten(value)}."
-            )
+            raise Misbehaviour(f"returned {what} without exactly its space's parts, {list(parts)}: {shorten(value)}.")
         return np.concatenate([part(item) for part, item in zip(parts.values(), items, strict=True)])
 
     return encode

@@ -32,10 +32,7 @@ class Attempt:
     def run(self, runners: Runners, devices: dict[str, Device]) -> None:
         try:
             claim = self._server.claim(self._number)
-        except (
-            Refused,
-            Unreachable,
-        ) as error:  # a repeated command, or one that the controller will send again
+        except (Refused, Unreachable) as error:  # a repeated command, or one that the controller will send again
             log.debug("Attempt %s was not claimed: %s", self._number, error)
             return
         self._emit(Log(line="A worker has claimed the run."))
@@ -46,9 +43,7 @@ class Attempt:
                 ended = self._train(job, runners, uploads)
         except Exception as error:
             log.exception("Attempt %s broke.", self._number)
-            ended = Ended(
-                state="failed", cause="error", reason=f"Its worker raised {describe_exception(error)}"
-            )
+            ended = Ended(state="failed", cause="error", reason=f"Its worker raised {describe_exception(error)}")
         self._emit(Log(line=f"The run {ended.state}. {ended.reason}".strip()))
         self._emit(ended)
         shutil.rmtree(self._folder, ignore_errors=True)
@@ -85,11 +80,7 @@ class Attempt:
                         self._emit(answer)
                     if isinstance(answer, Started):
                         self._emit(
-                            Log(
-                                line=", ".join(
-                                    f"{name} {version}" for name, version in answer.versions.items()
-                                )
-                            )
+                            Log(line=", ".join(f"{name} {version}" for name, version in answer.versions.items()))
                         )
                 raise AssertionError("a runner's answers end with Ended")
             except RunnerDied as death:
@@ -101,9 +92,7 @@ class Attempt:
     def _upload(self, saved: Saved) -> None:
         try:
             with contextlib.suppress(FileNotFoundError):  # two newer checkpoints have replaced it
-                self._server.upload(
-                    self._number, self._folder / saved.name, saved.step, lambda: not self._abandoned
-                )
+                self._server.upload(self._number, self._folder / saved.name, saved.step, lambda: not self._abandoned)
         except (Refused, Unreachable, OSError) as error:
             self._emit(Log(line=f"{saved.name} could not be uploaded. {error}", warning=True))
 
@@ -116,10 +105,7 @@ class Attempt:
 def _ending_of(death: RunnerDied, status: int) -> Ended:
     if death.timed_out:
         return Ended(
-            state="stopped",
-            reason=f"It did not stop in {STOP_SECONDS:.0f} s, and was killed without a checkpoint.",
+            state="stopped", reason=f"It did not stop in {STOP_SECONDS:.0f} s, and was killed without a checkpoint."
         )
     hint = " The system does that when memory runs out." if status == -signal.SIGKILL else ""
-    return Ended(
-        state="failed", cause="crashed", reason=f"Its process {death}.{hint}", traceback=death.output
-    )
+    return Ended(state="failed", cause="crashed", reason=f"Its process {death}.{hint}", traceback=death.output)

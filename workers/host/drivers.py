@@ -40,9 +40,7 @@ def _use_own_pocl() -> None:
     if sys.platform != "linux":
         raise conda.InstallFailed("Triga installs it only on Linux")
     arch = os.uname().machine.replace("x86_64", "64")
-    prefix = conda.install(
-        _POCL, [package.format(arch=arch) for package in _POCL_PACKAGES], "an OpenCL driver (PoCL)"
-    )
+    prefix = conda.install(_POCL, [package.format(arch=arch) for package in _POCL_PACKAGES], "an OpenCL driver (PoCL)")
 
     # PoCL links each kernel with `ld`. Without one it raises nothing, and computes nothing.
     linker = prefix / "linker"
@@ -54,9 +52,7 @@ def _use_own_pocl() -> None:
 
     # OCL_ICD_VENDORS hides every other folder, so gather all drivers in one. Two PoCLs in a process would clash.
     system = Path(os.environ.get("OCL_ICD_VENDORS", "/etc/OpenCL/vendors"))
-    libraries = [
-        text for icd in sorted(system.glob("*.icd")) if "pocl" not in (text := icd.read_text().strip())
-    ]
+    libraries = [text for icd in sorted(system.glob("*.icd")) if "pocl" not in (text := icd.read_text().strip())]
     libraries.insert(0, (prefix / "etc/OpenCL/vendors/pocl.icd").read_text().strip())
     vendors = conda.cache_dir() / "vendors" / hashlib.sha256("\n".join(libraries).encode()).hexdigest()[:12]
     vendors.mkdir(parents=True, exist_ok=True)
@@ -69,17 +65,13 @@ def _use_own_pocl() -> None:
 def _survey() -> list[Device]:
     try:
         command = [sys.executable, "-P", "-m", survey.__name__]
-        result = subprocess.run(
-            command, capture_output=True, text=True, errors="replace", timeout=_SURVEY_SECONDS
-        )
+        result = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=_SURVEY_SECONDS)
         if result.returncode == 0:
             return survey.DEVICES.validate_json(result.stdout.splitlines()[-1])
         problem = f"crashed with status {result.returncode}: {result.stderr.strip()[-300:]}"
     except subprocess.TimeoutExpired:
         problem = f"gave no answer in {_SURVEY_SECONDS} s"
-    problem = (
-        f"The test of the OpenCL drivers {problem}. Remove the faulty driver's file from /etc/OpenCL/vendors."
-    )
+    problem = f"The test of the OpenCL drivers {problem}. Remove the faulty driver's file from /etc/OpenCL/vendors."
     return _with_cpu_problem(find_devices(with_opencl=False), problem)
 
 

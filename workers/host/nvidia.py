@@ -25,9 +25,7 @@ def plain_uuid(uuid: str) -> str:
 def cards() -> list[Card]:
     try:
         pynvml.nvmlInit()
-        return [
-            _card(pynvml.nvmlDeviceGetHandleByIndex(index)) for index in range(pynvml.nvmlDeviceGetCount())
-        ]
+        return [_card(pynvml.nvmlDeviceGetHandleByIndex(index)) for index in range(pynvml.nvmlDeviceGetCount())]
     except pynvml.NVMLError:
         return []
 

@@ -26,9 +26,7 @@ def main(answers_descriptor: int, preload: str, modules: list[str]) -> None:
     os.set_inheritable(answers_descriptor, False)
     answers = os.fdopen(answers_descriptor, "w", buffering=1, encoding="utf-8")
     requests = os.fdopen(os.dup(0), encoding="utf-8")
-    os.dup2(
-        os.open(os.devnull, os.O_RDONLY), 0
-    )  # an environment that asks for input must not read our requests
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # an environment that asks for input must not read our requests
 
     def answer(message: Message) -> None:
         answers.write(message.model_dump_json() + "\n")
@@ -73,9 +71,7 @@ def _probe(request: ProbeRequest, modules: list[str]) -> ProbeAnswer:
     try:
         loading.import_modules(modules)
     except BadInput as error:
-        environments = Environments(
-            ids=loading.registered_ids(), modules=modules, problem=error.problems[0].message
-        )
+        environments = Environments(ids=loading.registered_ids(), modules=modules, problem=error.problems[0].message)
         return ProbeAnswer(environments=environments, problem=environments.problem)
     environments = Environments(ids=loading.registered_ids(), modules=modules)
     if request.env not in environments.ids:
@@ -83,9 +79,7 @@ def _probe(request: ProbeRequest, modules: list[str]) -> ProbeAnswer:
     try:
         return ProbeAnswer(environments=environments, spaces=check.probe(request.env, request.env_kwargs))
     except BadInput as error:
-        return ProbeAnswer(
-            environments=environments, field=error.problems[0].field, problem=error.problems[0].message
-        )
+        return ProbeAnswer(environments=environments, field=error.problems[0].field, problem=error.problems[0].message)
 
 
 if __name__ == "__main__":

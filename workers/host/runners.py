@@ -22,9 +22,7 @@ _MOST_WAITING_ANSWERS = 10_000
 
 class RunnerDied(Exception):
     def __init__(self, status: int, output: str, timed_out: bool) -> None:
-        how = (
-            f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
-        )
+        how = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
         super().__init__("gave no answer in time, and was killed" if timed_out else how)
         self.output = output
         self.timed_out = timed_out
@@ -36,9 +34,7 @@ class Runner:
         self._deadline: float | None = None
         self._lines = 0
         self._last_output: deque[str] = deque(maxlen=40)
-        self._answers: queue.Queue[Answer | None] = queue.Queue(
-            _MOST_WAITING_ANSWERS
-        )  # None once it has exited
+        self._answers: queue.Queue[Answer | None] = queue.Queue(_MOST_WAITING_ANSWERS)  # None once it has exited
         reading, writing = os.pipe()
         # One thread each, or every BLAS in every runner starts one for each core.
         threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
@@ -123,9 +119,7 @@ class Runner:
                 if self._lines <= _MOST_OUTPUT_LINES:
                     self._answers.put(Log(line=text))
                 elif self._lines == _MOST_OUTPUT_LINES + 1:
-                    self._answers.put(
-                        Log(line=f"Output after {_MOST_OUTPUT_LINES:,} lines is left out.", warning=True)
-                    )
+                    self._answers.put(Log(line=f"Output after {_MOST_OUTPUT_LINES:,} lines is left out.", warning=True))
 
     def _await_exit(self) -> None:
         self.process.wait()

@@ -35,9 +35,7 @@ class Server:
         return Welcome.model_validate_json(self._call("PUT", "catalogue", catalogue, _for(seconds)).content)
 
     def claim(self, attempt: int) -> Claim:
-        return Claim.model_validate_json(
-            self._call("POST", f"attempts/{attempt}/claim", None, _for(0)).content
-        )
+        return Claim.model_validate_json(self._call("POST", f"attempts/{attempt}/claim", None, _for(0)).content)
 
     def answer_probe(self, probe: int, answer: ProbeAnswer) -> None:
         self._call("PUT", f"probes/{probe}", answer, _for(0))
@@ -46,12 +44,7 @@ class Server:
         self._call("PUT", f"attempts/{attempt}/artifacts/{path.name}?step={step}", path, keep_trying)
 
     def _call(
-        self,
-        method: str,
-        route: str,
-        body: Message | Path | None,
-        keep_trying: Callable[[], bool],
-        token: str = "",
+        self, method: str, route: str, body: Message | Path | None, keep_trying: Callable[[], bool], token: str = ""
     ) -> httpx.Response:
         headers = {"Authorization": f"Bearer {token or self.token}"}
         delay = 0.05
@@ -70,16 +63,12 @@ class Server:
             time.sleep(delay)
             delay = min(2.0, delay * 1.2)
 
-    def _send(
-        self, method: str, route: str, body: Message | Path | None, headers: dict[str, Any]
-    ) -> httpx.Response:
+    def _send(self, method: str, route: str, body: Message | Path | None, headers: dict[str, Any]) -> httpx.Response:
         if isinstance(body, Path):
             with body.open("rb") as file:
                 return self._client.request(method, route, content=file, headers=headers)
         headers["Content-Type"] = "application/json"
-        return self._client.request(
-            method, route, content=body.model_dump_json() if body else None, headers=headers
-        )
+        return self._client.request(method, route, content=body.model_dump_json() if body else None, headers=headers)
 
 
 def _for(seconds: float) -> Callable[[], bool]:

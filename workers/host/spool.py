@@ -25,7 +25,8 @@ class Spool:
         self._database.executescript(f"""
             PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
             PRAGMA user_version = {FORMAT};
-            CREATE TABLE IF NOT EXISTS events (attempt, role, sequence, envelope, PRIMARY KEY (attempt, role, sequence));
+            CREATE TABLE IF NOT EXISTS events
+                (attempt, role, sequence, envelope, PRIMARY KEY (attempt, role, sequence));
         """)
         self._cursors: dict[tuple[int, str], _Cursor] = {}
         self.has_news = threading.Event()
@@ -61,10 +62,7 @@ class Spool:
 
     def sent(self) -> list[Mark]:
         with self._lock:
-            return [
-                Mark(attempt=key[0], role=key[1], sequence=cursor.sent)
-                for key, cursor in self._cursors.items()
-            ]
+            return [Mark(attempt=key[0], role=key[1], sequence=cursor.sent) for key, cursor in self._cursors.items()]
 
     def settle(self, receipt: Receipt) -> None:
         with self._lock:
@@ -77,12 +75,8 @@ class Spool:
                 if cursor := self._cursors.get((mark.attempt, mark.role)):
                     cursor.sent = min(cursor.sent, mark.sequence)
                     self.has_news.set()
-            self._database.executemany(
-                "DELETE FROM events WHERE attempt = ?", [(closed,) for closed in receipt.closed]
-            )
-            self._cursors = {
-                key: cursor for key, cursor in self._cursors.items() if key[0] not in receipt.closed
-            }
+            self._database.executemany("DELETE FROM events WHERE attempt = ?", [(closed,) for closed in receipt.closed])
+            self._cursors = {key: cursor for key, cursor in self._cursors.items() if key[0] not in receipt.closed}
 
     def close(self) -> None:
         with self._lock:
@@ -91,16 +85,12 @@ class Spool:
 
     def _recover(self) -> None:
         """The runners of an earlier worker ended with it. Send what they left, and say so."""
-        rows = self._database.execute(
-            "SELECT MAX(sequence), envelope FROM events GROUP BY attempt, role"
-        ).fetchall()
+        rows = self._database.execute("SELECT MAX(sequence), envelope FROM events GROUP BY attempt, role").fetchall()
         for _, text in rows:
             last = Envelope.model_validate_json(text)
             self._cursors[last.attempt, last.role] = _Cursor(written=last.sequence)
             if not isinstance(last.event, Ended):
                 self.append(
-                    last.attempt,
-                    Ended(state="lost", reason="Its worker died, and has been restarted."),
-                    last.role,
+                    last.attempt, Ended(state="lost", reason="Its worker died, and has been restarted."), last.role
                 )
         self.has_news.set()

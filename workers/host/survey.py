@@ -83,9 +83,7 @@ def self_test(backend: BackendName, address: str) -> str:
 
 def torch_sightings() -> list[Sighting]:
     missing = "" if find_spec("torch") else "torch is not installed. Run: pip install torch"
-    sightings = [
-        Sighting("torch", "cpu", _cpu_name(), psutil.virtual_memory().total, "", "cpu", "CPU", missing)
-    ]
+    sightings = [Sighting("torch", "cpu", _cpu_name(), psutil.virtual_memory().total, "", "cpu", "CPU", missing)]
     if cards := nvidia.cards():  # importing torch takes seconds, so only where it may find something
         addresses, driver = ({}, "") if missing else _cuda_addresses()
         for card in cards:
@@ -109,9 +107,7 @@ def opencl_sightings() -> list[Sighting]:
     for address, device in list_devices().items():
         if device.type & (cl.device_type.CPU | cl.device_type.GPU):
             kind: Literal["cpu", "gpu"] = "cpu" if device.type & cl.device_type.CPU else "gpu"
-            driver = f"{device.platform.name} {device.driver_version}".replace(
-                "Portable Computing Language", "PoCL"
-            )
+            driver = f"{device.platform.name} {device.driver_version}".replace("Portable Computing Language", "PoCL")
             facts = (device.name.strip(), device.global_mem_size, _opencl_uuid(device), address, driver)
             sightings.append(Sighting("opencl", kind, *facts, problem=self_test("opencl", address)))
     return sightings
@@ -121,9 +117,7 @@ def _cuda_addresses() -> tuple[dict[str, str], str]:
     import torch
 
     count = torch.cuda.device_count()
-    addresses = {
-        nvidia.plain_uuid(str(torch.cuda.get_device_properties(i).uuid)): f"cuda:{i}" for i in range(count)
-    }
+    addresses = {nvidia.plain_uuid(str(torch.cuda.get_device_properties(i).uuid)): f"cuda:{i}" for i in range(count)}
     return addresses, f"CUDA {torch.version.cuda}"
 
 

@@ -54,9 +54,7 @@ class Uplink:
         memory = psutil.virtual_memory()
         loads = {"cpu": Load(busy=psutil.cpu_percent() / 100, memory_used=memory.total - memory.available)}
         loads |= {
-            device.key: load
-            for device in self._devices
-            if device.kind == "gpu" and (load := nvidia.load(device.uuid))
+            device.key: load for device in self._devices if device.kind == "gpu" and (load := nvidia.load(device.uuid))
         }
         return Heartbeat(sent=self._spool.sent(), loads=loads, leaving=leaving).model_dump_json()
 

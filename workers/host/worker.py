@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import redis
-from kombu import Queue
+from kombu.entity import Queue
 
 from triga import __version__
 from triga.workers import protocol
@@ -47,9 +47,7 @@ class Worker:
         `patience` is how long to wait for a server that does not answer at first.
         """
         with contextlib.closing(self._runners):
-            credentials, welcome = membership.enter(
-                self._server, self._folder, join_token, self._catalogue(), patience
-            )
+            credentials, welcome = membership.enter(self._server, self._folder, join_token, self._catalogue(), patience)
             redis_url = membership.redis_url(self._server, credentials, welcome)
             _require_redis(redis_url, welcome.redis_port)
             shutil.rmtree(self._folder / "attempts", ignore_errors=True)

@@ -28,13 +28,7 @@ class Diverged(Exception):
 
 class Archive:
     def __init__(
-        self,
-        folder: Path,
-        spec: Spec,
-        spaces: Spaces,
-        config: DqnConfig,
-        agent: Agent,
-        emit: Callable[[Event], None],
+        self, folder: Path, spec: Spec, spaces: Spaces, config: DqnConfig, agent: Agent, emit: Callable[[Event], None]
     ) -> None:
         self._folder = folder
         self._spec = spec
@@ -101,14 +95,10 @@ class Archive:
         facts: dict[str, Any] = snapshot.facts
         for key, value in self._identity.items():
             if facts[key] != value:
-                raise BadInput.at(
-                    "--resume", f"The checkpoint has {key} {facts[key]}, and the spec gives {value}."
-                )
+                raise BadInput.at("--resume", f"The checkpoint has {key} {facts[key]}, and the spec gives {value}.")
         progress = Progress(**facts["progress"])
         if progress.step > self._spec.steps:
-            raise BadInput.at(
-                "steps", f"The checkpoint is at step {progress.step:,}, past {self._spec.steps:,}."
-            )
+            raise BadInput.at("steps", f"The checkpoint is at step {progress.step:,}, past {self._spec.steps:,}.")
         self._agent.load_state(snapshot.arrays)
         self._emit(Log(line=f"Resuming from step {progress.step:,}."))
         if holds_replay(snapshot.arrays):
@@ -116,7 +106,5 @@ class Archive:
         elif progress.step < self._spec.steps:
             refill = max(self._spec.settings.learning_starts, self._config.batch_size)
             progress.refill_until, progress.owed_updates = progress.step + refill, 0
-            self._emit(
-                Log(line=f"The checkpoint has no replay, so {refill:,} steps refill it first.", warning=True)
-            )
+            self._emit(Log(line=f"The checkpoint has no replay, so {refill:,} steps refill it first.", warning=True))
         return progress

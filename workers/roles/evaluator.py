@@ -21,7 +21,8 @@ def evaluate(
 ) -> Scores | None:
     """None if a stop came first. `longest_seen` keeps episodes that are long, but do end, from being cut."""
     limit = env.time_limit or max(UNLIMITED_EPISODE_STEPS, 2 * longest_seen)
-    returns, lengths, successes = [], [], []
+    returns: list[float] = []
+    lengths, successes = [], []
     ended = True
     while ended and len(returns) < episodes:  # one endless episode is enough
         observation = env.reset(None if returns else seed)

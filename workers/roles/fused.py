@@ -47,11 +47,7 @@ class FusedLoop:
         # Locals, because this loop's own cost is a tenth of a small run.
         observation, total, length, step = self._observation, self._return, self._length, progress.step
         act, insert, env_step, exploration = agent.act, agent.insert, env.step, settings.exploration
-        gamma, train_freq, target_interval = (
-            settings.gamma,
-            settings.train_freq,
-            settings.target_update_interval,
-        )
+        gamma, train_freq, target_interval = (settings.gamma, settings.train_freq, settings.target_update_interval)
         steps, random_until, round_size = self._steps, settings.learning_starts, settings.updates_per_round
         learn_after = max(random_until, progress.refill_until)
         while step < until and not stop.requested:

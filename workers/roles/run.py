@@ -28,9 +28,7 @@ from triga.workers.roles.fused import FusedLoop
 from triga.workers.roles.progress import Progress, StopRequest
 
 CHECKPOINT_SECONDS = 30.0
-_ONE_INSTANCE = (
-    "If it allows one instance at a time, set evaluation: {every: 0}, which evaluates only at the end."
-)
+_ONE_INSTANCE = "If it allows one instance at a time, set evaluation: {every: 0}, which evaluates only at the end."
 
 
 def train(job: Job, emit: Callable[[Event], None], stop: StopRequest) -> Ended:
@@ -42,9 +40,7 @@ def train(job: Job, emit: Callable[[Event], None], stop: StopRequest) -> Ended:
             return run.ended("finished" if run.train() else "stopped")
     except Exception as error:
         cause, reason = _explain(error)
-        return run.ended(
-            "failed", cause=cause, reason=reason, traceback="".join(traceback.format_exception(error))
-        )
+        return run.ended("failed", cause=cause, reason=reason, traceback="".join(traceback.format_exception(error)))
 
 
 def _explain(error: Exception) -> tuple[Cause, str]:
@@ -53,10 +49,7 @@ def _explain(error: Exception) -> tuple[Cause, str]:
     if isinstance(error, EnvironmentFault):
         return "refused" if error.at_once else "environment", str(error)
     if isinstance(error, Diverged):
-        return (
-            "diverged",
-            f"Training diverged: {error}. Lower learning_rate, or scale rewards and observations down.",
-        )
+        return ("diverged", f"Training diverged: {error}. Lower learning_rate, or scale rewards and observations down.")
     # torch and PyOpenCL each have a class of their own, and neither may be loaded.
     if type(error).__name__.endswith("MemoryError"):
         return "out_of_memory", f"The run ran out of memory: {describe_exception(error)}"
@@ -98,9 +91,7 @@ class _Run:
         versions |= {name: version(name) for name in ("gymnasium", "numpy")}
         device = f"{job.device.name} ({job.device.drivers[backend.name]})"
         self.emit(
-            Started(
-                backend=backend.name, device=device, reason=reason, step=self.progress.step, versions=versions
-            )
+            Started(backend=backend.name, device=device, reason=reason, step=self.progress.step, versions=versions)
         )
 
     def train(self) -> bool:
@@ -137,17 +128,12 @@ class _Run:
         )
 
     def _evaluation_due(self) -> bool:
-        return (
-            self.progress.step == self.spec.steps or self.progress.step % self.spec.evaluation_interval == 0
-        )
+        return self.progress.step == self.spec.steps or self.progress.step % self.spec.evaluation_interval == 0
 
     def _next_pause(self) -> int:
         """Points fall on fixed steps, so that a seed's curves repeat exactly."""
         spec, step = self.spec, self.progress.step
-        pauses = [
-            spec.steps,
-            *((step // every + 1) * every for every in (spec.log_interval, spec.evaluation_interval)),
-        ]
+        pauses = [spec.steps, *((step // every + 1) * every for every in (spec.log_interval, spec.evaluation_interval))]
         if step < spec.log_interval and not spec.log_every:
             pauses.append(max(32, 2 ** step.bit_length()))  # a slow environment shows its first points early
         return min(pauses)
@@ -161,9 +147,7 @@ class _Run:
                 seconds,
                 {
                     **progress.rollout_means(),
-                    "rollout/exploration_rate": self.spec.settings.exploration(
-                        progress.step / self.spec.steps
-                    ),
+                    "rollout/exploration_rate": self.spec.settings.exploration(progress.step / self.spec.steps),
                     **statistics,
                     "train/learning_rate": self.loop.learning_rate(progress.step),
                     "time/fps": progress.step / seconds,
@@ -171,22 +155,16 @@ class _Run:
                 },
             )
         if self.loop.infos.overflowed:
-            self._warn(
-                f"info holds more than {info.MAX_KEYS} numbers. Only the first {info.MAX_KEYS} are charted."
-            )
+            self._warn(f"info holds more than {info.MAX_KEYS} numbers. Only the first {info.MAX_KEYS} are charted.")
         for name, value in statistics.items():
             if not math.isfinite(value):
-                raise Diverged(
-                    f"{name} became {'NaN' if math.isnan(value) else 'infinite'} by step {progress.step:,}"
-                )
+                raise Diverged(f"{name} became {'NaN' if math.isnan(value) else 'infinite'} by step {progress.step:,}")
 
     def _evaluate(self) -> None:
         progress = self.progress
         seed = draws.bits(self.job.seed, draws.Stream.EVALUATION, progress.step, 0)
         episodes = self.spec.evaluation.episodes
-        scores = evaluate(
-            self.agent, self.evaluation_env, episodes, seed, progress.longest_episode, self.stop
-        )
+        scores = evaluate(self.agent, self.evaluation_env, episodes, seed, progress.longest_episode, self.stop)
         if scores is None:
             return
         if scores.cut_at:
@@ -203,9 +181,7 @@ class _Run:
     def _emit_points(self, seconds: float, values: dict[str, float]) -> None:
         progress = self.progress
         self.emit(
-            Points(
-                step=progress.step, updates=progress.updates, seconds=seconds, time=time.time(), values=values
-            )
+            Points(step=progress.step, updates=progress.updates, seconds=seconds, time=time.time(), values=values)
         )
 
     def _open_environment(self, step_label: str) -> Environment:
@@ -218,13 +194,9 @@ class _Run:
             second = self._open_environment("evaluation step")
         except BadInput as error:
             cause = error.problems[0].message
-            raise BadInput.at(
-                "evaluation", f"Evaluating needs a second instance. {cause} {_ONE_INSTANCE}"
-            ) from error
+            raise BadInput.at("evaluation", f"Evaluating needs a second instance. {cause} {_ONE_INSTANCE}") from error
         if second.gymnasium.unwrapped is first.gymnasium.unwrapped:
-            raise BadInput.at(
-                "evaluation", f"{first.id} hands out the same instance each time. {_ONE_INSTANCE}"
-            )
+            raise BadInput.at("evaluation", f"{first.id} hands out the same instance each time. {_ONE_INSTANCE}")
         return second
 
     def _warn(self, line: str | None) -> None:

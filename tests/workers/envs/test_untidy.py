@@ -14,9 +14,7 @@ from triga.workers.envs import check, info, observations
 
 
 def test_an_array_that_is_written_again_learns_like_fresh_ones(train):
-    fresh, reused = (
-        train("Echo-v0", 600, spec={"env_kwargs": {"reuse": reuse}}, **QUICK) for reuse in (False, True)
-    )
+    fresh, reused = (train("Echo-v0", 600, spec={"env_kwargs": {"reuse": reuse}}, **QUICK) for reuse in (False, True))
     assert reused.curves() == fresh.curves()
     assert reused.ended.eval_mean == 10
 
@@ -91,10 +89,7 @@ HARMLESS = {
     "flag in an array": ("truncated", lambda value: np.array([value])),
     "None for False": ("truncated", lambda value: None),
     "None for info": ("info", lambda value: None),
-    "info without numbers": (
-        "info",
-        lambda value: {"text": "a", "array": np.zeros(3), 3: None, "huge": 10**400},
-    ),
+    "info without numbers": ("info", lambda value: {"text": "a", "array": np.zeros(3), 3: None, "huge": 10**400}),
 }
 
 
@@ -127,9 +122,7 @@ FAULTY = {
 @pytest.mark.filterwarnings("ignore:overflow")
 @pytest.mark.parametrize(("name", "value", "cause"), FAULTY.values(), ids=FAULTY)
 def test_a_faulty_value_fails_the_run_at_its_step(train, scripted, name, value, cause):
-    ended = train(
-        scripted(edit=lambda env, values: len(env.actions) == 7 and values.update({name: value}))
-    ).ended
+    ended = train(scripted(edit=lambda env, values: len(env.actions) == 7 and values.update({name: value}))).ended
     assert (ended.state, ended.cause) == ("failed", "environment")
     assert ended.reason.startswith("At step 7, the environment")
     assert cause in ended.reason
@@ -203,9 +196,7 @@ def test_nested_observations_are_laid_out_as_gymnasium_does_in_any_key_order():
     NESTED.seed(0)
     for _ in range(20):
         value = NESTED.sample()
-        np.testing.assert_equal(
-            encode(dict(reversed(value.items()))), spaces.flatten(NESTED, value).astype(np.float32)
-        )
+        np.testing.assert_equal(encode(dict(reversed(value.items()))), spaces.flatten(NESTED, value).astype(np.float32))
 
 
 @pytest.mark.parametrize(
@@ -227,9 +218,7 @@ def test_a_value_outside_its_space_is_never_encoded(space, value):
 
 
 def test_check_warns_of_ignored_seeds_endless_episodes_and_no_reward(scripted):
-    env = scripted(
-        length=-1, observe=lambda step: np.random.rand(4), edit=lambda env, values: values.update(reward=0)
-    )
+    env = scripted(length=-1, observe=lambda step: np.random.rand(4), edit=lambda env, values: values.update(reward=0))
     endless, rewardless, unseeded = check.check(env, {}).warnings
     assert "max_episode_steps" in endless
     assert "Every reward was 0" in rewardless

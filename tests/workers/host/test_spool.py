@@ -30,8 +30,7 @@ def test_a_restarted_worker_sends_what_was_left_and_ends_what_was_running(tmp_pa
     spool.settle(Receipt(stored=[mark(3)]))
     spool.close()
     left = [
-        (each.attempt, each.sequence, getattr(each.event, "state", None))
-        for each in taken(Spool(tmp_path / "spool"))
+        (each.attempt, each.sequence, getattr(each.event, "state", None)) for each in taken(Spool(tmp_path / "spool"))
     ]
     assert left == [(1, 3, None), (1, 4, "lost"), (2, 1, "finished")]
 

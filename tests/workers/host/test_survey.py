@@ -25,18 +25,9 @@ def test_one_physical_device_is_listed_once():
         ],
         cores=6,
     )
-    assert (cpu.name, cpu.slots, cpu.addresses, cpu.problems) == (
-        "CPU",
-        6,
-        {"torch": "cpu", "opencl": "PoCL#0"},
-        {},
-    )
+    assert (cpu.name, cpu.slots, cpu.addresses, cpu.problems) == ("CPU", 6, {"torch": "cpu", "opencl": "PoCL#0"}, {})
     assert (first.key, first.addresses) == ("gpu0", {"torch": "cuda:0", "opencl": "NVIDIA#1"})
-    assert (second.key, second.addresses, second.problems) == (
-        "gpu1",
-        {"opencl": "NVIDIA#0"},
-        {"torch": "No CUDA."},
-    )
+    assert (second.key, second.addresses, second.problems) == ("gpu1", {"opencl": "NVIDIA#0"}, {"torch": "No CUDA."})
     assert (third.key, third.addresses) == ("gpu2", {"opencl": "Other#0"})
 
 
@@ -48,9 +39,7 @@ def test_a_driver_that_cannot_link_fails_its_self_test(cpu, tmp_path):
 
 
 def test_the_kernel_works_on_a_machine_without_a_linker(cpu, tmp_path):
-    result = harness.triga(
-        "doctor", PATH=str(tmp_path), POCL_CACHE_DIR=str(tmp_path), OCL_ICD_VENDORS=str(tmp_path)
-    )
+    result = harness.triga("doctor", PATH=str(tmp_path), POCL_CACHE_DIR=str(tmp_path), OCL_ICD_VENDORS=str(tmp_path))
     assert result.returncode == 0, result.stdout + result.stderr
     assert "opencl  ok" in result.stdout
     assert "torch   ok" in result.stdout

@@ -7,9 +7,7 @@ from triga.workers.spec import parse_spec
 
 
 def loop_with_recorder(progress, **hyperparameters):
-    spec = parse_spec(
-        {"env": "CartPole-v1", "algorithm": "dqn", "steps": 10, "hyperparameters": hyperparameters}
-    )
+    spec = parse_spec({"env": "CartPole-v1", "algorithm": "dqn", "steps": 10, "hyperparameters": hyperparameters})
     agent = Mock(**{"act.return_value": 0})
     return FusedLoop(spec, 1, Environment(spec.env, {}), agent, 1, progress), agent
 

@@ -75,9 +75,7 @@ def test_a_checkpoint_resumes_on_the_other_back_end(train, scripted, backend):
     other = {"backend": "torch" if backend == "opencl" else "opencl"}
     env = scripted()
     resumed = train(env, 200, folder=train(env, 200, stop_at=150).folder, spec=other)
-    assert resumed.curve("train/loss")[200] == pytest.approx(
-        train(env, 200).curve("train/loss")[200], rel=1e-4
-    )
+    assert resumed.curve("train/loss")[200] == pytest.approx(train(env, 200).curve("train/loss")[200], rel=1e-4)
 
 
 def test_one_seed_twice_gives_identical_curves(train):
@@ -133,12 +131,7 @@ def test_a_run_that_diverges_fails_and_says_so(train, rate):
 def test_the_last_two_checkpoints_the_best_and_the_policy_are_kept(train, monkeypatch):
     monkeypatch.setattr(run, "CHECKPOINT_SECONDS", 0)
     outcome = train("CartPole-v1", 1000, spec={"log_every": 100, "evaluation": {"every": 100}}, **QUICK)
-    names = {
-        checkpoints.checkpoint_name(900),
-        checkpoints.checkpoint_name(1000),
-        checkpoints.BEST,
-        checkpoints.POLICY,
-    }
+    names = {checkpoints.checkpoint_name(900), checkpoints.checkpoint_name(1000), checkpoints.BEST, checkpoints.POLICY}
     assert {path.name for path in outcome.folder.iterdir()} == names
     best = checkpoints.load(outcome.folder / checkpoints.BEST).facts
     evaluations = outcome.curve("eval/mean_reward")

@@ -43,6 +43,4 @@ def sparkline(run: Run) -> str:
     def height(value: float) -> float:
         return 22 - 20 * ((value - low) / (high - low) if high > low else 0.5)
 
-    return " ".join(
-        f"{100 * step / run.total_steps:.1f},{height(value):.1f}" for step, value in run.sparkline
-    )
+    return " ".join(f"{100 * step / run.total_steps:.1f},{height(value):.1f}" for step, value in run.sparkline)

@@ -7,28 +7,19 @@ from django.db import migrations, models
 class Migration(migrations.Migration):
     initial = True
 
-    dependencies = [
-        ("experiments", "0001_initial"),
-    ]
+    dependencies = [("experiments", "0001_initial")]
 
     operations = [
         migrations.CreateModel(
             name="Series",
             fields=[
-                (
-                    "id",
-                    models.BigAutoField(
-                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
-                    ),
-                ),
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("name", models.CharField(max_length=200)),
                 ("loose_points", models.PositiveIntegerField(default=0)),
                 (
                     "run",
                     models.ForeignKey(
-                        on_delete=django.db.models.deletion.CASCADE,
-                        related_name="series",
-                        to="experiments.run",
+                        on_delete=django.db.models.deletion.CASCADE, related_name="series", to="experiments.run"
                     ),
                 ),
             ],
@@ -36,12 +27,7 @@ class Migration(migrations.Migration):
         migrations.CreateModel(
             name="Point",
             fields=[
-                (
-                    "id",
-                    models.BigAutoField(
-                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
-                    ),
-                ),
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("step", models.BigIntegerField()),
                 ("updates", models.BigIntegerField()),
                 ("milliseconds", models.BigIntegerField()),
@@ -49,9 +35,7 @@ class Migration(migrations.Migration):
                 (
                     "series",
                     models.ForeignKey(
-                        on_delete=django.db.models.deletion.CASCADE,
-                        related_name="points",
-                        to="metrics.series",
+                        on_delete=django.db.models.deletion.CASCADE, related_name="points", to="metrics.series"
                     ),
                 ),
             ],
@@ -59,12 +43,7 @@ class Migration(migrations.Migration):
         migrations.CreateModel(
             name="Chunk",
             fields=[
-                (
-                    "id",
-                    models.BigAutoField(
-                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
-                    ),
-                ),
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("format", models.PositiveSmallIntegerField()),
                 ("first_step", models.BigIntegerField()),
                 ("last_step", models.BigIntegerField()),
@@ -76,15 +55,12 @@ class Migration(migrations.Migration):
                 (
                     "series",
                     models.ForeignKey(
-                        on_delete=django.db.models.deletion.CASCADE,
-                        related_name="chunks",
-                        to="metrics.series",
+                        on_delete=django.db.models.deletion.CASCADE, related_name="chunks", to="metrics.series"
                     ),
                 ),
             ],
         ),
         migrations.AddConstraint(
-            model_name="series",
-            constraint=models.UniqueConstraint(fields=("run", "name"), name="one_series_per_name"),
+            model_name="series", constraint=models.UniqueConstraint(fields=("run", "name"), name="one_series_per_name")
         ),
     ]
