@@ -2,10 +2,9 @@
 
 from django.http import HttpRequest, HttpResponse
 from ninja import NinjaAPI
-from ninja.security import django_auth
 
 from triga import __version__
-from triga.webapp.accounts.auth import TokenAuth, token_or_session_required
+from triga.webapp.accounts.auth import BrowserAuth, TokenAuth, token_or_session_required
 from triga.webapp.controller import worker_api
 from triga.webapp.experiments import api as experiments
 from triga.webapp.experiments.services import Conflict
@@ -17,7 +16,7 @@ api = NinjaAPI(
     title="Triga",
     version=__version__,
     urls_namespace="api",
-    auth=[TokenAuth(), django_auth],
+    auth=[TokenAuth(), BrowserAuth()],
     docs_url=None,
     docs_decorator=token_or_session_required,
 )

@@ -33,6 +33,7 @@ def test_a_stranger_reaches_only_the_health_check_and_signing_in(client, attempt
     for path in paths - {"/healthz", "/sign-in/", "/welcome/1/", "/api/v1/"}:
         for headers in ({}, {"Authorization": "Bearer wrong"}):
             assert statuses(client, path, **headers) - {405} == ({401} if path.startswith("/api/") else {302}), path
+    assert Client(enforce_csrf_checks=True).post("/api/v1/experiments").status_code == 401
     assert client.get("/runs/1/").url == "/sign-in/?next=/runs/1/"
     assert client.get("/healthz").json() == {"database": True, "redis": True}
     assert statuses(client, "/welcome/1/") == {410}

@@ -40,7 +40,7 @@ class SeedFolder:
         self._spec = spec
         self._metrics: TextIO | None = None
 
-    def begin(self, step: int) -> None:
+    def _open_metrics(self, step: int) -> TextIO:
         """Points after `step`, from an attempt that got further than its checkpoint, are replaced."""
         path = self.path / "metrics.jsonl"
         try:
@@ -52,10 +52,11 @@ class SeedFolder:
         files.write_text(
             path, "".join(line for line in lines if line.endswith("\n") and json.loads(line)["step"] <= step)
         )
-        self._metrics = path.open("a", encoding="utf-8", buffering=1)
+        return path.open("a", encoding="utf-8", buffering=1)
 
-    def add(self, points: Points) -> None:
-        assert self._metrics
+    def add(self, points: Points, resumed_at: int) -> None:
+        """The first point makes the folder, so a run that is refused leaves none."""
+        self._metrics = self._metrics or self._open_metrics(resumed_at)
         values = {name: json_number(value) for name, value in points.values.items()}
         line = {"format": FORMAT, "step": points.step, "updates": points.updates, "time": points.time, "values": values}
         self._metrics.write(json.dumps(line) + "\n")

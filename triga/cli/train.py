@@ -44,7 +44,8 @@ def run(
     statuses = {result["status"] for result in results}
     if "stopped" in statuses:
         errors.print("Stopped. The same command with --resume goes on from the checkpoint.")
-    errors.print(f"Saved in {folder}")
+    if folder.exists():
+        errors.print(f"Saved in {folder}")
     terminal.print_results(results, as_json, out=str(folder))
     return 1 if "failed" in statuses else 128 + signals[0] if "stopped" in statuses else 0
 
@@ -90,13 +91,13 @@ class _Watcher:
 
     def __call__(self, event: Event) -> None:
         if isinstance(event, Started):
-            self.folder.begin(event.step)
             self._started = event
             errors.print(f"seed {self._seed}: {event.backend} on {event.device}. {event.reason}")
         elif isinstance(event, Log):
             errors.print(event.line, style="yellow" if event.warning else "dim")
         elif isinstance(event, Points):
-            self.folder.add(event)
+            assert self._started
+            self.folder.add(event, self._started.step)
             if "time/fps" in event.values:
                 self._show(event)
 

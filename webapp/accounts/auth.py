@@ -5,7 +5,7 @@ from functools import wraps
 from typing import Any
 
 from django.http import HttpRequest, JsonResponse
-from ninja.security import HttpBearer
+from ninja.security import HttpBearer, SessionAuth
 
 from triga.webapp.accounts.models import User
 from triga.webapp.accounts.services import user_for_token
@@ -14,6 +14,12 @@ from triga.webapp.accounts.services import user_for_token
 class TokenAuth(HttpBearer):
     def authenticate(self, request: HttpRequest, token: str) -> User | None:
         return user_for_token(token)
+
+
+class BrowserAuth(SessionAuth):
+    def __call__(self, request: HttpRequest) -> Any:
+        # Ninja checks the CSRF token first, and would answer a wrong API token with a complaint about that.
+        return super().__call__(request) if request.user.is_authenticated else None
 
 
 def token_or_session_required(view: Callable[..., Any]) -> Any:

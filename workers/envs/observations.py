@@ -49,12 +49,12 @@ def _numbers(shape: tuple[int, ...], dtype: type[np.floating[Any]], what: str) -
 
     def encode(value: Any) -> Floats:
         try:
-            array: Floats = np.array(value, dtype)  # a copy: the environment may write into its own again
+            array: Floats = np.asarray(value, dtype)
         except (TypeError, ValueError, RuntimeError, OverflowError):
             raise Misbehaviour(f"returned {what} that is not an array of numbers: {shorten(value)}.") from None
         if array.shape != shape and array.squeeze().shape != squeezed:
             raise Misbehaviour(f"returned {what} of shape {array.shape}, but its space declares {shape}.")
-        array = array.ravel()
+        array = array.flatten()  # a copy: the environment may write into its own again
         if not math.isfinite(sum(array.tolist())):  # several times faster than NumPy on short vectors
             raise Misbehaviour(f"returned {what} that is not finite in float32: {shorten(value)}.")
         return array

@@ -11,6 +11,7 @@ from triga.workers.host import conda, survey
 from triga.workers.protocol import Device
 
 _POCL = "pocl-7"
+# PoCL links each kernel with an `ld` beside it or on PATH. Without one it raises nothing, and computes nothing.
 _POCL_PACKAGES = ["pocl-cpu 7.*", "pocl-cpu-minimal 7.*", "ld_impl_linux-{arch}"]
 _SURVEY_SECONDS = 120
 
@@ -41,14 +42,6 @@ def _use_own_pocl() -> None:
         raise conda.InstallFailed("Triga installs it only on Linux")
     arch = os.uname().machine.replace("x86_64", "64")
     prefix = conda.install(_POCL, [package.format(arch=arch) for package in _POCL_PACKAGES], "an OpenCL driver (PoCL)")
-
-    # PoCL links each kernel with `ld`. Without one it raises nothing, and computes nothing.
-    linker = prefix / "linker"
-    linker.mkdir(exist_ok=True)
-    if not (linker / "ld").exists():
-        (linker / "ld").symlink_to(next(prefix.glob("bin/*-ld")))
-    if str(linker) not in os.environ.get("PATH", ""):
-        os.environ["PATH"] = os.pathsep.join([*os.get_exec_path(), str(linker)])
 
     # OCL_ICD_VENDORS hides every other folder, so gather all drivers in one. Two PoCLs in a process would clash.
     system = Path(os.environ.get("OCL_ICD_VENDORS", "/etc/OpenCL/vendors"))

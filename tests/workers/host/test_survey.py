@@ -31,9 +31,9 @@ def test_one_physical_device_is_listed_once():
     assert (third.key, third.addresses) == ("gpu2", {"opencl": "Other#0"})
 
 
-def test_a_driver_that_cannot_link_fails_its_self_test(cpu, tmp_path):
+def test_a_driver_that_computes_wrong_values_fails_its_self_test(cpu):
     command = [sys.executable, "-P", "-m", survey.__name__]
-    variables = {**os.environ, "PATH": str(tmp_path), "POCL_CACHE_DIR": str(tmp_path)}
+    variables = {**os.environ, "POCL_EXTRA_BUILD_FLAGS": "-DQ_ACTIVATION=TANH"}
     result = subprocess.run(command, capture_output=True, text=True, env=variables)
     assert "wrong values" in json.loads(result.stdout.splitlines()[-1])[0]["problems"]["opencl"]
 
