@@ -4,6 +4,7 @@ A draw is a hash of (seed, stream, counter, index), so there is no generator sta
 back end samples the same batches.
 """
 
+import math
 from enum import IntEnum
 from typing import Any, TypeAlias
 
@@ -23,6 +24,10 @@ class Stream(IntEnum):
     REPLAY = 3
     ENVIRONMENT = 4
     EVALUATION = 5
+    POLICY = 6  # sampling an action
+    ACTION_NOISE = 7
+    UPDATE = 8  # noise inside a loss
+    SHUFFLE = 9
 
 
 def _absorb(key: int, word: Bits) -> Bits:
@@ -38,17 +43,36 @@ def bits(seed: int, stream: Stream, counter: int, index: Bits) -> Bits:
     return _absorb(_absorb(_absorb(seed, int(stream)), counter), index) >> 32
 
 
-def below(random_bits: Bits, limit: int) -> Bits:
+def below(random_bits: Bits, limit: Any) -> Bits:
     return (random_bits * limit) >> 32
 
 
-def uniforms(seed: int, stream: Stream, counter: int, count: int) -> NDArray[np.float64]:
-    """`count` numbers in [0, 1)."""
-    return np.asarray(bits(seed, stream, counter, np.arange(count, dtype=np.uint64)) / 2**32)
+def block(seed: int, stream: Stream, counter: int, *shape: int) -> NDArray[np.uint64]:
+    """The bits of the indices from 0, in this shape."""
+    return np.asarray(bits(seed, stream, counter, np.arange(math.prod(shape), dtype=np.uint64))).reshape(shape)
 
 
-def explore(seed: int, step: int, rate: float, actions: int) -> int | None:
-    """Epsilon-greedy's random action for this step, or None where it is greedy."""
-    if (bits(seed, Stream.EXPLORATION, step, 0) >> 8) / 2**24 < float(np.float32(rate)):
-        return int(below(bits(seed, Stream.EXPLORATION, step, 1), actions))
-    return None
+def fraction(random_bits: NDArray[np.uint64]) -> NDArray[np.float32]:
+    """In [0, 1)."""
+    return (random_bits >> 8).astype(np.float32) * np.float32(2**-24)
+
+
+def uniforms(seed: int, stream: Stream, counter: int, *shape: int) -> NDArray[np.float32]:
+    return fraction(block(seed, stream, counter, *shape))
+
+
+def normals(seed: int, stream: Stream, counter: int, *shape: int) -> NDArray[np.float32]:
+    """Box and Muller's transform, on two parts of one hash."""
+    hashes = _absorb(_absorb(_absorb(seed, int(stream)), counter), np.arange(math.prod(shape), dtype=np.uint64))
+    radius = np.sqrt(-2 * np.log(((hashes >> 40) + 1) / 2**24))
+    return np.asarray(radius * np.sin(np.pi * ((hashes & 0xFFFFFF) / 2**24 - 0.5)), np.float32).reshape(shape)
+
+
+def shuffled(seed: int, counter: int, count: int) -> NDArray[np.int64]:
+    """A permutation, by Fisher and Yates's inside-out method."""
+    order = [0] * count
+    places = below(block(seed, Stream.SHUFFLE, counter, count), np.arange(1, count + 1, dtype=np.uint64))
+    for index, place in enumerate(places.tolist()):
+        order[index] = order[place]
+        order[place] = index
+    return np.array(order)

@@ -12,30 +12,70 @@ Floats: TypeAlias = NDArray[np.float32]
 State: TypeAlias = dict[str, NDArray[Any]]
 
 
+# An observation is its features and then its action mask, if any. An action is one index for each choice, or
+# one number for each dimension of a box. Batches hold arrays, or tensors inside a torch agent.
+
+
+class Transitions(NamedTuple):
+    """The columns of stored rows."""
+
+    observations: Any  # [rows, observation size]
+    actions: Any  # [rows, action size]
+    next_observations: Any  # [rows, observation size]
+    rewards: Any  # [rows]
+    discounts: Any  # [rows]; zero where the episode terminated
+    continues: Any  # [rows]; zero where it ended in any way
+
+
 class Batch(NamedTuple):
-    observations: Floats  # [batch, observation size]
-    actions: Floats  # [batch, action size]; a discrete action is its index
-    next_observations: Floats  # [batch, observation size]
-    rewards: Floats  # [batch]
-    discounts: Floats  # [batch]; zero where the episode terminated
+    """A sample of a replay, normalised, and with n steps folded into one."""
+
+    observations: Any
+    actions: Any
+    next_observations: Any
+    rewards: Any
+    discounts: Any
+    weights: Any  # [batch]; importance weights, all 1 unless the replay is prioritized
+
+
+class Minibatch(NamedTuple):
+    """A part of a rollout."""
+
+    observations: Any
+    actions: Any
+    advantages: Any  # [batch]
+    returns: Any  # [batch]
+    values: Any  # [batch]; as they were when it was played
+    log_probabilities: Any  # [batch]; likewise
+
+
+# What happens at each step of the environments. `progress` is the share of the run that is done after it.
+PLAN = np.dtype([("updates_target", "u4"), ("updates", "u4"), ("exploration", "f4"), ("progress", "f4")])
+Plan: TypeAlias = NDArray[np.void]
 
 
 class Learner(Protocol):
-    """An algorithm's steps on one back end. It owns no loop."""
+    """An algorithm's steps on one back end. It owns no loop.
 
-    def act(self, observation: Floats, step: int, exploration: float) -> int:
-        """The action's index. Its random draws depend on the seed and `step` alone."""
+    An update is one phase for each optimiser, in order: the gradients of a loss, and then their application.
+    """
 
-    def gradients(self, batch: Batch) -> Mapping[str, Any]:
-        """The loss's gradient for each parameter, before clipping."""
+    @property
+    def updates(self) -> int: ...
 
-    def apply(self, gradients: Mapping[str, Any], learning_rate: float) -> None:
+    def act(self, observations: Floats, step: int, exploration: float) -> Floats:
+        """An action for each environment, valid until the next call. `exploration` is the chance of a random one."""
+
+    def gradients(self, phase: int, batch: Any, progress: float) -> Mapping[str, Any]:
+        """The loss's gradient for each of the phase's parameters, before clipping."""
+
+    def apply(self, phase: int, gradients: Mapping[str, Any], progress: float) -> None:
         """Clip the gradients and take one optimiser step."""
 
     def update_target(self) -> None: ...
 
     def take_statistics(self) -> dict[str, float]:
-        """Means over the batches since the last call; empty if there were none."""
+        """Means since the last call."""
 
     def state(self) -> State: ...
 
@@ -43,10 +83,8 @@ class Learner(Protocol):
 
 
 class Replay(Protocol):
-    def insert(
-        self, observation: Floats, action: int, next_observation: Floats, reward: float, discount: float
-    ) -> None:
-        """Copy one transition in, over the oldest one when full."""
+    def insert(self, rows: Floats) -> None:
+        """Copy in one transition of each environment, over the oldest ones when full."""
 
     def replay_state(self) -> State: ...
 
@@ -54,14 +92,28 @@ class Replay(Protocol):
 
 
 class Agent(Learner, Replay, Protocol):
-    """A learner and its replay on one device.
+    """A learner with its replay or rollout, on one device.
 
     `insert`, `update_target` and `learn` may be deferred, in order, until a call needs their result.
     That lets a kernel do all the work of one environment step in one launch.
     """
 
-    def learn(self, updates: int, learning_rate: float) -> None:
+    updates_at_once: int  # about 50 ms of them, so that a long round still answers Stop
+
+    def learn(self, updates: int, progress: float) -> None:
         """Sample, compute gradients and apply them, `updates` times."""
 
     def finish(self) -> None:
         """Return once all deferred work is done."""
+
+
+class Player(Agent, Protocol):
+    """An agent whose environments are inside its kernel."""
+
+    def reset(self, step: int) -> None: ...
+
+    def play(self, plan: Plan, step: int, episodes: int) -> tuple[int, list[list[float]]]:
+        """Follow the plan, or less of it, and no further once `episodes` have ended.
+
+        Returns how many of its entries were done, and the return and length of each episode that ended.
+        """

@@ -1,4 +1,4 @@
-"""The shape of a network, and its first weights, for every back end."""
+"""The shape of a network, its first weights, and the names in a state, for every back end."""
 
 import math
 from dataclasses import dataclass
@@ -8,14 +8,14 @@ from typing import Literal
 import numpy as np
 
 from triga.kernels import draws
-from triga.kernels.interfaces import State
+from triga.kernels.interfaces import Floats, State
 
 Activation = Literal["relu", "tanh"]
 
-# The copies of a trained network that a state holds, each as "<copy>.<layer>.weight" and ".bias".
-ONLINE, TARGET, FIRST_MOMENT, SECOND_MOMENT = "online", "target", "adam.first", "adam.second"
+# A state holds copies of each parameter, such as "online.actor.0.weight", and each optimiser's count of steps.
+ONLINE, TARGET, FIRST_MOMENT, SECOND_MOMENT = "online", "target", "first_moment", "second_moment"
 COPIES = (ONLINE, TARGET, FIRST_MOMENT, SECOND_MOMENT)
-UPDATES = "updates"
+STEPS = "steps"
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,7 @@ class Mlp:
 
     widths: tuple[int, ...]  # input, hidden..., output
     activation: Activation = "relu"
+    output_gain: float | None = None  # asks for orthogonal weights
 
     @property
     def layers(self) -> list[tuple[int, int]]:
@@ -35,15 +36,37 @@ class Mlp:
         """For one input's forward pass."""
         return sum(inputs * outputs for inputs, outputs in self.layers)
 
-    def initial_weights(self, seed: int) -> State:
-        """Uniform within 1/sqrt(inputs), the distribution of torch.nn.Linear."""
+    @property
+    def backward_multiply_adds(self) -> int:
+        """Back to the first layer's outputs."""
+        return self.multiply_adds - math.prod(self.layers[0])
+
+    @property
+    def training_multiply_adds(self) -> int:
+        """Forward, backward, and the weights' gradient."""
+        return 2 * self.multiply_adds + self.backward_multiply_adds
+
+    def initial_weights(self, seed: int, number: int) -> State:
+        """`number` tells the networks of one agent apart."""
         weights: State = {}
         for layer, (inputs, outputs) in enumerate(self.layers):
-            uniform = draws.uniforms(seed, draws.Stream.WEIGHTS, layer, outputs * (inputs + 1))
-            values = ((2 * uniform - 1) / math.sqrt(inputs)).astype(np.float32)
-            weights[f"{layer}.weight"] = values[outputs:].reshape(outputs, inputs)
-            weights[f"{layer}.bias"] = values[:outputs]
+            source = (seed, draws.Stream.WEIGHTS, 100 * number + layer)
+            if self.output_gain is None:  # the distribution of torch.nn.Linear
+                values = (2 * draws.uniforms(*source, outputs, inputs + 1) - 1) / np.float32(math.sqrt(inputs))
+                weight, bias = values[:, 1:].copy(), values[:, 0].copy()
+            else:
+                gain = self.output_gain if layer == len(self.layers) - 1 else math.sqrt(2)
+                weight, bias = _orthogonal(draws.normals(*source, outputs, inputs), gain), np.zeros(outputs, np.float32)
+            weights |= {f"{layer}.weight": weight, f"{layer}.bias": bias}
         return weights
+
+
+def _orthogonal(normals: Floats, gain: float) -> Floats:
+    """Saxe et al. (2014). The signs make it uniform over such matrices."""
+    wide = normals.shape[0] < normals.shape[1]
+    q, r = np.linalg.qr((normals.T if wide else normals).astype(np.float64))
+    q *= gain * np.sign(np.diag(r))
+    return np.ascontiguousarray(q.T if wide else q, np.float32)
 
 
 def with_prefix(prefix: str, arrays: State) -> State:

@@ -1,87 +1,116 @@
-"""The replay's layout, which every back end shares, and a replay in host memory."""
+"""The layout of stored experience, which every back end shares, and a replay in host memory."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from triga.kernels import draws
-from triga.kernels.interfaces import Batch, Floats, State
+from triga.kernels import draws, sum_tree
+from triga.kernels.config import Config, OffPolicyConfig
+from triga.kernels.interfaces import Batch, Floats, State, Transitions
+from triga.kernels.normaliser import Normaliser
 
 _PREFIX = "replay."
+_POSITION = _PREFIX + "position"
+
+
+def columns(rows: Floats, observation_size: int) -> Transitions:
+    """Views of the rows."""
+    following = rows.shape[1] - 3 - observation_size
+    wide = rows[:, :observation_size], rows[:, observation_size:following], rows[:, following:-3]
+    return Transitions(*wide, rows[:, -3], rows[:, -2], rows[:, -1])
+
+
+def holds_replay(state: State) -> bool:
+    return _POSITION in state
 
 
 @dataclass(slots=True)
 class Ring:
-    """Which slots are in use. A slot is one row holding `Batch`'s fields in order."""
+    """Which slots are in use. Environments take turns, so a transition's successor lies `envs` slots on."""
 
-    capacity: int
-    observation_size: int
-    action_size: int
+    config: Config
     position: int = 0
     filled: int = 0
 
-    @property
-    def row_size(self) -> int:
-        return 2 * self.observation_size + self.action_size + 2
-
-    @property
-    def nbytes(self) -> int:
-        return 4 * self.capacity * self.row_size
-
-    def claim_slot(self) -> int:
-        slot = self.position
-        self.position = (slot + 1) % self.capacity
-        if self.filled < self.capacity:
-            self.filled += 1
-        return slot
-
-    def fields(self, rows: Floats) -> Batch:
-        """Views of the rows' columns."""
-        action = self.observation_size
-        following = action + self.action_size
-        return Batch(rows[:, :action], rows[:, action:following], rows[:, following:-2], rows[:, -2], rows[:, -1])
+    def claim_slots(self) -> int:
+        """The first of one for each environment."""
+        first, config = self.position, self.config
+        self.position = (first + config.envs) % config.capacity
+        self.filled = min(config.capacity, self.filled + config.envs)
+        return first
 
     def state(self, rows: Floats) -> State:
-        fields = self.fields(rows[: self.filled])._asdict()
+        fields = columns(rows[: self.filled], self.config.observation_size)._asdict()
         state = {_PREFIX + name: column.copy() for name, column in fields.items()}
-        return state | {_PREFIX + "position": np.array(self.position, np.int64)}
+        return state | {_POSITION: np.array(self.position, np.int64)}
 
-    def restore(self, state: State) -> Floats:
-        """Take a saved replay's place in the ring, and return the rows of its first slots."""
-        rows: Floats = np.column_stack([state[_PREFIX + name] for name in Batch._fields])
-        self.position = int(state[_PREFIX + "position"])
-        if len(rows) != self.capacity:  # unwind a ring of another size, and keep its newest rows
-            rows = np.roll(rows, -self.position, axis=0)[-self.capacity :]
-            self.position = len(rows) % self.capacity
-        self.filled = len(rows)
-        self.position %= self.capacity
-        return rows
-
-
-def holds_replay(state: State) -> bool:
-    return _PREFIX + "position" in state
+    def restore(self, state: State) -> tuple[Floats, Floats]:
+        """Take a saved replay's place in the ring, and return the rows and priorities of its first slots."""
+        rows: Floats = np.column_stack([state[_PREFIX + name] for name in Transitions._fields])
+        leaves = state.get(sum_tree.PRIORITIES, np.ones(len(rows), np.float32))
+        position, capacity = int(state[_POSITION]), self.config.capacity
+        if len(rows):  # the episodes in progress are not resumed
+            rows[position - self.config.envs : position or None, -1] = 0
+        if len(rows) != capacity:  # unwind a ring of another size, and keep its newest rows
+            rows, leaves = (np.roll(array, -position, axis=0)[-capacity:] for array in (rows, leaves))
+            position = len(rows)
+        self.position, self.filled = position % capacity, len(rows)
+        return rows, leaves
 
 
 class HostReplay:
-    def __init__(self, ring: Ring, seed: int) -> None:
-        self._ring = ring
-        self._seed = seed
-        self._rows = np.zeros((ring.capacity, ring.row_size), np.float32)
+    """It keeps raw values, and normalises them as they are sampled."""
 
-    def insert(
-        self, observation: Floats, action: int, next_observation: Floats, reward: float, discount: float
-    ) -> None:
-        slot = self._ring.claim_slot()
-        self._rows[slot] = np.hstack((observation, action, next_observation, reward, discount))
+    def __init__(self, config: OffPolicyConfig, normaliser: Normaliser) -> None:
+        self._config = config
+        self._normaliser = normaliser
+        self._ring = Ring(config)
+        self._rows = np.zeros((config.capacity, config.row_size), np.float32)
+        priorities = config.priorities
+        self._tree = priorities and sum_tree.SumTree(config.capacity, priorities.alpha, priorities.epsilon)
 
-    def sample(self, update: int, size: int) -> Batch:
-        """The batch of update number `update`, uniform with replacement."""
-        random_bits = draws.bits(self._seed, draws.Stream.REPLAY, update, np.arange(size, dtype=np.uint64))
-        return self._ring.fields(self._rows[draws.below(random_bits, self._ring.filled)])
+    def insert(self, rows: Floats) -> None:
+        first = self._ring.claim_slots()
+        self._rows[first : first + len(rows)] = rows
+        if self._tree:
+            self._tree.insert(first, len(rows))
+
+    def sample(self, update: int, progress: float) -> Batch:
+        """The batch of update number `update`, with replacement."""
+        config, scale = self._config, self._normaliser
+        if self._tree and config.priorities:
+            beta = config.priorities.beta.at(progress)
+            self._slots, weights = self._tree.sample(config.seed, update, config.batch_size, beta)
+        else:
+            random_bits = draws.block(config.seed, draws.Stream.REPLAY, update, config.batch_size)
+            self._slots = draws.below(random_bits, self._ring.filled).astype(np.int64)
+            weights = np.ones(config.batch_size, np.float32)
+
+        slots: Any = self._slots
+        first = last = columns(self._rows[slots], config.observation_size)
+        rewards: Any = scale.rewards(first.rewards)
+        discounts = first.discounts
+        for _ in range(1, config.n_steps):
+            following = (slots + config.envs) % config.capacity
+            goes_on = (last.continues > 0) & (following // config.envs != self._ring.position // config.envs)
+            slots = np.where(goes_on, following, slots)
+            last = columns(self._rows[slots], config.observation_size)
+            rewards = rewards + goes_on * discounts * scale.rewards(last.rewards)
+            discounts = np.where(goes_on, discounts * last.discounts, discounts)
+        before, after = scale.observations(first.observations), scale.observations(last.next_observations)
+        return Batch(before, first.actions, after, rewards, discounts, weights)
+
+    def prioritize(self, errors: Floats) -> None:
+        """By the TD errors of the last sample."""
+        assert self._tree
+        self._tree.update(self._slots, errors)
 
     def replay_state(self) -> State:
-        return self._ring.state(self._rows)
+        return self._ring.state(self._rows) | (self._tree.state(self._ring.filled) if self._tree else {})
 
     def load_replay_state(self, state: State) -> None:
-        rows = self._ring.restore(state)
+        rows, leaves = self._ring.restore(state)
         self._rows[: len(rows)] = rows
+        if self._tree:
+            self._tree.load(leaves, float(state.get(sum_tree.HIGHEST, 1)))

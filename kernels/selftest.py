@@ -3,11 +3,22 @@
 import numpy as np
 
 from triga.kernels import networks
-from triga.kernels.dqn import DqnConfig
+from triga.kernels.algorithms import DqnConfig
+from triga.kernels.config import Schedule
 from triga.kernels.interfaces import Batch, Learner, State
 
 # DQN's default shapes on CartPole, so the test also warms the compile cache for a first run.
-CONFIG = DqnConfig(networks.Mlp((4, 64, 64, 2)), batch_size=32, capacity=1, seed=0)
+CONFIG = DqnConfig(
+    seed=0,
+    features=4,
+    choices=(2,),
+    actor_layers=(64, 64),
+    batch_size=32,
+    capacity=1,
+    tau=1,
+    learning_rate=Schedule(1e-4, 1e-4),
+    max_grad_norm=10,
+)
 TOLERANCE = 1e-5
 
 
@@ -21,16 +32,17 @@ def gradient_error(learner: Learner) -> float:
         next_observations=np.zeros((size, 4), np.float32),
         rewards=random.standard_normal(size, np.float32),
         discounts=np.zeros(size, np.float32),
+        weights=np.ones(size, np.float32),
     )
-    expected = _expected_gradients(CONFIG.network.initial_weights(CONFIG.seed), batch)
-    actual = learner.gradients(batch)
+    expected = _expected_gradients(networks.under_prefix(f"{networks.ONLINE}.actor", CONFIG.initial_state()), batch)
+    actual = networks.under_prefix("actor", dict(learner.gradients(0, batch, 0)))
     difference = np.concatenate([(np.array(actual[name].tolist()) - expected[name]).ravel() for name in expected])
     error = np.linalg.norm(difference) / np.linalg.norm(np.concatenate([g.ravel() for g in expected.values()]))
     return float(np.nan_to_num(error, nan=np.inf))
 
 
 def _expected_gradients(weights: State, batch: Batch) -> State:
-    layers = range(len(CONFIG.network.layers))
+    layers = range(len(CONFIG.networks["actor"].layers))
     inputs = [batch.observations.astype(np.float64)]
     for layer in layers:
         output = inputs[layer] @ weights[f"{layer}.weight"].T + weights[f"{layer}.bias"]

@@ -1,3 +1,5 @@
+import subprocess
+import sys
 import tempfile
 
 import django
@@ -24,9 +26,18 @@ def pytest_unconfigure():
 @pytest.fixture(scope="session")
 def cpu():
     """With a working OpenCL driver, installed if need be."""
-    device = drivers.find_devices()[0]
+    device = drivers.find_devices(threads=3)[0]
     assert "opencl" in device.addresses, device.problems
     return device
+
+
+@pytest.fixture(scope="session")
+def plugin_folder(tmp_path_factory):
+    """The example plug-in, installed where only those who put it on their path find it."""
+    folder = tmp_path_factory.mktemp("plugin")
+    install = [sys.executable, "-m", "pip", "install", "-q", "--no-build-isolation", "--target", folder]
+    subprocess.run([*install, harness.ROOT / "examples/plugin"], check=True)
+    return folder
 
 
 @pytest.fixture(params=["opencl", "torch"])

@@ -1,7 +1,9 @@
 """Small environments, tidy and untidy. Also an --env-module."""
 
 import ctypes
+import fcntl
 import time
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -78,6 +80,77 @@ class Echo(gymnasium.Env):
         return array
 
 
+class Aim(gymnasium.Env):
+    """Reward up to 1 for acting as the observation says, in any space of actions. Ten steps, so 10 is perfect."""
+
+    observation_space = Echo.observation_space
+    ACTIONS = {
+        "Discrete": (spaces.Discrete(2, start=-1), [-1, 0]),
+        "MultiDiscrete": (spaces.MultiDiscrete([[2, 3]], start=[[1, -1]]), [[[1, 1]], [[2, -1]]]),
+        "MultiBinary": (spaces.MultiBinary(2), [[0, 1], [1, 0]]),
+        "Box": (spaces.Box(np.float32([2, -1]), np.float32([6, 0])), [[3, -0.2], [5, -0.8]]),
+        "Centred": (spaces.Box(-1, 1, (2,)), [[-0.5, 0.5], [0.5, -0.5]]),
+    }
+
+    def __init__(self, actions="Box", scale=1.0):
+        self.action_space, self.answers = self.ACTIONS[actions]
+        self.scale = scale
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self._show(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        reward = 1 - min(1.0, float(np.abs(action - np.array(self.answers[self.bit])).mean()))
+        return self._show(), self.scale * reward, False, False, {}
+
+    def _show(self):
+        self.bit = self.np_random.integers(2)
+        return np.full(4, 2 * self.bit - 1, np.float32)
+
+
+class Doors(gymnasium.Env):
+    """The highest open door pays most. A shut one raises. `source` is where it says which are open."""
+
+    action_space = spaces.Discrete(4)
+
+    def __init__(self, source="method", spoil=None):
+        self.source, self.spoil = source, spoil
+        self.observation_space = spaces.Box(0, 1, (4,))
+        if source == "observation":
+            self.observation_space = spaces.Dict(action_mask=spaces.MultiBinary(4))
+        if source == "method":
+            self.action_masks = lambda: self.open.tolist()
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self._show()
+
+    def step(self, action):
+        assert self.open[action], "that door is shut"
+        reward = float(action == np.flatnonzero(self.open)[-1])
+        observation, info = self._show(self.spoil)
+        return observation, reward, False, False, info
+
+    def _show(self, spoil=None):
+        self.open = self.np_random.permutation([True, True, False, False]) if spoil is None else np.array(spoil)
+        observation = {"action_mask": self.open} if self.source == "observation" else np.resize(self.open, 4)
+        return observation, {"action_mask": self.open} if self.source == "info" else {}
+
+
+class Locked(Echo):
+    """It holds a lock on a file, so one instance may exist across all processes."""
+
+    def __init__(self, path):
+        self.file = Path(path).open("w")  # noqa: SIM115
+        fcntl.flock(self.file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        super().__init__(delay=0.01)
+
+    def close(self):
+        self.file.close()
+
+
 class OldGym(gymnasium.Env):
     observation_space, action_space = Echo.observation_space, Echo.action_space
 
@@ -118,6 +191,9 @@ class Licensed(Echo):
 
 
 gymnasium.register("Echo-v0", Echo, max_episode_steps=10)
+gymnasium.register("Aim-v0", Aim, max_episode_steps=10)
+gymnasium.register("Doors-v0", Doors, max_episode_steps=10)
+gymnasium.register("Locked-v0", Locked, max_episode_steps=10)
 gymnasium.register("Endless-v0", Echo)
 gymnasium.register("OldGym-v0", OldGym)
 gymnasium.register("OldStep-v0", OldStep)

@@ -38,7 +38,9 @@ def wait_for(condition, seconds=60, what=None):
 
 def clean_environment(**variables):
     """As in a user's shell, without what this process has set for itself."""
-    own = re.compile(r"DJANGO_SETTINGS_MODULE|OCL_ICD_VENDORS|TRIGA_(DATA_DIR|LISTEN|PORT|REDIS_PORT)")
+    own = re.compile(
+        r"DJANGO_SETTINGS_MODULE|OCL_ICD_VENDORS|POCL_(DEVICES|CPU_MAX_CU_COUNT)|TRIGA_(DATA_DIR|LISTEN|PORT|REDIS_PORT)"
+    )
     return {name: value for name, value in os.environ.items() if not own.fullmatch(name)} | variables
 
 

@@ -1,21 +1,27 @@
 """Which back end trains a run. Each loads its library only when it is asked."""
 
+import importlib
 from importlib.metadata import version
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
-from triga.kernels.dqn import DqnConfig
+from triga.kernels.config import Config, World
 from triga.kernels.interfaces import Agent
 from triga.workers.problems import BadInput
 from triga.workers.protocol import BackendName, Device
+
+_FLOPS_FOR_A_THREAD = 8e6  # with less than this for each, waking and joining threads costs more than they save
 
 
 class Backend(Protocol):
     name: BackendName
 
-    def obstacle(self, config: DqnConfig, address: str) -> str | None:
+    def obstacle(self, config: Config, address: str) -> str | None:
         """Why it cannot run this on a device that it reaches, if it cannot. It never substitutes another."""
 
-    def agent(self, config: DqnConfig, address: str, threads: int = 1) -> Agent: ...
+    def threads(self, config: Config, address: str, offered: int, updates_per_call: float) -> int:
+        """How many of the offered cores it would use."""
+
+    def agent(self, config: Config, address: str, threads: int = 1, world: World | None = None) -> Agent: ...
 
     def versions(self) -> dict[str, str]: ...
 
@@ -23,42 +29,68 @@ class Backend(Protocol):
 class OpenCL:
     name: BackendName = "opencl"
 
-    def obstacle(self, config: DqnConfig, address: str) -> str | None:
-        from triga.kernels.opencl.runtime import list_devices
-
-        limit = list_devices()[address].max_mem_alloc_size
-        if config.ring().nbytes > limit:
-            return f"The replay needs {config.ring().nbytes / 1e9:.1f} GB, and the driver allows {limit / 1e9:.1f} GB."
+    def obstacle(self, config: Config, address: str) -> str | None:
+        if config.plugin:
+            return "The algorithm is a plug-in, written in torch."
+        if config.extractor:
+            return "features_extractor is a torch module."
+        device = self._device(address)
+        limit = device.max_mem_alloc_size
+        if any(config.normalisation) and "cl_khr_fp64" not in device.extensions:
+            return "normalize keeps its statistics in float64, which the driver lacks."
+        if config.replay_bytes > limit:
+            return f"The replay needs {config.replay_bytes / 1e9:.1f} GB, and the driver allows {limit / 1e9:.1f} GB."
         if config.working_bytes > min(limit, 2**32):  # the kernel indexes with 32-bit integers
-            return f"The network and its batch need {config.working_bytes / 1e9:.1f} GB, more than it can address."
+            return f"The networks and their batch need {config.working_bytes / 1e9:.1f} GB, more than it can address."
         return None
 
-    def agent(self, config: DqnConfig, address: str, threads: int = 1) -> Agent:
-        from triga.kernels.opencl.dqn import DqnAgent
-        from triga.kernels.opencl.runtime import Runtime, list_devices
+    def threads(self, config: Config, address: str, offered: int, updates_per_call: float) -> int:
+        from triga.kernels.opencl.runtime import threaded_twin
 
-        return DqnAgent(config, Runtime(list_devices()[address]))
+        work = config.update_flops * min(1, updates_per_call)
+        useful = max(1, min(offered, config.batch_size // 16, int(work / _FLOPS_FOR_A_THREAD)))
+        return useful if useful > 1 and threaded_twin(self._device(address), useful) else 1
+
+    def agent(self, config: Config, address: str, threads: int = 1, world: World | None = None) -> Agent:
+        from triga.kernels.opencl.agent import FusedAgent
+        from triga.kernels.opencl.runtime import Runtime, threaded_twin
+
+        device = self._device(address) if threads == 1 else threaded_twin(self._device(address), threads)
+        assert device, "threads() has found one"
+        return FusedAgent(config, Runtime(device, compile_apart=True), world, threads)
 
     def versions(self) -> dict[str, str]:
         return {"pyopencl": version("pyopencl")}
+
+    def _device(self, address: str) -> Any:
+        from triga.kernels.opencl.runtime import list_devices
+
+        return list_devices()[address]
 
 
 class Torch:
     name: BackendName = "torch"
 
-    def obstacle(self, config: DqnConfig, address: str) -> str | None:
+    def obstacle(self, config: Config, address: str) -> str | None:
         return None
 
-    def agent(self, config: DqnConfig, address: str, threads: int = 1) -> Agent:
+    def threads(self, config: Config, address: str, offered: int, updates_per_call: float) -> int:
+        return offered
+
+    def agent(self, config: Config, address: str, threads: int = 1, world: World | None = None) -> Agent:
         import torch
 
-        from triga.kernels.pytorch.dqn import DqnAgent
-
+        assert world is None
         torch.set_num_threads(threads)
-        return DqnAgent(config, address)
+        return torch_agent(config, address)
 
     def versions(self) -> dict[str, str]:
         return {"torch": version("torch")}
+
+
+def torch_agent(config: Config, device: str) -> Agent:
+    make = config.plugin or importlib.import_module(f"triga.kernels.pytorch.{config.algorithm}").Agent
+    return make(config, device)
 
 
 BACKENDS: dict[BackendName, Backend] = {"opencl": OpenCL(), "torch": Torch()}  # in auto's order
@@ -69,7 +101,7 @@ class Choice(NamedTuple):
     reason: str
 
 
-def choose(wanted: str, config: DqnConfig, device: Device) -> Choice:
+def choose(wanted: str, config: Config, device: Device) -> Choice:
     passed_over = []
     for name, backend in BACKENDS.items():
         if wanted not in (name, "auto"):

@@ -38,6 +38,20 @@ def checkpoints_in(folder: Path) -> list[Path]:
     return sorted((path for path in folder.glob("checkpoint-*") if FILE_NAME.fullmatch(path.name)), reverse=True)
 
 
+def find_weights(path: Path, field: str, seed: int | None = None) -> Path:
+    """A file, or in a run's folder its final policy or newest checkpoint, or in an experiment's folder one seed's."""
+    if path.is_file():
+        return path
+    seeds = sorted(path.glob("seed-*"))
+    if len(seeds) > 1 and path / f"seed-{seed}" not in seeds:
+        raise BadInput.at(field, f"{path} holds several runs. Name one: {', '.join(each.name for each in seeds)}.")
+    folder = path / f"seed-{seed}" if len(seeds) > 1 else seeds[0] if seeds else path
+    found = [file for file in (folder / POLICY, *checkpoints_in(folder)) if file.is_file()]
+    if not found:
+        raise BadInput.at(field, f"There is no policy or checkpoint at {folder}.")
+    return found[0]
+
+
 def save(path: Path, snapshot: Snapshot) -> None:
     arrays = {name: np.asarray(array, order="C") for name, array in snapshot.arrays.items()}
     facts = json.dumps({"format": FORMAT, **snapshot.facts}, allow_nan=False)

@@ -2,10 +2,20 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, WithJsonSchema, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    WithJsonSchema,
+    model_validator,
+)
 
+from triga.kernels import config
 from triga.workers.problems import BadInput, Problem, did_you_mean, shorten
 
 FLOAT32_MAX = 3.4e38
@@ -38,15 +48,34 @@ def _schedule(value: Any) -> float | str:
     return f"lin_{rate!r}" if linear else rate
 
 
+def _switch(value: Any) -> Any:
+    word = str(value).strip().lower()
+    if word not in ("auto", "true", "false"):
+        raise ValueError("Must be auto, true or false")
+    return word if word == "auto" else word == "true"
+
+
+Switch = Annotated[Literal["auto"] | bool, BeforeValidator(_switch), WithJsonSchema({"enum": ["auto", True, False]})]
 Whole = Annotated[int, BeforeValidator(_number)]
 Number = Annotated[float, BeforeValidator(_number)]
 AnyCase = BeforeValidator(_folded)
 Schedule = Annotated[float | str, BeforeValidator(_schedule), WithJsonSchema({"type": ["number", "string"]})]
+Share = Annotated[Number, Field(ge=0, le=1)]
+Positive = Annotated[Number, Field(gt=0, le=FLOAT32_MAX)]
+NotNegative = Annotated[Number, Field(ge=0, le=FLOAT32_MAX)]
 
 
-def schedule_ends(schedule: float | str) -> tuple[float, float]:
-    """The value at the first step and at the last."""
-    return (float(schedule.removeprefix("lin_")), 0.0) if isinstance(schedule, str) else (schedule, schedule)
+def schedule_ends(schedule: float | str) -> config.Schedule:
+    ends = (float(schedule.removeprefix("lin_")), 0.0) if isinstance(schedule, str) else (schedule, schedule)
+    return config.Schedule(*ends)
+
+
+def read_as(form: Any, value: Any, otherwise: str) -> Any:
+    """For a field of several forms, where pydantic would list the failure of each."""
+    try:
+        return TypeAdapter(form).validate_python(value)
+    except ValidationError:
+        raise ValueError(otherwise) from None
 
 
 class Section(BaseModel):
@@ -80,8 +109,13 @@ def _problems(section: type[Section], error: ValidationError, path: str, hints: 
         if detail["type"] == "extra_forbidden":
             owner: Any = section
             for key in keys[:-1]:
-                owner = owner.model_fields[key].annotation
-            hint = f" {hints[keys[0]]}" if keys[0] in hints else did_you_mean(keys[-1], owner.model_fields)
+                form = owner.model_fields[key].annotation
+                owner = next(option for option in (form, *get_args(form)) if hasattr(option, "model_fields"))
+            hint = (
+                f" {hints[keys[0]]}"
+                if len(keys) == 1 and keys[0] in hints
+                else did_you_mean(keys[-1], owner.model_fields)
+            )
             yield Problem(field, "Unknown key." + (hint or f" The keys here are {', '.join(owner.model_fields)}."))
         elif detail["type"] == "missing":
             yield Problem(field, "This is required.")

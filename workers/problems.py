@@ -1,4 +1,4 @@
-"""Bad input, as the field and the cause."""
+"""What a user is told went wrong: bad input, as the field and the cause, and divergence."""
 
 import difflib
 from collections.abc import Iterable
@@ -21,6 +21,10 @@ class BadInput(Exception):
     @classmethod
     def at(cls, field: str, message: str) -> "BadInput":
         return cls(Problem(field, message))
+
+
+class Diverged(Exception):
+    """Its message completes "Training diverged: ..."."""
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

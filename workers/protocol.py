@@ -70,11 +70,20 @@ class Environments(Message):
     problem: Sentences = ""  # why they did not import
 
 
+class Plugins(Message):
+    """What a host's packages register."""
+
+    algorithms: dict[Name, dict[str, Any]] = {}  # each one's JSON schema, the built-in ones too
+    extractors: list[Name] = []
+    wrappers: list[Name] = []
+    problems: list[Sentences] = []  # of those that did not import
+
+
 class Catalogue(Message):
     protocol: int = VERSION
     version: Name
     devices: list[Device] = Field(max_length=256)
-    algorithms: dict[Name, dict[str, Any]]  # each one's JSON schema
+    plugins: Plugins
     environments: Environments
 
 
@@ -106,6 +115,7 @@ class Job(Message):
     folder: Path
     resume: bool = False
     threads: int = 1
+    initial_weights: Path | None = None  # the file of the spec's init_from, from the server
 
 
 class Started(Message):
@@ -113,6 +123,9 @@ class Started(Message):
     backend: BackendName
     device: Name
     reason: Sentences
+    native_env: bool = False
+    native_env_reason: Sentences = ""
+    threads: Count = 1
     step: Count  # above zero on resuming: later points are replaced
     versions: dict[Name, Name]
 
@@ -214,13 +227,14 @@ class Claim(Message):
 
 class ProbeRequest(Message):
     kind: Literal["probe"] = "probe"
-    env: str | None  # None only lists the environments
-    env_kwargs: dict[str, Any] = {}
+    spec: Spec | None  # None only lists the environments and plug-ins
 
 
 class ProbeAnswer(Message):
     kind: Literal["answer"] = "answer"
     environments: Environments | None = None
+    plugins: Plugins | None = None
     spaces: Spaces | None = None
-    field: Name = "env"
-    problem: Sentences = ""
+    hyperparameters: dict[str, Any] | None = None  # with their defaults filled in
+    native_obstacle: Sentences = ""  # why it cannot be stepped inside the kernel
+    problems: list[tuple[Name, Sentences]] = []  # the field and the cause

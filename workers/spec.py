@@ -1,15 +1,16 @@
 """The experiment spec."""
 
+from collections.abc import Collection
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, WithJsonSchema, field_validator
+from pydantic import AfterValidator, BeforeValidator, Field, StrictInt, StrictStr, StringConstraints
 
 from triga.workers import documents
-from triga.workers.algorithms import ALGORITHMS
-from triga.workers.algorithms.dqn import DqnSettings
-from triga.workers.fields import AnyCase, Section, Whole, validate
-from triga.workers.problems import BadInput, Problem, did_you_mean
+from triga.workers.algorithms import ALGORITHMS, plugin_names, settings_of
+from triga.workers.algorithms.common import Settings
+from triga.workers.fields import AnyCase, Section, Switch, Whole, read_as, validate
+from triga.workers.problems import BadInput, Problem, did_you_mean, shorten
 
 ROLES = ("actor", "replay", "learner")
 MAX_SEEDS = 100
@@ -33,11 +34,19 @@ def _placement(value: Any) -> Any:
     return "auto" if isinstance(value, str) and value.lower() == "auto" else value
 
 
-def _native_env(value: Any) -> Any:
-    word = str(value).strip().lower()
-    if word not in ("auto", "true", "false"):
-        raise ValueError("Must be auto, true or false")
-    return word if word == "auto" else word == "true"
+def _wrappers(value: Any) -> Any:
+    forms = "Must be a list of names, alone or with arguments: [ClipAction, {FrameStackObservation: {stack_size: 4}}]"
+    if isinstance(value, list):
+        value = [{each: {}} if isinstance(each, str) else each for each in value]
+    form = Annotated[
+        list[Annotated[dict[Line, dict[str, Any]], Field(min_length=1, max_length=1)]], Field(max_length=16)
+    ]
+    return read_as(form, value, forms)
+
+
+def _init_from(value: Any) -> Any:
+    form = Annotated[StrictInt, Field(ge=1, lt=2**63)] | Annotated[StrictStr, Field(min_length=1, max_length=1000)]
+    return read_as(form, value, "Must be a run's number on the server, or with triga train its folder or file")
 
 
 def _distinct(seeds: list[int]) -> list[int]:
@@ -53,7 +62,8 @@ class Evaluation(Section):
     every: Whole | None = Field(
         None, ge=0, le=MAX_STEPS, description="Steps between evaluations. Unset is ten a run; 0 is only at the end."
     )
-    episodes: Whole = Field(10, ge=1, le=10_000, description="Greedy episodes in each evaluation.")
+    episodes: Whole = Field(10, ge=1, le=10_000, description="Deterministic episodes in each evaluation.")
+    env_kwargs: dict[str, Any] = Field({}, description="Laid over the experiment's env_kwargs when evaluating.")
 
 
 class Spec(Section):
@@ -61,10 +71,16 @@ class Spec(Section):
     name: Line = Field("", description="What the lists call this experiment. Unset is the environment and algorithm.")
     env: Line = Field(min_length=1, description="A Gymnasium id that a worker has.")
     env_kwargs: dict[str, Any] = Field({}, description="Passed to gymnasium.make, such as {max_episode_steps: 200}.")
-    algorithm: Annotated[str, AnyCase] = Field(description="The learning algorithm.")
+    wrappers: Annotated[list[dict[str, dict[str, Any]]], BeforeValidator(_wrappers)] = Field(
+        [], description="Put around the environment in order, such as [{FrameStackObservation: {stack_size: 4}}]."
+    )
+    algorithm: Annotated[Line, AnyCase] = Field(description="The learning algorithm.")
     steps: Whole = Field(ge=1, le=MAX_STEPS, description="Environment steps in each run.")
     seeds: Annotated[list[Annotated[Whole, Field(ge=0, lt=2**32)]], AfterValidator(_distinct)] = Field(
         [1], min_length=1, max_length=MAX_SEEDS, description="One run for each, such as [1, 2, 3]."
+    )
+    init_from: Annotated[int | str | None, BeforeValidator(_init_from)] = Field(
+        None, description="Start from the weights of the run with this number."
     )
     hyperparameters: dict[str, Any] = {}
     evaluation: Evaluation = Evaluation()
@@ -77,23 +93,32 @@ class Spec(Section):
     backend: Annotated[Literal["auto", "opencl", "torch", "fpga"], AnyCase] = Field(
         "auto", description="auto takes the OpenCL kernel wherever it can, and torch otherwise."
     )
-    native_env: Annotated[
-        Literal["auto"] | bool, BeforeValidator(_native_env), WithJsonSchema({"enum": ["auto", True, False]})
-    ] = Field("auto", description="Step the environment inside the kernel. No environment has such a version yet.")
+    native_env: Switch = Field(
+        "auto", description="Step the environment inside the kernel. auto does for unmodified classic control."
+    )
+    env_processes: Whole = Field(
+        0, ge=0, le=256, description="Processes that step the n_envs copies at once. It pays for slow environments."
+    )
     placement: Annotated[Pin | dict[str, Pin], BeforeValidator(_placement)] = Field(
         "auto", description="auto, a device, or labels that the device must carry."
     )
 
-    @field_validator("algorithm")
-    @classmethod
-    def _known_algorithm(cls, name: str) -> str:
-        if name not in ALGORITHMS:
-            raise ValueError(f"Must be one of this version's algorithms: {', '.join(ALGORITHMS)}")
-        return name
-
     @cached_property
-    def settings(self) -> DqnSettings:
-        return ALGORITHMS[self.algorithm].model_validate(self.hyperparameters)
+    def settings(self) -> Settings:
+        """The server must not ask for a plug-in's."""
+        return settings_of(self.algorithm).model_validate(self.hyperparameters)
+
+    @property
+    def total_steps(self) -> int:
+        return self.settings.total_steps(self.steps)
+
+    @property
+    def wrapper_names(self) -> list[str]:
+        return [name for wrapper in self.wrappers for name in wrapper]
+
+    @property
+    def uses_plugins(self) -> bool:
+        return self.algorithm not in ALGORITHMS or bool(self.wrappers or self.hyperparameters.get("features_extractor"))
 
     @property
     def evaluation_interval(self) -> int:
@@ -111,42 +136,69 @@ class Spec(Section):
         return [pin for pin in pins if pin != "auto"]
 
 
+_OWNERS = {
+    name: [algorithm for algorithm, other in ALGORITHMS.items() if name in other.model_fields]
+    for settings in ALGORITHMS.values()
+    for name in settings.model_fields
+}
 _HINTS = {
     **dict.fromkeys(("n_timesteps", "total_timesteps", "timesteps"), "Did you mean 'steps'?"),
     **dict.fromkeys(("environment", "env_id"), "Did you mean 'env'?"),
     "max_episode_steps": "It belongs under env_kwargs.",
-    **{name: "It belongs under hyperparameters." for settings in ALGORITHMS.values() for name in settings.model_fields},
+    **dict.fromkeys(_OWNERS, "It belongs under hyperparameters."),
 }
 
 
-def parse_spec(document: Any) -> Spec:
-    """Check a document, and fill in every default, so that a stored spec never changes its meaning."""
+def parse_spec(document: Any, remote_algorithms: Collection[str] | None = None) -> Spec:
+    """Check a document, and fill in every default, so that a stored spec never changes its meaning.
+
+    A server imports no plug-in. It gives the names of its workers' ones, and a worker then checks their settings.
+    """
     if not isinstance(document, dict):
         raise BadInput.at("", "A spec is a mapping, with at least env, algorithm and steps.")
     documents.check_plain(document)
     problems: list[Problem] = []
     try:
         spec = validate(Spec, document, hints=_HINTS)
-        problems.extend(_unavailable(spec))
+        problems.extend(_contradictions(spec))
     except BadInput as error:
         problems.extend(error.problems)
-    algorithm = ALGORITHMS.get(str(document.get("algorithm")).strip().lower())
-    given = document.get("hyperparameters") or {}
-    if algorithm and isinstance(given, dict):
+    algorithm, given = document.get("algorithm"), document.get("hyperparameters") or {}
+    if isinstance(algorithm, str | int | float) and isinstance(given, dict):
         try:
-            settings = validate(algorithm, given, "hyperparameters", algorithm.hints)
+            given = _resolved(str(algorithm).strip().lower(), given, remote_algorithms)
         except BadInput as error:
             problems.extend(error.problems)
     if problems:
         raise BadInput(*problems)
-    name = spec.name or f"{spec.env[:100]}-{spec.algorithm}"
-    return spec.model_copy(update={"name": name, "hyperparameters": settings.model_dump()})
+    if isinstance(copies := given.get("n_envs"), int) and spec.env_processes > copies:
+        raise BadInput.at("env_processes", f"Must be at most n_envs, which is {copies}.")
+    name = spec.name or f"{spec.env[:100]}-{spec.algorithm}"[:120]
+    return spec.model_copy(update={"name": name, "hyperparameters": given})
 
 
-def _unavailable(spec: Spec) -> list[Problem]:
+def _resolved(algorithm: str, given: dict[str, Any], remote: Collection[str] | None) -> dict[str, Any]:
+    if algorithm not in ALGORITHMS:
+        known = list(dict.fromkeys([*ALGORITHMS, *(plugin_names() if remote is None else remote)]))
+        if algorithm not in known:
+            hint = did_you_mean(algorithm, known)
+            raise BadInput.at("algorithm", f"Must be one of {', '.join(known)}. It is {shorten(algorithm)}.{hint}")
+        if remote is not None:
+            return given
+    kind = settings_of(algorithm)
+    foreign = {name: owners for name, owners in _OWNERS.items() if name not in kind.model_fields}
+    hints = {name: f"It is a setting of {', '.join(owners)}, not of {algorithm}." for name, owners in foreign.items()}
+    settings = validate(kind, given, "hyperparameters", hints | kind.hints)
+    settings.check()
+    return settings.model_dump(mode="json")
+
+
+def _contradictions(spec: Spec) -> list[Problem]:
     problems = []
     if spec.backend == "fpga":
         problems.append(Problem("backend", "This version has no FPGA kernels. Use auto, opencl or torch."))
-    if spec.native_env is True:
-        problems.append(Problem("native_env", "This version has no environment inside the kernel. Use auto or false."))
+    if spec.native_env is True and spec.backend == "torch":
+        problems.append(Problem("native_env", "Only the opencl back end steps an environment inside its kernel."))
+    if spec.native_env is True and spec.env_processes:
+        problems.append(Problem("env_processes", "An environment inside the kernel needs no processes."))
     return problems

@@ -4,6 +4,7 @@
 // Every block is called by the whole team, and ends with a barrier.
 
 #define BLOCK static inline __attribute__((always_inline))
+#define ROUTINE static __attribute__((noinline))  // a large block with many callers, compiled once
 #define UNROLL _Pragma("unroll")
 // For a count that is a constant only once the block is inlined. Asked to unroll a loop of unknown
 // length, the compiler makes eight copies of it, and the build takes minutes.
@@ -11,6 +12,7 @@
 #define KEEP_LOOP _Pragma("nounroll")
 #define PASTE_(a, b) a##b
 #define PASTE(a, b) PASTE_(a, b)
+#define ALIGNED __attribute__((aligned(64)))
 #define STATIC_ASSERT(name, condition) typedef char name[(condition) ? 1 : -1]
 
 #if LANES == 1
@@ -21,11 +23,11 @@
 
 typedef struct {
     int lane;
-    int lanes;
-    local float *partial;  // [lanes], for sums over the team
+    local float *partial;  // [LANES], for sums over the team
+    int thread;            // which of THREADS teams this is; threads.cl has their barrier
 } Team;
 
-#define SHARE(team, i, count) for (int i = (team).lane; i < (count); i += (team).lanes)
+#define SHARE(team, i, count) for (int i = LANES == 1 ? 0 : (team).lane; i < (count); i += LANES)
 
 typedef PASTE(float, VEC) floatv;
 typedef PASTE(int, VEC) intv;
@@ -36,10 +38,10 @@ typedef PASTE(int, VEC) intv;
 
 constant int COUNTING[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
 
+#define PLACES PASTE(vload, VEC)(0, COUNTING)
+
 // Vector number `v` of a padded array of `count` floats, with its padding zeroed.
-BLOCK floatv without_padding(floatv x, int v, int count) {
-    return v * VEC + PASTE(vload, VEC)(0, COUNTING) < count ? x : 0.0f;
-}
+BLOCK floatv without_padding(floatv x, int v, int count) { return v * VEC + PLACES < count ? x : 0.0f; }
 
 // Spelt out by element: that compiles to one shuffle, where (a.even, b.even) takes three.
 #define EVENS4(x) x.s0, x.s2
@@ -69,7 +71,7 @@ BLOCK float team_sum(Team team, floatv x) {
     team.partial[team.lane] = x.s0;
     BARRIER();
     float total = 0.0f;
-    for (int lane = 0; lane < team.lanes; lane++) total += team.partial[lane];
+    for (int lane = 0; lane < LANES; lane++) total += team.partial[lane];
     BARRIER();
     return total;
 #endif

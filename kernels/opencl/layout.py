@@ -1,14 +1,18 @@
 """Where things lie in a kernel's memory, and how they move to and from torch's layout."""
 
+import math
 from collections.abc import Iterator, Mapping
-from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from triga.kernels.config import Config, OnPolicyConfig
 from triga.kernels.interfaces import Floats, State
 from triga.kernels.networks import Mlp
 from triga.kernels.opencl.runtime import Runtime, Tiling
+
+_ALIGNMENT = 64
 
 
 class Dense(NamedTuple):
@@ -25,56 +29,173 @@ class PaddedMlp:
     """A network as mlp.cl stores it."""
 
     def __init__(self, shape: Mlp, tiling: Tiling) -> None:
-        self._activation = shape.activation.upper()
-        self._layers: list[Dense] = []
+        self.layers: list[Dense] = []
         self.parameters = self.units = 0
         for inputs, outputs in shape.layers:
             bias = self.parameters + outputs * tiling.pad(inputs)
-            self._layers.append(Dense(inputs, outputs, self.parameters, bias, self.units))
+            self.layers.append(Dense(inputs, outputs, self.parameters, bias, self.units))
             self.parameters = bias + tiling.pad(outputs)
             self.units += tiling.pad(outputs)
-        self.widest = tiling.pad(max(shape.widths[:-1]))
 
-    def defines(self, prefix: str) -> dict[str, object]:
-        values = {
-            "LAYERS": len(self._layers),
-            "LAYOUT": ",".join("{" + ",".join(map(str, layer)) + "}" for layer in self._layers),
-            "ACTIVATION": self._activation,
-            "OUTPUTS": self._layers[-1].outputs,
-            "PARAMETERS": self.parameters,
-            "UNITS": self.units,
-            "WIDEST": self.widest,
-        }
-        return {f"{prefix}_{name}": value for name, value in values.items()}
-
-    def pack(self, arrays: Mapping[str, Any]) -> Floats:
-        flat = np.zeros(self.parameters, np.float32)
-        for name, view in self._views(flat):
-            view[...] = arrays[name]
-        return flat
-
-    def unpack(self, flat: Floats) -> State:
-        return {name: view.copy() for name, view in self._views(flat)}
-
-    def _views(self, flat: Floats) -> Iterator[tuple[str, Floats]]:
-        for index, layer in enumerate(self._layers):
-            yield (f"{index}.weight", flat[layer.weight : layer.bias].reshape(layer.outputs, -1)[:, : layer.inputs])
+    def views(self, flat: Floats) -> Iterator[tuple[str, Floats]]:
+        for index, layer in enumerate(self.layers):
+            yield f"{index}.weight", flat[layer.weight : layer.bias].reshape(layer.outputs, -1)[:, : layer.inputs]
             yield f"{index}.bias", flat[layer.bias : layer.bias + layer.outputs]
 
 
+class Parameters:
+    """All of an agent's parts in one flat array, phase after phase."""
+
+    def __init__(self, config: Config, tiling: Tiling) -> None:
+        self._config = config
+        self.networks = {name: PaddedMlp(shape, tiling) for name, shape in config.networks.items()}
+        self._starts: dict[str, int] = {}
+        self._phase_ends = []
+        self.size = 0
+        for phase in config.phases:
+            for name, part in phase.items():
+                self._starts[name] = self.size
+                self.size += self.networks[name].parameters if isinstance(part, Mlp) else tiling.pad(len(part))
+            self._phase_ends.append(self.size)
+
+    def defines(self) -> dict[str, object]:
+        critics = [name for name in self.networks if name != "actor"]
+        vectors = [start for name, start in self._starts.items() if name not in self.networks]
+        defines: dict[str, object] = {
+            "PARAMETERS": self.size,
+            "PHASES": len(self._phase_ends),
+            "PHASE_0_END": self._phase_ends[0],
+            "ACTIVATION": self._config.networks["actor"].activation.upper(),
+            "CRITICS": len(critics),
+            "VECTOR_START": vectors[0] if vectors else 0,
+        }
+        for role, name in zip(("ACTOR", "CRITIC"), ("actor", *critics), strict=False):
+            network = self.networks[name]
+            defines |= {
+                f"{role}_START": self._starts[name],
+                f"{role}_PARAMETERS": network.parameters,
+                f"{role}_LAYERS": len(network.layers),
+                f"{role}_LAYOUT": ",".join("{" + ",".join(map(str, layer)) + "}" for layer in network.layers),
+            }
+        return defines
+
+    def pack(self, arrays: Mapping[str, Any]) -> Floats:
+        """Zeros stand for the parts that are absent."""
+        flat = np.zeros(self.size, np.float32)
+        for name, view in self._views(flat, list(self._starts)):
+            view[...] = arrays.get(name, 0)
+        return flat
+
+    def unpack(self, flat: Floats, parts: list[str]) -> State:
+        return {name: view.copy() for name, view in self._views(flat, parts)}
+
+    def _views(self, flat: Floats, parts: list[str]) -> Iterator[tuple[str, Floats]]:
+        for name in parts:
+            own, part = flat[self._starts[name] :], self._config.parts[name]
+            if isinstance(part, Mlp):
+                yield from ((f"{name}.{key}", view) for key, view in self.networks[name].views(own))
+            else:
+                yield name, own[: len(part)]
+
+
+class Field(NamedTuple):
+    offset: int
+    dtype: Any
+    shape: tuple[int, ...]
+
+
+class Struct:
+    """Fields that are each ALIGNED, given as a number of floats, or as a type and a shape."""
+
+    def __init__(self, **fields: int | tuple[Any, tuple[int, ...]]) -> None:
+        self.fields: dict[str, Field] = {}
+        self.size = 0
+        for name, form in fields.items():
+            dtype, shape = (np.float32, (form,)) if isinstance(form, int) else form
+            self.fields[name] = Field(self.size, dtype, shape)
+            self.size += _ALIGNMENT * math.ceil(np.dtype(dtype).itemsize * math.prod(shape) / _ALIGNMENT)
+
+
 class Memory:
-    """A kernel's `Memory` struct: one zeroed buffer, given its fields' sizes in floats, in order."""
+    """A zeroed struct on a device, read and written by field."""
 
-    def __init__(self, runtime: Runtime, sizes: Mapping[str, int]) -> None:
+    def __init__(self, runtime: Runtime, struct: Struct) -> None:
         self._runtime = runtime
-        self._sizes = sizes
-        self._offsets = dict(zip(sizes, accumulate(sizes.values(), initial=0), strict=False))
-        self.floats = sum(sizes.values())
-        self.buffer = runtime.buffer(self.floats)
-        runtime.write(self.buffer, np.zeros(self.floats, np.float32))
+        self._fields = struct.fields
+        self.buffer = runtime.zeros(struct.size)
 
-    def __getitem__(self, field: str) -> Floats:
-        return self._runtime.read(self.buffer, self._sizes[field], self._offsets[field])
+    def __getitem__(self, name: str) -> NDArray[Any]:
+        offset, dtype, shape = self._fields[name]
+        return self._runtime.read(self.buffer, shape, offset, dtype)
 
-    def __setitem__(self, field: str, values: Floats) -> None:
-        self._runtime.write(self.buffer, values, self._offsets[field])
+    def __setitem__(self, name: str, values: Any) -> None:
+        offset, dtype, _ = self._fields[name]
+        self._runtime.write(self.buffer, np.asarray(values, dtype), offset)
+
+
+class Layout:
+    """memory.cl's structs, for one agent on one device."""
+
+    def __init__(self, config: Config, tiling: Tiling, threads: int, settings: int, statistics: int) -> None:
+        self.parameters = parameters = Parameters(config, tiling)
+        vectors = tiling.pad(config.batch_size) // tiling.vector
+        self.chunks = threads * math.ceil(vectors / (threads * tiling.most_columns))
+        self.chunk = chunk = tiling.vector * math.ceil(vectors / self.chunks)
+        units = max(network.units for network in parameters.networks.values())
+        widest = tiling.pad(max(max(shape.widths[:-1]) for shape in config.networks.values()))
+        features, actions, envs = config.features, config.action_size, config.envs
+        on_policy = isinstance(config, OnPolicyConfig)
+        self.chunk_rows = config.observation_size + actions + 4 if on_policy else config.row_size
+
+        workspace = Struct(
+            gradient=parameters.size,
+            tallies=statistics + 1,
+            squares=1,
+            actor=units * chunk,
+            critic=units * chunk,
+            deltas=units * chunk,
+            turned=chunk * widest,
+            critic_input=(features + actions) * chunk,
+            noise=tiling.pad(actions) * chunk,
+            action_gradient=actions * chunk,
+            candidate=actions * chunk,
+            values=chunk,
+            log_probabilities=chunk,
+        )
+        self.memory = Struct(
+            settings=settings,
+            **dict.fromkeys(("online", "target", "first_moment", "second_moment"), parameters.size),
+            batch=self.chunks * self.chunk_rows * chunk,
+            slots=self.chunks * chunk,
+            errors=self.chunks * chunk,
+            observation_moments=(np.float64, (3, features)),
+            return_moments=(np.float64, (3, 1)),
+            running_returns=(np.float64, (envs,)),
+            shift=features,
+            scale=features,
+            reward_scale=1,
+            input=tiling.pad(features),
+            acting=units,
+            action_noise=envs * actions,
+            worlds=(np.float32, (envs, 6)),
+            gate=2 * _ALIGNMENT // 4,
+            workspaces=threads * workspace.size // 4,
+        )
+        self.memory.fields["gradient"] = Field(self.memory.fields["workspaces"].offset, np.float32, (parameters.size,))
+        self.defines = {
+            **parameters.defines(),
+            "THREADS": threads,
+            "BATCH": config.batch_size,
+            "CHUNK": chunk,
+            "CHUNKS": self.chunks,
+            "UNITS": units,
+            "WIDEST": widest,
+            "FEATURES": features,
+            "ACTION_SIZE": actions,
+            "OPTIONS": sum(config.choices),
+            "OPTIONS_OF_EACH": ",".join(map(str, config.choices)) or 0,
+            "MASKED": int(config.masked),
+            "ENVS": envs,
+            "ON_POLICY": int(on_policy),
+            "MEMORY_BYTES": self.memory.size,
+        }

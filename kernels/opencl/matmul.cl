@@ -1,6 +1,6 @@
 // The one matrix product behind every dense pass, in register tiles.
 
-enum { PLAIN, BIAS_AND_ACTIVATE, THROUGH_ACTIVATION };
+enum { PLAIN, ADD, BIAS_AND_ACTIVATE, THROUGH_ACTIVATION };
 
 // c = a b, then `ending`. Scalars of `a` are broadcast over vectors of `b`, so `a` may lie either way round.
 typedef struct {
@@ -29,7 +29,8 @@ BLOCK void product_tiles(Team team, Product p, int first, int panels, const int 
                 const int source = row + r < last ? row + r : last;
                 const float start = p.ending == BIAS_AND_ACTIVATE ? p.extra[source] : 0.0f;
                 a[r] = p.a + source * p.a_row_step;
-                UNROLL_UP_TO(v, vectors, TILE_VECTORS) sum[r][v] = start;
+                UNROLL_UP_TO(v, vectors, TILE_VECTORS)
+                    sum[r][v] = p.ending == ADD ? p.c[(size_t)source * p.vectors + vector + v] : start;
             }
 
             const global floatv *b = p.b + vector;
@@ -67,8 +68,9 @@ BLOCK void product_panels(Team team, Product p, int first, int panels, const int
 BLOCK void matmul(Team team, Product p) {
     const int whole = p.vectors / TILE_VECTORS, rest = p.vectors % TILE_VECTORS;
     if (whole) product_panels(team, p, 0, whole, TILE_VECTORS);
-    if (rest & 2) product_panels(team, p, p.vectors - rest, 1, 2);
-    if (rest & 1) product_panels(team, p, p.vectors - 1, 1, 1);
+    if (rest == 3) product_panels(team, p, p.vectors - rest, 1, 3);
+    if (rest == 2) product_panels(team, p, p.vectors - rest, 1, 2);
+    if (rest == 1) product_panels(team, p, p.vectors - rest, 1, 1);
     BARRIER();
 }
 

@@ -1,11 +1,11 @@
-// Dense networks, forward and backward, on a batch of BATCH samples.
+// Dense networks, forward and backward, on a chunk of a batch: CHUNK samples.
 //
-// A batch is stored as [feature][COLUMNS], so vectors run along the samples. Narrow layers then need no
+// A chunk is stored as [feature][COLUMNS], so vectors run along the samples. Narrow layers then need no
 // padding, losses vectorise, and both passes read the weights as torch lays them out.
 //
 // A layer's parameters are weight [outputs][PAD(inputs)], then bias [PAD(outputs)]. Padding stays zero.
 
-#define COLUMNS VECTORS(BATCH)
+#define COLUMNS (CHUNK / VEC)
 
 // layout.py makes these.
 typedef struct {
@@ -17,6 +17,7 @@ typedef struct {
 typedef struct {
     int layers, activation;
     constant Dense *layer;
+    int start;  // among the agent's parameters
 } Mlp;
 
 BLOCK int activation_after(Mlp net, int layer) { return layer < net.layers - 1 ? net.activation : IDENTITY; }
@@ -40,49 +41,64 @@ BLOCK void dense_backward(Team team, Dense layer, const global float *parameters
                            dy, dx, THROUGH_ACTIVATION, x_activation, (const global float *)x});
 }
 
-// The layer's part of `gradient`. The padding of dy must be zero. turned is scratch, [PAD(BATCH)][VECTORS(inputs)].
-BLOCK void dense_gradient(Team team, Dense layer, const global floatv *x, const global floatv *dy,
-                          global floatv *turned, global float *gradient) {
-    KEEP_LOOP SHARE(team, v, VECTORS(layer.outputs)) {
+// The sum of each row of dy [PAD(rows)][COLUMNS], into `gradient` or added to it.
+BLOCK void bias_gradient(Team team, const global floatv *dy, int rows, bool adds, global float *gradient) {
+    KEEP_LOOP SHARE(team, v, VECTORS(rows)) {
         floatv sums[VEC];
         UNROLL for (int i = 0; i < VEC; i++) sums[i] = 0.0f;
         KEEP_LOOP for (int c = 0; c < COLUMNS; c++)
             UNROLL for (int i = 0; i < VEC; i++) sums[i] += dy[(v * VEC + i) * COLUMNS + c];
-        AS_VECTORS(gradient + layer.bias)[v] = sum_each(sums);
+        AS_VECTORS(gradient)[v] = without_padding(sum_each(sums), v, rows) + (adds ? AS_VECTORS(gradient)[v] : 0.0f);
     }
+    BARRIER();
+}
+
+// The layer's part of `gradient`. dy is zero for padding samples. turned is scratch, [CHUNK][VECTORS(inputs)].
+BLOCK void dense_gradient(Team team, Dense layer, const global floatv *x, const global floatv *dy,
+                          global floatv *turned, bool adds, global float *gradient) {
+    bias_gradient(team, dy, layer.outputs, adds, gradient + layer.bias);
     transpose(team, x, turned, layer.inputs, COLUMNS);
-    matmul(team, (Product){layer.outputs, BATCH, VECTORS(layer.inputs), (const global float *)dy, PAD(BATCH), 1,
-                           turned, AS_VECTORS(gradient + layer.weight), PLAIN, IDENTITY, 0});
+    matmul(team, (Product){layer.outputs, BATCH < CHUNK ? BATCH : CHUNK, VECTORS(layer.inputs),
+                           (const global float *)dy, CHUNK, 1, turned, AS_VECTORS(gradient + layer.weight),
+                           adds ? ADD : PLAIN, IDENTITY, 0});
 }
 
 // Fills `activations` with every layer's outputs, and returns the last layer's.
-BLOCK global floatv *mlp_forward(Team team, Mlp net, const global float *parameters, const global floatv *input,
-                                 global floatv *activations) {
+ROUTINE global floatv *mlp_forward(Team team, Mlp net, const global float *parameters, const global floatv *input,
+                                   global floatv *activations) {
     KEEP_LOOP for (int l = 0; l < net.layers; l++) {
         const Dense layer = net.layer[l];
-        dense_forward(team, layer, parameters, input, activation_after(net, l), activations + layer.row * COLUMNS);
+        dense_forward(team, layer, parameters + net.start, input, activation_after(net, l),
+                      activations + layer.row * COLUMNS);
         input = activations + layer.row * COLUMNS;
     }
     return output_of(net, activations);
 }
 
 // From the gradient at output_of(net, deltas), fills the rest of `deltas`, which is shaped like `activations`.
-// A critic's gradient for its input is then one more dense_backward, on layer 0.
-BLOCK void mlp_backward(Team team, Mlp net, const global float *parameters, const global floatv *activations,
-                        global floatv *deltas) {
+ROUTINE void mlp_backward(Team team, Mlp net, const global float *parameters, const global floatv *activations,
+                          global floatv *deltas) {
     KEEP_LOOP for (int l = net.layers - 1; l > 0; l--) {
         const Dense layer = net.layer[l], below = net.layer[l - 1];
-        dense_backward(team, layer, parameters, activations + below.row * COLUMNS, net.activation,
+        dense_backward(team, layer, parameters + net.start, activations + below.row * COLUMNS, net.activation,
                        deltas + layer.row * COLUMNS, deltas + below.row * COLUMNS);
     }
 }
 
+// The gradient at `count` inputs from number `first`, after mlp_backward.
+BLOCK void mlp_input_gradient(Team team, Mlp net, const global float *parameters, const global floatv *deltas,
+                              int first, int count, global floatv *gradient) {
+    const Dense layer = net.layer[0];
+    matmul(team, (Product){count, layer.outputs, COLUMNS, parameters + net.start + layer.weight + first, 1,
+                           PAD(layer.inputs), deltas, gradient, PLAIN, IDENTITY, 0});
+}
+
 // The gradient of every parameter, after mlp_backward.
-BLOCK void mlp_gradient(Team team, Mlp net, const global floatv *input, const global floatv *activations,
-                        const global floatv *deltas, global floatv *turned, global float *gradient) {
+ROUTINE void mlp_gradient(Team team, Mlp net, const global floatv *input, const global floatv *activations,
+                          const global floatv *deltas, global floatv *turned, bool adds, global float *gradient) {
     KEEP_LOOP for (int l = 0; l < net.layers; l++) {
         const Dense layer = net.layer[l];
-        dense_gradient(team, layer, input, deltas + layer.row * COLUMNS, turned, gradient);
+        dense_gradient(team, layer, input, deltas + layer.row * COLUMNS, turned, adds, gradient + net.start);
         input = activations + layer.row * COLUMNS;
     }
 }
@@ -90,6 +106,7 @@ BLOCK void mlp_gradient(Team team, Mlp net, const global floatv *input, const gl
 // The forward pass for one sample, with vectors along the features. input is [PAD(inputs)], zero-padded.
 BLOCK global float *mlp_forward_one(Team team, Mlp net, const global float *parameters, const global float *input,
                                     global float *activations) {
+    parameters += net.start;
     KEEP_LOOP for (int l = 0; l < net.layers; l++) {
         const Dense layer = net.layer[l];
         const global floatv *weight = AS_VECTORS(parameters + layer.weight);

@@ -1,12 +1,13 @@
-// Steps over flat arrays of `count` parameters, padded to whole vectors.
+// Steps over a span of flat arrays of parameters.
 
-BLOCK float gradient_norm(Team team, const global float *gradient, int count) {
-    const global floatv *g = AS_VECTORS(gradient);
+BLOCK float sum_of_squares(Team team, const global float *gradient, Span span) {
+    const global floatv *g = AS_VECTORS(gradient) + span.first;
+    const int count = span.end - span.first;
     floatv squares[4] = {0.0f, 0.0f, 0.0f, 0.0f};  // four sums, so that no add waits for the last
-    SHARE(team, group, (count / VEC + 3) / 4)
+    SHARE(team, group, (count + 3) / 4)
         UNROLL for (int i = 0; i < 4; i++)
-            if (4 * group + i < count / VEC) squares[i] += g[4 * group + i] * g[4 * group + i];
-    return sqrt(team_sum(team, squares[0] + squares[1] + squares[2] + squares[3]));
+            if (4 * group + i < count) squares[i] += g[4 * group + i] * g[4 * group + i];
+    return team_sum(team, squares[0] + squares[1] + squares[2] + squares[3]);
 }
 
 // The factor of torch.nn.utils.clip_grad_norm_.
@@ -20,14 +21,14 @@ BLOCK floatv flush_tiny(floatv x) { return fabs(x) < 1e-30f ? 0.0f : x; }
 
 // torch.optim.Adam with its default betas, on `scale * gradient`. `step` counts from 1.
 BLOCK void adam_step(Team team, global float *parameters, global float *first_moment, global float *second_moment,
-                     const global float *gradient, int count, float scale, float learning_rate, float epsilon,
+                     const global float *gradient, Span span, float scale, float learning_rate, float epsilon,
                      ulong step) {
-    // 1 - beta^step, through expm1: in float32 the plain form loses four digits in the first steps.
-    const float first_correction = -expm1(step * -0.10536051565782628f);
-    const float second_correction = sqrt(-expm1(step * -0.0010005003335835344f));
-    const float rate = learning_rate * second_correction / first_correction;
-    const float floor = epsilon * second_correction;
-    SHARE(team, i, count / VEC) {
+    // 1 - beta^step, through e^x - 1: in float32 the plain form loses four digits in the first steps.
+    const floatv logs = PLACES == 0 ? (floatv)-0.10536051565782628f : (floatv)-0.0010005003335835344f;
+    const floatv corrections = -exp_less(clip((float)step * logs, -80.0f, 0.0f), 1.0f);
+    const float second_correction = sqrt(corrections.s1);
+    const float rate = learning_rate * second_correction / corrections.s0, floor = epsilon * second_correction;
+    SHARE_SPAN(team, i, span) {
         const floatv g = scale * AS_VECTORS(gradient)[i];
         const floatv m = 0.9f * AS_VECTORS(first_moment)[i] + 0.1f * g;
         const floatv v = 0.999f * AS_VECTORS(second_moment)[i] + 0.001f * g * g;
@@ -38,8 +39,20 @@ BLOCK void adam_step(Team team, global float *parameters, global float *first_mo
     BARRIER();
 }
 
-BLOCK void polyak_update(Team team, global float *target, const global float *online, int count, float tau) {
-    SHARE(team, i, count / VEC)
+// torch.optim.RMSprop with alpha 0.99.
+BLOCK void rms_prop_step(Team team, global float *parameters, global float *second_moment,
+                         const global float *gradient, Span span, float scale, float learning_rate, float epsilon) {
+    SHARE_SPAN(team, i, span) {
+        const floatv g = scale * AS_VECTORS(gradient)[i];
+        const floatv v = 0.99f * AS_VECTORS(second_moment)[i] + 0.01f * g * g;
+        AS_VECTORS(parameters)[i] -= learning_rate * g / (sqrt(v) + epsilon);
+        AS_VECTORS(second_moment)[i] = flush_tiny(v);
+    }
+    BARRIER();
+}
+
+BLOCK void polyak_update(Team team, global float *target, const global float *online, Span span, float tau) {
+    SHARE_SPAN(team, i, span)
         AS_VECTORS(target)[i] = (1.0f - tau) * AS_VECTORS(target)[i] + tau * AS_VECTORS(online)[i];
     BARRIER();
 }

@@ -1,22 +1,25 @@
 """An OpenCL device: how kernels are tiled for it, built on it, and given memory."""
 
 import os
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from importlib.resources import files
+from typing import Any
 
 import numpy as np
 import pyopencl as cl
+from numpy.typing import NDArray
 
-from triga.kernels.interfaces import Floats
+from triga.kernels.opencl.precompile import POCL, precompile
 
 # PoCL reads these when it builds. By default it adds barriers to inner loops, and then copies all the code
 # that follows each conditional barrier: a build of seconds takes minutes.
 os.environ.setdefault("POCL_FORCE_PARALLEL_OUTER_LOOP", "0")
 os.environ.setdefault("POCL_WORK_GROUP_METHOD", "cbs")
 
-BLOCKS = ("lanes.cl", "draws.cl", "activations.cl", "matmul.cl", "mlp.cl", "optimise.cl", "replay.cl")
+BASICS = ("lanes.cl", "maths.cl", "draws.cl")
 
 
 @dataclass(frozen=True)
@@ -25,12 +28,13 @@ class Tiling:
     tile_vectors: int  # a register tile's width
     tile_sums: int  # vectors of sums that it may hold
     lanes: int = 1
+    most_columns: int = 8  # vectors of samples that go through a network at once
 
     @classmethod
     def for_device(cls, device: cl.Device) -> "Tiling":
         if not device.type & cl.device_type.CPU:
-            return cls(4, 1, 4, lanes=min(128, device.max_work_group_size))
-        target = _program(_context(device), ("target.cl",), ()).kernel_names
+            return cls(4, 1, 4, lanes=min(128, device.max_work_group_size), most_columns=256)
+        target = _program(_context(device), _text(["target.cl"]), ("-w",)).kernel_names
         return {"avx512": AVX512, "avx": AVX2}.get(target, cls(4, 2, 12))
 
     def pad(self, floats: int) -> int:
@@ -45,7 +49,10 @@ AVX2 = Tiling(8, 2, 12)  # 6 x 2, in 16
 
 
 class Runtime:
-    def __init__(self, device: cl.Device, tiling: Tiling | None = None, share_memory: bool = True) -> None:
+    def __init__(
+        self, device: cl.Device, tiling: Tiling | None = None, share_memory: bool = True, compile_apart: bool = False
+    ) -> None:
+        self._compiles_apart = compile_apart
         self.device = device
         self.tiling = tiling or Tiling.for_device(device)
         self.shares_memory = share_memory and _has_fine_grained_memory(device)
@@ -53,49 +60,68 @@ class Runtime:
         self.queue = cl.CommandQueue(self.context)
 
     def build(self, sources: Sequence[str], defines: Mapping[str, object], kernel: str) -> cl.Kernel:
-        """Compile the building blocks and then `sources`. Drivers and PyOpenCL cache the binaries."""
-        options = tuple(f"-D{name}={value}" for name, value in {**self.tiling.defines(), **defines}.items())
-        return cl.Kernel(_program(self.context, (*BLOCKS, *sources), options), kernel)
+        """Compile the basics and then `sources`. Drivers and PyOpenCL cache the binaries."""
+        options = ("-w", *(f"-D{name}={value}" for name, value in {**self.tiling.defines(), **defines}.items()))
+        text = _text((*BASICS, *sources))
+        if self._compiles_apart:
+            precompile(self.device, text, options, kernel, self.tiling.lanes)
+        return cl.Kernel(_program(self.context, text, options), kernel)
 
-    def buffer(self, floats: int) -> cl.Buffer:
-        return cl.Buffer(self.context, cl.mem_flags.READ_WRITE, 4 * floats)
+    def buffer(self, size: int) -> cl.Buffer:
+        """Sizes and offsets are in bytes."""
+        return cl.Buffer(self.context, cl.mem_flags.READ_WRITE, size)
 
-    def write(self, buffer: cl.Buffer, values: Floats, offset: int = 0) -> None:
+    def zeros(self, size: int) -> cl.Buffer:
+        buffer = self.buffer(size)
+        cl.enqueue_fill_buffer(self.queue, buffer, np.zeros(1, np.uint32), 0, size).wait()
+        return buffer
+
+    def write(self, buffer: cl.Buffer, values: NDArray[Any], offset: int = 0) -> None:
         if values.size:
-            cl.enqueue_copy(self.queue, buffer, np.ascontiguousarray(values, np.float32), dst_offset=4 * offset)
+            cl.enqueue_copy(self.queue, buffer, np.ascontiguousarray(values), dst_offset=offset)
 
-    def read(self, buffer: cl.Buffer, floats: int, offset: int = 0) -> Floats:
-        values = np.empty(floats, np.float32)
-        if floats:
-            cl.enqueue_copy(self.queue, values, buffer, src_offset=4 * offset)
+    def read(self, buffer: cl.Buffer, shape: tuple[int, ...], offset: int = 0, dtype: Any = np.float32) -> NDArray[Any]:
+        values = np.empty(shape, dtype)
+        if values.size:
+            cl.enqueue_copy(self.queue, values, buffer, src_offset=offset)
         return values
 
 
 class Launcher:
     """A kernel with its arguments set once. The first is `mailbox`, which host and kernel both use."""
 
-    def __init__(self, runtime: Runtime, kernel: cl.Kernel, mailbox_floats: int, *buffers: cl.Buffer) -> None:
+    def __init__(
+        self, runtime: Runtime, kernel: cl.Kernel, mailbox: np.dtype[Any], *buffers: cl.Buffer, teams: int = 1
+    ) -> None:
         self._queue = runtime.queue
         self._kernel = kernel
-        self._size = (runtime.tiling.lanes,)
+        self._sizes = (teams * runtime.tiling.lanes,), (runtime.tiling.lanes,)
         self._copy: cl.Buffer | None = None
-        self.mailbox: Floats
         if runtime.shares_memory:
-            self.mailbox = cl.fsvm_empty(runtime.context, mailbox_floats, np.dtype(np.float32), alignment=64)
-            self.mailbox[:] = 0
-            kernel.set_args(cl.SVM(self.mailbox), *buffers)
+            self.bytes = cl.fsvm_empty(runtime.context, mailbox.itemsize, np.dtype(np.uint8), alignment=64)
+            self.bytes[:] = 0
+            kernel.set_args(cl.SVM(self.bytes), *buffers)
         else:
-            self.mailbox = np.zeros(mailbox_floats, np.float32)
-            self._copy = runtime.buffer(mailbox_floats)
+            self.bytes = np.zeros(mailbox.itemsize, np.uint8)
+            self._copy = runtime.buffer(mailbox.itemsize)
             kernel.set_args(self._copy, *buffers)
+        self.mailbox: Any = self.bytes.view(mailbox).reshape(())
 
     def launch(self) -> None:
         if self._copy is None:
-            cl.enqueue_nd_range_kernel(self._queue, self._kernel, self._size, self._size).wait()
+            cl.enqueue_nd_range_kernel(self._queue, self._kernel, *self._sizes).wait()
         else:
-            cl.enqueue_copy(self._queue, self._copy, self.mailbox)
-            cl.enqueue_nd_range_kernel(self._queue, self._kernel, self._size, self._size)
-            cl.enqueue_copy(self._queue, self.mailbox, self._copy)
+            cl.enqueue_copy(self._queue, self._copy, self.bytes)
+            cl.enqueue_nd_range_kernel(self._queue, self._kernel, *self._sizes)
+            cl.enqueue_copy(self._queue, self.bytes, self._copy)
+
+
+def threaded_twin(device: cl.Device, threads: int) -> cl.Device | None:
+    """PoCL's device for the same CPU that runs this many work-groups at once, if it is loaded."""
+    if device.platform.name != POCL or not device.type & cl.device_type.CPU:
+        return None
+    processors = device.platform.get_devices(cl.device_type.CPU)
+    return next((twin for twin in processors if twin.max_compute_units >= threads and sys.platform == "linux"), None)
 
 
 def list_devices() -> dict[str, cl.Device]:
@@ -122,9 +148,12 @@ def _context(device: cl.Device) -> cl.Context:
     return cl.Context([device])
 
 
-@cache
-def _program(context: cl.Context, sources: tuple[str, ...], options: tuple[str, ...]) -> cl.Program:
-    text = "".join(f'#line 1 "{name}"\n{(files(__package__) / name).read_text()}' for name in sources)
+def _text(sources: Sequence[str]) -> str:
+    return "".join(f'#line 1 "{name}"\n{(files(__package__) / name).read_text()}' for name in sources)
+
+
+@lru_cache(maxsize=64)
+def _program(context: cl.Context, text: str, options: tuple[str, ...]) -> cl.Program:
     program = cl.Program(context, text)
-    program.build(["-w", *options])
+    program.build(list(options))
     return program

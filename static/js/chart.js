@@ -52,6 +52,7 @@ export class Chart {
 
   // The axis doubles as the run goes on, so that a young curve is readable and yet holds still.
   #reach(step) {
+    if (step > this.totalSteps) return step; // the last round may run a little past the end
     return this.totalSteps / 2 ** Math.max(0, Math.floor(Math.log2(this.totalSteps / (step || this.totalSteps))));
   }
 

@@ -3,10 +3,12 @@ import signal
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 from tests import harness
 from tests.harness import ROOT, last_json
+from triga.workers import checkpoints
 
 MODULE = ROOT / "tests/environments.py"
 
@@ -28,6 +30,34 @@ def test_the_last_line_is_one_object_whatever_the_environment_prints(train, tmp_
     ]
     assert all(0 <= run["eval_mean"] <= 10 and run["train_seconds"] > 0 for run in runs)
     assert (tmp_path / "runs/my-run/seed-4/policy.safetensors").exists()
+
+
+def test_seeds_side_by_side_give_what_they_give_one_by_one(train, tmp_path):
+    def results(jobs):
+        runs = last_json(train("--set", "seeds=[1, 2, 3]", "--jobs", jobs, "--out", f"out{jobs}"))["runs"]
+        return [checkpoints.load(tmp_path / f"out{jobs}/seed-{run['seed']}/policy.safetensors").arrays for run in runs]
+
+    np.testing.assert_equal(results(2), results(1))
+
+
+def test_a_simulator_with_one_licence_gets_its_seeds_one_by_one(train, tmp_path):
+    licensed = ["--set", "env=Locked-v0", "--set", f"env_kwargs.path={tmp_path / 'licence'}"]
+    result = train(*licensed, "--set", "seeds=[1, 2]", "--set", "evaluation.every=0", "--jobs", 2)
+    assert [run["status"] for run in last_json(result)["runs"]] == ["finished"] * 2
+    assert "one by one" in result.stderr
+
+
+def test_a_signal_stops_every_seed_with_a_checkpoint(train, tmp_path):
+    flags = ["--out", "out", "--set", "steps=1e6", "--set", "seeds=[1, 2, 3]", "--set", "env_kwargs.delay=0.002"]
+    with harness.Background(
+        tmp_path / "log", "train", "spec.yaml", *flags, "--env-module", MODULE, "--jobs", 2
+    ) as both:
+        harness.wait_for(lambda: len(list(tmp_path.glob("out/*/metrics.jsonl"))) == 2)
+        for child in (children := both.descendants()):  # as a batch system does
+            child.terminate()
+        assert both.stop(signal.SIGTERM) == 128 + signal.SIGTERM
+    assert [path.parent.name for path in sorted(tmp_path.glob("out/*/checkpoint-*"))] == ["seed-1", "seed-2"]
+    harness.wait_for(lambda: not any(map(harness.alive, children)))
 
 
 def test_an_earlier_run_is_never_overwritten(train, tmp_path):
@@ -115,7 +145,7 @@ def test_the_example_environment_learns(cpu, tmp_path):
     assert run["eval_mean"] > -15  # a heater that is always on, or always off, scores below -60
 
 
-def test_a_saved_policy_plays_with_numpy_alone(cpu, tmp_path):
+def test_a_saved_policy_plays_in_a_users_script(cpu, tmp_path):
     harness.triga("train", ROOT / "examples/cartpole.yaml", "--out", tmp_path)
     played = subprocess.check_output([sys.executable, ROOT / "examples/play.py", tmp_path / "seed-1/best.safetensors"])
     assert float(played) > 100  # random play lasts about 22 steps

@@ -14,8 +14,9 @@ expect.set_options(timeout=90_000)
 
 
 @pytest.fixture(scope="module")
-def pool(cpu, tmp_path_factory):
-    with harness.Pool(tmp_path_factory.mktemp("pool"), "--env-module", harness.ROOT / "tests/environments.py") as pool:
+def pool(cpu, tmp_path_factory, plugin_folder):
+    module = harness.ROOT / "tests/environments.py"
+    with harness.Pool(tmp_path_factory.mktemp("pool"), "--env-module", module, PYTHONPATH=str(plugin_folder)) as pool:
         yield pool
     assert "Traceback" not in pool.output()
 
@@ -45,17 +46,18 @@ def expect_every_point(page, pool):
 def test_from_the_printed_link_to_a_learnt_policy(page, pool):
     frames = []
     page.on("websocket", lambda socket: socket.on("framereceived", lambda frame: frames.append(frame)))
-    page.get_by_label("Launch CartPole").click()
+    page.get_by_label("Launch CartPole with DQN").click()
     expect(page.locator("#state")).to_have_text("finished")
     run = expect_every_point(page, pool)
     assert any('"news"' in frame and "ep_rew_mean" in frame for frame in frames)
     expect(page.locator("#facts")).to_contain_text("opencl")
+    expect(page.locator("#facts")).to_contain_text("in the kernel")
     expect(page.locator("#log")).to_contain_text("The run finished.")
     assert max(pool.get(f"runs/{run}/metrics")["eval/mean_reward"]["values"]) > 195  # random play scores 22
 
     with page.expect_download() as download:
         page.get_by_text("Final policy").click()
-    assert checkpoints.load(download.value.path()).facts["widths"] == [4, 256, 256, 2]
+    assert checkpoints.load(download.value.path()).arrays["online.actor.1.weight"].shape == (256, 256)
 
     page.click("#clone")
     expect(page.locator('[name="hyperparameters.train_freq"]')).to_have_value("256")
@@ -64,7 +66,34 @@ def test_from_the_printed_link_to_a_learnt_policy(page, pool):
     expect(page.get_by_text("Deleted cartpole-dqn")).to_be_visible()
 
 
+def test_a_plugin_appears_in_the_form_trains_and_hands_its_weights_on(page, pool):
+    page.goto(f"{pool.url}/launch/")
+    page.fill("[name=env]", "Echo-v0")
+    page.fill("[name=steps]", "600")
+    page.fill("[name=wrappers]", "NoisySensors")
+    page.fill('[name="hyperparameters.learning_rate"]', "3e-3")
+    page.select_option("[name=algorithm]", "qrdqn")
+    page.fill('[name="hyperparameters.n_quantiles"]', "0")
+    page.press("[name=steps]", "Enter")
+    expect(page.locator(".problem")).to_contain_text("greater than or equal to 1")
+    page.fill('[name="hyperparameters.n_quantiles"]', "4")
+    page.press("[name=steps]", "Enter")
+    expect(page.locator("#state")).to_have_text("finished")
+    expect(page.locator("#facts")).to_contain_text("The algorithm is a plug-in")
+    expect(page.locator('[data-metric="train/spread"]')).to_be_visible()
+    first = pool.get(f"runs/{expect_every_point(page, pool)}")
+    assert pool.get(f"experiments/{first['experiment']}")["spec"]["hyperparameters"]["kappa"] == 1
+
+    page.click("#start-from")
+    page.fill("[name=steps]", "10")
+    page.press("[name=steps]", "Enter")
+    expect(page.locator("#log")).to_contain_text("Starting from the weights of Echo-v0-qrdqn at step 600")
+    expect(page.locator("#state")).to_have_text("finished")
+    assert pool.get(f"runs/{page.url.split('/')[-2]}")["eval_mean"] == first["eval_mean"] == 10
+
+
 def test_a_reload_and_a_dropped_connection_lose_no_point_and_stop_saves_a_checkpoint(page, pool):
+    page.goto(f"{pool.url}/launch/")
     page.fill("[name=env]", "Echo-v0")
     page.fill("[name=env_kwargs]", "delay: 0.002, says: <b>hello</b>")
     page.fill("[name=steps]", "1e6")

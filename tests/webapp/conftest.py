@@ -13,25 +13,27 @@ from tests import harness
 from triga.cli import redis_server
 from triga.webapp import broker
 from triga.webapp.accounts import services as accounts
-from triga.webapp.accounts.services import digest
 from triga.webapp.controller import dispatch
 from triga.webapp.controller.loop import Controller
 from triga.webapp.experiments import services
-from triga.webapp.pool import membership
+from triga.webapp.pool import membership, probes
 from triga.workers import protocol
 from triga.workers.algorithms import ALGORITHMS
 from triga.workers.envs import check
+from triga.workers.envs.adapter import Recipe
 from triga.workers.protocol import (
     Catalogue,
     Device,
     Envelope,
     Environments,
     Heartbeat,
+    Plugins,
     Points,
     ProbeAnswer,
     Report,
     Started,
 )
+from triga.workers.spec import Spec
 
 STARTED = Started(backend="opencl", device="CPU", reason="Asked.", step=0, versions={})
 
@@ -78,13 +80,15 @@ class Host:
             devices=[
                 Device(key="cpu", kind="cpu", name="CPU", slots=1, memory=1, drivers={"opencl": "PoCL", "torch": "CPU"})
             ],
-            algorithms={name: algorithm.model_json_schema() for name, algorithm in ALGORITHMS.items()},
+            plugins=Plugins(algorithms={name: kind.model_json_schema() for name, kind in ALGORITHMS.items()}),
             environments=Environments(ids=["CartPole-v1", "Pendulum-v1"]),
         )
         membership.register(self.record, self.catalogue)
         for env in self.catalogue.environments.ids:
-            answer = ProbeAnswer(spaces=check.probe(env, {})).model_dump()
-            self.record.probes.create(question_digest=digest(json.dumps([env, {}])), answer=answer)
+            answer = ProbeAnswer(spaces=check.probe(Recipe(env)).spaces).model_dump()
+            self.record.probes.create(
+                question_digest=probes.question_of(Spec(env=env, algorithm="dqn", steps=1)), answer=answer
+            )
         self.beat()
 
     def say(self, text):

@@ -6,6 +6,7 @@ import pytest
 from triga.webapp.experiments.launch_form import LaunchForm
 from triga.webapp.experiments.models import Experiment
 from triga.webapp.experiments.presets import presets
+from triga.workers.algorithms import ALGORITHMS
 from triga.workers.spec import parse_spec
 
 TYPED = {"env": "CartPole-v1", "algorithm": "dqn", "steps": "5e4"}
@@ -26,12 +27,25 @@ def test_a_preset_launches_at_one_click(browser, host):
 
 @pytest.mark.parametrize("name", presets())
 def test_every_preset_survives_the_form(name):
-    document = presets()[name].document
+    document = presets()[name]
     assert parse_spec(LaunchForm.showing(document).document()) == parse_spec(document)
 
 
-def test_every_field_has_help():
-    assert all(field.schema["description"] for field in LaunchForm("dqn").fields.values())
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_every_field_has_help(algorithm):
+    assert all(field.schema["description"] for field in LaunchForm(algorithm).fields.values())
+
+
+def test_another_algorithm_brings_its_own_defaults_and_loses_nothing_that_was_typed(browser, host):
+    selects = {"hyperparameters.activation_fn": "relu", "hyperparameters.double_q": "false"}  # always sent
+    typed = {"algorithm": "ppo", "hyperparameters.gamma": "0.9", "hyperparameters.tau": "0.5"}
+    shown = values(browser.post("/launch/", TYPED | selects | typed | {"shown": "dqn", "show": "settings"}))
+    assert shown == TYPED | typed
+    refused = browser.post("/launch/", shown | {"shown": "ppo"})
+    assert "not of ppo" in refused.context["form"].fields["hyperparameters.tau"].problem
+    browser.post("/launch/", shown | {"hyperparameters.tau": "", "hyperparameters.net_arch": "{pi: [8], vf: [9]}"})
+    settings = Experiment.objects.get().spec.settings
+    assert (settings.activation_fn, settings.gamma, settings.net_arch) == ("tanh", 0.9, {"pi": [8], "vf": [9]})
 
 
 def test_typed_values_read_as_meant(browser, host):
@@ -55,6 +69,8 @@ def test_typed_values_read_as_meant(browser, host):
         ("env_kwargs", '{a: "<b>', "not valid YAML"),
         ("env", "Cartpole-v1", "Did you mean 'CartPole-v1'?"),
         ("env", "os:CartPole-v1", "--env-module"),
+        ("init_from", "/etc/passwd", "must be a run's number"),
+        ("init_from", "7", "There is no run 7"),
         ("placement", "lab1/gpu0", "Did you mean 'lab1/cpu'?"),
     ],
 )
@@ -70,7 +86,7 @@ def test_a_refused_form_keeps_what_was_typed_and_marks_the_field(browser, host, 
 
 def test_an_algorithm_that_does_not_fit_is_refused_with_a_suggestion(browser, host):
     response = browser.post("/launch/", TYPED | {"env": "Pendulum-v1"})
-    assert "Try CartPole-v1" in response.context["form"].fields["algorithm"].problem
+    assert "Try sac" in response.context["form"].fields["algorithm"].problem
 
 
 def test_an_environment_on_an_offline_host_says_so(browser, host):

@@ -7,7 +7,7 @@ import pytest
 
 from tests import environments
 from triga.workers import checkpoints
-from triga.workers.protocol import Ended, Job, Log, Points
+from triga.workers.protocol import Ended, Job, Log, Points, Started
 from triga.workers.roles.progress import StopRequest
 from triga.workers.roles.run import train as train_job
 from triga.workers.spec import parse_spec
@@ -37,6 +37,10 @@ class Outcome:
         return [event.line for event in self.events if isinstance(event, Log) and event.warning]
 
     @property
+    def started(self):
+        return next(event for event in self.events if isinstance(event, Started))
+
+    @property
     def checkpoint(self):
         return checkpoints.load(checkpoints.checkpoints_in(self.folder)[0])
 
@@ -45,10 +49,12 @@ class Outcome:
 def train(cpu, backend, tmp_path):
     """Trains in this process. Keywords that are not the spec's own are hyperparameters."""
 
-    def run(env, steps=200, *, folder=None, stop_at=None, seed=1, spec=(), **hyperparameters):
+    def run(
+        env, steps=200, algorithm="dqn", *, folder=None, stop_at=None, seed=1, threads=1, spec=(), **hyperparameters
+    ):
         document = {
             "env": env,
-            "algorithm": "dqn",
+            "algorithm": algorithm,
             "steps": steps,
             "backend": backend,
             "hyperparameters": hyperparameters,
@@ -60,7 +66,14 @@ def train(cpu, backend, tmp_path):
             outcome.events.append(event)
             stop.requested |= isinstance(event, Points) and event.step == stop_at
 
-        job = Job(spec=parse_spec(document), seed=seed, device=cpu, folder=outcome.folder, resume=bool(folder))
+        job = Job(
+            spec=parse_spec(document),
+            seed=seed,
+            device=cpu,
+            folder=outcome.folder,
+            resume=bool(folder),
+            threads=threads,
+        )
         outcome.ended = train_job(job, emit, stop)
         return outcome
 
@@ -71,10 +84,10 @@ def train(cpu, backend, tmp_path):
 def scripted():
     """Registers a Scripted environment, and gives its id. `scripted.made` collects the instances."""
 
-    def register(**arguments):
+    def register(autoreset=False, **arguments):
         def make():
             register.made.append(environments.Scripted(**arguments))
-            return register.made[-1]
+            return gymnasium.wrappers.Autoreset(register.made[-1]) if autoreset else register.made[-1]
 
         name = f"Scripted{next(_numbers)}-v0"
         gymnasium.register(name, make)

@@ -22,4 +22,4 @@ def test_auto_says_why_it_took_torch_and_a_named_back_end_is_never_replaced(cpu)
 def test_a_replay_past_the_drivers_limit_goes_to_torch(cpu):
     backend, reason = backends.choose("auto", replace(CONFIG, capacity=10**12), cpu)
     assert backend.name == "torch"
-    assert "The replay needs 44000.0 GB" in reason
+    assert "The replay needs 48000.0 GB" in reason

@@ -1,11 +1,12 @@
 import json
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.harness import ROOT
 from triga.workers import documents
+from triga.workers.algorithms import ALGORITHMS
 from triga.workers.problems import BadInput
 from triga.workers.spec import parse_spec
 
@@ -22,26 +23,57 @@ def refusal(text, *overrides):
     return str(caught.value)
 
 
-def test_defaults_are_stable_baselines3s():
-    assert read(BASE).hyperparameters == {
-        "learning_rate": 1e-4,
-        "net_arch": [64, 64],
-        "activation_fn": "relu",
-        "batch_size": 32,
-        "buffer_size": 1_000_000,
-        "learning_starts": 100,
-        "gamma": 0.99,
-        "train_freq": 4,
-        "gradient_steps": 1,
-        "target_update_interval": 10_000,
-        "tau": 1.0,
-        "exploration_fraction": 0.1,
-        "exploration_initial_eps": 1.0,
-        "exploration_final_eps": 0.05,
-        "max_grad_norm": 10,
-        "double_q": False,
-        "stats_window_size": 100,
-    }
+REPLAY = {"buffer_size": 10**6, "learning_starts": 100, "gradient_steps": 1, "n_steps": 1, "activation_fn": "relu"}
+CRITICS = {**REPLAY, "batch_size": 256, "tau": 0.005, "train_freq": 1, "noise_type": "none", "n_critics": 2}
+DDPG = {**CRITICS, "learning_rate": 1e-3, "net_arch": [400, 300]}
+ROLLOUT = {"ent_coef": 0, "vf_coef": 0.5, "max_grad_norm": 0.5, "net_arch": [64, 64], "activation_fn": "tanh"}
+ROLLOUT |= {"ortho_init": True, "log_std_init": 0}
+DEFAULTS = {
+    "dqn": REPLAY
+    | {"learning_rate": 1e-4, "net_arch": [64, 64], "batch_size": 32, "train_freq": 4, "tau": 1, "max_grad_norm": 10}
+    | {"exploration_fraction": 0.1, "exploration_initial_eps": 1, "exploration_final_eps": 0.05}
+    | {"target_update_interval": 10_000},
+    "ddpg": DDPG | {"n_critics": 1},
+    "td3": DDPG | {"policy_delay": 2, "target_policy_noise": 0.2, "target_noise_clip": 0.5},
+    "sac": CRITICS
+    | {"learning_rate": 3e-4, "net_arch": [256, 256], "ent_coef": "auto", "target_entropy": "auto"}
+    | {"target_update_interval": 1},
+    "ppo": ROLLOUT
+    | {"learning_rate": 3e-4, "n_steps": 2048, "batch_size": 64, "n_epochs": 10, "gae_lambda": 0.95}
+    | {"clip_range": 0.2, "clip_range_vf": None, "target_kl": None, "normalize_advantage": True},
+    "a2c": ROLLOUT
+    | {"learning_rate": 7e-4, "n_steps": 5, "gae_lambda": 1, "normalize_advantage": False}
+    | {"use_rms_prop": True, "rms_prop_eps": 1e-5},
+}
+
+
+@pytest.mark.parametrize("algorithm", DEFAULTS)
+def test_defaults_are_stable_baselines3s(algorithm):
+    expected = DEFAULTS[algorithm] | {"gamma": 0.99, "n_envs": 1, "normalize": None, "stats_window_size": 100}
+    settings = read(BASE, f"algorithm={algorithm}").hyperparameters
+    assert {name: settings[name] for name in expected} == expected
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "settings", "message"),
+    [
+        ("ppo", "tau: 1", "tau: Unknown key. It is a setting of dqn, ddpg, td3, sac, not of ppo."),
+        ("ppo", "use_sde: true", "use_sde: Unknown key. Triga has no state-dependent exploration."),
+        ("ppo", "policy: MlpLstmPolicy", "policy: Unknown key."),
+        ("ppo", "net_arch: {pi: [8], qf: [8]}", "{pi: [64], vf: [256, 256]}"),
+        ("ppo", "net_arch: [8], policy_kwargs: {net_arch: [9]}", "net_arch: This is also given in policy_kwargs"),
+        ("ppo", "normalize: {norm_ob: true}", "normalize.norm_ob: Unknown key. Did you mean 'norm_obs'?"),
+        ("ppo", "n_steps: 1e6, n_envs: 100", "n_steps: n_steps times n_envs must be at most"),
+        ("sac", "ent_coef: auto_0", "ent_coef: Must be a number from 0, auto"),
+        ("sac", "ent_coef: 0.1, target_entropy: -1", "target_entropy: This has no effect without ent_coef: auto"),
+        ("td3", "noise_std: 0.5", "noise_std: This has no effect without a noise_type"),
+        ("td3", "train_freq: [1, episode], n_envs: 2", "train_freq: Counting episodes needs n_envs: 1"),
+        ("td3", "train_freq: [1, epoch]", "a pair such as [1, episode]"),
+        ("dqn", "prioritized_replay_alpha: 1", "This has no effect without prioritized_replay: true"),
+    ],
+)
+def test_no_setting_is_ignored(algorithm, settings, message):
+    assert message in refusal(BASE, f"algorithm={algorithm}", f"hyperparameters={{{settings}}}")
 
 
 @pytest.mark.parametrize(
@@ -58,6 +90,8 @@ def test_defaults_are_stable_baselines3s():
         f"---\n# a comment\n{BASE}hyperparameters:\nenv_kwargs:\nevaluation:\nseeds:\n",
         BASE + "backend: Auto\nplacement: AUTO\nnative_env: Auto\n",
         BASE + "hyperparameters: {learning_rate: 1e-4, activation_fn: ReLU, buffer_size: 1e6, double_q: no}",
+        BASE + "hyperparameters: {policy: MlpPolicy, policy_kwargs: {net_arch: [64, 64]}, train_freq: [4, step]}",
+        BASE + "hyperparameters: {normalize: false, use_sde: false}",
         '{"env": "CartPole-v1", "algorithm": "dqn", "steps": 5e4}',
     ],
 )
@@ -91,10 +125,15 @@ def test_free_form_values_read_as_meant():
         ("steps=", "steps: This is required."),
         ("seeds=3", "seeds: Must be a valid list"),
         ("seeds=[1, 1]", "seeds: Must not repeat"),
-        ("algorithm=ppo", "algorithm: Must be one of this version's algorithms: dqn"),
+        (
+            "algorithm=ppo2",
+            "algorithm: Must be one of dqn, ddpg, td3, sac, ppo, a2c. It is 'ppo2'. Did you mean 'ppo'?",
+        ),
         ("backend=cuda", "backend: Must be 'auto', 'opencl', 'torch' or 'fpga'"),
         ("backend=fpga", "backend: This version has no FPGA kernels"),
-        ("native_env=true", "native_env: This version has no environment inside the kernel"),
+        ("env_processes=2", "env_processes: Must be at most n_envs, which is 1."),
+        ("wrappers=[{a: 1}]", "wrappers: Must be a list of names"),
+        ("init_from=true", "init_from: Must be a run's number"),
         ("placement={lerner: a/cpu}", "Did you mean 'learner'"),
         ("version=2", "version: Must be 1"),
         ("env_kwargs={1: a}", "env_kwargs: The key 1 must be text"),
@@ -165,18 +204,18 @@ VALUES = st.recursive(
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=5), inner, max_size=3),
     max_leaves=6,
 )
-PATHS = [
-    *read(BASE).model_dump(),
-    "evaluation.every",
-    *(f"hyperparameters.{name}" for name in read(BASE).hyperparameters),
-]
+# Each field, with an algorithm that has it.
+PATHS = dict.fromkeys([*read(BASE).model_dump(), "evaluation.every", "hyperparameters.policy_kwargs"], "dqn") | {
+    f"hyperparameters.{name}": algorithm for algorithm, settings in ALGORITHMS.items() for name in settings.model_fields
+}
 
 
 @pytest.mark.parametrize("path", PATHS)
+@settings(max_examples=40)
 @given(value=VALUES)
 def test_any_value_is_refused_or_survives_storage_and_the_yaml_view(path, value):
     try:
-        spec = parse_spec(documents.with_value(documents.read_yaml(BASE), path, value))
+        spec = parse_spec(documents.with_value({**documents.read_yaml(BASE), "algorithm": PATHS[path]}, path, value))
     except BadInput:
         return
     assert parse_spec(json.loads(json.dumps(spec.model_dump()))) == spec
@@ -184,7 +223,7 @@ def test_any_value_is_refused_or_survives_storage_and_the_yaml_view(path, value)
 
 
 @pytest.mark.parametrize(
-    "path", [*ROOT.glob("examples/*.yaml"), *ROOT.glob("benchmarks/workloads/dqn-*.yaml")], ids=lambda path: path.name
+    "path", [*ROOT.glob("examples/*.yaml"), *ROOT.glob("benchmarks/workloads/*.yaml")], ids=lambda path: path.name
 )
 def test_the_shipped_specs_are_valid(path):
-    assert read(path.read_bytes()).algorithm == "dqn"
+    assert read(path.read_bytes()).algorithm in ALGORITHMS

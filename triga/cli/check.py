@@ -18,6 +18,10 @@ def run(env: str, modules: list[str], env_kwargs: str) -> int:
 
     show("observations", findings.spaces.observations)
     show("actions", findings.spaces.actions)
+    if findings.spaces.masks:
+        show("action masks", findings.spaces.masks)
+    if findings.in_kernel:
+        show("native_env", "the kernel has this environment")
     if findings.steps_per_second:
         played = f"{findings.steps:,} random steps and {findings.episodes:,} episodes"
         show("speed", f"{findings.steps_per_second:,.0f} steps/s, over {played}")

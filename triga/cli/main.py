@@ -84,7 +84,8 @@ def train(
     spec: SpecFile,
     overrides: Overrides = None,
     env_module: Modules = None,
-    threads: Annotated[int, Option(min=1, max=1024, help="Cores for the torch back end.")] = 1,
+    threads: Annotated[int, Option(min=1, max=1024, help="Cores for each run. They pay with wide networks.")] = 1,
+    jobs: Annotated[int | None, Option(min=1, max=1024, help="Seeds at once. The default fills the cores.")] = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="The default is a new folder under runs/.")] = None,
     resume: Annotated[bool, Option("--resume", help="Go on from the last checkpoint.")] = False,
     as_json: AsJson = False,
@@ -92,7 +93,7 @@ def train(
     """Train here, with no server."""
     from triga.cli import train
 
-    raise typer.Exit(train.run(spec, overrides or [], env_module or [], threads, out, resume, as_json))
+    raise typer.Exit(train.run(spec, overrides or [], env_module or [], threads, jobs, out, resume, as_json))
 
 
 @app.command()
@@ -130,7 +131,7 @@ def doctor() -> None:
 
 @app.command()
 def bench() -> None:
-    """Time DQN's update on each device of this host."""
+    """Time each algorithm's update on each device of this host."""
     from triga.cli import bench
 
     bench.run()

@@ -17,7 +17,8 @@ _ENDED = ("finished", "stopped", "failed", "lost")
 
 def run(path: Path, overrides: list[str], wait: bool, as_json: bool) -> int:
     document = terminal.read_spec(path, overrides)
-    parse_spec(document)
+    # Only the server knows its workers' plug-ins.
+    parse_spec(document, [str(document.get("algorithm")).strip().lower()] if isinstance(document, dict) else [])
     client = Client()
     try:
         experiment = client.launch(document)

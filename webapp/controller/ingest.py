@@ -72,6 +72,8 @@ def _start(run: Run, started: Started) -> bool:
         started=timezone.now(),
         backend=started.backend,
         backend_reason=started.reason,
+        native_env=started.native_env,
+        native_env_reason=started.native_env_reason,
         device_model=started.device,
         versions=started.versions,
     )

@@ -3,7 +3,7 @@
 from typing import Annotated, Any
 
 import redis
-from django.http import HttpRequest
+from django.http import HttpRequest, StreamingHttpResponse
 from ninja import Query, Router, Status
 from ninja.errors import HttpError
 from ninja.security import HttpBearer
@@ -60,10 +60,18 @@ def claim(request: Any, pk: int) -> Any:
 def upload_artifact(request: Any, pk: int, name: str, step: Annotated[int, Query(ge=0, lt=2**63)]) -> Any:
     if not checkpoints.FILE_NAME.fullmatch(name):
         raise HttpError(422, "That is not the name of a checkpoint or a policy.")
-    attempt = Attempt.objects.filter(pk=pk, device__host=request.auth, claimed__isnull=False, ended=None).first()
-    if not (attempt and artifacts.store(attempt, name, step, request)):
+    if not artifacts.store(_current(request.auth, pk), name, step, request):
         raise HttpError(409, _NOT_CURRENT)
     return Status(204, None)
+
+
+@router.get("attempts/{int:pk}/initial-weights")
+def download_initial_weights(request: Any, pk: int) -> StreamingHttpResponse:
+    attempt = _current(request.auth, pk)
+    source = attempt.run.experiment.spec.init_from
+    if not (isinstance(source, int) and (weights := artifacts.latest_weights(source))):
+        raise HttpError(404, f"Run {source} has been deleted.")
+    return artifacts.response(weights)
 
 
 @router.put("probes/{int:pk}", response={204: None})
@@ -71,3 +79,9 @@ def answer_probe(request: Any, pk: int, answer: ProbeAnswer) -> Any:
     if not probes.record_answer(request.auth, pk, answer):
         raise HttpError(409, "Nobody is waiting for this answer.")
     return Status(204, None)
+
+
+def _current(host: Host, pk: int) -> Attempt:
+    if attempt := Attempt.objects.filter(pk=pk, device__host=host, claimed__isnull=False, ended=None).first():
+        return attempt
+    raise HttpError(409, _NOT_CURRENT)

@@ -31,7 +31,8 @@ class RunOut(Schema):
     eval_mean: float | None
     backend: str | None
     backend_reason: str
-    native_env: bool = False
+    native_env: bool
+    native_env_reason: str
     device: str = Field(alias="device_name")
     device_model: str
     versions: dict[str, str]
@@ -153,7 +154,4 @@ def list_artifacts(request: HttpRequest, pk: int) -> Any:
 def download_artifact(request: HttpRequest, pk: int, name: str) -> StreamingHttpResponse:
     artifact = get_object_or_404(Artifact, run=pk, name=name)
     file_name = f"{slugify(artifact.run.experiment.name) or 'run'}-seed-{artifact.run.seed}-{artifact.name}"
-    headers = {"Content-Length": artifact.size, "Content-Disposition": content_disposition_header(True, file_name)}
-    return StreamingHttpResponse(
-        artifacts.blocks(artifact.file.open("rb")), "application/octet-stream", headers=headers
-    )
+    return artifacts.response(artifact, **{"Content-Disposition": content_disposition_header(True, file_name)})

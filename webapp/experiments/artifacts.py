@@ -8,6 +8,7 @@ from asgiref.sync import sync_to_async
 from django.core.files import File
 from django.core.files.storage import default_storage
 from django.db import transaction
+from django.http import StreamingHttpResponse
 
 from triga.webapp.experiments.models import Artifact, Attempt
 from triga.workers import checkpoints
@@ -31,13 +32,25 @@ def store(attempt: Attempt, name: str, step: int, content: IO[Any]) -> bool:
     return True
 
 
+def latest_weights(run: int) -> Artifact | None:
+    """Its final policy, or else its newest checkpoint."""
+    return Artifact.objects.filter(run=run).exclude(name=checkpoints.BEST).order_by("-step", "-name").first()
+
+
+def response(artifact: Artifact, **headers: Any) -> StreamingHttpResponse:
+    content = _blocks(artifact.file.open("rb"))
+    return StreamingHttpResponse(
+        content, "application/octet-stream", headers={"Content-Length": artifact.size, **headers}
+    )
+
+
 def discard(artifacts: Iterable[Artifact]) -> None:
     for artifact in list(artifacts):
         transaction.on_commit(partial(default_storage.delete, artifact.file.name or ""))
         artifact.delete()
 
 
-async def blocks(file: IO[bytes]) -> AsyncIterator[bytes]:
+async def _blocks(file: IO[bytes]) -> AsyncIterator[bytes]:
     """Under ASGI, Django would read an ordinary file whole before sending any of it."""
     with file:
         while block := await sync_to_async(file.read)(_BLOCK_BYTES):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 from triga.webapp.pool import selectors
@@ -11,7 +12,8 @@ from triga.workers.problems import BadInput, Problem
 from triga.workers.spec import Evaluation, Spec
 
 _NOT_SHOWN = ("version", "hyperparameters", "evaluation")
-_DEVICE_FIELDS = ("placement", "backend", "native_env")
+_DEVICE_FIELDS = ("placement", "backend", "native_env", "env_processes")
+_SETTINGS = "hyperparameters."
 _PLAIN_TEXT = ("name", "env")
 
 
@@ -40,20 +42,24 @@ class Field:
             return self.value
         # Brackets may be left out: 1, 2, 3 or max_episode_steps: 200.
         opening, closing = {"array": ("[", "]"), "object": ("{", "}")}.get(str(self.schema.get("type")), ("", ""))
-        return read_yaml(self.value if self.value.startswith(opening) else opening + self.value + closing, self.path)
+        return read_yaml(
+            self.value if self.value.startswith((opening, "{")) else opening + self.value + closing, self.path
+        )
 
 
 class LaunchForm:
     def __init__(self, algorithm: Any) -> None:
-        schemas = {name: settings.model_json_schema() for name, settings in ALGORITHMS.items()}
-        schemas |= selectors.algorithm_schemas()
-        algorithm = str(algorithm).lower() if str(algorithm).lower() in schemas else next(iter(schemas))
+        plugins = {name: schema for name, schema in selectors.algorithm_schemas().items() if name not in ALGORITHMS}
+        schemas = _built_in_schemas() | plugins
+        self.algorithm = algorithm = (
+            str(algorithm).lower() if str(algorithm).lower() in schemas else next(iter(schemas))
+        )
         top = [field for field in _fields(Spec.model_json_schema()) if field.path not in _NOT_SHOWN]
         self.groups = {
             "Experiment": [field for field in top if field.path not in _DEVICE_FIELDS],
             "Device": [field for path in _DEVICE_FIELDS for field in top if field.path == path],
             "Evaluation": list(_fields(Evaluation.model_json_schema(), "evaluation.")),
-            "Hyperparameters": list(_fields(schemas[algorithm], "hyperparameters.")),
+            "Hyperparameters": list(_fields(schemas[algorithm], _SETTINGS)),
         }
         self.fields = {field.path: field for group in self.groups.values() for field in group}
         self.fields["algorithm"].choices = {name: name for name in schemas}
@@ -61,15 +67,24 @@ class LaunchForm:
 
     @classmethod
     def as_typed(cls, typed: Mapping[str, Any]) -> "LaunchForm":
-        form = cls(typed.get("algorithm"))
-        for path, entry in form.fields.items():
-            form._set(entry, typed.get(path, "").strip())
+        """After a change of algorithm, the old one's defaults go. Its other settings stay, to be corrected."""
+        form, shown = cls(typed.get("algorithm")), cls(typed.get("shown", typed.get("algorithm")))
+        for path in typed:
+            text = typed[path].strip()
+            if not text or (path in shown.fields and text == shown.fields[path].default):
+                continue
+            if path.startswith(_SETTINGS):
+                form._make_room(path)
+            if path in form.fields:
+                form._set(form.fields[path], text)
         return form
 
     @classmethod
     def showing(cls, document: Mapping[str, Any]) -> "LaunchForm":
         """For a valid spec. A value that equals its default is left blank."""
         form = cls(document.get("algorithm"))
+        for name in document.get("hyperparameters") or {}:
+            form._make_room(_SETTINGS + name)
         for path, entry in form.fields.items():
             value: Any = document
             for key in path.split("."):
@@ -97,10 +112,20 @@ class LaunchForm:
                 if problem.field == path or problem.field.startswith(f"{path}."):
                     entry.problem = problem.message
 
+    def _make_room(self, path: str) -> None:
+        if path not in self.fields:
+            self.fields[path] = Field(path, {"description": f"{self.algorithm} has no such setting. Clear it."})
+            self.groups["Hyperparameters"].append(self.fields[path])
+
     def _set(self, entry: Field, text: str) -> None:
         entry.value = text
         if text and entry.choices:
             entry.choices.setdefault(text, text)
+
+
+@cache
+def _built_in_schemas() -> dict[str, Any]:
+    return {name: settings.model_json_schema() for name, settings in ALGORITHMS.items()}
 
 
 def _fields(schema: Mapping[str, Any], prefix: str = "") -> Iterator[Field]:

@@ -46,6 +46,8 @@ class Run(models.Model):
     device_model = models.CharField(max_length=200, blank=True)
     backend = models.CharField(max_length=10, blank=True)
     backend_reason = models.TextField(blank=True)
+    native_env = models.BooleanField(default=False)
+    native_env_reason = models.TextField(blank=True)
     versions = models.JSONField(default=dict)
 
     step = models.PositiveBigIntegerField(default=0)
@@ -71,7 +73,8 @@ class Run(models.Model):
 
     @property
     def total_steps(self) -> int:
-        return int(self.experiment.document["steps"])
+        """Its last round may take it a little past the spec's."""
+        return max(self.step, int(self.experiment.document["steps"]))
 
     @property
     def seconds_left(self) -> float | None:

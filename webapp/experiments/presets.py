@@ -1,4 +1,4 @@
-"""Specs that work at one click. A file's first line is a comment with its title and what to expect."""
+"""Specs that work at one click. Each file has those of one environment."""
 
 from functools import cache
 from importlib.resources import files
@@ -7,18 +7,25 @@ from typing import Any, NamedTuple
 from triga.workers.documents import read_yaml
 
 
-class Preset(NamedTuple):
+class Card(NamedTuple):
     title: str
     summary: str
-    document: dict[str, Any]
+    extra: str | None  # of the package, which a worker needs for it
+    documents: list[dict[str, Any]]
 
 
 @cache
-def presets() -> dict[str, Preset]:
-    found = {}
+def cards() -> list[Card]:
+    found = []
     for file in sorted((files(__package__) / "preset_specs").iterdir(), key=lambda file: file.name):
-        text = file.read_text(encoding="utf-8")
-        title, summary = text.splitlines()[0].removeprefix("# ").split(": ", 1)
-        document = read_yaml(text)
-        found[document["name"]] = Preset(title, summary, document)
+        card = read_yaml(file.read_bytes())
+        documents = [
+            {"name": f"{card['title'].lower()}-{algorithm}", "env": card["env"], "algorithm": algorithm, **spec}
+            for algorithm, spec in card["specs"].items()
+        ]
+        found.append(Card(card["title"], card["summary"], card.get("extra"), documents))
     return found
+
+
+def presets() -> dict[str, dict[str, Any]]:
+    return {document["name"]: document for card in cards() for document in card.documents}

@@ -13,6 +13,7 @@ from triga.webapp.accounts.models import User
 from triga.webapp.experiments import admission, artifacts
 from triga.webapp.experiments.models import Artifact, Attempt, Experiment, Run, Transition
 from triga.webapp.experiments.states import ACTIVE, State, sources_of
+from triga.webapp.pool import selectors
 from triga.workers import protocol
 from triga.workers.problems import BadInput
 from triga.workers.spec import parse_spec
@@ -25,10 +26,10 @@ class Conflict(Exception):
 
 
 def launch(document: Any, owner: User) -> Experiment:
-    spec = parse_spec(document)
+    spec = parse_spec(document, selectors.algorithm_names())
     if Run.objects.filter(state=State.QUEUED).count() + len(spec.seeds) > MAX_QUEUED_RUNS:
         raise BadInput.at("seeds", f"The queue holds up to {MAX_QUEUED_RUNS:,} runs, and is full.")
-    admission.admit(spec)
+    spec = admission.admit(spec)
     with transaction.atomic():
         experiment = Experiment.objects.create(name=spec.name, document=spec.model_dump(), owner=owner)
         Run.objects.bulk_create(Run(experiment=experiment, seed=seed) for seed in spec.seeds)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+from triga.workers.algorithms import ALGORITHMS
 from triga.workers.problems import Problem, did_you_mean
 from triga.workers.spec import Pin, Spec
 
@@ -21,6 +22,8 @@ class DeviceView:
     backends: frozenset[str]
     environments: frozenset[str]
     algorithms: frozenset[str]
+    extractors: frozenset[str] = frozenset()
+    wrappers: frozenset[str] = frozenset()
     online: bool = True
     enabled: bool = True
 
@@ -41,18 +44,32 @@ class Scheduler(Protocol):
 
 def suitable(pool: Sequence[DeviceView], spec: Spec) -> list[DeviceView] | Problem:
     """The devices that could run `spec` if they were online and free, or why there is none."""
+    extractor = spec.hyperparameters.get("features_extractor")
+    backend = (
+        "opencl"
+        if spec.native_env is True
+        else "torch"
+        if extractor or spec.algorithm not in ALGORITHMS
+        else spec.backend
+    )
     tests: list[tuple[Callable[[DeviceView], bool], Problem]] = [
         (lambda device: spec.env in device.environments, Problem("env", f"No worker has {spec.env}.")),
         (
             lambda device: spec.algorithm in device.algorithms,
             Problem("algorithm", f"No worker that has {spec.env} has {spec.algorithm}."),
         ),
+        (
+            lambda device: not extractor or str(extractor) in device.extractors,
+            Problem("hyperparameters.features_extractor", f"No worker that has {spec.env} has {extractor}."),
+        ),
+        (
+            lambda device: device.wrappers.issuperset(spec.wrapper_names),
+            Problem("wrappers", f"No worker that has {spec.env} has {' and '.join(spec.wrapper_names)}."),
+        ),
         (lambda device: all(_meets(device, pin) for pin in spec.pins), _misplaced(pool, spec)),
         (
-            lambda device: bool(device.backends) if spec.backend == "auto" else spec.backend in device.backends,
-            Problem(
-                "backend", f"No device that could take this run supports {spec.backend}. The Devices page says why."
-            ),
+            lambda device: bool(device.backends) if backend == "auto" else backend in device.backends,
+            Problem("backend", f"No device that could take this run supports {backend}. The Devices page says why."),
         ),
     ]
     devices = list(pool)

@@ -57,7 +57,7 @@ def register(host: Host, catalogue: Catalogue) -> Welcome:
     with transaction.atomic():
         Host.objects.filter(pk=host.pk).update(
             version=catalogue.version,
-            algorithms=catalogue.algorithms,
+            **catalogue.plugins.model_dump(exclude={"problems"}),
             environments=catalogue.environments.ids,
             modules=catalogue.environments.modules,
         )

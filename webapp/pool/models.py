@@ -13,6 +13,8 @@ class Host(models.Model):
     redis_password_digest = models.CharField(max_length=64)
     version = models.CharField(max_length=200, blank=True)
     algorithms = models.JSONField(default=dict)
+    extractors = models.JSONField(default=list)
+    wrappers = models.JSONField(default=list)
     environments = models.JSONField(default=list)
     modules = models.JSONField(default=list)
     last_seen = models.DateTimeField(null=True)

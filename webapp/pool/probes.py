@@ -2,7 +2,6 @@
 
 import json
 import time
-from typing import Any
 
 from django.db import transaction
 
@@ -11,21 +10,28 @@ from triga.webapp.accounts.services import digest
 from triga.webapp.pool.models import Host, Probe
 from triga.workers import protocol
 from triga.workers.protocol import ProbeAnswer, ProbeRequest
+from triga.workers.spec import Spec
 
 _POLL_SECONDS = 0.02
 
 
-def ask(host: Host, env: str, env_kwargs: dict[str, Any]) -> ProbeAnswer | None:
+def question_of(spec: Spec) -> str:
+    """All that the answer depends on, where no plug-in is used."""
+    ignores_masks = spec.hyperparameters.get("action_masks") is False
+    return digest(json.dumps([spec.env, spec.env_kwargs, spec.evaluation.env_kwargs, ignores_masks], sort_keys=True))
+
+
+def ask(host: Host, spec: Spec) -> ProbeAnswer | None:
     """None if the host gave no answer."""
-    question = digest(json.dumps([env, env_kwargs], sort_keys=True))
-    # An operator's modules may have been edited since.
-    if not host.modules and (known := host.probes.filter(question_digest=question, answer__isnull=False).first()):
+    question = question_of(spec)
+    lasts = not (host.modules or spec.uses_plugins)  # such code may be edited
+    if lasts and (known := host.probes.filter(question_digest=question, answer__isnull=False).first()):
         return ProbeAnswer.model_validate(known.answer)
-    probe = host.probes.create(question_digest=question)
+    probe = host.probes.create(question_digest=question if lasts else "")
     answer = None
-    if broker.send(host.key, protocol.PROBE, probe.pk, ProbeRequest(env=env, env_kwargs=env_kwargs).model_dump()):
+    if broker.send(host.key, protocol.PROBE, probe.pk, ProbeRequest(spec=spec).model_dump()):
         answer = _await_answer(host, probe.pk)
-    if host.modules or not (answer and answer.spaces):
+    if not (lasts and answer and answer.spaces):
         probe.delete()
     return answer
 

@@ -27,6 +27,8 @@ def pool_view() -> list[DeviceView]:
             backends=frozenset(device.drivers),
             environments=frozenset(device.host.environments),
             algorithms=frozenset(device.host.algorithms),
+            extractors=frozenset(device.host.extractors),
+            wrappers=frozenset(device.host.wrappers),
             online=device.online,
             enabled=device.enabled,
         )
@@ -36,6 +38,10 @@ def pool_view() -> list[DeviceView]:
 
 def environment_ids() -> list[str]:
     return sorted({env for host in Host.objects.all() if host.online for env in host.environments})
+
+
+def algorithm_names() -> list[str]:
+    return sorted({name for algorithms in Host.objects.values_list("algorithms", flat=True) for name in algorithms})
 
 
 def algorithm_schemas() -> dict[str, Any]:

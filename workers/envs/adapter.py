@@ -2,58 +2,95 @@
 
 import contextlib
 import copy
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
 
 from triga.kernels.interfaces import Floats
-from triga.workers.envs import loading, observations
+from triga.workers.envs import actions, loading, observations
 from triga.workers.envs.faults import OLD_INTERFACE, EnvironmentFault, Misbehaviour, describe_exception
 from triga.workers.fields import FLOAT32_MAX
 from triga.workers.problems import BadInput, shorten
+from triga.workers.spaces import MaskSource, Spaces
 
 # Where an environment that resets itself leaves the episode's real last observation.
 _FINAL_OBSERVATION_KEYS = ("final_obs", "final_observation", "terminal_observation")
+_MASK = "action_mask"
 _RESULTS = "(observation, reward, terminated, truncated, info)"
 
 
+class Recipe(NamedTuple):
+    id: str
+    kwargs: Mapping[str, Any] = {}
+    wrappers: Sequence[Mapping[str, Mapping[str, Any]]] = ()
+    masks: MaskSource | None = None
+
+
 class Environment:
-    def __init__(self, env_id: str, kwargs: Mapping[str, Any], step_label: str = "step") -> None:
-        self.id = env_id
+    """Its observations are flat vectors, followed by their action masks if it has any."""
+
+    def __init__(self, recipe: Recipe, step_label: str = "step") -> None:
+        self.id = env_id = recipe.id
         self.steps = 0
-        self._step_label = step_label
+        self.step_label = step_label
         self._has_stepped = False
-        self.gymnasium = env = loading.make(env_id, copy.deepcopy(kwargs))
+        self.gymnasium = env = loading.make(env_id, copy.deepcopy(recipe.kwargs), copy.deepcopy(recipe.wrappers))
         for name in ("observation_space", "action_space"):
             if not isinstance(getattr(env, name, None), gymnasium.Space):
                 with contextlib.suppress(Exception):
                     env.close()
                 raise BadInput.at("env", f"{env_id} must set self.{name} to one of gymnasium.spaces in __init__.")
-        self.spaces = observations.describe(env.observation_space, env.action_space)
+        self.spaces = Spaces(
+            observations=_one_line(env.observation_space),
+            actions=_one_line(env.action_space),
+            masks=recipe.masks,
+            **observations.describe(env.observation_space),
+            **actions.describe(env.action_space),
+        )
+        self._masks = recipe.masks
         self.time_limit = env.spec.max_episode_steps if env.spec else None
         self._encode = observations.encoder(env.observation_space)
         self._step = env.step
-        # The type that action_space.sample() gives, which is what environments are written against.
-        self._action: Callable[[int], Any] = np.dtype(env.action_space.dtype or np.int64).type
-        self._action_start = self.spaces.action_start
+
+    def find_masks(self) -> MaskSource | None:
+        """Look for action masks, which may take a reset, and use them from now on."""
+        env = self.gymnasium
+        if self.spaces.choices and self.spaces.features:
+            if env.has_wrapper_attr("action_masks"):
+                self._masks = "action_masks()"
+            elif isinstance(env.observation_space, gymnasium.spaces.Dict) and _MASK in env.observation_space.spaces:
+                self._masks = "observation['action_mask']"
+            else:
+                self.reset(seed=0)
+                self._masks = "info['action_mask']" if _MASK in self._reset_info else None
+        self.spaces = self.spaces.model_copy(update={"masks": self._masks})
+        return self._masks
+
+    def require_spaces_of(self, usual: "Environment", field: str) -> None:
+        """So that one policy plays both. Bounds of observations may differ, since no policy reads them."""
+        ours, theirs = self.spaces, usual.spaces
+        if ours.features != theirs.features or self.gymnasium.action_space != usual.gymnasium.action_space:
+            raise BadInput.at(
+                field,
+                f"Another instance has other spaces: {ours.observations} and {ours.actions}, where training has "
+                f"{theirs.observations} and {theirs.actions}.",
+            )
 
     def reset(self, seed: int | None = None) -> Floats:
         try:
             result = self.gymnasium.reset(seed=seed)
             if not (isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[1], Mapping | None)):
                 raise Misbehaviour(f"returned {shorten(result)} from reset. {OLD_INTERFACE}")
-            return self._encode(result[0])
+            self._reset_info = result[1] or {}
+            vector = self._encode(result[0])
+            return self._with_mask(vector, result[0], self._reset_info, ended=False) if self._masks else vector
         except (Exception, SystemExit) as error:
-            when = f"In reset, after {self._step_label} {self.steps}" if self.steps else "In reset"
+            when = f"In reset, after {self.step_label} {self.steps}" if self.steps else "In reset"
             raise self._fault(error, when) from _cause(error)
 
-    def step(self, action: int) -> tuple[Floats, float, bool, bool, Mapping[Any, Any]]:
-        """`action` counts from 0, wherever the space starts."""
-        return self.step_with(self._action(action + self._action_start))
-
-    def step_with(self, action: Any) -> tuple[Floats, float, bool, bool, Mapping[Any, Any]]:
+    def step(self, action: Any) -> tuple[Floats, float, bool, bool, Mapping[Any, Any]]:
         self.steps += 1
         try:
             result: Any = self._step(action)
@@ -75,8 +112,10 @@ class Environment:
                     (info[key] for key in _FINAL_OBSERVATION_KEYS if info.get(key) is not None), observation
                 )
             vector = self._encode(observation)
+            if self._masks:
+                vector = self._with_mask(vector, observation, info, terminated or truncated, terminated)
         except (Exception, SystemExit) as error:
-            raise self._fault(error, f"At {self._step_label} {self.steps}") from _cause(error)
+            raise self._fault(error, f"At {self.step_label} {self.steps}") from _cause(error)
         self._has_stepped = True
         return vector, reward, terminated, truncated, info
 
@@ -87,6 +126,19 @@ class Environment:
         except (Exception, SystemExit) as error:
             return f"Closing {self.id} raised {describe_exception(error)}"
         return None
+
+    def _with_mask(
+        self, vector: Floats, observation: Any, info: Mapping[Any, Any], ended: bool, terminated: bool = False
+    ) -> Floats:
+        choices = self.spaces.choices
+        if terminated or (ended and self._masks == "info['action_mask']" and _MASK not in info):
+            mask: Any = np.ones(sum(choices))  # there is no next action
+        elif self._masks == "action_masks()":
+            mask = self.gymnasium.get_wrapper_attr("action_masks")
+            mask = mask() if callable(mask) else mask
+        else:
+            mask = (info if self._masks == "info['action_mask']" else observation).get(_MASK)
+        return np.concatenate((vector, actions.read_mask(mask, choices, may_be_empty=ended)))
 
     def _fault(self, error: BaseException, when: str) -> BaseException:
         if isinstance(error, MemoryError):
@@ -135,3 +187,8 @@ def _mapping(info: Any) -> Mapping[Any, Any]:
     if not isinstance(info, Mapping | None):
         raise Misbehaviour(f"returned an info that is not a dict: {shorten(info)}. step must return {_RESULTS}.")
     return info or {}
+
+
+def _one_line(space: gymnasium.Space[Any]) -> str:
+    text = " ".join(str(space).split())
+    return text if len(text) <= 200 else f"{text[:120]} ... {text[-60:]}"

@@ -6,9 +6,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from pydantic import ValidationError
 
-from triga.workers.algorithms import ALGORITHMS
-from triga.workers.envs.adapter import Environment
+from triga.kernels.config import World
+from triga.kernels.interfaces import Floats
+from triga.workers.algorithms import ALGORITHMS, plugin_names, settings_of
+from triga.workers.envs import actions, native
+from triga.workers.envs.adapter import Environment, Recipe
 from triga.workers.envs.faults import EnvironmentFault
 from triga.workers.envs.info import InfoMeans
 from triga.workers.problems import BadInput
@@ -23,6 +27,7 @@ _REPEATED_STEPS = 20
 class Findings:
     spaces: Spaces
     obstacles: dict[str, str | None]  # for each algorithm, why it does not fit
+    in_kernel: bool = False
     steps: int = 0
     episodes: int = 0
     steps_per_second: float = 0.0
@@ -31,25 +36,29 @@ class Findings:
     warnings: list[str] = field(default_factory=list)
 
 
-def probe(env_id: str, kwargs: Mapping[str, Any]) -> Spaces:
-    """The spaces, once one reset and one step have worked."""
-    env = Environment(env_id, kwargs)
+def probe(recipe: Recipe, with_masks: bool = True) -> Environment:
+    """The environment, closed again, once one reset and one step have worked."""
+    env = Environment(recipe)
     try:
-        if env.spaces.observation_size:
-            env.reset(seed=0)
-            env.step_with(env.gymnasium.action_space.sample())
+        if with_masks:
+            env.find_masks()
+        if env.spaces.features:
+            env.step(_random_action(env, env.reset(seed=0)))
     except EnvironmentFault as fault:
         raise BadInput.at("env", str(fault)) from fault
     finally:
         env.close()
-    return env.spaces
+    return env
 
 
 def check(env_id: str, kwargs: Mapping[str, Any]) -> Findings:
-    env = Environment(env_id, kwargs)
-    findings = Findings(env.spaces, {name: _obstacle(name, env.spaces) for name in ALGORITHMS})
+    env = Environment(Recipe(env_id, kwargs))
+    findings = Findings(env.spaces, {name: _obstacle(name, env.spaces) for name in (*ALGORITHMS, *plugin_names())})
     try:
-        if env.spaces.observation_size:
+        env.find_masks()
+        findings.spaces = env.spaces
+        findings.in_kernel = isinstance(native.world_of(env), World)
+        if env.spaces.features:
             _play(env, findings)
             if not all(map(np.array_equal, _opening(env), _opening(env))):
                 findings.warnings.append(
@@ -65,25 +74,35 @@ def check(env_id: str, kwargs: Mapping[str, Any]) -> Findings:
 
 def _obstacle(algorithm: str, spaces: Spaces) -> str | None:
     try:
-        ALGORITHMS[algorithm]().config(spaces, steps=1, seed=0)
+        settings_of(algorithm)().config(spaces, steps=1, seed=0)
     except BadInput as error:
         return error.problems[0].message
+    except ValidationError:
+        return "It has settings without a default, so only a spec can tell."
     return None
 
 
+def _random_action(env: Environment, observation: Floats) -> Any:
+    space = env.gymnasium.action_space
+    if not env.spaces.masks:
+        return space.sample()
+    masks = np.split(observation[env.spaces.features :], np.cumsum(env.spaces.choices[:-1], dtype=int))
+    picks = [space.np_random.choice(np.flatnonzero(mask)) for mask in masks]
+    return actions.decoder(space, squashed=False)(np.array(picks, np.float32))
+
+
 def _play(env: Environment, findings: Findings) -> None:
-    actions, infos = env.gymnasium.action_space, InfoMeans()
-    actions.seed(0)
-    env.reset(seed=0)
+    env.gymnasium.action_space.seed(0)
+    observation, infos = env.reset(seed=0), InfoMeans()
     rewards, spent = set(), 0.0
     while findings.steps < _TRIAL_STEPS and spent < _TRIAL_SECONDS:
-        action = actions.sample()
+        action = _random_action(env, observation)
         began = time.perf_counter()
-        _, reward, terminated, truncated, info = env.step_with(action)
+        observation, reward, terminated, truncated, info = env.step(action)
         infos.add(info)
         if terminated or truncated:
             findings.episodes += 1
-            env.reset()
+            observation = env.reset()
         spent += time.perf_counter() - began
         findings.steps += 1
         rewards.add(reward)
@@ -102,7 +121,7 @@ def _opening(env: Environment) -> list[Any]:
     env.gymnasium.action_space.seed(1)
     seen = [env.reset(seed=1)]
     for _ in range(_REPEATED_STEPS):
-        observation, _, terminated, truncated, _ = env.step_with(env.gymnasium.action_space.sample())
+        observation, _, terminated, truncated, _ = env.step(_random_action(env, seen[-1]))
         seen.append(observation)
         if terminated or truncated:
             break

@@ -46,7 +46,19 @@ class InfoMeans:
                 else:
                     self.overflowed = True
 
+    def merge(self, totals: Mapping[str, list[float]], overflowed: bool) -> None:
+        """Take in what another has given from `take_totals`."""
+        self.overflowed |= overflowed
+        for name, (amount, count) in totals.items():
+            if name in self._totals or len(self._totals) < MAX_KEYS:
+                before = self._totals.get(name, [0.0, 0])
+                self._totals[name] = [before[0] + amount, before[1] + count]
+            else:
+                self.overflowed = True
+
+    def take_totals(self) -> dict[str, list[float]]:
+        totals, self._totals = self._totals, {name: [0.0, 0] for name in self._totals}
+        return {name: total for name, total in totals.items() if total[1]}
+
     def take(self) -> dict[str, float]:
-        means = {name: total / count for name, (total, count) in self._totals.items() if count}
-        self._totals = {name: [0.0, 0] for name in self._totals}
-        return means
+        return {name: total / count for name, (total, count) in self.take_totals().items()}

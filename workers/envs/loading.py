@@ -1,5 +1,6 @@
 """Importing an operator's environment modules, and making an environment."""
 
+import contextlib
 import importlib
 import importlib.util
 import sys
@@ -10,8 +11,11 @@ from typing import Any
 
 import gymnasium
 
+from triga.workers import plugins
 from triga.workers.envs.faults import describe_exception
 from triga.workers.problems import BadInput, did_you_mean
+
+imported: list[str] = []  # for subprocesses to import too
 
 
 def import_modules(modules: Iterable[str]) -> None:
@@ -22,6 +26,7 @@ def import_modules(modules: Iterable[str]) -> None:
     try:
         for module in modules:
             _import_module(module)
+            imported.append(str(Path(module).expanduser().absolute()) if module.endswith(".py") else module)
     finally:
         sys.dont_write_bytecode = writes_bytecode
 
@@ -64,7 +69,24 @@ def registered_ids() -> list[str]:
     return sorted(gymnasium.registry)
 
 
-def make(env_id: str, kwargs: Mapping[str, Any]) -> gymnasium.Env[Any, Any]:
+def make(
+    env_id: str, kwargs: Mapping[str, Any], wrappers: Iterable[Mapping[str, Mapping[str, Any]]]
+) -> gymnasium.Env[Any, Any]:
+    kinds = [(name, plugins.load("wrappers", name, "wrappers"), own) for each in wrappers for name, own in each.items()]
+    env = _make_bare(env_id, kwargs)
+    for name, kind, own in kinds:
+        try:
+            env = kind(inner := env, **own)
+            if not isinstance(env, gymnasium.Env):
+                raise TypeError(f"it must return an environment, not {type(env).__name__}")
+        except Exception as error:
+            with contextlib.suppress(Exception):
+                inner.close()
+            raise BadInput.at("wrappers", f"Wrapping {env_id} in {name} raised {describe_exception(error)}") from error
+    return env
+
+
+def _make_bare(env_id: str, kwargs: Mapping[str, Any]) -> gymnasium.Env[Any, Any]:
     """`module:Id` imports that module. Callers that take specs from others must refuse it first."""
     if ":" not in env_id and env_id not in gymnasium.registry:
         hint = did_you_mean(env_id, gymnasium.registry) or " If it is your own, name its module with --env-module."

@@ -10,26 +10,21 @@ from gymnasium import spaces
 from triga.kernels.interfaces import Floats
 from triga.workers.envs.faults import Misbehaviour
 from triga.workers.problems import shorten
-from triga.workers.spaces import Spaces
 
 Encoder = Callable[[Any], Floats]
 
 
-def describe(observations: spaces.Space[Any], actions: spaces.Space[Any]) -> Spaces:
-    pixels = any(map(_is_image, _leaves(observations)))
-    vector = not pixels and all(isinstance(leaf, _VECTOR_SPACES) for leaf in _leaves(observations))
-    return Spaces(
-        observations=_one_line(observations),
-        observation_size=(spaces.flatdim(observations) or None) if vector else None,
-        pixels=pixels,
-        actions=_one_line(actions),
-        action_count=int(actions.n) if isinstance(actions, spaces.Discrete) else None,
-        action_start=int(actions.start) if isinstance(actions, spaces.Discrete) else 0,
-    )
+def describe(space: spaces.Space[Any]) -> dict[str, Any]:
+    """Its fields of Spaces."""
+    vector = all(isinstance(leaf, _VECTOR_SPACES) for leaf in _leaves(space))
+    return {
+        "features": (spaces.flatdim(space) or None) if vector else None,
+        "pixels": any(map(_is_image, _leaves(space))),
+    }
 
 
 def encoder(space: spaces.Space[Any], what: str = "an observation") -> Encoder:
-    """Lays values out as gymnasium.spaces.flatten does, which itself checks nothing."""
+    """Lays values out as gymnasium.spaces.flatten does, which itself checks nothing. Images go to [0, 1]."""
     if isinstance(space, spaces.Dict):
         return _joined({key: encoder(part, f"{what}[{key!r}]") for key, part in space.items()}, what)
     if isinstance(space, spaces.Tuple):
@@ -38,7 +33,8 @@ def encoder(space: spaces.Space[Any], what: str = "an observation") -> Encoder:
         return _one_hot(np.array(space.start), np.array(space.n), what)
     if isinstance(space, spaces.MultiDiscrete):
         return _one_hot(space.start, space.nvec, what)
-    return _numbers(space.shape or (), np.float32, what)
+    encode = _numbers(space.shape or (), np.float32, what)
+    return (lambda value: encode(value) / np.float32(255)) if _is_image(space) else encode
 
 
 _VECTOR_SPACES = (spaces.Box, spaces.MultiBinary, spaces.Discrete, spaces.MultiDiscrete)
@@ -55,7 +51,8 @@ def _numbers(shape: tuple[int, ...], dtype: type[np.floating[Any]], what: str) -
         if array.shape != shape and array.squeeze().shape != squeezed:
             raise Misbehaviour(f"returned {what} of shape {array.shape}, but its space declares {shape}.")
         array = array.flatten()  # a copy: the environment may write into its own again
-        if not math.isfinite(sum(array.tolist())):  # several times faster than NumPy on short vectors
+        # On short vectors, Python's sum is several times faster than NumPy.
+        if not (math.isfinite(sum(array.tolist())) if len(array) < 64 else np.isfinite(array).all()):
             raise Misbehaviour(f"returned {what} that is not finite in float32: {shorten(value)}.")
         return array
 
@@ -104,8 +101,3 @@ def _is_image(space: spaces.Space[Any]) -> bool:
     """By Stable-Baselines3's rule, so that the same environments count as pixels."""
     is_bytes = isinstance(space, spaces.Box) and len(space.shape) == 3 and space.dtype == np.uint8
     return is_bytes and bool((space.low == 0).all() and (space.high == 255).all())  # type: ignore[attr-defined]
-
-
-def _one_line(space: spaces.Space[Any]) -> str:
-    text = " ".join(str(space).split())
-    return text if len(text) <= 200 else f"{text[:120]} ... {text[-60:]}"

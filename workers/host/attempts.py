@@ -37,10 +37,18 @@ class Attempt:
             return
         self._emit(Log(line="A worker has claimed the run."))
         try:
-            job = Job(spec=claim.spec, seed=claim.seed, device=devices[claim.device], folder=self._folder)
+            job = Job(
+                spec=claim.spec,
+                seed=claim.seed,
+                device=devices[claim.device],
+                folder=self._folder,
+                initial_weights=self._fetch_initial_weights() if claim.spec.init_from is not None else None,
+            )
             # Leaving the block waits for the uploads, so a run that has ended has its files.
             with ThreadPoolExecutor(max_workers=1) as uploads:
                 ended = self._train(job, runners, uploads)
+        except (Refused, Unreachable) as error:
+            ended = Ended(state="failed", cause="refused", reason=f"init_from: {error}")
         except Exception as error:
             log.exception("Attempt %s broke.", self._number)
             ended = Ended(state="failed", cause="error", reason=f"Its worker raised {describe_exception(error)}")
@@ -61,6 +69,12 @@ class Attempt:
             self._abandoned = True
             if self._runner:
                 self._runner.kill()
+
+    def _fetch_initial_weights(self) -> Path:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        path = self._folder / "initial.safetensors"
+        path.write_bytes(self._server.initial_weights(self._number, lambda: not self._abandoned))
+        return path
 
     def _train(self, job: Job, runners: Runners, uploads: ThreadPoolExecutor) -> Ended:
         with runners.borrow() as runner:
@@ -84,7 +98,7 @@ class Attempt:
                         )
                 raise AssertionError("a runner's answers end with Ended")
             except RunnerDied as death:
-                return _ending_of(death, runner.process.returncode)
+                return ending_of(death, runner.process.returncode)
             finally:
                 with self._lock:
                     self._runner = None
@@ -102,7 +116,7 @@ class Attempt:
                 self._spool.append(self._number, event)
 
 
-def _ending_of(death: RunnerDied, status: int) -> Ended:
+def ending_of(death: RunnerDied, status: int) -> Ended:
     if death.timed_out:
         return Ended(
             state="stopped", reason=f"It did not stop in {STOP_SECONDS:.0f} s, and was killed without a checkpoint."

@@ -16,11 +16,13 @@ _POCL_PACKAGES = ["pocl-cpu 7.*", "pocl-cpu-minimal 7.*", "ld_impl_linux-{arch}"
 _SURVEY_SECONDS = 120
 
 
-def find_devices(with_opencl: bool = True) -> list[Device]:
+def find_devices(with_opencl: bool = True, threads: int = 1) -> list[Device]:
     """This host's devices, the CPU first. Sets the variables by which this process and its children reach them."""
     if not with_opencl:
         return survey.merge(survey.torch_sightings(), survey.usable_cores())
-    os.environ.setdefault("POCL_DEVICES", "basic")  # a launch costs 2 µs there, and 50 on the threaded driver
+    # A launch costs 2 µs on the first driver, and 50 on the threaded one.
+    os.environ.setdefault("POCL_DEVICES", "basic" if threads == 1 else "basic pthread")
+    os.environ.setdefault("POCL_CPU_MAX_CU_COUNT", str(threads))
     if not conda.installed(_POCL):
         devices = _survey()
         if "opencl" in devices[0].addresses:

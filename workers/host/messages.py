@@ -15,3 +15,8 @@ Request = Job | ProbeRequest | Stop
 Answer = Started | Points | Log | Saved | Ended | ProbeAnswer
 REQUEST: TypeAdapter[Request] = TypeAdapter(Annotated[Request, Field(discriminator="kind")])
 ANSWER: TypeAdapter[Answer] = TypeAdapter(Annotated[Answer, Field(discriminator="kind")])
+
+
+def uses_plugins(request: Request) -> bool:
+    """A runner ends after such a request."""
+    return not isinstance(request, Stop) and (request.spec is None or request.spec.uses_plugins)

@@ -13,10 +13,11 @@ import sys
 import threading
 from typing import TextIO
 
-from triga.workers.envs import check, loading
-from triga.workers.host.messages import REQUEST, Request, Stop
+from triga.workers.envs import loading
+from triga.workers.host import probing
+from triga.workers.host.messages import REQUEST, Request, Stop, uses_plugins
 from triga.workers.problems import BadInput
-from triga.workers.protocol import Ended, Environments, Job, Message, ProbeAnswer, ProbeRequest
+from triga.workers.protocol import Ended, Job, Message, ProbeRequest
 from triga.workers.roles.progress import StopRequest
 from triga.workers.roles.run import train
 
@@ -33,11 +34,15 @@ def main(answers_descriptor: int, preload: str, modules: list[str]) -> None:
 
     work: queue.SimpleQueue[tuple[Request, StopRequest]] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(requests, work), daemon=True).start()
-    _warm_up(preload)
+    stop = StopRequest()
+    # A batch system signals every process of a job, and expects a checkpoint.
+    signal.signal(signal.SIGTERM, lambda *_: setattr(stop, "requested", True))
+    if preload:
+        _warm_up(preload)
     while True:
         request, stop = work.get()
         if isinstance(request, ProbeRequest):
-            answer(_probe(request, modules))
+            answer(probing.answer(request, modules))
         elif isinstance(request, Job):
             try:
                 loading.import_modules(modules)
@@ -45,7 +50,7 @@ def main(answers_descriptor: int, preload: str, modules: list[str]) -> None:
                 answer(Ended(state="failed", cause="refused", reason=str(error)))
             else:
                 answer(train(request, answer, stop))
-        if modules:  # the next run must import them afresh
+        if modules or uses_plugins(request):  # the next run must import that code afresh
             os._exit(0)
 
 
@@ -64,22 +69,7 @@ def _listen(requests: TextIO, work: "queue.SimpleQueue[tuple[Request, StopReques
 def _warm_up(backend: str) -> None:
     if backend == "opencl":
         importlib.import_module("triga.kernels.opencl.runtime").list_devices()
-    importlib.import_module(f"triga.kernels.{'pytorch' if backend == 'torch' else backend}.dqn")
-
-
-def _probe(request: ProbeRequest, modules: list[str]) -> ProbeAnswer:
-    try:
-        loading.import_modules(modules)
-    except BadInput as error:
-        environments = Environments(ids=loading.registered_ids(), modules=modules, problem=error.problems[0].message)
-        return ProbeAnswer(environments=environments, problem=environments.problem)
-    environments = Environments(ids=loading.registered_ids(), modules=modules)
-    if request.env not in environments.ids:
-        return ProbeAnswer(environments=environments)
-    try:
-        return ProbeAnswer(environments=environments, spaces=check.probe(request.env, request.env_kwargs))
-    except BadInput as error:
-        return ProbeAnswer(environments=environments, field=error.problems[0].field, problem=error.problems[0].message)
+    importlib.import_module("triga.kernels.opencl.agent" if backend == "opencl" else "triga.kernels.pytorch.dqn")
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ import time
 from collections import deque
 from collections.abc import Iterator
 
-from triga.workers.host.messages import ANSWER, Answer, Request, Stop
+from triga.workers.host.messages import ANSWER, Answer, Request, Stop, uses_plugins
 from triga.workers.protocol import Ended, Log, ProbeAnswer
 
 _MOST_IDLE = 2
@@ -57,6 +57,7 @@ class Runner:
 
     def ask(self, request: Request, seconds: float | None = None) -> Iterator[Answer]:
         """Send a request. The result yields its answers; the last is an Ended or a ProbeAnswer."""
+        self.reusable &= not uses_plugins(request)
         self._lines = 0
         self._last_output.clear()
         self._deadline = seconds and time.monotonic() + seconds

@@ -40,6 +40,9 @@ class Server:
     def answer_probe(self, probe: int, answer: ProbeAnswer) -> None:
         self._call("PUT", f"probes/{probe}", answer, _for(0))
 
+    def initial_weights(self, attempt: int, keep_trying: Callable[[], bool]) -> bytes:
+        return self._call("GET", f"attempts/{attempt}/initial-weights", None, keep_trying).content
+
     def upload(self, attempt: int, path: Path, step: int, keep_trying: Callable[[], bool]) -> None:
         self._call("PUT", f"attempts/{attempt}/artifacts/{path.name}?step={step}", path, keep_trying)
 

@@ -14,7 +14,6 @@ from kombu.entity import Queue
 
 from triga import __version__
 from triga.workers import protocol
-from triga.workers.algorithms import ALGORITHMS
 from triga.workers.commands import celery_app
 from triga.workers.host import membership
 from triga.workers.host.attempts import STOP_SECONDS, Attempt
@@ -64,12 +63,13 @@ class Worker:
             uplink.close()
 
     def _catalogue(self) -> Catalogue:
-        answer = self._ask(ProbeRequest(env=None))
-        if answer.problem or not answer.environments:
-            raise BadInput.at("--env-module", answer.problem)
-        schemas = {name: settings.model_json_schema() for name, settings in ALGORITHMS.items()}
+        answer = self._ask(ProbeRequest(spec=None))
+        if not (answer.environments and answer.plugins):
+            raise BadInput.at("--env-module", answer.problems[0][1])
+        for problem in answer.plugins.problems:
+            log.warning("A plug-in is left out. %s", problem)
         return Catalogue(
-            version=__version__, devices=self._devices, algorithms=schemas, environments=answer.environments
+            version=__version__, devices=self._devices, plugins=answer.plugins, environments=answer.environments
         )
 
     def _consume(self, redis_url: str, host: str) -> threading.Thread:
@@ -139,9 +139,8 @@ class Worker:
             with self._runners.borrow() as runner:
                 *_, answer = runner.ask(request, protocol.PROBE_SECONDS)
         except RunnerDied as death:
-            return ProbeAnswer(
-                problem=f"The process that loads the environment {death}. {death.output[-1000:]}".strip()
-            )
+            problem = f"The process that loads the environment {death}. {death.output[-1000:]}".strip()
+            return ProbeAnswer(problems=[("env", problem)])
         assert isinstance(answer, ProbeAnswer)
         return answer
 

@@ -7,28 +7,26 @@ from typing import Any
 
 import numpy as np
 
-from triga.kernels import networks
-from triga.kernels.dqn import DqnConfig
+from triga.kernels import networks, normaliser
+from triga.kernels.config import Config, OnPolicyConfig
 from triga.kernels.interfaces import Agent, State
 from triga.kernels.replay import holds_replay
 from triga.workers import checkpoints
 from triga.workers.checkpoints import Snapshot
-from triga.workers.problems import BadInput
+from triga.workers.envs import descriptions
+from triga.workers.envs.adapter import Environment
+from triga.workers.problems import BadInput, Diverged
 from triga.workers.protocol import Event, Log, Saved
 from triga.workers.roles.progress import Progress
-from triga.workers.spaces import Spaces
 from triga.workers.spec import Spec
 
 SMALL_REPLAY_BYTES = 16 * 2**20  # a larger one is saved only on a stop
-
-
-class Diverged(Exception):
-    pass
+_KIN = {"ddpg": "td3", "a2c": "ppo"}  # algorithms whose weights mean the same
 
 
 class Archive:
     def __init__(
-        self, folder: Path, spec: Spec, spaces: Spaces, config: DqnConfig, agent: Agent, emit: Callable[[Event], None]
+        self, folder: Path, spec: Spec, env: Environment, config: Config, agent: Agent, emit: Callable[[Event], None]
     ) -> None:
         self._folder = folder
         self._spec = spec
@@ -40,10 +38,18 @@ class Archive:
             "env": spec.env,
             "algorithm": spec.algorithm,
             "seed": config.seed,
-            "widths": list(config.network.widths),
-            "activation": config.network.activation,
+            "activation_fn": spec.hyperparameters.get("activation_fn"),
+            "n_envs": config.envs,
+            "rollout": config.capacity if isinstance(config, OnPolicyConfig) else None,
+            "action_masks": config.masked,
         }
-        self._facts = {**self._identity, "spaces": spaces.model_dump(), "spec": spec.model_dump()}
+        self._facts = {
+            **self._identity,
+            "spec": spec.model_dump(),
+            "spaces": env.spaces.model_dump(),
+            "observation_space": descriptions.to_json(env.gymnasium.observation_space),
+            "action_space": descriptions.to_json(env.gymnasium.action_space),
+        }
 
     def restore(self) -> Progress | None:
         """Load the newest checkpoint that is whole. None if the folder has none at all."""
@@ -57,14 +63,33 @@ class Archive:
             raise BadInput.at("--resume", f"Every checkpoint in {self._folder} is damaged.")
         return None
 
-    def note_best(self, progress: Progress) -> None:
+    def start_from(self, path: Path) -> None:
+        """Take another run's weights and normaliser. The optimisers and the replay start afresh."""
+        try:
+            arrays, facts = checkpoints.load(path := checkpoints.find_weights(path, "init_from", self._config.seed))
+        except checkpoints.Damaged as damage:
+            raise BadInput.at("init_from", str(damage)) from None
+        theirs, ours = facts["algorithm"], self._spec.algorithm
+        if _KIN.get(theirs, theirs) != _KIN.get(ours, ours):
+            raise BadInput.at("init_from", f"Those are weights of {theirs}, which {ours} cannot use.")
+        self._require_same("init_from", facts, "activation_fn")
+        state, weights = self._agent.state(), _weights(arrays)
+        _require_same_shapes("init_from", weights, _weights(state))
+        targets = networks.with_prefix(networks.TARGET, networks.under_prefix(networks.ONLINE, weights))
+        self._agent.load_state(state | weights | {name: array for name, array in targets.items() if name in state})
+        self._emit(Log(line=f"Starting from the weights of {facts['spec']['name']} at step {facts['step']:,}."))
+
+    def policy(self, progress: Progress) -> State:
+        return _weights(self._finite_state(progress))
+
+    def note_best(self, weights: State, progress: Progress) -> None:
         """Kept in memory until the next checkpoint, since early on every evaluation is the best."""
-        self._best = self._policy(progress)
+        self._best = self._scored(weights, progress)
 
     def save_checkpoint(self, progress: Progress, with_large_replay: bool) -> None:
-        state = self._finite_state(progress)
-        ring = self._config.ring()
-        if with_large_replay or ring.nbytes * min(1, progress.step / ring.capacity) <= SMALL_REPLAY_BYTES:
+        state, config = self._finite_state(progress), self._config
+        is_small = config.replay_bytes * min(1, progress.step / config.capacity) <= SMALL_REPLAY_BYTES
+        if with_large_replay or is_small or isinstance(config, OnPolicyConfig):
             state |= self._agent.replay_state()
         if self._best:
             self._save(checkpoints.BEST, self._best)
@@ -74,15 +99,14 @@ class Archive:
         checkpoints.prune(self._folder, progress.step)
 
     def save_policy(self, progress: Progress) -> None:
-        self._save(checkpoints.POLICY, self._policy(progress))
+        self._save(checkpoints.POLICY, self._scored(self.policy(progress), progress))
 
     def _save(self, name: str, snapshot: Snapshot) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)
         checkpoints.save(self._folder / name, snapshot)
         self._emit(Saved(name=name, step=snapshot.facts["step"]))
 
-    def _policy(self, progress: Progress) -> Snapshot:
-        weights = networks.under_prefix(networks.ONLINE, self._finite_state(progress))
+    def _scored(self, weights: State, progress: Progress) -> Snapshot:
         return Snapshot(weights, {**self._facts, "step": progress.step, "eval_mean": progress.eval_mean})
 
     def _finite_state(self, progress: Progress) -> State:
@@ -91,20 +115,38 @@ class Archive:
             raise Diverged(f"the network held NaN or infinity at step {progress.step:,}")
         return state
 
+    def _require_same(self, field: str, facts: dict[str, Any], *keys: str) -> None:
+        for key in keys:
+            if facts[key] != self._identity[key]:
+                raise BadInput.at(field, f"The file has {key} {facts[key]}, and the spec gives {self._identity[key]}.")
+
     def _resume_from(self, snapshot: Snapshot) -> Progress:
-        facts: dict[str, Any] = snapshot.facts
-        for key, value in self._identity.items():
-            if facts[key] != value:
-                raise BadInput.at("--resume", f"The checkpoint has {key} {facts[key]}, and the spec gives {value}.")
-        progress = Progress(**facts["progress"])
-        if progress.step > self._spec.steps:
-            raise BadInput.at("steps", f"The checkpoint is at step {progress.step:,}, past {self._spec.steps:,}.")
+        self._require_same("--resume", snapshot.facts, *self._identity)
+        _require_same_shapes("--resume", _weights(snapshot.arrays), _weights(self._agent.state()))
+        progress, total = Progress(**snapshot.facts["progress"]), self._spec.total_steps
+        if progress.step > total:
+            raise BadInput.at("steps", f"The checkpoint is at step {progress.step:,}, past {total:,}.")
         self._agent.load_state(snapshot.arrays)
         self._emit(Log(line=f"Resuming from step {progress.step:,}."))
         if holds_replay(snapshot.arrays):
             self._agent.load_replay_state(snapshot.arrays)
-        elif progress.step < self._spec.steps:
-            refill = max(self._spec.settings.learning_starts, self._config.batch_size)
+        elif progress.step < total:
+            refill = max(self._spec.hyperparameters.get("learning_starts", 0), self._config.batch_size)
             progress.refill_until, progress.owed_updates = progress.step + refill, 0
             self._emit(Log(line=f"The checkpoint has no replay, so {refill:,} steps refill it first.", warning=True))
         return progress
+
+
+def _weights(state: State) -> State:
+    return {name: array for name, array in state.items() if name.split(".")[0] in (networks.ONLINE, normaliser.PREFIX)}
+
+
+def _require_same_shapes(field: str, saved: State, wanted: State) -> None:
+    for name in sorted(saved.keys() | wanted.keys()):
+        theirs, ours = (f"of shape {state[name].shape}" if name in state else "absent" for state in (saved, wanted))
+        if theirs != ours:
+            raise BadInput.at(
+                field,
+                f"{name} is {theirs} in the file, and {ours} in this spec. "
+                "The spaces, the networks' settings and normalize must be the same.",
+            )

@@ -3,9 +3,9 @@
 from statistics import fmean
 from typing import NamedTuple
 
-from triga.kernels.interfaces import Learner
 from triga.workers.envs.adapter import Environment
 from triga.workers.envs.info import success
+from triga.workers.policy import Policy
 from triga.workers.roles.progress import StopRequest
 
 UNLIMITED_EPISODE_STEPS = 10_000
@@ -17,7 +17,7 @@ class Scores(NamedTuple):
 
 
 def evaluate(
-    policy: Learner, env: Environment, episodes: int, seed: int, longest_seen: int, stop: StopRequest
+    policy: Policy, env: Environment, episodes: int, seed: int, longest_seen: int, stop: StopRequest
 ) -> Scores | None:
     """None if a stop came first. `longest_seen` keeps episodes that are long, but do end, from being cut."""
     limit = env.time_limit or max(UNLIMITED_EPISODE_STEPS, 2 * longest_seen)
@@ -30,7 +30,7 @@ def evaluate(
         while not ended and length < limit:
             if stop.requested:
                 return None
-            observation, reward, terminated, truncated, info = env.step(policy.act(observation, 0, 0.0))
+            observation, reward, terminated, truncated, info = env.step(policy.act(observation))
             total, length, ended = total + reward, length + 1, terminated or truncated
         returns.append(total)
         lengths.append(length)

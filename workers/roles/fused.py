@@ -1,87 +1,114 @@
-"""Actor, replay and learner in one loop, for off-policy algorithms. The order is Stable-Baselines3's."""
+"""Actor, replay and learner in one loop. The order of its steps is Stable-Baselines3's.
+
+The settings lay out a plan of what happens at each step. This loop follows it with Python's environments, and the
+kernel follows the same plan with its own.
+"""
+
+from typing import cast
+
+import numpy as np
 
 from triga.kernels import draws
-from triga.kernels.interfaces import Agent, Floats
-from triga.workers.envs.adapter import Environment
-from triga.workers.envs.info import InfoMeans, success
-from triga.workers.fields import schedule_ends
+from triga.kernels.interfaces import PLAN, Agent, Plan, Player
+from triga.workers.envs.vector import Episode, Vector
 from triga.workers.roles.progress import Progress, StopRequest
 from triga.workers.spec import Spec
 
-# About 50 ms of a kernel on one core, so that a long round of updates still answers Stop.
-_FLOPS_PER_LAUNCH = 5e9
-_MOST_UPDATES_PER_LAUNCH = 256
+_STEPS_PLANNED = 8192  # of all environments together; the kernel plays them in some tens of milliseconds
 
 
 class FusedLoop:
-    def __init__(
-        self, spec: Spec, seed: int, env: Environment, agent: Agent, update_flops: int, progress: Progress
-    ) -> None:
+    def __init__(self, spec: Spec, seed: int, agent: Agent, envs: Vector | None, progress: Progress) -> None:
+        """Without `envs`, the agent is a Player."""
         self._settings = spec.settings
         self._steps = spec.steps
         self._seed = seed
-        self._env = env
         self._agent = agent
+        self._envs = envs
         self._progress = progress
-        self._rates = schedule_ends(self._settings.learning_rate)
-        self._slice = max(1, min(_MOST_UPDATES_PER_LAUNCH, int(_FLOPS_PER_LAUNCH / update_flops)))
-        self._observation: Floats | None = None
-        self._return = 0.0
-        self._length = 0
-        self.infos = InfoMeans()
+        self._plan: Plan = np.zeros(0, PLAN)  # from the current step on
 
-    def learning_rate(self, step: int) -> float:
-        first, last = self._rates
-        return first + (last - first) * step / self._steps
+    def begin(self) -> None:
+        """An environment's state cannot be saved, so a resumed run starts new episodes."""
+        step, copies = self._progress.step, self._settings.n_envs
+        if self._envs:
+            first = draws.bits(self._seed, draws.Stream.ENVIRONMENT, step, 0)
+            self._envs.reset([(first + index) % 2**32 for index in range(copies)], step // copies)
+        else:
+            cast(Player, self._agent).reset(step)
+
+    def share_done(self) -> float:
+        return min(1.0, self._progress.step / self._steps)
 
     def advance(self, until: int, stop: StopRequest) -> None:
-        """Train up to step `until`, or until a stop is requested."""
-        settings, progress, agent, env = self._settings, self._progress, self._agent, self._env
-        if self._observation is None:
-            # An environment's state cannot be saved, so a resumed run starts a new episode.
-            env.steps = progress.step
-            self._observation = env.reset(draws.bits(self._seed, draws.Stream.ENVIRONMENT, progress.step, 0))
-        if progress.owed_updates:
-            self._learn(progress.owed_updates, stop)
-
-        # Locals, because this loop's own cost is a tenth of a small run.
-        observation, total, length, step = self._observation, self._return, self._length, progress.step
-        act, insert, env_step, exploration = agent.act, agent.insert, env.step, settings.exploration
-        gamma, train_freq, target_interval = (settings.gamma, settings.train_freq, settings.target_update_interval)
-        steps, random_until, round_size = self._steps, settings.learning_starts, settings.updates_per_round
-        learn_after = max(random_until, progress.refill_until)
-        while step < until and not stop.requested:
-            action = act(observation, step, 1.0 if step < random_until else exploration(step / steps))
-            following, reward, terminated, truncated, info = env_step(action)
-            # A truncated episode could have gone on, so its last value still counts.
-            insert(observation, action, following, reward, 0.0 if terminated else gamma)
-            progress.step = step = step + 1
-            if step % target_interval == 0:
-                agent.update_target()
-            if step % train_freq == 0 and step > learn_after and round_size:
-                self._learn(round_size, stop)
-
-            total += reward
-            length += 1
-            if info:
-                self.infos.add(info)
-            if terminated or truncated:
-                progress.end_episode(total, length, success(info), settings.stats_window_size)
-                following, total, length = env.reset(), 0.0, 0
-            observation = following
+        """Train until the step is `until` or just past it, or a stop is requested."""
+        progress, agent = self._progress, self._agent
+        while not stop.requested and (progress.owed_updates or progress.step < until):
+            if progress.owed_updates:
+                updates = min(progress.owed_updates, agent.updates_at_once)
+                agent.learn(updates, self.share_done())
+                agent.finish()
+                progress.owed_updates -= updates
+            else:
+                self._play(until, stop)
         agent.finish()
-        self._observation, self._return, self._length = observation, total, length
+        progress.updates = agent.updates
 
-    def _learn(self, updates: int, stop: StopRequest) -> None:
-        progress = self._progress
-        rate = self.learning_rate(progress.step)
-        while updates > self._slice:
-            if stop.requested:
-                progress.owed_updates = updates
-                return
-            self._agent.learn(self._slice, rate)
-            progress.updates += self._slice
-            updates -= self._slice
-        self._agent.learn(updates, rate)
-        progress.updates += updates
-        progress.owed_updates = 0
+    def _play(self, until: int, stop: StopRequest) -> None:
+        """As far as one call may. A round that is too long for it is left owed."""
+        settings, progress = self._settings, self._progress
+        if not len(self._plan):
+            self._plan = self._new_plan()
+        plan = self._plan[: -((progress.step - until) // settings.n_envs)]
+        fitting = int(plan["updates"].cumsum().searchsorted(self._agent.updates_at_once, "right"))
+        owed = 0
+        if fitting < len(plan):
+            plan = plan[: fitting + 1].copy()
+            owed, plan["updates"][-1] = int(plan["updates"][-1]), 0
+
+        per_round = settings.episodes_per_round
+        episodes = per_round - progress.episodes % per_round if per_round else 2**31
+        began = progress.step
+        if self._envs:
+            ended = self._follow(plan, self._envs, episodes, stop)
+        else:
+            done, log = cast(Player, self._agent).play(plan, progress.step, episodes)
+            progress.step += done * settings.n_envs
+            ended = [Episode(total, int(length)) for total, length in log]
+        done = (progress.step - began) // settings.n_envs
+        self._plan = self._plan[done:]
+        progress.end_episodes(ended, settings.stats_window_size)
+        if len(ended) == episodes:
+            if progress.step > max(getattr(settings, "learning_starts", 0), progress.refill_until):
+                progress.owed_updates = settings.updates_after(progress.step - progress.round_began)
+            progress.round_began = progress.step
+        elif done == len(plan):
+            progress.owed_updates = owed
+
+    def _follow(self, plan: Plan, envs: Vector, episodes: int, stop: StopRequest) -> list[Episode]:
+        # Locals, because this loop's own cost is a tenth of a small run.
+        agent, progress, copies = self._agent, self._progress, self._settings.n_envs
+        act, insert, step, observations, rows, ended = (
+            agent.act, agent.insert, envs.step, envs.observations, envs.rows, envs.episodes
+        )  # fmt: skip
+        ended.clear()
+        for updates_target, updates, exploration, share in plan.tolist():
+            step(act(observations, progress.step, exploration))
+            insert(rows)
+            progress.step += copies
+            if updates_target:
+                agent.update_target()
+            if updates:
+                agent.learn(updates, share)
+            if stop.requested or len(ended) >= episodes:
+                break
+        return ended
+
+    def _new_plan(self) -> Plan:
+        settings, progress = self._settings, self._progress
+        steps = np.arange(progress.step, progress.step + _STEPS_PLANNED, settings.n_envs)
+        plan = np.zeros(len(steps), PLAN)
+        plan["progress"] = np.minimum(1, (steps + settings.n_envs) / self._steps)
+        settings.fill_plan(plan, steps, self._steps)
+        plan["updates"][steps + settings.n_envs <= progress.refill_until] = 0
+        return plan

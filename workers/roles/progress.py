@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from statistics import fmean
 
+from triga.workers.envs.vector import Episode
+
 
 @dataclass(slots=True)
 class StopRequest:
@@ -15,8 +17,9 @@ class StopRequest:
 class Progress:
     step: int = 0
     updates: int = 0
-    owed_updates: int = 0  # of a round that a stop cut short
+    owed_updates: int = 0  # of a round that is not over
     refill_until: int = 0  # no update before this step, after resuming without the replay
+    round_began: int = 0  # the step, where rounds are counted in episodes
     seconds: float = 0.0
     episodes: int = 0
     longest_episode: int = 0
@@ -27,13 +30,14 @@ class Progress:
     eval_mean: float | None = None
     best_mean: float | None = None
 
-    def end_episode(self, total: float, length: int, success: float | None, window: int) -> None:
-        self.episodes += 1
-        self.longest_episode = max(self.longest_episode, length)
-        for recent, value in ((self.returns, total), (self.lengths, length), (self.successes, success)):
-            if value is not None:
-                recent.append(value)
-                del recent[:-window]
+    def end_episodes(self, episodes: list[Episode], window: int) -> None:
+        self.episodes += len(episodes)
+        self.longest_episode = max([self.longest_episode, *(episode.length for episode in episodes)])
+        for recent, values in zip(
+            (self.returns, self.lengths, self.successes), zip(*episodes, strict=True), strict=False
+        ):
+            recent += [value for value in values if value is not None]
+            del recent[:-window]
 
     def rollout_means(self) -> dict[str, float]:
         recent = {"ep_rew_mean": self.returns, "ep_len_mean": self.lengths, "success_rate": self.successes}

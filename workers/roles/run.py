@@ -8,6 +8,7 @@ import traceback
 from collections.abc import Callable
 from contextlib import ExitStack
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -15,20 +16,22 @@ import psutil
 
 from triga import __version__
 from triga.kernels import draws
-from triga.kernels.dqn import DqnConfig
+from triga.kernels.config import Config, World
 from triga.workers import backends
-from triga.workers.envs import info
+from triga.workers.envs import info, native
 from triga.workers.envs.adapter import Environment
 from triga.workers.envs.faults import EnvironmentFault, describe_exception
-from triga.workers.problems import BadInput
+from triga.workers.policy import Policy, config_for
+from triga.workers.problems import BadInput, Diverged
 from triga.workers.protocol import Cause, Ended, Event, Job, Log, Points, Started
-from triga.workers.roles.archive import Archive, Diverged
+from triga.workers.roles.archive import Archive
 from triga.workers.roles.evaluator import evaluate
 from triga.workers.roles.fused import FusedLoop
+from triga.workers.roles.instances import Instances
 from triga.workers.roles.progress import Progress, StopRequest
+from triga.workers.spec import Spec
 
 CHECKPOINT_SECONDS = 30.0
-_ONE_INSTANCE = "If it allows one instance at a time, set evaluation: {every: 0}, which evaluates only at the end."
 
 
 def train(job: Job, emit: Callable[[Event], None], stop: StopRequest) -> Ended:
@@ -71,46 +74,65 @@ class _Run:
         # Home-made environments often draw from the global generators.
         random.seed(job.seed)
         np.random.seed(job.seed)
-        env = self._open_environment("step")
-        config = spec.settings.config(env.spaces, spec.steps, job.seed)
+        self.instances = instances = Instances(spec, self.cleanup, self._warn)
+        if spec.settings.action_masks:
+            instances.find_masks()
+        env = instances.first
+        self.config = config = config_for(spec, env.spaces, env.gymnasium.observation_space, job.seed)
         _require_memory(config)
-        self.evaluation_env = self._second_instance(env) if spec.evaluation_interval < spec.steps else env
+        self._describe(env)
 
-        backend, reason = backends.choose(spec.backend, config, job.device)
-        if backend.name == "opencl" and job.threads > 1:
-            self._warn("The OpenCL kernel uses one core; --threads applies to torch.")
+        backend, reason = backends.choose("opencl" if spec.native_env is True else spec.backend, config, job.device)
+        world, world_reason = _world(spec, env, backend.name)
+        self.envs = instances.for_training(config, in_kernel=bool(world))
+        address = job.device.addresses[backend.name]
+        threads = self._threads(backend, address, in_kernel=bool(world))
         began = time.perf_counter()
-        self.agent = backend.agent(config, job.device.addresses[backend.name], job.threads)
+        self.agent = backend.agent(config, address, threads, world)
         self.emit(Log(line=f"Prepared the {backend.name} back end in {time.perf_counter() - began:.2f} s."))
 
-        self.archive = Archive(job.folder, spec, env.spaces, config, self.agent, self.emit)
-        if job.resume:
-            self.progress = self.archive.restore() or self.progress
-        self.loop = FusedLoop(spec, job.seed, env, self.agent, config.update_flops, self.progress)
+        self.archive = Archive(job.folder, spec, env, config, self.agent, self.emit)
+        if restored := job.resume and self.archive.restore():
+            self.progress = restored
+        elif spec.init_from is not None:
+            self.archive.start_from(job.initial_weights or _local_file(spec.init_from))
+        self.loop = FusedLoop(spec, job.seed, self.agent, self.envs, self.progress)
+        self.loop.begin()
         versions = {"triga": __version__, "python": platform.python_version(), **backend.versions()}
-        versions |= {name: version(name) for name in ("gymnasium", "numpy")}
-        device = f"{job.device.name} ({job.device.drivers[backend.name]})"
         self.emit(
-            Started(backend=backend.name, device=device, reason=reason, step=self.progress.step, versions=versions)
+            Started(
+                backend=backend.name,
+                device=f"{job.device.name} ({job.device.drivers[backend.name]})",
+                reason=reason,
+                native_env=bool(world),
+                native_env_reason=world_reason,
+                threads=threads,
+                step=self.progress.step,
+                versions=versions | {name: version(name) for name in ("gymnasium", "numpy")},
+            )
         )
 
     def train(self) -> bool:
         """False if it was stopped first."""
-        spec, progress = self.spec, self.progress
+        progress, total = self.progress, self.spec.total_steps
         self._logged_step = progress.step
         checkpointed = time.perf_counter()
-        while progress.evaluated_at < spec.steps and not self.stop.requested:
-            if not progress.owed_updates and progress.evaluated_at < progress.step and self._evaluation_due():
+        while progress.evaluated_at < total and not self.stop.requested:
+            if not progress.owed_updates and self._evaluation_due():
                 self._evaluate()
                 continue
             began = time.perf_counter()
             if began - checkpointed > CHECKPOINT_SECONDS:
                 self.archive.save_checkpoint(progress, with_large_replay=False)
                 checkpointed = time.perf_counter()
-            self.loop.advance(progress.step if progress.owed_updates else self._next_pause(), self.stop)
+            try:
+                self.loop.advance(progress.step if progress.owed_updates else self._next_pause(), self.stop)
+            except EnvironmentFault:
+                self.archive.policy(progress)  # a network that has diverged is to blame for what it made it do
+                raise
             self._log(progress.seconds + time.perf_counter() - began)
             progress.seconds += time.perf_counter() - began
-        finished = progress.evaluated_at == spec.steps
+        finished = progress.evaluated_at == total
         self.archive.save_checkpoint(progress, with_large_replay=not finished)
         if finished:
             self.archive.save_policy(progress)
@@ -128,12 +150,18 @@ class _Run:
         )
 
     def _evaluation_due(self) -> bool:
-        return self.progress.step == self.spec.steps or self.progress.step % self.spec.evaluation_interval == 0
+        spec, step = self.spec, self.progress.step
+        if step >= spec.steps:  # the last round may run a little past it
+            return step == spec.total_steps
+        return step // spec.evaluation_interval > self.progress.evaluated_at // spec.evaluation_interval
 
     def _next_pause(self) -> int:
         """Points fall on fixed steps, so that a seed's curves repeat exactly."""
         spec, step = self.spec, self.progress.step
-        pauses = [spec.steps, *((step // every + 1) * every for every in (spec.log_interval, spec.evaluation_interval))]
+        pauses = [
+            spec.total_steps,
+            *((step // every + 1) * every for every in (spec.log_interval, spec.evaluation_interval)),
+        ]
         if step < spec.log_interval and not spec.log_every:
             pauses.append(max(32, 2 ** step.bit_length()))  # a slow environment shows its first points early
         return min(pauses)
@@ -147,14 +175,13 @@ class _Run:
                 seconds,
                 {
                     **progress.rollout_means(),
-                    "rollout/exploration_rate": self.spec.settings.exploration(progress.step / self.spec.steps),
                     **statistics,
-                    "train/learning_rate": self.loop.learning_rate(progress.step),
+                    **self.spec.settings.schedules(self.loop.share_done()),
                     "time/fps": progress.step / seconds,
-                    **self.loop.infos.take(),
+                    **(self.envs.infos.take() if self.envs else {}),
                 },
             )
-        if self.loop.infos.overflowed:
+        if self.envs and self.envs.infos.overflowed:
             self._warn(f"info holds more than {info.MAX_KEYS} numbers. Only the first {info.MAX_KEYS} are charted.")
         for name, value in statistics.items():
             if not math.isfinite(value):
@@ -164,7 +191,9 @@ class _Run:
         progress = self.progress
         seed = draws.bits(self.job.seed, draws.Stream.EVALUATION, progress.step, 0)
         episodes = self.spec.evaluation.episodes
-        scores = evaluate(self.agent, self.evaluation_env, episodes, seed, progress.longest_episode, self.stop)
+        env, weights = self.instances.for_evaluation(), self.archive.policy(progress)
+        policy = Policy(self.config, weights, env.gymnasium.observation_space, env.gymnasium.action_space)
+        scores = evaluate(policy, env, episodes, seed, progress.longest_episode, self.stop)
         if scores is None:
             return
         if scores.cut_at:
@@ -176,7 +205,7 @@ class _Run:
         self._emit_points(progress.seconds, scores.metrics)
         if progress.best_mean is None or progress.eval_mean >= progress.best_mean:
             progress.best_mean = progress.eval_mean
-            self.archive.note_best(progress)
+            self.archive.note_best(weights, progress)
 
     def _emit_points(self, seconds: float, values: dict[str, float]) -> None:
         progress = self.progress
@@ -184,20 +213,19 @@ class _Run:
             Points(step=progress.step, updates=progress.updates, seconds=seconds, time=time.time(), values=values)
         )
 
-    def _open_environment(self, step_label: str) -> Environment:
-        env = Environment(self.spec.env, self.spec.env_kwargs, step_label)
-        self.cleanup.callback(lambda: self._warn(env.close()))
-        return env
+    def _describe(self, env: Environment) -> None:
+        if self.config.masked:
+            self.emit(Log(line=f"Actions are masked by {env.spaces.masks}. action_masks: false turns that off."))
+        if env.spaces.pixels and not self.config.extractor:
+            self._warn("The observations are images, and go flattened into a dense network. See features_extractor.")
 
-    def _second_instance(self, first: Environment) -> Environment:
-        try:
-            second = self._open_environment("evaluation step")
-        except BadInput as error:
-            cause = error.problems[0].message
-            raise BadInput.at("evaluation", f"Evaluating needs a second instance. {cause} {_ONE_INSTANCE}") from error
-        if second.gymnasium.unwrapped is first.gymnasium.unwrapped:
-            raise BadInput.at("evaluation", f"{first.id} hands out the same instance each time. {_ONE_INSTANCE}")
-        return second
+    def _threads(self, backend: backends.Backend, address: str, in_kernel: bool) -> int:
+        settings, offered = self.spec.settings, self.job.threads
+        per_call = settings.updates_after(settings.steps_per_round) * settings.n_envs / settings.steps_per_round
+        threads = backend.threads(self.config, address, offered, 1 if in_kernel else per_call)
+        if threads < offered:
+            self._warn(f"The kernel uses {threads} of {offered} threads: more need wider networks, and PoCL on Linux.")
+        return threads
 
     def _warn(self, line: str | None) -> None:
         if line and line not in self._warned:
@@ -205,8 +233,26 @@ class _Run:
             self.emit(Log(line=line, warning=True))
 
 
-def _require_memory(config: DqnConfig) -> None:
-    needed, total = config.ring().nbytes + config.working_bytes, psutil.virtual_memory().total
+def _world(spec: Spec, env: Environment, backend: str) -> tuple[World | None, str]:
+    """The environment inside the kernel, if it is to be used, and the reason either way."""
+    if spec.native_env is False or spec.env_processes:
+        return None, "The spec asks for Gymnasium's."
+    world = native.world_of(env) if backend == "opencl" else f"The back end is {backend}."
+    if isinstance(world, World):
+        return world, "The kernel has this very environment. Evaluation is on Gymnasium's."
+    if spec.native_env is True:
+        raise BadInput.at("native_env", world)
+    return None, world
+
+
+def _local_file(init_from: int | str) -> Path:
+    if isinstance(init_from, int):
+        raise BadInput.at("init_from", "A run's number means something only to a server. Give its folder or file.")
+    return Path(init_from).expanduser()
+
+
+def _require_memory(config: Config) -> None:
+    needed, total = config.replay_bytes + config.working_bytes, psutil.virtual_memory().total
     if needed > total:
         raise BadInput.at(
             "hyperparameters",

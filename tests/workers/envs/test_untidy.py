@@ -169,9 +169,9 @@ def test_info_with_ever_new_keys_is_capped_aloud(train, scripted):
 @pytest.mark.parametrize(
     ("arguments", "field", "mend"),
     [
-        ({"action_space": spaces.Box(-1, 1, (2,))}, "algorithm", "DiscretizeAction"),
+        ({"action_space": spaces.Box(-1, 1, (2,))}, "algorithm", "Try sac, td3"),
         ({"action_space": spaces.MultiDiscrete([2, 2])}, "algorithm", "Discrete actions"),
-        ({"observation_space": spaces.Box(0, 255, (8, 8, 3), np.uint8)}, "env", "FlattenObservation"),
+        ({"action_space": spaces.Dict(a=spaces.Discrete(2))}, "algorithm", "ActionWrapper"),
         ({"observation_space": spaces.Text(5)}, "env", "ObservationWrapper"),
         ({"observation_space": spaces.Sequence(spaces.Discrete(2))}, "env", "ObservationWrapper"),
         ({"observation_space": "wide"}, "env", "self.observation_space"),

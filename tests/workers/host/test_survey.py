@@ -33,7 +33,7 @@ def test_one_physical_device_is_listed_once():
 
 def test_a_driver_that_computes_wrong_values_fails_its_self_test(cpu):
     command = [sys.executable, "-P", "-m", survey.__name__]
-    variables = {**os.environ, "POCL_EXTRA_BUILD_FLAGS": "-DQ_ACTIVATION=TANH"}
+    variables = {**os.environ, "POCL_EXTRA_BUILD_FLAGS": "-DACTIVATION=TANH"}
     result = subprocess.run(command, capture_output=True, text=True, env=variables)
     assert "wrong values" in json.loads(result.stdout.splitlines()[-1])[0]["problems"]["opencl"]
 

@@ -18,9 +18,9 @@ def test_only_termination_drops_the_next_value(train, scripted, cpu, backend, en
     stored = train(scripted(length=1, ending=ending), 32, gamma=0.99).checkpoint.arrays
     agent = BACKENDS[backend].agent(selftest.CONFIG, cpu.addresses[backend])
     state = {name: np.zeros_like(array) for name, array in agent.state().items()}
-    state["target.2.bias"][:] = 10
+    state["target.actor.2.bias"][:] = 10
     agent.load_state(state)
-    agent.gradients(Batch(*(stored[f"replay.{name}"] for name in Batch._fields)))
+    agent.gradients(0, Batch(*(stored[f"replay.{name}"] for name in Batch._fields[:-1]), np.ones(32, np.float32)), 0)
     # Q is 0, and the Huber loss of an error e of at least 1 is e - 0.5.
     assert agent.take_statistics()["loss"] + 0.5 == pytest.approx(target)
 
@@ -37,11 +37,15 @@ def reset_by_itself(env, values):
         values.update(info={"final_obs": values["observation"]}, observation=env.reset()[0])
 
 
-@pytest.mark.parametrize("edit", [None, reset_by_itself])
-def test_no_transition_leads_into_a_reset(train, scripted, edit):
-    stored = train(scripted(ending="truncated", edit=edit), 50).checkpoint.arrays
-    assert stored["replay.observations"][:, 0].tolist() == [0, 1, 2, 3, 4] * 10
-    assert stored["replay.next_observations"][:, 0].tolist() == [1, 2, 3, 4, 5] * 10
+@pytest.mark.parametrize("mode", ["never", "same step", "next step"])
+@pytest.mark.parametrize("algorithm", ["dqn", "a2c"])
+def test_no_transition_leads_into_a_reset(train, scripted, algorithm, mode):
+    env = scripted(
+        ending="truncated", edit=reset_by_itself if mode == "same step" else None, autoreset=mode == "next step"
+    )
+    stored = train(env, 20, algorithm, n_envs=2, n_steps=10 if algorithm == "a2c" else 1).checkpoint.arrays
+    assert stored["replay.observations"][:, 0].reshape(-1, 2).T.tolist() == [[0, 1, 2, 3, 4] * 2] * 2
+    assert stored["replay.next_observations"][:, 0].reshape(-1, 2).T.tolist() == [[1, 2, 3, 4, 5] * 2] * 2
 
 
 def test_discrete_actions_keep_their_start(train, scripted):
@@ -106,12 +110,14 @@ def test_evaluating_and_logging_do_not_change_what_is_learnt(train):
         ({"train_freq": 50, "gradient_steps": -1}, 100),
         ({"train_freq": 200, "gradient_steps": 600}, 600),  # more than one launch holds
         ({"gradient_steps": 0}, 0),
+        ({"n_envs": 2, "train_freq": 5}, 10),  # train_freq counts each copy's steps
+        ({"n_envs": 2, "train_freq": 5, "gradient_steps": -1}, 100),
         ({"learning_starts": 200}, 0),
     ],
 )
 def test_updates_are_counted_as_in_stable_baselines3(train, settings, updates):
     outcome = train("CartPole-v1", 200, **settings)
-    assert outcome.ended.updates == outcome.checkpoint.arrays["updates"] == updates
+    assert outcome.ended.updates == outcome.checkpoint.arrays["steps"][0] == updates
 
 
 def test_it_learns(train):
@@ -161,11 +167,11 @@ def test_a_checkpoint_of_another_shape_is_refused(train):
     folder = train("CartPole-v1", 200, stop_at=100).folder
     ended = train("CartPole-v1", 200, folder=folder, net_arch=[256, 256], batch_size=64).ended
     assert ended.cause == "refused"
-    assert "[4, 64, 64, 2]" in ended.reason
+    assert "online.actor.0.bias is of shape (64,) in the file, and of shape (256,) in this spec" in ended.reason
 
 
 def test_a_replay_larger_than_memory_is_refused_with_the_figures(train, scripted):
-    env = scripted(observation_space=spaces.Box(0, 1, (5000,)))
+    env = scripted(observation_space=spaces.Box(0, 1, (5000,)), observe=lambda step: np.zeros(5000))
     ended = train(env, 10**10, buffer_size=2**31).ended
     assert ended.cause == "refused"
-    assert "85,925.1 GB" in ended.reason
+    assert "85,933.7 GB" in ended.reason

@@ -1,0 +1,1 @@
+"""An example plug-in. Install it beside Triga: .venv/bin/pip install examples/plugin"""

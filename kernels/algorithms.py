@@ -1,0 +1,147 @@
+"""Each algorithm's networks and constants, shared by its torch version and its kernel."""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar
+
+from triga.kernels.config import Config, OffPolicyConfig, OnPolicyConfig, Schedule
+from triga.kernels.networks import Activation, Mlp
+
+Phases = list[dict[str, Mlp | list[float]]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Layered(Config):
+    actor_layers: tuple[int, ...]
+    critic_layers: tuple[int, ...] = ()
+    activation: Activation = "relu"
+
+    def _actor(self, outputs: int, gain: float | None = None) -> Mlp:
+        return Mlp((self.inputs, *self.actor_layers, outputs), self.activation, gain)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DqnConfig(_Layered, OffPolicyConfig):
+    """Its actor is the Q network."""
+
+    algorithm: ClassVar[str] = "dqn"
+
+    double_q: bool = False
+
+    @property
+    def phases(self) -> Phases:
+        return [{"actor": self._actor(self.choices[0])}]
+
+    @property
+    def targets(self) -> list[str]:
+        return ["actor"]
+
+    @property
+    def update_flops(self) -> int:
+        q = self.networks["actor"]
+        return 2 * self.batch_size * (q.training_multiply_adds + (1 + self.double_q) * q.multiply_adds)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CriticsConfig(_Layered, OffPolicyConfig):
+    critics: int = 2
+
+    @property
+    def critic(self) -> Mlp:
+        return Mlp((self.inputs + self.dimensions, *self.critic_layers, 1), self.activation)
+
+    @property
+    def critic_names(self) -> list[str]:
+        return [f"critic{number}" for number in range(self.critics)]
+
+    def _flops(self, judges: int, actor_share: float) -> int:
+        """`judges` critics judge the actor, in `actor_share` of the updates."""
+        actor, critic = self.networks["actor"], self.critic
+        critic_phase = actor.multiply_adds + self.critics * (critic.multiply_adds + critic.training_multiply_adds)
+        actor_phase = actor.training_multiply_adds + judges * (critic.multiply_adds + critic.backward_multiply_adds)
+        return int(2 * self.batch_size * (critic_phase + actor_share * actor_phase))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Td3Config(CriticsConfig):
+    """With one critic, no delay and no target noise, this is DDPG."""
+
+    algorithm: ClassVar[str] = "td3"
+
+    policy_delay: int = 2
+    target_policy_noise: float = 0.2
+    target_noise_clip: float = 0.5
+
+    @property
+    def phases(self) -> Phases:
+        return [dict.fromkeys(self.critic_names, self.critic), {"actor": self._actor(self.dimensions)}]
+
+    @property
+    def targets(self) -> list[str]:
+        return list(self.networks)
+
+    @property
+    def update_flops(self) -> int:
+        return self._flops(judges=1, actor_share=1 / self.policy_delay)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SacConfig(CriticsConfig):
+    """The actor gives the means, and then the logarithms of the deviations."""
+
+    algorithm: ClassVar[str] = "sac"
+
+    ent_coef: float = 1.0
+    target_entropy: float | None = None  # None holds ent_coef fixed
+    target_update_interval: int = 1
+
+    @property
+    def phases(self) -> Phases:
+        # Adam treats each element apart, so the coefficient can share the actor's optimiser.
+        entropy = {} if self.target_entropy is None else {"log_ent_coef": [math.log(self.ent_coef)]}
+        return [dict.fromkeys(self.critic_names, self.critic), {"actor": self._actor(2 * self.dimensions), **entropy}]
+
+    @property
+    def targets(self) -> list[str]:
+        return self.critic_names
+
+    @property
+    def update_flops(self) -> int:
+        return self._flops(judges=self.critics, actor_share=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ActorCriticConfig(_Layered, OnPolicyConfig):
+    ent_coef: float = 0.0
+    vf_coef: float = 0.5
+    orthogonal: bool = True
+    log_std_init: float = 0.0
+    rms_prop_epsilon: float | None = None  # None takes Adam
+
+    @property
+    def phases(self) -> Phases:
+        actor = self._actor(sum(self.choices) or self.dimensions, 0.01 if self.orthogonal else None)
+        critic = Mlp((self.inputs, *self.critic_layers, 1), self.activation, 1.0 if self.orthogonal else None)
+        deviations = {"log_std": [self.log_std_init] * self.dimensions} if self.dimensions else {}
+        return [{"actor": actor, "critic": critic, **deviations}]
+
+    @property
+    def update_flops(self) -> int:
+        """With its share of the pass that finds the rollout's values and, for PPO, its probabilities."""
+        actor, critic = self.networks.values()
+        estimating = (critic.multiply_adds + actor.multiply_adds * isinstance(self, PpoConfig)) / self.epochs
+        return int(2 * self.batch_size * (actor.training_multiply_adds + critic.training_multiply_adds + estimating))
+
+
+@dataclass(frozen=True, kw_only=True)
+class A2cConfig(ActorCriticConfig):
+    algorithm: ClassVar[str] = "a2c"
+
+
+@dataclass(frozen=True, kw_only=True)
+class PpoConfig(ActorCriticConfig):
+    algorithm: ClassVar[str] = "ppo"
+
+    clip_range: Schedule
+    clip_range_vf: Schedule | None = None
+    target_kl: float = math.inf

@@ -1,0 +1,164 @@
+"""What an agent is built from, on any back end. Each algorithm's file adds its own part."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from triga.kernels import networks
+from triga.kernels.interfaces import Agent, State
+from triga.kernels.networks import Mlp
+
+
+class Schedule(NamedTuple):
+    first: float
+    last: float
+
+    def at(self, progress: float) -> float:
+        return self.first + (self.last - self.first) * progress
+
+
+class Normalisation(NamedTuple):
+    """The limit of each after scaling, or None to leave it alone."""
+
+    observations: float | None = None
+    rewards: float | None = None
+
+
+class Priorities(NamedTuple):
+    alpha: float
+    beta: Schedule
+    epsilon: float
+
+
+class Noise(NamedTuple):
+    """noise = kept * noise + scale * normal. It is Ornstein and Uhlenbeck's where any is kept."""
+
+    scale: float
+    kept: float = 0.0
+
+
+class World(NamedTuple):
+    """An environment inside the kernel."""
+
+    source: str  # its name in opencl/envs/
+    time_limit: int
+
+
+class Extractor(NamedTuple):
+    """A torch module between the observation and each network."""
+
+    build: Callable[[], Any]
+    width: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config:
+    algorithm: ClassVar[str] = ""  # its file in pytorch/ and opencl/; none for a plug-in
+    squashed: ClassVar[bool]  # whether a box's actions lie in [-1, 1]
+
+    seed: int
+    features: int
+    choices: tuple[int, ...] = ()  # the options of each discrete action
+    dimensions: int = 0  # of a box of actions
+    masked: bool = False
+    envs: int = 1
+    capacity: int  # a multiple of envs
+    batch_size: int
+    gamma: float = 0.99
+    learning_rate: Schedule
+    max_grad_norm: float = math.inf
+    normalisation: Normalisation = Normalisation()  # noqa: RUF009
+    extractor: Extractor | None = None
+    plugin: Callable[[Any, str], Agent] | None = None  # makes the agent from this and a torch device
+
+    @property
+    def inputs(self) -> int:
+        """Of a network."""
+        return self.extractor.width if self.extractor else self.features
+
+    @property
+    def observation_size(self) -> int:
+        return self.features + self.masked * sum(self.choices)
+
+    @property
+    def action_size(self) -> int:
+        return len(self.choices) or self.dimensions
+
+    @property
+    def row_size(self) -> int:
+        return 2 * self.observation_size + self.action_size + 3
+
+    @property
+    def replay_bytes(self) -> int:
+        return 4 * self.capacity * self.row_size
+
+    @property
+    def phases(self) -> list[dict[str, Mlp | list[float]]]:
+        """What each optimiser trains, by name: networks, and plain vectors with their first values."""
+        return []
+
+    @property
+    def parts(self) -> dict[str, Mlp | list[float]]:
+        return {name: part for phase in self.phases for name, part in phase.items()}
+
+    @property
+    def networks(self) -> dict[str, Mlp]:
+        """The one that acts is called actor."""
+        return {name: part for name, part in self.parts.items() if isinstance(part, Mlp)}
+
+    @property
+    def targets(self) -> list[str]:
+        """The networks that have a target copy."""
+        return []
+
+    @property
+    def update_flops(self) -> int:
+        """Those of its matrix products, on average."""
+        return 0
+
+    @property
+    def working_bytes(self) -> int:
+        """About what five copies of the networks and three of a batch's activations take."""
+        shapes = self.networks.values()
+        return 4 * sum(5 * net.multiply_adds + 3 * self.batch_size * sum(net.widths) for net in shapes)
+
+    def initial_state(self) -> State:
+        state: State = {networks.STEPS: np.zeros(len(self.phases), np.int64)}
+        for number, (name, part) in enumerate(self.parts.items()):
+            if isinstance(part, Mlp):
+                weights = networks.with_prefix(name, part.initial_weights(self.seed, number))
+            else:
+                weights = {name: np.array(part, np.float32)}
+            zeros = {key: np.zeros_like(array) for key, array in weights.items()}
+            copies = (weights, weights if name in self.targets else {}, zeros, zeros)
+            for copy, arrays in zip(networks.COPIES, copies, strict=True):
+                state |= networks.with_prefix(copy, arrays)
+        return state
+
+
+@dataclass(frozen=True, kw_only=True)
+class OffPolicyConfig(Config):
+    squashed: ClassVar[bool] = True
+
+    tau: float
+    n_steps: int = 1
+    priorities: Priorities | None = None
+    noise: Noise | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class OnPolicyConfig(Config):
+    """`capacity` is one rollout."""
+
+    squashed: ClassVar[bool] = False
+
+    gae_lambda: float
+    epochs: int = 1
+    normalize_advantage: bool = False
+
+    @property
+    def minibatches(self) -> int:
+        return math.ceil(self.capacity / self.batch_size)

@@ -1,0 +1,68 @@
+"""Running statistics that scale observations and rewards, as Stable-Baselines3's VecNormalize does."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from triga.kernels.config import Config
+from triga.kernels.interfaces import Floats, State, Transitions
+
+PREFIX = "normaliser"
+_EPSILON = 1e-8
+
+
+class Normaliser:
+    """Each set of moments is rows of count, mean and variance. Rewards are scaled by those of the running return."""
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._limits = config.normalisation
+        self.observation_moments = np.tile([[1e-4], [0.0], [1.0]], config.features)
+        self.return_moments = np.array([[1e-4], [0.0], [1.0]])
+        self._returns = np.zeros(config.envs)
+
+    def watch_observations(self, observations: Floats) -> None:
+        if self._limits.observations:
+            _absorb(self.observation_moments, observations[:, : self._config.features])
+
+    def watch_rewards(self, step: Transitions) -> None:
+        if self._limits.rewards:
+            self._returns = self._returns * self._config.gamma + step.rewards
+            _absorb(self.return_moments, self._returns[:, None])
+            self._returns *= step.continues
+
+    def observations(self, raw: Floats) -> Floats:
+        if not (limit := self._limits.observations):
+            return raw
+        scaled, features = raw.copy(), np.s_[..., : self._config.features]
+        shift = self.observation_moments[1].astype(np.float32)
+        scaled[features] = np.clip((raw[features] - shift) * scale_of(self.observation_moments), -limit, limit)
+        return scaled
+
+    def rewards(self, raw: Floats) -> Floats:
+        limit = self._limits.rewards
+        return np.clip(raw * scale_of(self.return_moments), -limit, limit) if limit else raw
+
+    def state(self) -> State:
+        return {name: moments.copy() for name, moments in self._in_use().items()}
+
+    def load_state(self, state: State) -> None:
+        for name, moments in self._in_use().items():
+            moments[:] = state[name]
+
+    def _in_use(self) -> State:
+        both = {f"{PREFIX}.observations": self.observation_moments, f"{PREFIX}.returns": self.return_moments}
+        return {name: moments for (name, moments), limit in zip(both.items(), self._limits, strict=True) if limit}
+
+
+def scale_of(moments: NDArray[np.float64]) -> Floats:
+    return np.asarray(1 / np.sqrt(moments[2] + _EPSILON), np.float32)
+
+
+def _absorb(moments: NDArray[np.float64], samples: NDArray[np.floating]) -> None:
+    """Chan, Golub and LeVeque's update."""
+    count, mean, variance = moments
+    added, offsets = len(samples), samples - mean
+    shift = offsets.sum(0) / (count + added)
+    variance[:] = (variance * count + (offsets**2).sum(0)) / (count + added) - shift**2
+    mean += shift
+    count += added

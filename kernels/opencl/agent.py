@@ -1,0 +1,213 @@
+"""The host's side of loop.cl, for every algorithm."""
+
+import struct
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from triga.kernels import networks, rollout, sum_tree
+from triga.kernels.config import Config, OffPolicyConfig, World
+from triga.kernels.interfaces import PLAN, Floats, Plan, State
+from triga.kernels.normaliser import Normaliser, scale_of
+from triga.kernels.opencl.layout import Layout, Memory
+from triga.kernels.opencl.programs import program_for
+from triga.kernels.opencl.runtime import Launcher, Runtime
+from triga.kernels.opencl.sum_tree import TreeBuffer
+from triga.kernels.replay import Ring
+
+RESET, ACT, STEP, INSERT, UPDATE_TARGET, SAMPLE, GRADIENTS, APPLY, SKIP_PHASE = (1 << bit for bit in range(9))
+LEARN = SAMPLE | GRADIENTS | APPLY
+_COUNTERS = [("seed", "u8"), ("steps", "u8", 2), *((name, "u8") for name in ("capacity", "position", "filled"))]
+_COUNTERS += [("rounds", "u8"), ("taken", "u8")]
+_COUNTERS_BYTES = np.dtype(_COUNTERS).itemsize
+_TWO_COMMANDS = struct.Struct("=Q2I2I2f2I2f")  # with the step and the counts before them
+_LONGEST_TAPE = 4096
+_FLOPS_PER_LAUNCH = 5e9
+
+
+class FusedAgent:
+    """Gathers the stages of one environment step into a command, and launches it when an action is due."""
+
+    def __init__(self, config: Config, runtime: Runtime, world: World | None = None, threads: int = 1) -> None:
+        self._config = config
+        self._runtime = runtime
+        self.updates_at_once = max(1, min(10_000, int(threads * _FLOPS_PER_LAUNCH / config.update_flops)))
+        program = program_for(config, world)
+        self._statistic_names = program.statistics
+        self._layout = layout = Layout(config, runtime.tiling, threads, len(program.settings), len(program.statistics))
+        self._memory = Memory(runtime, layout.memory)
+        self._rows = runtime.buffer(config.replay_bytes)
+        self._tree = None
+        if not isinstance(config, OffPolicyConfig):
+            self._index = runtime.zeros(4 * (5 * config.capacity + 2))  # rollout.cl's Estimates
+        elif config.priorities:
+            self._tree = TreeBuffer(runtime, config.capacity)
+            self._index = self._tree.buffer
+        else:
+            self._index = runtime.zeros(4)
+
+        tape, log = (_LONGEST_TAPE, 256 + config.envs) if world else (2, 1)
+        names = {"SETTING_NAMES": ",".join(program.settings), "STATISTIC_NAMES": ",".join(program.statistics).upper()}
+        defines = {**layout.defines, **program.constants, **names, "TAPE": tape, "EPISODE_LOG": log}
+        kernel = runtime.build(program.sources, defines, "advance")
+        order = _order(config, tape, len(program.statistics), log)
+        launcher = Launcher(runtime, kernel, order, self._memory.buffer, self._rows, self._index, teams=threads)
+        self._order = launcher.mailbox
+        self._run_kernel = launcher.launch
+        self._bytes: Any = launcher.bytes.data
+        self._observations, self._actions, self._transitions = (
+            self._order[name] for name in ("observations", "actions", "transitions")
+        )
+        self._order["seed"], self._order["capacity"] = config.seed, config.capacity
+        self._memory["settings"] = list(program.settings.values())
+
+        self._stages = self._updates = 0
+        self._progress = 0.0
+        self.load_state(config.initial_state() | Normaliser(config).state())
+        self._launch()  # drivers finish compiling at the first launch
+
+    @property
+    def updates(self) -> int:
+        self.finish()
+        return int(self._order["steps"][0])
+
+    def insert(self, rows: Floats) -> None:
+        if self._stages:
+            self._launch()
+        self._stages = INSERT
+        self._transitions[...] = rows
+
+    def update_target(self) -> None:
+        if self._stages >= UPDATE_TARGET:
+            self._launch()
+        self._stages |= UPDATE_TARGET
+
+    def learn(self, updates: int, progress: float) -> None:
+        if self._stages >= SAMPLE:
+            self._launch()
+        self._stages |= LEARN
+        self._updates = updates
+        self._progress = progress
+
+    def act(self, observations: Floats, step: int, exploration: float) -> Floats:
+        self._observations[...] = observations
+        self._launch(ACT, step, exploration)
+        return self._actions  # type: ignore[no-any-return]
+
+    def finish(self) -> None:
+        if self._stages:
+            self._launch()
+
+    def reset(self, step: int) -> None:
+        self._launch(RESET, step)
+
+    def play(self, plan: Plan, step: int, episodes: int) -> tuple[int, list[list[float]]]:
+        self.finish()
+        order, plan = self._order, plan[:_LONGEST_TAPE]
+        tape = order["tape"][: len(plan)]
+        tape[:] = plan
+        tape["updates_target"] = ACT | STEP | INSERT | LEARN | UPDATE_TARGET * plan["updates_target"]
+        order["step"], order["commands"], order["episodes"] = step, len(plan), 0
+        order["most_episodes"] = min(episodes, len(order["ended"]) - self._config.envs)
+        self._run_kernel()
+        return int(order["commands"]), order["ended"][: order["episodes"]].tolist()
+
+    def gradients(self, phase: int, batch: Any, progress: float) -> Mapping[str, Any]:
+        self.finish()
+        layout = self._layout
+        samples = np.zeros((layout.chunks * layout.chunk, layout.chunk_rows), np.float32)
+        samples[: self._config.batch_size] = np.column_stack(batch)
+        self._memory["batch"] = samples.reshape(layout.chunks, layout.chunk, -1).transpose(0, 2, 1)
+        self._run_phase(GRADIENTS, phase, progress)
+        return layout.parameters.unpack(self._memory["gradient"], list(self._config.phases[phase]))
+
+    def apply(self, phase: int, gradients: Mapping[str, Any], progress: float) -> None:
+        self.finish()
+        self._memory["gradient"] = self._layout.parameters.pack(gradients)
+        self._run_phase(APPLY, phase, progress)
+
+    def take_statistics(self) -> dict[str, float]:
+        self.finish()
+        sums, counts = self._order["sums"], self._order["counts"]
+        totals = zip(self._statistic_names, sums.tolist(), counts.tolist(), strict=True)
+        sums[:] = counts[:] = 0
+        return {name: total / count for name, total, count in totals if count}
+
+    def state(self) -> State:
+        self.finish()
+        config, normaliser = self._config, Normaliser(self._config)
+        normaliser.observation_moments = self._memory["observation_moments"]
+        normaliser.return_moments = self._memory["return_moments"]
+        state = {networks.STEPS: self._order["steps"][: len(config.phases)].astype(np.int64), **normaliser.state()}
+        for copy in networks.COPIES:
+            parts = config.targets if copy == networks.TARGET else list(config.parts)
+            state |= networks.with_prefix(copy, self._layout.parameters.unpack(self._memory[copy], parts))
+        return state
+
+    def load_state(self, state: State) -> None:
+        self.finish()
+        memory, normaliser = self._memory, Normaliser(self._config)
+        self._order["steps"][: len(self._config.phases)] = state[networks.STEPS]
+        for copy in networks.COPIES:
+            memory[copy] = self._layout.parameters.pack(networks.under_prefix(copy, state))
+        normaliser.load_state(state)
+        memory["observation_moments"] = observations = normaliser.observation_moments
+        memory["return_moments"] = returns = normaliser.return_moments
+        memory["shift"], memory["scale"], memory["reward_scale"] = (
+            observations[1],
+            scale_of(observations),
+            scale_of(returns),
+        )
+
+    def replay_state(self) -> State:
+        self.finish()
+        config, order = self._config, self._order
+        ring = Ring(config, int(order["position"]), int(order["filled"]))
+        state = ring.state(self._runtime.read(self._rows, (ring.filled, config.row_size)))
+        if self._tree:
+            state |= self._tree.state(ring.filled)
+        elif not isinstance(config, OffPolicyConfig):
+            state[rollout.ESTIMATES] = self._runtime.read(self._index, (4, config.capacity))
+            state[rollout.PLACE] = np.array([order["rounds"], order["taken"]], np.int64)
+        return state
+
+    def load_replay_state(self, state: State) -> None:
+        self.finish()
+        ring, order = Ring(self._config), self._order
+        rows, leaves = ring.restore(state)
+        self._runtime.write(self._rows, rows)
+        order["position"], order["filled"] = ring.position, ring.filled
+        if self._tree:
+            self._tree.load(leaves, float(state.get(sum_tree.HIGHEST, 1)))
+        elif not isinstance(self._config, OffPolicyConfig):
+            self._runtime.write(self._index, state[rollout.ESTIMATES])
+            order["rounds"], order["taken"] = state[rollout.PLACE]
+
+    def _run_phase(self, stage: int, phase: int, progress: float) -> None:
+        self._stages, self._updates, self._progress = stage | SKIP_PHASE << (1 - phase), 1, progress
+        self._launch()
+
+    def _launch(self, then: int = 0, step: int = 0, exploration: float = 0.0) -> None:
+        """The deferred stages, and `then` these."""
+        _TWO_COMMANDS.pack_into(
+            self._bytes, _COUNTERS_BYTES, step, 2, 0,
+            self._stages, self._updates, 0.0, self._progress,
+            then, 0, exploration, 0.0,
+        )  # fmt: skip
+        self._run_kernel()
+        self._stages = self._updates = 0
+
+
+def _order(config: Config, tape: int, statistics: int, log: int) -> np.dtype[Any]:
+    """loop.cl's Order. A command lies like an entry of a plan, with its stages first."""
+    fields: list[Any] = [*_COUNTERS, ("step", "u8"), ("commands", "u4"), ("most_episodes", "u4")]
+    fields += [
+        ("tape", PLAN, (tape,)),
+        ("episodes", "u4"),
+        ("sums", "f4", (statistics,)),
+        ("counts", "u4", (statistics,)),
+    ]
+    widths = {"observations": config.observation_size, "actions": config.action_size, "transitions": config.row_size}
+    fields += [(name, "f4", (config.envs, width)) for name, width in widths.items()]
+    return np.dtype([*fields, ("ended", "f4", (log, 2))], align=True)

@@ -1,0 +1,98 @@
+"""The host's side of sum_tree.cl, and the tree as a kernel of its own."""
+
+import struct
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from triga.kernels import sum_tree
+from triga.kernels.interfaces import Floats, State
+from triga.kernels.opencl.runtime import Launcher, Runtime
+
+_HEAD = np.dtype([("depth", "u4"), ("highest", "f4"), ("sums", "u4", 15), ("lowest", "u4", 15)])
+_REQUEST = struct.Struct("=2Q3I2f")
+_INSERT, _UPDATE, _SAMPLE = range(3)
+
+
+class TreeBuffer:
+    """A head, every level's sums, and then the lowest values of all levels but the leaves."""
+
+    def __init__(self, runtime: Runtime, capacity: int) -> None:
+        self._runtime = runtime
+        self._capacity = capacity
+        sizes = sum_tree.level_sizes(capacity)
+        starts = list(accumulate([*sizes, *sizes[:-1]], initial=_HEAD.itemsize // 4))
+        self._head = np.zeros(1, _HEAD)
+        self._head["depth"], self._head["highest"] = len(sizes) - 1, 1
+        self._head["sums"][0, : len(sizes) + 1] = starts[: len(sizes) + 1]  # the last marks the leaves' end
+        self._head["lowest"][0, : len(sizes)] = [*starts[len(sizes) : -1], starts[len(sizes) - 1]]
+        self._sizes, self._starts = sizes, starts
+        self.buffer = runtime.zeros(4 * starts[-1])
+        runtime.write(self.buffer, self._head)
+
+    def level(self, number: int) -> Floats:
+        """Its sums. 0 is the root, and -1 the leaves."""
+        number %= len(self._sizes)
+        return self._runtime.read(self.buffer, (self._sizes[number],), 4 * self._starts[number])
+
+    def state(self, filled: int) -> State:
+        highest = self._runtime.read(self.buffer, (), dtype=_HEAD)["highest"]
+        return {sum_tree.PRIORITIES: self.level(-1)[:filled], sum_tree.HIGHEST: highest.copy()}
+
+    def load(self, leaves: Floats, highest: float) -> None:
+        tree = sum_tree.SumTree(self._capacity, 1, 0)
+        tree.load(leaves, highest)
+        self._head["highest"] = highest
+        self._runtime.write(self.buffer, np.concatenate([self._head.view(np.float32), *tree.sums, *tree.lowest[:-1]]))
+
+
+class SumTree(TreeBuffer):
+    """The methods of kernels.sum_tree.SumTree, a launch each, for up to `most` slots at a time."""
+
+    def __init__(self, runtime: Runtime, capacity: int, alpha: float, epsilon: float, most: int = 1024) -> None:
+        super().__init__(runtime, capacity)
+        self._alpha, self._epsilon, self._most = alpha, epsilon, most
+        padded = -(-most // 16) * 16
+        request = np.dtype([("head", "V64"), ("slots", "u4", padded), ("values", "f4", padded)])
+        kernel = runtime.build(["sum_tree.cl", "priorities.cl"], {"MOST": padded}, "serve")
+        self._launcher = Launcher(runtime, kernel, request, self.buffer)
+        self._slots, self._values = self._launcher.mailbox["slots"], self._launcher.mailbox["values"]
+        self._bytes: Any = self._launcher.bytes.data
+        self._is_empty = True
+
+    def insert(self, first: int, count: int) -> None:
+        if not 0 <= first < first + count <= self._capacity:
+            raise IndexError(f"Slots {first} to {first + count} are not within the tree's {self._capacity}.")
+        self._serve(_INSERT, count, first=first)
+        self._is_empty = False
+
+    def update(self, slots: NDArray[Any], errors: Floats) -> None:
+        self._check(count := len(slots))
+        self._slots[:count], self._values[:count] = slots, errors
+        if self._slots[:count].max() >= self._capacity:
+            raise IndexError(f"A slot is not within the tree's {self._capacity}.")
+        self._serve(_UPDATE, count, self._alpha)
+        self._is_empty = False
+
+    def sample(self, seed: int, update: int, count: int, beta: float) -> tuple[NDArray[np.uint32], Floats]:
+        self._check(count)
+        if self._is_empty:
+            raise IndexError("The tree is empty.")
+        self._serve(_SAMPLE, count, beta, seed=seed, counter=update)
+        return self._slots[:count].copy(), self._values[:count].copy()
+
+    def load(self, leaves: Floats, highest: float) -> None:
+        super().load(leaves, highest)
+        self._is_empty = not len(leaves)
+
+    def _check(self, count: int) -> None:
+        if not 0 < count <= self._most:
+            raise ValueError(f"This tree takes 1 to {self._most} slots at a time, not {count}.")
+
+    def _serve(
+        self, action: int, count: int, exponent: float = 0, first: int = 0, seed: int = 0, counter: int = 0
+    ) -> None:
+        _REQUEST.pack_into(self._bytes, 0, seed, counter, action, first, count, exponent, self._epsilon)
+        self._launcher.launch()

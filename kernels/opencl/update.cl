@@ -1,0 +1,47 @@
+// One phase of an update, in two halves. The algorithm's files supply gradients and stepped.
+
+// Leaves the batch's gradient in the threads' workspaces, to be summed.
+BLOCK void compute_gradients(Team team, global Memory *m, int phase, Counters at, int count, float progress,
+                             global Statistics *statistics) {
+    global Workspace *w = &m->workspaces[team.thread];
+    SHARE(team, i, STATISTICS + 1) w->tallies[i] = 0.0f;
+    BARRIER();
+    const ulong key = draw_key(at.seed, STREAM_UPDATE, 2 * at.steps[0] + phase);
+    KEEP_LOOP for (int chunk = team.thread; chunk < CHUNKS; chunk += THREADS) {
+        const bool adds = CHUNKS > THREADS && chunk >= THREADS;
+        gradients(team, m, w, phase, (Piece){&m->batch[chunk], chunk * CHUNK, count, adds, key, progress});
+    }
+    wait_for_threads(&m->gate);
+    if (team.thread == 0) {
+        SHARE(team, i, STATISTICS) if (as_uint(w->tallies[STATISTICS]) >> i & 1) record(statistics, i, tallied(m, i));
+        BARRIER();
+    }
+}
+
+// Into the first thread's workspace, each thread summing its own part.
+BLOCK void sum_gradients(Team team, global Memory *m, int phase) {
+    const Span own = own_part(team, parameters_of(phase));
+    for (int thread = 1; thread < THREADS; thread++)
+        SHARE_SPAN(team, i, own) AS_VECTORS(m->workspaces[0].gradient)[i] += AS_VECTORS(m->workspaces[thread].gradient)[i];
+}
+
+BLOCK void apply_gradients(Team team, global Memory *m, int phase, Counters *at, float progress,
+                           global Statistics *statistics) {
+    const Span own = own_part(team, parameters_of(phase));
+    const global float *gradient = m->workspaces[0].gradient;
+    float squares = sum_of_squares(team, gradient, own);
+#if THREADS > 1
+    m->workspaces[team.thread].squares = squares;
+    wait_for_threads(&m->gate);
+    squares = 0.0f;
+    for (int thread = 0; thread < THREADS; thread++) squares += m->workspaces[thread].squares;
+#endif
+    if (team.thread == 0 && team.lane == 0) record(statistics, phase, sqrt(squares));
+
+    const float scale = clip_scale(sqrt(squares), m->settings.max_grad_norm);
+    const float rate = SCHEDULED(m, learning_rate, progress), epsilon = m->settings.epsilon;
+    const ulong step = phase ? ++at->steps[1] : ++at->steps[0];
+    if (RMS_PROP) rms_prop_step(team, m->online, m->second_moment, gradient, own, scale, rate, epsilon);
+    else adam_step(team, m->online, m->first_moment, m->second_moment, gradient, own, scale, rate, epsilon, step);
+    stepped(team, m, phase, *at);
+}

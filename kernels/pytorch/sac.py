@@ -1,0 +1,51 @@
+"""Soft actor-critic, with a learnt entropy coefficient (Haarnoja et al., 2018)."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from triga.kernels import draws
+from triga.kernels.algorithms import SacConfig
+from triga.kernels.interfaces import Batch, Floats
+from triga.kernels.pytorch.agent import HALF_LOG_TWO_PI
+from triga.kernels.pytorch.critics import CRITICS, CriticsAgent
+
+LOG_STD_RANGE = (-20, 2)
+
+
+class Agent(CriticsAgent[SacConfig]):
+    def choose(self, observations: Floats, step: int) -> Floats:
+        mean, log_std = np.split(self.outputs(observations), 2, axis=1)
+        noise = draws.normals(self.config.seed, draws.Stream.POLICY, step, *mean.shape)
+        return np.asarray(np.tanh(mean + np.exp(log_std.clip(*LOG_STD_RANGE)) * noise))
+
+    def sample(self, phase: int, observations: Tensor) -> tuple[Tensor, Tensor]:
+        """Actions from the squashed Gaussian, and their log probabilities."""
+        mean, log_std = self.actor_outputs(observations).chunk(2, 1)
+        log_std, noise = log_std.clamp(*LOG_STD_RANGE), self.normals(phase, mean)
+        gaussian = mean + log_std.exp() * noise
+        slope = 4 * (2 * gaussian).sigmoid() * (-2 * gaussian).sigmoid()  # 1 - tanh², with its digits kept
+        return gaussian.tanh(), (-0.5 * noise**2 - log_std - HALF_LOG_TWO_PI - (slope + 1e-6).log()).sum(1)
+
+    def loss(self, phase: int, batch: Batch, progress: float) -> Tensor:
+        target_entropy = self.config.target_entropy
+        ent_coef = self.config.ent_coef if target_entropy is None else self.online.log_ent_coef.detach().exp()[0]
+        if phase == CRITICS:
+            with torch.no_grad():
+                actions, log_probabilities = self.sample(phase, batch.next_observations)
+                next_q = self.q(self.target, batch.next_observations, actions).amin(0)
+            return self.critic_loss(batch, next_q - ent_coef * log_probabilities, scale=0.5)
+
+        actions, log_probabilities = self.sample(phase, batch.observations)
+        q = self.q(self.online, batch.observations, actions).min(0).values
+        loss: Tensor = (ent_coef * log_probabilities - q).mean()
+        self.record(actor_loss=loss, ent_coef=ent_coef, entropy=-log_probabilities.mean())
+        if target_entropy is not None:
+            ent_coef_loss = -(self.online.log_ent_coef * (log_probabilities.detach() + target_entropy)).mean()
+            self.record(ent_coef_loss=ent_coef_loss)
+            loss = loss + ent_coef_loss
+        return loss
+
+    def stepped(self, phase: int) -> None:
+        if phase == CRITICS and self.updates % self.config.target_update_interval == 0:
+            self.update_target()

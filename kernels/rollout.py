@@ -1,0 +1,68 @@
+"""A rollout in host memory, with generalised advantage estimation (Schulman et al., 2016)."""
+
+import numpy as np
+
+from triga.kernels import draws
+from triga.kernels.config import OnPolicyConfig
+from triga.kernels.interfaces import Floats, Minibatch, State
+from triga.kernels.replay import Ring, columns
+
+ESTIMATES, PLACE = "replay.estimates", "replay.place"
+ROUND_IS_OVER = 2**62  # as `taken`, once a loss has ended the round early
+
+
+class HostRollout:
+    """It keeps values as they were normalised when played."""
+
+    def __init__(self, config: OnPolicyConfig) -> None:
+        self._config = config
+        self._ring = Ring(config)
+        self._rows = np.zeros((config.capacity, config.row_size), np.float32)
+        self._estimates = np.zeros((4, config.capacity), np.float32)  # the last four fields of a Minibatch
+        self._shuffle = (-1, np.arange(config.capacity))
+        self.transitions = columns(self._rows, config.observation_size)
+        self.rounds = 0  # rollouts that have been estimated
+        self.taken = 0  # minibatches of this one
+
+    def insert(self, rows: Floats) -> None:
+        first = self._ring.claim_slots()
+        self._rows[first : first + len(rows)] = rows
+        self.taken = 0
+
+    def estimate(self, values: Floats, next_values: Floats, log_probabilities: Floats) -> float | None:
+        """Returns the share of the returns' variance that the values explain, if they vary."""
+        config, step = self._config, self.transitions
+        # Within an episode take the successor's own value, since the normaliser has moved in between.
+        inner = np.s_[: -config.envs]
+        next_values[inner] = np.where(step.continues[inner] > 0, values[config.envs :], next_values[inner])
+        advantages = (step.rewards + step.discounts * next_values - values).reshape(-1, config.envs)
+        carried = (np.float32(config.gae_lambda) * step.discounts * step.continues).reshape(-1, config.envs)
+        for time in reversed(range(len(advantages) - 1)):
+            advantages[time] += carried[time] * advantages[time + 1]
+        returns = advantages.ravel() + values
+        self._estimates[:] = advantages.ravel(), returns, values, log_probabilities
+        self.rounds += 1
+        return float(1 - advantages.var() / returns.var()) if returns.var() > 0 else None
+
+    def next_minibatch(self) -> Minibatch:
+        config = self._config
+        epoch, number = divmod(self.taken, config.minibatches)
+        self.taken += 1
+        counter = self.rounds * config.epochs + epoch
+        if config.minibatches > 1 and self._shuffle[0] != counter:
+            self._shuffle = counter, draws.shuffled(config.seed, counter, config.capacity)
+        slots = self._shuffle[1][number * config.batch_size :][: config.batch_size]
+        advantages, *others = self._estimates[:, slots]
+        if config.normalize_advantage and len(slots) > 1:
+            advantages = (advantages - advantages.mean()) / (advantages.std(ddof=1) + 1e-8)
+        return Minibatch(self.transitions.observations[slots], self.transitions.actions[slots], advantages, *others)
+
+    def replay_state(self) -> State:
+        place = np.array([self.rounds, self.taken], np.int64)
+        return self._ring.state(self._rows) | {ESTIMATES: self._estimates.copy(), PLACE: place}
+
+    def load_replay_state(self, state: State) -> None:
+        rows, _ = self._ring.restore(state)
+        self._rows[: len(rows)] = rows
+        self._estimates[:] = state[ESTIMATES]
+        self.rounds, self.taken = state[PLACE].tolist()

@@ -1,0 +1,134 @@
+"""Agents of drawn shapes, and data for them."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from triga.kernels.algorithms import A2cConfig, DqnConfig, PpoConfig, SacConfig, Td3Config
+from triga.kernels.config import Config, Noise, Normalisation, OnPolicyConfig, Priorities, Schedule
+from triga.kernels.interfaces import Batch, Minibatch
+from triga.kernels.opencl.runtime import AVX2, AVX512, Tiling
+
+# The tiling, and the threads.
+DEVICES = {
+    "avx512": (AVX512, 1),
+    "avx2": (AVX2, 1),
+    "gpu": (Tiling(4, 1, 4, lanes=32, most_columns=256), 1),
+    "threads": (replace(AVX512, most_columns=1), 3),
+    "32-lanes": (replace(AVX512, lanes=32, most_columns=2), 1),
+}
+ALGORITHMS = ("dqn", "ddpg", "td3", "sac", "ppo", "a2c")
+
+
+class Case(NamedTuple):
+    algorithm: str
+    device: str
+    config: Config
+
+    def __str__(self):
+        shape = "x".join(map(str, self.config.networks["actor"].widths))
+        return f"{self.algorithm}-{self.device}-{shape}-batch{self.config.batch_size}"
+
+
+def drawn(algorithm, number):
+    """Four numbers give an algorithm depths 1 to 4, and each option both ways. No width is a multiple of 16."""
+    offset = ALGORITHMS.index(algorithm)
+    random = np.random.default_rng([offset, number])
+    odd, late, turn = number % 2 == 1, number % 4 >= 2, number + offset
+
+    def between(low, high):
+        return int(random.integers(low, high + 1))
+
+    def layers(depth):
+        return tuple(16 * between(0, 4) + between(2, 15) for _ in range(depth))
+
+    envs = between(2, 4) if odd else 1
+    common = {
+        "seed": between(0, 2**32 - 1),
+        "features": between(1, 40),
+        "envs": envs,
+        "capacity": 20 * envs,
+        "batch_size": 1 if turn % 4 == 3 else between(2, 200),
+        "gamma": 0.9,
+        "learning_rate": Schedule(2e-4, 0),
+        "actor_layers": layers(1 + number % 4),
+        "critic_layers": layers(4 - number % 4),
+        "activation": "tanh" if turn % 3 == 0 else "relu",
+        "normalisation": Normalisation(1.5 if late else None, 1.5 if odd else None),
+    }
+    if algorithm in ("ppo", "a2c"):
+        config = _on_policy(algorithm, common, between, odd, late)
+    else:
+        priorities = Priorities(0.7, Schedule(0.4, 1), 1e-3) if odd != late else None
+        common |= {"tau": 0.3, "n_steps": 3 if odd else 1, "priorities": priorities}
+        box = {"dimensions": between(1, 9), "noise": Noise(0.3, 0.9 * late) if odd else None}
+        if algorithm == "dqn":
+            config = DqnConfig(**common, choices=(between(2, 20),), masked=late, double_q=odd, max_grad_norm=10)
+        elif algorithm == "ddpg":
+            config = Td3Config(**common, **box, critics=1, policy_delay=1, target_noise_clip=0)
+        elif algorithm == "td3":
+            config = Td3Config(**common, **box, critics=2 + odd, policy_delay=2 + late, target_noise_clip=0.3)
+        else:
+            entropy = {"ent_coef": 0.4, "target_entropy": None if number % 4 == 1 else -2.5}
+            config = SacConfig(**common, **box, **entropy, critics=2 + late, target_update_interval=1 + odd)
+    return Case(algorithm, list(DEVICES)[turn % len(DEVICES)], config)
+
+
+def _on_policy(algorithm, common, between, odd, late):
+    choices = {"choices": tuple(between(2, 7) for _ in range(1 + 2 * odd)), "masked": odd}
+    common |= {"dimensions": between(1, 19), "log_std_init": -0.3} if late else choices
+    common |= {"gae_lambda": 0.8, "ent_coef": 0.05, "vf_coef": 0.7, "max_grad_norm": 0.5, "orthogonal": False}
+    # PPO's last minibatch is short.
+    common["capacity"] = common["envs"] * math.ceil(
+        common["batch_size"] * (2.3 if algorithm == "ppo" else 1) / common["envs"]
+    )
+    if algorithm == "a2c":
+        common["batch_size"] = common["capacity"]
+        return A2cConfig(**common, normalize_advantage=odd, rms_prop_epsilon=None if odd == late else 1e-5)
+    clips = {"clip_range": Schedule(0.3, 0.1), "clip_range_vf": Schedule(0.8, 0.8) if odd else None}
+    return PpoConfig(**common, **clips, epochs=2, normalize_advantage=not odd)
+
+
+def observations(config, random, count, scale=1):
+    features = scale * random.standard_normal((count, config.features), np.float32)
+    masks = [random.random((count, options)) for options in config.choices if config.masked]
+    return np.hstack([features, *(mask >= np.minimum(0.5, mask.max(1, keepdims=True)) for mask in masks)])
+
+
+def actions(config, random, seen):
+    if config.dimensions:
+        return random.uniform(-1, 1, (len(seen), config.dimensions)).astype(np.float32)
+    scores = random.random((len(seen), sum(config.choices))) * (seen[:, config.features :] if config.masked else 1)
+    return np.column_stack([part.argmax(1) for part in np.hsplit(scores, np.cumsum(config.choices)[:-1])]).astype("f4")
+
+
+def rows(config, count, seed=5):
+    """[count, envs, row size], with episodes that end in both ways."""
+    random, size = np.random.default_rng(seed), count * config.envs
+    seen = observations(config, random, size)
+    ending = random.choice(3, size, p=[0.7, 0.15, 0.15])
+    following, rewards = observations(config, random, size), 2 * random.standard_normal(size)
+    columns = [seen, actions(config, random, seen), following, rewards, config.gamma * (ending != 1), ending == 0]
+    return np.column_stack(columns).astype(np.float32).reshape(count, config.envs, -1)
+
+
+def batch(config, scale=1):
+    random, size = np.random.default_rng(5), config.batch_size
+    seen = observations(config, random, size, scale)
+    taken = actions(config, random, seen)
+    noise = random.standard_normal((4, size), np.float32)
+    if isinstance(config, OnPolicyConfig):
+        return Minibatch(seen, taken, *noise)
+    discounts, weights = random.choice(np.array([0, 0.99], np.float32), size), random.random(size, np.float32)
+    return Batch(seen, taken, observations(config, random, size, scale), 2 * noise[0], discounts, weights)
+
+
+def assert_close(actual, expected, tolerance=1e-5):
+    """Array by array, in relative norm."""
+    assert actual.keys() == expected.keys()
+    for name in expected:
+        ours, theirs = np.asarray(actual[name], np.float64), np.asarray(expected[name], np.float64)
+        assert ours.shape == theirs.shape
+        assert np.linalg.norm(ours - theirs) <= tolerance * np.linalg.norm(theirs), name

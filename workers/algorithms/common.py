@@ -1,0 +1,184 @@
+"""The settings of every algorithm. Names, defaults and meanings are Stable-Baselines3's, or else RL Zoo's.
+
+docs/algorithms.md lists the differences.
+"""
+
+from abc import abstractmethod
+from typing import Annotated, Any, ClassVar, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
+
+from triga.kernels.config import Config, Extractor, Normalisation
+from triga.kernels.interfaces import Plan
+from triga.workers.fields import AnyCase, Positive, Schedule, Section, Share, Switch, Whole, read_as, schedule_ends
+from triga.workers.problems import BadInput
+from triga.workers.spaces import ActionKind, Spaces
+
+Layers = Annotated[list[Annotated[Whole, Field(ge=1, le=4096)]], Field(max_length=8)]
+Activation = Annotated[Literal["relu", "tanh"], AnyCase, Field(description="After each hidden layer.")]
+LearningRate = Annotated[Schedule, Field(description="The optimiser's step size. lin_1e-3 falls to zero over the run.")]
+MaxGradNorm = Annotated[Positive, Field(description="A longer gradient is scaled down to this.")]
+BatchSize = Annotated[Whole, Field(ge=1, le=65_536, description="Transitions in each update.")]
+Steps = NDArray[np.int64]
+
+_NO_SDE = "Triga has no state-dependent exploration. Leave it out, and expect to tune again."
+_SUGGESTED = {"Discrete": "dqn, ppo or a2c", "Box": "sac, td3, ddpg, ppo or a2c"}
+
+
+def architecture(critic: str) -> Any:
+    """Validates one list of widths for both networks, or {pi: ..., `critic`: ...}."""
+
+    def read(value: Any) -> Any:
+        forms = f"Must be up to 8 widths from 1 to 4096, such as [64, 64] or {{pi: [64], {critic}: [256, 256]}}"
+        if isinstance(value, dict) and set(value) != {"pi", critic}:
+            raise ValueError(forms)
+        return read_as(Layers | dict[str, Layers], value, forms)
+
+    return BeforeValidator(read)
+
+
+def layers_of(net_arch: list[int] | dict[str, list[int]], critic: str) -> dict[str, Any]:
+    both = net_arch if isinstance(net_arch, dict) else {"pi": net_arch, critic: net_arch}
+    return {"actor_layers": tuple(both["pi"]), "critic_layers": tuple(both[critic])}
+
+
+class Normalize(Section):
+    norm_obs: bool = True
+    norm_reward: bool = True
+    clip_obs: Positive = 10.0
+    clip_reward: Positive = 10.0
+
+
+def _normalize(value: Any) -> Any:
+    if isinstance(value, dict | Normalize):
+        return value
+    return {} if read_as(bool, value, "Must be true, false, or a mapping such as {norm_reward: false}") else None
+
+
+class Settings(Section):
+    title: ClassVar[str] = "This algorithm"
+    action_kinds: ClassVar[tuple[ActionKind, ...]]
+    hints: ClassVar[dict[str, str]] = {
+        "lr": "Did you mean 'learning_rate'?",
+        "policy": "Leave it out: the network is a multi-layer perceptron, after any features_extractor.",
+        "policy_kwargs": "Write it as a mapping, or give net_arch and the like directly under hyperparameters.",
+        "features_extractor_class": "Register it as a plug-in, and name it in features_extractor.",
+        "action_noise": "Give noise_type and noise_std.",
+        "replay_buffer_class": "Triga has no HER. n_steps and prioritized_replay are settings.",
+        "n_timesteps": "Give it as steps, at the top of the spec.",
+        **dict.fromkeys(("env_wrapper", "frame_stack"), "Give wrappers, at the top of the spec."),
+        **dict.fromkeys(("use_sde", "sde_sample_freq", "use_sde_at_warmup"), _NO_SDE),
+    }
+
+    learning_rate: LearningRate = 3e-4
+    gamma: Share = Field(0.99, description="The discount for each step.")
+    n_envs: Whole = Field(1, ge=1, le=4096, description="Copies of the environment that step together.")
+    normalize: Annotated[Normalize | None, BeforeValidator(_normalize), WithJsonSchema({})] = Field(
+        None, description="true scales observations and rewards by running statistics; {norm_reward: false} only one."
+    )
+    action_masks: Switch = Field(
+        "auto", description="Choose only among the actions that the environment allows. auto: if it says which."
+    )
+    features_extractor: str | None = Field(
+        None, max_length=120, description="A torch module from a plug-in, in front of each network."
+    )
+    features_extractor_kwargs: dict[str, Any] = Field({}, description="Passed to that module.")
+    stats_window_size: Whole = Field(100, ge=1, le=10_000, description="Episodes in the rollout/ means.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_stable_baselines3_writes_them(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        data = dict(data)
+        if isinstance(nested := data.get("policy_kwargs") or {}, dict):
+            data.pop("policy_kwargs", None)
+            if twice := nested.keys() & data.keys():
+                raise BadInput.at(f"hyperparameters.{min(twice)}", "This is also given in policy_kwargs. Keep one.")
+            data |= nested
+        implied = {"policy": ("MlpPolicy", "MultiInputPolicy"), "use_sde": (False,), "sde_sample_freq": (-1,)}
+        return {key: value for key, value in data.items() if value not in implied.get(key, ())}
+
+    def refuse(self, name: str, message: str) -> BadInput:
+        return BadInput.at(f"hyperparameters.{name}", message)
+
+    def check(self) -> None:
+        """Raises BadInput where settings contradict each other, so that none is ignored."""
+        if self.features_extractor_kwargs and not self.features_extractor:
+            raise self.refuse("features_extractor_kwargs", "There is no features_extractor to pass these to.")
+
+    def require_unchanged(self, names: tuple[str, ...], unless: str) -> None:
+        for name in names:
+            if getattr(self, name) != type(self).model_fields[name].default:
+                raise self.refuse(name, f"This has no effect without {unless}.")
+
+    def total_steps(self, steps: int) -> int:
+        """What a run of `steps` really takes."""
+        return -(-steps // self.n_envs) * self.n_envs
+
+    @property
+    def episodes_per_round(self) -> int | None:
+        """Where rounds of updates follow episodes, and so are not in the plan."""
+        return None
+
+    @abstractmethod
+    def updates_after(self, steps: int) -> int:
+        """The size of a round that follows this many steps."""
+
+    @property
+    @abstractmethod
+    def steps_per_round(self) -> int: ...
+
+    @abstractmethod
+    def fill_plan(self, plan: Plan, steps: Steps, total: int) -> None:
+        """`steps` are those taken before each entry. Its progress is filled in already."""
+
+    def schedules(self, progress: float) -> dict[str, float]:
+        """As metrics."""
+        return {"train/learning_rate": schedule_ends(self.learning_rate).at(progress)}
+
+    @abstractmethod
+    def build(self, common: dict[str, Any], steps: int) -> Config: ...
+
+    def config(self, spaces: Spaces, steps: int, seed: int, extractor: Extractor | None = None) -> Config:
+        """Raises BadInput where the algorithm does not fit the spaces."""
+        self._require_fit(spaces)
+        scaling = self.normalize or Normalize(norm_obs=False, norm_reward=False)
+        common = {
+            "seed": seed,
+            "features": spaces.features,
+            "choices": spaces.choices,
+            "dimensions": spaces.dimensions,
+            "masked": bool(spaces.masks and self.action_masks),
+            "envs": self.n_envs,
+            "gamma": self.gamma,
+            "learning_rate": schedule_ends(self.learning_rate),
+            "normalisation": Normalisation(
+                scaling.clip_obs if scaling.norm_obs else None, scaling.clip_reward if scaling.norm_reward else None
+            ),
+            "extractor": extractor,
+            "plugin": getattr(self, "agent", None),
+        }
+        return self.build(common, self.total_steps(steps))
+
+    def _require_fit(self, spaces: Spaces) -> None:
+        if spaces.features is None:
+            raise BadInput.at(
+                "env",
+                f"Observations must be Box, Discrete, MultiDiscrete, MultiBinary, or a Dict or Tuple of those, and "
+                f"these are {spaces.observations}. Register the environment inside a gymnasium.ObservationWrapper.",
+            )
+        if spaces.action_kind not in self.action_kinds:
+            mend = "Register the environment inside a gymnasium.ActionWrapper."
+            if spaces.action_kind:
+                mend = f"Try {_SUGGESTED.get(spaces.action_kind, 'ppo or a2c')}."
+            needs = f"{self.title} needs {' or '.join(self.action_kinds)} actions"
+            raise BadInput.at("algorithm", f"{needs}, and this environment's are {spaces.actions}. {mend}")
+        if self.action_masks is True and not spaces.masks:
+            raise self.refuse(
+                "action_masks",
+                "The environment gives none. With discrete actions, it can have an action_masks() method, or put "
+                "action_mask in its info or its observation.",
+            )

@@ -1,0 +1,159 @@
+"""The settings of algorithms that learn from a replay."""
+
+import math
+from typing import Annotated, Any, ClassVar, Literal
+
+import numpy as np
+from pydantic import BeforeValidator, Field, WithJsonSchema
+
+from triga.kernels.config import Config, Extractor, Noise, OffPolicyConfig, Priorities, Schedule
+from triga.kernels.interfaces import Plan
+from triga.workers.algorithms.common import Activation, BatchSize, Settings, Steps, architecture, layers_of
+from triga.workers.fields import AnyCase, NotNegative, Positive, Share, Whole, read_as
+from triga.workers.problems import BadInput
+from triga.workers.spaces import ActionKind, Spaces
+
+_OU_THETA, _OU_DT = 0.15, 0.01
+
+
+def _train_freq(value: Any) -> Any:
+    pair = value if isinstance(value, list | tuple) else (value, "step")
+    form = tuple[Annotated[Whole, Field(ge=1, le=10**6)], Annotated[Literal["step", "episode"], AnyCase]]
+    count, unit = read_as(form, pair, "Must be from 1 to 1,000,000 steps, or a pair such as [1, episode]")
+    return count if unit == "step" else [count, unit]
+
+
+TrainFreq = Annotated[
+    int | list[Any],
+    BeforeValidator(_train_freq),
+    WithJsonSchema({}),
+    Field(description="Steps of each environment between rounds of updates, or [1, episode]."),
+]
+Tau = Annotated[Share, Field(description="How far each update of a target network moves it. 1 copies.")]
+CriticsArchitecture = Annotated[
+    list[int] | dict[str, list[int]],
+    architecture("qf"),
+    WithJsonSchema({"type": "array"}),
+    Field(description="The width of each hidden layer, or {pi: [...], qf: [...]} for actor and critics apart."),
+]
+CriticCount = Annotated[Whole, Field(ge=1, le=16, description="Q networks. The lowest gives the target.")]
+
+
+class OffPolicySettings(Settings):
+    batch_size: BatchSize = 256
+    buffer_size: Whole = Field(1_000_000, ge=1, le=2**31, description="Transitions that the replay keeps.")
+    learning_starts: Whole = Field(100, ge=0, le=10**12, description="Steps of random play before the first update.")
+    train_freq: TrainFreq = 1
+    gradient_steps: Whole = Field(1, ge=-1, le=2**31, description="Updates in each round. -1 is one for each step.")
+    tau: Tau = 0.005
+    n_steps: Whole = Field(1, ge=1, le=1000, description="Steps of reward in each target.")
+    prioritized_replay: bool = Field(False, description="Sample transitions by their last TD error.")
+    prioritized_replay_alpha: Share = Field(0.6, description="The power of those errors. 0 is uniform.")
+    prioritized_replay_beta0: Share = Field(0.4, description="The power of the importance weights. It rises to 1.")
+    prioritized_replay_eps: Positive = Field(1e-6, description="Added to each error.")
+
+    def check(self) -> None:
+        super().check()
+        if self.episodes_per_round and self.n_envs > 1:
+            raise self.refuse("train_freq", "Counting episodes needs n_envs: 1.")
+        if not self.prioritized_replay:
+            names = ("prioritized_replay_alpha", "prioritized_replay_beta0", "prioritized_replay_eps")
+            self.require_unchanged(names, "prioritized_replay: true")
+
+    @property
+    def episodes_per_round(self) -> int | None:
+        return None if isinstance(self.train_freq, int) else int(self.train_freq[0])
+
+    @property
+    def steps_per_round(self) -> int:
+        return self.train_freq * self.n_envs if isinstance(self.train_freq, int) else 1
+
+    def updates_after(self, steps: int) -> int:
+        return steps if self.gradient_steps < 0 else self.gradient_steps
+
+    def fill_plan(self, plan: Plan, steps: Steps, total: int) -> None:
+        after = steps + self.n_envs
+        plan["exploration"] = steps < self.learning_starts
+        if not self.episodes_per_round:
+            is_due = (after % self.steps_per_round == 0) & (after > self.learning_starts)
+            plan["updates"] = is_due * min(self.updates_after(self.steps_per_round), 2**32 - 1)
+
+    def build(self, common: dict[str, Any], steps: int) -> Config:
+        return OffPolicyConfig(**self.replay_fields(common, steps))
+
+    def replay_fields(self, common: dict[str, Any], steps: int) -> dict[str, Any]:
+        beta = Schedule(self.prioritized_replay_beta0, 1.0)
+        priorities = Priorities(self.prioritized_replay_alpha, beta, self.prioritized_replay_eps)
+        return common | {
+            "capacity": max(1, min(self.buffer_size, steps) // self.n_envs) * self.n_envs,
+            "batch_size": self.batch_size,
+            "tau": self.tau,
+            "n_steps": self.n_steps,
+            "priorities": priorities if self.prioritized_replay else None,
+        }
+
+
+class EpsilonGreedySettings(OffPolicySettings):
+    """For Discrete actions, with a target network that moves at intervals."""
+
+    action_kinds: ClassVar[tuple[ActionKind, ...]] = ("Discrete",)
+
+    tau: Tau = 1.0
+    target_update_interval: Whole = Field(
+        10_000, ge=1, le=10**12, description="Environment steps between updates of the target network."
+    )
+    exploration_fraction: Share = Field(0.1, description="The share of the run over which ε falls.")
+    exploration_initial_eps: Share = Field(1.0, description="ε, the chance of a random action, at first.")
+    exploration_final_eps: Share = Field(0.05, description="ε once it has fallen.")
+
+    def exploration(self, progress: Any) -> Any:
+        fallen = np.minimum(progress / self.exploration_fraction, 1) if self.exploration_fraction else 1
+        return self.exploration_initial_eps + (self.exploration_final_eps - self.exploration_initial_eps) * fallen
+
+    def fill_plan(self, plan: Plan, steps: Steps, total: int) -> None:
+        super().fill_plan(plan, steps, total)
+        plan["exploration"] = np.maximum(plan["exploration"], self.exploration(steps / total))
+        plan["updates_target"] = (steps // self.n_envs + 1) % max(1, self.target_update_interval // self.n_envs) == 0
+
+    def schedules(self, progress: float) -> dict[str, float]:
+        return {"rollout/exploration_rate": float(self.exploration(progress)), **super().schedules(progress)}
+
+
+class ContinuousSettings(OffPolicySettings):
+    """For a bounded Box of actions, which the agent sees as [-1, 1]."""
+
+    action_kinds: ClassVar[tuple[ActionKind, ...]] = ("Box",)
+
+    noise_type: Annotated[Literal["none", "normal", "ornstein-uhlenbeck"], AnyCase] = Field(
+        "none", description="Added to actions while training."
+    )
+    noise_std: NotNegative = Field(0.1, description="Its deviation, as a share of half the action's range.")
+
+    def check(self) -> None:
+        super().check()
+        if self.noise_type == "none":
+            self.require_unchanged(("noise_std",), "a noise_type")
+
+    def config(self, spaces: Spaces, steps: int, seed: int, extractor: Extractor | None = None) -> Config:
+        if spaces.action_kind == "Box" and not spaces.bounded:
+            raise BadInput.at(
+                "algorithm",
+                f"{self.title} squashes actions into their bounds, and these are unbounded: {spaces.actions}. "
+                "Give the Box finite bounds, or try ppo.",
+            )
+        return super().config(spaces, steps, seed, extractor)
+
+    def replay_fields(self, common: dict[str, Any], steps: int) -> dict[str, Any]:
+        drifting = Noise(self.noise_std * math.sqrt(_OU_DT), kept=1 - _OU_THETA * _OU_DT)
+        noise = {"none": None, "normal": Noise(self.noise_std), "ornstein-uhlenbeck": drifting}[self.noise_type]
+        return super().replay_fields(common, steps) | {"noise": noise}
+
+
+class CriticsSettings(ContinuousSettings):
+    net_arch: CriticsArchitecture = [256, 256]
+    activation_fn: Activation = "relu"
+    n_critics: CriticCount = 2
+
+    def replay_fields(self, common: dict[str, Any], steps: int) -> dict[str, Any]:
+        networks = {**layers_of(self.net_arch, "qf"), "activation": self.activation_fn, "critics": self.n_critics}
+        return super().replay_fields(common, steps) | networks

@@ -1,0 +1,71 @@
+"""The settings of algorithms that learn from a fresh rollout, with an actor and a value network."""
+
+from typing import Annotated, Any, ClassVar
+
+from pydantic import Field, WithJsonSchema
+
+from triga.kernels.algorithms import ActorCriticConfig
+from triga.kernels.interfaces import Plan
+from triga.workers.algorithms.common import Activation, MaxGradNorm, Settings, Steps, architecture, layers_of
+from triga.workers.fields import NotNegative, Number, Share, Whole
+from triga.workers.spaces import ActionKind
+
+MAX_ROLLOUT = 2**24
+
+RolloutSteps = Annotated[Whole, Field(ge=1, description="Steps of each environment in a rollout.")]
+GaeLambda = Annotated[Share, Field(description="From 0, one-step advantages, to 1, whole returns.")]
+NormalizeAdvantage = Annotated[bool, Field(description="Give each batch's advantages mean 0 and deviation 1.")]
+
+
+class OnPolicySettings(Settings):
+    action_kinds: ClassVar[tuple[ActionKind, ...]] = ("Box", "Discrete", "MultiDiscrete", "MultiBinary")
+
+    n_steps: RolloutSteps = 5
+    gae_lambda: GaeLambda = 1.0
+    normalize_advantage: NormalizeAdvantage = False
+    ent_coef: Number = Field(0.0, ge=-1e6, le=1e6, description="The weight of entropy in the loss.")
+    vf_coef: NotNegative = Field(0.5, description="The weight of the value loss.")
+    max_grad_norm: MaxGradNorm = 0.5
+    net_arch: Annotated[list[int] | dict[str, list[int]], architecture("vf"), WithJsonSchema({"type": "array"})] = (
+        Field(
+            [64, 64],
+            description="The width of each hidden layer, or {pi: [...], vf: [...]} for the two networks apart.",
+        )
+    )
+    activation_fn: Activation = "tanh"
+    ortho_init: bool = Field(True, description="Start from orthogonal weights.")
+    log_std_init: Number = Field(0.0, ge=-20, le=20, description="The first log deviation of Box actions.")
+
+    def check(self) -> None:
+        super().check()
+        if self.steps_per_round > MAX_ROLLOUT:
+            raise self.refuse("n_steps", f"n_steps times n_envs must be at most {MAX_ROLLOUT:,}.")
+
+    @property
+    def steps_per_round(self) -> int:
+        return self.n_steps * self.n_envs
+
+    def total_steps(self, steps: int) -> int:
+        return -(-steps // self.steps_per_round) * self.steps_per_round
+
+    def updates_after(self, steps: int) -> int:
+        return 1
+
+    def fill_plan(self, plan: Plan, steps: Steps, total: int) -> None:
+        is_due = (steps + self.n_envs) % self.steps_per_round == 0
+        plan["updates"] = is_due * min(self.updates_after(self.steps_per_round), 2**32 - 1)
+
+    def build(self, common: dict[str, Any], steps: int) -> ActorCriticConfig:
+        return ActorCriticConfig(**self.rollout_fields(common))
+
+    def rollout_fields(self, common: dict[str, Any]) -> dict[str, Any]:
+        own = {"gae_lambda", "normalize_advantage", "ent_coef", "vf_coef", "max_grad_norm", "log_std_init"}
+        return {
+            **common,
+            **self.model_dump(include=own),
+            **layers_of(self.net_arch, "vf"),
+            "capacity": self.steps_per_round,
+            "batch_size": self.steps_per_round,
+            "activation": self.activation_fn,
+            "orthogonal": self.ortho_init,
+        }

@@ -1,0 +1,41 @@
+"""Proximal policy optimisation."""
+
+import math
+from typing import Any, ClassVar
+
+from pydantic import Field
+
+from triga.kernels.algorithms import PpoConfig
+from triga.workers.algorithms.common import BatchSize
+from triga.workers.algorithms.on_policy import GaeLambda, NormalizeAdvantage, OnPolicySettings, RolloutSteps
+from triga.workers.fields import Positive, Schedule, Whole, schedule_ends
+
+
+class PpoSettings(OnPolicySettings):
+    title: ClassVar[str] = "PPO"
+
+    n_steps: RolloutSteps = 2048
+    gae_lambda: GaeLambda = 0.95
+    normalize_advantage: NormalizeAdvantage = True
+    batch_size: BatchSize = 64
+    n_epochs: Whole = Field(10, ge=1, le=10_000, description="Passes over each rollout.")
+    clip_range: Schedule = Field(0.2, description="How far a probability's ratio may move from 1. lin_0.2 falls to 0.")
+    clip_range_vf: Schedule | None = Field(None, description="How far a value may move. Unset is any distance.")
+    target_kl: Positive | None = Field(None, description="A round ends early once the KL divergence is 1.5 times this.")
+
+    def updates_after(self, steps: int) -> int:
+        return self.n_epochs * math.ceil(steps / self.batch_size)
+
+    def schedules(self, progress: float) -> dict[str, float]:
+        return {**super().schedules(progress), "train/clip_range": schedule_ends(self.clip_range).at(progress)}
+
+    def build(self, common: dict[str, Any], steps: int) -> PpoConfig:
+        fields = self.rollout_fields(common)
+        fields["batch_size"] = min(self.batch_size, self.steps_per_round)
+        return PpoConfig(
+            **fields,
+            epochs=self.n_epochs,
+            clip_range=schedule_ends(self.clip_range),
+            clip_range_vf=schedule_ends(self.clip_range_vf) if self.clip_range_vf else None,
+            target_kl=self.target_kl or math.inf,
+        )

@@ -1,0 +1,34 @@
+"""DDPG, and TD3, which adds a second critic, a delayed actor and noise in the target."""
+
+from typing import Any, ClassVar
+
+from pydantic import Field
+
+from triga.kernels.algorithms import Td3Config
+from triga.workers.algorithms.common import LearningRate
+from triga.workers.algorithms.off_policy import CriticCount, CriticsArchitecture, CriticsSettings
+from triga.workers.fields import NotNegative, Whole
+
+
+class DdpgSettings(CriticsSettings):
+    title: ClassVar[str] = "DDPG"
+
+    learning_rate: LearningRate = 1e-3
+    net_arch: CriticsArchitecture = [400, 300]
+    n_critics: CriticCount = 1
+
+    def build(self, common: dict[str, Any], steps: int) -> Td3Config:
+        return Td3Config(**self.replay_fields(common, steps), policy_delay=1, target_noise_clip=0)
+
+
+class Td3Settings(DdpgSettings):
+    title: ClassVar[str] = "TD3"
+
+    n_critics: CriticCount = 2
+    policy_delay: Whole = Field(2, ge=1, le=10**6, description="Updates of the critics for each of the actor.")
+    target_policy_noise: NotNegative = Field(0.2, description="The deviation of the noise on a target's action.")
+    target_noise_clip: NotNegative = Field(0.5, description="The limit of that noise.")
+
+    def build(self, common: dict[str, Any], steps: int) -> Td3Config:
+        own = self.model_dump(include={"policy_delay", "target_policy_noise", "target_noise_clip"})
+        return Td3Config(**self.replay_fields(common, steps), **own)

@@ -1,0 +1,50 @@
+"""Gymnasium's spaces as JSON, so that a saved policy needs no environment."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+
+def to_json(space: spaces.Space[Any]) -> dict[str, Any]:
+    if isinstance(space, spaces.Dict):
+        return {"kind": "Dict", "parts": [[_key(key), to_json(part)] for key, part in space.items()]}
+    if isinstance(space, spaces.Tuple):
+        return {"kind": "Tuple", "parts": [to_json(part) for part in space]}
+    common = {"shape": list(space.shape or ()), "dtype": str(space.dtype)}
+    if isinstance(space, spaces.Box):
+        return {"kind": "Box", "low": _bound(space.low), "high": _bound(space.high), **common}
+    if isinstance(space, spaces.Discrete):
+        return {"kind": "Discrete", "n": int(space.n), "start": int(space.start), **common}
+    if isinstance(space, spaces.MultiDiscrete):
+        return {"kind": "MultiDiscrete", "n": space.nvec.tolist(), "start": space.start.tolist(), **common}
+    return {"kind": "MultiBinary", **common}
+
+
+def from_json(document: dict[str, Any]) -> spaces.Space[Any]:
+    match document["kind"]:
+        case "Dict":  # pairs keep their order, where a mapping would be sorted
+            return spaces.Dict([(key, from_json(part)) for key, part in document["parts"]])
+        case "Tuple":
+            return spaces.Tuple([from_json(part) for part in document["parts"]])
+        case "Box":
+            shape, dtype = tuple(document["shape"]), np.dtype(document["dtype"])
+            low, high = (np.array(document[side], object).astype(dtype) for side in ("low", "high"))
+            return spaces.Box(np.full(shape, low), np.full(shape, high), shape, dtype.type)
+        case "Discrete":
+            return spaces.Discrete(document["n"], start=document["start"])
+        case "MultiDiscrete":
+            return spaces.MultiDiscrete(document["n"], document["dtype"], start=document["start"])
+    return spaces.MultiBinary(document["shape"])
+
+
+def _key(key: Any) -> Any:
+    return key.item() if isinstance(key, np.generic) else key if isinstance(key, str | int) else str(key)
+
+
+def _bound(values: Any) -> Any:
+    """One value if all are the same. JSON has no infinity, so that is text."""
+    plain = values.astype(object)
+    for text in ("inf", "-inf"):
+        plain[values == float(text)] = text
+    return plain.flat[0] if values.size and (values == values.flat[0]).all() else plain.tolist()

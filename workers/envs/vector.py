@@ -1,0 +1,84 @@
+"""Several copies of an environment that step together, in this process."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from triga.kernels.config import Config
+from triga.kernels.interfaces import Floats
+from triga.kernels.replay import columns
+from triga.workers.envs import actions
+from triga.workers.envs.adapter import Environment
+from triga.workers.envs.info import InfoMeans, success
+
+
+class Episode(NamedTuple):
+    total: float
+    length: int
+    success: float | None = None
+
+
+class Rules(NamedTuple):
+    """What stepping needs to know of the agent."""
+
+    observation_size: int
+    row_size: int
+    gamma: float
+    squashed: bool
+
+    @classmethod
+    def of(cls, config: Config) -> "Rules":
+        return cls(config.observation_size, config.row_size, config.gamma, config.squashed)
+
+
+class Vector(Protocol):
+    observations: Floats  # [envs, observation size]: what to act on next
+    rows: Floats  # [envs, row size]: the last step's transitions
+    episodes: list[Episode]  # those that have ended, for the caller to take
+    infos: InfoMeans
+
+    def reset(self, seeds: Sequence[int], steps_each: int) -> None: ...
+
+    def step(self, chosen: Floats) -> None:
+        """A copy whose episode ends is reset at once, after its last observation is in its row."""
+
+
+class LocalVector:
+    def __init__(self, envs: Sequence[Environment], rules: Rules) -> None:
+        self.observations = np.zeros((len(envs), rules.observation_size), np.float32)
+        self.rows = np.zeros((len(envs), rules.row_size), np.float32)
+        self.episodes: list[Episode] = []
+        self.infos = InfoMeans()
+        self._envs = envs
+        self._gamma = rules.gamma
+        self._decode = actions.decoder(envs[0].gymnasium.action_space, rules.squashed)
+        self._before, self._actions, following, *_ = columns(self.rows, rules.observation_size)
+        # Views are made once, and a memory view takes Python numbers several times faster than an array does.
+        numbers = [row[-3:].data for row in self.rows]
+        self._tallies = [[0.0, 0] for _ in envs]  # the return and length so far
+        self._lanes = list(zip(envs, self.observations, self._actions, following, numbers, self._tallies, strict=True))
+
+    def reset(self, seeds: Sequence[int], steps_each: int) -> None:
+        for env, observation, seed in zip(self._envs, self.observations, seeds, strict=True):
+            env.steps = steps_each
+            observation[:] = env.reset(seed)
+
+    def step(self, chosen: Floats) -> None:
+        self._before[...] = self.observations
+        self._actions[...] = chosen
+        for env, observation, action, following, numbers, tally in self._lanes:
+            seen, reward, terminated, truncated, info = env.step(self._decode(action))
+            following[...] = seen
+            # A truncated episode could have gone on, so its last value still counts.
+            numbers[0], numbers[1], numbers[2] = reward, 0.0 if terminated else self._gamma, 1.0
+            tally[0] += reward
+            tally[1] += 1
+            if info:
+                self.infos.add(info)
+            if terminated or truncated:
+                numbers[2] = 0.0
+                self.episodes.append(Episode(tally[0], int(tally[1]), success(info)))
+                tally[:] = 0.0, 0
+                seen = env.reset()
+            observation[...] = seen

@@ -1,0 +1,58 @@
+"""A runner's answers about what this host has, and whether a spec would work here."""
+
+from triga.kernels.config import World
+from triga.workers import plugins
+from triga.workers.algorithms import ALGORITHMS, plugin_names, settings_of
+from triga.workers.envs import check, loading, native
+from triga.workers.envs.adapter import Recipe
+from triga.workers.policy import config_for
+from triga.workers.problems import BadInput
+from triga.workers.protocol import Environments, Plugins, ProbeAnswer, ProbeRequest
+from triga.workers.spec import Spec, parse_spec
+
+
+def answer(request: ProbeRequest, modules: list[str]) -> ProbeAnswer:
+    try:
+        loading.import_modules(modules)
+    except BadInput as error:
+        environments = Environments(ids=loading.registered_ids(), modules=modules, problem=error.problems[0].message)
+        return ProbeAnswer(environments=environments, problems=[("env", environments.problem)])
+    environments = Environments(ids=loading.registered_ids(), modules=modules)
+    if request.spec is None:
+        return ProbeAnswer(environments=environments, plugins=_plugins())
+    if request.spec.env not in environments.ids:
+        return ProbeAnswer(environments=environments)
+    try:
+        return _try(parse_spec(request.spec.model_dump()), environments)
+    except BadInput as error:
+        return ProbeAnswer(environments=environments, problems=list(error.problems))
+
+
+def _plugins() -> Plugins:
+    schemas, problems = {}, []
+    for name in (*ALGORITHMS, *plugin_names()):
+        try:
+            schemas[name] = settings_of(name).model_json_schema()
+        except Exception as error:
+            problems.append(str(error))
+    names = {"extractors": plugins.names("extractors"), "wrappers": plugins.names("wrappers")}
+    return Plugins(algorithms=schemas, problems=problems, **names)
+
+
+def _try(spec: Spec, environments: Environments) -> ProbeAnswer:
+    recipe, with_masks = Recipe(spec.env, spec.env_kwargs, spec.wrappers), bool(spec.settings.action_masks)
+    env = check.probe(recipe, with_masks)
+    if own := spec.evaluation.env_kwargs:
+        try:
+            check.probe(recipe._replace(kwargs=spec.env_kwargs | own), with_masks).require_spaces_of(env, "")
+        except BadInput as error:
+            raise BadInput.at("evaluation.env_kwargs", error.problems[0].message) from error
+    if spec.uses_plugins:
+        config_for(spec, env.spaces, env.gymnasium.observation_space, seed=0)
+    world = native.world_of(env)
+    return ProbeAnswer(
+        environments=environments,
+        spaces=env.spaces,
+        hyperparameters=spec.hyperparameters,
+        native_obstacle="" if isinstance(world, World) else world,
+    )

@@ -1,0 +1,94 @@
+"""A trained policy, as evaluation and `triga.load` play it."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from triga.kernels import acting
+from triga.kernels.config import Config
+from triga.kernels.interfaces import Floats, State
+from triga.kernels.normaliser import Normaliser
+from triga.workers import backends, checkpoints
+from triga.workers.envs import actions, descriptions, observations
+from triga.workers.envs.faults import Misbehaviour
+from triga.workers.problems import BadInput
+from triga.workers.spaces import Spaces
+from triga.workers.spec import Spec
+
+Space = gymnasium.Space[Any]
+
+
+def config_for(spec: Spec, spaces: Spaces, observation_space: Space, seed: int) -> Config:
+    """With the spec's feature extractor, which loads torch."""
+    settings, extractor = spec.settings, None
+    settings.config(spaces, spec.steps, seed)
+    if settings.features_extractor:
+        from triga.workers import extractors
+
+        extractor = extractors.load(settings.features_extractor, settings.features_extractor_kwargs, observation_space)
+    return settings.config(spaces, spec.steps, seed, extractor)
+
+
+class Policy:
+    """It is deterministic, and never changes its normaliser."""
+
+    def __init__(self, config: Config, state: State, observation_space: Space, action_space: Space) -> None:
+        self.observation_space, self.action_space = observation_space, action_space
+        self._config = config
+        self._normaliser = Normaliser(config)
+        self._normaliser.load_state(state)
+        self._encode = observations.encoder(observation_space)
+        self._decode = actions.decoder(action_space, config.squashed)
+        self._actor = (
+            _torch_actor(config, state) if config.plugin or config.extractor else acting.NumpyActor(config, state)
+        )
+
+    def predict(self, observation: Any, action_mask: Any = None) -> Any:
+        """The action for one observation, both as the environment has them.
+
+        A policy that was trained with masks takes one here, or finds it in `observation["action_mask"]`.
+        """
+        config = self._config
+        if action_mask is not None and not config.masked:
+            raise ValueError("This policy was trained without action masks.")
+        try:
+            vector = self._encode(observation)
+            if config.masked:
+                if action_mask is None and not (isinstance(observation, dict) and "action_mask" in observation):
+                    raise ValueError("This policy was trained with action masks. Pass action_mask.")
+                mask = observation["action_mask"] if action_mask is None else action_mask
+                vector = np.concatenate((vector, actions.read_mask(mask, config.choices, may_be_empty=False)))
+        except Misbehaviour as fault:
+            raise ValueError(f"predict was given {str(fault).split(' ', 1)[1]}") from None
+        return self.act(vector)
+
+    def act(self, vector: Floats) -> Any:
+        """For an observation that is flattened already, with its mask."""
+        batch = self._normaliser.observations(vector[None])
+        return self._decode(acting.greedy(self._config, self._actor.outputs(batch), batch)[0])
+
+
+def _torch_actor(config: Config, state: State) -> Any:
+    import torch
+
+    with torch.random.fork_rng([]):  # evaluating must not change what training draws
+        agent: Any = backends.torch_agent(replace(config, capacity=config.envs), "cpu")
+    agent.load_weights(state)
+    return agent
+
+
+def load(path: str | os.PathLike[str]) -> Policy:
+    try:
+        snapshot = checkpoints.load(checkpoints.find_weights(Path(path), "path"))
+    except checkpoints.Damaged as damage:
+        raise BadInput.at("path", str(damage)) from None
+    facts = snapshot.facts
+    observation_space, action_space = (
+        descriptions.from_json(facts[key]) for key in ("observation_space", "action_space")
+    )
+    config = config_for(Spec.model_validate(facts["spec"]), Spaces(**facts["spaces"]), observation_space, facts["seed"])
+    return Policy(config, snapshot.arrays, observation_space, action_space)

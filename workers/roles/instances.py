@@ -1,0 +1,95 @@
+"""The instances of its environment that a run holds. One that allows a single instance is never asked for two."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+
+from triga.kernels.config import Config
+from triga.workers.envs.adapter import Environment, Recipe
+from triga.workers.envs.processes import ProcessVector
+from triga.workers.envs.vector import LocalVector, Rules, Vector
+from triga.workers.problems import BadInput
+from triga.workers.spec import Spec
+
+_ONE_INSTANCE = "If it allows one instance at a time, set evaluation: {every: 0}, which evaluates only at the end."
+
+
+class Instances:
+    def __init__(self, spec: Spec, cleanup: ExitStack, warn: Callable[[str | None], None]) -> None:
+        self._spec = spec
+        self._cleanup = cleanup
+        self._warn = warn
+        self._open: list[Environment] = []
+        self._for_evaluation: Environment | None = None
+        self._recipe = Recipe(spec.env, spec.env_kwargs, spec.wrappers)
+        cleanup.callback(self._close_all)
+        self.first = self._make(self._recipe, "step")
+
+    def find_masks(self) -> None:
+        self._recipe = self._recipe._replace(masks=self.first.find_masks())
+
+    def for_training(self, config: Config, in_kernel: bool) -> Vector | None:
+        """It also makes sure now that evaluation will be possible."""
+        spec = self._spec
+        vector: Vector | None = None
+        uses_first = not (in_kernel or spec.env_processes)
+        if spec.evaluation.env_kwargs and not self._evaluates_on_the_way:
+            self._close_all()
+            self._evaluation_instance()
+            self._close_all()
+            self.first = self._make(self._recipe, "step")
+
+        if uses_first:
+            copies = [self.first]
+            for index in range(1, config.envs):
+                self.first.step_label = "copy 1's step"
+                copies.append(self._another("hyperparameters.n_envs", f"copy {index + 1}'s step", self._recipe, ""))
+            vector = LocalVector(copies, Rules.of(config))
+        elif not in_kernel:
+            self._cleanup.callback(
+                (processes := ProcessVector(self._recipe, Rules.of(config), config.envs, spec.env_processes)).close
+            )
+            vector = processes
+
+        if not spec.evaluation.env_kwargs and not (uses_first and self._evaluates_on_the_way):
+            self._for_evaluation = self.first
+        elif self._evaluates_on_the_way:
+            self._for_evaluation = self._evaluation_instance()
+        return vector
+
+    def for_evaluation(self) -> Environment:
+        if not self._for_evaluation:  # training is over
+            self._close_all()
+            self._for_evaluation = self._evaluation_instance()
+        if self._for_evaluation.step_label != "evaluation step":
+            self._for_evaluation.step_label, self._for_evaluation.steps = "evaluation step", 0
+        return self._for_evaluation
+
+    @property
+    def _evaluates_on_the_way(self) -> bool:
+        return self._spec.evaluation_interval < self._spec.steps
+
+    def _evaluation_instance(self) -> Environment:
+        own = self._spec.evaluation.env_kwargs
+        recipe = self._recipe._replace(kwargs={**self._recipe.kwargs, **own})
+        field = "evaluation.env_kwargs" if own else "evaluation"
+        return self._another(field, "evaluation step", recipe, _ONE_INSTANCE if self._open else "")
+
+    def _another(self, field: str, step_label: str, recipe: Recipe, advice: str) -> Environment:
+        others = [env.gymnasium.unwrapped for env in self._open]
+        try:
+            env = self._make(recipe, step_label)
+        except BadInput as error:
+            cause = error.problems[0].message
+            raise BadInput.at(field, f"This needs another instance. {cause} {advice}".strip()) from error
+        if any(env.gymnasium.unwrapped is other for other in others):
+            raise BadInput.at(field, f"{env.id} hands out the same instance each time. {advice}".strip())
+        env.require_spaces_of(self.first, field)
+        return env
+
+    def _make(self, recipe: Recipe, step_label: str) -> Environment:
+        self._open.append(Environment(recipe, step_label))
+        return self._open[-1]
+
+    def _close_all(self) -> None:
+        while self._open:
+            self._warn(self._open.pop().close())
