@@ -3,7 +3,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: up setup test lint bench constraints
+.PHONY: up setup test lint bench learning constraints
 
 up: .venv/.triga
 	@exec $(BIN)/triga up $(ARGS)
@@ -21,6 +21,9 @@ lint: .venv/.dev
 
 bench: .venv/.browser .venv-peers/.ready
 	$(BIN)/python -m benchmarks $(ARGS)
+
+learning: .venv/.dev .venv-peers/.ready
+	$(BIN)/python -m benchmarks.learning $(ARGS)
 
 # Pins what is installed now.
 constraints: .venv/.dev

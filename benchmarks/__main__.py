@@ -1,9 +1,17 @@
 import argparse
 import sys
 
-from benchmarks import dashboard, learning, speed
+from benchmarks import common, dashboard, memory, priorities, solving, speed, threads, updates
 
-PARTS = {"speed": speed.run, "learning": learning.run, "dashboard": dashboard.run}
+PARTS = {
+    **{name: lambda name=name: speed.run(name) for name in speed.TARGETS},
+    "updates": updates.run,
+    "threads": threads.run,
+    "priorities": priorities.run,
+    "memory": memory.run,
+    "solving": solving.run,
+    "dashboard": dashboard.run,
+}
 
 parser = argparse.ArgumentParser(prog="make bench ARGS=")
 parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; all by default")
@@ -11,5 +19,6 @@ names = parser.parse_args().parts or list(PARTS)
 if unknown := set(names) - set(PARTS):
     parser.error(f"unknown part: {', '.join(unknown)}")
 sys.stdout.reconfigure(line_buffering=True)
+print(f"{len(common.cores())} cores")
 results = [PARTS[name]() for name in names]
 sys.exit(0 if all(results) else 1)

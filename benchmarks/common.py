@@ -4,6 +4,7 @@ import json
 import os
 import statistics
 import subprocess
+import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,29 +13,45 @@ from typing import Any
 from tests import harness
 from triga.workers.documents import read_yaml
 
+PEERS_PYTHON = str(harness.ROOT / ".venv-peers/bin/python")
+
 
 def workload(name: str) -> dict[str, Any]:
     return read_yaml((Path(__file__).parent / "workloads" / f"{name}.yaml").read_bytes())
 
 
-def last_line_of(command: Sequence[str], stdin: Any, core: int | None) -> Any:
+def last_line_of(command: Sequence[str], stdin: Any, core: int | None, **variables: str) -> Any:
     """Run a command on JSON, pinned if a core is given, and read the JSON that it ends with."""
     pinned = [] if core is None else ["taskset", "-c", str(core)]
     result = subprocess.run(
-        [*pinned, *command], input=json.dumps(stdin), capture_output=True, text=True, env=harness.clean_environment()
+        [*pinned, *command],
+        input=json.dumps(stdin),
+        capture_output=True,
+        text=True,
+        env=harness.clean_environment(**variables),
     )
     if result.returncode:
         raise SystemExit(f"{' '.join(command)} failed:\n{result.stderr}")
     return json.loads(result.stdout.splitlines()[-1])
 
 
-def train(spec: dict[str, Any], core: int | None = None) -> dict[str, Any]:
+def train(spec: dict[str, Any], core: int | None = None, threads: int = 1) -> dict[str, Any]:
     """One run of `triga train`, with its evaluations."""
     with tempfile.TemporaryDirectory() as out:
-        (run,) = last_line_of([*harness.TRIGA, "train", "-", "--json", "--out", out], spec, core)["runs"]
+        command = [*harness.TRIGA, "train", "-", "--json", "--out", out, "--threads", str(threads)]
+        (run,) = last_line_of(command, spec, core)["runs"]
         lines = Path(out, f"seed-{run['seed']}", "metrics.jsonl").read_text().splitlines()
     values = [json.loads(line)["values"] for line in lines]
     return {**run, "evaluations": [each["eval/mean_reward"] for each in values if "eval/mean_reward" in each]}
+
+
+def train_peer(library: str, spec: dict[str, Any], core: int | None = None) -> dict[str, Any]:
+    return last_line_of([PEERS_PYTHON, "-P", str(harness.ROOT / "benchmarks/peer.py"), library], spec, core)
+
+
+def peak(core: int) -> float:
+    """Its multiply-add peak, in GFLOP/s."""
+    return last_line_of([sys.executable, "-m", "benchmarks.peak"], None, core)
 
 
 def cores() -> list[int]:

@@ -1,25 +1,113 @@
-"""Does dqn-zoo solve CartPole, on both back ends?"""
+"""`make learning`: does each algorithm learn as well as Stable-Baselines3's, with the same settings?
 
-import statistics
+The peer's curves are cached, a file for each run, so that it resumes where it was stopped.
+"""
+
+import argparse
+import hashlib
+import json
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
 
 from benchmarks import common
+from tests.harness import ROOT
+from triga.workers import files
+from triga.workers.documents import read_yaml
+from triga.workers.spec import parse_spec
 
-SEEDS = range(1, 11)
+SEEDS = {"Triga": range(1, 11), "Stable-Baselines3": range(1, 6)}
+EVALUATIONS, EPISODES, RESAMPLES = 10, 5, 10_000
+POOLED_BOUND, PAIR_BOUND = -0.1, -0.25
+CACHE = ROOT / ".learning"
+_HERE = Path(__file__).parent
 
 
-def run() -> bool:
-    print("\ndqn-zoo: each seed's best evaluation, of 10 episodes every 2,500 steps")
-    results = [_solves(backend) for backend in ("opencl", "torch")]
-    return all(results)
+def main() -> bool:
+    parser = argparse.ArgumentParser(prog="make learning ARGS=")
+    parser.add_argument("--jobs", type=int, default=len(common.cores()), help="runs at once")
+    jobs = parser.parse_args().jobs
+    CACHE.mkdir(exist_ok=True)
+    specs = [_resolved(document) for document in read_yaml((_HERE / "pairs.yaml").read_bytes())]
+    with ThreadPoolExecutor(jobs) as pool:
+        pending = {
+            side: [[pool.submit(_curve, side, {**spec, "seeds": [seed]}) for seed in seeds] for spec in specs]
+            for side, seeds in reversed(SEEDS.items())
+        }
+        try:
+            curves = [{side: [run.result() for run in pending[side][i]] for side in SEEDS} for i in range(len(specs))]
+        finally:
+            pool.shutdown(cancel_futures=True)
+    plot = [common.PEERS_PYTHON, "-P", str(_HERE / "plot.py"), str(CACHE / "learning.svg")]
+    subprocess.run(plot, input=json.dumps(list(zip(specs, curves, strict=True))), text=True, check=True)
+    print(f"The curves are in {CACHE / 'learning.svg'}\n")
+    return _judge(specs, curves)
 
 
-def _solves(backend: str) -> bool:
-    spec = {**common.workload("dqn-zoo"), "backend": backend, "evaluation": {"every": 2500, "episodes": 10}}
-    with ThreadPoolExecutor(len(common.cores())) as pool:
-        runs = list(pool.map(common.train, ({**spec, "seeds": [seed]} for seed in SEEDS)))
-    best = [max(run["evaluations"]) for run in runs]
-    print(f"  {backend:<7} best  {' '.join(f'{value:5.0f}' for value in best)}   median {statistics.median(best):.0f}")
-    final = [run["eval_mean"] for run in runs]
-    print(f"  {'':<7} final {' '.join(f'{value:5.0f}' for value in final)}   median {statistics.median(final):.0f}")
-    return common.verdict(statistics.median(best) == 500, f"the median best is 500 on {backend}")
+def _resolved(document: dict[str, Any]) -> dict[str, Any]:
+    spec = parse_spec({**document, "evaluation": {"every": document["steps"] // EVALUATIONS, "episodes": EPISODES}})
+    assert spec.evaluation_interval % spec.settings.steps_per_round == 0, "the two sides would evaluate at other times"
+    return spec.model_dump()
+
+
+def _curve(side: str, spec: dict[str, Any]) -> list[float]:
+    if side == "Triga":
+        return common.train(spec)["evaluations"]
+    meaning = {key: spec[key] for key in ("env", "algorithm", "steps", "seeds", "hyperparameters", "evaluation")}
+    key = json.dumps(meaning, sort_keys=True) + (_HERE / "peers.txt").read_text()
+    path = CACHE / f"{spec['name']}-{spec['seeds'][0]}-{hashlib.sha256(key.encode()).hexdigest()[:12]}.json"
+    if not path.exists():
+        files.write_text(path, json.dumps(common.train_peer("stable_baselines3", spec)["evaluations"]))
+        print(f"{side}: {spec['name']}, seed {spec['seeds'][0]}", file=sys.stderr)
+    return json.loads(path.read_text())
+
+
+def _random_play(env_id: str, episodes: int = 50) -> float:
+    env, total = gymnasium.make(env_id), 0.0
+    env.action_space.seed(0)
+    for seed in range(episodes):
+        env.reset(seed=seed)
+        ended = False
+        while not ended:
+            _, reward, terminated, truncated, _ = env.step(env.action_space.sample())
+            total, ended = total + float(reward), terminated or truncated
+    return total / episodes
+
+
+def _judge(specs: list[dict[str, Any]], curves: list[dict[str, list[list[float]]]]) -> bool:
+    """An area is a run's mean evaluation, from random play (0) to the pair's best evaluation (1)."""
+    random = np.random.default_rng(0)
+    print("| Algorithm | Environment | Steps | Area: Triga | peer | Difference | Final return: Triga | peer |")
+    print("|---|---|--:|--:|--:|--:|--:|--:|")
+    differences, resampled = [], []
+    for spec, sides in zip(specs, curves, strict=True):
+        ours, theirs = (np.array(sides[side]) for side in SEEDS)
+        assert ours.shape[1] == theirs.shape[1] == EVALUATIONS
+        floor, best = _random_play(spec["env"]), max(ours.max(), theirs.max())
+        areas = [(side.mean(1) - floor) / (best - floor) for side in (ours, theirs)]
+        differences.append(areas[0].mean() - areas[1].mean())
+        again = [random.choice(side, (RESAMPLES, len(side))).mean(1) for side in areas]
+        resampled.append(again[0] - again[1])
+        print(
+            f"| {spec['algorithm'].upper()} | {spec['env']} | {spec['steps']:,} | {areas[0].mean():.2f} "
+            f"| {areas[1].mean():.2f} | {differences[-1]:+.2f} "
+            f"| {np.median(ours[:, -1]):.0f} | {np.median(theirs[:, -1]):.0f} |"
+        )
+    low, high = np.percentile(np.mean(resampled, 0), [2.5, 97.5])
+    pooled = f"pooled, Triga minus the peer is {np.mean(differences):+.3f} (95%: {low:+.3f} to {high:+.3f})"
+    verdicts = [
+        common.verdict(low > POOLED_BOUND, f"{pooled}; the bound is {POOLED_BOUND}"),
+        common.verdict(
+            min(differences) >= PAIR_BOUND, f"the lowest pair is {min(differences):+.2f}; the bound is {PAIR_BOUND}"
+        ),
+    ]
+    return all(verdicts)
+
+
+if __name__ == "__main__":
+    sys.exit(0 if main() else 1)

@@ -3,24 +3,32 @@
 import time
 from importlib.resources import files
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from triga.workers.host import drivers
 
 SUMS, ROUNDS = 12, 20_000_000
 
 
-def measure() -> float:
-    address = drivers.find_devices()[0].addresses["opencl"]
+def runtime_at(address: str) -> Any:
+    from triga.kernels.opencl.runtime import Runtime, list_devices
+
+    return Runtime(list_devices()[address])
+
+
+def measure(address: str) -> float:
     import pyopencl as cl
 
-    from triga.kernels.opencl.runtime import Launcher, Runtime, list_devices
+    from triga.kernels.opencl.runtime import Launcher
 
-    runtime = Runtime(list_devices()[address])
+    runtime = runtime_at(address)
     source = (files("triga.kernels.opencl") / "lanes.cl").read_text() + Path(__file__).with_suffix(".cl").read_text()
     defines = {**runtime.tiling.defines(), "SUMS": SUMS, "ROUNDS": ROUNDS}
     program = cl.Program(runtime.context, source).build([f"-D{name}={value}" for name, value in defines.items()])
-    launcher = Launcher(runtime, cl.Kernel(program, "peak"), 32)
-    launcher.mailbox[:3] = (1, 0.5, 1)
+    launcher = Launcher(runtime, cl.Kernel(program, "peak"), np.dtype([("seed", "f4", 32)]))
+    launcher.mailbox["seed"][:3] = (1, 0.5, 1)
     times = []
     for _ in range(10):
         began = time.perf_counter()
@@ -30,4 +38,4 @@ def measure() -> float:
 
 
 if __name__ == "__main__":
-    print(measure())
+    print(measure(drivers.find_devices()[0].addresses["opencl"]))
