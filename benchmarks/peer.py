@@ -20,22 +20,32 @@ _FIRST_CALLS = 2  # in which JAX compiles
 _POLICY_SETTINGS = ("net_arch", "n_critics", "ortho_init", "log_std_init")
 _ONLY_TRIGAS = {"double_q": False, "prioritized_replay": False, "features_extractor": None, "action_masks": "auto"}
 # SBX lacks these, and so does a little less work.
-_NOT_IN_SBX = {"max_grad_norm", "stats_window_size", "target_update_interval"}
+_NOT_IN_SBX = {"max_grad_norm", "target_update_interval"}
 
 
 def leave_out_first_calls(owner: Any, name: str, spent: list[float]) -> None:
     original, calls = getattr(owner, name), []
 
     def timed(*arguments: Any, **keywords: Any) -> Any:
-        began = time.perf_counter()
+        began, before = time.perf_counter(), len(spent)
         result = original(*arguments, **keywords)
-        spent.append(time.perf_counter() - began)
+        spent[before:] = [time.perf_counter() - began]
         calls.append(1)
         if len(calls) == _FIRST_CALLS:
             setattr(owner, name, original)
         return result
 
     setattr(owner, name, timed)
+
+
+def leave_out_compiling(spent: list[float]) -> None:
+    """Whatever JAX compiles outside those calls."""
+
+    def listen(event: str, seconds: float, **_: Any) -> None:
+        if "/compile/" in event:
+            spent.append(seconds)
+
+    importlib.import_module("jax.monitoring").register_event_duration_secs_listener(listen)
 
 
 class Evaluations(BaseCallback):
@@ -78,7 +88,8 @@ def make_model(library: str, spec: dict[str, Any], logs: str) -> Any:
     env = make_env(spec, settings.pop("n_envs"), seed, training=True)
     for name, default in _ONLY_TRIGAS.items():
         assert settings.pop(name, default) == default
-    settings = {name: value for name, value in settings.items() if not name.startswith(("prioritized", "features"))}
+    unused = ("prioritized", "features", "stats_window_size")
+    settings = {name: value for name, value in settings.items() if not name.startswith(unused)}
 
     policy = {name: settings.pop(name) for name in _POLICY_SETTINGS if name in settings}
     activation = settings.pop("activation_fn")
@@ -103,6 +114,8 @@ def main(library: str) -> None:
         every, episodes = spec["evaluation"]["every"], spec["evaluation"]["episodes"]
         evaluations = Evaluations(make_env(spec, 1, spec["seeds"][0] + 1000, training=False), every, episodes)
         warming: list[float] = []
+        if library == "sbx":
+            leave_out_compiling(warming)
         acting = "forward" if hasattr(model, "rollout_buffer") else "predict"
         for owner, name in ((model, "train"), (model.policy, acting), (model, "_setup_learn")):
             leave_out_first_calls(owner, name, warming)

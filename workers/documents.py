@@ -96,8 +96,10 @@ def read_yaml(text: str | bytes, field: str = "") -> Any:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         place = f" at line {mark.line + 1}, column {mark.column + 1}" if mark else ""
-        tabs = " Indent with spaces, not tabs." if "\\t" in str(error.problem) else ""
-        raise BadInput.at(field, f"This is not valid YAML{place}: {error.problem}.{tabs}") from None
+        hint = " Indent with spaces, not tabs." if "\\t" in str(error.problem) else ""
+        if mark and "\xa0" in (mark.buffer or ""):
+            hint += " It holds a no-break space, as text from a web page may. Use plain spaces."
+        raise BadInput.at(field, f"This is not valid YAML{place}: {error.problem}.{hint}") from None
     except yaml.reader.ReaderError as error:
         raise BadInput.at(field, f"This is not UTF-8 text: {error.reason}, at position {error.position}.") from None
     except (ValueError, LookupError, AttributeError) as error:  # a value that does not fit its explicit tag

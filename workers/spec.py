@@ -127,7 +127,7 @@ class Spec(Section):
 
     @property
     def log_interval(self) -> int:
-        return self.log_every or min(1000, max(1, self.steps // 200))
+        return self.log_every or min(1000, max(1, self.total_steps // 200))
 
     @property
     def pins(self) -> list[Pin]:

@@ -56,7 +56,8 @@ BLOCK void explore(global Memory *m, Turn turn, float chance) {
     }
 #if !OPTIONS && !ON_POLICY
     for (int i = 0; i < ACTION_SIZE && m->settings.noise_scale > 0.0f; i++) {
-        const float normal = draw_normal(draw_key(turn.seed, STREAM_ACTION_NOISE, turn.step), turn.env * ACTION_SIZE + i);
+        const ulong noise_key = draw_key(turn.seed, STREAM_ACTION_NOISE, turn.step);
+        const float normal = draw_normal(noise_key, turn.env * ACTION_SIZE + i);
         global float *noise = &m->action_noise[turn.env][i];
         *noise = m->settings.noise_kept * *noise + m->settings.noise_scale * normal;
         turn.action[i] = within(turn.action[i] + *noise, 1.0f);

@@ -77,7 +77,8 @@ BLOCK void step_environments(Team team, global Memory *m, global Order *order, u
 BLOCK void learn(Team team, global Memory *m, global float *rows, Index index, Counters *at, Command command,
                  global Statistics *statistics) {
     KEEP_LOOP for (uint update = 0; update < command.updates; update++) {
-        const int count = command.stages & SAMPLE ? sample(team, m, rows, index, at, command.progress, statistics) : BATCH;
+        const int count =
+            command.stages & SAMPLE ? sample(team, m, rows, index, at, command.progress, statistics) : BATCH;
         if (!count) break;
         KEEP_LOOP for (int phase = 0; phase < PHASES; phase++) {
             if (command.stages & SKIP_PHASE << phase || (command.stages & SAMPLE && !is_due(m, phase, *at))) continue;

@@ -34,7 +34,8 @@ BLOCK floatv vector_pow(floatv x, float power) { return exp_less(power * vector_
 // For |x| <= π/2.
 BLOCK floatv vector_sin(floatv x) {
     const floatv q = x * x;
-    return x + x * q * (-1.0f / 6 + q * (1.0f / 120 + q * (-1.0f / 5040 + q * (1.0f / 362880 - q * (1.0f / 39916800)))));
+    const floatv tail = -1.0f / 5040 + q * (1.0f / 362880 - q * (1.0f / 39916800));
+    return x + x * q * (-1.0f / 6 + q * (1.0f / 120 + q * tail));
 }
 
 BLOCK floatv vector_tanh(floatv x) {

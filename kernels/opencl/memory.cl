@@ -18,7 +18,8 @@ BLOCK Span parameters_of(int phase) {
 }
 
 typedef struct { float SETTING_NAMES; } Settings;
-#define SCHEDULED(m, name, progress) ((m)->settings.name + ((m)->settings.name##_last - (m)->settings.name) * (progress))
+#define SCHEDULED(m, name, progress) \
+    ((m)->settings.name + ((m)->settings.name##_last - (m)->settings.name) * (progress))
 
 enum { STATISTIC_NAMES, STATISTICS };  // the first are each phase's gradient norm
 

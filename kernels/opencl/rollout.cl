@@ -61,7 +61,8 @@ BLOCK void evaluate_rollout(Team team, global Memory *m, const global float *row
         }
         BARRIER();
         KEEP_LOOP for (int for_actor = 0; for_actor <= NEEDS_OLD_POLICY; for_actor++) {
-            global floatv *outputs = mlp_forward(team, for_actor ? ACTOR : CRITIC(0), m->online, chunk->observations, w->actor);
+            const Mlp net = for_actor ? ACTOR : CRITIC(0);
+            global floatv *outputs = mlp_forward(team, net, m->online, chunk->observations, w->actor);
             SHARE(team, c, COLUMNS) {
                 if (for_actor) w->log_probabilities[c] = likelihood(m, chunk, outputs, c).log_probability;
                 else w->values[c] = outputs[c];
@@ -69,9 +70,9 @@ BLOCK void evaluate_rollout(Team team, global Memory *m, const global float *row
             BARRIER();
         }
         SHARE(team, i, count) {
-            const float value = ((global float *)w->values)[i];
+            const float value = ((global float *)w->values)[i], log_p = ((global float *)w->log_probabilities)[i];
             if (first + i >= ROLLOUT) e->returns[e->order[first + i - ROLLOUT]] = value;
-            else e->values[first + i] = value, e->log_probabilities[first + i] = ((global float *)w->log_probabilities)[i];
+            else e->values[first + i] = value, e->log_probabilities[first + i] = log_p;
         }
         BARRIER();
     }
@@ -92,7 +93,8 @@ BLOCK void estimate_advantages(Team team, global Memory *m, const global float *
         float advantage = 0.0f;
         for (int i = ROLLOUT - ENVS + env; i >= 0; i -= ENVS) {
             const global float *row = rows + (size_t)i * ROW_SIZE;
-            const float ahead = goes_on(rows, i) ? e->values[i + ENVS] + m->settings.gae_lambda * advantage : e->returns[i];
+            const float ahead =
+                goes_on(rows, i) ? e->values[i + ENVS] + m->settings.gae_lambda * advantage : e->returns[i];
             e->advantages[i] = advantage = row[ROW_REWARD] + row[ROW_DISCOUNT] * ahead - e->values[i];
             e->returns[i] = advantage + e->values[i];
         }

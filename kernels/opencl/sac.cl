@@ -52,14 +52,16 @@ BLOCK void gradients(Team team, global Memory *m, global Workspace *w, int phase
         critic_gradients(team, m, w, piece, 0.5f);
         return;
     }
-    global floatv *mean_gradient = output_of(ACTOR, w->deltas), *log_std_gradient = mean_gradient + ACTION_SIZE * COLUMNS;
+    global floatv *mean_gradient = output_of(ACTOR, w->deltas);
+    global floatv *log_std_gradient = mean_gradient + ACTION_SIZE * COLUMNS;
     floatv loss = 0.0f, entropy = 0.0f, whole = 0.0f;
     SHARE(team, c, COLUMNS) {
         for (int i = c; i < ACTION_SIZE * COLUMNS; i += COLUMNS) {
             const floatv slope = tanh_slope(outputs[i] + w->noise[i]), raw = outputs[ACTION_SIZE * COLUMNS + i];
             const floatv unsquashed = slope * (2.0f * ent_coef * actions[i] / (slope + 1e-6f) - w->action_gradient[i]);
             mean_gradient[i] = of_mean(piece, c, unsquashed);
-            log_std_gradient[i] = bounded_log_std(raw) == raw ? of_mean(piece, c, unsquashed * w->noise[i] - ent_coef) : 0.0f;
+            log_std_gradient[i] =
+                bounded_log_std(raw) == raw ? of_mean(piece, c, unsquashed * w->noise[i] - ent_coef) : 0.0f;
         }
         loss += of_mean(piece, c, ent_coef * w->log_probabilities[c] - w->values[c]);
         entropy -= of_mean(piece, c, w->log_probabilities[c]);

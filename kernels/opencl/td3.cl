@@ -33,7 +33,8 @@ BLOCK void gradients(Team team, global Memory *m, global Workspace *w, int phase
     floatv loss = 0.0f;
     SHARE(team, c, COLUMNS) {
         for (int i = c; i < ACTION_SIZE * COLUMNS; i += COLUMNS)
-            output_of(ACTOR, w->deltas)[i] = of_mean(piece, c, -w->action_gradient[i] * (1.0f - actions[i] * actions[i]));
+            output_of(ACTOR, w->deltas)[i] =
+                of_mean(piece, c, -w->action_gradient[i] * (1.0f - actions[i] * actions[i]));
         loss -= of_mean(piece, c, w->values[c]);
     }
     tally(team, w, ACTOR_LOSS, loss);

@@ -22,7 +22,8 @@ BLOCK void compute_gradients(Team team, global Memory *m, int phase, Counters at
 BLOCK void sum_gradients(Team team, global Memory *m, int phase) {
     const Span own = own_part(team, parameters_of(phase));
     for (int thread = 1; thread < THREADS; thread++)
-        SHARE_SPAN(team, i, own) AS_VECTORS(m->workspaces[0].gradient)[i] += AS_VECTORS(m->workspaces[thread].gradient)[i];
+        SHARE_SPAN(team, i, own)
+            AS_VECTORS(m->workspaces[0].gradient)[i] += AS_VECTORS(m->workspaces[thread].gradient)[i];
 }
 
 BLOCK void apply_gradients(Team team, global Memory *m, int phase, Counters *at, float progress,

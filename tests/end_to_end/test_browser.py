@@ -53,14 +53,14 @@ def test_from_the_printed_link_to_a_learnt_policy(page, pool):
     expect(page.locator("#facts")).to_contain_text("opencl")
     expect(page.locator("#facts")).to_contain_text("in the kernel")
     expect(page.locator("#log")).to_contain_text("The run finished.")
-    assert max(pool.get(f"runs/{run}/metrics")["eval/mean_reward"]["values"]) > 195  # random play scores 22
+    assert max(pool.get(f"runs/{run}/metrics")["eval/mean_reward"]["values"]) == 500  # random play scores 22
 
     with page.expect_download() as download:
         page.get_by_text("Final policy").click()
-    assert checkpoints.load(download.value.path()).arrays["online.actor.1.weight"].shape == (256, 256)
+    assert checkpoints.load(download.value.path()).arrays["online.actor.1.weight"].shape == (64, 64)
 
     page.click("#clone")
-    expect(page.locator('[name="hyperparameters.train_freq"]')).to_have_value("256")
+    expect(page.locator('[name="hyperparameters.train_freq"]')).to_have_value("2")
     page.go_back()
     page.click("#delete")
     expect(page.get_by_text("Deleted cartpole-dqn")).to_be_visible()

@@ -22,7 +22,7 @@ def yaml_in(response):
 
 def test_a_preset_launches_at_one_click(browser, host):
     response = browser.post("/launch/", {"preset": "cartpole-dqn"}, follow=True)
-    assert response.context["run"].experiment.spec.settings.net_arch == [256, 256]
+    assert response.context["run"].experiment.spec.settings.n_steps == 5
 
 
 @pytest.mark.parametrize("name", presets())

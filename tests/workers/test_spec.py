@@ -184,6 +184,7 @@ def bomb(form):
         (bomb("{<<: [%s]}"), "more than 10,000 values"),
         ("a: &a [*a]", "more than 10,000 values"),
         (BASE + "evaluation:\n\tevery: 5", "Indent with spaces"),
+        (BASE.replace(": ", ":\xa0", 1).encode(), "no-break space"),
         (BASE.encode() + "name: é".encode("latin-1"), "not UTF-8"),
         ("steps: " + "9" * 5000, "not valid YAML"),
         ("", "A spec is a mapping"),

@@ -60,7 +60,9 @@ def run(
     if folder.exists():
         errors.print(f"Saved in {folder}")
     terminal.print_results(results, as_json, out=str(folder))
-    return 1 if "failed" in statuses else 128 + signals[0] if "stopped" in statuses else 0
+    if signals and "stopped" in statuses and "failed" not in statuses:
+        return 128 + signals[0]
+    return 0 if statuses == {"finished"} else 1
 
 
 def _train_all(

@@ -14,6 +14,7 @@ from triga.workers.spec import Evaluation, Spec
 _NOT_SHOWN = ("version", "hyperparameters", "evaluation")
 _DEVICE_FIELDS = ("placement", "backend", "native_env", "env_processes")
 _SETTINGS = "hyperparameters."
+_SELDOM_SET = ("action_masks", "features_extractor", "prioritized_replay", "stats_window_size")  # shown last
 _PLAIN_TEXT = ("name", "env")
 
 
@@ -59,7 +60,7 @@ class LaunchForm:
             "Experiment": [field for field in top if field.path not in _DEVICE_FIELDS],
             "Device": [field for path in _DEVICE_FIELDS for field in top if field.path == path],
             "Evaluation": list(_fields(Evaluation.model_json_schema(), "evaluation.")),
-            "Hyperparameters": list(_fields(schemas[algorithm], _SETTINGS)),
+            "Hyperparameters": sorted(_fields(schemas[algorithm], _SETTINGS), key=lambda it: it.label.startswith(_SELDOM_SET)),
         }
         self.fields = {field.path: field for group in self.groups.values() for field in group}
         self.fields["algorithm"].choices = {name: name for name in schemas}

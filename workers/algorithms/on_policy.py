@@ -59,6 +59,8 @@ class OnPolicySettings(Settings):
         return ActorCriticConfig(**self.rollout_fields(common))
 
     def rollout_fields(self, common: dict[str, Any]) -> dict[str, Any]:
+        if not common["dimensions"]:
+            self.require_unchanged(("log_std_init",), "Box actions")
         own = {"gae_lambda", "normalize_advantage", "ent_coef", "vf_coef", "max_grad_norm", "log_std_init"}
         return {
             **common,

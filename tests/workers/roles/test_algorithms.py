@@ -19,7 +19,7 @@ SETTINGS = {
     "td3": {**NOISY, "net_arch": {"pi": [16], "qf": [32]}},
     "sac": {**REPLAY, "ent_coef": "auto_0.05", "normalize": True},
     "ppo": {**ROLLOUT, "learning_rate": "lin_1e-2", "batch_size": 16, "n_epochs": 3, "normalize": True},
-    "a2c": {**ROLLOUT, "learning_rate": "lin_5e-3", "normalize_advantage": True, "log_std_init": -1},
+    "a2c": {**ROLLOUT, "learning_rate": "lin_5e-3", "normalize_advantage": True},
 }
 USUAL_ACTIONS = {"dqn": "Discrete", "ddpg": "Box", "td3": "Box", "sac": "Box", "ppo": "Centred", "a2c": "MultiDiscrete"}
 CASES = [*USUAL_ACTIONS.items(), ("ppo", "MultiDiscrete"), ("ppo", "MultiBinary"), ("a2c", "Centred")]
@@ -29,6 +29,7 @@ CASES = [*USUAL_ACTIONS.items(), ("ppo", "MultiDiscrete"), ("ppo", "MultiBinary"
 def test_it_learns_and_its_saved_policy_acts_alike(train, algorithm, kind):
     steps = 3200 if algorithm in ("ppo", "a2c") else 1200
     settings = SETTINGS[algorithm] | ({"learning_starts": 400} if algorithm in ("ddpg", "td3") else {})
+    settings |= {"log_std_init": -1} if kind == "Centred" else {}
     outcome = train("Aim-v0", steps, algorithm, spec={"env_kwargs": {"actions": kind}}, **settings)
     assert outcome.ended.eval_mean > 8.3, outcome.ended  # the best constant action gets at most 5.5
     policy, env = triga.load(outcome.folder), environments.Aim(kind)

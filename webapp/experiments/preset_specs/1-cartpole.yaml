@@ -1,22 +1,20 @@
-# The settings are RL Baselines3 Zoo's.
+# PPO's and A2C's settings are RL Baselines3 Zoo's. Its DQN reaches 500 too, but often falls back.
 title: CartPole
 summary: Balance a pole. 500 is a perfect score.
 env: CartPole-v1
 specs:
   dqn:
-    steps: 50000
+    steps: 100000
     hyperparameters:
-      learning_rate: 2.3e-3
-      net_arch: [256, 256]
+      learning_rate: lin_1e-3
       batch_size: 64
-      buffer_size: 100000
       learning_starts: 1000
-      train_freq: 256
-      gradient_steps: 128
-      target_update_interval: 10
-      exploration_fraction: 0.16
-      exploration_final_eps: 0.04
-    evaluation: {every: 2500}
+      train_freq: 2
+      n_steps: 5
+      double_q: true
+      target_update_interval: 500
+      exploration_final_eps: 0.01
+    evaluation: {every: 5000}
   ppo:
     steps: 100000
     hyperparameters:
