@@ -39,17 +39,20 @@ def checkpoints_in(folder: Path) -> list[Path]:
 
 
 def find_weights(path: Path, field: str, seed: int | None = None) -> Path:
-    """A file, or in a run's folder its final policy or newest checkpoint, or in an experiment's folder one seed's."""
+    """A file, or in a run's folder its newest weights, or in an experiment's folder one seed's."""
     if path.is_file():
         return path
     seeds = sorted(path.glob("seed-*"))
     if len(seeds) > 1 and path / f"seed-{seed}" not in seeds:
         raise BadInput.at(field, f"{path} holds several runs. Name one: {', '.join(each.name for each in seeds)}.")
     folder = path / f"seed-{seed}" if len(seeds) > 1 else seeds[0] if seeds else path
-    found = [file for file in (folder / POLICY, *checkpoints_in(folder)) if file.is_file()]
-    if not found:
+    policy, newest = folder / POLICY, checkpoints_in(folder)[:1]
+    # A run that was resumed after it had finished has checkpoints past its policy.
+    if policy.is_file() and all(path.name <= checkpoint_name(load(policy).facts["step"]) for path in newest):
+        return policy
+    if not newest:
         raise BadInput.at(field, f"There is no policy or checkpoint at {folder}.")
-    return found[0]
+    return newest[0]
 
 
 def save(path: Path, snapshot: Snapshot) -> None:

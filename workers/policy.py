@@ -56,7 +56,7 @@ class Policy:
         if action_mask is not None and not config.masked:
             raise ValueError("This policy was trained without action masks.")
         try:
-            vector = self._encode(observation)
+            vector = self._encode(descriptions.with_stored_keys(observation))
             if config.masked:
                 if action_mask is None and not (isinstance(observation, dict) and "action_mask" in observation):
                     raise ValueError("This policy was trained with action masks. Pass action_mask.")

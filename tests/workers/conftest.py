@@ -61,6 +61,7 @@ def train(cpu, backend, tmp_path):
         }
         document |= {"evaluation": {"every": 0, "episodes": 3}, **dict(spec)}
         outcome, stop = Outcome(folder or tmp_path / str(next(_numbers))), StopRequest()
+        run.stop = stop
 
         def emit(event):
             outcome.events.append(event)

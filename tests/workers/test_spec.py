@@ -63,6 +63,7 @@ def test_defaults_are_stable_baselines3s(algorithm):
         ("ppo", "net_arch: {pi: [8], qf: [8]}", "{pi: [64], vf: [256, 256]}"),
         ("ppo", "net_arch: [8], policy_kwargs: {net_arch: [9]}", "net_arch: This is also given in policy_kwargs"),
         ("ppo", "normalize: {norm_ob: true}", "normalize.norm_ob: Unknown key. Did you mean 'norm_obs'?"),
+        ("ppo", "normalize: {norm_obs: false, clip_obs: 3}", "clip_obs: This has no effect without norm_obs"),
         ("ppo", "n_steps: 1e6, n_envs: 100", "n_steps: n_steps times n_envs must be at most"),
         ("sac", "ent_coef: auto_0", "ent_coef: Must be a number from 0, auto"),
         ("sac", "ent_coef: 0.1, target_entropy: -1", "target_entropy: This has no effect without ent_coef: auto"),

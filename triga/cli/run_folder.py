@@ -64,4 +64,5 @@ class SeedFolder:
     def end(self, result: dict[str, Any]) -> None:
         if self._metrics:
             self._metrics.close()
+            self._metrics = None
             files.write_text(self.path / "run.json", json.dumps({"format": FORMAT, **result}, indent=2) + "\n")

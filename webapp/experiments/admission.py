@@ -4,7 +4,7 @@ from triga.webapp.experiments import artifacts
 from triga.webapp.planning.scheduler import suitable
 from triga.webapp.pool import probes, selectors
 from triga.webapp.pool.models import Host
-from triga.workers.algorithms import ALGORITHMS
+from triga.workers.algorithms import ALGORITHMS, require_kin
 from triga.workers.problems import BadInput, Problem, did_you_mean
 from triga.workers.protocol import ProbeAnswer
 from triga.workers.spec import Spec
@@ -20,8 +20,10 @@ def admit(spec: Spec) -> Spec:
         )
     if isinstance(spec.init_from, str):
         raise BadInput.at("init_from", "Through the server this must be a run's number, as in its page's address.")
-    if spec.init_from and not artifacts.latest_weights(spec.init_from):
-        raise BadInput.at("init_from", f"There is no run {spec.init_from} with a policy or a checkpoint.")
+    if spec.init_from:
+        if not (weights := artifacts.latest_weights(spec.init_from)):
+            raise BadInput.at("init_from", f"There is no run {spec.init_from} with a policy or a checkpoint.")
+        require_kin(weights.run.experiment.document["algorithm"], spec.algorithm)
     if spec.backend == "opencl" or spec.native_env is True:
         _require_kernel(spec)
 

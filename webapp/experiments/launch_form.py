@@ -60,7 +60,9 @@ class LaunchForm:
             "Experiment": [field for field in top if field.path not in _DEVICE_FIELDS],
             "Device": [field for path in _DEVICE_FIELDS for field in top if field.path == path],
             "Evaluation": list(_fields(Evaluation.model_json_schema(), "evaluation.")),
-            "Hyperparameters": sorted(_fields(schemas[algorithm], _SETTINGS), key=lambda it: it.label.startswith(_SELDOM_SET)),
+            "Hyperparameters": sorted(
+                _fields(schemas[algorithm], _SETTINGS), key=lambda it: it.label.startswith(_SELDOM_SET)
+            ),
         }
         self.fields = {field.path: field for group in self.groups.values() for field in group}
         self.fields["algorithm"].choices = {name: name for name in schemas}

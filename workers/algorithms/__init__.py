@@ -34,3 +34,10 @@ def settings_of(algorithm: str) -> type[Settings]:
             "algorithm", f"{algorithm} must name a class of triga.extend's settings, with an agent method."
         )
     return settings
+
+
+def require_kin(theirs: str, ours: str) -> None:
+    """For init_from: one algorithm's weights must mean the same to the other."""
+    families = {"ddpg": "td3", "a2c": "ppo"}
+    if families.get(theirs, theirs) != families.get(ours, ours):
+        raise BadInput.at("init_from", f"Those are weights of {theirs}, which {ours} cannot use.")

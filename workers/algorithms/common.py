@@ -108,6 +108,9 @@ class Settings(Section):
         """Raises BadInput where settings contradict each other, so that none is ignored."""
         if self.features_extractor_kwargs and not self.features_extractor:
             raise self.refuse("features_extractor_kwargs", "There is no features_extractor to pass these to.")
+        for switch, limit in (("norm_obs", "clip_obs"), ("norm_reward", "clip_reward")):
+            if self.normalize and not getattr(self.normalize, switch) and getattr(self.normalize, limit) != 10:
+                raise self.refuse(f"normalize.{limit}", f"This has no effect without {switch}: true.")
 
     def require_unchanged(self, names: tuple[str, ...], unless: str) -> None:
         for name in names:

@@ -2,7 +2,8 @@
 
 import contextlib
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -53,6 +54,7 @@ class Environment:
         self.time_limit = env.spec.max_episode_steps if env.spec else None
         self._encode = observations.encoder(env.observation_space)
         self._step = env.step
+        _unreset_beneath_wrappers(env)
 
     def find_masks(self) -> MaskSource | None:
         """Look for action masks, which may take a reset, and use them from now on."""
@@ -108,9 +110,7 @@ class Environment:
             if type(info) is not dict:
                 info = _mapping(info)
             if info and (terminated or truncated):
-                observation = next(
-                    (info[key] for key in _FINAL_OBSERVATION_KEYS if info.get(key) is not None), observation
-                )
+                observation = _last_observation(observation, info)
             vector = self._encode(observation)
             if self._masks:
                 vector = self._with_mask(vector, observation, info, terminated or truncated, terminated)
@@ -149,6 +149,27 @@ class Environment:
         if not isinstance(error, Misbehaviour) and any(sign in what for sign in signs):
             what += f" {OLD_INTERFACE}"
         return EnvironmentFault(f"{when}, the environment {self.id} {what}", at_once=not self._has_stepped)
+
+
+def _last_observation(returned: Any, info: Mapping[Any, Any]) -> Any:
+    return next((info[key] for key in _FINAL_OBSERVATION_KEYS if info.get(key) is not None), returned)
+
+
+def _unreset_beneath_wrappers(layer: Any) -> None:
+    """A wrapper that changes observations would miss a last one that is left in info. Hand it that one instead."""
+    while isinstance(layer, gymnasium.Wrapper):
+        inner: Any = layer.env
+        if isinstance(layer, gymnasium.ObservationWrapper) or layer.observation_space is not inner.observation_space:
+            inner.step = partial(_step_without_reset, inner.step)
+        layer = inner
+
+
+def _step_without_reset(step: Callable[[Any], Any], action: Any) -> Any:
+    result = step(action)
+    if isinstance(result, tuple) and len(result) == 5 and isinstance(info := result[4], Mapping) and any(result[2:4]):
+        rest = {key: value for key, value in info.items() if key not in _FINAL_OBSERVATION_KEYS}
+        return _last_observation(result[0], info), *result[1:4], rest
+    return result
 
 
 def _cause(error: BaseException) -> BaseException | None:

@@ -1,5 +1,6 @@
 """Gymnasium's spaces as JSON, so that a saved policy needs no environment."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,13 @@ def from_json(document: dict[str, Any]) -> spaces.Space[Any]:
         case "MultiDiscrete":
             return spaces.MultiDiscrete(document["n"], document["dtype"], start=document["start"])
     return spaces.MultiBinary(document["shape"])
+
+
+def with_stored_keys(value: Any) -> Any:
+    """A value for a space from `from_json`, where a key such as an Enum has become text."""
+    if isinstance(value, Mapping):
+        return {_key(key): with_stored_keys(part) for key, part in value.items()}
+    return tuple(map(with_stored_keys, value)) if isinstance(value, tuple) else value
 
 
 def _key(key: Any) -> Any:

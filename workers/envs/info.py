@@ -1,5 +1,6 @@
 """The numbers in `info`, as metrics."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,7 +13,7 @@ _NOT_CHARTED = ("is_success", "final_obs", "final_observation", "terminal_observ
 
 
 def number(value: Any) -> float | None:
-    if isinstance(value, np.ndarray) and value.size == 1:
+    if hasattr(value, "item") and math.prod(getattr(value, "shape", (0,))) == 1:  # an array or a tensor
         value = value.item()
     if not isinstance(value, _NUMBERS) or (isinstance(value, int) and value.bit_length() > 1000):
         return None
@@ -30,11 +31,12 @@ class InfoMeans:
 
     def __init__(self) -> None:
         self._totals: dict[str, list[float]] = {}
-        self.overflowed = False
+        self.overflowed = self.has_masks = False
 
     def add(self, info: Mapping[Any, Any], prefix: str = "info/", depth: int = 1) -> None:
         for key, value in info.items():
             if (amount := number(value)) is None:
+                self.has_masks |= key == "action_mask"
                 if isinstance(value, Mapping) and depth < _MAX_DEPTH and key not in _NOT_CHARTED:
                     self.add(value, f"{prefix}{key}/", depth + 1)
             elif (total := self._totals.get(name := f"{prefix}{key}")) is not None:

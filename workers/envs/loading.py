@@ -91,6 +91,8 @@ def _make_bare(env_id: str, kwargs: Mapping[str, Any]) -> gymnasium.Env[Any, Any
     if ":" not in env_id and env_id not in gymnasium.registry:
         hint = did_you_mean(env_id, gymnasium.registry) or " If it is your own, name its module with --env-module."
         raise BadInput.at("env", f"No environment is registered as {env_id!r}.{hint}")
+    if isinstance(limit := kwargs.get("max_episode_steps"), float) and limit.is_integer():  # written as 1e3
+        kwargs = {**kwargs, "max_episode_steps": int(limit)}
     try:
         # The adapter checks every step, where Gymnasium's checker only warns about the first.
         return gymnasium.make(env_id, **{**kwargs, "disable_env_checker": True})

@@ -86,7 +86,7 @@ class ProcessVector:
 def _serve(connection: Connection) -> None:
     """Until the parent closes its end, or dies."""
     for number in (signal.SIGINT, signal.SIGTERM):  # these reach the whole group, and the parent still needs a step
-        signal.signal(number, signal.SIG_IGN)
+        signal.signal(number, lambda *_: None)  # a simulator's own processes would inherit SIG_IGN
     start = json.loads(connection.recv_bytes())
     random.seed(start["seeds"][0])
     np.random.seed(start["seeds"][0])

@@ -12,6 +12,7 @@ from triga.kernels.config import Config, OnPolicyConfig
 from triga.kernels.interfaces import Agent, State
 from triga.kernels.replay import holds_replay
 from triga.workers import checkpoints
+from triga.workers.algorithms import require_kin
 from triga.workers.checkpoints import Snapshot
 from triga.workers.envs import descriptions
 from triga.workers.envs.adapter import Environment
@@ -21,7 +22,6 @@ from triga.workers.roles.progress import Progress
 from triga.workers.spec import Spec
 
 SMALL_REPLAY_BYTES = 16 * 2**20  # a larger one is saved only on a stop
-_KIN = {"ddpg": "td3", "a2c": "ppo"}  # algorithms whose weights mean the same
 
 
 class Archive:
@@ -42,13 +42,13 @@ class Archive:
             "n_envs": config.envs,
             "rollout": config.capacity if isinstance(config, OnPolicyConfig) else None,
             "action_masks": config.masked,
+            "action_space": descriptions.to_json(env.gymnasium.action_space),
         }
         self._facts = {
             **self._identity,
             "spec": spec.model_dump(),
             "spaces": env.spaces.model_dump(),
             "observation_space": descriptions.to_json(env.gymnasium.observation_space),
-            "action_space": descriptions.to_json(env.gymnasium.action_space),
         }
 
     def restore(self) -> Progress | None:
@@ -69,9 +69,7 @@ class Archive:
             arrays, facts = checkpoints.load(path := checkpoints.find_weights(path, "init_from", self._config.seed))
         except checkpoints.Damaged as damage:
             raise BadInput.at("init_from", str(damage)) from None
-        theirs, ours = facts["algorithm"], self._spec.algorithm
-        if _KIN.get(theirs, theirs) != _KIN.get(ours, ours):
-            raise BadInput.at("init_from", f"Those are weights of {theirs}, which {ours} cannot use.")
+        require_kin(facts["algorithm"], self._spec.algorithm)
         self._require_same("init_from", facts, "activation_fn")
         state, weights = self._agent.state(), _weights(arrays)
         _require_same_shapes("init_from", weights, _weights(state))
@@ -83,17 +81,20 @@ class Archive:
         return _weights(self._finite_state(progress))
 
     def note_best(self, weights: State, progress: Progress) -> None:
-        """Kept in memory until the next checkpoint, since early on every evaluation is the best."""
+        """Kept in memory until the next checkpoint or the run's end, since early on every evaluation is the best."""
         self._best = self._scored(weights, progress)
+
+    def save_best(self) -> None:
+        if self._best:
+            self._save(checkpoints.BEST, self._best)
+            self._best = None
 
     def save_checkpoint(self, progress: Progress, with_large_replay: bool) -> None:
         state, config = self._finite_state(progress), self._config
         is_small = config.replay_bytes * min(1, progress.step / config.capacity) <= SMALL_REPLAY_BYTES
         if with_large_replay or is_small or isinstance(config, OnPolicyConfig):
             state |= self._agent.replay_state()
-        if self._best:
-            self._save(checkpoints.BEST, self._best)
-            self._best = None
+        self.save_best()
         facts = {**self._facts, "step": progress.step, "progress": asdict(progress)}
         self._save(checkpoints.checkpoint_name(progress.step), Snapshot(state, facts))
         checkpoints.prune(self._folder, progress.step)
@@ -128,6 +129,10 @@ class Archive:
             raise BadInput.at("steps", f"The checkpoint is at step {progress.step:,}, past {total:,}.")
         self._agent.load_state(snapshot.arrays)
         self._emit(Log(line=f"Resuming from step {progress.step:,}."))
+        for key in ("env_kwargs", "wrappers"):
+            if (before := snapshot.facts["spec"][key]) != getattr(self._spec, key):
+                line = f"{key} was {before} until now. The replay and the best score come from that environment."
+                self._emit(Log(line=line, warning=True))
         if holds_replay(snapshot.arrays):
             self._agent.load_replay_state(snapshot.arrays)
         elif progress.step < total:

@@ -4,6 +4,8 @@ The settings lay out a plan of what happens at each step. This loop follows it w
 kernel follows the same plan with its own.
 """
 
+import math
+from time import perf_counter
 from typing import cast
 
 import numpy as np
@@ -26,6 +28,7 @@ class FusedLoop:
         self._agent = agent
         self._envs = envs
         self._progress = progress
+        self._deadline = math.inf
         self._plan: Plan = np.zeros(0, PLAN)  # from the current step on
 
     def begin(self) -> None:
@@ -40,10 +43,10 @@ class FusedLoop:
     def share_done(self) -> float:
         return min(1.0, self._progress.step / self._steps)
 
-    def advance(self, until: int, stop: StopRequest) -> None:
-        """Train until the step is `until` or just past it, or a stop is requested."""
-        progress, agent = self._progress, self._agent
-        while not stop.requested and (progress.owed_updates or progress.step < until):
+    def advance(self, until: int, stop: StopRequest, deadline: float = math.inf) -> None:
+        """Train until the step is `until` or just past it, a stop is requested, or perf_counter is at `deadline`."""
+        progress, agent, self._deadline = self._progress, self._agent, deadline
+        while not stop.requested and perf_counter() < deadline and (progress.owed_updates or progress.step < until):
             if progress.owed_updates:
                 updates = min(progress.owed_updates, agent.updates_at_once)
                 agent.learn(updates, self.share_done())
@@ -100,7 +103,7 @@ class FusedLoop:
                 agent.update_target()
             if updates:
                 agent.learn(updates, share)
-            if stop.requested or len(ended) >= episodes:
+            if stop.requested or len(ended) >= episodes or perf_counter() > self._deadline:
                 break
         return ended
 

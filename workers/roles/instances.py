@@ -5,6 +5,7 @@ from contextlib import ExitStack
 
 from triga.kernels.config import Config
 from triga.workers.envs.adapter import Environment, Recipe
+from triga.workers.envs.faults import EnvironmentFault
 from triga.workers.envs.processes import ProcessVector
 from triga.workers.envs.vector import LocalVector, Rules, Vector
 from triga.workers.problems import BadInput
@@ -16,7 +17,7 @@ _ONE_INSTANCE = "If it allows one instance at a time, set evaluation: {every: 0}
 class Instances:
     def __init__(self, spec: Spec, cleanup: ExitStack, warn: Callable[[str | None], None]) -> None:
         self._spec = spec
-        self._cleanup = cleanup
+        self._processes: ProcessVector | None = None
         self._warn = warn
         self._open: list[Environment] = []
         self._for_evaluation: Environment | None = None
@@ -45,12 +46,11 @@ class Instances:
                 copies.append(self._another("hyperparameters.n_envs", f"copy {index + 1}'s step", self._recipe, ""))
             vector = LocalVector(copies, Rules.of(config))
         elif not in_kernel:
-            self._cleanup.callback(
-                (processes := ProcessVector(self._recipe, Rules.of(config), config.envs, spec.env_processes)).close
-            )
-            vector = processes
+            if not self._evaluates_on_the_way:
+                self._close_all()
+            vector = self._processes = ProcessVector(self._recipe, Rules.of(config), config.envs, spec.env_processes)
 
-        if not spec.evaluation.env_kwargs and not (uses_first and self._evaluates_on_the_way):
+        if self._open and not spec.evaluation.env_kwargs and not (uses_first and self._evaluates_on_the_way):
             self._for_evaluation = self.first
         elif self._evaluates_on_the_way:
             self._for_evaluation = self._evaluation_instance()
@@ -76,10 +76,12 @@ class Instances:
 
     def _another(self, field: str, step_label: str, recipe: Recipe, advice: str) -> Environment:
         others = [env.gymnasium.unwrapped for env in self._open]
+        if len(others) == 1:
+            self.first.reset(seed=0)  # some simulators connect only then
         try:
-            env = self._make(recipe, step_label)
-        except BadInput as error:
-            cause = error.problems[0].message
+            (env := self._make(recipe, step_label)).reset(seed=0)
+        except (BadInput, EnvironmentFault) as error:
+            cause = error.problems[0].message if isinstance(error, BadInput) else str(error)
             raise BadInput.at(field, f"This needs another instance. {cause} {advice}".strip()) from error
         if any(env.gymnasium.unwrapped is other for other in others):
             raise BadInput.at(field, f"{env.id} hands out the same instance each time. {advice}".strip())
@@ -91,5 +93,7 @@ class Instances:
         return self._open[-1]
 
     def _close_all(self) -> None:
+        if self._processes:
+            self._processes.close()
         while self._open:
             self._warn(self._open.pop().close())

@@ -1,6 +1,7 @@
 """One run from start to end. `triga train` and a worker's runner both come through `train`."""
 
 import math
+import os
 import platform
 import random
 import time
@@ -32,6 +33,7 @@ from triga.workers.roles.progress import Progress, StopRequest
 from triga.workers.spec import Spec
 
 CHECKPOINT_SECONDS = 30.0
+_SHORTEST_STRETCH = 1.0  # seconds of training between two checkpoints
 
 
 def train(job: Job, emit: Callable[[Event], None], stop: StopRequest) -> Ended:
@@ -94,7 +96,9 @@ class _Run:
         self.archive = Archive(job.folder, spec, env, config, self.agent, self.emit)
         if restored := job.resume and self.archive.restore():
             self.progress = restored
-        elif spec.init_from is not None:
+        elif job.resume:
+            self._warn(f"{job.folder} has no checkpoint to resume from, so this run starts afresh.")
+        if not restored and spec.init_from is not None:
             self.archive.start_from(job.initial_weights or _local_file(spec.init_from))
         self.loop = FusedLoop(spec, job.seed, self.agent, self.envs, self.progress)
         self.loop.begin()
@@ -113,29 +117,35 @@ class _Run:
         )
 
     def train(self) -> bool:
-        """False if it was stopped first."""
+        """False if it was stopped first. A failure keeps all that can be kept."""
         progress, total = self.progress, self.spec.total_steps
-        self._logged_step = progress.step
-        checkpointed = time.perf_counter()
-        while progress.evaluated_at < total and not self.stop.requested:
-            if not progress.owed_updates and self._evaluation_due():
-                self._evaluate()
-                continue
-            began = time.perf_counter()
-            if began - checkpointed > CHECKPOINT_SECONDS:
-                self.archive.save_checkpoint(progress, with_large_replay=False)
-                checkpointed = time.perf_counter()
-            try:
-                self.loop.advance(progress.step if progress.owed_updates else self._next_pause(), self.stop)
-            except EnvironmentFault:
-                self.archive.policy(progress)  # a network that has diverged is to blame for what it made it do
+        self._logged_step = first_step = progress.step
+        self._checkpoint_due = time.perf_counter() + CHECKPOINT_SECONDS
+        try:
+            while progress.evaluated_at < total and not self.stop.requested:
+                if not progress.owed_updates and self._evaluation_due():
+                    self._evaluate()
+                else:
+                    self._advance(progress.step if progress.owed_updates else self._next_pause())
+        except (EnvironmentFault, BadInput) as fault:
+            if progress.step == first_step and not self.stop.requested:
                 raise
-            self._log(progress.seconds + time.perf_counter() - began)
-            progress.seconds += time.perf_counter() - began
+            # This raises Diverged where the network, and not the environment, is to blame.
+            progress.updates = self.agent.updates
+            self.archive.save_checkpoint(progress, with_large_replay=True)
+            if self.stop.requested:  # Ctrl-C reaches a simulator's own processes too
+                return False
+            if isinstance(fault, BadInput) or fault.at_once:
+                raise EnvironmentFault(str(fault), at_once=False) from fault
+            raise
+        finally:
+            self.archive.save_best()
         finished = progress.evaluated_at == total
         self.archive.save_checkpoint(progress, with_large_replay=not finished)
         if finished:
             self.archive.save_policy(progress)
+            if not progress.updates:
+                self._warn("The run made no update, so it learnt nothing. See learning_starts and train_freq.")
         return finished
 
     def ended(self, state: Literal["finished", "stopped", "failed"], **failure: Any) -> Ended:
@@ -148,6 +158,21 @@ class _Run:
             eval_mean=progress.eval_mean if state == "finished" else None,
             **failure,
         )
+
+    def _advance(self, until: int) -> None:
+        """Train up to a pause and log it, with any checkpoints that fall due on the way."""
+        progress = self.progress
+        while True:
+            if time.perf_counter() > self._checkpoint_due:
+                self.archive.save_checkpoint(progress, with_large_replay=False)
+                self._checkpoint_due = time.perf_counter() + CHECKPOINT_SECONDS
+            began = time.perf_counter()
+            self.loop.advance(until, self.stop, deadline=max(self._checkpoint_due, began + _SHORTEST_STRETCH))
+            if is_over := self.stop.requested or (progress.step >= until and not progress.owed_updates):
+                self._log(progress.seconds + time.perf_counter() - began)
+            progress.seconds += time.perf_counter() - began
+            if is_over:
+                return
 
     def _evaluation_due(self) -> bool:
         spec, step = self.spec, self.progress.step
@@ -183,6 +208,8 @@ class _Run:
             )
         if self.envs and self.envs.infos.overflowed:
             self._warn(f"info holds more than {info.MAX_KEYS} numbers. Only the first {info.MAX_KEYS} are charted.")
+        if self.envs and self.envs.infos.has_masks and self.spec.settings.action_masks and not self.config.masked:
+            self._warn("info has an action_mask that is not used: that needs discrete actions, and one from reset too.")
         for name, value in statistics.items():
             if not math.isfinite(value):
                 raise Diverged(f"{name} became {'NaN' if math.isnan(value) else 'infinite'} by step {progress.step:,}")
@@ -248,7 +275,7 @@ def _world(spec: Spec, env: Environment, backend: str) -> tuple[World | None, st
 def _local_file(init_from: int | str) -> Path:
     if isinstance(init_from, int):
         raise BadInput.at("init_from", "A run's number means something only to a server. Give its folder or file.")
-    return Path(init_from).expanduser()
+    return Path(os.path.expanduser(init_from))  # noqa: PTH111 - pathlib's raises for an unknown user
 
 
 def _require_memory(config: Config) -> None:

@@ -16,7 +16,7 @@ on_opencl = pytest.mark.parametrize("backend", ["opencl"])
 @pytest.mark.parametrize("env", ["CartPole-v1", "CartPole-v0"])
 @pytest.mark.filterwarnings("ignore:.*out of date")
 def test_auto_steps_the_plain_environment_in_the_kernel_and_evaluates_on_gymnasium(train, env):
-    outcome = train(env, 2000, spec={"env_kwargs": {"max_episode_steps": 5}})
+    outcome = train(env, 2000, spec={"env_kwargs": {"max_episode_steps": 5.0}})
     assert outcome.started.native_env
     assert (outcome.ended.steps, outcome.ended.updates) == (2000, 475)
     for name in ("rollout/ep_rew_mean", "rollout/ep_len_mean", "eval/mean_ep_length"):
@@ -98,6 +98,12 @@ def test_a_fault_in_a_process_fails_the_run_with_its_cause(train, modules, how, 
     assert (ended.state, ended.cause, ended.steps) == ("failed", "environment", 24)
     assert reason in ended.reason
     assert ("environments.py" in ended.traceback) == (how == "raise")
+
+
+@on_opencl
+def test_a_simulator_with_one_licence_can_step_in_a_process(train, modules, tmp_path):
+    spec = {"env_processes": 1, "env_kwargs": {"path": str(tmp_path / "licence")}}
+    assert train("Locked-v0", 10, spec=spec).ended.state == "finished"
 
 
 @on_opencl

@@ -28,11 +28,7 @@ def test_an_endless_episode_cuts_evaluation_short_and_says_how_to_set_a_limit(tr
 
 def test_a_long_episode_that_does_end_is_not_cut(train, scripted):
     outcome = train(
-        scripted(length=12_000),
-        12_000,
-        gradient_steps=0,
-        learning_starts=12_000,
-        spec={"evaluation": {"every": 0, "episodes": 1}},
+        scripted(length=12_000), 12_000, learning_starts=11_990, spec={"evaluation": {"every": 0, "episodes": 1}}
     )
     assert (outcome.ended.eval_mean, outcome.warnings) == (12_000, [])
 
@@ -150,7 +146,7 @@ def test_numbers_in_info_and_success_become_curves(train, scripted):
     reused = {}
 
     def report(env, values):
-        reused.update(time=env.time, parts={"half": np.array([0.5])}, is_success=len(env.actions) % 10 == 0)
+        reused.update(time=env.time, parts={"half": torch.tensor([0.5])}, is_success=len(env.actions) % 10 == 0)
         values["info"] = reused
 
     outcome = train(scripted(edit=report), spec={"log_every": 100})
