@@ -1,11 +1,14 @@
 // Nothing but independent multiply-adds in registers: the most arithmetic that one core can do.
 
+// On Intel's cores LLVM splits vectors of 512 bits in two unless some function passes one, as the blocks all do.
+BLOCK floatv multiply_add(floatv x, floatv a, floatv b) { return x * a + b; }
+
 kernel void peak(global float *seed) {
     floatv sums[SUMS];
     UNROLL for (int i = 0; i < SUMS; i++) sums[i] = seed[0] + i;
     const floatv a = seed[1], b = seed[2];
     for (int round = 0; round < ROUNDS; round++)
-        UNROLL for (int i = 0; i < SUMS; i++) sums[i] = sums[i] * a + b;
+        UNROLL for (int i = 0; i < SUMS; i++) sums[i] = multiply_add(sums[i], a, b);
     UNROLL for (int i = 1; i < SUMS; i++) sums[0] += sums[i];
     AS_VECTORS(seed)[1] = sums[0];
 }
