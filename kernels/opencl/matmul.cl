@@ -39,6 +39,12 @@ BLOCK void product_tiles(Team team, Product p, int first, int panels, const int 
             KEEP_LOOP do {
                 UNROLL_UP_TO(r, rows, MAX_TILE_ROWS)
                     UNROLL_UP_TO(v, vectors, TILE_VECTORS) sum[r][v] += a[r][k] * b[v];
+#if VEC == 16 && WIDEST >= 128
+                // Wide layers overflow the first cache, in strides that the core does not foresee. AVX2's smaller
+                // tile has no load slot to spare for this.
+                UNROLL_UP_TO(v, vectors, TILE_VECTORS) __builtin_prefetch(b + 4 * p.vectors + v);
+                if (p.a_depth_step != 1) __builtin_prefetch(a[rows - 1] + k + 4 * p.a_depth_step);
+#endif
                 b += p.vectors;
             } while ((k += p.a_depth_step) != end);
 
