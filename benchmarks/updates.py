@@ -5,13 +5,11 @@ import statistics
 import sys
 
 from benchmarks import common, peak
-from triga.cli import bench
 from triga.workers.algorithms import ALGORITHMS
 from triga.workers.backends import BACKENDS
-from triga.workers.host import drivers
+from triga.workers.host import drivers, timing
 
 ROUNDS = 7
-SHAPES = ((64, 32), (256, 256))  # width, batch
 TARGET = 0.7
 _AVX2 = {"POCL_KERNELLIB_NAME": "avx2", "POCL_LLVM_CPU_NAME": "haswell"}
 
@@ -26,7 +24,7 @@ def run() -> bool:
             share = statistics.median(rates) / result["peak"]
             line = f"{algorithm:<5} width {width:<4} batch {batch:<4} {statistics.median(seconds) * 1e6:8.1f} µs"
             line += f"  {common.spread(rates, '.0f')} GFLOP/s, {share:.0%} of peak"
-            if (width, batch) == SHAPES[-1] and not variables:
+            if (width, batch) == timing.SHAPES[-1] and not variables:
                 verdicts.append(common.verdict(share >= TARGET, f"{line}; the target is {TARGET:.0%}"))
             else:
                 print(f"         {line}")
@@ -35,14 +33,14 @@ def run() -> bool:
 
 def _measure() -> None:
     address = drivers.find_devices()[0].addresses["opencl"]
-    configs = {(name, *shape): bench.config_of(name, *shape) for shape in SHAPES for name in ALGORITHMS}
+    configs = {(name, *shape): timing.config_of(name, *shape) for shape in timing.SHAPES for name in ALGORITHMS}
     agents = {key: BACKENDS["opencl"].agent(config, address) for key, config in configs.items()}
     seconds: dict[tuple[str, int, int], list[float]] = {key: [] for key in configs}
     peaks = []
     for _ in range(ROUNDS):
         peaks.append(peak.measure(address))
         for key, config in configs.items():
-            seconds[key].append(bench.update_seconds(agents[key], config))
+            seconds[key].append(timing.update_seconds(agents[key], config))
     rows = [[*key, config.update_flops, seconds[key]] for key, config in configs.items()]
     print(json.dumps({"peak": max(peaks), "tiling": str(peak.runtime_at(address).tiling), "rows": rows}))
 

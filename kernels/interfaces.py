@@ -10,6 +10,7 @@ Floats: TypeAlias = NDArray[np.float32]
 
 # Unpadded arrays in torch's layout, so that one back end can load another's.
 State: TypeAlias = dict[str, NDArray[Any]]
+EPISODES = "episodes"  # the prefix of a Player's environments in a checkpoint
 
 
 # An observation is its features and then its action mask, if any. An action is one index for each choice, or
@@ -111,6 +112,11 @@ class Player(Agent, Protocol):
     """An agent whose environments are inside its kernel."""
 
     def reset(self, step: int) -> None: ...
+
+    def episodes_state(self) -> State:
+        """The episodes that are under way."""
+
+    def load_episodes_state(self, state: State) -> None: ...
 
     def play(self, plan: Plan, step: int, episodes: int) -> tuple[int, list[list[float]]]:
         """Follow the plan, or less of it, and no further once `episodes` have ended.

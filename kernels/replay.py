@@ -7,7 +7,7 @@ import numpy as np
 
 from triga.kernels import draws, sum_tree
 from triga.kernels.config import Config, OffPolicyConfig
-from triga.kernels.interfaces import Batch, Floats, State, Transitions
+from triga.kernels.interfaces import EPISODES, Batch, Floats, State, Transitions
 from triga.kernels.normaliser import Normaliser
 
 _PREFIX = "replay."
@@ -50,7 +50,7 @@ class Ring:
         rows: Floats = np.column_stack([state[_PREFIX + name] for name in Transitions._fields])
         leaves = state.get(sum_tree.PRIORITIES, np.ones(len(rows), np.float32))
         position, capacity = int(state[_POSITION]), self.config.capacity
-        if len(rows):  # the episodes in progress are not resumed
+        if len(rows) and not any(name.startswith(EPISODES) for name in state):  # those under way are not resumed
             rows[position - self.config.envs : position or None, -1] = 0
         if len(rows) != capacity:  # unwind a ring of another size, and keep its newest rows
             rows, leaves = (np.roll(array, -position, axis=0)[-capacity:] for array in (rows, leaves))

@@ -1,6 +1,7 @@
 """Checkpoints and policies. Each is one safetensors file with JSON in its header, so one rename commits it."""
 
 import json
+import os
 import re
 import zlib
 from pathlib import Path
@@ -59,7 +60,12 @@ def save(path: Path, snapshot: Snapshot) -> None:
     arrays = {name: np.asarray(array, order="C") for name, array in snapshot.arrays.items()}
     facts = json.dumps({"format": FORMAT, **snapshot.facts}, allow_nan=False)
     with replacing(path) as temporary:
-        save_file(arrays, temporary, metadata={"triga": facts, "crc32": _checksum(arrays, facts)})
+        try:
+            save_file(arrays, temporary, metadata={"triga": facts, "crc32": _checksum(arrays, facts)})
+        except SafetensorError as error:
+            if number := re.search(r"\(os error (\d+)\)", str(error)):  # it gives the system's error only as text
+                raise OSError(int(number[1]), os.strerror(int(number[1])), str(path)) from None
+            raise
 
 
 def prune(folder: Path, step: int) -> None:

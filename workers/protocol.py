@@ -9,6 +9,7 @@ from triga.workers.spaces import Spaces
 from triga.workers.spec import Spec
 
 VERSION = 1
+VERSION_HEADER = "Triga-Protocol"  # a header, so that it is read even where the body would not be
 HEARTBEAT_SECONDS = 2.0
 LEASE_SECONDS = 20.0
 PROBE_SECONDS = 60.0  # to import the operator's modules, make an environment and step it once
@@ -54,9 +55,9 @@ class Device(Message):
     """One physical device, however many drivers reach it."""
 
     key: str = Field(pattern=r"^[a-z0-9]{1,20}$")  # cpu, gpu0...
-    kind: Literal["cpu", "gpu"]
+    kind: Literal["cpu", "gpu", "fpga"]
     name: Name
-    slots: int = Field(ge=1, le=65_536)  # runs at a time
+    cores: int = Field(0, ge=0, le=65_536)  # a CPU's
     memory: Count
     uuid: Name = ""
     addresses: dict[BackendName, Name] = {}  # how each working back end finds it
@@ -80,11 +81,12 @@ class Plugins(Message):
 
 
 class Catalogue(Message):
-    protocol: int = VERSION
     version: Name
     devices: list[Device] = Field(max_length=256)
     plugins: Plugins
     environments: Environments
+    code_projects: list[Name] = Field([], max_length=1000)  # whose code its operator allows
+    temporary: bool = False
 
 
 class JoinRequest(Message):
@@ -107,6 +109,23 @@ class Welcome(Message):
 # A run, and its events
 
 
+class Needs(Message):
+    """What a run reserves."""
+
+    cores: float = 1
+    memory: int
+    share: float = 0  # of one accelerator
+    accelerator_memory: int = 0
+
+
+class Code(Message):
+    """A snapshot that a project sent."""
+
+    project: Name
+    modules: list[Name]  # those that register its environments
+    folder: Path | None = None  # once a worker has unpacked it
+
+
 class Job(Message):
     kind: Literal["job"] = "job"
     spec: Spec
@@ -116,6 +135,7 @@ class Job(Message):
     resume: bool = False
     threads: int = 1
     initial_weights: Path | None = None  # the file of the spec's init_from, from the server
+    code: Code | None = None
 
 
 class Started(Message):
@@ -153,7 +173,7 @@ class Saved(Message):
     step: Count
 
 
-Cause = Literal["", "refused", "environment", "diverged", "out_of_memory", "crashed", "error"]
+Cause = Literal["", "refused", "environment", "diverged", "out_of_memory", "crashed", "killed", "disk_full", "worker", "error"]
 
 
 class Ended(Message):
@@ -194,13 +214,16 @@ class Report(Message):
 class Load(Message):
     busy: float = Field(ge=0, le=1)
     memory_used: Count
+    memory_of_others: Count = 0  # an accelerator's, held by programs outside the pool
+    watts: Finite | None = None
 
 
 class Heartbeat(Message):
     kind: Literal["heartbeat"] = "heartbeat"
     sent: list[Mark]  # the last event sent for each attempt that the worker holds
     loads: dict[str, Load]
-    leaving: bool = False
+    closing: bool = False  # it is saving its runs, and takes no more
+    leaving: bool = False  # its last word
 
 
 StreamMessage: TypeAdapter[Report | Heartbeat] = TypeAdapter(Annotated[Report | Heartbeat, Field(discriminator="kind")])
@@ -209,6 +232,7 @@ StreamMessage: TypeAdapter[Report | Heartbeat] = TypeAdapter(Annotated[Report | 
 # To a worker, as Celery tasks
 
 START, STOP, RECEIPT, PROBE = "triga.start", "triga.stop", "triga.receipt", "triga.probe"
+BENCHMARK = "triga.benchmark"
 
 
 class Receipt(Message):
@@ -223,11 +247,29 @@ class Claim(Message):
     spec: Spec
     seed: int
     device: str
+    device_name: str
+    needs: Needs
+    checkpoints: list[Annotated[str, Field(pattern=r"^checkpoint-\d{13}\.safetensors$")]] = []  # to resume from
+    code: Code | None = None
+
+
+class Timing(Message):
+    backend: BackendName
+    width: Count
+    batch: Count
+    seconds: Finite  # for one update
+
+
+class Benchmark(Message):
+    kind: Literal["benchmark"] = "benchmark"
+    timings: list[Timing] = Field([], max_length=20)
+    problem: Sentences = ""
 
 
 class ProbeRequest(Message):
     kind: Literal["probe"] = "probe"
     spec: Spec | None  # None only lists the environments and plug-ins
+    code: Code | None = None
 
 
 class ProbeAnswer(Message):
@@ -236,5 +278,6 @@ class ProbeAnswer(Message):
     plugins: Plugins | None = None
     spaces: Spaces | None = None
     hyperparameters: dict[str, Any] | None = None  # with their defaults filled in
+    is_gymnasiums: bool = False  # so that a crash is not a user's doing
     native_obstacle: Sentences = ""  # why it cannot be stepped inside the kernel
     problems: list[tuple[Name, Sentences]] = []  # the field and the cause

@@ -9,7 +9,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, StrictInt, StrictSt
 from triga.workers import documents
 from triga.workers.algorithms import ALGORITHMS, plugin_names, settings_of
 from triga.workers.algorithms.common import Settings
-from triga.workers.fields import AnyCase, Section, Switch, Whole, read_as, validate
+from triga.workers.amounts import read_size
+from triga.workers.fields import AnyCase, Number, Section, Switch, Whole, read_as, validate
 from triga.workers.problems import BadInput, Problem, did_you_mean, shorten
 
 ROLES = ("actor", "replay", "learner")
@@ -66,6 +67,20 @@ class Evaluation(Section):
     env_kwargs: dict[str, Any] = Field({}, description="Laid over the experiment's env_kwargs when evaluating.")
 
 
+Size = Annotated[int, BeforeValidator(read_size)]
+
+
+class Resources(Section):
+    cores: Number | None = Field(
+        None, ge=0.01, le=4096, description="Cores to reserve, such as 0.5 or 4. Unset is 1, or env_processes."
+    )
+    memory: Size | None = Field(None, description="Such as 4GB. A run that passes it is stopped. Unset is an estimate.")
+    gpu: Number | None = Field(
+        None, ge=0.001, le=1, description="The share of one GPU, up to 1. Setting it puts the run on a GPU."
+    )
+    gpu_memory: Size | None = Field(None, description="What must be free on that GPU. Unset is an estimate.")
+
+
 class Spec(Section):
     version: Literal[1] = Field(1, description="The version of the spec format.")
     name: Line = Field("", description="What the lists call this experiment. Unset is the environment and algorithm.")
@@ -90,6 +105,7 @@ class Spec(Section):
         le=MAX_STEPS,
         description="Steps between points on the curves. Unset is 200 a run, at most 1,000 apart.",
     )
+    checkpoint_seconds: Number = Field(30, ge=1, le=86_400, description="Seconds between a run's checkpoints.")
     backend: Annotated[Literal["auto", "opencl", "torch", "fpga"], AnyCase] = Field(
         "auto", description="auto takes the OpenCL kernel wherever it can, and torch otherwise."
     )
@@ -102,6 +118,7 @@ class Spec(Section):
     placement: Annotated[Pin | dict[str, Pin], BeforeValidator(_placement)] = Field(
         "auto", description="auto, a device, or labels that the device must carry."
     )
+    resources: Resources = Resources()
 
     @cached_property
     def settings(self) -> Settings:

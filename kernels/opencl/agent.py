@@ -23,6 +23,7 @@ _COUNTERS += [("rounds", "u8"), ("taken", "u8")]
 _COUNTERS_BYTES = np.dtype(_COUNTERS).itemsize
 _TWO_COMMANDS = struct.Struct("=Q2I2I2f2I2f")  # with the step and the counts before them
 _LONGEST_TAPE = 4096
+_OF_EPISODES = ("worlds", "action_noise", "running_returns")
 _FLOPS_PER_LAUNCH = 5e9
 
 
@@ -101,6 +102,15 @@ class FusedAgent:
 
     def reset(self, step: int) -> None:
         self._launch(RESET, step)
+
+    def episodes_state(self) -> State:
+        self.finish()
+        return {"observations": self._observations.copy(), **{name: self._memory[name] for name in _OF_EPISODES}}
+
+    def load_episodes_state(self, state: State) -> None:
+        self._observations[...] = state["observations"]
+        for name in _OF_EPISODES:
+            self._memory[name] = state[name]
 
     def play(self, plan: Plan, step: int, episodes: int) -> tuple[int, list[list[float]]]:
         self.finish()

@@ -44,7 +44,7 @@ def run(
         Job(spec=spec, seed=seed, device=device, folder=folder / f"seed-{seed}", resume=resume, threads=threads)
         for seed in spec.seeds
     ]
-    at_once = min(len(jobs), at_once or max(1, min(device.slots, cores // max(threads, spec.env_processes))))
+    at_once = min(len(jobs), at_once or max(1, min(device.cores or 1, cores // max(threads, spec.env_processes))))
     with contextlib.redirect_stdout(sys.stderr):  # whatever an environment prints stays out of the results
         stop, signals = _stop_on_signal()
         with terminal.progress_bars() as bars:

@@ -1,136 +1,114 @@
-"""Which waiting run starts on which device. It decides, and performs nothing."""
+"""Which waiting runs start where, and which runs make room. It decides, and performs nothing.
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+The project with the lowest dominant share for its weight goes next (Ghodsi et al., 2011), with its most urgent run.
+A run that does not fit holds up no other, but may take back the room of those that overtook it. So backfill needs no
+estimate of how long a run lasts, and a large run waits only for the runs that were there before it.
+"""
 
-from triga.workers.algorithms import ALGORITHMS
-from triga.workers.problems import Problem, did_you_mean
-from triga.workers.spec import Pin, Spec
+import heapq
+from collections import deque
+from collections.abc import Iterable, Iterator
 
+from triga.webapp.planning import reasons
+from triga.webapp.planning.preemption import Preemptor
+from triga.webapp.planning.room import Room
+from triga.webapp.planning.shares import Shares
+from triga.webapp.planning.views import Ask, Decisions, Situation, Wait, Waiting
 
-@dataclass(frozen=True)
-class DeviceView:
-    id: int
-    name: str  # host/key
-    host: str
-    kind: str
-    slots: int
-    used: int
-    labels: frozenset[str]
-    backends: frozenset[str]
-    environments: frozenset[str]
-    algorithms: frozenset[str]
-    extractors: frozenset[str] = frozenset()
-    wrappers: frozenset[str] = frozenset()
-    online: bool = True
-    enabled: bool = True
+_MOST_PROMISES = 64  # in one pass
 
 
-class Waiting(NamedTuple):
-    run: int
-    spec: Spec
+def fair_share(situation: Situation) -> Decisions:
+    return _Pass(situation).decide()
 
 
-class Decisions(NamedTuple):
-    start: dict[int, int]  # run: device
-    wait: dict[int, str]  # run: what for
-
-
-class Scheduler(Protocol):
-    def __call__(self, pool: Sequence[DeviceView], queue: Iterable[Waiting]) -> Decisions: ...
-
-
-def suitable(pool: Sequence[DeviceView], spec: Spec) -> list[DeviceView] | Problem:
-    """The devices that could run `spec` if they were online and free, or why there is none."""
-    extractor = spec.hyperparameters.get("features_extractor")
-    backend = (
-        "opencl"
-        if spec.native_env is True
-        else "torch"
-        if extractor or spec.algorithm not in ALGORITHMS
-        else spec.backend
-    )
-    tests: list[tuple[Callable[[DeviceView], bool], Problem]] = [
-        (lambda device: spec.env in device.environments, Problem("env", f"No worker has {spec.env}.")),
-        (
-            lambda device: spec.algorithm in device.algorithms,
-            Problem("algorithm", f"No worker that has {spec.env} has {spec.algorithm}."),
-        ),
-        (
-            lambda device: not extractor or str(extractor) in device.extractors,
-            Problem("hyperparameters.features_extractor", f"No worker that has {spec.env} has {extractor}."),
-        ),
-        (
-            lambda device: device.wrappers.issuperset(spec.wrapper_names),
-            Problem("wrappers", f"No worker that has {spec.env} has {' and '.join(spec.wrapper_names)}."),
-        ),
-        (lambda device: all(_meets(device, pin) for pin in spec.pins), _misplaced(pool, spec)),
-        (
-            lambda device: bool(device.backends) if backend == "auto" else backend in device.backends,
-            Problem("backend", f"No device that could take this run supports {backend}. The Devices page says why."),
-        ),
-    ]
-    devices = list(pool)
-    for test, problem in tests:
-        if not (devices := list(filter(test, devices))):
-            return problem
-    return devices
-
-
-def first_come_first_served(pool: Sequence[DeviceView], queue: Iterable[Waiting]) -> Decisions:
-    """A run that cannot start holds up no other. Each takes a core of its host, and a slot of its GPU if it has one."""
-    free = {device.id: device.slots - device.used for device in pool}
-    free_cores: Counter[str] = Counter()
-    for device in pool:
-        free_cores[device.host] += device.slots * (device.kind == "cpu") - device.used
-
-    decisions = Decisions({}, {})
-    for run, spec in queue:
-        devices = suitable(pool, spec)
-        if isinstance(devices, Problem):
-            decisions.wait[run] = devices.message
-            continue
-        usable = [device for device in devices if device.online and device.enabled]
-        if available := [device for device in usable if free[device.id] > 0 and free_cores[device.host] > 0]:
-            # One step a launch suits a CPU better than a GPU, and the kernel better than torch.
-            best = max(available, key=lambda it: (it.kind == "cpu", "opencl" in it.backends, free_cores[it.host]))
-            decisions.start[run] = best.id
-            free[best.id] -= 1
-            free_cores[best.host] -= 1
-        else:
-            decisions.wait[run] = _waiting_for(devices, usable)
+def first_come_first_served(situation: Situation) -> Decisions:
+    """The baseline: strictly in order, with no weights, quotas or priorities."""
+    room, decisions = _room(situation), Decisions()
+    for waiting in sorted(situation.waiting, key=lambda each: each.run):
+        if grant := room.find(waiting.ask):
+            room.take(waiting.ask.demand, grant)
+            decisions.start[waiting.run] = grant
+        elif room.large_enough(waiting.ask).any():
+            break
     return decisions
 
 
-def _meets(device: DeviceView, pin: Pin) -> bool:
-    if isinstance(pin, list):
-        return device.labels.issuperset(pin)
-    return pin in (device.name, device.name.rpartition("/")[2])
+def _room(situation: Situation) -> Room:
+    room = Room(situation.hosts)
+    for running in situation.running:
+        room.take(running.demand, running.grant)
+    return room
 
 
-def _misplaced(pool: Sequence[DeviceView], spec: Spec) -> Problem:
-    for pin in spec.pins:
-        if not any(_meets(device, pin) for device in pool):
-            if isinstance(pin, list):
-                return Problem(
-                    "placement", f"No device carries the labels {', '.join(pin)}. Add them on the Devices page."
-                )
-            return Problem(
-                "placement", f"There is no device {pin}.{did_you_mean(pin, (device.name for device in pool))}"
+def _in_turn(queue: Iterable[Waiting], shares: Shares) -> Iterator[Waiting]:
+    """The caller may add to the share of the run's project before it takes the next."""
+    lines: dict[int, deque[Waiting]] = {}
+    for waiting in sorted(queue, key=lambda each: (-each.priority, each.run)):
+        lines.setdefault(waiting.project, deque()).append(waiting)
+    turns = sorted((shares.dominant(project), line[0].run, project) for project, line in lines.items())
+    while turns:
+        project = heapq.heappop(turns)[-1]
+        yield (line := lines[project]).popleft()
+        if line:
+            heapq.heappush(turns, (shares.dominant(project), line[0].run, project))
+
+
+class _Pass:
+    def __init__(self, situation: Situation) -> None:
+        self._waiting = situation.waiting
+        self._room = _room(situation)
+        self._shares = Shares(situation.projects, self._room.total(), situation.running)
+        self._decisions = Decisions()
+        self._preemptor = Preemptor(situation.running, self._room, self._shares, self._decisions.preempt)
+        self._heads: dict[int, Waiting] = {}  # each project's first run that was passed over
+        self._blocked: dict[int, str] = {}
+        self._promised: list[Waiting] = []
+        self._hopeless: dict[tuple[Ask, int], str] = {}
+        self._wanted: dict[Ask, str] = {}
+
+    def decide(self) -> Decisions:
+        # Room that was made for a run is its own, however the shares have shifted since.
+        served = {each.run for each in self._waiting if each.promised and self._serve(each, is_its_turn=False)}
+        for waiting in _in_turn((each for each in self._waiting if each.run not in served), self._shares):
+            self._serve(waiting, is_its_turn=True)
+
+        waits = self._decisions.wait
+        for place, waiting in enumerate(self._promised, 1):
+            waits[waiting.run] = Wait("Waiting for other runs to save a checkpoint and make room.", place)
+        line = _in_turn((each for each in self._waiting if each.run in self._blocked), self._shares)
+        for place, waiting in enumerate(line, 1 + len(self._promised)):
+            waits[waiting.run] = Wait(self._blocked[waiting.run], place)
+            self._shares.add(waiting.project, waiting.ask.demand)
+        return self._decisions
+
+    def _serve(self, waiting: Waiting, is_its_turn: bool) -> bool:
+        ask, project, room = waiting.ask, waiting.project, self._room
+        is_within_quota = self._shares.allows(project, ask.demand)
+        if is_within_quota and (grant := room.find(ask)):
+            place = room.place_of[grant.host]
+            overtook = frozenset(
+                head.run for head in self._heads.values() if head.project == project or place in room.suited(head.ask.devices)
             )
-    return Problem(
-        "placement", f"A run's roles share one device, and none that has {spec.env} meets the whole placement."
-    )
+            self._decisions.start[waiting.run] = grant._replace(overtook=overtook)
+            room.take(ask.demand, grant)
+            self._shares.add(project, ask.demand)
+            return True
 
-
-def _waiting_for(devices: list[DeviceView], usable: list[DeviceView]) -> str:
-    def names(some: list[DeviceView]) -> str:
-        return ", ".join(device.name for device in some[:3]) + (f" and {len(some) - 3} more" if len(some) > 3 else "")
-
-    if usable:
-        return f"Waiting for a free slot on {names(usable)}."
-    if online := [device for device in devices if device.online]:
-        return f"Waiting for {names(online)} to be enabled."
-    return f"Waiting for {names(devices)} to come online."
+        if (ask, project) not in self._hopeless:
+            self._hopeless[ask, project] = reasons.hopeless(ask, self._shares.projects[project], room)
+        if hopeless := self._hopeless[ask, project]:
+            self._decisions.wait[waiting.run] = Wait(hopeless)
+            return True
+        may_preempt = project not in self._heads and (waiting.promised or len(self._promised) < _MOST_PROMISES)
+        if may_preempt and self._preemptor.make_room(waiting, is_within_quota):
+            self._decisions.promised.add(waiting.run)
+            self._promised.append(waiting)
+            return True
+        if is_its_turn:
+            self._heads.setdefault(project, waiting)
+            if ask not in self._wanted:
+                self._wanted[ask] = reasons.wanted(ask, room)
+            quota = f"Waiting for other runs of {self._shares.projects[project].name} to end: it is at its quota."
+            self._blocked[waiting.run] = self._wanted[ask] if is_within_quota else quota
+        return False

@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import importlib.util
+import os
 import sys
 import traceback
 from collections.abc import Iterable, Mapping
@@ -14,8 +15,20 @@ import gymnasium
 from triga.workers import plugins
 from triga.workers.envs.faults import describe_exception
 from triga.workers.problems import BadInput, did_you_mean
+from triga.workers.protocol import Code
 
 imported: list[str] = []  # for subprocesses to import too
+
+
+def import_code(code: Code | None, modules: Iterable[str]) -> None:
+    """A project's snapshot, or else the operator's modules. Never both: those may be an older copy of it."""
+    if code:
+        assert code.folder
+        os.chdir(code.folder)
+        roots = [str(root) for root in (code.folder, code.folder / "src") if root.is_dir()]
+        sys.path[:0] = roots  # ahead of an installed copy
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [*roots, os.environ.get("PYTHONPATH")]))
+    import_modules(code.modules if code else modules)
 
 
 def import_modules(modules: Iterable[str]) -> None:

@@ -1,4 +1,4 @@
-"""One attempt on this host: claim it, hand it to a runner, and pass on what comes back."""
+"""One attempt on this host: claim it, fetch what it starts from, hand it to a runner, and pass on what comes back."""
 
 import contextlib
 import logging
@@ -8,51 +8,62 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from triga.workers import files
+from triga.workers.amounts import size_text
 from triga.workers.envs.faults import describe_exception
-from triga.workers.host.runners import Runner, RunnerDied, Runners
-from triga.workers.host.server import Refused, Server, Unreachable
+from triga.workers.host import confinement
+from triga.workers.host.premises import Premises
+from triga.workers.host.runners import Runner, RunnerDied
+from triga.workers.host.server import Refused, Unreachable
 from triga.workers.host.spool import Spool
-from triga.workers.protocol import Device, Ended, Event, Job, Log, ProbeAnswer, Saved, Started
+from triga.workers.problems import BadInput
+from triga.workers.protocol import Claim, Ended, Event, Job, Log, Points, Saved, Started
 
 STOP_SECONDS = 30.0
+_STARTING_BYTES = 10**9  # beyond its reservation, for the kernel's compiler
+_PAST_SAVING = 1.5  # of its memory: it is killed, with no wait for a checkpoint
 log = logging.getLogger(__name__)
 
 
 class Attempt:
-    def __init__(self, number: int, server: Server, spool: Spool, folder: Path) -> None:
+    def __init__(self, number: int, premises: Premises, spool: Spool) -> None:
         self._number = number
-        self._server = server
+        self._premises = premises
+        self._server = premises.server
         self._spool = spool
-        self._folder = folder
+        self._folder = premises.folder / "attempts" / str(int(number))
         self._lock = threading.Lock()
         self._runner: Runner | None = None
         self._stop_reason: str | None = None
         self._abandoned = False
+        self._emitted = 0
+        self._has_started = False
+        self._memory = 0
+        self._excess = ""
 
-    def run(self, runners: Runners, devices: dict[str, Device]) -> None:
+    def run(self) -> None:
         try:
             claim = self._server.claim(self._number)
         except (Refused, Unreachable) as error:  # a repeated command, or one that the controller will send again
             log.debug("Attempt %s was not claimed: %s", self._number, error)
             return
-        self._emit(Log(line="A worker has claimed the run."))
+        self._emit(Log(line=f"{claim.device_name} has claimed the run."))
+        self._memory = claim.needs.memory
         try:
-            job = Job(
-                spec=claim.spec,
-                seed=claim.seed,
-                device=devices[claim.device],
-                folder=self._folder,
-                initial_weights=self._fetch_initial_weights() if claim.spec.init_from is not None else None,
-            )
+            job = self._prepare(claim)
             # Leaving the block waits for the uploads, so a run that has ended has its files.
             with ThreadPoolExecutor(max_workers=1) as uploads:
-                ended = self._train(job, runners, uploads)
-        except (Refused, Unreachable) as error:
-            ended = Ended(state="failed", cause="refused", reason=f"init_from: {error}")
+                ended = self._train(job, claim, uploads)
+        except Unreachable:  # it was told to stop while it waited for the server
+            ended = Ended(state="stopped", reason=self._stop_reason or "")
+        except (Refused, BadInput) as error:
+            ended = Ended(state="failed", cause="refused", reason=str(error))
         except Exception as error:
-            log.exception("Attempt %s broke.", self._number)
-            ended = Ended(state="failed", cause="error", reason=f"Its worker raised {describe_exception(error)}")
-        self._emit(Log(line=f"The run {ended.state}. {ended.reason}".strip()))
+            if files.is_disk_full(error):
+                ended = Ended(state="failed", cause="disk_full", reason=f"Its host's disk is full: {error}")
+            else:
+                log.exception("Attempt %s broke.", self._number)
+                ended = Ended(state="failed", cause="worker", reason=f"Its worker raised {describe_exception(error)}")
         self._emit(ended)
         shutil.rmtree(self._folder, ignore_errors=True)
 
@@ -70,50 +81,93 @@ class Attempt:
             if self._runner:
                 self._runner.kill()
 
-    def _fetch_initial_weights(self) -> Path:
-        self._folder.mkdir(parents=True, exist_ok=True)
-        path = self._folder / "initial.safetensors"
-        path.write_bytes(self._server.initial_weights(self._number, lambda: not self._abandoned))
-        return path
+    def check_memory(self) -> None:
+        """Saving a checkpoint takes memory too, so a run that was asked for one is left alone."""
+        with self._lock:
+            if not self._runner or (self._stop_reason is not None and not self._excess):
+                return
+            used = confinement.memory_of(self._runner.process.pid)
+            limit = self._memory + (0 if self._has_started else _STARTING_BYTES)
+            if used > limit:
+                self._excess = self._excess or (
+                    f"It used {size_text(used)} of memory, and had reserved {size_text(self._memory)}. "
+                    "Raise resources.memory."
+                )
+                self._runner.stop(STOP_SECONDS)
+            if used > _PAST_SAVING * limit:
+                self._runner.kill()
 
-    def _train(self, job: Job, runners: Runners, uploads: ThreadPoolExecutor) -> Ended:
-        with runners.borrow() as runner:
+    def _prepare(self, claim: Claim) -> Job:
+        def wanted() -> bool:
+            return not self._abandoned and self._stop_reason is None
+
+        route, initial_weights = f"attempts/{self._number}", None
+        self._folder.mkdir(parents=True, exist_ok=True)
+        for name in claim.checkpoints:
+            try:
+                self._server.download(f"{route}/artifacts/{name}", self._folder / name, wanted)
+            except Refused as refusal:
+                self._emit(Log(line=f"{name} could not be fetched. {refusal}", warning=True))
+        if claim.spec.init_from is not None and not claim.checkpoints:
+            initial_weights = self._folder / "initial.safetensors"
+            self._server.download(f"{route}/initial-weights", initial_weights, wanted)
+        return Job(
+            spec=claim.spec,
+            seed=claim.seed,
+            device=self._premises.devices[claim.device],
+            folder=self._folder,
+            resume=bool(claim.checkpoints),
+            threads=1 if claim.spec.env_processes else max(1, int(claim.needs.cores)),
+            initial_weights=initial_weights,
+            code=claim.code and self._premises.fetch_code(claim.code, f"{route}/code", self._folder / "code", wanted),
+        )
+
+    def _train(self, job: Job, claim: Claim, uploads: ThreadPoolExecutor) -> Ended:
+        with self._premises.runner_for(job.device, claim.needs.cores, job.threads) as (runner, device):
             with self._lock:
                 self._runner = runner
-                answers = runner.ask(job)
+                answers = runner.ask(job.model_copy(update={"device": device}))
                 if self._abandoned or self._stop_reason is not None:
                     runner.stop(STOP_SECONDS)
             try:
                 for answer in answers:
                     if isinstance(answer, Saved):
-                        uploads.submit(self._upload, answer)
-                    elif isinstance(answer, Ended):
-                        reason = self._stop_reason if answer.state == "stopped" else answer.reason
-                        return answer.model_copy(update={"reason": reason or ""})
-                    elif not isinstance(answer, ProbeAnswer):
+                        uploads.submit(self._upload, answer, self._emitted)
+                    elif isinstance(answer, Started | Points | Log):
                         self._emit(answer)
                     if isinstance(answer, Started):
-                        self._emit(
-                            Log(line=", ".join(f"{name} {version}" for name, version in answer.versions.items()))
-                        )
-                raise AssertionError("a runner's answers end with Ended")
+                        self._has_started = True
+                        self._emit(Log(line=", ".join(" ".join(each) for each in answer.versions.items())))
+                assert isinstance(ended := answer, Ended)
             except RunnerDied as death:
-                return ending_of(death, runner.process.returncode)
+                ended = ending_of(death, runner.process.returncode)
             finally:
                 with self._lock:
                     self._runner = None
+                    runner.reusable &= not self._excess
+        if self._excess and ended.state != "finished":
+            return ended.model_copy(update={"state": "failed", "cause": "out_of_memory", "reason": self._excess})
+        if ended.state == "stopped" and not ended.reason:
+            return ended.model_copy(update={"reason": self._stop_reason or ""})
+        return ended
 
-    def _upload(self, saved: Saved) -> None:
+    def _upload(self, saved: Saved, events_before: int) -> None:
+        """After the points before it are stored, so that a restart from it leaves no gap in a curve."""
+
+        def wanted() -> bool:
+            return not self._abandoned
+
         try:
+            self._server.await_stored(self._number, events_before, wanted)
             with contextlib.suppress(FileNotFoundError):  # two newer checkpoints have replaced it
-                self._server.upload(self._number, self._folder / saved.name, saved.step, lambda: not self._abandoned)
+                self._server.upload(self._number, self._folder / saved.name, saved.step, wanted)
         except (Refused, Unreachable, OSError) as error:
             self._emit(Log(line=f"{saved.name} could not be uploaded. {error}", warning=True))
 
     def _emit(self, event: Event) -> None:
         with self._lock:
             if not self._abandoned:
-                self._spool.append(self._number, event)
+                self._emitted = self._spool.append(self._number, event)
 
 
 def ending_of(death: RunnerDied, status: int) -> Ended:
@@ -121,5 +175,7 @@ def ending_of(death: RunnerDied, status: int) -> Ended:
         return Ended(
             state="stopped", reason=f"It did not stop in {STOP_SECONDS:.0f} s, and was killed without a checkpoint."
         )
-    hint = " The system does that when memory runs out." if status == -signal.SIGKILL else ""
-    return Ended(state="failed", cause="crashed", reason=f"Its process {death}.{hint}", traceback=death.output)
+    if status == -signal.SIGKILL:
+        reason = f"Its process {death}. The system does that when memory runs out."
+        return Ended(state="failed", cause="killed", reason=reason, traceback=death.output)
+    return Ended(state="failed", cause="crashed", reason=f"Its process {death}.", traceback=death.output)

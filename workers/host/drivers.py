@@ -20,9 +20,8 @@ def find_devices(with_opencl: bool = True, threads: int = 1) -> list[Device]:
     """This host's devices, the CPU first. Sets the variables by which this process and its children reach them."""
     if not with_opencl:
         return survey.merge(survey.torch_sightings(), survey.usable_cores())
-    # A launch costs 2 µs on the first driver, and 50 on the threaded one.
-    os.environ.setdefault("POCL_DEVICES", "basic" if threads == 1 else "basic pthread")
-    os.environ.setdefault("POCL_CPU_MAX_CU_COUNT", str(threads))
+    for name, value in variables_for(threads).items():
+        os.environ.setdefault(name, value)
     if not conda.installed(_POCL):
         devices = _survey()
         if "opencl" in devices[0].addresses:
@@ -37,6 +36,11 @@ def find_devices(with_opencl: bool = True, threads: int = 1) -> list[Device]:
         )
         return _with_cpu_problem(devices, problem)
     return _survey()
+
+
+def variables_for(threads: int) -> dict[str, str]:
+    """A launch costs 2 µs on PoCL's first driver, and 50 on its threaded one."""
+    return {"POCL_DEVICES": "basic" if threads == 1 else "basic pthread", "POCL_CPU_MAX_CU_COUNT": str(threads)}
 
 
 def _use_own_pocl() -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 from urllib.parse import quote, urlsplit
 
 from triga.workers import files
-from triga.workers.host.server import Refused, Server
+from triga.workers.host.server import Refused, Server, Unreachable
 from triga.workers.problems import BadInput
 from triga.workers.protocol import Catalogue, Credentials, Welcome
 
@@ -25,7 +25,7 @@ def enter(
                 if refusal.status != 401:
                     raise
         if not join_token:
-            raise BadInput.at("--token", "This host is not in the pool yet. Copy the line that the Devices page shows.")
+            raise BadInput.at("--token", "This host is not in the pool, or no longer. Copy the line that the Devices page shows.")
         credentials = server.join(join_token, socket.gethostname(), seconds)
         files.write_text(path, credentials.model_dump_json())
         (folder / "spool.sqlite3").unlink(missing_ok=True)  # its attempts belong to another identity
@@ -33,6 +33,16 @@ def enter(
         return credentials, server.register(catalogue, seconds)
     except Refused as refusal:
         raise BadInput.at("--join", f"The server at {server.url} refused this host. {refusal}") from None
+
+
+def require_standing(server: Server) -> None:
+    try:
+        server.check_standing()
+    except Unreachable:
+        return
+    except Refused as refusal:
+        why = "An operator has revoked or removed this host." if refusal.status == 401 else str(refusal)
+        raise BadInput.at("", f"{why} Its runs here have been ended.") from None
 
 
 def redis_url(server: Server, credentials: Credentials, welcome: Welcome) -> str:

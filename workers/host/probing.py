@@ -13,14 +13,14 @@ from triga.workers.spec import Spec, parse_spec
 
 def answer(request: ProbeRequest, modules: list[str]) -> ProbeAnswer:
     try:
-        loading.import_modules(modules)
+        loading.import_code(request.code, modules)
     except BadInput as error:
         environments = Environments(ids=loading.registered_ids(), modules=modules, problem=error.problems[0].message)
         return ProbeAnswer(environments=environments, problems=[("env", environments.problem)])
     environments = Environments(ids=loading.registered_ids(), modules=modules)
     if request.spec is None:
         return ProbeAnswer(environments=environments, plugins=_plugins())
-    if request.spec.env not in environments.ids:
+    if request.spec.env not in environments.ids and not request.code:
         return ProbeAnswer(environments=environments)
     try:
         return _try(parse_spec(request.spec.model_dump()), environments)
@@ -54,5 +54,6 @@ def _try(spec: Spec, environments: Environments) -> ProbeAnswer:
         environments=environments,
         spaces=env.spaces,
         hyperparameters=spec.hyperparameters,
+        is_gymnasiums=type(env.gymnasium.unwrapped).__module__.startswith("gymnasium."),
         native_obstacle="" if isinstance(world, World) else world,
     )

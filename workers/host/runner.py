@@ -14,8 +14,8 @@ import threading
 from typing import TextIO
 
 from triga.workers.envs import loading
-from triga.workers.host import probing
-from triga.workers.host.messages import REQUEST, Request, Stop, uses_plugins
+from triga.workers.host import probing, timing
+from triga.workers.host.messages import REQUEST, Measure, Request, Stop, uses_plugins
 from triga.workers.problems import BadInput
 from triga.workers.protocol import Ended, Job, Message, ProbeRequest
 from triga.workers.roles.progress import StopRequest
@@ -43,9 +43,11 @@ def main(answers_descriptor: int, preload: str, modules: list[str]) -> None:
         request, stop = work.get()
         if isinstance(request, ProbeRequest):
             answer(probing.answer(request, modules))
+        elif isinstance(request, Measure):
+            answer(timing.benchmark(request.device))
         elif isinstance(request, Job):
             try:
-                loading.import_modules(modules)
+                loading.import_code(request.code, modules)
             except BadInput as error:
                 answer(Ended(state="failed", cause="refused", reason=str(error)))
             else:

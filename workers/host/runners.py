@@ -9,10 +9,10 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
-from triga.workers.host.messages import ANSWER, Answer, Request, Stop, uses_plugins
-from triga.workers.protocol import Ended, Log, ProbeAnswer
+from triga.workers.host.messages import ANSWER, Answer, LastAnswer, Request, Stop, uses_plugins
+from triga.workers.protocol import Log
 
 _MOST_IDLE = 2
 _MOST_OUTPUT_LINES = 2000
@@ -29,7 +29,7 @@ class RunnerDied(Exception):
 
 
 class Runner:
-    def __init__(self, preload: str, modules: list[str]) -> None:
+    def __init__(self, preload: str, modules: list[str], variables: Mapping[str, str] = {}) -> None:
         self.reusable = not modules
         self._deadline: float | None = None
         self._lines = 0
@@ -45,7 +45,7 @@ class Runner:
             stderr=subprocess.STDOUT,
             pass_fds=[writing],
             start_new_session=True,
-            env={**threads, **os.environ},
+            env={**threads, **os.environ, **variables},
         )
         os.close(writing)
         self._readers = [
@@ -56,7 +56,7 @@ class Runner:
             thread.start()
 
     def ask(self, request: Request, seconds: float | None = None) -> Iterator[Answer]:
-        """Send a request. The result yields its answers; the last is an Ended or a ProbeAnswer."""
+        """Send a request. The result yields its answers; the last is a LastAnswer."""
         self.reusable &= not uses_plugins(request)
         self._lines = 0
         self._last_output.clear()
@@ -87,7 +87,7 @@ class Runner:
                 continue
             if answer is None:
                 break
-            if not isinstance(answer, Ended | ProbeAnswer):
+            if not isinstance(answer, LastAnswer):
                 yield answer
             elif self.reusable:
                 yield answer
@@ -139,18 +139,24 @@ class Runner:
 
 
 class Runners:
-    def __init__(self, preload: str, modules: list[str]) -> None:
+    def __init__(self, preload: str, modules: list[str], variables: Mapping[str, str]) -> None:
         self._preload = preload
+        self._variables = variables
         self._modules = modules
         self._lock = threading.Lock()
         self._idle: list[Runner] = []
         self._busy: set[Runner] = set()
 
     @contextlib.contextmanager
-    def borrow(self) -> Iterator[Runner]:
+    def borrow(self, variables: Mapping[str, str] | None = None) -> Iterator[Runner]:
+        """Drivers read their variables once, so other ones than the usual need a runner of their own."""
         with self._lock:
             self._idle = [runner for runner in self._idle if runner.process.returncode is None]
-            runner = self._idle.pop() if self._idle else self._start()
+            if variables is None or variables == self._variables:
+                runner = self._idle.pop() if self._idle else self._start()
+            else:
+                runner = Runner("", self._modules, variables)
+                runner.reusable = False
             self._busy.add(runner)
             # With an operator's modules, a launch uses up two: one for its probe and one for its run.
             while len(self._idle) < (_MOST_IDLE if self._modules else 1):
@@ -175,4 +181,4 @@ class Runners:
                 runner.process.wait()
 
     def _start(self) -> Runner:
-        return Runner(self._preload, self._modules)
+        return Runner(self._preload, self._modules, self._variables)

@@ -7,7 +7,8 @@ from typing import Any
 
 import httpx
 
-from triga.workers.protocol import Catalogue, Claim, Credentials, JoinRequest, Message, ProbeAnswer, Welcome
+from triga.workers import files, protocol
+from triga.workers.protocol import Benchmark, Catalogue, Claim, Credentials, JoinRequest, Message, ProbeAnswer, Welcome
 
 
 class Refused(Exception):
@@ -25,7 +26,7 @@ class Server:
     def __init__(self, url: str) -> None:
         self.url = url.rstrip("/")
         self.token = ""
-        self._client = httpx.Client(base_url=f"{self.url}/api/v1/worker/", timeout=60, trust_env=False)
+        self._client = httpx.Client(base_url=f"{self.url}/api/v1/worker/", headers={protocol.VERSION_HEADER: str(protocol.VERSION)}, timeout=60, trust_env=False)
 
     def join(self, join_token: str, name: str, seconds: float) -> Credentials:
         response = self._call("POST", "join", JoinRequest(name=name), _for(seconds), join_token)
@@ -40,8 +41,17 @@ class Server:
     def answer_probe(self, probe: int, answer: ProbeAnswer) -> None:
         self._call("PUT", f"probes/{probe}", answer, _for(0))
 
-    def initial_weights(self, attempt: int, keep_trying: Callable[[], bool]) -> bytes:
-        return self._call("GET", f"attempts/{attempt}/initial-weights", None, keep_trying).content
+    def check_standing(self) -> None:
+        self._call("GET", "standing", None, _for(0))
+
+    def report_benchmark(self, device: str, result: Benchmark) -> None:
+        self._call("PUT", f"devices/{device}/benchmark", result, _for(60))
+
+    def await_stored(self, attempt: int, sequence: int, keep_trying: Callable[[], bool]) -> None:
+        self._call("GET", f"attempts/{attempt}/stored/{sequence}", None, keep_trying)
+
+    def download(self, route: str, path: Path, keep_trying: Callable[[], bool]) -> None:
+        self._call("GET", route, path, keep_trying)
 
     def upload(self, attempt: int, path: Path, step: int, keep_trying: Callable[[], bool]) -> None:
         self._call("PUT", f"attempts/{attempt}/artifacts/{path.name}?step={step}", path, keep_trying)
@@ -67,6 +77,15 @@ class Server:
             delay = min(2.0, delay * 1.2)
 
     def _send(self, method: str, route: str, body: Message | Path | None, headers: dict[str, Any]) -> httpx.Response:
+        """A file is the body that is sent, or with GET the one that is received."""
+        if isinstance(body, Path) and method == "GET":
+            with self._client.stream(method, route, headers=headers) as response:
+                if response.is_success:
+                    with files.replacing(body) as temporary, temporary.open("wb") as copy:
+                        copy.writelines(response.iter_bytes())
+                else:
+                    response.read()
+                return response
         if isinstance(body, Path):
             with body.open("rb") as file:
                 return self._client.request(method, route, content=file, headers=headers)

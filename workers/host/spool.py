@@ -1,20 +1,25 @@
 """Events wait here, on disk, until the controller says that it has stored them."""
 
+import logging
 import sqlite3
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from triga.workers.protocol import FUSED, Ended, Envelope, Event, Mark, Receipt
 
 FORMAT = 1
 _MOST_PER_REPORT = 500
+log = logging.getLogger(__name__)
 
 
 @dataclass
 class _Cursor:
     written: int = 0
     sent: int = 0
+    stored: int = 0
+    ended: bool = False
+    unsaved: dict[int, str] = field(default_factory=dict)  # the newest, which a full disk leaves here
 
 
 class Spool:
@@ -29,34 +34,40 @@ class Spool:
                 (attempt, role, sequence, envelope, PRIMARY KEY (attempt, role, sequence));
         """)
         self._cursors: dict[tuple[int, str], _Cursor] = {}
+        self._deletions: set[tuple[int, str, int]] = set()
+        self._is_writable = True
         self.has_news = threading.Event()
         self._recover()
 
-    def append(self, attempt: int, event: Event, role: str = FUSED) -> None:
+    def append(self, attempt: int, event: Event, role: str = FUSED) -> int:
+        """Returns its number."""
         with self._lock:
             cursor = self._cursors.setdefault((attempt, role), _Cursor())
-            cursor.written += 1
-            envelope = Envelope(attempt=attempt, role=role, sequence=cursor.written, event=event)
-            row = (attempt, role, cursor.written, envelope.model_dump_json())
-            self._database.execute("INSERT INTO events VALUES (?, ?, ?, ?)", row)
+            cursor.written = sequence = cursor.written + 1
+            cursor.ended = isinstance(event, Ended)
+            envelope = Envelope(attempt=attempt, role=role, sequence=sequence, event=event)
+            cursor.unsaved[sequence] = envelope.model_dump_json()
         self.has_news.set()
+        return sequence
 
     def take_unsent(self) -> list[str]:
         """Envelopes as JSON. They count as sent: if they never arrive, a receipt asks for them again."""
         envelopes: list[str] = []
         with self._lock:
-            self._database.commit()
+            self._save()
             self.has_news.clear()
             for (attempt, role), cursor in self._cursors.items():
                 if cursor.sent < cursor.written:
+                    first, last = cursor.sent + 1, min(cursor.written, cursor.sent + _MOST_PER_REPORT)
                     rows = self._database.execute(
-                        "SELECT sequence, envelope FROM events WHERE attempt = ? AND role = ? AND sequence > ? "
-                        "ORDER BY sequence LIMIT ?",
-                        (attempt, role, cursor.sent, _MOST_PER_REPORT),
-                    ).fetchall()
-                    envelopes.extend(envelope for _, envelope in rows)
-                    cursor.sent = rows[-1][0]
-                    if cursor.sent < cursor.written:
+                        "SELECT envelope FROM events WHERE attempt = ? AND role = ? AND sequence BETWEEN ? AND ? "
+                        "ORDER BY sequence",
+                        (attempt, role, first, last),
+                    )
+                    envelopes += [envelope for (envelope,) in rows]
+                    envelopes += [cursor.unsaved[each] for each in range(first, last + 1) if each in cursor.unsaved]
+                    cursor.sent = last
+                    if last < cursor.written:
                         self.has_news.set()
         return envelopes
 
@@ -66,29 +77,53 @@ class Spool:
 
     def settle(self, receipt: Receipt) -> None:
         with self._lock:
-            # The last stored event stays, so that a restart finds where the numbers had got to.
-            self._database.executemany(
-                "DELETE FROM events WHERE attempt = ? AND role = ? AND sequence < ?",
-                [(mark.attempt, mark.role, mark.sequence) for mark in receipt.stored],
-            )
+            closed = set(receipt.closed)
+            for mark in receipt.stored:
+                if cursor := self._cursors.get((mark.attempt, mark.role)):
+                    # The last stored event stays, so that a restart finds where the numbers had got to.
+                    cursor.stored = max(cursor.stored, mark.sequence)
+                    cursor.unsaved = {each: text for each, text in cursor.unsaved.items() if each >= cursor.stored}
+                    # A crash took the newest events, so its ending looked like a repeat. Let the lease end it.
+                    if cursor.ended and cursor.stored >= cursor.written:
+                        closed.add(mark.attempt)
             for mark in receipt.resend:
                 if cursor := self._cursors.get((mark.attempt, mark.role)):
                     cursor.sent = min(cursor.sent, mark.sequence)
                     self.has_news.set()
-            self._database.executemany("DELETE FROM events WHERE attempt = ?", [(closed,) for closed in receipt.closed])
-            self._cursors = {key: cursor for key, cursor in self._cursors.items() if key[0] not in receipt.closed}
+            self._deletions |= {(*key, 2**62) for key in self._cursors if key[0] in closed}
+            self._cursors = {key: cursor for key, cursor in self._cursors.items() if key[0] not in closed}
+            self._save(prune=True)
 
     def close(self) -> None:
         with self._lock:
-            self._database.commit()
+            self._save()
             self._database.close()
+
+    def _save(self, prune: bool = False) -> None:
+        rows = [(*key, *each) for key, cursor in self._cursors.items() for each in cursor.unsaved.items()]
+        stored = [(*key, cursor.stored) for key, cursor in self._cursors.items() if prune]
+        try:
+            with self._database:
+                self._database.executemany(
+                    "DELETE FROM events WHERE attempt = ? AND role = ? AND sequence < ?", [*self._deletions, *stored]
+                )
+                self._database.executemany("INSERT INTO events VALUES (?, ?, ?, ?)", rows)
+        except sqlite3.OperationalError as error:
+            if self._is_writable:
+                log.warning("Events cannot be written to disk (%s), so they wait in memory.", error)
+            self._is_writable = False
+        else:
+            self._is_writable |= bool(rows)
+            self._deletions.clear()
+            for cursor in self._cursors.values():
+                cursor.unsaved.clear()
 
     def _recover(self) -> None:
         """The runners of an earlier worker ended with it. Send what they left, and say so."""
         rows = self._database.execute("SELECT MAX(sequence), envelope FROM events GROUP BY attempt, role").fetchall()
         for _, text in rows:
             last = Envelope.model_validate_json(text)
-            self._cursors[last.attempt, last.role] = _Cursor(written=last.sequence)
+            self._cursors[last.attempt, last.role] = _Cursor(written=last.sequence, ended=True)
             if not isinstance(last.event, Ended):
                 self.append(
                     last.attempt, Ended(state="lost", reason="Its worker died, and has been restarted."), last.role

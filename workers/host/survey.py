@@ -52,7 +52,7 @@ def merge(sightings: Iterable[Sighting], cores: int) -> list[Device]:
                 key="cpu" if first.kind == "cpu" else f"gpu{gpus}",
                 kind=first.kind,
                 name=first.name,
-                slots=cores if first.kind == "cpu" else 1,
+                cores=cores if first.kind == "cpu" else 0,
                 memory=first.memory,
                 uuid=first.uuid,
                 addresses={backend: seen.address for backend, seen in working.items()},

@@ -1,13 +1,14 @@
 """The worker's stream to the controller: events from the spool, and a heartbeat."""
 
 import logging
+import os
 import threading
 import time
 
 import psutil
 import redis
 
-from triga.workers.host import nvidia
+from triga.workers.host import confinement, nvidia
 from triga.workers.host.spool import Spool
 from triga.workers.protocol import HEARTBEAT_SECONDS, Device, Heartbeat, Load, event_stream
 
@@ -22,25 +23,30 @@ class Uplink:
         self._stream = event_stream(host)
         self._spool = spool
         self._devices = devices
-        self._closing = False
+        self._closing = self._leaving = False
         self._connected = True
+        self._next_beat = 0.0
+        self.is_refused = False  # Redis does not know this host's user
         self.thread = threading.Thread(target=self._run, daemon=True)
+
+    def announce_closing(self) -> None:
+        self._closing, self._next_beat = True, 0.0
+        self._spool.has_news.set()
 
     def close(self) -> None:
         """Send what is left, and say that this host is going."""
-        self._closing = True
+        self._leaving = True
         self._spool.has_news.set()
         self.thread.join(timeout=10)
 
     def _run(self) -> None:
-        next_beat = 0.0
-        while not self._closing:
-            self._spool.has_news.wait(max(0.0, next_beat - time.monotonic()))
+        while not self._leaving:
+            self._spool.has_news.wait(max(0.0, self._next_beat - time.monotonic()))
             self._send_events()
             # It follows the events on the stream, so the controller can tell whether any went missing.
-            if time.monotonic() >= next_beat:
+            if time.monotonic() >= self._next_beat:
+                self._next_beat = time.monotonic() + HEARTBEAT_SECONDS
                 self._send(self._heartbeat(leaving=False))
-                next_beat = time.monotonic() + HEARTBEAT_SECONDS
             time.sleep(_BATCH_SECONDS)
         while self._send_events():
             pass
@@ -53,10 +59,10 @@ class Uplink:
     def _heartbeat(self, leaving: bool) -> str:
         memory = psutil.virtual_memory()
         loads = {"cpu": Load(busy=psutil.cpu_percent() / 100, memory_used=memory.total - memory.available)}
-        loads |= {
-            device.key: load for device in self._devices if device.kind == "gpu" and (load := nvidia.load(device.uuid))
-        }
-        return Heartbeat(sent=self._spool.sent(), loads=loads, leaving=leaving).model_dump_json()
+        if gpus := [device for device in self._devices if device.kind == "gpu"]:
+            own = {process.pid for process in confinement.family(os.getpid())}
+            loads |= {gpu.key: load for gpu in gpus if (load := nvidia.load(gpu.uuid, own))}
+        return Heartbeat(sent=self._spool.sent(), loads=loads, closing=self._closing, leaving=leaving).model_dump_json()
 
     def _send(self, message: str) -> bool:
         try:
@@ -64,9 +70,9 @@ class Uplink:
         except redis.RedisError as error:
             if self._connected:
                 log.warning("Redis cannot be reached (%s). Runs go on, and their metrics wait here.", error)
-            self._connected = False
+            self._connected, self.is_refused = False, isinstance(error, redis.AuthenticationError)
         else:
             if not self._connected:
                 log.warning("Redis is back.")
-            self._connected = True
+            self._connected, self.is_refused = True, False
         return self._connected

@@ -17,35 +17,39 @@ from triga.workers import protocol
 from triga.workers.commands import celery_app
 from triga.workers.host import membership
 from triga.workers.host.attempts import STOP_SECONDS, Attempt
-from triga.workers.host.runners import RunnerDied, Runners
+from triga.workers.host.lending import Lending
+from triga.workers.host.premises import Premises
 from triga.workers.host.server import Refused, Server, Unreachable
 from triga.workers.host.spool import Spool
 from triga.workers.host.uplink import Uplink
 from triga.workers.problems import BadInput
-from triga.workers.protocol import Catalogue, Device, ProbeAnswer, ProbeRequest, Receipt
+from triga.workers.protocol import Catalogue, Device, ProbeRequest, Receipt
 
 _COMMAND_THREADS = 8
 _PROBES_AT_ONCE = 2
+_WATCH_SECONDS = 0.5
 log = logging.getLogger(__name__)
 
 
 class Worker:
-    def __init__(self, url: str, folder: Path, devices: list[Device], modules: list[str]) -> None:
+    def __init__(self, url: str, folder: Path, devices: list[Device], lending: Lending) -> None:
         self._server = Server(url)
         self._folder = folder
-        self._devices = devices
-        self._runners = Runners("opencl" if "opencl" in devices[0].addresses else "torch", modules)
+        self._lending = lending
+        self._devices = lending.offered(devices)
+        self._premises = Premises(self._server, folder, self._devices, lending)
         self._lock = threading.Lock()
         self._attempts: dict[int, tuple[Attempt, threading.Thread]] = {}
         self._probing = threading.Semaphore(_PROBES_AT_ONCE)
+        self._benchmarking = threading.Lock()
         self._closing = False
 
     def serve(self, join_token: str, patience: float, await_signal: Callable[[], threading.Event]) -> None:
-        """Until a signal, which is caught only once there may be runs to save.
+        """Until its term ends or a signal comes, which is caught only once there may be runs to save.
 
         `patience` is how long to wait for a server that does not answer at first.
         """
-        with contextlib.closing(self._runners):
+        with contextlib.closing(self._premises.runners):
             credentials, welcome = membership.enter(self._server, self._folder, join_token, self._catalogue(), patience)
             redis_url = membership.redis_url(self._server, credentials, welcome)
             _require_redis(redis_url, welcome.redis_port)
@@ -56,20 +60,38 @@ class Worker:
             consumer = self._consume(redis_url, credentials.host)
             uplink.thread.start()
             log.info("%s is in the pool at %s.", welcome.name, self._server.url)
-            while not shutdown.wait(1):
-                if not (consumer.is_alive() and uplink.thread.is_alive()):
-                    raise RuntimeError("The worker lost one of its threads.")
-            self._stop_all()
+            self._watch(shutdown, consumer, uplink)
+            uplink.announce_closing()
+            self._stop_all(f"The worker on {welcome.name} left the pool.")
             uplink.close()
 
+    def _watch(self, shutdown: threading.Event, consumer: threading.Thread, uplink: Uplink) -> None:
+        idle_since = time.monotonic()
+        while not shutdown.wait(_WATCH_SECONDS):
+            if uplink.is_refused or not consumer.is_alive():  # as it is for a moment after Redis restarts
+                membership.require_standing(self._server)
+            if not (consumer.is_alive() and uplink.thread.is_alive()):
+                raise RuntimeError("The worker lost one of its threads.")
+            for attempt, _ in list(self._attempts.values()):
+                attempt.check_memory()
+                idle_since = time.monotonic()
+            if reason := self._lending.is_over(idle_since):
+                log.info("Leaving the pool. %s", reason)
+                return
+
     def _catalogue(self) -> Catalogue:
-        answer = self._ask(ProbeRequest(spec=None))
+        answer = self._premises.probe(ProbeRequest(spec=None))
         if not (answer.environments and answer.plugins):
             raise BadInput.at("--env-module", answer.problems[0][1])
         for problem in answer.plugins.problems:
             log.warning("A plug-in is left out. %s", problem)
         return Catalogue(
-            version=__version__, devices=self._devices, plugins=answer.plugins, environments=answer.environments
+            version=__version__,
+            devices=self._devices,
+            plugins=answer.plugins,
+            environments=answer.environments,
+            code_projects=list(self._lending.code_projects),
+            temporary=self._lending.temporary,
         )
 
     def _consume(self, redis_url: str, host: str) -> threading.Thread:
@@ -82,6 +104,7 @@ class Worker:
             protocol.STOP: self._stop,
             protocol.RECEIPT: self._settle,
             protocol.PROBE: self._probe,
+            protocol.BENCHMARK: self._benchmark,
         }
         for name, handler in handlers.items():
             app.task(name=name, shared=False)(handler)
@@ -100,11 +123,11 @@ class Worker:
         return thread
 
     def _start(self, number: int) -> None:
-        attempt = Attempt(number, self._server, self._spool, self._folder / "attempts" / str(int(number)))
+        attempt = Attempt(number, self._premises, self._spool)
 
         def run() -> None:
             try:
-                attempt.run(self._runners, {device.key: device for device in self._devices})
+                attempt.run()
             finally:
                 with self._lock:
                     del self._attempts[number]
@@ -126,35 +149,33 @@ class Worker:
         self._spool.settle(receipt)
 
     def _probe(self, number: int, document: dict[str, Any]) -> None:
-        """In a thread of its own, so that a slow environment holds up no Stop."""
+        request = ProbeRequest.model_validate(document)
+        _aside(self._probing, lambda: self._server.answer_probe(number, self._premises.probe(request, number)))
 
-        def probe() -> None:
-            with self._probing, contextlib.suppress(Refused, Unreachable):  # nobody is waiting any longer
-                self._server.answer_probe(number, self._ask(ProbeRequest.model_validate(document)))
+    def _benchmark(self, key: str) -> None:
+        _aside(self._benchmarking, lambda: self._server.report_benchmark(key, self._premises.benchmark(key)))
 
-        threading.Thread(target=probe, daemon=True).start()
-
-    def _ask(self, request: ProbeRequest) -> ProbeAnswer:
-        try:
-            with self._runners.borrow() as runner:
-                *_, answer = runner.ask(request, protocol.PROBE_SECONDS)
-        except RunnerDied as death:
-            problem = f"The process that loads the environment {death}. {death.output[-1000:]}".strip()
-            return ProbeAnswer(problems=[("env", problem)])
-        assert isinstance(answer, ProbeAnswer)
-        return answer
-
-    def _stop_all(self) -> None:
+    def _stop_all(self, reason: str) -> None:
         with self._lock:
             self._closing = True
             held = list(self._attempts.values())
         if held:
             log.info("Saving a checkpoint of each run in progress (%s).", len(held))
         for attempt, _ in held:
-            attempt.stop("Its worker was shut down.")
-        deadline = time.monotonic() + STOP_SECONDS + 5
+            attempt.stop(reason)
+        deadline = time.monotonic() + STOP_SECONDS + (80 if self._lending.temporary else 10)
         for _, thread in held:
             thread.join(max(0.0, deadline - time.monotonic()))
+
+
+def _aside(turn: contextlib.AbstractContextManager[Any], errand: Callable[[], None]) -> None:
+    """In a thread of its own, so that it holds up no Stop."""
+
+    def run() -> None:
+        with turn, contextlib.suppress(Refused, Unreachable):  # nobody is waiting any longer
+            errand()
+
+    threading.Thread(target=run, daemon=True).start()
 
 
 def _require_redis(url: str, port: int) -> None:

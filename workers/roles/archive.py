@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from triga.kernels import networks, normaliser
 from triga.kernels.config import Config, OnPolicyConfig
-from triga.kernels.interfaces import Agent, State
+from triga.kernels.interfaces import EPISODES, Agent, Player, State
 from triga.kernels.replay import holds_replay
 from triga.workers import checkpoints
 from triga.workers.algorithms import require_kin
@@ -26,12 +26,14 @@ SMALL_REPLAY_BYTES = 16 * 2**20  # a larger one is saved only on a stop
 
 class Archive:
     def __init__(
-        self, folder: Path, spec: Spec, env: Environment, config: Config, agent: Agent, emit: Callable[[Event], None]
+        self, folder: Path, spec: Spec, env: Environment, config: Config, agent: Agent, in_kernel: bool, emit: Callable[[Event], None]
     ) -> None:
         self._folder = folder
         self._spec = spec
         self._config = config
         self._agent = agent
+        self._player = cast(Player, agent) if in_kernel else None
+        self.restored_episodes = False
         self._emit = emit
         self._best: Snapshot | None = None
         self._identity = {
@@ -94,6 +96,8 @@ class Archive:
         is_small = config.replay_bytes * min(1, progress.step / config.capacity) <= SMALL_REPLAY_BYTES
         if with_large_replay or is_small or isinstance(config, OnPolicyConfig):
             state |= self._agent.replay_state()
+        if self._player:
+            state |= networks.with_prefix(EPISODES, self._player.episodes_state())
         self.save_best()
         facts = {**self._facts, "step": progress.step, "progress": asdict(progress)}
         self._save(checkpoints.checkpoint_name(progress.step), Snapshot(state, facts))
@@ -133,8 +137,12 @@ class Archive:
             if (before := snapshot.facts["spec"][key]) != getattr(self._spec, key):
                 line = f"{key} was {before} until now. The replay and the best score come from that environment."
                 self._emit(Log(line=line, warning=True))
-        if holds_replay(snapshot.arrays):
-            self._agent.load_replay_state(snapshot.arrays)
+        if self._player and (episodes := networks.under_prefix(EPISODES, snapshot.arrays)):
+            self._player.load_episodes_state(episodes)
+            self.restored_episodes = True
+        used = {name: it for name, it in snapshot.arrays.items() if self._player or not name.startswith(EPISODES)}
+        if holds_replay(used):
+            self._agent.load_replay_state(used)
         elif progress.step < total:
             refill = max(self._spec.hyperparameters.get("learning_starts", 0), self._config.batch_size)
             progress.refill_until, progress.owed_updates = progress.step + refill, 0

@@ -32,7 +32,7 @@ class FusedLoop:
         self._plan: Plan = np.zeros(0, PLAN)  # from the current step on
 
     def begin(self) -> None:
-        """An environment's state cannot be saved, so a resumed run starts new episodes."""
+        """New episodes. A resumed run starts with them too, unless its environments are in the kernel."""
         step, copies = self._progress.step, self._settings.n_envs
         if self._envs:
             first = draws.bits(self._seed, draws.Stream.ENVIRONMENT, step, 0)

@@ -26,6 +26,7 @@ class Progress:
     returns: list[float] = field(default_factory=list)
     lengths: list[float] = field(default_factory=list)
     successes: list[float] = field(default_factory=list)
+    logged_at: int = 0
     evaluated_at: int = 0
     eval_mean: float | None = None
     best_mean: float | None = None

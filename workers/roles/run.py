@@ -18,7 +18,7 @@ import psutil
 from triga import __version__
 from triga.kernels import draws
 from triga.kernels.config import Config, World
-from triga.workers import backends
+from triga.workers import backends, files
 from triga.workers.envs import info, native
 from triga.workers.envs.adapter import Environment
 from triga.workers.envs.faults import EnvironmentFault, describe_exception
@@ -32,7 +32,6 @@ from triga.workers.roles.instances import Instances
 from triga.workers.roles.progress import Progress, StopRequest
 from triga.workers.spec import Spec
 
-CHECKPOINT_SECONDS = 30.0
 _SHORTEST_STRETCH = 1.0  # seconds of training between two checkpoints
 
 
@@ -55,6 +54,8 @@ def _explain(error: Exception) -> tuple[Cause, str]:
         return "refused" if error.at_once else "environment", str(error)
     if isinstance(error, Diverged):
         return ("diverged", f"Training diverged: {error}. Lower learning_rate, or scale rewards and observations down.")
+    if files.is_disk_full(error):
+        return "disk_full", f"Its host's disk is full: {error}"
     # torch and PyOpenCL each have a class of their own, and neither may be loaded.
     if type(error).__name__.endswith("MemoryError"):
         return "out_of_memory", f"The run ran out of memory: {describe_exception(error)}"
@@ -93,7 +94,7 @@ class _Run:
         self.agent = backend.agent(config, address, threads, world)
         self.emit(Log(line=f"Prepared the {backend.name} back end in {time.perf_counter() - began:.2f} s."))
 
-        self.archive = Archive(job.folder, spec, env, config, self.agent, self.emit)
+        self.archive = Archive(job.folder, spec, env, config, self.agent, bool(world), self.emit)
         if restored := job.resume and self.archive.restore():
             self.progress = restored
         elif job.resume:
@@ -101,7 +102,8 @@ class _Run:
         if not restored and spec.init_from is not None:
             self.archive.start_from(job.initial_weights or _local_file(spec.init_from))
         self.loop = FusedLoop(spec, job.seed, self.agent, self.envs, self.progress)
-        self.loop.begin()
+        if not self.archive.restored_episodes:
+            self.loop.begin()
         versions = {"triga": __version__, "python": platform.python_version(), **backend.versions()}
         self.emit(
             Started(
@@ -119,8 +121,8 @@ class _Run:
     def train(self) -> bool:
         """False if it was stopped first. A failure keeps all that can be kept."""
         progress, total = self.progress, self.spec.total_steps
-        self._logged_step = first_step = progress.step
-        self._checkpoint_due = time.perf_counter() + CHECKPOINT_SECONDS
+        first_step = progress.step
+        self._checkpoint_due = time.perf_counter() + self.spec.checkpoint_seconds
         try:
             while progress.evaluated_at < total and not self.stop.requested:
                 if not progress.owed_updates and self._evaluation_due():
@@ -165,7 +167,7 @@ class _Run:
         while True:
             if time.perf_counter() > self._checkpoint_due:
                 self.archive.save_checkpoint(progress, with_large_replay=False)
-                self._checkpoint_due = time.perf_counter() + CHECKPOINT_SECONDS
+                self._checkpoint_due = time.perf_counter() + self.spec.checkpoint_seconds
             began = time.perf_counter()
             self.loop.advance(until, self.stop, deadline=max(self._checkpoint_due, began + _SHORTEST_STRETCH))
             if is_over := self.stop.requested or (progress.step >= until and not progress.owed_updates):
@@ -194,8 +196,8 @@ class _Run:
     def _log(self, seconds: float) -> None:
         progress = self.progress
         statistics = {f"train/{name}": value for name, value in self.agent.take_statistics().items()}
-        if progress.step > self._logged_step:
-            self._logged_step = progress.step
+        if progress.step > progress.logged_at:
+            progress.logged_at = progress.step
             self._emit_points(
                 seconds,
                 {

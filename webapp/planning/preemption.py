@@ -1,0 +1,163 @@
+"""Choosing the runs that save a checkpoint and go back to the queue, so that another can start."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from triga.webapp.planning.room import Room
+from triga.webapp.planning.shares import Shares
+from triga.webapp.planning.views import Grant, Preemption, Running, Waiting
+
+SETTLING_SECONDS = 60.0  # a run is not preempted for fairness before it has had this long
+_MOST_HOSTS_TRIED = 32
+
+
+class Preemptor:
+    def __init__(self, running: Sequence[Running], room: Room, shares: Shares, chosen: dict[int, Preemption]) -> None:
+        self._running = running
+        self._room = room
+        self._shares = shares
+        self._chosen = chosen
+        self._spoken_for: set[int] = set()  # their room is promised
+
+    def make_room(self, waiting: Waiting, is_within_quota: bool) -> bool:
+        """Whether there will be room. If so, it is kept from every other run."""
+        if not self._running:
+            return False
+        if not (self._on_a_host(waiting) if is_within_quota else self._within_quota(waiting)):
+            return False
+        self._shares.add(waiting.project, waiting.ask.demand)
+        return True
+
+    def _on_a_host(self, waiting: Waiting) -> bool:
+        room, demand = self._room, waiting.ask.demand
+        plans = [plan for place in self._likely_hosts(waiting) if (plan := self._plan(waiting, place))]
+        if not plans:
+            return False
+        victims, grant = min(plans, key=lambda plan: sum(not each.leaving for each in plan[0]))
+        self._evict(victims, waiting)
+        # It keeps what is free now, and no more: the victims' room comes on top, once they have gone.
+        free = room.free[room.place_of[grant.host]]
+        before = free.copy()
+        for victim in victims:
+            free.add(victim.demand, victim.grant.devices, 1)
+        room.take(demand, grant)
+        free.cores, free.memory = min(free.cores, before.cores), min(free.memory, before.memory)
+        for device, left in free.accelerators.items():
+            left[:] = map(min, left, before.accelerators[device])
+        return True
+
+    def _within_quota(self, waiting: Waiting) -> bool:
+        def suffice(some: Iterable[Running]) -> bool:
+            return self._shares.allows(waiting.project, waiting.ask.demand, *(each.demand for each in some))
+
+        own = (each for each in self._running if each.project == waiting.project)
+        victims: list[Running] = []
+        candidates = sorted((each for each in own if self._why(waiting, each, ())), key=_cheapest_first)
+        for candidate in candidates if suffice(candidates) else ():
+            victims.append(candidate)
+            if suffice(victims):
+                for victim in victims[-2::-1]:
+                    if suffice(rest := [each for each in victims if each is not victim]):
+                        victims = rest
+                self._evict(victims, waiting)
+                return True
+        return False
+
+    def _plan(self, waiting: Waiting, place: int) -> tuple[list[Running], Grant] | None:
+        demand, devices = waiting.ask.demand, self._room.suited(waiting.ask.devices)[place]
+        free = self._room.free[place].copy()
+        victims: list[Running] = []
+        for candidate in self._by_host.get(place, ()):
+            if free.fit(demand, devices):
+                break
+            if self._why(waiting, candidate, victims):
+                victims.append(candidate)
+                free.add(candidate.demand, candidate.grant.devices, 1)
+        if not free.fit(demand, devices):
+            return None
+        for victim in victims[::-1]:  # spare those that turned out not to be in the way
+            free.add(victim.demand, victim.grant.devices, -1)
+            if free.fit(demand, devices):
+                victims.remove(victim)
+            else:
+                free.add(victim.demand, victim.grant.devices, 1)
+        return victims, Grant(self._room.hosts[place].id, free.fit(demand, devices) or ())
+
+    def _why(self, waiting: Waiting, other: Running, with_it: Sequence[Running]) -> str:
+        """The ground on which `other` gives way, if there is one."""
+        is_own = other.project == waiting.project
+        if other.run in self._spoken_for:
+            return ""
+        if other.leaving:
+            return "it is leaving"
+        if is_own and other.priority != waiting.priority:
+            return "a run of higher priority needed its room" if other.priority < waiting.priority else ""
+        if waiting.run in other.grant.overtook:
+            return "it had gone ahead of a larger run, which can now start"
+        if is_own or other.seconds < SETTLING_SECONDS:
+            return ""
+        # Its project must stay at least as well off as the other becomes, or the two would take turns for ever.
+        losses = [(each.demand, -1) for each in (*with_it, other) if each.project == other.project]
+        if self._shares.dominant(other.project, *losses) >= self._shares.dominant(waiting.project, (waiting.ask.demand, 1)):
+            return "its project held more than its fair share"
+        return ""
+
+    def _evict(self, victims: list[Running], waiting: Waiting) -> None:
+        grounds = [self._why(waiting, victim, ()) for victim in victims]
+        for victim, ground in zip(victims, grounds, strict=True):
+            if not victim.leaving:
+                self._chosen[victim.run] = Preemption(waiting.run, f"Preempted: {ground}.")
+            self._spoken_for.add(victim.run)
+            self._shares.release(victim.project, victim.demand)
+
+    def _likely_hosts(self, waiting: Waiting) -> list[int]:
+        """Those where the runs that might give way would free enough in sum, the nearest to fitting first."""
+        room, demand, shares = self._room, waiting.ask.demand, self._shares
+        place, project, priority, seconds, leaving, run, *held = self._table
+        after = shares.dominant(waiting.project, (demand, 1))
+        richer = [each for each in shares.projects if each != waiting.project and shares.dominant(each) > after]
+        might = (leaving > 0) | ((project == waiting.project) & (priority < waiting.priority))
+        might |= np.isin(project, richer) & (seconds >= SETTLING_SECONDS)
+        might[self._overtakers.get(waiting.run, [])] = True
+        might &= (place >= 0) & ~np.isin(run, list(self._spoken_for))
+        possible, shortfall = room.large_enough(waiting.ask), np.zeros(len(room.hosts))
+        needed = (demand.cores, demand.memory, demand.count * demand.share)
+        for left, each, amount in zip(room.left()[[0, 1, 3]], held, needed, strict=True):
+            possible &= left + np.bincount(place[might], each[might], len(room.hosts)) >= amount
+            coming = np.bincount(place[might], (each * leaving)[might], len(room.hosts))
+            shortfall += np.maximum(0, amount - left - coming) / max(1, amount)
+        places = possible.nonzero()[0]
+        return [int(each) for each in places[shortfall[places].argsort(kind="stable")[:_MOST_HOSTS_TRIED]]]
+
+    @cached_property
+    def _table(self) -> NDArray[np.int64]:
+        rows = [
+            (
+                self._room.place_of.get(it.grant.host, -1), it.project, it.priority, int(it.seconds), it.leaving,
+                it.run, it.demand.cores, it.demand.memory, it.demand.count * it.demand.share,
+            )
+            for it in self._running
+        ]  # fmt: skip
+        return np.array(rows, np.int64).T.copy()
+
+    @cached_property
+    def _by_host(self) -> dict[int, list[Running]]:
+        by_host: dict[int, list[Running]] = {}
+        for each in sorted(self._running, key=_cheapest_first):
+            by_host.setdefault(self._room.place_of.get(each.grant.host, -1), []).append(each)
+        return by_host
+
+    @cached_property
+    def _overtakers(self) -> dict[int, list[int]]:
+        overtakers: dict[int, list[int]] = {}
+        for index, each in enumerate(self._running):
+            for run in each.grant.overtook:
+                overtakers.setdefault(run, []).append(index)
+        return overtakers
+
+
+def _cheapest_first(running: Running) -> tuple[bool, int, float]:
+    return not running.leaving, running.priority, running.seconds

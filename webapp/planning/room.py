@@ -1,0 +1,130 @@
+"""What is free on each host, during one pass of a scheduler."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from triga.webapp.planning.views import WHOLE, Amounts, Ask, Demand, Grant, HostView
+
+
+@dataclass(slots=True)
+class Free:
+    """One host's. A promise can take these below zero."""
+
+    cores: int
+    memory: int
+    accelerators: dict[int, list[int]]  # share and memory
+
+    @classmethod
+    def of(cls, host: HostView) -> "Free":
+        return cls(host.cores, host.cpu.memory, {each.id: [WHOLE, each.memory] for each in host.accelerators})
+
+    def copy(self) -> "Free":
+        return Free(self.cores, self.memory, {key: list(left) for key, left in self.accelerators.items()})
+
+    def add(self, demand: Demand, devices: Sequence[int], sign: int) -> None:
+        self.cores += sign * demand.cores
+        self.memory += sign * demand.memory
+        for device in devices if demand.count else ():
+            if left := self.accelerators.get(device):
+                left[0] += sign * demand.share
+                left[1] += sign * demand.accelerator_memory
+
+    def fit(self, demand: Demand, devices: Sequence[int]) -> tuple[int, ...] | None:
+        """Which of `devices` it would take: the fullest that have room, so that whole ones stay whole."""
+        if self.cores < demand.cores or self.memory < demand.memory:
+            return None
+        if not demand.count:
+            return tuple(devices)
+        left = self.accelerators
+        roomy = [it for it in devices if left[it][0] >= demand.share and left[it][1] >= demand.accelerator_memory]
+        return tuple(sorted(roomy, key=left.__getitem__)[: demand.count]) if len(roomy) >= demand.count else None
+
+
+class Room:
+    """Hosts go by their place in `hosts`. Room only shrinks in a pass, so a host that was too full is not tried again."""
+
+    def __init__(self, hosts: Sequence[HostView]) -> None:
+        self.hosts = hosts
+        self.place_of = {host.id: place for place, host in enumerate(hosts)}
+        self.free = [Free.of(host) for host in hosts]
+        self._capacity = np.array([(host.cores, host.cpu.memory) for host in hosts], np.int64).reshape(-1, 2).T.copy()
+        self._left = np.empty((4, len(hosts)), np.int64)  # cores, memory, the largest share, all shares
+        self._changed = set(range(len(hosts)))
+        self._usable = {
+            device.id: (place, device)
+            for place, host in enumerate(hosts)
+            for device in (host.cpu, *host.accelerators)
+            if not device.obstacle
+        }
+        self._suited: dict[frozenset[int], tuple[dict[int, list[int]], NDArray[np.int64]]] = {}
+        self._searches: dict[Ask, tuple[int | None, Iterator[int]]] = {}
+
+    def total(self) -> Amounts:
+        """Of what takes runs."""
+        hosts = [self.hosts[place] for place in {place for place, _ in self._usable.values()}]
+        kinds = [device.kind for _, device in self._usable.values()]
+        cores, memory = sum(host.cores for host in hosts), sum(host.cpu.memory for host in hosts)
+        return Amounts(cores, memory, WHOLE * kinds.count("gpu"), WHOLE * kinds.count("fpga"))
+
+    def take(self, demand: Demand, grant: Grant) -> None:
+        if (place := self.place_of.get(grant.host)) is not None:
+            self.free[place].add(demand, grant.devices, -1)
+            self._changed.add(place)
+
+    def suited(self, devices: frozenset[int]) -> dict[int, list[int]]:
+        """Those that take runs, by host."""
+        return self._suitability(devices)[0]
+
+    def large_enough(self, ask: Ask) -> NDArray[np.bool_]:
+        """For each host, whether it has the cores, the memory and the number of devices, when it is empty."""
+        demand, counts = ask.demand, self._suitability(ask.devices)[1]
+        enough = (self._capacity[0] >= demand.cores) & (self._capacity[1] >= demand.memory)
+        return np.asarray(enough & (counts >= max(1, demand.count)))
+
+    def left(self) -> NDArray[np.int64]:
+        for place in self._changed:
+            free = self.free[place]
+            shares = [max(0, share) for share, _ in free.accelerators.values()]
+            self._left[:, place] = free.cores, free.memory, max(shares, default=0), sum(shares)
+        self._changed.clear()
+        return self._left
+
+    def find(self, ask: Ask) -> Grant | None:
+        if ask not in self._searches:
+            candidates = self._candidates(ask)
+            self._searches[ask] = next(candidates, None), candidates
+        place, candidates = self._searches[ask]
+        while place is not None:
+            if devices := self.free[place].fit(ask.demand, self.suited(ask.devices)[place]):
+                self._searches[ask] = place, candidates
+                return Grant(self.hosts[place].id, devices)
+            place = next(candidates, None)
+        self._searches[ask] = None, candidates
+        return None
+
+    def _candidates(self, ask: Ask) -> Iterator[int]:
+        """Preferred hosts first, then those that strand the fewest accelerators, then the fullest."""
+        demand, (cores, memory, largest, shares) = ask.demand, self.left()
+        possible = (cores >= demand.cores) & (memory >= demand.memory) & (self._suitability(ask.devices)[1] > 0)
+        if demand.count:
+            possible &= (largest >= demand.share) & (shares >= demand.count * demand.share)
+        places = possible.nonzero()[0]
+        unwanted = self._suitability(ask.preferred)[1][places] == 0
+        cost = (unwanted.astype(np.int64) << 60) + (shares[places] << 32) + cores[places]
+        for _ in range(len(places)):  # the first nearly always serves, so a sort would be wasted
+            best = cost.argmin()
+            yield int(places[best])
+            cost[best] = np.iinfo(np.int64).max
+
+    def _suitability(self, devices: frozenset[int]) -> tuple[dict[int, list[int]], NDArray[np.int64]]:
+        if devices not in self._suited:
+            by_host: dict[int, list[int]] = {}
+            for device in sorted(devices & self._usable.keys()):
+                by_host.setdefault(self._usable[device][0], []).append(device)
+            counts = np.zeros(len(self.hosts), np.int64)
+            counts[list(by_host)] = [len(each) for each in by_host.values()]
+            self._suited[devices] = by_host, counts
+        return self._suited[devices]

@@ -1,0 +1,100 @@
+"""Plays a workload through a real scheduler, in simulated time."""
+
+import heapq
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from triga.webapp.planning.views import HostView, ProjectView, Running, Scheduler, Situation, Waiting
+
+_TICK_SECONDS = 60.0
+
+
+class Task(NamedTuple):
+    waiting: Waiting
+    arrival: float
+    seconds: float  # of work
+
+
+class Stay(NamedTuple):
+    """A stretch in which a run held its room."""
+
+    running: Running
+    start: float
+    end: float
+
+
+@dataclass
+class History:
+    stays: list[Stay] = field(default_factory=list)
+    finished: dict[int, float] = field(default_factory=dict)
+    preemptions: int = 0
+
+
+def simulate(
+    scheduler: Scheduler,
+    hosts: Sequence[HostView],
+    projects: Mapping[int, ProjectView],
+    tasks: Sequence[Task],
+    checkpoint_seconds: float = 30.0,
+) -> History:
+    """A preempted run loses no work, and holds its room for `checkpoint_seconds` without doing any."""
+    simulation = _Simulation(tasks, checkpoint_seconds)
+    for situation in simulation.moments(hosts, projects):
+        simulation.carry_out(scheduler, situation)
+    return simulation.history
+
+
+class _Simulation:
+    def __init__(self, tasks: Sequence[Task], checkpoint_seconds: float) -> None:
+        self.history = History()
+        self._checkpoint_seconds = checkpoint_seconds
+        self._tasks = {task.waiting.run: task for task in tasks}
+        self._work = {task.waiting.run: task.seconds for task in tasks}
+        self._waiting: dict[int, Waiting] = {}
+        self._stays: dict[int, Stay] = {}
+        self._now = 0.0
+        self._order = itertools.count()
+        self._events = sorted((task.arrival, next(self._order), "arrive", task.waiting.run) for task in tasks)
+
+    def moments(self, hosts: Sequence[HostView], projects: Mapping[int, ProjectView]) -> Iterator[Situation]:
+        while self._events:
+            self._now = now = self._events[0][0]
+            while self._events and self._events[0][0] == now:
+                _, _, kind, run = heapq.heappop(self._events)
+                if kind == "arrive":
+                    self._waiting[run] = self._tasks[run].waiting
+                elif kind == "leave" and run in self._stays and self._stays[run].end == now:
+                    self._leave(run)
+            if self._waiting:
+                running = [stay.running._replace(seconds=now - stay.start) for stay in self._stays.values()]
+                yield Situation(hosts, projects, running, list(self._waiting.values()))
+
+    def carry_out(self, scheduler: Scheduler, situation: Situation) -> None:
+        decisions, now = scheduler(situation), self._now
+        for run, grant in decisions.start.items():
+            waiting = self._waiting.pop(run)
+            running = Running(run, waiting.project, waiting.ask.demand, grant, waiting.priority)
+            self._stay(Stay(running, now, now + self._work[run]))
+        if decisions.start:  # a run's age can change a decision, when nothing else has changed
+            heapq.heappush(self._events, (now + _TICK_SECONDS, next(self._order), "look", 0))
+        for run in decisions.preempt:
+            running, start, end = self._stays[run]
+            self._work[run] = end - now
+            self._stay(Stay(running._replace(leaving=True), start, now + self._checkpoint_seconds))
+            self.history.preemptions += 1
+        for run, waiting in self._waiting.items():
+            if waiting.promised != (run in decisions.promised):
+                self._waiting[run] = waiting._replace(promised=not waiting.promised)
+
+    def _stay(self, stay: Stay) -> None:
+        self._stays[stay.running.run] = stay
+        heapq.heappush(self._events, (stay.end, next(self._order), "leave", stay.running.run))
+
+    def _leave(self, run: int) -> None:
+        self.history.stays.append(stay := self._stays.pop(run))
+        if stay.running.leaving:
+            self._waiting[run] = self._tasks[run].waiting
+        else:
+            self.history.finished[run] = self._now

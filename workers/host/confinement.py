@@ -1,0 +1,85 @@
+"""Holding a runner to what its run reserved: its cores, its accelerator and its memory."""
+
+import contextlib
+import math
+import os
+import threading
+from collections.abc import Iterator
+
+import psutil
+
+from triga.workers.host import nvidia
+from triga.workers.protocol import Device
+
+CAN_PIN = hasattr(os, "sched_setaffinity")
+_NO_GPUS = dict.fromkeys(("CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"), "")
+
+
+class Cores:
+    """The lent cores, which are the host's last ones, and how much of each is taken."""
+
+    def __init__(self, count: int) -> None:
+        usable = sorted(os.sched_getaffinity(0)) if CAN_PIN else list(range(count))
+        self._lock = threading.Lock()
+        self._taken = dict.fromkeys(usable[-count:], 0)  # thousandths
+
+    @property
+    def lent(self) -> list[int]:
+        return list(self._taken)
+
+    @contextlib.contextmanager
+    def take(self, cores: float) -> Iterator[list[int]]:
+        """A part of a core joins the fullest that has room, so that whole cores stay whole."""
+        count = min(math.ceil(cores), len(self._taken))
+        each = int(1000 * cores / count)
+        with self._lock:
+            taken = self._taken
+            chosen = sorted(taken, key=lambda core: -taken[core] if taken[core] + each <= 1000 else taken[core])[:count]
+            for core in chosen:
+                taken[core] += each
+        try:
+            yield chosen
+        finally:
+            with self._lock:
+                for core in chosen:
+                    taken[core] -= each
+
+
+def family(pid: int) -> list[psutil.Process]:
+    try:
+        return [process := psutil.Process(pid), *process.children(recursive=True)]
+    except psutil.Error:
+        return []
+
+
+def pin(pid: int, cores: list[int]) -> None:
+    """Every thread of it. What they start later inherits that."""
+    for process in family(pid) if CAN_PIN else ():
+        with contextlib.suppress(psutil.Error):
+            for thread in process.threads():
+                with contextlib.suppress(ProcessLookupError):
+                    os.sched_setaffinity(thread.id, cores)
+
+
+def memory_of(pid: int) -> int:
+    """With its subprocesses, and without the libraries that they share."""
+    total = 0
+    for process in family(pid):
+        with contextlib.suppress(psutil.Error):
+            held = process.memory_info()
+            total += held.rss - getattr(held, "shared", 0)
+    return total
+
+
+def seen_alone(device: Device | None = None) -> tuple[dict[str, str], dict[str, str]]:
+    """The variables that hide every other accelerator, and the device's addresses under them.
+
+    Only NVIDIA's cards can be picked out. A run on another accelerator sees that maker's others too.
+    """
+    if device is None or device.kind == "cpu":
+        return _NO_GPUS, {}
+    if not any(card.uuid == device.uuid for card in nvidia.cards()):
+        return {"CUDA_VISIBLE_DEVICES": ""}, {}
+    firsts = {"torch": "cuda:0", "opencl": device.addresses.get("opencl", "").rpartition("#")[0] + "#0"}
+    variables = {**_NO_GPUS, "CUDA_VISIBLE_DEVICES": f"GPU-{device.uuid}"}
+    return variables, {backend: firsts[backend] for backend in device.addresses}

@@ -1,0 +1,74 @@
+"""What a worker's attempts, probes and benchmarks all work with."""
+
+import contextlib
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from triga.workers import protocol, snapshots
+from triga.workers.host import confinement, drivers
+from triga.workers.host.lending import Lending
+from triga.workers.host.messages import Measure
+from triga.workers.host.runners import Runner, RunnerDied, Runners
+from triga.workers.host.server import Server
+from triga.workers.problems import BadInput
+from triga.workers.protocol import Benchmark, Code, Device, ProbeAnswer, ProbeRequest
+
+_BENCHMARK_SECONDS = 300.0
+
+
+class Premises:
+    def __init__(self, server: Server, folder: Path, devices: list[Device], lending: Lending) -> None:
+        self.server = server
+        self.folder = folder
+        self.devices = {device.key: device for device in devices}
+        self.lending = lending
+        self._cores = confinement.Cores(devices[0].cores)
+        preload = "opencl" if "opencl" in devices[0].addresses else "torch"
+        self.runners = Runners(preload, list(lending.modules), confinement.seen_alone()[0])
+
+    @contextlib.contextmanager
+    def runner_for(self, device: Device, cores: float, threads: int = 1) -> Iterator[tuple[Runner, Device]]:
+        """Pinned to its cores, with the device as that runner finds it."""
+        variables, addresses = confinement.seen_alone(device)
+        if threads > 1:
+            variables = variables | drivers.variables_for(threads)
+        with self._cores.take(cores) as taken, self.runners.borrow(variables) as runner:
+            confinement.pin(runner.process.pid, taken)
+            yield runner, device.model_copy(update={"addresses": device.addresses | addresses})
+
+    def fetch_code(self, code: Code, route: str, folder: Path, wanted: Callable[[], bool]) -> Code:
+        """The operator's word is checked here too, whatever the server believes."""
+        if code.project not in self.lending.code_projects:
+            raise BadInput.at("code", f"This host takes no code from {code.project}. See --allow-code.")
+        self.server.download(route, packed := folder.with_suffix(".zip"), wanted)
+        snapshots.unpack(packed.read_bytes(), folder)
+        return code.model_copy(update={"folder": folder})
+
+    def probe(self, request: ProbeRequest, number: int = 0) -> ProbeAnswer:
+        try:
+            with contextlib.ExitStack() as stack:
+                if request.code:
+                    folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=self.folder)), "code")
+                    code = self.fetch_code(request.code, f"probes/{number}/code", folder, lambda: False)
+                    request = request.model_copy(update={"code": code})
+                runner = stack.enter_context(self.runners.borrow())
+                confinement.pin(runner.process.pid, self._cores.lent)
+                *_, answer = runner.ask(request, protocol.PROBE_SECONDS)
+        except RunnerDied as death:
+            problem = f"The process that loads the environment {death}. {death.output[-1000:]}".strip()
+            return ProbeAnswer(problems=[("env", problem)])
+        except (BadInput, OSError) as error:
+            return ProbeAnswer(problems=[("", str(error))])
+        assert isinstance(answer, ProbeAnswer)
+        return answer
+
+    def benchmark(self, key: str) -> Benchmark:
+        try:
+            with self.runner_for(self.devices[key], cores=1) as (runner, device):
+                runner.reusable = False  # it loads every back end
+                *_, answer = runner.ask(Measure(device=device), _BENCHMARK_SECONDS)
+        except RunnerDied as death:
+            return Benchmark(problem=f"Its process {death}.")
+        assert isinstance(answer, Benchmark)
+        return answer

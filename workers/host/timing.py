@@ -1,0 +1,55 @@
+"""How long an update takes on a device."""
+
+import time
+
+import numpy as np
+
+from triga.kernels.config import Config, OnPolicyConfig
+from triga.kernels.interfaces import Agent
+from triga.workers.algorithms import ALGORITHMS
+from triga.workers.backends import BACKENDS
+from triga.workers.envs.faults import describe_exception
+from triga.workers.protocol import Benchmark, Device, Timing
+from triga.workers.spaces import Spaces
+
+SHAPES = ((64, 32), (256, 256))  # width, batch
+_CARTPOLE = Spaces(observations="", features=4, actions="", action_kind="Discrete", choices=(2,))
+_PENDULUM = Spaces(observations="", features=3, actions="", action_kind="Box", dimensions=1)
+_TRANSITIONS = 1024
+
+
+def benchmark(device: Device) -> Benchmark:
+    """DQN, on each back end that the device has."""
+    timings = []
+    try:
+        for backend, address in device.addresses.items():
+            for width, batch in SHAPES:
+                config = config_of("dqn", width, batch)
+                seconds = update_seconds(BACKENDS[backend].agent(config, address), config)
+                timings.append(Timing(backend=backend, width=width, batch=batch, seconds=seconds))
+    except Exception as error:
+        return Benchmark(timings=timings, problem=f"It raised {describe_exception(error)}")
+    return Benchmark(timings=timings)
+
+
+def config_of(algorithm: str, width: int, batch: int) -> Config:
+    kind = ALGORITHMS[algorithm]
+    sizes = {"a2c": {"n_steps": batch}, "ppo": {"n_steps": _TRANSITIONS, "batch_size": batch}}
+    settings = kind.model_validate({"net_arch": [width, width], **sizes.get(algorithm, {"batch_size": batch})})
+    return settings.config(_CARTPOLE if "Discrete" in kind.action_kinds else _PENDULUM, _TRANSITIONS, seed=0)
+
+
+def update_seconds(agent: Agent, config: Config, seconds: float = 0.3) -> float:
+    """The mean over whole rounds, so an on-policy update carries its share of estimating the rollout."""
+    rows = np.random.default_rng(0).random((config.capacity, 1, config.row_size), np.float32)
+    rows[..., config.observation_size] = rows[..., config.observation_size].round()
+    for row in rows:
+        agent.insert(row)
+    per_round = config.epochs * config.minibatches if isinstance(config, OnPolicyConfig) else agent.updates_at_once
+    agent.learn(1, 0)
+    before, began = agent.updates, time.perf_counter()
+    while (spent := time.perf_counter() - began) < seconds:
+        agent.insert(rows[0])  # begins a round
+        agent.learn(per_round, 0)
+        agent.finish()
+    return spent / (agent.updates - before)
