@@ -42,12 +42,24 @@ def wake_controller() -> None:
         client().xadd(WAKE_STREAM, {"message": ""}, maxlen=1)
 
 
+def revoke(host: str) -> None:
+    """It closes the host's connections too. If Redis is away, the controller's upkeep does this later."""
+    queue = protocol.command_queue(host)
+    with contextlib.suppress(redis.RedisError):
+        client().acl_deluser(host)
+        client().delete(protocol.event_stream(host), queue, *_binding_keys(queue))
+
+
+def _binding_keys(queue: str) -> list[str]:
+    """These are kombu's own."""
+    return [f"_kombu.binding.{queue}", f"_kombu.binding_permanent.{queue}"]
+
+
 def grant(host: str, password_hash: str) -> None:
     """A user that can read its own queue and add to its own stream, and nothing else."""
     queue = protocol.command_queue(host)
     connecting = ["+ping", "+hello", "+client|setinfo", "+multi", "+exec", "+unwatch"]
-    # The binding keys are kombu's own.
-    keys = [f"~cmd:{host}:*", f"~_kombu.binding.{queue}", f"~_kombu.binding_permanent.{queue}"]
+    keys = [f"~{key}" for key in (f"cmd:{host}:*", *_binding_keys(queue))]
     consuming = ["+brpop", "+llen", "+lpush", "+rpush", "+sadd", "+smembers"]
     reporting = f"(~{protocol.event_stream(host)} +xadd)"
     client().execute_command(

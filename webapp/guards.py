@@ -8,13 +8,20 @@ from urllib.parse import urlsplit
 
 from channels.db import database_sync_to_async
 
+from triga.webapp.accounts.services import user_for_token
 from triga.webapp.pool.membership import host_for_token
+from triga.workers import snapshots
 
 Application = Callable[[Any, Any, Any], Awaitable[None]]
 
 MAX_BODY_BYTES = 2**20
 MAX_ARTIFACT_BYTES = 64 * 2**30
-_UPLOAD = re.compile(r"/api/v1/worker/attempts/\d+/artifacts/[^/]+")
+# The routes that take more, and from whom.
+_UPLOADS: list[tuple[str, int, Callable[[str], object]]] = [
+    (r"/api/v1/worker/attempts/\d+/artifacts/[^/]+", MAX_ARTIFACT_BYTES, host_for_token),
+    (r"/api/v1/uploads/\d+/artifacts/[^/]+", MAX_ARTIFACT_BYTES, user_for_token),
+    (r"/api/v1/code", snapshots.MAX_PACKED_BYTES, user_for_token),
+]
 
 
 def limit_bodies(application: Application) -> Application:
@@ -24,9 +31,10 @@ def limit_bodies(application: Application) -> Application:
         headers = _headers(scope)
         length = int(headers.get("content-length", 0))
         limit = MAX_BODY_BYTES
-        if length > limit and _UPLOAD.fullmatch(scope["path"]):
-            token = headers.get("authorization", "").removeprefix("Bearer ")
-            limit = MAX_ARTIFACT_BYTES if await database_sync_to_async(host_for_token)(token) else limit
+        token = headers.get("authorization", "").removeprefix("Bearer ")
+        for route, larger, owner_of in _UPLOADS if length > limit else ():
+            if re.fullmatch(route, scope["path"]) and await database_sync_to_async(owner_of)(token):
+                limit = larger
         if "transfer-encoding" in headers:
             await _answer(send, 411, "A request with a body must give its Content-Length.")
         elif length > limit:

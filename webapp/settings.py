@@ -62,7 +62,7 @@ _SQLITE: dict[str, Any] = {
         "timeout": 20,
         "init_command": "PRAGMA journal_mode=DELETE"
         if INSTALLATION.is_on_network_file_system()
-        else "PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL",
+        else "PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL; PRAGMA journal_size_limit=16777216",
     },
 }
 DATABASES = {"default": _SQLITE}

@@ -2,6 +2,7 @@ from django.contrib.auth.views import LogoutView
 from django.urls import path
 
 from triga.webapp import health
+from triga.webapp.accounts import admin_views
 from triga.webapp.accounts import views as accounts
 from triga.webapp.api import api
 from triga.webapp.experiments import launch_views
@@ -18,13 +19,18 @@ urlpatterns = [
     path("launch/", launch_views.launch, name="launch"),
     path("experiments/", experiments.experiment_list, name="experiments"),
     path("experiments/<int:pk>/", experiments.experiment, name="experiment"),
-    path("experiments/<int:pk>/stop/", experiments.stop_experiment, name="stop-experiment"),
-    path("experiments/<int:pk>/delete/", experiments.delete_experiment, name="delete-experiment"),
+    path("experiments/<int:pk>/<slug:action>/", experiments.change_experiment, name="change-experiment"),
     path("runs/<int:pk>/", experiments.run, name="run"),
-    path("runs/<int:pk>/stop/", experiments.stop_run, name="stop-run"),
-    path("runs/<int:pk>/delete/", experiments.delete_run, name="delete-run"),
+    path("runs/<int:pk>/<slug:action>/", experiments.change_run, name="change-run"),
     path("devices/", pool.devices, name="devices"),
     path("devices/<int:pk>/", pool.change_device, name="change-device"),
+    path("hosts/<int:pk>/", pool.change_host, name="change-host"),
+    path("account/", accounts.account, name="account"),
+    path("people/", admin_views.people, name="people"),
+    path("people/<int:pk>/", admin_views.change_person, name="change-person"),
+    path("projects/", admin_views.project_list, name="projects"),
+    path("projects/<int:pk>/", admin_views.project, name="project"),
+    path("audit/", admin_views.audit_log, name="audit"),
     path("api/v1/", api.urls),
 ]
 

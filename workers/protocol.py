@@ -155,7 +155,7 @@ class Points(Message):
     step: Count
     updates: Count
     seconds: Finite  # of training
-    time: Finite  # Unix time on the worker, when they were emitted
+    time: float = Field(ge=0, le=2e11)  # Unix time on the worker, when they were emitted
     values: dict[Name, float] = Field(max_length=MAX_METRICS)
 
 
@@ -278,6 +278,8 @@ class ProbeAnswer(Message):
     plugins: Plugins | None = None
     spaces: Spaces | None = None
     hyperparameters: dict[str, Any] | None = None  # with their defaults filled in
+    replay_bytes: Count = 0  # of a plug-in's algorithm
+    working_bytes: Count = 0
     is_gymnasiums: bool = False  # so that a crash is not a user's doing
     native_obstacle: Sentences = ""  # why it cannot be stepped inside the kernel
     problems: list[tuple[Name, Sentences]] = []  # the field and the cause

@@ -2,10 +2,11 @@
 
 import io
 import os
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from triga.workers.amounts import size_text
 from triga.workers.problems import BadInput, shorten
@@ -54,6 +55,19 @@ def files_in(folder: Path) -> Iterator[Path]:
 def check(packed: bytes) -> None:
     for _ in _contents(packed):
         pass
+
+
+def registering(packed: bytes, env: str) -> list[str]:
+    """The modules that seem to register environments: the one that names `env`, if any does."""
+    naming, others = [], []
+    for entry, content in _contents(packed):
+        path = PurePosixPath(entry.filename)
+        is_test = any(re.fullmatch(r"tests?|test_.*", part) for part in path.parts)
+        if path.suffix == ".py" and not is_test and b"gym" in content and re.search(rb"\bregister\s*\(", content):
+            parts = [part for part in path.with_suffix("").parts[path.parts[0] == "src" :] if part != "__init__"]
+            module = ".".join(parts) if parts and all(map(str.isidentifier, parts)) else entry.filename
+            (naming if env.encode() in content else others).append(module)
+    return sorted(naming, key=len)[:1] or others
 
 
 def unpack(packed: bytes, folder: Path) -> None:

@@ -1,1 +1,1 @@
-"""Users and their API tokens."""
+"""People, their projects and tokens, and the record of what they did."""

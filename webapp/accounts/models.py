@@ -1,9 +1,11 @@
 from django.contrib.auth.models import AbstractUser
+from django.core.validators import MaxValueValidator, MinValueValidator, RegexValidator
 from django.db import models
+from django.urls import reverse
 
 
 class User(AbstractUser):
-    pass
+    """A superuser is an operator: of the pool, its people and every project."""
 
 
 class Token(models.Model):
@@ -13,3 +15,64 @@ class Token(models.Model):
 
     def __str__(self) -> str:
         return f"token {self.pk} of {self.user}"
+
+
+_QUOTA = [MinValueValidator(0), MaxValueValidator(10**6)]
+
+
+class Project(models.Model):
+    # Hosts name it in --allow-code, so it never changes.
+    name = models.CharField(
+        max_length=40,
+        unique=True,
+        validators=[RegexValidator(r"\A[a-z0-9][a-z0-9_-]*\Z", "Use lower-case letters, digits, - and _.")],
+    )
+    weight = models.FloatField(default=1, validators=[MinValueValidator(0.01), MaxValueValidator(1000)])
+    quota_cores = models.FloatField("cores", null=True, blank=True, validators=_QUOTA)
+    quota_gigabytes = models.FloatField("memory in GB", null=True, blank=True, validators=_QUOTA)
+    quota_gpus = models.FloatField("GPUs", null=True, blank=True, validators=_QUOTA)
+    quota_fpgas = models.FloatField("FPGAs", null=True, blank=True, validators=_QUOTA)
+
+    class Meta:
+        ordering = ["name"]
+
+    def __str__(self) -> str:
+        return self.name
+
+    def get_absolute_url(self) -> str:
+        return reverse("project", args=[self.pk])
+
+
+class Role(models.IntegerChoices):
+    """Each can do all that those before it can."""
+
+    VIEWER = 1, "viewer"
+    MEMBER = 2, "member"
+    ADMIN = 3, "admin"
+
+
+class Membership(models.Model):
+    user = models.ForeignKey(User, models.CASCADE, related_name="memberships")
+    project = models.ForeignKey(Project, models.CASCADE, related_name="memberships")
+    role = models.PositiveSmallIntegerField(choices=Role)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["user", "project"], name="one_role_per_project")]
+
+    def __str__(self) -> str:
+        return f"{self.project} ({self.get_role_display()})"
+
+
+class AuditEntry(models.Model):
+    """Names are kept as text, so that an entry outlives what it speaks of."""
+
+    time = models.DateTimeField(auto_now_add=True)
+    actor = models.CharField(max_length=150)
+    action = models.TextField()
+    project = models.ForeignKey(Project, models.SET_NULL, null=True, related_name="+")
+
+    class Meta:
+        ordering = ["-pk"]
+
+    def __str__(self) -> str:
+        return f"{self.actor} {self.action}"

@@ -1,16 +1,20 @@
+"""Signing in, and a user's own account."""
+
 from typing import Any
 
-from django.contrib.auth import login
+from django.contrib import messages
+from django.contrib.auth import login, update_session_auth_hash
 from django.contrib.auth.decorators import login_not_required
-from django.contrib.auth.forms import BaseUserCreationForm
+from django.contrib.auth.forms import PasswordChangeForm
 from django.contrib.auth.views import LoginView
-from django.db import transaction
-from django.forms import TextInput
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import redirect, render
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_http_methods
 
-from triga.webapp.accounts import services
-from triga.webapp.accounts.models import User
+from triga.webapp.accounts import audit, services
+from triga.webapp.accounts.forms import WelcomeForm
+from triga.webapp.pages import user_of
 
 
 class SignIn(LoginView):
@@ -19,22 +23,43 @@ class SignIn(LoginView):
     def get_context_data(self, **context: Any) -> dict[str, Any]:
         return super().get_context_data(awaiting_admin=services.welcome_token() is not None, **context)
 
-
-class WelcomeForm(BaseUserCreationForm):  # type: ignore[type-arg]
-    class Meta:
-        model = User
-        fields = ("username",)
-        widgets = {"username": TextInput({"autocomplete": "username"})}
+    def form_valid(self, form: Any) -> HttpResponse:
+        audit.record(form.get_user(), "signed in")
+        return super().form_valid(form)
 
 
 @login_not_required
-@transaction.atomic
 def welcome(request: HttpRequest, token: str) -> HttpResponse:
-    admin = services.admin_to_welcome(token)
-    if admin is None:
+    user = services.user_to_welcome(token)
+    if user is None:
         return render(request, "accounts/welcome.html", status=410)
-    form = WelcomeForm(request.POST or None, instance=admin)
+    is_first = user == services.first_admin()
+    form = WelcomeForm(request.POST or None, instance=user)
+    form.fields["username"].disabled = not is_first
     if form.is_valid():
         login(request, form.save())
-        return redirect("launch")
-    return render(request, "accounts/welcome.html", {"form": form})
+        audit.record(user, "chose a password")
+        return redirect("home")
+    return render(request, "accounts/welcome.html", {"form": form, "is_first": is_first})
+
+
+@never_cache
+@require_http_methods(["GET", "POST"])
+def account(request: HttpRequest) -> HttpResponse:
+    user, posted, secret = user_of(request), request.POST, None
+    form = PasswordChangeForm(user, posted if "old_password" in posted else None)
+    form.fields["old_password"].widget.attrs.pop("autofocus")
+    if form.is_valid():
+        update_session_auth_hash(request, form.save())
+        audit.record(user, "changed their password")
+        messages.success(request, "Your password is changed.")
+        return redirect("account")
+    if (number := posted.get("revoke", "")).isdecimal():
+        services.revoke_token(get_object_or_404(user.tokens, pk=number[:18]))
+        return redirect("account")
+    if "make_token" in posted and user.tokens.count() >= services.MAX_TOKENS:
+        messages.error(request, f"You can have up to {services.MAX_TOKENS} tokens. Revoke one first.")
+    elif "make_token" in posted:
+        secret = services.create_token(user)
+    context = {"form": form, "secret": secret, "tokens": user.tokens.order_by("pk")}
+    return render(request, "accounts/account.html", context, status=422 if form.errors else 200)

@@ -1,50 +1,137 @@
-"""Carrying out the scheduler's decisions."""
+"""Showing the scheduler the pool and the queue, and carrying out its decisions."""
 
+import itertools
+from collections.abc import Sequence
 from functools import partial
+from typing import NamedTuple
 
 from django.db import transaction
 from django.utils import timezone
 
-from triga.webapp import broker
-from triga.webapp.experiments import services
+from triga.webapp import broker, bulk
+from triga.webapp.accounts.models import Project
+from triga.webapp.experiments import artifacts, lifecycle
 from triga.webapp.experiments.models import Attempt, Experiment, Run
 from triga.webapp.experiments.states import State
-from triga.webapp.planning.scheduler import Scheduler, Waiting, first_come_first_served
+from triga.webapp.planning.scheduler import fair_share
+from triga.webapp.planning.suitability import ask_for
+from triga.webapp.planning.views import WHOLE, Ask, Demand, Grant, HostView, Running, Situation, Wait, Waiting
 from triga.webapp.pool import selectors
 from triga.webapp.pool.models import Device, Host
 from triga.workers import protocol
-from triga.workers.protocol import Claim
+from triga.workers.problems import Problem
+from triga.workers.protocol import Claim, Needs
+
+_MOST_STARTS = 100  # in one pass, which holds the database
 
 
-def dispatch(scheduler: Scheduler = first_come_first_served) -> None:
+class _Queued(NamedTuple):
+    priority: int
+    promised: bool
+    place: int | None
+    reason: str
+    setback: str
+    failed_on: int | None
+    experiment: int
+    project: int
+    needs_digest: str
+
+
+_COLUMNS = (*_Queued._fields[:-2], "experiment__project", "experiment__needs_digest")
+
+
+def dispatch() -> None:
     queued = Run.objects.filter(state=State.QUEUED)
     if not queued.exists():
         return
     with transaction.atomic():
-        devices = (
-            Device.objects.select_for_update(of=["self"]).select_related("host").in_bulk()
-        )  # one controller at a time
-        runs = queued.only("experiment", "reason").in_bulk()
-        experiments = Experiment.objects.in_bulk({run.experiment_id for run in runs.values()})
-        queue = [Waiting(pk, experiments[run.experiment_id].spec) for pk, run in runs.items()]
-        decisions = scheduler(selectors.pool_view(), queue)
-        for run, device in decisions.start.items():
-            _assign(run, devices[device])
-        for run, reason in decisions.wait.items():
-            if runs[run].reason != reason:
-                queued.filter(pk=run).update(reason=reason)
+        projects = {it.pk: selectors.project_view(it) for it in Project.objects.select_for_update()}  # one at a time
+        hosts = selectors.pool_view()
+        runs = {pk: _Queued(*row) for pk, *row in queued.values_list("pk", *_COLUMNS)}
+        waiting, unfit = _waiting(runs, hosts)
+        decisions = fair_share(Situation(hosts, projects, _running(), list(waiting.values())))
+
+        for run, grant in itertools.islice(decisions.start.items(), _MOST_STARTS):
+            _assign(run, waiting[run].ask.demand, grant)
+        for run, preemption in decisions.preempt.items():
+            lifecycle.interrupt(run, State.QUEUED, preemption.reason)
+        changed = []
+        for run, wait in (decisions.wait | unfit).items():
+            row = runs[run]
+            reason, promised = f"{row.setback} {wait.reason}".strip(), run in decisions.promised
+            if (row.reason, row.place, row.promised) != (reason, wait.place, promised):
+                changed.append(Run(pk=run, reason=reason, place=wait.place, promised=promised))
+        bulk.update(changed, "reason", "place", "promised")
 
 
 def claim(host: Host, attempt: int) -> Claim | None:
     """None unless the attempt is this host's, current and unclaimed. So a repeated command starts nothing."""
     waiting = Attempt.objects.filter(pk=attempt, device__in=host.devices.all(), claimed=None, ended=None)
-    if not waiting.update(claimed=timezone.now(), lease_until=services.new_lease()):
+    if not waiting.update(claimed=timezone.now(), lease_until=lifecycle.new_lease()):
         return None
-    claimed = Attempt.objects.select_related("run__experiment", "device").get(pk=attempt)
-    return Claim(spec=claimed.run.experiment.spec, seed=claimed.run.seed, device=claimed.device.key)
+    claimed = Attempt.objects.select_related("run__experiment__project").get(pk=attempt)
+    run = claimed.run
+    return Claim(
+        spec=run.experiment.spec.model_copy(update={"steps": run.steps_wanted}),
+        seed=run.seed,
+        device=claimed.device_name.partition("/")[2],
+        device_name=claimed.device_name,
+        needs=Needs(
+            cores=claimed.cores / WHOLE,
+            memory=claimed.memory,
+            share=claimed.share / WHOLE,
+            accelerator_memory=claimed.accelerator_memory,
+        ),
+        checkpoints=list(artifacts.checkpoints_of(run.pk).values_list("name", flat=True)),
+        code=run.experiment.code_for_workers,
+    )
 
 
-def _assign(run: int, device: Device) -> None:
-    if services.transition(run, State.STARTING, device_name=device.name):
-        attempt = Attempt.objects.create(run_id=run, device=device, lease_until=services.new_lease())
+def _waiting(runs: dict[int, _Queued], hosts: Sequence[HostView]) -> tuple[dict[int, Waiting], dict[int, Wait]]:
+    """Those that some device suits, and the reasons of the rest."""
+    examples = {row.needs_digest: row.experiment for row in runs.values()}
+    asks = {
+        it.needs_digest: ask_for(hosts, it.spec, it.footprint, it.code_project)
+        for it in Experiment.objects.select_related("project").in_bulk(list(examples.values())).values()
+    }
+    by_id = {host.id: host for host in hosts}
+    waiting, unfit = {}, {}
+    for run, row in runs.items():
+        ask = asks[row.needs_digest]
+        if isinstance(ask, Problem):
+            unfit[run] = Wait(ask.message)
+            continue
+        if row.failed_on in by_id:
+            ask = _avoiding(ask, by_id[row.failed_on])
+        waiting[run] = Waiting(run, row.project, ask, row.priority, row.promised)
+    return waiting, unfit
+
+
+def _avoiding(ask: Ask, host: HostView) -> Ask:
+    its = {device.id for device in (host.cpu, *host.accelerators)}
+    return ask._replace(preferred=ask.preferred - its or ask.devices - its)
+
+
+def _running() -> list[Running]:
+    now, running = timezone.now(), []
+    live = Attempt.objects.filter(ended=None).select_related("device", "run__experiment")
+    reservation = ("kind", "cores", "memory", "share", "accelerator_memory", "overtook", "created", "then")
+    for it in live.only(*reservation, "device__host", "run__priority", "run__experiment__project"):
+        assert it.device
+        grant, seconds = Grant(it.device.host_id, (it.device.pk,), frozenset(it.overtook)), (now - it.created).total_seconds()
+        running.append(Running(it.run_id, it.run.experiment.project_id, it.demand, grant, it.run.priority, seconds, bool(it.then)))
+    return running
+
+
+def _assign(run: int, demand: Demand, grant: Grant) -> None:
+    device = Device.objects.select_related("host").get(pk=grant.devices[0])
+    if lifecycle.transition(run, State.STARTING, device_name=device.name):
+        attempt = Attempt.objects.create(
+            run_id=run,
+            device=device,
+            device_name=device.name,
+            lease_until=lifecycle.new_lease(),
+            overtook=sorted(grant.overtook),
+            **{name: amount for name, amount in demand._asdict().items() if name != "count"},
+        )
         transaction.on_commit(partial(broker.send, device.host.key, protocol.START, attempt.pk))

@@ -1,56 +1,91 @@
 """Who is alive. A heartbeat renews leases, and its answer repairs whatever Redis lost."""
 
+from collections import defaultdict
+from collections.abc import Mapping
+from datetime import datetime
 from functools import partial
+from typing import NamedTuple
 
 from django.db import transaction
 from django.utils import timezone
 
-from triga.webapp import broker
-from triga.webapp.experiments import services
+from triga.webapp import broker, bulk
+from triga.webapp.experiments import lifecycle
 from triga.webapp.experiments.models import Attempt
-from triga.webapp.experiments.states import State
-from triga.webapp.metrics import storage
-from triga.webapp.pool.models import Host
+from triga.webapp.pool import history, services
+from triga.webapp.pool.models import Device, Host
 from triga.workers import protocol
-from triga.workers.protocol import Heartbeat, Receipt
+from triga.workers.protocol import Heartbeat, Load, Receipt
 
 
-def hear(host: Host, heartbeat: Heartbeat) -> None:
-    """Inside a transaction, after the events that came before it on the stream."""
-    Host.objects.filter(pk=host.pk).update(last_seen=timezone.now(), has_left=heartbeat.leaving)
-    for key, load in heartbeat.loads.items():
-        host.devices.filter(key=key).update(busy=load.busy, memory_used=load.memory_used)
+class _Held(NamedTuple):
+    claimed: datetime | None
+    then: str
+    stored: dict[str, int]
 
-    current = Attempt.objects.filter(device__host=host, ended=None).select_related("run").in_bulk()
-    if heartbeat.leaving:
-        for attempt in current.values():
-            _give_up(attempt, f"Its worker on {host.name} was shut down before the run had stopped.")
-        return
-    held = {mark.attempt for mark in heartbeat.sent}
-    Attempt.objects.filter(pk__in=held & current.keys()).update(lease_until=services.new_lease())
 
-    def send(command: str, argument: object) -> None:
-        transaction.on_commit(partial(broker.send, host.key, command, argument))
+def hear(heartbeats: Mapping[Host, Heartbeat]) -> None:
+    """Inside a transaction, after the events that came before them on their streams."""
+    now = timezone.now()
+    for host, heartbeat in heartbeats.items():
+        host.last_seen, host.closing, host.has_left = now, heartbeat.closing, heartbeat.leaving
+    bulk.update(heartbeats.keys(), "last_seen", "closing", "has_left")
+    _note_loads({host.pk: heartbeat.loads for host, heartbeat in heartbeats.items()}, now)
 
-    if held:
-        send(protocol.RECEIPT, _receipt(heartbeat, current).model_dump())
-    for attempt in current.values():
-        if attempt.claimed is None:
-            send(protocol.START, attempt.pk)
-        elif attempt.run.state == State.STOPPING:
-            send(protocol.STOP, attempt.pk)
+    current: dict[int, dict[int, _Held]] = defaultdict(dict)
+    live = Attempt.objects.filter(device__host__in=list(heartbeats), ended=None)
+    for host_id, number, *held in live.values_list("device__host", "pk", *_Held._fields):
+        current[host_id][number] = _Held(*held)
+    renewed = [mark.attempt for host, it in heartbeats.items() for mark in it.sent if mark.attempt in current[host.pk]]
+    Attempt.objects.filter(pk__in=renewed).update(lease_until=lifecycle.new_lease())
+    for host, heartbeat in heartbeats.items():
+        if heartbeat.leaving:
+            _see_off(host)
+        else:
+            _answer(host, heartbeat, current[host.pk])
 
 
 def expire() -> None:
     lapsed = Attempt.objects.filter(ended=None, lease_until__lt=timezone.now())
     if lapsed.exists():
         with transaction.atomic():
-            for attempt in lapsed.select_for_update(of=["self"]).select_related("device__host"):
-                host = attempt.device.host.name
-                _give_up(attempt, f"Its worker on {host} has not been heard from for {protocol.LEASE_SECONDS:.0f} s.")
+            for attempt in lapsed.select_for_update(of=["self"]):
+                host = attempt.device_name.partition("/")[0]
+                lifecycle.lose(attempt, f"Its worker on {host} has not been heard from for {protocol.LEASE_SECONDS:.0f} s.")
 
 
-def _receipt(heartbeat: Heartbeat, current: dict[int, Attempt]) -> Receipt:
+def _note_loads(loads: Mapping[int, Mapping[str, Load]], now: datetime) -> None:
+    devices = []
+    for device in Device.objects.filter(host__in=list(loads)).only("host", "key").order_by():
+        if load := loads[device.host_id].get(device.key):
+            for name, value in load:
+                setattr(device, name, value)
+            devices.append(device)
+    bulk.update(devices, *Load.model_fields)
+    history.record(devices, now)
+
+
+def _see_off(host: Host) -> None:
+    for attempt in Attempt.objects.filter(device__host=host, ended=None):
+        lifecycle.lose(attempt, f"Its worker on {host.name} was shut down before the run had stopped.")
+    if host.temporary:
+        services.forget(host)
+
+
+def _answer(host: Host, heartbeat: Heartbeat, current: Mapping[int, _Held]) -> None:
+    def send(command: str, argument: object) -> None:
+        transaction.on_commit(partial(broker.send, host.key, command, argument))
+
+    if heartbeat.sent:
+        send(protocol.RECEIPT, _receipt(heartbeat, current).model_dump())
+    for number, held in current.items():
+        if held.claimed is None:
+            send(protocol.START, number)
+        elif held.then:
+            send(protocol.STOP, number)
+
+
+def _receipt(heartbeat: Heartbeat, current: Mapping[int, _Held]) -> Receipt:
     receipt = Receipt()
     for sent in heartbeat.sent:
         if sent.attempt not in current:
@@ -61,10 +96,3 @@ def _receipt(heartbeat: Heartbeat, current: dict[int, Attempt]) -> Receipt:
         if stored.sequence < sent.sequence:
             receipt.resend.append(stored)
     return receipt
-
-
-def _give_up(attempt: Attempt, reason: str) -> None:
-    if attempt.claimed is None:  # nothing has begun, so another device can have it
-        services.transition(attempt.run_id, State.QUEUED, reason, device_name="")
-    elif services.transition(attempt.run_id, State.LOST, reason):
-        storage.pack_run(attempt.run_id)

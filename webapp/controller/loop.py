@@ -4,6 +4,7 @@ import asyncio
 import logging
 import threading
 import time
+from collections.abc import Mapping
 from typing import Any
 
 import redis
@@ -11,25 +12,31 @@ from channels.layers import get_channel_layer
 from django.db import InterfaceError, OperationalError, close_old_connections, transaction
 
 from triga.webapp import broker
-from triga.webapp.controller import dispatch, ingest, leases
-from triga.webapp.metrics import live
+from triga.webapp.controller import dispatch, ingest, leases, upkeep
+from triga.webapp.experiments.states import ON_A_DEVICE
+from triga.webapp.metrics import live, storage
 from triga.webapp.pool.models import Host
 from triga.workers import protocol
 from triga.workers.protocol import Heartbeat, Report, StreamMessage
 
 _BLOCK_MILLISECONDS = 500
-_MESSAGES_PER_READ = 100
+_MESSAGES_PER_READ = 50  # from each host
 _DECIDE_SECONDS = 0.5
+_PACKING_SECONDS = 0.1
+_UPKEEP_SECONDS = 60.0
+_LONGEST_REST_SECONDS = 0.25
 _LONGEST_PASS_SECONDS = 5.0
 _GRANTED = "users-granted"  # vanishes with the users when Redis restarts
 _OUTAGES = (redis.RedisError, OperationalError, InterfaceError)
 log = logging.getLogger(__name__)
 
+Inbox = Mapping[Host, list[Report | Heartbeat]]
+
 
 class Controller:
     def __init__(self) -> None:
         self._loop = asyncio.new_event_loop()  # one for good, so that the channel layer keeps its connection
-        self._listening_since = self._last_pass = time.time()
+        self._listening_since = self._last_pass = self._tidied = time.time()
         self._decided = 0.0
 
     def run(self, shutdown: threading.Event) -> None:
@@ -37,8 +44,11 @@ class Controller:
         while True:
             last = shutdown.is_set()  # one more pass takes in what workers said as they left
             try:
+                began = time.process_time()
                 self.pass_once(block=not last)
                 failing = False
+                # A rest lets others write to the database, and makes the next batch larger and so cheaper.
+                shutdown.wait(min(_LONGEST_REST_SECONDS, 2 * (time.process_time() - began)))
             except _OUTAGES as error:
                 if not failing:
                     log.warning("Waiting for Redis or the database: %s", error)
@@ -51,7 +61,8 @@ class Controller:
 
     def pass_once(self, block: bool = False) -> None:
         client = broker.client()
-        hosts = {protocol.event_stream(host.key): host for host in Host.objects.defer("algorithms", "environments")}
+        members = Host.objects.filter(revoked=False).only("key", "name", "temporary", "redis_password_digest")
+        hosts = {protocol.event_stream(host.key).encode(): host for host in members.order_by()}
         if not client.exists(_GRANTED):
             for host in hosts.values():
                 broker.grant(host.key, host.redis_password_digest)
@@ -61,51 +72,70 @@ class Controller:
         # Entries are deleted once stored, so every read starts at the beginning.
         streams: Any = dict.fromkeys([broker.WAKE_STREAM, *hosts], 0)
         found: Any = client.xread(streams, _MESSAGES_PER_READ, _BLOCK_MILLISECONDS if block else None)
-        changed = False
-        for stream, entries in found:
-            sender = hosts.get(stream.decode())
-            changed |= self._receive(sender, [fields.get(b"message", b"") for _, fields in entries]) if sender else True
-            client.xdel(stream, *(entry for entry, _ in entries))
+        # A host is known by its stream, never by what it says.
+        news = self._store({hosts[stream]: _read(hosts[stream], entries) for stream, entries in found if stream in hosts})
+        with client.pipeline(transaction=False) as deletions:
+            for stream, entries in found:
+                deletions.xdel(stream, *(entry for entry, _ in entries))
+            deletions.execute()
+        for run in live.watched(list(news)):
+            self._broadcast(news[run])
+        was_woken = any(stream not in hosts for stream, _ in found)
+        self._decide(at_once=was_woken or any(each.run.state not in ON_A_DEVICE for each in news.values()))
 
-        # A pause of ours, such as a laptop's sleep, says nothing about the workers: every lease gets a grace period.
-        now = time.time()
-        if now - self._last_pass > _LONGEST_PASS_SECONDS:
-            self._listening_since = now
-        self._last_pass = now
-        if changed or abs(now - self._decided) >= _DECIDE_SECONDS:
-            self._decided = now
-            if now - self._listening_since > protocol.LEASE_SECONDS:
-                leases.expire()
-            dispatch.dispatch()
-
-    def _receive(self, host: Host, texts: list[bytes]) -> bool:
-        """Whether a run ended, which frees a slot. A host is known by its stream, never by what it says."""
-        messages = []
-        for text in texts:
-            try:
-                messages.append(StreamMessage.validate_json(text))
-            except ValueError as error:
-                log.error("%s sent a message that cannot be read: %.300s", host, error)
-        envelopes = [envelope for message in messages if isinstance(message, Report) for envelope in message.envelopes]
-        heartbeats = [message for message in messages if isinstance(message, Heartbeat)]
+    def _store(self, inbox: Inbox) -> dict[int, ingest.News]:
+        envelopes = {
+            host.pk: [envelope for message in messages if isinstance(message, Report) for envelope in message.envelopes]
+            for host, messages in inbox.items()
+        }
+        heartbeats = {host: it for host, messages in inbox.items() for it in messages if isinstance(it, Heartbeat)}
+        if not inbox:
+            return {}
         try:
             with transaction.atomic():
-                news = ingest.store(host, envelopes) if envelopes else {}
+                news = ingest.store(envelopes)
                 if heartbeats:
-                    leases.hear(host, heartbeats[-1])
+                    leases.hear(heartbeats)
         except _OUTAGES:
             raise
         except Exception:  # one host's nonsense must not stall the others
-            log.exception("What %s sent could not be stored.", host)
-            return False
-        for run, message in news.items():
-            self._broadcast(run, message)
-        return any(envelope.event.kind == "ended" for envelope in envelopes)
+            if len(inbox) == 1:
+                log.exception("What %s sent could not be stored.", *inbox)
+                return {}
+            return {run: each for host in inbox for run, each in self._store({host: inbox[host]}).items()}
+        return news
 
-    def _broadcast(self, run: int, news: dict[str, Any]) -> None:
+    def _decide(self, at_once: bool) -> None:
+        # A pause of ours, such as a laptop's sleep, says nothing about the workers: every lease gets a grace period.
+        now = time.time()
+        if abs(now - self._last_pass) > _LONGEST_PASS_SECONDS:
+            self._listening_since = now
+        self._last_pass = now
+        if not at_once and abs(now - self._decided) < _DECIDE_SECONDS:
+            return
+        self._decided = now
+        if now - self._listening_since > protocol.LEASE_SECONDS:
+            leases.expire()
+            if abs(now - self._tidied) > _UPKEEP_SECONDS:
+                self._tidied = now
+                upkeep.tidy()
+        dispatch.dispatch()
+        storage.pack_some(_PACKING_SECONDS)
+
+    def _broadcast(self, news: ingest.News) -> None:
+        message = {**live.news(news.run, storage.by_name(news.rows), news.lines), "rewound": news.rewound}
+        sending = get_channel_layer().group_send(live.group(news.run.pk), {"type": "news", "news": message})
         try:
-            self._loop.run_until_complete(
-                get_channel_layer().group_send(live.group(run), {"type": "news", "news": news})
-            )
+            self._loop.run_until_complete(sending)
         except redis.RedisError as error:  # the pages notice the gap, and read the database
             log.debug("A broadcast was lost: %s", error)
+
+
+def _read(host: Host, entries: Any) -> list[Report | Heartbeat]:
+    messages = []
+    for _, fields in entries:
+        try:
+            messages.append(StreamMessage.validate_json(fields.get(b"message", b"")))
+        except ValueError as error:
+            log.error("%s sent a message that cannot be read: %.300s", host, error)
+    return messages

@@ -1,52 +1,71 @@
-"""The routes that workers call. A host's token reaches only its own attempts and probes."""
+"""The routes that workers call. A host's token reaches only its own devices, attempts and probes."""
 
 from typing import Annotated, Any
 
 import redis
+from django.db.models import QuerySet
 from django.http import HttpRequest, StreamingHttpResponse
+from django.shortcuts import get_object_or_404
 from ninja import Query, Router, Status
 from ninja.errors import HttpError
 from ninja.security import HttpBearer
 
+from triga import __version__
 from triga.webapp.controller import dispatch
 from triga.webapp.experiments import artifacts
-from triga.webapp.experiments.models import Attempt
+from triga.webapp.experiments.models import Attempt, Code
 from triga.webapp.pool import membership, probes
 from triga.webapp.pool.models import Host
-from triga.workers import checkpoints, protocol
-from triga.workers.protocol import Catalogue, Claim, Credentials, JoinRequest, ProbeAnswer, Welcome
+from triga.workers import protocol
+from triga.workers.problems import shorten
+from triga.workers.protocol import Benchmark, Catalogue, Claim, Credentials, JoinRequest, ProbeAnswer, Welcome
+
+_NOT_CURRENT = "This is not one of this host's current attempts."
+_NOT_INVITED = "The token is wrong, has been used, or has expired. Copy a new line from the Devices page."
 
 
 class HostAuth(HttpBearer):
     def authenticate(self, request: HttpRequest, token: str) -> Host | None:
-        return membership.host_for_token(token)
+        if host := membership.host_for_token(token):
+            _require_protocol(request)
+        return host
 
 
 class JoinAuth(HttpBearer):
-    def authenticate(self, request: HttpRequest, token: str) -> bool:
+    def authenticate(self, request: HttpRequest, token: str) -> str:
         if not membership.may_join(token):
-            raise HttpError(401, "The token is wrong or has expired. Copy a new line from the Devices page.")
-        return True
+            raise HttpError(401, _NOT_INVITED)
+        _require_protocol(request)
+        return token
 
 
 router = Router(auth=HostAuth())
-_NOT_CURRENT = "This is not one of this host's current attempts."
 
 
 @router.post("join", auth=JoinAuth(), response=Credentials)
-def join(request: HttpRequest, body: JoinRequest) -> Any:
-    return membership.join(body.name)
+def join(request: Any, body: JoinRequest) -> Any:
+    if credentials := membership.join(request.auth, body.name):
+        return credentials
+    raise HttpError(401, _NOT_INVITED)
+
+
+@router.get("standing", response={204: None})
+def check_standing(request: HttpRequest) -> Any:
+    return Status(204, None)
 
 
 @router.put("catalogue", response=Welcome)
 def register(request: Any, catalogue: Catalogue) -> Any:
-    if catalogue.protocol != protocol.VERSION:
-        versions = f"It speaks protocol {catalogue.protocol}, and the server {protocol.VERSION}."
-        raise HttpError(409, f"{versions} Install the same version of Triga on both.")
     try:
         return membership.register(request.auth, catalogue)
     except redis.RedisError:
         raise HttpError(503, "Redis is not ready.") from None
+
+
+@router.put("devices/{key}/benchmark", response={204: None})
+def report_benchmark(request: Any, key: str, result: Benchmark) -> Any:
+    request.auth.devices.filter(key=key).update(benchmark=result.model_dump(exclude={"kind"}), benchmark_asked=None)
+    return Status(204, None)
 
 
 @router.post("attempts/{int:pk}/claim", response=Claim)
@@ -56,22 +75,40 @@ def claim(request: Any, pk: int) -> Any:
     raise HttpError(409, _NOT_CURRENT)
 
 
+@router.get("attempts/{int:pk}/stored/{int:sequence}", response={204: None, 202: None})
+def check_stored(request: Any, pk: int, sequence: int) -> Any:
+    """202 until the attempt's events are stored up to that number."""
+    return Status(204 if _current(request.auth, pk).stored.get(protocol.FUSED, 0) >= sequence else 202, None)
+
+
 @router.put("attempts/{int:pk}/artifacts/{name}", response={204: None})
 def upload_artifact(request: Any, pk: int, name: str, step: Annotated[int, Query(ge=0, lt=2**63)]) -> Any:
-    if not checkpoints.FILE_NAME.fullmatch(name):
-        raise HttpError(422, "That is not the name of a checkpoint or a policy.")
-    if not artifacts.store(_current(request.auth, pk), name, step, request):
+    if not artifacts.store(_current(request.auth, pk).run_id, name, step, request, _live(request.auth, pk)):
         raise HttpError(409, _NOT_CURRENT)
     return Status(204, None)
 
 
+@router.get("attempts/{int:pk}/artifacts/{name}")
+def download_checkpoint(request: Any, pk: int, name: str) -> StreamingHttpResponse:
+    return artifacts.response(get_object_or_404(artifacts.checkpoints_of(_current(request.auth, pk).run_id), name=name))
+
+
 @router.get("attempts/{int:pk}/initial-weights")
 def download_initial_weights(request: Any, pk: int) -> StreamingHttpResponse:
-    attempt = _current(request.auth, pk)
-    source = attempt.run.experiment.spec.init_from
+    source = _current(request.auth, pk).run.experiment.spec.init_from
     if not (isinstance(source, int) and (weights := artifacts.latest_weights(source))):
-        raise HttpError(404, f"Run {source} has been deleted.")
+        raise HttpError(404, f"init_from: The server has no weights of {source}. Was that run deleted?")
     return artifacts.response(weights)
+
+
+@router.get("attempts/{int:pk}/code")
+def download_code(request: Any, pk: int) -> StreamingHttpResponse:
+    return _code(request.auth, _current(request.auth, pk).run.experiment.code_id)
+
+
+@router.get("probes/{int:pk}/code")
+def download_code_to_probe(request: Any, pk: int) -> StreamingHttpResponse:
+    return _code(request.auth, get_object_or_404(request.auth.probes, pk=pk).code_id)
 
 
 @router.put("probes/{int:pk}", response={204: None})
@@ -81,7 +118,21 @@ def answer_probe(request: Any, pk: int, answer: ProbeAnswer) -> Any:
     return Status(204, None)
 
 
+def _require_protocol(request: HttpRequest) -> None:
+    if (spoken := request.headers.get(protocol.VERSION_HEADER)) != str(protocol.VERSION):
+        versions = f"This worker speaks protocol {shorten(spoken)}, and the server '{protocol.VERSION}'."
+        raise HttpError(409, f"{versions} Install the same version of Triga on both: the server has {__version__}.")
+
+
+def _code(host: Host, pk: int | None) -> StreamingHttpResponse:
+    return artifacts.response(get_object_or_404(Code, pk=pk, project__name__in=host.code_projects))
+
+
+def _live(host: Host, pk: int) -> QuerySet[Attempt]:
+    return Attempt.objects.filter(pk=pk, device__in=host.devices.all(), claimed__isnull=False, ended=None)
+
+
 def _current(host: Host, pk: int) -> Attempt:
-    if attempt := Attempt.objects.filter(pk=pk, device__host=host, claimed__isnull=False, ended=None).first():
+    if attempt := _live(host, pk).first():
         return attempt
     raise HttpError(409, _NOT_CURRENT)

@@ -1,7 +1,16 @@
-"""Refusing, before it queues, a spec that the pool cannot run."""
+"""Refusing, before it queues, an experiment that the pool cannot run."""
 
+import json
+
+from triga.webapp.accounts.models import User
+from triga.webapp.accounts.services import digest
 from triga.webapp.experiments import artifacts
-from triga.webapp.planning.scheduler import suitable
+from triga.webapp.experiments.models import Experiment
+from triga.webapp.experiments.selectors import runs_for
+from triga.webapp.planning import reasons
+from triga.webapp.planning.room import Room
+from triga.webapp.planning.suitability import ask_for, suitable
+from triga.webapp.planning.views import HostView
 from triga.webapp.pool import probes, selectors
 from triga.webapp.pool.models import Host
 from triga.workers.algorithms import ALGORITHMS, require_kin
@@ -9,36 +18,57 @@ from triga.workers.problems import BadInput, Problem, did_you_mean
 from triga.workers.protocol import ProbeAnswer
 from triga.workers.spec import Spec
 
+_MOST_HOSTS_ASKED = 5
+_PLACED_BY = {"env", "algorithm", "wrappers", "backend", "native_env", "env_processes", "placement", "resources"}
 
-def admit(spec: Spec) -> Spec:
-    """With a plug-in's defaults filled in. Raises BadInput."""
+
+def require_weights(spec: Spec, user: User) -> None:
+    if isinstance(spec.init_from, str):
+        raise BadInput.at("init_from", "Through the server this must be a run's number, as in its page's address.")
+    if spec.init_from:
+        weights = artifacts.latest_weights(spec.init_from)
+        if not (weights and runs_for(user).filter(pk=spec.init_from).exists()):
+            raise BadInput.at("init_from", f"There is no run {spec.init_from} with a policy or a checkpoint.")
+        require_kin(weights.run.experiment.document["algorithm"], spec.algorithm)
+
+
+def admit(experiment: Experiment, steps: int | None = None) -> None:
+    """Fills in what it needs of the pool, and a plug-in's defaults. Raises BadInput."""
+    spec = experiment.spec
     if ":" in spec.env:
         raise BadInput.at(
             "env",
             "The module:Id form would let a spec import any module. "
             "Start the worker with --env-module, and give the id alone.",
         )
-    if isinstance(spec.init_from, str):
-        raise BadInput.at("init_from", "Through the server this must be a run's number, as in its page's address.")
-    if spec.init_from:
-        if not (weights := artifacts.latest_weights(spec.init_from)):
-            raise BadInput.at("init_from", f"There is no run {spec.init_from} with a policy or a checkpoint.")
-        require_kin(weights.run.experiment.document["algorithm"], spec.algorithm)
     if spec.backend == "opencl" or spec.native_env is True:
         _require_kernel(spec)
 
-    answer = _probe(spec)
+    answer = _probe(experiment, selectors.pool_view())
     assert answer.spaces
     if spec.algorithm in ALGORITHMS:
-        spec.settings.config(answer.spaces, spec.steps, seed=0)
+        config = spec.settings.config(answer.spaces, steps or spec.steps, seed=0)
+        experiment.replay_bytes, experiment.working_bytes = _storable(config.replay_bytes, config.working_bytes)
     else:
-        spec = spec.model_copy(update={"hyperparameters": answer.hyperparameters or {}})
+        experiment.document["hyperparameters"] = answer.hyperparameters or {}
+        experiment.replay_bytes, experiment.working_bytes = _storable(answer.replay_bytes, answer.working_bytes)
     if spec.native_env is True and answer.native_obstacle:
         raise BadInput.at("native_env", answer.native_obstacle)
-    devices = suitable(selectors.pool_view(), spec)
-    if isinstance(devices, Problem):
-        raise BadInput(devices)
-    return spec
+    experiment.runs_users_code = bool(experiment.code_id) or spec.uses_plugins or not answer.is_gymnasiums
+    extractor = spec.hyperparameters.get("features_extractor")
+    needs = [spec.model_dump(include=_PLACED_BY), extractor, experiment.footprint, experiment.code_project]
+    experiment.needs_digest = digest(json.dumps(needs))
+    _require_fit(experiment, selectors.pool_view())
+
+
+def readmit(experiment: Experiment, steps: int) -> None:
+    """More steps may fill more of its replay, and an uploaded experiment has never been admitted."""
+    if not experiment.needs_digest or steps > experiment.spec.steps:
+        admit(experiment, steps)
+
+
+def _storable(*sizes: int) -> list[int]:
+    return [min(size, 2**60) for size in sizes]
 
 
 def _require_kernel(spec: Spec) -> None:
@@ -47,32 +77,48 @@ def _require_kernel(spec: Spec) -> None:
         raise BadInput.at(field, "A plug-in's algorithm or features_extractor runs only on torch. Use auto.")
 
 
-def _probe(spec: Spec) -> ProbeAnswer:
-    hosts = list(Host.objects.order_by("-last_seen"))
-    placeable = suitable(selectors.pool_view(), spec)
-    preferred = set() if isinstance(placeable, Problem) else {device.host for device in placeable}
+def _require_fit(experiment: Experiment, pool: list[HostView]) -> None:
+    ask = ask_for(pool, experiment.spec, experiment.footprint, experiment.code_project)
+    if isinstance(ask, Problem):
+        raise BadInput(ask)
+    project = selectors.project_view(experiment.project)
+    if reason := reasons.too_large(ask, Room(pool)) or reasons.over_quota(ask.demand, project):
+        raise BadInput.at("resources", reason)
+
+
+def _probe(experiment: Experiment, pool: list[HostView]) -> ProbeAnswer:
+    spec, code_project = experiment.spec, experiment.code_project
+    seats = suitable(pool, spec, code_project)
+    preferred = set() if isinstance(seats, Problem) else {host.id for host, _ in seats}
+
+    def has_it(host: Host) -> bool:
+        return code_project in host.code_projects if code_project else spec.env in host.environments
+
+    hosts = list(Host.objects.filter(revoked=False).order_by("closing", "-last_seen"))
     # An edited module may register an id that its host has not listed yet.
-    candidates = [host for host in hosts if host.online and (spec.env in host.environments or host.modules)]
-    candidates.sort(key=lambda host: (host.name not in preferred, spec.env not in host.environments))
+    candidates = [host for host in hosts if host.online and (has_it(host) or (host.modules and not code_project))]
+    candidates.sort(key=lambda host: (host.pk not in preferred, not has_it(host)))
     refusal: list[Problem] = []
-    for host in candidates:
-        answer = probes.ask(host, spec)
+    for host in candidates[:_MOST_HOSTS_ASKED]:
+        answer = probes.ask(host, experiment)
         if answer and answer.spaces:
             return answer
         if answer is None:
-            refusal = refusal or [
-                Problem("env", f"{host.name} gave no answer when asked to try {spec.env}. Try again.")
-            ]
+            silence = Problem("env", f"{host.name} gave no answer when asked to try {spec.env}. Try again.")
+            refusal = refusal or [silence]
         elif answer.problems:
             refusal = [Problem(field, f"{cause} (Tried on {host.name}.)") for field, cause in answer.problems]
-            if spec.env in host.environments:
+            if has_it(host):
                 break
+    if not refusal and (offline := [host.name for host in hosts if has_it(host) and not host.online]):
+        what = f"takes code from {code_project}" if code_project else f"has {spec.env}"
+        raise BadInput.at("env", f"Only {', '.join(offline[:5])} {what}, and is offline. Start its worker.")
+    if not refusal and code_project and isinstance(seats, Problem):
+        raise BadInput(seats)
     raise BadInput(*refusal or [Problem("env", _why_absent(spec.env))])
 
 
 def _why_absent(env: str) -> str:
-    if offline := [host.name for host in Host.objects.all() if env in host.environments and not host.online]:
-        return f"Only {', '.join(offline)} has {env}, and is offline. Start its worker."
     if not (known := selectors.environment_ids()):
         return "No worker is online. The Devices page shows how to add one."
     return f"No worker has {env}.{did_you_mean(env, known)} A worker loads your own with --env-module."

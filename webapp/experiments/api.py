@@ -3,15 +3,17 @@ from typing import Any
 
 from django.http import HttpRequest, StreamingHttpResponse
 from django.shortcuts import get_list_or_404, get_object_or_404
-from django.utils.http import content_disposition_header
 from django.utils.text import slugify
-from ninja import Field, Router, Schema, Status
+from ninja import Field, Query, Router, Schema, Status
 from ninja.pagination import paginate
 
+from triga.webapp.accounts import access
 from triga.webapp.experiments import artifacts, services
-from triga.webapp.experiments.models import Artifact, Experiment, Run
+from triga.webapp.experiments.models import Code, Run
+from triga.webapp.experiments.selectors import experiments_for, runs_for, sizes_of
 from triga.webapp.experiments.states import State
 from triga.workers.documents import read_json, read_yaml
+from triga.workers.problems import BadInput
 
 router = Router()
 
@@ -22,6 +24,9 @@ class RunOut(Schema):
     seed: int
     status: State = Field(alias="state")
     reason: str
+    priority: int
+    place: int | None = Field(description="In line, while it is queued.")
+    restarts: int
     cause: str
     traceback: str
     steps: int = Field(alias="step")
@@ -44,8 +49,18 @@ class RunOut(Schema):
         return run.backend or None
 
 
+class SizedRunOut(RunOut):
+    size: int = Field(description="The bytes of its files, curves and log.")
+
+    @staticmethod
+    def resolve_size(run: Run) -> int:
+        return sizes_of([run])[run.pk]
+
+
 class ExperimentOut(Schema):
     id: int
+    project: str = Field(alias="project.name")
+    code: int | None = Field(alias="code_id")
     name: str
     created: datetime
     spec: dict[str, Any] = Field(alias="document")
@@ -56,6 +71,15 @@ class TransitionOut(Schema):
     status: State = Field(alias="state")
     reason: str
     time: datetime
+
+
+class AttemptOut(Schema):
+    id: int
+    device: str = Field(alias="device_name")
+    created: datetime
+    claimed: datetime | None
+    ended: datetime | None
+    outcome: str
 
 
 class LogLineOut(Schema):
@@ -79,47 +103,91 @@ _SPEC_BODY = {
 }
 
 
+class Resumption(Schema, extra="forbid"):
+    steps: int | None = Field(None, description="A new total, with which a finished run trains further.")
+
+
+class RunChange(Schema, extra="forbid"):
+    priority: int
+
+
+class LaunchOptions(Schema):
+    project: str = Field("", description="Unset is the oldest of which you are a member.")
+    priority: int = Field(0, description="Within the project, higher goes first.")
+    code: int | None = Field(None, description="The id of a snapshot.")
+    env_module: list[str] = Field([], description="The snapshot's modules to import. Unset, they are looked for.")
+
+
 @router.post("experiments", response={201: ExperimentOut}, openapi_extra=_SPEC_BODY)
-def launch_experiment(request: Any) -> Any:
+def launch_experiment(request: Any, options: Query[LaunchOptions]) -> Any:
     """The body is a spec, as JSON or YAML."""
-    read = read_json if request.content_type == "application/json" else read_yaml
-    return Status(201, services.launch(read(request.body), request.auth))
+    project = access.project_to_work_in(request.auth, options.project)
+    document = (read_json if request.content_type == "application/json" else read_yaml)(request.body)
+    snapshot = Code.objects.filter(project=project, pk=options.code).first() if options.code is not None else None
+    if (options.code is not None or options.env_module) and not snapshot:
+        raise BadInput.at("code", f"Must be the id of a snapshot that was sent to {project}.")
+    return Status(201, services.launch(document, request.auth, project, options.priority, snapshot, options.env_module))
 
 
 @router.get("experiments", response=list[ExperimentOut])
 @paginate
-def list_experiments(request: HttpRequest) -> Any:
-    return Experiment.objects.prefetch_related("runs")
+def list_experiments(request: Any, project: str | None = None) -> Any:
+    experiments = experiments_for(request.auth).prefetch_related("runs")
+    return experiments if project is None else experiments.filter(project__name=project)
 
 
 @router.get("experiments/{int:pk}", response=ExperimentOut)
-def get_experiment(request: HttpRequest, pk: int) -> Any:
-    return get_object_or_404(Experiment, pk=pk)
+def get_experiment(request: Any, pk: int) -> Any:
+    return get_object_or_404(experiments_for(request.auth), pk=pk)
+
+
+@router.get("experiments/{int:pk}/code")
+def download_code(request: HttpRequest, pk: int) -> StreamingHttpResponse:
+    snapshot = get_object_or_404(Code, pk=get_experiment(request, pk).code_id)
+    return artifacts.response(snapshot, f"code-{snapshot}.zip")
 
 
 @router.post("experiments/{int:pk}/stop", response=ExperimentOut)
 def stop_experiment(request: Any, pk: int) -> Any:
-    services.stop(get_list_or_404(Run, experiment=pk), request.auth)
+    services.stop(_runs_of(request, pk), request.auth)
+    return get_experiment(request, pk)
+
+
+@router.post("experiments/{int:pk}/pause", response=ExperimentOut)
+def pause_experiment(request: Any, pk: int) -> Any:
+    services.pause(_runs_of(request, pk), request.auth)
+    return get_experiment(request, pk)
+
+
+@router.post("experiments/{int:pk}/resume", response=ExperimentOut)
+def resume_experiment(request: Any, pk: int, body: Resumption | None = None) -> Any:
+    services.resume(_runs_of(request, pk), request.auth, body and body.steps)
     return get_experiment(request, pk)
 
 
 @router.delete("experiments/{int:pk}", response={204: None})
-def delete_experiment(request: HttpRequest, pk: int) -> Any:
-    services.delete(get_list_or_404(Run, experiment=pk))
+def delete_experiment(request: Any, pk: int) -> Any:
+    services.delete(_runs_of(request, pk), request.auth)
     return Status(204, None)
 
 
 @router.get("runs", response=list[RunOut])
 @paginate
-def list_runs(request: HttpRequest, status: State | None = None, experiment: int | None = None) -> Any:
+def list_runs(request: Any, status: State | None = None, experiment: int | None = None) -> Any:
     wanted = {"state": status, "experiment": experiment}
-    runs = Run.objects.filter(**{name: value for name, value in wanted.items() if value is not None})
-    return runs.select_related("experiment").order_by("-pk")
+    runs = runs_for(request.auth).filter(**{name: value for name, value in wanted.items() if value is not None})
+    return runs.order_by("-pk")
 
 
-@router.get("runs/{int:pk}", response=RunOut)
-def get_run(request: HttpRequest, pk: int) -> Any:
-    return get_object_or_404(Run, pk=pk)
+@router.get("runs/{int:pk}", response=SizedRunOut)
+def get_run(request: Any, pk: int) -> Any:
+    return get_object_or_404(runs_for(request.auth), pk=pk)
+
+
+@router.patch("runs/{int:pk}", response=RunOut)
+def change_run(request: Any, pk: int, change: RunChange) -> Any:
+    services.set_priority([get_run(request, pk)], change.priority, request.auth)
+    return get_run(request, pk)
 
 
 @router.post("runs/{int:pk}/stop", response=RunOut)
@@ -128,15 +196,32 @@ def stop_run(request: Any, pk: int) -> Any:
     return get_run(request, pk)
 
 
+@router.post("runs/{int:pk}/pause", response=RunOut)
+def pause_run(request: Any, pk: int) -> Any:
+    services.pause([get_run(request, pk)], request.auth)
+    return get_run(request, pk)
+
+
+@router.post("runs/{int:pk}/resume", response=RunOut)
+def resume_run(request: Any, pk: int, body: Resumption | None = None) -> Any:
+    services.resume([get_run(request, pk)], request.auth, body and body.steps)
+    return get_run(request, pk)
+
+
 @router.delete("runs/{int:pk}", response={204: None})
-def delete_run(request: HttpRequest, pk: int) -> Any:
-    services.delete([get_run(request, pk)])
+def delete_run(request: Any, pk: int) -> Any:
+    services.delete([get_run(request, pk)], request.auth)
     return Status(204, None)
 
 
 @router.get("runs/{int:pk}/transitions", response=list[TransitionOut])
 def list_transitions(request: HttpRequest, pk: int) -> Any:
     return get_run(request, pk).transitions.all()
+
+
+@router.get("runs/{int:pk}/attempts", response=list[AttemptOut])
+def list_attempts(request: HttpRequest, pk: int) -> Any:
+    return get_run(request, pk).attempts.order_by("pk")
 
 
 @router.get("runs/{int:pk}/log", response=list[LogLineOut])
@@ -152,6 +237,10 @@ def list_artifacts(request: HttpRequest, pk: int) -> Any:
 
 @router.get("runs/{int:pk}/artifacts/{name}")
 def download_artifact(request: HttpRequest, pk: int, name: str) -> StreamingHttpResponse:
-    artifact = get_object_or_404(Artifact, run=pk, name=name)
-    file_name = f"{slugify(artifact.run.experiment.name) or 'run'}-seed-{artifact.run.seed}-{artifact.name}"
-    return artifacts.response(artifact, **{"Content-Disposition": content_disposition_header(True, file_name)})
+    run = get_run(request, pk)
+    artifact = get_object_or_404(run.artifacts, name=name)
+    return artifacts.response(artifact, f"{slugify(run.experiment.name) or 'run'}-seed-{run.seed}-{artifact.name}")
+
+
+def _runs_of(request: Any, experiment: int) -> list[Run]:
+    return get_list_or_404(runs_for(request.auth), experiment=experiment)

@@ -1,5 +1,6 @@
 """Checkpoints and policies, in Django's storage."""
 
+import secrets
 from collections.abc import AsyncIterator, Iterable
 from functools import partial
 from typing import IO, Any
@@ -8,28 +9,49 @@ from asgiref.sync import sync_to_async
 from django.core.files import File
 from django.core.files.storage import default_storage
 from django.db import transaction
-from django.http import StreamingHttpResponse
+from django.db.models import QuerySet
+from django.http import Http404, StreamingHttpResponse
+from django.utils.http import content_disposition_header
 
-from triga.webapp.experiments.models import Artifact, Attempt
+from triga.webapp.experiments.models import Artifact, Code
 from triga.workers import checkpoints
+from triga.workers.problems import BadInput
 
 _BLOCK_BYTES = 2**20
 
 
-def store(attempt: Attempt, name: str, step: int, content: IO[Any]) -> bool:
-    """False if the attempt has ended meanwhile: only the current attempt's writes are accepted."""
-    stored = default_storage.save(f"run-{attempt.run_id}-{name}", File(content))
-    with transaction.atomic():
-        if not Attempt.objects.select_for_update().filter(pk=attempt.pk, ended=None).exists():
+def save(name: str, content: IO[Any]) -> str:
+    """Its name in the storage. A full disk leaves no part of it behind."""
+    name = f"{secrets.token_hex(4)}-{name}"
+    try:
+        return default_storage.save(name, File(content))
+    except BaseException:
+        default_storage.delete(name)
+        raise
+
+
+def store(run: int, name: str, step: int, content: IO[Any], permit: QuerySet[Any]) -> bool:
+    """False if `permit`, such as the current attempt, finds nothing by the time that the file has come."""
+    if not checkpoints.FILE_NAME.fullmatch(name):
+        raise BadInput.at("name", "That is not the name of a checkpoint or a policy.")
+    stored, is_kept = save(f"run-{run}-{name}", content), False
+    try:
+        with transaction.atomic():
+            if not permit.select_for_update().exists():
+                return False
+            discard(Artifact.objects.filter(run=run, name=name))
+            Artifact.objects.create(run_id=run, name=name, step=step, file=stored, size=default_storage.size(stored))
+            discard(checkpoints_of(run)[checkpoints.KEPT :])
+        is_kept = True
+    finally:
+        if not is_kept:
             default_storage.delete(stored)
-            return False
-        existing = Artifact.objects.filter(run=attempt.run_id)
-        discard(existing.filter(name=name))
-        Artifact.objects.create(
-            run_id=attempt.run_id, name=name, step=step, file=stored, size=default_storage.size(stored)
-        )
-        discard(existing.filter(name__startswith="checkpoint-").order_by("-step")[checkpoints.KEPT :])
     return True
+
+
+def checkpoints_of(run: int) -> QuerySet[Artifact]:
+    """Newest first."""
+    return Artifact.objects.filter(run=run, name__startswith="checkpoint-").order_by("-step")
 
 
 def latest_weights(run: int) -> Artifact | None:
@@ -37,11 +59,13 @@ def latest_weights(run: int) -> Artifact | None:
     return Artifact.objects.filter(run=run).exclude(name=checkpoints.BEST).order_by("-step", "-name").first()
 
 
-def response(artifact: Artifact, **headers: Any) -> StreamingHttpResponse:
-    content = _blocks(artifact.file.open("rb"))
-    return StreamingHttpResponse(
-        content, "application/octet-stream", headers={"Content-Length": artifact.size, **headers}
-    )
+def response(stored: Artifact | Code, save_as: str = "") -> StreamingHttpResponse:
+    try:
+        file = stored.file.open("rb")
+    except FileNotFoundError:
+        raise Http404 from None
+    headers = {"Content-Length": file.size, "Content-Disposition": content_disposition_header(True, save_as)}
+    return StreamingHttpResponse(_blocks(file), "application/octet-stream", headers=headers)
 
 
 def discard(artifacts: Iterable[Artifact]) -> None:

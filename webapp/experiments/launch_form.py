@@ -9,9 +9,9 @@ from triga.webapp.pool import selectors
 from triga.workers.algorithms import ALGORITHMS
 from triga.workers.documents import read_yaml, with_value, write_yaml
 from triga.workers.problems import BadInput, Problem
-from triga.workers.spec import Evaluation, Spec
+from triga.workers.spec import Evaluation, Resources, Spec
 
-_NOT_SHOWN = ("version", "hyperparameters", "evaluation")
+_NOT_SHOWN = ("version", "hyperparameters", "evaluation", "resources")
 _DEVICE_FIELDS = ("placement", "backend", "native_env", "env_processes")
 _SETTINGS = "hyperparameters."
 _SELDOM_SET = ("action_masks", "features_extractor", "prioritized_replay", "stats_window_size")  # shown last
@@ -50,8 +50,7 @@ class Field:
 
 class LaunchForm:
     def __init__(self, algorithm: Any) -> None:
-        plugins = {name: schema for name, schema in selectors.algorithm_schemas().items() if name not in ALGORITHMS}
-        schemas = _built_in_schemas() | plugins
+        schemas = _built_in_schemas() | selectors.plugin_schemas()
         self.algorithm = algorithm = (
             str(algorithm).lower() if str(algorithm).lower() in schemas else next(iter(schemas))
         )
@@ -59,6 +58,7 @@ class LaunchForm:
         self.groups = {
             "Experiment": [field for field in top if field.path not in _DEVICE_FIELDS],
             "Device": [field for path in _DEVICE_FIELDS for field in top if field.path == path],
+            "Resources": list(_fields(Resources.model_json_schema(), "resources.")),
             "Evaluation": list(_fields(Evaluation.model_json_schema(), "evaluation.")),
             "Hyperparameters": sorted(
                 _fields(schemas[algorithm], _SETTINGS), key=lambda it: it.label.startswith(_SELDOM_SET)
@@ -140,13 +140,10 @@ def _fields(schema: Mapping[str, Any], prefix: str = "") -> Iterator[Field]:
 
 
 def _placements(entry: Field) -> dict[str, str]:
-    pool = selectors.pool_view()
+    pool = [device for host in selectors.pool_view() for device in (host.cpu, *host.accelerators)]
     choices = {"auto": "auto"}
     for device in pool:
-        state = (
-            "offline" if not device.online else f"{device.slots - device.used} free" if device.enabled else "disabled"
-        )
-        choices[entry.text_of(device.name)] = f"{device.name} ({state})"
+        choices[entry.text_of(device.name)] = f"{device.name} ({device.obstacle or 'online'})"
     for label in sorted({label for device in pool for label in device.labels}):
         choices[entry.text_of([label])] = f"any labelled {label}"
     return choices

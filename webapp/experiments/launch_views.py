@@ -1,22 +1,32 @@
 """The launch page. It shows one spec as a form or as YAML, and never loses what was typed."""
 
-from typing import Any, cast
+from typing import Any, NamedTuple
 
+from django.core.exceptions import PermissionDenied
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
+from django.utils.http import urlencode
 from django.views.decorators.http import require_http_methods
 
-from triga.webapp.accounts.models import User
+from triga.webapp.accounts import access
+from triga.webapp.accounts.models import Project, Role
 from triga.webapp.experiments import services
 from triga.webapp.experiments.launch_form import LaunchForm
 from triga.webapp.experiments.models import Experiment
 from triga.webapp.experiments.presets import cards, presets
+from triga.webapp.experiments.selectors import experiments_for
+from triga.webapp.pages import user_of
 from triga.webapp.pool import selectors
 from triga.workers.documents import read_yaml, write_yaml
 from triga.workers.problems import BadInput
 from triga.workers.spec import parse_spec
 
 _BLANK = {"env": "CartPole-v1", "algorithm": "dqn", "steps": 50_000}
+
+
+class _Destination(NamedTuple):
+    project: Project
+    code_of: Experiment | None  # whose snapshot a clone takes along
 
 
 @require_http_methods(["GET", "POST"])
@@ -38,7 +48,9 @@ def launch(request: HttpRequest) -> HttpResponse:
         if posted.get("show") == "form":
             spec = parse_spec(document, selectors.algorithm_names())
             return _page(request, form=LaunchForm.showing(spec.model_dump()))
-        return redirect(services.launch(document, cast(User, request.user)))
+        project, source = _destination(request)
+        code, modules = (source.code, source.code_modules) if source else (None, [])
+        return redirect(services.launch(document, user_of(request), project, 0, code, modules))
     except BadInput as error:
         if form:
             form.mark(error.problems)
@@ -48,11 +60,29 @@ def launch(request: HttpRequest) -> HttpResponse:
 def _starting_point(request: HttpRequest) -> dict[str, Any]:
     if "preset" in request.GET:
         return _preset(request.GET.get("preset", ""))
-    if (clone := request.GET.get("clone", "")).isdecimal():
-        document: dict[str, Any] = get_object_or_404(Experiment, pk=clone[:18]).document
+    if cloned := _cloned(request):
+        document: dict[str, Any] = cloned.document
         source = request.GET.get("init_from", "")
         return {**document, "init_from": int(source[:18])} if source.isdecimal() else document
     return _BLANK
+
+
+def _cloned(request: HttpRequest) -> Experiment | None:
+    clone = request.GET.get("clone", "")
+    return get_object_or_404(experiments_for(user_of(request)), pk=clone[:18]) if clone.isdecimal() else None
+
+
+def _destination(request: HttpRequest) -> _Destination:
+    """The project that is asked for, or else the clone's, or else the one last used."""
+    user, cloned = user_of(request), _cloned(request)
+    own = {project.name: project for project in access.projects_of(user, Role.MEMBER)}
+    if (asked := request.GET.get("project")) and asked not in own:
+        raise PermissionDenied("You are not a member of that project.")
+    wishes = (asked, cloned and cloned.project.name, request.session.get("project"))
+    project = next((own[name] for name in wishes if name and name in own), None) or access.project_to_work_in(user)
+    if request.session.get("project") != project.name:
+        request.session["project"] = project.name
+    return _Destination(project, cloned if cloned and cloned.code_id and cloned.project == project else None)
 
 
 def _preset(name: str) -> dict[str, Any]:
@@ -62,5 +92,13 @@ def _preset(name: str) -> dict[str, Any]:
 
 
 def _page(request: HttpRequest, status: int = 200, **context: Any) -> HttpResponse:
-    context |= {"cards": cards(), "environments": selectors.environment_ids()}
+    project, code_of = _destination(request)
+    context |= {
+        "cards": cards(),
+        "environments": selectors.environment_ids(),
+        "project": project,
+        "projects": access.projects_of(user_of(request), Role.MEMBER),
+        "code_of": code_of,
+        "query": urlencode({"project": project.name, **({"clone": code_of.pk} if code_of else {})}),
+    }
     return render(request, "experiments/launch.html", context, status=status)

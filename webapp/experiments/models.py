@@ -5,16 +5,43 @@ from django.db import models
 from django.urls import reverse
 from django.utils import timezone
 
-from triga.webapp.experiments.states import ACTIVE, State
-from triga.workers import checkpoints
+from triga.webapp.experiments.states import ACTIVE, RESUMABLE, State
+from triga.webapp.planning.suitability import Footprint
+from triga.webapp.planning.views import Demand
+from triga.workers import checkpoints, protocol
 from triga.workers.spec import Spec
 
 
+class Code(models.Model):
+    """A snapshot that a project sent."""
+
+    project = models.ForeignKey("accounts.Project", models.PROTECT, related_name="+")
+    digest = models.CharField(max_length=64)
+    file = models.FileField(max_length=200)
+    size = models.PositiveBigIntegerField()
+    sent = models.DateTimeField(auto_now=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["project", "digest"], name="one_copy_of_code")]
+
+    def __str__(self) -> str:
+        return self.digest[:12]
+
+
 class Experiment(models.Model):
+    project = models.ForeignKey("accounts.Project", models.PROTECT, related_name="experiments")
     name = models.CharField(max_length=120)
     document = models.JSONField()  # the spec, with every default filled in
     owner = models.ForeignKey(settings.AUTH_USER_MODEL, models.SET_NULL, null=True, related_name="experiments")
     created = models.DateTimeField(auto_now_add=True)
+    code = models.ForeignKey(Code, models.PROTECT, null=True, related_name="experiments")
+    code_modules = models.JSONField(default=list)
+
+    # What admission found. An uploaded experiment has not been through it.
+    needs_digest = models.CharField(max_length=64, blank=True)  # the same for those that ask the same of the pool
+    replay_bytes = models.PositiveBigIntegerField(default=0)
+    working_bytes = models.PositiveBigIntegerField(default=0)
+    runs_users_code = models.BooleanField(default=True)
 
     class Meta:
         ordering = ["-pk"]
@@ -29,10 +56,24 @@ class Experiment(models.Model):
     def spec(self) -> Spec:
         return Spec.model_validate(self.document)
 
+    @property
+    def footprint(self) -> Footprint:
+        return Footprint(self.replay_bytes, self.working_bytes)
+
+    @property
+    def code_project(self) -> str | None:
+        return self.project.name if self.code_id else None
+
+    @property
+    def code_for_workers(self) -> protocol.Code | None:
+        return protocol.Code(project=self.project.name, modules=self.code_modules) if self.code_id else None
+
 
 class Run(models.Model):
     experiment = models.ForeignKey(Experiment, models.CASCADE, related_name="runs")
     seed = models.PositiveBigIntegerField()
+    steps_wanted = models.PositiveBigIntegerField()  # the spec's, until it is trained further
+    origin = models.CharField(max_length=64, blank=True, db_index=True)  # identifies one that `triga sync` uploaded
 
     state = models.CharField(max_length=10, choices=State, default=State.QUEUED, db_index=True)
     reason = models.TextField(blank=True)
@@ -40,6 +81,13 @@ class Run(models.Model):
     traceback = models.TextField(blank=True)
     started = models.DateTimeField(null=True)
     ended = models.DateTimeField(null=True)
+
+    priority = models.IntegerField(default=0)
+    place = models.PositiveIntegerField(null=True)  # in line
+    promised = models.BooleanField(default=False)  # others are making room for it
+    setback = models.TextField(blank=True)  # why it is in the queue again
+    restarts = models.PositiveSmallIntegerField(default=0)  # after faults, since a person last queued it
+    failed_on = models.PositiveBigIntegerField(null=True)  # the host that a restart avoids, if it can
 
     # What it really ran on, as its runner reported.
     device_name = models.CharField(max_length=110, blank=True)
@@ -55,6 +103,8 @@ class Run(models.Model):
     train_seconds = models.FloatField(default=0)
     eval_mean = models.FloatField(null=True)  # of the final evaluation
     sparkline = models.JSONField(default=list)  # a few [step, return] pairs, so that a list reads no metrics
+    paced_since = models.DateTimeField(null=True)  # when its attempt began to train, and at which step
+    paced_from = models.PositiveBigIntegerField(default=0)
     cursor = models.PositiveBigIntegerField(default=0)  # counts the broadcasts about it
 
     class Meta:
@@ -74,14 +124,19 @@ class Run(models.Model):
     @property
     def total_steps(self) -> int:
         """Its last round may take it a little past the spec's."""
-        return max(self.step, int(self.experiment.document["steps"]))
+        return max(self.step, self.steps_wanted)
 
     @property
     def seconds_left(self) -> float | None:
         """An estimate, from the pace so far."""
-        if self.state != State.RUNNING or not self.step or not self.started:
+        if self.state != State.RUNNING or self.step <= self.paced_from or not self.paced_since:
             return None
-        return (timezone.now() - self.started).total_seconds() * max(0, self.total_steps - self.step) / self.step
+        seconds = (timezone.now() - self.paced_since).total_seconds()
+        return seconds * (self.total_steps - self.step) / (self.step - self.paced_from)
+
+    @property
+    def can_resume(self) -> bool:
+        return self.state in RESUMABLE
 
 
 class Transition(models.Model):
@@ -98,20 +153,36 @@ class Transition(models.Model):
 
 
 class Attempt(models.Model):
-    """One try at a run. While it has not ended, it holds a slot of its device."""
+    """One try at a run. While it has not ended, it holds its reservation."""
 
     run = models.ForeignKey(Run, models.CASCADE, related_name="attempts")
-    device = models.ForeignKey("pool.Device", models.PROTECT, related_name="attempts")
+    device = models.ForeignKey("pool.Device", models.SET_NULL, null=True, related_name="attempts")
+    device_name = models.CharField(max_length=110)
+    created = models.DateTimeField(auto_now_add=True)
     claimed = models.DateTimeField(null=True)
     ended = models.DateTimeField(null=True, db_index=True)
     lease_until = models.DateTimeField()
     stored = models.JSONField(default=dict)  # for each role, the number of its last stored event
+    then = models.CharField(max_length=10, choices=State, blank=True)  # where its run goes once it has stopped
+    outcome = models.CharField(max_length=10, choices=State, blank=True)
+
+    # Its reservation, in the planner's units.
+    kind = models.CharField(max_length=10)
+    cores = models.PositiveIntegerField()
+    memory = models.PositiveBigIntegerField()
+    share = models.PositiveIntegerField()
+    accelerator_memory = models.PositiveBigIntegerField()
+    overtook = models.JSONField(default=list)
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["run"], condition=models.Q(ended=None), name="one_live_attempt")]
 
     def __str__(self) -> str:
         return f"attempt {self.pk}"
+
+    @property
+    def demand(self) -> Demand:
+        return Demand(self.cores, self.memory, self.kind, int(self.kind != "cpu"), self.share, self.accelerator_memory)
 
 
 class LogLine(models.Model):

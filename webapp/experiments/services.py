@@ -1,79 +1,139 @@
-"""Every change to an experiment or a run. Pages, the API and the controller all come through here."""
+"""What people do to experiments and runs. The pages and the API both come through here."""
 
-from collections.abc import Iterable
-from datetime import timedelta
-from functools import partial
+from collections.abc import Sequence
 from typing import Any
 
-from django.db import transaction
-from django.utils import timezone
+from django.db import connection, transaction
 
 from triga.webapp import broker
-from triga.webapp.accounts.models import User
-from triga.webapp.experiments import admission, artifacts
-from triga.webapp.experiments.models import Artifact, Attempt, Experiment, Run, Transition
-from triga.webapp.experiments.states import ACTIVE, State, sources_of
+from triga.webapp.accounts import access, audit
+from triga.webapp.accounts.models import Project, Role, User
+from triga.webapp.conflicts import Conflict
+from triga.webapp.experiments import admission, artifacts, code, lifecycle
+from triga.webapp.experiments.models import Artifact, Code, Experiment, Run
+from triga.webapp.experiments.states import ACTIVE, RESUMABLE, State
 from triga.webapp.pool import selectors
-from triga.workers import protocol
 from triga.workers.problems import BadInput
-from triga.workers.spec import parse_spec
+from triga.workers.spec import MAX_STEPS, parse_spec
 
 MAX_QUEUED_RUNS = 10_000
+MAX_PRIORITY = 1000
 
 
-class Conflict(Exception):
-    """The request is well formed, but the run's state does not allow it."""
-
-
-def launch(document: Any, owner: User) -> Experiment:
+def launch(
+    document: Any,
+    owner: User,
+    project: Project | None = None,
+    priority: int = 0,
+    snapshot: Code | None = None,
+    modules: Sequence[str] = (),
+) -> Experiment:
+    """`modules` are those of the snapshot that register environments. Unnamed, they are looked for."""
+    project = project or access.project_to_work_in(owner)
+    access.require_role(owner, project, Role.MEMBER)
+    _require_priority(priority)
     spec = parse_spec(document, selectors.algorithm_names())
-    if Run.objects.filter(state=State.QUEUED).count() + len(spec.seeds) > MAX_QUEUED_RUNS:
-        raise BadInput.at("seeds", f"The queue holds up to {MAX_QUEUED_RUNS:,} runs, and is full.")
-    spec = admission.admit(spec)
+    _require_room(len(spec.seeds))
+    if snapshot:
+        spec, modules = code.with_modules(snapshot, spec, modules)
+    experiment = Experiment(
+        project=project, name=spec.name, document=spec.model_dump(), owner=owner, code=snapshot, code_modules=list(modules)
+    )
+    admission.require_weights(spec, owner)
+    admission.admit(experiment)
     with transaction.atomic():
-        experiment = Experiment.objects.create(name=spec.name, document=spec.model_dump(), owner=owner)
-        Run.objects.bulk_create(Run(experiment=experiment, seed=seed) for seed in spec.seeds)
+        experiment.save()
+        Run.objects.bulk_create(
+            Run(experiment=experiment, seed=seed, steps_wanted=spec.steps, priority=priority) for seed in spec.seeds
+        )
+        with_code = f" with the code {snapshot}" if snapshot else ""
+        audit.record(owner, f"launched {experiment} (experiment {experiment.pk}){with_code}", project)
         transaction.on_commit(broker.wake_controller)
     return experiment
 
 
 @transaction.atomic
-def transition(run: int, target: State, reason: str = "", **fields: Any) -> bool:
-    """False if the run is no longer in a state that leads there. Leaving its device ends its attempt."""
-    now = timezone.now()
-    if target not in ACTIVE:
-        fields["ended"] = now
-    if not Run.objects.filter(pk=run, state__in=sources_of(target)).update(state=target, reason=reason, **fields):
-        return False
-    Transition.objects.create(run_id=run, state=target, reason=reason)
-    if target not in ACTIVE or target == State.QUEUED:
-        Attempt.objects.filter(run=run, ended=None).update(ended=now)
-    return True
-
-
-def new_lease() -> Any:
-    return timezone.now() + timedelta(seconds=protocol.LEASE_SECONDS)
+def stop(runs: Sequence[Run], user: User) -> None:
+    """One that has ended is left alone."""
+    for run in _changeable(runs, user):
+        if lifecycle.interrupt(run.pk, State.STOPPED, f"Stopped by {user}."):
+            _record(user, "stopped", run)
 
 
 @transaction.atomic
-def stop(runs: Iterable[Run], user: User) -> None:
-    """A run that has begun saves a checkpoint first. One that has ended is left alone."""
-    reason = f"Stopped by {user.username}."
-    for run in runs:
-        attempt = run.attempts.select_for_update().filter(ended=None).first()
-        if attempt is None or attempt.claimed is None:
-            transition(run.pk, State.STOPPED, reason)
-        elif transition(run.pk, State.STOPPING, reason):
-            transaction.on_commit(partial(broker.send, attempt.device.host.key, protocol.STOP, attempt.pk))
+def pause(runs: Sequence[Run], user: User) -> None:
+    for run in _changeable(runs, user):
+        if lifecycle.interrupt(run.pk, State.PAUSED, f"Paused by {user}."):
+            _record(user, "paused", run)
+
+
+def resume(runs: Sequence[Run], user: User, steps: int | None = None) -> None:
+    """From their checkpoints. `steps` is a new total, with which a finished run goes further too."""
+    states = (*RESUMABLE, State.FINISHED) if steps is not None else RESUMABLE
+    if not (chosen := [run for run in _changeable(runs, user) if run.state in states]):
+        raise Conflict("Only a run that is paused or has ended can be resumed. A finished one needs more steps.")
+    reached = max(run.step for run in chosen)
+    if steps is not None and not reached < steps <= MAX_STEPS:
+        raise BadInput.at("steps", f"Must be a total above {reached:,}, the step reached, and up to {MAX_STEPS:,}.")
+    _require_room(len(chosen))
+    experiment = chosen[0].experiment
+    admission.readmit(experiment, max(steps or 0, *(run.steps_wanted for run in chosen)))
+    with transaction.atomic():
+        experiment.save()
+        further = f", up to step {steps:,}" if steps else ""
+        for run in Run.objects.select_for_update().filter(pk__in=[run.pk for run in chosen], state__in=states):
+            fields = {"restarts": 0, "steps_wanted": steps or run.steps_wanted}
+            lifecycle.transition(run.pk, State.QUEUED, f"Resumed by {user}{further}.", **fields)
+            _record(user, "resumed", run, further)
+        transaction.on_commit(broker.wake_controller)
 
 
 @transaction.atomic
-def delete(runs: Iterable[Run]) -> None:
+def set_priority(runs: Sequence[Run], priority: int, user: User) -> None:
+    _require_priority(priority)
+    for run in _changeable(runs, user):
+        if Run.objects.filter(pk=run.pk).exclude(priority=priority).update(priority=priority):
+            _record(user, f"gave priority {priority} to", run)
+    transaction.on_commit(broker.wake_controller)
+
+
+@transaction.atomic
+def delete(runs: Sequence[Run], user: User) -> None:
     """With their curves and files, and any experiment that is left empty."""
-    doomed = Run.objects.filter(pk__in=[run.pk for run in runs])
+    doomed = Run.objects.filter(pk__in=[run.pk for run in _changeable(runs, user)])
+    for run in runs:
+        if run.experiment.owner_id != user.pk:
+            access.require_role(user, run.experiment.project, Role.ADMIN)
+        _record(user, "deleted", run)
     if doomed.filter(state__in=ACTIVE).exists():
         raise Conflict("A run must end before it is deleted. Stop it first.")
-    experiments = list(doomed.values_list("experiment", flat=True))
     artifacts.discard(Artifact.objects.filter(run__in=doomed))
     doomed.delete()
-    Experiment.objects.filter(pk__in=experiments, runs=None).delete()
+    Experiment.objects.filter(pk__in={run.experiment_id for run in runs}, runs=None).delete()
+    code.discard_unused(Code.objects.filter(pk__in={run.experiment.code_id for run in runs}))
+    transaction.on_commit(_give_back_disk, robust=True)
+
+
+def _give_back_disk() -> None:
+    if connection.vendor == "sqlite":  # its file would otherwise keep the freed pages
+        connection.connection.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(PASSIVE);")
+
+
+def _changeable(runs: Sequence[Run], user: User) -> Sequence[Run]:
+    for project in {run.experiment.project for run in runs}:
+        access.require_role(user, project, Role.MEMBER)
+    return runs
+
+
+def _record(user: User, verb: str, run: Run, detail: str = "") -> None:
+    audit.record(user, f"{verb} {run} (run {run.pk}){detail}", run.experiment.project)
+
+
+def _require_priority(priority: int) -> None:
+    if abs(priority) > MAX_PRIORITY:
+        raise BadInput.at("priority", f"Must be a whole number from -{MAX_PRIORITY} to {MAX_PRIORITY}.")
+
+
+def _require_room(runs: int) -> None:
+    if Run.objects.filter(state=State.QUEUED).count() + runs > MAX_QUEUED_RUNS:
+        raise BadInput.at("seeds", f"The queue holds up to {MAX_QUEUED_RUNS:,} runs, and is full.")

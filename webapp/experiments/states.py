@@ -8,21 +8,26 @@ class State(models.TextChoices):
     STARTING = "starting"
     RUNNING = "running"
     STOPPING = "stopping"
+    PAUSED = "paused"
     FINISHED = "finished"
     STOPPED = "stopped"
     FAILED = "failed"
     LOST = "lost"
 
 
-_ENDINGS = {State.FINISHED, State.STOPPED, State.FAILED, State.LOST}
+ENDINGS = {State.FINISHED, State.STOPPED, State.FAILED, State.LOST}
 
 TRANSITIONS: dict[State, set[State]] = {
-    State.QUEUED: {State.STARTING, State.STOPPED},
-    State.STARTING: {State.QUEUED, State.RUNNING, State.STOPPING, *_ENDINGS},
-    State.RUNNING: {State.STOPPING, *_ENDINGS},
-    State.STOPPING: _ENDINGS,
+    State.QUEUED: {State.STARTING, State.PAUSED, State.STOPPED},
+    State.STARTING: {State.QUEUED, State.RUNNING, State.STOPPING, State.PAUSED, *ENDINGS},
+    State.RUNNING: {State.QUEUED, State.STOPPING, *ENDINGS},
+    State.STOPPING: {State.QUEUED, State.PAUSED, *ENDINGS},
+    State.PAUSED: {State.QUEUED, State.STOPPED},
+    **{ending: {State.QUEUED} for ending in ENDINGS},
 }
-ACTIVE = tuple(TRANSITIONS)
+ON_A_DEVICE = (State.STARTING, State.RUNNING, State.STOPPING)
+ACTIVE = (State.QUEUED, *ON_A_DEVICE)
+RESUMABLE = (State.PAUSED, State.STOPPED, State.FAILED, State.LOST)
 
 
 def sources_of(target: State) -> list[State]:

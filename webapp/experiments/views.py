@@ -1,46 +1,76 @@
-from typing import cast
-
 from django.contrib import messages
 from django.core.paginator import Paginator
-from django.http import HttpRequest, HttpResponse
+from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_list_or_404, get_object_or_404, redirect, render
 from django.views.decorators.http import require_GET, require_POST
+from pydantic import TypeAdapter
 
-from triga.webapp.accounts.models import User
+from triga.webapp.accounts import access
+from triga.webapp.accounts.models import Role
 from triga.webapp.experiments import services
-from triga.webapp.experiments.models import Experiment, Run
-from triga.workers.documents import write_yaml
+from triga.webapp.experiments.models import Run
+from triga.webapp.experiments.selectors import experiments_for, runs_for, sizes_of
+from triga.webapp.experiments.states import State
+from triga.webapp.pages import showing_refusals, user_of
+from triga.workers.documents import read_yaml, write_yaml
+from triga.workers.fields import Whole
+from triga.workers.problems import BadInput, shorten
 
 _RUNS_PER_PAGE = 50
+_TRANSITIONS_SHOWN = 30
+_WHOLE = TypeAdapter(Whole)
 
 
 @require_GET
 def home(request: HttpRequest) -> HttpResponse:
-    return redirect("experiments" if Experiment.objects.exists() else "launch")
+    user = user_of(request)
+    is_first_step = not experiments_for(user).exists() and access.projects_of(user, Role.MEMBER).exists()
+    return redirect("launch" if is_first_step else "experiments")
 
 
 @require_GET
 def experiment_list(request: HttpRequest) -> HttpResponse:
-    runs = Run.objects.select_related("experiment").defer("traceback").order_by("-experiment_id", "pk")
-    page = Paginator(runs, _RUNS_PER_PAGE).get_page(request.GET.get("page"))
+    projects = list(access.projects_of(user_of(request)))
+    chosen = next((project for project in projects if project.name == request.GET.get("project")), None)
+    runs = runs_for(user_of(request)).defer("traceback").order_by("-experiment_id", "pk")
+    page = Paginator(runs.filter(experiment__project=chosen) if chosen else runs, _RUNS_PER_PAGE).get_page(
+        request.GET.get("page")
+    )
+    sizes = sizes_of(page)
+    context = {
+        "page": page,
+        "rows": [(run, sizes[run.pk]) for run in page],
+        "projects": projects,
+        "chosen": chosen,
+        "filters": f"project={chosen or ''}",
+    }
     template = "experiments/run_table.html" if "HX-Request" in request.headers else "experiments/list.html"
-    return render(request, template, {"page": page})
+    return render(request, template, context)
 
 
 @require_GET
 def experiment(request: HttpRequest, pk: int) -> HttpResponse:
-    return redirect(get_list_or_404(Run, experiment=pk)[0])
+    return redirect(get_list_or_404(runs_for(user_of(request)), experiment=pk)[0])
 
 
 @require_GET
 def run(request: HttpRequest, pk: int) -> HttpResponse:
-    shown = get_object_or_404(Run.objects.select_related("experiment"), pk=pk)
+    user = user_of(request)
+    shown = get_object_or_404(runs_for(user), pk=pk)
+    project = shown.experiment.project
     seeds = list(shown.experiment.runs.only("seed", "state", "experiment"))
+    may_change = access.has_role(user, project, Role.MEMBER)
     context = {
         "run": shown,
         "seeds": seeds,
         "any_active": any(seed.active for seed in seeds),
+        "any_paused": any(seed.state == State.PAUSED for seed in seeds),
         "warnings": shown.log.filter(warning=True)[:5],
+        "size": sizes_of([shown])[shown.pk],
+        "transitions": shown.transitions.order_by("-pk")[:_TRANSITIONS_SHOWN],
+        "attempt": shown.attempts.filter(ended=None).first(),
+        "may_change": may_change,
+        "may_delete": may_change and (shown.experiment.owner_id == user.pk or access.has_role(user, project, Role.ADMIN)),
     }
     if "HX-Request" in request.headers:
         return render(request, "experiments/run_summary.html", context)
@@ -48,34 +78,43 @@ def run(request: HttpRequest, pk: int) -> HttpResponse:
 
 
 @require_POST
-def stop_run(request: HttpRequest, pk: int) -> HttpResponse:
-    services.stop([get_object_or_404(Run, pk=pk)], cast(User, request.user))
-    return redirect("run", pk)
+def change_run(request: HttpRequest, pk: int, action: str) -> HttpResponse:
+    changed = get_object_or_404(runs_for(user_of(request)), pk=pk)
+    return _change(request, [changed], str(changed), action)
 
 
 @require_POST
-def stop_experiment(request: HttpRequest, pk: int) -> HttpResponse:
-    services.stop(get_list_or_404(Run, experiment=pk), cast(User, request.user))
-    return redirect("experiment", pk)
+def change_experiment(request: HttpRequest, pk: int, action: str) -> HttpResponse:
+    runs = get_list_or_404(runs_for(user_of(request)), experiment=pk)
+    return _change(request, runs, runs[0].experiment.name, action)
 
 
-@require_POST
-def delete_run(request: HttpRequest, pk: int) -> HttpResponse:
-    doomed = get_object_or_404(Run, pk=pk)
-    return _delete(request, [doomed], str(doomed))
+def _change(request: HttpRequest, runs: list[Run], name: str, action: str) -> HttpResponse:
+    user = user_of(request)
+    with showing_refusals(request):
+        match action:
+            case "stop":
+                services.stop(runs, user)
+            case "pause":
+                services.pause(runs, user)
+            case "resume":
+                services.resume(runs, user)
+            case "extend":
+                services.resume(runs, user, _whole_number(request, "steps"))
+            case "prioritise":
+                services.set_priority(runs, _whole_number(request, "priority"), user)
+            case "delete":
+                services.delete(runs, user)
+                messages.success(request, f"Deleted {name}.")
+                return redirect("experiments")
+            case _:
+                raise Http404
+    return redirect(runs[0])
 
 
-@require_POST
-def delete_experiment(request: HttpRequest, pk: int) -> HttpResponse:
-    runs = get_list_or_404(Run, experiment=pk)
-    return _delete(request, runs, runs[0].experiment.name)
-
-
-def _delete(request: HttpRequest, runs: list[Run], name: str) -> HttpResponse:
+def _whole_number(request: HttpRequest, field: str) -> int:
+    text = request.POST.get(field, "")
     try:
-        services.delete(runs)
-    except services.Conflict as conflict:
-        messages.error(request, str(conflict))
-        return redirect(runs[0])
-    messages.success(request, f"Deleted {name}.")
-    return redirect("experiments")
+        return int(_WHOLE.validate_python(read_yaml(text, field)))
+    except ValueError:
+        raise BadInput.at(field, f"Must be a whole number, without commas. It is {shorten(text)}.") from None

@@ -1,10 +1,9 @@
 from typing import Any
 
-from django.http import HttpRequest
 from django.shortcuts import get_object_or_404
 from ninja import Field, Query, Router, Schema
 
-from triga.webapp.experiments.models import Run
+from triga.webapp.experiments.selectors import runs_for
 from triga.webapp.metrics import columns, storage
 
 router = Router()
@@ -24,13 +23,11 @@ class SeriesOut(Schema):
 
 
 @router.get("runs/{int:pk}/metrics", response=dict[str, SeriesOut])
-def get_metrics(request: HttpRequest, pk: int, selection: Query[Selection]) -> Any:
+def get_metrics(request: Any, pk: int, selection: Query[Selection]) -> Any:
     """Every point, unless the selection says otherwise."""
-    chosen = get_object_or_404(Run, pk=pk).series.order_by("name")
-    found = {}
-    for series in chosen.filter(name__in=selection.name) if selection.name else chosen:
-        points = storage.read(series, selection.after)
-        points = columns.thin(points, selection.max_points or len(points))
+    run, found = get_object_or_404(runs_for(request.auth), pk=pk), {}
+    for name, every in storage.read(run.pk, selection.name, selection.after).items():
+        points = columns.thin(every, selection.max_points or len(every))
         times = (points["milliseconds"] / 1000).tolist()
-        found[series.name] = {**columns.as_json(points), "updates": points["updates"].tolist(), "times": times}
+        found[name] = {**columns.as_json(points), "updates": points["updates"].tolist(), "times": times}
     return found

@@ -7,7 +7,9 @@ from typing import Any
 from channels.db import database_sync_to_async
 from channels.generic.websocket import AsyncJsonWebsocketConsumer
 
+from triga.webapp.accounts.models import User
 from triga.webapp.experiments.models import Run
+from triga.webapp.experiments.selectors import runs_for
 from triga.webapp.metrics import live
 
 TICK_SECONDS = 1.0
@@ -52,7 +54,7 @@ class RunConsumer(AsyncJsonWebsocketConsumer):  # type: ignore[misc]
         while True:
             await asyncio.sleep(TICK_SECONDS)
             async with self._lock:
-                run = await database_sync_to_async(Run.objects.filter(pk=self._run).first)()
+                run = await database_sync_to_async(self._look)()
                 if run is None or self._cursor < due:  # news that was on its way a whole tick ago
                     await self._send_snapshot()
                 else:
@@ -62,7 +64,7 @@ class RunConsumer(AsyncJsonWebsocketConsumer):  # type: ignore[misc]
     async def _send_snapshot(self) -> None:
         self._cursor, self._last_line = 0, 0
         self._last_steps: dict[str, int] = {}
-        if snapshot := await database_sync_to_async(_snapshot)(self._run):
+        if snapshot := await database_sync_to_async(self._snapshot)():
             await self._send(snapshot)
         else:
             await self.close(DELETED)
@@ -83,7 +85,12 @@ class RunConsumer(AsyncJsonWebsocketConsumer):  # type: ignore[misc]
     def _unseen_lines(self, lines: list[dict[str, Any]]) -> list[dict[str, Any]]:
         return [line for line in lines if line["id"] > self._last_line]
 
+    def _look(self) -> Run | None:
+        """The user is read again each time, since their rights may have been taken away."""
+        live.watch(self._run)
+        user = User.objects.filter(pk=self.scope["user"].pk, password=self.scope["user"].password, is_active=True).first()
+        return user and runs_for(user).select_related(None).only("cursor", "state", "reason").filter(pk=self._run).first()
 
-def _snapshot(pk: int) -> dict[str, Any] | None:
-    run = Run.objects.filter(pk=pk).first()
-    return live.snapshot(run) if run else None
+    def _snapshot(self) -> dict[str, Any] | None:
+        run = self._look()
+        return live.snapshot(run) if run else None

@@ -1,17 +1,33 @@
 """What a run's page is sent: one snapshot, then the news since."""
 
-from collections.abc import Iterable, Mapping
+import contextlib
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import redis
+
+from triga.webapp import broker
 from triga.webapp.experiments.models import LogLine, Run
 from triga.webapp.metrics import columns, storage
 
 SNAPSHOT_POINTS = 6000  # for each series; a longer one is thinned
 SNAPSHOT_LINES = 2500
+_WATCH_SECONDS = 10
 
 
 def group(run: int) -> str:
     return f"run.{run}"
+
+
+def watch(run: int) -> None:
+    """For a few seconds. Runs that no page watches are not broadcast."""
+    with contextlib.suppress(redis.RedisError):
+        broker.client().set(f"watched:{run}", 1, ex=_WATCH_SECONDS)
+
+
+def watched(runs: Sequence[int]) -> list[int]:
+    marks = broker.client().mget([f"watched:{run}" for run in runs]) if runs else []
+    return [run for run, mark in zip(runs, marks, strict=True) if mark]
 
 
 def status(run: Run) -> dict[str, Any]:
@@ -29,6 +45,6 @@ def news(run: Run, series: Mapping[str, columns.Points], lines: Iterable[LogLine
 
 def snapshot(run: Run) -> dict[str, Any]:
     """The run's cursor was read first, so the points may be newer than it, and never older."""
-    series = {series.name: columns.thin(storage.read(series), SNAPSHOT_POINTS) for series in run.series.all()}
+    series = {name: columns.thin(points, SNAPSHOT_POINTS) for name, points in storage.read(run.pk).items()}
     lines = reversed(run.log.order_by("-pk")[:SNAPSHOT_LINES])
     return {**news(run, series, lines), "kind": "snapshot"}

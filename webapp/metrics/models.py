@@ -1,37 +1,32 @@
 from django.db import models
 
 
-class Series(models.Model):
-    """One metric of one run. Its steps only rise."""
+class Ledger(models.Model):
+    """What is known of a run's metrics without reading them."""
 
-    run = models.ForeignKey("experiments.Run", models.CASCADE, related_name="series")
-    name = models.CharField(max_length=200)
-    loose_points = models.PositiveIntegerField(default=0)
-
-    class Meta:
-        constraints = [models.UniqueConstraint(fields=["run", "name"], name="one_series_per_name")]
+    run = models.OneToOneField("experiments.Run", models.CASCADE, primary_key=True, related_name="ledger")
+    last_steps = models.JSONField(default=dict)  # by name. A series' steps only rise
+    loose_rows = models.PositiveIntegerField(default=0)  # in its batches
 
     def __str__(self) -> str:
-        return self.name
+        return f"ledger of run {self.pk}"
 
 
-class Point(models.Model):
-    """A fresh point, until there are enough to pack."""
+class Batch(models.Model):
+    """Fresh points that came together, until there are enough to pack."""
 
-    series = models.ForeignKey(Series, models.CASCADE, related_name="points")
-    step = models.BigIntegerField()
-    updates = models.BigIntegerField()
-    milliseconds = models.BigIntegerField()  # Unix time on the worker
-    value = models.FloatField(null=True)  # NULL is NaN, which SQLite cannot hold
+    run = models.ForeignKey("experiments.Run", models.CASCADE, related_name="batches")
+    data = models.TextField()  # JSON, with NaN: rows of step, updates, Unix milliseconds, and values by name
 
     def __str__(self) -> str:
-        return f"{self.value} at step {self.step}"
+        return f"batch {self.pk}"
 
 
 class Chunk(models.Model):
-    """Packed points. columns.py has the format."""
+    """Packed points of one metric. columns.py has the format."""
 
-    series = models.ForeignKey(Series, models.CASCADE, related_name="chunks")
+    run = models.ForeignKey("experiments.Run", models.CASCADE, related_name="chunks", db_index=False)
+    name = models.CharField(max_length=200)
     format = models.PositiveSmallIntegerField()
     first_step = models.BigIntegerField()
     last_step = models.BigIntegerField()
@@ -41,5 +36,8 @@ class Chunk(models.Model):
     all_finite = models.BooleanField()
     data = models.BinaryField()
 
+    class Meta:
+        indexes = [models.Index(fields=["run", "name", "first_step"])]
+
     def __str__(self) -> str:
-        return f"steps {self.first_step} to {self.last_step}"
+        return f"{self.name}, steps {self.first_step} to {self.last_step}"

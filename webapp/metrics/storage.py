@@ -1,94 +1,113 @@
-"""Fresh points wait as rows, and end in compressed chunks. Writers hold a transaction."""
+"""Fresh points wait in batches, and end in compressed chunks. Writers hold a transaction."""
 
-import math
-from collections.abc import Sequence
+import json
+import time
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
-from django.db import connection
-from django.db.models import F
+from django.db import transaction
 
+from triga.webapp import bulk
 from triga.webapp.metrics import columns
 from triga.webapp.metrics.columns import POINT, Points
-from triga.webapp.metrics.models import Chunk, Point, Series
+from triga.webapp.metrics.models import Batch, Chunk, Ledger
 from triga.workers import protocol
 
 CHUNK_POINTS = 1000
-_INSERT = f"INSERT INTO {Point._meta.db_table} (series_id, step, updates, milliseconds, value) "
-_INSERT += "VALUES (%s, %s, %s, %s, %s)"
+Row = tuple[int, int, int, dict[str, float]]  # step, updates, Unix milliseconds, values
 
 
-def append(run: int, events: Sequence[protocol.Points]) -> dict[str, Points]:
-    """Store the events' points, and return them by name. Names past the limit for one run are dropped."""
-    by_name: dict[str, list[tuple[int, int, int, float]]] = {}
-    for event in events:
-        for name, value in event.values.items():
-            by_name.setdefault(name, []).append((event.step, event.updates, round(1000 * event.time), value))
-    known = {series.name: series for series in Series.objects.filter(run=run)}
-    for name in by_name:
-        if name not in known and len(known) < protocol.MAX_METRICS:
-            known[name] = Series.objects.create(run_id=run, name=name)
-    by_name = {name: points for name, points in by_name.items() if name in known}
-
-    rows = [
-        (known[name].pk, *place, None if math.isnan(value) else value)
-        for name, points in by_name.items()
-        for *place, value in points
-    ]
-    with connection.cursor() as cursor:  # three times as fast as bulk_create
-        cursor.executemany(_INSERT, rows)
-    for added in {len(points) for points in by_name.values()}:
-        grown = [known[name].pk for name, points in by_name.items() if len(points) == added]
-        Series.objects.filter(pk__in=grown).update(loose_points=F("loose_points") + added)
-    for name, points in by_name.items():
-        if known[name].loose_points + len(points) >= CHUNK_POINTS:
-            _pack(known[name])
-    return {name: np.array(points, POINT) for name, points in by_name.items()}
+def append(events_by_run: Mapping[int, Sequence[protocol.Points]]) -> dict[int, list[Row]]:
+    """Returns what was stored. It leaves out a step that a series already has, and names past a run's limit."""
+    ledgers = Ledger.objects.in_bulk(list(events_by_run))
+    for ledger in Ledger.objects.bulk_create(Ledger(run_id=run) for run in events_by_run if run not in ledgers):
+        ledgers[ledger.pk] = ledger
+    stored: dict[int, list[Row]] = {}
+    for run, events in events_by_run.items():
+        last_steps = ledgers[run].last_steps
+        for event in events:
+            step, values = event.step, {}
+            for name, value in event.values.items():
+                if last_steps[name] < step if name in last_steps else len(last_steps) < protocol.MAX_METRICS:
+                    last_steps[name], values[name] = step, value
+            if values:
+                stored.setdefault(run, []).append((step, event.updates, round(1000 * event.time), values))
+                ledgers[run].loose_rows += 1
+    Batch.objects.bulk_create(Batch(run_id=run, data=json.dumps(rows, separators=(",", ":"))) for run, rows in stored.items())
+    bulk.update(ledgers.values(), "last_steps", "loose_rows")
+    return stored
 
 
+def by_name(rows: Iterable[Row]) -> dict[str, Points]:
+    series = defaultdict(list)
+    for step, updates, milliseconds, values in rows:
+        for name, value in values.items():
+            series[name].append((step, updates, milliseconds, value))
+    return {name: np.array(points, POINT) for name, points in series.items()}
+
+
+def pack_some(seconds: float) -> None:
+    """Runs that began together fill up together, so this stops after a while."""
+    deadline = time.monotonic() + seconds
+    for run in Ledger.objects.filter(loose_rows__gte=CHUNK_POINTS).order_by("-loose_rows").values_list("pk", flat=True):
+        pack_run(run)
+        if time.monotonic() > deadline:
+            return
+
+
+@transaction.atomic
 def pack_run(run: int) -> None:
-    for series in Series.objects.filter(run=run, loose_points__gt=0):
-        _pack(series)
+    if Ledger.objects.filter(run=run, loose_rows__gt=0).update(loose_rows=0):
+        Chunk.objects.bulk_create(
+            _chunk(run, name, points[first : first + 2 * CHUNK_POINTS])
+            for name, points in _loose(run).items()
+            for first in range(0, len(points), 2 * CHUNK_POINTS)
+        )
+        Batch.objects.filter(run=run).delete()
 
 
 def discard_after(run: int, step: int) -> None:
     """For a run that starts again from `step`."""
     pack_run(run)
-    for chunk in Chunk.objects.filter(series__run=run, last_step__gt=step):
-        points = columns.unpack(bytes(chunk.data))
-        _add_chunk(chunk.series, points[points["step"] <= step])
-        chunk.delete()
+    later = Chunk.objects.filter(run=run, last_step__gt=step)
+    straddling = [(chunk.name, columns.unpack(bytes(chunk.data))) for chunk in later.filter(first_step__lte=step)]
+    later.delete()
+    Chunk.objects.bulk_create(_chunk(run, name, points[points["step"] <= step]) for name, points in straddling)
+    last_steps = Chunk.objects.filter(run=run).order_by("last_step").values_list("name", "last_step")
+    Ledger.objects.filter(run=run).update(last_steps=dict(last_steps))
 
 
-def read(series: Series, after: int = -1) -> Points:
-    """Needs no transaction: rows are read before chunks, so a point packed in between is seen twice, never missed."""
-    loose = _loose(series, after)
-    chunks = series.chunks.filter(last_step__gt=after).order_by("first_step").values_list("data", flat=True)
-    packed = np.concatenate([np.empty(0, POINT), *(columns.unpack(bytes(data)) for data in chunks)])
-    last_packed = packed["step"][-1] if len(packed) else after
-    return np.concatenate([packed[packed["step"] > after], loose[loose["step"] > last_packed]])
+def read(run: int, names: Collection[str] = (), after: int = -1) -> dict[str, Points]:
+    """Needs no transaction: batches are read before chunks, so a point packed in between is seen twice, never missed."""
+    loose = {name: points for name, points in _loose(run).items() if name in names or not names}
+    chunks = Chunk.objects.filter(run=run, last_step__gt=after).order_by("name", "first_step")
+    parts = defaultdict(list)
+    for name, data in (chunks.filter(name__in=names) if names else chunks).values_list("name", "data"):
+        parts[name].append(columns.unpack(bytes(data)))
+    for name, points in loose.items():
+        packed = parts[name]
+        packed.append(points[points["step"] > packed[-1]["step"][-1]] if packed else points)
+    whole = {name: np.concatenate(parts[name]) for name in sorted(parts)}
+    return {name: points[points["step"] > after] for name, points in whole.items()}
 
 
-def _loose(series: Series, after: int = -1) -> Points:
-    rows = series.points.filter(step__gt=after).order_by("step").values_list(*POINT.names or ())
-    return np.array([(*place, math.nan if value is None else value) for *place, value in rows], POINT)
+def _loose(run: int) -> dict[str, Points]:
+    batches = Batch.objects.filter(run=run).order_by("pk").values_list("data", flat=True)
+    return by_name(row for data in batches for row in json.loads(data))
 
 
-def _pack(series: Series) -> None:
-    _add_chunk(series, _loose(series))
-    series.points.all().delete()
-    Series.objects.filter(pk=series.pk).update(loose_points=0)
-
-
-def _add_chunk(series: Series, points: Points) -> None:
-    if len(points):
-        finite = points["value"][np.isfinite(points["value"])].tolist()
-        series.chunks.create(
-            format=columns.FORMAT,
-            first_step=int(points["step"][0]),
-            last_step=int(points["step"][-1]),
-            count=len(points),
-            minimum=min(finite, default=None),
-            maximum=max(finite, default=None),
-            all_finite=len(finite) == len(points),
-            data=columns.pack(points),
-        )
+def _chunk(run: int, name: str, points: Points) -> Chunk:
+    finite = points["value"][np.isfinite(points["value"])].tolist()
+    return Chunk(
+        run_id=run,
+        name=name,
+        format=columns.FORMAT,
+        first_step=int(points["step"][0]),
+        last_step=int(points["step"][-1]),
+        count=len(points),
+        minimum=min(finite, default=None),
+        maximum=max(finite, default=None),
+        all_finite=len(finite) == len(points),
+        data=columns.pack(points),
+    )

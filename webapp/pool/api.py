@@ -1,11 +1,16 @@
-from typing import Any
+from datetime import datetime
+from typing import Any, Literal
 
+from django.db import transaction
 from django.http import HttpRequest
 from django.shortcuts import get_object_or_404
-from ninja import Field, Router, Schema
+from ninja import Field, Router, Schema, Status
 from ninja.pagination import paginate
 
-from triga.webapp.pool import selectors, services
+from triga.webapp.accounts import access
+from triga.webapp.experiments.selectors import runs_for
+from triga.webapp.pool import membership, selectors, services
+from triga.webapp.pool.models import Device, Host
 
 router = Router()
 
@@ -16,25 +21,57 @@ class DeviceOut(Schema):
     host: str = Field(alias="host.name")
     kind: str
     model: str
-    slots: int
+    cores: int
     memory: int
     drivers: dict[str, str]
     problems: dict[str, str]
     online: bool
     busy: float | None
     memory_used: int | None
+    memory_of_others: int
+    watts: float | None = Field(description="Measured.")
+    rated_watts: float | None
     labels: list[str]
     enabled: bool
-    runs: list[int]
+    draining: bool
+    quarantine: str
+    benchmark: dict[str, Any] | None
+    reservations: int = Field(description="How many runs hold a part of it.")
+    runs: list[int] = Field(description="Those that you may see.")
 
     @staticmethod
-    def resolve_runs(device: Any) -> list[int]:
-        return [attempt.run_id for attempt in device.live_attempts]
+    def resolve_reservations(device: Any) -> int:
+        return len(device.live_attempts)
+
+    @staticmethod
+    def resolve_runs(device: Any, context: dict[str, Any]) -> list[int]:
+        held = [attempt.run_id for attempt in device.live_attempts]
+        return list(runs_for(context["request"].auth).filter(pk__in=held).values_list("pk", flat=True))
 
 
 class DeviceChange(Schema, extra="forbid"):
     labels: list[str] | None = None
     enabled: bool | None = None
+    rated_watts: float | None = None
+
+
+class HostOut(Schema):
+    id: int
+    name: str
+    version: str
+    online: bool
+    revoked: bool
+    temporary: bool
+    code_projects: list[str]
+    last_seen: datetime | None
+
+
+class Drain(Schema, extra="forbid"):
+    runs: Literal["finish", "move"]
+
+
+class InvitationOut(Schema):
+    token: str
 
 
 @router.get("devices", response=list[DeviceOut])
@@ -49,7 +86,63 @@ def get_device(request: HttpRequest, pk: int) -> Any:
 
 
 @router.patch("devices/{int:pk}", response=DeviceOut)
-def change_device(request: HttpRequest, pk: int, change: DeviceChange) -> Any:
-    device = get_object_or_404(selectors.devices(), pk=pk)
-    services.change_device(device, change.labels, change.enabled)
-    return device
+def change_device(request: Any, pk: int, change: DeviceChange) -> Any:
+    """Enabling ends a drain and a quarantine too."""
+    access.require_operator(user := request.auth)
+    device = get_object_or_404(Device, pk=pk)
+    with transaction.atomic():
+        if change.labels is not None:
+            services.label(device, change.labels, user)
+        if "rated_watts" in change.model_fields_set:
+            services.rate(device, change.rated_watts, user)
+        if change.enabled is not None:
+            (services.enable if change.enabled else services.disable)(device, user)
+    return get_device(request, pk)
+
+
+@router.post("devices/{int:pk}/drain", response=DeviceOut)
+def drain_device(request: Any, pk: int, drain: Drain) -> Any:
+    services.drain(get_object_or_404(Device, pk=pk), drain.runs == "move", request.auth)
+    return get_device(request, pk)
+
+
+@router.post("devices/{int:pk}/benchmark", response={202: None})
+def benchmark_device(request: Any, pk: int) -> Any:
+    services.benchmark(get_object_or_404(Device, pk=pk), request.auth)
+    return Status(202, None)
+
+
+@router.delete("devices/{int:pk}", response={204: None})
+def remove_device(request: Any, pk: int) -> Any:
+    services.remove(get_object_or_404(Device, pk=pk), request.auth)
+    return Status(204, None)
+
+
+@router.get("hosts", response=list[HostOut])
+@paginate
+def list_hosts(request: HttpRequest) -> Any:
+    return Host.objects.all()
+
+
+@router.post("invitations", response={201: InvitationOut})
+def invite_host(request: Any, reusable: bool = False) -> Any:
+    """A token for `triga worker`: for one host within an hour, or if reusable for any number within a week."""
+    return Status(201, {"token": membership.invite(request.auth, reusable)})
+
+
+@router.post("hosts/{int:pk}/drain", response={204: None})
+def drain_host(request: Any, pk: int, drain: Drain) -> Any:
+    services.drain(get_object_or_404(Host, pk=pk), drain.runs == "move", request.auth)
+    return Status(204, None)
+
+
+@router.post("hosts/{int:pk}/revoke", response={204: None})
+def revoke_host(request: Any, pk: int) -> Any:
+    services.revoke(get_object_or_404(Host, pk=pk), request.auth)
+    return Status(204, None)
+
+
+@router.delete("hosts/{int:pk}", response={204: None})
+def remove_host(request: Any, pk: int) -> Any:
+    services.remove(get_object_or_404(Host, pk=pk), request.auth)
+    return Status(204, None)

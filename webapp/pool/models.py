@@ -6,19 +6,44 @@ from django.utils import timezone
 from triga.workers.protocol import LEASE_SECONDS
 
 
+class Invitation(models.Model):
+    """A token that a host exchanges for credentials of its own."""
+
+    digest = models.CharField(max_length=64, unique=True)
+    expires = models.DateTimeField()
+    reusable = models.BooleanField()
+    author = models.ForeignKey("accounts.User", models.CASCADE, related_name="+")
+
+    def __str__(self) -> str:
+        return f"invitation {self.pk}"
+
+
 class Host(models.Model):
     key = models.CharField(max_length=32, unique=True)  # names its Redis user, queue and stream
     name = models.CharField(max_length=80, unique=True)
     token_digest = models.CharField(max_length=64, unique=True)
     redis_password_digest = models.CharField(max_length=64)
+    joined = models.DateTimeField(auto_now_add=True)
+    is_local = models.BooleanField(default=False)  # the worker that starts with the server
+    revoked = models.BooleanField(default=False)
+
+    # Its catalogue.
     version = models.CharField(max_length=200, blank=True)
-    algorithms = models.JSONField(default=dict)
+    algorithms = models.JSONField(default=list)
+    schemas = models.JSONField(default=dict)  # of those that are plug-ins
     extractors = models.JSONField(default=list)
     wrappers = models.JSONField(default=list)
     environments = models.JSONField(default=list)
     modules = models.JSONField(default=list)
+    code_projects = models.JSONField(default=list)
+    temporary = models.BooleanField(default=False)
+
     last_seen = models.DateTimeField(null=True)
+    closing = models.BooleanField(default=False)
     has_left = models.BooleanField(default=False)
+
+    class Meta:
+        ordering = ["name"]
 
     def __str__(self) -> str:
         return self.name
@@ -26,7 +51,7 @@ class Host(models.Model):
     @property
     def online(self) -> bool:
         recently = timezone.now() - timedelta(seconds=LEASE_SECONDS)
-        return not self.has_left and self.last_seen is not None and self.last_seen > recently
+        return not (self.has_left or self.revoked) and self.last_seen is not None and self.last_seen > recently
 
 
 class Device(models.Model):
@@ -37,20 +62,29 @@ class Device(models.Model):
     present = models.BooleanField(default=True)
     kind = models.CharField(max_length=10)
     model = models.CharField(max_length=200)
-    slots = models.PositiveIntegerField()
+    cores = models.PositiveIntegerField()
     memory = models.PositiveBigIntegerField()
     drivers = models.JSONField(default=dict)  # for each back end that works on it
     problems = models.JSONField(default=dict)
     busy = models.FloatField(null=True)
     memory_used = models.PositiveBigIntegerField(null=True)
+    memory_of_others = models.PositiveBigIntegerField(default=0)
+    watts = models.FloatField(null=True)
+    benchmark = models.JSONField(null=True)
+    benchmark_asked = models.DateTimeField(null=True)  # until it is answered
 
     # What an operator intends. No worker overwrites these.
     labels = models.JSONField(default=list)
     enabled = models.BooleanField(default=True)
+    draining = models.BooleanField(default=False)
+    rated_watts = models.FloatField(null=True)
+
+    failures = models.JSONField(default=list)  # the experiments that failed here since a run last finished
+    quarantine = models.TextField(blank=True)  # the reason
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["host", "key"], name="one_device_per_key")]
-        ordering = ["host__name", "key"]
+        ordering = ["key"]
 
     def __str__(self) -> str:
         return self.name
@@ -63,12 +97,36 @@ class Device(models.Model):
     def online(self) -> bool:
         return self.present and self.host.online
 
+    @property
+    def obstacle(self) -> str:
+        """Why it takes no run now."""
+        if not self.online or self.host.closing:
+            return "offline"
+        return "quarantined" if self.quarantine else "draining" if self.draining else "" if self.enabled else "disabled"
+
+
+class Sample(models.Model):
+    """A device's load at one moment. history.py has the clock."""
+
+    device = models.ForeignKey(Device, models.CASCADE, related_name="samples", db_index=False)
+    slot = models.PositiveBigIntegerField()
+    busy = models.FloatField()
+    memory_used = models.PositiveBigIntegerField()
+    watts = models.FloatField(null=True)  # only if measured
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["device", "slot"], name="one_sample_per_slot")]
+
+    def __str__(self) -> str:
+        return f"sample {self.slot}"
+
 
 class Probe(models.Model):
     """A question to a host about one environment."""
 
     host = models.ForeignKey(Host, models.CASCADE, related_name="probes")
     question_digest = models.CharField(max_length=64, db_index=True)
+    code = models.ForeignKey("experiments.Code", models.CASCADE, null=True, related_name="+")
     answer = models.JSONField(null=True)
 
     def __str__(self) -> str:

@@ -7,6 +7,7 @@ from django.db import transaction
 
 from triga.webapp import broker
 from triga.webapp.accounts.services import digest
+from triga.webapp.experiments.models import Experiment
 from triga.webapp.pool.models import Host, Probe
 from triga.workers import protocol
 from triga.workers.protocol import ProbeAnswer, ProbeRequest
@@ -21,15 +22,16 @@ def question_of(spec: Spec) -> str:
     return digest(json.dumps([spec.env, spec.env_kwargs, spec.evaluation.env_kwargs, ignores_masks], sort_keys=True))
 
 
-def ask(host: Host, spec: Spec) -> ProbeAnswer | None:
+def ask(host: Host, experiment: Experiment) -> ProbeAnswer | None:
     """None if the host gave no answer."""
+    spec, code = experiment.spec, experiment.code
     question = question_of(spec)
-    lasts = not (host.modules or spec.uses_plugins)  # such code may be edited
+    lasts = not (host.modules or spec.uses_plugins or code)  # such code may be edited
     if lasts and (known := host.probes.filter(question_digest=question, answer__isnull=False).first()):
         return ProbeAnswer.model_validate(known.answer)
-    probe = host.probes.create(question_digest=question if lasts else "")
+    probe = host.probes.create(question_digest=question if lasts else "", code=code)
     answer = None
-    if broker.send(host.key, protocol.PROBE, probe.pk, ProbeRequest(spec=spec).model_dump()):
+    if broker.send(host.key, protocol.PROBE, probe.pk, ProbeRequest(spec=spec, code=experiment.code_for_workers).model_dump()):
         answer = _await_answer(host, probe.pk)
     if not (lasts and answer and answer.spaces):
         probe.delete()
@@ -38,7 +40,8 @@ def ask(host: Host, spec: Spec) -> ProbeAnswer | None:
 
 @transaction.atomic
 def record_answer(host: Host, probe: int, answer: ProbeAnswer) -> bool:
-    if answer.environments and not answer.environments.problem:
+    is_hosts_own = host.probes.filter(pk=probe, code=None).exists()
+    if is_hosts_own and answer.environments and not answer.environments.problem:
         Host.objects.filter(pk=host.pk).update(environments=answer.environments.ids)
     return bool(host.probes.filter(pk=probe).update(answer=answer.model_dump(exclude={"environments"})))
 

@@ -1,48 +1,134 @@
+import math
 import re
 import shlex
 import socket
 from typing import Any
 
 from django.conf import settings
-from django.http import HttpRequest, HttpResponse
+from django.contrib import messages
+from django.core.paginator import Paginator
+from django.db import transaction
+from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
-from django.views.decorators.http import require_GET, require_POST
+from django.utils.http import urlencode
+from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_http_methods, require_POST
 
+from triga.webapp.accounts import access
+from triga.webapp.accounts.models import User
 from triga.webapp.installation import bracketed
-from triga.webapp.pool import membership, selectors, services
-from triga.webapp.pool.models import Device
+from triga.webapp.pages import showing_refusals, user_of
+from triga.webapp.pool import board, history, membership, selectors, services
+from triga.webapp.pool.models import Device, Host
 from triga.workers.problems import BadInput
 
+HOSTS_PER_PAGE = 20
 
-@require_GET
+
+@never_cache
+@require_http_methods(["GET", "POST"])
 def devices(request: HttpRequest) -> HttpResponse:
+    if "withdraw" in request.POST:
+        membership.withdraw_invitations(user_of(request))
+        messages.success(request, "No earlier line works any longer. Hosts that have joined stay.")
+        return _back(request)
+    if request.method == "POST":
+        return _page(request, batch_line=_join_line(request, reusable=True))
     if "HX-Request" in request.headers:
-        return render(request, "pool/device_table.html", {"devices": selectors.devices()})
+        return render(request, "pool/hosts.html", _hosts(request))
     return _page(request)
 
 
 @require_POST
 def change_device(request: HttpRequest, pk: int) -> HttpResponse:
-    device = get_object_or_404(Device, pk=pk)
-    typed = request.POST.get("labels")
-    labels = None if typed is None else re.findall(r"[^\s,]+", typed)
-    enabled = {"true": True, "false": False}.get(request.POST.get("enabled", ""))
+    access.require_operator(user := user_of(request))
+    device, posted = get_object_or_404(Device, pk=pk), request.POST
+    if "action" in posted:
+        return _act(request, device, user)
     try:
-        services.change_device(device, labels, enabled)
+        with transaction.atomic():
+            services.label(device, re.findall(r"[^\s,]+", posted.get("labels", "")), user)
+            services.rate(device, _read_watts(posted.get("rated_watts", "")), user)
     except BadInput as error:
-        return _page(request, status=422, refused=device.pk, typed=typed, problem=error.problems[0].message)
-    return redirect("devices")
+        return _page(request, status=422, refused=device.pk, typed=posted, problem=error.problems[0])
+    return _back(request)
+
+
+@require_POST
+def change_host(request: HttpRequest, pk: int) -> HttpResponse:
+    access.require_operator(user := user_of(request))
+    return _act(request, get_object_or_404(Host, pk=pk), user)
+
+
+def _act(request: HttpRequest, target: Device | Host, user: User) -> HttpResponse:
+    with showing_refusals(request):
+        match request.POST.get("action"), target:
+            case "enable", _:
+                services.enable(target, user)
+            case "disable", _:
+                services.disable(target, user)
+            case "drain" | "move" as action, _:
+                services.drain(target, action == "move", user)
+            case "remove", _:
+                services.remove(target, user)
+            case "benchmark", Device() as device:
+                services.benchmark(device, user)
+            case "revoke", Host() as host:
+                services.revoke(host, user)
+            case _:
+                raise Http404
+    return _back(request)
+
+
+def _read_watts(text: str) -> float | None:
+    try:
+        return float(text.strip().rstrip("Ww")) if text.strip() else None
+    except ValueError:
+        return math.nan  # which is refused as out of range
+
+
+def _back(request: HttpRequest) -> HttpResponse:
+    return redirect(f"/devices/?{request.GET.urlencode()}".rstrip("?"))
+
+
+def _hosts(request: HttpRequest) -> dict[str, Any]:
+    span = span if (span := request.GET.get("span", "")) in history.STRIDES else "hour"
+    wanted = request.GET.get("host", "").replace("\0", "").strip()[:80]
+    hosts = Host.objects.defer("schemas", "environments")
+    page = Paginator(hosts.filter(name__icontains=wanted).prefetch_related("devices"), HOSTS_PER_PAGE).get_page(
+        request.GET.get("page")
+    )
+    online = [host.pk for host in hosts.only("last_seen", "has_left", "revoked") if host.online]
+    offered = list(Device.objects.filter(host__in=online, present=True).order_by().values_list("kind", "cores"))
+    usage = [sum(column) for column in zip(selectors.Usage(), *selectors.usage_by_project().values(), strict=True)]
+    return {
+        "page": page,
+        "hosts": board.cards(list(page), user_of(request), span),
+        "span": span,
+        "wanted": wanted,
+        "filters": urlencode({"span": span, "host": wanted}),
+        "query": urlencode({"span": span, "host": wanted, "page": page.number}),
+        "host_count": hosts.count(),
+        "online_count": len(online),
+        "core_count": sum(cores for _, cores in offered),
+        "gpu_count": sum(kind == "gpu" for kind, _ in offered),
+        "usage": selectors.Usage(*usage),
+    }
 
 
 def _page(request: HttpRequest, status: int = 200, **context: Any) -> HttpResponse:
-    context |= {
-        "devices": selectors.devices(),
-        "join_line": shlex.join(
-            ["triga", "worker", "--join", _public_url(request), "--token", membership.join_token()]
-        ),
-        "loopback_only": settings.INSTALLATION.on_loopback_only,
-    }
-    return render(request, "pool/devices.html", context, status=status)
+    if user_of(request).is_superuser:
+        context |= {
+            "join_line": _join_line(request),
+            "batch_tokens": membership.open_invitations().filter(reusable=True).count(),
+            "loopback_only": settings.INSTALLATION.on_loopback_only,
+        }
+    return render(request, "pool/devices.html", _hosts(request) | context, status=status)
+
+
+def _join_line(request: HttpRequest, reusable: bool = False) -> str:
+    token = membership.invite(user_of(request), reusable)
+    return shlex.join(["triga", "worker", "--join", _public_url(request), "--token", token])
 
 
 def _public_url(request: HttpRequest) -> str:

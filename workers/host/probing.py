@@ -47,13 +47,14 @@ def _try(spec: Spec, environments: Environments) -> ProbeAnswer:
             check.probe(recipe._replace(kwargs=spec.env_kwargs | own), with_masks).require_spaces_of(env, "")
         except BadInput as error:
             raise BadInput.at("evaluation.env_kwargs", error.problems[0].message) from error
-    if spec.uses_plugins:
-        config_for(spec, env.spaces, env.gymnasium.observation_space, seed=0)
+    config = config_for(spec, env.spaces, env.gymnasium.observation_space, seed=0) if spec.uses_plugins else None
     world = native.world_of(env)
     return ProbeAnswer(
         environments=environments,
         spaces=env.spaces,
         hyperparameters=spec.hyperparameters,
+        replay_bytes=config.replay_bytes if config else 0,
+        working_bytes=config.working_bytes if config else 0,
         is_gymnasiums=type(env.gymnasium.unwrapped).__module__.startswith("gymnasium."),
         native_obstacle="" if isinstance(world, World) else world,
     )

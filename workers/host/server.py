@@ -64,9 +64,9 @@ class Server:
         while True:
             try:
                 response = self._send(method, route, body, headers)
-                if response.status_code < 300:
+                if response.is_success and response.status_code != httpx.codes.ACCEPTED:  # that is "not yet"
                     return response
-                if response.status_code < 500:
+                if 300 <= response.status_code < 500:
                     raise Refused(response)
                 problem = f"it answered {response.status_code}"
             except httpx.TransportError as error:

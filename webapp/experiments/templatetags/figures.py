@@ -3,6 +3,7 @@
 from django import template
 
 from triga.webapp.experiments.models import Run
+from triga.workers.amounts import size_text
 
 register = template.Library()
 
@@ -10,6 +11,16 @@ register = template.Library()
 @register.filter
 def count(value: float) -> str:
     return f"{value:,.0f}"
+
+
+@register.filter
+def size(value: float) -> str:
+    return size_text(value)
+
+
+@register.filter
+def microseconds(seconds: float) -> str:
+    return f"{seconds * 1e6:,.0f} µs"
 
 
 @register.filter

@@ -1,0 +1,72 @@
+"""`triga sync`."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from triga.cli import run_folder, terminal
+from triga.cli.terminal import errors
+from triga.client import Client, Unreachable
+from triga.workers import checkpoints
+from triga.workers.problems import BadInput
+from triga.workers.protocol import Points
+
+_BYTES_PER_REQUEST = 500_000
+_UNFINISHED = {"status": "stopped", "reason": "It had not ended when it was uploaded."}
+
+
+def run(folder: Path, project: str, as_json: bool) -> None:
+    """Everything is read once before anything is sent, so a damaged folder replaces nothing."""
+    experiment, seeds = run_folder.find_seeds(folder)
+    spec = terminal.read_spec(experiment / "spec.yaml", [])
+    results = {seed: _result(path) for seed, path in seeds.items()}
+    origins = [{"seed": seed, "origin": _origin(seed, path)} for seed, path in seeds.items()]
+    client = Client()
+    try:
+        begun = client.call("POST", "uploads", json={"spec": spec, "seeds": origins}, params={"project": project})
+        runs = [_upload(client, each["id"], seeds[each["seed"]], results[each["seed"]]) for each in begun]
+    except Unreachable as error:
+        raise BadInput.at("", str(error)) from None
+    url = f"{client.url}/experiments/{runs[0]['experiment']}/"
+    errors.print(f"Uploaded to {url}")
+    terminal.print_results(runs, as_json, experiment=runs[0]["experiment"], url=url)
+
+
+def _origin(seed: int, path: Path) -> str:
+    """The moment of its first point tells a run from every other, wherever its folder is moved."""
+    return hashlib.sha256(f"{seed} {next(run_folder.read_points(path)).time}".encode()).hexdigest()
+
+
+def _result(path: Path) -> dict[str, Any]:
+    reached = max((points.step for points in run_folder.read_points(path)), default=None)
+    if reached is None:
+        raise BadInput.at("DIR", f"{path} has no points yet.")
+    result = run_folder.read_result(path)
+    return result if result and result["steps"] >= reached else _UNFINISHED  # or it is from before a --resume
+
+
+def _upload(client: Client, run: int, path: Path, result: dict[str, Any]) -> Any:
+    for batch in _batches(run_folder.read_points(path)):
+        client.call("POST", f"uploads/{run}/points", content=batch, headers={"Content-Type": "application/json"})
+    for file in sorted(each for each in path.iterdir() if checkpoints.FILE_NAME.fullmatch(each.name)):
+        try:
+            step = checkpoints.load(file).facts["step"]
+            with file.open("rb") as content:
+                client.call("PUT", f"uploads/{run}/artifacts/{file.name}", content=content, params={"step": step})
+        except (checkpoints.Damaged, FileNotFoundError) as damage:
+            errors.print(f"{damage} It is left out.", style="yellow")
+    return client.call("PUT", f"uploads/{run}/result", json=result)
+
+
+def _batches(every: Iterator[Points]) -> Iterator[str]:
+    while True:
+        texts, size = [], 0
+        for points in every:
+            texts.append(json.dumps(points.model_dump()))
+            if (size := size + len(texts[-1])) > _BYTES_PER_REQUEST:
+                break
+        if not texts:
+            return
+        yield '{"points":[' + ",".join(texts) + "]}"

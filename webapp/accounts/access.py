@@ -1,0 +1,40 @@
+"""Who may do what. What a user may not see does not exist for them; what they may see but not change is forbidden."""
+
+from django.core.exceptions import PermissionDenied
+from django.db.models import QuerySet
+
+from triga.webapp.accounts.models import Project, Role, User
+from triga.workers.problems import BadInput, did_you_mean, shorten
+
+
+def projects_of(user: User, role: Role = Role.VIEWER) -> QuerySet[Project]:
+    if user.is_superuser:
+        return Project.objects.all()
+    return Project.objects.filter(memberships__user=user, memberships__role__gte=role)
+
+
+def has_role(user: User, project: Project, role: Role) -> bool:
+    return user.is_superuser or projects_of(user, role).filter(pk=project.pk).exists()
+
+
+def require_role(user: User, project: Project, role: Role) -> None:
+    if not has_role(user, project, role):
+        raise PermissionDenied(f"Only {role.label}s of {project} can do that.")
+
+
+def require_operator(user: User) -> None:
+    if not user.is_superuser:
+        raise PermissionDenied("Only the pool's operators can do that.")
+
+
+def project_to_work_in(user: User, name: str = "") -> Project:
+    """With no name, the oldest of which they are a member."""
+    if not name:
+        if project := projects_of(user, Role.MEMBER).order_by("pk").first():
+            return project
+        raise PermissionDenied("You are a member of no project. Ask an admin to add you to one.")
+    visible = {project.name: project for project in projects_of(user)}
+    if (name := name.strip().lower()) not in visible:
+        raise BadInput.at("project", f"You are in no project {shorten(name)}.{did_you_mean(name, visible)}")
+    require_role(user, visible[name], Role.MEMBER)
+    return visible[name]

@@ -1,0 +1,48 @@
+"""Every change to a project and its people."""
+
+from django.db import transaction
+from django.db.models import ProtectedError
+
+from triga.webapp.accounts import access, audit
+from triga.webapp.accounts.models import Membership, Project, Role, User
+from triga.webapp.conflicts import Conflict
+
+QUOTAS = {"quota_cores": "cores", "quota_gigabytes": "GB", "quota_gpus": "GPUs", "quota_fpgas": "FPGAs"}
+
+
+def quota_text(project: Project) -> str:
+    amounts = {unit: getattr(project, name) for name, unit in QUOTAS.items()}
+    return ", ".join(f"{amount:g} {unit}" for unit, amount in amounts.items() if amount is not None) or "none"
+
+
+@transaction.atomic
+def save(project: Project, by: User) -> None:
+    """A project's own admins cannot raise its share."""
+    access.require_operator(by)
+    verb = "changed" if project.pk else "made"
+    project.save()
+    audit.record(by, f"{verb} the project {project}: weight {project.weight:g}, quota {quota_text(project)}", project)
+
+
+@transaction.atomic
+def delete(project: Project, by: User) -> None:
+    access.require_operator(by)
+    if Project.objects.count() == 1:
+        raise Conflict("The last project cannot be deleted.")
+    try:
+        project.delete()
+    except ProtectedError:
+        raise Conflict(f"{project} still has experiments. Delete them first.") from None
+    audit.record(by, f"deleted the project {project}")
+
+
+@transaction.atomic
+def set_role(project: Project, user: User, role: Role | None, by: User) -> None:
+    """None takes them out."""
+    access.require_role(by, project, Role.ADMIN)
+    if role is None:
+        project.memberships.filter(user=user).delete()
+        audit.record(by, f"took {user} out of {project}", project)
+    else:
+        Membership.objects.update_or_create(project=project, user=user, defaults={"role": role})
+        audit.record(by, f"made {user} {'an' if role == Role.ADMIN else 'a'} {role.label} of {project}", project)

@@ -1,0 +1,52 @@
+"""Snapshots of researchers' code. The server stores and passes them on, and never runs them."""
+
+import hashlib
+import io
+from collections.abc import Sequence
+from functools import partial
+
+from django.core.files.storage import default_storage
+from django.db import transaction
+from django.db.models import QuerySet
+
+from triga.webapp.accounts.models import Project
+from triga.webapp.experiments import artifacts
+from triga.webapp.experiments.models import Code
+from triga.webapp.planning.suitability import no_code_from
+from triga.webapp.pool.models import Host
+from triga.workers import snapshots
+from triga.workers.problems import BadInput
+from triga.workers.spec import Spec
+
+MAX_MODULES = 20
+
+
+def store(project: Project, packed: bytes) -> Code:
+    """The same files are kept once for a project."""
+    if not any(project.name in each for each in Host.objects.values_list("code_projects", flat=True)):
+        raise BadInput.at("code", no_code_from(project.name))
+    snapshots.check(packed)
+    digest = hashlib.sha256(packed).hexdigest()
+    with transaction.atomic():
+        code, is_new = Code.objects.get_or_create(project=project, digest=digest, defaults={"size": len(packed)})
+        if is_new:
+            code.file = artifacts.save(f"code-{code.pk}.zip", io.BytesIO(packed))
+        code.save()
+    return code
+
+
+def with_modules(code: Code, spec: Spec, modules: Sequence[str]) -> tuple[Spec, list[str]]:
+    """The module of a `module:Id` joins those that were named."""
+    module, _, env = spec.env.rpartition(":")
+    named = list(dict.fromkeys(filter(None, [*modules, module])))
+    if len(named) > MAX_MODULES or any(len(each) > 200 or not each.isprintable() for each in named):
+        raise BadInput.at("env_module", f"Name up to {MAX_MODULES} modules or files, each of up to 200 characters.")
+    with code.file.open("rb") as file:
+        return spec.model_copy(update={"env": env}), named or snapshots.registering(file.read(), env)[:MAX_MODULES]
+
+
+@transaction.atomic
+def discard_unused(codes: QuerySet[Code]) -> None:
+    for code in codes.filter(experiments=None):
+        transaction.on_commit(partial(default_storage.delete, code.file.name or ""))
+        code.delete()

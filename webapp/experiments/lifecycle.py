@@ -1,0 +1,95 @@
+"""Moving a run between its states: interrupting it, and deciding what follows an attempt."""
+
+from datetime import datetime, timedelta
+from functools import partial
+from typing import Any
+
+from django.db import transaction
+from django.utils import timezone
+
+from triga.webapp import broker
+from triga.webapp.experiments.models import Attempt, Run, Transition
+from triga.webapp.experiments.states import ENDINGS, ON_A_DEVICE, State, sources_of
+from triga.workers import protocol
+from triga.workers.protocol import Ended
+
+MAX_RESTARTS = 3
+_NOT_THE_RUNS_FAULT = ("killed", "disk_full", "worker")
+_FIRMNESS: list[str] = ["", State.QUEUED, State.PAUSED, State.STOPPED]  # a later wish overrides an earlier one
+
+
+def new_lease() -> datetime:
+    return timezone.now() + timedelta(seconds=protocol.LEASE_SECONDS)
+
+
+@transaction.atomic
+def transition(run: int, target: State, reason: str = "", **fields: Any) -> bool:
+    """False if the run is no longer in a state that leads there. Leaving its device ends its attempt."""
+    now = timezone.now()
+    fields |= {"ended": now if target in ENDINGS else None, "place": None, "promised": False}
+    if target == State.QUEUED:
+        fields |= {"setback": reason, "cause": "", "traceback": "", "eval_mean": None}
+    if not Run.objects.filter(pk=run, state__in=sources_of(target)).update(state=target, reason=reason, **fields):
+        return False
+    Transition.objects.create(run_id=run, state=target, reason=reason)
+    if target not in ON_A_DEVICE:
+        Attempt.objects.filter(run=run, ended=None).update(ended=now, outcome=target)
+    return True
+
+
+@transaction.atomic
+def interrupt(run: int, then: State, reason: str) -> bool:
+    """A run that has begun saves a checkpoint first. False if this changes nothing."""
+    attempt = Attempt.objects.select_for_update(of=["self"]).filter(run=run, ended=None).first()
+    if attempt is None:
+        return then != State.QUEUED and transition(run, then, reason)
+    if attempt.claimed is None:
+        return transition(run, then, reason)
+    if _FIRMNESS.index(then) <= _FIRMNESS.index(attempt.then):
+        return False
+    Attempt.objects.filter(pk=attempt.pk).update(then=then)
+    if not transition(run, State.STOPPING, reason):
+        Run.objects.filter(pk=run).update(reason=reason)
+    assert attempt.device
+    transaction.on_commit(partial(broker.send, attempt.device.host.key, protocol.STOP, attempt.pk))
+    return True
+
+
+def take_away(attempt: Attempt, reason: str) -> None:
+    """With no checkpoint, and through no fault."""
+    conclude(attempt, Ended(state="stopped", reason=reason))
+
+
+def lose(attempt: Attempt, reason: str) -> None:
+    if attempt.claimed is None:  # nothing has begun
+        transition(attempt.run_id, State.QUEUED, reason)
+    else:
+        conclude(attempt, Ended(state="lost", reason=reason))
+
+
+def conclude(attempt: Attempt, ended: Ended) -> None:
+    run = Run.objects.get(pk=attempt.run_id)
+    result = ended.model_dump(include={"cause", "traceback", "eval_mean"})
+    if ended.steps:  # a runner that crashed reports none
+        result |= {"step": ended.steps, "updates": ended.updates, "train_seconds": ended.train_seconds}
+    was_hindered = ended.state == "lost" or ended.cause in _NOT_THE_RUNS_FAULT
+
+    if ended.state in ("finished", "failed") and not was_hindered:
+        transition(run.pk, State(ended.state), ended.reason, **result)
+    elif attempt.then:  # the run has the reason for the request, such as who made it
+        transition(run.pk, State(attempt.then), f"{run.reason} {ended.reason}".strip(), **result)
+    elif ended.state == "stopped" and ended.reason:  # its worker is leaving
+        transition(run.pk, State.QUEUED, ended.reason, **result)
+    else:
+        _restart(run, attempt, ended, result)
+
+
+def _restart(run: Run, attempt: Attempt, ended: Ended, result: dict[str, Any]) -> None:
+    reason = ended.reason or "Its process was told to stop, from outside the pool."
+    if run.restarts >= MAX_RESTARTS:
+        transition(run.pk, State(ended.state), f"{reason} It had been restarted {MAX_RESTARTS} times.", **result)
+        return
+    assert attempt.device
+    result |= {"restarts": run.restarts + 1, "failed_on": attempt.device.host_id}
+    transition(run.pk, State.QUEUED, f"{reason} Restart {run.restarts + 1} of {MAX_RESTARTS}.", **result)
+    Attempt.objects.filter(pk=attempt.pk).update(outcome=ended.state)

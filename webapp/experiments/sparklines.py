@@ -1,0 +1,19 @@
+"""The few points of a run's return that lists show."""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+from triga.webapp.experiments.models import Run
+from triga.workers.protocol import Points
+
+_METRIC = "rollout/ep_rew_mean"
+_POINTS = 50
+
+
+def extend(run: Run, events: Sequence[Points]) -> None:
+    """It keeps the last point in each stretch of the run."""
+    fresh = [[event.step, value] for event in events if math.isfinite(value := event.values.get(_METRIC, math.nan))]
+    total = run.total_steps
+    stretches = itertools.groupby([*run.sparkline, *fresh], key=lambda pair: pair[0] * _POINTS // total)
+    run.sparkline = [list(stretch)[-1] for _, stretch in stretches]

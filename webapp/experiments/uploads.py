@@ -1,0 +1,110 @@
+"""Runs that `triga train` made elsewhere. Sending one again replaces what was sent before."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import IO, Annotated, Any, Literal
+
+from django.db import transaction
+from django.utils import timezone
+from pydantic import Field
+
+from triga.webapp.accounts import access, audit
+from triga.webapp.accounts.models import Project, Role, User
+from triga.webapp.conflicts import Conflict
+from triga.webapp.experiments import artifacts, sparklines
+from triga.webapp.experiments.models import Experiment, Run, Transition
+from triga.webapp.experiments.states import State
+from triga.webapp.metrics import storage
+from triga.workers.protocol import Cause, Count, Finite, Message, Name, Points, Sentences
+from triga.workers.spec import parse_spec
+
+_UNDER_WAY = "It is being uploaded. If that was cut short, run triga sync again."
+
+
+class Seed(Message):
+    seed: Annotated[int, Field(ge=0, lt=2**32)]
+    origin: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+
+
+class Result(Message):
+    """What run.json has."""
+
+    status: Literal["finished", "stopped", "failed"]
+    reason: Sentences = ""
+    cause: Cause = ""
+    steps: Count = 0
+    updates: Count = 0
+    train_seconds: Finite = 0.0
+    eval_mean: Finite | None = None
+    backend: Annotated[Name, Field(max_length=10)] | None = None
+    backend_reason: Sentences | None = None
+    native_env: bool = False
+    native_env_reason: Sentences | None = None
+    device_model: Name | None = None
+    versions: dict[Name, Name] | None = None
+
+
+@transaction.atomic
+def begin(document: Any, seeds: Sequence[Seed], user: User, project: Project) -> list[Run]:
+    # Its plug-in need not be in the pool, and its init_from was a file elsewhere.
+    algorithm = str(document.get("algorithm")).strip().lower() if isinstance(document, dict) else ""
+    spec = parse_spec(document, [algorithm])
+    spec = spec.model_copy(update={"init_from": spec.init_from and str(spec.init_from)})
+    earlier = Experiment.objects.filter(project=project, owner=user, runs__origin__in=[each.origin for each in seeds])
+    experiment = earlier.first() or Experiment(project=project, owner=user)
+    if experiment.pk and any(map(_is_in_the_pool, experiment.runs.all())):
+        raise Conflict(f"{experiment} has been resumed in the pool since it was uploaded, so it is not replaced.")
+    known = {*experiment.document["seeds"]} if experiment.pk else set()
+    experiment.name, experiment.needs_digest = spec.name, ""
+    experiment.document = spec.model_dump() | {"seeds": sorted(known | {each.seed for each in seeds})}
+    experiment.save()
+    runs = []
+    for each in seeds:
+        fields = {"origin": each.origin, "steps_wanted": spec.steps, "state": State.STOPPED, "reason": _UNDER_WAY}
+        fresh = {"step": 0, "sparkline": [], "eval_mean": None, "ended": None}
+        run, _ = Run.objects.update_or_create(experiment=experiment, seed=each.seed, defaults=fields | fresh)
+        storage.discard_after(run.pk, -1)
+        artifacts.discard(run.artifacts.all())
+        runs.append(run)
+    audit.record(user, f"uploaded {experiment} (experiment {experiment.pk})", project)
+    return runs
+
+
+@transaction.atomic
+def add_points(run: Run, points: Sequence[Points], user: User) -> None:
+    run = _under_way(run, user)
+    storage.append({run.pk: points})
+    storage.pack_run(run.pk)
+    run.step, run.updates = max(run.step, points[-1].step), points[-1].updates
+    run.started = run.started or datetime.fromtimestamp(points[0].time, UTC)
+    sparklines.extend(run, points)
+    run.cursor += 1
+    run.save()
+
+
+def add_file(run: Run, name: str, step: int, content: IO[Any], user: User) -> None:
+    _under_way(run, user)
+    artifacts.store(run.pk, name, step, content, Run.objects.filter(pk=run.pk, reason=_UNDER_WAY))
+
+
+@transaction.atomic
+def finish(run: Run, result: Result, user: User) -> None:
+    run = _under_way(run, user)
+    for name, value in result.model_dump(exclude={"status", "steps"}, exclude_none=True).items():
+        setattr(run, name, value)
+    run.state, run.step, run.ended = result.status, result.steps or run.step, timezone.now()
+    run.device_name, run.cursor = "outside the pool", run.cursor + 1
+    run.save()
+    Transition.objects.create(run=run, state=run.state, reason=f"Uploaded by {user}.")
+
+
+def _is_in_the_pool(run: Run) -> bool:
+    return run.active or run.attempts.exists()
+
+
+def _under_way(run: Run, user: User) -> Run:
+    access.require_role(user, run.experiment.project, Role.MEMBER)
+    run = Run.objects.get(pk=run.pk)
+    if not (run.origin and run.reason == _UNDER_WAY and run.experiment.owner_id == user.pk):
+        raise Conflict("This is not a run that you are uploading.")
+    return run

@@ -1,0 +1,26 @@
+"""What the pages' views share."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from django.contrib import messages
+from django.contrib.auth.models import AnonymousUser
+from django.http import HttpRequest
+
+from triga.webapp.accounts.models import User
+from triga.webapp.conflicts import Conflict
+from triga.workers.problems import BadInput
+
+
+def user_of(request: HttpRequest) -> User:
+    assert not isinstance(request.user, AnonymousUser)
+    return request.user
+
+
+@contextmanager
+def showing_refusals(request: HttpRequest) -> Iterator[None]:
+    """On the next page."""
+    try:
+        yield
+    except (BadInput, Conflict) as refusal:
+        messages.error(request, str(refusal))

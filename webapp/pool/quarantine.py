@@ -1,0 +1,25 @@
+"""Setting aside a device that keeps failing runs, through no fault of theirs."""
+
+from triga.webapp.accounts import audit
+from triga.webapp.experiments.models import Attempt
+from triga.webapp.pool.models import Device
+from triga.workers.protocol import Ended
+
+FAILURES = 3  # in a row
+EXPERIMENTS = 2  # among them, so that one bad spec shuts down nothing
+_HOSTS_FAULTS = ("disk_full", "worker")
+_ANYONES_FAULTS = ("crashed", "error")
+
+
+def note_ending(attempt: Attempt, ended: Ended) -> None:
+    device, experiment = attempt.device, attempt.run.experiment
+    assert device
+    if ended.state == "finished":
+        Device.objects.filter(pk=device.pk).update(failures=[])
+    elif ended.cause in _HOSTS_FAULTS or (ended.cause in _ANYONES_FAULTS and not experiment.runs_users_code):
+        device.refresh_from_db(fields=["failures", "quarantine"])
+        device.failures = failures = [*device.failures, experiment.pk][-100:]
+        if len(failures) >= FAILURES and len(set(failures)) >= EXPERIMENTS and not device.quarantine:
+            device.quarantine = f"{len(failures)} attempts in a row failed here. The last said: {ended.reason}"
+            audit.record(audit.SYSTEM, f"quarantined {device}: {device.quarantine}")
+        device.save(update_fields=["failures", "quarantine"])
