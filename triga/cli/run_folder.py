@@ -3,6 +3,7 @@
 import itertools
 import json
 import re
+import tempfile
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -20,7 +21,13 @@ def choose(spec: Spec, out: Path | None, resume: bool) -> Path:
     """Never a folder whose runs would be overwritten."""
     if out and not resume and any((out / f"seed-{seed}").exists() for seed in spec.seeds):
         raise BadInput.at("--out", f"{out} already holds this run. Add --resume to go on, or name another folder.")
-    return (out or _default(spec.name, resume)).absolute()  # an environment may change the working directory
+    folder = (out or _default(spec.name, resume)).absolute()  # an environment may change the working directory
+    try:  # now, before any training is spent
+        nearest = next(each for each in (folder, *folder.parents) if each.exists())
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise BadInput.at("--out", f"Cannot write in {folder}: {error.strerror}.") from None
+    return folder
 
 
 def _default(name: str, resume: bool) -> Path:
@@ -43,11 +50,8 @@ class SeedFolder:
     def _open_metrics(self, step: int) -> TextIO:
         """Points after `step`, from an attempt that got further than its checkpoint, are replaced."""
         path = self.path / "metrics.jsonl"
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            files.write_text(self.path.parent / "spec.yaml", documents.write_yaml(self._spec.model_dump()))
-        except OSError as error:
-            raise BadInput.at("--out", f"Cannot write in {self.path.parent}: {error.strerror}.") from None
+        self.path.mkdir(parents=True, exist_ok=True)
+        files.write_text(self.path.parent / "spec.yaml", documents.write_yaml(self._spec.model_dump()))
         lines = path.read_text(encoding="utf-8").splitlines(keepends=True) if path.exists() else []
         files.write_text(
             path, "".join(line for line in lines if line.endswith("\n") and json.loads(line)["step"] <= step)
