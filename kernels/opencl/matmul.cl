@@ -14,12 +14,19 @@ typedef struct {
 } Product;
 
 #define MAX_TILE_ROWS 8
+// A wide layer's panel would fit the first cache, but its stride crowds it into a few of the cache's sets.
+#define PACKS_PANELS (VEC == 8 && LANES == 1 && WIDEST >= 128 && WIDEST + UNITS <= 4096)
 
 // `panels` columns of tiles from vector number `first`. `rows` and `vectors`, a tile's size, are constants.
 BLOCK void product_tiles(Team team, Product p, int first, int panels, const int rows, const int vectors) {
     const int tiles = (p.rows + rows - 1) / rows;
     KEEP_LOOP for (int panel = 0; panel < panels; panel++) {
         const int vector = first + panel * vectors;
+#if PACKS_PANELS
+        floatv packed[(WIDEST + UNITS + CHUNK) * TILE_VECTORS];  // more than any product's depth
+        KEEP_LOOP for (int k = 0; k < p.depth; k++)
+            UNROLL_UP_TO(v, vectors, TILE_VECTORS) packed[k * vectors + v] = p.b[k * p.vectors + vector + v];
+#endif
         KEEP_LOOP SHARE(team, tile, tiles) {
             // A tile that overhangs the last row computes that row again, and stores it once.
             const int row = tile * rows, last = p.rows - 1;
@@ -33,7 +40,11 @@ BLOCK void product_tiles(Team team, Product p, int first, int panels, const int 
                     sum[r][v] = p.ending == ADD ? p.c[(size_t)source * p.vectors + vector + v] : start;
             }
 
+#if PACKS_PANELS
+            const floatv *b = packed;
+#else
             const global floatv *b = p.b + vector;
+#endif
             const size_t end = (size_t)p.depth * p.a_depth_step;
             size_t k = 0;
             KEEP_LOOP do {
@@ -45,7 +56,7 @@ BLOCK void product_tiles(Team team, Product p, int first, int panels, const int 
                 UNROLL_UP_TO(v, vectors, TILE_VECTORS) __builtin_prefetch(b + 4 * p.vectors + v);
                 if (p.a_depth_step != 1) __builtin_prefetch(a[rows - 1] + k + 4 * p.a_depth_step);
 #endif
-                b += p.vectors;
+                b += PACKS_PANELS ? vectors : p.vectors;
             } while ((k += p.a_depth_step) != end);
 
             const size_t corner = (size_t)row * p.vectors + vector;

@@ -19,6 +19,7 @@ CASES = [
     *(cases.drawn(algorithm, number) for algorithm in cases.ALGORITHMS for number in range(4)),
     Case("dqn", "avx512", replace(SMALL, actor_layers=(256, 256), batch_size=64)),
     Case("dqn", "avx2", replace(SMALL, features=1, choices=(1,), actor_layers=(), batch_size=3)),
+    Case("dqn", "avx2", replace(SMALL, actor_layers=(140, 203), batch_size=90)),
 ]
 PROGRESS = 0.5
 
