@@ -11,7 +11,7 @@ up: .venv/.triga
 setup: .venv/.triga
 
 test: lint .venv/.browser
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
