@@ -3,7 +3,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: up setup test lint bench learning constraints
+.PHONY: up setup test lint drills bench learning constraints
 
 up: .venv/.triga
 	@exec $(BIN)/triga up $(ARGS)
@@ -18,6 +18,9 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	TRIGA_DATA_DIR=.mypy_cache/data $(BIN)/mypy
 	$(BIN)/lint-imports
+
+drills: .venv/.dev
+	$(BIN)/pytest -m "" -v tests/drills $(ARGS)
 
 bench: .venv/.browser .venv-peers/.ready
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -1,7 +1,7 @@
 import argparse
 import sys
 
-from benchmarks import common, dashboard, memory, priorities, solving, speed, threads, updates
+from benchmarks import common, dashboard, load, memory, priorities, scheduling, solving, speed, threads, updates
 
 PARTS = {
     **{name: lambda name=name: speed.run(name) for name in speed.TARGETS},
@@ -11,6 +11,8 @@ PARTS = {
     "memory": memory.run,
     "solving": solving.run,
     "dashboard": dashboard.run,
+    "scheduling": scheduling.run,
+    "load": load.run,
 }
 
 parser = argparse.ArgumentParser(prog="make bench ARGS=")

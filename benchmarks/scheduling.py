@@ -66,11 +66,18 @@ def _hosts(nodes: list[dict[str, str]]) -> list[HostView]:
 
 
 def _tasks(pods: list[dict[str, str]], hosts: list[HostView], classes: list[str]) -> list[Task]:
-    cpus, gpus = frozenset(host.cpu.id for host in hosts), frozenset(it.id for host in hosts for it in host.accelerators)
+    cpus, gpus = (
+        frozenset(host.cpu.id for host in hosts),
+        frozenset(it.id for host in hosts for it in host.accelerators),
+    )
     tasks = []
     for number, pod in enumerate(pods):
         demand, count = Demand(int(pod["cpu_milli"]), int(pod["memory_mib"]) << 20), int(pod["num_gpu"])
-        ask = Ask(demand._replace(kind="gpu", count=count, share=int(pod["gpu_milli"])), gpus) if count else Ask(demand, cpus)
+        ask = (
+            Ask(demand._replace(kind="gpu", units=count, share=int(pod["gpu_milli"])), gpus)
+            if count
+            else Ask(demand, cpus)
+        )
         seconds = int(pod["deletion_time"]) - int(pod["scheduled_time"] or pod["creation_time"])
         tasks.append(Task(Waiting(number, classes.index(pod["qos"]), ask), int(pod["creation_time"]), max(1, seconds)))
     return tasks
@@ -105,10 +112,16 @@ def _report(history: History, tasks: list[Task], hosts: list[HostView]) -> str:
     done = [task for task in tasks if task.waiting.run in history.finished]
     waits = np.array([history.finished[task.waiting.run] - task.arrival - task.seconds for task in done]) / 3600
     moments = np.linspace(*np.percentile([task.arrival for task in tasks], [5, 95]), _MOMENTS)
-    total = [sum(h.cores for h in hosts), sum(h.cpu.memory for h in hosts), WHOLE * sum(len(h.accelerators) for h in hosts)]
+    total = [
+        sum(h.cores for h in hosts),
+        sum(h.cpu.memory for h in hosts),
+        WHOLE * sum(len(h.accelerators) for h in hosts),
+    ]
     held, asked = np.zeros((2, 1 + max(task.waiting.project for task in tasks), _MOMENTS, 3))
     for running, start, end in history.stays:
-        held[running.project, slice(*moments.searchsorted([start, end]))] += np.divide(running.demand.amounts[:3], total)
+        held[running.project, slice(*moments.searchsorted([start, end]))] += np.divide(
+            running.demand.amounts[:3], total
+        )
     for waiting, arrival, _ in done:
         present = slice(*moments.searchsorted([arrival, history.finished[waiting.run]]))
         asked[waiting.project, present] += np.divide(waiting.ask.demand.amounts[:3], total)

@@ -2,6 +2,7 @@
 
 import ctypes
 import fcntl
+import os
 import time
 from pathlib import Path
 
@@ -151,6 +152,18 @@ class Locked(Echo):
         self.file.close()
 
 
+class Witness(Echo):
+    """Its charts say which process stepped it, and on how many cores. It can also take more and more memory."""
+
+    def __init__(self, delay=0.002, leak=0):
+        super().__init__(delay=delay)
+        self.leak, self.hoard = leak, []
+
+    def step(self, action):
+        self.hoard += [b"x" * self.leak] * bool(self.leak)
+        return *super().step(action)[:4], {"process": os.getpid(), "cores": len(os.sched_getaffinity(0))}
+
+
 class OldGym(gymnasium.Env):
     observation_space, action_space = Echo.observation_space, Echo.action_space
 
@@ -191,6 +204,7 @@ class Licensed(Echo):
 
 
 gymnasium.register("Echo-v0", Echo, max_episode_steps=10)
+gymnasium.register("Witness-v0", Witness, max_episode_steps=10)
 gymnasium.register("Aim-v0", Aim, max_episode_steps=10)
 gymnasium.register("Doors-v0", Doors, max_episode_steps=10)
 gymnasium.register("Locked-v0", Locked, max_episode_steps=10)

@@ -101,11 +101,11 @@ class Background:
 
 
 class Pool(Background):
-    def __init__(self, folder, *flags, command=TRIGA, port=None, **variables):
+    def __init__(self, folder, *flags, command=TRIGA, port=None, address="127.0.0.1", **variables):
         self.data_dir = folder / "data"
         self.port = port or free_port()
-        self.url = f"http://127.0.0.1:{self.port}"
-        arguments = ["up", "--port", self.port, "--data-dir", self.data_dir, *flags]
+        self.url = f"http://{address}:{self.port}"
+        arguments = ["up", "--port", self.port, "--data-dir", self.data_dir, "--listen", address, *flags]
         began = time.monotonic()
         super().__init__(folder / "up.log", *arguments, command=command, **variables)
         try:
@@ -121,6 +121,25 @@ class Pool(Background):
 
     def get(self, route, **parameters):
         return self.api.get(route, params=parameters).raise_for_status().json()
+
+    def post(self, route, **body):
+        return self.api.post(route, json=body).raise_for_status()
+
+    def join(self, folder, *flags, url=None, **variables):
+        """Another worker, once its host is online. Its `host` is that host's name."""
+        folder.mkdir(exist_ok=True)
+        line = ["--join", url or self.url, "--token", self.post("invitations").json()["token"], *flags]
+        worker = Background(folder / "worker.log", "worker", *line, XDG_DATA_HOME=str(folder), **variables)
+        try:
+            worker.host = worker.wait_for_output(r"(\S+) is in the pool")[1]
+            wait_for(lambda: self.hosts()[worker.host]["online"])
+        except BaseException:
+            worker.stop()
+            raise
+        return worker
+
+    def hosts(self):
+        return {host["name"]: host for host in self.get("hosts", limit=1000)["items"]}
 
     def launch(self, **spec):
         """The first run's id."""

@@ -1,6 +1,7 @@
 """A thin client of the REST API."""
 
 import os
+from collections.abc import Sequence
 from typing import Any
 
 import httpx
@@ -25,14 +26,33 @@ class Client:
             base_url=f"{self.url}/api/v1/", headers={"Authorization": f"Bearer {token}"}, timeout=90
         )
 
-    def launch(self, spec: dict[str, Any]) -> dict[str, Any]:
+    def launch(
+        self,
+        spec: dict[str, Any],
+        project: str = "",
+        priority: int = 0,
+        code: int | None = None,
+        env_modules: Sequence[str] = (),
+    ) -> dict[str, Any]:
         """The new experiment, with its runs."""
-        return self._call("POST", "experiments", json=spec)
+        options: dict[str, Any] = {
+            "project": project,
+            "priority": priority,
+            "code": code,
+            "env_module": list(env_modules),
+        }
+        given = {name: value for name, value in options.items() if value}
+        return dict(self.call("POST", "experiments", json=spec, params=given))
+
+    def send_code(self, packed: bytes, project: str = "") -> int:
+        """The id of a zip file, for `launch`."""
+        return int(self.call("POST", "code", content=packed, params={"project": project})["id"])
 
     def experiment(self, number: int) -> dict[str, Any]:
-        return self._call("GET", f"experiments/{number}")
+        return dict(self.call("GET", f"experiments/{number}"))
 
-    def _call(self, method: str, route: str, **arguments: Any) -> dict[str, Any]:
+    def call(self, method: str, route: str, **arguments: Any) -> Any:
+        """Any route under /api/v1/, with httpx's arguments."""
         try:
             response = self._http.request(method, route, **arguments)
         except httpx.TransportError as error:
@@ -43,13 +63,15 @@ class Client:
             raise BadInput.at(
                 "TRIGA_TOKEN", f"{self.url} does not know this token. Make one there with `triga token create`."
             )
-        if response.status_code == 422:
-            raise BadInput(*(Problem(**problem) for problem in response.json()["problems"]))
+        is_json = response.headers.get("content-type", "").startswith("application/json")
+        answer = response.json() if is_json and response.content else None
+        if response.is_client_error and isinstance(answer, dict) and isinstance(answer.get("detail"), str):
+            raise BadInput(*[Problem(**each) for each in answer.get("problems", ())] or [Problem("", answer["detail"])])
         if response.is_server_error:
             raise Unreachable(f"{self.url} answered {response.status_code}.")
-        if not (response.is_success and response.headers.get("content-type", "").startswith("application/json")):
+        if not (response.is_success and (is_json or response.status_code == 204)):
             raise BadInput.at("", f"{response.url} answered {response.status_code}: {response.text[:200]}")
-        return dict(response.json())
+        return answer
 
 
 def checked_url(url: str, field: str) -> str:

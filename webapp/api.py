@@ -7,10 +7,10 @@ from ninja import NinjaAPI
 from triga import __version__
 from triga.webapp.accounts import api as accounts
 from triga.webapp.accounts.auth import BrowserAuth, TokenAuth, token_or_session_required
+from triga.webapp.conflicts import Conflict
 from triga.webapp.controller import worker_api
 from triga.webapp.experiments import api as experiments
 from triga.webapp.experiments import upload_api
-from triga.webapp.conflicts import Conflict
 from triga.webapp.metrics import api as metrics
 from triga.webapp.pool import api as pool
 from triga.workers.problems import BadInput

@@ -173,7 +173,9 @@ class Saved(Message):
     step: Count
 
 
-Cause = Literal["", "refused", "environment", "diverged", "out_of_memory", "crashed", "killed", "disk_full", "worker", "error"]
+Cause = Literal[
+    "", "refused", "environment", "diverged", "out_of_memory", "crashed", "killed", "disk_full", "worker", "error"
+]
 
 
 class Ended(Message):

@@ -59,7 +59,8 @@ def check(packed: bytes) -> None:
 
 def registering(packed: bytes, env: str) -> list[str]:
     """The modules that seem to register environments: the one that names `env`, if any does."""
-    naming, others = [], []
+    naming: list[str] = []
+    others: list[str] = []
     for entry, content in _contents(packed):
         path = PurePosixPath(entry.filename)
         is_test = any(re.fullmatch(r"tests?|test_.*", part) for part in path.parts)

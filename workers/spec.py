@@ -105,7 +105,7 @@ class Spec(Section):
         le=MAX_STEPS,
         description="Steps between points on the curves. Unset is 200 a run, at most 1,000 apart.",
     )
-    checkpoint_seconds: Number = Field(30, ge=1, le=86_400, description="Seconds between a run's checkpoints.")
+    checkpoint_seconds: Number = Field(30, ge=0, le=86_400, description="Seconds between a run's checkpoints.")
     backend: Annotated[Literal["auto", "opencl", "torch", "fpga"], AnyCase] = Field(
         "auto", description="auto takes the OpenCL kernel wherever it can, and torch otherwise."
     )

@@ -36,7 +36,7 @@ def test_a_module_that_does_not_import_stops_the_start(cpu, tmp_path):
     assert "broken.py, line 2" in result.stderr
 
 
-def test_it_is_safe_by_default_and_ctrl_c_saves_its_runs_and_leaves_no_process(cpu, tmp_path):
+def test_it_is_safe_by_default_and_ctrl_c_saves_its_runs_for_the_next_start_and_leaves_no_process(cpu, tmp_path):
     with harness.Pool(tmp_path) as pool:
         processes = pool.descendants()
         listening = [
@@ -62,9 +62,9 @@ def test_it_is_safe_by_default_and_ctrl_c_saves_its_runs_and_leaves_no_process(c
         assert "Traceback" not in pool.output()
 
     with harness.Pool(tmp_path) as pool:
-        found = pool.get(f"runs/{run}")
-        assert (found["status"], found["reason"]) == ("stopped", "Its worker was shut down.")
-        assert [artifact["step"] for artifact in pool.get(f"runs/{run}/artifacts")] == [found["steps"]]
+        assert pool.wait_until(run, lambda found: found["status"] == "running")["restarts"] == 0
+        assert "left the pool" in pool.get(f"runs/{run}/transitions")[2]["reason"]
+        assert any(line["text"].startswith("Resuming from step") for line in pool.get(f"runs/{run}/log")["items"])
         assert pool.get("devices")["count"] == 1
 
         processes = pool.descendants()

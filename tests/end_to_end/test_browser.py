@@ -59,6 +59,13 @@ def test_from_the_printed_link_to_a_learnt_policy(page, pool):
         page.get_by_text("Final policy").click()
     assert checkpoints.load(download.value.path()).arrays["online.actor.1.weight"].shape == (64, 64)
 
+    total = pool.get(f"runs/{run}")["steps"] + 5000
+    page.fill("#further", str(total))
+    page.press("#further", "Enter")
+    expect(page.locator("#files")).to_contain_text(f"Final policy step {total:,}")
+    expect(page.locator("#state")).to_have_text("finished")
+    expect_every_point(page, pool)
+
     page.click("#clone")
     expect(page.locator('[name="hyperparameters.train_freq"]')).to_have_value("2")
     page.go_back()
@@ -109,17 +116,25 @@ def test_a_reload_and_a_dropped_connection_lose_no_point_and_stop_saves_a_checkp
     expect(page.locator("#connection")).to_be_hidden()
     harness.wait_for(lambda: drawn_points(page) > before)
 
+    page.click("#pause")
+    expect(page.locator("#state")).to_have_text("paused")
+    paused_at = pool.get(f"runs/{expect_every_point(page, pool)}")["steps"]
+    page.click("#resume")
+    expect(page.locator("#log")).to_contain_text(f"Resuming from step {paused_at:,}.")
+    before = drawn_points(page)
+    harness.wait_for(lambda: drawn_points(page) > before + 2)
     page.click("#stop")
     expect(page.locator("#state")).to_have_text("stopped")
     run = expect_every_point(page, pool)
     steps = pool.get(f"runs/{run}/metrics")["info/right"]["steps"]
-    assert steps[:-1] == list(range(50, steps[-1], 50))
+    assert steps == sorted({*range(50, steps[-1], 50), paused_at, steps[-1]})
     expect(page.locator("#files")).to_contain_text(f"Checkpoint step {steps[-1]:,}")
     expect(page.locator("#log")).to_contain_text("<b>hello</b>")
 
 
 def test_the_list_and_the_devices_follow_a_queued_run_to_its_failure(page, pool):
     page.goto(f"{pool.url}/devices/")
+    page.get_by_text("Manage device").click()
     page.get_by_role("button", name="Disable").click()
     expect(page.locator(".device .state")).to_have_text("disabled")
     run = pool.launch(env="Echo-v0", env_kwargs={"fail_at": 300}, evaluation={"every": 0})
@@ -136,18 +151,19 @@ def test_the_list_and_the_devices_follow_a_queued_run_to_its_failure(page, pool)
 
 def test_a_second_host_joins_with_the_line_on_the_devices_page(page, pool, tmp_path):
     page.goto(f"{pool.url}/devices/")
+    page.get_by_text("Manage device").click()
     page.locator("[name=labels]").fill("half typed")
     _, *line = shlex.split(page.inner_text("#join-line"))
     with harness.Background(tmp_path / "log", *line, XDG_DATA_HOME=str(tmp_path)) as worker:
-        expect(page.locator(".device .state.finished")).to_have_count(2)
+        expect(page.locator(".device .state.online")).to_have_count(2)
         expect(page.locator("[name=labels]").first).to_have_value("half typed")
         second = pool.get("devices")["items"][1]["name"]
         run = pool.wait_until_ended(pool.launch(placement=second))
         assert (run["status"], run["device"]) == ("finished", second)
         assert "already running" in harness.triga(*line, XDG_DATA_HOME=str(tmp_path)).stderr
         assert worker.stop() == 0
-    expect(page.locator(".device .state.lost")).to_have_text("offline")
+    expect(page.locator(".device .state.offline")).to_have_text("offline")
 
     with harness.Background(tmp_path / "log", *line[:3], XDG_DATA_HOME=str(tmp_path)):  # known, so it needs no token
-        expect(page.locator(".device .state.finished")).to_have_count(2)
+        expect(page.locator(".device .state.online")).to_have_count(2)
         assert pool.get("devices")["count"] == 2

@@ -1,7 +1,4 @@
-"""Real processes: the command line against a server, and what happens when a part of it dies."""
-
-import contextlib
-import signal
+"""Real processes: the command line against a server."""
 
 import httpx
 import pytest
@@ -10,8 +7,6 @@ from websockets.sync.client import connect
 
 from tests import harness
 from tests.harness import ROOT
-
-SLOW = {"env": "Echo-v0", "env_kwargs": {"delay": 0.002}, "steps": 10**6, "log_every": 20}
 
 
 @pytest.fixture(scope="module")
@@ -98,41 +93,3 @@ def test_a_websocket_needs_a_session_and_this_servers_origin(pool):
 def test_a_large_body_is_refused_unless_a_host_uploads_it(pool):
     for route in ("experiments", "worker/attempts/1/artifacts/policy.safetensors"):
         assert pool.api.put(route, content=b"x" * (2**20 + 1)).status_code == 413
-
-
-@pytest.mark.parametrize("service", ["redis", "controller"])
-def test_a_killed_service_is_restarted_and_no_point_is_lost(pool, service):
-    run = pool.launch(**SLOW)
-    pool.wait_until(run, lambda found: found["steps"] > 100)
-    pool.service(service).kill()
-    reached = pool.get(f"runs/{run}")["steps"]
-    pool.wait_until(run, lambda found: found["steps"] > reached + 1500)
-    pool.api.post(f"runs/{run}/stop")
-    ended = pool.wait_until_ended(run)
-    assert (ended["status"], ended["reason"]) == ("stopped", "Stopped by admin.")
-    assert pool.get(f"runs/{run}/metrics")["time/fps"]["steps"] == [*range(20, ended["steps"], 20), ended["steps"]]
-
-
-def test_a_killed_worker_takes_its_runners_along_and_its_runs_say_so(pool):
-    run = pool.launch(**SLOW)
-    pool.wait_until(run, lambda found: found["steps"] > 0)
-    worker = pool.service("worker")
-    runners = worker.children()
-    worker.kill()
-    assert pool.wait_until_ended(run)["status"] == "lost"
-    assert not any(map(harness.alive, runners))
-    assert pool.wait_until_ended(pool.launch())["status"] == "finished"
-
-
-def test_a_silent_workers_runs_are_lost_and_end_when_it_returns(pool):
-    run = pool.launch(**SLOW)
-    pool.wait_until(run, lambda found: found["steps"] > 0)
-    worker = pool.service("worker")
-    busiest = max(worker.children(), key=lambda runner: runner.num_ctx_switches().voluntary)
-    with contextlib.ExitStack() as stack:
-        stack.callback(worker.send_signal, signal.SIGCONT)
-        worker.send_signal(signal.SIGSTOP)
-        lost = pool.wait_until_ended(run)
-        assert (lost["status"], pool.get("devices/1")["online"]) == ("lost", False)
-    harness.wait_for(lambda: not harness.alive(busiest))
-    assert pool.get(f"runs/{run}") == lost

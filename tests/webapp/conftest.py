@@ -8,14 +8,18 @@ from base64 import b64decode
 import pytest
 import redis
 from django.conf import settings
+from django.test import Client
 
 from tests import harness
 from triga.cli import redis_server
 from triga.webapp import broker
 from triga.webapp.accounts import services as accounts
+from triga.webapp.accounts.models import Project, User
 from triga.webapp.controller import dispatch
 from triga.webapp.controller.loop import Controller
 from triga.webapp.experiments import services
+from triga.webapp.experiments.models import Run
+from triga.webapp.metrics import storage
 from triga.webapp.pool import membership, probes
 from triga.workers import protocol
 from triga.workers.algorithms import ALGORITHMS
@@ -35,6 +39,7 @@ from triga.workers.protocol import (
 )
 from triga.workers.spec import Spec
 
+SPEAKS = {protocol.VERSION_HEADER: str(protocol.VERSION)}
 STARTED = Started(backend="opencl", device="CPU", reason="Asked.", step=0, versions={})
 
 
@@ -65,39 +70,61 @@ def redis_process():
 
 
 @pytest.fixture(autouse=True)
-def _server(transactional_db, redis_process):
+def _server(transactional_db, redis_process, settings):
     broker.client().flushall()
+    settings.PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]  # for speed
+
+
+def gpu(key="gpu0", memory=16 * 10**9):
+    return Device(key=key, kind="gpu", name="GPU", memory=memory, drivers={"torch": "CUDA"})
 
 
 class Host:
-    def __init__(self, name, controller):
-        self.credentials = membership.join(name)
-        self.record = membership.host_for_token(self.credentials.token)
-        self.headers = {"Authorization": f"Bearer {self.credentials.token}"}
+    def __init__(self, name, controller, cores=1, accelerators=(), **catalogue):
+        self.credentials = membership.join(membership.invite(accounts.first_admin()), name)
+        self.headers = {"Authorization": f"Bearer {self.credentials.token}", **SPEAKS}
         self._controller = controller
+        drivers = {"opencl": "PoCL", "torch": "CPU"}
         self.catalogue = Catalogue(
             version="1",
             devices=[
-                Device(key="cpu", kind="cpu", name="CPU", slots=1, memory=1, drivers={"opencl": "PoCL", "torch": "CPU"})
+                Device(key="cpu", kind="cpu", name="CPU", cores=cores, memory=64 * 10**9, drivers=drivers),
+                *accelerators,
             ],
-            plugins=Plugins(algorithms={name: kind.model_json_schema() for name, kind in ALGORITHMS.items()}),
+            plugins=Plugins(algorithms={name: {} for name in ALGORITHMS}),
             environments=Environments(ids=["CartPole-v1", "Pendulum-v1"]),
+            **catalogue,
         )
-        membership.register(self.record, self.catalogue)
+        membership.register(membership.host_for_token(self.credentials.token), self.catalogue)
+        self.record = membership.host_for_token(self.credentials.token)
         for env in self.catalogue.environments.ids:
-            answer = ProbeAnswer(spaces=check.probe(Recipe(env)).spaces).model_dump()
+            answer = ProbeAnswer(spaces=check.probe(Recipe(env)).spaces, is_gymnasiums=True).model_dump()
             self.record.probes.create(
                 question_digest=probes.question_of(Spec(env=env, algorithm="dqn", steps=1)), answer=answer
             )
         self.beat()
 
+    def take(self, run, step=0):
+        """Claims the run that it is given, and starts it. The attempt then has one event stored."""
+        dispatch.dispatch()
+        number = run.attempts.get(ended=None).pk
+        self.claim = dispatch.claim(self.record, number)
+        assert self.claim
+        self.report(number, 1, STARTED.model_copy(update={"step": step}))
+        self.commands()
+        return run.attempts.get(pk=number)
+
+    def upload(self, attempt, name, step, content=b"x"):
+        route = f"/api/v1/worker/attempts/{attempt.pk}/artifacts/{name}?step={step}"
+        return Client().put(route, content, headers=self.headers).status_code
+
     def say(self, text):
         broker.client().xadd(protocol.event_stream(self.record.key), {"message": text})
         self._controller.pass_once()
 
-    def beat(self, sent=(), leaving=False):
+    def beat(self, sent=(), loads=(), **flags):
         marks = [protocol.Mark(attempt=attempt, role=protocol.FUSED, sequence=sequence) for attempt, sequence in sent]
-        self.say(Heartbeat(sent=marks, loads={}, leaving=leaving).model_dump_json())
+        self.say(Heartbeat(sent=marks, loads=dict(loads), **flags).model_dump_json())
 
     def report(self, attempt, first, *events):
         numbered = [
@@ -134,19 +161,35 @@ def browser(client, admin):
 
 @pytest.fixture
 def launch(host, admin):
-    def launch(**spec):
-        return services.launch({"env": "CartPole-v1", "algorithm": "dqn", "steps": 1000, **spec}, admin).runs.first()
+    def launch(project=None, priority=0, user=admin, **spec):
+        document = {"env": "CartPole-v1", "algorithm": "dqn", "steps": 1000, **spec}
+        return services.launch(document, user, project, priority).runs.first()
 
     return launch
 
 
 @pytest.fixture
 def attempt(host, launch):
-    """Running, with one event stored."""
-    run = launch()
-    dispatch.dispatch()
-    number = run.attempts.get().pk
-    dispatch.claim(host.record, number)
-    host.report(number, 1, STARTED)
-    host.commands()
-    return run.attempts.get()
+    return host.take(launch())
+
+
+@pytest.fixture
+def person(admin):
+    """Makes a user with a role in a project, and a browser in which they are signed in."""
+
+    def make(name, project, role):
+        user = User.objects.create_user(name, password="unused")
+        user.memberships.create(project=Project.objects.get_or_create(name=project)[0], role=role)
+        user.browser = Client()
+        user.browser.force_login(user)
+        return user
+
+    return make
+
+
+def stored_steps(run):
+    return [step for series in storage.read(run.pk).values() for step in series["step"].tolist()]
+
+
+def state_of(run):
+    return Run.objects.values_list("state", "reason").get(pk=run.pk)

@@ -1,7 +1,6 @@
 import re
 import subprocess
 import sys
-import time
 
 import pytest
 from django.core.management import call_command
@@ -9,7 +8,6 @@ from django.test import Client
 from django.urls import URLResolver, get_resolver
 
 from triga.webapp.accounts import services as accounts
-from triga.webapp.pool import membership
 
 
 def every_path(patterns=None, prefix="/"):
@@ -58,31 +56,11 @@ def test_the_welcome_link_works_once_and_keeps_earlier_tokens(client, admin):
     token, link = accounts.create_token(admin), f"/welcome/{accounts.welcome_token()}/"
     weak = client.post(link, {"username": "ada", "password1": "password", "password2": "password"})
     assert "too common" in weak.text
-    assert (
-        client.post(link, {"username": "ada", "password1": "a long phrase", "password2": "a long phrase"}).url
-        == "/launch/"
-    )
+    chosen = {"username": "ada", "password1": "a long phrase", "password2": "a long phrase"}
+    assert client.post(link, chosen, follow=True).redirect_chain[-1] == ("/launch/", 302)
     assert Client().get(link).status_code == 410
     assert accounts.welcome_token() is None
     assert accounts.user_for_token(token).username == "ada"
-
-
-def test_a_join_token_expires(client, monkeypatch):
-    def join(token):
-        return client.post(
-            "/api/v1/worker/join", {"name": "a.b"}, "application/json", headers={"Authorization": f"Bearer {token}"}
-        )
-
-    token, now = membership.join_token(), time.time()
-    assert join(token).status_code == 200
-    monkeypatch.setattr(time, "time", lambda: now + 3700)
-    assert "expired" in join(token).json()["detail"]
-
-
-def test_a_worker_of_another_protocol_is_told_so(client, host):
-    catalogue = host.catalogue.model_dump() | {"protocol": 99}
-    response = client.put("/api/v1/worker/catalogue", catalogue, "application/json", headers=host.headers)
-    assert "same version of Triga" in response.json()["detail"]
 
 
 @pytest.mark.parametrize(

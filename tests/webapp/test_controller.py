@@ -5,32 +5,23 @@ import redis
 from django.conf import settings
 from django.utils import timezone
 
-from tests.webapp.conftest import STARTED, Host, points
+from tests.webapp.conftest import Host, points, state_of, stored_steps
 from triga.webapp import broker
 from triga.webapp.controller import dispatch, leases
 from triga.webapp.controller.loop import Controller
-from triga.webapp.experiments import services
-from triga.webapp.experiments.models import Attempt, Run
+from triga.webapp.experiments import lifecycle, services, sparklines
+from triga.webapp.experiments.models import Attempt
 from triga.webapp.experiments.states import State
-from triga.webapp.metrics import storage
 from triga.webapp.pool import membership
 from triga.webapp.pool import services as pool
-from triga.workers import protocol
+from triga.workers import checkpoints, protocol
 from triga.workers.protocol import Ended, Log
 
 
-def stored_steps(run):
-    return [step for series in run.series.all() for step in storage.read(series)["step"].tolist()]
-
-
-def state_of(run):
-    return Run.objects.values_list("state", "reason").get(pk=run.pk)
-
-
-def test_a_run_waits_for_a_slot_and_takes_it_when_it_is_freed(host, attempt, launch):
+def test_a_run_waits_for_a_core_and_takes_it_when_it_is_freed(host, attempt, launch):
     second = launch()
     dispatch.dispatch()
-    assert state_of(second) == ("queued", "Waiting for a free slot on lab1/cpu.")
+    assert state_of(second) == ("queued", "Waiting for 1 core and 1.5 GB on lab1.")
     host.report(attempt.pk, 2, points(1000), Ended(state="finished", steps=1000, eval_mean=9.5))
     assert [each.state for each in attempt.run.transitions.all()] == ["starting", "running", "finished"]
     assert state_of(second) == ("starting", "")
@@ -81,6 +72,26 @@ def test_nonsense_from_a_host_stalls_nothing(host, attempt):
     assert stored_steps(attempt.run) == [10]
 
 
+def test_a_host_whose_events_cannot_be_stored_costs_the_others_nothing(controller, host, attempt, launch, monkeypatch):
+    other = Host("lab2", controller)
+    theirs, extend = other.take(launch()), sparklines.extend
+    monkeypatch.setattr(
+        sparklines, "extend", lambda run, events: 1 / 0 if run.pk == theirs.run_id else extend(run, events)
+    )
+    with monkeypatch.context() as patch:
+        patch.setattr(controller, "pass_once", lambda: None)
+        other.report(theirs.pk, 2, points(10))
+    host.report(attempt.pk, 2, points(10))
+    assert (stored_steps(attempt.run), stored_steps(theirs.run)) == ([10], [])
+
+
+def test_a_worker_learns_when_its_points_are_stored(client, host, attempt):
+    route = f"/api/v1/worker/attempts/{attempt.pk}/stored/2"
+    assert client.get(route, headers=host.headers).status_code == 202
+    host.report(attempt.pk, 2, points(10))
+    assert client.get(route, headers=host.headers).status_code == 204
+
+
 def test_commands_that_redis_lost_are_sent_again(host, launch, admin):
     run = launch()
     dispatch.dispatch()
@@ -95,18 +106,20 @@ def test_commands_that_redis_lost_are_sent_again(host, launch, admin):
     assert host.commands() == [(protocol.STOP, number)]
 
 
-def test_a_lapsed_lease_loses_the_run_and_a_returning_worker_cannot_write(host, attempt):
+def test_a_lapsed_lease_requeues_the_run_and_a_returning_worker_cannot_write(host, attempt):
     Attempt.objects.update(lease_until=timezone.now())
     leases.expire()
-    assert state_of(attempt.run) == ("lost", "Its worker on lab1 has not been heard from for 20 s.")
+    assert state_of(attempt.run) == ("queued", "Its worker on lab1 has not been heard from for 20 s. Restart 1 of 3.")
+    second = host.take(attempt.run)
     host.report(attempt.pk, 2, points(10), Ended(state="finished"))
-    host.beat([(attempt.pk, 3)])
-    assert (state_of(attempt.run)[0], stored_steps(attempt.run)) == ("lost", [])
+    host.beat([(attempt.pk, 3), (second.pk, 1)])
+    assert host.upload(attempt, "policy.safetensors", 10) == 409
+    assert (state_of(attempt.run)[0], stored_steps(attempt.run)) == ("running", [])
     assert host.commands()[0][1]["closed"] == [attempt.pk]
 
 
 def test_a_heartbeat_renews_only_the_attempts_that_it_lists(host, attempt):
-    for sent, state in (([(attempt.pk, 1)], "running"), ([], "lost")):
+    for sent, state in (([(attempt.pk, 1)], "running"), ([], "queued")):
         Attempt.objects.update(lease_until=timezone.now())
         host.beat(sent)
         leases.expire()
@@ -121,7 +134,7 @@ def test_leases_get_a_grace_period_after_the_controller_was_away(controller, att
             "triga.webapp.controller.loop.time", type("Clock", (), {"time": lambda s=seconds: back + s})
         )
         controller.pass_once()
-        assert state_of(attempt.run)[0] == ("running" if seconds <= protocol.LEASE_SECONDS else "lost")
+        assert (state_of(attempt.run)[0] == "running") == (seconds <= protocol.LEASE_SECONDS)
 
 
 def test_a_run_that_was_never_claimed_goes_back_to_the_queue(host, launch):
@@ -129,7 +142,9 @@ def test_a_run_that_was_never_claimed_goes_back_to_the_queue(host, launch):
     dispatch.dispatch()
     host.beat(leaving=True)
     dispatch.dispatch()
-    assert state_of(run) == ("queued", "Waiting for lab1/cpu to come online.")
+    run.refresh_from_db()
+    assert (run.state, run.restarts) == ("queued", 0)
+    assert run.reason.endswith("Waiting for lab1/cpu to come online.")
 
 
 def test_stopping_before_the_claim_needs_no_worker(host, launch, admin):
@@ -138,17 +153,24 @@ def test_stopping_before_the_claim_needs_no_worker(host, launch, admin):
     services.stop([run], admin)
     assert state_of(run) == ("stopped", "Stopped by admin.")
     assert dispatch.claim(host.record, run.attempts.get().pk) is None
-    assert not services.transition(run.pk, State.RUNNING)
+    assert not lifecycle.transition(run.pk, State.RUNNING)
 
 
 def test_points_after_a_checkpoint_are_replaced_on_resuming(host, attempt):
     host.report(attempt.pk, 2, points(10), points(20), points(30))
-    host.report(attempt.pk, 5, STARTED.model_copy(update={"step": 10}), points(25))
+    for step in (10, 30):
+        host.upload(attempt, checkpoints.checkpoint_name(step), step)
+    host.report(attempt.pk, 5, Ended(state="lost"))
+    second = host.take(attempt.run, step=10)  # the newer one was damaged
+    assert host.claim.checkpoints == [checkpoints.checkpoint_name(step) for step in (30, 10)]
+    assert [each.step for each in attempt.run.artifacts.all()] == [10]
+    host.report(second.pk, 2, points(10), points(25))
     assert stored_steps(attempt.run) == [10, 25]
 
 
-def test_registering_again_keeps_labels_and_disabled(host):
-    pool.change_device(host.record.devices.get(), ["fast"], enabled=False)
+def test_registering_again_keeps_labels_and_disabled(host, admin):
+    pool.label(host.record.devices.get(), ["fast"], admin)
+    pool.disable(host.record, admin)
     membership.register(host.record, host.catalogue)
     host.beat()
     assert list(host.record.devices.values_list("labels", "enabled", "present")) == [(["fast"], False, True)]

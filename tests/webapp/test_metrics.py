@@ -8,8 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.webapp.conftest import points
+from triga.webapp.accounts.models import Role
 from triga.webapp.metrics import columns, consumers, live, storage
-from triga.webapp.metrics.models import Chunk, Point
+from triga.webapp.metrics.models import Batch, Chunk
 from triga.workers.protocol import Ended, Log
 
 WHOLE = st.integers(0, 2**63 - 1)
@@ -39,12 +40,13 @@ def test_points_end_in_chunks_and_the_api_gives_every_one(host, attempt, browser
 
     for first in range(1, 2501, 250):
         host.report(attempt.pk, first + 1, *map(points, range(first, first + 250)))
-    assert (Chunk.objects.count(), Point.objects.count()) == (2, 500)
+        storage.pack_some(60)
+    assert (Chunk.objects.count(), Batch.objects.count()) == (2, 2)
     assert series()["steps"] == series()["values"] == list(range(1, 2501))
     assert series(after=1995)["steps"] == list(range(1996, 2501))
     assert len(series(max_points=50)["steps"]) <= 50
     host.report(attempt.pk, 2502, Ended(state="finished"))
-    assert (Chunk.objects.count(), Point.objects.count()) == (3, 0)
+    assert (Chunk.objects.count(), Batch.objects.count()) == (3, 0)
     assert series()["steps"] == list(range(1, 2501))
 
 
@@ -65,8 +67,8 @@ def test_nan_and_infinity_are_kept_and_the_json_stays_valid(host, attempt, brows
 class Page:
     """Keeps what it is sent as the run page does."""
 
-    def __init__(self, run):
-        scope = {"type": "websocket", "url_route": {"kwargs": {"pk": run}}}
+    def __init__(self, run, user):
+        scope = {"type": "websocket", "url_route": {"kwargs": {"pk": run}}, "user": user}
         self.socket = ApplicationCommunicator(consumers.RunConsumer.as_asgi(), scope)
         self.steps, self.log, self.kinds = [], [], []
 
@@ -90,7 +92,7 @@ class Page:
                 self.log += [line["text"] for line in message["log"]]
 
 
-def test_a_page_misses_and_repeats_nothing_whichever_broadcasts_are_lost(controller, host, attempt, monkeypatch):
+def test_a_page_misses_and_repeats_nothing_whichever_broadcasts_are_lost(controller, host, attempt, admin, monkeypatch):
     @sync_to_async
     def report(step, lost=False):
         with monkeypatch.context() as patch:
@@ -101,7 +103,7 @@ def test_a_page_misses_and_repeats_nothing_whichever_broadcasts_are_lost(control
     @async_to_sync
     async def watch():
         await report(1)
-        async with Page(attempt.run_id) as page:
+        async with Page(attempt.run_id, admin) as page:
             await page.read_until(1)
             await report(2)
             await page.read_until(2)
@@ -117,7 +119,7 @@ def test_a_page_misses_and_repeats_nothing_whichever_broadcasts_are_lost(control
     assert page.kinds == ["snapshot", "news", "snapshot", "snapshot"]
 
 
-def test_what_arrives_while_the_snapshot_is_read_is_not_shown_twice(host, attempt, monkeypatch):
+def test_what_arrives_while_the_snapshot_is_read_is_not_shown_twice(host, attempt, admin, monkeypatch):
     snapshot = live.snapshot
 
     def interrupted(run):
@@ -126,7 +128,7 @@ def test_what_arrives_while_the_snapshot_is_read_is_not_shown_twice(host, attemp
 
     @async_to_sync
     async def watch():
-        async with Page(attempt.run_id) as page:
+        async with Page(attempt.run_id, admin) as page:
             await page.read_until(1)
             await sync_to_async(host.report)(attempt.pk, 4, points(2))
             await page.read_until(2)
@@ -135,3 +137,26 @@ def test_what_arrives_while_the_snapshot_is_read_is_not_shown_twice(host, attemp
     monkeypatch.setattr(live, "snapshot", interrupted)
     page = watch()
     assert (page.steps, page.log, page.kinds) == ([1, 2], ["once"], ["snapshot", "news", "news"])
+
+
+def test_a_page_is_closed_when_its_user_leaves_the_project(host, attempt, person):
+    ada = person("ada", "default", Role.VIEWER)
+    host.report(attempt.pk, 2, points(1))
+
+    @async_to_sync
+    async def watch():
+        async with Page(attempt.run_id, ada) as page:
+            await page.read_until(1)
+            await ada.memberships.all().adelete()
+            while (message := await page.socket.receive_output(30))["type"] != "websocket.close":
+                assert '"tick"' in message["text"]
+        async with Page(attempt.run_id, ada) as page:
+            return message, await page.socket.receive_output(30)
+
+    assert [message["code"] for message in watch()] == [consumers.DELETED] * 2
+
+
+def test_a_run_keeps_only_its_first_hundred_names(host, attempt):
+    for sequence, prefix in enumerate("ab", 2):
+        host.report(attempt.pk, sequence, points(sequence, **{f"{prefix}{n}": 1.0 for n in range(60)}))
+    assert len(storage.read(attempt.run_id)) == 100

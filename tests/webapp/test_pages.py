@@ -1,18 +1,18 @@
+from pathlib import Path
+
+import numpy as np
 from asgiref.sync import async_to_sync
 from django.conf import settings
+from django.db import connection
 
 from tests.webapp.conftest import points
 from triga.webapp.experiments.models import Experiment, Run
 from triga.webapp.metrics.models import Chunk
 from triga.workers import checkpoints
+from triga.workers.amounts import size_text
 from triga.workers.protocol import Ended
 
 HOSTILE = '<img src=x onerror="alert(1)">'
-
-
-def upload(client, host, attempt, name, step, content=b"x"):
-    route = f"/api/v1/worker/attempts/{attempt.pk}/artifacts/{name}?step={step}"
-    return client.put(route, content, headers=host.headers).status_code
 
 
 def test_the_list_shows_progress_time_left_and_a_sparkline(browser, host, attempt):
@@ -41,9 +41,9 @@ def test_artifacts_are_pruned_downloaded_and_deleted_with_their_run(browser, hos
     Experiment.objects.update(name='a"\r\nb/é')
     before = set(settings.MEDIA_ROOT.iterdir())
     for step in (1, 2, 3):
-        assert upload(browser, host, attempt, checkpoints.checkpoint_name(step), step) == 204
-        assert upload(browser, host, attempt, checkpoints.BEST, step, b"best %d" % step) == 204
-    assert upload(browser, host, attempt, "index.html", 1) == 422
+        assert host.upload(attempt, checkpoints.checkpoint_name(step), step) == 204
+        assert host.upload(attempt, checkpoints.BEST, step, b"best %d" % step) == 204
+    assert host.upload(attempt, "index.html", 1) == 422
     listed = browser.get(f"/api/v1/runs/{attempt.run_id}/artifacts").json()
     assert [artifact["step"] for artifact in listed] == [3, 2, 3]
     assert len(set(settings.MEDIA_ROOT.iterdir()) - before) == 3
@@ -58,7 +58,7 @@ def test_artifacts_are_pruned_downloaded_and_deleted_with_their_run(browser, hos
     assert "Stop it first" in browser.post(f"/runs/{attempt.run_id}/delete/", follow=True).text
     assert browser.delete(f"/api/v1/runs/{attempt.run_id}").status_code == 409
     host.report(attempt.pk, 2, points(1), Ended(state="finished"))
-    assert upload(browser, host, attempt, checkpoints.POLICY, 4) == 409
+    assert host.upload(attempt, checkpoints.POLICY, 4) == 409
     browser.post(f"/runs/{attempt.run_id}/delete/")
     assert set(settings.MEDIA_ROOT.iterdir()) == before
     assert not any(model.objects.exists() for model in (Experiment, Run, Chunk))
@@ -76,7 +76,7 @@ def test_deleting_one_seed_keeps_the_others(browser, launch):
 def test_a_device_is_labelled_and_disabled_and_a_bad_label_stays_typed(browser, host):
     device = host.record.devices.get()
     browser.post(f"/devices/{device.pk}/", {"labels": "fast, room:2 fast"})
-    browser.post(f"/devices/{device.pk}/", {"enabled": "false"})
+    browser.post(f"/devices/{device.pk}/", {"action": "disable"})
     refused = browser.post(f"/devices/{device.pk}/", {"labels": "ok <b>"})
     assert 'value="ok &lt;b&gt;" aria-invalid="true"' in refused.text
     listed = browser.get(f"/api/v1/devices/{device.pk}").json()
@@ -99,3 +99,20 @@ def test_the_api_takes_yaml_or_json_and_names_each_problem(browser, host):
 def test_an_expired_session_reloads_the_page_and_is_not_swapped_into_it(client):
     response = client.get("/experiments/", headers={"HX-Request": "true"})
     assert (response.status_code, response["HX-Refresh"]) == (401, "true")
+
+
+def test_a_run_shows_its_size_and_deleting_it_frees_the_disk(browser, host, attempt):
+    def on_disk():
+        files = [*settings.MEDIA_ROOT.iterdir(), Path(settings.DATABASES["default"]["NAME"])]
+        connection.cursor().execute("PRAGMA wal_checkpoint")
+        return sum(path.stat().st_size for path in files)
+
+    random = np.random.default_rng(0)
+    host.upload(attempt, checkpoints.POLICY, 1, bytes(10**6))
+    events = [points(step, **{f"m{n}": random.random() for n in range(100)}) for step in range(1300)]
+    host.report(attempt.pk, 2, *events, Ended(state="finished"))
+    size, before = browser.get(f"/api/v1/runs/{attempt.run_id}").json()["size"], on_disk()
+    assert 1.9e6 < size < 2.1e6
+    assert f">{size_text(size)}<" in browser.get("/experiments/").text
+    browser.post(f"/runs/{attempt.run_id}/delete/")
+    assert before - on_disk() >= size

@@ -25,6 +25,15 @@ DataDir = Annotated[
     Path | None,
     Option(help="Where the server keeps its data. The default is TRIGA_DATA_DIR, or your user data folder."),
 ]
+Cores = Annotated[int | None, Option(min=1, help="Lend only this many of the host's cores.")]
+Memory = Annotated[str | None, Option(metavar="SIZE", help="Lend only this much memory, such as 16GB.")]
+Gpus = Annotated[str | None, Option(metavar="N|NAMES", help="Lend only this many GPUs, or these: gpu0,gpu2.")]
+AllowCode = Annotated[
+    list[str] | None, Option(metavar="PROJECT", help="Let this project's members run their own code here, as you.")
+]
+ProjectName = Annotated[
+    str, Option("--project", envvar="TRIGA_PROJECT", help="The default is the oldest of which you are a member.")
+]
 AsJson = Annotated[bool, Option("--json", help="End with one line of JSON.")]
 
 
@@ -57,11 +66,20 @@ def up(
         int | None, Option(min=1, max=65535, help="The default is the port plus 10,000, or any free one.")
     ] = None,
     env_module: Modules = None,
+    cores: Cores = None,
+    memory: Memory = None,
+    gpus: Gpus = None,
+    allow_code: AllowCode = None,
 ) -> None:
     """Start Redis, the dashboard, the controller and a local worker."""
     from triga.cli import up
 
-    raise typer.Exit(up.run(data_dir, listen, port, redis_port, env_module or []))
+    given = {"cores": cores, "memory": memory, "gpus": gpus}
+    flags = [f"--{name}={value}" for name, value in given.items() if value is not None]
+    flags += [f"--env-module={each}" for each in env_module or ()] + [
+        f"--allow-code={each}" for each in allow_code or ()
+    ]
+    raise typer.Exit(up.run(data_dir, listen, port, redis_port, flags))
 
 
 @app.command()
@@ -72,11 +90,21 @@ def worker(
     ] = "",
     data_dir: Annotated[Path | None, Option(help="Where this worker keeps its credentials and unsent events.")] = None,
     env_module: Modules = None,
+    cores: Cores = None,
+    memory: Memory = None,
+    gpus: Gpus = None,
+    allow_code: AllowCode = None,
+    time: Annotated[
+        str | None,
+        Option(metavar="4h", help="Save the runs and leave before this is up. The default is Slurm's limit."),
+    ] = None,
+    idle: Annotated[str | None, Option(metavar="10m", help="Leave after this long with no run.")] = None,
 ) -> None:
     """Add this host to a pool."""
     from triga.cli import worker
+    from triga.workers.host.lending import Lending
 
-    worker.join(join, token, data_dir, env_module or [])
+    worker.join(join, token, data_dir, Lending.from_flags(cores, memory, gpus, env_module, allow_code, time, idle))
 
 
 @app.command()
@@ -101,12 +129,30 @@ def submit(
     spec: SpecFile,
     overrides: Overrides = None,
     wait: Annotated[bool, Option("--wait", help="Follow the runs until they end.")] = False,
+    project: ProjectName = "",
+    priority: Annotated[int, Option(help="Within the project, higher goes first.")] = 0,
+    code: Annotated[Path | None, Option(metavar="DIR", help="Send this folder, to be imported by the run.")] = None,
+    env_module: Annotated[
+        list[str] | None, Option(metavar="M", help="With --code: what to import. The default is to look for it.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Launch on the server at TRIGA_URL, with TRIGA_TOKEN."""
     from triga.cli import submit
 
-    raise typer.Exit(submit.run(spec, overrides or [], wait, as_json))
+    raise typer.Exit(submit.run(spec, overrides or [], project, priority, code, env_module or [], wait, as_json))
+
+
+@app.command()
+def sync(
+    folder: Annotated[Path, Argument(metavar="DIR", help="What triga train wrote, or one seed of it.")],
+    project: ProjectName = "",
+    as_json: AsJson = False,
+) -> None:
+    """Upload the runs of `triga train` to the server at TRIGA_URL, with TRIGA_TOKEN."""
+    from triga.cli import sync
+
+    sync.run(folder, project, as_json)
 
 
 @app.command()
@@ -138,19 +184,34 @@ def bench() -> None:
 
 
 @token_app.command("create")
-def create_token(data_dir: DataDir = None) -> None:
-    """Print a new API token for the admin. Run it on the server's machine."""
+def create_token(
+    data_dir: DataDir = None, user: Annotated[str | None, Option(help="The default is the first operator.")] = None
+) -> None:
+    """Print a new API token. Run it on the server's machine."""
     from triga.cli import services
 
-    services.create_token(data_dir)
+    services.create_token(data_dir, user)
 
 
 @app.command()
-def serve(service: Service, env_module: Modules = None) -> None:
+def serve(
+    service: Service,
+    env_module: Modules = None,
+    cores: Cores = None,
+    memory: Memory = None,
+    gpus: Gpus = None,
+    allow_code: AllowCode = None,
+) -> None:
     """Run one of `up`'s services alone, set up by TRIGA_* variables."""
     from triga.cli import services
 
-    services.serve(service, env_module or [])
+    if service == Service.WORKER:
+        from triga.cli import worker
+        from triga.workers.host.lending import Lending
+
+        worker.join_local(Lending.from_flags(cores, memory, gpus, env_module, allow_code))
+    else:
+        services.serve(service)
 
 
 @app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})

@@ -4,6 +4,7 @@ import itertools
 import json
 import re
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -39,6 +40,48 @@ def _default(name: str, resume: bool) -> Path:
 
     free = next(number for number in itertools.count(1) if not numbered(number).exists())
     return numbered(max(1, free - 1) if resume else free)
+
+
+def find_seeds(folder: Path) -> tuple[Path, dict[int, Path]]:
+    """The experiment's folder and its runs, given that or one run's."""
+    folder = folder.absolute()
+    is_one_run = (folder / "metrics.jsonl").is_file()
+    paths = [folder] if is_one_run else [path.parent for path in folder.glob("seed-*/metrics.jsonl")]
+    seeds = {int(found[1]): path for path in paths if (found := re.fullmatch(r"seed-([0-9]{1,10})", path.name))}
+    if not seeds:
+        raise BadInput.at("DIR", f"{folder} holds no run. Name a folder that triga train wrote, such as runs/NAME.")
+    return folder.parent if is_one_run else folder, dict(sorted(seeds.items()))
+
+
+def read_points(run: Path) -> Iterator[Points]:
+    """A last line that was cut short is left out."""
+    with (path := run / "metrics.jsonl").open("rb") as lines:
+        for number, line in enumerate(lines, 1):
+            try:
+                if line.strip():
+                    yield Points.model_validate({"seconds": 0, **_versioned(path, line)})
+            except ValueError:
+                if line.endswith(b"\n"):
+                    raise BadInput.at("DIR", f"Line {number} of {path} is damaged.") from None
+
+
+def read_result(run: Path) -> dict[str, Any] | None:
+    if not (path := run / "run.json").exists():
+        return None
+    try:
+        result = _versioned(path, path.read_bytes())
+        return result | {"steps": int(result["steps"])}
+    except (ValueError, KeyError, TypeError):
+        raise BadInput.at("DIR", f"{path} is damaged. Delete it to upload the rest.") from None
+
+
+def _versioned(path: Path, text: bytes) -> dict[str, Any]:
+    record = json.loads(text)
+    if not (isinstance(record, dict) and isinstance(record.get("format"), int)):
+        raise ValueError
+    if record["format"] > FORMAT:
+        raise BadInput.at("DIR", f"{path} has format {record['format']}, from a newer Triga. This one reads {FORMAT}.")
+    return record
 
 
 class SeedFolder:

@@ -5,10 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from triga.cli import terminal
-from triga.webapp.installation import Installation, bracketed
+from triga.webapp.installation import Installation
 from triga.workers.problems import BadInput
-
-_LOCAL_WORKER_PATIENCE = 120.0
 
 
 def open_database(installation: Installation, migrate: bool = True) -> None:
@@ -39,20 +37,13 @@ def welcome_link(installation: Installation) -> str | None:
     return token and f"{installation.url}/welcome/{token}/"
 
 
-def serve(service: str, modules: list[str]) -> None:
+def serve(service: str) -> None:
     installation = Installation.from_environment()
     if service == "redis":
         from triga.cli import redis_server
 
         command = redis_server.command(installation)
         os.execv(command[0], command)
-    elif service == "worker":
-        from triga.cli import worker
-
-        url = f"http://{bracketed(os.environ.get('TRIGA_WEB_HOST', installation.local_address))}:{installation.port}"
-        worker.join(
-            url, installation.secret("local-join-token"), installation.folder("worker"), modules, _LOCAL_WORKER_PATIENCE
-        )
     else:
         terminal.log_as(service)
         supervised = "TRIGA_SUPERVISED" in os.environ  # `up` has migrated, and prints the link itself
@@ -83,7 +74,7 @@ def _serve_web(installation: Installation, announce: bool) -> None:
     )
 
 
-def create_token(data_dir: Path | None) -> None:
+def create_token(data_dir: Path | None, username: str | None) -> None:
     installation = _installation(data_dir)
     if not installation.data_dir.exists():
         terminal.errors.print(
@@ -91,10 +82,13 @@ def create_token(data_dir: Path | None) -> None:
         )
     open_database(installation)
     from triga.webapp.accounts import services
+    from triga.webapp.accounts.models import User
 
     admin = services.first_admin()
-    terminal.errors.print(f"A token for {admin.username}. It is shown only once.")
-    print(services.create_token(admin))
+    if not (user := User.objects.filter(username=username, is_active=True).first() if username else admin):
+        raise BadInput.at("--user", f"There is no active user {username}.")
+    terminal.errors.print(f"A token for {user.username}. It is shown only once.")
+    print(services.create_token(user, by="(command line)"))
 
 
 def manage(data_dir: Path | None, arguments: list[str]) -> None:

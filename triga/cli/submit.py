@@ -7,6 +7,7 @@ from typing import Any
 from triga.cli import terminal
 from triga.cli.terminal import errors
 from triga.client import Client, Unreachable
+from triga.workers import snapshots
 from triga.workers.problems import BadInput
 from triga.workers.spec import parse_spec
 
@@ -15,13 +16,26 @@ _PATIENCE_SECONDS = 120.0
 _ENDED = ("finished", "stopped", "failed", "lost")
 
 
-def run(path: Path, overrides: list[str], wait: bool, as_json: bool) -> int:
+def run(
+    path: Path,
+    overrides: list[str],
+    project: str,
+    priority: int,
+    code: Path | None,
+    modules: list[str],
+    wait: bool,
+    as_json: bool,
+) -> int:
+    if modules and not code:
+        raise BadInput.at("--env-module", "It names a module of --code. A host's own are set on its worker.")
     document = terminal.read_spec(path, overrides)
     # Only the server knows its workers' plug-ins.
     parse_spec(document, [str(document.get("algorithm")).strip().lower()] if isinstance(document, dict) else [])
     client = Client()
     try:
-        experiment = client.launch(document)
+        snapshot = client.send_code(snapshots.pack(code), project) if code else None
+        inside = [_inside(code, module) for module in modules] if code else []
+        experiment = client.launch(document, project, priority, snapshot, inside)
         url = f"{client.url}/experiments/{experiment['id']}/"
         errors.print(f"Launched {experiment['name']}: {url}")
         runs = _follow(client, experiment) if wait else experiment["runs"]
@@ -32,6 +46,13 @@ def run(path: Path, overrides: list[str], wait: bool, as_json: bool) -> int:
         errors.print(f"seed {run['seed']} {run['status']}. {run['reason']}", style="red")
     terminal.print_results(runs, as_json, experiment=experiment["id"], url=url)
     return 1 if unfinished else 0
+
+
+def _inside(code: Path, module: str) -> str:
+    """A file may be named from here, or from within the folder."""
+    path = Path(module).absolute()
+    is_inside = module.endswith(".py") and path.is_file() and path.is_relative_to(code.absolute())
+    return path.relative_to(code.absolute()).as_posix() if is_inside else module
 
 
 def _follow(client: Client, experiment: dict[str, Any]) -> list[dict[str, Any]]:

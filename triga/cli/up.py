@@ -21,7 +21,7 @@ from triga.workers.protocol import Credentials
 _WORKER_STOP_SECONDS = 50.0  # it saves and uploads a checkpoint of each run
 
 
-def run(data_dir: Path | None, listen: str, port: int, redis_port: int | None, modules: list[str]) -> int:
+def run(data_dir: Path | None, listen: str, port: int, redis_port: int | None, worker_flags: list[str]) -> int:
     _claimable_port(listen, port, "--port")
     redis_port = (
         _claimable_port(listen, redis_port, "--redis-port")
@@ -48,8 +48,7 @@ def run(data_dir: Path | None, listen: str, port: int, redis_port: int | None, m
     with lock:
         try:
             children.append(Child("redis", redis_command))
-            flags = [flag for module in modules for flag in ("--env-module", module)]
-            children.insert(0, _service("worker", *flags, seconds_to_stop=_WORKER_STOP_SECONDS))
+            children.insert(0, _service("worker", *worker_flags, seconds_to_stop=_WORKER_STOP_SECONDS))
             services.open_database(installation)
             children.insert(1, _service("web"))
             children.insert(1, _service("controller"))

@@ -1,10 +1,13 @@
 """`triga worker`."""
 
+import contextlib
+import dataclasses
 import logging
 import os
 import re
 import socket
 import sys
+import tempfile
 from pathlib import Path
 
 import platformdirs
@@ -12,15 +15,40 @@ from filelock import FileLock, Timeout
 
 from triga.cli import terminal
 from triga.client import checked_url
+from triga.webapp.installation import Installation, bracketed
 from triga.workers.host import drivers
+from triga.workers.host.lending import Lending
 from triga.workers.host.server import Unreachable
 from triga.workers.host.worker import Worker
 from triga.workers.problems import BadInput
 
+_LOCAL_PATIENCE = 120.0
 log = logging.getLogger(__name__)
 
 
-def join(url: str, token: str, folder: Path | None, modules: list[str], patience: float = 5.0) -> None:
+def join_local(lending: Lending) -> None:
+    """The worker beside the server. It stays as long as that does, in a batch job too."""
+    installation = Installation.from_environment()
+    url = f"http://{bracketed(os.environ.get('TRIGA_WEB_HOST', installation.local_address))}:{installation.port}"
+    lending = dataclasses.replace(lending, temporary=False, leave_at=None)
+    join(url, installation.secret("local-join-token"), installation.folder("worker"), lending, _LOCAL_PATIENCE)
+
+
+def join(url: str, token: str, folder: Path | None, lending: Lending, patience: float = 5.0) -> None:
+    status = 0
+    try:
+        with contextlib.ExitStack() as stack:
+            if lending.temporary and not folder:  # several jobs may share a node
+                folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="triga-worker-")))
+            _serve(url, token, folder, lending, patience)
+    except BadInput as error:
+        print(error, file=sys.stderr)
+        status = 2
+    sys.stdout.flush()
+    os._exit(status)  # Celery's threads cannot be stopped while they wait for Redis
+
+
+def _serve(url: str, token: str, folder: Path | None, lending: Lending, patience: float) -> None:
     url = checked_url(url, "--join")
     if not (token.isascii() and token.isprintable()):
         raise BadInput.at("--token", "That is not a token. Copy the line that the Devices page shows.")
@@ -41,8 +69,6 @@ def join(url: str, token: str, folder: Path | None, modules: list[str], patience
         if problem := devices[0].problems.get("opencl"):
             log.warning("Runs will train on torch, which is much slower. %s", problem)
         try:
-            Worker(url, folder, devices, modules).serve(token.strip(), patience, terminal.shutdown_on_signal)
+            Worker(url, folder, devices, lending).serve(token.strip(), patience, terminal.shutdown_on_signal)
         except Unreachable as error:
             raise BadInput.at("--join", str(error)) from None
-    sys.stdout.flush()
-    os._exit(0)  # Celery's threads cannot be stopped while they wait for Redis

@@ -53,7 +53,9 @@ def project_list(request: HttpRequest) -> HttpResponse:
         projects.save(form.instance, user)
         return redirect(form.instance)
     usage, roles = selectors.usage_by_project(), {it.project_id: it.get_role_display() for it in user.memberships.all()}
-    rows = [(it, roles.get(it.pk, "operator"), projects.quota_text(it), usage[it.pk]) for it in access.projects_of(user)]
+    rows = [
+        (it, roles.get(it.pk, "operator"), projects.quota_text(it), usage[it.pk]) for it in access.projects_of(user)
+    ]
     return _page(request, "projects", form, rows=rows, may_audit=access.projects_of(user, Role.ADMIN).exists())
 
 

@@ -118,8 +118,13 @@ def _running() -> list[Running]:
     reservation = ("kind", "cores", "memory", "share", "accelerator_memory", "overtook", "created", "then")
     for it in live.only(*reservation, "device__host", "run__priority", "run__experiment__project"):
         assert it.device
-        grant, seconds = Grant(it.device.host_id, (it.device.pk,), frozenset(it.overtook)), (now - it.created).total_seconds()
-        running.append(Running(it.run_id, it.run.experiment.project_id, it.demand, grant, it.run.priority, seconds, bool(it.then)))
+        grant, seconds = (
+            Grant(it.device.host_id, (it.device.pk,), frozenset(it.overtook)),
+            (now - it.created).total_seconds(),
+        )
+        running.append(
+            Running(it.run_id, it.run.experiment.project_id, it.demand, grant, it.run.priority, seconds, bool(it.then))
+        )
     return running
 
 
@@ -132,6 +137,6 @@ def _assign(run: int, demand: Demand, grant: Grant) -> None:
             device_name=device.name,
             lease_until=lifecycle.new_lease(),
             overtook=sorted(grant.overtook),
-            **{name: amount for name, amount in demand._asdict().items() if name != "count"},
+            **{name: amount for name, amount in demand._asdict().items() if name != "units"},
         )
         transaction.on_commit(partial(broker.send, device.host.key, protocol.START, attempt.pk))

@@ -51,7 +51,9 @@ def expire() -> None:
         with transaction.atomic():
             for attempt in lapsed.select_for_update(of=["self"]):
                 host = attempt.device_name.partition("/")[0]
-                lifecycle.lose(attempt, f"Its worker on {host} has not been heard from for {protocol.LEASE_SECONDS:.0f} s.")
+                lifecycle.lose(
+                    attempt, f"Its worker on {host} has not been heard from for {protocol.LEASE_SECONDS:.0f} s."
+                )
 
 
 def _note_loads(loads: Mapping[int, Mapping[str, Load]], now: datetime) -> None:

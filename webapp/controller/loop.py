@@ -73,7 +73,9 @@ class Controller:
         streams: Any = dict.fromkeys([broker.WAKE_STREAM, *hosts], 0)
         found: Any = client.xread(streams, _MESSAGES_PER_READ, _BLOCK_MILLISECONDS if block else None)
         # A host is known by its stream, never by what it says.
-        news = self._store({hosts[stream]: _read(hosts[stream], entries) for stream, entries in found if stream in hosts})
+        news = self._store(
+            {hosts[stream]: _read(hosts[stream], entries) for stream, entries in found if stream in hosts}
+        )
         with client.pipeline(transaction=False) as deletions:
             for stream, entries in found:
                 deletions.xdel(stream, *(entry for entry, _ in entries))

@@ -161,7 +161,7 @@ def pause_experiment(request: Any, pk: int) -> Any:
 
 @router.post("experiments/{int:pk}/resume", response=ExperimentOut)
 def resume_experiment(request: Any, pk: int, body: Resumption | None = None) -> Any:
-    services.resume(_runs_of(request, pk), request.auth, body and body.steps)
+    services.resume(_runs_of(request, pk), request.auth, body.steps if body else None)
     return get_experiment(request, pk)
 
 
@@ -204,7 +204,7 @@ def pause_run(request: Any, pk: int) -> Any:
 
 @router.post("runs/{int:pk}/resume", response=RunOut)
 def resume_run(request: Any, pk: int, body: Resumption | None = None) -> Any:
-    services.resume([get_run(request, pk)], request.auth, body and body.steps)
+    services.resume([get_run(request, pk)], request.auth, body.steps if body else None)
     return get_run(request, pk)
 
 

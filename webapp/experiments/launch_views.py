@@ -1,11 +1,11 @@
 """The launch page. It shows one spec as a form or as YAML, and never loses what was typed."""
 
 from typing import Any, NamedTuple
+from urllib.parse import urlencode
 
 from django.core.exceptions import PermissionDenied
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
-from django.utils.http import urlencode
 from django.views.decorators.http import require_http_methods
 
 from triga.webapp.accounts import access

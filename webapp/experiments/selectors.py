@@ -22,7 +22,12 @@ def runs_for(user: User) -> QuerySet[Run]:
 def sizes_of(runs: Iterable[Run]) -> dict[int, int]:
     """The bytes of each one's files, curves and log."""
     sizes = {run.pk: 0 for run in runs}
-    for model, size in ((Artifact, "size"), (Chunk, Length("data")), (Batch, Length("data")), (LogLine, Length("text"))):
+    for model, size in (
+        (Artifact, "size"),
+        (Chunk, Length("data")),
+        (Batch, Length("data")),
+        (LogLine, Length("text")),
+    ):
         rows = model._default_manager.filter(run__in=list(sizes)).order_by().values_list("run")
         for run, total in rows.annotate(total=Sum(size)):
             sizes[run] += total

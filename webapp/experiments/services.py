@@ -37,7 +37,12 @@ def launch(
     if snapshot:
         spec, modules = code.with_modules(snapshot, spec, modules)
     experiment = Experiment(
-        project=project, name=spec.name, document=spec.model_dump(), owner=owner, code=snapshot, code_modules=list(modules)
+        project=project,
+        name=spec.name,
+        document=spec.model_dump(),
+        owner=owner,
+        code=snapshot,
+        code_modules=list(modules),
     )
     admission.require_weights(spec, owner)
     admission.admit(experiment)

@@ -70,7 +70,8 @@ def run(request: HttpRequest, pk: int) -> HttpResponse:
         "transitions": shown.transitions.order_by("-pk")[:_TRANSITIONS_SHOWN],
         "attempt": shown.attempts.filter(ended=None).first(),
         "may_change": may_change,
-        "may_delete": may_change and (shown.experiment.owner_id == user.pk or access.has_role(user, project, Role.ADMIN)),
+        "may_delete": may_change
+        and (shown.experiment.owner_id == user.pk or access.has_role(user, project, Role.ADMIN)),
     }
     if "HX-Request" in request.headers:
         return render(request, "experiments/run_summary.html", context)

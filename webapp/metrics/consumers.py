@@ -88,8 +88,10 @@ class RunConsumer(AsyncJsonWebsocketConsumer):  # type: ignore[misc]
     def _look(self) -> Run | None:
         """The user is read again each time, since their rights may have been taken away."""
         live.watch(self._run)
-        user = User.objects.filter(pk=self.scope["user"].pk, password=self.scope["user"].password, is_active=True).first()
-        return user and runs_for(user).select_related(None).only("cursor", "state", "reason").filter(pk=self._run).first()
+        known = self.scope["user"]
+        if user := User.objects.filter(pk=known.pk, password=known.password, is_active=True).first():
+            return runs_for(user).select_related(None).only("cursor", "state", "reason").filter(pk=self._run).first()
+        return None
 
     def _snapshot(self) -> dict[str, Any] | None:
         run = self._look()

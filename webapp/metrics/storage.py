@@ -34,7 +34,9 @@ def append(events_by_run: Mapping[int, Sequence[protocol.Points]]) -> dict[int, 
             if values:
                 stored.setdefault(run, []).append((step, event.updates, round(1000 * event.time), values))
                 ledgers[run].loose_rows += 1
-    Batch.objects.bulk_create(Batch(run_id=run, data=json.dumps(rows, separators=(",", ":"))) for run, rows in stored.items())
+    Batch.objects.bulk_create(
+        Batch(run_id=run, data=json.dumps(rows, separators=(",", ":"))) for run, rows in stored.items()
+    )
     bulk.update(ledgers.values(), "last_steps", "loose_rows")
     return stored
 
@@ -79,7 +81,7 @@ def discard_after(run: int, step: int) -> None:
 
 
 def read(run: int, names: Collection[str] = (), after: int = -1) -> dict[str, Points]:
-    """Needs no transaction: batches are read before chunks, so a point packed in between is seen twice, never missed."""
+    """Needs no transaction: batches are read first, so a point that is packed meanwhile is never missed."""
     loose = {name: points for name, points in _loose(run).items() if name in names or not names}
     chunks = Chunk.objects.filter(run=run, last_step__gt=after).order_by("name", "first_step")
     parts = defaultdict(list)

@@ -101,7 +101,9 @@ class Preemptor:
             return ""
         # Its project must stay at least as well off as the other becomes, or the two would take turns for ever.
         losses = [(each.demand, -1) for each in (*with_it, other) if each.project == other.project]
-        if self._shares.dominant(other.project, *losses) >= self._shares.dominant(waiting.project, (waiting.ask.demand, 1)):
+        if self._shares.dominant(other.project, *losses) >= self._shares.dominant(
+            waiting.project, (waiting.ask.demand, 1)
+        ):
             return "its project held more than its fair share"
         return ""
 
@@ -124,7 +126,7 @@ class Preemptor:
         might[self._overtakers.get(waiting.run, [])] = True
         might &= (place >= 0) & ~np.isin(run, list(self._spoken_for))
         possible, shortfall = room.large_enough(waiting.ask), np.zeros(len(room.hosts))
-        needed = (demand.cores, demand.memory, demand.count * demand.share)
+        needed = (demand.cores, demand.memory, demand.units * demand.share)
         for left, each, amount in zip(room.left()[[0, 1, 3]], held, needed, strict=True):
             possible &= left + np.bincount(place[might], each[might], len(room.hosts)) >= amount
             coming = np.bincount(place[might], (each * leaving)[might], len(room.hosts))
@@ -137,7 +139,7 @@ class Preemptor:
         rows = [
             (
                 self._room.place_of.get(it.grant.host, -1), it.project, it.priority, int(it.seconds), it.leaving,
-                it.run, it.demand.cores, it.demand.memory, it.demand.count * it.demand.share,
+                it.run, it.demand.cores, it.demand.memory, it.demand.units * it.demand.share,
             )
             for it in self._running
         ]  # fmt: skip

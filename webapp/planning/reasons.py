@@ -17,10 +17,10 @@ _NAMED = 3
 
 def describe(demand: Demand) -> str:
     cores = f"{demand.cores / WHOLE:g} core{'s' * (demand.cores != WHOLE)}"
-    if not demand.count:
+    if not demand.units:
         return f"{cores} and {size_text(demand.memory)}"
     kind = demand.kind.upper()
-    part = f"{demand.count} {kind}{'s' * (demand.count > 1)}"
+    part = f"{demand.units} {kind}{'s' * (demand.units > 1)}"
     part = part if demand.share == WHOLE else f"{demand.share / WHOLE:.1%} of {part}".replace(".0%", "%")
     return f"{cores}, {size_text(demand.memory)} and {part} with {size_text(demand.accelerator_memory)} free"
 
@@ -41,7 +41,7 @@ def too_large(ask: Ask, room: Room) -> str:
     for host in hosts:
         whole = [it for it in host.accelerators if it.memory + it.memory_of_others >= demand.accelerator_memory]
         is_enough = host.cores >= demand.cores and host.cpu.memory >= demand.memory
-        if is_enough and sum(each.id in ask.devices for each in whole) >= demand.count:
+        if is_enough and sum(each.id in ask.devices for each in whole) >= demand.units:
             return ""
     return f"It can never start: it needs {describe(demand)}, and no host that suits it offers so much."
 
@@ -51,7 +51,8 @@ def hopeless(ask: Ask, project: ProjectView, room: Room) -> str:
     if reason := over_quota(ask.demand, project):
         return reason
     suited = room.suited(ask.devices)
-    if any(Free.of(room.hosts[place]).fit(ask.demand, suited[place]) for place in room.large_enough(ask).nonzero()[0]):
+    places = map(int, room.large_enough(ask).nonzero()[0])
+    if any(Free.of(room.hosts[place]).fit(ask.demand, suited[place]) for place in places):
         return ""
     if reason := too_large(ask, room):
         return reason

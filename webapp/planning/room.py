@@ -27,7 +27,7 @@ class Free:
     def add(self, demand: Demand, devices: Sequence[int], sign: int) -> None:
         self.cores += sign * demand.cores
         self.memory += sign * demand.memory
-        for device in devices if demand.count else ():
+        for device in devices if demand.units else ():
             if left := self.accelerators.get(device):
                 left[0] += sign * demand.share
                 left[1] += sign * demand.accelerator_memory
@@ -36,15 +36,15 @@ class Free:
         """Which of `devices` it would take: the fullest that have room, so that whole ones stay whole."""
         if self.cores < demand.cores or self.memory < demand.memory:
             return None
-        if not demand.count:
+        if not demand.units:
             return tuple(devices)
         left = self.accelerators
         roomy = [it for it in devices if left[it][0] >= demand.share and left[it][1] >= demand.accelerator_memory]
-        return tuple(sorted(roomy, key=left.__getitem__)[: demand.count]) if len(roomy) >= demand.count else None
+        return tuple(sorted(roomy, key=left.__getitem__)[: demand.units]) if len(roomy) >= demand.units else None
 
 
 class Room:
-    """Hosts go by their place in `hosts`. Room only shrinks in a pass, so a host that was too full is not tried again."""
+    """Hosts go by their place in `hosts`. Room only shrinks in a pass, so a full host is not tried again."""
 
     def __init__(self, hosts: Sequence[HostView]) -> None:
         self.hosts = hosts
@@ -82,7 +82,7 @@ class Room:
         """For each host, whether it has the cores, the memory and the number of devices, when it is empty."""
         demand, counts = ask.demand, self._suitability(ask.devices)[1]
         enough = (self._capacity[0] >= demand.cores) & (self._capacity[1] >= demand.memory)
-        return np.asarray(enough & (counts >= max(1, demand.count)))
+        return np.asarray(enough & (counts >= max(1, demand.units)))
 
     def left(self) -> NDArray[np.int64]:
         for place in self._changed:
@@ -109,8 +109,8 @@ class Room:
         """Preferred hosts first, then those that strand the fewest accelerators, then the fullest."""
         demand, (cores, memory, largest, shares) = ask.demand, self.left()
         possible = (cores >= demand.cores) & (memory >= demand.memory) & (self._suitability(ask.devices)[1] > 0)
-        if demand.count:
-            possible &= (largest >= demand.share) & (shares >= demand.count * demand.share)
+        if demand.units:
+            possible &= (largest >= demand.share) & (shares >= demand.units * demand.share)
         places = possible.nonzero()[0]
         unwanted = self._suitability(ask.preferred)[1][places] == 0
         cost = (unwanted.astype(np.int64) << 60) + (shares[places] << 32) + cores[places]

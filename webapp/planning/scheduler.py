@@ -88,7 +88,9 @@ class _Pass:
         if is_within_quota and (grant := room.find(ask)):
             place = room.place_of[grant.host]
             overtook = frozenset(
-                head.run for head in self._heads.values() if head.project == project or place in room.suited(head.ask.devices)
+                head.run
+                for head in self._heads.values()
+                if head.project == project or place in room.suited(head.ask.devices)
             )
             self._decisions.start[waiting.run] = grant._replace(overtook=overtook)
             room.take(ask.demand, grant)

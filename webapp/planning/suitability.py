@@ -64,7 +64,9 @@ def no_code_from(project: str | None) -> str:
     return f"No host takes code from {project}. An operator allows it with --allow-code {project}."
 
 
-def ask_for(hosts: Sequence[HostView], spec: Spec, footprint: Footprint, code_project: str | None = None) -> Ask | Problem:
+def ask_for(
+    hosts: Sequence[HostView], spec: Spec, footprint: Footprint, code_project: str | None = None
+) -> Ask | Problem:
     seats = suitable(hosts, spec, code_project)
     if isinstance(seats, Problem):
         return seats
@@ -87,7 +89,7 @@ def _demand(spec: Spec, footprint: Footprint, kind: str, seats: list[Seat]) -> D
         return demand
     share = 1 if kind == "fpga" else asked.gpu or _SMALL_SHARE  # one process holds a board
     on_device = asked.gpu_memory or least + _CONTEXT_BYTES * (kind == "gpu")
-    return demand._replace(kind=kind, count=1, share=round(WHOLE * share), accelerator_memory=on_device)
+    return demand._replace(kind=kind, units=1, share=round(WHOLE * share), accelerator_memory=on_device)
 
 
 def _meets(device: DeviceView, pin: Pin) -> bool:

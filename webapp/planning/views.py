@@ -26,13 +26,13 @@ class Demand(NamedTuple):
     cores: int
     memory: int
     kind: str = "cpu"  # of its accelerators
-    count: int = 0
+    units: int = 0
     share: int = 0  # of each
     accelerator_memory: int = 0  # on each
 
     @property
     def amounts(self) -> Amounts:
-        total = self.count * self.share
+        total = self.units * self.share
         return Amounts(self.cores, self.memory, total * (self.kind == "gpu"), total * (self.kind == "fpga"))
 
 

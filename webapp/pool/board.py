@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from django.db.models import Q
 from django.utils import timezone
+from django.utils.html import format_html_join
 
 from triga.webapp.accounts import access
 from triga.webapp.accounts.models import User
@@ -49,6 +50,26 @@ class DeviceCard:
     def lanes(self) -> int:
         return 1 + max((stay.lane for stay in self.stays), default=0)
 
+    @property
+    def bars(self) -> str:
+        """A page may have thousands, which a template would take too long over."""
+        bar = '<a {} tabindex="-1"><rect class="{}" x="{}%" width="{}%" y="{}" height="10"><title>{}</title></rect></a>'
+        return format_html_join(
+            "",
+            bar,
+            (
+                (
+                    f"href=/runs/{it.run}/" if it.run else "",
+                    it.state,
+                    f"{it.left:.2f}",
+                    f"{it.width:.2f}",
+                    10 * it.lane,
+                    it.title,
+                )
+                for it in self.stays
+            ),
+        )
+
 
 def cards(hosts: Sequence[Host], user: User, span: str) -> list[tuple[Host, list[DeviceCard]]]:
     """The hosts come with their devices."""
@@ -62,9 +83,13 @@ def cards(hosts: Sequence[Host], user: User, span: str) -> list[tuple[Host, list
 
     def card(host: Host, device: Device) -> DeviceCard:
         rows, is_cpu = attempts[device.pk], device.kind == "cpu"
-        stays = _timeline(rows[-_MOST_STAYS:] + [it for it in rows[:-_MOST_STAYS] if not it.ended], visible, now, seconds)
+        stays = _timeline(
+            rows[-_MOST_STAYS:] + [it for it in rows[:-_MOST_STAYS] if not it.ended], visible, now, seconds
+        )
         # A run on an accelerator holds its host's cores and memory too.
-        held = [row for other in (host.devices.all() if is_cpu else [device]) for row in attempts[other.pk] if not row.ended]
+        held = [
+            row for other in (host.devices.all() if is_cpu else [device]) for row in attempts[other.pk] if not row.ended
+        ]
         live = [stay for stay in stays if stay.state == "running"]
         points = readings[device.pk]
         powers = [(it.place, watts) for it in points if (watts := _watts(device, it.busy, it.watts)) is not None]
@@ -78,7 +103,9 @@ def cards(hosts: Sequence[Host], user: User, span: str) -> list[tuple[Host, list
             memory=sum(row.memory if is_cpu else row.accelerator_memory for row in held),
             watts=_watts(device, device.busy, device.watts) if device.online else None,
             load_path=_path(((it.place, it.busy) for it in points), 1),
-            memory_path=_path(((it.place, it.memory_used) for it in points), max([device.memory, *(it.memory_used for it in points)])),
+            memory_path=_path(
+                ((it.place, it.memory_used) for it in points), max([device.memory, *(it.memory_used for it in points)])
+            ),
             power_path=_path(powers, max([device.rated_watts or 0, *(watts for _, watts in powers)])),
         )
 
@@ -118,7 +145,9 @@ def _timeline(rows: list[_Row], visible: set[int], now: datetime, seconds: int) 
         left, right = place(row.created), place(row.ended or now)
         lane = next((lane for lane, end in enumerate(lane_ends) if end <= left), len(lane_ends))
         lane_ends[lane : lane + 1] = [right]
-        run, title = (row.run, f"{row.name} · seed {row.seed}") if row.project in visible else (None, "another project's run")
+        run, title = (
+            (row.run, f"{row.name} · seed {row.seed}") if row.project in visible else (None, "another project's run")
+        )
         width = max(0.25, right - left)
         stays.append(Stay(run, title, row.outcome or "running", min(left, 100 - width), width, lane % _MOST_LANES))
     return stays

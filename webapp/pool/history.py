@@ -42,7 +42,9 @@ def read(devices: Iterable[int], span: str, now: datetime) -> dict[int, list[Rea
     first = (slot_at(now) // stride - POINTS) * stride
     samples = Sample.objects.filter(device__in=devices, slot__in=range(first, slot_at(now) + 1, stride))
     readings = defaultdict(list)
-    for device, slot, *load in samples.order_by("device_id", "slot").values_list("device", "slot", *Reading._fields[1:]):
+    for device, slot, *load in samples.order_by("device_id", "slot").values_list(
+        "device", "slot", *Reading._fields[1:]
+    ):
         readings[device].append(Reading((slot - first) // stride, *load))
     return readings
 

@@ -31,7 +31,9 @@ def ask(host: Host, experiment: Experiment) -> ProbeAnswer | None:
         return ProbeAnswer.model_validate(known.answer)
     probe = host.probes.create(question_digest=question if lasts else "", code=code)
     answer = None
-    if broker.send(host.key, protocol.PROBE, probe.pk, ProbeRequest(spec=spec, code=experiment.code_for_workers).model_dump()):
+    if broker.send(
+        host.key, protocol.PROBE, probe.pk, ProbeRequest(spec=spec, code=experiment.code_for_workers).model_dump()
+    ):
         answer = _await_answer(host, probe.pk)
     if not (lasts and answer and answer.spaces):
         probe.delete()

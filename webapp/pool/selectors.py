@@ -71,4 +71,6 @@ def plugin_schemas() -> dict[str, Any]:
 def _view(device: Device) -> DeviceView:
     others = 0 if device.kind == "cpu" else min(device.memory, device.memory_of_others)
     labels, backends = frozenset(device.labels), frozenset(device.drivers)
-    return DeviceView(device.pk, device.name, device.kind, device.memory - others, device.obstacle, labels, backends, others)
+    return DeviceView(
+        device.pk, device.name, device.kind, device.memory - others, device.obstacle, labels, backends, others
+    )

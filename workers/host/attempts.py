@@ -6,7 +6,6 @@ import shutil
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 from triga.workers import files
 from triga.workers.amounts import size_text

@@ -47,7 +47,8 @@ class Cores:
 
 def family(pid: int) -> list[psutil.Process]:
     try:
-        return [process := psutil.Process(pid), *process.children(recursive=True)]
+        process = psutil.Process(pid)
+        return [process, *process.children(recursive=True)]
     except psutil.Error:
         return []
 

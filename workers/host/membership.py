@@ -25,7 +25,9 @@ def enter(
                 if refusal.status != 401:
                     raise
         if not join_token:
-            raise BadInput.at("--token", "This host is not in the pool, or no longer. Copy the line that the Devices page shows.")
+            raise BadInput.at(
+                "--token", "This host is not in the pool, or no longer. Copy the line that the Devices page shows."
+            )
         credentials = server.join(join_token, socket.gethostname(), seconds)
         files.write_text(path, credentials.model_dump_json())
         (folder / "spool.sqlite3").unlink(missing_ok=True)  # its attempts belong to another identity

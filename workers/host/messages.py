@@ -4,7 +4,19 @@ from typing import Annotated, Literal
 
 from pydantic import Field, TypeAdapter
 
-from triga.workers.protocol import Benchmark, Device, Ended, Job, Log, Message, Points, ProbeAnswer, ProbeRequest, Saved, Started
+from triga.workers.protocol import (
+    Benchmark,
+    Device,
+    Ended,
+    Job,
+    Log,
+    Message,
+    Points,
+    ProbeAnswer,
+    ProbeRequest,
+    Saved,
+    Started,
+)
 
 
 class Stop(Message):

@@ -26,7 +26,12 @@ class Server:
     def __init__(self, url: str) -> None:
         self.url = url.rstrip("/")
         self.token = ""
-        self._client = httpx.Client(base_url=f"{self.url}/api/v1/worker/", headers={protocol.VERSION_HEADER: str(protocol.VERSION)}, timeout=60, trust_env=False)
+        self._client = httpx.Client(
+            base_url=f"{self.url}/api/v1/worker/",
+            headers={protocol.VERSION_HEADER: str(protocol.VERSION)},
+            timeout=60,
+            trust_env=False,
+        )
 
     def join(self, join_token: str, name: str, seconds: float) -> Credentials:
         response = self._call("POST", "join", JoinRequest(name=name), _for(seconds), join_token)

@@ -26,7 +26,14 @@ SMALL_REPLAY_BYTES = 16 * 2**20  # a larger one is saved only on a stop
 
 class Archive:
     def __init__(
-        self, folder: Path, spec: Spec, env: Environment, config: Config, agent: Agent, in_kernel: bool, emit: Callable[[Event], None]
+        self,
+        folder: Path,
+        spec: Spec,
+        env: Environment,
+        config: Config,
+        agent: Agent,
+        in_kernel: bool,
+        emit: Callable[[Event], None],
     ) -> None:
         self._folder = folder
         self._spec = spec

@@ -44,3 +44,14 @@ def test_a_stale_receipt_cannot_ask_for_what_is_gone(tmp_path):
     spool.settle(Receipt(stored=[mark(3)]))
     spool.settle(Receipt(stored=[mark(0)], resend=[mark(0)]))
     assert [envelope.sequence for envelope in taken(spool)] == [3]
+
+
+def test_events_wait_in_memory_while_the_disk_is_full(tmp_path):
+    spool = Spool(tmp_path / "spool")
+    spool._database.execute("PRAGMA max_page_count = 4")
+    for _ in range(50):
+        spool.append(1, Log(line="x" * 1000))
+    assert len(taken(spool)) == 50
+    spool._database.execute("PRAGMA max_page_count = 1000")
+    spool.close()
+    assert len(taken(Spool(tmp_path / "spool"))) == 51

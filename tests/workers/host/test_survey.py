@@ -25,7 +25,7 @@ def test_one_physical_device_is_listed_once():
         ],
         cores=6,
     )
-    assert (cpu.name, cpu.slots, cpu.addresses, cpu.problems) == ("CPU", 6, {"torch": "cpu", "opencl": "PoCL#0"}, {})
+    assert (cpu.name, cpu.cores, cpu.addresses, cpu.problems) == ("CPU", 6, {"torch": "cpu", "opencl": "PoCL#0"}, {})
     assert (first.key, first.addresses) == ("gpu0", {"torch": "cuda:0", "opencl": "NVIDIA#1"})
     assert (second.key, second.addresses, second.problems) == ("gpu1", {"opencl": "NVIDIA#0"}, {"torch": "No CUDA."})
     assert (third.key, third.addresses) == ("gpu2", {"opencl": "Other#0"})

@@ -8,7 +8,7 @@ from triga.kernels import selftest
 from triga.kernels.interfaces import Batch
 from triga.workers import checkpoints
 from triga.workers.backends import BACKENDS
-from triga.workers.roles import archive, run
+from triga.workers.roles import archive
 
 QUICK = {"learning_rate": 3e-3, "train_freq": 1, "gamma": 0.5, "target_update_interval": 50}
 
@@ -134,9 +134,9 @@ def test_a_run_that_diverges_fails_and_says_so(train, rate):
     assert not (outcome.folder / checkpoints.POLICY).exists()
 
 
-def test_the_last_two_checkpoints_the_best_and_the_policy_are_kept(train, monkeypatch):
-    monkeypatch.setattr(run, "CHECKPOINT_SECONDS", 0)
-    outcome = train("CartPole-v1", 1000, spec={"log_every": 100, "evaluation": {"every": 100}}, **QUICK)
+def test_the_last_two_checkpoints_the_best_and_the_policy_are_kept(train):
+    spec = {"log_every": 100, "evaluation": {"every": 100}, "checkpoint_seconds": 0}
+    outcome = train("CartPole-v1", 1000, spec=spec, **QUICK)
     names = {checkpoints.checkpoint_name(900), checkpoints.checkpoint_name(1000), checkpoints.BEST, checkpoints.POLICY}
     assert {path.name for path in outcome.folder.iterdir()} == names
     best = checkpoints.load(outcome.folder / checkpoints.BEST).facts

@@ -42,9 +42,8 @@ def test_a_simulator_that_dies_of_the_same_ctrl_c_is_a_stop(train, scripted):
 
 
 def test_a_checkpoint_does_not_wait_for_a_point(train, monkeypatch):
-    monkeypatch.setattr(run, "CHECKPOINT_SECONDS", 0)
     monkeypatch.setattr(run, "_SHORTEST_STRETCH", 0.01)
-    outcome = train("Echo-v0", 20, spec={"log_every": 20, "env_kwargs": {"delay": 0.011}})
+    outcome = train("Echo-v0", 20, spec={"log_every": 20, "checkpoint_seconds": 0, "env_kwargs": {"delay": 0.011}})
     assert any(0 < event.step < 20 for event in outcome.events if isinstance(event, Saved))
     assert list(outcome.curve("time/fps")) == [20]
 
@@ -101,3 +100,30 @@ def test_resuming_refuses_other_actions_and_says_when_there_is_nothing_to_resume
 def test_a_run_says_what_it_left_unused(train, scripted, edit, steps, warning):
     (only,) = train(scripted(edit=edit), steps).warnings
     assert warning in only
+
+
+IN_KERNEL = {
+    "dqn": ("CartPole-v1", {"n_envs": 2, "n_steps": 3, "prioritized_replay": True, "learning_rate": "lin_1e-3"}),
+    "td3": ("Pendulum-v1", {"noise_type": "ornstein-uhlenbeck", "normalize": True, "batch_size": 16}),
+    "sac": ("MountainCarContinuous-v0", {"train_freq": 7, "gradient_steps": 3, "batch_size": 16}),
+    "ppo": ("Acrobot-v1", {"n_envs": 2, "n_steps": 50, "batch_size": 20, "normalize": True}),
+}
+
+
+@pytest.mark.parametrize("backend", ["opencl"])
+@pytest.mark.parametrize("algorithm", IN_KERNEL)
+def test_a_run_in_the_kernel_that_is_paused_within_episodes_ends_bit_for_bit_the_same(train, algorithm):
+    env, settings = IN_KERNEL[algorithm]
+
+    def run(**pause):
+        return train(
+            env, 900, algorithm, spec={"log_every": 30, "native_env": True}, net_arch=[16], **settings, **pause
+        )
+
+    whole, first = run(), run(stop_at=150)
+    second = run(folder=first.folder, stop_at=570)
+    last = run(folder=first.folder)
+    assert [each.ended.steps for each in (first, second, last)] == [150, 570, 900]
+    np.testing.assert_equal(last.checkpoint.arrays, whole.checkpoint.arrays)
+    for name, curve in whole.curves().items():
+        assert first.curve(name) | second.curve(name) | last.curve(name) == curve

@@ -3,19 +3,17 @@
 from django import template
 
 from triga.webapp.experiments.models import Run
+from triga.webapp.planning import reasons
 from triga.workers.amounts import size_text
 
 register = template.Library()
+register.filter("reservation", reasons.describe)
+register.filter("size", size_text)
 
 
 @register.filter
 def count(value: float) -> str:
     return f"{value:,.0f}"
-
-
-@register.filter
-def size(value: float) -> str:
-    return size_text(value)
 
 
 @register.filter

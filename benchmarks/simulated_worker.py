@@ -1,0 +1,103 @@
+"""A worker that trains nothing and speaks the real protocol, with its own credentials, queue, stream and spool."""
+
+import json
+import math
+import time
+from base64 import b64decode
+from pathlib import Path
+
+import redis
+
+from triga.workers import protocol
+from triga.workers.host import membership
+from triga.workers.host.server import Refused, Server
+from triga.workers.host.spool import Spool
+from triga.workers.protocol import (
+    Catalogue,
+    Device,
+    Ended,
+    Environments,
+    Heartbeat,
+    Load,
+    Plugins,
+    Points,
+    Receipt,
+    Started,
+)
+
+METRICS = ("clock", "rollout/ep_rew_mean", *(f"train/metric{number}" for number in range(8)))
+_STARTED = Started(backend="opencl", device="Simulated", reason="Simulated.", step=0, versions={})
+
+
+def value_at(step: int, metric: int) -> float:
+    return math.sin(step * metric)
+
+
+class SimulatedWorker:
+    def __init__(self, url: str, token: str, cores: int, events: int, rate: float) -> None:
+        self._server = server = Server(url)
+        credentials = server.join(token, "simulated", 60)
+        server.token = credentials.token
+        cpu = Device(
+            key="cpu", kind="cpu", name="Simulated", cores=cores, memory=2**36, drivers={"opencl": "Simulated"}
+        )
+        offer = {"plugins": Plugins(algorithms={"dqn": {}}), "environments": Environments(ids=["CartPole-v1"])}
+        welcome = server.register(Catalogue(version="simulated", devices=[cpu], **offer), 60)
+        self._redis = redis.Redis.from_url(membership.redis_url(server, credentials, welcome))
+        self._queue, self._stream = protocol.command_queue(credentials.host), protocol.event_stream(credentials.host)
+        self._spool = Spool(Path(":memory:"))
+        self._attempts: list[int] = []
+        self._events, self._rate = events, rate
+        self._step, self._began = 0, math.inf
+        self._finishing = self._closed = False
+        self.sent_events, self.last_sent = 0, 0.0
+
+    def train_from(self, moment: float) -> None:
+        self._began = moment
+
+    def finish(self) -> None:
+        self._finishing = True
+
+    def close(self) -> None:
+        self._closed = True
+
+    def serve(self) -> None:
+        next_beat = 0.0
+        while not self._closed:
+            self._train()
+            while envelopes := self._spool.take_unsent():
+                self._send('{"kind":"report","envelopes":[' + ",".join(envelopes) + "]}")
+            if time.monotonic() >= next_beat:
+                next_beat = time.monotonic() + protocol.HEARTBEAT_SECONDS
+                load = Load(busy=float(bool(self._attempts)), memory_used=2**30 * len(self._attempts))
+                self._send(Heartbeat(sent=self._spool.sent(), loads={"cpu": load}).model_dump_json())
+                while self._redis.llen(self._queue):
+                    self._obey(json.loads(self._redis.brpop([self._queue], 1)[1]))
+            next_event = self._began + self._step / self._rate if self._step < self._events else math.inf
+            time.sleep(max(0.0, min(next_event, time.monotonic() + 1 / self._rate) - time.monotonic()))
+
+    def _train(self) -> None:
+        while self._step < self._events and time.monotonic() >= self._began + self._step / self._rate:
+            self._step = step = self._step + 1
+            values = {name: value_at(step, index) for index, name in enumerate(METRICS)} | {"clock": time.time()}
+            points = Points(step=step, updates=step, seconds=step / self._rate, time=time.time(), values=values)
+            for attempt in self._attempts:
+                self._spool.append(attempt, points)
+            self.sent_events, self.last_sent = self.sent_events + len(self._attempts), time.monotonic()
+        while self._finishing and self._attempts:
+            self._spool.append(self._attempts.pop(), Ended(state="finished", steps=self._step))
+
+    def _obey(self, message: dict) -> None:
+        task, (argument, *_) = message["headers"]["task"], json.loads(b64decode(message["body"]))[0]
+        if task == protocol.RECEIPT:
+            self._spool.settle(Receipt.model_validate(argument))
+        elif task == protocol.START and argument not in self._attempts:
+            try:
+                self._server.claim(argument)
+            except Refused:
+                return
+            self._attempts.append(argument)
+            self._spool.append(argument, _STARTED)
+
+    def _send(self, message: str) -> None:
+        self._redis.xadd(self._stream, {"message": message})

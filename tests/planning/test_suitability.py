@@ -1,0 +1,54 @@
+import pytest
+
+from tests.planning.pools import GB, PROJECTS, host
+from triga.webapp.planning.scheduler import fair_share
+from triga.webapp.planning.suitability import Footprint, ask_for
+from triga.webapp.planning.views import Situation, Waiting
+from triga.workers.spec import parse_spec
+
+POOL = [host(1, backends=["torch"], gpus=1, labels=["big"]), host(2)]
+
+
+def ask(spec, footprint=Footprint(), code_project=None):  # noqa: B008
+    return ask_for(
+        POOL, parse_spec({"env": "CartPole-v1", "algorithm": "dqn", "steps": 1} | spec), footprint, code_project
+    )
+
+
+@pytest.mark.parametrize(
+    ("spec", "chosen"),
+    [
+        ({}, 20),
+        ({"placement": "lab1/cpu"}, 10),
+        ({"placement": ["big"]}, 11),
+        ({"placement": {"learner": "gpu0"}}, 11),
+        ({"resources": {"gpu": 0.5}}, 11),
+    ],
+)
+def test_a_run_goes_where_it_is_pinned_or_else_to_the_kernel_on_a_cpu(spec, chosen):
+    assert fair_share(Situation(POOL, PROJECTS, [], [Waiting(1, 0, ask(spec))])).start[1].devices == (chosen,)
+
+
+@pytest.mark.parametrize(
+    ("spec", "reason"),
+    [
+        ({"placement": "lab1/gpu1"}, "There is no device lab1/gpu1. Did you mean 'lab1/gpu0'?"),
+        ({"placement": ["small"]}, "No device carries the labels small"),
+        ({"placement": {"actor": "lab1/cpu", "learner": "lab2/cpu"}}, "A run's roles share one device"),
+        ({"placement": "lab1/cpu", "backend": "opencl"}, "No device that could take this run supports opencl"),
+        ({"placement": "lab2/cpu", "resources": {"gpu": 1}}, "No GPU could take this run"),
+    ],
+)
+def test_a_run_that_no_device_suits_says_why(spec, reason):
+    assert ask(spec).message.startswith(reason)
+
+
+def test_code_goes_only_where_its_project_is_allowed():
+    assert "--allow-code vision" in ask({}, code_project="vision").message
+
+
+def test_memory_is_what_was_asked_or_else_an_estimate_that_covers_the_replay():
+    assert ask({"resources": {"memory": "2 GiB", "cores": 0.5}}).demand[:2] == (500, 2**31)
+    assert 5 * GB < ask({}, Footprint(replay=5 * GB)).demand.memory < 64 * GB
+    assert ask({}, Footprint(replay=40 * GB)).demand.memory == 64 * GB
+    assert ask({}, Footprint(replay=70 * GB)).demand.memory == 70 * GB

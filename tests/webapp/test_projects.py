@@ -1,0 +1,177 @@
+"""Who sees what, who may change what, and the record of it."""
+
+import re
+
+import pytest
+from django.test import Client
+
+from tests.webapp.conftest import points
+from tests.webapp.test_access import every_path
+from triga.webapp.accounts import services as accounts
+from triga.webapp.accounts.models import AuditEntry, Project, Role, User
+from triga.webapp.experiments.models import Experiment, Run
+from triga.workers import checkpoints
+from triga.workers.problems import BadInput
+from triga.workers.protocol import Ended
+
+ACTIONS = ("stop", "pause", "resume", "extend", "prioritise", "delete")
+
+
+@pytest.fixture
+def secret(host, launch):
+    """A running run of the default project, with a file."""
+    attempt = host.take(launch(name="top-secret"))
+    host.report(attempt.pk, 2, points(1))
+    host.upload(attempt, checkpoints.POLICY, 1)
+    return attempt
+
+
+def paths_of(run):
+    for path in every_path():
+        number = run.experiment_id if "/experiments/" in path else run.pk
+        if re.match(r"(/api/v1)?/(runs|experiments|uploads)/1", path):
+            path = path.replace("artifacts/1", f"artifacts/{checkpoints.POLICY}?step=1")
+            for action in ACTIONS if path.endswith("/1/1/") else [""]:
+                yield path.replace("/1/1/", f"/1/{action}/").replace("s/1", f"s/{number}")
+
+
+def try_everything(browser, run, methods):
+    bodies = {"PATCH": {"priority": 1}, "POST": {}, "PUT": {"status": "failed"}}
+    found = {}
+    for path in paths_of(run):
+        for method in methods:
+            if not path.startswith("/api/") and method == "POST":
+                response = browser.post(path, {"steps": "9000", "priority": "1"})
+            else:
+                body = {"points": [points(5).model_dump()]} if path.endswith("/points") else bodies.get(method, {})
+                response = getattr(browser, method.lower())(path, body, content_type="application/json")
+            if response.status_code != 405:
+                found[method, path] = response.status_code
+    assert len(found) > 10
+    return found
+
+
+def test_another_projects_run_does_not_exist(person, secret, launch):
+    eve = person("eve", "other", Role.ADMIN)
+    found = try_everything(eve.browser, secret.run, ("GET", "POST", "PUT", "PATCH", "DELETE"))
+    assert found == dict.fromkeys(found, 404)
+    for path in (
+        "/experiments/",
+        "/devices/",
+        "/projects/",
+        "/audit/",
+        *(f"/api/v1/{it}" for it in ("runs", "experiments", "audit", "projects")),
+    ):
+        assert not re.search('top-secret|>default<|"default"', eve.browser.get(path).text), path
+    assert "another project&#x27;s run" in eve.browser.get("/devices/").text
+    (device,) = eve.browser.get("/api/v1/devices").json()["items"]
+    assert (device["reservations"], device["runs"]) == (1, [])
+    assert eve.browser.get("/launch/", {"clone": secret.run.experiment_id}).status_code == 404
+    with pytest.raises(BadInput, match="There is no run"):
+        launch(user=eve, init_from=secret.run_id)
+    assert "You are in no project 'default'" in eve.browser.post("/api/v1/experiments?project=default").json()["detail"]
+
+
+def test_a_viewer_sees_and_changes_nothing(person, secret):
+    ada = person("ada", "default", Role.VIEWER)
+    found = try_everything(ada.browser, secret.run, ("POST", "PUT", "PATCH", "DELETE"))
+    assert found == dict.fromkeys(found, 403)
+    page = ada.browser.get(secret.run.get_absolute_url()).text
+    assert ("top-secret" in page, 'id="stop"' in page) == (True, False)
+    assert ada.browser.post("/launch/", {"preset": "cartpole-dqn"}).status_code == 403
+    assert ada.browser.post("/api/v1/code?project=default").status_code == 403
+
+
+def test_a_member_deletes_their_own_runs_and_an_admin_anyones(person, host, secret, launch):
+    member, boss = person("ada", "default", Role.MEMBER), person("bob", "default", Role.ADMIN)
+    own = launch(user=member)
+    member.browser.post(f"/runs/{own.pk}/stop/")
+    host.report(secret.pk, 3, Ended(state="finished"))
+    for user, run, status in ((member, secret.run, 403), (member, own, 204), (boss, secret.run, 204)):
+        assert user.browser.delete(f"/api/v1/runs/{run.pk}").status_code == status
+    assert not Run.objects.exists()
+    assert [str(each) for each in AuditEntry.objects.filter(action__startswith="deleted")] == [
+        f"bob deleted top-secret · seed 1 (run {secret.run_id})",
+        f"ada deleted CartPole-v1-dqn · seed 1 (run {own.pk})",
+    ]
+
+
+def test_only_an_operator_manages_the_pool_and_its_people(person, host, admin):
+    boss, device, project = person("bob", "default", Role.ADMIN), host.record.devices.get().pk, Project.objects.get()
+    assert "--token" not in boss.browser.get("/devices/").text
+    for path, form in (
+        ("/devices/", {"batch": ""}),
+        ("/devices/", {"withdraw": ""}),
+        (f"/devices/{device}/", {"labels": "x"}),
+        (f"/hosts/{host.record.pk}/", {"action": "remove"}),
+        ("/people/", {"username": "x", "role": 3}),
+        (f"/people/{admin.pk}/", {"action": "demote"}),
+        ("/projects/", {"name": "x", "weight": 1}),
+        (project.get_absolute_url(), {"weight": 100}),
+        (project.get_absolute_url(), {"delete": ""}),
+    ):
+        assert boss.browser.post(path, form).status_code == 403, path
+    for method, route in (
+        ("post", "invitations"),
+        ("post", f"devices/{device}/drain"),
+        ("post", f"devices/{device}/benchmark"),
+        ("delete", f"devices/{device}"),
+        ("post", f"hosts/{host.record.pk}/drain"),
+        ("post", f"hosts/{host.record.pk}/revoke"),
+        ("delete", f"hosts/{host.record.pk}"),
+    ):
+        assert (
+            getattr(boss.browser, method)(f"/api/v1/{route}", {"runs": "move"}, "application/json").status_code == 403
+        )
+    assert boss.browser.patch(f"/api/v1/devices/{device}", {"enabled": False}, "application/json").status_code == 403
+
+
+def test_a_projects_admin_manages_its_people_and_reads_its_log(person):
+    boss, ada = person("bob", "vision", Role.ADMIN), person("ada", "default", Role.MEMBER)
+    page = Project.objects.get(name="vision").get_absolute_url()
+    assert ada.browser.get(page).status_code == 404
+    assert "Nobody has that name" in boss.browser.post(page, {"username": "adda", "role": Role.MEMBER}).text
+    boss.browser.post(page, {"username": "ada", "role": Role.MEMBER})
+    assert ada.browser.post(page, {"username": "ada", "role": Role.ADMIN}).status_code == 403
+    boss.browser.post(page, {"username": "ada", "role": ""})
+    assert [each["action"] for each in boss.browser.get("/api/v1/audit").json()["items"]] == [
+        "took ada out of vision",
+        "made ada a member of vision",
+    ]
+    assert ada.browser.get("/api/v1/audit").json()["count"] == 0
+
+
+def test_a_new_person_chooses_a_password_by_a_link_and_can_be_shut_out(browser, host, admin):
+    form = {"username": "ada", "project": Project.objects.get().pk, "role": Role.MEMBER}
+    link = re.search(r"/welcome/[^<]+", browser.post("/people/", form, follow=True).text)[0]
+    assert "has that name" in browser.post("/people/", form | {"username": "ADA"}).text
+    hers = Client()
+    hers.post(link, {"username": "root", "password1": "a long phrase", "password2": "a long phrase"})
+    assert Client().get(link).status_code == 410
+    token = re.search(r"triga_[0-9a-f]{48}", hers.post("/account/", {"make_token": ""}).text)[0]
+    ada = accounts.user_for_token(token)
+    assert (ada.username, ada.is_superuser, token in hers.get("/account/").text) == ("ada", False, False)
+    hers.post("/launch/", {"preset": "cartpole-dqn"})
+    assert Experiment.objects.get().owner == ada
+
+    browser.post(f"/people/{ada.pk}/", {"action": "deactivate"})
+    assert (hers.get("/experiments/").status_code, accounts.user_for_token(token)) == (302, None)
+    assert "Another operator" in browser.post(f"/people/{admin.pk}/", {"action": "demote"}, follow=True).text
+    assert User.objects.get(pk=admin.pk).is_superuser
+
+
+@pytest.mark.parametrize(
+    "bad", [{"name": "Two Words"}, {"name": "default"}, {"weight": "0"}, {"quota_cores": "nan"}, {"quota_gpus": "-1"}]
+)
+def test_a_bad_project_is_refused_and_stays_typed(browser, bad):
+    response = browser.post("/projects/", {"name": "vision", "weight": "2"} | bad)
+    assert (response.status_code, set(response.context["form"].errors)) == (422, set(bad))
+    assert f'value="{next(iter(bad.values()))}"' in response.text
+
+
+def test_the_launch_page_remembers_the_project_and_one_with_experiments_is_not_deleted(browser, host):
+    page = browser.post("/projects/", {"name": "vision", "weight": "2"}).url
+    browser.get("/launch/", {"project": "vision"})
+    browser.post("/launch/", {"preset": "cartpole-dqn"})
+    assert Experiment.objects.get().project.name == "vision"
+    assert "still has experiments" in browser.post(page, {"weight": "2", "delete": ""}, follow=True).text
