@@ -25,7 +25,8 @@ PAGE_SECONDS = 0.5
 def run() -> bool:
     runs, events = WORKERS * RUNS_EACH, EVENTS_PER_SECOND * SECONDS
     print(
-        f"\n{WORKERS} simulated workers, {runs} runs and {CLIENTS} websocket clients for {SECONDS} s, all on {len(common.cores())} cores"
+        f"\n{WORKERS} simulated workers, {runs} runs and {CLIENTS} websocket clients "
+        f"for {SECONDS} s, all on {len(common.cores())} cores"
     )
     with tempfile.TemporaryDirectory() as name, harness.Pool(Path(name)) as pool, httpx.Client(timeout=60) as browser:
         form = {"csrfmiddlewaretoken": browser.get(pool.link).cookies["triga_csrf"], "username": "admin"}
@@ -69,7 +70,8 @@ def run() -> bool:
 
     delays = np.concatenate([each for _, each in followed])
     print(
-        f"  Of one core: {busy}. Emission to client: median {np.median(delays):.2f} s, p99 {np.percentile(delays, 99):.2f} s"
+        f"  Of one core: {busy}. "
+        f"Emission to client: median {np.median(delays):.2f} s, p99 {np.percentile(delays, 99):.2f} s"
     )
     complete = sum(_is_whole(series, events) for series, _ in followed)
     slowest = f"the pool page took {common.spread([1000 * each for each in answers], '.0f')} ms, {len(answers)} times"

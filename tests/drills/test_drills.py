@@ -180,7 +180,8 @@ def test_a_skewed_clock(lab, tmp_path):
     """One worker's clock is three hours fast, and is then set back by six."""
     (skew := tmp_path / "skew").write_text("+10800")
     (tmp_path / "sitecustomize.py").write_text(
-        f"import pathlib, time\ntrue = time.time\ntime.time = lambda: true() + float(pathlib.Path({str(skew)!r}).read_text())\n"
+        "import pathlib, time\ntrue = time.time\n"
+        f"time.time = lambda: true() + float(pathlib.Path({str(skew)!r}).read_text())\n"
     )
     lab.far.stop()
     lab.join(PYTHONPATH=str(tmp_path))

@@ -49,7 +49,8 @@ def test_an_urgent_run_preempts_one_in_the_kernel_which_ends_as_if_it_had_not(po
 
 def test_code_goes_only_to_hosts_that_allow_it_and_is_kept_with_its_run(pool, tmp_path):
     def submit(length):
-        source = f"import gymnasium\nfrom lab.parts import Scripted\ngymnasium.register('Mine-v0', lambda: Scripted(length={length}))\n"
+        source = "import gymnasium\nfrom lab.parts import Scripted\n"
+        source += f"gymnasium.register('Mine-v0', lambda: Scripted(length={length}))\n"
         (tmp_path / "code/lab/__init__.py").write_text(source)
         return pool.command("submit", "spec.yaml", "--code", "code", "--wait", "--json", cwd=tmp_path)
 
