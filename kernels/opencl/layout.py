@@ -139,7 +139,10 @@ class Layout:
     def __init__(self, config: Config, tiling: Tiling, threads: int, settings: int, statistics: int) -> None:
         self.parameters = parameters = Parameters(config, tiling)
         vectors = tiling.pad(config.batch_size) // tiling.vector
-        self.chunks = threads * math.ceil(vectors / (threads * tiling.most_columns))
+        usual = math.ceil(vectors / (threads * tiling.most_columns))
+        # Chunks are equal, so fewer and larger ones are better where they need less padding.
+        counts = [threads * each for each in range(usual, (usual - 1) // 2, -1)]
+        self.chunks = min(counts, key=lambda count: count * math.ceil(vectors / count))
         self.chunk = chunk = tiling.vector * math.ceil(vectors / self.chunks)
         units = max(network.units for network in parameters.networks.values())
         widest = tiling.pad(max(max(shape.widths[:-1]) for shape in config.networks.values()))

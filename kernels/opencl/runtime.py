@@ -28,7 +28,7 @@ class Tiling:
     tile_vectors: int  # a register tile's width
     tile_sums: int  # vectors of sums that it may hold
     lanes: int = 1
-    most_columns: int = 8  # vectors of samples that go through a network at once
+    most_columns: int = 8  # vectors of samples that go through a network at once; up to twice as many to save padding
 
     @classmethod
     def for_device(cls, device: cl.Device) -> "Tiling":
