@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import common
+from benchmarks import common, whole_pass
 from triga.webapp.planning.scheduler import fair_share, first_come_first_served
 from triga.webapp.planning.simulator import History, Task, simulate
 from triga.webapp.planning.views import (
@@ -23,7 +23,7 @@ from triga.webapp.planning.views import (
 )
 
 SETTING = "TRIGA_CLUSTER_TRACE"
-CONTENDED_HOSTS = slice(0, None, 150)
+CONTENDED_HOSTS = slice(0, None, 140)
 WAITING, ROUNDS, PASS_SECONDS = 5000, 5, 1.0
 _MOMENTS = 2000  # at which the pool is looked at
 
@@ -36,6 +36,8 @@ def run() -> bool:
     classes = sorted({pod["qos"] for pod in pods})
     projects = {number: ProjectView(name) for number, name in enumerate(classes)}
     holds = _time_passes(hosts := _hosts(nodes), projects, _tasks(pods, hosts, classes))
+
+    holds &= whole_pass.run(hosts, WAITING, PASS_SECONDS)
 
     hosts = _hosts(nodes[CONTENDED_HOSTS])
     tasks = _tasks([pod for pod in pods if pod["scheduled_time"]], hosts, classes)

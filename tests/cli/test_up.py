@@ -79,6 +79,21 @@ def test_a_token_made_before_the_first_start_works(cpu, tmp_path):
         assert "/welcome/" in pool.link
 
 
+def test_a_worker_with_no_module_ends_a_run_on_several_cores_and_a_benchmark(cpu, tmp_path):
+    """Their runners are not kept, and do not exit by themselves."""
+    with harness.Pool(tmp_path) as pool:
+        run = pool.launch(resources={"cores": min(2, cpu.cores)})
+        assert pool.wait_until_ended(run)["status"] == "finished"
+        pool.post("devices/1/benchmark")
+        timings = harness.wait_for(lambda: pool.get("devices/1")["benchmark"], 200)["timings"]
+        assert sorted(each["backend"] for each in timings if each["seconds"] > 0) == [
+            "opencl",
+            "opencl",
+            "torch",
+            "torch",
+        ]
+
+
 def test_a_network_file_system_is_told_from_a_local_one_mounted_inside_it(tmp_path, monkeypatch):
     mount = psutil.disk_partitions(all=True)[0]
     mounts = [("/", "ext4"), (str(tmp_path), "nfs4"), (str(tmp_path / "scratch"), "xfs")]

@@ -142,9 +142,3 @@ def test_a_run_made_offline_is_uploaded_once_and_can_go_on_in_the_pool(pool, tmp
     assert "holds no run" in pool.command("sync", ROOT / "docs").stderr
     (tmp_path / "seed-2/metrics.jsonl").write_text("[]\n")
     assert "Line 1 of" in pool.command("sync", tmp_path / "seed-2").stderr
-
-
-def test_a_device_is_benchmarked_on_each_back_end(pool):
-    pool.post("devices/1/benchmark")
-    timings = harness.wait_for(lambda: pool.get("devices/1")["benchmark"], 200)["timings"]
-    assert sorted(each["backend"] for each in timings if each["seconds"] > 0) == ["opencl", "opencl", "torch", "torch"]

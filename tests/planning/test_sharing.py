@@ -105,6 +105,22 @@ def test_backfill_fills_the_gaps_and_never_starves_a_large_run(project):
     assert simulate(first_come_first_served, ONE, PROJECTS, [first, large, *stream]).finished[2] > 1000
 
 
+def test_a_poorer_projects_small_runs_do_not_starve_a_large_one_and_still_get_their_turns():
+    hosts = [host(1), host(2, cores=2)]
+    held, large = Task(Waiting(0, 0, ask(hosts, 2)), 0, 10**6), Task(Waiting(2, 0, ask(hosts, 4)), 2, 200)
+    stream = [Task(Waiting(n + 3 if n else 1, 1, ask(hosts, 0.5)), 1 + 200 * n, 250) for n in range(100)]
+    history = simulate(fair_share, hosts, PROJECTS, [held, large, *stream])
+    assert history.finished[2] < 3000
+    assert max(history.finished[task.waiting.run] - task.arrival for task in stream) < 600
+
+
+def test_nothing_is_preempted_for_a_quota_where_no_host_would_then_have_room():
+    projects = {0: ProjectView("a"), 1: ProjectView("b", 1, NO_QUOTA._replace(cores=4 * WHOLE))}
+    large = Waiting(9, 1, ask(ONE, 4), priority=1)
+    assert not decide(ONE, [large], [running(1, seconds=1), running(2, project=1)], projects).preempt
+    assert list(decide(ONE, [large], [running(2, project=1)], projects).preempt) == [2]
+
+
 POOL = [host(1, 4, 8, gpus=2), host(2, 2, 16, gpus=1)]
 ASKS = st.builds(
     ask,
@@ -144,4 +160,5 @@ def test_every_run_does_all_its_work_and_nothing_is_ever_given_twice(drawn):
             assert all(
                 held["share", it.id] <= WHOLE and held["on card", it.id] <= it.memory for it in each.accelerators
             )
+    assert history.preemptions <= 4 * len(tasks)
     assert worked == {task.waiting.run: task.seconds for task in tasks}

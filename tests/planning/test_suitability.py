@@ -2,17 +2,19 @@ import pytest
 
 from tests.planning.pools import GB, PROJECTS, host
 from triga.webapp.planning.scheduler import fair_share
-from triga.webapp.planning.suitability import Footprint, ask_for
+from triga.webapp.planning.suitability import Footprint, options_for
 from triga.webapp.planning.views import Situation, Waiting
 from triga.workers.spec import parse_spec
 
 POOL = [host(1, backends=["torch"], gpus=1, labels=["big"]), host(2)]
 
 
-def ask(spec, footprint=Footprint(), code_project=None):  # noqa: B008
-    return ask_for(
-        POOL, parse_spec({"env": "CartPole-v1", "algorithm": "dqn", "steps": 1} | spec), footprint, code_project
-    )
+def options(spec, code_project=None, pool=POOL):
+    return options_for(pool, parse_spec({"env": "CartPole-v1", "algorithm": "dqn", "steps": 1} | spec), code_project)
+
+
+def ask(spec, replay=0, pool=POOL):
+    return options(spec, pool=pool).ask(Footprint(replay))
 
 
 @pytest.mark.parametrize(
@@ -40,15 +42,21 @@ def test_a_run_goes_where_it_is_pinned_or_else_to_the_kernel_on_a_cpu(spec, chos
     ],
 )
 def test_a_run_that_no_device_suits_says_why(spec, reason):
-    assert ask(spec).message.startswith(reason)
+    assert options(spec).message.startswith(reason)
 
 
 def test_code_goes_only_where_its_project_is_allowed():
-    assert "--allow-code vision" in ask({}, code_project="vision").message
+    assert "--allow-code vision" in options({}, code_project="vision").message
 
 
 def test_memory_is_what_was_asked_or_else_an_estimate_that_covers_the_replay():
     assert ask({"resources": {"memory": "2 GiB", "cores": 0.5}}).demand[:2] == (500, 2**31)
-    assert 5 * GB < ask({}, Footprint(replay=5 * GB)).demand.memory < 64 * GB
-    assert ask({}, Footprint(replay=40 * GB)).demand.memory == 64 * GB
-    assert ask({}, Footprint(replay=70 * GB)).demand.memory == 70 * GB
+    assert 5 * GB < ask({}, replay=5 * GB).demand.memory < 64 * GB
+    assert ask({}, replay=40 * GB).demand.memory == 64 * GB
+    assert ask({}, replay=70 * GB).demand.memory == 70 * GB
+
+
+def test_an_estimate_shrinks_to_a_small_host_that_is_online_unless_that_would_be_too_tight():
+    pool = [host(1, memory=1), host(2, obstacle="offline")]
+    assert ask({}, pool=pool).demand.memory == GB
+    assert ask({}, replay=GB // 2, pool=pool).demand.memory == 3.5 * GB

@@ -131,12 +131,15 @@ def test_an_idle_device_is_benchmarked(browser, host, attempt):
     assert "<b>21 µs</b> on opencl" in browser.get("/devices/").text
 
 
-def test_only_a_device_that_is_no_longer_offered_is_removed(browser, controller):
+def test_only_a_device_that_is_no_longer_offered_is_removed_and_its_run_is_requeued(browser, controller, launch):
     card = Host("card", controller, accelerators=[gpu()])
+    run = card.take(launch(placement="gpu0")).run
     route = f"/api/v1/devices/{card.record.devices.get(key='gpu0').pk}"
     assert browser.delete(route).status_code == 409
     membership.register(card.record, card.catalogue.model_copy(update={"devices": card.catalogue.devices[:1]}))
     assert browser.delete(route).status_code == 204
+    dispatch.dispatch()
+    assert state_of(run) == ("queued", "Moved: admin removed card/gpu0. There is no device gpu0.")
 
 
 def test_power_is_measured_or_else_estimated_from_a_rating_and_says_so(browser, controller):

@@ -1,12 +1,13 @@
 """Pausing, preempting, restarting and going on."""
 
 import pytest
+from django.utils import timezone
 
-from tests.webapp.conftest import Host, gpu, points, state_of
+from tests.webapp.conftest import Host, gpu, points, state_of, stored_steps
 from triga.webapp.accounts.models import Project
-from triga.webapp.controller import dispatch
+from triga.webapp.controller import dispatch, leases
 from triga.webapp.experiments import services
-from triga.webapp.experiments.models import Attempt, Run
+from triga.webapp.experiments.models import Attempt, Experiment, Run
 from triga.workers import checkpoints, protocol
 from triga.workers.problems import BadInput
 from triga.workers.protocol import Ended, Load
@@ -125,3 +126,42 @@ def test_small_runs_share_the_memory_of_a_gpu_that_is_measured_to_be_free(contro
     card.beat(loads={"gpu0": Load(busy=0, memory_used=0)})
     dispatch.dispatch()
     assert Attempt.objects.filter(device_name="card/gpu0").count() == 3
+
+
+def test_a_run_that_a_host_never_takes_up_goes_to_another(controller, host, launch):
+    other, run = Host("lab2", controller, cores=8), launch()
+    dispatch.dispatch()
+    Attempt.objects.update(lease_until=timezone.now())
+    leases.expire()
+    assert state_of(run) == ("queued", "lab1/cpu did not take it up.")
+    assert other.take(run).device_name == "lab2/cpu"
+
+
+def test_training_one_seed_further_keeps_the_memory_that_another_needs(host, launch, admin):
+    runs = list(launch(seeds=[1, 2]).experiment.runs.all())
+    services.stop(runs, admin)
+    sizes = []
+    for run, steps in zip(runs, (10**6, 2000), strict=True):
+        services.resume([Run.objects.get(pk=run.pk)], admin, steps)
+        sizes.append(Experiment.objects.get().replay_bytes)
+    assert sizes == [48 * 10**6] * 2
+
+
+def test_a_restart_that_fails_before_it_starts_does_not_keep_the_next_from_replacing_points(host, attempt):
+    host.report(attempt.pk, 2, points(500), points(700), KILLED)
+    dispatch.claim(host.record, number := attempt.run.attempts.get(ended=None).pk)
+    host.report(number, 1, KILLED.model_copy(update={"steps": 500}))
+    host.report(host.take(attempt.run, step=500).pk, 2, points(600))
+    assert stored_steps(attempt.run) == [500, 600]
+
+
+def test_a_run_whose_checkpoint_never_comes_can_be_stopped_at_once(browser, host, attempt):
+    route = f"/api/v1/runs/{attempt.run_id}/stop"
+    assert [browser.post(path).json()["status"] for path in (route, route, f"{route}?at_once=true")] == [
+        "stopping",
+        "stopping",
+        "stopped",
+    ]
+    host.commands()
+    host.beat([(attempt.pk, 1)])
+    assert host.commands()[0][1]["closed"] == [attempt.pk]

@@ -5,7 +5,7 @@ import re
 import pytest
 from django.test import Client
 
-from tests.webapp.conftest import points
+from tests.webapp.conftest import Host, points
 from tests.webapp.test_access import every_path
 from triga.webapp.accounts import services as accounts
 from triga.webapp.accounts.models import AuditEntry, Project, Role, User
@@ -175,3 +175,19 @@ def test_the_launch_page_remembers_the_project_and_one_with_experiments_is_not_d
     browser.post("/launch/", {"preset": "cartpole-dqn"})
     assert Experiment.objects.get().project.name == "vision"
     assert "still has experiments" in browser.post(page, {"weight": "2", "delete": ""}, follow=True).text
+
+
+def test_a_host_names_only_the_projects_that_the_user_is_in(controller, person):
+    Host("lab", controller, code_projects=["default", "other"])
+    eve = person("eve", "other", Role.VIEWER)
+    assert eve.browser.get("/api/v1/hosts").json()["items"][0]["code_projects"] == ["other"]
+    assert "Runs the code of other." in eve.browser.get("/devices/").text
+
+
+def test_seeds_that_were_uploaded_apart_and_then_together_are_not_doubled(browser):
+    for seeds in ([1], [2], [1, 2, 3]):
+        spec = {"env": "Any-v0", "algorithm": "dqn", "steps": 5}
+        body = {"spec": spec, "seeds": [{"seed": seed, "origin": 64 * str(seed)} for seed in seeds]}
+        assert browser.post("/api/v1/uploads", body, "application/json").status_code == 201
+    assert list(Run.objects.values_list("seed", flat=True)) == [1, 2, 3]
+    assert [each.spec.seeds for each in Experiment.objects.all()] == [[2], [1, 3]]

@@ -13,6 +13,13 @@ def projects_of(user: User, role: Role = Role.VIEWER) -> QuerySet[Project]:
     return Project.objects.filter(memberships__user=user, memberships__role__gte=role)
 
 
+def known_among(user: User, names: list[str]) -> list[str]:
+    """The names of projects that they may be told."""
+    if user.is_superuser or not names:
+        return names
+    return list(projects_of(user).filter(name__in=names).values_list("name", flat=True))
+
+
 def has_role(user: User, project: Project, role: Role) -> bool:
     return user.is_superuser or projects_of(user, role).filter(pk=project.pk).exists()
 

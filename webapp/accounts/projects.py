@@ -6,6 +6,8 @@ from django.db.models import ProtectedError
 from triga.webapp.accounts import access, audit
 from triga.webapp.accounts.models import Membership, Project, Role, User
 from triga.webapp.conflicts import Conflict
+from triga.webapp.experiments import code
+from triga.webapp.experiments.models import Code
 
 QUOTAS = {"quota_cores": "cores", "quota_gigabytes": "GB", "quota_gpus": "GPUs", "quota_fpgas": "FPGAs"}
 
@@ -29,6 +31,7 @@ def delete(project: Project, by: User) -> None:
     access.require_operator(by)
     if Project.objects.count() == 1:
         raise Conflict("The last project cannot be deleted.")
+    code.discard_unused(Code.objects.filter(project=project))
     try:
         project.delete()
     except ProtectedError:

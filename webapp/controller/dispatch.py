@@ -14,7 +14,7 @@ from triga.webapp.experiments import artifacts, lifecycle
 from triga.webapp.experiments.models import Attempt, Experiment, Run
 from triga.webapp.experiments.states import State
 from triga.webapp.planning.scheduler import fair_share
-from triga.webapp.planning.suitability import ask_for
+from triga.webapp.planning.suitability import Footprint, options_for
 from triga.webapp.planning.views import WHOLE, Ask, Demand, Grant, HostView, Running, Situation, Wait, Waiting
 from triga.webapp.pool import selectors
 from triga.webapp.pool.models import Device, Host
@@ -35,9 +35,11 @@ class _Queued(NamedTuple):
     experiment: int
     project: int
     needs_digest: str
+    replay_bytes: int
+    working_bytes: int
 
 
-_COLUMNS = (*_Queued._fields[:-2], "experiment__project", "experiment__needs_digest")
+_COLUMNS = (*_Queued._fields[:-4], *(f"experiment__{name}" for name in _Queued._fields[-4:]))
 
 
 def dispatch() -> None:
@@ -90,17 +92,17 @@ def claim(host: Host, attempt: int) -> Claim | None:
 def _waiting(runs: dict[int, _Queued], hosts: Sequence[HostView]) -> tuple[dict[int, Waiting], dict[int, Wait]]:
     """Those that some device suits, and the reasons of the rest."""
     examples = {row.needs_digest: row.experiment for row in runs.values()}
-    asks = {
-        it.needs_digest: ask_for(hosts, it.spec, it.footprint, it.code_project)
+    options = {
+        it.needs_digest: options_for(hosts, it.spec, it.code_project)
         for it in Experiment.objects.select_related("project").in_bulk(list(examples.values())).values()
     }
     by_id = {host.id: host for host in hosts}
     waiting, unfit = {}, {}
     for run, row in runs.items():
-        ask = asks[row.needs_digest]
-        if isinstance(ask, Problem):
-            unfit[run] = Wait(ask.message)
+        if isinstance(found := options[row.needs_digest], Problem):
+            unfit[run] = Wait(found.message)
             continue
+        ask = found.ask(Footprint(row.replay_bytes, row.working_bytes))
         if row.failed_on in by_id:
             ask = _avoiding(ask, by_id[row.failed_on])
         waiting[run] = Waiting(run, row.project, ask, row.priority, row.promised)
@@ -113,19 +115,21 @@ def _avoiding(ask: Ask, host: HostView) -> Ask:
 
 
 def _running() -> list[Running]:
-    now, running = timezone.now(), []
-    live = Attempt.objects.filter(ended=None).select_related("device", "run__experiment")
-    reservation = ("kind", "cores", "memory", "share", "accelerator_memory", "overtook", "created", "then")
-    for it in live.only(*reservation, "device__host", "run__priority", "run__experiment__project"):
-        assert it.device
-        grant, seconds = (
-            Grant(it.device.host_id, (it.device.pk,), frozenset(it.overtook)),
-            (now - it.created).total_seconds(),
+    now, live = timezone.now(), Attempt.objects.filter(ended=None)
+    held = ("kind", "cores", "memory", "share", "accelerator_memory", "device__host", "device", "overtook")
+    rows = live.values_list("run", "run__experiment__project", "run__priority", "created", "then", *held)
+    return [
+        Running(
+            run,
+            project,
+            Demand(cores, memory, kind, int(kind != "cpu"), share, on_device),
+            Grant(host, (device,), frozenset(overtook)),
+            priority,
+            (now - created).total_seconds(),
+            leaving=bool(then),
         )
-        running.append(
-            Running(it.run_id, it.run.experiment.project_id, it.demand, grant, it.run.priority, seconds, bool(it.then))
-        )
-    return running
+        for run, project, priority, created, then, kind, cores, memory, share, on_device, host, device, overtook in rows
+    ]
 
 
 def _assign(run: int, demand: Demand, grant: Grant) -> None:

@@ -121,7 +121,7 @@ def answer_probe(request: Any, pk: int, answer: ProbeAnswer) -> Any:
 def _require_protocol(request: HttpRequest) -> None:
     if (spoken := request.headers.get(protocol.VERSION_HEADER)) != str(protocol.VERSION):
         versions = f"This worker speaks protocol {shorten(spoken)}, and the server '{protocol.VERSION}'."
-        raise HttpError(409, f"{versions} Install the same version of Triga on both: the server has {__version__}.")
+        raise HttpError(426, f"{versions} Install the same version of Triga on both: the server has {__version__}.")
 
 
 def _code(host: Host, pk: int | None) -> StreamingHttpResponse:

@@ -9,7 +9,7 @@ from triga.webapp.experiments.models import Experiment
 from triga.webapp.experiments.selectors import runs_for
 from triga.webapp.planning import reasons
 from triga.webapp.planning.room import Room
-from triga.webapp.planning.suitability import ask_for, suitable
+from triga.webapp.planning.suitability import options_for, suitable
 from triga.webapp.planning.views import HostView
 from triga.webapp.pool import probes, selectors
 from triga.webapp.pool.models import Host
@@ -56,7 +56,7 @@ def admit(experiment: Experiment, steps: int | None = None) -> None:
         raise BadInput.at("native_env", answer.native_obstacle)
     experiment.runs_users_code = bool(experiment.code_id) or spec.uses_plugins or not answer.is_gymnasiums
     extractor = spec.hyperparameters.get("features_extractor")
-    needs = [spec.model_dump(include=_PLACED_BY), extractor, experiment.footprint, experiment.code_project]
+    needs = [spec.model_dump(include=_PLACED_BY), extractor, experiment.code_project]
     experiment.needs_digest = digest(json.dumps(needs))
     _require_fit(experiment, selectors.pool_view())
 
@@ -78,9 +78,10 @@ def _require_kernel(spec: Spec) -> None:
 
 
 def _require_fit(experiment: Experiment, pool: list[HostView]) -> None:
-    ask = ask_for(pool, experiment.spec, experiment.footprint, experiment.code_project)
-    if isinstance(ask, Problem):
-        raise BadInput(ask)
+    options = options_for(pool, experiment.spec, experiment.code_project)
+    if isinstance(options, Problem):
+        raise BadInput(options)
+    ask = options.ask(experiment.footprint)
     project = selectors.project_view(experiment.project)
     if reason := reasons.too_large(ask, Room(pool)) or reasons.over_quota(ask.demand, project):
         raise BadInput.at("resources", reason)

@@ -191,8 +191,9 @@ def change_run(request: Any, pk: int, change: RunChange) -> Any:
 
 
 @router.post("runs/{int:pk}/stop", response=RunOut)
-def stop_run(request: Any, pk: int) -> Any:
-    services.stop([get_run(request, pk)], request.auth)
+def stop_run(request: Any, pk: int, at_once: bool = False) -> Any:
+    """`at_once` waits for no checkpoint."""
+    services.stop([get_run(request, pk)], request.auth, at_once)
     return get_run(request, pk)
 
 

@@ -62,7 +62,9 @@ def take_away(attempt: Attempt, reason: str) -> None:
 
 def lose(attempt: Attempt, reason: str) -> None:
     if attempt.claimed is None:  # nothing has begun
-        transition(attempt.run_id, State.QUEUED, reason)
+        assert attempt.device
+        reason = f"{attempt.device_name} did not take it up."
+        transition(attempt.run_id, State.QUEUED, reason, failed_on=attempt.device.host_id)
     else:
         conclude(attempt, Ended(state="lost", reason=reason))
 

@@ -38,7 +38,7 @@ class Experiment(models.Model):
     code_modules = models.JSONField(default=list)
 
     # What admission found. An uploaded experiment has not been through it.
-    needs_digest = models.CharField(max_length=64, blank=True)  # the same for those that ask the same of the pool
+    needs_digest = models.CharField(max_length=64, blank=True)  # the same for those that the same devices suit
     replay_bytes = models.PositiveBigIntegerField(default=0)
     working_bytes = models.PositiveBigIntegerField(default=0)
     runs_users_code = models.BooleanField(default=True)

@@ -58,11 +58,14 @@ def launch(
 
 
 @transaction.atomic
-def stop(runs: Sequence[Run], user: User) -> None:
-    """One that has ended is left alone."""
+def stop(runs: Sequence[Run], user: User, at_once: bool = False) -> None:
+    """`at_once` waits for no checkpoint. A run that has ended is left alone."""
     for run in _changeable(runs, user):
         if lifecycle.interrupt(run.pk, State.STOPPED, f"Stopped by {user}."):
             _record(user, "stopped", run)
+        if at_once and (attempt := run.attempts.filter(ended=None).first()):
+            lifecycle.take_away(attempt, "It was given no time for a checkpoint.")
+            _record(user, "cut short", run)
 
 
 @transaction.atomic
@@ -82,7 +85,7 @@ def resume(runs: Sequence[Run], user: User, steps: int | None = None) -> None:
         raise BadInput.at("steps", f"Must be a total above {reached:,}, the step reached, and up to {MAX_STEPS:,}.")
     _require_room(len(chosen))
     experiment = chosen[0].experiment
-    admission.readmit(experiment, max(steps or 0, *(run.steps_wanted for run in chosen)))
+    admission.readmit(experiment, max(steps or 0, *experiment.runs.values_list("steps_wanted", flat=True)))
     with transaction.atomic():
         experiment.save()
         further = f", up to step {steps:,}" if steps else ""

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from typing import IO, Annotated, Any, Literal
 
 from django.db import transaction
+from django.db.models import Q
 from django.utils import timezone
 from pydantic import Field
 
@@ -13,7 +14,7 @@ from triga.webapp.accounts.models import Project, Role, User
 from triga.webapp.conflicts import Conflict
 from triga.webapp.experiments import artifacts, sparklines
 from triga.webapp.experiments.models import Experiment, Run, Transition
-from triga.webapp.experiments.states import State
+from triga.webapp.experiments.states import ACTIVE, State
 from triga.webapp.metrics import storage
 from triga.workers.protocol import Cause, Count, Finite, Message, Name, Points, Sentences
 from triga.workers.spec import parse_spec
@@ -50,23 +51,24 @@ def begin(document: Any, seeds: Sequence[Seed], user: User, project: Project) ->
     algorithm = str(document.get("algorithm")).strip().lower() if isinstance(document, dict) else ""
     spec = parse_spec(document, [algorithm])
     spec = spec.model_copy(update={"init_from": spec.init_from and str(spec.init_from)})
-    earlier = Experiment.objects.filter(project=project, owner=user, runs__origin__in=[each.origin for each in seeds])
-    experiment = earlier.first() or Experiment(project=project, owner=user)
-    if experiment.pk and any(map(_is_in_the_pool, experiment.runs.all())):
-        raise Conflict(f"{experiment} has been resumed in the pool since it was uploaded, so it is not replaced.")
-    known = {*experiment.document["seeds"]} if experiment.pk else set()
-    experiment.name, experiment.needs_digest = spec.name, ""
-    experiment.document = spec.model_dump() | {"seeds": sorted(known | {each.seed for each in seeds})}
-    experiment.save()
+    own = Run.objects.filter(experiment__project=project, experiment__owner=user)
+    homes = dict(own.filter(origin__in=[each.origin for each in seeds]).values_list("origin", "experiment"))
+    usual = min(homes.values(), default=0) or Experiment.objects.create(project=project, owner=user, document={}).pk
     runs = []
     for each in seeds:
+        number = homes.get(each.origin, usual)
+        if own.filter(Q(state__in=ACTIVE) | Q(attempts__isnull=False), experiment=number).exists():
+            raise Conflict(f"{spec.name} has been resumed in the pool since it was uploaded, so it is not replaced.")
         fields = {"origin": each.origin, "steps_wanted": spec.steps, "state": State.STOPPED, "reason": _UNDER_WAY}
         fresh = {"step": 0, "sparkline": [], "eval_mean": None, "ended": None}
-        run, _ = Run.objects.update_or_create(experiment=experiment, seed=each.seed, defaults=fields | fresh)
+        run, _ = Run.objects.update_or_create(experiment_id=number, seed=each.seed, defaults=fields | fresh)
         storage.discard_after(run.pk, -1)
         artifacts.discard(run.artifacts.all())
         runs.append(run)
-    audit.record(user, f"uploaded {experiment} (experiment {experiment.pk})", project)
+    for number in {run.experiment_id for run in runs}:
+        document = spec.model_dump() | {"seeds": sorted(own.filter(experiment=number).values_list("seed", flat=True))}
+        Experiment.objects.filter(pk=number).update(name=spec.name, document=document, needs_digest="")
+        audit.record(user, f"uploaded {spec.name} (experiment {number})", project)
     return runs
 
 
@@ -96,10 +98,6 @@ def finish(run: Run, result: Result, user: User) -> None:
     run.device_name, run.cursor = "outside the pool", run.cursor + 1
     run.save()
     Transition.objects.create(run=run, state=run.state, reason=f"Uploaded by {user}.")
-
-
-def _is_in_the_pool(run: Run) -> bool:
-    return run.active or run.attempts.exists()
 
 
 def _under_way(run: Run, user: User) -> Run:

@@ -95,7 +95,7 @@ def _change(request: HttpRequest, runs: list[Run], name: str, action: str) -> Ht
     with showing_refusals(request):
         match action:
             case "stop":
-                services.stop(runs, user)
+                services.stop(runs, user, at_once="at_once" in request.POST)
             case "pause":
                 services.pause(runs, user)
             case "resume":

@@ -69,8 +69,10 @@ def pack_run(run: int) -> None:
         Batch.objects.filter(run=run).delete()
 
 
-def discard_after(run: int, step: int) -> None:
-    """For a run that starts again from `step`."""
+def discard_after(run: int, step: int) -> bool:
+    """For a run that starts again from `step`. False if it has no later point."""
+    if not any(last > step for ledger in Ledger.objects.filter(run=run) for last in ledger.last_steps.values()):
+        return False
     pack_run(run)
     later = Chunk.objects.filter(run=run, last_step__gt=step)
     straddling = [(chunk.name, columns.unpack(bytes(chunk.data))) for chunk in later.filter(first_step__lte=step)]
@@ -78,6 +80,7 @@ def discard_after(run: int, step: int) -> None:
     Chunk.objects.bulk_create(_chunk(run, name, points[points["step"] <= step]) for name, points in straddling)
     last_steps = Chunk.objects.filter(run=run).order_by("last_step").values_list("name", "last_step")
     Ledger.objects.filter(run=run).update(last_steps=dict(last_steps))
+    return True
 
 
 def read(run: int, names: Collection[str] = (), after: int = -1) -> dict[str, Points]:

@@ -1,12 +1,13 @@
 """Choosing the runs that save a checkpoint and go back to the queue, so that another can start."""
 
-from collections.abc import Iterable, Sequence
+from bisect import bisect_left
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
-from triga.webapp.planning.room import Room
+from triga.webapp.planning.room import Free, Room
 from triga.webapp.planning.shares import Shares
 from triga.webapp.planning.views import Grant, Preemption, Running, Waiting
 
@@ -50,21 +51,31 @@ class Preemptor:
         return True
 
     def _within_quota(self, waiting: Waiting) -> bool:
-        def suffice(some: Iterable[Running]) -> bool:
-            return self._shares.allows(waiting.project, waiting.ask.demand, *(each.demand for each in some))
+        """Only if a host then has room too, or the victims would start again, and be evicted again."""
+        room, demand = self._room, waiting.ask.demand
+        suited = room.suited(waiting.ask.devices)
+        has_room_anyway = room.find(waiting.ask) is not None
+
+        def suffice(some: Sequence[Running]) -> bool:
+            if not self._shares.allows(waiting.project, demand, *(each.demand for each in some)):
+                return False
+            freed: dict[int, Free] = {}
+            for each in some if not has_room_anyway else ():
+                if (place := room.place_of.get(each.grant.host, -1)) in suited:
+                    freed.setdefault(place, room.free[place].copy()).add(each.demand, each.grant.devices, 1)
+            return has_room_anyway or any(free.fit(demand, suited[place]) for place, free in freed.items())
 
         own = (each for each in self._running if each.project == waiting.project)
-        victims: list[Running] = []
         candidates = sorted((each for each in own if self._why(waiting, each, ())), key=_cheapest_first)
-        for candidate in candidates if suffice(candidates) else ():
-            victims.append(candidate)
-            if suffice(victims):
-                for victim in victims[-2::-1]:
-                    if suffice(rest := [each for each in victims if each is not victim]):
-                        victims = rest
-                self._evict(victims, waiting)
-                return True
-        return False
+        count = bisect_left(range(len(candidates) + 1), True, key=lambda count: suffice(candidates[:count]))
+        if count > len(candidates):
+            return False
+        victims = candidates[:count]
+        for victim in victims[-2::-1]:  # spare those that turned out not to be in the way
+            if suffice(rest := [each for each in victims if each is not victim]):
+                victims = rest
+        self._evict(victims, waiting)
+        return True
 
     def _plan(self, waiting: Waiting, place: int) -> tuple[list[Running], Grant] | None:
         demand, devices = waiting.ask.demand, self._room.suited(waiting.ask.devices)[place]

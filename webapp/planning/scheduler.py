@@ -11,11 +11,12 @@ from collections.abc import Iterable, Iterator
 
 from triga.webapp.planning import reasons
 from triga.webapp.planning.preemption import Preemptor
-from triga.webapp.planning.room import Room
+from triga.webapp.planning.room import Free, Room
 from triga.webapp.planning.shares import Shares
 from triga.webapp.planning.views import Ask, Decisions, Situation, Wait, Waiting
 
 _MOST_PROMISES = 64  # in one pass
+PATIENCE_SECONDS = 600.0
 
 
 def fair_share(situation: Situation) -> Decisions:
@@ -56,7 +57,9 @@ def _in_turn(queue: Iterable[Waiting], shares: Shares) -> Iterator[Waiting]:
 
 class _Pass:
     def __init__(self, situation: Situation) -> None:
-        self._waiting = situation.waiting
+        self._waiting, self._running = situation.waiting, situation.running
+        self._free_before: dict[int, Free] = {}  # of the hosts on which runs start
+        self._started_in_turn: list[int] = []
         self._room = _room(situation)
         self._shares = Shares(situation.projects, self._room.total(), situation.running)
         self._decisions = Decisions()
@@ -72,6 +75,7 @@ class _Pass:
         served = {each.run for each in self._waiting if each.promised and self._serve(each, is_its_turn=False)}
         for waiting in _in_turn((each for each in self._waiting if each.run not in served), self._shares):
             self._serve(waiting, is_its_turn=True)
+        self._note_overtaking_by_poorer_projects()
 
         waits = self._decisions.wait
         for place, waiting in enumerate(self._promised, 1):
@@ -81,6 +85,27 @@ class _Pass:
             waits[waiting.run] = Wait(self._blocked[waiting.run], place)
             self._shares.add(waiting.project, waiting.ask.demand)
         return self._decisions
+
+    def _note_overtaking_by_poorer_projects(self) -> None:
+        """They go first, which is fair. But their small runs could keep a large one from ever finding a gap.
+
+        So once its project has long started nothing but backfill, the gaps that were too small for it count as its own.
+        """
+        heads, room, started = dict(self._heads), self._room, self._decisions.start
+        for each in self._running:
+            head = heads.get(each.project)
+            if head and each.seconds < PATIENCE_SECONDS and head.run not in each.grant.overtook:
+                del heads[each.project]
+        for head in heads.values():
+            suited = room.suited(head.ask.devices)
+            for run in self._started_in_turn if self._shares.allows(head.project, head.ask.demand) else ():
+                place = room.place_of[(grant := started[run]).host]
+                if (
+                    run > head.run
+                    and place in suited
+                    and not self._free_before[place].fit(head.ask.demand, suited[place])
+                ):
+                    started[run] = grant._replace(overtook=grant.overtook | {head.run})
 
     def _serve(self, waiting: Waiting, is_its_turn: bool) -> bool:
         ask, project, room = waiting.ask, waiting.project, self._room
@@ -93,6 +118,10 @@ class _Pass:
                 if head.project == project or place in room.suited(head.ask.devices)
             )
             self._decisions.start[waiting.run] = grant._replace(overtook=overtook)
+            if place not in self._free_before:
+                self._free_before[place] = room.free[place].copy()
+            if is_its_turn:
+                self._started_in_turn.append(waiting.run)
             room.take(ask.demand, grant)
             self._shares.add(project, ask.demand)
             return True

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from triga.webapp.planning.views import WHOLE, Ask, Demand, DeviceView, HostView
+from triga.webapp.planning.views import WHOLE, Ask, Demand, DeviceView, HostView, Offer
 from triga.workers.algorithms import ALGORITHMS
 from triga.workers.problems import Problem, did_you_mean
 from triga.workers.spec import Pin, Spec
@@ -29,67 +29,76 @@ Seat = tuple[HostView, DeviceView]
 def suitable(hosts: Sequence[HostView], spec: Spec, code_project: str | None = None) -> list[Seat] | Problem:
     """The devices that could run `spec` if they were online and free, or why there is none."""
     extractor = spec.hyperparameters.get("features_extractor")
-    needs_torch = extractor or spec.algorithm not in ALGORITHMS
-    backend = "opencl" if spec.native_env is True else "torch" if needs_torch else spec.backend
-    wants_gpu = bool(spec.resources.gpu or spec.resources.gpu_memory)
     pins, wrappers, having = spec.pins, spec.wrapper_names, f"No worker that has {spec.env} has"
-    seats = [(host, device) for host in hosts for device in (host.cpu, *host.accelerators)]
-    everything = [device for _, device in seats]
-    tests: list[tuple[Callable[[HostView, DeviceView], bool], str, str]] = [
-        (lambda host, _: code_project in host.offer.code_projects, "code", no_code_from(code_project))
+    software: list[tuple[Callable[[Offer], bool], str, str]] = [
+        (lambda it: code_project in it.code_projects, "code", no_code_from(code_project))
         if code_project
-        else (lambda host, _: spec.env in host.offer.environments, "env", f"No worker has {spec.env}."),
-        (lambda host, _: spec.algorithm in host.offer.algorithms, "algorithm", f"{having} {spec.algorithm}."),
+        else (lambda it: spec.env in it.environments, "env", f"No worker has {spec.env}."),
+        (lambda it: spec.algorithm in it.algorithms, "algorithm", f"{having} {spec.algorithm}."),
         (
-            lambda host, _: not extractor or str(extractor) in host.offer.extractors,
+            lambda it: not extractor or str(extractor) in it.extractors,
             "hyperparameters.features_extractor",
             f"{having} {extractor}.",
         ),
-        (lambda host, _: host.offer.wrappers.issuperset(wrappers), "wrappers", f"{having} {' and '.join(wrappers)}."),
-        (lambda _, device: all(_meets(device, pin) for pin in pins), "placement", ""),
-        (lambda _, device: device.kind == "gpu" or not wants_gpu, "resources", "No GPU could take this run."),
-        (
-            lambda _, device: bool(device.backends) if backend == "auto" else backend in device.backends,
-            "backend",
-            f"No device that could take this run supports {backend}. The Devices page says why.",
-        ),
+        (lambda it: it.wrappers.issuperset(wrappers), "wrappers", f"{having} {' and '.join(wrappers)}."),
     ]
-    for test, field, message in tests:
-        if not (seats := [seat for seat in seats if test(*seat)]):
-            return Problem(field, message or _misplaced(everything, spec))
-    return seats
+    offers = {host.offer for host in hosts}
+    for test, field, message in software:
+        if not (offers := set(filter(test, offers))):
+            return Problem(field, message)
+
+    seats = [(host, device) for host in hosts if host.offer in offers for device in (host.cpu, *host.accelerators)]
+    if pins and not (seats := [seat for seat in seats if all(_meets(seat[1], pin) for pin in pins)]):
+        return Problem("placement", _misplaced([it for host in hosts for it in (host.cpu, *host.accelerators)], spec))
+    wants_gpu = spec.resources.gpu or spec.resources.gpu_memory
+    if wants_gpu and not (seats := [seat for seat in seats if seat[1].kind == "gpu"]):
+        return Problem("resources", "No GPU could take this run.")
+    needs_torch = extractor or spec.algorithm not in ALGORITHMS
+    backend = "opencl" if spec.native_env is True else "torch" if needs_torch else spec.backend
+    return [
+        seat for seat in seats if (seat[1].backends if backend == "auto" else backend in seat[1].backends)
+    ] or Problem("backend", f"No device that could take this run supports {backend}. The Devices page says why.")
 
 
 def no_code_from(project: str | None) -> str:
     return f"No host takes code from {project}. An operator allows it with --allow-code {project}."
 
 
-def ask_for(
-    hosts: Sequence[HostView], spec: Spec, footprint: Footprint, code_project: str | None = None
-) -> Ask | Problem:
+class Options:
+    """Where a spec would go. Finding that reads the whole pool, so specs that differ only in size share it."""
+
+    def __init__(self, spec: Spec, seats: list[Seat]) -> None:
+        self._spec = spec
+        usable = [seat for seat in seats if not seat[1].obstacle] or seats
+        # One step a launch suits a CPU better than an accelerator, and the kernel better than torch.
+        self._kind = kind = min({device.kind for _, device in usable}, key=("cpu", "gpu", "fpga").index)
+        seats, usable = ([seat for seat in each if seat[1].kind == kind] for each in (seats, usable))
+        self._devices = frozenset(device.id for _, device in seats)
+        self._preferred = frozenset(device.id for _, device in seats if "opencl" in device.backends)
+        self._most_cores = max(host.cores for host, _ in usable)
+        self._most_memory_now, self._most_memory = (
+            max(host.cpu.memory for host, _ in each) for each in (usable, seats)
+        )
+
+    def ask(self, footprint: Footprint) -> Ask:
+        """An estimate has slack, which is given up where that alone would keep the run off every host."""
+        spec, kind = self._spec, self._kind
+        asked, least = spec.resources, footprint.replay + footprint.working
+        cores = round(WHOLE * asked.cores) if asked.cores else min(WHOLE * max(1, spec.env_processes), self._most_cores)
+        memory = _PROCESS_BYTES + spec.env_processes * _ENV_PROCESS_BYTES + _DRIVER_BYTES * (kind != "cpu")
+        memory += round(_REPLAY_COPIES * footprint.replay + 2 * footprint.working, -8)  # like runs ask alike
+        most = self._most_memory_now if self._most_memory_now >= 2 * least + _ENV_PROCESS_BYTES else self._most_memory
+        demand = Demand(cores, asked.memory or max(least, min(memory, most)))
+        if kind != "cpu":
+            share = 1 if kind == "fpga" else asked.gpu or _SMALL_SHARE  # one process holds a board
+            on_device = asked.gpu_memory or (round(least, -8) + _CONTEXT_BYTES if kind == "gpu" else least)
+            demand = demand._replace(kind=kind, units=1, share=round(WHOLE * share), accelerator_memory=on_device)
+        return Ask(demand, self._devices, self._preferred)
+
+
+def options_for(hosts: Sequence[HostView], spec: Spec, code_project: str | None = None) -> Options | Problem:
     seats = suitable(hosts, spec, code_project)
-    if isinstance(seats, Problem):
-        return seats
-    # One step a launch suits a CPU better than an accelerator, and the kernel better than torch.
-    kind = min(seats, key=lambda seat: (bool(seat[1].obstacle), seat[1].kind != "cpu"))[1].kind
-    seats = [seat for seat in seats if seat[1].kind == kind]
-    preferred = frozenset(device.id for _, device in seats if "opencl" in device.backends)
-    return Ask(_demand(spec, footprint, kind, seats), frozenset(device.id for _, device in seats), preferred)
-
-
-def _demand(spec: Spec, footprint: Footprint, kind: str, seats: list[Seat]) -> Demand:
-    """An estimate has slack, which is given up where that alone would keep the run off every host."""
-    asked, least = spec.resources, footprint.replay + footprint.working
-    cores = min(WHOLE * max(1, spec.env_processes), max(host.cores for host, _ in seats))
-    memory = _PROCESS_BYTES + spec.env_processes * _ENV_PROCESS_BYTES + _DRIVER_BYTES * (kind != "cpu")
-    memory += _REPLAY_COPIES * footprint.replay + 2 * footprint.working
-    memory = max(least, min(memory, max(host.cpu.memory for host, _ in seats)))
-    demand = Demand(round(WHOLE * asked.cores) if asked.cores else cores, asked.memory or memory)
-    if kind == "cpu":
-        return demand
-    share = 1 if kind == "fpga" else asked.gpu or _SMALL_SHARE  # one process holds a board
-    on_device = asked.gpu_memory or least + _CONTEXT_BYTES * (kind == "gpu")
-    return demand._replace(kind=kind, units=1, share=round(WHOLE * share), accelerator_memory=on_device)
+    return seats if isinstance(seats, Problem) else Options(spec, seats)
 
 
 def _meets(device: DeviceView, pin: Pin) -> bool:

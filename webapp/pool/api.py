@@ -65,6 +65,10 @@ class HostOut(Schema):
     code_projects: list[str]
     last_seen: datetime | None
 
+    @staticmethod
+    def resolve_code_projects(host: Host, context: dict[str, Any]) -> list[str]:
+        return access.known_among(context["request"].auth, host.code_projects)
+
 
 class Drain(Schema, extra="forbid"):
     runs: Literal["finish", "move"]

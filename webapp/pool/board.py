@@ -71,8 +71,8 @@ class DeviceCard:
         )
 
 
-def cards(hosts: Sequence[Host], user: User, span: str) -> list[tuple[Host, list[DeviceCard]]]:
-    """The hosts come with their devices."""
+def cards(hosts: Sequence[Host], user: User, span: str) -> list[tuple[Host, list[str], list[DeviceCard]]]:
+    """Each host, the projects whose code it runs, and its devices, which must be prefetched."""
     now, seconds = timezone.now(), history.seconds_in(span)
     devices = [device.pk for host in hosts for device in host.devices.all()]
     readings, visible = history.read(devices, span, now), set(access.projects_of(user).values_list("pk", flat=True))
@@ -109,7 +109,10 @@ def cards(hosts: Sequence[Host], user: User, span: str) -> list[tuple[Host, list
             power_path=_path(powers, max([device.rated_watts or 0, *(watts for _, watts in powers)])),
         )
 
-    return [(host, [card(host, device) for device in host.devices.all()]) for host in hosts]
+    return [
+        (host, access.known_among(user, host.code_projects), [card(host, device) for device in host.devices.all()])
+        for host in hosts
+    ]
 
 
 class _Row(NamedTuple):

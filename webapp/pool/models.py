@@ -99,10 +99,14 @@ class Device(models.Model):
 
     @property
     def obstacle(self) -> str:
-        """Why it takes no run now."""
-        if not self.online or self.host.closing:
-            return "offline"
-        return "quarantined" if self.quarantine else "draining" if self.draining else "" if self.enabled else "disabled"
+        return obstacle_of(self.online and not self.host.closing, self.quarantine, self.draining, self.enabled)
+
+
+def obstacle_of(is_open: bool, quarantine: str, draining: bool, enabled: bool) -> str:
+    """Why a device takes no run now."""
+    if not is_open:
+        return "offline"
+    return "quarantined" if quarantine else "draining" if draining else "" if enabled else "disabled"
 
 
 class Sample(models.Model):

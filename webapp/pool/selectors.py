@@ -1,13 +1,16 @@
+import json
 from collections import defaultdict
+from functools import lru_cache
 from typing import Any, NamedTuple
 
-from django.db.models import Count, Prefetch, Q, QuerySet, Sum
+from django.db.models import Count, Prefetch, Q, QuerySet, Sum, TextField
+from django.db.models.functions import Cast
 
 from triga.webapp.accounts.models import Project
 from triga.webapp.experiments.models import Attempt, Run
 from triga.webapp.experiments.states import State
 from triga.webapp.planning.views import NO_QUOTA, WHOLE, Amounts, DeviceView, HostView, Offer, ProjectView
-from triga.webapp.pool.models import Device, Host
+from triga.webapp.pool.models import Device, Host, obstacle_of
 
 
 class Usage(NamedTuple):
@@ -25,16 +28,39 @@ def devices() -> QuerySet[Device]:
 
 
 def pool_view() -> list[HostView]:
-    views = []
-    offers: dict[Offer, Offer] = {}  # most hosts have the same
-    for host in Host.objects.filter(revoked=False).defer("schemas").prefetch_related("devices"):
-        present = [device for device in host.devices.all() if device.present]
-        if cpu := next((device for device in present if device.kind == "cpu"), None):
-            offer = Offer(*(frozenset(getattr(host, name)) for name in Offer._fields))
-            accelerators = [_view(device) for device in present if device.kind != "cpu"]
-            offer = offers.setdefault(offer, offer)
-            views.append(HostView(host.pk, host.name, WHOLE * cpu.cores, _view(cpu), accelerators, offer))
-    return views
+    """A large pool is read twice a second, so this makes no model of a device, and reads equal lists once."""
+    texts = [Cast(name, TextField()) for name in Offer._fields]
+    hosts = Host.objects.filter(revoked=False).only("name", "last_seen", "closing", "has_left", "revoked").in_bulk()
+    offers = {pk: Offer(*map(_names_in, lists)) for pk, *lists in Host.objects.values_list("pk", *texts)}
+    is_open = {pk: host.online and not host.closing for pk, host in hosts.items()}
+    cpus, accelerators = {}, defaultdict(list)
+    lists = Cast("labels", TextField()), Cast("drivers", TextField())
+    columns = ("host", "pk", "key", "kind", "cores", "memory", "memory_of_others", "quarantine", "draining", "enabled")
+    for row in Device.objects.filter(present=True).values_list(*columns, *lists):
+        host, pk, key, kind, cores, memory, others, quarantine, draining, enabled, labels, drivers = row
+        if host not in hosts:
+            continue
+        others = 0 if kind == "cpu" else min(memory, others)
+        obstacle = obstacle_of(is_open[host], quarantine, draining, enabled)
+        view = DeviceView(
+            pk,
+            f"{hosts[host].name}/{key}",
+            kind,
+            memory - others,
+            obstacle,
+            _names_in(labels),
+            _names_in(drivers),
+            others,
+        )
+        if kind == "cpu":
+            cpus[host] = WHOLE * cores, view
+        else:
+            accelerators[host].append(view)
+    return [
+        HostView(pk, host.name, *cpus[pk], accelerators[pk], offers[pk])
+        for pk, host in hosts.items()
+        if pk in cpus and pk in offers
+    ]
 
 
 def project_view(project: Project) -> ProjectView:
@@ -68,9 +94,6 @@ def plugin_schemas() -> dict[str, Any]:
     return {name: schema for host in Host.objects.all() if host.online for name, schema in host.schemas.items()}
 
 
-def _view(device: Device) -> DeviceView:
-    others = 0 if device.kind == "cpu" else min(device.memory, device.memory_of_others)
-    labels, backends = frozenset(device.labels), frozenset(device.drivers)
-    return DeviceView(
-        device.pk, device.name, device.kind, device.memory - others, device.obstacle, labels, backends, others
-    )
+@lru_cache(maxsize=1024)
+def _names_in(text: str) -> frozenset[str]:
+    return frozenset(json.loads(text))

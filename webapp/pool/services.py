@@ -92,6 +92,8 @@ def remove(target: Device | Host, by: User) -> None:
         _shut_out(target, f"{by} removed {target}.")
     elif target.present:
         raise Conflict(f"Its worker still offers {target}. Disable it, or restart that worker with --gpus.")
+    for attempt in Attempt.objects.filter(device__in=_devices(target), ended=None):
+        lifecycle.take_away(attempt, f"Moved: {by} removed {target}.")
     audit.record(by, f"removed {target}")
     target.delete()
 

@@ -5,6 +5,7 @@ import logging
 import shutil
 import signal
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 from triga.workers import files
@@ -36,7 +37,7 @@ class Attempt:
         self._stop_reason: str | None = None
         self._abandoned = False
         self._emitted = 0
-        self._has_started = False
+        self._has_started = self._said_it_waits = False
         self._memory = 0
         self._excess = ""
 
@@ -152,8 +153,13 @@ class Attempt:
 
     def _upload(self, saved: Saved, events_before: int) -> None:
         """After the points before it are stored, so that a restart from it leaves no gap in a curve."""
+        began = time.monotonic()
 
         def wanted() -> bool:
+            if not self._said_it_waits and time.monotonic() - began > STOP_SECONDS:
+                self._said_it_waits = True
+                line = f"{saved.name} has had to wait on its worker: the server was away, or its disk is full."
+                self._emit(Log(line=line, warning=True))
             return not self._abandoned
 
         try:

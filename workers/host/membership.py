@@ -43,6 +43,8 @@ def require_standing(server: Server) -> None:
     except Unreachable:
         return
     except Refused as refusal:
+        if not server.was_turned_away:
+            return
         why = "An operator has revoked or removed this host." if refusal.status == 401 else str(refusal)
         raise BadInput.at("", f"{why} Its runs here have been ended.") from None
 

@@ -31,6 +31,7 @@ class RunnerDied(Exception):
 class Runner:
     def __init__(self, preload: str, modules: list[str], variables: Mapping[str, str] = {}) -> None:
         self.reusable = not modules
+        self._exits_after_answering = bool(modules)
         self._deadline: float | None = None
         self._lines = 0
         self._last_output: deque[str] = deque(maxlen=40)
@@ -57,7 +58,8 @@ class Runner:
 
     def ask(self, request: Request, seconds: float | None = None) -> Iterator[Answer]:
         """Send a request. The result yields its answers; the last is a LastAnswer."""
-        self.reusable &= not uses_plugins(request)
+        self._exits_after_answering |= uses_plugins(request)
+        self.reusable &= not self._exits_after_answering
         self._lines = 0
         self._last_output.clear()
         self._deadline = seconds and time.monotonic() + seconds
@@ -89,7 +91,7 @@ class Runner:
                 break
             if not isinstance(answer, LastAnswer):
                 yield answer
-            elif self.reusable:
+            elif not self._exits_after_answering:
                 yield answer
                 return
             else:

@@ -26,6 +26,7 @@ class Server:
     def __init__(self, url: str) -> None:
         self.url = url.rstrip("/")
         self.token = ""
+        self.was_turned_away = False  # at its last call
         self._client = httpx.Client(
             base_url=f"{self.url}/api/v1/worker/",
             headers={protocol.VERSION_HEADER: str(protocol.VERSION)},
@@ -69,6 +70,7 @@ class Server:
         while True:
             try:
                 response = self._send(method, route, body, headers)
+                self.was_turned_away = response.status_code in (httpx.codes.UNAUTHORIZED, httpx.codes.UPGRADE_REQUIRED)
                 if response.is_success and response.status_code != httpx.codes.ACCEPTED:  # that is "not yet"
                     return response
                 if 300 <= response.status_code < 500:

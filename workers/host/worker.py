@@ -68,7 +68,8 @@ class Worker:
     def _watch(self, shutdown: threading.Event, consumer: threading.Thread, uplink: Uplink) -> None:
         idle_since = time.monotonic()
         while not shutdown.wait(_WATCH_SECONDS):
-            if uplink.is_refused or not consumer.is_alive():  # as it is for a moment after Redis restarts
+            # Redis also refuses for a moment after it restarts, so only the server can say.
+            if uplink.is_refused or self._server.was_turned_away or not consumer.is_alive():
                 membership.require_standing(self._server)
             if not (consumer.is_alive() and uplink.thread.is_alive()):
                 raise RuntimeError("The worker lost one of its threads.")

@@ -1,0 +1,74 @@
+"""The controller's whole scheduling pass: it reads the database, decides, and writes what changed."""
+
+import contextlib
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks import common
+from tests import harness
+from triga.cli import redis_server, services
+from triga.webapp.installation import Installation
+from triga.webapp.planning.views import WHOLE, HostView
+from triga.workers.spec import parse_spec
+
+ROUNDS, PROJECTS, KINDS = 5, 4, 20
+
+
+def run(hosts: list[HostView], waiting: int, limit: float) -> bool:
+    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
+        services.open_database(installation := Installation(Path(folder), redis_port=harness.free_port()))
+        stack.callback(stack.enter_context(subprocess.Popen(redis_server.command(installation))).terminate)
+        from django.utils import timezone
+
+        from triga.webapp.controller.dispatch import dispatch
+        from triga.webapp.experiments.models import Run
+        from triga.webapp.pool.models import Host
+
+        _store(hosts, waiting)
+        seconds = []
+        for _ in range(ROUNDS):
+            Host.objects.update(last_seen=timezone.now())
+            began = time.perf_counter()
+            dispatch()
+            seconds.append(time.perf_counter() - began)
+        started = Run.objects.filter(state="starting").count()
+    work = f"with the database, {KINDS} kinds of spec in {waiting:,} sizes, {started // ROUNDS} started a pass"
+    return common.verdict(max(seconds) < limit, f"{work}: {common.spread(seconds, '.2f')} s; the limit is {limit:g}")
+
+
+def _store(hosts: list[HostView], waiting: int) -> None:
+    from triga.webapp.accounts.models import Project
+    from triga.webapp.experiments.models import Experiment, Run
+    from triga.webapp.pool.models import Device, Host
+
+    offer = {"algorithms": ["dqn"], "environments": [f"Env{number}-v0" for number in range(70)]}
+    rows = Host.objects.bulk_create(Host(key=it.id, name=it.name, token_digest=it.id, **offer) for it in hosts)
+    Device.objects.bulk_create(
+        Device(
+            host=row,
+            key=device.name.rpartition("/")[2],
+            kind=device.kind,
+            cores=host.cores // WHOLE,
+            memory=max(device.memory, 16 * 10**9),
+            drivers={"opencl": "", "torch": ""},
+        )
+        for row, host in zip(rows, hosts, strict=True)
+        for device in (host.cpu, *host.accelerators)
+    )
+    projects = Project.objects.bulk_create(Project(name=f"p{number}") for number in range(PROJECTS))
+    specs = [
+        parse_spec({"env": env, "algorithm": "dqn", "steps": 1, "resources": {"gpu": 0.5} if kind % 2 else {}})
+        for kind, env in enumerate(offer["environments"][:KINDS])
+    ]
+    experiments = Experiment.objects.bulk_create(
+        Experiment(
+            project=projects[n % PROJECTS],
+            document=specs[n % KINDS].model_dump(),
+            needs_digest=n % KINDS,
+            replay_bytes=n * 10**5,
+        )
+        for n in range(waiting)
+    )
+    Run.objects.bulk_create(Run(experiment=each, seed=1, steps_wanted=1) for each in experiments)
