@@ -164,7 +164,8 @@ class FusedAgent:
         self.finish()
         config, order = self._config, self._order
         ring = Ring(config, int(order["position"]), int(order["filled"]))
-        state = ring.state(self._runtime.read(self._rows, (ring.filled, config.row_size)))
+        with self._runtime.view(self._rows, (config.capacity, config.row_size)) as rows:
+            state = ring.state(rows)
         if self._tree:
             state |= self._tree.state(ring.filled)
         elif not isinstance(config, OffPolicyConfig):

@@ -2,7 +2,8 @@
 
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from importlib.resources import files
@@ -85,6 +86,13 @@ class Runtime:
         if values.size:
             cl.enqueue_copy(self.queue, values, buffer, src_offset=offset)
         return values
+
+    @contextmanager
+    def view(self, buffer: cl.Buffer, shape: tuple[int, ...]) -> Iterator[NDArray[np.float32]]:
+        """For reading, with no copy where the device shares the host's memory."""
+        values: Any = cl.enqueue_map_buffer(self.queue, buffer, cl.map_flags.READ, 0, shape, np.dtype("f4"))[0]
+        with values.base:
+            yield values
 
 
 class Launcher:
