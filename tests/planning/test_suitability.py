@@ -2,19 +2,25 @@ import pytest
 
 from tests.planning.pools import GB, PROJECTS, host
 from triga.webapp.planning.scheduler import fair_share
-from triga.webapp.planning.suitability import Footprint, options_for
+from triga.webapp.planning.suitability import Finder, Footprint
 from triga.webapp.planning.views import Situation, Waiting
 from triga.workers.spec import parse_spec
 
 POOL = [host(1, backends=["torch"], gpus=1, labels=["big"]), host(2)]
 
 
+def parsed(spec):
+    return parse_spec({"env": "CartPole-v1", "algorithm": "dqn", "steps": 1} | spec)
+
+
 def options(spec, code_project=None, pool=POOL):
-    return options_for(pool, parse_spec({"env": "CartPole-v1", "algorithm": "dqn", "steps": 1} | spec), code_project)
+    finder = Finder(pool)
+    finder.seats(parsed({}))  # what it remembers of another spec must not matter
+    return finder.seats(parsed(spec), code_project)
 
 
 def ask(spec, replay=0, pool=POOL):
-    return options(spec, pool=pool).ask(Footprint(replay))
+    return options(spec, pool=pool).ask(parsed(spec), Footprint(replay))
 
 
 @pytest.mark.parametrize(

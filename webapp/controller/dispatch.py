@@ -14,7 +14,7 @@ from triga.webapp.experiments import artifacts, lifecycle
 from triga.webapp.experiments.models import Attempt, Experiment, Run
 from triga.webapp.experiments.states import State
 from triga.webapp.planning.scheduler import fair_share
-from triga.webapp.planning.suitability import Footprint, options_for
+from triga.webapp.planning.suitability import Finder, Footprint, one_copy
 from triga.webapp.planning.views import WHOLE, Ask, Demand, Grant, HostView, Running, Situation, Wait, Waiting
 from triga.webapp.pool import selectors
 from triga.webapp.pool.models import Device, Host
@@ -49,12 +49,11 @@ def dispatch() -> None:
     with transaction.atomic():
         projects = {it.pk: selectors.project_view(it) for it in Project.objects.select_for_update()}  # one at a time
         hosts = selectors.pool_view()
-        runs = {pk: _Queued(*row) for pk, *row in queued.values_list("pk", *_COLUMNS)}
+        runs = {pk: _Queued(*row) for pk, *row in queued.select_for_update(of=["self"]).values_list("pk", *_COLUMNS)}
         waiting, unfit = _waiting(runs, hosts)
         decisions = fair_share(Situation(hosts, projects, _running(), list(waiting.values())))
 
-        for run, grant in itertools.islice(decisions.start.items(), _MOST_STARTS):
-            _assign(run, waiting[run].ask.demand, grant)
+        _assign(dict(itertools.islice(decisions.start.items(), _MOST_STARTS)), waiting)
         for run, preemption in decisions.preempt.items():
             lifecycle.interrupt(run, State.QUEUED, preemption.reason)
         changed = []
@@ -92,17 +91,16 @@ def claim(host: Host, attempt: int) -> Claim | None:
 def _waiting(runs: dict[int, _Queued], hosts: Sequence[HostView]) -> tuple[dict[int, Waiting], dict[int, Wait]]:
     """Those that some device suits, and the reasons of the rest."""
     examples = {row.needs_digest: row.experiment for row in runs.values()}
-    options = {
-        it.needs_digest: options_for(hosts, it.spec, it.code_project)
-        for it in Experiment.objects.select_related("project").in_bulk(list(examples.values())).values()
-    }
+    finder, experiments = Finder(hosts), Experiment.objects.select_related("project").in_bulk(list(examples.values()))
+    found = {it.needs_digest: (it.spec, finder.seats(it.spec, it.code_project)) for it in experiments.values()}
     by_id = {host.id: host for host in hosts}
     waiting, unfit = {}, {}
     for run, row in runs.items():
-        if isinstance(found := options[row.needs_digest], Problem):
-            unfit[run] = Wait(found.message)
+        spec, seats = found[row.needs_digest]
+        if isinstance(seats, Problem):
+            unfit[run] = Wait(seats.message)
             continue
-        ask = found.ask(Footprint(row.replay_bytes, row.working_bytes))
+        ask = seats.ask(spec, Footprint(row.replay_bytes, row.working_bytes))
         if row.failed_on in by_id:
             ask = _avoiding(ask, by_id[row.failed_on])
         waiting[run] = Waiting(run, row.project, ask, row.priority, row.promised)
@@ -111,7 +109,7 @@ def _waiting(runs: dict[int, _Queued], hosts: Sequence[HostView]) -> tuple[dict[
 
 def _avoiding(ask: Ask, host: HostView) -> Ask:
     its = {device.id for device in (host.cpu, *host.accelerators)}
-    return ask._replace(preferred=ask.preferred - its or ask.devices - its)
+    return ask._replace(preferred=one_copy(ask.preferred - its or ask.devices - its))
 
 
 def _running() -> list[Running]:
@@ -132,15 +130,21 @@ def _running() -> list[Running]:
     ]
 
 
-def _assign(run: int, demand: Demand, grant: Grant) -> None:
-    device = Device.objects.select_related("host").get(pk=grant.devices[0])
-    if lifecycle.transition(run, State.STARTING, device_name=device.name):
-        attempt = Attempt.objects.create(
+def _assign(grants: dict[int, Grant], waiting: dict[int, Waiting]) -> None:
+    used = Device.objects.filter(pk__in=[grant.devices[0] for grant in grants.values()])
+    devices = {device.pk: device for device in used.select_related("host").only("key", "host__key", "host__name")}
+    attempts = [
+        Attempt(
             run_id=run,
-            device=device,
-            device_name=device.name,
-            lease_until=lifecycle.new_lease(),
+            device=devices[grant.devices[0]],
+            device_name=devices[grant.devices[0]].name,
             overtook=sorted(grant.overtook),
-            **{name: amount for name, amount in demand._asdict().items() if name != "units"},
+            lease_until=lifecycle.new_lease(),
+            **{name: amount for name, amount in waiting[run].ask.demand._asdict().items() if name != "units"},
         )
-        transaction.on_commit(partial(broker.send, device.host.key, protocol.START, attempt.pk))
+        for run, grant in grants.items()
+    ]
+    lifecycle.begin(attempts)
+    for attempt in attempts:
+        assert attempt.device
+        transaction.on_commit(partial(broker.send, attempt.device.host.key, protocol.START, attempt.pk))

@@ -9,7 +9,7 @@ from triga.webapp.experiments.models import Experiment
 from triga.webapp.experiments.selectors import runs_for
 from triga.webapp.planning import reasons
 from triga.webapp.planning.room import Room
-from triga.webapp.planning.suitability import options_for, suitable
+from triga.webapp.planning.suitability import Finder
 from triga.webapp.planning.views import HostView
 from triga.webapp.pool import probes, selectors
 from triga.webapp.pool.models import Host
@@ -78,10 +78,10 @@ def _require_kernel(spec: Spec) -> None:
 
 
 def _require_fit(experiment: Experiment, pool: list[HostView]) -> None:
-    options = options_for(pool, experiment.spec, experiment.code_project)
-    if isinstance(options, Problem):
-        raise BadInput(options)
-    ask = options.ask(experiment.footprint)
+    seats = Finder(pool).seats(experiment.spec, experiment.code_project)
+    if isinstance(seats, Problem):
+        raise BadInput(seats)
+    ask = seats.ask(experiment.spec, experiment.footprint)
     project = selectors.project_view(experiment.project)
     if reason := reasons.too_large(ask, Room(pool)) or reasons.over_quota(ask.demand, project):
         raise BadInput.at("resources", reason)
@@ -89,8 +89,8 @@ def _require_fit(experiment: Experiment, pool: list[HostView]) -> None:
 
 def _probe(experiment: Experiment, pool: list[HostView]) -> ProbeAnswer:
     spec, code_project = experiment.spec, experiment.code_project
-    seats = suitable(pool, spec, code_project)
-    preferred = set() if isinstance(seats, Problem) else {host.id for host, _ in seats}
+    seats = Finder(pool).seats(spec, code_project)
+    preferred = () if isinstance(seats, Problem) else seats.hosts
 
     def has_it(host: Host) -> bool:
         return code_project in host.code_projects if code_project else spec.env in host.environments

@@ -7,7 +7,7 @@ from typing import Any
 from django.db import transaction
 from django.utils import timezone
 
-from triga.webapp import broker
+from triga.webapp import broker, bulk
 from triga.webapp.experiments.models import Attempt, Run, Transition
 from triga.webapp.experiments.states import ENDINGS, ON_A_DEVICE, State, sources_of
 from triga.workers import protocol
@@ -35,6 +35,14 @@ def transition(run: int, target: State, reason: str = "", **fields: Any) -> bool
     if target not in ON_A_DEVICE:
         Attempt.objects.filter(run=run, ended=None).update(ended=now, outcome=target)
     return True
+
+
+def begin(attempts: list[Attempt]) -> None:
+    """The transition to starting, for many queued runs at once. The caller's transaction has them locked."""
+    Attempt.objects.bulk_create(attempts)
+    runs = [Run(pk=each.run_id, state=State.STARTING, device_name=each.device_name) for each in attempts]
+    bulk.update(runs, "state", "device_name", "reason", "place", "promised")
+    Transition.objects.bulk_create(Transition(run=run, state=run.state) for run in runs)
 
 
 @transaction.atomic
