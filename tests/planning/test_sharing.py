@@ -162,3 +162,14 @@ def test_every_run_does_all_its_work_and_nothing_is_ever_given_twice(drawn):
             )
     assert history.preemptions <= 4 * len(tasks)
     assert worked == {task.waiting.run: task.seconds for task in tasks}
+
+
+def test_a_board_is_a_resource_like_any_other_and_has_its_quota():
+    hosts = [host(1, gpus=3)]
+    hosts[0].accelerators[:] = [each._replace(kind="fpga") for each in hosts[0].accelerators]
+    board = (on_gpu := ask(hosts, gpus=1))._replace(demand=on_gpu.demand._replace(kind="fpga"))
+    projects = {
+        0: ProjectView("a", 9, NO_QUOTA._replace(fpgas=WHOLE)),
+        1: ProjectView("b", 1, NO_QUOTA._replace(gpus=0)),
+    }
+    assert started_by_project(hosts, [board, board], projects) == {0: 1, 1: 2}
