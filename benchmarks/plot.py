@@ -15,7 +15,7 @@ for panel, (spec, sides) in zip(panels.flat, pairs, strict=False):
         steps = spec["evaluation"]["every"] * np.arange(1, len(runs[0]) + 1) / 1000
         panel.plot(steps, np.mean(runs, 0), color=colour, label=f"{side}, mean of {len(runs)} seeds")
         panel.fill_between(steps, np.min(runs, 0), np.max(runs, 0), color=colour, alpha=0.12, linewidth=0)
-    panel.set_title(f"{spec['algorithm'].upper()} on {spec['env']}")
+    panel.set_title(f"{spec['algorithm'].upper()} on {spec['env']}", fontsize=9)
 figure.supxlabel("Thousands of steps. The bands span the seeds.")
 figure.supylabel("Evaluation return")
 figure.legend(*panel.get_legend_handles_labels(), loc="outside upper center", ncols=2, frameon=False)
