@@ -28,14 +28,21 @@ def join(client, token, speaks=SPEAKS):
     )
 
 
-def test_a_token_serves_one_host_and_one_for_batch_jobs_many_until_it_expires_or_is_withdrawn(browser, admin):
-    once, many, late = (membership.invite(admin, reusable) for reusable in (False, True, False))
+def test_a_token_serves_one_host_and_one_for_batch_jobs_many_until_it_expires_or_is_withdrawn(
+    browser, admin, monkeypatch
+):
+    once, many, unused = (membership.invite(admin, reusable) for reusable in (False, True, False))
     assert [join(browser, token).status_code for token in (once, once, many, many)] == [200, 401, 200, 200]
     assert [host.name for host in models.Host.objects.all()] == ["a", "a-2", "a-3"]
-    models.Invitation.objects.filter(reusable=False).update(expires=timezone.now())
-    assert "has expired" in join(browser, late).json()["detail"]
+    with monkeypatch.context() as patch:
+        patch.setattr(membership, "ONCE", timedelta(seconds=-1))
+        assert "has expired" in join(browser, unused).json()["detail"]
+    assert membership.may_join(unused)
     browser.post("/devices/", {"withdraw": ""})
-    assert join(browser, many).status_code == 401
+    assert [join(browser, token).status_code for token in (once, many, unused)] == [401] * 3
+    late = membership.invite(admin, reusable=True)
+    models.Invitation.objects.update(expires=timezone.now())
+    assert not membership.may_join(late)
 
 
 def test_a_worker_of_another_protocol_is_told_so_and_spends_no_token(client, host, admin):

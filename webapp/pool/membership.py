@@ -6,6 +6,7 @@ import secrets
 from datetime import timedelta
 
 from django.conf import settings
+from django.core import signing
 from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
@@ -14,44 +15,48 @@ from triga.webapp import broker
 from triga.webapp.accounts import access, audit
 from triga.webapp.accounts.models import User
 from triga.webapp.accounts.services import digest
-from triga.webapp.pool.models import Device, Host, Invitation
+from triga.webapp.pool.models import Device, Host, Invitation, Withdrawal
 from triga.workers.algorithms import ALGORITHMS
 from triga.workers.protocol import Catalogue, Credentials, Welcome
 
 ONCE, REUSABLE = timedelta(hours=1), timedelta(days=7)  # a batch job may wait days for its turn
 
 
-@transaction.atomic
 def invite(by: User, reusable: bool = False) -> str:
+    """A token for one host is signed and not stored, so that a page which shows one waits for no write."""
     access.require_operator(by)
-    token, expires = secrets.token_hex(20), timezone.now() + (REUSABLE if reusable else ONCE)
-    Invitation.objects.create(digest=digest(token), expires=expires, reusable=reusable, author=by)
-    if reusable:
+    if not reusable:
+        return _signer().sign(f"{by.pk}.{secrets.token_hex(4)}")
+    token = secrets.token_hex(20)
+    with transaction.atomic():
+        Invitation.objects.create(digest=digest(token), expires=timezone.now() + REUSABLE, author=by)
         audit.record(by, f"made a token with which any number of hosts can join for {REUSABLE.days} days")
     return token
 
 
 def open_invitations() -> QuerySet[Invitation]:
-    return Invitation.objects.filter(expires__gt=timezone.now(), author__is_superuser=True, author__is_active=True)
+    return Invitation.objects.filter(spent=False, expires__gt=timezone.now(), author__in=_operators())
 
 
 @transaction.atomic
 def withdraw_invitations(by: User) -> None:
     access.require_operator(by)
     Invitation.objects.all().delete()
+    Withdrawal.objects.create()
     audit.record(by, "withdrew every token with which a host could join")
 
 
 def may_join(token: str) -> bool:
-    return _is_local(token) or open_invitations().filter(digest=digest(token)).exists()
+    return _is_local(token) or _invitation(token) is not None
 
 
 @transaction.atomic
 def join(token: str, hostname: str) -> Credentials | None:
     """None if the token has expired or is spent."""
-    invitation = open_invitations().select_for_update(of=["self"]).filter(digest=digest(token)).first()
-    if not (invitation or _is_local(token)):
+    if not ((invitation := _invitation(token)) or _is_local(token)):
         return None
+    if invitation and invitation.spent:
+        invitation.save()
     credentials = Credentials(
         host=f"h{secrets.token_hex(6)}", token=secrets.token_hex(32), redis_password=secrets.token_hex(32)
     )
@@ -66,8 +71,6 @@ def join(token: str, hostname: str) -> Credentials | None:
         is_local=invitation is None,
     )
     audit.record(invitation.author if invitation else audit.SYSTEM, f"added the host {host}")
-    if invitation and not invitation.reusable:
-        invitation.delete()
     return credentials
 
 
@@ -97,6 +100,27 @@ def register(host: Host, catalogue: Catalogue) -> Welcome:
     broker.wake_controller()
     return Welcome(
         name=host.name, redis_host=settings.INSTALLATION.redis_host, redis_port=settings.INSTALLATION.redis_port
+    )
+
+
+def _operators() -> QuerySet[User]:
+    return User.objects.filter(is_superuser=True, is_active=True)
+
+
+def _signer() -> signing.TimestampSigner:
+    return signing.TimestampSigner(salt=f"triga.join.{Withdrawal.objects.count()}")
+
+
+def _invitation(token: str) -> Invitation | None:
+    """For a single host's token, the row that will record it as spent."""
+    if Invitation.objects.filter(digest=digest(token)).exists():
+        return open_invitations().filter(digest=digest(token)).first()
+    try:
+        author = _operators().filter(pk=_signer().unsign(token, max_age=ONCE).partition(".")[0]).first()
+    except signing.BadSignature:
+        return None
+    return (
+        Invitation(digest=digest(token), expires=timezone.now() + ONCE, author=author, spent=True) if author else None
     )
 
 

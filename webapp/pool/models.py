@@ -7,15 +7,22 @@ from triga.workers.protocol import LEASE_SECONDS
 
 
 class Invitation(models.Model):
-    """A token that a host exchanges for credentials of its own."""
+    """A token for any number of hosts, or one for a single host that has been spent. membership.py has both."""
 
     digest = models.CharField(max_length=64, unique=True)
     expires = models.DateTimeField()
-    reusable = models.BooleanField()
     author = models.ForeignKey("accounts.User", models.CASCADE, related_name="+")
+    spent = models.BooleanField(default=False)
 
     def __str__(self) -> str:
         return f"invitation {self.pk}"
+
+
+class Withdrawal(models.Model):
+    """Each makes void every token for a single host that was signed before it."""
+
+    def __str__(self) -> str:
+        return f"withdrawal {self.pk}"
 
 
 class Host(models.Model):

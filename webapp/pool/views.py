@@ -120,7 +120,7 @@ def _page(request: HttpRequest, status: int = 200, **context: Any) -> HttpRespon
     if user_of(request).is_superuser:
         context |= {
             "join_line": _join_line(request),
-            "batch_tokens": membership.open_invitations().filter(reusable=True).count(),
+            "batch_tokens": membership.open_invitations().count(),
             "loopback_only": settings.INSTALLATION.on_loopback_only,
         }
     return render(request, "pool/devices.html", _hosts(request) | context, status=status)
