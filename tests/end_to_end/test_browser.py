@@ -52,7 +52,8 @@ def test_from_the_printed_link_to_a_learnt_policy(page, pool):
     assert any('"news"' in frame and "ep_rew_mean" in frame for frame in frames)
     expect(page.locator("#facts")).to_contain_text("opencl")
     expect(page.locator("#facts")).to_contain_text("in the kernel")
-    expect(page.locator("#log")).to_contain_text("The run finished.")
+    expect(page.locator("#log")).to_contain_text("Prepared the opencl back end")
+    expect(page.locator(".history b")).to_have_text(["finished", "running", "starting"])
     assert max(pool.get(f"runs/{run}/metrics")["eval/mean_reward"]["values"]) == 500  # random play scores 22
 
     with page.expect_download() as download:
