@@ -5,7 +5,11 @@ enum { IDENTITY, RELU, TANH };
 
 #define HALF_LOG_TWO_PI 0.9189385332046727f
 
-BLOCK floatv clip(floatv x, float low, float high) { return x < low ? low : x > high ? high : x; }
+// In two steps, which compile to a maximum and a minimum.
+BLOCK floatv clip(floatv x, float low, float high) {
+    const floatv raised = x < low ? low : x;
+    return raised > high ? high : raised;
+}
 
 // e^x - less for |x| < 87, to about two units in the last place. `less` is 0 or 1.
 BLOCK floatv exp_less(floatv x, float less) {

@@ -30,8 +30,13 @@ BLOCK global floatv *output_of(Mlp net, global floatv *activations) {
 // x [inputs][COLUMNS] to y [outputs][COLUMNS]
 BLOCK void dense_forward(Team team, Dense layer, const global float *parameters, const global floatv *x,
                          int activation, global floatv *y) {
+    const bool apart = VEC == 8 && activation == TANH;  // AVX2's tile leaves no registers for it
     matmul(team, (Product){layer.outputs, layer.inputs, COLUMNS, parameters + layer.weight, PAD(layer.inputs), 1,
-                           x, y, BIAS_AND_ACTIVATE, activation, parameters + layer.bias});
+                           x, y, BIAS_AND_ACTIVATE, apart ? IDENTITY : activation, parameters + layer.bias});
+    if (apart) {
+        SHARE(team, i, layer.outputs * COLUMNS) y[i] = vector_tanh(y[i]);
+        BARRIER();
+    }
 }
 
 // dy [outputs][COLUMNS] to dx [inputs][COLUMNS], back through the activation that made x.

@@ -46,6 +46,20 @@ BLOCK void list_loose_ends(Team team, const global float *rows, Index e) {
     BARRIER();
 }
 
+// `count` loose ends from number `first`, one by one.
+BLOCK void value_loose_ends(Team team, global Memory *m, const global float *rows, Index e, int first, int count) {
+    global Workspace *w = &m->workspaces[team.thread];
+    global float *input = (global float *)w->turned;
+    KEEP_LOOP for (int end = first; end < first + count; end++) {
+        const size_t slot = e->order[end];
+        SHARE(team, i, PAD(FEATURES)) input[i] = i < FEATURES ? rows[slot * ROW_SIZE + ROW_NEXT + i] : 0.0f;
+        BARRIER();
+        const global float *value = mlp_forward_one(team, CRITIC(0), m->online, input, (global float *)w->actor);
+        if (team.lane == 0) e->returns[slot] = *value;
+        BARRIER();
+    }
+}
+
 // The networks have not changed since the rollout began, so their values can wait until now, and be batched.
 // The loose ends follow the rollout's own observations, and their values go where their returns will.
 BLOCK void evaluate_rollout(Team team, global Memory *m, const global float *rows, Index e) {
@@ -54,6 +68,10 @@ BLOCK void evaluate_rollout(Team team, global Memory *m, const global float *row
     const int total = ROLLOUT + e->loose_ends;
     KEEP_LOOP for (int first = team.thread * CHUNK; first < total; first += THREADS * CHUNK) {
         const int count = total - first < CHUNK ? total - first : CHUNK;
+        if (first >= ROLLOUT && count <= CHUNK / 8) {  // too few to be worth a chunk's pass
+            value_loose_ends(team, m, rows, e, first - ROLLOUT, count);
+            break;
+        }
         KEEP_LOOP SHARE(team, i, count) {
             global float *to = (global float *)chunk + i;
             if (first + i < ROLLOUT) gather(rows + (size_t)(first + i) * ROW_SIZE, ROW_NEXT, to);

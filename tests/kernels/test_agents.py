@@ -110,6 +110,20 @@ def test_fused_steps_match_torch(pair):
     assert kernel.updates == 2 * updates
 
 
+@pytest.mark.parametrize("device", ["avx2", "gpu", "threads"])
+def test_a_few_loose_ends_after_whole_chunks_are_valued_as_torch_does(cpu, device):
+    config = replace(cases.drawn("a2c", 0).config, capacity=64, batch_size=64)
+    rows = cases.rows(config, 64)
+    rows[..., -2:] = config.gamma, 1
+    rows[20, :, -1] = 0  # a time limit; the other loose end is the last row
+    agents = kernel_for(Case("a2c", device, config), cpu), torch_agent(config, "cpu")
+    for agent in agents:
+        for row in rows:
+            agent.insert(row)
+        agent.learn(1, PROGRESS)
+    same_statistics(*agents)
+
+
 def test_a_nan_input_reaches_the_loss(pair):
     config, kernel, _ = pair
     batch = cases.batch(config)
