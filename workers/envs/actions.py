@@ -52,7 +52,16 @@ def _box_decoder(space: spaces.Box, squashed: bool) -> Decoder:
         action = np.minimum(np.maximum(middle + reach * row.reshape(shape), low), high)
         return np.asarray(np.rint(action) if is_whole else action, dtype)
 
-    return decode
+    if is_whole or shape != (1,):
+        return decode
+    centre, half, least, most = (np.asarray(each).item() for each in (middle, reach, low, high))
+
+    def decode_one(row: Floats) -> Any:
+        """The same in Python's floats: for one number, NumPy's calls cost more than a simple environment's step."""
+        value = centre + half * row.item()
+        return np.array([value], dtype) if least <= value <= most else decode(row)
+
+    return decode_one
 
 
 def require_numbers(chosen: Floats) -> None:

@@ -132,6 +132,14 @@ def test_an_action_lies_in_a_box_of_any_shape_and_type_and_reaches_its_ends(spac
         assert end is None or (action == end).all()
 
 
+@pytest.mark.parametrize("squashed", [True, False])
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_a_box_of_one_number_is_decoded_like_any_other(squashed, dtype):
+    one, other = (actions.decoder(spaces.Box(-0.5, 1.75, shape, dtype), squashed) for shape in ((1,), (1, 1)))
+    for row in np.random.default_rng(0).standard_normal((200, 1), np.float32):
+        np.testing.assert_array_equal(one(row), other(row)[0], strict=True)
+
+
 @pytest.mark.parametrize(
     "space",
     [
