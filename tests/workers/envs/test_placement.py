@@ -80,11 +80,12 @@ def modules(monkeypatch):
 
 
 def test_processes_give_the_same_run_as_one(train, modules):
+    children = set(psutil.Process().children())
     alone, apart = (train("Echo-v0", 300, n_envs=3, spec={"env_processes": count}) for count in (0, 2))
     assert apart.curves() == alone.curves()
     assert "info/right" in apart.curves()
     np.testing.assert_equal(apart.checkpoint.arrays, alone.checkpoint.arrays)
-    assert not [child for child in psutil.Process().children() if "triga.workers.envs.processes" in child.cmdline()]
+    assert set(psutil.Process().children()) <= children
 
 
 @on_opencl
