@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 import tempfile
@@ -17,6 +18,8 @@ settings.load_profile("seeded")
 _data_dir = tempfile.TemporaryDirectory(prefix="triga-tests-")
 Installation(_data_dir.name, redis_port=harness.free_port()).export()
 django.setup()
+# A parallel worker that inherited it would load the settings before this file, and share this database and Redis.
+del os.environ["DJANGO_SETTINGS_MODULE"]
 
 
 def pytest_unconfigure():

@@ -65,6 +65,7 @@ def redis_process():
 
     with subprocess.Popen(redis_server.command(settings.INSTALLATION)) as process:
         harness.wait_for(answers)
+        assert broker.client().info()["process_id"] == process.pid, "another Redis has the port"
         yield
         process.terminate()
 
