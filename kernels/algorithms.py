@@ -80,6 +80,9 @@ class Td3Config(CriticsConfig):
     def targets(self) -> list[str]:
         return list(self.networks)
 
+    def is_due(self, phase: int, updates: int) -> bool:
+        return not phase or updates % self.policy_delay == 0
+
     @property
     def update_flops(self) -> int:
         return self._flops(judges=1, actor_share=1 / self.policy_delay)

@@ -73,6 +73,7 @@ class Config:
     normalisation: Normalisation = Normalisation()  # noqa: RUF009
     extractor: Extractor | None = None
     plugin: Callable[[Any, str], Agent] | None = None  # makes the agent from this and a torch device
+    partial: bool = False  # whether `gradients` may be given a part of a batch
 
     @property
     def inputs(self) -> int:
@@ -115,6 +116,14 @@ class Config:
         return []
 
     @property
+    def acting_parts(self) -> list[str]:
+        return [name for name in self.parts if not name.startswith("critic")]
+
+    def is_due(self, phase: int, updates: int) -> bool:
+        """`updates` counts this one, once its first phase is done."""
+        return True
+
+    @property
     def update_flops(self) -> int:
         """Those of its matrix products, on average."""
         return 0
@@ -147,6 +156,7 @@ class OffPolicyConfig(Config):
     n_steps: int = 1
     priorities: Priorities | None = None
     noise: Noise | None = None
+    given: bool = False  # its batches come from a replay elsewhere, `capacity` rows at most at a time
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -28,6 +28,7 @@ class Stream(IntEnum):
     ACTION_NOISE = 7
     UPDATE = 8  # noise inside a loss
     SHUFFLE = 9
+    SHARD = 10
 
 
 def _absorb(key: int, word: Bits) -> Bits:

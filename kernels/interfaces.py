@@ -67,8 +67,11 @@ class Learner(Protocol):
     def act(self, observations: Floats, step: int, exploration: float) -> Floats:
         """An action for each environment, valid until the next call. `exploration` is the chance of a random one."""
 
-    def gradients(self, phase: int, batch: Any, progress: float) -> Mapping[str, Any]:
-        """The loss's gradient for each of the phase's parameters, before clipping."""
+    def gradients(self, phase: int, batch: Any, progress: float, first: int = 0) -> Mapping[str, Any]:
+        """The loss's gradient for each of the phase's parameters, before clipping.
+
+        For a part of a batch, `first` is its place there, so that each sample gets the noise that it would have had.
+        """
 
     def apply(self, phase: int, gradients: Mapping[str, Any], progress: float) -> None:
         """Clip the gradients and take one optimiser step."""
@@ -108,7 +111,38 @@ class Agent(Learner, Replay, Protocol):
         """Return once all deferred work is done."""
 
 
-class Player(Agent, Protocol):
+class Detachable(Agent, Protocol):
+    """An agent that can be one role of a run whose other roles are elsewhere."""
+
+    def policy(self) -> State:
+        """The weights that acting needs."""
+
+    def load_policy(self, state: State) -> None: ...
+
+    def normaliser_state(self) -> State: ...
+
+    def load_normaliser(self, state: State) -> None: ...
+
+    def take_rows(self) -> Floats:
+        """What was inserted since the last call, as it was stored. That must not have passed the capacity."""
+
+    def store(self, rows: Floats) -> None:
+        """Many steps of another agent's rows, as they are: the normaliser neither watches nor scales them."""
+
+    def learn_from(self, rows: Floats, progress: float) -> Floats:
+        """Off-policy, with `given`: an update for each batch of raw rows, whose last column is their weight.
+
+        Returns their TD errors.
+        """
+
+    def td_errors(self, count: int) -> Floats:
+        """Off-policy: those of the last call of `gradients` for the first phase."""
+
+    def next_minibatch(self) -> Minibatch:
+        """On-policy: what the next update would have learnt from."""
+
+
+class Player(Detachable, Protocol):
     """An agent whose environments are inside its kernel."""
 
     def reset(self, step: int) -> None: ...

@@ -54,6 +54,17 @@ class Normaliser:
         return {name: moments for (name, moments), limit in zip(both.items(), self._limits, strict=True) if limit}
 
 
+def absorb_gain(moments: NDArray[np.float64], before: NDArray[np.float64], after: NDArray[np.float64]) -> None:
+    """Take in the samples that moved another normaliser's moments from `before` to `after`."""
+
+    def sums(other: NDArray[np.float64]) -> NDArray[np.float64]:
+        count, offset = other[0], other[1] - moments[1]
+        return np.array([count, count * offset, count * (other[2] + offset**2)])
+
+    count, offsets, squares = sums(moments) + sums(after) - sums(before)
+    moments[:] = count, moments[1] + offsets / count, np.maximum(0, squares / count - (offsets / count) ** 2)
+
+
 def scale_of(moments: NDArray[np.float64]) -> Floats:
     return np.asarray(1 / np.sqrt(moments[2] + _EPSILON), np.float32)
 

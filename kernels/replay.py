@@ -1,5 +1,6 @@
 """The layout of stored experience, which every back end shares, and a replay in host memory."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,6 +26,38 @@ def holds_replay(state: State) -> bool:
     return _POSITION in state
 
 
+def fold(rows: Floats, config: OffPolicyConfig) -> Floats:
+    """Consecutive steps' rows, each with up to n steps of reward in it, so that none needs its successor any more."""
+    folded, size = rows.copy(), config.observation_size
+    into, steps = columns(folded, size), columns(rows, size)
+    open_ended = np.arange(len(rows))
+    for ahead in range(config.envs, config.envs * config.n_steps, config.envs):
+        open_ended = open_ended[open_ended + ahead < len(rows)]
+        open_ended = open_ended[steps.continues[open_ended + ahead - config.envs] > 0]
+        if not len(open_ended):
+            break
+        into.rewards[open_ended] += into.discounts[open_ended] * steps.rewards[open_ended + ahead]
+        into.discounts[open_ended] *= steps.discounts[open_ended + ahead]
+        into.next_observations[open_ended] = steps.next_observations[open_ended + ahead]
+    into.continues[:] = 0
+    return folded
+
+
+def given_batch(rows: Floats, observation_size: int, scale: Normaliser) -> Batch:
+    """From raw rows whose last column is their weight."""
+    before, actions, after, rewards, discounts, weights = columns(rows, observation_size)
+    return Batch(
+        scale.observations(before), actions, scale.observations(after), scale.rewards(rewards), discounts, weights
+    )
+
+
+def spans(position: int, capacity: int, rows: Floats) -> Iterator[tuple[int, Floats]]:
+    """The first slot and the rows of each unbroken stretch, for rows that enter a ring at `position`."""
+    while len(rows):
+        yield position, rows[: capacity - position]
+        position, rows = 0, rows[capacity - position :]
+
+
 @dataclass(slots=True)
 class Ring:
     """Which slots are in use. Environments take turns, so a transition's successor lies `envs` slots on."""
@@ -33,12 +66,14 @@ class Ring:
     position: int = 0
     filled: int = 0
 
-    def claim_slots(self) -> int:
-        """The first of one for each environment."""
-        first, config = self.position, self.config
-        self.position = (first + config.envs) % config.capacity
-        self.filled = min(config.capacity, self.filled + config.envs)
-        return first
+    def advance(self, count: int) -> None:
+        self.position = (self.position + count) % self.config.capacity
+        self.filled = min(self.config.capacity, self.filled + count)
+
+    def empty(self) -> int:
+        """Returns how many slots were in use."""
+        filled, self.position, self.filled = self.filled, 0, 0
+        return filled
 
     def state(self, rows: Floats) -> State:
         fields = columns(rows[: self.filled], self.config.observation_size)._asdict()
@@ -71,10 +106,14 @@ class HostReplay:
         self._tree = priorities and sum_tree.SumTree(config.capacity, priorities.alpha, priorities.epsilon)
 
     def insert(self, rows: Floats) -> None:
-        first = self._ring.claim_slots()
-        self._rows[first : first + len(rows)] = rows
-        if self._tree:
-            self._tree.insert(first, len(rows))
+        for first, part in spans(self._ring.position, self._config.capacity, rows):
+            self._rows[first : first + len(part)] = part
+            if self._tree:
+                self._tree.insert(first, len(part))
+        self._ring.advance(len(rows))
+
+    def take_rows(self) -> Floats:
+        return self._rows[: self._ring.empty()].copy()
 
     def sample(self, update: int, progress: float) -> Batch:
         """The batch of update number `update`, with replacement."""

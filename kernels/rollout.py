@@ -25,9 +25,12 @@ class HostRollout:
         self.taken = 0  # minibatches of this one
 
     def insert(self, rows: Floats) -> None:
-        first = self._ring.claim_slots()
-        self._rows[first : first + len(rows)] = rows
+        self._rows[self._ring.position :][: len(rows)] = rows
+        self._ring.advance(len(rows))
         self.taken = 0
+
+    def take_rows(self) -> Floats:
+        return self._rows[: self._ring.empty()].copy()
 
     def estimate(self, values: Floats, next_values: Floats, log_probabilities: Floats) -> float | None:
         """Returns the share of the returns' variance that the values explain, if they vary."""

@@ -1,6 +1,7 @@
 """Priorities in a tree of fan-out 16 (Schaul et al., 2016): the reference for opencl/sum_tree.cl."""
 
 import math
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +13,30 @@ FAN_OUT = 16
 PRIORITIES, HIGHEST = "replay.priorities", "replay.highest_priority"
 LOWEST_PRIORITY, HIGHEST_PRIORITY = 1e-15, 1e15  # so that no slot is lost to sampling, and no sum overflows
 Slots = NDArray[np.int64]
+
+
+class Summary(NamedTuple):
+    """Of a tree's leaves."""
+
+    total: float
+    lowest: float
+    highest: float  # so far, which is what a new slot gets
+
+
+class Tree(Protocol):
+    def insert(self, first: int, count: int) -> None: ...
+
+    def update(self, slots: NDArray[Any], errors: Floats) -> None: ...
+
+    def sample(self, seed: int, update: int, count: int, beta: float) -> tuple[NDArray[Any], Floats]: ...
+
+    def summary(self) -> Summary: ...
+
+    def raise_highest(self, highest: float) -> None: ...
+
+    def state(self, filled: int) -> State: ...
+
+    def load(self, leaves: Floats, highest: float) -> None: ...
 
 
 def level_sizes(capacity: int) -> list[int]:
@@ -47,6 +72,12 @@ class SumTree:
             running = children.cumsum(1)
             slots = FAN_OUT * slots + (running > uniform[:, None] * running[:, -1:]).argmax(1)
         return slots, (self.lowest[0][0] / self.sums[-1][slots]) ** np.float32(beta)
+
+    def summary(self) -> Summary:
+        return Summary(float(self.sums[0][0]), float(self.lowest[0][0]), self.highest)
+
+    def raise_highest(self, highest: float) -> None:
+        self.highest = max(self.highest, highest)
 
     def state(self, filled: int) -> State:
         return {PRIORITIES: self.sums[-1][:filled].copy(), HIGHEST: np.array(self.highest, np.float32)}

@@ -44,6 +44,10 @@ class Client:
         given = {name: value for name, value in options.items() if value}
         return dict(self.call("POST", "experiments", json=spec, params=given))
 
+    def plan(self, spec: dict[str, Any], project: str = "", measure: bool = False) -> dict[str, Any]:
+        """Its placements, best first. `measure` sets the workers measuring, and does not wait for them."""
+        return dict(self.call("POST", "plans", json=spec, params={"project": project, "measure": measure}))
+
     def send_code(self, packed: bytes, project: str = "") -> int:
         """The id of a zip file, for `launch`."""
         return int(self.call("POST", "code", content=packed, params={"project": project})["id"])

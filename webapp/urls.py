@@ -17,6 +17,7 @@ urlpatterns = [
     path("sign-out/", LogoutView.as_view(), name="sign-out"),
     path("welcome/<str:token>/", accounts.welcome, name="welcome"),
     path("launch/", launch_views.launch, name="launch"),
+    path("launch/plan/", launch_views.plan, name="plan"),
     path("experiments/", experiments.experiment_list, name="experiments"),
     path("experiments/<int:pk>/", experiments.experiment, name="experiment"),
     path("experiments/<int:pk>/<slug:action>/", experiments.change_experiment, name="change-experiment"),

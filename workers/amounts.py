@@ -27,6 +27,13 @@ def size_text(size: float) -> str:
     return f"{number:,.0f} {name}" if number >= 100 else f"{round(number, 1):g} {name}"
 
 
+def duration_text(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
+    hours, minutes = divmod(round(seconds / 60), 60)
+    return f"{hours:,} h {minutes} min" if hours else f"{minutes} min"
+
+
 def read_seconds(text: str) -> float:
     """Raises ValueError."""
     part = r"(\d{1,9}(?:\.\d+)?) ?([smhd])(?:in)? ?"

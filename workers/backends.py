@@ -2,14 +2,15 @@
 
 import importlib
 from importlib.metadata import version
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, cast
 
 from triga.kernels.config import Config, World
-from triga.kernels.interfaces import Agent
+from triga.kernels.interfaces import Detachable
+from triga.kernels.shard import MOST_SAMPLES
+from triga.kernels.sum_tree import SumTree, Tree
 from triga.workers.problems import BadInput
 from triga.workers.protocol import BackendName, Device
-
-_FLOPS_FOR_A_THREAD = 8e6  # with less than this for each, waking and joining threads costs more than they save
+from triga.workers.roles.pacing import useful_threads
 
 
 class Backend(Protocol):
@@ -21,7 +22,12 @@ class Backend(Protocol):
     def threads(self, config: Config, address: str, offered: int, updates_per_call: float) -> int:
         """How many of the offered cores it would use."""
 
-    def agent(self, config: Config, address: str, threads: int = 1, world: World | None = None) -> Agent: ...
+    def agent(self, config: Config, address: str, threads: int = 1, world: World | None = None) -> Detachable: ...
+
+    def switch_threads(self, threads: int) -> bool:
+        """False where that takes a new agent."""
+
+    def tree(self, address: str, capacity: int, alpha: float, epsilon: float) -> Tree: ...
 
     def versions(self) -> dict[str, str]: ...
 
@@ -47,17 +53,25 @@ class OpenCL:
     def threads(self, config: Config, address: str, offered: int, updates_per_call: float) -> int:
         from triga.kernels.opencl.runtime import threaded_twin
 
-        work = config.update_flops * min(1, updates_per_call)
-        useful = max(1, min(offered, config.batch_size // 16, int(work / _FLOPS_FOR_A_THREAD)))
+        useful = useful_threads(config.update_flops * min(1, updates_per_call), config.batch_size, offered)
         return useful if useful > 1 and threaded_twin(self._device(address), useful) else 1
 
-    def agent(self, config: Config, address: str, threads: int = 1, world: World | None = None) -> Agent:
-        from triga.kernels.opencl.agent import FusedAgent
+    def agent(self, config: Config, address: str, threads: int = 1, world: World | None = None) -> Detachable:
+        from triga.kernels.opencl.detached import DetachableAgent
         from triga.kernels.opencl.runtime import Runtime, threaded_twin
 
         device = self._device(address) if threads == 1 else threaded_twin(self._device(address), threads)
         assert device, "threads() has found one"
-        return FusedAgent(config, Runtime(device, compile_apart=True), world, threads)
+        return DetachableAgent(config, Runtime(device, compile_apart=True), world, threads)
+
+    def switch_threads(self, threads: int) -> bool:
+        return False
+
+    def tree(self, address: str, capacity: int, alpha: float, epsilon: float) -> Tree:
+        from triga.kernels.opencl import runtime, sum_tree
+
+        on_device = runtime.Runtime(self._device(address), compile_apart=True)
+        return sum_tree.SumTree(on_device, capacity, alpha, epsilon, MOST_SAMPLES)
 
     def versions(self) -> dict[str, str]:
         return {"pyopencl": version("pyopencl")}
@@ -77,18 +91,28 @@ class Torch:
     def threads(self, config: Config, address: str, offered: int, updates_per_call: float) -> int:
         return offered
 
-    def agent(self, config: Config, address: str, threads: int = 1, world: World | None = None) -> Agent:
+    def agent(self, config: Config, address: str, threads: int = 1, world: World | None = None) -> Detachable:
         import torch
 
         assert world is None
         torch.set_num_threads(threads)
-        return torch_agent(config, address)
+        return cast(Detachable, torch_agent(config, address))
+
+    def switch_threads(self, threads: int) -> bool:
+        import torch
+
+        torch.set_num_threads(threads)
+        return True
+
+    def tree(self, address: str, capacity: int, alpha: float, epsilon: float) -> Tree:
+        """In NumPy, as a torch learner's own is. So it is for a CPU only."""
+        return SumTree(capacity, alpha, epsilon)
 
     def versions(self) -> dict[str, str]:
         return {"torch": version("torch")}
 
 
-def torch_agent(config: Config, device: str) -> Agent:
+def torch_agent(config: Config, device: str) -> Any:
     make = config.plugin or importlib.import_module(f"triga.kernels.pytorch.{config.algorithm}").Agent
     return make(config, device)
 
@@ -101,7 +125,9 @@ class Choice(NamedTuple):
     reason: str
 
 
-def choose(wanted: str, config: Config, device: Device) -> Choice:
+def choose(wanted: str, config: Config, device: Device, fastest: BackendName | None = None) -> Choice:
+    if wanted == "auto" and fastest:
+        return Choice(choose(fastest, config, device).backend, "It was measured as the best here, for these shapes.")
     passed_over = []
     for name, backend in BACKENDS.items():
         if wanted not in (name, "auto"):

@@ -27,6 +27,10 @@ class Diverged(Exception):
     """Its message completes "Training diverged: ..."."""
 
 
+class PeerLost(Exception):
+    """A role that this one cannot do without has gone."""
+
+
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A sentence to append, with its leading space, or nothing."""
     by_folded = {choice.casefold(): choice for choice in choices}

@@ -1,10 +1,13 @@
 """The messages between a runner, its worker and the server."""
 
+import secrets
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter
 
+from triga.workers.pins import FUSED as FUSED
+from triga.workers.spaces import Shapes as Shapes
 from triga.workers.spaces import Spaces
 from triga.workers.spec import Spec
 
@@ -14,7 +17,8 @@ HEARTBEAT_SECONDS = 2.0
 LEASE_SECONDS = 20.0
 PROBE_SECONDS = 60.0  # to import the operator's modules, make an environment and step it once
 MAX_METRICS = 100  # names in one run
-FUSED = "fused"  # the role that is actor, replay and learner in one process
+MAX_REPLACEMENTS = 3  # of one role, in one attempt
+REPLACEABLE = ("actor", "evaluator")  # roles that hold nothing which the run cannot do without
 
 
 def command_queue(host: str) -> str:
@@ -23,6 +27,10 @@ def command_queue(host: str) -> str:
 
 def event_stream(host: str) -> str:
     return f"ev:{host}"
+
+
+def new_secret() -> str:
+    return secrets.token_hex(32)
 
 
 def _text(limit: int) -> BeforeValidator:
@@ -41,7 +49,9 @@ Name = Annotated[str, _text(200)]
 Sentences = Annotated[str, _text(2000)]
 Count = Annotated[int, Field(ge=0, lt=2**63)]
 Finite = Annotated[float, Field(allow_inf_nan=False)]
+Seconds = Annotated[float, Field(ge=0, le=1e9)]
 BackendName = Literal["opencl", "torch"]
+Role = Literal["fused", "learner", "actor", "replay", "sum_tree", "evaluator"]
 
 
 class Message(BaseModel):
@@ -82,6 +92,7 @@ class Plugins(Message):
 
 class Catalogue(Message):
     version: Name
+    code_digest: Name = ""  # of Triga and the libraries that it trains with
     devices: list[Device] = Field(max_length=256)
     plugins: Plugins
     environments: Environments
@@ -104,6 +115,68 @@ class Welcome(Message):
     name: str
     redis_host: str | None  # None: the machine that the worker reached the server on
     redis_port: int
+    listens_on: str = "127.0.0.1"  # the server; a worker on its machine opens links there too
+
+
+# The roles of a split run
+
+
+class Seat(Message):
+    """One role on one device. A run's first seat leads it: it is the fused loop, or the learner."""
+
+    role: Role
+    number: int = 1
+    device: Name  # host/key
+    backend: BackendName | Literal["auto"] = "auto"
+    cores: float = 1  # a run's roles on one host share theirs
+    threads: int = 1
+    is_spare: bool = False  # an actor that waits until the learner can spare it a core
+
+    @property
+    def name(self) -> str:
+        return f"{self.role}-{self.number}" if self.role == "actor" or self.number > 1 else self.role
+
+    @property
+    def host(self) -> str:
+        return self.device.partition("/")[0]
+
+
+class Endpoint(Message):
+    host: Name
+    socket: Name  # for roles on that host
+    address: Name  # empty: the server's machine
+    port: int = Field(ge=0, le=65_535)
+
+
+class Wiring(Message):
+    """What a role needs to make links."""
+
+    secret: str = Field(repr=False)  # the run's key: 32 bytes in hexadecimal
+    host: str = ""
+    spans_hosts: bool = False
+    bind: str = "127.0.0.1"
+    address: str = ""
+    ports: list[int] = []
+    server_address: str = "127.0.0.1"
+
+
+class Cast(Message):
+    seats: list[Seat]
+    name: str  # of this one's seat
+    wiring: Wiring
+    lead: Endpoint | None = None  # for the others, once it listens
+
+    @property
+    def seat(self) -> Seat:
+        return next(seat for seat in self.seats if seat.name == self.name)
+
+    @property
+    def is_lead(self) -> bool:
+        return self.name == self.seats[0].name
+
+    @property
+    def cores_here(self) -> float:
+        return round(sum(seat.cores for seat in self.seats if seat.host == self.seat.host), 3)
 
 
 # A run, and its events
@@ -136,6 +209,8 @@ class Job(Message):
     threads: int = 1
     initial_weights: Path | None = None  # the file of the spec's init_from, from the server
     code: Code | None = None
+    fastest: BackendName | None = None  # by measurement, where the spec leaves the back end open
+    cast: Cast | None = None  # where the run is split
 
 
 class Started(Message):
@@ -173,9 +248,37 @@ class Saved(Message):
     step: Count
 
 
+class Listening(Message):
+    """Goes no further than the worker, which tells the server where the run's other roles find their lead."""
+
+    kind: Literal["listening"] = "listening"
+    endpoint: Endpoint
+
+
+class Gait(Message):
+    """How one role is doing."""
+
+    name: Name
+    backend: Name = ""
+    link: Name = ""  # its kind, to the lead
+    state: Literal["working", "parked", "lost"] = "working"
+    rate: Finite = 0.0  # steps, updates, samples or episodes a second
+    waiting: Finite = 0.0  # the share of its time
+    threads: Count = 1
+    share: Finite | None = None  # of each batch, for one of several learners
+
+
+class Pulse(Message):
+    kind: Literal["pulse"] = "pulse"
+    steps_per_second: Finite
+    staleness: Finite  # updates since an actor's weights, when its steps arrive
+    roles: list[Gait] = Field(max_length=400)
+
+
 Cause = Literal[
-    "", "refused", "environment", "diverged", "out_of_memory", "crashed", "killed", "disk_full", "worker", "error"
-]
+    "", "refused", "environment", "diverged", "out_of_memory", "crashed", "killed", "disk_full", "worker", "peer",
+    "error",
+]  # fmt: skip
 
 
 class Ended(Message):
@@ -190,7 +293,7 @@ class Ended(Message):
     eval_mean: Finite | None = None
 
 
-Event = Annotated[Started | Points | Log | Saved | Ended, Field(discriminator="kind")]
+Event = Annotated[Started | Points | Log | Pulse | Saved | Listening | Ended, Field(discriminator="kind")]
 
 
 # From a worker, over its stream
@@ -234,7 +337,7 @@ StreamMessage: TypeAdapter[Report | Heartbeat] = TypeAdapter(Annotated[Report | 
 # To a worker, as Celery tasks
 
 START, STOP, RECEIPT, PROBE = "triga.start", "triga.stop", "triga.receipt", "triga.probe"
-BENCHMARK = "triga.benchmark"
+BENCHMARK, PROFILE, GAUGE = "triga.benchmark", "triga.profile", "triga.gauge"
 
 
 class Receipt(Message):
@@ -253,6 +356,9 @@ class Claim(Message):
     needs: Needs
     checkpoints: list[Annotated[str, Field(pattern=r"^checkpoint-\d{13}\.safetensors$")]] = []  # to resume from
     code: Code | None = None
+    fastest: BackendName | None = None
+    cast: Cast | None = None
+    lead: int | None = None  # the attempt of its run's first seat
 
 
 class Timing(Message):
@@ -265,6 +371,64 @@ class Timing(Message):
 class Benchmark(Message):
     kind: Literal["benchmark"] = "benchmark"
     timings: list[Timing] = Field([], max_length=20)
+    problem: Sentences = ""
+
+
+class Primitives(Message):
+    """The seconds that each takes on one core, for one spec's shapes. A step is that of one copy."""
+
+    env_step: Seconds = 0
+    env_busy: Seconds = 0  # the part of that which needs the core
+    inference: Seconds = 0  # for each step
+    native_step: Seconds | None = None  # both of those, with the environment inside the kernel
+    insert: Seconds = 0  # of a step. These three are a replay's that is a role of its own
+    sample: Seconds = 0  # of a batch
+    priority_update: Seconds = 0  # of a batch
+    learn: Seconds = 0  # an update, given its batch
+    learn_with_replay: Seconds | None = None  # an update, with the replay inside the learner
+    handover: Seconds = 0  # what a block of steps costs the learner, whatever its size
+    takeover: Seconds = 0  # and its actor
+
+
+class Costs(Message):
+    """Of one back end on one device."""
+
+    alone: Primitives
+    shared: Primitives  # while another learner works on the device
+    speedups: dict[int, float] = {}  # of an update, by its threads
+    watts: Finite | None = None  # measured while it learns: an accelerator's, or one core's part of its CPU's
+
+
+class LinkSpeed(Message):
+    latency: Seconds  # one way
+    bandwidth: float = Field(gt=0, le=1e15)  # bytes a second
+
+
+class ProfileRequest(Message):
+    kind: Literal["profile"] = "profile"
+    spec: Spec
+    device: Device | None = None  # the worker fills it in
+    threads: int = 1
+    code: Code | None = None
+
+
+class Profile(Message):
+    kind: Literal["profiled"] = "profiled"
+    costs: dict[BackendName, Costs] = {}  # of those that can run the spec
+    shared_memory: LinkSpeed | None = None
+    problem: Sentences = ""
+
+
+class GaugeRequest(Message):
+    """To measure a link. One host gets it without an endpoint and listens, and the other then dials."""
+
+    secret: str = Field(repr=False)
+    endpoint: Endpoint | None = None
+
+
+class GaugeAnswer(Message):
+    endpoint: Endpoint | None = None
+    speed: LinkSpeed | None = None
     problem: Sentences = ""
 
 
@@ -283,5 +447,9 @@ class ProbeAnswer(Message):
     replay_bytes: Count = 0  # of a plug-in's algorithm
     working_bytes: Count = 0
     is_gymnasiums: bool = False  # so that a crash is not a user's doing
+    shapes: Shapes | None = None  # of a plug-in's algorithm
+    env_step: Seconds = 0  # from a few steps: an estimate
+    env_busy: Seconds = 0
+    env_digest: Name = ""  # of its source file
     native_obstacle: Sentences = ""  # why it cannot be stepped inside the kernel
     problems: list[tuple[Name, Sentences]] = []  # the field and the cause

@@ -18,3 +18,20 @@ class Spaces(BaseModel, frozen=True):
     dimensions: int = 0  # of a Box
     bounded: bool = True
     masks: MaskSource | None = None
+
+
+class Shapes(BaseModel, frozen=True):
+    """What the composer needs to know of an algorithm on these spaces."""
+
+    is_on_policy: bool
+    takes_turns: bool  # acting and learning never overlap
+    envs: int
+    steps_per_round: int
+    updates_per_step: float
+    batch: int
+    row_bytes: int
+    policy_bytes: int
+    parameter_bytes: int
+    phases: int
+    update_flops: float
+    is_prioritized: bool

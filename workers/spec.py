@@ -9,30 +9,15 @@ from pydantic import AfterValidator, BeforeValidator, Field, StrictInt, StrictSt
 from triga.workers import documents
 from triga.workers.algorithms import ALGORITHMS, plugin_names, settings_of
 from triga.workers.algorithms.common import Settings
+from triga.workers.algorithms.on_policy import OnPolicySettings
 from triga.workers.amounts import read_size
 from triga.workers.fields import AnyCase, Number, Section, Switch, Whole, read_as, validate
+from triga.workers.pins import FUSED, Pin, Wish, read_placement, wishes_of
 from triga.workers.problems import BadInput, Problem, did_you_mean, shorten
 
-ROLES = ("actor", "replay", "learner")
+_ACTING = ("actor", FUSED)
 MAX_SEEDS = 100
 MAX_STEPS = 10**12
-
-# A device's name, or labels that it must all carry.
-Pin = str | list[str]
-
-
-def _placement(value: Any) -> Any:
-    def is_pin(pin: Any) -> bool:
-        words = pin if isinstance(pin, list) else [pin]
-        return bool(words) and all(isinstance(word, str) and 0 < len(word) <= 200 for word in words)
-
-    by_role = value if isinstance(value, dict) else dict.fromkeys(ROLES, value)
-    for role, pin in by_role.items():
-        if role not in ROLES:
-            raise ValueError(f"The roles are {', '.join(ROLES)}.{did_you_mean(role, ROLES)}".rstrip(".?"))
-        if not is_pin(pin):
-            raise ValueError("Must be auto, a device such as lab1/cpu, a list of labels, or one of those for each role")
-    return "auto" if isinstance(value, str) and value.lower() == "auto" else value
 
 
 def _wrappers(value: Any) -> Any:
@@ -72,7 +57,10 @@ Size = Annotated[int, BeforeValidator(read_size)]
 
 class Resources(Section):
     cores: Number | None = Field(
-        None, ge=0.01, le=4096, description="Cores to reserve, such as 0.5 or 4. Unset is 1, or env_processes."
+        None,
+        ge=0.01,
+        le=4096,
+        description="Cores to reserve, such as 0.5 or 4. Unset is 1, and more while they are idle.",
     )
     memory: Size | None = Field(None, description="Such as 4GB. A run that passes it is stopped. Unset is an estimate.")
     gpu: Number | None = Field(
@@ -107,7 +95,7 @@ class Spec(Section):
     )
     checkpoint_seconds: Number = Field(30, ge=0, le=86_400, description="Seconds between a run's checkpoints.")
     backend: Annotated[Literal["auto", "opencl", "torch", "fpga"], AnyCase] = Field(
-        "auto", description="auto takes the OpenCL kernel wherever it can, and torch otherwise."
+        "auto", description="auto takes the faster by measurement, and else the OpenCL kernel if it can."
     )
     native_env: Switch = Field(
         "auto", description="Step the environment inside the kernel. auto does for unmodified classic control."
@@ -115,8 +103,11 @@ class Spec(Section):
     env_processes: Whole = Field(
         0, ge=0, le=256, description="Processes that step the n_envs copies at once. It pays for slow environments."
     )
-    placement: Annotated[Pin | dict[str, Pin], BeforeValidator(_placement)] = Field(
-        "auto", description="auto, a device, or labels that the device must carry."
+    placement: Annotated[str | list[str] | dict[str, Any], BeforeValidator(read_placement)] = Field(
+        "auto", description="auto may split a long run into roles. fused keeps it in one process, so that it repeats."
+    )
+    objective: Annotated[Literal["speed", "energy"], AnyCase] = Field(
+        "speed", description="What the placement is chosen for. energy is experiences per joule."
     )
     resources: Resources = Resources()
 
@@ -147,10 +138,34 @@ class Spec(Section):
         return self.log_every or min(1000, max(1, self.total_steps // 200))
 
     @property
+    def wishes(self) -> dict[str, Wish]:
+        return wishes_of(self.placement)
+
+    def wish(self, role: str) -> Wish:
+        """With the spec's back end, unless the role has its own."""
+        wish = self.wishes.get(role, Wish())
+        if wish.backend != "auto":
+            return wish
+        return wish._replace(backend="opencl" if self.native_env is True and role in _ACTING else self.backend)
+
+    @property
     def pins(self) -> list[Pin]:
-        """A run's roles share one device, which must meet all of these."""
-        pins = self.placement.values() if isinstance(self.placement, dict) else [self.placement]
-        return [pin for pin in pins if pin != "auto"]
+        """A fused run's device must meet all of these."""
+        return [wish.pin for wish in self.wishes.values() if wish.pin != "auto"]
+
+    @property
+    def fused_backend(self) -> str:
+        named = (wish.backend for wish in self.wishes.values() if wish.backend != "auto")
+        return next(named, self.wish(FUSED).backend)
+
+    @property
+    def must_split(self) -> bool:
+        """Whatever the pool holds."""
+        wishes = self.wishes
+        if FUSED in wishes or not wishes:
+            return False
+        backends = {self.wish(role).backend for role in ("actor", "learner", *wishes)} - {"auto"}
+        return len(backends) > 1 or "evaluator" in wishes or any(wish.each for wish in wishes.values())
 
 
 _OWNERS = {
@@ -190,6 +205,8 @@ def parse_spec(document: Any, remote_algorithms: Collection[str] | None = None) 
         raise BadInput(*problems)
     if isinstance(copies := given.get("n_envs"), int) and spec.env_processes > copies:
         raise BadInput.at("env_processes", f"Must be at most n_envs, which is {copies}.")
+    if spec.algorithm in ALGORITHMS or remote_algorithms is None:
+        _require_roles(spec, given)
     name = spec.name or f"{spec.env[:100]}-{spec.algorithm}"[:120]
     return spec.model_copy(update={"name": name, "hyperparameters": given})
 
@@ -210,11 +227,30 @@ def _resolved(algorithm: str, given: dict[str, Any], remote: Collection[str] | N
     return settings.model_dump(mode="json")
 
 
+def _require_roles(spec: Spec, settings: dict[str, Any]) -> None:
+    def refuse(role: str, message: str) -> BadInput:
+        return BadInput.at(f"placement.{role}", message)
+
+    wishes = spec.wishes if isinstance(spec.placement, dict) else {}
+    counts = {role: len(spec.wish(role).each) for role in ("actor", "replay", "sum_tree", "learner")}
+    if issubclass(settings_of(spec.algorithm), OnPolicySettings):
+        for role in wishes.keys() & {"replay", "sum_tree"}:
+            raise refuse(role, f"{spec.algorithm} has no replay: its learner keeps the rollout.")
+        if counts["actor"] > settings["n_envs"]:
+            raise refuse("actor", f"On-policy actors share the n_envs copies, and n_envs is {settings['n_envs']}.")
+    if "sum_tree" in wishes and not settings.get("prioritized_replay"):
+        raise refuse("sum_tree", "There is no sum tree without prioritized_replay: true.")
+    if counts["sum_tree"] and counts["sum_tree"] != max(1, counts["replay"]):
+        raise refuse("sum_tree", "Each shard of the replay has one, so give replay as many.")
+    if counts["learner"] > 1 and (spec.algorithm not in ALGORITHMS or settings.get("features_extractor")):
+        raise refuse("learner", "A plug-in's samples may depend on each other, so its batch cannot be split.")
+
+
 def _contradictions(spec: Spec) -> list[Problem]:
     problems = []
     if spec.backend == "fpga":
         problems.append(Problem("backend", "This version has no FPGA kernels. Use auto, opencl or torch."))
-    if spec.native_env is True and spec.backend == "torch":
+    if spec.native_env is True and "torch" in (spec.backend, *(spec.wish(role).backend for role in _ACTING)):
         problems.append(Problem("native_env", "Only the opencl back end steps an environment inside its kernel."))
     if spec.native_env is True and spec.env_processes:
         problems.append(Problem("env_processes", "An environment inside the kernel needs no processes."))

@@ -61,7 +61,8 @@ class FusedAgent:
             self._order[name] for name in ("observations", "actions", "transitions")
         )
         self._order["seed"], self._order["capacity"] = config.seed, config.capacity
-        self._memory["settings"] = list(program.settings.values())
+        self._settings = dict(program.settings)
+        self._memory["settings"] = list(self._settings.values())
 
         self._stages = self._updates = 0
         self._progress = 0.0
@@ -123,11 +124,15 @@ class FusedAgent:
         self._run_kernel()
         return int(order["commands"]), order["ended"][: order["episodes"]].tolist()
 
-    def gradients(self, phase: int, batch: Any, progress: float) -> Mapping[str, Any]:
+    def gradients(self, phase: int, batch: Any, progress: float, first: int = 0) -> Mapping[str, Any]:
         self.finish()
-        layout = self._layout
+        layout, count = self._layout, len(batch.observations)
+        if (first, count) != (self._settings["part_first"], self._settings["part_count"]):
+            assert self._config.partial
+            self._settings |= {"part_first": first, "part_count": count}
+            self._memory["settings"] = list(self._settings.values())
         samples = np.zeros((layout.chunks * layout.chunk, layout.chunk_rows), np.float32)
-        samples[: self._config.batch_size] = np.column_stack(batch)
+        samples[:count] = np.column_stack(batch)
         self._memory["batch"] = samples.reshape(layout.chunks, layout.chunk, -1).transpose(0, 2, 1)
         self._run_phase(GRADIENTS, phase, progress)
         return layout.parameters.unpack(self._memory["gradient"], list(self._config.phases[phase]))
@@ -146,10 +151,8 @@ class FusedAgent:
 
     def state(self) -> State:
         self.finish()
-        config, normaliser = self._config, Normaliser(self._config)
-        normaliser.observation_moments = self._memory["observation_moments"]
-        normaliser.return_moments = self._memory["return_moments"]
-        state = {networks.STEPS: self._order["steps"][: len(config.phases)].astype(np.int64), **normaliser.state()}
+        config = self._config
+        state = {networks.STEPS: self._order["steps"][: len(config.phases)].astype(np.int64), **self.normaliser_state()}
         for copy in networks.COPIES:
             parts = config.targets if copy == networks.TARGET else list(config.parts)
             state |= networks.with_prefix(copy, self._layout.parameters.unpack(self._memory[copy], parts))
@@ -157,10 +160,21 @@ class FusedAgent:
 
     def load_state(self, state: State) -> None:
         self.finish()
-        memory, normaliser = self._memory, Normaliser(self._config)
         self._order["steps"][: len(self._config.phases)] = state[networks.STEPS]
         for copy in networks.COPIES:
-            memory[copy] = self._layout.parameters.pack(networks.under_prefix(copy, state))
+            self._memory[copy] = self._layout.parameters.pack(networks.under_prefix(copy, state))
+        self.load_normaliser(state)
+
+    def normaliser_state(self) -> State:
+        self.finish()
+        normaliser = Normaliser(self._config)
+        normaliser.observation_moments = self._memory["observation_moments"]
+        normaliser.return_moments = self._memory["return_moments"]
+        return normaliser.state()
+
+    def load_normaliser(self, state: State) -> None:
+        self.finish()
+        memory, normaliser = self._memory, Normaliser(self._config)
         normaliser.load_state(state)
         memory["observation_moments"] = observations = normaliser.observation_moments
         memory["return_moments"] = returns = normaliser.return_moments

@@ -22,6 +22,9 @@ BLOCK ulong absorb(ulong key, ulong word) {
 
 BLOCK ulong draw_key(ulong seed, int stream, ulong counter) { return absorb(absorb(seed, stream), counter); }
 
+// The key whose draw number 0 is this one's number `count`.
+BLOCK ulong skip_draws(ulong key, ulong count) { return key + count * 0x9E3779B97F4A7C15UL; }
+
 // In [0, 1).
 BLOCK float draw_uniform(ulong key, int index) { return (uint)(absorb(key, index) >> 40) * 0x1p-24f; }
 

@@ -47,7 +47,7 @@ class Parameters:
     """All of an agent's parts in one flat array, phase after phase."""
 
     def __init__(self, config: Config, tiling: Tiling) -> None:
-        self._config = config
+        self._parts, self._activation = config.parts, config.networks["actor"].activation
         self.networks = {name: PaddedMlp(shape, tiling) for name, shape in config.networks.items()}
         self._starts: dict[str, int] = {}
         self._phase_ends = []
@@ -65,7 +65,7 @@ class Parameters:
             "PARAMETERS": self.size,
             "PHASES": len(self._phase_ends),
             "PHASE_0_END": self._phase_ends[0],
-            "ACTIVATION": self._config.networks["actor"].activation.upper(),
+            "ACTIVATION": self._activation.upper(),
             "CRITICS": len(critics),
             "VECTOR_START": vectors[0] if vectors else 0,
         }
@@ -82,7 +82,7 @@ class Parameters:
     def pack(self, arrays: Mapping[str, Any]) -> Floats:
         """Zeros stand for the parts that are absent."""
         flat = np.zeros(self.size, np.float32)
-        for name, view in self._views(flat, list(self._starts)):
+        for name, view in self._views(flat, list({name.partition(".")[0] for name in arrays} & self._starts.keys())):
             view[...] = arrays.get(name, 0)
         return flat
 
@@ -91,7 +91,7 @@ class Parameters:
 
     def _views(self, flat: Floats, parts: list[str]) -> Iterator[tuple[str, Floats]]:
         for name in parts:
-            own, part = flat[self._starts[name] :], self._config.parts[name]
+            own, part = flat[self._starts[name] :], self._parts[name]
             if isinstance(part, Mlp):
                 yield from ((f"{name}.{key}", view) for key, view in self.networks[name].views(own))
             else:

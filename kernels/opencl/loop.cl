@@ -77,8 +77,8 @@ BLOCK void step_environments(Team team, global Memory *m, global Order *order, u
 BLOCK void learn(Team team, global Memory *m, global float *rows, Index index, Counters *at, Command command,
                  global Statistics *statistics) {
     KEEP_LOOP for (uint update = 0; update < command.updates; update++) {
-        const int count =
-            command.stages & SAMPLE ? sample(team, m, rows, index, at, command.progress, statistics) : BATCH;
+        const int count = command.stages & SAMPLE ? sample(team, m, rows, index, at, command.progress, statistics)
+                        : PARTIAL ? (int)m->settings.part_count : BATCH;
         if (!count) break;
         KEEP_LOOP for (int phase = 0; phase < PHASES; phase++) {
             if (command.stages & SKIP_PHASE << phase || (command.stages & SAMPLE && !is_due(m, phase, *at))) continue;
@@ -92,7 +92,7 @@ BLOCK void learn(Team team, global Memory *m, global float *rows, Index index, C
             if (applies) apply_gradients(team, m, phase, at, command.progress, statistics);
             wait_for_threads(&m->gate);
         }
-        if (command.stages & SAMPLE) after_update(team, m, index);
+        if (command.stages & SAMPLE) after_update(team, m, rows, index, at);
     }
 }
 

@@ -27,6 +27,7 @@ def program_for(config: Config, world: World | None) -> Program:
         "NORMALISES_OBSERVATIONS": bool(clip_obs),
         "NORMALISES_REWARDS": bool(clip_reward),
         "NATIVE": bool(world),
+        "PARTIAL": config.partial,
     }
     settings = {
         **_scheduled("learning_rate", config.learning_rate),
@@ -35,6 +36,8 @@ def program_for(config: Config, world: World | None) -> Program:
         "clip_obs": clip_obs or 0,
         "clip_reward": clip_reward or 0,
         "time_limit": world.time_limit if world else 0,
+        "part_first": 0,
+        "part_count": config.batch_size,
     }
     sources = (*_BLOCKS, *own.sources, *([f"envs/{world.source}.cl"] if world else []), "update.cl", "loop.cl")
     numbers = {name: int(value) for name, value in (constants | own.constants).items()}
@@ -44,6 +47,7 @@ def program_for(config: Config, world: World | None) -> Program:
 def _off_policy(config: OffPolicyConfig) -> Program:
     noise, priorities = config.noise or Noise(0), config.priorities
     constants = {"N_STEPS": config.n_steps, "PRIORITIZED": bool(priorities), "RMS_PROP": False}
+    constants["GIVEN"] = config.given
     settings = {"epsilon": 1e-8, "tau": config.tau, "noise_scale": noise.scale, "noise_kept": noise.kept}
     if priorities:
         settings |= {"alpha": priorities.alpha, "priority_epsilon": priorities.epsilon}

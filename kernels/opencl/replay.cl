@@ -1,4 +1,5 @@
 // An off-policy agent's experience, as in replay.py. It keeps raw rows, and normalises them as they are sampled.
+// With GIVEN, the rows are batches in order. Each has its weight in its last place, where its TD error is left.
 
 typedef global Tree *Index;  // in use if PRIORITIZED
 
@@ -39,16 +40,25 @@ BLOCK int sample(Team team, global Memory *m, const global float *rows, Index tr
     KEEP_LOOP for (int chunk = team.thread; chunk < CHUNKS; chunk += THREADS) {
         const int first = chunk * CHUNK, count = BATCH - first < CHUNK ? BATCH - first : CHUNK;
         KEEP_LOOP SHARE(team, i, count) {
-            const uint slot = PRIORITIZED ? m->slots[first + i] : draw_below(key, first + i, at->filled);
-            gather(m, rows, *at, slot, PRIORITIZED ? m->errors[first + i] : 1.0f, (global float *)&m->batch[chunk] + i);
+            const uint slot = GIVEN ? at->taken * BATCH + first + i
+                            : PRIORITIZED ? m->slots[first + i] : draw_below(key, first + i, at->filled);
+            const float weight =
+                GIVEN ? rows[(size_t)slot * ROW_SIZE + ROW_CONTINUES] : PRIORITIZED ? m->errors[first + i] : 1.0f;
+            gather(m, rows, *at, slot, weight, (global float *)&m->batch[chunk] + i);
         }
     }
     BARRIER();
     return BATCH;
 }
 
-BLOCK void after_update(Team team, global Memory *m, Index tree) {
-#if PRIORITIZED
+BLOCK void after_update(Team team, global Memory *m, global float *rows, Index tree, Counters *at) {
+#if GIVEN
+    KEEP_LOOP for (int first = team.thread * CHUNK; first < BATCH; first += THREADS * CHUNK)
+        KEEP_LOOP SHARE(team, i, BATCH - first < CHUNK ? BATCH - first : CHUNK)
+            rows[(at->taken * BATCH + first + i) * ROW_SIZE + ROW_CONTINUES] = m->errors[first + i];
+    BARRIER();
+    at->taken++;
+#elif PRIORITIZED
     if (team.thread == 0)
         tree_update(team, tree, m->slots, m->errors, BATCH, m->settings.alpha, m->settings.priority_epsilon);
 #endif

@@ -173,4 +173,4 @@ BLOCK int sample(Team team, global Memory *m, const global float *rows, Index e,
     return count;
 }
 
-BLOCK void after_update(Team team, global Memory *m, Index e) {}
+BLOCK void after_update(Team team, global Memory *m, global float *rows, Index e, Counters *at) {}

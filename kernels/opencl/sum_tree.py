@@ -12,6 +12,7 @@ from triga.kernels.interfaces import Floats, State
 from triga.kernels.opencl.runtime import Launcher, Runtime
 
 _HEAD = np.dtype([("depth", "u4"), ("highest", "f4"), ("sums", "u4", 15), ("lowest", "u4", 15)])
+_HIGHEST_AT = 1  # in the head, in floats
 _REQUEST = struct.Struct("=2Q3I2f")
 _INSERT, _UPDATE, _SAMPLE = range(3)
 
@@ -19,7 +20,8 @@ _INSERT, _UPDATE, _SAMPLE = range(3)
 class TreeBuffer:
     """A head, every level's sums, and then the lowest values of all levels but the leaves."""
 
-    def __init__(self, runtime: Runtime, capacity: int) -> None:
+    def __init__(self, runtime: Runtime, capacity: int, buffer: Any = None) -> None:
+        """`buffer` is that of a tree that is there already."""
         self._runtime = runtime
         self._capacity = capacity
         sizes = sum_tree.level_sizes(capacity)
@@ -29,17 +31,25 @@ class TreeBuffer:
         self._head["sums"][0, : len(sizes) + 1] = starts[: len(sizes) + 1]  # the last marks the leaves' end
         self._head["lowest"][0, : len(sizes)] = [*starts[len(sizes) : -1], starts[len(sizes) - 1]]
         self._sizes, self._starts = sizes, starts
-        self.buffer = runtime.zeros(4 * starts[-1])
-        runtime.write(self.buffer, self._head)
+        self.buffer = buffer or runtime.zeros(4 * starts[-1])
+        if not buffer:
+            runtime.write(self.buffer, self._head)
 
     def level(self, number: int) -> Floats:
         """Its sums. 0 is the root, and -1 the leaves."""
         number %= len(self._sizes)
         return self._runtime.read(self.buffer, (self._sizes[number],), 4 * self._starts[number])
 
+    def summary(self) -> sum_tree.Summary:
+        places = (self._starts[0], self._starts[len(self._sizes)], _HIGHEST_AT)
+        return sum_tree.Summary(*(float(self._runtime.read(self.buffer, (), 4 * place)) for place in places))
+
+    def raise_highest(self, highest: float) -> None:
+        self._runtime.write(self.buffer, np.array([max(highest, self.summary().highest)], np.float32), 4 * _HIGHEST_AT)
+
     def state(self, filled: int) -> State:
-        highest = self._runtime.read(self.buffer, (), dtype=_HEAD)["highest"]
-        return {sum_tree.PRIORITIES: self.level(-1)[:filled], sum_tree.HIGHEST: highest.copy()}
+        highest = np.array(self.summary().highest, np.float32)
+        return {sum_tree.PRIORITIES: self.level(-1)[:filled], sum_tree.HIGHEST: highest}
 
     def load(self, leaves: Floats, highest: float) -> None:
         tree = sum_tree.SumTree(self._capacity, 1, 0)
@@ -51,8 +61,10 @@ class TreeBuffer:
 class SumTree(TreeBuffer):
     """The methods of kernels.sum_tree.SumTree, a launch each, for up to `most` slots at a time."""
 
-    def __init__(self, runtime: Runtime, capacity: int, alpha: float, epsilon: float, most: int = 1024) -> None:
-        super().__init__(runtime, capacity)
+    def __init__(
+        self, runtime: Runtime, capacity: int, alpha: float, epsilon: float, most: int = 1024, buffer: Any = None
+    ) -> None:
+        super().__init__(runtime, capacity, buffer)
         self._alpha, self._epsilon, self._most = alpha, epsilon, most
         padded = -(-most // 16) * 16
         request = np.dtype([("head", "V64"), ("slots", "u4", padded), ("values", "f4", padded)])

@@ -37,6 +37,7 @@ class TorchAgent(ABC, Generic[C]):
         self.normaliser = Normaliser(config)
         self.updates_at_once = max(1, min(64, int(2e9 / (config.update_flops or 1e8))))
         self._sums: dict[str, tuple[Any, int]] = {}
+        self._first_sample = 0
 
         torch.manual_seed(config.seed)
         phases = self.phases()
@@ -93,7 +94,8 @@ class TorchAgent(ABC, Generic[C]):
     def outputs(self, observations: Floats) -> Floats:
         return self.actor_outputs(self.tensor(observations)).cpu().numpy()
 
-    def gradients(self, phase: int, batch: Any, progress: float) -> Mapping[str, Any]:
+    def gradients(self, phase: int, batch: Any, progress: float, first: int = 0) -> Mapping[str, Any]:
+        self._first_sample = first
         self._set_training(True)
         loss = self.loss(phase, type(batch)(*map(self.tensor, batch)), progress)
         self._set_training(False)
@@ -126,8 +128,10 @@ class TorchAgent(ABC, Generic[C]):
 
     def normals(self, phase: int, like: Tensor) -> Tensor:
         """Standard normal noise for a loss. It depends on the seed and the update alone."""
-        counter = 2 * self.updates + phase
-        return self.tensor(draws.normals(self.config.seed, draws.Stream.UPDATE, counter, *like.shape))
+        counter, first = 2 * self.updates + phase, self._first_sample
+        shape = (first + len(like), *like.shape[1:]) if first else like.shape
+        noise = draws.normals(self.config.seed, draws.Stream.UPDATE, counter, *shape)
+        return self.tensor(noise[first:] if first else noise)
 
     def greedy(self, observations: Floats) -> Floats:
         return acting.greedy(self.config, self.outputs(observations), observations)
@@ -169,6 +173,20 @@ class TorchAgent(ABC, Generic[C]):
         """As much as acting needs."""
         self.normaliser.load_state(state)
         self.online.load_state_dict(to_tensors(networks.under_prefix(networks.ONLINE, state)))
+
+    def policy(self) -> State:
+        """Only a plug-in might act with a part that is called a critic."""
+        weights = self.online.state_dict()
+        return to_arrays({name: it for name, it in weights.items() if self.config.plugin or name[:6] != "critic"})
+
+    def load_policy(self, state: State) -> None:
+        self.online.load_state_dict(to_tensors(state), strict=False)
+
+    def normaliser_state(self) -> State:
+        return self.normaliser.state()
+
+    def load_normaliser(self, state: State) -> None:
+        self.normaliser.load_state(state)
 
     def _set_training(self, training: bool) -> None:
         if self.config.extractor or self.config.plugin:  # only these can hold dropout or batch statistics

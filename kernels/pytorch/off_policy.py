@@ -8,9 +8,9 @@ from torch import Tensor
 
 from triga.kernels import acting, draws
 from triga.kernels.config import OffPolicyConfig
-from triga.kernels.interfaces import Floats, State
+from triga.kernels.interfaces import Batch, Floats, State
 from triga.kernels.pytorch.agent import TorchAgent
-from triga.kernels.replay import HostReplay, columns
+from triga.kernels.replay import HostReplay, columns, given_batch
 
 C = TypeVar("C", bound=OffPolicyConfig)
 
@@ -49,12 +49,25 @@ class OffPolicyAgent(TorchAgent[C]):
 
     def learn(self, updates: int, progress: float) -> None:
         for _ in range(updates):
-            batch = self.replay.sample(self.updates, progress)
-            for phase in range(len(self.optimisers)):
-                if gradients := self.gradients(phase, batch, progress):
-                    self.apply(phase, gradients, progress)
+            self._update(self.replay.sample(self.updates, progress), progress)
             if self.config.priorities:
-                self.replay.prioritize(self.errors.detach().cpu().numpy())
+                self.replay.prioritize(self.td_errors(self.config.batch_size))
+
+    def learn_from(self, rows: Floats, progress: float) -> Floats:
+        config, errors = self.config, []
+        for batch in rows.reshape(-1, config.batch_size, config.row_size):
+            self._update(given_batch(batch, config.observation_size, self.normaliser), progress)
+            errors.append(self.errors.detach() if hasattr(self, "errors") else torch.zeros(len(batch)))
+        return torch.cat(errors).cpu().numpy()
+
+    def td_errors(self, count: int) -> Floats:
+        return self.errors.detach().cpu().numpy()
+
+    def take_rows(self) -> Floats:
+        return self.replay.take_rows()
+
+    def store(self, rows: Floats) -> None:
+        self.replay.insert(rows)
 
     @torch.no_grad()
     def update_target(self) -> None:
@@ -69,3 +82,8 @@ class OffPolicyAgent(TorchAgent[C]):
 
     def load_replay_state(self, state: State) -> None:
         self.replay.load_replay_state(state)
+
+    def _update(self, batch: Batch, progress: float) -> None:
+        for phase in range(len(self.optimisers)):
+            if gradients := self.gradients(phase, batch, progress):
+                self.apply(phase, gradients, progress)

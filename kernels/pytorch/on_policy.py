@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from triga.kernels import acting, draws
 from triga.kernels.algorithms import ActorCriticConfig
-from triga.kernels.interfaces import Floats, State
+from triga.kernels.interfaces import Floats, Minibatch, State
 from triga.kernels.pytorch.agent import HALF_LOG_TWO_PI, Part, TorchAgent
 from triga.kernels.pytorch.networks import Features
 from triga.kernels.replay import columns
@@ -94,6 +94,17 @@ class OnPolicyAgent(TorchAgent[C]):
                 rollout.taken = ROUND_IS_OVER
                 break
             self.apply(0, gradients, progress)
+
+    def next_minibatch(self) -> Minibatch:
+        if not self.rollout.taken:
+            self._estimate()
+        return self.rollout.next_minibatch()
+
+    def take_rows(self) -> Floats:
+        return self.rollout.take_rows()
+
+    def store(self, rows: Floats) -> None:
+        self.rollout.insert(rows)
 
     def replay_state(self) -> State:
         return self.rollout.replay_state()

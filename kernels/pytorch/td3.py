@@ -20,7 +20,7 @@ class Agent(CriticsAgent[Td3Config]):
                 next_value = self.q(self.target, batch.next_observations, (actions + noise).clamp(-1, 1)).amin(0)
             return self.critic_loss(batch, next_value, scale=1)
 
-        if self.updates % config.policy_delay:
+        if not config.is_due(phase, self.updates):
             return None
         loss = -self.q(self.online, batch.observations, self.actor_outputs(batch.observations).tanh(), 1).mean()
         self.record(actor_loss=loss)

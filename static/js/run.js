@@ -4,7 +4,7 @@ import { Chart } from "./chart.js";
 import { follow } from "./socket.js";
 
 const LEADS = ["rollout/ep_rew_mean", "eval/mean_reward"];
-const ORDER = [...LEADS, "rollout/success_rate", "eval/success_rate", "info/", "train/loss", "train/", "rollout/", "eval/"];
+const ORDER = [...LEADS, "rollout/success_rate", "eval/success_rate", "info/", "train/loss", "train/", "rollout/", "eval/", "roles/"];
 const REDRAW_MS = 200;
 
 const [board, summary, log, connection] = ["charts", "summary", "log", "connection"].map((id) => document.getElementById(id));

@@ -8,8 +8,8 @@ import pytest
 from tests import environments
 from triga.workers import checkpoints
 from triga.workers.protocol import Ended, Job, Log, Points, Started
+from triga.workers.roles.casting import train as train_job
 from triga.workers.roles.progress import StopRequest
-from triga.workers.roles.run import train as train_job
 from triga.workers.spec import parse_spec
 
 _numbers = itertools.count()

@@ -31,6 +31,12 @@ Gpus = Annotated[str | None, Option(metavar="N|NAMES", help="Lend only this many
 AllowCode = Annotated[
     list[str] | None, Option(metavar="PROJECT", help="Let this project's members run their own code here, as you.")
 ]
+LinkAddress = Annotated[
+    str | None, Option(metavar="ADDR", envvar="TRIGA_LINK_ADDRESS", help="Where other hosts' roles reach this one's.")
+]
+LinkPorts = Annotated[
+    str | None, Option(metavar="FIRST-LAST", envvar="TRIGA_LINK_PORTS", help="Ports for those. The default is any.")
+]
 ProjectName = Annotated[
     str, Option("--project", envvar="TRIGA_PROJECT", help="The default is the oldest of which you are a member.")
 ]
@@ -70,11 +76,13 @@ def up(
     memory: Memory = None,
     gpus: Gpus = None,
     allow_code: AllowCode = None,
+    link_address: LinkAddress = None,
+    link_ports: LinkPorts = None,
 ) -> None:
     """Start Redis, the dashboard, the controller and a local worker."""
     from triga.cli import up
 
-    given = {"cores": cores, "memory": memory, "gpus": gpus}
+    given = {"cores": cores, "memory": memory, "gpus": gpus, "link-address": link_address, "link-ports": link_ports}
     flags = [f"--{name}={value}" for name, value in given.items() if value is not None]
     flags += [f"--env-module={each}" for each in env_module or ()] + [
         f"--allow-code={each}" for each in allow_code or ()
@@ -99,12 +107,15 @@ def worker(
         Option(metavar="4h", help="Save the runs and leave before this is up. The default is Slurm's limit."),
     ] = None,
     idle: Annotated[str | None, Option(metavar="10m", help="Leave after this long with no run.")] = None,
+    link_address: LinkAddress = None,
+    link_ports: LinkPorts = None,
 ) -> None:
     """Add this host to a pool."""
     from triga.cli import worker
     from triga.workers.host.lending import Lending
 
-    worker.join(join, token, data_dir, Lending.from_flags(cores, memory, gpus, env_module, allow_code, time, idle))
+    lending = Lending.from_flags(cores, memory, gpus, env_module, allow_code, time, idle)
+    worker.join(join, token, data_dir, lending.with_links(link_address, link_ports))
 
 
 @app.command()
@@ -141,6 +152,21 @@ def submit(
     from triga.cli import submit
 
     raise typer.Exit(submit.run(spec, overrides or [], project, priority, code, env_module or [], wait, as_json))
+
+
+@app.command()
+def plan(
+    spec: SpecFile,
+    overrides: Overrides = None,
+    env_module: Modules = None,
+    project: ProjectName = "",
+    estimate: Annotated[bool, Option("--estimate", help="Measure nothing: use what is known, and estimates.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show a spec's placements, best first: in the pool if TRIGA_TOKEN is set, and else on this host."""
+    from triga.cli import plan
+
+    plan.run(spec, overrides or [], env_module or [], project, not estimate, as_json)
 
 
 @app.command()
@@ -201,6 +227,8 @@ def serve(
     memory: Memory = None,
     gpus: Gpus = None,
     allow_code: AllowCode = None,
+    link_address: LinkAddress = None,
+    link_ports: LinkPorts = None,
 ) -> None:
     """Run one of `up`'s services alone, set up by TRIGA_* variables."""
     from triga.cli import services
@@ -209,7 +237,9 @@ def serve(
         from triga.cli import worker
         from triga.workers.host.lending import Lending
 
-        worker.join_local(Lending.from_flags(cores, memory, gpus, env_module, allow_code))
+        worker.join_local(
+            Lending.from_flags(cores, memory, gpus, env_module, allow_code).with_links(link_address, link_ports)
+        )
     else:
         services.serve(service)
 
@@ -228,5 +258,5 @@ def main() -> None:
     except BadInput as error:
         print(error, file=sys.stderr)
         if "--json" in sys.argv:
-            print(json.dumps({"runs": [], "error": str(error)}))
+            print(json.dumps({"placements" if "plan" in sys.argv[1:2] else "runs": [], "error": str(error)}))
         sys.exit(2)

@@ -2,23 +2,37 @@
 
 import contextlib
 import signal
-import socket
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from rich.progress import Progress
 
-from triga.cli import run_folder, terminal
+from triga.cli import here, run_folder, terminal
 from triga.cli.side_by_side import SideBySide
 from triga.cli.terminal import errors
 from triga.workers.envs import loading
 from triga.workers.host import drivers, survey
+from triga.workers.host.local_parts import LocalParts
 from triga.workers.problems import BadInput
-from triga.workers.protocol import Device, Ended, Event, Job, Log, Points, Started
+from triga.workers.protocol import (
+    Cast,
+    Device,
+    Ended,
+    Event,
+    Job,
+    Log,
+    Points,
+    Pulse,
+    Seat,
+    Started,
+    Wiring,
+    new_secret,
+)
+from triga.workers.roles.casting import train
 from triga.workers.roles.progress import StopRequest
-from triga.workers.roles.run import train
 from triga.workers.spec import Spec, parse_spec
 
 _PLAIN_PROGRESS_SECONDS = 10.0
@@ -39,7 +53,9 @@ def run(
     if threads > (cores := survey.usable_cores()):
         errors.print(f"--threads {threads} is lowered to {cores}, the cores that this process may use.", style="yellow")
         threads = cores
-    device = _device(spec, threads)
+    uses_kernel = any(spec.wish(role).backend != "torch" for role in ("learner", *spec.wishes))
+    devices = drivers.find_devices(with_opencl=uses_kernel, threads=threads)
+    device, seats = _place(spec, devices, modules, threads)
     jobs = [
         Job(spec=spec, seed=seed, device=device, folder=folder / f"seed-{seed}", resume=resume, threads=threads)
         for seed in spec.seeds
@@ -51,7 +67,12 @@ def run(
             watchers = {
                 seed: _Watcher(spec, seed, run_folder.SeedFolder(folder, spec, seed), bars) for seed in spec.seeds
             }
-            _train_all(jobs, at_once, modules, watchers, stop)
+
+            def train_one(job: Job) -> Ended:
+                watcher = watchers[job.seed]
+                return _train_split(job, seats, devices, modules, watcher, stop) if seats else train(job, watcher, stop)
+
+            _train_all(jobs, 1 if seats else at_once, modules, watchers, stop, train_one)
     results = [watcher.result for watcher in watchers.values()]
 
     statuses = {result["status"] for result in results}
@@ -66,7 +87,12 @@ def run(
 
 
 def _train_all(
-    jobs: list[Job], at_once: int, modules: list[str], watchers: dict[int, "_Watcher"], stop: StopRequest
+    jobs: list[Job],
+    at_once: int,
+    modules: list[str],
+    watchers: dict[int, "_Watcher"],
+    stop: StopRequest,
+    train_one: Callable[[Job], Ended],
 ) -> None:
     if at_once > 1:
         together = SideBySide(modules, stop)
@@ -79,20 +105,31 @@ def _train_all(
     if jobs:
         loading.import_modules(modules)
     for job in jobs:
-        watchers[job.seed](ended := Ended(state="stopped") if stop.requested else train(job, watchers[job.seed], stop))
+        watchers[job.seed](ended := Ended(state="stopped") if stop.requested else train_one(job))
         if ended.cause == "refused":
             raise BadInput.at("", ended.reason)
 
 
-def _device(spec: Spec, threads: int) -> Device:
-    here = socket.gethostname().split(".")[0]
-    keys = {pin.removeprefix(f"{here}/") if isinstance(pin, str) else None for pin in spec.pins} or {"cpu"}
-    devices = drivers.find_devices(with_opencl=spec.backend != "torch", threads=threads)
-    for device in devices:
-        if keys == {device.key}:
-            return device
-    names = ", ".join(device.key for device in devices)
-    raise BadInput.at("placement", f"Without a server this must be auto, or one of this host's devices: {names}.")
+def _train_split(
+    job: Job, seats: list[Seat], devices: list[Device], modules: list[str], watcher: "_Watcher", stop: StopRequest
+) -> Ended:
+    by_name = {here.name_of(device): device for device in devices}
+    cast = Cast(seats=seats, name=seats[0].name, wiring=Wiring(secret=new_secret()))
+    job = job.model_copy(update={"cast": cast, "device": by_name[seats[0].device]})
+    with LocalParts(job, by_name, modules, watcher, stop) as parts:
+        return parts.explained(train(job, parts, stop))
+
+
+def _place(spec: Spec, devices: list[Device], modules: list[str], threads: int) -> tuple[Device, list[Seat]]:
+    """With no server a run is fused, on the CPU, unless its placement says otherwise."""
+    keys = {pin.removeprefix(f"{here.HOST}/") if isinstance(pin, str) else None for pin in spec.pins} or {"cpu"}
+    if not keys <= {device.key for device in devices}:
+        names = ", ".join(device.key for device in devices)
+        raise BadInput.at("placement", f"Without a server it can name only this host's devices: {names}.")
+    if len(keys) == 1 and not spec.must_split:
+        return next(device for device in devices if device.key in keys), []
+    lead, *others = here.composition(spec, here.probe(spec, modules), devices).placements[0].roles
+    return devices[0], [lead.model_copy(update={"threads": threads}), *others]
 
 
 def _stop_on_signal() -> tuple[StopRequest, list[int]]:
@@ -122,6 +159,7 @@ class _Watcher:
         self._bars = bars
         self._task = bars.add_task(f"seed {seed}", total=spec.total_steps, note="", visible=False)
         self._started: Started | None = None
+        self._pulse: Pulse | None = None
         self._printed = time.time()
 
     def __call__(self, event: Event) -> None:
@@ -134,6 +172,8 @@ class _Watcher:
             errors.print(f"seed {self._seed}: the environment is {where}. {event.native_env_reason}", style="dim")
         elif isinstance(event, Ended):
             self._end(event)
+        elif isinstance(event, Pulse):
+            self._pulse = event
         elif isinstance(event, Log):
             errors.print(event.line, style="yellow" if event.warning else "dim")
         elif isinstance(event, Points):
@@ -156,8 +196,11 @@ class _Watcher:
             "threads": started and started.threads,
             "device_model": started and started.device,
             "versions": started and started.versions,
+            **({"roles": [gait.model_dump() for gait in self._pulse.roles]} if self._pulse else {}),
         }
         self._folder.end(self.result)
+        if ended.state == "lost":
+            errors.print(f"seed {self._seed}: {ended.reason} --resume goes on from the last checkpoint.", style="red")
         if ended.state == "failed" and ended.cause != "refused":
             if ended.cause != "diverged":
                 errors.print(ended.traceback, style="dim")

@@ -10,17 +10,19 @@ from django.utils import timezone
 
 from triga.webapp import broker, bulk
 from triga.webapp.accounts.models import Project
+from triga.webapp.controller import vacancies
+from triga.webapp.controller.composing import Composer, Pending, Start
 from triga.webapp.experiments import artifacts, lifecycle
 from triga.webapp.experiments.models import Attempt, Experiment, Run
 from triga.webapp.experiments.states import State
 from triga.webapp.planning.scheduler import fair_share
-from triga.webapp.planning.suitability import Finder, Footprint, one_copy
-from triga.webapp.planning.views import WHOLE, Ask, Demand, Grant, HostView, Running, Situation, Wait, Waiting
+from triga.webapp.planning.suitability import MUST_SPLIT, Finder, Footprint, one_copy
+from triga.webapp.planning.views import WHOLE, Ask, HostView, Situation, Wait, Waiting
 from triga.webapp.pool import selectors
 from triga.webapp.pool.models import Device, Host
 from triga.workers import protocol
 from triga.workers.problems import Problem
-from triga.workers.protocol import Claim, Needs
+from triga.workers.protocol import Cast, Claim, Needs, Wiring
 
 _MOST_STARTS = 100  # in one pass, which holds the database
 
@@ -32,6 +34,8 @@ class _Queued(NamedTuple):
     reason: str
     setback: str
     failed_on: int | None
+    step: int
+    steps_wanted: int
     experiment: int
     project: int
     needs_digest: str
@@ -44,16 +48,19 @@ _COLUMNS = (*_Queued._fields[:-4], *(f"experiment__{name}" for name in _Queued._
 
 def dispatch() -> None:
     queued = Run.objects.filter(state=State.QUEUED)
-    if not queued.exists():
+    if not (queued.exists() or Attempt.objects.filter(is_vacant=True).exists()):
         return
     with transaction.atomic():
         projects = {it.pk: selectors.project_view(it) for it in Project.objects.select_for_update()}  # one at a time
-        hosts = selectors.pool_view()
+        vacancies.fill(hosts := selectors.pool_view())
         runs = {pk: _Queued(*row) for pk, *row in queued.select_for_update(of=["self"]).values_list("pk", *_COLUMNS)}
-        waiting, unfit = _waiting(runs, hosts)
-        decisions = fair_share(Situation(hosts, projects, _running(), list(waiting.values())))
+        situation = Situation(hosts, projects, selectors.running_view(), [])
+        in_line = sorted(runs.items(), key=lambda each: (-each[1].priority, each[0]))
+        pending = {pk: Pending(it.experiment, max(1, it.steps_wanted - it.step), it.failed_on) for pk, it in in_line}
+        waiting, unfit = _waiting(dict(in_line), hosts, composer := Composer(situation, pending))
+        decisions = fair_share(situation._replace(waiting=list(waiting.values())))
 
-        _assign(dict(itertools.islice(decisions.start.items(), _MOST_STARTS)), waiting)
+        _assign(composer.starts(decisions, waiting, _MOST_STARTS))
         for run, preemption in decisions.preempt.items():
             lifecycle.interrupt(run, State.QUEUED, preemption.reason)
         changed = []
@@ -70,8 +77,10 @@ def claim(host: Host, attempt: int) -> Claim | None:
     waiting = Attempt.objects.filter(pk=attempt, device__in=host.devices.all(), claimed=None, ended=None)
     if not waiting.update(claimed=timezone.now(), lease_until=lifecycle.new_lease()):
         return None
-    claimed = Attempt.objects.select_related("run__experiment__project").get(pk=attempt)
-    run = claimed.run
+    claimed = Attempt.objects.select_related("run__experiment__project", "lead").get(pk=attempt)
+    run, lead = claimed.run, claimed.lead or claimed
+    seats, wiring = run.seats, Wiring(secret=lead.secret, spans_hosts=lead.spans_hosts)
+    is_measured = bool(seats) and seats[0].backend != "auto"
     return Claim(
         spec=run.experiment.spec.model_copy(update={"steps": run.steps_wanted}),
         seed=run.seed,
@@ -83,20 +92,30 @@ def claim(host: Host, attempt: int) -> Claim | None:
             share=claimed.share / WHOLE,
             accelerator_memory=claimed.accelerator_memory,
         ),
-        checkpoints=list(artifacts.checkpoints_of(run.pk).values_list("name", flat=True)),
+        checkpoints=list(artifacts.checkpoints_of(run.pk).values_list("name", flat=True)) * (claimed is lead),
         code=run.experiment.code_for_workers,
+        fastest=seats[0].backend if is_measured else None,
+        cast=Cast(seats=list(seats), name=claimed.role, wiring=wiring) if len(seats) > 1 else None,
+        lead=claimed.lead_id,
     )
 
 
-def _waiting(runs: dict[int, _Queued], hosts: Sequence[HostView]) -> tuple[dict[int, Waiting], dict[int, Wait]]:
+def _waiting(
+    runs: dict[int, _Queued], hosts: Sequence[HostView], composer: Composer
+) -> tuple[dict[int, Waiting], dict[int, Wait]]:
     """Those that some device suits, and the reasons of the rest."""
     examples = {row.needs_digest: row.experiment for row in runs.values()}
     finder, experiments = Finder(hosts), Experiment.objects.select_related("project").in_bulk(list(examples.values()))
     found = {it.needs_digest: (it.spec, finder.seats(it.spec, it.code_project)) for it in experiments.values()}
     by_id = {host.id: host for host in hosts}
-    waiting, unfit = {}, {}
+    waiting, unfit, to_split = {}, composer.being_measured(), []
     for run, row in runs.items():
         spec, seats = found[row.needs_digest]
+        if run in unfit:
+            continue
+        if seats is MUST_SPLIT:
+            to_split.append(run)
+            continue
         if isinstance(seats, Problem):
             unfit[run] = Wait(seats.message)
             continue
@@ -104,7 +123,10 @@ def _waiting(runs: dict[int, _Queued], hosts: Sequence[HostView]) -> tuple[dict[
         if row.failed_on in by_id:
             ask = _avoiding(ask, by_id[row.failed_on])
         waiting[run] = Waiting(run, row.project, ask, row.priority, row.promised)
-    return waiting, unfit
+    asks, waits = composer.split(to_split) if to_split else ({}, {})
+    for run, (ask, *others) in asks.items():
+        waiting[run] = Waiting(run, runs[run].project, ask, runs[run].priority, runs[run].promised, tuple(others))
+    return waiting, unfit | waits
 
 
 def _avoiding(ask: Ask, host: HostView) -> Ask:
@@ -112,39 +134,34 @@ def _avoiding(ask: Ask, host: HostView) -> Ask:
     return ask._replace(preferred=one_copy(ask.preferred - its or ask.devices - its))
 
 
-def _running() -> list[Running]:
-    now, live = timezone.now(), Attempt.objects.filter(ended=None)
-    held = ("kind", "cores", "memory", "share", "accelerator_memory", "device__host", "device", "overtook")
-    rows = live.values_list("run", "run__experiment__project", "run__priority", "created", "then", *held)
-    return [
-        Running(
-            run,
-            project,
-            Demand(cores, memory, kind, int(kind != "cpu"), share, on_device),
-            Grant(host, (device,), frozenset(overtook)),
-            priority,
-            (now - created).total_seconds(),
-            leaving=bool(then),
-        )
-        for run, project, priority, created, then, kind, cores, memory, share, on_device, host, device, overtook in rows
-    ]
-
-
-def _assign(grants: dict[int, Grant], waiting: dict[int, Waiting]) -> None:
-    used = Device.objects.filter(pk__in=[grant.devices[0] for grant in grants.values()])
+def _assign(starts: dict[int, Start]) -> None:
+    used = Device.objects.filter(pk__in={grant.devices[0] for it in starts.values() for _, grant in it.pieces})
     devices = {device.pk: device for device in used.select_related("host").only("key", "host__key", "host__name")}
-    attempts = [
-        Attempt(
-            run_id=run,
-            device=devices[grant.devices[0]],
-            device_name=devices[grant.devices[0]].name,
-            overtook=sorted(grant.overtook),
-            lease_until=lifecycle.new_lease(),
-            **{name: amount for name, amount in waiting[run].ask.demand._asdict().items() if name != "units"},
-        )
-        for run, grant in grants.items()
-    ]
-    lifecycle.begin(attempts)
-    for attempt in attempts:
+    by_run = {
+        run: [
+            Attempt(
+                run_id=run,
+                device=devices[grant.devices[0]],
+                device_name=devices[grant.devices[0]].name,
+                role=start.placement.roles[number].name if start.placement else protocol.FUSED,
+                overtook=sorted(grant.overtook),
+                borrowed=start.borrowed,
+                lease_until=lifecycle.new_lease(),
+                **{name: amount for name, amount in demand._asdict().items() if name != "units"},
+            )
+            for number, (demand, grant) in enumerate(start.pieces)
+        ]
+        for run, start in starts.items()
+    }
+    for run, (lead, *parts) in by_run.items():
+        lead.secret = protocol.new_secret() if parts else ""
+        lead.spans_hosts = len({grant.host for _, grant in starts[run].pieces}) > 1
+    placements = {run: start.placement.model_dump() for run, start in starts.items() if start.placement}
+    lifecycle.begin([attempts[0] for attempts in by_run.values()], placements)
+    for lead, *parts in by_run.values():
+        for part in parts:
+            part.lead = lead
+    Attempt.objects.bulk_create(part for _, *parts in by_run.values() for part in parts)
+    for attempt in itertools.chain(*by_run.values()):
         assert attempt.device
         transaction.on_commit(partial(broker.send, attempt.device.host.key, protocol.START, attempt.pk))

@@ -12,7 +12,7 @@ from triga.webapp.experiments.models import Attempt, LogLine, Run
 from triga.webapp.experiments.states import State
 from triga.webapp.metrics import storage
 from triga.webapp.pool import quarantine
-from triga.workers.protocol import Ended, Envelope, Log, Points, Started
+from triga.workers.protocol import Ended, Envelope, Log, Points, Pulse, Started
 
 _PROGRESS = ("step", "updates", "train_seconds", "sparkline", "cursor")
 
@@ -39,10 +39,10 @@ def store(envelopes_by_host: Mapping[int, Sequence[Envelope]]) -> dict[int, News
 
     news: dict[int, News] = {}
     points: dict[int, list[Points]] = {}
-    advanced, endings = [], []
-    for attempt in attempts.only("stored", "device__host", *run_fields):
+    advanced, endings, pulses = {}, [], {}
+    for attempt in attempts.only("stored", "lead", "device__host", *run_fields):
         assert attempt.device
-        run, stored = attempt.run, attempt.stored
+        run, stored = news[attempt.run_id].run if attempt.run_id in news else attempt.run, attempt.stored
         for envelope in by_attempt[attempt.device.host_id, attempt.pk]:
             # A repeat is dropped, and so is whatever follows a gap: the next receipt asks for that again.
             if envelope.sequence != stored.get(envelope.role, 0) + 1:
@@ -50,8 +50,12 @@ def store(envelopes_by_host: Mapping[int, Sequence[Envelope]]) -> dict[int, News
             stored[envelope.role] = envelope.sequence
             if run.pk not in news:
                 news[run.pk], run.cursor = News(run), run.cursor + 1
-                advanced.append(attempt)
+            advanced[attempt.pk] = attempt
             match event := envelope.event:
+                case Points() | Started() | Pulse() if attempt.lead_id:  # only a lead speaks for its run
+                    pass
+                case Pulse():
+                    pulses[run.pk] = Run(pk=run.pk, pulse=event.model_dump())
                 case Points():
                     points.setdefault(run.pk, []).append(event)
                 case Log():
@@ -59,23 +63,26 @@ def store(envelopes_by_host: Mapping[int, Sequence[Envelope]]) -> dict[int, News
                 case Started():
                     news[run.pk].rewound |= _start(run, event)
                 case Ended():
-                    endings.append((attempt.pk, event))
+                    endings.append((bool(attempt.lead_id), attempt.pk, event))
                     break
 
     for number, rows in storage.append(points).items():
         news[number].rows = rows
     for number, events in points.items():
-        run, last = news[number].run, events[-1]
-        run.step, run.updates, run.train_seconds = last.step, last.updates, last.seconds
+        run, last = news[number].run, max(reversed(events), key=lambda event: event.step)
+        if last.step >= run.step:  # an evaluator's scores come late
+            run.step, run.updates, run.train_seconds = last.step, last.updates, last.seconds
         sparklines.extend(run, events)
     LogLine.objects.bulk_create(line for each in news.values() for line in each.lines)
-    bulk.update(advanced, "stored")
+    bulk.update(advanced.values(), "stored")
+    bulk.update(pulses.values(), "pulse")
     bulk.update([each.run for each in news.values()], *_PROGRESS)
-    for number, ended in endings:
+    for is_part, number, ended in sorted(endings, key=lambda ending: ending[0]):  # a lead's knows best
         attempt = Attempt.objects.select_related("device__host", "run__experiment").get(pk=number)
         quarantine.note_ending(attempt, ended)
         lifecycle.conclude(attempt, ended)
-        storage.pack_run(attempt.run_id)
+        if not is_part:
+            storage.pack_run(attempt.run_id)
         news[attempt.run_id].run.refresh_from_db(fields=["state", "reason"])
     return news
 

@@ -9,7 +9,7 @@ from django.utils import timezone
 from triga.webapp import broker
 from triga.webapp.experiments import code
 from triga.webapp.experiments.models import Attempt, Code
-from triga.webapp.pool import history, services
+from triga.webapp.pool import history, profiles, services
 from triga.webapp.pool.models import Device, Host, Invitation
 
 SILENT_TEMPORARY_HOST = timedelta(minutes=5)
@@ -29,4 +29,5 @@ def tidy() -> None:
     Invitation.objects.filter(expires__lt=now).delete()
     Device.objects.filter(benchmark_asked__lt=now - _UNANSWERED_BENCHMARK).update(benchmark_asked=None)
     code.discard_unused(Code.objects.filter(sent__lt=now - _UNUSED_CODE))
+    profiles.forget_stale()
     history.prune(now)

@@ -11,16 +11,28 @@ from ninja.errors import HttpError
 from ninja.security import HttpBearer
 
 from triga import __version__
+from triga.webapp import broker
 from triga.webapp.controller import dispatch
 from triga.webapp.experiments import artifacts
 from triga.webapp.experiments.models import Attempt, Code
-from triga.webapp.pool import membership, probes
-from triga.webapp.pool.models import Host
+from triga.webapp.pool import membership, probes, profiles
+from triga.webapp.pool.models import Host, Profile
 from triga.workers import protocol
 from triga.workers.problems import shorten
-from triga.workers.protocol import Benchmark, Catalogue, Claim, Credentials, JoinRequest, ProbeAnswer, Welcome
+from triga.workers.protocol import (
+    Benchmark,
+    Catalogue,
+    Claim,
+    Credentials,
+    Endpoint,
+    GaugeAnswer,
+    JoinRequest,
+    ProbeAnswer,
+    Welcome,
+)
 
 _NOT_CURRENT = "This is not one of this host's current attempts."
+_NOT_AWAITED = "Nobody is waiting for this answer."
 _NOT_INVITED = "The token is wrong, has been used, or has expired. Copy a new line from the Devices page."
 
 
@@ -78,12 +90,29 @@ def claim(request: Any, pk: int) -> Any:
 @router.get("attempts/{int:pk}/stored/{int:sequence}", response={204: None, 202: None})
 def check_stored(request: Any, pk: int, sequence: int) -> Any:
     """202 until the attempt's events are stored up to that number."""
-    return Status(204 if _current(request.auth, pk).stored.get(protocol.FUSED, 0) >= sequence else 202, None)
+    attempt = _current(request.auth, pk)
+    return Status(204 if attempt.stored.get(attempt.role, 0) >= sequence else 202, None)
+
+
+@router.put("attempts/{int:pk}/lead", response={204: None})
+def announce_lead(request: Any, pk: int, endpoint: Endpoint) -> Any:
+    if not _live(request.auth, pk).filter(lead=None).update(endpoint=endpoint.model_dump()):
+        raise HttpError(409, _NOT_CURRENT)
+    return Status(204, None)
+
+
+@router.get("attempts/{int:pk}/lead", response={200: Endpoint, 202: None})
+def find_lead(request: Any, pk: int) -> Any:
+    """202 until the run's lead listens."""
+    lead = _current(request.auth, pk).lead
+    return Status(200, lead.endpoint) if lead and lead.endpoint else Status(202, None)
 
 
 @router.put("attempts/{int:pk}/artifacts/{name}", response={204: None})
 def upload_artifact(request: Any, pk: int, name: str, step: Annotated[int, Query(ge=0, lt=2**63)]) -> Any:
-    if not artifacts.store(_current(request.auth, pk).run_id, name, step, request, _live(request.auth, pk)):
+    if not artifacts.store(
+        _current(request.auth, pk).run_id, name, step, request, _live(request.auth, pk).filter(lead=None)
+    ):
         raise HttpError(409, _NOT_CURRENT)
     return Status(204, None)
 
@@ -114,7 +143,29 @@ def download_code_to_probe(request: Any, pk: int) -> StreamingHttpResponse:
 @router.put("probes/{int:pk}", response={204: None})
 def answer_probe(request: Any, pk: int, answer: ProbeAnswer) -> Any:
     if not probes.record_answer(request.auth, pk, answer):
-        raise HttpError(409, "Nobody is waiting for this answer.")
+        raise HttpError(409, _NOT_AWAITED)
+    return Status(204, None)
+
+
+@router.get("profiles/{int:pk}/code")
+def download_code_to_profile(request: Any, pk: int) -> StreamingHttpResponse:
+    return _code(request.auth, get_object_or_404(Profile, pk=pk, device__host=request.auth, answer=None).code_id)
+
+
+@router.put("profiles/{int:pk}", response={204: None})
+def report_profile(request: Any, pk: int, answer: protocol.Profile) -> Any:
+    if not Profile.objects.filter(pk=pk, device__in=request.auth.devices.all()).update(
+        answer=answer.model_dump(mode="json")
+    ):
+        raise HttpError(409, _NOT_AWAITED)
+    broker.wake_controller()
+    return Status(204, None)
+
+
+@router.put("routes/{int:pk}", response={204: None})
+def report_route(request: Any, pk: int, answer: GaugeAnswer) -> Any:
+    if not profiles.record_route(request.auth, pk, answer):
+        raise HttpError(409, _NOT_AWAITED)
     return Status(204, None)
 
 

@@ -6,11 +6,13 @@ from triga.webapp.accounts.models import User
 from triga.webapp.accounts.services import digest
 from triga.webapp.experiments import artifacts
 from triga.webapp.experiments.models import Experiment
+from triga.webapp.experiments.placing import Placer
 from triga.webapp.experiments.selectors import runs_for
 from triga.webapp.planning import reasons
+from triga.webapp.planning.composer.workloads import Traits
 from triga.webapp.planning.room import Room
-from triga.webapp.planning.suitability import Finder
-from triga.webapp.planning.views import HostView
+from triga.webapp.planning.suitability import MUST_SPLIT, Finder
+from triga.webapp.planning.views import WHOLE, Demand, HostView
 from triga.webapp.pool import probes, selectors
 from triga.webapp.pool.models import Host
 from triga.workers.algorithms import ALGORITHMS, require_kin
@@ -48,13 +50,16 @@ def admit(experiment: Experiment, steps: int | None = None) -> None:
     assert answer.spaces
     if spec.algorithm in ALGORITHMS:
         config = spec.settings.config(answer.spaces, steps or spec.steps, seed=0)
+        shapes = spec.settings.shapes(config)
         experiment.replay_bytes, experiment.working_bytes = _storable(config.replay_bytes, config.working_bytes)
     else:
-        experiment.document["hyperparameters"] = answer.hyperparameters or {}
+        assert answer.shapes
+        shapes, experiment.document["hyperparameters"] = answer.shapes, answer.hyperparameters or {}
         experiment.replay_bytes, experiment.working_bytes = _storable(answer.replay_bytes, answer.working_bytes)
     if spec.native_env is True and answer.native_obstacle:
         raise BadInput.at("native_env", answer.native_obstacle)
     experiment.runs_users_code = bool(experiment.code_id) or spec.uses_plugins or not answer.is_gymnasiums
+    experiment.probed = Traits.of(spec, shapes, answer, experiment.code.digest if experiment.code else "").model_dump()
     extractor = spec.hyperparameters.get("features_extractor")
     needs = [spec.model_dump(include=_PLACED_BY), extractor, experiment.code_project]
     experiment.needs_digest = digest(json.dumps(needs))
@@ -63,7 +68,7 @@ def admit(experiment: Experiment, steps: int | None = None) -> None:
 
 def readmit(experiment: Experiment, steps: int) -> None:
     """More steps may fill more of its replay, and an uploaded experiment has never been admitted."""
-    if not experiment.needs_digest or steps > experiment.spec.steps:
+    if not experiment.probed or steps > experiment.spec.steps:
         admit(experiment, steps)
 
 
@@ -79,10 +84,17 @@ def _require_kernel(spec: Spec) -> None:
 
 def _require_fit(experiment: Experiment, pool: list[HostView]) -> None:
     seats = Finder(pool).seats(experiment.spec, experiment.code_project)
+    project = selectors.project_view(experiment.project)
+    if (must_split := seats == MUST_SPLIT) or experiment.spec.objective == "energy":
+        most = min(2, project.quota.cores / WHOLE)
+        fit = Placer(experiment, pool).for_idle_pool(experiment.spec.steps, most, as_if_open=True)
+        if reason := reasons.over_quota(Demand.total(ask.demand for ask in fit.asks), project):
+            raise BadInput.at("resources", reason)
+        if must_split:
+            return
     if isinstance(seats, Problem):
         raise BadInput(seats)
     ask = seats.ask(experiment.spec, experiment.footprint)
-    project = selectors.project_view(experiment.project)
     if reason := reasons.too_large(ask, Room(pool)) or reasons.over_quota(ask.demand, project):
         raise BadInput.at("resources", reason)
 
@@ -114,7 +126,7 @@ def _probe(experiment: Experiment, pool: list[HostView]) -> ProbeAnswer:
     if not refusal and (offline := [host.name for host in hosts if has_it(host) and not host.online]):
         what = f"takes code from {code_project}" if code_project else f"has {spec.env}"
         raise BadInput.at("env", f"Only {', '.join(offline[:5])} {what}, and is offline. Start its worker.")
-    if not refusal and code_project and isinstance(seats, Problem):
+    if not refusal and code_project and isinstance(seats, Problem) and seats != MUST_SPLIT:
         raise BadInput(seats)
     raise BadInput(*refusal or [Problem("env", _why_absent(spec.env))])
 

@@ -8,12 +8,14 @@ from ninja import Field, Query, Router, Schema, Status
 from ninja.pagination import paginate
 
 from triga.webapp.accounts import access
-from triga.webapp.experiments import artifacts, services
+from triga.webapp.experiments import artifacts, plans, services
 from triga.webapp.experiments.models import Code, Run
 from triga.webapp.experiments.selectors import experiments_for, runs_for, sizes_of
 from triga.webapp.experiments.states import State
+from triga.webapp.planning.composer.views import Placement
 from triga.workers.documents import read_json, read_yaml
 from triga.workers.problems import BadInput
+from triga.workers.protocol import Pulse
 
 router = Router()
 
@@ -51,6 +53,8 @@ class RunOut(Schema):
 
 class SizedRunOut(RunOut):
     size: int = Field(description="The bytes of its files, curves and log.")
+    placement: Placement | None = Field(alias="composed")
+    pulse: Pulse | None = Field(description="How its roles are doing, or did over its last attempt, if it is split.")
 
     @staticmethod
     def resolve_size(run: Run) -> int:
@@ -73,13 +77,25 @@ class TransitionOut(Schema):
     time: datetime
 
 
-class AttemptOut(Schema):
+class PartOut(Schema):
     id: int
+    role: str
     device: str = Field(alias="device_name")
     created: datetime
     claimed: datetime | None
     ended: datetime | None
     outcome: str
+
+
+class AttemptOut(PartOut):
+    parts: list[PartOut] = Field(description="Its other roles, if it is split, with any that were replaced.")
+
+
+class PlanOut(Schema):
+    placements: list[Placement] = Field(description="Best first.")
+    passed_over: list[Placement] = Field(description="Better by the objective, but by too little for what they take.")
+    is_measuring: bool = Field(description="Workers are measuring, so it is worth asking again.")
+    notes: list[str]
 
 
 class LogLineOut(Schema):
@@ -122,11 +138,19 @@ class LaunchOptions(Schema):
 def launch_experiment(request: Any, options: Query[LaunchOptions]) -> Any:
     """The body is a spec, as JSON or YAML."""
     project = access.project_to_work_in(request.auth, options.project)
-    document = (read_json if request.content_type == "application/json" else read_yaml)(request.body)
+    document = _spec_in(request)
     snapshot = Code.objects.filter(project=project, pk=options.code).first() if options.code is not None else None
     if (options.code is not None or options.env_module) and not snapshot:
         raise BadInput.at("code", f"Must be the id of a snapshot that was sent to {project}.")
     return Status(201, services.launch(document, request.auth, project, options.priority, snapshot, options.env_module))
+
+
+@router.post("plans", response=PlanOut, openapi_extra=_SPEC_BODY)
+def plan_experiment(request: Any, project: str = "", measure: bool = False) -> Any:
+    """The placements of the spec in the body. `measure` asks the workers for the figures that are missing."""
+    return plans.plan(
+        _spec_in(request), request.auth, access.project_to_work_in(request.auth, project), measure
+    )._asdict()
 
 
 @router.get("experiments", response=list[ExperimentOut])
@@ -222,7 +246,7 @@ def list_transitions(request: HttpRequest, pk: int) -> Any:
 
 @router.get("runs/{int:pk}/attempts", response=list[AttemptOut])
 def list_attempts(request: HttpRequest, pk: int) -> Any:
-    return get_run(request, pk).attempts.order_by("pk")
+    return get_run(request, pk).attempts.filter(lead=None).prefetch_related("parts").order_by("pk")
 
 
 @router.get("runs/{int:pk}/log", response=list[LogLineOut])
@@ -241,6 +265,10 @@ def download_artifact(request: HttpRequest, pk: int, name: str) -> StreamingHttp
     run = get_run(request, pk)
     artifact = get_object_or_404(run.artifacts, name=name)
     return artifacts.response(artifact, f"{slugify(run.experiment.name) or 'run'}-seed-{run.seed}-{artifact.name}")
+
+
+def _spec_in(request: HttpRequest) -> Any:
+    return (read_json if request.content_type == "application/json" else read_yaml)(request.body)
 
 
 def _runs_of(request: Any, experiment: int) -> list[Run]:

@@ -12,7 +12,14 @@ from triga.workers.problems import BadInput, Problem
 from triga.workers.spec import Evaluation, Resources, Spec
 
 _NOT_SHOWN = ("version", "hyperparameters", "evaluation", "resources")
-_DEVICE_FIELDS = ("placement", "backend", "native_env", "env_processes")
+_DEVICE_FIELDS = ("placement", "objective", "backend", "native_env", "env_processes")
+_ROLES = {
+    "actor": "A device, [labels], or such as {device: lab2/cpu, count: 4, backend: opencl}. Blank leaves it open.",
+    "replay": "Off-policy. {count: 2} or {across: [lab1/cpu, lab2/cpu]} shards it.",
+    "sum_tree": "With prioritized_replay, it may sit apart from the replay's rows.",
+    "learner": "{across: [lab1/gpu0, lab1/gpu1]} splits each batch over several devices.",
+    "evaluator": "Give a device, or auto, and training goes on while it evaluates.",
+}
 _SETTINGS = "hyperparameters."
 _SELDOM_SET = ("action_masks", "features_extractor", "prioritized_replay", "stats_window_size")  # shown last
 _PLAIN_TEXT = ("name", "env")
@@ -58,6 +65,7 @@ class LaunchForm:
         self.groups = {
             "Experiment": [field for field in top if field.path not in _DEVICE_FIELDS],
             "Device": [field for path in _DEVICE_FIELDS for field in top if field.path == path],
+            "Roles": [Field(f"placement.{role}", {"description": text}) for role, text in _ROLES.items()],
             "Resources": list(_fields(Resources.model_json_schema(), "resources.")),
             "Evaluation": list(_fields(Evaluation.model_json_schema(), "evaluation.")),
             "Hyperparameters": sorted(
@@ -67,6 +75,7 @@ class LaunchForm:
         self.fields = {field.path: field for group in self.groups.values() for field in group}
         self.fields["algorithm"].choices = {name: name for name in schemas}
         self.fields["placement"].choices = _placements(self.fields["placement"])
+        self.pins = list(self.fields["placement"].choices)[2:]
 
     @classmethod
     def as_typed(cls, typed: Mapping[str, Any]) -> "LaunchForm":
@@ -91,7 +100,9 @@ class LaunchForm:
         for path, entry in form.fields.items():
             value: Any = document
             for key in path.split("."):
-                value = (value or {}).get(key)
+                value = value.get(key) if isinstance(value, Mapping) else None
+            if path == "placement" and isinstance(value, Mapping) and value.keys() <= _ROLES.keys():
+                continue
             if value is not None and value != entry.schema.get("default"):
                 form._set(entry, entry.text_of(value))
         return form
@@ -101,6 +112,8 @@ class LaunchForm:
         problems: list[Problem] = []
         for entry in self.fields.values():
             try:
+                if entry.value and entry.label in _ROLES and self.fields["placement"].value not in ("", "auto"):
+                    raise BadInput.at("", "placement is for every role. Set it to auto, or clear this.")
                 if entry.value and entry.value != entry.default:
                     document = with_value(document, entry.path, entry.parsed())
             except BadInput as error:
@@ -112,7 +125,8 @@ class LaunchForm:
     def mark(self, problems: tuple[Problem, ...]) -> None:
         for problem in problems:
             for path, entry in self.fields.items():
-                if problem.field == path or problem.field.startswith(f"{path}."):
+                is_a_roles = path == "placement" and problem.field != path and problem.field in self.fields
+                if (problem.field == path or problem.field.startswith(f"{path}.")) and not is_a_roles:
                     entry.problem = problem.message
 
     def _make_room(self, path: str) -> None:
@@ -141,7 +155,7 @@ def _fields(schema: Mapping[str, Any], prefix: str = "") -> Iterator[Field]:
 
 def _placements(entry: Field) -> dict[str, str]:
     pool = [device for host in selectors.pool_view() for device in (host.cpu, *host.accelerators)]
-    choices = {"auto": "auto"}
+    choices = {"auto": "auto", "fused": "fused"}
     for device in pool:
         choices[entry.text_of(device.name)] = f"{device.name} ({device.obstacle or 'online'})"
     for label in sorted({label for device in pool for label in device.labels}):

@@ -6,18 +6,18 @@ from urllib.parse import urlencode
 from django.core.exceptions import PermissionDenied
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
-from django.views.decorators.http import require_http_methods
+from django.views.decorators.http import require_http_methods, require_POST
 
 from triga.webapp.accounts import access
 from triga.webapp.accounts.models import Project, Role
-from triga.webapp.experiments import services
+from triga.webapp.experiments import plans, services
 from triga.webapp.experiments.launch_form import LaunchForm
 from triga.webapp.experiments.models import Experiment
 from triga.webapp.experiments.presets import cards, presets
 from triga.webapp.experiments.selectors import experiments_for
 from triga.webapp.pages import user_of
 from triga.webapp.pool import selectors
-from triga.workers.documents import read_yaml, write_yaml
+from triga.workers.documents import read_yaml, with_value, write_yaml
 from triga.workers.problems import BadInput
 from triga.workers.spec import parse_spec
 
@@ -43,6 +43,11 @@ def launch(request: HttpRequest) -> HttpResponse:
             return _page(request, form=form)
     try:
         document = form.document() if form else read_yaml(text or "")
+        if "pin" in posted:  # one of the placements that were shown
+            document = with_value(document, "placement", read_yaml(posted["pin"], "placement"))
+            return (
+                _page(request, form=LaunchForm.showing(document)) if form else _page(request, yaml=write_yaml(document))
+            )
         if posted.get("show") == "yaml":
             return _page(request, yaml=write_yaml(document))
         if posted.get("show") == "form":
@@ -55,6 +60,19 @@ def launch(request: HttpRequest) -> HttpResponse:
         if form:
             form.mark(error.problems)
         return _page(request, status=422, form=form, yaml=text, problems=error.problems)
+
+
+@require_POST
+def plan(request: HttpRequest) -> HttpResponse:
+    """The launch page's panel, for the spec as it is typed."""
+    posted, (project, source) = request.POST, _destination(request)
+    try:
+        document = read_yaml(posted["yaml"]) if "yaml" in posted else LaunchForm.as_typed(posted).document()
+        found = plans.plan(document, user_of(request), project, "measure" in posted, source)
+        context: dict[str, Any] = {"plan": found, "best": found.placements[0]}
+    except BadInput as error:
+        context = {"problems": error.problems}
+    return render(request, "experiments/plan.html", {**context, "query": request.GET.urlencode()})
 
 
 def _starting_point(request: HttpRequest) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Moving a run between its states: interrupting it, and deciding what follows an attempt."""
 
+from collections.abc import Mapping
 from datetime import datetime, timedelta
 from functools import partial
 from typing import Any
@@ -14,7 +15,7 @@ from triga.workers import protocol
 from triga.workers.protocol import Ended
 
 MAX_RESTARTS = 3
-_NOT_THE_RUNS_FAULT = ("killed", "disk_full", "worker")
+_NOT_THE_RUNS_FAULT = ("killed", "disk_full", "worker", "peer")
 _FIRMNESS: list[str] = ["", State.QUEUED, State.PAUSED, State.STOPPED]  # a later wish overrides an earlier one
 
 
@@ -37,18 +38,20 @@ def transition(run: int, target: State, reason: str = "", **fields: Any) -> bool
     return True
 
 
-def begin(attempts: list[Attempt]) -> None:
+def begin(attempts: list[Attempt], placements: Mapping[int, dict[str, Any]]) -> None:
     """The transition to starting, for many queued runs at once. The caller's transaction has them locked."""
     Attempt.objects.bulk_create(attempts)
     runs = [Run(pk=each.run_id, state=State.STARTING, device_name=each.device_name) for each in attempts]
-    bulk.update(runs, "state", "device_name", "reason", "place", "promised")
+    for run in runs:
+        run.placement = placements.get(run.pk, {})
+    bulk.update(runs, "state", "device_name", "reason", "place", "promised", "placement", "pulse")
     Transition.objects.bulk_create(Transition(run=run, state=run.state) for run in runs)
 
 
 @transaction.atomic
 def interrupt(run: int, then: State, reason: str) -> bool:
     """A run that has begun saves a checkpoint first. False if this changes nothing."""
-    attempt = Attempt.objects.select_for_update(of=["self"]).filter(run=run, ended=None).first()
+    attempt = Attempt.objects.select_for_update(of=["self"]).filter(run=run, lead=None, ended=None).first()
     if attempt is None:
         return then != State.QUEUED and transition(run, then, reason)
     if attempt.claimed is None:
@@ -69,7 +72,7 @@ def take_away(attempt: Attempt, reason: str) -> None:
 
 
 def lose(attempt: Attempt, reason: str) -> None:
-    if attempt.claimed is None:  # nothing has begun
+    if attempt.claimed is None and not attempt.lead_id:  # nothing has begun
         assert attempt.device
         reason = f"{attempt.device_name} did not take it up."
         transition(attempt.run_id, State.QUEUED, reason, failed_on=attempt.device.host_id)
@@ -78,6 +81,11 @@ def lose(attempt: Attempt, reason: str) -> None:
 
 
 def conclude(attempt: Attempt, ended: Ended) -> None:
+    if not Attempt.objects.filter(pk=attempt.pk, ended=None).exists():  # with another of its run's roles
+        return
+    if attempt.lead:
+        _conclude_part(attempt, attempt.lead, ended)
+        return
     run = Run.objects.get(pk=attempt.run_id)
     result = ended.model_dump(include={"cause", "traceback", "eval_mean"})
     if ended.steps:  # a runner that crashed reports none
@@ -92,6 +100,20 @@ def conclude(attempt: Attempt, ended: Ended) -> None:
         transition(run.pk, State.QUEUED, ended.reason, **result)
     else:
         _restart(run, attempt, ended, result)
+
+
+def _conclude_part(part: Attempt, lead: Attempt, ended: Ended) -> None:
+    """Where it only lost a link, its lead has lost the same one, and says what follows."""
+    is_replaceable = part.role.partition("-")[0] in protocol.REPLACEABLE
+    is_own_fault = ended.state == "failed" and ended.cause not in (*_NOT_THE_RUNS_FAULT, "crashed")
+    losses = lead.parts.filter(role=part.role, outcome__in=(State.LOST, State.FAILED)).count()
+    is_vacant = is_replaceable and ended.state != "finished" and not is_own_fault and losses < protocol.MAX_REPLACEMENTS
+    Attempt.objects.filter(pk=part.pk).update(ended=timezone.now(), outcome=ended.state, is_vacant=is_vacant)
+    is_only_cut_off = (ended.state, ended.cause) == ("lost", "peer") and not is_replaceable
+    if not (is_vacant or is_only_cut_off or ended.state == "finished"):
+        lead.refresh_from_db()
+        reason = f"{part.role} on {part.device_name}: {ended.reason or 'It was told to stop.'}"
+        conclude(lead, ended.model_copy(update={"reason": reason}))
 
 
 def _restart(run: Run, attempt: Attempt, ended: Ended, result: dict[str, Any]) -> None:

@@ -6,6 +6,8 @@ from django.urls import reverse
 from django.utils import timezone
 
 from triga.webapp.experiments.states import ACTIVE, RESUMABLE, State
+from triga.webapp.planning.composer.views import Placed, Placement
+from triga.webapp.planning.composer.workloads import Traits
 from triga.webapp.planning.suitability import Footprint
 from triga.webapp.planning.views import Demand
 from triga.workers import checkpoints, protocol
@@ -42,6 +44,7 @@ class Experiment(models.Model):
     replay_bytes = models.PositiveBigIntegerField(default=0)
     working_bytes = models.PositiveBigIntegerField(default=0)
     runs_users_code = models.BooleanField(default=True)
+    probed = models.JSONField(null=True)  # its traits
 
     class Meta:
         ordering = ["-pk"]
@@ -55,6 +58,10 @@ class Experiment(models.Model):
     @cached_property
     def spec(self) -> Spec:
         return Spec.model_validate(self.document)
+
+    @property
+    def traits(self) -> Traits:
+        return Traits.model_validate(self.probed)
 
     @property
     def footprint(self) -> Footprint:
@@ -97,6 +104,8 @@ class Run(models.Model):
     native_env = models.BooleanField(default=False)
     native_env_reason = models.TextField(blank=True)
     versions = models.JSONField(default=dict)
+    placement = models.JSONField(default=dict)  # of its latest attempt, with the composer's predictions
+    pulse = models.JSONField(null=True)  # how the roles of a split one are doing
 
     step = models.PositiveBigIntegerField(default=0)
     updates = models.PositiveBigIntegerField(default=0)
@@ -116,6 +125,14 @@ class Run(models.Model):
 
     def get_absolute_url(self) -> str:
         return reverse("run", args=[self.pk])
+
+    @property
+    def composed(self) -> Placement | None:
+        return Placement.model_validate(self.placement) if self.placement else None
+
+    @property
+    def seats(self) -> list[Placed]:
+        return placement.roles if (placement := self.composed) else []
 
     @property
     def active(self) -> bool:
@@ -153,11 +170,20 @@ class Transition(models.Model):
 
 
 class Attempt(models.Model):
-    """One try at a run. While it has not ended, it holds its reservation."""
+    """One try at a run. While it has not ended, it holds its reservation.
+
+    Each other role of a split run is one too, under the learner's, with its own host, lease and events.
+    """
 
     run = models.ForeignKey(Run, models.CASCADE, related_name="attempts")
     device = models.ForeignKey("pool.Device", models.SET_NULL, null=True, related_name="attempts")
     device_name = models.CharField(max_length=110)
+    role = models.CharField(max_length=20, default=protocol.FUSED)
+    lead = models.ForeignKey("self", models.CASCADE, null=True, related_name="parts")
+    secret = models.CharField(max_length=64, blank=True)  # a lead's: the key of its run's links
+    spans_hosts = models.BooleanField(default=False)
+    endpoint = models.JSONField(null=True)
+    is_vacant = models.BooleanField(default=False, db_index=True)  # it has ended, and is to be replaced
     created = models.DateTimeField(auto_now_add=True)
     claimed = models.DateTimeField(null=True)
     ended = models.DateTimeField(null=True, db_index=True)
@@ -173,9 +199,13 @@ class Attempt(models.Model):
     share = models.PositiveIntegerField()
     accelerator_memory = models.PositiveBigIntegerField()
     overtook = models.JSONField(default=list)
+    borrowed = models.PositiveIntegerField(default=0)
 
     class Meta:
-        constraints = [models.UniqueConstraint(fields=["run"], condition=models.Q(ended=None), name="one_live_attempt")]
+        constraints = [
+            models.UniqueConstraint(fields=["run"], condition=models.Q(ended=None, lead=None), name="one_live_attempt"),
+            models.UniqueConstraint(fields=["lead", "role"], condition=models.Q(ended=None), name="one_live_part"),
+        ]
 
     def __str__(self) -> str:
         return f"attempt {self.pk}"

@@ -63,7 +63,7 @@ def stop(runs: Sequence[Run], user: User, at_once: bool = False) -> None:
     for run in _changeable(runs, user):
         if lifecycle.interrupt(run.pk, State.STOPPED, f"Stopped by {user}."):
             _record(user, "stopped", run)
-        if at_once and (attempt := run.attempts.filter(ended=None).first()):
+        if at_once and (attempt := run.attempts.filter(lead=None, ended=None).first()):
             lifecycle.take_away(attempt, "It was given no time for a checkpoint.")
             _record(user, "cut short", run)
 

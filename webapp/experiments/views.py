@@ -12,9 +12,11 @@ from triga.webapp.experiments.models import Run
 from triga.webapp.experiments.selectors import experiments_for, runs_for, sizes_of
 from triga.webapp.experiments.states import State
 from triga.webapp.pages import showing_refusals, user_of
+from triga.webapp.planning.views import Demand
 from triga.workers.documents import read_yaml, write_yaml
 from triga.workers.fields import Whole
 from triga.workers.problems import BadInput, shorten
+from triga.workers.protocol import Pulse
 
 _RUNS_PER_PAGE = 50
 _TRANSITIONS_SHOWN = 30
@@ -60,6 +62,7 @@ def run(request: HttpRequest, pk: int) -> HttpResponse:
     project = shown.experiment.project
     seeds = list(shown.experiment.runs.only("seed", "state", "experiment"))
     may_change = access.has_role(user, project, Role.MEMBER)
+    held = [attempt.demand for attempt in shown.attempts.filter(ended=None)]
     context = {
         "run": shown,
         "seeds": seeds,
@@ -68,7 +71,9 @@ def run(request: HttpRequest, pk: int) -> HttpResponse:
         "warnings": shown.log.filter(warning=True)[:5],
         "size": sizes_of([shown])[shown.pk],
         "transitions": shown.transitions.order_by("-pk")[:_TRANSITIONS_SHOWN],
-        "attempt": shown.attempts.filter(ended=None).first(),
+        "held": Demand.total(held) if held else None,
+        "placement": shown.composed,
+        "pulse": shown.pulse and Pulse.model_validate(shown.pulse),
         "may_change": may_change,
         "may_delete": may_change
         and (shown.experiment.owner_id == user.pk or access.has_role(user, project, Role.ADMIN)),

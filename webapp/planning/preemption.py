@@ -104,6 +104,8 @@ class Preemptor:
             return ""
         if other.leaving:
             return "it is leaving"
+        if other.borrowed >= waiting.ask.demand.cores > 0:
+            return "it had spread over idle devices, which another run now needs"
         if is_own and other.priority != waiting.priority:
             return "a run of higher priority needed its room" if other.priority < waiting.priority else ""
         if waiting.run in other.grant.overtook:
@@ -129,10 +131,10 @@ class Preemptor:
     def _likely_hosts(self, waiting: Waiting) -> list[int]:
         """Those where the runs that might give way would free enough in sum, the nearest to fitting first."""
         room, demand, shares = self._room, waiting.ask.demand, self._shares
-        place, project, priority, seconds, leaving, run, *held = self._table
+        place, project, priority, seconds, leaving, borrowed, run, *held = self._table
         after = shares.dominant(waiting.project, (demand, 1))
         richer = [each for each in shares.projects if each != waiting.project and shares.dominant(each) > after]
-        might = (leaving > 0) | ((project == waiting.project) & (priority < waiting.priority))
+        might = (leaving > 0) | (borrowed > 0) | ((project == waiting.project) & (priority < waiting.priority))
         might |= np.isin(project, richer) & (seconds >= SETTLING_SECONDS)
         might[self._overtakers.get(waiting.run, [])] = True
         might &= (place >= 0) & ~np.isin(run, list(self._spoken_for))
@@ -150,7 +152,7 @@ class Preemptor:
         rows = [
             (
                 self._room.place_of.get(it.grant.host, -1), it.project, it.priority, int(it.seconds), it.leaving,
-                it.run, it.demand.cores, it.demand.memory, it.demand.units * it.demand.share,
+                it.borrowed, it.run, it.demand.cores, it.demand.memory, it.demand.units * it.demand.share,
             )
             for it in self._running
         ]  # fmt: skip

@@ -1,12 +1,13 @@
 """What is free on each host, during one pass of a scheduler."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
-from triga.webapp.planning.views import WHOLE, Amounts, Ask, Demand, Grant, HostView
+from triga.webapp.planning.views import WHOLE, Amounts, Ask, Demand, Grant, HostView, Running
 
 
 @dataclass(slots=True)
@@ -61,6 +62,35 @@ class Room:
         }
         self._suited: dict[frozenset[int], tuple[dict[int, list[int]], NDArray[np.int64]]] = {}
         self._searches: dict[Ask, tuple[int | None, Iterator[int]]] = {}
+
+    @classmethod
+    def left_by(cls, hosts: Sequence[HostView], running: Iterable[Running]) -> "Room":
+        room = cls(hosts)
+        for each in running:
+            room.take(each.demand, each.grant)
+        return room
+
+    def grants_for(self, asks: Iterable[Ask]) -> list[Grant]:
+        """For asks that each name one device."""
+        return [Grant(self.hosts[self._homes[device]].id, (device,)) for ask in asks for device in ask.devices]
+
+    def lack_for(self, asks: Sequence[Ask]) -> Ask | None:
+        """None if all fit together. Otherwise what they need on a host where they do not."""
+        left: dict[int, Free] = {}
+        grants = self.grants_for(asks)
+        for ask, grant in zip(asks, grants, strict=True):
+            free = left.get(grant.host) or left.setdefault(grant.host, self.free[self.place_of[grant.host]].copy())
+            if not free.fit(ask.demand, grant.devices):
+                there = [each.demand for each, its in zip(asks, grants, strict=True) if its.host == grant.host]
+                own = Demand.total(each.demand for each in asks if each.devices == ask.devices)
+                whole = Demand.total(there)
+                return ask._replace(demand=own._replace(cores=whole.cores, memory=whole.memory))
+            free.add(ask.demand, grant.devices, -1)
+        return None
+
+    @cached_property
+    def _homes(self) -> dict[int, int]:
+        return {it.id: place for place, host in enumerate(self.hosts) for it in (host.cpu, *host.accelerators)}
 
     def total(self) -> Amounts:
         """Of what takes runs."""

@@ -13,7 +13,7 @@ from triga.webapp.planning import reasons
 from triga.webapp.planning.preemption import Preemptor
 from triga.webapp.planning.room import Free, Room
 from triga.webapp.planning.shares import Shares
-from triga.webapp.planning.views import Ask, Decisions, Situation, Wait, Waiting
+from triga.webapp.planning.views import Ask, Decisions, Demand, Grant, Situation, Wait, Waiting
 
 _MOST_PROMISES = 64  # in one pass
 PATIENCE_SECONDS = 600.0
@@ -25,7 +25,7 @@ def fair_share(situation: Situation) -> Decisions:
 
 def first_come_first_served(situation: Situation) -> Decisions:
     """The baseline: strictly in order, with no weights, quotas or priorities."""
-    room, decisions = _room(situation), Decisions()
+    room, decisions = Room.left_by(situation.hosts, situation.running), Decisions()
     for waiting in sorted(situation.waiting, key=lambda each: each.run):
         if grant := room.find(waiting.ask):
             room.take(waiting.ask.demand, grant)
@@ -33,13 +33,6 @@ def first_come_first_served(situation: Situation) -> Decisions:
         elif room.large_enough(waiting.ask).any():
             break
     return decisions
-
-
-def _room(situation: Situation) -> Room:
-    room = Room(situation.hosts)
-    for running in situation.running:
-        room.take(running.demand, running.grant)
-    return room
 
 
 def _in_turn(queue: Iterable[Waiting], shares: Shares) -> Iterator[Waiting]:
@@ -60,7 +53,7 @@ class _Pass:
         self._waiting, self._running = situation.waiting, situation.running
         self._free_before: dict[int, Free] = {}  # of the hosts on which runs start
         self._started_in_turn: list[int] = []
-        self._room = _room(situation)
+        self._room = Room.left_by(situation.hosts, situation.running)
         self._shares = Shares(situation.projects, self._room.total(), situation.running)
         self._decisions = Decisions()
         self._preemptor = Preemptor(situation.running, self._room, self._shares, self._decisions.preempt)
@@ -109,22 +102,14 @@ class _Pass:
 
     def _serve(self, waiting: Waiting, is_its_turn: bool) -> bool:
         ask, project, room = waiting.ask, waiting.project, self._room
-        is_within_quota = self._shares.allows(project, ask.demand)
-        if is_within_quota and (grant := room.find(ask)):
-            place = room.place_of[grant.host]
-            overtook = frozenset(
-                head.run
-                for head in self._heads.values()
-                if head.project == project or place in room.suited(head.ask.devices)
-            )
-            self._decisions.start[waiting.run] = grant._replace(overtook=overtook)
-            if place not in self._free_before:
-                self._free_before[place] = room.free[place].copy()
-            if is_its_turn:
-                self._started_in_turn.append(waiting.run)
-            room.take(ask.demand, grant)
-            self._shares.add(project, ask.demand)
-            return True
+        if waiting.others:  # all of its devices or none. It waits, and preempts, for one host at a time
+            asks = (ask, *waiting.others)
+            is_within_quota = self._shares.allows(project, Demand.total(each.demand for each in asks))
+            if (lacking := room.lack_for(asks)) is None and is_within_quota:
+                return self._start(waiting, room.grants_for(asks), is_its_turn)
+            waiting = waiting._replace(ask=(ask := lacking or ask))
+        elif (is_within_quota := self._shares.allows(project, ask.demand)) and (grant := room.find(ask)):
+            return self._start(waiting, [grant], is_its_turn)
 
         if (ask, project) not in self._hopeless:
             self._hopeless[ask, project] = reasons.hopeless(ask, self._shares.projects[project], room)
@@ -132,7 +117,11 @@ class _Pass:
             self._decisions.wait[waiting.run] = Wait(hopeless)
             return True
         may_preempt = project not in self._heads and (waiting.promised or len(self._promised) < _MOST_PROMISES)
-        if may_preempt and self._preemptor.make_room(waiting, is_within_quota):
+        if (
+            may_preempt
+            and (is_within_quota or not waiting.others)
+            and self._preemptor.make_room(waiting, is_within_quota)
+        ):
             self._decisions.promised.add(waiting.run)
             self._promised.append(waiting)
             return True
@@ -143,3 +132,21 @@ class _Pass:
             quota = f"Waiting for other runs of {self._shares.projects[project].name} to end: it is at its quota."
             self._blocked[waiting.run] = self._wanted[ask] if is_within_quota else quota
         return False
+
+    def _start(self, waiting: Waiting, grants: list[Grant], is_its_turn: bool) -> bool:
+        room, project = self._room, waiting.project
+        places = [room.place_of[grant.host] for grant in grants]
+        overtook = frozenset(
+            head.run
+            for head in self._heads.values()
+            if head.project == project or not room.suited(head.ask.devices).keys().isdisjoint(places)
+        )
+        self._decisions.start[waiting.run] = grants[0]._replace(overtook=overtook)
+        if is_its_turn:
+            self._started_in_turn.append(waiting.run)
+        for ask, grant, place in zip((waiting.ask, *waiting.others), grants, places, strict=True):
+            if place not in self._free_before:
+                self._free_before[place] = room.free[place].copy()
+            room.take(ask.demand, grant)
+            self._shares.add(project, ask.demand)
+        return True

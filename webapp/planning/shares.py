@@ -32,6 +32,9 @@ class Shares:
             held = [each + sign * amount for each, amount in zip(held, demand.amounts, strict=True)]
         return max(map(float.__mul__, held, self._per_unit)) / self.projects[project].weight
 
+    def cores_left(self, project: int) -> float:
+        return min(1e18, self.projects[project].quota.cores - self._held[project][0] - self._leaving[project][0])
+
     def allows(self, project: int, demand: Demand, *released: Demand) -> bool:
         """A quota that is already passed holds up only the runs that would add to it."""
         if self.projects[project].quota is NO_QUOTA:

@@ -6,15 +6,17 @@ from typing import NamedTuple
 
 from triga.webapp.planning.views import WHOLE, Ask, Demand, DeviceView, HostView, Offer
 from triga.workers.algorithms import ALGORITHMS
+from triga.workers.pins import Pin
 from triga.workers.problems import Problem, did_you_mean
-from triga.workers.spec import Pin, Spec
+from triga.workers.spec import Spec
 
 _PROCESS_BYTES = 1500 * 10**6  # Python, a back end and an ordinary environment
-_ENV_PROCESS_BYTES = 500 * 10**6
-_DRIVER_BYTES = 2 * 10**9  # of the host's memory, for an accelerator's runtime
+ENV_PROCESS_BYTES = 500 * 10**6
+DRIVER_BYTES = 2 * 10**9  # of the host's memory, for an accelerator's runtime
 _CONTEXT_BYTES = 10**9  # of the accelerator's
 _REPLAY_COPIES = 4  # while a checkpoint is written or read
 _SMALL_SHARE = 0.25
+MUST_SPLIT = Problem("placement", "No one device that has its environment meets the whole placement.")
 
 
 class Footprint(NamedTuple):
@@ -39,15 +41,24 @@ class Seats(NamedTuple):
         """An estimate has slack, which is given up where that alone would keep the run off every host."""
         asked, least, kind = spec.resources, footprint.replay + footprint.working, self.kind
         cores = round(WHOLE * asked.cores) if asked.cores else min(WHOLE * max(1, spec.env_processes), self.most_cores)
-        memory = _PROCESS_BYTES + spec.env_processes * _ENV_PROCESS_BYTES + _DRIVER_BYTES * (kind != "cpu")
-        memory += round(_REPLAY_COPIES * footprint.replay + 2 * footprint.working, -8)  # so that like runs ask alike
-        most = self.most_memory_now if self.most_memory_now >= 2 * least + _ENV_PROCESS_BYTES else self.most_memory
+        memory = estimated_memory(spec, footprint, kind)
+        most = self.most_memory_now if self.most_memory_now >= 2 * least + ENV_PROCESS_BYTES else self.most_memory
         memory = asked.memory or max(least, min(memory, most))
-        if kind == "cpu":
-            return Ask(Demand(cores, memory), self.devices, self.preferred)
-        share = 1 if kind == "fpga" else asked.gpu or _SMALL_SHARE  # one process holds a board
-        on_device = asked.gpu_memory or (round(least, -8) + _CONTEXT_BYTES if kind == "gpu" else least)
-        return Ask(Demand(cores, memory, kind, 1, round(WHOLE * share), on_device), self.devices, self.preferred)
+        return Ask(demand_on(kind, cores, memory, least, spec), self.devices, self.preferred)
+
+
+def estimated_memory(spec: Spec, footprint: Footprint, kind: str) -> int:
+    memory = _PROCESS_BYTES + spec.env_processes * ENV_PROCESS_BYTES + DRIVER_BYTES * (kind != "cpu")
+    return memory + round(_REPLAY_COPIES * footprint.replay + 2 * footprint.working, -8)  # so that like runs ask alike
+
+
+def demand_on(kind: str, cores: int, memory: int, held: int, spec: Spec | None) -> Demand:
+    """`held` is what it keeps on an accelerator. The spec's own figures are for the learner."""
+    if kind == "cpu":
+        return Demand(cores, memory)
+    share = 1 if kind == "fpga" else (spec and spec.resources.gpu) or _SMALL_SHARE  # one process holds a board
+    estimate = round(held, -8) + _CONTEXT_BYTES if kind == "gpu" else held
+    return Demand(cores, memory, kind, 1, round(WHOLE * share), (spec and spec.resources.gpu_memory) or estimate)
 
 
 class Finder:
@@ -58,7 +69,8 @@ class Finder:
         self._offers = frozenset(host.offer for host in hosts)
         self._found: dict[object, Seats | Problem] = {}
 
-    def seats(self, spec: Spec, code_project: str | None = None) -> Seats | Problem:
+    def offers(self, spec: Spec, code_project: str | None = None) -> frozenset[Offer] | Problem:
+        """Of the hosts whose software could run it."""
         extractor = spec.hyperparameters.get("features_extractor")
         wrappers, having = spec.wrapper_names, f"No worker that has {spec.env} has"
         software: list[tuple[Callable[[Offer], bool], str, str]] = [
@@ -77,8 +89,15 @@ class Finder:
         for test, field, message in software:
             if not (offers := frozenset(filter(test, offers))):
                 return Problem(field, message)
-        needs_torch = extractor or spec.algorithm not in ALGORITHMS
-        backend = "opencl" if spec.native_env is True else "torch" if needs_torch else spec.backend
+        return offers
+
+    def seats(self, spec: Spec, code_project: str | None = None) -> Seats | Problem:
+        """For the fused loop."""
+        if isinstance(offers := self.offers(spec, code_project), Problem):
+            return offers
+        if spec.must_split:
+            return MUST_SPLIT
+        backend = "torch" if needs_torch(spec) else spec.fused_backend
         wants_gpu = bool(spec.resources.gpu or spec.resources.gpu_memory)
         if (key := (offers, repr(spec.pins), wants_gpu, backend)) not in self._found:
             self._found[key] = self._find(offers, spec.pins, wants_gpu, backend)
@@ -86,9 +105,10 @@ class Finder:
 
     def _find(self, offers: frozenset[Offer], pins: list[Pin], wants_gpu: bool, backend: str) -> Seats | Problem:
         seats = [(host, it) for host in self._hosts if host.offer in offers for it in (host.cpu, *host.accelerators)]
-        if pins and not (seats := [seat for seat in seats if all(_meets(seat[1], pin) for pin in pins)]):
+        if pins and not (seats := [seat for seat in seats if all(meets(seat[1], pin) for pin in pins)]):
             everything = [device for host in self._hosts for device in (host.cpu, *host.accelerators)]
-            return Problem("placement", _misplaced(everything, pins))
+            unmet = misplaced(everything, pins)
+            return Problem("placement", unmet) if unmet else MUST_SPLIT
         if wants_gpu and not (seats := [seat for seat in seats if seat[1].kind == "gpu"]):
             return Problem("resources", "No GPU could take this run.")
         if not (seats := [it for it in seats if (it[1].backends if backend == "auto" else backend in it[1].backends)]):
@@ -121,16 +141,20 @@ def no_code_from(project: str | None) -> str:
     return f"No host takes code from {project}. An operator allows it with --allow-code {project}."
 
 
-def _meets(device: DeviceView, pin: Pin) -> bool:
-    if isinstance(pin, list):
+def needs_torch(spec: Spec) -> bool:
+    return bool(spec.hyperparameters.get("features_extractor")) or spec.algorithm not in ALGORITHMS
+
+
+def meets(device: DeviceView, pin: Pin) -> bool:
+    if isinstance(pin, tuple):
         return device.labels.issuperset(pin)
     return pin in (device.name, device.name.rpartition("/")[2])
 
 
-def _misplaced(devices: list[DeviceView], pins: list[Pin]) -> str:
+def misplaced(devices: list[DeviceView], pins: list[Pin]) -> str:
     for pin in pins:
-        if not any(_meets(device, pin) for device in devices):
-            if isinstance(pin, list):
+        if not any(meets(device, pin) for device in devices):
+            if isinstance(pin, tuple):
                 return f"No device carries the labels {', '.join(pin)}. Add them on the Devices page."
             return f"There is no device {pin}.{did_you_mean(pin, (device.name for device in devices))}"
-    return "A run's roles share one device, and none that has its environment meets the whole placement."
+    return ""

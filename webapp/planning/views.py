@@ -1,7 +1,7 @@
 """What a scheduler is shown, and what it returns. Cores and accelerators count in thousandths, and memory in bytes."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -34,6 +34,20 @@ class Demand(NamedTuple):
     def amounts(self) -> Amounts:
         total = self.units * self.share
         return Amounts(self.cores, self.memory, total * (self.kind == "gpu"), total * (self.kind == "fpga"))
+
+    @property
+    def negated(self) -> "Demand":
+        return Demand(-self.cores, -self.memory, self.kind, self.units, -self.share, -self.accelerator_memory)
+
+    @staticmethod
+    def total(demands: Iterable["Demand"]) -> "Demand":
+        """As if on one host and one accelerator, of the first kind that any has."""
+        listed = list(demands)
+        kind = next((each.kind for each in listed if each.units), "cpu")
+        share = sum(each.units * each.share for each in listed if each.kind == kind)
+        on_device = sum(each.accelerator_memory for each in listed if each.kind == kind)
+        cores, memory = sum(each.cores for each in listed), sum(each.memory for each in listed)
+        return Demand(cores, memory, kind, int(kind != "cpu"), share, on_device)
 
 
 class DeviceView(NamedTuple):
@@ -84,6 +98,7 @@ class Waiting(NamedTuple):
     ask: Ask
     priority: int = 0
     promised: bool = False  # others have been told to make room for it
+    others: tuple[Ask, ...] = ()  # for its other roles, if it is split. Each of its asks then names one device
 
 
 class Grant(NamedTuple):
@@ -93,6 +108,8 @@ class Grant(NamedTuple):
 
 
 class Running(NamedTuple):
+    """A split run has one for each role."""
+
     run: int
     project: int
     demand: Demand
@@ -100,6 +117,7 @@ class Running(NamedTuple):
     priority: int = 0
     seconds: float = 0
     leaving: bool = False
+    borrowed: int = 0  # cores that its run holds only because they were idle
 
 
 class Situation(NamedTuple):

@@ -41,7 +41,7 @@ class DeviceOut(Schema):
 
     @staticmethod
     def resolve_reservations(device: Any) -> int:
-        return len(device.live_attempts)
+        return len({attempt.run_id for attempt in device.live_attempts})
 
     @staticmethod
     def resolve_runs(device: Any, context: dict[str, Any]) -> list[int]:

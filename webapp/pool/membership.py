@@ -15,7 +15,7 @@ from triga.webapp import broker
 from triga.webapp.accounts import access, audit
 from triga.webapp.accounts.models import User
 from triga.webapp.accounts.services import digest
-from triga.webapp.pool.models import Device, Host, Invitation, Withdrawal
+from triga.webapp.pool.models import Device, Host, Invitation, Profile, Withdrawal
 from triga.workers.algorithms import ALGORITHMS
 from triga.workers.protocol import Catalogue, Credentials, Welcome
 
@@ -91,16 +91,17 @@ def register(host: Host, catalogue: Catalogue) -> Welcome:
             modules=catalogue.environments.modules,
         )
         host.probes.all().delete()  # its packages may have changed
+        Profile.objects.filter(device__host=host, answer=None).delete()
         host.devices.update(present=False, benchmark_asked=None)
         for device in catalogue.devices:
             observed = device.model_dump(include={"kind", "cores", "memory", "drivers", "problems"})
+            observed["fingerprint"] = digest(repr((device.name, sorted(device.drivers.items()), catalogue.code_digest)))
             Device.objects.update_or_create(
                 host=host, key=device.key, defaults={**observed, "model": device.name, "present": True}
             )
     broker.wake_controller()
-    return Welcome(
-        name=host.name, redis_host=settings.INSTALLATION.redis_host, redis_port=settings.INSTALLATION.redis_port
-    )
+    own = settings.INSTALLATION
+    return Welcome(name=host.name, redis_host=own.redis_host, redis_port=own.redis_port, listens_on=own.listen)
 
 
 def _operators() -> QuerySet[User]:

@@ -3,7 +3,7 @@ from datetime import timedelta
 from django.db import models
 from django.utils import timezone
 
-from triga.workers.protocol import LEASE_SECONDS
+from triga.workers.protocol import LEASE_SECONDS, new_secret
 
 
 class Invitation(models.Model):
@@ -73,6 +73,7 @@ class Device(models.Model):
     memory = models.PositiveBigIntegerField()
     drivers = models.JSONField(default=dict)  # for each back end that works on it
     problems = models.JSONField(default=dict)
+    fingerprint = models.CharField(max_length=64, blank=True)  # of its model, its drivers and its host's code
     busy = models.FloatField(null=True)
     memory_used = models.PositiveBigIntegerField(null=True)
     memory_of_others = models.PositiveBigIntegerField(default=0)
@@ -142,3 +143,37 @@ class Probe(models.Model):
 
     def __str__(self) -> str:
         return f"probe {self.pk}"
+
+
+class Profile(models.Model):
+    """What a device's primitives cost for one spec's shapes. It counts only while the fingerprint is the device's."""
+
+    device = models.ForeignKey(Device, models.CASCADE, related_name="profiles")
+    shape = models.CharField(max_length=64, db_index=True)
+    fingerprint = models.CharField(max_length=64)
+    code = models.ForeignKey("experiments.Code", models.CASCADE, null=True, related_name="+")
+    asked = models.DateTimeField()
+    answer = models.JSONField(null=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["device", "shape"], name="one_profile_per_shape")]
+
+    def __str__(self) -> str:
+        return f"profile {self.pk}"
+
+
+class Route(models.Model):
+    """The measured link between two hosts."""
+
+    listener = models.ForeignKey(Host, models.CASCADE, related_name="+")
+    caller = models.ForeignKey(Host, models.CASCADE, related_name="+")
+    secret = models.CharField(max_length=64, default=new_secret)
+    asked = models.DateTimeField(auto_now_add=True)
+    speed = models.JSONField(null=True)
+    problem = models.TextField(blank=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["listener", "caller"], name="one_route_per_pair")]
+
+    def __str__(self) -> str:
+        return f"route {self.pk}"

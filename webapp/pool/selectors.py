@@ -5,11 +5,23 @@ from typing import Any, NamedTuple
 
 from django.db.models import Count, Prefetch, Q, QuerySet, Sum, TextField
 from django.db.models.functions import Cast
+from django.utils import timezone
 
 from triga.webapp.accounts.models import Project
 from triga.webapp.experiments.models import Attempt, Run
 from triga.webapp.experiments.states import State
-from triga.webapp.planning.views import NO_QUOTA, WHOLE, Amounts, DeviceView, HostView, Offer, ProjectView
+from triga.webapp.planning.views import (
+    NO_QUOTA,
+    WHOLE,
+    Amounts,
+    Demand,
+    DeviceView,
+    Grant,
+    HostView,
+    Offer,
+    ProjectView,
+    Running,
+)
 from triga.webapp.pool.models import Device, Host, obstacle_of
 
 
@@ -63,6 +75,26 @@ def pool_view() -> list[HostView]:
     ]
 
 
+def running_view() -> list[Running]:
+    now, live = timezone.now(), Attempt.objects.filter(ended=None)
+    held = ("kind", "cores", "memory", "share", "accelerator_memory", "device__host", "device", "overtook", "borrowed")
+    rows = live.values_list("run", "run__experiment__project", "run__priority", "created", "then", "lead__then", *held)
+    return [
+        Running(
+            run,
+            project,
+            Demand(cores, memory, kind, int(kind != "cpu"), share, on_device),
+            Grant(host, (device,), frozenset(overtook)),
+            priority,
+            (now - created).total_seconds(),
+            leaving=bool(then or leads),
+            borrowed=borrowed,
+        )
+        for run, project, priority, created, then, leads, kind, cores, memory, share, on_device, *where in rows
+        for host, device, overtook, borrowed in [where]
+    ]
+
+
 def project_view(project: Project) -> ProjectView:
     given = (project.quota_cores, project.quota_gigabytes, project.quota_gpus, project.quota_fpgas)
     limits = zip(given, (WHOLE, 10**9, WHOLE, WHOLE), NO_QUOTA, strict=True)
@@ -73,7 +105,7 @@ def project_view(project: Project) -> ProjectView:
 def usage_by_project() -> dict[int, Usage]:
     usage: dict[int, Usage] = defaultdict(Usage)
     live = Attempt.objects.filter(ended=None).values_list("run__experiment__project")
-    sums = Count("pk"), Sum("cores"), Sum("memory"), Sum("share", filter=Q(kind="gpu"), default=0)
+    sums = Count("run", distinct=True), Sum("cores"), Sum("memory"), Sum("share", filter=Q(kind="gpu"), default=0)
     for project, count, cores, memory, gpus in live.annotate(*sums[:3], gpus=sums[3]):
         usage[project] = Usage(count, cores / WHOLE, memory, gpus / WHOLE)
     queued = Run.objects.filter(state=State.QUEUED).order_by().values_list("experiment__project")

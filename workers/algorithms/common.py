@@ -10,11 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
 
-from triga.kernels.config import Config, Extractor, Normalisation
+from triga.kernels.config import Config, Extractor, Normalisation, OnPolicyConfig
 from triga.kernels.interfaces import Plan
+from triga.kernels.networks import Mlp
 from triga.workers.fields import AnyCase, Positive, Schedule, Section, Share, Switch, Whole, read_as, schedule_ends
 from triga.workers.problems import BadInput
-from triga.workers.spaces import ActionKind, Spaces
+from triga.workers.spaces import ActionKind, Shapes, Spaces
 
 Layers = Annotated[list[Annotated[Whole, Field(ge=1, le=4096)]], Field(max_length=8)]
 Activation = Annotated[Literal["relu", "tanh"], AnyCase, Field(description="After each hidden layer.")]
@@ -134,6 +135,11 @@ class Settings(Section):
     @abstractmethod
     def steps_per_round(self) -> int: ...
 
+    @property
+    def updates_per_step(self) -> float:
+        """Once learning has started. Where rounds follow episodes, it is that of `gradient_steps: -1`."""
+        return 1 if self.episodes_per_round else self.updates_after(self.steps_per_round) / self.steps_per_round
+
     @abstractmethod
     def fill_plan(self, plan: Plan, steps: Steps, total: int) -> None:
         """`steps` are those taken before each entry. Its progress is filled in already."""
@@ -165,6 +171,27 @@ class Settings(Section):
             "plugin": getattr(self, "agent", None),
         }
         return self.build(common, self.total_steps(steps))
+
+    def shapes(self, config: Config) -> Shapes:
+        sizes = {
+            name: 4 * (part.multiply_adds if isinstance(part, Mlp) else len(part))
+            for name, part in config.parts.items()
+        }
+        is_on_policy = isinstance(config, OnPolicyConfig)
+        return Shapes(
+            is_on_policy=is_on_policy,
+            takes_turns=is_on_policy or bool(self.episodes_per_round),
+            envs=config.envs,
+            steps_per_round=self.steps_per_round,
+            updates_per_step=self.updates_per_step,
+            batch=config.batch_size,
+            row_bytes=4 * config.row_size,
+            policy_bytes=sum(sizes[name] for name in config.acting_parts),
+            parameter_bytes=sum(sizes.values()),
+            phases=max(1, len(config.phases)),
+            update_flops=config.update_flops,
+            is_prioritized=bool(getattr(config, "priorities", None)),
+        )
 
     def _require_fit(self, spaces: Spaces) -> None:
         if spaces.features is None:

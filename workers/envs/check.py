@@ -1,5 +1,6 @@
 """Trying an environment with random actions, before any training."""
 
+import contextlib
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -21,6 +22,7 @@ from triga.workers.spaces import Spaces
 _TRIAL_STEPS = 2000
 _TRIAL_SECONDS = 10.0
 _REPEATED_STEPS = 20
+_GLANCE_STEPS, _GLANCE_SECONDS = 15, 0.02
 
 
 @dataclass
@@ -36,19 +38,36 @@ class Findings:
     warnings: list[str] = field(default_factory=list)
 
 
-def probe(recipe: Recipe, with_masks: bool = True) -> Environment:
-    """The environment, closed again, once one reset and one step have worked."""
+def probe(recipe: Recipe, with_masks: bool = True, times: list[float] | None = None) -> Environment:
+    """The environment, closed again, once one reset and one step have worked.
+
+    With `times` it takes a few more, and leaves there the wall and processor seconds of a usual one.
+    """
     env = Environment(recipe)
     try:
         if with_masks:
             env.find_masks()
         if env.spaces.features:
-            env.step(_random_action(env, env.reset(seed=0)))
+            observation, _, terminated, truncated, _ = env.step(_random_action(env, env.reset(seed=0)))
+            if times is not None:
+                times[:] = _glance(env, env.reset() if terminated or truncated else observation)
     except EnvironmentFault as fault:
         raise BadInput.at("env", str(fault)) from fault
     finally:
         env.close()
     return env
+
+
+def _glance(env: Environment, observation: Floats) -> list[float]:
+    spent: list[tuple[float, float]] = []
+    with contextlib.suppress(EnvironmentFault):  # a fault this late is the run's to report
+        while len(spent) < _GLANCE_STEPS and sum(wall for wall, _ in spent) < _GLANCE_SECONDS:
+            action, wall, busy = _random_action(env, observation), time.perf_counter(), time.process_time()
+            observation, _, terminated, truncated, _ = env.step(action)
+            spent.append((time.perf_counter() - wall, time.process_time() - busy))
+            observation = env.reset() if terminated or truncated else observation
+    wall, busy = np.median(spent or [(0, 0)], axis=0).tolist()
+    return [wall, min(wall, busy)]
 
 
 def check(env_id: str, kwargs: Mapping[str, Any]) -> Findings:

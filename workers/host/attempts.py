@@ -6,6 +6,7 @@ import shutil
 import signal
 import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 from triga.workers import files
@@ -17,7 +18,7 @@ from triga.workers.host.runners import Runner, RunnerDied
 from triga.workers.host.server import Refused, Unreachable
 from triga.workers.host.spool import Spool
 from triga.workers.problems import BadInput
-from triga.workers.protocol import Claim, Ended, Event, Job, Log, Points, Saved, Started
+from triga.workers.protocol import FUSED, Cast, Claim, Ended, Event, Job, Listening, Log, Points, Pulse, Saved, Started
 
 STOP_SECONDS = 30.0
 _STARTING_BYTES = 10**9  # beyond its reservation, for the kernel's compiler
@@ -36,6 +37,7 @@ class Attempt:
         self._runner: Runner | None = None
         self._stop_reason: str | None = None
         self._abandoned = False
+        self._role = FUSED
         self._emitted = 0
         self._has_started = self._said_it_waits = False
         self._memory = 0
@@ -47,7 +49,9 @@ class Attempt:
         except (Refused, Unreachable) as error:  # a repeated command, or one that the controller will send again
             log.debug("Attempt %s was not claimed: %s", self._number, error)
             return
-        self._emit(Log(line=f"{claim.device_name} has claimed the run."))
+        self._role = claim.cast.name if claim.cast else FUSED
+        what = "the run" if claim.lead is None else self._role
+        self._emit(Log(line=f"{claim.device_name} has claimed {what}."))
         self._memory = claim.needs.memory
         try:
             job = self._prepare(claim)
@@ -108,22 +112,32 @@ class Attempt:
                 self._server.download(f"{route}/artifacts/{name}", self._folder / name, wanted)
             except Refused as refusal:
                 self._emit(Log(line=f"{name} could not be fetched. {refusal}", warning=True))
-        if claim.spec.init_from is not None and not claim.checkpoints:
+        if claim.spec.init_from is not None and not claim.checkpoints and claim.lead is None:
             initial_weights = self._folder / "initial.safetensors"
             self._server.download(f"{route}/initial-weights", initial_weights, wanted)
+        cores = claim.cast.cores_here if claim.cast else claim.needs.cores
+        takes_threads = claim.lead is None and not claim.spec.env_processes
         return Job(
             spec=claim.spec,
             seed=claim.seed,
             device=self._premises.devices[claim.device],
             folder=self._folder,
             resume=bool(claim.checkpoints),
-            threads=1 if claim.spec.env_processes else max(1, int(claim.needs.cores)),
+            threads=max(1, int(cores)) if takes_threads else 1,
             initial_weights=initial_weights,
             code=claim.code and self._premises.fetch_code(claim.code, f"{route}/code", self._folder / "code", wanted),
+            fastest=claim.fastest,
+            cast=claim.cast and self._wired(claim.cast, wanted),
         )
 
+    def _wired(self, cast: Cast, wanted: Callable[[], bool]) -> Cast:
+        wiring = self._premises.wiring.model_copy(update=cast.wiring.model_dump(include={"secret", "spans_hosts"}))
+        lead = None if cast.is_lead else self._server.find_lead(self._number, wanted)
+        return cast.model_copy(update={"wiring": wiring, "lead": lead})
+
     def _train(self, job: Job, claim: Claim, uploads: ThreadPoolExecutor) -> Ended:
-        with self._premises.runner_for(job.device, claim.needs.cores, job.threads) as (runner, device):
+        cores, run = job.cast.cores_here if job.cast else claim.needs.cores, claim.lead or self._number
+        with self._premises.runner_for(job.device, cores, job.threads, run) as (runner, device):
             with self._lock:
                 self._runner = runner
                 answers = runner.ask(job.model_copy(update={"device": device}))
@@ -133,7 +147,11 @@ class Attempt:
                 for answer in answers:
                     if isinstance(answer, Saved):
                         uploads.submit(self._upload, answer, self._emitted)
-                    elif isinstance(answer, Started | Points | Log):
+                    elif isinstance(answer, Listening):
+                        uploads.submit(self._server.report, f"attempts/{self._number}/lead", answer.endpoint)
+                    elif isinstance(answer, Log) and claim.lead is not None:
+                        self._emit(of_part(answer, self._role))
+                    elif isinstance(answer, Started | Points | Log | Pulse):
                         self._emit(answer)
                     if isinstance(answer, Started):
                         self._has_started = True
@@ -172,7 +190,11 @@ class Attempt:
     def _emit(self, event: Event) -> None:
         with self._lock:
             if not self._abandoned:
-                self._emitted = self._spool.append(self._number, event)
+                self._emitted = self._spool.append(self._number, event, self._role)
+
+
+def of_part(log: Log, name: str) -> Log:
+    return Log(line=f"{name}: {log.line}", warning=log.warning)
 
 
 def ending_of(death: RunnerDied, status: int) -> Ended:

@@ -22,27 +22,39 @@ class Cores:
         usable = sorted(os.sched_getaffinity(0)) if CAN_PIN else list(range(count))
         self._lock = threading.Lock()
         self._taken = dict.fromkeys(usable[-count:], 0)  # thousandths
+        self._runs: dict[object, tuple[list[int], int]] = {}  # their cores, and how many roles are on them
+        self._amounts: dict[object, int] = {}
 
     @property
     def lent(self) -> list[int]:
         return list(self._taken)
 
     @contextlib.contextmanager
-    def take(self, cores: float) -> Iterator[list[int]]:
-        """A part of a core joins the fullest that has room, so that whole cores stay whole."""
-        count = min(math.ceil(cores), len(self._taken))
-        each = int(1000 * cores / count)
+    def take(self, cores: float, run: object = None) -> Iterator[list[int]]:
+        """A part of a core joins the fullest that has room, so that whole cores stay whole.
+
+        The roles of one `run` all get the same cores, which are taken once.
+        """
+        count, run = max(1, min(math.ceil(cores), len(self._taken))), run or object()
         with self._lock:
-            taken = self._taken
-            chosen = sorted(taken, key=lambda core: -taken[core] if taken[core] + each <= 1000 else taken[core])[:count]
-            for core in chosen:
-                taken[core] += each
+            taken, each = self._taken, int(1000 * cores / count)
+            roomy = sorted(taken, key=lambda core: -taken[core] if taken[core] + each <= 1000 else taken[core])
+            chosen, roles = self._runs.get(run, (roomy[:count], 0))
+            self._runs[run] = chosen, roles + 1
+            if not roles:
+                self._amounts[run] = each
+                for core in chosen:
+                    taken[core] += each
         try:
             yield chosen
         finally:
             with self._lock:
-                for core in chosen:
-                    taken[core] -= each
+                if (roles := self._runs.pop(run)[1]) > 1:
+                    self._runs[run] = chosen, roles - 1
+                else:
+                    each = self._amounts.pop(run)
+                    for core in chosen:
+                        taken[core] -= each
 
 
 def family(pid: int) -> list[psutil.Process]:

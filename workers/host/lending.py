@@ -4,7 +4,7 @@ import os
 import re
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from triga.workers.amounts import read_seconds, read_size, size_text
@@ -26,6 +26,8 @@ class Lending:
     temporary: bool = False  # the pool forgets it once it has left
     leave_at: float | None = None  # by time.monotonic
     idle_seconds: float | None = None
+    link_address: str = ""
+    link_ports: Sequence[int] = ()
 
     @classmethod
     def from_flags(
@@ -55,6 +57,11 @@ class Lending:
             leave_at=None if seconds is None else time.monotonic() + seconds - min(_LEAVING_SECONDS, seconds / 5),
             idle_seconds=_read("--idle", read_seconds, idle),
         )
+
+    def with_links(self, address: str | None, ports: str | None) -> "Lending":
+        if address and not re.fullmatch(r"[\w.:-]{1,200}", address, re.ASCII):
+            raise BadInput.at("--link-address", f"Must be a host's name or address. It is {shorten(address)}.")
+        return replace(self, link_address=address or "", link_ports=_read("--link-ports", _port_range, ports) or ())
 
     def offered(self, devices: list[Device]) -> list[Device]:
         cpu, *accelerators = devices
@@ -89,6 +96,13 @@ def _read(flag: str, reader: Callable[[str], T], text: str | None) -> T | None:
         return None if text is None else reader(text)
     except ValueError as error:
         raise BadInput.at(flag, f"{error}. It is {shorten(text)}.") from None
+
+
+def _port_range(text: str) -> range:
+    found = re.fullmatch(r"([0-9]{1,5})-([0-9]{1,5})", text.strip())
+    if not (found and 1 <= int(found[1]) <= int(found[2]) <= min(65_535, int(found[1]) + 999)):
+        raise ValueError("Must be a range of up to 1,000 ports, such as 20000-20099")
+    return range(int(found[1]), int(found[2]) + 1)
 
 
 def _slurm(name: str) -> int:

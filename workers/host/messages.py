@@ -9,11 +9,15 @@ from triga.workers.protocol import (
     Device,
     Ended,
     Job,
+    Listening,
     Log,
     Message,
     Points,
     ProbeAnswer,
     ProbeRequest,
+    Profile,
+    ProfileRequest,
+    Pulse,
     Saved,
     Started,
 )
@@ -28,9 +32,9 @@ class Measure(Message):
     device: Device
 
 
-Request = Job | ProbeRequest | Measure | Stop
-LastAnswer = Ended | ProbeAnswer | Benchmark
-Answer = Started | Points | Log | Saved | LastAnswer
+Request = Job | ProbeRequest | ProfileRequest | Measure | Stop
+LastAnswer = Ended | ProbeAnswer | Profile | Benchmark
+Answer = Started | Points | Log | Pulse | Saved | Listening | LastAnswer
 REQUEST: TypeAdapter[Request] = TypeAdapter(Annotated[Request, Field(discriminator="kind")])
 ANSWER: TypeAdapter[Answer] = TypeAdapter(Annotated[Answer, Field(discriminator="kind")])
 

@@ -11,10 +11,25 @@ from triga.workers.host.lending import Lending
 from triga.workers.host.messages import Measure
 from triga.workers.host.runners import Runner, RunnerDied, Runners
 from triga.workers.host.server import Server
+from triga.workers.links import gauge
+from triga.workers.links.exchange import Exchange
+from triga.workers.links.interfaces import Unreachable
 from triga.workers.problems import BadInput
-from triga.workers.protocol import Benchmark, Code, Device, ProbeAnswer, ProbeRequest
+from triga.workers.protocol import (
+    Benchmark,
+    Code,
+    Device,
+    GaugeAnswer,
+    GaugeRequest,
+    ProbeAnswer,
+    ProbeRequest,
+    Profile,
+    ProfileRequest,
+    Wiring,
+)
 
 _BENCHMARK_SECONDS = 300.0
+_CALLER_SECONDS = 30.0
 
 
 class Premises:
@@ -23,17 +38,20 @@ class Premises:
         self.folder = folder
         self.devices = {device.key: device for device in devices}
         self.lending = lending
+        self.wiring = Wiring(secret="")  # until it has joined
         self._cores = confinement.Cores(devices[0].cores)
         preload = "opencl" if "opencl" in devices[0].addresses else "torch"
         self.runners = Runners(preload, list(lending.modules), confinement.seen_alone()[0])
 
     @contextlib.contextmanager
-    def runner_for(self, device: Device, cores: float, threads: int = 1) -> Iterator[tuple[Runner, Device]]:
+    def runner_for(
+        self, device: Device, cores: float, threads: int = 1, run: int | None = None
+    ) -> Iterator[tuple[Runner, Device]]:
         """Pinned to its cores, with the device as that runner finds it."""
         variables, addresses = confinement.seen_alone(device)
         if threads > 1:
             variables = variables | drivers.variables_for(threads)
-        with self._cores.take(cores) as taken, self.runners.borrow(variables) as runner:
+        with self._cores.take(cores, run) as taken, self.runners.borrow(variables) as runner:
             confinement.pin(runner.process.pid, taken)
             yield runner, device.model_copy(update={"addresses": device.addresses | addresses})
 
@@ -48,10 +66,7 @@ class Premises:
     def probe(self, request: ProbeRequest, number: int = 0) -> ProbeAnswer:
         try:
             with contextlib.ExitStack() as stack:
-                if request.code:
-                    folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=self.folder)), "code")
-                    code = self.fetch_code(request.code, f"probes/{number}/code", folder, lambda: False)
-                    request = request.model_copy(update={"code": code})
+                request = request.model_copy(update={"code": self._borrow(request.code, f"probes/{number}", stack)})
                 runner = stack.enter_context(self.runners.borrow())
                 confinement.pin(runner.process.pid, self._cores.lent)
                 *_, answer = runner.ask(request, protocol.PROBE_SECONDS)
@@ -72,3 +87,36 @@ class Premises:
             return Benchmark(problem=f"Its process {death}.")
         assert isinstance(answer, Benchmark)
         return answer
+
+    def profile(self, number: int, key: str, request: ProfileRequest) -> Profile:
+        try:
+            with contextlib.ExitStack() as stack:
+                code = self._borrow(request.code, f"profiles/{number}", stack)
+                runner, device = stack.enter_context(
+                    self.runner_for(self.devices[key], request.threads, request.threads)
+                )
+                runner.reusable = False  # it loads every back end
+                *_, answer = runner.ask(request.model_copy(update={"device": device, "code": code}), _BENCHMARK_SECONDS)
+        except RunnerDied as death:
+            return Profile(problem=f"Its process {death}.")
+        except (BadInput, OSError) as error:
+            return Profile(problem=str(error))
+        assert isinstance(answer, Profile)
+        return answer
+
+    def gauge(self, request: GaugeRequest, answer: Callable[[GaugeAnswer], None]) -> None:
+        try:
+            with Exchange(self.wiring.model_copy(update={"secret": request.secret, "spans_hosts": True})) as exchange:
+                if request.endpoint:
+                    answer(GaugeAnswer(speed=gauge.measure(exchange, request.endpoint)))
+                else:
+                    answer(GaugeAnswer(endpoint=exchange.listen()))
+                    gauge.echo(exchange, _CALLER_SECONDS)
+        except Unreachable as error:
+            answer(GaugeAnswer(problem=str(error)))
+
+    def _borrow(self, code: Code | None, route: str, stack: contextlib.ExitStack) -> Code | None:
+        if not code:
+            return None
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=self.folder)), "code")
+        return self.fetch_code(code, f"{route}/code", folder, lambda: False)

@@ -1,5 +1,9 @@
 """A runner's answers about what this host has, and whether a spec would work here."""
 
+import hashlib
+import inspect
+from pathlib import Path
+
 from triga.kernels.config import World
 from triga.workers import plugins
 from triga.workers.algorithms import ALGORITHMS, plugin_names, settings_of
@@ -20,7 +24,7 @@ def answer(request: ProbeRequest, modules: list[str]) -> ProbeAnswer:
     environments = Environments(ids=loading.registered_ids(), modules=modules)
     if request.spec is None:
         return ProbeAnswer(environments=environments, plugins=_plugins())
-    if request.spec.env not in environments.ids and not request.code:
+    if request.spec.env not in environments.ids and not request.code and ":" not in request.spec.env:
         return ProbeAnswer(environments=environments)
     try:
         return _try(parse_spec(request.spec.model_dump()), environments)
@@ -41,7 +45,7 @@ def _plugins() -> Plugins:
 
 def _try(spec: Spec, environments: Environments) -> ProbeAnswer:
     recipe, with_masks = Recipe(spec.env, spec.env_kwargs, spec.wrappers), bool(spec.settings.action_masks)
-    env = check.probe(recipe, with_masks)
+    env = check.probe(recipe, with_masks, times := [0.0, 0.0])
     if own := spec.evaluation.env_kwargs:
         try:
             check.probe(recipe._replace(kwargs=spec.env_kwargs | own), with_masks).require_spaces_of(env, "")
@@ -55,6 +59,17 @@ def _try(spec: Spec, environments: Environments) -> ProbeAnswer:
         hyperparameters=spec.hyperparameters,
         replay_bytes=config.replay_bytes if config else 0,
         working_bytes=config.working_bytes if config else 0,
+        shapes=spec.settings.shapes(config) if config else None,
+        env_step=times[0],
+        env_busy=times[1],
+        env_digest=_digest_of_source(type(env.gymnasium.unwrapped)),
         is_gymnasiums=type(env.gymnasium.unwrapped).__module__.startswith("gymnasium."),
         native_obstacle="" if isinstance(world, World) else world,
     )
+
+
+def _digest_of_source(kind: type) -> str:
+    try:
+        return hashlib.sha256(Path(inspect.getfile(kind)).read_bytes()).hexdigest()
+    except (OSError, TypeError):  # it has no file
+        return ""

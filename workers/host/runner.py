@@ -17,9 +17,9 @@ from triga.workers.envs import loading
 from triga.workers.host import probing, timing
 from triga.workers.host.messages import REQUEST, Measure, Request, Stop, uses_plugins
 from triga.workers.problems import BadInput
-from triga.workers.protocol import Ended, Job, Message, ProbeRequest
+from triga.workers.protocol import Ended, Job, Message, ProbeRequest, Profile, ProfileRequest
+from triga.workers.roles.casting import train
 from triga.workers.roles.progress import StopRequest
-from triga.workers.roles.run import train
 
 
 def main(answers_descriptor: int, preload: str, modules: list[str]) -> None:
@@ -45,13 +45,14 @@ def main(answers_descriptor: int, preload: str, modules: list[str]) -> None:
             answer(probing.answer(request, modules))
         elif isinstance(request, Measure):
             answer(timing.benchmark(request.device))
-        elif isinstance(request, Job):
+        elif isinstance(request, Job | ProfileRequest):
             try:
                 loading.import_code(request.code, modules)
             except BadInput as error:
-                answer(Ended(state="failed", cause="refused", reason=str(error)))
+                refusal = Ended(state="failed", cause="refused", reason=str(error))
+                answer(refusal if isinstance(request, Job) else Profile(problem=str(error)))
             else:
-                answer(train(request, answer, stop))
+                answer(train(request, answer, stop) if isinstance(request, Job) else _profile(request))
         if modules or uses_plugins(request):  # the next run must import that code afresh
             os._exit(0)
 
@@ -66,6 +67,12 @@ def _listen(requests: TextIO, work: "queue.SimpleQueue[tuple[Request, StopReques
             stop = StopRequest()
             work.put((request, stop))
     os.killpg(0, signal.SIGKILL)  # the worker is gone: end, with whatever the environment started
+
+
+def _profile(request: ProfileRequest) -> Profile:
+    from triga.workers.host import profiling
+
+    return profiling.profile(request)
 
 
 def _warm_up(backend: str) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import httpx
 
 from triga.workers import files, protocol
-from triga.workers.protocol import Benchmark, Catalogue, Claim, Credentials, JoinRequest, Message, ProbeAnswer, Welcome
+from triga.workers.protocol import Catalogue, Claim, Credentials, Endpoint, JoinRequest, Message, ProbeAnswer, Welcome
 
 
 class Refused(Exception):
@@ -50,8 +50,11 @@ class Server:
     def check_standing(self) -> None:
         self._call("GET", "standing", None, _for(0))
 
-    def report_benchmark(self, device: str, result: Benchmark) -> None:
-        self._call("PUT", f"devices/{device}/benchmark", result, _for(60))
+    def report(self, route: str, answer: Message) -> None:
+        self._call("PUT", route, answer, _for(60))
+
+    def find_lead(self, attempt: int, keep_trying: Callable[[], bool]) -> Endpoint:
+        return Endpoint.model_validate_json(self._call("GET", f"attempts/{attempt}/lead", None, keep_trying).content)
 
     def await_stored(self, attempt: int, sequence: int, keep_trying: Callable[[], bool]) -> None:
         self._call("GET", f"attempts/{attempt}/stored/{sequence}", None, keep_trying)

@@ -8,7 +8,7 @@ import time
 import psutil
 import redis
 
-from triga.workers.host import confinement, nvidia
+from triga.workers.host import confinement, nvidia, power
 from triga.workers.host.spool import Spool
 from triga.workers.protocol import HEARTBEAT_SECONDS, Device, Heartbeat, Load, event_stream
 
@@ -26,6 +26,7 @@ class Uplink:
         self._closing = self._leaving = False
         self._connected = True
         self._next_beat = 0.0
+        self._rapl = power.Rapl()
         self.is_refused = False  # Redis does not know this host's user
         self.thread = threading.Thread(target=self._run, daemon=True)
 
@@ -58,7 +59,8 @@ class Uplink:
 
     def _heartbeat(self, leaving: bool) -> str:
         memory = psutil.virtual_memory()
-        loads = {"cpu": Load(busy=psutil.cpu_percent() / 100, memory_used=memory.total - memory.available)}
+        used = memory.total - memory.available
+        loads = {"cpu": Load(busy=psutil.cpu_percent() / 100, memory_used=used, watts=self._rapl.watts())}
         if gpus := [device for device in self._devices if device.kind == "gpu"]:
             own = {process.pid for process in confinement.family(os.getpid())}
             loads |= {gpu.key: load for gpu in gpus if (load := nvidia.load(gpu.uuid, own))}

@@ -1,11 +1,14 @@
 """A host's worker: it joins the pool, takes commands from Celery, and supervises runners."""
 
 import contextlib
+import hashlib
 import logging
 import shutil
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
+from importlib import metadata, resources
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +18,7 @@ from kombu.entity import Queue
 from triga import __version__
 from triga.workers import protocol
 from triga.workers.commands import celery_app
-from triga.workers.host import membership
+from triga.workers.host import membership, wiring
 from triga.workers.host.attempts import STOP_SECONDS, Attempt
 from triga.workers.host.lending import Lending
 from triga.workers.host.premises import Premises
@@ -23,7 +26,7 @@ from triga.workers.host.server import Refused, Server, Unreachable
 from triga.workers.host.spool import Spool
 from triga.workers.host.uplink import Uplink
 from triga.workers.problems import BadInput
-from triga.workers.protocol import Catalogue, Device, ProbeRequest, Receipt
+from triga.workers.protocol import Catalogue, Device, GaugeRequest, ProbeRequest, ProfileRequest, Receipt
 
 _COMMAND_THREADS = 8
 _PROBES_AT_ONCE = 2
@@ -53,6 +56,7 @@ class Worker:
             credentials, welcome = membership.enter(self._server, self._folder, join_token, self._catalogue(), patience)
             redis_url = membership.redis_url(self._server, credentials, welcome)
             _require_redis(redis_url, welcome.redis_port)
+            self._premises.wiring = wiring.wiring_of(credentials.host, self._server.url, welcome, self._lending)
             shutil.rmtree(self._folder / "attempts", ignore_errors=True)
             self._spool = Spool(self._folder / "spool.sqlite3")
             uplink = Uplink(redis_url, credentials.host, self._spool, self._devices)
@@ -88,6 +92,7 @@ class Worker:
             log.warning("A plug-in is left out. %s", problem)
         return Catalogue(
             version=__version__,
+            code_digest=_code_digest(),
             devices=self._devices,
             plugins=answer.plugins,
             environments=answer.environments,
@@ -106,6 +111,8 @@ class Worker:
             protocol.RECEIPT: self._settle,
             protocol.PROBE: self._probe,
             protocol.BENCHMARK: self._benchmark,
+            protocol.PROFILE: self._profile,
+            protocol.GAUGE: self._gauge,
         }
         for name, handler in handlers.items():
             app.task(name=name, shared=False)(handler)
@@ -154,7 +161,17 @@ class Worker:
         _aside(self._probing, lambda: self._server.answer_probe(number, self._premises.probe(request, number)))
 
     def _benchmark(self, key: str) -> None:
-        _aside(self._benchmarking, lambda: self._server.report_benchmark(key, self._premises.benchmark(key)))
+        _aside(
+            self._benchmarking, lambda: self._server.report(f"devices/{key}/benchmark", self._premises.benchmark(key))
+        )
+
+    def _profile(self, number: int, key: str, document: dict[str, Any]) -> None:
+        request, route = ProfileRequest.model_validate(document), f"profiles/{number}"
+        _aside(self._benchmarking, lambda: self._server.report(route, self._premises.profile(number, key, request)))
+
+    def _gauge(self, number: int, document: dict[str, Any]) -> None:
+        request, answer = GaugeRequest.model_validate(document), partial(self._server.report, f"routes/{number}")
+        _aside(contextlib.nullcontext(), lambda: self._premises.gauge(request, answer))
 
     def _stop_all(self, reason: str) -> None:
         with self._lock:
@@ -167,6 +184,18 @@ class Worker:
         deadline = time.monotonic() + STOP_SECONDS + (80 if self._lending.temporary else 10)
         for _, thread in held:
             thread.join(max(0.0, deadline - time.monotonic()))
+
+
+def _code_digest() -> str:
+    """When it changes, what was measured here is measured again."""
+    libraries = ("gymnasium", "numpy", "pyopencl", "torch")
+    digest = hashlib.sha256(
+        repr([each.version for name in libraries for each in metadata.distributions(name=name)]).encode()
+    )
+    for package in ("triga.kernels", "triga.workers"):
+        for path in sorted(Path(str(resources.files(package))).rglob("*.[pc][yl]")):
+            digest.update(path.read_bytes())
+    return digest.hexdigest()
 
 
 def _aside(turn: contextlib.AbstractContextManager[Any], errand: Callable[[], None]) -> None:

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, Protocol, cast
 
 import numpy as np
 
 from triga.kernels import networks, normaliser
 from triga.kernels.config import Config, OnPolicyConfig
-from triga.kernels.interfaces import EPISODES, Agent, Player, State
+from triga.kernels.interfaces import EPISODES, Player, State
 from triga.kernels.replay import holds_replay
 from triga.workers import checkpoints
 from triga.workers.algorithms import require_kin
@@ -24,6 +24,23 @@ from triga.workers.spec import Spec
 SMALL_REPLAY_BYTES = 16 * 2**20  # a larger one is saved only on a stop
 
 
+class Keepable(Protocol):
+    """What a run logs and saves of its agent."""
+
+    @property
+    def updates(self) -> int: ...
+
+    def take_statistics(self) -> dict[str, float]: ...
+
+    def state(self) -> State: ...
+
+    def load_state(self, state: State) -> None: ...
+
+    def replay_state(self) -> State: ...
+
+    def load_replay_state(self, state: State) -> None: ...
+
+
 class Archive:
     def __init__(
         self,
@@ -31,7 +48,7 @@ class Archive:
         spec: Spec,
         env: Environment,
         config: Config,
-        agent: Agent,
+        agent: Keepable,
         in_kernel: bool,
         emit: Callable[[Event], None],
     ) -> None:

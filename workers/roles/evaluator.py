@@ -1,14 +1,21 @@
 """Greedy episodes on the Gymnasium environment."""
 
 from statistics import fmean
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
+from triga.kernels import draws
+from triga.kernels.config import Config
+from triga.kernels.interfaces import State
 from triga.workers.envs.adapter import Environment
 from triga.workers.envs.info import success
 from triga.workers.policy import Policy
-from triga.workers.roles.progress import StopRequest
 
 UNLIMITED_EPISODE_STEPS = 10_000
+
+
+class Stoppable(Protocol):
+    @property
+    def requested(self) -> bool: ...
 
 
 class Scores(NamedTuple):
@@ -17,9 +24,11 @@ class Scores(NamedTuple):
 
 
 def evaluate(
-    policy: Policy, env: Environment, episodes: int, seed: int, longest_seen: int, stop: StopRequest
+    config: Config, weights: State, env: Environment, episodes: int, step: int, longest_seen: int, stop: Stoppable
 ) -> Scores | None:
     """None if a stop came first. `longest_seen` keeps episodes that are long, but do end, from being cut."""
+    policy = Policy(config, weights, env.gymnasium.observation_space, env.gymnasium.action_space)
+    seed = draws.bits(config.seed, draws.Stream.EVALUATION, step, 0)
     limit = env.time_limit or max(UNLIMITED_EPISODE_STEPS, 2 * longest_seen)
     returns: list[float] = []
     lengths, successes = [], []

@@ -13,17 +13,16 @@ import numpy as np
 from triga.kernels import draws
 from triga.kernels.interfaces import PLAN, Agent, Plan, Player
 from triga.workers.envs.vector import Episode, Vector
+from triga.workers.roles.plans import end_round_of_episodes, plan_from, share_done, within
 from triga.workers.roles.progress import Progress, StopRequest
 from triga.workers.spec import Spec
-
-_STEPS_PLANNED = 8192  # of all environments together; the kernel plays them in some tens of milliseconds
 
 
 class FusedLoop:
     def __init__(self, spec: Spec, seed: int, agent: Agent, envs: Vector | None, progress: Progress) -> None:
         """Without `envs`, the agent is a Player."""
         self._settings = spec.settings
-        self._steps = spec.steps
+        self._spec = spec
         self._seed = seed
         self._agent = agent
         self._envs = envs
@@ -40,16 +39,13 @@ class FusedLoop:
         else:
             cast(Player, self._agent).reset(step)
 
-    def share_done(self) -> float:
-        return min(1.0, self._progress.step / self._steps)
-
     def advance(self, until: int, stop: StopRequest, deadline: float = math.inf) -> None:
         """Train until the step is `until` or just past it, a stop is requested, or perf_counter is at `deadline`."""
         progress, agent, self._deadline = self._progress, self._agent, deadline
         while not stop.requested and perf_counter() < deadline and (progress.owed_updates or progress.step < until):
             if progress.owed_updates:
                 updates = min(progress.owed_updates, agent.updates_at_once)
-                agent.learn(updates, self.share_done())
+                agent.learn(updates, share_done(self._spec, progress))
                 agent.finish()
                 progress.owed_updates -= updates
             else:
@@ -61,13 +57,8 @@ class FusedLoop:
         """As far as one call may. A round that is too long for it is left owed."""
         settings, progress = self._settings, self._progress
         if not len(self._plan):
-            self._plan = self._new_plan()
-        plan = self._plan[: -((progress.step - until) // settings.n_envs)]
-        fitting = int(plan["updates"].cumsum().searchsorted(self._agent.updates_at_once, "right"))
-        owed = 0
-        if fitting < len(plan):
-            plan = plan[: fitting + 1].copy()
-            owed, plan["updates"][-1] = int(plan["updates"][-1]), 0
+            self._plan = plan_from(self._spec, progress.step, refill_until=progress.refill_until)
+        plan, owed = within(self._plan[: -((progress.step - until) // settings.n_envs)], self._agent.updates_at_once)
 
         per_round = settings.episodes_per_round
         episodes = per_round - progress.episodes % per_round if per_round else 2**31
@@ -82,9 +73,7 @@ class FusedLoop:
         self._plan = self._plan[done:]
         progress.end_episodes(ended, settings.stats_window_size)
         if len(ended) == episodes:
-            if progress.step > max(getattr(settings, "learning_starts", 0), progress.refill_until):
-                progress.owed_updates = settings.updates_after(progress.step - progress.round_began)
-            progress.round_began = progress.step
+            end_round_of_episodes(settings, progress)
         elif done == len(plan):
             progress.owed_updates = owed
 
@@ -106,12 +95,3 @@ class FusedLoop:
             if stop.requested or len(ended) >= episodes or perf_counter() > self._deadline:
                 break
         return ended
-
-    def _new_plan(self) -> Plan:
-        settings, progress = self._settings, self._progress
-        steps = np.arange(progress.step, progress.step + _STEPS_PLANNED, settings.n_envs)
-        plan = np.zeros(len(steps), PLAN)
-        plan["progress"] = np.minimum(1, (steps + settings.n_envs) / self._steps)
-        settings.fill_plan(plan, steps, self._steps)
-        plan["updates"][steps + settings.n_envs <= progress.refill_until] = 0
-        return plan

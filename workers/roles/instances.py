@@ -34,9 +34,7 @@ class Instances:
         vector: Vector | None = None
         uses_first = not (in_kernel or spec.env_processes)
         if spec.evaluation.env_kwargs and not self._evaluates_on_the_way:
-            self._close_all()
-            self._evaluation_instance()
-            self._close_all()
+            self.put_away()
             self.first = self._make(self._recipe, "step")
 
         if uses_first:
@@ -55,6 +53,13 @@ class Instances:
         elif self._evaluates_on_the_way:
             self._for_evaluation = self._evaluation_instance()
         return vector
+
+    def put_away(self) -> None:
+        """Hold no instance until evaluation needs one, having made sure that it can be made."""
+        self._close_all()
+        if self._spec.evaluation.env_kwargs:
+            self._evaluation_instance()
+            self._close_all()
 
     def for_evaluation(self) -> Environment:
         if not self._for_evaluation:  # training is over

@@ -4,10 +4,14 @@ from django import template
 
 from triga.webapp.experiments.models import Run
 from triga.webapp.planning import reasons
-from triga.workers.amounts import size_text
+from triga.webapp.planning.composer import diagram
+from triga.workers.amounts import duration_text, size_text
+from triga.workers.documents import write_yaml
 
 register = template.Library()
 register.filter("reservation", reasons.describe)
+register.filter("diagram", diagram.draw)
+register.filter("in_a_line", diagram.summary)
 register.filter("size", size_text)
 
 
@@ -30,12 +34,17 @@ def score(value: float | None) -> str:
 
 @register.filter
 def duration(seconds: float | None) -> str:
-    if seconds is None:
-        return "—"
-    if seconds < 90:
-        return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
-    hours, minutes = divmod(round(seconds / 60), 60)
-    return f"{hours:,} h {minutes} min" if hours else f"{minutes} min"
+    return "—" if seconds is None else duration_text(seconds)
+
+
+@register.filter
+def one_line(document: object) -> str:
+    return write_yaml(document, one_line=True)
+
+
+@register.filter
+def percent(share: float) -> str:
+    return f"{share:.0%}"
 
 
 @register.filter

@@ -1,0 +1,67 @@
+"""The kernel as one role of a split run: experience and weights pass in and out in bulk."""
+
+from functools import cached_property
+
+import numpy as np
+
+from triga.kernels.interfaces import Floats, Minibatch, State
+from triga.kernels.opencl.agent import SAMPLE, SKIP_PHASE, FusedAgent
+from triga.kernels.opencl.sum_tree import SumTree
+from triga.kernels.replay import Ring, spans
+
+
+class DetachableAgent(FusedAgent):
+    def policy(self) -> State:
+        self.finish()
+        return self._layout.parameters.unpack(self._memory["online"], self._acting_parts)
+
+    def load_policy(self, state: State) -> None:
+        self.finish()
+        self._memory["online"] = self._layout.parameters.pack(state)
+
+    def take_rows(self) -> Floats:
+        self.finish()
+        rows = self._runtime.read(self._rows, (int(self._order["filled"]), self._config.row_size))
+        self._order["position"] = self._order["filled"] = 0
+        return rows
+
+    def store(self, rows: Floats) -> None:
+        self.finish()
+        config, order = self._config, self._order
+        ring = Ring(config, int(order["position"]), int(order["filled"]))
+        for first, part in spans(ring.position, config.capacity, rows):
+            self._runtime.write(self._rows, part, 4 * first * config.row_size)
+            if self._tree:
+                self._tree_kernel.insert(first, len(part))
+        ring.advance(len(rows))
+        order["position"], order["filled"], order["taken"] = ring.position, ring.filled, 0
+
+    def learn_from(self, rows: Floats, progress: float) -> Floats:
+        self.finish()
+        self._runtime.write(self._rows, rows)
+        self._order["taken"] = 0
+        self.learn(len(rows) // self._config.batch_size, progress)
+        self.finish()
+        return self._runtime.read(self._rows, rows.shape)[:, -1]
+
+    def td_errors(self, count: int) -> Floats:
+        return self._memory["errors"][:count]
+
+    def next_minibatch(self) -> Minibatch:
+        self.finish()
+        config, layout = self._config, self._layout
+        start = int(self._order["taken"]) % -(-config.capacity // config.batch_size) * config.batch_size
+        self._stages, self._updates = SAMPLE | SKIP_PHASE, 1
+        self._launch()
+        chunks = self._memory["batch"].reshape(layout.chunks, layout.chunk_rows, layout.chunk).transpose(0, 2, 1)
+        samples = chunks.reshape(-1, layout.chunk_rows)[: min(config.batch_size, config.capacity - start)]
+        return Minibatch(*np.hsplit(samples[:, :-4], [config.observation_size]), *samples[:, -4:].T)
+
+    @cached_property
+    def _acting_parts(self) -> list[str]:
+        return self._config.acting_parts
+
+    @cached_property
+    def _tree_kernel(self) -> SumTree:
+        """Only to admit slots, which needs no settings."""
+        return SumTree(self._runtime, self._config.capacity, 1, 0, buffer=self._index)

@@ -1,0 +1,100 @@
+"""`triga plan`: for the pool at TRIGA_URL if there is a TRIGA_TOKEN, and else for this host."""
+
+import json
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+from rich.columns import Columns
+from rich.panel import Panel
+from rich.text import Text
+
+from triga.cli import here, terminal
+from triga.cli.terminal import console, errors
+from triga.client import Client, Unreachable
+from triga.webapp.planning.composer import diagram
+from triga.webapp.planning.composer.views import Placement
+from triga.workers.amounts import duration_text
+from triga.workers.documents import write_yaml
+from triga.workers.host import drivers, survey
+from triga.workers.problems import BadInput
+from triga.workers.spec import parse_spec
+
+_POLL_SECONDS = 1.0
+
+
+def run(path: Path, overrides: list[str], modules: list[str], project: str, measures: bool, as_json: bool) -> None:
+    document = terminal.read_spec(path, overrides)
+    is_remote = bool(os.environ.get("TRIGA_TOKEN")) and not modules
+    answer = _for_pool(document, project, measures) if is_remote else _for_this_host(document, modules, measures)
+    for note in answer["notes"]:
+        errors.print(note, style="yellow")
+    if as_json:
+        print(json.dumps(answer))
+        return
+    best, *others = map(Placement.model_validate, answer["placements"])
+    _draw(best)
+    for title, placements in (
+        ("Runners-up", others),
+        ("Passed over, as they gain too little", map(Placement.model_validate, answer["passed_over"])),
+    ):
+        for number, placement in enumerate(placements):
+            console.print(f"\n{title}" if not number else "", style="bold", end="\n" * (not number))
+            console.print(f"  {_figures(placement)}\n    {diagram.summary(placement)}")
+    console.print(f"\nTo ask for the first: placement: {write_yaml(best.pins, one_line=True)}", style="dim")
+
+
+def _for_pool(document: Any, project: str, measures: bool) -> Any:
+    client = Client()
+    try:
+        answer = client.plan(document, project, measures)
+        if measures and answer["is_measuring"]:
+            errors.print("Measuring the pool's devices for these shapes. --estimate does not wait.", style="dim")
+        while measures and answer["is_measuring"]:
+            time.sleep(_POLL_SECONDS)
+            answer = client.plan(document, project)
+    except Unreachable as error:
+        raise BadInput.at("", str(error)) from None
+    return answer
+
+
+def _for_this_host(document: Any, modules: list[str], measures: bool) -> Any:
+    spec, devices = parse_spec(document), drivers.find_devices(threads=survey.usable_cores())
+    probed = here.probe(spec, modules)
+    composition, profiles = here.composition(spec, probed, devices), {}
+    if measures:
+        errors.print("Measuring this host's devices for these shapes. --estimate does not wait.", style="dim")
+        profiles = {device.key: here.measure(spec, device, modules) for device in devices}
+        composition = here.composition(spec, probed, devices, profiles)
+    notes = [f"{key} could not be measured. {it.problem}" for key, it in profiles.items() if it.problem]
+    lists = {name: [each.model_dump() for each in placements] for name, placements in composition._asdict().items()}
+    return {**lists, "is_measuring": False, "notes": notes}
+
+
+def _draw(placement: Placement) -> None:
+    drawn, parts = diagram.draw(placement), list[Any]()
+    for box in drawn.boxes:
+        lines = [
+            Text.assemble(
+                (chip.title, "bold"),
+                f" ({chip.details})",
+                f", waits {chip.predicted_waiting:.0%}" * (not placement.is_fused),
+                (", the bottleneck" * chip.is_bottleneck, "yellow"),
+            )
+            for chip in box.chips
+        ]
+        parts += [Text(f"\n<- {box.link} ->")] * bool(box.link)
+        parts.append(Panel(Text("\n").join(lines), title=Text(box.device), title_align="left", expand=False))
+    console.print(Columns(parts), soft_wrap=False)
+    console.print(f"{_figures(placement)}\n{drawn.advice}")
+
+
+def _figures(placement: Placement) -> str:
+    basis = "predicted from measurements" if placement.is_measured else "estimated"
+    line = f"{placement.steps_per_second:,.0f} steps/s and {duration_text(placement.seconds)}, {basis}"
+    line += f"; {placement.cores:g} core{'s' * (placement.cores != 1)}"
+    if placement.experiences_per_joule:
+        power = "measured" if placement.is_power_measured else "estimated"
+        line += f"; {placement.experiences_per_joule:,.0f} experiences per joule at {placement.watts:,.0f} W, {power}"
+    return line

@@ -1,0 +1,156 @@
+"""The composer's part in one pass of dispatch.
+
+A run that may be fused queues for one device, like any other. Once it has that, it is composed for the room that is
+spare. A run that must be split is composed first, and queues for all of its devices at once.
+"""
+
+import contextlib
+import time
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from triga.webapp.experiments import placing
+from triga.webapp.experiments.models import Experiment
+from triga.webapp.experiments.placing import Fit, Placer
+from triga.webapp.planning.composer.views import Placement
+from triga.webapp.planning.room import Room
+from triga.webapp.planning.shares import Shares
+from triga.webapp.planning.views import WHOLE, Ask, Decisions, Demand, Grant, HostView, Situation, Wait, Waiting
+from triga.webapp.pool import profiles
+from triga.workers.problems import BadInput
+
+_SECONDS = 0.15  # of a pass, which holds the database. Runs past that start fused, where the scheduler put them
+_MOST_MEASURED, _MOST_SPLIT = 4, 16  # experiments in a pass
+_BORROWED_ACCELERATOR = 10**6
+
+
+class Pending(NamedTuple):
+    experiment: int
+    steps: int  # that are left
+    failed_on: int | None
+
+
+class Start(NamedTuple):
+    pieces: list[tuple[Demand, Grant]]  # for each role
+    placement: Placement | None = None
+    borrowed: int = 0  # thousandths of a core, beyond what the run asked for
+
+
+class Composer:
+    def __init__(self, situation: Situation, pending: Mapping[int, Pending]) -> None:
+        """`pending` is in the order of the queue."""
+        self._situation, self._pending = situation, pending
+        self._placers: dict[int, Placer] = {}
+        self._fits: dict[int, Fit] = {}
+        self._experiments: dict[int, Experiment] = {}
+
+    def being_measured(self) -> dict[int, Wait]:
+        room, held, awaited = None, {}, dict[int, bool]()
+        for run, row in self._pending.items():
+            if row.experiment not in awaited:
+                if len(awaited) == _MOST_MEASURED:
+                    continue
+                awaited[row.experiment] = False
+                if placing.is_worth_measuring(experiment := self._experiment(row.experiment), row.steps):
+                    with contextlib.suppress(BadInput):
+                        awaited[row.experiment] = profiles.measure(experiment, room := room or self._room())
+            if awaited[row.experiment]:
+                held[run] = Wait("The devices are being measured for its shapes. That is done once, in a minute or so.")
+        return held
+
+    def split(self, runs: Sequence[int]) -> tuple[dict[int, list[Ask]], dict[int, Wait]]:
+        """For runs that must be: on room that is free, or else on room that they will wait for."""
+        asks, waits, room = {}, {}, self._room()
+        lasting: dict[int, Fit | Wait] = {}
+        for run in runs:
+            row = self._pending[run]
+            if row.experiment not in lasting and len(self._placers) >= _MOST_SPLIT:
+                lasting.setdefault(row.experiment, Wait("Waiting behind other runs that are split."))
+            if not (found := lasting.get(row.experiment)):
+                found = self._split(row, room, lasting)
+            if isinstance(found, Wait):
+                waits[run] = found
+            else:
+                self._fits[run], asks[run] = found, found.asks
+        return asks, waits
+
+    def starts(self, decisions: Decisions, waiting: Mapping[int, Waiting], most: int) -> dict[int, Start]:
+        chosen, room = list(decisions.start)[:most], self._room()
+        shares = Shares(self._situation.projects, room.total(), self._situation.running)
+        starts = {}
+        for run, grant in decisions.start.items():
+            asks = (waiting[run].ask, *waiting[run].others)
+            grants = (
+                [it._replace(overtook=grant.overtook) for it in room.grants_for(asks)] if run in self._fits else [grant]
+            )
+            pieces = [(ask.demand, each) for ask, each in zip(asks, grants, strict=True)]
+            starts[run] = Start(pieces, self._fits[run].placement if run in self._fits else None)
+            _hold(starts[run], waiting[run].project, room, shares)
+        is_quiet = not any(wait.place for wait in decisions.wait.values()) and len(chosen) == len(starts)
+        deadline, fused = time.perf_counter() + _SECONDS, [run for run in chosen if run not in self._fits]
+        for left, run in zip(range(len(fused), 0, -1), fused, strict=True):
+            if time.perf_counter() > deadline:
+                break
+            _hold(starts[run], waiting[run].project, room, shares, release=True)
+            with contextlib.suppress(BadInput):
+                starts[run] = self._widened(waiting[run], starts[run], room, shares, left if is_quiet else 0)
+            _hold(starts[run], waiting[run].project, room, shares)
+        return {run: starts[run] for run in chosen}
+
+    def _split(self, row: Pending, room: Room, lasting: dict[int, Fit | Wait]) -> Fit | Wait:
+        try:
+            placer = self._placer(row.experiment)
+            quota = self._situation.projects[placer.experiment.project_id].quota.cores / WHOLE
+            most = min(quota, max(2, placing.spare_cores(room, placer.hosts) // len(self._pending)))
+            with contextlib.suppress(BadInput):
+                if fit := placer.first_that_fits(placer.compose(row.steps, room, most), room):
+                    for ask, grant in zip(fit.asks, room.grants_for(fit.asks), strict=True):
+                        room.take(ask.demand, grant)
+                    return fit
+            lasting[row.experiment] = placer.for_idle_pool(row.steps, most)
+        except BadInput as error:
+            lasting[row.experiment] = Wait(error.problems[0].message)
+        return lasting[row.experiment]
+
+    def _widened(self, waiting: Waiting, start: Start, room: Room, shares: Shares, sharers: int) -> Start:
+        """`sharers` divide the spare cores. With none, others are waiting, and it stays within what it was granted."""
+        ((demand, grant),), row = start.pieces, self._pending[waiting.run]
+        placer, own = self._placer(row.experiment), room.hosts[room.place_of[grant.host]]
+        hosts: list[HostView] = [own._replace(accelerators=[it for it in own.accelerators if it.id in grant.devices])]
+        most = demand.cores / WHOLE
+        if sharers:
+            hosts = [own, *(host for host in placer.hosts if host.id not in (own.id, row.failed_on))]
+            most = max(
+                most, min(placing.spare_cores(room, hosts) // sharers, shares.cores_left(waiting.project) // WHOLE)
+            )
+        if not (fit := placer.first_that_fits(placer.compose(row.steps, room, most, hosts), room)):
+            return start
+        grants = [it._replace(overtook=grant.overtook) for it in room.grants_for(fit.asks)]
+        cores = sum(ask.demand.cores for ask in fit.asks)
+        if fit.placement.is_fused and grants == [grant] and cores <= demand.cores:
+            return start._replace(placement=fit.placement)
+        if not shares.allows(waiting.project, Demand.total(ask.demand for ask in fit.asks)):
+            return start
+        accelerators = sum(ask.demand.units for ask in fit.asks)
+        borrowed = _BORROWED_ACCELERATOR if accelerators > demand.units else max(0, cores - demand.cores)
+        return Start([(ask.demand, it) for ask, it in zip(fit.asks, grants, strict=True)], fit.placement, borrowed)
+
+    def _room(self) -> Room:
+        return Room.left_by(self._situation.hosts, self._situation.running)
+
+    def _experiment(self, pk: int) -> Experiment:
+        if pk not in self._experiments:
+            self._experiments[pk] = Experiment.objects.select_related("project", "code").get(pk=pk)
+        return self._experiments[pk]
+
+    def _placer(self, experiment: int) -> Placer:
+        if experiment not in self._placers:
+            self._placers[experiment] = Placer(self._experiment(experiment), self._situation.hosts)
+        return self._placers[experiment]
+
+
+def _hold(start: Start, project: int, room: Room, shares: Shares, release: bool = False) -> None:
+    for demand, grant in start.pieces:
+        signed = demand.negated if release else demand
+        room.take(signed, grant)
+        shares.add(project, signed)

@@ -1,0 +1,88 @@
+"""Replacing a lost actor or evaluator while its run goes on."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from django.db import transaction
+
+from triga.webapp import broker
+from triga.webapp.experiments import lifecycle
+from triga.webapp.experiments.models import Attempt, Run
+from triga.webapp.experiments.states import State
+from triga.webapp.planning.room import Room
+from triga.webapp.planning.suitability import meets
+from triga.webapp.planning.views import Ask, HostView
+from triga.webapp.pool import profiles, selectors
+from triga.webapp.pool.models import Device
+from triga.workers import protocol
+from triga.workers.problems import BadInput
+
+
+def fill(hosts: Sequence[HostView]) -> None:
+    """Inside dispatch's transaction, and before the queue, so that the room it held is still its own."""
+    vacant = Attempt.objects.filter(is_vacant=True)
+    vacant.exclude(lead__ended=None, lead__then="").update(is_vacant=False)
+    room = None
+    for lost in vacant.select_related("run__experiment__project", "device", "lead"):
+        room = room or Room.left_by(hosts, selectors.running_view())
+        if grant := room.find(_ask(lost, hosts)):
+            room = None
+            _replace(lost, Device.objects.select_related("host").get(pk=grant.devices[0]))
+        elif _is_needed(lost):
+            lifecycle.interrupt(
+                lost.run_id, State.QUEUED, f"Its {lost.role} was lost, and no device had room for another."
+            )
+
+
+def _ask(lost: Attempt, hosts: Sequence[HostView]) -> Ask:
+    """Where it was, unless that host has failed it, and else wherever its pin allows."""
+    experiment, seats = lost.run.experiment, lost.run.seats
+    seat = next(seat for seat in seats if seat.name == lost.role)
+    wish = experiment.spec.wish(seat.role)
+    pin = wish.pin if not wish.each or wish.each[0] == "auto" else next(iter(wish.each[seat.number - 1 :]), wish.pin)
+    try:
+        able = profiles.hosts_for(experiment, hosts)
+    except BadInput:
+        able = []
+    assert lost.lead
+    suited = [
+        device
+        for host in able
+        if lost.lead.spans_hosts or host.name == seat.host  # or else its lead has opened no port
+        for device in (host.cpu, *host.accelerators)
+        if device.kind == lost.kind
+        and seat.backend in ("auto", *device.backends)
+        and (pin == "auto" or meets(device, pin))
+    ]
+    stays = lost.outcome != State.LOST
+    preferred = frozenset(device.id for device in suited if (device.id == lost.device_id) == stays)
+    return Ask(lost.demand, frozenset(device.id for device in suited), preferred)
+
+
+def _replace(lost: Attempt, device: Device) -> None:
+    Attempt.objects.filter(pk=lost.pk).update(is_vacant=False)
+    kept = (
+        "run_id",
+        "lead_id",
+        "role",
+        "kind",
+        "cores",
+        "memory",
+        "share",
+        "accelerator_memory",
+        "overtook",
+        "borrowed",
+    )
+    fields = {name: getattr(lost, name) for name in kept}
+    new = Attempt.objects.create(device=device, device_name=device.name, lease_until=lifecycle.new_lease(), **fields)
+    run = Run.objects.get(pk=lost.run_id)
+    for stored, seat in zip(run.placement["roles"], run.seats, strict=True):
+        stored["device"] = device.name if seat.name == lost.role else seat.device
+    run.save(update_fields=["placement"])
+    transaction.on_commit(partial(broker.send, device.host.key, protocol.START, new.pk))
+
+
+def _is_needed(lost: Attempt) -> bool:
+    """Off-policy, a run goes on with its other actors until there is room."""
+    others = Attempt.objects.filter(lead=lost.lead_id, ended=None, role__startswith="actor")
+    return lost.role == "evaluator" or lost.run.experiment.traits.shapes.is_on_policy or not others.exists()

@@ -1,0 +1,209 @@
+"""The arrangements that are worth predicting.
+
+Each role's best few devices are tried in every combination, and like hosts count once. So a pool of a thousand
+devices costs little more than one of ten, and a small pool is searched whole.
+"""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from triga.webapp.planning.composer import memory
+from triga.webapp.planning.composer.candidates import Candidates
+from triga.webapp.planning.composer.model import acting
+from triga.webapp.planning.composer.views import Arrangement, Pool, Spot, Workload
+from triga.webapp.planning.suitability import meets
+from triga.workers.pins import FUSED, MOST, Pin
+
+SHORTLIST = 4
+_WORTH_A_TEAM = 5e-3  # seconds of one update
+Actors = tuple[tuple[Spot, int], ...]
+
+
+class Arranger:
+    def __init__(self, workload: Workload, pool: Pool, most_cores: float, shortlist: int = SHORTLIST) -> None:
+        self._workload, self._spec, self._shapes = workload, workload.spec, workload.shapes
+        self._candidates = Candidates(workload, pool.sites)
+        self._most_cores = most_cores
+        self._shortlist = shortlist
+        self._lines: dict[Pin, list[Spot]] = {}
+
+    def all(self) -> Iterator[Arrangement]:
+        """Raises BadInput where a pin cannot be met."""
+        spec = self._spec
+        fused = [] if spec.must_split else self._candidates.find(FUSED, "auto")
+        for spot in self._best(fused, FUSED):
+            threads = self._threads(spot)[-1 if spec.resources.cores else 0 :]  # cores that are asked for are used
+            yield from (Arrangement((spot,), each) for each in threads)
+        if FUSED in spec.wishes:
+            self._candidates.require(FUSED, spec.wishes[FUSED].pin)
+        elif not fused or self._workload.may_add_instances:
+            yield from self._splits(insists=not fused)
+
+    def _splits(self, insists: bool) -> Iterator[Arrangement]:
+        roles = dict.fromkeys(("learner", "actor", *self._spec.wishes))
+        if self._shapes.is_on_policy:
+            roles.pop("replay", None)
+        for role in roles:
+            for pin in set(self._pins(role)):
+                if not (self._candidates.require if insists else self._candidates.find)(role, pin):
+                    return
+        for learners in self._learners():
+            lead = learners[0]
+            evaluator = self._spread("evaluator", self._pins("evaluator"), lead)[0] if "evaluator" in roles else None
+            for threads in self._threads(lead) if len(learners) == 1 else [1]:
+                crews = self._actors(lead, threads)
+                for (replays, trees), actors in itertools.product(self._replays(learners), crews):
+                    yield Arrangement(learners, threads, actors, replays, trees, evaluator)
+
+    def _pins(self, role: str) -> Sequence[Pin]:
+        wish = self._spec.wish(role)
+        return wish.each or [wish.pin]
+
+    def _threads(self, spot: Spot) -> list[int]:
+        return [1, *(count for count in spot.costs.speedups if count <= min(spot.site.cores, self._most_cores))]
+
+    def _best(self, spots: list[Spot], role: str, count: int = 0) -> list[Spot]:
+        """The fastest that differ, and where energy counts, the most frugal too."""
+        orders, cost = [spots], self._candidates.cost_of(role)
+        if self._spec.objective == "energy":
+            orders.append(sorted(spots, key=lambda it: cost(it) * (it.costs.watts or it.site.rated_watts or math.inf)))
+        chosen: dict[object, Spot] = {}
+        for order in orders:
+            enough = len(chosen) + (count or self._shortlist)
+            for spot in order:
+                site = spot.site
+                chosen.setdefault((id(spot.costs), site.cores, site.memory >> 30, site.rated_watts), spot)
+                if len(chosen) >= enough:
+                    break
+        return list(chosen.values())
+
+    def _spread(self, role: str, pins: Sequence[Pin], lead: Spot | None, taken: Sequence[Spot] = ()) -> list[Spot]:
+        """A device for each pin: one that this role has used least, then the lead's host, then the fastest."""
+        chosen = list(taken)
+        for pin in pins:
+            used = Counter(spot.site.device.id for spot in chosen)
+            host = lead and lead.site.host
+            spots = self._candidates.find(role, pin)
+            chosen.append(min(spots, key=lambda it: (used[it.site.device.id], it.site.host != host)))
+        return chosen
+
+    def _learners(self) -> Iterator[tuple[Spot, ...]]:
+        first, *others = self._pins("learner")
+        leads = self._best(spots := self._candidates.find("learner", first), "learner")
+        for lead in leads:
+            yield tuple(self._spread("learner", others, lead, [lead]))
+        may_span = not (self._spec.wish("learner").each or self._spec.uses_plugins)
+        if may_span and leads[0].costs.alone.learn > _WORTH_A_TEAM:
+            devices = list({spot.site.device.id: spot for spot in reversed(spots[:64])}.values())
+            devices.sort(key=lambda it: (it.costs.alone.learn, it.site.host != leads[0].site.host))
+            yield from (tuple(devices[:size]) for size in (2, 4) if size <= len(devices))
+
+    def _replays(self, learners: tuple[Spot, ...]) -> Iterator[tuple[tuple[Spot, ...], tuple[Spot, ...]]]:
+        """Shards, and their trees where those are apart."""
+        spec, lead, wish = self._spec, learners[0], self._spec.wish("replay")
+        if self._shapes.is_on_policy:
+            yield (), ()
+            return
+        spots, named = self._candidates.find("replay", wish.pin), spec.wishes.keys() & {"replay", "sum_tree"}
+        is_apart = len(learners) > 1 or lead.costs.alone.learn_with_replay is None
+        if not is_apart and all(_allows(self._workload, role, lead) for role in named):
+            yield (), ()
+        if wish.each:
+            choices = [tuple(self._spread("replay", wish.each, lead))]
+        else:
+            near = self._best([spot for spot in spots if spot.site.host == lead.site.host], "replay")
+            far = self._best(spots, "replay", max(1, self._shortlist // 4))
+            choices = [(spot,) for spot in {(it.site.device.id, it.backend): it for it in (*near, *far)}.values()]
+            choices += self._shards(spots)
+        for shards in choices:
+            for trees in self._trees(shards, lead):
+                yield shards, trees
+
+    def _shards(self, spots: list[Spot]) -> list[tuple[Spot, ...]]:
+        """For a replay that no one host can hold."""
+        needed = memory.least_for_replay(self._workload)
+        if not spots or any(spot.site.memory >= needed for spot in spots):
+            return []
+        hosts = {spot.site.host: spot for spot in reversed(spots) if spot.site.device.kind == "cpu"}
+        roomiest = sorted(hosts.values(), key=lambda it: -it.site.memory)[: MOST["replay"]]
+        return [tuple(roomiest[:count]) for count in range(2, len(roomiest) + 1)]
+
+    def _trees(self, shards: tuple[Spot, ...], lead: Spot) -> list[tuple[Spot, ...]]:
+        if not self._shapes.is_prioritized:
+            return [()]
+        wish = self._spec.wish("sum_tree")
+        can_keep = all(it.site.device.kind == "cpu" or "opencl" in it.site.costs for it in shards)
+        together = can_keep and all(_allows(self._workload, "sum_tree", shard) for shard in shards)
+        if wish.each or len(shards) > 1:
+            pins = wish.each or [wish.pin] * len(shards)
+            return [()] if together else [tuple(self._spread("sum_tree", pins, lead))]
+        best = self._best(self._candidates.find("sum_tree", wish.pin), "sum_tree", 1)[:1]
+        apart = [(tree,) for tree in best if not together or tree.site.device.id != shards[0].site.device.id]
+        return [(), *apart] if together else [*apart]
+
+    def _actors(self, lead: Spot, threads: int) -> list[Actors]:
+        wish, shapes = self._spec.wish("actor"), self._shapes
+        crews: dict[object, Actors] = {}
+        for first in dict.fromkeys((lead.site.host, "")):  # the learner's host first, or the fastest first
+            if wish.each:
+                groups = [
+                    self._fill(self._line(pin, first), it, lead, threads) for pin, it in Counter(wish.each).items()
+                ]
+                options = [tuple(itertools.chain(*groups))]
+            else:
+                line = self._line(wish.pin, first)
+                learning = shapes.updates_per_step * lead.costs.alone.learn / lead.costs.speedups.get(threads, 1)
+                counts = self._counts(line, learning)
+                options = [self._fill(line, count, lead, threads) for count in counts]
+            crews |= {tuple((it.site.device.id, it.backend, count) for it, count in crew): crew for crew in options}
+        return list(crews.values())
+
+    def _counts(self, line: list[Spot], learning: float) -> list[int]:
+        """Around as many as the learner can keep up with, or as the cores can hold."""
+        if not self._workload.may_add_instances:
+            return [1]
+        wall, busy = (max(each, 1e-12) for each in acting(line[0].costs.alone, self._workload))
+        cores = min(self._most_cores, sum(spot.site.cores for spot in line))
+        room = sum(spot.site.memory // memory.PART_BYTES for spot in line) - 2
+        most = min(self._shapes.envs if self._shapes.is_on_policy else MOST["actor"], max(1, room))
+        by_learner = math.inf if self._shapes.takes_turns else wall / max(learning + 1e-6, wall / 1000)
+        enough = min(most, math.ceil(min(by_learner, max(1, cores) * wall / busy)))
+        counts = {1, enough // 4, enough // 2, enough - 1, enough, enough + 1, math.ceil(1.25 * enough)}
+        return sorted(count for count in counts if 1 <= count <= most)
+
+    def _line(self, pin: Pin, first: str) -> list[Spot]:
+        """The best spot of each host that may take actors, in the order of filling."""
+        if pin not in self._lines:
+            hosts = {spot.site.host: spot for spot in reversed(self._candidates.find("actor", pin))}
+            self._lines[pin] = sorted(hosts.values(), key=self._candidates.cost_of("actor"))
+        line = self._lines[pin]
+        own = [spot for spot in line if spot.site.host == first]
+        return own + [spot for spot in line[: MOST["actor"]] if spot.site.host != first]
+
+    def _fill(self, line: list[Spot], count: int, lead: Spot, threads: int) -> Actors:
+        """Each host takes as many as its cores keep busy. Any more share the cores of the first."""
+        crew, left = [], count
+        for spot in line:
+            wall, busy = (max(each, 1e-12) for each in acting(spot.costs.alone, self._workload))
+            is_leads = spot.site.host == lead.site.host
+            cores = spot.site.cores - threads * (is_leads and not self._shapes.takes_turns)
+            room = spot.site.memory // memory.PART_BYTES - 2 * is_leads
+            if (taken := min(left, room, int(max(cores, 0.5) * wall / busy + 0.1))) > 0:
+                crew.append((spot, taken))
+                if not (left := left - taken):
+                    return tuple(crew)
+        crew = crew or [(line[0], 0)]
+        return tuple(
+            (spot, taken + left // len(crew) + (at < left % len(crew))) for at, (spot, taken) in enumerate(crew)
+        )
+
+
+def _allows(workload: Workload, role: str, holder: Spot) -> bool:
+    """Whether this role may stay inside the one that is on `holder`."""
+    wish = workload.spec.wishes.get(role)
+    if not wish:
+        return True
+    is_there = wish.pin == "auto" or meets(holder.site.device, wish.pin)
+    return is_there and not wish.each and wish.backend in ("auto", holder.backend)

@@ -1,0 +1,113 @@
+"""A placement as boxes of roles on devices, with how each is doing, for the pages and the terminal."""
+
+from collections.abc import Sequence
+from statistics import fmean
+from typing import NamedTuple
+
+from triga.webapp.planning.composer.views import Placed, Placement
+from triga.workers.protocol import Gait, Pulse
+
+_FLOW = ("actor", "replay", "sum_tree", "fused", "learner", "evaluator")
+_UNITS = {"actor": "steps", "replay": "samples", "sum_tree": "samples", "learner": "updates", "evaluator": "episodes"}
+_TITLES = {"fused": "actor + replay + learner", "sum_tree": "sum tree"}
+_STARVED = 0.5  # where every role waits this much, they wait for each other's parcels
+
+
+class Chip(NamedTuple):
+    """The copies of one role on one device."""
+
+    role: str
+    title: str
+    details: str
+    is_bottleneck: bool
+    predicted_waiting: float
+    waiting: float | None = None
+    rate: str = ""
+
+    @property
+    def busy(self) -> float:
+        return 1 - (self.waiting or 0)
+
+
+class Box(NamedTuple):
+    device: str
+    chips: list[Chip]
+    link: str  # to the box before
+
+
+class Diagram(NamedTuple):
+    boxes: list[Box]
+    bottleneck: str
+    advice: str
+
+
+def draw(placement: Placement, pulse: Pulse | None = None) -> Diagram:
+    gaits = {gait.name: gait for gait in pulse.roles} if pulse else {}
+    bottleneck = _measured_bottleneck(placement, gaits) or placement.bottleneck
+    by_device: dict[str, dict[str, list[Placed]]] = {}
+    for seat in sorted(placement.roles, key=lambda seat: _FLOW.index(seat.role)):
+        by_device.setdefault(seat.device, {}).setdefault(seat.role, []).append(seat)
+    boxes: list[Box] = []
+    for device, roles in by_device.items():
+        is_near = bool(boxes) and boxes[-1].device.partition("/")[0] == device.partition("/")[0]
+        chips = [_chip(seats, gaits, bottleneck) for seats in roles.values()]
+        boxes.append(Box(device, chips, "" if not boxes else "shared memory" if is_near else "network"))
+    return Diagram(boxes, bottleneck, _advice(placement, bottleneck))
+
+
+def summary(placement: Placement) -> str:
+    """In a line."""
+    boxes = draw(placement).boxes
+    return "; ".join(f"{', '.join(f'{it.title} ({it.details})' for it in box.chips)} on {box.device}" for box in boxes)
+
+
+def _chip(seats: Sequence[Placed], gaits: dict[str, Gait], bottleneck: str) -> Chip:
+    role, known = seats[0].role, [gaits[seat.name] for seat in seats if seat.name in gaits]
+    working = [gait for gait in known if gait.state == "working"]
+    idle = {state: sum(gait.state == state for gait in known) for state in ("parked", "lost")}
+    if not known:
+        idle["parked"] = sum(seat.is_spare for seat in seats)
+    threads, count = known[0].threads if known else seats[0].threads, len(seats) - sum(idle.values())
+    details = sorted({gait.backend for gait in known if gait.backend} or {seat.backend for seat in seats})
+    details += [f"{threads} threads"] * (threads > 1)
+    details += [f"{sum(gait.share or 0 for gait in known):.0%} of each batch"] * any(gait.share for gait in known)
+    details += [f"{number} {'more, ' * bool(count)}{state}" for state, number in idle.items() if number]
+    rate = (max if role == "learner" else sum)([0, *(gait.rate for gait in known)])
+    return Chip(
+        role,
+        _TITLES.get(role, role) + (f" \N{MULTIPLICATION SIGN}{count}" if count > 1 else ""),
+        ", ".join(details),
+        is_bottleneck=role == bottleneck,
+        predicted_waiting=1 - seats[0].busy,
+        waiting=fmean(gait.waiting for gait in working) if working else None,
+        rate=f"{rate:,.{0 if rate >= 10 else 1}f} {_UNITS[role]}/s" if known else "",
+    )
+
+
+def _measured_bottleneck(placement: Placement, gaits: dict[str, Gait]) -> str:
+    waits: dict[str, list[float]] = {}
+    for seat in placement.roles:
+        if (gait := gaits.get(seat.name)) and gait.state == "working" and seat.role != "evaluator":
+            waits.setdefault(seat.role, []).append(gait.waiting)
+    if not waits:
+        return ""
+    if "actor" not in waits:
+        return "actor"
+    means = {role: fmean(each) for role, each in waits.items()}
+    busiest = min(means, key=means.__getitem__)
+    return "link" if sum(1 - each for each in means.values()) < _STARVED else busiest
+
+
+def _advice(placement: Placement, bottleneck: str) -> str:
+    if placement.is_fused and bottleneck == "actor":
+        return "Stepping the environment takes most of the time: more cores would let several actors do it at once."
+    if placement.is_fused and bottleneck == "learner":
+        return "Updates take most of the time: a faster device, a smaller network or fewer updates per step would help."
+    return {
+        "actor": "The learner waits for the actors: more of them, on more cores, would make it faster.",
+        "learner": "The actors wait for the learner: a faster device for it, or fewer updates per step, would help.",
+        "replay": "The learner waits for samples: shard the replay, or keep it inside the learner.",
+        "sum_tree": "The learner waits for samples: put the sum tree on a faster device, or beside the rows.",
+        "link": "The roles mostly wait for their links: put them on one host, or run it fused.",
+        "cores": "Its roles take turns on too few cores: more cores would make it faster.",
+    }[bottleneck]

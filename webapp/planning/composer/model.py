@@ -1,0 +1,199 @@
+"""How fast an arrangement would run. Every time here is in seconds for each environment step."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from triga.webapp.planning.composer.views import Arrangement, Links, Spot, Workload
+from triga.workers.protocol import LinkSpeed, Primitives
+from triga.workers.roles import pacing
+
+_THREADED_LAUNCH = 5e-5  # PoCL's, where the fused loop makes one for each step
+_TEAM_PHASE = 4e-4  # Python's part of sharing out one phase of an update
+
+
+class Forecast(NamedTuple):
+    step_seconds: float
+    bottleneck: str
+    loads: Mapping[str, float]  # each role's own time
+    cores: Mapping[str, float]  # to reserve, by host
+
+
+class _Costs(NamedTuple):
+    critical: float  # with cores enough
+    loads: dict[str, float]
+    processor: dict[str, float]  # by host
+
+
+def acting(primitives: Primitives, workload: Workload) -> tuple[float, float]:
+    """The wall time of one actor's step, and the part of it that needs a core."""
+    spec = workload.spec
+    if primitives.native_step is not None and spec.native_env is not False and not spec.env_processes:
+        return primitives.native_step, primitives.native_step
+    wall = primitives.inference + primitives.env_step / max(1, spec.env_processes)
+    return wall, primitives.inference + primitives.env_busy
+
+
+def forecast(
+    arrangement: Arrangement, workload: Workload, links: Links, most_cores: float, prefetch: bool = True
+) -> Forecast:
+    """Without `prefetch` it is PEARL's model, in which the learner waits for each sample."""
+    split = _Split(arrangement, workload, links, prefetch) if arrangement.actors else None
+    costs = split.costs() if split else _fused(arrangement, workload)
+    cores = _share_out(arrangement, costs, most_cores)
+    crowded = max(seconds / cores[host] for host, seconds in costs.processor.items())
+    bottleneck = "cores" if crowded > 1.05 * costs.critical else max(costs.loads, key=costs.loads.__getitem__)
+    return Forecast(max(costs.critical, crowded, 1e-12), bottleneck, costs.loads, cores)
+
+
+def _fused(arrangement: Arrangement, workload: Workload) -> _Costs:
+    (spot,), threads, shapes = arrangement.learners, arrangement.threads, workload.shapes
+    primitives = spot.costs.alone
+    wall, busy = acting(primitives, workload)
+    if threads > 1 and spot.backend == "opencl" and wall != primitives.native_step:
+        wall += _THREADED_LAUNCH / shapes.envs
+    assert primitives.learn_with_replay is not None
+    learn = shapes.updates_per_step * primitives.learn_with_replay / spot.costs.speedups.get(threads, 1)
+    return _Costs(wall + learn, {"actor": wall, "learner": learn}, {spot.site.host: busy + threads * learn})
+
+
+def _share_out(arrangement: Arrangement, costs: _Costs, most: float) -> dict[str, float]:
+    """Whole cores, as many as each host would keep busy, as far as the hosts and the run's budget have them."""
+    free = {spot.site.host: spot.site.cores for spot in arrangement.spots}
+    wanted = {
+        host: max(1, math.ceil(costs.processor.get(host, 0) / max(costs.critical, 1e-12) - 0.02)) for host in free
+    }
+    lead = arrangement.learners[0].site.host
+    wanted[lead] = max(wanted[lead], arrangement.threads)
+    if arrangement.actors and max(costs.processor.values()) > 0:  # roles that take turns need a core each all the same
+        for spot, count in arrangement.actors:
+            busy = costs.loads.get("actors' cores", 1) * count
+            wanted[spot.site.host] = max(wanted[spot.site.host], math.ceil(busy - 0.02))
+    costs.loads.pop("actors' cores", None)
+    cores = {host: float(min(wanted[host], free[host])) for host in free}
+    while sum(cores.values()) > most and cores[largest := max(cores, key=cores.__getitem__)] >= 2:
+        cores[largest] -= 1
+    scale = min(1.0, most / sum(cores.values()))
+    return {host: each * scale for host, each in cores.items()}
+
+
+class _Split:
+    def __init__(self, arrangement: Arrangement, workload: Workload, links: Links, prefetch: bool) -> None:
+        self._arrangement, self._workload, self._links, self._prefetch = arrangement, workload, links, prefetch
+        self._shapes = shapes = workload.shapes
+        self._lead = lead = arrangement.learners[0]
+        self._learning_on = Counter(spot.site.device.id for spot in arrangement.learners)
+        beside = (*arrangement.replays, *arrangement.trees, *(spot for spot, _ in arrangement.actors))
+        self._others_on = {spot.site.device.id for spot in beside if not shapes.takes_turns}
+        self._processor: dict[str, float] = defaultdict(float)
+        self._wire = 0.0
+        self._own = self._primitives(lead, is_learner=True)
+
+    def costs(self) -> _Costs:
+        shapes, ratio = self._shapes, self._shapes.updates_per_step
+        learn = self._update()
+        playing, handing, stall, cores_each = self._actors(ratio * learn)
+        loads = {"actor": playing, "learner": ratio * learn + handing}
+        self._processor[self._lead.site.host] += handing
+        unfetched = 0.0
+        if self._arrangement.replays:
+            sample, upkeep, fetching, patience = self._replay(learn)
+            loads["replay"], loads["learner"] = ratio * sample + upkeep, loads["learner"] + fetching
+            stall = max(stall, patience)
+            if not self._prefetch:
+                unfetched = ratio * sample + self._wire + max(upkeep, loads["learner"])
+        loads["link"] = max(self._wire, stall)
+        critical = sum(loads.values()) if shapes.takes_turns else max(*loads.values(), 0)
+        if unfetched:
+            critical = max(unfetched, playing)
+        loads["actors' cores"] = cores_each * shapes.takes_turns
+        return _Costs(critical, loads, self._processor)
+
+    def _primitives(self, spot: Spot, is_learner: bool = False) -> Primitives:
+        device = spot.site.device.id
+        if is_learner:
+            return spot.primitives(device in self._others_on or self._learning_on[device] > 1)
+        return spot.primitives(device in self._learning_on and not self._shapes.takes_turns)
+
+    def _link(self, first: Spot, second: Spot) -> LinkSpeed:
+        return self._links.between(first.site, second.site)
+
+    def _update(self) -> float:
+        """The seconds of one."""
+        arrangement, shapes, lead = self._arrangement, self._shapes, self._lead
+        if len(arrangement.learners) == 1:
+            whole = self._own.learn if arrangement.replays else self._own.learn_with_replay
+            assert whole is not None
+            if arrangement.threads > 1:  # its speed-up was measured with the cores that it fills
+                whole *= lead.costs.alone.learn / max(self._own.learn, 1e-12) / lead.costs.speedups[arrangement.threads]
+            self._processor[lead.site.host] += shapes.updates_per_step * whole * arrangement.threads
+            return whole
+        seconds = 1 / sum(1 / max(1e-12, self._primitives(it, is_learner=True).learn) for it in arrangement.learners)
+        seconds += shapes.phases * _TEAM_PHASE
+        for link in (self._link(lead, spot) for spot in arrangement.learners[1:]):
+            seconds += 2 * shapes.phases * link.latency + 3 * shapes.parameter_bytes / link.bandwidth
+        for spot in arrangement.learners:
+            self._processor[spot.site.host] += shapes.updates_per_step * seconds
+        return seconds
+
+    def _actors(self, learning: float) -> tuple[float, float, float, float]:
+        """Their time, the learner's for them, that for which links hold them up, and the cores that each needs."""
+        shapes, actors = self._shapes, self._arrangement.actors
+        count = sum(number for _, number in actors)
+        ahead = pacing.most_ahead(self._workload.spec.steps, self._workload.footprint.replay // shapes.row_bytes)
+        rows = []
+        for spot, number in actors:
+            link, own = self._link(self._lead, spot), self._primitives(spot)
+            wall, busy = acting(own, self._workload)
+            if shapes.is_on_policy:
+                block = shapes.steps_per_round / count
+                wall += own.inference * (count - 1) * (wall != own.native_step) * (spot.backend == "torch")
+            else:
+                steps = pacing.block_steps(max(wall, count * learning), count, 2 * link.latency, ahead)
+                block = max(1, min(steps, pacing.MOST_STEPS) // shapes.envs) * shapes.envs
+            parcels = 2 * min(link.latency, self._links.shared_memory.latency)
+            taking, handing = (own.takeover + parcels) / block, (self._own.handover + parcels) / block
+            wire = (shapes.row_bytes + shapes.policy_bytes / block) / link.bandwidth
+            cycle = (wall + taking + handing + wire + 2 * link.latency / block) / pacing.ORDERS
+            if shapes.is_on_policy:
+                cycle = 2 * link.latency / block
+            rows.append((spot, number, max(wall + taking, 1e-12), busy + taking, handing, wire, max(cycle, 1e-12)))
+
+        rate = sum(number / wall for _, number, wall, *_ in rows)
+        handing_sum = 0.0
+        for spot, number, wall, busy, handing, wire, _ in rows:
+            share = number / count if shapes.is_on_policy else number / wall / rate
+            self._processor[spot.site.host] += share * busy
+            self._wire += share * wire
+            handing_sum += share * handing
+        cores_each = max(busy / wall for _, _, wall, busy, *_ in rows)
+        if shapes.is_on_policy:  # a rollout waits for its slowest actor, which may have to share a core
+            most = math.ceil(shapes.envs / count) / shapes.envs
+            slowest = max(max(wall, busy * number / spot.site.cores) for spot, number, wall, busy, *_ in rows)
+            return most * slowest, handing_sum, self._wire + max(row[-1] for row in rows) / count, cores_each
+        return 1 / rate, handing_sum, 1 / sum(row[1] / row[-1] for row in rows), cores_each
+
+    def _replay(self, learn: float) -> tuple[float, float, float, float]:
+        """Sampling a batch; the shards' other work; the learner's for them; and how long prefetching can cover."""
+        arrangement, shapes, ratio = self._arrangement, self._shapes, self._shapes.updates_per_step
+        shards, trees = arrangement.replays, arrangement.trees or arrangement.replays
+        ahead = pacing.most_ahead(self._workload.spec.steps, self._workload.footprint.replay // shapes.row_bytes)
+        most = pacing.most_batches(shapes.batch, shapes.row_bytes, shapes.is_prioritized)
+        bundle = max(
+            1, min(most, pacing.BLOCK_SECONDS / max(learn, 1e-12), ratio * max(ahead / 3, shapes.steps_per_round))
+        )
+        sample = upkeep = fetching = trip = 0.0
+        for shard, tree in zip(shards, trees, strict=True):
+            rows, sums, link = self._primitives(shard), self._primitives(tree), self._link(self._lead, shard)
+            parcels = (2 + shapes.is_prioritized) * min(link.latency, self._links.shared_memory.latency) / bundle
+            asking = 2 * self._link(shard, tree).latency / bundle if arrangement.trees else 0
+            # Nearly all of a prioritized sample is the walk down its tree.
+            own = (sums.sample if shapes.is_prioritized else rows.sample) / len(shards) + asking + parcels
+            others = (rows.insert + ratio * sums.priority_update) / len(shards)
+            self._processor[tree.site.host] += ratio * own + others
+            self._wire += ratio * shapes.batch * shapes.row_bytes / len(shards) / link.bandwidth
+            sample, upkeep, fetching = max(sample, own), max(upkeep, others), fetching + ratio * parcels
+            trip = max(trip, 2 * link.latency)
+        self._processor[self._lead.site.host] += fetching
+        return sample, upkeep, fetching, ratio * trip / (bundle * pacing.PREFETCHED)

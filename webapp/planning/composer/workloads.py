@@ -1,0 +1,53 @@
+"""From what a probe found to what the composer is shown."""
+
+import hashlib
+import json
+from collections.abc import Collection
+
+from triga.webapp.planning.composer.estimates import estimate
+from triga.webapp.planning.composer.views import Workload
+from triga.webapp.planning.suitability import Footprint, needs_torch
+from triga.workers.protocol import BackendName, Costs, Message, ProbeAnswer
+from triga.workers.spaces import Shapes
+from triga.workers.spec import Spec
+
+# The settings that change what a primitive costs. Rates and schedules do not, so a sweep is measured once.
+_SHAPING = (
+    *("n_envs", "net_arch", "activation_fn", "batch_size", "n_steps", "n_epochs", "n_critics", "policy_delay"),
+    *("double_q", "prioritized_replay", "normalize", "action_masks", "features_extractor", "features_extractor_kwargs"),
+)
+
+
+class Traits(Message):
+    format: int = 1
+    shapes: Shapes
+    env_step: float
+    env_busy: float
+    is_native: bool
+    is_gymnasiums: bool
+    digest: str  # the same for specs whose primitives cost the same
+
+    @classmethod
+    def of(cls, spec: Spec, shapes: Shapes, answer: ProbeAnswer, code_digest: str = "") -> "Traits":
+        settings = spec.hyperparameters if spec.uses_plugins else [spec.hyperparameters.get(it) for it in _SHAPING]
+        what = [spec.env, spec.env_kwargs, spec.wrappers, spec.algorithm, settings, answer.env_digest, code_digest]
+        return cls(
+            shapes=shapes,
+            env_step=answer.env_step,
+            env_busy=answer.env_busy,
+            is_native=not answer.native_obstacle,
+            is_gymnasiums=answer.is_gymnasiums,
+            digest=hashlib.sha256(json.dumps(what, sort_keys=True).encode()).hexdigest(),
+        )
+
+    def workload(self, spec: Spec, footprint: Footprint, steps: int) -> Workload:
+        """A spec that needs only one instance at a time may be of a simulator that allows no more."""
+        needs_one = self.shapes.envs == 1 and spec.evaluation_interval >= spec.steps
+        return Workload(spec, self.shapes, footprint, steps, may_add_instances=self.is_gymnasiums or not needs_one)
+
+    def estimates(self, spec: Spec, kind: str, backends: Collection[str]) -> dict[BackendName, Costs]:
+        names: list[BackendName] = [name for name in ("opencl", "torch") if name in backends]
+        usable = [name for name in names if name == "torch" or not needs_torch(spec)]
+        return {
+            name: estimate(self.shapes, kind, name, self.env_step, self.env_busy, self.is_native) for name in usable
+        }

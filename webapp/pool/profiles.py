@@ -1,0 +1,155 @@
+"""What devices and links cost: asking workers to measure them, and showing the composer the figures."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+from functools import partial
+
+from django.db import transaction
+from django.db.models import Q
+from django.utils import timezone
+
+from triga.webapp import broker
+from triga.webapp.experiments.models import Experiment
+from triga.webapp.planning.composer.views import Links, Pool, Site
+from triga.webapp.planning.room import Free, Room
+from triga.webapp.planning.suitability import Finder, demand_on
+from triga.webapp.planning.views import WHOLE, DeviceView, HostView
+from triga.webapp.pool.models import Device, Host, Profile, Route
+from triga.workers import protocol
+from triga.workers.problems import BadInput, Problem
+from triga.workers.protocol import BackendName, Costs, GaugeAnswer, GaugeRequest, LinkSpeed, ProfileRequest
+
+PATIENCE = timedelta(seconds=150)  # after which a run starts without the figures
+_MOST_ASKED = 8  # devices, for one spec
+_MOST_THREADS = 16
+_ROUTES_LAST = timedelta(days=7)
+
+
+def hosts_for(experiment: Experiment, hosts: Sequence[HostView]) -> list[HostView]:
+    """Those whose software could run it. Raises BadInput."""
+    if isinstance(offers := Finder(hosts).offers(experiment.spec, experiment.code_project), Problem):
+        raise BadInput(offers)
+    return [host for host in hosts if host.offer in offers]
+
+
+class Knowledge:
+    """The figures for one experiment. A device with none of its own takes those of a like one, or else an estimate."""
+
+    def __init__(self, experiment: Experiment) -> None:
+        self._experiment, self._traits = experiment, experiment.traits
+        facts = Device.objects.filter(present=True).order_by().values_list("pk", "fingerprint", "rated_watts")
+        self._devices = {pk: (fingerprint, watts) for pk, fingerprint, watts in facts}
+        self._own: dict[int, dict[BackendName, Costs]] = {}
+        self._like: dict[str, dict[BackendName, Costs]] = {}
+        self._estimates: dict[object, dict[BackendName, Costs]] = {}
+        self.problems: list[str] = []
+        speeds: dict[frozenset[str], LinkSpeed] = {}
+        for row in Profile.objects.filter(shape=self._traits.digest, answer__isnull=False).select_related(
+            "device__host"
+        ):
+            answer = protocol.Profile.model_validate(row.answer)
+            if row.fingerprint == row.device.fingerprint and answer.problem:
+                self.problems.append(f"{row.device} could not be measured. {answer.problem}")
+            elif row.fingerprint == row.device.fingerprint:
+                self._own[row.device_id] = self._like[row.fingerprint] = answer.costs
+                speeds |= {frozenset([row.device.host.name]): answer.shared_memory} if answer.shared_memory else {}
+        for *names, speed in Route.objects.exclude(speed=None).values_list("listener__name", "caller__name", "speed"):
+            speeds[frozenset(names)] = LinkSpeed.model_validate(speed)
+        self._links = Links(speeds)
+
+    def pool(
+        self, hosts: Sequence[HostView], room: Room | None, least_cores: float = 0, as_if_open: bool = False
+    ) -> Pool:
+        """With what is free in `room`, or else as if the hosts were idle."""
+        sites, working = [], self._experiment.working_bytes
+        for host in hosts:
+            free = room.free[room.place_of[host.id]] if room else Free.of(host)
+            cores = free.cores / WHOLE if free.cores >= WHOLE * least_cores else 0
+            for device in (host.cpu, *host.accelerators):
+                if as_if_open:
+                    device = device._replace(obstacle="")
+                if device.kind != "cpu" and not free.fit(demand_on(device.kind, 0, 0, working, None), [device.id]):
+                    device = device._replace(obstacle=device.obstacle or "full")
+                sites.append(self._site(host, device, cores, free.memory))
+        return Pool(sites, self._links)
+
+    def _site(self, host: HostView, device: DeviceView, cores: float, memory: int) -> Site:
+        fingerprint, watts = self._devices.get(device.id, ("", None))
+        if watts and device.kind == "cpu":
+            watts /= max(1, host.cores / WHOLE)
+        if measured := self._own.get(device.id) or self._like.get(fingerprint):
+            return Site(device, host.name, cores, memory, measured, True, watts)
+        if (key := (device.kind, device.backends)) not in self._estimates:
+            self._estimates[key] = self._traits.estimates(self._experiment.spec, *key)
+        return Site(device, host.name, cores, memory, self._estimates[key], False, watts)
+
+
+def measure(experiment: Experiment, room: Room, again: bool = False) -> bool:
+    """Asks for what is missing, of one idle device of each model. True while an answer is awaited.
+
+    `again` asks too where measuring failed before.
+    """
+    shape, now = experiment.traits.digest, timezone.now()
+    hosts = {it.id: it for it in hosts_for(experiment, room.hosts) if room.free[room.place_of[it.id]].cores >= WHOLE}
+    rows = Profile.objects.filter(shape=shape)
+    if again:
+        rows.filter(Q(answer=None, asked__lt=now - PATIENCE) | Q(answer__problem__gt="")).delete()
+    known, asked = set(rows.values_list("fingerprint", flat=True)), list[Host]()
+    idle = {it.id for host in hosts.values() for it in (host.cpu, *host.accelerators) if _is_idle(it, host, room)}
+    missing = Device.objects.filter(host__in=list(hosts), present=True).exclude(fingerprint__in=known)
+    for device in missing.select_related("host").order_by("pk"):
+        if device.pk in idle and device.fingerprint not in known and len(asked) < _MOST_ASKED:
+            known.add(device.fingerprint)
+            asked.append(device.host)
+            threads = room.free[room.place_of[device.host_id]].cores // WHOLE if device.kind == "cpu" else 1
+            _ask(experiment, device, min(threads, _MOST_THREADS))
+    _gauge_routes([host.id for host in hosts.values() if not host.cpu.obstacle][:_MOST_ASKED])
+    return is_awaited(experiment)
+
+
+def is_awaited(experiment: Experiment) -> bool:
+    now = timezone.now()
+    devices = Profile.objects.filter(shape=experiment.traits.digest, answer=None, asked__gt=now - PATIENCE)
+    return devices.exists() or Route.objects.filter(speed=None, problem="", asked__gt=now - PATIENCE / 5).exists()
+
+
+@transaction.atomic
+def record_route(host: Host, pk: int, answer: GaugeAnswer) -> bool:
+    """The listener says where it is, and the caller what it measured."""
+    route = Route.objects.filter(Q(listener=host) | Q(caller=host), pk=pk).select_related("caller").first()
+    if route and answer.endpoint and route.listener_id == host.pk:
+        request = GaugeRequest(secret=route.secret, endpoint=answer.endpoint)
+        transaction.on_commit(partial(broker.send, route.caller.key, protocol.GAUGE, pk, request.model_dump()))
+    elif route:
+        Route.objects.filter(pk=pk).update(speed=answer.speed and answer.speed.model_dump(), problem=answer.problem)
+    return route is not None
+
+
+def forget_stale() -> None:
+    now = timezone.now()
+    Profile.objects.filter(answer=None, asked__lt=now - 4 * PATIENCE).delete()
+    Route.objects.filter(Q(asked__lt=now - _ROUTES_LAST) | Q(speed=None, asked__lt=now - 4 * PATIENCE)).delete()
+
+
+def _is_idle(device: DeviceView, host: HostView, room: Room) -> bool:
+    left = room.free[room.place_of[host.id]].accelerators.get(device.id)
+    return not device.obstacle and bool(device.backends) and (left is None or left[0] == WHOLE)
+
+
+def _ask(experiment: Experiment, device: Device, threads: int) -> None:
+    facts = {"fingerprint": device.fingerprint, "answer": None, "asked": timezone.now(), "code": experiment.code}
+    row, _ = Profile.objects.update_or_create(device=device, shape=experiment.traits.digest, defaults=facts)
+    request = ProfileRequest(spec=experiment.spec, threads=threads, code=experiment.code_for_workers)
+    command = (protocol.PROFILE, row.pk, device.key, request.model_dump(mode="json"))
+    transaction.on_commit(partial(broker.send, device.host.key, *command))
+
+
+def _gauge_routes(hosts: list[int]) -> None:
+    """Between each of a few hosts and the first. Other pairs are estimated."""
+    first, *others = sorted(hosts) or [0]
+    known = set(Route.objects.filter(listener=first, caller__in=others).values_list("caller", flat=True))
+    for caller in set(others) - known:
+        route, is_new = Route.objects.get_or_create(listener_id=first, caller_id=caller)
+        if is_new:
+            request = GaugeRequest(secret=route.secret).model_dump()
+            transaction.on_commit(partial(broker.send, route.listener.key, protocol.GAUGE, route.pk, request))

@@ -1,0 +1,88 @@
+"""The other roles of a split run, on this host and with no server. A lost actor or evaluator is replaced."""
+
+import threading
+from collections.abc import Callable, Mapping
+from typing import Self
+
+from triga.workers.host.attempts import ending_of, of_part
+from triga.workers.host.runners import Runner, RunnerDied
+from triga.workers.protocol import (
+    MAX_REPLACEMENTS,
+    REPLACEABLE,
+    Device,
+    Ended,
+    Endpoint,
+    Event,
+    Job,
+    Listening,
+    Log,
+    Seat,
+)
+from triga.workers.roles.progress import StopRequest
+
+
+class LocalParts:
+    def __init__(
+        self,
+        lead: Job,
+        devices: Mapping[str, Device],
+        modules: list[str],
+        emit: Callable[[Event], None],
+        stop: StopRequest,
+    ) -> None:
+        assert lead.cast
+        self.runners = {seat.name: Runner("", modules) for seat in lead.cast.seats[1:]}
+        self.failure: Ended | None = None  # of a role that the run could not do without
+        self._lead, self._cast, self._devices, self._modules = lead, lead.cast, devices, modules
+        self._emit, self._stop = emit, stop
+        self._lock = threading.RLock()
+        self._is_over = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._is_over = True
+            for runner in self.runners.values():
+                runner.kill()
+                runner.process.wait()
+
+    def __call__(self, event: Event) -> None:
+        """Takes the lead's events."""
+        if isinstance(event, Listening):
+            for seat in self._cast.seats[1:]:
+                threading.Thread(target=self._keep, args=(seat, event.endpoint), daemon=True).start()
+        with self._lock:
+            self._emit(event)
+
+    def explained(self, ended: Ended) -> Ended:
+        """The lead's ending, with the cause if another role brought it about."""
+        if not self.failure or ended.state not in ("stopped", "lost"):
+            return ended
+        return ended.model_copy(update=self.failure.model_dump(include={"state", "cause", "reason", "traceback"}))
+
+    def _keep(self, seat: Seat, lead: Endpoint) -> None:
+        cast = self._cast.model_copy(update={"name": seat.name, "lead": lead})
+        job = self._lead.model_copy(update={"cast": cast, "device": self._devices[seat.device], "threads": 1})
+        for replaced in range(MAX_REPLACEMENTS + 1):
+            ended = self._follow(self.runners[seat.name], job, seat)
+            with self._lock:
+                if self._is_over or ended.state == "finished" or ended.cause == "peer" or self._stop.requested:
+                    return
+                if seat.role not in REPLACEABLE or replaced == MAX_REPLACEMENTS:
+                    self.failure = ended.model_copy(update={"reason": f"{seat.name}: {ended.reason}"})
+                    self._stop.requested = True
+                    return
+                self.runners[seat.name].kill()
+                self.runners[seat.name] = Runner("", self._modules)
+
+    def _follow(self, runner: Runner, job: Job, seat: Seat) -> Ended:
+        try:
+            for answer in runner.ask(job):
+                if isinstance(answer, Log):
+                    self(of_part(answer, seat.name))
+        except RunnerDied as death:
+            return ending_of(death, runner.process.returncode)
+        assert isinstance(answer, Ended)
+        return answer

@@ -1,0 +1,308 @@
+"""Measuring what each of a run's primitives costs on a device, for one spec's shapes. A runner does this."""
+
+import contextlib
+import math
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from statistics import median
+
+import numpy as np
+
+from triga.kernels.config import Config, OffPolicyConfig, OnPolicyConfig, World
+from triga.kernels.interfaces import PLAN, Detachable, Floats, Player
+from triga.kernels.replay import fold
+from triga.kernels.shard import Shard
+from triga.workers.backends import BACKENDS, Backend
+from triga.workers.envs.faults import describe_exception
+from triga.workers.envs.vector import Vector
+from triga.workers.host import power, timing
+from triga.workers.links import gauge, parcels, shared_memory
+from triga.workers.links.exchange import Exchange
+from triga.workers.links.parcels import Parcel
+from triga.workers.protocol import (
+    BackendName,
+    Costs,
+    Device,
+    LinkSpeed,
+    Primitives,
+    Profile,
+    ProfileRequest,
+    Wiring,
+    new_secret,
+)
+from triga.workers.roles import pacing, setting
+from triga.workers.roles.lead.learning import learning_config
+from triga.workers.roles.parts import actor, replay
+from triga.workers.roles.plans import plan_from
+
+_SECONDS = 0.25  # for each figure
+_SLICE_SECONDS = 0.01
+_MOST_ROWS, _MOST_BYTES = 2**17, 2**26  # of a replay that is measured
+
+
+def profile(request: ProfileRequest) -> Profile:
+    assert request.device
+    costs = {}
+    try:
+        with contextlib.ExitStack() as cleanup:
+            bench = _Bench(request, request.device, cleanup)
+            for name, address in request.device.addresses.items():
+                if not BACKENDS[name].obstacle(bench.whole_config, address):
+                    costs[name] = bench.costs(BACKENDS[name], address)
+    except Exception as error:
+        return Profile(problem=f"Measuring raised {describe_exception(error)}")
+    return Profile(costs=costs, shared_memory=_shared_memory())
+
+
+def _each(work: Callable[[int], object], clock: Callable[[], float] = time.perf_counter, most: int = 2**20) -> float:
+    """The median seconds for one unit. `work` does so many."""
+    work(1)
+    count, times, began = 1, list[float](), time.perf_counter()
+    while len(times) < 3 or time.perf_counter() - began < _SECONDS:
+        wall, before = time.perf_counter(), clock()
+        work(count)
+        spent = clock() - before
+        if time.perf_counter() - wall < _SLICE_SECONDS / 2 and 2 * count <= most:
+            count *= 2
+        else:
+            times.append(spent / count)
+    return median(times)
+
+
+class _Bench:
+    def __init__(self, request: ProfileRequest, device: Device, cleanup: contextlib.ExitStack) -> None:
+        self._request, self._device = request, device
+        self._spec = spec = actor.without_evaluation(request.spec, 0)
+        self._instances, self.whole_config = setting.open_environment(spec, 0, cleanup, lambda _: None)
+        self._config = config = _with_small_replay(self.whole_config)
+        self._acting = actor.acting_config(config, config.envs)
+        envs = self._instances.for_training(self._acting, in_kernel=False)
+        assert envs
+        self._envs: Vector = envs
+        envs.reset(range(config.envs), 0)
+
+    def costs(self, backend: Backend, address: str) -> Costs:
+        config = self._config
+        world, _ = setting.world_for(
+            self._spec.model_copy(update={"native_env": "auto"}), self._instances.first, backend.name
+        )
+        player = backend.agent(self._acting, address)
+        native = backend.agent(self._acting, address, 1, world) if isinstance(world, World) else None
+        self._play(player, self._envs, 1)
+        rows = np.resize(self._rows(player), (config.capacity, config.row_size))
+        learner = _filled(backend.agent(config, address), rows)
+        given = shard = None
+        if isinstance(config, OffPolicyConfig):
+            shard = self._shard(backend, address, config, rows)
+            if config.priorities or backend.name == "torch":  # the kernel's uniform sampling costs next to nothing
+                given = backend.agent(learning_config(config, self._bundle, in_a_team=False), address)
+
+        def measure(clock: Callable[[], float]) -> Primitives:
+            whole = self._update(learner, rows, clock)
+            figures = {"learn_with_replay": whole, "learn": self._given(given, rows, clock) if given else whole}
+            if native:
+                figures["native_step"] = self._step(native, None, clock)
+            figures |= self._stepping(player, clock) | self._passing(learner, player, rows, clock)
+            return Primitives(**figures, **(self._sampling(shard, rows, clock) if shard else {}))
+
+        alone, watts = (
+            measure(time.perf_counter),
+            power.while_working(self._device, lambda: _learn(learner, config, rows, 1)),
+        )
+        speedups = self._speedups(backend, address, rows, alone.learn_with_replay or 0)
+        with _company(self._device):
+            # On a CPU the two may take turns on a core, which the composer counts by itself.
+            shared = measure(time.process_time if self._device.kind == "cpu" else time.perf_counter)
+        waiting = alone.env_step - alone.env_busy
+        shared = shared.model_copy(update={"env_step": shared.env_busy + waiting})
+        return Costs(alone=alone, shared=shared, speedups=speedups, watts=watts)
+
+    @property
+    def _bundle(self) -> int:
+        config = self._config
+        return pacing.most_batches(config.batch_size, 4 * config.row_size, bool(getattr(config, "priorities", None)))
+
+    def _play(self, agent: Detachable, envs: Vector | None, steps: int) -> None:
+        plan = np.zeros(steps, PLAN)
+        plan["exploration"] = 0.1 * isinstance(self._config, OffPolicyConfig)
+        actor.play(agent, envs, self._config.envs, plan, 0, lambda: None)
+
+    def _rows(self, player: Detachable) -> Floats:
+        began, most = time.perf_counter(), self._acting.capacity // self._config.envs
+        for _ in range(most - 1):
+            if time.perf_counter() - began < _SECONDS:
+                self._play(player, self._envs, 1)
+        return player.take_rows()
+
+    def _step(self, agent: Detachable, envs: Vector | None, clock: Callable[[], float]) -> float:
+        if not envs:
+            player: Player = agent  # type: ignore[assignment]
+            player.reset(0)
+        return _each(lambda steps: self._play(agent, envs, steps), clock) / self._config.envs
+
+    def _stepping(self, player: Detachable, clock: Callable[[], float]) -> dict[str, float]:
+        """Inference is what the loop costs beyond its environment, so that the two add up."""
+        envs, spent = self._envs, [0.0]
+
+        class Timed:
+            observations, rows, episodes, infos, reset = (
+                envs.observations,
+                envs.rows,
+                envs.episodes,
+                envs.infos,
+                envs.reset,
+            )
+
+            def step(self, chosen: Floats) -> None:
+                began = time.perf_counter()
+                envs.step(chosen)
+                spent[0] += time.perf_counter() - began
+
+        wall, busy = self._step(player, envs, time.perf_counter), self._step(player, envs, time.process_time)
+        began = time.perf_counter()
+        self._step(player, Timed(), time.perf_counter)
+        env_step = wall * spent[0] / (time.perf_counter() - began)
+        inference = min(wall - env_step, busy)
+        return {"env_step": env_step, "env_busy": min(env_step, busy - inference), "inference": inference}
+
+    def _update(self, learner: Detachable, rows: Floats, clock: Callable[[], float]) -> float:
+        config = self._config
+        if isinstance(config, OnPolicyConfig):
+            before, began, spent = learner.updates, time.perf_counter(), clock()
+            while learner.updates == before or time.perf_counter() - began < _SECONDS:
+                _learn(learner, config, rows, 1)
+            return (clock() - spent) / (learner.updates - before)
+        return _each(lambda count: _learn(learner, config, rows, count), clock)
+
+    def _given(self, learner: Detachable, rows: Floats, clock: Callable[[], float]) -> float:
+        size = self._config.batch_size
+        batches = np.resize(rows, (self._bundle * size, rows.shape[1]))
+        batches[:, -1] = 1
+        return _each(lambda count: learner.learn_from(batches[: count * size], 0), clock, self._bundle)
+
+    def _passing(
+        self, learner: Detachable, player: Detachable, rows: Floats, clock: Callable[[], float]
+    ) -> dict[str, float]:
+        """What a block costs each side, whatever its size."""
+        config, few = self._config, rows[: self._config.envs]
+        order = bytearray(parcels.pack(Parcel("order", {}, learner.policy())))
+
+        def hand_over(count: int) -> None:
+            for _ in range(count):
+                learner.store(
+                    parcels.unpack(bytearray(parcels.pack(Parcel("report", {}, {"rows": few})))).arrays["rows"]
+                )
+                bytearray(parcels.pack(Parcel("order", {}, learner.policy())))
+                if any(config.normalisation):
+                    learner.load_normaliser(learner.normaliser_state())
+
+        def take_over(count: int) -> None:
+            for _ in range(count):
+                player.load_policy(parcels.unpack(bytearray(order)).arrays)
+                if any(config.normalisation):
+                    player.load_normaliser(player.normaliser_state() | player.normaliser_state())
+                player.take_rows()
+                if isinstance(config, OffPolicyConfig):
+                    plan_from(self._spec, 0, config.envs)
+                    fold(few, config)
+
+        return {"handover": _each(hand_over, clock), "takeover": _each(take_over, clock)}
+
+    def _shard(self, backend: Backend, address: str, config: OffPolicyConfig, rows: Floats) -> Shard | None:
+        if self._device.kind != "cpu" and "torch" not in self._device.addresses:
+            return None
+        priorities = config.priorities
+        tree = priorities and backend.tree(address, config.capacity, priorities.alpha, priorities.epsilon)
+        shard = Shard(config.capacity, replay.storage_on(self._device, config.capacity, config.row_size), tree)
+        shard.insert(rows)
+        return shard
+
+    def _sampling(self, shard: Shard, rows: Floats, clock: Callable[[], float]) -> dict[str, float]:
+        size, bundle = self._config.batch_size, min(self._bundle, 16)
+        block = rows[: 64 * self._config.envs]
+        figures = {"insert": _each(lambda _: shard.insert(block), clock, most=1) / len(block)}
+        figures["sample"] = _each(lambda count: shard.sample(0, count, count * size, 0.5), clock, bundle)
+        if getattr(self._config, "priorities", None):
+            tickets, errors = shard.sample(0, 0, bundle * size, 0.5).tickets, np.ones(bundle * size, np.float32)
+            figures["priority_update"] = _each(
+                lambda count: shard.prioritize(tickets[: count * size], errors[: count * size]), clock, bundle
+            )
+        return figures
+
+    def _speedups(self, backend: Backend, address: str, rows: Floats, one: float) -> dict[int, float]:
+        speedups, config = {}, self._config
+        most = backend.threads(config, address, self._request.threads, 1) if self._device.kind == "cpu" else 1
+        for threads in sorted({most, *(2**bit for bit in range(1, int(math.log2(most)) + 1))} - {1}):
+            learner = _filled(backend.agent(config, address, threads), rows)
+            speedups[threads] = one / self._update(learner, rows, time.perf_counter)
+        backend.switch_threads(1)
+        return speedups
+
+
+@contextlib.contextmanager
+def _company(device: Device) -> Iterator[None]:
+    """Another process that learns on the same device, until its input closes."""
+    command = [sys.executable, "-P", "-m", __name__, *min(device.addresses.items())]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as other:
+        assert other.stdin
+        assert other.stdout
+        if "learning\n" not in other.stdout:
+            raise RuntimeError("a second learner could not start on the device")
+        try:
+            yield
+        finally:
+            other.stdin.close()
+
+
+def _with_small_replay(config: Config) -> Config:
+    if not isinstance(config, OffPolicyConfig):
+        return config
+    most = max(1, min(_MOST_ROWS, _MOST_BYTES // (4 * config.row_size)) // config.envs) * config.envs
+    return replace(config, capacity=min(config.capacity, most))
+
+
+def _filled(learner: Detachable, rows: Floats) -> Detachable:
+    learner.store(rows)
+    return learner
+
+
+def _learn(learner: Detachable, config: Config, rows: Floats, updates: int) -> None:
+    """On-policy, one epoch of a round at most if it is long, so that its estimates count about as they should."""
+    if isinstance(config, OnPolicyConfig):
+        learner.store(rows)
+        updates = min(config.epochs * config.minibatches, max(config.minibatches, 20 * learner.updates_at_once))
+    learner.learn(updates, 0)
+    learner.finish()
+
+
+def _shared_memory() -> LinkSpeed | None:
+    if not shared_memory.IS_AVAILABLE:
+        return None
+    wiring = Wiring(secret=new_secret())
+    with Exchange(wiring) as far:
+        endpoint, echo = far.listen(), threading.Thread(target=gauge.echo, args=(far, 5))
+        echo.start()
+        with Exchange(wiring) as near:
+            speed = gauge.measure(near, endpoint)
+        echo.join()
+    return speed
+
+
+def _keep_company(backend: BackendName, address: str) -> None:
+    config = timing.config_of("dqn", *timing.SHAPES[0])
+    learner = _filled(
+        BACKENDS[backend].agent(config, address), np.zeros((config.capacity, config.row_size), np.float32)
+    )
+    (waiter := threading.Thread(target=sys.stdin.read)).start()
+    print("learning", flush=True)
+    while waiter.is_alive():
+        learner.learn(learner.updates_at_once, 0)
+        learner.finish()
+
+
+if __name__ == "__main__":
+    _keep_company("opencl" if sys.argv[1] == "opencl" else "torch", sys.argv[2])

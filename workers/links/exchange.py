@@ -1,0 +1,101 @@
+"""All of one role's links, behind one inbox. A role knows links, and not which kind each is."""
+
+import time
+from collections import deque
+from functools import cached_property
+from typing import Any, Self
+
+import zmq
+
+from triga.workers.links import network, parcels, shared_memory
+from triga.workers.links.interfaces import Link, Source
+from triga.workers.links.parcels import Parcel
+from triga.workers.protocol import Endpoint, Wiring
+
+GONE = "gone"  # the last parcel from every link that the other side closed or lost
+_LOOK_SECONDS = 0.1
+_CLOSING_SECONDS = 5.0
+
+
+class Exchange:
+    def __init__(self, wiring: Wiring) -> None:
+        self._wiring = wiring
+        self._secret = bytes.fromhex(wiring.secret)
+        self._sources: list[Source] = []
+        self._polled: dict[Any, Source] = {}
+        self._poller = zmq.Poller()
+        self._inbox: deque[tuple[Link, Parcel]] = deque()
+        self._looked = 0.0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        deadline = time.monotonic() + _CLOSING_SECONDS
+        while any(source.is_sending for source in self._sources) and time.monotonic() < deadline:
+            self._turn(_LOOK_SECONDS)
+        for source in self._sources:
+            source.close()
+        if "_context" in vars(self):
+            self._context.term()
+
+    def listen(self) -> Endpoint:
+        """No port is opened for a run that stays on one host."""
+        wiring, name, port = self._wiring, "", 0
+        if shared_memory.IS_AVAILABLE:
+            self._adopt(doorway := shared_memory.Doorway(self._secret, self._adopt))
+            name = doorway.name
+        if wiring.spans_hosts or not name:
+            self._adopt(opened := network.Port(self._context, network.Keys(self._secret), wiring.bind, wiring.ports))
+            port = opened.number
+        return Endpoint(host=wiring.host, socket=name, address=wiring.address, port=port)
+
+    def dial(self, endpoint: Endpoint) -> Link:
+        """Raises Unreachable."""
+        link: shared_memory.SharedMemoryLink | network.DialledLink
+        if endpoint.host == self._wiring.host and endpoint.socket:
+            link = shared_memory.dial(endpoint.socket, self._secret)
+        else:
+            address = endpoint.address or self._wiring.server_address
+            link = network.DialledLink(self._context, network.Keys(self._secret), address, endpoint.port)
+        self._adopt(link)
+        return link
+
+    def send(self, link: Link, parcel: Parcel) -> None:
+        """While its queue is full this goes on receiving, so two roles never wait for each other."""
+        data = parcels.pack(parcel)
+        while not link.offer(data):
+            self._turn(0.001)
+
+    def receive(self, seconds: float = 0.0) -> tuple[Link, Parcel] | None:
+        deadline = time.monotonic() + seconds
+        while not self._inbox:
+            self._turn(max(0.0, min(_LOOK_SECONDS, deadline - time.monotonic())))
+            if time.monotonic() >= deadline:
+                break
+        return self._inbox.popleft() if self._inbox else None
+
+    @cached_property
+    def _context(self) -> zmq.Context[Any]:
+        return zmq.Context()
+
+    def _adopt(self, source: Source) -> None:
+        self._sources.append(source)
+        self._register()
+
+    def _register(self) -> None:
+        self._sources = [source for source in self._sources if source.handles]
+        self._polled = {handle: source for source in self._sources for handle in source.handles}
+        self._poller = zmq.Poller()
+        for handle in self._polled:
+            self._poller.register(handle, zmq.POLLIN)
+
+    def _turn(self, seconds: float) -> None:
+        ready = [self._polled[handle] for handle, _ in self._poller.poll(round(1000 * seconds + 0.49))]
+        if time.monotonic() - self._looked > _LOOK_SECONDS:
+            self._looked, ready = time.monotonic(), list(self._sources)
+        for source in ready:
+            for link, data in source.collect() if source.handles else ():
+                self._inbox.append((link, Parcel(GONE) if data is None else parcels.unpack(data)))
+                if data is None:
+                    self._register()

@@ -1,0 +1,78 @@
+"""The spec's `placement`: where each role may go, how many of it there are, and on which back end."""
+
+from typing import Any, NamedTuple
+
+from triga.workers.problems import did_you_mean, shorten
+
+FUSED = "fused"  # the role that is actor, replay and learner in one process
+MOST = {"actor": 256, "replay": 16, "sum_tree": 16, "learner": 8, "evaluator": 1, FUSED: 1}
+_KEYS = ("device", "count", "across", "backend")
+_FORMS = "Must be auto, fused, a device such as lab1/cpu, a list of labels, or one of those for each role"
+
+# auto, a device's name, or labels that it must all carry.
+Pin = str | tuple[str, ...]
+
+
+class Wish(NamedTuple):
+    pin: Pin = "auto"
+    each: tuple[Pin, ...] = ()  # where the spec says how many there are, a pin for each
+    backend: str = "auto"
+
+
+def read_placement(value: Any) -> Any:
+    """Checks it, and returns it as it is stored. Raises ValueError."""
+    if isinstance(value, str) and value.strip().lower() in ("auto", FUSED):
+        return value.strip().lower()
+    if not isinstance(value, dict):
+        _pin(value)
+        return value
+    given = {role: wish for role, wish in value.items() if wish is not None}
+    for role, wish in given.items():
+        if role not in MOST:
+            raise ValueError(f"The roles are {', '.join(MOST)}.{did_you_mean(role, MOST)}".rstrip(".?"))
+        _wish(role, wish)
+    if FUSED in given and len(given) > 1:
+        raise ValueError("fused is every role in one process, so it stands alone")
+    return given or "auto"
+
+
+def wishes_of(placement: Any) -> dict[str, Wish]:
+    """For the roles that it names. One pin for the whole run names the actor, the replay and the learner."""
+    if isinstance(placement, dict):
+        return {role: _wish(role, wish) for role, wish in placement.items()}
+    if placement in ("auto", FUSED):
+        return {FUSED: Wish()} if placement == FUSED else {}
+    return dict.fromkeys(("actor", "replay", "learner"), Wish(_pin(placement)))
+
+
+def pin_text(pin: Pin) -> str:
+    return pin if isinstance(pin, str) else f"the labels {', '.join(pin)}"
+
+
+def _pin(value: Any) -> Pin:
+    words = value if isinstance(value, list) else [value]
+    if not (words and all(isinstance(word, str) and 0 < len(word) <= 200 for word in words)):
+        raise ValueError(_FORMS)
+    return tuple(value) if isinstance(value, list) else "auto" if value.lower() == "auto" else value
+
+
+def _wish(role: str, value: Any) -> Wish:
+    if not isinstance(value, dict):
+        return Wish(_pin(value))
+    for key in value.keys() - set(_KEYS):
+        raise ValueError(f"{role} has no {shorten(key)}. It takes {', '.join(_KEYS)}")
+    device, count, across, backend = map(value.get, _KEYS)
+    if (backend := str(backend or "auto").lower()) not in ("auto", "opencl", "torch"):
+        raise ValueError(f"{role}.backend must be auto, opencl or torch")
+    pin = "auto" if device is None else _pin(device)
+    if across is not None:
+        if device is not None or count is not None:
+            raise ValueError(f"{role}.across names a device for each copy, so leave out device and count")
+        if not (isinstance(across, list) and 1 <= len(across) <= MOST[role]):
+            raise ValueError(f"{role}.across must list 1 to {MOST[role]} devices, or lists of labels")
+        each = tuple(map(_pin, across))
+    elif count is not None and not (type(count) is int and 1 <= count <= MOST[role]):
+        raise ValueError(f"{role}.count must be a whole number from 1 to {MOST[role]}")
+    else:
+        each = (pin,) * (count or 0)
+    return Wish(each[0], (), backend) if role == FUSED and each else Wish(pin, each, backend)

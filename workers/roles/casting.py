@@ -1,0 +1,27 @@
+"""Which code a job runs. `triga train` and a worker's runner both come through here."""
+
+from collections.abc import Callable
+
+from triga.workers.protocol import Ended, Event, Job
+from triga.workers.roles.progress import StopRequest
+from triga.workers.roles.run import Run
+
+
+def train(job: Job, emit: Callable[[Event], None], stop: StopRequest) -> Ended:
+    """Never raises: whatever happens is in the result."""
+    if not job.cast:
+        return Run(job, emit, stop).perform()
+    # Only a split run loads the links.
+    from triga.workers.roles.lead.run import LeadRun
+    from triga.workers.roles.parts import actor, evaluator, mate, post, replay
+
+    if job.cast.is_lead:
+        return LeadRun(job, emit, stop).perform()
+    duties = {
+        "actor": actor.act,
+        "replay": replay.keep_shard,
+        "sum_tree": replay.keep_tree,
+        "learner": mate.share_batches,
+        "evaluator": evaluator.score,
+    }
+    return post.perform(duties[job.cast.seat.role], job, emit, stop)

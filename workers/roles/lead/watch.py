@@ -1,0 +1,75 @@
+"""Each role's rate and waiting, from one moment of a run to another."""
+
+import time
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from triga.workers.protocol import Gait, Pulse
+from triga.workers.roles.lead.crew import Crew, Member
+from triga.workers.roles.lead.limiter import Limiter
+
+
+class Moment(NamedTuple):
+    clock: float
+    seconds: float  # of training
+    step: int
+    updates: int
+    waited: float
+    staleness: tuple[float, ...]
+    tallies: dict[Member, tuple[int, Mapping[str, float]]]  # with which of its seat's tenants gave it
+
+    @classmethod
+    def now(cls, seconds: float, step: int, updates: int, crew: Crew, limiter: Limiter) -> "Moment":
+        tallies = {member: (member.tenants, member.tally) for member in crew.members.values() if member.tally}
+        return cls(time.perf_counter(), seconds, step, updates, crew.waited, tuple(limiter.staleness), tallies)
+
+
+class Span(NamedTuple):
+    first: Moment
+    last: Moment
+
+    @property
+    def seconds(self) -> float:
+        return max(1e-9, self.last.seconds - self.first.seconds)
+
+    @property
+    def learner_waiting(self) -> float:
+        return _share((self.last.waited - self.first.waited) / self.seconds)
+
+    @property
+    def staleness(self) -> float:
+        total, steps = (last - first for first, last in zip(self.first.staleness, self.last.staleness, strict=True))
+        return total / max(1, steps)
+
+    def per_second(self, member: Member, name: str) -> float | None:
+        """By its own clock, while the lead trained. None if it has not reported twice."""
+        (tenant, first), (later, last) = (it.tallies.get(member, (0, {})) for it in (self.first, self.last))
+        if not first or tenant != later or last["seconds"] == first["seconds"]:
+            return None
+        training = min(1.0, self.seconds / (self.last.clock - self.first.clock))
+        rate = (last[name] - first[name]) / (last["seconds"] - first["seconds"])
+        return (rate - (1 - training) * (name == "waited")) / training
+
+    def pulse(self, learner: Gait, crew: Crew, limiter: Limiter, shares: list[float]) -> Pulse:
+        rate = (self.last.updates - self.first.updates) / self.seconds
+        own = {"rate": rate, "waiting": self.learner_waiting, "share": shares[0] if shares else None}
+        gaits, parked = [learner.model_copy(update=own)], {it.member for it in limiter.actors if it.is_parked}
+        for member in crew.members.values():
+            waited = self.per_second(member, "waited")
+            gaits.append(
+                Gait(
+                    name=member.seat.name,
+                    backend=member.ready["backend"] if member.ready else "",
+                    link=member.link_kind,
+                    state="lost" if not member.ready else "parked" if member in parked else "working",
+                    rate=self.per_second(member, "work") or 0,
+                    waiting=1 if waited is None else _share(waited),
+                    share=shares[member.seat.number - 1] if member.seat.role == "learner" else None,
+                )
+            )
+        steps = self.last.step - self.first.step
+        return Pulse(steps_per_second=steps / self.seconds, staleness=self.staleness, roles=gaits)
+
+
+def _share(value: float) -> float:
+    return min(1.0, max(0.0, value))

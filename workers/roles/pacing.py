@@ -1,0 +1,37 @@
+"""How a run cuts up its work. The roles follow these rules, and the composer predicts by them."""
+
+import math
+
+from triga.kernels.shard import MOST_SAMPLES
+
+ORDERS = 3  # that an actor may hold, so that it has the next while one is on its way
+BLOCK_SECONDS = 0.01  # long beside a parcel's cost, and short enough to keep weights fresh
+_SECONDS_PER_ACTOR = 0.004
+MOST_STEPS = 4096  # of an off-policy order
+PREFETCHED = 2  # bundles of batches, beside the one in use
+_MOST_BATCHES, _MOST_PRIORITIZED = 256, 16  # in a bundle, whose priorities come back together
+_BUNDLE_BYTES = 2**22
+_FLOPS_FOR_A_THREAD = 8e6  # with less than this for each, waking and joining threads costs more than they save
+
+
+def most_ahead(total_steps: int, capacity: int) -> int:
+    """How far past one round the actors may be: 1% of the run, and never so far that rows go unseen."""
+    return min(total_steps // 100, capacity // 2)
+
+
+def block_steps(step_seconds: float, actors: int, round_trip: float, ahead: int) -> int:
+    seconds = max(BLOCK_SECONDS, _SECONDS_PER_ACTOR * actors) + round_trip
+    return max(1, int(min(seconds / max(step_seconds, 1e-9), ahead / (ORDERS * actors))))
+
+
+def most_batches(batch_size: int, row_bytes: int, is_prioritized: bool) -> int:
+    fitting = min(MOST_SAMPLES, _BUNDLE_BYTES // row_bytes) // batch_size
+    return max(1, min(fitting, _MOST_PRIORITIZED if is_prioritized else _MOST_BATCHES))
+
+
+def useful_threads(flops: float, batch_size: int, offered: int) -> int:
+    return max(1, min(offered, batch_size // 16, int(flops / _FLOPS_FOR_A_THREAD)))
+
+
+def smoothed(old: float, new: float) -> float:
+    return new if old in (0, math.inf) else 0.8 * old + 0.2 * new

@@ -1,0 +1,1 @@
+"""The roles of a split run that do as its lead asks."""

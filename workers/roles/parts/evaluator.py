@@ -1,0 +1,39 @@
+"""Evaluation as a role of its own, so that training goes on meanwhile."""
+
+import time
+
+from triga.workers.roles import setting
+from triga.workers.roles.evaluator import evaluate
+from triga.workers.roles.parts.post import Post
+
+_LISTEN_SECONDS = 0.1
+
+
+class _Listener:
+    """Asked at every step. It never says to stop, since polling raises when this role is to end."""
+
+    def __init__(self, post: Post) -> None:
+        self._post = post
+        self._listened = 0.0
+
+    @property
+    def requested(self) -> bool:
+        if time.perf_counter() - self._listened > _LISTEN_SECONDS:
+            self._listened = time.perf_counter()
+            self._post.poll()
+        return False
+
+
+def score(post: Post) -> None:
+    post.arrive()
+    spec = post.job.spec
+    instances, config = setting.open_environment(spec, post.job.seed, post.cleanup, post.warn)
+    instances.put_away()
+    post.tell("ready", backend="torch" if config.plugin or config.extractor else "numpy")
+    while True:
+        _, facts, weights = post.next()[1]
+        env, episodes = instances.for_evaluation(), spec.evaluation.episodes
+        scores = evaluate(config, weights, env, episodes, facts["step"], facts["longest"], _Listener(post))
+        assert scores
+        post.work += episodes
+        post.tell("scores", **scores._asdict())

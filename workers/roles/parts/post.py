@@ -1,0 +1,108 @@
+"""A role's tie to its lead: arriving, reporting how busy it is, and ending when told to or cut off."""
+
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from typing import Any, NoReturn
+
+from triga.workers.links.exchange import GONE, Exchange
+from triga.workers.links.interfaces import Link
+from triga.workers.links.parcels import Parcel
+from triga.workers.problems import PeerLost
+from triga.workers.protocol import REPLACEABLE, Ended, Endpoint, Event, Job, Log
+from triga.workers.roles import endings
+from triga.workers.roles.progress import StopRequest
+
+_TALLY_SECONDS = 0.25
+
+
+class Released(Exception):
+    def __init__(self, ended: Ended) -> None:
+        self.ended = ended
+
+
+class Post:
+    def __init__(self, job: Job, emit: Callable[[Event], None], stop: StopRequest, cleanup: ExitStack) -> None:
+        assert job.cast
+        assert job.cast.lead
+        self.job, self.cast, self.seat, self.cleanup = job, job.cast, job.cast.seat, cleanup
+        self.work = 0  # steps, updates, samples or episodes
+        self._emit = emit
+        self._stop = stop
+        self.exchange = cleanup.enter_context(Exchange(job.cast.wiring))
+        self._vital: dict[Link, str] = {}
+        self.lead = self.dial(job.cast.lead, "the learner")
+        self._waited = self._tallied = 0.0
+        self._has_asked_to_leave = False
+
+    def dial(self, endpoint: Endpoint, name: str) -> Link:
+        """To a role without which this one cannot go on."""
+        self._vital[link := self.exchange.dial(endpoint)] = name
+        return link
+
+    def arrive(self, listens: bool = False) -> Parcel:
+        """Returns the lead's brief."""
+        endpoint = self.exchange.listen().model_dump() if listens else None
+        self.tell("arrive", name=self.seat.name, device=self.seat.device, endpoint=endpoint)
+        return self.next()[1]
+
+    def tell(self, kind: str, **facts: Any) -> None:
+        self.exchange.send(self.lead, Parcel(kind, facts))
+
+    def warn(self, line: str | None) -> None:
+        if line:
+            self._emit(Log(line=line, warning=True))
+
+    def next(self) -> tuple[Link, Parcel]:
+        while not (arrival := self.poll(_TALLY_SECONDS)):
+            pass
+        return arrival
+
+    def poll(self, seconds: float = 0.0) -> tuple[Link, Parcel] | None:
+        """Raises once this role is to end."""
+        if (began := time.perf_counter()) - self._tallied > _TALLY_SECONDS:
+            self._tallied = began
+            self.tell("tally", work=self.work, waited=self._waited, seconds=began, cpu=time.process_time())
+        if self._stop.requested and not self._has_asked_to_leave:
+            self._leave()
+        arrival = self.exchange.receive(seconds)
+        self._waited += time.perf_counter() - began if seconds else 0
+        if not arrival:
+            return None
+        link, parcel = arrival
+        if parcel.kind == "dismiss":
+            raise Released(Ended(state="finished"))
+        if parcel.kind == GONE and link in self._vital:
+            raise PeerLost(f"Its link to {self._vital[link]} was cut.")
+        return None if parcel.kind == GONE else arrival
+
+    def fail(self, error: Exception) -> NoReturn:
+        """The lead ends the run, with this cause."""
+        self.tell("fault", **endings.explain(error))
+        while True:
+            self.next()
+
+    def _leave(self) -> None:
+        if self.seat.role in REPLACEABLE:
+            raise Released(Ended(state="stopped"))
+        self._has_asked_to_leave = True
+        self.tell("leaving")
+
+
+def perform(duty: Callable[[Post], None], job: Job, emit: Callable[[Event], None], stop: StopRequest) -> Ended:
+    try:
+        with ExitStack() as cleanup:
+            post = Post(job, emit, stop, cleanup)
+            try:
+                duty(post)
+            except (Released, PeerLost):
+                raise
+            except Exception as error:
+                with suppress(PeerLost):
+                    post.fail(error)
+                raise
+    except Released as released:
+        return released.ended
+    except Exception as error:
+        return Ended(**endings.explain(error))
+    raise AssertionError("a duty goes on until its role is released")

@@ -1,0 +1,137 @@
+"""A replay's shard as a role, and its sum tree as another."""
+
+from collections import deque
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from triga.kernels import sum_tree
+from triga.kernels.interfaces import Floats, State
+from triga.kernels.shard import Shard, Storage
+from triga.kernels.sum_tree import Summary, Tree
+from triga.workers.backends import BACKENDS
+from triga.workers.links.parcels import Parcel
+from triga.workers.problems import BadInput
+from triga.workers.protocol import BackendName, Device, Endpoint
+from triga.workers.roles.parts.post import Post
+
+
+def tree_backend(device: Device, wanted: str) -> BackendName:
+    if wanted != "torch" and "opencl" in device.addresses:
+        return "opencl"
+    if wanted == "opencl" or device.kind != "cpu":
+        raise BadInput.at("placement", f"A sum tree on {device.key} needs OpenCL there.")
+    return "torch"
+
+
+def storage_on(device: Device, capacity: int, row_size: int) -> Storage:
+    if device.kind == "cpu":
+        return np.zeros((capacity, row_size), np.float32)
+    if "torch" not in device.addresses:
+        raise BadInput.at("placement", f"A replay's rows on {device.key} need torch there.")
+    from triga.kernels.pytorch.storage import TensorStorage
+
+    return TensorStorage(capacity, row_size, device.addresses["torch"])
+
+
+def keep_shard(post: Post) -> None:
+    brief, device = post.arrive(listens=True).facts, post.job.device
+    backlog: deque[Parcel] = deque()
+    tree: Tree | None = None
+    backend = "numpy" if device.kind == "cpu" else "torch"
+    if brief["tree_at"]:
+        tree = _RemoteTree(post, Endpoint(**brief["tree_at"]), backlog)
+    elif brief["tree"]:
+        backend = name = tree_backend(device, post.seat.backend)
+        tree = BACKENDS[name].tree(device.addresses[name], *brief["tree"])
+    shard = Shard(brief["capacity"], storage_on(device, brief["capacity"], brief["row_size"]), tree)
+    post.tell("ready", backend=backend)
+
+    def answer(kind: str, facts: Any, arrays: State) -> None:
+        summary = shard.summary() if brief["is_one_of_several"] else None
+        post.exchange.send(post.lead, Parcel(kind, {**facts, "summary": summary}, arrays))
+
+    while True:
+        kind, facts, arrays = backlog.popleft() if backlog else post.next()[1]
+        if kind == "report":  # passed on only now, so the learner never counts a step that cannot be sampled
+            shard.insert(rows := arrays.pop("rows"))
+            answer(kind, {**facts, "stored": len(rows)}, arrays)
+        elif kind == "sample":
+            if tree and facts["highest"]:
+                tree.raise_highest(facts["highest"])
+            post.work += facts["count"]
+            sample = shard.sample(post.job.seed, facts["counter"], facts["count"], facts["beta"])
+            answer(kind, {}, sample._asdict())
+        elif kind == "prioritize":
+            shard.prioritize(**arrays)
+        elif kind == "state":
+            answer(kind, {}, shard.state())
+        elif kind == "load":
+            shard.load(arrays["rows"], arrays["leaves"], **facts)
+            answer(kind, {}, {})
+
+
+def keep_tree(post: Post) -> None:
+    brief, device = post.arrive(listens=True).facts, post.job.device
+    backend = tree_backend(device, post.seat.backend)
+    tree = BACKENDS[backend].tree(device.addresses[backend], *brief["tree"])
+    post.tell("ready", backend=backend)
+    while True:
+        link, (kind, facts, arrays) = post.next()
+        if kind == "sample":
+            post.work += facts["count"]
+            slots, weights = tree.sample(**facts)
+            post.exchange.send(link, Parcel(kind, {}, {"slots": slots, "weights": weights}))
+        elif kind == "summary":
+            post.exchange.send(link, Parcel(kind, tree.summary()._asdict()))
+        elif kind == "state":
+            post.exchange.send(link, Parcel(kind, {}, tree.state(**facts)))
+        elif kind == "insert":
+            tree.insert(**facts)
+        elif kind == "update":
+            tree.update(**arrays)
+        elif kind == "raise_highest":
+            tree.raise_highest(**facts)
+        elif kind == "load":
+            tree.load(arrays["leaves"], **facts)
+
+
+class _RemoteTree:
+    """One link carries all of it in order, so the tree always agrees with the rows."""
+
+    def __init__(self, post: Post, endpoint: Endpoint, backlog: deque[Parcel]) -> None:
+        self._post = post
+        self._link = post.dial(endpoint, "its sum tree")
+        self._backlog = backlog
+
+    def insert(self, first: int, count: int) -> None:
+        self._send("insert", {"first": first, "count": count})
+
+    def update(self, slots: NDArray[Any], errors: Floats) -> None:
+        self._send("update", {}, slots=slots, errors=errors)
+
+    def sample(self, seed: int, update: int, count: int, beta: float) -> tuple[NDArray[Any], Floats]:
+        arrays = self._ask("sample", seed=seed, update=update, count=count, beta=beta).arrays
+        return arrays["slots"], arrays["weights"]
+
+    def summary(self) -> Summary:
+        return sum_tree.Summary(**self._ask("summary").facts)
+
+    def raise_highest(self, highest: float) -> None:
+        self._send("raise_highest", {"highest": highest})
+
+    def state(self, filled: int) -> State:
+        return self._ask("state", filled=filled).arrays
+
+    def load(self, leaves: Floats, highest: float) -> None:
+        self._send("load", {"highest": highest}, leaves=leaves)
+
+    def _send(self, kind: str, facts: dict[str, Any], **arrays: Any) -> None:
+        self._post.exchange.send(self._link, Parcel(kind, facts, arrays))
+
+    def _ask(self, kind: str, **facts: Any) -> Parcel:
+        self._send(kind, facts)
+        while (arrival := self._post.next())[0] is not self._link:
+            self._backlog.append(arrival[1])
+        return arrival[1]
