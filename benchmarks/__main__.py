@@ -1,7 +1,20 @@
 import argparse
 import sys
 
-from benchmarks import common, dashboard, load, memory, priorities, scheduling, solving, speed, threads, updates
+from benchmarks import (
+    common,
+    composer,
+    dashboard,
+    load,
+    memory,
+    priorities,
+    roles,
+    scheduling,
+    solving,
+    speed,
+    threads,
+    updates,
+)
 
 PARTS = {
     **{name: lambda name=name: speed.run(name) for name in speed.TARGETS},
@@ -13,6 +26,11 @@ PARTS = {
     "dashboard": dashboard.run,
     "scheduling": scheduling.run,
     "load": load.run,
+    "split": roles.two_cores,
+    "link": roles.link,
+    "actors": roles.actors,
+    "composing": composer.large_pool,
+    "placements": composer.placements,
 }
 
 parser = argparse.ArgumentParser(prog="make bench ARGS=")

@@ -35,10 +35,13 @@ def last_line_of(command: Sequence[str], stdin: Any, core: int | None, **variabl
     return json.loads(result.stdout.splitlines()[-1])
 
 
-def train(spec: dict[str, Any], core: int | None = None, threads: int = 1) -> dict[str, Any]:
+def train(
+    spec: dict[str, Any], core: int | None = None, threads: int = 1, modules: Sequence[str] = ()
+) -> dict[str, Any]:
     """One run of `triga train`, with its evaluations."""
     with tempfile.TemporaryDirectory() as out:
         command = [*harness.TRIGA, "train", "-", "--json", "--out", out, "--threads", str(threads)]
+        command += [f"--env-module={module}" for module in modules]
         (run,) = last_line_of(command, spec, core)["runs"]
         lines = Path(out, f"seed-{run['seed']}", "metrics.jsonl").read_text().splitlines()
     values = [json.loads(line)["values"] for line in lines]

@@ -15,13 +15,14 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from benchmarks import common
+from benchmarks import common, roles
 from tests.harness import ROOT
 from triga.workers import files
 from triga.workers.documents import read_yaml
 from triga.workers.spec import parse_spec
 
 SEEDS = {"Triga": range(1, 11), "Stable-Baselines3": range(1, 6)}
+SPLIT_SEEDS = range(1, 6)
 EVALUATIONS, EPISODES, RESAMPLES = 10, 5, 10_000
 POOLED_BOUND, PAIR_BOUND = -0.1, -0.25
 CACHE = ROOT / ".learning"
@@ -31,9 +32,38 @@ _HERE = Path(__file__).parent
 def main() -> bool:
     parser = argparse.ArgumentParser(prog="make learning ARGS=")
     parser.add_argument("--jobs", type=int, default=len(common.cores()), help="runs at once")
-    jobs = parser.parse_args().jobs
-    CACHE.mkdir(exist_ok=True)
+    parser.add_argument("--split", action="store_true", help="compare split runs with fused ones instead")
+    arguments = parser.parse_args()
     specs = [_resolved(document) for document in read_yaml((_HERE / "pairs.yaml").read_bytes())]
+    return _split_beside_fused(specs) if arguments.split else _beside_the_peer(specs, arguments.jobs)
+
+
+def _split_beside_fused(specs: list[dict[str, Any]]) -> bool:
+    """The learner is on one worker, and its actors and replay on another, behind a proxy that adds delay."""
+    curves, strays = [], []
+    with roles.two_workers(cores=len(common.cores())) as lab:
+        near, far = f"{lab.near_host}/cpu", f"{lab.far.host}/cpu"
+        for spec in specs:
+            split = {"learner": near, "actor": {"device": far, "count": 2}}
+            split |= {} if spec["algorithm"] in ("ppo", "a2c") else {"replay": far}
+            sides, updates = {}, {}
+            for side, placement in (("split", split), ("fused", "fused")):
+                document = {**spec, "seeds": list(SPLIT_SEEDS), "placement": placement}
+                document["resources"] = {"cores": 2 if side == "split" else 1}
+                listed = lab.pool.api.post("experiments", json=document).raise_for_status().json()["runs"]
+                runs = [lab.pool.wait_until_ended(run["id"], 900) for run in listed]
+                assert {run["status"] for run in runs} == {"finished"}, runs
+                sides[side] = [lab.pool.get(f"runs/{it['id']}/metrics")["eval/mean_reward"]["values"] for it in runs]
+                updates[side] = np.array([run["updates"] / run["steps"] for run in runs])
+            curves.append(sides)
+            strays.append(np.abs(updates["split"] / updates["fused"] - 1).max())
+            print(f"{spec['name']} is done", file=sys.stderr)
+    claim = f"updates per step differ from the fused loop's by at most {max(strays):.1%}; the bound is 2%"
+    return _judge(specs, curves) & common.verdict(max(strays) <= 0.02, claim)
+
+
+def _beside_the_peer(specs: list[dict[str, Any]], jobs: int) -> bool:
+    CACHE.mkdir(exist_ok=True)
     with ThreadPoolExecutor(jobs) as pool:
         pending = {
             side: [[pool.submit(_curve, side, {**spec, "seeds": [seed]}) for seed in seeds] for spec in specs]
@@ -82,11 +112,12 @@ def _random_play(env_id: str, episodes: int = 50) -> float:
 def _judge(specs: list[dict[str, Any]], curves: list[dict[str, list[list[float]]]]) -> bool:
     """An area is a run's mean evaluation, from random play (0) to the pair's best evaluation (1)."""
     random = np.random.default_rng(0)
-    print("| Algorithm | Environment | Steps | Area: Triga | peer | Difference | Final return: Triga | peer |")
+    first, second = curves[0]
+    print(f"| Algorithm | Environment | Steps | Area: {first} | {second} | Difference | Final: {first} | {second} |")
     print("|---|---|--:|--:|--:|--:|--:|--:|")
     differences, resampled = [], []
     for spec, sides in zip(specs, curves, strict=True):
-        ours, theirs = (np.array(sides[side]) for side in SEEDS)
+        ours, theirs = (np.array(sides[side]) for side in (first, second))
         assert ours.shape[1] == theirs.shape[1] == EVALUATIONS
         floor, best = _random_play(spec["env"]), max(ours.max(), theirs.max())
         areas = [(side.mean(1) - floor) / (best - floor) for side in (ours, theirs)]
@@ -99,7 +130,7 @@ def _judge(specs: list[dict[str, Any]], curves: list[dict[str, list[list[float]]
             f"| {np.median(ours[:, -1]):.0f} | {np.median(theirs[:, -1]):.0f} |"
         )
     low, high = np.percentile(np.mean(resampled, 0), [2.5, 97.5])
-    pooled = f"pooled, Triga minus the peer is {np.mean(differences):+.3f} (95%: {low:+.3f} to {high:+.3f})"
+    pooled = f"pooled, {first} minus {second} is {np.mean(differences):+.3f} (95%: {low:+.3f} to {high:+.3f})"
     verdicts = [
         common.verdict(low > POOLED_BOUND, f"{pooled}; the bound is {POOLED_BOUND}"),
         common.verdict(

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import random
 import re
 import shutil
 import signal
@@ -25,6 +26,17 @@ ENDED = ("finished", "stopped", "failed", "lost")
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as server:
         return server.getsockname()[1]
+
+
+def free_ports(count):
+    """In a row, and below those that the system hands out."""
+    while True:
+        first = random.SystemRandom().randrange(20_000, 30_000)
+        with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+            return [
+                stack.enter_context(socket.create_server(("127.0.0.1", first + at))).getsockname()[1]
+                for at in range(count)
+            ]
 
 
 def wait_for(condition, seconds=60, what=None):

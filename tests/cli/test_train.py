@@ -149,3 +149,24 @@ def test_a_saved_policy_plays_in_a_users_script(cpu, tmp_path):
     harness.triga("train", ROOT / "examples/cartpole.yaml", "--out", tmp_path)
     played = subprocess.check_output([sys.executable, ROOT / "examples/play.py", tmp_path / "seed-1/best.safetensors"])
     assert float(played) > 100  # random play lasts about 22 steps
+
+
+def test_a_split_run_trains_here_in_processes_and_says_how_each_role_did(tmp_path):
+    placement = "placement={actor: {count: 2}, replay: {count: 1}, evaluator: cpu}"
+    spec = harness.ROOT / "benchmarks/workloads/dqn-small.yaml"
+    result = harness.triga("train", spec, "--set", placement, "--set", "steps=3000", "--json", cwd=tmp_path)
+    (run,) = harness.last_json(result)["runs"]
+    assert (result.returncode, run["updates"], run["native_env"]) == (0, 2000, True), result.stderr
+    assert [role["name"] for role in run["roles"]] == ["learner", "actor-1", "actor-2", "replay", "evaluator"]
+    assert {role["link"] for role in run["roles"][1:]} == {"shared memory"}
+
+
+def test_plan_measures_this_host_and_refuses_a_pin_that_it_cannot_meet():
+    spec = harness.ROOT / "benchmarks/workloads/dqn-small.yaml"
+    placements = harness.last_json(harness.triga("plan", spec, "--set", "steps=1e8", "--json"))["placements"]
+    assert all(each["is_measured"] and each["steps_per_second"] > 0 and each["bottleneck"] for each in placements)
+    assert {each["roles"][0]["backend"] for each in placements} == {"opencl", "torch"}
+    drawn = harness.triga("plan", spec, "--estimate", "--set", "placement={actor: {count: 2}}").stdout
+    assert all(text in drawn for text in ("actor \N{MULTIPLICATION SIGN}2", "the bottleneck", "estimated"))
+    refused = harness.triga("plan", spec, "--set", "placement={learner: gpu7}")
+    assert (refused.returncode, "There is no device gpu7" in refused.stderr) == (2, True)

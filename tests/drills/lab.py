@@ -18,23 +18,31 @@ RUNS = 4  # on each host: half as many as it has room for
 
 
 class Lab:
-    def __init__(self, folder, stack):
-        self.folder = folder
+    def __init__(self, folder, stack, flags=FLAGS):
+        self.folder, self.flags, self.runs = folder, flags, []
         redis_port = harness.free_port()
-        self.pool = stack.enter_context(harness.Pool(folder, "--redis-port", redis_port, *FLAGS, address=SERVER))
+        link_ports = harness.free_ports(4)
+        own = ("--redis-port", redis_port, "--link-ports", f"{link_ports[0]}-{link_ports[-1]}")
+        self.pool = stack.enter_context(harness.Pool(folder, *own, *flags, address=SERVER))
         self.redis_url = Installation(self.pool.data_dir, SERVER, self.pool.port, redis_port).redis_url
-        self.proxy = Proxy(PROXY, SERVER, [self.pool.port, redis_port])
+        self.proxy = Proxy(PROXY, SERVER, [self.pool.port, redis_port, *link_ports])
         stack.callback(self.proxy.close)
         (self.near_host,) = self.pool.hosts()
         self.join()
         stack.callback(lambda: self.far.stop())
 
     def join(self, **variables):
-        self.far = self.pool.join(self.folder / "far", *FLAGS, url=f"http://{PROXY}:{self.pool.port}", **variables)
+        self.far = self.pool.join(self.folder / "far", *self.flags, url=f"http://{PROXY}:{self.pool.port}", **variables)
 
     def load(self, steps, per_host=RUNS // 2):
         """Runs on both hosts, each with two checkpoints on the server. Any can move to the other host."""
-        spec = {"env": "Witness-v0", "steps": steps, "log_every": LOG_EVERY, "checkpoint_seconds": 1}
+        spec = {
+            "env": "Witness-v0",
+            "steps": steps,
+            "log_every": LOG_EVERY,
+            "checkpoint_seconds": 1,
+            "placement": "fused",
+        }
         spec |= {
             "evaluation": {"every": EVALUATE_EVERY, "episodes": 1},
             "resources": {"cores": 0.5 / per_host, "memory": "1GB"},

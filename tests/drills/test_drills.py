@@ -11,29 +11,12 @@ import pytest
 import redis
 
 from tests import harness
-from tests.drills.lab import Lab
 from triga.workers import protocol
 from triga.workers.commands import celery_app
 
 SHORT, LONG = 8000, 30_000  # steps of over 2 ms
 PAST_A_LEASE = protocol.LEASE_SECONDS + 5
 pytestmark = pytest.mark.timeout(600)
-
-
-@pytest.fixture(scope="module")
-def _lab(cpu, tmp_path_factory):
-    with contextlib.ExitStack() as stack:
-        yield Lab(tmp_path_factory.mktemp("lab"), stack)
-
-
-@pytest.fixture
-def lab(_lab):
-    if _lab.far.process.poll() is not None:
-        _lab.join()
-    harness.wait_for(lambda: all(host["online"] for host in _lab.pool.hosts().values()))
-    yield _lab
-    for run in _lab.runs:
-        _lab.pool.post(f"runs/{run}/stop")
 
 
 def test_a_killed_runner(lab):

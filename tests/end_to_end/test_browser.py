@@ -106,6 +106,7 @@ def test_a_reload_and_a_dropped_connection_lose_no_point_and_stop_saves_a_checkp
     page.fill("[name=env_kwargs]", "delay: 0.002, says: <b>hello</b>")
     page.fill("[name=steps]", "1e6")
     page.fill("[name=log_every]", "50")
+    page.select_option("[name=placement]", "fused")
     page.press("[name=steps]", "Enter")
     before = drawn_points(page)
     page.reload()

@@ -42,7 +42,7 @@ def test_a_run_goes_where_it_is_pinned_or_else_to_the_kernel_on_a_cpu(spec, chos
     [
         ({"placement": "lab1/gpu1"}, "There is no device lab1/gpu1. Did you mean 'lab1/gpu0'?"),
         ({"placement": ["small"]}, "No device carries the labels small"),
-        ({"placement": {"actor": "lab1/cpu", "learner": "lab2/cpu"}}, "A run's roles share one device"),
+        ({"placement": {"actor": "lab1/cpu", "learner": "lab2/cpu"}}, "No one device that has its environment"),
         ({"placement": "lab1/cpu", "backend": "opencl"}, "No device that could take this run supports opencl"),
         ({"placement": "lab2/cpu", "resources": {"gpu": 1}}, "No GPU could take this run"),
     ],

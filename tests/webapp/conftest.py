@@ -108,7 +108,7 @@ class Host:
     def take(self, run, step=0):
         """Claims the run that it is given, and starts it. The attempt then has one event stored."""
         dispatch.dispatch()
-        number = run.attempts.get(ended=None).pk
+        number = run.attempts.get(ended=None, lead=None).pk
         self.claim = dispatch.claim(self.record, number)
         assert self.claim
         self.report(number, 1, STARTED.model_copy(update={"step": step}))

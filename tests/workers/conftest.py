@@ -6,6 +6,7 @@ import gymnasium
 import pytest
 
 from tests import environments
+from tests.workers.roles.threaded import ThreadedParts
 from triga.workers import checkpoints
 from triga.workers.protocol import Ended, Job, Log, Points, Started
 from triga.workers.roles.casting import train as train_job
@@ -20,6 +21,7 @@ class Outcome:
     folder: Path
     events: list = field(default_factory=list)
     ended: Ended | None = None
+    parts: dict = field(default_factory=dict)
 
     def curve(self, name):
         return {
@@ -47,10 +49,23 @@ class Outcome:
 
 @pytest.fixture
 def train(cpu, backend, tmp_path):
-    """Trains in this process. Keywords that are not the spec's own are hyperparameters."""
+    """Trains in this process. Keywords that are not the spec's own are hyperparameters. `roles` splits the run."""
 
     def run(
-        env, steps=200, algorithm="dqn", *, folder=None, stop_at=None, seed=1, threads=1, spec=(), **hyperparameters
+        env,
+        steps=200,
+        algorithm="dqn",
+        *,
+        folder=None,
+        stop_at=None,
+        seed=1,
+        threads=1,
+        spec=(),
+        roles="",
+        lose=(None, None),
+        absent=(),
+        stop_when=None,
+        **hyperparameters,
     ):
         document = {
             "env": env,
@@ -66,6 +81,11 @@ def train(cpu, backend, tmp_path):
         def emit(event):
             outcome.events.append(event)
             stop.requested |= isinstance(event, Points) and event.step == stop_at
+            stop.requested |= bool(stop_when and stop_when(event))
+            if roles:
+                parts.see(event)
+                if isinstance(event, Points) and event.step == lose[1] and "time/fps" in event.values:
+                    parts.stops[lose[0]].requested = True
 
         job = Job(
             spec=parse_spec(document),
@@ -75,7 +95,10 @@ def train(cpu, backend, tmp_path):
             resume=bool(folder),
             threads=threads,
         )
-        outcome.ended = train_job(job, emit, stop)
+        parts = ThreadedParts(job, roles, absent)
+        outcome.ended = train_job(parts.lead if roles else job, emit, stop)
+        parts.join()
+        outcome.parts = parts.endings
         return outcome
 
     return run

@@ -149,7 +149,9 @@ def answer_probe(request: Any, pk: int, answer: ProbeAnswer) -> Any:
 
 @router.get("profiles/{int:pk}/code")
 def download_code_to_profile(request: Any, pk: int) -> StreamingHttpResponse:
-    return _code(request.auth, get_object_or_404(Profile, pk=pk, device__host=request.auth, answer=None).code_id)
+    return _code(
+        request.auth, get_object_or_404(Profile, pk=pk, device__host=request.auth, answer__isnull=True).code_id
+    )
 
 
 @router.put("profiles/{int:pk}", response={204: None})

@@ -91,7 +91,7 @@ def register(host: Host, catalogue: Catalogue) -> Welcome:
             modules=catalogue.environments.modules,
         )
         host.probes.all().delete()  # its packages may have changed
-        Profile.objects.filter(device__host=host, answer=None).delete()
+        Profile.objects.filter(device__host=host, answer__isnull=True).delete()
         host.devices.update(present=False, benchmark_asked=None)
         for device in catalogue.devices:
             observed = device.model_dump(include={"kind", "cores", "memory", "drivers", "problems"})

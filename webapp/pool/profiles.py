@@ -53,7 +53,9 @@ class Knowledge:
             elif row.fingerprint == row.device.fingerprint:
                 self._own[row.device_id] = self._like[row.fingerprint] = answer.costs
                 speeds |= {frozenset([row.device.host.name]): answer.shared_memory} if answer.shared_memory else {}
-        for *names, speed in Route.objects.exclude(speed=None).values_list("listener__name", "caller__name", "speed"):
+        for *names, speed in Route.objects.filter(speed__isnull=False).values_list(
+            "listener__name", "caller__name", "speed"
+        ):
             speeds[frozenset(names)] = LinkSpeed.model_validate(speed)
         self._links = Links(speeds)
 
@@ -93,7 +95,7 @@ def measure(experiment: Experiment, room: Room, again: bool = False) -> bool:
     hosts = {it.id: it for it in hosts_for(experiment, room.hosts) if room.free[room.place_of[it.id]].cores >= WHOLE}
     rows = Profile.objects.filter(shape=shape)
     if again:
-        rows.filter(Q(answer=None, asked__lt=now - PATIENCE) | Q(answer__problem__gt="")).delete()
+        rows.filter(Q(answer__isnull=True, asked__lt=now - PATIENCE) | Q(answer__problem__gt="")).delete()
     known, asked = set(rows.values_list("fingerprint", flat=True)), list[Host]()
     idle = {it.id for host in hosts.values() for it in (host.cpu, *host.accelerators) if _is_idle(it, host, room)}
     missing = Device.objects.filter(host__in=list(hosts), present=True).exclude(fingerprint__in=known)
@@ -109,8 +111,10 @@ def measure(experiment: Experiment, room: Room, again: bool = False) -> bool:
 
 def is_awaited(experiment: Experiment) -> bool:
     now = timezone.now()
-    devices = Profile.objects.filter(shape=experiment.traits.digest, answer=None, asked__gt=now - PATIENCE)
-    return devices.exists() or Route.objects.filter(speed=None, problem="", asked__gt=now - PATIENCE / 5).exists()
+    devices = Profile.objects.filter(shape=experiment.traits.digest, answer__isnull=True, asked__gt=now - PATIENCE)
+    return (
+        devices.exists() or Route.objects.filter(speed__isnull=True, problem="", asked__gt=now - PATIENCE / 5).exists()
+    )
 
 
 @transaction.atomic
@@ -127,8 +131,8 @@ def record_route(host: Host, pk: int, answer: GaugeAnswer) -> bool:
 
 def forget_stale() -> None:
     now = timezone.now()
-    Profile.objects.filter(answer=None, asked__lt=now - 4 * PATIENCE).delete()
-    Route.objects.filter(Q(asked__lt=now - _ROUTES_LAST) | Q(speed=None, asked__lt=now - 4 * PATIENCE)).delete()
+    Profile.objects.filter(answer__isnull=True, asked__lt=now - 4 * PATIENCE).delete()
+    Route.objects.filter(Q(asked__lt=now - _ROUTES_LAST) | Q(speed__isnull=True, asked__lt=now - 4 * PATIENCE)).delete()
 
 
 def _is_idle(device: DeviceView, host: HostView, room: Room) -> bool:

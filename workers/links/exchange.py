@@ -36,8 +36,8 @@ class Exchange:
             self._turn(_LOOK_SECONDS)
         for source in self._sources:
             source.close()
-        if "_context" in vars(self):
-            self._context.term()
+        if context := vars(self).pop("_context", None):
+            context.term()
 
     def listen(self) -> Endpoint:
         """No port is opened for a run that stays on one host."""

@@ -37,7 +37,8 @@ class DialledLink:
 
     def __init__(self, context: zmq.Context[Any], keys: Keys, address: str, port: int) -> None:
         self._socket = _socket(context, zmq.DEALER, keys, address)
-        self._socket.curve_serverkey, self._socket.reconnect_ivl = keys.public, -1
+        self._socket.curve_serverkey = keys.public
+        self._socket.reconnect_ivl = 10**9  # never, in effect. With -1, what arrived just before a cut is lost
         self._monitor = self._socket.get_monitor_socket(zmq.EVENT_HANDSHAKE_SUCCEEDED | _REFUSALS)
         self.is_open = True
         self._socket.connect(_url(address, port))

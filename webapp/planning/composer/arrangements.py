@@ -116,19 +116,17 @@ class Arranger:
             near = self._best([spot for spot in spots if spot.site.host == lead.site.host], "replay")
             far = self._best(spots, "replay", max(1, self._shortlist // 4))
             choices = [(spot,) for spot in {(it.site.device.id, it.backend): it for it in (*near, *far)}.values()]
-            choices += self._shards(spots)
+            choices += self._shards(spots, lead)
         for shards in choices:
             for trees in self._trees(shards, lead):
                 yield shards, trees
 
-    def _shards(self, spots: list[Spot]) -> list[tuple[Spot, ...]]:
-        """For a replay that no one host can hold."""
-        needed = memory.least_for_replay(self._workload)
-        if not spots or any(spot.site.memory >= needed for spot in spots):
+    def _shards(self, spots: list[Spot], lead: Spot) -> list[tuple[Spot, ...]]:
+        """Where one replay could not keep up with the learner."""
+        learning = self._shapes.updates_per_step * lead.costs.alone.learn
+        if not spots or (count := math.ceil(self._candidates.cost_of("replay")(spots[0]) / max(learning, 1e-9))) < 2:
             return []
-        hosts = {spot.site.host: spot for spot in reversed(spots) if spot.site.device.kind == "cpu"}
-        roomiest = sorted(hosts.values(), key=lambda it: -it.site.memory)[: MOST["replay"]]
-        return [tuple(roomiest[:count]) for count in range(2, len(roomiest) + 1)]
+        return [(spots[0],) * min(count, MOST["replay"], max(2, int(spots[0].site.cores)))]
 
     def _trees(self, shards: tuple[Spot, ...], lead: Spot) -> list[tuple[Spot, ...]]:
         if not self._shapes.is_prioritized:

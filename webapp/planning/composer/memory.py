@@ -10,10 +10,6 @@ _LEAST_BYTES = 400 * 10**6
 _SHARD_COPIES = 3  # while its state is sent
 
 
-def least_for_replay(workload: Workload) -> int:
-    return _SHARD_COPIES * workload.footprint.replay + _LEAST_BYTES
-
-
 def allot(arrangement: Arrangement, workload: Workload) -> list[int] | None:
     """For one role at each of its spots. Estimates give up their slack to fit. None if that is not enough."""
     spec, (replay, working) = workload.spec, workload.footprint

@@ -62,20 +62,20 @@ def _share_out(arrangement: Arrangement, costs: _Costs, most: float) -> dict[str
     """Whole cores, as many as each host would keep busy, as far as the hosts and the run's budget have them."""
     free = {spot.site.host: spot.site.cores for spot in arrangement.spots}
     wanted = {
-        host: max(1, math.ceil(costs.processor.get(host, 0) / max(costs.critical, 1e-12) - 0.02)) for host in free
+        host: max(1, math.ceil(costs.processor.get(host, 0) / max(costs.critical, 1e-12) - 1e-9)) for host in free
     }
     lead = arrangement.learners[0].site.host
     wanted[lead] = max(wanted[lead], arrangement.threads)
     if arrangement.actors and max(costs.processor.values()) > 0:  # roles that take turns need a core each all the same
         for spot, count in arrangement.actors:
             busy = costs.loads.get("actors' cores", 1) * count
-            wanted[spot.site.host] = max(wanted[spot.site.host], math.ceil(busy - 0.02))
+            wanted[spot.site.host] = max(wanted[spot.site.host], math.ceil(busy - 1e-9))
     costs.loads.pop("actors' cores", None)
     cores = {host: float(min(wanted[host], free[host])) for host in free}
     while sum(cores.values()) > most and cores[largest := max(cores, key=cores.__getitem__)] >= 2:
         cores[largest] -= 1
     scale = min(1.0, most / sum(cores.values()))
-    return {host: each * scale for host, each in cores.items()}
+    return {host: max(0.001, math.floor(1000 * each * scale + 1e-6) / 1000) for host, each in cores.items()}
 
 
 class _Split:

@@ -114,6 +114,7 @@ class Crew:
             member.tally = facts
         elif kind == "ready":
             member.ready = facts
+            self._emit(Log(line=f"{member.seat.name} uses {facts['backend']}."))
             if member.tenants > 1:
                 self._emit(Log(line=f"{_title(member)} has taken the lost one's place."))
         elif kind == "leaving":
@@ -130,6 +131,9 @@ class Crew:
             self._exchange.send(old, Parcel("dismiss"))
             self._unseat(member)
         member.seat = member.seat.model_copy(update={"device": facts["device"]})
+        self._emit(
+            Log(line=f"{member.seat.name} is process {facts['process']} on {member.seat.device}, over {link.kind}.")
+        )
         member.link, member.endpoint, member.tenants = link, facts["endpoint"], member.tenants + 1
         self._by_link[link], member.link_kind = member, link.kind
         for each in self.members.values():  # a brief may have waited for this one's endpoint

@@ -1,5 +1,6 @@
 """A split run from start to end, as its learner leads it."""
 
+import os
 import time
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -59,6 +60,7 @@ class LeadRun(Run):
             self.instances.for_training(config, in_kernel=True)
         self._shards = Shards(config, crew) if isinstance(config, OffPolicyConfig) and crew.of("replay") else None
         crew.brief_for = lambda member: self._brief(member, env)
+        self.emit(Log(line=f"learner is process {os.getpid()} on {cast.seat.device}."))
         self.emit(Listening(endpoint=exchange.listen()))
         crew.await_all(lambda member: member.is_briefed)  # so that they all prepare at once
 
@@ -75,12 +77,6 @@ class LeadRun(Run):
             config, agent, self._shards, Team(agent, config, crew) if is_team else None
         )
 
-        for member in crew.members.values():
-            assert member.ready
-            seat = member.seat
-            self.emit(
-                Log(line=f"{seat.name} is on {seat.device}, with {member.ready['backend']}, over {member.link_kind}.")
-            )
         actors = [member.ready for member in crew.of("actor") if member.ready]
         outside = next((ready for ready in actors if not ready["native_env"]), actors[0])
         return self._started(choice, threads, outside["native_env"], outside["native_env_reason"]), False

@@ -1,5 +1,6 @@
 """A role's tie to its lead: arriving, reporting how busy it is, and ending when told to or cut off."""
 
+import os
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -43,7 +44,7 @@ class Post:
     def arrive(self, listens: bool = False) -> Parcel:
         """Returns the lead's brief."""
         endpoint = self.exchange.listen().model_dump() if listens else None
-        self.tell("arrive", name=self.seat.name, device=self.seat.device, endpoint=endpoint)
+        self.tell("arrive", name=self.seat.name, device=self.seat.device, process=os.getpid(), endpoint=endpoint)
         return self.next()[1]
 
     def tell(self, kind: str, **facts: Any) -> None:

@@ -1,0 +1,108 @@
+"""Faults in a run whose roles are on two hosts, with the link between them through the proxy."""
+
+import contextlib
+import time
+
+import psutil
+import pytest
+
+from tests import harness
+from tests.drills.lab import EVALUATE_EVERY, LOG_EVERY
+
+pytestmark = pytest.mark.timeout(600)
+
+
+class Split:
+    def __init__(self, lab, steps, algorithm="dqn", far_roles=("replay",), actors=None):
+        self.lab, self.pool, self.steps = lab, lab.pool, steps
+        near, far = f"{lab.near_host}/cpu", f"{lab.far.host}/cpu"
+        placement = {"learner": near, "actor": actors or {"across": [near, far]}, **dict.fromkeys(far_roles, far)}
+        settings = (
+            {"train_freq": 2} if algorithm == "dqn" else {"n_envs": 2, "n_steps": 50, "batch_size": 50, "n_epochs": 1}
+        )
+        self.updates = (steps - 100) // 2 if algorithm == "dqn" else steps // 50
+        spec = {"env": "Witness-v0", "algorithm": algorithm, "steps": steps, "hyperparameters": settings}
+        spec |= {
+            "log_every": LOG_EVERY,
+            "checkpoint_seconds": 1,
+            "evaluation": {"every": EVALUATE_EVERY, "episodes": 1},
+        }
+        self.run = lab.pool.launch(**spec, placement=placement)
+        lab.runs = [self.run]
+        harness.wait_for(lambda: len(lab.checkpoints(self.run)) == 2, 120, lambda: lab.log_of(self.run))
+
+    def processes(self):
+        """Of every role so far, the newest last, as the log names them."""
+        lines = [line.split() for line in self.lab.log_of(self.run).splitlines() if "is process" in line]
+        return [(words[0], int(words[3])) for words in lines]
+
+    def kill(self, role):
+        psutil.Process(dict(self.processes())[role]).kill()
+
+    def check(self, attempts):
+        ended = self.pool.wait_until_ended(self.run, 240)
+        assert (ended["status"], ended["steps"], ended["updates"]) == ("finished", self.steps, self.updates), ended
+        listed = self.pool.get(f"runs/{self.run}/attempts")
+        assert len(listed) == attempts, self.pool.get(f"runs/{self.run}/transitions")
+        metrics = self.pool.get(f"runs/{self.run}/metrics")
+        assert set(metrics["time/fps"]["steps"]) >= set(range(LOG_EVERY, self.steps + 1, LOG_EVERY))
+        assert metrics["eval/mean_reward"]["steps"] == list(range(EVALUATE_EVERY, self.steps + 1, EVALUATE_EVERY))
+        assert all(series["steps"] == sorted(set(series["steps"])) for series in metrics.values())
+        assert ("Resuming from step" in self.lab.log_of(self.run)) == (attempts > 1)
+        harness.wait_for(lambda: not any(is_alive(pid) for _, pid in self.processes()))
+        assert [device["reservations"] for device in self.pool.get("devices")["items"]] == [0, 0]
+        return [(part["role"], part["device"].partition("/")[0]) for part in listed[-1]["parts"]]
+
+
+def is_alive(pid):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return harness.alive(psutil.Process(pid))
+    return False
+
+
+@pytest.mark.parametrize("algorithm", ["dqn", pytest.param("ppo", marks=pytest.mark.long)])
+def test_a_killed_actor_is_replaced_while_the_run_goes_on(lab, algorithm):
+    split = Split(lab, 10_000, algorithm, far_roles=("replay",) * (algorithm == "dqn"))
+    split.kill("actor-2")
+    assert split.check(attempts=1).count(("actor-2", lab.far.host)) == 2
+    assert "has taken the lost one's place" in lab.log_of(split.run)
+
+
+@pytest.mark.parametrize("role", ["replay", pytest.param("learner", marks=pytest.mark.long)])
+def test_a_killed_learner_or_replay_restarts_the_run_from_its_checkpoint(lab, role):
+    split = Split(lab, 6000)
+    split.kill(role)
+    split.check(attempts=2)
+
+
+@pytest.mark.long
+def test_a_killed_evaluator_leaves_no_gap(lab):
+    split = Split(lab, 10_000, far_roles=("evaluator",))
+    split.kill("evaluator")
+    split.check(attempts=1)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("seconds", "attempts"), [(6, 1), (40, 2)])
+def test_a_partition_between_the_learner_and_its_replay(lab, seconds, attempts):
+    split = Split(lab, 10_000)
+    lab.proxy.is_open.clear()
+    time.sleep(seconds)
+    lab.proxy.is_open.set()
+    split.check(attempts)
+
+
+@pytest.mark.long
+def test_the_run_outlives_the_worker_of_an_actor(lab):
+    split = Split(lab, 25_000, far_roles=())
+    lab.far.process.kill()
+    split.check(attempts=1)
+
+
+@pytest.mark.long
+def test_a_replays_worker_that_leaves_hands_over_its_rows_first(lab):
+    split = Split(lab, 10_000)
+    lab.far.stop()
+    lab.join()
+    split.check(attempts=2)
+    assert lab.pool.get(f"runs/{split.run}")["restarts"] == 0
