@@ -167,7 +167,9 @@ def test_a_long_run_is_measured_once_for_like_devices_and_again_when_the_code_ch
     second = start(hyperparameters={"train_freq": 1, "learning_rate": 0.1}, resources={"cores": 1})
     assert dispatch.claim(big.record, second.attempts.get().pk).fastest == "torch"
     services.stop([second], admin, at_once=True)
+    probes = list(big.record.probes.all())
     membership.register(big.record, big.catalogue.model_copy(update={"code_digest": "new"}))
+    big.record.probes.bulk_create(probes)
     third = start()
     assert "being measured" in state_of(third)[1]
     Profile.objects.update(asked=timezone.now() - profiles.PATIENCE - timedelta(seconds=1))

@@ -50,12 +50,14 @@ class Arranger:
                 if not (self._candidates.require if insists else self._candidates.find)(role, pin):
                     return
         for learners in self._learners():
-            lead = learners[0]
+            lead, stores = learners[0], list(self._replays(learners))
             evaluator = self._spread("evaluator", self._pins("evaluator"), lead)[0] if "evaluator" in roles else None
             for threads in self._threads(lead) if len(learners) == 1 else [1]:
                 crews = self._actors(lead, threads)
-                for (replays, trees), actors in itertools.product(self._replays(learners), crews):
-                    yield Arrangement(learners, threads, actors, replays, trees, evaluator)
+                for number, (replays, trees) in enumerate(stores):
+                    # Moving the replay changes little of how many actors are wanted.
+                    for actors in crews if not number or self._shortlist > SHORTLIST else _ends(crews):
+                        yield Arrangement(learners, threads, actors, replays, trees, evaluator)
 
     def _pins(self, role: str) -> Sequence[Pin]:
         wish = self._spec.wish(role)
@@ -196,6 +198,12 @@ class Arranger:
         return tuple(
             (spot, taken + left // len(crew) + (at < left % len(crew))) for at, (spot, taken) in enumerate(crew)
         )
+
+
+def _ends(crews: list[Actors]) -> list[Actors]:
+    """The smallest, and the two largest."""
+    ordered = sorted(crews, key=lambda crew: sum(count for _, count in crew))
+    return ordered[:1] + ordered[1:][-2:]
 
 
 def _allows(workload: Workload, role: str, holder: Spot) -> bool:
