@@ -67,13 +67,13 @@ class Arranger:
         return [1, *(count for count in spot.costs.speedups if count <= min(spot.site.cores, self._most_cores))]
 
     def _best(self, spots: list[Spot], role: str, count: int = 0) -> list[Spot]:
-        """The fastest that differ, and where energy counts, the most frugal too."""
+        """The fastest that differ, or where energy counts, half of those and as many of the most frugal."""
         orders, cost = [spots], self._candidates.cost_of(role)
         if self._spec.objective == "energy":
             orders.append(sorted(spots, key=lambda it: cost(it) * (it.costs.watts or it.site.rated_watts or math.inf)))
         chosen: dict[object, Spot] = {}
         for order in orders:
-            enough = len(chosen) + (count or self._shortlist)
+            enough = len(chosen) + math.ceil((count or self._shortlist) / len(orders))
             for spot in order:
                 site = spot.site
                 chosen.setdefault((id(spot.costs), site.cores, site.memory >> 30, site.rated_watts), spot)

@@ -48,7 +48,7 @@ def compose(
     for arrangement in Arranger(workload, pool, most_cores, shortlist).all():
         if allotted := memory.allot(arrangement, workload):
             predicted = forecast(arrangement, workload, pool.links, most_cores, prefetch)
-            if sum(predicted.cores.values()) >= arrangement.threads or arrangement.threads == 1:
+            if predicted.cores[arrangement.learners[0].site.host] >= arrangement.threads or arrangement.threads == 1:
                 options.append(_option(arrangement, predicted, allotted, workload, processors))
     if not options:
         raise BadInput.at(
