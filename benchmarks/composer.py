@@ -49,7 +49,7 @@ def large_pool() -> bool:
 def placements() -> bool:
     print("\nEach workload on every placement, in steps/s as measured (and predicted)")
     rows = []
-    with roles.two_workers(cores=len(common.cores())) as lab:
+    with roles.two_workers() as lab:
         for spec in read_yaml(Path(__file__).with_name("placements.yaml").read_bytes()):
             rows.append(row := _compare(lab, spec | {"evaluation": {"every": 0, "episodes": 1}}))
             print(

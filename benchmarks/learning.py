@@ -41,7 +41,7 @@ def main() -> bool:
 def _split_beside_fused(specs: list[dict[str, Any]]) -> bool:
     """The learner is on one worker, and its actors and replay on another, behind a proxy that adds delay."""
     curves, strays = [], []
-    with roles.two_workers(cores=len(common.cores())) as lab:
+    with roles.two_workers() as lab:
         near, far = f"{lab.near_host}/cpu", f"{lab.far.host}/cpu"
         for spec in specs:
             split = {"learner": near, "actor": {"device": far, "count": 2}}
@@ -51,8 +51,7 @@ def _split_beside_fused(specs: list[dict[str, Any]]) -> bool:
                 document = {**spec, "seeds": list(SPLIT_SEEDS), "placement": placement}
                 document["resources"] = {"cores": 2 if side == "split" else 1}
                 listed = lab.pool.api.post("experiments", json=document).raise_for_status().json()["runs"]
-                runs = [lab.pool.wait_until_ended(run["id"], 900) for run in listed]
-                assert {run["status"] for run in runs} == {"finished"}, runs
+                runs = [roles.finished(lab, run["id"]) for run in listed]
                 sides[side] = [lab.pool.get(f"runs/{it['id']}/metrics")["eval/mean_reward"]["values"] for it in runs]
                 updates[side] = np.array([run["updates"] / run["steps"] for run in runs])
             curves.append(sides)

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks import common
+from tests import harness
 from tests.drills.lab import Lab
 from triga.workers.links.exchange import Exchange
 from triga.workers.links.parcels import Parcel
@@ -25,16 +26,21 @@ _BLOCK, _ROW, _BLOCKS = 256, 12, 20_000  # CartPole's rows
 
 
 @contextlib.contextmanager
-def two_workers(cores: int) -> Iterator[Lab]:
-    """Each with so many cores. The second reaches the first through a proxy that adds delay."""
+def two_workers() -> Iterator[Lab]:
+    """The first has every core, and fills them from the first. The second has the last, and is behind a delay."""
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
-        lab = Lab(Path(folder), stack, ("--env-module", MODULE, "--cores", cores))
+        lab = Lab(Path(folder), stack, ("--env-module", MODULE, "--cores", 1), ("--cores", len(common.cores())))
         lab.proxy.delay = DELAY
         yield lab
 
 
 def in_pool(lab: Lab, spec: dict[str, Any]) -> dict[str, Any]:
-    run = lab.pool.wait_until_ended(lab.pool.launch(**spec), 900)
+    return finished(lab, lab.pool.launch(**spec))
+
+
+def finished(lab: Lab, number: int) -> dict[str, Any]:
+    while (run := lab.pool.get(f"runs/{number}"))["status"] not in harness.ENDED:
+        time.sleep(1)  # the server answers on the cores that are being measured
     assert run["status"] == "finished", run
     return run
 
@@ -88,7 +94,7 @@ def link() -> bool:
 def actors() -> bool:
     print(f"\nDQN on an environment that waits 5 ms, with its actors on another worker, {1000 * DELAY:g} ms away")
     spec = {"env": "SlowCartPole-v1", "env_kwargs": {"waits": 0.005}, "evaluation": {"every": 0, "episodes": 1}}
-    with two_workers(cores=1) as lab:
+    with two_workers() as lab:
 
         def rate_of(count: int) -> float:
             placement = {"learner": f"{lab.near_host}/cpu", "actor": {"device": f"{lab.far.host}/cpu", "count": count}}

@@ -18,12 +18,12 @@ RUNS = 4  # on each host: half as many as it has room for
 
 
 class Lab:
-    def __init__(self, folder, stack, flags=FLAGS):
+    def __init__(self, folder, stack, flags=FLAGS, near_flags=()):
         self.folder, self.flags, self.runs = folder, flags, []
         redis_port = harness.free_port()
         link_ports = harness.free_ports(4)
         own = ("--redis-port", redis_port, "--link-ports", f"{link_ports[0]}-{link_ports[-1]}")
-        self.pool = stack.enter_context(harness.Pool(folder, *own, *flags, address=SERVER))
+        self.pool = stack.enter_context(harness.Pool(folder, *own, *flags, *near_flags, address=SERVER))
         self.redis_url = Installation(self.pool.data_dir, SERVER, self.pool.port, redis_port).redis_url
         self.proxy = Proxy(PROXY, SERVER, [self.pool.port, redis_port, *link_ports])
         stack.callback(self.proxy.close)
