@@ -127,7 +127,9 @@ class Choice(NamedTuple):
 
 def choose(wanted: str, config: Config, device: Device, fastest: BackendName | None = None) -> Choice:
     if wanted == "auto" and fastest:
-        return Choice(choose(fastest, config, device).backend, "It was measured as the best here, for these shapes.")
+        return Choice(
+            choose(fastest, config, device).backend, "The composer predicts that it is the best here, for these shapes."
+        )
     passed_over = []
     for name, backend in BACKENDS.items():
         if wanted not in (name, "auto"):

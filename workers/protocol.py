@@ -209,7 +209,7 @@ class Job(Message):
     threads: int = 1
     initial_weights: Path | None = None  # the file of the spec's init_from, from the server
     code: Code | None = None
-    fastest: BackendName | None = None  # by measurement, where the spec leaves the back end open
+    fastest: BackendName | None = None  # by the composer's prediction, where the spec leaves the back end open
     cast: Cast | None = None  # where the run is split
 
 

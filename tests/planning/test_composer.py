@@ -211,10 +211,29 @@ def test_a_split_run_reserves_all_of_its_devices_or_none_and_may_preempt_for_the
     assert list(fair_share(Situation(hosts, PROJECTS, [], [gang(2, 10, 20), Waiting(3, 0, ask(hosts))])).start) == [2]
 
 
-def test_a_run_gives_back_the_idle_cores_that_it_spread_over_and_no_more():
-    hosts = [host(1, cores=2)]
-    spread = [Running(1, 0, Demand(1000, GB), Grant(1, (10,)), borrowed=1000)] * 2
-    assert (
-        "idle devices" in fair_share(Situation(hosts, PROJECTS, spread, [Waiting(2, 0, ask(hosts))])).preempt[1].reason
-    )
-    assert not fair_share(Situation(hosts, PROJECTS, spread, [Waiting(2, 0, ask(hosts, cores=2))])).preempt
+def test_a_split_run_preempts_on_all_of_its_hosts_or_on_none_and_keeps_the_room_that_is_free():
+    hosts = [host(1, cores=2), host(2, cores=2)]
+    low, high = (Running(at, 0, Demand(2000, GB), Grant(at, (10 * at,)), priority=9 * (at - 1)) for at in (1, 2))
+    assert not fair_share(Situation(hosts, PROJECTS, [low, high], [gang(3, 10, 20, priority=5)])).preempt
+    assert set(fair_share(Situation(hosts, PROJECTS, [low, high], [gang(3, 10, 20, priority=10)])).preempt) == {1, 2}
+    queue = [gang(3, 10, 20, priority=10, promised=True), Waiting(1, 0, ask(hosts, cores=2))]
+    assert not fair_share(Situation(hosts, PROJECTS, [high._replace(leaving=True)], queue)).start
+
+
+def test_runs_give_back_what_they_borrowed_and_no_more():
+    hosts = [host(1, cores=8, memory=16, gpus=1)]
+    own = Demand(1000, GB)
+    spread = [Running(run, 0, Demand(2000, 4 * GB), Grant(1, (10,)), asked=own) for run in range(4)]
+
+    def preempted(running, **needs):
+        return fair_share(Situation(hosts, PROJECTS, running, [Waiting(9, 0, ask(hosts, **needs))])).preempt
+
+    assert [len(preempted(spread, cores=cores)) for cores in (1, 2, 4, 5)] == [1, 2, 4, 0]
+    assert "idle devices" in preempted(spread[:1], memory=14)[0].reason
+    on_card = Demand(1000, GB, "gpu", 1, 1000, GB)
+    assert not preempted([Running(0, 0, on_card._replace(cores=2000), Grant(1, (11,)), asked=on_card)], gpus=1)
+
+
+def test_actors_that_are_pinned_to_a_gpu_are_as_many_as_fit_on_it():
+    sites = [site("a/cpu", env=5e-3, waits=True), site("a/gpu0", env=5e-3, waits=True)]
+    assert where(best(sites, placement={"actor": "gpu0", "learner": "cpu"}))["actor a/gpu0"] == 3

@@ -9,7 +9,7 @@ from django.utils import timezone
 from tests.webapp.conftest import STARTED, Host, points, state_of
 from triga.webapp.controller import dispatch
 from triga.webapp.experiments import services
-from triga.webapp.experiments.models import Attempt, Run
+from triga.webapp.experiments.models import Attempt, Experiment, Run
 from triga.webapp.pool import membership, profiles
 from triga.webapp.pool.models import Profile, Route
 from triga.workers import protocol
@@ -138,6 +138,25 @@ def test_an_impossible_pin_is_refused_at_launch(launch):
     assert not Run.objects.exists()
 
 
+def test_a_run_that_was_queued_before_there_was_a_composer_starts_fused(host, launch):
+    run = launch(**LONG)
+    Experiment.objects.update(probed=None)
+    host.take(run)
+    assert (state_of(run)[0], host.claim.cast) == ("running", None)
+
+
+def test_a_split_run_gives_back_idle_cores_when_another_run_needs_them(controller, admin):
+    big = Host("big", controller, cores=4)
+    document = {"env": "CartPole-v1", "algorithm": "dqn", "steps": 10**5, "native_env": False}
+    first = services.launch(document | {"placement": {"actor": {"count": 6}}}, admin).runs.get()
+    lead = big.take(first)
+    assert sum(attempt.cores for attempt in first.attempts.all()) > 1000
+    services.launch(document | {"resources": {"cores": 3}}, admin)
+    dispatch.dispatch()
+    assert (protocol.STOP, lead.pk) in big.commands()
+    assert "idle devices" in state_of(first)[1]
+
+
 def test_a_short_run_starts_at_once_on_an_estimate(host, far, launch):
     run = launch()
     dispatch.dispatch()
@@ -161,7 +180,7 @@ def test_a_long_run_is_measured_once_for_like_devices_and_again_when_the_code_ch
     first.refresh_from_db()
     assert [(seat.role, seat.backend) for seat in first.seats[:2]] == [("learner", "torch"), ("actor", "opencl")]
     assert first.composed.is_measured
-    assert {attempt.borrowed for attempt in first.attempts.all()} == {1000}
+    assert [attempt.asked[0] for attempt in first.attempts.order_by("pk")][:2] == [1000, 0]
     services.stop([first], admin)
 
     second = start(hyperparameters={"train_freq": 1, "learning_rate": 0.1}, resources={"cores": 1})
@@ -187,10 +206,9 @@ def test_a_plan_measures_devices_and_links_and_launches_nothing(host, far, brows
     assert plan("?measure=true")["is_measuring"]
     route = Route.objects.get()
     assert put(host, f"routes/{route.pk}", GaugeAnswer(endpoint=ENDPOINT)).status_code == 204
-    assert far.commands()[-1] == (protocol.GAUGE, route.pk, {"secret": route.secret, "endpoint": ENDPOINT.model_dump()})
-    assert put(far, f"profiles/{Profile.objects.get().pk}", protocol.Profile()).status_code == 409
+    assert put(host, f"profiles/{Profile.objects.get().pk}", protocol.Profile()).status_code == 409
     put(far, f"routes/{route.pk}", GaugeAnswer(speed=LinkSpeed(latency=0.001, bandwidth=1e5)))
-    assert answer_profiles(host) == 1
+    assert answer_profiles(far) == 1
     (best, *_), is_measuring = plan()["placements"], plan()["is_measuring"]
     assert (best["is_measured"], best["bottleneck"], is_measuring) == (True, "link", False)
     assert not Run.objects.exists()

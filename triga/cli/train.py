@@ -117,7 +117,7 @@ def _train_split(
     cast = Cast(seats=seats, name=seats[0].name, wiring=Wiring(secret=new_secret()))
     job = job.model_copy(update={"cast": cast, "device": by_name[seats[0].device]})
     with LocalParts(job, by_name, modules, watcher, stop) as parts:
-        return parts.explained(train(job, parts, stop))
+        return parts.explained(train(job, parts, parts.stop))
 
 
 def _place(spec: Spec, devices: list[Device], modules: list[str], threads: int) -> tuple[Device, list[Seat]]:

@@ -6,6 +6,7 @@ spare. A run that must be split is composed first, and queues for all of its dev
 
 import contextlib
 import time
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -21,19 +22,19 @@ from triga.workers.problems import BadInput
 
 _SECONDS = 0.15  # of a pass, which holds the database. Runs past that start fused, where the scheduler put them
 _MOST_MEASURED, _MOST_SPLIT = 4, 16  # experiments in a pass
-_BORROWED_ACCELERATOR = 10**6
+_NOTHING = Demand(0, 0)
 
 
 class Pending(NamedTuple):
     experiment: int
     steps: int  # that are left
-    failed_on: int | None
+    has_restarted: bool
 
 
 class Start(NamedTuple):
     pieces: list[tuple[Demand, Grant]]  # for each role
     placement: Placement | None = None
-    borrowed: int = 0  # thousandths of a core, beyond what the run asked for
+    asked: Sequence[Demand] = ()  # of each piece, where the run takes more because it is idle
 
 
 class Composer:
@@ -84,9 +85,10 @@ class Composer:
                 [it._replace(overtook=grant.overtook) for it in room.grants_for(asks)] if run in self._fits else [grant]
             )
             pieces = [(ask.demand, each) for ask, each in zip(asks, grants, strict=True)]
-            starts[run] = Start(pieces, self._fits[run].placement if run in self._fits else None)
+            starts[run] = self._split_start(run, pieces) if run in self._fits else Start(pieces)
             _hold(starts[run], waiting[run].project, room, shares)
         is_quiet = not any(wait.place for wait in decisions.wait.values()) and len(chosen) == len(starts)
+        is_quiet = is_quiet and not profiles.under_way().exists()  # they are being timed on the idle cores
         deadline, fused = time.perf_counter() + _SECONDS, [run for run in chosen if run not in self._fits]
         for left, run in zip(range(len(fused), 0, -1), fused, strict=True):
             if time.perf_counter() > deadline:
@@ -96,6 +98,17 @@ class Composer:
                 starts[run] = self._widened(waiting[run], starts[run], room, shares, left if is_quiet else 0)
             _hold(starts[run], waiting[run].project, room, shares)
         return {run: starts[run] for run in chosen}
+
+    def _split_start(self, run: int, pieces: list[tuple[Demand, Grant]]) -> Start:
+        """With its cores left open, it has a right to one on each of its hosts."""
+        held: Counter[int] = Counter()
+        for demand, grant in pieces:
+            held[grant.host] += demand.cores
+        spec = self._experiment(self._pending[run].experiment).spec
+        asked = [it._replace(cores=it.cores * WHOLE // max(WHOLE, held[grant.host])) for it, grant in pieces]
+        return Start(
+            pieces, self._fits[run].placement, () if spec.resources.cores or max(held.values()) <= WHOLE else asked
+        )
 
     def _split(self, row: Pending, room: Room, lasting: dict[int, Fit | Wait]) -> Fit | Wait:
         try:
@@ -119,11 +132,13 @@ class Composer:
         hosts: list[HostView] = [own._replace(accelerators=[it for it in own.accelerators if it.id in grant.devices])]
         most = demand.cores / WHOLE
         if sharers:
-            hosts = [own, *(host for host in placer.hosts if host.id not in (own.id, row.failed_on))]
+            linked = placer.knowledge.linked_hosts if not row.has_restarted else set()  # a link may have been the cause
+            hosts = [own, *(it for it in placer.hosts if {it.name, own.name} <= linked and it.id != own.id)]
             most = max(
                 most, min(placing.spare_cores(room, hosts) // sharers, shares.cores_left(waiting.project) // WHOLE)
             )
-        if not (fit := placer.first_that_fits(placer.compose(row.steps, room, most, hosts), room)):
+        share = 1 / sharers if sharers else demand.cores / own.cores
+        if not (fit := placer.first_that_fits(placer.compose(row.steps, room, most, hosts, memory_share=share), room)):
             return start
         grants = [it._replace(overtook=grant.overtook) for it in room.grants_for(fit.asks)]
         cores = sum(ask.demand.cores for ask in fit.asks)
@@ -131,9 +146,8 @@ class Composer:
             return start._replace(placement=fit.placement)
         if not shares.allows(waiting.project, Demand.total(ask.demand for ask in fit.asks)):
             return start
-        accelerators = sum(ask.demand.units for ask in fit.asks)
-        borrowed = _BORROWED_ACCELERATOR if accelerators > demand.units else max(0, cores - demand.cores)
-        return Start([(ask.demand, it) for ask, it in zip(fit.asks, grants, strict=True)], fit.placement, borrowed)
+        pieces = [(ask.demand, it) for ask, it in zip(fit.asks, grants, strict=True)]
+        return Start(pieces, fit.placement, [demand, *[_NOTHING] * (len(pieces) - 1)])
 
     def _room(self) -> Room:
         return Room.left_by(self._situation.hosts, self._situation.running)

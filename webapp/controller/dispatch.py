@@ -34,6 +34,7 @@ class _Queued(NamedTuple):
     reason: str
     setback: str
     failed_on: int | None
+    restarts: int
     step: int
     steps_wanted: int
     experiment: int
@@ -56,7 +57,7 @@ def dispatch() -> None:
         runs = {pk: _Queued(*row) for pk, *row in queued.select_for_update(of=["self"]).values_list("pk", *_COLUMNS)}
         situation = Situation(hosts, projects, selectors.running_view(), [])
         in_line = sorted(runs.items(), key=lambda each: (-each[1].priority, each[0]))
-        pending = {pk: Pending(it.experiment, max(1, it.steps_wanted - it.step), it.failed_on) for pk, it in in_line}
+        pending = {pk: Pending(it.experiment, max(1, it.steps_wanted - it.step), it.restarts > 0) for pk, it in in_line}
         waiting, unfit = _waiting(dict(in_line), hosts, composer := Composer(situation, pending))
         decisions = fair_share(situation._replace(waiting=list(waiting.values())))
 
@@ -145,7 +146,7 @@ def _assign(starts: dict[int, Start]) -> None:
                 device_name=devices[grant.devices[0]].name,
                 role=start.placement.roles[number].name if start.placement else protocol.FUSED,
                 overtook=sorted(grant.overtook),
-                borrowed=start.borrowed,
+                asked=start.asked[number] if start.asked else None,
                 lease_until=lifecycle.new_lease(),
                 **{name: amount for name, amount in demand._asdict().items() if name != "units"},
             )

@@ -39,7 +39,9 @@ def _ask(lost: Attempt, hosts: Sequence[HostView]) -> Ask:
     experiment, seats = lost.run.experiment, lost.run.seats
     seat = next(seat for seat in seats if seat.name == lost.role)
     wish = experiment.spec.wish(seat.role)
-    pin = wish.pin if not wish.each or wish.each[0] == "auto" else next(iter(wish.each[seat.number - 1 :]), wish.pin)
+    was_on = [it for host in hosts for it in (host.cpu, *host.accelerators) if it.id == lost.device_id]
+    own = [pin for pin in wish.each if any(meets(device, pin) for device in was_on)]
+    pins = own or wish.each or [wish.pin]
     try:
         able = profiles.hosts_for(experiment, hosts)
     except BadInput:
@@ -52,7 +54,7 @@ def _ask(lost: Attempt, hosts: Sequence[HostView]) -> Ask:
         for device in (host.cpu, *host.accelerators)
         if device.kind == lost.kind
         and seat.backend in ("auto", *device.backends)
-        and (pin == "auto" or meets(device, pin))
+        and any(pin == "auto" or meets(device, pin) for pin in pins)
     ]
     stays = lost.outcome != State.LOST
     preferred = frozenset(device.id for device in suited if (device.id == lost.device_id) == stays)
@@ -61,18 +63,7 @@ def _ask(lost: Attempt, hosts: Sequence[HostView]) -> Ask:
 
 def _replace(lost: Attempt, device: Device) -> None:
     Attempt.objects.filter(pk=lost.pk).update(is_vacant=False)
-    kept = (
-        "run_id",
-        "lead_id",
-        "role",
-        "kind",
-        "cores",
-        "memory",
-        "share",
-        "accelerator_memory",
-        "overtook",
-        "borrowed",
-    )
+    kept = ("run_id", "lead_id", "role", "kind", "cores", "memory", "share", "accelerator_memory", "overtook", "asked")
     fields = {name: getattr(lost, name) for name in kept}
     new = Attempt.objects.create(device=device, device_name=device.name, lease_until=lifecycle.new_lease(), **fields)
     run = Run.objects.get(pk=lost.run_id)

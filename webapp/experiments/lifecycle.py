@@ -113,7 +113,10 @@ def _conclude_part(part: Attempt, lead: Attempt, ended: Ended) -> None:
     if not (is_vacant or is_only_cut_off or ended.state == "finished"):
         lead.refresh_from_db()
         reason = f"{part.role} on {part.device_name}: {ended.reason or 'It was told to stop.'}"
-        conclude(lead, ended.model_copy(update={"reason": reason}))
+        state = "lost" if ended.cause == "crashed" and not is_replaceable else ended.state  # it runs no user's code
+        conclude(lead, ended.model_copy(update={"reason": reason, "state": state}))
+        if part.device:
+            Run.objects.filter(pk=part.run_id, state=State.QUEUED).update(failed_on=part.device.host_id)
 
 
 def _restart(run: Run, attempt: Attempt, ended: Ended, result: dict[str, Any]) -> None:

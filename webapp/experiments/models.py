@@ -199,7 +199,7 @@ class Attempt(models.Model):
     share = models.PositiveIntegerField()
     accelerator_memory = models.PositiveBigIntegerField()
     overtook = models.JSONField(default=list)
-    borrowed = models.PositiveIntegerField(default=0)
+    asked = models.JSONField(null=True)  # the part of it that was not merely idle, where that is less
 
     class Meta:
         constraints = [

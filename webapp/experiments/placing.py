@@ -9,6 +9,7 @@ from triga.webapp.planning.composer.reservations import asks_of
 from triga.webapp.planning.composer.search import compose
 from triga.webapp.planning.composer.views import Composition, Placement, Workload
 from triga.webapp.planning.room import Room
+from triga.webapp.planning.suitability import estimated_memory
 from triga.webapp.planning.views import WHOLE, Ask, HostView
 from triga.webapp.pool import profiles
 from triga.workers.pins import FUSED
@@ -25,6 +26,8 @@ class Fit(NamedTuple):
 class Placer:
     def __init__(self, experiment: Experiment, hosts: Sequence[HostView]) -> None:
         """Raises BadInput where no host has its software."""
+        if not experiment.probed:  # it was admitted before there was a composer
+            raise BadInput.at("placement", "It has not been tried on a worker. Pause it and resume it.")
         self.experiment = experiment
         self.hosts = profiles.hosts_for(experiment, hosts)
         self.knowledge = profiles.Knowledge(experiment)
@@ -37,16 +40,21 @@ class Placer:
         most_cores: float = math.inf,
         hosts: Sequence[HostView] | None = None,
         as_if_open: bool = False,
+        memory_share: float = 1,
     ) -> Composition:
         """For what is free in `room`, or else for idle hosts. Raises BadInput."""
         asked = self.experiment.spec.resources.cores
         pool = self.knowledge.pool(hosts or self.hosts, room, min(1, asked or 1), as_if_open)
+        if memory_share < 1:  # but never less than a fused run takes
+            own = estimated_memory(self.experiment.spec, self.experiment.footprint, "gpu")
+            sizes = (min(site.memory, max(own, int(site.memory * memory_share))) for site in pool.sites)
+            pool = pool._replace(sites=[it._replace(memory=size) for it, size in zip(pool.sites, sizes, strict=True)])
         return compose(self.workload(steps), pool, asked or most_cores)
 
     def first_that_fits(self, composition: Composition, room: Room) -> Fit | None:
         """The composer counts cores and memory. An accelerator's share is counted here."""
         fits = (Fit(it, asks_of(it, self.workload(0), self._ids)) for it in composition.placements)
-        return next((fit for fit in fits if room.lack_for(fit.asks) is None), None)
+        return next((fit for fit in fits if room.fits(fit.asks)), None)
 
     def for_idle_pool(self, steps: int, most_cores: float, as_if_open: bool = False) -> Fit:
         """Raises BadInput."""
@@ -61,6 +69,8 @@ class Placer:
 
 
 def is_worth_measuring(experiment: Experiment, steps: int) -> bool:
+    if not experiment.probed:
+        return False
     traits, spec = experiment.traits, experiment.spec
     costs = next(
         iter(traits.estimates(spec, "cpu", ["opencl", "torch"] if spec.backend != "torch" else ["torch"]).values())

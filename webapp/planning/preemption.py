@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 
 from triga.webapp.planning.room import Free, Room
 from triga.webapp.planning.shares import Shares
-from triga.webapp.planning.views import Grant, Preemption, Running, Waiting
+from triga.webapp.planning.views import Ask, Grant, Preemption, Running, Waiting
 
 SETTLING_SECONDS = 60.0  # a run is not preempted for fairness before it has had this long
 _MOST_HOSTS_TRIED = 32
+_RECALLED = "it had spread over idle devices, which another run now needs"
 
 
 class Preemptor:
@@ -23,21 +24,44 @@ class Preemptor:
         self._chosen = chosen
         self._spoken_for: set[int] = set()  # their room is promised
 
-    def make_room(self, waiting: Waiting, is_within_quota: bool) -> bool:
-        """Whether there will be room. If so, it is kept from every other run."""
+    def make_room(self, waiting: Waiting, is_within_quota: bool, needs: Sequence[Ask] = ()) -> bool:
+        """Whether there will be room. If so, it is kept from every other run. A split run `needs` it on each host."""
         if not self._running:
             return False
-        if not (self._on_a_host(waiting) if is_within_quota else self._within_quota(waiting)):
+        parts = [waiting._replace(ask=need) for need in needs] or [waiting]
+        if is_within_quota:
+            plans = [plan for part in parts if (plan := self._best_plan(part))]
+            if len(plans) < len(parts):
+                return False
+            for part, plan in zip(parts, plans, strict=True):
+                self._carry_out(part, *plan)
+        elif needs or not self._within_quota(waiting):
             return False
-        self._shares.add(waiting.project, waiting.ask.demand)
+        for part in parts:
+            self._shares.add(part.project, part.ask.demand)
         return True
 
-    def _on_a_host(self, waiting: Waiting) -> bool:
+    def _best_plan(self, waiting: Waiting) -> tuple[list[Running], Grant] | None:
+        suited = self._room.suited(waiting.ask.devices)
+        plans = [plan for place in self._lenders if place in suited and (plan := self._recall(waiting, place))]
+        plans += [plan for place in self._likely_hosts(waiting) if (plan := self._plan(waiting, place))]
+        return min(plans, key=lambda plan: len({each.run for each in plan[0] if not each.leaving}), default=None)
+
+    def _recall(self, waiting: Waiting, place: int) -> tuple[list[Running], Grant] | None:
+        """From runs that spread over idle room. They will need again what they asked for, so only the rest counts."""
+        demand, devices = waiting.ask.demand, self._room.suited(waiting.ask.devices)[place]
+        free, victims = self._room.free[place].copy(), []
+        for run, roles in self._lenders[place].items():
+            for each in roles if run not in self._spoken_for and not free.fit(demand, devices) else ():
+                assert each.asked
+                free.add(each.demand, each.grant.devices, 1)
+                free.add(each.asked, each.grant.devices, -1)
+                victims.append(each)
+        found = free.fit(demand, devices)
+        return (victims, Grant(self._room.hosts[place].id, found)) if found else None
+
+    def _carry_out(self, waiting: Waiting, victims: list[Running], grant: Grant) -> None:
         room, demand = self._room, waiting.ask.demand
-        plans = [plan for place in self._likely_hosts(waiting) if (plan := self._plan(waiting, place))]
-        if not plans:
-            return False
-        victims, grant = min(plans, key=lambda plan: sum(not each.leaving for each in plan[0]))
         self._evict(victims, waiting)
         # It keeps what is free now, and no more: the victims' room comes on top, once they have gone.
         free = room.free[room.place_of[grant.host]]
@@ -48,7 +72,6 @@ class Preemptor:
         free.cores, free.memory = min(free.cores, before.cores), min(free.memory, before.memory)
         for device, left in free.accelerators.items():
             left[:] = map(min, left, before.accelerators[device])
-        return True
 
     def _within_quota(self, waiting: Waiting) -> bool:
         """Only if a host then has room too, or the victims would start again, and be evicted again."""
@@ -104,8 +127,6 @@ class Preemptor:
             return ""
         if other.leaving:
             return "it is leaving"
-        if other.borrowed >= waiting.ask.demand.cores > 0:
-            return "it had spread over idle devices, which another run now needs"
         if is_own and other.priority != waiting.priority:
             return "a run of higher priority needed its room" if other.priority < waiting.priority else ""
         if waiting.run in other.grant.overtook:
@@ -113,7 +134,8 @@ class Preemptor:
         if is_own or other.seconds < SETTLING_SECONDS:
             return ""
         # Its project must stay at least as well off as the other becomes, or the two would take turns for ever.
-        losses = [(each.demand, -1) for each in (*with_it, other) if each.project == other.project]
+        runs = {each.run for each in (*with_it, other) if each.project == other.project}
+        losses = [(each.demand, -1) for run in runs for each in self._roles[run]]
         if self._shares.dominant(other.project, *losses) >= self._shares.dominant(
             waiting.project, (waiting.ask.demand, 1)
         ):
@@ -123,18 +145,21 @@ class Preemptor:
     def _evict(self, victims: list[Running], waiting: Waiting) -> None:
         grounds = [self._why(waiting, victim, ()) for victim in victims]
         for victim, ground in zip(victims, grounds, strict=True):
+            if victim.run in self._spoken_for:  # by another of its roles
+                continue
             if not victim.leaving:
-                self._chosen[victim.run] = Preemption(waiting.run, f"Preempted: {ground}.")
+                self._chosen[victim.run] = Preemption(waiting.run, f"Preempted: {ground or _RECALLED}.")
             self._spoken_for.add(victim.run)
-            self._shares.release(victim.project, victim.demand)
+            for each in self._roles[victim.run]:
+                self._shares.release(each.project, each.demand)
 
     def _likely_hosts(self, waiting: Waiting) -> list[int]:
         """Those where the runs that might give way would free enough in sum, the nearest to fitting first."""
         room, demand, shares = self._room, waiting.ask.demand, self._shares
-        place, project, priority, seconds, leaving, borrowed, run, *held = self._table
+        place, project, priority, seconds, leaving, run, *held = self._table
         after = shares.dominant(waiting.project, (demand, 1))
         richer = [each for each in shares.projects if each != waiting.project and shares.dominant(each) > after]
-        might = (leaving > 0) | (borrowed > 0) | ((project == waiting.project) & (priority < waiting.priority))
+        might = (leaving > 0) | ((project == waiting.project) & (priority < waiting.priority))
         might |= np.isin(project, richer) & (seconds >= SETTLING_SECONDS)
         might[self._overtakers.get(waiting.run, [])] = True
         might &= (place >= 0) & ~np.isin(run, list(self._spoken_for))
@@ -152,7 +177,7 @@ class Preemptor:
         rows = [
             (
                 self._room.place_of.get(it.grant.host, -1), it.project, it.priority, int(it.seconds), it.leaving,
-                it.borrowed, it.run, it.demand.cores, it.demand.memory, it.demand.units * it.demand.share,
+                it.run, it.demand.cores, it.demand.memory, it.demand.units * it.demand.share,
             )
             for it in self._running
         ]  # fmt: skip
@@ -164,6 +189,21 @@ class Preemptor:
         for each in sorted(self._running, key=_cheapest_first):
             by_host.setdefault(self._room.place_of.get(each.grant.host, -1), []).append(each)
         return by_host
+
+    @cached_property
+    def _roles(self) -> dict[int, list[Running]]:
+        roles: dict[int, list[Running]] = {}
+        for each in self._running:
+            roles.setdefault(each.run, []).append(each)
+        return roles
+
+    @cached_property
+    def _lenders(self) -> dict[int, dict[int, list[Running]]]:
+        """By host and run, the roles that hold more than was asked for."""
+        lenders: dict[int, dict[int, list[Running]]] = {}
+        for each in sorted((each for each in self._running if each.asked), key=_cheapest_first):
+            lenders.setdefault(self._room.place_of.get(each.grant.host, -1), {}).setdefault(each.run, []).append(each)
+        return lenders
 
     @cached_property
     def _overtakers(self) -> dict[int, list[int]]:

@@ -74,19 +74,21 @@ class Room:
         """For asks that each name one device."""
         return [Grant(self.hosts[self._homes[device]].id, (device,)) for ask in asks for device in ask.devices]
 
-    def lack_for(self, asks: Sequence[Ask]) -> Ask | None:
-        """None if all fit together. Otherwise what they need on a host where they do not."""
-        left: dict[int, Free] = {}
-        grants = self.grants_for(asks)
-        for ask, grant in zip(asks, grants, strict=True):
-            free = left.get(grant.host) or left.setdefault(grant.host, self.free[self.place_of[grant.host]].copy())
-            if not free.fit(ask.demand, grant.devices):
-                there = [each.demand for each, its in zip(asks, grants, strict=True) if its.host == grant.host]
-                own = Demand.total(each.demand for each in asks if each.devices == ask.devices)
-                whole = Demand.total(there)
-                return ask._replace(demand=own._replace(cores=whole.cores, memory=whole.memory))
-            free.add(ask.demand, grant.devices, -1)
-        return None
+    def fits(self, asks: Sequence[Ask]) -> bool:
+        return not any(is_lacking for _, is_lacking in self.needs_by_host(asks))
+
+    def needs_by_host(self, asks: Sequence[Ask]) -> Iterator[tuple[Ask, bool]]:
+        """Their sum on each host, named by a device that lacks room if one does, and whether one does."""
+        by_host: dict[int, list[Ask]] = {}
+        for ask, grant in zip(asks, self.grants_for(asks), strict=True):
+            by_host.setdefault(self.place_of[grant.host], []).append(ask)
+        for place, there in by_host.items():
+            whole, needs = Demand.total(ask.demand for ask in there), []
+            for devices in dict.fromkeys(ask.devices for ask in there):
+                own = Demand.total(ask.demand for ask in there if ask.devices == devices)
+                need = Ask(own._replace(cores=whole.cores, memory=whole.memory), devices)
+                needs.append((need, not self.free[place].fit(need.demand, list(devices))))
+            yield max(needs, key=lambda each: (each[1], each[0].demand.units))
 
     @cached_property
     def _homes(self) -> dict[int, int]:

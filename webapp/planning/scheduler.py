@@ -102,12 +102,14 @@ class _Pass:
 
     def _serve(self, waiting: Waiting, is_its_turn: bool) -> bool:
         ask, project, room = waiting.ask, waiting.project, self._room
-        if waiting.others:  # all of its devices or none. It waits, and preempts, for one host at a time
+        needs = []
+        if waiting.others:  # all of its devices or none
             asks = (ask, *waiting.others)
             is_within_quota = self._shares.allows(project, Demand.total(each.demand for each in asks))
-            if (lacking := room.lack_for(asks)) is None and is_within_quota:
+            if room.fits(asks) and is_within_quota:
                 return self._start(waiting, room.grants_for(asks), is_its_turn)
-            waiting = waiting._replace(ask=(ask := lacking or ask))
+            needs = sorted(room.needs_by_host(asks), key=lambda each: not each[1])
+            waiting = waiting._replace(ask=(ask := needs[0][0]))
         elif (is_within_quota := self._shares.allows(project, ask.demand)) and (grant := room.find(ask)):
             return self._start(waiting, [grant], is_its_turn)
 
@@ -117,11 +119,7 @@ class _Pass:
             self._decisions.wait[waiting.run] = Wait(hopeless)
             return True
         may_preempt = project not in self._heads and (waiting.promised or len(self._promised) < _MOST_PROMISES)
-        if (
-            may_preempt
-            and (is_within_quota or not waiting.others)
-            and self._preemptor.make_room(waiting, is_within_quota)
-        ):
+        if may_preempt and self._preemptor.make_room(waiting, is_within_quota, [need for need, _ in needs]):
             self._decisions.promised.add(waiting.run)
             self._promised.append(waiting)
             return True

@@ -117,7 +117,7 @@ class Running(NamedTuple):
     priority: int = 0
     seconds: float = 0
     leaving: bool = False
-    borrowed: int = 0  # cores that its run holds only because they were idle
+    asked: Demand | None = None  # where its run holds more only because that was idle
 
 
 class Situation(NamedTuple):

@@ -152,6 +152,7 @@ class Profile(models.Model):
     shape = models.CharField(max_length=64, db_index=True)
     fingerprint = models.CharField(max_length=64)
     code = models.ForeignKey("experiments.Code", models.CASCADE, null=True, related_name="+")
+    threads = models.PositiveSmallIntegerField(default=1)  # the most that it could try
     asked = models.DateTimeField()
     answer = models.JSONField(null=True)
 

@@ -5,7 +5,7 @@ from datetime import timedelta
 from functools import partial
 
 from django.db import transaction
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from triga.webapp import broker
@@ -53,10 +53,13 @@ class Knowledge:
             elif row.fingerprint == row.device.fingerprint:
                 self._own[row.device_id] = self._like[row.fingerprint] = answer.costs
                 speeds |= {frozenset([row.device.host.name]): answer.shared_memory} if answer.shared_memory else {}
-        for *names, speed in Route.objects.filter(speed__isnull=False).values_list(
-            "listener__name", "caller__name", "speed"
-        ):
-            speeds[frozenset(names)] = LinkSpeed.model_validate(speed)
+        self.linked_hosts: set[str] = set()  # those that are known to reach another
+        for *names, speed, problem in Route.objects.values_list("listener__name", "caller__name", "speed", "problem"):
+            if speed:
+                speeds[frozenset(names)] = LinkSpeed.model_validate(speed)
+                self.linked_hosts.update(names)
+            elif problem:
+                self.problems.append(f"{names[1]} could not link to {names[0]}. {problem}")
         self._links = Links(speeds)
 
     def pool(
@@ -96,22 +99,26 @@ def measure(experiment: Experiment, room: Room, again: bool = False) -> bool:
     rows = Profile.objects.filter(shape=shape)
     if again:
         rows.filter(Q(answer__isnull=True, asked__lt=now - PATIENCE) | Q(answer__problem__gt="")).delete()
-    known, asked = set(rows.values_list("fingerprint", flat=True)), list[Host]()
+        Route.objects.exclude(problem="").delete()
+    known, asked = dict(rows.order_by("threads").values_list("fingerprint", "threads")), 0
     idle = {it.id for host in hosts.values() for it in (host.cpu, *host.accelerators) if _is_idle(it, host, room)}
-    missing = Device.objects.filter(host__in=list(hosts), present=True).exclude(fingerprint__in=known)
-    for device in missing.select_related("host").order_by("pk"):
-        if device.pk in idle and device.fingerprint not in known and len(asked) < _MOST_ASKED:
-            known.add(device.fingerprint)
-            asked.append(device.host)
-            threads = room.free[room.place_of[device.host_id]].cores // WHOLE if device.kind == "cpu" else 1
-            _ask(experiment, device, min(threads, _MOST_THREADS))
+    devices = Device.objects.order_by("-cores", "pk").values_list("pk", "host", "kind", "fingerprint")
+    for pk, host, kind, fingerprint in devices:
+        if pk in idle and asked < _MOST_ASKED:
+            threads = min(_MOST_THREADS, room.free[room.place_of[host]].cores // WHOLE) if kind == "cpu" else 1
+            if threads >= 2 * known.get(fingerprint, 0):  # or it was measured while most of its cores were taken
+                known[fingerprint], asked = _MOST_THREADS, asked + 1
+                _ask(experiment, Device.objects.select_related("host").get(pk=pk), threads)
     _gauge_routes([host.id for host in hosts.values() if not host.cpu.obstacle][:_MOST_ASKED])
     return is_awaited(experiment)
 
 
+def under_way() -> QuerySet[Profile]:
+    return Profile.objects.filter(answer__isnull=True, asked__gt=timezone.now() - PATIENCE)
+
+
 def is_awaited(experiment: Experiment) -> bool:
-    now = timezone.now()
-    devices = Profile.objects.filter(shape=experiment.traits.digest, answer__isnull=True, asked__gt=now - PATIENCE)
+    now, devices = timezone.now(), under_way().filter(shape=experiment.traits.digest)
     return (
         devices.exists() or Route.objects.filter(speed__isnull=True, problem="", asked__gt=now - PATIENCE / 5).exists()
     )
@@ -141,7 +148,13 @@ def _is_idle(device: DeviceView, host: HostView, room: Room) -> bool:
 
 
 def _ask(experiment: Experiment, device: Device, threads: int) -> None:
-    facts = {"fingerprint": device.fingerprint, "answer": None, "asked": timezone.now(), "code": experiment.code}
+    facts = {
+        "fingerprint": device.fingerprint,
+        "answer": None,
+        "threads": threads,
+        "asked": timezone.now(),
+        "code": experiment.code,
+    }
     row, _ = Profile.objects.update_or_create(device=device, shape=experiment.traits.digest, defaults=facts)
     request = ProfileRequest(spec=experiment.spec, threads=threads, code=experiment.code_for_workers)
     command = (protocol.PROFILE, row.pk, device.key, request.model_dump(mode="json"))

@@ -77,7 +77,7 @@ def pool_view() -> list[HostView]:
 
 def running_view() -> list[Running]:
     now, live = timezone.now(), Attempt.objects.filter(ended=None)
-    held = ("kind", "cores", "memory", "share", "accelerator_memory", "device__host", "device", "overtook", "borrowed")
+    held = ("kind", "cores", "memory", "share", "accelerator_memory", "device__host", "device", "overtook", "asked")
     rows = live.values_list("run", "run__experiment__project", "run__priority", "created", "then", "lead__then", *held)
     return [
         Running(
@@ -88,10 +88,10 @@ def running_view() -> list[Running]:
             priority,
             (now - created).total_seconds(),
             leaving=bool(then or leads),
-            borrowed=borrowed,
+            asked=asked and Demand(*asked),
         )
         for run, project, priority, created, then, leads, kind, cores, memory, share, on_device, *where in rows
-        for host, device, overtook, borrowed in [where]
+        for host, device, overtook, asked in [where]
     ]
 
 

@@ -37,7 +37,7 @@ class Attempt:
         self._runner: Runner | None = None
         self._stop_reason: str | None = None
         self._abandoned = False
-        self._role = FUSED
+        self._role, self._is_part = FUSED, False
         self._emitted = 0
         self._has_started = self._said_it_waits = False
         self._memory = 0
@@ -49,7 +49,7 @@ class Attempt:
         except (Refused, Unreachable) as error:  # a repeated command, or one that the controller will send again
             log.debug("Attempt %s was not claimed: %s", self._number, error)
             return
-        self._role = claim.cast.name if claim.cast else FUSED
+        self._role, self._is_part = claim.cast.name if claim.cast else FUSED, claim.lead is not None
         what = "the run" if claim.lead is None else self._role
         self._emit(Log(line=f"{claim.device_name} has claimed {what}."))
         self._memory = claim.needs.memory
@@ -98,7 +98,7 @@ class Attempt:
                     "Raise resources.memory."
                 )
                 self._runner.stop(STOP_SECONDS)
-            if used > _PAST_SAVING * limit:
+            if used > (1 if self._is_part else _PAST_SAVING) * limit:  # a part has no checkpoint to save
                 self._runner.kill()
 
     def _prepare(self, claim: Claim) -> Job:

@@ -1,6 +1,7 @@
 """The other roles of a split run, on this host and with no server. A lost actor or evaluator is replaced."""
 
 import threading
+import time
 from collections.abc import Callable, Mapping
 from typing import Self
 
@@ -34,9 +35,11 @@ class LocalParts:
         self.runners = {seat.name: Runner("", modules) for seat in lead.cast.seats[1:]}
         self.failure: Ended | None = None  # of a role that the run could not do without
         self._lead, self._cast, self._devices, self._modules = lead, lead.cast, devices, modules
-        self._emit, self._stop = emit, stop
+        self._emit = emit
+        self.stop = StopRequest()  # the lead's own, so that a failure here stops no later seed
         self._lock = threading.RLock()
         self._is_over = False
+        threading.Thread(target=self._pass_on, args=(stop,), daemon=True).start()
 
     def __enter__(self) -> Self:
         return self
@@ -62,17 +65,22 @@ class LocalParts:
             return ended
         return ended.model_copy(update=self.failure.model_dump(include={"state", "cause", "reason", "traceback"}))
 
+    def _pass_on(self, stop: StopRequest) -> None:
+        while not (self._is_over or stop.requested):
+            time.sleep(0.05)
+        self.stop.requested = True
+
     def _keep(self, seat: Seat, lead: Endpoint) -> None:
         cast = self._cast.model_copy(update={"name": seat.name, "lead": lead})
         job = self._lead.model_copy(update={"cast": cast, "device": self._devices[seat.device], "threads": 1})
         for replaced in range(MAX_REPLACEMENTS + 1):
             ended = self._follow(self.runners[seat.name], job, seat)
             with self._lock:
-                if self._is_over or ended.state == "finished" or ended.cause == "peer" or self._stop.requested:
+                if self._is_over or ended.state == "finished" or ended.cause == "peer" or self.stop.requested:
                     return
                 if seat.role not in REPLACEABLE or replaced == MAX_REPLACEMENTS:
                     self.failure = ended.model_copy(update={"reason": f"{seat.name}: {ended.reason}"})
-                    self._stop.requested = True
+                    self.stop.requested = True
                     return
                 self.runners[seat.name].kill()
                 self.runners[seat.name] = Runner("", self._modules)

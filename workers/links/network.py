@@ -17,6 +17,8 @@ from triga.workers.links import interfaces
 from triga.workers.links.interfaces import QUEUE, Link, Unreachable
 
 _FRAME = 2**20  # a heartbeat is answered by any whole frame, so a huge parcel goes as many
+# A full queue stops heartbeats too, so this is more than all of a run's orders and prefetched batches.
+UNREAD = 1024
 _LINGER_MILLISECONDS = 2000
 _REFUSALS = zmq.EVENT_DISCONNECTED | zmq.EVENT_CLOSED
 
@@ -159,7 +161,7 @@ class Port:
 def _socket(context: zmq.Context[Any], kind: int, keys: Keys, address: str) -> zmq.Socket[bytes]:
     made: zmq.Socket[bytes] = context.socket(kind)
     made.curve_secretkey, made.curve_publickey = keys.secret, keys.public
-    made.sndhwm = made.rcvhwm = QUEUE
+    made.sndhwm, made.rcvhwm = QUEUE, UNREAD
     made.maxmsgsize, made.linger, made.ipv6 = 2 * _FRAME, _LINGER_MILLISECONDS, ":" in address
     silence = int(1000 * interfaces.SILENCE_SECONDS)
     made.heartbeat_ivl, made.heartbeat_timeout, made.handshake_ivl = silence // 10, silence, silence

@@ -1,6 +1,7 @@
 import contextlib
 import socket
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -11,11 +12,13 @@ from hypothesis.extra import numpy as arrays
 
 from tests import harness
 from tests.drills.proxy import Proxy
+from triga.workers import pins
 from triga.workers.links import gauge, interfaces, network, parcels
 from triga.workers.links.exchange import GONE, Exchange
 from triga.workers.links.interfaces import QUEUE, Unreachable
 from triga.workers.links.parcels import Parcel
 from triga.workers.protocol import Wiring, new_secret
+from triga.workers.roles import pacing
 
 KINDS = pytest.mark.parametrize("kind", ["shared memory", "network"])
 
@@ -69,8 +72,8 @@ def test_parcels_of_any_size_arrive_in_order_while_both_sides_send(ends, kind):
 def test_a_link_that_nobody_reads_fills_up(ends, kind):
     _, endpoint, near = ends(kind)
     link = near.dial(endpoint)
-    taken = sum(link.offer(bytes(100_000)) for _ in range(20 * QUEUE))
-    assert QUEUE <= taken < 5 * QUEUE
+    taken = sum(link.offer(bytes(50_000)) or bool(time.sleep(0.0002)) for _ in range(2 * network.UNREAD))
+    assert QUEUE <= taken < (1.5 * network.UNREAD if kind == "network" else 2 * QUEUE)
     link.close()
 
 
@@ -118,6 +121,16 @@ def test_the_network_carries_no_plain_text_and_a_partition_cuts_the_link_at_both
         proxy.is_open.clear()
         assert far.receive(60)[1].kind == near.receive(60)[1].kind == GONE
         proxy.is_open.set()
+
+
+def test_a_role_that_is_busy_with_every_actors_reports_unread_is_not_taken_for_dead(ends, monkeypatch):
+    monkeypatch.setattr(interfaces, "SILENCE_SECONDS", 1.0)
+    far, endpoint, near = ends("network")
+    link, count = near.dial(endpoint), pacing.ORDERS * pins.MOST["actor"]
+    for _ in range(count):
+        near.send(link, Parcel("report"))
+    assert near.receive(2.5) is None
+    assert {far.receive(60)[1].kind for _ in range(count)} == {"report"}
 
 
 def test_a_port_comes_from_the_range_and_a_run_on_one_host_opens_none():

@@ -166,7 +166,7 @@ class Arranger:
             return [1]
         wall, busy = (max(each, 1e-12) for each in acting(line[0].costs.alone, self._workload))
         cores = min(self._most_cores, sum(spot.site.cores for spot in line))
-        room = sum(spot.site.memory // memory.PART_BYTES for spot in line) - 2
+        room = sum(_room_on(spot) for spot in line) - 2 * (line[0].site.device.kind == "cpu")
         most = min(self._shapes.envs if self._shapes.is_on_policy else MOST["actor"], max(1, room))
         by_learner = math.inf if self._shapes.takes_turns else wall / max(learning + 1e-6, wall / 1000)
         enough = min(most, math.ceil(min(by_learner, max(1, cores) * wall / busy)))
@@ -189,7 +189,7 @@ class Arranger:
             wall, busy = (max(each, 1e-12) for each in acting(spot.costs.alone, self._workload))
             is_leads = spot.site.host == lead.site.host
             cores = spot.site.cores - threads * (is_leads and not self._shapes.takes_turns)
-            room = spot.site.memory // memory.PART_BYTES - 2 * is_leads
+            room = _room_on(spot, kept=2 * is_leads)
             if (taken := min(left, room, int(max(cores, 0.5) * wall / busy + 0.1))) > 0:
                 crew.append((spot, taken))
                 if not (left := left - taken):
@@ -198,6 +198,12 @@ class Arranger:
         return tuple(
             (spot, taken + left // len(crew) + (at < left % len(crew))) for at, (spot, taken) in enumerate(crew)
         )
+
+
+def _room_on(spot: Spot, kept: int = 0) -> int:
+    """For actors. Each takes a quarter of an accelerator, and one quarter is left for a learner."""
+    by_memory = spot.site.memory // memory.PART_BYTES - kept
+    return by_memory if spot.site.device.kind == "cpu" else min(3, by_memory)
 
 
 def _ends(crews: list[Actors]) -> list[Actors]:

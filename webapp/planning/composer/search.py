@@ -163,7 +163,9 @@ def _roles(option: _Option, workload: Workload) -> list[Placed]:
                 number=numbers[role],
                 device=spot.site.device.name,
                 kind=spot.site.device.kind,
-                backend=spot.backend if has_backend and (spot.site.is_measured or is_asked) else "auto",
+                backend=spot.backend
+                if has_backend and (spot.site.is_measured or is_asked or spot.site.device.kind != "cpu")
+                else "auto",
                 cores=math.floor(1000 * predicted.cores[spot.site.host] / on_host[spot.site.host]) / 1000,
                 threads=arrangement.threads if spot is lead and not placed else 1,
                 is_spare=is_spare,

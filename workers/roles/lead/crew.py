@@ -47,7 +47,7 @@ class Crew:
         self._emit = emit
         self._stop = stop
         self._by_link: dict[Link, Member] = {}
-        self._is_dismissing = False
+        self._is_dismissing = self._has_failed = False
 
     def of(self, role: str) -> list[Member]:
         return [member for member in self.members.values() if member.seat.role == role]
@@ -112,6 +112,7 @@ class Crew:
             self._unseat(member)
         elif kind == "tally":
             member.tally = facts
+            self.send(member, Parcel("noted"))
         elif kind == "ready":
             member.ready = facts
             self._emit(Log(line=f"{member.seat.name} uses {facts['backend']}."))
@@ -123,7 +124,8 @@ class Crew:
             self.on_report(member, parcel)
         elif kind != "fault":
             member.answers[kind].append(parcel)
-        elif not self._is_dismissing:
+        elif not (self._is_dismissing or self._has_failed):  # a second must not cut short the checkpoint
+            self._has_failed = True
             raise _fault_of(member, facts)
 
     def _seat(self, member: Member, link: Link, facts: Mapping[str, Any]) -> None:

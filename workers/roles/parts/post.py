@@ -34,6 +34,7 @@ class Post:
         self._vital: dict[Link, str] = {}
         self.lead = self.dial(job.cast.lead, "the learner")
         self._waited = self._tallied = 0.0
+        self._tally_was_read = True  # or they would pile up while the lead evaluates
         self._has_asked_to_leave = False
 
     def dial(self, endpoint: Endpoint, name: str) -> Link:
@@ -61,8 +62,8 @@ class Post:
 
     def poll(self, seconds: float = 0.0) -> tuple[Link, Parcel] | None:
         """Raises once this role is to end."""
-        if (began := time.perf_counter()) - self._tallied > _TALLY_SECONDS:
-            self._tallied = began
+        if (began := time.perf_counter()) - self._tallied > _TALLY_SECONDS and self._tally_was_read:
+            self._tallied, self._tally_was_read = began, False
             self.tell("tally", work=self.work, waited=self._waited, seconds=began, cpu=time.process_time())
         if self._stop.requested and not self._has_asked_to_leave:
             self._leave()
@@ -75,7 +76,8 @@ class Post:
             raise Released(Ended(state="finished"))
         if parcel.kind == GONE and link in self._vital:
             raise PeerLost(f"Its link to {self._vital[link]} was cut.")
-        return None if parcel.kind == GONE else arrival
+        self._tally_was_read |= parcel.kind == "noted"
+        return self.poll() if parcel.kind in (GONE, "noted") else arrival
 
     def fail(self, error: Exception) -> NoReturn:
         """The lead ends the run, with this cause."""
