@@ -77,8 +77,7 @@ def _draw(placement: Placement) -> None:
     for box in drawn.boxes:
         lines = [
             Text.assemble(
-                (chip.title, "bold"),
-                f" ({chip.details})",
+                (chip.label, "bold"),
                 f", waits {chip.predicted_waiting:.0%}" * (not placement.is_fused),
                 (", the bottleneck" * chip.is_bottleneck, "yellow"),
             )

@@ -25,6 +25,10 @@ class Chip(NamedTuple):
     rate: str = ""
 
     @property
+    def label(self) -> str:
+        return f"{self.title} ({self.details})" if self.details else self.title
+
+    @property
     def busy(self) -> float:
         return 1 - (self.waiting or 0)
 
@@ -58,7 +62,7 @@ def draw(placement: Placement, pulse: Pulse | None = None) -> Diagram:
 def summary(placement: Placement) -> str:
     """In a line."""
     boxes = draw(placement).boxes
-    return "; ".join(f"{', '.join(f'{it.title} ({it.details})' for it in box.chips)} on {box.device}" for box in boxes)
+    return "; ".join(f"{', '.join(it.label for it in box.chips)} on {box.device}" for box in boxes)
 
 
 def _chip(seats: Sequence[Placed], gaits: dict[str, Gait], bottleneck: str) -> Chip:
@@ -68,10 +72,10 @@ def _chip(seats: Sequence[Placed], gaits: dict[str, Gait], bottleneck: str) -> C
     if not known:
         idle["parked"] = sum(seat.is_spare for seat in seats)
     threads, count = known[0].threads if known else seats[0].threads, len(seats) - sum(idle.values())
-    details = sorted({gait.backend for gait in known if gait.backend} or {seat.backend for seat in seats})
+    details = sorted({gait.backend for gait in known if gait.backend} or {it.backend for it in seats} - {"auto"})
     details += [f"{threads} threads"] * (threads > 1)
     details += [f"{sum(gait.share or 0 for gait in known):.0%} of each batch"] * any(gait.share for gait in known)
-    details += [f"{number} {'more, ' * bool(count)}{state}" for state, number in idle.items() if number]
+    details += [f"{number} more {state}" if count else state for state, number in idle.items() if number]
     rate = (max if role == "learner" else sum)([0, *(gait.rate for gait in known)])
     return Chip(
         role,

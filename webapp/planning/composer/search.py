@@ -163,9 +163,7 @@ def _roles(option: _Option, workload: Workload) -> list[Placed]:
                 number=numbers[role],
                 device=spot.site.device.name,
                 kind=spot.site.device.kind,
-                backend=spot.backend
-                if has_backend and (spot.site.is_measured or is_asked or spot.site.device.kind != "cpu")
-                else "auto",
+                backend=spot.backend if has_backend and (is_asked or not _is_autos(spot)) else "auto",
                 cores=math.floor(1000 * predicted.cores[spot.site.host] / on_host[spot.site.host]) / 1000,
                 threads=arrangement.threads if spot is lead and not placed else 1,
                 is_spare=is_spare,
@@ -178,6 +176,11 @@ def _roles(option: _Option, workload: Workload) -> list[Placed]:
         rest = sum(each.cores for each in placed[first + 1 :] if each.host == host)
         placed[first] = placed[first].model_copy(update={"cores": round(cores - rest, 3)})
     return placed
+
+
+def _is_autos(spot: Spot) -> bool:
+    """On an estimate the runner may still find that the kernel cannot run this, and say so."""
+    return not spot.site.is_measured and spot.site.device.kind == "cpu" and spot.backend == next(iter(spot.site.costs))
 
 
 def _spare_actors(
