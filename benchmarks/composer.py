@@ -15,9 +15,9 @@ from triga.webapp.planning.composer.search import compose
 from triga.webapp.planning.composer.views import Pool
 from triga.workers.documents import read_yaml
 
-_SECONDS = 4.0  # of training in each run, by its prediction
-_ROUNDS = 2
-_CONTENDER = 0.7  # of the best: those that reach it are run again, in turn
+_SECONDS = 3.0  # of training in each run, by its prediction
+_ROUNDS = 3
+_CONTENDER = 0.85  # of the best: those that reach it are run again, in turn
 _LONG_RUN = 600  # seconds, for which the composer is asked to choose
 
 
@@ -48,26 +48,24 @@ def large_pool() -> bool:
 
 def placements() -> bool:
     print("\nEach workload on every placement, in steps/s as measured (and predicted)")
-    rows = []
+    results = {}
     with roles.two_workers() as lab:
-        for spec in read_yaml(Path(__file__).with_name("placements.yaml").read_bytes()):
-            rows.append(row := _compare(lab, spec | {"evaluation": {"every": 0, "episodes": 1}}))
-            print(
-                f"  {spec['name']}: " + "; ".join(f"{key} {it:,.0f} ({guess:,.0f})" for key, (it, guess) in row.items())
-            )
-    names = [spec["name"] for spec in read_yaml(Path(__file__).with_name("placements.yaml").read_bytes())]
-    fixed = list(dict.fromkeys(key for row in rows for key in row if not key.startswith("auto")))
+        for spec in reversed(read_yaml(Path(__file__).with_name("placements.yaml").read_bytes())):
+            chosen, row = results[spec["name"]] = _compare(lab, spec | {"evaluation": {"every": 0, "episodes": 1}})
+            figures = "; ".join(f"{key} {it:,.0f} ({guess:,.0f})" for key, (it, guess) in row.items())
+            print(f"  {spec['name']}, which chose {chosen}: {figures}")
+    rows = [row for _, row in results.values()]
+    fixed = list(dict.fromkeys(key for row in rows for key in row if sum(key in each for each in rows) > 1))
     print(f"\n| Workload | Chosen | Steps/s | Predicted | Of the best | {' | '.join(fixed)} |")
     print("|---|---|" + "--:|" * (3 + len(fixed)))
     shares, gains = [], {key: [] for key in fixed}
-    for name, row in zip(names, rows, strict=True):
-        chosen = next(key for key in row if key.startswith("auto"))
+    for name, (chosen, row) in reversed(results.items()):
         measured, predicted = row[chosen]
         shares.append(measured / max(it for it, _ in row.values()))
         for key in row.keys() & gains.keys():
             gains[key].append(measured / row[key][0])
         cells = " | ".join(f"{measured / row[key][0]:.2f}" if key in row else "" for key in fixed)
-        print(f"| {name} | {chosen[6:]} | {measured:,.0f} | {predicted:,.0f} | {shares[-1]:.0%} | {cells} |")
+        print(f"| {name} | {chosen} | {measured:,.0f} | {predicted:,.0f} | {shares[-1]:.0%} | {cells} |")
     print(
         "| Geometric mean | | | | | "
         + " | ".join(f"{statistics.geometric_mean(it):.2f}" for it in gains.values())
@@ -106,7 +104,9 @@ def _fixed(lab: Lab, spec: dict[str, Any]) -> dict[str, dict[str, Any]]:
     return found
 
 
-def _compare(lab: Lab, spec: dict[str, Any]) -> dict[str, tuple[float, float]]:
+def _compare(lab: Lab, spec: dict[str, Any]) -> tuple[str, dict[str, tuple[float, float]]]:
+    """The name of the composer's choice, and each placement's measured and predicted rate."""
+
     def plan(document: dict[str, Any], measure: bool = False) -> dict[str, Any]:
         return lab.pool.api.post("plans", json=document, params={"measure": measure}).raise_for_status().json()
 
@@ -121,11 +121,14 @@ def _compare(lab: Lab, spec: dict[str, Any]) -> dict[str, tuple[float, float]]:
     choice = plan(spec | open_choice | {"steps": round(_LONG_RUN * pace)})["placements"][0]
     assert choice["is_measured"], plan(spec | {"steps": 10**6})["notes"]
     lead, actors = choice["roles"][0], sum(it["role"] == "actor" and not it["is_spare"] for it in choice["roles"])
-    title = f"{actors} actor{'s' * (actors > 1)}" if actors else "fused"
-    title += f", {lead['threads']} threads" * (lead["threads"] > 1) + ", torch" * (lead["backend"] == "torch")
+    if actors:
+        title = f"{actors} actor{'s' * (actors > 1)}" + ", replay apart" * ("replay" in choice["pins"])
+    else:
+        title = "Fused"
+    title += ", threads" * (lead["threads"] > 1) + ", torch" * (lead["backend"] == "torch")
     documents, predicted = {}, {}
     chosen = {"placement": choice["pins"], "resources": {"cores": choice["cores"]}}
-    for key, fields in {f"auto: {title}": chosen, **_fixed(lab, spec)}.items():
+    for key, fields in (_fixed(lab, spec) | {title: chosen}).items():
         document = spec | fields | {"steps": 10**6}
         for _ in range(2):  # a shorter run has smaller blocks, which changes the prediction
             predicted[key] = plan(document)["placements"][0]["steps_per_second"]
@@ -133,6 +136,6 @@ def _compare(lab: Lab, spec: dict[str, Any]) -> dict[str, tuple[float, float]]:
         documents[key] = document
     rates = {key: [measured(document)] for key, document in documents.items()}
     best = max(each[0] for each in rates.values())
-    for key in [key for key in rates if rates[key][0] > _CONTENDER * best or key.startswith("auto")] * (_ROUNDS - 1):
+    for key in [key for key in rates if rates[key][0] > _CONTENDER * best or key == title] * (_ROUNDS - 1):
         rates[key].append(measured(documents[key]))
-    return {key: (statistics.fmean(each), predicted[key]) for key, each in rates.items()}
+    return title, {key: (statistics.median(each), predicted[key]) for key, each in rates.items()}
