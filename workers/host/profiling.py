@@ -188,7 +188,8 @@ class _Bench:
         self, learner: Detachable, player: Detachable, rows: Floats, clock: Callable[[], float]
     ) -> dict[str, float]:
         """What a block costs each side, whatever its size."""
-        config, few = self._config, rows[: self._config.envs]
+        config = self._config
+        few = rows if isinstance(config, OnPolicyConfig) else rows[: config.envs]
         order = bytearray(parcels.pack(Parcel("order", {}, learner.policy())))
 
         def hand_over(count: int) -> None:

@@ -1,0 +1,22 @@
+import pytest
+
+from triga.workers.host import profiling
+from triga.workers.protocol import ProfileRequest
+from triga.workers.spec import parse_spec
+
+
+@pytest.mark.parametrize(
+    ("env", "algorithm", "settings"),
+    [
+        ("Doors-v0", "ppo", {"n_envs": 3, "n_steps": 7, "batch_size": 10, "normalize": True}),
+        ("Echo-v0", "dqn", {"prioritized_replay": True, "buffer_size": 50}),
+    ],
+)
+def test_every_primitive_is_measured_on_each_back_end_alone_and_shared(cpu, monkeypatch, env, algorithm, settings):
+    monkeypatch.setattr(profiling, "_SECONDS", 0.02)
+    spec = parse_spec({"env": env, "algorithm": algorithm, "steps": 1000, "hyperparameters": settings})
+    profile = profiling.profile(ProfileRequest(spec=spec, device=cpu))
+    assert (profile.problem, set(profile.costs)) == ("", {"opencl", "torch"})
+    absent = {"native_step", *(("insert", "sample", "priority_update") if algorithm == "ppo" else ())}
+    for primitives in (each for costs in profile.costs.values() for each in (costs.alone, costs.shared)):
+        assert {name for name, seconds in primitives if not seconds} - {"env_busy"} == absent
