@@ -8,9 +8,12 @@ from pathlib import Path
 
 from benchmarks import common
 from tests import harness
+from tests.planning import pools
 from triga.cli import redis_server, services
 from triga.webapp.installation import Installation
+from triga.webapp.planning.composer.workloads import Traits
 from triga.webapp.planning.views import WHOLE, HostView
+from triga.workers.protocol import ProbeAnswer
 from triga.workers.spec import parse_spec
 
 ROUNDS, PROJECTS, KINDS = 5, 4, 20
@@ -62,12 +65,14 @@ def _store(hosts: list[HostView], waiting: int) -> None:
         parse_spec({"env": env, "algorithm": "dqn", "steps": 1, "resources": {"gpu": 0.5} if kind % 2 else {}})
         for kind, env in enumerate(offer["environments"][:KINDS])
     ]
+    probed = Traits.of(specs[0], pools.workload().shapes, ProbeAnswer()).model_dump()
     experiments = Experiment.objects.bulk_create(
         Experiment(
             project=projects[n % PROJECTS],
             document=specs[n % KINDS].model_dump(),
             needs_digest=n % KINDS,
             replay_bytes=n * 10**5,
+            probed=probed,
         )
         for n in range(waiting)
     )

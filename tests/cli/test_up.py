@@ -54,7 +54,7 @@ def test_it_is_safe_by_default_and_ctrl_c_saves_its_runs_for_the_next_start_and_
             "already running" in harness.triga("up", "--port", harness.free_port(), "--data-dir", pool.data_dir).stderr
         )
 
-        run = pool.launch(steps=10**9)
+        run = pool.launch(steps=10**9, placement="fused")
         pool.wait_until(run, lambda found: found["steps"] > 0)
         processes = pool.descendants()
         assert pool.stop() == 0

@@ -169,3 +169,20 @@ def test_a_second_host_joins_with_the_line_on_the_devices_page(page, pool, tmp_p
     with harness.Background(tmp_path / "log", *line[:3], XDG_DATA_HOME=str(tmp_path)):  # known, so it needs no token
         expect(page.locator(".device .state.online")).to_have_count(2)
         assert pool.get("devices")["count"] == 2
+
+
+def test_a_role_is_pinned_on_the_launch_page_and_the_run_page_draws_it_live(page, pool):
+    page.goto(f"{pool.url}/launch/")
+    expect(page.locator("#plan .role")).to_have_attribute("data-role", "fused")
+    page.fill("[name=steps]", "5e6")
+    page.fill("[name='placement.actor']", "{device: gpu9, count: 2}")
+    page.select_option("[name=native_env]", "false")
+    expect(page.locator("#plan .problem")).to_contain_text("There is no device gpu9")
+    page.fill("[name='placement.actor']", "{device: cpu, count: 2}")
+    page.press("[name='placement.actor']", "Tab")
+    expect(page.locator("#plan [data-role=actor]")).to_contain_text("\N{MULTIPLICATION SIGN}2")
+    page.click("#spec .primary")
+    expect(page.locator("#placement [data-role=learner]")).to_contain_text(re.compile(r"updates/s\s+waits \d+%"))
+    page.click("#stop")
+    expect(page.locator("#state")).to_have_text("stopped")
+    expect(page.locator("#files")).to_contain_text("Checkpoint")

@@ -11,7 +11,7 @@ from tests.harness import ROOT, last_json
 from triga.workers import checkpoints
 
 MODULE = ROOT / "tests/environments.py"
-SLOW = {"env": "Witness-v0", "steps": 10**6, "log_every": 20}
+SLOW = {"env": "Witness-v0", "steps": 10**6, "log_every": 20, "placement": "fused"}
 
 
 @pytest.fixture(scope="module")

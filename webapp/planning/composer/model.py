@@ -24,6 +24,19 @@ class _Costs(NamedTuple):
     critical: float  # with cores enough
     loads: dict[str, float]
     processor: dict[str, float]  # by host
+    burst: float = 0  # the cores that one actor needs in its turn, where the roles take turns
+
+
+class _Pace(NamedTuple):
+    """Of the actors on one spot."""
+
+    spot: Spot
+    number: int
+    wall: float
+    busy: float
+    handing: float  # the learner's time
+    wire: float
+    cycle: float  # the least that its orders' round trips allow
 
 
 def acting(primitives: Primitives, workload: Workload) -> tuple[float, float]:
@@ -66,11 +79,8 @@ def _share_out(arrangement: Arrangement, costs: _Costs, most: float) -> dict[str
     }
     lead = arrangement.learners[0].site.host
     wanted[lead] = max(wanted[lead], arrangement.threads)
-    if arrangement.actors and max(costs.processor.values()) > 0:  # roles that take turns need a core each all the same
-        for spot, count in arrangement.actors:
-            busy = costs.loads.get("actors' cores", 1) * count
-            wanted[spot.site.host] = max(wanted[spot.site.host], math.ceil(busy - 1e-9))
-    costs.loads.pop("actors' cores", None)
+    for spot, count in arrangement.actors:
+        wanted[spot.site.host] = max(wanted[spot.site.host], math.ceil(costs.burst * count - 1e-9))
     cores = {host: float(min(wanted[host], free[host])) for host in free}
     while sum(cores.values()) > most and cores[largest := max(cores, key=cores.__getitem__)] >= 2:
         cores[largest] -= 1
@@ -88,6 +98,7 @@ class _Split:
         self._others_on = {spot.site.device.id for spot in beside if not shapes.takes_turns}
         self._processor: dict[str, float] = defaultdict(float)
         self._wire = 0.0
+        self._ahead = pacing.most_ahead(workload.spec.steps, workload.footprint.replay // shapes.row_bytes)
         self._own = self._primitives(lead, is_learner=True)
 
     def costs(self) -> _Costs:
@@ -104,11 +115,8 @@ class _Split:
             if not self._prefetch:
                 unfetched = ratio * sample + self._wire + max(upkeep, loads["learner"])
         loads["link"] = max(self._wire, stall)
-        critical = sum(loads.values()) if shapes.takes_turns else max(*loads.values(), 0)
-        if unfetched:
-            critical = max(unfetched, playing)
-        loads["actors' cores"] = cores_each * shapes.takes_turns
-        return _Costs(critical, loads, self._processor)
+        critical = sum(loads.values()) if shapes.takes_turns else max(*loads.values(), unfetched)
+        return _Costs(critical, loads, self._processor, cores_each * shapes.takes_turns)
 
     def _primitives(self, spot: Spot, is_learner: bool = False) -> Primitives:
         device = spot.site.device.id
@@ -139,49 +147,45 @@ class _Split:
 
     def _actors(self, learning: float) -> tuple[float, float, float, float]:
         """Their time, the learner's for them, that for which links hold them up, and the cores that each needs."""
-        shapes, actors = self._shapes, self._arrangement.actors
-        count = sum(number for _, number in actors)
-        ahead = pacing.most_ahead(self._workload.spec.steps, self._workload.footprint.replay // shapes.row_bytes)
-        rows = []
-        for spot, number in actors:
-            link, own = self._link(self._lead, spot), self._primitives(spot)
-            wall, busy = acting(own, self._workload)
-            if shapes.is_on_policy:
-                block = shapes.steps_per_round / count
-                wall += own.inference * (count - 1) * (wall != own.native_step) * (spot.backend == "torch")
-            else:
-                steps = pacing.block_steps(max(wall, count * learning), count, 2 * link.latency, ahead)
-                block = max(1, min(steps, pacing.MOST_STEPS) // shapes.envs) * shapes.envs
-            parcels = 2 * min(link.latency, self._links.shared_memory.latency)
-            taking, handing = (own.takeover + parcels) / block, (self._own.handover + parcels) / block
-            wire = (shapes.row_bytes + shapes.policy_bytes / block) / link.bandwidth
-            cycle = (wall + taking + handing + wire + 2 * link.latency / block) / pacing.ORDERS
-            if shapes.is_on_policy:
-                cycle = 2 * link.latency / block
-            rows.append((spot, number, max(wall + taking, 1e-12), busy + taking, handing, wire, max(cycle, 1e-12)))
-
-        rate = sum(number / wall for _, number, wall, *_ in rows)
-        handing_sum = 0.0
-        for spot, number, wall, busy, handing, wire, _ in rows:
-            share = number / count if shapes.is_on_policy else number / wall / rate
-            self._processor[spot.site.host] += share * busy
-            self._wire += share * wire
-            handing_sum += share * handing
-        cores_each = max(busy / wall for _, _, wall, busy, *_ in rows)
+        shapes, count = self._shapes, sum(number for _, number in self._arrangement.actors)
+        paces = [self._pace(spot, number, count, learning) for spot, number in self._arrangement.actors]
+        rate, handing = sum(pace.number / pace.wall for pace in paces), 0.0
+        for pace in paces:
+            share = pace.number / count if shapes.is_on_policy else pace.number / pace.wall / rate
+            self._processor[pace.spot.site.host] += share * pace.busy
+            self._wire += share * pace.wire
+            handing += share * pace.handing
+        cores_each = max(pace.busy / pace.wall for pace in paces)
         if shapes.is_on_policy:  # a rollout waits for its slowest actor, which may have to share a core
             most = math.ceil(shapes.envs / count) / shapes.envs
-            slowest = max(max(wall, busy * number / spot.site.cores) for spot, number, wall, busy, *_ in rows)
-            return most * slowest, handing_sum, self._wire + max(row[-1] for row in rows) / count, cores_each
-        return 1 / rate, handing_sum, 1 / sum(row[1] / row[-1] for row in rows), cores_each
+            slowest = max(max(it.wall, it.busy * it.number / it.spot.site.cores) for it in paces)
+            return most * slowest, handing, self._wire + max(pace.cycle for pace in paces) / count, cores_each
+        return 1 / rate, handing, 1 / sum(pace.number / pace.cycle for pace in paces), cores_each
+
+    def _pace(self, spot: Spot, number: int, count: int, learning: float) -> _Pace:
+        shapes, link, own = self._shapes, self._link(self._lead, spot), self._primitives(spot)
+        wall, busy = acting(own, self._workload)
+        if shapes.is_on_policy:
+            block = shapes.steps_per_round / count
+            # A call of torch costs the same for fewer copies.
+            wall += own.inference * (count - 1) * (spot.backend == "torch")
+        else:
+            steps = pacing.block_steps(max(wall, count * learning), count, 2 * link.latency, self._ahead)
+            block = max(1, min(steps, pacing.MOST_STEPS) // shapes.envs) * shapes.envs
+        parcels = 2 * min(link.latency, self._links.shared_memory.latency)
+        taking, handing = (own.takeover + parcels) / block, (self._own.handover + parcels) / block
+        wire, cycle = (shapes.row_bytes + shapes.policy_bytes / block) / link.bandwidth, 2 * link.latency / block
+        if not shapes.is_on_policy:
+            cycle = (wall + taking + handing + wire + cycle) / pacing.ORDERS
+        return _Pace(spot, number, max(wall + taking, 1e-12), busy + taking, handing, wire, max(cycle, 1e-12))
 
     def _replay(self, learn: float) -> tuple[float, float, float, float]:
         """Sampling a batch; the shards' other work; the learner's for them; and how long prefetching can cover."""
         arrangement, shapes, ratio = self._arrangement, self._shapes, self._shapes.updates_per_step
         shards, trees = arrangement.replays, arrangement.trees or arrangement.replays
-        ahead = pacing.most_ahead(self._workload.spec.steps, self._workload.footprint.replay // shapes.row_bytes)
         most = pacing.most_batches(shapes.batch, shapes.row_bytes, shapes.is_prioritized)
         bundle = max(
-            1, min(most, pacing.BLOCK_SECONDS / max(learn, 1e-12), ratio * max(ahead / 3, shapes.steps_per_round))
+            1, min(most, pacing.BLOCK_SECONDS / max(learn, 1e-12), ratio * max(self._ahead / 3, shapes.steps_per_round))
         )
         sample = upkeep = fetching = trip = 0.0
         for shard, tree in zip(shards, trees, strict=True):
