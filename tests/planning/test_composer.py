@@ -74,6 +74,13 @@ def test_cores_go_to_the_part_that_costs_most():
     assert 20 <= where(waiting)["actor a/cpu"] <= 32
 
 
+@pytest.mark.parametrize(("cores", "threads"), [(2, 1), (3, 2), (4, 2), (5, 4)])
+def test_a_learners_threads_leave_a_core_for_the_actor_beside_them(cores, threads):
+    host = site("a/cpu", env=1e-3, learn=1e-2, speedups={2: 1.9, 4: 3.5}, cores=cores)
+    placed = best([host], placement={"actor": {"count": 1}})
+    assert placed.roles[0].threads == threads < placed.cores
+
+
 def test_the_learner_goes_to_the_fast_device_and_the_actors_to_the_cores_unless_the_link_is_slow():
     sites = [site("sim/cpu", 1e-3, 5e-3, cores=16), site("box/cpu", 1e-3, 5e-3, 1), site("box/gpu0", 1e-3, 1e-4, 1)]
     placed = where(best(sites))

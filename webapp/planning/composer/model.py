@@ -54,10 +54,19 @@ def forecast(
     """Without `prefetch` it is PEARL's model, in which the learner waits for each sample."""
     split = _Split(arrangement, workload, links, prefetch) if arrangement.actors else None
     costs = split.costs() if split else _fused(arrangement, workload)
-    cores = _share_out(arrangement, costs, most_cores)
+    cores = _share_out(arrangement, costs, cores_for_threads(arrangement, workload), most_cores)
     crowded = max(seconds / cores[host] for host, seconds in costs.processor.items())
     bottleneck = "cores" if crowded > 1.05 * costs.critical else max(costs.loads, key=costs.loads.__getitem__)
     return Forecast(max(costs.critical, crowded, 1e-12), bottleneck, costs.loads, cores)
+
+
+def cores_for_threads(arrangement: Arrangement, workload: Workload) -> int:
+    """On the learner's host. Its threads meet many times in an update, so a role beside them needs a core apart."""
+    if arrangement.threads == 1:
+        return 0
+    beside = (*arrangement.replays, *arrangement.trees, *(spot for spot, _ in arrangement.actors))
+    has_company = any(spot.site.host == arrangement.learners[0].site.host for spot in beside)
+    return arrangement.threads + (has_company and not workload.shapes.takes_turns)
 
 
 def _fused(arrangement: Arrangement, workload: Workload) -> _Costs:
@@ -71,14 +80,14 @@ def _fused(arrangement: Arrangement, workload: Workload) -> _Costs:
     return _Costs(wall + learn, {"actor": wall, "learner": learn}, {spot.site.host: busy + threads * learn})
 
 
-def _share_out(arrangement: Arrangement, costs: _Costs, most: float) -> dict[str, float]:
+def _share_out(arrangement: Arrangement, costs: _Costs, for_threads: int, most: float) -> dict[str, float]:
     """Whole cores, as many as each host would keep busy, as far as the hosts and the run's budget have them."""
     free = {spot.site.host: spot.site.cores for spot in arrangement.spots}
     wanted = {
         host: max(1, math.ceil(costs.processor.get(host, 0) / max(costs.critical, 1e-12) - 1e-9)) for host in free
     }
     lead = arrangement.learners[0].site.host
-    wanted[lead] = max(wanted[lead], arrangement.threads)
+    wanted[lead] = max(wanted[lead], for_threads)
     for spot, count in arrangement.actors:
         wanted[spot.site.host] = max(wanted[spot.site.host], math.ceil(costs.burst * count - 1e-9))
     cores = {host: float(min(wanted[host], free[host])) for host in free}

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from triga.webapp.planning.composer import memory
 from triga.webapp.planning.composer.arrangements import SHORTLIST, Arranger
-from triga.webapp.planning.composer.model import Forecast, forecast
+from triga.webapp.planning.composer.model import Forecast, cores_for_threads, forecast
 from triga.webapp.planning.composer.views import Arrangement, Composition, Placed, Placement, Pool, Site, Spot, Workload
 from triga.workers.pins import FUSED
 from triga.workers.problems import BadInput
@@ -48,7 +48,7 @@ def compose(
     for arrangement in Arranger(workload, pool, most_cores, shortlist).all():
         if allotted := memory.allot(arrangement, workload):
             predicted = forecast(arrangement, workload, pool.links, most_cores, prefetch)
-            if predicted.cores[arrangement.learners[0].site.host] >= arrangement.threads or arrangement.threads == 1:
+            if predicted.cores[arrangement.learners[0].site.host] >= cores_for_threads(arrangement, workload):
                 options.append(_option(arrangement, predicted, allotted, workload, processors))
     if not options:
         raise BadInput.at(
