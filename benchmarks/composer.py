@@ -104,6 +104,15 @@ def _fixed(lab: Lab, spec: dict[str, Any]) -> dict[str, dict[str, Any]]:
     return found
 
 
+def _actors_of(placement: dict[str, Any]) -> int:
+    return sum(it["role"] == "actor" and not it["is_spare"] for it in placement["roles"])
+
+
+def _seconds(spec: dict[str, Any], placement: dict[str, Any]) -> float:
+    """Off-policy actors together may lead by 1% of the run, so many need a longer one to reach a long run's pace."""
+    return _SECONDS + max(0, _actors_of(placement) - 2) * (spec["algorithm"] not in ("ppo", "a2c"))
+
+
 def _compare(lab: Lab, spec: dict[str, Any]) -> tuple[str, dict[str, tuple[float, float]]]:
     """The name of the composer's choice, and each placement's measured and predicted rate."""
 
@@ -120,7 +129,7 @@ def _compare(lab: Lab, spec: dict[str, Any]) -> tuple[str, dict[str, tuple[float
     pace = plan(spec | open_choice | {"steps": 10**9})["placements"][0]["steps_per_second"]
     choice = plan(spec | open_choice | {"steps": round(_LONG_RUN * pace)})["placements"][0]
     assert choice["is_measured"], plan(spec | {"steps": 10**6})["notes"]
-    lead, actors = choice["roles"][0], sum(it["role"] == "actor" and not it["is_spare"] for it in choice["roles"])
+    lead, actors = choice["roles"][0], _actors_of(choice)
     if actors:
         title = f"{actors} actor{'s' * (actors > 1)}" + ", replay apart" * ("replay" in choice["pins"])
     else:
@@ -131,8 +140,9 @@ def _compare(lab: Lab, spec: dict[str, Any]) -> tuple[str, dict[str, tuple[float
     for key, fields in (_fixed(lab, spec) | {title: chosen}).items():
         document = spec | fields | {"steps": 10**6}
         for _ in range(2):  # a shorter run has smaller blocks, which changes the prediction
-            predicted[key] = plan(document)["placements"][0]["steps_per_second"]
-            document["steps"] = max(200, round(_SECONDS * predicted[key]))
+            placed = plan(document)["placements"][0]
+            predicted[key] = placed["steps_per_second"]
+            document["steps"] = max(200, round(_seconds(spec, placed) * predicted[key]))
         documents[key] = document
     rates = {key: [measured(document)] for key, document in documents.items()}
     best = max(each[0] for each in rates.values())
