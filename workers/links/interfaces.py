@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
 
 QUEUE = 64  # parcels that a link holds each way before its sender must wait
-SILENCE_SECONDS = 15.0  # after which a peer on the network counts as gone
+# After this a peer on the network counts as gone. It outlasts a lease, or the restart would go to the same host.
+SILENCE_SECONDS = 25.0
 
 
 class Unreachable(Exception):
