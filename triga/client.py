@@ -1,18 +1,26 @@
 """A thin client of the REST API."""
 
+import io
 import os
-from collections.abc import Sequence
-from typing import Any
+import time
+from collections.abc import Iterator, Sequence
+from email.message import Message
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import httpx
 
+from triga.logged_run import LoggedRun
 from triga.workers.problems import BadInput, Problem
+from triga.workers.problems import Unreachable as Unreachable
+
+if TYPE_CHECKING:
+    import pandas
 
 DEFAULT_URL = "http://127.0.0.1:8400"
-
-
-class Unreachable(Exception):
-    pass
+ENDED = ("finished", "stopped", "failed", "lost")
+_POLL_SECONDS, _PATIENCE_SECONDS = 0.5, 120.0
+_PAGE = 500
 
 
 class Client:
@@ -55,8 +63,87 @@ class Client:
     def experiment(self, number: int) -> dict[str, Any]:
         return dict(self.call("GET", f"experiments/{number}"))
 
+    def watch(self, experiment: int) -> Iterator[dict[str, Any]]:
+        """The experiment, twice a second and for ever. Runs go on while the server restarts, so this does too."""
+        heard = time.monotonic()
+        while True:
+            try:
+                found, heard = self.experiment(experiment), time.monotonic()
+            except Unreachable:
+                if time.monotonic() - heard > _PATIENCE_SECONDS:
+                    raise
+            else:
+                yield found
+            time.sleep(_POLL_SECONDS)
+
+    def wait(self, experiment: int, seconds: float | None = None) -> dict[str, Any]:
+        """The experiment, once all of its runs have ended. Raises TimeoutError after `seconds`."""
+        began = time.monotonic()
+        for found in self.watch(experiment):
+            if all(run["status"] in ENDED for run in found["runs"]):
+                break
+            if seconds is not None and time.monotonic() - began > seconds:
+                raise TimeoutError(f"Experiment {experiment} has not ended in {seconds:g} s.")
+        return found
+
+    def run(self, number: int) -> dict[str, Any]:
+        return dict(self.call("GET", f"runs/{number}"))
+
+    def runs(self, search: str = "", sort: str = "", limit: int | None = None) -> list[dict[str, Any]]:
+        """As the Experiments page finds them, such as with `gamma>0.9 state=finished` and `-final`."""
+        found: list[dict[str, Any]] = []
+        while limit is None or len(found) < limit:
+            wanted = {"q": search or "archived=false", "sort": sort, "offset": len(found)}
+            page = self.call(
+                "GET", "runs", params=wanted | {"limit": min(_PAGE, limit - len(found)) if limit else _PAGE}
+            )
+            found += page["items"]
+            if len(found) >= page["count"] or not page["items"]:
+                break
+        return found
+
+    def stop(self, run: int) -> dict[str, Any]:
+        return dict(self.call("POST", f"runs/{run}/stop"))
+
+    def metrics(self, run: int) -> "pandas.DataFrame":
+        """Every point: a row for each step, and a column for each metric."""
+        import pandas
+
+        points = pandas.read_parquet(io.BytesIO(self.export(run, "parquet")[1]))
+        return points.pivot(index="step", columns="metric", values="value")
+
+    def export(self, run: int, form: str) -> tuple[str, bytes]:
+        """A name for the file, and its content. `form` is csv, parquet, tensorboard, or onnx for the final policy."""
+        route = f"runs/{run}/onnx" if form == "onnx" else f"runs/{run}/export"
+        response, header = self._request("GET", route, params={"format": form}), Message()
+        header["Content-Disposition"] = response.headers.get("content-disposition", "")
+        return Path(header.get_filename(f"run-{run}.{form}")).name, response.content
+
+    def import_runs(
+        self, files: Sequence[str | os.PathLike[str]], name: str, env: str = "", algorithm: str = "", project: str = ""
+    ) -> dict[str, Any]:
+        """TensorBoard event files, or Stable-Baselines3's monitor or progress CSVs, as a new experiment."""
+        try:
+            contents = [("files", (path.name, path.read_bytes())) for path in map(Path, files)]
+        except OSError as error:
+            raise BadInput.at(str(error.filename), f"{error.strerror}.") from None
+        about = {"name": name, "env": env, "algorithm": algorithm, "project": project}
+        return dict(self.call("POST", "imports", files=contents, params=about))
+
+    def start_run(self, name: str, project: str = "", **about: Any) -> LoggedRun:
+        """For a script of your own to log into. `about` may give env, algorithm, steps, seed and hyperparameters."""
+        return LoggedRun(
+            self, self.call("POST", "logged-runs", json={"name": name, **about}, params={"project": project})
+        )
+
     def call(self, method: str, route: str, **arguments: Any) -> Any:
         """Any route under /api/v1/, with httpx's arguments."""
+        response = self._request(method, route, **arguments)
+        if response.status_code != 204 and not _is_json(response):
+            raise _unexpected(response)
+        return response.json() if response.content else None
+
+    def _request(self, method: str, route: str, **arguments: Any) -> httpx.Response:
         try:
             response = self._http.request(method, route, **arguments)
         except httpx.TransportError as error:
@@ -67,15 +154,22 @@ class Client:
             raise BadInput.at(
                 "TRIGA_TOKEN", f"{self.url} does not know this token. Make one there with `triga token create`."
             )
-        is_json = response.headers.get("content-type", "").startswith("application/json")
-        answer = response.json() if is_json and response.content else None
-        if response.is_client_error and isinstance(answer, dict) and isinstance(answer.get("detail"), str):
+        answer = response.json() if response.is_client_error and _is_json(response) and response.content else None
+        if isinstance(answer, dict) and isinstance(answer.get("detail"), str):
             raise BadInput(*[Problem(**each) for each in answer.get("problems", ())] or [Problem("", answer["detail"])])
         if response.is_server_error:
             raise Unreachable(f"{self.url} answered {response.status_code}.")
-        if not (response.is_success and (is_json or response.status_code == 204)):
-            raise BadInput.at("", f"{response.url} answered {response.status_code}: {response.text[:200]}")
-        return answer
+        if not response.is_success:
+            raise _unexpected(response)
+        return response
+
+
+def _is_json(response: httpx.Response) -> bool:
+    return str(response.headers.get("content-type", "")).startswith("application/json")
+
+
+def _unexpected(response: httpx.Response) -> BadInput:
+    return BadInput.at("", f"{response.url} answered {response.status_code}: {response.text[:200]}")
 
 
 def checked_url(url: str, field: str) -> str:

@@ -10,7 +10,7 @@ from triga.webapp.accounts.auth import BrowserAuth, TokenAuth, token_or_session_
 from triga.webapp.conflicts import Conflict
 from triga.webapp.controller import worker_api
 from triga.webapp.experiments import api as experiments
-from triga.webapp.experiments import upload_api
+from triga.webapp.experiments import outside_api, upload_api
 from triga.webapp.metrics import api as metrics
 from triga.webapp.pool import api as pool
 from triga.workers.problems import BadInput
@@ -25,6 +25,7 @@ api = NinjaAPI(
 )
 api.add_router("", experiments.router, tags=["experiments"])
 api.add_router("", upload_api.router, tags=["uploads"])
+api.add_router("", outside_api.router, tags=["other tools"])
 api.add_router("", accounts.router, tags=["projects"])
 api.add_router("", metrics.router, tags=["metrics"])
 api.add_router("", pool.router, tags=["devices"])

@@ -7,6 +7,10 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from channels.db import database_sync_to_async
+from django.conf import settings
+from django.contrib.auth import SESSION_KEY
+from django.contrib.sessions.backends.db import SessionStore
+from django.http import parse_cookie
 
 from triga.webapp.accounts.services import user_for_token
 from triga.webapp.pool.membership import host_for_token
@@ -16,11 +20,21 @@ Application = Callable[[Any, Any, Any], Awaitable[None]]
 
 MAX_BODY_BYTES = 2**20
 MAX_ARTIFACT_BYTES = 64 * 2**30
+MAX_IMPORT_BYTES = 64 * 2**20
+
+
+def _is_signed_in(cookies: str) -> bool:
+    key = parse_cookie(cookies).get(settings.SESSION_COOKIE_NAME)
+    return SESSION_KEY in SessionStore(key)
+
+
 # The routes that take more, and from whom.
 _UPLOADS: list[tuple[str, int, Callable[[str], object]]] = [
     (r"/api/v1/worker/attempts/\d+/artifacts/[^/]+", MAX_ARTIFACT_BYTES, host_for_token),
     (r"/api/v1/uploads/\d+/artifacts/[^/]+", MAX_ARTIFACT_BYTES, user_for_token),
     (r"/api/v1/code", snapshots.MAX_PACKED_BYTES, user_for_token),
+    (r"/api/v1/imports", MAX_IMPORT_BYTES, user_for_token),
+    (r"/import/", MAX_IMPORT_BYTES, _is_signed_in),
 ]
 
 
@@ -31,7 +45,8 @@ def limit_bodies(application: Application) -> Application:
         headers = _headers(scope)
         length = int(headers.get("content-length", 0))
         limit = MAX_BODY_BYTES
-        token = headers.get("authorization", "").removeprefix("Bearer ")
+        is_api = scope["path"].startswith("/api/")
+        token = headers.get("authorization", "").removeprefix("Bearer ") if is_api else headers.get("cookie", "")
         for route, larger, owner_of in _UPLOADS if length > limit else ():
             if re.fullmatch(route, scope["path"]) and await database_sync_to_async(owner_of)(token):
                 limit = larger

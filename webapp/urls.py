@@ -5,7 +5,7 @@ from triga.webapp import health
 from triga.webapp.accounts import admin_views
 from triga.webapp.accounts import views as accounts
 from triga.webapp.api import api
-from triga.webapp.experiments import launch_views
+from triga.webapp.experiments import import_views, launch_views, list_views
 from triga.webapp.experiments import views as experiments
 from triga.webapp.metrics.consumers import RunConsumer
 from triga.webapp.pool import views as pool
@@ -18,7 +18,9 @@ urlpatterns = [
     path("welcome/<str:token>/", accounts.welcome, name="welcome"),
     path("launch/", launch_views.launch, name="launch"),
     path("launch/plan/", launch_views.plan, name="plan"),
-    path("experiments/", experiments.experiment_list, name="experiments"),
+    path("experiments/", list_views.experiment_list, name="experiments"),
+    path("experiments/change/", list_views.change_many, name="change-many"),
+    path("import/", import_views.import_page, name="import"),
     path("experiments/<int:pk>/", experiments.experiment, name="experiment"),
     path("experiments/<int:pk>/<slug:action>/", experiments.change_experiment, name="change-experiment"),
     path("runs/<int:pk>/", experiments.run, name="run"),

@@ -92,6 +92,14 @@ def load(path: Path) -> Snapshot:
     return Snapshot(arrays, facts)
 
 
+def load_weights(path: Path, field: str) -> Snapshot:
+    """From a file or a folder that a user has named."""
+    try:
+        return load(find_weights(path, field))
+    except Damaged as damage:
+        raise BadInput.at(field, str(damage)) from None
+
+
 def _checksum(arrays: State, facts: str) -> str:
     checksum = zlib.crc32(facts.encode())
     for name in sorted(arrays):

@@ -15,7 +15,6 @@ from triga.kernels.normaliser import Normaliser
 from triga.workers import backends, checkpoints
 from triga.workers.envs import actions, descriptions, observations
 from triga.workers.envs.faults import Misbehaviour
-from triga.workers.problems import BadInput
 from triga.workers.spaces import Spaces
 from triga.workers.spec import Spec
 
@@ -82,10 +81,7 @@ def _torch_actor(config: Config, state: State) -> Any:
 
 
 def load(path: str | os.PathLike[str]) -> Policy:
-    try:
-        snapshot = checkpoints.load(checkpoints.find_weights(Path(path), "path"))
-    except checkpoints.Damaged as damage:
-        raise BadInput.at("path", str(damage)) from None
+    snapshot = checkpoints.load_weights(Path(path), "path")
     facts = snapshot.facts
     observation_space, action_space = (
         descriptions.from_json(facts[key]) for key in ("observation_space", "action_space")

@@ -27,6 +27,10 @@ class Diverged(Exception):
     """Its message completes "Training diverged: ..."."""
 
 
+class Unreachable(Exception):
+    """The server does not answer."""
+
+
 class PeerLost(Exception):
     """A role that this one cannot do without has gone."""
 

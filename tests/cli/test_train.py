@@ -170,3 +170,15 @@ def test_plan_measures_this_host_and_refuses_a_pin_that_it_cannot_meet():
     assert all(text in drawn for text in ("actor \N{MULTIPLICATION SIGN}2", "the bottleneck", "estimated"))
     refused = harness.triga("plan", spec, "--set", "placement={learner: gpu7}")
     assert (refused.returncode, "There is no device gpu7" in refused.stderr) == (2, True)
+
+
+def test_a_zoo_entry_trains_and_its_policy_is_played_again_and_exported(tmp_path):
+    entry = "Pendulum-v1: {n_timesteps: 50, env_wrapper: rl_zoo3.wrappers.HistoryWrapper, frame_stack: 2}"
+    (tmp_path / "a2c.yml").write_text(entry)
+    (tmp_path / "spec.yaml").write_text(harness.triga("import-zoo", tmp_path / "a2c.yml", "Pendulum-v1").stdout)
+    flags = ("--set", "backend=torch", "--set", "evaluation={every: 0, episodes: 2}", "--out", "out", "--json")
+    (run,) = last_json(harness.triga("train", "spec.yaml", *flags, cwd=tmp_path))["runs"]
+    again = last_json(harness.triga("evaluate", tmp_path / "out", "--json"))
+    assert (again["eval_mean"], len(again["returns"])) == (run["eval_mean"], 2)
+    statuses = [harness.triga("evaluate", "out", "--onnx", "policy.onnx", cwd=tmp_path).returncode for _ in range(2)]
+    assert statuses == [0, 2]  # it never writes over a file

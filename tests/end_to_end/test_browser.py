@@ -6,6 +6,7 @@ import shlex
 import pytest
 from playwright.sync_api import expect
 
+import triga
 from tests import harness
 from triga.workers import checkpoints
 
@@ -186,3 +187,39 @@ def test_a_role_is_pinned_on_the_launch_page_and_the_run_page_draws_it_live(page
     page.click("#stop")
     expect(page.locator("#state")).to_have_text("stopped")
     expect(page.locator("#files")).to_contain_text("Checkpoint")
+
+
+def test_the_client_and_the_commands_launch_log_list_follow_stop_and_export(page, pool, tmp_path):
+    def command(*arguments):
+        return harness.triga(*arguments, cwd=tmp_path, TRIGA_URL=pool.url, TRIGA_TOKEN=pool.token)
+
+    client = triga.Client(pool.url, pool.token)
+    (run,) = client.wait(client.launch({"env": "CartPole-v1", "algorithm": "dqn", "steps": 2000})["id"], 120)["runs"]
+    assert client.metrics(run["id"]).loc[2000, "eval/mean_reward"] == run["eval_mean"]
+    page.goto(f"{pool.url}/runs/{run['id']}/")
+    page.click("#again")
+    expect(page.locator("#repeats")).to_be_visible()
+    again = int(page.url.split("/")[-2])
+    assert harness.last_json(command("follow", again, "--json"))["runs"][0]["eval_mean"] == run["eval_mean"]
+    assert client.export(again, "onnx")[1] == client.export(run["id"], "onnx")[1]
+
+    command("export", again, "--format", "tensorboard", "--out", "board")
+    imported = harness.last_json(command("import-runs", *(tmp_path / "board").iterdir(), "--json"))
+    assert imported["runs"][0]["eval_mean"] == pytest.approx(run["eval_mean"])
+
+    with pytest.warns(UserWarning, match="Stopped by admin"), client.start_run("my script", steps=100) as logged:  # noqa: PT031
+        page.goto(logged.url)
+        for step in range(1, 8):
+            logged.log(step, {"rollout/ep_rew_mean": step**2})
+        expect(page.locator(CURVE)).to_have_attribute("data-points", "7")
+        assert command("stop", logged.id).stdout == f"run {logged.id}: stopped\n"
+        logged.log(9, {"late": 1})
+    assert logged.is_stopped
+    assert "my script" in command("list", "return>=49", "state=stopped").stdout
+
+    page.goto(f"{pool.url}/experiments/?q=script")
+    page.check("#tick-all")
+    with page.expect_response(lambda response: "q=script" in response.url):  # the ticks outlast a refresh
+        page.fill("[name=tags]", "mine")
+    page.click("[value=tag]")
+    expect(page.locator("a.tag")).to_have_text("mine")

@@ -43,6 +43,16 @@ ProjectName = Annotated[
 AsJson = Annotated[bool, Option("--json", help="End with one line of JSON.")]
 
 
+RunNumber = Annotated[int, Argument(metavar="RUN", min=1, help="As in its page's address, and in `triga list`.")]
+
+
+class Export(StrEnum):
+    CSV = "csv"
+    PARQUET = "parquet"
+    TENSORBOARD = "tensorboard"
+    ONNX = "onnx"
+
+
 class Service(StrEnum):
     REDIS = "redis"
     WEB = "web"
@@ -179,6 +189,91 @@ def sync(
     from triga.cli import sync
 
     sync.run(folder, project, as_json)
+
+
+@app.command("list")
+def list_runs(
+    search: Annotated[list[str] | None, Argument(help="Words, and conditions such as 'gamma>0.9'.")] = None,
+    sort: Annotated[str, Option(metavar="KEY", help="A setting or a result. -final is the best first.")] = "",
+    limit: Annotated[int, Option(min=1)] = 50,
+    as_json: AsJson = False,
+) -> None:
+    """List the runs on the server at TRIGA_URL."""
+    from triga.cli import runs
+
+    runs.list_runs(" ".join(search or ()), sort, limit, as_json)
+
+
+@app.command()
+def follow(run: RunNumber, as_json: AsJson = False) -> None:
+    """Show a run's progress until it ends."""
+    from triga.cli import runs
+
+    raise typer.Exit(runs.follow(run, as_json))
+
+
+@app.command()
+def stop(numbers: Annotated[list[int], Argument(metavar="RUN...", min=1)]) -> None:
+    """Stop runs. Each saves a checkpoint first."""
+    from triga.cli import runs
+
+    runs.stop(numbers)
+
+
+@app.command()
+def export(
+    run: RunNumber,
+    form: Annotated[Export, Option("--format", help="onnx is its final policy.")] = Export.CSV,
+    out: Annotated[Path | None, Option(metavar="PATH", help="A file, or a folder. For TensorBoard, a folder.")] = None,
+) -> None:
+    """Download every point of a run's curves."""
+    from triga.cli import runs
+
+    runs.export(run, form.value, out)
+
+
+@app.command("import-runs")
+def import_runs(
+    files: Annotated[list[Path], Argument(metavar="FILE...")],
+    name: Annotated[str, Option(help="The default is that of the first file's folder.")] = "",
+    env: str = "",
+    algorithm: str = "",
+    project: ProjectName = "",
+    as_json: AsJson = False,
+) -> None:
+    """Send TensorBoard event files, or Stable-Baselines3's monitor or progress CSVs, as runs."""
+    from triga.cli import runs
+
+    runs.import_runs(files, name, env, algorithm, project, as_json)
+
+
+@app.command("import-zoo")
+def import_zoo(
+    file: Annotated[Path, Argument(metavar="FILE", help="One of RL Zoo's, such as hyperparams/ppo.yml.")],
+    env: Annotated[str, Argument(metavar="ENV")],
+    algorithm: Annotated[str, Option(help="The default is the file's name.")] = "",
+) -> None:
+    """Print an RL Zoo entry as a spec."""
+    from triga.cli import terminal
+    from triga.workers import documents, zoo
+
+    print(documents.write_yaml(zoo.spec_of(terminal.read_document(file), env, algorithm or file.stem)), end="")
+
+
+@app.command()
+def evaluate(
+    policy: Annotated[Path, Argument(metavar="POLICY", help="A policy, a checkpoint, or a run's folder.")],
+    episodes: Annotated[int | None, Option(min=1, max=100_000, help="The default is the spec's.")] = None,
+    seed: Annotated[int | None, Option(min=0, max=2**32 - 1, help="For other episodes than the run's own.")] = None,
+    env_kwargs: Annotated[str, Option(metavar="YAML", help="Laid over the spec's: '{render_mode: human}'.")] = "{}",
+    env_module: Modules = None,
+    onnx: Annotated[Path | None, Option(metavar="FILE", help="Write it as ONNX instead.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Play a saved policy again."""
+    from triga.cli import evaluate
+
+    raise typer.Exit(evaluate.run(policy, episodes, seed, env_kwargs, env_module or [], onnx, as_json))
 
 
 @app.command()

@@ -1,19 +1,14 @@
 """`triga submit`."""
 
-import time
 from pathlib import Path
 from typing import Any
 
 from triga.cli import terminal
 from triga.cli.terminal import errors
-from triga.client import Client, Unreachable
+from triga.client import ENDED, Client, Unreachable
 from triga.workers import snapshots
 from triga.workers.problems import BadInput
 from triga.workers.spec import parse_spec
-
-_POLL_SECONDS = 0.5
-_PATIENCE_SECONDS = 120.0
-_ENDED = ("finished", "stopped", "failed", "lost")
 
 
 def run(
@@ -38,13 +33,18 @@ def run(
         experiment = client.launch(document, project, priority, snapshot, inside)
         url = f"{client.url}/experiments/{experiment['id']}/"
         errors.print(f"Launched {experiment['name']}: {url}")
-        runs = _follow(client, experiment) if wait else experiment["runs"]
+        runs = follow(client, experiment) if wait else experiment["runs"]
     except Unreachable as error:
         raise BadInput.at("", str(error)) from None
-    unfinished = [run for run in runs if wait and run["status"] != "finished"]
+    return report(runs, as_json, experiment=experiment["id"], url=url)
+
+
+def report(runs: list[dict[str, Any]], as_json: bool, **extra: Any) -> int:
+    """The exit status."""
+    unfinished = [run for run in runs if run["status"] in ENDED and run["status"] != "finished"]
     for run in unfinished:
         errors.print(f"seed {run['seed']} {run['status']}. {run['reason']}", style="red")
-    terminal.print_results(runs, as_json, experiment=experiment["id"], url=url)
+    terminal.print_results(runs, as_json, **extra)
     return 1 if unfinished else 0
 
 
@@ -55,19 +55,15 @@ def _inside(code: Path, module: str) -> str:
     return path.relative_to(code.absolute()).as_posix() if is_inside else module
 
 
-def _follow(client: Client, experiment: dict[str, Any]) -> list[dict[str, Any]]:
-    """Runs go on while the server restarts, so this does too."""
-    heard = time.monotonic()
-    runs: list[dict[str, Any]] = experiment["runs"]
+def follow(client: Client, experiment: dict[str, Any], only: int | None = None) -> list[dict[str, Any]]:
+    """Its runs, or only one of them, once they have ended."""
     with terminal.progress_bars() as bars:
-        tasks = {run["id"]: bars.add_task(f"seed {run['seed']}", total=run["total_steps"], note="") for run in runs}
-        while any(run["status"] not in _ENDED for run in runs):
+        shown = (run for run in experiment["runs"] if only in (None, run["id"]))
+        tasks = {run["id"]: bars.add_task(f"seed {run['seed']}", total=run["total_steps"], note="") for run in shown}
+        for found in client.watch(experiment["id"]):
+            runs = [run for run in found["runs"] if run["id"] in tasks]
             for run in runs:
                 bars.update(tasks[run["id"]], completed=run["steps"], note=run["reason"] or run["status"])
-            time.sleep(_POLL_SECONDS)
-            try:
-                runs, heard = client.experiment(experiment["id"])["runs"], time.monotonic()
-            except Unreachable:
-                if time.monotonic() - heard > _PATIENCE_SECONDS:
-                    raise
+            if all(run["status"] in ENDED for run in runs):
+                break
     return runs

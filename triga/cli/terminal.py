@@ -20,14 +20,28 @@ console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 errors = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
-def read_spec(path: Path, overrides: Iterable[str]) -> Any:
+def read_document(path: Path) -> bytes:
     try:
         with sys.stdin.buffer if str(path) == "-" else path.open("rb") as file:
-            text = file.read(documents.MAX_BYTES + 1)
+            return file.read(documents.MAX_BYTES + 1)
     except OSError as error:
         raise BadInput.at(str(path), f"{error.strerror}.") from None
+
+
+def write_new(path: Path, content: bytes) -> None:
+    """Never over a file that is there."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("xb") as file:
+            file.write(content)
+    except OSError as error:
+        raise BadInput.at(str(path), f"{error.strerror}.") from None
+    errors.print(f"Saved in {path}")
+
+
+def read_spec(path: Path, overrides: Iterable[str]) -> Any:
     read = documents.read_json if path.suffix.lower() == ".json" else documents.read_yaml
-    return documents.with_overrides(read(text), overrides)
+    return documents.with_overrides(read(read_document(path)), overrides)
 
 
 def progress_bars() -> Progress:
@@ -51,7 +65,8 @@ def print_results(runs: Iterable[Mapping[str, Any]], as_json: bool, **extra: Any
     for run in runs:
         line = f"seed {run['seed']}: {run['status']} at step {run['steps']:,}"
         if run["train_seconds"]:
-            line += f", {run['steps'] / run['train_seconds']:,.0f} steps/s on {run['backend']}"
+            line += f", {run['steps'] / run['train_seconds']:,.0f} steps/s"
+            line += f" on {run['backend']}" if run["backend"] else ""
         if run["eval_mean"] is not None:
             line += f", final evaluation {run['eval_mean']:.5g}"
         console.print(line)

@@ -14,7 +14,7 @@ from triga.webapp.metrics import storage
 from triga.webapp.pool import quarantine
 from triga.workers.protocol import Ended, Envelope, Log, Points, Pulse, Started
 
-_PROGRESS = ("step", "updates", "train_seconds", "sparkline", "cursor")
+_PROGRESS = ("step", "updates", "train_seconds", "sparkline", "last_return", "cursor")
 
 
 @dataclass

@@ -7,7 +7,7 @@ from django.db.models.functions import Coalesce
 from django.utils import timezone
 
 from triga.webapp import broker
-from triga.webapp.experiments import code
+from triga.webapp.experiments import code, outside
 from triga.webapp.experiments.models import Attempt, Code
 from triga.webapp.pool import history, profiles, services
 from triga.webapp.pool.models import Device, Host, Invitation
@@ -30,4 +30,5 @@ def tidy() -> None:
     Device.objects.filter(benchmark_asked__lt=now - _UNANSWERED_BENCHMARK).update(benchmark_asked=None)
     code.discard_unused(Code.objects.filter(sent__lt=now - _UNUSED_CODE))
     profiles.forget_stale()
+    outside.give_up_silent_scripts()
     history.prune(now)

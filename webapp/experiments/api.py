@@ -1,14 +1,14 @@
+import io
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
 from django.http import HttpRequest, StreamingHttpResponse
 from django.shortcuts import get_list_or_404, get_object_or_404
-from django.utils.text import slugify
 from ninja import Field, Query, Router, Schema, Status
 from ninja.pagination import paginate
 
 from triga.webapp.accounts import access
-from triga.webapp.experiments import artifacts, plans, services
+from triga.webapp.experiments import artifacts, labelling, plans, search, services
 from triga.webapp.experiments.models import Code, Run
 from triga.webapp.experiments.selectors import experiments_for, runs_for, sizes_of
 from triga.webapp.experiments.states import State
@@ -23,6 +23,7 @@ router = Router()
 class RunOut(Schema):
     id: int
     experiment: int = Field(alias="experiment_id")
+    name: str = Field(alias="experiment.name")
     seed: int
     status: State = Field(alias="state")
     reason: str
@@ -66,6 +67,10 @@ class ExperimentOut(Schema):
     project: str = Field(alias="project.name")
     code: int | None = Field(alias="code_id")
     name: str
+    tags: list[str] = Field(alias="tag_names")
+    notes: str
+    archived: bool
+    source: str = Field(description="imported or logged, where Triga did not train it.")
     created: datetime
     spec: dict[str, Any] = Field(alias="document")
     runs: list[RunOut]
@@ -123,6 +128,12 @@ class Resumption(Schema, extra="forbid"):
     steps: int | None = Field(None, description="A new total, with which a finished run trains further.")
 
 
+class ExperimentChange(Schema, extra="forbid"):
+    tags: list[str] | None = None
+    notes: str | None = None
+    archived: bool | None = None
+
+
 class RunChange(Schema, extra="forbid"):
     priority: int
 
@@ -156,13 +167,19 @@ def plan_experiment(request: Any, project: str = "", measure: bool = False) -> A
 @router.get("experiments", response=list[ExperimentOut])
 @paginate
 def list_experiments(request: Any, project: str | None = None) -> Any:
-    experiments = experiments_for(request.auth).prefetch_related("runs")
+    experiments = experiments_for(request.auth).prefetch_related("runs", "tags")
     return experiments if project is None else experiments.filter(project__name=project)
 
 
 @router.get("experiments/{int:pk}", response=ExperimentOut)
 def get_experiment(request: Any, pk: int) -> Any:
     return get_object_or_404(experiments_for(request.auth), pk=pk)
+
+
+@router.patch("experiments/{int:pk}", response=ExperimentOut)
+def change_experiment(request: Any, pk: int, change: ExperimentChange) -> Any:
+    labelling.change(get_experiment(request, pk), request.auth, **change.model_dump())
+    return get_experiment(request, pk)
 
 
 @router.get("experiments/{int:pk}/code")
@@ -197,10 +214,13 @@ def delete_experiment(request: Any, pk: int) -> Any:
 
 @router.get("runs", response=list[RunOut])
 @paginate
-def list_runs(request: Any, status: State | None = None, experiment: int | None = None) -> Any:
+def list_runs(
+    request: Any, status: State | None = None, experiment: int | None = None, q: str = "", sort: str = ""
+) -> Any:
+    """`q` and `sort` are as on the Experiments page. With neither, the newest come first, archived or not."""
     wanted = {"state": status, "experiment": experiment}
     runs = runs_for(request.auth).filter(**{name: value for name, value in wanted.items() if value is not None})
-    return runs.order_by("-pk")
+    return search.find(runs, q, sort) if q or sort else runs.order_by("-pk")
 
 
 @router.get("runs/{int:pk}", response=SizedRunOut)
@@ -231,6 +251,11 @@ def pause_run(request: Any, pk: int) -> Any:
 def resume_run(request: Any, pk: int, body: Resumption | None = None) -> Any:
     services.resume([get_run(request, pk)], request.auth, body.steps if body else None)
     return get_run(request, pk)
+
+
+@router.post("runs/{int:pk}/again", response={201: ExperimentOut})
+def run_again(request: Any, pk: int) -> Any:
+    return Status(201, services.run_again(get_run(request, pk), request.auth))
 
 
 @router.delete("runs/{int:pk}", response={204: None})
@@ -264,7 +289,14 @@ def list_artifacts(request: HttpRequest, pk: int) -> Any:
 def download_artifact(request: HttpRequest, pk: int, name: str) -> StreamingHttpResponse:
     run = get_run(request, pk)
     artifact = get_object_or_404(run.artifacts, name=name)
-    return artifacts.response(artifact, f"{slugify(run.experiment.name) or 'run'}-seed-{run.seed}-{artifact.name}")
+    return artifacts.response(artifact, f"{run.file_stem}-{artifact.name}")
+
+
+@router.get("runs/{int:pk}/onnx")
+def download_onnx(request: HttpRequest, pk: int, name: Literal["policy", "best"] = "policy") -> StreamingHttpResponse:
+    run = get_run(request, pk)
+    model = artifacts.as_onnx(get_object_or_404(run.artifacts, name=f"{name}.safetensors"))
+    return artifacts.download(io.BytesIO(model), f"{run.file_stem}-{name}.onnx")
 
 
 def _spec_in(request: HttpRequest) -> Any:

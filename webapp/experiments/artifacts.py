@@ -1,8 +1,12 @@
 """Checkpoints and policies, in Django's storage."""
 
+import os
 import secrets
+import shutil
+import tempfile
 from collections.abc import AsyncIterator, Iterable
 from functools import partial
+from pathlib import Path
 from typing import IO, Any
 
 from asgiref.sync import sync_to_async
@@ -60,12 +64,34 @@ def latest_weights(run: int) -> Artifact | None:
 
 
 def response(stored: Artifact | Code, save_as: str = "") -> StreamingHttpResponse:
+    return download(_opened(stored), save_as)
+
+
+def download(file: IO[bytes], save_as: str) -> StreamingHttpResponse:
+    size, _ = file.seek(0, os.SEEK_END), file.seek(0)
+    headers = {"Content-Length": size, "Content-Disposition": content_disposition_header(True, save_as)}
+    return StreamingHttpResponse(_blocks(file), "application/octet-stream", headers=headers)
+
+
+def as_onnx(artifact: Artifact) -> bytes:
+    from triga.workers.onnx_export import to_onnx  # only now, so that the server starts without it
+
+    with _opened(artifact) as stored, tempfile.NamedTemporaryFile(suffix=artifact.name) as copy:
+        shutil.copyfileobj(stored, copy)
+        copy.flush()
+        snapshot = checkpoints.load_weights(Path(copy.name), "name")
     try:
-        file = stored.file.open("rb")
+        return to_onnx(snapshot)
+    except (KeyError, TypeError, ValueError):  # a user can upload any file
+        raise BadInput.at("name", f"{artifact.name} does not hold the policy that it describes.") from None
+
+
+def _opened(stored: Artifact | Code) -> IO[bytes]:
+    try:
+        file: IO[bytes] = stored.file.open("rb")
     except FileNotFoundError:
         raise Http404 from None
-    headers = {"Content-Length": file.size, "Content-Disposition": content_disposition_header(True, save_as)}
-    return StreamingHttpResponse(_blocks(file), "application/octet-stream", headers=headers)
+    return file
 
 
 def discard(artifacts: Iterable[Artifact]) -> None:

@@ -75,6 +75,10 @@ def plan(request: HttpRequest) -> HttpResponse:
     return render(request, "experiments/plan.html", {**context, "query": request.GET.urlencode()})
 
 
+def showing_yaml(request: HttpRequest, text: str) -> HttpResponse:
+    return _page(request, yaml=text)
+
+
 def _starting_point(request: HttpRequest) -> dict[str, Any]:
     if "preset" in request.GET:
         return _preset(request.GET.get("preset", ""))

@@ -4,11 +4,12 @@ from django.conf import settings
 from django.db import models
 from django.urls import reverse
 from django.utils import timezone
+from django.utils.text import slugify
 
 from triga.webapp.experiments.states import ACTIVE, RESUMABLE, State
 from triga.webapp.planning.composer.views import Placed, Placement
 from triga.webapp.planning.composer.workloads import Traits
-from triga.webapp.planning.suitability import Footprint
+from triga.webapp.planning.suitability import Footprint, needs_torch
 from triga.webapp.planning.views import Demand
 from triga.workers import checkpoints, protocol
 from triga.workers.spec import Spec
@@ -38,6 +39,10 @@ class Experiment(models.Model):
     created = models.DateTimeField(auto_now_add=True)
     code = models.ForeignKey(Code, models.PROTECT, null=True, related_name="experiments")
     code_modules = models.JSONField(default=list)
+    source = models.CharField(max_length=10, blank=True)  # imported or logged, where Triga did not train it
+    repeats = models.ForeignKey("Run", models.SET_NULL, null=True, related_name="+")
+    notes = models.TextField(blank=True)
+    archived = models.BooleanField(default=False)
 
     # What admission found. An uploaded experiment has not been through it.
     needs_digest = models.CharField(max_length=64, blank=True)  # the same for those that the same devices suit
@@ -60,6 +65,14 @@ class Experiment(models.Model):
         return Spec.model_validate(self.document)
 
     @property
+    def tag_names(self) -> list[str]:
+        return [tag.name for tag in self.tags.all()]
+
+    @property
+    def exports_to_onnx(self) -> bool:
+        return not (self.source or needs_torch(self.spec))
+
+    @property
     def traits(self) -> Traits:
         return Traits.model_validate(self.probed)
 
@@ -74,6 +87,18 @@ class Experiment(models.Model):
     @property
     def code_for_workers(self) -> protocol.Code | None:
         return protocol.Code(project=self.project.name, modules=self.code_modules) if self.code_id else None
+
+
+class Tag(models.Model):
+    experiment = models.ForeignKey(Experiment, models.CASCADE, related_name="tags", db_index=False)
+    name = models.CharField(max_length=40)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["experiment", "name"], name="one_of_each_tag")]
+        ordering = ["name"]
+
+    def __str__(self) -> str:
+        return self.name
 
 
 class Run(models.Model):
@@ -112,6 +137,8 @@ class Run(models.Model):
     train_seconds = models.FloatField(default=0)
     eval_mean = models.FloatField(null=True)  # of the final evaluation
     sparkline = models.JSONField(default=list)  # a few [step, return] pairs, so that a list reads no metrics
+    last_return = models.FloatField(null=True)  # the sparkline's, to sort by
+    heard = models.DateTimeField(null=True)  # from the script that logs it
     paced_since = models.DateTimeField(null=True)  # when its attempt began to train, and at which step
     paced_from = models.PositiveBigIntegerField(default=0)
     cursor = models.PositiveBigIntegerField(default=0)  # counts the broadcasts about it
@@ -153,7 +180,23 @@ class Run(models.Model):
 
     @property
     def can_resume(self) -> bool:
-        return self.state in RESUMABLE
+        return self.state in RESUMABLE and not self.experiment.source
+
+    @property
+    def file_stem(self) -> str:
+        return f"{slugify(self.experiment.name) or 'run'}-seed-{self.seed}"
+
+    @property
+    def changes_since_original(self) -> list[str]:
+        """For one that runs another again: what it ran on that is not the same."""
+        if not ((first := self.experiment.repeats) and self.backend):
+            return []
+        before, now = ({"device": run.device_model, **run.versions} for run in (first, self))
+        return [
+            f"{name} was {was}, and is {now.get(name, 'not in use')}"
+            for name, was in before.items()
+            if now.get(name) != was
+        ]
 
 
 class Transition(models.Model):
@@ -243,6 +286,10 @@ class Artifact(models.Model):
 
     def get_absolute_url(self) -> str:
         return reverse("api:download_artifact", args=[self.run_id, self.name])
+
+    @property
+    def is_policy(self) -> bool:
+        return self.name in (checkpoints.POLICY, checkpoints.BEST)
 
     @property
     def title(self) -> str:

@@ -12,6 +12,7 @@ from triga.webapp.conflicts import Conflict
 from triga.webapp.experiments import admission, artifacts, code, lifecycle
 from triga.webapp.experiments.models import Artifact, Code, Experiment, Run
 from triga.webapp.experiments.states import ACTIVE, RESUMABLE, State
+from triga.webapp.planning.composer.search import pins_of
 from triga.webapp.pool import selectors
 from triga.workers.problems import BadInput
 from triga.workers.spec import MAX_STEPS, parse_spec
@@ -57,6 +58,24 @@ def launch(
     return experiment
 
 
+def run_again(run: Run, user: User) -> Experiment:
+    """With its resolved spec, seed and code, on the devices and back ends that it really used."""
+    source, placement = run.experiment, run.composed
+    if source.source or not run.backend:
+        raise Conflict("Only a run that Triga has begun to train can be run again.")
+    document = source.document | {"seeds": [run.seed], "steps": run.steps_wanted, "placement": "fused"}
+    if placement:
+        resources = document["resources"] | {"cores": document["resources"]["cores"] or placement.cores}
+        document |= {"placement": pins_of(placement.roles), "resources": resources}
+    elif run.attempts.exists():
+        document["placement"] = {"fused": run.device_name}
+    if not placement or placement.is_fused:
+        document |= {"backend": run.backend, "native_env": run.native_env}
+    again = launch(document, user, source.project, run.priority, source.code, source.code_modules)
+    Experiment.objects.filter(pk=again.pk).update(repeats=run)
+    return again
+
+
 @transaction.atomic
 def stop(runs: Sequence[Run], user: User, at_once: bool = False) -> None:
     """`at_once` waits for no checkpoint. A run that has ended is left alone."""
@@ -80,6 +99,8 @@ def resume(runs: Sequence[Run], user: User, steps: int | None = None) -> None:
     states = (*RESUMABLE, State.FINISHED) if steps is not None else RESUMABLE
     if not (chosen := [run for run in _changeable(runs, user) if run.state in states]):
         raise Conflict("Only a run that is paused or has ended can be resumed. A finished one needs more steps.")
+    if chosen[0].experiment.source:
+        raise Conflict("Triga did not train this run, so it cannot go on with it.")
     reached = max(run.step for run in chosen)
     if steps is not None and not reached < steps <= MAX_STEPS:
         raise BadInput.at("steps", f"Must be a total above {reached:,}, the step reached, and up to {MAX_STEPS:,}.")

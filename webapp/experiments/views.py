@@ -1,5 +1,4 @@
 from django.contrib import messages
-from django.core.paginator import Paginator
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_list_or_404, get_object_or_404, redirect, render
 from django.views.decorators.http import require_GET, require_POST
@@ -7,7 +6,7 @@ from pydantic import TypeAdapter
 
 from triga.webapp.accounts import access
 from triga.webapp.accounts.models import Role
-from triga.webapp.experiments import services
+from triga.webapp.experiments import labelling, services
 from triga.webapp.experiments.models import Run
 from triga.webapp.experiments.selectors import experiments_for, runs_for, sizes_of
 from triga.webapp.experiments.states import State
@@ -18,7 +17,6 @@ from triga.workers.fields import Whole
 from triga.workers.problems import BadInput, shorten
 from triga.workers.protocol import Pulse
 
-_RUNS_PER_PAGE = 50
 _TRANSITIONS_SHOWN = 30
 _WHOLE = TypeAdapter(Whole)
 
@@ -28,26 +26,6 @@ def home(request: HttpRequest) -> HttpResponse:
     user = user_of(request)
     is_first_step = not experiments_for(user).exists() and access.projects_of(user, Role.MEMBER).exists()
     return redirect("launch" if is_first_step else "experiments")
-
-
-@require_GET
-def experiment_list(request: HttpRequest) -> HttpResponse:
-    projects = list(access.projects_of(user_of(request)))
-    chosen = next((project for project in projects if project.name == request.GET.get("project")), None)
-    runs = runs_for(user_of(request)).defer("traceback").order_by("-experiment_id", "pk")
-    page = Paginator(runs.filter(experiment__project=chosen) if chosen else runs, _RUNS_PER_PAGE).get_page(
-        request.GET.get("page")
-    )
-    sizes = sizes_of(page)
-    context = {
-        "page": page,
-        "rows": [(run, sizes[run.pk]) for run in page],
-        "projects": projects,
-        "chosen": chosen,
-        "filters": f"project={chosen or ''}",
-    }
-    template = "experiments/run_table.html" if "HX-Request" in request.headers else "experiments/list.html"
-    return render(request, template, context)
 
 
 @require_GET
@@ -109,6 +87,13 @@ def _change(request: HttpRequest, runs: list[Run], name: str, action: str) -> Ht
                 services.resume(runs, user, _whole_number(request, "steps"))
             case "prioritise":
                 services.set_priority(runs, _whole_number(request, "priority"), user)
+            case "again":
+                return redirect(services.run_again(runs[0], user))
+            case "label":
+                tags = labelling.read_tags(request.POST.get("tags", ""))
+                labelling.change(
+                    runs[0].experiment, user, tags, request.POST.get("notes", ""), "archived" in request.POST
+                )
             case "delete":
                 services.delete(runs, user)
                 messages.success(request, f"Deleted {name}.")

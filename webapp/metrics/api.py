@@ -1,10 +1,12 @@
 from typing import Any
 
+from django.http import StreamingHttpResponse
 from django.shortcuts import get_object_or_404
 from ninja import Field, Query, Router, Schema
 
+from triga.webapp.experiments import artifacts
 from triga.webapp.experiments.selectors import runs_for
-from triga.webapp.metrics import columns, storage
+from triga.webapp.metrics import columns, exports, storage
 
 router = Router()
 
@@ -31,3 +33,10 @@ def get_metrics(request: Any, pk: int, selection: Query[Selection]) -> Any:
         times = (points["milliseconds"] / 1000).tolist()
         found[name] = {**columns.as_json(points), "updates": points["updates"].tolist(), "times": times}
     return found
+
+
+@router.get("runs/{int:pk}/export")
+def export_metrics(request: Any, pk: int, format: exports.Format = "csv") -> StreamingHttpResponse:  # noqa: A002
+    """Every point. CSV and Parquet have the columns metric, step, updates, time and value."""
+    run = get_object_or_404(runs_for(request.auth), pk=pk)
+    return artifacts.download(exports.export(run.pk, format), exports.file_name(format, run.file_stem))

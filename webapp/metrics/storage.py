@@ -41,6 +41,20 @@ def append(events_by_run: Mapping[int, Sequence[protocol.Points]]) -> dict[int, 
     return stored
 
 
+def store_series(run: int, series: Mapping[str, Points]) -> None:
+    """All of a new run's points, whose steps rise."""
+    Ledger.objects.create(run_id=run, last_steps={name: int(points["step"][-1]) for name, points in series.items()})
+    _store_chunks(run, series)
+
+
+def names_of(run: int) -> list[str]:
+    return sorted(name for ledger in Ledger.objects.filter(run=run) for name in ledger.last_steps)
+
+
+def last_finite(points: Points | None) -> float | None:
+    return None if points is None or not np.isfinite(last := float(points["value"][-1])) else last
+
+
 def by_name(rows: Iterable[Row]) -> dict[str, Points]:
     series = defaultdict(list)
     for step, updates, milliseconds, values in rows:
@@ -61,11 +75,7 @@ def pack_some(seconds: float) -> None:
 @transaction.atomic
 def pack_run(run: int) -> None:
     if Ledger.objects.filter(run=run, loose_rows__gt=0).update(loose_rows=0):
-        Chunk.objects.bulk_create(
-            _chunk(run, name, points[first : first + 2 * CHUNK_POINTS])
-            for name, points in _loose(run).items()
-            for first in range(0, len(points), 2 * CHUNK_POINTS)
-        )
+        _store_chunks(run, _loose(run))
         Batch.objects.filter(run=run).delete()
 
 
@@ -95,6 +105,14 @@ def read(run: int, names: Collection[str] = (), after: int = -1) -> dict[str, Po
         packed.append(points[points["step"] > packed[-1]["step"][-1]] if packed else points)
     whole = {name: np.concatenate(parts[name]) for name in sorted(parts)}
     return {name: points[points["step"] > after] for name, points in whole.items()}
+
+
+def _store_chunks(run: int, series: Mapping[str, Points]) -> None:
+    Chunk.objects.bulk_create(
+        _chunk(run, name, points[first : first + 2 * CHUNK_POINTS])
+        for name, points in series.items()
+        for first in range(0, len(points), 2 * CHUNK_POINTS)
+    )
 
 
 def _loose(run: int) -> dict[str, Points]:

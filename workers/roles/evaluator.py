@@ -21,6 +21,7 @@ class Stoppable(Protocol):
 class Scores(NamedTuple):
     metrics: dict[str, float]
     cut_at: int | None  # the length at which an endless episode was given up
+    returns: list[float]
 
 
 def evaluate(
@@ -48,4 +49,4 @@ def evaluate(
     metrics = {"eval/mean_reward": fmean(returns), "eval/mean_ep_length": fmean(lengths)}
     if successes:
         metrics["eval/success_rate"] = fmean(successes)
-    return Scores(metrics, None if ended else limit)
+    return Scores(metrics, None if ended else limit, returns)

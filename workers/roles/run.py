@@ -27,6 +27,7 @@ from triga.workers.roles.evaluator import Scores, evaluate
 from triga.workers.roles.fused import FusedLoop
 from triga.workers.roles.plans import share_done
 from triga.workers.roles.progress import Progress, StopRequest
+from triga.workers.roles.troubles import Troubles
 
 _SHORTEST_STRETCH = 1.0  # seconds of training between two checkpoints
 
@@ -60,6 +61,7 @@ class Run:
     def prepare(self) -> None:
         job, spec = self.job, self.spec
         self.instances, self.config = setting.open_environment(spec, job.seed, self.cleanup, self._warn)
+        self._troubles = Troubles(self.config)
         self._describe(env := self.instances.first)
         began = time.perf_counter()
         started, in_kernel = self._make_agent(env)
@@ -196,17 +198,16 @@ class Run:
         statistics = {f"train/{name}": value for name, value in self.agent.take_statistics().items()}
         if progress.step > progress.logged_at:
             progress.logged_at = progress.step
-            self._emit_points(
-                progress,
-                seconds,
-                {
-                    **progress.rollout_means(),
-                    **statistics,
-                    **self.spec.settings.schedules(share_done(self.spec, progress)),
-                    "time/fps": progress.step / seconds,
-                    **self._other_metrics(),
-                },
-            )
+            values = {
+                **progress.rollout_means(),
+                **statistics,
+                **self.spec.settings.schedules(done := share_done(self.spec, progress)),
+                "time/fps": progress.step / seconds,
+                **self._other_metrics(),
+            }
+            self._emit_points(progress, seconds, values)
+            for trouble in self._troubles.see(values, done):
+                self._warn(f"At step {progress.step:,}: {trouble}")
         if self.infos.overflowed:
             self._warn(f"info holds more than {info.MAX_KEYS} numbers. Only the first {info.MAX_KEYS} are charted.")
         if self.infos.has_masks and self.spec.settings.action_masks and not self.config.masked:

@@ -128,7 +128,7 @@ def _placement(option: _Option, workload: Workload) -> Placement:
         watts=option.watts,
         is_power_measured=bool(option.watts) and option.is_power_measured,
         experiences_per_joule=experiences / option.watts if option.watts else None,
-        pins=_pins(roles),
+        pins=pins_of(roles),
     )
 
 
@@ -197,7 +197,7 @@ def _spare_actors(
     return [(role, spot, size, True)] * min(room, int(option.forecast.cores[host]) - len(actors))
 
 
-def _pins(roles: list[Placed]) -> Any:
+def pins_of(roles: list[Placed]) -> Any:
     pins: dict[str, Any] = {}
     for role in dict.fromkeys(each.role for each in roles):
         own = [each for each in roles if each.role == role and not each.is_spare]

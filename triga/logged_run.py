@@ -1,0 +1,105 @@
+"""A live run that a user's own script logs into."""
+
+import json
+import threading
+import time
+import warnings
+from collections.abc import Mapping
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, Self, SupportsFloat
+
+from triga.workers.problems import BadInput, Unreachable
+
+if TYPE_CHECKING:
+    from triga.client import Client
+
+_SECONDS, _HEARTBEAT_SECONDS, _CLOSING_SECONDS = 1.0, 30.0, 30.0
+_BYTES_PER_REQUEST = 500_000
+_MOST_METRICS = 100
+
+
+class LoggedRun:
+    """`log` never waits for the server. Points are kept while it is away, and sent when it is back."""
+
+    def __init__(self, client: "Client", run: Mapping[str, Any]) -> None:
+        self.id: int = run["id"]
+        self.url = f"{client.url}/runs/{self.id}/"
+        self.is_stopped = False  # from the dashboard, so the script may want to end
+        self._client = client
+        self._began = time.time()
+        self._last_steps: dict[str, int] = {}
+        self._waiting: list[str] = []
+        self._closing = threading.Event()
+        self._sender = threading.Thread(target=self._keep_sending, daemon=True)
+        self._sender.start()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
+        if isinstance(error, Exception):
+            self.finish("failed", f"Its script raised {type(error).__name__}: {error}")
+        else:
+            self.finish("stopped" if isinstance(error, KeyboardInterrupt) else "finished")
+
+    def log(self, step: int, values: Mapping[str, SupportsFloat], updates: int = 0) -> None:
+        """Each metric's steps must rise."""
+        if self._closing.is_set():
+            raise ValueError("This run has finished.")
+        step, numbers = int(step), {str(name): float(value) for name, value in values.items()}
+        for name in numbers:
+            if not self._last_steps.get(name, -1) < step < 2**63:
+                raise ValueError(f"{name} is at step {self._last_steps.get(name, 0)}, so step {step} cannot follow.")
+        if len(self._last_steps.keys() | numbers.keys()) > _MOST_METRICS or not 0 <= updates < 2**63:
+            raise ValueError(f"A run may have {_MOST_METRICS} metrics, and its updates count from zero.")
+        self._last_steps |= dict.fromkeys(numbers, step)
+        now = time.time()
+        facts = {"step": step, "updates": int(updates), "seconds": max(0, now - self._began), "time": now}
+        if not self.is_stopped:
+            self._waiting.append(json.dumps(facts | {"values": numbers}))
+
+    def finish(self, status: str = "finished", reason: str = "") -> None:
+        """Sends what is left. Raises Unreachable if the server stays away."""
+        if self._closing.is_set():
+            return
+        self._closing.set()
+        self._sender.join()
+        deadline = time.monotonic() + _CLOSING_SECONDS
+        while not self.is_stopped:
+            try:
+                self._send()
+                if not self.is_stopped:
+                    self._client.call("POST", f"logged-runs/{self.id}/end", json={"status": status, "reason": reason})
+                return
+            except Unreachable:
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(_SECONDS)
+
+    def _keep_sending(self) -> None:
+        sent = time.monotonic()
+        while not (self._closing.wait(_SECONDS) or self.is_stopped):
+            if self._waiting or time.monotonic() - sent > _HEARTBEAT_SECONDS:
+                try:
+                    self._send()
+                    sent = time.monotonic()
+                except Unreachable:
+                    continue
+
+    def _send(self) -> None:
+        """The server drops a point that it has already, so sending one twice does no harm."""
+        while True:
+            count = size = 0
+            while count < len(self._waiting) and size < _BYTES_PER_REQUEST:
+                count, size = count + 1, size + len(self._waiting[count])
+            body = '{"points":[' + ",".join(self._waiting[:count]) + "]}"
+            try:
+                headers = {"Content-Type": "application/json"}
+                self._client.call("POST", f"logged-runs/{self.id}/points", content=body, headers=headers)
+            except BadInput as refusal:
+                self.is_stopped = True
+                warnings.warn(f"Triga takes no more points for {self.url}: {refusal}", stacklevel=1)
+                return
+            del self._waiting[:count]
+            if not self._waiting:
+                return

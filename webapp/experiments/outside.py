@@ -1,0 +1,139 @@
+"""Runs that Triga did not train: old baselines from files, and a user's own script that logs as it goes."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Annotated, Any, Literal
+
+from django.db import transaction
+from django.utils import timezone
+from pydantic import Field
+
+from triga.webapp.accounts import access, audit
+from triga.webapp.accounts.models import Project, Role, User
+from triga.webapp.conflicts import Conflict
+from triga.webapp.experiments import lifecycle, sparklines
+from triga.webapp.experiments.models import Experiment, Run, Transition
+from triga.webapp.experiments.states import State
+from triga.webapp.metrics import storage
+from triga.workers.documents import check_plain
+from triga.workers.fields import Section, Whole, validate
+from triga.workers.problems import BadInput
+from triga.workers.protocol import Points
+from triga.workers.spec import MAX_SEEDS, MAX_STEPS, Line
+
+SILENT_SCRIPT = timedelta(minutes=5)
+_OUTSIDE = "outside the pool"
+
+
+class Description(Section):
+    """It is kept as it is given, since Triga's defaults were not these runs'."""
+
+    name: Annotated[Line, Field(min_length=1)]
+    env: Line = ""
+    algorithm: Line = ""
+    steps: Whole = Field(1, ge=1, le=MAX_STEPS)
+    seed: Whole = Field(1, ge=0, lt=2**32)
+    hyperparameters: dict[str, Any] = {}
+
+
+def describe(fields: Any) -> Description:
+    check_plain(fields)
+    return validate(Description, fields)
+
+
+def import_baselines(
+    files: Sequence[tuple[str, bytes]], about: Description, user: User, project: Project
+) -> Experiment:
+    """The runs are numbered from `about.seed`, in the files' order. If one file is refused, none is imported."""
+    from triga.webapp.metrics import baselines  # with protobuf, which the server's start is spared
+
+    access.require_role(user, project, Role.MEMBER)
+    if not 0 < len(files) <= MAX_SEEDS:
+        raise BadInput.at("files", f"Choose 1 to {MAX_SEEDS} files.")
+    found = baselines.read(files)
+    ends = [max(1, *(int(points["step"][-1]) for points in each.series.values())) for each in found]
+    about = about.model_copy(update={"steps": max(ends), "env": about.env or found[0].env})
+    with transaction.atomic():
+        experiment = _experiment(about, len(found), user, project, "imported")
+        for seed, (baseline, steps) in enumerate(zip(found, ends, strict=True), about.seed):
+            series, reason = baseline.series, f"Imported by {user} from {baseline.source}."[:2000]
+            run = Run(experiment=experiment, seed=seed, steps_wanted=steps, step=steps, state=State.FINISHED)
+            run.reason, run.device_name, run.ended = reason, _OUTSIDE, timezone.now()
+            run.updates = max(int(points["updates"][-1]) for points in series.values())
+            run.eval_mean = storage.last_finite(series.get("eval/mean_reward"))
+            sparklines.draw(run, series)
+            run.save()
+            storage.store_series(run.pk, series)
+            Transition.objects.create(run=run, state=run.state, reason=reason)
+    return experiment
+
+
+@transaction.atomic
+def open_run(about: Description, user: User, project: Project) -> Run:
+    """Scripts that give the same description and other seeds are one experiment."""
+    access.require_role(user, project, Role.MEMBER)
+    own = Experiment.objects.filter(project=project, owner=user, name=about.name, source="logged")
+    for experiment in own.exclude(runs__seed=about.seed)[:20]:
+        seeds = experiment.document["seeds"]
+        if experiment.document == _document(about, seeds) and len(seeds) < MAX_SEEDS:
+            Experiment.objects.filter(pk=experiment.pk).update(document=_document(about, sorted([*seeds, about.seed])))
+            break
+    else:
+        experiment = _experiment(about, 1, user, project, "logged")
+    now = timezone.now()
+    facts = {"state": State.RUNNING, "device_name": _OUTSIDE, "started": now, "paced_since": now, "heard": now}
+    run = Run.objects.create(experiment=experiment, seed=about.seed, steps_wanted=about.steps, **facts)
+    Transition.objects.create(run=run, state=run.state, reason=f"Logged by a script of {user}.")
+    return run
+
+
+@transaction.atomic
+def log(run: Run, points: Sequence[Points], user: User) -> None:
+    """With no points it only says that the script lives."""
+    run = _being_logged(run, user)
+    if points:
+        storage.append({run.pk: points})
+        last = max(points, key=lambda each: each.step)
+        run.step, run.updates, run.train_seconds = max(run.step, last.step), last.updates, last.seconds
+        sparklines.extend(run, points)
+    run.heard, run.cursor = timezone.now(), run.cursor + bool(points)
+    run.save()
+
+
+@transaction.atomic
+def close_run(run: Run, state: Literal["finished", "stopped", "failed"], reason: str, user: User) -> None:
+    run = _being_logged(run, user)
+    storage.pack_run(run.pk)
+    final = storage.last_finite(storage.read(run.pk, ["eval/mean_reward"]).get("eval/mean_reward"))
+    lifecycle.transition(run.pk, State(state), reason, eval_mean=final if state == "finished" else None)
+
+
+def give_up_silent_scripts() -> None:
+    silent = Run.objects.filter(state=State.RUNNING, heard__lt=timezone.now() - SILENT_SCRIPT)
+    for run in silent.values_list("pk", flat=True):
+        lifecycle.transition(run, State.LOST, "Its script has not been heard from for five minutes.")
+
+
+def _being_logged(run: Run, user: User) -> Run:
+    access.require_role(user, run.experiment.project, Role.MEMBER)
+    run = Run.objects.select_for_update().get(pk=run.pk)
+    if run.experiment.source != "logged" or run.experiment.owner_id != user.pk:
+        raise Conflict("This is not a run that your script is logging.")
+    if run.state == State.LOST:  # it was only cut off
+        Run.objects.filter(pk=run.pk).update(state=State.RUNNING, reason="", ended=None, heard=timezone.now())
+        Transition.objects.create(run=run, state=State.RUNNING, reason="Its script is back.")
+        run.refresh_from_db()
+    if run.state != State.RUNNING:
+        raise Conflict(f"The run is {run.state}. {run.reason}".strip())
+    return run
+
+
+def _document(about: Description, seeds: list[int]) -> dict[str, Any]:
+    return about.model_dump(exclude={"seed"}) | {"seeds": seeds}
+
+
+def _experiment(about: Description, runs: int, user: User, project: Project, source: str) -> Experiment:
+    document = _document(about, list(range(about.seed, about.seed + runs)))
+    made = Experiment.objects.create(project=project, owner=user, name=about.name, document=document, source=source)
+    audit.record(user, f"{source} {made} (experiment {made.pk})", project)
+    return made

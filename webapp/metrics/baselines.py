@@ -1,0 +1,188 @@
+"""Curves from other tools: TensorBoard's event files, and Stable-Baselines3's monitor and progress CSVs."""
+
+import csv
+import io
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from charset_normalizer import from_bytes
+
+from triga.webapp.metrics import event_files
+from triga.webapp.metrics.columns import POINT, Points
+from triga.workers.problems import BadInput, shorten
+from triga.workers.protocol import MAX_METRICS
+
+MAX_POINTS = 2_000_000  # in one file
+_WINDOW = 100  # episodes, as in Stable-Baselines3's own means
+_STEPS = ("time/total_timesteps", "time/total timesteps")
+_UNKNOWN = "It must be a TensorBoard event file, or Stable-Baselines3's monitor.csv or progress.csv."
+_LATEST = 2e11  # seconds
+
+
+class Baseline(NamedTuple):
+    source: str  # its files' names
+    series: dict[str, Points]
+    env: str = ""
+
+
+def read(files: Sequence[tuple[str, bytes]]) -> list[Baseline]:
+    """A run for each file, except that 0.monitor.csv, 1.monitor.csv and so on are one run's copies."""
+    ranked = [each for each in files if re.fullmatch(r"\d+\.monitor\.csv", each[0])]
+    are_one = len(ranked) > 1 and len(dict(ranked)) == len(ranked)
+    groups = [ranked] * are_one + [[each] for each in files if not (are_one and each in ranked)]
+    return [_checked(_read_group(group)) for group in groups]
+
+
+def _read_group(files: list[tuple[str, bytes]]) -> Baseline:
+    name, data = files[0]
+    if len(files) == 1 and event_files.is_event_file(data):
+        return Baseline(name, _events(name, data))
+    tables = [_Table(*each) for each in files]
+    if all({"r", "l", "t"} <= set(table.header) for table in tables):
+        return _monitor(tables)
+    if len(tables) == 1 and (steps := next((it for it in _STEPS if it in tables[0].header), None)):
+        return Baseline(name, _progress(tables[0], steps))
+    raise BadInput.at(name, f"{_UNKNOWN} It has neither the columns r, l and t, nor {_STEPS[0]}.")
+
+
+def _checked(baseline: Baseline) -> Baseline:
+    if not baseline.series:
+        raise BadInput.at(baseline.source, "It holds no points.")
+    if len(baseline.series) > MAX_METRICS:
+        raise BadInput.at(
+            baseline.source, f"It has {len(baseline.series):,} metrics, and a run may have {MAX_METRICS}."
+        )
+    for name in baseline.series:
+        if not 0 < len(name) <= 200 or "\0" in name:
+            raise BadInput.at(baseline.source, f"A metric's name must be 1 to 200 characters. One is {shorten(name)}.")
+    return baseline
+
+
+class _Table:
+    """As Python writes it, or as a spreadsheet saves it again in any locale."""
+
+    def __init__(self, name: str, data: bytes) -> None:
+        self.name = name
+        if (text := from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()) is None:
+            raise BadInput.at(name, _UNKNOWN)
+        lines = list(enumerate(io.StringIO(str(text).removeprefix("\ufeff"), newline=None), 1))
+        self.comment = "".join(line for _, line in lines[:3] if line.lstrip('" ').startswith("#")).replace('"', "")
+        self._lines = [it for it in lines if it[1].strip(' ,;\t"\n') and not re.match(r'[" ]*(#|sep=)', it[1])]
+        first = self._lines[0][1] if self._lines else ""
+        self._delimiter = max(",;\t", key=first.count)
+        self.header = [cell.strip() for cell in self._cells(1, first)]
+        if len(self._lines) * len(self.header) > 2 * MAX_POINTS:
+            raise BadInput.at(name, f"It has more than {2 * MAX_POINTS:,} cells.")
+
+    def rows(self, required: Sequence[str]) -> Iterator[dict[str, float]]:
+        """The numbers of each. Text, such as an info key's, is no point."""
+        for number, line in self._lines[1:]:
+            cells, row = self._cells(number, line), {}
+            if len(cells) < len(self.header) and not line.endswith("\n"):  # the run was killed as it wrote this
+                return
+            if any(cell.strip() for cell in cells[len(self.header) :]):
+                raise BadInput.at(self.name, f"Line {number} has more cells than the header.")
+            for column, cell in zip(self.header, cells, strict=False):
+                text = {"true": "1", "false": "0"}.get(cell.strip().lower(), cell)
+                try:
+                    row[column] = float(text if self._delimiter == "," else text.replace(",", "."))
+                except ValueError:
+                    if column in required and cell.strip():
+                        raise BadInput.at(
+                            self.name, f"Line {number}: {column} must be a number. It is {shorten(cell)}."
+                        ) from None
+            for column in required:
+                if column != "r" and not 0 <= row.get(column, 0) < (_LATEST if column == "t" else 1e12):
+                    raise BadInput.at(self.name, f"Line {number}: {column} is out of range, at {row[column]:g}.")
+            yield row
+
+    def _cells(self, number: int, line: str) -> list[str]:
+        try:
+            return next(csv.reader([line], delimiter=self._delimiter), [])
+        except csv.Error as error:
+            raise BadInput.at(self.name, f"Line {number} cannot be read: {error}.") from None
+
+
+def _monitor(tables: list[_Table]) -> Baseline:
+    episodes, env = [], ""
+    for table in tables:
+        began = re.search(r"t_start: *([0-9]{1,11}(?:\.[0-9]+)?)", table.comment)
+        env = env or "".join(re.findall(r"env_id: *([\w/.:-]{1,120})", table.comment)[:1]).removeprefix("null")
+        for row in table.rows(required=("r", "l", "t")):
+            if not row.keys() >= {"r", "l", "t"} or row["l"] < 1:
+                raise BadInput.at(table.name, "Every episode needs its r, l and t, with l at least 1.")
+            episodes.append((row["t"] + (float(began[1]) if began else 0), row["l"], row["r"]))
+    source = ", ".join(table.name for table in tables)
+    if not episodes:
+        return Baseline(source, {})
+    times, lengths, returns = np.array(sorted(episodes, key=lambda episode: episode[0])).T
+
+    def series(values: np.typing.NDArray[np.float64]) -> Points:
+        points = np.zeros(len(values), POINT)
+        points["step"], points["milliseconds"], points["value"] = (
+            lengths.astype(np.int64).cumsum(),
+            1000 * times,
+            values,
+        )
+        return points
+
+    def recent(values: np.typing.NDArray[np.float64]) -> Points:
+        return series(
+            np.convolve(values, np.ones(_WINDOW))[: len(values)] / np.arange(1, len(values) + 1).clip(max=_WINDOW)
+        )
+
+    curves = {"rollout/ep_rew_mean": recent(returns), "rollout/ep_len_mean": recent(lengths)}
+    return Baseline(source, curves | {"rollout/ep_rew": series(returns)}, "" if env == "None" else env)
+
+
+def _progress(table: _Table, steps: str) -> dict[str, Points]:
+    curves, seconds, updates = _Curves(), 0.0, 0.0
+    for row in table.rows(required=(steps, "time/time_elapsed", "train/n_updates")):
+        if steps in row:
+            step = int(row.pop(steps))
+            seconds, updates = min(row.get("time/time_elapsed", seconds), _LATEST), row.get("train/n_updates", updates)
+            for name, value in row.items():
+                if name:
+                    curves.add(name, step, int(updates), seconds, value)
+    return curves.series()
+
+
+def _events(name: str, data: bytes) -> dict[str, Points]:
+    curves = _Curves()
+    try:
+        for count, (tag, step, seconds, value) in enumerate(event_files.read(data)):
+            if count >= MAX_POINTS:
+                raise BadInput.at(name, f"It has more than {MAX_POINTS:,} points.")
+            if tag is None:
+                curves.begin_again(step)
+            elif step >= 0:
+                curves.add(tag, step, 0, seconds if math.isfinite(seconds) and 0 <= seconds < _LATEST else 0, value)
+    except event_files.Damaged as damage:
+        raise BadInput.at(name, str(damage)) from None
+    return curves.series()
+
+
+class _Curves:
+    """Steps only rise: where a run was resumed from earlier, its later points replace the old ones."""
+
+    def __init__(self) -> None:
+        self._points: dict[str, list[tuple[int, int, int, float]]] = defaultdict(list)
+
+    def add(self, name: str, step: int, updates: int, seconds: float, value: float) -> None:
+        self._drop(points := self._points[name], step)
+        points.append((step, updates, round(1000 * seconds), value))
+
+    def begin_again(self, step: int) -> None:
+        for points in self._points.values():
+            self._drop(points, step)
+
+    def series(self) -> dict[str, Points]:
+        return {name: np.array(points, POINT) for name, points in self._points.items() if points}
+
+    def _drop(self, points: list[tuple[int, int, int, float]], step: int) -> None:
+        while points and points[-1][0] >= step:
+            points.pop()

@@ -1,0 +1,86 @@
+"""The scalars of TensorBoard's event files. Each record is a length, an Event, and a checksum after each."""
+
+import struct
+from collections.abc import Iterable, Iterator
+from typing import IO, Any
+
+import numpy as np
+from google.protobuf.message import DecodeError
+from google_crc32c import value as crc32c
+from tensorboardX.proto.event_pb2 import Event, SessionLog
+from tensorboardX.proto.types_pb2 import DT_DOUBLE, DT_FLOAT
+
+from triga.webapp.metrics.columns import Points
+
+_HEAD = struct.Struct("<QI")
+_TENSORS = {DT_FLOAT: ("<f4", "float_val"), DT_DOUBLE: ("<f8", "double_val")}
+
+
+class Damaged(Exception):
+    pass
+
+
+def is_event_file(data: bytes) -> bool:
+    return len(data) >= _HEAD.size and _HEAD.unpack_from(data)[1] == _checksum(data[:8])
+
+
+def read(data: bytes) -> Iterator[tuple[str | None, int, float, float]]:
+    """Name, step, Unix time and value. No name says that the run began again from that step.
+
+    A last record that was cut short, as a killed run leaves it, is passed over.
+    """
+    place = 0
+    while place + _HEAD.size <= len(data):
+        (length, checksum), first = _HEAD.unpack_from(data, place), place + _HEAD.size
+        if checksum == _checksum(data[place : place + 8]) and first + length + 4 > len(data):
+            return
+        record, ending = data[first : first + length], data[first + length : first + length + 4]
+        try:
+            event = Event.FromString(record) if ending == _checksum(record).to_bytes(4, "little") else None
+        except DecodeError:
+            event = None
+        if event is None:
+            raise Damaged(f"The record at byte {place:,} is damaged.")
+        place = first + length + 4
+        if event.session_log.status == SessionLog.START:
+            yield None, event.step, event.wall_time, 0
+        for each in event.summary.value:
+            if (value := _scalar(each)) is not None:
+                yield each.tag, event.step, event.wall_time, value
+
+
+def write(file: IO[bytes], series: Iterable[tuple[str, Points]]) -> None:
+    _write_record(file, Event(file_version="brain.Event:2"))
+    for name, points in series:
+        with np.errstate(over="ignore"):
+            values = points["value"].astype(np.float32).tolist()
+        for step, milliseconds, value in zip(
+            points["step"].tolist(), points["milliseconds"].tolist(), values, strict=True
+        ):
+            event = Event(wall_time=milliseconds / 1000, step=step)
+            event.summary.value.add(tag=name, simple_value=value)
+            _write_record(file, event)
+
+
+def _scalar(value: Any) -> float | None:
+    """torch writes a plain number, and TensorFlow 2 a tensor of no dimensions."""
+    if value.WhichOneof("value") == "simple_value":
+        return float(value.simple_value)
+    tensor = value.tensor
+    if tensor.dtype not in _TENSORS or tensor.tensor_shape.dim:
+        return None
+    dtype, field = _TENSORS[tensor.dtype]
+    is_packed = len(tensor.tensor_content) == np.dtype(dtype).itemsize
+    numbers = np.frombuffer(tensor.tensor_content, dtype) if is_packed else getattr(tensor, field)
+    return float(numbers[0]) if len(numbers) else None
+
+
+def _write_record(file: IO[bytes], event: Any) -> None:
+    record = event.SerializeToString()
+    head = _HEAD.pack(len(record), _checksum(len(record).to_bytes(8, "little")))
+    file.write(head + record + _checksum(record).to_bytes(4, "little"))
+
+
+def _checksum(data: bytes) -> int:
+    plain = int(crc32c(data))
+    return ((plain >> 15 | plain << 17) + 0xA282EAD8) & 0xFFFFFFFF

@@ -1,0 +1,63 @@
+"""Wrappers that RL Zoo's settings name, and that Gymnasium lacks."""
+
+from collections import deque
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+Env = gymnasium.Env[Any, Any]
+Step = tuple[Any, float, bool, bool, dict[str, Any]]
+
+
+class FrameSkip(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Repeats each action, and sums the rewards."""
+
+    def __init__(self, env: Env, skip: int = 4) -> None:
+        super().__init__(env)
+        self._skip = _count(skip, "skip")
+
+    def step(self, action: Any) -> Step:
+        total = 0.0
+        for _ in range(self._skip):
+            observation, reward, terminated, truncated, info = self.env.step(action)
+            total += float(reward)
+            if terminated or truncated:
+                break
+        return observation, total, terminated, truncated, info
+
+
+class HistoryWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Observes the last observations and then the last actions, oldest first, with zeros before an episode."""
+
+    def __init__(self, env: Env, horizon: int = 2) -> None:
+        super().__init__(env)
+        both = env.observation_space, env.action_space
+        if len(boxes := [space for space in both if isinstance(space, spaces.Box)]) < 2:
+            raise TypeError("it needs a Box of observations and a Box of actions")
+        self._boxes, self._horizon = boxes, _count(horizon, "horizon")
+        low, high = (
+            np.concatenate([np.tile(getattr(it, side).ravel(), horizon) for it in boxes]) for side in ("low", "high")
+        )
+        self.observation_space = spaces.Box(np.minimum(low, 0), np.maximum(high, 0), dtype=low.dtype.type)
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        self._seen, self._done = (deque([np.zeros(it.low.size)] * self._horizon, self._horizon) for it in self._boxes)
+        return self._with(observation), info
+
+    def step(self, action: Any) -> Step:
+        self._done.append(np.array(action).ravel())
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        return self._with(observation), float(reward), terminated, truncated, info
+
+    def _with(self, observation: Any) -> Any:
+        self._seen.append(np.array(observation).ravel())
+        return np.concatenate([*self._seen, *self._done], dtype=self.observation_space.dtype)
+
+
+def _count(value: int, name: str) -> int:
+    if type(value) is not int or not 1 <= value <= 1000:
+        raise ValueError(f"{name} must be a whole number from 1 to 1,000")
+    return value
