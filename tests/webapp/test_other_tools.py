@@ -85,6 +85,9 @@ def test_the_monitors_of_one_runs_copies_are_merged_in_time():
         (b"r,l,t\n1,5,2,3,5\n", "Line 2 has more cells"),
         (b"r,l,t\n1,inf,3\n", "Line 2: l is out of range"),
         (b"time/total_timesteps,a\n-5,1\n", "out of range"),
+        (b"r,l,t\n#N/A,2,3\n1,2,4\n", "Line 2: r must be a number"),
+        (b"time/total_timesteps,a\n1,(7.5)\n2,3\n", "Line 2: a must be a number"),
+        (b"time/total_timesteps;a\n2.048;1\n", "Line 2: time/total_timesteps must be whole"),
     ],
 )
 def test_a_file_that_cannot_be_read_is_named_with_the_cause(data, reason):

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import math
 import re
 from collections import defaultdict
@@ -71,15 +72,17 @@ class _Table:
             raise BadInput.at(name, _UNKNOWN)
         lines = list(enumerate(io.StringIO(str(text).removeprefix("\ufeff"), newline=None), 1))
         self.comment = "".join(line for _, line in lines[:3] if line.lstrip('" ').startswith("#")).replace('"', "")
-        self._lines = [it for it in lines if it[1].strip(' ,;\t"\n') and not re.match(r'[" ]*(#|sep=)', it[1])]
+        filled = (it for it in lines if it[1].strip(' ,;\t"\n'))
+        self._lines = list(itertools.dropwhile(lambda it: re.match(r'[" ]*(#|sep=)', it[1]), filled))
         first = self._lines[0][1] if self._lines else ""
         self._delimiter = max(",;\t", key=first.count)
         self.header = [cell.strip() for cell in self._cells(1, first)]
         if len(self._lines) * len(self.header) > 2 * MAX_POINTS:
             raise BadInput.at(name, f"It has more than {2 * MAX_POINTS:,} cells.")
 
-    def rows(self, required: Sequence[str]) -> Iterator[dict[str, float]]:
-        """The numbers of each. Text, such as an info key's, is no point."""
+    def rows(self, counts: Sequence[str], seconds: str, only: Sequence[str] = ()) -> Iterator[dict[str, float]]:
+        """The numbers of each. A column of text gives no points, and one that mixes the two is refused."""
+        numeric, strays = {*counts, seconds, *only}, dict[str, str]()
         for number, line in self._lines[1:]:
             cells, row = self._cells(number, line), {}
             if len(cells) < len(self.header) and not line.endswith("\n"):  # the run was killed as it wrote this
@@ -91,13 +94,16 @@ class _Table:
                 try:
                     row[column] = float(text if self._delimiter == "," else text.replace(",", "."))
                 except ValueError:
-                    if column in required and cell.strip():
-                        raise BadInput.at(
-                            self.name, f"Line {number}: {column} must be a number. It is {shorten(cell)}."
-                        ) from None
-            for column in required:
-                if column != "r" and not 0 <= row.get(column, 0) < (_LATEST if column == "t" else 1e12):
+                    if cell.strip() and (column in only or not only):
+                        strays.setdefault(column, f"Line {number}: {column} must be a number. It is {shorten(cell)}.")
+            numeric.update(row)
+            if mixed := [problem for column, problem in strays.items() if column in numeric]:
+                raise BadInput.at(self.name, mixed[0])
+            for column in row.keys() & {*counts, seconds}:
+                if not 0 <= row[column] < (_LATEST if column == seconds else 1e12):
                     raise BadInput.at(self.name, f"Line {number}: {column} is out of range, at {row[column]:g}.")
+                if column in counts and not row[column].is_integer():
+                    raise BadInput.at(self.name, f"Line {number}: {column} must be whole. It is {row[column]:g}.")
             yield row
 
     def _cells(self, number: int, line: str) -> list[str]:
@@ -112,7 +118,7 @@ def _monitor(tables: list[_Table]) -> Baseline:
     for table in tables:
         began = re.search(r"t_start: *([0-9]{1,11}(?:\.[0-9]+)?)", table.comment)
         env = env or "".join(re.findall(r"env_id: *([\w/.:-]{1,120})", table.comment)[:1]).removeprefix("null")
-        for row in table.rows(required=("r", "l", "t")):
+        for row in table.rows(["l"], "t", only=("r", "l", "t")):  # an info key may hold anything
             if not row.keys() >= {"r", "l", "t"} or row["l"] < 1:
                 raise BadInput.at(table.name, "Every episode needs its r, l and t, with l at least 1.")
             episodes.append((row["t"] + (float(began[1]) if began else 0), row["l"], row["r"]))
@@ -141,10 +147,10 @@ def _monitor(tables: list[_Table]) -> Baseline:
 
 def _progress(table: _Table, steps: str) -> dict[str, Points]:
     curves, seconds, updates = _Curves(), 0.0, 0.0
-    for row in table.rows(required=(steps, "time/time_elapsed", "train/n_updates")):
+    for row in table.rows([steps, "train/n_updates"], "time/time_elapsed"):
         if steps in row:
             step = int(row.pop(steps))
-            seconds, updates = min(row.get("time/time_elapsed", seconds), _LATEST), row.get("train/n_updates", updates)
+            seconds, updates = row.get("time/time_elapsed", seconds), row.get("train/n_updates", updates)
             for name, value in row.items():
                 if name:
                     curves.add(name, step, int(updates), seconds, value)
