@@ -58,7 +58,7 @@ def test_from_the_printed_link_to_a_learnt_policy(page, pool):
     assert max(pool.get(f"runs/{run}/metrics")["eval/mean_reward"]["values"]) == 500  # random play scores 22
 
     with page.expect_download() as download:
-        page.get_by_text("Final policy").click()
+        page.get_by_role("link", name="Final policy step").click()
     assert checkpoints.load(download.value.path()).arrays["online.actor.1.weight"].shape == (64, 64)
 
     total = pool.get(f"runs/{run}")["steps"] + 5000

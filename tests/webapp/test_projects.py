@@ -14,7 +14,7 @@ from triga.workers import checkpoints
 from triga.workers.problems import BadInput
 from triga.workers.protocol import Ended
 
-ACTIONS = ("stop", "pause", "resume", "extend", "prioritise", "delete")
+ACTIONS = ("stop", "pause", "resume", "extend", "prioritise", "again", "label", "delete")
 
 
 @pytest.fixture
@@ -44,6 +44,7 @@ def try_everything(browser, run, methods):
                 response = browser.post(path, {"steps": "9000", "priority": "1"})
             else:
                 body = {"points": [points(5).model_dump()]} if path.endswith("/points") else bodies.get(method, {})
+                body = {"notes": "mine"} if method == "PATCH" and "/experiments/" in path else body
                 response = getattr(browser, method.lower())(path, body, content_type="application/json")
             if response.status_code != 405:
                 found[method, path] = response.status_code
