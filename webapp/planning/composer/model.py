@@ -64,8 +64,7 @@ def cores_for_threads(arrangement: Arrangement, workload: Workload) -> int:
     """On the learner's host. Its threads meet many times in an update, so a role beside them needs a core apart."""
     if arrangement.threads == 1:
         return 0
-    beside = (*arrangement.replays, *arrangement.trees, *(spot for spot, _ in arrangement.actors))
-    has_company = any(spot.site.host == arrangement.learners[0].site.host for spot in beside)
+    has_company = any(spot.site.host == arrangement.learners[0].site.host for spot in arrangement.feeders)
     return arrangement.threads + (has_company and not workload.shapes.takes_turns)
 
 
@@ -103,8 +102,7 @@ class _Split:
         self._shapes = shapes = workload.shapes
         self._lead = lead = arrangement.learners[0]
         self._learning_on = Counter(spot.site.device.id for spot in arrangement.learners)
-        beside = (*arrangement.replays, *arrangement.trees, *(spot for spot, _ in arrangement.actors))
-        self._others_on = {spot.site.device.id for spot in beside if not shapes.takes_turns}
+        self._others_on = {spot.site.device.id for spot in arrangement.feeders if not shapes.takes_turns}
         self._processor: dict[str, float] = defaultdict(float)
         self._wire = 0.0
         self._ahead = pacing.most_ahead(workload.spec.steps, workload.footprint.replay // shapes.row_bytes)

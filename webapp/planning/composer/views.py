@@ -69,6 +69,11 @@ class Arrangement(NamedTuple):
     evaluator: Spot | None = None
 
     @property
+    def feeders(self) -> tuple[Spot, ...]:
+        """Of the roles that bring the learners their batches."""
+        return (*self.replays, *self.trees, *(spot for spot, _ in self.actors))
+
+    @property
     def spots(self) -> list[Spot]:
         others = (*self.replays, *self.trees, *([self.evaluator] if self.evaluator else []))
         return [*self.learners, *(spot for spot, _ in self.actors), *others]
