@@ -73,6 +73,15 @@ def _each(work: Callable[[int], object], clock: Callable[[], float] = time.perf_
     return median(times)
 
 
+def _split_like(alone: Primitives, shared: Primitives) -> Primitives:
+    """With company on the core, only a step's whole cost can be trusted, and not its parts, which are wall times."""
+    slowed = (shared.inference + shared.env_busy) / (alone.inference + alone.env_busy)
+    busy, waiting = slowed * alone.env_busy, alone.env_step - alone.env_busy
+    return shared.model_copy(
+        update={"inference": slowed * alone.inference, "env_busy": busy, "env_step": busy + waiting}
+    )
+
+
 class _Bench:
     def __init__(self, request: ProfileRequest, device: Device, cleanup: contextlib.ExitStack) -> None:
         self._request, self._device = request, device
@@ -117,9 +126,7 @@ class _Bench:
         with _company(self._device):
             # On a CPU the two may take turns on a core, which the composer counts by itself.
             shared = measure(time.process_time if self._device.kind == "cpu" else time.perf_counter)
-        waiting = alone.env_step - alone.env_busy
-        shared = shared.model_copy(update={"env_step": shared.env_busy + waiting})
-        return Costs(alone=alone, shared=shared, speedups=speedups, watts=watts)
+        return Costs(alone=alone, shared=_split_like(alone, shared), speedups=speedups, watts=watts)
 
     @property
     def _bundle(self) -> int:

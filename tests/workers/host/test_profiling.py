@@ -1,7 +1,7 @@
 import pytest
 
 from triga.workers.host import profiling
-from triga.workers.protocol import ProfileRequest
+from triga.workers.protocol import Primitives, ProfileRequest
 from triga.workers.spec import parse_spec
 
 
@@ -20,3 +20,9 @@ def test_every_primitive_is_measured_on_each_back_end_alone_and_shared(cpu, monk
     absent = {"native_step", *(("insert", "sample", "priority_update") if algorithm == "ppo" else ())}
     for primitives in (each for costs in profile.costs.values() for each in (costs.alone, costs.shared)):
         assert {name for name, seconds in primitives if not seconds} - {"env_busy"} == absent
+
+
+def test_an_environment_keeps_its_part_of_a_step_when_the_core_is_shared():
+    alone = Primitives(inference=2, env_step=5, env_busy=1)
+    shared = profiling._split_like(alone, Primitives(inference=6, env_step=30, env_busy=0))
+    assert (shared.inference, shared.env_busy, shared.env_step) == (4, 2, 6)
