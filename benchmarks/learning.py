@@ -33,8 +33,10 @@ def main() -> bool:
     parser = argparse.ArgumentParser(prog="make learning ARGS=")
     parser.add_argument("--jobs", type=int, default=len(common.cores()), help="runs at once")
     parser.add_argument("--split", action="store_true", help="compare split runs with fused ones instead")
+    parser.add_argument("--sde", action="store_true", help="take the pairs with state-dependent exploration")
     arguments = parser.parse_args()
-    specs = [_resolved(document) for document in read_yaml((_HERE / "pairs.yaml").read_bytes())]
+    pairs = _HERE / ("sde_pairs.yaml" if arguments.sde else "pairs.yaml")
+    specs = [_resolved(document) for document in read_yaml(pairs.read_bytes())]
     return _split_beside_fused(specs) if arguments.split else _beside_the_peer(specs, arguments.jobs)
 
 

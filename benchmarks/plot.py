@@ -9,7 +9,7 @@ import numpy as np
 plt.rcParams |= {"font.size": 8, "svg.fonttype": "none", "svg.hashsalt": "triga"}
 plt.rcParams |= {"axes.spines.top": False, "axes.spines.right": False}
 pairs = json.load(sys.stdin)
-figure, panels = plt.subplots(-(-len(pairs) // 4), 4, figsize=(11, 7), layout="constrained")
+figure, panels = plt.subplots(-(-len(pairs) // 4), 4, figsize=(11, 1 + 2 * -(-len(pairs) // 4)), layout="constrained")
 for panel, (spec, sides) in zip(panels.flat, pairs, strict=False):
     for (side, runs), colour in zip(sides.items(), ("#0072B2", "#D55E00"), strict=True):
         steps = spec["evaluation"]["every"] * np.arange(1, len(runs[0]) + 1) / 1000

@@ -31,6 +31,8 @@ class NumpyActor:
 def greedy(config: Config, outputs: Floats, observations: Floats) -> Floats:
     if config.choices:
         return np.array([scores.argmax(1) for scores in _each_choice(config, outputs, observations)], np.float32).T
+    if limit := config.mean_limit:
+        outputs = outputs.clip(-limit, limit)
     return np.tanh(outputs[:, : config.dimensions]) if config.squashed else outputs
 
 

@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass
 from typing import ClassVar
 
-from triga.kernels.config import Config, OffPolicyConfig, OnPolicyConfig, Schedule
+from triga.kernels.config import Config, OffPolicyConfig, OnPolicyConfig, Part, Schedule
 from triga.kernels.networks import Activation, Mlp
 
-Phases = list[dict[str, Mlp | list[float]]]
+Phases = list[dict[str, Part]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,6 +18,9 @@ class _Layered(Config):
 
     def _actor(self, outputs: int, gain: float | None = None) -> Mlp:
         return Mlp((self.inputs, *self.actor_layers, outputs), self.activation, gain)
+
+    def _sde_log_std(self, first: float) -> Part:
+        return [[first] * self.actor_layers[-1]] * self.dimensions
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,19 +93,24 @@ class Td3Config(CriticsConfig):
 
 @dataclass(frozen=True, kw_only=True)
 class SacConfig(CriticsConfig):
-    """The actor gives the means, and then the logarithms of the deviations."""
+    """The actor gives the means, and then, unless it has `sde`, the logarithms of the deviations."""
 
     algorithm: ClassVar[str] = "sac"
 
     ent_coef: float = 1.0
     target_entropy: float | None = None  # None holds ent_coef fixed
     target_update_interval: int = 1
+    log_std_init: float = -3.0
 
     @property
     def phases(self) -> Phases:
         # Adam treats each element apart, so the coefficient can share the actor's optimiser.
-        entropy = {} if self.target_entropy is None else {"log_ent_coef": [math.log(self.ent_coef)]}
-        return [dict.fromkeys(self.critic_names, self.critic), {"actor": self._actor(2 * self.dimensions), **entropy}]
+        acting: dict[str, Part] = {"actor": self._actor((1 if self.sde else 2) * self.dimensions)}
+        if self.sde:
+            acting["log_std"] = self._sde_log_std(self.log_std_init)
+        if self.target_entropy is not None:
+            acting["log_ent_coef"] = [math.log(self.ent_coef)]
+        return [dict.fromkeys(self.critic_names, self.critic), acting]
 
     @property
     def targets(self) -> list[str]:
@@ -125,7 +133,8 @@ class ActorCriticConfig(_Layered, OnPolicyConfig):
     def phases(self) -> Phases:
         actor = self._actor(sum(self.choices) or self.dimensions, 0.01 if self.orthogonal else None)
         critic = Mlp((self.inputs, *self.critic_layers, 1), self.activation, 1.0 if self.orthogonal else None)
-        deviations = {"log_std": [self.log_std_init] * self.dimensions} if self.dimensions else {}
+        log_std = self._sde_log_std(self.log_std_init) if self.sde else [self.log_std_init] * self.dimensions
+        deviations = {"log_std": log_std} if self.dimensions else {}
         return [{"actor": actor, "critic": critic, **deviations}]
 
     @property

@@ -3,13 +3,15 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
 from triga.kernels import networks
 from triga.kernels.interfaces import Agent, State
 from triga.kernels.networks import Mlp
+
+Part: TypeAlias = Mlp | list[float] | list[list[float]]  # a network, or the first values of a plain vector or matrix
 
 
 class Schedule(NamedTuple):
@@ -38,6 +40,13 @@ class Noise(NamedTuple):
 
     scale: float
     kept: float = 0.0
+
+
+class Sde(NamedTuple):
+    """State-dependent exploration. Its noise is drawn again at each `round`, and `every` so many steps within one."""
+
+    round: int
+    every: int
 
 
 class World(NamedTuple):
@@ -71,6 +80,7 @@ class Config:
     learning_rate: Schedule
     max_grad_norm: float = math.inf
     normalisation: Normalisation = Normalisation()  # noqa: RUF009
+    sde: Sde | None = None
     extractor: Extractor | None = None
     plugin: Callable[[Any, str], Agent] | None = None  # makes the agent from this and a torch device
     partial: bool = False  # whether `gradients` may be given a part of a batch
@@ -89,6 +99,11 @@ class Config:
         return len(self.choices) or self.dimensions
 
     @property
+    def mean_limit(self) -> float | None:
+        """Where a box's means are clipped before they are squashed."""
+        return 2.0 if self.sde and self.squashed else None
+
+    @property
     def row_size(self) -> int:
         return 2 * self.observation_size + self.action_size + 3
 
@@ -97,12 +112,12 @@ class Config:
         return 4 * self.capacity * self.row_size
 
     @property
-    def phases(self) -> list[dict[str, Mlp | list[float]]]:
-        """What each optimiser trains, by name: networks, and plain vectors with their first values."""
+    def phases(self) -> list[dict[str, Part]]:
+        """What each optimiser trains, by name."""
         return []
 
     @property
-    def parts(self) -> dict[str, Mlp | list[float]]:
+    def parts(self) -> dict[str, Part]:
         return {name: part for phase in self.phases for name, part in phase.items()}
 
     @property

@@ -128,6 +128,8 @@ def _box(graph: _Graph, outputs: str, config: Config, space: Space) -> str:
         np.broadcast_to(np.array(space[it], object).astype(float), space["shape"]).ravel() for it in ("low", "high")
     )
     x = graph.columns(outputs, 0, config.dimensions)
+    if limit := config.mean_limit:
+        x = graph.node("Clip", x, np.float32(-limit), np.float32(limit))
     x = graph.node("Cast", graph.node("Tanh", x) if config.squashed else x, to=TensorProto.DOUBLE)
     if config.squashed:
         x = graph.node("Add", graph.node("Mul", x, (high - low) / 2), (low + high) / 2)

@@ -96,10 +96,9 @@ def _hyperparameters(settings: dict[str, Any], algorithm: str, problems: list[Pr
     settings.pop("optimize_memory_usage", None)  # it changes nothing that is learnt
     if (policy := settings.pop("policy", "MlpPolicy")) not in ("MlpPolicy", "MultiInputPolicy"):
         problems.append(Problem("policy", f"Triga has no {shorten(policy)}: its networks are dense."))
-    if settings.pop("use_sde", False):
-        problems.append(Problem("use_sde", "Triga has no state-dependent exploration."))
-    for key in (*_ONLY_WITH_SDE, *["log_std_init"] * (algorithm == "sac")):
-        settings.pop(key, None)
+    if not settings.get("use_sde"):
+        for key in (*_ONLY_WITH_SDE, *["log_std_init"] * (algorithm == "sac")):
+            settings.pop(key, None)
     if "activation_fn" in settings:
         if name := _ACTIVATIONS.get(str(given := settings.pop("activation_fn")).rpartition(".")[2]):
             settings["activation_fn"] = name

@@ -4,26 +4,29 @@ BLOCK bool is_due(const global Memory *m, int phase, Counters at) { return true;
 
 BLOCK void actor_loss(Team team, global Memory *m, global Workspace *w, Piece piece) {
     global floatv *outputs = output_of(ACTOR, w->actor);
-    floatv loss = 0.0f, entropy = 0.0f, whole = 0.0f, diagnostics[2] = {0.0f, 0.0f};
+    floatv loss = 0.0f, entropy = 0.0f, std = 0.0f, diagnostics[2] = {0.0f, 0.0f};
+#if SDE
+    find_variances(team, m, w, 0);
+#endif
     SHARE(team, c, COLUMNS) {
-        const Likelihood taken = likelihood(m, piece.chunk, outputs, c);
+        const Likelihood taken = likelihood(m, w, piece.chunk, outputs, c);
         floatv own[2] = {0.0f, 0.0f};
         const Objective objective = policy_objective(m, piece, c, taken.log_probability, own);
         const Likelihood slope = {of_mean(piece, c, objective.slope), of_mean(piece, c, -m->settings.ent_coef)};
         likelihood_backward(m, w, piece.chunk, outputs, c, slope, output_of(ACTOR, w->deltas));
         loss += of_mean(piece, c, objective.loss);
         entropy += of_mean(piece, c, taken.entropy);
-        whole += of_mean(piece, c, 1.0f);
+        std += of_mean(piece, c, taken.std);
         diagnostics[0] += of_mean(piece, c, own[0]), diagnostics[1] += of_mean(piece, c, own[1]);
     }
     tally_policy(team, w, loss, diagnostics);
     tally(team, w, ENTROPY_LOSS, -entropy);
     tally(team, w, LOSS, loss - m->settings.ent_coef * entropy);
-#if !OPTIONS
-    bias_gradient(team, w->noise, ACTION_SIZE, piece.adds, w->gradient + VECTOR_START);
-    floatv std = 0.0f;
-    for (int i = 0; i < ACTION_SIZE; i++) std += vector_exp(LOG_STD(m)[i]) / ACTION_SIZE;
-    tally(team, w, STD, std * whole);
+    if (!OPTIONS) tally(team, w, STD, std);
+#if SDE
+    log_std_gradient(team, w, piece.adds);
+#elif !OPTIONS
+    bias_gradient(team, w->noise, ACTION_SIZE, piece.adds, w->gradient + LOG_STD_START);
 #endif
 }
 

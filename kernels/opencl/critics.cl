@@ -55,6 +55,11 @@ BLOCK void critic_gradients(Team team, global Memory *m, global Workspace *w, Pi
 
 // From the gradient at output_of(ACTOR, w->deltas).
 BLOCK void actor_gradients(Team team, global Memory *m, global Workspace *w, Piece piece) {
+#if SDE
+    log_std_gradient(team, w, piece.adds);
+    backward_with_noise(team, m, w);
+#else
     mlp_backward(team, ACTOR, m->online, w->actor, w->deltas);
+#endif
     mlp_gradient(team, ACTOR, piece.chunk->observations, w->actor, w->deltas, w->turned, piece.adds, w->gradient);
 }

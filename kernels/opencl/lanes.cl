@@ -62,13 +62,17 @@ BLOCK floatv sum_each(floatv x[VEC]) {
     return x[0];
 }
 
+BLOCK float vector_sum(floatv x) {
+    UNROLL for (int left = VEC; left > 1; left /= 2) x = evens(x, x) + odds(x, x);
+    return x.s0;
+}
+
 // The sum over all elements and all lanes, given to every lane.
 BLOCK float team_sum(Team team, floatv x) {
-    UNROLL for (int left = VEC; left > 1; left /= 2) x = evens(x, x) + odds(x, x);
 #if LANES == 1
-    return x.s0;
+    return vector_sum(x);
 #else
-    team.partial[team.lane] = x.s0;
+    team.partial[team.lane] = vector_sum(x);
     BARRIER();
     float total = 0.0f;
     for (int lane = 0; lane < LANES; lane++) total += team.partial[lane];

@@ -47,6 +47,7 @@ class Parameters:
     """All of an agent's parts in one flat array, phase after phase."""
 
     def __init__(self, config: Config, tiling: Tiling) -> None:
+        self._tiling = tiling
         self._parts, self._activation = config.parts, config.networks["actor"].activation
         self.networks = {name: PaddedMlp(shape, tiling) for name, shape in config.networks.items()}
         self._starts: dict[str, int] = {}
@@ -55,19 +56,18 @@ class Parameters:
         for phase in config.phases:
             for name, part in phase.items():
                 self._starts[name] = self.size
-                self.size += self.networks[name].parameters if isinstance(part, Mlp) else tiling.pad(len(part))
+                self.size += self.networks[name].parameters if isinstance(part, Mlp) else math.prod(self._padded(part))
             self._phase_ends.append(self.size)
 
     def defines(self) -> dict[str, object]:
         critics = [name for name in self.networks if name != "actor"]
-        vectors = [start for name, start in self._starts.items() if name not in self.networks]
         defines: dict[str, object] = {
             "PARAMETERS": self.size,
             "PHASES": len(self._phase_ends),
             "PHASE_0_END": self._phase_ends[0],
             "ACTIVATION": self._activation.upper(),
             "CRITICS": len(critics),
-            "VECTOR_START": vectors[0] if vectors else 0,
+            **{f"{name.upper()}_START": start for name, start in self._starts.items() if name not in self.networks},
         }
         for role, name in zip(("ACTOR", "CRITIC"), ("actor", *critics), strict=False):
             network = self.networks[name]
@@ -95,7 +95,16 @@ class Parameters:
             if isinstance(part, Mlp):
                 yield from ((f"{name}.{key}", view) for key, view in self.networks[name].views(own))
             else:
-                yield name, own[: len(part)]
+                padded = self._padded(part)
+                yield name, own[: math.prod(padded)].reshape(padded)[..., : self._width(part)]
+
+    def _width(self, values: list[Any]) -> int:
+        return len(values[0] if isinstance(values[0], list) else values)
+
+    def _padded(self, values: list[Any]) -> tuple[int, ...]:
+        """The shape of a vector or a matrix, with padded rows."""
+        rows = (len(values),) if isinstance(values[0], list) else ()
+        return (*rows, self._tiling.pad(self._width(values)))
 
 
 class Field(NamedTuple):
@@ -148,6 +157,7 @@ class Layout:
         widest = tiling.pad(max(max(shape.widths[:-1]) for shape in config.networks.values()))
         features, actions, envs = config.features, config.action_size, config.envs
         on_policy = isinstance(config, OnPolicyConfig)
+        latent = config.networks["actor"].widths[-2] if config.sde else 0
         self.chunk_rows = config.observation_size + actions + 4 if on_policy else config.row_size
 
         workspace = Struct(
@@ -164,6 +174,8 @@ class Layout:
             candidate=actions * chunk,
             values=chunk,
             log_probabilities=chunk,
+            **dict.fromkeys(("weight_variances", "noise_weights"), actions * tiling.pad(latent)),
+            variances=actions * chunk if latent else 0,
         )
         self.memory = Struct(
             settings=settings,
@@ -193,6 +205,8 @@ class Layout:
             "CHUNKS": self.chunks,
             "UNITS": units,
             "WIDEST": widest,
+            "SDE": int(bool(latent)),
+            "LATENT": latent,
             "FEATURES": features,
             "ACTION_SIZE": actions,
             "OPTIONS": sum(config.choices),

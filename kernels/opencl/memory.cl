@@ -47,6 +47,10 @@ typedef struct {
     floatv noise[PAD(ACTION_SIZE) * COLUMNS] ALIGNED;
     floatv action_gradient[ACTION_SIZE * COLUMNS] ALIGNED, candidate[ACTION_SIZE * COLUMNS] ALIGNED;
     floatv values[COLUMNS] ALIGNED, log_probabilities[COLUMNS] ALIGNED;
+#if SDE
+    float weight_variances[ACTION_SIZE * PAD(LATENT)] ALIGNED, noise_weights[ACTION_SIZE * PAD(LATENT)] ALIGNED;
+    floatv variances[ACTION_SIZE * COLUMNS] ALIGNED;
+#endif
 } Workspace;
 
 #if NORMALISES_OBSERVATIONS || NORMALISES_REWARDS

@@ -39,7 +39,10 @@ def program_for(config: Config, world: World | None) -> Program:
         "part_first": 0,
         "part_count": config.batch_size,
     }
-    sources = (*_BLOCKS, *own.sources, *([f"envs/{world.source}.cl"] if world else []), "update.cl", "loop.cl")
+    blocks = (*_BLOCKS, "sde.cl") if config.sde else _BLOCKS
+    if config.sde:
+        settings |= {"sde_round": config.sde.round, "sde_every": config.sde.every, "mean_limit": config.mean_limit or 0}
+    sources = (*blocks, *own.sources, *([f"envs/{world.source}.cl"] if world else []), "update.cl", "loop.cl")
     numbers = {name: int(value) for name, value in (constants | own.constants).items()}
     return Program(sources, numbers, settings | own.settings, own.statistics)
 

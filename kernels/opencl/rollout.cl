@@ -81,8 +81,11 @@ BLOCK void evaluate_rollout(Team team, global Memory *m, const global float *row
         KEEP_LOOP for (int for_actor = 0; for_actor <= NEEDS_OLD_POLICY; for_actor++) {
             const Mlp net = for_actor ? ACTOR : CRITIC(0);
             global floatv *outputs = mlp_forward(team, net, m->online, chunk->observations, w->actor);
+#if SDE
+            if (for_actor) find_variances(team, m, w, 0);
+#endif
             SHARE(team, c, COLUMNS) {
-                if (for_actor) w->log_probabilities[c] = likelihood(m, chunk, outputs, c).log_probability;
+                if (for_actor) w->log_probabilities[c] = likelihood(m, w, chunk, outputs, c).log_probability;
                 else w->values[c] = outputs[c];
             }
             BARRIER();

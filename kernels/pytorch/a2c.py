@@ -9,7 +9,7 @@ from triga.kernels.pytorch.on_policy import OnPolicyAgent
 
 class Agent(OnPolicyAgent[A2cConfig]):
     def loss(self, phase: int, batch: Minibatch, progress: float) -> Tensor:
-        log_probabilities, entropies, values = self.judge(batch.observations, batch.actions)
-        policy_loss = -(batch.advantages * log_probabilities).mean()
+        judged = self.judge(batch.observations, batch.actions)
+        policy_loss = -(batch.advantages * judged.log_probabilities).mean()
         self.record(policy_loss=policy_loss)
-        return self.total_loss(policy_loss, ((values - batch.returns) ** 2).mean(), entropies)
+        return self.total_loss(policy_loss, ((judged.values - batch.returns) ** 2).mean(), judged)

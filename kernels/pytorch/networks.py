@@ -18,11 +18,14 @@ class Mlp(nn.Sequential):
         self.activation = _ACTIVATIONS[shape.activation]
 
     def forward(self, x: Tensor) -> Tensor:
+        return self.with_latent(x)[0]
+
+    def with_latent(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The outputs, and the last hidden layer's."""
         *hidden, last = self
         for layer in hidden:
             x = self.activation(layer(x))
-        output: Tensor = last(x)
-        return output
+        return last(x), x
 
 
 class Features(nn.Module):

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from triga.kernels import acting, draws
 from triga.kernels.algorithms import ActorCriticConfig
 from triga.kernels.interfaces import Floats, Minibatch, State
+from triga.kernels.pytorch import sde
 from triga.kernels.pytorch.agent import HALF_LOG_TWO_PI, Part, TorchAgent
 from triga.kernels.pytorch.networks import Features
 from triga.kernels.replay import columns
@@ -24,6 +25,7 @@ class Judgement(NamedTuple):
     log_probabilities: Tensor  # [batch]
     entropies: Tensor
     values: Tensor
+    log_std: Tensor | None = None  # [batch, dimensions], of a box
 
 
 class OnPolicyAgent(TorchAgent[C]):
@@ -47,11 +49,12 @@ class OnPolicyAgent(TorchAgent[C]):
 
     def judge(self, observations: Tensor, actions: Tensor) -> Judgement:
         config, features = self.config, self.online.features(observations)
-        outputs, values = self.online.actor(features), self.online.critic(features).squeeze(1)
+        (outputs, latent), values = self.online.actor.with_latent(features), self.online.critic(features).squeeze(1)
         if config.dimensions:
             log_std = self.online.log_std
+            log_std = sde.log_deviations(latent.detach(), log_std) if config.sde else log_std.expand_as(outputs)
             log_densities = -0.5 * ((actions - outputs) / log_std.exp()) ** 2 - log_std - HALF_LOG_TWO_PI
-            return Judgement(log_densities.sum(1), (0.5 + HALF_LOG_TWO_PI + log_std).sum().expand(len(values)), values)
+            return Judgement(log_densities.sum(1), (0.5 + HALF_LOG_TWO_PI + log_std).sum(1), values, log_std)
         if config.masked:
             outputs = outputs.masked_fill(observations[:, config.features :] == 0, _FORBIDDEN)
         log_probabilities = entropies = torch.zeros_like(values)
@@ -61,16 +64,23 @@ class OnPolicyAgent(TorchAgent[C]):
             entropies = entropies - (logs.exp() * logs).sum(1)
         return Judgement(log_probabilities, entropies, values)
 
-    def total_loss(self, policy_loss: Tensor, value_loss: Tensor, entropies: Tensor) -> Tensor:
-        entropy_loss = -entropies.mean()
+    def total_loss(self, policy_loss: Tensor, value_loss: Tensor, judged: Judgement) -> Tensor:
+        entropy_loss = -judged.entropies.mean()
         loss = policy_loss + self.config.ent_coef * entropy_loss + self.config.vf_coef * value_loss
         self.record(loss=loss, value_loss=value_loss, entropy_loss=entropy_loss)
-        if self.config.dimensions:
-            self.record(std=self.online.log_std.exp().mean())
+        if judged.log_std is not None:
+            self.record(std=judged.log_std.exp().mean())
         return loss
 
     def act(self, observations: Floats, step: int, exploration: float) -> Floats:
         self.normaliser.watch_observations(observations)
+        if self.config.sde:
+            with torch.no_grad():
+                features = self.online.features(self.tensor(self.normaliser.observations(observations)))
+                means, latent = self.online.actor.with_latent(features)
+            return np.asarray(
+                means.cpu().numpy() + sde.exploration_noise(self.config, latent, self.online.log_std, step)
+            )
         outputs = self.outputs(self.normaliser.observations(observations))
         if self.config.choices:
             return acting.sample_choices(self.config, outputs, observations, step)
@@ -118,8 +128,8 @@ class OnPolicyAgent(TorchAgent[C]):
         step, pieces = self.rollout.transitions, []
         tensors = (self.tensor(column).split(_ROWS_AT_ONCE) for column in step[:3])
         for observations, actions, following in zip(*tensors, strict=True):
-            log_probabilities, _, values = self.judge(observations, actions)
+            judged = self.judge(observations, actions)
             next_values = self.online.critic(self.online.features(following)).squeeze(1)
-            pieces.append(torch.stack((values, next_values, log_probabilities)))
+            pieces.append(torch.stack((judged.values, next_values, judged.log_probabilities)))
         if (explained := self.rollout.estimate(*torch.cat(pieces, 1).cpu().numpy())) is not None:
             self.record(explained_variance=explained)

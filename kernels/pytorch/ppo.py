@@ -13,17 +13,18 @@ from triga.kernels.pytorch.on_policy import OnPolicyAgent
 class Agent(OnPolicyAgent[PpoConfig]):
     def loss(self, phase: int, batch: Minibatch, progress: float) -> Tensor | None:
         config = self.config
-        log_probabilities, entropies, values = self.judge(batch.observations, batch.actions)
+        judged = self.judge(batch.observations, batch.actions)
 
-        log_ratio = log_probabilities - batch.log_probabilities
+        log_ratio = judged.log_probabilities - batch.log_probabilities
         ratio, clip_range = log_ratio.exp(), config.clip_range.at(progress)
         clipped = ratio.clamp(1 - clip_range, 1 + clip_range)
         policy_loss = -torch.minimum(batch.advantages * ratio, batch.advantages * clipped).mean()
 
+        values = judged.values
         if config.clip_range_vf:
             limit = config.clip_range_vf.at(progress)
             values = batch.values + (values - batch.values).clamp(-limit, limit)
-        loss = self.total_loss(policy_loss, ((values - batch.returns) ** 2).mean(), entropies)
+        loss = self.total_loss(policy_loss, ((values - batch.returns) ** 2).mean(), judged)
 
         kl = (ratio - 1 - log_ratio).mean()
         self.record(policy_gradient_loss=policy_loss, approx_kl=kl, clip_fraction=(ratio != clipped).float().mean())

@@ -7,6 +7,7 @@ from torch import Tensor
 from triga.kernels import draws
 from triga.kernels.algorithms import SacConfig
 from triga.kernels.interfaces import Batch, Floats
+from triga.kernels.pytorch import sde
 from triga.kernels.pytorch.agent import HALF_LOG_TWO_PI
 from triga.kernels.pytorch.critics import CRITICS, CriticsAgent
 
@@ -15,14 +16,26 @@ LOG_STD_RANGE = (-20, 2)
 
 class Agent(CriticsAgent[SacConfig]):
     def choose(self, observations: Floats, step: int) -> Floats:
+        if self.config.sde:
+            with torch.no_grad():
+                means, latent = self._means_and_latent(self.tensor(observations))
+            noise = sde.exploration_noise(self.config, latent, self.online.log_std, step)
+            return np.asarray(np.tanh(means.cpu().numpy() + noise))
         mean, log_std = np.split(self.outputs(observations), 2, axis=1)
         noise = draws.normals(self.config.seed, draws.Stream.POLICY, step, *mean.shape)
         return np.asarray(np.tanh(mean + np.exp(log_std.clip(*LOG_STD_RANGE)) * noise))
 
     def sample(self, phase: int, observations: Tensor) -> tuple[Tensor, Tensor]:
         """Actions from the squashed Gaussian, and their log probabilities."""
-        mean, log_std = self.actor_outputs(observations).chunk(2, 1)
-        log_std, noise = log_std.clamp(*LOG_STD_RANGE), self.normals(phase, mean)
+        if self.config.sde:
+            mean, latent = self._means_and_latent(observations)
+            log_std = sde.log_deviations(latent, self.online.log_std)
+            noise = (
+                latent @ sde.noise_weights(self.config, self.online.log_std, 2 * self.updates + phase).T / log_std.exp()
+            )
+        else:
+            mean, log_std = self.actor_outputs(observations).chunk(2, 1)
+            log_std, noise = log_std.clamp(*LOG_STD_RANGE), self.normals(phase, mean)
         gaussian = mean + log_std.exp() * noise
         slope = 4 * (2 * gaussian).sigmoid() * (-2 * gaussian).sigmoid()  # 1 - tanh², with its digits kept
         return gaussian.tanh(), (-0.5 * noise**2 - log_std - HALF_LOG_TWO_PI - (slope + 1e-6).log()).sum(1)
@@ -49,3 +62,8 @@ class Agent(CriticsAgent[SacConfig]):
     def stepped(self, phase: int) -> None:
         if phase == CRITICS and self.updates % self.config.target_update_interval == 0:
             self.update_target()
+
+    def _means_and_latent(self, observations: Tensor) -> tuple[Tensor, Tensor]:
+        means, latent = self.online.actor.with_latent(self.online.features(observations))
+        assert self.config.mean_limit
+        return means.clamp(-self.config.mean_limit, self.config.mean_limit), latent

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from triga.kernels.algorithms import A2cConfig, DqnConfig, PpoConfig, SacConfig, Td3Config
-from triga.kernels.config import Config, Noise, Normalisation, OnPolicyConfig, Priorities, Schedule
+from triga.kernels.config import Config, Noise, Normalisation, OnPolicyConfig, Priorities, Schedule, Sde
 from triga.kernels.interfaces import Batch, Minibatch
 from triga.kernels.opencl.runtime import AVX2, AVX512, Tiling
 
@@ -29,7 +29,7 @@ class Case(NamedTuple):
 
     def __str__(self):
         shape = "x".join(map(str, self.config.networks["actor"].widths))
-        return f"{self.algorithm}-{self.device}-{shape}-batch{self.config.batch_size}"
+        return f"{self.algorithm}{'-sde' * bool(self.config.sde)}-{self.device}-{shape}-batch{self.config.batch_size}"
 
 
 def drawn(algorithm, number):
@@ -74,6 +74,11 @@ def drawn(algorithm, number):
             entropy = {"ent_coef": 0.4, "target_entropy": None if number % 4 == 1 else -2.5}
             config = SacConfig(**common, **box, **entropy, critics=2 + late, target_update_interval=1 + odd)
     return Case(algorithm, list(DEVICES)[turn % len(DEVICES)], config)
+
+
+def with_sde(algorithm, number):
+    case = drawn(algorithm, number)
+    return case._replace(config=replace(case.config, sde=Sde(round=7, every=3), log_std_init=-1.5))
 
 
 def _on_policy(algorithm, common, between, odd, late):

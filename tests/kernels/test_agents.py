@@ -9,7 +9,7 @@ import torch
 from tests.kernels import cases
 from tests.kernels.cases import Case, assert_close
 from triga.kernels import networks, selftest
-from triga.kernels.config import OnPolicyConfig
+from triga.kernels.config import Normalisation, OnPolicyConfig
 from triga.kernels.opencl.agent import FusedAgent
 from triga.kernels.opencl.runtime import Runtime, list_devices, threaded_twin
 from triga.workers.backends import BACKENDS, torch_agent
@@ -17,6 +17,7 @@ from triga.workers.backends import BACKENDS, torch_agent
 SMALL = replace(selftest.CONFIG, capacity=50, tau=0.5)
 CASES = [
     *(cases.drawn(algorithm, number) for algorithm in cases.ALGORITHMS for number in range(4)),
+    *(cases.with_sde(*each) for each in (("sac", 0), ("sac", 3), ("ppo", 3), ("a2c", 2))),
     Case("dqn", "avx512", replace(SMALL, actor_layers=(256, 256), batch_size=64)),
     Case("dqn", "avx2", replace(SMALL, features=1, choices=(1,), actor_layers=(), batch_size=3)),
     Case("dqn", "avx2", replace(SMALL, actor_layers=(140, 203), batch_size=90)),
@@ -153,6 +154,16 @@ def test_exploration_is_as_frequent_and_as_even_as_asked(cpu, backend):
     greedy = agent.act(observation, 0, 0.0).item()
     other = np.mean([agent.act(observation, step, 0.4).item() != greedy for step in range(5000)])
     assert other == pytest.approx(0.2, abs=0.02)
+
+
+def test_state_dependent_noise_holds_for_its_steps_and_has_the_deviation_that_the_loss_assumes(cpu):
+    config = cases.with_sde("ppo", 3).config
+    agent, seen = torch_agent(replace(config, normalisation=Normalisation()), "cpu"), cases.rows(config, 1)[0]
+    seen = seen[:, : config.features]
+    actions = np.array([agent.act(seen, time * config.envs, 0) for time in range(7000)])
+    assert np.flatnonzero(np.diff(actions[:15, 0, 0])).tolist() == [2, 5, 6, 9, 12, 13]
+    assumed = agent.judge(torch.tensor(seen), torch.tensor(actions[0])).log_std.detach().exp()
+    np.testing.assert_allclose(actions[::7].std(0), assumed, rtol=0.1)
 
 
 def test_the_self_test_tells_right_from_wrong(cpu, backend):

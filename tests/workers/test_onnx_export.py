@@ -41,6 +41,7 @@ def session_of(run):
             spaces.Box(np.float32([2, -1]), np.float32([6, 0])),
             {"normalize": {"clip_obs": 1}, "net_arch": [9]},
         ),
+        ("sac", WIDE, spaces.Box(-1, 3, (2,)), {"net_arch": [9], "use_sde": True, "learning_starts": 40}),
         ("td3", WIDE, spaces.Box(0, 90, (1, 2), np.int32), {"net_arch": [9], "normalize": True}),
         ("a2c", WIDE, spaces.Box(np.float32([-0.1, -np.inf]), np.float32([0.1, np.inf])), {"ortho_init": False}),
         ("a2c", WIDE, spaces.MultiDiscrete([[2, 3]], start=[[1, -1]]), {}),

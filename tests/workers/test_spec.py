@@ -58,7 +58,9 @@ def test_defaults_are_stable_baselines3s(algorithm):
     ("algorithm", "settings", "message"),
     [
         ("ppo", "tau: 1", "tau: Unknown key. It is a setting of dqn, ddpg, td3, sac, not of ppo."),
-        ("ppo", "use_sde: true", "use_sde: Unknown key. Triga has no state-dependent exploration."),
+        ("td3", "use_sde: true", "use_sde: Unknown key. It is a setting of sac, ppo, a2c, not of td3."),
+        ("ppo", "sde_sample_freq: 4", "sde_sample_freq: This has no effect without use_sde: true."),
+        ("sac", "use_sde: true, train_freq: [1, episode]", "sde_sample_freq: Where train_freq counts episodes"),
         ("ppo", "policy: MlpLstmPolicy", "policy: Unknown key."),
         ("ppo", "net_arch: {pi: [8], qf: [8]}", "{pi: [64], vf: [256, 256]}"),
         ("ppo", "net_arch: [8], policy_kwargs: {net_arch: [9]}", "net_arch: This is also given in policy_kwargs"),

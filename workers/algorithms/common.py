@@ -24,7 +24,7 @@ MaxGradNorm = Annotated[Positive, Field(description="A longer gradient is scaled
 BatchSize = Annotated[Whole, Field(ge=1, le=65_536, description="Transitions in each update.")]
 Steps = NDArray[np.int64]
 
-_NO_SDE = "Triga has no state-dependent exploration. Leave it out, and expect to tune again."
+_PLAIN_SDE = "Triga has state-dependent exploration only with this at its default. Leave it out."
 _SUGGESTED = {"Discrete": "dqn, ppo or a2c", "Box": "sac, td3, ddpg, ppo or a2c"}
 
 
@@ -70,7 +70,7 @@ class Settings(Section):
         "replay_buffer_class": "Triga has no HER. n_steps and prioritized_replay are settings.",
         "n_timesteps": "Give it as steps, at the top of the spec.",
         **dict.fromkeys(("env_wrapper", "frame_stack"), "Give wrappers, at the top of the spec."),
-        **dict.fromkeys(("use_sde", "sde_sample_freq", "use_sde_at_warmup"), _NO_SDE),
+        **dict.fromkeys(("full_std", "use_expln", "squash_output", "clip_mean"), _PLAIN_SDE),
     }
 
     learning_rate: LearningRate = 3e-4
@@ -100,7 +100,9 @@ class Settings(Section):
                 raise BadInput.at(f"hyperparameters.{min(twice)}", "This is also given in policy_kwargs. Keep one.")
             data |= nested
         implied = {"policy": ("MlpPolicy", "MultiInputPolicy"), "use_sde": (False,), "sde_sample_freq": (-1,)}
-        return {key: value for key, value in data.items() if value not in implied.get(key, ())}
+        return {
+            key: value for key, value in data.items() if key in cls.model_fields or value not in implied.get(key, ())
+        }
 
     def refuse(self, name: str, message: str) -> BadInput:
         return BadInput.at(f"hyperparameters.{name}", message)
@@ -174,7 +176,7 @@ class Settings(Section):
 
     def shapes(self, config: Config) -> Shapes:
         sizes = {
-            name: 4 * (part.multiply_adds if isinstance(part, Mlp) else len(part))
+            name: 4 * (part.multiply_adds if isinstance(part, Mlp) else int(np.size(part)))
             for name, part in config.parts.items()
         }
         is_on_policy = isinstance(config, OnPolicyConfig)

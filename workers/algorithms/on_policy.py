@@ -6,7 +6,8 @@ from pydantic import Field, WithJsonSchema
 
 from triga.kernels.algorithms import ActorCriticConfig
 from triga.kernels.interfaces import Plan
-from triga.workers.algorithms.common import Activation, MaxGradNorm, Settings, Steps, architecture, layers_of
+from triga.workers.algorithms.common import Activation, MaxGradNorm, Steps, architecture, layers_of
+from triga.workers.algorithms.exploration import SdeSettings
 from triga.workers.fields import NotNegative, Number, Share, Whole
 from triga.workers.spaces import ActionKind
 
@@ -17,7 +18,7 @@ GaeLambda = Annotated[Share, Field(description="From 0, one-step advantages, to 
 NormalizeAdvantage = Annotated[bool, Field(description="Give each batch's advantages mean 0 and deviation 1.")]
 
 
-class OnPolicySettings(Settings):
+class OnPolicySettings(SdeSettings):
     action_kinds: ClassVar[tuple[ActionKind, ...]] = ("Box", "Discrete", "MultiDiscrete", "MultiBinary")
 
     n_steps: RolloutSteps = 5
@@ -62,10 +63,12 @@ class OnPolicySettings(Settings):
         if not common["dimensions"]:
             self.require_unchanged(("log_std_init",), "Box actions")
         own = {"gae_lambda", "normalize_advantage", "ent_coef", "vf_coef", "max_grad_norm", "log_std_init"}
+        layers = layers_of(self.net_arch, "vf")
         return {
             **common,
             **self.model_dump(include=own),
-            **layers_of(self.net_arch, "vf"),
+            **layers,
+            "sde": self.sde(common["dimensions"], layers["actor_layers"]),
             "capacity": self.steps_per_round,
             "batch_size": self.steps_per_round,
             "activation": self.activation_fn,

@@ -5,6 +5,9 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import BeforeValidator, Field, WithJsonSchema
 
 from triga.kernels.algorithms import SacConfig
+from triga.kernels.interfaces import Plan
+from triga.workers.algorithms.common import Steps
+from triga.workers.algorithms.exploration import SdeSettings
 from triga.workers.algorithms.off_policy import CriticsSettings
 from triga.workers.fields import FLOAT32_MAX, AnyCase, NotNegative, Number, Positive, Whole, read_as
 
@@ -22,7 +25,7 @@ def _target_entropy(value: Any) -> Any:
     return read_as(_Auto | Annotated[Number, Field(ge=-FLOAT32_MAX, le=FLOAT32_MAX)], value, "Must be a number or auto")
 
 
-class SacSettings(CriticsSettings):
+class SacSettings(SdeSettings, CriticsSettings):
     title: ClassVar[str] = "SAC"
 
     ent_coef: Annotated[float | str, BeforeValidator(_ent_coef), WithJsonSchema({})] = Field(
@@ -32,11 +35,20 @@ class SacSettings(CriticsSettings):
         "auto", description="What a learnt weight aims for. auto is minus the action's dimensions."
     )
     target_update_interval: Whole = Field(1, ge=1, le=10**6, description="Updates between those of the targets.")
+    use_sde_at_warmup: bool = Field(False, description="Before learning_starts, explore by use_sde and not at random.")
+    log_std_init: Number = Field(-3.0, ge=-20, le=20, description="The first log deviation of use_sde's weights.")
 
     def check(self) -> None:
         super().check()
         if not isinstance(self.ent_coef, str):
             self.require_unchanged(("target_entropy",), "ent_coef: auto")
+        if not self.use_sde:
+            self.require_unchanged(("use_sde_at_warmup", "log_std_init"), "use_sde: true")
+
+    def fill_plan(self, plan: Plan, steps: Steps, total: int) -> None:
+        super().fill_plan(plan, steps, total)
+        if self.use_sde_at_warmup:
+            plan["exploration"] = 0
 
     def build(self, common: dict[str, Any], steps: int) -> SacConfig:
         if isinstance(self.ent_coef, str):
@@ -44,8 +56,11 @@ class SacSettings(CriticsSettings):
             target = -common["dimensions"] if isinstance(self.target_entropy, str) else self.target_entropy
         else:
             ent_coef, target = self.ent_coef, None
+        fields = self.replay_fields(common, steps)
         return SacConfig(
-            **self.replay_fields(common, steps),
+            **fields,
+            sde=self.sde(common["dimensions"], fields["actor_layers"]),
+            log_std_init=self.log_std_init,
             ent_coef=ent_coef,
             target_entropy=target,
             target_update_interval=self.target_update_interval,

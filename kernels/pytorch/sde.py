@@ -1,0 +1,29 @@
+"""State-dependent exploration (Raffin et al., 2021).
+
+An action's noise is the actor's last hidden layer, times a matrix of normal weights with learnt deviations.
+"""
+
+import numpy as np
+from torch import Tensor
+
+from triga.kernels import draws
+from triga.kernels.config import Config
+from triga.kernels.interfaces import Floats
+
+
+def log_deviations(latent: Tensor, log_std: Tensor) -> Tensor:
+    """Of each sample's actions. `latent` is [batch, units], and `log_std` [dimensions, units]."""
+    return 0.5 * (latent**2 @ (2 * log_std).exp().T + 1e-6).log()
+
+
+def noise_weights(config: Config, log_std: Tensor, counter: int) -> Tensor:
+    """For a loss: one matrix for the whole batch."""
+    return log_std.exp() * log_std.new_tensor(draws.normals(config.seed, draws.Stream.UPDATE, counter, *log_std.shape))
+
+
+def exploration_noise(config: Config, latent: Tensor, log_std: Tensor, step: int) -> Floats:
+    """For acting. An environment's matrix is drawn again at each round, and every so many steps within one."""
+    assert config.sde
+    age = step // config.envs % config.sde.round % config.sde.every
+    normals = draws.normals(config.seed, draws.Stream.POLICY, step - age * config.envs, len(latent), *log_std.shape)
+    return np.asarray(np.einsum("eu,edu->ed", latent.cpu().numpy(), normals * log_std.detach().exp().cpu().numpy()))
