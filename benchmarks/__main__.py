@@ -14,6 +14,7 @@ from benchmarks import (
     speed,
     threads,
     updates,
+    watching,
 )
 
 PARTS = {
@@ -24,6 +25,9 @@ PARTS = {
     "memory": memory.run,
     "solving": solving.run,
     "dashboard": dashboard.run,
+    "opening": watching.opening,
+    "left-open": watching.left_open,
+    "videos": watching.videos,
     "scheduling": scheduling.run,
     "load": load.run,
     "split": roles.two_cores,

@@ -31,6 +31,8 @@ _ARRIVALS = """() => arrivals.flatMap(([time, data]) =>
   Object.entries(JSON.parse(data).series ?? {})
     .flatMap(([name, { steps }]) => steps.map((step) => [name, step, time])))"""
 
+_SNAPSHOTS = "arrivals.map(([time, data]) => [time, JSON.parse(data).last_steps]).filter(([, last]) => last)"
+
 
 def run() -> bool:
     print(f"\nThe dashboard, on {len(common.cores())} cores shared with Chromium; median (range) of {ROUNDS}")
@@ -91,6 +93,10 @@ def _launch(pool: harness.Pool, page: Page, spec: dict[str, Any]) -> tuple[dict[
     arrived: dict[tuple[str, int], float] = {}
     for name, step, moment in page.evaluate(_ARRIVALS):
         arrived.setdefault((name, step), moment)
-    assert arrived.keys() == emitted.keys(), "points were lost on the way"
+    for name, step in emitted:  # a page asks for those from before its snapshot, which it is told of then
+        if (name, step) not in arrived:
+            arrived[name, step] = next(
+                moment for moment, last in page.evaluate(_SNAPSHOTS) if last.get(name, -1) >= step
+            )
     delays = [arrived[point] - emitted[point] for point in emitted]
     return pool.get(f"runs/{number}"), page.evaluate("firstDrawn") / 1000 - clicked, delays

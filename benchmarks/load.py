@@ -116,8 +116,12 @@ def _follow(pool: harness.Pool, cookie: str, number: int) -> tuple[dict[str, dic
     ):
         while True:
             message = json.loads(socket.recv(60))
-            if message["kind"] == "snapshot":
-                series.clear()
+            if message["kind"] == "snapshot":  # a page asks for what came before it
+                series = {
+                    key: {column: values[: known["steps"].index(last) + 1] for column, values in known.items()}
+                    for key, known in pool.get(f"runs/{number}/metrics").items()
+                    if (last := message["last_steps"].get(key)) is not None
+                }
             for key, points in message.get("series", {}).items():
                 for column, values in points.items():
                     series.setdefault(key, {}).setdefault(column, []).extend(values)

@@ -6,12 +6,16 @@ from ninja import NinjaAPI
 
 from triga import __version__
 from triga.webapp.accounts import api as accounts
+from triga.webapp.accounts import people_api
 from triga.webapp.accounts.auth import BrowserAuth, TokenAuth, token_or_session_required
+from triga.webapp.comparison import api as comparison
 from triga.webapp.conflicts import Conflict
 from triga.webapp.controller import worker_api
 from triga.webapp.experiments import api as experiments
-from triga.webapp.experiments import outside_api, upload_api
+from triga.webapp.experiments import catalogue_api, outside_api, upload_api, video_api
 from triga.webapp.metrics import api as metrics
+from triga.webapp.metrics import curves_api
+from triga.webapp.notices import api as notices
 from triga.webapp.pool import api as pool
 from triga.workers.problems import BadInput
 
@@ -23,12 +27,16 @@ api = NinjaAPI(
     docs_url=None,
     docs_decorator=token_or_session_required,
 )
-api.add_router("", experiments.router, tags=["experiments"])
-api.add_router("", upload_api.router, tags=["uploads"])
-api.add_router("", outside_api.router, tags=["other tools"])
-api.add_router("", accounts.router, tags=["projects"])
-api.add_router("", metrics.router, tags=["metrics"])
-api.add_router("", pool.router, tags=["devices"])
+for tag, routers in {
+    "experiments": (experiments.router, catalogue_api.router, video_api.router),
+    "metrics": (metrics.router, curves_api.router, comparison.router),
+    "devices": (pool.router,),
+    "projects and people": (accounts.router, people_api.router, notices.router),
+    "other tools": (outside_api.router,),
+    "uploads": (upload_api.router,),
+}.items():
+    for router in routers:
+        api.add_router("", router, tags=[tag])
 api.add_router("worker", worker_api.router, tags=["workers"])
 
 

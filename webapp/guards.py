@@ -21,6 +21,7 @@ Application = Callable[[Any, Any, Any], Awaitable[None]]
 MAX_BODY_BYTES = 2**20
 MAX_ARTIFACT_BYTES = 64 * 2**30
 MAX_IMPORT_BYTES = 64 * 2**20
+MAX_VIDEO_BYTES = 2**30
 
 
 def _is_signed_in(cookies: str) -> bool:
@@ -31,6 +32,7 @@ def _is_signed_in(cookies: str) -> bool:
 # The routes that take more, and from whom.
 _UPLOADS: list[tuple[str, int, Callable[[str], object]]] = [
     (r"/api/v1/worker/attempts/\d+/artifacts/[^/]+", MAX_ARTIFACT_BYTES, host_for_token),
+    (r"/api/v1/worker/recordings/\d+/video", MAX_VIDEO_BYTES, host_for_token),
     (r"/api/v1/uploads/\d+/artifacts/[^/]+", MAX_ARTIFACT_BYTES, user_for_token),
     (r"/api/v1/code", snapshots.MAX_PACKED_BYTES, user_for_token),
     (r"/api/v1/imports", MAX_IMPORT_BYTES, user_for_token),

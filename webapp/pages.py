@@ -17,6 +17,10 @@ def user_of(request: HttpRequest) -> User:
     return request.user
 
 
+def server_url(request: HttpRequest) -> str:
+    return request.build_absolute_uri("/").rstrip("/")
+
+
 @contextmanager
 def showing_refusals(request: HttpRequest) -> Iterator[None]:
     """On the next page."""

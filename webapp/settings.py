@@ -23,10 +23,12 @@ INSTALLED_APPS = [
     "django.contrib.sessions",
     "django.contrib.messages",
     "django.contrib.staticfiles",
+    "ninja",  # for its copy of Swagger UI
     "triga.webapp.accounts",
     "triga.webapp.pool",
     "triga.webapp.experiments",
     "triga.webapp.metrics",
+    "triga.webapp.notices",
 ]
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",

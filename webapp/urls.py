@@ -1,10 +1,12 @@
 from django.contrib.auth.views import LogoutView
 from django.urls import path
+from django.views.generic import TemplateView
 
 from triga.webapp import health
 from triga.webapp.accounts import admin_views
 from triga.webapp.accounts import views as accounts
 from triga.webapp.api import api
+from triga.webapp.comparison import views as comparison
 from triga.webapp.experiments import import_views, launch_views, list_views
 from triga.webapp.experiments import views as experiments
 from triga.webapp.metrics.consumers import RunConsumer
@@ -20,8 +22,9 @@ urlpatterns = [
     path("launch/plan/", launch_views.plan, name="plan"),
     path("experiments/", list_views.experiment_list, name="experiments"),
     path("experiments/change/", list_views.change_many, name="change-many"),
+    path("compare/", comparison.compare, name="compare"),
     path("import/", import_views.import_page, name="import"),
-    path("experiments/<int:pk>/", experiments.experiment, name="experiment"),
+    path("experiments/<int:pk>/", comparison.experiment, name="experiment"),
     path("experiments/<int:pk>/<slug:action>/", experiments.change_experiment, name="change-experiment"),
     path("runs/<int:pk>/", experiments.run, name="run"),
     path("runs/<int:pk>/<slug:action>/", experiments.change_run, name="change-run"),
@@ -33,7 +36,9 @@ urlpatterns = [
     path("people/<int:pk>/", admin_views.change_person, name="change-person"),
     path("projects/", admin_views.project_list, name="projects"),
     path("projects/<int:pk>/", admin_views.project, name="project"),
+    path("projects/<int:pk>/webhook/", admin_views.change_webhook, name="change-webhook"),
     path("audit/", admin_views.audit_log, name="audit"),
+    path("api/v1/docs", TemplateView.as_view(template_name="api_docs.html"), name="api-docs"),
     path("api/v1/", api.urls),
 ]
 

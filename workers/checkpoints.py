@@ -18,7 +18,7 @@ from triga.workers.problems import BadInput
 FORMAT = 1
 KEPT = 2
 POLICY, BEST = "policy.safetensors", "best.safetensors"
-FILE_NAME = re.compile(r"(policy|best|checkpoint-\d{13})\.safetensors")
+FILE_NAME = re.compile(r"(policy|best|(checkpoint|policy)-\d{13})\.safetensors")
 
 
 class Damaged(Exception):
@@ -32,6 +32,11 @@ class Snapshot(NamedTuple):
 
 def checkpoint_name(step: int) -> str:
     return f"checkpoint-{step:013}.safetensors"
+
+
+def policy_name(step: int) -> str:
+    """Of one from part of the way, which is kept for a video."""
+    return f"policy-{step:013}.safetensors"
 
 
 def checkpoints_in(folder: Path) -> list[Path]:
@@ -74,6 +79,12 @@ def prune(folder: Path, step: int) -> None:
     kept = [path for path in paths if path.name <= checkpoint_name(step)][:KEPT]
     for path in set(paths) - set(kept):
         path.unlink()
+
+
+def discard_policies_after(folder: Path, step: int) -> None:
+    for path in folder.glob("policy-*"):
+        if FILE_NAME.fullmatch(path.name) and path.name > policy_name(step):
+            path.unlink()
 
 
 def load(path: Path) -> Snapshot:

@@ -337,7 +337,7 @@ StreamMessage: TypeAdapter[Report | Heartbeat] = TypeAdapter(Annotated[Report | 
 # To a worker, as Celery tasks
 
 START, STOP, RECEIPT, PROBE = "triga.start", "triga.stop", "triga.receipt", "triga.probe"
-BENCHMARK, PROFILE, GAUGE = "triga.benchmark", "triga.profile", "triga.gauge"
+BENCHMARK, PROFILE, GAUGE, RECORD = "triga.benchmark", "triga.profile", "triga.gauge", "triga.record"
 
 
 class Receipt(Message):
@@ -429,6 +429,24 @@ class GaugeRequest(Message):
 class GaugeAnswer(Message):
     endpoint: Endpoint | None = None
     speed: LinkSpeed | None = None
+    problem: Sentences = ""
+
+
+class RecordRequest(Message):
+    """For a video of a policy."""
+
+    kind: Literal["record"] = "record"
+    spec: Spec
+    code: Code | None = None
+    policy: Path | None = None  # the worker fills these in
+    video: Path | None = None
+
+
+class Recorded(Message):
+    kind: Literal["recorded"] = "recorded"
+    score: Finite = 0.0
+    length: Count = 0
+    frames: Count = 0
     problem: Sentences = ""
 
 

@@ -49,6 +49,9 @@ class Evaluation(Section):
         None, ge=0, le=MAX_STEPS, description="Steps between evaluations. Unset is ten a run; 0 is only at the end."
     )
     episodes: Whole = Field(10, ge=1, le=10_000, description="Deterministic episodes in each evaluation.")
+    videos: Whole = Field(
+        3, ge=1, le=100, description="Policies that are kept to watch, spread from the first evaluation to the last."
+    )
     env_kwargs: dict[str, Any] = Field({}, description="Laid over the experiment's env_kwargs when evaluating.")
 
 
@@ -132,6 +135,13 @@ class Spec(Section):
     def evaluation_interval(self) -> int:
         every = self.evaluation.every
         return max(1, self.steps // 10) if every is None else every or self.steps
+
+    def keeps_policy(self, step: int) -> bool:
+        """Whether the evaluation at this step is one to watch. The last one's policy is kept anyway."""
+        if (parts := self.evaluation.videos - 1) < 1 or step >= self.steps:
+            return False
+        number, count = step // self.evaluation_interval, -(-self.steps // self.evaluation_interval)
+        return number == 1 or number * parts // count > (number - 1) * parts // count
 
     @property
     def log_interval(self) -> int:

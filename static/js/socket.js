@@ -5,7 +5,7 @@ const SILENCE_MS = 6000; // the server ticks every second, so a longer silence i
 
 export function follow(path, { onMessage, onConnected }, failures = 0) {
   const socket = new WebSocket(`${location.protocol === "https:" ? "wss" : "ws"}://${location.host}${path}`);
-  let watchdog = setTimeout(retry, 5 * SILENCE_MS); // a long run's snapshot takes a while
+  let watchdog = setTimeout(retry, 5 * SILENCE_MS); // a busy server may be slow to accept
 
   function retry() {
     clearTimeout(watchdog);

@@ -34,13 +34,15 @@ def page(pool):
 
 
 def drawn_points(page):
-    return int(page.locator(CURVE).get_attribute("data-points", timeout=90_000))
+    page.locator(CURVE).scroll_into_view_if_needed(timeout=90_000)
+    return int(page.locator(f"{CURVE}[data-points]").get_attribute("data-points", timeout=90_000))
 
 
 def expect_every_point(page, pool):
     run = int(page.url.split("/")[-2])
     for name, series in pool.get(f"runs/{run}/metrics").items():
-        expect(page.locator(f'[data-metric="{name}"]')).to_have_attribute("data-points", str(len(series["steps"])))
+        (chart := page.locator(f'[data-metric="{name}"]')).scroll_into_view_if_needed()
+        expect(chart).to_have_attribute("data-points", str(len(series["steps"])))
     return run
 
 
@@ -56,6 +58,11 @@ def test_from_the_printed_link_to_a_learnt_policy(page, pool):
     expect(page.locator("#log")).to_contain_text("Prepared the opencl back end")
     expect(page.locator(".history b")).to_have_text(["finished", "running", "starting"])
     assert max(pool.get(f"runs/{run}/metrics")["eval/mean_reward"]["values"]) == 500  # random play scores 22
+
+    page.locator("#videos").scroll_into_view_if_needed()
+    expect(page.locator("#videos figure").last).to_contain_text(re.compile(r"Final policy.*Return \d+ in \d+ steps"))
+    page.locator("#videos video[src]").last.evaluate("video => video.play()")
+    page.wait_for_function("[...document.querySelectorAll('video')].some(it => it.currentTime > 0.2 && it.videoWidth)")
 
     with page.expect_download() as download:
         page.get_by_role("link", name="Final policy step").click()
@@ -133,6 +140,10 @@ def test_a_reload_and_a_dropped_connection_lose_no_point_and_stop_saves_a_checkp
     assert steps == sorted({*range(50, steps[-1], 50), paused_at, steps[-1]})
     expect(page.locator("#files")).to_contain_text(f"Checkpoint step {steps[-1]:,}")
     expect(page.locator("#log")).to_contain_text("<b>hello</b>")
+    page.locator(CURVE).scroll_into_view_if_needed()
+    expect(page.locator(CURVE)).to_have_attribute("data-marks", "restart")
+    page.locator("#videos").scroll_into_view_if_needed()
+    expect(page.locator("#no-videos")).to_be_visible()
 
 
 def test_the_list_and_the_devices_follow_a_queued_run_to_its_failure(page, pool):
@@ -211,7 +222,7 @@ def test_the_client_and_the_commands_launch_log_list_follow_stop_and_export(page
         page.goto(logged.url)
         for step in range(1, 8):
             logged.log(step, {"rollout/ep_rew_mean": step**2})
-        expect(page.locator(CURVE)).to_have_attribute("data-points", "7")
+        harness.wait_for(lambda: drawn_points(page) == 7)
         assert command("stop", logged.id).stdout == f"run {logged.id}: stopped\n"
         logged.log(9, {"late": 1})
     assert logged.is_stopped

@@ -5,6 +5,7 @@ import subprocess
 import time
 from base64 import b64decode
 
+import numpy as np
 import pytest
 import redis
 from django.conf import settings
@@ -19,7 +20,7 @@ from triga.webapp.controller import dispatch
 from triga.webapp.controller.loop import Controller
 from triga.webapp.experiments import services
 from triga.webapp.experiments.models import Run
-from triga.webapp.metrics import storage
+from triga.webapp.metrics import columns, storage
 from triga.webapp.pool import membership, probes
 from triga.workers import protocol
 from triga.workers.algorithms import ALGORITHMS
@@ -194,3 +195,27 @@ def stored_steps(run):
 
 def state_of(run):
     return Run.objects.values_list("state", "reason").get(pk=run.pk)
+
+
+def series(values, steps=None):
+    """Each step takes 10 ms, and two make an update."""
+    made = np.zeros(len(values), columns.POINT)
+    made["step"], made["value"] = np.arange(1, len(values) + 1) if steps is None else steps, values
+    made["updates"], made["milliseconds"] = made["step"] // 2, 10**12 + 10 * made["step"]
+    return made
+
+
+@pytest.fixture
+def finished(launch):
+    """Makes an experiment with a finished run for each curve, whose last value is its final evaluation."""
+
+    def make(*curves, metric="rollout/ep_rew_mean", **spec):
+        experiment = launch(seeds=list(range(1, len(curves) + 1)), **spec).experiment
+        for run, curve in zip(experiment.runs.all(), curves, strict=True):
+            curve = curve if getattr(curve, "dtype", None) == columns.POINT else series(np.atleast_1d(curve))
+            storage.store_series(run.pk, {metric: curve})
+            last = storage.last_finite(curve)
+            Run.objects.filter(pk=run.pk).update(state="finished", eval_mean=last, last_return=last)
+        return experiment
+
+    return make

@@ -18,6 +18,10 @@ def every_path(patterns=None, prefix="/"):
             yield re.sub(r"<[^>]+>", "1", prefix + str(entry.pattern))
 
 
+def is_of_the_api(path):
+    return path.startswith("/api/") and path != "/api/v1/docs"
+
+
 def statuses(client, path, **headers):
     return {
         client.generic(method, path, headers=headers).status_code
@@ -30,7 +34,7 @@ def test_a_stranger_reaches_only_the_health_check_and_signing_in(client, attempt
     assert len(paths) > 30
     for path in paths - {"/healthz", "/sign-in/", "/welcome/1/", "/api/v1/"}:
         for headers in ({}, {"Authorization": "Bearer wrong"}):
-            assert statuses(client, path, **headers) - {405} == ({401} if path.startswith("/api/") else {302}), path
+            assert statuses(client, path, **headers) - {405} == ({401} if is_of_the_api(path) else {302}), path
     assert Client(enforce_csrf_checks=True).post("/api/v1/experiments").status_code == 401
     assert client.get("/runs/1/").url == "/sign-in/?next=/runs/1/"
     assert client.get("/healthz").json() == {"database": True, "redis": True}
@@ -40,7 +44,7 @@ def test_a_stranger_reaches_only_the_health_check_and_signing_in(client, attempt
 def test_users_and_hosts_tokens_do_not_open_each_others_routes(client, host, admin):
     user = {"Authorization": f"Bearer {accounts.create_token(admin)}"}
     for path in set(every_path()) - {"/api/v1/"}:
-        if path.startswith("/api/"):
+        if is_of_the_api(path):
             assert statuses(client, path, **(user if "/worker/" in path else host.headers)) - {405} == {401}, path
     assert "/api/v1/runs/{pk}/metrics" in client.get("/api/v1/openapi.json", headers=user).json()["paths"]
 

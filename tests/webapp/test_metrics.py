@@ -65,7 +65,7 @@ def test_nan_and_infinity_are_kept_and_the_json_stays_valid(host, attempt, brows
 
 
 class Page:
-    """Keeps what it is sent as the run page does."""
+    """Keeps what it is sent as the run page does. Steps count up from 1."""
 
     def __init__(self, run, user):
         scope = {"type": "websocket", "url_route": {"kwargs": {"pk": run}}, "user": user}
@@ -85,7 +85,8 @@ class Page:
         while step not in self.steps:
             message = json.loads((await self.socket.receive_output(30))["text"])
             if message["kind"] == "snapshot":
-                self.steps, self.log = [], []
+                self.log = []
+                self.steps = list(range(1, message["last_steps"].get("loss", 0) + 1))  # a page asks for these
             if message["kind"] != "tick":
                 self.kinds.append(message["kind"])
                 self.steps += message["series"].get("loss", {}).get("steps", [])

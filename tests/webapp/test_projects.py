@@ -14,7 +14,7 @@ from triga.workers import checkpoints
 from triga.workers.problems import BadInput
 from triga.workers.protocol import Ended
 
-ACTIONS = ("stop", "pause", "resume", "extend", "prioritise", "again", "label", "delete")
+ACTIONS = ("stop", "pause", "resume", "extend", "prioritise", "again", "label", "add-seeds", "delete")
 
 
 @pytest.fixture
@@ -41,7 +41,7 @@ def try_everything(browser, run, methods):
     for path in paths_of(run):
         for method in methods:
             if not path.startswith("/api/") and method == "POST":
-                response = browser.post(path, {"steps": "9000", "priority": "1"})
+                response = browser.post(path, {"steps": "9000", "priority": "1", "count": "1"})
             else:
                 body = {"points": [points(5).model_dump()]} if path.endswith("/points") else bodies.get(method, {})
                 body = {"notes": "mine"} if method == "PATCH" and "/experiments/" in path else body
@@ -56,6 +56,9 @@ def test_another_projects_run_does_not_exist(person, secret, launch):
     eve = person("eve", "other", Role.ADMIN)
     found = try_everything(eve.browser, secret.run, ("GET", "POST", "PUT", "PATCH", "DELETE"))
     assert found == dict.fromkeys(found, 404)
+    for route in ("/compare/", "/api/v1/comparison", *(f"/api/v1/curves{it}" for it in ("", "/contents", "/export"))):
+        assert eve.browser.get(route, {"experiment": secret.run.experiment_id, "name": "loss"}).status_code == 404
+    assert eve.browser.get("/api/v1/curves", {"run": secret.run_id, "name": "loss"}).status_code == 404
     for path in (
         "/experiments/",
         "/devices/",
@@ -125,6 +128,40 @@ def test_only_an_operator_manages_the_pool_and_its_people(person, host, admin):
             getattr(boss.browser, method)(f"/api/v1/{route}", {"runs": "move"}, "application/json").status_code == 403
         )
     assert boss.browser.patch(f"/api/v1/devices/{device}", {"enabled": False}, "application/json").status_code == 403
+
+
+def test_the_api_manages_projects_people_and_tokens_under_the_same_rules(browser, person):
+    def call(who, method, route, **body):
+        return getattr(who, method)(f"/api/v1/{route}", body, "application/json")
+
+    assert call(browser, "post", "projects", name="Two Words").json()["problems"][0]["field"] == "name"
+    call(browser, "post", "projects", name="vision", quota_cores=4)
+    changed = call(browser, "patch", "projects/vision", weight=3).json()
+    assert (changed["weight"], changed["quota_cores"]) == (3, 4)
+    ada = call(browser, "post", "people", username="ada").json()
+    assert Client().get(ada["welcome_link"]).status_code == 200
+
+    boss = person("bob", "vision", Role.ADMIN).browser
+    assert call(boss, "put", "projects/vision/members/ada", role="viewer").status_code == 204
+    assert boss.get("/api/v1/projects/vision/members").json()["items"][0] == {"username": "ada", "role": "viewer"}
+    assert call(boss, "put", "projects/default/members/bob", role="admin").status_code == 404
+    for method, route in (
+        ("patch", "projects/vision"),
+        ("delete", "projects/vision"),
+        ("post", f"people/{ada['id']}/promote"),
+    ):
+        assert call(boss, method, route).status_code == 403
+    assert boss.get("/api/v1/people").status_code == call(boss, "post", "people", username="eve").status_code == 403
+
+    token = call(boss, "post", "me/tokens").json()["token"]
+    (listed,) = boss.get("/api/v1/me/tokens").json()
+    assert (
+        accounts.user_for_token(token).username,
+        call(browser, "delete", f"me/tokens/{listed['id']}").status_code,
+    ) == ("bob", 404)
+    call(boss, "delete", f"me/tokens/{listed['id']}")
+    assert accounts.user_for_token(token) is None
+    assert call(browser, "delete", "projects/vision").status_code == 204
 
 
 def test_a_projects_admin_manages_its_people_and_reads_its_log(person):

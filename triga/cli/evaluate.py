@@ -3,20 +3,16 @@
 import contextlib
 import json
 import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 
 from triga.cli import terminal
 from triga.cli.terminal import console, errors
-from triga.workers import checkpoints, documents
-from triga.workers.envs import descriptions, loading
-from triga.workers.envs.adapter import Environment, Recipe
+from triga.workers import checkpoints, documents, playback
+from triga.workers.envs import loading
 from triga.workers.envs.faults import EnvironmentFault
-from triga.workers.policy import config_for
 from triga.workers.problems import BadInput
-from triga.workers.roles.evaluator import evaluate
-from triga.workers.roles.progress import StopRequest
-from triga.workers.spaces import Spaces
 from triga.workers.spec import Spec
 
 
@@ -27,6 +23,7 @@ def run(
     kwargs: str,
     modules: list[str],
     onnx: Path | None,
+    video: Path | None,
     as_json: bool,
 ) -> int:
     """By default the episodes are those of the run's own evaluation at that step."""
@@ -39,7 +36,7 @@ def run(
     try:
         with contextlib.redirect_stdout(sys.stderr):
             loading.import_modules(modules)
-            result = _scores(snapshot, episodes, seed, documents.read_yaml(kwargs, "--env-kwargs"))
+            result = _play(snapshot, episodes, seed, documents.read_yaml(kwargs, "--env-kwargs"), video)
     except EnvironmentFault as fault:
         errors.print(str(fault), style="red")
         return 1
@@ -52,29 +49,21 @@ def run(
     return 0
 
 
-def _scores(snapshot: checkpoints.Snapshot, episodes: int | None, seed: int | None, kwargs: Any) -> dict[str, Any]:
-    (arrays, facts), spec = snapshot, Spec.model_validate(snapshot.facts["spec"])
+def _play(
+    snapshot: checkpoints.Snapshot, episodes: int | None, seed: int | None, kwargs: Any, video: Path | None
+) -> dict[str, Any]:
+    spec = Spec.model_validate(snapshot.facts["spec"])
     if not isinstance(kwargs, dict):
         raise BadInput.at("--env-kwargs", "Must be a mapping, such as '{render_mode: human}'.")
     # A file must not choose what is imported.
     if ":" in spec.env and spec.env.partition(":")[0] not in loading.imported:
         raise BadInput.at("--env-module", f"The policy is for {spec.env}. To allow that import, name its module.")
-    spaces = Spaces(**facts["spaces"])
-    env = Environment(Recipe(spec.env, spec.env_kwargs | spec.evaluation.env_kwargs | kwargs, spec.wrappers))
-    with contextlib.closing(env):
-        if spaces.masks and spec.settings.action_masks:
-            env.find_masks()
-        for key in ("observation_space", "action_space"):
-            if descriptions.to_json(space := getattr(env.gymnasium, key)) != facts[key]:
-                raise BadInput.at("POLICY", f"It was trained on another {key} than this environment's, {space}.")
-        config = config_for(spec, spaces, env.gymnasium.observation_space, facts["seed"] if seed is None else seed)
-        scores = evaluate(config, arrays, env, episodes or spec.evaluation.episodes, facts["step"], 0, StopRequest())
-    assert scores
+    if video:
+        with tempfile.NamedTemporaryFile() as file:
+            playback.record(spec, snapshot, Path(file.name), seed, kwargs)
+            terminal.write_new(video, file.read())
+    scores = playback.score(spec, snapshot, episodes or spec.evaluation.episodes, seed, kwargs)
     if scores.cut_at:
         errors.print(f"An episode that did not end was cut short after {scores.cut_at:,} steps.", style="yellow")
-    return {
-        "env": spec.env,
-        "step": facts["step"],
-        "eval_mean": scores.metrics["eval/mean_reward"],
-        "returns": scores.returns,
-    }
+    result = {"env": spec.env, "step": snapshot.facts["step"], "eval_mean": scores.metrics["eval/mean_reward"]}
+    return result | {"returns": scores.returns}

@@ -268,12 +268,13 @@ def evaluate(
     env_kwargs: Annotated[str, Option(metavar="YAML", help="Laid over the spec's: '{render_mode: human}'.")] = "{}",
     env_module: Modules = None,
     onnx: Annotated[Path | None, Option(metavar="FILE", help="Write it as ONNX instead.")] = None,
+    video: Annotated[Path | None, Option(metavar="FILE", help="Also record the first episode, as WebM.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Play a saved policy again."""
     from triga.cli import evaluate
 
-    raise typer.Exit(evaluate.run(policy, episodes, seed, env_kwargs, env_module or [], onnx, as_json))
+    raise typer.Exit(evaluate.run(policy, episodes, seed, env_kwargs, env_module or [], onnx, video, as_json))
 
 
 @app.command()

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 
 from triga.workers.host.attempts import ending_of
 from triga.workers.host.runners import Runner, RunnerDied
-from triga.workers.protocol import Benchmark, Ended, Event, Job, ProbeAnswer, Profile
+from triga.workers.protocol import Benchmark, Ended, Event, Job, ProbeAnswer, Profile, Recorded
 from triga.workers.roles.progress import StopRequest
 
 _SECONDS_TO_STOP = 3600.0  # a second Ctrl-C does not wait
@@ -66,7 +66,7 @@ class SideBySide:
         self._runners.append(runner)
         try:
             for answer in answers:
-                assert not isinstance(answer, ProbeAnswer | Profile | Benchmark)
+                assert not isinstance(answer, ProbeAnswer | Profile | Benchmark | Recorded)
                 emit(answer)
         except RunnerDied as death:
             emit(answer := ending_of(death, runner.process.returncode))

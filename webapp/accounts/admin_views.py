@@ -7,14 +7,16 @@ from django.core.paginator import Paginator
 from django.db import transaction
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
-from django.urls import reverse
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_GET, require_http_methods, require_POST
 
 from triga.webapp.accounts import access, audit, projects, services
 from triga.webapp.accounts.forms import PersonForm, ProjectForm, RoleForm
 from triga.webapp.accounts.models import Role, User
-from triga.webapp.pages import showing_refusals, user_of
+from triga.webapp.accounts.views import welcome_link
+from triga.webapp.notices import webhooks
+from triga.webapp.notices.models import Webhook
+from triga.webapp.pages import server_url, showing_refusals, user_of
 from triga.webapp.pool import selectors
 
 _ENTRIES_PER_PAGE = 100
@@ -32,7 +34,7 @@ def people(request: HttpRequest) -> HttpResponse:
                 projects.set_role(chosen, form.instance, form.cleaned_data["role"], operator)
         return redirect("people")
     listed = list(User.objects.prefetch_related("memberships__project").order_by("username"))
-    links = [_welcome_link(request, person) for person in listed]
+    links = [welcome_link(request, person) for person in listed]
     return _page(request, "people", form, people=list(zip(listed, links, strict=True)))
 
 
@@ -89,20 +91,32 @@ def project(request: HttpRequest, pk: int) -> HttpResponse:
         role_form=role_form,
         members=shown.memberships.select_related("user").order_by("user__username"),
         roles=Role.choices,
+        webhook=Webhook.objects.filter(project=shown).first(),
         is_admin=access.has_role(user, shown, Role.ADMIN),
     )
+
+
+@require_POST
+def change_webhook(request: HttpRequest, pk: int) -> HttpResponse:
+    user, posted = user_of(request), request.POST
+    shown = get_object_or_404(access.projects_of(user), pk=pk)
+    with showing_refusals(request):
+        if "trial" in posted:
+            webhooks.send_trial(shown, user)
+            messages.success(request, "A trial is on its way. Load this page again to see how it went.")
+        else:
+            url = posted.get("url", "")
+            was_allowed = Webhook.objects.filter(project=shown, url=url.strip(), may_be_local=True).exists()
+            may_be_local = "may_be_local" in posted if user.is_superuser else was_allowed
+            webhooks.set_url(shown, url, may_be_local, server_url(request), user)
+            messages.success(request, "Saved.")
+    return redirect(shown)
 
 
 @require_GET
 def audit_log(request: HttpRequest) -> HttpResponse:
     page = Paginator(audit.entries_for(user_of(request)), _ENTRIES_PER_PAGE).get_page(request.GET.get("page"))
     return render(request, "accounts/audit.html", {"page": page})
-
-
-def _welcome_link(request: HttpRequest, person: User) -> str:
-    if person.has_usable_password() or not person.is_active:
-        return ""
-    return request.build_absolute_uri(reverse("welcome", args=[services.token_to_welcome(person)]))
 
 
 def _page(request: HttpRequest, name: str, form: Any, **context: Any) -> HttpResponse:

@@ -5,6 +5,13 @@ from django.contrib.auth.forms import BaseUserCreationForm, UsernameField
 
 from triga.webapp.accounts.models import Project, Role, User
 from triga.webapp.accounts.projects import QUOTAS
+from triga.workers.problems import BadInput, Problem
+
+
+def require_valid(form: forms.BaseForm) -> None:
+    """For the API, which checks what it is sent by the pages' own forms."""
+    if not form.is_valid():
+        raise BadInput(*(Problem(field, " ".join(map(str, errors))) for field, errors in form.errors.items()))
 
 
 class WelcomeForm(BaseUserCreationForm):  # type: ignore[type-arg]

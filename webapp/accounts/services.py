@@ -85,6 +85,12 @@ def create_token(user: User, by: User | str | None = None) -> str:
     return secret
 
 
+def create_own_token(user: User) -> str:
+    if user.tokens.count() >= MAX_TOKENS:
+        raise Conflict(f"You can have up to {MAX_TOKENS} tokens. Revoke one first.")
+    return create_token(user)
+
+
 @transaction.atomic
 def revoke_token(token: Token) -> None:
     audit.record(token.user, f"revoked {token}")

@@ -9,12 +9,14 @@ from django.contrib.auth.forms import PasswordChangeForm
 from django.contrib.auth.views import LoginView
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
+from django.urls import reverse
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_http_methods
 
 from triga.webapp.accounts import audit, services
 from triga.webapp.accounts.forms import WelcomeForm
-from triga.webapp.pages import user_of
+from triga.webapp.accounts.models import User
+from triga.webapp.pages import showing_refusals, user_of
 
 
 class SignIn(LoginView):
@@ -57,9 +59,14 @@ def account(request: HttpRequest) -> HttpResponse:
     if (number := posted.get("revoke", "")).isdecimal():
         services.revoke_token(get_object_or_404(user.tokens, pk=number[:18]))
         return redirect("account")
-    if "make_token" in posted and user.tokens.count() >= services.MAX_TOKENS:
-        messages.error(request, f"You can have up to {services.MAX_TOKENS} tokens. Revoke one first.")
-    elif "make_token" in posted:
-        secret = services.create_token(user)
+    if "make_token" in posted:
+        with showing_refusals(request):
+            secret = services.create_own_token(user)
     context = {"form": form, "secret": secret, "tokens": user.tokens.order_by("pk")}
     return render(request, "accounts/account.html", context, status=422 if form.errors else 200)
+
+
+def welcome_link(request: HttpRequest, person: User) -> str:
+    if person.has_usable_password() or not person.is_active:
+        return ""
+    return request.build_absolute_uri(reverse("welcome", args=[services.token_to_welcome(person)]))

@@ -90,7 +90,8 @@ def store(envelopes_by_host: Mapping[int, Sequence[Envelope]]) -> dict[int, News
 def _start(run: Run, started: Started) -> bool:
     """Whether it starts from before points that are already stored."""
     now, rewound = timezone.now(), storage.discard_after(run.pk, started.step)
-    artifacts.discard(artifacts.checkpoints_of(run.pk).filter(step__gt=started.step))  # they could not be read
+    storage.note_restart(run.pk, started.step)
+    artifacts.discard_after(run.pk, started.step)
     run.sparkline = [pair for pair in run.sparkline if pair[0] <= started.step]
     run.step = started.step
     Run.objects.filter(pk=run.pk, started=None).update(started=now)

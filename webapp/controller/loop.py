@@ -15,6 +15,7 @@ from triga.webapp import broker
 from triga.webapp.controller import dispatch, ingest, leases, upkeep
 from triga.webapp.experiments.states import ON_A_DEVICE
 from triga.webapp.metrics import live, storage
+from triga.webapp.notices import courier
 from triga.webapp.pool.models import Host
 from triga.workers import protocol
 from triga.workers.protocol import Heartbeat, Report, StreamMessage
@@ -122,6 +123,7 @@ class Controller:
                 self._tidied = now
                 upkeep.tidy()
         dispatch.dispatch()
+        courier.send_due()
         storage.pack_some(_PACKING_SECONDS)
 
     def _broadcast(self, news: ingest.News) -> None:

@@ -13,7 +13,7 @@ from ninja.security import HttpBearer
 from triga import __version__
 from triga.webapp import broker
 from triga.webapp.controller import dispatch
-from triga.webapp.experiments import artifacts
+from triga.webapp.experiments import artifacts, recordings
 from triga.webapp.experiments.models import Attempt, Code
 from triga.webapp.pool import membership, probes, profiles
 from triga.webapp.pool.models import Host, Profile
@@ -28,6 +28,7 @@ from triga.workers.protocol import (
     GaugeAnswer,
     JoinRequest,
     ProbeAnswer,
+    Recorded,
     Welcome,
 )
 
@@ -167,6 +168,31 @@ def report_profile(request: Any, pk: int, answer: protocol.Profile) -> Any:
 @router.put("routes/{int:pk}", response={204: None})
 def report_route(request: Any, pk: int, answer: GaugeAnswer) -> Any:
     if not profiles.record_route(request.auth, pk, answer):
+        raise HttpError(409, _NOT_AWAITED)
+    return Status(204, None)
+
+
+@router.get("recordings/{int:pk}/policy")
+def download_policy_to_record(request: Any, pk: int) -> StreamingHttpResponse:
+    return artifacts.response(get_object_or_404(recordings.awaited_from(request.auth), pk=pk).policy)
+
+
+@router.get("recordings/{int:pk}/code")
+def download_code_to_record(request: Any, pk: int) -> StreamingHttpResponse:
+    recording = get_object_or_404(recordings.awaited_from(request.auth), pk=pk)
+    return _code(request.auth, recording.policy.run.experiment.code_id)
+
+
+@router.put("recordings/{int:pk}/video", response={204: None})
+def upload_video(request: Any, pk: int) -> Any:
+    if not recordings.store_video(request.auth, pk, request):
+        raise HttpError(409, _NOT_AWAITED)
+    return Status(204, None)
+
+
+@router.put("recordings/{int:pk}", response={204: None})
+def report_recording(request: Any, pk: int, outcome: Recorded) -> Any:
+    if not recordings.store_outcome(request.auth, pk, outcome):
         raise HttpError(409, _NOT_AWAITED)
     return Status(204, None)
 

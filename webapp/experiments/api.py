@@ -206,6 +206,12 @@ def resume_experiment(request: Any, pk: int, body: Resumption | None = None) -> 
     return get_experiment(request, pk)
 
 
+@router.post("experiments/{int:pk}/seeds", response=ExperimentOut)
+def add_seeds(request: Any, pk: int, count: int = 1) -> Any:
+    services.add_seeds({get_experiment(request, pk): count}, request.auth)
+    return get_experiment(request, pk)
+
+
 @router.delete("experiments/{int:pk}", response={204: None})
 def delete_experiment(request: Any, pk: int) -> Any:
     services.delete(_runs_of(request, pk), request.auth)

@@ -13,15 +13,16 @@ from asgiref.sync import sync_to_async
 from django.core.files import File
 from django.core.files.storage import default_storage
 from django.db import transaction
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.http import Http404, StreamingHttpResponse
 from django.utils.http import content_disposition_header
 
-from triga.webapp.experiments.models import Artifact, Code
+from triga.webapp.experiments.models import Artifact, Code, Recording
 from triga.workers import checkpoints
 from triga.workers.problems import BadInput
 
 _BLOCK_BYTES = 2**20
+_BYTES = "application/octet-stream"
 
 
 def save(name: str, content: IO[Any]) -> str:
@@ -60,17 +61,21 @@ def checkpoints_of(run: int) -> QuerySet[Artifact]:
 
 def latest_weights(run: int) -> Artifact | None:
     """Its final policy, or else its newest checkpoint."""
-    return Artifact.objects.filter(run=run).exclude(name=checkpoints.BEST).order_by("-step", "-name").first()
+    return (
+        (Artifact.objects.filter(run=run, name=checkpoints.POLICY) | checkpoints_of(run))
+        .order_by("-step", "-name")
+        .first()
+    )
 
 
-def response(stored: Artifact | Code, save_as: str = "") -> StreamingHttpResponse:
-    return download(_opened(stored), save_as)
+def response(stored: Artifact | Code | Recording, save_as: str = "", kind: str = _BYTES) -> StreamingHttpResponse:
+    return download(_opened(stored), save_as, kind)
 
 
-def download(file: IO[bytes], save_as: str) -> StreamingHttpResponse:
+def download(file: IO[bytes], save_as: str, kind: str = _BYTES) -> StreamingHttpResponse:
     size, _ = file.seek(0, os.SEEK_END), file.seek(0)
     headers = {"Content-Length": size, "Content-Disposition": content_disposition_header(True, save_as)}
-    return StreamingHttpResponse(_blocks(file), "application/octet-stream", headers=headers)
+    return StreamingHttpResponse(_blocks(file), kind, headers=headers)
 
 
 def as_onnx(artifact: Artifact) -> bytes:
@@ -86,7 +91,7 @@ def as_onnx(artifact: Artifact) -> bytes:
         raise BadInput.at("name", f"{artifact.name} does not hold the policy that it describes.") from None
 
 
-def _opened(stored: Artifact | Code) -> IO[bytes]:
+def _opened(stored: Artifact | Code | Recording) -> IO[bytes]:
     try:
         file: IO[bytes] = stored.file.open("rb")
     except FileNotFoundError:
@@ -96,8 +101,16 @@ def _opened(stored: Artifact | Code) -> IO[bytes]:
 
 def discard(artifacts: Iterable[Artifact]) -> None:
     for artifact in list(artifacts):
-        transaction.on_commit(partial(default_storage.delete, artifact.file.name or ""))
+        videos = Recording.objects.filter(policy=artifact).exclude(file="").values_list("file", flat=True)
+        for name in (artifact.file.name or "", *videos):
+            transaction.on_commit(partial(default_storage.delete, name))
         artifact.delete()
+
+
+def discard_after(run: int, step: int) -> None:
+    """For a run that starts again from `step`. A later checkpoint could not be read, or it would start from that."""
+    of_a_step = Q(name__startswith="checkpoint-") | Q(name__startswith="policy-")
+    discard(Artifact.objects.filter(of_a_step, run=run, step__gt=step))
 
 
 async def _blocks(file: IO[bytes]) -> AsyncIterator[bytes]:

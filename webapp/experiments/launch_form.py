@@ -57,7 +57,7 @@ class Field:
 
 class LaunchForm:
     def __init__(self, algorithm: Any) -> None:
-        schemas = _built_in_schemas() | selectors.plugin_schemas()
+        schemas = algorithm_schemas()
         self.algorithm = algorithm = (
             str(algorithm).lower() if str(algorithm).lower() in schemas else next(iter(schemas))
         )
@@ -138,6 +138,10 @@ class LaunchForm:
         entry.value = text
         if text and entry.choices:
             entry.choices.setdefault(text, text)
+
+
+def algorithm_schemas() -> dict[str, Any]:
+    return _built_in_schemas() | selectors.plugin_schemas()
 
 
 @cache

@@ -11,6 +11,7 @@ from django.utils import timezone
 from triga.webapp import broker, bulk
 from triga.webapp.experiments.models import Attempt, Run, Transition
 from triga.webapp.experiments.states import ENDINGS, ON_A_DEVICE, State, sources_of
+from triga.webapp.notices import endings
 from triga.workers import protocol
 from triga.workers.protocol import Ended
 
@@ -35,6 +36,8 @@ def transition(run: int, target: State, reason: str = "", **fields: Any) -> bool
     Transition.objects.create(run_id=run, state=target, reason=reason)
     if target not in ON_A_DEVICE:
         Attempt.objects.filter(run=run, ended=None).update(ended=now, outcome=target)
+    if target in ENDINGS:
+        endings.note_if_last(run)
     return True
 
 

@@ -60,6 +60,9 @@ def change_many(request: HttpRequest) -> HttpResponse:
     user, action = user_of(request), request.POST.get("action", "")
     numbers = [int(each) for each in request.POST.getlist("run") if each.isdecimal() and len(each) < 18]
     runs = list(runs_for(user).filter(pk__in=numbers))
+    if action == "compare" and runs:
+        chosen = sorted({run.experiment_id for run in runs})
+        return redirect(f"{reverse('compare')}?{urlencode({'experiment': chosen}, doseq=True)}")
     with showing_refusals(request):
         if not runs:
             raise BadInput.at("", "Tick some runs first.")

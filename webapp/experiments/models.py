@@ -292,5 +292,24 @@ class Artifact(models.Model):
         return self.name in (checkpoints.POLICY, checkpoints.BEST)
 
     @property
+    def is_kept_policy(self) -> bool:
+        return self.name.startswith("policy-")
+
+    @property
     def title(self) -> str:
-        return {checkpoints.POLICY: "Final policy", checkpoints.BEST: "Best policy"}.get(self.name, "Checkpoint")
+        other = "Policy" if self.is_kept_policy else "Checkpoint"
+        return {checkpoints.POLICY: "Final policy", checkpoints.BEST: "Best policy"}.get(self.name, other)
+
+
+class Recording(models.Model):
+    """A video of a policy, from when it is asked for."""
+
+    policy = models.OneToOneField(Artifact, models.CASCADE, related_name="recording")
+    host = models.ForeignKey("pool.Host", models.SET_NULL, null=True, related_name="+")
+    asked = models.DateTimeField()  # and then, answered
+    outcome = models.JSONField(null=True)  # protocol.Recorded
+    file = models.FileField(max_length=200, blank=True)
+    size = models.PositiveBigIntegerField(default=0)
+
+    def __str__(self) -> str:
+        return f"video of {self.policy}"

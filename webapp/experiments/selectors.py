@@ -1,14 +1,19 @@
 """Experiments and runs, as far as a user may see them."""
 
-from collections.abc import Iterable
+import zlib
+from collections.abc import Iterable, Sequence
 
-from django.db.models import QuerySet, Sum
-from django.db.models.functions import Length
+from django.db.models import BigIntegerField, F, Q, QuerySet, Sum
+from django.db.models.functions import Coalesce, Length
+from django.http import Http404
 
 from triga.webapp.accounts import access
 from triga.webapp.accounts.models import User
 from triga.webapp.experiments.models import Artifact, Experiment, LogLine, Run
 from triga.webapp.metrics.models import Batch, Chunk
+from triga.workers.problems import BadInput
+
+MAX_CHOSEN, MAX_CHOSEN_RUNS = 100, 1000
 
 
 def experiments_for(user: User) -> QuerySet[Experiment]:
@@ -19,16 +24,36 @@ def runs_for(user: User) -> QuerySet[Run]:
     return Run.objects.filter(experiment__project__in=access.projects_of(user)).select_related("experiment__project")
 
 
+def chosen_runs(user: User, experiments: Sequence[int] = (), runs: Sequence[int] = ()) -> list[Run]:
+    """All of the experiments' runs, in the order given, and then the others. Raises Http404 if any is unknown."""
+    if not 0 < len(experiments) + len(runs) <= MAX_CHOSEN:
+        raise BadInput.at("experiment", f"Name 1 to {MAX_CHOSEN} experiments or runs.")
+    known = runs_for(user).select_related(None).prefetch_related("experiment__code")
+    known = known.defer("traceback", "placement", "pulse", "versions").order_by("seed")
+    found = list(known.filter(Q(experiment__in=experiments) | Q(pk__in=runs))[: MAX_CHOSEN_RUNS + 1])
+    if len(found) > MAX_CHOSEN_RUNS:
+        raise BadInput.at("experiment", f"These have more than {MAX_CHOSEN_RUNS:,} runs. Choose fewer.")
+    if set(experiments) - {run.experiment_id for run in found} or set(runs) - {run.pk for run in found}:
+        raise Http404
+    places = {number: place for place, number in enumerate(dict.fromkeys(experiments))}
+    return sorted(found, key=lambda run: places.get(run.experiment_id, len(places)))
+
+
+def version_of(runs: Iterable[Run]) -> str:
+    """It changes whenever their curves or states may have."""
+    return f"{zlib.crc32(repr([(run.pk, run.cursor, run.state) for run in runs]).encode()):08x}"
+
+
 def sizes_of(runs: Iterable[Run]) -> dict[int, int]:
     """The bytes of each one's files, curves and log."""
     sizes = {run.pk: 0 for run in runs}
     for model, size in (
-        (Artifact, "size"),
-        (Chunk, Length("data")),
+        (Artifact, F("size") + Coalesce("recording__size", 0, output_field=BigIntegerField())),
+        (Chunk, Length("data") + Coalesce(Length("outline__extremes") + Length("outline__means"), 0)),
         (Batch, Length("data")),
         (LogLine, Length("text")),
     ):
         rows = model._default_manager.filter(run__in=list(sizes)).order_by().values_list("run")
-        for run, total in rows.annotate(total=Sum(size)):
+        for run, total in rows.annotate(total=Sum(size, output_field=BigIntegerField())):
             sizes[run] += total
     return sizes

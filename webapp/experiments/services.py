@@ -1,6 +1,7 @@
 """What people do to experiments and runs. The pages and the API both come through here."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from django.db import connection, transaction
@@ -15,7 +16,7 @@ from triga.webapp.experiments.states import ACTIVE, RESUMABLE, State
 from triga.webapp.planning.composer.search import pins_of
 from triga.webapp.pool import selectors
 from triga.workers.problems import BadInput
-from triga.workers.spec import MAX_STEPS, parse_spec
+from triga.workers.spec import MAX_SEEDS, MAX_STEPS, parse_spec
 
 MAX_QUEUED_RUNS = 10_000
 MAX_PRIORITY = 1000
@@ -56,6 +57,32 @@ def launch(
         audit.record(owner, f"launched {experiment} (experiment {experiment.pk}){with_code}", project)
         transaction.on_commit(broker.wake_controller)
     return experiment
+
+
+def add_seeds(counts: Mapping[Experiment, int], user: User) -> None:
+    """To each experiment, so many of the lowest that it has never had. If one is refused, none gets any."""
+    for experiment, count in counts.items():
+        access.require_role(user, experiment.project, Role.MEMBER)
+        if experiment.source:
+            raise Conflict(f"Triga did not train {experiment}, so it cannot run more seeds of it.")
+        if not 0 < count <= (room := MAX_SEEDS - len(experiment.document["seeds"])):
+            raise BadInput.at("count", f"Must be from 1 to {room}: an experiment has up to {MAX_SEEDS} seeds.")
+        admission.require_weights(experiment.spec, user)
+        admission.readmit(experiment, max(experiment.runs.values_list("steps_wanted", flat=True)))
+    _require_room(sum(counts.values()))
+    with transaction.atomic():
+        for experiment, count in counts.items():
+            had = Experiment.objects.select_for_update().get(pk=experiment.pk).document["seeds"]
+            if had != experiment.document["seeds"]:
+                raise Conflict(f"Somebody has just added seeds to {experiment}.")
+            fresh = list(itertools.islice((seed for seed in itertools.count(1) if seed not in had), count))
+            experiment.document["seeds"] = [*had, *fresh]
+            experiment.save()
+            longest = experiment.runs.order_by("-steps_wanted")[0]
+            like = {"experiment": experiment, "steps_wanted": longest.steps_wanted, "priority": longest.priority}
+            Run.objects.bulk_create(Run(seed=seed, **like) for seed in fresh)
+            audit.record(user, f"added {count} seeds to {experiment} (experiment {experiment.pk})", experiment.project)
+        transaction.on_commit(broker.wake_controller)
 
 
 def run_again(run: Run, user: User) -> Experiment:

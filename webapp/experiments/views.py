@@ -7,9 +7,9 @@ from pydantic import TypeAdapter
 from triga.webapp.accounts import access
 from triga.webapp.accounts.models import Role
 from triga.webapp.experiments import labelling, services
-from triga.webapp.experiments.models import Run
+from triga.webapp.experiments.models import Experiment, Run
 from triga.webapp.experiments.selectors import experiments_for, runs_for, sizes_of
-from triga.webapp.experiments.states import State
+from triga.webapp.metrics import storage
 from triga.webapp.pages import showing_refusals, user_of
 from triga.webapp.planning.views import Demand
 from triga.workers.documents import read_yaml, write_yaml
@@ -29,11 +29,6 @@ def home(request: HttpRequest) -> HttpResponse:
 
 
 @require_GET
-def experiment(request: HttpRequest, pk: int) -> HttpResponse:
-    return redirect(get_list_or_404(runs_for(user_of(request)), experiment=pk)[0])
-
-
-@require_GET
 def run(request: HttpRequest, pk: int) -> HttpResponse:
     user = user_of(request)
     shown = get_object_or_404(runs_for(user), pk=pk)
@@ -45,7 +40,7 @@ def run(request: HttpRequest, pk: int) -> HttpResponse:
         "run": shown,
         "seeds": seeds,
         "any_active": any(seed.active for seed in seeds),
-        "any_paused": any(seed.state == State.PAUSED for seed in seeds),
+        "files": [each for each in shown.artifacts.all() if not each.is_kept_policy],
         "warnings": shown.log.filter(warning=True)[:5],
         "size": sizes_of([shown])[shown.pk],
         "transitions": shown.transitions.order_by("-pk")[:_TRANSITIONS_SHOWN],
@@ -58,22 +53,30 @@ def run(request: HttpRequest, pk: int) -> HttpResponse:
     }
     if "HX-Request" in request.headers:
         return render(request, "experiments/run_summary.html", context)
-    return render(request, "experiments/run.html", {**context, "settings": write_yaml(shown.experiment.document)})
+    board = {
+        "query": f"run={shown.pk}",
+        "groups": {shown.experiment_id: {"label": str(shown), "colour": 0}},
+        "runs": 1,
+        "names": storage.names_of(shown.pk),
+        "steps": shown.total_steps,
+    }
+    context |= {"board": board, "settings": write_yaml(shown.experiment.document)}
+    return render(request, "experiments/run.html", context)
 
 
 @require_POST
 def change_run(request: HttpRequest, pk: int, action: str) -> HttpResponse:
     changed = get_object_or_404(runs_for(user_of(request)), pk=pk)
-    return _change(request, [changed], str(changed), action)
+    return _change(request, [changed], changed, action)
 
 
 @require_POST
 def change_experiment(request: HttpRequest, pk: int, action: str) -> HttpResponse:
     runs = get_list_or_404(runs_for(user_of(request)), experiment=pk)
-    return _change(request, runs, runs[0].experiment.name, action)
+    return _change(request, runs, runs[0].experiment, action)
 
 
-def _change(request: HttpRequest, runs: list[Run], name: str, action: str) -> HttpResponse:
+def _change(request: HttpRequest, runs: list[Run], subject: Run | Experiment, action: str) -> HttpResponse:
     user = user_of(request)
     with showing_refusals(request):
         match action:
@@ -87,6 +90,9 @@ def _change(request: HttpRequest, runs: list[Run], name: str, action: str) -> Ht
                 services.resume(runs, user, _whole_number(request, "steps"))
             case "prioritise":
                 services.set_priority(runs, _whole_number(request, "priority"), user)
+            case "add-seeds":
+                services.add_seeds({runs[0].experiment: _whole_number(request, "count")}, user)
+                return redirect(runs[0].experiment)
             case "again":
                 return redirect(services.run_again(runs[0], user))
             case "label":
@@ -96,11 +102,11 @@ def _change(request: HttpRequest, runs: list[Run], name: str, action: str) -> Ht
                 )
             case "delete":
                 services.delete(runs, user)
-                messages.success(request, f"Deleted {name}.")
+                messages.success(request, f"Deleted {subject}.")
                 return redirect("experiments")
             case _:
                 raise Http404
-    return redirect(runs[0])
+    return redirect(subject)
 
 
 def _whole_number(request: HttpRequest, field: str) -> int:

@@ -29,9 +29,7 @@ def get_metrics(request: Any, pk: int, selection: Query[Selection]) -> Any:
     """Every point, unless the selection says otherwise."""
     run, found = get_object_or_404(runs_for(request.auth), pk=pk), {}
     for name, every in storage.read(run.pk, selection.name, selection.after).items():
-        points = columns.thin(every, selection.max_points or len(every))
-        times = (points["milliseconds"] / 1000).tolist()
-        found[name] = {**columns.as_json(points), "updates": points["updates"].tolist(), "times": times}
+        found[name] = columns.as_json(columns.thin(every, selection.max_points or len(every)))
     return found
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 FORMAT = 1
+_STRETCH = 125  # points behind each mean of an outline
 POINT = np.dtype([("step", "<i8"), ("updates", "<i8"), ("milliseconds", "<i8"), ("value", "<f8")])
 Points = NDArray[np.void]
 
@@ -40,10 +41,32 @@ def thin(points: Points, most: int) -> Points:
     return points.take(np.unique(np.append(indices, [0, last]).clip(max=last)))
 
 
+def means_of(values: NDArray[np.float64], weights: Any, edges: NDArray[np.int64]) -> NDArray[np.float64]:
+    """Of the finite values in each stretch that begins at an edge. It is NaN where there are none."""
+    weights = np.isfinite(values) * weights
+    with np.errstate(all="ignore"):
+        return np.add.reduceat(np.where(weights > 0, values, 0) * weights, edges) / np.add.reduceat(weights, edges)
+
+
+def outline(points: Points) -> tuple[bytes, bytes] | None:
+    """Its extremes, and the middle of each stretch with that stretch's mean. None for too few to be worth it."""
+    if (stretches := len(points) // _STRETCH) < 2:
+        return None
+    edges = np.linspace(0, len(points), stretches + 1).astype(int)
+    means = points[(edges[:-1] + edges[1:]) // 2]
+    means["value"] = means_of(points["value"], 1, edges[:-1])
+    return thin(points, 3 * stretches + 2).tobytes(), means.tobytes()
+
+
 def json_number(value: float) -> float | str:
     """JSON has no NaN or infinity. These strings are read back by Python's float and JavaScript's Number."""
     return value if math.isfinite(value) else "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
 
 
 def as_json(points: Points) -> dict[str, list[Any]]:
-    return {"steps": points["step"].tolist(), "values": [json_number(value) for value in points["value"].tolist()]}
+    return {
+        "steps": points["step"].tolist(),
+        "values": [json_number(value) for value in points["value"].tolist()],
+        "updates": points["updates"].tolist(),
+        "times": (points["milliseconds"] / 1000).tolist(),
+    }

@@ -63,8 +63,8 @@ class RunConsumer(AsyncJsonWebsocketConsumer):  # type: ignore[misc]
 
     async def _send_snapshot(self) -> None:
         self._cursor, self._last_line = 0, 0
-        self._last_steps: dict[str, int] = {}
         if snapshot := await database_sync_to_async(self._snapshot)():
+            self._last_steps: dict[str, int] = dict(snapshot["last_steps"])
             await self._send(snapshot)
         else:
             await self.close(DELETED)

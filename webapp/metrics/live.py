@@ -10,7 +10,6 @@ from triga.webapp import broker
 from triga.webapp.experiments.models import LogLine, Run
 from triga.webapp.metrics import columns, storage
 
-SNAPSHOT_POINTS = 6000  # for each series; a longer one is thinned
 SNAPSHOT_LINES = 2500
 _WATCH_SECONDS = 10
 
@@ -44,7 +43,9 @@ def news(run: Run, series: Mapping[str, columns.Points], lines: Iterable[LogLine
 
 
 def snapshot(run: Run) -> dict[str, Any]:
-    """The run's cursor was read first, so the points may be newer than it, and never older."""
-    series = {name: columns.thin(points, SNAPSHOT_POINTS) for name, points in storage.read(run.pk).items()}
+    """It has no points, since a page asks for those of the charts in view. The news goes on from `last_steps`.
+
+    The run's cursor was read first, so the rest may be newer than it, and never older.
+    """
     lines = reversed(run.log.order_by("-pk")[:SNAPSHOT_LINES])
-    return {**news(run, series, lines), "kind": "snapshot"}
+    return {**news(run, {}, lines), "kind": "snapshot", "last_steps": storage.last_steps_of(run.pk)}

@@ -7,6 +7,8 @@ class Ledger(models.Model):
     run = models.OneToOneField("experiments.Run", models.CASCADE, primary_key=True, related_name="ledger")
     last_steps = models.JSONField(default=dict)  # by name. A series' steps only rise
     loose_rows = models.PositiveIntegerField(default=0)  # in its batches
+    began = models.BigIntegerField(null=True)  # its first point's Unix milliseconds
+    restarts = models.JSONField(default=list)  # the steps from which it went on again
 
     def __str__(self) -> str:
         return f"ledger of run {self.pk}"
@@ -41,3 +43,14 @@ class Chunk(models.Model):
 
     def __str__(self) -> str:
         return f"{self.name}, steps {self.first_step} to {self.last_step}"
+
+
+class Outline(models.Model):
+    """Enough of a chunk to draw it from afar. It is apart, so that reading it reads none of the chunk's points."""
+
+    chunk = models.OneToOneField(Chunk, models.CASCADE, primary_key=True, related_name="outline")
+    extremes = models.BinaryField()  # each is an array of columns.POINT
+    means = models.BinaryField()
+
+    def __str__(self) -> str:
+        return f"outline of chunk {self.pk}"

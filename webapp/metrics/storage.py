@@ -7,14 +7,16 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 from django.db import transaction
+from django.db.models import Max, Min
 
 from triga.webapp import bulk
 from triga.webapp.metrics import columns
 from triga.webapp.metrics.columns import POINT, Points
-from triga.webapp.metrics.models import Batch, Chunk, Ledger
+from triga.webapp.metrics.models import Batch, Chunk, Ledger, Outline
 from triga.workers import protocol
 
 CHUNK_POINTS = 1000
+_RESTARTS_KEPT = 100
 Row = tuple[int, int, int, dict[str, float]]  # step, updates, Unix milliseconds, values
 
 
@@ -34,32 +36,48 @@ def append(events_by_run: Mapping[int, Sequence[protocol.Points]]) -> dict[int, 
             if values:
                 stored.setdefault(run, []).append((step, event.updates, round(1000 * event.time), values))
                 ledgers[run].loose_rows += 1
+                if ledgers[run].began is None:
+                    ledgers[run].began = round(1000 * event.time)
     Batch.objects.bulk_create(
         Batch(run_id=run, data=json.dumps(rows, separators=(",", ":"))) for run, rows in stored.items()
     )
-    bulk.update(ledgers.values(), "last_steps", "loose_rows")
+    bulk.update(ledgers.values(), "last_steps", "loose_rows", "began")
     return stored
 
 
 def store_series(run: int, series: Mapping[str, Points]) -> None:
     """All of a new run's points, whose steps rise."""
-    Ledger.objects.create(run_id=run, last_steps={name: int(points["step"][-1]) for name, points in series.items()})
+    last_steps = {name: int(points["step"][-1]) for name, points in series.items()}
+    began = min(int(points["milliseconds"][0]) for points in series.values())
+    Ledger.objects.create(run_id=run, last_steps=last_steps, began=began)
     _store_chunks(run, series)
 
 
-def names_of(run: int) -> list[str]:
-    return sorted(name for ledger in Ledger.objects.filter(run=run) for name in ledger.last_steps)
+def names_of(*runs: int) -> list[str]:
+    return sorted({name for ledger in Ledger.objects.filter(run__in=runs) for name in ledger.last_steps})
+
+
+def last_steps_of(run: int) -> dict[str, int]:
+    return Ledger.objects.filter(run=run).values_list("last_steps", flat=True).first() or {}
+
+
+def note_restart(run: int, step: int) -> None:
+    """Marks past that step go, with the points that they marked."""
+    for ledger in Ledger.objects.filter(run=run):
+        steps = [*(each for each in ledger.restarts if each < step), *[step] * (step > 0)]
+        Ledger.objects.filter(run=run).update(restarts=steps[-_RESTARTS_KEPT:])
 
 
 def last_finite(points: Points | None) -> float | None:
     return None if points is None or not np.isfinite(last := float(points["value"][-1])) else last
 
 
-def by_name(rows: Iterable[Row]) -> dict[str, Points]:
+def by_name(rows: Iterable[Row], names: Collection[str] = ()) -> dict[str, Points]:
     series = defaultdict(list)
     for step, updates, milliseconds, values in rows:
         for name, value in values.items():
-            series[name].append((step, updates, milliseconds, value))
+            if name in names or not names:
+                series[name].append((step, updates, milliseconds, value))
     return {name: np.array(points, POINT) for name, points in series.items()}
 
 
@@ -75,7 +93,7 @@ def pack_some(seconds: float) -> None:
 @transaction.atomic
 def pack_run(run: int) -> None:
     if Ledger.objects.filter(run=run, loose_rows__gt=0).update(loose_rows=0):
-        _store_chunks(run, _loose(run))
+        _store_chunks(run, loose(run))
         Batch.objects.filter(run=run).delete()
 
 
@@ -87,41 +105,72 @@ def discard_after(run: int, step: int) -> bool:
     later = Chunk.objects.filter(run=run, last_step__gt=step)
     straddling = [(chunk.name, columns.unpack(bytes(chunk.data))) for chunk in later.filter(first_step__lte=step)]
     later.delete()
-    Chunk.objects.bulk_create(_chunk(run, name, points[points["step"] <= step]) for name, points in straddling)
-    last_steps = Chunk.objects.filter(run=run).order_by("last_step").values_list("name", "last_step")
-    Ledger.objects.filter(run=run).update(last_steps=dict(last_steps))
+    _store_chunks(run, {name: points[points["step"] <= step] for name, points in straddling})
+    last_steps = dict(Chunk.objects.filter(run=run).order_by("last_step").values_list("name", "last_step"))
+    Ledger.objects.filter(run=run).update(last_steps=last_steps, **{} if last_steps else {"began": None})
     return True
 
 
 def read(run: int, names: Collection[str] = (), after: int = -1) -> dict[str, Points]:
     """Needs no transaction: batches are read first, so a point that is packed meanwhile is never missed."""
-    loose = {name: points for name, points in _loose(run).items() if name in names or not names}
+    fresh = loose(run, names)
     chunks = Chunk.objects.filter(run=run, last_step__gt=after).order_by("name", "first_step")
     parts = defaultdict(list)
     for name, data in (chunks.filter(name__in=names) if names else chunks).values_list("name", "data"):
         parts[name].append(columns.unpack(bytes(data)))
-    for name, points in loose.items():
+    for name, points in fresh.items():
         packed = parts[name]
         packed.append(points[points["step"] > packed[-1]["step"][-1]] if packed else points)
     whole = {name: np.concatenate(parts[name]) for name in sorted(parts)}
     return {name: points[points["step"] > after] for name, points in whole.items()}
 
 
+def first_reaching(runs: Collection[int], name: str, target: float) -> dict[int, np.void]:
+    """Each run's first point at or above the target, if it has one."""
+    series = {run: fresh[name] for run in with_loose(runs) if (fresh := loose(run, [name]))}
+    reaching = Chunk.objects.filter(run__in=runs, name=name, maximum__gte=target).order_by("-first_step")
+    firsts = Chunk.objects.filter(pk__in=dict(reaching.values_list("run", "pk")).values())
+    series |= {run: columns.unpack(bytes(data)) for run, data in firsts.values_list("run", "data")}
+    reached = {run: it[np.isfinite(it["value"]) & (it["value"] >= target)] for run, it in series.items()}
+    return {run: points[0] for run, points in reached.items() if len(points)}
+
+
+def extents(runs: Collection[int], name: str) -> dict[int, tuple[float, float]]:
+    """Each run's lowest and highest finite value, if it has one."""
+    values = {
+        run: it[np.isfinite(it)].tolist()
+        for run in with_loose(runs)
+        for points in loose(run, [name]).values()
+        for it in [points["value"]]
+    }
+    chunks = Chunk.objects.filter(run__in=runs, name=name, minimum__isnull=False).values_list("run")
+    for run, *ends in chunks.annotate(Min("minimum"), Max("maximum")):
+        values[run] = values.get(run, []) + ends
+    return {run: (min(own), max(own)) for run, own in values.items() if own}
+
+
+def with_loose(runs: Iterable[int]) -> list[int]:
+    return list(Ledger.objects.filter(run__in=list(runs), loose_rows__gt=0).values_list("pk", flat=True))
+
+
+def loose(run: int, names: Collection[str] = ()) -> dict[str, Points]:
+    batches = Batch.objects.filter(run=run).order_by("pk").values_list("data", flat=True)
+    return by_name((row for data in batches for row in json.loads(data)), names)
+
+
 def _store_chunks(run: int, series: Mapping[str, Points]) -> None:
-    Chunk.objects.bulk_create(
-        _chunk(run, name, points[first : first + 2 * CHUNK_POINTS])
-        for name, points in series.items()
-        for first in range(0, len(points), 2 * CHUNK_POINTS)
+    size = 2 * CHUNK_POINTS
+    pieces = [(name, it[first : first + size]) for name, it in series.items() for first in range(0, len(it), size)]
+    chunks = Chunk.objects.bulk_create(_chunk(run, name, points) for name, points in pieces)
+    Outline.objects.bulk_create(
+        Outline(chunk=chunk, extremes=outline[0], means=outline[1])
+        for chunk, (_, points) in zip(chunks, pieces, strict=True)
+        if (outline := columns.outline(points))
     )
 
 
-def _loose(run: int) -> dict[str, Points]:
-    batches = Batch.objects.filter(run=run).order_by("pk").values_list("data", flat=True)
-    return by_name(row for data in batches for row in json.loads(data))
-
-
 def _chunk(run: int, name: str, points: Points) -> Chunk:
-    finite = points["value"][np.isfinite(points["value"])].tolist()
+    finite = points["value"][np.isfinite(points["value"])]
     return Chunk(
         run_id=run,
         name=name,
@@ -129,8 +178,8 @@ def _chunk(run: int, name: str, points: Points) -> Chunk:
         first_step=int(points["step"][0]),
         last_step=int(points["step"][-1]),
         count=len(points),
-        minimum=min(finite, default=None),
-        maximum=max(finite, default=None),
+        minimum=float(finite.min()) if len(finite) else None,
+        maximum=float(finite.max()) if len(finite) else None,
         all_finite=len(finite) == len(points),
         data=columns.pack(points),
     )

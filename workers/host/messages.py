@@ -18,6 +18,8 @@ from triga.workers.protocol import (
     Profile,
     ProfileRequest,
     Pulse,
+    Recorded,
+    RecordRequest,
     Saved,
     Started,
 )
@@ -32,8 +34,8 @@ class Measure(Message):
     device: Device
 
 
-Request = Job | ProbeRequest | ProfileRequest | Measure | Stop
-LastAnswer = Ended | ProbeAnswer | Profile | Benchmark
+Request = Job | ProbeRequest | ProfileRequest | RecordRequest | Measure | Stop
+LastAnswer = Ended | ProbeAnswer | Profile | Benchmark | Recorded
 Answer = Started | Points | Log | Pulse | Saved | Listening | LastAnswer
 REQUEST: TypeAdapter[Request] = TypeAdapter(Annotated[Request, Field(discriminator="kind")])
 ANSWER: TypeAdapter[Answer] = TypeAdapter(Annotated[Answer, Field(discriminator="kind")])

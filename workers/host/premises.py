@@ -25,11 +25,15 @@ from triga.workers.protocol import (
     ProbeRequest,
     Profile,
     ProfileRequest,
+    Recorded,
+    RecordRequest,
     Wiring,
 )
 
 _BENCHMARK_SECONDS = 300.0
+_RECORDING_SECONDS = 1800.0  # on a full host it gets a fiftieth of a core
 _CALLER_SECONDS = 30.0
+_HEADLESS = {"SDL_VIDEODRIVER": "dummy", "LP_NUM_THREADS": "1"}  # the second is for Mesa's software renderer
 
 
 class Premises:
@@ -103,6 +107,28 @@ class Premises:
             return Profile(problem=str(error))
         assert isinstance(answer, Profile)
         return answer
+
+    def record(self, number: int, request: RecordRequest) -> Recorded:
+        """It reserves nothing, and takes only time that training leaves. The video is sent before this returns."""
+        route = f"recordings/{number}"
+        try:
+            with contextlib.ExitStack() as stack:
+                folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=self.folder)))
+                paths = {"policy": folder / "policy.safetensors", "video": folder / "video.webm"}
+                self.server.download(f"{route}/policy", paths["policy"], lambda: False)
+                request = request.model_copy(update={**paths, "code": self._borrow(request.code, route, stack)})
+                runner = stack.enter_context(self.runners.borrow(confinement.seen_alone()[0] | _HEADLESS))
+                confinement.yield_to_others(runner.process.pid)
+                confinement.pin(runner.process.pid, self._cores.lent)
+                *_, answer = runner.ask(request, _RECORDING_SECONDS)
+                assert isinstance(answer, Recorded)
+                if not answer.problem:
+                    self.server.report(f"{route}/video", paths["video"])
+                return answer
+        except RunnerDied as death:
+            return Recorded(problem=f"Its process {death}. {death.output[-500:]}".strip())
+        except (BadInput, OSError) as error:
+            return Recorded(problem=str(error))
 
     def gauge(self, request: GaugeRequest, answer: Callable[[GaugeAnswer], None]) -> None:
         try:

@@ -13,11 +13,13 @@ import sys
 import threading
 from typing import TextIO
 
+from triga.workers import checkpoints, playback
 from triga.workers.envs import loading
+from triga.workers.envs.faults import EnvironmentFault, describe_exception
 from triga.workers.host import probing, timing
 from triga.workers.host.messages import REQUEST, Measure, Request, Stop, uses_plugins
 from triga.workers.problems import BadInput
-from triga.workers.protocol import Ended, Job, Message, ProbeRequest, Profile, ProfileRequest
+from triga.workers.protocol import Ended, Job, Message, ProbeRequest, Profile, ProfileRequest, Recorded, RecordRequest
 from triga.workers.roles.casting import train
 from triga.workers.roles.progress import StopRequest
 
@@ -45,6 +47,8 @@ def main(answers_descriptor: int, preload: str, modules: list[str]) -> None:
             answer(probing.answer(request, modules))
         elif isinstance(request, Measure):
             answer(timing.benchmark(request.device))
+        elif isinstance(request, RecordRequest):
+            answer(_record(request, modules))
         elif isinstance(request, Job | ProfileRequest):
             try:
                 loading.import_code(request.code, modules)
@@ -73,6 +77,18 @@ def _profile(request: ProfileRequest) -> Profile:
     from triga.workers.host import profiling
 
     return profiling.profile(request)
+
+
+def _record(request: RecordRequest, modules: list[str]) -> Recorded:
+    assert request.policy
+    assert request.video
+    try:
+        loading.import_code(request.code, modules)
+        return playback.record(request.spec, checkpoints.load_weights(request.policy, ""), request.video)
+    except (BadInput, EnvironmentFault) as error:
+        return Recorded(problem=str(error))
+    except Exception as error:  # a user can upload any file as a policy
+        return Recorded(problem=f"Recording raised {describe_exception(error)}")
 
 
 def _warm_up(backend: str) -> None:

@@ -50,7 +50,7 @@ class Server:
     def check_standing(self) -> None:
         self._call("GET", "standing", None, _for(0))
 
-    def report(self, route: str, answer: Message) -> None:
+    def report(self, route: str, answer: Message | Path) -> None:
         self._call("PUT", route, answer, _for(60))
 
     def find_lead(self, attempt: int, keep_trying: Callable[[], bool]) -> Endpoint:

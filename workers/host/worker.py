@@ -26,7 +26,7 @@ from triga.workers.host.server import Refused, Server, Unreachable
 from triga.workers.host.spool import Spool
 from triga.workers.host.uplink import Uplink
 from triga.workers.problems import BadInput
-from triga.workers.protocol import Catalogue, Device, GaugeRequest, ProbeRequest, ProfileRequest, Receipt
+from triga.workers.protocol import Catalogue, Device, GaugeRequest, ProbeRequest, ProfileRequest, Receipt, RecordRequest
 
 _COMMAND_THREADS = 8
 _PROBES_AT_ONCE = 2
@@ -45,6 +45,8 @@ class Worker:
         self._attempts: dict[int, tuple[Attempt, threading.Thread]] = {}
         self._probing = threading.Semaphore(_PROBES_AT_ONCE)
         self._benchmarking = threading.Lock()
+        self._recording = threading.Lock()
+        self._videos_asked: set[int] = set()
         self._closing = False
 
     def serve(self, join_token: str, patience: float, await_signal: Callable[[], threading.Event]) -> None:
@@ -113,6 +115,7 @@ class Worker:
             protocol.BENCHMARK: self._benchmark,
             protocol.PROFILE: self._profile,
             protocol.GAUGE: self._gauge,
+            protocol.RECORD: self._record,
         }
         for name, handler in handlers.items():
             app.task(name=name, shared=False)(handler)
@@ -172,6 +175,20 @@ class Worker:
     def _gauge(self, number: int, document: dict[str, Any]) -> None:
         request, answer = GaugeRequest.model_validate(document), partial(self._server.report, f"routes/{number}")
         _aside(contextlib.nullcontext(), lambda: self._premises.gauge(request, answer))
+
+    def _record(self, number: int, document: dict[str, Any]) -> None:
+        request = RecordRequest.model_validate(document)
+
+        def record() -> None:
+            try:
+                self._server.report(f"recordings/{number}", self._premises.record(number, request))
+            finally:
+                self._videos_asked.discard(number)
+
+        with self._lock:
+            if number not in self._videos_asked and not self._closing:
+                self._videos_asked.add(number)
+                _aside(self._recording, record)
 
     def _stop_all(self, reason: str) -> None:
         with self._lock:

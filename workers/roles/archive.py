@@ -110,6 +110,9 @@ class Archive:
         """Kept in memory until the next checkpoint or the run's end, since early on every evaluation is the best."""
         self._best = self._scored(weights, progress)
 
+    def keep_for_video(self, weights: State, progress: Progress) -> None:
+        self._save(checkpoints.policy_name(progress.step), self._scored(weights, progress))
+
     def save_best(self) -> None:
         if self._best:
             self._save(checkpoints.BEST, self._best)
@@ -156,6 +159,7 @@ class Archive:
         if progress.step > total:
             raise BadInput.at("steps", f"The checkpoint is at step {progress.step:,}, past {total:,}.")
         self._agent.load_state(snapshot.arrays)
+        checkpoints.discard_policies_after(self._folder, progress.step)
         self._emit(Log(line=f"Resuming from step {progress.step:,}."))
         for key in ("env_kwargs", "wrappers"):
             if (before := snapshot.facts["spec"][key]) != getattr(self._spec, key):

@@ -1,5 +1,6 @@
 """Greedy episodes on the Gymnasium environment."""
 
+from collections.abc import Callable
 from statistics import fmean
 from typing import NamedTuple, Protocol
 
@@ -25,9 +26,19 @@ class Scores(NamedTuple):
 
 
 def evaluate(
-    config: Config, weights: State, env: Environment, episodes: int, step: int, longest_seen: int, stop: Stoppable
+    config: Config,
+    weights: State,
+    env: Environment,
+    episodes: int,
+    step: int,
+    longest_seen: int,
+    stop: Stoppable,
+    watch: Callable[[], None] = lambda: None,
 ) -> Scores | None:
-    """None if a stop came first. `longest_seen` keeps episodes that are long, but do end, from being cut."""
+    """None if a stop came first. `longest_seen` keeps episodes that are long, but do end, from being cut.
+
+    `watch` is called at each state of the environment.
+    """
     policy = Policy(config, weights, env.gymnasium.observation_space, env.gymnasium.action_space)
     seed = draws.bits(config.seed, draws.Stream.EVALUATION, step, 0)
     limit = env.time_limit or max(UNLIMITED_EPISODE_STEPS, 2 * longest_seen)
@@ -37,11 +48,13 @@ def evaluate(
     while ended and len(returns) < episodes:  # one endless episode is enough
         observation = env.reset(None if returns else seed)
         total, length, ended = 0.0, 0, False
+        watch()
         while not ended and length < limit:
             if stop.requested:
                 return None
             observation, reward, terminated, truncated, info = env.step(policy.act(observation))
             total, length, ended = total + reward, length + 1, terminated or truncated
+            watch()
         returns.append(total)
         lengths.append(length)
         if (succeeded := success(info)) is not None:

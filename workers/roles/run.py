@@ -235,6 +235,8 @@ class Run:
             )
         progress.eval_mean = then.eval_mean = scores.metrics["eval/mean_reward"]
         self._emit_points(then, then.seconds, scores.metrics)
+        if self.spec.keeps_policy(then.step):
+            self.archive.keep_for_video(weights, then)
         if progress.best_mean is None or progress.eval_mean >= progress.best_mean:
             progress.best_mean = progress.eval_mean
             self.archive.note_best(weights, then)

@@ -1,0 +1,150 @@
+// One chart. uPlot lays out its axes and follows the pointer; the curves are a scene's, since each has its own steps.
+
+import { element, token } from "../dom.js";
+import { labels, short } from "../numbers.js";
+import { pngFile, svgFile } from "./paper.js";
+import { linear } from "./scale.js";
+import { nearest, pathsOf, scaleFor } from "./scene.js";
+
+const MOST_LISTED = 8;
+
+export class Chart {
+  #name;
+  #host;
+  #plot;
+  #scene = { curves: [], marks: [] };
+  #x = linear(0, 1);
+  #y = linear(0, 1);
+  #cursor = null;
+  #area = element("div", { className: "plot" });
+  #reading = element("span", { className: "reading" });
+  #rule = element("div", { className: "rule", hidden: true });
+  #list = element("ul", { className: "readings", hidden: true });
+
+  // `host` gives at(x), xName(), note() and tables(), and hears onCursor(cursor, chart) and onZoom(range).
+  constructor(name, host) {
+    this.#name = name;
+    this.#host = host;
+    const caption = element("figcaption", {}, element("b", { title: name }, name), this.#reading, this.#menu());
+    this.figure = element("figure", { className: "card chart" }, caption, this.#area);
+    this.#area.role = "img";
+    this.#area.ariaLabel = name;
+  }
+
+  draw(scene, [low, high], isLog) {
+    this.#scene = scene;
+    this.#x = linear(low, high > low ? high : low + 1);
+    this.#y = scaleFor(scene, this.#x, isLog);
+    this.#plot ??= this.#makePlot();
+    this.#plot.setData([[this.#x.low, this.#x.high], [this.#y.low, this.#y.high]]);
+    this.figure.dataset.marks = [...new Set(scene.marks.map((mark) => mark.kind))].join(" ");
+    this.point(this.#cursor);
+  }
+
+  // A cursor is { x, label }, the label of the curve nearest to the pointer. With none, it reads the latest point.
+  point(cursor) {
+    this.#cursor = cursor;
+    const readings = this.#readings(cursor?.x ?? this.#x.high);
+    const shown = readings.find(({ label }) => label === cursor?.label) ?? (readings.length === 1 && readings[0]);
+    const text = shown ? `${shown.text} ${this.#host.at(shown.x)}` : "";
+    this.#reading.replaceChildren(...(shown && readings.length > 1 ? [swatch(shown), text] : [text]));
+    this.#rule.hidden = !cursor;
+    if (cursor) this.#rule.style.left = `${(100 * (cursor.x - this.#x.low)) / (this.#x.high - this.#x.low)}%`;
+  }
+
+  #readings(x) {
+    return this.#scene.curves.filter((curve) => !curve.faint && curve.x.length).map((curve) => {
+      const at = nearest(curve.x, x);
+      const band = Number.isFinite(curve.low?.[at]) ? ` (${short(curve.low[at], 3)} to ${short(curve.high[at], 3)})` : "";
+      const seeds = curve.seeds?.[at] < curve.of ? `, ${curve.seeds[at]} of ${curve.of} seeds` : "";
+      return { label: curve.label, colour: curve.colour, x: curve.x[at], y: curve.y[at], text: short(curve.y[at]) + (curve.isSmoothed ? " smoothed," : "") + band + seeds };
+    });
+  }
+
+  #follow({ left, top }) {
+    const x = this.#plot.posToVal(left, "x");
+    const distance = ({ y }) => Math.abs(this.#y.place(y) - this.#plot.posToVal(top, "y")) || 0;
+    const near = left < 0 ? [] : this.#readings(x).sort((a, b) => distance(a) - distance(b)).slice(0, MOST_LISTED);
+    if (left >= 0 || this.#area.dataset.pointed) this.#host.onCursor(left < 0 ? null : { x, label: near[0]?.label }, this);
+    this.#area.dataset.pointed = left < 0 ? "" : "yes";
+    this.#list.hidden = near.length < 2;
+    this.#list.classList.toggle("right", left < this.#plot.over.clientWidth / 2);
+    const row = (each) => element("li", {}, swatch(each), element("span", {}, each.label), element("b", {}, each.text));
+    this.#list.replaceChildren(...near.sort((a, b) => b.y - a.y).map(row));
+  }
+
+  #paint() {
+    const { ctx, bbox } = this.#plot;
+    const box = Object.fromEntries(Object.entries(bbox).map(([side, pixels]) => [side, pixels / uPlot.pxRatio]));
+    ctx.save();
+    ctx.scale(uPlot.pxRatio, uPlot.pxRatio);
+    ctx.clip(new Path2D(`M${box.left - 3} ${box.top}h${box.width + 6}v${box.height}h${-box.width - 6}Z`));
+    ctx.lineCap = ctx.lineJoin = "round";
+    const colours = { restart: token("--muted"), gap: token("--bad") };
+    for (const { d, colour, opacity = 1, width, dash = [] } of pathsOf(this.#scene, this.#x, this.#y, box, colours)) {
+      Object.assign(ctx, { globalAlpha: opacity, strokeStyle: colour, fillStyle: colour, lineWidth: width ?? 1 });
+      ctx.setLineDash(dash);
+      ctx[width ? "stroke" : "fill"](new Path2D(d));
+    }
+    ctx.restore();
+  }
+
+  #makePlot() {
+    const size = () => ({ width: this.#area.clientWidth, height: this.#area.clientHeight });
+    const axis = (scale, room) => ({
+      stroke: () => token("--muted"),
+      font: "11px Inter, system-ui, sans-serif",
+      grid: { stroke: () => token("--line"), width: 1 },
+      ticks: { show: false },
+      splits: () => scale().ticks(room()).map(scale().place),
+      values: () => labels(scale().ticks(room())),
+    });
+    const zoom = ({ select: { left, width } }) => {
+      if (width > 3) this.#host.onZoom([left, left + width].map((pixels) => plot.posToVal(pixels, "x")));
+      plot.setSelect({ width: 0, height: 0 }, false);
+    };
+    const plot = new uPlot(
+      {
+        ...size(),
+        legend: { show: false },
+        padding: [10, 18, 0, 0],
+        cursor: { x: false, y: false, points: { show: false }, drag: { setScale: false }, bind: { dblclick: () => () => this.#host.onZoom(null) } },
+        scales: { x: { time: false, range: () => [this.#x.low, this.#x.high] }, y: { range: () => [this.#y.low, this.#y.high] } },
+        axes: [
+          { ...axis(() => this.#x, () => size().width / 75), size: 26, space: 1 },
+          { ...axis(() => this.#y, () => size().height / 32), space: 1, size: (_, texts) => 16 + 6.5 * Math.max(5, ...(texts ?? []).map((text) => text.length)) },
+        ],
+        series: [{}, { paths: () => null, points: { show: false } }],
+        hooks: { draw: [() => this.#paint()], setCursor: [({ cursor }) => this.#follow(cursor)], setSelect: [zoom] },
+      },
+      [[], []],
+      this.#area,
+    );
+    plot.over.append(this.#rule, this.#list);
+    new ResizeObserver(() => this.#area.clientWidth && plot.setSize(size())).observe(this.#area);
+    matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => plot.redraw(false, true));
+    return plot;
+  }
+
+  #menu() {
+    const items = element("div");
+    const menu = element("details", { className: "menu" }, element("summary", { ariaLabel: `Export ${this.#name}` }, "Export"), items);
+    const save = (make, suffix) => async () => {
+      const figure = { scene: this.#scene, x: this.#x, y: this.#y, xName: this.#host.xName(), yName: this.#name, note: this.#host.note() };
+      const href = URL.createObjectURL(await make(figure));
+      element("a", { href, download: `${this.#name.replace(/[^\p{L}\p{N}_]+/gu, "-")}.${suffix}` }).click();
+      setTimeout(() => URL.revokeObjectURL(href), 60_000);
+    };
+    menu.addEventListener("toggle", () => {
+      const pictures = [["SVG", svgFile], ["PNG", pngFile]].map(([kind, make]) => element("button", { type: "button", onclick: save(make, kind.toLowerCase()) }, kind));
+      const tables = this.#host.tables(this.#name).map(({ title, ...link }) => element("a", { download: "", ...link }, title));
+      items.replaceChildren(...(menu.open ? [...pictures, ...tables] : []));
+    });
+    items.addEventListener("click", () => (menu.open = false));
+    menu.addEventListener("keydown", ({ key }) => key === "Escape" && (menu.open = false));
+    menu.addEventListener("focusout", ({ relatedTarget }) => menu.contains(relatedTarget) || menu.matches(":hover") || (menu.open = false));
+    return menu;
+  }
+}
+
+const swatch = ({ colour }) => element("i", { className: `swatch colour-${colour}` });

@@ -1,0 +1,103 @@
+// What a chart shows, as paths that the page's canvas and an exported SVG both draw.
+//
+// A curve is { label, colour, x, y }. It may have a band (low, high), a count of `seeds` at each point out of `of`,
+// and be `faint`, as raw values are behind smoothed ones. A mark is { x, kind }: a "gap" or a "restart".
+
+import { token } from "../dom.js";
+import { around } from "./scale.js";
+
+const BAND_REACH = 0.5; // of the curves' own span: the band of two seeds is far wider, and would flatten them
+const MOST_DOTS = 30;
+
+// From the server's answer for one metric.
+export function sceneOf(groups, styles) {
+  const curves = [];
+  const marks = [];
+  for (const { experiment, seeds, lines, band } of groups) {
+    for (const line of lines) {
+      curves.push({ ...styles[experiment], x: line.x, y: line.y, faint: Boolean(band || line.smoothed), hidden: band && line.smoothed });
+      if (line.smoothed) curves.push({ ...styles[experiment], ...line.smoothed, isSmoothed: true, faint: Boolean(band) });
+      marks.push(...line.restarts.map((x) => ({ x, kind: "restart" })));
+    }
+    if (band) curves.push({ ...styles[experiment], ...band, of: seeds });
+    const gaps = band?.gaps ?? lines[0].x.filter((_, at) => !Number.isFinite(lines[0].y[at]));
+    marks.push(...gaps.map((x) => ({ x, kind: "gap" })));
+  }
+  return { curves: curves.filter((curve) => !curve.hidden), marks };
+}
+
+export function scaleFor({ curves }, x, isLog) {
+  function extent(...keys) {
+    let [low, high, smallest] = [Infinity, -Infinity, Infinity];
+    for (const curve of curves) {
+      const [first, last] = [nearest(curve.x, x.low), nearest(curve.x, x.high)];
+      for (const values of keys.map((key) => curve[key] ?? [])) {
+        for (const value of values.slice(first, last + 1).filter(Number.isFinite)) {
+          [low, high, smallest] = [Math.min(low, value), Math.max(high, value), Math.min(smallest, Math.abs(value) || Infinity)];
+        }
+      }
+    }
+    return [low, high, smallest];
+  }
+  const [low, high, smallest] = extent("y");
+  const [lower, higher] = extent("y", "low", "high");
+  const reach = BAND_REACH * (high - low);
+  const floor = isLog && low > 0 ? low / 2 : low - reach;
+  return around(Math.max(lower, floor), Math.min(higher, high + reach), isLog, smallest);
+}
+
+export function nearest(values, value) {
+  let [low, high] = [0, values.length - 1];
+  while (high - low > 1) {
+    const middle = (low + high) >> 1;
+    if (values[middle] < value) low = middle;
+    else high = middle;
+  }
+  return value - values[low] < values[high] - value ? low : high;
+}
+
+// Each is { d, colour, opacity }, and for a stroke its `width` and any `dash`. `box` is the plot's place in pixels.
+export function pathsOf({ curves, marks }, x, y, box, colours) {
+  const held = (value) => Math.max(-1e5, Math.min(1e5, value)).toFixed(1);
+  const across = (value) => held(box.left + (box.width * (value - x.low)) / (x.high - x.low));
+  const height = (place) => (Number.isNaN(place) ? -Infinity : place); // as a band goes below zero on a log scale
+  const down = (value) => held(box.top + (box.height * (y.high - height(y.place(value)))) / (y.high - y.low));
+  const [bands, faint, strong] = [[], [], []];
+
+  for (const curve of curves) {
+    const colour = token(`--curve-${curve.colour}`);
+    const point = (key) => (at) => `${across(curve.x[at])} ${down(curve[key][at])}`;
+    const has = (key) => (at) => Number.isFinite(curve[key]?.[at]);
+    const most = Math.max(...(curve.seeds ?? []));
+    const isWhole = (at) => has("y")(at) && (!curve.seeds || curve.seeds[at] === most);
+    const line = (test) => stretches(curve.x, test).map((run) => `M${run.map(point("y")).join("L")}h0`).join("");
+    const outline = (run) => `M${[...run.map(point("low")), ...run.map(point("high")).reverse()].join("L")}Z`;
+
+    bands.push({ d: stretches(curve.x, has("low")).map(outline).join(""), colour, opacity: 0.18 });
+    if (curve.faint) {
+      faint.push({ d: line(has("y")), colour, opacity: 0.35, width: 1 });
+      continue;
+    }
+    if (curve.seeds?.some((count) => count < most)) strong.push({ d: line(has("y")), colour, width: 1.2, dash: [3, 4] });
+    strong.push({ d: line(isWhole), colour, width: 1.6 });
+    const isAlone = (at) => curve.x.length <= MOST_DOTS || !(has("y")(at - 1) || has("y")(at + 1));
+    const dots = [...curve.x.keys()].filter((at) => has("y")(at) && isAlone(at));
+    strong.push({ d: dots.map((at) => `M${point("y")(at)}h0`).join(""), colour, width: 4.5 });
+  }
+
+  const marked = (kind, shape) => [...new Set(marks.filter((mark) => mark.kind === kind).map((mark) => shape(across(mark.x))))].join("");
+  const restarts = { d: marked("restart", (at) => `M${at} ${box.top}v${box.height}`), colour: colours.restart, width: 1, dash: [2, 4] };
+  const gaps = { d: marked("gap", (at) => `M${at - 3} ${box.top + box.height - 9}l6 6m0-6l-6 6`), colour: colours.gap, width: 1.5 };
+  return [...bands, restarts, ...faint, ...strong, gaps].filter((path) => path.d);
+}
+
+// The runs of neighbouring places that pass the test.
+function stretches(values, test) {
+  const found = [];
+  for (const at of values.keys()) {
+    if (!test(at)) continue;
+    if (found.at(-1)?.at(-1) === at - 1) found.at(-1).push(at);
+    else found.push([at]);
+  }
+  return found;
+}

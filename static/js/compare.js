@@ -1,0 +1,43 @@
+// The comparison's own parts: its performance profiles, and its choices, which keep the charts' view.
+
+import { Chart } from "./charts/chart.js";
+import { dataOf } from "./dom.js";
+import { short } from "./numbers.js";
+
+const home = document.getElementById("profiles");
+let curves = [];
+let zoom = null;
+
+const chart = new Chart("Share of runs above a score", {
+  at: (x) => `above ${short(x)}`,
+  xName: () => "Score",
+  note: () => "Bands are 95% stratified bootstrap intervals.",
+  tables: () => [{ title: "CSV", href: `data:text/csv;charset=utf-8,${encodeURIComponent(table())}`, download: "profiles.csv" }],
+  onCursor: (cursor) => chart.point(cursor),
+  onZoom: (range) => draw((zoom = range)),
+});
+
+function table() {
+  const text = (label) => `"${label.replace(/^[=+\-@\t\r]/, "'$&").replaceAll('"', '""')}"`; // never a formula
+  const rows = curves.flatMap(({ label, x, y, low, high }) => x.map((score, at) => [text(label), score, y[at], low?.[at], high?.[at]]));
+  return [["contender", "score", "share", "low", "high"], ...rows].join("\r\n");
+}
+
+function draw() {
+  curves = dataOf("profile-curves");
+  home.hidden = !curves.length;
+  if (curves.length) chart.draw({ curves, marks: [] }, zoom ?? [curves[0].x[0], curves[0].x.at(-1)], false);
+}
+
+home.append(chart.figure);
+new MutationObserver(draw).observe(document.getElementById("summary"), { subtree: true, attributeFilter: ["data-version"] });
+draw();
+
+const choices = document.getElementById("choices");
+choices.addEventListener("submit", (event) => event.preventDefault());
+choices.addEventListener("change", ({ target: { name, value } }) => {
+  const address = new URL(location);
+  for (const outdated of [name, ...({ by: ["baseline"], env: ["target"] }[name] ?? [])]) address.searchParams.delete(outdated);
+  if (value) address.searchParams.set(name, value);
+  location.assign(address);
+});

@@ -1,0 +1,97 @@
+import pytest
+
+from tests.webapp.conftest import series
+from triga.webapp.accounts.models import Role
+from triga.webapp.experiments.models import Run
+
+
+@pytest.fixture
+def compare(browser):
+    def get(*experiments, **options):
+        query = {"experiment": [each.pk for each in experiments], **options}
+        assert browser.get("/compare/", query).status_code == 200
+        return browser.get("/api/v1/comparison", query).json()
+
+    return get
+
+
+def test_it_says_which_is_better_and_shows_only_what_differs(finished, compare):
+    slow = finished(1, 2, 3, 4, 5, 6, name="slow", hyperparameters={"gamma": 0.9})
+    fast = finished(5.5, 7, 8, 9, 10, 99, name="fast", hyperparameters={"net_arch": [8]}, env_kwargs={})
+    found = compare(slow, fast)
+    assert found["differences"] == {"gamma": ["0.9", "0.99"], "net_arch": ["[64, 64]", "[8]"]}
+    assert [each["iqm"]["value"] for each in found["contenders"]] == pytest.approx([3.5, 8.5])
+    assert found["contenders"][1]["improvement"]["value"] == pytest.approx(35 / 36)
+    assert found["verdict"].startswith("fast is better than slow: a run of it wins 97% of the time")
+    assert compare(slow, fast, baseline=1)["contenders"][0]["improvement"]["value"] == pytest.approx(1 / 36)
+    assert "do not show" in compare(slow, finished(1.5, 2, 3, 4, 5, 6.5))["verdict"]
+
+
+def test_with_too_few_seeds_it_says_so_and_one_click_adds_more(finished, compare, browser, person):
+    few, enough = finished(100, 101, 102), finished(*range(5))
+    found, page = compare(few, enough), f"/compare/?experiment={few.pk}&experiment={enough.pk}"
+    assert ("too few seeds" in found["verdict"], found["seeds_wanted"]) == (True, {str(few.pk): 7})
+    viewer = person("ada", "default", Role.VIEWER).browser
+    assert ("Run 7 more" in viewer.get(page).text, viewer.post(page).status_code) == (False, 403)
+    assert "Run 7 more seeds" in browser.get(page).text
+    for _ in ("one click", "and a second"):
+        browser.post(page)
+        assert list(few.runs.filter(state="queued").values_list("seed", flat=True)) == list(range(4, 11))
+    assert browser.get(f"/api/v1/experiments/{few.pk}").json()["spec"]["seeds"] == list(range(1, 11))
+    assert browser.post(f"/api/v1/experiments/{few.pk}/seeds?count=91").status_code == 422
+
+
+def test_a_run_that_never_reaches_the_return_counts_as_the_slowest(finished, compare):
+    steps = [100, 200, 300]
+    some = finished(*(series(curve, steps) for curve in ([0, 9, 0], [0, 0, 9], [0, 0, 0])))
+    few = finished(*(series(curve, steps) for curve in ([9, 9, 9], [0, 0, 0], [0, 0, 0])))
+    first, second = (each["reach"] for each in compare(some, few, target=9)["contenders"])
+    assert first == {"reached": 2, "runs": 3, "steps": 300, "seconds": 2}
+    assert (second["reached"], second["steps"], compare(some, few)["target"]) == (1, None, 8.1)
+
+
+def test_algorithms_are_compared_over_environments_on_one_scale(finished, compare):
+    made = [
+        finished(*scores, env=env, algorithm=algorithm)
+        for env, algorithm, scores in (
+            ("CartPole-v1", "ppo", (400, 500)),
+            ("CartPole-v1", "a2c", (100, 200)),
+            ("Pendulum-v1", "ppo", (-1000, -1000)),
+            ("Pendulum-v1", "a2c", (-1200, -200)),
+        )
+    ]
+    found = compare(*made)
+    assert (found["by"], found["scales"]) == ("algorithm", {"CartPole-v1": [100, 500], "Pendulum-v1": [-1200, -200]})
+    assert {each["label"]: each["iqm"]["value"] for each in found["contenders"]} == pytest.approx(
+        {"PPO": 0.475, "A2C": 0.125}
+    )
+    assert found["contenders"][1]["improvement"]["value"] == pytest.approx((0 + 0.5) / 2)
+    assert compare(*made[:3])["scored_envs"] == ["CartPole-v1"]
+    assert "no environment in common" in compare(made[0], made[3])["verdict"]
+
+
+def test_runs_without_a_score_are_counted_aloud_and_kinds_of_score_are_not_mixed(finished, compare, launch):
+    experiment, waiting = finished(1, 2, 3), launch().experiment
+    experiment.runs.filter(seed=1).update(state="failed")
+    own, other = compare(experiment, waiting)["contenders"]
+    assert (own["scored"], own["left_out"], own["iqm"]["value"], other["under_way"]) == (2, 1, 2.5, 1)
+    Run.objects.filter(seed=2).update(eval_mean=None, last_return=7)
+    found = compare(experiment)
+    assert (found["score"], found["contenders"][0]["iqm"]["value"]) == ("return", 5)
+    assert compare(waiting)["verdict"] == "No run has finished with a score yet."
+
+
+def test_the_list_leads_to_a_comparison_and_bad_choices_are_named(finished, browser):
+    experiments = [finished(1, 2, name="<i>a</i>"), finished(3)]
+    ticked = {"action": "compare", "run": list(Run.objects.values_list("pk", flat=True))}
+    page = browser.post("/experiments/change/", ticked).url
+    assert page == "/compare/?" + "&".join(f"experiment={each.pk}" for each in experiments)
+    for address in (page, experiments[0].get_absolute_url()):
+        assert ("&lt;i&gt;a" in (text := browser.get(address).text), "<i>a" in text) == (True, False)
+    for bad in ("by=moons", "target=nan", "baseline=-1", "experiment=x"):
+        response = browser.get(f"{page}&{bad}")
+        assert (response.status_code, response.context["problems"][0].field.startswith(bad.split("=")[0])) == (
+            422,
+            True,
+        )
+    assert "Tick runs" in browser.get("/compare/").text

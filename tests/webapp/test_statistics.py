@@ -1,0 +1,85 @@
+"""Held to SciPy, on which rliable's own estimates rest."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import stats
+
+from triga.webapp.metrics import statistics
+
+SCORES = st.lists(st.integers(-20, 20).map(float), min_size=1, max_size=12).map(np.array)
+
+
+def drawn(seed, *sizes):
+    random = np.random.default_rng(seed)
+    return [random.gamma(2, 1 + at, size) for at, size in enumerate(sizes)]
+
+
+def scipys_interval(samples, statistic):
+    found = stats.bootstrap(samples, statistic, n_resamples=20_000, method="percentile", rng=0)
+    return np.array(found.confidence_interval)
+
+
+def test_smoothing_is_debiased_and_passes_over_a_gap():
+    assert statistics.smoothed(np.array([0.0, 10]), 0.9) == pytest.approx([0, 5.263], abs=5e-4)
+    assert statistics.smoothed(np.array([0, np.nan, 10]), 0.9) == pytest.approx(
+        [0, np.nan, 5.263], abs=5e-4, nan_ok=True
+    )
+
+
+def test_three_seeds_have_students_interval():
+    (centre, low, high), _ = statistics.band(np.array([[1.0], [2], [3]]), trims=False)
+    assert [centre[0], low[0], high[0]] == pytest.approx([2, 2 - 2.484, 2 + 2.484], abs=5e-4)
+
+
+@pytest.mark.parametrize("trim", [0, 0.25])
+def test_a_band_is_scipys_whichever_seeds_are_missing(trim):
+    values = np.random.default_rng(0).gamma(2, size=(13, 14))
+    for column in range(14):
+        values[:column, column] = (np.nan, np.inf)[column % 2]
+    (centre, *bounds), counts = statistics.band(values, trims=bool(trim))
+    assert counts.tolist() == list(range(13, -1, -1))
+    for column in range(12):
+        known = values[column:, column]
+        assert centre[column] == pytest.approx(stats.trim_mean(known, trim))
+        with pytest.warns(RuntimeWarning):  # that the second sample does not vary
+            expected = stats.ttest_ind(known, np.ones(8), trim=trim, equal_var=False).confidence_interval()
+        assert [each[column] for each in bounds] == pytest.approx(np.array(expected) + 1)
+    assert (np.isfinite(centre[12:]).tolist(), np.isnan(bounds)[:, 12:].all()) == ([True, False], True)
+
+
+@settings(max_examples=40)
+@given(SCORES, SCORES)
+def test_the_estimates_are_scipys(ours, theirs):
+    assert statistics.interquartile_mean([ours]).value == pytest.approx(stats.trim_mean(ours, 0.25), abs=1e-9)
+    wins = stats.mannwhitneyu(ours, theirs, method="asymptotic").statistic / (len(ours) * len(theirs))
+    assert statistics.probability_of_improvement([ours], [theirs]).value == pytest.approx(wins)
+    profile = statistics.performance_profile([ours], theirs).value
+    assert profile == pytest.approx(stats.ecdf(ours).sf.evaluate(theirs))
+
+
+def test_the_stratified_intervals_are_scipys():
+    ours, theirs = drawn(1, 10, 10, 10), drawn(2, 10, 10, 10)
+
+    def iqm(*tasks, axis):
+        return stats.trim_mean(np.concatenate(tasks, axis), 0.25, axis)
+
+    def improvement(*tasks, axis):
+        return np.mean([(tasks[at][..., None] > tasks[at + 3][..., None, :]).mean((-1, -2)) for at in range(3)], 0)
+
+    def above(*tasks, axis):
+        return np.mean([(task > 3).mean(axis) for task in tasks], 0)
+
+    expected = scipys_interval(ours, iqm)
+    assert statistics.interquartile_mean(ours)[1:] == pytest.approx(expected, abs=0.03 * np.ptp(expected))
+    expected = scipys_interval([*ours, *theirs], improvement)
+    assert statistics.probability_of_improvement(ours, theirs)[1:] == pytest.approx(expected, abs=0.01)
+    bounds = np.ravel(statistics.performance_profile(ours, np.array([3.0]))[1:])
+    assert bounds == pytest.approx(scipys_interval(ours, above), abs=0.034)  # one run in thirty
+
+
+def test_an_environment_with_more_seeds_weighs_no_more_and_an_outlier_nothing():
+    assert statistics.interquartile_mean([np.zeros(4), np.ones(40)]).value == pytest.approx(0.5)
+    assert statistics.interquartile_mean([np.array([1, 2, 3, 4, 5, 6, 1e30])]).value == pytest.approx(4)
+    assert np.isnan(statistics.interquartile_mean([np.ones(1), np.ones(9)]).low)

@@ -1,0 +1,1 @@
+"""Is one experiment better than another?"""

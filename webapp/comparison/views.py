@@ -1,0 +1,148 @@
+"""An experiment's page, and the page that compares several."""
+
+from typing import Any
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.urls import reverse
+from django.views.decorators.http import require_GET, require_http_methods
+
+from triga.webapp.accounts import access
+from triga.webapp.accounts.models import Role
+from triga.webapp.comparison import analysis
+from triga.webapp.comparison.contenders import EXPERIMENT, SETTINGS, env_of
+from triga.webapp.comparison.results import Comparison, Interval
+from triga.webapp.experiments import services
+from triga.webapp.experiments.models import Run
+from triga.webapp.experiments.selectors import chosen_runs, version_of
+from triga.webapp.experiments.states import State
+from triga.webapp.metrics import storage
+from triga.webapp.metrics.curves_api import Id
+from triga.webapp.pages import showing_refusals, user_of
+from triga.workers.documents import write_yaml
+from triga.workers.fields import Section, validate
+from triga.workers.problems import BadInput
+
+_COLOURS = 8  # in base.css
+
+
+class _Asked(Section, analysis.Options):
+    experiment: list[Id] = []
+
+
+@require_GET
+def experiment(request: HttpRequest, pk: int) -> HttpResponse:
+    user = user_of(request)
+    if len(runs := chosen_runs(user, [pk])) == 1 and "HX-Request" not in request.headers:
+        return redirect(runs[0])
+    shown = runs[0].experiment
+    may_change = access.has_role(user, shown.project, Role.MEMBER)
+    context = {
+        "experiment": shown,
+        "steps_done": sum(run.step for run in runs),
+        "steps_wanted": sum(run.total_steps for run in runs),
+        "any_paused": any(run.state == State.PAUSED for run in runs),
+        "may_change": may_change,
+        "may_delete": may_change and (shown.owner_id == user.pk or access.has_role(user, shown.project, Role.ADMIN)),
+    }
+    return _page(request, "experiment", runs, analysis.Options(), context)
+
+
+@require_http_methods(["GET", "POST"])
+def compare(request: HttpRequest) -> HttpResponse:
+    """Posting to it adds the seeds that it asks for."""
+    user, given = user_of(request), {key: value for key, value in request.GET.items() if value}
+    given = {key: value for key, value in given.items() if key in analysis.Options.model_fields}
+    try:
+        question = validate(_Asked, given | {"experiment": request.GET.getlist("experiment")})
+        runs = chosen_runs(user, question.experiment)
+        if request.method == "GET":
+            return _page(request, "compare", runs, question, {"question": question})
+        wanted = analysis.compare(runs, question).seeds_wanted
+    except BadInput as error:
+        return render(
+            request,
+            "comparison/nothing.html",
+            {"problems": error.problems * bool(request.GET)},
+            status=422 if request.GET else 200,
+        )
+    with showing_refusals(request):
+        experiments = {run.experiment_id: run.experiment for run in runs}
+        services.add_seeds({experiments[number]: count for number, count in wanted.items()}, user)
+        messages.success(request, f"Launched {sum(wanted.values())} more runs.")
+    return redirect(f"{reverse('compare')}?{request.GET.urlencode()}")
+
+
+def _page(
+    request: HttpRequest, name: str, runs: list[Run], options: analysis.Options, context: dict[str, Any]
+) -> HttpResponse:
+    found, experiments = analysis.compare(runs, options), {run.experiment_id: run.experiment for run in runs}
+    wanting = {experiments[number].project_id for number in found.seeds_wanted}
+    context |= {
+        "found": found,
+        "version": version_of(runs),
+        "runs": runs,
+        "any_active": any(run.active for run in runs),
+        "any_left_out": any(each.left_out for each in found.contenders),
+        "too_few": analysis.TOO_FEW,
+        "enough": analysis.ENOUGH,
+        "differences": found.differences.items(),
+        "rows": _rows(found),
+        "experiments": list(experiments.values()),
+        "seeds_wanted": sum(found.seeds_wanted.values()),
+        "may_add": wanting <= set(access.projects_of(user_of(request), Role.MEMBER).values_list("pk", flat=True)),
+        "has_too_few": any(
+            each.has_too_few and each.scored + each.under_way < analysis.TOO_FEW for each in found.contenders
+        ),
+        "profiles": _profiles(found),
+        "groupings": list(dict.fromkeys([EXPERIMENT, "name", "algorithm", SETTINGS, *found.differences])),
+    }
+    if "HX-Request" in request.headers:
+        return render(request, f"comparison/{name}_summary.html", context)
+    drawn = [run for run in runs if env_of(run.experiment) == found.env]
+    context |= {"board": _board(found, drawn), "settings": write_yaml(runs[0].experiment.document)}
+    return render(request, f"comparison/{name}.html", context)
+
+
+def _rows(found: Comparison) -> list[dict[str, Any]]:
+    """Each contender, with where its interval lies on a bar that is 100 long."""
+    intervals = [each.iqm for each in found.contenders if each.iqm]
+    ends = [end for each in intervals for end in (each.value, each.low, each.high) if end is not None] or [0]
+
+    def bar(interval: Interval) -> list[str]:
+        marks = (interval.low, interval.value, interval.high) if interval.low is not None else (interval.value,) * 3
+        return [f"{4 + 92 * (((mark or 0) - min(ends)) / span if span else 0.5):.1f}" for mark in marks]
+
+    span = max(ends) - min(ends)
+    return [
+        {"contender": each, "colour": place % _COLOURS, "bar": each.iqm and bar(each.iqm)}
+        for place, each in enumerate(found.contenders)
+    ]
+
+
+def _profiles(found: Comparison) -> list[dict[str, Any]]:
+    return [
+        {"label": each.label, "colour": place % _COLOURS, "x": found.thresholds, **each.profile.model_dump()}
+        for place, each in enumerate(found.contenders)
+        if each.profile
+    ]
+
+
+def _board(found: Comparison, runs: list[Run]) -> dict[str, Any]:
+    """What static/js/charts/board.js starts from."""
+    names = {run.experiment_id: run.experiment.name for run in runs}
+    groups = {
+        number: {"label": each.label if len(own) == 1 else f"{names[number]} #{number}", "colour": place % _COLOURS}
+        for place, each in enumerate(found.contenders)
+        for own in [[number for number in each.experiments if number in names]]
+        for number in own
+    }
+    return {
+        "query": "&".join(f"experiment={number}" for number in groups),
+        "groups": groups,
+        "runs": len(runs),
+        "names": storage.names_of(*(run.pk for run in runs)),
+        "steps": max(run.total_steps for run in runs),
+        "version": version_of(runs),
+    }

@@ -1,0 +1,114 @@
+"""The routes behind the charts."""
+
+import math
+from typing import Annotated, Any, Literal
+
+from django.http import HttpResponse, StreamingHttpResponse
+from django.utils.text import slugify
+from ninja import Field, Query, Router, Schema
+from pydantic_core import to_json
+
+from triga.webapp.experiments import artifacts
+from triga.webapp.experiments.models import Run
+from triga.webapp.experiments.selectors import chosen_runs, version_of
+from triga.webapp.metrics import curves, exports, storage
+from triga.webapp.metrics.reading import Axis, Window
+from triga.workers.problems import BadInput
+from triga.workers.protocol import Finite, Name
+
+MAX_POINTS = 2_000_000  # that one request may ask for: metrics, times runs, times points
+Id = Annotated[int, Field(ge=1, lt=2**63)]
+Values = Annotated[list[float | str], Field(description='Numbers, "NaN", "Infinity" or "-Infinity".')]
+router = Router()
+
+
+class Chosen(Schema):
+    experiment: list[Id] = Field([], description="With all of its seeds. It can be repeated.")
+    run: list[Id] = Field([], description="It can be repeated. Runs of one experiment make one band.")
+
+    def runs(self, request: Any) -> list[Run]:
+        return chosen_runs(request.auth, self.experiment, self.run)
+
+
+class View(Chosen):
+    name: list[Name] = Field(min_length=1, max_length=30, description="A metric. It can be repeated.")
+    x: Axis = Field("steps", description="time is wall time, in seconds since the run's first point.")
+    start: Finite | None = None
+    end: Finite | None = None
+    points: int = Field(1000, ge=10, le=10_000, description="The most in a line. A longer one keeps its extremes.")
+    smoothing: float = Field(0, ge=0, lt=1, description="The weight of a debiased exponential moving average.")
+    centre: curves.Centre = "mean"
+    seeds: bool = Field(False, description="Give each seed's line beside its band.")
+
+    def draw(self, runs: list[Run]) -> dict[str, list[dict[str, Any]]]:
+        low, high = -math.inf if self.start is None else self.start, math.inf if self.end is None else self.end
+        if low >= high:
+            raise BadInput.at("end", "Must be above start.")
+        if len(self.name) * len(runs) * self.points > MAX_POINTS:
+            raise BadInput.at("points", f"Metrics times runs times points must be at most {MAX_POINTS:,}.")
+        style = curves.Style(self.smoothing, self.centre, self.seeds)
+        return curves.draw(runs, self.name, Window(self.x, low, high, self.points), style)
+
+
+class PathOut(Schema):
+    x: list[float]
+    y: Values
+
+
+class LineOut(PathOut):
+    run: int
+    seed: int
+    count: int = Field(description="The points that it stands for.")
+    last_step: int
+    began: float = Field(description="The Unix time of the run's first point.")
+    restarts: list[float] = Field(description="Where the run went on from a checkpoint.")
+    smoothed: PathOut | None
+
+
+class BandOut(PathOut):
+    low: Values
+    high: Values
+    seeds: list[int] = Field(description="How many have a value there.")
+    gaps: list[float] = Field(description="Where a seed's value is NaN or infinite.")
+
+
+class GroupOut(Schema):
+    experiment: int
+    seeds: int
+    lines: list[LineOut]
+    band: BandOut | None = Field(description="With its 95% interval, where there are several seeds.")
+
+
+class ContentsOut(Schema):
+    names: list[str]
+    version: str = Field(description="It changes whenever the curves may have.")
+    steps: int = Field(description="The most that any of the runs is to take.")
+
+
+@router.get("curves/contents", response=ContentsOut)
+def list_metrics(request: Any, chosen: Query[Chosen]) -> Any:
+    runs = chosen.runs(request)
+    names = storage.names_of(*(run.pk for run in runs))
+    return {"names": names, "version": version_of(runs), "steps": max(run.total_steps for run in runs)}
+
+
+@router.get("curves", response=dict[str, list[GroupOut]])
+def get_curves(request: Any, view: Query[View]) -> HttpResponse:
+    """For each metric, each experiment's curve as a chart draws it."""
+    return HttpResponse(to_json(view.draw(view.runs(request)), inf_nan_mode="strings"), "application/json")
+
+
+@router.get("curves/export")
+def export_curves(
+    request: Any, view: Query[View], rows: Literal["points", "bands"] = "points"
+) -> StreamingHttpResponse:
+    """One metric as CSV: every point of every run, whatever the view, or else the bands as they are drawn."""
+    runs, (name, *others) = view.runs(request), view.name
+    if others:
+        raise BadInput.at("name", "Name one metric.")
+    if rows == "points":
+        file = exports.export_metric(runs, name)
+    else:
+        names = {run.experiment_id: run.experiment.name for run in runs}
+        file = exports.export_bands(view.draw(runs)[name], names, view.x, view.centre)
+    return artifacts.download(file, f"{slugify(name.replace('/', ' ')) or 'metric'}-{rows}.csv")

@@ -1,0 +1,95 @@
+"""Statistics over seeds: bands along a curve, and those of Agarwal et al. (2021) for final scores.
+
+Scores come as one array for each environment. The bootstrap draws runs within each, and each weighs the same.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import stdtrit
+
+Numbers = NDArray[np.float64]
+Scores = Sequence[Numbers]
+
+CONFIDENCE = 0.95
+_RESAMPLES = 5000
+_MOST_CELLS = 500_000  # resamples times runs, for one estimate; there are never under 1,000 resamples
+
+
+class Estimate(NamedTuple):
+    """With its 95% interval, which is NaN where one run leaves nothing to go by."""
+
+    value: Any
+    low: Any
+    high: Any
+
+
+def smoothed(values: Numbers, weight: float) -> Numbers:
+    """An exponential moving average that is not drawn towards zero at first. It passes over what is not finite."""
+    if not weight:
+        return values
+    finite, result = np.isfinite(values), values.copy()
+    total = mass = 0.0
+    averages = [(total := weight * total + it) / (mass := weight * mass + 1) for it in values[finite].tolist()]
+    result[finite] = averages
+    return result
+
+
+def band(values: Numbers, trims: bool) -> tuple[Estimate, NDArray[np.int64]]:
+    """Of each column's finite values, and their count: the mean with Student's t, or the IQM with Yuen's interval."""
+    ordered = np.sort(np.where(np.isfinite(values), values, np.nan), axis=0)
+    count = np.isfinite(ordered).sum(0)
+    cut, rank, column = count // 4 * trims, np.arange(len(values))[:, None], np.arange(values.shape[1])
+    kept = count - 2 * cut
+    with np.errstate(all="ignore"):
+        centre = np.where((rank >= cut) & (rank < count - cut), ordered, 0).sum(0) / kept
+        winsorised = ordered.clip(ordered[cut, column], ordered[count - cut - 1, column])
+        squares = np.nansum((winsorised - np.nansum(winsorised, 0) / count) ** 2, 0)
+        margin = stdtrit(kept - 1, (1 + CONFIDENCE) / 2) * np.sqrt(squares / (kept * (kept - 1)))
+        return Estimate(centre, centre - margin, centre + margin), count
+
+
+def interquartile_mean(scores: Scores) -> Estimate:
+    pooled = np.concatenate(scores)
+    order, cut = pooled.argsort(), len(pooled) // 4 / len(pooled)
+    weights = np.hstack(_weights(scores, seed=0))[:, order] / len(scores)
+    kept = np.diff(weights.cumsum(1).clip(cut, 1 - cut), prepend=cut).round(12)  # or an outlier's 1e-17 would count
+    return _estimate(kept @ pooled[order] / kept.sum(1), scores)
+
+
+def probability_of_improvement(scores: Scores, baseline: Scores) -> Estimate:
+    """That a run of the first beats a run of the second, on an environment taken at random. A tie counts half."""
+    runs = sum(map(len, (*scores, *baseline)))
+    chances = [
+        (own @ (0.5 + 0.5 * np.sign(ours[:, None] - theirs)) * other).sum(1)
+        for ours, theirs, own, other in zip(
+            scores, baseline, _weights(scores, 1, runs), _weights(baseline, 2, runs), strict=True
+        )
+    ]
+    return _estimate(np.mean(chances, 0), scores, baseline)
+
+
+def performance_profile(scores: Scores, thresholds: Numbers) -> Estimate:
+    """The share of runs that score above each threshold."""
+    weights = np.hstack(_weights(scores, seed=3))[:1001] / len(scores)
+    # Only the distinct answers are worked out: there is one more of them than there are runs, at most.
+    above, places = np.unique(np.concatenate(scores)[:, None] > thresholds, axis=1, return_inverse=True)
+    return Estimate(*(each[places.ravel()] for each in _estimate(weights @ above, scores)))
+
+
+def _weights(scores: Scores, seed: int, runs: int = 0) -> list[Numbers]:
+    """For each environment, each run's share of each resample. The first row is the sample itself."""
+    random, sizes = np.random.default_rng(seed), [len(each) for each in scores]
+    resamples = max(1000, min(_RESAMPLES, _MOST_CELLS // (runs or sum(sizes)))) if max(sizes) > 1 else 1
+    return [
+        np.vstack([np.ones(size), random.multinomial(size, np.full(size, 1 / size), resamples)]) / size
+        for size in sizes
+    ]
+
+
+def _estimate(rows: Numbers, *samples: Scores) -> Estimate:
+    if any(len(each) < 2 for scores in samples for each in scores):
+        return Estimate(rows[0], np.nan * rows[0], np.nan * rows[0])
+    return Estimate(rows[0], *np.percentile(rows[1:], [50 - 50 * CONFIDENCE, 50 + 50 * CONFIDENCE], axis=0))

@@ -1,0 +1,1 @@
+"""Telling people that an experiment has ended: by webhook, and in the browser."""

@@ -1,0 +1,36 @@
+"""Noting that an experiment has ended."""
+
+from collections import Counter
+
+from triga.webapp.experiments.models import Experiment, Run
+from triga.webapp.experiments.states import ENDINGS
+from triga.webapp.notices import webhooks
+from triga.webapp.notices.models import Ending, Webhook
+
+
+def note_if_last(run: int) -> None:
+    """In the transaction that ended the run. The lock keeps two that end together from each missing the other."""
+    experiment = Experiment.objects.select_for_update(of=["self"]).get(runs=run)
+    if experiment.runs.exclude(state__in=ENDINGS).exists():
+        return
+    runs = list(experiment.runs.only("seed", "state", "reason", "eval_mean", "experiment"))
+    ending = Ending.objects.create(experiment=experiment, text=_sentence(experiment, runs))
+    for webhook in Webhook.objects.filter(project=experiment.project_id):
+        facts = {
+            "experiment": experiment.pk,
+            "name": experiment.name,
+            "url": webhook.server_url + experiment.get_absolute_url(),
+            "runs": [
+                {"id": it.pk, "seed": it.seed, "status": it.state, "reason": it.reason, "eval_mean": it.eval_mean}
+                for it in runs
+            ],
+        }
+        webhooks.post_later(webhook, "experiment.ended", ending.text, facts)
+
+
+def _sentence(experiment: Experiment, runs: list[Run]) -> str:
+    counts = ", ".join(f"{count} {state}" for state, count in Counter(run.state for run in runs).most_common())
+    sentence = f"{experiment.name} has ended: {counts if len(runs) > 1 else runs[0].state}."
+    if scores := [run.eval_mean for run in runs if run.eval_mean is not None]:
+        sentence += f" {'Mean final' if len(scores) > 1 else 'Final'} evaluation {sum(scores) / len(scores):.4g}."
+    return sentence
