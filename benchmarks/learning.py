@@ -22,6 +22,7 @@ from triga.workers.documents import read_yaml
 from triga.workers.spec import parse_spec
 
 SEEDS = {"Triga": range(1, 11), "Stable-Baselines3": range(1, 6)}
+SDE_SEEDS = {"Triga": range(1, 41), "Stable-Baselines3": range(1, 11)}  # fewer pairs are pooled, so each needs more
 SPLIT_SEEDS = range(1, 6)
 EVALUATIONS, EPISODES, RESAMPLES = 10, 5, 10_000
 POOLED_BOUND, PAIR_BOUND = -0.1, -0.25
@@ -37,7 +38,9 @@ def main() -> bool:
     arguments = parser.parse_args()
     pairs = _HERE / ("sde_pairs.yaml" if arguments.sde else "pairs.yaml")
     specs = [_resolved(document) for document in read_yaml(pairs.read_bytes())]
-    return _split_beside_fused(specs) if arguments.split else _beside_the_peer(specs, arguments.jobs)
+    if arguments.split:
+        return _split_beside_fused(specs)
+    return _beside_the_peer(specs, SDE_SEEDS if arguments.sde else SEEDS, arguments.jobs)
 
 
 def _split_beside_fused(specs: list[dict[str, Any]]) -> bool:
@@ -63,15 +66,15 @@ def _split_beside_fused(specs: list[dict[str, Any]]) -> bool:
     return _judge(specs, curves) & common.verdict(max(strays) <= 0.02, claim)
 
 
-def _beside_the_peer(specs: list[dict[str, Any]], jobs: int) -> bool:
+def _beside_the_peer(specs: list[dict[str, Any]], sides: dict[str, range], jobs: int) -> bool:
     CACHE.mkdir(exist_ok=True)
     with ThreadPoolExecutor(jobs) as pool:
         pending = {
             side: [[pool.submit(_curve, side, {**spec, "seeds": [seed]}) for seed in seeds] for spec in specs]
-            for side, seeds in reversed(SEEDS.items())
+            for side, seeds in reversed(sides.items())
         }
         try:
-            curves = [{side: [run.result() for run in pending[side][i]] for side in SEEDS} for i in range(len(specs))]
+            curves = [{side: [run.result() for run in pending[side][i]] for side in sides} for i in range(len(specs))]
         finally:
             pool.shutdown(cancel_futures=True)
     plot = [common.PEERS_PYTHON, "-P", str(_HERE / "plot.py"), str(CACHE / "learning.svg")]

@@ -98,10 +98,11 @@ def test_a_zoom_fetches_finer_points_and_stays_while_a_gap_fills(page, pool):
     expect(page.locator(CURVE)).to_have_attribute("data-points", "5000")
     with page.expect_response(lambda response: "start=" in response.url) as finer:
         drag(page, CURVE, 0.4, 0.5)
+    page.hover(f"{CURVE} .u-over")  # the other chart follows, to the middle of the zoom
     steps = finer.value.json()[RETURN][0]["lines"][0]["x"]
     assert (steps == list(range(int(steps[0]), int(steps[-1]) + 1)), steps[0]) == (True, pytest.approx(2000, abs=30))
     expect(page.locator('[data-metric="eval/mean_reward"] .reading')).to_have_text(
-        re.compile(r"-2\.\d+K at step 2,[45]\d\d")
+        re.compile(r"-2\.\d+K at step 2,2\d\d")
     )
 
     page.fill("[name=start]", "4000")
@@ -144,9 +145,8 @@ def test_seeds_are_drawn_live_and_the_address_keeps_the_view_that_a_paper_gets(p
 
 
 def test_the_browser_tells_when_an_experiment_ends(page, pool):
-    page.add_init_script(
-        "window.told = []; Notification = class extends Notification { constructor(...all) { super(...all); told.push(this.body); } }"
-    )
+    page.add_init_script("""window.told = [];
+        Notification = class extends Notification { constructor(...all) { told.push(super(...all).body); } }""")
     Script(pool, "before").end()
     page.goto("/devices/")
     page.click("#notify")
@@ -202,5 +202,5 @@ def test_no_page_has_a_serious_fault_in_light_or_dark_or_overflows_a_phone(page,
             if page.evaluate("document.documentElement.scrollWidth") > width:
                 faults.append((address, width, "overflows"))
     pool.api.delete("projects/default/webhook")
-    assert faults == []
     assert "404" in page.errors.pop()
+    assert not faults, "\n".join(map(str, faults))

@@ -34,6 +34,7 @@ SAVED = {
     "as Unicode text": lambda text: respelt(text, "\t").encode("utf-16"),
     "by a spreadsheet": lambda text: respelt(text, ",").encode() + b",,\r\n",
     "in German": lambda text: respelt(text, ";", ",").encode("cp1252"),
+    "under a title": lambda text: b"Baselines, spring\n\n" + text.encode(),
     "cut short": lambda text: text.encode() + b"12.",
 }
 
@@ -69,6 +70,12 @@ def test_stable_baselines3s_files_read_the_same_however_they_were_saved(saved):
     assert found["train/loss"] == pytest.approx({200: 1e-5, 300: math.nan}, nan_ok=True)
 
 
+@pytest.mark.parametrize("row", ['"12,000","-1,234.5"', "12.000;-1.234,5", "12 000;-1 234,5", "12'000;-1'234.5"])
+def test_thousands_are_told_from_fractions(row):
+    text = f"time/total_timesteps{';' if ';' in row else ','}a\n{row}\n"
+    assert curves(("progress.csv", text.encode())) == {"a": {12_000: -1234.5}}
+
+
 def test_the_monitors_of_one_runs_copies_are_merged_in_time():
     other = '#{"t_start": 1700000001.0, "env_id": null}\nr,l,t\n7,100,0\n'
     found = curves(("0.monitor.csv", MONITOR.encode()), ("1.monitor.csv", other.encode()))
@@ -87,7 +94,8 @@ def test_the_monitors_of_one_runs_copies_are_merged_in_time():
         (b"time/total_timesteps,a\n-5,1\n", "out of range"),
         (b"r,l,t\n#N/A,2,3\n1,2,4\n", "Line 2: r must be a number"),
         (b"time/total_timesteps,a\n1,(7.5)\n2,3\n", "Line 2: a must be a number"),
-        (b"time/total_timesteps;a\n2.048;1\n", "Line 2: time/total_timesteps must be whole"),
+        (b"time/total_timesteps;a\n2.048;1\n", "Line 2: 2.048 may be thousands or a fraction"),
+        (b"time/total_timesteps,a\n2.5,1\n", "Line 2: time/total_timesteps must be whole"),
     ],
 )
 def test_a_file_that_cannot_be_read_is_named_with_the_cause(data, reason):

@@ -44,7 +44,7 @@ def record(run, path, name=checkpoints.POLICY, **kwargs):
 
 
 def test_a_kept_policys_video_is_its_evaluations_first_episode(train, tmp_path):
-    run = train("CartPole-v1", 100, "a2c", top={"evaluation": {"every": 10, "episodes": 1}})
+    run = train("CartPole-v1", 100, "a2c", spec={"evaluation": {"every": 10, "episodes": 1}})
     kept = sorted(path.name for path in run.folder.glob("policy-*"))
     assert kept == [checkpoints.policy_name(10), checkpoints.policy_name(50)]
     outcome, frames, again = record(run, tmp_path / "video.webm", kept[1])

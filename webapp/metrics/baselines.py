@@ -2,7 +2,6 @@
 
 import csv
 import io
-import itertools
 import math
 import re
 from collections import defaultdict
@@ -22,6 +21,12 @@ _WINDOW = 100  # episodes, as in Stable-Baselines3's own means
 _STEPS = ("time/total_timesteps", "time/total timesteps")
 _UNKNOWN = "It must be a TensorBoard event file, or Stable-Baselines3's monitor.csv or progress.csv."
 _LATEST = 2e11  # seconds
+_MOST_TITLES = 20  # lines above the header
+_EITHER_WAY = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")  # the mark may be a decimal one, or stand between thousands
+_GROUPED = {
+    mark: re.compile(rf"-?[1-9]\d{{0,2}}([{other} '\u2019\u00a0\u202f]\d{{3}})+([{mark}]\d+)?")
+    for mark, other in (".,", ",.")
+}
 
 
 class Baseline(NamedTuple):
@@ -71,14 +76,16 @@ class _Table:
         if (text := from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()) is None:
             raise BadInput.at(name, _UNKNOWN)
         lines = list(enumerate(io.StringIO(str(text).removeprefix("\ufeff"), newline=None), 1))
-        self.comment = "".join(line for _, line in lines[:3] if line.lstrip('" ').startswith("#")).replace('"', "")
-        filled = (it for it in lines if it[1].strip(' ,;\t"\n'))
-        self._lines = list(itertools.dropwhile(lambda it: re.match(r'[" ]*(#|sep=)', it[1]), filled))
+        filled = [it for it in lines if it[1].strip(' ,;\t"\n')]
+        above = next((at for at, (_, line) in enumerate(filled[:_MOST_TITLES]) if _is_header(line)), 0)
+        self.comment = "".join(line for _, line in filled[:above]).replace('"', "")
+        self._lines = filled[above:]
         first = self._lines[0][1] if self._lines else ""
         self._delimiter = max(",;\t", key=first.count)
         self.header = [cell.strip() for cell in self._cells(1, first)]
         if len(self._lines) * len(self.header) > 2 * MAX_POINTS:
             raise BadInput.at(name, f"It has more than {2 * MAX_POINTS:,} cells.")
+        self._mark = self._decimal_mark()
 
     def rows(self, counts: Sequence[str], seconds: str, only: Sequence[str] = ()) -> Iterator[dict[str, float]]:
         """The numbers of each. A column of text gives no points, and one that mixes the two is refused."""
@@ -90,9 +97,11 @@ class _Table:
             if any(cell.strip() for cell in cells[len(self.header) :]):
                 raise BadInput.at(self.name, f"Line {number} has more cells than the header.")
             for column, cell in zip(self.header, cells, strict=False):
-                text = {"true": "1", "false": "0"}.get(cell.strip().lower(), cell)
+                if not self._mark and _EITHER_WAY.fullmatch(cell.strip()):
+                    doubt = f"Line {number}: {cell.strip()} may be thousands or a fraction."
+                    raise BadInput.at(self.name, f"{doubt} Save the file without separators between thousands.")
                 try:
-                    row[column] = float(text if self._delimiter == "," else text.replace(",", "."))
+                    row[column] = _number(cell.strip(), self._mark or ".")
                 except ValueError:
                     if cell.strip() and (column in only or not only):
                         strays.setdefault(column, f"Line {number}: {column} must be a number. It is {shorten(cell)}.")
@@ -106,11 +115,33 @@ class _Table:
                     raise BadInput.at(self.name, f"Line {number}: {column} must be whole. It is {row[column]:g}.")
             yield row
 
+    def _decimal_mark(self) -> str:
+        """That of the first number which can be read only one way. Empty if there is none, and commas do not tell."""
+        for cell in (cell.strip() for number, line in self._lines[1:] for cell in self._cells(number, line)):
+            if not _EITHER_WAY.fullmatch(cell):
+                for mark in ".,":
+                    if re.fullmatch(rf"-?\d+[{mark}]\d+([eE][-+]?\d+)?", cell) or (
+                        re.search("[.,]", cell) and _GROUPED[mark].fullmatch(cell)
+                    ):
+                        return mark
+        return "." if self._delimiter == "," else ""
+
     def _cells(self, number: int, line: str) -> list[str]:
         try:
             return next(csv.reader([line], delimiter=self._delimiter), [])
         except csv.Error as error:
             raise BadInput.at(self.name, f"Line {number} cannot be read: {error}.") from None
+
+
+def _is_header(line: str) -> bool:
+    cells = {cell.strip(' "\n') for cell in re.split("[,;\t]", line)}
+    return cells >= {"r", "l", "t"} or not cells.isdisjoint(_STEPS)
+
+
+def _number(text: str, mark: str) -> float:
+    if _GROUPED[mark].fullmatch(text):
+        text = re.sub(rf"[^-\d{mark}]", "", text)
+    return float({"true": "1", "false": "0"}.get(text.lower(), text.replace(mark, ".")))
 
 
 def _monitor(tables: list[_Table]) -> Baseline:

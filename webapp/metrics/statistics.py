@@ -82,7 +82,7 @@ def performance_profile(scores: Scores, thresholds: Numbers) -> Estimate:
 def _weights(scores: Scores, seed: int, runs: int = 0) -> list[Numbers]:
     """For each environment, each run's share of each resample. The first row is the sample itself."""
     random, sizes = np.random.default_rng(seed), [len(each) for each in scores]
-    resamples = max(1000, min(_RESAMPLES, _MOST_CELLS // (runs or sum(sizes)))) if max(sizes) > 1 else 1
+    resamples = max(1000, min(_RESAMPLES, _MOST_CELLS // (runs or sum(sizes))))
     return [
         np.vstack([np.ones(size), random.multinomial(size, np.full(size, 1 / size), resamples)]) / size
         for size in sizes

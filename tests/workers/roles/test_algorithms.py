@@ -39,6 +39,15 @@ def test_it_learns_and_its_saved_policy_acts_alike(train, algorithm, kind):
         assert np.abs(action - np.array(answer)).mean() < 0.3
 
 
+DIAGNOSTICS = {
+    "dqn": "loss q_mean grad_norm",
+    **dict.fromkeys(("ddpg", "td3"), "critic_loss actor_loss q_mean critic_grad_norm actor_grad_norm"),
+    "sac": "critic_loss actor_loss q_mean critic_grad_norm actor_grad_norm entropy ent_coef",
+    "ppo": "loss value_loss policy_gradient_loss entropy_loss approx_kl clip_fraction explained_variance grad_norm",
+    "a2c": "loss value_loss policy_loss entropy_loss explained_variance grad_norm",
+}
+
+
 def scripted_for(scripted, algorithm, **arguments):
     return scripted(action_space=environments.Aim.ACTIONS[USUAL_ACTIONS[algorithm]][0], **arguments)
 
@@ -55,6 +64,7 @@ def test_a_resumed_run_ends_like_one_that_was_never_stopped(train, scripted, alg
     whole = train(env, 160, algorithm, spec={"log_every": 20}, **settings)
     for name in ("rollout/ep_rew_mean", "rollout/ep_len_mean", "eval/mean_reward", "eval/mean_ep_length"):
         assert set(whole.curve(name).values()) == {5}
+    assert {f"train/{name}" for name in DIAGNOSTICS[algorithm].split()} <= whole.curves().keys()
     np.testing.assert_equal(resumed(backend).checkpoint.arrays, whole.checkpoint.arrays)
     elsewhere = resumed("torch" if backend == "opencl" else "opencl")
     assert elsewhere.curves().keys() == whole.curves().keys()
