@@ -4,6 +4,7 @@ Scores come as one array for each environment. The bootstrap draws runs within e
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -81,12 +82,14 @@ def performance_profile(scores: Scores, thresholds: Numbers) -> Estimate:
 
 def _weights(scores: Scores, seed: int, runs: int = 0) -> list[Numbers]:
     """For each environment, each run's share of each resample. The first row is the sample itself."""
-    random, sizes = np.random.default_rng(seed), [len(each) for each in scores]
-    resamples = max(1000, min(_RESAMPLES, _MOST_CELLS // (runs or sum(sizes))))
-    return [
-        np.vstack([np.ones(size), random.multinomial(size, np.full(size, 1 / size), resamples)]) / size
-        for size in sizes
-    ]
+    sizes = tuple(map(len, scores))
+    return _drawn(sizes, seed, max(1000, min(_RESAMPLES, _MOST_CELLS // (runs or sum(sizes)))))
+
+
+@lru_cache(maxsize=8)  # most contenders have as many runs as each other
+def _drawn(sizes: tuple[int, ...], seed: int, resamples: int) -> list[Numbers]:
+    random = np.random.default_rng(seed)
+    return [np.vstack([np.ones(it), random.multinomial(it, np.full(it, 1 / it), resamples)]) / it for it in sizes]
 
 
 def _estimate(rows: Numbers, *samples: Scores) -> Estimate:

@@ -15,7 +15,7 @@ const AXES = {
   updates: { name: "Updates", at: (x) => `at update ${whole(Math.round(x))}` },
 };
 const [REDRAW_MS, RELOAD_MS] = [200, 500];
-const [POINTS_IN_A_CHART, MOST_POINTS, FEWEST_POINTS, CHARTS_AT_ONCE] = [20_000, 1500, 100, 12];
+const [POINTS_IN_A_CHART, MOST_POINTS, FEWEST_POINTS, CHARTS_AT_ONCE] = [10_000, 1500, 100, 12];
 
 export class Board {
   #facts = dataOf("board"); // query, groups, runs, names and steps
@@ -156,7 +156,7 @@ export class Board {
 
   #address(route, names, more = {}) {
     const lines = this.#asked.includes("seeds=") ? this.#facts.runs : Object.keys(this.#facts.groups).length;
-    const points = Math.round(Math.max(FEWEST_POINTS, Math.min(MOST_POINTS, POINTS_IN_A_CHART / lines, 5 * POINTS_IN_A_CHART / this.#facts.runs)));
+    const points = Math.round(Math.max(FEWEST_POINTS, Math.min(MOST_POINTS, POINTS_IN_A_CHART / lines, (5 * POINTS_IN_A_CHART) / this.#facts.runs)));
     const query = new URLSearchParams([...names.map((name) => ["name", name]), ["points", points], ...Object.entries(more)]);
     return `/api/v1/curves${route}?${this.#facts.query}&${this.#asked}&${query}`;
   }

@@ -35,8 +35,9 @@ export class Chart {
     this.#scene = scene;
     this.#x = linear(low, high > low ? high : low + 1);
     this.#y = scaleFor(scene, this.#x, isLog);
-    this.#plot ??= this.#makePlot();
-    this.#plot.setData([[this.#x.low, this.#x.high], [this.#y.low, this.#y.high]]);
+    const corners = [[this.#x.low, this.#x.high], [this.#y.low, this.#y.high]];
+    if (this.#plot) this.#plot.setData(corners);
+    else this.#plot = this.#makePlot(corners);
     this.figure.dataset.marks = [...new Set(scene.marks.map((mark) => mark.kind))].join(" ");
     this.point(this.#cursor);
   }
@@ -79,7 +80,7 @@ export class Chart {
     ctx.save();
     ctx.scale(uPlot.pxRatio, uPlot.pxRatio);
     ctx.clip(new Path2D(`M${box.left - 3} ${box.top}h${box.width + 6}v${box.height}h${-box.width - 6}Z`));
-    ctx.lineCap = ctx.lineJoin = "round";
+    [ctx.lineCap, ctx.lineJoin] = ["round", "bevel"]; // round joins cost more, and look the same at this width
     const colours = { restart: token("--muted"), gap: token("--bad") };
     for (const { d, colour, opacity = 1, width, dash = [] } of pathsOf(this.#scene, this.#x, this.#y, box, colours)) {
       Object.assign(ctx, { globalAlpha: opacity, strokeStyle: colour, fillStyle: colour, lineWidth: width ?? 1 });
@@ -89,7 +90,7 @@ export class Chart {
     ctx.restore();
   }
 
-  #makePlot() {
+  #makePlot(corners) {
     const size = () => ({ width: this.#area.clientWidth, height: this.#area.clientHeight });
     const axis = (scale, room) => ({
       stroke: () => token("--muted"),
@@ -117,11 +118,11 @@ export class Chart {
         series: [{}, { paths: () => null, points: { show: false } }],
         hooks: { draw: [() => this.#paint()], setCursor: [({ cursor }) => this.#follow(cursor)], setSelect: [zoom] },
       },
-      [[], []],
+      corners,
       this.#area,
     );
     plot.over.append(this.#rule, this.#list);
-    new ResizeObserver(() => this.#area.clientWidth && plot.setSize(size())).observe(this.#area);
+    new ResizeObserver(() => ![0, plot.width].includes(size().width) && plot.setSize(size())).observe(this.#area);
     matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => plot.redraw(false, true));
     return plot;
   }

@@ -58,14 +58,14 @@ export function nearest(values, value) {
 
 // Each is { d, colour, opacity }, and for a stroke its `width` and any `dash`. `box` is the plot's place in pixels.
 export function pathsOf({ curves, marks }, x, y, box, colours) {
-  const held = (value) => Math.max(-1e5, Math.min(1e5, value)).toFixed(1);
+  const held = (value) => Math.round(10 * Math.max(-1e5, Math.min(1e5, value))) / 10;
   const across = (value) => held(box.left + (box.width * (value - x.low)) / (x.high - x.low));
   const height = (place) => (Number.isNaN(place) ? -Infinity : place); // as a band goes below zero on a log scale
   const down = (value) => held(box.top + (box.height * (y.high - height(y.place(value)))) / (y.high - y.low));
-  const [bands, faint, strong] = [[], [], []];
+  const [bands, faint, strong, palette] = [[], [], [], []];
 
   for (const curve of curves) {
-    const colour = token(`--curve-${curve.colour}`);
+    const colour = (palette[curve.colour] ??= token(`--curve-${curve.colour}`));
     const point = (key) => (at) => `${across(curve.x[at])} ${down(curve[key][at])}`;
     const has = (key) => (at) => Number.isFinite(curve[key]?.[at]);
     const most = Math.max(...(curve.seeds ?? []));
