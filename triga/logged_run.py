@@ -37,10 +37,10 @@ class LoggedRun:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
-        if isinstance(error, Exception):
+        if isinstance(error, Exception) or (isinstance(error, SystemExit) and error.code):
             self.finish("failed", f"Its script raised {type(error).__name__}: {error}")
         else:
-            self.finish("stopped" if isinstance(error, KeyboardInterrupt) else "finished")
+            self.finish("finished" if isinstance(error, SystemExit | None) else "stopped")
 
     def log(self, step: int, values: Mapping[str, SupportsFloat], updates: int = 0) -> None:
         """Each metric's steps must rise."""

@@ -226,6 +226,9 @@ def test_the_client_and_the_commands_launch_log_list_follow_stop_and_export(page
         assert command("stop", logged.id).stdout == f"run {logged.id}: stopped\n"
         logged.log(9, {"late": 1})
     assert logged.is_stopped
+    with pytest.raises(SystemExit), client.start_run("gives up", steps=100) as failing:
+        raise SystemExit(1)
+    assert pool.get(f"runs/{failing.id}")["status"] == "failed"
     assert "my script" in command("list", "return>=49", "state=stopped").stdout
 
     page.goto(f"{pool.url}/experiments/?q=script")

@@ -1,7 +1,12 @@
+import itertools
+import math
+
+import numpy as np
 import pytest
 
 from tests.webapp.conftest import series
 from triga.webapp.accounts.models import Role
+from triga.webapp.comparison import analysis
 from triga.webapp.experiments.models import Run
 
 
@@ -95,3 +100,20 @@ def test_the_list_leads_to_a_comparison_and_bad_choices_are_named(finished, brow
             True,
         )
     assert "Tick runs" in browser.get("/compare/").text
+
+
+def test_equals_are_called_unequal_at_most_one_time_in_twenty_at_five_seeds():
+    pairs = 0
+    for ours in itertools.combinations(range(10), 5):  # every ranking is as likely as another
+        own, other = np.array(ours, float), np.setdiff1d(np.arange(10.0), ours)
+        pairs += 2 * analysis._is_beyond_chance((own[:, None] > other).mean(), [own], [other])
+    assert 0 < pairs / math.comb(10, 5) <= 0.05
+
+
+def test_only_finished_runs_are_timed_to_a_return_and_unequal_budgets_are_named(finished, compare):
+    experiment = finished(*(series(curve, [100, 200]) for curve in ([0, 9], [0, 0], [0, 0])))
+    experiment.runs.exclude(seed=1).update(state="stopped")
+    found = compare(experiment, other := finished(1), target=9)
+    assert (found["contenders"][0]["reach"]["steps"], found["caution"]) == (200, "")
+    other.runs.update(step=10**6)
+    assert "to 1,000,000 steps" in compare(experiment, other)["caution"]

@@ -106,3 +106,14 @@ def test_a_bad_view_is_refused(finished, browser, bad):
 def test_a_view_that_misses_the_curves_is_no_fault(finished, curves, view):
     for experiment in (finished(np.ones(9000)), finished(np.ones(9000), [np.nan], [1e308, -1e308])):
         assert curves(experiment, smoothing=0.5, points=10, **view)["x"]
+
+
+@pytest.mark.parametrize("count", [5000, 200_000])
+def test_a_band_over_long_curves_keeps_a_spike_and_a_gap_and_invents_neither(finished, curves, count):
+    seeds = np.random.default_rng(0).normal(size=(2, count))
+    calm = curves(finished(*seeds))
+    assert (max(calm["y"]) < 2, calm["gaps"]) == (True, [])
+    seeds[:, 1233], seeds[0, 4000] = 1000, np.nan
+    band = curves(finished(*seeds))
+    assert band["x"][band["y"].index(1000)] == 1234
+    assert band["gaps"] == [pytest.approx(4001, abs=count / 500)]

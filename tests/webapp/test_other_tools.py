@@ -82,6 +82,26 @@ def test_the_monitors_of_one_runs_copies_are_merged_in_time():
     assert found["rollout/ep_rew"] == {10: 10.5, 110: 7, 130: 20, 135: -0.5}
 
 
+def test_monitors_that_began_apart_are_runs_of_their_own():
+    def sources(*files):
+        written = [
+            (f"{rank}.monitor.csv", f'#{{"t_start": {began}}}\nr,l,t\n7,9,1\n'.encode()) for rank, began in files
+        ]
+        return [run.source.replace(".monitor.csv", "") for run in baselines.read(written)]
+
+    assert sources((0, 10), (1, 11), (0, 900), (1, 902), (2, 5000)) == ["0, 1", "0, 1", "2"]
+    assert sources((0, 10), (0, 11)) == ["0", "0"]
+    with pytest.raises(BadInput, match="several runs that began together"):
+        sources((0, 10), (1, 11), (0, 12), (1, 13))
+
+
+def test_a_last_line_that_is_cut_inside_its_step_is_not_taken_for_a_resume():
+    assert curves(("progress.csv", b"a,time/total_timesteps\n1.5,2048\n2.5,4096\n3.5,61"))["a"] == {
+        2048: 1.5,
+        4096: 2.5,
+    }
+
+
 @pytest.mark.parametrize(
     ("data", "reason"),
     [

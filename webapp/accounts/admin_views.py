@@ -15,7 +15,7 @@ from triga.webapp.accounts.forms import PersonForm, ProjectForm, RoleForm
 from triga.webapp.accounts.models import Role, User
 from triga.webapp.accounts.views import welcome_link
 from triga.webapp.notices import webhooks
-from triga.webapp.notices.models import Webhook
+from triga.webapp.notices.models import Delivery, Webhook
 from triga.webapp.pages import server_url, showing_refusals, user_of
 from triga.webapp.pool import selectors
 
@@ -92,6 +92,7 @@ def project(request: HttpRequest, pk: int) -> HttpResponse:
         members=shown.memberships.select_related("user").order_by("user__username"),
         roles=Role.choices,
         webhook=Webhook.objects.filter(project=shown).first(),
+        is_delivering=Delivery.objects.filter(webhook__project=shown).exists(),
         is_admin=access.has_role(user, shown, Role.ADMIN),
     )
 
@@ -103,7 +104,7 @@ def change_webhook(request: HttpRequest, pk: int) -> HttpResponse:
     with showing_refusals(request):
         if "trial" in posted:
             webhooks.send_trial(shown, user)
-            messages.success(request, "A trial is on its way. Load this page again to see how it went.")
+            messages.success(request, "A trial is on its way.")
         else:
             url = posted.get("url", "")
             was_allowed = Webhook.objects.filter(project=shown, url=url.strip(), may_be_local=True).exists()

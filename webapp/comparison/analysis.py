@@ -1,5 +1,6 @@
 """Comparing experiments by their runs' scores, as Agarwal et al. (2021) advise."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -19,6 +20,7 @@ from triga.workers.spec import MAX_SEEDS
 
 TOO_FEW, ENOUGH = 5, 10  # seeds: under the first no verdict is given, and from the second the intervals hold
 _THRESHOLDS = 101
+_LIKE_BUDGETS = 1.1  # whole rollouts make equal budgets differ a little
 _LARGEST_SCORE = 1e150  # beyond it, arithmetic on a score would overflow
 
 Scores = dict[str, Numbers]  # by environment
@@ -53,7 +55,8 @@ def compare(runs: Sequence[Run], options: Options) -> Comparison:
     )
 
     env = options.env.strip() if options.env is not None and options.env.strip() in envs else envs[0]
-    on_env = {label: [run for run in own if env_of(run.experiment) == env] for label, own in groups.items()}
+    finished = {label: [run for run in own if run.state == State.FINISHED] for label, own in groups.items()}
+    on_env = {label: [run for run in own if env_of(run.experiment) == env] for label, own in finished.items()}
     reaching = Reaching(list(on_env.values()), options.target)
     place = min(options.baseline, len(groups) - 1)
     baseline = list(groups)[place]
@@ -87,6 +90,7 @@ def compare(runs: Sequence[Run], options: Options) -> Comparison:
         target=reaching.target,
         target_metric=reaching.metric,
         verdict=_verdict(found, scores, has_scores=bool(raw)),
+        caution=_unequal_budgets([run for own in finished.values() for run in own]),
         seeds_wanted={number: count for own in groups.values() for number, count in _seeds_wanted(own).items()},
     )
 
@@ -108,7 +112,8 @@ def _scaled(scores: Numbers, scale: tuple[float, float] | None) -> Numbers:
 
 def _thresholds(scores: Numbers) -> Numbers:
     margin = 0.03 * (np.ptp(scores) or abs(scores[0]) or 1)
-    return np.linspace(scores.min() - margin, scores.max() + margin, _THRESHOLDS, dtype=np.float64)
+    even = np.linspace(scores.min() - margin, scores.max() + margin, _THRESHOLDS, dtype=np.float64)
+    return np.union1d(even, scores if len(scores) <= _THRESHOLDS else [scores.max()])  # where the shares fall
 
 
 def _judge(contender: Contender, scores: list[Numbers], baseline: list[Numbers] | None, thresholds: Numbers) -> None:
@@ -136,10 +141,29 @@ def _verdict(found: list[Contender], scores: dict[str, list[Numbers]], has_score
         return f"There are too few seeds to tell {first.label} from {second.label}: each needs at least {TOO_FEW}."
     chance = statistics.probability_of_improvement(scores[first.label], scores[second.label])
     odds = f"a run of it wins {chance.value:.0%} of the time ({chance.low:.0%} to {chance.high:.0%})"
-    if chance.low <= 0.5:
+    if chance.low <= 0.5 or not _is_beyond_chance(chance.value, scores[first.label], scores[second.label]):
         return f"These seeds do not show that {first.label} is better than {second.label}: {odds}."
     caution = " The best of many is partly lucky, so confirm it on fresh seeds." * (len(ranked) > 2)
     return f"{first.label} is better than {second.label}{', the runner-up' * (len(ranked) > 2)}: {odds}.{caution}"
+
+
+def _is_beyond_chance(improvement: float, ours: list[Numbers], theirs: list[Numbers]) -> bool:
+    """Mann and Whitney's test at 5%. With five seeds the bootstrap alone calls one pair of equals in ten unequal."""
+    sizes = [(len(own), len(other)) for own, other in zip(ours, theirs, strict=True)]
+    deviation = math.sqrt(sum((n + m + 1) / (12 * n * m) for n, m in sizes)) / len(sizes)
+    half_a_pair = 0.5 / min(n * m for n, m in sizes) / len(sizes)
+    return improvement - half_a_pair - 0.5 > 1.96 * deviation
+
+
+def _unequal_budgets(runs: Sequence[Run]) -> str:
+    for env in dict.fromkeys(env_of(run.experiment) for run in runs):
+        steps = [run.total_steps for run in runs if env_of(run.experiment) == env]
+        if max(steps) > _LIKE_BUDGETS * min(steps):
+            where = f"On {env}, the" if env else "The"
+            return (
+                f"{where} runs trained for {min(steps):,} to {max(steps):,} steps, so final scores favour the longer."
+            )
+    return ""
 
 
 def _seeds_wanted(runs: Sequence[Run]) -> dict[int, int]:

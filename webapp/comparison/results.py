@@ -32,7 +32,7 @@ class Profile(BaseModel):
 
 
 class Reach(BaseModel):
-    """The median over all runs on `env` that have a curve, or None where no more than half have reached the target."""
+    """The median over the finished runs on `env` with a curve, or None where no more than half reach the target."""
 
     reached: int
     runs: int
@@ -68,4 +68,5 @@ class Comparison(BaseModel):
     target: float | None
     target_metric: str
     verdict: str
+    caution: str = Field(description="What makes the scores unfair to compare, if anything does.")
     seeds_wanted: dict[int, int] = Field(description="By experiment, how many more would make the statistics sound.")

@@ -123,7 +123,13 @@ def _rows(found: Comparison) -> list[dict[str, Any]]:
 
 def _profiles(found: Comparison) -> list[dict[str, Any]]:
     return [
-        {"label": each.label, "colour": place % _COLOURS, "x": found.thresholds, **each.profile.model_dump()}
+        {
+            "label": each.label,
+            "colour": place % _COLOURS,
+            "stairs": True,
+            "x": found.thresholds,
+            **each.profile.model_dump(),
+        }
         for place, each in enumerate(found.contenders)
         if each.profile
     ]

@@ -22,6 +22,8 @@ _STEPS = ("time/total_timesteps", "time/total timesteps")
 _UNKNOWN = "It must be a TensorBoard event file, or Stable-Baselines3's monitor.csv or progress.csv."
 _LATEST = 2e11  # seconds
 _MOST_TITLES = 20  # lines above the header
+_COPY = re.compile(r"\d+\.monitor\.csv")
+_COPIES_APART_SECONDS = 60  # between the starts of one run's copies, at most
 _EITHER_WAY = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")  # the mark may be a decimal one, or stand between thousands
 _GROUPED = {
     mark: re.compile(rf"-?[1-9]\d{{0,2}}([{other} '\u2019\u00a0\u202f]\d{{3}})+([{mark}]\d+)?")
@@ -36,20 +38,36 @@ class Baseline(NamedTuple):
 
 
 def read(files: Sequence[tuple[str, bytes]]) -> list[Baseline]:
-    """A run for each file, except that 0.monitor.csv, 1.monitor.csv and so on are one run's copies."""
-    ranked = [each for each in files if re.fullmatch(r"\d+\.monitor\.csv", each[0])]
-    are_one = len(ranked) > 1 and len(dict(ranked)) == len(ranked)
-    groups = [ranked] * are_one + [[each] for each in files if not (are_one and each in ranked)]
-    return [_checked(_read_group(group)) for group in groups]
+    """A run for each file, except that 0.monitor.csv, 1.monitor.csv and so on that began together are one run's."""
+    copies = [_Table(*each) for each in files if _COPY.fullmatch(each[0])]
+    runs = [_read_tables(group) for group in _by_run(copies)]
+    for name, data in (each for each in files if not _COPY.fullmatch(each[0])):
+        is_events = event_files.is_event_file(data)
+        runs.append(Baseline(name, _events(name, data)) if is_events else _read_tables([_Table(name, data)]))
+    return [_checked(run) for run in runs]
 
 
-def _read_group(files: list[tuple[str, bytes]]) -> Baseline:
-    name, data = files[0]
-    if len(files) == 1 and event_files.is_event_file(data):
-        return Baseline(name, _events(name, data))
-    tables = [_Table(*each) for each in files]
+def _by_run(copies: list["_Table"]) -> Iterator[list["_Table"]]:
+    groups: list[list[_Table]] = []
+    for table in sorted(copies, key=lambda table: table.began):
+        if not groups or table.began - groups[-1][-1].began > _COPIES_APART_SECONDS:
+            groups.append([])
+        groups[-1].append(table)
+    for group in groups:
+        if len(names := {table.name for table in group}) == 1:
+            yield from ([table] for table in group)
+        elif len(names) == len(group):
+            yield group
+        else:
+            raise BadInput.at(
+                min(names), "These are the copies of several runs that began together. Import each run apart."
+            )
+
+
+def _read_tables(tables: list["_Table"]) -> Baseline:
     if all({"r", "l", "t"} <= set(table.header) for table in tables):
         return _monitor(tables)
+    name = tables[0].name
     if len(tables) == 1 and (steps := next((it for it in _STEPS if it in tables[0].header), None)):
         return Baseline(name, _progress(tables[0], steps))
     raise BadInput.at(name, f"{_UNKNOWN} It has neither the columns r, l and t, nor {_STEPS[0]}.")
@@ -79,6 +97,8 @@ class _Table:
         filled = [it for it in lines if it[1].strip(' ,;\t"\n')]
         above = next((at for at, (_, line) in enumerate(filled[:_MOST_TITLES]) if _is_header(line)), 0)
         self.comment = "".join(line for _, line in filled[:above]).replace('"', "")
+        began = re.search(r"t_start: *([0-9]{1,11}(?:\.[0-9]+)?)", self.comment)
+        self.began = float(began[1]) if began else 0.0
         self._lines = filled[above:]
         first = self._lines[0][1] if self._lines else ""
         self._delimiter = max(",;\t", key=first.count)
@@ -90,6 +110,7 @@ class _Table:
     def rows(self, counts: Sequence[str], seconds: str, only: Sequence[str] = ()) -> Iterator[dict[str, float]]:
         """The numbers of each. A column of text gives no points, and one that mixes the two is refused."""
         numeric, strays = {*counts, seconds, *only}, dict[str, str]()
+        clock, last = seconds if only else counts[0], 0.0  # the column that rises
         for number, line in self._lines[1:]:
             cells, row = self._cells(number, line), {}
             if len(cells) < len(self.header) and not line.endswith("\n"):  # the run was killed as it wrote this
@@ -105,6 +126,9 @@ class _Table:
                 except ValueError:
                     if cell.strip() and (column in only or not only):
                         strays.setdefault(column, f"Line {number}: {column} must be a number. It is {shorten(cell)}.")
+            if row.get(clock, last) < last and not line.endswith("\n"):  # or in the middle of that number
+                return
+            last = row.get(clock, last)
             numeric.update(row)
             if mixed := [problem for column, problem in strays.items() if column in numeric]:
                 raise BadInput.at(self.name, mixed[0])
@@ -147,12 +171,11 @@ def _number(text: str, mark: str) -> float:
 def _monitor(tables: list[_Table]) -> Baseline:
     episodes, env = [], ""
     for table in tables:
-        began = re.search(r"t_start: *([0-9]{1,11}(?:\.[0-9]+)?)", table.comment)
         env = env or "".join(re.findall(r"env_id: *([\w/.:-]{1,120})", table.comment)[:1]).removeprefix("null")
         for row in table.rows(["l"], "t", only=("r", "l", "t")):  # an info key may hold anything
             if not row.keys() >= {"r", "l", "t"} or row["l"] < 1:
                 raise BadInput.at(table.name, "Every episode needs its r, l and t, with l at least 1.")
-            episodes.append((row["t"] + (float(began[1]) if began else 0), row["l"], row["r"]))
+            episodes.append((row["t"] + table.began, row["l"], row["r"]))
     source = ", ".join(table.name for table in tables)
     if not episodes:
         return Baseline(source, {})

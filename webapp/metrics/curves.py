@@ -13,6 +13,8 @@ from triga.webapp.metrics.statistics import Numbers
 
 Centre = Literal["mean", "iqm"]
 _LEAD_IN = 1000  # points before a window that its smoothing takes in
+_SPIKE = 3  # times the range of the other extremes
+_MOST_SPIKES = 4
 
 
 class Style(NamedTuple):
@@ -28,6 +30,8 @@ class Trend(NamedTuple):
     y: Numbers
     start: float  # the means lie within these
     end: float
+    gaps: Numbers  # the x of what is not finite, which means pass over
+    spikes: dict[float, float]  # by x: points far outside the rest, which means would hide
 
 
 def draw(runs: Sequence[Run], names: Sequence[str], window: Window, style: Style) -> dict[str, list[dict[str, Any]]]:
@@ -79,15 +83,27 @@ def _line(series: Series, ledger: Ledger, window: Window) -> dict[str, Any]:
 
 def _trend(series: Series, ledger: Ledger, window: Window, smoothing: float) -> Trend:
     x, whole = (reading.along(points, window.axis, ledger.began or 0) for points in (series.means, series.points))
-    seen, (start, end) = _within(x, window), whole[_within(whole, window)][[0, -1]]
+    seen, real = _within(x, window), _within(whole, window)
+    whole, values = whole[real], series.points["value"][real]
+    has_means = len(x[seen]) > window.points or series.weights[seen].max() > 1
+    spikes = _spikes(whole, values) if has_means and not smoothing else {}
+    rest = whole[0], whole[-1], whole[~np.isfinite(values)], spikes
     x, y, weights = x[seen], series.means["value"], series.weights[seen]
     if len(x) <= window.points:
-        return Trend(
-            x, statistics.smoothed(y[max(0, seen.start - _LEAD_IN) : seen.stop], smoothing)[-len(x) :], start, end
-        )
+        return Trend(x, statistics.smoothed(y[max(0, seen.start - _LEAD_IN) : seen.stop], smoothing)[-len(x) :], *rest)
     edges = np.linspace(0, len(x), window.points, endpoint=False).astype(int)
     middles = np.add.reduceat(x * weights, edges) / np.add.reduceat(weights, edges)
-    return Trend(middles, statistics.smoothed(columns.means_of(y[seen], weights, edges), smoothing), start, end)
+    return Trend(middles, statistics.smoothed(columns.means_of(y[seen], weights, edges), smoothing), *rest)
+
+
+def _spikes(x: Numbers, y: Numbers) -> dict[float, float]:
+    if not len(finite := np.flatnonzero(np.isfinite(y))):
+        return {}
+    ordered = finite[y[finite].argsort()]
+    margin = max(_MOST_SPIKES, len(ordered) // 100)
+    low, high = (float(y[at]) for at in ordered.take([margin, -1 - margin], mode="wrap"))
+    outer = [*ordered[:_MOST_SPIKES], *ordered[-_MOST_SPIKES:]]
+    return {x[at]: y[at] for at in outer if max(low - float(y[at]), float(y[at]) - high) > _SPIKE * abs(high - low)}
 
 
 def _band(trends: list[Trend], window: Window, centre: Centre) -> dict[str, Any]:
@@ -97,11 +113,14 @@ def _band(trends: list[Trend], window: Window, centre: Centre) -> dict[str, Any]
         grid = np.linspace(
             max(grid[0], min(window.low, grid[-1])), min(grid[-1], max(window.high, grid[0])), window.points
         )
+    grid = np.union1d(grid, [at for it in trends for at in it.spikes])
     values = np.array(
         [np.where((it.start <= grid) & (grid <= it.end), np.interp(grid, it.x, it.y), np.nan) for it in trends]
     )
+    for own, trend in zip(values, trends, strict=True):
+        own[grid.searchsorted(list(trend.spikes))] = list(trend.spikes.values())
     estimate, counts = statistics.band(values, trims=centre == "iqm")
-    broken = [it.x[~np.isfinite(it.y)] for it in trends]
+    broken = [it.gaps for it in trends]
     return {
         "x": grid.tolist(),
         **{key: each.tolist() for key, each in zip(("y", "low", "high"), estimate, strict=True)},

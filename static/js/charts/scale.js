@@ -26,7 +26,8 @@ export function around(lowest, highest, isLog, smallest) {
     };
     const found = within([1]).length < 3 ? within([1, 2, 5]) : within([1]);
     const every = Math.ceil(found.length / most);
-    return found.length < 2 ? evenTicks(value(low), value(high), most) : found.filter((_, at) => at % every === 0);
+    const origin = Math.max(0, found.indexOf(0));
+    return found.length < 2 ? evenTicks(value(low), value(high), most) : found.filter((_, at) => (at - origin) % every === 0);
   }
   return { low, high, place, ticks };
 }

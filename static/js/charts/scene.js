@@ -1,7 +1,7 @@
 // What a chart shows, as paths that the page's canvas and an exported SVG both draw.
 //
 // A curve is { label, colour, x, y }. It may have a band (low, high), a count of `seeds` at each point out of `of`,
-// and be `faint`, as raw values are behind smoothed ones. A mark is { x, kind }: a "gap" or a "restart".
+// and be `faint`, as raw values are behind smoothed ones, or go in `stairs`. A mark is { x, kind }: a "gap" or a "restart".
 
 import { token } from "../dom.js";
 import { around } from "./scale.js";
@@ -66,12 +66,15 @@ export function pathsOf({ curves, marks }, x, y, box, colours) {
 
   for (const curve of curves) {
     const colour = (palette[curve.colour] ??= token(`--curve-${curve.colour}`));
-    const point = (key) => (at) => `${across(curve.x[at])} ${down(curve[key][at])}`;
+    const point = (key) => (at) => {
+      const own = `${across(curve.x[at])} ${down(curve[key][at])}`;
+      return curve.stairs && at ? [`${across(curve.x[at])} ${down(curve[key][at - 1])}`, own] : own;
+    };
     const has = (key) => (at) => Number.isFinite(curve[key]?.[at]);
     const most = Math.max(...(curve.seeds ?? []));
     const isWhole = (at) => has("y")(at) && (!curve.seeds || curve.seeds[at] === most);
-    const line = (test) => stretches(curve.x, test).map((run) => `M${run.map(point("y")).join("L")}h0`).join("");
-    const outline = (run) => `M${[...run.map(point("low")), ...run.map(point("high")).reverse()].join("L")}Z`;
+    const line = (test) => stretches(curve.x, test).map((run) => `M${run.flatMap(point("y")).join("L")}h0`).join("");
+    const outline = (run) => `M${[...run.flatMap(point("low")), ...run.flatMap(point("high")).reverse()].join("L")}Z`;
 
     bands.push({ d: stretches(curve.x, has("low")).map(outline).join(""), colour, opacity: 0.18 });
     if (curve.faint) {
