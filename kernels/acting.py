@@ -1,13 +1,35 @@
 """From an actor's outputs to actions, with the draws that opencl/acting.cl makes."""
 
+import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from triga.kernels import draws, networks
-from triga.kernels.config import Config
+from triga.kernels.config import FEATURES, Config
 from triga.kernels.draws import Stream
 from triga.kernels.interfaces import Floats, State
+
+HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
+
+
+class _NumpyCnn:
+    def __init__(self, cnn: networks.Cnn, weights: State) -> None:
+        self._shape = cnn.picture[:3]
+        self._layers = [
+            (layer, weights[f"{i}.weight"].reshape(layer.filters, -1), weights[f"{i}.bias"][:, None])
+            for i, layer in enumerate(cnn.layers)
+        ]
+
+    def features(self, observation: Floats) -> Floats:
+        x: Any = observation.view(np.uint8)[: math.prod(self._shape)].reshape(self._shape) / np.float32(255)
+        for layer, weight, bias in self._layers:
+            windows = sliding_window_view(x, layer.window, (1, 2))[:, :: layer.stride, :: layer.stride]
+            x = weight @ windows.transpose(0, 3, 4, 1, 2).reshape(layer.depth, -1) + bias
+            x = np.maximum(x, 0).reshape(-1, *layer.grid)
+        return np.ravel(x)
 
 
 class NumpyActor:
@@ -16,11 +38,13 @@ class NumpyActor:
     def __init__(self, config: Config, state: State) -> None:
         network, weights = config.networks["actor"], networks.under_prefix(f"{networks.ONLINE}.actor", state)
         self._features = config.features
+        front = networks.under_prefix(f"{networks.ONLINE}.{FEATURES}", state)
+        self._cnn = config.cnn and _NumpyCnn(config.cnn, front)
         self._is_relu = network.activation == "relu"
         self._layers = [(weights[f"{i}.weight"].T.copy(), weights[f"{i}.bias"]) for i in range(len(network.layers))]
 
     def outputs(self, observations: Floats) -> Floats:
-        x = observations[:, : self._features]
+        x = np.array([*map(self._cnn.features, observations)]) if self._cnn else observations[:, : self._features]
         for number, (weight, bias) in enumerate(self._layers):
             if number:
                 x = np.maximum(x, 0) if self._is_relu else np.tanh(x)
@@ -42,6 +66,25 @@ def sample_choices(config: Config, logits: Floats, observations: Floats, step: i
     for choice, scores in enumerate(_each_choice(config, logits, observations)):
         actions[:, choice] = _pick(np.exp(scores - scores.max(1, keepdims=True)), uniforms[:, choice])
     return actions
+
+
+def sample(config: Config, appraisals: Floats, observations: Floats, step: int) -> Floats:
+    """From the distribution of an on-policy actor."""
+    if config.choices:
+        return sample_choices(config, appraisals[:, :-1], observations, step)
+    means, log_std = np.hsplit(appraisals[:, :-1], 2)
+    return np.asarray(means + np.exp(log_std) * draws.normals(config.seed, Stream.POLICY, step, *means.shape))
+
+
+def log_probabilities(config: Config, appraisals: Floats, observations: Floats, actions: Floats) -> Floats:
+    if config.dimensions:
+        means, log_std = np.hsplit(appraisals[:, :-1], 2)
+        return np.asarray((-0.5 * ((actions - means) / np.exp(log_std)) ** 2 - log_std - HALF_LOG_TWO_PI).sum(1))
+    total = np.zeros(len(actions), np.float32)
+    for scores, taken in zip(_each_choice(config, appraisals[:, :-1], observations), actions.T, strict=True):
+        lowered = scores - scores.max(1, keepdims=True)
+        total += lowered[np.arange(len(taken)), taken.astype(np.intp)] - np.log(np.exp(lowered).sum(1))
+    return total
 
 
 def explore(config: Config, actions: Floats, observations: Floats, step: int, chance: float) -> Floats:

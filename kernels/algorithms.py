@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import ClassVar
 
-from triga.kernels.config import Config, OffPolicyConfig, OnPolicyConfig, Part, Schedule
+from triga.kernels.config import FEATURES, Config, OffPolicyConfig, OnPolicyConfig, Part, Schedule
 from triga.kernels.networks import Activation, Mlp
 
 Phases = list[dict[str, Part]]
@@ -18,6 +18,10 @@ class _Layered(Config):
 
     def _actor(self, outputs: int, gain: float | None = None) -> Mlp:
         return Mlp((self.inputs, *self.actor_layers, outputs), self.activation, gain)
+
+    @property
+    def _front(self) -> dict[str, Part]:
+        return {FEATURES: self.cnn} if self.cnn else {}
 
     def _sde_log_std(self, first: float) -> Part:
         return [[first] * self.actor_layers[-1]] * self.dimensions
@@ -33,16 +37,17 @@ class DqnConfig(_Layered, OffPolicyConfig):
 
     @property
     def phases(self) -> Phases:
-        return [{"actor": self._actor(self.choices[0])}]
+        return [{"actor": self._actor(self.choices[0]), **self._front}]
 
     @property
     def targets(self) -> list[str]:
-        return ["actor"]
+        return ["actor", *self._front]
 
     @property
     def update_flops(self) -> int:
-        q = self.networks["actor"]
-        return 2 * self.batch_size * (q.training_multiply_adds + (1 + self.double_q) * q.multiply_adds)
+        passed = [net for net in (self.networks["actor"], self.cnn) if net]
+        each = sum(net.training_multiply_adds + (1 + self.double_q) * net.multiply_adds for net in passed)
+        return 2 * self.batch_size * each
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -135,19 +140,42 @@ class ActorCriticConfig(_Layered, OnPolicyConfig):
         critic = Mlp((self.inputs, *self.critic_layers, 1), self.activation, 1.0 if self.orthogonal else None)
         log_std = self._sde_log_std(self.log_std_init) if self.sde else [self.log_std_init] * self.dimensions
         deviations = {"log_std": log_std} if self.dimensions else {}
-        return [{"actor": actor, "critic": critic, **deviations}]
+        return [{"actor": actor, "critic": critic, **deviations, **self._front}]
+
+    @property
+    def appraisal_size(self) -> int:
+        """The actor's outputs, a box's log deviations, and the value."""
+        return (sum(self.choices) or 2 * self.dimensions) + 1
 
     @property
     def update_flops(self) -> int:
         """With its share of the pass that finds the rollout's values and, for PPO, its probabilities."""
         actor, critic = self.networks.values()
         estimating = (critic.multiply_adds + actor.multiply_adds * isinstance(self, PpoConfig)) / self.epochs
-        return int(2 * self.batch_size * (actor.training_multiply_adds + critic.training_multiply_adds + estimating))
+        training = sum(net.training_multiply_adds for net in (actor, critic, self.cnn) if net)
+        return int(2 * self.batch_size * (training + estimating))
 
 
 @dataclass(frozen=True, kw_only=True)
 class A2cConfig(ActorCriticConfig):
     algorithm: ClassVar[str] = "a2c"
+
+
+@dataclass(frozen=True, kw_only=True)
+class A3cConfig(A2cConfig):
+    """`envs` counts its agents. A batch is the segments that wait together, so `batch_size` is only the largest."""
+
+    algorithm: ClassVar[str] = "a3c"
+
+    @property
+    def snapshots(self) -> int:
+        """One for each agent, and the newest."""
+        return self.envs + 1
+
+    @property
+    def working_bytes(self) -> int:
+        copy = sum(net.multiply_adds for net in self.networks.values()) + (2 * self.cnn.parameters if self.cnn else 0)
+        return super().working_bytes + 4 * self.snapshots * copy
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,15 +3,18 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from triga.kernels import networks
+from triga.kernels.frames import Framing
 from triga.kernels.interfaces import Agent, State
-from triga.kernels.networks import Mlp
+from triga.kernels.networks import Cnn, Mlp
 
-Part: TypeAlias = Mlp | list[float] | list[list[float]]  # a network, or the first values of a plain vector or matrix
+Part: TypeAlias = Mlp | Cnn | list[float] | list[list[float]]  # a network, or a vector's or matrix's first values
+Precision = Literal["float32", "tf32", "bfloat16"]
+FEATURES = "features"  # the name of the part between the observation and the dense networks
 
 
 class Schedule(NamedTuple):
@@ -69,7 +72,7 @@ class Config:
     squashed: ClassVar[bool]  # whether a box's actions lie in [-1, 1]
 
     seed: int
-    features: int
+    features: int  # with a `cnn`, the words that hold a picture's bytes
     choices: tuple[int, ...] = ()  # the options of each discrete action
     dimensions: int = 0  # of a box of actions
     masked: bool = False
@@ -81,14 +84,17 @@ class Config:
     max_grad_norm: float = math.inf
     normalisation: Normalisation = Normalisation()  # noqa: RUF009
     sde: Sde | None = None
+    cnn: Cnn | None = None
     extractor: Extractor | None = None
+    precision: Precision = "float32"
     plugin: Callable[[Any, str], Agent] | None = None  # makes the agent from this and a torch device
     partial: bool = False  # whether `gradients` may be given a part of a batch
 
     @property
     def inputs(self) -> int:
         """Of a network."""
-        return self.extractor.width if self.extractor else self.features
+        front = self.cnn or self.extractor
+        return front.width if front else self.features
 
     @property
     def observation_size(self) -> int:
@@ -106,6 +112,18 @@ class Config:
     @property
     def row_size(self) -> int:
         return 2 * self.observation_size + self.action_size + 3
+
+    @property
+    def framing(self) -> Framing | None:
+        if not self.cnn:
+            return None
+        planes, height, width, _ = self.cnn.picture
+        return Framing(planes, height * width, self.observation_size, self.row_size)
+
+    @property
+    def slim_row_bytes(self) -> int:
+        """With each frame counted once, as a replay keeps a row and a link sends it."""
+        return self.framing.stored_bytes(self.cnn.picture.fresh) if self.framing and self.cnn else 4 * self.row_size
 
     @property
     def replay_bytes(self) -> int:
@@ -147,12 +165,13 @@ class Config:
     def working_bytes(self) -> int:
         """About what five copies of the networks and three of a batch's activations take."""
         shapes = self.networks.values()
-        return 4 * sum(5 * net.multiply_adds + 3 * self.batch_size * sum(net.widths) for net in shapes)
+        floats = sum(5 * net.multiply_adds + 3 * self.batch_size * sum(net.widths) for net in shapes)
+        return 4 * (floats + (5 * self.cnn.parameters + 3 * self.batch_size * self.cnn.units if self.cnn else 0))
 
     def initial_state(self) -> State:
         state: State = {networks.STEPS: np.zeros(len(self.phases), np.int64)}
         for number, (name, part) in enumerate(self.parts.items()):
-            if isinstance(part, Mlp):
+            if isinstance(part, Mlp | Cnn):
                 weights = networks.with_prefix(name, part.initial_weights(self.seed, number))
             else:
                 weights = {name: np.array(part, np.float32)}
@@ -172,6 +191,10 @@ class OffPolicyConfig(Config):
     priorities: Priorities | None = None
     noise: Noise | None = None
     given: bool = False  # its batches come from a replay elsewhere, `capacity` rows at most at a time
+
+    @property
+    def replay_bytes(self) -> int:
+        return self.capacity * self.slim_row_bytes
 
 
 @dataclass(frozen=True, kw_only=True)

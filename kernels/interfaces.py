@@ -142,6 +142,28 @@ class Detachable(Agent, Protocol):
         """On-policy: what the next update would have learnt from."""
 
 
+class Server(Protocol):
+    """A3C's device. It has the shared weights, and numbered snapshots of them."""
+
+    @property
+    def updates(self) -> int: ...
+
+    def keep(self, snapshot: int) -> None:
+        """Copy the shared weights there."""
+
+    def appraise_with(self, snapshots: NDArray[np.int32], observations: Floats) -> Floats:
+        """For each observation, by its own snapshot: the actor's outputs, a box's log deviations, and the value."""
+
+    def train_with(self, snapshot: int, batch: Minibatch, progress: float) -> None:
+        """Find the gradient at the snapshot, and apply it to the shared weights."""
+
+    def take_statistics(self) -> dict[str, float]: ...
+
+    def state(self) -> State: ...
+
+    def load_state(self, state: State) -> None: ...
+
+
 class Player(Detachable, Protocol):
     """An agent whose environments are inside its kernel."""
 

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -50,15 +50,117 @@ class Mlp:
         """`number` tells the networks of one agent apart."""
         weights: State = {}
         for layer, (inputs, outputs) in enumerate(self.layers):
-            source = (seed, draws.Stream.WEIGHTS, 100 * number + layer)
-            if self.output_gain is None:  # the distribution of torch.nn.Linear
-                values = (2 * draws.uniforms(*source, outputs, inputs + 1) - 1) / np.float32(math.sqrt(inputs))
-                weight, bias = values[:, 1:].copy(), values[:, 0].copy()
-            else:
-                gain = self.output_gain if layer == len(self.layers) - 1 else math.sqrt(2)
-                weight, bias = _orthogonal(draws.normals(*source, outputs, inputs), gain), np.zeros(outputs, np.float32)
-            weights |= {f"{layer}.weight": weight, f"{layer}.bias": bias}
+            gain = self.output_gain and (self.output_gain if layer == len(self.layers) - 1 else math.sqrt(2))
+            weights |= _first_layer(seed, number, layer, (outputs, inputs), gain)
         return weights
+
+
+class Picture(NamedTuple):
+    """An observation as planes of bytes."""
+
+    planes: int
+    height: int
+    width: int
+    fresh: int  # the planes that the last observation did not have
+
+
+class Convolution(NamedTuple):
+    """With no padding. A dense layer is one whose window is its whole input."""
+
+    channels: int
+    size: tuple[int, int]  # of its input: height, width
+    filters: int
+    window: tuple[int, int]
+    stride: int
+
+    @property
+    def grid(self) -> tuple[int, int]:
+        """The size of its output."""
+        height, width = (
+            (size - window) // self.stride + 1 for size, window in zip(self.size, self.window, strict=True)
+        )
+        return height, width
+
+    @property
+    def places(self) -> int:
+        return math.prod(self.grid)
+
+    @property
+    def depth(self) -> int:
+        """The inputs of one output."""
+        return self.channels * math.prod(self.window)
+
+
+CnnName = Literal["nature", "small"]
+# Each convolution's filters, window and stride, and the dense layer's width.
+CNNS: dict[CnnName, tuple[tuple[tuple[int, int, int], ...], int]] = {
+    "nature": (((32, 8, 4), (64, 4, 2), (64, 3, 1)), 512),  # Mnih et al., 2015
+    "small": (((16, 8, 4), (32, 4, 2)), 256),  # Mnih et al., 2016
+}
+
+
+def smallest_side(name: CnnName) -> int:
+    side = 1
+    for _, window, stride in reversed(CNNS[name][0]):
+        side = (side - 1) * stride + window
+    return side
+
+
+@dataclass(frozen=True)
+class Cnn:
+    """Convolutions and then one dense layer, each with ReLU, on a picture divided by 255."""
+
+    name: CnnName
+    picture: Picture
+    orthogonal: bool = False
+
+    @property
+    def width(self) -> int:
+        return CNNS[self.name][1]
+
+    @property
+    def layers(self) -> list[Convolution]:
+        channels, size, layers = self.picture.planes, (self.picture.height, self.picture.width), []
+        for filters, window, stride in CNNS[self.name][0]:
+            layers.append(Convolution(channels, size, filters, (window, window), stride))
+            channels, size = filters, layers[-1].grid
+        return [*layers, Convolution(channels, size, self.width, size, 1)]
+
+    @property
+    def parameters(self) -> int:
+        return sum((layer.depth + 1) * layer.filters for layer in self.layers)
+
+    @property
+    def multiply_adds(self) -> int:
+        return sum(layer.places * layer.depth * layer.filters for layer in self.layers)
+
+    @property
+    def training_multiply_adds(self) -> int:
+        first = self.layers[0]
+        return 3 * self.multiply_adds - first.places * first.depth * first.filters
+
+    @property
+    def units(self) -> int:
+        """Its inputs and every layer's outputs."""
+        return math.prod(self.picture[:3]) + sum(layer.places * layer.filters for layer in self.layers)
+
+    def initial_weights(self, seed: int, number: int) -> State:
+        weights: State = {}
+        *convolutions, dense = self.layers
+        shapes = [(each.filters, each.channels, *each.window) for each in convolutions]
+        for layer, shape in enumerate([*shapes, (dense.filters, dense.depth)]):
+            weights |= _first_layer(seed, number, layer, shape, math.sqrt(2) if self.orthogonal else None)
+        return weights
+
+
+def _first_layer(seed: int, number: int, layer: int, shape: tuple[int, ...], gain: float | None) -> State:
+    source, outputs, inputs = (seed, draws.Stream.WEIGHTS, 100 * number + layer), shape[0], math.prod(shape[1:])
+    if gain is None:  # the distribution of torch.nn.Linear and Conv2d
+        values = (2 * draws.uniforms(*source, outputs, inputs + 1) - 1) / np.float32(math.sqrt(inputs))
+        weight, bias = values[:, 1:].copy(), values[:, 0].copy()
+    else:
+        weight, bias = _orthogonal(draws.normals(*source, outputs, inputs), gain), np.zeros(outputs, np.float32)
+    return {f"{layer}.weight": weight.reshape(shape), f"{layer}.bias": bias}
 
 
 def _orthogonal(normals: Floats, gain: float) -> Floats:

@@ -1,5 +1,7 @@
 """Running statistics that scale observations and rewards, as Stable-Baselines3's VecNormalize does."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -24,11 +26,12 @@ class Normaliser:
         if self._limits.observations:
             _absorb(self.observation_moments, observations[:, : self._config.features])
 
-    def watch_rewards(self, step: Transitions) -> None:
+    def watch_rewards(self, step: Transitions, envs: Any = ...) -> None:
+        """`envs` says whose rows these are, if they are not every environment's."""
         if self._limits.rewards:
-            self._returns = self._returns * self._config.gamma + step.rewards
-            _absorb(self.return_moments, self._returns[:, None])
-            self._returns *= step.continues
+            returns = self._returns[envs] * self._config.gamma + step.rewards
+            _absorb(self.return_moments, returns[:, None])
+            self._returns[envs] = returns * step.continues
 
     def observations(self, raw: Floats) -> Floats:
         if not (limit := self._limits.observations):

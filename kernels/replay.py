@@ -2,24 +2,32 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from triga.kernels import draws, sum_tree
 from triga.kernels.config import Config, OffPolicyConfig
+from triga.kernels.frames import FrameStore, Packed
 from triga.kernels.interfaces import EPISODES, Batch, Floats, State, Transitions
 from triga.kernels.normaliser import Normaliser
 
 _PREFIX = "replay."
 _POSITION = _PREFIX + "position"
+FRAMES = _PREFIX + "frames"  # where there are pictures. The saved rows are then slim
 
 
-def columns(rows: Floats, observation_size: int) -> Transitions:
-    """Views of the rows."""
+def columns(rows: Any, observation_size: int) -> Transitions:
+    """Views of the rows, which are an array or a tensor."""
     following = rows.shape[1] - 3 - observation_size
     wide = rows[:, :observation_size], rows[:, observation_size:following], rows[:, following:-3]
     return Transitions(*wide, rows[:, -3], rows[:, -2], rows[:, -1])
+
+
+def _observation_size(rows: Floats, config: Config) -> int:
+    """Of whole rows or slim ones."""
+    return int(rows.shape[1] - config.action_size - 3) // 2
 
 
 def holds_replay(state: State) -> bool:
@@ -28,7 +36,7 @@ def holds_replay(state: State) -> bool:
 
 def fold(rows: Floats, config: OffPolicyConfig) -> Floats:
     """Consecutive steps' rows, each with up to n steps of reward in it, so that none needs its successor any more."""
-    folded, size = rows.copy(), config.observation_size
+    folded, size = rows.copy(), _observation_size(rows, config)
     into, steps = columns(folded, size), columns(rows, size)
     open_ended = np.arange(len(rows))
     for ahead in range(config.envs, config.envs * config.n_steps, config.envs):
@@ -65,18 +73,24 @@ class Ring:
     config: Config
     position: int = 0
     filled: int = 0
+    written: int = 0  # rows, ever, so that a copy elsewhere can follow
 
     def advance(self, count: int) -> None:
         self.position = (self.position + count) % self.config.capacity
         self.filled = min(self.config.capacity, self.filled + count)
+        self.written += count
 
     def empty(self) -> int:
         """Returns how many slots were in use."""
         filled, self.position, self.filled = self.filled, 0, 0
         return filled
 
-    def state(self, rows: Floats) -> State:
-        fields = columns(rows[: self.filled], self.config.observation_size)._asdict()
+    def state(self, rows: Floats | FrameStore | Packed) -> State:
+        if isinstance(rows, FrameStore):
+            rows = rows.packed(np.s_[: self.filled])
+        if isinstance(rows, Packed):
+            return self.state(rows.rows) | {FRAMES: rows.frames}
+        fields = columns(rows[: self.filled], _observation_size(rows, self.config))._asdict()
         state = {_PREFIX + name: column.copy() for name, column in fields.items()}
         return state | {_POSITION: np.array(self.position, np.int64)}
 
@@ -91,7 +105,18 @@ class Ring:
             rows, leaves = (np.roll(array, -position, axis=0)[-capacity:] for array in (rows, leaves))
             position = len(rows)
         self.position, self.filled = position % capacity, len(rows)
+        self.written += capacity
         return rows, leaves
+
+
+class Draw(NamedTuple):
+    """A batch, before its observations and actions are gathered."""
+
+    first: NDArray[np.int32]  # the slots of its observations and actions
+    last: NDArray[np.int32]  # and of its next observations
+    rewards: Floats
+    discounts: Floats
+    weights: Floats
 
 
 class HostReplay:
@@ -100,45 +125,56 @@ class HostReplay:
     def __init__(self, config: OffPolicyConfig, normaliser: Normaliser) -> None:
         self._config = config
         self._normaliser = normaliser
-        self._ring = Ring(config)
-        self._rows = np.zeros((config.capacity, config.row_size), np.float32)
+        self.ring = Ring(config)
+        self.rows: Floats | FrameStore
+        if config.framing:
+            self.rows = FrameStore(config.framing, config.capacity)
+            self._ends = self.rows.others[:, -3:]
+        else:
+            self.rows = np.zeros((config.capacity, config.row_size), np.float32)
+            self._ends = self.rows[:, -3:]
         priorities = config.priorities
         self._tree = priorities and sum_tree.SumTree(config.capacity, priorities.alpha, priorities.epsilon)
 
     def insert(self, rows: Floats) -> None:
-        for first, part in spans(self._ring.position, self._config.capacity, rows):
-            self._rows[first : first + len(part)] = part
+        for first, part in spans(self.ring.position, self._config.capacity, rows):
+            self.rows[first : first + len(part)] = part
             if self._tree:
                 self._tree.insert(first, len(part))
-        self._ring.advance(len(rows))
+        self.ring.advance(len(rows))
 
     def take_rows(self) -> Floats:
-        return self._rows[: self._ring.empty()].copy()
+        return self.rows[np.arange(self.ring.empty())]
 
-    def sample(self, update: int, progress: float) -> Batch:
-        """The batch of update number `update`, with replacement."""
+    def draw(self, update: int, progress: float) -> Draw:
+        """For update number `update`, with replacement."""
         config, scale = self._config, self._normaliser
         if self._tree and config.priorities:
             beta = config.priorities.beta.at(progress)
             self._slots, weights = self._tree.sample(config.seed, update, config.batch_size, beta)
         else:
             random_bits = draws.block(config.seed, draws.Stream.REPLAY, update, config.batch_size)
-            self._slots = draws.below(random_bits, self._ring.filled).astype(np.int64)
+            self._slots = draws.below(random_bits, self.ring.filled).astype(np.int64)
             weights = np.ones(config.batch_size, np.float32)
 
         slots: Any = self._slots
-        first = last = columns(self._rows[slots], config.observation_size)
-        rewards: Any = scale.rewards(first.rewards)
-        discounts = first.discounts
+        rewards, discounts, continues = self._ends[slots].T
+        rewards = scale.rewards(rewards)
         for _ in range(1, config.n_steps):
             following = (slots + config.envs) % config.capacity
-            goes_on = (last.continues > 0) & (following // config.envs != self._ring.position // config.envs)
+            goes_on = (continues > 0) & (following // config.envs != self.ring.position // config.envs)
             slots = np.where(goes_on, following, slots)
-            last = columns(self._rows[slots], config.observation_size)
-            rewards = rewards + goes_on * discounts * scale.rewards(last.rewards)
-            discounts = np.where(goes_on, discounts * last.discounts, discounts)
+            reward, discount, continues = self._ends[slots].T
+            rewards = rewards + goes_on * discounts * scale.rewards(reward)
+            discounts = np.where(goes_on, discounts * discount, discounts)
+        return Draw(self._slots.astype(np.int32), slots.astype(np.int32), rewards, discounts, weights)
+
+    def sample(self, update: int, progress: float) -> Batch:
+        draw, size, scale = self.draw(update, progress), self._config.observation_size, self._normaliser
+        first = columns(self.rows[draw.first], size)
+        last = first if self._config.n_steps == 1 else columns(self.rows[draw.last], size)
         before, after = scale.observations(first.observations), scale.observations(last.next_observations)
-        return Batch(before, first.actions, after, rewards, discounts, weights)
+        return Batch(before, first.actions, after, draw.rewards, draw.discounts, draw.weights)
 
     def prioritize(self, errors: Floats) -> None:
         """By the TD errors of the last sample."""
@@ -146,10 +182,13 @@ class HostReplay:
         self._tree.update(self._slots, errors)
 
     def replay_state(self) -> State:
-        return self._ring.state(self._rows) | (self._tree.state(self._ring.filled) if self._tree else {})
+        return self.ring.state(self.rows) | (self._tree.state(self.ring.filled) if self._tree else {})
 
     def load_replay_state(self, state: State) -> None:
-        rows, leaves = self._ring.restore(state)
-        self._rows[: len(rows)] = rows
+        rows, leaves = self.ring.restore(state)
+        if isinstance(self.rows, FrameStore):
+            self.rows.load(Packed(rows, state[FRAMES]))
+        else:
+            self.rows[: len(rows)] = rows
         if self._tree:
             self._tree.load(leaves, float(state.get(sum_tree.HIGHEST, 1)))

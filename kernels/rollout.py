@@ -1,11 +1,15 @@
 """A rollout in host memory, with generalised advantage estimation (Schulman et al., 2016)."""
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from triga.kernels import draws
 from triga.kernels.config import OnPolicyConfig
+from triga.kernels.frames import Packed, Packer, Unpacker
 from triga.kernels.interfaces import Floats, Minibatch, State
-from triga.kernels.replay import Ring, columns
+from triga.kernels.replay import FRAMES, Ring, columns
 
 ESTIMATES, PLACE = "replay.estimates", "replay.place"
 ROUND_IS_OVER = 2**62  # as `taken`, once a loss has ended the round early
@@ -16,21 +20,21 @@ class HostRollout:
 
     def __init__(self, config: OnPolicyConfig) -> None:
         self._config = config
-        self._ring = Ring(config)
-        self._rows = np.zeros((config.capacity, config.row_size), np.float32)
+        self.ring = Ring(config)
+        self.rows = np.zeros((config.capacity, config.row_size), np.float32)
         self._estimates = np.zeros((4, config.capacity), np.float32)  # the last four fields of a Minibatch
         self._shuffle = (-1, np.arange(config.capacity))
-        self.transitions = columns(self._rows, config.observation_size)
+        self.transitions = columns(self.rows, config.observation_size)
         self.rounds = 0  # rollouts that have been estimated
         self.taken = 0  # minibatches of this one
 
     def insert(self, rows: Floats) -> None:
-        self._rows[self._ring.position :][: len(rows)] = rows
-        self._ring.advance(len(rows))
+        self.rows[self.ring.position :][: len(rows)] = rows
+        self.ring.advance(len(rows))
         self.taken = 0
 
     def take_rows(self) -> Floats:
-        return self._rows[: self._ring.empty()].copy()
+        return self.rows[: self.ring.empty()].copy()
 
     def estimate(self, values: Floats, next_values: Floats, log_probabilities: Floats) -> float | None:
         """Returns the share of the returns' variance that the values explain, if they vary."""
@@ -47,7 +51,8 @@ class HostRollout:
         self.rounds += 1
         return float(1 - advantages.var() / returns.var()) if returns.var() > 0 else None
 
-    def next_minibatch(self) -> Minibatch:
+    def draw(self) -> tuple[NDArray[Any], list[Floats]]:
+        """The next minibatch's slots, and its last four fields."""
         config = self._config
         epoch, number = divmod(self.taken, config.minibatches)
         self.taken += 1
@@ -58,14 +63,23 @@ class HostRollout:
         advantages, *others = self._estimates[:, slots]
         if config.normalize_advantage and len(slots) > 1:
             advantages = (advantages - advantages.mean()) / (advantages.std(ddof=1) + 1e-8)
-        return Minibatch(self.transitions.observations[slots], self.transitions.actions[slots], advantages, *others)
+        return slots, [advantages, *others]
+
+    def next_minibatch(self) -> Minibatch:
+        slots, estimates = self.draw()
+        return Minibatch(self.transitions.observations[slots], self.transitions.actions[slots], *estimates)
 
     def replay_state(self) -> State:
         place = np.array([self.rounds, self.taken], np.int64)
-        return self._ring.state(self._rows) | {ESTIMATES: self._estimates.copy(), PLACE: place}
+        framing, rows = self._config.framing, self.rows[: self.ring.filled]
+        return self.ring.state(Packer(framing).pack(rows) if framing else rows) | {
+            ESTIMATES: self._estimates.copy(),
+            PLACE: place,
+        }
 
     def load_replay_state(self, state: State) -> None:
-        rows, _ = self._ring.restore(state)
-        self._rows[: len(rows)] = rows
+        rows, _ = self.ring.restore(state)
+        framing = self._config.framing
+        self.rows[: len(rows)] = Unpacker(framing).unpack(Packed(rows, state[FRAMES])) if framing else rows
         self._estimates[:] = state[ESTIMATES]
         self.rounds, self.taken = state[PLACE].tolist()

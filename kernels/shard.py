@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from triga.kernels import draws, sum_tree
+from triga.kernels.frames import Frames, FrameStore, Packed
 from triga.kernels.interfaces import Floats, State
 from triga.kernels.replay import spans
 from triga.kernels.sum_tree import Summary, Tree
@@ -66,15 +67,20 @@ class Shard:
     def state(self) -> State:
         """Oldest first."""
         slots = np.arange(self._inserted - self.filled, self._inserted) % self._capacity
-        state = {"rows": self._storage[slots]}
+        storage = self._storage
+        state = storage.packed(slots)._asdict() if isinstance(storage, FrameStore) else {"rows": storage[slots]}
         if self._tree:
             state |= (priorities := self._tree.state(self.filled))
             state[sum_tree.PRIORITIES] = priorities[sum_tree.PRIORITIES][slots]
         return state
 
-    def load(self, rows: Floats, leaves: Floats, highest: float) -> None:
+    def load(self, rows: Floats, leaves: Floats, highest: float, frames: Frames | None = None) -> None:
         rows, leaves = rows[-self._capacity :], leaves[-self._capacity :]
-        self._storage[0 : len(rows)], self._inserted = rows, len(rows)
+        if isinstance(self._storage, FrameStore) and frames is not None:
+            self._storage.load(Packed(rows, frames))
+        else:
+            self._storage[0 : len(rows)] = rows
+        self._inserted = len(rows)
         if self._tree:
             self._tree.load(leaves, highest)
 

@@ -1,16 +1,23 @@
 """Which back end trains a run. Each loads its library only when it is asked."""
 
 import importlib
-from importlib.metadata import version
-from typing import Any, NamedTuple, Protocol, cast
+from functools import cache
+from importlib import metadata
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, cast
 
 from triga.kernels.config import Config, World
-from triga.kernels.interfaces import Detachable
+from triga.kernels.interfaces import Detachable, Server
 from triga.kernels.shard import MOST_SAMPLES
 from triga.kernels.sum_tree import SumTree, Tree
 from triga.workers.problems import BadInput
 from triga.workers.protocol import BackendName, Device
-from triga.workers.roles.pacing import useful_threads
+from triga.workers.roles.pacing import useful_groups, useful_threads
+
+if TYPE_CHECKING:
+    from triga.kernels.opencl.berths import Berth
+    from triga.kernels.opencl.runtime import Runtime
+
+version = cache(metadata.version)
 
 
 class Backend(Protocol):
@@ -22,7 +29,12 @@ class Backend(Protocol):
     def threads(self, config: Config, address: str, offered: int, updates_per_call: float) -> int:
         """How many of the offered cores it would use."""
 
-    def agent(self, config: Config, address: str, threads: int = 1, world: World | None = None) -> Detachable: ...
+    def agent(
+        self, config: Config, address: str, threads: int = 1, world: World | None = None, berth: "Berth | None" = None
+    ) -> Detachable: ...
+
+    def server(self, config: Config, address: str, threads: int = 1) -> Server:
+        """For A3C."""
 
     def switch_threads(self, threads: int) -> bool:
         """False where that takes a new agent."""
@@ -40,13 +52,18 @@ class OpenCL:
             return "The algorithm is a plug-in, written in torch."
         if config.extractor:
             return "features_extractor is a torch module."
+        if config.precision != "float32":
+            return f"Its kernels are in float32, and precision is {config.precision}."
+        if config.cnn and config.sde:
+            return "It has no state-dependent exploration on pictures."
         device = self._device(address)
         limit = device.max_mem_alloc_size
-        if any(config.normalisation) and "cl_khr_fp64" not in device.extensions:
+        is_resident = not (config.cnn or config.algorithm == "a3c")  # its experience and normaliser
+        if is_resident and any(config.normalisation) and "cl_khr_fp64" not in device.extensions:
             return "normalize keeps its statistics in float64, which the driver lacks."
-        if config.replay_bytes > limit:
+        if is_resident and config.replay_bytes > limit:
             return f"The replay needs {config.replay_bytes / 1e9:.1f} GB, and the driver allows {limit / 1e9:.1f} GB."
-        if config.working_bytes > min(limit, 2**32):  # the kernel indexes with 32-bit integers
+        if not config.cnn and config.working_bytes > min(limit, 2**32):  # the kernel indexes with 32-bit integers
             return f"The networks and their batch need {config.working_bytes / 1e9:.1f} GB, more than it can address."
         return None
 
@@ -54,24 +71,33 @@ class OpenCL:
         from triga.kernels.opencl.runtime import threaded_twin
 
         useful = useful_threads(config.update_flops * min(1, updates_per_call), config.batch_size, offered)
+        useful = offered if config.cnn else 1 if config.algorithm == "a3c" else useful
         return useful if useful > 1 and threaded_twin(self._device(address), useful) else 1
 
-    def agent(self, config: Config, address: str, threads: int = 1, world: World | None = None) -> Detachable:
-        from triga.kernels.opencl.detached import DetachableAgent
-        from triga.kernels.opencl.runtime import Runtime, threaded_twin
+    def agent(
+        self, config: Config, address: str, threads: int = 1, world: World | None = None, berth: "Berth | None" = None
+    ) -> Detachable:
+        from triga.kernels.opencl import detached, pixels
 
-        device = self._device(address) if threads == 1 else threaded_twin(self._device(address), threads)
-        assert device, "threads() has found one"
-        return DetachableAgent(config, Runtime(device, compile_apart=True), world, threads)
+        runtime = _shared_runtime(address) if berth else _runtime(address, threads)
+        if config.cnn:
+            return cast(Detachable, pixels.agent_for(config, runtime))
+        if runtime.tiling.lanes > 1 and not (berth or config.partial):
+            threads = useful_groups(config.update_flops, config.batch_size, runtime.device.max_compute_units)
+        return detached.DetachableAgent(config, runtime, world, threads, berth)
+
+    def server(self, config: Config, address: str, threads: int = 1) -> Server:
+        from triga.kernels.opencl.served import Served
+
+        return cast(Server, self.agent(config, address, threads)) if config.cnn else Served(config, _runtime(address))
 
     def switch_threads(self, threads: int) -> bool:
         return False
 
     def tree(self, address: str, capacity: int, alpha: float, epsilon: float) -> Tree:
-        from triga.kernels.opencl import runtime, sum_tree
+        from triga.kernels.opencl import sum_tree
 
-        on_device = runtime.Runtime(self._device(address), compile_apart=True)
-        return sum_tree.SumTree(on_device, capacity, alpha, epsilon, MOST_SAMPLES)
+        return sum_tree.SumTree(_runtime(address), capacity, alpha, epsilon, MOST_SAMPLES)
 
     def versions(self) -> dict[str, str]:
         return {"pyopencl": version("pyopencl")}
@@ -82,21 +108,39 @@ class OpenCL:
         return list_devices()[address]
 
 
+def _runtime(address: str, threads: int = 1) -> "Runtime":
+    from triga.kernels.opencl.runtime import Runtime, list_devices, threaded_twin
+
+    device = list_devices()[address] if threads == 1 else threaded_twin(list_devices()[address], threads)
+    assert device, "threads() has found one"
+    return Runtime(device, compile_apart=True)
+
+
+_shared_runtime = cache(_runtime)  # or each of a fleet's thousands would have a queue
+
+
 class Torch:
     name: BackendName = "torch"
 
     def obstacle(self, config: Config, address: str) -> str | None:
-        return None
+        is_unfit = config.precision == "tf32" and not address.startswith("cuda")
+        return "precision: tf32 needs a CUDA card." if is_unfit else None
 
     def threads(self, config: Config, address: str, offered: int, updates_per_call: float) -> int:
         return offered
 
-    def agent(self, config: Config, address: str, threads: int = 1, world: World | None = None) -> Detachable:
+    def agent(
+        self, config: Config, address: str, threads: int = 1, world: World | None = None, berth: "Berth | None" = None
+    ) -> Detachable:
         import torch
 
         assert world is None
+        assert berth is None
         torch.set_num_threads(threads)
         return cast(Detachable, torch_agent(config, address))
+
+    def server(self, config: Config, address: str, threads: int = 1) -> Server:
+        return cast(Server, self.agent(config, address, threads))
 
     def switch_threads(self, threads: int) -> bool:
         import torch

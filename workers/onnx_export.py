@@ -10,12 +10,11 @@ from onnx import TensorProto, helper, numpy_helper
 
 from triga import __version__
 from triga.kernels import networks, normaliser
-from triga.kernels.config import Config
+from triga.kernels.config import FEATURES, Config
 from triga.kernels.interfaces import State
-from triga.workers.algorithms import ALGORITHMS
 from triga.workers.checkpoints import Snapshot
 from triga.workers.problems import BadInput
-from triga.workers.spaces import Spaces
+from triga.workers.spaces import Spaces, planes_first
 from triga.workers.spec import Spec
 
 _OPSET, _IR_VERSION = 17, 8  # onnxruntime 1.13 and later read these
@@ -25,10 +24,13 @@ Space = dict[str, Any]  # as envs/descriptions.py writes it
 def to_onnx(snapshot: Snapshot) -> bytes:
     arrays, facts = snapshot
     spec = Spec.model_validate(facts["spec"])
-    if spec.algorithm not in ALGORITHMS or spec.hyperparameters.get("features_extractor"):
+    if spec.has_own_network:
         raise BadInput.at("", "A plug-in's network is its own code, so only Triga's own networks export to ONNX.")
     config, graph = spec.settings.config(Spaces(**facts["spaces"]), spec.steps, facts["seed"]), _Graph()
-    x = graph.node("Concat", *_features(graph, facts["observation_space"], "observation"), axis=1)
+    if config.cnn:
+        x = _seen(graph, facts["observation_space"]["shape"], config.cnn, arrays)
+    else:
+        x = graph.node("Concat", *_features(graph, facts["observation_space"], "observation"), axis=1)
     x = _network(graph, _normalised(graph, x, config, arrays), config, arrays)
     space = facts["action_space"]
     x = _choices(graph, x, config, space) if config.choices else _box(graph, x, config, space)
@@ -93,6 +95,18 @@ def _features(graph: _Graph, space: Space, name: str) -> list[str]:
     x = graph.node("Cast", x, to=TensorProto.FLOAT)
     is_image = len(space["shape"]) == 3 and (space["dtype"], space.get("low"), space.get("high")) == ("uint8", 0, 255)
     return [graph.node("Div", x, np.float32(255)) if is_image else x]
+
+
+def _seen(graph: _Graph, shape: list[int], cnn: networks.Cnn, arrays: State) -> str:
+    weights = networks.under_prefix(f"{networks.ONLINE}.{FEATURES}", arrays)
+    x = graph.node("Reshape", graph.input("observation", "uint8", shape), np.array([-1, *shape]))
+    x = graph.node("Transpose", x, perm=[0, *(1 + axis for axis in planes_first(tuple(shape)))])
+    x = graph.node("Reshape", graph.node("Cast", x, to=TensorProto.FLOAT), np.array([-1, *cnn.picture[:3]]))
+    x = graph.node("Div", x, np.float32(255))
+    for number, layer in enumerate(cnn.layers):
+        weight = weights[f"{number}.weight"].reshape(layer.filters, layer.channels, *layer.window)
+        x = graph.node("Relu", graph.node("Conv", x, weight, weights[f"{number}.bias"], strides=[layer.stride] * 2))
+    return graph.node("Flatten", x)
 
 
 def _normalised(graph: _Graph, x: str, config: Config, arrays: State) -> str:

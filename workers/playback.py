@@ -54,4 +54,7 @@ def _stage(
         for key in ("action_space", "observation_space")[: 2 - bounds_may_differ]:
             if descriptions.to_json(space := getattr(env.gymnasium, key)) != facts[key]:
                 raise BadInput.at("POLICY", f"It was trained on another {key} than this environment's, {space}.")
-        yield env, config_for(spec, spaces, env.gymnasium.observation_space, facts["seed"] if seed is None else seed)
+        config = config_for(spec, spaces, env.gymnasium.observation_space, facts["seed"] if seed is None else seed)
+        if config.cnn:
+            env.keep_bytes()
+        yield env, config

@@ -13,7 +13,7 @@ from triga.kernels.config import Config
 from triga.kernels.interfaces import Floats, State
 from triga.kernels.normaliser import Normaliser
 from triga.workers import backends, checkpoints
-from triga.workers.envs import actions, descriptions, observations
+from triga.workers.envs import actions, descriptions, observations, pictures
 from triga.workers.envs.faults import Misbehaviour
 from triga.workers.spaces import Spaces
 from triga.workers.spec import Spec
@@ -40,7 +40,7 @@ class Policy:
         self._config = config
         self._normaliser = Normaliser(config)
         self._normaliser.load_state(state)
-        self._encode = observations.encoder(observation_space)
+        self._encode = (pictures if config.cnn else observations).encoder(observation_space)
         self._decode = actions.decoder(action_space, config.squashed)
         self._actor = (
             _torch_actor(config, state) if config.plugin or config.extractor else acting.NumpyActor(config, state)

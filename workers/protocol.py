@@ -277,7 +277,7 @@ class Pulse(Message):
 
 Cause = Literal[
     "", "refused", "environment", "diverged", "out_of_memory", "crashed", "killed", "disk_full", "worker", "peer",
-    "error",
+    "gpu_memory", "error",
 ]  # fmt: skip
 
 
@@ -348,6 +348,13 @@ class Receipt(Message):
     closed: list[int] = []  # attempts whose events are no longer wanted
 
 
+class Ticket(Message):
+    """For a run that shares a runner with others. Its claim's needs are those of them all."""
+
+    convoy: int
+    size: int
+
+
 class Claim(Message):
     spec: Spec
     seed: int
@@ -359,6 +366,7 @@ class Claim(Message):
     fastest: BackendName | None = None
     cast: Cast | None = None
     lead: int | None = None  # the attempt of its run's first seat
+    ticket: Ticket | None = None
 
 
 class Timing(Message):

@@ -11,13 +11,27 @@ MaskSource = Literal["action_masks()", "info['action_mask']", "observation['acti
 class Spaces(BaseModel, frozen=True):
     observations: str = Field(max_length=500)  # as Gymnasium prints it
     features: int | None  # flattened; None where it is no vector
-    pixels: bool = False
+    pixels: bool = False  # whether any part is an image
+    picture: tuple[int, int, int] | None = None  # planes, height and width, where all of it is one
+    stack: int = Field(1, ge=1)  # frames in it, of which only the last is new
     actions: str = Field(max_length=500)
     action_kind: ActionKind | None
     choices: tuple[int, ...] = ()  # the options of each discrete action
     dimensions: int = 0  # of a Box
     bounded: bool = True
     masks: MaskSource | None = None
+
+
+def is_atari_id(env: str) -> bool:
+    return env.startswith("ALE/") or "NoFrameskip" in env
+
+
+def planes_first(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """The order of a picture's axes that ends with height and width. Channels come last only if they are fewest."""
+    axes = tuple(range(len(shape)))
+    if len(shape) > 2 and shape[-1] < min(shape[-3:-1]):
+        return *axes[:-3], axes[-1], *axes[-3:-1]
+    return axes
 
 
 class Shapes(BaseModel, frozen=True):
@@ -29,9 +43,11 @@ class Shapes(BaseModel, frozen=True):
     steps_per_round: int
     updates_per_step: float
     batch: int
-    row_bytes: int
+    row_bytes: int  # as a replay keeps it
+    sample_bytes: int = 0  # as a batch has it, where that is more
     policy_bytes: int
     parameter_bytes: int
     phases: int
     update_flops: float
+    seeing_flops: float = 0  # of one picture's pass
     is_prioritized: bool

@@ -14,9 +14,11 @@ from triga.workers.amounts import read_size
 from triga.workers.fields import AnyCase, Number, Section, Switch, Whole, read_as, validate
 from triga.workers.pins import FUSED, Pin, Wish, read_placement, wishes_of
 from triga.workers.problems import BadInput, Problem, did_you_mean, shorten
+from triga.workers.roles.pacing import WIDE_FLOPS
 
 _ACTING = ("actor", FUSED)
-MAX_SEEDS = 100
+MAX_SEEDS, MAX_SEEDS_TOGETHER = 100, 4096
+_WORTH_GOING_TOGETHER = 8  # runs
 MAX_STEPS = 10**12
 
 
@@ -83,7 +85,7 @@ class Spec(Section):
     algorithm: Annotated[Line, AnyCase] = Field(description="The learning algorithm.")
     steps: Whole = Field(ge=1, le=MAX_STEPS, description="Environment steps in each run.")
     seeds: Annotated[list[Annotated[Whole, Field(ge=0, lt=2**32)]], AfterValidator(_distinct)] = Field(
-        [1], min_length=1, max_length=MAX_SEEDS, description="One run for each, such as [1, 2, 3]."
+        [1], min_length=1, max_length=MAX_SEEDS_TOGETHER, description="One run for each, such as [1, 2, 3]."
     )
     init_from: Annotated[int | str | None, BeforeValidator(_init_from)] = Field(
         None, description="Start from the weights of the run with this number."
@@ -102,6 +104,9 @@ class Spec(Section):
     )
     native_env: Switch = Field(
         "auto", description="Step the environment inside the kernel. auto does for unmodified classic control."
+    )
+    together: Switch = Field(
+        "auto", description="Train the seeds in one launch of the kernel. auto does on a GPU, for 8 or more small ones."
     )
     env_processes: Whole = Field(
         0, ge=0, le=256, description="Processes that step the n_envs copies at once. It pays for slow environments."
@@ -128,8 +133,23 @@ class Spec(Section):
         return [name for wrapper in self.wrappers for name in wrapper]
 
     @property
+    def has_own_network(self) -> bool:
+        return self.algorithm not in ALGORITHMS or bool(self.hyperparameters.get("features_extractor"))
+
+    @property
+    def needs_torch(self) -> bool:
+        return self.has_own_network or self.hyperparameters.get("precision", "float32") != "float32"
+
+    @property
     def uses_plugins(self) -> bool:
-        return self.algorithm not in ALGORITHMS or bool(self.wrappers or self.hyperparameters.get("features_extractor"))
+        return self.has_own_network or bool(self.wrappers)
+
+    def goes_together(self, runs: int, kind: str, update_flops: float) -> bool:
+        """Whether so many runs share their launches on that kind of device, if the kernel has their environment."""
+        if self.together != "auto":
+            return self.together and runs > 1
+        is_small = runs >= _WORTH_GOING_TOGETHER and update_flops < WIDE_FLOPS
+        return kind == "gpu" and is_small and not _against_going_together(self)
 
     @property
     def evaluation_interval(self) -> int:
@@ -218,7 +238,8 @@ def parse_spec(document: Any, remote_algorithms: Collection[str] | None = None) 
     if spec.algorithm in ALGORITHMS or remote_algorithms is None:
         _require_roles(spec, given)
     name = spec.name or f"{spec.env[:100]}-{spec.algorithm}"[:120]
-    return spec.model_copy(update={"name": name, "hyperparameters": given})
+    resolved = {"name": name, "hyperparameters": given, "native_env": spec.together is True or spec.native_env}
+    return spec.model_copy(update=resolved)
 
 
 def _resolved(algorithm: str, given: dict[str, Any], remote: Collection[str] | None) -> dict[str, Any]:
@@ -248,6 +269,8 @@ def _require_roles(spec: Spec, settings: dict[str, Any]) -> None:
             raise refuse(role, f"{spec.algorithm} has no replay: its learner keeps the rollout.")
         if counts["actor"] > settings["n_envs"]:
             raise refuse("actor", f"On-policy actors share the n_envs copies, and n_envs is {settings['n_envs']}.")
+    if spec.algorithm == "a3c" and ("evaluator" in wishes or counts["learner"] > 1):
+        raise refuse("evaluator" if "evaluator" in wishes else "learner", "A3C has one learner, which also evaluates.")
     if "sum_tree" in wishes and not settings.get("prioritized_replay"):
         raise refuse("sum_tree", "There is no sum tree without prioritized_replay: true.")
     if counts["sum_tree"] and counts["sum_tree"] != max(1, counts["replay"]):
@@ -256,8 +279,23 @@ def _require_roles(spec: Spec, settings: dict[str, Any]) -> None:
         raise refuse("learner", "A plug-in's samples may depend on each other, so its batch cannot be split.")
 
 
+def _against_going_together(spec: Spec) -> str:
+    if spec.must_split or spec.env_processes:
+        return "Runs that go together are one process, so they cannot be split or have env_processes."
+    if spec.needs_torch or spec.fused_backend == "torch" or spec.native_env is False or spec.algorithm == "a3c":
+        return "Runs go together only on opencl, with the environment inside the kernel."
+    return ""
+
+
 def _contradictions(spec: Spec) -> list[Problem]:
     problems = []
+    if spec.together is True and (reason := _against_going_together(spec)):
+        problems.append(Problem("together", reason))
+    if spec.together is not True and len(spec.seeds) > MAX_SEEDS:
+        most = f"Must be at most {MAX_SEEDS} seeds, or {MAX_SEEDS_TOGETHER:,} with together: true."
+        problems.append(Problem("seeds", f"{most} There are {len(spec.seeds):,}."))
+    if spec.native_env is True and spec.algorithm == "a3c":
+        problems.append(Problem("native_env", "A3C's agents step their environments on the hosts."))
     if spec.backend == "fpga":
         problems.append(Problem("backend", "This version has no FPGA kernels. Use auto, opencl or torch."))
     if spec.native_env is True and "torch" in (spec.backend, *(spec.wish(role).backend for role in _ACTING)):

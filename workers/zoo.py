@@ -6,6 +6,7 @@ from typing import Any
 from triga.workers.algorithms import ALGORITHMS
 from triga.workers.documents import check_plain, read_yaml
 from triga.workers.problems import BadInput, Problem, did_you_mean, shorten
+from triga.workers.spaces import is_atari_id
 from triga.workers.spec import parse_spec
 
 # The Zoo names a wrapper by its import path. These are the last parts of those that Triga has, and their packages.
@@ -15,7 +16,9 @@ _WRAPPERS = {
         *("FrameStackObservation", "RescaleAction", "TimeAwareObservation", "TimeLimit"),
     ),
     "rl_zoo3.wrappers.": ("FrameSkip", "HistoryWrapper"),
+    "stable_baselines3.common.atari_wrappers.": ("AtariWrapper",),
 }
+_OF_ATARI = {"noop_max", "frame_skip", "screen_size", "terminal_on_life_loss", "clip_reward"}
 _ACTIVATIONS = {"ReLU": "relu", "Tanh": "tanh"}
 _ONLY_WITH_SDE = ("sde_sample_freq", "use_sde_at_warmup")
 _LACKING = {
@@ -84,8 +87,7 @@ def read_literal(text: str, field: str) -> Any:
 def _entry(entries: Any, env: str) -> dict[str, Any]:
     if not (isinstance(entries, dict) and entries and all(isinstance(each, dict) for each in entries.values())):
         raise BadInput.at("FILE", "Must have an entry of settings for each environment, as the Zoo's files do.")
-    is_atari = env.startswith("ALE/") or "NoFrameskip" in env
-    for key in (env, "atari" if is_atari else "default"):
+    for key in (env, "atari" if is_atari_id(env) else "default"):
         if key in entries:
             return dict(entries[key])
     listed = did_you_mean(env, entries) or f" It has {', '.join(list(entries)[:20])}."
@@ -94,8 +96,10 @@ def _entry(entries: Any, env: str) -> dict[str, Any]:
 
 def _hyperparameters(settings: dict[str, Any], algorithm: str, problems: list[Problem]) -> dict[str, Any]:
     settings.pop("optimize_memory_usage", None)  # it changes nothing that is learnt
-    if (policy := settings.pop("policy", "MlpPolicy")) not in ("MlpPolicy", "MultiInputPolicy"):
-        problems.append(Problem("policy", f"Triga has no {shorten(policy)}: its networks are dense."))
+    if (policy := settings.pop("policy", "MlpPolicy")) == "CnnPolicy" and "cnn" in ALGORITHMS[algorithm].model_fields:
+        settings["cnn"] = "nature"
+    elif policy not in ("MlpPolicy", "MultiInputPolicy"):
+        problems.append(Problem("policy", f"Triga has no {shorten(policy)} for {algorithm}."))
     if not settings.get("use_sde"):
         for key in (*_ONLY_WITH_SDE, *["log_std_init"] * (algorithm == "sac")):
             settings.pop(key, None)
@@ -119,7 +123,16 @@ def _wrappers(settings: dict[str, Any], problems: list[Problem]) -> list[Any]:
             wrappers.append({name: arguments} if arguments else name)
         else:
             problems.append(Problem("env_wrapper", f"Triga has no {shorten(path, 100)}. A plug-in can add it."))
-    if (frames := settings.pop("frame_stack", 1)) != 1:  # Stable-Baselines3 pads with zeros
+    frames = settings.pop("frame_stack", 1)
+    for at, each in enumerate(wrappers):
+        if each == "AtariWrapper" or (isinstance(each, dict) and isinstance(each.get("AtariWrapper"), dict)):
+            arguments, stacks = {} if isinstance(each, str) else each["AtariWrapper"], at == len(wrappers) - 1
+            problems += [Problem(str(key), "Triga's AtariWrapper lacks this.") for key in arguments.keys() - _OF_ATARI]
+            wrappers[at], frames = (
+                {"AtariWrapper": arguments | {"frame_stack": frames if stacks else 1}},
+                1 if stacks else frames,
+            )
+    if frames != 1:  # Stable-Baselines3 pads with zeros
         wrappers.append({"FrameStackObservation": {"stack_size": frames, "padding_type": "zero"}})
     return wrappers
 

@@ -1,4 +1,4 @@
-// The loss that PPO and A2C share, as in pytorch/on_policy.py. The algorithm's file, before this, has its objectives.
+// The loss that PPO, A2C and A3C share, as in pytorch/on_policy.py. The algorithm's file, before this, has its objectives.
 
 BLOCK bool is_due(const global Memory *m, int phase, Counters at) { return true; }
 
@@ -45,10 +45,11 @@ BLOCK void critic_loss(Team team, global Memory *m, global Workspace *w, Piece p
 BLOCK void gradients(Team team, global Memory *m, global Workspace *w, int phase, Piece piece) {
     KEEP_LOOP for (int for_critic = 0; for_critic < 2; for_critic++) {
         const Mlp net = for_critic ? CRITIC(0) : ACTOR;
-        mlp_forward(team, net, m->online, piece.chunk->observations, w->actor);
+        mlp_forward(team, net, WEIGHTS(m), piece.chunk->observations, w->actor);
         if (for_critic) critic_loss(team, m, w, piece);
         else actor_loss(team, m, w, piece);
-        mlp_backward(team, net, m->online, w->actor, w->deltas);
+        mlp_backward(team, net, WEIGHTS(m), w->actor, w->deltas);
+        pass_back(team, m, w, net, piece, for_critic);
         mlp_gradient(team, net, piece.chunk->observations, w->actor, w->deltas, w->turned, piece.adds, w->gradient);
     }
 }

@@ -6,73 +6,58 @@ from typing import Any
 
 import numpy as np
 
-from triga.kernels import networks, rollout, sum_tree
+from triga.kernels import rollout, sum_tree
 from triga.kernels.config import Config, OffPolicyConfig, World
 from triga.kernels.interfaces import PLAN, Floats, Plan, State
-from triga.kernels.normaliser import Normaliser, scale_of
-from triga.kernels.opencl.layout import Layout, Memory
+from triga.kernels.opencl.berths import Alone, Berth, Blueprint
+from triga.kernels.opencl.layout import Layout
 from triga.kernels.opencl.programs import program_for
-from triga.kernels.opencl.runtime import Launcher, Runtime
+from triga.kernels.opencl.resident import COUNTERS, Resident
+from triga.kernels.opencl.runtime import Runtime
 from triga.kernels.opencl.sum_tree import TreeBuffer
 from triga.kernels.replay import Ring
 
 RESET, ACT, STEP, INSERT, UPDATE_TARGET, SAMPLE, GRADIENTS, APPLY, SKIP_PHASE = (1 << bit for bit in range(9))
 LEARN = SAMPLE | GRADIENTS | APPLY
-_COUNTERS = [("seed", "u8"), ("steps", "u8", 2), *((name, "u8") for name in ("capacity", "position", "filled"))]
-_COUNTERS += [("rounds", "u8"), ("taken", "u8")]
-_COUNTERS_BYTES = np.dtype(_COUNTERS).itemsize
+_COUNTERS_BYTES = np.dtype(COUNTERS).itemsize
 _TWO_COMMANDS = struct.Struct("=Q2I2I2f2I2f")  # with the step and the counts before them
-_LONGEST_TAPE = 4096
 _OF_EPISODES = ("worlds", "action_noise", "running_returns")
 _FLOPS_PER_LAUNCH = 5e9
 
 
-class FusedAgent:
+class FusedAgent(Resident):
     """Gathers the stages of one environment step into a command, and launches it when an action is due."""
 
-    def __init__(self, config: Config, runtime: Runtime, world: World | None = None, threads: int = 1) -> None:
-        self._config = config
-        self._runtime = runtime
+    def __init__(
+        self, config: Config, runtime: Runtime, world: World | None = None, threads: int = 1, berth: Berth | None = None
+    ) -> None:
+        """`threads` are a CPU's cores, or a GPU's work-groups."""
+        program, berth = program_for(config, world), berth or Alone()
+        layout = Layout(config, runtime.tiling, threads, len(program.settings), len(program.statistics))
+        super().__init__(config, runtime, program, layout)
         self.updates_at_once = max(1, min(10_000, int(threads * _FLOPS_PER_LAUNCH / config.update_flops)))
-        program = program_for(config, world)
-        self._statistic_names = program.statistics
-        self._layout = layout = Layout(config, runtime.tiling, threads, len(program.settings), len(program.statistics))
-        self._memory = Memory(runtime, layout.memory)
-        self._rows = runtime.buffer(config.replay_bytes)
-        self._tree = None
+        is_prioritized = isinstance(config, OffPolicyConfig) and config.priorities
         if not isinstance(config, OffPolicyConfig):
-            self._index = runtime.zeros(4 * (5 * config.capacity + 2))  # rollout.cl's Estimates
-        elif config.priorities:
-            self._tree = TreeBuffer(runtime, config.capacity)
-            self._index = self._tree.buffer
+            index = 4 * (5 * config.capacity + 2)  # rollout.cl's Estimates
         else:
-            self._index = runtime.zeros(4)
+            index = TreeBuffer.size_for(config.capacity) if is_prioritized else 4
 
-        tape, log = (_LONGEST_TAPE, 256 + config.envs) if world else (2, 1)
-        names = {"SETTING_NAMES": ",".join(program.settings), "STATISTIC_NAMES": ",".join(program.statistics).upper()}
-        defines = {**layout.defines, **program.constants, **names, "TAPE": tape, "EPISODE_LOG": log}
-        kernel = runtime.build(program.sources, defines, "advance")
-        order = _order(config, tape, len(program.statistics), log)
-        launcher = Launcher(runtime, kernel, order, self._memory.buffer, self._rows, self._index, teams=threads)
-        self._order = launcher.mailbox
-        self._run_kernel = launcher.launch
-        self._bytes: Any = launcher.bytes.data
+        tape, log = (berth.longest_tape, 256 + config.envs) if world else (2, 1)
+        defines = tuple({**self._defines, "TAPE": tape, "EPISODE_LOG": log}.items())
+        order = _order(config, tape, self._statistics_fields, log)
+        blueprint = Blueprint(program.sources, defines, order, (layout.memory.size, config.replay_bytes, index))
+        order_bytes, (memory, self._rows, self._index), self._run_kernel = berth.moor(runtime, blueprint)
+        self._tree = TreeBuffer(runtime, config.capacity, self._index) if is_prioritized else None
+        if self._tree:
+            self._tree.plant()
+        self._bytes: Any = order_bytes.data
+        self._stages = self._updates = 0
+        self._progress = 0.0
+        self._move_in(memory, order_bytes.view(order).reshape(()))
         self._observations, self._actions, self._transitions = (
             self._order[name] for name in ("observations", "actions", "transitions")
         )
-        self._order["seed"], self._order["capacity"] = config.seed, config.capacity
-        self._settings = dict(program.settings)
-        self._memory["settings"] = list(self._settings.values())
-
-        self._stages = self._updates = 0
-        self._progress = 0.0
-        self.load_state(config.initial_state() | Normaliser(config).state())
         self._launch()  # drivers finish compiling at the first launch
-
-    @property
-    def updates(self) -> int:
-        self.finish()
-        return int(self._order["steps"][0])
 
     def insert(self, rows: Floats) -> None:
         if self._stages:
@@ -115,7 +100,7 @@ class FusedAgent:
 
     def play(self, plan: Plan, step: int, episodes: int) -> tuple[int, list[list[float]]]:
         self.finish()
-        order, plan = self._order, plan[:_LONGEST_TAPE]
+        order, plan = self._order, plan[: len(self._order["tape"])]
         tape = order["tape"][: len(plan)]
         tape[:] = plan
         tape["updates_target"] = ACT | STEP | INSERT | LEARN | UPDATE_TARGET * plan["updates_target"]
@@ -141,48 +126,6 @@ class FusedAgent:
         self.finish()
         self._memory["gradient"] = self._layout.parameters.pack(gradients)
         self._run_phase(APPLY, phase, progress)
-
-    def take_statistics(self) -> dict[str, float]:
-        self.finish()
-        sums, counts = self._order["sums"], self._order["counts"]
-        totals = zip(self._statistic_names, sums.tolist(), counts.tolist(), strict=True)
-        sums[:] = counts[:] = 0
-        return {name: total / count for name, total, count in totals if count}
-
-    def state(self) -> State:
-        self.finish()
-        config = self._config
-        state = {networks.STEPS: self._order["steps"][: len(config.phases)].astype(np.int64), **self.normaliser_state()}
-        for copy in networks.COPIES:
-            parts = config.targets if copy == networks.TARGET else list(config.parts)
-            state |= networks.with_prefix(copy, self._layout.parameters.unpack(self._memory[copy], parts))
-        return state
-
-    def load_state(self, state: State) -> None:
-        self.finish()
-        self._order["steps"][: len(self._config.phases)] = state[networks.STEPS]
-        for copy in networks.COPIES:
-            self._memory[copy] = self._layout.parameters.pack(networks.under_prefix(copy, state))
-        self.load_normaliser(state)
-
-    def normaliser_state(self) -> State:
-        self.finish()
-        normaliser = Normaliser(self._config)
-        normaliser.observation_moments = self._memory["observation_moments"]
-        normaliser.return_moments = self._memory["return_moments"]
-        return normaliser.state()
-
-    def load_normaliser(self, state: State) -> None:
-        self.finish()
-        memory, normaliser = self._memory, Normaliser(self._config)
-        normaliser.load_state(state)
-        memory["observation_moments"] = observations = normaliser.observation_moments
-        memory["return_moments"] = returns = normaliser.return_moments
-        memory["shift"], memory["scale"], memory["reward_scale"] = (
-            observations[1],
-            scale_of(observations),
-            scale_of(returns),
-        )
 
     def replay_state(self) -> State:
         self.finish()
@@ -224,15 +167,10 @@ class FusedAgent:
         self._stages = self._updates = 0
 
 
-def _order(config: Config, tape: int, statistics: int, log: int) -> np.dtype[Any]:
+def _order(config: Config, tape: int, statistics: list[Any], log: int) -> np.dtype[Any]:
     """loop.cl's Order. A command lies like an entry of a plan, with its stages first."""
-    fields: list[Any] = [*_COUNTERS, ("step", "u8"), ("commands", "u4"), ("most_episodes", "u4")]
-    fields += [
-        ("tape", PLAN, (tape,)),
-        ("episodes", "u4"),
-        ("sums", "f4", (statistics,)),
-        ("counts", "u4", (statistics,)),
-    ]
+    fields: list[Any] = [*COUNTERS, ("step", "u8"), ("commands", "u4"), ("most_episodes", "u4")]
+    fields += [("tape", PLAN, (tape,)), ("episodes", "u4"), *statistics]
     widths = {"observations": config.observation_size, "actions": config.action_size, "transitions": config.row_size}
     fields += [(name, "f4", (config.envs, width)) for name, width in widths.items()]
     return np.dtype([*fields, ("ended", "f4", (log, 2))], align=True)

@@ -4,21 +4,13 @@ from functools import cached_property
 
 import numpy as np
 
-from triga.kernels.interfaces import Floats, Minibatch, State
+from triga.kernels.interfaces import Floats, Minibatch
 from triga.kernels.opencl.agent import SAMPLE, SKIP_PHASE, FusedAgent
 from triga.kernels.opencl.sum_tree import SumTree
 from triga.kernels.replay import Ring, spans
 
 
 class DetachableAgent(FusedAgent):
-    def policy(self) -> State:
-        self.finish()
-        return self._layout.parameters.unpack(self._memory["online"], self._acting_parts)
-
-    def load_policy(self, state: State) -> None:
-        self.finish()
-        self._memory["online"] = self._layout.parameters.pack(state)
-
     def take_rows(self) -> Floats:
         self.finish()
         rows = self._runtime.read(self._rows, (int(self._order["filled"]), self._config.row_size))
@@ -56,10 +48,6 @@ class DetachableAgent(FusedAgent):
         chunks = self._memory["batch"].reshape(layout.chunks, layout.chunk_rows, layout.chunk).transpose(0, 2, 1)
         samples = chunks.reshape(-1, layout.chunk_rows)[: min(config.batch_size, config.capacity - start)]
         return Minibatch(*np.hsplit(samples[:, :-4], [config.observation_size]), *samples[:, -4:].T)
-
-    @cached_property
-    def _acting_parts(self) -> list[str]:
-        return self._config.acting_parts
 
     @cached_property
     def _tree_kernel(self) -> SumTree:

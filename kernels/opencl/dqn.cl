@@ -39,6 +39,7 @@ BLOCK void gradients(Team team, global Memory *m, global Workspace *w, int phase
     tally(team, w, Q_MEAN, q_mean);
 
     mlp_backward(team, ACTOR, m->online, w->actor, w->deltas);
+    pass_back(team, m, w, ACTOR, piece, false);
     mlp_gradient(team, ACTOR, batch->observations, w->actor, w->deltas, w->turned, piece.adds, w->gradient);
 }
 

@@ -25,6 +25,7 @@ typedef struct {
     int lane;
     local float *partial;  // [LANES], for sums over the team
     int thread;            // which of THREADS teams this is; threads.cl has their barrier
+    int threads;           // in wide.cl, how many this launch has
 } Team;
 
 #define SHARE(team, i, count) for (int i = LANES == 1 ? 0 : (team).lane; i < (count); i += LANES)
@@ -60,6 +61,18 @@ BLOCK floatv sum_each(floatv x[VEC]) {
         UNROLL for (int i = 0; i < VEC / 2; i++)
             if (i < left) x[i] = evens(x[2 * i], x[2 * i + 1]) + odds(x[2 * i], x[2 * i + 1]);
     return x[0];
+}
+
+// Each round rotates the bits of an element's place by one; log2(VEC) of them swap row and column.
+BLOCK void transpose_square(floatv x[VEC]) {
+    floatv y[VEC];
+    UNROLL for (int round = 1; round < VEC; round *= 2) {
+        UNROLL for (int i = 0; i < VEC / 2; i++) {
+            y[i] = evens(x[2 * i], x[2 * i + 1]);
+            y[i + VEC / 2] = odds(x[2 * i], x[2 * i + 1]);
+        }
+        UNROLL for (int i = 0; i < VEC; i++) x[i] = y[i];
+    }
 }
 
 BLOCK float vector_sum(floatv x) {

@@ -48,15 +48,16 @@ class Parameters:
 
     def __init__(self, config: Config, tiling: Tiling) -> None:
         self._tiling = tiling
-        self._parts, self._activation = config.parts, config.networks["actor"].activation
+        self._parts: dict[str, Any] = config.parts  # dense networks and plain values
+        self._activation = config.networks["actor"].activation
         self.networks = {name: PaddedMlp(shape, tiling) for name, shape in config.networks.items()}
         self._starts: dict[str, int] = {}
         self._phase_ends = []
         self.size = 0
         for phase in config.phases:
-            for name, part in phase.items():
-                self._starts[name] = self.size
-                self.size += self.networks[name].parameters if isinstance(part, Mlp) else math.prod(self._padded(part))
+            for name in phase:
+                part, self._starts[name] = self._parts[name], self.size
+                self.size += self.networks[name].parameters if name in self.networks else math.prod(self._padded(part))
             self._phase_ends.append(self.size)
 
     def defines(self) -> dict[str, object]:
@@ -126,16 +127,20 @@ class Struct:
 
 
 class Memory:
-    """A zeroed struct on a device, read and written by field."""
+    """A struct on a device, read and written by field."""
 
-    def __init__(self, runtime: Runtime, struct: Struct) -> None:
+    def __init__(self, runtime: Runtime, struct: Struct, buffer: Any) -> None:
         self._runtime = runtime
         self._fields = struct.fields
-        self.buffer = runtime.zeros(struct.size)
+        self.buffer = buffer
 
     def __getitem__(self, name: str) -> NDArray[Any]:
         offset, dtype, shape = self._fields[name]
         return self._runtime.read(self.buffer, shape, offset, dtype)
+
+    def first_rows(self, name: str, count: int) -> NDArray[Any]:
+        offset, dtype, shape = self._fields[name]
+        return self._runtime.read(self.buffer, (count, *shape[1:]), offset, dtype)
 
     def __setitem__(self, name: str, values: Any) -> None:
         offset, dtype, _ = self._fields[name]
@@ -145,7 +150,9 @@ class Memory:
 class Layout:
     """memory.cl's structs, for one agent on one device."""
 
-    def __init__(self, config: Config, tiling: Tiling, threads: int, settings: int, statistics: int) -> None:
+    def __init__(
+        self, config: Config, tiling: Tiling, threads: int, settings: int, statistics: int, is_fed: bool = False
+    ) -> None:
         self.parameters = parameters = Parameters(config, tiling)
         vectors = tiling.pad(config.batch_size) // tiling.vector
         usual = math.ceil(vectors / (threads * tiling.most_columns))
@@ -183,6 +190,7 @@ class Layout:
             batch=self.chunks * self.chunk_rows * chunk,
             slots=self.chunks * chunk,
             errors=self.chunks * chunk,
+            input_gradients=(np.float32, (is_fed * config.batch_size, features)),
             observation_moments=(np.float64, (3, features)),
             return_moments=(np.float64, (3, 1)),
             running_returns=(np.float64, (envs,)),
@@ -196,7 +204,9 @@ class Layout:
             gate=2 * _ALIGNMENT // 4,
             workspaces=threads * workspace.size // 4,
         )
-        self.memory.fields["gradient"] = Field(self.memory.fields["workspaces"].offset, np.float32, (parameters.size,))
+        for name in ("gradient", "tallies"):  # the first thread's
+            own = workspace.fields[name]
+            self.memory.fields[name] = own._replace(offset=self.memory.fields["workspaces"].offset + own.offset)
         self.defines = {
             **parameters.defines(),
             "THREADS": threads,
@@ -205,6 +215,8 @@ class Layout:
             "CHUNKS": self.chunks,
             "UNITS": units,
             "WIDEST": widest,
+            "FED": int(is_fed),
+            "SNAPSHOTS": 0,
             "SDE": int(bool(latent)),
             "LATENT": latent,
             "FEATURES": features,

@@ -74,30 +74,94 @@ BLOCK void step_environments(Team team, global Memory *m, global Order *order, u
 #define ENDS_ROUND(m) false
 #endif
 
+// Its size, which is zero once a round is over.
+BLOCK int next_batch(Team team, global Memory *m, global float *rows, Index index, Counters *at, Command command,
+                     global Statistics *statistics) {
+    if (command.stages & SAMPLE) return sample(team, m, rows, index, at, command.progress, statistics);
+    return PARTIAL ? (int)m->settings.part_count : BATCH;
+}
+
+BLOCK bool takes_phase(const global Memory *m, Command command, int phase, Counters at) {
+    return !(command.stages & SKIP_PHASE << phase) && (!(command.stages & SAMPLE) || is_due(m, phase, at));
+}
+
+// Once the gradients are found.
+BLOCK bool ends_round(const global Memory *m, Command command) {
+    return command.stages & SAMPLE && command.stages & GRADIENTS && ENDS_ROUND(m);
+}
+
 BLOCK void learn(Team team, global Memory *m, global float *rows, Index index, Counters *at, Command command,
                  global Statistics *statistics) {
     KEEP_LOOP for (uint update = 0; update < command.updates; update++) {
-        const int count = command.stages & SAMPLE ? sample(team, m, rows, index, at, command.progress, statistics)
-                        : PARTIAL ? (int)m->settings.part_count : BATCH;
+        const int count = next_batch(team, m, rows, index, at, command, statistics);
         if (!count) break;
         KEEP_LOOP for (int phase = 0; phase < PHASES; phase++) {
-            if (command.stages & SKIP_PHASE << phase || (command.stages & SAMPLE && !is_due(m, phase, *at))) continue;
+            if (!takes_phase(m, command, phase, *at)) continue;
             bool applies = command.stages & APPLY;
             if (command.stages & GRADIENTS) {
-                compute_gradients(team, m, phase, *at, count, command.progress, statistics);
-                sum_gradients(team, m, phase);
-                if (command.stages & SAMPLE && ENDS_ROUND(m)) applies = false, at->taken = ROUND_IS_OVER;
-                BARRIER();
+                find_gradients(team, m, phase, *at, count, command.progress);
+                wait_for_threads(&m->gate);
+                if (ends_round(m, command)) applies = false, at->taken = ROUND_IS_OVER;
+                sum_gradients(team, m, phase, statistics);
             }
-            if (applies) apply_gradients(team, m, phase, at, command.progress, statistics);
+            if (applies) {
+                float squares = own_squares(team, m, phase);
+#if THREADS > 1
+                m->workspaces[team.thread].squares = squares;
+                wait_for_threads(&m->gate);
+                squares = all_squares(m);
+#endif
+                take_step(team, m, phase, at, squares, command.progress, statistics);
+            }
             wait_for_threads(&m->gate);
         }
         if (command.stages & SAMPLE) after_update(team, m, rows, index, at);
     }
 }
 
+// All of a command but its updates. False once enough episodes have ended.
+BLOCK bool follow(Team team, global Memory *m, global Order *order, global float *rows, Index index, Counters *at,
+                  ulong *step, Command command) {
+    bool goes_on = true;
+    if (team.thread == 0) {
+#if NATIVE
+        if (command.stages & RESET) SHARE(team, env, ENVS) begin_episode(m, order, env, at->seed, *step);
+        BARRIER();
+#endif
+        if (command.stages & ACT) act(team, m, order, at->seed, *step, command.exploration);
+#if NATIVE
+        if (command.stages & STEP) step_environments(team, m, order, at->seed, *step);
+#endif
+        if (command.stages & INSERT) {
+            watch_rewards(team, m, order->transitions[0]);
+            insert(team, m, rows, index, *at, order->transitions[0]);
+        }
+    }
+    wait_for_threads(&m->gate);
+    if (command.stages & STEP) *step += ENVS, goes_on = order->episodes < order->most_episodes;
+    if (command.stages & INSERT) {
+        at->position = at->position + ENVS < at->capacity ? at->position + ENVS : 0;
+        at->filled += at->filled < at->capacity ? ENVS : 0;
+        at->taken = 0;
+    }
+#if !ON_POLICY
+    if (command.stages & UPDATE_TARGET)
+        polyak_update(team, m->target, m->online, own_part(team, parameters_of(0)), m->settings.tau);
+#endif
+    wait_for_threads(&m->gate);
+    return goes_on;
+}
+
+#if !STAGED
+#define BYTES_ON(pointer, bytes) ((global void *)((global char *)(pointer) + (bytes)))
+
 kernel __attribute__((reqd_work_group_size(LANES, 1, 1)))
 void advance(global Order *SOLE order, global Memory *SOLE m, global float *SOLE rows, global void *SOLE index) {
+#ifdef FLEET  // each work-group is an agent of its own
+    const size_t agent = get_group_id(0);
+    order += agent, m = BYTES_ON(m, agent * MEMORY_STRIDE);
+    rows = BYTES_ON(rows, agent * ROWS_STRIDE), index = BYTES_ON(index, agent * INDEX_STRIDE);
+#endif
     local float partial[LANES];
     const Team team = {LANES == 1 ? 0 : get_local_id(0), partial, THREADS == 1 ? 0 : get_group_id(0)};
     const uint commands = order->commands;
@@ -107,34 +171,10 @@ void advance(global Order *SOLE order, global Memory *SOLE m, global float *SOLE
     uint done = 0;
     for (bool goes_on = true; done < commands && goes_on; done++) {
         const Command command = order->tape[done];
-        if (team.thread == 0) {
-#if NATIVE
-            if (command.stages & RESET) SHARE(team, env, ENVS) begin_episode(m, order, env, at.seed, step);
-            BARRIER();
-#endif
-            if (command.stages & ACT) act(team, m, order, at.seed, step, command.exploration);
-#if NATIVE
-            if (command.stages & STEP) step_environments(team, m, order, at.seed, step);
-#endif
-            if (command.stages & INSERT) {
-                watch_rewards(team, m, order->transitions[0]);
-                insert(team, m, rows, index, at, order->transitions[0]);
-            }
-        }
-        wait_for_threads(&m->gate);
-        if (command.stages & STEP) step += ENVS, goes_on = order->episodes < order->most_episodes;
-        if (command.stages & INSERT) {
-            at.position = at.position + ENVS < at.capacity ? at.position + ENVS : 0;
-            at.filled += at.filled < at.capacity ? ENVS : 0;
-            at.taken = 0;
-        }
-#if !ON_POLICY
-        if (command.stages & UPDATE_TARGET)
-            polyak_update(team, m->target, m->online, own_part(team, parameters_of(0)), m->settings.tau);
-#endif
-        wait_for_threads(&m->gate);
+        goes_on = follow(team, m, order, rows, index, &at, &step, command);
         learn(team, m, rows, index, &at, command, &order->statistics);
     }
     BARRIER();
     if (team.thread == 0 && team.lane == 0) order->counters = at, order->commands = done;
 }
+#endif

@@ -95,17 +95,10 @@ BLOCK void matmul(Team team, Product p) {
 BLOCK void transpose(Team team, const global floatv *from, global floatv *to, int rows, int vectors) {
     KEEP_LOOP for (int across = 0; across < vectors; across++)
         KEEP_LOOP SHARE(team, down, VECTORS(rows)) {
-            floatv x[VEC], y[VEC];
+            floatv x[VEC];
             UNROLL for (int i = 0; i < VEC; i++)
                 x[i] = down * VEC + i < rows ? from[(down * VEC + i) * vectors + across] : 0.0f;
-            // Each round rotates the bits of an element's place by one; log2(VEC) of them swap row and column.
-            UNROLL for (int round = 1; round < VEC; round *= 2) {
-                UNROLL for (int i = 0; i < VEC / 2; i++) {
-                    y[i] = evens(x[2 * i], x[2 * i + 1]);
-                    y[i + VEC / 2] = odds(x[2 * i], x[2 * i + 1]);
-                }
-                UNROLL for (int i = 0; i < VEC; i++) x[i] = y[i];
-            }
+            transpose_square(x);
             UNROLL for (int i = 0; i < VEC; i++) to[(across * VEC + i) * VECTORS(rows) + down] = x[i];
         }
     BARRIER();

@@ -67,6 +67,9 @@ typedef struct {
     Chunk batch[CHUNKS] ALIGNED;
     uint slots[CHUNKS * CHUNK] ALIGNED;
     float errors[CHUNKS * CHUNK] ALIGNED;  // a prioritized sample's weights, and then its TD errors
+#if FED
+    float input_gradients[BATCH][FEATURES] ALIGNED;  // for the network before these
+#endif
 
     wide observation_moments[3][FEATURES] ALIGNED, return_moments[3] ALIGNED;  // count, mean, variance
     wide running_returns[ENVS] ALIGNED;
@@ -81,6 +84,13 @@ typedef struct {
 } Memory;
 
 STATIC_ASSERT(host_and_kernel_agree_on_memory, sizeof(Memory) == MEMORY_BYTES);
+
+// The weights at which a gradient is taken. A3C's are a snapshot, in the place of the target that it lacks.
+#if SNAPSHOTS
+#define WEIGHTS(m) ((m)->target)
+#else
+#define WEIGHTS(m) ((m)->online)
+#endif
 
 // Every work-item keeps its own copy in step, so none waits to read them.
 typedef struct {
@@ -106,6 +116,19 @@ BLOCK floatv of_mean(Piece piece, int c, floatv x) {
 // Standard normal noise for one dimension of the actions in column `c`.
 BLOCK floatv piece_normals(Piece piece, int c, int dimension) {
     return draw_normals(piece.key, (piece.first + c * VEC + PLACES) * ACTION_SIZE + dimension);
+}
+
+// After mlp_backward: leaves the gradient at the network's inputs, or adds it, if another network feeds it.
+BLOCK void pass_back(Team team, global Memory *m, global Workspace *w, Mlp net, Piece piece, bool adds) {
+#if FED
+    mlp_input_gradient(team, net, WEIGHTS(m), w->deltas, 0, FEATURES, w->critic_input);
+    SHARE(team, sample, piece.count - piece.first < CHUNK ? piece.count - piece.first : CHUNK) {
+        global float *to = m->input_gradients[piece.first + sample];
+        for (int i = 0; i < FEATURES; i++)
+            to[i] = ((global float *)w->critic_input)[i * CHUNK + sample] + (adds ? to[i] : 0.0f);
+    }
+    BARRIER();
+#endif
 }
 
 BLOCK void tally(Team team, global Workspace *w, int statistic, floatv parts) {

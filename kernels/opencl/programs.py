@@ -16,7 +16,7 @@ class Program(NamedTuple):
     statistics: tuple[str, ...]  # each phase's gradient norm first
 
 
-def program_for(config: Config, world: World | None) -> Program:
+def program_for(config: Config, world: World | None, entry: str = "loop.cl") -> Program:
     if isinstance(config, OffPolicyConfig):
         own = _off_policy(config)
     else:
@@ -31,6 +31,7 @@ def program_for(config: Config, world: World | None) -> Program:
     }
     settings = {
         **_scheduled("learning_rate", config.learning_rate),
+        "epsilon": epsilon_of(config),
         "gamma": config.gamma,
         "max_grad_norm": config.max_grad_norm,
         "clip_obs": clip_obs or 0,
@@ -42,16 +43,21 @@ def program_for(config: Config, world: World | None) -> Program:
     blocks = (*_BLOCKS, "sde.cl") if config.sde else _BLOCKS
     if config.sde:
         settings |= {"sde_round": config.sde.round, "sde_every": config.sde.every, "mean_limit": config.mean_limit or 0}
-    sources = (*blocks, *own.sources, *([f"envs/{world.source}.cl"] if world else []), "update.cl", "loop.cl")
+    sources = (*blocks, *own.sources, *([f"envs/{world.source}.cl"] if world else []), "update.cl", entry)
     numbers = {name: int(value) for name, value in (constants | own.constants).items()}
     return Program(sources, numbers, settings | own.settings, own.statistics)
+
+
+def epsilon_of(config: Config) -> float:
+    """Its optimiser's."""
+    return config.rms_prop_epsilon or 1e-5 if isinstance(config, ActorCriticConfig) else 1e-8
 
 
 def _off_policy(config: OffPolicyConfig) -> Program:
     noise, priorities = config.noise or Noise(0), config.priorities
     constants = {"N_STEPS": config.n_steps, "PRIORITIZED": bool(priorities), "RMS_PROP": False}
     constants["GIVEN"] = config.given
-    settings = {"epsilon": 1e-8, "tau": config.tau, "noise_scale": noise.scale, "noise_kept": noise.kept}
+    settings = {"tau": config.tau, "noise_scale": noise.scale, "noise_kept": noise.kept}
     if priorities:
         settings |= {"alpha": priorities.alpha, "priority_epsilon": priorities.epsilon}
         settings |= _scheduled("beta", priorities.beta)
@@ -75,7 +81,7 @@ def _on_policy(config: ActorCriticConfig) -> Program:
     is_ppo = isinstance(config, PpoConfig)
     constants = {"ROLLOUT": config.capacity, "RMS_PROP": bool(config.rms_prop_epsilon), "NEEDS_OLD_POLICY": is_ppo}
     names = ("gae_lambda", "epochs", "normalize_advantage", "ent_coef", "vf_coef")
-    settings = {"epsilon": config.rms_prop_epsilon or 1e-5, **{name: getattr(config, name) for name in names}}
+    settings = {name: getattr(config, name) for name in names}
     statistics: tuple[str, ...] = ("grad_norm", "loss", "value_loss", "entropy_loss", "explained_variance", "std")
     if isinstance(config, PpoConfig):
         settings |= {"target_kl": config.target_kl, **_scheduled("clip_range", config.clip_range)}
@@ -83,7 +89,7 @@ def _on_policy(config: ActorCriticConfig) -> Program:
         statistics += ("policy_gradient_loss", "approx_kl", "clip_fraction")
     else:
         statistics += ("policy_loss",)
-    sources = ("policy.cl", "rollout.cl", f"{config.algorithm}.cl", "actor_critic.cl")
+    sources = ("policy.cl", "rollout.cl", "ppo.cl" if is_ppo else "a2c.cl", "actor_critic.cl")
     return Program(sources, constants, settings, statistics)
 
 

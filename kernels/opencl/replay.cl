@@ -37,7 +37,7 @@ BLOCK int sample(Team team, global Memory *m, const global float *rows, Index tr
     if (team.thread == 0) tree_sample(team, tree, key, BATCH, SCHEDULED(m, beta, progress), m->slots, m->errors);
     wait_for_threads(&m->gate);
 #endif
-    KEEP_LOOP for (int chunk = team.thread; chunk < CHUNKS; chunk += THREADS) {
+    KEEP_LOOP for (int chunk = team.thread; chunk < CHUNKS; chunk += TEAMS(team)) {
         const int first = chunk * CHUNK, count = BATCH - first < CHUNK ? BATCH - first : CHUNK;
         KEEP_LOOP SHARE(team, i, count) {
             const uint slot = GIVEN ? at->taken * BATCH + first + i
@@ -53,7 +53,7 @@ BLOCK int sample(Team team, global Memory *m, const global float *rows, Index tr
 
 BLOCK void after_update(Team team, global Memory *m, global float *rows, Index tree, Counters *at) {
 #if GIVEN
-    KEEP_LOOP for (int first = team.thread * CHUNK; first < BATCH; first += THREADS * CHUNK)
+    KEEP_LOOP for (int first = team.thread * CHUNK; first < BATCH; first += TEAMS(team) * CHUNK)
         KEEP_LOOP SHARE(team, i, BATCH - first < CHUNK ? BATCH - first : CHUNK)
             rows[(at->taken * BATCH + first + i) * ROW_SIZE + ROW_CONTINUES] = m->errors[first + i];
     BARRIER();

@@ -66,7 +66,7 @@ BLOCK void evaluate_rollout(Team team, global Memory *m, const global float *row
     global Workspace *w = &m->workspaces[team.thread];
     global Chunk *chunk = &m->batch[team.thread];
     const int total = ROLLOUT + e->loose_ends;
-    KEEP_LOOP for (int first = team.thread * CHUNK; first < total; first += THREADS * CHUNK) {
+    KEEP_LOOP for (int first = team.thread * CHUNK; first < total; first += TEAMS(team) * CHUNK) {
         const int count = total - first < CHUNK ? total - first : CHUNK;
         if (first >= ROLLOUT && count <= CHUNK / 8) {  // too few to be worth a chunk's pass
             value_loose_ends(team, m, rows, e, first - ROLLOUT, count);
@@ -163,7 +163,7 @@ BLOCK int sample(Team team, global Memory *m, const global float *rows, Index e,
         const float2 moments = mean_and_squares(team, e->advantages, order, count);
         shift = moments.x, scale = 1.0f / (sqrt(moments.y / (count - 1)) + 1e-8f);
     }
-    KEEP_LOOP for (int first = team.thread * CHUNK; first < count; first += THREADS * CHUNK)
+    KEEP_LOOP for (int first = team.thread * CHUNK; first < count; first += TEAMS(team) * CHUNK)
         KEEP_LOOP SHARE(team, i, count - first < CHUNK ? count - first : CHUNK) {
             const uint slot = MINIBATCHES > 1 ? order[first + i] : first + i;
             global float *to = (global float *)&m->batch[first / CHUNK] + i;

@@ -2,10 +2,11 @@
 
 import os
 import sys
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import lru_cache
 from importlib.resources import files
 from typing import Any
 
@@ -21,6 +22,8 @@ os.environ.setdefault("POCL_FORCE_PARALLEL_OUTER_LOOP", "0")
 os.environ.setdefault("POCL_WORK_GROUP_METHOD", "cbs")
 
 BASICS = ("lanes.cl", "maths.cl", "draws.cl")
+_CONTEXTS: dict[cl.Device, cl.Context] = {}
+_CONTEXTS_LOCK = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -60,17 +63,22 @@ class Runtime:
         self.context = _context(device)
         self.queue = cl.CommandQueue(self.context)
 
-    def build(self, sources: Sequence[str], defines: Mapping[str, object], kernel: str) -> cl.Kernel:
+    def build(
+        self, sources: Sequence[str], defines: Mapping[str, object], kernel: str, takes_scalars: bool = False
+    ) -> cl.Kernel:
         """Compile the basics and then `sources`. Drivers and PyOpenCL cache the binaries."""
         options = ("-w", *(f"-D{name}={value}" for name, value in {**self.tiling.defines(), **defines}.items()))
         text = _text((*BASICS, *sources))
-        if self._compiles_apart:
+        if self._compiles_apart and not takes_scalars:  # that would launch it with buffers alone
             precompile(self.device, text, options, kernel, self.tiling.lanes)
         return cl.Kernel(_program(self.context, text, options), kernel)
 
     def buffer(self, size: int) -> cl.Buffer:
         """Sizes and offsets are in bytes."""
         return cl.Buffer(self.context, cl.mem_flags.READ_WRITE, size)
+
+    def holding(self, values: NDArray[Any]) -> cl.Buffer:
+        return cl.Buffer(self.context, cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR, hostbuf=values)
 
     def zeros(self, size: int) -> cl.Buffer:
         buffer = self.buffer(size)
@@ -108,20 +116,24 @@ class Launcher:
         if runtime.shares_memory:
             self.bytes = cl.fsvm_empty(runtime.context, mailbox.itemsize, np.dtype(np.uint8), alignment=64)
             self.bytes[:] = 0
-            kernel.set_args(cl.SVM(self.bytes), *buffers)
         else:
             self.bytes = np.zeros(mailbox.itemsize, np.uint8)
             self._copy = runtime.buffer(mailbox.itemsize)
-            kernel.set_args(self._copy, *buffers)
+        self._arguments = (self._copy or cl.SVM(self.bytes), *buffers)  # a kernel does not keep them alive
+        for place, argument in enumerate(self._arguments):
+            kernel.set_arg(place, argument)
         self.mailbox: Any = self.bytes.view(mailbox).reshape(())
 
     def launch(self) -> None:
         if self._copy is None:
-            cl.enqueue_nd_range_kernel(self._queue, self._kernel, *self._sizes).wait()
+            self._enqueue().wait()
         else:
             cl.enqueue_copy(self._queue, self._copy, self.bytes)
-            cl.enqueue_nd_range_kernel(self._queue, self._kernel, *self._sizes)
+            self._enqueue()
             cl.enqueue_copy(self._queue, self.bytes, self._copy)
+
+    def _enqueue(self) -> cl.Event:
+        return cl.enqueue_nd_range_kernel(self._queue, self._kernel, *self._sizes)
 
 
 def threaded_twin(device: cl.Device, threads: int) -> cl.Device | None:
@@ -151,9 +163,9 @@ def _has_fine_grained_memory(device: cl.Device) -> bool:
     )
 
 
-@cache
 def _context(device: cl.Device) -> cl.Context:
-    return cl.Context([device])
+    with _CONTEXTS_LOCK:  # a fleet's threads all ask at once, and must get the same
+        return _CONTEXTS.get(device) or _CONTEXTS.setdefault(device, cl.Context([device]))
 
 
 def _text(sources: Sequence[str]) -> str:

@@ -21,7 +21,7 @@ class TreeBuffer:
     """A head, every level's sums, and then the lowest values of all levels but the leaves."""
 
     def __init__(self, runtime: Runtime, capacity: int, buffer: Any = None) -> None:
-        """`buffer` is that of a tree that is there already."""
+        """`buffer` is that of a tree that is there already, or one of zeros that `plant` makes a tree."""
         self._runtime = runtime
         self._capacity = capacity
         sizes = sum_tree.level_sizes(capacity)
@@ -31,9 +31,17 @@ class TreeBuffer:
         self._head["sums"][0, : len(sizes) + 1] = starts[: len(sizes) + 1]  # the last marks the leaves' end
         self._head["lowest"][0, : len(sizes)] = [*starts[len(sizes) : -1], starts[len(sizes) - 1]]
         self._sizes, self._starts = sizes, starts
-        self.buffer = buffer or runtime.zeros(4 * starts[-1])
+        self.buffer = buffer or runtime.zeros(self.size_for(capacity))
         if not buffer:
-            runtime.write(self.buffer, self._head)
+            self.plant()
+
+    @staticmethod
+    def size_for(capacity: int) -> int:
+        sizes = sum_tree.level_sizes(capacity)
+        return _HEAD.itemsize + 4 * (2 * sum(sizes) - sizes[-1])
+
+    def plant(self) -> None:
+        self._runtime.write(self.buffer, self._head)
 
     def level(self, number: int) -> Floats:
         """Its sums. 0 is the root, and -1 the leaves."""

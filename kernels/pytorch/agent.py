@@ -1,9 +1,9 @@
 """What every torch agent shares: its parts, optimisers, statistics and state."""
 
 import copy
-import math
-from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -11,33 +11,40 @@ import torch
 from torch import Tensor, nn
 
 from triga.kernels import acting, draws, networks
-from triga.kernels.config import Config
+from triga.kernels.config import Config, Schedule
+from triga.kernels.hosted import Hosted
 from triga.kernels.interfaces import Floats, State
-from triga.kernels.normaliser import Normaliser
-from triga.kernels.pytorch.networks import Mlp, to_arrays, to_tensors
+from triga.kernels.pytorch.graphs import Arrays, CudaRecorder, Given, Recorder, Routines, Uplink
+from triga.kernels.pytorch.networks import Cnn, Mlp, to_arrays, to_tensors
 
 C = TypeVar("C", bound=Config)
 Part = nn.Module | nn.Parameter
 
-# Where torch's optimisers keep the two moments.
-_MOMENTS = {
-    torch.optim.Adam: {networks.FIRST_MOMENT: "exp_avg", networks.SECOND_MOMENT: "exp_avg_sq"},
-    torch.optim.RMSprop: {networks.SECOND_MOMENT: "square_avg"},
-}
+
+def _moments(optimiser: torch.optim.Optimizer) -> dict[str, str]:
+    """Where it keeps them."""
+    if isinstance(optimiser, torch.optim.RMSprop):
+        return {networks.SECOND_MOMENT: "square_avg"}
+    return {networks.FIRST_MOMENT: "exp_avg", networks.SECOND_MOMENT: "exp_avg_sq"}
 
 
-class TorchAgent(ABC, Generic[C]):
+class TorchAgent(Hosted, Generic[C]):
     """A subclass gives `phases`, `actor_outputs` and `loss`. Its parts are then attributes of `online`."""
 
     norm_names = ("grad_norm",)  # the statistic of each phase's gradient
+    errors: Tensor | None = None
 
     def __init__(self, config: C, device: str) -> None:
         self.config = config
         self.device = torch.device(device)
-        self.normaliser = Normaliser(config)
         self.updates_at_once = max(1, min(64, int(2e9 / (config.update_flops or 1e8))))
-        self._sums: dict[str, tuple[Any, int]] = {}
+        self.remarks: list[str] = []  # how it uses an accelerator, for the run's log
+        self._sums: dict[str, Tensor] = {}
+        self._counts: Counter[str] = Counter()
+        self._steps: Counter[int] = Counter()  # by phase
         self._first_sample = 0
+        self._routines: Routines | None = None
+        self._given: Given = {}  # within an update that is a graph: what differs from one to the next
 
         torch.manual_seed(config.seed)
         phases = self.phases()
@@ -56,17 +63,44 @@ class TorchAgent(ABC, Generic[C]):
         trained = [(name, parameter) for name, parameter in self.online.named_parameters() if parameter.requires_grad]
         self.parameters = [{name: it for name, it in trained if name.split(".")[0] in phase} for phase in phases]
         self.optimisers = [self.optimiser(parameters.values()) for parameters in self.parameters]
-        self.steps = [0] * len(phases)
+        if self.device.type == "cuda":  # ROCm's too
+            torch.cuda.set_device(self.device)
+            # cuDNN would otherwise take TF32 unasked.
+            torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = config.precision == "tf32"
+            self.accelerate(CudaRecorder(self.device))
+        elif self.device.type != "cpu":
+            self.accelerate(None)
+
+    def accelerate(self, recorder: Recorder | None) -> None:
+        """From now on, work as suits a device that is apart from its host."""
+        if recorder and (obstacle := self.graph_obstacle()):
+            recorder = None
+            self.remarks.append(f"Updates are not captured as graphs, because {obstacle}.")
+        elif recorder:
+            self.remarks.append("Each update is replayed as one graph.")
+            for optimiser in self.optimisers:
+                optimiser.param_groups[0]["capturable"] = self.device.type == "cuda"
+        self._routines = Routines(Uplink(self.device), recorder, (self._steps, self._counts))
+
+    def graph_obstacle(self) -> str | None:
+        return "a plug-in's code may differ from call to call" if self.config.plugin or self.config.extractor else None
+
+    def noise_shapes(self) -> list[tuple[int, ...]]:
+        """What each phase asks of `normals`. A graph is given it in advance."""
+        return []
+
+    def branches(self) -> Hashable:
+        """Whatever decides which way the next update's code goes. Each way is a graph."""
+        return None
 
     def phases(self) -> list[dict[str, Part]]:
         """What each optimiser trains, by name."""
-        return [
-            {
-                name: Mlp(part) if isinstance(part, networks.Mlp) else nn.Parameter(torch.tensor(part))
-                for name, part in phase.items()
-            }
-            for phase in self.config.phases
-        ]
+
+        def build(part: Any) -> Part:
+            kind = {networks.Mlp: Mlp, networks.Cnn: Cnn}.get(type(part))
+            return kind(part, self.config.precision) if kind else nn.Parameter(torch.tensor(part))
+
+        return [{name: build(part) for name, part in phase.items()} for phase in self.config.phases]
 
     def targets(self) -> list[str]:
         """The parts that `target` holds a copy of."""
@@ -88,11 +122,15 @@ class TorchAgent(ABC, Generic[C]):
 
     @property
     def updates(self) -> int:
-        return self.steps[0]
+        return self._steps[0]
 
-    @torch.no_grad()
     def outputs(self, observations: Floats) -> Floats:
-        return self.actor_outputs(self.tensor(observations)).cpu().numpy()
+        return self._infer(self.actor_outputs, observations)
+
+    def update(self, batch: Any, progress: float) -> bool:
+        if not self._routines:
+            return self._run_phases(batch, progress)
+        return self._update_from(batch._asdict(), lambda given: type(batch)(*map(given.get, batch._fields)), progress)
 
     def gradients(self, phase: int, batch: Any, progress: float, first: int = 0) -> Mapping[str, Any]:
         self._first_sample = first
@@ -111,27 +149,36 @@ class TorchAgent(ABC, Generic[C]):
             parameter.grad = self.tensor(gradients[name]).clone(memory_format=torch.contiguous_format)
         norm = nn.utils.clip_grad_norm_(parameters.values(), min(self.config.max_grad_norm, 3e38))
         self.record(**{self.norm_names[phase] if len(self.norm_names) > phase else f"grad_norm_{phase}": norm})
-        optimiser.param_groups[0]["lr"] = self.config.learning_rate.at(progress)
+        optimiser.param_groups[0]["lr"] = self.scheduled("learning_rate", progress)
         optimiser.step()
-        self.steps[phase] += 1
+        self._steps[phase] += 1
         self.stepped(phase)
 
     def update_target(self) -> None:
         pass  # an on-policy agent has none
 
     def finish(self) -> None:
-        if self.device.type == "cuda":
-            torch.cuda.synchronize(self.device)
+        if self.device.type != "cpu":
+            getattr(torch, self.device.type).synchronize()
 
     def tensor(self, array: Any) -> Tensor:
         return torch.as_tensor(array, device=self.device)
 
     def normals(self, phase: int, like: Tensor) -> Tensor:
         """Standard normal noise for a loss. It depends on the seed and the update alone."""
-        counter, first = 2 * self.updates + phase, self._first_sample
-        shape = (first + len(like), *like.shape[1:]) if first else like.shape
-        noise = draws.normals(self.config.seed, draws.Stream.UPDATE, counter, *shape)
-        return self.tensor(noise[first:] if first else noise)
+        if not (first := self._first_sample):
+            return self.shared_normals(phase, like)
+        return self.tensor(self._draw(self.updates, phase, (first + len(like), *like.shape[1:]))[first:])
+
+    def shared_normals(self, phase: int, like: Tensor) -> Tensor:
+        """The same for every part of a batch."""
+        return (
+            self._given[f"noise {phase}"] if self._given else self.tensor(self._draw(self.updates, phase, like.shape))
+        )
+
+    def scheduled(self, name: str, progress: float) -> Any:
+        """A Schedule of the config, as a number or as a graph's tensor."""
+        return self._given[name] if self._given else getattr(self.config, name).at(progress)
 
     def greedy(self, observations: Floats) -> Floats:
         return acting.greedy(self.config, self.outputs(observations), observations)
@@ -139,31 +186,41 @@ class TorchAgent(ABC, Generic[C]):
     def record(self, **statistics: Tensor | float) -> None:
         """Each becomes the curve train/NAME. Summed on the device, so that an update never waits for it."""
         for name, value in statistics.items():
-            total, count = self._sums.get(name, (0.0, 0))
-            self._sums[name] = total + (value.detach() if isinstance(value, Tensor) else value), count + 1
+            if name not in self._sums:
+                self._sums[name] = torch.zeros(1, device=self.device)
+            self._sums[name].add_(value.detach() if isinstance(value, Tensor) else value)
+            self._counts[name] += 1
 
     def take_statistics(self) -> dict[str, float]:
-        sums, self._sums = self._sums, {}
-        return {name: float(total) / count for name, (total, count) in sums.items()}
+        means = {name: float(self._sums[name]) / count for name, count in self._counts.items()}
+        for name in means:
+            self._sums[name].zero_()
+        self._counts.clear()
+        return means
 
     def state(self) -> State:
-        state = {networks.STEPS: np.array(self.steps, np.int64), **self.normaliser.state()}
+        steps = [self._steps[phase] for phase in range(len(self.optimisers))]
+        state = {networks.STEPS: np.array(steps, np.int64), **self.normaliser.state()}
         state |= networks.with_prefix(networks.ONLINE, to_arrays(self.online.state_dict()))
         state |= networks.with_prefix(networks.TARGET, to_arrays(self.target.state_dict()))
         for parameters, optimiser in zip(self.parameters, self.optimisers, strict=True):
             for moment in (networks.FIRST_MOMENT, networks.SECOND_MOMENT):
-                key = _MOMENTS[type(optimiser)].get(moment)
+                key = _moments(optimiser).get(moment)
                 held = {name: optimiser.state.get(it, {}).get(key, 0 * it) for name, it in parameters.items()}
                 state |= networks.with_prefix(moment, to_arrays(held))
         return state
 
     def load_state(self, state: State) -> None:
-        self.steps = state[networks.STEPS].tolist()
+        taken = state[networks.STEPS].tolist()
+        self._steps.clear()
+        self._steps.update(dict(enumerate(taken)))
+        if self._routines:
+            self._routines.forget()
         self.load_weights(state)
         self.target.load_state_dict(to_tensors(networks.under_prefix(networks.TARGET, state)))
-        for parameters, optimiser, steps in zip(self.parameters, self.optimisers, self.steps, strict=True):
+        for parameters, optimiser, steps in zip(self.parameters, self.optimisers, taken, strict=True):
             for name, parameter in parameters.items():
-                saved = {key: state[f"{moment}.{name}"] for moment, key in _MOMENTS[type(optimiser)].items()}
+                saved = {key: state[f"{moment}.{name}"] for moment, key in _moments(optimiser).items()}
                 optimiser.state[parameter] = {
                     key: torch.tensor(array, dtype=torch.float32, device=self.device)
                     for key, array in {**saved, "step": steps}.items()
@@ -182,15 +239,48 @@ class TorchAgent(ABC, Generic[C]):
     def load_policy(self, state: State) -> None:
         self.online.load_state_dict(to_tensors(state), strict=False)
 
-    def normaliser_state(self) -> State:
-        return self.normaliser.state()
+    @torch.no_grad()
+    def _infer(self, network: Callable[[Tensor], Tensor], observations: Floats) -> Floats:
+        if self._routines and len(observations) == self.config.envs:
+            arrays = {"observations": observations}
+            result: Tensor = self._routines.run(network, arrays, lambda given: network(given["observations"]))
+        else:
+            result = network(self.tensor(observations))
+        return result.cpu().numpy().copy()
 
-    def load_normaliser(self, state: State) -> None:
-        self.normaliser.load_state(state)
+    def _run_phases(self, batch: Any, progress: float) -> bool:
+        before = self.updates
+        for phase in range(len(self.optimisers)):
+            if gradients := self.gradients(phase, batch, progress):
+                self.apply(phase, gradients, progress)
+        return self.updates > before
+
+    def _update_from(self, arrays: Arrays, assemble: Callable[[Given], Any], progress: float) -> bool:
+        """On an accelerator, where `assemble` makes the batch from these arrays."""
+        assert self._routines
+        before, is_graph = self.updates, bool(self._routines.recorder)
+        key = (*((name, array.shape) for name, array in arrays.items()), self.branches())
+
+        def work(given: Given) -> Tensor | None:
+            self._given = given if is_graph else {}
+            self._run_phases(assemble(given), progress)
+            self._given = {}
+            return None if self.errors is None else self.errors.detach()
+
+        self.errors = self._routines.run(key, {**arrays, **(self._changing(progress) if is_graph else {})}, work)
+        return self.updates > before
+
+    def _changing(self, progress: float) -> Arrays:
+        """What a graph would otherwise keep as it was at its capture. Later phases see the update counted."""
+        schedules = {name: it for name, it in vars(self.config).items() if isinstance(it, Schedule)}
+        arrays = {name: np.array(schedule.at(progress), np.float32) for name, schedule in schedules.items()}
+        for phase, shape in enumerate(self.noise_shapes()):
+            arrays[f"noise {phase}"] = self._draw(self.updates + (phase > 0), phase, shape)
+        return arrays
+
+    def _draw(self, updates: int, phase: int, shape: Iterable[int]) -> Floats:
+        return draws.normals(self.config.seed, draws.Stream.UPDATE, 2 * updates + phase, *shape)
 
     def _set_training(self, training: bool) -> None:
         if self.config.extractor or self.config.plugin:  # only these can hold dropout or batch statistics
             self.online.train(training)
-
-
-HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)

@@ -13,7 +13,7 @@ from triga.kernels.pytorch.off_policy import OffPolicyAgent
 
 class Agent(OffPolicyAgent[DqnConfig]):
     def phases(self) -> list[dict[str, Part]]:
-        return [super().phases()[0] | {"features": Features(self.config)}]
+        return [{"features": Features(self.config)} | super().phases()[0]]
 
     def targets(self) -> list[str]:
         return ["features", "actor"]

@@ -1,89 +1,80 @@
-"""A torch learner beside a replay in host memory."""
+"""A torch learner with a replay."""
 
+from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from triga.kernels import acting, draws
 from triga.kernels.config import OffPolicyConfig
-from triga.kernels.interfaces import Batch, Floats, State
+from triga.kernels.hosted import HostedOffPolicy
+from triga.kernels.interfaces import Batch, Floats
+from triga.kernels.normaliser import scale_of
+from triga.kernels.pytorch import storage
 from triga.kernels.pytorch.agent import TorchAgent
-from triga.kernels.replay import HostReplay, columns, given_batch
+from triga.kernels.pytorch.graphs import Given, Recorder
+from triga.kernels.replay import columns
 
 C = TypeVar("C", bound=OffPolicyConfig)
 
 
-class OffPolicyAgent(TorchAgent[C]):
+class OffPolicyAgent(TorchAgent[C], HostedOffPolicy[C]):
     """For prioritized replay, `loss` weighs its samples by `batch.weights` and leaves their TD errors in `errors`."""
 
-    errors: Tensor
+    _mirror: storage.Mirror | None = None
 
     def __init__(self, config: C, device: str) -> None:
-        super().__init__(config, device)
-        self.replay = HostReplay(config, self.normaliser)
-        self._noise = np.zeros((config.envs, config.action_size), np.float32)
+        HostedOffPolicy.__init__(self, config)
+        TorchAgent.__init__(self, config, device)
+
+    def accelerate(self, recorder: Recorder | None) -> None:
+        super().accelerate(recorder)
+        rows = self.replay.rows
+        if self.config.given:
+            return
+        if self._routines and isinstance(rows, np.ndarray) and storage.fits(rows.nbytes, self.device):
+            self._mirror = storage.Mirror(rows, self.replay.ring, self._routines.uplink)
+            self.remarks.append("Batches are gathered from a copy of the replay on the device.")
+        else:
+            why = "it holds pictures" if self.config.cnn else "it needs over half of the device's free memory"
+            self.remarks.append(f"The replay stays in host memory, because {why}. Each batch is sent.")
 
     def choose(self, observations: Floats, step: int) -> Floats:
-        """The policy's own actions, before any exploration is added."""
         return self.greedy(observations)
 
-    def act(self, observations: Floats, step: int, exploration: float) -> Floats:
-        config = self.config
-        self.normaliser.watch_observations(observations)
-        actions = self.choose(self.normaliser.observations(observations), step)
-        if exploration:
-            actions = acting.explore(config, actions, observations, step, exploration)
-        if config.noise:
-            normals = draws.normals(config.seed, draws.Stream.ACTION_NOISE, step, *actions.shape)
-            self._noise = np.float32(config.noise.kept) * self._noise + np.float32(config.noise.scale) * normals
-            actions = np.clip(actions + self._noise, -1, 1)
-        return actions
-
-    def insert(self, rows: Floats) -> None:
-        step = columns(rows, self.config.observation_size)
-        self.normaliser.watch_rewards(step)
-        self._noise *= step.continues[:, None]
-        self.replay.insert(rows)
-
-    def learn(self, updates: int, progress: float) -> None:
-        for _ in range(updates):
-            self._update(self.replay.sample(self.updates, progress), progress)
-            if self.config.priorities:
-                self.replay.prioritize(self.td_errors(self.config.batch_size))
-
-    def learn_from(self, rows: Floats, progress: float) -> Floats:
-        config, errors = self.config, []
-        for batch in rows.reshape(-1, config.batch_size, config.row_size):
-            self._update(given_batch(batch, config.observation_size, self.normaliser), progress)
-            errors.append(self.errors.detach() if hasattr(self, "errors") else torch.zeros(len(batch)))
-        return torch.cat(errors).cpu().numpy()
-
     def td_errors(self, count: int) -> Floats:
-        return self.errors.detach().cpu().numpy()
-
-    def take_rows(self) -> Floats:
-        return self.replay.take_rows()
-
-    def store(self, rows: Floats) -> None:
-        self.replay.insert(rows)
+        return np.zeros(count, np.float32) if self.errors is None else self.errors.detach().cpu().numpy().copy()
 
     @torch.no_grad()
     def update_target(self) -> None:
-        tau = self.config.tau
-        for name, target in self.target.named_parameters():
-            target.mul_(1 - tau).add_(self.online.get_parameter(name), alpha=tau)
+        if (followed := self._followed)[0]:
+            torch._foreach_lerp_(*followed, self.config.tau)
         for name, target in self.target.named_buffers():
             target.copy_(self.online.get_buffer(name))
 
-    def replay_state(self) -> State:
-        return self.replay.replay_state()
+    @cached_property
+    def _followed(self) -> tuple[list[Tensor], list[Tensor]]:
+        targets = dict(self.target.named_parameters())
+        return list(targets.values()), [self.online.get_parameter(name) for name in targets]
 
-    def load_replay_state(self, state: State) -> None:
-        self.replay.load_replay_state(state)
+    def _sample_and_update(self, progress: float) -> None:
+        if not self._mirror:
+            super()._sample_and_update(progress)
+            return
+        self._mirror.catch_up()
+        arrays = self.replay.draw(self.updates, progress)._asdict()
+        if self.config.normalisation.observations:
+            moments = self.normaliser.observation_moments
+            arrays |= {"shift": moments[1].astype(np.float32), "scale": scale_of(moments)}
+        self._update_from(arrays, self._gather, progress)
 
-    def _update(self, batch: Batch, progress: float) -> None:
-        for phase in range(len(self.optimisers)):
-            if gradients := self.gradients(phase, batch, progress):
-                self.apply(phase, gradients, progress)
+    def _gather(self, given: Given) -> Batch:
+        assert self._mirror
+        config, rows = self.config, self._mirror.rows
+        first, last = (columns(rows.index_select(0, given[it]), config.observation_size) for it in ("first", "last"))
+        if limit := config.normalisation.observations:
+            for observations in (first.observations, last.next_observations):
+                observations[:, : config.features].sub_(given["shift"]).mul_(given["scale"]).clamp_(-limit, limit)
+        ends = given["rewards"], given["discounts"], given["weights"]
+        return Batch(first.observations, first.actions, last.next_observations, *ends)

@@ -1,20 +1,23 @@
-"""A torch actor and critic beside a rollout in host memory, which PPO and A2C share."""
+"""A torch actor and critic with a rollout, which PPO, A2C and A3C share."""
 
 from collections.abc import Iterable
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from triga.kernels import acting, draws
+from triga.kernels.acting import HALF_LOG_TWO_PI
 from triga.kernels.algorithms import ActorCriticConfig
-from triga.kernels.interfaces import Floats, Minibatch, State
-from triga.kernels.pytorch import sde
-from triga.kernels.pytorch.agent import HALF_LOG_TWO_PI, Part, TorchAgent
+from triga.kernels.hosted import HostedOnPolicy
+from triga.kernels.interfaces import Floats, Minibatch
+from triga.kernels.pytorch import sde, storage
+from triga.kernels.pytorch.agent import Part, TorchAgent
+from triga.kernels.pytorch.graphs import Given, Recorder
 from triga.kernels.pytorch.networks import Features
+from triga.kernels.pytorch.rms_prop import RmsProp
 from triga.kernels.replay import columns
-from triga.kernels.rollout import ROUND_IS_OVER, HostRollout
 
 C = TypeVar("C", bound=ActorCriticConfig)
 _FORBIDDEN = -1e8  # a masked option's logit; infinity would make the entropy NaN
@@ -28,20 +31,30 @@ class Judgement(NamedTuple):
     log_std: Tensor | None = None  # [batch, dimensions], of a box
 
 
-class OnPolicyAgent(TorchAgent[C]):
+class OnPolicyAgent(TorchAgent[C], HostedOnPolicy[C]):
     """A `loss` of None ends the round of updates on this rollout."""
 
+    _mirror: storage.Mirror | None = None
+
     def __init__(self, config: C, device: str) -> None:
-        super().__init__(config, device)
-        self.rollout = HostRollout(config)
+        HostedOnPolicy.__init__(self, config)
+        TorchAgent.__init__(self, config, device)
+        self._appraises = bool(config.cnn and not config.sde)  # a small network's values are cheaper in one batch
+
+    def accelerate(self, recorder: Recorder | None) -> None:
+        super().accelerate(recorder)
+        if self._routines and storage.fits(self.config.replay_bytes, self.device):
+            self._mirror = storage.Mirror(self.rollout.rows, self.rollout.ring, self._routines.uplink)
+        else:
+            self.remarks.append("The rollout needs over half of the device's free memory, so each batch is sent.")
 
     def phases(self) -> list[dict[str, Part]]:
-        return [super().phases()[0] | {"features": Features(self.config)}]
+        return [{"features": Features(self.config)} | super().phases()[0]]
 
     def optimiser(self, parameters: Iterable[nn.Parameter]) -> torch.optim.Adam | torch.optim.RMSprop:
         if self.config.rms_prop_epsilon is None:
             return torch.optim.Adam(parameters, eps=1e-5, fused=True)
-        return torch.optim.RMSprop(parameters, alpha=0.99, eps=self.config.rms_prop_epsilon)
+        return RmsProp(parameters, alpha=0.99, eps=self.config.rms_prop_epsilon)
 
     def actor_outputs(self, observations: Tensor) -> Tensor:
         outputs: Tensor = self.online.actor(self.online.features(observations))
@@ -72,64 +85,51 @@ class OnPolicyAgent(TorchAgent[C]):
             self.record(std=judged.log_std.exp().mean())
         return loss
 
-    def act(self, observations: Floats, step: int, exploration: float) -> Floats:
-        self.normaliser.watch_observations(observations)
+    def appraise(self, observations: Floats) -> Floats:
+        return self._infer(self._appraisals_of, observations)
+
+    def _appraisals_of(self, observations: Tensor) -> Tensor:
+        outputs = self.online.actor(features := self.online.features(observations))
+        deviations = [self.online.log_std.expand_as(outputs)] if self.config.dimensions else []
+        return torch.cat((outputs, *deviations, self.online.critic(features)), 1)
+
+    def _choose(self, observations: Floats, step: int) -> Floats:
+        if self._appraises:
+            return super()._choose(observations, step)
         if self.config.sde:
             with torch.no_grad():
-                features = self.online.features(self.tensor(self.normaliser.observations(observations)))
-                means, latent = self.online.actor.with_latent(features)
-            return np.asarray(
-                means.cpu().numpy() + sde.exploration_noise(self.config, latent, self.online.log_std, step)
-            )
-        outputs = self.outputs(self.normaliser.observations(observations))
+                means, latent = self.online.actor.with_latent(self.online.features(self.tensor(observations)))
+            noise = sde.exploration_noise(self.config, latent, self.online.log_std, step)
+            return np.asarray(means.cpu().numpy() + noise)
+        outputs = self.outputs(observations)
         if self.config.choices:
             return acting.sample_choices(self.config, outputs, observations, step)
         noise = draws.normals(self.config.seed, draws.Stream.POLICY, step, *outputs.shape)
         return np.asarray(outputs + self.online.log_std.detach().exp().cpu().numpy() * noise)
 
-    def insert(self, rows: Floats) -> None:
-        step, scale = columns(rows := rows.copy(), self.config.observation_size), self.normaliser
-        scale.watch_rewards(step)
-        step.observations[:] = scale.observations(step.observations)
-        step.next_observations[:] = scale.observations(step.next_observations)
-        step.rewards[:] = scale.rewards(step.rewards)
-        self.rollout.insert(rows)
+    def _sample_and_update(self, progress: float) -> bool:
+        if not self._mirror:
+            return super()._sample_and_update(progress)
+        self._mirror.catch_up()
+        slots, estimates = self.rollout.draw()
+        arrays = {"slots": slots.astype(np.int32), "estimates": np.array(estimates)}
+        return self._update_from(arrays, self._gather, progress)
 
-    def learn(self, updates: int, progress: float) -> None:
-        rollout, round_size = self.rollout, self.config.epochs * self.config.minibatches
-        if not rollout.taken:
-            self._estimate()
-        for _ in range(min(updates, round_size - rollout.taken)):
-            if not (gradients := self.gradients(0, rollout.next_minibatch(), progress)):
-                rollout.taken = ROUND_IS_OVER
-                break
-            self.apply(0, gradients, progress)
-
-    def next_minibatch(self) -> Minibatch:
-        if not self.rollout.taken:
-            self._estimate()
-        return self.rollout.next_minibatch()
-
-    def take_rows(self) -> Floats:
-        return self.rollout.take_rows()
-
-    def store(self, rows: Floats) -> None:
-        self.rollout.insert(rows)
-
-    def replay_state(self) -> State:
-        return self.rollout.replay_state()
-
-    def load_replay_state(self, state: State) -> None:
-        self.rollout.load_replay_state(state)
+    def _gather(self, given: Given) -> Minibatch:
+        assert self._mirror
+        played = columns(self._mirror.rows, self.config.observation_size)[:2]
+        observations, actions = (column.index_select(0, given["slots"]) for column in played)
+        return Minibatch(observations, actions, *given["estimates"])
 
     @torch.no_grad()
-    def _estimate(self) -> None:
+    def _judge_rollout(self) -> Any:
         """The networks have not changed since the rollout began, so this can wait until now, and be batched."""
+        if self._appraises:
+            return super()._judge_rollout()
         step, pieces = self.rollout.transitions, []
         tensors = (self.tensor(column).split(_ROWS_AT_ONCE) for column in step[:3])
         for observations, actions, following in zip(*tensors, strict=True):
             judged = self.judge(observations, actions)
             next_values = self.online.critic(self.online.features(following)).squeeze(1)
             pieces.append(torch.stack((judged.values, next_values, judged.log_probabilities)))
-        if (explained := self.rollout.estimate(*torch.cat(pieces, 1).cpu().numpy())) is not None:
-            self.record(explained_variance=explained)
+        return torch.cat(pieces, 1).cpu().numpy()

@@ -5,10 +5,10 @@ import torch
 from torch import Tensor
 
 from triga.kernels import draws
+from triga.kernels.acting import HALF_LOG_TWO_PI
 from triga.kernels.algorithms import SacConfig
 from triga.kernels.interfaces import Batch, Floats
 from triga.kernels.pytorch import sde
-from triga.kernels.pytorch.agent import HALF_LOG_TWO_PI
 from triga.kernels.pytorch.critics import CRITICS, CriticsAgent
 
 LOG_STD_RANGE = (-20, 2)
@@ -30,9 +30,8 @@ class Agent(CriticsAgent[SacConfig]):
         if self.config.sde:
             mean, latent = self._means_and_latent(observations)
             log_std = sde.log_deviations(latent, self.online.log_std)
-            noise = (
-                latent @ sde.noise_weights(self.config, self.online.log_std, 2 * self.updates + phase).T / log_std.exp()
-            )
+            weights = self.online.log_std.exp() * self.shared_normals(phase, self.online.log_std)
+            noise = latent @ weights.T / log_std.exp()
         else:
             mean, log_std = self.actor_outputs(observations).chunk(2, 1)
             log_std, noise = log_std.clamp(*LOG_STD_RANGE), self.normals(phase, mean)
@@ -62,6 +61,13 @@ class Agent(CriticsAgent[SacConfig]):
     def stepped(self, phase: int) -> None:
         if phase == CRITICS and self.updates % self.config.target_update_interval == 0:
             self.update_target()
+
+    def noise_shapes(self) -> list[tuple[int, ...]]:
+        config = self.config
+        return 2 * [self.online.log_std.shape if config.sde else (config.batch_size, config.dimensions)]
+
+    def branches(self) -> bool:
+        return (self.updates + 1) % self.config.target_update_interval == 0
 
     def _means_and_latent(self, observations: Tensor) -> tuple[Tensor, Tensor]:
         means, latent = self.online.actor.with_latent(self.online.features(observations))

@@ -16,11 +16,6 @@ def log_deviations(latent: Tensor, log_std: Tensor) -> Tensor:
     return 0.5 * (latent**2 @ (2 * log_std).exp().T + 1e-6).log()
 
 
-def noise_weights(config: Config, log_std: Tensor, counter: int) -> Tensor:
-    """For a loss: one matrix for the whole batch."""
-    return log_std.exp() * log_std.new_tensor(draws.normals(config.seed, draws.Stream.UPDATE, counter, *log_std.shape))
-
-
 def exploration_noise(config: Config, latent: Tensor, log_std: Tensor, step: int) -> Floats:
     """For acting. An environment's matrix is drawn again at each round, and every so many steps within one."""
     assert config.sde

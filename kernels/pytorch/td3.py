@@ -29,3 +29,9 @@ class Agent(CriticsAgent[Td3Config]):
     def stepped(self, phase: int) -> None:
         if phase == ACTOR:
             self.update_target()
+
+    def noise_shapes(self) -> list[tuple[int, ...]]:
+        return [(self.config.batch_size, self.config.dimensions)]
+
+    def branches(self) -> bool:
+        return self.config.is_due(ACTOR, self.updates + 1)

@@ -28,7 +28,7 @@ Wrapped-v0:
     - rl_zoo3.wrappers.HistoryWrapper
 Lacking-v0:
   <<: *usual
-  policy: CnnPolicy
+  policy: CnnLstmPolicy
   env_wrapper: minigrid.wrappers.FlatObsWrapper
   policy_kwargs: dict(activation_fn=nn.GELU, optimizer_class=RMSpropTFLike, optimizer_kwargs=dict(eps=1e-5))
   spin: 3

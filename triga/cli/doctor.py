@@ -4,16 +4,20 @@ from triga.cli import redis_server
 from triga.cli.terminal import console
 from triga.kernels import selftest
 from triga.workers.backends import BACKENDS
-from triga.workers.host import conda, drivers, survey
+from triga.workers.host import conda, drivers, icd, nvidia, survey
 from triga.workers.protocol import BackendName, Device
 
 
 def run() -> int:
     passed = []
+    if nvidia.cards() and icd.nvidia_driver() == "unlisted":
+        console.print(f"NVIDIA's OpenCL driver lacked only its ICD file. Triga now uses {icd.add_nvidia()}.")
     for device in drivers.find_devices():
         console.print(f"{device.key}: {device.name}, {device.memory / 2**30:.0f} GiB", style="bold")
         for backend in BACKENDS:
-            if backend in device.addresses or backend in device.problems:
+            if device.problems.get(backend) == icd.NVIDIA_PROBLEMS["absent"]:  # a choice, and no fault
+                console.print(f"  {backend:<8}no driver. {device.problems[backend]}", style="dim")
+            elif backend in device.addresses or backend in device.problems:
                 passed.append(_report(backend, *_examine(device, backend)))
             else:
                 console.print(f"  {backend:<8}no driver. Install the maker's to use it here.", style="dim")

@@ -4,9 +4,10 @@ import itertools
 import json
 import re
 import tempfile
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 from triga.webapp.metrics.columns import json_number
 from triga.workers import documents, files
@@ -85,31 +86,43 @@ def _versioned(path: Path, text: bytes) -> dict[str, Any]:
 
 
 class SeedFolder:
-    def __init__(self, experiment: Path, spec: Spec, seed: int) -> None:
-        self.path = experiment / f"seed-{seed}"
-        self._spec = spec
-        self._metrics: TextIO | None = None
+    """It holds no file open, since thousands may train at once."""
 
-    def _open_metrics(self, step: int) -> TextIO:
+    def __init__(self, path: Path, write_spec: Callable[[], None]) -> None:
+        self.path = path
+        self._write_spec = write_spec
+        self._metrics: Path | None = None
+
+    def _begin_metrics(self, step: int) -> Path:
         """Points after `step`, from an attempt that got further than its checkpoint, are replaced."""
         path = self.path / "metrics.jsonl"
         self.path.mkdir(parents=True, exist_ok=True)
-        files.write_text(self.path.parent / "spec.yaml", documents.write_yaml(self._spec.model_dump()))
+        self._write_spec()
         lines = path.read_text(encoding="utf-8").splitlines(keepends=True) if path.exists() else []
         files.write_text(
             path, "".join(line for line in lines if line.endswith("\n") and json.loads(line)["step"] <= step)
         )
-        return path.open("a", encoding="utf-8", buffering=1)
+        return path
 
     def add(self, points: Points, resumed_at: int) -> None:
         """The first point makes the folder, so a run that is refused leaves none."""
-        self._metrics = self._metrics or self._open_metrics(resumed_at)
+        self._metrics = self._metrics or self._begin_metrics(resumed_at)
         values = {name: json_number(value) for name, value in points.values.items()}
         line = {"format": FORMAT, "step": points.step, "updates": points.updates, "time": points.time, "values": values}
-        self._metrics.write(json.dumps(line) + "\n")
+        with self._metrics.open("ab", buffering=0) as metrics:
+            metrics.write(json.dumps(line).encode() + b"\n")
 
     def end(self, result: dict[str, Any]) -> None:
         if self._metrics:
-            self._metrics.close()
             self._metrics = None
             files.write_text(self.path / "run.json", json.dumps({"format": FORMAT, **result}, indent=2) + "\n")
+
+
+def seed_folders(experiment: Path, spec: Spec) -> dict[int, SeedFolder]:
+    first = threading.Lock()
+
+    def write_spec() -> None:
+        if first.acquire(blocking=False):
+            files.write_text(experiment / "spec.yaml", documents.write_yaml(spec.model_dump()))
+
+    return {seed: SeedFolder(experiment / f"seed-{seed}", write_spec) for seed in spec.seeds}

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 
 from triga.workers.host.attempts import ending_of
+from triga.workers.host.messages import Aboard, Arrived
 from triga.workers.host.runners import Runner, RunnerDied
 from triga.workers.protocol import Benchmark, Ended, Event, Job, ProbeAnswer, Profile, Recorded
 from triga.workers.roles.progress import StopRequest
@@ -66,9 +67,9 @@ class SideBySide:
         self._runners.append(runner)
         try:
             for answer in answers:
-                assert not isinstance(answer, ProbeAnswer | Profile | Benchmark | Recorded)
+                assert not isinstance(answer, ProbeAnswer | Profile | Benchmark | Recorded | Aboard | Arrived)
                 emit(answer)
         except RunnerDied as death:
-            emit(answer := ending_of(death, runner.process.returncode))
+            emit(answer := ending_of(death))
         assert isinstance(answer, Ended)
         return answer

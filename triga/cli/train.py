@@ -33,9 +33,11 @@ from triga.workers.protocol import (
 )
 from triga.workers.roles.casting import train
 from triga.workers.roles.progress import StopRequest
+from triga.workers.roles.together import Passage, train_together
 from triga.workers.spec import Spec, parse_spec
 
 _PLAIN_PROGRESS_SECONDS = 10.0
+_MOST_SHOWN = 100  # seeds, of which the others say only how they failed
 
 
 def run(
@@ -56,6 +58,8 @@ def run(
     uses_kernel = any(spec.wish(role).backend != "torch" for role in ("learner", *spec.wishes))
     devices = drivers.find_devices(with_opencl=uses_kernel, threads=threads)
     device, seats = _place(spec, devices, modules, threads)
+    is_together = not seats and _goes_together(spec, device, modules)
+    threads = 1 if is_together else threads
     jobs = [
         Job(spec=spec, seed=seed, device=device, folder=folder / f"seed-{seed}", resume=resume, threads=threads)
         for seed in spec.seeds
@@ -64,15 +68,21 @@ def run(
     with contextlib.redirect_stdout(sys.stderr):  # whatever an environment prints stays out of the results
         stop, signals = _stop_on_signal()
         with terminal.progress_bars() as bars:
+            homes = run_folder.seed_folders(folder, spec)
             watchers = {
-                seed: _Watcher(spec, seed, run_folder.SeedFolder(folder, spec, seed), bars) for seed in spec.seeds
+                seed: _Watcher(spec, seed, homes[seed], bars, at >= _MOST_SHOWN) for at, seed in enumerate(spec.seeds)
             }
 
             def train_one(job: Job) -> Ended:
                 watcher = watchers[job.seed]
                 return _train_split(job, seats, devices, modules, watcher, stop) if seats else train(job, watcher, stop)
 
-            _train_all(jobs, 1 if seats else at_once, modules, watchers, stop, train_one)
+            if is_together:
+                train_together([Passage(job, watchers[job.seed], stop) for job in jobs])
+                if refused := next((it.result for it in watchers.values() if it.result["cause"] == "refused"), None):
+                    raise BadInput.at("", refused["reason"])
+            else:
+                _train_all(jobs, 1 if seats else at_once, modules, watchers, stop, train_one)
     results = [watcher.result for watcher in watchers.values()]
 
     statuses = {result["status"] for result in results}
@@ -84,6 +94,14 @@ def run(
     if signals and "stopped" in statuses and "failed" not in statuses:
         return 128 + signals[0]
     return 0 if statuses == {"finished"} else 1
+
+
+def _goes_together(spec: Spec, device: Device, modules: list[str]) -> bool:
+    if spec.together != "auto" or not spec.goes_together(len(spec.seeds), device.kind, update_flops=0):
+        return spec.together is True and len(spec.seeds) > 1
+    traits, _ = here.probe(spec, modules)
+    is_possible = traits.is_native and "opencl" in device.addresses
+    return is_possible and spec.goes_together(len(spec.seeds), device.kind, traits.shapes.update_flops)
 
 
 def _train_all(
@@ -151,7 +169,8 @@ def _stop_on_signal() -> tuple[StopRequest, list[int]]:
 class _Watcher:
     """Shows one run's events, and keeps them in its folder."""
 
-    def __init__(self, spec: Spec, seed: int, folder: run_folder.SeedFolder, bars: Progress) -> None:
+    def __init__(self, spec: Spec, seed: int, folder: run_folder.SeedFolder, bars: Progress, is_quiet: bool) -> None:
+        self._is_quiet = is_quiet
         self.result: dict[str, Any] = {}
         self._folder = folder
         self._spec = spec
@@ -165,6 +184,9 @@ class _Watcher:
     def __call__(self, event: Event) -> None:
         if isinstance(event, Started):
             self._started = event
+        if self._is_quiet and not isinstance(event, Points | Ended):
+            return
+        if isinstance(event, Started):
             self._bars.reset(self._task, completed=event.step, visible=True, note="")
             cores = f", on {event.threads} threads" * (event.threads > 1)
             errors.print(f"seed {self._seed}: {event.backend} on {event.device}{cores}. {event.reason}")
@@ -179,7 +201,7 @@ class _Watcher:
         elif isinstance(event, Points):
             assert self._started
             self._folder.add(event, self._started.step)
-            if "time/fps" in event.values:
+            if "time/fps" in event.values and not self._is_quiet:
                 self._show(event)
 
     def _end(self, ended: Ended) -> None:

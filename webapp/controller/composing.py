@@ -7,7 +7,7 @@ spare. A run that must be split is composed first, and queues for all of its dev
 import contextlib
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from triga.webapp.experiments import placing
@@ -75,7 +75,9 @@ class Composer:
                 self._fits[run], asks[run] = found, found.asks
         return asks, waits
 
-    def starts(self, decisions: Decisions, waiting: Mapping[int, Waiting], most: int) -> dict[int, Start]:
+    def starts(
+        self, decisions: Decisions, waiting: Mapping[int, Waiting], most: int, as_granted: Collection[int] = ()
+    ) -> dict[int, Start]:
         chosen, room = list(decisions.start)[:most], self._room()
         shares = Shares(self._situation.projects, room.total(), self._situation.running)
         starts = {}
@@ -89,7 +91,10 @@ class Composer:
             _hold(starts[run], waiting[run].project, room, shares)
         is_quiet = not any(wait.place for wait in decisions.wait.values()) and len(chosen) == len(starts)
         is_quiet = is_quiet and not profiles.under_way().exists()  # they are being timed on the idle cores
-        deadline, fused = time.perf_counter() + _SECONDS, [run for run in chosen if run not in self._fits]
+        deadline, fused = (
+            time.perf_counter() + _SECONDS,
+            [run for run in chosen if run not in self._fits and run not in as_granted],
+        )
         for left, run in zip(range(len(fused), 0, -1), fused, strict=True):
             if time.perf_counter() > deadline:
                 break

@@ -1,6 +1,7 @@
 """Showing the scheduler the pool and the queue, and carrying out its decisions."""
 
 import itertools
+import secrets
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
@@ -10,19 +11,19 @@ from django.utils import timezone
 
 from triga.webapp import broker, bulk
 from triga.webapp.accounts.models import Project
-from triga.webapp.controller import vacancies
+from triga.webapp.controller import convoys, vacancies
 from triga.webapp.controller.composing import Composer, Pending, Start
 from triga.webapp.experiments import artifacts, lifecycle
 from triga.webapp.experiments.models import Attempt, Experiment, Run
 from triga.webapp.experiments.states import State
 from triga.webapp.planning.scheduler import fair_share
 from triga.webapp.planning.suitability import MUST_SPLIT, Finder, Footprint, one_copy
-from triga.webapp.planning.views import WHOLE, Ask, HostView, Situation, Wait, Waiting
+from triga.webapp.planning.views import WHOLE, Ask, Demand, HostView, Situation, Wait, Waiting
 from triga.webapp.pool import selectors
 from triga.webapp.pool.models import Device, Host
 from triga.workers import protocol
 from triga.workers.problems import Problem
-from triga.workers.protocol import Cast, Claim, Needs, Wiring
+from triga.workers.protocol import Cast, Claim, Needs, Ticket, Wiring
 
 _MOST_STARTS = 100  # in one pass, which holds the database
 
@@ -58,14 +59,15 @@ def dispatch() -> None:
         situation = Situation(hosts, projects, selectors.running_view(), [])
         in_line = sorted(runs.items(), key=lambda each: (-each[1].priority, each[0]))
         pending = {pk: Pending(it.experiment, max(1, it.steps_wanted - it.step), it.restarts > 0) for pk, it in in_line}
-        waiting, unfit = _waiting(dict(in_line), hosts, composer := Composer(situation, pending))
+        waiting, unfit, riders = _waiting(dict(in_line), hosts, composer := Composer(situation, pending))
         decisions = fair_share(situation._replace(waiting=list(waiting.values())))
 
-        _assign(composer.starts(decisions, waiting, _MOST_STARTS))
+        _assign(composer.starts(decisions, waiting, _MOST_STARTS, as_granted=riders), riders)
         for run, preemption in decisions.preempt.items():
-            lifecycle.interrupt(run, State.QUEUED, preemption.reason)
-        changed = []
-        for run, wait in (decisions.wait | unfit).items():
+            for each in lifecycle.convoy_of(run):
+                lifecycle.interrupt(each, State.QUEUED, preemption.reason)
+        changed, behind = [], {each: wait for run, wait in decisions.wait.items() for each in riders.get(run, ())}
+        for run, wait in (decisions.wait | behind | unfit).items():
             row = runs[run]
             reason, promised = f"{row.setback} {wait.reason}".strip(), run in decisions.promised
             if (row.reason, row.place, row.promised) != (reason, wait.place, promised):
@@ -82,34 +84,36 @@ def claim(host: Host, attempt: int) -> Claim | None:
     run, lead = claimed.run, claimed.lead or claimed
     seats, wiring = run.seats, Wiring(secret=lead.secret, spans_hosts=lead.spans_hosts)
     is_measured = bool(seats) and seats[0].backend != "auto"
+    held = [tuple(getattr(claimed, name) for name in lifecycle.HELD)]
+    if claimed.convoy:
+        held += (
+            Attempt.objects.filter(convoy=claimed.convoy, ended=None).exclude(pk=attempt).values_list(*lifecycle.HELD)
+        )
+    cores, memory, share, on_device = map(sum, zip(*held, strict=True))
     return Claim(
         spec=run.experiment.spec.model_copy(update={"steps": run.steps_wanted}),
         seed=run.seed,
         device=claimed.device_name.partition("/")[2],
         device_name=claimed.device_name,
-        needs=Needs(
-            cores=claimed.cores / WHOLE,
-            memory=claimed.memory,
-            share=claimed.share / WHOLE,
-            accelerator_memory=claimed.accelerator_memory,
-        ),
+        needs=Needs(cores=cores / WHOLE, memory=memory, share=share / WHOLE, accelerator_memory=on_device),
         checkpoints=list(artifacts.checkpoints_of(run.pk).values_list("name", flat=True)) * (claimed is lead),
         code=run.experiment.code_for_workers,
         fastest=seats[0].backend if is_measured else None,
         cast=Cast(seats=list(seats), name=claimed.role, wiring=wiring) if len(seats) > 1 else None,
         lead=claimed.lead_id,
+        ticket=Ticket(convoy=claimed.convoy, size=len(held)) if claimed.convoy else None,
     )
 
 
 def _waiting(
     runs: dict[int, _Queued], hosts: Sequence[HostView], composer: Composer
-) -> tuple[dict[int, Waiting], dict[int, Wait]]:
-    """Those that some device suits, and the reasons of the rest."""
+) -> tuple[dict[int, Waiting], dict[int, Wait], dict[int, list[int]]]:
+    """Those that some device suits, the reasons of the rest, and the runs that go with some of the first."""
     examples = {row.needs_digest: row.experiment for row in runs.values()}
     finder, experiments = Finder(hosts), Experiment.objects.select_related("project").in_bulk(list(examples.values()))
     found = {it.needs_digest: (it.spec, finder.seats(it.spec, it.code_project)) for it in experiments.values()}
     by_id = {host.id: host for host in hosts}
-    waiting, unfit, to_split = {}, composer.being_measured(), []
+    waiting, unfit, to_split, sociable = {}, composer.being_measured(), [], {}
     for run, row in runs.items():
         spec, seats = found[row.needs_digest]
         if run in unfit:
@@ -124,10 +128,17 @@ def _waiting(
         if row.failed_on in by_id:
             ask = _avoiding(ask, by_id[row.failed_on])
         waiting[run] = Waiting(run, row.project, ask, row.priority, row.promised)
+        if spec.together is True or (spec.together and seats.kind == "gpu"):
+            sociable[run] = convoys.Candidate(row.experiment, row.priority, seats)
+    riders = {}
+    for (first, *rest), ask in convoys.form(sociable) if sociable else ():
+        waiting[first], riders[first] = waiting[first]._replace(ask=ask), rest
+        for run in rest:
+            del waiting[run]
     asks, waits = composer.split(to_split) if to_split else ({}, {})
     for run, (ask, *others) in asks.items():
         waiting[run] = Waiting(run, runs[run].project, ask, runs[run].priority, runs[run].promised, tuple(others))
-    return waiting, unfit | waits
+    return waiting, unfit | waits, riders
 
 
 def _avoiding(ask: Ask, host: HostView) -> Ask:
@@ -135,7 +146,12 @@ def _avoiding(ask: Ask, host: HostView) -> Ask:
     return ask._replace(preferred=one_copy(ask.preferred - its or ask.devices - its))
 
 
-def _assign(starts: dict[int, Start]) -> None:
+def _assign(starts: dict[int, Start], riders: dict[int, list[int]]) -> None:
+    keys: dict[int, int] = {}
+    for first in riders.keys() & starts.keys():
+        ((demand, grant),) = starts[first].pieces
+        starts |= dict.fromkeys(riders[first], Start([(Demand(0, 0, demand.kind), grant)]))
+        keys |= dict.fromkeys([first, *riders[first]], 1 + secrets.randbits(52))
     used = Device.objects.filter(pk__in={grant.devices[0] for it in starts.values() for _, grant in it.pieces})
     devices = {device.pk: device for device in used.select_related("host").only("key", "host__key", "host__name")}
     by_run = {
@@ -148,6 +164,7 @@ def _assign(starts: dict[int, Start]) -> None:
                 overtook=sorted(grant.overtook),
                 asked=start.asked[number] if start.asked else None,
                 lease_until=lifecycle.new_lease(),
+                convoy=keys.get(run),
                 **{name: amount for name, amount in demand._asdict().items() if name != "units"},
             )
             for number, (demand, grant) in enumerate(start.pieces)

@@ -16,8 +16,10 @@ from triga.webapp.planning.views import WHOLE, Demand, HostView
 from triga.webapp.pool import probes, selectors
 from triga.webapp.pool.models import Host
 from triga.workers.algorithms import ALGORITHMS, require_kin
+from triga.workers.amounts import size_text
 from triga.workers.problems import BadInput, Problem, did_you_mean
 from triga.workers.protocol import ProbeAnswer
+from triga.workers.spaces import is_atari_id
 from triga.workers.spec import Spec
 
 _MOST_HOSTS_ASKED = 5
@@ -60,8 +62,8 @@ def admit(experiment: Experiment, steps: int | None = None) -> None:
         raise BadInput.at("native_env", answer.native_obstacle)
     experiment.runs_users_code = bool(experiment.code_id) or spec.uses_plugins or not answer.is_gymnasiums
     experiment.probed = Traits.of(spec, shapes, answer, experiment.code.digest if experiment.code else "").model_dump()
-    extractor = spec.hyperparameters.get("features_extractor")
-    needs = [spec.model_dump(include=_PLACED_BY), extractor, experiment.code_project]
+    settings = [spec.hyperparameters.get(name) for name in ("features_extractor", "precision")]
+    needs = [spec.model_dump(include=_PLACED_BY), spec.together, *settings, experiment.code_project]
     experiment.needs_digest = digest(json.dumps(needs))
     _require_fit(experiment, selectors.pool_view())
 
@@ -77,9 +79,10 @@ def _storable(*sizes: int) -> list[int]:
 
 
 def _require_kernel(spec: Spec) -> None:
-    if spec.algorithm not in ALGORITHMS or spec.hyperparameters.get("features_extractor"):
+    if spec.needs_torch:
         field = "backend" if spec.backend == "opencl" else "native_env"
-        raise BadInput.at(field, "A plug-in's algorithm or features_extractor runs only on torch. Use auto.")
+        what = "A plug-in's algorithm or features_extractor" if spec.has_own_network else "That precision"
+        raise BadInput.at(field, f"{what} runs only on torch. Use auto.")
 
 
 def _require_fit(experiment: Experiment, pool: list[HostView]) -> None:
@@ -95,6 +98,13 @@ def _require_fit(experiment: Experiment, pool: list[HostView]) -> None:
     if isinstance(seats, Problem):
         raise BadInput(seats)
     ask = seats.ask(experiment.spec, experiment.footprint)
+    replay, working = experiment.footprint
+    if "buffer_size" in experiment.spec.hyperparameters and working < seats.most_memory < replay + working:
+        raise BadInput.at(
+            "hyperparameters.buffer_size",
+            f"The replay needs {size_text(replay)} and the networks {size_text(working)}. The largest "
+            f"host that could run this has {size_text(seats.most_memory)}.",
+        )
     if reason := reasons.too_large(ask, Room(pool)) or reasons.over_quota(ask.demand, project):
         raise BadInput.at("resources", reason)
 
@@ -134,4 +144,5 @@ def _probe(experiment: Experiment, pool: list[HostView]) -> ProbeAnswer:
 def _why_absent(env: str) -> str:
     if not (known := selectors.environment_ids()):
         return "No worker is online. The Devices page shows how to add one."
-    return f"No worker has {env}.{did_you_mean(env, known)} A worker loads your own with --env-module."
+    mend = "Atari needs Triga's atari extra." if is_atari_id(env) else "A worker loads your own with --env-module."
+    return f"No worker has {env}.{did_you_mean(env, known)} {mend}"

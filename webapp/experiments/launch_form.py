@@ -12,7 +12,7 @@ from triga.workers.problems import BadInput, Problem
 from triga.workers.spec import Evaluation, Resources, Spec
 
 _NOT_SHOWN = ("version", "hyperparameters", "evaluation", "resources")
-_DEVICE_FIELDS = ("placement", "objective", "backend", "native_env", "env_processes")
+_DEVICE_FIELDS = ("placement", "objective", "backend", "native_env", "together", "env_processes")
 _ROLES = {
     "actor": "A device, [labels], or such as {device: lab2/cpu, count: 4, backend: opencl}. Blank leaves it open.",
     "replay": "Off-policy. {count: 2} or {across: [lab1/cpu, lab2/cpu]} shards it.",
@@ -21,7 +21,13 @@ _ROLES = {
     "evaluator": "Give a device, or auto, and training goes on while it evaluates.",
 }
 _SETTINGS = "hyperparameters."
-_SELDOM_SET = ("action_masks", "features_extractor", "prioritized_replay", "stats_window_size")  # shown last
+_SELDOM_SET = (
+    "action_masks",
+    "features_extractor",
+    "precision",
+    "prioritized_replay",
+    "stats_window_size",
+)  # shown last
 _PLAIN_TEXT = ("name", "env")
 
 

@@ -16,6 +16,7 @@ from triga.workers import protocol
 from triga.workers.protocol import Ended
 
 MAX_RESTARTS = 3
+HELD = ("cores", "memory", "share", "accelerator_memory")  # of an attempt
 _NOT_THE_RUNS_FAULT = ("killed", "disk_full", "worker", "peer")
 _FIRMNESS: list[str] = ["", State.QUEUED, State.PAUSED, State.STOPPED]  # a later wish overrides an earlier one
 
@@ -35,10 +36,25 @@ def transition(run: int, target: State, reason: str = "", **fields: Any) -> bool
         return False
     Transition.objects.create(run_id=run, state=target, reason=reason)
     if target not in ON_A_DEVICE:
+        _hand_on(run)
         Attempt.objects.filter(run=run, ended=None).update(ended=now, outcome=target)
     if target in ENDINGS:
         endings.note_if_last(run)
     return True
+
+
+def convoy_of(run: int) -> list[int]:
+    """It, and the runs that share its reservation."""
+    live = Attempt.objects.filter(ended=None)
+    return list(live.filter(convoy__in=live.filter(run=run).values("convoy")).values_list("run", flat=True)) or [run]
+
+
+def _hand_on(run: int) -> None:
+    """A convoy keeps its reservation until its last run leaves."""
+    live = Attempt.objects.filter(ended=None)
+    if holder := live.filter(run=run, convoy__isnull=False, cores__gt=0).values("convoy", *HELD).first():
+        heir = live.filter(convoy=holder.pop("convoy")).exclude(run=run).order_by("-pk").values_list("pk", flat=True)
+        Attempt.objects.filter(pk=heir.first() or 0).update(**holder)
 
 
 def begin(attempts: list[Attempt], placements: Mapping[int, dict[str, Any]]) -> None:

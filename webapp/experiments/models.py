@@ -9,7 +9,7 @@ from django.utils.text import slugify
 from triga.webapp.experiments.states import ACTIVE, RESUMABLE, State
 from triga.webapp.planning.composer.views import Placed, Placement
 from triga.webapp.planning.composer.workloads import Traits
-from triga.webapp.planning.suitability import Footprint, needs_torch
+from triga.webapp.planning.suitability import Footprint
 from triga.webapp.planning.views import Demand
 from triga.workers import checkpoints, protocol
 from triga.workers.spec import Spec
@@ -70,7 +70,7 @@ class Experiment(models.Model):
 
     @property
     def exports_to_onnx(self) -> bool:
-        return not (self.source or needs_torch(self.spec))
+        return not (self.source or self.spec.has_own_network)
 
     @property
     def traits(self) -> Traits:
@@ -226,6 +226,7 @@ class Attempt(models.Model):
     secret = models.CharField(max_length=64, blank=True)  # a lead's: the key of its run's links
     spans_hosts = models.BooleanField(default=False)
     endpoint = models.JSONField(null=True)
+    convoy = models.PositiveBigIntegerField(null=True, db_index=True)  # one of those that share it holds for all
     is_vacant = models.BooleanField(default=False, db_index=True)  # it has ended, and is to be replaced
     created = models.DateTimeField(auto_now_add=True)
     claimed = models.DateTimeField(null=True)

@@ -1,5 +1,6 @@
-"""Specs that work at one click. Each file has those of one environment."""
+"""Specs that work at one click. Each file has those of one environment, or of a family of games."""
 
+import re
 from functools import cache
 from importlib.resources import files
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ class Card(NamedTuple):
     title: str
     summary: str
     extra: str | None  # of the package, which a worker needs for it
+    family: str
     documents: list[dict[str, Any]]
 
 
@@ -18,12 +20,14 @@ class Card(NamedTuple):
 def cards() -> list[Card]:
     found = []
     for file in sorted((files(__package__) / "preset_specs").iterdir(), key=lambda file: file.name):
-        card = read_yaml(file.read_bytes())
-        documents = [
-            {"name": f"{card['title'].lower()}-{algorithm}", "env": card["env"], "algorithm": algorithm, **spec}
-            for algorithm, spec in card["specs"].items()
-        ]
-        found.append(Card(card["title"], card["summary"], card.get("extra"), documents))
+        shared = read_yaml(file.read_bytes())
+        for card in (shared | game for game in shared.get("games", [{}])):
+            stem = re.sub(r"\W", "", card["title"].lower())
+            documents = [
+                {"name": f"{stem}-{algorithm}", "env": card["env"], "algorithm": algorithm, **spec}
+                for algorithm, spec in card["specs"].items()
+            ]
+            found.append(Card(card["title"], card["summary"], card.get("extra"), card.get("family", ""), documents))
     return found
 
 

@@ -12,6 +12,7 @@ from triga.webapp.accounts.models import Project, Role, User
 from triga.webapp.conflicts import Conflict
 from triga.webapp.experiments import admission, artifacts, code, lifecycle
 from triga.webapp.experiments.models import Artifact, Code, Experiment, Run
+from triga.webapp.experiments.selectors import MAX_CHOSEN_RUNS
 from triga.webapp.experiments.states import ACTIVE, RESUMABLE, State
 from triga.webapp.planning.composer.search import pins_of
 from triga.webapp.pool import selectors
@@ -35,6 +36,10 @@ def launch(
     access.require_role(owner, project, Role.MEMBER)
     _require_priority(priority)
     spec = parse_spec(document, selectors.algorithm_names())
+    if len(spec.seeds) > MAX_CHOSEN_RUNS:
+        raise BadInput.at(
+            "seeds", f"Through the server an experiment has up to {MAX_CHOSEN_RUNS:,}. triga train takes more."
+        )
     _require_room(len(spec.seeds))
     if snapshot:
         spec, modules = code.with_modules(snapshot, spec, modules)
@@ -65,7 +70,7 @@ def add_seeds(counts: Mapping[Experiment, int], user: User) -> None:
         access.require_role(user, experiment.project, Role.MEMBER)
         if experiment.source:
             raise Conflict(f"Triga did not train {experiment}, so it cannot run more seeds of it.")
-        if not 0 < count <= (room := MAX_SEEDS - len(experiment.document["seeds"])):
+        if not 0 < count <= (room := max(0, MAX_SEEDS - len(experiment.document["seeds"]))):
             raise BadInput.at("count", f"Must be from 1 to {room}: an experiment has up to {MAX_SEEDS} seeds.")
         admission.require_weights(experiment.spec, user)
         admission.readmit(experiment, max(experiment.runs.values_list("steps_wanted", flat=True)))

@@ -5,7 +5,6 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from triga.webapp.planning.views import WHOLE, Ask, Demand, DeviceView, HostView, Offer
-from triga.workers.algorithms import ALGORITHMS
 from triga.workers.pins import Pin
 from triga.workers.problems import Problem, did_you_mean
 from triga.workers.spec import Spec
@@ -97,7 +96,7 @@ class Finder:
             return offers
         if spec.must_split:
             return MUST_SPLIT
-        backend = "torch" if needs_torch(spec) else spec.fused_backend
+        backend = "torch" if spec.needs_torch else spec.fused_backend
         wants_gpu = bool(spec.resources.gpu or spec.resources.gpu_memory)
         if (key := (offers, repr(spec.pins), wants_gpu, backend)) not in self._found:
             self._found[key] = self._find(offers, spec.pins, wants_gpu, backend)
@@ -139,10 +138,6 @@ def one_copy(devices: frozenset[int]) -> frozenset[int]:
 
 def no_code_from(project: str | None) -> str:
     return f"No host takes code from {project}. An operator allows it with --allow-code {project}."
-
-
-def needs_torch(spec: Spec) -> bool:
-    return bool(spec.hyperparameters.get("features_extractor")) or spec.algorithm not in ALGORITHMS
 
 
 def meets(device: DeviceView, pin: Pin) -> bool:

@@ -76,7 +76,7 @@ def pool_view() -> list[HostView]:
 
 
 def running_view() -> list[Running]:
-    now, live = timezone.now(), Attempt.objects.filter(ended=None)
+    now, live = timezone.now(), Attempt.objects.filter(ended=None).exclude(convoy__isnull=False, cores=0)
     held = ("kind", "cores", "memory", "share", "accelerator_memory", "device__host", "device", "overtook", "asked")
     rows = live.values_list("run", "run__experiment__project", "run__priority", "created", "then", "lead__then", *held)
     return [

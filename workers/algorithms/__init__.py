@@ -2,6 +2,7 @@
 
 from triga.workers import plugins
 from triga.workers.algorithms.a2c import A2cSettings
+from triga.workers.algorithms.a3c import A3cSettings
 from triga.workers.algorithms.common import Settings
 from triga.workers.algorithms.dqn import DqnSettings
 from triga.workers.algorithms.ppo import PpoSettings
@@ -16,6 +17,7 @@ ALGORITHMS: dict[str, type[Settings]] = {
     "sac": SacSettings,
     "ppo": PpoSettings,
     "a2c": A2cSettings,
+    "a3c": A3cSettings,
 }
 
 
@@ -38,6 +40,6 @@ def settings_of(algorithm: str) -> type[Settings]:
 
 def require_kin(theirs: str, ours: str) -> None:
     """For init_from: one algorithm's weights must mean the same to the other."""
-    families = {"ddpg": "td3", "a2c": "ppo"}
+    families = {"ddpg": "td3", "a2c": "ppo", "a3c": "ppo"}
     if families.get(theirs, theirs) != families.get(ours, ours):
         raise BadInput.at("init_from", f"Those are weights of {theirs}, which {ours} cannot use.")

@@ -7,10 +7,11 @@ from pydantic import Field
 from triga.kernels.algorithms import A2cConfig
 from triga.workers.algorithms.common import LearningRate
 from triga.workers.algorithms.on_policy import OnPolicySettings
+from triga.workers.algorithms.vision import VisionSettings
 from triga.workers.fields import Positive
 
 
-class A2cSettings(OnPolicySettings):
+class A2cSettings(VisionSettings, OnPolicySettings):
     title: ClassVar[str] = "A2C"
 
     learning_rate: LearningRate = 7e-4

@@ -3,6 +3,7 @@
 docs/algorithms.md lists the differences.
 """
 
+import math
 from abc import abstractmethod
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -10,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
 
-from triga.kernels.config import Config, Extractor, Normalisation, OnPolicyConfig
+from triga.kernels.config import Config, Extractor, Normalisation, OnPolicyConfig, Precision
 from triga.kernels.interfaces import Plan
-from triga.kernels.networks import Mlp
+from triga.kernels.networks import Cnn, Mlp
 from triga.workers.fields import AnyCase, Positive, Schedule, Section, Share, Switch, Whole, read_as, schedule_ends
 from triga.workers.problems import BadInput
 from triga.workers.spaces import ActionKind, Shapes, Spaces
@@ -63,7 +64,7 @@ class Settings(Section):
     action_kinds: ClassVar[tuple[ActionKind, ...]]
     hints: ClassVar[dict[str, str]] = {
         "lr": "Did you mean 'learning_rate'?",
-        "policy": "Leave it out: the network is a multi-layer perceptron, after any features_extractor.",
+        "policy": "Leave it out. For pictures, dqn, ppo, a2c and a3c have the setting cnn.",
         "policy_kwargs": "Write it as a mapping, or give net_arch and the like directly under hyperparameters.",
         "features_extractor_class": "Register it as a plug-in, and name it in features_extractor.",
         "action_noise": "Give noise_type and noise_std.",
@@ -86,6 +87,9 @@ class Settings(Section):
         None, max_length=120, description="A torch module from a plug-in, in front of each network."
     )
     features_extractor_kwargs: dict[str, Any] = Field({}, description="Passed to that module.")
+    precision: Annotated[Precision, AnyCase] = Field(
+        "float32", description="Of the networks' products, on torch: float32, tf32 on a CUDA card, or bfloat16."
+    )
     stats_window_size: Whole = Field(100, ge=1, le=10_000, description="Episodes in the rollout/ means.")
 
     @model_validator(mode="before")
@@ -111,6 +115,8 @@ class Settings(Section):
         """Raises BadInput where settings contradict each other, so that none is ignored."""
         if self.features_extractor_kwargs and not self.features_extractor:
             raise self.refuse("features_extractor_kwargs", "There is no features_extractor to pass these to.")
+        if self.precision == "bfloat16" and (self.features_extractor or hasattr(self, "agent")):
+            raise self.refuse("precision", "bfloat16 is for Triga's own networks. A plug-in can use torch.autocast.")
         for switch, limit in (("norm_obs", "clip_obs"), ("norm_reward", "clip_reward")):
             if self.normalize and not getattr(self.normalize, switch) and getattr(self.normalize, limit) != 10:
                 raise self.refuse(f"normalize.{limit}", f"This has no effect without {switch}: true.")
@@ -153,13 +159,19 @@ class Settings(Section):
     @abstractmethod
     def build(self, common: dict[str, Any], steps: int) -> Config: ...
 
+    def cnn_for(self, spaces: Spaces) -> Cnn | None:
+        return None
+
     def config(self, spaces: Spaces, steps: int, seed: int, extractor: Extractor | None = None) -> Config:
         """Raises BadInput where the algorithm does not fit the spaces."""
         self._require_fit(spaces)
         scaling = self.normalize or Normalize(norm_obs=False, norm_reward=False)
+        cnn = self.cnn_for(spaces)
         common = {
             "seed": seed,
-            "features": spaces.features,
+            "features": -(-math.prod(cnn.picture[:3]) // 4) if cnn else spaces.features,
+            "cnn": cnn,
+            "precision": self.precision,
             "choices": spaces.choices,
             "dimensions": spaces.dimensions,
             "masked": bool(spaces.masks and self.action_masks),
@@ -175,10 +187,16 @@ class Settings(Section):
         return self.build(common, self.total_steps(steps))
 
     def shapes(self, config: Config) -> Shapes:
-        sizes = {
-            name: 4 * (part.multiply_adds if isinstance(part, Mlp) else int(np.size(part)))
-            for name, part in config.parts.items()
-        }
+        def floats(part: Any) -> int:
+            return (
+                part.parameters
+                if isinstance(part, Cnn)
+                else part.multiply_adds
+                if isinstance(part, Mlp)
+                else np.size(part)
+            )
+
+        sizes = {name: 4 * floats(part) for name, part in config.parts.items()}
         is_on_policy = isinstance(config, OnPolicyConfig)
         return Shapes(
             is_on_policy=is_on_policy,
@@ -187,7 +205,9 @@ class Settings(Section):
             steps_per_round=self.steps_per_round,
             updates_per_step=self.updates_per_step,
             batch=config.batch_size,
-            row_bytes=4 * config.row_size,
+            row_bytes=config.slim_row_bytes,
+            sample_bytes=4 * config.row_size if config.cnn else 0,
+            seeing_flops=2 * config.cnn.multiply_adds if config.cnn else 0,
             policy_bytes=sum(sizes[name] for name in config.acting_parts),
             parameter_bytes=sum(sizes.values()),
             phases=max(1, len(config.phases)),

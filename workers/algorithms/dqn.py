@@ -7,9 +7,10 @@ from pydantic import Field
 from triga.kernels.algorithms import DqnConfig
 from triga.workers.algorithms.common import Activation, BatchSize, Layers, LearningRate, MaxGradNorm
 from triga.workers.algorithms.off_policy import EpsilonGreedySettings, TrainFreq
+from triga.workers.algorithms.vision import VisionSettings
 
 
-class DqnSettings(EpsilonGreedySettings):
+class DqnSettings(VisionSettings, EpsilonGreedySettings):
     title: ClassVar[str] = "DQN"
 
     learning_rate: LearningRate = 1e-4

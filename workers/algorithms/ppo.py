@@ -8,10 +8,11 @@ from pydantic import Field
 from triga.kernels.algorithms import PpoConfig
 from triga.workers.algorithms.common import BatchSize
 from triga.workers.algorithms.on_policy import GaeLambda, NormalizeAdvantage, OnPolicySettings, RolloutSteps
+from triga.workers.algorithms.vision import VisionSettings
 from triga.workers.fields import Positive, Schedule, Whole, schedule_ends
 
 
-class PpoSettings(OnPolicySettings):
+class PpoSettings(VisionSettings, OnPolicySettings):
     title: ClassVar[str] = "PPO"
 
     n_steps: RolloutSteps = 2048

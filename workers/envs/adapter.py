@@ -10,7 +10,7 @@ import gymnasium
 import numpy as np
 
 from triga.kernels.interfaces import Floats
-from triga.workers.envs import actions, loading, observations
+from triga.workers.envs import actions, loading, observations, pictures
 from triga.workers.envs.faults import OLD_INTERFACE, EnvironmentFault, Misbehaviour, describe_exception
 from triga.workers.fields import FLOAT32_MAX
 from triga.workers.problems import BadInput, shorten
@@ -27,6 +27,7 @@ class Recipe(NamedTuple):
     kwargs: Mapping[str, Any] = {}
     wrappers: Sequence[Mapping[str, Mapping[str, Any]]] = ()
     masks: MaskSource | None = None
+    keeps_bytes: bool = False  # of pictures, for a convolutional network
 
 
 class Environment:
@@ -47,14 +48,20 @@ class Environment:
             observations=_one_line(env.observation_space),
             actions=_one_line(env.action_space),
             masks=recipe.masks,
+            picture=pictures.shape_of(env.observation_space),
+            stack=_stack_size(env),
             **observations.describe(env.observation_space),
             **actions.describe(env.action_space),
         )
         self._masks = recipe.masks
-        self.time_limit = env.spec.max_episode_steps if env.spec else None
-        self._encode = observations.encoder(env.observation_space)
+        self.game = _game_of(env)
+        self.time_limit = (env.spec.max_episode_steps if env.spec else None) or getattr(self.game, "time_limit", None)
+        self._encode = (pictures if recipe.keeps_bytes else observations).encoder(env.observation_space)
         self._step = env.step
         _unreset_beneath_wrappers(env)
+
+    def keep_bytes(self) -> None:
+        self._encode = pictures.encoder(self.gymnasium.observation_space)
 
     def find_masks(self) -> MaskSource | None:
         """Look for action masks, which may take a reset, and use them from now on."""
@@ -73,7 +80,8 @@ class Environment:
     def require_spaces_of(self, usual: "Environment", field: str) -> None:
         """So that one policy plays both. Bounds of observations may differ, since no policy reads them."""
         ours, theirs = self.spaces, usual.spaces
-        if ours.features != theirs.features or self.gymnasium.action_space != usual.gymnasium.action_space:
+        is_alike = (ours.features, ours.picture) == (theirs.features, theirs.picture)
+        if not is_alike or self.gymnasium.action_space != usual.gymnasium.action_space:
             raise BadInput.at(
                 field,
                 f"Another instance has other spaces: {ours.observations} and {ours.actions}, where training has "
@@ -149,6 +157,20 @@ class Environment:
         if not isinstance(error, Misbehaviour) and any(sign in what for sign in signs):
             what += f" {OLD_INTERFACE}"
         return EnvironmentFault(f"{when}, the environment {self.id} {what}", at_once=not self._has_stepped)
+
+
+def _stack_size(env: gymnasium.Env[Any, Any]) -> int:
+    size = env.get_wrapper_attr("stack_size") if env.has_wrapper_attr("stack_size") else 1
+    return size if type(size) is int and size > 0 else 1
+
+
+def _game_of(layer: Any) -> Any:
+    """Its AtariWrapper, if it has one."""
+    while isinstance(layer, gymnasium.Wrapper):
+        if hasattr(layer, "has_lost_life"):
+            return layer
+        layer = layer.env
+    return None
 
 
 def _last_observation(returned: Any, info: Mapping[Any, Any]) -> Any:

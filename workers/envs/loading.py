@@ -14,8 +14,10 @@ import gymnasium
 
 from triga.workers import plugins
 from triga.workers.envs.faults import describe_exception
+from triga.workers.envs.wrappers import atari_wrapper
 from triga.workers.problems import BadInput, did_you_mean
 from triga.workers.protocol import Code
+from triga.workers.spaces import is_atari_id
 
 imported: list[str] = []  # for subprocesses to import too
 
@@ -78,7 +80,19 @@ def _import_file(path: Path) -> None:
     spec.loader.exec_module(sys.modules[name])
 
 
+def register_atari() -> None:
+    """Where the atari extra is installed."""
+    if importlib.util.find_spec("ale_py"):
+        ale_py = importlib.import_module("ale_py")
+        ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+
+
+def is_atari(env: gymnasium.Env[Any, Any]) -> bool:
+    return "ale_py" in sys.modules and isinstance(env.unwrapped, sys.modules["ale_py"].AtariEnv)
+
+
 def registered_ids() -> list[str]:
+    register_atari()
     return sorted(gymnasium.registry)
 
 
@@ -87,6 +101,9 @@ def make(
 ) -> gymnasium.Env[Any, Any]:
     kinds = [(name, plugins.load("wrappers", name, "wrappers"), own) for each in wrappers for name, own in each.items()]
     env = _make_bare(env_id, kwargs)
+    is_a_screen = is_atari(env) and len(env.observation_space.shape or ()) > 1
+    if is_a_screen and not kinds and isinstance(env.action_space, gymnasium.spaces.Discrete):
+        kinds = [("AtariWrapper", atari_wrapper, {})]
     for name, kind, own in kinds:
         try:
             env = kind(inner := env, **own)
@@ -101,7 +118,11 @@ def make(
 
 def _make_bare(env_id: str, kwargs: Mapping[str, Any]) -> gymnasium.Env[Any, Any]:
     """`module:Id` imports that module. Callers that take specs from others must refuse it first."""
+    if env_id not in gymnasium.registry:
+        register_atari()
     if ":" not in env_id and env_id not in gymnasium.registry:
+        if is_atari_id(env_id) and "ale_py" not in sys.modules:
+            raise BadInput.at("env", f"{env_id} needs Triga's atari extra: pip install '.[atari]'")
         hint = did_you_mean(env_id, gymnasium.registry) or " If it is your own, name its module with --env-module."
         raise BadInput.at("env", f"No environment is registered as {env_id!r}.{hint}")
     if isinstance(limit := kwargs.get("max_episode_steps"), float) and limit.is_integer():  # written as 1e3

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import random
 import signal
 import socket
@@ -9,7 +10,7 @@ import subprocess
 import sys
 import traceback
 from collections.abc import Sequence
-from multiprocessing.connection import Connection
+from multiprocessing.connection import Connection, wait
 from typing import Any
 
 import numpy as np
@@ -19,10 +20,11 @@ from triga.workers.envs import actions, loading
 from triga.workers.envs.adapter import Environment, Recipe
 from triga.workers.envs.faults import EnvironmentFault
 from triga.workers.envs.info import InfoMeans
-from triga.workers.envs.vector import Episode, LocalVector, Rules
+from triga.workers.envs.vector import Episode, LocalVector, Rules, local_vector
 from triga.workers.problems import BadInput
 
 _SECONDS_TO_CLOSE = 10
+_BUFFER_BYTES = 2**21  # so that a process can hand over its pictures without waiting. The system may give less
 
 
 class ProcessVector:
@@ -36,25 +38,53 @@ class ProcessVector:
         self._id = recipe.id
         self._children: list[tuple[subprocess.Popen[bytes], Connection, slice]] = []
         self._setup = {"modules": loading.imported, "recipe": recipe, "rules": rules}
-        self._shares = [slice(envs * each // processes, envs * (each + 1) // processes) for each in range(processes)]
+        self.shares = [slice(envs * each // processes, envs * (each + 1) // processes) for each in range(processes)]
 
     def reset(self, seeds: Sequence[int], steps_each: int) -> None:
-        for share in self._shares:
+        for share in self.shares:
             ours, theirs = socket.socketpair()
+            theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
             with theirs:
                 command = [sys.executable, "-P", "-u", "-m", __name__, str(theirs.fileno())]
                 process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=2, pass_fds=[theirs.fileno()])
             self._children.append((process, connection := Connection(ours.detach()), share))
             start = {**self._setup, "first": share.start, "seeds": seeds[share], "steps": steps_each}
             connection.send_bytes(json.dumps(start).encode())
-        self._collect()
+        self._collect_all()
 
     def step(self, chosen: Floats) -> None:
+        for number, share in enumerate(self.shares):
+            self.send(number, chosen[share])
+        self._collect_all()
+
+    def send(self, number: int, chosen: Floats) -> None:
+        """The actions of one process's share."""
         actions.require_numbers(chosen)
-        for _, connection, share in self._children:
-            with contextlib.suppress(OSError):  # it has died, which collecting will show
-                connection.send_bytes(np.asarray(chosen[share], np.float32).tobytes())
-        self._collect()
+        with contextlib.suppress(OSError):  # it has died, which collecting will show
+            self._children[number][1].send_bytes(np.asarray(chosen, np.float32).tobytes())
+
+    def answering(self, seconds: float) -> list[int]:
+        """The processes that have stepped, waiting so long for the first."""
+        connections = [connection for _, connection, _ in self._children]
+        ready = wait(connections, seconds)
+        return [number for number, connection in enumerate(connections) if connection in ready]
+
+    def collect(self, number: int) -> list[Episode]:
+        """Fills in its share of the observations and the rows."""
+        process, connection, share = self._children[number]
+        try:
+            news = json.loads(connection.recv_bytes())
+            if "fault" in news:
+                fault = EnvironmentFault(news["fault"], news["at_once"])
+                fault.add_note(news["traceback"])
+                raise fault
+            _read_into(connection, self.rows[share], self.observations[share])
+        except (EOFError, OSError):
+            status = process.wait()
+            how = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
+            raise EnvironmentFault(f"A process that steps the environment {self._id} {how}.", False) from None
+        self.infos.merge(news["infos"], news["overflowed"])
+        return [Episode(*episode) for episode in news["episodes"]]
 
     def close(self) -> None:
         for _, connection, _ in self._children:
@@ -65,22 +95,19 @@ class ProcessVector:
             process.kill()
             process.wait()
 
-    def _collect(self) -> None:
-        for process, connection, share in self._children:
-            try:
-                news = json.loads(connection.recv_bytes())
-                if "fault" in news:
-                    fault = EnvironmentFault(news["fault"], news["at_once"])
-                    fault.add_note(news["traceback"])
-                    raise fault
-                values = np.frombuffer(connection.recv_bytes(), np.float32).reshape(share.stop - share.start, -1)
-            except (EOFError, OSError):
-                status = process.wait()
-                how = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
-                raise EnvironmentFault(f"A process that steps the environment {self._id} {how}.", False) from None
-            self.observations[share], self.rows[share] = np.hsplit(values, [self.observations.shape[1]])
-            self.episodes += [Episode(*episode) for episode in news["episodes"]]
-            self.infos.merge(news["infos"], news["overflowed"])
+    def _collect_all(self) -> None:
+        for number in range(len(self.shares)):
+            self.episodes += self.collect(number)
+
+
+def _read_into(connection: Connection, *arrays: Floats) -> None:
+    """Straight from the socket: pictures are large, and a connection's own reading copies them three times."""
+    for array in arrays:
+        left = array.data.cast("B")
+        while left:
+            if not (count := os.readv(connection.fileno(), [left])):
+                raise EOFError
+            left = left[count:]
 
 
 def _serve(connection: Connection) -> None:
@@ -97,7 +124,7 @@ def _serve(connection: Connection) -> None:
             for index in range(len(start["seeds"])):
                 envs.append(Environment(Recipe(*start["recipe"]), f"copy {start['first'] + index + 1}'s step"))
                 cleanup.callback(envs[-1].close)
-            vector = LocalVector(envs, Rules(*start["rules"]))
+            vector = local_vector(envs, Rules(*start["rules"]))
             vector.reset(start["seeds"], start["steps"])
             while True:
                 _report(connection, vector)
@@ -111,7 +138,10 @@ def _report(connection: Connection, vector: LocalVector) -> None:
     infos = vector.infos
     _send(connection, {"episodes": vector.episodes, "infos": infos.take_totals(), "overflowed": infos.overflowed})
     vector.episodes.clear()
-    connection.send_bytes(np.hstack((vector.observations, vector.rows)).tobytes())
+    for array in (vector.rows, vector.observations):
+        left = array.data.cast("B")
+        while left:
+            left = left[os.write(connection.fileno(), left) :]
 
 
 def _send(connection: Connection, news: dict[str, Any]) -> None:

@@ -82,3 +82,19 @@ class LocalVector:
                 tally[:] = 0.0, 0
                 seen = env.reset()
             observation[...] = seen
+
+
+class _GameVector(LocalVector):
+    """Episodes keep a game's own score and length. The rows have clipped rewards, and end with each life."""
+
+    def step(self, chosen: Floats) -> None:
+        super().step(chosen)
+        for env, row in zip(self._envs, self.rows, strict=True):
+            if env.game.clip_reward:
+                row[-3] = np.sign(row[-3])
+            if env.game.has_lost_life:
+                row[-2:] = 0
+
+
+def local_vector(envs: Sequence[Environment], rules: Rules) -> LocalVector:
+    return (_GameVector if envs[0].game else LocalVector)(envs, rules)

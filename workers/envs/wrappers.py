@@ -16,7 +16,7 @@ class FrameSkip(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def __init__(self, env: Env, skip: int = 4) -> None:
         super().__init__(env)
-        self._skip = _count(skip, "skip")
+        self._skip = whole(skip, "skip")
 
     def step(self, action: Any) -> Step:
         total = 0.0
@@ -36,7 +36,7 @@ class HistoryWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
         both = env.observation_space, env.action_space
         if len(boxes := [space for space in both if isinstance(space, spaces.Box)]) < 2:
             raise TypeError("it needs a Box of observations and a Box of actions")
-        self._boxes, self._horizon = boxes, _count(horizon, "horizon")
+        self._boxes, self._horizon = boxes, whole(horizon, "horizon")
         low, high = (
             np.concatenate([np.tile(getattr(it, side).ravel(), horizon) for it in boxes]) for side in ("low", "high")
         )
@@ -57,7 +57,13 @@ class HistoryWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
         return np.concatenate([*self._seen, *self._done], dtype=self.observation_space.dtype)
 
 
-def _count(value: int, name: str) -> int:
-    if type(value) is not int or not 1 <= value <= 1000:
-        raise ValueError(f"{name} must be a whole number from 1 to 1,000")
+def atari_wrapper(env: Env, **settings: Any) -> Env:
+    from triga.workers.envs.atari import AtariWrapper  # it needs the atari extra
+
+    return AtariWrapper(env, **settings)
+
+
+def whole(value: int, name: str, least: int = 1) -> int:
+    if type(value) is not int or not least <= value <= 1000:
+        raise ValueError(f"{name} must be a whole number from {least} to 1,000")
     return value

@@ -8,17 +8,32 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from triga.workers import files
 from triga.workers.amounts import size_text
 from triga.workers.envs.faults import describe_exception
-from triga.workers.host import confinement
+from triga.workers.host.convoys import Passenger
 from triga.workers.host.premises import Premises
 from triga.workers.host.runners import Runner, RunnerDied
 from triga.workers.host.server import Refused, Unreachable
 from triga.workers.host.spool import Spool
 from triga.workers.problems import BadInput
-from triga.workers.protocol import FUSED, Cast, Claim, Ended, Event, Job, Listening, Log, Points, Pulse, Saved, Started
+from triga.workers.protocol import (
+    FUSED,
+    Cast,
+    Claim,
+    Device,
+    Ended,
+    Event,
+    Job,
+    Listening,
+    Log,
+    Points,
+    Pulse,
+    Saved,
+    Started,
+)
 
 STOP_SECONDS = 30.0
 _STARTING_BYTES = 10**9  # beyond its reservation, for the kernel's compiler
@@ -34,7 +49,7 @@ class Attempt:
         self._spool = spool
         self._folder = premises.folder / "attempts" / str(int(number))
         self._lock = threading.Lock()
-        self._runner: Runner | None = None
+        self._runner: Runner | Passenger | None = None
         self._stop_reason: str | None = None
         self._abandoned = False
         self._role, self._is_part = FUSED, False
@@ -90,7 +105,7 @@ class Attempt:
         with self._lock:
             if not self._runner or (self._stop_reason is not None and not self._excess):
                 return
-            used = confinement.memory_of(self._runner.process.pid)
+            used = self._runner.memory()
             limit = self._memory + (0 if self._has_started else _STARTING_BYTES)
             if used > limit:
                 self._excess = self._excess or (
@@ -116,7 +131,7 @@ class Attempt:
             initial_weights = self._folder / "initial.safetensors"
             self._server.download(f"{route}/initial-weights", initial_weights, wanted)
         cores = claim.cast.cores_here if claim.cast else claim.needs.cores
-        takes_threads = claim.lead is None and not claim.spec.env_processes
+        takes_threads = claim.lead is None and not (claim.spec.env_processes or claim.ticket)
         return Job(
             spec=claim.spec,
             seed=claim.seed,
@@ -137,7 +152,13 @@ class Attempt:
 
     def _train(self, job: Job, claim: Claim, uploads: ThreadPoolExecutor) -> Ended:
         cores, run = job.cast.cores_here if job.cast else claim.needs.cores, claim.lead or self._number
-        with self._premises.runner_for(job.device, cores, job.threads, run) as (runner, device):
+        borrow = partial(self._premises.runner_for, job.device, cores, job.threads, run)
+        place: contextlib.AbstractContextManager[tuple[Runner | Passenger, Device]]
+        if claim.ticket:
+            place = contextlib.nullcontext((Passenger(self._premises.convoys, claim.ticket, borrow), job.device))
+        else:
+            place = borrow()
+        with place as (runner, device):
             with self._lock:
                 self._runner = runner
                 answers = runner.ask(job.model_copy(update={"device": device}))
@@ -158,7 +179,7 @@ class Attempt:
                         self._emit(Log(line=", ".join(" ".join(each) for each in answer.versions.items())))
                 assert isinstance(ended := answer, Ended)
             except RunnerDied as death:
-                ended = ending_of(death, runner.process.returncode)
+                ended = ending_of(death)
             finally:
                 with self._lock:
                     self._runner = None
@@ -197,12 +218,12 @@ def of_part(log: Log, name: str) -> Log:
     return Log(line=f"{name}: {log.line}", warning=log.warning)
 
 
-def ending_of(death: RunnerDied, status: int) -> Ended:
+def ending_of(death: RunnerDied) -> Ended:
     if death.timed_out:
         return Ended(
             state="stopped", reason=f"It did not stop in {STOP_SECONDS:.0f} s, and was killed without a checkpoint."
         )
-    if status == -signal.SIGKILL:
+    if death.status == -signal.SIGKILL:
         reason = f"Its process {death}. The system does that when memory runs out."
         return Ended(state="failed", cause="killed", reason=reason, traceback=death.output)
     return Ended(state="failed", cause="crashed", reason=f"Its process {death}.", traceback=death.output)

@@ -1,13 +1,10 @@
 """Finding an OpenCL driver that works: the system's, or else PoCL from conda-forge."""
 
-import hashlib
 import os
 import subprocess
 import sys
-from pathlib import Path
 
-from triga.workers import files
-from triga.workers.host import conda, survey
+from triga.workers.host import conda, icd, survey
 from triga.workers.protocol import Device
 
 _POCL = "pocl-7"
@@ -23,6 +20,8 @@ def find_devices(with_opencl: bool = True, threads: int = 1) -> list[Device]:
     for name, value in variables_for(threads).items():
         os.environ.setdefault(name, value)
     if not conda.installed(_POCL):
+        if icd.has_additions():
+            icd.use(icd.libraries())
         devices = _survey()
         if "opencl" in devices[0].addresses:
             return devices
@@ -48,17 +47,8 @@ def _use_own_pocl() -> None:
         raise conda.InstallFailed("Triga installs it only on Linux")
     arch = os.uname().machine.replace("x86_64", "64")
     prefix = conda.install(_POCL, [package.format(arch=arch) for package in _POCL_PACKAGES], "an OpenCL driver (PoCL)")
-
-    # OCL_ICD_VENDORS hides every other folder, so gather all drivers in one. Two PoCLs in a process would clash.
-    system = Path(os.environ.get("OCL_ICD_VENDORS", "/etc/OpenCL/vendors"))
-    libraries = [text for icd in sorted(system.glob("*.icd")) if "pocl" not in (text := icd.read_text().strip())]
-    libraries.insert(0, (prefix / "etc/OpenCL/vendors/pocl.icd").read_text().strip())
-    vendors = conda.cache_dir() / "vendors" / hashlib.sha256("\n".join(libraries).encode()).hexdigest()[:12]
-    vendors.mkdir(parents=True, exist_ok=True)
-    for index, library in enumerate(libraries):
-        if not (icd := vendors / f"{index}.icd").exists():
-            files.write_text(icd, library + "\n")
-    os.environ["OCL_ICD_VENDORS"] = str(vendors)
+    others = [library for library in icd.libraries() if "pocl" not in library]  # two PoCLs in a process would clash
+    icd.use([(prefix / "etc/OpenCL/vendors/pocl.icd").read_text().strip(), *others])
 
 
 def _survey() -> list[Device]:

@@ -91,6 +91,6 @@ class LocalParts:
                 if isinstance(answer, Log):
                     self(of_part(answer, seat.name))
         except RunnerDied as death:
-            return ending_of(death, runner.process.returncode)
+            return ending_of(death)
         assert isinstance(answer, Ended)
         return answer

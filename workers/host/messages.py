@@ -8,6 +8,7 @@ from triga.workers.protocol import (
     Benchmark,
     Device,
     Ended,
+    Event,
     Job,
     Listening,
     Log,
@@ -27,6 +28,7 @@ from triga.workers.protocol import (
 
 class Stop(Message):
     kind: Literal["stop"] = "stop"
+    member: int | None = None  # one of those that go together
 
 
 class Measure(Message):
@@ -34,9 +36,26 @@ class Measure(Message):
     device: Device
 
 
-Request = Job | ProbeRequest | ProfileRequest | RecordRequest | Measure | Stop
-LastAnswer = Ended | ProbeAnswer | Profile | Benchmark | Recorded
-Answer = Started | Points | Log | Pulse | Saved | Listening | LastAnswer
+class Together(Message):
+    kind: Literal["together"] = "together"
+    jobs: list[Job]
+
+
+class Aboard(Message):
+    kind: Literal["aboard"] = "aboard"
+    member: int
+    event: Event
+
+
+class Arrived(Message):
+    """Every member has ended."""
+
+    kind: Literal["arrived"] = "arrived"
+
+
+Request = Job | Together | ProbeRequest | ProfileRequest | RecordRequest | Measure | Stop
+LastAnswer = Ended | ProbeAnswer | Profile | Benchmark | Recorded | Arrived
+Answer = Started | Points | Log | Pulse | Saved | Listening | Aboard | LastAnswer
 REQUEST: TypeAdapter[Request] = TypeAdapter(Annotated[Request, Field(discriminator="kind")])
 ANSWER: TypeAdapter[Answer] = TypeAdapter(Annotated[Answer, Field(discriminator="kind")])
 
@@ -45,4 +64,6 @@ def uses_plugins(request: Request) -> bool:
     """A runner ends after such a request."""
     if isinstance(request, Stop | Measure):
         return False
+    if isinstance(request, Together):
+        return True
     return request.spec is None or request.spec.uses_plugins or request.code is not None

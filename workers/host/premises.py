@@ -7,6 +7,7 @@ from pathlib import Path
 
 from triga.workers import protocol, snapshots
 from triga.workers.host import confinement, drivers
+from triga.workers.host.convoys import Convoys
 from triga.workers.host.lending import Lending
 from triga.workers.host.messages import Measure
 from triga.workers.host.runners import Runner, RunnerDied, Runners
@@ -43,6 +44,7 @@ class Premises:
         self.devices = {device.key: device for device in devices}
         self.lending = lending
         self.wiring = Wiring(secret="")  # until it has joined
+        self.convoys = Convoys()
         self._cores = confinement.Cores(devices[0].cores)
         preload = "opencl" if "opencl" in devices[0].addresses else "torch"
         self.runners = Runners(preload, list(lending.modules), confinement.seen_alone()[0])

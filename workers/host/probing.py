@@ -63,7 +63,7 @@ def _try(spec: Spec, environments: Environments) -> ProbeAnswer:
         env_step=times[0],
         env_busy=times[1],
         env_digest=_digest_of_source(type(env.gymnasium.unwrapped)),
-        is_gymnasiums=type(env.gymnasium.unwrapped).__module__.startswith("gymnasium."),
+        is_gymnasiums=type(env.gymnasium.unwrapped).__module__.startswith(("gymnasium.", "ale_py.")),
         native_obstacle="" if isinstance(world, World) else world,
     )
 

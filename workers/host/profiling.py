@@ -221,11 +221,12 @@ class _Bench:
         return {"handover": _each(hand_over, clock), "takeover": _each(take_over, clock)}
 
     def _shard(self, backend: Backend, address: str, config: OffPolicyConfig, rows: Floats) -> Shard | None:
-        if self._device.kind != "cpu" and "torch" not in self._device.addresses:
+        if self._device.kind != "cpu" and (config.cnn or "torch" not in self._device.addresses):
             return None
         priorities = config.priorities
         tree = priorities and backend.tree(address, config.capacity, priorities.alpha, priorities.epsilon)
-        shard = Shard(config.capacity, replay.storage_on(self._device, config.capacity, config.row_size), tree)
+        storage = replay.storage_on(self._device, config.capacity, config.row_size, config.framing)
+        shard = Shard(config.capacity, storage, tree)
         shard.insert(rows)
         return shard
 

@@ -11,17 +11,32 @@ import queue
 import signal
 import sys
 import threading
+from collections.abc import Callable
+from functools import partial
 from typing import TextIO
 
 from triga.workers import checkpoints, playback
 from triga.workers.envs import loading
 from triga.workers.envs.faults import EnvironmentFault, describe_exception
 from triga.workers.host import probing, timing
-from triga.workers.host.messages import REQUEST, Measure, Request, Stop, uses_plugins
+from triga.workers.host.messages import REQUEST, Aboard, Arrived, Measure, Request, Stop, Together, uses_plugins
 from triga.workers.problems import BadInput
-from triga.workers.protocol import Ended, Job, Message, ProbeRequest, Profile, ProfileRequest, Recorded, RecordRequest
+from triga.workers.protocol import (
+    Ended,
+    Event,
+    Job,
+    Message,
+    ProbeRequest,
+    Profile,
+    ProfileRequest,
+    Recorded,
+    RecordRequest,
+)
 from triga.workers.roles.casting import train
 from triga.workers.roles.progress import StopRequest
+from triga.workers.roles.together import Passage, train_together
+
+_Work = queue.SimpleQueue[tuple[Request, list[StopRequest]]]
 
 
 def main(answers_descriptor: int, preload: str, modules: list[str]) -> None:
@@ -32,23 +47,31 @@ def main(answers_descriptor: int, preload: str, modules: list[str]) -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # an environment that asks for input must not read our requests
 
     def answer(message: Message) -> None:
-        answers.write(message.model_dump_json() + "\n")
+        line = message.model_dump_json() + "\n"
+        with writing:
+            answers.write(line)
 
-    work: queue.SimpleQueue[tuple[Request, StopRequest]] = queue.SimpleQueue()
+    def stop_all(*_: object) -> None:
+        for stop in stops:
+            stop.requested = True
+
+    writing, stops = threading.Lock(), list[StopRequest]()
+    work: _Work = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(requests, work), daemon=True).start()
-    stop = StopRequest()
     # A batch system signals every process of a job, and expects a checkpoint.
-    signal.signal(signal.SIGTERM, lambda *_: setattr(stop, "requested", True))
+    signal.signal(signal.SIGTERM, stop_all)
     if preload:
         _warm_up(preload)
     while True:
-        request, stop = work.get()
+        request, stops = work.get()
         if isinstance(request, ProbeRequest):
             answer(probing.answer(request, modules))
         elif isinstance(request, Measure):
             answer(timing.benchmark(request.device))
         elif isinstance(request, RecordRequest):
             answer(_record(request, modules))
+        elif isinstance(request, Together):
+            _travel(request, stops, answer)
         elif isinstance(request, Job | ProfileRequest):
             try:
                 loading.import_code(request.code, modules)
@@ -56,21 +79,32 @@ def main(answers_descriptor: int, preload: str, modules: list[str]) -> None:
                 refusal = Ended(state="failed", cause="refused", reason=str(error))
                 answer(refusal if isinstance(request, Job) else Profile(problem=str(error)))
             else:
-                answer(train(request, answer, stop) if isinstance(request, Job) else _profile(request))
+                answer(train(request, answer, stops[0]) if isinstance(request, Job) else _profile(request))
         if modules or uses_plugins(request):  # the next run must import that code afresh
             os._exit(0)
 
 
-def _listen(requests: TextIO, work: "queue.SimpleQueue[tuple[Request, StopRequest]]") -> None:
-    stop = StopRequest()
+def _listen(requests: TextIO, work: _Work) -> None:
+    stops: list[StopRequest] = []
     for line in requests:
         request = REQUEST.validate_json(line)
         if isinstance(request, Stop):
-            stop.requested = True
+            for stop in stops if request.member is None else [stops[request.member]]:
+                stop.requested = True
         else:
-            stop = StopRequest()
-            work.put((request, stop))
+            stops = [StopRequest() for _ in (request.jobs if isinstance(request, Together) else [request])]
+            work.put((request, stops))
     os.killpg(0, signal.SIGKILL)  # the worker is gone: end, with whatever the environment started
+
+
+def _travel(request: Together, stops: list[StopRequest], answer: Callable[[Message], None]) -> None:
+    """Their environment is one of Gymnasium's own, so there is no code to import."""
+
+    def emit(member: int, event: Event) -> None:
+        answer(Aboard(member=member, event=event))
+
+    train_together([Passage(job, partial(emit, at), stops[at]) for at, job in enumerate(request.jobs)])
+    answer(Arrived())
 
 
 def _profile(request: ProfileRequest) -> Profile:

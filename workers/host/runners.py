@@ -11,6 +11,7 @@ import time
 from collections import deque
 from collections.abc import Iterator, Mapping
 
+from triga.workers.host import confinement
 from triga.workers.host.messages import ANSWER, Answer, LastAnswer, Request, Stop, uses_plugins
 from triga.workers.protocol import Log
 
@@ -24,6 +25,7 @@ class RunnerDied(Exception):
     def __init__(self, status: int, output: str, timed_out: bool) -> None:
         how = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
         super().__init__("gave no answer in time, and was killed" if timed_out else how)
+        self.status = status
         self.output = output
         self.timed_out = timed_out
 
@@ -71,6 +73,12 @@ class Runner:
         if self._deadline is None:
             self._deadline = time.monotonic() + seconds
             self._send(Stop())
+
+    def stop_member(self, member: int) -> None:
+        self._send(Stop(member=member))
+
+    def memory(self) -> int:
+        return confinement.memory_of(self.process.pid)
 
     def kill(self) -> None:
         self.reusable = False

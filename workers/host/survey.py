@@ -16,10 +16,12 @@ from pydantic import TypeAdapter
 from triga.kernels import selftest
 from triga.workers.backends import BACKENDS
 from triga.workers.envs.faults import describe_exception
-from triga.workers.host import nvidia
+from triga.workers.host import icd, nvidia
 from triga.workers.protocol import BackendName, Device
 
 DEVICES = TypeAdapter(list[Device])
+_ROCM_DRIVER = Path("/dev/kfd")
+_APPLE = "apple"  # for a uuid: its chips have one GPU
 _NO_CUDA = "This build of torch has no CUDA. Install one that has, from pytorch.org."
 
 
@@ -95,7 +97,17 @@ def torch_sightings() -> list[Sighting]:
                 sightings.append(
                     Sighting("torch", "gpu", card.name, card.memory, card.uuid, problem=missing or _NO_CUDA)
                 )
+    elif not missing and (sys.platform == "darwin" or _ROCM_DRIVER.exists()):
+        sightings += _other_gpus()
     return sightings
+
+
+def lacking_opencl(sightings: list[Sighting]) -> list[Sighting]:
+    """For each NVIDIA card that torch or NVML sees and OpenCL does not, the reason."""
+    reached = {seen.uuid for seen in sightings if seen.backend == "opencl"}
+    unreached = {card.uuid for card in nvidia.cards()} - reached
+    problem = icd.NVIDIA_PROBLEMS[icd.nvidia_driver()] if unreached else ""
+    return [seen._replace(backend="opencl", problem=problem) for seen in sightings if seen.uuid in unreached]
 
 
 def opencl_sightings() -> list[Sighting]:
@@ -111,6 +123,21 @@ def opencl_sightings() -> list[Sighting]:
             facts = (device.name.strip(), device.global_mem_size, _opencl_uuid(device), address, driver)
             sightings.append(Sighting("opencl", kind, *facts, problem=self_test("opencl", address)))
     return sightings
+
+
+def _other_gpus() -> list[Sighting]:
+    """Apple's, or AMD's, which torch's ROCm build shows as CUDA devices."""
+    import torch
+
+    if torch.backends.mps.is_available():
+        return [Sighting("torch", "gpu", "Apple GPU", torch.mps.recommended_max_memory(), _APPLE, "mps", "Metal")]
+    count = torch.cuda.device_count() if torch.version.hip else 0
+    cards: list[Any] = [torch.cuda.get_device_properties(number) for number in range(count)]
+    places = [f"pci-{it.pci_bus_id}-{it.pci_device_id}" if hasattr(it, "pci_bus_id") else "" for it in cards]
+    return [
+        Sighting("torch", "gpu", card.name, card.total_memory, place, f"cuda:{number}", f"ROCm {torch.version.hip}")
+        for number, (card, place) in enumerate(zip(cards, places, strict=True))
+    ]
 
 
 def _cuda_addresses() -> tuple[dict[str, str], str]:
@@ -130,7 +157,7 @@ def _opencl_uuid(device: Any) -> str:
     if "cl_amd_device_attribute_query" in device.extensions:
         with contextlib.suppress(Exception):
             return f"pci-{device.topology_amd.bus}-{device.topology_amd.device}"
-    return ""
+    return _APPLE if device.vendor == "Apple" and device.name.startswith("Apple") else ""
 
 
 def _cpu_name() -> str:
@@ -141,5 +168,6 @@ def _cpu_name() -> str:
 
 
 if __name__ == "__main__":
-    found = merge([*torch_sightings(), *opencl_sightings()], usable_cores())
+    sightings = [*torch_sightings(), *opencl_sightings()]
+    found = merge([*sightings, *lacking_opencl(sightings)], usable_cores())
     sys.stdout.write(f"\n{DEVICES.dump_json(found).decode()}\n")

@@ -5,14 +5,17 @@ from collections import deque
 from functools import cached_property
 from typing import Any, Self
 
+import numpy as np
 import zmq
 
+from triga.kernels.frames import Framing, Packed, Packer, Unpacker
 from triga.workers.links import network, parcels, shared_memory
 from triga.workers.links.interfaces import Link, Source
 from triga.workers.links.parcels import Parcel
 from triga.workers.protocol import Endpoint, Wiring
 
 GONE = "gone"  # the last parcel from every link that the other side closed or lost
+_FRAMING = "framing"  # the array that marks a parcel whose rows are packed
 _LOOK_SECONDS = 0.1
 _CLOSING_SECONDS = 5.0
 
@@ -26,6 +29,9 @@ class Exchange:
         self._poller = zmq.Poller()
         self._inbox: deque[tuple[Link, Parcel]] = deque()
         self._looked = 0.0
+        self._framing: Framing | None = None
+        self._packers: dict[Link, Packer] = {}
+        self._unpackers: dict[Link, Unpacker] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -61,8 +67,15 @@ class Exchange:
         self._adopt(link)
         return link
 
+    def send_frames_once(self, framing: Framing | None) -> None:
+        """From now on a parcel's `rows` have these pictures. They arrive whole, whatever the receiver knows."""
+        self._framing = framing
+
     def send(self, link: Link, parcel: Parcel) -> None:
         """While its queue is full this goes on receiving, so two roles never wait for each other."""
+        if (framing := self._framing) and "rows" in (arrays := parcel.arrays) and "frames" not in arrays:
+            packed = self._packers.setdefault(link, Packer(framing)).pack(arrays["rows"])
+            parcel = parcel._replace(arrays={**arrays, **packed._asdict(), _FRAMING: np.array(framing)})
         data = parcels.pack(parcel)
         while not link.offer(data):
             self._turn(0.001)
@@ -96,6 +109,14 @@ class Exchange:
             self._looked, ready = time.monotonic(), list(self._sources)
         for source in ready:
             for link, data in source.collect() if source.handles else ():
-                self._inbox.append((link, Parcel(GONE) if data is None else parcels.unpack(data)))
+                self._inbox.append((link, Parcel(GONE) if data is None else self._unpack(link, data)))
                 if data is None:
+                    self._packers.pop(link, None)
+                    self._unpackers.pop(link, None)
                     self._register()
+
+    def _unpack(self, link: Link, data: bytearray) -> Parcel:
+        if _FRAMING in (arrays := (parcel := parcels.unpack(data)).arrays):
+            unpacker = self._unpackers.setdefault(link, Unpacker(Framing(*arrays.pop(_FRAMING).tolist())))
+            arrays["rows"] = unpacker.unpack(Packed(arrays["rows"], arrays.pop("frames")))
+        return parcel

@@ -6,13 +6,15 @@ from pathlib import Path
 from typing import Any, Protocol, cast
 
 import numpy as np
+import psutil
 
 from triga.kernels import networks, normaliser
-from triga.kernels.config import Config, OnPolicyConfig
+from triga.kernels.config import Config, OffPolicyConfig, OnPolicyConfig
 from triga.kernels.interfaces import EPISODES, Player, State
 from triga.kernels.replay import holds_replay
 from triga.workers import checkpoints
 from triga.workers.algorithms import require_kin
+from triga.workers.amounts import size_text
 from triga.workers.checkpoints import Snapshot
 from triga.workers.envs import descriptions
 from triga.workers.envs.adapter import Environment
@@ -22,6 +24,7 @@ from triga.workers.roles.progress import Progress
 from triga.workers.spec import Spec
 
 SMALL_REPLAY_BYTES = 16 * 2**20  # a larger one is saved only on a stop
+_COPY_MARGIN = 1.25
 
 
 class Keepable(Protocol):
@@ -120,8 +123,12 @@ class Archive:
 
     def save_checkpoint(self, progress: Progress, with_large_replay: bool) -> None:
         state, config = self._finite_state(progress), self._config
-        is_small = config.replay_bytes * min(1, progress.step / config.capacity) <= SMALL_REPLAY_BYTES
-        if with_large_replay or is_small or isinstance(config, OnPolicyConfig):
+        size = config.replay_bytes * min(1, progress.step / config.capacity)
+        if (
+            size <= SMALL_REPLAY_BYTES
+            or isinstance(config, OnPolicyConfig)
+            or (with_large_replay and self._can_copy(size))
+        ):
             state |= self._agent.replay_state()
         if self._player:
             state |= networks.with_prefix(EPISODES, self._player.episodes_state())
@@ -132,6 +139,13 @@ class Archive:
 
     def save_policy(self, progress: Progress) -> None:
         self._save(checkpoints.POLICY, self._scored(self.policy(progress), progress))
+
+    def _can_copy(self, size: float) -> bool:
+        """Running out of memory now would lose the weights too."""
+        if not (can := _COPY_MARGIN * size < (free := psutil.virtual_memory().available)):
+            figures = f"a copy takes {size_text(int(size))}, and {size_text(free)} is free"
+            self._emit(Log(line=f"The checkpoint leaves out the replay: {figures}.", warning=True))
+        return can
 
     def _save(self, name: str, snapshot: Snapshot) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)
@@ -171,7 +185,7 @@ class Archive:
         used = {name: it for name, it in snapshot.arrays.items() if self._player or not name.startswith(EPISODES)}
         if holds_replay(used):
             self._agent.load_replay_state(used)
-        elif progress.step < total:
+        elif progress.step < total and isinstance(self._config, OffPolicyConfig):
             refill = max(self._spec.hyperparameters.get("learning_starts", 0), self._config.batch_size)
             progress.refill_until, progress.owed_updates = progress.step + refill, 0
             self._emit(Log(line=f"The checkpoint has no replay, so {refill:,} steps refill it first.", warning=True))

@@ -4,10 +4,14 @@ import traceback
 from typing import Any
 
 from triga.workers import files
+from triga.workers.amounts import size_text
 from triga.workers.envs.faults import EnvironmentFault, describe_exception
 from triga.workers.links.interfaces import Unreachable
 from triga.workers.problems import BadInput, Diverged, PeerLost
-from triga.workers.protocol import Cause
+from triga.workers.protocol import Cause, Device
+
+# How drivers and their libraries say it, where it is no class of its own.
+_SIGNS_OF_A_FULL_GPU = ("out of memory", "_ALLOC_FAILED", "MEM_OBJECT_ALLOCATION_FAILURE")
 
 
 class Interrupted(Exception):
@@ -22,13 +26,13 @@ class PartFailed(Exception):
         self.cause = cause
 
 
-def explain(error: Exception) -> dict[str, Any]:
+def explain(error: Exception, device: Device) -> dict[str, Any]:
     """Fields of Ended."""
     if isinstance(error, Interrupted):
         return {"state": "stopped"}
     if isinstance(error, PeerLost):
         return {"state": "lost", "cause": "peer", "reason": str(error)}
-    cause, reason = _cause(error)
+    cause, reason = _cause(error, device)
     return {
         "state": "failed",
         "cause": cause,
@@ -37,7 +41,7 @@ def explain(error: Exception) -> dict[str, Any]:
     }
 
 
-def _cause(error: Exception) -> tuple[Cause, str]:
+def _cause(error: Exception, device: Device) -> tuple[Cause, str]:
     if isinstance(error, PartFailed):
         return error.cause, str(error)
     if isinstance(error, BadInput):
@@ -50,7 +54,13 @@ def _cause(error: Exception) -> tuple[Cause, str]:
         return "peer", f"A link could not be made. {error}"
     if files.is_disk_full(error):
         return "disk_full", f"Its host's disk is full: {error}"
+    is_own_class = type(error).__name__ in ("OutOfMemoryError", "FleetTooLarge")
+    if device.kind == "gpu" and (is_own_class or any(sign in str(error) for sign in _SIGNS_OF_A_FULL_GPU)):
+        return "gpu_memory", (
+            f"{device.name} ran out of memory. It has {size_text(device.memory)}, which other runs may share. Lower "
+            f"batch_size or buffer_size, or reserve more with resources.gpu_memory. {describe_exception(error)}"
+        )
     # torch and PyOpenCL each have a class of their own, and neither may be loaded.
-    if type(error).__name__.endswith("MemoryError"):
+    if isinstance(error, MemoryError) or type(error).__name__.endswith("MemoryError"):
         return "out_of_memory", f"The run ran out of memory: {describe_exception(error)}"
     return "error", describe_exception(error)

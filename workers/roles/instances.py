@@ -7,7 +7,7 @@ from triga.kernels.config import Config
 from triga.workers.envs.adapter import Environment, Recipe
 from triga.workers.envs.faults import EnvironmentFault
 from triga.workers.envs.processes import ProcessVector
-from triga.workers.envs.vector import LocalVector, Rules, Vector
+from triga.workers.envs.vector import Rules, Vector, local_vector
 from triga.workers.problems import BadInput
 from triga.workers.spec import Spec
 
@@ -28,6 +28,10 @@ class Instances:
     def find_masks(self) -> None:
         self._recipe = self._recipe._replace(masks=self.first.find_masks())
 
+    def keep_bytes(self) -> None:
+        self._recipe = self._recipe._replace(keeps_bytes=True)
+        self.first.keep_bytes()
+
     def for_training(self, config: Config, in_kernel: bool) -> Vector | None:
         """It also makes sure now that evaluation will be possible."""
         spec = self._spec
@@ -42,7 +46,7 @@ class Instances:
             for index in range(1, config.envs):
                 self.first.step_label = "copy 1's step"
                 copies.append(self._another("hyperparameters.n_envs", f"copy {index + 1}'s step", self._recipe, ""))
-            vector = LocalVector(copies, Rules.of(config))
+            vector = local_vector(copies, Rules.of(config))
         elif not in_kernel:
             if not self._evaluates_on_the_way:
                 self._close_all()

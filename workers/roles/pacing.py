@@ -12,6 +12,8 @@ PREFETCHED = 2  # bundles of batches, beside the one in use
 _MOST_BATCHES, _MOST_PRIORITIZED = 256, 16  # in a bundle, whose priorities come back together
 _BUNDLE_BYTES = 2**22
 _FLOPS_FOR_A_THREAD = 8e6  # with less than this for each, waking and joining threads costs more than they save
+WIDE_FLOPS = 2e7  # an update of so many is spread over a GPU's work-groups
+_FLOPS_FOR_A_GROUP, _SAMPLES_FOR_A_GROUP = 2e6, 8
 
 
 def most_ahead(total_steps: int, capacity: int) -> int:
@@ -31,6 +33,12 @@ def most_batches(batch_size: int, row_bytes: int, is_prioritized: bool) -> int:
 
 def useful_threads(flops: float, batch_size: int, offered: int) -> int:
     return max(1, min(offered, batch_size // 16, int(flops / _FLOPS_FOR_A_THREAD)))
+
+
+def useful_groups(flops: float, batch_size: int, compute_units: int) -> int:
+    """Of a GPU, for one run."""
+    most = min(compute_units, batch_size // _SAMPLES_FOR_A_GROUP, int(flops / _FLOPS_FOR_A_GROUP))
+    return max(1, most) if flops >= WIDE_FLOPS else 1
 
 
 def smoothed(old: float, new: float) -> float:

@@ -1,4 +1,4 @@
-"""One run from start to end, with the fused loop. lead.py changes what a split run does otherwise."""
+"""One run from start to end, with the fused loop. lead/ and a3c/ change what their runs do otherwise."""
 
 import math
 import os
@@ -6,16 +6,15 @@ import platform
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import psutil
 
 from triga import __version__
 from triga.kernels.config import Config
 from triga.kernels.interfaces import State
-from triga.workers import backends
+from triga.workers import backends, racing
 from triga.workers.envs import info
 from triga.workers.envs.adapter import Environment
 from triga.workers.envs.faults import EnvironmentFault
@@ -29,6 +28,9 @@ from triga.workers.roles.plans import share_done
 from triga.workers.roles.progress import Progress, StopRequest
 from triga.workers.roles.troubles import Troubles
 
+if TYPE_CHECKING:
+    from triga.kernels.opencl.fleet import FleetBerth
+
 _SHORTEST_STRETCH = 1.0  # seconds of training between two checkpoints
 
 
@@ -39,8 +41,12 @@ class Loop(Protocol):
 class Run:
     agent: Keepable
 
-    def __init__(self, job: Job, emit: Callable[[Event], None], stop: StopRequest) -> None:
+    def __init__(
+        self, job: Job, emit: Callable[[Event], None], stop: StopRequest, berth: "FleetBerth | None" = None
+    ) -> None:
+        """With a `berth` it shares its launches with other runs."""
         self.job = job
+        self._berth = berth
         self.spec = job.spec
         self.emit = emit
         self.stop = stop
@@ -56,11 +62,13 @@ class Run:
                 self.prepare()
                 return self.ended("finished" if self.train() else "stopped")
         except Exception as error:
-            return self.ended(**endings.explain(error))
+            return self.ended(**endings.explain(error, self.job.device))
 
     def prepare(self) -> None:
         job, spec = self.job, self.spec
         self.instances, self.config = setting.open_environment(spec, job.seed, self.cleanup, self._warn)
+        if not job.cast:
+            _require_memory(self.config)
         self._troubles = Troubles(self.config)
         self._describe(env := self.instances.first)
         began = time.perf_counter()
@@ -80,15 +88,35 @@ class Run:
     def _make_agent(self, env: Environment) -> tuple[Started, bool]:
         """Also whether its environments are inside it."""
         job, spec, config = self.job, self.spec, self.config
-        _require_memory(config)
-        choice = backends.choose(spec.fused_backend, config, job.device, job.fastest)
+        choice = self._choose(config)
         world, world_reason = setting.world_for(spec, env, choice.backend.name)
         self._envs = self.instances.for_training(config, in_kernel=bool(world))
         self.infos = self._envs.infos if self._envs else self.infos
         address = job.device.addresses[choice.backend.name]
         threads = self._threads(choice.backend, address, in_kernel=bool(world))
-        self.agent = self._fused = choice.backend.agent(config, address, threads, world)
+        self.agent = self._fused = choice.backend.agent(config, address, threads, world, self._berth)
+        self._tell_remarks(self._fused)
+        if self._berth:
+            choice = choice._replace(reason=f"It is one of {self._berth.company:,} runs that share each launch.")
         return self._started(choice, threads, bool(world), world_reason), bool(world)
+
+    def _choose(self, config: Config) -> backends.Choice:
+        job, spec = self.job, self.spec
+        wanted, fastest = spec.fused_backend, job.fastest
+        if job.cast:
+            wanted, fastest = (
+                spec.wish("learner").backend,
+                None if job.cast.seat.backend == "auto" else job.cast.seat.backend,
+            )
+        if config.cnn and wanted == "auto" and not fastest:
+            rate = spec.settings.updates_per_step
+            if choice := racing.race(config, job.device, job.threads, rate):
+                return choice
+        return backends.choose("opencl" if self._berth else wanted, config, job.device, fastest)
+
+    def _tell_remarks(self, agent: object) -> None:
+        for line in getattr(agent, "remarks", ()):
+            self.emit(Log(line=line))
 
     def _make_loop(self) -> Loop:
         loop = FusedLoop(self.spec, self.job.seed, self._fused, self._envs, self.progress)
@@ -99,6 +127,7 @@ class Run:
     def _started(self, choice: backends.Choice, threads: int, native_env: bool, native_env_reason: str) -> Started:
         backend, device = choice.backend, self.job.device
         versions = {"triga": __version__, "python": platform.python_version(), **backend.versions()}
+        libraries = ["gymnasium", "numpy", *["ale-py"] * bool(self.instances.first.game)]
         return Started(
             backend=backend.name,
             device=f"{device.name} ({device.drivers[backend.name]})",
@@ -107,7 +136,7 @@ class Run:
             native_env_reason=native_env_reason,
             threads=threads,
             step=0,
-            versions=versions | {name: version(name) for name in ("gymnasium", "numpy")},
+            versions=versions | {name: backends.version(name) for name in libraries},
         )
 
     def train(self) -> bool:
@@ -203,7 +232,7 @@ class Run:
                 **statistics,
                 **self.spec.settings.schedules(done := share_done(self.spec, progress)),
                 "time/fps": progress.step / seconds,
-                **self._other_metrics(),
+                **self._other_metrics(seconds),
             }
             self._emit_points(progress, seconds, values)
             for trouble in self._troubles.see(values, done):
@@ -216,7 +245,7 @@ class Run:
             if not math.isfinite(value):
                 raise Diverged(f"{name} became {'NaN' if math.isnan(value) else 'infinite'} by step {progress.step:,}")
 
-    def _other_metrics(self) -> dict[str, float]:
+    def _other_metrics(self, seconds: float) -> dict[str, float]:
         return self.infos.take()
 
     def _evaluate(self) -> None:
@@ -247,8 +276,16 @@ class Run:
     def _describe(self, env: Environment) -> None:
         if self.config.masked:
             self.emit(Log(line=f"Actions are masked by {env.spaces.masks}. action_masks: false turns that off."))
-        if env.spaces.pixels and not self.config.extractor:
-            self._warn("The observations are images, and go flattened into a dense network. See features_extractor.")
+        if env.game:
+            self.emit(Log(line="The game has the standard preprocessing. Curves show raw scores of whole games."))
+        if cnn := self.config.cnn:
+            planes, height, width, _ = cnn.picture
+            self.emit(Log(line=f"Pictures of {planes} by {height} by {width} go through the {cnn.name} network."))
+        elif env.spaces.pixels and not self.config.extractor:
+            self._warn(
+                "The observations are images, and go flattened into a dense network. dqn, ppo, a2c and a3c have cnn "
+                "for one picture of at least 20 pixels a side. For others, see features_extractor."
+            )
 
     def _threads(self, backend: backends.Backend, address: str, in_kernel: bool) -> int:
         offered, per_call = self.job.threads, self.spec.settings.updates_per_step * self.config.envs

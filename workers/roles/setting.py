@@ -25,13 +25,17 @@ def open_environment(
     if spec.settings.action_masks:
         instances.find_masks()
     env = instances.first
-    return instances, config_for(spec, env.spaces, env.gymnasium.observation_space, seed)
+    if (config := config_for(spec, env.spaces, env.gymnasium.observation_space, seed)).cnn:
+        instances.keep_bytes()
+    return instances, config
 
 
 def world_for(spec: Spec, env: Environment, backend: str) -> tuple[World | None, str]:
     """The environment inside the kernel, if it is to be used, and the reason either way."""
     if spec.native_env is False or spec.env_processes:
         return None, "The spec asks for Gymnasium's."
+    if spec.algorithm == "a3c":
+        return None, "A3C's agents step their environments on the hosts."
     world = native.world_of(env) if backend == "opencl" else f"The back end is {backend}."
     if isinstance(world, World):
         return world, "The kernel has this very environment. Evaluation is on Gymnasium's."

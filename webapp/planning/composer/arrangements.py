@@ -96,7 +96,7 @@ class Arranger:
         leads = self._best(spots := self._candidates.find("learner", first), "learner")
         for lead in leads:
             yield tuple(self._spread("learner", others, lead, [lead]))
-        may_span = not (self._spec.wish("learner").each or self._spec.uses_plugins)
+        may_span = not (self._spec.wish("learner").each or self._spec.uses_plugins or self._spec.algorithm == "a3c")
         if may_span and leads[0].costs.alone.learn > _WORTH_A_TEAM:
             devices = list({spot.site.device.id: spot for spot in reversed(spots[:64])}.values())
             devices.sort(key=lambda it: (it.costs.alone.learn, it.site.host != leads[0].site.host))

@@ -26,7 +26,7 @@ def estimate(
     shapes: Shapes, kind: str, backend: BackendName, env_step: float, env_busy: float, is_native: bool
 ) -> Costs:
     pace = _PACES.get((kind, backend), _PACES["gpu", backend])
-    forward = shapes.policy_bytes / 2 / (pace.flops / 4)
+    forward = shapes.policy_bytes / 2 / (pace.flops / 4) + shapes.seeing_flops / pace.flops
     learn = shapes.phases * pace.phase + shapes.update_flops / pace.flops
     sample = shapes.batch * (2e-8 + shapes.row_bytes / _COPYING + 1e-7 * shapes.is_prioritized)
     update = 1e-7 * shapes.batch * shapes.is_prioritized

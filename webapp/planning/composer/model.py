@@ -190,7 +190,7 @@ class _Split:
         """Sampling a batch; the shards' other work; the learner's for them; and how long prefetching can cover."""
         arrangement, shapes, ratio = self._arrangement, self._shapes, self._shapes.updates_per_step
         shards, trees = arrangement.replays, arrangement.trees or arrangement.replays
-        most = pacing.most_batches(shapes.batch, shapes.row_bytes, shapes.is_prioritized)
+        most = pacing.most_batches(shapes.batch, shapes.sample_bytes or shapes.row_bytes, shapes.is_prioritized)
         bundle = max(
             1, min(most, pacing.BLOCK_SECONDS / max(learn, 1e-12), ratio * max(self._ahead / 3, shapes.steps_per_round))
         )
@@ -203,7 +203,9 @@ class _Split:
             own = (sums.sample if shapes.is_prioritized else rows.sample) / len(shards) + asking + parcels
             others = (rows.insert + ratio * sums.priority_update) / len(shards)
             self._processor[tree.site.host] += ratio * own + others
-            self._wire += ratio * shapes.batch * shapes.row_bytes / len(shards) / link.bandwidth
+            self._wire += (
+                ratio * shapes.batch * (shapes.sample_bytes or shapes.row_bytes) / len(shards) / link.bandwidth
+            )
             sample, upkeep, fetching = max(sample, own), max(upkeep, others), fetching + ratio * parcels
             trip = max(trip, 2 * link.latency)
         self._processor[self._lead.site.host] += fetching

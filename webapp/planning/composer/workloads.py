@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 from triga.webapp.planning.composer.estimates import estimate
 from triga.webapp.planning.composer.views import Workload
-from triga.webapp.planning.suitability import Footprint, needs_torch
+from triga.webapp.planning.suitability import Footprint
 from triga.workers.protocol import BackendName, Costs, Message, ProbeAnswer
 from triga.workers.spaces import Shapes
 from triga.workers.spec import Spec
@@ -15,6 +15,7 @@ from triga.workers.spec import Spec
 _SHAPING = (
     *("n_envs", "net_arch", "activation_fn", "batch_size", "n_steps", "n_epochs", "n_critics", "policy_delay"),
     *("double_q", "prioritized_replay", "normalize", "action_masks", "features_extractor", "features_extractor_kwargs"),
+    *("use_sde", "cnn", "precision"),
 )
 
 
@@ -35,7 +36,7 @@ class Traits(Message):
             shapes=shapes,
             env_step=answer.env_step,
             env_busy=answer.env_busy,
-            is_native=not answer.native_obstacle,
+            is_native=not answer.native_obstacle and spec.algorithm != "a3c",
             is_gymnasiums=answer.is_gymnasiums,
             digest=hashlib.sha256(json.dumps(what, sort_keys=True).encode()).hexdigest(),
         )
@@ -43,11 +44,12 @@ class Traits(Message):
     def workload(self, spec: Spec, footprint: Footprint, steps: int) -> Workload:
         """A spec that needs only one instance at a time may be of a simulator that allows no more."""
         needs_one = self.shapes.envs == 1 and spec.evaluation_interval >= spec.steps
-        return Workload(spec, self.shapes, footprint, steps, may_add_instances=self.is_gymnasiums or not needs_one)
+        may_add = (self.is_gymnasiums or not needs_one) and spec.algorithm != "a3c"  # whose split is not modelled
+        return Workload(spec, self.shapes, footprint, steps, may_add_instances=may_add)
 
     def estimates(self, spec: Spec, kind: str, backends: Collection[str]) -> dict[BackendName, Costs]:
         names: list[BackendName] = [name for name in ("opencl", "torch") if name in backends]
-        usable = [name for name in names if name == "torch" or not needs_torch(spec)]
+        usable = [name for name in names if name == "torch" or not spec.needs_torch]
         return {
             name: estimate(self.shapes, kind, name, self.env_step, self.env_busy, self.is_native) for name in usable
         }

@@ -1,19 +1,17 @@
 """A split run from start to end, as its learner leads it."""
 
-import os
 import time
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from triga.kernels.config import OffPolicyConfig
 from triga.kernels.interfaces import State
-from triga.workers import backends
 from triga.workers.envs.adapter import Environment
-from triga.workers.links.exchange import Exchange
 from triga.workers.links.parcels import Parcel
-from triga.workers.protocol import Ended, Listening, Log, Started
+from triga.workers.protocol import Started
 from triga.workers.roles.evaluator import Scores
-from triga.workers.roles.lead.crew import Crew, Member
+from triga.workers.roles.lead.crew import Member
+from triga.workers.roles.lead.crewed import CrewedRun
 from triga.workers.roles.lead.learning import Learning, learning_config
 from triga.workers.roles.lead.limiter import Limiter, copies_of
 from triga.workers.roles.lead.loop import SplitLoop
@@ -21,7 +19,7 @@ from triga.workers.roles.lead.shards import Shards
 from triga.workers.roles.lead.steward import Engine, Steward
 from triga.workers.roles.lead.team import Team
 from triga.workers.roles.progress import Progress
-from triga.workers.roles.run import Loop, Run
+from triga.workers.roles.run import Loop
 
 _SCORES_AT_A_STOP_SECONDS = 10.0
 
@@ -33,45 +31,24 @@ class _Trial(NamedTuple):
     then: Progress
 
 
-class LeadRun(Run):
-    _crew: Crew | None = None
+class LeadRun(CrewedRun):
     _trial: _Trial | None = None
     _trial_is_with = 0  # which of the evaluator's tenants
 
-    def ended(self, state: Any, **failure: Any) -> Ended:
-        if state == "stopped" and self._crew and (seat := self._crew.leaver):
-            failure["reason"] = f"The worker on {seat.host}, which had its {seat.role}, left the pool."
-        return super().ended(state, **failure)
-
-    @property
-    def crew(self) -> Crew:
-        assert self._crew
-        return self._crew
-
     def _make_agent(self, env: Environment) -> tuple[Started, bool]:
-        job, config, cast = self.job, self.config, self.job.cast
+        job, config, cast, crew = self.job, self.config, self.job.cast, self._gather_crew()
         assert cast
-        exchange = self.cleanup.enter_context(Exchange(cast.wiring))
-        self._crew = crew = Crew(exchange, cast.seats[1:], self.emit, self.stop)
-        self.cleanup.callback(crew.dismiss_all)
-        if crew.of("evaluator") or self.spec.evaluation_interval >= self.spec.steps:
-            self.instances.put_away()
-        else:
-            self.instances.for_training(config, in_kernel=True)
         self._shards = Shards(config, crew) if isinstance(config, OffPolicyConfig) and crew.of("replay") else None
         crew.brief_for = lambda member: self._brief(member, env)
-        self.emit(Log(line=f"learner is process {os.getpid()} on {cast.seat.device}."))
-        self.emit(Listening(endpoint=exchange.listen()))
-        crew.await_all(lambda member: member.is_briefed)  # so that they all prepare at once
+        self._open_doors()
 
         is_team = bool(crew.of("learner"))
         own = learning_config(config, self._shards.most_batches if self._shards else 0, is_team)
-        wanted = self.spec.wish("learner").backend
-        choice = backends.choose(wanted, own, job.device, None if cast.seat.backend == "auto" else cast.seat.backend)
+        choice = self._choose(own)
         backend, address = choice.backend, job.device.addresses[choice.backend.name]
         most = 1 if is_team else backend.threads(own, address, job.threads, 1)
         self._engine = Engine(backend, own, address, threads := min(most, cast.seat.threads), most)
-        agent = backend.agent(own, address, threads)
+        self._tell_remarks(agent := backend.agent(own, address, threads))
         crew.await_all(lambda member: member.ready)
         self.agent = self._learning = Learning(
             config, agent, self._shards, Team(agent, config, crew) if is_team else None
@@ -97,6 +74,7 @@ class LeadRun(Run):
         return {
             "capacity": capacity,
             "row_size": config.row_size,
+            "framing": config.framing,
             "tree": priorities and (capacity, priorities.alpha, priorities.epsilon),
             "tree_at": tree and tree.endpoint,
             "is_one_of_several": len(crew.of("replay")) > 1,
@@ -118,8 +96,8 @@ class LeadRun(Run):
         if self._trial:
             self._tend_trial(self._trial)
 
-    def _other_metrics(self) -> dict[str, float]:
-        return super()._other_metrics() | self._steward.metrics()
+    def _other_metrics(self, seconds: float) -> dict[str, float]:
+        return super()._other_metrics(seconds) | self._steward.metrics()
 
     def _checkpoint_if_due(self) -> None:
         """Not while scores are awaited, which a restart from it would leave out of the curve."""

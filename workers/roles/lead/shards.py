@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 
 from triga.kernels import sum_tree
 from triga.kernels.config import OffPolicyConfig
+from triga.kernels.frames import Packed
 from triga.kernels.interfaces import Floats, State
-from triga.kernels.replay import Ring, fold
+from triga.kernels.replay import FRAMES, Ring, fold
 from triga.kernels.shard import choose_shards, weight_factors
 from triga.kernels.sum_tree import Summary
 from triga.workers.links.parcels import Parcel
@@ -80,8 +81,12 @@ class Shards:
         states = [self._crew.answer_from(member, "state").arrays for member in self._members]
         ages = np.concatenate([(np.arange(len(it["rows"])) + 1) / max(1, len(it["rows"])) for it in states])
         order = ages.argsort(kind="stable")[-self._config.capacity :]
-        rows = np.concatenate([state.pop("rows") for state in states])[order]
-        state = Ring(self._config, len(rows) % self._config.capacity, len(rows)).state(rows)
+        ring = Ring(self._config, len(order) % self._config.capacity, len(order))
+        if framing := self._config.framing:
+            merged = framing.merged([Packed(state.pop("rows"), state.pop("frames")) for state in states])
+            state = ring.state(merged._replace(rows=merged.rows[order]))
+        else:
+            state = ring.state(np.concatenate([state.pop("rows") for state in states])[order])
         if self._config.priorities:
             state[sum_tree.PRIORITIES] = np.concatenate([it[sum_tree.PRIORITIES] for it in states])[order]
             state[sum_tree.HIGHEST] = np.array(max(it[sum_tree.HIGHEST] for it in states))
@@ -93,6 +98,8 @@ class Shards:
         rows, owners = fold(rows, config), np.arange(len(rows)) // config.envs % len(self._members)
         for number, member in enumerate(self._members):
             arrays = {"rows": rows[owners == number], "leaves": leaves[owners == number]}
+            if config.framing:
+                arrays |= config.framing.trimmed(Packed(arrays["rows"], state[FRAMES]))._asdict()
             self._crew.send(member, Parcel("load", {"highest": float(state.get(sum_tree.HIGHEST, 1))}, arrays))
             self.note(member, self._crew.answer_from(member, "load"))
 

@@ -91,15 +91,15 @@ class Steward:
 
     def _moment(self) -> Moment:
         seconds = self._seconds + time.perf_counter() - self._resumed
-        return Moment.now(seconds, self._progress.step, self._learning.updates, self._crew, self._limiter)
+        return Moment.now(seconds, self._progress.step, self._learning.updates, self._crew, self._limiter.staleness)
 
     def _pulse(self, span: Span) -> None:
         for member, (tenant, tally) in span.last.tallies.items():  # one that came later counts from then
             if self._first.tallies.get(member, (0,))[0] != tenant:
                 self._first.tallies[member] = tenant, tally
         own = Gait(name=self._cast.name, backend=self._engine.backend.name, threads=self._threads)
-        team = self._learning.team
-        self._emit(span.pulse(own, self._crew, self._limiter, team.shares if team else []))
+        team, parked = self._learning.team, {it.member for it in self._limiter.actors if it.is_parked}
+        self._emit(span.pulse(own, self._crew, parked, team.shares if team else []))
 
     def _balance(self, span: Span) -> None:
         working = [actor.member for actor in self._limiter.actors if not actor.is_parked]

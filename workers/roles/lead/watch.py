@@ -1,12 +1,11 @@
 """Each role's rate and waiting, from one moment of a run to another."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from triga.workers.protocol import Gait, Pulse
 from triga.workers.roles.lead.crew import Crew, Member
-from triga.workers.roles.lead.limiter import Limiter
 
 
 class Moment(NamedTuple):
@@ -19,9 +18,9 @@ class Moment(NamedTuple):
     tallies: dict[Member, tuple[int, Mapping[str, float]]]  # with which of its seat's tenants gave it
 
     @classmethod
-    def now(cls, seconds: float, step: int, updates: int, crew: Crew, limiter: Limiter) -> "Moment":
+    def now(cls, seconds: float, step: int, updates: int, crew: Crew, staleness: Sequence[float]) -> "Moment":
         tallies = {member: (member.tenants, member.tally) for member in crew.members.values() if member.tally}
-        return cls(time.perf_counter(), seconds, step, updates, crew.waited, tuple(limiter.staleness), tallies)
+        return cls(time.perf_counter(), seconds, step, updates, crew.waited, tuple(staleness), tallies)
 
 
 class Span(NamedTuple):
@@ -50,10 +49,10 @@ class Span(NamedTuple):
         rate = (last[name] - first[name]) / (last["seconds"] - first["seconds"])
         return (rate - (1 - training) * (name == "waited")) / training
 
-    def pulse(self, learner: Gait, crew: Crew, limiter: Limiter, shares: list[float]) -> Pulse:
+    def pulse(self, learner: Gait, crew: Crew, parked: Collection[Member], shares: list[float]) -> Pulse:
         rate = (self.last.updates - self.first.updates) / self.seconds
         own = {"rate": rate, "waiting": self.learner_waiting, "share": shares[0] if shares else None}
-        gaits, parked = [learner.model_copy(update=own)], {it.member for it in limiter.actors if it.is_parked}
+        gaits = [learner.model_copy(update=own)]
         for member in crew.members.values():
             waited = self.per_second(member, "waited")
             gaits.append(

@@ -79,6 +79,7 @@ class _Actor:
         world, reason = setting.world_for(spec, instances.first, backend.name)
         self._envs = instances.for_training(config, in_kernel=bool(world))
         self._agent = backend.agent(config, job.device.addresses[backend.name], 1, world)
+        post.exchange.send_frames_once(config.framing)
         self._sinks = [post.dial(Endpoint(**each), "the replay") for each in brief["shards"]] or [post.lead]
         self._orders: deque[tuple[Parcel, float]] = deque()
         self._unfolded = np.zeros((0, config.row_size), np.float32)

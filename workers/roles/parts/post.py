@@ -81,7 +81,7 @@ class Post:
 
     def fail(self, error: Exception) -> NoReturn:
         """The lead ends the run, with this cause."""
-        self.tell("fault", **endings.explain(error))
+        self.tell("fault", **endings.explain(error, self.job.device))
         while True:
             self.next()
 
@@ -107,5 +107,5 @@ def perform(duty: Callable[[Post], None], job: Job, emit: Callable[[Event], None
     except Released as released:
         return released.ended
     except Exception as error:
-        return Ended(**endings.explain(error))
+        return Ended(**endings.explain(error, job.device))
     raise AssertionError("a duty goes on until its role is released")

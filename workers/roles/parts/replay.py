@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from triga.kernels import sum_tree
+from triga.kernels.frames import FrameStore, Framing
 from triga.kernels.interfaces import Floats, State
 from triga.kernels.shard import Shard, Storage
 from triga.kernels.sum_tree import Summary, Tree
@@ -25,7 +26,11 @@ def tree_backend(device: Device, wanted: str) -> BackendName:
     return "torch"
 
 
-def storage_on(device: Device, capacity: int, row_size: int) -> Storage:
+def storage_on(device: Device, capacity: int, row_size: int, framing: Framing | None) -> Storage:
+    if framing and device.kind != "cpu":
+        raise BadInput.at("placement", f"A replay of pictures is kept in a host's memory, and {device.key} is no CPU.")
+    if framing:
+        return FrameStore(framing, capacity)
     if device.kind == "cpu":
         return np.zeros((capacity, row_size), np.float32)
     if "torch" not in device.addresses:
@@ -45,7 +50,8 @@ def keep_shard(post: Post) -> None:
     elif brief["tree"]:
         backend = name = tree_backend(device, post.seat.backend)
         tree = BACKENDS[name].tree(device.addresses[name], *brief["tree"])
-    shard = Shard(brief["capacity"], storage_on(device, brief["capacity"], brief["row_size"]), tree)
+    post.exchange.send_frames_once(framing := brief["framing"] and Framing(*brief["framing"]))
+    shard = Shard(brief["capacity"], storage_on(device, brief["capacity"], brief["row_size"], framing), tree)
     post.tell("ready", backend=backend)
 
     def answer(kind: str, facts: Any, arrays: State) -> None:
@@ -68,7 +74,7 @@ def keep_shard(post: Post) -> None:
         elif kind == "state":
             answer(kind, {}, shard.state())
         elif kind == "load":
-            shard.load(arrays["rows"], arrays["leaves"], **facts)
+            shard.load(arrays["rows"], arrays["leaves"], facts["highest"], arrays.get("frames"))
             answer(kind, {}, {})
 
 
