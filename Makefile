@@ -3,15 +3,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: up setup test lint drills bench learning constraints
+.PHONY: up setup test test-gpu lint drills bench bench-gpu learning constraints
 
 up: .venv/.triga
 	@exec $(BIN)/triga up $(ARGS)
 
 setup: .venv/.triga
 
-test: lint .venv/.browser
+test: lint .venv/.browser .venv/.oclgrind
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+
+test-gpu: .venv/.dev
+	$(BIN)/pytest tests/gpu $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -24,6 +27,9 @@ drills: .venv/.dev
 
 bench: .venv/.browser .venv-peers/.ready
 	$(BIN)/python -m benchmarks $(ARGS)
+
+bench-gpu: .venv/.dev .venv-peers/.ready
+	$(BIN)/python -m benchmarks.gpu
 
 learning: .venv/.dev .venv-peers/.ready
 	$(BIN)/python -m benchmarks.learning $(ARGS)
@@ -52,6 +58,12 @@ $(BIN)/pip:
 		if [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null; \
 		then apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq chromium >/dev/null; \
 		else $(BIN)/playwright install chromium; fi
+	@touch $@
+
+# Without it, the tests that look for races in the GPU kernels skip.
+.venv/.oclgrind: .venv/.dev
+	@command -v oclgrind >/dev/null || if [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null; \
+		then apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq oclgrind >/dev/null; fi
 	@touch $@
 
 .venv-peers/.ready: benchmarks/peers.txt

@@ -48,8 +48,11 @@ def train(
     return {**run, "evaluations": [each["eval/mean_reward"] for each in values if "eval/mean_reward" in each]}
 
 
-def train_peer(library: str, spec: dict[str, Any], core: int | None = None) -> dict[str, Any]:
-    return last_line_of([PEERS_PYTHON, "-P", str(harness.ROOT / "benchmarks/peer.py"), library], spec, core)
+def train_peer(
+    library: str, spec: dict[str, Any], core: int | None = None, threads: int = 1, device: str = "cpu"
+) -> dict[str, Any]:
+    command = [PEERS_PYTHON, "-P", str(harness.ROOT / "benchmarks/peer.py"), library, str(threads), device]
+    return last_line_of(command, spec, core)
 
 
 def peak(core: int) -> float:

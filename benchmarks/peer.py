@@ -12,13 +12,20 @@ import numpy as np
 import torch
 from stable_baselines3.common import noise
 from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.env_util import make_atari_env, make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
-from stable_baselines3.common.vec_env import VecNormalize, sync_envs_normalization
+from stable_baselines3.common.vec_env import (
+    SubprocVecEnv,
+    VecFrameStack,
+    VecNormalize,
+    VecTransposeImage,
+    sync_envs_normalization,
+)
 
 _FIRST_CALLS = 2  # in which JAX compiles
 _POLICY_SETTINGS = ("net_arch", "n_critics", "ortho_init", "log_std_init")
 _ONLY_TRIGAS = {"double_q": False, "prioritized_replay": False, "features_extractor": None, "action_masks": "auto"}
+_ONLY_TRIGAS |= {"precision": "float32"}
 # SBX lacks these, and so does a little less work.
 _NOT_IN_SBX = {"max_grad_norm", "target_update_interval"}
 
@@ -75,20 +82,29 @@ def schedule(value: Any) -> Any:
     return value
 
 
+def sees_pictures(spec: dict[str, Any]) -> bool:
+    return bool(spec["hyperparameters"].get("cnn") == "nature")
+
+
 def make_env(spec: dict[str, Any], copies: int, seed: int, training: bool) -> Any:
+    if sees_pictures(spec):
+        kind = SubprocVecEnv if training and spec["env_processes"] else None
+        return VecTransposeImage(
+            VecFrameStack(make_atari_env(f"ale_py:{spec['env']}", copies, seed, vec_env_cls=kind), 4)
+        )
     env, settings = make_vec_env(spec["env"], copies, seed), spec["hyperparameters"]
     return (
         VecNormalize(env, training, gamma=settings["gamma"], **settings["normalize"]) if settings["normalize"] else env
     )
 
 
-def make_model(library: str, spec: dict[str, Any], logs: str) -> Any:
+def make_model(library: str, spec: dict[str, Any], logs: str, device: str) -> Any:
     kind, seed = getattr(importlib.import_module(library), spec["algorithm"].upper()), spec["seeds"][0]
     settings = {name: schedule(value) for name, value in spec["hyperparameters"].items() if name != "normalize"}
     env = make_env(spec, settings.pop("n_envs"), seed, training=True)
     for name, default in _ONLY_TRIGAS.items():
         assert settings.pop(name, default) == default
-    unused = ("prioritized", "features", "stats_window_size")
+    unused = ("prioritized", "features", "cnn", "stats_window_size")
     settings = {name: value for name, value in settings.items() if not name.startswith(unused)}
 
     policy = {name: settings.pop(name) for name in _POLICY_SETTINGS if name in settings}
@@ -103,21 +119,25 @@ def make_model(library: str, spec: dict[str, Any], logs: str) -> Any:
     if noise_type != "none":
         process = noise.NormalActionNoise if noise_type == "normal" else noise.OrnsteinUhlenbeckActionNoise
         settings["action_noise"] = process(np.zeros(env.action_space.shape), np.full(env.action_space.shape, deviation))
-    return kind("MlpPolicy", env, seed=seed, device="cpu", tensorboard_log=logs, policy_kwargs=policy, **settings)
+    network = "CnnPolicy" if sees_pictures(spec) else "MlpPolicy"
+    return kind(network, env, seed=seed, device=device, tensorboard_log=logs, policy_kwargs=policy, **settings)
 
 
-def main(library: str) -> None:
+def main(library: str, threads: int, device: str) -> None:
     spec = json.load(sys.stdin)
-    torch.set_num_threads(1)
+    torch.set_num_threads(threads)
     with tempfile.TemporaryDirectory() as logs:
-        model = make_model(library, spec, logs)
+        model = make_model(library, spec, logs, device)
         every, episodes = spec["evaluation"]["every"], spec["evaluation"]["episodes"]
         evaluations = Evaluations(make_env(spec, 1, spec["seeds"][0] + 1000, training=False), every, episodes)
         warming: list[float] = []
         if library == "sbx":
             leave_out_compiling(warming)
         acting = "forward" if hasattr(model, "rollout_buffer") else "predict"
-        for owner, name in ((model, "train"), (model.policy, acting), (model, "_setup_learn")):
+        # On pictures a call of train is seconds of real work.
+        for owner, name in [(model.policy, acting), (model, "_setup_learn")] + [(model, "train")] * (
+            not sees_pictures(spec)
+        ):
             leave_out_first_calls(owner, name, warming)
         began = time.perf_counter()
         model.learn(spec["steps"], evaluations)
@@ -130,4 +150,4 @@ def main(library: str) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(sys.argv[1], int(sys.argv[2]), sys.argv[3])

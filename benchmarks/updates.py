@@ -5,7 +5,6 @@ import statistics
 import sys
 
 from benchmarks import common, peak
-from triga.workers.algorithms import ALGORITHMS
 from triga.workers.backends import BACKENDS
 from triga.workers.host import drivers, timing
 
@@ -33,7 +32,7 @@ def run() -> bool:
 
 def _measure() -> None:
     address = drivers.find_devices()[0].addresses["opencl"]
-    configs = {(name, *shape): timing.config_of(name, *shape) for shape in timing.SHAPES for name in ALGORITHMS}
+    configs = {(name, *shape): timing.config_of(name, *shape) for shape in timing.SHAPES for name in timing.TIMED}
     agents = {key: BACKENDS["opencl"].agent(config, address) for key, config in configs.items()}
     seconds: dict[tuple[str, int, int], list[float]] = {key: [] for key in configs}
     peaks = []

@@ -164,6 +164,29 @@ class Witness(Echo):
         return *super().step(action)[:4], {"process": os.getpid(), "cores": len(os.sched_getaffinity(0))}
 
 
+class Spot(gymnasium.Env):
+    """A bright square lies in one of three thirds of a noisy picture, and naming that third scores 1."""
+
+    action_space = spaces.Discrete(3)
+
+    def __init__(self, shape=(20, 24, 3), dtype="uint8"):
+        self.observation_space, self.dtype = spaces.Box(0, 255, shape, np.uint8), dtype
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self._show(), {}
+
+    def step(self, action):
+        reward = float(action == self.third)
+        return self._show(), reward, False, False, {}
+
+    def _show(self):
+        self.third, top = self.np_random.integers(3), self.np_random.integers(14)
+        picture = self.np_random.integers(0, 30, self.observation_space.shape, np.uint8)
+        picture[top : top + 6, 7 * self.third :][:, :6] = 255
+        return picture.astype(self.dtype)
+
+
 class OldGym(gymnasium.Env):
     observation_space, action_space = Echo.observation_space, Echo.action_space
 
@@ -208,6 +231,7 @@ gymnasium.register("Witness-v0", Witness, max_episode_steps=10)
 gymnasium.register("Aim-v0", Aim, max_episode_steps=10)
 gymnasium.register("Doors-v0", Doors, max_episode_steps=10)
 gymnasium.register("Locked-v0", Locked, max_episode_steps=10)
+gymnasium.register("Spot-v0", Spot, max_episode_steps=10)
 gymnasium.register("Endless-v0", Echo)
 gymnasium.register("OldGym-v0", OldGym)
 gymnasium.register("OldStep-v0", OldStep)

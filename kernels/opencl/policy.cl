@@ -59,7 +59,7 @@ BLOCK void likelihood_backward(const global Memory *m, global Workspace *w, cons
 #define LOG_STD(m, w, i, c) (0.5f * vector_log((w)->variances[(i) * COLUMNS + (c)]))
 #else
 #define ACTION_NOISE(m, turn, i) (vector_exp((m)->online[LOG_STD_START + (i)]).s0 * policy_normal(turn, i))
-#define LOG_STD(m, w, i, c) ((floatv)WEIGHTS(m)[LOG_STD_START + (i)])
+#define LOG_STD(m, w, i, c) ((floatv)(WEIGHTS(m)[LOG_STD_START + (i)]))  // with fewer brackets, Clang crashes
 #endif
 
 BLOCK void choose(const global Memory *m, Turn turn) {

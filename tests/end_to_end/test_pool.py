@@ -1,5 +1,7 @@
 """Real processes: the command line against a server."""
 
+import re
+
 import httpx
 import pytest
 from websockets.exceptions import InvalidStatus
@@ -93,3 +95,23 @@ def test_a_websocket_needs_a_session_and_this_servers_origin(pool):
 def test_a_large_body_is_refused_unless_a_host_uploads_it(pool):
     for route in ("experiments", "worker/attempts/1/artifacts/policy.safetensors"):
         assert pool.api.put(route, content=b"x" * (2**20 + 1)).status_code == 413
+
+
+def test_runs_that_share_a_launch_stop_one_by_one(pool):
+    spec = {"together": True, "seeds": [1, 2, 3], "steps": 10**8, "evaluation": {"every": 0}}
+    first = pool.launch(**spec)
+    for run in range(first, first + 3):
+        before = pool.wait_until(run, lambda found: found["steps"] > 0)["steps"]
+        assert "one of 3 runs" in pool.wait_until(run, lambda found, at=before: found["steps"] > at)["backend_reason"]
+        pool.post(f"runs/{run}/stop")
+        assert pool.wait_until_ended(run)["status"] == "stopped"
+
+
+def test_atari_trains_in_a_pool_and_a_replay_that_fits_no_host_is_refused_with_the_figures(pool):
+    spec = {"env": "BreakoutNoFrameskip-v4", "env_kwargs": {"max_episode_steps": 50}, "evaluation": {"every": 0}}
+    too_much = {"algorithm": "dqn", "steps": 10**9, "hyperparameters": {"buffer_size": 10**9}}
+    refusal = pool.api.post("experiments", json=spec | too_much).json()["detail"]
+    assert re.search(r"buffer_size: The replay needs 7\.\d+ TB .* could run this has [\d.]+ .B", refusal), refusal
+    run = pool.wait_until_ended(pool.launch(**spec, algorithm="a3c", steps=400, hyperparameters={"n_envs": 2}))
+    assert (run["status"], run["steps"]) == ("finished", 400), run
+    assert "train/policy_lag" in pool.get(f"runs/{run['id']}/metrics")

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from triga.kernels.algorithms import A2cConfig, DqnConfig, PpoConfig, SacConfig, Td3Config
+from triga.kernels.algorithms import A2cConfig, A3cConfig, DqnConfig, PpoConfig, SacConfig, Td3Config
 from triga.kernels.config import Config, Noise, Normalisation, OnPolicyConfig, Priorities, Schedule, Sde
 from triga.kernels.interfaces import Batch, Minibatch
+from triga.kernels.networks import Cnn, Picture
 from triga.kernels.opencl.runtime import AVX2, AVX512, Tiling
 
 # The tiling, and the threads.
@@ -20,6 +21,11 @@ DEVICES = {
     "32-lanes": (replace(AVX512, lanes=32, most_columns=2), 1),
 }
 ALGORITHMS = ("dqn", "ddpg", "td3", "sac", "ppo", "a2c")
+GROUPS = {
+    "wide": (DEVICES["gpu"][0], 3),
+    "wide-128-lanes": (Tiling(4, 1, 4, lanes=128, most_columns=256), 8),
+}  # of a GPU
+PRIORITIES = Priorities(0.7, Schedule(0.4, 1), 1e-3)
 
 
 class Case(NamedTuple):
@@ -61,7 +67,7 @@ def drawn(algorithm, number):
     if algorithm in ("ppo", "a2c"):
         config = _on_policy(algorithm, common, between, odd, late)
     else:
-        priorities = Priorities(0.7, Schedule(0.4, 1), 1e-3) if odd != late else None
+        priorities = PRIORITIES if odd != late else None
         common |= {"tau": 0.3, "n_steps": 3 if odd else 1, "priorities": priorities}
         box = {"dimensions": between(1, 9), "noise": Noise(0.3, 0.9 * late) if odd else None}
         if algorithm == "dqn":
@@ -81,6 +87,16 @@ def with_sde(algorithm, number):
     return case._replace(config=replace(case.config, sde=Sde(round=7, every=3), log_std_init=-1.5))
 
 
+def seeing(algorithm, picture=None, name="small", **changes):
+    """The default picture's bytes do not fill their last word."""
+    cnn = Cnn(name, picture or Picture(3, 25, 29, 3))
+    drawn_one = drawn(algorithm.replace("a3c", "a2c"), 1).config
+    fields = vars(drawn_one) | {"cnn": cnn, "features": -(-math.prod(cnn.picture[:3]) // 4), "actor_layers": (9,)}
+    fields |= {"normalisation": Normalisation(None, 1.5), "envs": 2, "capacity": 22, "critic_layers": ()}
+    fields |= {"batch_size": 22 if algorithm in ("a2c", "a3c") else 9}
+    return (A3cConfig if algorithm == "a3c" else type(drawn_one))(**fields | changes)
+
+
 def _on_policy(algorithm, common, between, odd, late):
     choices = {"choices": tuple(between(2, 7) for _ in range(1 + 2 * odd)), "masked": odd}
     common |= {"dimensions": between(1, 19), "log_std_init": -0.3} if late else choices
@@ -98,6 +114,10 @@ def _on_policy(algorithm, common, between, odd, late):
 
 def observations(config, random, count, scale=1):
     features = scale * random.standard_normal((count, config.features), np.float32)
+    if config.cnn:
+        size = math.prod(config.cnn.picture[:3])
+        features[:] = 0
+        features.view(np.uint8)[:, :size] = random.integers(0, 256, (count, size))
     masks = [random.random((count, options)) for options in config.choices if config.masked]
     return np.hstack([features, *(mask >= np.minimum(0.5, mask.max(1, keepdims=True)) for mask in masks)])
 
@@ -115,8 +135,8 @@ def rows(config, count, seed=5):
     seen = observations(config, random, size)
     ending = random.choice(3, size, p=[0.7, 0.15, 0.15])
     following, rewards = observations(config, random, size), 2 * random.standard_normal(size)
-    columns = [seen, actions(config, random, seen), following, rewards, config.gamma * (ending != 1), ending == 0]
-    return np.column_stack(columns).astype(np.float32).reshape(count, config.envs, -1)
+    ends = np.float32([rewards, config.gamma * (ending != 1), ending == 0]).T
+    return np.column_stack([seen, actions(config, random, seen), following, ends]).reshape(count, config.envs, -1)
 
 
 def batch(config, scale=1):
@@ -137,3 +157,61 @@ def assert_close(actual, expected, tolerance=1e-5):
         ours, theirs = np.asarray(actual[name], np.float64), np.asarray(expected[name], np.float64)
         assert ours.shape == theirs.shape
         assert np.linalg.norm(ours - theirs) <= tolerance * np.linalg.norm(theirs), name
+
+
+def play(agent, config, steps):
+    """Made-up experience, with the agent's own actions."""
+    chosen = []
+    for step, each in enumerate(rows(config, steps)):
+        chosen.append(agent.act(each[:, : config.observation_size], step * config.envs, (0, 0.5, 1)[step % 3]).copy())
+        each[:, config.observation_size :][:, : config.action_size] = chosen[-1]
+        agent.insert(each)
+    return np.array(chosen)
+
+
+def check_convolution(kernels, cnn, count, tolerance=1e-5):
+    import torch
+
+    from triga.kernels.pytorch import networks
+
+    random, size, weights = np.random.default_rng(3), math.prod(cnn.picture[:3]), cnn.initial_weights(1, 0)
+    seen = np.zeros((count, -(-size // 4)), np.float32)
+    seen.view(np.uint8)[:, :size] = random.integers(0, 256, (count, size))
+    (reference := networks.Cnn(cnn)).load_state_dict(networks.to_tensors(weights))
+    slopes, expected = random.standard_normal((count, cnn.width), np.float32), reference(torch.tensor(seen))
+    expected.backward(torch.tensor(slopes))
+    kernels.write(held := kernels.new_weights(), weights)
+    for _ in range(2):  # nothing is left over from the first
+        features = kernels.forward(seen, held)
+        kernels.backward(slopes * (features > 0), held)
+    found = {"features": features, **kernels.read(kernels.gradient)}
+    gradients = {name: it.grad for name, it in reference.named_parameters()}
+    assert_close(found, {"features": expected.detach(), **gradients}, tolerance)
+    assert_close(kernels.read(held), weights, tolerance=0)
+
+
+FOR_GRAPHS = [
+    *(drawn(algorithm, number).config for algorithm in ALGORITHMS for number in (1, 2, 3)),
+    *(with_sde(*each).config for each in (("sac", 0), ("ppo", 3))),
+    seeing("dqn"),
+    seeing("ppo"),
+]
+
+
+def check_against_the_plain_way(agent, config, tolerance):
+    """Over enough rounds that every graph is replayed with other rates, noise and rows than it was captured with."""
+    from triga.workers.backends import torch_agent
+
+    plain, on_policy = torch_agent(config, "cpu"), isinstance(config, OnPolicyConfig)
+    for turn in range(12):
+        steps = config.capacity // config.envs if on_policy else 7
+        np.testing.assert_allclose(play(agent, config, steps), play(plain, config, steps), atol=10 * tolerance)
+        for each in (agent, plain):
+            each.learn(config.epochs * config.minibatches if on_policy else 3, turn / 12)
+            each.update_target()
+            if turn == 5:
+                each.load_state(each.state())
+        ours, theirs = agent.take_statistics(), plain.take_statistics()
+        assert ours.keys() == theirs.keys()
+        np.testing.assert_allclose([ours[name] for name in theirs], list(theirs.values()), 10 * tolerance, tolerance)
+    assert_close(agent.state(), plain.state(), tolerance)

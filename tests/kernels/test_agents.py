@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from tests.kernels import cases
-from tests.kernels.cases import Case, assert_close
+from tests.kernels.cases import Case, assert_close, play
 from triga.kernels import networks, selftest
 from triga.kernels.config import Normalisation, OnPolicyConfig
 from triga.kernels.opencl.agent import FusedAgent
@@ -18,6 +18,9 @@ SMALL = replace(selftest.CONFIG, capacity=50, tau=0.5)
 CASES = [
     *(cases.drawn(algorithm, number) for algorithm in cases.ALGORITHMS for number in range(4)),
     *(cases.with_sde(*each) for each in (("sac", 0), ("sac", 3), ("ppo", 3), ("a2c", 2))),
+    cases.drawn("td3", 1)._replace(device="wide"),
+    cases.drawn("ppo", 1)._replace(device="wide"),
+    cases.drawn("sac", 2)._replace(device="wide-128-lanes"),
     Case("dqn", "avx512", replace(SMALL, actor_layers=(256, 256), batch_size=64)),
     Case("dqn", "avx2", replace(SMALL, features=1, choices=(1,), actor_layers=(), batch_size=3)),
     Case("dqn", "avx2", replace(SMALL, actor_layers=(140, 203), batch_size=90)),
@@ -26,10 +29,10 @@ PROGRESS = 0.5
 
 
 def kernel_for(case, cpu):
-    tiling, threads = cases.DEVICES[case.device]
+    tiling, threads = (cases.DEVICES | cases.GROUPS)[case.device]
     device = list_devices()[cpu.addresses["opencl"]]
     # A GPU shares no memory with its host.
-    runtime = Runtime(device if threads == 1 else threaded_twin(device, threads), tiling, case.device != "gpu")
+    runtime = Runtime(threaded_twin(device, min(threads, 3)) if threads > 1 else device, tiling, tiling.vector > 4)
     return FusedAgent(case.config, runtime, threads=threads)
 
 
@@ -80,16 +83,6 @@ def test_clipping_and_the_optimiser_match_torch_on_the_same_gradients(pair):
             for agent in (kernel, reference):
                 agent.apply(phase, gradients, PROGRESS)
         assert_close(kernel.state(), reference.state())
-
-
-def play(agent, config, steps):
-    """Made-up experience, with the agent's own actions."""
-    chosen = []
-    for step, rows in enumerate(cases.rows(config, steps)):
-        chosen.append(agent.act(rows[:, : config.observation_size], step * config.envs, (0, 0.5, 1)[step % 3]).copy())
-        rows[:, config.observation_size :][:, : config.action_size] = chosen[-1]
-        agent.insert(rows)
-    return np.array(chosen)
 
 
 def test_fused_steps_match_torch(pair):
@@ -171,14 +164,3 @@ def test_the_self_test_tells_right_from_wrong(cpu, backend):
     assert selftest.gradient_error(agent) < selftest.TOLERANCE
     agent.load_state(agent.state() | {"online.actor.1.weight": 1.001 * agent.state()["online.actor.1.weight"]})
     assert selftest.gradient_error(agent) > selftest.TOLERANCE
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
-@pytest.mark.parametrize("algorithm", cases.ALGORITHMS)
-def test_cuda_matches_the_cpu(algorithm):
-    config = cases.drawn(algorithm, 1).config
-    agents = torch_agent(config, "cuda:0"), torch_agent(config, "cpu")
-    for agent in agents:
-        play(agent, config, config.capacity // config.envs)
-        agent.learn(3, PROGRESS)
-    assert_close(agents[0].state(), agents[1].state(), tolerance=1e-3)

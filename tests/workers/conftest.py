@@ -49,6 +49,10 @@ class Outcome:
 
 @pytest.fixture
 def train(cpu, backend, tmp_path):
+    return make_trainer(cpu, backend, tmp_path)
+
+
+def make_trainer(device, backend, tmp_path):
     """Trains in this process. Keywords that are not the spec's own are hyperparameters. `roles` splits the run."""
 
     def run(
@@ -90,7 +94,7 @@ def train(cpu, backend, tmp_path):
         job = Job(
             spec=parse_spec(document),
             seed=seed,
-            device=cpu,
+            device=device,
             folder=outcome.folder,
             resume=bool(folder),
             threads=threads,

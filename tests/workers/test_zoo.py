@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 from triga.workers import zoo
+from triga.workers.envs.adapter import Environment, Recipe
 from triga.workers.envs.wrappers import FrameSkip, HistoryWrapper
 from triga.workers.problems import BadInput
 from triga.workers.spec import parse_spec
@@ -57,6 +58,14 @@ def test_wrappers_keep_their_order_and_frames_are_stacked_last_over_zeros():
         "HistoryWrapper",
         {"FrameStackObservation": {"stack_size": 3, "padding_type": "zero"}},
     ]
+
+
+def test_the_atari_entry_serves_any_game_and_stacks_its_frames_once():
+    entry = "atari: {n_timesteps: 1e7, policy: CnnPolicy, frame_stack: 4, env_wrapper: [%s]}"
+    text = entry % "stable_baselines3.common.atari_wrappers.AtariWrapper"
+    spec = parse_spec(zoo.spec_of(text, "QbertNoFrameskip-v4", "ppo"))
+    assert (spec.env, spec.settings.cnn, spec.hyperparameters["net_arch"]) == ("QbertNoFrameskip-v4", "nature", [])
+    assert Environment(Recipe(spec.env, wrappers=spec.wrappers)).spaces.picture == (4, 84, 84)
 
 
 def test_every_setting_that_triga_lacks_is_named():

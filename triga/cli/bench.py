@@ -1,10 +1,9 @@
 """`triga bench`: this host's speed, with no peers. `make bench` has the comparison."""
 
 from triga.cli.terminal import console
-from triga.workers.algorithms import ALGORITHMS
 from triga.workers.backends import BACKENDS
 from triga.workers.host import drivers
-from triga.workers.host.timing import SHAPES, config_of, update_seconds
+from triga.workers.host.timing import SHAPES, TIMED, config_of, update_seconds
 
 
 def run() -> None:
@@ -13,7 +12,7 @@ def run() -> None:
     console.print(heading, style="bold")
     for device in drivers.find_devices():
         for backend, address in device.addresses.items():
-            for algorithm in ALGORITHMS:
+            for algorithm in TIMED:
                 for width, batch in SHAPES:
                     config = config_of(algorithm, width, batch)
                     seconds = update_seconds(BACKENDS[backend].agent(config, address), config)

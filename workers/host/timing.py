@@ -13,6 +13,7 @@ from triga.workers.protocol import Benchmark, Device, Timing
 from triga.workers.spaces import Spaces
 
 SHAPES = ((64, 32), (256, 256))  # width, batch
+TIMED = [name for name in ALGORITHMS if name != "a3c"]  # its update is A2C's
 _CARTPOLE = Spaces(observations="", features=4, actions="", action_kind="Discrete", choices=(2,))
 _PENDULUM = Spaces(observations="", features=3, actions="", action_kind="Box", dimensions=1)
 _TRANSITIONS = 1024

@@ -1,0 +1,23 @@
+import pytest
+
+from tests.workers.conftest import make_trainer
+from triga.workers.host import drivers, icd, nvidia
+
+
+@pytest.fixture(scope="session")
+def gpu(cpu):
+    if nvidia.cards() and icd.nvidia_driver() == "unlisted":  # as `triga doctor` does
+        icd.add_nvidia()
+    return next((it for it in drivers.find_devices() if it.kind == "gpu"), None) or pytest.skip("this host has no GPU")
+
+
+@pytest.fixture
+def reach(gpu):
+    """A back end's address of it."""
+    return lambda name: gpu.addresses.get(name) or pytest.skip(gpu.problems.get(name, f"{name} does not see the GPU"))
+
+
+@pytest.fixture
+def train(gpu, reach, backend, tmp_path):
+    reach(backend)
+    return make_trainer(gpu, backend, tmp_path)

@@ -1,0 +1,30 @@
+from dataclasses import replace
+
+import pytest
+
+from tests.kernels import cases
+from tests.workers.roles.test_together import check_each_is_as_alone
+from triga.kernels.networks import Cnn, Picture
+from triga.kernels.opencl.cnn import CnnKernels
+from triga.kernels.opencl.runtime import Runtime, list_devices
+from triga.workers.backends import BACKENDS, torch_agent
+
+
+@pytest.mark.parametrize("algorithm", cases.ALGORITHMS)
+@pytest.mark.parametrize("wide", [{}, {"actor_layers": (256, 256), "critic_layers": (256, 256), "batch_size": 256}])
+def test_gradients_match_torch(reach, algorithm, wide):
+    config = replace(cases.drawn(algorithm, 1).config, **wide, **({"capacity": 768} if wide else {}))
+    config = replace(config, capacity=config.batch_size, envs=1) if algorithm == "a2c" else config
+    agents = BACKENDS["opencl"].agent(config, reach("opencl")), torch_agent(config, "cpu")
+    for phase in range(len(config.phases)):
+        cases.assert_close(*(agent.gradients(phase, cases.batch(config), 0.5) for agent in agents), tolerance=2e-5)
+
+
+def test_convolution_matches_torch(reach):
+    cnn, runtime = Cnn("nature", Picture(4, 84, 84, 1)), Runtime(list_devices()[reach("opencl")])
+    cases.check_convolution(CnnKernels(cnn, runtime, 32), cnn, 32, tolerance=2e-5)
+
+
+def test_seeds_that_share_a_launch_train_as_they_do_alone(gpu, reach, tmp_path):
+    reach("opencl")
+    check_each_is_as_alone(gpu, tmp_path, "ppo", count=300)

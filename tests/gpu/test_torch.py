@@ -1,0 +1,60 @@
+from dataclasses import replace
+
+import pytest
+import torch
+
+from tests.kernels import cases
+from triga.kernels.config import OnPolicyConfig
+from triga.workers.backends import torch_agent
+
+
+@pytest.fixture
+def cuda(reach):
+    return address if (address := reach("torch")).startswith("cuda") else pytest.skip("this is for CUDA and ROCm")
+
+
+@pytest.mark.parametrize("config", cases.FOR_GRAPHS, ids=lambda config: config.algorithm)
+def test_updates_are_the_cpus(reach, config):
+    cases.check_against_the_plain_way(torch_agent(config, reach("torch")), config, tolerance=2e-3)
+
+
+@pytest.mark.parametrize("config", cases.FOR_GRAPHS, ids=lambda config: config.algorithm)
+def test_an_update_is_a_graph_and_waits_for_nothing(cuda, config):
+    if isinstance(config, OnPolicyConfig):  # estimating a rollout needs its values, so that comes before the check
+        config = replace(config, epochs=40)
+    agent = torch_agent(replace(config, priorities=None) if getattr(config, "priorities", None) else config, cuda)
+    cases.play(agent, config, config.capacity // config.envs)
+    agent.learn(24, 0)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        agent.learn(12, 0)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert (agent.updates, agent.remarks[0]) == (36, "Each update is replayed as one graph.")
+
+
+@pytest.mark.parametrize("precision", ["tf32", "bfloat16"])
+def test_lower_precision_is_used_only_when_asked_for(cuda, precision):
+    config = cases.seeing("dqn", batch_size=64, actor_layers=(256, 256))
+    exact = torch_agent(config, "cpu").gradients(0, batch := cases.batch(config), 0)
+
+    def found(precision):
+        gradients = torch_agent(replace(config, precision=precision), cuda).gradients(0, batch, 0)
+        return {name: it.cpu() for name, it in gradients.items()}
+
+    cases.assert_close(rough := found(precision), exact, tolerance=0.3)
+    cases.assert_close(found("float32"), exact, tolerance=2e-5)
+    if precision == "bfloat16" or torch.cuda.get_device_capability(cuda) >= (8, 0):
+        with pytest.raises(AssertionError):
+            cases.assert_close(rough, exact, tolerance=2e-5)
+
+
+@pytest.mark.parametrize("backend", ["torch"])
+def test_a_full_card_is_a_named_failure(cuda, train):
+    torch.cuda.empty_cache()
+    torch.cuda.set_per_process_memory_fraction(1e-4, cuda)
+    try:
+        ended = train("CartPole-v1", 200, net_arch=[4096, 4096]).ended
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0, cuda)
+    assert (ended.state, ended.cause) == ("failed", "gpu_memory")

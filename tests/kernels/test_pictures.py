@@ -1,0 +1,128 @@
+"""Convolution and the agents behind it, held to torch."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from tests.kernels import cases
+from tests.kernels.cases import assert_close
+from triga.kernels import acting, networks
+from triga.kernels.config import OnPolicyConfig
+from triga.kernels.networks import Cnn, Picture
+from triga.kernels.opencl import pixels
+from triga.kernels.opencl.cnn import CnnKernels
+from triga.kernels.opencl.runtime import Runtime, list_devices
+from triga.kernels.opencl.served import Served
+from triga.kernels.pytorch import networks as torch_networks
+from triga.workers.backends import torch_agent
+
+PROGRESS = 0.5
+
+
+def runtime_for(device, cpu):
+    return Runtime(list_devices()[cpu.addresses["opencl"]], cases.DEVICES[device][0], share_memory=device != "gpu")
+
+
+@pytest.mark.parametrize("device", ["avx2", "avx512", "gpu"])
+@pytest.mark.parametrize(
+    ("name", "picture", "count"),
+    [
+        ("nature", (4, 84, 84), 5),
+        ("nature", (3, 36, 53), 1),
+        ("small", (1, 20, 20), 2),
+        ("small", (5, 41, 31), 101),  # several chunks, and edges that no window reaches
+    ],
+)
+def test_a_convolutional_network_and_both_its_gradients_match_torch(cpu, device, name, picture, count):
+    cases.check_convolution(
+        CnnKernels(cnn := Cnn(name, Picture(*picture, 1)), runtime_for(device, cpu), count), cnn, count
+    )
+
+
+def test_numpy_plays_what_torch_trained():
+    config = cases.seeing("ppo", Picture(3, 45, 37, 3), "nature")
+    agent, seen = torch_agent(config, "cpu"), cases.observations(config, np.random.default_rng(0), 3)
+    np.testing.assert_allclose(acting.NumpyActor(config, agent.state()).outputs(seen), agent.outputs(seen), atol=1e-6)
+    layers = [type(layer).__name__ for layer in torch_networks.Cnn(config.cnn)]
+    assert layers == ["Conv2d"] * 3 + ["Linear"]
+    assert Cnn("nature", Picture(4, 84, 84, 1)).parameters == 1_684_128  # as Stable-Baselines3 counts its NatureCNN
+
+
+CASES = {
+    "dqn-double": ("avx2", cases.seeing("dqn", double_q=True, masked=True, n_steps=3, priorities=cases.PRIORITIES)),
+    "dqn": ("gpu", cases.seeing("dqn", masked=False, actor_layers=())),
+    "ppo": ("gpu", cases.seeing("ppo", target_kl=10.0)),
+    "a2c-box": ("avx2", cases.seeing("a2c", choices=(), masked=False, dimensions=3)),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_agents_that_see_match_torch(cpu, name):
+    device, config = CASES[name]
+    agents = kernel, reference = pixels.agent_for(config, runtime_for(device, cpu)), torch_agent(config, "cpu")
+    targets = networks.under_prefix(networks.TARGET, replace(config, seed=99).initial_state())
+    for agent in agents:
+        agent.load_state(agent.state() | networks.with_prefix(networks.TARGET, targets))
+    gradients = reference.gradients(0, cases.batch(config), PROGRESS)
+    assert_close(kernel.gradients(0, cases.batch(config), PROGRESS), gradients)
+    for agent in agents:
+        agent.apply(0, {name: it.numpy() for name, it in gradients.items()}, PROGRESS)
+    assert_close(kernel.state(), reference.state())
+
+    on_policy = isinstance(config, OnPolicyConfig)
+    steps = config.capacity // config.envs + (0 if on_policy else 7)
+    for _ in range(2):
+        np.testing.assert_allclose(*(cases.play(agent, config, steps) for agent in agents), atol=2e-4)
+        for agent in agents:
+            agent.learn(config.epochs * config.minibatches if on_policy else 3, PROGRESS)
+            agent.update_target()
+        assert_close(kernel.state(), reference.state(), tolerance=2e-3)
+        assert kernel.take_statistics() == pytest.approx(reference.take_statistics(), rel=2e-3, abs=2e-5)
+
+
+def test_values_kept_while_acting_are_those_of_a_pass_over_the_whole_rollout():
+    config = cases.seeing("ppo")
+    keeping, resumed, plain = agents = [torch_agent(config, "cpu") for _ in range(3)]
+    plain._appraises = False
+    for agent in (keeping, plain):
+        cases.play(agent, config, config.capacity // config.envs)
+    resumed.store(keeping.rollout.rows)
+    estimates = [{"all": agent.next_minibatch() and agent.replay_state()["replay.estimates"]} for agent in agents]
+    assert_close(estimates[0], estimates[2])
+    assert_close(estimates[1], estimates[2])
+
+
+@pytest.mark.parametrize(
+    ("device", "changes"),
+    [("avx2", {}), ("gpu", {"cnn": None, "choices": (), "masked": False, "dimensions": 2, "features": 7})],
+)
+def test_a3cs_device_takes_gradients_at_a_snapshot_and_applies_them_to_the_shared_weights(cpu, device, changes):
+    config, runtime = cases.seeing("a3c", **changes), runtime_for(device, cpu)
+    servers = (pixels.agent_for if config.cnn else Served)(config, runtime), torch_agent(config, "cpu")
+    batch = cases.batch(config)
+    few, owners = type(batch)(*(column[:3] for column in batch)), np.int32([1, 0, 1])
+
+    stale, shared = torch_agent(config, "cpu"), torch_agent(config, "cpu")  # the same by hand, with no snapshots
+    shared.apply(0, stale.gradients(0, batch, PROGRESS), PROGRESS)
+    appraisals = np.where(owners[:, None], shared.appraise(few.observations), stale.appraise(few.observations))
+    shared.apply(0, stale.gradients(0, few, PROGRESS), PROGRESS)
+    for server in servers:
+        server.keep(0)
+        server.train_with(0, batch, PROGRESS)
+        server.keep(1)
+        server.train_with(0, few, PROGRESS)
+        np.testing.assert_allclose(server.appraise_with(owners, few.observations), appraisals, atol=1e-4)
+        expected = {name: it for name, it in shared.state().items() if not name.startswith("normaliser")}
+        assert_close({name: server.state()[name] for name in expected}, expected, tolerance=2e-4)
+
+
+def test_bfloat16_is_near_float32_and_is_not_it():
+    config = cases.seeing("dqn")
+    rough, exact = (torch_agent(replace(config, precision=each), "cpu") for each in ("bfloat16", "float32"))
+    ours, theirs = (agent.gradients(0, cases.batch(config), 0) for agent in (rough, exact))
+    assert {it.dtype for it in ours.values()} == {torch.float32}
+    assert_close(ours, theirs, tolerance=0.3)
+    with pytest.raises(AssertionError):
+        assert_close(ours, theirs, tolerance=1e-4)

@@ -1,0 +1,67 @@
+import gymnasium
+import numpy as np
+import pytest
+
+from triga.kernels.replay import columns
+from triga.workers.envs.adapter import Environment, Recipe
+from triga.workers.envs.vector import Rules, local_vector
+from triga.workers.problems import BadInput
+
+WORDS = 84 * 84
+
+
+def test_frames_and_rewards_are_those_of_gymnasiums_own_preprocessing():
+    wrapper = {"AtariWrapper": {"noop_max": 0, "terminal_on_life_loss": False}}
+    ours = Environment(Recipe("BeamRiderNoFrameskip-v4", wrappers=[wrapper])).gymnasium
+    theirs = gymnasium.wrappers.AtariPreprocessing(gymnasium.make("BeamRiderNoFrameskip-v4"), noop_max=0)
+    stack, _ = ours.reset(seed=1)
+    theirs.reset(seed=1)
+    frames, total = [theirs.step(action)[0] for action in (1, 2)][-1:], 0  # the opening that starts a game
+    assert not stack[:3].any()
+    for action in np.random.default_rng(0).integers(9, size=400):
+        (stack, *got), (frame, *expected) = ours.step(action)[:4], theirs.step(action)[:4]
+        frames, total = [*frames[-3:], frame], total + got[0]
+        assert got == expected
+        np.testing.assert_array_equal(stack[-len(frames) :], frames)
+    assert total > 1
+
+
+def test_a_curve_has_a_whole_games_raw_score_while_the_learner_sees_clipped_rewards_and_lives():
+    env = Environment(Recipe("SpaceInvadersNoFrameskip-v4", keeps_bytes=True))
+    vector, random, steps = local_vector([env], Rules(WORDS, 2 * WORDS + 4, 0.99, False)), np.random.default_rng(0), []
+    paid, step = [], env._step
+    env._step = lambda action: (result := step(action), paid.append(result[1]))[0]
+    vector.reset([3], 0)
+    while not vector.episodes:
+        vector.step(random.integers(6, size=(1, 1)).astype(np.float32))
+        steps.append(vector.rows[0].copy())
+    played = columns(np.array(steps), WORDS)
+    assert vector.episodes[0][:2] == (sum(paid), len(steps))
+    assert max(paid) > 1 == played.rewards.max()
+    assert played.rewards.sum() == np.count_nonzero(paid)
+    ends = np.flatnonzero(played.discounts == 0)
+    assert (len(ends), ends[-1], played.continues[ends].any()) == (3, len(steps) - 1, False)
+    firsts = np.vstack([played.observations[ends[:-1] + 1], vector.observations]).view(np.uint8).reshape(3, 4, -1)
+    assert firsts.any(2).tolist() == [[False, False, False, True]] * 3  # nothing of the life before
+
+
+def test_a_time_limit_counts_the_agents_steps_and_is_no_termination():
+    env = Environment(Recipe("ALE/Pong-v5", {"max_episode_steps": 7}))
+    env.reset(0)
+    assert [env.step(0)[2:4] for _ in range(7)] == [(False, False)] * 6 + [(False, True)]
+    ale = env.gymnasium.unwrapped.ale
+    before, _ = ale.getEpisodeFrameNumber(), env.step(0)
+    assert ale.getEpisodeFrameNumber() - before == 4  # and not 16, as v5's own skip would make it
+
+
+@pytest.mark.parametrize(
+    ("env", "wrappers", "message"),
+    [
+        ("CartPole-v1", [{"AtariWrapper": {}}], "needs a game of ale-py"),
+        ("PongNoFrameskip-v4", [{"AtariWrapper": {"frame_skip": 0}}], "frame_skip"),
+        ("PongNoFrameskip-v4", [{"ClipReward": {"max_reward": 1}}, {"AtariWrapper": {}}], "must be the first"),
+    ],
+)
+def test_a_wrong_use_of_the_wrapper_is_refused(env, wrappers, message):
+    with pytest.raises(BadInput, match=message):
+        Environment(Recipe(env, wrappers=wrappers))
