@@ -6,6 +6,7 @@ Each agent is a process with its own environment and network, and updates the sh
 import json
 import sys
 import time
+from itertools import pairwise
 from typing import Any
 
 import ale_py
@@ -31,7 +32,7 @@ class Network(nn.Module):
 
 
 def _head(widths: list[int], outputs: int) -> nn.Module:
-    hidden = [part for pair in zip(widths, widths[1:], strict=False) for part in (nn.Linear(*pair), nn.Tanh())]
+    hidden = [part for pair in pairwise(widths) for part in (nn.Linear(*pair), nn.Tanh())]
     return nn.Sequential(*hidden, nn.Linear(widths[-1], outputs))
 
 

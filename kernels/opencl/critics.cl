@@ -33,10 +33,11 @@ BLOCK void lowest_q(Team team, const global float *parameters, global Workspace 
 // Of `scale` times each critic's squared error, with the next observation's value in w->values.
 BLOCK void critic_gradients(Team team, global Memory *m, global Workspace *w, Piece piece, float scale) {
     const global Chunk *batch = piece.chunk;
+    const global floatv *inputs = (const global floatv *)batch;  // its observations and actions
     floatv loss = 0.0f, q_mean = 0.0f;
     KEEP_LOOP for (int number = 0; number < CRITICS; number++) {
         const Mlp critic = CRITIC(number);
-        const global floatv *q = mlp_forward(team, critic, m->online, batch->observations, w->critic);
+        const global floatv *q = mlp_forward(team, critic, m->online, inputs, w->critic);
         SHARE(team, c, COLUMNS) {
             const floatv error = q[c] - (batch->rewards[c] + batch->discounts[c] * w->values[c]);
             const floatv weighted = of_mean(piece, c, scale * batch->weights[c] * error);
@@ -47,7 +48,7 @@ BLOCK void critic_gradients(Team team, global Memory *m, global Workspace *w, Pi
         }
         BARRIER();
         mlp_backward(team, critic, m->online, w->critic, w->deltas);
-        mlp_gradient(team, critic, batch->observations, w->critic, w->deltas, w->turned, piece.adds, w->gradient);
+        mlp_gradient(team, critic, inputs, w->critic, w->deltas, w->turned, piece.adds, w->gradient);
     }
     tally(team, w, CRITIC_LOSS, loss);
     tally(team, w, Q_MEAN, q_mean);

@@ -56,8 +56,8 @@ class Parameters:
         self.size = 0
         for phase in config.phases:
             for name in phase:
-                part, self._starts[name] = self._parts[name], self.size
-                self.size += self.networks[name].parameters if name in self.networks else math.prod(self._padded(part))
+                self._starts[name], network = self.size, self.networks.get(name)
+                self.size += network.parameters if network else math.prod(self._padded(self._parts[name]))
             self._phase_ends.append(self.size)
 
     def defines(self) -> dict[str, object]:

@@ -17,14 +17,14 @@ typedef struct {
     Command tape[TAPE];
     uint episodes;
     Statistics statistics;
-    float observations[ENVS][OBSERVATION_SIZE], actions[ENVS][ACTION_SIZE], transitions[ENVS][ROW_SIZE];
+    float observations[ENVS * OBSERVATION_SIZE], actions[ENVS][ACTION_SIZE], transitions[ENVS * ROW_SIZE];
     float ended[EPISODE_LOG][2];  // return and length
 } Order;
 
 BLOCK void act(Team team, global Memory *m, global Order *order, ulong seed, ulong step, float exploration) {
-    watch_observations(team, m, order->observations[0]);
+    watch_observations(team, m, order->observations);
     KEEP_LOOP for (int env = 0; env < ENVS; env++) {
-        const global float *observation = order->observations[env];
+        const global float *observation = order->observations + env * OBSERVATION_SIZE;
         SHARE(team, i, FEATURES) m->input[i] = normal_observation(m, i, observation[i]);
         BARRIER();
         const global float *outputs = mlp_forward_one(team, ACTOR, m->online, m->input, m->acting);
@@ -43,13 +43,14 @@ enum { RETURN = 4, LENGTH };  // in a world, after the environment's own state
 BLOCK void begin_episode(global Memory *m, global Order *order, int env, ulong seed, ulong step) {
     env_reset(absorb(draw_key(seed, STREAM_ENVIRONMENT, step), env), m->worlds[env]);
     m->worlds[env][RETURN] = m->worlds[env][LENGTH] = 0.0f;
-    env_observe(m->worlds[env], order->observations[env]);
+    env_observe(m->worlds[env], order->observations + env * OBSERVATION_SIZE);
 }
 
 // Takes the order's actions, and leaves its transitions and next observations.
 BLOCK void step_environments(Team team, global Memory *m, global Order *order, ulong seed, ulong step) {
     for (int env = 0; env < ENVS && team.lane == 0; env++) {
-        global float *world = m->worlds[env], *row = order->transitions[env], *observation = order->observations[env];
+        global float *world = m->worlds[env], *row = order->transitions + env * ROW_SIZE;
+        global float *observation = order->observations + env * OBSERVATION_SIZE;
         const float chosen = row[ROW_ACTION] = order->actions[env][0];
         const float action = OPTIONS ? chosen : ON_POLICY ? within(chosen, ACTION_LIMIT) : chosen * ACTION_LIMIT;
         for (int i = 0; i < FEATURES; i++) row[i] = observation[i];
@@ -133,8 +134,8 @@ BLOCK bool follow(Team team, global Memory *m, global Order *order, global float
         if (command.stages & STEP) step_environments(team, m, order, at->seed, *step);
 #endif
         if (command.stages & INSERT) {
-            watch_rewards(team, m, order->transitions[0]);
-            insert(team, m, rows, index, *at, order->transitions[0]);
+            watch_rewards(team, m, order->transitions);
+            insert(team, m, rows, index, *at, order->transitions);
         }
     }
     wait_for_threads(&m->gate);

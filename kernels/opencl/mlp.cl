@@ -20,6 +20,8 @@ typedef struct {
     int start;  // among the agent's parameters
 } Mlp;
 
+BLOCK Mlp layers_of(Mlp net, int first, int count) { return (Mlp){count, net.activation, net.layer + first, net.start}; }
+
 BLOCK int activation_after(Mlp net, int layer) { return layer < net.layers - 1 ? net.activation : IDENTITY; }
 
 // The last layer's part of a network's activations, or of their gradients.

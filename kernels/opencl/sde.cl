@@ -64,9 +64,7 @@ BLOCK void log_std_gradient(Team team, global Workspace *w, bool adds) {
 
 // mlp_backward for the actor, whose last hidden layer learns from the noise as well as from the means.
 BLOCK void backward_with_noise(Team team, const global Memory *m, global Workspace *w) {
-    const Mlp head = {2, ACTIVATION, ACTOR_DENSE + ACTOR_LAYERS - 2, ACTOR_START};
-    const Mlp body = {ACTOR_LAYERS - 1, ACTIVATION, ACTOR_DENSE, ACTOR_START};
-    mlp_backward(team, head, m->online, w->actor, w->deltas);
+    mlp_backward(team, layers_of(ACTOR, ACTOR_LAYERS - 2, 2), m->online, w->actor, w->deltas);
     KEEP_LOOP SHARE(team, i, LATENT * COLUMNS) {
         const floatv h = w->actor[LATENT_ROW * COLUMNS + i];
         floatv slope = 0.0f;
@@ -77,5 +75,5 @@ BLOCK void backward_with_noise(Team team, const global Memory *m, global Workspa
         w->deltas[LATENT_ROW * COLUMNS + i] += activation_backward(ACTIVATION, h, slope);
     }
     BARRIER();
-    mlp_backward(team, body, m->online, w->actor, w->deltas);
+    mlp_backward(team, layers_of(ACTOR, 0, ACTOR_LAYERS - 1), m->online, w->actor, w->deltas);
 }

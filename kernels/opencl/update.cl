@@ -6,7 +6,7 @@ BLOCK void find_gradients(Team team, global Memory *m, int phase, Counters at, i
     SHARE(team, i, STATISTICS + 1) w->tallies[i] = 0.0f;
     BARRIER();
     ulong key = draw_key(at.seed, STREAM_UPDATE, 2 * at.steps[0] + phase);
-    if (PARTIAL && !SDE) key = skip_draws(key, (ulong)m->settings.part_first * ACTION_SIZE);
+    if (PARTIAL & !SDE) key = skip_draws(key, (ulong)m->settings.part_first * ACTION_SIZE);
     KEEP_LOOP for (int chunk = team.thread; chunk < CHUNKS; chunk += THREADS) {
         const bool adds = CHUNKS > THREADS && chunk >= THREADS;
         if (PARTIAL && adds && chunk * CHUNK >= count) break;

@@ -35,14 +35,14 @@ def fleet(on):
         (cases.drawn("dqn", 1), CARTPOLE),
         (cases.with_sde("sac", 3), PENDULUM),
     ]
-    together = Fleet(2 * len(members))
 
-    def one(member):
+    def one(together, member):
         with together.berth() as berth:
             play(on, *member, berth=berth)
 
-    with ThreadPoolExecutor(2 * len(members)) as pool:
-        list(pool.map(one, 2 * members))
+    for member in members:  # Oclgrind runs one kernel at a time
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(one, 2 * [Fleet(2)], 2 * [member]))
 
 
 def wide(on):

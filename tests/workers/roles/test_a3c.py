@@ -8,16 +8,16 @@ QUICK = {"n_envs": 4, "gamma": 0.5, "learning_rate": 1e-3}
 only_opencl = pytest.mark.parametrize("backend", ["opencl"])
 
 
-def gain(run):
+def reached(run):
     """In training. An untrained policy's deterministic choices may be right by luck."""
-    first, *_, last = run.curve("rollout/ep_rew_mean").values()
-    return last - first
+    return list(run.curve("rollout/ep_rew_mean").values())[-1]
 
 
-@pytest.mark.parametrize("env", ["Echo-v0", "Aim-v0"])
-def test_it_learns_and_reports_its_inferences_and_lag(train, env):
-    run = train(env, 8000, "a3c", spec={"log_every": 400}, **QUICK)
-    assert gain(run) > 3
+@pytest.mark.parametrize(("env", "arguments", "enough"), [("Echo-v0", {}, 9), ("Aim-v0", {"actions": "Centred"}, 5)])
+def test_it_learns_and_reports_its_inferences_and_lag(train, env, arguments, enough):
+    """Chance scores 5 and 3."""
+    run = train(env, 8000, "a3c", spec={"log_every": 400, "env_kwargs": arguments}, ent_coef=0, **QUICK)
+    assert reached(run) > enough
     assert min(run.curve("time/inferences_per_second").values()) > 0
     assert 0 < np.mean(list(run.curve("train/policy_lag").values())) < 4
 
@@ -80,15 +80,17 @@ def test_in_one_process_it_repeats_and_a_checkpoint_resumes_on_the_other_back_en
 
 @only_opencl
 def test_agents_in_processes_do_not_wait_for_each_other(train):
-    run = train("CartPole-v1", 20_000, "a3c", spec={"env_processes": 2, "log_every": 1000}, n_envs=4)
-    assert (run.ended.steps, gain(run) > 30) == (20_000, True), run.ended
-    assert min(run.curve("train/inference_batch").values()) < 4
+    """One process has two of the three agents, and so takes twice as long."""
+    spec = {"env_processes": 2, "log_every": 600, "env_kwargs": {"delay": 0.004}, "evaluation": {"every": 0}}
+    run = train("Echo-v0", 1800, "a3c", spec=spec, **QUICK | {"n_envs": 3})
+    assert (run.ended.steps, reached(run) > 8) == (1800, True), run.ended
+    assert min(run.curve("train/inference_batch").values()) < 3
 
 
 @only_opencl
 def test_it_outlives_an_actor_on_another_host(train):
     arguments = {"roles": "actor actor@far", "lose": ("actor-2", 600), "spec": {"log_every": 200}}
     run = train("Echo-v0", 6000, "a3c", **arguments, **QUICK)
-    assert (run.ended.steps, gain(run) > 3) == (6000, True), run.ended
+    assert (run.ended.steps, reached(run) > 9) == (6000, True), run.ended
     assert any("actor-2" in line for line in run.warnings)
     assert len([event for event in run.events if isinstance(event, Pulse)][-1].roles) == 3
