@@ -48,7 +48,7 @@ class Parameters:
 
     def __init__(self, config: Config, tiling: Tiling) -> None:
         self._tiling = tiling
-        self._parts: dict[str, Any] = config.parts  # dense networks and plain values
+        self._values = {name: part for name, part in config.parts.items() if isinstance(part, list)}
         self._activation = config.networks["actor"].activation
         self.networks = {name: PaddedMlp(shape, tiling) for name, shape in config.networks.items()}
         self._starts: dict[str, int] = {}
@@ -57,7 +57,7 @@ class Parameters:
         for phase in config.phases:
             for name in phase:
                 self._starts[name], network = self.size, self.networks.get(name)
-                self.size += network.parameters if network else math.prod(self._padded(self._parts[name]))
+                self.size += network.parameters if network else math.prod(self._padded(self._values[name]))
             self._phase_ends.append(self.size)
 
     def defines(self) -> dict[str, object]:
@@ -92,11 +92,11 @@ class Parameters:
 
     def _views(self, flat: Floats, parts: list[str]) -> Iterator[tuple[str, Floats]]:
         for name in parts:
-            own, part = flat[self._starts[name] :], self._parts[name]
-            if isinstance(part, Mlp):
+            own = flat[self._starts[name] :]
+            if name in self.networks:
                 yield from ((f"{name}.{key}", view) for key, view in self.networks[name].views(own))
             else:
-                padded = self._padded(part)
+                padded = self._padded(part := self._values[name])
                 yield name, own[: math.prod(padded)].reshape(padded)[..., : self._width(part)]
 
     def _width(self, values: list[Any]) -> int:
