@@ -207,6 +207,7 @@ class Job(Message):
     folder: Path
     resume: bool = False
     threads: int = 1
+    at_once: int = 1  # runs like it that share the host's memory, where no scheduler has booked it
     initial_weights: Path | None = None  # the file of the spec's init_from, from the server
     code: Code | None = None
     fastest: BackendName | None = None  # by the composer's prediction, where the spec leaves the back end open

@@ -12,7 +12,7 @@ from triga.kernels.interfaces import Batch, Minibatch
 from triga.workers.backends import BACKENDS, Backend, Choice
 from triga.workers.protocol import Device
 
-_TRIES = 3
+_TRIES, _TRIES_ON_A_GPU = 3, 8  # there the first are a graph's rehearsals
 _MOST_SAMPLES = 256
 
 
@@ -21,17 +21,15 @@ def race(config: Config, device: Device, threads: int, updates_per_step: float) 
     runnable = [it for it in BACKENDS.values() if it.name in device.addresses]
     if len(runnable := [it for it in runnable if not it.obstacle(config, device.addresses[it.name])]) < 2:
         return None
-    times = {
-        it.name: _step_seconds(it, config, device.addresses[it.name], threads, updates_per_step) for it in runnable
-    }
+    times = {it.name: _step_seconds(it, config, device, threads, updates_per_step) for it in runnable}
     winner = min(runnable, key=lambda it: times[it.name])
     listed = " and ".join(f"{1000 * seconds:.2f} ms on {name}" for name, seconds in times.items())
     return Choice(winner, f"It was timed as the faster here: a step's acting and learning took {listed}.")
 
 
-def _step_seconds(backend: Backend, config: Config, address: str, offered: int, updates_per_step: float) -> float:
+def _step_seconds(backend: Backend, config: Config, device: Device, offered: int, updates_per_step: float) -> float:
     assert config.cnn
-    size = min(config.batch_size, _MOST_SAMPLES)
+    address, size = device.addresses[backend.name], min(config.batch_size, _MOST_SAMPLES)
     small = replace(config, capacity=config.envs, batch_size=size, cnn=replace(config.cnn, orthogonal=False))
     agent: Any = backend.agent(small, address, backend.threads(config, address, offered, 1))
     seen = np.ones((max(size, config.envs), config.observation_size), np.float32)
@@ -42,7 +40,7 @@ def _step_seconds(backend: Backend, config: Config, address: str, offered: int, 
 
     def least(work: Callable[[], object]) -> float:
         spent = []
-        for _ in range(_TRIES):
+        for _ in range(_TRIES_ON_A_GPU if device.kind == "gpu" else _TRIES):
             began = time.perf_counter()
             work()
             agent.finish()

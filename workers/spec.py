@@ -141,6 +141,16 @@ class Spec(Section):
         return self.has_own_network or self.hyperparameters.get("precision", "float32") != "float32"
 
     @property
+    def needs_gpu(self) -> bool:
+        """For its learner."""
+        return bool(self.resources.gpu or self.resources.gpu_memory) or self.hyperparameters.get("precision") == "tf32"
+
+    @property
+    def insists_on_native_env(self) -> str | None:
+        """The field that does, if any."""
+        return "native_env" if self.native_env is True else "together" if self.together is True else None
+
+    @property
     def uses_plugins(self) -> bool:
         return self.has_own_network or bool(self.wrappers)
 
@@ -238,8 +248,7 @@ def parse_spec(document: Any, remote_algorithms: Collection[str] | None = None) 
     if spec.algorithm in ALGORITHMS or remote_algorithms is None:
         _require_roles(spec, given)
     name = spec.name or f"{spec.env[:100]}-{spec.algorithm}"[:120]
-    resolved = {"name": name, "hyperparameters": given, "native_env": spec.together is True or spec.native_env}
-    return spec.model_copy(update=resolved)
+    return spec.model_copy(update={"name": name, "hyperparameters": given})
 
 
 def _resolved(algorithm: str, given: dict[str, Any], remote: Collection[str] | None) -> dict[str, Any]:

@@ -1,13 +1,13 @@
 """Where an agent's loop runs: in launches of its own, or spread over a GPU's work-groups."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
 
-from triga.kernels.opencl.runtime import Launcher, Runtime
+from triga.kernels.opencl.runtime import Launcher, Region, Runtime
 
 _FOLLOW, _DRAW, _FIND, _SUM, _TAKE_STEP, _COUNT = range(6)  # wide.cl's stages
 
@@ -23,7 +23,7 @@ class Blueprint(NamedTuple):
 
 class Mooring(NamedTuple):
     order: NDArray[np.uint8]  # which host and kernel both use
-    buffers: list[cl.Buffer]  # as the blueprint's sizes. The rows may hold anything, and the others are zeroed
+    buffers: Sequence[Region]  # as the blueprint's sizes. The rows may hold anything, and the others are zeroed
     launch: Callable[[], None]
 
 

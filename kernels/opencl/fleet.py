@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 
 from triga.kernels.opencl.berths import Blueprint, Mooring
-from triga.kernels.opencl.runtime import Launcher, Runtime
+from triga.kernels.opencl.runtime import Launcher, Runtime, Slice
 
 
 class FleetTooLarge(MemoryError):
@@ -24,7 +24,7 @@ class _Squadron:
 
     def __init__(self, runtime: Runtime, blueprint: Blueprint, size: int) -> None:
         device = runtime.device
-        step = max(128, device.mem_base_addr_align // 8)
+        step = 128  # bytes, to which each slice is aligned
         strides = [-(-each // step) * step for each in blueprint.sizes]
         if (largest := size * max(strides)) > device.max_mem_alloc_size:
             raise FleetTooLarge(
@@ -42,16 +42,14 @@ class _Squadron:
         orders = np.dtype([("each", blueprint.order, (size,))])
         self._launcher = Launcher(runtime, kernel, orders, *self._buffers, teams=size)
         self._strides = strides
-        self._lock = threading.Lock()
+        self._lock = runtime.lock
         self._turns = [threading.Semaphore(0) for _ in range(size)]
         self._waiting: list[int] = []
         self._aboard = size
         self._failure: Exception | None = None
 
     def mooring(self, number: int) -> Mooring:
-        slices = [
-            it.get_sub_region(number * stride, stride) for it, stride in zip(self._buffers, self._strides, strict=True)
-        ]
+        slices = [Slice(it, number * stride) for it, stride in zip(self._buffers, self._strides, strict=True)]
         orders = self._launcher.bytes.reshape(len(self._turns), -1)
         return Mooring(orders[number], slices, partial(self._launch, number))
 

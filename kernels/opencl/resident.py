@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import pyopencl as cl
 
 from triga.kernels import networks
 from triga.kernels.config import Config
@@ -11,7 +10,7 @@ from triga.kernels.interfaces import State
 from triga.kernels.normaliser import Normaliser, scale_of
 from triga.kernels.opencl.layout import Layout, Memory
 from triga.kernels.opencl.programs import Program
-from triga.kernels.opencl.runtime import Runtime
+from triga.kernels.opencl.runtime import Region, Runtime
 
 # memory.cl's Counters, with which every order to such a kernel begins.
 COUNTERS: list[Any] = [
@@ -34,7 +33,7 @@ class Resident:
             ("counts", "u4", (len(program.statistics),)),
         ]
 
-    def _move_in(self, memory: cl.Buffer, order: Any) -> None:
+    def _move_in(self, memory: Region, order: Any) -> None:
         self._memory, self._order = Memory(self._runtime, self._layout.memory, memory), order
         order["seed"], order["capacity"] = self._config.seed, self._config.capacity
         self._memory["settings"] = list(self._settings.values())

@@ -3,12 +3,13 @@
 import os
 import sys
 import threading
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from importlib.resources import files
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyopencl as cl
@@ -52,6 +53,16 @@ AVX512 = Tiling(16, 4, 24)  # 6 x 4 sums, in 32 registers
 AVX2 = Tiling(8, 2, 12)  # 6 x 2, in 16
 
 
+class Slice(NamedTuple):
+    """Part of a buffer, for the host to read and write. A driver would track a sub-buffer at every launch."""
+
+    buffer: cl.Buffer
+    start: int
+
+
+Region = cl.Buffer | Slice
+
+
 class Runtime:
     def __init__(
         self, device: cl.Device, tiling: Tiling | None = None, share_memory: bool = True, compile_apart: bool = False
@@ -62,6 +73,7 @@ class Runtime:
         self.shares_memory = share_memory and _has_fine_grained_memory(device)
         self.context = _context(device)
         self.queue = cl.CommandQueue(self.context)
+        self.lock = threading.RLock()  # a fleet's threads share the queue, which PoCL's serial driver does not survive
 
     def build(
         self, sources: Sequence[str], defines: Mapping[str, object], kernel: str, takes_scalars: bool = False
@@ -82,25 +94,31 @@ class Runtime:
 
     def zeros(self, size: int) -> cl.Buffer:
         buffer = self.buffer(size)
-        cl.enqueue_fill_buffer(self.queue, buffer, np.zeros(1, np.uint32), 0, size).wait()
+        with self.lock:
+            cl.enqueue_fill_buffer(self.queue, buffer, np.zeros(1, np.uint32), 0, size).wait()
         return buffer
 
-    def write(self, buffer: cl.Buffer, values: NDArray[Any], offset: int = 0) -> None:
+    def write(self, region: Region, values: NDArray[Any], offset: int = 0) -> None:
+        buffer, start = _as_slice(region)
         if values.size:
-            cl.enqueue_copy(self.queue, buffer, np.ascontiguousarray(values), dst_offset=offset)
+            with self.lock:
+                cl.enqueue_copy(self.queue, buffer, np.ascontiguousarray(values), dst_offset=start + offset)
 
-    def read(self, buffer: cl.Buffer, shape: tuple[int, ...], offset: int = 0, dtype: Any = np.float32) -> NDArray[Any]:
-        values = np.empty(shape, dtype)
+    def read(self, region: Region, shape: tuple[int, ...], offset: int = 0, dtype: Any = np.float32) -> NDArray[Any]:
+        (buffer, start), values = _as_slice(region), np.empty(shape, dtype)
         if values.size:
-            cl.enqueue_copy(self.queue, values, buffer, src_offset=offset)
+            with self.lock:
+                cl.enqueue_copy(self.queue, values, buffer, src_offset=start + offset)
         return values
 
     @contextmanager
-    def view(self, buffer: cl.Buffer, shape: tuple[int, ...]) -> Iterator[NDArray[np.float32]]:
+    def view(self, region: Region, shape: tuple[int, ...]) -> Iterator[NDArray[np.float32]]:
         """For reading, with no copy where the device shares the host's memory."""
-        values: Any = cl.enqueue_map_buffer(self.queue, buffer, cl.map_flags.READ, 0, shape, np.dtype("f4"))[0]
-        with values.base:
-            yield values
+        buffer, start = _as_slice(region)
+        with self.lock:
+            values: Any = cl.enqueue_map_buffer(self.queue, buffer, cl.map_flags.READ, start, shape, np.dtype("f4"))[0]
+            with values.base:
+                yield values
 
 
 class Launcher:
@@ -157,6 +175,10 @@ def list_devices() -> dict[str, cl.Device]:
     }
 
 
+def _as_slice(region: Region) -> Slice:
+    return region if isinstance(region, Slice) else Slice(region, 0)
+
+
 def _has_fine_grained_memory(device: cl.Device) -> bool:
     return not device.version.startswith("OpenCL 1.") and bool(
         device.svm_capabilities & cl.device_svm_capabilities.FINE_GRAIN_BUFFER
@@ -175,5 +197,6 @@ def _text(sources: Sequence[str]) -> str:
 @lru_cache(maxsize=64)
 def _program(context: cl.Context, text: str, options: tuple[str, ...]) -> cl.Program:
     program = cl.Program(context, text)
-    program.build(list(options))
+    with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):  # NVIDIA's log is never empty
+        program.build(list(options))
     return program

@@ -162,6 +162,8 @@ class TorchAgent(Hosted, Generic[C]):
             getattr(torch, self.device.type).synchronize()
 
     def tensor(self, array: Any) -> Tensor:
+        if self._routines and isinstance(array, np.ndarray) and array.ndim:
+            return self._routines.uplink.send(array)
         return torch.as_tensor(array, device=self.device)
 
     def normals(self, phase: int, like: Tensor) -> Tensor:

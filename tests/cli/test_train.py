@@ -182,3 +182,17 @@ def test_a_zoo_entry_trains_and_its_policy_is_played_again_and_exported(tmp_path
     assert (again["eval_mean"], len(again["returns"])) == (run["eval_mean"], 2)
     statuses = [harness.triga("evaluate", "out", "--onnx", "policy.onnx", cwd=tmp_path).returncode for _ in range(2)]
     assert statuses == [0, 2]  # it never writes over a file
+
+
+def test_seeds_that_go_together_see_the_users_module_and_its_own_environment_is_refused_at_that_field(tmp_path):
+    (module := tmp_path / "mine.py").write_text(
+        "import gymnasium\n"
+        "gymnasium.register('CartPole-v1', 'gymnasium.envs.classic_control:MountainCarEnv', max_episode_steps=9,"
+        " additional_wrappers=(gymnasium.wrappers.ClipReward.wrapper_spec(min_reward=-1, max_reward=0),))"
+    )
+    (spec := tmp_path / "spec.yaml").write_text(
+        "{env: CartPole-v1, algorithm: ppo, steps: 64, seeds: [1, 2], together: true}"
+    )
+    result = harness.triga("train", spec, "--env-module", module, "--out", tmp_path / "out")
+    assert result.returncode == 2, result.stderr
+    assert "together: It needs the environment inside the kernel." in result.stderr

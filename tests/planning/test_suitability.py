@@ -45,6 +45,7 @@ def test_a_run_goes_where_it_is_pinned_or_else_to_the_kernel_on_a_cpu(spec, chos
         ({"placement": {"actor": "lab1/cpu", "learner": "lab2/cpu"}}, "No one device that has its environment"),
         ({"placement": "lab1/cpu", "backend": "opencl"}, "No device that could take this run supports opencl"),
         ({"placement": "lab2/cpu", "resources": {"gpu": 1}}, "No GPU could take this run"),
+        ({"placement": "lab2/cpu", "hyperparameters": {"precision": "tf32"}}, "No GPU could take this run"),
     ],
 )
 def test_a_run_that_no_device_suits_says_why(spec, reason):

@@ -99,7 +99,7 @@ def test_a_broken_plugin_is_reported_and_leaves_the_others_usable(tmp_path, monk
     (info / "entry_points.txt").write_text("[triga.algorithms]\nabsent = no_such_module:X\nwrong = json:loads\n")
     monkeypatch.syspath_prepend(tmp_path)
     found = probing.answer(ProbeRequest(spec=None), []).plugins
-    assert list(found.algorithms) == ["dqn", "ddpg", "td3", "sac", "ppo", "a2c", "qrdqn"]
+    assert list(found.algorithms) == ["dqn", "ddpg", "td3", "sac", "ppo", "a2c", "a3c", "qrdqn"]
     assert "ModuleNotFoundError" in found.problems[0]
     assert "must name a class" in found.problems[1]
     with pytest.raises(BadInput, match="no policy or checkpoint"):

@@ -58,7 +58,7 @@ def test_defaults_are_stable_baselines3s(algorithm):
     ("algorithm", "settings", "message"),
     [
         ("ppo", "tau: 1", "tau: Unknown key. It is a setting of dqn, ddpg, td3, sac, not of ppo."),
-        ("td3", "use_sde: true", "use_sde: Unknown key. It is a setting of sac, ppo, a2c, not of td3."),
+        ("td3", "use_sde: true", "use_sde: Unknown key. It is a setting of sac, ppo, a2c, a3c, not of td3."),
         ("ppo", "sde_sample_freq: 4", "sde_sample_freq: This has no effect without use_sde: true."),
         ("sac", "use_sde: true, train_freq: [1, episode]", "sde_sample_freq: Where train_freq counts episodes"),
         ("ppo", "policy: MlpLstmPolicy", "policy: Unknown key."),
@@ -130,7 +130,7 @@ def test_free_form_values_read_as_meant():
         ("seeds=[1, 1]", "seeds: Must not repeat"),
         (
             "algorithm=ppo2",
-            "algorithm: Must be one of dqn, ddpg, td3, sac, ppo, a2c. It is 'ppo2'. Did you mean 'ppo'?",
+            "algorithm: Must be one of dqn, ddpg, td3, sac, ppo, a2c, a3c. It is 'ppo2'. Did you mean 'ppo'?",
         ),
         ("backend=cuda", "backend: Must be 'auto', 'opencl', 'torch' or 'fpga'"),
         ("backend=fpga", "backend: This version has no FPGA kernels"),

@@ -1,4 +1,5 @@
 import os
+import re
 from pathlib import Path
 
 import gymnasium
@@ -102,6 +103,8 @@ def test_each_of_the_zoos_own_entries_keeps_its_numbers_or_is_refused_by_a_setti
             imported += 1
             numbers = {key: value for key, value in entry.items() if type(value) in (int, float)}
             assert spec.steps == numbers.pop("n_timesteps")
+            if stack := numbers.pop("frame_stack", None):
+                assert re.search(f"'(frame_stack|stack_size)': {stack}", str(spec.wrappers)), (path.name, env)
             assert {key: spec.hyperparameters[key] for key in numbers} == numbers
     assert imported
 

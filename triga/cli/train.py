@@ -78,7 +78,8 @@ def run(
                 return _train_split(job, seats, devices, modules, watcher, stop) if seats else train(job, watcher, stop)
 
             if is_together:
-                train_together([Passage(job, watchers[job.seed], stop) for job in jobs])
+                loading.import_modules(modules)
+                train_together([Passage(job, watchers[job.seed], stop) for job in _sharing(jobs, len(jobs))])
                 if refused := next((it.result for it in watchers.values() if it.result["cause"] == "refused"), None):
                     raise BadInput.at("", refused["reason"])
             else:
@@ -104,6 +105,10 @@ def _goes_together(spec: Spec, device: Device, modules: list[str]) -> bool:
     return is_possible and spec.goes_together(len(spec.seeds), device.kind, traits.shapes.update_flops)
 
 
+def _sharing(jobs: list[Job], at_once: int) -> list[Job]:
+    return [job.model_copy(update={"at_once": at_once}) for job in jobs]
+
+
 def _train_all(
     jobs: list[Job],
     at_once: int,
@@ -114,7 +119,7 @@ def _train_all(
 ) -> None:
     if at_once > 1:
         together = SideBySide(modules, stop)
-        together.run(jobs, at_once, watchers.__getitem__)
+        together.run(_sharing(jobs, at_once), at_once, watchers.__getitem__)
         jobs = [job for job in jobs if job.seed not in together.endings]
         if jobs and together.endings and not stop.requested:
             errors.print(

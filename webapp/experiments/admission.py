@@ -58,8 +58,8 @@ def admit(experiment: Experiment, steps: int | None = None) -> None:
         assert answer.shapes
         shapes, experiment.document["hyperparameters"] = answer.shapes, answer.hyperparameters or {}
         experiment.replay_bytes, experiment.working_bytes = _storable(answer.replay_bytes, answer.working_bytes)
-    if spec.native_env is True and answer.native_obstacle:
-        raise BadInput.at("native_env", answer.native_obstacle)
+    if (field := spec.insists_on_native_env) and answer.native_obstacle:
+        raise BadInput.at(field, f"It needs the environment inside the kernel. {answer.native_obstacle}")
     experiment.runs_users_code = bool(experiment.code_id) or spec.uses_plugins or not answer.is_gymnasiums
     experiment.probed = Traits.of(spec, shapes, answer, experiment.code.digest if experiment.code else "").model_dump()
     settings = [spec.hyperparameters.get(name) for name in ("features_extractor", "precision")]

@@ -96,8 +96,8 @@ class Finder:
             return offers
         if spec.must_split:
             return MUST_SPLIT
-        backend = "torch" if spec.needs_torch else spec.fused_backend
-        wants_gpu = bool(spec.resources.gpu or spec.resources.gpu_memory)
+        backend = "torch" if spec.needs_torch else "opencl" if spec.together is True else spec.fused_backend
+        wants_gpu = spec.needs_gpu
         if (key := (offers, repr(spec.pins), wants_gpu, backend)) not in self._found:
             self._found[key] = self._find(offers, spec.pins, wants_gpu, backend)
         return self._found[key]
@@ -109,7 +109,9 @@ class Finder:
             unmet = misplaced(everything, pins)
             return Problem("placement", unmet) if unmet else MUST_SPLIT
         if wants_gpu and not (seats := [seat for seat in seats if seat[1].kind == "gpu"]):
-            return Problem("resources", "No GPU could take this run.")
+            return Problem(
+                "resources", "No GPU could take this run. gpu, gpu_memory and precision: tf32 each need one."
+            )
         if not (seats := [it for it in seats if (it[1].backends if backend == "auto" else backend in it[1].backends)]):
             return Problem(
                 "backend", f"No device that could take this run supports {backend}. The Devices page says why."

@@ -70,7 +70,8 @@ class Settings(Section):
         "action_noise": "Give noise_type and noise_std.",
         "replay_buffer_class": "Triga has no HER. n_steps and prioritized_replay are settings.",
         "n_timesteps": "Give it as steps, at the top of the spec.",
-        **dict.fromkeys(("env_wrapper", "frame_stack"), "Give wrappers, at the top of the spec."),
+        "env_wrapper": "Give wrappers, at the top of the spec.",
+        "frame_stack": "Give wrappers, at the top of the spec. An Atari game has a stack of four without any.",
         **dict.fromkeys(("full_std", "use_expln", "squash_output", "clip_mean"), _PLAIN_SDE),
     }
 

@@ -91,6 +91,11 @@ def is_atari(env: gymnasium.Env[Any, Any]) -> bool:
     return "ale_py" in sys.modules and isinstance(env.unwrapped, sys.modules["ale_py"].AtariEnv)
 
 
+def is_a_screen(env: gymnasium.Env[Any, Any]) -> bool:
+    """Of Atari, and not its RAM."""
+    return is_atari(env) and len(env.unwrapped.observation_space.shape or ()) > 1
+
+
 def registered_ids() -> list[str]:
     register_atari()
     return sorted(gymnasium.registry)
@@ -101,8 +106,7 @@ def make(
 ) -> gymnasium.Env[Any, Any]:
     kinds = [(name, plugins.load("wrappers", name, "wrappers"), own) for each in wrappers for name, own in each.items()]
     env = _make_bare(env_id, kwargs)
-    is_a_screen = is_atari(env) and len(env.observation_space.shape or ()) > 1
-    if is_a_screen and not kinds and isinstance(env.action_space, gymnasium.spaces.Discrete):
+    if is_a_screen(env) and not kinds and isinstance(env.action_space, gymnasium.spaces.Discrete):
         kinds = [("AtariWrapper", atari_wrapper, {})]
     for name, kind, own in kinds:
         try:

@@ -19,7 +19,7 @@ def describe(space: spaces.Space[Any]) -> dict[str, Any]:
     vector = all(isinstance(leaf, _VECTOR_SPACES) for leaf in _leaves(space))
     return {
         "features": (spaces.flatdim(space) or None) if vector else None,
-        "pixels": any(map(_is_image, _leaves(space))),
+        "pixels": any(_is_image(leaf) or _looks_like_one(leaf) for leaf in _leaves(space)),
     }
 
 
@@ -101,3 +101,8 @@ def _is_image(space: spaces.Space[Any]) -> bool:
     """By Stable-Baselines3's rule, so that the same environments count as pixels."""
     is_bytes = isinstance(space, spaces.Box) and len(space.shape) == 3 and space.dtype == np.uint8
     return is_bytes and bool((space.low == 0).all() and (space.high == 255).all())  # type: ignore[attr-defined]
+
+
+def _looks_like_one(space: spaces.Space[Any]) -> bool:
+    """Such as a picture that has been scaled to floats."""
+    return isinstance(space, spaces.Box) and len(space.shape) == 3 and sorted(space.shape)[1] >= 20

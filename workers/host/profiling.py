@@ -97,7 +97,9 @@ class _Bench:
     def costs(self, backend: Backend, address: str) -> Costs:
         config = self._config
         world, _ = setting.world_for(
-            self._spec.model_copy(update={"native_env": "auto"}), self._instances.first, backend.name
+            self._spec.model_copy(update={"native_env": "auto", "together": "auto"}),
+            self._instances.first,
+            backend.name,
         )
         player = backend.agent(self._acting, address)
         native = backend.agent(self._acting, address, 1, world) if isinstance(world, World) else None

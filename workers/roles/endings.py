@@ -54,12 +54,14 @@ def _cause(error: Exception, device: Device) -> tuple[Cause, str]:
         return "peer", f"A link could not be made. {error}"
     if files.is_disk_full(error):
         return "disk_full", f"Its host's disk is full: {error}"
-    is_own_class = type(error).__name__ in ("OutOfMemoryError", "FleetTooLarge")
+    is_own_class = type(error).__name__ == "OutOfMemoryError"
     if device.kind == "gpu" and (is_own_class or any(sign in str(error) for sign in _SIGNS_OF_A_FULL_GPU)):
         return "gpu_memory", (
             f"{device.name} ran out of memory. It has {size_text(device.memory)}, which other runs may share. Lower "
             f"batch_size or buffer_size, or reserve more with resources.gpu_memory. {describe_exception(error)}"
         )
+    if type(error).__name__ == "FleetTooLarge":
+        return "refused", f"together: {error}"
     # torch and PyOpenCL each have a class of their own, and neither may be loaded.
     if isinstance(error, MemoryError) or type(error).__name__.endswith("MemoryError"):
         return "out_of_memory", f"The run ran out of memory: {describe_exception(error)}"

@@ -15,7 +15,7 @@ from triga import __version__
 from triga.kernels.config import Config
 from triga.kernels.interfaces import State
 from triga.workers import backends, racing
-from triga.workers.envs import info
+from triga.workers.envs import info, loading
 from triga.workers.envs.adapter import Environment
 from triga.workers.envs.faults import EnvironmentFault
 from triga.workers.problems import BadInput, Diverged
@@ -68,7 +68,7 @@ class Run:
         job, spec = self.job, self.spec
         self.instances, self.config = setting.open_environment(spec, job.seed, self.cleanup, self._warn)
         if not job.cast:
-            _require_memory(self.config)
+            _require_memory(self.config, job.at_once)
         self._troubles = Troubles(self.config)
         self._describe(env := self.instances.first)
         began = time.perf_counter()
@@ -278,13 +278,15 @@ class Run:
             self.emit(Log(line=f"Actions are masked by {env.spaces.masks}. action_masks: false turns that off."))
         if env.game:
             self.emit(Log(line="The game has the standard preprocessing. Curves show raw scores of whole games."))
+        elif loading.is_a_screen(env.gymnasium):
+            self._warn("With wrappers, a game gets the standard preprocessing only if AtariWrapper is the first.")
         if cnn := self.config.cnn:
             planes, height, width, _ = cnn.picture
             self.emit(Log(line=f"Pictures of {planes} by {height} by {width} go through the {cnn.name} network."))
         elif env.spaces.pixels and not self.config.extractor:
             self._warn(
                 "The observations are images, and go flattened into a dense network. dqn, ppo, a2c and a3c have cnn "
-                "for one picture of at least 20 pixels a side. For others, see features_extractor."
+                "for one picture of uint8, of at least 20 pixels a side. For others, see features_extractor."
             )
 
     def _threads(self, backend: backends.Backend, address: str, in_kernel: bool) -> int:
@@ -306,11 +308,12 @@ def _local_file(init_from: int | str) -> Path:
     return Path(os.path.expanduser(init_from))  # noqa: PTH111 - pathlib's raises for an unknown user
 
 
-def _require_memory(config: Config) -> None:
-    needed, total = config.replay_bytes + config.working_bytes, psutil.virtual_memory().total
+def _require_memory(config: Config, runs: int) -> None:
+    needed, total = runs * (config.replay_bytes + config.working_bytes), psutil.virtual_memory().total
     if needed > total:
+        what = "The replay and the network" if runs == 1 else f"The replays and networks of {runs:,} runs at once"
         raise BadInput.at(
             "hyperparameters",
-            f"The replay and the network need about {needed / 1e9:,.1f} GB, and this host has {total / 1e9:,.1f} GB. "
+            f"{what} need about {needed / 1e9:,.1f} GB, and this host has {total / 1e9:,.1f} GB. "
             "Lower buffer_size, batch_size or net_arch.",
         )

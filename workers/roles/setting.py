@@ -39,6 +39,6 @@ def world_for(spec: Spec, env: Environment, backend: str) -> tuple[World | None,
     world = native.world_of(env) if backend == "opencl" else f"The back end is {backend}."
     if isinstance(world, World):
         return world, "The kernel has this very environment. Evaluation is on Gymnasium's."
-    if spec.native_env is True:
-        raise BadInput.at("native_env", world)
+    if field := spec.insists_on_native_env:
+        raise BadInput.at(field, f"It needs the environment inside the kernel. {world}")
     return None, world

@@ -71,7 +71,7 @@ def test_a_modified_environment_is_never_replaced(train, monkeypatch, env, spec,
     assert reason in started.native_env_reason
     ended = train(env, 10, spec={**spec, "native_env": True}).ended
     assert ended.cause == "refused"
-    assert ended.reason == f"native_env: {started.native_env_reason}"
+    assert ended.reason == f"native_env: It needs the environment inside the kernel. {started.native_env_reason}"
 
 
 @pytest.fixture

@@ -138,6 +138,7 @@ def test_the_last_two_checkpoints_the_best_and_the_policy_are_kept(train):
     spec = {"log_every": 100, "evaluation": {"every": 100}, "checkpoint_seconds": 0}
     outcome = train("CartPole-v1", 1000, spec=spec, **QUICK)
     names = {checkpoints.checkpoint_name(900), checkpoints.checkpoint_name(1000), checkpoints.BEST, checkpoints.POLICY}
+    names |= {f"policy-{step:013}.safetensors" for step in (100, 500)}  # for videos
     assert {path.name for path in outcome.folder.iterdir()} == names
     best = checkpoints.load(outcome.folder / checkpoints.BEST).facts
     evaluations = outcome.curve("eval/mean_reward")

@@ -8,6 +8,7 @@ import triga
 from tests.workers.test_onnx_export import session_of
 from triga.workers import racing
 from triga.workers.backends import BACKENDS
+from triga.workers.envs import observations
 
 SETTINGS = {
     "dqn": {"steps": 1200, "learning_rate": 1e-3, "gamma": 0.3, "target_update_interval": 100, "batch_size": 16},
@@ -84,3 +85,15 @@ def test_what_cannot_work_is_refused(train, env, changes, message):
 def test_a_picture_of_whole_floats_is_the_same_picture(train):
     runs = [train("Spot-v0", 120, spec={"env_kwargs": {"dtype": each}}) for each in ("uint8", "float64")]
     assert runs[0].curve("train/loss") == runs[1].curve("train/loss") != {}
+
+
+@only_opencl
+def test_a_game_that_loses_its_preprocessing_to_other_wrappers_is_warned_of(train):
+    spec = {"wrappers": [{"TimeLimit": {"max_episode_steps": 5}}], "evaluation": {"every": 0, "episodes": 1}}
+    run = train("PongNoFrameskip-v4", 5, "a2c", spec=spec, cnn="small")
+    assert any("only if AtariWrapper is the first" in line for line in run.warnings), run.ended
+
+
+def test_a_picture_of_floats_is_known_for_one():
+    assert observations.describe(gymnasium.spaces.Box(0, 1, (40, 40, 3)))["pixels"]
+    assert not observations.describe(gymnasium.spaces.Box(0, 1, (40, 4, 3)))["pixels"]

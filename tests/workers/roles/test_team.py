@@ -59,7 +59,7 @@ def test_a_batch_split_over_unlike_devices_gives_the_update_of_one(cpu, algorith
         if is_on_policy:
             whole.learn(1, 0.5)
         else:
-            whole._update(batch, 0.5)
+            whole.update(batch, 0.5)
             np.testing.assert_allclose(team.errors, whole.td_errors(150), rtol=1e-3, atol=1e-5)
     for agent in agents:
         cases.assert_close(changes(agent, config), changes(whole, config), 2e-3)

@@ -1,5 +1,7 @@
 """Runs that share each launch of the kernel."""
 
+import sys
+
 import numpy as np
 import pytest
 
@@ -50,6 +52,22 @@ def check_each_is_as_alone(device, folder, algorithm, count):
 @pytest.mark.parametrize("algorithm", SETTINGS)
 def test_each_trains_exactly_as_it_does_alone(cpu, tmp_path, algorithm):
     check_each_is_as_alone(cpu, tmp_path, algorithm, count=6)
+
+
+def test_its_threads_may_be_interrupted_anywhere(cpu, tmp_path):
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        rounds = [travel([job_for(cpu, tmp_path / str(it), "ppo", seed) for seed in range(6)]) for it in range(15)]
+    finally:
+        sys.setswitchinterval(usual)
+    assert all([it.curves() for it in outcomes] == [it.curves() for it in rounds[0]] for outcomes in rounds)
+
+
+def test_runs_that_fit_the_host_only_one_at_a_time_are_refused_with_the_figures(cpu, tmp_path):
+    (outcome,) = travel([job_for(cpu, tmp_path, "dqn", 1).model_copy(update={"at_once": 10**9})])
+    assert outcome.ended.cause == "refused"
+    assert "of 1,000,000,000 runs at once need about" in outcome.ended.reason
 
 
 def test_one_stops_or_fails_alone_and_goes_on_later_in_other_company(cpu, tmp_path):

@@ -46,7 +46,7 @@ class Candidates:
         spec, sites = self._workload.spec, list(self._sites)
         for each in spec.pins if role == FUSED else [pin] * (pin != "auto"):
             sites = [site for site in sites if meets(site.device, each)]
-        if role in (FUSED, "learner") and (spec.resources.gpu or spec.resources.gpu_memory):
+        if role in (FUSED, "learner") and spec.needs_gpu:
             return [site for site in sites if site.device.kind == "gpu"]
         return sites
 

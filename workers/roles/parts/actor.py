@@ -27,6 +27,7 @@ _LISTEN_SECONDS = 0.1
 
 def acting_config(config: Config, copies: int) -> Config:
     """Its ring holds one order's steps."""
+    config = replace(config, precision="float32") if config.precision == "tf32" else config  # that is the card's
     if isinstance(config, OffPolicyConfig):
         steps = min(pacing.MOST_STEPS, _MOST_BYTES // (4 * config.row_size))
         return replace(config, capacity=max(1, steps // copies) * copies, priorities=None)
