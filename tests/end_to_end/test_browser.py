@@ -65,7 +65,7 @@ def test_from_the_printed_link_to_a_learnt_policy(page, pool):
     page.wait_for_function("[...document.querySelectorAll('video')].some(it => it.currentTime > 0.2 && it.videoWidth)")
 
     with page.expect_download() as download:
-        page.get_by_role("link", name="Final policy step").click()
+        page.get_by_role("link", name="Final policy as safetensors").click()
     assert checkpoints.load(download.value.path()).arrays["online.actor.1.weight"].shape == (64, 64)
 
     total = pool.get(f"runs/{run}")["steps"] + 5000

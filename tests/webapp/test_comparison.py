@@ -30,6 +30,8 @@ def test_it_says_which_is_better_and_shows_only_what_differs(finished, compare):
     assert found["verdict"].startswith("fast is better than slow: a run of it wins 97% of the time")
     assert compare(slow, fast, baseline=1)["contenders"][0]["improvement"]["value"] == pytest.approx(1 / 36)
     assert "do not show" in compare(slow, finished(1.5, 2, 3, 4, 5, 6.5))["verdict"]
+    tied = finished(*[9] * 7, 1, name="mostly"), finished(*[9] * 8, name="always")
+    assert "always is better than mostly: a run of it wins 56%" in compare(*tied)["verdict"]
 
 
 def test_with_too_few_seeds_it_says_so_and_one_click_adds_more(finished, compare, browser, person):

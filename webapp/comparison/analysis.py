@@ -140,6 +140,9 @@ def _verdict(found: list[Contender], scores: dict[str, list[Numbers]], has_score
     if first.has_too_few or second.has_too_few:
         return f"There are too few seeds to tell {first.label} from {second.label}: each needs at least {TOO_FEW}."
     chance = statistics.probability_of_improvement(scores[first.label], scores[second.label])
+    if chance.value < 0.5 and first.iqm and second.iqm and first.iqm.value == second.iqm.value:  # as at a top score
+        first, second = second, first
+        chance = statistics.probability_of_improvement(scores[first.label], scores[second.label])
     odds = f"a run of it wins {chance.value:.0%} of the time ({chance.low:.0%} to {chance.high:.0%})"
     if chance.low <= 0.5 or not _is_beyond_chance(chance.value, scores[first.label], scores[second.label]):
         return f"These seeds do not show that {first.label} is better than {second.label}: {odds}."
