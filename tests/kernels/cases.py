@@ -176,8 +176,14 @@ def check_convolution(kernels, cnn, count, tolerance=1e-5):
 
     random, size, weights = np.random.default_rng(3), math.prod(cnn.picture[:3]), cnn.initial_weights(1, 0)
     seen = np.zeros((count, -(-size // 4)), np.float32)
-    seen.view(np.uint8)[:, :size] = random.integers(0, 256, (count, size))
     (reference := networks.Cnn(cnn)).load_state_dict(networks.to_tensors(weights))
+    margins, is_unfit = [], np.ones(count, bool)
+    for layer in reference:
+        layer.register_forward_hook(lambda _, __, sums: margins.append(sums.detach().abs().flatten(1).amin(1)))
+    while is_unfit.any():  # rounding decides the slope of a unit at ReLU's kink, so such pictures are drawn again
+        seen.view(np.uint8)[is_unfit, :size] = random.integers(0, 256, (is_unfit.sum(), size))
+        reference(torch.tensor(seen))
+        is_unfit = torch.stack(margins[-len(reference) :]).amin(0).numpy() < 3e-6
     slopes, expected = random.standard_normal((count, cnn.width), np.float32), reference(torch.tensor(seen))
     expected.backward(torch.tensor(slopes))
     kernels.write(held := kernels.new_weights(), weights)
