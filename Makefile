@@ -2,8 +2,11 @@
 
 PYTHON ?= python3
 BIN := .venv/bin
+# The tests start hundreds of processes, each of which would otherwise compile the same modules.
+PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest
+IN_PARALLEL := --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: up setup test test-gpu lint drills bench bench-gpu learning constraints
+.PHONY: up setup test test-long test-gpu lint drills bench bench-gpu learning constraints
 
 up: .venv/.triga
 	@exec $(BIN)/triga up $(ARGS)
@@ -11,10 +14,13 @@ up: .venv/.triga
 setup: .venv/.triga
 
 test: lint .venv/.browser .venv/.oclgrind
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+	$(PYTEST) $(IN_PARALLEL) $(ARGS)
+
+test-long: .venv/.browser
+	$(PYTEST) $(IN_PARALLEL) -m long --ignore tests/drills $(ARGS)
 
 test-gpu: .venv/.dev
-	$(BIN)/pytest tests/gpu $(ARGS)
+	$(PYTEST) tests/gpu $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -23,7 +29,7 @@ lint: .venv/.dev
 	$(BIN)/lint-imports
 
 drills: .venv/.dev
-	$(BIN)/pytest -m "" -v tests/drills $(ARGS)
+	$(PYTEST) -m "" -v tests/drills $(ARGS)
 
 bench: .venv/.browser .venv-peers/.ready
 	$(BIN)/python -m benchmarks $(ARGS)

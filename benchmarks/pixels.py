@@ -1,5 +1,6 @@
 """Pong beside Stable-Baselines3, A3C beside a plain one in torch, and the two ways to step Atari."""
 
+import os
 import statistics
 import time
 from collections.abc import Callable
@@ -84,21 +85,32 @@ def a3c() -> bool:
 
 
 def emulators() -> bool:
-    own = [Environment(Recipe(PONG, keeps_bytes=True)) for _ in range(8)]
-    vector = gymnasium.make_vec("ALE/Pong-v5", len(own), num_threads=1, repeat_action_probability=0.0)
-    seconds: dict[str, list[float]] = {"Triga's wrapper": [], "ale-py's vector environment": []}
+    allowed = common.cores()
+    os.sched_setaffinity(0, allowed[-1:])  # before the vector environment starts its thread
+    try:
+        seconds = _steps_in_turn()
+    finally:
+        os.sched_setaffinity(0, allowed)
+    print("\nA step of Pong with its preprocessing, among 8 copies on one core; median (range) of 5")
+    for name, spent in zip(("Triga's wrapper", "ale-py's vector environment"), seconds.T, strict=True):
+        print(f"  {name}: {common.spread(1e6 * spent, '.0f')} µs")
+    ours, theirs = np.median(seconds, 0)
+    return common.verdict(ours <= theirs, "the one that Triga uses is the faster")
+
+
+def _steps_in_turn(rounds: int = 5, steps: int = 300, copies: int = 8) -> np.ndarray:
+    """Each side's seconds for a step, in each round."""
+    own = [Environment(Recipe(PONG, keeps_bytes=True)) for _ in range(copies)]
+    vector = gymnasium.make_vec("ALE/Pong-v5", copies, num_threads=1, repeat_action_probability=0.0)
     steppers = (lambda row: [env.step(action) for env, action in zip(own, row, strict=True)], vector.step)
-    for seed in range(5):
+    seconds = np.zeros((rounds, len(steppers)))
+    for seed in range(rounds):
         vector.reset(seed=seed)
         for env in own:
             env.reset(seed)
-        for step, spent in zip(steppers, seconds.values(), strict=True):
-            actions, began = np.random.default_rng(seed).integers(6, size=(300, len(own))), time.perf_counter()
-            for row in actions:
+        for row in np.random.default_rng(seed).integers(6, size=(steps, copies)):
+            for side, step in enumerate(steppers):
+                began = time.perf_counter()
                 step(row)
-            spent.append(1e6 * (time.perf_counter() - began) / actions.size)
-    print("\nA step of Pong with its preprocessing, among 8 copies on one thread; median (range) of 5")
-    for name, spent in seconds.items():
-        print(f"  {name}: {common.spread(spent, '.0f')} µs")
-    ours, theirs = map(statistics.median, seconds.values())
-    return common.verdict(ours <= theirs, "the one that Triga uses is the faster")
+                seconds[seed, side] += time.perf_counter() - began
+    return seconds / (steps * copies)

@@ -24,9 +24,10 @@ function table() {
 }
 
 function draw() {
-  curves = dataOf("profile-curves");
+  const { x, curves: given } = dataOf("profile-curves");
+  curves = given.map((curve) => ({ ...curve, x, stairs: true }));
   home.hidden = !curves.length;
-  if (curves.length) chart.draw({ curves, marks: [] }, zoom ?? [curves[0].x[0], curves[0].x.at(-1)], false);
+  if (curves.length) chart.draw({ curves, marks: [] }, zoom ?? [x[0], x.at(-1)], false);
 }
 
 home.append(chart.figure);

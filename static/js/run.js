@@ -8,7 +8,7 @@ const MOST_LOG_LINES = 2500;
 
 const [summary, log, connection] = ["summary", "log", "connection"].map((id) => document.getElementById(id));
 const board = new Board();
-let state;
+let state = summary.dataset.state;
 
 function appendLog(lines) {
   if (!lines.length) return;
@@ -27,12 +27,12 @@ function onMessage(message) {
   if (message.kind === "news") board.add(message.series);
   appendLog(message.log ?? []);
 
-  if (message.state !== state || (message.kind === "tick" && summary.querySelector("[data-active]"))) {
+  if (message.state !== state || (message.kind !== "news" && summary.querySelector("[data-active]"))) {
     state = message.state;
     summary.dispatchEvent(new Event("refresh"));
-    if (["failed", "lost", "stopped"].includes(state)) {
-      document.getElementById("no-charts").textContent = "The run ended before its first point.";
-    }
+  }
+  if (["failed", "lost", "stopped"].includes(state)) {
+    document.getElementById("no-charts").textContent = "The run ended before its first point.";
   }
 }
 

@@ -38,7 +38,7 @@ def link_declared_dependencies(folder):
                 (folder / top).symlink_to(installed.locate_file(top))
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.long)])
 def test_an_installed_triga_trains_from_another_folder_and_leaves_torch_alone(cpu, tmp_path, source):
     if source == "wheel":
         output(sys.executable, "-m", "build", "--outdir", tmp_path, ROOT)  # by way of the sdist

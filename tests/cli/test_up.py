@@ -72,6 +72,7 @@ def test_it_is_safe_by_default_and_ctrl_c_saves_its_runs_for_the_next_start_and_
         harness.wait_for(lambda: not any(map(harness.alive, processes)))
 
 
+@pytest.mark.long
 def test_a_token_made_before_the_first_start_works(cpu, tmp_path):
     token = harness.triga("token", "create", "--data-dir", tmp_path / "data").stdout.splitlines()[-1]
     with harness.Pool(tmp_path) as pool:
@@ -79,6 +80,7 @@ def test_a_token_made_before_the_first_start_works(cpu, tmp_path):
         assert "/welcome/" in pool.link
 
 
+@pytest.mark.long
 def test_a_worker_with_no_module_ends_a_run_on_several_cores_and_a_benchmark(cpu, tmp_path):
     """Their runners are not kept, and do not exit by themselves."""
     with harness.Pool(tmp_path) as pool:

@@ -54,6 +54,7 @@ def test_runs_that_end_while_the_web_server_is_down(lab):
     lab.check()
 
 
+@pytest.mark.long
 def test_a_killed_worker_that_is_restarted(lab):
     lab.load(SHORT)
     lab.kill("worker")
@@ -123,6 +124,7 @@ def test_the_servers_disk_is_full(lab):
     assert len(list((lab.pool.data_dir / "artifacts").iterdir())) == listed
 
 
+@pytest.mark.long
 def test_a_corrupt_latest_checkpoint(lab):
     lab.load(SHORT)
     lab.pool.post(f"runs/{(run := lab.runs[0])}/pause")

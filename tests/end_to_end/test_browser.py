@@ -82,6 +82,7 @@ def test_from_the_printed_link_to_a_learnt_policy(page, pool):
     expect(page.get_by_text("Deleted cartpole-dqn")).to_be_visible()
 
 
+@pytest.mark.long
 def test_a_plugin_appears_in_the_form_trains_and_hands_its_weights_on(page, pool):
     page.goto(f"{pool.url}/launch/")
     page.fill("[name=env]", "Echo-v0")

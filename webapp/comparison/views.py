@@ -121,18 +121,13 @@ def _rows(found: Comparison) -> list[dict[str, Any]]:
     ]
 
 
-def _profiles(found: Comparison) -> list[dict[str, Any]]:
-    return [
-        {
-            "label": each.label,
-            "colour": place % _COLOURS,
-            "stairs": True,
-            "x": found.thresholds,
-            **each.profile.model_dump(),
-        }
+def _profiles(found: Comparison) -> dict[str, Any]:
+    curves = [
+        {"label": each.label, "colour": place % _COLOURS, **each.profile.model_dump()}
         for place, each in enumerate(found.contenders)
         if each.profile
     ]
+    return {"x": found.thresholds, "curves": curves}
 
 
 def _board(found: Comparison, runs: list[Run]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Atari's standard preprocessing (Mnih et al., 2015), straight on the emulator."""
 
+import math
 from typing import Any
 
 import cv2
@@ -12,6 +13,24 @@ from triga.workers.envs.loading import is_atari
 from triga.workers.envs.wrappers import Env, Step, whole
 
 _FRAMES_A_SECOND = 60
+
+
+class _Shrinker:
+    """Averages over areas. A band of rows shrinks without its neighbours, so only those that changed are done again."""
+
+    def __init__(self, height: int, width: int, side: int) -> None:
+        bands = math.gcd(height, side) if side <= min(height, width) else 1  # enlarging interpolates between rows
+        self._screen = np.zeros((bands, height // bands, width), np.uint8)
+        self._frame = np.zeros((bands, side // bands, side), np.uint8)
+
+    def shrink(self, screen: Any) -> Any:
+        bands, (_, rows, side) = screen.reshape(self._screen.shape), self._frame.shape
+        if len(changed := np.flatnonzero((bands != self._screen).any((1, 2)))):
+            self._screen[changed] = fresh = bands[changed]
+            size = side, rows * len(changed)
+            shrunk = cv2.resize(fresh.reshape(-1, screen.shape[1]), size, interpolation=cv2.INTER_AREA)
+            self._frame[changed] = shrunk.reshape(-1, rows, side)
+        return self._frame.reshape(side, side)
 
 
 class AtariWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
@@ -47,6 +66,7 @@ class AtariWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
         self._actions = [getattr(Action, name) for name in game.get_action_meanings()]
         self._opening = self._actions[1:3] if self._actions[1:2] == [Action.FIRE] else []  # some games wait for it
         self._screens = np.zeros((2, *self._ale.getScreenDims()), np.uint8)
+        self._shrinker = _Shrinker(*self._ale.getScreenDims(), side)
         self._stack = np.zeros(self.observation_space.shape, np.uint8)
         self._most_steps = env.spec and env.spec.max_episode_steps
         self.time_limit = self._most_steps or -(-self._ale.getInt("max_num_frames_per_episode") // self._skip) or None
@@ -90,6 +110,5 @@ class AtariWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
     def _observe(self) -> Any:
         """Sprites flicker, so a pixel is the brighter of the last two screens'."""
         screen = np.maximum(*self._screens) if self._skip > 1 else self._screens[0]
-        frame = cv2.resize(screen, self._stack.shape[1:], interpolation=cv2.INTER_AREA)
-        self._stack = np.concatenate((self._stack[1:], frame[None]))
+        self._stack = np.concatenate((self._stack[1:], self._shrinker.shrink(screen)[None]))
         return self._stack.copy()

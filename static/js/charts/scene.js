@@ -67,6 +67,7 @@ export function pathsOf({ curves, marks }, x, y, box, colours) {
   for (const curve of curves) {
     const colour = (palette[curve.colour] ??= token(`--curve-${curve.colour}`));
     const point = (key) => (at) => {
+      if (curve.stairs && at < curve.x.length - 1 && curve[key][at] === curve[key][at - 1]) return [];
       const own = `${across(curve.x[at])} ${down(curve[key][at])}`;
       return curve.stairs && at ? [`${across(curve.x[at])} ${down(curve[key][at - 1])}`, own] : own;
     };
@@ -84,7 +85,7 @@ export function pathsOf({ curves, marks }, x, y, box, colours) {
     if (curve.seeds?.some((count) => count < most)) strong.push({ d: line(has("y")), colour, width: 1.2, dash: [3, 4] });
     strong.push({ d: line(isWhole), colour, width: 1.6 });
     const isAlone = (at) => curve.x.length <= MOST_DOTS || !(has("y")(at - 1) || has("y")(at + 1));
-    const dots = [...curve.x.keys()].filter((at) => has("y")(at) && isAlone(at));
+    const dots = [...curve.x.keys()].filter((at) => !curve.stairs && has("y")(at) && isAlone(at));
     strong.push({ d: dots.map((at) => `M${point("y")(at)}h0`).join(""), colour, width: 4.5 });
   }
 

@@ -1,9 +1,11 @@
+import cv2
 import gymnasium
 import numpy as np
 import pytest
 
 from triga.kernels.replay import columns
 from triga.workers.envs.adapter import Environment, Recipe
+from triga.workers.envs.atari import _Shrinker
 from triga.workers.envs.vector import Rules, local_vector
 from triga.workers.problems import BadInput
 
@@ -65,3 +67,12 @@ def test_a_time_limit_counts_the_agents_steps_and_is_no_termination():
 def test_a_wrong_use_of_the_wrapper_is_refused(env, wrappers, message):
     with pytest.raises(BadInput, match=message):
         Environment(Recipe(env, wrappers=wrappers))
+
+
+@pytest.mark.parametrize("side", [84, 42, 64, 105, 160, 168, 252])
+def test_shrinking_only_what_changed_gives_the_whole_screens_frame(side):
+    random, screen, shrinker = np.random.default_rng(side), np.zeros((210, 160), np.uint8), _Shrinker(210, 160, side)
+    for count in (0, 210, 0, 1, 3, 20, 100):
+        screen[random.choice(210, count, replace=False)] = random.integers(0, 256, (count, 160))
+        whole = cv2.resize(screen, (side, side), interpolation=cv2.INTER_AREA)
+        np.testing.assert_array_equal(shrinker.shrink(screen), whole)

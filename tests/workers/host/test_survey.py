@@ -3,6 +3,8 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from tests import harness
 from triga.workers.host import survey
 from triga.workers.host.survey import Sighting
@@ -38,6 +40,7 @@ def test_a_driver_that_computes_wrong_values_fails_its_self_test(cpu):
     assert "wrong values" in json.loads(result.stdout.splitlines()[-1])[0]["problems"]["opencl"]
 
 
+@pytest.mark.long
 def test_the_kernel_works_on_a_machine_without_a_linker(cpu, tmp_path):
     result = harness.triga("doctor", PATH=str(tmp_path), POCL_CACHE_DIR=str(tmp_path), OCL_ICD_VENDORS=str(tmp_path))
     assert result.returncode == 0, result.stdout + result.stderr
