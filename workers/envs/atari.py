@@ -65,8 +65,9 @@ class AtariWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
         self._ale, self._ends_with_life = game.ale, terminal_on_life_loss
         self._actions = [getattr(Action, name) for name in game.get_action_meanings()]
         self._opening = self._actions[1:3] if self._actions[1:2] == [Action.FIRE] else []  # some games wait for it
-        self._screens = np.zeros((2, *self._ale.getScreenDims()), np.uint8)
-        self._shrinker = _Shrinker(*self._ale.getScreenDims(), side)
+        height, width = self._ale.getScreenDims()
+        self._screens = np.zeros((2, height, width), np.uint8)
+        self._shrinker = _Shrinker(height, width, side)
         self._stack = np.zeros(self.observation_space.shape, np.uint8)
         self._most_steps = env.spec and env.spec.max_episode_steps
         self.time_limit = self._most_steps or -(-self._ale.getInt("max_num_frames_per_episode") // self._skip) or None
