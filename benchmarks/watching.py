@@ -87,9 +87,10 @@ def left_open() -> bool:
             | {"steps": 10**9, "placement": "fused", "native_env": True, "evaluation": {"every": 10**6}}
         )
         page.goto(f"{pool.url}/runs/{run}/")
-        tools, samples = page.context.new_cdp_session(page), []
+        tools, samples, players = page.context.new_cdp_session(page), [], []
         for _ in range(2 * MINUTES):
             page.wait_for_timeout(30_000)
+            players.append(page.locator("video").count())
             tools.send("HeapProfiler.collectGarbage")
             renderers = [
                 each
@@ -107,6 +108,8 @@ def left_open() -> bool:
         points = sum(len(each["steps"]) for each in pool.get(f"runs/{run}/metrics").values())
         drawn = int(page.locator('[data-metric="rollout/ep_rew_mean"]').get_attribute("data-points") or 0)
         reached = pool.get(f"runs/{run}")
+    print("  DOM nodes:", *(nodes for _, nodes, _ in samples))
+    print("  Video players:", *players)
     print(f"  The run logged {points:,} points, and its return's chart stood for {drawn:,}")
     early, late = np.median(samples[2:7], 0), np.median(samples[-5:], 0)
     verdicts = [

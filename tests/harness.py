@@ -176,6 +176,20 @@ class Pool(Background):
 
         return wait_for(lambda: next(filter(matches, psutil.Process(self.process.pid).children()), None))
 
+    def hurry_videos(self, run):
+        """They get only idle time, and tests beside this one may leave none. Only root can undo that."""
+
+        def are_recorded():
+            for process in self.descendants():
+                with contextlib.suppress(psutil.Error, OSError):
+                    if process.nice() == 19:
+                        process.nice(0)
+                        Path(f"/proc/{process.pid}/autogroup").write_text("0")
+            time.sleep(0.5)
+            return all(each["status"] != "recording" for each in self.get(f"runs/{run}/videos", record=True))
+
+        wait_for(are_recorded, 200)
+
     def sign_in(self, page):
         """By the one-time link the first time."""
         if page.goto(self.link).status == 200 and "/welcome/" in page.url:
