@@ -186,7 +186,7 @@ class Pool(Background):
                         process.nice(0)
                         Path(f"/proc/{process.pid}/autogroup").write_text("0")
             time.sleep(0.5)
-            return all(each["status"] != "recording" for each in self.get(f"runs/{run}/videos", record=True))
+            return {each["status"] for each in self.get(f"runs/{run}/videos")} == {"ready"}
 
         wait_for(are_recorded, 200)
 
