@@ -8,7 +8,7 @@ IN_PARALLEL := --numprocesses auto --maxprocesses 4 --dist loadfile
 
 .PHONY: up setup test test-long test-gpu lint drills bench bench-gpu learning constraints
 
-up: .venv/.triga
+up: .venv/.triga $(if $(findstring --fpga-emulator,$(ARGS)),.venv/.emulator)
 	@exec $(BIN)/triga up $(ARGS)
 
 setup: .venv/.triga
@@ -53,6 +53,10 @@ $(BIN)/pip:
 
 .venv/.triga: pyproject.toml constraints.txt | $(BIN)/pip
 	$(BIN)/pip install -c constraints.txt -e .
+	@touch $@
+
+.venv/.emulator: .venv/.triga
+	$(BIN)/pip install -c constraints.txt -e '.[fpga-emulator]'
 	@touch $@
 
 .venv/.dev: .venv/.triga

@@ -13,6 +13,7 @@ from triga.kernels.draws import Stream
 from triga.kernels.interfaces import Floats, State
 
 HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
+LOG_STD_RANGE = (-20, 2)  # SAC's
 
 
 class _NumpyCnn:
@@ -74,6 +75,13 @@ def sample(config: Config, appraisals: Floats, observations: Floats, step: int) 
         return sample_choices(config, appraisals[:, :-1], observations, step)
     means, log_std = np.hsplit(appraisals[:, :-1], 2)
     return np.asarray(means + np.exp(log_std) * draws.normals(config.seed, Stream.POLICY, step, *means.shape))
+
+
+def sample_squashed(config: Config, outputs: Floats, step: int) -> Floats:
+    """From the distribution of SAC's actor."""
+    mean, log_std = np.split(outputs, 2, axis=1)
+    noise = draws.normals(config.seed, Stream.POLICY, step, *mean.shape)
+    return np.asarray(np.tanh(mean + np.exp(log_std.clip(*LOG_STD_RANGE)) * noise))
 
 
 def log_probabilities(config: Config, appraisals: Floats, observations: Floats, actions: Floats) -> Floats:

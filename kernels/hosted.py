@@ -12,6 +12,7 @@ from triga.kernels.interfaces import Floats, Minibatch, State
 from triga.kernels.normaliser import Normaliser
 from triga.kernels.replay import HostReplay, columns, given_batch
 from triga.kernels.rollout import ROUND_IS_OVER, HostRollout
+from triga.kernels.sum_tree import Tree
 
 Off = TypeVar("Off", bound=OffPolicyConfig)
 On = TypeVar("On", bound=ActorCriticConfig)
@@ -36,10 +37,10 @@ class Hosted(ABC):
 
 
 class HostedOffPolicy(Hosted, Generic[Off]):
-    def __init__(self, config: Off) -> None:
+    def __init__(self, config: Off, tree: Tree | None = None) -> None:
         self.config = config
         self.normaliser = Normaliser(config)
-        self.replay = HostReplay(config, self.normaliser)
+        self.replay = HostReplay(config, self.normaliser, tree)
         self._noise = np.zeros((config.envs, config.action_size), np.float32)
 
     @abstractmethod

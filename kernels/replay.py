@@ -122,7 +122,8 @@ class Draw(NamedTuple):
 class HostReplay:
     """It keeps raw values, and normalises them as they are sampled."""
 
-    def __init__(self, config: OffPolicyConfig, normaliser: Normaliser) -> None:
+    def __init__(self, config: OffPolicyConfig, normaliser: Normaliser, tree: sum_tree.Tree | None = None) -> None:
+        """`tree` is for priorities that are not kept in NumPy."""
         self._config = config
         self._normaliser = normaliser
         self.ring = Ring(config)
@@ -134,7 +135,8 @@ class HostReplay:
             self.rows = np.zeros((config.capacity, config.row_size), np.float32)
             self._ends = self.rows[:, -3:]
         priorities = config.priorities
-        self._tree = priorities and sum_tree.SumTree(config.capacity, priorities.alpha, priorities.epsilon)
+        self._slots: NDArray[Any]  # of the last sample
+        self._tree = tree or (priorities and sum_tree.SumTree(config.capacity, priorities.alpha, priorities.epsilon))
 
     def insert(self, rows: Floats) -> None:
         for first, part in spans(self.ring.position, self._config.capacity, rows):

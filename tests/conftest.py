@@ -9,6 +9,7 @@ from hypothesis import settings
 
 from tests import harness
 from triga.webapp.installation import Installation
+from triga.workers.fpga import emulator
 from triga.workers.host import drivers
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
@@ -17,6 +18,7 @@ settings.load_profile("seeded")
 # On import, because the conftest files below this one import models.
 _data_dir = tempfile.TemporaryDirectory(prefix="triga-tests-")
 Installation(_data_dir.name, redis_port=harness.free_port()).export()
+os.environ["TRIGA_FPGA_DIR"] = f"{_data_dir.name}/fpga"
 django.setup()
 # A parallel worker that inherited it would load the settings before this file, and share this database and Redis.
 del os.environ["DJANGO_SETTINGS_MODULE"]
@@ -29,9 +31,22 @@ def pytest_unconfigure():
 @pytest.fixture(scope="session")
 def cpu():
     """With a working OpenCL driver, installed if need be."""
+    if not emulator.obstacle():  # a process lists its drivers once
+        emulator.enable("")
     device = drivers.find_devices(threads=3)[0]
     assert "opencl" in device.addresses, device.problems
     return device
+
+
+@pytest.fixture(scope="session")
+def bitstream_folder(tmp_path_factory):
+    """With the one that `triga fpga build` makes for the emulator. Copy it before any use."""
+    if obstacle := emulator.obstacle():
+        pytest.skip(obstacle)
+    folder = tmp_path_factory.mktemp("bitstreams")
+    built = harness.triga("fpga", "build", "--emulator", TRIGA_FPGA_DIR=str(folder))
+    assert built.returncode == 0, built.stderr
+    return folder
 
 
 @pytest.fixture(scope="session")

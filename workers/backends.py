@@ -5,10 +5,12 @@ from functools import cache
 from importlib import metadata
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, cast
 
-from triga.kernels.config import Config, World
+from triga.kernels.config import Config, OffPolicyConfig, World
+from triga.kernels.fpga.design import REPLAY, Need
 from triga.kernels.interfaces import Detachable, Server
 from triga.kernels.shard import MOST_SAMPLES
 from triga.kernels.sum_tree import SumTree, Tree
+from triga.workers.fpga import boards
 from triga.workers.problems import BadInput
 from triga.workers.protocol import BackendName, Device
 from triga.workers.roles.pacing import useful_groups, useful_threads
@@ -156,12 +158,44 @@ class Torch:
         return {"torch": version("torch")}
 
 
+class Fpga:
+    name: BackendName = "fpga"
+
+    def obstacle(self, config: Config, address: str) -> str | None:
+        return boards.inventory_at(address).obstacle(Need.of(config)) or None
+
+    def threads(self, config: Config, address: str, offered: int, updates_per_call: float) -> int:
+        return 1
+
+    def agent(
+        self, config: Config, address: str, threads: int = 1, world: World | None = None, berth: "Berth | None" = None
+    ) -> Detachable:
+        from triga.kernels.fpga import a3c, learner
+
+        kind: Any = learner.Agent if isinstance(config, OffPolicyConfig) else a3c.Agent
+        return cast(Detachable, kind(config, boards.hold(address, Need.of(config))))
+
+    def server(self, config: Config, address: str, threads: int = 1) -> Server:
+        return cast(Server, self.agent(config, address))
+
+    def switch_threads(self, threads: int) -> bool:
+        return False
+
+    def tree(self, address: str, capacity: int, alpha: float, epsilon: float) -> Tree:
+        from triga.kernels.fpga import replay
+
+        return replay.SumTree(boards.hold(address, REPLAY), capacity, alpha, epsilon)
+
+    def versions(self) -> dict[str, str]:
+        return {"pyopencl": version("pyopencl"), "bitstream": boards.loaded_here()}
+
+
 def torch_agent(config: Config, device: str) -> Any:
     make = config.plugin or importlib.import_module(f"triga.kernels.pytorch.{config.algorithm}").Agent
     return make(config, device)
 
 
-BACKENDS: dict[BackendName, Backend] = {"opencl": OpenCL(), "torch": Torch()}  # in auto's order
+BACKENDS: dict[BackendName, Backend] = {"opencl": OpenCL(), "torch": Torch(), "fpga": Fpga()}  # in auto's order
 
 
 class Choice(NamedTuple):
@@ -176,7 +210,7 @@ def choose(wanted: str, config: Config, device: Device, fastest: BackendName | N
         )
     passed_over = []
     for name, backend in BACKENDS.items():
-        if wanted not in (name, "auto"):
+        if wanted not in (name, "auto") or (wanted == "auto" and (name == "fpga") != (device.kind == "fpga")):
             continue
         if name in device.addresses:
             obstacle = backend.obstacle(config, device.addresses[name])
@@ -186,6 +220,8 @@ def choose(wanted: str, config: Config, device: Device, fastest: BackendName | N
             passed_over.append(f"{name} cannot run this on {device.key}. {obstacle}")
         elif wanted == name:
             return Choice(backend, "The spec asks for it.")
+        elif name == "fpga":
+            return Choice(backend, "It is the board's own back end.")
         else:
             return Choice(backend, " ".join(passed_over) or "auto takes the fused kernel wherever it can run.")
     raise BadInput.at("backend", " ".join(passed_over))

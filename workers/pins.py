@@ -1,12 +1,15 @@
 """The spec's `placement`: where each role may go, how many of it there are, and on which back end."""
 
+import re
 from typing import Any, NamedTuple
 
+from triga.workers.fpga.inventory import EMULATOR
 from triga.workers.problems import did_you_mean, shorten
 
 FUSED = "fused"  # the role that is actor, replay and learner in one process
 MOST = {"actor": 256, "replay": 16, "sum_tree": 16, "learner": 8, "evaluator": 1, FUSED: 1}
 _KEYS = ("device", "count", "across", "backend")
+_BOARD = re.compile(rf"([^/]*/)?(fpga\d+|{EMULATOR})")
 _FORMS = "Must be auto, fused, a device such as lab1/cpu, a list of labels, or one of those for each role"
 
 # auto, a device's name, or labels that it must all carry.
@@ -42,7 +45,7 @@ def wishes_of(placement: Any) -> dict[str, Wish]:
         return {role: _wish(role, wish) for role, wish in placement.items()}
     if placement in ("auto", FUSED):
         return {FUSED: Wish()} if placement == FUSED else {}
-    return dict.fromkeys(("actor", "replay", "learner"), Wish(_pin(placement)))
+    return dict.fromkeys(("actor", "replay", "learner"), _wish(FUSED, placement))
 
 
 def pin_text(pin: Pin) -> str:
@@ -57,13 +60,18 @@ def _pin(value: Any) -> Pin:
 
 
 def _wish(role: str, value: Any) -> Wish:
-    if not isinstance(value, dict):
-        return Wish(_pin(value))
+    """To name a board is to ask for its back end."""
+    wish = _as_written(role, value) if isinstance(value, dict) else Wish(_pin(value))
+    are_boards = all(isinstance(pin, str) and _BOARD.fullmatch(pin) for pin in wish.each or [wish.pin])
+    return wish._replace(backend="fpga") if are_boards and wish.backend == "auto" else wish
+
+
+def _as_written(role: str, value: dict[str, Any]) -> Wish:
     for key in value.keys() - set(_KEYS):
         raise ValueError(f"{role} has no {shorten(key)}. It takes {', '.join(_KEYS)}")
     device, count, across, backend = map(value.get, _KEYS)
-    if (backend := str(backend or "auto").lower()) not in ("auto", "opencl", "torch"):
-        raise ValueError(f"{role}.backend must be auto, opencl or torch")
+    if (backend := str(backend or "auto").lower()) not in ("auto", "opencl", "torch", "fpga"):
+        raise ValueError(f"{role}.backend must be auto, opencl, torch or fpga")
     pin = "auto" if device is None else _pin(device)
     if across is not None:
         if device is not None or count is not None:

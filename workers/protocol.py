@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter
 
+from triga.workers.fpga.inventory import EMULATOR, Inventory
 from triga.workers.pins import FUSED as FUSED
 from triga.workers.spaces import Shapes as Shapes
 from triga.workers.spaces import Spaces
@@ -50,7 +51,7 @@ Sentences = Annotated[str, _text(2000)]
 Count = Annotated[int, Field(ge=0, lt=2**63)]
 Finite = Annotated[float, Field(allow_inf_nan=False)]
 Seconds = Annotated[float, Field(ge=0, le=1e9)]
-BackendName = Literal["opencl", "torch"]
+BackendName = Literal["opencl", "torch", "fpga"]
 Role = Literal["fused", "learner", "actor", "replay", "sum_tree", "evaluator"]
 
 
@@ -73,6 +74,7 @@ class Device(Message):
     addresses: dict[BackendName, Name] = {}  # how each working back end finds it
     drivers: dict[BackendName, Name] = {}
     problems: dict[BackendName, Sentences] = {}  # why the others do not work, and the mend
+    board: Inventory | None = None  # an FPGA's
 
 
 class Environments(Message):
@@ -139,6 +141,10 @@ class Seat(Message):
     @property
     def host(self) -> str:
         return self.device.partition("/")[0]
+
+    @property
+    def is_emulated(self) -> bool:
+        return self.device.partition("/")[2] == EMULATOR
 
 
 class Endpoint(Message):
@@ -224,6 +230,7 @@ class Started(Message):
     threads: Count = 1
     step: Count  # above zero on resuming: later points are replaced
     versions: dict[Name, Name]
+    emulated: bool = False  # one of its roles is on the FPGA emulator
 
 
 class Points(Message):
@@ -278,7 +285,7 @@ class Pulse(Message):
 
 Cause = Literal[
     "", "refused", "environment", "diverged", "out_of_memory", "crashed", "killed", "disk_full", "worker", "peer",
-    "gpu_memory", "error",
+    "gpu_memory", "bitstream", "board_busy", "board_hung", "error",
 ]  # fmt: skip
 
 
@@ -328,6 +335,7 @@ class Heartbeat(Message):
     kind: Literal["heartbeat"] = "heartbeat"
     sent: list[Mark]  # the last event sent for each attempt that the worker holds
     loads: dict[str, Load]
+    boards: dict[str, Inventory] = {}
     closing: bool = False  # it is saving its runs, and takes no more
     leaving: bool = False  # its last word
 

@@ -4,6 +4,8 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from triga.kernels.fpga.design import Need
+
 ActionKind = Literal["Discrete", "MultiDiscrete", "MultiBinary", "Box"]
 MaskSource = Literal["action_masks()", "info['action_mask']", "observation['action_mask']"]
 
@@ -51,3 +53,4 @@ class Shapes(BaseModel, frozen=True):
     update_flops: float
     seeing_flops: float = 0  # of one picture's pass
     is_prioritized: bool
+    need: Need = Need(obstacle="It was admitted before there were FPGA kernels.")  # of a board

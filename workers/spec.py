@@ -100,7 +100,8 @@ class Spec(Section):
     )
     checkpoint_seconds: Number = Field(30, ge=0, le=86_400, description="Seconds between a run's checkpoints.")
     backend: Annotated[Literal["auto", "opencl", "torch", "fpga"], AnyCase] = Field(
-        "auto", description="auto takes the faster by measurement, and else the OpenCL kernel if it can."
+        "auto",
+        description="auto takes the faster by measurement, or else the OpenCL kernel, and never the FPGA emulator.",
     )
     native_env: Switch = Field(
         "auto", description="Step the environment inside the kernel. auto does for unmodified classic control."
@@ -186,6 +187,8 @@ class Spec(Section):
         wish = self.wishes.get(role, Wish())
         if wish.backend != "auto":
             return wish
+        if self.backend == "fpga" and role not in ("learner", FUSED):  # one process holds a board
+            return wish
         return wish._replace(backend="opencl" if self.native_env is True and role in _ACTING else self.backend)
 
     @property
@@ -199,11 +202,19 @@ class Spec(Section):
         return next(named, self.wish(FUSED).backend)
 
     @property
+    def roles_on_boards(self) -> set[str]:
+        """Those that ask for an FPGA. No other is ever put on the emulator."""
+        named = self.wishes.keys() if FUSED in self.wishes else {"learner", *self.wishes}
+        return {role for role in named if self.wish(role).backend == "fpga"}
+
+    @property
     def must_split(self) -> bool:
         """Whatever the pool holds."""
         wishes = self.wishes
         if FUSED in wishes or not wishes:
             return False
+        if (on_boards := self.roles_on_boards) and on_boards != {"learner", *wishes}:
+            return True
         backends = {self.wish(role).backend for role in ("actor", "learner", *wishes)} - {"auto"}
         return len(backends) > 1 or "evaluator" in wishes or any(wish.each for wish in wishes.values())
 
@@ -291,7 +302,12 @@ def _require_roles(spec: Spec, settings: dict[str, Any]) -> None:
 def _against_going_together(spec: Spec) -> str:
     if spec.must_split or spec.env_processes:
         return "Runs that go together are one process, so they cannot be split or have env_processes."
-    if spec.needs_torch or spec.fused_backend == "torch" or spec.native_env is False or spec.algorithm == "a3c":
+    if (
+        spec.needs_torch
+        or spec.fused_backend in ("torch", "fpga")
+        or spec.native_env is False
+        or spec.algorithm == "a3c"
+    ):
         return "Runs go together only on opencl, with the environment inside the kernel."
     return ""
 
@@ -305,9 +321,7 @@ def _contradictions(spec: Spec) -> list[Problem]:
         problems.append(Problem("seeds", f"{most} There are {len(spec.seeds):,}."))
     if spec.native_env is True and spec.algorithm == "a3c":
         problems.append(Problem("native_env", "A3C's agents step their environments on the hosts."))
-    if spec.backend == "fpga":
-        problems.append(Problem("backend", "This version has no FPGA kernels. Use auto, opencl or torch."))
-    if spec.native_env is True and "torch" in (spec.backend, *(spec.wish(role).backend for role in _ACTING)):
+    if spec.native_env is True and {"torch", "fpga"} & {spec.backend, *(spec.wish(it).backend for it in _ACTING)}:
         problems.append(Problem("native_env", "Only the opencl back end steps an environment inside its kernel."))
     if spec.native_env is True and spec.env_processes:
         problems.append(Problem("env_processes", "An environment inside the kernel needs no processes."))

@@ -1,8 +1,9 @@
 """The host's side of sum_tree.cl, and the tree as a kernel of its own."""
 
 import struct
+from abc import ABC, abstractmethod
 from itertools import accumulate
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,12 +18,22 @@ _REQUEST = struct.Struct("=2Q3I2f")
 _INSERT, _UPDATE, _SAMPLE = range(3)
 
 
+class Memory(Protocol):
+    """A device's. Sizes and offsets are in bytes."""
+
+    def zeros(self, size: int, /) -> Any: ...
+
+    def write(self, buffer: Any, values: NDArray[Any], offset: int = 0, /) -> None: ...
+
+    def read(self, buffer: Any, shape: tuple[int, ...], offset: int = 0, /) -> NDArray[Any]: ...
+
+
 class TreeBuffer:
     """A head, every level's sums, and then the lowest values of all levels but the leaves."""
 
-    def __init__(self, runtime: Runtime, capacity: int, buffer: Any = None) -> None:
+    def __init__(self, memory: Memory, capacity: int, buffer: Any = None) -> None:
         """`buffer` is that of a tree that is there already, or one of zeros that `plant` makes a tree."""
-        self._runtime = runtime
+        self._memory = memory
         self._capacity = capacity
         sizes = sum_tree.level_sizes(capacity)
         starts = list(accumulate([*sizes, *sizes[:-1]], initial=_HEAD.itemsize // 4))
@@ -31,7 +42,7 @@ class TreeBuffer:
         self._head["sums"][0, : len(sizes) + 1] = starts[: len(sizes) + 1]  # the last marks the leaves' end
         self._head["lowest"][0, : len(sizes)] = [*starts[len(sizes) : -1], starts[len(sizes) - 1]]
         self._sizes, self._starts = sizes, starts
-        self.buffer = buffer or runtime.zeros(self.size_for(capacity))
+        self.buffer = buffer or memory.zeros(self.size_for(capacity))
         if not buffer:
             self.plant()
 
@@ -41,19 +52,19 @@ class TreeBuffer:
         return _HEAD.itemsize + 4 * (2 * sum(sizes) - sizes[-1])
 
     def plant(self) -> None:
-        self._runtime.write(self.buffer, self._head)
+        self._memory.write(self.buffer, self._head)
 
     def level(self, number: int) -> Floats:
         """Its sums. 0 is the root, and -1 the leaves."""
         number %= len(self._sizes)
-        return self._runtime.read(self.buffer, (self._sizes[number],), 4 * self._starts[number])
+        return self._memory.read(self.buffer, (self._sizes[number],), 4 * self._starts[number])
 
     def summary(self) -> sum_tree.Summary:
         places = (self._starts[0], self._starts[len(self._sizes)], _HIGHEST_AT)
-        return sum_tree.Summary(*(float(self._runtime.read(self.buffer, (), 4 * place)) for place in places))
+        return sum_tree.Summary(*(float(self._memory.read(self.buffer, (), 4 * place)) for place in places))
 
     def raise_highest(self, highest: float) -> None:
-        self._runtime.write(self.buffer, np.array([max(highest, self.summary().highest)], np.float32), 4 * _HIGHEST_AT)
+        self._memory.write(self.buffer, np.array([max(highest, self.summary().highest)], np.float32), 4 * _HIGHEST_AT)
 
     def state(self, filled: int) -> State:
         highest = np.array(self.summary().highest, np.float32)
@@ -63,45 +74,37 @@ class TreeBuffer:
         tree = sum_tree.SumTree(self._capacity, 1, 0)
         tree.load(leaves, highest)
         self._head["highest"] = highest
-        self._runtime.write(self.buffer, np.concatenate([self._head.view(np.float32), *tree.sums, *tree.lowest[:-1]]))
+        self._memory.write(self.buffer, np.concatenate([self._head.view(np.float32), *tree.sums, *tree.lowest[:-1]]))
 
 
-class SumTree(TreeBuffer):
-    """The methods of kernels.sum_tree.SumTree, a launch each, for up to `most` slots at a time."""
+class CheckedTree(TreeBuffer, ABC):
+    """The methods of kernels.sum_tree.SumTree, for up to `most` slots at a time. A kernel trusts what it is given."""
 
     def __init__(
-        self, runtime: Runtime, capacity: int, alpha: float, epsilon: float, most: int = 1024, buffer: Any = None
+        self, memory: Memory, capacity: int, alpha: float, epsilon: float, most: int, buffer: Any = None
     ) -> None:
-        super().__init__(runtime, capacity, buffer)
+        super().__init__(memory, capacity, buffer)
         self._alpha, self._epsilon, self._most = alpha, epsilon, most
-        padded = -(-most // 16) * 16
-        request = np.dtype([("head", "V64"), ("slots", "u4", padded), ("values", "f4", padded)])
-        kernel = runtime.build(["sum_tree.cl", "priorities.cl"], {"MOST": padded}, "serve")
-        self._launcher = Launcher(runtime, kernel, request, self.buffer)
-        self._slots, self._values = self._launcher.mailbox["slots"], self._launcher.mailbox["values"]
-        self._bytes: Any = self._launcher.bytes.data
         self._is_empty = True
 
     def insert(self, first: int, count: int) -> None:
         if not 0 <= first < first + count <= self._capacity:
             raise IndexError(f"Slots {first} to {first + count} are not within the tree's {self._capacity}.")
-        self._serve(_INSERT, count, first=first)
+        self._insert(first, count)
         self._is_empty = False
 
     def update(self, slots: NDArray[Any], errors: Floats) -> None:
-        self._check(count := len(slots))
-        self._slots[:count], self._values[:count] = slots, errors
-        if self._slots[:count].max() >= self._capacity:
+        self._check(len(slots))
+        if slots.astype(np.uint32, copy=False).max() >= self._capacity:
             raise IndexError(f"A slot is not within the tree's {self._capacity}.")
-        self._serve(_UPDATE, count, self._alpha)
+        self._update(slots, errors)
         self._is_empty = False
 
     def sample(self, seed: int, update: int, count: int, beta: float) -> tuple[NDArray[np.uint32], Floats]:
         self._check(count)
         if self._is_empty:
             raise IndexError("The tree is empty.")
-        self._serve(_SAMPLE, count, beta, seed=seed, counter=update)
-        return self._slots[:count].copy(), self._values[:count].copy()
+        return self._sample(seed, update, count, beta)
 
     def load(self, leaves: Floats, highest: float) -> None:
         super().load(leaves, highest)
@@ -110,6 +113,41 @@ class SumTree(TreeBuffer):
     def _check(self, count: int) -> None:
         if not 0 < count <= self._most:
             raise ValueError(f"This tree takes 1 to {self._most} slots at a time, not {count}.")
+
+    @abstractmethod
+    def _insert(self, first: int, count: int) -> None: ...
+
+    @abstractmethod
+    def _update(self, slots: NDArray[Any], errors: Floats) -> None: ...
+
+    @abstractmethod
+    def _sample(self, seed: int, update: int, count: int, beta: float) -> tuple[NDArray[np.uint32], Floats]: ...
+
+
+class SumTree(CheckedTree):
+    """A launch for each call."""
+
+    def __init__(
+        self, runtime: Runtime, capacity: int, alpha: float, epsilon: float, most: int = 1024, buffer: Any = None
+    ) -> None:
+        super().__init__(runtime, capacity, alpha, epsilon, most, buffer)
+        padded = -(-most // 16) * 16
+        request = np.dtype([("head", "V64"), ("slots", "u4", padded), ("values", "f4", padded)])
+        kernel = runtime.build(["sum_tree.cl", "priorities.cl"], {"MOST": padded}, "serve")
+        self._launcher = Launcher(runtime, kernel, request, self.buffer)
+        self._slots, self._values = self._launcher.mailbox["slots"], self._launcher.mailbox["values"]
+        self._bytes: Any = self._launcher.bytes.data
+
+    def _insert(self, first: int, count: int) -> None:
+        self._serve(_INSERT, count, first=first)
+
+    def _update(self, slots: NDArray[Any], errors: Floats) -> None:
+        self._slots[: len(slots)], self._values[: len(slots)] = slots, errors
+        self._serve(_UPDATE, len(slots), self._alpha)
+
+    def _sample(self, seed: int, update: int, count: int, beta: float) -> tuple[NDArray[np.uint32], Floats]:
+        self._serve(_SAMPLE, count, beta, seed=seed, counter=update)
+        return self._slots[:count].copy(), self._values[:count].copy()
 
     def _serve(
         self, action: int, count: int, exponent: float = 0, first: int = 0, seed: int = 0, counter: int = 0

@@ -4,14 +4,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from triga.kernels import draws
-from triga.kernels.acting import HALF_LOG_TWO_PI
+from triga.kernels import acting
+from triga.kernels.acting import HALF_LOG_TWO_PI, LOG_STD_RANGE
 from triga.kernels.algorithms import SacConfig
 from triga.kernels.interfaces import Batch, Floats
 from triga.kernels.pytorch import sde
 from triga.kernels.pytorch.critics import CRITICS, CriticsAgent
-
-LOG_STD_RANGE = (-20, 2)
 
 
 class Agent(CriticsAgent[SacConfig]):
@@ -21,9 +19,7 @@ class Agent(CriticsAgent[SacConfig]):
                 means, latent = self._means_and_latent(self.tensor(observations))
             noise = sde.exploration_noise(self.config, latent, self.online.log_std, step)
             return np.asarray(np.tanh(means.cpu().numpy() + noise))
-        mean, log_std = np.split(self.outputs(observations), 2, axis=1)
-        noise = draws.normals(self.config.seed, draws.Stream.POLICY, step, *mean.shape)
-        return np.asarray(np.tanh(mean + np.exp(log_std.clip(*LOG_STD_RANGE)) * noise))
+        return acting.sample_squashed(self.config, self.outputs(observations), step)
 
     def sample(self, phase: int, observations: Tensor) -> tuple[Tensor, Tensor]:
         """Actions from the squashed Gaussian, and their log probabilities."""

@@ -3,18 +3,26 @@
 from triga.cli import redis_server
 from triga.cli.terminal import console
 from triga.kernels import selftest
-from triga.workers.backends import BACKENDS
+from triga.kernels.fpga.design import Need
+from triga.workers.fpga import emulator
+from triga.workers.fpga.inventory import Inventory
 from triga.workers.host import conda, drivers, icd, nvidia, survey
 from triga.workers.protocol import BackendName, Device
+
+_OF_PROCESSORS: tuple[BackendName, ...] = ("opencl", "torch")
 
 
 def run() -> int:
     passed = []
     if nvidia.cards() and icd.nvidia_driver() == "unlisted":
         console.print(f"NVIDIA's OpenCL driver lacked only its ICD file. Triga now uses {icd.add_nvidia()}.")
+    if not emulator.obstacle():
+        emulator.enable("")
     for device in drivers.find_devices():
         console.print(f"{device.key}: {device.name}, {device.memory / 2**30:.0f} GiB", style="bold")
-        for backend in BACKENDS:
+        if device.board:
+            passed += _examine_board(device, device.board)
+        for backend in () if device.board else _OF_PROCESSORS:
             if device.problems.get(backend) == icd.NVIDIA_PROBLEMS["absent"]:  # a choice, and no fault
                 console.print(f"  {backend:<8}no driver. {device.problems[backend]}", style="dim")
             elif backend in device.addresses or backend in device.problems:
@@ -27,6 +35,17 @@ def run() -> int:
     except conda.InstallFailed as failure:
         passed.append(_report("redis", redis_server.advice(failure), ""))
     return 0 if all(passed) else 1
+
+
+def _examine_board(device: Device, stock: Inventory) -> list[bool]:
+    for line in (f"board {stock.board}", *(f"bitstream {it.name}" for it in stock.bitstreams), *stock.problems):
+        console.print(f"  {'fpga':<8}{line}", style="dim")
+    if stock.fitting(Need.of(selftest.CONFIG)):
+        return [_report("fpga", *_examine(device, "fpga"))]
+    console.print(
+        f"  {'fpga':<8}not tested: that takes a bitstream with dqn. `triga fpga build` makes one.", style="dim"
+    )
+    return []
 
 
 def _examine(device: Device, backend: BackendName) -> tuple[str, str]:

@@ -47,7 +47,14 @@ def composition(
     """`profiles` are by the devices' keys."""
     (traits, footprint), cpu, sites = probed, devices[0], []
     for number, device in enumerate(devices):
-        view = DeviceView(number, name_of(device), device.kind, device.memory, backends=frozenset(device.addresses))
+        view = DeviceView(
+            number,
+            name_of(device),
+            device.kind,
+            device.memory,
+            backends=frozenset(device.addresses),
+            board=device.board,
+        )
         measured = profiles[device.key].costs if device.key in profiles else {}
         costs = measured or traits.estimates(spec, device.kind, device.addresses)
         sites.append(Site(view, HOST, cpu.cores, cpu.memory, costs, bool(measured)))

@@ -15,6 +15,8 @@ from triga.workers.problems import BadInput
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 token_app = typer.Typer(no_args_is_help=True, help="API tokens.")
 app.add_typer(token_app, name="token")
+fpga_app = typer.Typer(no_args_is_help=True, help="FPGA bitstreams.")
+app.add_typer(fpga_app, name="fpga")
 
 SpecFile = Annotated[Path, Argument(metavar="SPEC", help="A YAML or JSON file, or - for standard input.")]
 Overrides = Annotated[list[str] | None, Option("--set", metavar="a.b=v", help="Change one field. The value is YAML.")]
@@ -36,6 +38,9 @@ LinkAddress = Annotated[
 ]
 LinkPorts = Annotated[
     str | None, Option(metavar="FIRST-LAST", envvar="TRIGA_LINK_PORTS", help="Ports for those. The default is any.")
+]
+FpgaEmulator = Annotated[
+    bool, Option("--fpga-emulator", help="Offer Intel's FPGA emulator as a board. It needs the fpga-emulator extra.")
 ]
 ProjectName = Annotated[
     str, Option("--project", envvar="TRIGA_PROJECT", help="The default is the oldest of which you are a member.")
@@ -88,6 +93,7 @@ def up(
     allow_code: AllowCode = None,
     link_address: LinkAddress = None,
     link_ports: LinkPorts = None,
+    fpga_emulator: FpgaEmulator = False,
 ) -> None:
     """Start Redis, the dashboard, the controller and a local worker."""
     from triga.cli import up
@@ -97,6 +103,7 @@ def up(
     flags += [f"--env-module={each}" for each in env_module or ()] + [
         f"--allow-code={each}" for each in allow_code or ()
     ]
+    flags += ["--fpga-emulator"] * fpga_emulator
     raise typer.Exit(up.run(data_dir, listen, port, redis_port, flags))
 
 
@@ -119,13 +126,14 @@ def worker(
     idle: Annotated[str | None, Option(metavar="10m", help="Leave after this long with no run.")] = None,
     link_address: LinkAddress = None,
     link_ports: LinkPorts = None,
+    fpga_emulator: FpgaEmulator = False,
 ) -> None:
     """Add this host to a pool."""
     from triga.cli import worker
     from triga.workers.host.lending import Lending
 
     lending = Lending.from_flags(cores, memory, gpus, env_module, allow_code, time, idle)
-    worker.join(join, token, data_dir, lending.with_links(link_address, link_ports))
+    worker.join(join, token, data_dir, lending.with_links(link_address, link_ports), with_emulator=fpga_emulator)
 
 
 @app.command()
@@ -305,6 +313,23 @@ def bench() -> None:
     bench.run()
 
 
+@fpga_app.command("build")
+def build_bitstream(
+    serves: Annotated[str, Option(metavar="NAMES", help="Fewer make a smaller design.")] = "a3c,dqn,ddpg,sac,replay",
+    inputs: Annotated[int, Option(min=16, max=32_768, help="The most inputs to one unit of a layer.")] = 4096,
+    outputs: Annotated[int, Option(min=2, max=16_384, help="The most outputs of an actor.")] = 256,
+    batch: Annotated[int, Option(min=1, max=65_536, help="The largest off-policy batch.")] = 1024,
+    board: Annotated[str, Option(metavar="NAME", help="As its driver names it. The default is this host's.")] = "",
+    target: Annotated[str, Option(metavar="NAME", help="The compiler's name for it, if that differs.")] = "",
+    emulator: Annotated[bool, Option("--emulator", help="For the emulator, even beside a maker's compiler.")] = False,
+) -> None:
+    """Make the bitstream that `backend: fpga` loads: with aoc or v++ if there is one, and else for the emulator."""
+    from triga.cli import fpga
+    from triga.kernels.fpga.design import Maxima
+
+    raise typer.Exit(fpga.build(serves, Maxima(inputs, outputs, batch), board, target, emulator))
+
+
 @token_app.command("create")
 def create_token(
     data_dir: DataDir = None, user: Annotated[str | None, Option(help="The default is the first operator.")] = None
@@ -325,6 +350,7 @@ def serve(
     allow_code: AllowCode = None,
     link_address: LinkAddress = None,
     link_ports: LinkPorts = None,
+    fpga_emulator: FpgaEmulator = False,
 ) -> None:
     """Run one of `up`'s services alone, set up by TRIGA_* variables."""
     from triga.cli import services
@@ -334,7 +360,8 @@ def serve(
         from triga.workers.host.lending import Lending
 
         worker.join_local(
-            Lending.from_flags(cores, memory, gpus, env_module, allow_code).with_links(link_address, link_ports)
+            Lending.from_flags(cores, memory, gpus, env_module, allow_code).with_links(link_address, link_ports),
+            fpga_emulator,
         )
     else:
         services.serve(service)

@@ -10,7 +10,7 @@ from rich.columns import Columns
 from rich.panel import Panel
 from rich.text import Text
 
-from triga.cli import here, terminal
+from triga.cli import fpga, here, terminal
 from triga.cli.terminal import console, errors
 from triga.client import Client, Unreachable
 from triga.webapp.planning.composer import diagram
@@ -60,7 +60,8 @@ def _for_pool(document: Any, project: str, measures: bool) -> Any:
 
 
 def _for_this_host(document: Any, modules: list[str], measures: bool) -> Any:
-    spec, devices = parse_spec(document), drivers.find_devices(threads=survey.usable_cores())
+    fpga.enable_emulator_for(spec := parse_spec(document))
+    devices = drivers.find_devices(threads=survey.usable_cores())
     probed = here.probe(spec, modules)
     composition, profiles = here.composition(spec, probed, devices), {}
     if measures:
@@ -91,6 +92,7 @@ def _draw(placement: Placement) -> None:
 
 def _figures(placement: Placement) -> str:
     basis = "predicted from measurements" if placement.is_measured else "estimated"
+    basis += ", with the FPGA emulator" * placement.is_emulated
     line = f"{placement.steps_per_second:,.0f} steps/s and {duration_text(placement.seconds)}, {basis}"
     line += f"; {placement.cores:g} core{'s' * (placement.cores != 1)}"
     if placement.experiences_per_joule:

@@ -67,6 +67,7 @@ def print_results(runs: Iterable[Mapping[str, Any]], as_json: bool, **extra: Any
         if run["train_seconds"]:
             line += f", {run['steps'] / run['train_seconds']:,.0f} steps/s"
             line += f" on {run['backend']}" if run["backend"] else ""
+            line += " (FPGA emulator: no board's speed)" * bool(run.get("emulated"))
         if run["eval_mean"] is not None:
             line += f", final evaluation {run['eval_mean']:.5g}"
         console.print(line)

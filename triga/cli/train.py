@@ -10,10 +10,12 @@ from typing import Any
 
 from rich.progress import Progress
 
-from triga.cli import here, run_folder, terminal
+from triga.cli import fpga, here, run_folder, terminal
 from triga.cli.side_by_side import SideBySide
 from triga.cli.terminal import errors
 from triga.workers.envs import loading
+from triga.workers.fpga import emulator
+from triga.workers.fpga.inventory import EMULATOR
 from triga.workers.host import drivers, survey
 from triga.workers.host.local_parts import LocalParts
 from triga.workers.problems import BadInput
@@ -56,6 +58,7 @@ def run(
         errors.print(f"--threads {threads} is lowered to {cores}, the cores that this process may use.", style="yellow")
         threads = cores
     uses_kernel = any(spec.wish(role).backend != "torch" for role in ("learner", *spec.wishes))
+    fpga.enable_emulator_for(spec)
     devices = drivers.find_devices(with_opencl=uses_kernel, threads=threads)
     device, seats = _place(spec, devices, modules, threads)
     is_together = not seats and _goes_together(spec, device, modules)
@@ -145,7 +148,11 @@ def _train_split(
 
 def _place(spec: Spec, devices: list[Device], modules: list[str], threads: int) -> tuple[Device, list[Seat]]:
     """With no server a run is fused, on the CPU, unless its placement says otherwise."""
-    keys = {pin.removeprefix(f"{here.HOST}/") if isinstance(pin, str) else None for pin in spec.pins} or {"cpu"}
+    fpgas = sorted((device.key for device in devices if device.board), key=lambda key: key == EMULATOR)
+    if spec.roles_on_boards and not fpgas:
+        raise BadInput.at("backend", f"This host has no FPGA board. {emulator.obstacle()}".strip())
+    keys = {pin.removeprefix(f"{here.HOST}/") if isinstance(pin, str) else None for pin in spec.pins}
+    keys = keys or {fpgas[0] if spec.roles_on_boards else "cpu"}
     if not keys <= {device.key for device in devices}:
         names = ", ".join(device.key for device in devices)
         raise BadInput.at("placement", f"Without a server it can name only this host's devices: {names}.")
@@ -220,6 +227,7 @@ class _Watcher:
             "backend_reason": started and started.reason,
             "native_env": bool(started and started.native_env),
             "native_env_reason": started and started.native_env_reason,
+            "emulated": bool(started and started.emulated),
             "threads": started and started.threads,
             "device_model": started and started.device,
             "versions": started and started.versions,
@@ -235,6 +243,7 @@ class _Watcher:
 
     def _show(self, points: Points) -> None:
         note = f"{points.values['time/fps']:,.0f} steps/s"
+        note += " on the FPGA emulator" * bool(self._started and self._started.emulated)
         if "rollout/ep_rew_mean" in points.values:
             note += f", return {points.values['rollout/ep_rew_mean']:.4g}"
         self._bars.update(self._task, completed=points.step, note=note)

@@ -13,7 +13,7 @@ from pathlib import Path
 import platformdirs
 from filelock import FileLock, Timeout
 
-from triga.cli import terminal
+from triga.cli import fpga, terminal
 from triga.client import checked_url
 from triga.webapp.installation import Installation, bracketed
 from triga.workers.host import drivers
@@ -26,20 +26,31 @@ _LOCAL_PATIENCE = 120.0
 log = logging.getLogger(__name__)
 
 
-def join_local(lending: Lending) -> None:
+def join_local(lending: Lending, with_emulator: bool) -> None:
     """The worker beside the server. It stays as long as that does, in a batch job too."""
     installation = Installation.from_environment()
     url = f"http://{bracketed(os.environ.get('TRIGA_WEB_HOST', installation.local_address))}:{installation.port}"
     lending = dataclasses.replace(lending, temporary=False, leave_at=None)
-    join(url, installation.secret("local-join-token"), installation.folder("worker"), lending, _LOCAL_PATIENCE)
+    join(
+        url,
+        installation.secret("local-join-token"),
+        installation.folder("worker"),
+        lending,
+        _LOCAL_PATIENCE,
+        with_emulator,
+    )
 
 
-def join(url: str, token: str, folder: Path | None, lending: Lending, patience: float = 5.0) -> None:
+def join(
+    url: str, token: str, folder: Path | None, lending: Lending, patience: float = 5.0, with_emulator: bool = False
+) -> None:
     status = 0
     try:
         with contextlib.ExitStack() as stack:
             if lending.temporary and not folder:  # several jobs may share a node
                 folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="triga-worker-")))
+            if with_emulator:
+                fpga.offer_emulator()
             _serve(url, token, folder, lending, patience)
     except BadInput as error:
         print(error, file=sys.stderr)

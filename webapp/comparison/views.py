@@ -84,6 +84,7 @@ def _page(
         "version": version_of(runs),
         "runs": runs,
         "any_active": any(run.active for run in runs),
+        "any_emulated": any(run.emulated for run in runs),
         "any_left_out": any(each.left_out for each in found.contenders),
         "too_few": analysis.TOO_FEW,
         "enough": analysis.ENOUGH,
@@ -139,6 +140,8 @@ def _board(found: Comparison, runs: list[Run]) -> dict[str, Any]:
         for own in [[number for number in each.experiments if number in names]]
         for number in own
     }
+    for number in {run.experiment_id for run in runs if run.emulated}:
+        groups[number]["label"] = f"{groups[number]['label']} (FPGA emulator)"
     return {
         "query": "&".join(f"experiment={number}" for number in groups),
         "groups": groups,

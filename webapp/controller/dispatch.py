@@ -111,7 +111,7 @@ def _waiting(
     """Those that some device suits, the reasons of the rest, and the runs that go with some of the first."""
     examples = {row.needs_digest: row.experiment for row in runs.values()}
     finder, experiments = Finder(hosts), Experiment.objects.select_related("project").in_bulk(list(examples.values()))
-    found = {it.needs_digest: (it.spec, finder.seats(it.spec, it.code_project)) for it in experiments.values()}
+    found = {it.needs_digest: (it.spec, finder.seats(it.spec, it.code_project, it.need)) for it in experiments.values()}
     by_id = {host.id: host for host in hosts}
     waiting, unfit, to_split, sociable = {}, composer.being_measured(), [], {}
     for run, row in runs.items():

@@ -104,6 +104,7 @@ def _start(run: Run, started: Started) -> bool:
         native_env_reason=started.native_env_reason,
         device_model=started.device,
         versions=started.versions,
+        **({"emulated": True} if started.emulated else {}),
     )
     if lifecycle.transition(run.pk, State.RUNNING):
         run.state, run.reason = State.RUNNING, ""

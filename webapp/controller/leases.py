@@ -31,6 +31,9 @@ def hear(heartbeats: Mapping[Host, Heartbeat]) -> None:
         host.last_seen, host.closing, host.has_left = now, heartbeat.closing, heartbeat.leaving
     bulk.update(heartbeats.keys(), "last_seen", "closing", "has_left")
     _note_loads({host.pk: heartbeat.loads for host, heartbeat in heartbeats.items()}, now)
+    for host, heartbeat in heartbeats.items():
+        for key, board in heartbeat.boards.items():
+            host.devices.filter(key=key, kind="fpga").update(board=board.model_dump(mode="json"))
 
     current: dict[int, dict[int, _Held]] = defaultdict(dict)
     live = Attempt.objects.filter(device__host__in=list(heartbeats), ended=None)

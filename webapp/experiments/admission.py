@@ -60,10 +60,13 @@ def admit(experiment: Experiment, steps: int | None = None) -> None:
         experiment.replay_bytes, experiment.working_bytes = _storable(answer.replay_bytes, answer.working_bytes)
     if (field := spec.insists_on_native_env) and answer.native_obstacle:
         raise BadInput.at(field, f"It needs the environment inside the kernel. {answer.native_obstacle}")
+    if spec.roles_on_boards - {"replay", "sum_tree"} and shapes.need.obstacle:
+        raise BadInput.at("backend", shapes.need.obstacle)
     experiment.runs_users_code = bool(experiment.code_id) or spec.uses_plugins or not answer.is_gymnasiums
     experiment.probed = Traits.of(spec, shapes, answer, experiment.code.digest if experiment.code else "").model_dump()
     settings = [spec.hyperparameters.get(name) for name in ("features_extractor", "precision")]
     needs = [spec.model_dump(include=_PLACED_BY), spec.together, *settings, experiment.code_project]
+    needs += [repr(shapes.need)] * bool(spec.roles_on_boards or spec.pins)  # or no board is its first seat
     experiment.needs_digest = digest(json.dumps(needs))
     _require_fit(experiment, selectors.pool_view())
 
@@ -86,7 +89,7 @@ def _require_kernel(spec: Spec) -> None:
 
 
 def _require_fit(experiment: Experiment, pool: list[HostView]) -> None:
-    seats = Finder(pool).seats(experiment.spec, experiment.code_project)
+    seats = Finder(pool).seats(experiment.spec, experiment.code_project, experiment.need)
     project = selectors.project_view(experiment.project)
     if (must_split := seats == MUST_SPLIT) or experiment.spec.objective == "energy":
         most = min(2, project.quota.cores / WHOLE)

@@ -43,6 +43,7 @@ class RunOut(Schema):
     native_env_reason: str
     device: str = Field(alias="device_name")
     device_model: str
+    emulated: bool = Field(description="A role was on the FPGA emulator, so its times say nothing of a board.")
     versions: dict[str, str]
     started: datetime | None
     ended: datetime | None

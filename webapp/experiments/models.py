@@ -6,6 +6,7 @@ from django.urls import reverse
 from django.utils import timezone
 from django.utils.text import slugify
 
+from triga.kernels.fpga.design import Need
 from triga.webapp.experiments.states import ACTIVE, RESUMABLE, State
 from triga.webapp.planning.composer.views import Placed, Placement
 from triga.webapp.planning.composer.workloads import Traits
@@ -77,6 +78,11 @@ class Experiment(models.Model):
         return Traits.model_validate(self.probed)
 
     @property
+    def need(self) -> Need:
+        """Of a board."""
+        return self.traits.shapes.need if self.probed else Need()
+
+    @property
     def footprint(self) -> Footprint:
         return Footprint(self.replay_bytes, self.working_bytes)
 
@@ -129,6 +135,7 @@ class Run(models.Model):
     native_env = models.BooleanField(default=False)
     native_env_reason = models.TextField(blank=True)
     versions = models.JSONField(default=dict)
+    emulated = models.BooleanField(default=False)  # a role has been on the FPGA emulator, so its speed means nothing
     placement = models.JSONField(default=dict)  # of its latest attempt, with the composer's predictions
     pulse = models.JSONField(null=True)  # how the roles of a split one are doing
 

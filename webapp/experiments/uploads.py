@@ -40,6 +40,7 @@ class Result(Message):
     backend: Annotated[Name, Field(max_length=10)] | None = None
     backend_reason: Sentences | None = None
     native_env: bool = False
+    emulated: bool = False
     native_env_reason: Sentences | None = None
     device_model: Name | None = None
     versions: dict[Name, Name] | None = None

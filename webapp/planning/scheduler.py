@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 
 from triga.webapp.planning import reasons
+from triga.webapp.planning.affinity import Boards
 from triga.webapp.planning.preemption import Preemptor
 from triga.webapp.planning.room import Free, Room
 from triga.webapp.planning.shares import Shares
@@ -56,6 +57,7 @@ class _Pass:
         self._room = Room.left_by(situation.hosts, situation.running)
         self._shares = Shares(situation.projects, self._room.total(), situation.running)
         self._decisions = Decisions()
+        self._boards = Boards(self._room, situation.waiting)
         self._preemptor = Preemptor(situation.running, self._room, self._shares, self._decisions.preempt)
         self._heads: dict[int, Waiting] = {}  # each project's first run that was passed over
         self._blocked: dict[int, str] = {}
@@ -66,6 +68,11 @@ class _Pass:
     def decide(self) -> Decisions:
         # Room that was made for a run is its own, however the shares have shifted since.
         served = {each.run for each in self._waiting if each.promised and self._serve(each, is_its_turn=False)}
+        for_boards = _in_turn((each for each in self._boards.waiting if each.run not in served), self._shares)
+        for waiting, grant in self._boards.out_of_turn(for_boards):
+            if self._shares.allows(waiting.project, waiting.ask.demand):
+                self._start(waiting, [grant], is_its_turn=False)
+                served.add(waiting.run)
         for waiting in _in_turn((each for each in self._waiting if each.run not in served), self._shares):
             self._serve(waiting, is_its_turn=True)
         self._note_overtaking_by_poorer_projects()
@@ -102,7 +109,7 @@ class _Pass:
 
     def _serve(self, waiting: Waiting, is_its_turn: bool) -> bool:
         ask, project, room = waiting.ask, waiting.project, self._room
-        needs = []
+        needs, find = [], self._boards.find if ask.bitstreams else room.find
         if waiting.others:  # all of its devices or none
             asks = (ask, *waiting.others)
             is_within_quota = self._shares.allows(project, Demand.total(each.demand for each in asks))
@@ -110,7 +117,7 @@ class _Pass:
                 return self._start(waiting, room.grants_for(asks), is_its_turn)
             needs = sorted(room.needs_by_host(asks), key=lambda each: not each[1])
             waiting = waiting._replace(ask=(ask := needs[0][0]))
-        elif (is_within_quota := self._shares.allows(project, ask.demand)) and (grant := room.find(ask)):
+        elif (is_within_quota := self._shares.allows(project, ask.demand)) and (grant := find(ask)):
             return self._start(waiting, [grant], is_its_turn)
 
         if (ask, project) not in self._hopeless:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from triga.webapp.planning.views import HostView, ProjectView, Running, Scheduler, Situation, Waiting
+from triga.webapp.planning.views import DeviceView, Grant, HostView, ProjectView, Running, Scheduler, Situation, Waiting
 
 _TICK_SECONDS = 60.0
 
@@ -15,6 +15,7 @@ class Task(NamedTuple):
     waiting: Waiting
     arrival: float
     seconds: float  # of work
+    bitstream: str = ""  # which a board must be given first, whether or not its scheduler knows
 
 
 class Stay(NamedTuple):
@@ -30,6 +31,7 @@ class History:
     stays: list[Stay] = field(default_factory=list)
     finished: dict[int, float] = field(default_factory=dict)
     preemptions: int = 0
+    reprogrammings: int = 0
 
 
 def simulate(
@@ -54,6 +56,7 @@ class _Simulation:
         self._work = {task.waiting.run: task.seconds for task in tasks}
         self._waiting: dict[int, Waiting] = {}
         self._stays: dict[int, Stay] = {}
+        self._programmed: dict[int, tuple[str, float]] = {}  # by board: with what, and when
         self._now = 0.0
         self._order = itertools.count()
         self._events = sorted((task.arrival, next(self._order), "arrive", task.waiting.run) for task in tasks)
@@ -69,24 +72,51 @@ class _Simulation:
                     self._leave(run)
             if self._waiting:
                 running = [stay.running._replace(seconds=now - stay.start) for stay in self._stays.values()]
-                yield Situation(hosts, projects, running, list(self._waiting.values()))
+                yield Situation(
+                    self._as_programmed(hosts) if self._programmed else hosts,
+                    projects,
+                    running,
+                    list(self._waiting.values()),
+                )
 
     def carry_out(self, scheduler: Scheduler, situation: Situation) -> None:
         decisions, now = scheduler(situation), self._now
         for run, grant in decisions.start.items():
             waiting = self._waiting.pop(run)
             running = Running(run, waiting.project, waiting.ask.demand, grant, waiting.priority)
-            self._stay(Stay(running, now, now + self._work[run]))
+            self._stay(Stay(running, now, now + self._program(run, grant, situation) + self._work[run]))
         if decisions.start:  # a run's age can change a decision, when nothing else has changed
             heapq.heappush(self._events, (now + _TICK_SECONDS, next(self._order), "look", 0))
         for run in decisions.preempt:
             running, start, end = self._stays[run]
-            self._work[run] = end - now
+            self._work[run] = min(self._work[run], end - now)
             self._stay(Stay(running._replace(leaving=True), start, now + self._checkpoint_seconds))
             self.history.preemptions += 1
         for run, waiting in self._waiting.items():
             if waiting.promised != (run in decisions.promised):
                 self._waiting[run] = waiting._replace(promised=not waiting.promised)
+
+    def _program(self, run: int, grant: Grant, situation: Situation) -> float:
+        """The seconds that it takes."""
+        if not (name := self._tasks[run].bitstream):
+            return 0
+        board = next(it.board for host in situation.hosts for it in host.accelerators if it.id in grant.devices)
+        assert board
+        if board.loaded == name:
+            return 0
+        self._programmed[grant.devices[0]] = name, self._now
+        self.history.reprogrammings += 1
+        return board.reprogram_seconds
+
+    def _as_programmed(self, hosts: Sequence[HostView]) -> list[HostView]:
+        def now(device: DeviceView) -> DeviceView:
+            if not (device.board and device.id in self._programmed):
+                return device
+            name, since = self._programmed[device.id]
+            facts = {"loaded": name, "loaded_seconds": self._now - since}
+            return device._replace(board=device.board.model_copy(update=facts))
+
+        return [host._replace(accelerators=[*map(now, host.accelerators)]) for host in hosts]
 
     def _stay(self, stay: Stay) -> None:
         self._stays[stay.running.run] = stay

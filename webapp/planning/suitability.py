@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from triga.kernels.fpga.design import Need
 from triga.webapp.planning.views import WHOLE, Ask, Demand, DeviceView, HostView, Offer
 from triga.workers.pins import Pin
 from triga.workers.problems import Problem, did_you_mean
@@ -15,6 +16,8 @@ DRIVER_BYTES = 2 * 10**9  # of the host's memory, for an accelerator's runtime
 _CONTEXT_BYTES = 10**9  # of the accelerator's
 _REPLAY_COPIES = 4  # while a checkpoint is written or read
 _SMALL_SHARE = 0.25
+_ANY = Need()
+NO_BOARD = "No host that could take this run has an FPGA. To try the emulator, start a worker with --fpga-emulator."
 MUST_SPLIT = Problem("placement", "No one device that has its environment meets the whole placement.")
 
 
@@ -35,6 +38,7 @@ class Seats(NamedTuple):
     most_cores: int
     most_memory_now: int  # on a host that takes runs
     most_memory: int
+    bitstreams: frozenset[str] = frozenset()
 
     def ask(self, spec: Spec, footprint: Footprint) -> Ask:
         """An estimate has slack, which is given up where that alone would keep the run off every host."""
@@ -43,7 +47,7 @@ class Seats(NamedTuple):
         memory = estimated_memory(spec, footprint, kind)
         most = self.most_memory_now if self.most_memory_now >= 2 * least + ENV_PROCESS_BYTES else self.most_memory
         memory = asked.memory or max(least, min(memory, most))
-        return Ask(demand_on(kind, cores, memory, least, spec), self.devices, self.preferred)
+        return Ask(demand_on(kind, cores, memory, least, spec), self.devices, self.preferred, self.bitstreams)
 
 
 def estimated_memory(spec: Spec, footprint: Footprint, kind: str) -> int:
@@ -90,7 +94,7 @@ class Finder:
                 return Problem(field, message)
         return offers
 
-    def seats(self, spec: Spec, code_project: str | None = None) -> Seats | Problem:
+    def seats(self, spec: Spec, code_project: str | None = None, need: Need = _ANY) -> Seats | Problem:
         """For the fused loop."""
         if isinstance(offers := self.offers(spec, code_project), Problem):
             return offers
@@ -98,11 +102,13 @@ class Finder:
             return MUST_SPLIT
         backend = "torch" if spec.needs_torch else "opencl" if spec.together is True else spec.fused_backend
         wants_gpu = spec.needs_gpu
-        if (key := (offers, repr(spec.pins), wants_gpu, backend)) not in self._found:
-            self._found[key] = self._find(offers, spec.pins, wants_gpu, backend)
+        if (key := (offers, repr(spec.pins), wants_gpu, backend, need)) not in self._found:
+            self._found[key] = self._find(offers, spec.pins, wants_gpu, backend, need)
         return self._found[key]
 
-    def _find(self, offers: frozenset[Offer], pins: list[Pin], wants_gpu: bool, backend: str) -> Seats | Problem:
+    def _find(
+        self, offers: frozenset[Offer], pins: list[Pin], wants_gpu: bool, backend: str, need: Need
+    ) -> Seats | Problem:
         seats = [(host, it) for host in self._hosts if host.offer in offers for it in (host.cpu, *host.accelerators)]
         if pins and not (seats := [seat for seat in seats if all(meets(seat[1], pin) for pin in pins)]):
             everything = [device for host in self._hosts for device in (host.cpu, *host.accelerators)]
@@ -113,9 +119,12 @@ class Finder:
                 "resources", "No GPU could take this run. gpu, gpu_memory and precision: tf32 each need one."
             )
         if not (seats := [it for it in seats if (it[1].backends if backend == "auto" else backend in it[1].backends)]):
-            return Problem(
-                "backend", f"No device that could take this run supports {backend}. The Devices page says why."
-            )
+            lacking = f"No device that could take this run supports {backend}. The Devices page says why."
+            return Problem("backend", NO_BOARD if backend == "fpga" else lacking)
+        refusals = [board_obstacle(device, need, is_asked=backend == "fpga") for _, device in seats]
+        if not (seats := [seat for seat, refusal in zip(seats, refusals, strict=True) if not refusal]):
+            return Problem("backend", refusals[0])
+        seats = [seat for seat in seats if not _is_emulator(seat[1])] or seats
 
         usable = [seat for seat in seats if not seat[1].obstacle] or seats
         # One step a launch suits a CPU better than an accelerator, and the kernel better than torch.
@@ -129,6 +138,7 @@ class Finder:
             most_cores=max(host.cores for host, _ in usable),
             most_memory_now=max(host.cpu.memory for host, _ in usable),
             most_memory=max(host.cpu.memory for host, _ in seats),
+            bitstreams=frozenset(name for _, it in seats if it.board for name in it.board.fitting(need)),
         )
 
 
@@ -136,6 +146,17 @@ class Finder:
 def one_copy(devices: frozenset[int]) -> frozenset[int]:
     """A scheduler compares these thousands of times, which is quick only for the very same set."""
     return devices
+
+
+def board_obstacle(device: DeviceView, need: Need, is_asked: bool) -> str:
+    """Nothing for a device that is no board. `is_asked` says that the spec asks for an FPGA."""
+    if _is_emulator(device) and not is_asked:
+        return f"{device.name} is an emulator, which only a spec that asks for backend: fpga gets."
+    return f"On {device.name}: {obstacle}" if device.board and (obstacle := device.board.obstacle(need)) else ""
+
+
+def _is_emulator(device: DeviceView) -> bool:
+    return bool(device.board and device.board.is_emulator)
 
 
 def no_code_from(project: str | None) -> str:

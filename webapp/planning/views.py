@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
+from triga.workers.fpga.inventory import Inventory
+
 WHOLE = 1000
 
 
@@ -59,6 +61,7 @@ class DeviceView(NamedTuple):
     labels: frozenset[str] = frozenset()
     backends: frozenset[str] = frozenset()
     memory_of_others: int = 0
+    board: Inventory | None = None  # an FPGA's
 
 
 class Offer(NamedTuple):
@@ -90,6 +93,7 @@ class Ask(NamedTuple):
     demand: Demand
     devices: frozenset[int]  # those that suit it: CPUs, or else accelerators
     preferred: frozenset[int] = frozenset()
+    bitstreams: frozenset[str] = frozenset()  # on a board, any of which serves it
 
 
 class Waiting(NamedTuple):

@@ -11,6 +11,7 @@ from triga.webapp.accounts import access
 from triga.webapp.experiments.selectors import runs_for
 from triga.webapp.pool import membership, selectors, services
 from triga.webapp.pool.models import Device, Host
+from triga.workers.fpga.inventory import Inventory
 
 router = Router()
 
@@ -25,6 +26,8 @@ class DeviceOut(Schema):
     memory: int
     drivers: dict[str, str]
     problems: dict[str, str]
+    is_emulator: bool
+    board: Inventory | None = Field(description="An FPGA's bitstreams, and the one that is loaded.")
     online: bool
     busy: float | None
     memory_used: int | None

@@ -94,7 +94,9 @@ def register(host: Host, catalogue: Catalogue) -> Welcome:
         Profile.objects.filter(device__host=host, answer__isnull=True).delete()
         host.devices.update(present=False, benchmark_asked=None)
         for device in catalogue.devices:
-            observed = device.model_dump(include={"kind", "cores", "memory", "drivers", "problems"})
+            observed = device.model_dump(
+                mode="json", include={"kind", "cores", "memory", "drivers", "problems", "board"}
+            )
             observed["fingerprint"] = digest(repr((device.name, sorted(device.drivers.items()), catalogue.code_digest)))
             Device.objects.update_or_create(
                 host=host, key=device.key, defaults={**observed, "model": device.name, "present": True}

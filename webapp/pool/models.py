@@ -3,6 +3,7 @@ from datetime import timedelta
 from django.db import models
 from django.utils import timezone
 
+from triga.workers.fpga.inventory import EMULATOR
 from triga.workers.protocol import LEASE_SECONDS, new_secret
 
 
@@ -73,6 +74,7 @@ class Device(models.Model):
     memory = models.PositiveBigIntegerField()
     drivers = models.JSONField(default=dict)  # for each back end that works on it
     problems = models.JSONField(default=dict)
+    board = models.JSONField(null=True)  # an FPGA's inventory
     fingerprint = models.CharField(max_length=64, blank=True)  # of its model, its drivers and its host's code
     busy = models.FloatField(null=True)
     memory_used = models.PositiveBigIntegerField(null=True)
@@ -104,6 +106,10 @@ class Device(models.Model):
     @property
     def online(self) -> bool:
         return self.present and self.host.online
+
+    @property
+    def is_emulator(self) -> bool:
+        return self.key == EMULATOR
 
     @property
     def obstacle(self) -> str:

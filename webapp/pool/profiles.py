@@ -12,7 +12,7 @@ from triga.webapp import broker
 from triga.webapp.experiments.models import Experiment
 from triga.webapp.planning.composer.views import Links, Pool, Site
 from triga.webapp.planning.room import Free, Room
-from triga.webapp.planning.suitability import Finder, demand_on
+from triga.webapp.planning.suitability import Finder, board_obstacle, demand_on
 from triga.webapp.planning.views import WHOLE, DeviceView, HostView
 from triga.webapp.pool.models import Device, Host, Profile, Route
 from triga.workers import protocol
@@ -102,6 +102,8 @@ def measure(experiment: Experiment, room: Room, again: bool = False) -> bool:
         Route.objects.exclude(problem="").delete()
     known, asked = dict(rows.order_by("threads").values_list("fingerprint", "threads")), 0
     idle = {it.id for host in hosts.values() for it in (host.cpu, *host.accelerators) if _is_idle(it, host, room)}
+    need, is_asked = experiment.need, bool(experiment.spec.roles_on_boards)
+    idle -= {it.id for host in hosts.values() for it in host.accelerators if board_obstacle(it, need, is_asked)}
     devices = Device.objects.order_by("-cores", "pk").values_list("pk", "host", "kind", "fingerprint")
     for pk, host, kind, fingerprint in devices:
         if pk in idle and asked < _MOST_ASKED:

@@ -7,7 +7,7 @@ from triga.workers.protocol import Ended
 
 FAILURES = 3  # in a row
 EXPERIMENTS = 2  # among them, so that one bad spec shuts down nothing
-_HOSTS_FAULTS = ("disk_full", "worker")
+_HOSTS_FAULTS = ("disk_full", "worker", "bitstream", "board_hung")
 _ANYONES_FAULTS = ("crashed", "error")
 
 

@@ -23,6 +23,7 @@ from triga.webapp.planning.views import (
     Running,
 )
 from triga.webapp.pool.models import Device, Host, obstacle_of
+from triga.workers.fpga.inventory import Inventory
 
 
 class Usage(NamedTuple):
@@ -48,8 +49,8 @@ def pool_view() -> list[HostView]:
     cpus, accelerators = {}, defaultdict(list)
     lists = Cast("labels", TextField()), Cast("drivers", TextField())
     columns = ("host", "pk", "key", "kind", "cores", "memory", "memory_of_others", "quarantine", "draining", "enabled")
-    for row in Device.objects.filter(present=True).values_list(*columns, *lists):
-        host, pk, key, kind, cores, memory, others, quarantine, draining, enabled, labels, drivers = row
+    for row in Device.objects.filter(present=True).values_list(*columns, *lists, "board"):
+        host, pk, key, kind, cores, memory, others, quarantine, draining, enabled, labels, drivers, board = row
         if host not in hosts:
             continue
         others = 0 if kind == "cpu" else min(memory, others)
@@ -63,6 +64,7 @@ def pool_view() -> list[HostView]:
             _names_in(labels),
             _names_in(drivers),
             others,
+            board and Inventory.model_validate(board),
         )
         if kind == "cpu":
             cpus[host] = WHOLE * cores, view

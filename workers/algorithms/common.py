@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
 
 from triga.kernels.config import Config, Extractor, Normalisation, OnPolicyConfig, Precision
+from triga.kernels.fpga.design import Need
 from triga.kernels.interfaces import Plan
 from triga.kernels.networks import Cnn, Mlp
 from triga.workers.fields import AnyCase, Positive, Schedule, Section, Share, Switch, Whole, read_as, schedule_ends
@@ -214,6 +215,7 @@ class Settings(Section):
             phases=max(1, len(config.phases)),
             update_flops=config.update_flops,
             is_prioritized=bool(getattr(config, "priorities", None)),
+            need=Need.of(config),
         )
 
     def _require_fit(self, spaces: Spaces) -> None:

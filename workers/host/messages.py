@@ -60,10 +60,12 @@ REQUEST: TypeAdapter[Request] = TypeAdapter(Annotated[Request, Field(discriminat
 ANSWER: TypeAdapter[Answer] = TypeAdapter(Annotated[Answer, Field(discriminator="kind")])
 
 
-def uses_plugins(request: Request) -> bool:
-    """A runner ends after such a request."""
-    if isinstance(request, Stop | Measure):
-        return False
-    if isinstance(request, Together):
+def spends_runner(request: Request) -> bool:
+    """A runner ends after one that imports a user's code, or holds a board: only its end frees that."""
+    if isinstance(request, Stop | Together):
+        return isinstance(request, Together)
+    if isinstance(request, Job | ProfileRequest | Measure) and request.device and request.device.board:
         return True
+    if isinstance(request, Measure):
+        return False
     return request.spec is None or request.spec.uses_plugins or request.code is not None

@@ -2,6 +2,7 @@
 
 import contextlib
 import tempfile
+import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -46,6 +47,7 @@ class Premises:
         self.wiring = Wiring(secret="")  # until it has joined
         self.convoys = Convoys()
         self._cores = confinement.Cores(devices[0].cores)
+        self._boards = {device.key: threading.Lock() for device in devices if device.board}
         preload = "opencl" if "opencl" in devices[0].addresses else "torch"
         self.runners = Runners(preload, list(lending.modules), confinement.seen_alone()[0])
 
@@ -57,9 +59,24 @@ class Premises:
         variables, addresses = confinement.seen_alone(device)
         if threads > 1:
             variables = variables | drivers.variables_for(threads)
-        with self._cores.take(cores, run) as taken, self.runners.borrow(variables) as runner:
+        with (
+            self._turn_on(device, waits=run is not None),
+            self._cores.take(cores, run) as taken,
+            self.runners.borrow(variables) as runner,
+        ):
             confinement.pin(runner.process.pid, taken)
             yield runner, device.model_copy(update={"addresses": device.addresses | addresses})
+
+    @contextlib.contextmanager
+    def _turn_on(self, device: Device, waits: bool) -> Iterator[None]:
+        """Measuring reserves nothing. So a run waits for it to leave a board, and it gives way to a run."""
+        turn = self._boards.get(device.key) or threading.Lock()
+        if not turn.acquire(blocking=waits):
+            raise BadInput.at("", "A run holds the board.")
+        try:
+            yield
+        finally:
+            turn.release()
 
     def fetch_code(self, code: Code, route: str, folder: Path, wanted: Callable[[], bool]) -> Code:
         """The operator's word is checked here too, whatever the server believes."""
@@ -91,6 +108,8 @@ class Premises:
                 *_, answer = runner.ask(Measure(device=device), _BENCHMARK_SECONDS)
         except RunnerDied as death:
             return Benchmark(problem=f"Its process {death}.")
+        except BadInput as error:
+            return Benchmark(problem=str(error))
         assert isinstance(answer, Benchmark)
         return answer
 

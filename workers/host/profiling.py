@@ -13,12 +13,14 @@ from statistics import median
 import numpy as np
 
 from triga.kernels.config import Config, OffPolicyConfig, OnPolicyConfig, World
+from triga.kernels.fpga.design import REPLAY, Need
 from triga.kernels.interfaces import PLAN, Detachable, Floats, Player
 from triga.kernels.replay import fold
 from triga.kernels.shard import Shard
 from triga.workers.backends import BACKENDS, Backend
 from triga.workers.envs.faults import describe_exception
 from triga.workers.envs.vector import Vector
+from triga.workers.fpga import boards
 from triga.workers.host import power, timing
 from triga.workers.links import gauge, parcels, shared_memory
 from triga.workers.links.exchange import Exchange
@@ -52,10 +54,19 @@ def profile(request: ProfileRequest) -> Profile:
             bench = _Bench(request, request.device, cleanup)
             for name, address in request.device.addresses.items():
                 if not BACKENDS[name].obstacle(bench.whole_config, address):
+                    if name == "fpga":
+                        _hold_board(address, bench.whole_config)
                     costs[name] = bench.costs(BACKENDS[name], address)
     except Exception as error:
         return Profile(problem=f"Measuring raised {describe_exception(error)}")
     return Profile(costs=costs, shared_memory=_shared_memory())
+
+
+def _hold_board(address: str, config: Config) -> None:
+    """A process has one bitstream, so it takes one that has the replay too, if there is one."""
+    need = Need.of(config)
+    both = replace(need, services=(*need.services, *REPLAY.services))
+    boards.hold(address, both if boards.inventory_at(address).fitting(both) else need)
 
 
 def _each(work: Callable[[int], object], clock: Callable[[], float] = time.perf_counter, most: int = 2**20) -> float:
@@ -109,7 +120,7 @@ class _Bench:
         given = shard = None
         if isinstance(config, OffPolicyConfig):
             shard = self._shard(backend, address, config, rows)
-            if config.priorities or backend.name == "torch":  # the kernel's uniform sampling costs next to nothing
+            if config.priorities or backend.name != "opencl":  # the kernel's uniform sampling costs next to nothing
                 given = backend.agent(learning_config(config, self._bundle, in_a_team=False), address)
 
         def measure(clock: Callable[[], float]) -> Primitives:
@@ -125,6 +136,8 @@ class _Bench:
             power.while_working(self._device, lambda: _learn(learner, config, rows, 1)),
         )
         speedups = self._speedups(backend, address, rows, alone.learn_with_replay or 0)
+        if self._device.board:  # it is never shared
+            return Costs(alone=alone, shared=alone, watts=watts)
         with _company(self._device):
             # On a CPU the two may take turns on a core, which the composer counts by itself.
             shared = measure(time.process_time if self._device.kind == "cpu" else time.perf_counter)
@@ -223,7 +236,8 @@ class _Bench:
         return {"handover": _each(hand_over, clock), "takeover": _each(take_over, clock)}
 
     def _shard(self, backend: Backend, address: str, config: OffPolicyConfig, rows: Floats) -> Shard | None:
-        if self._device.kind != "cpu" and (config.cnn or "torch" not in self._device.addresses):
+        on_board = self._device.board and not boards.hold(address, Need()).design.shortfall(REPLAY)
+        if self._device.kind != "cpu" and (config.cnn or not (on_board or "torch" in self._device.addresses)):
             return None
         priorities = config.priorities
         tree = priorities and backend.tree(address, config.capacity, priorities.alpha, priorities.epsilon)

@@ -19,7 +19,7 @@ from triga.workers import checkpoints, playback
 from triga.workers.envs import loading
 from triga.workers.envs.faults import EnvironmentFault, describe_exception
 from triga.workers.host import probing, timing
-from triga.workers.host.messages import REQUEST, Aboard, Arrived, Measure, Request, Stop, Together, uses_plugins
+from triga.workers.host.messages import REQUEST, Aboard, Arrived, Measure, Request, Stop, Together, spends_runner
 from triga.workers.problems import BadInput
 from triga.workers.protocol import (
     Ended,
@@ -80,7 +80,7 @@ def main(answers_descriptor: int, preload: str, modules: list[str]) -> None:
                 answer(refusal if isinstance(request, Job) else Profile(problem=str(error)))
             else:
                 answer(train(request, answer, stops[0]) if isinstance(request, Job) else _profile(request))
-        if modules or uses_plugins(request):  # the next run must import that code afresh
+        if modules or spends_runner(request):  # the next run must import that code, or program that board, afresh
             os._exit(0)
 
 

@@ -12,7 +12,7 @@ from collections import deque
 from collections.abc import Iterator, Mapping
 
 from triga.workers.host import confinement
-from triga.workers.host.messages import ANSWER, Answer, LastAnswer, Request, Stop, uses_plugins
+from triga.workers.host.messages import ANSWER, Answer, LastAnswer, Request, Stop, spends_runner
 from triga.workers.protocol import Log
 
 _MOST_IDLE = 2
@@ -60,7 +60,7 @@ class Runner:
 
     def ask(self, request: Request, seconds: float | None = None) -> Iterator[Answer]:
         """Send a request. The result yields its answers; the last is a LastAnswer."""
-        self._exits_after_answering |= uses_plugins(request)
+        self._exits_after_answering |= spends_runner(request)
         self.reusable &= not self._exits_after_answering
         self._lines = 0
         self._last_output.clear()

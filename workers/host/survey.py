@@ -14,14 +14,18 @@ import psutil
 from pydantic import TypeAdapter
 
 from triga.kernels import selftest
+from triga.kernels.fpga.faults import BoardFault
 from triga.workers.backends import BACKENDS
 from triga.workers.envs.faults import describe_exception
+from triga.workers.fpga import boards
+from triga.workers.fpga.inventory import EMULATOR, Inventory
 from triga.workers.host import icd, nvidia
 from triga.workers.protocol import BackendName, Device
 
 DEVICES = TypeAdapter(list[Device])
 _ROCM_DRIVER = Path("/dev/kfd")
 _APPLE = "apple"  # for a uuid: its chips have one GPU
+_FPGA_DRIVERS = {"intel": "Intel FPGA SDK", "amd": "XRT", "emulator": "emulator"}
 _NO_CUDA = "This build of torch has no CUDA. Install one that has, from pytorch.org."
 
 
@@ -29,13 +33,14 @@ class Sighting(NamedTuple):
     """A device as one back end sees it."""
 
     backend: BackendName
-    kind: Literal["cpu", "gpu"]
+    kind: Literal["cpu", "gpu", "fpga"]
     name: str
     memory: int
     uuid: str = ""
     address: str = ""
     driver: str = ""
     problem: str = ""
+    board: Inventory | None = None
 
 
 def merge(sightings: Iterable[Sighting], cores: int) -> list[Device]:
@@ -48,10 +53,11 @@ def merge(sightings: Iterable[Sighting], cores: int) -> list[Device]:
     for group in groups.values():
         first = group[0]
         working = {seen.backend: seen for seen in reversed(group) if not seen.problem}
-        gpus = sum(device.kind == "gpu" for device in devices)
+        like = sum(device.kind == first.kind and device.key != EMULATOR for device in devices)
+        key = EMULATOR if first.board and first.board.is_emulator else f"{first.kind}{like}"
         devices.append(
             Device(
-                key="cpu" if first.kind == "cpu" else f"gpu{gpus}",
+                key="cpu" if first.kind == "cpu" else key,
                 kind=first.kind,
                 name=first.name,
                 cores=cores if first.kind == "cpu" else 0,
@@ -60,6 +66,7 @@ def merge(sightings: Iterable[Sighting], cores: int) -> list[Device]:
                 addresses={backend: seen.address for backend, seen in working.items()},
                 drivers={backend: seen.driver for backend, seen in working.items()},
                 problems={seen.backend: seen.problem for seen in group if seen.backend not in working},
+                board=first.board,
             )
         )
     return devices
@@ -73,6 +80,8 @@ def self_test(backend: BackendName, address: str) -> str:
     """What is wrong with the device, or nothing."""
     try:
         error = selftest.gradient_error(BACKENDS[backend].agent(selftest.CONFIG, address))
+    except BoardFault as fault:
+        return str(fault)
     except Exception as failure:
         return f"Its test kernel raised {describe_exception(failure)[:300]} Update or reinstall the driver."
     if error > selftest.TOLERANCE:
@@ -117,7 +126,12 @@ def opencl_sightings() -> list[Sighting]:
 
     sightings = []
     for address, device in list_devices().items():
-        if device.type & (cl.device_type.CPU | cl.device_type.GPU):
+        if maker := boards.maker_of(device):  # not tested here: that would program it, and it may be in use
+            stock = boards.inventory(address, boards.board_of(device))
+            name = "Intel's FPGA emulator" if stock.is_emulator else device.name.strip()
+            uuid, driver = EMULATOR * stock.is_emulator, f"{_FPGA_DRIVERS[maker]} {device.driver_version}"
+            sightings.append(Sighting("fpga", "fpga", name, device.global_mem_size, uuid, address, driver, board=stock))
+        elif device.type & (cl.device_type.CPU | cl.device_type.GPU):
             kind: Literal["cpu", "gpu"] = "cpu" if device.type & cl.device_type.CPU else "gpu"
             driver = f"{device.platform.name} {device.driver_version}".replace("Portable Computing Language", "PoCL")
             facts = (device.name.strip(), device.global_mem_size, _opencl_uuid(device), address, driver)

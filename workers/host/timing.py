@@ -17,10 +17,13 @@ TIMED = [name for name in ALGORITHMS if name != "a3c"]  # its update is A2C's
 _CARTPOLE = Spaces(observations="", features=4, actions="", action_kind="Discrete", choices=(2,))
 _PENDULUM = Spaces(observations="", features=3, actions="", action_kind="Box", dimensions=1)
 _TRANSITIONS = 1024
+EMULATOR_IS_NOT_TIMED = "The emulator is not timed: its speed says nothing of a board's."
 
 
 def benchmark(device: Device) -> Benchmark:
     """DQN, on each back end that the device has."""
+    if device.board and device.board.is_emulator:
+        return Benchmark(problem=EMULATOR_IS_NOT_TIMED)
     timings = []
     try:
         for backend, address in device.addresses.items():

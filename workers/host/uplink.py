@@ -8,6 +8,7 @@ import time
 import psutil
 import redis
 
+from triga.workers.fpga import boards
 from triga.workers.host import confinement, nvidia, power
 from triga.workers.host.spool import Spool
 from triga.workers.protocol import HEARTBEAT_SECONDS, Device, Heartbeat, Load, event_stream
@@ -64,7 +65,9 @@ class Uplink:
         if gpus := [device for device in self._devices if device.kind == "gpu"]:
             own = {process.pid for process in confinement.family(os.getpid())}
             loads |= {gpu.key: load for gpu in gpus if (load := nvidia.load(gpu.uuid, own))}
-        return Heartbeat(sent=self._spool.sent(), loads=loads, closing=self._closing, leaving=leaving).model_dump_json()
+        held = {it.key: boards.inventory(it.addresses["fpga"], it.board.board) for it in self._devices if it.board}
+        heartbeat = Heartbeat(sent=self._spool.sent(), loads=loads, boards=held, closing=self._closing, leaving=leaving)
+        return heartbeat.model_dump_json()
 
     def _send(self, message: str) -> bool:
         try:

@@ -3,6 +3,7 @@
 import traceback
 from typing import Any
 
+from triga.kernels.fpga.faults import BoardFault
 from triga.workers import files
 from triga.workers.amounts import size_text
 from triga.workers.envs.faults import EnvironmentFault, describe_exception
@@ -12,6 +13,7 @@ from triga.workers.protocol import Cause, Device
 
 # How drivers and their libraries say it, where it is no class of its own.
 _SIGNS_OF_A_FULL_GPU = ("out of memory", "_ALLOC_FAILED", "MEM_OBJECT_ALLOCATION_FAILURE")
+_OF_A_BOARD = {"bitstream": "was not programmed", "board_busy": "is busy", "board_hung": "hangs, and has been let go"}
 
 
 class Interrupted(Exception):
@@ -50,6 +52,8 @@ def _cause(error: Exception, device: Device) -> tuple[Cause, str]:
         return "refused" if error.at_once else "environment", str(error)
     if isinstance(error, Diverged):
         return ("diverged", f"Training diverged: {error}. Lower learning_rate, or scale rewards and observations down.")
+    if isinstance(error, BoardFault):
+        return error.cause, f"{device.name} {_OF_A_BOARD[error.cause]}. {error}"
     if isinstance(error, Unreachable):
         return "peer", f"A link could not be made. {error}"
     if files.is_disk_full(error):

@@ -18,6 +18,7 @@ from triga.workers import backends, racing
 from triga.workers.envs import info, loading
 from triga.workers.envs.adapter import Environment
 from triga.workers.envs.faults import EnvironmentFault
+from triga.workers.fpga.inventory import EMULATOR
 from triga.workers.problems import BadInput, Diverged
 from triga.workers.protocol import Ended, Event, Job, Log, Points, Started
 from triga.workers.roles import endings, setting
@@ -125,7 +126,7 @@ class Run:
         return loop
 
     def _started(self, choice: backends.Choice, threads: int, native_env: bool, native_env_reason: str) -> Started:
-        backend, device = choice.backend, self.job.device
+        backend, device, cast = choice.backend, self.job.device, self.job.cast
         versions = {"triga": __version__, "python": platform.python_version(), **backend.versions()}
         libraries = ["gymnasium", "numpy", *["ale-py"] * bool(self.instances.first.game)]
         return Started(
@@ -136,6 +137,7 @@ class Run:
             native_env_reason=native_env_reason,
             threads=threads,
             step=0,
+            emulated=device.key == EMULATOR or any(it.is_emulated for it in (cast.seats if cast else ())),
             versions=versions | {name: backends.version(name) for name in libraries},
         )
 
@@ -292,7 +294,7 @@ class Run:
     def _threads(self, backend: backends.Backend, address: str, in_kernel: bool) -> int:
         offered, per_call = self.job.threads, self.spec.settings.updates_per_step * self.config.envs
         threads = backend.threads(self.config, address, offered, 1 if in_kernel else per_call)
-        if threads < offered:
+        if threads < offered and backend.name != "fpga":
             self._warn(f"The kernel uses {threads} of {offered} threads: more need wider networks, and PoCL on Linux.")
         return threads
 

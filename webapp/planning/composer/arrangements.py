@@ -109,7 +109,9 @@ class Arranger:
             yield (), ()
             return
         spots, named = self._candidates.find("replay", wish.pin), spec.wishes.keys() & {"replay", "sum_tree"}
+        spots = _off_boards_of(learners, spots)
         is_apart = len(learners) > 1 or lead.costs.alone.learn_with_replay is None
+        is_apart |= bool((board := lead.site.device.board) and board.obstacle(self._shapes.need))  # it has no tree
         if not is_apart and all(_allows(self._workload, role, lead) for role in named):
             yield (), ()
         if wish.each:
@@ -134,12 +136,14 @@ class Arranger:
         if not self._shapes.is_prioritized:
             return [()]
         wish = self._spec.wish("sum_tree")
-        can_keep = all(it.site.device.kind == "cpu" or "opencl" in it.site.costs for it in shards)
+        can_keep = all(it.site.device.kind == "cpu" or it.site.costs.keys() & {"opencl", "fpga"} for it in shards)
         together = can_keep and all(_allows(self._workload, "sum_tree", shard) for shard in shards)
         if wish.each or len(shards) > 1:
             pins = wish.each or [wish.pin] * len(shards)
             return [()] if together else [tuple(self._spread("sum_tree", pins, lead))]
-        best = self._best(self._candidates.find("sum_tree", wish.pin), "sum_tree", 1)[:1]
+        best = self._best(_off_boards_of((lead, *shards), self._candidates.find("sum_tree", wish.pin)), "sum_tree", 1)[
+            :1
+        ]
         apart = [(tree,) for tree in best if not together or tree.site.device.id != shards[0].site.device.id]
         return [(), *apart] if together else [*apart]
 
@@ -203,7 +207,12 @@ class Arranger:
 def _room_on(spot: Spot, kept: int = 0) -> int:
     """For actors. Each takes a quarter of an accelerator, and one quarter is left for a learner."""
     by_memory = spot.site.memory // memory.PART_BYTES - kept
-    return by_memory if spot.site.device.kind == "cpu" else min(3, by_memory)
+    return by_memory if spot.site.device.kind == "cpu" else min(1 if spot.site.device.board else 3, by_memory)
+
+
+def _off_boards_of(holders: Sequence[Spot], spots: list[Spot]) -> list[Spot]:
+    held = {it.site.device.id for it in holders if it.site.device.board}
+    return [spot for spot in spots if spot.site.device.id not in held] if held else spots
 
 
 def _ends(crews: list[Actors]) -> list[Actors]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from triga.webapp.planning.composer.model import acting
 from triga.webapp.planning.composer.views import Site, Spot, Workload
-from triga.webapp.planning.suitability import meets, misplaced
+from triga.webapp.planning.suitability import NO_BOARD, board_obstacle, meets, misplaced
 from triga.workers.pins import FUSED, Pin, pin_text
 from triga.workers.problems import BadInput
 
@@ -25,7 +25,8 @@ class Candidates:
     def find(self, role: str, pin: Pin) -> list[Spot]:
         if (role, pin) not in self._found:
             spots = [spot for site in self._pinned(role, pin) if _is_open(site) for spot in self._on(site, role)]
-            self._found[role, pin] = sorted(spots, key=self.cost_of(role))
+            cost, need = self.cost_of(role), self._workload.need_of(role)
+            self._found[role, pin] = sorted(spots, key=lambda it: (cost(it), it.site.delay(need)))
         return self._found[role, pin]
 
     def cost_of(self, role: str) -> Callable[[Spot], float]:
@@ -56,6 +57,13 @@ class Candidates:
         if role in ("replay", "sum_tree", "evaluator"):  # these train nothing, so the spec's own back end is not theirs
             wanted = spec.wishes[role].backend if role in spec.wishes else "auto"
         spots = [Spot(site, backend, costs) for backend, costs in site.costs.items() if wanted in ("auto", backend)]
+        if site.device.board:
+            # Unasked, an actor takes no board for itself, and a replay none that has no figures for one.
+            is_unfit = role == "actor" or (
+                role in ("replay", "sum_tree") and not all(it.costs.alone.sample for it in spots)
+            )
+            refusal = board_obstacle(site.device, self._workload.need_of(role), is_asked=wanted == "fpga")
+            return [] if refusal or role == "evaluator" or (is_unfit and wanted != "fpga") else spots
         if role == FUSED:
             return [spot for spot in spots if spot.costs.alone.learn_with_replay is not None]
         if site.device.kind == "cpu" or role in ("actor", "learner"):
@@ -70,6 +78,9 @@ class Candidates:
         if not pinned:
             return f"resources asks for a GPU, and the {role} is pinned to {where}."
         if not (able := [site for site in pinned if self._on(site, role)]):
+            if role in self._workload.spec.roles_on_boards and role != "evaluator":
+                refusals = (board_obstacle(it.device, self._workload.need_of(role), is_asked=True) for it in pinned)
+                return f"The {role} cannot go on an FPGA. {next(filter(None, refusals), NO_BOARD)}"
             needs = {
                 "replay": "Its rows need a CPU, or torch on an accelerator",
                 "sum_tree": "It needs a CPU, or OpenCL on an accelerator",

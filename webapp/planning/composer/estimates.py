@@ -17,6 +17,7 @@ _PACES = {
     ("cpu", "torch"): _Pace(1.5e-4, 1e-3, 4e10),
     ("gpu", "opencl"): _Pace(6e-5, 1e-4, 4e10),
     ("gpu", "torch"): _Pace(2e-4, 1.5e-3, 5e12),
+    ("fpga", "fpga"): _Pace(2e-4, 3e-4, 2e10),  # docs/fpga.md has the cycles
 }
 _COPYING = 2e9  # bytes a second
 _EACH_THREAD = 0.65
@@ -25,10 +26,11 @@ _EACH_THREAD = 0.65
 def estimate(
     shapes: Shapes, kind: str, backend: BackendName, env_step: float, env_busy: float, is_native: bool
 ) -> Costs:
-    pace = _PACES.get((kind, backend), _PACES["gpu", backend])
+    pace = _PACES[kind, backend]
     forward = shapes.policy_bytes / 2 / (pace.flops / 4) + shapes.seeing_flops / pace.flops
     learn = shapes.phases * pace.phase + shapes.update_flops / pace.flops
     sample = shapes.batch * (2e-8 + shapes.row_bytes / _COPYING + 1e-7 * shapes.is_prioritized)
+    sample += pace.call * (kind == "fpga")
     update = 1e-7 * shapes.batch * shapes.is_prioritized
     handover = 1e-4 + shapes.policy_bytes / _COPYING
     alone = Primitives(

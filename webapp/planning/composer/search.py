@@ -44,8 +44,10 @@ def compose(
 ) -> Composition:
     """Raises BadInput where nothing meets the spec."""
     processors = {site.host: site for site in pool.sites if site.device.kind == "cpu"}
-    options = []
-    for arrangement in Arranger(workload, pool, most_cores, shortlist).all():
+    options, arrangements = [], list(Arranger(workload, pool, most_cores, shortlist).all())
+    if not (arrangements := [it for it in arrangements if not it.shares_a_board]) and workload.spec.roles_on_boards:
+        raise BadInput.at("placement", "One process holds a board, and there are not enough boards for these roles.")
+    for arrangement in arrangements:
         if allotted := memory.allot(arrangement, workload):
             predicted = forecast(arrangement, workload, pool.links, most_cores, prefetch)
             if predicted.cores[arrangement.learners[0].site.host] >= cores_for_threads(arrangement, workload):
@@ -87,6 +89,8 @@ def _option(
     start = _START_SECONDS + _THREADS_SECONDS * (arrangement.threads > 1)
     start += _TORCH_SECONDS * any(spot.backend == "torch" for spot in arrangement.learners)
     start += (_SPLIT_SECONDS + _PROCESS_SECONDS * roles / max(1, cores)) * (roles > 1)
+    on_boards = [("learner", arrangement.learners), ("replay", arrangement.replays), ("sum_tree", arrangement.trees)]
+    start += max(spot.site.delay(workload.need_of(role)) for role, held in on_boards for spot in held)
     draws = [(count, *_watts(processors[host], None)) for host, count in predicted.cores.items()]
     accelerators = {spot.site.device.id: spot for spot in spots if spot.site.device.kind != "cpu"}
     draws += [(1, *_watts(spot.site, spot)) for spot in accelerators.values()]
@@ -125,6 +129,7 @@ def _placement(option: _Option, workload: Workload) -> Placement:
         seconds=option.seconds,
         cores=option.cores,
         is_measured=option.is_measured,
+        is_emulated=any(role.is_emulated for role in roles),
         watts=option.watts,
         is_power_measured=bool(option.watts) and option.is_power_measured,
         experiences_per_joule=experiences / option.watts if option.watts else None,

@@ -3,11 +3,14 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from triga.kernels.fpga.design import REPLAY, Need
 from triga.webapp.planning.suitability import Footprint
 from triga.webapp.planning.views import DeviceView
+from triga.workers.pins import FUSED
 from triga.workers.protocol import BackendName, Costs, LinkSpeed, Message, Primitives, Seat, Shapes
 from triga.workers.spec import Spec
 
+_PICTURES = "A replay of pictures is kept in a host's memory."
 UNMEASURED_NETWORK = LinkSpeed(latency=2e-4, bandwidth=1e8)
 UNMEASURED_MEMORY = LinkSpeed(latency=6e-5, bandwidth=2e9)
 
@@ -18,6 +21,12 @@ class Workload(NamedTuple):
     footprint: Footprint
     steps: int  # that are left
     may_add_instances: bool = True  # of its environment, beyond those that the spec asks for
+
+    def need_of(self, role: str) -> Need:
+        """On a board."""
+        if role in ("replay", "sum_tree"):
+            return Need(obstacle=_PICTURES) if role == "replay" and self.shapes.sample_bytes else REPLAY
+        return self.shapes.need if role == FUSED else self.shapes.need.without_replay
 
 
 class Site(NamedTuple):
@@ -30,6 +39,10 @@ class Site(NamedTuple):
     costs: Mapping[BackendName, Costs]  # of the back ends that can run the workload here
     is_measured: bool
     rated_watts: float | None = None  # an accelerator's, or one core's
+
+    def delay(self, need: Need) -> float:
+        """Seconds of reprogramming."""
+        return self.device.board.delay(need) if self.device.board else 0.0
 
 
 class Links(NamedTuple):
@@ -79,6 +92,12 @@ class Arrangement(NamedTuple):
         return [*self.learners, *(spot for spot, _ in self.actors), *others]
 
     @property
+    def shares_a_board(self) -> bool:
+        spots = [*self.spots, *(spot for spot, count in self.actors if count > 1)]
+        boards = [spot.site.device.id for spot in spots if spot.site.device.board]
+        return len(set(boards)) < len(boards)
+
+    @property
     def roles(self) -> int:
         return len(self.spots) + sum(count - 1 for _, count in self.actors)
 
@@ -97,6 +116,7 @@ class Placement(Message):
     seconds: float  # until the run ends, with its start and without its evaluations
     cores: float
     is_measured: bool  # or else some of its costs are estimates
+    is_emulated: bool = False  # a role is on the FPGA emulator, so its figures say nothing of a board
     watts: float | None = None
     is_power_measured: bool = False
     experiences_per_joule: float | None = None

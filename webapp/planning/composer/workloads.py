@@ -48,8 +48,8 @@ class Traits(Message):
         return Workload(spec, self.shapes, footprint, steps, may_add_instances=may_add)
 
     def estimates(self, spec: Spec, kind: str, backends: Collection[str]) -> dict[BackendName, Costs]:
-        names: list[BackendName] = [name for name in ("opencl", "torch") if name in backends]
-        usable = [name for name in names if name == "torch" or not spec.needs_torch]
+        names: list[BackendName] = [name for name in ("opencl", "torch", "fpga") if name in backends]
+        usable = [name for name in names if name != "opencl" or not spec.needs_torch]
         return {
             name: estimate(self.shapes, kind, name, self.env_step, self.env_busy, self.is_native) for name in usable
         }

@@ -7,11 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from triga.kernels import sum_tree
+from triga.kernels.fpga.design import REPLAY
 from triga.kernels.frames import FrameStore, Framing
 from triga.kernels.interfaces import Floats, State
 from triga.kernels.shard import Shard, Storage
 from triga.kernels.sum_tree import Summary, Tree
 from triga.workers.backends import BACKENDS
+from triga.workers.fpga import boards
 from triga.workers.links.parcels import Parcel
 from triga.workers.problems import BadInput
 from triga.workers.protocol import BackendName, Device, Endpoint
@@ -19,6 +21,8 @@ from triga.workers.roles.parts.post import Post
 
 
 def tree_backend(device: Device, wanted: str) -> BackendName:
+    if device.board:
+        return "fpga"
     if wanted != "torch" and "opencl" in device.addresses:
         return "opencl"
     if wanted == "opencl" or device.kind != "cpu":
@@ -33,6 +37,10 @@ def storage_on(device: Device, capacity: int, row_size: int, framing: Framing | 
         return FrameStore(framing, capacity)
     if device.kind == "cpu":
         return np.zeros((capacity, row_size), np.float32)
+    if device.board:
+        from triga.kernels.fpga.replay import Rows
+
+        return Rows(boards.hold(device.addresses["fpga"], REPLAY), capacity, row_size)
     if "torch" not in device.addresses:
         raise BadInput.at("placement", f"A replay's rows on {device.key} need torch there.")
     from triga.kernels.pytorch.storage import TensorStorage
@@ -44,7 +52,7 @@ def keep_shard(post: Post) -> None:
     brief, device = post.arrive(listens=True).facts, post.job.device
     backlog: deque[Parcel] = deque()
     tree: Tree | None = None
-    backend = "numpy" if device.kind == "cpu" else "torch"
+    backend = {"cpu": "numpy", "gpu": "torch", "fpga": "fpga"}[device.kind]
     if brief["tree_at"]:
         tree = _RemoteTree(post, Endpoint(**brief["tree_at"]), backlog)
     elif brief["tree"]:

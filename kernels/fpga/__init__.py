@@ -1,0 +1,1 @@
+"""Kernels for an FPGA board, and their host code. docs/fpga.md has the design."""

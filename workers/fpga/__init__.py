@@ -1,0 +1,1 @@
+"""Bitstreams and boards on this host."""

@@ -1,0 +1,104 @@
+"""The folder of bitstreams, each with its manifest beside it."""
+
+import hashlib
+import os
+import re
+from pathlib import Path
+from typing import Literal
+
+import platformdirs
+from pydantic import BaseModel, Field, ValidationError
+
+from triga.kernels.fpga.design import Design, Maxima, Service, source_hash
+from triga.kernels.fpga.faults import BadBitstream
+from triga.workers import files
+from triga.workers.fpga.inventory import MOST_BITSTREAMS, Bitstream
+
+_MOST_MANIFEST_BYTES = 65_536
+
+
+class Manifest(BaseModel, frozen=True):
+    format: Literal[1] = 1
+    board: str = Field(max_length=200)
+    kernels: list[str]
+    services: tuple[Service, ...] = Field(min_length=1, max_length=8)
+    maxima: dict[Literal["inputs", "outputs", "batch"], int] = Field(min_length=3)
+    source_hash: str
+    compiler: str
+    suffix: Literal[".aocx", ".xclbin"]  # the bitstream has the manifest's name, and this
+    sha256: str
+
+    @property
+    def design(self) -> Design:
+        return Design(self.services, Maxima(**{str(name): most for name, most in self.maxima.items()}))
+
+
+def folder() -> Path:
+    return Path(os.environ.get("TRIGA_FPGA_DIR") or platformdirs.user_data_path("triga") / "fpga").absolute()
+
+
+def name_for(board: str, design: Design) -> str:
+    return f"{re.sub(r'[^A-Za-z0-9_]+', '_', board)[:80]}-{'-'.join(design.services)}-{design.identity >> 40:06x}"
+
+
+def store(board: str, design: Design, binary: bytes, suffix: Literal[".aocx", ".xclbin"], compiler: str) -> Path:
+    """The manifest goes last, so a worker never lists half of one."""
+    manifest = Manifest.model_validate(
+        {
+            "board": board,
+            "kernels": design.kernels,
+            "services": design.services,
+            "maxima": design.maxima._asdict(),
+            "source_hash": source_hash(),
+            "compiler": compiler,
+            "suffix": suffix,
+            "sha256": hashlib.sha256(binary).hexdigest(),
+        }
+    )
+    folder().mkdir(parents=True, exist_ok=True)
+    name = name_for(board, design)
+    for ending, content in ((suffix, binary), (".json", manifest.model_dump_json(indent=2).encode() + b"\n")):
+        with files.replacing(folder() / f"{name}{ending}") as temporary:
+            temporary.write_bytes(content)
+            temporary.chmod(0o644)  # a lab builds once, for all of its workers
+    return folder() / f"{name}{suffix}"
+
+
+def listed(board: str) -> tuple[list[Bitstream], list[str]]:
+    """Those that this board could load, and what is wrong with the others."""
+    usable, problems = [], []
+    for path in sorted(folder().glob("[!.]*.json")):
+        try:
+            design = _manifest(path.stem, board).design
+            usable.append(Bitstream(name=path.stem[:200], services=design.services, maxima=design.maxima))
+        except BadBitstream as fault:
+            problems.append(f"{path.stem[:200]}: {fault}"[:500])
+    return usable[:MOST_BITSTREAMS], problems[:MOST_BITSTREAMS]
+
+
+def read(name: str, board: str) -> tuple[Design, bytes]:
+    """Raises BadBitstream."""
+    manifest = _manifest(name, board)
+    try:
+        binary = (folder() / f"{name}{manifest.suffix}").read_bytes()
+    except OSError as error:
+        raise BadBitstream(f"Its {manifest.suffix} file cannot be read: {error.strerror}.") from None
+    if hashlib.sha256(binary).hexdigest() != manifest.sha256:
+        raise BadBitstream("It is corrupt: its SHA-256 is not its manifest's.")
+    return manifest.design, binary
+
+
+def _manifest(name: str, board: str) -> Manifest:
+    try:
+        with (folder() / f"{name}.json").open(encoding="utf-8-sig") as file:
+            manifest = Manifest.model_validate_json(file.read(_MOST_MANIFEST_BYTES))
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise BadBitstream(f"Its manifest is faulty. {': '.join([*map(str, first['loc']), first['msg']])}.") from None
+    except (OSError, UnicodeError) as error:
+        raise BadBitstream(f"Its manifest cannot be read: {getattr(error, 'strerror', 'it is not UTF-8')}.") from None
+    if manifest.board != board:
+        raise BadBitstream(f"It is for the board {manifest.board}.")
+    if manifest.source_hash != source_hash():
+        raise BadBitstream("It was built from another version's kernels.")
+    return manifest

@@ -1,0 +1,157 @@
+"""Finding boards, and holding one: one process on a board, and one bitstream in a process."""
+
+import atexit
+import contextlib
+import hashlib
+import os
+import socket
+import sys
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+import psutil
+from filelock import FileLock, Timeout
+from pydantic import BaseModel
+
+from triga.kernels.fpga.design import Need
+from triga.kernels.fpga.faults import BadBitstream, BoardBusy
+from triga.workers import files
+from triga.workers.fpga import bitstreams
+from triga.workers.fpga.inventory import EMULATOR, USUAL_REPROGRAM_SECONDS, Inventory
+
+if TYPE_CHECKING:
+    from triga.kernels.fpga.board import Board
+
+Maker = Literal["intel", "amd", "emulator"]
+_MAKERS: dict[str, Maker] = {
+    "Intel(R) FPGA SDK for OpenCL(TM)": "intel",
+    "Xilinx": "amd",
+    "Intel(R) FPGA Emulation Platform for OpenCL(TM)": "emulator",
+}
+_HANDOVER_SECONDS = 3.0  # for the last holder to exit
+
+
+class _Holding(NamedTuple):
+    lock: FileLock
+    bitstream: str
+    board: "Board | None" = None
+
+
+_HELD: dict[str, _Holding] = {}  # by address, until this process ends
+
+
+class _Record(BaseModel):
+    """OpenCL cannot be asked what a board holds."""
+
+    format: Literal[1] = 1
+    loaded: str = ""
+    since: float = 0
+    reprogram_seconds: float | None = None
+
+
+def maker_of(device: Any) -> Maker | None:
+    """None for what is no FPGA. AMD's runtime shows an emulation as a board, and says so only by its variable."""
+    maker = _MAKERS.get(device.platform.name)
+    return None if maker == "amd" and os.environ.get("XCL_EMULATION_MODE") else maker
+
+
+def board_of(device: Any) -> str:
+    """Intel's are named as "pac_a10 : Intel PAC Platform (pac_ee00000)"."""
+    return EMULATOR if maker_of(device) == "emulator" else str(device.name).partition(" : ")[0].strip()
+
+
+def inventory(address: str, board: str) -> Inventory:
+    """From files alone, so a worker reads it without a driver."""
+    (usable, problems), record = bitstreams.listed(board), _record(address)
+    loaded = record.loaded if record.since > psutil.boot_time() else ""
+    return Inventory(
+        board=board,
+        bitstreams=tuple(usable),
+        problems=tuple(problems),
+        loaded=loaded,
+        loaded_seconds=max(0, time.time() - record.since) if loaded else 0,
+        reprogram_seconds=record.reprogram_seconds or USUAL_REPROGRAM_SECONDS,
+        is_reprogram_measured=bool(record.reprogram_seconds),
+    )
+
+
+def inventory_at(address: str) -> Inventory:
+    return inventory(address, board_of(_device(address)))
+
+
+def hold(address: str, need: Need) -> "Board":
+    """Programmed, and this process's until it ends. Raises BoardFault."""
+    if address not in _HELD:
+        stock = inventory_at(address)
+        if problem := stock.obstacle(need):
+            raise BadBitstream(problem)
+        _program(address, stock, stock.fitting(need)[0])
+    if not (board := _HELD[address].board):
+        raise BadBitstream("Programming failed in this process before. Another try takes a fresh process.")
+    if shortfall := board.design.shortfall(need):
+        raise BadBitstream(f"The bitstream that this process loaded {shortfall}. Another takes a fresh process.")
+    return board
+
+
+def loaded_here() -> str:
+    return ", ".join(each.bitstream for each in _HELD.values())
+
+
+def _program(address: str, stock: Inventory, name: str) -> None:
+    from triga.kernels.fpga.board import Board
+
+    def give_up() -> None:
+        _note(address, _Record(reprogram_seconds=before.reprogram_seconds))
+        atexit.register(_leave_at_once)
+
+    try:
+        design, binary = bitstreams.read(name, stock.board)
+        _HELD[address] = _Holding(_lock(address), name)
+        before, began = _record(address), time.perf_counter()
+        _note(address, _Record(reprogram_seconds=before.reprogram_seconds))
+        board = Board(_device(address), binary, design, float(os.environ.get("TRIGA_FPGA_PATIENCE", 120)), give_up)
+    except BadBitstream as fault:
+        raise BadBitstream(f"{name} cannot be loaded. {fault} Build it again with `triga fpga build`.") from fault
+    fresh = _Record(loaded=name, since=time.time(), reprogram_seconds=time.perf_counter() - began)
+    _note(address, before if stock.loaded == name else fresh)
+    _HELD[address] = _HELD[address]._replace(board=board)
+
+
+def _lock(address: str) -> FileLock:
+    _path(address, "").parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(_path(address, ".lock"), thread_local=False)
+    try:
+        lock.acquire(timeout=_HANDOVER_SECONDS)
+    except Timeout:
+        raise BoardBusy("Another of Triga's processes holds it, outside this pool.") from None
+    return lock
+
+
+def _leave_at_once() -> None:
+    """The driver would wait for the board for ever, as the process ends."""
+    for stream in (sys.stdout, sys.stderr):
+        stream.flush()
+    os._exit(1)
+
+
+def _device(address: str) -> Any:
+    from triga.kernels.opencl.runtime import list_devices
+
+    return list_devices()[address]
+
+
+def _path(address: str, suffix: str) -> Path:
+    """Hosts in a lab often share one home folder."""
+    key = hashlib.sha256(f"{socket.gethostname()} {address}".encode()).hexdigest()[:16]
+    return bitstreams.folder() / "boards" / f"{key}{suffix}"
+
+
+def _record(address: str) -> _Record:
+    with contextlib.suppress(OSError, ValueError):
+        return _Record.model_validate_json(_path(address, ".json").read_bytes())
+    return _Record()
+
+
+def _note(address: str, record: _Record) -> None:
+    files.write_text(_path(address, ".json"), record.model_dump_json())
