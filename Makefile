@@ -6,7 +6,7 @@ BIN := .venv/bin
 PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest
 IN_PARALLEL := --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: up setup test test-long test-gpu lint drills bench bench-gpu learning constraints
+.PHONY: up setup test test-long test-gpu lint drills bench bench-gpu learning learning-fpga constraints
 
 up: .venv/.triga $(if $(findstring --fpga-emulator,$(ARGS)),.venv/.emulator)
 	@exec $(BIN)/triga up $(ARGS)
@@ -37,8 +37,11 @@ bench: .venv/.browser .venv-peers/.ready
 bench-gpu: .venv/.dev .venv-peers/.ready
 	$(BIN)/python -m benchmarks.gpu
 
-learning: .venv/.dev .venv-peers/.ready
+learning: learning-fpga .venv-peers/.ready
 	$(BIN)/python -m benchmarks.learning $(ARGS)
+
+learning-fpga: .venv/.browser
+	$(BIN)/python -m benchmarks.fpga_learning
 
 # Pins what is installed now.
 constraints: .venv/.dev

@@ -2,6 +2,7 @@ import argparse
 import sys
 
 from benchmarks import (
+    boards,
     common,
     composer,
     dashboard,
@@ -33,6 +34,8 @@ PARTS = {
     "left-open": watching.left_open,
     "videos": watching.videos,
     "scheduling": scheduling.run,
+    "affinity": boards.affinity,
+    "fpga-estimates": boards.estimates,
     "load": load.run,
     "split": roles.two_cores,
     "link": roles.link,

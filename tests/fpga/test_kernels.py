@@ -46,8 +46,10 @@ def assert_same_statistics(ours, theirs):
 
 
 def assert_same_step(ours, theirs, before):
-    """The change is compared too, since a small step would vanish beside the weights."""
-    assert_close(ours, theirs)
+    """The change is compared too, since a small step would vanish beside the weights. Squares double an error."""
+    assert_close(
+        *({name: np.sqrt(it) if "second" in name else it for name, it in each.items()} for each in (ours, theirs))
+    )
     changes = [
         np.concatenate([(it[name] - before[name]).ravel() for name in before if "online" in name])
         for it in (ours, theirs)

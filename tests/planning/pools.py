@@ -1,8 +1,13 @@
 """Small pools, for the scheduler and the composer alone."""
 
+import numpy as np
+
+from triga.kernels.fpga.design import Maxima
 from triga.webapp.planning.composer.views import Site, Workload
+from triga.webapp.planning.simulator import Task
 from triga.webapp.planning.suitability import Footprint
-from triga.webapp.planning.views import WHOLE, Ask, Demand, DeviceView, HostView, Offer, ProjectView
+from triga.webapp.planning.views import WHOLE, Ask, Demand, DeviceView, HostView, Offer, ProjectView, Waiting
+from triga.workers.fpga.inventory import Bitstream, Inventory
 from triga.workers.protocol import Costs, Primitives
 from triga.workers.spaces import Spaces
 from triga.workers.spec import parse_spec
@@ -11,6 +16,7 @@ GB = 10**9
 OFFER = Offer(frozenset(["CartPole-v1"]), frozenset(["dqn"]))
 PROJECTS = {number: ProjectView(name) for number, name in enumerate("abc")}
 SPACES = Spaces(observations="", features=4, actions="", action_kind="Discrete", choices=(2,))
+BITSTREAMS = ("a3c", "dqn", "sac")
 _ids = iter(range(10**9))
 
 
@@ -57,3 +63,41 @@ def site(name, env=1e-4, learn=1e-4, cores=4, memory=64, waits=False, watts=None
     device = DeviceView(next(_ids), name, kind, 16 * GB, backends=frozenset([backend]), **more)
     costs = {backend: Costs(alone=alone, shared=alone, speedups=dict(speedups))}
     return Site(device, name.partition("/")[0], cores, memory * GB, costs, True, watts)
+
+
+def board(loaded="", board="a10", **facts):
+    """With a bitstream for each of three algorithms."""
+    bitstreams = [Bitstream(name=name, services=(name, "replay"), maxima=Maxima()) for name in BITSTREAMS]
+    return Inventory(board=board, bitstreams=bitstreams, loaded=loaded, **facts)
+
+
+def with_boards(*boards):
+    """A host for each."""
+    fpga = frozenset(["fpga"])
+    views = [
+        DeviceView(10 * at + 1, f"lab{at}/fpga0", "fpga", 8 * GB, backends=fpga, board=it)
+        for at, it in enumerate(boards)
+    ]
+    return [host(at)._replace(accelerators=[view]) for at, view in enumerate(views)]
+
+
+def board_ask(hosts, *bitstreams):
+    devices = frozenset(each.accelerators[0].id for each in hosts)
+    return Ask(Demand(WHOLE, GB, "fpga", 1, WHOLE, GB), devices, bitstreams=frozenset(bitstreams))
+
+
+def mix_for_boards(seed, runs, boards, load, has_affinity):
+    """Single runs of three projects, each for any of the bitstreams. They last two minutes on average."""
+    random, hosts = np.random.default_rng(seed), with_boards(*[board()] * boards)
+    arrivals = random.exponential(120 / boards / load, runs).cumsum()
+    drawn = zip(
+        arrivals,
+        random.uniform(30, 210, runs),
+        random.choice(BITSTREAMS, runs),
+        random.integers(3, size=runs),
+        strict=True,
+    )
+    return hosts, [
+        Task(Waiting(run, int(project), board_ask(hosts, *[str(name)] * has_affinity)), arrival, seconds, str(name))
+        for run, (arrival, seconds, name, project) in enumerate(drawn)
+    ]

@@ -7,7 +7,6 @@ import pytest
 import triga
 from tests.workers.test_onnx_export import session_of
 from triga.workers import racing
-from triga.workers.backends import BACKENDS
 from triga.workers.envs import observations
 
 SETTINGS = {
@@ -57,12 +56,12 @@ def test_a_run_resumes_with_its_frames_on_the_other_back_end_and_split(train):
 
 
 @only_opencl
-@pytest.mark.parametrize("slowed", BACKENDS)
+@pytest.mark.parametrize("slowed", ["opencl", "torch"])
 def test_auto_takes_the_back_end_that_it_times_as_the_faster(train, monkeypatch, slowed):
     timed = racing._step_seconds
     monkeypatch.setattr(racing, "_step_seconds", lambda it, *rest: timed(it, *rest) + 100 * (it.name == slowed))
     started = train("Spot-v0", 20, cnn="small", batch_size=16, spec={"backend": "auto"}).started
-    assert {started.backend, slowed} == set(BACKENDS)
+    assert {started.backend, slowed} == {"opencl", "torch"}
     assert "timed as the faster" in started.reason
 
 

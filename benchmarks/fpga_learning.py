@@ -1,0 +1,60 @@
+"""Learning with the FPGA emulator, launched from the browser. It says nothing of speed."""
+
+import statistics
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from benchmarks import common
+from tests import harness
+from triga.workers.documents import write_yaml
+from triga.workers.fpga import emulator
+
+SEEDS = [1, 2, 3]
+_A3C = {"env": "CartPole-v1", "algorithm": "a3c", "steps": 100_000, "backend": "fpga"}
+_SPOT = {"env": "Spot-v0", "steps": 4800, "hyperparameters": {"cnn": "small", "gamma": 0.3, "n_envs": 4}}
+_DQN = common.workload("dqn-zoo") | {"evaluation": {}, "backend": "auto", "native_env": "auto"}
+_DQN["hyperparameters"] |= {"net_arch": [64, 64], "prioritized_replay": True}
+# Each spec, and what the median of its seeds' best evaluations must reach. Chance is 22 and 3.3.
+CASES: dict[str, tuple[dict[str, Any], float]] = {
+    "A3C on CartPole": (_A3C, 475),
+    "A3C on pixels": (_A3C | _SPOT, 9),
+    "DQN, replay on the FPGA": (_DQN | {"placement": {"replay": "emulator", "learner": "cpu"}}, 475),
+    "DQN, learner on the FPGA": (_DQN | {"placement": {"replay": "cpu", "learner": "emulator"}}, 475),
+}
+
+
+def main() -> bool:
+    if obstacle := emulator.obstacle():
+        print(f"\nLearning on the FPGA emulator: skipped. {obstacle}")
+        return True
+    print(f"\nOn the FPGA emulator, from the browser: each of {len(SEEDS)} seeds' best evaluation")
+    flags, holds = ("--fpga-emulator", "--env-module", harness.ROOT / "tests/environments.py"), True
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        harness.Pool(Path(folder), *flags, TRIGA_FPGA_DIR=folder) as pool,
+        harness.chromium() as browser,
+    ):
+        pool.sign_in(page := browser.new_page())
+        for name, (spec, bound) in CASES.items():
+            page.goto(f"{pool.url}/launch/")
+            page.get_by_role("button", name="YAML").click()
+            page.fill("[name=yaml]", write_yaml(spec | {"name": name, "seeds": SEEDS}))
+            page.click("#spec button.primary")
+            page.wait_for_url("**/experiments/*/")
+            best = [_best(pool, run["id"]) for run in pool.get(f"experiments/{page.url.split('/')[-2]}")["runs"]]
+            scores = ", ".join(f"{each:.4g}" for each in best)
+            holds &= common.verdict(statistics.median(best) >= bound, f"{name}: {scores}; the median must be {bound}")
+    return holds
+
+
+def _best(pool: harness.Pool, number: int) -> float:
+    run = pool.wait_until_ended(number, 1800)
+    if run["status"] != "finished" or not run["emulated"]:
+        raise SystemExit(f"Run {number} did not finish on the emulator: {run}")
+    return max(pool.get(f"runs/{number}/metrics")["eval/mean_reward"]["values"])
+
+
+if __name__ == "__main__":
+    sys.exit(0 if main() else 1)

@@ -1,0 +1,74 @@
+"""The emulator in a real pool. `make learning` has the runs that learn."""
+
+import pytest
+from playwright.sync_api import expect
+
+from tests import harness
+from triga.workers.fpga import emulator
+
+pytestmark = pytest.mark.skipif(bool(emulator.obstacle()), reason=emulator.obstacle())
+SHORT = {"steps": 600, "evaluation": {"every": 0}}
+
+
+@pytest.fixture(scope="module")
+def pool(cpu, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("pool")
+    with harness.Pool(folder, "--fpga-emulator", TRIGA_FPGA_DIR=str(folder / "fpga")) as pool:
+        yield pool
+    assert "Traceback" not in pool.output()
+
+
+def test_runs_take_turns_on_the_board_and_every_page_says_that_it_is_an_emulator(pool):
+    with harness.chromium() as browser:
+        pool.sign_in(page := browser.new_page())
+        page.goto(f"{pool.url}/launch/")
+        page.get_by_role("button", name="YAML").click()
+        page.fill("[name=yaml]", "{env: CartPole-v1, algorithm: a3c, steps: 800, seeds: [1, 2], backend: fpga}")
+        page.dispatch_event("[name=yaml]", "change")
+        expect(page.locator("#prediction")).to_contain_text("FPGA emulator", timeout=90_000)
+        page.click("#spec button.primary")
+        page.wait_for_url("**/experiments/1/")
+        usual = pool.launch(**SHORT)
+        runs = [pool.wait_until_ended(number) for number in (1, 2, usual)]
+        assert [(it["status"], it["backend"], it["emulated"]) for it in runs] == [
+            *[("finished", "fpga", True)] * 2,
+            ("finished", "opencl", False),
+        ]
+        assert runs[0]["ended"] <= runs[1]["started"]
+        for address in ("runs/1/", "experiments/1/", "experiments/", "compare/?experiment=1&experiment=2", "devices/"):
+            page.goto(f"{pool.url}/{address}")
+            expect(page.locator("main")).to_contain_text("FPGA emulator")
+        expect(page.locator(".bitstreams .loaded")).to_have_text(runs[0]["versions"]["bitstream"], timeout=30_000)
+
+
+@pytest.mark.parametrize(("role", "other"), [("replay", "learner"), ("learner", "replay")])
+def test_one_role_sits_on_the_board(pool, role, other):
+    placement = {role: "emulator", other: "cpu"}
+    run = pool.wait_until_ended(pool.launch(**SHORT, placement=placement, hyperparameters={"prioritized_replay": True}))
+    assert (run["status"], run["updates"], run["emulated"]) == ("finished", 125, True), run
+    assert {it["name"] for it in run["pulse"]["roles"] if it["backend"] == "fpga"} == {role}
+
+
+def test_what_fits_no_bitstream_is_refused_at_once(pool):
+    for spec, message in (({"hyperparameters": {"net_arch": [5000]}}, "`inputs`"), ({"algorithm": "ppo"}, "not ppo")):
+        document = {"env": "CartPole-v1", "algorithm": "dqn", "steps": 100, "backend": "fpga", **spec}
+        response = pool.api.post("experiments", json=document)
+        assert (response.status_code, message in response.text) == (422, True), response.text
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("algorithm", ["dqn", "a3c"])
+def test_the_composer_measures_a_board(pool, algorithm):
+    from triga.client import Client
+
+    client, document = (
+        Client(pool.url, pool.token),
+        {"env": "CartPole-v1", "algorithm": algorithm, "steps": 10**5, "backend": "fpga"},
+    )
+    client.plan(document, "", True)
+    plan = harness.wait_for(lambda: not (it := client.plan(document, ""))["is_measuring"] and it, 200)
+    assert (plan["notes"], plan["placements"][0]["is_measured"], plan["placements"][0]["is_emulated"]) == (
+        [],
+        True,
+        True,
+    )

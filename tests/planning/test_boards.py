@@ -1,0 +1,110 @@
+"""Boards in the scheduler and the composer."""
+
+import pytest
+
+from tests.planning import pools
+from tests.planning.pools import PROJECTS, board, site, workload
+from triga.kernels.fpga.design import Maxima, Need
+from triga.webapp.planning.affinity import TERM
+from triga.webapp.planning.composer.search import compose
+from triga.webapp.planning.composer.views import Pool
+from triga.webapp.planning.scheduler import fair_share
+from triga.webapp.planning.simulator import Task, simulate
+from triga.webapp.planning.suitability import Finder
+from triga.webapp.planning.views import Situation, Waiting
+from triga.workers.fpga.inventory import Bitstream, Inventory
+from triga.workers.problems import BadInput
+
+
+def starts(hosts, *wanted):
+    """Each is a bitstream, with or without a priority."""
+    pairs = [each if isinstance(each, tuple) else (each, 0) for each in wanted]
+    waiting = [Waiting(run, 0, pools.board_ask(hosts, name), priority) for run, (name, priority) in enumerate(pairs)]
+    return {run: grant.host for run, grant in fair_share(Situation(hosts, PROJECTS, [], waiting)).start.items()}
+
+
+def test_a_run_gets_the_board_that_is_ready_or_else_the_one_that_is_least_missed():
+    old = {"loaded_seconds": 10**6}
+    hosts = pools.with_boards(board("sac", **old), board("dqn", **old), board())
+    assert starts(hosts, "dqn") == {0: 1}
+    assert starts(hosts, "a3c", "sac", "dqn") == {0: 2, 1: 0, 2: 1}
+    assert len(starts(hosts, *["dqn"] * 5)) == 3  # one run on a board, and none idles
+
+
+def test_the_order_yields_to_a_board_only_within_its_term_and_never_against_priority():
+    assert list(starts(pools.with_boards(board("dqn", loaded_seconds=599)), "sac", "dqn")) == [1]
+    assert list(starts(pools.with_boards(board("dqn", loaded_seconds=601)), "sac", "dqn")) == [0]
+    assert list(starts(pools.with_boards(board("dqn", loaded_seconds=61, reprogram_seconds=3)), "sac", "dqn")) == [0]
+    assert list(starts(pools.with_boards(board("dqn")), ("sac", 1), "dqn")) == [0]
+
+
+def test_an_endless_line_for_one_bitstream_starves_no_other():
+    hosts = pools.with_boards(board())
+    names = ["dqn", "sac", *["dqn"] * 100]
+    tasks = [Task(Waiting(run, 0, pools.board_ask(hosts, name)), 0, 50, name) for run, name in enumerate(names)]
+    stay = next(it for it in simulate(fair_share, hosts, PROJECTS, tasks).stays if it.running.run == 1)
+    assert TERM * 30 <= stay.start <= TERM * 30 + 50
+    assert stay.end - stay.start == 30 + 50
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_affinity_halves_reprogramming(seed):
+    mixes = (pools.mix_for_boards(seed, 200, 3, 0.95, has_affinity) for has_affinity in (False, True))
+    without, having = (simulate(fair_share, hosts, PROJECTS, tasks) for hosts, tasks in mixes)
+    assert len(having.finished) == 200
+    assert 3 <= having.reprogrammings <= without.reprogrammings / 2
+
+
+def test_a_spec_is_told_which_limit_it_passes_and_a_larger_bitstream_serves_it():
+    small = Bitstream(name="small", services=("dqn",), maxima=Maxima(64, 4, 32))
+    stock = Inventory(board="a10", bitstreams=(small,))
+    for changes, limit in (
+        ({"net_arch": [65]}, "`inputs`), and this needs 80"),
+        ({"batch_size": 33}, "`batch`), and this needs 33"),
+    ):
+        load = workload(backend="fpga", hyperparameters=changes)
+        assert limit in Finder(pools.with_boards(stock)).seats(load.spec, None, load.shapes.need).message
+        seats = Finder(pools.with_boards(stock, board())).seats(load.spec, None, load.shapes.need)
+        assert (seats.hosts, seats.bitstreams) == ({1}, {"dqn"})
+    assert "`outputs`" in stock.obstacle(Need(("dqn",), outputs=5))
+    assert "without replay" in stock.obstacle(workload(hyperparameters={"prioritized_replay": True}).shapes.need)
+    assert "not ppo" in stock.obstacle(workload(algorithm="ppo").shapes.need)
+
+
+def roles(sites, **spec):
+    placement = compose(workload(**spec), Pool(sites)).placements[0]
+    return {seat.role: seat.device for seat in placement.roles}, placement
+
+
+def fpga(name, stock):
+    return site(name, learn=1e-6, backend="fpga", board=stock)._replace(cores=4)
+
+
+def test_auto_takes_a_faster_board_but_never_the_emulator():
+    cpu, real = site("a/cpu", learn=1e-2), fpga("a/fpga0", board())
+    emulator = fpga("a/emulator", board(board="emulator"))
+    assert roles([cpu, real])[0]["learner"] == "a/fpga0"
+    placements = compose(workload(), Pool([cpu, emulator]), shown=100).placements
+    assert {seat.device for each in placements for seat in each.roles} == {"a/cpu"}
+    hosts = pools.with_boards(board(board="emulator"))
+    assert Finder(hosts).seats(workload().spec).kind == "cpu"
+    assert Finder(hosts).seats(workload(backend="fpga").spec).kind == "fpga"
+    assert Finder([*hosts, pools.with_boards(board(), board())[1]]).seats(workload(backend="fpga").spec).hosts == {1}
+    for role, other in (("replay", "learner"), ("learner", "replay")):
+        where, placement = roles([cpu, emulator], placement={role: {"backend": "fpga"}, other: "cpu"})
+        assert (where, placement.is_emulated) == ({role: "a/emulator", other: "a/cpu", "actor": "a/cpu"}, True)
+
+
+def test_the_composer_counts_reprogramming_and_puts_one_role_on_a_board():
+    cpu, blank = site("a/cpu", learn=1e-2), fpga("a/fpga0", board())
+    ready = blank._replace(device=blank.device._replace(id=-1, name="a/fpga1", board=board("dqn")))
+    (_, slow), (where, quick) = (roles(sites, backend="fpga") for sites in ([cpu, blank], [cpu, blank, ready]))
+    assert (where["learner"], slow.seconds - quick.seconds) == ("a/fpga1", pytest.approx(30))
+    both = {"learner": {"backend": "fpga"}, "replay": {"backend": "fpga", "count": 1}, "actor": "cpu"}
+    assert roles([cpu, blank, ready], placement=both)[0] == {
+        "learner": "a/fpga1",
+        "replay": "a/fpga0",
+        "actor": "a/cpu",
+    }
+    with pytest.raises(BadInput, match="One process holds a board"):
+        roles([cpu, blank], placement=both)
