@@ -50,7 +50,7 @@ def test_one_role_sits_on_the_board(pool, role, other):
 
 
 def test_what_fits_no_bitstream_is_refused_at_once(pool):
-    for spec, message in (({"hyperparameters": {"net_arch": [5000]}}, "`inputs`"), ({"algorithm": "ppo"}, "not ppo")):
+    for spec, message in (({"hyperparameters": {"batch_size": 2000}}, "`batch`"), ({"algorithm": "ppo"}, "not ppo")):
         document = {"env": "CartPole-v1", "algorithm": "dqn", "steps": 100, "backend": "fpga", **spec}
         response = pool.api.post("experiments", json=document)
         assert (response.status_code, message in response.text) == (422, True), response.text

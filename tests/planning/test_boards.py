@@ -16,10 +16,13 @@ from triga.workers.fpga.inventory import Bitstream, Inventory
 from triga.workers.problems import BadInput
 
 
-def starts(hosts, *wanted):
+def starts(hosts, *wanted, seconds=10**6):
     """Each is a bitstream, with or without a priority."""
     pairs = [each if isinstance(each, tuple) else (each, 0) for each in wanted]
-    waiting = [Waiting(run, 0, pools.board_ask(hosts, name), priority) for run, (name, priority) in enumerate(pairs)]
+    waiting = [
+        Waiting(run, 0, pools.board_ask(hosts, name), priority, seconds=seconds)
+        for run, (name, priority) in enumerate(pairs)
+    ]
     return {run: grant.host for run, grant in fair_share(Situation(hosts, PROJECTS, [], waiting)).start.items()}
 
 
@@ -36,6 +39,15 @@ def test_the_order_yields_to_a_board_only_within_its_term_and_never_against_prio
     assert list(starts(pools.with_boards(board("dqn", loaded_seconds=601)), "sac", "dqn")) == [0]
     assert list(starts(pools.with_boards(board("dqn", loaded_seconds=61, reprogram_seconds=3)), "sac", "dqn")) == [0]
     assert list(starts(pools.with_boards(board("dqn")), ("sac", 1), "dqn")) == [0]
+
+
+def test_a_new_run_waits_a_little_for_a_ready_board_but_takes_a_blank_one():
+    hosts = pools.with_boards(board("dqn"), board("sac"))
+    assert (starts(hosts, "dqn", "dqn", seconds=119), starts(hosts, "dqn", "dqn", seconds=120)) == (
+        {0: 0},
+        {0: 0, 1: 1},
+    )
+    assert len(starts(pools.with_boards(board("dqn"), board()), "dqn", "dqn", seconds=0)) == 2
 
 
 def test_an_endless_line_for_one_bitstream_starves_no_other():

@@ -133,7 +133,6 @@ def test_free_form_values_read_as_meant():
             "algorithm: Must be one of dqn, ddpg, td3, sac, ppo, a2c, a3c. It is 'ppo2'. Did you mean 'ppo'?",
         ),
         ("backend=cuda", "backend: Must be 'auto', 'opencl', 'torch' or 'fpga'"),
-        ("backend=fpga", "backend: This version has no FPGA kernels"),
         ("env_processes=2", "env_processes: Must be at most n_envs, which is 1."),
         ("wrappers=[{a: 1}]", "wrappers: Must be a list of names"),
         ("init_from=true", "init_from: Must be a run's number"),

@@ -7,6 +7,8 @@ from functools import partial
 from typing import NamedTuple
 
 from django.db import transaction
+from django.db.models import Max
+from django.db.models.functions import Coalesce
 from django.utils import timezone
 
 from triga.webapp import broker, bulk
@@ -127,7 +129,9 @@ def _waiting(
         ask = seats.ask(spec, Footprint(row.replay_bytes, row.working_bytes))
         if row.failed_on in by_id:
             ask = _avoiding(ask, by_id[row.failed_on])
-        waiting[run] = Waiting(run, row.project, ask, row.priority, row.promised)
+        waiting[run] = Waiting(
+            run, row.project, ask, row.priority, row.promised, seconds=_waited(run) if ask.bitstreams else 0
+        )
         if spec.together is True or (spec.together and seats.kind == "gpu"):
             sociable[run] = convoys.Candidate(row.experiment, row.priority, seats)
     riders = {}
@@ -139,6 +143,11 @@ def _waiting(
     for run, (ask, *others) in asks.items():
         waiting[run] = Waiting(run, runs[run].project, ask, runs[run].priority, runs[run].promised, tuple(others))
     return waiting, unfit | waits, riders
+
+
+def _waited(run: int) -> float:
+    times = Run.objects.filter(pk=run).aggregate(since=Coalesce(Max("transitions__time"), Max("experiment__created")))
+    return float((timezone.now() - times["since"]).total_seconds())
 
 
 def _avoiding(ask: Ask, host: HostView) -> Ask:

@@ -1,8 +1,8 @@
 """Boards go to runs that can use the bitstream they hold, since reprogramming takes up to a minute.
 
 For a term after it was programmed, a free board takes the first run in line that needs no reprogramming, out of turn.
-After that it goes by turn. So reprogramming takes a small share of a board's time, no board idles, and the run whose
-turn it is waits one term longer at most.
+After that it goes by turn. So reprogramming takes a small share of a board's time, and the run whose turn it is waits
+one term longer at most. And a new run waits a little for a busy board that is ready, before it reprograms another.
 """
 
 from collections import Counter
@@ -13,6 +13,8 @@ from triga.webapp.planning.views import Ask, Grant, Waiting
 from triga.workers.fpga.inventory import Inventory
 
 TERM = 20  # times what the board takes to reprogram
+
+PATIENCE = 4  # likewise. Reprogramming costs that time now, and again for the runs whose bitstream it displaces
 
 
 class Boards:
@@ -48,6 +50,13 @@ class Boards:
             return None
         grants = (self._room.find(ask._replace(devices=frozenset([pk]))) for pk in sorted(ask.devices, key=cost))
         return next(filter(None, grants), None)
+
+    def had_better_wait(self, waiting: Waiting, grant: Grant) -> bool:
+        ask, (board,) = waiting.ask, (self._held[pk] for pk in grant.devices)
+        if not board.loaded or board.loaded in ask.bitstreams or waiting.promised:
+            return False
+        is_ready = any(self._is_ready(pk, ask) for own in self._room.suited(ask.devices).values() for pk in own)
+        return is_ready and waiting.seconds < PATIENCE * board.reprogram_seconds
 
     def _is_ready(self, pk: int, ask: Ask) -> bool:
         return self._held[pk].loaded in ask.bitstreams

@@ -7,11 +7,14 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from triga.webapp.planning.affinity import TERM
 from triga.webapp.planning.room import Free, Room
 from triga.webapp.planning.shares import Shares
 from triga.webapp.planning.views import Ask, Grant, Preemption, Running, Waiting
+from triga.workers.fpga.inventory import USUAL_REPROGRAM_SECONDS
 
 SETTLING_SECONDS = 60.0  # a run is not preempted for fairness before it has had this long
+_SETTLING_ON_A_BOARD = TERM * USUAL_REPROGRAM_SECONDS  # which might then be programmed twice
 _MOST_HOSTS_TRIED = 32
 _RECALLED = "it had spread over idle devices, which another run now needs"
 
@@ -131,7 +134,7 @@ class Preemptor:
             return "a run of higher priority needed its room" if other.priority < waiting.priority else ""
         if waiting.run in other.grant.overtook:
             return "it had gone ahead of a larger run, which can now start"
-        if is_own or other.seconds < SETTLING_SECONDS:
+        if is_own or other.seconds < (_SETTLING_ON_A_BOARD if other.demand.kind == "fpga" else SETTLING_SECONDS):
             return ""
         # Its project must stay at least as well off as the other becomes, or the two would take turns for ever.
         runs = {each.run for each in (*with_it, other) if each.project == other.project}

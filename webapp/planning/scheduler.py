@@ -118,6 +118,9 @@ class _Pass:
             needs = sorted(room.needs_by_host(asks), key=lambda each: not each[1])
             waiting = waiting._replace(ask=(ask := needs[0][0]))
         elif (is_within_quota := self._shares.allows(project, ask.demand)) and (grant := find(ask)):
+            if ask.bitstreams and self._boards.had_better_wait(waiting, grant):
+                self._blocked[waiting.run] = "Waiting a little for a busy board that already holds its bitstream."
+                return False
             return self._start(waiting, [grant], is_its_turn)
 
         if (ask, project) not in self._hopeless:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from triga.webapp.planning.views import DeviceView, Grant, HostView, ProjectView, Running, Scheduler, Situation, Waiting
 
 _TICK_SECONDS = 60.0
+_GLANCE_SECONDS, _PATIENCE_SECONDS = 5.0, 600.0  # while a run may be waiting for a ready board
 
 
 class Task(NamedTuple):
@@ -57,7 +58,7 @@ class _Simulation:
         self._waiting: dict[int, Waiting] = {}
         self._stays: dict[int, Stay] = {}
         self._programmed: dict[int, tuple[str, float]] = {}  # by board: with what, and when
-        self._now = 0.0
+        self._now = self._glance = 0.0
         self._order = itertools.count()
         self._events = sorted((task.arrival, next(self._order), "arrive", task.waiting.run) for task in tasks)
 
@@ -76,7 +77,7 @@ class _Simulation:
                     self._as_programmed(hosts) if self._programmed else hosts,
                     projects,
                     running,
-                    list(self._waiting.values()),
+                    [self._aged(it) if it.ask.bitstreams else it for it in self._waiting.values()],
                 )
 
     def carry_out(self, scheduler: Scheduler, situation: Situation) -> None:
@@ -85,6 +86,12 @@ class _Simulation:
             waiting = self._waiting.pop(run)
             running = Running(run, waiting.project, waiting.ask.demand, grant, waiting.priority)
             self._stay(Stay(running, now, now + self._program(run, grant, situation) + self._work[run]))
+        if (
+            any(it.ask.bitstreams and it.seconds < _PATIENCE_SECONDS for it in situation.waiting)
+            and now >= self._glance
+        ):
+            heapq.heappush(self._events, (glance := now + _GLANCE_SECONDS, next(self._order), "look", 0))
+            self._glance = glance
         if decisions.start:  # a run's age can change a decision, when nothing else has changed
             heapq.heappush(self._events, (now + _TICK_SECONDS, next(self._order), "look", 0))
         for run in decisions.preempt:
@@ -95,6 +102,9 @@ class _Simulation:
         for run, waiting in self._waiting.items():
             if waiting.promised != (run in decisions.promised):
                 self._waiting[run] = waiting._replace(promised=not waiting.promised)
+
+    def _aged(self, waiting: Waiting) -> Waiting:
+        return waiting._replace(seconds=self._now - self._tasks[waiting.run].arrival)
 
     def _program(self, run: int, grant: Grant, situation: Situation) -> float:
         """The seconds that it takes."""

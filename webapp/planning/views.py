@@ -103,6 +103,7 @@ class Waiting(NamedTuple):
     priority: int = 0
     promised: bool = False  # others have been told to make room for it
     others: tuple[Ask, ...] = ()  # for its other roles, if it is split. Each of its asks then names one device
+    seconds: float = 0  # in the queue. It is filled in only for a board
 
 
 class Grant(NamedTuple):

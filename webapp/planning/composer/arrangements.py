@@ -88,6 +88,7 @@ class Arranger:
             used = Counter(spot.site.device.id for spot in chosen)
             host = lead and lead.site.host
             spots = self._candidates.find(role, pin)
+            spots = _off_boards_of([*chosen, *([lead] if lead else ())], spots) or spots
             chosen.append(min(spots, key=lambda it: (used[it.site.device.id], it.site.host != host)))
         return chosen
 
