@@ -6,7 +6,7 @@ BIN := .venv/bin
 PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest
 IN_PARALLEL := --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: up setup test test-long test-gpu lint drills bench bench-gpu learning learning-fpga constraints
+.PHONY: up setup test test-long test-gpu lint drills bench bench-gpu learning learning-fpga scheduler-weights constraints
 
 up: .venv/.triga $(if $(findstring --fpga-emulator,$(ARGS)),.venv/.emulator)
 	@exec $(BIN)/triga up $(ARGS)
@@ -42,6 +42,10 @@ learning: learning-fpga .venv-peers/.ready
 
 learning-fpga: .venv/.browser
 	$(BIN)/python -m benchmarks.fpga_learning
+
+scheduler-weights: .venv/.triga
+	out=$$(mktemp -d) && $(BIN)/triga train examples/scheduling.yaml --env-module triga.scheduling_env --out $$out && \
+		install -m 644 $$out/seed-1/policy.safetensors webapp/planning/graphs/ddqn.safetensors && rm -r $$out
 
 # Pins what is installed now.
 constraints: .venv/.dev

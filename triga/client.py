@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 from email.message import Message
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import httpx
 
@@ -43,14 +43,22 @@ class Client:
         env_modules: Sequence[str] = (),
     ) -> dict[str, Any]:
         """The new experiment, with its runs."""
-        options: dict[str, Any] = {
-            "project": project,
-            "priority": priority,
-            "code": code,
-            "env_module": list(env_modules),
-        }
-        given = {name: value for name, value in options.items() if value}
-        return dict(self.call("POST", "experiments", json=spec, params=given))
+        return self._launch("experiments", spec, project, priority, code, env_modules)
+
+    def launch_study(
+        self,
+        kind: Literal["sweep", "pipeline"],
+        document: dict[str, Any],
+        project: str = "",
+        priority: int = 0,
+        code: int | None = None,
+        env_modules: Sequence[str] = (),
+    ) -> dict[str, Any]:
+        return self._launch(f"{kind}s", document, project, priority, code, env_modules)
+
+    def wait_for_study(self, kind: Literal["sweep", "pipeline"], number: int) -> dict[str, Any]:
+        """With its trials or its steps, once it has ended."""
+        return next(found for found in self._watch(f"{kind}s/{number}", 4 * _POLL_SECONDS) if found["status"] in ENDED)
 
     def plan(self, spec: dict[str, Any], project: str = "", measure: bool = False) -> dict[str, Any]:
         """Its placements, best first. `measure` sets the workers measuring, and does not wait for them."""
@@ -65,16 +73,7 @@ class Client:
 
     def watch(self, experiment: int) -> Iterator[dict[str, Any]]:
         """The experiment, twice a second and for ever. Runs go on while the server restarts, so this does too."""
-        heard = time.monotonic()
-        while True:
-            try:
-                found, heard = self.experiment(experiment), time.monotonic()
-            except Unreachable:
-                if time.monotonic() - heard > _PATIENCE_SECONDS:
-                    raise
-            else:
-                yield found
-            time.sleep(_POLL_SECONDS)
+        return self._watch(f"experiments/{experiment}", _POLL_SECONDS)
 
     def wait(self, experiment: int, seconds: float | None = None) -> dict[str, Any]:
         """The experiment, once all of its runs have ended. Raises TimeoutError after `seconds`."""
@@ -142,6 +141,30 @@ class Client:
         if response.status_code != 204 and not _is_json(response):
             raise _unexpected(response)
         return response.json() if response.content else None
+
+    def _launch(
+        self,
+        route: str,
+        document: dict[str, Any],
+        project: str,
+        priority: int,
+        code: int | None,
+        modules: Sequence[str],
+    ) -> dict[str, Any]:
+        options = {"project": project, "priority": priority, "code": code, "env_module": list(modules)}
+        return dict(self.call("POST", route, json=document, params={name: it for name, it in options.items() if it}))
+
+    def _watch(self, route: str, rest: float) -> Iterator[dict[str, Any]]:
+        heard = time.monotonic()
+        while True:
+            try:
+                found, heard = self.call("GET", route), time.monotonic()
+            except Unreachable:
+                if time.monotonic() - heard > _PATIENCE_SECONDS:
+                    raise
+            else:
+                yield found
+            time.sleep(rest)
 
     def _request(self, method: str, route: str, **arguments: Any) -> httpx.Response:
         try:

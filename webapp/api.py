@@ -17,6 +17,7 @@ from triga.webapp.metrics import api as metrics
 from triga.webapp.metrics import curves_api
 from triga.webapp.notices import api as notices
 from triga.webapp.pool import api as pool
+from triga.webapp.studies import api as studies
 from triga.workers.problems import BadInput
 
 api = NinjaAPI(
@@ -29,6 +30,7 @@ api = NinjaAPI(
 )
 for tag, routers in {
     "experiments": (experiments.router, catalogue_api.router, video_api.router),
+    "sweeps and pipelines": (studies.router,),
     "metrics": (metrics.router, curves_api.router, comparison.router),
     "devices": (pool.router,),
     "projects and people": (accounts.router, people_api.router, notices.router),

@@ -29,6 +29,7 @@ INSTALLED_APPS = [
     "triga.webapp.experiments",
     "triga.webapp.metrics",
     "triga.webapp.notices",
+    "triga.webapp.studies",
 ]
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",

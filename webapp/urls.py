@@ -11,6 +11,7 @@ from triga.webapp.experiments import import_views, launch_views, list_views
 from triga.webapp.experiments import views as experiments
 from triga.webapp.metrics.consumers import RunConsumer
 from triga.webapp.pool import views as pool
+from triga.webapp.studies import views as studies
 
 urlpatterns = [
     path("", experiments.home, name="home"),
@@ -28,6 +29,11 @@ urlpatterns = [
     path("experiments/<int:pk>/<slug:action>/", experiments.change_experiment, name="change-experiment"),
     path("runs/<int:pk>/", experiments.run, name="run"),
     path("runs/<int:pk>/<slug:action>/", experiments.change_run, name="change-run"),
+    path("studies/", studies.study_list, name="studies"),
+    path("studies/new/", studies.new_study, name="new-study"),
+    path("studies/<int:pk>/<slug:action>/", studies.change_study, name="change-study"),
+    path("sweeps/<int:pk>/", studies.sweep, name="sweep"),
+    path("pipelines/<int:pk>/", studies.pipeline, name="pipeline"),
     path("devices/", pool.devices, name="devices"),
     path("devices/<int:pk>/", pool.change_device, name="change-device"),
     path("hosts/<int:pk>/", pool.change_host, name="change-host"),

@@ -218,6 +218,8 @@ class Job(Message):
     code: Code | None = None
     fastest: BackendName | None = None  # by the composer's prediction, where the spec leaves the back end open
     cast: Cast | None = None  # where the run is split
+    halt_at: int | None = None  # the step at which it is evaluated and stops, with its schedules as for the whole run
+    only_evaluates: bool = False  # its checkpoint, on fresh episodes
 
 
 class Started(Message):
@@ -299,6 +301,7 @@ class Ended(Message):
     updates: Count = 0
     train_seconds: Finite = 0.0
     eval_mean: Finite | None = None
+    halt_mean: Finite | None = None  # its evaluation, if it stopped where its job said
 
 
 Event = Annotated[Started | Points | Log | Pulse | Saved | Listening | Ended, Field(discriminator="kind")]
@@ -376,6 +379,8 @@ class Claim(Message):
     cast: Cast | None = None
     lead: int | None = None  # the attempt of its run's first seat
     ticket: Ticket | None = None
+    halt_at: int | None = None
+    only_evaluates: bool = False
 
 
 class Timing(Message):

@@ -45,6 +45,13 @@ FpgaEmulator = Annotated[
 ProjectName = Annotated[
     str, Option("--project", envvar="TRIGA_PROJECT", help="The default is the oldest of which you are a member.")
 ]
+Priority = Annotated[int, Option(help="Within the project, higher goes first.")]
+CodeFolder = Annotated[Path | None, Option(metavar="DIR", help="Send this folder, to be imported by the runs.")]
+CodeModules = Annotated[
+    list[str] | None, Option(metavar="M", help="With --code: what to import. The default is to look for it.")
+]
+StudyFile = Annotated[Path, Argument(metavar="FILE", help="A YAML or JSON file, or - for standard input.")]
+Wait = Annotated[bool, Option("--wait", help="Wait until it has ended.")]
 AsJson = Annotated[bool, Option("--json", help="End with one line of JSON.")]
 
 
@@ -56,6 +63,14 @@ class Export(StrEnum):
     PARQUET = "parquet"
     TENSORBOARD = "tensorboard"
     ONNX = "onnx"
+
+
+class GraphScheduler(StrEnum):
+    HEFT = "heft"
+    PEFT = "peft"
+    WORL = "worl"
+    WHALES = "whales"
+    RANDOM = "random"
 
 
 class Service(StrEnum):
@@ -159,17 +174,53 @@ def submit(
     overrides: Overrides = None,
     wait: Annotated[bool, Option("--wait", help="Follow the runs until they end.")] = False,
     project: ProjectName = "",
-    priority: Annotated[int, Option(help="Within the project, higher goes first.")] = 0,
-    code: Annotated[Path | None, Option(metavar="DIR", help="Send this folder, to be imported by the run.")] = None,
-    env_module: Annotated[
-        list[str] | None, Option(metavar="M", help="With --code: what to import. The default is to look for it.")
-    ] = None,
+    priority: Priority = 0,
+    code: CodeFolder = None,
+    env_module: CodeModules = None,
     as_json: AsJson = False,
 ) -> None:
     """Launch on the server at TRIGA_URL, with TRIGA_TOKEN."""
     from triga.cli import submit
 
     raise typer.Exit(submit.run(spec, overrides or [], project, priority, code, env_module or [], wait, as_json))
+
+
+@app.command()
+def sweep(
+    file: StudyFile,
+    overrides: Overrides = None,
+    wait: Wait = False,
+    project: ProjectName = "",
+    priority: Priority = 0,
+    code: CodeFolder = None,
+    env_module: CodeModules = None,
+    as_json: AsJson = False,
+) -> None:
+    """Launch a sweep on the server at TRIGA_URL, with TRIGA_TOKEN."""
+    from triga.cli import studies
+
+    raise typer.Exit(
+        studies.run("sweep", file, overrides or [], project, priority, code, env_module or [], wait, as_json)
+    )
+
+
+@app.command()
+def pipeline(
+    file: StudyFile,
+    overrides: Overrides = None,
+    wait: Wait = False,
+    project: ProjectName = "",
+    priority: Priority = 0,
+    code: CodeFolder = None,
+    env_module: CodeModules = None,
+    as_json: AsJson = False,
+) -> None:
+    """Launch a pipeline on the server at TRIGA_URL, with TRIGA_TOKEN."""
+    from triga.cli import studies
+
+    raise typer.Exit(
+        studies.run("pipeline", file, overrides or [], project, priority, code, env_module or [], wait, as_json)
+    )
 
 
 @app.command()
@@ -185,6 +236,27 @@ def plan(
     from triga.cli import plan
 
     plan.run(spec, overrides or [], env_module or [], project, not estimate, as_json)
+
+
+@app.command()
+def schedule(
+    problem: Annotated[
+        Path, Argument(metavar="PROBLEM.json", help="Devices, tasks and edges, or - for standard input.")
+    ],
+    scheduler: Annotated[
+        GraphScheduler, Option(case_sensitive=False, help="whales is worl without its DDQN.")
+    ] = GraphScheduler.WORL,
+    seed: Annotated[int, Option(min=0, max=2**63)] = 0,
+    evaluations: Annotated[
+        int | None, Option(min=1, max=10**12, help="In place of the time, so that it repeats.")
+    ] = None,
+    seconds: Annotated[float, Option(min=0.001, max=86_400, help="For the search.")] = 5.0,
+    as_json: AsJson = False,
+) -> None:
+    """Schedule a graph of tasks on unlike devices."""
+    from triga.cli import schedule
+
+    schedule.run(problem, scheduler.value, seconds, evaluations, seed, as_json)
 
 
 @app.command()
@@ -381,5 +453,8 @@ def main() -> None:
     except BadInput as error:
         print(error, file=sys.stderr)
         if "--json" in sys.argv:
-            print(json.dumps({"placements" if "plan" in sys.argv[1:2] else "runs": [], "error": str(error)}))
+            empty = {"plan": "placements", "schedule": "plan", "sweep": "trials", "pipeline": "steps"}.get(
+                sys.argv[1], "runs"
+            )
+            print(json.dumps({empty: [], "error": str(error)}))
         sys.exit(2)

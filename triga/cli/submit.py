@@ -21,22 +21,27 @@ def run(
     wait: bool,
     as_json: bool,
 ) -> int:
-    if modules and not code:
-        raise BadInput.at("--env-module", "It names a module of --code. A host's own are set on its worker.")
     document = terminal.read_spec(path, overrides)
     # Only the server knows its workers' plug-ins.
     parse_spec(document, [str(document.get("algorithm")).strip().lower()] if isinstance(document, dict) else [])
     client = Client()
     try:
-        snapshot = client.send_code(snapshots.pack(code), project) if code else None
-        inside = [_inside(code, module) for module in modules] if code else []
-        experiment = client.launch(document, project, priority, snapshot, inside)
+        experiment = client.launch(document, project, priority, *send(client, code, modules, project))
         url = f"{client.url}/experiments/{experiment['id']}/"
         errors.print(f"Launched {experiment['name']}: {url}")
         runs = follow(client, experiment) if wait else experiment["runs"]
     except Unreachable as error:
         raise BadInput.at("", str(error)) from None
     return report(runs, as_json, experiment=experiment["id"], url=url)
+
+
+def send(client: Client, code: Path | None, modules: list[str], project: str) -> tuple[int | None, list[str]]:
+    """The snapshot's id, and its modules as the server knows them."""
+    if not code:
+        if modules:
+            raise BadInput.at("--env-module", "It names a module of --code. A host's own are set on its worker.")
+        return None, []
+    return client.send_code(snapshots.pack(code), project), [_inside(code, module) for module in modules]
 
 
 def report(runs: list[dict[str, Any]], as_json: bool, **extra: Any) -> int:

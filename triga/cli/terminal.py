@@ -20,12 +20,16 @@ console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 errors = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
-def read_document(path: Path) -> bytes:
+def read_document(path: Path, most: int = documents.MAX_BYTES) -> bytes:
     try:
         with sys.stdin.buffer if str(path) == "-" else path.open("rb") as file:
-            return file.read(documents.MAX_BYTES + 1)
+            return file.read(most + 1)
     except OSError as error:
         raise BadInput.at(str(path), f"{error.strerror}.") from None
+
+
+def printable(text: str) -> str:
+    return "".join(letter if letter.isprintable() else " " for letter in text)
 
 
 def write_new(path: Path, content: bytes) -> None:

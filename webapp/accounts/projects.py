@@ -35,7 +35,7 @@ def delete(project: Project, by: User) -> None:
     try:
         project.delete()
     except ProtectedError:
-        raise Conflict(f"{project} still has experiments. Delete them first.") from None
+        raise Conflict(f"{project} still has experiments or studies. Delete them first.") from None
     audit.record(by, f"deleted the project {project}")
 
 

@@ -29,6 +29,7 @@ class Pending(NamedTuple):
     experiment: int
     steps: int  # that are left
     has_restarted: bool
+    in_study: bool  # which measures and places by its own plan
 
 
 class Start(NamedTuple):
@@ -48,6 +49,8 @@ class Composer:
     def being_measured(self) -> dict[int, Wait]:
         room, held, awaited = None, {}, dict[int, bool]()
         for run, row in self._pending.items():
+            if row.in_study:
+                continue
             if row.experiment not in awaited:
                 if len(awaited) == _MOST_MEASURED:
                     continue

@@ -37,6 +37,7 @@ class _Queued(NamedTuple):
     reason: str
     setback: str
     failed_on: int | None
+    planned_on: int | None
     restarts: int
     step: int
     steps_wanted: int
@@ -45,13 +46,14 @@ class _Queued(NamedTuple):
     needs_digest: str
     replay_bytes: int
     working_bytes: int
+    in_study: bool
 
 
-_COLUMNS = (*_Queued._fields[:-4], *(f"experiment__{name}" for name in _Queued._fields[-4:]))
+_COLUMNS = (*_Queued._fields[:-5], *(f"experiment__{name}" for name in _Queued._fields[-5:]))
 
 
 def dispatch() -> None:
-    queued = Run.objects.filter(state=State.QUEUED)
+    queued = Run.objects.filter(state=State.QUEUED, held=False)
     if not (queued.exists() or Attempt.objects.filter(is_vacant=True).exists()):
         return
     with transaction.atomic():
@@ -60,11 +62,22 @@ def dispatch() -> None:
         runs = {pk: _Queued(*row) for pk, *row in queued.select_for_update(of=["self"]).values_list("pk", *_COLUMNS)}
         situation = Situation(hosts, projects, selectors.running_view(), [])
         in_line = sorted(runs.items(), key=lambda each: (-each[1].priority, each[0]))
-        pending = {pk: Pending(it.experiment, max(1, it.steps_wanted - it.step), it.restarts > 0) for pk, it in in_line}
+        pending = {
+            pk: Pending(it.experiment, max(1, it.steps_wanted - it.step), it.restarts > 0, it.in_study)
+            for pk, it in in_line
+        }
         waiting, unfit, riders = _waiting(dict(in_line), hosts, composer := Composer(situation, pending))
         decisions = fair_share(situation._replace(waiting=list(waiting.values())))
 
-        _assign(composer.starts(decisions, waiting, _MOST_STARTS, as_granted=riders), riders)
+        _assign(
+            composer.starts(
+                decisions,
+                waiting,
+                _MOST_STARTS,
+                as_granted=riders.keys() | {pk for pk, it in runs.items() if it.in_study},
+            ),
+            riders,
+        )
         for run, preemption in decisions.preempt.items():
             for each in lifecycle.convoy_of(run):
                 lifecycle.interrupt(each, State.QUEUED, preemption.reason)
@@ -103,6 +116,8 @@ def claim(host: Host, attempt: int) -> Claim | None:
         fastest=seats[0].backend if is_measured else None,
         cast=Cast(seats=list(seats), name=claimed.role, wiring=wiring) if len(seats) > 1 else None,
         lead=claimed.lead_id,
+        halt_at=run.halt_at,
+        only_evaluates=run.only_evaluates,
         ticket=Ticket(convoy=claimed.convoy, size=len(held)) if claimed.convoy else None,
     )
 
@@ -129,10 +144,12 @@ def _waiting(
         ask = seats.ask(spec, Footprint(row.replay_bytes, row.working_bytes))
         if row.failed_on in by_id:
             ask = _avoiding(ask, by_id[row.failed_on])
+        elif row.planned_on in ask.devices:
+            ask = ask._replace(preferred=one_copy(frozenset([row.planned_on])))
         waiting[run] = Waiting(
             run, row.project, ask, row.priority, row.promised, seconds=_waited(run) if ask.bitstreams else 0
         )
-        if spec.together is True or (spec.together and seats.kind == "gpu"):
+        if spec.together is True or (spec.together and seats.kind == "gpu" and not row.in_study):
             sociable[run] = convoys.Candidate(row.experiment, row.priority, seats)
     riders = {}
     for (first, *rest), ask in convoys.form(sociable) if sociable else ():

@@ -17,6 +17,7 @@ from triga.webapp.experiments.states import ON_A_DEVICE
 from triga.webapp.metrics import live, storage
 from triga.webapp.notices import courier
 from triga.webapp.pool.models import Host
+from triga.webapp.studies.conductor import Conductor
 from triga.workers import protocol
 from triga.workers.protocol import Heartbeat, Report, StreamMessage
 
@@ -39,6 +40,7 @@ class Controller:
         self._loop = asyncio.new_event_loop()  # one for good, so that the channel layer keeps its connection
         self._listening_since = self._last_pass = self._tidied = time.time()
         self._decided = 0.0
+        self._conductor = Conductor()
 
     def run(self, shutdown: threading.Event) -> None:
         failing = False
@@ -122,6 +124,7 @@ class Controller:
             if abs(now - self._tidied) > _UPKEEP_SECONDS:
                 self._tidied = now
                 upkeep.tidy()
+        self._conductor.conduct()
         dispatch.dispatch()
         courier.send_due()
         storage.pack_some(_PACKING_SECONDS)

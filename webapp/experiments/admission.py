@@ -36,8 +36,8 @@ def require_weights(spec: Spec, user: User) -> None:
         require_kin(weights.run.experiment.document["algorithm"], spec.algorithm)
 
 
-def admit(experiment: Experiment, steps: int | None = None) -> None:
-    """Fills in what it needs of the pool, and a plug-in's defaults. Raises BadInput."""
+def admit(experiment: Experiment, steps: int | None = None) -> ProbeAnswer:
+    """Asks a worker about its environment, and admits it by the answer. Raises BadInput."""
     spec = experiment.spec
     if ":" in spec.env:
         raise BadInput.at(
@@ -49,6 +49,19 @@ def admit(experiment: Experiment, steps: int | None = None) -> None:
         _require_kernel(spec)
 
     answer = _probe(experiment, selectors.pool_view())
+    admit_as(experiment, answer, selectors.pool_view(), steps)
+    return answer
+
+
+def admit_as(experiment: Experiment, answer: ProbeAnswer, pool: list[HostView], steps: int | None = None) -> None:
+    """It waits for no worker. Raises BadInput."""
+    describe(experiment, answer, steps)
+    _require_fit(experiment, pool)
+
+
+def describe(experiment: Experiment, answer: ProbeAnswer, steps: int | None = None) -> None:
+    """Fills in what it needs of the pool, and a plug-in's defaults. Raises BadInput."""
+    spec = experiment.spec
     assert answer.spaces
     if spec.algorithm in ALGORITHMS:
         config = spec.settings.config(answer.spaces, steps or spec.steps, seed=0)
@@ -56,7 +69,9 @@ def admit(experiment: Experiment, steps: int | None = None) -> None:
         experiment.replay_bytes, experiment.working_bytes = _storable(config.replay_bytes, config.working_bytes)
     else:
         assert answer.shapes
-        shapes, experiment.document["hyperparameters"] = answer.shapes, answer.hyperparameters or {}
+        shapes, filled = answer.shapes, answer.hyperparameters or {}
+        # A study's trials have the answer that was given for its spec.
+        experiment.document["hyperparameters"] = filled | (spec.hyperparameters if experiment.in_study else {})
         experiment.replay_bytes, experiment.working_bytes = _storable(answer.replay_bytes, answer.working_bytes)
     if (field := spec.insists_on_native_env) and answer.native_obstacle:
         raise BadInput.at(field, f"It needs the environment inside the kernel. {answer.native_obstacle}")
@@ -68,7 +83,6 @@ def admit(experiment: Experiment, steps: int | None = None) -> None:
     needs = [spec.model_dump(include=_PLACED_BY), spec.together, *settings, experiment.code_project]
     needs += [repr(shapes.need)] * bool(spec.roles_on_boards or spec.pins)  # or no board is its first seat
     experiment.needs_digest = digest(json.dumps(needs))
-    _require_fit(experiment, selectors.pool_view())
 
 
 def readmit(experiment: Experiment, steps: int) -> None:

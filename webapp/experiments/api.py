@@ -8,6 +8,7 @@ from ninja import Field, Query, Router, Schema, Status
 from ninja.pagination import paginate
 
 from triga.webapp.accounts import access
+from triga.webapp.accounts.models import Project, User
 from triga.webapp.experiments import artifacts, labelling, plans, search, services
 from triga.webapp.experiments.models import Code, Run
 from triga.webapp.experiments.selectors import experiments_for, runs_for, sizes_of
@@ -117,7 +118,7 @@ class ArtifactOut(Schema):
     url: str = Field(alias="get_absolute_url")
 
 
-_SPEC_BODY = {
+SPEC_BODY = {
     "requestBody": {
         "required": True,
         "content": {kind: {"schema": {"type": "object"}} for kind in ("application/json", "application/yaml")},
@@ -145,23 +146,26 @@ class LaunchOptions(Schema):
     code: int | None = Field(None, description="The id of a snapshot.")
     env_module: list[str] = Field([], description="The snapshot's modules to import. Unset, they are looked for.")
 
+    def destination(self, user: User) -> tuple[Project, Code | None]:
+        project = access.project_to_work_in(user, self.project)
+        snapshot = Code.objects.filter(project=project, pk=self.code).first() if self.code is not None else None
+        if (self.code is not None or self.env_module) and not snapshot:
+            raise BadInput.at("code", f"Must be the id of a snapshot that was sent to {project}.")
+        return project, snapshot
 
-@router.post("experiments", response={201: ExperimentOut}, openapi_extra=_SPEC_BODY)
+
+@router.post("experiments", response={201: ExperimentOut}, openapi_extra=SPEC_BODY)
 def launch_experiment(request: Any, options: Query[LaunchOptions]) -> Any:
     """The body is a spec, as JSON or YAML."""
-    project = access.project_to_work_in(request.auth, options.project)
-    document = _spec_in(request)
-    snapshot = Code.objects.filter(project=project, pk=options.code).first() if options.code is not None else None
-    if (options.code is not None or options.env_module) and not snapshot:
-        raise BadInput.at("code", f"Must be the id of a snapshot that was sent to {project}.")
+    (project, snapshot), document = options.destination(request.auth), document_in(request)
     return Status(201, services.launch(document, request.auth, project, options.priority, snapshot, options.env_module))
 
 
-@router.post("plans", response=PlanOut, openapi_extra=_SPEC_BODY)
+@router.post("plans", response=PlanOut, openapi_extra=SPEC_BODY)
 def plan_experiment(request: Any, project: str = "", measure: bool = False) -> Any:
     """The placements of the spec in the body. `measure` asks the workers for the figures that are missing."""
     return plans.plan(
-        _spec_in(request), request.auth, access.project_to_work_in(request.auth, project), measure
+        document_in(request), request.auth, access.project_to_work_in(request.auth, project), measure
     )._asdict()
 
 
@@ -306,7 +310,7 @@ def download_onnx(request: HttpRequest, pk: int, name: Literal["policy", "best"]
     return artifacts.download(io.BytesIO(model), f"{run.file_stem}-{name}.onnx")
 
 
-def _spec_in(request: HttpRequest) -> Any:
+def document_in(request: HttpRequest) -> Any:
     return (read_json if request.content_type == "application/json" else read_yaml)(request.body)
 
 

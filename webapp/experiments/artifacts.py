@@ -54,6 +54,12 @@ def store(run: int, name: str, step: int, content: IO[Any], permit: QuerySet[Any
     return True
 
 
+def share(artifact: Artifact, run: int) -> None:
+    Artifact.objects.create(
+        run_id=run, name=artifact.name, step=artifact.step, file=artifact.file.name, size=artifact.size
+    )
+
+
 def checkpoints_of(run: int) -> QuerySet[Artifact]:
     """Newest first."""
     return Artifact.objects.filter(run=run, name__startswith="checkpoint-").order_by("-step")
@@ -102,7 +108,8 @@ def _opened(stored: Artifact | Code | Recording) -> IO[bytes]:
 def discard(artifacts: Iterable[Artifact]) -> None:
     for artifact in list(artifacts):
         videos = Recording.objects.filter(policy=artifact).exclude(file="").values_list("file", flat=True)
-        for name in (artifact.file.name or "", *videos):
+        is_shared = Artifact.objects.filter(file=artifact.file.name).exclude(pk=artifact.pk).exists()
+        for name in (*[artifact.file.name or ""] * (not is_shared), *videos):
             transaction.on_commit(partial(default_storage.delete, name))
         artifact.delete()
 

@@ -47,6 +47,6 @@ def with_modules(code: Code, spec: Spec, modules: Sequence[str]) -> tuple[Spec, 
 
 @transaction.atomic
 def discard_unused(codes: QuerySet[Code]) -> None:
-    for code in codes.filter(experiments=None):
+    for code in codes.filter(experiments=None, studies=None):
         transaction.on_commit(partial(default_storage.delete, code.file.name or ""))
         code.delete()

@@ -53,7 +53,7 @@ def launch(request: HttpRequest) -> HttpResponse:
         if posted.get("show") == "form":
             spec = parse_spec(document, selectors.algorithm_names())
             return _page(request, form=LaunchForm.showing(spec.model_dump()))
-        project, source = _destination(request)
+        project, source = destination_of(request)
         code, modules = (source.code, source.code_modules) if source else (None, [])
         return redirect(services.launch(document, user_of(request), project, 0, code, modules))
     except BadInput as error:
@@ -65,7 +65,7 @@ def launch(request: HttpRequest) -> HttpResponse:
 @require_POST
 def plan(request: HttpRequest) -> HttpResponse:
     """The launch page's panel, for the spec as it is typed."""
-    posted, (project, source) = request.POST, _destination(request)
+    posted, (project, source) = request.POST, destination_of(request)
     try:
         document = read_yaml(posted["yaml"]) if "yaml" in posted else LaunchForm.as_typed(posted).document()
         found = plans.plan(document, user_of(request), project, "measure" in posted, source)
@@ -82,21 +82,21 @@ def showing_yaml(request: HttpRequest, text: str) -> HttpResponse:
 def _starting_point(request: HttpRequest) -> dict[str, Any]:
     if "preset" in request.GET:
         return _preset(request.GET.get("preset", ""))
-    if cloned := _cloned(request):
+    if cloned := cloned_by(request):
         document: dict[str, Any] = cloned.document
         source = request.GET.get("init_from", "")
         return {**document, "init_from": int(source[:18])} if source.isdecimal() else document
     return _BLANK
 
 
-def _cloned(request: HttpRequest) -> Experiment | None:
+def cloned_by(request: HttpRequest) -> Experiment | None:
     clone = request.GET.get("clone", "")
     return get_object_or_404(experiments_for(user_of(request)), pk=clone[:18]) if clone.isdecimal() else None
 
 
-def _destination(request: HttpRequest) -> _Destination:
+def destination_of(request: HttpRequest) -> _Destination:
     """The project that is asked for, or else the clone's, or else the one last used."""
-    user, cloned = user_of(request), _cloned(request)
+    user, cloned = user_of(request), cloned_by(request)
     own = {project.name: project for project in access.projects_of(user, Role.MEMBER)}
     if (asked := request.GET.get("project")) and asked not in own:
         raise PermissionDenied("You are not a member of that project.")
@@ -114,7 +114,7 @@ def _preset(name: str) -> dict[str, Any]:
 
 
 def _page(request: HttpRequest, status: int = 200, **context: Any) -> HttpResponse:
-    project, code_of = _destination(request)
+    project, code_of = destination_of(request)
     context |= {
         "cards": cards(),
         "environments": selectors.environment_ids(),

@@ -31,7 +31,7 @@ def transition(run: int, target: State, reason: str = "", **fields: Any) -> bool
     now = timezone.now()
     fields |= {"ended": now if target in ENDINGS else None, "place": None, "promised": False}
     if target == State.QUEUED:
-        fields |= {"setback": reason, "cause": "", "traceback": "", "eval_mean": None}
+        fields |= {"setback": reason, "cause": "", "traceback": "", "eval_mean": None, "halt_mean": None}
     if not Run.objects.filter(pk=run, state__in=sources_of(target)).update(state=target, reason=reason, **fields):
         return False
     Transition.objects.create(run_id=run, state=target, reason=reason)
@@ -113,6 +113,9 @@ def conclude(attempt: Attempt, ended: Ended) -> None:
 
     if ended.state in ("finished", "failed") and not was_hindered:
         transition(run.pk, State(ended.state), ended.reason, **result)
+    elif ended.halt_mean is not None:
+        reason = "It has come as far as its study has asked."
+        transition(run.pk, State.STOPPED, reason, halt_mean=ended.halt_mean, **result)
     elif attempt.then:  # the run has the reason for the request, such as who made it
         transition(run.pk, State(attempt.then), f"{run.reason} {ended.reason}".strip(), **result)
     elif ended.state == "stopped" and ended.reason:  # its worker is leaving

@@ -44,6 +44,7 @@ class Experiment(models.Model):
     repeats = models.ForeignKey("Run", models.SET_NULL, null=True, related_name="+")
     notes = models.TextField(blank=True)
     archived = models.BooleanField(default=False)
+    in_study = models.BooleanField(default=False)  # a sweep or a pipeline made it
 
     # What admission found. An uploaded experiment has not been through it.
     needs_digest = models.CharField(max_length=64, blank=True)  # the same for those that the same devices suit
@@ -127,6 +128,14 @@ class Run(models.Model):
     restarts = models.PositiveSmallIntegerField(default=0)  # after faults, since a person last queued it
     failed_on = models.PositiveBigIntegerField(null=True)  # the host that a restart avoids, if it can
 
+    # What its study asks of it.
+    held = models.BooleanField(default=False)  # out of the pool's queue, until its turn in the plan
+    planned_on = models.PositiveBigIntegerField(null=True)  # the device
+    due = models.DateTimeField(null=True)  # past which it has overrun the plan
+    halt_at = models.PositiveBigIntegerField(null=True)  # the step at which it is evaluated, and stops
+    halt_mean = models.FloatField(null=True)
+    only_evaluates = models.BooleanField(default=False)
+
     # What it really ran on, as its runner reported.
     device_name = models.CharField(max_length=110, blank=True)
     device_model = models.CharField(max_length=200, blank=True)
@@ -171,6 +180,11 @@ class Run(models.Model):
     @property
     def active(self) -> bool:
         return self.state in ACTIVE
+
+    @property
+    def score(self) -> float | None:
+        """Where it finished or halted."""
+        return self.eval_mean if self.state == State.FINISHED else self.halt_mean
 
     @property
     def total_steps(self) -> int:
@@ -282,7 +296,7 @@ class Artifact(models.Model):
     run = models.ForeignKey(Run, models.CASCADE, related_name="artifacts")
     name = models.CharField(max_length=100)
     step = models.PositiveBigIntegerField()
-    file = models.FileField(max_length=200)
+    file = models.FileField(max_length=200, db_index=True)  # a run that goes on from another's checkpoint shares it
     size = models.PositiveBigIntegerField()
 
     class Meta:

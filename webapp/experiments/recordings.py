@@ -1,5 +1,6 @@
 """Videos of a run's policies. A worker records each when it is first asked for, so unwatched runs cost nothing."""
 
+from collections.abc import Sequence
 from datetime import timedelta
 from functools import partial
 from typing import IO, Any
@@ -31,13 +32,13 @@ def policies_of(run: Run) -> list[Artifact]:
     return sorted({each.step: each for each in policies}.values(), key=lambda each: each.step)
 
 
-def ask_for_missing(run: Run) -> None:
+def ask_for_missing(run: Run, policies: Sequence[Artifact] = ()) -> None:
     """Raises Conflict if no worker could record them now."""
     now, host = timezone.now(), None
     is_due = Q(outcome__isnull=True, asked__lt=now - _ASK_AGAIN) | Q(
         outcome__problem__gt="", asked__lt=now - _TRY_AGAIN
     )
-    for policy in policies_of(run):
+    for policy in policies or policies_of(run):
         with transaction.atomic():
             known = Recording.objects.filter(policy=policy)
             if (

@@ -34,7 +34,7 @@ def launch(
     """`modules` are those of the snapshot that register environments. Unnamed, they are looked for."""
     project = project or access.project_to_work_in(owner)
     access.require_role(owner, project, Role.MEMBER)
-    _require_priority(priority)
+    require_priority(priority)
     spec = parse_spec(document, selectors.algorithm_names())
     if len(spec.seeds) > MAX_CHOSEN_RUNS:
         raise BadInput.at(
@@ -143,7 +143,8 @@ def resume(runs: Sequence[Run], user: User, steps: int | None = None) -> None:
         experiment.save()
         further = f", up to step {steps:,}" if steps else ""
         for run in Run.objects.select_for_update().filter(pk__in=[run.pk for run in chosen], state__in=states):
-            fields = {"restarts": 0, "steps_wanted": steps or run.steps_wanted}
+            fields: dict[str, Any] = {"restarts": 0, "steps_wanted": steps or run.steps_wanted, "held": False}
+            fields |= {"halt_at": None} if run.halt_mean is not None else {}
             lifecycle.transition(run.pk, State.QUEUED, f"Resumed by {user}{further}.", **fields)
             _record(user, "resumed", run, further)
         transaction.on_commit(broker.wake_controller)
@@ -151,7 +152,7 @@ def resume(runs: Sequence[Run], user: User, steps: int | None = None) -> None:
 
 @transaction.atomic
 def set_priority(runs: Sequence[Run], priority: int, user: User) -> None:
-    _require_priority(priority)
+    require_priority(priority)
     for run in _changeable(runs, user):
         if Run.objects.filter(pk=run.pk).exclude(priority=priority).update(priority=priority):
             _record(user, f"gave priority {priority} to", run)
@@ -190,7 +191,7 @@ def _record(user: User, verb: str, run: Run, detail: str = "") -> None:
     audit.record(user, f"{verb} {run} (run {run.pk}){detail}", run.experiment.project)
 
 
-def _require_priority(priority: int) -> None:
+def require_priority(priority: int) -> None:
     if abs(priority) > MAX_PRIORITY:
         raise BadInput.at("priority", f"Must be a whole number from -{MAX_PRIORITY} to {MAX_PRIORITY}.")
 

@@ -18,7 +18,7 @@ router = Router()
 class EndingOut(Schema):
     id: int
     experiment: int = Field(alias="experiment_id")
-    url: str = Field(alias="experiment.get_absolute_url")
+    url: str = Field(alias="link")
     time: datetime
     text: str
 
@@ -37,7 +37,7 @@ class WebhookOut(Schema):
 
 @router.get("endings", response=list[EndingOut])
 def list_endings(request: Any, after: Annotated[int | None, Query(ge=0, lt=2**63)] = None, mine: bool = False) -> Any:
-    """Up to 100 experiments that have ended, oldest first, after the ending with that id. Without it, the latest."""
+    """Up to 100 experiments and studies that have ended, oldest first, after that id. Without it, the latest."""
     experiments = experiments_for(request.auth)
     endings = Ending.objects.filter(experiment__in=experiments.filter(owner=request.auth) if mine else experiments)
     endings = endings.select_related("experiment")

@@ -1,6 +1,7 @@
 """Noting that an experiment has ended."""
 
 from collections import Counter
+from typing import Any
 
 from triga.webapp.experiments.models import Experiment, Run
 from triga.webapp.experiments.states import ENDINGS
@@ -11,21 +12,22 @@ from triga.webapp.notices.models import Ending, Webhook
 def note_if_last(run: int) -> None:
     """In the transaction that ended the run. The lock keeps two that end together from each missing the other."""
     experiment = Experiment.objects.select_for_update(of=["self"]).get(runs=run)
-    if experiment.runs.exclude(state__in=ENDINGS).exists():
+    if experiment.runs.exclude(state__in=ENDINGS).exists() or experiment.in_study:  # its study's end is the news
         return
     runs = list(experiment.runs.only("seed", "state", "reason", "eval_mean", "experiment"))
-    ending = Ending.objects.create(experiment=experiment, text=_sentence(experiment, runs))
+    rows = [
+        {"id": it.pk, "seed": it.seed, "status": it.state, "reason": it.reason, "eval_mean": it.eval_mean}
+        for it in runs
+    ]
+    facts = {"experiment": experiment.pk, "name": experiment.name, "runs": rows}
+    note(experiment, "experiment.ended", _sentence(experiment, runs), experiment.get_absolute_url(), facts)
+
+
+def note(experiment: Experiment, event: str, text: str, page: str, facts: dict[str, Any]) -> None:
+    """For the experiment's owner, and its project's webhook."""
+    Ending.objects.create(experiment=experiment, text=text, page=page)
     for webhook in Webhook.objects.filter(project=experiment.project_id):
-        facts = {
-            "experiment": experiment.pk,
-            "name": experiment.name,
-            "url": webhook.server_url + experiment.get_absolute_url(),
-            "runs": [
-                {"id": it.pk, "seed": it.seed, "status": it.state, "reason": it.reason, "eval_mean": it.eval_mean}
-                for it in runs
-            ],
-        }
-        webhooks.post_later(webhook, "experiment.ended", ending.text, facts)
+        webhooks.post_later(webhook, event, text, facts | {"url": webhook.server_url + page})
 
 
 def _sentence(experiment: Experiment, runs: list[Run]) -> str:

@@ -10,12 +10,17 @@ class Ending(models.Model):
     experiment = models.ForeignKey("experiments.Experiment", models.CASCADE, related_name="endings")
     time = models.DateTimeField(auto_now_add=True)
     text = models.TextField()
+    page = models.CharField(max_length=100, blank=True)  # its study's, or its own
 
     class Meta:
         ordering = ["pk"]
 
     def __str__(self) -> str:
         return self.text
+
+    @property
+    def link(self) -> str:
+        return self.page or self.experiment.get_absolute_url()
 
 
 class Webhook(models.Model):

@@ -5,7 +5,7 @@ from datetime import timedelta
 from functools import partial
 
 from django.db import transaction
-from django.db.models import Q, QuerySet
+from django.db.models import F, Q, QuerySet
 from django.utils import timezone
 
 from triga.webapp import broker
@@ -89,7 +89,7 @@ class Knowledge:
         return Site(device, host.name, cores, memory, self._estimates[key], False, watts)
 
 
-def measure(experiment: Experiment, room: Room, again: bool = False) -> bool:
+def measure(experiment: Experiment, room: Room, again: bool = False, every_device: bool = False) -> bool:
     """Asks for what is missing, of one idle device of each model. True while an answer is awaited.
 
     `again` asks too where measuring failed before.
@@ -101,6 +101,8 @@ def measure(experiment: Experiment, room: Room, again: bool = False) -> bool:
         rows.filter(Q(answer__isnull=True, asked__lt=now - PATIENCE) | Q(answer__problem__gt="")).delete()
         Route.objects.exclude(problem="").delete()
     known, asked = dict(rows.order_by("threads").values_list("fingerprint", "threads")), 0
+    lacking = Device.objects.exclude(profiles__in=rows.filter(fingerprint=F("device__fingerprint")))
+    singled_out = set(lacking.values_list("pk", flat=True)) if every_device and len(rows) < _MOST_ASKED else set()
     idle = {it.id for host in hosts.values() for it in (host.cpu, *host.accelerators) if _is_idle(it, host, room)}
     need, is_asked = experiment.need, bool(experiment.spec.roles_on_boards)
     idle -= {it.id for host in hosts.values() for it in host.accelerators if board_obstacle(it, need, is_asked)}
@@ -108,7 +110,8 @@ def measure(experiment: Experiment, room: Room, again: bool = False) -> bool:
     for pk, host, kind, fingerprint in devices:
         if pk in idle and asked < _MOST_ASKED:
             threads = min(_MOST_THREADS, room.free[room.place_of[host]].cores // WHOLE) if kind == "cpu" else 1
-            if threads >= 2 * known.get(fingerprint, 0):  # or it was measured while most of its cores were taken
+            # Again, if it was measured while most of its cores were taken.
+            if threads >= 2 * known.get(fingerprint, 0) or pk in singled_out:
                 known[fingerprint], asked = _MOST_THREADS, asked + 1
                 _ask(experiment, Device.objects.select_related("host").get(pk=pk), threads)
     _gauge_routes([host.id for host in hosts.values() if not host.cpu.obstacle][:_MOST_ASKED])

@@ -142,6 +142,8 @@ class Attempt:
             initial_weights=initial_weights,
             code=claim.code and self._premises.fetch_code(claim.code, f"{route}/code", self._folder / "code", wanted),
             fastest=claim.fastest,
+            halt_at=claim.halt_at,
+            only_evaluates=claim.only_evaluates,
             cast=claim.cast and self._wired(claim.cast, wanted),
         )
 

@@ -83,6 +83,8 @@ class Run:
             self._warn(f"{job.folder} has no checkpoint to resume from, so this run starts afresh.")
         if not restored and spec.init_from is not None:
             self.archive.start_from(job.initial_weights or _local_file(spec.init_from))
+        if job.only_evaluates:
+            self.progress.evaluated_at = min(self.progress.evaluated_at, self.progress.step - 1)
         self.loop = self._make_loop()
         self.emit(started.model_copy(update={"step": self.progress.step}))
 
@@ -147,7 +149,7 @@ class Run:
         first_step = progress.step
         self._checkpoint_due = time.perf_counter() + self.spec.checkpoint_seconds
         try:
-            while progress.evaluated_at < total and not self.stop.requested:
+            while progress.evaluated_at < self._last_step and not self.stop.requested:
                 if not progress.owed_updates and self._evaluation_due():
                     self._evaluate()
                 else:
@@ -177,14 +179,25 @@ class Run:
 
     def ended(self, state: Any, **failure: Any) -> Ended:
         progress = self.progress
+        has_halted = state == "stopped" and bool(self.job.halt_at) and progress.evaluated_at >= self._last_step
         return Ended(
             state=state,
             steps=progress.step,
             updates=progress.updates,
             train_seconds=progress.seconds,
             eval_mean=progress.eval_mean if state == "finished" else None,
+            halt_mean=progress.eval_mean if has_halted else None,
             **failure,
         )
+
+    @property
+    def _last_step(self) -> int:
+        halt = self.job.halt_at
+        return halt if halt and halt < self.spec.steps else self.spec.total_steps
+
+    def _episodes_at(self, step: int) -> int:
+        """With the run's seed, it picks an evaluation's episodes. A policy that won on some is not judged on those."""
+        return step + (self.job.only_evaluates << 48)
 
     def _advance(self, until: int) -> None:
         """Train up to a pause and log it, with any checkpoints that fall due on the way."""
@@ -209,15 +222,18 @@ class Run:
 
     def _evaluation_due(self) -> bool:
         spec, step = self.spec, self.progress.step
-        if step >= spec.steps:  # the last round may run a little past it
+        if step >= spec.steps and self._last_step == spec.total_steps:  # the last round may run a little past it
             return step == spec.total_steps
-        return step // spec.evaluation_interval > self.progress.evaluated_at // spec.evaluation_interval
+        return (
+            step >= self._last_step
+            or step // spec.evaluation_interval > self.progress.evaluated_at // spec.evaluation_interval
+        )
 
     def _next_pause(self) -> int:
         """Points fall on fixed steps, so that a seed's curves repeat exactly."""
         spec, step = self.spec, self.progress.step
         pauses = [
-            spec.total_steps,
+            self._last_step,
             *((step // every + 1) * every for every in (spec.log_interval, spec.evaluation_interval)),
         ]
         if step < spec.log_interval and not spec.log_every:
@@ -253,7 +269,9 @@ class Run:
     def _evaluate(self) -> None:
         progress, episodes = self.progress, self.spec.evaluation.episodes
         env, weights = self.instances.for_evaluation(), self.archive.policy(progress)
-        if scores := evaluate(self.config, weights, env, episodes, progress.step, progress.longest_episode, self.stop):
+        if scores := evaluate(
+            self.config, weights, env, episodes, self._episodes_at(progress.step), progress.longest_episode, self.stop
+        ):
             progress.evaluated_at = progress.step
             self._note_scores(scores, weights, progress)
 

@@ -61,7 +61,7 @@ class SplitA3cRun(CrewedRun, A3cRun):
     def _log(self, seconds: float) -> None:
         super()._log(seconds)
         assert self.job.cast
-        progress, is_last = self.progress, self.progress.step >= self.spec.total_steps
+        progress, is_last = self.progress, self.progress.step >= self._last_step
         if not self._pulsed or is_last or time.perf_counter() - self._pulsed.clock > PULSE_SECONDS:
             now = Moment.now(seconds, progress.step, progress.updates, self.crew, self._loop.lag)
             if self._pulsed:
@@ -70,6 +70,6 @@ class SplitA3cRun(CrewedRun, A3cRun):
             self._pulsed = now
 
     def _evaluate(self) -> None:
-        if self.progress.step >= self.spec.total_steps:
+        if self.progress.step >= self._last_step:
             self.crew.dismiss("actor")  # a simulator may allow one instance at a time
         super()._evaluate()

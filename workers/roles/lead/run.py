@@ -109,7 +109,7 @@ class LeadRun(CrewedRun):
 
     def _evaluate(self) -> None:
         progress, waited = self.progress, self.crew.waited
-        if progress.step >= self.spec.total_steps:
+        if progress.step >= self._last_step:
             self._steward.sum_up()
             self.crew.dismiss("actor")  # a simulator may allow one instance at a time
         if not self.crew.of("evaluator"):
@@ -118,14 +118,14 @@ class LeadRun(CrewedRun):
             self._checkpoint_if_due()
             self._trial, self._trial_is_with = _Trial(self.archive.policy(progress), replace(progress)), 0
             self._tend_trial(self._trial)
-            if progress.step < self.spec.total_steps:
+            if progress.step < self._last_step:
                 progress.evaluated_at = progress.step
             else:
                 self._await_scores()
         self.crew.waited = waited
 
     def _before_last_checkpoint(self) -> None:
-        if self.progress.step < self.spec.total_steps:
+        if self.progress.step < self._last_step:
             self._steward.sum_up()
         deadline = time.monotonic() + _SCORES_AT_A_STOP_SECONDS
         while self._trial and self.crew.of("evaluator")[0].link and time.monotonic() < deadline:
@@ -146,5 +146,5 @@ class LeadRun(CrewedRun):
             self._note_scores(Scores(**answers.popleft().facts), trial.weights, trial.then)
         elif evaluator.ready and self._trial_is_with != evaluator.tenants:
             self._trial_is_with = evaluator.tenants
-            facts = {"step": trial.then.step, "longest": trial.then.longest_episode}
+            facts = {"step": self._episodes_at(trial.then.step), "longest": trial.then.longest_episode}
             self.crew.send(evaluator, Parcel("trial", facts, trial.weights))

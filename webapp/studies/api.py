@@ -1,0 +1,111 @@
+from datetime import datetime
+from typing import Any
+
+from django.shortcuts import get_object_or_404
+from ninja import Field, Query, Router, Schema, Status
+from ninja.pagination import paginate
+
+from triga.webapp.conflicts import Conflict
+from triga.webapp.experiments.api import SPEC_BODY, LaunchOptions, document_in
+from triga.webapp.studies import reports, services
+from triga.webapp.studies.models import Study
+from triga.webapp.studies.reports import PipelineReport, SweepReport
+
+router = Router()
+
+
+class Listed(Schema):
+    id: int
+    name: str = Field(alias="__str__")
+    status: str = Field(alias="state")
+    url: str = Field(alias="get_absolute_url")
+    ended: datetime | None
+
+
+@router.post("sweeps", response={201: SweepReport}, openapi_extra=SPEC_BODY)
+def launch_sweep(request: Any, options: Query[LaunchOptions]) -> Any:
+    """The body is a sweep, as JSON or YAML."""
+    return Status(201, reports.of_sweep(_launch(request, options, is_sweep=True).steps.get()))
+
+
+@router.get("sweeps", response=list[Listed])
+@paginate
+def list_sweeps(request: Any) -> Any:
+    """With those that are steps of pipelines."""
+    return reports.sweeps_for(request.auth)
+
+
+@router.get("sweeps/{int:pk}", response=SweepReport)
+def get_sweep(request: Any, pk: int) -> Any:
+    return reports.of_sweep(get_object_or_404(reports.sweeps_for(request.auth), pk=pk))
+
+
+@router.post("sweeps/{int:pk}/stop", response=SweepReport)
+def stop_sweep(request: Any, pk: int) -> Any:
+    services.stop(_lone_sweep(request, pk), request.auth)
+    return get_sweep(request, pk)
+
+
+@router.post("sweeps/{int:pk}/retry", response=SweepReport)
+def retry_sweep(request: Any, pk: int) -> Any:
+    services.retry(_lone_sweep(request, pk), request.auth)
+    return get_sweep(request, pk)
+
+
+@router.delete("sweeps/{int:pk}", response={204: None})
+def delete_sweep(request: Any, pk: int) -> Any:
+    services.delete(_lone_sweep(request, pk), request.auth)
+    return Status(204, None)
+
+
+@router.post("pipelines", response={201: PipelineReport}, openapi_extra=SPEC_BODY)
+def launch_pipeline(request: Any, options: Query[LaunchOptions]) -> Any:
+    """The body is a pipeline, as JSON or YAML."""
+    return Status(201, reports.of_pipeline(_launch(request, options, is_sweep=False)))
+
+
+@router.get("pipelines", response=list[Listed])
+@paginate
+def list_pipelines(request: Any) -> Any:
+    return reports.studies_for(request.auth).filter(is_sweep=False)
+
+
+@router.get("pipelines/{int:pk}", response=PipelineReport)
+def get_pipeline(request: Any, pk: int) -> Any:
+    return reports.of_pipeline(_pipeline(request, pk))
+
+
+@router.post("pipelines/{int:pk}/stop", response=PipelineReport)
+def stop_pipeline(request: Any, pk: int) -> Any:
+    services.stop(_pipeline(request, pk), request.auth)
+    return get_pipeline(request, pk)
+
+
+@router.post("pipelines/{int:pk}/retry", response=PipelineReport)
+def retry_pipeline(request: Any, pk: int, step: str = "") -> Any:
+    """That step, or all that failed or were stopped."""
+    services.retry(_pipeline(request, pk), request.auth, step)
+    return get_pipeline(request, pk)
+
+
+@router.delete("pipelines/{int:pk}", response={204: None})
+def delete_pipeline(request: Any, pk: int) -> Any:
+    services.delete(_pipeline(request, pk), request.auth)
+    return Status(204, None)
+
+
+def _launch(request: Any, options: LaunchOptions, is_sweep: bool) -> Study:
+    project, snapshot = options.destination(request.auth)
+    return services.launch(
+        document_in(request), is_sweep, request.auth, project, options.priority, snapshot, options.env_module
+    )
+
+
+def _pipeline(request: Any, pk: int) -> Study:
+    return get_object_or_404(reports.studies_for(request.auth), pk=pk, is_sweep=False)
+
+
+def _lone_sweep(request: Any, pk: int) -> Study:
+    if not (study := get_object_or_404(reports.sweeps_for(request.auth), pk=pk).study).is_sweep:
+        raise Conflict(f"This sweep is a step of pipeline {study.pk}. Ask that instead.")
+    return study

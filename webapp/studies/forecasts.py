@@ -1,0 +1,152 @@
+"""How long a study's runs will take on each device, and which of the devices it may count on."""
+
+import contextlib
+import math
+from collections import Counter, defaultdict
+from statistics import median
+from typing import NamedTuple
+
+from django.db.models import F
+from django.utils import timezone
+
+from triga.webapp.accounts.models import Project
+from triga.webapp.experiments import admission
+from triga.webapp.experiments.models import Attempt, Experiment, Run
+from triga.webapp.experiments.placing import Placer
+from triga.webapp.experiments.states import ACTIVE, State
+from triga.webapp.planning.composer.candidates import Candidates
+from triga.webapp.planning.room import Room
+from triga.webapp.planning.suitability import Finder, Seats
+from triga.webapp.planning.views import WHOLE, Demand, HostView
+from triga.webapp.pool import selectors
+from triga.webapp.studies import trials
+from triga.webapp.studies.models import Step, Study
+from triga.workers.pins import FUSED
+from triga.workers.problems import BadInput
+
+MAX_LANES = 256
+_START_SECONDS, _EVALUATION_SECONDS = 1.0, 1.0  # until runs have shown theirs
+_MOST_SAMPLES = 300
+
+
+class Outlook(NamedTuple):
+    """Of one step's runs, by the composer."""
+
+    experiment: Experiment
+    step_seconds: dict[int, float]  # on each device that suits them
+    demand: Demand
+    is_measured: bool
+
+
+def outlook_of(step: Step, hosts: list[HostView]) -> Outlook:
+    experiment = trials.blank_experiment(step.study, step.spec)
+    admission.describe(experiment, step.answer)
+    spec, nowhere = experiment.spec, Outlook(experiment, {}, Demand(WHOLE, 0), False)
+    with contextlib.suppress(BadInput):
+        placer, seats = Placer(experiment, hosts), Finder(hosts).seats(spec, experiment.code_project, experiment.need)
+        if not isinstance(seats, Seats):  # it is split, and planned as if all of it were where its learner is
+            fit = placer.for_idle_pool(spec.steps, 2)
+            seconds = dict.fromkeys(fit.asks[0].devices, 1 / fit.placement.steps_per_second)
+            return Outlook(experiment, seconds, Demand.total(it.demand for it in fit.asks), fit.placement.is_measured)
+        candidates = Candidates(placer.workload(spec.steps), placer.knowledge.pool(placer.hosts, None).sites)
+        spots = [it for it in reversed(candidates.find(FUSED, "auto")) if it.site.device.id in seats.devices]
+        seconds = {it.site.device.id: candidates.cost_of(FUSED)(it) for it in spots}
+        return Outlook(
+            experiment, seconds, seats.ask(spec, experiment.footprint).demand, all(it.site.is_measured for it in spots)
+        )
+    return nowhere
+
+
+class Durations:
+    """The composer's figures, corrected by how the study's own runs have gone on each device."""
+
+    def __init__(self, study: Study, outlooks: dict[int, Outlook]) -> None:
+        self._outlooks = outlooks
+        self._starts: dict[object, list[float]] = defaultdict(list)
+        self._evaluations: list[float] = []
+        self._paces: dict[object, list[float]] = defaultdict(lambda: [0.0, 0.0])  # seconds spent, and predicted
+        latest = Attempt.objects.filter(
+            run__experiment__trial__step__study=study, lead=None, run__paced_since__gt=F("created")
+        )
+        latest = latest.exclude(ended__lt=F("run__paced_since")).filter(outcome__in=("", State.FINISHED, State.STOPPED))
+        columns = (
+            "run__experiment__trial__step",
+            "device",
+            "created",
+            "run__paced_since",
+            "ended",
+            "run__step",
+            "run__paced_from",
+        )
+        for step, device, created, began, ended, reached, first in latest.order_by("-pk").values_list(*columns)[
+            :_MOST_SAMPLES
+        ]:
+            spent, outlook = ((ended or timezone.now()) - began).total_seconds(), outlooks.get(step)
+            for key in (device, None):
+                self._starts[key].append((began - created).total_seconds())
+            if reached == first and ended:
+                self._evaluations.append(spent)
+            elif outlook and device in outlook.step_seconds and reached > first and (ended or spent > 2):
+                for key in self._keys(outlook, device):
+                    self._paces[key][0] += spent
+                    self._paces[key][1] += (reached - first) * outlook.step_seconds[device]
+
+    def seconds(self, step: int, steps: int, device: int) -> float:
+        outlook = self._outlooks[step]
+        if device not in outlook.step_seconds:
+            return math.inf
+        start = median(self._starts.get(device) or self._starts.get(None) or [_START_SECONDS])
+        if not steps:
+            return start + median(self._evaluations or [_EVALUATION_SECONDS])
+        spent, predicted = next(
+            (self._paces[it] for it in self._keys(outlook, device) if it in self._paces), (1.0, 1.0)
+        )
+        return start + steps * outlook.step_seconds[device] * spent / (predicted or spent)
+
+    @staticmethod
+    def _keys(outlook: Outlook, device: int) -> list[object]:
+        """The closest evidence first."""
+        shape = outlook.experiment.traits.digest
+        return [(shape, device), shape, device]
+
+
+def lanes_for(study: Study, hosts: list[HostView], outlooks: list[Outlook]) -> Counter[int]:
+    """How many runs it may have at once on each device, fastest first.
+
+    That is the room which others leave, or its part of its project's fair share if that is more. While other projects
+    have runs in the queue, it is that part alone.
+    """
+    own = set(Run.objects.filter(experiment__trial__step__study=study, state__in=ACTIVE).values_list("pk", flat=True))
+    empty, left = Room(hosts), Room.left_by(hosts, (it for it in selectors.running_view() if it.run not in own))
+    offered: list[tuple[bool, float, int, int]] = []
+    for host in hosts:
+        for device in (host.cpu, *host.accelerators):
+            if suited := [it for it in outlooks if device.id in it.step_seconds]:
+                demand = max((it.demand for it in suited), key=lambda it: (it.share, it.cores))
+                free, whole = (_fitting(room, host, device.id, demand) for room in (left, empty))
+                pace = min(it.step_seconds[device.id] / min(it.step_seconds.values()) for it in suited)
+                offered += [(lane >= free, pace, device.id, demand.cores) for lane in range(whole)]
+    busy = Run.objects.filter(state__in=ACTIVE).exclude(experiment__project=study.project_id)
+    weights = sum(Project.objects.filter(pk__in=busy.values("experiment__project")).values_list("weight", flat=True))
+    project, siblings = selectors.project_view(study.project), study.project.studies.filter(state="running").count()
+    share = min(project.quota.cores, empty.total().cores * project.weight / (project.weight + weights)) / max(
+        1, siblings
+    )
+    most = share if siblings > 1 or busy.filter(state=State.QUEUED, held=False).exists() else project.quota.cores
+    lanes, cores = Counter[int](), 0
+    for is_taken, _, pk, each in sorted(offered)[:MAX_LANES]:
+        if (cores := cores + each) <= (share if is_taken else most) or not lanes:
+            lanes[pk] += 1
+    for outlook in outlooks:  # each step needs one
+        if outlook.step_seconds and not lanes.keys() & outlook.step_seconds.keys():
+            lanes[min(outlook.step_seconds, key=outlook.step_seconds.__getitem__)] = 1
+    return lanes
+
+
+def _fitting(room: Room, host: HostView, device: int, demand: Demand) -> int:
+    free, count = room.free[room.place_of[host.id]].copy(), 0
+    on_it = demand if device != host.cpu.id else Demand(demand.cores, demand.memory)
+    while count < MAX_LANES and free.fit(on_it, [device]):
+        free.add(on_it, [device], -1)
+        count += 1
+    return count

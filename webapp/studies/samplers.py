@@ -1,0 +1,86 @@
+"""Optuna's part. Its study is made afresh from the trials each time, so the database is all the state there is."""
+
+import warnings
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from triga.webapp.studies import spaces
+from triga.webapp.studies.spaces import Draw, Range, Space
+from triga.webapp.studies.sweep_file import Sweep
+
+if TYPE_CHECKING:
+    import optuna
+
+FEWEST_FOR_IMPORTANCE = 6
+
+
+class Seen(NamedTuple):
+    draw: Draw
+    score: float | None  # at the first stage, which all trials have. None while it runs
+    has_failed: bool = False
+
+
+def suggest(sweep: Sweep, seen: Sequence[Seen], count: int) -> list[Draw]:
+    if sweep.method == "grid":
+        return [spaces.grid_draw(sweep.space, len(seen) + number) for number in range(count)]
+    import optuna
+
+    draws, shapes = [], _distributions(sweep.space)
+    study = _study(sweep.space, seen if sweep.method == "tpe" else [])
+    for number in range(len(seen), len(seen) + count):
+        seed, warm_up = (sweep.seed * 100_003 + number) % 2**32, min(10, max(4, (sweep.trials or 0) // 3))
+        is_tpe = sweep.method == "tpe"
+        study.sampler = (
+            optuna.samplers.TPESampler(seed=seed, n_startup_trials=warm_up)
+            if is_tpe
+            else optuna.samplers.RandomSampler(seed)
+        )
+        drawn = study.ask(shapes).params
+        draws.append(
+            {path: it.tidy(drawn[path]) if isinstance(it, Range) else drawn[path] for path, it in sweep.space.items()}
+        )
+    return draws
+
+
+def importances(space: Space, seen: Sequence[Seen]) -> dict[str, float]:
+    """By PED-ANOVA (Watanabe et al., 2023), for being in the best quarter. Empty until the trials can tell."""
+    ended = [each for each in seen if each.score is not None or each.has_failed]
+    if len(ended) < FEWEST_FOR_IMPORTANCE or len({each.score for each in ended}) < 2:
+        return {}
+    from optuna import importance
+
+    with warnings.catch_warnings(action="ignore"):
+        evaluator = importance.PedAnovaImportanceEvaluator(target_quantile=0.25)
+        return {
+            path: float(it)
+            for path, it in importance.get_param_importances(_study(space, ended), evaluator=evaluator).items()
+        }
+
+
+def _study(space: Space, seen: Sequence[Seen]) -> "optuna.Study":
+    """A trial that failed counts as worse than any, so that the search leaves that region."""
+    import optuna
+
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    study, shapes, states = optuna.create_study(direction="maximize"), _distributions(space), optuna.trial.TrialState
+    worst = min((each.score for each in seen if each.score is not None), default=0)
+    for each in seen:
+        value = worst - 1 - abs(worst) if each.has_failed and each.score is None else each.score
+        state = states.RUNNING if value is None else states.COMPLETE
+        study.add_trial(optuna.trial.create_trial(state=state, value=value, params=each.draw, distributions=shapes))
+    return study
+
+
+def _distributions(space: Space) -> dict[str, Any]:
+    from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
+
+    def of(axis: spaces.Axis) -> Any:
+        if isinstance(axis, list):
+            return CategoricalDistribution(range(len(axis)))
+        return (
+            IntDistribution(int(axis.low), int(axis.high), axis.log)
+            if axis.whole
+            else FloatDistribution(axis.low, axis.high, axis.log)
+        )
+
+    return {path: of(axis) for path, axis in space.items()}

@@ -1,0 +1,130 @@
+"""Moving a study's steps on. It reads everything from the database, so a restart loses nothing."""
+
+from django.utils import timezone
+
+from triga.webapp.conflicts import Conflict
+from triga.webapp.experiments import recordings
+from triga.webapp.experiments.models import Experiment, Recording, Run
+from triga.webapp.notices import endings
+from triga.webapp.studies import pipeline_file, sweeping, trials
+from triga.webapp.studies.models import SETBACKS, Status, Step, Study, Trial
+from triga.workers import checkpoints
+from triga.workers.problems import BadInput
+
+_CHANGING = ("state", "reason", "stage", "started", "ended", "winner", "result", "spec", "probe")
+
+
+def advance(study: Study, lanes: int) -> list[Step]:
+    """In a transaction that has it locked."""
+    steps = {step.name: step for step in study.steps.all()}
+    for step in steps.values():
+        before = _version(step)
+        try:
+            if step.state == Status.WAITING and all(steps[name].state == Status.FINISHED for name in step.needs):
+                step.state, step.started = Status.RUNNING, timezone.now()
+            if step.state == Status.RUNNING and (
+                result := _work(step, [steps[it] for it in step.options.sources], lanes)
+            ):
+                step.state, step.result, step.ended = Status.FINISHED, result, timezone.now()
+        except BadInput as error:
+            step.state, step.reason, step.ended = Status.FAILED, str(error), timezone.now()
+        if _version(step) != before:
+            step.save(update_fields=_CHANGING)
+    if not any(step.state == Status.RUNNING for step in steps.values()):
+        end(
+            study,
+            next((state for state in SETBACKS if any(it.state == state for it in steps.values())), Status.FINISHED),
+        )
+    return list(steps.values())
+
+
+def end(study: Study, state: Status) -> None:
+    study.state, study.ended = state, timezone.now()
+    study.save(update_fields=["state", "ended"])
+    if last := Experiment.objects.filter(trial__step__study=study).first():
+        facts = {study.kind: int(study.get_absolute_url().split("/")[-2]), "name": study.name, "status": state}
+        endings.note(
+            last,
+            f"{study.kind}.ended",
+            f"The {study.kind} {study} has ended: {state}.",
+            study.get_absolute_url(),
+            facts,
+        )
+
+
+def held_back(steps: list[Step]) -> dict[str, str]:
+    """For each step that cannot begin, the one that failed or was stopped before it."""
+    causes: dict[str, str] = {}
+    for step in steps:
+        if (
+            cause := step.name
+            if step.state in SETBACKS
+            else next((causes[it] for it in step.needs if it in causes), "")
+        ):
+            causes[step.name] = cause
+    return {name: cause for name, cause in causes.items() if name != cause}
+
+
+def video_of(step: Step) -> Recording | None:
+    run = best_run(step.result) if step.result else None
+    return (
+        Recording.objects.filter(policy__run=run or 0, policy__name=checkpoints.POLICY).select_related("policy").first()
+    )
+
+
+def best_run(trial: Trial) -> Run | None:
+    return (
+        Run.objects.filter(experiment=trial.experiment_id or 0, eval_mean__isnull=False)
+        .order_by("-eval_mean", "pk")
+        .first()
+    )
+
+
+def _version(step: Step) -> tuple[object, ...]:
+    return step.state, step.reason, step.stage, step.winner_id, step.result_id, repr(step.spec)
+
+
+def _work(step: Step, sources: list[Step], lanes: int) -> Trial | None:
+    """Its result, once it has one. Raises BadInput if it has failed."""
+    if sources and not step.trials.exists():
+        source = max(sources, key=lambda it: (it.result.score or 0) if it.result else -float("inf"))
+        if not (source.result and (experiment := source.result.experiment)):
+            raise BadInput.at("", f"The result of {source.name} has been deleted.")
+        step.probe, step.spec = source.probe, pipeline_file.derived(step.options, experiment.document)
+        if step.kind == "pick":
+            step.reason = f"{source.name} scored highest."
+            return source.result
+        if step.kind == "video":
+            return _record(step, source.result)
+        if step.kind in ("train", "sweep"):
+            step.spec["seeds"] = trials.fresh_seeds(step.study, _seeds(step))
+        else:
+            trials.begin(step, step.spec, parent=source.result)
+    trials.settle(step)
+    if step.kind == "sweep":
+        return sweeping.advance(step, lanes)
+    trial = step.trials.first() or trials.begin(step, step.spec)
+    if trial.state in SETBACKS:
+        raise BadInput.at("", trial.reason)
+    return None if trial.state == Status.RUNNING else trial
+
+
+def _seeds(step: Step) -> int:
+    return (step.sweep.seeds or 1) if step.kind == "sweep" else step.stages[0].runs
+
+
+def _record(step: Step, source: Trial) -> Trial | None:
+    """The final policy of the best seed."""
+    step.result = source
+    if not ((run := best_run(source)) and (policy := run.artifacts.filter(name=checkpoints.POLICY).first())):
+        raise BadInput.at("", "None of those runs has a final policy.")
+    if (video := video_of(step)) and video.outcome:
+        if problem := video.outcome["problem"]:
+            raise BadInput.at("", problem)
+        return source
+    try:
+        recordings.ask_for_missing(run, [policy])
+        step.reason = ""
+    except Conflict as obstacle:
+        step.reason = str(obstacle)
+    return None

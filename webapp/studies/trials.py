@@ -1,0 +1,124 @@
+"""Making a step's experiments, and reading how they ended. The caller's transaction has the study locked."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from statistics import fmean
+from typing import Any
+
+from django.db.models import Max
+
+from triga.webapp.experiments import admission, artifacts, lifecycle
+from triga.webapp.experiments.models import Experiment, Run
+from triga.webapp.experiments.states import ENDINGS, State
+from triga.webapp.pool import selectors
+from triga.webapp.studies.models import Status, Step, Study, Trial
+from triga.workers.problems import BadInput
+from triga.workers.spec import parse_spec
+
+IN_TURN = "Waiting for its turn in its study's plan."
+
+
+def blank_experiment(study: Study, document: dict[str, Any]) -> Experiment:
+    belongings = {"project": study.project, "owner_id": study.owner_id, "code": study.code}
+    return Experiment(
+        name=document["name"], document=document, code_modules=study.code_modules, in_study=True, **belongings
+    )
+
+
+def begin(step: Step, document: dict[str, Any], halt_at: int | None = None, **facts: Any) -> Trial:
+    """With a `parent` its runs go on from that one's checkpoints. What cannot run becomes a failed trial."""
+    number = 1 + (step.trials.aggregate(last=Max("number"))["last"] or 0)
+    trial, study = Trial(step=step, number=number, born=step.stage, **facts), step.study
+    is_trial = step.kind == "sweep" and not trial.confirms
+    name = f"{str(step)[:100]}{f' · trial {number}' if is_trial else ' · winner' * trial.confirms}"
+    try:
+        spec = parse_spec(document | {"name": name}, [document["algorithm"]])
+        experiment = blank_experiment(study, spec.model_dump())
+        admission.admit_as(experiment, step.answer, selectors.pool_view())
+        sources = _sources(trial.parent) if trial.parent else {}
+    except BadInput as error:
+        trial.state, trial.reason = Status.FAILED, str(error)
+        trial.save()
+        return trial
+    experiment.archived = is_trial or bool(halt_at and trial.confirms)  # its sweep's page lists it
+    experiment.save()
+    trial.experiment = experiment
+    trial.save()
+    for seed in sources or spec.seeds:
+        run = Run(
+            experiment=experiment,
+            seed=seed,
+            steps_wanted=spec.steps,
+            priority=study.priority,
+            **_queued(study, halt_at),
+        )
+        run.reason, run.only_evaluates = IN_TURN * run.held, step.kind == "evaluate"
+        if source := sources.get(seed):
+            run.step = source.step
+            if run.only_evaluates and source.halt_mean is not None:
+                run.halt_at = source.step
+        run.save()
+        if source:
+            artifacts.share(artifacts.checkpoints_of(source.pk)[0], run.pk)
+    return trial
+
+
+def go_on(trial: Trial, halt_at: int | None) -> None:
+    """Those of its runs that have not come so far."""
+    study, runs = trial.step.study, Run.objects.filter(experiment=trial.experiment_id or 0)
+    for run in runs.exclude(state=State.FINISHED).filter(state__in=(*ENDINGS, State.PAUSED)):
+        if run.halt_mean is None or run.halt_at != halt_at:
+            fields = _queued(study, halt_at)
+            lifecycle.transition(run.pk, State.QUEUED, restarts=0, **fields)
+            Run.objects.filter(pk=run.pk).update(reason=IN_TURN * fields["held"])
+    trial.state, trial.reason = Status.RUNNING, ""
+    trial.save()
+
+
+def settle(step: Step) -> None:
+    """For the trials whose runs have all ended. One seed that fails is the trial's failure, not a seed fewer."""
+    running, runs = list(step.trials.filter(state=Status.RUNNING)), defaultdict(list)
+    fields = ("experiment", "seed", "state", "reason", "eval_mean", "halt_mean")
+    for run in Run.objects.filter(experiment__trial__in=running).only(*fields):
+        runs[run.experiment_id].append(run)
+    for trial in running:
+        own = runs[trial.experiment_id or 0]
+        if any(run.state not in ENDINGS for run in own):
+            continue
+        if not own:
+            trial.state, trial.reason = Status.STOPPED, "Its runs were deleted."
+        elif unscored := [run for run in own if run.score is None]:
+            first = min(unscored, key=lambda run: run.state == State.STOPPED)
+            trial.state = Status.STOPPED if first.state == State.STOPPED else Status.FAILED
+            trial.reason = f"Seed {first.seed}: {first.reason or first.state}"
+        else:
+            trial.returns = [run.score for run in own]
+            trial.scores = [*trial.scores, fmean(trial.returns)]
+            trial.state = Status.FINISHED if all(run.state == State.FINISHED for run in own) else Status.WAITING
+        trial.save()
+
+
+def stop(stopped: Iterable[Trial], reason: str) -> None:
+    for trial in stopped:
+        for run in Run.objects.filter(experiment=trial.experiment_id or 0).exclude(state__in=ENDINGS):
+            lifecycle.interrupt(run.pk, State.STOPPED, reason)
+        trial.state, trial.reason = Status.STOPPED, reason
+        trial.save()
+
+
+def fresh_seeds(study: Study, count: int) -> list[int]:
+    """The lowest that no experiment of the study has had, or is given in its file."""
+    used = set(Run.objects.filter(experiment__trial__step__study=study).values_list("seed", flat=True))
+    used.update(seed for step in study.steps.all() if not step.options.sources for seed in step.spec["seeds"])
+    return [seed for seed in range(1, len(used) + count + 1) if seed not in used][:count]
+
+
+def _queued(study: Study, halt_at: int | None) -> dict[str, Any]:
+    return {"held": study.scheduler != "fcfs", "halt_at": halt_at, "halt_mean": None, "planned_on": None, "due": None}
+
+
+def _sources(parent: Trial) -> dict[int, Run]:
+    runs = {run.seed: run for run in Run.objects.filter(experiment=parent.experiment_id or 0)}
+    if not (runs and all(artifacts.checkpoints_of(run.pk).exists() for run in runs.values())):
+        raise BadInput.at("from", "The checkpoints that it goes on from have been deleted.")
+    return runs

@@ -1,0 +1,135 @@
+from typing import Any
+
+from django.contrib import messages
+from django.core.paginator import Paginator
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.utils import timezone
+from django.views.decorators.http import require_GET, require_http_methods, require_POST
+
+from triga.webapp.accounts import access
+from triga.webapp.accounts.models import Role
+from triga.webapp.experiments.launch_views import cloned_by, destination_of
+from triga.webapp.experiments.models import Run
+from triga.webapp.pages import showing_refusals, user_of
+from triga.webapp.studies import drawings, reports, services, spaces, templates
+from triga.webapp.studies.models import SETBACKS, Status, Study
+from triga.webapp.studies.reports import Progress
+from triga.webapp.studies.samplers import FEWEST_FOR_IMPORTANCE
+from triga.workers.documents import read_yaml, write_yaml
+from triga.workers.problems import BadInput
+
+_PER_PAGE = 50
+
+
+@require_GET
+def study_list(request: HttpRequest) -> HttpResponse:
+    found = (
+        reports.studies_for(user_of(request)).defer("document", "text", "plan", "first_plan").select_related("owner")
+    )
+    page = Paginator(found.prefetch_related("steps__result"), _PER_PAGE).get_page(request.GET.get("page"))
+    return render(request, "studies/list.html", {"page": page})
+
+
+@require_http_methods(["GET", "POST"])
+def new_study(request: HttpRequest) -> HttpResponse:
+    """`clone` is an experiment to start from, and `like` a study."""
+    user, (project, code_of), cloned = user_of(request), destination_of(request), cloned_by(request)
+    like = request.GET.get("like", "")
+    earlier = get_object_or_404(reports.studies_for(user), pk=like[:18]) if like.isdecimal() else None
+    source = earlier if earlier and earlier.project == project else code_of
+    if (chosen := request.GET.get("template", "" if earlier else "tpe")) not in templates.EXAMPLES and not earlier:
+        raise Http404
+    spec = cloned.spec if cloned and not cloned.source else None
+    text = request.POST.get("yaml", earlier.text if earlier else templates.text_of(chosen, spec))
+    problems: Any = ()
+    if request.method == "POST":
+        try:
+            document = read_yaml(text)
+            is_sweep = not (
+                isinstance(document, dict)
+                and "search" not in document
+                and isinstance(document.get("steps"), dict | list)
+            )
+            code, modules = (source.code, source.code_modules) if source else (None, [])
+            return redirect(services.launch(document, is_sweep, user, project, 0, code, modules))
+        except BadInput as error:
+            problems = error.problems
+    context = {"yaml": text, "problems": problems, "examples": templates.EXAMPLES, "chosen": chosen, "cloned": cloned}
+    context |= {"project": project, "projects": access.projects_of(user, Role.MEMBER), "code": source and source.code}
+    return render(request, "studies/new.html", context, status=422 if problems else 200)
+
+
+@require_GET
+def sweep(request: HttpRequest, pk: int) -> HttpResponse:
+    step = get_object_or_404(reports.sweeps_for(user_of(request)), pk=pk)
+    report, space = reports.of_sweep(step), step.sweep.space
+    page = Paginator(report.trials, _PER_PAGE).get_page(request.GET.get("page"))
+    context = {
+        "step": step,
+        "page": page,
+        "names": [spaces.short_name(path) for path in space],
+        "rows": [(trial, [spaces.text_of(value) for value in trial.settings.values()]) for trial in page],
+        "ended_count": sum(it.status != Status.RUNNING for it in report.trials),
+        "parallel": drawings.parallel(space, report.trials),
+        "importance": [(spaces.short_name(path), share) for path, share in report.importance.items()],
+        "fewest": FEWEST_FOR_IMPORTANCE,
+        "winning": report.winner
+        and write_yaml({spaces.short_name(it): value for it, value in report.winner.settings.items()}),
+        "confirming": step.trials.filter(confirms=True).last(),
+        "gantt": drawings.gantt(step.study, step.pk),
+    }
+    return _page(request, "sweep", step.study, report, context)
+
+
+@require_GET
+def pipeline(request: HttpRequest, pk: int) -> HttpResponse:
+    study = get_object_or_404(reports.studies_for(user_of(request)), pk=pk, is_sweep=False)
+    report = reports.of_pipeline(study)
+    trained = [
+        step.experiment for step in report.steps if step.experiment and step.kind in ("train", "continue", "sweep")
+    ]
+    context = {
+        "graph": drawings.graph(report.steps),
+        "gantt": drawings.gantt(study),
+        "finished_count": sum(step.status == Status.FINISHED for step in report.steps),
+        "comparison": "&".join(f"experiment={number}" for number in trained) * (len(trained) > 1),
+    }
+    return _page(request, "pipeline", study, report, context)
+
+
+@require_POST
+def change_study(request: HttpRequest, pk: int, action: str) -> HttpResponse:
+    study = get_object_or_404(reports.studies_for(user := user_of(request)), pk=pk)
+    with showing_refusals(request):
+        match action:
+            case "stop":
+                services.stop(study, user)
+            case "retry":
+                services.retry(study, user, request.POST.get("step", ""))
+            case "delete":
+                services.delete(study, user)
+                messages.success(request, f"Deleted {study}.")
+                return redirect("studies")
+            case _:
+                raise Http404
+    return redirect(study)
+
+
+def _page(request: HttpRequest, name: str, study: Study, report: Progress, context: dict[str, Any]) -> HttpResponse:
+    user, now = user_of(request), timezone.now()
+    may_change, first = access.has_role(user, study.project, Role.MEMBER), study.first_plan
+    context |= {
+        "study": study,
+        "report": report,
+        "may_change": may_change,
+        "may_delete": may_change and (study.owner_id == user.pk or access.has_role(user, study.project, Role.ADMIN)),
+        "has_setbacks": study.steps.filter(state__in=SETBACKS).exists(),
+        "emulated": Run.objects.filter(experiment__trial__step__study=study, emulated=True).exists(),
+        "seconds": ((report.ended or now) - study.created).total_seconds(),
+        "seconds_left": report.planned_end and max(0.0, (report.planned_end - now).total_seconds()),
+        "first_seconds": first
+        and report.first_planned_end
+        and (report.first_planned_end - study.created).total_seconds(),
+    }
+    return render(request, f"studies/{name}{'_summary' * ('HX-Request' in request.headers)}.html", context)
