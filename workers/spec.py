@@ -319,6 +319,10 @@ def _contradictions(spec: Spec) -> list[Problem]:
     if spec.together is not True and len(spec.seeds) > MAX_SEEDS:
         most = f"Must be at most {MAX_SEEDS} seeds, or {MAX_SEEDS_TOGETHER:,} with together: true."
         problems.append(Problem("seeds", f"{most} There are {len(spec.seeds):,}."))
+    if spec.algorithm == "a3c" and spec.must_split and "actor" in spec.roles_on_boards:
+        problems.append(Problem("placement.actor", "A3C's actors hold no network. Put the learner on the board."))
+    if spec.backend in ("opencl", "torch") and spec.roles_on_boards & {"learner", FUSED} and not spec.must_split:
+        problems.append(Problem("backend", f"placement asks for a board, where {spec.backend} cannot run. Use auto."))
     if spec.native_env is True and spec.algorithm == "a3c":
         problems.append(Problem("native_env", "A3C's agents step their environments on the hosts."))
     if spec.native_env is True and {"torch", "fpga"} & {spec.backend, *(spec.wish(it).backend for it in _ACTING)}:

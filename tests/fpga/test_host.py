@@ -53,7 +53,6 @@ def test_a_spec_past_a_limit_or_with_no_bitstream_is_refused_and_nothing_is_comp
 @pytest.mark.parametrize(
     ("changes", "reason"),
     [
-        ({"binary": b"\x7fELF cut short", "sha256": "0"}, "It is corrupt"),
         ({"binary": b"for another board" * 100}, "The driver refused it"),
         ({"maxima": {"inputs": 8192, "outputs": 256, "batch": 1024}}, "other kernels, maxima or source"),
     ],
@@ -68,6 +67,9 @@ def test_a_bad_bitstream_is_a_named_failure(shelf, changes, reason):
     ("changes", "problem"),
     [
         ({"board": "pac_a10"}, "It is for the board pac_a10."),
+        ({"binary": b"\x7fELF cut short", "sha256": "0"}, "It is corrupt"),
+        ({"suffix": ".xclbin"}, "Its .xclbin file cannot be read"),
+        ({"maxima": {"inputs": 16, "outputs": 2, "batch": -5}}, "maxima: batch: Input should be greater than 0"),
         ({"source_hash": "0"}, "It was built from another version's kernels."),
         ({"format": 2}, "Its manifest is faulty. format: Input should be 1."),
         ({"suffix": "/../x"}, "Its manifest is faulty. suffix:"),

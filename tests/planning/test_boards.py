@@ -120,3 +120,26 @@ def test_the_composer_counts_reprogramming_and_puts_one_role_on_a_board():
     }
     with pytest.raises(BadInput, match="One process holds a board"):
         roles([cpu, blank], placement=both)
+
+
+def test_an_actor_on_a_board_has_no_spare_and_a_real_board_goes_before_the_emulator():
+    cpu, real = site("a/cpu", learn=1e-2), fpga("a/fpga0", board())
+    emulator = fpga("a/emulator", board("dqn", board="emulator"))
+    _, placement = roles([site("a/cpu"), emulator], placement={"actor": "emulator"})
+    assert [seat.role for seat in placement.roles if seat.is_emulated] == ["actor"]
+    assert roles([cpu, emulator, real], backend="fpga")[0]["learner"] == "a/fpga0"
+    assert (
+        roles([cpu, emulator, real], placement={"learner": "emulator", "replay": "cpu"})[0]["learner"] == "a/emulator"
+    )
+    with pytest.raises(BadInput, match="pinned to cpu, which is none"):
+        roles([cpu, emulator], backend="fpga", placement={"learner": "cpu", "replay": "emulator"})
+
+
+def test_affinity_never_lets_a_run_pass_a_more_urgent_one_of_its_project():
+    hosts = pools.with_boards(board("dqn"))
+    waiting = [Waiting(0, 0, pools.board_ask(hosts, "dqn")), Waiting(1, 0, pools.ask(hosts, cores=4), priority=9)]
+    assert list(fair_share(Situation(hosts, PROJECTS, [], waiting)).start) == [1]
+    assert set(starts(pools.with_boards(board("dqn"), board("sac")), ("dqn", 5), ("dqn", 5), "a3c", seconds=0)) == {
+        0,
+        1,
+    }

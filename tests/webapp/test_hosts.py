@@ -11,8 +11,10 @@ from tests.webapp.conftest import SPEAKS, Host, gpu, state_of
 from triga.webapp import broker
 from triga.webapp.accounts.models import AuditEntry
 from triga.webapp.controller import dispatch, upkeep
+from triga.webapp.experiments import services as experiments
 from triga.webapp.experiments.models import Experiment
-from triga.webapp.pool import history, membership, models
+from triga.webapp.pool import history, membership, models, quarantine
+from triga.webapp.pool.models import Device
 from triga.workers import protocol
 from triga.workers.protocol import Benchmark, Ended, Load, Timing
 
@@ -173,3 +175,22 @@ def test_history_is_thinned_after_an_hour_and_gone_after_a_day(host):
     assert models.Sample.objects.count() < 242
     history.prune(now + timedelta(hours=25))
     assert not models.Sample.objects.exists()
+
+
+def test_a_boards_faults_count_against_it_and_not_against_its_runs_lead(controller, admin):
+    from tests.planning.pools import board
+
+    fpga = protocol.Device(key="fpga0", kind="fpga", name="A10", memory=10**10, drivers={"fpga": "1"}, board=board())
+    host = Host("lab1", controller, cores=2, accelerators=[fpga])
+    for _ in range(3):
+        document = {
+            "env": "CartPole-v1",
+            "algorithm": "dqn",
+            "steps": 9,
+            "placement": {"replay": "fpga0", "learner": "cpu"},
+        }
+        run = experiments.launch(document, admin).runs.get()
+        lead = host.take(run)
+        quarantine.note_ending(lead.parts.get(role="replay"), Ended(state="finished"))
+        host.report(lead.pk, 2, Ended(state="failed", cause="board_hung", reason="It hangs."))
+    assert {it.key: bool(it.quarantine) for it in Device.objects.all()} == {"cpu": False, "fpga0": True}

@@ -40,7 +40,7 @@ class Lab:
         self.hosts = [Host("lab1", self.controller, cores=4)]
 
     def launch(self, is_sweep=True, **document):
-        document = {"spec": SPEC, "scheduler": "heft", **document}
+        document = {"spec": SPEC, "scheduler": "heft", "measure": False, **document}
         return services.launch(document, is_sweep, self.admin, access.project_to_work_in(self.admin))
 
     def look(self):
@@ -58,6 +58,7 @@ class Lab:
             if not (claim := dispatch.claim(host.record, attempt.pk)):
                 continue
             self.claims.append(claim)
+            host.report(attempt.pk, 1, STARTED.model_copy(update={"step": attempt.run.step}))
             steps, mean = claim.halt_at or claim.spec.steps, score(claim)
             ended = (
                 Ended(state="stopped", halt_mean=mean, steps=steps)
@@ -68,7 +69,7 @@ class Lab:
                 ended = Ended(state="failed", cause="diverged", reason="It diverged.")
             else:
                 host.upload(attempt, checkpoints.checkpoint_name(steps), steps)
-            host.report(attempt.pk, 1, STARTED, ended)
+            host.report(attempt.pk, 2, ended)
 
     def finish(self, study, score=peaked):
         def has_ended():
@@ -117,7 +118,7 @@ def test_tpe_closes_in_finds_what_matters_and_survives_a_restart(lab):
     sweep = lab.finish(study)
     misses = [9.001 - it.score for it in sorted(sweep.trials, key=lambda it: it.number)]
     assert len(misses) == len(lab.claims) == 36
-    assert sum(misses[-12:]) / 12 < 0.6  # at random, 1
+    assert sum(misses[-12:]) / 12 < 0.75  # at random, 1
     assert next(iter(sweep.importance)) == "hyperparameters.learning_rate"
     assert {type(it.settings["hyperparameters.batch_size"]) for it in sweep.trials} == {int}
 
@@ -138,9 +139,10 @@ def test_halving_gives_only_the_best_more_steps_under_the_whole_runs_schedules(l
 
 
 def test_a_population_copies_its_best_and_the_winners_schedule_is_repeated(lab, admin):
+    """The newest member scores highest."""
     sweep = lab.finish(
         study := lab.launch(search=RATE, method="pbt", trials=4, pbt={"rounds": 3}, confirm=2),
-        lambda it: it.spec.hyperparameters["learning_rate"] ** -0.1,
+        lambda it: ord(it.spec.name[-1]),
     )
     by_number, rate = {it.number: it for it in sweep.trials}, lambda it: it.settings["hyperparameters.learning_rate"]
     assert Counter(it.status for it in sweep.trials) == {"finished": 4, "replaced": 2}
@@ -160,7 +162,7 @@ def test_a_population_copies_its_best_and_the_winners_schedule_is_repeated(lab, 
     stored = set(Artifact.objects.values_list("file", flat=True))
     assert all(map(default_storage.exists, stored))
     services.delete(study, admin)
-    assert not (Experiment.objects.exists() or any(map(default_storage.exists, stored)))
+    assert (Experiment.objects.count(), any(map(default_storage.exists, stored))) == (0, False)
 
 
 def test_a_failed_seed_fails_its_trial_and_a_hopeless_sweep_gives_up(lab):

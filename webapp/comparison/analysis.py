@@ -69,6 +69,7 @@ def compare(runs: Sequence[Run], options: Options) -> Comparison:
             experiments=list(dict.fromkeys(run.experiment_id for run in own)),
             scored=scored,
             under_way=under_way,
+            emulated=any(run.emulated for run in own),
             left_out=len(own) - scored - under_way,
             reach=reaching.of(on_env[label]),
         )

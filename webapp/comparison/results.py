@@ -46,6 +46,7 @@ class Contender(BaseModel):
     scored: int = Field(description="Its runs that have finished with a score. Only they count.")
     under_way: int
     left_out: int = Field(description="Those that failed, were stopped or paused, or have no score.")
+    emulated: bool = Field(False, description="Some of its runs were on the FPGA emulator.")
     has_too_few: bool = True
     iqm: Interval | None = None
     improvement: Interval | None = Field(None, description="The chance that a run of it beats one of the baseline.")

@@ -124,7 +124,11 @@ def _rows(found: Comparison) -> list[dict[str, Any]]:
 
 def _profiles(found: Comparison) -> dict[str, Any]:
     curves = [
-        {"label": each.label, "colour": place % _COLOURS, **each.profile.model_dump()}
+        {
+            "label": each.label + " (FPGA emulator)" * each.emulated,
+            "colour": place % _COLOURS,
+            **each.profile.model_dump(),
+        }
         for place, each in enumerate(found.contenders)
         if each.profile
     ]

@@ -182,6 +182,11 @@ class Run(models.Model):
         return self.state in ACTIVE
 
     @property
+    def mark(self) -> str:
+        """Follows its name in a figure or a table that may leave the page."""
+        return " (FPGA emulator)" * self.emulated
+
+    @property
     def score(self) -> float | None:
         """Where it finished or halted."""
         return self.eval_mean if self.state == State.FINISHED else self.halt_mean

@@ -55,7 +55,7 @@ def run(request: HttpRequest, pk: int) -> HttpResponse:
         return render(request, "experiments/run_summary.html", context)
     board = {
         "query": f"run={shown.pk}",
-        "groups": {shown.experiment_id: {"label": str(shown), "colour": 0}},
+        "groups": {shown.experiment_id: {"label": f"{shown}{shown.mark}", "colour": 0}},
         "runs": 1,
         "names": storage.names_of(shown.pk),
         "steps": shown.total_steps,

@@ -109,6 +109,6 @@ def export_curves(
     if rows == "points":
         file = exports.export_metric(runs, name)
     else:
-        names = {run.experiment_id: run.experiment.name for run in runs}
+        names = {run.experiment_id: run.experiment.name + run.mark for run in sorted(runs, key=lambda it: it.emulated)}
         file = exports.export_bands(view.draw(runs)[name], names, view.x, view.centre)
     return artifacts.download(file, f"{slugify(name.replace('/', ' ')) or 'metric'}-{rows}.csv")

@@ -41,7 +41,7 @@ def export_metric(runs: Sequence[Run], name: str) -> IO[bytes]:
     def rows() -> Iterator[Sequence[Any]]:
         yield "experiment", "name", "seed", "step", "updates", "time", "value"
         for run in runs:
-            about = run.experiment_id, _as_text(run.experiment.name), run.seed
+            about = run.experiment_id, _as_text(run.experiment.name) + run.mark, run.seed
             for points in storage.read(run.pk, [name]).values():
                 for first in range(0, len(points), _ROWS_AT_ONCE):
                     for step, updates, milliseconds, value in points[first : first + _ROWS_AT_ONCE].tolist():

@@ -5,7 +5,7 @@ After that it goes by turn. So reprogramming takes a small share of a board's ti
 one term longer at most. And a new run waits a little for a busy board that is ready, before it reprograms another.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from triga.webapp.planning.room import Room
@@ -24,20 +24,20 @@ class Boards:
             device.id: device.board for host in room.hosts for device in host.accelerators if device.board
         }
         self.waiting = [each for each in waiting if each.ask.bitstreams and not each.others] if self._held else []
+        self._priorities: dict[int, set[int]] = defaultdict(set)  # of each project's waiting runs
+        for each in waiting if self.waiting else ():
+            self._priorities[each.project].add(each.priority)
         self._wanted = Counter(name for each in self.waiting for name in each.ask.bitstreams)
 
     def out_of_turn(self, in_turn: Iterable[Waiting]) -> Iterator[tuple[Waiting, Grant]]:
         """The caller takes each grant, or declines it, before the next. None passes its project's more urgent."""
         kept = {pk for pk, it in self._held.items() if it.loaded and it.loaded_seconds < TERM * it.reprogram_seconds}
-        urgency: dict[int, int] = {}
         for waiting in in_turn:
             ready = frozenset(pk for pk in waiting.ask.devices & kept if self._is_ready(pk, waiting.ask))
-            if waiting.priority < urgency.get(waiting.project, waiting.priority):
+            if waiting.priority < max(self._priorities[waiting.project]):
                 continue
             if ready and (grant := self._room.find(waiting.ask._replace(devices=ready))):
                 yield waiting, grant
-            else:
-                urgency[waiting.project] = waiting.priority
 
     def find(self, ask: Ask) -> Grant | None:
         """A board that is ready, or else one whose bitstream the fewest others wait for, and then the quickest."""
@@ -52,6 +52,9 @@ class Boards:
         return next(filter(None, grants), None)
 
     def had_better_wait(self, waiting: Waiting, grant: Grant) -> bool:
+        """Not where a less urgent run of its project would take the board instead."""
+        if waiting.others or waiting.priority > min(self._priorities[waiting.project]):
+            return False
         ask, (board,) = waiting.ask, (self._held[pk] for pk in grant.devices)
         if not board.loaded or board.loaded in ask.bitstreams or waiting.promised:
             return False

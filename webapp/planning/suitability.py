@@ -120,6 +120,8 @@ class Finder:
             )
         if not (seats := [it for it in seats if (it[1].backends if backend == "auto" else backend in it[1].backends)]):
             lacking = f"No device that could take this run supports {backend}. The Devices page says why."
+            if backend == "fpga" and pins and any(it.board for host in self._hosts for it in host.accelerators):
+                return Problem("backend", "fpga needs a board, and placement names none. Use backend: auto.")
             return Problem("backend", NO_BOARD if backend == "fpga" else lacking)
         refusals = [board_obstacle(device, need, is_asked=backend == "fpga") for _, device in seats]
         if not (seats := [seat for seat, refusal in zip(seats, refusals, strict=True) if not refusal]):

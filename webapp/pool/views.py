@@ -16,6 +16,7 @@ from django.views.decorators.http import require_http_methods, require_POST
 
 from triga.webapp.accounts import access
 from triga.webapp.accounts.models import User
+from triga.webapp.experiments.models import Attempt
 from triga.webapp.installation import bracketed
 from triga.webapp.pages import showing_refusals, user_of
 from triga.webapp.pool import board, history, membership, selectors, services
@@ -112,6 +113,8 @@ def _hosts(request: HttpRequest) -> dict[str, Any]:
         "online_count": len(online),
         "core_count": sum(cores for _, cores in offered),
         "gpu_count": sum(kind == "gpu" for kind, _ in offered),
+        "board_count": sum(kind == "fpga" for kind, _ in offered),
+        "boards_reserved": Attempt.objects.filter(ended=None, kind="fpga").count(),
         "usage": selectors.Usage(*usage),
     }
 

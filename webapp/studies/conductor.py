@@ -109,7 +109,11 @@ class Conductor:
             return
         batches = _batches(left, Durations(study, outlooks), list(lanes))
         work = sum(it.waiting * min(it.seconds.values(), default=0) for it in batches if it.seconds)
-        if not plan and (work > LONG_SECONDS if study.measures is None else study.measures) and _measure(wanted, hosts):
+        if (
+            not plan
+            and (work > LONG_SECONDS * lanes.total() if study.measures is None else study.measures)
+            and _measure(wanted, hosts)
+        ):
             study.note = _MEASURING
         elif not lanes:
             study.note = "Waiting for a device that suits it."

@@ -175,7 +175,7 @@ def _outline(
     with within("set" if source else "spec"):
         document = derived(options, source.spec.model_dump() if source else getattr(options, "spec", None) or shared)
         if count := getattr(options, "seeds", None) or (source and source.seeds):
-            document |= {"seeds": list(range(1, count + 1))}
+            document = document | {"seeds": list(range(1, count + 1))}
         spec = parse_spec(document, algorithms)
         if len(spec.seeds) > MAX_SEEDS or spec.together is True:
             raise BadInput.at("together", f"A study's runs are placed one by one, up to {MAX_SEEDS} seeds at a time.")

@@ -3,11 +3,12 @@
 import hashlib
 import os
 import re
+from functools import lru_cache
 from pathlib import Path
 from typing import Literal
 
 import platformdirs
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, PositiveInt, ValidationError
 
 from triga.kernels.fpga.design import Design, Maxima, Service, source_hash
 from triga.kernels.fpga.faults import BadBitstream
@@ -22,7 +23,7 @@ class Manifest(BaseModel, frozen=True):
     board: str = Field(max_length=200)
     kernels: list[str]
     services: tuple[Service, ...] = Field(min_length=1, max_length=8)
-    maxima: dict[Literal["inputs", "outputs", "batch"], int] = Field(min_length=3)
+    maxima: dict[Literal["inputs", "outputs", "batch"], PositiveInt] = Field(min_length=3)
     source_hash: str
     compiler: str
     suffix: Literal[".aocx", ".xclbin"]  # the bitstream has the manifest's name, and this
@@ -69,7 +70,7 @@ def listed(board: str) -> tuple[list[Bitstream], list[str]]:
     usable, problems = [], []
     for path in sorted(folder().glob("[!.]*.json")):
         try:
-            design = _manifest(path.stem, board).design
+            design = _whole(path.stem, board).design
             usable.append(Bitstream(name=path.stem[:200], services=design.services, maxima=design.maxima))
         except BadBitstream as fault:
             problems.append(f"{path.stem[:200]}: {fault}"[:500])
@@ -78,14 +79,26 @@ def listed(board: str) -> tuple[list[Bitstream], list[str]]:
 
 def read(name: str, board: str) -> tuple[Design, bytes]:
     """Raises BadBitstream."""
+    manifest = _whole(name, board)
+    return manifest.design, (folder() / f"{name}{manifest.suffix}").read_bytes()
+
+
+def _whole(name: str, board: str) -> Manifest:
     manifest = _manifest(name, board)
     try:
-        binary = (folder() / f"{name}{manifest.suffix}").read_bytes()
+        facts = (path := folder() / f"{name}{manifest.suffix}").stat()
+        if _digest(path, facts.st_size, facts.st_ctime_ns) != manifest.sha256:
+            raise BadBitstream("It is corrupt: its SHA-256 is not its manifest's.")
     except OSError as error:
         raise BadBitstream(f"Its {manifest.suffix} file cannot be read: {error.strerror}.") from None
-    if hashlib.sha256(binary).hexdigest() != manifest.sha256:
-        raise BadBitstream("It is corrupt: its SHA-256 is not its manifest's.")
-    return manifest.design, binary
+    return manifest
+
+
+@lru_cache(maxsize=4 * MOST_BITSTREAMS)
+def _digest(path: Path, size: int, changed: int) -> str:
+    """A worker lists its bitstreams at every heartbeat."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _manifest(name: str, board: str) -> Manifest:

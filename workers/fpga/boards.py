@@ -19,6 +19,7 @@ from triga.kernels.fpga.faults import BadBitstream, BoardBusy
 from triga.workers import files
 from triga.workers.fpga import bitstreams
 from triga.workers.fpga.inventory import EMULATOR, USUAL_REPROGRAM_SECONDS, Inventory
+from triga.workers.problems import BadInput, shorten
 
 if TYPE_CHECKING:
     from triga.kernels.fpga.board import Board
@@ -105,17 +106,26 @@ def _program(address: str, stock: Inventory, name: str) -> None:
         _note(address, _Record(reprogram_seconds=before.reprogram_seconds))
         atexit.register(_leave_at_once)
 
+    patience = _patience()
     try:
         design, binary = bitstreams.read(name, stock.board)
         _HELD[address] = _Holding(_lock(address), name)
         before, began = _record(address), time.perf_counter()
-        _note(address, _Record(reprogram_seconds=before.reprogram_seconds))
-        board = Board(_device(address), binary, design, float(os.environ.get("TRIGA_FPGA_PATIENCE", 120)), give_up)
+        if stock.loaded != name:
+            _note(address, _Record(reprogram_seconds=before.reprogram_seconds))
+        board = Board(_device(address), binary, design, patience, give_up)
     except BadBitstream as fault:
         raise BadBitstream(f"{name} cannot be loaded. {fault} Build it again with `triga fpga build`.") from fault
     fresh = _Record(loaded=name, since=time.time(), reprogram_seconds=time.perf_counter() - began)
     _note(address, before if stock.loaded == name else fresh)
     _HELD[address] = _HELD[address]._replace(board=board)
+
+
+def _patience() -> float:
+    text = os.environ.get("TRIGA_FPGA_PATIENCE", "120")
+    if not (text.isdecimal() and int(text)):
+        raise BadInput.at("TRIGA_FPGA_PATIENCE", f"Must be a whole number of seconds, above 0. It is {shorten(text)}.")
+    return int(text)
 
 
 def _lock(address: str) -> FileLock:

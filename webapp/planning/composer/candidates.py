@@ -25,6 +25,8 @@ class Candidates:
     def find(self, role: str, pin: Pin) -> list[Spot]:
         if (role, pin) not in self._found:
             spots = [spot for site in self._pinned(role, pin) if _is_open(site) for spot in self._on(site, role)]
+            if any(it.site.device.board and not it.site.device.board.is_emulator for it in spots):
+                spots = [it for it in spots if not (it.site.device.board and it.site.device.board.is_emulator)]
             cost, need = self.cost_of(role), self._workload.need_of(role)
             self._found[role, pin] = sorted(spots, key=lambda it: (cost(it), it.site.delay(need)))
         return self._found[role, pin]
@@ -80,7 +82,10 @@ class Candidates:
         if not (able := [site for site in pinned if self._on(site, role)]):
             if role in self._workload.spec.roles_on_boards and role != "evaluator":
                 refusals = (board_obstacle(it.device, self._workload.need_of(role), is_asked=True) for it in pinned)
-                return f"The {role} cannot go on an FPGA. {next(filter(None, refusals), NO_BOARD)}"
+                pins = " and ".join(map(pin_text, self._workload.spec.pins)) if role == FUSED else where
+                has_boards = any(site.device.board for site in self._sites)
+                otherwise = f"It is pinned to {pins}, which is none. Use backend: auto." if has_boards else NO_BOARD
+                return f"The {role} cannot go on an FPGA. {next(filter(None, refusals), otherwise)}"
             needs = {
                 "replay": "Its rows need a CPU, or torch on an accelerator",
                 "sum_tree": "It needs a CPU, or OpenCL on an accelerator",

@@ -198,6 +198,8 @@ def _spare_actors(
     if not actors or workload.spec.wish("actor").each or workload.shapes.takes_turns or not workload.may_add_instances:
         return []
     role, spot, size, _ = actors[0]
+    if spot.site.device.board:
+        return []
     room = (spot.site.memory - sum(row[2] for row in here)) // size
     return [(role, spot, size, True)] * min(room, int(option.forecast.cores[host]) - len(actors))
 
