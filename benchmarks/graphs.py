@@ -57,9 +57,8 @@ def parts() -> bool:
             }
             gains = logs["worl"] - logs["whales"]
             low, high = np.exp(stats.t.interval(0.95, len(gains) - 1, gains.mean(), stats.sem(gains)))
-            print(
-                f"| {count:,} | {' | '.join(f'{np.exp(it.mean()):.3f}' for it in logs.values())} | {low:.3f} to {high:.3f} |"
-            )
+            means = " | ".join(f"{np.exp(it.mean()):.3f}" for it in logs.values())
+            print(f"| {count:,} | {means} | {low:.3f} to {high:.3f} |")
         for kind, is_near in (("a good plan and changes of it", True), ("two random plans", False)):
             found = [_correlation(graph, random, is_near) for graph in graphs]
             print(f"  Pearson's r of plan distance with finish time gap, for {kind}: {common.spread(found, '.2f')}")

@@ -1,11 +1,13 @@
 """Real studies: a pipeline on workers of unlike speed, and a sweep of short trials."""
 
-import statistics
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from benchmarks import common
 from tests import harness
@@ -60,41 +62,44 @@ def pipeline() -> bool:
 
 
 def short_trials() -> bool:
-    """A trial's training is timed alone, so time that it loses to the server or to another trial counts as idle."""
-    with tempfile.TemporaryDirectory() as folder, harness.Pool(Path(folder)) as pool:
-        client, cores, search = (
-            Client(pool.url, pool.token),
-            len(common.cores()),
-            {"learning_rate": {"low": 1e-4, "high": 3e-3, "log": True}},
-        )
+    """What counts as training is the same trials' with no server, on all cores at once, before the sweep and after.
 
-        def alone(steps: int, rates: list[float]) -> list[float]:
-            specs = [_TRIAL | {"steps": steps, "placement": "fused", "resources": {"cores": 1}} for _ in rates]
-            specs = [
-                it | {"hyperparameters": it["hyperparameters"] | {"learning_rate": rate}}
-                for it, rate in zip(specs, rates, strict=True)
-            ]
-            return [client.wait(client.launch(it)["id"])["runs"][0]["train_seconds"] for it in specs]
+    So time that a trial loses to the server counts as idle, and so do its evaluation, its files and its start.
+    """
+    cores, rates = common.cores(), np.geomspace(1e-4, 3e-3, 12).tolist()
 
-        steps = int(30_000 / statistics.median(alone(30_000, [5e-4] * 3)))
-        document = {"spec": _TRIAL | {"steps": steps}, "search": search, "method": "random", "confirm": 0}
-        _ended(client, "sweep", document | {"trials": 2 * cores})
-        found = _ended(client, "sweep", document | {"trials": TRIALS})
-        each = statistics.fmean(
-            alone(steps, [it["settings"]["hyperparameters.learning_rate"] for it in found["trials"][5::10]])
-        )
-    took = _seconds(found, "ended")
-    print(
-        f"\n{TRIALS} trials of {steps:,} steps, which train for {each:.2f} s alone, took {took:.1f} s on {cores} cores"
+    def bare(steps: int) -> float:
+        def on(core: int) -> list[float]:
+            specs = (
+                _TRIAL | {"steps": steps, "hyperparameters": {"train_freq": 1, "learning_rate": it}} for it in rates
+            )
+            return [common.train(spec, core)["train_seconds"] for spec in specs]
+
+        with ThreadPoolExecutor(len(cores)) as threads:
+            return float(np.mean(list(threads.map(on, cores))))
+
+    steps, search = int(30_000 / bare(30_000)), {"learning_rate": {"low": rates[0], "high": rates[-1], "log": True}}
+    document, before = (
+        {"spec": _TRIAL | {"steps": steps}, "search": search, "method": "random", "confirm": 0},
+        bare(steps),
     )
-    busy = TRIALS * each / cores / took
-    return common.verdict(busy >= BUSY, f"the cores were {busy:.1%} busy training; the bound is {BUSY:.0%}")
+    with tempfile.TemporaryDirectory() as folder, harness.Pool(Path(folder)) as pool:
+        client = Client(pool.url, pool.token)
+        _ended(client, "sweep", document | {"trials": 2 * len(cores)})  # the kernel and the planner are compiled
+        took = _seconds(found := _ended(client, "sweep", document | {"trials": TRIALS}), "ended")
+        own = sum(client.experiment(it["experiment"])["runs"][0]["train_seconds"] for it in found["trials"])
+    after = bare(steps)
+    print(f"\n{TRIALS} trials of {steps:,} steps took {took:.1f} s on {len(cores)} cores")
+    print(f"  With no server one trains for {before:.2f} s before, and {after:.2f} s after")
+    print(f"  By the trials' own train_seconds, the cores were {own / len(cores) / took:.1%} busy training")
+    busy = TRIALS * (before + after) / 2 / len(cores) / took
+    return common.verdict(busy >= BUSY, f"without what they lost to the server, {busy:.1%}; the bound is {BUSY:.0%}")
 
 
 def _ended(client: Client, kind: Any, document: dict[str, Any]) -> dict[str, Any]:
     number = client.launch_study(kind, document)["id"]
     while client.call("GET", f"{kind}s")["items"][0]["status"] in ("waiting", "running"):
-        time.sleep(2)
+        time.sleep(5)
     if (found := client.wait_for_study(kind, number))["status"] != "finished":
         raise SystemExit(f"The {kind} did not finish: {found}")
     return found

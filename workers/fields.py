@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import Annotated, Any, Literal, TypeVar, get_args
 
 from pydantic import (
@@ -70,10 +71,13 @@ def schedule_ends(schedule: float | str) -> config.Schedule:
     return config.Schedule(*ends)
 
 
+_adapter = lru_cache(maxsize=64)(TypeAdapter[Any])  # making one takes a millisecond
+
+
 def read_as(form: Any, value: Any, otherwise: str) -> Any:
     """For a field of several forms, where pydantic would list the failure of each."""
     try:
-        return TypeAdapter(form).validate_python(value)
+        return _adapter(form).validate_python(value)
     except ValidationError:
         raise ValueError(otherwise) from None
 

@@ -17,6 +17,7 @@ VERSION_HEADER = "Triga-Protocol"  # a header, so that it is read even where the
 HEARTBEAT_SECONDS = 2.0
 LEASE_SECONDS = 20.0
 PROBE_SECONDS = 60.0  # to import the operator's modules, make an environment and step it once
+BRIEF_RUNS = 4  # for each core: one on it, and the others ready to follow
 MAX_METRICS = 100  # names in one run
 MAX_REPLACEMENTS = 3  # of one role, in one attempt
 REPLACEABLE = ("actor", "evaluator")  # roles that hold nothing which the run cannot do without
@@ -220,6 +221,8 @@ class Job(Message):
     cast: Cast | None = None  # where the run is split
     halt_at: int | None = None  # the step at which it is evaluated and stops, with its schedules as for the whole run
     only_evaluates: bool = False  # its checkpoint, on fresh episodes
+    is_brief: bool = False
+    skips_last_checkpoint: bool = False  # if it finishes
 
 
 class Started(Message):
@@ -302,6 +305,7 @@ class Ended(Message):
     train_seconds: Finite = 0.0
     eval_mean: Finite | None = None
     halt_mean: Finite | None = None  # its evaluation, if it stopped where its job said
+    core_seconds: Seconds | None = None  # for which a brief run had its core
 
 
 Event = Annotated[Started | Points | Log | Pulse | Saved | Listening | Ended, Field(discriminator="kind")]
@@ -381,6 +385,8 @@ class Claim(Message):
     ticket: Ticket | None = None
     halt_at: int | None = None
     only_evaluates: bool = False
+    is_brief: bool = False  # it has reserved a part of a core, and takes its turn on a whole one
+    skips_last_checkpoint: bool = False
 
 
 class Timing(Message):

@@ -26,15 +26,11 @@ def _wrappers(value: Any) -> Any:
     forms = "Must be a list of names, alone or with arguments: [ClipAction, {FrameStackObservation: {stack_size: 4}}]"
     if isinstance(value, list):
         value = [{each: {}} if isinstance(each, str) else each for each in value]
-    form = Annotated[
-        list[Annotated[dict[Line, dict[str, Any]], Field(min_length=1, max_length=1)]], Field(max_length=16)
-    ]
-    return read_as(form, value, forms)
+    return read_as(_WRAPPERS, value, forms)
 
 
 def _init_from(value: Any) -> Any:
-    form = Annotated[StrictInt, Field(ge=1, lt=2**63)] | Annotated[StrictStr, Field(min_length=1, max_length=1000)]
-    return read_as(form, value, "Must be a run's number on the server, or with triga train its folder or file")
+    return read_as(_INIT_FROM, value, "Must be a run's number on the server, or with triga train its folder or file")
 
 
 def _distinct(seeds: list[int]) -> list[int]:
@@ -44,6 +40,10 @@ def _distinct(seeds: list[int]) -> list[int]:
 
 
 Line = Annotated[str, StringConstraints(strip_whitespace=True, max_length=120)]
+_WRAPPERS = Annotated[
+    list[Annotated[dict[Line, dict[str, Any]], Field(min_length=1, max_length=1)]], Field(max_length=16)
+]
+_INIT_FROM = Annotated[StrictInt, Field(ge=1, lt=2**63)] | Annotated[StrictStr, Field(min_length=1, max_length=1000)]
 
 
 class Evaluation(Section):

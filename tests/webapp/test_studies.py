@@ -363,3 +363,9 @@ def test_others_cannot_see_a_study_and_viewers_cannot_change_it(lab, person):
         ] == [404, 404, 403, 403]
         assert b"<b>x" not in viewer.get(page).content
     assert [it.get("/studies/").content.count(b"&lt;b&gt;x") for it in (stranger, viewer)] == [0, 2]
+    listed = [
+        [each["name"] for each in it.get(f"/api/v1/{kind}").json()["items"]]
+        for it in (stranger, viewer)
+        for kind in ("sweeps", "pipelines")
+    ]
+    assert listed == [[], [], ["<b>x · tune", "<b>x"], ["<b>x"]]

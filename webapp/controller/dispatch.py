@@ -27,6 +27,7 @@ from triga.workers import protocol
 from triga.workers.problems import Problem
 from triga.workers.protocol import Cast, Claim, Needs, Ticket, Wiring
 
+_POINTS_OF_A_BRIEF_RUN = 20
 _MOST_STARTS = 100  # in one pass, which holds the database
 
 
@@ -38,6 +39,7 @@ class _Queued(NamedTuple):
     setback: str
     failed_on: int | None
     planned_on: int | None
+    is_brief: bool
     restarts: int
     step: int
     steps_wanted: int
@@ -54,11 +56,14 @@ _COLUMNS = (*_Queued._fields[:-5], *(f"experiment__{name}" for name in _Queued._
 
 def dispatch() -> None:
     queued = Run.objects.filter(state=State.QUEUED, held=False)
-    if not (queued.exists() or Attempt.objects.filter(is_vacant=True).exists()):
+    has_vacancies = Attempt.objects.filter(is_vacant=True).exists()
+    if not (has_vacancies or queued.exists()):
         return
     with transaction.atomic():
         projects = {it.pk: selectors.project_view(it) for it in Project.objects.select_for_update()}  # one at a time
-        vacancies.fill(hosts := selectors.pool_view())
+        hosts = selectors.pool_view()
+        if has_vacancies:
+            vacancies.fill(hosts)
         runs = {pk: _Queued(*row) for pk, *row in queued.select_for_update(of=["self"]).values_list("pk", *_COLUMNS)}
         situation = Situation(hosts, projects, selectors.running_view(), [])
         in_line = sorted(runs.items(), key=lambda each: (-each[1].priority, each[0]))
@@ -105,8 +110,14 @@ def claim(host: Host, attempt: int) -> Claim | None:
             Attempt.objects.filter(convoy=claimed.convoy, ended=None).exclude(pk=attempt).values_list(*lifecycle.HELD)
         )
     cores, memory, share, on_device = map(sum, zip(*held, strict=True))
+    spec = run.experiment.spec.model_copy(update={"steps": run.steps_wanted})
+    memory *= protocol.BRIEF_RUNS if run.is_brief else 1  # it takes turns with that too
+    if run.is_brief and not spec.log_every:
+        spec = spec.model_copy(update={"log_every": max(spec.log_interval, spec.steps // _POINTS_OF_A_BRIEF_RUN)})
     return Claim(
-        spec=run.experiment.spec.model_copy(update={"steps": run.steps_wanted}),
+        spec=spec,
+        is_brief=run.is_brief,
+        skips_last_checkpoint=run.is_brief and run.is_disposable,
         seed=run.seed,
         device=claimed.device_name.partition("/")[2],
         device_name=claimed.device_name,
@@ -142,6 +153,8 @@ def _waiting(
             unfit[run] = Wait(seats.message)
             continue
         ask = seats.ask(spec, Footprint(row.replay_bytes, row.working_bytes))
+        if row.is_brief:
+            ask = ask._replace(demand=Demand(WHOLE // protocol.BRIEF_RUNS, ask.demand.memory // protocol.BRIEF_RUNS))
         if row.failed_on in by_id:
             ask = _avoiding(ask, by_id[row.failed_on])
         elif row.planned_on in ask.devices:

@@ -91,7 +91,8 @@ def _start(run: Run, started: Started) -> bool:
     """Whether it starts from before points that are already stored."""
     now, rewound = timezone.now(), storage.discard_after(run.pk, started.step)
     storage.note_restart(run.pk, started.step)
-    artifacts.discard_after(run.pk, started.step)
+    if started.step < run.step:  # or else this attempt's own files may have come first
+        artifacts.discard_after(run.pk, started.step)
     run.sparkline = [pair for pair in run.sparkline if pair[0] <= started.step]
     run.step = started.step
     Run.objects.filter(pk=run.pk, started=None).update(started=now)

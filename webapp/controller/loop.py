@@ -124,7 +124,7 @@ class Controller:
             if abs(now - self._tidied) > _UPKEEP_SECONDS:
                 self._tidied = now
                 upkeep.tidy()
-        self._conductor.conduct()
+        self._conductor.conduct(has_news=at_once)
         dispatch.dispatch()
         courier.send_due()
         storage.pack_some(_PACKING_SECONDS)

@@ -194,6 +194,7 @@ def upload_video(request: Any, pk: int) -> Any:
 def report_recording(request: Any, pk: int, outcome: Recorded) -> Any:
     if not recordings.store_outcome(request.auth, pk, outcome):
         raise HttpError(409, _NOT_AWAITED)
+    broker.wake_controller()  # a pipeline may be waiting for it
     return Status(204, None)
 
 

@@ -106,6 +106,8 @@ def conclude(attempt: Attempt, ended: Ended) -> None:
         _conclude_part(attempt, attempt.lead, ended)
         return
     run = Run.objects.get(pk=attempt.run_id)
+    if ended.core_seconds is not None:
+        Attempt.objects.filter(pk=attempt.pk).update(core_seconds=ended.core_seconds)
     result = ended.model_dump(include={"cause", "traceback", "eval_mean"})
     if ended.steps:  # a runner that crashed reports none
         result |= {"step": ended.steps, "updates": ended.updates, "train_seconds": ended.train_seconds}

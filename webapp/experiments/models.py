@@ -135,6 +135,8 @@ class Run(models.Model):
     halt_at = models.PositiveBigIntegerField(null=True)  # the step at which it is evaluated, and stops
     halt_mean = models.FloatField(null=True)
     only_evaluates = models.BooleanField(default=False)
+    is_disposable = models.BooleanField(default=False)  # once it has finished, no step goes on from it
+    is_brief = models.BooleanField(default=False)  # it is sent while another still has its core
 
     # What it really ran on, as its runner reported.
     device_name = models.CharField(max_length=110, blank=True)
@@ -261,6 +263,7 @@ class Attempt(models.Model):
     stored = models.JSONField(default=dict)  # for each role, the number of its last stored event
     then = models.CharField(max_length=10, choices=State, blank=True)  # where its run goes once it has stopped
     outcome = models.CharField(max_length=10, choices=State, blank=True)
+    core_seconds = models.FloatField(null=True)  # of a brief run, without its wait for the core
 
     # Its reservation, in the planner's units.
     kind = models.CharField(max_length=10)

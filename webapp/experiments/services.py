@@ -143,7 +143,12 @@ def resume(runs: Sequence[Run], user: User, steps: int | None = None) -> None:
         experiment.save()
         further = f", up to step {steps:,}" if steps else ""
         for run in Run.objects.select_for_update().filter(pk__in=[run.pk for run in chosen], state__in=states):
-            fields: dict[str, Any] = {"restarts": 0, "steps_wanted": steps or run.steps_wanted, "held": False}
+            fields: dict[str, Any] = {
+                "restarts": 0,
+                "steps_wanted": steps or run.steps_wanted,
+                "held": False,
+                "is_brief": False,
+            }
             fields |= {"halt_at": None} if run.halt_mean is not None else {}
             lifecycle.transition(run.pk, State.QUEUED, f"Resumed by {user}{further}.", **fields)
             _record(user, "resumed", run, further)

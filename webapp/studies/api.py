@@ -16,10 +16,14 @@ router = Router()
 
 class Listed(Schema):
     id: int
-    name: str = Field(alias="__str__")
+    name: str
     status: str = Field(alias="state")
     url: str = Field(alias="get_absolute_url")
     ended: datetime | None
+
+    @staticmethod
+    def resolve_name(listed: object) -> str:
+        return str(listed)
 
 
 @router.post("sweeps", response={201: SweepReport}, openapi_extra=SPEC_BODY)

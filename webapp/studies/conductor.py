@@ -20,13 +20,14 @@ from triga.webapp.planning.views import WHOLE, HostView
 from triga.webapp.pool import profiles, selectors
 from triga.webapp.studies import forecasts, pacing, stepping, timetable, trials
 from triga.webapp.studies.forecasts import Durations, Outlook
-from triga.webapp.studies.models import SETBACKS, Status, Step, Study
+from triga.webapp.studies.models import SETBACKS, Status, Step, Study, Trial
 from triga.webapp.studies.timetable import Batch, Timetable
 from triga.workers.envs.faults import describe_exception
 from triga.workers.problems import BadInput
+from triga.workers.protocol import BRIEF_RUNS
 
 _SEARCH_SHARE, _SEARCH_SECONDS = 0.001, (0.02, 2.0)  # of the time that is being planned, within these
-_REST_SECONDS = 2.0  # between two looks at the pool, and two plans
+_REST_SECONDS = 2.0  # between two plans. The pool is looked at a third as often
 _MEASURING = "The devices are being measured for its plan. That is done once, in a minute or so."
 _UNPLANNED = "It has no plan, so its runs go first come, first served."
 log = logging.getLogger(__name__)
@@ -38,8 +39,13 @@ class Conductor:
         self._searches: dict[int, tuple[Future[Timetable], dict[str, Any]]] = {}
         self._looked: dict[int, float] = {}
         self._doubted: set[int] = set()
+        self._conducted = 0.0
 
-    def conduct(self) -> None:
+    def conduct(self, has_news: bool = True) -> None:
+        """`has_news` says that a run has ended, or that somebody has changed something."""
+        if not has_news and time.monotonic() - self._conducted < _REST_SECONDS:
+            return
+        self._conducted = time.monotonic()
         running = set(Study.objects.filter(state=Status.RUNNING).values_list("pk", flat=True))
         self._searches = {pk: it for pk, it in self._searches.items() if pk in running}
         self._looked, self._doubted = (
@@ -68,14 +74,16 @@ class Conductor:
         plan = self._collect(study) or (Timetable.model_validate(study.plan) if study.plan else None)
         is_planned = study.scheduler != "fcfs" and not study.note.startswith(_UNPLANNED)
         steps = stepping.advance(
-            study, sum(plan.lanes.values()) if plan and is_planned else _all_cores() * (not is_planned)
+            study, lambda step: (pacing.runs_at_once(plan, step) if plan else 0) if is_planned else _all_cores()
         )
         if study.state == Status.RUNNING and not is_planned:
             pacing.release_all(study)
         elif study.state == Status.RUNNING:
-            if not (plan and pacing.release(study, steps, plan)):
+            has_first_evidence = bool(plan and plan.number == 1 and study.plan) and _has_scores(study)
+            if not (plan and pacing.release(study, steps, plan)) or has_first_evidence:
                 self._doubted.add(pk)
-            if pk not in self._searches and time.monotonic() - self._looked.get(pk, -_REST_SECONDS) >= _REST_SECONDS:
+            rest = _REST_SECONDS * (1 if pk in self._doubted else 3)
+            if pk not in self._searches and time.monotonic() - self._looked.get(pk, -rest) >= rest:
                 self._looked[pk] = time.monotonic()
                 self._reconsider(study, steps, plan)
         study.plan = plan and plan.model_dump(mode="json")
@@ -107,7 +115,7 @@ class Conductor:
         )
         if not wanted or (plan and plan.grounds == grounds and study.pk not in self._doubted):
             return
-        batches = _batches(left, Durations(study, outlooks), list(lanes))
+        batches = _batches(left, durations := Durations(study, outlooks), list(lanes))
         work = sum(it.waiting * min(it.seconds.values(), default=0) for it in batches if it.seconds)
         if (
             not plan
@@ -121,7 +129,8 @@ class Conductor:
             seconds = min(max(_SEARCH_SECONDS[0], _SEARCH_SHARE * work / lanes.total()), _SEARCH_SECONDS[1])
             search = self._thread.submit(timetable.plan, batches, lanes, study.scheduler, seconds)
             search.add_done_callback(lambda _: broker.wake_controller())
-            facts = {"grounds": grounds, "number": 1 + (plan.number if plan else 0)}
+            brief = [(it.step, it.stage) for it in batches if it.seconds and durations.is_brief(it.step, it.seconds)]
+            facts = {"grounds": grounds, "number": 1 + (plan.number if plan else 0), "brief": brief}
             self._searches[study.pk] = search, facts | {"is_measured": all(it.is_measured for it in wanted)}
 
 
@@ -157,7 +166,9 @@ def _as_begun(batch: Batch, step: Step, durations: Durations) -> Batch:
         whole = min(whole, max(batch.seconds.values(), default=0)) if whole == float("inf") else whole
         done = (run.step - stage.first_step) / max(1, stage.last_step - stage.first_step)
         under_way.append((device, left := whole * max(0.02, 1 - done)))
-        due = timezone.now() + timedelta(seconds=left + max(pacing.LEAST_DRIFT_SECONDS, pacing.DRIFT * whole))
+        due = timezone.now() + timedelta(
+            seconds=left + whole * BRIEF_RUNS * run.is_brief + max(pacing.LEAST_DRIFT_SECONDS, pacing.DRIFT * whole)
+        )
         Run.objects.filter(pk=run.pk).update(planned_on=device or None, due=due)
     return batch._replace(waiting=undrawn + runs.filter(state=State.QUEUED, held=True).count(), under_way=under_way)
 
@@ -165,10 +176,14 @@ def _as_begun(batch: Batch, step: Step, durations: Durations) -> Batch:
 def _measure(outlooks: list[Outlook], hosts: list[HostView]) -> bool:
     """Every device for itself, since hosts of one model can differ in what else they do. True while that goes on."""
     room, is_awaited = Room.left_by(hosts, selectors.running_view()), False
-    for outlook in {it.experiment.traits.digest: it for it in outlooks}.values():
+    for outlook in {it.shape: it for it in outlooks}.values():
         with contextlib.suppress(BadInput):
             is_awaited |= profiles.measure(outlook.experiment, room, every_device=True)
     return is_awaited
+
+
+def _has_scores(study: Study) -> bool:
+    return Trial.objects.filter(step__study=study).exclude(state=Status.RUNNING).exists()
 
 
 def _all_cores() -> int:

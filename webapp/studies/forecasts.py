@@ -3,6 +3,7 @@
 import contextlib
 import math
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from statistics import median
 from typing import NamedTuple
 
@@ -25,6 +26,7 @@ from triga.workers.pins import FUSED
 from triga.workers.problems import BadInput
 
 MAX_LANES = 256
+BRIEF_SECONDS = 3.0
 _START_SECONDS, _EVALUATION_SECONDS = 1.0, 1.0  # until runs have shown theirs
 _MOST_SAMPLES = 300
 
@@ -36,60 +38,74 @@ class Outlook(NamedTuple):
     step_seconds: dict[int, float]  # on each device that suits them
     demand: Demand
     is_measured: bool
+    shape: str
 
 
 def outlook_of(step: Step, hosts: list[HostView]) -> Outlook:
     experiment = trials.blank_experiment(step.study, step.spec)
     admission.describe(experiment, step.answer)
-    spec, nowhere = experiment.spec, Outlook(experiment, {}, Demand(WHOLE, 0), False)
+    spec, nowhere = experiment.spec, Outlook(experiment, {}, Demand(WHOLE, 0), False, shape := experiment.traits.digest)
     with contextlib.suppress(BadInput):
         placer, seats = Placer(experiment, hosts), Finder(hosts).seats(spec, experiment.code_project, experiment.need)
         if not isinstance(seats, Seats):  # it is split, and planned as if all of it were where its learner is
             fit = placer.for_idle_pool(spec.steps, 2)
             seconds = dict.fromkeys(fit.asks[0].devices, 1 / fit.placement.steps_per_second)
-            return Outlook(experiment, seconds, Demand.total(it.demand for it in fit.asks), fit.placement.is_measured)
+            return Outlook(
+                experiment, seconds, Demand.total(it.demand for it in fit.asks), fit.placement.is_measured, shape
+            )
         candidates = Candidates(placer.workload(spec.steps), placer.knowledge.pool(placer.hosts, None).sites)
         spots = [it for it in reversed(candidates.find(FUSED, "auto")) if it.site.device.id in seats.devices]
         seconds = {it.site.device.id: candidates.cost_of(FUSED)(it) for it in spots}
         return Outlook(
-            experiment, seconds, seats.ask(spec, experiment.footprint).demand, all(it.site.is_measured for it in spots)
+            experiment,
+            seconds,
+            seats.ask(spec, experiment.footprint).demand,
+            all(it.site.is_measured for it in spots),
+            shape,
         )
     return nowhere
 
 
 class Durations:
-    """The composer's figures, corrected by how the study's own runs have gone on each device."""
+    """The composer's figures, corrected by how the runs of this study and its project's latest have gone."""
 
     def __init__(self, study: Study, outlooks: dict[int, Outlook]) -> None:
         self._outlooks = outlooks
         self._starts: dict[object, list[float]] = defaultdict(list)
         self._evaluations: list[float] = []
         self._paces: dict[object, list[float]] = defaultdict(lambda: [0.0, 0.0])  # seconds spent, and predicted
-        latest = Attempt.objects.filter(
-            run__experiment__trial__step__study=study, lead=None, run__paced_since__gt=F("created")
+        self._seen: set[str] = set()  # shapes
+        by_shape, recent = (
+            {it.shape: it for it in outlooks.values()},
+            study.project.studies.values_list("pk", flat=True)[:3],
         )
-        latest = latest.exclude(ended__lt=F("run__paced_since")).filter(outcome__in=("", State.FINISHED, State.STOPPED))
-        columns = (
-            "run__experiment__trial__step",
-            "device",
-            "created",
-            "run__paced_since",
-            "ended",
-            "run__step",
-            "run__paced_from",
+        own = Attempt.objects.filter(run__experiment__trial__step__study__in=[study.pk, *recent], lead=None)
+        latest = own.filter(run__paced_since__gt=F("created"), outcome__in=("", State.FINISHED, State.STOPPED))
+        latest = latest.exclude(ended__lt=F("run__paced_since")).exclude(run__is_brief=True, core_seconds=None)
+        times = ("created", "run__paced_since", "ended", "core_seconds")
+        rows = latest.order_by("-pk").values_list(
+            "run__experiment__probed__digest", "device", *times, "run__step", "run__paced_from"
         )
-        for step, device, created, began, ended, reached, first in latest.order_by("-pk").values_list(*columns)[
-            :_MOST_SAMPLES
-        ]:
-            spent, outlook = ((ended or timezone.now()) - began).total_seconds(), outlooks.get(step)
-            for key in (device, None):
+        for shape, device, created, began, ended, on_core, reached, first in rows[:_MOST_SAMPLES]:
+            spent, outlook = on_core or ((ended or timezone.now()) - began).total_seconds(), by_shape.get(shape)
+            for key in (device, None) if on_core is None else ():
                 self._starts[key].append((began - created).total_seconds())
             if reached == first and ended:
                 self._evaluations.append(spent)
             elif outlook and device in outlook.step_seconds and reached > first and (ended or spent > 2):
+                self._seen.update([outlook.shape] if ended else [])
                 for key in self._keys(outlook, device):
                     self._paces[key][0] += spent
                     self._paces[key][1] += (reached - first) * outlook.step_seconds[device]
+
+    def is_brief(self, step: int, seconds: Mapping[int, float]) -> bool:
+        """Whether its runs are seen to be so short that the way to and from a worker would leave their core idle."""
+        outlook = self._outlooks[step]
+        is_plain = (outlook.demand.cores, outlook.demand.kind) == (
+            WHOLE,
+            "cpu",
+        ) and not outlook.experiment.spec.must_split
+        return is_plain and outlook.shape in self._seen and max(seconds.values()) < BRIEF_SECONDS
 
     def seconds(self, step: int, steps: int, device: int) -> float:
         outlook = self._outlooks[step]
@@ -101,13 +117,13 @@ class Durations:
         spent, predicted = next(
             (self._paces[it] for it in self._keys(outlook, device) if it in self._paces), (1.0, 1.0)
         )
-        return start + steps * outlook.step_seconds[device] * spent / (predicted or spent)
+        seconds = steps * outlook.step_seconds[device] * spent / (predicted or spent)
+        return seconds if self.is_brief(step, {device: seconds}) else start + seconds
 
     @staticmethod
     def _keys(outlook: Outlook, device: int) -> list[object]:
         """The closest evidence first."""
-        shape = outlook.experiment.traits.digest
-        return [(shape, device), shape, device]
+        return [(outlook.shape, device), outlook.shape, device]
 
 
 def lanes_for(study: Study, hosts: list[HostView], outlooks: list[Outlook]) -> Counter[int]:

@@ -1,7 +1,7 @@
 """Letting a study's runs into the pool's queue as its plan says. The pool's scheduler still has the last word."""
 
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from datetime import UTC, datetime
 
 from django.db.models import QuerySet
@@ -10,8 +10,13 @@ from triga.webapp.experiments.models import Run
 from triga.webapp.experiments.states import ACTIVE, State
 from triga.webapp.studies.models import Status, Step, Study
 from triga.webapp.studies.timetable import Slot, Timetable
+from triga.workers.protocol import BRIEF_RUNS
 
 DRIFT, LEAST_DRIFT_SECONDS = 0.15, 2.0  # of a run's time or of what is left, past which the plan is made again
+
+
+def runs_at_once(plan: Timetable, step: Step) -> int:
+    return sum(plan.lanes.values()) * (BRIEF_RUNS if (step.pk, step.stage) in plan.brief else 1)
 
 
 def runs_of(study: Study) -> QuerySet[Run]:
@@ -20,14 +25,19 @@ def runs_of(study: Study) -> QuerySet[Run]:
 
 def release(study: Study, steps: list[Step], plan: Timetable) -> bool:
     """Takes the slots that it uses out of the plan. False if the plan no longer describes what is happening."""
-    now, by_id, held, taken = time.time(), {step.pk: step for step in steps}, defaultdict(list), Counter[int]()
+    now, by_id, held, taken = (
+        time.time(),
+        {step.pk: step for step in steps},
+        defaultdict(list),
+        defaultdict[int, float](float),
+    )
     holds = True
-    columns = ("pk", "experiment__trial__step", "held", "state", "planned_on", "due")
-    for pk, step, is_held, state, device, due in runs_of(study).values_list(*columns):
+    columns = ("pk", "experiment__trial__step", "held", "state", "planned_on", "due", "is_brief")
+    for pk, step, is_held, state, device, due, is_brief in runs_of(study).values_list(*columns):
         if is_held and state == State.QUEUED:
             held[step].append(pk)
         elif device and due:
-            taken[device] += 1
+            taken[device] += 1 / BRIEF_RUNS if is_brief else 1
             holds &= due.timestamp() > now
 
     def is_over(slot: Slot) -> bool:
@@ -37,19 +47,22 @@ def release(study: Study, steps: list[Step], plan: Timetable) -> bool:
     kept, slack = [], max(LEAST_DRIFT_SECONDS, DRIFT * (plan.end - now) / 3)
     for slot in (each for each in plan.slots if not is_over(each)):
         is_now = by_id[slot.step].state == Status.RUNNING and by_id[slot.step].stage == slot.stage
-        has_room = taken[slot.device] < plan.lanes[slot.device]
+        is_brief = (slot.step, slot.stage) in plan.brief
+        has_room = taken[slot.device] + (size := 1 / BRIEF_RUNS if is_brief else 1) <= plan.lanes[slot.device]
         if has_room and is_now and held[slot.step]:
-            length = slot.end - slot.start
+            length = (slot.end - slot.start) / size
             due = datetime.fromtimestamp(now + length + max(LEAST_DRIFT_SECONDS, DRIFT * length), UTC)
-            Run.objects.filter(pk=held[slot.step].pop(0)).update(held=False, planned_on=slot.device, due=due, reason="")
-            taken[slot.device] += 1
-            holds &= abs(now - slot.start) < slack
+            Run.objects.filter(pk=held[slot.step].pop(0)).update(
+                held=False, planned_on=slot.device, due=due, reason="", is_brief=is_brief
+            )
+            taken[slot.device] += size
+            holds &= abs(now - slot.start) < slack + length * is_brief
             continue
         kept.append(slot)
         # A lane is kept for a run that is about to be ready, but not for one that is overdue.
-        taken[slot.device] += not is_now and now < slot.start + slack
+        taken[slot.device] += size * (not is_now and now < slot.start + slack)
     plan.slots = kept
-    has_idle_lane = any(taken[device] < count for device, count in plan.lanes.items())
+    has_idle_lane = any(taken[device] + 1 <= count for device, count in plan.lanes.items())
     slotted = {slot.step for slot in kept if slot.stage == by_id[slot.step].stage}
     waiting = {step for step, runs in held.items() if runs}
     next_start = min((slot.start for slot in kept if slot.step in waiting), default=now)

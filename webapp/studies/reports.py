@@ -115,7 +115,10 @@ def of_sweep(step: Step) -> SweepReport:
     }
     own = {"id": step.pk, "name": str(step), "url": step.get_absolute_url(), "ended": step.ended}
     state = step.study.state if step.study.is_sweep else step.state
-    result, seen = everything.get(step.result_id or 0), json.dumps([step.sweep_document, sweeping.seen_by(step)])
+    result, seen = (
+        everything.get(step.result_id or 0),
+        json.dumps([step.sweep_document, sweeping.seen_in(everything.values())]),
+    )
     return SweepReport(
         **_progress(step.study, step.pk) | own | {"status": state, "reason": step.reason or step.study.note},
         pipeline=None if step.study.is_sweep else step.study_id,

@@ -1,5 +1,7 @@
 """Moving a study's steps on. It reads everything from the database, so a restart loses nothing."""
 
+from collections.abc import Callable
+
 from django.utils import timezone
 
 from triga.webapp.conflicts import Conflict
@@ -14,7 +16,7 @@ from triga.workers.problems import BadInput
 _CHANGING = ("state", "reason", "stage", "started", "ended", "winner", "result", "spec", "probe")
 
 
-def advance(study: Study, lanes: int) -> list[Step]:
+def advance(study: Study, lanes: Callable[[Step], int]) -> list[Step]:
     """In a transaction that has it locked."""
     steps = {step.name: step for step in study.steps.all()}
     for step in steps.values():
@@ -23,7 +25,7 @@ def advance(study: Study, lanes: int) -> list[Step]:
             if step.state == Status.WAITING and all(steps[name].state == Status.FINISHED for name in step.needs):
                 step.state, step.started = Status.RUNNING, timezone.now()
             if step.state == Status.RUNNING and (
-                result := _work(step, [steps[it] for it in step.options.sources], lanes)
+                result := _work(step, [steps[it] for it in step.options.sources], lanes(step))
             ):
                 step.state, step.result, step.ended = Status.FINISHED, result, timezone.now()
         except BadInput as error:

@@ -1,5 +1,6 @@
 """A sweep's stages: the search, each rung or round after it, and the winner's confirmation."""
 
+from collections.abc import Iterable
 from datetime import timedelta
 from typing import Any
 
@@ -8,6 +9,7 @@ from django.utils import timezone
 
 from triga.webapp.experiments.models import Experiment, Run
 from triga.webapp.experiments.states import ENDINGS
+from triga.webapp.pool import selectors
 from triga.webapp.studies import samplers, spaces, trials
 from triga.webapp.studies.models import Status, Step, Trial
 from triga.workers.problems import BadInput
@@ -41,8 +43,8 @@ def advance(step: Step, lanes: int) -> Trial | None:
         _close_stage(step, is_late)
 
 
-def seen_by(step: Step) -> list[samplers.Seen]:
-    drawn = step.trials.filter(born=0, confirms=False)
+def seen_in(searched: Iterable[Trial]) -> list[samplers.Seen]:
+    drawn = (it for it in searched if not (it.born or it.confirms))
     return [samplers.Seen(it.draw, it.scores[0] if it.scores else None, it.state == Status.FAILED) for it in drawn]
 
 
@@ -65,8 +67,9 @@ def _draw_more(step: Step, searched: list[Trial], running: int, lanes: int) -> N
     free = lanes - Run.objects.filter(experiment__trial__step=step).exclude(state__in=ENDINGS).count()
     left = (sweep.trials or 0) - len(searched), (sweep.parallel or _MOST_NEW + running) - running
     if (count := min(_MOST_NEW, *left, -(-free // (sweep.seeds or 1)))) > 0:
-        for draw in samplers.suggest(sweep, seen_by(step), count):
-            trials.begin(step, _spec(step, draw), halt_of(step), draw=draw)
+        hosts = selectors.pool_view()
+        for draw in samplers.suggest(sweep, seen_in(searched), count):
+            trials.begin(step, _spec(step, draw), halt_of(step), hosts, draw=draw)
 
 
 def _close_stage(step: Step, is_late: bool) -> None:

@@ -38,6 +38,7 @@ class Timetable(BaseModel):
     grounds: str = ""  # a digest of what it assumed
     is_measured: bool = False
     lanes: dict[int, int]  # runs at once, by device
+    brief: list[tuple[int, int]] = []  # steps and stages whose runs are seen to take a few seconds
     slots: list[Slot]  # that have no run yet, by start
     spans: dict[int, tuple[float, float]]  # by step
     end: float

@@ -1,7 +1,7 @@
 """Making a step's experiments, and reading how they ended. The caller's transaction has the study locked."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from statistics import fmean
 from typing import Any
 
@@ -10,6 +10,7 @@ from django.db.models import Max
 from triga.webapp.experiments import admission, artifacts, lifecycle
 from triga.webapp.experiments.models import Experiment, Run
 from triga.webapp.experiments.states import ENDINGS, State
+from triga.webapp.planning.views import HostView
 from triga.webapp.pool import selectors
 from triga.webapp.studies.models import Status, Step, Study, Trial
 from triga.workers.problems import BadInput
@@ -25,8 +26,11 @@ def blank_experiment(study: Study, document: dict[str, Any]) -> Experiment:
     )
 
 
-def begin(step: Step, document: dict[str, Any], halt_at: int | None = None, **facts: Any) -> Trial:
+def begin(
+    step: Step, document: dict[str, Any], halt_at: int | None = None, hosts: Sequence[HostView] = (), **facts: Any
+) -> Trial:
     """With a `parent` its runs go on from that one's checkpoints. What cannot run becomes a failed trial."""
+    hosts = hosts or selectors.pool_view()
     number = 1 + (step.trials.aggregate(last=Max("number"))["last"] or 0)
     trial, study = Trial(step=step, number=number, born=step.stage, **facts), step.study
     is_trial = step.kind == "sweep" and not trial.confirms
@@ -34,7 +38,7 @@ def begin(step: Step, document: dict[str, Any], halt_at: int | None = None, **fa
     try:
         spec = parse_spec(document | {"name": name}, [document["algorithm"]])
         experiment = blank_experiment(study, spec.model_dump())
-        admission.admit_as(experiment, step.answer, selectors.pool_view())
+        admission.admit_as(experiment, step.answer, list(hosts))
         sources = _sources(trial.parent) if trial.parent else {}
     except BadInput as error:
         trial.state, trial.reason = Status.FAILED, str(error)
@@ -53,6 +57,7 @@ def begin(step: Step, document: dict[str, Any], halt_at: int | None = None, **fa
             **_queued(study, halt_at),
         )
         run.reason, run.only_evaluates = IN_TURN * run.held, step.kind == "evaluate"
+        run.is_disposable = is_trial and bool(step.sweep.confirm or study.is_sweep)
         if source := sources.get(seed):
             run.step = source.step
             if run.only_evaluates and source.halt_mean is not None:
@@ -114,7 +119,14 @@ def fresh_seeds(study: Study, count: int) -> list[int]:
 
 
 def _queued(study: Study, halt_at: int | None) -> dict[str, Any]:
-    return {"held": study.scheduler != "fcfs", "halt_at": halt_at, "halt_mean": None, "planned_on": None, "due": None}
+    return {
+        "held": study.scheduler != "fcfs",
+        "halt_at": halt_at,
+        "halt_mean": None,
+        "planned_on": None,
+        "due": None,
+        "is_brief": False,
+    }
 
 
 def _sources(parent: Trial) -> dict[int, Run]:

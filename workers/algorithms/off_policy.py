@@ -15,11 +15,12 @@ from triga.workers.spaces import ActionKind, Spaces
 
 _OU_THETA, _OU_DT = 0.15, 0.01
 
+_TRAIN_FREQ = tuple[Annotated[Whole, Field(ge=1, le=10**6)], Annotated[Literal["step", "episode"], AnyCase]]
+
 
 def _train_freq(value: Any) -> Any:
     pair = value if isinstance(value, list | tuple) else (value, "step")
-    form = tuple[Annotated[Whole, Field(ge=1, le=10**6)], Annotated[Literal["step", "episode"], AnyCase]]
-    count, unit = read_as(form, pair, "Must be from 1 to 1,000,000 steps, or a pair such as [1, episode]")
+    count, unit = read_as(_TRAIN_FREQ, pair, "Must be from 1 to 1,000,000 steps, or a pair such as [1, episode]")
     return count if unit == "step" else [count, unit]
 
 

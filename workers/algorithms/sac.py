@@ -12,6 +12,7 @@ from triga.workers.algorithms.off_policy import CriticsSettings
 from triga.workers.fields import FLOAT32_MAX, AnyCase, NotNegative, Number, Positive, Whole, read_as
 
 _Auto = Annotated[Literal["auto"], AnyCase]
+_Signed = Annotated[Number, Field(ge=-FLOAT32_MAX, le=FLOAT32_MAX)]
 
 
 def _ent_coef(value: Any) -> Any:
@@ -22,7 +23,7 @@ def _ent_coef(value: Any) -> Any:
 
 
 def _target_entropy(value: Any) -> Any:
-    return read_as(_Auto | Annotated[Number, Field(ge=-FLOAT32_MAX, le=FLOAT32_MAX)], value, "Must be a number or auto")
+    return read_as(_Auto | _Signed, value, "Must be a number or auto")
 
 
 class SacSettings(SdeSettings, CriticsSettings):

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 import shutil
 import signal
 import threading
@@ -36,6 +37,7 @@ from triga.workers.protocol import (
 )
 
 STOP_SECONDS = 30.0
+_BRIEF_SECONDS = 4.0  # after which a run is not so brief after all
 _STARTING_BYTES = 10**9  # beyond its reservation, for the kernel's compiler
 _PAST_SAVING = 1.5  # of its memory: it is killed, with no wait for a checkpoint
 log = logging.getLogger(__name__)
@@ -54,6 +56,7 @@ class Attempt:
         self._abandoned = False
         self._role, self._is_part = FUSED, False
         self._emitted = 0
+        self._quiet_until = 0.0
         self._has_started = self._said_it_waits = False
         self._memory = 0
         self._excess = ""
@@ -65,6 +68,7 @@ class Attempt:
             log.debug("Attempt %s was not claimed: %s", self._number, error)
             return
         self._role, self._is_part = claim.cast.name if claim.cast else FUSED, claim.lead is not None
+        self._quiet_until = math.inf if claim.is_brief else 0
         what = "the run" if claim.lead is None else self._role
         self._emit(Log(line=f"{claim.device_name} has claimed {what}."))
         self._memory = claim.needs.memory
@@ -103,7 +107,7 @@ class Attempt:
     def check_memory(self) -> None:
         """Saving a checkpoint takes memory too, so a run that was asked for one is left alone."""
         with self._lock:
-            if not self._runner or (self._stop_reason is not None and not self._excess):
+            if not self._runner or self._is_quiet or (self._stop_reason is not None and not self._excess):
                 return
             used = self._runner.memory()
             limit = self._memory + (0 if self._has_started else _STARTING_BYTES)
@@ -144,6 +148,8 @@ class Attempt:
             fastest=claim.fastest,
             halt_at=claim.halt_at,
             only_evaluates=claim.only_evaluates,
+            is_brief=claim.is_brief,
+            skips_last_checkpoint=claim.skips_last_checkpoint,
             cast=claim.cast and self._wired(claim.cast, wanted),
         )
 
@@ -154,13 +160,15 @@ class Attempt:
 
     def _train(self, job: Job, claim: Claim, uploads: ThreadPoolExecutor) -> Ended:
         cores, run = job.cast.cores_here if job.cast else claim.needs.cores, claim.lead or self._number
-        borrow = partial(self._premises.runner_for, job.device, cores, job.threads, run)
+        borrow = partial(self._premises.runner_for, job.device, cores, job.threads, run, claim.is_brief)
         place: contextlib.AbstractContextManager[tuple[Runner | Passenger, Device]]
         if claim.ticket:
             place = contextlib.nullcontext((Passenger(self._premises.convoys, claim.ticket, borrow), job.device))
         else:
             place = borrow()
         with place as (runner, device):
+            began = time.monotonic()
+            self._quiet_until = min(self._quiet_until, began + _BRIEF_SECONDS)
             with self._lock:
                 self._runner = runner
                 answers = runner.ask(job.model_copy(update={"device": device}))
@@ -169,7 +177,7 @@ class Attempt:
             try:
                 for answer in answers:
                     if isinstance(answer, Saved):
-                        uploads.submit(self._upload, answer, self._emitted)
+                        uploads.submit(self._upload, answer, 0 if self._is_quiet else self._emitted)
                     elif isinstance(answer, Listening):
                         uploads.submit(self._server.report, f"attempts/{self._number}/lead", answer.endpoint)
                     elif isinstance(answer, Log) and claim.lead is not None:
@@ -186,6 +194,7 @@ class Attempt:
                 with self._lock:
                     self._runner = None
                     runner.reusable &= not self._excess
+        ended = ended.model_copy(update={"core_seconds": time.monotonic() - began}) if claim.is_brief else ended
         if self._excess and ended.state != "finished":
             return ended.model_copy(update={"state": "failed", "cause": "out_of_memory", "reason": self._excess})
         if ended.state == "stopped" and not ended.reason:
@@ -204,16 +213,23 @@ class Attempt:
             return not self._abandoned
 
         try:
-            self._server.await_stored(self._number, events_before, wanted)
+            if events_before:
+                self._server.await_stored(self._number, events_before, wanted)
             with contextlib.suppress(FileNotFoundError):  # two newer checkpoints have replaced it
                 self._server.upload(self._number, self._folder / saved.name, saved.step, wanted)
         except (Refused, Unreachable, OSError) as error:
             self._emit(Log(line=f"{saved.name} could not be uploaded. {error}", warning=True))
 
+    @property
+    def _is_quiet(self) -> bool:
+        return time.monotonic() < self._quiet_until
+
     def _emit(self, event: Event) -> None:
+        """The server's work costs far less in batches, so a brief run's news waits while the cores have work."""
+        is_urgent = not self._is_quiet or (isinstance(event, Ended) and not self._premises.cores.has_work_in_hand)
         with self._lock:
             if not self._abandoned:
-                self._emitted = self._spool.append(self._number, event, self._role)
+                self._emitted = self._spool.append(self._number, event, self._role, is_urgent)
 
 
 def of_part(log: Log, name: str) -> Log:

@@ -13,6 +13,7 @@ from triga.workers.host import nvidia
 from triga.workers.protocol import Device
 
 CAN_PIN = hasattr(os, "sched_setaffinity")
+_LONGEST_WAIT_SECONDS = 15.0
 _NO_GPUS = dict.fromkeys(("CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"), "")
 
 
@@ -21,23 +22,36 @@ class Cores:
 
     def __init__(self, count: int) -> None:
         usable = sorted(os.sched_getaffinity(0)) if CAN_PIN else list(range(count))
-        self._lock = threading.Lock()
+        self._lock = threading.Condition()
         self._taken = dict.fromkeys(usable[-count:], 0)  # thousandths
         self._runs: dict[object, tuple[list[int], int]] = {}  # their cores, and how many roles are on them
         self._amounts: dict[object, int] = {}
+        self._brief = 0  # runs that will soon give their cores back
+        self._waiting = 0  # and those that are next
 
     @property
     def lent(self) -> list[int]:
         return list(self._taken)
 
+    @property
+    def has_work_in_hand(self) -> bool:
+        """A brief run for every core, after those that are on them or about to be."""
+        return self._waiting + self._brief > 2 * len(self._taken)
+
     @contextlib.contextmanager
-    def take(self, cores: float, run: object = None) -> Iterator[list[int]]:
+    def take(self, cores: float, run: object = None, is_brief: bool = False) -> Iterator[list[int]]:
         """A part of a core joins the fullest that has room, so that whole cores stay whole.
 
-        The roles of one `run` all get the same cores, which are taken once.
+        The roles of one `run` all get the same cores, which are taken once. A brief run waits for the one before it.
         """
         count, run = max(1, min(math.ceil(cores), len(self._taken))), run or object()
         with self._lock:
+            self._waiting += is_brief
+            self._lock.wait_for(
+                lambda: not (is_brief and self._brief and all(self._taken.values())), _LONGEST_WAIT_SECONDS
+            )
+            self._waiting -= is_brief
+            self._brief += is_brief
             taken, each = self._taken, int(1000 * cores / count)
             roomy = sorted(taken, key=lambda core: -taken[core] if taken[core] + each <= 1000 else taken[core])
             chosen, roles = self._runs.get(run, (roomy[:count], 0))
@@ -56,6 +70,8 @@ class Cores:
                     each = self._amounts.pop(run)
                     for core in chosen:
                         taken[core] -= each
+                self._brief -= is_brief
+                self._lock.notify_all()
 
 
 def family(pid: int) -> list[psutil.Process]:

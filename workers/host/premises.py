@@ -46,14 +46,14 @@ class Premises:
         self.lending = lending
         self.wiring = Wiring(secret="")  # until it has joined
         self.convoys = Convoys()
-        self._cores = confinement.Cores(devices[0].cores)
+        self.cores = confinement.Cores(devices[0].cores)
         self._boards = {device.key: threading.Lock() for device in devices if device.board}
         preload = "opencl" if "opencl" in devices[0].addresses else "torch"
-        self.runners = Runners(preload, list(lending.modules), confinement.seen_alone()[0])
+        self.runners = Runners(preload, list(lending.modules), confinement.seen_alone()[0], devices[0].cores)
 
     @contextlib.contextmanager
     def runner_for(
-        self, device: Device, cores: float, threads: int = 1, run: int | None = None
+        self, device: Device, cores: float, threads: int = 1, run: int | None = None, is_brief: bool = False
     ) -> Iterator[tuple[Runner, Device]]:
         """Pinned to its cores, with the device as that runner finds it."""
         variables, addresses = confinement.seen_alone(device)
@@ -61,7 +61,7 @@ class Premises:
             variables = variables | drivers.variables_for(threads)
         with (
             self._turn_on(device, waits=run is not None),
-            self._cores.take(cores, run) as taken,
+            self.cores.take(1 if is_brief else cores, run, is_brief) as taken,
             self.runners.borrow(variables) as runner,
         ):
             confinement.pin(runner.process.pid, taken)
@@ -91,7 +91,7 @@ class Premises:
             with contextlib.ExitStack() as stack:
                 request = request.model_copy(update={"code": self._borrow(request.code, f"probes/{number}", stack)})
                 runner = stack.enter_context(self.runners.borrow())
-                confinement.pin(runner.process.pid, self._cores.lent)
+                confinement.pin(runner.process.pid, self.cores.lent)
                 *_, answer = runner.ask(request, protocol.PROBE_SECONDS)
         except RunnerDied as death:
             problem = f"The process that loads the environment {death}. {death.output[-1000:]}".strip()
@@ -140,7 +140,7 @@ class Premises:
                 request = request.model_copy(update={**paths, "code": self._borrow(request.code, route, stack)})
                 runner = stack.enter_context(self.runners.borrow(confinement.seen_alone()[0] | _HEADLESS))
                 confinement.yield_to_others(runner.process.pid)
-                confinement.pin(runner.process.pid, self._cores.lent)
+                confinement.pin(runner.process.pid, self.cores.lent)
                 *_, answer = runner.ask(request, _RECORDING_SECONDS)
                 assert isinstance(answer, Recorded)
                 if not answer.problem:

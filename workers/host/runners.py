@@ -15,7 +15,7 @@ from triga.workers.host import confinement
 from triga.workers.host.messages import ANSWER, Answer, LastAnswer, Request, Stop, spends_runner
 from triga.workers.protocol import Log
 
-_MOST_IDLE = 2
+_MOST_IDLE, _MOST_WARM = 2, 16
 _MOST_OUTPUT_LINES = 2000
 _LONGEST_LINE = 8192
 _MOST_WAITING_ANSWERS = 10_000
@@ -149,7 +149,8 @@ class Runner:
 
 
 class Runners:
-    def __init__(self, preload: str, modules: list[str], variables: Mapping[str, str]) -> None:
+    def __init__(self, preload: str, modules: list[str], variables: Mapping[str, str], cores: int = 1) -> None:
+        self._most_idle = _MOST_IDLE + min(cores, _MOST_WARM)  # short runs end together, and the next need them all
         self._preload = preload
         self._variables = variables
         self._modules = modules
@@ -179,7 +180,7 @@ class Runners:
         finally:
             with self._lock:
                 self._busy.discard(runner)
-                if runner.reusable and len(self._idle) < _MOST_IDLE:
+                if runner.reusable and len(self._idle) < self._most_idle:
                     self._idle.append(runner)
                 else:
                     runner.kill()

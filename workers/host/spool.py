@@ -39,15 +39,16 @@ class Spool:
         self.has_news = threading.Event()
         self._recover()
 
-    def append(self, attempt: int, event: Event, role: str = FUSED) -> int:
-        """Returns its number."""
+    def append(self, attempt: int, event: Event, role: str = FUSED, is_urgent: bool = True) -> int:
+        """Returns its number. What is not urgent goes with whatever is sent next."""
         with self._lock:
             cursor = self._cursors.setdefault((attempt, role), _Cursor())
             cursor.written = sequence = cursor.written + 1
             cursor.ended = isinstance(event, Ended)
             envelope = Envelope(attempt=attempt, role=role, sequence=sequence, event=event)
             cursor.unsaved[sequence] = envelope.model_dump_json()
-        self.has_news.set()
+        if is_urgent:
+            self.has_news.set()
         return sequence
 
     def take_unsent(self) -> list[str]:

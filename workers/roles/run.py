@@ -170,7 +170,8 @@ class Run:
         finally:
             self.archive.save_best()
         finished = progress.evaluated_at == total
-        self.archive.save_checkpoint(progress, with_large_replay=not finished)
+        if not (finished and self.job.skips_last_checkpoint):
+            self.archive.save_checkpoint(progress, with_large_replay=not finished)
         if finished:
             self.archive.save_policy(progress)
             if not progress.updates:
@@ -286,9 +287,11 @@ class Run:
         self._emit_points(then, then.seconds, scores.metrics)
         if self.spec.keeps_policy(then.step):
             self.archive.keep_for_video(weights, then)
+        is_only_one = self.job.is_brief and progress.best_mean is None and then.step >= self._last_step
         if progress.best_mean is None or progress.eval_mean >= progress.best_mean:
             progress.best_mean = progress.eval_mean
-            self.archive.note_best(weights, then)
+            if not is_only_one:  # or its last files have these very weights
+                self.archive.note_best(weights, then)
 
     def _emit_points(self, at: Progress, seconds: float, values: dict[str, float]) -> None:
         self.emit(Points(step=at.step, updates=at.updates, seconds=seconds, time=time.time(), values=values))
