@@ -1,13 +1,14 @@
 """Real studies: a pipeline on workers of unlike speed, and a sweep of short trials."""
 
+import contextlib
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
+from collections import Counter
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+import psutil
 
 from benchmarks import common
 from tests import harness
@@ -62,38 +63,48 @@ def pipeline() -> bool:
 
 
 def short_trials() -> bool:
-    """What counts as training is the same trials' with no server, on all cores at once, before the sweep and after.
-
-    So time that a trial loses to the server counts as idle, and so do its evaluation, its files and its start.
-    """
-    cores, rates = common.cores(), np.geomspace(1e-4, 3e-3, 12).tolist()
-
-    def bare(steps: int) -> float:
-        def on(core: int) -> list[float]:
-            specs = (
-                _TRIAL | {"steps": steps, "hyperparameters": {"train_freq": 1, "learning_rate": it}} for it in rates
-            )
-            return [common.train(spec, core)["train_seconds"] for spec in specs]
-
-        with ThreadPoolExecutor(len(cores)) as threads:
-            return float(np.mean(list(threads.map(on, cores))))
-
-    steps, search = int(30_000 / bare(30_000)), {"learning_rate": {"low": rates[0], "high": rates[-1], "log": True}}
-    document, before = (
-        {"spec": _TRIAL | {"steps": steps}, "search": search, "method": "random", "confirm": 0},
-        bare(steps),
-    )
+    """train_seconds is wall time, so it includes what the server takes from a core. Processor time does not."""
+    cores, search = len(common.cores()), {"learning_rate": {"low": 1e-4, "high": 3e-3, "log": True}}
     with tempfile.TemporaryDirectory() as folder, harness.Pool(Path(folder)) as pool:
         client = Client(pool.url, pool.token)
-        _ended(client, "sweep", document | {"trials": 2 * len(cores)})  # the kernel and the planner are compiled
-        took = _seconds(found := _ended(client, "sweep", document | {"trials": TRIALS}), "ended")
-        own = sum(client.experiment(it["experiment"])["runs"][0]["train_seconds"] for it in found["trials"])
-    after = bare(steps)
-    print(f"\n{TRIALS} trials of {steps:,} steps took {took:.1f} s on {len(cores)} cores")
-    print(f"  With no server one trains for {before:.2f} s before, and {after:.2f} s after")
-    print(f"  By the trials' own train_seconds, the cores were {own / len(cores) / took:.1%} busy training")
-    busy = TRIALS * (before + after) / 2 / len(cores) / took
-    return common.verdict(busy >= BUSY, f"without what they lost to the server, {busy:.1%}; the bound is {BUSY:.0%}")
+
+        def sweep(steps: int, trials: int) -> tuple[float, float, float, Counter[str]]:
+            """Its seconds, its runs' seconds of training and on a core, and each service's processor time."""
+            document = {"spec": _TRIAL | {"steps": steps}, "search": search, "method": "random", "confirm": 0}
+            before = _processor_seconds(pool)
+            found = _ended(client, "sweep", document | {"trials": trials})
+            spent = _processor_seconds(pool) - before
+            runs = [client.experiment(it["experiment"])["runs"][0] for it in found["trials"]]
+            attempts = [client.call("GET", f"runs/{run['id']}/attempts")[-1] for run in runs]
+            on_core = sum(it["core_seconds"] or _seconds(it, "ended") for it in attempts)
+            return _seconds(found, "ended"), sum(run["train_seconds"] for run in runs), on_core, spent
+
+        sweep(30_000, 2 * cores)  # the kernel and the planner are compiled
+        _, trained, on_core, spent = sweep(50_000, 10 * cores)
+        steps = round(50_000 * 10 * cores / (spent["runners"] * trained / on_core))
+        took, trained, on_core, spent = sweep(steps, TRIALS)
+    proper, whole = spent["runners"] * trained / on_core, cores * took
+    print(f"\n{TRIALS} trials, which train for {proper / TRIALS:.2f} s each, took {took:.1f} s on {cores} cores")
+    shares = {"evaluating and saving": spent.pop("runners") - proper, **spent, "idle": whole - proper}
+    shares["idle"] -= sum(shares.values()) - shares["idle"]
+    print("  Of the cores' time: " + ", ".join(f"{name} {seconds / whole:.1%}" for name, seconds in shares.items()))
+    figures = {"by train_seconds": trained / whole, "by processor time": proper / whole}
+    verdicts = [
+        common.verdict(it >= BUSY, f"{it:.1%} busy training {how}; the bound is {BUSY:.0%}")
+        for how, it in figures.items()
+    ]
+    return all(verdicts)
+
+
+def _processor_seconds(pool: harness.Pool) -> Counter[str]:
+    names, spent = (
+        {"triga.workers.host.runner": "runners", "web": "web", "controller": "controller", "worker": "worker"},
+        Counter[str](),
+    )
+    for process in pool.descendants():
+        with contextlib.suppress(psutil.Error):
+            spent[next((names[it] for it in process.cmdline() if it in names), "Redis")] += sum(process.cpu_times()[:2])
+    return spent
 
 
 def _ended(client: Client, kind: Any, document: dict[str, Any]) -> dict[str, Any]:

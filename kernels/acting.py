@@ -13,6 +13,7 @@ from triga.kernels.draws import Stream
 from triga.kernels.interfaces import Floats, State
 
 HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
+_ZERO = np.zeros((), np.float32)  # quicker than a number, which is converted at each use
 LOG_STD_RANGE = (-20, 2)  # SAC's
 
 
@@ -42,18 +43,23 @@ class NumpyActor:
         front = networks.under_prefix(f"{networks.ONLINE}.{FEATURES}", state)
         self._cnn = config.cnn and _NumpyCnn(config.cnn, front)
         self._is_relu = network.activation == "relu"
-        self._layers = [(weights[f"{i}.weight"].T.copy(), weights[f"{i}.bias"]) for i in range(len(network.layers))]
+        self._layers = [
+            (weights[f"{i}.weight"].T.copy(), weights[f"{i}.bias"][None]) for i in range(len(network.layers))
+        ]
 
     def outputs(self, observations: Floats) -> Floats:
         x = np.array([*map(self._cnn.features, observations)]) if self._cnn else observations[:, : self._features]
         for number, (weight, bias) in enumerate(self._layers):
             if number:
-                x = np.maximum(x, 0) if self._is_relu else np.tanh(x)
-            x = x.dot(weight) + bias
+                x = np.maximum(x, _ZERO, out=x) if self._is_relu else np.tanh(x, out=x)
+            x = x.dot(weight)
+            x += bias
         return x
 
 
 def greedy(config: Config, outputs: Floats, observations: Floats) -> Floats:
+    if len(config.choices) == 1 and not config.masked:  # an evaluation asks at every step
+        return np.asarray(outputs[:, : config.choices[0]].argmax(1, keepdims=True), np.float32)
     if config.choices:
         return np.array([scores.argmax(1) for scores in _each_choice(config, outputs, observations)], np.float32).T
     if limit := config.mean_limit:

@@ -369,3 +369,19 @@ def test_others_cannot_see_a_study_and_viewers_cannot_change_it(lab, person):
         for kind in ("sweeps", "pipelines")
     ]
     assert listed == [[], [], ["<b>x · tune", "<b>x"], ["<b>x"]]
+
+
+def test_runs_that_are_seen_to_be_brief_are_sent_ahead_within_the_same_cores(lab):
+    Device.objects.update(cores=2)
+    study = lab.launch(search=RATE, method="random", trials=40)
+    assert [it.cores for it in lab.look()] == [1000] * 2
+    lab.step()
+    assert [it.cores for it in harness.wait_for(lambda: lab.step() or (len(it := lab.look()) > 4 and it))] == [250] * 8
+    lab.finish(study)
+    kinds = {
+        (it.is_brief, it.skips_last_checkpoint, it.spec.log_interval, it.needs.memory > 10**9)
+        for it in lab.claims
+        if it.seed == 1
+    }
+    assert kinds == {(False, False, 4, True), (True, True, 45, True)}
+    assert not any(it.skips_last_checkpoint for it in lab.claims if it.seed > 1)

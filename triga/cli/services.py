@@ -1,5 +1,6 @@
 """The server's processes, and the commands that open its database."""
 
+import gc
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -7,6 +8,10 @@ from pathlib import Path
 from triga.cli import terminal
 from triga.webapp.installation import Installation
 from triga.workers.problems import BadInput
+
+_OBJECTS_BETWEEN_COLLECTIONS = (
+    20_000  # at Python's 700, a query's short-lived objects keep setting off full collections
+)
 
 
 def open_database(installation: Installation, migrate: bool = True) -> None:
@@ -48,6 +53,7 @@ def serve(service: str) -> None:
         terminal.log_as(service)
         supervised = "TRIGA_SUPERVISED" in os.environ  # `up` has migrated, and prints the link itself
         open_database(installation, migrate=not supervised)
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         if service == "web":
             _serve_web(installation, announce=not supervised)
         else:

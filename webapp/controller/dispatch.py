@@ -100,7 +100,7 @@ def claim(host: Host, attempt: int) -> Claim | None:
     waiting = Attempt.objects.filter(pk=attempt, device__in=host.devices.all(), claimed=None, ended=None)
     if not waiting.update(claimed=timezone.now(), lease_until=lifecycle.new_lease()):
         return None
-    claimed = Attempt.objects.select_related("run__experiment__project", "lead").get(pk=attempt)
+    claimed = Attempt.objects.select_related("run__experiment").get(pk=attempt)
     run, lead = claimed.run, claimed.lead or claimed
     seats, wiring = run.seats, Wiring(secret=lead.secret, spans_hosts=lead.spans_hosts)
     is_measured = bool(seats) and seats[0].backend != "auto"

@@ -92,6 +92,7 @@ class PartOut(Schema):
     claimed: datetime | None
     ended: datetime | None
     outcome: str
+    core_seconds: float | None = Field(description="For which a study's brief run had its core.")
 
 
 class AttemptOut(PartOut):

@@ -11,8 +11,9 @@ from triga.webapp.notices.models import Ending, Webhook
 
 def note_if_last(run: int) -> None:
     """In the transaction that ended the run. The lock keeps two that end together from each missing the other."""
-    experiment = Experiment.objects.select_for_update(of=["self"]).get(runs=run)
-    if experiment.runs.exclude(state__in=ENDINGS).exists() or experiment.in_study:  # its study's end is the news
+    # For an experiment of a study, the study's end is the news.
+    experiment = Experiment.objects.select_for_update(of=["self"]).filter(runs=run, in_study=False).first()
+    if not experiment or experiment.runs.exclude(state__in=ENDINGS).exists():
         return
     runs = list(experiment.runs.only("seed", "state", "reason", "eval_mean", "experiment"))
     rows = [

@@ -1,0 +1,97 @@
+"""Sweeps and pipelines that really train."""
+
+import json
+
+import pytest
+from playwright.sync_api import expect
+
+from tests import harness
+from triga.client import Client
+
+SPEC = {"env": "CartPole-v1", "algorithm": "dqn", "steps": 2700, "hyperparameters": {"learning_rate": "lin_1e-3"}}
+SEARCH = {"learning_rate": {"low": 1e-4, "high": 1e-2, "log": True}}
+
+
+@pytest.fixture(scope="module")
+def pool(cpu, tmp_path_factory):
+    with harness.Pool(tmp_path_factory.mktemp("pool")) as pool:
+        yield pool
+    assert "Traceback" not in pool.output()
+
+
+def launch_in(page, pool, document):
+    page.goto(f"{pool.url}/studies/")
+    page.get_by_role("link", name="New sweep").click()
+    page.fill("[name=yaml]", json.dumps(document))
+    page.click("#study button.primary")
+
+
+def test_a_sweep_survives_the_controllers_death_and_its_halted_winner_is_the_run_it_would_have_been(pool):
+    with harness.chromium() as browser:
+        pool.sign_in(page := browser.new_page())
+        launch_in(page, pool, {"spec": SPEC, "search": SEARCH, "trials": 5000})
+        expect(page.get_by_role("alert")).to_contain_text("This sweep has 5,000 trials")
+        expect(page.locator("[name=yaml]")).to_contain_text("5000")
+        launch_in(page, pool, {"spec": SPEC, "search": SEARCH, "trials": 9, "halving": True, "confirm": 2})
+        expect(page.locator("#leaderboard .state.waiting, #leaderboard .state.pruned").first).to_be_visible(
+            timeout=120_000
+        )
+        pool.service("controller").kill()
+        expect(page.locator("#state")).to_have_text("finished", timeout=180_000)
+        expect(page.locator("#leaderboard .state")).to_have_text(["finished", *["pruned"] * 8])
+        expect(page.locator("#confirmed")).to_contain_text("2 seeds")
+        expect(page.locator("#parallel polyline")).to_have_count(9)
+    winner = pool.get("sweeps/1")["winner"]
+    halted = pool.get(f"experiments/{winner['experiment']}")
+    assert halted["spec"]["hyperparameters"]["learning_rate"].startswith("lin_")
+    assert pool.get(f"runs/{halted['runs'][0]['id']}/metrics")["eval/mean_reward"]["steps"] == [300, 900, 2700]
+    whole = pool.wait_until_ended(pool.launch(**halted["spec"] | {"placement": "fused"}))
+    assert (whole["eval_mean"], whole["updates"]) == (winner["score"], halted["runs"][0]["updates"])
+
+
+def test_a_pipeline_passes_checkpoints_on_and_a_failure_holds_back_only_its_own(pool, tmp_path):
+    steps = {
+        "first": {"do": "train", "seeds": 2},
+        "more": {"do": "continue", "from": "first", "steps": 300},
+        "judge": {"do": "evaluate", "from": "more", "episodes": 30},
+        "wild": {"do": "train", "set": {"learning_rate": 1e30, "max_grad_norm": 1e30}},
+        "never": {"do": "evaluate", "from": "wild"},
+    }
+    (path := tmp_path / "study.json").write_text(json.dumps({"spec": SPEC, "steps": steps}))
+    result = harness.triga("pipeline", path, "--wait", "--json", TRIGA_URL=pool.url, TRIGA_TOKEN=pool.token)
+    found = {step["name"]: step for step in harness.last_json(result)["steps"]}
+    assert (result.returncode, found["never"]["held_back_by"], "diverged" in found["wild"]["reason"]) == (
+        1,
+        "wild",
+        True,
+    )
+    more, judge = (pool.get(f"experiments/{found[name]['experiment']}")["runs"] for name in ("more", "judge"))
+    assert (
+        [(run["steps"], run["updates"]) for run in more]
+        == [(run["steps"], run["updates"]) for run in judge]
+        == [(3000, 725)] * 2
+    )
+    assert min(pool.get(f"runs/{more[0]['id']}/metrics")["time/fps"]["steps"]) > 2700
+    assert pool.get(f"runs/{judge[0]['id']}/metrics")["eval/mean_reward"]["steps"] == [3000]
+    assert [run["eval_mean"] for run in judge] != [run["eval_mean"] for run in more]
+
+
+@pytest.mark.long
+def test_a_video_step_and_a_split_run_that_halts(pool):
+    split = {"placement": {"actor": {"count": 1}, "evaluator": "cpu"}}
+    steps = {
+        "tune": {
+            "do": "sweep",
+            "search": SEARCH,
+            "method": "pbt",
+            "trials": 2,
+            "pbt": {"rounds": 2},
+            "confirm": 1,
+            "set": split,
+        },
+        "film": {"do": "video", "from": "tune"},
+    }
+    client = Client(pool.url, pool.token)
+    found = client.wait_for_study("pipeline", client.launch_study("pipeline", {"spec": SPEC, "steps": steps})["id"])
+    assert found["status"] == "finished", found
+    assert pool.api.get(found["steps"][1]["video"].removeprefix("/api/v1/")).content[:4] == b"\x1aE\xdf\xa3"
