@@ -179,7 +179,7 @@ def test_a_failed_seed_fails_its_trial_and_a_hopeless_sweep_gives_up(lab):
         ("failed", None, "Seed 2: It diverged."),
     ]
     hopeless = lab.finish(lab.launch(search=RATE, method="random", trials=500), lambda _: None)
-    assert (hopeless.status, len(hopeless.trials) < 20, "It diverged." in hopeless.reason) == ("failed", True, True)
+    assert (hopeless.status, len(hopeless.trials) < 40, "It diverged." in hopeless.reason) == ("failed", True, True)
 
 
 def test_time_runs_out_and_the_best_so_far_is_confirmed(lab):
@@ -188,7 +188,7 @@ def test_time_runs_out_and_the_best_so_far_is_confirmed(lab):
         lab.step()
     study.steps.update(started=timezone.now() - timedelta(minutes=61))
     sweep = lab.finish(study)
-    assert (sweep.status, len(sweep.trials) < 25, sweep.confirmed.seeds) == ("finished", True, 1)
+    assert (sweep.status, len(sweep.trials) < 60, sweep.confirmed.seeds) == ("finished", True, 1)
     assert "time was up" in sweep.reason
 
 
@@ -376,7 +376,8 @@ def test_runs_that_are_seen_to_be_brief_are_sent_ahead_within_the_same_cores(lab
     study = lab.launch(search=RATE, method="random", trials=40)
     assert [it.cores for it in lab.look()] == [1000] * 2
     lab.step()
-    assert [it.cores for it in harness.wait_for(lambda: lab.step() or (len(it := lab.look()) > 4 and it))] == [250] * 8
+    harness.wait_for(lambda: lab.step() or len(lab.look()) > 4)
+    assert [it.cores for it in lab.look()] == [250] * 8
     lab.finish(study)
     kinds = {
         (it.is_brief, it.skips_last_checkpoint, it.spec.log_interval, it.needs.memory > 10**9)

@@ -118,6 +118,7 @@ def conclude(attempt: Attempt, ended: Ended) -> None:
     elif ended.halt_mean is not None:
         reason = "It has come as far as its study has asked."
         transition(run.pk, State.STOPPED, reason, halt_mean=ended.halt_mean, **result)
+        Attempt.objects.filter(pk=attempt.pk).update(outcome=State.FINISHED)
     elif attempt.then:  # the run has the reason for the request, such as who made it
         transition(run.pk, State(attempt.then), f"{run.reason} {ended.reason}".strip(), **result)
     elif ended.state == "stopped" and ended.reason:  # its worker is leaving

@@ -14,7 +14,7 @@ from triga.webapp.studies.reports import StepReport, TrialReport
 from triga.webapp.studies.spaces import Range, Space
 from triga.workers.amounts import duration_text
 
-_TOP, _HEIGHT, _SIDE, _BETWEEN = 34, 210, 90, 170  # of the parallel coordinates
+_TOP, _HEIGHT, _SIDE, _BETWEEN, _SPAN = 34, 210, 70, 150, 720  # of the parallel coordinates
 _MOST_LINES, _MOST_TICKS = 300, 12
 _NODE, _CELL = (176, 50), (226, 66)  # of the graph
 _MOST_LANES = 6  # in one row of the Gantt chart
@@ -38,7 +38,10 @@ def parallel(space: Space, ranked: Sequence[TrialReport]) -> dict[str, Any] | No
     scores = [trial.score or 0 for trial in scored]
     low, high = min(scores), max(scores)
     results = Range.model_construct(low=low, high=high, log=False) if high > low else [round(low, 4)]
-    axes, xs = {**space, "score": results}, [_SIDE + _BETWEEN * at for at in range(len(space) + 1)]
+    axes, xs = (
+        {**space, "score": results},
+        [_SIDE + max(_BETWEEN, _SPAN // len(space)) * at for at in range(len(space) + 1)],
+    )
 
     def y(axis: spaces.Axis, number: float) -> int:
         share = axis.share(number) if isinstance(axis, Range) else number / (len(axis) - 1) if len(axis) > 1 else 0.5
@@ -99,17 +102,19 @@ def gantt(study: Study, only: int | None = None) -> dict[str, Any] | None:
     now, first, plan = timezone.now().timestamp(), study.first_plan or {"spans": {}}, study.plan or {"slots": []}
     attempts = Attempt.objects.filter(run__experiment__trial__step__study=study, lead=None).order_by("created")
     actual, ahead = defaultdict(list), defaultdict(list)
-    for pk, device, began, ended, outcome, halted in attempts.values_list(
-        "run__experiment__trial__step", "device_name", "created", "ended", "outcome", "run__halt_at"
+    for pk, device, began, ended, outcome, on_core in attempts.values_list(
+        "run__experiment__trial__step", "device_name", "created", "ended", "outcome", "core_seconds"
     ):
-        state = "finished" if halted and outcome == "stopped" else outcome or "running"
-        actual[pk].append((began.timestamp(), ended.timestamp() if ended else now, device, state))
+        end = ended.timestamp() if ended else now
+        actual[pk].append((end - on_core if on_core else began.timestamp(), end, device, outcome or "running"))
     names = {
         it.pk: it.name
         for it in Device.objects.filter(pk__in={slot[2] for slot in plan["slots"]}).select_related("host")
     }
     for pk, _, device, start, end in plan["slots"] if study.state == "running" else ():
         ahead[pk].append((max(start, now), max(start, now) + end - start, names.get(device, ""), "ahead"))
+    for stays in actual.values():
+        stays.sort()
     steps = [step for step in study.steps.all() if step.stages and only in (None, step.pk)]
     spans = {step.pk: span for step in steps if (span := first["spans"].get(str(step.pk)))}
     if not (
