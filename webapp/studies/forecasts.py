@@ -4,6 +4,7 @@ import contextlib
 import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping
+from datetime import datetime
 from statistics import median
 from typing import NamedTuple
 
@@ -28,7 +29,7 @@ from triga.workers.problems import BadInput
 MAX_LANES = 256
 BRIEF_SECONDS = 3.0
 _START_SECONDS, _EVALUATION_SECONDS = 1.0, 1.0  # until runs have shown theirs
-_MOST_SAMPLES = 300
+_MOST_SAMPLES, _STUDIES_RECALLED = 300, 3
 
 
 class Outlook(NamedTuple):
@@ -66,46 +67,52 @@ def outlook_of(step: Step, hosts: list[HostView]) -> Outlook:
     return nowhere
 
 
+class _Sample(NamedTuple):
+    """The latest attempt of a run."""
+
+    shape: str
+    device: int
+    created: datetime
+    began: datetime
+    ended: datetime | None
+    core_seconds: float | None
+    first_step: int
+    last_step: int
+    train_seconds: float
+
+    @classmethod
+    def latest(cls, study: Study) -> list["_Sample"]:
+        recent = [study.pk, *study.project.studies.values_list("pk", flat=True)[:_STUDIES_RECALLED]]
+        own = Attempt.objects.filter(run__experiment__trial__step__study__in=recent, lead=None)
+        own = own.filter(run__paced_since__gt=F("created"), outcome__in=("", State.FINISHED))
+        own = own.exclude(ended__lt=F("run__paced_since")).exclude(run__is_brief=True, core_seconds=None)
+        times = ("created", "run__paced_since", "ended", "core_seconds")
+        progress = ("run__paced_from", "run__step", "run__train_seconds")
+        rows = own.order_by("-pk").values_list("run__experiment__probed__digest", "device", *times, *progress)
+        return [cls(*row) for row in rows[:_MOST_SAMPLES]]
+
+
 class Durations:
-    """The composer's figures, corrected by how the runs of this study and its project's latest have gone."""
+    """The composer's figures, corrected by how the runs of this study and its project's latest have gone.
+
+    A run takes its start, its training, and the rest: evaluating and saving. Only training grows with its steps.
+    """
 
     def __init__(self, study: Study, outlooks: dict[int, Outlook]) -> None:
         self._outlooks = outlooks
         self._starts: dict[object, list[float]] = defaultdict(list)
+        self._rests: dict[object, list[float]] = defaultdict(list)
         self._evaluations: list[float] = []
         self._paces: dict[object, list[float]] = defaultdict(lambda: [0.0, 0.0])  # seconds spent, and predicted
-        self._seen: set[str] = set()  # shapes
-        by_shape, recent = (
-            {it.shape: it for it in outlooks.values()},
-            study.project.studies.values_list("pk", flat=True)[:3],
-        )
-        own = Attempt.objects.filter(run__experiment__trial__step__study__in=[study.pk, *recent], lead=None)
-        latest = own.filter(run__paced_since__gt=F("created"), outcome__in=("", State.FINISHED, State.STOPPED))
-        latest = latest.exclude(ended__lt=F("run__paced_since")).exclude(run__is_brief=True, core_seconds=None)
-        times = ("created", "run__paced_since", "ended", "core_seconds")
-        rows = latest.order_by("-pk").values_list(
-            "run__experiment__probed__digest", "device", *times, "run__step", "run__paced_from"
-        )
-        for shape, device, created, began, ended, on_core, reached, first in rows[:_MOST_SAMPLES]:
-            spent, outlook = on_core or ((ended or timezone.now()) - began).total_seconds(), by_shape.get(shape)
-            for key in (device, None) if on_core is None else ():
-                self._starts[key].append((began - created).total_seconds())
-            if reached == first and ended:
-                self._evaluations.append(spent)
-            elif outlook and device in outlook.step_seconds and reached > first and (ended or spent > 2):
-                self._seen.update([outlook.shape] if ended else [])
-                for key in self._keys(outlook, device):
-                    self._paces[key][0] += spent
-                    self._paces[key][1] += (reached - first) * outlook.step_seconds[device]
+        by_shape = {it.shape: it for it in outlooks.values()}
+        for sample in _Sample.latest(study):
+            self._learn(sample, by_shape.get(sample.shape))
 
     def is_brief(self, step: int, seconds: Mapping[int, float]) -> bool:
         """Whether its runs are seen to be so short that the way to and from a worker would leave their core idle."""
         outlook = self._outlooks[step]
-        is_plain = (outlook.demand.cores, outlook.demand.kind) == (
-            WHOLE,
-            "cpu",
-        ) and not outlook.experiment.spec.must_split
-        return is_plain and outlook.shape in self._seen and max(seconds.values()) < BRIEF_SECONDS
+        is_plain = outlook.demand.cores == WHOLE and not (outlook.demand.units or outlook.experiment.spec.must_split)
+        return is_plain and outlook.shape in self._rests and max(seconds.values()) < BRIEF_SECONDS
 
     def seconds(self, step: int, steps: int, device: int) -> float:
         outlook = self._outlooks[step]
@@ -114,16 +121,30 @@ class Durations:
         start = median(self._starts.get(device) or self._starts.get(None) or [_START_SECONDS])
         if not steps:
             return start + median(self._evaluations or [_EVALUATION_SECONDS])
-        spent, predicted = next(
-            (self._paces[it] for it in self._keys(outlook, device) if it in self._paces), (1.0, 1.0)
-        )
-        seconds = steps * outlook.step_seconds[device] * spent / (predicted or spent)
+        keys = _keys(outlook, device)
+        spent, predicted = next((self._paces[it] for it in keys if it in self._paces), (1.0, 1.0))
+        rest = median(next((self._rests[it] for it in keys if it in self._rests), [0.0]))
+        seconds = steps * outlook.step_seconds[device] * (spent / predicted if predicted else 1) + rest
         return seconds if self.is_brief(step, {device: seconds}) else start + seconds
 
-    @staticmethod
-    def _keys(outlook: Outlook, device: int) -> list[object]:
-        """The closest evidence first."""
-        return [(outlook.shape, device), outlook.shape, device]
+    def _learn(self, sample: _Sample, outlook: Outlook | None) -> None:
+        spent = sample.core_seconds or ((sample.ended or timezone.now()) - sample.began).total_seconds()
+        steps, is_whole = sample.last_step - sample.first_step, bool(sample.ended) and not sample.first_step
+        for key in (sample.device, None) if sample.core_seconds is None else ():
+            self._starts[key].append((sample.began - sample.created).total_seconds())
+        if sample.ended and not steps:
+            self._evaluations.append(spent)
+        elif outlook and sample.device in outlook.step_seconds and steps and (is_whole or spent > BRIEF_SECONDS):
+            for key in _keys(outlook, sample.device):
+                self._paces[key][0] += sample.train_seconds if is_whole else spent  # which counts all its attempts
+                self._paces[key][1] += steps * outlook.step_seconds[sample.device]
+                if is_whole:
+                    self._rests[key].append(max(0.0, spent - sample.train_seconds))
+
+
+def _keys(outlook: Outlook, device: int) -> list[object]:
+    """The closest evidence first."""
+    return [(outlook.shape, device), outlook.shape, device]
 
 
 def lanes_for(study: Study, hosts: list[HostView], outlooks: list[Outlook]) -> Counter[int]:
