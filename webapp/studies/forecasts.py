@@ -105,7 +105,12 @@ class Durations:
         self._evaluations: list[float] = []
         self._paces: dict[object, list[float]] = defaultdict(lambda: [0.0, 0.0])  # seconds spent, and predicted
         by_shape = {it.shape: it for it in outlooks.values()}
-        for sample in _Sample.latest(study):
+        compiled: set[tuple[str, int]] = set()  # a shape's first start on a device is like none after it
+        for sample in reversed(_Sample.latest(study)):
+            if (sample.shape, sample.device) in compiled and sample.core_seconds is None:
+                for device in (sample.device, None):
+                    self._starts[device].append((sample.began - sample.created).total_seconds())
+            compiled.add((sample.shape, sample.device))
             self._learn(sample, by_shape.get(sample.shape))
 
     def is_brief(self, step: int, seconds: Mapping[int, float]) -> bool:
@@ -130,8 +135,6 @@ class Durations:
     def _learn(self, sample: _Sample, outlook: Outlook | None) -> None:
         spent = sample.core_seconds or ((sample.ended or timezone.now()) - sample.began).total_seconds()
         steps, is_whole = sample.last_step - sample.first_step, bool(sample.ended) and not sample.first_step
-        for key in (sample.device, None) if sample.core_seconds is None else ():
-            self._starts[key].append((sample.began - sample.created).total_seconds())
         if sample.ended and not steps:
             self._evaluations.append(spent)
         elif outlook and sample.device in outlook.step_seconds and steps and (is_whole or spent > BRIEF_SECONDS):
