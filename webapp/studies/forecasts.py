@@ -29,6 +29,7 @@ from triga.workers.problems import BadInput
 MAX_LANES = 256
 BRIEF_SECONDS = 3.0
 _START_SECONDS, _EVALUATION_SECONDS = 1.0, 1.0  # until runs have shown theirs
+_TRUST_SECONDS = 10.0  # of training that a measurement counts for, so that a very short run cannot overrule it
 _MOST_SAMPLES, _STUDIES_RECALLED = 300, 3
 
 
@@ -128,6 +129,7 @@ class Durations:
             return start + median(self._evaluations or [_EVALUATION_SECONDS])
         keys = _keys(outlook, device)
         spent, predicted = next((self._paces[it] for it in keys if it in self._paces), (1.0, 1.0))
+        spent, predicted = (it + _TRUST_SECONDS * outlook.is_measured for it in (spent, predicted))
         rest = median(next((self._rests[it] for it in keys if it in self._rests), [0.0]))
         seconds = steps * outlook.step_seconds[device] * (spent / predicted if predicted else 1) + rest
         return seconds if self.is_brief(step, {device: seconds}) else start + seconds
