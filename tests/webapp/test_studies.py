@@ -11,20 +11,20 @@ from django.utils import timezone
 from tests import harness
 from tests.webapp.conftest import STARTED, Host
 from triga.webapp.accounts import access
-from triga.webapp.accounts.models import Role
+from triga.webapp.accounts.models import Project, Role
 from triga.webapp.controller import dispatch
 from triga.webapp.controller.loop import Controller
 from triga.webapp.experiments.models import Artifact, Attempt, Experiment, Run
 from triga.webapp.notices.models import Ending
 from triga.webapp.pool.models import Device
-from triga.webapp.studies import conductor, pipeline_file, reports, services, templates, timetable
+from triga.webapp.studies import conductor, pipeline_file, reports, samplers, services, templates, timetable
 from triga.webapp.studies.models import Study
 from triga.workers import checkpoints
 from triga.workers.documents import read_yaml
 from triga.workers.problems import BadInput
 from triga.workers.protocol import Ended
 
-SPEC = {"env": "CartPole-v1", "algorithm": "dqn", "steps": 900}
+SPEC = {"env": "CartPole-v1", "algorithm": "dqn", "steps": 900, "hyperparameters": {"learning_starts": 10}}
 RATE = {"learning_rate": {"low": 1e-5, "high": 1e-1, "log": True}}
 
 
@@ -85,6 +85,7 @@ class Lab:
 @pytest.fixture
 def lab(admin, monkeypatch):
     monkeypatch.setattr(conductor, "_REST_SECONDS", 0)
+    monkeypatch.setattr(samplers, "_DRAWING_SECONDS", math.inf)
     return Lab(admin)
 
 
@@ -99,6 +100,8 @@ def test_a_grid_tries_each_point_and_confirms_the_winner_on_fresh_seeds(lab, bro
     assert (sweep.winner.score, sweep.confirmed.score) == pytest.approx((9.0015, 9.004))
     assert sweep.confirmed.high - sweep.confirmed.score == pytest.approx(4.303 * 0.001 / 3**0.5, rel=1e-3)
     assert [it.name for it in Experiment.objects.filter(archived=False)] == [f"{study} · winner"]
+    grown = browser.post(f"/api/v1/experiments/{sweep.confirmed.experiment}/seeds").json()
+    assert (grown["spec"]["seeds"], grown["spec"]["evaluation"]["every"]) == ([3, 4, 5, 6], None)
     assert [it.link for it in Ending.objects.all()] == [sweep.url]
     page = browser.get(sweep.url).content.decode()
     assert (page.count("<polyline"), page.count('id="trial-'), "Planned beside actual" in page) == (6, 6, True)
@@ -211,7 +214,7 @@ STEPS = {
     "rerun": {"do": "train", "from": "tune", "seeds": 3},
     "plain": {"do": "train", "set": {"gamma": 0.5}},
     "best": {"do": "pick", "from": ["plain", "rerun"]},
-    "more": {"do": "continue", "from": "best", "steps": 100, "set": {"gamma": 0.7}},
+    "more": {"do": "continue", "from": "best", "steps": 100, "set": {"hyperparameters": {"gamma": 0.7}}},
     "aside": {"do": "train", "after": "tune"},
 }
 
@@ -238,7 +241,10 @@ def test_a_failed_step_holds_back_only_what_needs_it_and_results_flow_along_the_
     assert {(it.spec.hyperparameters["learning_rate"], it.spec.hyperparameters["gamma"]) for it in later} == {
         (1e-3, 0.7)
     }
-    assert plain.seed == 1
+    assert (plain.seed, {it.spec.evaluation.every for it in later}) == (1, {None})
+    continued = Run.objects.get(experiment__trial__step__name="more", seed=2)
+    for route in (f"runs/{continued.pk}/again", f"experiments/{continued.experiment_id}/seeds"):
+        assert browser.post(f"/api/v1/{route}").status_code == 409
 
 
 def test_the_plan_puts_the_long_chain_first_and_is_made_again_when_the_pool_changes_or_a_run_overruns(lab):
@@ -302,6 +308,15 @@ def test_where_planning_fails_the_runs_go_on_and_the_study_says_so(lab, monkeypa
         ({"search": {"gamma": 0.9}}, "search.gamma: Must be a list"),
         ({"search": {"env": ["a"]}}, "search.env: A sweep varies hyperparameters and env_kwargs"),
         ({"search": {"net_arch": [[8]]}, "method": "pbt"}, "search.net_arch: A population shares checkpoints"),
+        (
+            {"search": RATE, "halving": {"rungs": 5}},
+            "halving: Trials would be judged at step 11, before the first update at 14.",
+        ),
+        (
+            {"search": {"learning_starts": [5, 500]}, "halving": True},
+            "halving: Trials would be judged at step 100, before",
+        ),
+        ({"search": RATE, "budget": {"time": -1.0}}, "budget.time: Must be a time with its unit"),
         ({"search": RATE, "budget": {"steps": 5}}, "budget.steps: One trial takes 900."),
         ({"search": RATE, "budget": {"time": 5}}, "budget.time: Must be a time with its unit"),
         ({"search": RATE, "spec": SPEC | {"steps": 0}}, "spec.steps: Must be greater"),
@@ -371,7 +386,7 @@ def test_others_cannot_see_a_study_and_viewers_cannot_change_it(lab, person):
     assert listed == [[], [], ["<b>x · tune", "<b>x"], ["<b>x"]]
 
 
-def test_runs_that_are_seen_to_be_brief_are_sent_ahead_within_the_same_cores(lab):
+def test_runs_that_are_seen_to_be_brief_are_sent_ahead_within_the_same_cores(lab, browser):
     Device.objects.update(cores=2)
     study = lab.launch(search=RATE, method="random", trials=40)
     assert [it.cores for it in lab.look()] == [1000] * 2
@@ -386,3 +401,35 @@ def test_runs_that_are_seen_to_be_brief_are_sent_ahead_within_the_same_cores(lab
     }
     assert kinds == {(False, False, 4, True), (True, True, 45, True)}
     assert not any(it.skips_last_checkpoint for it in lab.claims if it.seed > 1)
+    spent = Run.objects.filter(is_brief=True, is_disposable=True).first()
+    spent.artifacts.all().delete()
+    assert browser.post(f"/api/v1/runs/{spent.pk}/resume", {"steps": 2000}, "application/json").status_code == 409
+
+
+def test_no_run_is_brief_where_a_quota_keeps_the_study_off_some_cores(lab, admin):
+    Project.objects.update(quota_cores=2)
+    lab.finish(lab.launch(search=RATE, method="random", trials=12, confirm=0))
+    assert not any(it.is_brief for it in lab.claims)
+
+
+def test_paused_trials_hold_up_no_others_and_the_sweep_says_what_it_waits_for(lab, browser):
+    study = lab.launch(search=RATE, method="random", trials=6, confirm=0)
+    for attempt in lab.look():
+        browser.post(f"/api/v1/runs/{attempt.run_id}/pause")
+    harness.wait_for(
+        lambda: lab.step() or len(lab.claims) == 2,
+        15,
+        lambda: f"{list(Run.objects.values_list('state', 'held', 'reason'))}",
+    )
+    assert "while runs are paused: 4" in reports.of_sweep(study.steps.get()).reason
+    for run in Run.objects.filter(state="paused"):
+        browser.post(f"/api/v1/runs/{run.pk}/resume")
+    assert (lab.finish(study).reason, len(lab.claims)) == ("", 6)
+
+
+def test_to_continue_adds_to_the_steps_that_were_really_taken():
+    steps = {"a": {"do": "train"}, "b": {"do": "continue", "from": "a", "steps": 1000}}
+    _, (_, more) = pipeline_file.read_pipeline(
+        {"spec": {"env": "E", "algorithm": "ppo", "steps": 5000}, "steps": steps}, []
+    )
+    assert more.spec.steps == 6144 + 1000

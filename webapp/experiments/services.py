@@ -70,6 +70,7 @@ def add_seeds(counts: Mapping[Experiment, int], user: User) -> None:
         access.require_role(user, experiment.project, Role.MEMBER)
         if experiment.source:
             raise Conflict(f"Triga did not train {experiment}, so it cannot run more seeds of it.")
+        _require_own_start(experiment)
         if not 0 < count <= (room := max(0, MAX_SEEDS - len(experiment.document["seeds"]))):
             raise BadInput.at("count", f"Must be from 1 to {room}: an experiment has up to {MAX_SEEDS} seeds.")
         admission.require_weights(experiment.spec, user)
@@ -80,7 +81,8 @@ def add_seeds(counts: Mapping[Experiment, int], user: User) -> None:
             had = Experiment.objects.select_for_update().get(pk=experiment.pk).document["seeds"]
             if had != experiment.document["seeds"]:
                 raise Conflict(f"Somebody has just added seeds to {experiment}.")
-            fresh = list(itertools.islice((seed for seed in itertools.count(1) if seed not in had), count))
+            lowest = max(had) if experiment.in_study else 1  # those below chose its settings
+            fresh = list(itertools.islice((seed for seed in itertools.count(lowest) if seed not in had), count))
             experiment.document["seeds"] = [*had, *fresh]
             experiment.save()
             longest = experiment.runs.order_by("-steps_wanted")[0]
@@ -95,6 +97,7 @@ def run_again(run: Run, user: User) -> Experiment:
     source, placement = run.experiment, run.composed
     if source.source or not run.backend:
         raise Conflict("Only a run that Triga has begun to train can be run again.")
+    _require_own_start(source)
     document = source.document | {"seeds": [run.seed], "steps": run.steps_wanted, "placement": "fused"}
     if placement:
         resources = document["resources"] | {"cores": document["resources"]["cores"] or placement.cores}
@@ -133,6 +136,11 @@ def resume(runs: Sequence[Run], user: User, steps: int | None = None) -> None:
         raise Conflict("Only a run that is paused or has ended can be resumed. A finished one needs more steps.")
     if chosen[0].experiment.source:
         raise Conflict("Triga did not train this run, so it cannot go on with it.")
+    for run in (it for it in chosen if it.is_disposable and it.state == State.FINISHED):
+        if not artifacts.checkpoints_of(run.pk).exists():
+            raise Conflict(
+                f"This brief trial kept no checkpoint. Start a new run from its weights: init_from: {run.pk}."
+            )
     reached = max(run.step for run in chosen)
     if steps is not None and not reached < steps <= MAX_STEPS:
         raise BadInput.at("steps", f"Must be a total above {reached:,}, the step reached, and up to {MAX_STEPS:,}.")
@@ -179,6 +187,11 @@ def delete(runs: Sequence[Run], user: User) -> None:
     Experiment.objects.filter(pk__in={run.experiment_id for run in runs}, runs=None).delete()
     code.discard_unused(Code.objects.filter(pk__in={run.experiment.code_id for run in runs}))
     transaction.on_commit(_give_back_disk, robust=True)
+
+
+def _require_own_start(experiment: Experiment) -> None:
+    if (trial := getattr(experiment, "trial", None)) and trial.parent_id:
+        raise Conflict(f"{experiment} went on from other runs' checkpoints. Clone its study instead.")
 
 
 def _give_back_disk() -> None:

@@ -115,7 +115,8 @@ class Conductor:
         )
         if not wanted or (plan and plan.grounds == grounds and study.pk not in self._doubted):
             return
-        batches = _batches(left, durations := Durations(study, outlooks), list(lanes))
+        has_whole_hosts = all(WHOLE * lanes[it.cpu.id] >= it.cores for it in hosts if it.cpu.id in lanes)
+        batches = _batches(left, durations := Durations(study, outlooks, has_whole_hosts), list(lanes))
         work = sum(it.waiting * min(it.seconds.values(), default=0) for it in batches if it.seconds)
         if (
             not plan

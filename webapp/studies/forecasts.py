@@ -99,7 +99,9 @@ class Durations:
     A run takes its start, its training, and the rest: evaluating and saving. Only training grows with its steps.
     """
 
-    def __init__(self, study: Study, outlooks: dict[int, Outlook]) -> None:
+    def __init__(self, study: Study, outlooks: dict[int, Outlook], has_whole_hosts: bool) -> None:
+        """Brief runs take any core of their host that is free, so they are for a study that may have them all."""
+        self._has_whole_hosts = has_whole_hosts
         self._outlooks = outlooks
         self._starts: dict[object, list[float]] = defaultdict(list)
         self._rests: dict[object, list[float]] = defaultdict(list)
@@ -118,7 +120,12 @@ class Durations:
         """Whether its runs are seen to be so short that the way to and from a worker would leave their core idle."""
         outlook = self._outlooks[step]
         is_plain = outlook.demand.cores == WHOLE and not (outlook.demand.units or outlook.experiment.spec.must_split)
-        return is_plain and outlook.shape in self._rests and max(seconds.values()) < BRIEF_SECONDS
+        return (
+            is_plain
+            and self._has_whole_hosts
+            and outlook.shape in self._rests
+            and max(seconds.values()) < BRIEF_SECONDS
+        )
 
     def seconds(self, step: int, steps: int, device: int) -> float:
         outlook = self._outlooks[step]

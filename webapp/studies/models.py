@@ -61,7 +61,9 @@ class Study(models.Model):
     @property
     def score(self) -> float | None:
         """Of its last step that has a result."""
-        return next((step.result.score for step in reversed(self.steps.all()) if step.result), None)
+        return next(
+            (step.result.score for step in reversed(self.steps.all()) if step.result and step.kind != "video"), None
+        )
 
 
 class Step(models.Model):

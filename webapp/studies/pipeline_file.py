@@ -11,6 +11,7 @@ from triga.webapp.planning.graphs.problem import cycle_text, in_order
 from triga.webapp.studies import spaces, sweep_file
 from triga.webapp.studies.sweep_file import MAX_RUNS, Stage, Sweep, full_path, within
 from triga.workers import documents
+from triga.workers.algorithms import ALGORITHMS
 from triga.workers.fields import AnyCase, Section, Switch, Whole, validate
 from triga.workers.problems import BadInput, did_you_mean, shorten
 from triga.workers.spec import MAX_SEEDS, MAX_STEPS, Line, Spec, parse_spec
@@ -19,6 +20,10 @@ MAX_PIPELINE_STEPS = 50
 Names = Annotated[
     list[Line], BeforeValidator(lambda it: it if isinstance(it, list) else [it]), Field(max_length=MAX_PIPELINE_STEPS)
 ]
+_HINTS = {
+    **dict.fromkeys(("needs", "depends_on"), "Use from to take a step's result, or after to wait for it."),
+    **dict.fromkeys(("steps", "env", "algorithm", "hyperparameters"), "It belongs under set."),
+}
 _FIXED_BY_SOURCE = ("env", "algorithm", "wrappers", "init_from")
 
 
@@ -129,9 +134,16 @@ def derived(options: Options, source: dict[str, Any]) -> dict[str, Any]:
         kwargs = source["evaluation"]["env_kwargs"] | options.env_kwargs
         return source | {"evaluation": source["evaluation"] | {"episodes": options.episodes, "env_kwargs": kwargs}}
     if isinstance(options, Continue):
-        source = source | {"steps": source["steps"] + options.steps}
-    changes: dict[str, Any] = getattr(options, "set", {})
-    return spaces.with_settings(source, {full_path(name): value for name, value in changes.items()})
+        done = Spec.model_validate(source).total_steps if source["algorithm"] in ALGORITHMS else source["steps"]
+        source = source | {"steps": done + options.steps}
+    return spaces.with_settings(source, _changes(options))
+
+
+def _changes(options: Options) -> dict[str, Any]:
+    given = sweep_file.flattened(
+        getattr(options, "set", {}), ("hyperparameters", "env_kwargs", "evaluation", "resources")
+    )
+    return {full_path(name): value for name, value in given.items()}
 
 
 def _require_mapping(document: Any, otherwise: str) -> None:
@@ -145,7 +157,7 @@ def _options(name: str, given: dict[str, Any], names: Collection[str]) -> Option
         raise BadInput.at("", "A step's name has up to 40 letters, digits, spaces, _ and -.")
     if (kind := str(given.get("do", "")).strip().lower()) not in KINDS:
         raise BadInput.at("do", f"Must be one of {', '.join(KINDS)}.{did_you_mean(kind, KINDS)}")
-    options = validate(KINDS[kind], given)
+    options = validate(KINDS[kind], given, hints=_HINTS)
     for field, listed in (("from", options.sources), ("after", options.after)):
         for unknown in (each for each in listed if each not in names):
             raise BadInput.at(field, f"There is no step {shorten(unknown)}.{did_you_mean(unknown, names)}")
@@ -155,7 +167,7 @@ def _options(name: str, given: dict[str, Any], names: Collection[str]) -> Option
         raise BadInput.at("from", "Name one step. A pick step chooses the best of several.")
     if options.sources and getattr(options, "spec", None):
         raise BadInput.at("spec", "With from, the spec is that step's. Change it with set.")
-    for path in map(full_path, getattr(options, "set", {}) if options.sources else ()):
+    for path in _changes(options) if options.sources else ():
         fixed = (*_FIXED_BY_SOURCE, "seeds", *["steps"] * isinstance(options, Continue))
         if path.partition(".")[0] in fixed or (isinstance(options, Continue) and sweep_file.is_in_a_checkpoint(path)):
             raise BadInput.at(
@@ -180,8 +192,6 @@ def _outline(
         if len(spec.seeds) > MAX_SEEDS or spec.together is True:
             raise BadInput.at("together", f"A study's runs are placed one by one, up to {MAX_SEEDS} seeds at a time.")
     if isinstance(options, Sweep):
-        if not source and not (document.get("evaluation") or {}).get("every"):  # only its last one counts
-            spec = spec.model_copy(update={"evaluation": spec.evaluation.model_copy(update={"every": 0})})
         sweep = sweep_file.resolved(
             Sweep.model_validate(options.model_dump(include=set(Sweep.model_fields))), spec, algorithms
         )

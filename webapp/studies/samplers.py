@@ -1,5 +1,7 @@
 """Optuna's part. Its study is made afresh from the trials each time, so the database is all the state there is."""
 
+import math
+import time
 import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -12,6 +14,8 @@ if TYPE_CHECKING:
     import optuna
 
 FEWEST_FOR_IMPORTANCE = 6
+_DRAWING_SECONDS = 0.1
+_BEST_RECALLED, _LATEST_RECALLED = 50, 100  # by TPE, whose time grows with its trials
 
 
 class Seen(NamedTuple):
@@ -21,13 +25,17 @@ class Seen(NamedTuple):
 
 
 def suggest(sweep: Sweep, seen: Sequence[Seen], count: int) -> list[Draw]:
+    """Up to `count`, since the controller waits for this."""
     if sweep.method == "grid":
         return [spaces.grid_draw(sweep.space, len(seen) + number) for number in range(count)]
     import optuna
 
-    draws, shapes = [], _distributions(sweep.space)
-    study = _study(sweep.space, seen if sweep.method == "tpe" else [])
+    draws, shapes = list[Draw](), _distributions(sweep.space)
+    study = _study(sweep.space, _telling(seen) if sweep.method == "tpe" else [])
+    deadline = time.perf_counter() + _DRAWING_SECONDS
     for number in range(len(seen), len(seen) + count):
+        if draws and time.perf_counter() > deadline:
+            break
         seed, warm_up = (sweep.seed * 100_003 + number) % 2**32, min(10, max(4, (sweep.trials or 0) // 3))
         is_tpe = sweep.method == "tpe"
         study.sampler = (
@@ -55,6 +63,11 @@ def importances(space: Space, seen: Sequence[Seen]) -> dict[str, float]:
             path: float(it)
             for path, it in importance.get_param_importances(_study(space, ended), evaluator=evaluator).items()
         }
+
+
+def _telling(seen: Sequence[Seen]) -> list[Seen]:
+    older, latest = seen[:-_LATEST_RECALLED], seen[-_LATEST_RECALLED:]
+    return [*sorted(older, key=lambda it: -math.inf if it.score is None else it.score)[-_BEST_RECALLED:], *latest]
 
 
 def _study(space: Space, seen: Sequence[Seen]) -> "optuna.Study":

@@ -13,6 +13,7 @@ from triga.webapp.studies.models import SETBACKS, Status, Step, Study, Trial
 from triga.workers import checkpoints
 from triga.workers.problems import BadInput
 
+_PAUSED = "It cannot end while runs are paused"
 _CHANGING = ("state", "reason", "stage", "started", "ended", "winner", "result", "spec", "probe")
 
 
@@ -92,7 +93,8 @@ def _work(step: Step, sources: list[Step], lanes: int) -> Trial | None:
         source = max(sources, key=lambda it: (it.result.score or 0) if it.result else -float("inf"))
         if not (source.result and (experiment := source.result.experiment)):
             raise BadInput.at("", f"The result of {source.name} has been deleted.")
-        step.probe, step.spec = source.probe, pipeline_file.derived(step.options, experiment.document)
+        document = experiment.document | {"evaluation": source.spec["evaluation"]}  # a trial's own is sparing
+        step.probe, step.spec = source.probe, pipeline_file.derived(step.options, document)
         if step.kind == "pick":
             step.reason = f"{source.name} scored highest."
             return source.result
@@ -102,7 +104,9 @@ def _work(step: Step, sources: list[Step], lanes: int) -> Trial | None:
             step.spec["seeds"] = trials.fresh_seeds(step.study, _seeds(step))
         else:
             trials.begin(step, step.spec, parent=source.result)
-    trials.settle(step)
+    paused = trials.settle(step)
+    if paused or step.reason.startswith(_PAUSED):
+        step.reason = f"{_PAUSED}: {paused:,}. Resume or stop them." * bool(paused)
     if step.kind == "sweep":
         return sweeping.advance(step, lanes)
     trial = step.trials.first() or trials.begin(step, step.spec)
@@ -123,10 +127,11 @@ def _record(step: Step, source: Trial) -> Trial | None:
     if (video := video_of(step)) and video.outcome:
         if problem := video.outcome["problem"]:
             raise BadInput.at("", problem)
+        step.reason = ""
         return source
     try:
         recordings.ask_for_missing(run, [policy])
-        step.reason = ""
+        step.reason = "A worker records it in the time that training leaves idle."
     except Conflict as obstacle:
         step.reason = str(obstacle)
     return None

@@ -3,11 +3,11 @@
 import math
 from bisect import bisect_right
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from triga.webapp.studies import spaces
 from triga.webapp.studies.spaces import Range, Space
@@ -37,11 +37,15 @@ class Population(Section):
     replace: Number = Field(0.25, gt=0, le=0.5, description="The share that gives way after each round.")
 
 
+def _duration(text: str) -> str:
+    if not read_seconds(text):
+        raise ValueError("Must be more than no time")
+    return text
+
+
 class Budget(Section):
     steps: Whole | None = Field(None, ge=1, description="Of all trials together.")
-    time: (
-        Annotated[float, BeforeValidator(lambda it: it if isinstance(it, float) else read_seconds(str(it)))] | None
-    ) = None
+    time: Annotated[str, AfterValidator(_duration)] | None = None
 
 
 class Stage(NamedTuple):
@@ -113,6 +117,15 @@ def full_path(name: str) -> str:
     return name if name.partition(".")[0] in Spec.model_fields else f"hyperparameters.{name}"
 
 
+def flattened(given: dict[str, Any], sections: Collection[str]) -> dict[str, Any]:
+    """{hyperparameters: {gamma: 0.9}} names one setting, as a dotted path does. An empty section stays whole."""
+    flat: dict[str, Any] = {}
+    for name, value in given.items():
+        is_section = name in sections and isinstance(value, dict) and value
+        flat |= {f"{name}.{key}": each for key, each in value.items()} if is_section else {name: value}
+    return flat
+
+
 def is_in_a_checkpoint(path: str) -> bool:
     return path.startswith("hyperparameters.") and path.split(".")[1] in _IN_A_CHECKPOINT
 
@@ -124,17 +137,21 @@ def resolved(sweep: Sweep, spec: Spec, algorithms: Collection[str]) -> Sweep:
     if sweep.pbt and sweep.method != "pbt":
         raise BadInput.at("pbt", f"This is for method: pbt, and the method is {sweep.method}.")
     search: dict[str, Any] = {}
-    for name, axis in sweep.search.items():
+    for name, axis in flattened(sweep.search, _MAY_VARY).items():
         with within(f"search.{name}"[:200]):
             if (path := full_path(name)) in search:
                 raise BadInput.at("", "This setting is given twice.")
             search[path] = _checked_axis(path, axis, sweep, spec, algorithms)
     population = sweep.pbt or (Population() if sweep.method == "pbt" else None)
     sweep = _changed(sweep, search=search, seeds=len(spec.seeds), pbt=population and population.model_dump())
-    if len(halts := sweep.halts(spec.steps)) > 1 and min(
-        b - a for a, b in zip([0, *halts], halts, strict=False)
-    ) < spec.hyperparameters.get("n_envs", 1):
-        raise BadInput.at("pbt.rounds" if sweep.pbt else "halving", f"{spec.steps:,} steps are too few to divide so.")
+    if len(halts := sweep.halts(spec.steps)) > 1 and halts[0] < (
+        learnt := _first_update(spec, sweep.space, algorithms)
+    ):
+        raise BadInput.at(
+            "pbt.rounds" if sweep.pbt else "halving",
+            f"Trials would be judged at step {halts[0]:,}, before the first update at {learnt:,}. Give it more steps, "
+            f"or fewer {'rounds' if sweep.pbt else 'rungs'}.",
+        )
     sweep = _changed(sweep, trials=(trials := _trials(sweep, spec.steps)))
     runs = sweep.search_stages(spec.steps)[0].runs * (sweep.pbt.rounds if sweep.pbt else 1)
     if trials > MAX_TRIALS or runs > MAX_RUNS:
@@ -146,6 +163,19 @@ def resolved(sweep: Sweep, spec: Spec, algorithms: Collection[str]) -> Sweep:
         raise BadInput.at("trials", "A population has at least 2.")
     # TPE learns only from trials that have ended.
     return _changed(sweep, parallel=sweep.parallel or (max(4, trials // 4) if sweep.method == "tpe" else None))
+
+
+def _first_update(spec: Spec, space: Space, algorithms: Collection[str]) -> int:
+    """The step by which every trial has learnt something. Only a worker knows a plug-in's."""
+    if spec.algorithm not in ALGORITHMS:
+        return 1
+    document, specs = spec.model_dump(), [spec]
+    for path, axis in space.items():
+        for number in range(len(axis)) if isinstance(axis, list) else [axis.tidy(axis.high)]:
+            with suppress(BadInput):
+                settings = spaces.settings_of({path: axis}, {path: number}, document)
+                specs.append(parse_spec(spaces.with_settings(document, settings), algorithms))
+    return int(max(it.hyperparameters.get("learning_starts", 0) + it.settings.steps_per_round for it in specs))
 
 
 def _changed(sweep: Sweep, **changes: Any) -> Sweep:
@@ -161,6 +191,8 @@ def _trials(sweep: Sweep, steps: int) -> int:
         wanted = size
     else:
         most = min(MAX_TRIALS, MAX_RUNS // (sweep.seeds or 1))
+        if not sweep.pbt and all(isinstance(axis, list) for axis in sweep.space.values()):
+            most, usual = (min(it, spaces.grid_size(sweep.space)) for it in (most, usual))
         wanted = sweep.trials or (most if budget.steps and not sweep.pbt else usual)
     if not budget.steps or wanted > MAX_TRIALS:
         return wanted

@@ -8,10 +8,11 @@ import numpy as np
 from django.utils import timezone
 
 from triga.webapp.experiments.models import Experiment, Run
-from triga.webapp.experiments.states import ENDINGS
+from triga.webapp.experiments.states import ACTIVE
 from triga.webapp.pool import selectors
 from triga.webapp.studies import samplers, spaces, trials
 from triga.webapp.studies.models import Status, Step, Trial
+from triga.workers.amounts import read_seconds
 from triga.workers.problems import BadInput
 
 _MOST_NEW = 16  # trials in one pass, which holds the database
@@ -26,7 +27,7 @@ def advance(step: Step, lanes: int) -> Trial | None:
             return _confirm(step, step.winner)
         searched = list(step.trials.all())
         running, scored = ([it for it in searched if test(it)] for test in (_is_running, lambda it: it.scores))
-        limit = step.sweep.budget.time
+        limit = read_seconds(step.sweep.budget.time) if step.sweep.budget.time else 0
         if is_late := bool(
             limit and scored and step.started and timezone.now() > step.started + timedelta(seconds=limit)
         ):
@@ -36,7 +37,7 @@ def advance(step: Step, lanes: int) -> Trial | None:
             if not scored and len(searched) - len(running) >= _FAILURES_AT_THE_START:
                 trials.stop(running, "The trials before it had all failed.")
                 raise _failure(searched)
-            _draw_more(step, searched, len(running), lanes)
+            _draw_more(step, searched, lanes)
             return None
         elif running:
             return None
@@ -58,13 +59,18 @@ def _is_running(trial: Trial) -> bool:
 
 
 def _spec(step: Step, draw: spaces.Draw) -> dict[str, Any]:
-    return spaces.with_settings(step.spec, spaces.settings_of(step.sweep.space, draw, step.spec))
+    """In the search, only the evaluations by which a trial is judged are of use."""
+    sparing = {} if step.winner or step.spec["evaluation"]["every"] else {"evaluation.every": 0}
+    return spaces.with_settings(step.spec, spaces.settings_of(step.sweep.space, draw, step.spec) | sparing)
 
 
-def _draw_more(step: Step, searched: list[Trial], running: int, lanes: int) -> None:
+def _draw_more(step: Step, searched: list[Trial], lanes: int) -> None:
     """Only as they are needed, so that each is drawn with all that is known."""
     sweep = step.sweep
-    free = lanes - Run.objects.filter(experiment__trial__step=step).exclude(state__in=ENDINGS).count()
+    active = list(
+        Run.objects.filter(experiment__trial__step=step, state__in=ACTIVE).values_list("experiment", flat=True)
+    )
+    free, running = lanes - len(active), len(set(active))
     left = (sweep.trials or 0) - len(searched), (sweep.parallel or _MOST_NEW + running) - running
     if (count := min(_MOST_NEW, *left, -(-free // (sweep.seeds or 1)))) > 0:
         hosts = selectors.pool_view()

@@ -80,8 +80,11 @@ def go_on(trial: Trial, halt_at: int | None) -> None:
     trial.save()
 
 
-def settle(step: Step) -> None:
-    """For the trials whose runs have all ended. One seed that fails is the trial's failure, not a seed fewer."""
+def settle(step: Step) -> int:
+    """For the trials whose runs have all ended. One seed that fails is the trial's failure, not a seed fewer.
+
+    Returns how many runs are paused.
+    """
     running, runs = list(step.trials.filter(state=Status.RUNNING)), defaultdict(list)
     fields = ("experiment", "seed", "state", "reason", "eval_mean", "halt_mean")
     for run in Run.objects.filter(experiment__trial__in=running).only(*fields):
@@ -101,6 +104,7 @@ def settle(step: Step) -> None:
             trial.scores = [*trial.scores, fmean(trial.returns)]
             trial.state = Status.FINISHED if all(run.state == State.FINISHED for run in own) else Status.WAITING
         trial.save()
+    return sum(run.state == State.PAUSED for own in runs.values() for run in own)
 
 
 def stop(stopped: Iterable[Trial], reason: str) -> None:
