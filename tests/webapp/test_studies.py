@@ -423,7 +423,7 @@ def test_paused_trials_hold_up_no_others_and_the_sweep_says_what_it_waits_for(la
     )
     assert "while runs are paused: 4" in reports.of_sweep(study.steps.get()).reason
     for run in Run.objects.filter(state="paused"):
-        browser.post(f"/api/v1/runs/{run.pk}/resume")
+        browser.post(f"/api/v1/runs/{run.pk}/resume", {}, "application/json")
     assert (lab.finish(study).reason, len(lab.claims)) == ("", 6)
 
 
@@ -433,3 +433,9 @@ def test_to_continue_adds_to_the_steps_that_were_really_taken():
         {"spec": {"env": "E", "algorithm": "ppo", "steps": 5000}, "steps": steps}, []
     )
     assert more.spec.steps == 6144 + 1000
+
+
+def test_the_shipped_studies_are_admitted(lab):
+    for name in ("sweep", "pipeline"):
+        document = read_yaml((harness.ROOT / f"examples/studies/{name}.yaml").read_bytes())
+        assert lab.launch(name == "sweep", **document).name == document["name"]
