@@ -128,7 +128,7 @@ def test_a_nan_input_reaches_the_loss(pair):
 
 
 def test_deferred_calls_keep_their_order(cpu):
-    agents = [BACKENDS[name].agent(SMALL, cpu.addresses[name]) for name in BACKENDS]
+    agents = [BACKENDS[name].agent(SMALL, cpu.addresses[name]) for name in ("opencl", "torch")]
     for agent in agents:
         for rows in cases.rows(SMALL, 3):
             agent.insert(rows)

@@ -35,7 +35,7 @@ def store(envelopes_by_host: Mapping[int, Sequence[Envelope]]) -> dict[int, News
             by_attempt[host, envelope.attempt].append(envelope)
     current = Attempt.objects.select_for_update(of=["self"]).filter(ended=None, claimed__isnull=False)
     attempts = current.filter(pk__in={number for _, number in by_attempt}).select_related("device", "run")
-    run_fields = [f"run__{name}" for name in (*_PROGRESS, "state", "reason", "steps_wanted")]
+    run_fields = [f"run__{name}" for name in (*_PROGRESS, "state", "reason", "steps_wanted", "is_brief")]
 
     news: dict[int, News] = {}
     points: dict[int, list[Points]] = {}
@@ -91,7 +91,7 @@ def _start(run: Run, started: Started) -> bool:
     """Whether it starts from before points that are already stored."""
     now, rewound = timezone.now(), storage.discard_after(run.pk, started.step)
     storage.note_restart(run.pk, started.step)
-    if started.step < run.step:  # or else this attempt's own files may have come first
+    if started.step < run.step or not run.is_brief:  # a brief run's own files come before its events
         artifacts.discard_after(run.pk, started.step)
     run.sparkline = [pair for pair in run.sparkline if pair[0] <= started.step]
     run.step = started.step

@@ -2,6 +2,7 @@
 
 import asyncio
 from bisect import bisect_right
+from contextlib import suppress
 from typing import Any
 
 from channels.db import database_sync_to_async
@@ -51,15 +52,16 @@ class RunConsumer(AsyncJsonWebsocketConsumer):  # type: ignore[misc]
     async def _tick(self) -> None:
         """Redis can lose a broadcast, the last one included. The database cannot."""
         due = 0
-        while True:
-            await asyncio.sleep(TICK_SECONDS)
-            async with self._lock:
-                run = await database_sync_to_async(self._look)()
-                if run is None or self._cursor < due:  # news that was on its way a whole tick ago
-                    await self._send_snapshot()
-                else:
-                    await self.send_json({"kind": "tick", **live.status(run)})
-                due = run.cursor if run else 0
+        with suppress(OSError):  # the page went in the middle of a tick
+            while True:
+                await asyncio.sleep(TICK_SECONDS)
+                async with self._lock:
+                    run = await database_sync_to_async(self._look)()
+                    if run is None or self._cursor < due:  # news that was on its way a whole tick ago
+                        await self._send_snapshot()
+                    else:
+                        await self.send_json({"kind": "tick", **live.status(run)})
+                    due = run.cursor if run else 0
 
     async def _send_snapshot(self) -> None:
         self._cursor, self._last_line = 0, 0
