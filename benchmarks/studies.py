@@ -14,7 +14,7 @@ from benchmarks import common
 from tests import harness
 from triga.client import Client
 
-FAST, SLOW, ROUNDS = 0.001, 0.003, 2  # seconds in a step
+FAST, SLOW = 0.001, 0.003  # seconds in a step
 _SPEC = {"env": "Slowed-v0", "algorithm": "dqn", "steps": 2000, "evaluation": {"every": 0}}
 _STEPS = {
     "tune": {"do": "sweep", "search": {"learning_rate": [1e-4, 1e-3, 1e-2]}, "method": "grid", "confirm": 0},
@@ -45,7 +45,7 @@ def pipeline() -> bool:
             print(
                 f"  Measuring both and compiling, once: {_seconds(_ended(client, 'pipeline', warm_up), 'ended'):.0f} s"
             )
-            for scheduler in ROUNDS * list(times):
+            for scheduler in times:
                 found = _ended(client, "pipeline", {"spec": _SPEC, "steps": _STEPS, "scheduler": scheduler})
                 times[scheduler].append(took := _seconds(found, "ended"))
                 if scheduler == "worl":
