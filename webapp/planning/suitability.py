@@ -126,7 +126,7 @@ class Finder:
         refusals = [board_obstacle(device, need, is_asked=backend == "fpga") for _, device in seats]
         if not (seats := [seat for seat, refusal in zip(seats, refusals, strict=True) if not refusal]):
             return Problem("backend", refusals[0])
-        seats = [seat for seat in seats if not _is_emulator(seat[1])] or seats
+        seats = [seat for seat in seats if not seat[1].is_emulator] or seats
 
         usable = [seat for seat in seats if not seat[1].obstacle] or seats
         # One step a launch suits a CPU better than an accelerator, and the kernel better than torch.
@@ -152,13 +152,9 @@ def one_copy(devices: frozenset[int]) -> frozenset[int]:
 
 def board_obstacle(device: DeviceView, need: Need, is_asked: bool) -> str:
     """Nothing for a device that is no board. `is_asked` says that the spec asks for an FPGA."""
-    if _is_emulator(device) and not is_asked:
+    if device.is_emulator and not is_asked:
         return f"{device.name} is an emulator, which only a spec that asks for backend: fpga gets."
     return f"On {device.name}: {obstacle}" if device.board and (obstacle := device.board.obstacle(need)) else ""
-
-
-def _is_emulator(device: DeviceView) -> bool:
-    return bool(device.board and device.board.is_emulator)
 
 
 def no_code_from(project: str | None) -> str:

@@ -63,6 +63,10 @@ class DeviceView(NamedTuple):
     memory_of_others: int = 0
     board: Inventory | None = None  # an FPGA's
 
+    @property
+    def is_emulator(self) -> bool:
+        return bool(self.board and self.board.is_emulator)
+
 
 class Offer(NamedTuple):
     """What a host's software has."""

@@ -84,10 +84,11 @@ def _close_stage(step: Step, is_late: bool) -> None:
         alive = [it for it in ranked if it.scores and it.merit[0] and it.experiment_id] * is_late
     if not alive:
         raise _failure(ranked)
-    if is_late or step.stage + 1 == (count := len(sweep.search_stages(step.spec["steps"]))):
+    count = len(sweep.search_stages(step.spec["steps"]))
+    if is_late or step.stage + 1 == count:
         _set_aside([it for it in alive[1:] if it.state == Status.WAITING], Status.PRUNED)
         step.winner = alive[0]
-        step.stage = min(len(sweep.search_stages(step.spec["steps"])), len(step.stages) - 1)
+        step.stage = min(count, len(step.stages) - 1)
         return
     step.stage += 1
     assert step.stage < count

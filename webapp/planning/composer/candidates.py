@@ -25,8 +25,8 @@ class Candidates:
     def find(self, role: str, pin: Pin) -> list[Spot]:
         if (role, pin) not in self._found:
             spots = [spot for site in self._pinned(role, pin) if _is_open(site) for spot in self._on(site, role)]
-            if any(it.site.device.board and not it.site.device.board.is_emulator for it in spots):
-                spots = [it for it in spots if not (it.site.device.board and it.site.device.board.is_emulator)]
+            if any(it.site.device.board and not it.site.device.is_emulator for it in spots):
+                spots = [it for it in spots if not it.site.device.is_emulator]
             cost, need = self.cost_of(role), self._workload.need_of(role)
             self._found[role, pin] = sorted(spots, key=lambda it: (cost(it), it.site.delay(need)))
         return self._found[role, pin]
