@@ -1,17 +1,13 @@
-"""Django's settings. What varies comes from installation.py."""
+"""Django's settings. What differs between installations is in deployment.py."""
 
 import warnings
 from importlib.resources import files
-from typing import Any
 
-from triga.webapp.installation import Installation
+from triga.webapp.settings.deployment import *  # noqa: F403
+from triga.webapp.settings.deployment import INSTALLATION
 
-INSTALLATION = Installation.from_environment()
 _PACKAGE = files("triga")
 
-SECRET_KEY = INSTALLATION.secret("secret-key")
-# Off loopback the machine's names cannot be known, and no link that the server makes leaves the response.
-ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]"] if INSTALLATION.on_loopback_only else ["*"]
 ROOT_URLCONF = "triga.webapp.urls"
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 TIME_ZONE = "UTC"
@@ -56,28 +52,6 @@ TEMPLATES = [
     }
 ]
 
-_SQLITE: dict[str, Any] = {
-    "ENGINE": "django.db.backends.sqlite3",
-    "NAME": INSTALLATION.folder("database") / "triga.sqlite3",
-    "OPTIONS": {
-        # Without IMMEDIATE, a transaction that reads and then writes fails at once when another has written.
-        "transaction_mode": "IMMEDIATE",
-        "timeout": 20,
-        "init_command": "PRAGMA journal_mode=DELETE"
-        if INSTALLATION.is_on_network_file_system()
-        else "PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL; PRAGMA journal_size_limit=16777216",
-    },
-}
-DATABASES = {"default": _SQLITE}
-
-# The core layer drops bursts in silence, and closes idle sockets.
-CHANNEL_LAYERS = {
-    "default": {
-        "BACKEND": "channels_redis.pubsub.RedisPubSubChannelLayer",
-        "CONFIG": {"hosts": [INSTALLATION.redis_url]},
-    }
-}
-
 AUTH_USER_MODEL = "accounts.User"
 AUTH_PASSWORD_VALIDATORS = [
     {"NAME": f"django.contrib.auth.password_validation.{name}Validator"} for name in ("MinimumLength", "CommonPassword")
@@ -88,7 +62,6 @@ LOGIN_REDIRECT_URL = "home"
 SESSION_COOKIE_NAME = f"triga_session_{INSTALLATION.port}"
 CSRF_COOKIE_NAME = "triga_csrf"
 
-MEDIA_ROOT = INSTALLATION.folder("artifacts")
 STATIC_URL = "/static/"
 STATICFILES_DIRS = [str(_PACKAGE / "static")]
 WHITENOISE_USE_FINDERS = True
