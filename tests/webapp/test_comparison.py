@@ -119,3 +119,11 @@ def test_only_finished_runs_are_timed_to_a_return_and_unequal_budgets_are_named(
     assert (found["contenders"][0]["reach"]["steps"], found["caution"]) == (200, "")
     other.runs.update(step=10**6)
     assert "to 1,000,000 steps" in compare(experiment, other)["caution"]
+
+
+def test_curves_from_the_emulator_are_marked(finished, browser):
+    real, emulated = finished(1, 2, name="real"), finished(3, 4, name="mock")
+    emulated.runs.filter(seed=1).update(emulated=True)
+    context = browser.get("/compare/", {"experiment": [real.pk, emulated.pk]}).context
+    for curves in (context["profiles"]["curves"], context["board"]["groups"].values()):
+        assert [curve["label"] for curve in curves] == ["real", "mock (FPGA emulator)"]

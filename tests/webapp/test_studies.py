@@ -107,6 +107,15 @@ def test_a_grid_tries_each_point_and_confirms_the_winner_on_fresh_seeds(lab, bro
     assert (page.count("<polyline"), page.count('id="trial-'), "Planned beside actual" in page) == (6, 6, True)
 
 
+def test_the_notice_of_an_end_has_the_id_that_the_api_takes(lab, browser, monkeypatch):
+    facts = {}
+    monkeypatch.setattr("triga.webapp.notices.endings.note", lambda *given: facts.update(given[-1]))
+    pipeline = lab.finish(lab.launch(is_sweep=False, steps={"a": {"do": "train"}, "b": {"do": "train"}}))
+    sweep = lab.finish(study := lab.launch(search=RATE, trials=2, confirm=0))
+    assert (facts["pipeline"], facts["sweep"]) == (pipeline.id, sweep.id)
+    assert browser.get(f"/api/v1/sweeps/{facts['sweep']}").json()["name"] == study.name
+
+
 def test_tpe_closes_in_finds_what_matters_and_survives_a_restart(lab):
     study = lab.launch(
         search=RATE | {"tau": {"low": 0.1, "high": 1}, "batch_size": {"low": 8, "high": 64}},

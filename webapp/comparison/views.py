@@ -96,7 +96,7 @@ def _page(
         "has_too_few": any(
             each.has_too_few and each.scored + each.under_way < analysis.TOO_FEW for each in found.contenders
         ),
-        "profiles": _profiles(found),
+        "profiles": _profiles(found, runs),
         "groupings": list(dict.fromkeys([EXPERIMENT, "name", "algorithm", SETTINGS, *found.differences])),
     }
     if "HX-Request" in request.headers:
@@ -122,13 +122,14 @@ def _rows(found: Comparison) -> list[dict[str, Any]]:
     ]
 
 
-def _profiles(found: Comparison) -> dict[str, Any]:
+def _mark(runs: list[Run], experiments: list[int]) -> str:
+    """For a curve that pools those experiments."""
+    return max(run.mark for run in runs if run.experiment_id in experiments)
+
+
+def _profiles(found: Comparison, runs: list[Run]) -> dict[str, Any]:
     curves = [
-        {
-            "label": each.label + " (FPGA emulator)" * each.emulated,
-            "colour": place % _COLOURS,
-            **each.profile.model_dump(),
-        }
+        {"label": each.label + _mark(runs, each.experiments), "colour": place % _COLOURS, **each.profile.model_dump()}
         for place, each in enumerate(found.contenders)
         if each.profile
     ]
@@ -138,14 +139,12 @@ def _profiles(found: Comparison) -> dict[str, Any]:
 def _board(found: Comparison, runs: list[Run]) -> dict[str, Any]:
     """What static/js/charts/board.js starts from."""
     names = {run.experiment_id: run.experiment.name for run in runs}
-    groups = {
-        number: {"label": each.label if len(own) == 1 else f"{names[number]} #{number}", "colour": place % _COLOURS}
-        for place, each in enumerate(found.contenders)
-        for own in [[number for number in each.experiments if number in names]]
-        for number in own
-    }
-    for number in {run.experiment_id for run in runs if run.emulated}:
-        groups[number]["label"] = f"{groups[number]['label']} (FPGA emulator)"
+    groups = {}
+    for place, contender in enumerate(found.contenders):
+        own = [number for number in contender.experiments if number in names]
+        for number in own:
+            label = contender.label if len(own) == 1 else f"{names[number]} #{number}"
+            groups[number] = {"label": label + _mark(runs, [number]), "colour": place % _COLOURS}
     return {
         "query": "&".join(f"experiment={number}" for number in groups),
         "groups": groups,

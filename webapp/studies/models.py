@@ -52,7 +52,12 @@ class Study(models.Model):
         return self.name
 
     def get_absolute_url(self) -> str:
-        return reverse("sweep", args=[self.steps.all()[0].pk]) if self.is_sweep else reverse("pipeline", args=[self.pk])
+        return reverse(self.kind, args=[self.number])
+
+    @property
+    def number(self) -> int:
+        """In the pages and the API. A sweep goes by its step's, as those inside pipelines do."""
+        return self.steps.all()[0].pk if self.is_sweep else self.pk
 
     @property
     def kind(self) -> str:

@@ -34,10 +34,8 @@ def advance(study: Study, lanes: Callable[[Step], int]) -> list[Step]:
         if _version(step) != before:
             step.save(update_fields=_CHANGING)
     if not any(step.state == Status.RUNNING for step in steps.values()):
-        end(
-            study,
-            next((state for state in SETBACKS if any(it.state == state for it in steps.values())), Status.FINISHED),
-        )
+        states = {step.state for step in steps.values()}
+        end(study, next((state for state in SETBACKS if state in states), Status.FINISHED))
     return list(steps.values())
 
 
@@ -45,26 +43,19 @@ def end(study: Study, state: Status) -> None:
     study.state, study.ended = state, timezone.now()
     study.save(update_fields=["state", "ended"])
     if last := Experiment.objects.filter(trial__step__study=study).first():
-        facts = {study.kind: int(study.get_absolute_url().split("/")[-2]), "name": study.name, "status": state}
-        endings.note(
-            last,
-            f"{study.kind}.ended",
-            f"The {study.kind} {study} has ended: {state}.",
-            study.get_absolute_url(),
-            facts,
-        )
+        facts = {study.kind: study.number, "name": study.name, "status": state}
+        text = f"The {study.kind} {study} has ended: {state}."
+        endings.note(last, f"{study.kind}.ended", text, study.get_absolute_url(), facts)
 
 
 def held_back(steps: list[Step]) -> dict[str, str]:
     """For each step that cannot begin, the one that failed or was stopped before it."""
     causes: dict[str, str] = {}
     for step in steps:
-        if (
-            cause := step.name
-            if step.state in SETBACKS
-            else next((causes[it] for it in step.needs if it in causes), "")
-        ):
-            causes[step.name] = cause
+        if step.state in SETBACKS:
+            causes[step.name] = step.name
+        elif inherited := [causes[it] for it in step.needs if it in causes]:
+            causes[step.name] = inherited[0]
     return {name: cause for name, cause in causes.items() if name != cause}
 
 
