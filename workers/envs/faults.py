@@ -1,5 +1,7 @@
 """What an environment can get wrong."""
 
+import signal
+
 OLD_INTERFACE = (
     "It seems to use the old Gym interface. reset must become reset(self, *, seed=None, options=None) and return "
     "(observation, info), and step must return five values: (observation, reward, terminated, truncated, info)."
@@ -18,3 +20,11 @@ class EnvironmentFault(Exception):
 
 def describe_exception(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}".rstrip(": .") + "."
+
+
+def describe_exit(status: int) -> str:
+    """It completes "Its process ..."."""
+    if status >= 0:
+        return f"exited with status {status}"
+    names = {each.value: each.name for each in signal.Signals}  # most real-time signals have none
+    return f"was killed by {names.get(-status, f'signal {-status}')}"

@@ -18,7 +18,7 @@ import numpy as np
 from triga.kernels.interfaces import Floats
 from triga.workers.envs import actions, loading
 from triga.workers.envs.adapter import Environment, Recipe
-from triga.workers.envs.faults import EnvironmentFault
+from triga.workers.envs.faults import EnvironmentFault, describe_exit
 from triga.workers.envs.info import InfoMeans
 from triga.workers.envs.vector import Episode, LocalVector, Rules, local_vector
 from triga.workers.problems import BadInput
@@ -80,8 +80,7 @@ class ProcessVector:
                 raise fault
             _read_into(connection, self.rows[share], self.observations[share])
         except (EOFError, OSError):
-            status = process.wait()
-            how = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
+            how = describe_exit(process.wait())
             raise EnvironmentFault(f"A process that steps the environment {self._id} {how}.", False) from None
         self.infos.merge(news["infos"], news["overflowed"])
         return [Episode(*episode) for episode in news["episodes"]]

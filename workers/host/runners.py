@@ -1,6 +1,7 @@
 """The worker's side of its runners. One is kept started, so that a launch is instant."""
 
 import contextlib
+import io
 import os
 import queue
 import signal
@@ -11,6 +12,7 @@ import time
 from collections import deque
 from collections.abc import Iterator, Mapping
 
+from triga.workers.envs.faults import describe_exit
 from triga.workers.host import confinement
 from triga.workers.host.messages import ANSWER, Answer, LastAnswer, Request, Stop, spends_runner
 from triga.workers.protocol import Log
@@ -23,8 +25,7 @@ _MOST_WAITING_ANSWERS = 10_000
 
 class RunnerDied(Exception):
     def __init__(self, status: int, output: str, timed_out: bool) -> None:
-        how = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
-        super().__init__("gave no answer in time, and was killed" if timed_out else how)
+        super().__init__("gave no answer in time, and was killed" if timed_out else describe_exit(status))
         self.status = status
         self.output = output
         self.timed_out = timed_out
@@ -122,9 +123,10 @@ class Runner:
 
     def _read_output(self) -> None:
         assert self.process.stdout
-        with self.process.stdout as output:
+        # A progress bar's carriage returns do not end its line.
+        with io.TextIOWrapper(self.process.stdout, "utf-8", errors="replace", newline="\n") as output:
             while line := output.readline(_LONGEST_LINE):
-                text = line.decode(errors="replace").rstrip()
+                text = line.rstrip()
                 self._last_output.append(text)
                 self._lines += 1
                 if self._lines <= _MOST_OUTPUT_LINES:
