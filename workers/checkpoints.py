@@ -90,13 +90,14 @@ def discard_policies_after(folder: Path, step: int) -> None:
 def load(path: Path) -> Snapshot:
     try:
         with safe_open(path, framework="numpy") as file:
-            header = file.metadata() or {}
+            if "triga" not in (header := file.metadata() or {}):
+                raise Damaged(f"{path.name} holds weights that Triga did not save.")
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         facts = json.loads(header["triga"])
-        version = facts.pop("format")
-    except (SafetensorError, OSError, KeyError, ValueError) as error:
+        is_newer = (version := facts.pop("format")) > FORMAT
+    except (SafetensorError, OSError, KeyError, ValueError, TypeError, AttributeError) as error:
         raise Damaged(f"{path.name} cannot be read ({error}).") from None
-    if version > FORMAT:
+    if is_newer:
         raise BadInput.at("", f"{path} has format {version}, from a newer Triga. This one reads up to {FORMAT}.")
     if header.get("crc32") != _checksum(arrays, header["triga"]):
         raise Damaged(f"{path.name} does not match its checksum.")

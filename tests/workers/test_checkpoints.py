@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+import torch
+from safetensors.torch import save_file
 
 from triga.workers import checkpoints
 from triga.workers.problems import BadInput
@@ -45,3 +47,12 @@ def test_a_newer_format_is_refused_and_not_taken_for_damage(tmp_path):
     checkpoints.save(tmp_path / "a", checkpoints.Snapshot({}, {"format": 2}))
     with pytest.raises(BadInput, match="newer Triga"):
         checkpoints.load(tmp_path / "a")
+
+
+@pytest.mark.parametrize(
+    ("metadata", "message"), [(None, "weights that Triga did not save"), ({"triga": '{"format": 1}'}, "cannot be read")]
+)
+def test_another_librarys_weights_are_refused_whatever_their_type(tmp_path, metadata, message):
+    save_file({"weight": torch.ones(2, dtype=torch.bfloat16)}, tmp_path / "a", metadata)
+    with pytest.raises(BadInput, match=message):
+        checkpoints.load_weights(tmp_path / "a", "path")
