@@ -82,6 +82,15 @@ def test_a_wrong_bitstream_is_not_offered_and_says_why(shelf, monkeypatch, chang
     assert problem in boards.inventory("", "emulator").obstacle(Need(("dqn",)))
 
 
+def test_a_manifest_that_an_editor_saved_again_is_read_and_one_that_is_not_text_is_named(shelf, monkeypatch):
+    monkeypatch.setenv("TRIGA_FPGA_DIR", str(shelf))
+    (path,) = shelf.glob("*.json")
+    path.write_text(path.read_text(), encoding="utf-8-sig")
+    assert [it.name for it in bitstreams.listed("emulator")[0]] == [path.stem]
+    path.write_bytes(b"{\xff}")
+    assert "Its manifest is not valid JSON" in bitstreams.listed("emulator")[1][0]
+
+
 def test_a_busy_board_is_a_named_failure_and_is_free_when_its_holder_dies(shelf, address):
     code = f"from triga.workers.fpga.boards import *; hold({address!r}, Need()); print(flush=True); input()"
     variables = os.environ | {"TRIGA_FPGA_DIR": str(shelf)}

@@ -1,6 +1,7 @@
 """The folder of bitstreams, each with its manifest beside it."""
 
 import hashlib
+import json
 import os
 import re
 from functools import lru_cache
@@ -103,13 +104,15 @@ def _digest(path: Path, size: int, changed: int) -> str:
 
 def _manifest(name: str, board: str) -> Manifest:
     try:
-        with (folder() / f"{name}.json").open(encoding="utf-8-sig") as file:
-            manifest = Manifest.model_validate_json(file.read(_MOST_MANIFEST_BYTES))
+        with (folder() / f"{name}.json").open("rb") as file:
+            manifest = Manifest.model_validate(json.loads(file.read(_MOST_MANIFEST_BYTES)))
     except ValidationError as error:
         first = error.errors()[0]
         raise BadBitstream(f"Its manifest is faulty. {': '.join([*map(str, first['loc']), first['msg']])}.") from None
-    except (OSError, UnicodeError) as error:
-        raise BadBitstream(f"Its manifest cannot be read: {getattr(error, 'strerror', 'it is not UTF-8')}.") from None
+    except (ValueError, RecursionError) as error:
+        raise BadBitstream(f"Its manifest is not valid JSON: {error}.") from None
+    except OSError as error:
+        raise BadBitstream(f"Its manifest cannot be read: {error.strerror}.") from None
     if manifest.board != board:
         raise BadBitstream(f"It is for the board {manifest.board}.")
     if manifest.source_hash != source_hash():
