@@ -2,11 +2,9 @@
 
 import contextlib
 import math
-import subprocess
-import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from statistics import median
 
@@ -21,21 +19,11 @@ from triga.workers.backends import BACKENDS, Backend
 from triga.workers.envs.faults import describe_exception
 from triga.workers.envs.vector import Vector
 from triga.workers.fpga import boards
-from triga.workers.host import power, timing
+from triga.workers.host import power, rival
 from triga.workers.links import gauge, parcels, shared_memory
 from triga.workers.links.exchange import Exchange
 from triga.workers.links.parcels import Parcel
-from triga.workers.protocol import (
-    BackendName,
-    Costs,
-    Device,
-    LinkSpeed,
-    Primitives,
-    Profile,
-    ProfileRequest,
-    Wiring,
-    new_secret,
-)
+from triga.workers.protocol import Costs, Device, LinkSpeed, Primitives, Profile, ProfileRequest, Wiring, new_secret
 from triga.workers.roles import pacing, setting
 from triga.workers.roles.lead.learning import learning_config
 from triga.workers.roles.parts import actor, replay
@@ -138,7 +126,7 @@ class _Bench:
         speedups = self._speedups(backend, address, rows, alone.learn_with_replay or 0)
         if self._device.board:  # it is never shared
             return Costs(alone=alone, shared=alone, watts=watts)
-        with _company(self._device):
+        with rival.learning_on(self._device):
             # On a CPU the two may take turns on a core, which the composer counts by itself.
             shared = measure(time.process_time if self._device.kind == "cpu" else time.perf_counter)
         return Costs(alone=alone, shared=_split_like(alone, shared), speedups=speedups, watts=watts)
@@ -268,21 +256,6 @@ class _Bench:
         return speedups
 
 
-@contextlib.contextmanager
-def _company(device: Device) -> Iterator[None]:
-    """Another process that learns on the same device, until its input closes."""
-    command = [sys.executable, "-P", "-m", __name__, *min(device.addresses.items())]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as other:
-        assert other.stdin
-        assert other.stdout
-        if "learning\n" not in other.stdout:
-            raise RuntimeError("a second learner could not start on the device")
-        try:
-            yield
-        finally:
-            other.stdin.close()
-
-
 def _with_small_replay(config: Config) -> Config:
     if not isinstance(config, OffPolicyConfig):
         return config
@@ -315,19 +288,3 @@ def _shared_memory() -> LinkSpeed | None:
             speed = gauge.measure(near, endpoint)
         echo.join()
     return speed
-
-
-def _keep_company(backend: BackendName, address: str) -> None:
-    config = timing.config_of("dqn", *timing.SHAPES[0])
-    learner = _filled(
-        BACKENDS[backend].agent(config, address), np.zeros((config.capacity, config.row_size), np.float32)
-    )
-    (waiter := threading.Thread(target=sys.stdin.read)).start()
-    print("learning", flush=True)
-    while waiter.is_alive():
-        learner.learn(learner.updates_at_once, 0)
-        learner.finish()
-
-
-if __name__ == "__main__":
-    _keep_company("opencl" if sys.argv[1] == "opencl" else "torch", sys.argv[2])
