@@ -1,23 +1,42 @@
-"""Triga runs reinforcement-learning experiments on a pool of devices."""
+"""Triga runs reinforcement-learning experiments on a pool of devices.
+
+The public API is `__all__`, here and in `triga.extend`. Every other module may change.
+"""
 
 import importlib
 import os
 from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from triga.client import Client as Client
-    from triga.workers.policy import Policy
-
 __version__ = "0.1.0"
+__all__ = ["BadInput", "Client", "LoggedRun", "Policy", "Unreachable", "__version__", "load"]
+
+# Each is imported when it is asked for, so that a runner loads no HTTP client, and the server no Gymnasium.
+_MODULES = {
+    "BadInput": "triga.workers.problems",
+    "Client": "triga.client",
+    "LoggedRun": "triga.logged_run",
+    "Policy": "triga.workers.policy",
+    "Unreachable": "triga.workers.problems",
+}
+
+if TYPE_CHECKING:
+    from triga.client import Client
+    from triga.logged_run import LoggedRun
+    from triga.workers.policy import Policy
+    from triga.workers.problems import BadInput, Unreachable
+else:  # or a type checker would accept any misspelt name
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(_MODULES[name]), name)
 
 
-def __getattr__(name: str) -> object:
-    if name == "Client":  # only when asked for, so that every runner need not load it
-        return importlib.import_module("triga.client").Client
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+def __dir__() -> list[str]:
+    return __all__
 
 
 def load(path: str | os.PathLike[str]) -> "Policy":
-    """The policy in a downloaded file, a checkpoint, or a folder of `triga train`."""
-    policy: Policy = importlib.import_module("triga.workers.policy").load(path)  # the server never loads Gymnasium
+    """The policy in a downloaded file, a checkpoint, or a folder of `triga train`. Raises BadInput."""
+    policy: Policy = importlib.import_module(_MODULES["Policy"]).load(path)
     return policy
