@@ -6,6 +6,7 @@ import gymnasium
 import pytest
 
 from tests import environments
+from tests.kernels.conftest import _compile_here  # noqa: F401
 from tests.workers.roles.threaded import ThreadedParts
 from triga.workers import checkpoints
 from triga.workers.protocol import Ended, Job, Log, Points, Started
