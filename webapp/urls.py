@@ -10,12 +10,14 @@ from triga.webapp.comparison import views as comparison
 from triga.webapp.experiments import import_views, launch_views, list_views
 from triga.webapp.experiments import views as experiments
 from triga.webapp.metrics.consumers import RunConsumer
+from triga.webapp.monitoring import views as monitoring
 from triga.webapp.pool import views as pool
 from triga.webapp.studies import views as studies
 
 urlpatterns = [
     path("", experiments.home, name="home"),
     path("healthz", health.healthz),
+    path("metrics", monitoring.metrics),
     path("sign-in/", accounts.SignIn.as_view(), name="sign-in"),
     path("sign-out/", LogoutView.as_view(), name="sign-out"),
     path("welcome/<str:token>/", accounts.welcome, name="welcome"),
