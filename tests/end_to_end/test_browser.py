@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 
 import triga
 from tests import harness
+from tests.browsing import faultless
 from triga.workers import checkpoints
 
 CURVE = '[data-metric="rollout/ep_rew_mean"]'
@@ -24,13 +25,10 @@ def pool(cpu, tmp_path_factory, plugin_folder):
 
 @pytest.fixture
 def page(pool):
-    with harness.chromium() as browser:
-        page, errors = browser.new_page(), []
-        page.on("pageerror", errors.append)
+    with harness.chromium() as browser, faultless(browser.new_page()) as page:
         page.on("dialog", lambda dialog: dialog.accept())
         pool.sign_in(page)
         yield page
-        assert errors == []
 
 
 def drawn_points(page):
@@ -63,7 +61,9 @@ def test_from_the_printed_link_to_a_learnt_policy(page, pool):
     pool.hurry_videos(run)
     expect(page.locator("#videos figure").last).to_contain_text(re.compile(r"Final policy.*Return \d+ in \d+ steps"))
     page.locator("#videos video[src]").last.evaluate("video => video.play()")
-    page.wait_for_function("[...document.querySelectorAll('video')].some(it => it.currentTime > 0.2 && it.videoWidth)")
+    page.wait_for_function(
+        "() => [...document.querySelectorAll('video')].some(it => it.currentTime > 0.2 && it.videoWidth)"
+    )
 
     with page.expect_download() as download:
         page.get_by_role("link", name="Final policy as safetensors").click()
@@ -200,6 +200,18 @@ def test_a_role_is_pinned_on_the_launch_page_and_the_run_page_draws_it_live(page
     page.click("#stop")
     expect(page.locator("#state")).to_have_text("stopped")
     expect(page.locator("#files")).to_contain_text("Checkpoint")
+
+
+def test_a_large_websocket_message_closes_the_socket(page, pool):
+    run = pool.post("logged-runs", name="quiet").json()["id"]
+    send = """(address) => new Promise((resolve) => {
+        const socket = new WebSocket(address);
+        socket.onopen = () => socket.send("x".repeat(4097));
+        socket.onclose = ({ code }) => resolve(code);
+        setTimeout(resolve, 30_000, "still open");
+    })"""
+    assert page.evaluate(send, f"ws://127.0.0.1:{pool.port}/ws/runs/{run}/") == 1009
+    pool.post(f"logged-runs/{run}/end")
 
 
 def test_the_client_and_the_commands_launch_log_list_follow_stop_and_export(page, pool, tmp_path):

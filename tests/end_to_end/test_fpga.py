@@ -4,6 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests import harness
+from tests.browsing import faultless
 from triga.workers.fpga import emulator
 
 pytestmark = pytest.mark.skipif(bool(emulator.obstacle()), reason=emulator.obstacle())
@@ -19,8 +20,8 @@ def pool(cpu, tmp_path_factory):
 
 
 def test_runs_take_turns_on_the_board_and_every_page_says_that_it_is_an_emulator(pool):
-    with harness.chromium() as browser:
-        pool.sign_in(page := browser.new_page())
+    with harness.chromium() as browser, faultless(browser.new_page()) as page:
+        pool.sign_in(page)
         page.goto(f"{pool.url}/launch/")
         page.get_by_role("button", name="YAML").click()
         page.fill("[name=yaml]", "{env: CartPole-v1, algorithm: a3c, steps: 800, seeds: [1, 2], backend: fpga}")

@@ -6,6 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests import harness
+from tests.browsing import faultless
 from triga.client import Client
 
 SPEC = {"env": "CartPole-v1", "algorithm": "dqn", "steps": 2700, "hyperparameters": {"learning_rate": "lin_1e-3"}}
@@ -27,8 +28,8 @@ def launch_in(page, pool, document):
 
 
 def test_a_sweep_survives_the_controllers_death_and_its_halted_winner_is_the_run_it_would_have_been(pool):
-    with harness.chromium() as browser:
-        pool.sign_in(page := browser.new_page())
+    with harness.chromium() as browser, faultless(browser.new_page()) as page:
+        pool.sign_in(page)
         launch_in(page, pool, {"spec": SPEC, "search": SEARCH, "trials": 5000})
         expect(page.get_by_role("alert")).to_contain_text("This sweep has 5,000 trials")
         expect(page.locator("[name=yaml]")).to_contain_text("5000")

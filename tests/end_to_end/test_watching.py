@@ -10,6 +10,7 @@ from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
 from tests import harness
+from tests.browsing import faultless
 
 RETURN = "rollout/ep_rew_mean"
 CURVE = f'[data-metric="{RETURN}"]'
@@ -36,10 +37,10 @@ def signed_in(pool):
 def page(signed_in):
     page = signed_in.new_page()
     page.errors = []
-    page.on("pageerror", lambda error: page.errors.append(error))
     page.on("console", lambda message: message.type == "error" and page.errors.append(message.text))
-    yield page
-    page.close()
+    with faultless(page):
+        yield page
+        page.close()
     assert page.errors == []
 
 
@@ -152,7 +153,7 @@ def test_the_browser_tells_when_an_experiment_ends(page, pool):
     page.click("#notify")
     expect(page.locator("#notify")).to_have_attribute("aria-pressed", "true")
     Script(pool, "after").end()
-    page.wait_for_function("told.length")
+    page.wait_for_function("() => told.length")
     page.click("#notify")
     assert page.evaluate("told") == ["after has ended: finished."]
 

@@ -10,7 +10,7 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_GET, require_http_methods, require_POST
 
-from triga.webapp.accounts import access, audit, projects, services
+from triga.webapp.accounts import access, audit, lockouts, projects, services
 from triga.webapp.accounts.forms import PersonForm, ProjectForm, RoleForm
 from triga.webapp.accounts.models import Role, User
 from triga.webapp.accounts.views import welcome_link
@@ -26,6 +26,10 @@ _ENTRIES_PER_PAGE = 100
 @require_http_methods(["GET", "POST"])
 def people(request: HttpRequest) -> HttpResponse:
     access.require_operator(operator := user_of(request))
+    if "lift" in request.POST:
+        with showing_refusals(request):
+            lockouts.lift(request.POST.get("lift", ""), operator)
+        return redirect("people")
     form = PersonForm(request.POST or None, initial={"project": access.projects_of(operator).order_by("pk").first()})
     if form.is_valid():
         with transaction.atomic():
@@ -35,7 +39,9 @@ def people(request: HttpRequest) -> HttpResponse:
         return redirect("people")
     listed = list(User.objects.prefetch_related("memberships__project").order_by("username"))
     links = [welcome_link(request, person) for person in listed]
-    return _page(request, "people", form, people=list(zip(listed, links, strict=True)))
+    return _page(
+        request, "people", form, people=list(zip(listed, links, strict=True)), locks=lockouts.in_force(operator)
+    )
 
 
 @require_POST

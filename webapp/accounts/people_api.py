@@ -7,7 +7,7 @@ from django.shortcuts import get_object_or_404
 from ninja import Field, Router, Schema, Status
 from ninja.pagination import paginate
 
-from triga.webapp.accounts import access, services
+from triga.webapp.accounts import access, lockouts, services
 from triga.webapp.accounts.forms import PersonForm, require_valid
 from triga.webapp.accounts.models import Role, User
 from triga.webapp.accounts.views import welcome_link
@@ -29,6 +29,12 @@ class PersonOut(Schema):
     @staticmethod
     def resolve_welcome_link(person: User, context: Any) -> str:
         return welcome_link(context["request"], person) if context["request"].auth.is_superuser else ""
+
+
+class LockOut(Schema):
+    address: str
+    username: str | None = Field(description="null where it holds every name.")
+    until: datetime
 
 
 class TokenOut(Schema):
@@ -62,6 +68,18 @@ def change_person(
     access.require_operator(request.auth)
     services.change_user(person := get_object_or_404(User, pk=pk), request.auth, action)
     return person
+
+
+@router.get("sign-in-locks", response=list[LockOut])
+def list_locks(request: Any) -> Any:
+    """The addresses that have sent too many wrong passwords."""
+    return [lock._asdict() for lock in lockouts.in_force(request.auth)]
+
+
+@router.delete("sign-in-locks/{address}", response={204: None})
+def lift_locks(request: Any, address: str) -> Any:
+    lockouts.lift(address, request.auth)
+    return Status(204, None)
 
 
 @router.get("me", response=PersonOut)

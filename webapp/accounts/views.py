@@ -5,7 +5,6 @@ from typing import Any
 from django.contrib import messages
 from django.contrib.auth import login, update_session_auth_hash
 from django.contrib.auth.decorators import login_not_required
-from django.contrib.auth.forms import PasswordChangeForm
 from django.contrib.auth.views import LoginView
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
@@ -14,13 +13,14 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_http_methods
 
 from triga.webapp.accounts import audit, services
-from triga.webapp.accounts.forms import WelcomeForm
+from triga.webapp.accounts.forms import PasswordForm, WelcomeForm
 from triga.webapp.accounts.models import User
 from triga.webapp.pages import showing_refusals, user_of
 
 
 class SignIn(LoginView):
     template_name = "accounts/sign_in.html"
+    http_method_names = ["get", "head", "post"]
 
     def get_context_data(self, **context: Any) -> dict[str, Any]:
         return super().get_context_data(awaiting_admin=services.welcome_token() is not None, **context)
@@ -31,6 +31,7 @@ class SignIn(LoginView):
 
 
 @login_not_required
+@require_http_methods(["GET", "POST"])
 def welcome(request: HttpRequest, token: str) -> HttpResponse:
     user = services.user_to_welcome(token)
     if user is None:
@@ -39,7 +40,7 @@ def welcome(request: HttpRequest, token: str) -> HttpResponse:
     form = WelcomeForm(request.POST or None, instance=user)
     form.fields["username"].disabled = not is_first
     if form.is_valid():
-        login(request, form.save())
+        login(request, form.save(), "django.contrib.auth.backends.ModelBackend")
         audit.record(user, "chose a password")
         return redirect("home")
     return render(request, "accounts/welcome.html", {"form": form, "is_first": is_first})
@@ -49,8 +50,7 @@ def welcome(request: HttpRequest, token: str) -> HttpResponse:
 @require_http_methods(["GET", "POST"])
 def account(request: HttpRequest) -> HttpResponse:
     user, posted, secret = user_of(request), request.POST, None
-    form = PasswordChangeForm(user, posted if "old_password" in posted else None)
-    form.fields["old_password"].widget.attrs.pop("autofocus")
+    form = PasswordForm(request)
     if form.is_valid():
         update_session_auth_hash(request, form.save())
         audit.record(user, "changed their password")

@@ -1,7 +1,10 @@
 """Django's settings. What differs between installations is in deployment.py."""
 
 import warnings
+from datetime import timedelta
 from importlib.resources import files
+
+from csp.constants import NONE, SELF
 
 from triga.webapp.settings.deployment import *  # noqa: F403
 from triga.webapp.settings.deployment import INSTALLATION
@@ -19,6 +22,7 @@ INSTALLED_APPS = [
     "django.contrib.sessions",
     "django.contrib.messages",
     "django.contrib.staticfiles",
+    "axes",
     "ninja",  # for its copy of Swagger UI
     "triga.webapp.accounts",
     "triga.webapp.pool",
@@ -29,6 +33,7 @@ INSTALLED_APPS = [
 ]
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
+    "csp.middleware.CSPMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
@@ -37,6 +42,7 @@ MIDDLEWARE = [
     "triga.webapp.accounts.middleware.SignInRequired",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
+    "axes.middleware.AxesMiddleware",
 ]
 TEMPLATES = [
     {
@@ -62,6 +68,35 @@ LOGIN_REDIRECT_URL = "home"
 SESSION_COOKIE_NAME = f"triga_session_{INSTALLATION.port}"
 CSRF_COOKIE_NAME = "triga_csrf"
 
+# The limits on wrong passwords are in accounts/lockouts.py.
+AUTHENTICATION_BACKENDS = ["axes.backends.AxesStandaloneBackend", "django.contrib.auth.backends.ModelBackend"]
+AXES_HANDLER = "triga.webapp.accounts.lockouts.Handler"
+AXES_CLIENT_IP_CALLABLE = "triga.webapp.accounts.lockouts.address_of"
+AXES_LOCKOUT_CALLABLE = "triga.webapp.accounts.lockouts.refusal"
+AXES_COOLOFF_TIME = timedelta(minutes=15)
+AXES_LOCK_OUT_AT_FAILURE = False  # the handler decides
+AXES_RESET_ON_SUCCESS = True
+AXES_LOCKOUT_PARAMETERS = [["username", "ip_address"]]  # what a right password resets
+AXES_SENSITIVE_PARAMETERS = ["old_password", "new_password1", "new_password2"]  # Axes stores the rest of a form
+AXES_DISABLE_ACCESS_LOG = True  # the audit log has each sign-in
+
+CONTENT_SECURITY_POLICY = {
+    "DIRECTIVES": {
+        "default-src": [NONE],
+        "script-src": [SELF],
+        "style-src": [SELF],
+        "img-src": [SELF, "blob:", "data:"],  # a chart on its way to a PNG, and Swagger UI's icons
+        "media-src": [SELF, "blob:"],
+        "connect-src": [SELF],  # with websockets
+        "form-action": [SELF],
+        "base-uri": [NONE],
+        "frame-ancestors": [NONE],
+    }
+}
+# The limits on a body's bytes are in allowances.py.
+DATA_UPLOAD_MAX_NUMBER_FIELDS = 1000
+DATA_UPLOAD_MAX_NUMBER_FILES = 100
+
 STATIC_URL = "/static/"
 STATICFILES_DIRS = [str(_PACKAGE / "static")]
 WHITENOISE_USE_FINDERS = True
@@ -71,5 +106,8 @@ warnings.filterwarnings("ignore", "StreamingHttpResponse must consume synchronou
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
-    "loggers": {"django": {"handlers": [], "level": "ERROR"}},  # to the root handler, which each service sets up
+    "loggers": {
+        "django": {"handlers": [], "level": "ERROR"},  # to the root handler, which each service sets up
+        "axes": {"level": "ERROR"},  # it would call every try a failure, since each is counted first
+    },
 }

@@ -1,0 +1,128 @@
+"""The limit on guessing passwords. django-axes keeps the count, in the database, which every web process shares."""
+
+import ipaddress
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+from axes.handlers.database import AxesDatabaseHandler
+from axes.helpers import get_client_username
+from axes.models import AccessAttempt
+from django.conf import settings
+from django.db import transaction
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.utils import timezone
+
+from triga.webapp.accounts import access, audit
+from triga.webapp.accounts.models import User
+from triga.workers.problems import BadInput, shorten
+
+TRIES_AT_A_NAME, TRIES_FROM_AN_ADDRESS = 5, 30
+_UNKNOWN_ADDRESS = "::"
+
+
+class Lock(NamedTuple):
+    address: str
+    username: str | None  # None holds every name
+    until: datetime
+
+
+class Handler(AxesDatabaseHandler):
+    """Axes has one limit, and counts a try after it has failed, by when a burst of them has all been let through.
+
+    So here each is counted before its password is checked, and is forgiven if that was right.
+    """
+
+    def is_locked(self, request: Any, credentials: dict[str, Any] | None = None) -> bool:
+        if lock := _lock_on(request, credentials):
+            request.lock = lock
+        else:
+            super().user_login_failed(None, credentials or {}, request)
+            request.lock = _lock_on(request, credentials, spare=1)  # others may have been counted meanwhile
+        return request.lock is not None
+
+    def user_login_failed(self, sender: Any, credentials: dict[str, Any], request: Any = None, **more: Any) -> None:
+        if not request.lock and (lock := _lock_on(request, credentials)):
+            request.lock = lock
+            audit.record(audit.SYSTEM, f"stopped sign-ins from {lock.address} as {_shown(lock.username)}")
+        request.axes_locked_out = request.lock is not None
+
+
+def address_of(request: HttpRequest) -> str:
+    """Never from a header. Whoever has one IPv6 address has its whole /64, so those count as one."""
+    try:
+        address = ipaddress.ip_address(request.META.get("REMOTE_ADDR", "").partition("%")[0])
+    except ValueError:
+        return _UNKNOWN_ADDRESS
+    if isinstance(address, ipaddress.IPv4Address) or address.is_loopback:
+        return str(address)
+    return str(address.ipv4_mapped or ipaddress.ip_network((address, 64), strict=False).network_address)
+
+
+def refusal(request: Any, *_: Any) -> HttpResponse:
+    seconds = max(1, math.ceil((request.lock.until - timezone.now()).total_seconds()))
+    context = {"lock": request.lock, "minutes": math.ceil(seconds / 60)}
+    response = render(request, "accounts/locked.html", context, status=429)
+    response["Retry-After"] = seconds
+    return response
+
+
+def forgive(request: HttpRequest, user: User) -> None:
+    """For a right password that signs nobody in."""
+    AccessAttempt.objects.filter(username=user.username, ip_address=address_of(request)).delete()
+
+
+def in_force(by: User) -> list[Lock]:
+    access.require_operator(by)
+    tries = defaultdict(list)
+    for each in _recent():
+        tries[each.ip_address].append(each)
+    return [
+        lock._replace(username=lock.username and _shown(lock.username))
+        for address, own in tries.items()
+        for lock in _locks(address, own)
+    ]
+
+
+@transaction.atomic
+def lift(address: str, by: User) -> None:
+    """For every name."""
+    access.require_operator(by)
+    if address not in set(_recent().values_list("ip_address", flat=True)):
+        raise BadInput.at("address", f"No wrong password is counted against {shorten(address)}.")
+    AccessAttempt.objects.filter(ip_address=address).delete()
+    audit.record(by, f"allowed sign-ins from {address} again")
+
+
+def _recent() -> QuerySet[Any]:
+    """Newest first. A row is the tries of one browser at one name, which lapse together."""
+    rows: QuerySet[Any] = AccessAttempt.objects.filter(attempt_time__gt=timezone.now() - settings.AXES_COOLOFF_TIME)
+    return rows.defer("get_data", "post_data").order_by("-attempt_time")
+
+
+def _lock_on(request: HttpRequest, credentials: dict[str, Any] | None, spare: int = 0) -> Lock | None:
+    address, name = address_of(request), get_client_username(request, credentials)
+    locks = _locks(address, list(_recent().filter(ip_address=address)), spare)
+    return max((it for it in locks if it.username in (None, name)), key=lambda it: it.until, default=None)
+
+
+def _locks(address: str, tries: Sequence[Any], spare: int = 0) -> Iterator[Lock]:
+    """Each lasts until so many tries have lapsed that the rest are under its limit."""
+    for name in (None, *dict.fromkeys(each.username for each in tries)):
+        own = [each for each in tries if name in (None, each.username)]
+        limit = spare + (TRIES_FROM_AN_ADDRESS if name is None else TRIES_AT_A_NAME)
+        totals = accumulate(each.failures_since_start for each in own)
+        if last := next((each for each, total in zip(own, totals, strict=True) if total >= limit), None):
+            yield Lock(address, name, last.attempt_time + settings.AXES_COOLOFF_TIME)
+
+
+def _shown(username: str | None) -> str:
+    """What is not a user's name may be a password, typed in the wrong field."""
+    if username is None:
+        return "anyone"
+    return username if User.objects.filter(username=username).exists() else "an unknown name"
