@@ -1,6 +1,7 @@
 """The REST API, under /api/v1/."""
 
-from django.core.exceptions import PermissionDenied
+from django.conf import settings
+from django.core.exceptions import PermissionDenied, TooManyFieldsSent, TooManyFilesSent
 from django.http import HttpRequest, HttpResponse
 from ninja import NinjaAPI
 
@@ -46,6 +47,14 @@ api.add_router("worker", worker_api.router, tags=["workers"])
 def bad_input(request: HttpRequest, error: BadInput) -> HttpResponse:
     problems = [problem._asdict() for problem in error.problems]
     return api.create_response(request, {"detail": str(error), "problems": problems}, status=422)
+
+
+@api.exception_handler(TooManyFieldsSent)
+@api.exception_handler(TooManyFilesSent)
+def too_many_parts(request: HttpRequest, error: Exception) -> HttpResponse:
+    fields, files = settings.DATA_UPLOAD_MAX_NUMBER_FIELDS, settings.DATA_UPLOAD_MAX_NUMBER_FILES
+    detail = f"A request can have up to {fields:,} fields and {files} files."
+    return api.create_response(request, {"detail": detail}, status=400)
 
 
 @api.exception_handler(PermissionDenied)

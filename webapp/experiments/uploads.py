@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import IO, Annotated, Any, Literal
 
 from django.db import transaction
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 from pydantic import Field
 
@@ -101,9 +101,13 @@ def finish(run: Run, result: Result, user: User) -> None:
     Transition.objects.create(run=run, state=run.state, reason=f"Uploaded by {user}.")
 
 
+def under_way_from(user: User) -> QuerySet[Run]:
+    own = Run.objects.filter(experiment__owner=user, experiment__project__in=access.projects_of(user, Role.MEMBER))
+    return own.filter(reason=_UNDER_WAY).exclude(origin="")
+
+
 def _under_way(run: Run, user: User) -> Run:
     access.require_role(user, run.experiment.project, Role.MEMBER)
-    run = Run.objects.get(pk=run.pk)
-    if not (run.origin and run.reason == _UNDER_WAY and run.experiment.owner_id == user.pk):
+    if not (current := under_way_from(user).filter(pk=run.pk).first()):
         raise Conflict("This is not a run that you are uploading.")
-    return run
+    return current
