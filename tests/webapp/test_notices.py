@@ -1,18 +1,36 @@
+import contextlib
 import hashlib
 import hmac
 import json
+import socket
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 
+import psutil
 import pytest
 from django.utils import timezone
 
-from triga.webapp.accounts.models import Role
-from triga.webapp.notices import courier
+from triga.webapp.accounts.models import AuditEntry, Role
+from triga.webapp.notices import addresses, courier
 from triga.webapp.notices.models import Delivery
 from triga.workers.protocol import Ended
 
 ROUTE = "/api/v1/projects/default/webhook"
+
+
+@pytest.fixture(autouse=True)
+def names(monkeypatch):
+    """What each name resolves to, in turn. No question leaves the machine."""
+    answers, resolve = {}, socket.getaddrinfo
+
+    def look_up(name, port, family=0, type=0, *more):  # noqa: A002
+        found = answers[name].pop(0) if name in answers else ["127.0.0.1" if name == "localhost" else name]
+        return [each for address in found for each in resolve(address, port, family, type, 0, socket.AI_NUMERICHOST)]
+
+    monkeypatch.setattr(socket, "getaddrinfo", look_up)
+    return answers
 
 
 @pytest.fixture
@@ -21,11 +39,17 @@ def receiver():
         def do_POST(self):
             server.received.append((self.headers, self.rfile.read(int(self.headers["Content-Length"]))))
             self.send_response(server.statuses.pop(0) if server.statuses else 204)
+            with contextlib.suppress(OSError):
+                for _ in range(server.drips):
+                    self.send_header("Wait", "more")
+                    self.flush_headers()
+                    time.sleep(0.05)
             self.send_header("Location", f"{server.url}/elsewhere")
             self.end_headers()
 
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         server.url, server.received, server.statuses = f"http://localhost:{server.server_port}/hook", [], []
+        server.drips = 0
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()
@@ -95,6 +119,8 @@ def test_only_an_operator_lets_it_reach_the_servers_own_network(browser, person,
     boss, member = (person(name, "default", role).browser for name, role in (("bob", Role.ADMIN), ("ada", Role.MEMBER)))
     assert aim(boss, receiver.url, may_be_local=True).status_code == aim(member, receiver.url).status_code == 403
     aim(browser, f"{receiver.url}/allowed", may_be_local=True)
+    assert AuditEntry.objects.first().action.endswith("at localhost, which may be on the server's own network")
+    assert aim(boss, receiver.url, may_be_local=True).status_code == 403  # the leave is for that very address
     page = f"/projects/{boss.get('/projects/').context['rows'][0][0].pk}/"
     assert receiver.url not in member.get(page).text + member.get(ROUTE).text
     boss.post(f"{page}webhook/", {"url": receiver.url, "may_be_local": "on"})
@@ -112,17 +138,59 @@ def test_only_an_operator_lets_it_reach_the_servers_own_network(browser, person,
         assert aim(boss, bad).status_code == 422, bad
 
 
-def test_what_counts_as_public():
-    """Nothing is sent to these."""
-    local = (
-        "127.0.0.1",
-        "10.1.2.3",
-        "169.254.0.9",
-        "100.64.0.1",
-        "0.0.0.0",
-        "::1",
-        "fe80::1",
-        "::ffff:10.0.0.1",
-        "64:ff9b::a00:1",
-    )
-    assert ([each for each in local if courier.is_public(each)], courier.is_public("1.2.3.4")) == ([], True)
+def result_of_a_trial(browser, deliver, url, **more):
+    aim(browser, url, **more)
+    browser.post(f"{ROUTE}/trial")
+    deliver()
+    return browser.get(ROUTE).json()["last_result"]
+
+
+def test_no_spelling_of_a_local_address_gets_through(browser, receiver, deliver, names):
+    names["inner.invalid"] = [["127.0.0.1"]]
+    for host in ("2130706433", "0x7f.1", "127.1", "[::ffff:127.0.0.1]", "[::ffff:7f00:1]", "a.b@inner.invalid"):
+        result = result_of_a_trial(browser, deliver, f"http://{host}:{receiver.server_port}/")
+        assert result.endswith("An operator can allow it."), host
+    assert receiver.received == []
+
+
+def test_a_name_is_resolved_once_and_each_of_its_addresses_is_checked(browser, receiver, deliver, names, monkeypatch):
+    """Both addresses are the receiver's, and one of them plays a public one."""
+    public, local = "127.0.0.1", "::ffff:127.0.0.1"
+    monkeypatch.setattr(courier, "is_public", public.__eq__)
+    names["fickle.invalid"] = [[public], [public, local]]
+    url = f"http://fickle.invalid:{receiver.server_port}/"
+    assert result_of_a_trial(browser, deliver, url).endswith("Delivered.")
+    assert len(names["fickle.invalid"]) == 1
+    assert result_of_a_trial(browser, deliver, url).endswith("An operator can allow it.")
+    assert [headers["Host"] for headers, _ in receiver.received] == [f"fickle.invalid:{receiver.server_port}"]
+
+
+def test_a_receiver_that_drips_its_answer_is_cut_off(browser, receiver, deliver, monkeypatch):
+    monkeypatch.setattr(courier, "_SECONDS", 0.3)
+    receiver.drips = 100
+    assert "could not be reached" in result_of_a_trial(browser, deliver, receiver.url, may_be_local=True)
+
+
+def test_a_name_makes_no_mention_link_or_second_line_in_a_chat(browser, host, launch, receiver, deliver):
+    aim(browser, receiver.url, may_be_local=True)
+    host.report(host.take(launch(name="@all\n# ![a](b) <@c>")).pk, 2, Ended(state="finished"))
+    deliver()
+    text = json.loads(receiver.received[0][1])["text"].replace("\N{ZERO WIDTH SPACE}", "|")
+    assert text == "@|all # ![a]|(b) &lt;@|c&gt; has ended: finished."
+
+
+def test_what_counts_as_public(monkeypatch):
+    """These are only sorted. Nothing is sent to them."""
+    interface = [
+        SimpleNamespace(family=socket.AF_INET, address="1.2.3.4", netmask="255.255.255.0"),
+        SimpleNamespace(family=socket.AF_INET6, address="2a00:1:2:3::4", netmask=":".join(["ffff"] * 8)),
+        SimpleNamespace(family=socket.AF_INET6, address="fe80::1%eth0", netmask=None),
+        SimpleNamespace(family=psutil.AF_LINK, address="02:00:00:00:00:01", netmask=None),
+    ]
+    monkeypatch.setattr(psutil, "net_if_addrs", lambda: {"eth0": interface})
+    private = ["127.0.0.1", "10.1.2.3", "169.254.0.9", "100.64.0.1", "0.0.0.0", "192.0.0.99", "224.0.1.1"]
+    private += ["::", "::1", "fe80::1%eth0", "fec0::1", "fd00::1"]
+    wrapped = ["::ffff:10.0.0.1", "::10.0.0.1", "64:ff9b::a00:1", "64:ff9b:1::1", "2002:a00:1::", "2001::a00:1"]
+    neighbours = ["1.2.3.4", "1.2.3.200", "::ffff:1.2.3.200", "2a00:1:2:3::99"]
+    public = ["1.2.4.4", "2a00:1:2:4::4"]
+    assert list(filter(addresses.is_public, private + wrapped + neighbours + public)) == public

@@ -2,17 +2,19 @@
 
 import hashlib
 import hmac
-import ipaddress
 import socket
 import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import timedelta
+from typing import Any
 
 import httpx
-import psutil
 from django.db import connection
 from django.utils import timezone
 
 from triga import __version__
+from triga.webapp.notices.addresses import is_public
 from triga.webapp.notices.models import Delivery, Webhook
 
 WAITS = [timedelta(seconds=each) for each in (30, 120, 600, 3600)]  # before each further try
@@ -67,20 +69,32 @@ def _post(webhook: Webhook, body: bytes) -> int:
         "User-Agent": f"Triga/{__version__}",
         "Triga-Signature": f"sha256={hmac.new(webhook.secret.encode(), body, hashlib.sha256).hexdigest()}",
     }
-    with httpx.Client(timeout=_SECONDS, trust_env=False, headers=headers) as client:
+    with httpx.Client(timeout=_SECONDS, trust_env=False, headers=headers) as client, _deadline() as trace:
+        extensions = {"sni_hostname": name, "trace": trace}
         while True:
             target = url.copy_with(host=addresses.pop(0))
             try:
-                with client.stream("POST", target, content=body, extensions={"sni_hostname": name}) as response:
+                with client.stream("POST", target, content=body, extensions=extensions) as response:
                     return response.status_code
             except httpx.ConnectError:
                 if not addresses:
                     raise
 
 
-def is_public(text: str) -> bool:
-    address = ipaddress.ip_address(text)
-    if isinstance(address, ipaddress.IPv6Address) and (inner := address.ipv4_mapped or address.sixtofour):
-        return is_public(str(inner))
-    own = {each.address for interface in psutil.net_if_addrs().values() for each in interface}
-    return address.is_global and not (address.is_multicast or address.is_reserved or str(address) in own)
+@contextmanager
+def _deadline() -> Iterator[Callable[[str, dict[str, Any]], None]]:
+    """A trace for httpx, whose own limit is on each read: a receiver could drip its answer, and hold a thread."""
+    with ExitStack() as stack:
+
+        def cut(connected: socket.socket) -> None:
+            with suppress(OSError):
+                connected.shutdown(socket.SHUT_RDWR)
+
+        def trace(event: str, facts: dict[str, Any]) -> None:
+            if event == "connection.connect_tcp.complete":
+                copy = stack.enter_context(facts["return_value"].get_extra_info("socket").dup())  # TLS takes the first
+                timer = threading.Timer(_SECONDS, cut, [copy])
+                stack.callback(timer.cancel)
+                timer.start()
+
+        yield trace

@@ -2,6 +2,7 @@
 
 import html
 import json
+import re
 import uuid
 from typing import Any
 
@@ -33,7 +34,8 @@ def set_url(project: Project, url: str, may_be_local: bool, server_url: str, use
         access.require_operator(user)
     facts = {"url": url, "may_be_local": may_be_local, "server_url": server_url[:300], "last_result": ""}
     Webhook.objects.update_or_create(project=project, defaults=facts)
-    audit.record(user, f"aimed the webhook of {project} at {host}", project)
+    leave = ", which may be on the server's own network" if may_be_local else ""
+    audit.record(user, f"aimed the webhook of {project} at {host}{leave}", project)
 
 
 def send_trial(project: Project, user: User) -> None:
@@ -46,13 +48,18 @@ def send_trial(project: Project, user: User) -> None:
 
 
 def post_later(webhook: Webhook, event: str, text: str, facts: dict[str, Any]) -> None:
-    """Chat services show `text`, and take angle brackets in it for links and mentions."""
     heading = {"format": FORMAT, "id": str(uuid.uuid4()), "event": event, "time": timezone.now().isoformat()}
-    body = heading | {"project": webhook.project.name, "text": html.escape(text, quote=False), **facts}
+    body = heading | {"project": webhook.project.name, "text": _for_chat(text), **facts}
     Delivery.objects.create(webhook=webhook, body=json.dumps(body))
     Delivery.objects.filter(
         pk__in=list(webhook.deliveries.order_by("-pk").values_list("pk", flat=True)[_MOST_WAITING:])
     ).delete()
+
+
+def _for_chat(text: str) -> str:
+    """One line with no mention, link or picture. Slack makes those of <...>, and Mattermost of @all and [...](...)."""
+    line = html.escape(re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", text), quote=False)
+    return re.sub(r"@(?=\w)|\](?=[(:])", "\\g<0>\N{ZERO WIDTH SPACE}", line)
 
 
 def _host_of(url: str) -> str:

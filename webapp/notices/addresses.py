@@ -1,0 +1,35 @@
+"""Which addresses a webhook may reach without an operator's leave."""
+
+import socket
+from collections.abc import Iterator
+from ipaddress import IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
+
+import psutil
+
+# Python calls these global, or did in a version that Triga supports.
+_NOT_PUBLIC = [
+    ip_network("192.0.0.0/24"),  # protocol assignments, among them a cloud's services
+    ip_network("192.88.99.0/24"),  # 6to4 relays
+    ip_network("168.63.129.16/32"),  # Azure's agent on each machine
+    ip_network("fec0::/10"),  # site-local
+]
+
+
+def is_public(text: str) -> bool:
+    """Of an address as the resolver gives it, which has undone spellings such as 0x7f.1."""
+    address = ip_address(text.partition("%")[0])
+    if isinstance(address, IPv6Address) and (inner := address.ipv4_mapped or address.sixtofour):
+        return is_public(str(inner))
+    if not address.is_global or address.is_multicast or address.is_reserved:
+        return False
+    return not any(address in network for network in (*_NOT_PUBLIC, *_own_networks()))
+
+
+def _own_networks() -> Iterator[IPv4Network | IPv6Network]:
+    """A university's machines often have global addresses, as do nearly all that speak IPv6."""
+    for interface in psutil.net_if_addrs().values():
+        for each in (it for it in interface if it.family in (socket.AF_INET, socket.AF_INET6)):
+            address = ip_address(each.address.partition("%")[0])
+            bits = int(ip_address(each.netmask)).bit_count() if each.netmask else address.max_prefixlen
+            # DHCPv6 gives a /128, though the neighbours share its /64.
+            yield ip_network((address, min(bits, 64)), strict=False)
