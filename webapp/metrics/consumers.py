@@ -7,6 +7,9 @@ from typing import Any
 
 from channels.db import database_sync_to_async
 from channels.generic.websocket import AsyncJsonWebsocketConsumer
+from django.contrib.sessions.models import Session
+from django.db.models import Exists
+from django.utils import timezone
 
 from triga.webapp.accounts.models import User
 from triga.webapp.experiments.models import Run
@@ -23,6 +26,10 @@ class RunConsumer(AsyncJsonWebsocketConsumer):  # type: ignore[misc]
     async def connect(self) -> None:
         self._run: int = self.scope["url_route"]["kwargs"]["pk"]
         self._lock = asyncio.Lock()
+        if not await database_sync_to_async(self._look)():  # so that no news of it is ever on its way to them
+            await self.accept()  # a refused handshake could not tell the page to reload
+            await self.close(DELETED)
+            return
         self.groups = [live.group(self._run)]  # Channels leaves these on disconnecting
         await self.channel_layer.group_add(self.groups[0], self.channel_name)
         await self.accept()
@@ -88,12 +95,16 @@ class RunConsumer(AsyncJsonWebsocketConsumer):  # type: ignore[misc]
         return [line for line in lines if line["id"] > self._last_line]
 
     def _look(self) -> Run | None:
-        """The user is read again each time, since their rights may have been taken away."""
-        live.watch(self._run)
-        known = self.scope["user"]
-        if user := User.objects.filter(pk=known.pk, password=known.password, is_active=True).first():
-            return runs_for(user).select_related(None).only("cursor", "state", "reason").filter(pk=self._run).first()
-        return None
+        """The user is read again each time, since they may have signed out, or lost their rights."""
+        known, session = self.scope["user"], self.scope.get("session")
+        users = User.objects.filter(pk=known.pk, password=known.password, is_active=True)
+        if session is not None:
+            users = users.filter(Exists(Session.objects.filter(pk=session.session_key, expire_date__gt=timezone.now())))
+        if not (user := users.first()):
+            return None
+        if run := runs_for(user).select_related(None).only("cursor", "state", "reason").filter(pk=self._run).first():
+            live.watch(self._run)
+        return run
 
     def _snapshot(self) -> dict[str, Any] | None:
         run = self._look()

@@ -37,10 +37,16 @@ class DeviceOut(Schema):
     labels: list[str]
     enabled: bool
     draining: bool
-    quarantine: str
+    quarantine: str = Field(description="Why it is set aside, if it is.")
     benchmark: dict[str, Any] | None
     reservations: int = Field(description="How many runs hold a part of it.")
     runs: list[int] = Field(description="Those that you may see.")
+
+    @staticmethod
+    def resolve_quarantine(device: Device, context: dict[str, Any]) -> str:
+        """The reason quotes a run, which may be any project's."""
+        is_hidden = device.quarantine and not context["request"].auth.is_superuser
+        return "An operator can see why." if is_hidden else device.quarantine
 
     @staticmethod
     def resolve_reservations(device: Any) -> int:
