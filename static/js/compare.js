@@ -4,6 +4,7 @@ import { Chart } from "./charts/chart.js";
 import { dataOf } from "./dom.js";
 import { short } from "./numbers.js";
 
+const BEFORE_A_FORMULA = /(^|[;\t\r\n])(?=[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20])/g; // as in metrics/exports.py
 const home = document.getElementById("profiles");
 let curves = [];
 let zoom = null;
@@ -18,7 +19,7 @@ const chart = new Chart("Share of runs above a score", {
 });
 
 function table() {
-  const text = (label) => `"${label.replace(/^[=+\-@\t\r]/, "'$&").replaceAll('"', '""')}"`; // never a formula
+  const text = (label) => `"${label.replace(BEFORE_A_FORMULA, "$&'").replaceAll('"', '""')}"`;
   const rows = curves.flatMap(({ label, x, y, low, high }) => x.map((score, at) => [text(label), score, y[at], low?.[at], high?.[at]]));
   return [["contender", "score", "share", "low", "high"], ...rows].join("\r\n");
 }

@@ -40,6 +40,11 @@ class Field:
     problem: str = ""
 
     @property
+    def options(self) -> list[tuple[str, str]]:
+        """A template would take a choice named "items" for the method."""
+        return list(self.choices.items())
+
+    @property
     def label(self) -> str:
         return self.path.rpartition(".")[2]
 

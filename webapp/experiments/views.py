@@ -61,6 +61,7 @@ def run(request: HttpRequest, pk: int) -> HttpResponse:
         "steps": shown.total_steps,
     }
     context |= {"board": board, "settings": write_yaml(shown.experiment.document)}
+    context["versions"] = shown.versions.items()  # a template would take a library named "items" for the method
     return render(request, "experiments/run.html", context)
 
 

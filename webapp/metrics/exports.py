@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import IO, Any, Literal
@@ -13,7 +14,8 @@ from triga.webapp.metrics import storage
 from triga.webapp.metrics.columns import Points
 
 Format = Literal["csv", "parquet", "tensorboard"]
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+# A spreadsheet may trim spaces, take full-width signs for plain ones, and begin a cell at a semicolon or a tab.
+_BEFORE_A_FORMULA = re.compile(r"""(?:^|(?<=[;\t\r\n]))(?=[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20])""")
 _ROWS_AT_ONCE = 10_000
 
 
@@ -69,7 +71,7 @@ def _csv_file(rows: Iterable[Sequence[Any]]) -> IO[bytes]:
 
 def _as_text(name: str) -> str:
     """So that no spreadsheet takes it for a formula."""
-    return f"'{name}" if name.startswith(_FORMULA_STARTS) else name
+    return _BEFORE_A_FORMULA.sub("'", name)
 
 
 def _each_series(run: int) -> Iterator[tuple[str, Points]]:
