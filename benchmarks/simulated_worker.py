@@ -43,7 +43,7 @@ class SimulatedWorker:
         )
         offer = {"plugins": Plugins(algorithms={"dqn": {}}), "environments": Environments(ids=["CartPole-v1"])}
         welcome = server.register(Catalogue(version="simulated", devices=[cpu], **offer), 60)
-        self._redis = redis.Redis.from_url(membership.redis_url(server, credentials, welcome))
+        self._redis = redis.Redis.from_url(membership.redis_url(server, credentials, welcome, Path()))
         self._queue, self._stream = protocol.command_queue(credentials.host), protocol.event_stream(credentials.host)
         self._spool = Spool(Path(":memory:"))
         self._attempts: list[int] = []

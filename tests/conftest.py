@@ -1,3 +1,4 @@
+import contextlib
 import os
 import subprocess
 import sys
@@ -7,7 +8,7 @@ import django
 import pytest
 from hypothesis import settings
 
-from tests import harness
+from tests import harness, servers
 from triga.webapp.installation import Installation
 from triga.workers.fpga import emulator
 from triga.workers.host import drivers
@@ -16,16 +17,27 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 # On import, because the conftest files below this one import models.
-_data_dir = tempfile.TemporaryDirectory(prefix="triga-tests-")
-Installation(_data_dir.name, redis_port=harness.free_port()).export()
-os.environ["TRIGA_FPGA_DIR"] = f"{_data_dir.name}/fpga"
+for name in harness.SERVER_VARIABLES & os.environ.keys():  # never a developer's own database or bucket
+    del os.environ[name]
+_stack = contextlib.ExitStack()
+if os.environ.get("TRIGA_TEST_DATABASE") == "postgresql":
+    os.environ["DATABASE_URL"] = _stack.enter_context(servers.PostgreSQL()).url()
+_data_dir = _stack.enter_context(tempfile.TemporaryDirectory(prefix="triga-tests-"))
+Installation(_data_dir, redis_port=harness.free_port()).export()
+os.environ["TRIGA_FPGA_DIR"] = f"{_data_dir}/fpga"
 django.setup()
 # A parallel worker that inherited it would load the settings before this file, and share this database and Redis.
 del os.environ["DJANGO_SETTINGS_MODULE"]
 
 
 def pytest_unconfigure():
-    _data_dir.cleanup()
+    _stack.close()
+
+
+@pytest.fixture(scope="session")
+def postgresql():
+    with servers.PostgreSQL() as server:
+        yield server
 
 
 @pytest.fixture(scope="session")

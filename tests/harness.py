@@ -21,6 +21,11 @@ ROOT = Path(__file__).parent.parent
 TRIGA = [sys.executable, "-P", "-m", "triga"]
 PASSWORD = "correct horse battery"
 ENDED = ("finished", "stopped", "failed", "lost")
+_SET_BY_ADMINISTRATORS = (
+    "DATA_DIR LISTEN PORT REDIS_PORT REDIS_LISTEN REDIS_HOST WEB_HOST WEB_PROCESSES PUBLIC_URL TRUSTED_PROXIES "
+    "ARTIFACTS_URL KEEP_CHECKPOINTS_DAYS LOCAL_JOIN_TOKEN"
+)
+SERVER_VARIABLES = {"DATABASE_URL", *(f"TRIGA_{name}" for name in _SET_BY_ADMINISTRATORS.split())}
 
 
 def free_port():
@@ -50,10 +55,8 @@ def wait_for(condition, seconds=60, what=None):
 
 def clean_environment(**variables):
     """As in a user's shell, without what this process has set for itself."""
-    own = re.compile(
-        r"DJANGO_SETTINGS_MODULE|OCL_ICD_VENDORS|POCL_(DEVICES|CPU_MAX_CU_COUNT)|TRIGA_(DATA_DIR|LISTEN|PORT|REDIS_PORT)"
-    )
-    return {name: value for name, value in os.environ.items() if not own.fullmatch(name)} | variables
+    own = {"DJANGO_SETTINGS_MODULE", "OCL_ICD_VENDORS", "POCL_DEVICES", "POCL_CPU_MAX_CU_COUNT", *SERVER_VARIABLES}
+    return {name: value for name, value in os.environ.items() if name not in own} | variables
 
 
 def triga(*arguments, command=TRIGA, cwd=None, **variables):
@@ -114,22 +117,26 @@ class Background:
 
 class Pool(Background):
     def __init__(self, folder, *flags, command=TRIGA, port=None, address="127.0.0.1", **variables):
-        self.data_dir = folder / "data"
+        self.data_dir, self._command, self.variables = folder / "data", command, variables
         self.port = port or free_port()
         self.url = f"http://{address}:{self.port}"
         arguments = ["up", "--port", self.port, "--data-dir", self.data_dir, "--listen", address, *flags]
         began = time.monotonic()
         super().__init__(folder / "up.log", *arguments, command=command, **variables)
         try:
-            self.link = self.wait_for_output(r"\n +(http://\S+)\n")[1]
+            self.link = self.wait_for_output(r"\n +(https?://\S+)\n")[1]
         except BaseException:
             self.stop()
             raise
         self.seconds_to_start = time.monotonic() - began
-        self.token = triga("token", "create", "--data-dir", self.data_dir, command=command).stdout.splitlines()[-1]
+        self.token = self.run("token", "create").stdout.splitlines()[-1]
         self.api = httpx.Client(
             base_url=f"{self.url}/api/v1/", headers={"Authorization": f"Bearer {self.token}"}, timeout=90
         )
+
+    def run(self, *arguments):
+        """A command, as its administrator would give it."""
+        return triga(*arguments, "--data-dir", self.data_dir, command=self._command, **self.variables)
 
     def get(self, route, **parameters):
         return self.api.get(route, params=parameters).raise_for_status().json()

@@ -13,6 +13,7 @@ from triga.workers import protocol
 from triga.workers.commands import celery_app
 
 WAKE_STREAM = "wake"
+CONTROLLER_PASSED = "controller-passed"  # when, by time.time()
 log = logging.getLogger(__name__)
 
 

@@ -1,20 +1,28 @@
 """The data folder, and the settings that the server's processes share through the environment."""
 
+import contextlib
 import os
+import re
 import secrets
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import quote
+from typing import Any, TypeVar
 
 import platformdirs
 import psutil
 from filelock import FileLock
 
-from triga.workers import files
+from triga.webapp import certificates
+from triga.workers import addresses, files
+from triga.workers.addresses import bracketed
+from triga.workers.problems import BadInput, shorten
 
 DEFAULT_PORT = 8400
 REDIS_PORT_OFFSET = 10_000
 LOOPBACK = "127.0.0.1"
+_LOOPBACKS = (LOOPBACK, "localhost", "::1")
+_Number = TypeVar("_Number", int, float)
 _NETWORK_FILE_SYSTEMS = (
     "nfs",
     "cifs",
@@ -34,9 +42,25 @@ def default_data_dir() -> Path:
     return Path(os.environ.get("TRIGA_DATA_DIR") or platformdirs.user_data_dir("triga"))
 
 
-def bracketed(host: str) -> str:
-    """A host as a URL writes it."""
-    return f"[{host}]" if ":" in host else host
+def _reaching(listener: str) -> str:
+    """How processes on this machine reach what listens there."""
+    return {"0.0.0.0": LOOPBACK, "::": "::1"}.get(listener, listener)
+
+
+def _number(variable: str, kind: Callable[[str], _Number], least: float, most: float) -> _Number | None:
+    if not (text := os.environ.get(variable)):
+        return None
+    with contextlib.suppress(ValueError):
+        if least <= (value := kind(text)) <= most:
+            return value
+    raise BadInput.at(variable, f"Must be a number from {least:,} to {most:,}. It is {shorten(text)}.")
+
+
+def _matching(variable: str, pattern: str, example: str) -> str:
+    """The value is not shown, since it may hold a password."""
+    if (text := os.environ.get(variable, "").strip()) and not re.fullmatch(pattern, text, re.ASCII):
+        raise BadInput.at(variable, f"Must be like {example}.")
+    return text
 
 
 @dataclass(frozen=True)
@@ -45,17 +69,38 @@ class Installation:
     listen: str = LOOPBACK
     port: int = DEFAULT_PORT
     redis_port: int = DEFAULT_PORT + REDIS_PORT_OFFSET
-    redis_host: str | None = None  # where Redis is on another machine than the web server
+    redis_listen: str | None = None  # where that is not `listen`
+    redis_host: str | None = None  # where the services find Redis, if not on their own machine
+    web_host: str | None = None  # the same, for the web server
+    web_processes: int = 1
+    public_url: str = ""  # of a proxy that ends TLS
+    trusted_proxies: str = "127.0.0.1,::1"
+    database_url: str = field(default="", repr=False)
+    artifacts_url: str = ""
+    keep_checkpoints_days: float | None = None
 
     @classmethod
     def from_environment(cls) -> "Installation":
-        return cls(
-            data_dir=default_data_dir().absolute(),
-            listen=os.environ.get("TRIGA_LISTEN", cls.listen),
-            port=int(os.environ.get("TRIGA_PORT", cls.port)),
-            redis_port=int(os.environ.get("TRIGA_REDIS_PORT", cls.redis_port)),
-            redis_host=os.environ.get("TRIGA_REDIS_HOST"),
-        )
+        given: dict[str, Any] = {
+            "listen": os.environ.get("TRIGA_LISTEN"),
+            "port": _number("TRIGA_PORT", int, 1, 65535),
+            "redis_port": _number("TRIGA_REDIS_PORT", int, 1, 65535),
+            "redis_listen": os.environ.get("TRIGA_REDIS_LISTEN"),
+            "redis_host": os.environ.get("TRIGA_REDIS_HOST"),
+            "web_host": os.environ.get("TRIGA_WEB_HOST"),
+            "web_processes": _number("TRIGA_WEB_PROCESSES", int, 1, 64),
+            "public_url": _matching(
+                "TRIGA_PUBLIC_URL", r"https://[\w.-]+(:\d{1,5})?/?", "https://triga.example.org, with no path"
+            )
+            .rstrip("/")
+            .lower()
+            .removesuffix(":443"),
+            "trusted_proxies": os.environ.get("TRIGA_TRUSTED_PROXIES"),
+            "database_url": _matching("DATABASE_URL", r"postgres(ql)?://.+", "postgresql://user:password@host/triga"),
+            "artifacts_url": _matching("TRIGA_ARTIFACTS_URL", r"s3://[\w.-]+(/[\w./-]*)?", "s3://bucket/folder"),
+            "keep_checkpoints_days": _number("TRIGA_KEEP_CHECKPOINTS_DAYS", float, 0.001, 36_500),
+        }
+        return cls(default_data_dir().absolute(), **{name: value for name, value in given.items() if value})
 
     def export(self) -> None:
         """For Django in this process, and for child processes."""
@@ -73,21 +118,52 @@ class Installation:
 
     @property
     def on_loopback_only(self) -> bool:
-        return self.listen in (LOOPBACK, "localhost", "::1")
+        return self.listen in _LOOPBACKS
 
     @property
-    def local_address(self) -> str:
-        """How processes on this machine reach the server."""
-        return {"0.0.0.0": LOOPBACK, "::": "::1"}.get(self.listen, self.listen)
+    def redis_address(self) -> str:
+        """On which Redis listens."""
+        return self.redis_listen or self.listen
+
+    @property
+    def takes_other_hosts(self) -> bool:
+        return self.redis_address not in _LOOPBACKS and (bool(self.public_url) or not self.on_loopback_only)
 
     @property
     def url(self) -> str:
-        return f"http://{bracketed(self.local_address)}:{self.port}"
+        """For the services, which do not pass through a proxy."""
+        return f"http://{bracketed(self.web_host or _reaching(self.listen))}:{self.port}"
+
+    @property
+    def url_for_people(self) -> str:
+        return self.public_url or f"http://{bracketed(_reaching(self.listen))}:{self.port}"
 
     @property
     def redis_url(self) -> str:
-        host = bracketed(self.redis_host or self.local_address)
-        return f"redis://:{quote(self.secret('redis-password'), safe='')}@{host}:{self.redis_port}/0"
+        host = self.redis_host or _reaching(self.redis_address)
+        return addresses.redis_url(host, self.redis_port, "", self.secret("redis-password"), self.redis_certificate)
+
+    @property
+    def redis_certificate(self) -> Path | None:
+        """Behind TLS, Redis has TLS too."""
+        if not self.public_url:
+            return None
+        key = self.redis_key
+        return self.secret_file("redis-certificate", lambda: certificates.self_signed(key.read_bytes()))
+
+    @property
+    def redis_key(self) -> Path:
+        return self.secret_file("redis-key", certificates.new_key)
+
+    @property
+    def local_join_token(self) -> str:
+        """With which the workers beside the server join, as often as they like."""
+        given = _matching("TRIGA_LOCAL_JOIN_TOKEN", r"[!-~]{32,200}", "what `openssl rand -hex 32` prints")
+        return given or self.secret("local-join-token")
+
+    @property
+    def sqlite_file(self) -> Path:
+        return self.folder("database") / "triga.sqlite3"
 
     def folder(self, name: str = "") -> Path:
         """A folder that only its owner can enter."""
@@ -96,13 +172,16 @@ class Installation:
         return self.data_dir / name
 
     def secret(self, name: str) -> str:
+        return self.secret_file(name, lambda: secrets.token_hex(32)).read_text().strip()
+
+    def secret_file(self, name: str, generate: Callable[[], str]) -> Path:
         """Generated the first time that any process asks for it."""
         path = self.folder("secrets") / name
         if not path.exists():
             with FileLock(path.parent / ".lock", mode=0o600):
                 if not path.exists():
-                    files.write_text(path, secrets.token_hex(32))
-        return path.read_text().strip()
+                    files.write_text(path, generate())
+        return path
 
     def is_on_network_file_system(self) -> bool:
         """SQLite's write-ahead log does not work on one."""

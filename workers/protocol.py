@@ -118,6 +118,7 @@ class Welcome(Message):
     name: str
     redis_host: str | None  # None: the machine that the worker reached the server on
     redis_port: int
+    redis_certificate: str | None = None  # where it speaks TLS
     listens_on: str = "127.0.0.1"  # the server; a worker on its machine opens links there too
 
 

@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 import redis
 from django.conf import settings
+from django.db import connection
+from django.db.models.signals import post_migrate
 from django.test import Client
 
 from tests import harness
@@ -52,8 +54,14 @@ def points(step, **values):
 
 @pytest.fixture(scope="session")
 def django_db_modify_db_settings():
-    """On disk, as in use: several threads reach it."""
-    settings.DATABASES["default"].setdefault("TEST", {})["NAME"] = str(settings.INSTALLATION.data_dir / "test.sqlite3")
+    """On disk, as in use: several threads reach it. It is emptied after each test, which must be quick."""
+    post_migrate.receivers.clear()  # they make Django's permissions, which Triga does not use
+    if settings.INSTALLATION.database_url:  # TRUNCATE takes a third of a second
+        type(connection.ops).sql_flush = lambda *given, **_: [";".join(f'DELETE FROM "{it}"' for it in given[2])]
+    else:
+        settings.DATABASES["default"].setdefault("TEST", {})["NAME"] = str(
+            settings.INSTALLATION.data_dir / "test.sqlite3"
+        )
 
 
 @pytest.fixture(scope="session")

@@ -38,7 +38,10 @@ def command(installation: Installation) -> list[str]:
     password = hashlib.sha256(installation.secret("redis-password").encode()).hexdigest()
     folder = installation.folder("redis")
     files.write_text(folder / "redis.conf", f"user default on #{password} ~* &* +@all\n")
-    address = ["--bind", installation.listen, "--port", str(installation.redis_port)]
+    address = ["--bind", installation.redis_address, "--port", str(installation.redis_port)]
+    if certificate := installation.redis_certificate:
+        address[-1:] = ["0", "--tls-port", str(installation.redis_port), "--tls-auth-clients", "no"]
+        address += ["--tls-cert-file", str(certificate), "--tls-key-file", str(installation.redis_key)]
     # Nothing is saved: the database is the truth, and the pool recovers from an empty Redis.
     storage = ["--save", "", "--dir", str(folder), "--logfile", "redis.log", "--loglevel", "warning"]
     return [program, str(folder / "redis.conf"), *address, *storage]

@@ -2,44 +2,78 @@
 
 import gc
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from triga.cli import terminal
+from triga.webapp import locks
 from triga.webapp.installation import Installation
 from triga.workers.problems import BadInput
 
-_OBJECTS_BETWEEN_COLLECTIONS = (
-    20_000  # at Python's 700, a query's short-lived objects keep setting off full collections
-)
+# At Python's 700, a query's short-lived objects keep setting off full collections.
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
 
 
-def open_database(installation: Installation, migrate: bool = True) -> None:
+def installation_in(data_dir: Path | None) -> Installation:
+    installation = Installation.from_environment()
+    return replace(installation, data_dir=data_dir.absolute()) if data_dir else installation
+
+
+@contextmanager
+def django_for(installation: Installation) -> Iterator[None]:
+    """With the faults of its disk and database put as an administrator needs them."""
     import django
-    from django.core.management import call_command
-    from django.db import DatabaseError, connection
-    from django.db.migrations.executor import MigrationExecutor
-    from filelock import FileLock
+    from django.db import DatabaseError
 
     installation.export()
     try:
-        with FileLock(installation.folder("database") / ".lock"):
-            django.setup()
-            if migrate and (executor := MigrationExecutor(connection)).migration_plan(
-                executor.loader.graph.leaf_nodes()
-            ):
-                call_command("migrate", verbosity=0, skip_checks=True)
+        django.setup()
+        if installation.database_url:
+            _try_postgresql()
+        yield
     except OSError as error:
-        raise BadInput.at("--data-dir", f"Cannot write in {installation.data_dir}: {error.strerror}.") from None
+        raise BadInput.at("", f"Cannot use {error.filename or installation.data_dir}: {error.strerror}.") from None
     except DatabaseError as error:
-        raise BadInput.at("", f"The database cannot be opened: {error}.") from None
+        raise BadInput.at("", f"The database cannot be used: {error}.") from None
+
+
+def _try_postgresql() -> None:
+    """The pool would say only that it has waited in vain."""
+    import psycopg
+    from django.db import connection
+
+    try:
+        psycopg.connect(**connection.get_connection_params()).close()
+    except psycopg.Error as error:
+        raise BadInput.at("DATABASE_URL", " ".join(str(error).split())) from None
+
+
+def open_database(installation: Installation, upgrade: bool = True) -> None:
+    with django_for(installation), locks.held(installation.folder("database") / ".lock", alone=True, wait=True):
+        from triga.webapp.backups import services
+
+        if upgrade:
+            services.upgrade()
+
+
+@contextmanager
+def in_use(installation: Installation, alone: bool = False) -> Iterator[None]:
+    """Services share an installation. What replaces its database needs it alone."""
+    with django_for(installation), locks.held(installation.folder() / "in-use.lock", alone=alone, wait=False) as is_had:
+        if not is_had:
+            what = "Triga is running on it. Stop that first." if alone else "It is being restored or moved."
+            raise BadInput.at(str(installation.data_dir), what)
+        yield
 
 
 def welcome_link(installation: Installation) -> str | None:
     from triga.webapp.accounts.services import welcome_token
 
     token = welcome_token()
-    return token and f"{installation.url}/welcome/{token}/"
+    return token and f"{installation.url_for_people}/welcome/{token}/"
 
 
 def serve(service: str) -> None:
@@ -49,11 +83,10 @@ def serve(service: str) -> None:
 
         command = redis_server.command(installation)
         os.execv(command[0], command)
-    else:
-        terminal.log_as(service)
-        supervised = "TRIGA_SUPERVISED" in os.environ  # `up` has migrated, and prints the link itself
-        open_database(installation, migrate=not supervised)
-        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    supervised = "TRIGA_SUPERVISED" in os.environ  # `up` has upgraded, and prints the link itself
+    _settle_in(service)
+    with in_use(installation):
+        open_database(installation, upgrade=not supervised)
         if service == "web":
             _serve_web(installation, announce=not supervised)
         else:
@@ -62,15 +95,39 @@ def serve(service: str) -> None:
             Controller().run(terminal.shutdown_on_signal())
 
 
+def _settle_in(service: str) -> None:
+    terminal.log_as(service)
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+
+
+def web_application() -> Any:
+    """Called in each of the web server's processes."""
+    _settle_in("web")
+    from triga.webapp.asgi import application
+
+    return application
+
+
 def _serve_web(installation: Installation, announce: bool) -> None:
     import uvicorn
+    from django.db import connection
 
+    from triga.webapp import stored_files
+
+    stored_files.require_storage()
     if announce and (link := welcome_link(installation)):
         print(f"Make the admin account at {link}", flush=True)
+    connection.close()
     uvicorn.run(
-        "triga.webapp.asgi:application",
+        f"{__name__}:{web_application.__name__}",
+        factory=True,
         host=installation.listen,
         port=installation.port,
+        workers=installation.web_processes,
+        timeout_worker_healthcheck=60,
+        # With no proxy, anyone on this machine could otherwise claim any address, and pass the limit on signing in.
+        proxy_headers=bool(installation.public_url),
+        forwarded_allow_ips=installation.trusted_proxies,
         lifespan="off",
         log_config=None,
         access_log=False,
@@ -81,7 +138,7 @@ def _serve_web(installation: Installation, announce: bool) -> None:
 
 
 def create_token(data_dir: Path | None, username: str | None) -> None:
-    installation = _installation(data_dir)
+    installation = installation_in(data_dir)
     if not installation.data_dir.exists():
         terminal.errors.print(
             f"{installation.data_dir} is new. The token will work once `triga up` serves that folder."
@@ -100,10 +157,8 @@ def create_token(data_dir: Path | None, username: str | None) -> None:
 def manage(data_dir: Path | None, arguments: list[str]) -> None:
     from django.core.management import execute_from_command_line
 
-    _installation(data_dir).export()
+    with django_for(installation_in(data_dir)):
+        from triga.webapp.backups import services
+
+        services.refuse_wrong_database()
     execute_from_command_line(["triga manage", *arguments])
-
-
-def _installation(data_dir: Path | None) -> Installation:
-    installation = Installation.from_environment()
-    return replace(installation, data_dir=data_dir.absolute()) if data_dir else installation

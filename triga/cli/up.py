@@ -6,6 +6,7 @@ import signal
 import socket
 import sys
 import threading
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from filelock import FileLock, Timeout
 from triga.cli import redis_server, services, terminal
 from triga.cli.supervisor import Child
 from triga.cli.terminal import console
-from triga.webapp.installation import REDIS_PORT_OFFSET, Installation, default_data_dir
+from triga.webapp.installation import REDIS_PORT_OFFSET, Installation
 from triga.workers.problems import BadInput
 from triga.workers.protocol import Credentials
 
@@ -22,13 +23,14 @@ _WORKER_STOP_SECONDS = 50.0  # it saves and uploads a checkpoint of each run
 
 
 def run(data_dir: Path | None, listen: str, port: int, redis_port: int | None, worker_flags: list[str]) -> int:
+    installation = replace(services.installation_in(data_dir), listen=listen, port=port)
     _claimable_port(listen, port, "--port")
     redis_port = (
-        _claimable_port(listen, redis_port, "--redis-port")
+        _claimable_port(installation.redis_address, redis_port, "--redis-port")
         if redis_port
-        else _any_port(listen, port + REDIS_PORT_OFFSET)
+        else _any_port(installation.redis_address, port + REDIS_PORT_OFFSET)
     )
-    installation = Installation((data_dir or default_data_dir()).absolute(), listen, port, redis_port)
+    installation = replace(installation, redis_port=redis_port)
     try:
         lock = FileLock(installation.folder() / "up.lock").acquire(timeout=0)
     except Timeout:
@@ -37,6 +39,8 @@ def run(data_dir: Path | None, listen: str, port: int, redis_port: int | None, w
         ) from None
     except OSError as error:
         raise BadInput.at("--data-dir", f"Cannot write in {installation.data_dir}: {error.strerror}.") from None
+
+    from django.db import connections
 
     terminal.log_as("triga")
     installation.export()
@@ -58,6 +62,7 @@ def run(data_dir: Path | None, listen: str, port: int, redis_port: int | None, w
                 if shutdown.wait(0.05):
                     return 0
             _announce(installation)
+            connections.close_all()
             _supervise(children, shutdown)
             return 0
         finally:
@@ -115,9 +120,11 @@ def _failed_start(child: Child, installation: Installation) -> int:
 
 def _announce(installation: Installation) -> None:
     console.print(f"Triga is up, with its data in {installation.data_dir}. Ctrl-C stops it.")
-    if installation.is_on_network_file_system():
+    if installation.database_url:
+        console.print("Its database is the PostgreSQL that DATABASE_URL names.")
+    elif installation.is_on_network_file_system():
         console.print("That folder is on a network file system, where SQLite is slower. A local --data-dir is better.")
-    if not installation.on_loopback_only:
+    if not (installation.on_loopback_only or installation.public_url):
         ports = f"ports {installation.port} and {installation.redis_port}"
         console.print(
             f"Other machines can reach {ports}, without encryption: use a network that you trust.", style="yellow"
@@ -125,7 +132,7 @@ def _announce(installation: Installation) -> None:
     if link := services.welcome_link(installation):
         console.print(f"Make the admin account with this one-time link:\n\n    {link}\n", style="bold")
     else:
-        console.print(f"\n    {installation.url}/\n", style="bold")
+        console.print(f"\n    {installation.url_for_people}/\n", style="bold")
 
 
 def _supervise(children: list[Child], shutdown: threading.Event) -> None:

@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 
 from triga.cli import fpga, terminal
 from triga.client import checked_url
-from triga.webapp.installation import Installation, bracketed
+from triga.webapp.installation import Installation
 from triga.workers.host import drivers
 from triga.workers.host.lending import Lending
 from triga.workers.host.server import Unreachable
@@ -29,11 +29,10 @@ log = logging.getLogger(__name__)
 def join_local(lending: Lending, with_emulator: bool) -> None:
     """The worker beside the server. It stays as long as that does, in a batch job too."""
     installation = Installation.from_environment()
-    url = f"http://{bracketed(os.environ.get('TRIGA_WEB_HOST', installation.local_address))}:{installation.port}"
     lending = dataclasses.replace(lending, temporary=False, leave_at=None)
     join(
-        url,
-        installation.secret("local-join-token"),
+        installation.url,
+        installation.local_join_token,
         installation.folder("worker"),
         lending,
         _LOCAL_PATIENCE,

@@ -1,7 +1,10 @@
 """The controller: store, then broadcast, then decide."""
 
 import asyncio
+import contextlib
 import logging
+import os
+import secrets
 import threading
 import time
 from collections.abc import Mapping
@@ -9,7 +12,7 @@ from typing import Any
 
 import redis
 from channels.layers import get_channel_layer
-from django.db import InterfaceError, OperationalError, close_old_connections, transaction
+from django.db import InterfaceError, InternalError, OperationalError, close_old_connections, transaction
 
 from triga.webapp import broker
 from triga.webapp.controller import dispatch, ingest, leases, upkeep
@@ -28,8 +31,10 @@ _PACKING_SECONDS = 0.1
 _UPKEEP_SECONDS = 60.0
 _LONGEST_REST_SECONDS = 0.25
 _LONGEST_PASS_SECONDS = 5.0
+_STANDBY_SECONDS = 0.25
+LEAD = "leading-controller"
 _GRANTED = "users-granted"  # vanishes with the users when Redis restarts
-_OUTAGES = (redis.RedisError, OperationalError, InterfaceError)
+_OUTAGES = (redis.RedisError, OperationalError, InterfaceError, InternalError)
 log = logging.getLogger(__name__)
 
 Inbox = Mapping[Host, list[Report | Heartbeat]]
@@ -41,6 +46,7 @@ class Controller:
         self._listening_since = self._last_pass = self._tidied = time.time()
         self._decided = 0.0
         self._conductor = Conductor()
+        self._lead = broker.client().lock(LEAD, _LONGEST_PASS_SECONDS, thread_local=False)
 
     def run(self, shutdown: threading.Event) -> None:
         failing = False
@@ -48,7 +54,11 @@ class Controller:
             last = shutdown.is_set()  # one more pass takes in what workers said as they left
             try:
                 began = time.process_time()
-                self.pass_once(block=not last)
+                if self._leads():
+                    self.pass_once(block=not last)
+                else:
+                    self._listening_since = time.time()
+                    shutdown.wait(_STANDBY_SECONDS)
                 failing = False
                 # A rest lets others write to the database, and makes the next batch larger and so cheaper.
                 shutdown.wait(min(_LONGEST_REST_SECONDS, 2 * (time.process_time() - began)))
@@ -60,7 +70,15 @@ class Controller:
                 close_old_connections()
                 shutdown.wait(0.5)
             if last:
+                with contextlib.suppress(redis.RedisError):
+                    self._lead.release()
                 return
+
+    def _leads(self) -> bool:
+        """Others stand by. Two at once, as when one wakes from a long pause, do no harm but repeat the work."""
+        with contextlib.suppress(redis.exceptions.LockError):
+            return bool(self._lead.reacquire())
+        return bool(self._lead.acquire(blocking=False, token=f"{os.getpid()} {secrets.token_hex(8)}"))
 
     def pass_once(self, block: bool = False) -> None:
         client = broker.client()
@@ -82,6 +100,7 @@ class Controller:
         with client.pipeline(transaction=False) as deletions:
             for stream, entries in found:
                 deletions.xdel(stream, *(entry for entry, _ in entries))
+            deletions.set(broker.CONTROLLER_PASSED, time.time())
             deletions.execute()
         for run in live.watched(list(news)):
             self._broadcast(news[run])

@@ -2,6 +2,8 @@
 
 import json
 
+from django.db.models import F
+
 from triga.webapp.accounts.models import User
 from triga.webapp.accounts.services import digest
 from triga.webapp.experiments import artifacts
@@ -134,7 +136,7 @@ def _probe(experiment: Experiment, pool: list[HostView]) -> ProbeAnswer:
     def has_it(host: Host) -> bool:
         return code_project in host.code_projects if code_project else spec.env in host.environments
 
-    hosts = list(Host.objects.filter(revoked=False).order_by("closing", "-last_seen"))
+    hosts = list(Host.objects.filter(revoked=False).order_by("closing", F("last_seen").desc(nulls_last=True)))
     # An edited module may register an id that its host has not listed yet.
     candidates = [host for host in hosts if host.online and (has_it(host) or (host.modules and not code_project))]
     candidates.sort(key=lambda host: (host.pk not in preferred, not has_it(host)))

@@ -12,11 +12,12 @@ from typing import IO, Any
 from asgiref.sync import sync_to_async
 from django.core.files import File
 from django.core.files.storage import default_storage
-from django.db import transaction
+from django.db import close_old_connections, transaction
 from django.db.models import Q, QuerySet
 from django.http import Http404, StreamingHttpResponse
 from django.utils.http import content_disposition_header
 
+from triga.webapp import stored_files
 from triga.webapp.experiments.models import Artifact, Code, Recording
 from triga.workers import checkpoints
 from triga.workers.problems import BadInput
@@ -31,7 +32,7 @@ def save(name: str, content: IO[Any]) -> str:
     try:
         return default_storage.save(name, File(content))
     except BaseException:
-        default_storage.delete(name)
+        stored_files.delete(name)
         raise
 
 
@@ -41,16 +42,17 @@ def store(run: int, name: str, step: int, content: IO[Any], permit: QuerySet[Any
         raise BadInput.at("name", "That is not the name of a checkpoint or a policy.")
     stored, is_kept = save(f"run-{run}-{name}", content), False
     try:
+        size = default_storage.size(stored)  # not while others wait to write
         with transaction.atomic():
             if not permit.select_for_update().exists():
                 return False
             discard(Artifact.objects.filter(run=run, name=name))
-            Artifact.objects.create(run_id=run, name=name, step=step, file=stored, size=default_storage.size(stored))
+            Artifact.objects.create(run_id=run, name=name, step=step, file=stored, size=size)
             discard(checkpoints_of(run)[checkpoints.KEPT :])
         is_kept = True
     finally:
         if not is_kept:
-            default_storage.delete(stored)
+            stored_files.delete(stored)
     return True
 
 
@@ -81,6 +83,7 @@ def response(stored: Artifact | Code | Recording, save_as: str = "", kind: str =
 def download(file: IO[bytes], save_as: str, kind: str = _BYTES) -> StreamingHttpResponse:
     size, _ = file.seek(0, os.SEEK_END), file.seek(0)
     headers = {"Content-Length": size, "Content-Disposition": content_disposition_header(True, save_as)}
+    close_old_connections()  # a slow download would otherwise keep one of the few
     return StreamingHttpResponse(_blocks(file), kind, headers=headers)
 
 
@@ -110,7 +113,7 @@ def discard(artifacts: Iterable[Artifact]) -> None:
         videos = Recording.objects.filter(policy=artifact).exclude(file="").values_list("file", flat=True)
         is_shared = Artifact.objects.filter(file=artifact.file.name).exclude(pk=artifact.pk).exists()
         for name in (*[artifact.file.name or ""] * (not is_shared), *videos):
-            transaction.on_commit(partial(default_storage.delete, name))
+            transaction.on_commit(partial(stored_files.delete, name))
         artifact.delete()
 
 

@@ -5,10 +5,10 @@ import io
 from collections.abc import Sequence
 from functools import partial
 
-from django.core.files.storage import default_storage
 from django.db import transaction
 from django.db.models import QuerySet
 
+from triga.webapp import stored_files
 from triga.webapp.accounts.models import Project
 from triga.webapp.experiments import artifacts
 from triga.webapp.experiments.models import Code
@@ -48,5 +48,5 @@ def with_modules(code: Code, spec: Spec, modules: Sequence[str]) -> tuple[Spec, 
 @transaction.atomic
 def discard_unused(codes: QuerySet[Code]) -> None:
     for code in codes.filter(experiments=None, studies=None):
-        transaction.on_commit(partial(default_storage.delete, code.file.name or ""))
+        transaction.on_commit(partial(stored_files.delete, code.file.name or ""))
         code.delete()

@@ -10,7 +10,7 @@ from django.db import transaction
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
-from triga.webapp import broker
+from triga.webapp import broker, stored_files
 from triga.webapp.conflicts import Conflict
 from triga.webapp.experiments import artifacts
 from triga.webapp.experiments.models import Artifact, Recording, Run
@@ -66,7 +66,7 @@ def store_video(host: Host, pk: int, content: IO[Any]) -> bool:
     stored = artifacts.save(f"video-{pk}.webm", content)
     is_kept = awaited_from(host).filter(pk=pk).update(file=stored, size=default_storage.size(stored))
     if unwanted := before.file.name if is_kept else stored:
-        default_storage.delete(unwanted)
+        stored_files.delete(unwanted)
     return bool(is_kept)
 
 

@@ -4,8 +4,9 @@ import re
 import shlex
 from typing import Any
 
-from django.db.models import Exists, Expression, F, OuterRef, Q, QuerySet
+from django.db.models import Exists, Expression, F, JSONField, OuterRef, Q, QuerySet, TextField, Value
 from django.db.models.fields.json import KeyTransform
+from django.db.models.functions import Cast, Replace
 
 from triga.webapp.experiments.models import Run, Tag
 from triga.workers.documents import read_yaml
@@ -20,7 +21,7 @@ _NUMBERS |= {"experiment": "experiment_id", "priority": "priority"}
 COLUMNS = _TEXTS | _NUMBERS
 _LOOKUPS = {"=": "exact", "!=": "exact", "<": "lt", "<=": "lte", ">": "gt", ">=": "gte"}
 _CONDITION = re.compile(r"([A-Za-z_][\w.]*)(!=|<=|>=|=|<|>)(.+)", re.DOTALL)
-_WORDS_IN = ("name", "notes", "document__env", "document__algorithm")
+_WORDS_IN = ("experiment__name", "experiment__notes", "env_named", "algorithm_named")
 
 
 def find(runs: QuerySet[Run], query: str = "", order: str = "") -> QuerySet[Run]:
@@ -28,6 +29,7 @@ def find(runs: QuerySet[Run], query: str = "", order: str = "") -> QuerySet[Run]
     terms = _terms(query)
     if not any(term.lower().startswith("archived") and _CONDITION.fullmatch(term) for term in terms):
         runs = runs.filter(experiment__archived=False)
+    runs = runs.alias(env_named=_setting("env", "q"), algorithm_named=_setting("algorithm", "q"))
     for number, term in enumerate(terms):
         found = _CONDITION.fullmatch(term)
         runs = _meeting(runs, f"term{number}", *found.groups()) if found else runs.filter(_mentions(term))
@@ -61,7 +63,7 @@ def _terms(query: str) -> list[str]:
 def _mentions(word: str) -> Q:
     anywhere = Q(_tagged(name__icontains=word))
     for field in _WORDS_IN:
-        anywhere |= Q(**{f"experiment__{field}__icontains": word})
+        anywhere |= Q(**{f"{field}__icontains": word})
     return anywhere
 
 
@@ -89,15 +91,17 @@ def _meeting(runs: QuerySet[Run], alias: str, key: str, operator: str, text: str
         runs = runs.alias(**{alias: F(_NUMBERS[key]) if key in _NUMBERS else _setting(key, "q")})
         test = Q(**{f"{alias}__{'iexact' if isinstance(value, str) else lookup}": value})
         test &= Q(**{f"{alias}__isnull": False})  # so that != finds those that lack it
-        if lookup != "exact" and key not in _NUMBERS:  # text, such as lin_1e-3, would sort past every number
-            test &= Q(**{f"{alias}__lt": 1e300})
+        if lookup != "exact" and key not in _NUMBERS:  # text, such as lin_1e-3, would sort before or after every number
+            test &= Q(**{f"{alias}__gt": -1e300, f"{alias}__lt": 1e300})
     return runs.exclude(test) if operator == "!=" else runs.filter(test)
 
 
 def _setting(key: str, field: str) -> Expression:
     if not re.fullmatch(r"[A-Za-z_]\w{0,60}(\.\w{1,60}){0,4}", key, re.ASCII):
         raise BadInput.at(field, f"Must be a setting, or one of {', '.join(COLUMNS)}. It is {shorten(key)}.")
-    value: Any = F("experiment__document")
+    # PostgreSQL reads the text as JSON only now, and refuses a NUL in it.
+    text = Replace("experiment__document", Value(r"\u0000"), Value(r"\u2400"), output_field=TextField())
+    value: Any = Cast(text, JSONField())
     for part in path_of(key):
         value = KeyTransform(part, value)
     return value  # type: ignore[no-any-return]

@@ -103,7 +103,13 @@ def register(host: Host, catalogue: Catalogue) -> Welcome:
             )
     broker.wake_controller()
     own = settings.INSTALLATION
-    return Welcome(name=host.name, redis_host=own.redis_host, redis_port=own.redis_port, listens_on=own.listen)
+    return Welcome(
+        name=host.name,
+        redis_host=own.redis_host if host.is_local else None,
+        redis_port=own.redis_port,
+        redis_certificate=certificate.read_text() if (certificate := own.redis_certificate) else None,
+        listens_on=own.redis_address,
+    )
 
 
 def _operators() -> QuerySet[User]:
@@ -128,5 +134,5 @@ def _invitation(token: str) -> Invitation | None:
 
 
 def _is_local(token: str) -> bool:
-    """The worker that runs beside the server reads a lasting token from the data folder."""
-    return secrets.compare_digest(digest(token), digest(settings.INSTALLATION.secret("local-join-token")))
+    """The worker that runs beside the server has a lasting token."""
+    return secrets.compare_digest(digest(token), digest(settings.INSTALLATION.local_join_token))

@@ -17,10 +17,10 @@ from django.views.decorators.http import require_http_methods, require_POST
 from triga.webapp.accounts import access
 from triga.webapp.accounts.models import User
 from triga.webapp.experiments.models import Attempt
-from triga.webapp.installation import bracketed
 from triga.webapp.pages import showing_refusals, user_of
 from triga.webapp.pool import board, history, membership, selectors, services
 from triga.webapp.pool.models import Device, Host
+from triga.workers.addresses import bracketed
 from triga.workers.problems import BadInput
 
 HOSTS_PER_PAGE = 20
@@ -124,7 +124,7 @@ def _page(request: HttpRequest, status: int = 200, **context: Any) -> HttpRespon
         context |= {
             "join_line": _join_line(request),
             "batch_tokens": membership.open_invitations().count(),
-            "loopback_only": settings.INSTALLATION.on_loopback_only,
+            "loopback_only": not settings.INSTALLATION.takes_other_hosts,
         }
     return render(request, "pool/devices.html", _hosts(request) | context, status=status)
 
@@ -137,6 +137,8 @@ def _join_line(request: HttpRequest, reusable: bool = False) -> str:
 def _public_url(request: HttpRequest) -> str:
     """The address that this browser used, unless that means nothing on another machine."""
     installation = settings.INSTALLATION
+    if installation.public_url:
+        return str(installation.public_url)
     if installation.on_loopback_only or not re.match(r"(localhost|127\.0\.0\.1|\[::1\])(:|$)", request.get_host()):
         return f"{request.scheme}://{request.get_host()}"
     host = socket.gethostname() if installation.on_every_interface else installation.listen

@@ -2,9 +2,9 @@
 
 import socket
 from pathlib import Path
-from urllib.parse import quote, urlsplit
+from urllib.parse import urlsplit
 
-from triga.workers import files
+from triga.workers import addresses, files
 from triga.workers.host.server import Refused, Server, Unreachable
 from triga.workers.problems import BadInput
 from triga.workers.protocol import Catalogue, Credentials, Welcome
@@ -49,7 +49,9 @@ def require_standing(server: Server) -> None:
         raise BadInput.at("", f"{why} Its runs here have been ended.") from None
 
 
-def redis_url(server: Server, credentials: Credentials, welcome: Welcome) -> str:
+def redis_url(server: Server, credentials: Credentials, welcome: Welcome, folder: Path) -> str:
+    certificate = None
+    if welcome.redis_certificate:
+        files.write_text(certificate := folder / "redis-certificate.pem", welcome.redis_certificate)
     host = welcome.redis_host or urlsplit(server.url).hostname or ""
-    address = f"[{host}]" if ":" in host else host
-    return f"redis://{credentials.host}:{quote(credentials.redis_password, safe='')}@{address}:{welcome.redis_port}/0"
+    return addresses.redis_url(host, welcome.redis_port, credentials.host, credentials.redis_password, certificate)

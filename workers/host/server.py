@@ -32,6 +32,7 @@ class Server:
             headers={protocol.VERSION_HEADER: str(protocol.VERSION)},
             timeout=60,
             trust_env=False,
+            verify=httpx.create_ssl_context(),  # which does heed SSL_CERT_FILE
         )
 
     def join(self, join_token: str, name: str, seconds: float) -> Credentials:

@@ -56,7 +56,7 @@ class Worker:
         """
         with contextlib.closing(self._premises.runners):
             credentials, welcome = membership.enter(self._server, self._folder, join_token, self._catalogue(), patience)
-            redis_url = membership.redis_url(self._server, credentials, welcome)
+            redis_url = membership.redis_url(self._server, credentials, welcome, self._folder)
             _require_redis(redis_url, welcome.redis_port)
             self._premises.wiring = wiring.wiring_of(credentials.host, self._server.url, welcome, self._lending)
             shutil.rmtree(self._folder / "attempts", ignore_errors=True)

@@ -1,0 +1,51 @@
+"""`triga backup`, `triga restore` and `triga move-to-postgresql`."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+
+from triga.cli import services
+from triga.cli.terminal import console, errors
+from triga.workers.amounts import size_text
+from triga.workers.problems import BadInput
+
+
+def back_up(path: Path, data_dir: Path | None, with_artifacts: bool) -> int:
+    installation = services.installation_in(data_dir)
+    if not (installation.data_dir / "database").exists():
+        raise BadInput.at("--data-dir", f"Triga has never run on {installation.data_dir}.")
+    if path.is_dir():
+        path /= f"triga-{datetime.now(UTC):%Y%m%d-%H%M%S}.tar"
+    if path.exists() or not path.parent.is_dir():
+        raise BadInput.at(str(path), "That file is already there." if path.exists() else "Its folder does not exist.")
+    with services.in_use(installation):
+        from triga.webapp.backups import services as backups
+
+        manifest = backups.back_up(path, with_artifacts)
+    size = size_text(path.stat().st_size)
+    console.print(f"Saved the database and {len(manifest.artifacts):,} files in {path} ({size}).")
+    console.print("It holds the server's secrets: keep it as safe as the server.")
+    for name in manifest.missing:
+        errors.print(f"{name} is left out: the database lists it, but the storage does not have it.")
+    return 1 if manifest.missing else 0
+
+
+def restore(path: Path, data_dir: Path | None) -> None:
+    with services.in_use(services.installation_in(data_dir), alone=True):
+        from triga.webapp.backups import services as backups
+
+        manifest, requeued, missing = backups.restore(path)
+    console.print(
+        f"Restored the database and {len(manifest.artifacts):,} files, as of {manifest.made:%Y-%m-%d %H:%M} UTC."
+    )
+    if requeued:
+        console.print(f"Runs that were under way, and will go on from their checkpoints: {requeued:,}.")
+    if missing:
+        errors.print(f"Checkpoints and policies that are in neither the backup nor the storage: {missing:,}.")
+
+
+def move_to_postgresql(data_dir: Path | None) -> None:
+    with services.in_use(services.installation_in(data_dir), alone=True):
+        from triga.webapp.backups import services as backups
+
+        rows, kept = backups.move_to_postgresql()
+    console.print(f"Moved {rows:,} rows. Keep DATABASE_URL set from now on. The old database is in {kept}.")

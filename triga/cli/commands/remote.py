@@ -1,0 +1,169 @@
+"""Commands that ask a server."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from triga.cli.commands.flags import (
+    AsJson,
+    CodeFolder,
+    CodeModules,
+    Modules,
+    Overrides,
+    Priority,
+    ProjectName,
+    RunNumber,
+    SpecFile,
+    StudyFile,
+    Wait,
+)
+
+app = typer.Typer()
+
+
+class Export(StrEnum):
+    CSV = "csv"
+    PARQUET = "parquet"
+    TENSORBOARD = "tensorboard"
+    ONNX = "onnx"
+
+
+@app.command()
+def submit(
+    spec: SpecFile,
+    overrides: Overrides = None,
+    wait: Annotated[bool, Option("--wait", help="Follow the runs until they end.")] = False,
+    project: ProjectName = "",
+    priority: Priority = 0,
+    code: CodeFolder = None,
+    env_module: CodeModules = None,
+    as_json: AsJson = False,
+) -> None:
+    """Launch on the server at TRIGA_URL, with TRIGA_TOKEN."""
+    from triga.cli import submit
+
+    raise typer.Exit(submit.run(spec, overrides or [], project, priority, code, env_module or [], wait, as_json))
+
+
+@app.command()
+def sweep(
+    file: StudyFile,
+    overrides: Overrides = None,
+    wait: Wait = False,
+    project: ProjectName = "",
+    priority: Priority = 0,
+    code: CodeFolder = None,
+    env_module: CodeModules = None,
+    as_json: AsJson = False,
+) -> None:
+    """Launch a sweep on the server at TRIGA_URL, with TRIGA_TOKEN."""
+    from triga.cli import studies
+
+    raise typer.Exit(
+        studies.run("sweep", file, overrides or [], project, priority, code, env_module or [], wait, as_json)
+    )
+
+
+@app.command()
+def pipeline(
+    file: StudyFile,
+    overrides: Overrides = None,
+    wait: Wait = False,
+    project: ProjectName = "",
+    priority: Priority = 0,
+    code: CodeFolder = None,
+    env_module: CodeModules = None,
+    as_json: AsJson = False,
+) -> None:
+    """Launch a pipeline on the server at TRIGA_URL, with TRIGA_TOKEN."""
+    from triga.cli import studies
+
+    raise typer.Exit(
+        studies.run("pipeline", file, overrides or [], project, priority, code, env_module or [], wait, as_json)
+    )
+
+
+@app.command()
+def plan(
+    spec: SpecFile,
+    overrides: Overrides = None,
+    env_module: Modules = None,
+    project: ProjectName = "",
+    estimate: Annotated[bool, Option("--estimate", help="Measure nothing: use what is known, and estimates.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show a spec's placements, best first: in the pool if TRIGA_TOKEN is set, and else on this host."""
+    from triga.cli import plan
+
+    plan.run(spec, overrides or [], env_module or [], project, not estimate, as_json)
+
+
+@app.command()
+def sync(
+    folder: Annotated[Path, Argument(metavar="DIR", help="What triga train wrote, or one seed of it.")],
+    project: ProjectName = "",
+    as_json: AsJson = False,
+) -> None:
+    """Upload the runs of `triga train` to the server at TRIGA_URL, with TRIGA_TOKEN."""
+    from triga.cli import sync
+
+    sync.run(folder, project, as_json)
+
+
+@app.command("list")
+def list_runs(
+    search: Annotated[list[str] | None, Argument(help="Words, and conditions such as 'gamma>0.9'.")] = None,
+    sort: Annotated[str, Option(metavar="KEY", help="A setting or a result. -final is the best first.")] = "",
+    limit: Annotated[int, Option(min=1)] = 50,
+    as_json: AsJson = False,
+) -> None:
+    """List the runs on the server at TRIGA_URL."""
+    from triga.cli import runs
+
+    runs.list_runs(" ".join(search or ()), sort, limit, as_json)
+
+
+@app.command()
+def follow(run: RunNumber, as_json: AsJson = False) -> None:
+    """Show a run's progress until it ends."""
+    from triga.cli import runs
+
+    raise typer.Exit(runs.follow(run, as_json))
+
+
+@app.command()
+def stop(numbers: Annotated[list[int], Argument(metavar="RUN...", min=1)]) -> None:
+    """Stop runs. Each saves a checkpoint first."""
+    from triga.cli import runs
+
+    runs.stop(numbers)
+
+
+@app.command()
+def export(
+    run: RunNumber,
+    form: Annotated[Export, Option("--format", help="onnx is its final policy.")] = Export.CSV,
+    out: Annotated[Path | None, Option(metavar="PATH", help="A file, or a folder. For TensorBoard, a folder.")] = None,
+) -> None:
+    """Download every point of a run's curves."""
+    from triga.cli import runs
+
+    runs.export(run, form.value, out)
+
+
+@app.command("import-runs")
+def import_runs(
+    files: Annotated[list[Path], Argument(metavar="FILE...")],
+    name: Annotated[str, Option(help="The default is that of the first file's folder.")] = "",
+    env: str = "",
+    algorithm: str = "",
+    project: ProjectName = "",
+    as_json: AsJson = False,
+) -> None:
+    """Send TensorBoard event files, or Stable-Baselines3's monitor or progress CSVs, as runs."""
+    from triga.cli import runs
+
+    runs.import_runs(files, name, env, algorithm, project, as_json)

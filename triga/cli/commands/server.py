@@ -1,0 +1,167 @@
+"""Commands that run a pool, or look after its data."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from triga.cli.commands.flags import (
+    AllowCode,
+    Cores,
+    DataDir,
+    FpgaEmulator,
+    Gpus,
+    LinkAddress,
+    LinkPorts,
+    Memory,
+    Modules,
+)
+
+app = typer.Typer()
+token_app = typer.Typer(no_args_is_help=True, help="API tokens.")
+app.add_typer(token_app, name="token")
+
+
+class Service(StrEnum):
+    REDIS = "redis"
+    WEB = "web"
+    CONTROLLER = "controller"
+    WORKER = "worker"
+
+
+@app.command()
+def up(
+    port: Annotated[int, Option(min=1, max=65535, envvar="TRIGA_PORT", help="The dashboard's port.")] = 8400,
+    data_dir: DataDir = None,
+    listen: Annotated[
+        str, Option(metavar="ADDR", envvar="TRIGA_LISTEN", help="0.0.0.0 lets other machines in.")
+    ] = "127.0.0.1",
+    redis_port: Annotated[
+        int | None,
+        Option(
+            min=1, max=65535, envvar="TRIGA_REDIS_PORT", help="The default is the port plus 10,000, or any free one."
+        ),
+    ] = None,
+    env_module: Modules = None,
+    cores: Cores = None,
+    memory: Memory = None,
+    gpus: Gpus = None,
+    allow_code: AllowCode = None,
+    link_address: LinkAddress = None,
+    link_ports: LinkPorts = None,
+    fpga_emulator: FpgaEmulator = False,
+) -> None:
+    """Start Redis, the dashboard, the controller and a local worker."""
+    from triga.cli import up
+
+    given = {"cores": cores, "memory": memory, "gpus": gpus, "link-address": link_address, "link-ports": link_ports}
+    flags = [f"--{name}={value}" for name, value in given.items() if value is not None]
+    flags += [f"--env-module={each}" for each in env_module or ()] + [
+        f"--allow-code={each}" for each in allow_code or ()
+    ]
+    flags += ["--fpga-emulator"] * fpga_emulator
+    raise typer.Exit(up.run(data_dir, listen, port, redis_port, flags))
+
+
+@app.command()
+def worker(
+    join: Annotated[str, Option(metavar="URL", help="The server's address.")],
+    token: Annotated[
+        str, Option(envvar="TRIGA_JOIN_TOKEN", help="From the Devices page. Needed only the first time.")
+    ] = "",
+    data_dir: Annotated[Path | None, Option(help="Where this worker keeps its credentials and unsent events.")] = None,
+    env_module: Modules = None,
+    cores: Cores = None,
+    memory: Memory = None,
+    gpus: Gpus = None,
+    allow_code: AllowCode = None,
+    time: Annotated[
+        str | None,
+        Option(metavar="4h", help="Save the runs and leave before this is up. The default is Slurm's limit."),
+    ] = None,
+    idle: Annotated[str | None, Option(metavar="10m", help="Leave after this long with no run.")] = None,
+    link_address: LinkAddress = None,
+    link_ports: LinkPorts = None,
+    fpga_emulator: FpgaEmulator = False,
+) -> None:
+    """Add this host to a pool."""
+    from triga.cli import worker
+    from triga.workers.host.lending import Lending
+
+    lending = Lending.from_flags(cores, memory, gpus, env_module, allow_code, time, idle)
+    worker.join(join, token, data_dir, lending.with_links(link_address, link_ports), with_emulator=fpga_emulator)
+
+
+@app.command()
+def serve(
+    service: Service,
+    env_module: Modules = None,
+    cores: Cores = None,
+    memory: Memory = None,
+    gpus: Gpus = None,
+    allow_code: AllowCode = None,
+    link_address: LinkAddress = None,
+    link_ports: LinkPorts = None,
+    fpga_emulator: FpgaEmulator = False,
+) -> None:
+    """Run one of `up`'s services alone, set up by TRIGA_* variables."""
+    from triga.cli import services
+
+    if service == Service.WORKER:
+        from triga.cli import worker
+        from triga.workers.host.lending import Lending
+
+        worker.join_local(
+            Lending.from_flags(cores, memory, gpus, env_module, allow_code).with_links(link_address, link_ports),
+            fpga_emulator,
+        )
+    else:
+        services.serve(service)
+
+
+@token_app.command("create")
+def create_token(
+    data_dir: DataDir = None, user: Annotated[str | None, Option(help="The default is the first operator.")] = None
+) -> None:
+    """Print a new API token. Run it on the server's machine."""
+    from triga.cli import services
+
+    services.create_token(data_dir, user)
+
+
+@app.command()
+def backup(
+    file: Annotated[Path, Argument(metavar="FILE", help="A new file, or a folder for one.")],
+    data_dir: DataDir = None,
+    artifacts: Annotated[bool, Option(help="Include checkpoints, policies, videos and code.")] = True,
+) -> None:
+    """Save everything in one file, while the pool runs. Run it on the server's machine."""
+    from triga.cli import backups
+
+    raise typer.Exit(backups.back_up(file, data_dir, artifacts))
+
+
+@app.command()
+def restore(file: Annotated[Path, Argument(metavar="FILE")], data_dir: DataDir = None) -> None:
+    """Fill a new data folder, or an empty database, from a backup."""
+    from triga.cli import backups
+
+    backups.restore(file, data_dir)
+
+
+@app.command()
+def move_to_postgresql(data_dir: DataDir = None) -> None:
+    """Move a stopped server's SQLite database to the empty one that DATABASE_URL names."""
+    from triga.cli import backups
+
+    backups.move_to_postgresql(data_dir)
+
+
+@app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
+def manage(context: typer.Context, data_dir: DataDir = None) -> None:
+    """Run one of Django's commands, such as `changepassword NAME`."""
+    from triga.cli import services
+
+    services.manage(data_dir, context.args)

@@ -1,0 +1,1 @@
+"""Looking after what an installation has stored: backing up, restoring, upgrading and moving it."""

@@ -1,0 +1,135 @@
+"""A backup: one tar file of the database, the secrets and the artifacts, and last a manifest of their digests."""
+
+import hashlib
+import io
+import re
+import shutil
+import tarfile
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import IO, Any, Literal
+
+from django.conf import settings
+from django.core.files import File
+from django.core.files.storage import default_storage
+from pydantic import BaseModel, ValidationError
+
+from triga import __version__
+from triga.webapp import stored_files
+from triga.webapp.backups import databases
+from triga.workers import files
+from triga.workers.problems import BadInput
+
+_MANIFEST, _DATABASE, _CREDENTIALS = "manifest.json", "database.sqlite3", "worker/credentials.json"
+_MEMBER = re.compile(rf"{_DATABASE}|{_CREDENTIALS}|(secrets|artifacts)/\w[\w.-]*")
+
+
+class Manifest(BaseModel):
+    format: Literal[1] = 1
+    release: str
+    made: datetime
+    sha256: dict[str, str] = {}
+    missing: list[str] = []  # artifacts that the database lists, and the storage did not have
+
+    @property
+    def artifacts(self) -> list[str]:
+        return [name.removeprefix("artifacts/") for name in self.sha256 if name.startswith("artifacts/")]
+
+
+def write(path: Path, with_artifacts: bool = True) -> Manifest:
+    """While the pool runs. Only its owner can read the file, which is whole or absent."""
+    manifest, installation = Manifest(release=__version__, made=datetime.now(UTC)), settings.INSTALLATION
+
+    def add(name: str, content: IO[bytes]) -> None:
+        with content:
+            manifest.sha256[name] = _digest(content)
+            _add(archive, name, content, manifest.made)
+
+    with (
+        files.replacing(path) as partial,
+        tarfile.open(partial, "w") as archive,
+        _scratch() as copy,
+        stored_files.kept(),
+    ):
+        databases.save(copy)
+        add(_DATABASE, copy.open("rb"))
+        for own in [*installation.folder("secrets").glob("[!.]*"), *installation.data_dir.glob(_CREDENTIALS)]:
+            add(own.relative_to(installation.data_dir).as_posix(), own.open("rb"))
+        with databases.opened(copy) as alias:
+            names = databases.file_names(alias) if with_artifacts else []
+        for name in names:
+            try:
+                add(f"artifacts/{name}", default_storage.open(name))
+            except FileNotFoundError:
+                manifest.missing.append(name)
+        _add(archive, _MANIFEST, io.BytesIO(manifest.model_dump_json(indent=1).encode()), manifest.made)
+    return manifest
+
+
+def unpack(path: Path) -> Manifest:
+    """Into an installation whose database is empty. Nothing is written until all of it has been checked."""
+    try:
+        archive = tarfile.open(path)  # noqa: SIM115
+    except tarfile.TarError:
+        raise BadInput.at(str(path), "It is not a backup that `triga backup` made.") from None
+    with archive, _scratch() as copy:
+        manifest = _checked(archive, path)
+        _write(archive, _DATABASE, copy)
+        with databases.opened(copy) as alias:
+            databases.applied(alias)
+            for name in manifest.sha256.keys() - {_DATABASE}:
+                folder, _, own_name = name.partition("/")
+                if folder == "artifacts":
+                    default_storage.delete(own_name)  # or it would be saved under another name
+                    default_storage.save(own_name, File(_member(archive, name)))
+                else:
+                    _write(archive, name, settings.INSTALLATION.folder(folder) / own_name)
+            databases.load(alias)
+    return manifest
+
+
+def _checked(archive: tarfile.TarFile, path: Path) -> Manifest:
+    try:
+        manifest = Manifest.model_validate_json(_member(archive, _MANIFEST).read())
+        for name in {_DATABASE, *manifest.sha256}:
+            if not _MEMBER.fullmatch(name) or _digest(_member(archive, name)) != manifest.sha256[name]:
+                raise BadInput.at(str(path), f"It is damaged: {name!r} is not what was backed up.")
+    except (KeyError, EOFError, tarfile.TarError):
+        raise BadInput.at(str(path), "It is cut short, or is not a backup that `triga backup` made.") from None
+    except ValidationError:
+        raise BadInput.at(
+            str(path), f"Triga {__version__} cannot read its manifest. Is it a later release's?"
+        ) from None
+    return manifest
+
+
+def _digest(content: Any) -> str:
+    return hashlib.file_digest(content, "sha256").hexdigest()
+
+
+def _add(archive: tarfile.TarFile, name: str, content: IO[bytes], made: datetime) -> None:
+    entry = tarfile.TarInfo(name)
+    entry.size, entry.mode, entry.mtime = content.seek(0, io.SEEK_END), 0o600, int(made.timestamp())
+    content.seek(0)
+    archive.addfile(entry, content)
+
+
+def _member(archive: tarfile.TarFile, name: str) -> IO[bytes]:
+    if not (content := archive.extractfile(name)):
+        raise KeyError(name)
+    return content
+
+
+def _write(archive: tarfile.TarFile, name: str, path: Path) -> None:
+    with files.replacing(path) as partial, partial.open("wb") as copy:
+        shutil.copyfileobj(_member(archive, name), copy)
+
+
+@contextmanager
+def _scratch() -> Iterator[Path]:
+    """For a copy of the database, on a disk that is meant for its size."""
+    with tempfile.TemporaryDirectory(prefix=".", dir=settings.INSTALLATION.folder("backups")) as folder:
+        yield Path(folder) / _DATABASE

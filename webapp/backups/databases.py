@@ -1,0 +1,159 @@
+"""Copying one database to another of either kind, by the models that its own migrations describe.
+
+So a database can be copied before it is upgraded, and no tool of PostgreSQL's is needed.
+"""
+
+import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from django.db import connections, transaction
+from django.db.migrations.executor import MigrationExecutor
+from django.db.migrations.loader import MigrationLoader
+from django.db.models import AutoField, FileField
+
+from triga import __version__
+from triga.workers.problems import BadInput
+
+LIVE = "default"
+_ROWS_AT_ONCE = 500
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[str]:
+    """An SQLite file, as an alias."""
+    database: Any = {"ENGINE": "django.db.backends.sqlite3", "NAME": path}
+    connections.settings[alias := str(path)] = connections.configure_settings({LIVE: database})[LIVE]
+    try:
+        yield alias
+    finally:
+        connections[alias].close()
+        del connections[alias], connections.settings[alias]
+
+
+def is_empty(alias: str) -> bool:
+    return not connections[alias].introspection.table_names()
+
+
+def applied(alias: str) -> list[tuple[str, str]]:
+    loader = MigrationLoader(connections[alias])
+    if unknown := sorted(loader.applied_migrations.keys() - loader.disk_migrations.keys()):
+        raise BadInput.at(
+            "",
+            f"The database is not one that Triga {__version__} knows: it has the migration {'.'.join(unknown[0])}. "
+            "Install the release that last used it, or restore the backup that was made before that upgrade.",
+        )
+    return list(loader.applied_migrations)
+
+
+def is_outdated(alias: str) -> bool:
+    executor = MigrationExecutor(connections[alias])
+    return bool(executor.migration_plan(executor.loader.graph.leaf_nodes()))
+
+
+def file_names(alias: str) -> list[str]:
+    """Of all that it has in the artifacts' storage."""
+    names: set[str] = set()
+    for model in _models(applied(alias)):
+        for field in model._meta.concrete_fields:
+            if isinstance(field, FileField):
+                names.update(model._base_manager.using(alias).values_list(field.name, flat=True))
+    return sorted(names - {""})
+
+
+def save(path: Path) -> None:
+    """The live database as it is at one moment, in a new SQLite file. Nobody waits for it."""
+    with opened(path) as copy, _at_one_moment(LIVE):
+        models = _models(migrations := applied(LIVE))
+        with connections[copy].schema_editor() as editor:
+            for model in models:
+                if not model._meta.auto_created:
+                    editor.create_model(model)
+        recorder = MigrationExecutor(connections[copy]).recorder
+        for migration in migrations:
+            recorder.record_applied(*migration)
+        _copy_rows(models, LIVE, copy)
+
+
+def load(source: str) -> int:
+    """Into the empty live database, whole or not at all. Returns the number of rows."""
+    migrations, live = applied(source), connections[LIVE]
+    with _whole_or_not_at_all():
+        executor = MigrationExecutor(live)
+        in_order = executor.migration_plan(executor.loader.graph.leaf_nodes(), clean_start=True)
+        executor.migrate(migrations, [step for step in in_order if (step[0].app_label, step[0].name) in migrations])
+        return _copy_rows(_models(migrations), source, LIVE)
+
+
+def last_key(alias: str, table: str) -> int:
+    """The highest that was ever given, even if its row has gone."""
+    with connections[alias].cursor() as cursor:
+        if connections[alias].vendor == "sqlite":
+            cursor.execute("SELECT max(seq) FROM sqlite_sequence WHERE name = %s", [table])
+        else:
+            cursor.execute("SELECT pg_sequence_last_value(pg_get_serial_sequence(%s, 'id'))", [table])
+        return cursor.fetchone()[0] or 0
+
+
+def set_last_key(alias: str, table: str, key: int) -> None:
+    with connections[alias].cursor() as cursor:
+        if connections[alias].vendor == "sqlite":
+            cursor.execute("DELETE FROM sqlite_sequence WHERE name = %s", [table])
+            cursor.execute("INSERT INTO sqlite_sequence VALUES (%s, %s)", [table, key])
+        else:
+            cursor.execute("SELECT setval(pg_get_serial_sequence(%s, 'id'), %s, false)", [table, key + 1])
+
+
+def _models(migrations: list[tuple[str, str]]) -> list[Any]:
+    state = MigrationLoader(None).project_state(migrations)
+    return [model for model in state.apps.get_models(include_auto_created=True) if not model._meta.proxy]
+
+
+def _copy_rows(models: list[Any], source: str, target: str) -> int:
+    """In SQL, since saving a model would renew its dates. Foreign keys are checked at the commit."""
+    database, count = connections[target], 0
+    quoted = database.ops.quote_name
+    with transaction.atomic(target), database.cursor() as cursor:
+        for model in models:
+            table, fields = model._meta.db_table, model._meta.concrete_fields
+            columns, marks = ", ".join(quoted(field.column) for field in fields), ", ".join(["%s"] * len(fields))
+            stored = model._base_manager.using(source).order_by("pk").values_list(*(it.attname for it in fields))
+            rows = (
+                [field.get_db_prep_save(value, database) for field, value in zip(fields, row, strict=True)]
+                for row in stored.iterator(_ROWS_AT_ONCE)
+            )
+            while some := list(itertools.islice(rows, _ROWS_AT_ONCE)):
+                cursor.executemany(f"INSERT INTO {quoted(table)} ({columns}) VALUES ({marks})", some)
+                count += len(some)
+            if isinstance(model._meta.pk, AutoField):
+                set_last_key(target, table, last_key(source, table))
+    return count
+
+
+@contextmanager
+def _at_one_moment(alias: str) -> Iterator[None]:
+    """Not `atomic`, which keeps other writers out."""
+    database = connections[alias]
+    with database.cursor() as cursor:
+        cursor.execute("BEGIN DEFERRED" if database.vendor == "sqlite" else "BEGIN ISOLATION LEVEL REPEATABLE READ")
+        try:
+            yield
+        finally:
+            database.connection.rollback()
+
+
+@contextmanager
+def _whole_or_not_at_all() -> Iterator[None]:
+    live = connections[LIVE]
+    if live.vendor != "sqlite":
+        with transaction.atomic():
+            yield
+        return
+    try:  # SQLite cannot be migrated inside a transaction
+        yield
+    except BaseException:
+        live.close()
+        Path(live.settings_dict["NAME"]).unlink()
+        raise

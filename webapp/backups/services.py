@@ -1,0 +1,124 @@
+"""Upgrading, restoring and moving an installation's database."""
+
+import logging
+from pathlib import Path
+from typing import NamedTuple
+
+from django.conf import settings
+from django.core.files.storage import default_storage
+from django.core.management import call_command
+from django.db import transaction
+
+from triga import __version__
+from triga.webapp import stored_files
+from triga.webapp.accounts import audit
+from triga.webapp.backups import archives, databases
+from triga.webapp.backups.databases import LIVE
+from triga.webapp.experiments import artifacts, lifecycle
+from triga.webapp.experiments.models import Artifact, Attempt
+from triga.workers.problems import BadInput
+
+_ATTEMPTS_SKIPPED = 10**6  # workers may still hold some that began after the backup, whose numbers must not come again
+log = logging.getLogger(__name__)
+
+
+class Restored(NamedTuple):
+    manifest: archives.Manifest
+    requeued: int
+    missing: int
+
+
+def upgrade() -> None:
+    """At each start. It backs up a database that has anything in it before it changes that."""
+    refuse_wrong_database()
+    applied = databases.applied(LIVE)
+    if not databases.is_outdated(LIVE):
+        return
+    if applied:  # one that fails and is tried again replaces its own backup, and not that of an earlier state
+        path = settings.INSTALLATION.folder("backups") / f"before-{__version__}-at-{len(applied)}.tar"
+        archives.write(path, with_artifacts=False)
+        log.info("Upgrading the database. It is backed up in %s.", path)
+    _migrate()
+
+
+def back_up(path: Path, with_artifacts: bool) -> archives.Manifest:
+    refuse_wrong_database()
+    stored_files.require_storage()
+    return archives.write(path, with_artifacts)
+
+
+def restore(path: Path) -> Restored:
+    refuse_wrong_database()
+    _require_empty()
+    stored_files.require_storage()
+    manifest = archives.unpack(path)
+    _migrate()
+    present = set(manifest.artifacts)
+    gone = [
+        it
+        for it in Artifact.objects.all()
+        if not (it.file.name in present or default_storage.exists(it.file.name or ""))
+    ]
+    with transaction.atomic():
+        artifacts.discard(gone)
+        under_way = list(Attempt.objects.filter(ended=None, lead=None))
+        for attempt in under_way:
+            lifecycle.take_away(attempt, "The server was restored from a backup.")
+        table = Attempt._meta.db_table
+        databases.set_last_key(LIVE, table, databases.last_key(LIVE, table) + _ATTEMPTS_SKIPPED)
+        audit.record("(command line)", f"restored the backup of {manifest.made:%Y-%m-%d %H:%M} UTC")
+    return Restored(manifest, len(under_way), len(gone))
+
+
+def move_to_postgresql() -> tuple[int, Path]:
+    """The number of rows, and where the SQLite file now is."""
+    installation = settings.INSTALLATION
+    if not installation.database_url:
+        raise BadInput.at("DATABASE_URL", "Set it to the empty PostgreSQL database to move to.")
+    if not _has_sqlite():
+        raise BadInput.at("--data-dir", f"{installation.data_dir} has no SQLite database.")
+    _require_empty()
+    with databases.opened(installation.sqlite_file) as alias:
+        rows = databases.load(alias)
+    _postgresql_mark().touch()
+    return rows, installation.sqlite_file.rename(installation.sqlite_file.with_stem("before-postgresql"))
+
+
+def refuse_wrong_database() -> None:
+    """A variable that was set too soon, or forgotten, would show an empty Triga and begin a second history."""
+    installation = settings.INSTALLATION
+    if not installation.database_url:
+        if _postgresql_mark().exists():
+            raise BadInput.at("DATABASE_URL", f"Set it: the experiments of {installation.data_dir} are in PostgreSQL.")
+    elif _has_sqlite():
+        raise BadInput.at(
+            "DATABASE_URL",
+            f"It is set, but the experiments of {installation.data_dir} are in SQLite. "
+            "Run `triga move-to-postgresql`, or unset it.",
+        )
+    else:
+        _postgresql_mark().touch()
+
+
+def _postgresql_mark() -> Path:
+    return settings.INSTALLATION.folder("database") / "in-postgresql"
+
+
+def _has_sqlite() -> bool:
+    if not settings.INSTALLATION.sqlite_file.exists():
+        return False
+    with databases.opened(settings.INSTALLATION.sqlite_file) as alias:
+        return not databases.is_empty(alias)
+
+
+def _require_empty() -> None:
+    if databases.is_empty(LIVE):
+        return
+    if settings.INSTALLATION.database_url:
+        raise BadInput.at("DATABASE_URL", "That database already has tables. Name a new one.")
+    folder = settings.INSTALLATION.folder("database")
+    raise BadInput.at("--data-dir", f"It already has a database. Name a new folder, or move {folder} aside.")
+
+
+def _migrate() -> None:
+    call_command("migrate", verbosity=0, skip_checks=True)

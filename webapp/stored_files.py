@@ -1,0 +1,70 @@
+"""The artifacts' storage as a whole. While a backup is being made, no file that it lists may be deleted."""
+
+import logging
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+
+from django.conf import settings
+from django.core.files.base import ContentFile
+from django.core.files.storage import default_storage
+
+from triga.webapp import locks
+from triga.workers.problems import BadInput
+
+log = logging.getLogger(__name__)
+
+
+def delete(name: str) -> None:
+    """Once no committed row names it. What cannot go now is noted, and goes with a later one."""
+    with locks.held(_lock(), alone=False, wait=False) as is_free:
+        if is_free and _is_deleted(name):
+            _delete_postponed()
+        else:
+            (_postponed() / name).touch()
+
+
+def require_storage() -> None:
+    """At start, since a run would otherwise find out only with its first checkpoint."""
+    if not settings.INSTALLATION.artifacts_url:
+        return
+    try:
+        default_storage.delete(default_storage.save(f"trial-{secrets.token_hex(4)}", ContentFile(b"")))
+    except Exception as error:
+        advice = "" if find_spec("storages") else " Install triga[s3]."
+        raise BadInput.at("TRIGA_ARTIFACTS_URL", f"Cannot write there: {str(error).rstrip('.')}.{advice}") from None
+
+
+@contextmanager
+def kept() -> Iterator[None]:
+    with locks.held(_lock(), alone=True, wait=True):
+        try:
+            yield
+        finally:
+            _delete_postponed()
+
+
+def _delete_postponed() -> None:
+    for note in _postponed().iterdir():
+        if not _is_deleted(note.name):
+            return
+        note.unlink(missing_ok=True)
+
+
+def _is_deleted(name: str) -> bool:
+    try:
+        default_storage.delete(name)
+    except Exception as error:  # each storage has errors of its own
+        log.warning("%s will be deleted later: %s", name, error)
+        return False
+    return True
+
+
+def _lock() -> Path:
+    return settings.INSTALLATION.folder() / "backup.lock"
+
+
+def _postponed() -> Path:
+    return settings.INSTALLATION.folder("to-delete")
