@@ -7,7 +7,7 @@ from django.db.models.functions import Coalesce
 from django.utils import timezone
 
 from triga.webapp import broker
-from triga.webapp.experiments import code, outside
+from triga.webapp.experiments import code, outside, retention
 from triga.webapp.experiments.models import Attempt, Code
 from triga.webapp.pool import history, profiles, services
 from triga.webapp.pool.models import Device, Host, Invitation
@@ -32,3 +32,4 @@ def tidy() -> None:
     profiles.forget_stale()
     outside.give_up_silent_scripts()
     history.prune(now)
+    retention.expire_some()

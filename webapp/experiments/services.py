@@ -10,8 +10,8 @@ from triga.webapp import broker
 from triga.webapp.accounts import access, audit
 from triga.webapp.accounts.models import Project, Role, User
 from triga.webapp.conflicts import Conflict
-from triga.webapp.experiments import admission, artifacts, code, lifecycle
-from triga.webapp.experiments.models import Artifact, Code, Experiment, Run
+from triga.webapp.experiments import admission, artifacts, code, lifecycle, retention
+from triga.webapp.experiments.models import Artifact, Code, Experiment, Run, Transition
 from triga.webapp.experiments.selectors import MAX_CHOSEN_RUNS
 from triga.webapp.experiments.states import ACTIVE, RESUMABLE, State
 from triga.webapp.planning.composer.search import pins_of
@@ -87,7 +87,11 @@ def add_seeds(counts: Mapping[Experiment, int], user: User) -> None:
             experiment.save()
             longest = experiment.runs.order_by("-steps_wanted")[0]
             like = {"experiment": experiment, "steps_wanted": longest.steps_wanted, "priority": longest.priority}
-            Run.objects.bulk_create(Run(seed=seed, **like) for seed in fresh)
+            added = Run.objects.bulk_create(Run(seed=seed, **like) for seed in fresh)
+            # Or they would seem to have waited since the launch.
+            Transition.objects.bulk_create(
+                Transition(run=it, state=it.state, reason=f"Added by {user}.") for it in added
+            )
             audit.record(user, f"added {count} seeds to {experiment} (experiment {experiment.pk})", experiment.project)
         transaction.on_commit(broker.wake_controller)
 
@@ -150,7 +154,9 @@ def resume(runs: Sequence[Run], user: User, steps: int | None = None) -> None:
     with transaction.atomic():
         experiment.save()
         further = f", up to step {steps:,}" if steps else ""
-        for run in Run.objects.select_for_update().filter(pk__in=[run.pk for run in chosen], state__in=states):
+        locked = list(Run.objects.select_for_update().filter(pk__in=[run.pk for run in chosen], state__in=states))
+        retention.require_unexpired(locked)
+        for run in locked:
             fields: dict[str, Any] = {
                 "restarts": 0,
                 "steps_wanted": steps or run.steps_wanted,
