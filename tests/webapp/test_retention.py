@@ -130,14 +130,14 @@ def test_a_run_that_is_resumed_during_a_batch_keeps_its_checkpoints(ended, admin
     assert (files_of(first), files_of(second)) == (POLICIES, EVERYTHING)
 
 
-def test_a_storage_that_refuses_does_not_stop_the_controller(ended, monkeypatch, caplog):
+def test_a_storage_that_refuses_does_not_stop_the_controller(ended, monkeypatch):
     def refuse(name):
         raise PermissionError(name)
 
     run = ended()
     monkeypatch.setattr(default_storage, "delete", refuse)
     upkeep.tidy()
-    assert f"of run {run.pk} is left in the storage" in caplog.text
+    assert files_of(run) == POLICIES
 
 
 def test_a_studys_runs_expire_only_as_long_after_the_study_has_ended(admin, keep_for):

@@ -1,6 +1,5 @@
 """Deleting the checkpoints of runs that ended long ago. Policies, videos and a run's latest weights always stay."""
 
-import logging
 from collections.abc import Iterable
 from datetime import datetime, timedelta
 
@@ -18,7 +17,6 @@ from triga.workers import checkpoints
 KEEP_TAG = "keep"
 RUNS_AT_ONCE = 25  # the controller does nothing else meanwhile
 _ALL_GONE = "Its checkpoints have expired"
-log = logging.getLogger(__name__)
 
 
 def expire_some() -> None:
@@ -28,10 +26,7 @@ def expire_some() -> None:
     expired = _expired(timezone.now() - timedelta(days=days))
     due = Run.objects.filter(pk__in=expired.values("run")).order_by("ended", "pk").values_list("pk", flat=True)
     for run in list(due[:RUNS_AT_ONCE]):
-        try:
-            _expire(run, expired, days)
-        except OSError as error:  # which must not stop the controller
-            log.warning("An expired checkpoint of run %s is left in the storage: %s", run, error)
+        _expire(run, expired, days)
 
 
 def require_unexpired(runs: Iterable[Run]) -> None:
