@@ -1,52 +1,27 @@
-import re
 import subprocess
 import sys
 
 import pytest
 from django.core.management import call_command
 from django.test import Client
-from django.urls import URLResolver, get_resolver
 
 from triga.webapp.accounts import services as accounts
 
 
-def every_path(patterns=None, prefix="/"):
-    for entry in get_resolver().url_patterns if patterns is None else patterns:
-        if isinstance(entry, URLResolver):
-            yield from every_path(entry.url_patterns, prefix + str(entry.pattern))
-        else:
-            yield re.sub(r"<[^>]+>", "1", prefix + str(entry.pattern))
-
-
-def is_of_the_api(path):
-    return path.startswith("/api/") and path != "/api/v1/docs"
-
-
-def statuses(client, path, **headers):
-    return {
-        client.generic(method, path, headers=headers).status_code
-        for method in ("GET", "POST", "PUT", "PATCH", "DELETE")
-    }
-
-
-def test_a_stranger_reaches_only_the_health_check_and_signing_in(client, attempt):
-    paths = set(every_path())
-    assert len(paths) > 30
-    for path in paths - {"/healthz", "/sign-in/", "/welcome/1/", "/api/v1/"}:
-        for headers in ({}, {"Authorization": "Bearer wrong"}):
-            assert statuses(client, path, **headers) - {405} == ({401} if is_of_the_api(path) else {302}), path
+def test_a_stranger_is_told_the_way_in(client, admin):
     assert Client(enforce_csrf_checks=True).post("/api/v1/experiments").status_code == 401
     assert client.get("/runs/1/").url == "/sign-in/?next=/runs/1/"
     assert client.get("/healthz").json() == {"database": True, "redis": True}
-    assert statuses(client, "/welcome/1/") == {410}
+    assert client.get(f"/welcome/{admin.pk}/").status_code == client.post(f"/welcome/{admin.pk}-a/").status_code == 410
 
 
-def test_users_and_hosts_tokens_do_not_open_each_others_routes(client, host, admin):
-    user = {"Authorization": f"Bearer {accounts.create_token(admin)}"}
-    for path in set(every_path()) - {"/api/v1/"}:
-        if is_of_the_api(path):
-            assert statuses(client, path, **(user if "/worker/" in path else host.headers)) - {405} == {401}, path
-    assert "/api/v1/runs/{pk}/metrics" in client.get("/api/v1/openapi.json", headers=user).json()["paths"]
+def test_the_policy_allows_nothing_inline_and_no_other_site_even_on_an_error_page():
+    client = Client(enforce_csrf_checks=True)
+    for response, status in ((client.get("/nothing"), 404), (client.post("/sign-in/"), 403)):
+        assert (response.status_code, "<style" in response.text, "· Triga" in response.text) == (status, False, True)
+        directives = {name: rest for name, *rest in map(str.split, response["Content-Security-Policy"].split(";"))}
+        assert directives["script-src"] == directives["style-src"] == directives["connect-src"] == ["'self'"]
+        assert directives["default-src"] == directives["base-uri"] == directives["frame-ancestors"] == ["'none'"]
 
 
 def test_a_session_changes_nothing_without_its_csrf_token(admin, attempt):

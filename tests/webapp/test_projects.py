@@ -6,15 +6,11 @@ import pytest
 from django.test import Client
 
 from tests.webapp.conftest import Host, points
-from tests.webapp.test_access import every_path
 from triga.webapp.accounts import services as accounts
 from triga.webapp.accounts.models import AuditEntry, Project, Role, User
 from triga.webapp.experiments.models import Experiment, Run
 from triga.workers import checkpoints
-from triga.workers.problems import BadInput
 from triga.workers.protocol import Ended
-
-ACTIONS = ("stop", "pause", "resume", "extend", "prioritise", "again", "label", "add-seeds", "delete")
 
 
 @pytest.fixture
@@ -26,64 +22,19 @@ def secret(host, launch):
     return attempt
 
 
-def paths_of(run):
-    for path in every_path():
-        number = run.experiment_id if "/experiments/" in path else run.pk
-        if re.match(r"(/api/v1)?/(runs|experiments|uploads)/1", path):
-            path = path.replace("artifacts/1", f"artifacts/{checkpoints.POLICY}?step=1")
-            for action in ACTIONS if path.endswith("/1/1/") else [""]:
-                yield path.replace("/1/1/", f"/1/{action}/").replace("s/1", f"s/{number}")
-
-
-def try_everything(browser, run, methods):
-    bodies = {"PATCH": {"priority": 1}, "POST": {}, "PUT": {"status": "failed"}}
-    found = {}
-    for path in paths_of(run):
-        for method in methods:
-            if not path.startswith("/api/") and method == "POST":
-                response = browser.post(path, {"steps": "9000", "priority": "1", "count": "1"})
-            else:
-                body = {"points": [points(5).model_dump()]} if path.endswith("/points") else bodies.get(method, {})
-                body = {"notes": "mine"} if method == "PATCH" and "/experiments/" in path else body
-                response = getattr(browser, method.lower())(path, body, content_type="application/json")
-            if response.status_code != 405:
-                found[method, path] = response.status_code
-    assert len(found) > 10
-    return found
-
-
-def test_another_projects_run_does_not_exist(person, secret, launch):
+def test_another_projects_run_is_only_a_reservation(person, secret):
     eve = person("eve", "other", Role.ADMIN)
-    found = try_everything(eve.browser, secret.run, ("GET", "POST", "PUT", "PATCH", "DELETE"))
-    assert found == dict.fromkeys(found, 404)
-    for route in ("/compare/", "/api/v1/comparison", *(f"/api/v1/curves{it}" for it in ("", "/contents", "/export"))):
-        assert eve.browser.get(route, {"experiment": secret.run.experiment_id, "name": "loss"}).status_code == 404
-    assert eve.browser.get("/api/v1/curves", {"run": secret.run_id, "name": "loss"}).status_code == 404
-    for path in (
-        "/experiments/",
-        "/devices/",
-        "/projects/",
-        "/audit/",
-        *(f"/api/v1/{it}" for it in ("runs", "experiments", "audit", "projects")),
-    ):
-        assert not re.search('top-secret|>default<|"default"', eve.browser.get(path).text), path
     assert "another project&#x27;s run" in eve.browser.get("/devices/").text
     (device,) = eve.browser.get("/api/v1/devices").json()["items"]
     assert (device["reservations"], device["runs"]) == (1, [])
-    assert eve.browser.get("/launch/", {"clone": secret.run.experiment_id}).status_code == 404
-    with pytest.raises(BadInput, match="There is no run"):
-        launch(user=eve, init_from=secret.run_id)
     assert "You are in no project 'default'" in eve.browser.post("/api/v1/experiments?project=default").json()["detail"]
 
 
-def test_a_viewer_sees_and_changes_nothing(person, secret):
+def test_a_viewer_is_offered_no_control(person, secret):
     ada = person("ada", "default", Role.VIEWER)
-    found = try_everything(ada.browser, secret.run, ("POST", "PUT", "PATCH", "DELETE"))
-    assert found == dict.fromkeys(found, 403)
     page = ada.browser.get(secret.run.get_absolute_url()).text
     assert ("top-secret" in page, 'id="stop"' in page) == (True, False)
     assert ada.browser.post("/launch/", {"preset": "cartpole-dqn"}).status_code == 403
-    assert ada.browser.post("/api/v1/code?project=default").status_code == 403
 
 
 def test_a_member_deletes_their_own_runs_and_an_admin_anyones(person, host, secret, launch):
@@ -98,36 +49,6 @@ def test_a_member_deletes_their_own_runs_and_an_admin_anyones(person, host, secr
         f"bob deleted top-secret · seed 1 (run {secret.run_id})",
         f"ada deleted CartPole-v1-dqn · seed 1 (run {own.pk})",
     ]
-
-
-def test_only_an_operator_manages_the_pool_and_its_people(person, host, admin):
-    boss, device, project = person("bob", "default", Role.ADMIN), host.record.devices.get().pk, Project.objects.get()
-    assert "--token" not in boss.browser.get("/devices/").text
-    for path, form in (
-        ("/devices/", {"batch": ""}),
-        ("/devices/", {"withdraw": ""}),
-        (f"/devices/{device}/", {"labels": "x"}),
-        (f"/hosts/{host.record.pk}/", {"action": "remove"}),
-        ("/people/", {"username": "x", "role": 3}),
-        (f"/people/{admin.pk}/", {"action": "demote"}),
-        ("/projects/", {"name": "x", "weight": 1}),
-        (project.get_absolute_url(), {"weight": 100}),
-        (project.get_absolute_url(), {"delete": ""}),
-    ):
-        assert boss.browser.post(path, form).status_code == 403, path
-    for method, route in (
-        ("post", "invitations"),
-        ("post", f"devices/{device}/drain"),
-        ("post", f"devices/{device}/benchmark"),
-        ("delete", f"devices/{device}"),
-        ("post", f"hosts/{host.record.pk}/drain"),
-        ("post", f"hosts/{host.record.pk}/revoke"),
-        ("delete", f"hosts/{host.record.pk}"),
-    ):
-        assert (
-            getattr(boss.browser, method)(f"/api/v1/{route}", {"runs": "move"}, "application/json").status_code == 403
-        )
-    assert boss.browser.patch(f"/api/v1/devices/{device}", {"enabled": False}, "application/json").status_code == 403
 
 
 def test_the_api_manages_projects_people_and_tokens_under_the_same_rules(browser, person):

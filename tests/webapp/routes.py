@@ -1,0 +1,333 @@
+"""Every route in the URL table, and a call to each that works for those who have the right."""
+
+from dataclasses import dataclass, field
+from urllib.parse import urlencode, urlsplit
+
+from django.core.files.uploadedfile import SimpleUploadedFile
+from django.urls import URLResolver, get_resolver, resolve
+
+from tests.webapp.conftest import points
+from tests.webapp.world import PASSWORD, PIPELINE, PROJECT, RETURN, SPEC, SWEEP, zipped
+from triga.webapp.accounts import services as accounts
+from triga.webapp.accounts.models import Role
+from triga.workers import checkpoints
+from triga.workers.documents import write_yaml
+
+METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
+LOCKED_ADDRESS = "192.0.2.1"
+
+# Who has the right. The first of each is the one who shows that the call works.
+OPERATORS = ("operator",)
+ADMINS = ("admin", *OPERATORS)
+DELETERS = ("owner", *ADMINS)
+MEMBERS = ("owner", "colleague", *ADMINS)
+VIEWERS = ("viewer", *MEMBERS)
+USERS = (*VIEWERS, "outsider")
+OWNER = ("owner",)
+ITS_HOST = ("host",)
+HOSTS = ("host", "other host")
+INVITED = ("invited host",)
+ANYONE = ("stranger",)
+
+
+def every_route(patterns=None, prefix=""):
+    """Each pattern once, as `resolve` gives it."""
+    found = set()
+    for entry in get_resolver().url_patterns if patterns is None else patterns:
+        route = prefix + str(entry.pattern)
+        found |= every_route(entry.url_patterns, route) if isinstance(entry, URLResolver) else {route}
+    return found
+
+
+@dataclass
+class Call:
+    method: str
+    path: str
+    rightful: tuple[str, ...]
+    body: object = None  # a page's form, the API's JSON, or bytes
+    shows: bool = False  # the answer has some of the project's text in it
+    changes: bool | None = None  # by default, all but a GET
+    refusals: dict[str, int] = field(default_factory=dict)  # for those who get another status than is usual
+    files: dict[str, bytes] = field(default_factory=dict)
+
+    def __str__(self):
+        return f"{self.method} {self.path} {self.body or ''}"[:160]
+
+    @property
+    def route(self):
+        return resolve(urlsplit(self.path).path).route
+
+    @property
+    def takes_tokens(self):
+        return self.path.startswith(("/api/", "/metrics")) and self.path != "/api/v1/docs"
+
+    def send(self, client):
+        if self.files or (self.method == "POST" and not self.takes_tokens):
+            files = {name: SimpleUploadedFile("ppo.csv", content) for name, content in self.files.items()}
+            return client.post(self.path, (self.body or {}) | files)
+        if self.body is None or isinstance(self.body, bytes):
+            return client.generic(self.method, self.path, self.body or b"")
+        return getattr(client, self.method.lower())(self.path, self.body, "application/json")
+
+
+def calls(world):
+    parts = (_doors, _pages, _forms, _management_forms, _reading, _launching, _controlling, _managing, _working)
+    return [call for part in parts for call in part(world)]
+
+
+_NEW_PASSWORD = "a brand new phrase"
+_MONITOR = {"files": b'#{"t_start": 1, "env_id": "CartPole-v1"}\nr,l,t\n10,10,0.1\n20,20,0.2\n'}
+_ZOO = b"CartPole-v1: {n_timesteps: 1000, policy: MlpPolicy}"
+_IN_PROJECT = f"project={PROJECT}"
+_NO_SUCH_PROJECT = {"outsider": 422}
+_FORBIDDEN = {"outsider": 403}  # whether or not the thing exists
+_NOT_THEIRS = dict.fromkeys(("colleague", *ADMINS), 409)
+
+
+def _doors(world):
+    chosen = {"password1": _NEW_PASSWORD, "password2": _NEW_PASSWORD}
+    welcome = f"/welcome/{accounts.token_to_welcome(world.newcomer)}/"
+    yield Call("GET", "/healthz", ANYONE)
+    yield Call("GET", "/sign-in/", ANYONE)
+    yield Call("POST", "/sign-in/", ANYONE, {"username": "outsider", "password": PASSWORD})
+    yield Call("GET", welcome, ANYONE)
+    yield Call("POST", welcome, ANYONE, chosen)
+    yield Call("POST", "/sign-out/", USERS, changes=False)
+    changed = {"old_password": PASSWORD, "new_password1": _NEW_PASSWORD, "new_password2": _NEW_PASSWORD}
+    yield Call("POST", "/account/", USERS, changed)
+    yield Call("POST", "/account/", USERS, {"make_token": ""})
+    yield Call("POST", "/api/v1/me/tokens", USERS)
+    accounts.create_token(world.owner)
+    token, hidden = world.owner.tokens.last().pk, dict.fromkeys(USERS, 404)
+    yield Call("POST", "/account/", OWNER, {"revoke": token}, refusals=hidden)
+    yield Call("DELETE", f"/api/v1/me/tokens/{token}", OWNER, refusals=hidden)
+
+
+def _pages(world):
+    finished, compared = world.finished.pk, f"experiment={world.finished.pk}&experiment={world.logged.experiment_id}"
+    for path in ("/", "/account/", "/projects/", "/import/", "/api/v1/docs"):
+        yield Call("GET", path, USERS)
+    for path in ("/experiments/", f"/experiments/?{_IN_PROJECT}&q=tag%3Dpaper", "/studies/", "/devices/"):
+        yield Call("GET", path, USERS, shows=True)
+    yield Call("GET", "/audit/", (*ADMINS, *USERS), shows=True)
+    yield Call("GET", "/people/", OPERATORS, refusals=_FORBIDDEN)
+    yield Call("GET", f"/projects/{world.project.pk}/", VIEWERS)
+    for path in (
+        *(f"/runs/{run.pk}/" for run in (world.running, world.finished_run, world.failed, world.logged)),
+        f"/experiments/{finished}/",
+        f"/compare/?{compared}",
+        f"/sweeps/{world.sweep.steps.get().pk}/",
+        f"/pipelines/{world.pipeline.pk}/",
+    ):
+        yield Call("GET", path, VIEWERS, shows=True)
+    for page in ("/launch/", "/studies/new/"):
+        yield Call("GET", f"{page}?{_IN_PROJECT}", MEMBERS, refusals=_FORBIDDEN)
+        yield Call("GET", f"{page}?clone={finished}", MEMBERS, shows=True)
+    yield Call("GET", f"/studies/new/?like={world.sweep.pk}", MEMBERS, shows=True)
+
+
+def _forms(world):
+    for page, document in (("/launch/", SPEC), ("/studies/new/", SWEEP)):
+        form = {"yaml": write_yaml(document)}
+        yield Call("POST", f"{page}?{_IN_PROJECT}", MEMBERS, form, refusals=_FORBIDDEN)
+        yield Call("POST", f"{page}?clone={world.finished.pk}", MEMBERS, form)
+    yield Call("POST", f"/launch/plan/?clone={world.finished.pk}", MEMBERS, {"yaml": write_yaml(SPEC)}, changes=False)
+    yield Call(
+        "POST", "/import/", MEMBERS, {"name": "a", "project": PROJECT}, refusals=_NO_SUCH_PROJECT, files=_MONITOR
+    )
+    yield Call("POST", f"/compare/?experiment={world.finished.pk}", MEMBERS)
+    for action, run, form in (
+        ("stop", world.running, {}),
+        ("pause", world.running, {}),
+        ("prioritise", world.running, {"priority": 1}),
+        ("resume", world.failed, {}),
+        ("extend", world.finished_run, {"steps": 2000}),
+        ("again", world.finished_run, {}),
+        ("add-seeds", world.finished_run, {"count": 1}),
+        ("label", world.finished_run, {"tags": "new"}),
+        ("delete", world.finished_run, {}),
+    ):
+        rightful = DELETERS if action == "delete" else MEMBERS
+        yield Call("POST", f"/runs/{run.pk}/{action}/", rightful, form)
+        yield Call("POST", f"/experiments/{run.experiment_id}/{action}/", rightful, form)
+    for action, run in (
+        ("tag", world.running),
+        ("stop", world.running),
+        ("resume", world.failed),
+        ("delete", world.failed),
+    ):
+        form, rightful = {"action": action, "run": run.pk, "tags": "new"}, DELETERS if action == "delete" else MEMBERS
+        yield Call("POST", "/experiments/change/", rightful, form, refusals={"outsider": 302})  # as if none were ticked
+    yield Call("POST", f"/studies/{world.sweep.pk}/stop/", MEMBERS)
+    yield Call("POST", f"/studies/{world.stopped_sweep.pk}/retry/", MEMBERS)
+    yield Call("POST", f"/studies/{world.stopped_sweep.pk}/delete/", DELETERS)
+
+
+def _management_forms(world):
+    project = f"/projects/{world.project.pk}/"
+    yield Call("POST", project, ADMINS, {"username": "outsider", "role": Role.ADMIN})
+    yield Call("POST", f"{project}webhook/", ADMINS, {"url": ""})
+    yield Call("POST", f"{project}webhook/", ADMINS, {"trial": ""})
+    yield Call("POST", project, OPERATORS, {"weight": 9})
+    yield Call("POST", f"/projects/{world.empty.pk}/", OPERATORS, {"delete": ""})
+    for path, form in (
+        ("/projects/", {"name": "new", "weight": 1}),
+        ("/people/", {"username": "new", "role": Role.MEMBER}),
+        ("/people/", {"lift": LOCKED_ADDRESS}),
+        (f"/people/{world.viewer.pk}/", {"action": "promote"}),
+        ("/devices/", {"batch": ""}),
+        ("/devices/", {"withdraw": ""}),
+        (f"/devices/{world.device.pk}/", {"labels": "new"}),
+        (f"/devices/{world.device.pk}/", {"action": "move"}),
+        (f"/hosts/{world.host.record.pk}/", {"action": "revoke"}),
+    ):
+        yield Call("POST", path, OPERATORS, form, refusals=_FORBIDDEN)
+
+
+def _api(method, route, *more, **options):
+    return Call(method, f"/api/v1/{route}", *more, **options)
+
+
+def _reading(world):
+    run, experiment = f"runs/{world.finished_run.pk}", world.finished.pk
+    for route in ("openapi.json", "presets", "environments", "algorithms", "hosts", "projects", "me", "me/tokens"):
+        yield _api("GET", route, USERS)
+    for route in (
+        "experiments",
+        f"experiments?{_IN_PROJECT}",
+        "runs",
+        f"runs?experiment={experiment}",
+        "runs?q=tag=paper",
+    ):
+        yield _api("GET", route, USERS, shows=True)
+    for route in ("sweeps", "pipelines", "endings", "endings?after=0"):
+        yield _api("GET", route, USERS, shows=True)
+    for route in ("devices", f"devices/{world.absent_device.pk}", "audit"):
+        yield _api("GET", route, (*OPERATORS, *USERS), shows=True)
+    for route in (
+        *(f"{run}{part}" for part in ("", "/transitions", "/log", "/metrics", "/export", "/onnx")),
+        f"{run}/artifacts/{checkpoints.POLICY}",
+        f"{run}/videos/{world.video.pk}",
+        f"experiments/{experiment}",
+        f"experiments/{experiment}/code",
+        f"sweeps/{world.sweep.steps.get().pk}",
+        f"pipelines/{world.pipeline.pk}",
+        f"comparison?experiment={experiment}",
+        f"curves/contents?run={world.finished_run.pk}",
+        f"curves/export?experiment={experiment}&name={RETURN}",
+        f"curves/export?experiment={experiment}&name={RETURN}&rows=bands",
+    ):
+        yield _api("GET", route, VIEWERS, shows=True)
+    for route in (
+        *(f"{run}/{part}" for part in ("attempts", "artifacts", "videos?record=true")),
+        f"curves?{urlencode({'experiment': experiment, 'name': RETURN})}",
+        f"projects/{PROJECT}",
+        f"projects/{PROJECT}/members",
+    ):
+        yield _api("GET", route, VIEWERS)
+
+
+def _launching(world):
+    upload = {"spec": SPEC, "seeds": [{"seed": 1, "origin": "b" * 64}]}
+    for route, body in (
+        ("experiments", SPEC),
+        ("sweeps", SWEEP),
+        ("pipelines", PIPELINE),
+        ("code", zipped()),
+        ("uploads", upload),
+        ("logged-runs", {"name": "new"}),
+    ):
+        yield _api("POST", f"{route}?{_IN_PROJECT}", MEMBERS, body, refusals=_NO_SUCH_PROJECT)
+    yield _api("POST", f"plans?{_IN_PROJECT}", MEMBERS, SPEC, changes=False, refusals=_NO_SUCH_PROJECT)
+    yield _api("POST", f"imports?name=new&{_IN_PROJECT}", MEMBERS, refusals=_NO_SUCH_PROJECT, files=_MONITOR)
+    yield _api("POST", "zoo-specs?env=CartPole-v1&algorithm=dqn", USERS, _ZOO, changes=False)
+    # The project's code and weights, for a run in the caller's own project.
+    borrowing = SPEC | {"init_from": world.finished_run.pk}
+    yield _api("POST", f"experiments?code={world.code.pk}", MEMBERS, SPEC, refusals=_NO_SUCH_PROJECT)
+    yield _api("POST", "experiments", MEMBERS, borrowing, refusals=_NO_SUCH_PROJECT)
+    yield _api("POST", "sweeps", MEMBERS, SWEEP | {"spec": borrowing}, refusals=_NO_SUCH_PROJECT)
+    some = {"points": [points(9).model_dump()]}
+    for method, route, body in (
+        ("POST", f"logged-runs/{world.logged.pk}/points", some),
+        ("POST", f"logged-runs/{world.logged.pk}/end", {"status": "failed"}),
+        ("POST", f"uploads/{world.uploading.pk}/points", some),
+        ("PUT", f"uploads/{world.uploading.pk}/artifacts/{checkpoints.POLICY}?step=1", b"weights"),
+        ("PUT", f"uploads/{world.uploading.pk}/result", {"status": "finished"}),
+    ):
+        yield _api(method, route, OWNER, body, refusals=_NOT_THEIRS)
+
+
+def _controlling(world):
+    for action, run in (("stop", world.running), ("pause", world.running), ("resume", world.failed)):
+        yield _api("POST", f"runs/{run.pk}/{action}", MEMBERS)
+        yield _api("POST", f"experiments/{run.experiment_id}/{action}", MEMBERS)
+    yield _api("POST", f"runs/{world.finished_run.pk}/again", MEMBERS)
+    yield _api("PATCH", f"runs/{world.running.pk}", MEMBERS, {"priority": 1})
+    yield _api("DELETE", f"runs/{world.finished_run.pk}", DELETERS)
+    yield _api("POST", f"experiments/{world.finished.pk}/seeds", MEMBERS)
+    yield _api("PATCH", f"experiments/{world.finished.pk}", MEMBERS, {"notes": "new"})
+    yield _api("DELETE", f"experiments/{world.finished.pk}", DELETERS)
+    for kind, running, stopped in (
+        ("sweeps", world.sweep.steps.get(), world.stopped_sweep.steps.get()),
+        ("pipelines", world.pipeline, world.stopped_pipeline),
+    ):
+        yield _api("POST", f"{kind}/{running.pk}/stop", MEMBERS)
+        yield _api("POST", f"{kind}/{stopped.pk}/retry", MEMBERS)
+        yield _api("DELETE", f"{kind}/{stopped.pk}", DELETERS)
+
+
+def _managing(world):
+    project, host, elsewhere = f"projects/{PROJECT}", f"hosts/{world.host.record.pk}", {"url": "https://new.invalid/"}
+    yield _api("PUT", f"{project}/members/outsider", ADMINS, {"role": "admin"})
+    yield _api("DELETE", f"{project}/members/owner", ADMINS)
+    yield _api("GET", f"{project}/webhook", ADMINS)
+    yield _api("PUT", f"{project}/webhook", ADMINS, elsewhere)
+    yield _api("PUT", f"{project}/webhook", OPERATORS, elsewhere | {"may_be_local": True})
+    yield _api("DELETE", f"{project}/webhook", ADMINS)
+    yield _api("POST", f"{project}/webhook/trial", ADMINS)
+    yield _api("PATCH", project, OPERATORS, {"weight": 9})
+    yield _api("DELETE", f"projects/{world.empty}", OPERATORS)
+    for method, route, body in (
+        ("POST", "projects", {"name": "new"}),
+        ("GET", "people", None),
+        ("POST", "people", {"username": "new"}),
+        ("POST", f"people/{world.viewer.pk}/promote", None),
+        ("GET", "sign-in-locks", None),
+        ("DELETE", f"sign-in-locks/{LOCKED_ADDRESS}", None),
+        ("POST", "invitations?reusable=true", None),
+        ("PATCH", f"devices/{world.device.pk}", {"enabled": False}),
+        ("POST", f"devices/{world.device.pk}/drain", {"runs": "move"}),
+        ("POST", f"devices/{world.idle_host.record.devices.get().pk}/benchmark", None),
+        ("DELETE", f"devices/{world.absent_device.pk}", None),
+        ("POST", f"{host}/drain", {"runs": "move"}),
+        ("POST", f"{host}/revoke", None),
+        ("DELETE", host, None),
+    ):
+        yield _api(method, route, OPERATORS, body, refusals=_FORBIDDEN)
+    yield Call("GET", "/metrics", OPERATORS, refusals=dict.fromkeys(USERS, 401))
+
+
+def _working(world):
+    attempt, recording = f"worker/attempts/{world.attempt.pk}", f"worker/recordings/{world.recording.pk}"
+    probe, profile = f"worker/probes/{world.probe.pk}", f"worker/profiles/{world.profile.pk}"
+    yield _api("POST", "worker/join", INVITED, {"name": "new"}, refusals=dict.fromkeys(HOSTS, 401))
+    yield _api("GET", "worker/standing", HOSTS)
+    yield _api("PUT", "worker/catalogue", HOSTS, world.host.catalogue.model_dump(mode="json"))
+    yield _api("PUT", "worker/devices/gpu0/benchmark", ITS_HOST, {}, refusals={"other host": 204})  # it has no gpu0
+    for method, route, body in (
+        ("POST", f"worker/attempts/{world.unclaimed.pk}/claim", None),
+        ("GET", f"{attempt}/stored/1", None),
+        ("GET", f"{attempt}/lead", None),
+        ("PUT", f"{attempt}/lead", {"host": "lab", "socket": "", "address": "", "port": 1}),
+        ("PUT", f"{attempt}/artifacts/{checkpoints.BEST}?step=1", b"weights"),
+        ("PUT", probe, {}),
+        ("PUT", profile, {}),
+        ("PUT", f"worker/routes/{world.route.pk}", {"problem": "None."}),
+        ("PUT", f"{recording}/video", b"film"),
+        ("PUT", recording, {}),
+    ):
+        yield _api(method, route, ITS_HOST, body)
+    for part in (f"artifacts/{checkpoints.checkpoint_name(3)}", "initial-weights", "code"):
+        yield _api("GET", f"{attempt}/{part}", ITS_HOST, shows=True)
+    for route in (f"{probe}/code", f"{profile}/code", f"{recording}/policy", f"{recording}/code"):
+        yield _api("GET", route, ITS_HOST, shows=True, refusals={"other host": 404})

@@ -1,0 +1,201 @@
+"""Whatever people and programs call things, it stays text: in pages, tables, headers and commands."""
+
+import csv
+import html
+import io
+import re
+import shlex
+import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import urlencode
+from xml.etree import ElementTree
+
+import pytest
+import uvicorn
+from django.conf import settings
+from django.db import connection
+from playwright.sync_api import expect
+
+from tests import harness
+from tests.browsing import faultless
+from tests.webapp import routes
+from tests.webapp.conftest import Host, points
+from tests.webapp.test_every_route import content_of, session_of
+from tests.webapp.test_studies import Lab
+from tests.webapp.world import RETURN, World, answer_probes
+from triga.webapp import asgi
+from triga.webapp.accounts.models import Project, User
+from triga.webapp.experiments.models import Experiment, Run, Tag
+from triga.webapp.pool import models as pool
+from triga.webapp.studies import conductor
+from triga.webapp.studies.models import Study
+from triga.workers import checkpoints
+from triga.workers.protocol import Log
+
+# It leaves an attribute in either quotes, and each element whose text is raw. Any markup it makes has the mark `pwn`.
+MARKUP = "=\"' pwn ></title></textarea></script><img pwn src=x onerror=alert(1)>"
+SHORT = "\"' pwn ><img pwn>"
+SLIP_IN = """(markup) => new Promise((resolve) => {
+    addEventListener("securitypolicyviolation", () => setTimeout(resolve, 200));
+    setTimeout(resolve, 30_000);
+    document.body.insertAdjacentHTML("beforeend", markup);
+})"""
+FORMULAS = ["=1+1", "+1", "-1", "@a", "\uff1d1", "a;=1", 'a;"=1', "a\t=1", "a\n =1", 'a",=1']
+
+
+@pytest.fixture
+def server():
+    """The real application, with its websockets."""
+    with socket.create_server(("127.0.0.1", 0)) as listening:
+        config = uvicorn.Config(asgi.application, lifespan="off", log_config=None, timeout_graceful_shutdown=2)
+        thread = threading.Thread(target=(running := uvicorn.Server(config)).run, args=([listening],))
+        thread.start()
+        yield f"http://127.0.0.1:{listening.getsockname()[1]}"
+        running.should_exit = True
+        thread.join()
+
+
+def beside_the_browser(work):
+    """Django refuses its database to the thread of Playwright's event loop."""
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(work).result()
+        thread.submit(lambda: connection.close()).result()
+
+
+def finished_studies(admin):
+    lab = Lab(admin)
+    search = {"env_kwargs.kind": [MARKUP, "b"], "learning_rate": [1e-3]}
+    lab.finish(sweep := lab.launch(name=MARKUP, search=search, method="grid", seeds=1, confirm=1))
+    lab.finish(pipeline := lab.launch(False, name=MARKUP, steps={"first": {"do": "train"}}))
+    lab.hosts[0].record.devices.update(enabled=False)
+    return [sweep.get_absolute_url(), pipeline.get_absolute_url()]
+
+
+def force_the_names_that_are_checked(world):
+    """No door lets these in, but pages must not depend on that."""
+    Project.objects.filter(pk=world.project.pk).update(name=SHORT)
+    User.objects.filter(pk=world.operator.pk).update(username=MARKUP)
+    User.objects.filter(pk=world.owner.pk).update(username=SHORT)
+    pool.Host.objects.filter(pk=world.host.record.pk).update(name=SHORT, environments=["CartPole-v1", MARKUP])
+    pool.Device.objects.update(model=MARKUP, labels=[SHORT], problems={"fpga": MARKUP})
+    Tag.objects.update(name=SHORT)
+    Run.objects.update(device_name=MARKUP, device_model=MARKUP, versions={MARKUP: MARKUP, "items": "1.0"})
+    for study in Study.objects.filter(is_sweep=False, state="stopped"):
+        study.steps.update(name=SHORT, reason=MARKUP)
+
+
+def cells_that_compute(text):
+    """As a spreadsheet reads them, whichever separator its language has."""
+    tables = (csv.reader(io.StringIO(text, newline=""), delimiter=each) for each in ",;\t")
+    return [cell for table in tables for row in table for cell in row if re.match(r"\s*[=+\-@\uff1d]", cell)]
+
+
+@pytest.mark.filterwarnings("ignore:StreamingHttpResponse must consume")  # as the settings do
+def test_no_page_makes_markup_of_a_name(admin, server, monkeypatch):
+    monkeypatch.setattr(conductor, "_REST_SECONDS", 0)
+    answer_probes(monkeypatch)
+    finished = finished_studies(admin)
+    world = World(MARKUP, monkeypatch)
+    pages = [it.path for it in routes.calls(world) if it.method == "GET" and not it.takes_tokens]
+    pages = [path for path in pages if "project=" not in path and path != "/healthz"] + finished
+    pages += [world.stopped_pipeline.get_absolute_url(), f"/experiments/?{urlencode({'q': MARKUP, 'sort': MARKUP})}"]
+    pages += [f"/devices/?{urlencode({'host': MARKUP})}", f"/sign-in/?{urlencode({'next': MARKUP})}", f"/{MARKUP}"]
+    compared = f"/compare/?experiment={world.finished.pk}&experiment={world.finished_too.pk}"
+    cookie = {"name": settings.SESSION_COOKIE_NAME, "value": session_of(admin), "url": server}
+    news = Log(line=f"live {MARKUP}"), points(4, **{f"live {MARKUP}": 1.0, "__proto__": 1.0})
+
+    with harness.chromium() as browser, faultless(browser.new_page(base_url=server)) as page:
+
+        def stays_text():
+            assert page.locator("[pwn], img:not([src^='/static/'])").count() == 0, page.url
+
+        def exported(chart, kind):
+            chart.get_by_text("Export").click()
+            with page.expect_download() as download:
+                chart.get_by_text(kind, exact=True).click()
+            return download.value.path().read_bytes()
+
+        page.context.add_cookies([cookie])
+        page.set_viewport_size({"width": 1300, "height": 2400})  # only what is in view is drawn
+        page.goto(f"/runs/{world.running.pk}/")
+        expect(page.locator("#log")).to_contain_text(MARKUP)
+        beside_the_browser(lambda: world.host.report(world.attempt.pk, 6, *news))
+        expect(page.locator("#log")).to_contain_text(f"live {MARKUP}")
+        expect(page.locator(".chart[data-points] figcaption > b")).to_have_count(4)
+        stays_text()
+
+        beside_the_browser(lambda: force_the_names_that_are_checked(world))
+        for path in pages:
+            assert page.goto(path).status == (404 if path == f"/{MARKUP}" else 200), path
+            for late in page.locator("#plan, #swagger, #videos").all():
+                expect(late.locator(".role, .problem, .opblock, figure").first).to_be_visible()
+            stays_text()
+
+        page.goto(compared)
+        (chart := page.locator(f'[data-metric="{RETURN}"][data-points]')).locator(".plot").hover()
+        expect(chart.locator(".readings")).to_contain_text(MARKUP)
+        drawing = ElementTree.fromstring(exported(chart, "SVG"))
+        assert MARKUP[:60] in "".join(drawing.itertext())
+        assert not [each for each in drawing.iter() if "pwn" in each.attrib]
+        assert exported(chart, "PNG").startswith(b"\x89PNG")
+        table = exported(page.locator("#profiles"), "CSV").decode()
+        assert ("pwn" in table, cells_that_compute(table)) == (True, [])
+        stays_text()
+
+        def slip_markup_in():
+            with faultless(browser.new_page()) as other:
+                other.goto(f"{server}/sign-in/")
+                other.evaluate(SLIP_IN, MARKUP)
+
+        with pytest.raises(AssertionError, match="script-src"):  # it would neither run, nor pass a test unseen
+            slip_markup_in()
+
+
+def test_no_table_has_a_formula(browser, finished):
+    for name in FORMULAS:
+        experiment = finished([1, 2], [2, 3], metric=f" {name}", name=name)
+        curves = f"curves/export?{urlencode({'experiment': experiment.pk, 'name': f' {name}'})}"
+        for route in (f"runs/{experiment.runs.first().pk}/export", curves):
+            text = content_of(browser.get(f"/api/v1/{route}")).decode()
+            assert (text.count("\n") > 2, cells_that_compute(text)) == (True, []), (route, text)
+        bands = content_of(browser.get(f"/api/v1/{curves}&rows=bands")).decode()
+        assert list(csv.reader(io.StringIO(bands, newline="")))[1][1].replace("'", "") == name
+        assert not [cell for cell in cells_that_compute(bands) if not re.match(r"-\d+\.\d", cell)]
+
+
+def test_no_name_reaches_a_header_as_it_is(browser, monkeypatch):
+    text = '../a"\r\nSet-Cookie: b=c; é\u202e.exe'
+    world = World(text, monkeypatch)
+    monkeypatch.setattr("triga.webapp.experiments.artifacts.as_onnx", lambda stored: b"")
+    paths = [it.path for it in routes.calls(world) if it.method == "GET" and it.rightful == routes.VIEWERS]
+    paths.append(f"/api/v1/curves/export?{urlencode({'experiment': world.finished.pk, 'name': text})}")
+    named = [header for path in paths if (header := browser.get(path).get("Content-Disposition"))]
+    assert len(named) >= 8
+    assert [each for each in named if not re.fullmatch(r'attachment; filename="\w[\w.-]*"', each, re.ASCII)] == []
+    assert world.host.upload(world.attempt, f"{checkpoints.POLICY}%0A", 1) == 422
+
+
+def test_a_name_that_goes_into_commands_or_addresses_is_refused_or_made_plain(browser, controller, launch):
+    run, device = launch(), pool.Device.objects.get().pk
+    for text in (SHORT, "$(id)", "a\nb"):
+        pipeline = {"spec": Experiment.objects.get().document, "steps": {text: {"do": "train"}}}
+        for method, route, body, field in (
+            ("post", "projects", {"name": text}, "name"),
+            ("post", "people", {"username": text}, "username"),
+            ("patch", f"experiments/{run.experiment_id}", {"tags": [text]}, "tags"),
+            ("patch", f"devices/{device}", {"labels": [text]}, "labels"),
+            ("post", "pipelines", pipeline, "steps"),
+        ):
+            refused = getattr(browser, method)(f"/api/v1/{route}", body, "application/json")
+            assert refused.json()["problems"][0]["field"].startswith(field), (route, text)
+    assert Host("$(id);\n<b>", controller).record.name == "--id----b-"
+
+
+def test_the_line_that_adds_a_host_has_only_its_own_words(browser, settings):
+    settings.ALLOWED_HOSTS = ["*"]
+    assert browser.get("/devices/", headers={"Host": "a;id"}).status_code == 400
+    page = browser.get("/devices/", headers={"Host": "[::1]:8400"}).text
+    line = html.unescape(re.search(r'id="join-line"[^>]*>([^<]*)', page)[1])
+    assert shlex.join(shlex.split(line)) == line
+    assert "'http://[::1]:8400'" in line  # unquoted, a shell would take it for a pattern
