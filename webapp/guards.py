@@ -56,8 +56,6 @@ async def refuse_websocket(scope: Any, receive: Any, send: Any) -> None:
 
 async def _admitted_length(scope: Any) -> int:
     headers = _headers(scope)
-    if "\0" in scope["path"] or b"%00" in scope["query_string"]:  # PostgreSQL cannot even look for one
-        raise Refusal(400, "The address has a NUL character.")
     if "transfer-encoding" in headers:
         raise Refusal(411, "A request with a body must give its Content-Length.")
     if not re.fullmatch("[0-9]{1,20}", declared := headers.get("content-length", "0")):

@@ -93,8 +93,6 @@ def test_a_request_must_declare_its_length_and_keep_to_it():
     longer = "The body is longer than its Content-Length."
     assert answer("POST", "/sign-in/", [("content-length", 25)], blocks) == (400, longer, 3)
     assert answer("GET", "/sign-in/", [], blocks) == (400, longer, 1)
-    for address in ("/api/v1/projects/a\0", "/api/v1/experiments?project=a%00"):
-        assert answer("GET", address, [])[:2] == (400, "The address has a NUL character.")
 
 
 def test_a_form_with_too_many_fields_or_files_is_told_so(browser):
