@@ -5,6 +5,7 @@ environment prints goes to standard output, and becomes the run's log.
 """
 
 import faulthandler
+import gc
 import importlib
 import os
 import queue
@@ -62,6 +63,7 @@ def main(answers_descriptor: int, preload: str, modules: list[str]) -> None:
     signal.signal(signal.SIGTERM, stop_all)
     if preload:
         _warm_up(preload)
+    gc.freeze()  # collections then skip what is loaded for good
     while True:
         request, stops = work.get()
         if isinstance(request, ProbeRequest):
@@ -82,6 +84,7 @@ def main(answers_descriptor: int, preload: str, modules: list[str]) -> None:
                 answer(train(request, answer, stops[0]) if isinstance(request, Job) else _profile(request))
         if modules or spends_runner(request):  # the next run must import that code, or program that board, afresh
             os._exit(0)
+        gc.collect()  # a run is a cycle of objects, and its replay would count against the next run's memory
 
 
 def _listen(requests: TextIO, work: _Work) -> None:
