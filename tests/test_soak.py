@@ -11,7 +11,6 @@ from benchmarks import soak
 MEMORY, FILES = ("web", "memory, MB"), ("temporary folder", "files")
 THREADS_THAT_ALLOCATE = """
 import ctypes, threading
-import triga.webapp.asgi
 
 libc, together = ctypes.CDLL(None), threading.Barrier(6)
 libc.malloc_stats()
@@ -46,7 +45,13 @@ def test_only_lasting_growth_after_the_warm_up_fails(rounds, holds, capsys):
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="Only glibc has these arenas.")
-def test_the_web_servers_threads_make_no_arenas_of_their_own():
-    result = subprocess.run([sys.executable, "-c", THREADS_THAT_ALLOCATE], capture_output=True, text=True, check=True)
+@pytest.mark.parametrize(
+    "start",
+    ["import triga.webapp.asgi", "from triga.workers.host.runners import Runners; Runners('', [], {})"],
+    ids=["web", "worker"],
+)
+def test_threads_make_no_arenas_of_their_own(start):
+    command = [sys.executable, "-c", start + THREADS_THAT_ALLOCATE]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
     before, after = (part.count("Arena") for part in result.stderr.split("after"))
     assert 0 < before == after

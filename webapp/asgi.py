@@ -2,9 +2,9 @@ import os
 
 from django.core.asgi import get_asgi_application
 
-from triga.webapp import allocator
+from triga.workers import allocator
 
-allocator.use_one_arena()
+allocator.use_one_arena()  # each request has a thread
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "triga.webapp.settings")
 django_application = get_asgi_application()
 

@@ -13,6 +13,7 @@ from collections import deque
 from collections.abc import Iterator, Mapping
 
 from triga.workers.envs.faults import describe_exit
+from triga.workers import allocator
 from triga.workers.host import confinement
 from triga.workers.host.messages import ANSWER, Answer, LastAnswer, Request, Stop, spends_runner
 from triga.workers.protocol import Log
@@ -152,6 +153,7 @@ class Runner:
 
 class Runners:
     def __init__(self, preload: str, modules: list[str], variables: Mapping[str, str], cores: int = 1) -> None:
+        allocator.use_one_arena()  # threads come and go with each runner and attempt
         self._most_idle = _MOST_IDLE + min(cores, _MOST_WARM)  # short runs end together, and the next need them all
         self._preload = preload
         self._variables = variables
