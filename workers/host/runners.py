@@ -12,8 +12,8 @@ import time
 from collections import deque
 from collections.abc import Iterator, Mapping
 
-from triga.workers.envs.faults import describe_exit
 from triga.workers import allocator
+from triga.workers.envs.faults import describe_exit
 from triga.workers.host import confinement
 from triga.workers.host.messages import ANSWER, Answer, LastAnswer, Request, Stop, spends_runner
 from triga.workers.protocol import Log
