@@ -6,7 +6,7 @@ BIN := .venv/bin
 PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest
 IN_PARALLEL := --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: up setup test test-long test-gpu lint drills bench bench-gpu learning learning-fpga scheduler-weights constraints
+.PHONY: up setup test test-long test-gpu lint drills soak bench bench-gpu learning learning-fpga scheduler-weights constraints
 
 up: .venv/.triga $(if $(findstring --fpga-emulator,$(ARGS)),.venv/.emulator)
 	@exec $(BIN)/triga up $(ARGS)
@@ -15,6 +15,7 @@ setup: .venv/.triga
 
 test: lint .venv/.browser .venv/.oclgrind
 	$(PYTEST) $(IN_PARALLEL) $(ARGS)
+	$(if $(ARGS),,TRIGA_TEST_DATABASE=postgresql $(PYTEST) $(IN_PARALLEL) tests/webapp)
 
 test-long: .venv/.browser
 	$(PYTEST) $(IN_PARALLEL) -m long --ignore tests/drills $(ARGS)
@@ -30,6 +31,9 @@ lint: .venv/.dev
 
 drills: .venv/.dev
 	$(PYTEST) -m "" -v tests/drills $(ARGS)
+
+soak: .venv/.dev
+	$(BIN)/python -m benchmarks.soak $(ARGS)
 
 bench: .venv/.browser .venv-peers/.ready
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -43,6 +43,7 @@ PARTS = {
     "pipeline": studies.pipeline,
     "short-trials": studies.short_trials,
     "load": load.run,
+    "load-postgresql": load.on_postgresql,
     "split": roles.two_cores,
     "link": roles.link,
     "actors": roles.actors,

@@ -83,7 +83,9 @@ def _launch(pool: harness.Pool, page: Page, spec: dict[str, Any]) -> tuple[dict[
     time.sleep(1)  # as a person would; the browser has then settled
     clicked = time.time()
     page.click("#spec .primary")
-    page.wait_for_function("document.getElementById('state')?.textContent === 'finished'", polling=500, timeout=120_000)
+    page.wait_for_function(
+        "() => document.getElementById('state')?.textContent === 'finished'", polling=500, timeout=120_000
+    )
     number = int(page.url.split("/")[-2])
     emitted = {
         (name, step): 1000 * moment

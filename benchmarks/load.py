@@ -15,20 +15,34 @@ from websockets.sync.client import connect
 
 from benchmarks import common
 from benchmarks.simulated_worker import METRICS, SimulatedWorker, value_at
-from tests import harness
+from tests import harness, servers
 
 WORKERS, RUNS_EACH, CLIENTS = 100, 5, 50
 EVENTS_PER_SECOND, SECONDS = 4, 300  # long enough for every run's points to be packed while it is live
 PAGE_SECONDS = 0.5
 
 
-def run() -> bool:
+def on_postgresql() -> bool:
+    print("\nOn PostgreSQL, with two web processes and two controllers", end="")
+    with servers.PostgreSQL(durable=True) as database:
+        return run(spare_controllers=1, DATABASE_URL=database.new_database(), TRIGA_WEB_PROCESSES="2")
+
+
+def run(spare_controllers: int = 0, **variables: str) -> bool:
     runs, events = WORKERS * RUNS_EACH, EVENTS_PER_SECOND * SECONDS
     print(
         f"\n{WORKERS} simulated workers, {runs} runs and {CLIENTS} websocket clients "
         f"for {SECONDS} s, all on {len(common.cores())} cores"
     )
-    with tempfile.TemporaryDirectory() as name, harness.Pool(Path(name)) as pool, httpx.Client(timeout=60) as browser:
+    with contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        pool = stack.enter_context(harness.Pool(folder, TRIGA_REDIS_PORT=str(harness.free_port()), **variables))
+        own = {**pool.variables, "TRIGA_DATA_DIR": str(pool.data_dir)}
+        spares = [
+            stack.enter_context(harness.Background(folder / "spare.log", "serve", "controller", **own))
+            for _ in range(spare_controllers)
+        ]
+        browser = stack.enter_context(httpx.Client(timeout=60))
         form = {"csrfmiddlewaretoken": browser.get(pool.link).cookies["triga_csrf"], "username": "admin"}
         browser.post(pool.link, data=form | dict.fromkeys(("password1", "password2"), harness.PASSWORD))
         workers = _fill(pool, events)
@@ -38,12 +52,11 @@ def run() -> bool:
             clients = [threads.submit(_follow, pool, cookie, number) for number in numbers[:: runs // CLIENTS]]
             time.sleep(2)
             processes = {
-                "controller": pool.service("controller"),
-                "web": pool.service("web"),
-                "the load": psutil.Process(),
+                "controller": [pool.service("controller"), *(psutil.Process(it.process.pid) for it in spares)],
+                "web": [web := pool.service("web"), *web.children()],
+                "the load": [psutil.Process()],
             }
-            for process in processes.values():
-                process.cpu_percent()
+            _use_of_a_core(processes)
             began = time.monotonic()
             for index, worker in enumerate(workers):
                 worker.train_from(began + index / WORKERS / EVENTS_PER_SECOND)
@@ -58,7 +71,7 @@ def run() -> bool:
                 * len(METRICS)
                 / (max(it.last_sent for it in workers) - began)
             )
-            busy = ", ".join(f"{key} {process.cpu_percent():.0f}%" for key, process in processes.items())
+            busy = _use_of_a_core(processes)
             for worker in workers:
                 worker.finish()
             followed = [client.result() for client in clients]
@@ -86,6 +99,13 @@ def run() -> bool:
             common.verdict(complete == CLIENTS, f"{complete} of {CLIENTS} clients got every point, once"),
             common.verdict(max(answers) < PAGE_SECONDS, f"{slowest}; the limit is {1000 * PAGE_SECONDS:.0f}"),
         ]
+    )
+
+
+def _use_of_a_core(processes: dict[str, list[psutil.Process]]) -> str:
+    """Since the last call."""
+    return ", ".join(
+        f"{key} {' + '.join(f'{it.cpu_percent():.0f}%' for it in some)}" for key, some in processes.items()
     )
 
 

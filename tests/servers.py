@@ -1,15 +1,20 @@
 """What an administrator runs beside Triga: PostgreSQL, nginx and S3 storage. Each is real, and from conda-forge."""
 
+import contextlib
+import json
 import os
+import re
 import secrets
 import shutil
 import signal
+import socket
 import subprocess
 import tempfile
 from pathlib import Path
 
 import psutil
 import psycopg
+import trustme
 
 from tests import harness
 from triga.workers.host import conda
@@ -72,3 +77,59 @@ class PostgreSQL:
         """As in a crash: it writes nothing more, and recovers from its log."""
         self.process.send_signal(signal.SIGQUIT)
         self.process.wait(30)
+
+
+@contextlib.contextmanager
+def _running(command, log, is_ready):
+    with log.open("w") as output, subprocess.Popen(command, stdout=output, stderr=output, cwd=log.parent) as process:
+        try:
+            harness.wait_for(is_ready, what=log.read_text)
+            yield
+        finally:
+            process.kill()
+
+
+def _listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@contextlib.contextmanager
+def nginx(folder, port, upstream_port):
+    """With deploy/nginx.conf, at https://localhost:PORT. Yields the file of the authority that signed for it."""
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(folder / "authority.pem")
+    issued = authority.issue_cert("localhost")
+    issued.cert_chain_pems[0].write_to_path(folder / "certificate.pem")
+    issued.private_key_pem.write_to_path(folder / "key.pem")
+    site = (harness.ROOT / "deploy/nginx.conf").read_text()
+    here = {"443": f"127.0.0.1:{port}", ":8400": f":{upstream_port}", "/etc/triga": str(folder)}
+    site = re.sub("|".join(here), lambda found: here[found[0]], site)
+    scratch = "".join(f"{kind}_temp_path {folder};" for kind in ("client_body", "proxy", "fastcgi", "scgi", "uwsgi"))
+    around = (
+        f"daemon off; master_process off; pid {folder}/pid; events {{}} http {{ access_log off; {scratch}\n{site}}}"
+    )
+    (folder / "nginx.conf").write_text("user root;" * _AS_ROOT + around)
+    program = conda.install("nginx", ["nginx"], "nginx") / "sbin/nginx"
+    with _running([program, "-e", "stderr", "-c", folder / "nginx.conf"], folder / "nginx.log", lambda: _listens(port)):
+        yield folder / "authority.pem"
+
+
+@contextlib.contextmanager
+def s3(folder):
+    """SeaweedFS, with the bucket `lab`. Yields a client, and the variables that reach it."""
+    import boto3
+
+    key, secret = secrets.token_hex(8), secrets.token_hex(16)
+    user = {"name": "triga", "credentials": [{"accessKey": key, "secretKey": secret}], "actions": ["Admin"]}
+    (folder / "s3.json").write_text(json.dumps({"identities": [user]}))
+    names = [f"{part}.port{kind}" for part in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")]
+    ports = harness.free_ports(len(names))
+    command = [conda.install("seaweedfs", ["seaweedfs"], "SeaweedFS") / "bin/weed", "server", "-dir=.", "-s3"]
+    command += ["-ip=127.0.0.1", "-s3.config=s3.json", "-s3.port.iceberg=0", "-master.telemetry=false"]
+    command += ["-master.volumeSizeLimitMB=64", *(f"-{name}={port}" for name, port in zip(names, ports, strict=True))]
+    endpoint = f"http://127.0.0.1:{ports[0]}"
+    with _running(command, folder / "s3.log", lambda: _listens(ports[0])):
+        client = boto3.client("s3", endpoint_url=endpoint, aws_access_key_id=key, aws_secret_access_key=secret)
+        client.create_bucket(Bucket="lab")
+        yield client, {"AWS_ENDPOINT_URL": endpoint, "AWS_ACCESS_KEY_ID": key, "AWS_SECRET_ACCESS_KEY": secret}

@@ -16,6 +16,7 @@ VERSION = 1
 VERSION_HEADER = "Triga-Protocol"  # a header, so that it is read even where the body would not be
 HEARTBEAT_SECONDS = 2.0
 LEASE_SECONDS = 20.0
+SIGN_OF_LIFE = "alive"  # a file in a worker's folder, touched while Redis takes its heartbeats
 PROBE_SECONDS = 60.0  # to import the operator's modules, make an environment and step it once
 BRIEF_RUNS = 4  # for each core: one on it, and the others ready to follow
 MAX_METRICS = 100  # names in one run

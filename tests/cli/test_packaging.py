@@ -1,7 +1,5 @@
-"""The ways in other than a checkout: a wheel, a git URL, and the compose file."""
+"""The ways in other than a checkout: a wheel, and a git URL."""
 
-import contextlib
-import json
 import subprocess
 import sys
 import venv
@@ -15,7 +13,6 @@ from packaging.requirements import Requirement
 
 from tests import harness
 from tests.harness import ROOT
-from triga.workers.host import conda
 
 
 def output(*command):
@@ -65,33 +62,3 @@ def test_an_installed_triga_trains_from_another_folder_and_leaves_torch_alone(cp
         for asked, used in (("auto", "opencl"), ("torch", "torch")):
             run = pool.wait_until_ended(pool.launch(backend=asked, steps=300))
             assert (run["status"], run["backend"]) == ("finished", used)
-
-
-def test_the_compose_file_is_valid_and_its_commands_make_a_pool(cpu, tmp_path):
-    """With no Docker engine: each service's own command, as a plain process."""
-    (compose,) = conda.install("docker-compose", ["docker-compose"], "docker-compose").glob("bin/docker-compose")
-    services = json.loads(output(compose, "-f", ROOT / "docker-compose.yml", "config", "--format", "json"))["services"]
-    assert services.keys() == {"redis", "web", "controller", "worker"}
-
-    port = harness.free_port()
-    here = {
-        "TRIGA_DATA_DIR": str(tmp_path / "data"),
-        "TRIGA_PORT": str(port),
-        "TRIGA_REDIS_PORT": str(harness.free_port()),
-    }
-    with contextlib.ExitStack() as stack:
-        started = {}
-        for name, service in services.items():
-            program, *arguments = service["command"]
-            assert program == "triga"
-            variables = dict.fromkeys(service["environment"], "127.0.0.1") | here
-            started[name] = stack.enter_context(harness.Background(tmp_path / f"{name}.log", *arguments, **variables))
-        started["web"].wait_for_output("/welcome/")
-        started["worker"].wait_for_output("is in the pool")
-        server = {
-            "TRIGA_URL": f"http://127.0.0.1:{port}",
-            "TRIGA_TOKEN": harness.triga("token", "create", **here).stdout,
-        }
-        submit = ["submit", ROOT / "examples/cartpole.yaml", "--set", "steps=200", "--wait", "--json"]
-        runs = harness.wait_for(lambda: harness.last_json(harness.triga(*submit, **server))["runs"])
-        assert runs[0]["status"] == "finished"

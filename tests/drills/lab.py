@@ -2,8 +2,10 @@
 
 import contextlib
 import itertools
+import re
 import signal
 import time
+from functools import partial
 
 import psutil
 
@@ -18,12 +20,14 @@ RUNS = 4  # on each host: half as many as it has room for
 
 
 class Lab:
-    def __init__(self, folder, stack, flags=FLAGS, near_flags=()):
+    def __init__(self, folder, stack, flags=FLAGS, near_flags=(), **variables):
         self.folder, self.flags, self.runs = folder, flags, []
-        redis_port = harness.free_port()
+        self.redis_port = redis_port = harness.free_port()
         link_ports = harness.free_ports(4)
         own = ("--redis-port", redis_port, "--link-ports", f"{link_ports[0]}-{link_ports[-1]}")
-        self.pool = stack.enter_context(harness.Pool(folder, *own, *flags, *near_flags, address=SERVER))
+        self._start = partial(harness.Pool, folder, *own, *flags, *near_flags, address=SERVER, port=harness.free_port())
+        self.pool = self._start(**variables)
+        stack.callback(lambda: self.pool.stop())
         self.redis_url = Installation(self.pool.data_dir, SERVER, self.pool.port, redis_port).redis_url
         self.proxy = Proxy(PROXY, SERVER, [self.pool.port, redis_port, *link_ports])
         stack.callback(self.proxy.close)
@@ -33,6 +37,13 @@ class Lab:
 
     def join(self, **variables):
         self.far = self.pool.join(self.folder / "far", *self.flags, url=f"http://{PROXY}:{self.pool.port}", **variables)
+
+    @contextlib.contextmanager
+    def stopped(self):
+        """The server, as for an upgrade. Its own worker's runs save a checkpoint, and the other's go on."""
+        assert self.pool.stop() == 0
+        yield
+        self.pool = self._start(**self.pool.variables)
 
     def load(self, steps, per_host=RUNS // 2):
         """Runs on both hosts, each with two checkpoints on the server. Any can move to the other host."""
@@ -82,8 +93,11 @@ class Lab:
             victim.kill()
             time.sleep(seconds)
 
-    def check(self, restarted=(), also_at=()):
-        """What must hold after every drill. Only the runs in `restarted` may have had a second attempt."""
+    def check(self, restarted=(), saved=()):
+        """What must hold after every drill. Only the runs in `restarted` may have had a second attempt.
+
+        Those in `saved` were asked to stop, and so have a point at that step too.
+        """
         for run in self.runs:
             ended = self.pool.wait_until_ended(run, 240)
             assert (ended["status"], ended["steps"]) == ("finished", self.steps), ended
@@ -91,7 +105,10 @@ class Lab:
             assert (len(attempts) > 1) == (run in restarted), self.pool.get(f"runs/{run}/transitions")
             assert all(earlier["ended"] <= later["created"] for earlier, later in itertools.pairwise(attempts))
 
-            expected = sorted({*range(LOG_EVERY, self.steps + 1, LOG_EVERY), *(also_at if run in restarted else ())})
+            resumed = re.findall(r"Resuming from step ([\d,]+)", self.log_of(run)) * (run in saved)
+            expected = sorted(
+                {*range(LOG_EVERY, self.steps + 1, LOG_EVERY), *(int(it.replace(",", "")) for it in resumed)}
+            )
             assert metrics["time/fps"]["steps"] == metrics["info/process"]["steps"] == expected
             assert metrics["eval/mean_reward"]["steps"] == list(range(EVALUATE_EVERY, self.steps + 1, EVALUATE_EVERY))
             assert all(series["steps"] == sorted(set(series["steps"])) for series in metrics.values())

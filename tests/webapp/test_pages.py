@@ -103,9 +103,14 @@ def test_an_expired_session_reloads_the_page_and_is_not_swapped_into_it(client):
 
 def test_a_run_shows_its_size_and_deleting_it_frees_the_disk(browser, host, attempt):
     def on_disk():
-        files = [*settings.MEDIA_ROOT.iterdir(), Path(settings.DATABASES["default"]["NAME"])]
-        connection.cursor().execute("PRAGMA wal_checkpoint")
-        return sum(path.stat().st_size for path in files)
+        with connection.cursor() as cursor:
+            if connection.vendor == "sqlite":
+                cursor.execute("PRAGMA wal_checkpoint")
+                database = Path(settings.DATABASES["default"]["NAME"]).stat().st_size
+            else:
+                cursor.execute("VACUUM FULL metrics_chunk, metrics_outline")
+                (database,) = cursor.execute("SELECT pg_database_size(current_database())").fetchone()
+        return database + sum(path.stat().st_size for path in settings.MEDIA_ROOT.iterdir())
 
     random = np.random.default_rng(0)
     host.upload(attempt, checkpoints.POLICY, 1, bytes(10**6))

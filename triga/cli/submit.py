@@ -68,7 +68,9 @@ def follow(client: Client, experiment: dict[str, Any], only: int | None = None) 
         for found in client.watch(experiment["id"]):
             runs = [run for run in found["runs"] if run["id"] in tasks]
             for run in runs:
-                bars.update(tasks[run["id"]], completed=run["steps"], note=run["reason"] or run["status"])
+                bars.update(
+                    tasks[run["id"]], completed=run["steps"], note=terminal.printable(run["reason"] or run["status"])
+                )
             if all(run["status"] in ENDED for run in runs):
                 break
     return runs

@@ -11,13 +11,23 @@ from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.text import Text
 
 from triga.workers import documents
 from triga.workers.problems import BadInput
 
-# Users' names and messages are printed as they are, never as Rich's markup.
-console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
-errors = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+class _PlainConsole(Console):
+    """Users' names and messages are printed as text, never as Rich's markup or the terminal's commands."""
+
+    def __init__(self, stderr: bool) -> None:
+        super().__init__(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+    def render_str(self, text: str, **options: Any) -> Text:
+        return super().render_str("\n".join(map(printable, text.split("\n"))), **options)
+
+
+console, errors = _PlainConsole(stderr=False), _PlainConsole(stderr=True)
 
 
 def read_document(path: Path, most: int = documents.MAX_BYTES) -> bytes:

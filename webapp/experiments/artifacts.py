@@ -26,11 +26,20 @@ _BLOCK_BYTES = 2**20
 _BYTES = "application/octet-stream"
 
 
+class _Stream(File):  # type: ignore[type-arg]
+    """A request's body can only be read, and S3's storage asks it more than that."""
+
+    closed = False
+
+    def seekable(self) -> bool:
+        return False
+
+
 def save(name: str, content: IO[Any]) -> str:
     """Its name in the storage. A full disk leaves no part of it behind."""
     name = f"{secrets.token_hex(4)}-{name}"
     try:
-        return default_storage.save(name, File(content))
+        return default_storage.save(name, _Stream(content))
     except BaseException:
         stored_files.delete(name)
         raise

@@ -10,7 +10,7 @@ from django.db import transaction
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
-from triga.webapp import broker, stored_files
+from triga.webapp import broker, json_columns, stored_files
 from triga.webapp.conflicts import Conflict
 from triga.webapp.experiments import artifacts
 from triga.webapp.experiments.models import Artifact, Recording, Run
@@ -32,15 +32,18 @@ def policies_of(run: Run) -> list[Artifact]:
     return sorted({each.step: each for each in policies}.values(), key=lambda each: each.step)
 
 
+def with_problems() -> QuerySet[Recording]:
+    """They can be filtered by `problem`."""
+    return Recording.objects.alias(problem=json_columns.part("outcome", "problem"))
+
+
 def ask_for_missing(run: Run, policies: Sequence[Artifact] = ()) -> None:
     """Raises Conflict if no worker could record them now."""
     now, host = timezone.now(), None
-    is_due = Q(outcome__isnull=True, asked__lt=now - _ASK_AGAIN) | Q(
-        outcome__problem__gt="", asked__lt=now - _TRY_AGAIN
-    )
+    is_due = Q(outcome__isnull=True, asked__lt=now - _ASK_AGAIN) | Q(problem__gt="", asked__lt=now - _TRY_AGAIN)
     for policy in policies or policies_of(run):
         with transaction.atomic():
-            known = Recording.objects.filter(policy=policy)
+            known = with_problems().filter(policy=policy)
             if (
                 not Artifact.objects.filter(pk=policy.pk).exists()
                 or known.exclude(pk__in=known.filter(is_due)).exists()

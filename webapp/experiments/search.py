@@ -4,10 +4,9 @@ import re
 import shlex
 from typing import Any
 
-from django.db.models import Exists, Expression, F, JSONField, OuterRef, Q, QuerySet, TextField, Value
-from django.db.models.fields.json import KeyTransform
-from django.db.models.functions import Cast, Replace
+from django.db.models import Exists, Expression, F, OuterRef, Q, QuerySet
 
+from triga.webapp import json_columns
 from triga.webapp.experiments.models import Run, Tag
 from triga.workers.documents import read_yaml
 from triga.workers.problems import BadInput, shorten
@@ -99,9 +98,4 @@ def _meeting(runs: QuerySet[Run], alias: str, key: str, operator: str, text: str
 def _setting(key: str, field: str) -> Expression:
     if not re.fullmatch(r"[A-Za-z_]\w{0,60}(\.\w{1,60}){0,4}", key, re.ASCII):
         raise BadInput.at(field, f"Must be a setting, or one of {', '.join(COLUMNS)}. It is {shorten(key)}.")
-    # PostgreSQL reads the text as JSON only now, and refuses a NUL in it.
-    text = Replace("experiment__document", Value(r"\u0000"), Value(r"\u2400"), output_field=TextField())
-    value: Any = Cast(text, JSONField())
-    for part in path_of(key):
-        value = KeyTransform(part, value)
-    return value  # type: ignore[no-any-return]
+    return json_columns.part("experiment__document", *path_of(key))

@@ -8,7 +8,7 @@ from ninja import Field, Router, Schema
 from triga.webapp.conflicts import Conflict
 from triga.webapp.experiments import artifacts, recordings
 from triga.webapp.experiments.api import get_run
-from triga.webapp.experiments.models import Artifact, Recording
+from triga.webapp.experiments.models import Artifact
 from triga.workers.protocol import Recorded
 
 router = Router()
@@ -42,7 +42,7 @@ def list_videos(request: Any, pk: int, record: bool = False) -> Any:
 def download_video(request: Any, pk: int, number: int) -> StreamingHttpResponse:
     """WebM, with VP9."""
     run = get_run(request, pk)
-    video = get_object_or_404(Recording, pk=number, policy__run=run, outcome__problem="", size__gt=0)
+    video = get_object_or_404(recordings.with_problems(), pk=number, policy__run=run, problem="", size__gt=0)
     return artifacts.response(video, f"{run.file_stem}-step-{video.policy.step}.webm", "video/webm")
 
 

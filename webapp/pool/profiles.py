@@ -8,7 +8,7 @@ from django.db import transaction
 from django.db.models import F, Q, QuerySet
 from django.utils import timezone
 
-from triga.webapp import broker
+from triga.webapp import broker, json_columns
 from triga.webapp.experiments.models import Experiment
 from triga.webapp.planning.composer.views import Links, Pool, Site
 from triga.webapp.planning.room import Free, Room
@@ -98,7 +98,8 @@ def measure(experiment: Experiment, room: Room, again: bool = False, every_devic
     hosts = {it.id: it for it in hosts_for(experiment, room.hosts) if room.free[room.place_of[it.id]].cores >= WHOLE}
     rows = Profile.objects.filter(shape=shape)
     if again:
-        rows.filter(Q(answer__isnull=True, asked__lt=now - PATIENCE) | Q(answer__problem__gt="")).delete()
+        is_useless = Q(answer__isnull=True, asked__lt=now - PATIENCE) | Q(problem__gt="")
+        rows.alias(problem=json_columns.part("answer", "problem")).filter(is_useless).delete()
         Route.objects.exclude(problem="").delete()
     known, asked = dict(rows.order_by("threads").values_list("fingerprint", "threads")), 0
     lacking = Device.objects.exclude(profiles__in=rows.filter(fingerprint=F("device__fingerprint")))

@@ -19,7 +19,6 @@ _BEGIN = (
     f"SELECT pg_advisory_xact_lock({_WRITERS_LOCK})"
 )
 _INTEGERS = ("IntegerField", "SmallIntegerField", "PositiveIntegerField", "PositiveSmallIntegerField")
-SHOWN_NUL = "\N{SYMBOL FOR NULL}"
 
 
 class DatabaseOperations(operations.DatabaseOperations):
@@ -70,5 +69,5 @@ class DatabaseWrapper(base.DatabaseWrapper):
 def _storable(value: Any) -> Any:
     """PostgreSQL's text cannot hold a NUL, and SQLite stores NaN as NULL."""
     if isinstance(value, str):
-        return value.replace("\0", SHOWN_NUL) if "\0" in value else value
+        return value.replace("\0", "\N{REPLACEMENT CHARACTER}") if "\0" in value else value
     return None if isinstance(value, float) and value != value else value

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from django.db.models import F
 from django.utils import timezone
 
+from triga.webapp import json_columns
 from triga.webapp.accounts.models import Project
 from triga.webapp.experiments import admission
 from triga.webapp.experiments.models import Attempt, Experiment, Run
@@ -89,7 +90,8 @@ class _Sample(NamedTuple):
         own = own.exclude(ended__lt=F("run__paced_since")).exclude(run__is_brief=True, core_seconds=None)
         times = ("created", "run__paced_since", "ended", "core_seconds")
         progress = ("run__paced_from", "run__step", "run__train_seconds")
-        rows = own.order_by("-pk").values_list("run__experiment__probed__digest", "device", *times, *progress)
+        shape = json_columns.part("run__experiment__probed", "digest")
+        rows = own.order_by("-pk").values_list(shape, "device", *times, *progress)
         return [cls(*row) for row in rows[:_MOST_SAMPLES]]
 
 

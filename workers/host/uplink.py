@@ -31,6 +31,10 @@ class Uplink:
         self.is_refused = False  # Redis does not know this host's user
         self.thread = threading.Thread(target=self._run, daemon=True)
 
+    @property
+    def is_connected(self) -> bool:
+        return self._connected
+
     def announce_closing(self) -> None:
         self._closing, self._next_beat = True, 0.0
         self._spool.has_news.set()

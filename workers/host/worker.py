@@ -79,6 +79,9 @@ class Worker:
                 membership.require_standing(self._server)
             if not (consumer.is_alive() and uplink.thread.is_alive()):
                 raise RuntimeError("The worker lost one of its threads.")
+            if uplink.is_connected:
+                with contextlib.suppress(OSError):
+                    (self._folder / protocol.SIGN_OF_LIFE).touch()
             for attempt, _ in list(self._attempts.values()):
                 attempt.check_memory()
                 idle_since = time.monotonic()

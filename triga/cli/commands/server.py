@@ -121,6 +121,14 @@ def serve(
         services.serve(service)
 
 
+@app.command()
+def health(service: Service) -> None:
+    """End with status 0 if that service works, and else say why not."""
+    from triga.cli import health
+
+    raise typer.Exit(health.run(service))
+
+
 @token_app.command("create")
 def create_token(
     data_dir: DataDir = None, user: Annotated[str | None, Option(help="The default is the first operator.")] = None

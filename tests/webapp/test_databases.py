@@ -1,0 +1,114 @@
+"""What the server counts on in either database. `make test` runs this folder on both."""
+
+import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from django.core.files.storage import default_storage
+from django.db import OperationalError, connection, transaction
+from django.db.models import F
+
+from triga.webapp import broker, stored_files
+from triga.webapp.backups import databases
+from triga.webapp.controller.loop import LEAD, Controller
+from triga.webapp.experiments import search
+from triga.webapp.experiments.models import Experiment, Run
+from triga.workers import checkpoints
+
+
+def in_threads(*jobs):
+    def closing(job):
+        try:
+            return job()
+        finally:
+            connection.close()
+
+    with ThreadPoolExecutor(len(jobs)) as threads:
+        return list(threads.map(closing, jobs))
+
+
+def test_what_a_transaction_has_read_stays_true_until_it_commits(launch):
+    run = Run.objects.filter(pk=launch().pk)
+
+    def read_and_write():
+        for _ in range(30):
+            with transaction.atomic():
+                run.update(step=run.get().step + 1)
+
+    def write_alone():
+        for _ in range(30):
+            run.update(step=F("step") + 1)
+
+    in_threads(read_and_write, read_and_write, write_alone, write_alone)
+    assert run.get().step == 120
+
+
+def test_a_connection_works_again_after_it_could_not_begin(launch, monkeypatch):
+    if connection.vendor == "sqlite":
+        pytest.skip("this is of the PostgreSQL back end")
+    from triga.webapp.postgresql import base
+
+    run, is_held, may_go = launch(), threading.Event(), threading.Event()
+    monkeypatch.setattr(base, "_BEGIN", base._BEGIN.replace("'20s'", "'50ms'"))
+
+    def hold():
+        with transaction.atomic():
+            is_held.set()
+            may_go.wait(60)
+
+    def try_to_write():
+        is_held.wait(60)
+        try:
+            with pytest.raises(OperationalError, match="lock timeout"):
+                run.save()
+            return Run.objects.count()
+        finally:
+            may_go.set()
+
+    assert in_threads(hold, try_to_write) == [None, 1]
+
+
+def test_values_come_back_as_they_went(launch):
+    document = {"zebra": 1e16, "a": [1.0, 2**70, "\0", None], "middle": {"b": 1, "a": 2}}
+    run = Run.objects.filter(pk=launch().pk)
+    run.update(placement=document, restarts=2**40, backend="x" * 1000, eval_mean=float("nan"), last_return=float("inf"))
+    stored = run.get()
+    assert json.dumps(stored.placement) == json.dumps(document)
+    assert (stored.restarts, len(stored.backend), stored.eval_mean, stored.last_return) == (2**40, 1000, None, 1e999)
+
+
+def test_a_nul_is_no_error_in_a_text_or_a_spec(attempt):
+    Experiment.objects.update(notes="a\0b")
+    assert Experiment.objects.get(notes="a\0b").notes == {"sqlite": "a\0b", "postgresql": "a\ufffdb"}[connection.vendor]
+    Experiment.objects.update(document=attempt.run.experiment.document | {"env_kwargs": {"text": "\0"}})
+    assert search.find(Run.objects.all(), "cartpole gamma>0.9", "-gamma").count() == 1
+
+
+def test_one_controller_leads_and_another_takes_over(controller):
+    another = Controller()
+    assert [each._leads() for each in (controller, another, controller)] == [True, False, True]
+    assert 0 < broker.client().pttl(LEAD) <= 5000
+    broker.client().delete(LEAD)  # as when that time is up
+    assert [each._leads() for each in (another, controller)] == [True, False]
+
+
+def test_no_file_is_deleted_while_a_backup_lists_it(host, attempt):
+    host.upload(attempt, checkpoints.POLICY, 1)
+    name = attempt.run.artifacts.get().file.name
+    with stored_files.kept():
+        host.upload(attempt, checkpoints.POLICY, 2)
+        assert default_storage.exists(name)
+    assert (default_storage.exists(name), default_storage.exists(attempt.run.artifacts.get().file.name)) == (
+        False,
+        True,
+    )
+
+
+def test_a_backup_is_of_one_moment_and_holds_up_no_writer(launch):
+    run = Run.objects.filter(pk=launch().pk)
+    with databases._at_one_moment(databases.LIVE):
+        assert run.get().step == 0
+        assert in_threads(lambda: run.update(step=7)) == [1]
+        assert run.get().step == 0
+    assert run.get().step == 7
