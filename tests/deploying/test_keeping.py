@@ -98,7 +98,7 @@ def test_a_move_to_postgresql_keeps_every_value_and_neither_database_is_then_ope
 def test_a_move_that_fails_leaves_both_as_they_were(postgresql, tmp_path):
     unpack(RELEASES[-1], tmp_path)
     with contextlib.closing(sqlite3.connect(path := tmp_path / "data/database/triga.sqlite3")) as source, source:
-        source.execute("UPDATE studies_trial SET step_id = 999")
+        source.execute("UPDATE studies_trial SET step_id = step_id + 999")
     before, url = dump(path), postgresql.new_database()
     assert "foreign key" in refusal("move-to-postgresql", "--data-dir", tmp_path / "data", DATABASE_URL=url)
     with psycopg.connect(url) as target:

@@ -45,7 +45,7 @@ def fill(pool):
     pool.post(f"runs/{paused}/pause")
     pool.wait_until(paused, lambda found: found["status"] == "paused")
 
-    routes = ["people", "projects/vision/members", "experiments/1", f"pipelines/{pipeline}", f"runs/{first}/videos"]
+    routes = ["projects/vision/members", "experiments/1", f"pipelines/{pipeline}", f"runs/{first}/videos"]
     routes += [video["url"].removeprefix("/api/v1/") for video in pool.get(routes[-1])]
     for run in {each["id"] for each in pool.get("runs", limit=100)["items"]} - {under_way}:
         routes += [f"runs/{run}{part}" for part in ("", "/metrics", "/log", "/transitions", "/attempts", "/artifacts")]

@@ -102,8 +102,8 @@ def set_last_key(alias: str, table: str, key: int) -> None:
         if connections[alias].vendor == "sqlite":
             cursor.execute("DELETE FROM sqlite_sequence WHERE name = %s", [table])
             cursor.execute("INSERT INTO sqlite_sequence VALUES (%s, %s)", [table, key])
-        else:
-            cursor.execute("SELECT setval(pg_get_serial_sequence(%s, 'id'), %s, false)", [table, key + 1])
+        elif key:
+            cursor.execute("SELECT setval(pg_get_serial_sequence(%s, 'id'), %s)", [table, key])
 
 
 def _models(migrations: list[tuple[str, str]]) -> list[Any]:
@@ -116,6 +116,8 @@ def _copy_rows(models: list[Any], source: str, target: str) -> int:
     database, count = connections[target], 0
     quoted = database.ops.quote_name
     with transaction.atomic(target), database.cursor() as cursor:
+        if database.vendor == "postgresql":  # a migration in this transaction may have made some immediate
+            cursor.execute("SET CONSTRAINTS ALL DEFERRED")
         for model in models:
             table, fields = model._meta.db_table, model._meta.concrete_fields
             columns, marks = ", ".join(quoted(field.column) for field in fields), ", ".join(["%s"] * len(fields))

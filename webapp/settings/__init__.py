@@ -64,8 +64,6 @@ AUTH_PASSWORD_VALIDATORS = [
 ]
 LOGIN_URL = LOGOUT_REDIRECT_URL = "sign-in"
 LOGIN_REDIRECT_URL = "home"
-# Cookies ignore ports, so two servers on one machine would otherwise sign each other's users out.
-SESSION_COOKIE_NAME = f"triga_session_{INSTALLATION.port}"
 CSRF_COOKIE_NAME = "triga_csrf"
 
 # The limits on wrong passwords are in accounts/lockouts.py.
@@ -108,6 +106,7 @@ LOGGING = {
     "disable_existing_loggers": False,
     "loggers": {
         "django": {"handlers": [], "level": "ERROR"},  # to the root handler, which each service sets up
+        "django.security": {"level": "CRITICAL"},  # or any stranger could fill the log with tracebacks
         "axes": {"level": "ERROR"},  # it would call every try a failure, since each is counted first
     },
 }
