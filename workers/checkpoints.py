@@ -115,5 +115,5 @@ def load_weights(path: Path, field: str) -> Snapshot:
 def _checksum(arrays: State, facts: str) -> str:
     checksum = zlib.crc32(facts.encode())
     for name in sorted(arrays):
-        checksum = zlib.crc32(arrays[name].ravel().data, checksum)
+        checksum = zlib.crc32(arrays[name].ravel().view(np.uint8).data, checksum)
     return f"{checksum:08x}"

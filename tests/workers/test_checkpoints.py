@@ -50,9 +50,11 @@ def test_a_newer_format_is_refused_and_not_taken_for_damage(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("metadata", "message"), [(None, "weights that Triga did not save"), ({"triga": '{"format": 1}'}, "cannot be read")]
+    ("metadata", "message"),
+    [(None, "weights that Triga did not save"), ({"triga": '{"format": 1}'}, "cannot be read|checksum")],
 )
 def test_another_librarys_weights_are_refused_whatever_their_type(tmp_path, metadata, message):
+    """NumPy can read bfloat16 only once some library, such as onnx, has taught it."""
     save_file({"weight": torch.ones(2, dtype=torch.bfloat16)}, tmp_path / "a", metadata)
     with pytest.raises(BadInput, match=message):
         checkpoints.load_weights(tmp_path / "a", "path")
