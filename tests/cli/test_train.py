@@ -8,6 +8,7 @@ import pytest
 
 from tests import harness
 from tests.harness import ROOT, last_json
+from tests.marks import long
 from triga.workers import checkpoints
 
 MODULE = ROOT / "tests/environments.py"
@@ -69,7 +70,7 @@ def test_an_earlier_run_is_never_overwritten(train, tmp_path):
     assert last_json(train("--resume")) == second
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+@pytest.mark.parametrize("number", [long(signal.SIGTERM), signal.SIGINT])
 def test_a_signal_saves_a_checkpoint_and_resume_goes_on_from_it(train, tmp_path, number):
     metrics = tmp_path / "out/seed-1/metrics.jsonl"
     flags = ["--out", "out", "--set", "steps=20000"]
@@ -100,10 +101,10 @@ def test_a_failed_run_exits_1_and_still_reports(train):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (["--set", "env=OldGym-v0"], "old Gym interface"),
-        (["--set", "env=CartPol-v1"], "Did you mean 'CartPole-v1'?"),
+        long(["--set", "env=OldGym-v0"], "old Gym interface"),
+        long(["--set", "env=CartPol-v1"], "Did you mean 'CartPole-v1'?"),
         (["--set", "env=Pendulum-v1"], "DQN needs Discrete actions"),
-        (["--set", "env_kwargs.colour=1"], "env_kwargs: Making Echo-v0 raised TypeError"),
+        long(["--set", "env_kwargs.colour=1"], "env_kwargs: Making Echo-v0 raised TypeError"),
         (["--set", "placement=gpu99"], "placement: "),
         (["--set", "stpes=1"], "Did you mean 'steps'?"),
         (["--env-module", "missing.py"], "There is no file"),
@@ -145,6 +146,7 @@ def test_the_example_environment_learns(cpu, tmp_path):
     assert run["eval_mean"] > -15  # a heater that is always on, or always off, scores below -60
 
 
+@pytest.mark.long
 def test_a_saved_policy_plays_in_a_users_script(cpu, tmp_path):
     harness.triga("train", ROOT / "examples/cartpole.yaml", "--out", tmp_path)
     played = subprocess.check_output([sys.executable, ROOT / "examples/play.py", tmp_path / "seed-1/best.safetensors"])

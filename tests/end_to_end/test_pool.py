@@ -9,6 +9,9 @@ from websockets.sync.client import connect
 
 from tests import harness
 from tests.harness import ROOT
+from tests.marks import long
+
+ATARI = {"env": "BreakoutNoFrameskip-v4", "env_kwargs": {"max_episode_steps": 50}, "evaluation": {"every": 0}}
 
 
 @pytest.fixture(scope="module")
@@ -97,9 +100,10 @@ def test_a_large_body_is_refused_unless_a_host_uploads_it(pool):
         assert pool.api.put(route, content=b"x" * (2**20 + 1)).status_code == 413
 
 
-def test_runs_that_share_a_launch_stop_one_by_one(pool):
-    spec = {"together": True, "seeds": [1, 2, 3], "steps": 10**8, "evaluation": {"every": 0}}
-    first = pool.launch(**spec)
+@pytest.mark.parametrize("placement", ["fused", long("auto")])  # auto first measures the device, for so long a run
+def test_runs_that_share_a_launch_stop_one_by_one(pool, placement):
+    spec = {"together": True, "seeds": [1, 2, 3], "steps": 10**8, "log_every": 5000, "evaluation": {"every": 0}}
+    first = pool.launch(**spec, placement=placement)
     for run in range(first, first + 3):
         before = pool.wait_until(run, lambda found: found["steps"] > 0)["steps"]
         assert "one of 3 runs" in pool.wait_until(run, lambda found, at=before: found["steps"] > at)["backend_reason"]
@@ -107,11 +111,14 @@ def test_runs_that_share_a_launch_stop_one_by_one(pool):
         assert pool.wait_until_ended(run)["status"] == "stopped"
 
 
-def test_atari_trains_in_a_pool_and_a_replay_that_fits_no_host_is_refused_with_the_figures(pool):
-    spec = {"env": "BreakoutNoFrameskip-v4", "env_kwargs": {"max_episode_steps": 50}, "evaluation": {"every": 0}}
+def test_a_replay_that_fits_no_host_is_refused_with_the_figures(pool):
     too_much = {"algorithm": "dqn", "steps": 10**9, "hyperparameters": {"buffer_size": 10**9}}
-    refusal = pool.api.post("experiments", json=spec | too_much).json()["detail"]
+    refusal = pool.api.post("experiments", json=ATARI | too_much).json()["detail"]
     assert re.search(r"buffer_size: The replay needs 7\.\d+ TB .* could run this has [\d.]+ .B", refusal), refusal
-    run = pool.wait_until_ended(pool.launch(**spec, algorithm="a3c", steps=400, hyperparameters={"n_envs": 2}))
+
+
+@pytest.mark.long
+def test_atari_trains_in_a_pool(pool):
+    run = pool.wait_until_ended(pool.launch(**ATARI, algorithm="a3c", steps=400, hyperparameters={"n_envs": 2}))
     assert (run["status"], run["steps"]) == ("finished", 400), run
     assert "train/policy_lag" in pool.get(f"runs/{run['id']}/metrics")

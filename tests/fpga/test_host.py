@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests import harness
+from tests.marks import long
 from triga.kernels.fpga.design import Design, Maxima, Need, source_hash
 from triga.kernels.fpga.faults import BadBitstream
 from triga.workers.fpga import bitstreams, boards, building
@@ -127,7 +128,7 @@ def test_a_process_loads_one_bitstream(board, address):
 
 @pytest.mark.parametrize(
     ("serves", "spec"),
-    [("a3c", {"algorithm": "a3c"}), ("replay", {"placement": {"replay": "emulator"}, "backend": "torch"})],
+    [("a3c", {"algorithm": "a3c"}), long("replay", {"placement": {"replay": "emulator"}, "backend": "torch"})],
 )
 def test_a_bitstream_of_one_service_works(bitstream_folder, tmp_path, serves, spec):
     built = harness.triga(

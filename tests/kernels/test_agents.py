@@ -8,6 +8,7 @@ import torch
 
 from tests.kernels import cases
 from tests.kernels.cases import Case, assert_close, play
+from tests.marks import long
 from triga.kernels import networks, selftest
 from triga.kernels.config import Normalisation, OnPolicyConfig
 from triga.kernels.opencl.agent import FusedAgent
@@ -15,11 +16,20 @@ from triga.kernels.opencl.runtime import Runtime, list_devices, threaded_twin
 from triga.workers.backends import BACKENDS, torch_agent
 
 SMALL = replace(selftest.CONFIG, capacity=50, tau=0.5)
+# Each case is a program to compile. These have every algorithm at 1 and 32 lanes, and every tiling.
+QUICK = {"dqn": (1, 2), "ddpg": (0, 1), "td3": (0, 3), "sac": (1, 3), "ppo": (0, 1), "a2c": (2, 3)}
 CASES = [
-    *(cases.drawn(algorithm, number) for algorithm in cases.ALGORITHMS for number in range(4)),
-    *(cases.with_sde(*each) for each in (("sac", 0), ("sac", 3), ("ppo", 3), ("a2c", 2))),
+    *(
+        cases.drawn(algorithm, number) if number in QUICK[algorithm] else long(cases.drawn(algorithm, number))
+        for algorithm in cases.ALGORITHMS
+        for number in range(4)
+    ),
+    cases.with_sde("sac", 0),
+    cases.with_sde("ppo", 3),
+    long(cases.with_sde("sac", 3)),
+    long(cases.with_sde("a2c", 2)),
     cases.drawn("td3", 1)._replace(device="wide"),
-    cases.drawn("ppo", 1)._replace(device="wide"),
+    long(cases.drawn("ppo", 1)._replace(device="wide")),
     cases.drawn("sac", 2)._replace(device="wide-128-lanes"),
     Case("dqn", "avx512", replace(SMALL, actor_layers=(256, 256), batch_size=64)),
     Case("dqn", "avx2", replace(SMALL, features=1, choices=(1,), actor_layers=(), batch_size=3)),
@@ -104,7 +114,7 @@ def test_fused_steps_match_torch(pair):
     assert kernel.updates == 2 * updates
 
 
-@pytest.mark.parametrize("device", ["avx2", "gpu", "threads"])
+@pytest.mark.parametrize("device", [long("avx2"), "gpu", "threads"])
 def test_a_few_loose_ends_after_whole_chunks_are_valued_as_torch_does(cpu, device):
     config = replace(cases.drawn("a2c", 0).config, capacity=64, batch_size=64)
     rows = cases.rows(config, 64)

@@ -4,6 +4,7 @@ import gymnasium
 import numpy as np
 import pytest
 
+from tests.marks import long
 from triga.kernels.interfaces import PLAN
 from triga.kernels.replay import Transitions
 from triga.workers.algorithms import ALGORITHMS
@@ -37,7 +38,10 @@ def play(agent, steps):
     return agent.play(plan, 0, 2**31)
 
 
-@pytest.mark.parametrize(("env_id", "algorithm"), [*((env, "a2c") for env in RANGES), ("Pendulum-v1", "ddpg")])
+@pytest.mark.parametrize(
+    ("env_id", "algorithm"),
+    [*((env, "ddpg" if env == "Pendulum-v1" else "a2c") for env in RANGES), long("Pendulum-v1", "a2c")],
+)
 def test_a_step_from_a_drawn_state_is_gymnasiums(cpu, env_id, algorithm):
     low, high, first_low, first_high = RANGES[env_id]
     agent, config = player(cpu, env_id, algorithm)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.marks import long
 from tests.planning import pools
 from tests.planning.pools import PROJECTS, board, site, workload
 from triga.kernels.fpga.design import Maxima, Need
@@ -59,7 +60,7 @@ def test_an_endless_line_for_one_bitstream_starves_no_other():
     assert stay.end - stay.start == 30 + 50
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, long(1), long(2)])
 def test_affinity_halves_reprogramming(seed):
     mixes = (pools.mix_for_boards(seed, 200, 3, 0.95, has_affinity) for has_affinity in (False, True))
     without, having = (simulate(fair_share, hosts, PROJECTS, tasks) for hosts, tasks in mixes)

@@ -7,6 +7,7 @@ from gymnasium import spaces
 
 import triga
 from tests import environments
+from tests.marks import long
 from triga.workers import checkpoints
 from triga.workers.envs import actions
 
@@ -22,7 +23,7 @@ SETTINGS = {
     "a2c": {**ROLLOUT, "learning_rate": "lin_5e-3", "normalize_advantage": True},
 }
 USUAL_ACTIONS = {"dqn": "Discrete", "ddpg": "Box", "td3": "Box", "sac": "Box", "ppo": "Centred", "a2c": "MultiDiscrete"}
-CASES = [*USUAL_ACTIONS.items(), ("ppo", "MultiDiscrete"), ("ppo", "MultiBinary"), ("a2c", "Centred")]
+CASES = [*USUAL_ACTIONS.items(), ("ppo", "MultiBinary"), long("ppo", "MultiDiscrete"), long("a2c", "Centred")]
 
 
 @pytest.mark.parametrize(("algorithm", "kind"), CASES)
@@ -177,7 +178,7 @@ def test_any_observations_train_and_come_back_with_the_policy(train, scripted, s
 
 
 @pytest.mark.parametrize(
-    ("algorithm", "source"), [("dqn", "method"), ("dqn", "info"), ("ppo", "observation"), ("ppo", "info")]
+    ("algorithm", "source"), [("dqn", "method"), long("dqn", "info"), ("ppo", "observation"), ("ppo", "info")]
 )
 def test_masked_actions_are_never_taken_and_the_best_open_one_is_learnt(train, algorithm, source):
     outcome = train("Doors-v0", 1600, algorithm, spec={"env_kwargs": {"source": source}}, **SETTINGS[algorithm])

@@ -6,6 +6,7 @@ import pytest
 
 import triga
 from tests import environments
+from tests.marks import long
 from tests.workers.roles.test_learning import reset_by_itself
 from triga.workers import checkpoints
 from triga.workers.protocol import Saved
@@ -111,7 +112,7 @@ IN_KERNEL = {
 
 
 @pytest.mark.parametrize("backend", ["opencl"])
-@pytest.mark.parametrize("algorithm", IN_KERNEL)
+@pytest.mark.parametrize("algorithm", [long(name) if name == "sac" else name for name in IN_KERNEL])
 def test_a_run_in_the_kernel_that_is_paused_within_episodes_ends_bit_for_bit_the_same(train, algorithm):
     env, settings = IN_KERNEL[algorithm]
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tests import environments
+from tests.marks import long
 from triga.kernels import sum_tree
 from triga.workers.protocol import Log, Points, Pulse
 from triga.workers.roles.lead import crew, steward
@@ -30,7 +31,7 @@ def updates_by_step(outcome):
     [
         ("actor", {}),
         ("actor actor:torch actor@far", {"train_freq": 7, "gradient_steps": 5, "n_steps": 3}),
-        ("actor actor replay", {}),
+        long("actor actor replay", {}),
         ("actor@far replay replay@far sum_tree@far sum_tree:torch evaluator", {"prioritized_replay": True}),
         ("actor replay learner:torch@far", {}),
     ],

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from tests.kernels import cases
+from tests.marks import long
 from triga.kernels import networks
 from triga.kernels.config import Normalisation, OnPolicyConfig
 from triga.workers.backends import BACKENDS, torch_agent
@@ -40,7 +41,7 @@ def changes(agent, config):
     return {"all": np.concatenate([(last[name] - first[name]).ravel() for name in sorted(first)])}
 
 
-@pytest.mark.parametrize("algorithm", ["dqn", "td3", "sac", "ppo"])
+@pytest.mark.parametrize("algorithm", [long("dqn"), "td3", long("sac"), "ppo"])
 def test_a_batch_split_over_unlike_devices_gives_the_update_of_one(cpu, algorithm, monkeypatch):
     config = replace(cases.drawn(algorithm, 1).config, batch_size=150, normalisation=Normalisation())
     is_on_policy = isinstance(config, OnPolicyConfig)
