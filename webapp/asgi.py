@@ -1,4 +1,7 @@
+import asyncio
+import contextvars
 import os
+from typing import Any
 
 from django.core.asgi import get_asgi_application
 
@@ -16,10 +19,16 @@ from django.urls import re_path  # noqa: E402
 from triga.webapp import guards  # noqa: E402
 from triga.webapp.urls import websocket_urlpatterns  # noqa: E402
 
+
+async def _in_fresh_context(scope: Any, receive: Any, send: Any) -> None:
+    """After an upload, a connection's later requests inherit its context, and Django would never end their thread."""
+    await asyncio.create_task(django_application(scope, receive, send), context=contextvars.Context())
+
+
 _websockets = URLRouter([*websocket_urlpatterns, re_path("", guards.refuse_websocket)])  # type: ignore[arg-type]
 application = ProtocolTypeRouter(
     {
-        "http": guards.limit_bodies(django_application),
+        "http": guards.limit_bodies(_in_fresh_context),
         "websocket": AuthMiddlewareStack(guards.own_pages_only(_websockets)),
     }
 )
