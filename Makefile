@@ -3,8 +3,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # The tests start hundreds of processes, each of which would otherwise compile the same modules.
-PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest
-IN_PARALLEL := --numprocesses auto --maxprocesses 4 --dist loadfile
+PYTEST := PYTHONDONTWRITEBYTECODE= OPENBLAS_NUM_THREADS=1 $(BIN)/pytest
+IN_PARALLEL := --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 .PHONY: up setup test test-long test-gpu lint drills soak bench bench-gpu learning learning-fpga scheduler-weights constraints
 

@@ -34,6 +34,15 @@ class Client:
             base_url=f"{self.url}/api/v1/", headers={"Authorization": f"Bearer {token}"}, timeout=90
         )
 
+    def close(self) -> None:
+        self._http.close()
+
+    def __enter__(self) -> "Client":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
     def launch(
         self,
         spec: dict[str, Any],
@@ -56,9 +65,12 @@ class Client:
     ) -> dict[str, Any]:
         return self._launch(f"{kind}s", document, project, priority, code, env_modules)
 
-    def wait_for_study(self, kind: Literal["sweep", "pipeline"], number: int) -> dict[str, Any]:
-        """With its trials or its steps, once it has ended."""
-        return next(found for found in self._watch(f"{kind}s/{number}", 4 * _POLL_SECONDS) if found["status"] in ENDED)
+    def wait_for_study(
+        self, kind: Literal["sweep", "pipeline"], number: int, seconds: float | None = None
+    ) -> dict[str, Any]:
+        """With its trials or its steps, once it has ended. Raises TimeoutError after `seconds`."""
+        states = _within(seconds, f"The {kind} {number}", self._watch(f"{kind}s/{number}", 4 * _POLL_SECONDS))
+        return next(found for found in states if found["status"] in ENDED)
 
     def plan(self, spec: dict[str, Any], project: str = "", measure: bool = False) -> dict[str, Any]:
         """Its placements, best first. `measure` sets the workers measuring, and does not wait for them."""
@@ -77,13 +89,8 @@ class Client:
 
     def wait(self, experiment: int, seconds: float | None = None) -> dict[str, Any]:
         """The experiment, once all of its runs have ended. Raises TimeoutError after `seconds`."""
-        began = time.monotonic()
-        for found in self.watch(experiment):
-            if all(run["status"] in ENDED for run in found["runs"]):
-                break
-            if seconds is not None and time.monotonic() - began > seconds:
-                raise TimeoutError(f"Experiment {experiment} has not ended in {seconds:g} s.")
-        return found
+        states = _within(seconds, f"Experiment {experiment}", self.watch(experiment))
+        return next(found for found in states if all(run["status"] in ENDED for run in found["runs"]))
 
     def run(self, number: int) -> dict[str, Any]:
         return dict(self.call("GET", f"runs/{number}"))
@@ -185,6 +192,14 @@ class Client:
         if not response.is_success:
             raise _unexpected(response)
         return response
+
+
+def _within(seconds: float | None, what: str, states: Iterator[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    began = time.monotonic()
+    for state in states:
+        yield state
+        if seconds is not None and time.monotonic() - began > seconds:
+            raise TimeoutError(f"{what} has not ended in {seconds:g} s.")
 
 
 def _is_json(response: httpx.Response) -> bool:

@@ -81,6 +81,7 @@ class Device(Message):
 
 class Environments(Message):
     ids: list[Name] = Field([], max_length=20_000)
+    own: list[Name] = Field([], max_length=20_000)  # those of them that its modules added
     modules: list[Name] = []  # the operator's --env-module values
     problem: Sentences = ""  # why they did not import
 

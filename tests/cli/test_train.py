@@ -81,7 +81,7 @@ def test_a_signal_saves_a_checkpoint_and_resume_goes_on_from_it(train, tmp_path,
     (stopped,) = json.loads(first.output().splitlines()[-1])["runs"]
     assert stopped["status"] == "stopped"
     with metrics.open("a") as file:  # as if it had got further, and then been killed
-        file.write('{"step": 19999, "values": {"time/fps": 1}}\n{"step": 2')
+        file.write('{"step": 19999, "values": {"time/fps": 1}}\n\0\0\n{"step": 2')
 
     resumed = train(*flags, "--resume")
     assert f"Resuming from step {stopped['steps']:,}" in resumed.stderr

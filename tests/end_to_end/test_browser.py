@@ -84,6 +84,15 @@ def test_from_the_printed_link_to_a_learnt_policy(page, pool):
 
 
 @pytest.mark.long
+def test_the_launch_page_offers_the_environments_that_a_module_added(page, pool):
+    page.goto(f"{pool.url}/launch/")
+    offered = page.locator("#own-environments a")
+    assert "CartPole-v1" not in offered.all_inner_texts()
+    name = offered.first.inner_text()
+    offered.first.click()
+    expect(page.locator("input[name=env]")).to_have_value(name)
+
+
 def test_a_plugin_appears_in_the_form_trains_and_hands_its_weights_on(page, pool):
     page.goto(f"{pool.url}/launch/")
     page.fill("[name=env]", "Echo-v0")

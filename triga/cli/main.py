@@ -9,7 +9,7 @@ from typer import Option
 
 from triga import __version__
 from triga.cli.commands import local, remote, server
-from triga.workers.problems import BadInput
+from triga.workers.problems import BadInput, Unreachable
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for group in (server, remote, local):
@@ -32,7 +32,7 @@ def _options(
 def main() -> None:
     try:
         app()
-    except BadInput as error:
+    except (BadInput, Unreachable) as error:
         print(error, file=sys.stderr)
         if "--json" in sys.argv:
             empty = {"plan": "placements", "schedule": "plan", "sweep": "trials", "pipeline": "steps"}.get(

@@ -12,13 +12,12 @@ from rich.text import Text
 
 from triga.cli import fpga, here, terminal
 from triga.cli.terminal import console, errors
-from triga.client import Client, Unreachable
+from triga.client import Client
 from triga.webapp.planning.composer import diagram
 from triga.webapp.planning.composer.views import Placement
 from triga.workers.amounts import duration_text
 from triga.workers.documents import write_yaml
 from triga.workers.host import drivers, survey
-from triga.workers.problems import BadInput
 from triga.workers.spec import parse_spec
 
 _POLL_SECONDS = 1.0
@@ -47,15 +46,12 @@ def run(path: Path, overrides: list[str], modules: list[str], project: str, meas
 
 def _for_pool(document: Any, project: str, measures: bool) -> Any:
     client = Client()
-    try:
-        answer = client.plan(document, project, measures)
-        if measures and answer["is_measuring"]:
-            errors.print("Measuring the pool's devices for these shapes. --estimate does not wait.", style="dim")
-        while measures and answer["is_measuring"]:
-            time.sleep(_POLL_SECONDS)
-            answer = client.plan(document, project)
-    except Unreachable as error:
-        raise BadInput.at("", str(error)) from None
+    answer = client.plan(document, project, measures)
+    if measures and answer["is_measuring"]:
+        errors.print("Measuring the pool's devices for these shapes. --estimate does not wait.", style="dim")
+    while measures and answer["is_measuring"]:
+        time.sleep(_POLL_SECONDS)
+        answer = client.plan(document, project)
     return answer
 
 

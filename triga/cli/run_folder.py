@@ -1,5 +1,6 @@
 """Where `triga train` keeps an experiment: spec.yaml, and a folder for each seed."""
 
+import contextlib
 import itertools
 import json
 import re
@@ -98,10 +99,11 @@ class SeedFolder:
         path = self.path / "metrics.jsonl"
         self.path.mkdir(parents=True, exist_ok=True)
         self._write_spec()
-        lines = path.read_text(encoding="utf-8").splitlines(keepends=True) if path.exists() else []
-        files.write_text(
-            path, "".join(line for line in lines if line.endswith("\n") and json.loads(line)["step"] <= step)
-        )
+        kept = []
+        for line in path.read_bytes().splitlines() if path.exists() else ():
+            with contextlib.suppress(ValueError, KeyError, TypeError):  # a crash can leave half a line, or zeros
+                kept += [line.decode()] * (json.loads(line)["step"] <= step)
+        files.write_text(path, "".join(f"{line}\n" for line in kept))
         return path
 
     def add(self, points: Points, resumed_at: int) -> None:

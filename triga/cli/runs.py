@@ -1,28 +1,17 @@
 """The commands that work on a server's runs: list, follow, stop, export and import."""
 
-import contextlib
 import json
-from collections.abc import Iterator
 from pathlib import Path
 
 from rich.table import Table
 
 from triga.cli import submit, terminal
 from triga.cli.terminal import console, errors
-from triga.client import Client, Unreachable
-from triga.workers.problems import BadInput
-
-
-@contextlib.contextmanager
-def _client() -> Iterator[Client]:
-    try:
-        yield Client()
-    except Unreachable as error:
-        raise BadInput.at("", str(error)) from None
+from triga.client import Client
 
 
 def list_runs(query: str, order: str, limit: int, as_json: bool) -> None:
-    with _client() as client:
+    with Client() as client:
         runs = client.runs(query, order, limit)
     if as_json:
         print(json.dumps({"runs": runs}))
@@ -36,27 +25,27 @@ def list_runs(query: str, order: str, limit: int, as_json: bool) -> None:
 
 
 def follow(number: int, as_json: bool) -> int:
-    with _client() as client:
+    with Client() as client:
         run = client.run(number)
         runs = submit.follow(client, client.experiment(run["experiment"]), only=number)
     return submit.report(runs, as_json)
 
 
 def stop(numbers: list[int]) -> None:
-    with _client() as client:
+    with Client() as client:
         for number in numbers:
             console.print(f"run {number}: {client.stop(number)['status']}")
 
 
 def export(number: int, form: str, out: Path | None) -> None:
-    with _client() as client:
+    with Client() as client:
         name, content = client.export(number, form)
     path = out / name if out and (out.is_dir() or form == "tensorboard") else out or Path(name)
     terminal.write_new(path, content)
 
 
 def import_runs(files: list[Path], name: str, env: str, algorithm: str, project: str, as_json: bool) -> None:
-    with _client() as client:
+    with Client() as client:
         experiment = client.import_runs(files, name or files[0].absolute().parent.name, env, algorithm, project)
     url = f"{client.url}/experiments/{experiment['id']}/"
     errors.print(f"Imported to {url}")

@@ -8,9 +8,8 @@ from rich.table import Table
 
 from triga.cli import submit, terminal
 from triga.cli.terminal import console, errors, printable
-from triga.client import Client, Unreachable
+from triga.client import Client
 from triga.workers.documents import write_yaml
-from triga.workers.problems import BadInput
 
 _SHOWN = 10  # trials
 
@@ -27,12 +26,9 @@ def run(
     as_json: bool,
 ) -> int:
     document, client = terminal.read_spec(path, overrides), Client()
-    try:
-        study = client.launch_study(kind, document, project, priority, *submit.send(client, code, modules, project))
-        errors.print(f"Launched {printable(study['name'])}: {client.url}{study['url']}")
-        study = client.wait_for_study(kind, study["id"]) if wait else study
-    except Unreachable as error:
-        raise BadInput.at("", str(error)) from None
+    study = client.launch_study(kind, document, project, priority, *submit.send(client, code, modules, project))
+    errors.print(f"Launched {printable(study['name'])}: {client.url}{study['url']}")
+    study = client.wait_for_study(kind, study["id"]) if wait else study
     if as_json:
         print(json.dumps(study))
     elif wait:

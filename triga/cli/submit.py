@@ -5,7 +5,7 @@ from typing import Any
 
 from triga.cli import terminal
 from triga.cli.terminal import errors
-from triga.client import ENDED, Client, Unreachable
+from triga.client import ENDED, Client
 from triga.workers import snapshots
 from triga.workers.problems import BadInput
 from triga.workers.spec import parse_spec
@@ -25,13 +25,10 @@ def run(
     # Only the server knows its workers' plug-ins.
     parse_spec(document, [str(document.get("algorithm")).strip().lower()] if isinstance(document, dict) else [])
     client = Client()
-    try:
-        experiment = client.launch(document, project, priority, *send(client, code, modules, project))
-        url = f"{client.url}/experiments/{experiment['id']}/"
-        errors.print(f"Launched {experiment['name']}: {url}")
-        runs = follow(client, experiment) if wait else experiment["runs"]
-    except Unreachable as error:
-        raise BadInput.at("", str(error)) from None
+    experiment = client.launch(document, project, priority, *send(client, code, modules, project))
+    url = f"{client.url}/experiments/{experiment['id']}/"
+    errors.print(f"Launched {experiment['name']}: {url}")
+    runs = follow(client, experiment) if wait else experiment["runs"]
     return report(runs, as_json, experiment=experiment["id"], url=url)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from triga.cli import run_folder, terminal
 from triga.cli.terminal import errors
-from triga.client import Client, Unreachable
+from triga.client import Client
 from triga.workers import checkpoints
 from triga.workers.problems import BadInput
 from triga.workers.protocol import Points
@@ -24,11 +24,8 @@ def run(folder: Path, project: str, as_json: bool) -> None:
     results = {seed: _result(path) for seed, path in seeds.items()}
     origins = [{"seed": seed, "origin": _origin(seed, path)} for seed, path in seeds.items()]
     client = Client()
-    try:
-        begun = client.call("POST", "uploads", json={"spec": spec, "seeds": origins}, params={"project": project})
-        runs = [_upload(client, each["id"], seeds[each["seed"]], results[each["seed"]]) for each in begun]
-    except Unreachable as error:
-        raise BadInput.at("", str(error)) from None
+    begun = client.call("POST", "uploads", json={"spec": spec, "seeds": origins}, params={"project": project})
+    runs = [_upload(client, each["id"], seeds[each["seed"]], results[each["seed"]]) for each in begun]
     url = f"{client.url}/experiments/{runs[0]['experiment']}/"
     errors.print(f"Uploaded to {url}")
     terminal.print_results(runs, as_json, experiment=runs[0]["experiment"], url=url)

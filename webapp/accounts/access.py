@@ -29,6 +29,11 @@ def require_role(user: User, project: Project, role: Role) -> None:
         raise PermissionDenied(f"Only {role.label}s of {project} can do that.")
 
 
+def role_to_delete(user: User, owner: int | None) -> Role:
+    """One's own work, or another's."""
+    return Role.MEMBER if owner == user.pk else Role.ADMIN
+
+
 def require_operator(user: User) -> None:
     if not user.is_superuser:
         raise PermissionDenied("Only the pool's operators can do that.")

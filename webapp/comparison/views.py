@@ -44,7 +44,7 @@ def experiment(request: HttpRequest, pk: int) -> HttpResponse:
         "steps_wanted": sum(run.total_steps for run in runs),
         "any_paused": any(run.state == State.PAUSED for run in runs),
         "may_change": may_change,
-        "may_delete": may_change and (shown.owner_id == user.pk or access.has_role(user, shown.project, Role.ADMIN)),
+        "may_delete": access.has_role(user, shown.project, access.role_to_delete(user, shown.owner_id)),
     }
     return _page(request, "experiment", runs, analysis.Options(), context)
 

@@ -86,7 +86,8 @@ def _starting_point(request: HttpRequest) -> dict[str, Any]:
         document: dict[str, Any] = cloned.document
         source = request.GET.get("init_from", "")
         return {**document, "init_from": int(source[:18])} if source.isdecimal() else document
-    return _BLANK
+    # PPO takes every kind of action.
+    return {**_BLANK, "env": env, "algorithm": "ppo"} if (env := request.GET.get("env")) else _BLANK
 
 
 def cloned_by(request: HttpRequest) -> Experiment | None:
@@ -118,6 +119,7 @@ def _page(request: HttpRequest, status: int = 200, **context: Any) -> HttpRespon
     context |= {
         "cards": cards(),
         "environments": selectors.environment_ids(),
+        "own_environments": selectors.own_environment_ids(),
         "project": project,
         "projects": access.projects_of(user_of(request), Role.MEMBER),
         "code_of": code_of,

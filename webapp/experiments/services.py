@@ -183,8 +183,7 @@ def delete(runs: Sequence[Run], user: User) -> None:
     """With their curves and files, and any experiment that is left empty."""
     doomed = Run.objects.filter(pk__in=[run.pk for run in _changeable(runs, user)])
     for run in runs:
-        if run.experiment.owner_id != user.pk:
-            access.require_role(user, run.experiment.project, Role.ADMIN)
+        access.require_role(user, run.experiment.project, access.role_to_delete(user, run.experiment.owner_id))
         _record(user, "deleted", run)
     if doomed.filter(state__in=ACTIVE).exists():
         raise Conflict("A run must end before it is deleted. Stop it first.")

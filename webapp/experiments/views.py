@@ -48,8 +48,7 @@ def run(request: HttpRequest, pk: int) -> HttpResponse:
         "placement": shown.composed,
         "pulse": shown.pulse and Pulse.model_validate(shown.pulse),
         "may_change": may_change,
-        "may_delete": may_change
-        and (shown.experiment.owner_id == user.pk or access.has_role(user, project, Role.ADMIN)),
+        "may_delete": access.has_role(user, project, access.role_to_delete(user, shown.experiment.owner_id)),
     }
     if "HX-Request" in request.headers:
         return render(request, "experiments/run_summary.html", context)

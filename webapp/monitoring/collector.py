@@ -71,18 +71,12 @@ def _devices(hosts: Mapping[int, Host]) -> Iterator[Metric]:
     yield _gauges(
         "device_power_watts",
         "Measured, or else estimated as its rating times its load.",
-        [(labels | {"estimated": _word(it.watts is None)}, _watts_of(it)) for labels, it in heard],
+        [(labels | {"estimated": _word(it.watts is None)}, it.power(it.busy, it.watts)) for labels, it in heard],
     )
 
 
 def _labels_of(device: Device, host: Host) -> dict[str, str]:
     return {"host": host.name, "device": device.key, "kind": device.kind, "emulated": _word(device.is_emulator)}
-
-
-def _watts_of(device: Device) -> float | None:
-    if device.watts is None and device.rated_watts and device.busy is not None:
-        return device.rated_watts * device.busy
-    return device.watts
 
 
 def _files() -> Metric:

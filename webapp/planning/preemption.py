@@ -151,7 +151,7 @@ class Preemptor:
             if victim.run in self._spoken_for:  # by another of its roles
                 continue
             if not victim.leaving:
-                self._chosen[victim.run] = Preemption(waiting.run, f"Preempted: {ground or _RECALLED}.")
+                self._chosen[victim.run] = Preemption(f"Preempted: {ground or _RECALLED}.")
             self._spoken_for.add(victim.run)
             for each in self._roles[victim.run]:
                 self._shares.release(each.project, each.demand)

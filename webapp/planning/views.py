@@ -142,7 +142,6 @@ class Wait(NamedTuple):
 
 
 class Preemption(NamedTuple):
-    in_favour_of: int
     reason: str
 
 

@@ -92,7 +92,7 @@ def cards(hosts: Sequence[Host], user: User, span: str) -> list[tuple[Host, list
         ]
         live = [stay for stay in stays if stay.state == "running"]
         points = readings[device.pk]
-        powers = [(it.place, watts) for it in points if (watts := _watts(device, it.busy, it.watts)) is not None]
+        powers = [(it.place, watts) for it in points if (watts := device.power(it.busy, it.watts)) is not None]
         return DeviceCard(
             device,
             "drained" if device.obstacle == "draining" and not live else device.obstacle or "online",
@@ -101,7 +101,7 @@ def cards(hosts: Sequence[Host], user: User, span: str) -> list[tuple[Host, list
             cores=sum(row.cores for row in held) / WHOLE,
             share=sum(row.share for row in held) / WHOLE,
             memory=sum(row.memory if is_cpu else row.accelerator_memory for row in held),
-            watts=_watts(device, device.busy, device.watts) if device.online else None,
+            watts=device.power(device.busy, device.watts) if device.online else None,
             load_path=_path(((it.place, it.busy) for it in points), 1),
             memory_path=_path(
                 ((it.place, it.memory_used) for it in points), max([device.memory, *(it.memory_used for it in points)])
@@ -131,11 +131,6 @@ class _Row(NamedTuple):
 
 
 _COLUMNS = (*_Row._fields[:-3], "run__seed", "run__experiment__name", "run__experiment__project")
-
-
-def _watts(device: Device, busy: float | None, measured: float | None) -> float | None:
-    """Where nothing is measured, an estimate: the rating times the load."""
-    return measured if measured is not None or not device.rated_watts or busy is None else device.rated_watts * busy
 
 
 def _timeline(rows: list[_Row], visible: set[int], now: datetime, seconds: int) -> list[Stay]:

@@ -88,6 +88,7 @@ def register(host: Host, catalogue: Catalogue) -> Welcome:
             algorithms=list(plugins.algorithms),
             schemas={name: schema for name, schema in plugins.algorithms.items() if name not in ALGORITHMS},
             environments=catalogue.environments.ids,
+            own_environments=catalogue.environments.own,
             modules=catalogue.environments.modules,
         )
         host.probes.all().delete()  # its packages may have changed

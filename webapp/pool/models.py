@@ -42,6 +42,7 @@ class Host(models.Model):
     extractors = models.JSONField(default=list)
     wrappers = models.JSONField(default=list)
     environments = models.JSONField(default=list)
+    own_environments = models.JSONField(default=list)  # those that its modules added
     modules = models.JSONField(default=list)
     code_projects = models.JSONField(default=list)
     temporary = models.BooleanField(default=False)
@@ -106,6 +107,10 @@ class Device(models.Model):
     @property
     def online(self) -> bool:
         return self.present and self.host.online
+
+    def power(self, busy: float | None, measured: float | None) -> float | None:
+        """In watts. Where nothing is measured, an estimate: the rating times the load."""
+        return measured if measured is not None or not self.rated_watts or busy is None else self.rated_watts * busy
 
     @property
     def is_emulator(self) -> bool:

@@ -120,6 +120,10 @@ def environment_ids() -> list[str]:
     return sorted({env for host in Host.objects.all() if host.online for env in host.environments})
 
 
+def own_environment_ids() -> list[str]:
+    return sorted({env for host in Host.objects.all() if host.online for env in host.own_environments})
+
+
 def algorithm_names() -> list[str]:
     return sorted({name for algorithms in Host.objects.values_list("algorithms", flat=True) for name in algorithms})
 

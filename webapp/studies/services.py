@@ -102,8 +102,7 @@ def delete(study: Study, user: User) -> None:
     """With its experiments."""
     if (study := _locked(study, user)).state == Status.RUNNING:
         raise Conflict(f"A {study.kind} must end before it is deleted. Stop it first.")
-    if study.owner_id != user.pk:
-        access.require_role(user, study.project, Role.ADMIN)
+    access.require_role(user, study.project, access.role_to_delete(user, study.owner_id))
     _record(user, "deleted", study)
     runs = list(Run.objects.filter(experiment__trial__step__study=study).select_related("experiment__project"))
     study.delete()

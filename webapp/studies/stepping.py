@@ -87,7 +87,10 @@ def _work(step: Step, sources: list[Step], lanes: int) -> Trial | None:
         document = experiment.document | {"evaluation": source.spec["evaluation"]}  # a trial's own is sparing
         step.probe, step.spec = source.probe, pipeline_file.derived(step.options, document)
         if step.kind == "pick":
-            step.reason = f"{source.name} scored highest."
+            tied = [
+                it.name for it in sources if it is not source and it.result and it.result.score == source.result.score
+            ]
+            step.reason = f"{source.name} tied with {', '.join(tied)}." if tied else f"{source.name} scored highest."
             return source.result
         if step.kind == "video":
             return _record(step, source.result)

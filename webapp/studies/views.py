@@ -123,7 +123,7 @@ def _page(request: HttpRequest, name: str, study: Study, report: Progress, conte
         "study": study,
         "report": report,
         "may_change": may_change,
-        "may_delete": may_change and (study.owner_id == user.pk or access.has_role(user, study.project, Role.ADMIN)),
+        "may_delete": access.has_role(user, study.project, access.role_to_delete(user, study.owner_id)),
         "has_setbacks": study.steps.filter(state__in=SETBACKS).exists(),
         "emulated": Run.objects.filter(experiment__trial__step__study=study, emulated=True).exists(),
         "seconds": ((report.ended or now) - study.created).total_seconds(),

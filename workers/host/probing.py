@@ -16,6 +16,7 @@ from triga.workers.spec import Spec, parse_spec
 
 
 def answer(request: ProbeRequest, modules: list[str]) -> ProbeAnswer:
+    known = set(loading.registered_ids())
     try:
         loading.import_code(request.code, modules)
     except BadInput as error:
@@ -23,7 +24,8 @@ def answer(request: ProbeRequest, modules: list[str]) -> ProbeAnswer:
         return ProbeAnswer(environments=environments, problems=[("env", environments.problem)])
     environments = Environments(ids=loading.registered_ids(), modules=modules)
     if request.spec is None:
-        return ProbeAnswer(environments=environments, plugins=_plugins())
+        own = [each for each in environments.ids if each not in known]
+        return ProbeAnswer(environments=environments.model_copy(update={"own": own}), plugins=_plugins())
     if request.spec.env not in environments.ids and not request.code and ":" not in request.spec.env:
         return ProbeAnswer(environments=environments)
     try:
