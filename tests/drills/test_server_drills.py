@@ -51,7 +51,8 @@ def test_the_leading_controller_dies_or_freezes_and_the_other_takes_over(lab, fa
         harness.Background(tmp_path / "log", "serve", "controller", **own, **lab.pool.variables) as second,
     ):
         lab.load(LONG)
-        assert leader() == (first := lab.pool.service("controller")).pid
+        first = lab.pool.service("controller")
+        assert leader() == first.pid
         getattr(first, fate)()
         harness.wait_for(lambda: leader() == second.process.pid)
         seen = lab.pool.get(f"runs/{lab.runs[0]}")["steps"]

@@ -228,6 +228,15 @@ STEPS = {
 }
 
 
+def test_a_pipeline_compares_a_rerun_in_place_of_the_winner_and_owns_up_to_a_tie(lab, browser):
+    steps = {name: STEPS[name] for name in ("tune", "rerun", "plain", "best")}
+    study = lab.launch(is_sweep=False, steps=steps)
+    found = {it.name: it for it in lab.finish(study, lambda it: 1.0).steps}
+    assert found["best"].reason == "plain tied with rerun."
+    compared = browser.get(f"/pipelines/{study.pk}/").context["comparison"].split("&")
+    assert sorted(compared) == sorted(f"experiment={found[name].experiment}" for name in ("rerun", "plain"))
+
+
 def test_a_failed_step_holds_back_only_what_needs_it_and_results_flow_along_the_edges(lab, browser):
     study = lab.launch(is_sweep=False, steps=STEPS)
     report = lab.finish(study, lambda it: None if it.spec.hyperparameters["gamma"] == 0.5 else peaked(it))

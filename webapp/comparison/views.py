@@ -1,5 +1,6 @@
 """An experiment's page, and the page that compares several."""
 
+import math
 from typing import Any
 
 from django.contrib import messages
@@ -115,7 +116,7 @@ def _rows(found: Comparison) -> list[dict[str, Any]]:
         marks = (interval.low, interval.value, interval.high) if interval.low is not None else (interval.value,) * 3
         return [f"{4 + 92 * (((mark or 0) - min(ends)) / span if span else 0.5):.1f}" for mark in marks]
 
-    span = max(ends) - min(ends)
+    span = 0 if math.isclose(max(ends), min(ends)) else max(ends) - min(ends)  # rounding is not to fill the bar
     return [
         {"contender": each, "colour": place % _COLOURS, "bar": each.iqm and bar(each.iqm)}
         for place, each in enumerate(found.contenders)

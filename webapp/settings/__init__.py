@@ -7,7 +7,6 @@ from importlib.resources import files
 from csp.constants import NONE, SELF
 
 from triga.webapp.settings.deployment import *  # noqa: F403
-from triga.webapp.settings.deployment import INSTALLATION
 
 _PACKAGE = files("triga")
 

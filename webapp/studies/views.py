@@ -86,8 +86,12 @@ def sweep(request: HttpRequest, pk: int) -> HttpResponse:
 def pipeline(request: HttpRequest, pk: int) -> HttpResponse:
     study = get_object_or_404(reports.studies_for(user_of(request)), pk=pk, is_sweep=False)
     report = reports.of_pipeline(study)
+    # A sweep's winner was chosen for its score, so its rerun on fresh seeds stands for it.
+    rerun = {name for step in report.steps if step.kind == "train" and step.experiment for name in step.needs}
     trained = [
-        step.experiment for step in report.steps if step.experiment and step.kind in ("train", "continue", "sweep")
+        step.experiment
+        for step in report.steps
+        if step.experiment and (step.kind in ("train", "continue") or (step.kind == "sweep" and step.name not in rerun))
     ]
     context = {
         "graph": drawings.graph(report.steps),
