@@ -95,7 +95,7 @@ def plan(
     estimate: Annotated[bool, Option("--estimate", help="Measure nothing: use what is known, and estimates.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Show a spec's placements, best first: in the pool if TRIGA_TOKEN is set, and else on this host."""
+    """Show a spec's placements, best first: in the pool, with TRIGA_TOKEN and no module, and else on this host."""
     from triga.cli import plan
 
     plan.run(spec, overrides or [], env_module or [], project, not estimate, as_json)
