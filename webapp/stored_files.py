@@ -2,7 +2,7 @@
 
 import logging
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
@@ -18,12 +18,21 @@ log = logging.getLogger(__name__)
 
 
 def delete(name: str) -> None:
-    """Once no committed row names it. What cannot go now is noted, and goes with a later one."""
-    with locks.held(_lock(), alone=False, wait=False) as is_free:
-        if is_free and _is_deleted(name):
-            _delete_postponed()
-        else:
-            (_postponed() / name).touch()
+    """Once no committed row names it. What cannot go now is noted, and goes with a later one. It never raises."""
+    try:
+        with locks.held(_lock(), alone=False, wait=False) as is_free:
+            if is_free and _is_deleted(name):
+                _delete_postponed()
+            else:
+                (_postponed() / name).touch()
+    except OSError as error:
+        log.warning("%s may be left in the storage: %s", name, error)
+
+
+def reprieve(names: Iterable[str]) -> None:
+    """For files that a restored database lists again."""
+    for name in {note.name for note in _postponed().iterdir()}.intersection(names):
+        (_postponed() / name).unlink()
 
 
 def require_storage() -> None:

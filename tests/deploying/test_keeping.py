@@ -2,8 +2,11 @@
 
 import contextlib
 import json
+import os
+import shutil
 import sqlite3
 import stat
+import sys
 import tarfile
 
 import psutil
@@ -12,6 +15,7 @@ import pytest
 
 from tests import harness
 from tests.releases.__main__ import SMALL, answer
+from triga.webapp import locks
 
 RELEASES = sorted((harness.ROOT / "tests/releases").glob("*.tar.xz"))
 
@@ -111,6 +115,8 @@ def test_an_upgrade_is_backed_up_first_and_an_older_release_refuses_what_it_made
     here, path = {"TRIGA_DATA_DIR": str(tmp_path / "data")}, tmp_path / "data/database/triga.sqlite3"
     succeed("manage", "migrate", "pool", "0002", **here)
     before = dump(path)
+    with locks.held(tmp_path / "data/in-use.lock", alone=False, wait=True):  # as the earlier release's server does
+        assert "Stop that first" in refusal("token", "create", **here)
     succeed("token", "create", **here)
     (backup,) = (tmp_path / "data/backups").iterdir()
     assert rows_of(backup, tmp_path) == before
@@ -155,6 +161,34 @@ def suspended(numbers):
             process.suspend()
             stack.callback(process.resume)
         yield
+
+
+def test_a_restore_waits_for_missing_files_and_one_that_was_cut_off_is_made_again(tmp_path):
+    unpack(RELEASES[-1], tmp_path)
+    succeed("backup", tmp_path / "bare.tar", "--no-artifacts", "--data-dir", tmp_path / "data")
+    restore = ["restore", tmp_path / "bare.tar", "--data-dir", new := tmp_path / "new"]
+    assert "--accept-missing" in refusal(*restore)
+    shutil.copytree(tmp_path / "data/artifacts", new / "artifacts", dirs_exist_ok=True)
+    (new / "to-delete").mkdir(exist_ok=True)
+    (note := new / "to-delete" / next((new / "artifacts").iterdir()).name).touch()
+
+    dies = (
+        "import os, triga.cli.main as cli, django.core.management as it; it.call_command = lambda *a, **k: os._exit(9)"
+    )
+    assert harness.triga(*restore, command=[sys.executable, "-c", f"{dies}; cli.main()"]).returncode == 9
+    assert "cut off" in refusal("token", "create", "--data-dir", new)
+    succeed(*restore)
+    restored, original = (dump(it / "database/triga.sqlite3") for it in (new, tmp_path / "data"))
+    assert restored["experiments_artifact"] == original["experiments_artifact"]
+    assert not note.exists()
+
+
+def test_a_backup_of_an_empty_database_or_by_root_for_another_is_refused(tmp_path):
+    (tmp_path / "database").mkdir()
+    assert "is empty" in refusal("backup", tmp_path / "backup.tar", "--data-dir", tmp_path)
+    if os.getuid() == 0:
+        shutil.chown(tmp_path, "nobody")
+        assert "as the folder's owner" in refusal("backup", tmp_path / "backup.tar", "--data-dir", tmp_path)
 
 
 @pytest.mark.parametrize("harm", ["cut short", "a flipped bit", "no backup"])

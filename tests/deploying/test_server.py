@@ -10,6 +10,7 @@ import string
 import subprocess
 import sys
 import tarfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -129,6 +130,16 @@ def test_a_worker_joins_over_tls_and_a_browser_watches_its_run_whose_files_go_to
         )
     lab.api.delete(f"runs/{run}").raise_for_status()
     assert in_bucket() == []
+
+
+@pytest.mark.long
+def test_more_launches_than_connections_can_wait_for_a_worker(lab):
+    def launch(number):
+        spec = {"env": "CartPole-v1", "algorithm": "dqn", "steps": 1, "env_kwargs": {f"unknown{number}": 1}}
+        return lab.api.post("experiments", json=spec).json()["detail"]
+
+    with ThreadPoolExecutor(50) as threads:
+        assert all(f"unknown{number}" in said for number, said in enumerate(threads.map(launch, range(50))))
 
 
 def test_redis_speaks_only_tls_and_no_other_certificate_is_trusted(lab, tmp_path):

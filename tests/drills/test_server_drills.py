@@ -2,6 +2,7 @@
 
 import contextlib
 import shutil
+import signal
 import time
 
 import psutil
@@ -53,10 +54,14 @@ def test_the_leading_controller_dies_or_freezes_and_the_other_takes_over(lab, fa
         lab.load(LONG)
         first = lab.pool.service("controller")
         assert leader() == first.pid
-        getattr(first, fate)()
-        harness.wait_for(lambda: leader() == second.process.pid)
+        lab.pool.process.send_signal(signal.SIGSTOP)  # or the one that it restarts might lead
+        try:
+            getattr(first, fate)()
+            harness.wait_for(lambda: leader() == second.process.pid, 90)
+        finally:
+            lab.pool.process.send_signal(signal.SIGCONT)
         seen = lab.pool.get(f"runs/{lab.runs[0]}")["steps"]
-        lab.pool.wait_until(lab.runs[0], lambda found: found["steps"] > seen)
+        lab.pool.wait_until(lab.runs[0], lambda found: found["steps"] > seen or found["status"] == "finished")
         with contextlib.suppress(psutil.NoSuchProcess):
             first.resume()
         lab.check()

@@ -1,5 +1,6 @@
 """What the server counts on in either database. `make test` runs this folder on both."""
 
+import contextlib
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -11,10 +12,13 @@ from django.db.models import F
 
 from triga.webapp import broker, stored_files
 from triga.webapp.backups import databases
+from triga.webapp.conflicts import Conflict
 from triga.webapp.controller.loop import LEAD, Controller
 from triga.webapp.experiments import search
 from triga.webapp.experiments.models import Experiment, Run
+from triga.webapp.pool import probes
 from triga.workers import checkpoints
+from triga.workers.problems import BadInput
 
 
 def in_threads(*jobs):
@@ -112,3 +116,22 @@ def test_a_backup_is_of_one_moment_and_holds_up_no_writer(launch):
         assert in_threads(lambda: run.update(step=7)) == [1]
         assert run.get().step == 0
     assert run.get().step == 7
+
+
+def test_a_launch_holds_no_connection_to_postgresql_while_it_waits_for_a_worker(host, launch, monkeypatch):
+    def wait(seconds):
+        is_held.append(connection.connection is not None)
+        host.record.probes.filter(answer__isnull=True).delete()  # it gives up
+
+    is_held = []
+    monkeypatch.setattr(probes.time, "sleep", wait)
+    with contextlib.suppress(BadInput, Conflict):
+        launch(env_kwargs={"max_episode_steps": 5})
+    assert is_held == [connection.vendor == "sqlite"]
+
+
+def test_a_file_that_cannot_be_deleted_costs_no_other(host, attempt, monkeypatch, tmp_path):
+    host.upload(attempt, checkpoints.POLICY, 1)
+    monkeypatch.setattr(stored_files, "_lock", lambda: tmp_path)  # a folder cannot be opened
+    assert host.upload(attempt, checkpoints.POLICY, 2) == 204
+    assert default_storage.exists(attempt.run.artifacts.get().file.name)

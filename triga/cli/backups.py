@@ -29,18 +29,18 @@ def back_up(path: Path, data_dir: Path | None, with_artifacts: bool) -> int:
     return 1 if manifest.missing else 0
 
 
-def restore(path: Path, data_dir: Path | None) -> None:
+def restore(path: Path, data_dir: Path | None, accept_missing: bool) -> None:
     with services.in_use(services.installation_in(data_dir), alone=True):
         from triga.webapp.backups import services as backups
 
-        manifest, requeued, missing = backups.restore(path)
+        manifest, requeued, missing = backups.restore(path, accept_missing)
     console.print(
         f"Restored the database and {len(manifest.artifacts):,} files, as of {manifest.made:%Y-%m-%d %H:%M} UTC."
     )
     if requeued:
         console.print(f"Runs that were under way, and will go on from their checkpoints: {requeued:,}.")
     if missing:
-        errors.print(f"Checkpoints and policies that are in neither the backup nor the storage: {missing:,}.")
+        errors.print(f"Files that are in neither the backup nor the storage, and are forgotten: {missing:,}.")
 
 
 def move_to_postgresql(data_dir: Path | None) -> None:

@@ -28,6 +28,9 @@ def django_for(installation: Installation) -> Iterator[None]:
     import django
     from django.db import DatabaseError
 
+    folder = installation.data_dir
+    if os.geteuid() == 0 and folder.exists() and folder.stat().st_uid != 0:
+        raise BadInput.at(str(folder), "Run this as the folder's owner: the server could not use what root made in it.")
     installation.export()
     try:
         django.setup()
@@ -51,11 +54,12 @@ def _try_postgresql() -> None:
         raise BadInput.at("DATABASE_URL", " ".join(str(error).split())) from None
 
 
-def open_database(installation: Installation, upgrade: bool = True) -> None:
+def open_database(installation: Installation, as_server: bool = True) -> None:
+    """Another command upgrades it only if no server, which would be of the earlier release, is running."""
     with django_for(installation), locks.held(installation.folder("database") / ".lock", alone=True, wait=True):
         from triga.webapp.backups import services
 
-        if upgrade:
+        with in_use(installation, alone=not as_server and services.is_upgrade_due()):
             services.upgrade()
 
 
@@ -86,7 +90,8 @@ def serve(service: str) -> None:
     supervised = "TRIGA_SUPERVISED" in os.environ  # `up` has upgraded, and prints the link itself
     _settle_in(service)
     with in_use(installation):
-        open_database(installation, upgrade=not supervised)
+        if not supervised:
+            open_database(installation)
         if service == "web":
             _serve_web(installation, announce=not supervised)
         else:
@@ -143,7 +148,7 @@ def create_token(data_dir: Path | None, username: str | None) -> None:
         terminal.errors.print(
             f"{installation.data_dir} is new. The token will work once `triga up` serves that folder."
         )
-    open_database(installation)
+    open_database(installation, as_server=False)
     from triga.webapp.accounts import services
     from triga.webapp.accounts.models import User
 

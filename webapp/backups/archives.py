@@ -1,5 +1,6 @@
 """A backup: one tar file of the database, the secrets and the artifacts, and last a manifest of their digests."""
 
+import contextlib
 import hashlib
 import io
 import re
@@ -69,8 +70,12 @@ def write(path: Path, with_artifacts: bool = True) -> Manifest:
     return manifest
 
 
-def unpack(path: Path) -> Manifest:
-    """Into an installation whose database is empty. Nothing is written until all of it has been checked."""
+@contextmanager
+def unpacked(path: Path, accept_missing: bool) -> Iterator[tuple[Manifest, str, list[str]]]:
+    """Its files are put in place, once all of it has been checked.
+
+    Gives the alias of its database, and the files which that lists and which are nowhere.
+    """
     try:
         archive = tarfile.open(path)  # noqa: SIM115
     except tarfile.TarError:
@@ -79,16 +84,29 @@ def unpack(path: Path) -> Manifest:
         manifest = _checked(archive, path)
         _write(archive, _DATABASE, copy)
         with databases.opened(copy) as alias:
-            databases.applied(alias)
+            listed = databases.file_names(alias)
+            missing = [it for it in listed if not (f"artifacts/{it}" in manifest.sha256 or default_storage.exists(it))]
+            if (unforeseen := sorted(set(missing) - set(manifest.missing))) and not accept_missing:
+                raise BadInput.at(
+                    str(path),
+                    f"It lists files that are neither in it nor in the storage: {len(unforeseen):,}, such as "
+                    f"{unforeseen[0]}. Put them there first, or give --accept-missing to forget them.",
+                )
+            stored_files.reprieve(listed)
             for name in manifest.sha256.keys() - {_DATABASE}:
                 folder, _, own_name = name.partition("/")
-                if folder == "artifacts":
+                if folder != "artifacts":
+                    _write(archive, name, settings.INSTALLATION.folder(folder) / own_name)
+                elif not _is_stored(own_name, manifest.sha256[name]):
                     default_storage.delete(own_name)  # or it would be saved under another name
                     default_storage.save(own_name, File(_member(archive, name)))
-                else:
-                    _write(archive, name, settings.INSTALLATION.folder(folder) / own_name)
-            databases.load(alias)
-    return manifest
+            yield manifest, alias, missing
+
+
+def _is_stored(name: str, digest: str) -> bool:
+    with contextlib.suppress(FileNotFoundError), default_storage.open(name) as stored:
+        return _digest(stored) == digest
+    return False
 
 
 def _checked(archive: tarfile.TarFile, path: Path) -> Manifest:

@@ -78,13 +78,13 @@ def save(path: Path) -> None:
 
 
 def load(source: str) -> int:
-    """Into the empty live database, whole or not at all. Returns the number of rows."""
-    migrations, live = applied(source), connections[LIVE]
-    with _whole_or_not_at_all():
-        executor = MigrationExecutor(live)
-        in_order = executor.migration_plan(executor.loader.graph.leaf_nodes(), clean_start=True)
-        executor.migrate(migrations, [step for step in in_order if (step[0].app_label, step[0].name) in migrations])
-        return _copy_rows(_models(migrations), source, LIVE)
+    """Into the empty live database. Returns the number of rows."""
+    migrations, executor = applied(source), MigrationExecutor(connections[LIVE])
+    in_order = executor.migration_plan(executor.loader.graph.leaf_nodes(), clean_start=True)
+    executor.migrate(migrations, [step for step in in_order if (step[0].app_label, step[0].name) in migrations])
+    rows = _copy_rows(_models(migrations), source, LIVE)
+    connections[LIVE].check_constraints()  # PostgreSQL alters no table whose checks are still to come
+    return rows
 
 
 def last_key(alias: str, table: str) -> int:
@@ -144,18 +144,3 @@ def _at_one_moment(alias: str) -> Iterator[None]:
             yield
         finally:
             database.connection.rollback()
-
-
-@contextmanager
-def _whole_or_not_at_all() -> Iterator[None]:
-    live = connections[LIVE]
-    if live.vendor != "sqlite":
-        with transaction.atomic():
-            yield
-        return
-    try:  # SQLite cannot be migrated inside a transaction
-        yield
-    except BaseException:
-        live.close()
-        Path(live.settings_dict["NAME"]).unlink()
-        raise

@@ -1,13 +1,14 @@
 """Upgrading, restoring and moving an installation's database."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 from django.conf import settings
-from django.core.files.storage import default_storage
 from django.core.management import call_command
-from django.db import transaction
+from django.db import connection, transaction
 
 from triga import __version__
 from triga.webapp import stored_files
@@ -15,7 +16,8 @@ from triga.webapp.accounts import audit
 from triga.webapp.backups import archives, databases
 from triga.webapp.backups.databases import LIVE
 from triga.webapp.experiments import artifacts, lifecycle
-from triga.webapp.experiments.models import Artifact, Attempt
+from triga.webapp.experiments.models import Artifact, Attempt, Recording
+from triga.workers import files
 from triga.workers.problems import BadInput
 
 _ATTEMPTS_SKIPPED = 10**6  # workers may still hold some that began after the backup, whose numbers must not come again
@@ -41,33 +43,37 @@ def upgrade() -> None:
     _migrate()
 
 
+def is_upgrade_due() -> bool:
+    return bool(databases.applied(LIVE)) and databases.is_outdated(LIVE)
+
+
 def back_up(path: Path, with_artifacts: bool) -> archives.Manifest:
     refuse_wrong_database()
+    if not databases.applied(LIVE):
+        raise BadInput.at("", "The database is empty. Are --data-dir and DATABASE_URL those of the server?")
     stored_files.require_storage()
     return archives.write(path, with_artifacts)
 
 
-def restore(path: Path) -> Restored:
+def restore(path: Path, accept_missing: bool = False) -> Restored:
+    _discard_unfinished()
     refuse_wrong_database()
     _require_empty()
     stored_files.require_storage()
-    manifest = archives.unpack(path)
-    _migrate()
-    present = set(manifest.artifacts)
-    gone = [
-        it
-        for it in Artifact.objects.all()
-        if not (it.file.name in present or default_storage.exists(it.file.name or ""))
-    ]
-    with transaction.atomic():
-        artifacts.discard(gone)
-        under_way = list(Attempt.objects.filter(ended=None, lead=None))
-        for attempt in under_way:
-            lifecycle.take_away(attempt, "The server was restored from a backup.")
-        table = Attempt._meta.db_table
-        databases.set_last_key(LIVE, table, databases.last_key(LIVE, table) + _ATTEMPTS_SKIPPED)
-        audit.record("(command line)", f"restored the backup of {manifest.made:%Y-%m-%d %H:%M} UTC")
-    return Restored(manifest, len(under_way), len(gone))
+    with archives.unpacked(path, accept_missing) as (manifest, source, missing), _whole_or_not_at_all():
+        databases.load(source)
+        _migrate()
+        with transaction.atomic():
+            for name in missing:
+                artifacts.discard(Artifact.objects.filter(file=name))
+                Recording.objects.filter(file=name).delete()  # it is made again when it is next wanted
+            under_way = list(Attempt.objects.filter(ended=None, lead=None))
+            for attempt in under_way:
+                lifecycle.take_away(attempt, "The server was restored from a backup.")
+            table = Attempt._meta.db_table
+            databases.set_last_key(LIVE, table, databases.last_key(LIVE, table) + _ATTEMPTS_SKIPPED)
+            audit.record("(command line)", f"restored the backup of {manifest.made:%Y-%m-%d %H:%M} UTC")
+    return Restored(manifest, len(under_way), len(missing))
 
 
 def move_to_postgresql() -> tuple[int, Path]:
@@ -78,7 +84,7 @@ def move_to_postgresql() -> tuple[int, Path]:
     if not _has_sqlite():
         raise BadInput.at("--data-dir", f"{installation.data_dir} has no SQLite database.")
     _require_empty()
-    with databases.opened(installation.sqlite_file) as alias:
+    with databases.opened(installation.sqlite_file) as alias, _whole_or_not_at_all():
         rows = databases.load(alias)
     _postgresql_mark().touch()
     return rows, installation.sqlite_file.rename(installation.sqlite_file.with_stem("before-postgresql"))
@@ -87,6 +93,8 @@ def move_to_postgresql() -> tuple[int, Path]:
 def refuse_wrong_database() -> None:
     """A variable that was set too soon, or forgotten, would show an empty Triga and begin a second history."""
     installation = settings.INSTALLATION
+    if _unfinished_mark().exists():
+        raise BadInput.at(str(installation.data_dir), "A restore into it was cut off. Run `triga restore` again.")
     if not installation.database_url:
         if _postgresql_mark().exists():
             raise BadInput.at("DATABASE_URL", f"Set it: the experiments of {installation.data_dir} are in PostgreSQL.")
@@ -98,6 +106,29 @@ def refuse_wrong_database() -> None:
         )
     else:
         _postgresql_mark().touch()
+
+
+@contextmanager
+def _whole_or_not_at_all() -> Iterator[None]:
+    if connection.vendor == "postgresql":
+        with transaction.atomic():
+            yield
+    else:  # SQLite cannot be migrated inside a transaction
+        files.write_text(_unfinished_mark(), "")
+        yield
+        _unfinished_mark().unlink()
+
+
+def _discard_unfinished() -> None:
+    if _unfinished_mark().exists():
+        connection.close()
+        for part in _unfinished_mark().parent.glob(f"{settings.INSTALLATION.sqlite_file.name}*"):
+            part.unlink()
+        _unfinished_mark().unlink()
+
+
+def _unfinished_mark() -> Path:
+    return settings.INSTALLATION.folder("database") / "being-restored"
 
 
 def _postgresql_mark() -> Path:

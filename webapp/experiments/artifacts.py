@@ -12,12 +12,12 @@ from typing import IO, Any
 from asgiref.sync import sync_to_async
 from django.core.files import File
 from django.core.files.storage import default_storage
-from django.db import close_old_connections, transaction
+from django.db import transaction
 from django.db.models import Q, QuerySet
 from django.http import Http404, StreamingHttpResponse
 from django.utils.http import content_disposition_header
 
-from triga.webapp import stored_files
+from triga.webapp import stored_files, waiting
 from triga.webapp.experiments.models import Artifact, Code, Recording
 from triga.workers import checkpoints
 from triga.workers.problems import BadInput
@@ -38,6 +38,7 @@ class _Stream(File):  # type: ignore[type-arg]
 def save(name: str, content: IO[Any]) -> str:
     """Its name in the storage. A full disk leaves no part of it behind."""
     name = f"{secrets.token_hex(4)}-{name}"
+    waiting.release_connection()
     try:
         return default_storage.save(name, _Stream(content))
     except BaseException:
@@ -92,7 +93,7 @@ def response(stored: Artifact | Code | Recording, save_as: str = "", kind: str =
 def download(file: IO[bytes], save_as: str, kind: str = _BYTES) -> StreamingHttpResponse:
     size, _ = file.seek(0, os.SEEK_END), file.seek(0)
     headers = {"Content-Length": size, "Content-Disposition": content_disposition_header(True, save_as)}
-    close_old_connections()  # a slow download would otherwise keep one of the few
+    waiting.release_connection()
     return StreamingHttpResponse(_blocks(file), kind, headers=headers)
 
 
@@ -110,6 +111,7 @@ def as_onnx(artifact: Artifact) -> bytes:
 
 
 def _opened(stored: Artifact | Code | Recording) -> IO[bytes]:
+    waiting.release_connection()
     try:
         file: IO[bytes] = stored.file.open("rb")
     except FileNotFoundError:

@@ -27,11 +27,15 @@ def store(project: Project, packed: bytes) -> Code:
         raise BadInput.at("code", no_code_from(project.name))
     snapshots.check(packed)
     digest = hashlib.sha256(packed).hexdigest()
-    with transaction.atomic():
-        code, is_new = Code.objects.get_or_create(project=project, digest=digest, defaults={"size": len(packed)})
-        if is_new:
-            code.file = artifacts.save(f"code-{code.pk}.zip", io.BytesIO(packed))
-        code.save()
+    stored = artifacts.save(f"code-{digest[:12]}.zip", io.BytesIO(packed))  # not while others wait to write
+    try:
+        with transaction.atomic():
+            defaults = {"size": len(packed), "file": stored}
+            code, _ = Code.objects.get_or_create(project=project, digest=digest, defaults=defaults)
+            code.save()
+    finally:
+        if not Code.objects.filter(file=stored).exists():
+            stored_files.delete(stored)
     return code
 
 

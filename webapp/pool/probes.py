@@ -5,7 +5,7 @@ import time
 
 from django.db import transaction
 
-from triga.webapp import broker
+from triga.webapp import broker, waiting
 from triga.webapp.accounts.services import digest
 from triga.webapp.experiments.models import Experiment
 from triga.webapp.pool.models import Host, Probe
@@ -51,11 +51,12 @@ def record_answer(host: Host, probe: int, answer: ProbeAnswer) -> bool:
 def _await_answer(host: Host, probe: int) -> ProbeAnswer | None:
     deadline = time.monotonic() + protocol.PROBE_SECONDS + 5
     while time.monotonic() < deadline and host.online:
+        waiting.release_connection()  # the answer needs one
         time.sleep(_POLL_SECONDS)
-        waiting = Probe.objects.filter(pk=probe).select_related("host").first()
-        if waiting is None:  # its worker has restarted
+        asked = Probe.objects.filter(pk=probe).select_related("host").first()
+        if asked is None:  # its worker has restarted
             break
-        if waiting.answer is not None:
-            return ProbeAnswer.model_validate(waiting.answer)
-        host = waiting.host
+        if asked.answer is not None:
+            return ProbeAnswer.model_validate(asked.answer)
+        host = asked.host
     return None

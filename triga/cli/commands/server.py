@@ -152,11 +152,17 @@ def backup(
 
 
 @app.command()
-def restore(file: Annotated[Path, Argument(metavar="FILE")], data_dir: DataDir = None) -> None:
+def restore(
+    file: Annotated[Path, Argument(metavar="FILE")],
+    data_dir: DataDir = None,
+    accept_missing: Annotated[
+        bool, Option("--accept-missing", help="Forget the files that are in neither it nor the storage.")
+    ] = False,
+) -> None:
     """Fill a new data folder, or an empty database, from a backup."""
     from triga.cli import backups
 
-    backups.restore(file, data_dir)
+    backups.restore(file, data_dir, accept_missing)
 
 
 @app.command()
