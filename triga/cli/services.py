@@ -122,7 +122,8 @@ def _serve_web(installation: Installation, announce: bool) -> None:
     stored_files.require_storage()
     if announce and (link := welcome_link(installation)):
         print(f"Make the admin account at {link}", flush=True)
-    connection.close()
+    # While one connection stays open SQLite keeps its shared-memory file, so pages can be read when the disk is full.
+    connection.ensure_connection()
     uvicorn.run(
         f"{__name__}:{web_application.__name__}",
         factory=True,

@@ -40,8 +40,6 @@ def run(data_dir: Path | None, listen: str, port: int, redis_port: int | None, w
     except OSError as error:
         raise BadInput.at("--data-dir", f"Cannot write in {installation.data_dir}: {error.strerror}.") from None
 
-    from django.db import connections
-
     terminal.log_as("triga")
     installation.export()
     os.environ["TRIGA_SUPERVISED"] = "1"
@@ -62,7 +60,6 @@ def run(data_dir: Path | None, listen: str, port: int, redis_port: int | None, w
                 if shutdown.wait(0.05):
                     return 0
             _announce(installation)
-            connections.close_all()
             _supervise(children, shutdown)
             return 0
         finally:
