@@ -2,9 +2,9 @@
 
 import contextlib
 import json
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import psycopg
 import pytest
 from django.core.files.storage import default_storage
 from django.db import OperationalError, connection, transaction
@@ -17,6 +17,7 @@ from triga.webapp.controller.loop import LEAD, Controller
 from triga.webapp.experiments import search
 from triga.webapp.experiments.models import Experiment, Run
 from triga.webapp.pool import probes
+from triga.webapp.postgresql import base
 from triga.workers import checkpoints
 from triga.workers.problems import BadInput
 
@@ -48,29 +49,28 @@ def test_what_a_transaction_has_read_stays_true_until_it_commits(launch):
     assert run.get().step == 120
 
 
-def test_a_connection_works_again_after_it_could_not_begin(launch, monkeypatch):
+@pytest.mark.parametrize("is_frozen", [False, True])
+def test_a_writer_that_waits_in_vain_ends_only_one_that_has_frozen(launch, monkeypatch, is_frozen):
     if connection.vendor == "sqlite":
         pytest.skip("this is of the PostgreSQL back end")
-    from triga.webapp.postgresql import base
-
-    run, is_held, may_go = launch(), threading.Event(), threading.Event()
-    monkeypatch.setattr(base, "_BEGIN", base._BEGIN.replace("'20s'", "'50ms'"))
-
-    def hold():
-        with transaction.atomic():
-            is_held.set()
-            may_go.wait(60)
-
-    def try_to_write():
-        is_held.wait(60)
-        try:
-            with pytest.raises(OperationalError, match="lock timeout"):
+    run = launch()
+    monkeypatch.setattr(base, "_BEGIN", base._BEGIN.replace("'20s'", "'100ms'"))
+    monkeypatch.setattr(base, "_END_FROZEN_WRITER", base._END_FROZEN_WRITER.replace("15s", "0s" if is_frozen else "1h"))
+    with contextlib.closing(psycopg.connect(**connection.get_connection_params(), autocommit=True)) as holder:
+        holder.execute(base._BEGIN)
+        holder.pgconn.enter_pipeline_mode()  # as in the middle of executemany
+        holder.pgconn.send_query_params(b"SELECT 1", None)
+        holder.pgconn.send_flush_request()
+        holder.pgconn.flush()
+        with pytest.raises(OperationalError, match="lock timeout"):
+            run.save()
+        assert Run.objects.count() == 1
+        if is_frozen:
+            monkeypatch.undo()
+            run.save()
+        else:
+            with pytest.raises(OperationalError):
                 run.save()
-            return Run.objects.count()
-        finally:
-            may_go.set()
-
-    assert in_threads(hold, try_to_write) == [None, 1]
 
 
 def test_values_come_back_as_they_went(launch):

@@ -13,11 +13,14 @@ from django.db import transaction
 from django.db.backends.postgresql import base, operations
 
 _WRITERS_LOCK = int.from_bytes(b"Triga")
-# The second limit ends a transaction whose process has frozen, which would otherwise hold up all others.
-_BEGIN = (
-    "BEGIN; SET LOCAL lock_timeout = '20s'; SET LOCAL idle_in_transaction_session_timeout = '60s';"
-    f"SELECT pg_advisory_xact_lock({_WRITERS_LOCK})"
-)
+_BEGIN = f"BEGIN; SET LOCAL lock_timeout = '20s'; SELECT pg_advisory_xact_lock({_WRITERS_LOCK})"
+# A process that has frozen would hold up all others. PostgreSQL's own limit on idle transactions misses one that froze
+# in the middle of a batch of statements.
+_END_FROZEN_WRITER = f"""
+    SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
+    WHERE locktype = 'advisory' AND granted AND (classid::bigint << 32) + objid::bigint = {_WRITERS_LOCK}
+        AND datname = current_database() AND wait_event_type = 'Client' AND state_change < now() - interval '15s'
+"""
 _INTEGERS = ("IntegerField", "SmallIntegerField", "PositiveIntegerField", "PositiveSmallIntegerField")
 
 
@@ -52,9 +55,11 @@ class DatabaseWrapper(base.DatabaseWrapper):
         with self.wrap_database_errors:
             try:
                 self.connection.execute(_BEGIN)
-            except psycopg.Error:
+            except psycopg.Error as error:
                 if not self.connection.closed:
                     self.connection.rollback()
+                if isinstance(error, psycopg.errors.LockNotAvailable):
+                    self.connection.execute(_END_FROZEN_WRITER)
                 raise
 
     def _execute(self, execute: Callable[..., Any], sql: str, values: Any, many: bool, context: Any) -> Any:
