@@ -70,9 +70,9 @@ $(BIN)/pip:
 	$(BIN)/pip install -c constraints.txt -e '.[fpga-emulator]'
 	@touch $@
 
-.venv/.dev: .venv/.triga
+.venv/.dev: pyproject.toml constraints.txt | $(BIN)/pip
 	$(BIN)/pip install -q -c constraints.txt -e '.[dev]'
-	@touch $@
+	@touch .venv/.triga $@
 
 .venv/.browser: .venv/.dev
 	@test -n "$$TRIGA_CHROMIUM" || command -v chromium >/dev/null || command -v chromium-browser >/dev/null || \
@@ -82,7 +82,7 @@ $(BIN)/pip:
 	@touch $@
 
 # Without it, the tests that look for races in the GPU kernels skip.
-.venv/.oclgrind: .venv/.dev
+.venv/.oclgrind: | .venv/.browser
 	@command -v oclgrind >/dev/null || if [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null; \
 		then apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq oclgrind >/dev/null; fi
 	@touch $@

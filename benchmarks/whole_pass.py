@@ -21,7 +21,9 @@ ROUNDS, PROJECTS, KINDS = 5, 4, 20
 
 def run(hosts: list[HostView], waiting: int, limit: float) -> bool:
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
-        services.open_database(installation := Installation(Path(folder), redis_port=harness.free_port()))
+        installation = Installation(Path(folder), redis_port=harness.free_port())
+        stack.enter_context(services.django_for(installation))
+        services.upgrade(installation)
         stack.callback(stack.enter_context(subprocess.Popen(redis_server.command(installation))).terminate)
         from django.utils import timezone
 

@@ -67,6 +67,20 @@ def test_it_is_safe_by_default_and_ctrl_c_saves_its_runs_for_the_next_start_and_
         assert any(line["text"].startswith("Resuming from step") for line in pool.get(f"runs/{run}/log")["items"])
         assert pool.get("devices")["count"] == 1
 
+        processes, services = pool.descendants(), [pool.service(name) for name in ("redis", "web", "controller")]
+        pool.stop(signal.SIGKILL)
+        harness.wait_for(lambda: not any(map(harness.alive, services)))
+
+    with harness.Pool(tmp_path, port=pool.port) as pool:  # while the last worker still holds the run's checkpoint
+        harness.wait_for(lambda: not any(map(harness.alive, processes)))
+        harness.wait_for(lambda: len(pool.get(f"runs/{run}/attempts")) == 3)
+        assert pool.wait_until(run, lambda found: found["status"] == "running")["restarts"] == 0
+
+
+@pytest.mark.long
+def test_no_process_outlives_a_kill_for_long(cpu, tmp_path):
+    with harness.Pool(tmp_path) as pool:
+        pool.wait_until(pool.launch(steps=10**9), lambda found: found["steps"] > 0)
         processes = pool.descendants()
         pool.stop(signal.SIGKILL)
         harness.wait_for(lambda: not any(map(harness.alive, processes)))

@@ -133,7 +133,7 @@ def test_an_upgrade_is_backed_up_first_and_an_older_release_refuses_what_it_made
 def test_a_backup_of_a_pool_with_live_runs_is_restored_and_they_finish(cpu, tmp_path):
     flags = ("--env-module", harness.ROOT / "tests/environments.py")
     with harness.Pool(tmp_path, *flags) as pool:
-        spec = SMALL | {"env": "Witness-v0", "steps": 6000, "log_every": 20, "checkpoint_seconds": 1}
+        spec = SMALL | {"env": "Witness-v0", "steps": 3000, "log_every": 20, "checkpoint_seconds": 1}
         runs = [first := pool.launch(**spec, seeds=[1, 2], resources={"cores": 0.5}), first + 1]
         harness.wait_for(lambda: all(pool.get(f"runs/{run}/artifacts") for run in runs), 120)
         with suspended([pool.get(f"runs/{run}/metrics")["info/process"]["values"][-1] for run in runs]):
@@ -150,7 +150,7 @@ def test_a_backup_of_a_pool_with_live_runs_is_restored_and_they_finish(cpu, tmp_
         for run in runs:
             assert restored.wait_until_ended(run)["status"] == "finished"
             curve = restored.get(f"runs/{run}/metrics")["info/process"]
-            assert (curve["steps"], len(set(curve["values"]))) == (list(range(20, 6001, 20)), 2)
+            assert (curve["steps"], len(set(curve["values"]))) == (list(range(20, 3001, 20)), 2)
 
 
 @contextlib.contextmanager

@@ -34,6 +34,15 @@ def test_it_says_which_is_better_and_shows_only_what_differs(finished, compare):
     assert "always is better than mostly: a run of it wins 56%" in compare(*tied)["verdict"]
 
 
+def test_intervals_share_a_scale_that_rounding_alone_does_not_fill(finished, browser):
+    def bars(*experiments):
+        page = browser.get("/compare/", {"experiment": [each.pk for each in experiments]})
+        return [row["bar"] for row in page.context["rows"]]
+
+    assert bars(finished(*[1] * 5), finished(*[3] * 5)) == [["4.0"] * 3, ["96.0"] * 3]
+    assert bars(finished(*[0.1] * 5), finished(*[0.1] * 6)) == [["50.0"] * 3] * 2
+
+
 def test_with_too_few_seeds_it_says_so_and_one_click_adds_more(finished, compare, browser, person):
     few, enough = finished(100, 101, 102), finished(*range(5))
     found, page = compare(few, enough), f"/compare/?experiment={few.pk}&experiment={enough.pk}"

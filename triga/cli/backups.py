@@ -17,7 +17,7 @@ def back_up(path: Path, data_dir: Path | None, with_artifacts: bool) -> int:
         path /= f"triga-{datetime.now(UTC):%Y%m%d-%H%M%S}.tar"
     if path.exists() or not path.parent.is_dir():
         raise BadInput.at(str(path), "That file is already there." if path.exists() else "Its folder does not exist.")
-    with services.in_use(installation):
+    with services.django_for(installation), services.in_use(installation):
         from triga.webapp.backups import services as backups
 
         manifest = backups.back_up(path, with_artifacts)
@@ -30,7 +30,8 @@ def back_up(path: Path, data_dir: Path | None, with_artifacts: bool) -> int:
 
 
 def restore(path: Path, data_dir: Path | None, accept_missing: bool) -> None:
-    with services.in_use(services.installation_in(data_dir), alone=True):
+    installation = services.installation_in(data_dir)
+    with services.django_for(installation), services.in_use(installation, alone=True):
         from triga.webapp.backups import services as backups
 
         manifest, requeued, missing = backups.restore(path, accept_missing)
@@ -44,7 +45,8 @@ def restore(path: Path, data_dir: Path | None, accept_missing: bool) -> None:
 
 
 def move_to_postgresql(data_dir: Path | None) -> None:
-    with services.in_use(services.installation_in(data_dir), alone=True):
+    installation = services.installation_in(data_dir)
+    with services.django_for(installation), services.in_use(installation, alone=True):
         from triga.webapp.backups import services as backups
 
         rows, kept = backups.move_to_postgresql()

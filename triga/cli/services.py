@@ -54,19 +54,21 @@ def _try_postgresql() -> None:
         raise BadInput.at("DATABASE_URL", " ".join(str(error).split())) from None
 
 
-def open_database(installation: Installation, as_server: bool = True) -> None:
+def upgrade(installation: Installation, as_server: bool = True) -> None:
     """Another command upgrades it only if no server, which would be of the earlier release, is running."""
-    with django_for(installation), locks.held(installation.folder("database") / ".lock", alone=True, wait=True):
-        from triga.webapp.backups import services
+    from triga.webapp.backups import services
 
-        with in_use(installation, alone=not as_server and services.is_upgrade_due()):
-            services.upgrade()
+    with (
+        locks.held(installation.folder("database") / ".lock", alone=True, wait=True),
+        in_use(installation, alone=not as_server and services.is_upgrade_due()),
+    ):
+        services.upgrade()
 
 
 @contextmanager
 def in_use(installation: Installation, alone: bool = False) -> Iterator[None]:
     """Services share an installation. What replaces its database needs it alone."""
-    with django_for(installation), locks.held(installation.folder() / "in-use.lock", alone=alone, wait=False) as is_had:
+    with locks.held(installation.folder() / "in-use.lock", alone=alone, wait=False) as is_had:
         if not is_had:
             what = "Triga is running on it. Stop that first." if alone else "It is being restored or moved."
             raise BadInput.at(str(installation.data_dir), what)
@@ -89,9 +91,9 @@ def serve(service: str) -> None:
         os.execv(command[0], command)
     supervised = "TRIGA_SUPERVISED" in os.environ  # `up` has upgraded, and prints the link itself
     _settle_in(service)
-    with in_use(installation):
+    with django_for(installation), in_use(installation):
         if not supervised:
-            open_database(installation)
+            upgrade(installation)
         if service == "web":
             _serve_web(installation, announce=not supervised)
         else:
@@ -149,15 +151,16 @@ def create_token(data_dir: Path | None, username: str | None) -> None:
         terminal.errors.print(
             f"{installation.data_dir} is new. The token will work once `triga up` serves that folder."
         )
-    open_database(installation, as_server=False)
-    from triga.webapp.accounts import services
-    from triga.webapp.accounts.models import User
+    with django_for(installation):
+        from triga.webapp.accounts import services
+        from triga.webapp.accounts.models import User
 
-    admin = services.first_admin()
-    if not (user := User.objects.filter(username=username, is_active=True).first() if username else admin):
-        raise BadInput.at("--user", f"There is no active user {username}.")
-    terminal.errors.print(f"A token for {user.username}. It is shown only once.")
-    print(services.create_token(user, by="(command line)"))
+        upgrade(installation, as_server=False)
+        admin = services.first_admin()
+        if not (user := User.objects.filter(username=username, is_active=True).first() if username else admin):
+            raise BadInput.at("--user", f"There is no active user {username}.")
+        terminal.errors.print(f"A token for {user.username}. It is shown only once.")
+        print(services.create_token(user, by="(command line)"))
 
 
 def manage(data_dir: Path | None, arguments: list[str]) -> None:

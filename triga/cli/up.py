@@ -51,7 +51,8 @@ def run(data_dir: Path | None, listen: str, port: int, redis_port: int | None, w
         try:
             children.append(Child("redis", redis_command))
             children.insert(0, _service("worker", *worker_flags, seconds_to_stop=_WORKER_STOP_SECONDS))
-            services.open_database(installation)
+            with services.django_for(installation):
+                services.upgrade(installation)
             children.insert(1, _service("web"))
             children.insert(1, _service("controller"))
             while not _worker_is_heard(installation, began):

@@ -67,7 +67,8 @@ def _serve(url: str, token: str, folder: Path | None, lending: Lending, patience
     folder = (folder or platformdirs.user_data_path("triga") / "workers" / name).absolute()
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        lock = FileLock(folder / ".lock").acquire(timeout=1)
+        # One whose server was killed stays until it has handed its checkpoints to the next.
+        lock = FileLock(folder / ".lock").acquire(timeout=patience)
     except Timeout:
         raise BadInput.at("", f"A worker for {url} is already running here, from {folder}.") from None
     except OSError as error:

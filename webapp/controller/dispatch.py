@@ -83,9 +83,9 @@ def dispatch() -> None:
             ),
             riders,
         )
-        for run, preemption in decisions.preempt.items():
+        for run, reason in decisions.preempt.items():
             for each in lifecycle.convoy_of(run):
-                lifecycle.interrupt(each, State.QUEUED, preemption.reason)
+                lifecycle.interrupt(each, State.QUEUED, reason)
         changed, behind = [], {each: wait for run, wait in decisions.wait.items() for each in riders.get(run, ())}
         for run, wait in (decisions.wait | behind | unfit).items():
             row = runs[run]

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from triga.webapp.planning.affinity import TERM
 from triga.webapp.planning.room import Free, Room
 from triga.webapp.planning.shares import Shares
-from triga.webapp.planning.views import Ask, Grant, Preemption, Running, Waiting
+from triga.webapp.planning.views import Ask, Grant, Running, Waiting
 from triga.workers.fpga.inventory import USUAL_REPROGRAM_SECONDS
 
 SETTLING_SECONDS = 60.0  # a run is not preempted for fairness before it has had this long
@@ -20,7 +20,7 @@ _RECALLED = "it had spread over idle devices, which another run now needs"
 
 
 class Preemptor:
-    def __init__(self, running: Sequence[Running], room: Room, shares: Shares, chosen: dict[int, Preemption]) -> None:
+    def __init__(self, running: Sequence[Running], room: Room, shares: Shares, chosen: dict[int, str]) -> None:
         self._running = running
         self._room = room
         self._shares = shares
@@ -151,7 +151,7 @@ class Preemptor:
             if victim.run in self._spoken_for:  # by another of its roles
                 continue
             if not victim.leaving:
-                self._chosen[victim.run] = Preemption(f"Preempted: {ground or _RECALLED}.")
+                self._chosen[victim.run] = f"Preempted: {ground or _RECALLED}."
             self._spoken_for.add(victim.run)
             for each in self._roles[victim.run]:
                 self._shares.release(each.project, each.demand)

@@ -141,15 +141,11 @@ class Wait(NamedTuple):
     place: int | None = None  # in line, from 1
 
 
-class Preemption(NamedTuple):
-    reason: str
-
-
 @dataclass
 class Decisions:
     start: dict[int, Grant] = field(default_factory=dict)
     wait: dict[int, Wait] = field(default_factory=dict)
-    preempt: dict[int, Preemption] = field(default_factory=dict)
+    preempt: dict[int, str] = field(default_factory=dict)  # with the reason
     promised: set[int] = field(default_factory=set)  # to be shown as such at the next pass
 
 
