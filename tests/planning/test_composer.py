@@ -236,7 +236,7 @@ def test_runs_give_back_what_they_borrowed_and_no_more():
         return fair_share(Situation(hosts, PROJECTS, running, [Waiting(9, 0, ask(hosts, **needs))])).preempt
 
     assert [len(preempted(spread, cores=cores)) for cores in (1, 2, 4, 5)] == [1, 2, 4, 0]
-    assert "idle devices" in preempted(spread[:1], memory=14)[0].reason
+    assert "idle devices" in preempted(spread[:1], memory=14)[0]
     on_card = Demand(1000, GB, "gpu", 1, 1000, GB)
     assert not preempted([Running(0, 0, on_card._replace(cores=2000), Grant(1, (11,)), asked=on_card)], gpus=1)
 
