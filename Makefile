@@ -3,7 +3,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # The tests start hundreds of processes, each of which would otherwise compile the same modules.
-PYTEST := PYTHONDONTWRITEBYTECODE= OPENBLAS_NUM_THREADS=1 $(BIN)/pytest
+unexport PYTHONDONTWRITEBYTECODE
+PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest
 IN_PARALLEL := --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 .PHONY: up setup test test-long test-gpu lint drills soak bench bench-gpu learning learning-fpga scheduler-weights constraints
@@ -70,8 +71,9 @@ $(BIN)/pip:
 	$(BIN)/pip install -c constraints.txt -e '.[fpga-emulator]'
 	@touch $@
 
+# Most modules of these packages are never imported, and compiling them all is much of the install's time.
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install -q -c constraints.txt -e '.[dev]'
+	$(BIN)/pip install -q --no-compile -c constraints.txt -e '.[dev]'
 	@touch .venv/.triga $@
 
 .venv/.browser: .venv/.dev
