@@ -6,17 +6,20 @@ BIN := .venv/bin
 unexport PYTHONDONTWRITEBYTECODE
 PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest
 IN_PARALLEL := --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+HAS_CHROMIUM := { test -n "$$TRIGA_CHROMIUM" || command -v chromium || command -v chromium-browser; } >/dev/null
 
-.PHONY: up setup test test-long test-gpu lint drills soak bench bench-gpu learning learning-fpga scheduler-weights constraints
+.PHONY: up setup test pytest test-long test-gpu lint drills soak bench bench-gpu learning learning-fpga scheduler-weights constraints
 
 up: .venv/.triga $(if $(findstring --fpga-emulator,$(ARGS)),.venv/.emulator)
 	@exec $(BIN)/triga up $(ARGS)
 
 setup: .venv/.triga
 
-test: lint .venv/.browser .venv/.oclgrind
+test: lint pytest
+
+pytest: .venv/.browser
 	$(PYTEST) $(IN_PARALLEL) $(ARGS)
-	$(if $(ARGS),,TRIGA_TEST_DATABASE=postgresql $(PYTEST) $(IN_PARALLEL) tests/webapp)
+	$(if $(ARGS),,TRIGA_TEST_DATABASE=postgresql $(PYTEST) $(IN_PARALLEL) --dist worksteal tests/webapp)
 
 test-long: .venv/.browser
 	$(PYTEST) $(IN_PARALLEL) -m long --ignore tests/drills $(ARGS)
@@ -76,17 +79,16 @@ $(BIN)/pip:
 	$(BIN)/pip install -q --no-compile -c constraints.txt -e '.[dev]'
 	@touch .venv/.triga $@
 
-.venv/.browser: .venv/.dev
-	@test -n "$$TRIGA_CHROMIUM" || command -v chromium >/dev/null || command -v chromium-browser >/dev/null || \
-		if [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null; \
-		then apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq chromium >/dev/null; \
-		else $(BIN)/playwright install chromium; fi
+# Without Oclgrind, the tests that look for races in the GPU kernels skip.
+.venv/.debian: | $(BIN)/pip
+	@if [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null; then \
+		missing="$$($(HAS_CHROMIUM) || echo chromium) $$(command -v oclgrind >/dev/null || echo oclgrind)"; \
+		[ "$$missing" = " " ] || \
+		{ apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq $$missing >/dev/null; }; fi
 	@touch $@
 
-# Without it, the tests that look for races in the GPU kernels skip.
-.venv/.oclgrind: | .venv/.browser
-	@command -v oclgrind >/dev/null || if [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null; \
-		then apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq oclgrind >/dev/null; fi
+.venv/.browser: .venv/.dev .venv/.debian
+	@$(HAS_CHROMIUM) || $(BIN)/playwright install chromium
 	@touch $@
 
 .venv-peers/.ready: benchmarks/peers.txt

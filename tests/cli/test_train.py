@@ -41,6 +41,7 @@ def test_seeds_side_by_side_give_what_they_give_one_by_one(train, tmp_path):
     np.testing.assert_equal(results(2), results(1))
 
 
+@pytest.mark.long
 def test_a_simulator_with_one_licence_gets_its_seeds_one_by_one(train, tmp_path):
     licensed = ["--set", "env=Locked-v0", "--set", f"env_kwargs.path={tmp_path / 'licence'}"]
     result = train(*licensed, "--set", "seeds=[1, 2]", "--set", "evaluation.every=0", "--jobs", 2)
@@ -163,6 +164,7 @@ def test_a_split_run_trains_here_in_processes_and_says_how_each_role_did(tmp_pat
     assert {role["link"] for role in run["roles"][1:]} == {"shared memory"}
 
 
+@pytest.mark.long
 def test_plan_measures_this_host_and_refuses_a_pin_that_it_cannot_meet():
     spec = harness.ROOT / "benchmarks/workloads/dqn-small.yaml"
     placements = harness.last_json(harness.triga("plan", spec, "--set", "steps=1e8", "--json"))["placements"]

@@ -46,6 +46,7 @@ def test_workers_are_kept_from_the_servers_data_and_nothing_is_published_beyond_
         assert services[name]["networks"].keys().isdisjoint(services["postgres"]["networks"])
 
 
+@pytest.mark.long
 def test_the_commands_make_a_pool_and_the_health_checks_follow_it(services, cpu, postgresql, tmp_path):
     port, database = harness.free_port(), postgresql.new_database()
     here = {"TRIGA_PORT": str(port), "TRIGA_REDIS_PORT": str(harness.free_port()), "DATABASE_URL": database}

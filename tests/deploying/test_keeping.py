@@ -79,6 +79,7 @@ def test_a_releases_data_folder_opens_whole_and_its_runs_go_on(cpu, release, tmp
     check_opens_whole(unpack(release, tmp_path), tmp_path)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
 def test_a_releases_backup_is_restored_into_postgresql(cpu, postgresql, release, tmp_path):
     known, database = unpack(release, tmp_path), {"DATABASE_URL": postgresql.new_database()}
@@ -130,6 +131,7 @@ def test_an_upgrade_is_backed_up_first_and_an_older_release_refuses_what_it_made
     assert dump(path)["experiments_artifact"] == before["experiments_artifact"]
 
 
+@pytest.mark.long
 def test_a_backup_of_a_pool_with_live_runs_is_restored_and_they_finish(cpu, tmp_path):
     flags = ("--env-module", harness.ROOT / "tests/environments.py")
     with harness.Pool(tmp_path, *flags) as pool:
@@ -163,6 +165,7 @@ def suspended(numbers):
         yield
 
 
+@pytest.mark.long
 def test_a_restore_waits_for_missing_files_and_one_that_was_cut_off_is_made_again(tmp_path):
     unpack(RELEASES[-1], tmp_path)
     succeed("backup", tmp_path / "bare.tar", "--no-artifacts", "--data-dir", tmp_path / "data")

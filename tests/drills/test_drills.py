@@ -16,7 +16,7 @@ from triga.workers.commands import celery_app
 
 SHORT, LONG = 8000, 30_000  # steps of over 2 ms
 PAST_A_LEASE = protocol.LEASE_SECONDS + 5
-pytestmark = pytest.mark.timeout(600)
+pytestmark = [pytest.mark.long, pytest.mark.timeout(600)]
 
 
 def test_a_killed_runner(lab):
@@ -27,14 +27,13 @@ def test_a_killed_runner(lab):
     assert lab.pool.get(f"runs/{victim}")["device"] == f"{lab.near_host}/cpu"
 
 
-@pytest.mark.parametrize("seconds", [0, pytest.param(PAST_A_LEASE, marks=pytest.mark.long)])
+@pytest.mark.parametrize("seconds", [0, PAST_A_LEASE])
 def test_redis_restarts_empty(lab, seconds):
     lab.load(LONG if seconds else SHORT)
     lab.kill("redis", seconds)
     lab.check()
 
 
-@pytest.mark.long
 @pytest.mark.parametrize("service", ["controller", "web"])
 def test_a_killed_service_that_stays_down_for_longer_than_a_lease(lab, service):
     lab.load(LONG)
@@ -47,21 +46,18 @@ def test_a_killed_service_that_stays_down_for_longer_than_a_lease(lab, service):
         )
 
 
-@pytest.mark.long
 def test_runs_that_end_while_the_web_server_is_down(lab):
     lab.load(SHORT)
     lab.kill("web", 2 * PAST_A_LEASE)
     lab.check()
 
 
-@pytest.mark.long
 def test_a_killed_worker_that_is_restarted(lab):
     lab.load(SHORT)
     lab.kill("worker")
     lab.check(restarted=set(lab.runs) - set(lab.far_runs))
 
 
-@pytest.mark.long
 def test_a_worker_that_dies_without_a_word(lab):
     lab.load(SHORT)
     lab.far.process.kill()
@@ -73,7 +69,6 @@ def test_a_worker_that_dies_without_a_word(lab):
         assert (datetime.fromisoformat(left["time"]) - killed).total_seconds() < 30
 
 
-@pytest.mark.long
 @pytest.mark.parametrize("seconds", [8, 2 * PAST_A_LEASE])
 def test_a_network_partition(lab, seconds):
     """After a long one, the old attempts are still training when their worker returns."""
@@ -102,7 +97,6 @@ def full_disk(processes):
         limit(resource.RLIM_INFINITY)
 
 
-@pytest.mark.long
 def test_a_workers_disk_is_full(lab):
     lab.load(SHORT)
     with full_disk([psutil.Process(lab.far.process.pid)]):
@@ -111,7 +105,6 @@ def test_a_workers_disk_is_full(lab):
         assert "disk is full" in lab.pool.get(f"runs/{run}/transitions")[2]["reason"]
 
 
-@pytest.mark.long
 def test_the_servers_disk_is_full(lab):
     lab.load(LONG)
     with full_disk([lab.pool.service("web"), lab.pool.service("controller")]):
@@ -124,7 +117,6 @@ def test_the_servers_disk_is_full(lab):
     assert len(list((lab.pool.data_dir / "artifacts").iterdir())) == listed
 
 
-@pytest.mark.long
 def test_a_corrupt_latest_checkpoint(lab):
     lab.load(SHORT)
     lab.pool.post(f"runs/{(run := lab.runs[0])}/pause")
@@ -139,7 +131,6 @@ def test_a_corrupt_latest_checkpoint(lab):
     assert f"does not match its checksum. Trying the one before.\nResuming from step {before:,}." in lab.log_of(run)
 
 
-@pytest.mark.long
 def test_duplicate_deliveries(lab):
     """Each start goes to both hosts, while its attempt runs and again after it has ended."""
 
@@ -160,7 +151,6 @@ def test_duplicate_deliveries(lab):
     assert [lab.log_of(run).count("has claimed the run") for run in lab.runs] == [1] * len(lab.runs)
 
 
-@pytest.mark.long
 def test_a_skewed_clock(lab, tmp_path):
     """One worker's clock is three hours fast, and is then set back by six."""
     (skew := tmp_path / "skew").write_text("+10800")

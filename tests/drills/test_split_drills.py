@@ -9,7 +9,7 @@ import pytest
 from tests import harness
 from tests.drills.lab import EVALUATE_EVERY, LOG_EVERY
 
-pytestmark = pytest.mark.timeout(600)
+pytestmark = [pytest.mark.long, pytest.mark.timeout(600)]
 
 
 class Split:
@@ -60,7 +60,7 @@ def is_alive(pid):
     return False
 
 
-@pytest.mark.parametrize("algorithm", ["dqn", pytest.param("ppo", marks=pytest.mark.long)])
+@pytest.mark.parametrize("algorithm", ["dqn", "ppo"])
 def test_a_killed_actor_is_replaced_while_the_run_goes_on(lab, algorithm):
     split = Split(lab, 10_000, algorithm, far_roles=("replay",) * (algorithm == "dqn"))
     split.kill("actor-2")
@@ -68,21 +68,19 @@ def test_a_killed_actor_is_replaced_while_the_run_goes_on(lab, algorithm):
     assert "has taken the lost one's place" in lab.log_of(split.run)
 
 
-@pytest.mark.parametrize("role", ["replay", pytest.param("learner", marks=pytest.mark.long)])
+@pytest.mark.parametrize("role", ["replay", "learner"])
 def test_a_killed_learner_or_replay_restarts_the_run_from_its_checkpoint(lab, role):
     split = Split(lab, 6000)
     split.kill(role)
     split.check(attempts=2)
 
 
-@pytest.mark.long
 def test_a_killed_evaluator_leaves_no_gap(lab):
     split = Split(lab, 10_000, far_roles=("evaluator",))
     split.kill("evaluator")
     split.check(attempts=1)
 
 
-@pytest.mark.long
 @pytest.mark.parametrize(("seconds", "attempts"), [(6, 1), (40, 2)])
 def test_a_partition_between_the_learner_and_its_replay(lab, seconds, attempts):
     split = Split(lab, 10_000)
@@ -92,14 +90,12 @@ def test_a_partition_between_the_learner_and_its_replay(lab, seconds, attempts):
     split.check(attempts)
 
 
-@pytest.mark.long
 def test_the_run_outlives_the_worker_of_an_actor(lab):
     split = Split(lab, 25_000, far_roles=())
     lab.far.process.kill()
     split.check(attempts=1)
 
 
-@pytest.mark.long
 def test_a_replays_worker_that_leaves_hands_over_its_rows_first(lab):
     split = Split(lab, 10_000)
     lab.far.stop()

@@ -93,6 +93,7 @@ def test_the_launch_page_offers_the_environments_that_a_module_added(page, pool)
     expect(page.locator("input[name=env]")).to_have_value(name)
 
 
+@pytest.mark.long
 def test_a_plugin_appears_in_the_form_trains_and_hands_its_weights_on(page, pool):
     page.goto(f"{pool.url}/launch/")
     page.fill("[name=env]", "Echo-v0")
@@ -174,6 +175,7 @@ def test_the_list_and_the_devices_follow_a_queued_run_to_its_failure(page, pool)
     expect(page.locator("#failure pre")).to_contain_text(re.compile(r"Traceback.*environments\.py", re.DOTALL))
 
 
+@pytest.mark.long
 def test_a_second_host_joins_with_the_line_on_the_devices_page(page, pool, tmp_path):
     page.goto(f"{pool.url}/devices/")
     page.get_by_text("Manage device").click()
@@ -194,6 +196,7 @@ def test_a_second_host_joins_with_the_line_on_the_devices_page(page, pool, tmp_p
         assert pool.get("devices")["count"] == 2
 
 
+@pytest.mark.long
 def test_a_role_is_pinned_on_the_launch_page_and_the_run_page_draws_it_live(page, pool):
     page.goto(f"{pool.url}/launch/")
     expect(page.locator("#plan .role")).to_have_attribute("data-role", "fused")

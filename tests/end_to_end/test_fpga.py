@@ -8,7 +8,7 @@ from tests.browsing import faultless
 from tests.marks import long
 from triga.workers.fpga import emulator
 
-pytestmark = pytest.mark.skipif(bool(emulator.obstacle()), reason=emulator.obstacle())
+pytestmark = [pytest.mark.long, pytest.mark.skipif(bool(emulator.obstacle()), reason=emulator.obstacle())]
 SHORT = {"steps": 600, "evaluation": {"every": 0}}
 
 
@@ -58,7 +58,6 @@ def test_what_fits_no_bitstream_is_refused_at_once(pool):
         assert (response.status_code, message in response.text) == (422, True), response.text
 
 
-@pytest.mark.long
 @pytest.mark.parametrize("algorithm", ["dqn", "a3c"])
 def test_the_composer_measures_a_board(pool, algorithm):
     from triga.client import Client

@@ -10,6 +10,8 @@ from tests import harness
 from tests.harness import ROOT, last_json
 from triga.workers import checkpoints
 
+pytestmark = pytest.mark.long
+
 MODULE = ROOT / "tests/environments.py"
 SLOW = {"env": "Witness-v0", "steps": 10**6, "log_every": 20, "placement": "fused"}
 
@@ -80,7 +82,6 @@ def test_code_goes_only_to_hosts_that_allow_it_and_is_kept_with_its_run(pool, tm
     pool.api.delete(f"hosts/{pool.hosts()[worker.host]['id']}").raise_for_status()
 
 
-@pytest.mark.long
 def test_a_worker_in_a_batch_job_saves_its_run_in_time_and_leaves_no_dead_host(pool, tmp_path):
     pool.api.patch("devices/1", json={"enabled": False})
     run = pool.launch(**SLOW)
@@ -106,7 +107,6 @@ def test_an_idle_worker_leaves(pool):
     harness.wait_for(lambda: list(pool.hosts()) == [pool.host])
 
 
-@pytest.mark.long
 def test_a_run_made_offline_is_uploaded_once_and_can_go_on_in_the_pool(pool, tmp_path):
     def train(steps, *flags):
         settings = [

@@ -48,6 +48,7 @@ def test_the_kernel_works_on_a_machine_without_a_linker(cpu, tmp_path):
     assert "torch   ok" in result.stdout
 
 
+@pytest.mark.long
 def test_where_no_driver_can_be_had_it_says_so_and_trains_on_torch(tmp_path):
     nowhere = {
         "TRIGA_CACHE_DIR": str(tmp_path),
