@@ -29,6 +29,12 @@ export class Board {
 
   constructor() {
     this.know(this.#facts);
+    // The watcher first speaks after the page is painted, and the server can work meanwhile.
+    for (const tile of this.#tiles.values()) {
+      const { top, bottom } = tile.chart.figure.getBoundingClientRect();
+      tile.isSeen = bottom > 0 && top < innerHeight;
+    }
+    this.#load();
     document.addEventListener("visibilitychange", () => this.#load());
   }
 
