@@ -29,11 +29,8 @@ export class Board {
 
   constructor() {
     this.know(this.#facts);
-    // The watcher first speaks after the page is painted, and the server can work meanwhile.
-    for (const tile of this.#tiles.values()) {
-      const { top, bottom } = tile.chart.figure.getBoundingClientRect();
-      tile.isSeen = bottom > 0 && top < innerHeight;
-    }
+    // The watcher first speaks once the page is laid out. The leads are at its top, and the server can draw them meanwhile.
+    for (const tile of this.#tiles.values()) tile.isSeen = LEADS.includes(tile.name) && !tile.chart.figure.hidden;
     this.#load();
     document.addEventListener("visibilitychange", () => this.#load());
   }
