@@ -124,8 +124,9 @@ def _report(history: History, tasks: list[Task], hosts: list[HostView]) -> str:
         held[running.project, slice(*moments.searchsorted([start, end]))] += np.divide(
             running.demand.amounts[:3], total
         )
-    for waiting, arrival, _ in done:
-        present = slice(*moments.searchsorted([arrival, history.finished[waiting.run]]))
+    for task in done:
+        waiting = task.waiting
+        present = slice(*moments.searchsorted([task.arrival, history.finished[waiting.run]]))
         asked[waiting.project, present] += np.divide(waiting.ask.demand.amounts[:3], total)
     fairness = np.mean([_jain(got, wanted) for got, wanted in zip(held.max(2).T, asked.max(2).T, strict=True)])
     hours = " | ".join(f"{each:,.1f} h" for each in (waits.mean(), *np.percentile(waits, [50, 99, 100])))
