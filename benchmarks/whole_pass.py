@@ -1,6 +1,7 @@
 """The controller's whole scheduling pass: it reads the database, decides, and writes what changed."""
 
 import contextlib
+import gc
 import subprocess
 import tempfile
 import time
@@ -32,6 +33,8 @@ def run(hosts: list[HostView], waiting: int, limit: float) -> bool:
         from triga.webapp.pool.models import Host
 
         _store(hosts, waiting)
+        stack.callback(gc.set_threshold, *gc.get_threshold())
+        gc.set_threshold(services.OBJECTS_BETWEEN_COLLECTIONS)  # as in the controller
         seconds = []
         for _ in range(ROUNDS):
             Host.objects.update(last_seen=timezone.now())

@@ -14,7 +14,7 @@ from triga.webapp.installation import Installation
 from triga.workers.problems import BadInput
 
 # At Python's 700, a query's short-lived objects keep setting off full collections.
-_OBJECTS_BETWEEN_COLLECTIONS = 20_000
+OBJECTS_BETWEEN_COLLECTIONS = 20_000
 
 
 def installation_in(data_dir: Path | None) -> Installation:
@@ -104,7 +104,7 @@ def serve(service: str) -> None:
 
 def _settle_in(service: str) -> None:
     terminal.log_as(service)
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
 
 
 def web_application() -> Any:

@@ -1,6 +1,6 @@
 """Queued runs that will share each launch of one kernel. The first waits for room for all, and the rest go with it."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ _EACH_BYTES = 4 * 10**6  # a run's thread, environment and buffers
 
 class Candidate(NamedTuple):
     experiment: int
-    priority: int
+    likeness: Hashable  # what the queue knows without reading a spec: project, priority, needs and footprint
     seats: Seats
 
 
@@ -26,16 +26,14 @@ class Convoy(NamedTuple):
 
 def form(candidates: Mapping[int, Candidate]) -> Iterator[Convoy]:
     """`candidates` are by run, in the order of the queue. Runs of one project and the same shapes go together."""
+    counts = Counter(each.likeness for each in candidates.values())
+    candidates = {run: each for run, each in candidates.items() if counts[each.likeness] > 1}
     experiments = Experiment.objects.in_bulk({each.experiment for each in candidates.values()})
     alike: dict[Hashable, list[int]] = defaultdict(list)
-    shapes = {
-        pk: (it.project_id, it.needs_digest, it.footprint, it.traits.digest)
-        for pk, it in experiments.items()
-        if it.probed
-    }
+    shapes = {pk: it.traits.digest for pk, it in experiments.items() if it.probed}
     for run, each in candidates.items():
         if each.experiment in shapes:
-            alike[shapes[each.experiment], each.priority].append(run)
+            alike[shapes[each.experiment], each.likeness].append(run)
     for runs in alike.values():
         experiment, seats = experiments[candidates[runs[0]].experiment], candidates[runs[0]].seats
         traits, (replay, working) = experiment.traits, experiment.footprint

@@ -163,7 +163,8 @@ def _waiting(
             run, row.project, ask, row.priority, row.promised, seconds=_waited(run) if ask.bitstreams else 0
         )
         if spec.together is True or (spec.together and seats.kind == "gpu" and not row.in_study):
-            sociable[run] = convoys.Candidate(row.experiment, row.priority, seats)
+            likeness = row.project, row.priority, row.needs_digest, row.replay_bytes, row.working_bytes
+            sociable[run] = convoys.Candidate(row.experiment, likeness, seats)
     riders = {}
     for (first, *rest), ask in convoys.form(sociable) if sociable else ():
         waiting[first], riders[first] = waiting[first]._replace(ask=ask), rest
