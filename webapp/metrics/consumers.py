@@ -5,9 +5,11 @@ from bisect import bisect_right
 from contextlib import suppress
 from typing import Any
 
+from asgiref.sync import sync_to_async
 from channels.db import database_sync_to_async
 from channels.generic.websocket import AsyncJsonWebsocketConsumer
 from django.contrib.sessions.models import Session
+from django.db import connection
 from django.db.models import Exists
 from django.utils import timezone
 
@@ -58,12 +60,13 @@ class RunConsumer(AsyncJsonWebsocketConsumer):  # type: ignore[misc]
 
     async def _tick(self) -> None:
         """Redis can lose a broadcast, the last one included. The database cannot."""
-        due = 0
+        # Channels closes the connection after each call. PostgreSQL's goes back to a pool, but SQLite's is slow to open.
+        due, look = 0, (sync_to_async if connection.vendor == "sqlite" else database_sync_to_async)(self._look)
         with suppress(OSError):  # the page went in the middle of a tick
             while True:
                 await asyncio.sleep(TICK_SECONDS)
                 async with self._lock:
-                    run = await database_sync_to_async(self._look)()
+                    run = await look()
                     if run is None or self._cursor < due:  # news that was on its way a whole tick ago
                         await self._send_snapshot()
                     else:
