@@ -9,6 +9,8 @@ from tests import harness
 from tests.browsing import faultless
 from triga.client import Client
 
+pytestmark = pytest.mark.long
+
 SPEC = {"env": "CartPole-v1", "algorithm": "dqn", "steps": 2700, "hyperparameters": {"learning_rate": "lin_1e-3"}}
 SEARCH = {"learning_rate": {"low": 1e-4, "high": 1e-2, "log": True}}
 
@@ -77,7 +79,6 @@ def test_a_pipeline_passes_checkpoints_on_and_a_failure_holds_back_only_its_own(
     assert [run["eval_mean"] for run in judge] != [run["eval_mean"] for run in more]
 
 
-@pytest.mark.long
 def test_a_video_step_and_a_split_run_that_halts(pool):
     split = {"placement": {"actor": {"count": 1}, "evaluator": "cpu"}}
     steps = {

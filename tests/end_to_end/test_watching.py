@@ -169,6 +169,7 @@ def test_the_api_is_tried_from_its_docs_with_nothing_from_another_site(page, poo
     assert elsewhere == []
 
 
+@pytest.mark.long
 def test_no_page_has_a_serious_fault_in_light_or_dark_or_overflows_a_phone(page, pool, signed_in):
     run = pool.wait_until_ended(pool.launch(seeds=[1, 2], steps=300, evaluation={"every": 0, "episodes": 1}))
     other = (

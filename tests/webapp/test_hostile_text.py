@@ -91,6 +91,7 @@ def cells_that_compute(text):
     return [cell for table in tables for row in table for cell in row if re.match(r"\s*[=+\-@\uff1d]", cell)]
 
 
+@pytest.mark.skipif(connection.vendor != "sqlite", reason="pages escape alike on every database")
 @pytest.mark.filterwarnings("ignore:StreamingHttpResponse must consume")  # as the settings do
 def test_no_page_makes_markup_of_a_name(admin, server, monkeypatch):
     monkeypatch.setattr(conductor, "_REST_SECONDS", 0)
