@@ -60,7 +60,7 @@ class RunConsumer(AsyncJsonWebsocketConsumer):  # type: ignore[misc]
 
     async def _tick(self) -> None:
         """Redis can lose a broadcast, the last one included. The database cannot."""
-        # Channels closes the connection after each call. PostgreSQL's goes back to a pool, but SQLite's is slow to open.
+        # Channels closes the connection after each call. PostgreSQL's is pooled, but SQLite's is slow to open.
         due, look = 0, (sync_to_async if connection.vendor == "sqlite" else database_sync_to_async)(self._look)
         with suppress(OSError):  # the page went in the middle of a tick
             while True:
