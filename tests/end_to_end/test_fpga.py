@@ -5,7 +5,6 @@ from playwright.sync_api import expect
 
 from tests import harness
 from tests.browsing import faultless
-from tests.marks import long
 from triga.workers.fpga import emulator
 
 pytestmark = [pytest.mark.long, pytest.mark.skipif(bool(emulator.obstacle()), reason=emulator.obstacle())]
@@ -43,7 +42,7 @@ def test_runs_take_turns_on_the_board_and_every_page_says_that_it_is_an_emulator
         expect(page.locator(".bitstreams .loaded")).to_have_text(runs[0]["versions"]["bitstream"], timeout=30_000)
 
 
-@pytest.mark.parametrize(("role", "other"), [("replay", "learner"), long("learner", "replay")])
+@pytest.mark.parametrize(("role", "other"), [("replay", "learner"), ("learner", "replay")])
 def test_one_role_sits_on_the_board(pool, role, other):
     placement = {role: "emulator", other: "cpu"}
     run = pool.wait_until_ended(pool.launch(**SHORT, placement=placement, hyperparameters={"prioritized_replay": True}))
