@@ -31,6 +31,7 @@ from triga.workers.roles.plans import plan_from
 
 _SECONDS = 0.25  # for each figure
 _SLICE_SECONDS = 0.01
+_ROUNDS = 3  # in which each number of threads is timed
 _MOST_ROWS, _MOST_BYTES = 2**17, 2**26  # of a replay that is measured
 
 
@@ -123,7 +124,7 @@ class _Bench:
             measure(time.perf_counter),
             power.while_working(self._device, lambda: _learn(learner, config, rows, 1)),
         )
-        speedups = self._speedups(backend, address, rows, alone.learn_with_replay or 0)
+        speedups = self._speedups(backend, address, learner, rows)
         if self._device.board:  # it is never shared
             return Costs(alone=alone, shared=alone, watts=watts)
         with rival.learning_on(self._device):
@@ -246,14 +247,23 @@ class _Bench:
             )
         return figures
 
-    def _speedups(self, backend: Backend, address: str, rows: Floats, one: float) -> dict[int, float]:
-        speedups, config = {}, self._config
+    def _speedups(self, backend: Backend, address: str, single: Detachable, rows: Floats) -> dict[int, float]:
+        """Each round times one thread afresh: a machine's pace can drift by more than threads gain."""
+
+        def seconds(learner: Detachable, threads: int) -> float:
+            backend.switch_threads(threads)
+            return self._update(learner, rows, time.perf_counter)
+
+        config = self._config
         most = backend.threads(config, address, self._request.threads, 1) if self._device.kind == "cpu" else 1
-        for threads in sorted({most, *(2**bit for bit in range(1, int(math.log2(most)) + 1))} - {1}):
-            learner = _filled(backend.agent(config, address, threads), rows)
-            speedups[threads] = one / self._update(learner, rows, time.perf_counter)
+        counts = sorted({most, *(2**bit for bit in range(1, int(math.log2(most)) + 1))} - {1})
+        learners = {threads: _filled(backend.agent(config, address, threads), rows) for threads in counts}
+        rounds = []
+        for _ in range(_ROUNDS if learners else 0):
+            one = seconds(single, 1)
+            rounds.append({threads: one / seconds(learner, threads) for threads, learner in learners.items()})
         backend.switch_threads(1)
-        return speedups
+        return {threads: median(gains[threads] for gains in rounds) for threads in counts}
 
 
 def _with_small_replay(config: Config) -> Config:

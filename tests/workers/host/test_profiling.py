@@ -1,5 +1,10 @@
-import pytest
+import contextlib
 
+import numpy as np
+import pytest
+import torch
+
+from triga.workers.backends import BACKENDS
 from triga.workers.host import profiling
 from triga.workers.protocol import Primitives, ProfileRequest
 from triga.workers.spec import parse_spec
@@ -26,3 +31,15 @@ def test_an_environment_keeps_its_part_of_a_step_when_the_core_is_shared():
     alone = Primitives(inference=2, env_step=5, env_busy=1)
     shared = profiling._split_like(alone, Primitives(inference=6, env_step=30, env_busy=0))
     assert (shared.inference, shared.env_busy, shared.env_step) == (4, 2, 6)
+
+
+def test_the_gain_from_threads_is_not_swayed_by_drift_or_by_one_stall(cpu, monkeypatch):
+    pace = iter([1, 1, 3, 30, 5, 5])
+    monkeypatch.setattr(profiling._Bench, "_update", lambda *_: next(pace) / torch.get_num_threads())
+    spec = parse_spec({"env": "Echo-v0", "algorithm": "dqn", "steps": 1000})
+    with contextlib.ExitStack() as cleanup:
+        bench = profiling._Bench(ProfileRequest(spec=spec, device=cpu, threads=2), cpu, cleanup)
+        single = BACKENDS["torch"].agent(bench._config, "cpu")
+        rows = np.zeros((1, bench._config.row_size), np.float32)
+        assert bench._speedups(BACKENDS["torch"], "cpu", single, rows) == {2: 2}
+    assert torch.get_num_threads() == 1
