@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import math
 from datetime import timedelta
 
@@ -68,6 +69,15 @@ def test_stable_baselines3s_files_read_the_same_however_they_were_saved(saved):
     assert found["rollout/ep_rew_mean"] == {100: 21.5, 200: 25, 300: 26}
     assert found["eval/mean_reward"] == {200: 30.25}
     assert found["train/loss"] == pytest.approx({200: 1e-5, 300: math.nan}, nan_ok=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding"),
+    [*itertools.product(["Δq", "a→b", "€", "损失"], ["utf-8", "utf-8-sig", "utf-16"]), ("größe €", "cp1252")],
+)
+def test_a_metrics_name_keeps_its_letters(name, encoding):
+    text = PROGRESS.replace("eval/mean_reward", name)
+    assert curves(("progress.csv", text.encode(encoding)))[name] == {200: 30.25}
 
 
 @pytest.mark.parametrize("row", ['"12,000","-1,234.5"', "12.000;-1.234,5", "12 000;-1 234,5", "12'000;-1'234.5"])

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from charset_normalizer import from_bytes
+from bs4 import UnicodeDammit
 
 from triga.webapp.metrics import event_files
 from triga.webapp.metrics.columns import POINT, Points
@@ -91,9 +91,8 @@ class _Table:
 
     def __init__(self, name: str, data: bytes) -> None:
         self.name = name
-        if (text := from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()) is None:
-            raise BadInput.at(name, _UNKNOWN)
-        lines = list(enumerate(io.StringIO(str(text).removeprefix("\ufeff"), newline=None), 1))
+        text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+        lines = list(enumerate(io.StringIO(text, newline=None), 1))
         filled = [it for it in lines if it[1].strip(' ,;\t"\n')]
         above = next((at for at, (_, line) in enumerate(filled[:_MOST_TITLES]) if _is_header(line)), 0)
         self.comment = "".join(line for _, line in filled[:above]).replace('"', "")
