@@ -3,8 +3,11 @@
 import contextlib
 import json
 import resource
+import sys
+import sysconfig
 import time
 from datetime import UTC, datetime
+from pathlib import Path
 
 import psutil
 import pytest
@@ -15,6 +18,7 @@ from triga.workers import protocol
 from triga.workers.commands import celery_app
 
 SHORT, LONG = 8000, 30_000  # steps of over 2 ms
+LARGEST_FILE = 4096  # bytes, on a full disk
 PAST_A_LEASE = protocol.LEASE_SECONDS + 5
 pytestmark = [pytest.mark.long, pytest.mark.timeout(600)]
 
@@ -90,11 +94,16 @@ def full_disk(processes):
                 with contextlib.suppress(psutil.NoSuchProcess):
                     each.rlimit(resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
 
-    limit(4096)
+    limit(LARGEST_FILE)
     try:
         yield
     finally:
         limit(resource.RLIM_INFINITY)
+        # Python 3.11 keeps bytecode that the limit cut short, and every later import of that module fails.
+        for folder in {harness.ROOT, Path(sys.prefix), Path(sysconfig.get_path("stdlib"))}:
+            for cached in folder.rglob("*.pyc"):
+                if cached.stat().st_size == LARGEST_FILE:
+                    cached.unlink()
 
 
 def test_a_workers_disk_is_full(lab):
