@@ -1,6 +1,7 @@
 """A database, a real Redis, and hosts that speak the protocol but train nothing."""
 
 import json
+import shutil
 import subprocess
 import time
 from base64 import b64decode
@@ -82,6 +83,7 @@ def redis_process():
 @pytest.fixture(autouse=True)
 def _server(transactional_db, redis_process, settings):
     broker.client().flushall()
+    shutil.rmtree(settings.INSTALLATION.folder("to-delete"))  # or an earlier test's files would go during this one
     settings.PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]  # for speed
 
 
