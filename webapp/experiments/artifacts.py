@@ -18,12 +18,14 @@ from django.http import Http404, StreamingHttpResponse
 from django.utils.http import content_disposition_header
 
 from triga.webapp import stored_files, waiting
-from triga.webapp.experiments.models import Artifact, Code, Recording
+from triga.webapp.experiments.models import Artifact, Code, Recording, StartingWeights
 from triga.workers import checkpoints
 from triga.workers.problems import BadInput
 
 _BLOCK_BYTES = 2**20
 _BYTES = "application/octet-stream"
+
+Stored = Artifact | Code | Recording | StartingWeights
 
 
 class _Stream(File):  # type: ignore[type-arg]
@@ -86,7 +88,7 @@ def latest_weights(run: int) -> Artifact | None:
     )
 
 
-def response(stored: Artifact | Code | Recording, save_as: str = "", kind: str = _BYTES) -> StreamingHttpResponse:
+def response(stored: Stored, save_as: str = "", kind: str = _BYTES) -> StreamingHttpResponse:
     return download(_opened(stored), save_as, kind)
 
 
@@ -110,7 +112,7 @@ def as_onnx(artifact: Artifact) -> bytes:
         raise BadInput.at("name", f"{artifact.name} does not hold the policy that it describes.") from None
 
 
-def _opened(stored: Artifact | Code | Recording) -> IO[bytes]:
+def _opened(stored: Stored) -> IO[bytes]:
     waiting.release_connection()
     try:
         file: IO[bytes] = stored.file.open("rb")
@@ -122,10 +124,16 @@ def _opened(stored: Artifact | Code | Recording) -> IO[bytes]:
 def discard(artifacts: Iterable[Artifact]) -> None:
     for artifact in list(artifacts):
         videos = Recording.objects.filter(policy=artifact).exclude(file="").values_list("file", flat=True)
-        is_shared = Artifact.objects.filter(file=artifact.file.name).exclude(pk=artifact.pk).exists()
-        for name in (*[artifact.file.name or ""] * (not is_shared), *videos):
-            transaction.on_commit(partial(stored_files.delete, name))
+        for video in videos:
+            transaction.on_commit(partial(stored_files.delete, video))
         artifact.delete()
+        discard_if_unused(artifact.file.name or "")
+
+
+def discard_if_unused(file: str) -> None:
+    """Several runs can share one stored file, and so can the experiments that start from its weights."""
+    if not (Artifact.objects.filter(file=file).exists() or StartingWeights.objects.filter(file=file).exists()):
+        transaction.on_commit(partial(stored_files.delete, file))
 
 
 def discard_after(run: int, step: int) -> None:

@@ -1,4 +1,5 @@
 from functools import cached_property
+from typing import NamedTuple
 
 from django.conf import settings
 from django.db import models
@@ -14,6 +15,7 @@ from triga.webapp.planning.suitability import Footprint
 from triga.webapp.planning.views import Demand
 from triga.workers import checkpoints, protocol
 from triga.workers.spec import Spec
+from triga.workers.stages import Stage
 
 
 class Code(models.Model):
@@ -32,6 +34,19 @@ class Code(models.Model):
         return self.digest[:12]
 
 
+class StartingWeights(models.Model):
+    """The weights that `init_from` named, as they were when an experiment was launched."""
+
+    project = models.ForeignKey("accounts.Project", models.PROTECT, related_name="+")
+    digest = models.CharField(max_length=64)  # SHA-256 of the file; blank for those that release 0.1.0 launched
+    file = models.FileField(max_length=200, db_index=True)  # shared with the artifact for as long as that exists
+    algorithm = models.CharField(max_length=120)
+    step = models.PositiveBigIntegerField()
+
+    def __str__(self) -> str:
+        return self.digest[:12] or f"step {self.step:,}"
+
+
 class Experiment(models.Model):
     project = models.ForeignKey("accounts.Project", models.PROTECT, related_name="experiments")
     name = models.CharField(max_length=120)
@@ -40,6 +55,10 @@ class Experiment(models.Model):
     created = models.DateTimeField(auto_now_add=True)
     code = models.ForeignKey(Code, models.PROTECT, null=True, related_name="experiments")
     code_modules = models.JSONField(default=list)
+    # The source of the host's --env-module that registers its environment, as it was at launch.
+    module_snapshot = models.ForeignKey(Code, models.PROTECT, null=True, related_name="module_experiments")
+    starting_weights = models.ForeignKey(StartingWeights, models.PROTECT, null=True, related_name="experiments")
+    return_metric = models.CharField(max_length=200, blank=True)  # names the return, where Triga did not train it
     source = models.CharField(max_length=10, blank=True)  # imported or logged, where Triga did not train it
     repeats = models.ForeignKey("Run", models.SET_NULL, null=True, related_name="+")
     notes = models.TextField(blank=True)
@@ -108,10 +127,20 @@ class Tag(models.Model):
         return self.name
 
 
+class StageResult(NamedTuple):
+    """What a run scored at the end of a stage. Only results with equal `totals` come from the same training."""
+
+    totals: tuple[int, ...]  # of each stage up to this one, such as (10_000, 20_000)
+    eval_mean: float | None
+    last_return: float | None
+
+
 class Run(models.Model):
     experiment = models.ForeignKey(Experiment, models.CASCADE, related_name="runs")
     seed = models.PositiveBigIntegerField()
-    steps_wanted = models.PositiveBigIntegerField()  # the spec's, until it is trained further
+    steps_wanted = models.PositiveBigIntegerField()  # the total of its current stage
+    earlier_stages = models.JSONField(default=list)  # each is a Stage
+    later_totals = models.JSONField(default=list)  # of the stages that follow when the current one finishes
     origin = models.CharField(max_length=64, blank=True, db_index=True)  # identifies one that `triga sync` uploaded
 
     state = models.CharField(max_length=10, choices=State, default=State.QUEUED, db_index=True)
@@ -153,7 +182,9 @@ class Run(models.Model):
     step = models.PositiveBigIntegerField(default=0)
     updates = models.PositiveBigIntegerField(default=0)
     train_seconds = models.FloatField(default=0)
-    eval_mean = models.FloatField(null=True)  # of the final evaluation
+    eval_mean = models.FloatField(null=True)  # the final evaluation of the last stage that finished
+    replay_lost_at = models.PositiveBigIntegerField(null=True)  # the step at which it first resumed without its replay
+    stalled_since = models.DateTimeField(null=True)  # when it last made progress, while it makes none
     sparkline = models.JSONField(default=list)  # a few [step, return] pairs, so that a list reads no metrics
     last_return = models.FloatField(null=True)  # the sparkline's, to sort by
     heard = models.DateTimeField(null=True)  # from the script that logs it
@@ -192,6 +223,18 @@ class Run(models.Model):
     def score(self) -> float | None:
         """Where it finished or halted."""
         return self.eval_mean if self.state == State.FINISHED else self.halt_mean
+
+    @property
+    def results(self) -> list[StageResult]:
+        """One for each stage that has finished, earliest first."""
+        results, totals = [], []
+        for stage in map(Stage.model_validate, self.earlier_stages):
+            totals.append(stage.steps)
+            if stage.finished:
+                results.append(StageResult(tuple(totals), stage.eval_mean, stage.last_return))
+        if self.state == State.FINISHED:
+            results.append(StageResult((*totals, self.steps_wanted), self.eval_mean, self.last_return))
+        return results
 
     @property
     def total_steps(self) -> int:
