@@ -52,7 +52,7 @@ class Evaluation(Section):
     )
     episodes: Whole = Field(10, ge=1, le=10_000, description="Deterministic episodes in each evaluation.")
     videos: Whole = Field(
-        3, ge=1, le=100, description="Policies that are kept to watch, spread from the first evaluation to the last."
+        3, ge=0, le=100, description="Policies kept for videos, from the first evaluation to the last. 0 is no videos."
     )
     env_kwargs: dict[str, Any] = Field({}, description="Laid over the experiment's env_kwargs when evaluating.")
 

@@ -230,3 +230,9 @@ def test_any_value_is_refused_or_survives_storage_and_the_yaml_view(path, value)
 )
 def test_the_shipped_specs_are_valid(path):
     assert read(path.read_bytes()).algorithm in ALGORITHMS
+
+
+@pytest.mark.parametrize(("videos", "kept"), [(0, []), (1, []), (3, [5000, 25_000])])
+def test_policies_are_kept_only_for_the_videos_that_are_asked_for(videos, kept):
+    spec = read(BASE, f"evaluation.videos={videos}")
+    assert [step for step in range(5000, 50_001, 5000) if spec.keeps_policy(step)] == kept
