@@ -227,6 +227,10 @@ class Job(Message):
     is_brief: bool = False
     skips_last_checkpoint: bool = False  # if it finishes
 
+    @property
+    def last_step(self) -> int:
+        return self.halt_at if self.halt_at and self.halt_at < self.spec.steps else self.spec.total_steps
+
 
 class Started(Message):
     kind: Literal["started"] = "started"
@@ -239,6 +243,7 @@ class Started(Message):
     step: Count  # above zero on resuming: later points are replaced
     versions: dict[Name, Name]
     emulated: bool = False  # one of its roles is on the FPGA emulator
+    replay_lost_at: Count | None = None  # the step at which it first resumed without all of its replay
 
 
 class Points(Message):

@@ -228,6 +228,7 @@ class _Watcher:
             "native_env": bool(started and started.native_env),
             "native_env_reason": started and started.native_env_reason,
             "emulated": bool(started and started.emulated),
+            "replay_lost_at": started and started.replay_lost_at,
             "threads": started and started.threads,
             "device_model": started and started.device,
             "versions": started and started.versions,

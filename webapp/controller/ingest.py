@@ -105,6 +105,7 @@ def _start(run: Run, started: Started) -> bool:
         native_env_reason=started.native_env_reason,
         device_model=started.device,
         versions=started.versions,
+        replay_lost_at=started.replay_lost_at,
         **({"emulated": True} if started.emulated else {}),
     )
     if lifecycle.transition(run.pk, State.RUNNING):

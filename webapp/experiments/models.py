@@ -349,6 +349,7 @@ class Artifact(models.Model):
     step = models.PositiveBigIntegerField()
     file = models.FileField(max_length=200, db_index=True)  # a run that goes on from another's checkpoint shares it
     size = models.PositiveBigIntegerField()
+    segments = models.JSONField(default=list)  # of a checkpoint: the names of the artifacts with its replay's rows
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["run", "name"], name="one_artifact_per_name")]

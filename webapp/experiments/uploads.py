@@ -41,6 +41,7 @@ class Result(Message):
     backend_reason: Sentences | None = None
     native_env: bool = False
     emulated: bool = False
+    replay_lost_at: Count | None = None
     native_env_reason: Sentences | None = None
     device_model: Name | None = None
     versions: dict[Name, Name] | None = None
@@ -61,7 +62,7 @@ def begin(document: Any, seeds: Sequence[Seed], user: User, project: Project) ->
         if own.filter(Q(state__in=ACTIVE) | Q(attempts__isnull=False), experiment=number).exists():
             raise Conflict(f"{spec.name} has been resumed in the pool since it was uploaded, so it is not replaced.")
         fields = {"origin": each.origin, "steps_wanted": spec.steps, "state": State.STOPPED, "reason": _UNDER_WAY}
-        fresh = {"step": 0, "sparkline": [], "eval_mean": None, "ended": None}
+        fresh = {"step": 0, "sparkline": [], "eval_mean": None, "ended": None, "replay_lost_at": None}
         run, _ = Run.objects.update_or_create(experiment_id=number, seed=each.seed, defaults=fields | fresh)
         storage.discard_after(run.pk, -1)
         artifacts.discard(run.artifacts.all())

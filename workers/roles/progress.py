@@ -19,6 +19,7 @@ class Progress:
     updates: int = 0
     owed_updates: int = 0  # of a round that is not over
     refill_until: int = 0  # no update before this step, after resuming without the replay
+    replay_lost_at: int | None = None  # the step at which it first resumed without all of its replay
     round_began: int = 0  # the step, where rounds are counted in episodes
     seconds: float = 0.0
     episodes: int = 0

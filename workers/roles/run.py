@@ -86,7 +86,8 @@ class Run:
         if job.only_evaluates:
             self.progress.evaluated_at = min(self.progress.evaluated_at, self.progress.step - 1)
         self.loop = self._make_loop()
-        self.emit(started.model_copy(update={"step": self.progress.step}))
+        resumption = {"step": self.progress.step, "replay_lost_at": self.progress.replay_lost_at}
+        self.emit(started.model_copy(update=resumption))
 
     def _make_agent(self, env: Environment) -> tuple[Started, bool]:
         """Also whether its environments are inside it."""
@@ -193,8 +194,7 @@ class Run:
 
     @property
     def _last_step(self) -> int:
-        halt = self.job.halt_at
-        return halt if halt and halt < self.spec.steps else self.spec.total_steps
+        return self.job.last_step
 
     def _episodes_at(self, step: int) -> int:
         """With the run's seed, it picks an evaluation's episodes. A policy that won on some is not judged on those."""
