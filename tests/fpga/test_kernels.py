@@ -9,6 +9,7 @@ import pytest
 
 from tests.kernels import cases
 from tests.kernels.cases import assert_close
+from tests.kernels.gradients import ExpectedGradients
 from triga.kernels import networks, sum_tree
 from triga.kernels.algorithms import A3cConfig
 from triga.kernels.config import Normalisation, Schedule
@@ -33,10 +34,6 @@ A3C = {
     "nature-cnn": cases.seeing("a3c", Picture(2, 47, 38, 1), "nature", batch_size=5, rms_prop_epsilon=1e-5),
     "more-rows-than-sums": cases.seeing("a3c", Picture(1, 84, 84, 1), batch_size=11, rms_prop_epsilon=1e-5),
 }
-
-
-def arrays(gradients):
-    return {name: it.numpy() for name, it in gradients.items()}
 
 
 def assert_same_statistics(ours, theirs):
@@ -70,12 +67,12 @@ def test_the_learner_agrees_with_torch(board, config):
     for update in range(3):
         before = theirs.state()
         for phase in range(len(config.phases)):
-            expected = arrays(theirs.gradients(phase, batch, 0.3, first=update))
-            assert_close(ours.gradients(phase, batch, 0.3, first=update), expected)
+            expected = ExpectedGradients(theirs, phase, batch, 0.3, first=update)
+            expected.check(ours.gradients(phase, batch, 0.3, first=update))
             if not phase:
                 assert_close({"errors": ours.td_errors(len(batch[0]))}, {"errors": theirs.td_errors(0)})
-            for agent in (ours, theirs) if expected else ():
-                agent.apply(phase, expected, 0.3)
+            for agent in (ours, theirs) if expected.arrays else ():
+                agent.apply(phase, expected.arrays, 0.3)
                 compared.add(phase)
         for agent in (ours, theirs):
             agent.update_target()
@@ -110,11 +107,11 @@ def test_a3c_infers_and_trains_by_each_agents_snapshot_as_torch_does(board, conf
     for turn, stale in enumerate((0, 0, 1)):
         before, part = theirs.state(), type(batch)(*(column[: max(1, len(column) >> turn)] for column in batch))
         with theirs._using(stale):
-            gradients = arrays(theirs.gradients(0, part, 0))
+            expected = ExpectedGradients(theirs, 0, part, 0)
         theirs.take_statistics()
         for agent in (ours, theirs):
             agent.train_with(stale, part, 0.25)
-        assert_close(ours._machine.gradients(0), gradients)
+        expected.check(ours._machine.gradients(0))
         assert_same_statistics(ours, theirs)
         if config.rms_prop_epsilon:  # Adam's first steps magnify the rounding of gradients that are nearly zero
             assert_same_step(ours.state(), theirs.state(), before)
@@ -150,8 +147,8 @@ def test_shapes_at_the_compiled_maxima_are_right(board):
     config = replace(cases.drawn("dqn", 0).config, **shapes)
     assert Need.of(config) == Need(("dqn",), *most)
     batch = cases.batch(config)
-    expected = arrays(torch_agent(config, "cpu").gradients(0, batch, 0))
-    assert_close(learner.Agent(config, board).gradients(0, batch, 0), expected)
+    expected = ExpectedGradients(torch_agent(config, "cpu"), 0, batch, 0)
+    expected.check(learner.Agent(config, board).gradients(0, batch, 0))
 
 
 @pytest.mark.parametrize("seed", range(6))

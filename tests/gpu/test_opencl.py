@@ -3,6 +3,7 @@ from dataclasses import replace
 import pytest
 
 from tests.kernels import cases
+from tests.kernels.gradients import ExpectedGradients
 from tests.workers.roles.test_together import check_each_is_as_alone
 from triga.kernels.networks import Cnn, Picture
 from triga.kernels.opencl.cnn import CnnKernels
@@ -15,9 +16,10 @@ from triga.workers.backends import BACKENDS, torch_agent
 def test_gradients_match_torch(reach, algorithm, wide):
     config = replace(cases.drawn(algorithm, 1).config, **wide, **({"capacity": 768} if wide else {}))
     config = replace(config, capacity=config.batch_size, envs=1) if algorithm == "a2c" else config
-    agents = BACKENDS["opencl"].agent(config, reach("opencl")), torch_agent(config, "cpu")
+    kernel, reference = BACKENDS["opencl"].agent(config, reach("opencl")), torch_agent(config, "cpu")
     for phase in range(len(config.phases)):
-        cases.assert_close(*(agent.gradients(phase, cases.batch(config), 0.5) for agent in agents), tolerance=2e-5)
+        expected = ExpectedGradients(reference, phase, cases.batch(config), 0.5)
+        expected.check(kernel.gradients(phase, cases.batch(config), 0.5), tolerance=2e-5)
 
 
 def test_convolution_matches_torch(reach):

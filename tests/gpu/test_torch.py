@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from tests.kernels import cases
+from tests.kernels.gradients import ExpectedGradients
 from triga.kernels.config import OnPolicyConfig
 from triga.workers.backends import torch_agent
 
@@ -36,17 +37,19 @@ def test_an_update_is_a_graph_and_waits_for_nothing(cuda, config):
 @pytest.mark.parametrize("precision", ["tf32", "bfloat16"])
 def test_lower_precision_is_used_only_when_asked_for(cuda, precision):
     config = cases.seeing("dqn", batch_size=64, actor_layers=(256, 256))
-    exact = torch_agent(config, "cpu").gradients(0, batch := cases.batch(config), 0)
+    batch = cases.batch(config)
+    exact = ExpectedGradients(torch_agent(config, "cpu"), 0, batch, 0)
 
     def found(precision):
         gradients = torch_agent(replace(config, precision=precision), cuda).gradients(0, batch, 0)
         return {name: it.cpu() for name, it in gradients.items()}
 
-    cases.assert_close(rough := found(precision), exact, tolerance=0.3)
-    cases.assert_close(found("float32"), exact, tolerance=2e-5)
+    rough = found(precision)
+    cases.assert_close(rough, exact.arrays, tolerance=0.3)
+    exact.check(found("float32"), tolerance=2e-5)
     if precision == "bfloat16" or torch.cuda.get_device_capability(cuda) >= (8, 0):
         with pytest.raises(AssertionError):
-            cases.assert_close(rough, exact, tolerance=2e-5)
+            exact.check(rough, tolerance=2e-5)
 
 
 @pytest.mark.parametrize("backend", ["torch"])

@@ -8,6 +8,7 @@ import torch
 
 from tests.kernels import cases
 from tests.kernels.cases import Case, assert_close, play
+from tests.kernels.gradients import ExpectedGradients
 from tests.marks import long
 from triga.kernels import networks, selftest
 from triga.kernels.config import Normalisation, OnPolicyConfig
@@ -70,7 +71,7 @@ def test_gradients_match_torch(pair):
                 current = reference.judge(*map(torch.tensor, batch[:2])).log_probabilities.numpy()
             batch = batch._replace(log_probabilities=current + 0.3 * batch.log_probabilities)
         for phase in range(len(config.phases)):
-            assert_close(kernel.gradients(phase, batch, PROGRESS), reference.gradients(phase, batch, PROGRESS))
+            ExpectedGradients(reference, phase, batch, PROGRESS).check(kernel.gradients(phase, batch, PROGRESS))
     same_statistics(kernel, reference)
 
 

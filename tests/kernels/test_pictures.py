@@ -8,6 +8,7 @@ import torch
 
 from tests.kernels import cases
 from tests.kernels.cases import assert_close
+from tests.kernels.gradients import ExpectedGradients
 from triga.kernels import acting, networks
 from triga.kernels.config import OnPolicyConfig
 from triga.kernels.networks import Cnn, Picture
@@ -65,10 +66,10 @@ def test_agents_that_see_match_torch(cpu, name):
     targets = networks.under_prefix(networks.TARGET, replace(config, seed=99).initial_state())
     for agent in agents:
         agent.load_state(agent.state() | networks.with_prefix(networks.TARGET, targets))
-    gradients = reference.gradients(0, cases.batch(config), PROGRESS)
-    assert_close(kernel.gradients(0, cases.batch(config), PROGRESS), gradients)
+    expected = ExpectedGradients(reference, 0, cases.batch(config), PROGRESS)
+    expected.check(kernel.gradients(0, cases.batch(config), PROGRESS))
     for agent in agents:
-        agent.apply(0, {name: it.numpy() for name, it in gradients.items()}, PROGRESS)
+        agent.apply(0, expected.arrays, PROGRESS)
     assert_close(kernel.state(), reference.state())
 
     on_policy = isinstance(config, OnPolicyConfig)
