@@ -7,15 +7,15 @@ import os
 import secrets
 import threading
 import time
-from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import redis
 from channels.layers import get_channel_layer
-from django.db import InterfaceError, InternalError, OperationalError, close_old_connections, transaction
+from django.db import close_old_connections
 
-from triga.webapp import broker
-from triga.webapp.controller import dispatch, ingest, leases, upkeep
+from triga.webapp import broker, isolation
+from triga.webapp.controller import dispatch, ingest, leases, storing, upkeep
 from triga.webapp.experiments.states import ON_A_DEVICE
 from triga.webapp.metrics import live, storage
 from triga.webapp.notices import courier
@@ -34,10 +34,7 @@ _LONGEST_PASS_SECONDS = 5.0
 _STANDBY_SECONDS = 0.25
 LEAD = "leading-controller"
 _GRANTED = "users-granted"  # vanishes with the users when Redis restarts
-_OUTAGES = (redis.RedisError, OperationalError, InterfaceError, InternalError)
 log = logging.getLogger(__name__)
-
-Inbox = Mapping[Host, list[Report | Heartbeat]]
 
 
 class Controller:
@@ -62,9 +59,11 @@ class Controller:
                 failing = False
                 # A rest lets others write to the database, and makes the next batch larger and so cheaper.
                 shutdown.wait(min(_LONGEST_REST_SECONDS, 2 * (time.process_time() - began)))
-            except _OUTAGES as error:
-                if not failing:
+            except Exception as error:
+                if not failing and isinstance(error, isolation.OUTAGES):
                     log.warning("Waiting for Redis or the database: %s", error)
+                elif not failing:
+                    log.exception("A pass of the controller failed.")
                 failing = True
                 self._listening_since = time.time()
                 close_old_connections()
@@ -94,7 +93,7 @@ class Controller:
         streams: Any = dict.fromkeys([broker.WAKE_STREAM, *hosts], 0)
         found: Any = client.xread(streams, _MESSAGES_PER_READ, _BLOCK_MILLISECONDS if block else None)
         # A host is known by its stream, never by what it says.
-        news = self._store(
+        news = storing.store(
             {hosts[stream]: _read(hosts[stream], entries) for stream, entries in found if stream in hosts}
         )
         with client.pipeline(transaction=False) as deletions:
@@ -103,31 +102,9 @@ class Controller:
             deletions.set(broker.CONTROLLER_PASSED, time.time())
             deletions.execute()
         for run in live.watched(list(news)):
-            self._broadcast(news[run])
+            isolation.run(f"broadcasting run {run}", partial(self._broadcast, news[run]))
         was_woken = any(stream not in hosts for stream, _ in found)
         self._decide(at_once=was_woken or any(each.run.state not in ON_A_DEVICE for each in news.values()))
-
-    def _store(self, inbox: Inbox) -> dict[int, ingest.News]:
-        envelopes = {
-            host.pk: [envelope for message in messages if isinstance(message, Report) for envelope in message.envelopes]
-            for host, messages in inbox.items()
-        }
-        heartbeats = {host: it for host, messages in inbox.items() for it in messages if isinstance(it, Heartbeat)}
-        if not inbox:
-            return {}
-        try:
-            with transaction.atomic():
-                news = ingest.store(envelopes)
-                if heartbeats:
-                    leases.hear(heartbeats)
-        except _OUTAGES:
-            raise
-        except Exception:  # one host's nonsense must not stall the others
-            if len(inbox) == 1:
-                log.exception("What %s sent could not be stored.", *inbox)
-                return {}
-            return {run: each for host in inbox for run, each in self._store({host: inbox[host]}).items()}
-        return news
 
     def _decide(self, at_once: bool) -> None:
         # A pause of ours, such as a laptop's sleep, says nothing about the workers: every lease gets a grace period.
@@ -139,14 +116,14 @@ class Controller:
             return
         self._decided = now
         if now - self._listening_since > protocol.LEASE_SECONDS:
-            leases.expire()
+            isolation.run("expiring leases", leases.expire)
             if abs(now - self._tidied) > _UPKEEP_SECONDS:
                 self._tidied = now
                 upkeep.tidy()
         self._conductor.conduct(has_news=at_once)
-        dispatch.dispatch()
-        courier.send_due()
-        storage.pack_some(_PACKING_SECONDS)
+        isolation.run("dispatching the queue", dispatch.dispatch)
+        isolation.run("sending webhooks", courier.send_due)
+        isolation.run("packing curves", partial(storage.pack_some, _PACKING_SECONDS))
 
     def _broadcast(self, news: ingest.News) -> None:
         message = {**live.news(news.run, storage.by_name(news.rows), news.lines), "rewound": news.rewound}

@@ -6,12 +6,13 @@ import time
 import zlib
 from concurrent.futures import Future, ThreadPoolExecutor
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
-from django.db import InterfaceError, OperationalError, transaction
+from django.db import transaction
 from django.utils import timezone
 
-from triga.webapp import broker
+from triga.webapp import broker, isolation
 from triga.webapp.experiments.models import Run
 from triga.webapp.experiments.placing import LONG_SECONDS
 from triga.webapp.experiments.states import ACTIVE, State
@@ -53,13 +54,16 @@ class Conductor:
             self._doubted & running,
         )
         for pk in sorted(running):
-            try:
-                self._conduct(pk)
-            except (OperationalError, InterfaceError):
-                raise
-            except Exception as error:  # one study's fault must not stall the pool
-                log.exception("Study %s broke.", pk)
-                _give_up(pk, f"The controller raised {describe_exception(error)}")
+            isolation.run(f"advancing study {pk}", partial(self._conduct_or_fail, pk))
+
+    def _conduct_or_fail(self, pk: int) -> None:
+        try:
+            self._conduct(pk)
+        except isolation.OUTAGES:
+            raise
+        except Exception as error:
+            log.exception("Study %s broke.", pk)
+            _give_up(pk, f"The controller raised {describe_exception(error)}")
 
     @transaction.atomic
     def _conduct(self, pk: int) -> None:
@@ -193,7 +197,9 @@ def _all_cores() -> int:
 
 @transaction.atomic
 def _give_up(pk: int, reason: str) -> None:
-    study = Study.objects.select_for_update().get(pk=pk)
+    study = Study.objects.select_for_update().filter(pk=pk, state=Status.RUNNING).first()
+    if study is None:  # somebody has stopped it meanwhile
+        return
     for step in study.steps.filter(state__in=(Status.RUNNING, Status.WAITING)):
         trials.stop(step.trials.filter(state=Status.RUNNING), reason)
         Step.objects.filter(pk=step.pk).update(state=Status.FAILED, reason=reason, ended=timezone.now())

@@ -1,9 +1,11 @@
 """Moving a study's steps on. It reads everything from the database, so a restart loses nothing."""
 
 from collections.abc import Callable
+from functools import partial
 
 from django.utils import timezone
 
+from triga.webapp import isolation
 from triga.webapp.conflicts import Conflict
 from triga.webapp.experiments import recordings
 from triga.webapp.experiments.models import Experiment, Recording, Run
@@ -45,7 +47,8 @@ def end(study: Study, state: Status) -> None:
     if last := Experiment.objects.filter(trial__step__study=study).first():
         facts = {study.kind: study.number, "name": study.name, "status": state}
         text = f"The {study.kind} {study} has ended: {state}."
-        endings.note(last, f"{study.kind}.ended", text, study.get_absolute_url(), facts)
+        announce = partial(endings.note, last, f"{study.kind}.ended", text, study.get_absolute_url(), facts)
+        isolation.run(f"announcing the end of study {study.pk}", announce)
 
 
 def held_back(steps: list[Step]) -> dict[str, str]:
