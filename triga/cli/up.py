@@ -1,5 +1,6 @@
 """`triga up`."""
 
+import contextlib
 import errno
 import os
 import signal
@@ -20,6 +21,7 @@ from triga.workers.problems import BadInput
 from triga.workers.protocol import Credentials
 
 _WORKER_STOP_SECONDS = 50.0  # it saves and uploads a checkpoint of each run
+_REDIS_PORTS_TO_TRY = 100
 
 
 def run(data_dir: Path | None, listen: str, port: int, redis_port: int | None, worker_flags: list[str]) -> int:
@@ -28,7 +30,7 @@ def run(data_dir: Path | None, listen: str, port: int, redis_port: int | None, w
     redis_port = (
         _claimable_port(installation.redis_address, redis_port, "--redis-port")
         if redis_port
-        else _any_port(installation.redis_address, port + REDIS_PORT_OFFSET)
+        else _default_redis_port(installation.redis_address, port)
     )
     installation = replace(installation, redis_port=redis_port)
     try:
@@ -88,22 +90,26 @@ def _claimable_port(address: str, port: int, flag: str) -> int:
         ) from None
 
 
-def _any_port(address: str, preferred: int) -> int:
-    try:
-        return _claimable_port(address, preferred if preferred < 2**16 else 0, "--redis-port")
-    except BadInput:
-        return _claimable_port(address, 0, "--redis-port")
+def _default_redis_port(address: str, web_port: int) -> int:
+    """The same port at every start, because workers that outlive the server keep looking for Redis where it was."""
+    first = web_port + REDIS_PORT_OFFSET
+    if first >= 2**16:
+        first = web_port - REDIS_PORT_OFFSET
+    for port in range(first, first - _REDIS_PORTS_TO_TRY, -1):
+        with contextlib.suppress(BadInput):
+            return _claimable_port(address, port, "--redis-port")
+    raise BadInput.at("", f"Port {first} and those below it are in use; choose one for Redis with --redis-port.")
 
 
 def _worker_is_heard(installation: Installation, since: datetime) -> bool:
+    """The worker of a server that was killed may still be handing over its checkpoints. That one does not count."""
     from triga.webapp.pool.models import Host
 
     path = installation.folder("worker") / "credentials.json"
     if not path.exists():
         return False
-    return Host.objects.filter(
-        key=Credentials.model_validate_json(path.read_bytes()).host, last_seen__gt=since
-    ).exists()
+    key = Credentials.model_validate_json(path.read_bytes()).host
+    return Host.objects.filter(key=key, last_seen__gt=since, closing=False).exists()
 
 
 def _failed_start(child: Child, installation: Installation) -> int:

@@ -72,6 +72,12 @@ class Spool:
                         self.has_news.set()
         return envelopes
 
+    def resend_unacknowledged(self) -> None:
+        """Makes `take_unsent` return every event again that no receipt has acknowledged."""
+        with self._lock:
+            for cursor in self._cursors.values():
+                cursor.sent = min(cursor.sent, cursor.stored)
+
     def sent(self) -> list[Mark]:
         with self._lock:
             return [Mark(attempt=key[0], role=key[1], sequence=cursor.sent) for key, cursor in self._cursors.items()]

@@ -54,13 +54,26 @@ class Uplink:
                 self._next_beat = time.monotonic() + HEARTBEAT_SECONDS
                 self._send(self._heartbeat(leaving=False))
             time.sleep(_BATCH_SECONDS)
-        while self._send_events():
-            pass
+        self._leave()
+
+    def _leave(self) -> None:
+        """No receipt can ask for lost events after this, so everything that is not known to be stored is sent again."""
+        self._spool.resend_unacknowledged()
+        while envelopes := self._spool.take_unsent():
+            if not self._send_report(envelopes):
+                return  # The events stay in the spool, and the next worker on this host sends them.
         self._send(self._heartbeat(leaving=True))
 
-    def _send_events(self) -> bool:
-        envelopes = self._spool.take_unsent()
-        return bool(envelopes) and self._send('{"kind":"report","envelopes":[' + ",".join(envelopes) + "]}")
+    def _send_events(self) -> None:
+        if envelopes := self._spool.take_unsent():
+            self._send_report(envelopes)
+
+    def _send_report(self, envelopes: list[str]) -> bool:
+        # Redis may have lost the heartbeat which announced that this worker is closing. A controller that stored a
+        # run's ending without that news would give the run straight back to this worker.
+        if self._closing and not self._send(self._heartbeat(leaving=False)):
+            return False
+        return self._send('{"kind":"report","envelopes":[' + ",".join(envelopes) + "]}")
 
     def _heartbeat(self, leaving: bool) -> str:
         memory = psutil.virtual_memory()
