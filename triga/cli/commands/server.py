@@ -41,7 +41,7 @@ def up(
     redis_port: Annotated[
         int | None,
         Option(
-            min=1, max=65535, envvar="TRIGA_REDIS_PORT", help="The default is the port plus 10,000, or any free one."
+            min=1, max=65535, envvar="TRIGA_REDIS_PORT", help="The default is the port plus 10,000, if it is free."
         ),
     ] = None,
     env_module: Modules = None,
