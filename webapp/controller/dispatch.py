@@ -2,7 +2,7 @@
 
 import itertools
 import secrets
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from django.db.models import Max
 from django.db.models.functions import Coalesce
 from django.utils import timezone
 
-from triga.webapp import broker, bulk
+from triga.webapp import broker, bulk, isolation
 from triga.webapp.accounts.models import Project
 from triga.webapp.controller import convoys, vacancies
 from triga.webapp.controller.composing import Composer, Pending, Start
@@ -54,8 +54,9 @@ class _Queued(NamedTuple):
 _COLUMNS = (*_Queued._fields[:-5], *(f"experiment__{name}" for name in _Queued._fields[-5:]))
 
 
-def dispatch() -> None:
-    queued = Run.objects.filter(state=State.QUEUED, held=False)
+def dispatch(left_out: Collection[int] = ()) -> None:
+    """The runs of the experiments in `left_out` stay as they are."""
+    queued = Run.objects.filter(state=State.QUEUED, held=False).exclude(experiment__in=left_out)
     has_vacancies = Attempt.objects.filter(is_vacant=True).exists()
     if not (has_vacancies or queued.exists()):
         return
@@ -63,7 +64,7 @@ def dispatch() -> None:
         projects = {it.pk: selectors.project_view(it) for it in Project.objects.select_for_update()}  # one at a time
         hosts = selectors.pool_view()
         if has_vacancies:
-            vacancies.fill(hosts)
+            isolation.run("replacing lost roles", partial(vacancies.fill, hosts))
         runs = {pk: _Queued(*row) for pk, *row in queued.select_for_update(of=["self"]).values_list("pk", *_COLUMNS)}
         situation = Situation(hosts, projects, selectors.running_view(), [])
         in_line = sorted(runs.items(), key=lambda each: (-each[1].priority, each[0]))
@@ -113,7 +114,9 @@ def claim(host: Host, attempt: int) -> Claim | None:
     spec = run.experiment.spec.model_copy(update={"steps": run.steps_wanted})
     memory *= protocol.BRIEF_RUNS if run.is_brief else 1  # it takes turns with that too
     if run.is_brief and not spec.log_every:
-        spec = spec.model_copy(update={"log_every": max(spec.log_interval, spec.steps // _POINTS_OF_A_BRIEF_RUN)})
+        # Spec.total_steps would import a plug-in, which only the workers may have.
+        steps = max(spec.steps, run.experiment.traits.shapes.steps_per_round)
+        spec = spec.model_copy(update={"log_every": max(1, steps // _POINTS_OF_A_BRIEF_RUN)})
     return Claim(
         spec=spec,
         is_brief=run.is_brief,

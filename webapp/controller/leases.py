@@ -9,7 +9,7 @@ from typing import NamedTuple
 from django.db import transaction
 from django.utils import timezone
 
-from triga.webapp import broker, bulk
+from triga.webapp import broker, bulk, isolation
 from triga.webapp.experiments import lifecycle
 from triga.webapp.experiments.models import Attempt
 from triga.webapp.pool import history, services
@@ -54,9 +54,8 @@ def expire() -> None:
         with transaction.atomic():
             for attempt in lapsed.select_for_update(of=["self"]):
                 host = attempt.device_name.partition("/")[0]
-                lifecycle.lose(
-                    attempt, f"Its worker on {host} has not been heard from for {protocol.LEASE_SECONDS:.0f} s."
-                )
+                reason = f"Its worker on {host} has not been heard from for {protocol.LEASE_SECONDS:.0f} s."
+                isolation.run(f"expiring the lease of {attempt}", partial(lifecycle.lose, attempt, reason))
 
 
 def _note_loads(loads: Mapping[int, Mapping[str, Load]], now: datetime) -> None:

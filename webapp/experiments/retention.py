@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable
 from datetime import datetime, timedelta
+from functools import partial
 
 from django.conf import settings
 from django.db import transaction
 from django.db.models import Exists, F, OuterRef, Q, QuerySet
 from django.utils import timezone
 
+from triga.webapp import isolation
 from triga.webapp.conflicts import Conflict
 from triga.webapp.experiments import artifacts
 from triga.webapp.experiments.models import Artifact, LogLine, Run, Tag
@@ -26,7 +28,7 @@ def expire_some() -> None:
     expired = _expired(timezone.now() - timedelta(days=days))
     due = Run.objects.filter(pk__in=expired.values("run")).order_by("ended", "pk").values_list("pk", flat=True)
     for run in list(due[:RUNS_AT_ONCE]):
-        _expire(run, expired, days)
+        isolation.run(f"expiring the checkpoints of run {run}", partial(_expire, run, expired, days))
 
 
 def require_unexpired(runs: Iterable[Run]) -> None:

@@ -4,12 +4,13 @@ import json
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 from django.db import transaction
 from django.db.models import Max, Min
 
-from triga.webapp import bulk
+from triga.webapp import bulk, isolation
 from triga.webapp.metrics import columns
 from triga.webapp.metrics.columns import POINT, Points
 from triga.webapp.metrics.models import Batch, Chunk, Ledger, Outline
@@ -85,7 +86,7 @@ def pack_some(seconds: float) -> None:
     """Runs that began together fill up together, so this stops after a while."""
     deadline = time.monotonic() + seconds
     for run in Ledger.objects.filter(loose_rows__gte=CHUNK_POINTS).order_by("-loose_rows").values_list("pk", flat=True):
-        pack_run(run)
+        isolation.run(f"packing the curves of run {run}", partial(pack_run, run))
         if time.monotonic() > deadline:
             return
 
