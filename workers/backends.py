@@ -125,6 +125,8 @@ class Torch:
     name: BackendName = "torch"
 
     def obstacle(self, config: Config, address: str) -> str | None:
+        if address.startswith(("GPU-", "MIG-")):  # A worker's runner selects such a device, and finds it at cuda:0.
+            return f"CUDA does not show this device to this process. Start it with CUDA_VISIBLE_DEVICES={address}."
         is_unfit = config.precision == "tf32" and not address.startswith("cuda")
         return "precision: tf32 needs a CUDA card." if is_unfit else None
 

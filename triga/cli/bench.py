@@ -1,6 +1,7 @@
 """`triga bench`: this host's speed, with no peers. `make bench` has the comparison."""
 
 from triga.cli.terminal import console
+from triga.kernels import selftest
 from triga.kernels.fpga.faults import BoardFault
 from triga.workers.backends import BACKENDS
 from triga.workers.host import drivers
@@ -15,7 +16,12 @@ def run() -> None:
         if device.board and device.board.is_emulator:
             console.print(EMULATOR_IS_NOT_TIMED)
             continue
+        for backend, problem in device.problems.items():
+            console.print(f"{device.key:<8}{backend:<10}{problem}", style="dim")
         for backend, address in device.addresses.items():
+            if device.kind == "gpu" and (obstacle := BACKENDS[backend].obstacle(selftest.CONFIG, address)):
+                console.print(f"{device.key:<8}{backend:<10}{obstacle}", style="dim")
+                continue
             for algorithm in TIMED:
                 for width, batch in SHAPES:
                     config = config_of(algorithm, width, batch)

@@ -23,7 +23,7 @@ def run() -> int:
         if device.board:
             passed += _examine_board(device, device.board)
         for backend in () if device.board else _OF_PROCESSORS:
-            if device.problems.get(backend) == icd.NVIDIA_PROBLEMS["absent"]:  # a choice, and no fault
+            if device.problems.get(backend) in (icd.NVIDIA_PROBLEMS["absent"], survey.NO_OPENCL_ON_MIG):  # no fault
                 console.print(f"  {backend:<8}no driver. {device.problems[backend]}", style="dim")
             elif backend in device.addresses or backend in device.problems:
                 passed.append(_report(backend, *_examine(device, backend)))
@@ -52,6 +52,8 @@ def _examine(device: Device, backend: BackendName) -> tuple[str, str]:
     if backend in device.problems:
         return device.problems[backend], ""
     agreement = f"{device.drivers[backend]}; gradients within {selftest.TOLERANCE:.0e} of float64"
+    if device.kind == "gpu" and backend == "torch":  # Finding it has tested it, in a process of its own.
+        return "", agreement
     return survey.self_test(backend, device.addresses[backend]), agreement
 
 

@@ -115,8 +115,9 @@ def seen_alone(device: Device | None = None) -> tuple[dict[str, str], dict[str, 
     """
     if device is None or device.kind == "cpu":
         return _NO_GPUS, {}
-    if not any(card.uuid == device.uuid for card in nvidia.cards()):
+    card = next((card for card in nvidia.cards() if card.uuid == device.uuid), None)
+    if card is None:
         return {"CUDA_VISIBLE_DEVICES": ""}, {}
     firsts = {"torch": "cuda:0", "opencl": device.addresses.get("opencl", "").rpartition("#")[0] + "#0"}
-    variables = {**_NO_GPUS, "CUDA_VISIBLE_DEVICES": f"GPU-{device.uuid}"}
+    variables = {**_NO_GPUS, "CUDA_VISIBLE_DEVICES": card.cuda_name}
     return variables, {backend: firsts[backend] for backend in device.addresses}

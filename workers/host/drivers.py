@@ -1,10 +1,10 @@
-"""Finding an OpenCL driver that works: the system's, or else PoCL from conda-forge."""
+"""Finding this host's devices, and an OpenCL driver that works: the system's, or else PoCL from conda-forge."""
 
 import os
 import subprocess
 import sys
 
-from triga.workers.host import conda, icd, survey
+from triga.workers.host import conda, icd, survey, torch_gpus
 from triga.workers.protocol import Device
 
 _POCL = "pocl-7"
@@ -13,27 +13,39 @@ _POCL_PACKAGES = ["pocl-cpu 7.*", "pocl-cpu-minimal 7.*", "ld_impl_linux-{arch}"
 _SURVEY_SECONDS = 120
 
 
-def find_devices(with_opencl: bool = True, threads: int = 1) -> list[Device]:
-    """This host's devices, the CPU first. Sets the variables by which this process and its children reach them."""
-    if not with_opencl:
-        return survey.merge(survey.torch_sightings(), survey.usable_cores())
+def find_devices(with_opencl: bool = True, threads: int = 1, with_gpus: bool = True) -> list[Device]:
+    """This host's devices, the CPU first. Sets the variables by which this process and its children reach them.
+
+    Testing GPUs takes seconds, which a caller that needs none can save.
+    """
+    sightings = [survey.cpu_sighting()]
+    if with_gpus:
+        sightings += torch_gpus.sightings()
+    if with_opencl:
+        sightings += [seen for seen in _opencl_sightings(threads) if with_gpus or seen.kind != "gpu"]
+        sightings += survey.lacking_opencl(sightings)
+    return survey.merge(sightings, survey.usable_cores())
+
+
+def _opencl_sightings(threads: int) -> list[survey.Sighting]:
     for name, value in variables_for(threads).items():
         os.environ.setdefault(name, value)
+    found = []
     if not conda.installed(_POCL):
         if icd.has_additions():
             icd.use(icd.libraries())
-        devices = _survey()
-        if "opencl" in devices[0].addresses:
-            return devices
+        found = _survey()
+        if any(seen.kind == "cpu" and not seen.problem for seen in found):
+            return found
     try:
         _use_own_pocl()
     except conda.InstallFailed as failure:
-        broken = devices[0].problems.get("opencl", "No OpenCL driver for the CPU was found.")
+        broken = next((seen.problem for seen in found if seen.kind == "cpu"), "No OpenCL driver for the CPU was found.")
         problem = (
             f"{broken} PoCL could not be installed from conda-forge ({failure}). Restore the connection, "
             "set TRIGA_CONDA_CHANNEL to a mirror, or install your system's PoCL package."
         )
-        return _with_cpu_problem(devices, problem)
+        return [*(seen for seen in found if seen.kind != "cpu"), _cpu_problem(problem)]
     return _survey()
 
 
@@ -51,19 +63,18 @@ def _use_own_pocl() -> None:
     icd.use([(prefix / "etc/OpenCL/vendors/pocl.icd").read_text().strip(), *others])
 
 
-def _survey() -> list[Device]:
+def _survey() -> list[survey.Sighting]:
     try:
         command = [sys.executable, "-P", "-m", survey.__name__]
         result = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=_SURVEY_SECONDS)
         if result.returncode == 0:
-            return survey.DEVICES.validate_json(result.stdout.splitlines()[-1])
+            return survey.SIGHTINGS.validate_json(result.stdout.splitlines()[-1])
         problem = f"crashed with status {result.returncode}: {result.stderr.strip()[-300:]}"
     except subprocess.TimeoutExpired:
         problem = f"gave no answer in {_SURVEY_SECONDS} s"
     problem = f"The test of the OpenCL drivers {problem}. Remove the faulty driver's file from /etc/OpenCL/vendors."
-    return _with_cpu_problem(find_devices(with_opencl=False), problem)
+    return [_cpu_problem(problem)]
 
 
-def _with_cpu_problem(devices: list[Device], problem: str) -> list[Device]:
-    cpu, *others = devices
-    return [cpu.model_copy(update={"problems": {**cpu.problems, "opencl": problem}}), *others]
+def _cpu_problem(problem: str) -> survey.Sighting:
+    return survey.cpu_sighting()._replace(backend="opencl", problem=problem)

@@ -68,7 +68,8 @@ class Lending:
         if self.memory and self.memory > cpu.memory:
             raise BadInput.at("--memory", f"This host has only {size_text(cpu.memory)}.")
         lent = {"cores": self.cores or cpu.cores, "memory": self.memory or cpu.memory}
-        gpus = self._lent_gpus([device.key for device in accelerators if device.kind == "gpu"])
+        working_first = sorted(accelerators, key=lambda device: not device.addresses)
+        gpus = self._lent_gpus([device.key for device in working_first if device.kind == "gpu"])
         return [cpu.model_copy(update=lent), *(it for it in accelerators if it.kind != "gpu" or it.key in gpus)]
 
     def is_over(self, idle_since: float) -> str:

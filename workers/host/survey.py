@@ -1,4 +1,4 @@
-"""Lists this host's devices and tests each OpenCL driver. Run as a subprocess, since a driver may crash."""
+"""This host's devices as each back end sees them. As a subprocess it tests each OpenCL driver, since one may crash."""
 
 import contextlib
 import os
@@ -20,13 +20,12 @@ from triga.workers.envs.faults import describe_exception
 from triga.workers.fpga import boards
 from triga.workers.fpga.inventory import EMULATOR, Inventory
 from triga.workers.host import icd, nvidia
+from triga.workers.host.torch_probe import APPLE
 from triga.workers.protocol import BackendName, Device
 
-DEVICES = TypeAdapter(list[Device])
-_ROCM_DRIVER = Path("/dev/kfd")
-_APPLE = "apple"  # for a uuid: its chips have one GPU
+NO_TORCH = "torch is not installed. Run: pip install torch"
 _FPGA_DRIVERS = {"intel": "Intel FPGA SDK", "amd": "XRT", "emulator": "emulator"}
-_NO_CUDA = "This build of torch has no CUDA. Install one that has, from pytorch.org."
+NO_OPENCL_ON_MIG = "A MIG instance is used only through torch, because OpenCL does not tell the instances apart."
 
 
 class Sighting(NamedTuple):
@@ -41,6 +40,9 @@ class Sighting(NamedTuple):
     driver: str = ""
     problem: str = ""
     board: Inventory | None = None
+
+
+SIGHTINGS = TypeAdapter(list[Sighting])
 
 
 def merge(sightings: Iterable[Sighting], cores: int) -> list[Device]:
@@ -92,31 +94,21 @@ def self_test(backend: BackendName, address: str) -> str:
     return ""
 
 
-def torch_sightings() -> list[Sighting]:
-    missing = "" if find_spec("torch") else "torch is not installed. Run: pip install torch"
-    sightings = [Sighting("torch", "cpu", _cpu_name(), psutil.virtual_memory().total, "", "cpu", "CPU", missing)]
-    if cards := nvidia.cards():  # importing torch takes seconds, so only where it may find something
-        addresses, driver = ({}, "") if missing else _cuda_addresses()
-        for card in cards:
-            if card.uuid in addresses:
-                sightings.append(
-                    Sighting("torch", "gpu", card.name, card.memory, card.uuid, addresses[card.uuid], driver)
-                )
-            elif "CUDA_VISIBLE_DEVICES" not in os.environ:
-                sightings.append(
-                    Sighting("torch", "gpu", card.name, card.memory, card.uuid, problem=missing or _NO_CUDA)
-                )
-    elif not missing and (sys.platform == "darwin" or _ROCM_DRIVER.exists()):
-        sightings += _other_gpus()
-    return sightings
+def cpu_sighting() -> Sighting:
+    problem = "" if find_spec("torch") else NO_TORCH
+    return Sighting("torch", "cpu", _cpu_name(), psutil.virtual_memory().total, "", "cpu", "CPU", problem)
 
 
 def lacking_opencl(sightings: list[Sighting]) -> list[Sighting]:
     """For each NVIDIA card that torch or NVML sees and OpenCL does not, the reason."""
     reached = {seen.uuid for seen in sightings if seen.backend == "opencl"}
-    unreached = {card.uuid for card in nvidia.cards()} - reached
-    problem = icd.NVIDIA_PROBLEMS[icd.nvidia_driver()] if unreached else ""
-    return [seen._replace(backend="opencl", problem=problem) for seen in sightings if seen.uuid in unreached]
+    unreached = {card.uuid: card for card in nvidia.cards() if card.uuid not in reached and not card.problem}
+    lacking = []
+    for seen in sightings:
+        if card := unreached.get(seen.uuid):
+            problem = NO_OPENCL_ON_MIG if card.mig_parent else icd.NVIDIA_PROBLEMS[icd.nvidia_driver()]
+            lacking.append(seen._replace(backend="opencl", problem=problem))
+    return lacking
 
 
 def opencl_sightings() -> list[Sighting]:
@@ -131,6 +123,8 @@ def opencl_sightings() -> list[Sighting]:
             name = "Intel's FPGA emulator" if stock.is_emulator else device.name.strip()
             uuid, driver = EMULATOR * stock.is_emulator, f"{_FPGA_DRIVERS[maker]} {device.driver_version}"
             sightings.append(Sighting("fpga", "fpga", name, device.global_mem_size, uuid, address, driver, board=stock))
+        elif (card := _nvidia_card(device)) and card.mig_parent:
+            continue
         elif device.type & (cl.device_type.CPU | cl.device_type.GPU):
             kind: Literal["cpu", "gpu"] = "cpu" if device.type & cl.device_type.CPU else "gpu"
             driver = f"{device.platform.name} {device.driver_version}".replace("Portable Computing Language", "PoCL")
@@ -139,39 +133,21 @@ def opencl_sightings() -> list[Sighting]:
     return sightings
 
 
-def _other_gpus() -> list[Sighting]:
-    """Apple's, or AMD's, which torch's ROCm build shows as CUDA devices."""
-    import torch
-
-    if torch.backends.mps.is_available():
-        return [Sighting("torch", "gpu", "Apple GPU", torch.mps.recommended_max_memory(), _APPLE, "mps", "Metal")]
-    count = torch.cuda.device_count() if torch.version.hip else 0
-    cards: list[Any] = [torch.cuda.get_device_properties(number) for number in range(count)]
-    places = [f"pci-{it.pci_bus_id}-{it.pci_device_id}" if hasattr(it, "pci_bus_id") else "" for it in cards]
-    return [
-        Sighting("torch", "gpu", card.name, card.total_memory, place, f"cuda:{number}", f"ROCm {torch.version.hip}")
-        for number, (card, place) in enumerate(zip(cards, places, strict=True))
-    ]
-
-
-def _cuda_addresses() -> tuple[dict[str, str], str]:
-    import torch
-
-    count = torch.cuda.device_count()
-    addresses = {nvidia.plain_uuid(str(torch.cuda.get_device_properties(i).uuid)): f"cuda:{i}" for i in range(count)}
-    return addresses, f"CUDA {torch.version.cuda}"
+def _nvidia_card(device: Any) -> nvidia.Card | None:
+    """NVML's card at an OpenCL device's place on the PCI bus."""
+    if "cl_nv_device_attribute_query" not in device.extensions:
+        return None
+    on_bus = [card for card in nvidia.cards() if card.bus == device.pci_bus_id_nv]
+    return next((card for card in on_bus if len(on_bus) == 1 or card.domain == device.pci_domain_id_nv), None)
 
 
 def _opencl_uuid(device: Any) -> str:
-    """The same as NVML's for an NVIDIA card, which is matched by its place on the PCI bus."""
-    if "cl_nv_device_attribute_query" in device.extensions:
-        on_bus = [card for card in nvidia.cards() if card.bus == device.pci_bus_id_nv]
-        matches = [card for card in on_bus if len(on_bus) == 1 or card.domain == device.pci_domain_id_nv]
-        return matches[0].uuid if matches else ""
+    if card := _nvidia_card(device):
+        return card.uuid
     if "cl_amd_device_attribute_query" in device.extensions:
         with contextlib.suppress(Exception):
             return f"pci-{device.topology_amd.bus}-{device.topology_amd.device}"
-    return _APPLE if device.vendor == "Apple" and device.name.startswith("Apple") else ""
+    return APPLE if device.vendor == "Apple" and device.name.startswith("Apple") else ""
 
 
 def _cpu_name() -> str:
@@ -182,6 +158,4 @@ def _cpu_name() -> str:
 
 
 if __name__ == "__main__":
-    sightings = [*torch_sightings(), *opencl_sightings()]
-    found = merge([*sightings, *lacking_opencl(sightings)], usable_cores())
-    sys.stdout.write(f"\n{DEVICES.dump_json(found).decode()}\n")
+    sys.stdout.write(f"\n{SIGHTINGS.dump_json(opencl_sightings()).decode()}\n")

@@ -65,6 +65,9 @@ class Worker:
             shutdown = await_signal()
             consumer = self._consume(redis_url, credentials.host)
             uplink.thread.start()
+            for device in self._devices:
+                if device.kind == "gpu" and "torch" in device.problems:
+                    log.warning("torch cannot use %s (%s). %s", device.key, device.name, device.problems["torch"])
             log.info("%s is in the pool at %s.", welcome.name, self._server.url)
             self._watch(shutdown, consumer, uplink)
             uplink.announce_closing()

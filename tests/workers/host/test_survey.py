@@ -1,4 +1,3 @@
-import json
 import os
 import subprocess
 import sys
@@ -37,7 +36,7 @@ def test_a_driver_that_computes_wrong_values_fails_its_self_test(cpu):
     command = [sys.executable, "-P", "-m", survey.__name__]
     variables = {**os.environ, "POCL_EXTRA_BUILD_FLAGS": "-DACTIVATION=TANH"}
     result = subprocess.run(command, capture_output=True, text=True, env=variables)
-    assert "wrong values" in json.loads(result.stdout.splitlines()[-1])[0]["problems"]["opencl"]
+    assert "wrong values" in survey.SIGHTINGS.validate_json(result.stdout.splitlines()[-1])[0].problem
 
 
 @pytest.mark.long
