@@ -340,7 +340,7 @@ class Report(Message):
 
 
 class Load(Message):
-    busy: float = Field(ge=0, le=1)
+    busy: float | None = Field(ge=0, le=1)  # None where it cannot be measured, as on a MIG instance
     memory_used: Count
     memory_of_others: Count = 0  # an accelerator's, held by programs outside the pool
     watts: Finite | None = None

@@ -59,7 +59,8 @@ def run(
         threads = cores
     uses_kernel = any(spec.wish(role).backend != "torch" for role in ("learner", *spec.wishes))
     fpga.enable_emulator_for(spec)
-    devices = drivers.find_devices(with_opencl=uses_kernel, threads=threads)
+    may_use_gpu = bool(spec.pins) or spec.must_split
+    devices = drivers.find_devices(with_opencl=uses_kernel, threads=threads, with_gpus=may_use_gpu)
     device, seats = _place(spec, devices, modules, threads)
     is_together = not seats and _goes_together(spec, device, modules)
     threads = 1 if is_together else threads

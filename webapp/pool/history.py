@@ -31,8 +31,9 @@ def seconds_in(span: str) -> int:
 
 def record(devices: Iterable[Device], now: datetime) -> None:
     samples = [
-        Sample(device=it, slot=slot_at(now), busy=it.busy or 0, memory_used=it.memory_used or 0, watts=it.watts)
+        Sample(device=it, slot=slot_at(now), busy=it.busy, memory_used=it.memory_used or 0, watts=it.watts)
         for it in devices
+        if it.busy is not None
     ]
     Sample.objects.bulk_create(samples, ignore_conflicts=True)
 
