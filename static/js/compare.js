@@ -11,17 +11,26 @@ let zoom = null;
 
 const chart = new Chart("Share of runs above a score", {
   at: (x) => `above ${short(x)}`,
-  xName: () => "Score",
-  note: () => "Bands are 95% stratified bootstrap intervals.",
+  xName: () => dataOf("profile-curves").score,
+  notes,
   tables: () => [{ title: "CSV", href: `data:text/csv;charset=utf-8,${encodeURIComponent(table())}`, download: "profiles.csv" }],
   onCursor: (cursor) => chart.point(cursor),
   onZoom: (range) => draw((zoom = range)),
 });
 
+function notes() {
+  const envs = dataOf("profile-curves").envs.filter(Boolean);
+  const sentences = envs.length ? [`On ${envs.join(", ")}.`] : [];
+  if (envs.length > 1) sentences.push("On each, scores go from the lowest run's (0) to the highest's (1).");
+  if (curves.some((curve) => curve.low)) sentences.push("Bands are 95% stratified bootstrap intervals.");
+  return sentences;
+}
+
 function table() {
+  const { score: measure, envs } = dataOf("profile-curves");
   const text = (label) => `"${label.replace(BEFORE_A_FORMULA, "$&'").replaceAll('"', '""')}"`;
-  const rows = curves.flatMap(({ label, x, y, low, high }) => x.map((score, at) => [text(label), score, y[at], low?.[at], high?.[at]]));
-  return [["contender", "score", "share", "low", "high"], ...rows].join("\r\n");
+  const rows = curves.flatMap(({ label, x, y, low, high }) => x.map((score, at) => [text(label), score, y[at], low?.[at], high?.[at], measure, text(envs.join(" "))]));
+  return [["contender", "score", "share", "low", "high", "measure", "envs"], ...rows].join("\r\n");
 }
 
 function draw() {

@@ -140,7 +140,8 @@ def test_seeds_are_drawn_live_and_the_address_keeps_the_view_that_a_paper_gets(p
     expect(page.locator(f"{CURVE} .reading")).to_contain_text("at update 25")
 
     words = set(ElementTree.parse(export(page, "SVG")).getroot().itertext())
-    assert {"Updates", RETURN, "R&D <b>", "Mean of 3 seeds, with its 95% interval. Smoothing 0.5."} <= words
+    assert {"Updates", RETURN, "R&D <b>", "Mean of 3 seeds, with its 95% interval."} <= words
+    assert "Smoothing 0.5: weights halve every 0.125 updates." in words
     assert struct.unpack(">I", export(page, "PNG").read_bytes()[16:20]) == (1920,)
     assert len(export(page, "every point").read_text().splitlines()) == 1 + 184
 

@@ -6,8 +6,8 @@ import pytest
 
 from tests.webapp.conftest import series
 from triga.webapp.accounts.models import Role
-from triga.webapp.comparison import analysis
 from triga.webapp.experiments.models import Run
+from triga.webapp.metrics import statistics
 
 
 @pytest.fixture
@@ -62,7 +62,7 @@ def test_a_run_that_never_reaches_the_return_counts_as_the_slowest(finished, com
     some = finished(*(series(curve, steps) for curve in ([0, 9, 0], [0, 0, 9], [0, 0, 0])))
     few = finished(*(series(curve, steps) for curve in ([9, 9, 9], [0, 0, 0], [0, 0, 0])))
     first, second = (each["reach"] for each in compare(some, few, target=9)["contenders"])
-    assert first == {"reached": 2, "runs": 3, "steps": 300, "seconds": 2}
+    assert [first[key] for key in ("reached", "runs", "steps", "seconds")] == [2, 3, 300, 2]
     assert (second["reached"], second["steps"], compare(some, few)["target"]) == (1, None, 8.1)
 
 
@@ -92,8 +92,7 @@ def test_runs_without_a_score_are_counted_aloud_and_kinds_of_score_are_not_mixed
     own, other = compare(experiment, waiting)["contenders"]
     assert (own["scored"], own["left_out"], own["iqm"]["value"], other["under_way"]) == (2, 1, 2.5, 1)
     Run.objects.filter(seed=2).update(eval_mean=None, last_return=7)
-    found = compare(experiment)
-    assert (found["score"], found["contenders"][0]["iqm"]["value"]) == ("return", 5)
+    assert [compare(experiment, score=it)["contenders"][0]["iqm"]["value"] for it in ("final", "return")] == [3, 5]
     assert compare(waiting)["verdict"] == "No run has finished with a score yet."
 
 
@@ -117,7 +116,7 @@ def test_equals_are_called_unequal_at_most_one_time_in_twenty_at_five_seeds():
     pairs = 0
     for ours in itertools.combinations(range(10), 5):  # every ranking is as likely as another
         own, other = np.array(ours, float), np.setdiff1d(np.arange(10.0), ours)
-        pairs += 2 * analysis._is_beyond_chance((own[:, None] > other).mean(), [own], [other])
+        pairs += statistics.mann_whitney_p([own], [other]) < 0.05
     assert 0 < pairs / math.comb(10, 5) <= 0.05
 
 

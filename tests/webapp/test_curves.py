@@ -49,7 +49,7 @@ def test_smoothing_a_long_curve_follows_its_means_and_not_its_extremes(finished,
     values[::100] = 100
     for view in ({}, {"start": 50_000, "end": 70_000}):
         smoothed = curves(finished(values), smoothing=0.9, points=100, **view)["smoothed"]["y"]
-        assert smoothed == pytest.approx(np.ones(100), abs=0.5)
+        assert smoothed[1:] == pytest.approx(np.ones(99), abs=0.1)
 
 
 def test_zooming_does_not_change_what_is_smoothed(finished, curves):
@@ -89,7 +89,7 @@ def test_a_charts_csv_has_every_point_whatever_the_view_and_no_formula(finished,
     _, *rows = rows_of(browser.get("/api/v1/curves/export", view))
     assert ([float(row[-1]) for row in rows], {row[1] for row in rows}) == ([*range(5000), *range(3000)], {"'=1+1"})
     header, *rows = rows_of(browser.get("/api/v1/curves/export", view | {"rows": "bands"}))
-    assert (header[2:], rows[1][2:]) == (["steps", "mean", "low", "high", "seeds"], ["5.0", "4.0", "4.0", "4.0", "2"])
+    assert (header[2:7], rows[1][2:7]) == (["steps", "mean", "low", "high", "seeds"], ["5.0", "4.0", "4.0", "4.0", "2"])
 
 
 @pytest.mark.parametrize(

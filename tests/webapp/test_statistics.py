@@ -21,13 +21,6 @@ def scipys_interval(samples, statistic):
     return np.array(found.confidence_interval)
 
 
-def test_smoothing_is_debiased_and_passes_over_a_gap():
-    assert statistics.smoothed(np.array([0.0, 10]), 0.9) == pytest.approx([0, 5.263], abs=5e-4)
-    assert statistics.smoothed(np.array([0, np.nan, 10]), 0.9) == pytest.approx(
-        [0, np.nan, 5.263], abs=5e-4, nan_ok=True
-    )
-
-
 def test_three_seeds_have_students_interval():
     (centre, low, high), _ = statistics.band(np.array([[1.0], [2], [3]]), trims=False)
     assert [centre[0], low[0], high[0]] == pytest.approx([2, 2 - 2.484, 2 + 2.484], abs=5e-4)
@@ -57,6 +50,32 @@ def test_the_estimates_are_scipys(ours, theirs):
     assert statistics.probability_of_improvement([ours], [theirs]).value == pytest.approx(wins)
     profile = statistics.performance_profile([ours], theirs).value
     assert profile == pytest.approx(stats.ecdf(ours).sf.evaluate(theirs))
+
+
+def test_swapping_two_methods_mirrors_the_interval():
+    ours, theirs = np.array([179.4, 351, 353.1, 375.7, 478.1]), np.array([212.3, 219.4, 143.2, 203.6, 295.6])
+    value, low, high = statistics.probability_of_improvement([ours], [theirs])
+    assert value == pytest.approx(0.84)
+    assert statistics.probability_of_improvement([theirs], [ours]) == pytest.approx((0.16, 1 - high, 1 - low))
+
+
+@settings(max_examples=40, derandomize=True)
+@given(SCORES, SCORES, SCORES)
+def test_no_interval_depends_on_the_order_of_methods_or_runs(first, second, third):
+    ours = [first, second]
+    for theirs in ([third, first], ours):
+        value, low, high = statistics.probability_of_improvement(ours, theirs)
+        mirrored = statistics.probability_of_improvement(theirs, [first[::-1], second])
+        assert mirrored == pytest.approx((1 - value, 1 - high, 1 - low), abs=1e-9, nan_ok=True)
+    np.testing.assert_equal(statistics.interquartile_mean([first]), statistics.interquartile_mean([first[::-1]]))
+
+
+@settings(max_examples=40, derandomize=True)
+@given(SCORES, SCORES)
+def test_the_mann_whitney_p_value_is_scipys(ours, theirs):
+    all_tie = len({*ours, *theirs}) == 1
+    expected = 1 if all_tie else stats.mannwhitneyu(ours, theirs, method="asymptotic").pvalue
+    assert statistics.mann_whitney_p([ours], [theirs]) == pytest.approx(expected)
 
 
 def test_the_stratified_intervals_are_scipys():

@@ -1,30 +1,49 @@
 """How long runs take to reach a return."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from statistics import median
 
+import numpy as np
+
 from triga.webapp.comparison.results import Reach
-from triga.webapp.experiments.models import Run
-from triga.webapp.metrics import storage
+from triga.webapp.comparison.samples import Result
+from triga.webapp.metrics import axes, returns, storage
 from triga.webapp.metrics.models import Ledger
 
-_METRICS = ("rollout/ep_rew_mean", "eval/mean_reward")
 _SHARE = 0.9
 
 
 class Reaching:
-    def __init__(self, groups: Sequence[Sequence[Run]], target: float | None) -> None:
-        """Without a target, it is nine tenths of the way from the lowest median low to the highest median peak."""
-        ledgers = Ledger.objects.in_bulk([run.pk for runs in groups for run in runs])
-        self.metric = max(_METRICS, key=lambda name: sum(name in each.last_steps for each in ledgers.values()))
-        self._began = {run: each.began or 0 for run, each in ledgers.items() if self.metric in each.last_steps}
-        self.target = self._usual_target(groups) if target is None else target
-        self._firsts = {} if self.target is None else storage.first_reaching(self._began, self.metric, self.target)
+    """A run's curve counts up to the step at which it is scored, so one that went further has no extra chance."""
 
-    def of(self, runs: Sequence[Run]) -> Reach | None:
+    def __init__(self, groups: Sequence[Sequence[Result]], target: float | None) -> None:
+        """Without a target, it is nine tenths of the way from the lowest median low to the highest median peak."""
+        results = [each for group in groups for each in group]
+        self._ledgers = Ledger.objects.in_bulk([each.run.pk for each in results])
+        metrics = {each.run.pk: returns.metric_of(each.run.experiment) for each in results}
+        self.metric = returns.TRAINING_RETURN
+        if not self._having(metrics):
+            self.metric = returns.EVALUATION_RETURN
+            metrics = dict.fromkeys(metrics, self.metric)
+        self._metrics = self._having(metrics)
+        self._by_metric: dict[str, list[Result]] = defaultdict(list)
+        for each in results:
+            if each.run.pk in self._metrics:
+                self._by_metric[self._metrics[each.run.pk]].append(each)
+        if len(self._by_metric) == 1:
+            (self.metric,) = self._by_metric
+
+        self.target = self._usual_target(groups) if target is None else target
+        self._firsts = {} if self.target is None else self._first_points(self.target)
+        steps = {each.run: int(self._firsts[each.run.pk]["step"]) for each in results if each.run.pk in self._firsts}
+        self._training_seconds = axes.training_seconds(steps)
+
+    def of(self, results: Sequence[Result]) -> Reach | None:
         """A run that never gets there counts as the slowest. Leaving it out would flatter an unreliable method."""
-        if not (counted := [run.pk for run in runs if run.pk in self._began]):
+        counted = [each.run.pk for each in results if each.run.pk in self._metrics]
+        if not counted:
             return None
         firsts = {run: self._firsts[run] for run in counted if run in self._firsts}
 
@@ -32,13 +51,42 @@ class Reaching:
             value = median(values + [math.inf] * (len(counted) - len(values)))
             return value if math.isfinite(value) else None
 
-        steps = middle([int(point["step"]) for point in firsts.values()])
-        seconds = middle([(int(point["milliseconds"]) - self._began[run]) / 1000 for run, point in firsts.items()])
-        return Reach(reached=len(firsts), runs=len(counted), steps=steps, seconds=seconds)
+        is_timed = all(point["milliseconds"] > 0 for point in firsts.values())  # an imported file may have no times
+        return Reach(
+            reached=len(firsts),
+            runs=len(counted),
+            steps=middle([int(point["step"]) for point in firsts.values()]),
+            seconds=middle([self._seconds(run) for run in firsts]) if is_timed else None,
+            is_wall_time=any(run not in self._training_seconds for run in firsts),
+            metrics=list(dict.fromkeys(self._metrics[run] for run in counted)),
+        )
 
-    def _usual_target(self, groups: Sequence[Sequence[Run]]) -> float | None:
-        extents = storage.extents(self._began, self.metric)
-        known = [own for runs in groups if (own := [extents[run.pk] for run in runs if run.pk in extents])]
+    def _seconds(self, run: int) -> float:
+        if run in self._training_seconds:
+            return self._training_seconds[run]
+        return (int(self._firsts[run]["milliseconds"]) - (self._ledgers[run].began or 0)) / 1000
+
+    def _having(self, metrics: dict[int, str]) -> dict[int, str]:
+        """Those of the runs that have logged their metric."""
+        return {run: metrics[run] for run, ledger in self._ledgers.items() if metrics[run] in ledger.last_steps}
+
+    def _first_points(self, target: float) -> dict[int, np.void]:
+        firsts: dict[int, np.void] = {}
+        for metric, results in self._by_metric.items():
+            limits = {each.run.pk: each.steps if each.went_further else math.inf for each in results}
+            found = storage.first_reaching(list(limits), metric, target)
+            firsts |= {run: point for run, point in found.items() if point["step"] <= limits[run]}
+        return firsts
+
+    def _usual_target(self, groups: Sequence[Sequence[Result]]) -> float | None:
+        extents: dict[int, tuple[float, float]] = {}
+        for metric, results in self._by_metric.items():
+            extents |= storage.extents([each.run.pk for each in results if not each.went_further], metric)
+            for each in results:
+                if each.went_further and (extent := storage.extent_until(each.run.pk, metric, each.steps)):
+                    extents[each.run.pk] = extent
+        known = [[extents[each.run.pk] for each in group if each.run.pk in extents] for group in groups]
+        known = [own for own in known if own]
         if not known:
             return None
         low = min(median(lowest for lowest, _ in own) for own in known)

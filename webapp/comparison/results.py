@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 from triga.webapp.metrics.statistics import Estimate
 
 Score = Literal["final", "return"]
+SCORE_NAMES: dict[Score, str] = {"final": "final evaluation", "return": "last training return"}
 
 
 class Interval(BaseModel):
@@ -37,15 +38,35 @@ class Reach(BaseModel):
     reached: int
     runs: int
     steps: float | None
-    seconds: float | None
+    seconds: float | None = Field(description="Of training, without queues, pauses and evaluations.")
+    is_wall_time: bool = Field(description="The seconds are wall time: imported and logged runs have no other.")
+    metrics: list[str] = Field(description="What its runs' return is called.")
+
+
+class EnvScore(BaseModel):
+    """A contender's runs on one environment, whether or not that counts towards its overall score."""
+
+    scored: int
+    steps: tuple[int, int] | None = Field(description="The fewest and the most steps at which they were scored.")
+    iqm: Interval | None = Field(description="In the environment's own units.")
+
+
+class Omission(BaseModel):
+    reason: str
+    runs: list[int]
+    seeds: list[int]
 
 
 class Contender(BaseModel):
     label: str
     experiments: list[int]
-    scored: int = Field(description="Its runs that have finished with a score. Only they count.")
+    scored: int = Field(description="Its runs whose scores on `scored_envs` make up its IQM.")
     under_way: int
-    left_out: int = Field(description="Those that failed, were stopped or paused, or have no score.")
+    left_out: int = Field(description="Its other runs. `omissions` says why.")
+    omissions: list[Omission]
+    trained_further: list[int] = Field(description="Runs that count with the result of an earlier stage.")
+    replay_lost: list[int] = Field(description="Runs that resumed without their replay.")
+    by_env: dict[str, EnvScore]
     emulated: bool = Field(False, description="Some of its runs were on the FPGA emulator.")
     has_too_few: bool = True
     iqm: Interval | None = None
@@ -62,12 +83,15 @@ class Comparison(BaseModel):
     baseline: int = Field(description="A place among the contenders.")
     score: Score = Field(description="The final evaluation, or the last mean return in training.")
     envs: list[str]
-    scored_envs: list[str] = Field(description="Those on which every contender with a score has one.")
-    scales: dict[str, tuple[float, float]] = Field(description="With several of those, the scores that are 0 and 1.")
+    experiment_envs: dict[int, str] = Field(description="By experiment, the one on which it is compared.")
+    scored_envs: list[str] = Field(description="Those that count. Every contender that is ranked has a score on each.")
+    tied_envs: list[str] = Field(description="Those that do not count, since every run has the same score there.")
+    scales: dict[str, tuple[float, float]] = Field(description="With several scored_envs, the scores that are 0 and 1.")
     thresholds: list[float]
     env: str = Field(description="Of the target.")
     target: float | None
     target_metric: str
     verdict: str
-    caution: str = Field(description="What makes the scores unfair to compare, if anything does.")
+    cautions: list[str] = Field(description="What makes the scores unfair to compare, if anything does.")
+    caution: str = Field(description="Those as one text.")
     seeds_wanted: dict[int, int] = Field(description="By experiment, how many more would make the statistics sound.")

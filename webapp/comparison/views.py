@@ -1,6 +1,7 @@
 """An experiment's page, and the page that compares several."""
 
 import math
+from collections import defaultdict
 from typing import Any
 
 from django.contrib import messages
@@ -12,14 +13,16 @@ from django.views.decorators.http import require_GET, require_http_methods
 from triga.webapp.accounts import access
 from triga.webapp.accounts.models import Role
 from triga.webapp.comparison import analysis
-from triga.webapp.comparison.contenders import EXPERIMENT, SETTINGS, env_of
-from triga.webapp.comparison.results import Comparison, Interval
+from triga.webapp.comparison.contenders import EXPERIMENT, SETTINGS, steps_text
+from triga.webapp.comparison.results import SCORE_NAMES, Comparison, Contender, Interval
+from triga.webapp.comparison.verdict import ENOUGH, TOO_FEW
 from triga.webapp.experiments import services
 from triga.webapp.experiments.models import Run
 from triga.webapp.experiments.selectors import chosen_runs, version_of
 from triga.webapp.experiments.states import State
-from triga.webapp.metrics import storage
+from triga.webapp.metrics import returns, storage
 from triga.webapp.metrics.curves_api import Id
+from triga.webapp.metrics.exports import mark_of
 from triga.webapp.pages import showing_refusals, user_of
 from triga.workers.documents import write_yaml
 from triga.workers.fields import Section, validate
@@ -43,6 +46,8 @@ def experiment(request: HttpRequest, pk: int) -> HttpResponse:
         "experiment": shown,
         "steps_done": sum(run.step for run in runs),
         "steps_wanted": sum(run.total_steps for run in runs),
+        "finished": sum(run.state == State.FINISHED for run in runs),
+        "trainings": list(_trainings(runs).items()),
         "any_paused": any(run.state == State.PAUSED for run in runs),
         "may_change": may_change,
         "may_delete": access.has_role(user, shown.project, access.role_to_delete(user, shown.owner_id)),
@@ -86,25 +91,68 @@ def _page(
         "runs": runs,
         "any_active": any(run.active for run in runs),
         "any_emulated": any(run.emulated for run in runs),
-        "any_left_out": any(each.left_out for each in found.contenders),
-        "too_few": analysis.TOO_FEW,
-        "enough": analysis.ENOUGH,
+        "any_unfinished": any(not (run.active or run.results) for run in runs),
+        "too_few": TOO_FEW,
+        "enough": ENOUGH,
         "differences": found.differences.items(),
         "rows": _rows(found),
         "experiments": list(experiments.values()),
         "seeds_wanted": sum(found.seeds_wanted.values()),
         "may_add": wanting <= set(access.projects_of(user_of(request), Role.MEMBER).values_list("pk", flat=True)),
-        "has_too_few": any(
-            each.has_too_few and each.scored + each.under_way < analysis.TOO_FEW for each in found.contenders
-        ),
+        "has_too_few": bool(found.seeds_wanted) or any(_stays_short(each, found) for each in found.contenders),
+        "score_name": _score_name(found),
+        "other_score": _other_score(found, runs),
+        "any_trained_further": any(each.trained_further for each in found.contenders),
+        "env_rows": _env_rows(found),
         "profiles": _profiles(found, runs),
         "groupings": list(dict.fromkeys([EXPERIMENT, "name", "algorithm", SETTINGS, *found.differences])),
     }
     if "HX-Request" in request.headers:
         return render(request, f"comparison/{name}_summary.html", context)
-    drawn = [run for run in runs if env_of(run.experiment) == found.env]
+    drawn = [run for run in runs if found.experiment_envs[run.experiment_id] == found.env]
     context |= {"board": _board(found, drawn), "settings": write_yaml(runs[0].experiment.document)}
     return render(request, f"comparison/{name}.html", context)
+
+
+def _trainings(runs: list[Run]) -> dict[str, list[int]]:
+    """The seeds of each plan of stages, unless all of them simply have the spec's steps."""
+    seeds = defaultdict(list)
+    for run in runs:
+        seeds[steps_text(run)].append(run.seed)
+    shown = runs[0].experiment
+    return {} if shown.source or list(seeds) == [f"{shown.document['steps']:,}"] else dict(seeds)
+
+
+def _stays_short(contender: Contender, found: Comparison) -> bool:
+    """Whether it has an interval that will rest on too few runs even when those under way have finished."""
+    if not contender.iqm:
+        return False
+    return min(contender.by_env[env].scored for env in found.scored_envs) + contender.under_way < TOO_FEW
+
+
+def _score_name(found: Comparison) -> str:
+    name = SCORE_NAMES[found.score]
+    return f"Normalised {name}" if found.scales else name.capitalize()
+
+
+def _other_score(found: Comparison, runs: list[Run]) -> dict[str, str] | None:
+    """The other kind of score, if some finished runs have only that."""
+    finished = [run for run in runs if run.state == State.FINISHED]
+    if found.score == "final" and any(run.eval_mean is None and run.last_return is not None for run in finished):
+        return {"key": "return", "name": SCORE_NAMES["return"]}
+    if found.score == "return" and any(run.last_return is None and run.eval_mean is not None for run in finished):
+        return {"key": "final", "name": SCORE_NAMES["final"]}
+    return None
+
+
+def _env_rows(found: Comparison) -> list[dict[str, Any]]:
+    """Over several environments, each contender's score on each."""
+    if len(found.envs) == 1:
+        return []
+    return [
+        {"label": each.label, "colour": place % _COLOURS, "scores": [(env, each.by_env.get(env)) for env in found.envs]}
+        for place, each in enumerate(found.contenders)
+    ]
 
 
 def _rows(found: Comparison) -> list[dict[str, Any]]:
@@ -118,14 +166,19 @@ def _rows(found: Comparison) -> list[dict[str, Any]]:
 
     span = 0 if math.isclose(max(ends), min(ends)) else max(ends) - min(ends)  # rounding is not to fill the bar
     return [
-        {"contender": each, "colour": place % _COLOURS, "bar": each.iqm and bar(each.iqm)}
+        {
+            "contender": each,
+            "colour": place % _COLOURS,
+            "bar": each.iqm and bar(each.iqm),
+            "counted": [(env, each.by_env[env]) for env in found.scored_envs if each.iqm],
+        }
         for place, each in enumerate(found.contenders)
     ]
 
 
 def _mark(runs: list[Run], experiments: list[int]) -> str:
     """For a curve that pools those experiments."""
-    return max(run.mark for run in runs if run.experiment_id in experiments)
+    return mark_of([run for run in runs if run.experiment_id in experiments])
 
 
 def _profiles(found: Comparison, runs: list[Run]) -> dict[str, Any]:
@@ -134,7 +187,7 @@ def _profiles(found: Comparison, runs: list[Run]) -> dict[str, Any]:
         for place, each in enumerate(found.contenders)
         if each.profile
     ]
-    return {"x": found.thresholds, "curves": curves}
+    return {"x": found.thresholds, "curves": curves, "score": _score_name(found), "envs": found.scored_envs}
 
 
 def _board(found: Comparison, runs: list[Run]) -> dict[str, Any]:
@@ -146,7 +199,10 @@ def _board(found: Comparison, runs: list[Run]) -> dict[str, Any]:
         for number in own:
             label = contender.label if len(own) == 1 else f"{names[number]} #{number}"
             groups[number] = {"label": label + _mark(runs, [number]), "colour": place % _COLOURS}
+    metrics = {returns.metric_of(run.experiment) for run in runs}
     return {
+        "env": found.env,
+        "return_metric": metrics.pop() if len(metrics) == 1 else returns.OWN_RETURN,
         "query": "&".join(f"experiment={number}" for number in groups),
         "groups": groups,
         "runs": len(runs),

@@ -5,14 +5,13 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from triga.webapp.experiments.models import Run
-from triga.webapp.metrics import columns, reading, statistics
+from triga.webapp.experiments.models import Experiment, Run
+from triga.webapp.metrics import axes, columns, reading, returns, smoothing, statistics
 from triga.webapp.metrics.models import Ledger
-from triga.webapp.metrics.reading import Series, Window
+from triga.webapp.metrics.reading import Positions, Series, Window
 from triga.webapp.metrics.statistics import Numbers
 
 Centre = Literal["mean", "iqm"]
-_LEAD_IN = 1000  # points before a window that its smoothing takes in
 _SPIKE = 3  # times the range of the other extremes
 _MOST_SPIKES = 4
 
@@ -24,7 +23,7 @@ class Style(NamedTuple):
 
 
 class Trend(NamedTuple):
-    """A run's smoothed values, or where there are too many, its smoothed means."""
+    """A run's values as they enter a band: smoothed, or as the means of stretches where there are too many."""
 
     x: Numbers
     y: Numbers
@@ -37,26 +36,55 @@ class Trend(NamedTuple):
 def draw(runs: Sequence[Run], names: Sequence[str], window: Window, style: Style) -> dict[str, list[dict[str, Any]]]:
     """For each metric, an entry for each experiment that has it. curves_api.py describes them."""
     ledgers = Ledger.objects.defer("last_steps").in_bulk([run.pk for run in runs])
-    found = reading.read(list(ledgers.values()), names, window)
-    experiments: dict[int, list[Run]] = {}
-    for run in runs:
-        experiments.setdefault(run.experiment_id, []).append(run)
+    logged = [run for run in runs if run.pk in ledgers]
+    clocks = axes.training_clocks(logged) if window.axis == "time" else {}
+    positions = {pk: axes.positions(window.axis, ledger.began or 0, clocks.get(pk)) for pk, ledger in ledgers.items()}
+    metrics = {returns.stored_name(name, run.experiment) for name in names for run in runs}
+    in_view = whole = reading.read(positions, metrics, window)
+    unzoomed = Window(window.axis, points=window.points)
+    if style.smoothing and window != unzoomed:  # a zoom must not change what is smoothed
+        whole = reading.read(positions, metrics, unzoomed)
 
-    drawn: dict[str, list[dict[str, Any]]] = {name: [] for name in names}
-    for name in drawn:
+    def chart(name: str) -> list[dict[str, Any]]:
+        keys = {run: (run.pk, returns.stored_name(name, run.experiment)) for run in logged}
+        keys = {run: key for run, key in keys.items() if _has_points(in_view.get(key)) and _has_points(whole.get(key))}
+        half_life = 0.0
+        if style.smoothing and keys:
+            ends = np.concatenate([positions[run.pk](whole[key].points)[[0, -1]] for run, key in keys.items()])
+            half_life = smoothing.half_life(style.smoothing, float(np.ptp(ends)))
+        experiments: dict[Experiment, list[Run]] = {}
+        for run in keys:
+            experiments.setdefault(run.experiment, []).append(run)
+
+        groups = []
         for experiment, seeds in experiments.items():
+            has_band = len(seeds) > 1
             lines, trends = [], []
             for run in seeds:
-                if (series := found.get((run.pk, name))) and len(series.points):
-                    trends.append(trend := _trend(series, ledgers[run.pk], window, style.smoothing))
-                    if style.seeds or len(seeds) == 1:
-                        smoothed = {"x": trend.x.tolist(), "y": trend.y.tolist()} if style.smoothing else None
-                        line = _line(series, ledgers[run.pk], window)
-                        lines.append({"run": run.pk, "seed": run.seed, **line, "smoothed": smoothed})
-            if trends:
-                band = _band(trends, window, style.centre) if len(seeds) > 1 else None
-                drawn[name].append({"experiment": experiment, "seeds": len(seeds), "lines": lines, "band": band})
-    return drawn
+                along = positions[run.pk]
+                trends.append(trend := _trend(whole[keys[run]], along, window, half_life))
+                if style.seeds or not has_band:
+                    smoothed = {"x": trend.x.tolist(), "y": trend.y.tolist()} if style.smoothing else None
+                    line = _line(in_view[keys[run]], ledgers[run.pk], along, window)
+                    lines.append({"run": run.pk, "seed": run.seed, **line, "smoothed": smoothed})
+            groups.append(
+                {
+                    "experiment": experiment.pk,
+                    "metric": returns.stored_name(name, experiment),
+                    "seeds": len(seeds),
+                    "half_life": half_life,
+                    "lacks_training_time": window.axis == "time" and any(run.pk not in clocks for run in seeds),
+                    "lines": lines,
+                    "band": _band(trends, window, style.centre) if has_band else None,
+                }
+            )
+        return groups
+
+    return {name: chart(name) for name in names}
+
+
+def _has_points(series: Series | None) -> bool:
+    return series is not None and len(series.points) > 0
 
 
 def _within(x: Numbers, window: Window) -> slice:
@@ -64,10 +92,7 @@ def _within(x: Numbers, window: Window) -> slice:
     return slice(max(0, int(x.searchsorted(window.low)) - 1), int(x.searchsorted(window.high, "right")) + 1)
 
 
-def _line(series: Series, ledger: Ledger, window: Window) -> dict[str, Any]:
-    def along(points: columns.Points) -> Numbers:
-        return reading.along(points, window.axis, ledger.began or 0)
-
+def _line(series: Series, ledger: Ledger, along: Positions, window: Window) -> dict[str, Any]:
     x = along(series.points)
     shown = columns.thin(series.points[_within(x, window)], window.points)
     restarts = [step for step in ledger.restarts if shown["step"][0] <= step <= shown["step"][-1]]
@@ -81,19 +106,24 @@ def _line(series: Series, ledger: Ledger, window: Window) -> dict[str, Any]:
     }
 
 
-def _trend(series: Series, ledger: Ledger, window: Window, smoothing: float) -> Trend:
-    x, whole = (reading.along(points, window.axis, ledger.began or 0) for points in (series.means, series.points))
-    seen, real = _within(x, window), _within(whole, window)
-    whole, values = whole[real], series.points["value"][real]
-    has_means = len(x[seen]) > window.points or series.weights[seen].max() > 1
-    spikes = _spikes(whole, values) if has_means and not smoothing else {}
-    rest = whole[0], whole[-1], whole[~np.isfinite(values)], spikes
-    x, y, weights = x[seen], series.means["value"], series.weights[seen]
+def _trend(series: Series, along: Positions, window: Window, half_life: float) -> Trend:
+    x, y, real_x = along(series.means), series.means["value"], along(series.points)
+    if half_life:
+        y = smoothing.smoothed(x, y, half_life)
+    seen, real = _within(x, window), _within(real_x, window)
+    x, y, weights = x[seen], y[seen], series.weights[seen]
+    real_x, real_y = real_x[real], series.points["value"][real]
+    has_means = len(x) > window.points or weights.max() > 1
+    spikes = _spikes(real_x, real_y) if has_means and not half_life else {}
+    rest = min(real_x[0], x[0]), max(real_x[-1], x[-1]), real_x[~np.isfinite(real_y)], spikes
     if len(x) <= window.points:
-        return Trend(x, statistics.smoothed(y[max(0, seen.start - _LEAD_IN) : seen.stop], smoothing)[-len(x) :], *rest)
+        return Trend(x, y, *rest)
+    if half_life:
+        kept = np.linspace(0, len(x) - 1, window.points).round().astype(int)
+        return Trend(x[kept], y[kept], *rest)
     edges = np.linspace(0, len(x), window.points, endpoint=False).astype(int)
     middles = np.add.reduceat(x * weights, edges) / np.add.reduceat(weights, edges)
-    return Trend(middles, statistics.smoothed(columns.means_of(y[seen], weights, edges), smoothing), *rest)
+    return Trend(middles, columns.means_of(y, weights, edges), *rest)
 
 
 def _spikes(x: Numbers, y: Numbers) -> dict[float, float]:

@@ -11,7 +11,7 @@ from pydantic_core import to_json
 from triga.webapp.experiments import artifacts
 from triga.webapp.experiments.models import Run
 from triga.webapp.experiments.selectors import chosen_runs, version_of
-from triga.webapp.metrics import curves, exports, storage
+from triga.webapp.metrics import curves, exports, returns, storage
 from triga.webapp.metrics.reading import Axis, Window
 from triga.workers.problems import BadInput
 from triga.workers.protocol import Finite, Name
@@ -31,12 +31,24 @@ class Chosen(Schema):
 
 
 class View(Chosen):
-    name: list[Name] = Field(min_length=1, max_length=30, description="A metric. It can be repeated.")
-    x: Axis = Field("steps", description="time is wall time, in seconds since the run's first point.")
+    name: list[Name] = Field(
+        min_length=1,
+        max_length=30,
+        description=f"A metric, or {returns.OWN_RETURN} for each experiment's return. It can be repeated.",
+    )
+    x: Axis = Field(
+        "steps",
+        description="time is seconds of training. wall_time is seconds since the run's first point, with pauses.",
+    )
     start: Finite | None = None
     end: Finite | None = None
     points: int = Field(1000, ge=10, le=10_000, description="The most in a line. A longer one keeps its extremes.")
-    smoothing: float = Field(0, ge=0, lt=1, description="The weight of a debiased exponential moving average.")
+    smoothing: float = Field(
+        0,
+        ge=0,
+        lt=1,
+        description="The weight that a moving average keeps over each 200th of the curves' span on the x axis.",
+    )
     centre: curves.Centre = "mean"
     seeds: bool = Field(False, description="Give each seed's line beside its band.")
 
@@ -74,7 +86,10 @@ class BandOut(PathOut):
 
 class GroupOut(Schema):
     experiment: int
-    seeds: int
+    metric: str
+    seeds: int = Field(description="How many of its runs have this metric.")
+    half_life: float = Field(description="The distance on the x axis over which smoothing halves a weight, or 0.")
+    lacks_training_time: bool = Field(description="x is time, and it has only wall time, as imported runs do.")
     lines: list[LineOut]
     band: BandOut | None = Field(description="With its 95% interval, where there are several seeds.")
 
@@ -102,13 +117,12 @@ def get_curves(request: Any, view: Query[View]) -> HttpResponse:
 def export_curves(
     request: Any, view: Query[View], rows: Literal["points", "bands"] = "points"
 ) -> StreamingHttpResponse:
-    """One metric as CSV: every point of every run, whatever the view, or else the bands as they are drawn."""
+    """One metric as CSV: every point of every run, whatever the view, or else every band and line as it is drawn."""
     runs, (name, *others) = view.runs(request), view.name
     if others:
         raise BadInput.at("name", "Name one metric.")
     if rows == "points":
         file = exports.export_metric(runs, name)
     else:
-        names = {run.experiment_id: run.experiment.name + run.mark for run in sorted(runs, key=lambda it: it.emulated)}
-        file = exports.export_bands(view.draw(runs)[name], names, view.x, view.centre)
+        file = exports.export_chart(view.draw(runs)[name], runs, view.x, view.centre)
     return artifacts.download(file, f"{slugify(name.replace('/', ' ')) or 'metric'}-{rows}.csv")

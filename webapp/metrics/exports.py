@@ -1,7 +1,8 @@
-"""Every point of a run, as CSV, Parquet or a TensorBoard event file."""
+"""Every point of a run, as CSV, Parquet or a TensorBoard event file, and a chart's curves as CSV."""
 
 import csv
 import io
+import math
 import re
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -10,7 +11,7 @@ from typing import IO, Any, Literal
 import numpy as np
 
 from triga.webapp.experiments.models import Run
-from triga.webapp.metrics import storage
+from triga.webapp.metrics import returns, storage
 from triga.webapp.metrics.columns import Points
 
 Format = Literal["csv", "parquet", "tensorboard"]
@@ -43,8 +44,8 @@ def export_metric(runs: Sequence[Run], name: str) -> IO[bytes]:
     def rows() -> Iterator[Sequence[Any]]:
         yield "experiment", "name", "seed", "step", "updates", "time", "value"
         for run in runs:
-            about = run.experiment_id, _as_text(run.experiment.name) + run.mark, run.seed
-            for points in storage.read(run.pk, [name]).values():
+            about = run.experiment_id, _as_text(run.experiment.name) + mark_of([run]), run.seed
+            for points in storage.read(run.pk, [returns.stored_name(name, run.experiment)]).values():
                 for first in range(0, len(points), _ROWS_AT_ONCE):
                     for step, updates, milliseconds, value in points[first : first + _ROWS_AT_ONCE].tolist():
                         yield *about, step, updates, milliseconds / 1000, value
@@ -52,15 +53,43 @@ def export_metric(runs: Sequence[Run], name: str) -> IO[bytes]:
     return _csv_file(rows())
 
 
-def export_bands(groups: Sequence[Mapping[str, Any]], names: Mapping[int, str], axis: str, centre: str) -> IO[bytes]:
-    """As a chart draws them."""
-    rows = (
-        (group["experiment"], _as_text(names[group["experiment"]]), *row)
-        for group in groups
-        if (band := group["band"])
-        for row in zip(*(band[key] for key in ("x", "y", "low", "high", "seeds")), strict=True)
-    )
-    return _csv_file([("experiment", "name", axis, centre, "low", "high", "seeds"), *rows])
+def export_chart(groups: Sequence[Mapping[str, Any]], runs: Sequence[Run], axis: str, centre: str) -> IO[bytes]:
+    """Every curve that a chart draws from these groups, as CSV. A run's own line has a seed and no interval."""
+
+    def rows() -> Iterator[Sequence[Any]]:
+        yield "experiment", "name", axis, centre, "low", "high", "seeds", "seed", "half_life", "metric", "env"
+        for group in groups:
+            own = {run.pk: run for run in runs if run.experiment_id == group["experiment"]}
+            experiment = next(iter(own.values())).experiment
+            name = _as_text(experiment.name)
+            subject = _as_text(group["metric"]), _as_text(str(experiment.document.get("env", "")))
+            if band := group["band"]:
+                label = name + mark_of(list(own.values()))
+                for point in zip(*(band[key] for key in ("x", "y", "low", "high", "seeds")), strict=True):
+                    yield experiment.pk, label, *point, "", group["half_life"], *subject
+            for line in group["lines"]:
+                label = name + mark_of([own[line["run"]]])
+                for path, half_life in _paths_of(line, group):
+                    for x, y in zip(path["x"], path["y"], strict=True):
+                        yield experiment.pk, label, x, y, math.nan, math.nan, 1, line["seed"], half_life, *subject
+
+    return _csv_file(rows())
+
+
+def mark_of(runs: Sequence[Run]) -> str:
+    """What follows the name of a curve over these runs, so that a figure keeps its caveats when it leaves the page."""
+    mark = max(run.mark for run in runs)
+    if any(run.replay_lost_at is not None for run in runs):
+        mark += " (replay lost)"
+    return mark
+
+
+def _paths_of(line: Mapping[str, Any], group: Mapping[str, Any]) -> Iterator[tuple[Mapping[str, Any], float]]:
+    """A chart draws the raw line behind the smoothed one, except under a band."""
+    if line["smoothed"]:
+        yield line["smoothed"], group["half_life"]
+    if not (line["smoothed"] and group["band"]):
+        yield line, 0.0
 
 
 def _csv_file(rows: Iterable[Sequence[Any]]) -> IO[bytes]:

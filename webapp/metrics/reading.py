@@ -1,17 +1,18 @@
 """Reading as much of many series as a chart needs: a long stretch from outlines, and a short one from its points."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from triga.webapp.metrics import columns, storage
 from triga.webapp.metrics.columns import POINT, Points
-from triga.webapp.metrics.models import Chunk, Ledger
+from triga.webapp.metrics.models import Chunk
 from triga.webapp.metrics.statistics import Numbers
 
-Axis = Literal["steps", "time", "updates"]
+Axis = Literal["steps", "time", "wall_time", "updates"]
+Positions = Callable[[Points], Numbers]  # where one run's points lie on an axis
 _COARSEST = 4  # outlines will do once they have a mean for every so many points that are wanted
 _NO_POINTS = np.zeros(0, POINT)
 
@@ -39,24 +40,18 @@ class _Part(NamedTuple):
     means: bytes | None
 
 
-def along(points: Points, axis: Axis, began: int) -> Numbers:
-    """Time is in seconds since `began`. It is kept from going back, as it could when a run moves to another host."""
-    x = (points["milliseconds"] - began) / 1000 if axis == "time" else points["step" if axis == "steps" else axis]
-    return np.maximum.accumulate(x, dtype=np.float64)
-
-
-def read(ledgers: Collection[Ledger], names: Collection[str], window: Window) -> dict[tuple[int, str], Series]:
+def read(positions: Mapping[int, Positions], names: Collection[str], window: Window) -> dict[tuple[int, str], Series]:
     """By run and name. Fresh points are read first, so one that is packed meanwhile is never missed."""
-    began = {ledger.pk: ledger.began or 0 for ledger in ledgers}
-    loose = {(run, name): it for run in storage.with_loose(began) for name, it in storage.loose(run, names).items()}
+    runs = list(positions)
+    loose = {(run, name): it for run in storage.with_loose(runs) for name, it in storage.loose(run, names).items()}
     parts, last_steps = defaultdict(list), {}
-    chunks = Chunk.objects.filter(run__in=list(began), name__in=names).order_by("run", "name", "first_step")
+    chunks = Chunk.objects.filter(run__in=runs, name__in=names).order_by("run", "name", "first_step")
     fields = ("run", "name", "last_step", "pk", "count", "outline__extremes", "outline__means")
     for run, name, last_step, *part in chunks.values_list(*fields):
         parts[run, name].append(_Part(*part))
         last_steps[run, name] = last_step
 
-    chosen = {key: _to_read(own, window, began[key[0]]) for key, own in parts.items()}
+    chosen = {key: _to_read(own, window, positions[key[0]]) for key, own in parts.items()}
     wanted = [part.chunk for own in chosen.values() for part in own if not part.means]
     data: dict[int, Any] = {}
     for first in range(0, len(wanted), 10_000):  # SQLite takes only so many values in a query
@@ -70,12 +65,12 @@ def read(ledgers: Collection[Ledger], names: Collection[str], window: Window) ->
     return found
 
 
-def _to_read(parts: list[_Part], window: Window, began: int) -> list[_Part]:
+def _to_read(parts: list[_Part], window: Window, along: Positions) -> list[_Part]:
     """Those without `means` are to be unpacked."""
     outlined = [(at, bytes(part.extremes)) for at, part in enumerate(parts) if part.extremes]
     size = POINT.itemsize
     ends = np.frombuffer(b"".join(each[:size] + each[-size:] for _, each in outlined), POINT)
-    starts, stops = along(ends, window.axis, began).reshape(-1, 2).T
+    starts, stops = along(ends).reshape(-1, 2).T
     before, after = int(stops.searchsorted(window.low)), int(starts.searchsorted(window.high, "right"))
     near = parts[outlined[before - 1][0] if before else 0 : outlined[after][0] + 1 if after < len(outlined) else None]
     means = sum(len(parts[at].means or b"") for at, _ in outlined[before + 1 : max(0, after - 1)]) // size

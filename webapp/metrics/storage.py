@@ -136,6 +136,29 @@ def first_reaching(runs: Collection[int], name: str, target: float) -> dict[int,
     return {run: points[0] for run, points in reached.items() if len(points)}
 
 
+def first_from(steps: Mapping[int, int], name: str) -> dict[int, np.void]:
+    """Each run's first point at or after its step in `steps`, if it has one."""
+    series = {run: fresh[name] for run in with_loose(steps) if (fresh := loose(run, [name]))}
+    chunks = Chunk.objects.filter(run__in=list(steps), name=name).order_by("-first_step")
+    earliest = {run: pk for run, pk, last in chunks.values_list("run", "pk", "last_step") if last >= steps[run]}
+    for run, data in Chunk.objects.filter(pk__in=earliest.values()).values_list("run", "data"):
+        series[run] = columns.unpack(bytes(data))
+    later = {run: points[points["step"] >= steps[run]] for run, points in series.items()}
+    return {run: points[0] for run, points in later.items() if len(points)}
+
+
+def extent_until(run: int, name: str, step: int) -> tuple[float, float] | None:
+    """A run's lowest and highest finite value up to that step. Only a chunk that straddles the step is unpacked."""
+    series = list(loose(run, [name]).values())
+    chunks = Chunk.objects.filter(run=run, name=name, first_step__lte=step, minimum__isnull=False)
+    series += [columns.unpack(bytes(it)) for it in chunks.filter(last_step__gt=step).values_list("data", flat=True)]
+    ends = chunks.filter(last_step__lte=step).aggregate(Min("minimum"), Max("maximum"))
+    values = [end for end in ends.values() if end is not None]
+    for points in series:
+        values += points["value"][(points["step"] <= step) & np.isfinite(points["value"])].tolist()
+    return (min(values), max(values)) if values else None
+
+
 def extents(runs: Collection[int], name: str) -> dict[int, tuple[float, float]]:
     """Each run's lowest and highest finite value, if it has one."""
     values = {

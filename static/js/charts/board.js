@@ -1,27 +1,23 @@
 // A page's charts. Only those in view are loaded and drawn, and they share one view and one cursor.
 
 import { dataOf } from "../dom.js";
-import { short, whole } from "../numbers.js";
 import { Chart } from "./chart.js";
+import { AXES, OWN_RETURN, caption, caveats, xName } from "./notes.js";
 import { sceneOf } from "./scene.js";
 import { Series } from "./series.js";
 import { View } from "./view.js";
 
-const LEADS = ["rollout/ep_rew_mean", "eval/mean_reward"];
+const { env: ENV, return: RETURN } = document.getElementById("leads").dataset;
+const LEADS = [RETURN, "eval/mean_reward"];
 const ORDER = [...LEADS, "rollout/success_rate", "eval/success_rate", "info/", "train/loss", "train/", "rollout/", "eval/", "roles/"];
-const AXES = {
-  steps: { name: "Environment steps", at: (x) => `at step ${whole(Math.round(x))}` },
-  time: { name: "Wall time (s)", at: (x) => `at ${short(x)} s` },
-  updates: { name: "Updates", at: (x) => `at update ${whole(Math.round(x))}` },
-};
 const [REDRAW_MS, RELOAD_MS] = [200, 500];
 const [POINTS_IN_A_CHART, MOST_POINTS, FEWEST_POINTS, CHARTS_AT_ONCE] = [10_000, 1500, 100, 12];
 
 export class Board {
-  #facts = dataOf("board"); // query, groups, runs, names and steps
+  #facts = { ...dataOf("board"), env: ENV }; // query, groups, runs, names and steps
   #view = new View(document.getElementById("view"), () => this.#viewChanged());
   #asked = this.#view.query;
-  #tiles = new Map(); // by name: { name, chart, series, isSeen, isDrawn }
+  #tiles = new Map(); // by name: { name, chart, series, isSeen, isDrawn }, and `drawn`: the groups and the view that it shows
   #watcher = new IntersectionObserver((entries) => this.#seen(entries));
   #isLoading = false;
   #restsUntil = 0;
@@ -41,7 +37,8 @@ export class Board {
 
   know({ names, steps = this.#facts.steps }) {
     this.#facts.steps = steps;
-    const fresh = names.filter((name) => !this.#tiles.has(name));
+    const charted = RETURN === OWN_RETURN && names.length ? [...new Set([OWN_RETURN, ...names])] : names;
+    const fresh = charted.filter((name) => !this.#tiles.has(name));
     for (const name of fresh) this.#tiles.set(name, this.#tile(name));
     if (!fresh.length) return;
     const rank = (name) => (ORDER.findIndex((start) => name.startsWith(start)) + 1 || Infinity);
@@ -67,7 +64,8 @@ export class Board {
     this.know({ names: Object.keys(news) });
     for (const [name, points] of Object.entries(news)) {
       const tile = this.#tiles.get(name);
-      if (tile.isSeen && !document.hidden && !this.#view.smoothing) tile.series.hear(points);
+      const needsServer = this.#view.smoothing || this.#view.x === "time"; // which smooths, and knows the training time
+      if (tile.isSeen && !document.hidden && !needsServer) tile.series.hear(points);
       else tile.series.forget();
       tile.isDrawn = false;
     }
@@ -75,11 +73,13 @@ export class Board {
   }
 
   #tile(name) {
-    const chart = new Chart(name, {
-      at: (x) => AXES[this.#view.x].at(x),
-      xName: () => AXES[this.#view.x].name,
-      note: () => this.#note(name),
-      tables: () => this.#tables(name),
+    // While an answer is awaited or has failed, the toolbar is ahead of the chart. Readings and exports follow the chart.
+    const drawn = () => this.#tiles.get(name).drawn;
+    const chart = new Chart(name === OWN_RETURN ? "Return in training" : name, {
+      at: (x) => AXES[drawn().x].at(x),
+      xName: () => xName(drawn()),
+      notes: () => caption(name, drawn(), this.#facts),
+      tables: () => this.#tables(name, drawn().query),
       onZoom: (range) => this.#view.zoom(range),
       onCursor: (cursor) => this.#tiles.forEach((tile) => (tile.isSeen || !cursor) && tile.chart.point(cursor)),
     });
@@ -121,14 +121,16 @@ export class Board {
     this.#isLoading = true;
     this.#restsUntil = Infinity;
     for (const { series } of tiles) Object.assign(series, { isStale: false, isLoading: true });
-    const found = await fetch(this.#address("", tiles.map((tile) => tile.name)))
+    const found = await fetch(this.#address("", tiles.map((tile) => tile.name), asked))
       .then((response) => (response.ok ? response.json() : null))
       .catch(() => null);
     for (const tile of tiles) {
       Object.assign(tile.series, { isLoading: false, hasFailed: !found });
-      if (found && asked === this.#asked) tile.series.replace(found[tile.name]);
-      else tile.series.forget();
-      Object.assign(tile, { isDrawn: false, query: found ? asked : tile.query });
+      if (found && asked === this.#asked) {
+        tile.series.replace(found[tile.name]);
+        tile.query = asked;
+      } else tile.series.forget();
+      tile.isDrawn = false;
     }
     document.getElementById("not-loaded").hidden = Boolean(found);
     this.#isLoading = false;
@@ -143,10 +145,14 @@ export class Board {
     for (const { series } of current) series.catchUp(this.#view);
     const range = this.#range(Math.max(0, ...current.map(({ series }) => series.reach)));
     for (const tile of current.filter((each) => !each.isDrawn || each.range !== String(range))) {
+      const { x, smoothing, centre } = this.#view;
+      tile.drawn = { groups: tile.series.groups, query: tile.query, x, smoothing, centre };
       tile.chart.draw(sceneOf(tile.series.groups, this.#facts.groups), range, this.#view.isLog);
+      tile.chart.explain(caveats(tile.name, tile.drawn, this.#facts));
       tile.chart.figure.dataset.points = tile.series.count;
       Object.assign(tile, { isDrawn: true, range: String(range) });
     }
+    for (const { chart, series, drawn } of this.#tiles.values()) chart.figure.classList.toggle("outdated", Boolean(series.hasFailed) && drawn?.query !== this.#asked);
     this.#load();
   }
 
@@ -157,26 +163,15 @@ export class Board {
     return [start ?? 0, end ?? (x === "steps" && reach <= total ? total / 2 ** halvings : reach)];
   }
 
-  #address(route, names, more = {}) {
-    const lines = this.#asked.includes("seeds=") ? this.#facts.runs : Object.keys(this.#facts.groups).length;
+  #address(route, names, view, more = {}) {
+    const lines = view.includes("seeds=") ? this.#facts.runs : Object.keys(this.#facts.groups).length;
     const points = Math.round(Math.max(FEWEST_POINTS, Math.min(MOST_POINTS, POINTS_IN_A_CHART / lines, (5 * POINTS_IN_A_CHART) / this.#facts.runs)));
     const query = new URLSearchParams([...names.map((name) => ["name", name]), ["points", points], ...Object.entries(more)]);
-    return `/api/v1/curves${route}?${this.#facts.query}&${this.#asked}&${query}`;
+    return `/api/v1/curves${route}?${this.#facts.query}&${view}&${query}`;
   }
 
-  #hasBands(name) {
-    return this.#tiles.get(name).series.groups.some((group) => group.band);
-  }
-
-  #tables(name) {
-    const table = (title, rows) => ({ title, href: this.#address("/export", [name], { rows }) });
-    return [table("CSV of every point", "points"), ...(this.#hasBands(name) ? [table("CSV of the bands", "bands")] : [])];
-  }
-
-  #note(name) {
-    const counts = this.#tiles.get(name).series.groups.map((group) => group.seeds);
-    const seeds = [...new Set([Math.min(...counts), Math.max(...counts)])].join(" to ");
-    const band = `${this.#view.centre === "iqm" ? "Interquartile mean" : "Mean"} of ${seeds} seeds, with its 95% interval.`;
-    return [this.#hasBands(name) && band, this.#view.smoothing && `Smoothing ${this.#view.smoothing}.`].filter(Boolean).join(" ");
+  #tables(name, view) {
+    const table = (title, rows) => ({ title, href: this.#address("/export", [name], view, { rows }) });
+    return [table("CSV of every point", "points"), table("CSV of the curves as drawn", "bands")];
   }
 }

@@ -18,15 +18,16 @@ export class Chart {
   #cursor = null;
   #area = element("div", { className: "plot" });
   #reading = element("span", { className: "reading" });
+  #caveats = element("small", { className: "caveats" });
   #rule = element("div", { className: "rule", hidden: true });
   #list = element("ul", { className: "readings", hidden: true });
 
-  // `host` gives at(x), xName(), note() and tables(), and hears onCursor(cursor, chart) and onZoom(range).
+  // `host` gives at(x), xName(), notes() and tables(), and hears onCursor(cursor, chart) and onZoom(range).
   constructor(name, host) {
     this.#name = name;
     this.#host = host;
     const caption = element("figcaption", {}, element("b", { title: name }, name), this.#reading, this.#menu());
-    this.figure = element("figure", { className: "card chart" }, caption, this.#area);
+    this.figure = element("figure", { className: "card chart" }, caption, this.#area, this.#caveats);
     this.#area.role = "img";
     this.#area.ariaLabel = name;
   }
@@ -40,6 +41,10 @@ export class Chart {
     else this.#plot = this.#makePlot(corners);
     this.figure.dataset.marks = [...new Set(scene.marks.map((mark) => mark.kind))].join(" ");
     this.point(this.#cursor);
+  }
+
+  explain(sentences) {
+    this.#caveats.textContent = sentences.join(" ");
   }
 
   // A cursor is { x, label }, the label of the curve nearest to the pointer. With none, it reads the latest point.
@@ -131,12 +136,13 @@ export class Chart {
     const items = element("div");
     const menu = element("details", { className: "menu" }, element("summary", { ariaLabel: `Export ${this.#name}` }, "Export"), items);
     const save = (make, suffix) => async () => {
-      const figure = { scene: this.#scene, x: this.#x, y: this.#y, xName: this.#host.xName(), yName: this.#name, note: this.#host.note() };
+      const figure = { scene: this.#scene, x: this.#x, y: this.#y, xName: this.#host.xName(), yName: this.#name, notes: this.#host.notes() };
       const href = URL.createObjectURL(await make(figure));
       element("a", { href, download: `${this.#name.replace(/[^\p{L}\p{N}_]+/gu, "-")}.${suffix}` }).click();
       setTimeout(() => URL.revokeObjectURL(href), 60_000);
     };
     menu.addEventListener("toggle", () => {
+      if (!this.#plot) return items.replaceChildren(element("span", {}, "Nothing is drawn yet"));
       const pictures = [["SVG", svgFile], ["PNG", pngFile]].map(([kind, make]) => element("button", { type: "button", onclick: save(make, kind.toLowerCase()) }, kind));
       const tables = this.#host.tables(this.#name).map(({ title, ...link }) => element("a", { download: "", ...link }, title));
       items.replaceChildren(...(menu.open ? [...pictures, ...tables] : []));

@@ -6,6 +6,7 @@ import { pathsOf } from "./scene.js";
 
 const [WIDTH, PLOT_HEIGHT, LINE, LETTER] = [480, 240, 16, 6.6]; // LETTER is about a character's width
 const PNG_SCALE = 4;
+const [LABEL_LETTERS, NOTE_LETTERS] = [64, 88]; // in a line
 
 export const svgFile = (figure) => new Blob([new XMLSerializer().serializeToString(svgOf(figure))], { type: "image/svg+xml" });
 
@@ -18,7 +19,7 @@ export async function pngFile(figure) {
   return canvas.convertToBlob();
 }
 
-function svgOf({ scene, x, y, xName, yName, note }) {
+function svgOf({ scene, x, y, xName, yName, notes }) {
   const [xTicks, yTicks] = [x.ticks(6), y.ticks(6)];
   const yLabels = labels(yTicks);
   const left = 34 + LETTER * Math.max(2, ...yLabels.map((label) => label.length));
@@ -31,7 +32,8 @@ function svgOf({ scene, x, y, xName, yName, note }) {
   const axes = `M${left} ${box.top}V${bottom}h${box.width}${xTicks.map((tick) => `M${across(tick)} ${bottom}v4`).join("")}`;
   const paths = pathsOf(scene, x, y, box, { restart: "#555", gap: "#b5350f" });
   const [legend, end] = legendOf(scene, bottom + 58);
-  const height = Math.ceil(end + (note ? LINE : 0) + 8);
+  const noteLines = notes.flatMap((note) => wrapped(note, NOTE_LETTERS));
+  const height = Math.ceil(end + LINE * noteLines.length + 8);
   return svg(
     "svg",
     { width: WIDTH, height, viewBox: `0 0 ${WIDTH} ${height}`, "font-family": "Helvetica, Arial, sans-serif", "font-size": 12 },
@@ -46,7 +48,7 @@ function svgOf({ scene, x, y, xName, yName, note }) {
     text(xName, left + box.width / 2, bottom + 35, "middle"),
     svg("g", { transform: `translate(15 ${box.top + box.height / 2}) rotate(-90)` }, text(yName, 0, 0, "middle")),
     ...legend,
-    ...(note ? [svg("g", { fill: "#555", "font-size": 10 }, text(note, 10, end + LINE))] : []),
+    svg("g", { fill: "#555", "font-size": 10 }, ...noteLines.map((line, at) => text(line, 10, end + LINE * (at + 1)))),
   );
 }
 
@@ -54,15 +56,18 @@ function svgOf({ scene, x, y, xName, yName, note }) {
 function legendOf({ curves }, top) {
   let [x, y] = [10, top];
   const entries = curves.filter((curve) => !curve.faint).flatMap(({ label, colour }) => {
-    const shown = label.length > 64 ? `${label.slice(0, 63)}…` : label;
-    const width = 36 + LETTER * shown.length;
+    const lines = wrapped(label, LABEL_LETTERS); // cutting it short could make two labels the same
+    const width = 36 + LETTER * label.length;
     if (x > 10 && x + width > WIDTH) [x, y] = [10, y + LINE];
-    const entry = [path({ d: `M${x} ${y - 4}h16`, colour: token(`--curve-${colour}`), width: 2.5 }), text(shown, x + 22, y)];
-    x += width;
+    const entry = [path({ d: `M${x} ${y - 4}h16`, colour: token(`--curve-${colour}`), width: 2.5 }), ...lines.map((line, at) => text(line, x + 22, y + LINE * at))];
+    [x, y] = [x + width, y + LINE * Math.max(0, lines.length - 1)];
     return entry;
   });
   return [entries, y];
 }
+
+// Lines of at most so many letters, broken after a space where there is one.
+const wrapped = (words, letters) => words.match(new RegExp(`.{1,${letters}}$|.{1,${letters - 1}} |.{1,${letters}}`, "gsu")) ?? [];
 
 function path({ d, colour, opacity = 1, width, dash = "none" }) {
   const stroke = { fill: "none", stroke: colour, "stroke-width": width, "stroke-dasharray": dash };

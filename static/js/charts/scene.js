@@ -72,17 +72,18 @@ export function pathsOf({ curves, marks }, x, y, box, colours) {
       return curve.stairs && at ? [`${across(curve.x[at])} ${down(curve[key][at - 1])}`, own] : own;
     };
     const has = (key) => (at) => Number.isFinite(curve[key]?.[at]);
-    const most = Math.max(...(curve.seeds ?? []));
-    const isWhole = (at) => has("y")(at) && (!curve.seeds || curve.seeds[at] === most);
+    const isWhole = (at) => has("y")(at) && (!curve.seeds || curve.seeds[at] === curve.of);
     const line = (test) => stretches(curve.x, test).map((run) => `M${run.flatMap(point("y")).join("L")}h0`).join("");
     const outline = (run) => `M${[...run.flatMap(point("low")), ...run.flatMap(point("high")).reverse()].join("L")}Z`;
+    const area = (test) => stretches(curve.x, test).map(outline).join("");
 
-    bands.push({ d: stretches(curve.x, has("low")).map(outline).join(""), colour, opacity: 0.18 });
+    // Two layers, so that the band is paler where some seeds are missing.
+    bands.push({ d: area(has("low")), colour, opacity: 0.07 }, { d: area((at) => has("low")(at) && isWhole(at)), colour, opacity: 0.12 });
     if (curve.faint) {
       faint.push({ d: line(has("y")), colour, opacity: 0.35, width: 1 });
       continue;
     }
-    if (curve.seeds?.some((count) => count < most)) strong.push({ d: line(has("y")), colour, width: 1.2, dash: [3, 4] });
+    if (curve.seeds?.some((count) => count < curve.of)) strong.push({ d: line(has("y")), colour, width: 1.2, dash: [3, 4] });
     strong.push({ d: line(isWhole), colour, width: 1.6 });
     const isAlone = (at) => curve.x.length <= MOST_DOTS || !(has("y")(at - 1) || has("y")(at + 1));
     const dots = [...curve.x.keys()].filter((at) => !curve.stairs && has("y")(at) && isAlone(at));

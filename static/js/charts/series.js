@@ -35,7 +35,7 @@ export class Series {
     for (const { steps, values, updates, times } of this.#waiting.splice(0)) {
       for (const [at, step] of steps.entries()) {
         if (step <= line.last_step || line.x.at(-1) > (view.end ?? Infinity)) continue;
-        line.x.push(Math.max(line.x.at(-1), { steps: step, updates: updates[at], time: times[at] - line.began }[view.x]));
+        line.x.push(Math.max(line.x.at(-1), { steps: step, updates: updates[at], wall_time: times[at] - line.began }[view.x]));
         line.y.push(Number(values[at]));
         line.last_step = step;
         line.count++;

@@ -1,0 +1,45 @@
+"""Smoothing along the x axis, so that how often a run logs does not change its smoothed curve."""
+
+import math
+
+import numpy as np
+
+from triga.webapp.metrics.statistics import Numbers
+
+_INTERVALS = 200  # in a chart's span. A run logs this many points by default
+
+
+def half_life(weight: float, span: float) -> float:
+    """The distance that halves a value's weight, if the average keeps `weight` over each interval of the span."""
+    return span / _INTERVALS * math.log(0.5) / math.log(weight)
+
+
+def smoothed(x: Numbers, y: Numbers, half_life: float) -> Numbers:
+    """The exponentially weighted mean of the curve up to each x, where the curve is straight between its points.
+
+    The mean is taken from the first point on, so it is not drawn towards zero. It passes over what is not finite.
+    """
+    finite = np.isfinite(y)
+    values = y[finite]
+    with np.errstate(all="ignore"):
+        lengths = np.diff(x[finite]) * math.log(2) / half_life
+        # The integral of the weight over each segment, and the part of it that goes to the segment's later end.
+        masses = -np.expm1(-lengths)
+        later = np.where(lengths > 0, 1 - masses / lengths, 0)
+        totals = _decaying_sums(later * values[1:] + (masses - later) * values[:-1], np.exp(-lengths))
+        mass_so_far = -np.expm1(-lengths.cumsum())
+        means = np.where(mass_so_far > 0, totals / mass_so_far, values[1:])
+    result = y.copy()
+    result[np.flatnonzero(finite)[1:]] = means
+    return result
+
+
+def _decaying_sums(terms: Numbers, decays: Numbers) -> Numbers:
+    """Solves sums[i] = decays[i] * sums[i - 1] + terms[i] by a prefix scan, which needs no loop over the points."""
+    sums, decays = terms.copy(), decays.copy()
+    shift = 1
+    while shift < len(sums):
+        sums[shift:] += decays[shift:] * sums[:-shift]
+        decays[shift:] = decays[shift:] * decays[:-shift]
+        shift *= 2
+    return sums
