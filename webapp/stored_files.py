@@ -11,7 +11,7 @@ from django.conf import settings
 from django.core.files.base import ContentFile
 from django.core.files.storage import default_storage
 
-from triga.webapp import locks
+from triga.webapp import locks, storage_owner
 from triga.workers.problems import BadInput
 
 log = logging.getLogger(__name__)
@@ -36,7 +36,12 @@ def reprieve(names: Iterable[str]) -> None:
 
 
 def require_storage() -> None:
-    """At start, since a run would otherwise find out only with its first checkpoint."""
+    """At the server's start, since a run would otherwise find out only with its first checkpoint."""
+    require_writable()
+    storage_owner.require_own()
+
+
+def require_writable() -> None:
     if not settings.INSTALLATION.artifacts_url:
         return
     try:
@@ -64,6 +69,9 @@ def _delete_postponed() -> None:
 
 def _is_deleted(name: str) -> bool:
     try:
+        if other := storage_owner.other_owner():  # it may have been taken over since this server started
+            log.warning("%s is not deleted, since the storage belongs to %s.", name, other)
+            return False
         default_storage.delete(name)
     except Exception as error:  # each storage has errors of its own
         log.warning("%s will be deleted later: %s", name, error)

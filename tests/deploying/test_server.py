@@ -119,7 +119,9 @@ def test_a_worker_joins_over_tls_and_a_browser_watches_its_run_whose_files_go_to
         assert f"Resuming from step {paused['steps']:,}" in lab.api.get(f"runs/{run}/log").text
 
     def in_bucket():
-        return sorted(it["Key"] for it in lab.bucket.list_objects_v2(Bucket="lab", Prefix="triga/").get("Contents", ()))
+        keys = [it["Key"] for it in lab.bucket.list_objects_v2(Bucket="lab", Prefix="triga/")["Contents"]]
+        keys.remove("triga/triga-owner.json")
+        return sorted(keys)
 
     assert len(in_bucket()) >= len(lab.api.get(f"runs/{run}/artifacts").json()) >= 1
     assert not any((lab.folder / "data/artifacts").iterdir())

@@ -1,4 +1,4 @@
-"""`triga backup`, `triga restore` and `triga move-to-postgresql`."""
+"""`triga backup`, `triga restore`, `triga take-over-storage` and `triga move-to-postgresql`."""
 
 from datetime import UTC, datetime
 from pathlib import Path
@@ -29,12 +29,12 @@ def back_up(path: Path, data_dir: Path | None, with_artifacts: bool) -> int:
     return 1 if manifest.missing else 0
 
 
-def restore(path: Path, data_dir: Path | None, accept_missing: bool) -> None:
+def restore(path: Path, data_dir: Path | None, accept_missing: bool, take_over_storage: bool) -> None:
     installation = services.installation_in(data_dir)
     with services.django_for(installation), services.in_use(installation, alone=True):
         from triga.webapp.backups import services as backups
 
-        manifest, requeued, missing = backups.restore(path, accept_missing)
+        manifest, requeued, missing = backups.restore(path, accept_missing, take_over_storage)
     console.print(
         f"Restored the database and {len(manifest.artifacts):,} files, as of {manifest.made:%Y-%m-%d %H:%M} UTC."
     )
@@ -42,6 +42,19 @@ def restore(path: Path, data_dir: Path | None, accept_missing: bool) -> None:
         console.print(f"Runs that were under way, and will go on from their checkpoints: {requeued:,}.")
     if missing:
         errors.print(f"Files that are in neither the backup nor the storage, and are forgotten: {missing:,}.")
+
+
+def take_over_storage(data_dir: Path | None) -> None:
+    installation = services.installation_in(data_dir)
+    if not installation.data_dir.exists():
+        raise BadInput.at("--data-dir", f"Triga has never run on {installation.data_dir}.")
+    with services.django_for(installation):
+        from triga.webapp.backups import services as backups
+
+        earlier = backups.take_over_storage()
+    console.print(f"{installation.artifacts_url} now belongs to the server in {installation.data_dir}.")
+    if earlier:
+        console.print(f"It belonged to {earlier}, which will no longer start with it, or delete files in it.")
 
 
 def move_to_postgresql(data_dir: Path | None) -> None:

@@ -5,7 +5,7 @@ from django.db.models import QuerySet
 from triga.webapp.accounts import access
 from triga.webapp.accounts.models import AuditEntry, Project, Role, User
 
-SYSTEM = "(Triga)"  # no user can have this name
+SYSTEM, COMMAND_LINE = "(Triga)", "(command line)"  # no user can have these names
 
 
 def record(actor: User | str, action: str, project: Project | None = None) -> None:

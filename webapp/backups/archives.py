@@ -19,7 +19,7 @@ from django.core.files.storage import default_storage
 from pydantic import BaseModel, ValidationError
 
 from triga import __version__
-from triga.webapp import stored_files
+from triga.webapp import storage_owner, stored_files
 from triga.webapp.backups import databases
 from triga.workers import files
 from triga.workers.problems import BadInput
@@ -92,6 +92,7 @@ def unpacked(path: Path, accept_missing: bool) -> Iterator[tuple[Manifest, str, 
                     f"It lists files that are neither in it nor in the storage: {len(unforeseen):,}, such as "
                     f"{unforeseen[0]}. Put them there first, or give --accept-missing to forget them.",
                 )
+            storage_owner.claim()
             stored_files.reprieve(listed)
             for name in manifest.sha256.keys() - {_DATABASE}:
                 folder, _, own_name = name.partition("/")

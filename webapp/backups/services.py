@@ -1,7 +1,7 @@
 """Upgrading, restoring and moving an installation's database."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -11,12 +11,12 @@ from django.core.management import call_command
 from django.db import connection, transaction
 
 from triga import __version__
-from triga.webapp import stored_files
+from triga.webapp import storage_owner, stored_files
 from triga.webapp.accounts import audit
 from triga.webapp.backups import archives, databases
 from triga.webapp.backups.databases import LIVE
 from triga.webapp.experiments import artifacts, lifecycle
-from triga.webapp.experiments.models import Artifact, Attempt, Recording
+from triga.webapp.experiments.models import Artifact, Attempt, Code, Experiment, Recording, StartingWeights
 from triga.workers import files
 from triga.workers.problems import BadInput
 
@@ -51,29 +51,50 @@ def back_up(path: Path, with_artifacts: bool) -> archives.Manifest:
     refuse_wrong_database()
     if not databases.applied(LIVE):
         raise BadInput.at("", "The database is empty. Are --data-dir and DATABASE_URL those of the server?")
-    stored_files.require_storage()
+    stored_files.require_writable()
     return archives.write(path, with_artifacts)
 
 
-def restore(path: Path, accept_missing: bool = False) -> Restored:
+def restore(path: Path, accept_missing: bool = False, take_over_storage: bool = False) -> Restored:
     _discard_unfinished()
     refuse_wrong_database()
     _require_empty()
-    stored_files.require_storage()
+    stored_files.require_writable()
+    if not take_over_storage:
+        storage_owner.require_free_for_restore()
     with archives.unpacked(path, accept_missing) as (manifest, source, missing), _whole_or_not_at_all():
         databases.load(source)
         _migrate()
         with transaction.atomic():
-            for name in missing:
-                artifacts.discard(Artifact.objects.filter(file=name))
-                Recording.objects.filter(file=name).delete()  # it is made again when it is next wanted
+            forget_files(missing)
             under_way = list(Attempt.objects.filter(ended=None, lead=None))
             for attempt in under_way:
                 lifecycle.take_away(attempt, "The server was restored from a backup.")
             table = Attempt._meta.db_table
             databases.set_last_key(LIVE, table, databases.last_key(LIVE, table) + _ATTEMPTS_SKIPPED)
-            audit.record("(command line)", f"restored the backup of {manifest.made:%Y-%m-%d %H:%M} UTC")
+            audit.record(audit.COMMAND_LINE, f"restored the backup of {manifest.made:%Y-%m-%d %H:%M} UTC")
     return Restored(manifest, len(under_way), len(missing))
+
+
+@transaction.atomic
+def forget_files(names: Iterable[str]) -> None:
+    """Makes the database stop listing files that are lost. No experiment is deleted."""
+    for name in names:
+        Experiment.objects.filter(starting_weights__file=name).update(starting_weights=None)
+        StartingWeights.objects.filter(file=name).delete()
+        artifacts.discard(Artifact.objects.filter(file=name))
+        Recording.objects.filter(file=name).delete()  # it is made again when it is next wanted
+        Code.objects.filter(file=name).update(file="")  # its digest stays, so sending the same code restores it
+
+
+def take_over_storage() -> str | None:
+    """Returns a description of its earlier owner, if that was another installation."""
+    if not settings.INSTALLATION.artifacts_url:
+        raise BadInput.at("TRIGA_ARTIFACTS_URL", "Set it to the S3 storage to take over.")
+    stored_files.require_writable()
+    earlier = storage_owner.other_owner()
+    storage_owner.claim()
+    return earlier
 
 
 def move_to_postgresql() -> tuple[int, Path]:
