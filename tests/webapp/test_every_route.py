@@ -21,7 +21,7 @@ from tests.webapp.routes import ADMINS, ANYONE, HOSTS, METHODS, OPERATORS, USERS
 from tests.webapp.world import FOR_ADMINS, PROJECT, World
 from triga.webapp import asgi, urls
 from triga.webapp.accounts import services as accounts
-from triga.webapp.accounts.models import User
+from triga.webapp.accounts.models import Token, User
 from triga.webapp.experiments import artifacts
 from triga.webapp.metrics import consumers, live
 from triga.webapp.pool import membership
@@ -74,7 +74,10 @@ def callers_in(world):
 
 
 def rows():
-    return {model: list(model.objects.order_by("pk").values()) for model in apps.get_models() if is_kept(model)}
+    found = {model: list(model.objects.order_by("pk").values()) for model in apps.get_models() if is_kept(model)}
+    for token in found[Token]:
+        del token["last_used"]  # a refused request is a use too
+    return found
 
 
 def is_kept(model):

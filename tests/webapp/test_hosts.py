@@ -148,7 +148,7 @@ def test_only_a_device_that_is_no_longer_offered_is_removed_and_its_run_is_reque
     membership.register(card.record, card.catalogue.model_copy(update={"devices": card.catalogue.devices[:1]}))
     assert browser.delete(route).status_code == 204
     dispatch.dispatch()
-    assert state_of(run) == ("queued", "Moved: admin removed card/gpu0. There is no device gpu0.")
+    assert state_of(run) == ("queued", "Interrupted: admin removed card/gpu0. There is no device gpu0.")
 
 
 def test_power_is_measured_or_else_estimated_from_a_rating_and_says_so(browser, controller):

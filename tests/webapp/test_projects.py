@@ -92,7 +92,7 @@ def test_a_projects_admin_manages_its_people_and_reads_its_log(person):
     assert "Nobody has that name" in boss.browser.post(page, {"username": "adda", "role": Role.MEMBER}).text
     boss.browser.post(page, {"username": "ada", "role": Role.MEMBER})
     assert ada.browser.post(page, {"username": "ada", "role": Role.ADMIN}).status_code == 403
-    boss.browser.post(page, {"username": "ada", "role": ""})
+    boss.browser.post(page, {"remove": "ada"})
     assert [each["action"] for each in boss.browser.get("/api/v1/audit").json()["items"]] == [
         "took ada out of vision",
         "made ada a member of vision",

@@ -39,6 +39,14 @@ def require_operator(user: User) -> None:
         raise PermissionDenied("Only the pool's operators can do that.")
 
 
+def current(user: User) -> User:
+    """Reads the user again. In a transaction, this stops a request that began before their access was taken away."""
+    found = User.objects.filter(pk=user.pk, is_active=True, session_version=user.session_version).first()
+    if found is None:
+        raise PermissionDenied("Your account has just been reset or deactivated.")
+    return found
+
+
 def project_to_work_in(user: User, name: str = "") -> Project:
     """With no name, the oldest of which they are a member."""
     if not name:

@@ -1,13 +1,14 @@
 from datetime import datetime
 from typing import Any, Literal
 
+from django.db import transaction
 from django.shortcuts import get_object_or_404
 from ninja import Field, Router, Schema, Status
 from ninja.pagination import paginate
 
 from triga.webapp.accounts import access, audit, projects
-from triga.webapp.accounts.forms import ProjectForm, RoleForm, require_valid
-from triga.webapp.accounts.models import Project, Role
+from triga.webapp.accounts.forms import ExistingPersonForm, ProjectForm, require_valid
+from triga.webapp.accounts.models import Role
 
 router = Router()
 
@@ -58,8 +59,12 @@ def list_projects(request: Any) -> Any:
 
 
 @router.post("projects", response={201: ProjectOut})
+@transaction.atomic
 def create_project(request: Any, body: ProjectIn) -> Any:
-    return Status(201, _save(request, Project(), body.model_dump()))
+    access.require_operator(request.auth)
+    require_valid(form := ProjectForm(body.model_dump()))
+    projects.create(form.instance, request.auth)
+    return Status(201, form.instance)
 
 
 @router.get("projects/{name}", response=ProjectOut)
@@ -68,9 +73,13 @@ def get_project(request: Any, name: str) -> Any:
 
 
 @router.patch("projects/{name}", response=ProjectOut)
+@transaction.atomic
 def change_project(request: Any, name: str, change: ProjectChange) -> Any:
-    project = get_project(request, name)
-    return _save(request, project, ProjectOut.from_orm(project).model_dump() | change.model_dump(exclude_unset=True))
+    project, fields = get_project(request, name), change.model_dump(exclude_unset=True)
+    access.require_operator(request.auth)
+    require_valid(ProjectForm(ProjectOut.from_orm(project).model_dump() | fields, instance=project))
+    projects.change(project, fields, request.auth)
+    return project
 
 
 @router.delete("projects/{name}", response={204: None})
@@ -102,15 +111,9 @@ def list_audit_entries(request: Any) -> Any:
     return audit.entries_for(request.auth)
 
 
-def _save(request: Any, project: Project, fields: dict[str, Any]) -> Project:
-    access.require_operator(request.auth)
-    require_valid(ProjectForm(fields, instance=project))
-    projects.save(project, request.auth)
-    return project
-
-
+@transaction.atomic
 def _set_role(request: Any, name: str, username: str, role: Role | None) -> Any:
     access.require_role(request.auth, project := get_project(request, name), Role.ADMIN)
-    require_valid(form := RoleForm({"username": username}))
-    projects.set_role(project, form.cleaned_data["username"], role, request.auth)
+    require_valid(form := ExistingPersonForm({"username": username}))
+    projects.set_roles(project, {form.cleaned_data["username"]: role}, request.auth)
     return Status(204, None)

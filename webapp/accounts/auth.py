@@ -8,12 +8,17 @@ from django.http import HttpRequest, JsonResponse
 from ninja.security import HttpBearer, SessionAuth
 
 from triga.webapp.accounts.models import User
-from triga.webapp.accounts.services import user_for_token
+from triga.webapp.accounts.services import digest, user_for_token
+
+USED_TOKEN = "triga.used_token"  # in request.META, the digest of the token that the request came with
 
 
 class TokenAuth(HttpBearer):
     def authenticate(self, request: HttpRequest, token: str) -> User | None:
-        return user_for_token(token)
+        user = user_for_token(token)
+        if user:
+            request.META[USED_TOKEN] = digest(token)
+        return user
 
 
 class BrowserAuth(SessionAuth):

@@ -68,13 +68,26 @@ class ProjectForm(forms.ModelForm):  # type: ignore[type-arg]
             del self.fields["name"]
 
 
-class RoleForm(forms.Form):
+class ExistingPersonForm(forms.Form):
     username = forms.ModelChoiceField(
         User.objects.all(),
         to_field_name="username",
         widget=forms.TextInput,
         error_messages={"invalid_choice": "Nobody has that name. An operator adds people on the People page."},
     )
-    role = forms.TypedChoiceField(
-        choices=Role.choices, coerce=lambda text: Role(int(text)), initial=Role.MEMBER, required=False, empty_value=None
-    )
+
+
+class NewMemberForm(ExistingPersonForm):
+    role = forms.TypedChoiceField(choices=Role.choices, coerce=lambda text: Role(int(text)), initial=Role.MEMBER)
+
+    def __init__(self, project: Project, data: Any = None) -> None:
+        super().__init__(data)
+        self._project = project
+
+    def clean_username(self) -> Any:
+        user = self.cleaned_data["username"]
+        if member := self._project.memberships.filter(user=user).first():
+            raise forms.ValidationError(
+                f"{user} is already in the project, as {member.get_role_display()}. Change their role in the table."
+            )
+        return user

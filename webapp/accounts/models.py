@@ -3,18 +3,48 @@ from django.core.validators import MaxValueValidator, MinValueValidator, RegexVa
 from django.db import models
 from django.urls import reverse
 
+MAX_TOKEN_NAME = 80
+
 
 class User(AbstractUser):
     """A superuser is an operator: of the pool, its people and every project."""
+
+    # Raising one of these ends what was signed with its earlier value.
+    session_version = models.PositiveIntegerField(default=0)
+    invitation_version = models.PositiveIntegerField(default=0)  # of the join tokens and welcome links that they made
+
+    def get_session_auth_hash(self) -> str:
+        """Django ends any session that was started with another value of this."""
+        of_password = super().get_session_auth_hash()
+        return f"{of_password}.{self.session_version}" if self.session_version else of_password
 
 
 class Token(models.Model):
     user = models.ForeignKey(User, models.CASCADE, related_name="tokens")
     digest = models.CharField(max_length=64, unique=True)
+    name = models.CharField(max_length=MAX_TOKEN_NAME, blank=True)
     created = models.DateTimeField(auto_now_add=True)
+    last_used = models.DateTimeField(null=True)  # to within a minute
 
     def __str__(self) -> str:
-        return f"token {self.pk} of {self.user}"
+        return f"token {self.pk} ({self.name}) of {self.user}" if self.name else f"token {self.pk} of {self.user}"
+
+    @property
+    def title(self) -> str:
+        return self.name or f"Token {self.pk}"
+
+
+class IdempotencyKey(models.Model):
+    """A request that must take effect only once. webapp/idempotency.py has the rules."""
+
+    digest = models.CharField(max_length=64, unique=True)  # of the user and their key
+    request_digest = models.CharField(max_length=64)
+    created = models.DateTimeField(auto_now_add=True, db_index=True)
+    answer = models.TextField(blank=True)  # encrypted, and blank until the request has succeeded
+    has_crashed = models.BooleanField(default=False)
+
+    def __str__(self) -> str:
+        return f"idempotency key {self.pk}"
 
 
 _QUOTA = [MinValueValidator(0), MaxValueValidator(10**6)]

@@ -3,11 +3,12 @@
 from datetime import datetime
 from typing import Any, Literal
 
+from django.db import transaction
 from django.shortcuts import get_object_or_404
 from ninja import Field, Router, Schema, Status
 from ninja.pagination import paginate
 
-from triga.webapp.accounts import access, lockouts, services
+from triga.webapp.accounts import access, lockouts, people, services
 from triga.webapp.accounts.forms import PersonForm, require_valid
 from triga.webapp.accounts.models import Role, User
 from triga.webapp.accounts.views import welcome_link
@@ -28,7 +29,8 @@ class PersonOut(Schema):
 
     @staticmethod
     def resolve_welcome_link(person: User, context: Any) -> str:
-        return welcome_link(context["request"], person) if context["request"].auth.is_superuser else ""
+        request = context["request"]
+        return welcome_link(request, person, request.auth) if request.auth.is_superuser else ""
 
 
 class LockOut(Schema):
@@ -39,7 +41,10 @@ class LockOut(Schema):
 
 class TokenOut(Schema):
     id: int
+    user: str = Field(alias="user.username")
+    name: str
     created: datetime
+    last_used: datetime | None = Field(description="To within a minute. null if no use has been recorded.")
 
 
 class SecretOut(Schema):
@@ -54,6 +59,7 @@ def list_people(request: Any) -> Any:
 
 
 @router.post("people", response={201: PersonOut})
+@transaction.atomic
 def add_person(request: Any, body: PersonIn) -> Any:
     access.require_operator(request.auth)
     require_valid(form := PersonForm({"username": body.username, "role": Role.MEMBER}))
@@ -65,8 +71,9 @@ def add_person(request: Any, body: PersonIn) -> Any:
 def change_person(
     request: Any, pk: int, action: Literal["reset", "activate", "deactivate", "promote", "demote"]
 ) -> Any:
+    """`reset` and `deactivate` end their sessions, tokens and invitations for good."""
     access.require_operator(request.auth)
-    services.change_user(person := get_object_or_404(User, pk=pk), request.auth, action)
+    people.change_user(person := get_object_or_404(User, pk=pk), request.auth, action)
     return person
 
 
@@ -93,11 +100,25 @@ def list_tokens(request: Any) -> Any:
 
 
 @router.post("me/tokens", response={201: SecretOut})
-def create_token(request: Any) -> Any:
-    return Status(201, {"token": services.create_own_token(request.auth)})
+def create_token(request: Any, name: str = "") -> Any:
+    """`name` says what it is for."""
+    return Status(201, {"token": services.create_own_token(request.auth, name)})
 
 
 @router.delete("me/tokens/{int:pk}", response={204: None})
 def revoke_token(request: Any, pk: int) -> Any:
-    services.revoke_token(get_object_or_404(request.auth.tokens, pk=pk))
+    services.revoke_token(get_object_or_404(request.auth.tokens, pk=pk), request.auth)
+    return Status(204, None)
+
+
+@router.get("tokens", response=list[TokenOut])
+@paginate
+def list_all_tokens(request: Any) -> Any:
+    """Everyone's, for operators."""
+    return services.all_tokens(request.auth)
+
+
+@router.delete("tokens/{int:pk}", response={204: None})
+def revoke_any_token(request: Any, pk: int) -> Any:
+    services.revoke_token(get_object_or_404(services.all_tokens(request.auth), pk=pk), request.auth)
     return Status(204, None)

@@ -1,5 +1,7 @@
 """Every change to a project and its people."""
 
+from collections.abc import Mapping
+
 from django.db import transaction
 from django.db.models import ProtectedError
 
@@ -18,12 +20,19 @@ def quota_text(project: Project) -> str:
 
 
 @transaction.atomic
-def save(project: Project, by: User) -> None:
-    """A project's own admins cannot raise its share."""
+def create(project: Project, by: User) -> None:
     access.require_operator(by)
-    verb = "changed" if project.pk else "made"
     project.save()
-    audit.record(by, f"{verb} the project {project}: weight {project.weight:g}, quota {quota_text(project)}", project)
+    _record_limits(project, by, "made")
+
+
+@transaction.atomic
+def change(project: Project, fields: Mapping[str, float | None], by: User) -> None:
+    """Writes only `fields`. A project's own admins cannot raise its share."""
+    access.require_operator(by)
+    if fields and Project.objects.filter(pk=project.pk).update(**fields):
+        project.refresh_from_db()
+        _record_limits(project, by, "changed")
 
 
 @transaction.atomic
@@ -40,12 +49,17 @@ def delete(project: Project, by: User) -> None:
 
 
 @transaction.atomic
-def set_role(project: Project, user: User, role: Role | None, by: User) -> None:
-    """None takes them out."""
+def set_roles(project: Project, roles: Mapping[User, Role | None], by: User) -> None:
+    """A role of None takes that person out of the project."""
     access.require_role(by, project, Role.ADMIN)
-    if role is None:
-        project.memberships.filter(user=user).delete()
-        audit.record(by, f"took {user} out of {project}", project)
-    else:
-        Membership.objects.update_or_create(project=project, user=user, defaults={"role": role})
-        audit.record(by, f"made {user} {'an' if role == Role.ADMIN else 'a'} {role.label} of {project}", project)
+    for user, role in roles.items():
+        if role is None:
+            project.memberships.filter(user=user).delete()
+            audit.record(by, f"took {user} out of {project}", project)
+        else:
+            Membership.objects.update_or_create(project=project, user=user, defaults={"role": role})
+            audit.record(by, f"made {user} {'an' if role == Role.ADMIN else 'a'} {role.label} of {project}", project)
+
+
+def _record_limits(project: Project, by: User, verb: str) -> None:
+    audit.record(by, f"{verb} the project {project}: weight {project.weight:g}, quota {quota_text(project)}", project)

@@ -4,17 +4,25 @@ The first admin exists from the start, without a password, so that a token can b
 """
 
 import hashlib
+import logging
 import secrets
 
-from django.contrib.auth.tokens import default_token_generator
-from django.db import transaction
+from django.contrib.auth.hashers import UNUSABLE_PASSWORD_PREFIX
+from django.core.cache import cache
+from django.db import DatabaseError, transaction
+from django.db.models import QuerySet
+from django.utils import timezone
 
 from triga.webapp.accounts import access, audit
-from triga.webapp.accounts.models import Project, Token, User
+from triga.webapp.accounts.models import MAX_TOKEN_NAME, Project, Token, User
+from triga.webapp.accounts.welcome_links import token_to_welcome
 from triga.webapp.conflicts import Conflict
+from triga.workers.problems import BadInput
 
 DEFAULT_PROJECT = "default"
 MAX_TOKENS = 50  # that a user makes on their own page
+_SECONDS_BETWEEN_USES = 60
+log = logging.getLogger(__name__)
 
 
 def digest(secret: str) -> str:
@@ -32,70 +40,70 @@ def first_admin() -> User:
 
 
 def welcome_token() -> str | None:
-    """For the link that names the first admin."""
+    """For the link that the server prints while no operator has a password."""
     admin = first_admin()
-    return None if admin.has_usable_password() else token_to_welcome(admin)
+    if _with_passwords().filter(is_superuser=True, is_active=True).exists():
+        return None
+    return token_to_welcome(admin)
 
 
-def token_to_welcome(user: User) -> str:
-    """Setting a password makes it void."""
-    return f"{user.pk}-{default_token_generator.make_token(user)}"
+def has_accounts() -> bool:
+    """Whether anyone has ever chosen a password."""
+    return _with_passwords().exists() or User.objects.filter(last_login__isnull=False).exists()
 
 
-def user_to_welcome(token: str) -> User | None:
-    number, _, proof = token.partition("-")
-    user = User.objects.filter(pk=number[:18], is_active=True).first() if number.isdecimal() else None
-    is_new = user and not user.has_usable_password()
-    return user if is_new and default_token_generator.check_token(user, proof) else None
+def _with_passwords() -> QuerySet[User]:
+    return User.objects.exclude(password__startswith=UNUSABLE_PASSWORD_PREFIX)
 
 
 @transaction.atomic
 def add_user(user: User, by: User) -> None:
-    access.require_operator(by)
+    access.require_operator(access.current(by))
     user.set_unusable_password()
     user.save()
     audit.record(by, f"added the {'operator' if user.is_superuser else 'user'} {user}")
 
 
 @transaction.atomic
-def change_user(user: User, by: User, action: str) -> None:
-    """Nobody changes themselves, so there is always an operator left."""
-    access.require_operator(by)
-    if user == by:
-        raise Conflict("Another operator must do that to your account.")
-    if action == "reset":
-        user.set_unusable_password()
-        words = f"reset the password of {user}"
-    elif action in ("activate", "deactivate"):
-        user.is_active, words = action == "activate", f"{action}d {user}"
-    elif action in ("promote", "demote"):
-        user.is_superuser = action == "promote"
-        words = f"made {user} {'an operator' if user.is_superuser else 'an ordinary user'}"
-    else:
-        raise Conflict("There is no such action.")
-    user.save()
-    audit.record(by, words)
-
-
-@transaction.atomic
-def create_token(user: User, by: User | str | None = None) -> str:
+def create_token(user: User, by: User | str | None = None, name: str = "") -> str:
+    name = name.strip()
+    if len(name) > MAX_TOKEN_NAME or not name.isprintable():
+        raise BadInput.at("name", f"A token's name must be one line of up to {MAX_TOKEN_NAME} characters.")
     secret = f"triga_{secrets.token_hex(24)}"
-    token = Token.objects.create(user=user, digest=digest(secret))
+    token = Token.objects.create(user=user, digest=digest(secret), name=name)
     audit.record(by or user, f"made {token}")
     return secret
 
 
-def create_own_token(user: User) -> str:
-    if user.tokens.count() >= MAX_TOKENS:
+@transaction.atomic
+def create_own_token(user: User, name: str = "") -> str:
+    if access.current(user).tokens.count() >= MAX_TOKENS:
         raise Conflict(f"You can have up to {MAX_TOKENS} tokens. Revoke one first.")
-    return create_token(user)
+    return create_token(user, name=name)
+
+
+def all_tokens(by: User) -> QuerySet[Token]:
+    access.require_operator(by)
+    return Token.objects.select_related("user").order_by("user__username", "pk")
 
 
 @transaction.atomic
-def revoke_token(token: Token) -> None:
-    audit.record(token.user, f"revoked {token}")
-    token.delete()
+def revoke_token(token: Token, by: User) -> None:
+    if token.user != by:
+        access.require_operator(by)
+    if Token.objects.filter(pk=token.pk).delete()[0]:
+        audit.record(by, f"revoked {token}")
 
 
 def user_for_token(secret: str) -> User | None:
     return User.objects.filter(tokens__digest=digest(secret), is_active=True).first()
+
+
+def record_use(token_digest: str) -> None:
+    """Each process writes at most once a minute for a token."""
+    if not cache.add(f"token-used-{token_digest}", True, _SECONDS_BETWEEN_USES):
+        return
+    try:
+        Token.objects.filter(digest=token_digest).update(last_used=timezone.now())
+    except DatabaseError as error:
+        log.warning("The use of a token was not recorded: %s", error)

@@ -12,10 +12,13 @@ from django.urls import reverse
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_http_methods
 
-from triga.webapp.accounts import audit, services
+from triga.webapp.accounts import audit, people, services
 from triga.webapp.accounts.forms import PasswordForm, WelcomeForm
 from triga.webapp.accounts.models import User
+from triga.webapp.accounts.welcome_links import token_to_welcome, user_to_welcome
+from triga.webapp.conflicts import Conflict
 from triga.webapp.pages import showing_refusals, user_of
+from triga.workers.problems import BadInput
 
 
 class SignIn(LoginView):
@@ -23,7 +26,7 @@ class SignIn(LoginView):
     http_method_names = ["get", "head", "post"]
 
     def get_context_data(self, **context: Any) -> dict[str, Any]:
-        return super().get_context_data(awaiting_admin=services.welcome_token() is not None, **context)
+        return super().get_context_data(awaiting_admin=not services.has_accounts(), **context)
 
     def form_valid(self, form: Any) -> HttpResponse:
         audit.record(form.get_user(), "signed in")
@@ -33,15 +36,18 @@ class SignIn(LoginView):
 @login_not_required
 @require_http_methods(["GET", "POST"])
 def welcome(request: HttpRequest, token: str) -> HttpResponse:
-    user = services.user_to_welcome(token)
+    user = user_to_welcome(token)
     if user is None:
         return render(request, "accounts/welcome.html", status=410)
-    is_first = user == services.first_admin()
+    is_first = user.last_login is None and user == services.first_admin()
     form = WelcomeForm(request.POST or None, instance=user)
     form.fields["username"].disabled = not is_first
     if form.is_valid():
-        login(request, form.save(), "django.contrib.auth.backends.ModelBackend")
-        audit.record(user, "chose a password")
+        try:
+            people.set_own_password(user, form.cleaned_data["password1"], form.cleaned_data["username"])
+        except Conflict:
+            return render(request, "accounts/welcome.html", status=410)
+        login(request, user, "django.contrib.auth.backends.ModelBackend")
         return redirect("home")
     return render(request, "accounts/welcome.html", {"form": form, "is_first": is_first})
 
@@ -49,24 +55,30 @@ def welcome(request: HttpRequest, token: str) -> HttpResponse:
 @never_cache
 @require_http_methods(["GET", "POST"])
 def account(request: HttpRequest) -> HttpResponse:
-    user, posted, secret = user_of(request), request.POST, None
+    user, posted = user_of(request), request.POST
     form = PasswordForm(request)
     if form.is_valid():
-        update_session_auth_hash(request, form.save())
-        audit.record(user, "changed their password")
-        messages.success(request, "Your password is changed.")
+        with showing_refusals(request):
+            people.set_own_password(user, form.cleaned_data["new_password1"])
+            update_session_auth_hash(request, user)
+            messages.success(request, "Your password is changed.")
         return redirect("account")
     if (number := posted.get("revoke", "")).isdecimal():
-        services.revoke_token(get_object_or_404(user.tokens, pk=number[:18]))
+        services.revoke_token(get_object_or_404(user.tokens, pk=number[:18]), user)
+        messages.success(request, "The token is revoked.")
         return redirect("account")
+    context: dict[str, Any] = {"form": form, "tokens": user.tokens.order_by("pk")}
+    status = 422 if form.errors else 200
     if "make_token" in posted:
-        with showing_refusals(request):
-            secret = services.create_own_token(user)
-    context = {"form": form, "secret": secret, "tokens": user.tokens.order_by("pk")}
-    return render(request, "accounts/account.html", context, status=422 if form.errors else 200)
+        try:
+            context["secret"], status = services.create_own_token(user, posted.get("name", "")), 201
+        except (BadInput, Conflict) as refusal:
+            messages.error(request, str(refusal))
+            context["typed_name"], status = posted.get("name", ""), 422
+    return render(request, "accounts/account.html", context, status=status)
 
 
-def welcome_link(request: HttpRequest, person: User) -> str:
+def welcome_link(request: HttpRequest, person: User, operator: User) -> str:
     if person.has_usable_password() or not person.is_active:
         return ""
-    return request.build_absolute_uri(reverse("welcome", args=[services.token_to_welcome(person)]))
+    return request.build_absolute_uri(reverse("welcome", args=[token_to_welcome(person, operator)]))

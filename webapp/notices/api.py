@@ -1,6 +1,7 @@
 from datetime import datetime
 from typing import Annotated, Any
 
+from django.db import transaction
 from django.shortcuts import get_object_or_404
 from ninja import Field, Query, Router, Schema, Status
 
@@ -51,6 +52,7 @@ def get_webhook(request: Any, name: str) -> Any:
 
 
 @router.put("projects/{name}/webhook", response=WebhookOut)
+@transaction.atomic
 def set_webhook(request: Any, name: str, body: WebhookIn) -> Any:
     webhooks.set_url(get_project(request, name), body.url, body.may_be_local, server_url(request), request.auth)
     return get_webhook(request, name)

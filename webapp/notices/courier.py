@@ -51,7 +51,7 @@ def _deliver(delivery: Delivery) -> None:
         if is_over:
             Delivery.objects.filter(pk=delivery.pk).delete()
         result = f"{timezone.now():%d %b %H:%M} UTC: {result}{'' if is_over else ' It will be tried again.'}"
-        Webhook.objects.filter(pk=delivery.webhook_id).update(last_result=result)
+        Webhook.objects.filter(pk=delivery.webhook_id, url=delivery.webhook.url).update(last_result=result)
     finally:
         connection.close()
 

@@ -38,6 +38,7 @@ def set_url(project: Project, url: str, may_be_local: bool, server_url: str, use
     audit.record(user, f"aimed the webhook of {project} at {host}{leave}", project)
 
 
+@transaction.atomic
 def send_trial(project: Project, user: User) -> None:
     access.require_role(user, project, Role.ADMIN)
     if not (webhook := Webhook.objects.filter(project=project).first()):

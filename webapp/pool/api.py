@@ -102,8 +102,8 @@ def get_device(request: HttpRequest, pk: int) -> Any:
 def change_device(request: Any, pk: int, change: DeviceChange) -> Any:
     """Enabling ends a drain and a quarantine too."""
     access.require_operator(user := request.auth)
-    device = get_object_or_404(Device, pk=pk)
     with transaction.atomic():
+        device = get_object_or_404(Device, pk=pk)
         if change.labels is not None:
             services.label(device, change.labels, user)
         if "rated_watts" in change.model_fields_set:
@@ -126,6 +126,7 @@ def benchmark_device(request: Any, pk: int) -> Any:
 
 
 @router.delete("devices/{int:pk}", response={204: None})
+@transaction.atomic
 def remove_device(request: Any, pk: int) -> Any:
     services.remove(get_object_or_404(Device, pk=pk), request.auth)
     return Status(204, None)
@@ -138,9 +139,14 @@ def list_hosts(request: HttpRequest) -> Any:
 
 
 @router.post("invitations", response={201: InvitationOut})
-def invite_host(request: Any, reusable: bool = False) -> Any:
-    """A token for `triga worker`: for one host within an hour, or if reusable for any number within a week."""
-    return Status(201, {"token": membership.invite(request.auth, reusable)})
+def invite_host(request: Any, reusable: bool = False, host: int | None = None) -> Any:
+    """A token for `triga worker`: for one host within an hour, or if reusable for any number within a week.
+
+    With the id of a revoked `host`, the machine that uses the token takes that host's name, devices and labels.
+    """
+    access.require_operator(request.auth)
+    returning = None if host is None else get_object_or_404(Host, pk=host)
+    return Status(201, {"token": membership.invite(request.auth, reusable, returning)})
 
 
 @router.post("hosts/{int:pk}/drain", response={204: None})

@@ -3,32 +3,53 @@
 import itertools
 import re
 import secrets
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
 
 from django.conf import settings
 from django.core import signing
 from django.db import transaction
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from triga.webapp import broker
 from triga.webapp.accounts import access, audit
 from triga.webapp.accounts.models import User
 from triga.webapp.accounts.services import digest
+from triga.webapp.conflicts import Conflict
 from triga.webapp.pool.models import Device, Host, Invitation, Profile, Withdrawal
 from triga.workers.algorithms import ALGORITHMS
+from triga.workers.problems import BadInput
 from triga.workers.protocol import Catalogue, Credentials, Welcome
 
 ONCE, REUSABLE = timedelta(hours=1), timedelta(days=7)  # a batch job may wait days for its turn
+_SIGNED_TOKEN = re.compile(r"(?P<author>\d{1,18})\.\w+(\.(?P<host>\w+))?:(?P<made>\w+):[\w-]+", re.ASCII)
 
 
-def invite(by: User, reusable: bool = False) -> str:
-    """A token for one host is signed and not stored, so that a page which shows one waits for no write."""
+class _Grant(NamedTuple):
+    """What a valid join token allows."""
+
+    author: User | None  # None for the lasting token of the workers beside the server
+    made: datetime
+    is_single_use: bool = False
+    host_key: str = ""  # of the revoked host that it brings back
+
+
+def invite(by: User, reusable: bool = False, host: Host | None = None) -> str:
+    """With `host`, which must be revoked, whichever machine uses the token becomes that host.
+
+    A token for one host is signed and not stored, so that a page which shows one waits for no write.
+    """
     access.require_operator(by)
+    if host and reusable:
+        raise BadInput.at("reusable", "A token that brings back a host works only once.")
+    if host and not host.revoked:
+        raise Conflict(f"{host} is still in the pool. Revoke it first.")
     if not reusable:
-        return _signer().sign(f"{by.pk}.{secrets.token_hex(4)}")
+        return _signer(by).sign(f"{by.pk}.{secrets.token_hex(4)}{f'.{host.key}' if host else ''}")
     token = secrets.token_hex(20)
     with transaction.atomic():
+        access.require_operator(access.current(by))
         Invitation.objects.create(digest=digest(token), expires=timezone.now() + REUSABLE, author=by)
         audit.record(by, f"made a token with which any number of hosts can join for {REUSABLE.days} days")
     return token
@@ -47,30 +68,42 @@ def withdraw_invitations(by: User) -> None:
 
 
 def may_join(token: str) -> bool:
-    return _is_local(token) or _invitation(token) is not None
+    return _grant_of(token) is not None
 
 
 @transaction.atomic
-def join(token: str, hostname: str) -> Credentials | None:
-    """None if the token has expired or is spent."""
-    if not ((invitation := _invitation(token)) or _is_local(token)):
+def join(token: str, hostname: str, previous_token: str = "") -> Credentials | None:
+    """None if the token has expired or is spent.
+
+    A revoked host comes back with its name, devices and labels if the token was made for it, or if it shows the token
+    that it had before. A name alone proves nothing.
+    """
+    grant = _grant_of(token)
+    if grant is None:
         return None
-    if invitation and invitation.spent:
-        invitation.save()
+    revoked = Host.objects.filter(revoked=True)
+    host = revoked.filter(Q(key=grant.host_key) if grant.host_key else Q(token_digest=digest(previous_token))).first()
+    if host and host.revoked_at and grant.made < host.revoked_at.replace(microsecond=0):  # signatures have no fraction
+        raise Conflict(f"{host} was revoked after this token was made. Copy a new line from the Devices page.")
+    if grant.is_single_use and grant.author:
+        Invitation.objects.create(digest=digest(token), expires=timezone.now() + ONCE, author=grant.author, spent=True)
     credentials = Credentials(
         host=f"h{secrets.token_hex(6)}", token=secrets.token_hex(32), redis_password=secrets.token_hex(32)
     )
-    stem = re.sub(r"[^A-Za-z0-9_-]", "-", hostname.split(".")[0])[:60] or "host"
-    names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
-    taken = set(Host.objects.filter(name__startswith=stem).values_list("name", flat=True))
-    host = Host.objects.create(
-        key=credentials.host,
-        name=next(name for name in names if name not in taken),
-        token_digest=digest(credentials.token),
-        redis_password_digest=digest(credentials.redis_password),
-        is_local=invitation is None,
-    )
-    audit.record(invitation.author if invitation else audit.SYSTEM, f"added the host {host}")
+    fields = {
+        "key": credentials.host,
+        "token_digest": digest(credentials.token),
+        "redis_password_digest": digest(credentials.redis_password),
+        "is_local": grant.author is None,
+    }
+    if host:
+        revoked.filter(pk=host.pk).update(
+            **fields, revoked=False, revoked_at=None, joined=timezone.now(), last_seen=None
+        )
+        audit.record(grant.author or audit.SYSTEM, f"let the revoked host {host} rejoin")
+    else:
+        host = Host.objects.create(name=_free_name(hostname), **fields)
+        audit.record(grant.author or audit.SYSTEM, f"added the host {host}")
     return credentials
 
 
@@ -117,21 +150,36 @@ def _operators() -> QuerySet[User]:
     return User.objects.filter(is_superuser=True, is_active=True)
 
 
-def _signer() -> signing.TimestampSigner:
-    return signing.TimestampSigner(salt=f"triga.join.{Withdrawal.objects.count()}")
+def _free_name(hostname: str) -> str:
+    stem = re.sub(r"[^A-Za-z0-9_-]", "-", hostname.split(".")[0])[:60] or "host"
+    names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
+    taken = set(Host.objects.filter(name__startswith=stem).values_list("name", flat=True))
+    return next(name for name in names if name not in taken)
 
 
-def _invitation(token: str) -> Invitation | None:
-    """For a single host's token, the row that will record it as spent."""
+def _signer(author: User) -> signing.TimestampSigner:
+    """Both counts only grow, so a change in either ends all earlier signatures for good."""
+    return signing.TimestampSigner(salt=f"triga.join.{Withdrawal.objects.count() + author.invitation_version}")
+
+
+def _grant_of(token: str) -> _Grant | None:
+    if _is_local(token):
+        return _Grant(None, timezone.now())
     if Invitation.objects.filter(digest=digest(token)).exists():
-        return open_invitations().filter(digest=digest(token)).first()
+        stored = open_invitations().filter(digest=digest(token)).first()
+        return _Grant(stored.author, stored.expires - REUSABLE) if stored else None
+    parts = _SIGNED_TOKEN.fullmatch(token)
+    author = _operators().filter(pk=parts["author"]).first() if parts else None
+    if not (parts and author):
+        return None
     try:
-        author = _operators().filter(pk=_signer().unsign(token, max_age=ONCE).partition(".")[0]).first()
+        _signer(author).unsign(token, max_age=ONCE)
     except signing.BadSignature:
         return None
-    return (
-        Invitation(digest=digest(token), expires=timezone.now() + ONCE, author=author, spent=True) if author else None
-    )
+    if parts["host"] and not Host.objects.filter(key=parts["host"], revoked=True).exists():
+        return None  # that host has rejoined under a new key, or was removed
+    made = datetime.fromtimestamp(signing.b62_decode(parts["made"]), UTC)
+    return _Grant(author, made, is_single_use=True, host_key=parts["host"] or "")
 
 
 def _is_local(token: str) -> bool:

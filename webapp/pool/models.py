@@ -3,6 +3,7 @@ from datetime import timedelta
 from django.db import models
 from django.utils import timezone
 
+from triga.webapp.edits import number_text
 from triga.workers.fpga.inventory import EMULATOR
 from triga.workers.protocol import LEASE_SECONDS, new_secret
 
@@ -12,7 +13,7 @@ class Invitation(models.Model):
 
     digest = models.CharField(max_length=64, unique=True)
     expires = models.DateTimeField()
-    author = models.ForeignKey("accounts.User", models.CASCADE, related_name="+")
+    author = models.ForeignKey("accounts.User", models.CASCADE, related_name="invitations")
     spent = models.BooleanField(default=False)
 
     def __str__(self) -> str:
@@ -34,6 +35,7 @@ class Host(models.Model):
     joined = models.DateTimeField(auto_now_add=True)
     is_local = models.BooleanField(default=False)  # the worker that starts with the server
     revoked = models.BooleanField(default=False)
+    revoked_at = models.DateTimeField(null=True)  # release 0.1.0 did not record it
 
     # Its catalogue.
     version = models.CharField(max_length=200, blank=True)
@@ -111,6 +113,10 @@ class Device(models.Model):
     def power(self, busy: float | None, measured: float | None) -> float | None:
         """In watts. Where nothing is measured, an estimate: the rating times the load."""
         return measured if measured is not None or not self.rated_watts or busy is None else self.rated_watts * busy
+
+    @property
+    def rated_watts_text(self) -> str:
+        return number_text(self.rated_watts)
 
     @property
     def is_emulator(self) -> bool:

@@ -13,7 +13,10 @@ from triga.webapp.accounts.models import User
 from triga.webapp.conflicts import Conflict
 from triga.webapp.experiments import lifecycle
 from triga.webapp.experiments.models import Attempt
+from triga.webapp.experiments.pinning import devices_in, pins_in
 from triga.webapp.experiments.states import State
+from triga.webapp.planning.suitability import meets
+from triga.webapp.pool import selectors
 from triga.webapp.pool.models import Device, Host
 from triga.workers import protocol
 from triga.workers.problems import BadInput, shorten
@@ -64,7 +67,7 @@ def drain(target: Device | Host, move: bool, by: User) -> None:
     devices = _devices(target)
     _change(devices, by, f"drained {target}, {'moving its runs' if move else 'letting its runs finish'}", draining=True)
     for attempt in Attempt.objects.filter(device__in=devices, ended=None) if move else ():
-        lifecycle.interrupt(attempt.run_id, State.QUEUED, f"Moved: {by} drained {target}.")
+        lifecycle.interrupt(attempt.run_id, State.QUEUED, _departure(attempt, devices, f"{by} drained {target}."))
 
 
 @transaction.atomic
@@ -93,7 +96,7 @@ def remove(target: Device | Host, by: User) -> None:
     elif target.present:
         raise Conflict(f"Its worker still offers {target}. Disable it, or restart that worker with --gpus.")
     for attempt in Attempt.objects.filter(device__in=_devices(target), ended=None):
-        lifecycle.take_away(attempt, f"Moved: {by} removed {target}.")
+        lifecycle.take_away(attempt, _departure(attempt, _devices(target), f"{by} removed {target}."))
     audit.record(by, f"removed {target}")
     target.delete()
 
@@ -109,10 +112,19 @@ def forget(host: Host) -> None:
 def _shut_out(host: Host, reason: str) -> None:
     if host.is_local and host.online:
         raise Conflict(f"{host} is the server's own worker, which would join again. Drain it instead.")
-    Host.objects.filter(pk=host.pk).update(revoked=True)
+    Host.objects.filter(pk=host.pk).update(revoked=True, revoked_at=timezone.now())
     for attempt in Attempt.objects.filter(device__host=host, ended=None):
-        lifecycle.take_away(attempt, f"Moved: {reason}")
+        lifecycle.take_away(attempt, _departure(attempt, _devices(host), reason))
     transaction.on_commit(partial(broker.revoke, host.key))
+
+
+def _departure(attempt: Attempt, leaving: Sequence[Device], cause: str) -> str:
+    """A run is not said to have moved if its placement allows it nowhere else."""
+    pins = pins_in(attempt.run.experiment.document.get("placement", "auto"))
+    gone = {device.pk for device in leaving}
+    remaining = [device for device in devices_in(selectors.pool_view()) if device.id not in gone] if pins else []
+    can_move = all(any(meets(device, pin) for device in remaining) for pin in pins)
+    return f"Moved: {cause}" if can_move else f"Interrupted: {cause}"
 
 
 def _devices(target: Device | Host) -> list[Device]:

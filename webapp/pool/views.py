@@ -9,13 +9,14 @@ from django.conf import settings
 from django.contrib import messages
 from django.core.paginator import Paginator
 from django.db import transaction
-from django.http import Http404, HttpRequest, HttpResponse
+from django.http import Http404, HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_http_methods, require_POST
 
 from triga.webapp.accounts import access
 from triga.webapp.accounts.models import User
+from triga.webapp.edits import Edit
 from triga.webapp.experiments.models import Attempt
 from triga.webapp.pages import showing_refusals, user_of
 from triga.webapp.pool import board, history, membership, selectors, services
@@ -24,6 +25,7 @@ from triga.workers.addresses import bracketed
 from triga.workers.problems import BadInput
 
 HOSTS_PER_PAGE = 20
+_LABEL = re.compile(r"[^\s,]+")
 
 
 @never_cache
@@ -34,7 +36,7 @@ def devices(request: HttpRequest) -> HttpResponse:
         messages.success(request, "No earlier line works any longer. Hosts that have joined stay.")
         return _back(request)
     if request.method == "POST":
-        return _page(request, batch_line=_join_line(request, reusable=True))
+        return _page(request, 201, batch_line=_join_line(request, reusable=True))
     if "HX-Request" in request.headers:
         return render(request, "pool/hosts.html", _hosts(request))
     return _page(request)
@@ -43,22 +45,39 @@ def devices(request: HttpRequest) -> HttpResponse:
 @require_POST
 def change_device(request: HttpRequest, pk: int) -> HttpResponse:
     access.require_operator(user := user_of(request))
-    device, posted = get_object_or_404(Device, pk=pk), request.POST
-    if "action" in posted:
-        return _act(request, device, user)
     try:
         with transaction.atomic():
-            services.label(device, re.findall(r"[^\s,]+", posted.get("labels", "")), user)
-            services.rate(device, _read_watts(posted.get("rated_watts", "")), user)
+            device = get_object_or_404(Device, pk=pk)
+            if "action" in request.POST:
+                return _act(request, device, user)
+            labels = _merged_labels(device, request.POST)
+            watts = Edit({"rated_watts": device.rated_watts_text}, request.POST)
+            for field, message in watts.conflicts.items():
+                raise BadInput.at(field, message)
+            services.label(device, labels, user)
+            services.rate(device, _read_watts(watts.values["rated_watts"]), user)
     except BadInput as error:
-        return _page(request, status=422, refused=device.pk, typed=posted, problem=error.problems[0])
+        typed = {"labels": ", ".join(labels), **watts.values}
+        shown = {"labels": ", ".join(device.labels), **watts.stored}
+        return _page(request, status=422, refused=pk, typed=typed, shown=shown, problem=error.problems[0])
     return _back(request)
 
 
 @require_POST
+@transaction.atomic
 def change_host(request: HttpRequest, pk: int) -> HttpResponse:
     access.require_operator(user := user_of(request))
     return _act(request, get_object_or_404(Host, pk=pk), user)
+
+
+def _merged_labels(device: Device, posted: QueryDict) -> list[str]:
+    """The stored labels, with those added and removed that this form added and removed."""
+    initial = _LABEL.findall(posted.get("initial-labels", " ".join(device.labels)))
+    typed = _LABEL.findall(posted.get("labels", " ".join(initial)))
+    if typed == initial:
+        return list(device.labels)
+    kept = [label for label in typed if label in device.labels or label not in initial]
+    return kept + [label for label in device.labels if label not in initial and label not in typed]
 
 
 def _act(request: HttpRequest, target: Device | Host, user: User) -> HttpResponse:
@@ -121,16 +140,19 @@ def _hosts(request: HttpRequest) -> dict[str, Any]:
 
 def _page(request: HttpRequest, status: int = 200, **context: Any) -> HttpResponse:
     if user_of(request).is_superuser:
+        number = request.GET.get("rejoin", "")
+        returning = Host.objects.filter(pk=number[:18], revoked=True).first() if number.isdecimal() else None
         context |= {
-            "join_line": _join_line(request),
+            "returning": returning,
+            "join_line": _join_line(request, host=returning),
             "batch_tokens": membership.open_invitations().count(),
             "loopback_only": not settings.INSTALLATION.takes_other_hosts,
         }
     return render(request, "pool/devices.html", _hosts(request) | context, status=status)
 
 
-def _join_line(request: HttpRequest, reusable: bool = False) -> str:
-    token = membership.invite(user_of(request), reusable)
+def _join_line(request: HttpRequest, reusable: bool = False, host: Host | None = None) -> str:
+    token = membership.invite(user_of(request), reusable, host)
     return shlex.join(["triga", "worker", "--join", _public_url(request), "--token", token])
 
 

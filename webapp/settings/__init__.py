@@ -16,6 +16,7 @@ TIME_ZONE = "UTC"
 USE_I18N = False
 
 INSTALLED_APPS = [
+    "triga.webapp.accounts",  # first, so that its changepassword command replaces Django's
     "django.contrib.auth",
     "django.contrib.contenttypes",
     "django.contrib.sessions",
@@ -23,7 +24,6 @@ INSTALLED_APPS = [
     "django.contrib.staticfiles",
     "axes",
     "ninja",  # for its copy of Swagger UI
-    "triga.webapp.accounts",
     "triga.webapp.pool",
     "triga.webapp.experiments",
     "triga.webapp.metrics",
@@ -39,9 +39,11 @@ MIDDLEWARE = [
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "triga.webapp.accounts.middleware.SignInRequired",
+    "triga.webapp.accounts.middleware.record_token_use",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "axes.middleware.AxesMiddleware",
+    "triga.webapp.idempotency.IdempotencyMiddleware",
 ]
 TEMPLATES = [
     {
@@ -91,6 +93,7 @@ CONTENT_SECURITY_POLICY = {
     }
 }
 # The limits on a body's bytes are in allowances.py.
+DATA_UPLOAD_MAX_MEMORY_SIZE = None
 DATA_UPLOAD_MAX_NUMBER_FIELDS = 1000
 DATA_UPLOAD_MAX_NUMBER_FILES = 100
 

@@ -13,7 +13,10 @@ from triga.workers.protocol import Catalogue, Credentials, Welcome
 def enter(
     server: Server, folder: Path, join_token: str, catalogue: Catalogue, seconds: float
 ) -> tuple[Credentials, Welcome]:
-    """With the credentials in `folder` if the server knows them, or else with new ones for `join_token`."""
+    """With the credentials in `folder` if the server knows them, or else with new ones for `join_token`.
+
+    The old credentials are shown when it joins, so that a revoked host gets its name and labels back.
+    """
     path = folder / "credentials.json"
     try:
         if path.exists():

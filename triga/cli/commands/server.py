@@ -131,12 +131,14 @@ def health(service: Service) -> None:
 
 @token_app.command("create")
 def create_token(
-    data_dir: DataDir = None, user: Annotated[str | None, Option(help="The default is the first operator.")] = None
+    data_dir: DataDir = None,
+    user: Annotated[str | None, Option(help="The default is the first operator.")] = None,
+    name: Annotated[str, Option(help="What the token is for. Lists of tokens show it.")] = "",
 ) -> None:
     """Print a new API token. Run it on the server's machine."""
-    from triga.cli import services
+    from triga.cli import tokens
 
-    services.create_token(data_dir, user)
+    tokens.create(data_dir, user, name)
 
 
 @app.command()
@@ -158,11 +160,22 @@ def restore(
     accept_missing: Annotated[
         bool, Option("--accept-missing", help="Forget the files that are in neither it nor the storage.")
     ] = False,
+    take_over_storage: Annotated[
+        bool, Option("--take-over-storage", help="This replaces the server that has been using the S3 storage.")
+    ] = False,
 ) -> None:
     """Fill a new data folder, or an empty database, from a backup."""
     from triga.cli import backups
 
-    backups.restore(file, data_dir, accept_missing)
+    backups.restore(file, data_dir, accept_missing, take_over_storage)
+
+
+@app.command()
+def take_over_storage(data_dir: DataDir = None) -> None:
+    """Make this server the owner of the S3 storage that TRIGA_ARTIFACTS_URL names."""
+    from triga.cli import backups
+
+    backups.take_over_storage(data_dir)
 
 
 @app.command()
