@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import httpx
 
+from triga import log_folders
 from triga.logged_run import LoggedRun
 from triga.workers.problems import BadInput, Problem
 from triga.workers.problems import Unreachable as Unreachable
@@ -126,15 +127,25 @@ class Client:
         return Path(header.get_filename(f"run-{run}.{form}")).name, response.content
 
     def import_runs(
-        self, files: Sequence[str | os.PathLike[str]], name: str, env: str = "", algorithm: str = "", project: str = ""
+        self,
+        files: Sequence[str | os.PathLike[str]],
+        name: str,
+        env: str = "",
+        algorithm: str = "",
+        project: str = "",
+        return_metric: str = "",
     ) -> dict[str, Any]:
-        """TensorBoard event files, or Stable-Baselines3's monitor or progress CSVs, as a new experiment."""
-        try:
-            contents = [("files", (path.name, path.read_bytes())) for path in map(Path, files)]
-        except OSError as error:
-            raise BadInput.at(str(error.filename), f"{error.strerror}.") from None
-        about = {"name": name, "env": env, "algorithm": algorithm, "project": project}
-        return dict(self.call("POST", "imports", files=contents, params=about))
+        """Makes an experiment of TensorBoard event files, Stable-Baselines3's CSVs, or folders that hold them.
+
+        The answer's `report` says which files made each run, and what became of their points.
+        """
+        found = log_folders.collect([files] if isinstance(files, str | os.PathLike) else files)
+        contents = [("files", (Path(path).name, content)) for path, content in found.contents]
+        paths = [path for path, _ in found.contents]
+        about = {"name": name, "env": env, "algorithm": algorithm, "project": project, "return_metric": return_metric}
+        experiment = dict(self.call("POST", "imports", files=contents, data={"paths": paths}, params=about))
+        experiment["report"]["notes"] += found.notes
+        return experiment
 
     def start_run(self, name: str, project: str = "", **about: Any) -> LoggedRun:
         """For a script of your own to log into. `about` may give env, algorithm, steps, seed and hyperparameters."""

@@ -6,7 +6,7 @@ import time
 import warnings
 from collections.abc import Mapping
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Self, SupportsFloat
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, SupportsFloat
 
 from triga.workers.problems import BadInput, Unreachable
 
@@ -18,6 +18,14 @@ _BYTES_PER_REQUEST = 500_000
 _MOST_METRICS = 100
 
 
+class _AtLastStep(NamedTuple):
+    """What has been logged of one metric at its last step."""
+
+    step: int
+    total: float
+    calls: int
+
+
 class LoggedRun:
     """`log` never waits for the server. Points are kept while it is away, and sent when it is back."""
 
@@ -26,8 +34,8 @@ class LoggedRun:
         self.url = f"{client.url}/runs/{self.id}/"
         self.is_stopped = False  # from the dashboard, so the script may want to end
         self._client = client
-        self._began = time.time()
-        self._last_steps: dict[str, int] = {}
+        self._began = self._last_time = time.time()
+        self._last: dict[str, _AtLastStep] = {}
         self._waiting: list[str] = []
         self._closing = threading.Event()
         self._sender = threading.Thread(target=self._keep_sending, daemon=True)
@@ -43,20 +51,23 @@ class LoggedRun:
             self.finish("finished" if isinstance(error, SystemExit | None) else "stopped")
 
     def log(self, step: int, values: Mapping[str, SupportsFloat], updates: int = 0) -> None:
-        """Each metric's steps must rise."""
+        """A metric's steps must not fall. Where it is logged several times at one step, the run keeps their mean."""
         if self._closing.is_set():
             raise ValueError("This run has finished.")
         step, numbers = int(step), {str(name): float(value) for name, value in values.items()}
-        for name in numbers:
-            if not self._last_steps.get(name, -1) < step < 2**63:
-                raise ValueError(f"{name} is at step {self._last_steps.get(name, 0)}, so step {step} cannot follow.")
-        if len(self._last_steps.keys() | numbers.keys()) > _MOST_METRICS or not 0 <= updates < 2**63:
+        if not 0 <= step < 2**63:
+            raise ValueError(f"Steps count from zero, and stay below 2**63. This one is {step}.")
+        for name in numbers.keys() & self._last.keys():
+            if step < self._last[name].step:
+                raise ValueError(f"{name} is at step {self._last[name].step}, so step {step} cannot follow.")
+        if len(self._last.keys() | numbers.keys()) > _MOST_METRICS or not 0 <= updates < 2**63:
             raise ValueError(f"A run may have {_MOST_METRICS} metrics, and its updates count from zero.")
-        self._last_steps |= dict.fromkeys(numbers, step)
-        now = time.time()
-        facts = {"step": step, "updates": int(updates), "seconds": max(0, now - self._began), "time": now}
+        means = {name: self._add(name, step, value) for name, value in numbers.items()}
+        # Of two values at one step the server keeps the later, so the time must not go back with the system's clock.
+        now = self._last_time = max(time.time(), self._last_time)
+        facts = {"step": step, "updates": int(updates), "seconds": now - self._began, "time": now}
         if not self.is_stopped:
-            self._waiting.append(json.dumps(facts | {"values": numbers}))
+            self._waiting.append(json.dumps(facts | {"values": means}))
 
     def finish(self, status: str = "finished", reason: str = "") -> None:
         """Sends what is left. Raises Unreachable if the server stays away."""
@@ -76,6 +87,14 @@ class LoggedRun:
                     raise
                 time.sleep(_SECONDS)
 
+    def _add(self, name: str, step: int, value: float) -> float:
+        """Returns the mean of the metric's values at this step so far."""
+        last = self._last.get(name)
+        if last is None or last.step != step:
+            last = _AtLastStep(step, 0.0, 0)
+        last = self._last[name] = _AtLastStep(step, last.total + value, last.calls + 1)
+        return last.total / last.calls
+
     def _keep_sending(self) -> None:
         sent = time.monotonic()
         while not (self._closing.wait(_SECONDS) or self.is_stopped):
@@ -87,7 +106,7 @@ class LoggedRun:
                     continue
 
     def _send(self) -> None:
-        """The server drops a point that it has already, so sending one twice does no harm."""
+        """A value replaces the one at its step, and is not added to it, so sending it twice does no harm."""
         while True:
             count = size = 0
             while count < len(self._waiting) and size < _BYTES_PER_REQUEST:

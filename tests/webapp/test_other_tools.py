@@ -18,9 +18,9 @@ from torch.utils.tensorboard import SummaryWriter
 
 from tests.webapp.conftest import STARTED, points, state_of
 from triga.webapp.accounts.models import Role
-from triga.webapp.experiments import outside
+from triga.webapp.experiments import import_plans, outside
+from triga.webapp.experiments.descriptions import Details
 from triga.webapp.experiments.models import Experiment, Run
-from triga.webapp.metrics import baselines
 from triga.workers.problems import BadInput
 from triga.workers.protocol import Ended
 
@@ -48,8 +48,12 @@ def respelt(text, delimiter, point="."):
     return saved.getvalue()
 
 
+def runs_in(files):
+    return import_plans.propose([import_plans.Upload(*file) for file in files], Details()).runs
+
+
 def curves(*files):
-    (baseline,) = baselines.read(files)
+    (baseline,) = runs_in(files)
     return {
         name: dict(zip(it["step"].tolist(), it["value"].tolist(), strict=True)) for name, it in baseline.series.items()
     }
@@ -62,8 +66,11 @@ async def body_of(response):
 
 @pytest.mark.parametrize("saved", SAVED)
 def test_stable_baselines3s_files_read_the_same_however_they_were_saved(saved):
-    (baseline,) = baselines.read([("monitor.csv", data := SAVED[saved](MONITOR))])
-    assert (baseline.env, baseline.series["rollout/ep_rew"]["milliseconds"][0]) == ("CartPole-v1", 1_700_000_000_750)
+    (baseline,) = runs_in([("monitor.csv", data := SAVED[saved](MONITOR))])
+    assert (baseline.files[0].env, baseline.series["rollout/ep_rew"]["milliseconds"][0]) == (
+        "CartPole-v1",
+        1_700_000_000_750,
+    )
     assert curves(("monitor.csv", data))["rollout/ep_rew_mean"] == {10: 10.5, 30: 15.25, 35: 10}
     found = curves(("progress.csv", SAVED[saved](PROGRESS)))
     assert found["rollout/ep_rew_mean"] == {100: 21.5, 200: 25, 300: 26}
@@ -95,9 +102,9 @@ def test_the_monitors_of_one_runs_copies_are_merged_in_time():
 def test_monitors_that_began_apart_are_runs_of_their_own():
     def sources(*files):
         written = [
-            (f"{rank}.monitor.csv", f'#{{"t_start": {began}}}\nr,l,t\n7,9,1\n'.encode()) for rank, began in files
+            (f"{rank}.monitor.csv", f'#{{"t_start": {began}}}\nr,l,t\n7,9,5\n'.encode()) for rank, began in files
         ]
-        return [run.source.replace(".monitor.csv", "") for run in baselines.read(written)]
+        return [", ".join(run.paths).replace(".monitor.csv", "") for run in runs_in(written)]
 
     assert sources((0, 10), (1, 11), (0, 900), (1, 902), (2, 5000)) == ["0, 1", "0, 1", "2"]
     assert sources((0, 10), (0, 11)) == ["0", "0"]
@@ -115,7 +122,7 @@ def test_a_last_line_that_is_cut_inside_its_step_is_not_taken_for_a_resume():
 @pytest.mark.parametrize(
     ("data", "reason"),
     [
-        (b"", "must be a TensorBoard event file"),
+        (b"", "no points"),
         (bytes(range(256)), "must be a TensorBoard event file"),
         (b"r,l,t\n", "no points"),
         (b"r,l,t\n1,2,3\nten,2,3\n", "Line 3: r must be a number"),
@@ -126,11 +133,12 @@ def test_a_last_line_that_is_cut_inside_its_step_is_not_taken_for_a_resume():
         (b"time/total_timesteps,a\n1,(7.5)\n2,3\n", "Line 2: a must be a number"),
         (b"time/total_timesteps;a\n2.048;1\n", "Line 2: 2.048 may be thousands or a fraction"),
         (b"time/total_timesteps,a\n2.5,1\n", "Line 2: time/total_timesteps must be whole"),
+        (b"time/total_timesteps,a,a\n2,1,3\n", "2 columns named 'a'"),
     ],
 )
 def test_a_file_that_cannot_be_read_is_named_with_the_cause(data, reason):
     with pytest.raises(BadInput, match=f"x.csv: .*{reason}"):
-        baselines.read([("x.csv", data)])
+        runs_in([("x.csv", data)])
 
 
 def test_tensorboards_own_files_are_read_with_a_resumed_run_as_one_curve(tmp_path):
@@ -145,7 +153,7 @@ def test_tensorboards_own_files_are_read_with_a_resumed_run_as_one_curve(tmp_pat
     assert curves(("events", data)) == curves(("events", data[:-7])) == {"loss": {1: 1, 2: 2, 3: 3}, "new": {7: 0.5}}
     assert curves(("events", tensors)) == {"tensor": {5: 0.25}}
     with pytest.raises(BadInput, match="is damaged"):
-        baselines.read([("events", data.replace(b"loss", b"lost", 1))])
+        runs_in([("events", data.replace(b"loss", b"lost", 1))])
 
 
 def test_imported_files_are_runs_that_claim_no_settings_and_cannot_be_trained(browser):

@@ -44,9 +44,16 @@ def export(number: int, form: str, out: Path | None) -> None:
     terminal.write_new(path, content)
 
 
-def import_runs(files: list[Path], name: str, env: str, algorithm: str, project: str, as_json: bool) -> None:
+def import_runs(
+    paths: list[Path], name: str, env: str, algorithm: str, return_metric: str, project: str, as_json: bool
+) -> None:
+    folder = paths[0].resolve() if paths[0].is_dir() else paths[0].absolute().parent
     with Client() as client:
-        experiment = client.import_runs(files, name or files[0].absolute().parent.name, env, algorithm, project)
-    url = f"{client.url}/experiments/{experiment['id']}/"
+        experiment = client.import_runs(paths, name or folder.name, env, algorithm, project, return_metric)
+    url, report = f"{client.url}/experiments/{experiment['id']}/", experiment["report"]
     errors.print(f"Imported to {url}")
-    terminal.print_results(experiment["runs"], as_json, experiment=experiment["id"], url=url)
+    for run in report["runs"]:
+        errors.print(f"seed {run['seed']} is from {', '.join(run['files'])}")
+    for line in (report["summary"], *report["notes"]):
+        errors.print(line)
+    terminal.print_results(experiment["runs"], as_json, experiment=experiment["id"], url=url, report=report)

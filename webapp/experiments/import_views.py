@@ -1,34 +1,77 @@
 """The Import page: an RL Zoo entry as a spec, and other tools' curves as runs."""
 
+from typing import Any
+from urllib.parse import urlencode
+
+from django.conf import settings
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
+from django.urls import reverse
 from django.views.decorators.http import require_http_methods
 
+from triga import log_folders
 from triga.webapp.accounts import access
-from triga.webapp.accounts.models import Role
-from triga.webapp.experiments import launch_views, outside
+from triga.webapp.accounts.models import Project, Role
+from triga.webapp.experiments import descriptions, launch_views
 from triga.webapp.pages import user_of
+from triga.webapp.pool.selectors import environment_ids
 from triga.workers import documents, zoo
 from triga.workers.algorithms import ALGORITHMS
+from triga.workers.fields import validate
 from triga.workers.problems import BadInput
 
 
 @require_http_methods(["GET", "POST"])
 def import_page(request: HttpRequest) -> HttpResponse:
-    user, typed = user_of(request), request.POST
-    context = {"algorithms": list(ALGORITHMS), "projects": access.projects_of(user, Role.MEMBER), "typed": typed}
     if request.method == "GET":
-        return render(request, "experiments/import.html", context)
+        return _page(request)
     try:
-        if typed.get("kind") == "zoo":
+        if request.POST.get("kind") == "zoo":
             return launch_views.showing_yaml(request, documents.write_yaml(_zoo_spec(request)))
-        about = outside.describe({key: typed.get(key, "") for key in ("name", "env", "algorithm")})
-        files = [(file.name or "", file.read()) for file in request.FILES.getlist("files")]
-        return redirect(
-            outside.import_baselines(files, about, user, access.project_to_work_in(user, typed.get("project", "")))
-        )
+        return _import_curves(request)
     except BadInput as error:
-        return render(request, "experiments/import.html", {**context, "problems": error.problems}, status=422)
+        return _page(request, status=422, problems=error.problems)
+
+
+def _page(request: HttpRequest, status: int = 200, **context: Any) -> HttpResponse:
+    projects = access.projects_of(user_of(request), Role.MEMBER)
+    context |= {
+        "algorithms": list(ALGORITHMS),
+        "projects": projects,
+        "project": launch_views.destination_of(request).project if projects else None,
+        "environments": environment_ids(),
+        "typed": request.POST,
+        "log_file_name": log_folders.LOG_FILE_NAME,
+        "max_bytes": log_folders.MAX_BYTES,
+        "max_files": settings.DATA_UPLOAD_MAX_NUMBER_FILES,
+    }
+    return render(request, "experiments/import.html", context, status=status)
+
+
+def _import_curves(request: HttpRequest) -> HttpResponse:
+    """The browser keeps the files, and sends them with each preview and with the import, so nothing waits here."""
+    from triga.webapp.experiments import import_plans, imports  # They load protobuf, which would slow the start.
+
+    typed, project = request.POST, _project_of(request)
+    uploads = imports.uploads(request.FILES.getlist("files"), typed.getlist("paths"))
+    if "layout" in typed:
+        layout = documents.read_json(typed.get("layout", "").encode())
+        plan = import_plans.arrange(uploads, validate(import_plans.Layout, layout))
+    else:
+        given = {field: typed[field] for field in ("name", "env", "algorithm") if typed.get(field, "").strip()}
+        plan = import_plans.propose(uploads, descriptions.details(given))
+    if "preview" in typed:
+        return render(request, "experiments/import_preview.html", {"plan": plan})
+    experiments = imports.store(plan, user_of(request), project)
+    if len(experiments) == 1:
+        return redirect(experiments[0])
+    return redirect(f"{reverse('experiments')}?{urlencode({'project': project.name})}")
+
+
+def _project_of(request: HttpRequest) -> Project:
+    if name := request.POST.get("project"):
+        return access.project_to_work_in(user_of(request), name)
+    return launch_views.destination_of(request).project
 
 
 def _zoo_spec(request: HttpRequest) -> object:

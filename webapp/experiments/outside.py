@@ -1,4 +1,4 @@
-"""Runs that Triga did not train: old baselines from files, and a user's own script that logs as it goes."""
+"""Runs that Triga did not train: how they are described, and how a user's own script logs one as it goes."""
 
 from collections.abc import Sequence
 from datetime import timedelta
@@ -11,18 +11,17 @@ from pydantic import Field
 from triga.webapp.accounts import access, audit
 from triga.webapp.accounts.models import Project, Role, User
 from triga.webapp.conflicts import Conflict
-from triga.webapp.experiments import lifecycle, sparklines
-from triga.webapp.experiments.models import Experiment, Run, Transition
+from triga.webapp.experiments import descriptions, lifecycle, sparklines
+from triga.webapp.experiments.models import Experiment, LogLine, Run, Transition
 from triga.webapp.experiments.states import State
-from triga.webapp.metrics import storage
+from triga.webapp.metrics import revising, storage
 from triga.workers.documents import check_plain
 from triga.workers.fields import Section, Whole, validate
-from triga.workers.problems import BadInput
 from triga.workers.protocol import Points
 from triga.workers.spec import MAX_SEEDS, MAX_STEPS, Line
 
 SILENT_SCRIPT = timedelta(minutes=5)
-_OUTSIDE = "outside the pool"
+DEVICE_NAME = "outside the pool"
 
 
 class Description(Section):
@@ -41,37 +40,12 @@ def describe(fields: Any) -> Description:
     return validate(Description, fields)
 
 
-def import_baselines(
-    files: Sequence[tuple[str, bytes]], about: Description, user: User, project: Project
-) -> Experiment:
-    """The runs are numbered from `about.seed`, in the files' order. If one file is refused, none is imported."""
-    from triga.webapp.metrics import baselines  # with protobuf, which the server's start is spared
-
-    access.require_role(user, project, Role.MEMBER)
-    if not 0 < len(files) <= MAX_SEEDS:
-        raise BadInput.at("files", f"Choose 1 to {MAX_SEEDS} files.")
-    found = baselines.read(files)
-    ends = [max(1, *(int(points["step"][-1]) for points in each.series.values())) for each in found]
-    about = about.model_copy(update={"steps": max(ends), "env": about.env or found[0].env})
-    with transaction.atomic():
-        experiment = _experiment(about, len(found), user, project, "imported")
-        for seed, (baseline, steps) in enumerate(zip(found, ends, strict=True), about.seed):
-            series, reason = baseline.series, f"Imported by {user} from {baseline.source}."[:2000]
-            run = Run(experiment=experiment, seed=seed, steps_wanted=steps, step=steps, state=State.FINISHED)
-            run.reason, run.device_name, run.ended = reason, _OUTSIDE, timezone.now()
-            run.updates = max(int(points["updates"][-1]) for points in series.values())
-            run.eval_mean = storage.last_finite(series.get("eval/mean_reward"))
-            sparklines.draw(run, series)
-            run.save()
-            storage.store_series(run.pk, series)
-            Transition.objects.create(run=run, state=run.state, reason=reason)
-    return experiment
-
-
 @transaction.atomic
 def open_run(about: Description, user: User, project: Project) -> Run:
     """Scripts that give the same description and other seeds are one experiment."""
     access.require_role(user, project, Role.MEMBER)
+    env, notes = descriptions.resolve_env(about.env)
+    about = about.model_copy(update={"env": env})
     own = Experiment.objects.filter(project=project, owner=user, name=about.name, source="logged")
     for experiment in own.exclude(runs__seed=about.seed)[:20]:
         seeds = experiment.document["seeds"]
@@ -79,23 +53,24 @@ def open_run(about: Description, user: User, project: Project) -> Run:
             Experiment.objects.filter(pk=experiment.pk).update(document=_document(about, sorted([*seeds, about.seed])))
             break
     else:
-        experiment = _experiment(about, 1, user, project, "logged")
+        experiment = create_experiment(about, 1, user, project, "logged")
     now = timezone.now()
-    facts = {"state": State.RUNNING, "device_name": _OUTSIDE, "started": now, "paced_since": now, "heard": now}
+    facts = {"state": State.RUNNING, "device_name": DEVICE_NAME, "started": now, "paced_since": now, "heard": now}
     run = Run.objects.create(experiment=experiment, seed=about.seed, steps_wanted=about.steps, **facts)
     Transition.objects.create(run=run, state=run.state, reason=f"Logged by a script of {user}.")
+    LogLine.objects.bulk_create(LogLine(run=run, text=note) for note in notes)
     return run
 
 
 @transaction.atomic
 def log(run: Run, points: Sequence[Points], user: User) -> None:
-    """With no points it only says that the script lives."""
+    """A value at a metric's last step replaces the stored one. With no points, it only says that the script lives."""
     run = _being_logged(run, user)
     if points:
-        storage.append({run.pk: points})
+        stored = _store(run, points)
         last = max(points, key=lambda each: each.step)
         run.step, run.updates, run.train_seconds = max(run.step, last.step), last.updates, last.seconds
-        sparklines.extend(run, points)
+        sparklines.extend(run, stored, run.experiment.return_metric or descriptions.USUAL_RETURN)
     run.heard, run.cursor = timezone.now(), run.cursor + bool(points)
     run.save()
 
@@ -104,7 +79,8 @@ def log(run: Run, points: Sequence[Points], user: User) -> None:
 def close_run(run: Run, state: Literal["finished", "stopped", "failed"], reason: str, user: User) -> None:
     run = _being_logged(run, user)
     storage.pack_run(run.pk)
-    final = storage.last_finite(storage.read(run.pk, ["eval/mean_reward"]).get("eval/mean_reward"))
+    metric = descriptions.final_metric(run.experiment)
+    final = storage.last_finite(storage.read(run.pk, [metric]).get(metric))
     lifecycle.transition(run.pk, State(state), reason, eval_mean=final if state == "finished" else None)
 
 
@@ -112,6 +88,24 @@ def give_up_silent_scripts() -> None:
     silent = Run.objects.filter(state=State.RUNNING, heard__lt=timezone.now() - SILENT_SCRIPT)
     for run in silent.values_list("pk", flat=True):
         lifecycle.transition(run, State.LOST, "Its script has not been heard from for five minutes.")
+
+
+def _store(run: Run, points: Sequence[Points]) -> list[Points]:
+    """Returns the points without the values that an earlier request has outdated."""
+    last_steps = storage.last_steps_of(run.pk)
+    latest = {(each.step, name): each for each in points for name in each.values}
+    stored = []
+    for each in points:
+        values = {}
+        for name, value in each.values.items():
+            last_step = last_steps.get(name, -1)
+            if latest[each.step, name] is not each or each.step < last_step:
+                continue
+            if each.step > last_step or revising.replace_last(run.pk, name, value, round(1000 * each.time)):
+                values[name] = value
+        stored.append(each.model_copy(update={"values": values}))
+    storage.append({run.pk: stored})
+    return stored
 
 
 def _being_logged(run: Run, user: User) -> Run:
@@ -132,8 +126,12 @@ def _document(about: Description, seeds: list[int]) -> dict[str, Any]:
     return about.model_dump(exclude={"seed"}) | {"seeds": seeds}
 
 
-def _experiment(about: Description, runs: int, user: User, project: Project, source: str) -> Experiment:
+def create_experiment(
+    about: Description, runs: int, user: User, project: Project, source: str, return_metric: str = ""
+) -> Experiment:
     document = _document(about, list(range(about.seed, about.seed + runs)))
-    made = Experiment.objects.create(project=project, owner=user, name=about.name, document=document, source=source)
+    made = Experiment.objects.create(
+        project=project, owner=user, name=about.name, document=document, source=source, return_metric=return_metric
+    )
     audit.record(user, f"{source} {made} (experiment {made.pk})", project)
     return made

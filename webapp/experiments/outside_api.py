@@ -3,11 +3,12 @@
 from typing import Any, Literal
 
 from django.shortcuts import get_object_or_404
-from ninja import Field, File, Router, Schema, Status, UploadedFile
+from ninja import Field, File, Form, Router, Schema, Status, UploadedFile
 
 from triga.webapp.accounts import access
-from triga.webapp.experiments import outside
+from triga.webapp.experiments import descriptions, outside
 from triga.webapp.experiments.api import ExperimentOut, RunOut
+from triga.webapp.experiments.models import Experiment
 from triga.webapp.experiments.selectors import runs_for
 from triga.workers import zoo
 from triga.workers.documents import read_json
@@ -21,12 +22,45 @@ def _body(kind: str, schema: dict[str, Any]) -> dict[str, Any]:
 
 
 class Logged(Schema):
-    points: list[Points] = Field([], description="With none, it only says that the script lives.")
+    points: list[Points] = Field(
+        [], description="A value at a metric's last step replaces it. With none, it only says that the script lives."
+    )
 
 
 class Ending(Schema):
     status: Literal["finished", "stopped", "failed"] = "finished"
     reason: Sentences = ""
+
+
+class PointCountsOut(Schema):
+    read: int = Field(description="It is the sum of stored, merged and left_out.")
+    stored: int
+    merged: int = Field(description="Into a stored point of the same metric and step.")
+    left_out: int
+    reasons: dict[str, int] = Field(description="How many were left out for each reason.")
+
+
+class ImportedRunOut(Schema):
+    run: int
+    seed: int
+    files: list[str]
+    points: PointCountsOut
+
+
+class ImportReportOut(Schema):
+    points: PointCountsOut
+    summary: str = Field(description="The counts as a sentence.")
+    runs: list[ImportedRunOut]
+    notes: list[str] = Field(description="What was skipped or guessed.")
+
+
+class ImportOut(ExperimentOut):
+    runs: list[RunOut] = Field(description="All that the import made.")
+    report: ImportReportOut
+
+    @staticmethod
+    def resolve_runs(experiment: Experiment) -> Any:
+        return experiment.runs.all()
 
 
 @router.post("zoo-specs", response=dict[str, Any], openapi_extra=_body("application/yaml", {"type": "object"}))
@@ -35,16 +69,36 @@ def read_zoo_entry(request: Any, env: str, algorithm: str) -> Any:
     return zoo.spec_of(request.body, env, algorithm)
 
 
-@router.post("imports", response={201: ExperimentOut})
+@router.post("imports", response={201: ImportOut})
 def import_baselines(
-    request: Any, files: File[list[UploadedFile]], name: str, env: str = "", algorithm: str = "", project: str = ""
+    request: Any,
+    files: File[list[UploadedFile]],
+    name: str,
+    paths: Form[list[str]] = [],  # noqa: B006
+    env: str = "",
+    algorithm: str = "",
+    return_metric: str = "",
+    project: str = "",
 ) -> Any:
-    """TensorBoard event files, or Stable-Baselines3's monitor or progress CSVs: a run for each."""
-    about = outside.describe({"name": name, "env": env, "algorithm": algorithm})
-    contents = [(file.name or "", file.read()) for file in files]
-    return Status(
-        201, outside.import_baselines(contents, about, request.auth, access.project_to_work_in(request.auth, project))
-    )
+    """Makes one experiment of TensorBoard event files and Stable-Baselines3's monitor and progress CSVs.
+
+    The files are grouped into runs by what they hold. `paths` gives each file's name with its folders, in the same
+    order. An `env`, `algorithm` or `return_metric` that is not given is guessed.
+    """
+    from triga.webapp.experiments import import_plans, imports  # They load protobuf, which would slow the start.
+
+    destination = access.project_to_work_in(request.auth, project)
+    optional = {"env": env, "algorithm": algorithm, "return_metric": return_metric}
+    given = descriptions.details({"name": name} | {field: text for field, text in optional.items() if text.strip()})
+    plan = import_plans.propose(imports.uploads(files, paths), given)
+    import_plans.require_one_experiment(plan)
+    experiment: Any = imports.store(plan, request.auth, destination)[0]
+    runs = [
+        {"run": run.pk, "seed": run.seed, "files": imported.paths, "points": imported.counts}
+        for run, imported in zip(experiment.runs.all(), plan.runs, strict=False)
+    ]
+    experiment.report = {"points": plan.counts, "summary": str(plan.counts), "runs": runs, "notes": plan.notes}
+    return Status(201, experiment)
 
 
 @router.post(

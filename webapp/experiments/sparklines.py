@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from triga.webapp.experiments.models import Run
@@ -13,15 +13,17 @@ _METRIC = "rollout/ep_rew_mean"
 _POINTS = 50
 
 
-def extend(run: Run, events: Sequence[Points]) -> None:
+def extend(run: Run, events: Sequence[Points], metric: str = _METRIC) -> None:
     """It keeps the last point in each stretch of the run."""
-    fresh = [[event.step, value] for event in events if math.isfinite(value := event.values.get(_METRIC, math.nan))]
+    fresh = [[event.step, value] for event in events if math.isfinite(value := event.values.get(metric, math.nan))]
     _keep(run, fresh)
 
 
-def draw(run: Run, series: Mapping[str, columns.Points]) -> None:
-    if _METRIC in series:
-        _keep(run, [[step, value] for step, _, _, value in series[_METRIC].tolist() if math.isfinite(value)])
+def draw(run: Run, returns: columns.Points | None) -> None:
+    """Replaces the sparkline with one of a whole curve."""
+    points = [] if returns is None else returns.tolist()
+    run.sparkline = []
+    _keep(run, [[step, value] for step, _, _, value in points if math.isfinite(value)])
 
 
 def _keep(run: Run, fresh: list[list[Any]]) -> None:

@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Iterable, Iterator
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -20,19 +20,37 @@ class Damaged(Exception):
     pass
 
 
+class Value(NamedTuple):
+    tag: str
+    step: int
+    seconds: float  # Unix time
+    number: float | None  # None for text, an image or a histogram
+
+
+class Restart(NamedTuple):
+    """The writer says that the run began again from this step, as `purge_step` makes it."""
+
+    step: int
+
+
+class CutShort:
+    """The last record is incomplete, as a killed run leaves it."""
+
+
 def is_event_file(data: bytes) -> bool:
     return len(data) >= _HEAD.size and _HEAD.unpack_from(data)[1] == _checksum(data[:8])
 
 
-def read(data: bytes) -> Iterator[tuple[str | None, int, float, float]]:
-    """Name, step, Unix time and value. No name says that the run began again from that step.
-
-    A last record that was cut short, as a killed run leaves it, is passed over.
-    """
+def read(data: bytes) -> Iterator[Value | Restart | CutShort]:
+    """Yields what the file holds, in its order. Raises Damaged for a record that fails its checksum."""
     place = 0
-    while place + _HEAD.size <= len(data):
+    while place < len(data):
+        if place + _HEAD.size > len(data):
+            yield CutShort()
+            return
         (length, checksum), first = _HEAD.unpack_from(data, place), place + _HEAD.size
         if checksum == _checksum(data[place : place + 8]) and first + length + 4 > len(data):
+            yield CutShort()
             return
         record, ending = data[first : first + length], data[first + length : first + length + 4]
         try:
@@ -43,10 +61,9 @@ def read(data: bytes) -> Iterator[tuple[str | None, int, float, float]]:
             raise Damaged(f"The record at byte {place:,} is damaged.")
         place = first + length + 4
         if event.session_log.status == SessionLog.START:
-            yield None, event.step, event.wall_time, 0
+            yield Restart(event.step)
         for each in event.summary.value:
-            if (value := _scalar(each)) is not None:
-                yield each.tag, event.step, event.wall_time, value
+            yield Value(each.tag, event.step, event.wall_time, _scalar(each))
 
 
 def write(file: IO[bytes], series: Iterable[tuple[str, Points]]) -> None:

@@ -156,14 +156,15 @@ def export(
 
 @app.command("import-runs")
 def import_runs(
-    files: Annotated[list[Path], Argument(metavar="FILE...")],
-    name: Annotated[str, Option(help="The default is that of the first file's folder.")] = "",
-    env: str = "",
-    algorithm: str = "",
+    paths: Annotated[list[Path], Argument(metavar="PATH...", help="Files, or folders to search for them.")],
+    name: Annotated[str, Option(help="The default is that of the first folder, or of the first file's.")] = "",
+    env: Annotated[str, Option(help="The default is what the files or their folders name.")] = "",
+    algorithm: Annotated[str, Option(help="The default is what the folders name.")] = "",
+    return_metric: Annotated[str, Option(help="The metric that is the return. The default is guessed.")] = "",
     project: ProjectName = "",
     as_json: AsJson = False,
 ) -> None:
     """Send TensorBoard event files, or Stable-Baselines3's monitor or progress CSVs, as runs."""
     from triga.cli import runs
 
-    runs.import_runs(files, name, env, algorithm, project, as_json)
+    runs.import_runs(paths, name, env, algorithm, return_metric, project, as_json)
