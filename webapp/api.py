@@ -13,7 +13,7 @@ from triga.webapp.comparison import api as comparison
 from triga.webapp.conflicts import Conflict
 from triga.webapp.controller import worker_api
 from triga.webapp.experiments import api as experiments
-from triga.webapp.experiments import catalogue_api, outside_api, upload_api, video_api
+from triga.webapp.experiments import catalogue_api, outside_api, pin_views, upload_api, video_api
 from triga.webapp.metrics import api as metrics
 from triga.webapp.metrics import curves_api
 from triga.webapp.notices import api as notices
@@ -30,7 +30,7 @@ api = NinjaAPI(
     docs_decorator=token_or_session_required,
 )
 for tag, routers in {
-    "experiments": (experiments.router, catalogue_api.router, video_api.router),
+    "experiments": (experiments.router, catalogue_api.router, pin_views.router, video_api.router),
     "sweeps and pipelines": (studies.router,),
     "metrics": (metrics.router, curves_api.router, comparison.router),
     "devices": (pool.router,),

@@ -3,11 +3,11 @@ from django.urls import path
 from django.views.generic import TemplateView
 
 from triga.webapp import health
-from triga.webapp.accounts import admin_views
+from triga.webapp.accounts import admin_views, project_views
 from triga.webapp.accounts import views as accounts
 from triga.webapp.api import api
 from triga.webapp.comparison import views as comparison
-from triga.webapp.experiments import import_views, launch_views, list_views
+from triga.webapp.experiments import import_views, launch_views, list_views, pin_views
 from triga.webapp.experiments import views as experiments
 from triga.webapp.metrics.consumers import RunConsumer
 from triga.webapp.monitoring import views as monitoring
@@ -30,6 +30,7 @@ urlpatterns = [
     path("experiments/<int:pk>/", comparison.experiment, name="experiment"),
     path("experiments/<int:pk>/<slug:action>/", experiments.change_experiment, name="change-experiment"),
     path("runs/<int:pk>/", experiments.run, name="run"),
+    path("runs/<int:pk>/pin/", pin_views.change_pin_of_run, name="change-pin"),
     path("runs/<int:pk>/<slug:action>/", experiments.change_run, name="change-run"),
     path("studies/", studies.study_list, name="studies"),
     path("studies/new/", studies.new_study, name="new-study"),
@@ -42,9 +43,9 @@ urlpatterns = [
     path("account/", accounts.account, name="account"),
     path("people/", admin_views.people, name="people"),
     path("people/<int:pk>/", admin_views.change_person, name="change-person"),
-    path("projects/", admin_views.project_list, name="projects"),
-    path("projects/<int:pk>/", admin_views.project, name="project"),
-    path("projects/<int:pk>/webhook/", admin_views.change_webhook, name="change-webhook"),
+    path("projects/", project_views.project_list, name="projects"),
+    path("projects/<int:pk>/", project_views.project, name="project"),
+    path("projects/<int:pk>/webhook/", project_views.change_webhook, name="change-webhook"),
     path("audit/", admin_views.audit_log, name="audit"),
     path("api/v1/docs", TemplateView.as_view(template_name="api_docs.html"), name="api-docs"),
     path("api/v1/", api.urls),

@@ -107,6 +107,7 @@ class Catalogue(Message):
 
 class JoinRequest(Message):
     name: Name
+    previous_token: str = ""  # with which a revoked host shows who it was
 
 
 class Credentials(Message):

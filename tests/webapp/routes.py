@@ -101,6 +101,9 @@ def _doors(world):
     token, hidden = world.owner.tokens.last().pk, dict.fromkeys(USERS, 404)
     yield Call("POST", "/account/", OWNER, {"revoke": token}, refusals=hidden)
     yield Call("DELETE", f"/api/v1/me/tokens/{token}", OWNER, refusals=hidden)
+    yield Call("POST", "/people/", OPERATORS, {"revoke": token}, refusals=_FORBIDDEN)
+    yield Call("GET", "/api/v1/tokens", OPERATORS, refusals=_FORBIDDEN)
+    yield Call("DELETE", f"/api/v1/tokens/{token}", OPERATORS, refusals=_FORBIDDEN)
 
 
 def _pages(world):
@@ -262,6 +265,9 @@ def _controlling(world):
         yield _api("POST", f"runs/{run.pk}/{action}", MEMBERS)
         yield _api("POST", f"experiments/{run.experiment_id}/{action}", MEMBERS)
     yield _api("POST", f"runs/{world.finished_run.pk}/again", MEMBERS)
+    unpinning = {"old": "cpu", "new": "auto"}
+    yield _api("POST", f"experiments/{world.failed.experiment_id}/pin", MEMBERS, unpinning)
+    yield Call("POST", f"/runs/{world.failed.pk}/pin/", MEMBERS, unpinning)
     yield _api("PATCH", f"runs/{world.running.pk}", MEMBERS, {"priority": 1})
     yield _api("DELETE", f"runs/{world.finished_run.pk}", DELETERS)
     yield _api("POST", f"experiments/{world.finished.pk}/seeds", MEMBERS)

@@ -106,7 +106,7 @@ class World:
             recordings.store_outcome(self.host.record, self.video.pk, Recorded(score=1, length=1, frames=2))
             self.host.report(attempt.pk, 6, Ended(state="finished", eval_mean=run.seed, steps=1000, reason=self.text))
         self.finished_run = run
-        self.failed = self._launch().runs.get()
+        self.failed = self._launch(placement="cpu").runs.get()
         attempt, recording = self._train(self.failed)
         recordings.store_outcome(self.host.record, recording.pk, Recorded(problem=self.text))
         self.host.report(attempt.pk, 6, Ended(state="failed", reason=self.text, traceback=self.text))

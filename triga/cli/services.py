@@ -145,24 +145,6 @@ def _serve_web(installation: Installation, announce: bool) -> None:
     )
 
 
-def create_token(data_dir: Path | None, username: str | None) -> None:
-    installation = installation_in(data_dir)
-    if not installation.data_dir.exists():
-        terminal.errors.print(
-            f"{installation.data_dir} is new. The token will work once `triga up` serves that folder."
-        )
-    with django_for(installation):
-        from triga.webapp.accounts import services
-        from triga.webapp.accounts.models import User
-
-        upgrade(installation, as_server=False)
-        admin = services.first_admin()
-        if not (user := User.objects.filter(username=username, is_active=True).first() if username else admin):
-            raise BadInput.at("--user", f"There is no active user {username}.")
-        terminal.errors.print(f"A token for {user.username}. It is shown only once.")
-        print(services.create_token(user, by="(command line)"))
-
-
 def manage(data_dir: Path | None, arguments: list[str]) -> None:
     from django.core.management import execute_from_command_line
 

@@ -12,7 +12,6 @@ from triga.webapp.accounts import access, audit, lockouts, projects, services
 from triga.webapp.accounts.forms import PersonForm
 from triga.webapp.accounts.models import User
 from triga.webapp.accounts.people import change_user
-from triga.webapp.accounts.project_views import change_webhook, project, project_list  # noqa: F401
 from triga.webapp.accounts.views import welcome_link
 from triga.webapp.pages import showing_refusals, user_of
 

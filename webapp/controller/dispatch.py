@@ -15,7 +15,7 @@ from triga.webapp import broker, bulk, isolation
 from triga.webapp.accounts.models import Project
 from triga.webapp.controller import convoys, vacancies
 from triga.webapp.controller.composing import Composer, Pending, Start
-from triga.webapp.experiments import artifacts, lifecycle
+from triga.webapp.experiments import artifacts, lifecycle, pinning
 from triga.webapp.experiments.models import Attempt, Experiment, Run
 from triga.webapp.experiments.states import State
 from triga.webapp.planning.scheduler import fair_share
@@ -143,6 +143,9 @@ def _waiting(
     examples = {row.needs_digest: row.experiment for row in runs.values()}
     finder, experiments = Finder(hosts), Experiment.objects.select_related("project").in_bulk(list(examples.values()))
     found = {it.needs_digest: (it.spec, finder.seats(it.spec, it.code_project, it.need)) for it in experiments.values()}
+    for needs, (spec, _) in found.items():
+        if problem := pinning.revoked_host_problem(spec.placement, hosts):
+            found[needs] = spec, problem
     by_id = {host.id: host for host in hosts}
     waiting, unfit, to_split, sociable = {}, composer.being_measured(), [], {}
     for run, row in runs.items():

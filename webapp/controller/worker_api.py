@@ -57,7 +57,7 @@ router = Router(auth=HostAuth())
 
 @router.post("join", auth=JoinAuth(), response=Credentials)
 def join(request: Any, body: JoinRequest) -> Any:
-    if credentials := membership.join(request.auth, body.name):
+    if credentials := membership.join(request.auth, body.name, body.previous_token):
         return credentials
     raise HttpError(401, _NOT_INVITED)
 

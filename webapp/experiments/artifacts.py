@@ -113,6 +113,8 @@ def as_onnx(artifact: Artifact) -> bytes:
 
 
 def _opened(stored: Stored) -> IO[bytes]:
+    if not stored.file:  # a restore found it missing
+        raise Http404
     waiting.release_connection()
     try:
         file: IO[bytes] = stored.file.open("rb")

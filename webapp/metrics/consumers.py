@@ -101,6 +101,7 @@ class RunConsumer(AsyncJsonWebsocketConsumer):  # type: ignore[misc]
         """The user is read again each time, since they may have signed out, or lost their rights."""
         known, session = self.scope["user"], self.scope.get("session")
         users = User.objects.filter(pk=known.pk, password=known.password, is_active=True)
+        users = users.filter(session_version=known.session_version)
         if session is not None:
             users = users.filter(Exists(Session.objects.filter(pk=session.session_key, expire_date__gt=timezone.now())))
         if not (user := users.first()):

@@ -36,7 +36,8 @@ class Server:
         )
 
     def join(self, join_token: str, name: str, seconds: float) -> Credentials:
-        response = self._call("POST", "join", JoinRequest(name=name), _for(seconds), join_token)
+        request = JoinRequest(name=name, previous_token=self.token)
+        response = self._call("POST", "join", request, _for(seconds), join_token)
         return Credentials.model_validate_json(response.content)
 
     def register(self, catalogue: Catalogue, seconds: float) -> Welcome:
