@@ -10,6 +10,7 @@ from django.contrib import auth
 from django.contrib.sessions.backends.db import SessionStore
 from django.http import HttpRequest, parse_cookie
 
+from triga import log_folders
 from triga.webapp.accounts import access
 from triga.webapp.accounts.models import Role, User
 from triga.webapp.accounts.services import user_for_token
@@ -21,7 +22,7 @@ from triga.workers import snapshots
 
 MAX_BODY_BYTES = 2**20
 MAX_ARTIFACT_BYTES = 64 * 2**30
-MAX_IMPORT_BYTES = 64 * 2**20
+MAX_IMPORT_BYTES = log_folders.MAX_BYTES
 MAX_VIDEO_BYTES = 2**30
 
 

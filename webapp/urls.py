@@ -7,7 +7,7 @@ from triga.webapp.accounts import admin_views, project_views
 from triga.webapp.accounts import views as accounts
 from triga.webapp.api import api
 from triga.webapp.comparison import views as comparison
-from triga.webapp.experiments import import_views, launch_views, list_views, pin_views
+from triga.webapp.experiments import description_views, import_views, launch_views, list_views, pin_views
 from triga.webapp.experiments import views as experiments
 from triga.webapp.metrics.consumers import RunConsumer
 from triga.webapp.monitoring import views as monitoring
@@ -28,6 +28,7 @@ urlpatterns = [
     path("compare/", comparison.compare, name="compare"),
     path("import/", import_views.import_page, name="import"),
     path("experiments/<int:pk>/", comparison.experiment, name="experiment"),
+    path("experiments/<int:pk>/details/", description_views.edit_details, name="edit-details"),
     path("experiments/<int:pk>/<slug:action>/", experiments.change_experiment, name="change-experiment"),
     path("runs/<int:pk>/", experiments.run, name="run"),
     path("runs/<int:pk>/pin/", pin_views.change_pin_of_run, name="change-pin"),

@@ -138,6 +138,9 @@ def _forms(world):
     yield Call(
         "POST", "/import/", MEMBERS, {"name": "a", "project": PROJECT}, refusals=_NO_SUCH_PROJECT, files=_MONITOR
     )
+    details = f"/experiments/{world.logged.experiment_id}/details/"
+    yield Call("GET", details, MEMBERS, shows=True)
+    yield Call("POST", details, MEMBERS, {"name": "new"})
     yield Call("POST", f"/compare/?experiment={world.finished.pk}", MEMBERS)
     for action, run, form in (
         ("stop", world.running, {}),

@@ -100,7 +100,7 @@ def test_a_form_with_too_many_fields_or_files_is_told_so(browser):
         return {"name": "old", "files": [SimpleUploadedFile("a.csv", b"x") for _ in range(count)]}
 
     for path in ("/import/", "/api/v1/imports?name=old"):
-        assert browser.post(path, files(100)).status_code == 422
-        for form in (files(101), {"field": ["x"] * 1001}):
+        assert browser.post(path, files(500)).status_code == 422
+        for form in (files(501), {"field": ["x"] * 1001}):
             refused = browser.post(path, form)
-            assert (refused.status_code, "up to 1,000 fields and 100 files" in refused.text) == (400, True)
+            assert (refused.status_code, "up to 1,000 fields and 500 files" in refused.text) == (400, True)

@@ -2,6 +2,7 @@ import io
 from datetime import datetime
 from typing import Any, Literal
 
+from django.db import transaction
 from django.http import HttpRequest, StreamingHttpResponse
 from django.shortcuts import get_list_or_404, get_object_or_404
 from ninja import Field, Query, Router, Schema, Status
@@ -9,7 +10,7 @@ from ninja.pagination import paginate
 
 from triga.webapp.accounts import access
 from triga.webapp.accounts.models import Project, User
-from triga.webapp.experiments import artifacts, labelling, plans, search, services
+from triga.webapp.experiments import artifacts, descriptions, labelling, plans, search, services
 from triga.webapp.experiments.models import Code, Run
 from triga.webapp.experiments.selectors import experiments_for, runs_for, sizes_of
 from triga.webapp.experiments.states import State
@@ -73,6 +74,7 @@ class ExperimentOut(Schema):
     notes: str
     archived: bool
     source: str = Field(description="imported or logged, where Triga did not train it.")
+    return_metric: str = Field(description="The metric that is its return. Blank is rollout/ep_rew_mean.")
     created: datetime
     spec: dict[str, Any] = Field(alias="document")
     runs: list[RunOut]
@@ -135,6 +137,10 @@ class ExperimentChange(Schema, extra="forbid"):
     tags: list[str] | None = None
     notes: str | None = None
     archived: bool | None = None
+    name: str | None = Field(None, description="This and the next three are for imported and logged experiments.")
+    env: str | None = None
+    algorithm: str | None = None
+    return_metric: str | None = None
 
 
 class RunChange(Schema, extra="forbid"):
@@ -184,7 +190,10 @@ def get_experiment(request: Any, pk: int) -> Any:
 
 @router.patch("experiments/{int:pk}", response=ExperimentOut)
 def change_experiment(request: Any, pk: int, change: ExperimentChange) -> Any:
-    labelling.change(get_experiment(request, pk), request.auth, **change.model_dump())
+    experiment, details = get_experiment(request, pk), set(descriptions.Details.model_fields)
+    with transaction.atomic():
+        descriptions.change(experiment, request.auth, change.model_dump(include=details))
+        labelling.change(experiment, request.auth, **change.model_dump(exclude=details))
     return get_experiment(request, pk)
 
 

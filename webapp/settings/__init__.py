@@ -95,7 +95,7 @@ CONTENT_SECURITY_POLICY = {
 # The limits on a body's bytes are in allowances.py.
 DATA_UPLOAD_MAX_MEMORY_SIZE = None
 DATA_UPLOAD_MAX_NUMBER_FIELDS = 1000
-DATA_UPLOAD_MAX_NUMBER_FILES = 100
+DATA_UPLOAD_MAX_NUMBER_FILES = 500  # a folder to import can have a monitor for each environment of each seed
 
 STATIC_URL = "/static/"
 STATICFILES_DIRS = [str(_PACKAGE / "static")]
