@@ -15,7 +15,8 @@ from channels.layers import get_channel_layer
 from django.db import close_old_connections
 
 from triga.webapp import broker, isolation
-from triga.webapp.controller import dispatch, ingest, leases, storing, upkeep
+from triga.webapp.controller import ingest, leases, storing, upkeep
+from triga.webapp.controller.faulty_experiments import Dispatcher
 from triga.webapp.experiments.states import ON_A_DEVICE
 from triga.webapp.metrics import live, storage
 from triga.webapp.notices import courier
@@ -43,6 +44,7 @@ class Controller:
         self._listening_since = self._last_pass = self._tidied = time.time()
         self._decided = 0.0
         self._conductor = Conductor()
+        self._dispatcher = Dispatcher()
         self._lead = broker.client().lock(LEAD, _LONGEST_PASS_SECONDS, thread_local=False)
 
     def run(self, shutdown: threading.Event) -> None:
@@ -121,7 +123,7 @@ class Controller:
                 self._tidied = now
                 upkeep.tidy()
         self._conductor.conduct(has_news=at_once)
-        isolation.run("dispatching the queue", dispatch.dispatch)
+        isolation.run("dispatching the queue", self._dispatcher.dispatch)
         isolation.run("sending webhooks", courier.send_due)
         isolation.run("packing curves", partial(storage.pack_some, _PACKING_SECONDS))
 

@@ -1,0 +1,152 @@
+"""One faulty study, run, notice or garbage collection job neither ends the controller's loop nor starves the rest."""
+
+import contextlib
+import threading
+import time
+from datetime import timedelta
+
+import pytest
+from django.db import InternalError
+from django.utils import timezone
+
+from tests.webapp.conftest import Host, points, state_of, stored_steps
+from tests.webapp.test_studies import RATE
+from triga.webapp import broker, isolation
+from triga.webapp.controller import upkeep
+from triga.webapp.experiments import lifecycle, retention, sparklines
+from triga.webapp.experiments.models import Attempt, Experiment, Run
+from triga.webapp.metrics import storage
+from triga.webapp.metrics.models import Batch, Ledger
+from triga.webapp.notices import courier, endings
+from triga.webapp.pool import profiles
+from triga.webapp.studies import conductor, stepping
+from triga.webapp.studies.models import Step, Study
+
+
+def fail(*_):
+    raise RuntimeError("It broke")
+
+
+def fail_for(monkeypatch, module, name, is_faulty, error=RuntimeError):
+    original = getattr(module, name)
+
+    def replacement(first, *rest):
+        if is_faulty(first):
+            raise error("It broke")
+        return original(first, *rest)
+
+    monkeypatch.setattr(module, name, replacement)
+
+
+def decide(controller):
+    broker.wake_controller()
+    controller.pass_once()
+
+
+def test_an_internal_error_of_the_database_is_an_outage_and_the_study_goes_on_after_it(lab, monkeypatch):
+    study = lab.launch(search=RATE, trials=2, confirm=0)
+    with monkeypatch.context() as patch:
+        fail_for(patch, stepping, "advance", lambda _: True, InternalError)
+        with pytest.raises(InternalError):
+            decide(lab.controller)
+    assert Study.objects.get().state == "running"
+    assert lab.finish(study).status == "finished"
+
+
+def test_a_study_whose_rows_always_give_a_database_error_does_not_starve_the_next(lab, monkeypatch):
+    first, second = (lab.launch(search=RATE, trials=2, confirm=0, scheduler="fcfs") for _ in range(2))
+    fail_for(monkeypatch, stepping, "advance", lambda study: study == first, InternalError)
+    for _ in range(5):
+        with contextlib.suppress(InternalError):
+            decide(lab.controller)
+    assert set(Attempt.objects.values_list("run__experiment__trial__step__study", flat=True)) == {second.pk}
+
+
+def test_a_study_that_cannot_even_be_failed_does_not_stop_the_next(lab, monkeypatch):
+    first, second = (lab.launch(search=RATE, trials=2, confirm=0, scheduler="fcfs") for _ in range(2))
+    Step.objects.filter(study=first).update(document={"do": 5, "nonsense": True})
+    monkeypatch.setattr(conductor, "_give_up", fail)
+    assert lab.finish(second).status == "finished"
+
+
+def test_a_study_ends_although_its_notice_cannot_be_made(lab, monkeypatch):
+    monkeypatch.setattr(endings, "note", fail)
+    assert lab.finish(lab.launch(search=RATE, trials=2, confirm=0)).status == "finished"
+
+
+def test_experiments_that_cannot_be_placed_say_so_and_the_rest_of_the_queue_starts(controller, launch, monkeypatch):
+    Host("lab2", controller, cores=8)
+    runs = [launch(resources={"cores": 0.1 * (number + 1)}) for number in range(5)]
+    faulty = Experiment.objects.filter(runs__in=[runs[0], runs[3]])
+    document = runs[0].experiment.document
+    faulty.update(document=document | {"steps": "many"})
+    decide(controller)
+    assert [state_of(run)[0] for run in runs] == ["queued", "starting", "starting", "queued", "starting"]
+    assert state_of(runs[3])[1].startswith("The controller could not place it, and will try again. It raised Valid")
+    assert Attempt.objects.count() == 3
+
+    faulty.update(document=document)
+    later = time.monotonic() + isolation.LONGEST_DELAY_SECONDS + 1
+    monkeypatch.setattr(time, "monotonic", lambda: later)
+    decide(controller)
+    assert {state_of(run) for run in runs} == {("starting", "")}
+
+
+def test_a_run_whose_events_cannot_be_stored_restarts_and_costs_its_host_nothing(controller, launch, monkeypatch):
+    host = Host("lab2", controller, cores=2)
+    faulty, sound = (host.take(launch(placement="lab2/cpu", resources={"cores": 1})) for _ in range(2))
+    fail_for(monkeypatch, sparklines, "extend", lambda run: run.pk == faulty.run_id)
+    monkeypatch.setattr(isolation, "LONGEST_DELAY_SECONDS", 0)
+    for number in range(3):
+        with monkeypatch.context() as patch:
+            patch.setattr(controller, "pass_once", lambda: None)
+            host.report(faulty.pk, 2, points(10))
+        host.report(sound.pk, 2 + number, points(10 + number))
+        assert stored_steps(sound.run) == [10, 11, 12][: number + 1]
+    assert faulty.run.transitions.filter(reason__startswith="The controller could not store").count() == 1
+    assert list(Run.objects.values_list("restarts", flat=True)) == [1, 0]
+
+
+def test_a_lease_that_cannot_be_expired_does_not_keep_the_others(controller, launch, monkeypatch):
+    host = Host("lab2", controller, cores=2)
+    faulty, sound = (host.take(launch(placement="lab2/cpu", resources={"cores": 1})) for _ in range(2))
+    Attempt.objects.update(lease_until=timezone.now() - timedelta(seconds=1))
+    fail_for(monkeypatch, lifecycle, "lose", lambda attempt: attempt == faulty)
+    controller._listening_since -= 60
+    decide(controller)
+    assert list(Attempt.objects.filter(outcome="lost")) == [sound]
+
+
+def test_curves_that_cannot_be_packed_do_not_keep_the_others(controller, launch):
+    faulty, sound = launch(), launch()
+    storage.append({run.pk: [points(10)] for run in (faulty, sound)})
+    Batch.objects.filter(run=faulty).update(data="not JSON")
+    for extra, run in enumerate((sound, faulty)):
+        Ledger.objects.filter(run=run).update(loose_rows=storage.CHUNK_POINTS + extra)
+    storage.pack_some(60)
+    assert storage.with_loose([faulty.pk, sound.pk]) == [faulty.pk]
+
+
+def test_a_failed_garbage_collection_job_or_webhook_does_not_keep_the_later_jobs(controller, monkeypatch):
+    done = []
+    monkeypatch.setattr(profiles, "forget_stale", fail)
+    monkeypatch.setattr(courier, "send_due", fail)
+    monkeypatch.setattr(retention, "expire_some", lambda: done.append("retention"))
+    monkeypatch.setattr(storage, "pack_some", lambda _: done.append("packing"))
+    upkeep.tidy()
+    decide(controller)
+    assert done == ["retention", "packing"]
+
+
+def test_the_loop_outlives_any_error(controller, monkeypatch):
+    shutdown, passes = threading.Event(), []
+
+    def pass_once(block):
+        passes.append(block)
+        shutdown.set()
+        if block:
+            fail()
+
+    monkeypatch.setattr(controller, "pass_once", pass_once)
+    controller.run(shutdown)
+    assert passes == [True, False]
