@@ -28,6 +28,8 @@ def run(
     document, client = terminal.read_spec(path, overrides), Client()
     study = client.launch_study(kind, document, project, priority, *submit.send(client, code, modules, project))
     errors.print(f"Launched {printable(study['name'])}: {client.url}{study['url']}")
+    if study["reason"]:
+        errors.print(printable(study["reason"]))
     study = client.wait_for_study(kind, study["id"]) if wait else study
     if as_json:
         print(json.dumps(study))
@@ -38,23 +40,48 @@ def run(
 
 
 def _show_sweep(sweep: dict[str, Any]) -> None:
-    table = Table("Trial", "Score", "State", "Settings", box=None)
+    table = Table("Trial", "Score", "At step", "State", "Settings", box=None)
     for trial in sweep["trials"][:_SHOWN]:
-        settings = write_yaml(
-            {it.removeprefix("hyperparameters."): value for it, value in trial["settings"].items()}, True
-        )
-        table.add_row(str(trial["number"]), _figure(trial), trial["status"], printable(settings))
+        step = f"{trial['steps']:,}" if trial["steps"] else ""
+        table.add_row(str(trial["number"]), _figure(trial), step, trial["status"], _settings(trial))
     console.print(table, soft_wrap=False)
+    counts = sweep["counts"] | ({"not begun": sweep["not_begun"]} if sweep["not_begun"] else {})
+    stage_name = "round" if sweep["method"] == "pbt" else "rung"
+    stage = f" It reached {stage_name} {sweep['stage']} of {sweep['stages']}." if sweep["stages"] > 1 else ""
+    console.print(f"Trials: {_counts(counts)}.{stage}")
+    if sweep["tied"]:
+        first = sweep["winner"]["number"]
+        console.print(
+            f"{len(sweep['tied']) + 1:,} trials tie for the best score. Trial {first} is the earliest of them."
+        )
+    if len(sweep["schedule"]) > 1:
+        console.print("The winner's schedule:")
+        for period in sweep["schedule"]:
+            console.print(f"  Steps {period['first_step']:,} to {period['last_step']:,}: {_settings(period)}")
     if confirmed := sweep["confirmed"]:
         console.print(f"Trial {sweep['winner']['number']} on {confirmed['seeds']} fresh seeds: {_figure(confirmed)}")
 
 
 def _show_pipeline(pipeline: dict[str, Any]) -> None:
-    table = Table("Step", "State", "Mean return", "", box=None)
+    table = Table("Step", "Environment", "State", "Mean return", "", box=None)
     for step in pipeline["steps"]:
         remark = f"Held back by {step['held_back_by']}." if step["held_back_by"] else step["reason"]
-        table.add_row(step["name"], step["status"], _figure(step["result"] or {}), printable(remark))
+        if step["counts"]:
+            remark = f"Trials: {_counts(step['counts'])}. {remark}"
+        figure = _figure(step["result"] or {})
+        table.add_row(step["name"], printable(step["env"]), step["status"], figure, printable(remark))
     console.print(table, soft_wrap=False)
+    for result in pipeline["results"]:
+        console.print(printable(f"Result on {result['env']}, from the step {result['step']}: {_figure(result)}"))
+
+
+def _counts(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {state}" for state, count in counts.items())
+
+
+def _settings(described: dict[str, Any]) -> str:
+    short = {path.removeprefix("hyperparameters."): value for path, value in described["settings"].items()}
+    return printable(write_yaml(short, one_line=True))
 
 
 def _figure(scored: dict[str, Any]) -> str:

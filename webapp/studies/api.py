@@ -52,6 +52,7 @@ def stop_sweep(request: Any, pk: int) -> Any:
 
 @router.post("sweeps/{int:pk}/retry", response=SweepReport)
 def retry_sweep(request: Any, pk: int) -> Any:
+    """Resumes a sweep that was stopped, or runs again the trials that failed or were stopped."""
     services.retry(_lone_sweep(request, pk), request.auth)
     return get_sweep(request, pk)
 
@@ -87,7 +88,7 @@ def stop_pipeline(request: Any, pk: int) -> Any:
 
 @router.post("pipelines/{int:pk}/retry", response=PipelineReport)
 def retry_pipeline(request: Any, pk: int, step: str = "") -> Any:
-    """That step, or all that failed or were stopped."""
+    """That step, or all that failed or were stopped. With no such step, the sweeps' failed and stopped trials."""
     services.retry(_pipeline(request, pk), request.auth, step)
     return get_pipeline(request, pk)
 

@@ -19,7 +19,7 @@ from triga.webapp.experiments.states import ACTIVE, State
 from triga.webapp.planning.room import Room
 from triga.webapp.planning.views import WHOLE, HostView
 from triga.webapp.pool import profiles, selectors
-from triga.webapp.studies import forecasts, pacing, stepping, timetable, trials
+from triga.webapp.studies import forecasts, pacing, stepping, sweeping, timetable, trials
 from triga.webapp.studies.forecasts import Durations, Outlook
 from triga.webapp.studies.models import SETBACKS, Status, Step, Study, Trial
 from triga.webapp.studies.timetable import Batch, Timetable
@@ -162,7 +162,7 @@ def _as_begun(batch: Batch, step: Step, durations: Durations) -> Batch:
     stage, runs = step.stages[step.stage], Run.objects.filter(experiment__trial__step=step)
     undrawn = 0
     if step.kind == "sweep" and not step.stage:
-        undrawn = stage.runs - step.trials.count() * (step.sweep.seeds or 1)
+        undrawn = sweeping.count_undrawn(step, list(step.trials.filter(confirms=False))) * (step.sweep.seeds or 1)
     under_way = []
     for run in runs.filter(state__in=ACTIVE, held=False):
         attempt = run.attempts.filter(ended=None, lead=None).first()

@@ -55,13 +55,21 @@ def parallel(space: Space, ranked: Sequence[TrialReport]) -> dict[str, Any] | No
         middle = (axis.low * axis.high) ** 0.5 if axis.log else (axis.low + axis.high) / 2
         return [(y(axis, it), f"{it:.4g}") for it in (axis.low, round(middle) if axis.whole else middle, axis.high)]
 
+    def rank(trial: TrialReport) -> str:
+        """Trials that tie are drawn alike."""
+        best, last_good = scored[0], scored[(len(scored) - 1) // 4]
+        if (trial.steps, trial.score) == (best.steps, best.score):
+            return "best"
+        is_good = (trial.steps, trial.score or 0) >= (last_good.steps, last_good.score or 0)
+        return "good" if is_good and trial.status not in ("failed", "replaced") else ""
+
     lines = [
         {
             "trial": trial,
             "points": " ".join(f"{x},{y(axis, drawn[path])}" for x, (path, axis) in zip(xs, axes.items(), strict=True)),
-            "rank": "best" if not place else "good" if place < len(scored) / 4 else "",
+            "rank": rank(trial),
         }
-        for place, trial in enumerate(scored)
+        for trial in scored
         for drawn in [trial.draw | {"score": (trial.score or 0) if high > low else 0}]
     ]
     columns = [

@@ -63,13 +63,6 @@ class Study(models.Model):
     def kind(self) -> str:
         return "sweep" if self.is_sweep else "pipeline"
 
-    @property
-    def score(self) -> float | None:
-        """Of its last step that has a result."""
-        return next(
-            (step.result.score for step in reversed(self.steps.all()) if step.result and step.kind != "video"), None
-        )
-
 
 class Step(models.Model):
     study = models.ForeignKey(Study, models.CASCADE, related_name="steps")
@@ -115,6 +108,11 @@ class Step(models.Model):
     @property
     def stages(self) -> list[Stage]:
         return [Stage(*row) for row in self.stage_rows]
+
+    @property
+    def halts(self) -> list[int]:
+        """The steps at which a sweep's trials are judged: one for each rung or round."""
+        return self.sweep.halts(self.spec["steps"])
 
 
 class Trial(models.Model):

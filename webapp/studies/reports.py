@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 from django.db.models import QuerySet
+from django.shortcuts import get_object_or_404
 from pydantic import BaseModel, Field
 
 from triga.webapp.accounts import access
 from triga.webapp.accounts.models import User
 from triga.webapp.metrics import statistics
-from triga.webapp.studies import samplers, spaces, stepping, sweeping
-from triga.webapp.studies.models import Status, Step, Study, Trial
+from triga.webapp.studies import outcomes, retries, samplers, spaces, stepping, sweeping, winners
+from triga.webapp.studies.models import SETBACKS, Status, Step, Study, Trial
 from triga.webapp.studies.sweep_file import Sweep
 
 
@@ -53,6 +54,7 @@ class Progress(BaseModel):
     first_planned_end: datetime | None
     plans: int = Field(description="How many have been made.")
     document: dict[str, Any]
+    can_retry: bool = Field(description="Whether a step or a trial that failed or was stopped can run again.")
 
 
 class SweepReport(Progress):
@@ -60,7 +62,14 @@ class SweepReport(Progress):
     method: str
     trials_wanted: int
     trials: list[TrialReport] = Field(description="The leaderboard.")
+    counts: dict[Status, int] = Field(description="How many of those trials are in each state.")
+    not_begun: int = Field(description="How many trials it has not begun.")
+    stage: int = Field(description="The rung or round that the search has reached, from 1.")
+    stages: int = Field(description="How many rungs or rounds it has. Without halving or pbt, 1.")
     winner: TrialReport | None
+    tied: list[int] = Field(description="The other trials that have the winner's score. The earliest of a tie wins.")
+    schedule: list[winners.Period] = Field(description="The winner's settings over its training. Only pbt has several.")
+    winner_spec: dict[str, Any] | None = Field(description="A spec with the winner's last settings, on fresh seeds.")
     confirmed: Outcome | None = Field(description="The winner on fresh seeds. Its own score is biased upwards.")
     importance: dict[str, float]
 
@@ -68,11 +77,14 @@ class SweepReport(Progress):
 class StepReport(BaseModel):
     name: str
     kind: str
+    env: str
     status: Status
     reason: str
     needs: list[str]
     held_back_by: str | None
     sweep: int | None
+    counts: dict[Status, int] = Field(description="How many of a sweep's trials are in each state.")
+    can_retry: bool
     experiment: int | None
     result: Outcome | None
     video: str | None
@@ -80,8 +92,14 @@ class StepReport(BaseModel):
     ended: datetime | None
 
 
+class PipelineResult(Outcome):
+    env: str
+    step: str
+
+
 class PipelineReport(Progress):
     steps: list[StepReport]
+    results: list[PipelineResult] = Field(description="For each environment, that of its last step to have one.")
 
 
 def studies_for(user: User) -> QuerySet[Study]:
@@ -94,9 +112,17 @@ def sweeps_for(user: User) -> QuerySet[Step]:
     )
 
 
+def winner_spec_for(user: User, sweep: int) -> dict[str, Any]:
+    """What "Launch with these settings" starts from."""
+    step = get_object_or_404(sweeps_for(user), pk=sweep, winner__isnull=False)
+    assert step.winner
+    return winners.spec_to_launch(step, step.winner)
+
+
 def of_sweep(step: Step) -> SweepReport:
     sweep, everything = step.sweep, {trial.pk: trial for trial in step.trials.all()}
-    halts = [0, *sweep.halts(step.spec["steps"])]
+    halts, searched = [0, *step.halts], [trial for trial in everything.values() if not trial.confirms]
+    winner = everything.get(step.winner_id or 0)
     ranked = {
         trial.pk: TrialReport(
             number=trial.number,
@@ -110,8 +136,7 @@ def of_sweep(step: Step) -> SweepReport:
             parent=everything[trial.parent_id].number if trial.parent_id in everything else None,
             experiment=trial.experiment_id,
         )
-        for trial in sorted(everything.values(), key=lambda it: it.merit, reverse=True)
-        if not trial.confirms
+        for trial in sorted(searched, key=lambda it: it.merit, reverse=True)
     }
     own = {"id": step.pk, "name": str(step), "url": step.get_absolute_url(), "ended": step.ended}
     state = step.study.state if step.study.is_sweep else step.state
@@ -119,13 +144,22 @@ def of_sweep(step: Step) -> SweepReport:
         everything.get(step.result_id or 0),
         json.dumps([step.sweep_document, sweeping.seen_in(everything.values())]),
     )
+    reason = f"{outcomes.sweep_remarks(step, searched)} {'' if step.reason else step.study.note}".strip()
     return SweepReport(
-        **_progress(step.study, step.pk) | own | {"status": state, "reason": step.reason or step.study.note},
+        **_progress(step.study, step.pk) | own | {"status": state, "reason": reason},
+        can_retry=_can_retry(step, searched),
         pipeline=None if step.study.is_sweep else step.study_id,
         method=sweep.method,
         trials_wanted=sweep.trials or 0,
         trials=list(ranked.values()),
+        counts=outcomes.count_states(searched),
+        not_begun=sweeping.count_undrawn(step, searched),
+        stage=len(winner.scores) if winner else step.stage + 1,
+        stages=len(step.halts),
         winner=ranked.get(step.winner_id or 0),
+        tied=winners.tied_with(winner, searched) if winner else [],
+        schedule=winners.schedule_of(step, winner) if winner else [],
+        winner_spec=winners.spec_to_launch(step, winner) if winner else None,
         confirmed=_outcome(result) if result and result.confirms else None,
         importance=_importance(seen),
     )
@@ -137,16 +171,21 @@ def of_pipeline(study: Study) -> PipelineReport:
         Trial.objects.filter(step__study=study).exclude(step__kind="sweep").values_list("step", "experiment")
     ):
         experiments[step_id].append(experiment)
-    blocked = stepping.held_back(steps)
+    blocked, searched = stepping.held_back(steps), defaultdict(list)
+    for trial in Trial.objects.filter(step__study=study, step__kind="sweep", confirms=False):
+        searched[trial.step_id].append(trial)
     reports = [
         StepReport(
             name=step.name,
             kind=step.kind,
+            env=step.spec["env"],
             status=Status(step.state),
-            reason=step.reason,
+            reason=outcomes.sweep_remarks(step, searched[step.pk]) if step.kind == "sweep" else step.reason,
             needs=step.needs,
             held_back_by=blocked.get(step.name),
             sweep=step.pk if step.kind == "sweep" else None,
+            counts=outcomes.count_states(searched[step.pk]),
+            can_retry=_can_retry(step, searched[step.pk]),
             experiment=step.result.experiment_id if step.result else next(iter(experiments[step.pk]), None),
             result=_outcome(step.result) if step.result and step.kind != "video" else None,
             video=_video_url(step),
@@ -155,7 +194,17 @@ def of_pipeline(study: Study) -> PipelineReport:
         )
         for step in steps
     ]
-    return PipelineReport(**_progress(study), steps=reports)
+    results = [
+        PipelineResult(env=step.spec["env"], step=step.name, **_outcome(step.result).model_dump())
+        for step in outcomes.final_steps(steps)
+        if step.result
+    ]
+    can_retry = any(report.can_retry for report in reports)
+    return PipelineReport(**_progress(study), steps=reports, results=results, can_retry=can_retry)
+
+
+def _can_retry(step: Step, searched: list[Trial]) -> bool:
+    return step.state in SETBACKS or bool(retries.retriable_trials(step, searched))
 
 
 def _progress(study: Study, step: int | None = None) -> dict[str, Any]:

@@ -6,7 +6,9 @@ import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from triga.webapp.studies import spaces
+import numpy as np
+
+from triga.webapp.studies import spaces, untried
 from triga.webapp.studies.spaces import Draw, Range, Space
 from triga.webapp.studies.sweep_file import Sweep
 
@@ -25,13 +27,14 @@ class Seen(NamedTuple):
 
 
 def suggest(sweep: Sweep, seen: Sequence[Seen], count: int) -> list[Draw]:
-    """Up to `count`, since the controller waits for this."""
+    """Draws settings that no trial has had. It may give fewer than `count`, since the controller waits for this."""
     if sweep.method == "grid":
         return [spaces.grid_draw(sweep.space, len(seen) + number) for number in range(count)]
     import optuna
 
     draws, shapes = list[Draw](), _distributions(sweep.space)
     study = _study(sweep.space, _telling(seen) if sweep.method == "tpe" else [])
+    tried = {untried.key_of(each.draw) for each in seen}
     deadline = time.perf_counter() + _DRAWING_SECONDS
     for number in range(len(seen), len(seen) + count):
         if draws and time.perf_counter() > deadline:
@@ -44,9 +47,12 @@ def suggest(sweep: Sweep, seen: Sequence[Seen], count: int) -> list[Draw]:
             else optuna.samplers.RandomSampler(seed)
         )
         drawn = study.ask(shapes).params
-        draws.append(
-            {path: it.tidy(drawn[path]) if isinstance(it, Range) else drawn[path] for path, it in sweep.space.items()}
-        )
+        draw = {
+            path: it.tidy(drawn[path]) if isinstance(it, Range) else drawn[path] for path, it in sweep.space.items()
+        }
+        avoid_repeat = untried.near if is_tpe and number >= warm_up else untried.at_random
+        draws.append(avoid_repeat(sweep.space, draw, tried, np.random.default_rng([sweep.seed, number])))
+        tried.add(untried.key_of(draws[-1]))
     return draws
 
 

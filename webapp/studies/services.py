@@ -1,9 +1,11 @@
 """What people do to studies. The pages and the API both come through here."""
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 from django.db import transaction
+from django.db.models import Q
 from django.utils import timezone
 
 from triga.webapp import broker
@@ -12,10 +14,10 @@ from triga.webapp.accounts.models import Project, Role, User
 from triga.webapp.conflicts import Conflict
 from triga.webapp.experiments import admission, code
 from triga.webapp.experiments import services as experiments
-from triga.webapp.experiments.models import Code, Recording, Run
+from triga.webapp.experiments.models import Code, Run
 from triga.webapp.pool import selectors
-from triga.webapp.studies import pipeline_file, stepping, sweeping, trials
-from triga.webapp.studies.models import SETBACKS, Status, Step, Study
+from triga.webapp.studies import pipeline_file, retries, stepping, trials
+from triga.webapp.studies.models import SETBACKS, Status, Step, Study, Trial
 from triga.webapp.studies.pipeline_file import Outline
 from triga.webapp.studies.sweep_file import within
 from triga.workers.documents import write_yaml
@@ -81,18 +83,25 @@ def stop(study: Study, user: User) -> None:
 
 @transaction.atomic
 def retry(study: Study, user: User, name: str = "") -> None:
-    """The named step, or all that failed or were stopped. Their runs go on from their checkpoints."""
+    """Retries the named step, or all that failed or were stopped. Their runs go on from their checkpoints.
+
+    If no such step has failed or was stopped, it retries the trials that failed or were stopped in the sweeps.
+    """
     study = _locked(study, user)
-    if name and not study.steps.filter(name=name).exists():
+    steps = [step for step in study.steps.all() if name in ("", step.name)]
+    if not steps:
         raise BadInput.at("step", f"There is no such step. There are {', '.join(it.name for it in study.steps.all())}.")
-    if not (steps := [it for it in study.steps.filter(state__in=SETBACKS) if name in ("", it.name)]):
-        raise Conflict("Only a step that has failed or was stopped can be retried.")
-    if Run.objects.filter(experiment__trial__step__in=steps, state="stopping").exists():
+    setbacks = [step for step in steps if step.state in SETBACKS]
+    lost = {} if setbacks else _lost_trials(study, steps)
+    retried = Q(experiment__trial__step__in=setbacks) | Q(experiment__trial__in=list(chain(*lost.values())))
+    if Run.objects.filter(retried, state="stopping").exists():
         raise Conflict("Its runs are still saving their checkpoints. Try again in a moment.")
     if study.state != Status.RUNNING:
         _require_room(study.project)
-    for step in steps:
-        _revive(step)
+    for step in setbacks:
+        retries.retry_step(step)
+    for step, own in lost.items():
+        retries.retry_trials(step, own)
     Study.objects.filter(pk=study.pk).update(state=Status.RUNNING, ended=None, note="")
     _record(user, "retried", study)
 
@@ -145,21 +154,22 @@ def _asks_the_same(first: dict[str, Any], second: dict[str, Any]) -> bool:
     return question(first) == question(second)
 
 
-def _revive(step: Step) -> None:
-    if step.kind == "video" and (video := stepping.video_of(step)) and video.outcome and video.outcome["problem"]:
-        Recording.objects.filter(pk=video.pk).delete()
-    setbacks = step.trials.filter(state__in=SETBACKS if step.state == Status.FAILED else [Status.STOPPED])
-    if step.winner_id:
-        setbacks = setbacks.filter(confirms=True)
-    if step.kind != "sweep" or step.winner_id:
-        setbacks.filter(experiment=None).delete()
-    for trial in setbacks.exclude(experiment=None):
-        if step.winner_id or len(trial.scores) == step.stage:  # or it dropped out at an earlier stage
-            trials.go_on(trial, sweeping.halt_of(step))
-    if step.started and step.ended:  # the time between counts against no budget
-        step.started += timezone.now() - step.ended
-    step.state, step.reason, step.ended = Status.RUNNING if step.started else Status.WAITING, "", None
-    step.save()
+def _lost_trials(study: Study, steps: list[Step]) -> dict[Step, list[Trial]]:
+    """The trials to retry in each sweep. Raises Conflict if there are none."""
+    lost, refusal = {}, "Only a step or a trial that has failed or was stopped can be retried."
+    for step in steps:
+        if step.kind != "sweep":
+            continue
+        searched = list(step.trials.filter(confirms=False))
+        retriable = retries.retriable_trials(step, searched)
+        if retriable:
+            lost[step] = retriable
+        elif any(trial.state in SETBACKS for trial in searched):
+            obstacle = retries.obstacle_to_retrying_trials(step, searched) or "They were replaced or deleted."
+            refusal = f"The trials of {step} cannot be retried. {obstacle} Clone the {study.kind} to run it again."
+    if not lost:
+        raise Conflict(refusal)
+    return lost
 
 
 def _require_room(project: Project) -> None:
@@ -169,7 +179,10 @@ def _require_room(project: Project) -> None:
 
 def _locked(study: Study, user: User) -> Study:
     access.require_role(user, study.project, Role.MEMBER)
-    return Study.objects.select_for_update().get(pk=study.pk)
+    locked = Study.objects.select_for_update().filter(pk=study.pk).first()
+    if locked is None:
+        raise Conflict(f"The {study.kind} {study} has just been deleted.")
+    return locked
 
 
 def _record(user: User, verb: str, study: Study) -> None:

@@ -3,20 +3,22 @@
 from collections.abc import Callable
 from functools import partial
 
+from django.db.models import Q
 from django.utils import timezone
 
 from triga.webapp import isolation
 from triga.webapp.conflicts import Conflict
-from triga.webapp.experiments import recordings
+from triga.webapp.experiments import artifacts, recordings
 from triga.webapp.experiments.models import Experiment, Recording, Run
 from triga.webapp.notices import endings
-from triga.webapp.studies import pipeline_file, sweeping, trials
+from triga.webapp.studies import outcomes, pipeline_file, sweeping, trials
 from triga.webapp.studies.models import SETBACKS, Status, Step, Study, Trial
+from triga.webapp.studies.sweep_file import Stage
 from triga.workers import checkpoints
 from triga.workers.problems import BadInput
 
 _PAUSED = "It cannot end while runs are paused"
-_CHANGING = ("state", "reason", "stage", "started", "ended", "winner", "result", "spec", "probe")
+_CHANGING = ("state", "reason", "stage", "started", "ended", "winner", "result", "spec", "probe", "stage_rows")
 
 
 def advance(study: Study, lanes: Callable[[Step], int]) -> list[Step]:
@@ -46,7 +48,8 @@ def end(study: Study, state: Status) -> None:
     study.save(update_fields=["state", "ended"])
     if last := Experiment.objects.filter(trial__step__study=study).first():
         facts = {study.kind: study.number, "name": study.name, "status": state}
-        text = f"The {study.kind} {study} has ended: {state}."
+        losses = outcomes.losses_text(outcomes.count_states_by_study([study]).get(study.pk, {}))
+        text = f"The {study.kind} {study} has ended: {state}. {losses}".strip()
         announce = partial(endings.note, last, f"{study.kind}.ended", text, study.get_absolute_url(), facts)
         isolation.run(f"announcing the end of study {study.pk}", announce)
 
@@ -64,17 +67,17 @@ def held_back(steps: list[Step]) -> dict[str, str]:
 
 def video_of(step: Step) -> Recording | None:
     run = best_run(step.result) if step.result else None
-    return (
-        Recording.objects.filter(policy__run=run or 0, policy__name=checkpoints.POLICY).select_related("policy").first()
-    )
+    of_last_weights = Q(policy__name=checkpoints.POLICY) | Q(policy__name__startswith="checkpoint-")
+    recordings_of_run = Recording.objects.filter(of_last_weights, policy__run=run or 0)
+    return recordings_of_run.select_related("policy").order_by("-policy__step").first()
 
 
 def best_run(trial: Trial) -> Run | None:
-    return (
-        Run.objects.filter(experiment=trial.experiment_id or 0, eval_mean__isnull=False)
-        .order_by("-eval_mean", "pk")
-        .first()
-    )
+    """The seed with the highest return when the trial was last scored, which may have been at a rung."""
+    if not (trial.experiment and trial.returns):
+        return None
+    best_seed = trial.experiment.document["seeds"][trial.returns.index(max(trial.returns))]
+    return trial.experiment.runs.filter(seed=best_seed).first()
 
 
 def _version(step: Step) -> tuple[object, ...]:
@@ -100,7 +103,7 @@ def _work(step: Step, sources: list[Step], lanes: int) -> Trial | None:
         if step.kind in ("train", "sweep"):
             step.spec["seeds"] = trials.fresh_seeds(step.study, _seeds(step))
         else:
-            trials.begin(step, step.spec, parent=source.result)
+            _begin_from_checkpoints(step, source.result)
     paused = trials.settle(step)
     if paused or step.reason.startswith(_PAUSED):
         step.reason = f"{_PAUSED}: {paused:,}. Resume or stop them." * bool(paused)
@@ -112,16 +115,28 @@ def _work(step: Step, sources: list[Step], lanes: int) -> Trial | None:
     return None if trial.state == Status.RUNNING else trial
 
 
+def _begin_from_checkpoints(step: Step, source: Trial) -> None:
+    """The source may have stopped short of its spec's steps, as the winner of a sweep that ran out of time does."""
+    if isinstance(step.options, pipeline_file.Continue):
+        saved = trials.latest_checkpoints(source)
+        reached = max(checkpoint.step for checkpoint in saved.values())
+        step.spec["steps"] = reached + step.options.steps
+        step.stage_rows = [Stage(len(saved), reached, step.spec["steps"])]
+    trials.begin(step, step.spec, parent=source)
+
+
 def _seeds(step: Step) -> int:
     return (step.sweep.seeds or 1) if step.kind == "sweep" else step.stages[0].runs
 
 
 def _record(step: Step, source: Trial) -> Trial | None:
-    """The final policy of the best seed."""
+    """Records the best seed's final policy, or its last checkpoint if it was cut short."""
     step.result = source
-    if not ((run := best_run(source)) and (policy := run.artifacts.filter(name=checkpoints.POLICY).first())):
-        raise BadInput.at("", "None of those runs has a final policy.")
-    if (video := video_of(step)) and video.outcome:
+    run = best_run(source)
+    policy = artifacts.latest_weights(run.pk) if run else None
+    if not (run and policy):
+        raise BadInput.at("", "The best seed's weights have been deleted.")
+    if (video := video_of(step)) and video.policy == policy and video.outcome:
         if problem := video.outcome["problem"]:
             raise BadInput.at("", problem)
         step.reason = ""

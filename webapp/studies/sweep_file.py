@@ -1,5 +1,6 @@
 """A sweep as people write it, and the stages that it will go through."""
 
+import json
 import math
 from bisect import bisect_right
 from collections.abc import Collection, Iterator
@@ -9,12 +10,12 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from triga.webapp.studies import spaces
+from triga.webapp.studies import spaces, untried
 from triga.webapp.studies.spaces import Range, Space
 from triga.workers.algorithms import ALGORITHMS
 from triga.workers.amounts import read_seconds
 from triga.workers.fields import AnyCase, Number, Section, Whole, validate
-from triga.workers.problems import BadInput, Problem
+from triga.workers.problems import BadInput, Problem, shorten
 from triga.workers.spec import MAX_SEEDS, Spec, parse_spec
 
 MAX_TRIALS, MAX_RUNS, MAX_SETTINGS, MAX_CHOICES = 1000, 5000, 20, 100
@@ -76,6 +77,10 @@ class Sweep(Section):
         return {
             path: it if isinstance(it, list) else Range.model_validate(it) for path, it in sorted(self.search.items())
         }
+
+    @property
+    def stage_name(self) -> str:
+        return "round" if self.pbt else "rung"
 
     def halts(self, steps: int) -> list[int]:
         """The steps at which trials are judged."""
@@ -159,6 +164,8 @@ def resolved(sweep: Sweep, spec: Spec, algorithms: Collection[str]) -> Sweep:
         raise BadInput.at(
             "search" if sweep.method == "grid" else "trials", f"{size} The limits are {MAX_TRIALS:,} and {MAX_RUNS:,}."
         )
+    if sweep.pbt and untried.count_combinations(sweep.space) == 1:
+        raise BadInput.at("search", "A population needs at least 2 combinations of settings.")
     if sweep.pbt and trials < 2:
         raise BadInput.at("trials", "A population has at least 2.")
     # TPE learns only from trials that have ended.
@@ -191,9 +198,8 @@ def _trials(sweep: Sweep, steps: int) -> int:
         wanted = size
     else:
         most = min(MAX_TRIALS, MAX_RUNS // (sweep.seeds or 1))
-        if not sweep.pbt and all(isinstance(axis, list) for axis in sweep.space.values()):
-            most, usual = (min(it, spaces.grid_size(sweep.space)) for it in (most, usual))
         wanted = sweep.trials or (most if budget.steps and not sweep.pbt else usual)
+        wanted = min(wanted, untried.count_combinations(sweep.space) or wanted)
     if not budget.steps or wanted > MAX_TRIALS:
         return wanted
 
@@ -252,4 +258,21 @@ def _checked_axis(path: str, given: Any, sweep: Sweep, spec: Spec, algorithms: C
         )
     if message := next(filter(None, (fault(axis, number) for number in tried)), ""):
         raise BadInput.at("", message)
-    return axis if isinstance(axis, list) else axis.model_dump()
+    if isinstance(axis, list):
+        _require_distinct(path, axis, document, algorithms)
+        return axis
+    return axis.model_dump()
+
+
+def _require_distinct(path: str, values: list[Any], document: dict[str, Any], algorithms: Collection[str]) -> None:
+    """Compares the values as the spec reads them, so `relu` and `ReLU` are one."""
+    given_as: dict[str, Any] = {}
+    for place, value in enumerate(values):
+        changed = spaces.with_settings(document, spaces.settings_of({path: values}, {path: place}, document))
+        with suppress(BadInput):  # it clashes with another setting, which may vary too
+            changed = parse_spec(changed, algorithms).model_dump()
+        meaning = json.dumps(changed, sort_keys=True)
+        if meaning in given_as:
+            both = f"{shorten(spaces.text_of(given_as[meaning]))} and {shorten(spaces.text_of(value))}"
+            raise BadInput.at("", f"{both} are the same setting, which would give the same trial twice. Keep one.")
+        given_as[meaning] = value

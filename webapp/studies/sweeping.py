@@ -1,5 +1,6 @@
 """A sweep's stages: the search, each rung or round after it, and the winner's confirmation."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from datetime import timedelta
 from typing import Any
@@ -8,40 +9,44 @@ import numpy as np
 from django.utils import timezone
 
 from triga.webapp.experiments.models import Experiment, Run
-from triga.webapp.experiments.states import ACTIVE
+from triga.webapp.experiments.states import ACTIVE, State
 from triga.webapp.pool import selectors
-from triga.webapp.studies import samplers, spaces, trials
-from triga.webapp.studies.models import Status, Step, Trial
+from triga.webapp.studies import samplers, spaces, trials, untried, winners
+from triga.webapp.studies.models import SETBACKS, Status, Step, Trial
 from triga.workers.amounts import read_seconds
 from triga.workers.problems import BadInput
 
 _MOST_NEW = 16  # trials in one pass, which holds the database
 _FAILURES_AT_THE_START = 10  # with no success, after which the spec itself is the likely fault
 _OUT_OF_TIME = "The sweep's time was up."
+_SCORED = (Status.WAITING, Status.FINISHED)  # a trial that has its score for the current stage
 
 
 def advance(step: Step, lanes: int) -> Trial | None:
     """Its result, once it has one. `lanes` is how many runs it may have at once. Raises BadInput if it has failed."""
-    while True:
-        if step.winner:
-            return _confirm(step, step.winner)
-        searched = list(step.trials.all())
-        running, scored = ([it for it in searched if test(it)] for test in (_is_running, lambda it: it.scores))
-        limit = read_seconds(step.sweep.budget.time) if step.sweep.budget.time else 0
-        if is_late := bool(
-            limit and scored and step.started and timezone.now() > step.started + timedelta(seconds=limit)
-        ):
-            trials.stop(running, _OUT_OF_TIME)
-            step.reason = f"{_OUT_OF_TIME} It had begun {len(searched):,} trials."
-        elif not step.stage and len(searched) < (step.sweep.trials or 0):
-            if not scored and len(searched) - len(running) >= _FAILURES_AT_THE_START:
-                trials.stop(running, "The trials before it had all failed.")
-                raise _failure(searched)
+    if step.winner is None:
+        _take_back_resumed(step)
+    while step.winner is None:
+        searched = list(step.trials.filter(confirms=False))
+        running = [trial for trial in searched if trial.state == Status.RUNNING]
+        undrawn = count_undrawn(step, searched)
+        is_last_stage = step.stage + 1 == len(step.halts)
+        if (running or undrawn or not is_last_stage) and _is_out_of_time(step, searched):
+            _cut_short(step, searched)
+        elif undrawn and not _looks_hopeless(step, searched):
             _draw_more(step, searched, lanes)
             return None
         elif running:
             return None
-        _close_stage(step, is_late)
+        elif not any(trial.state in _SCORED for trial in searched):
+            raise _failure(step, searched)
+        elif is_last_stage:
+            _choose_winner(step, [trial for trial in searched if trial.state in _SCORED])
+        elif step.sweep.pbt:
+            _breed(step, searched, step.sweep.pbt.replace)
+        else:
+            _promote(step, searched)
+    return _confirm(step, step.winner)
 
 
 def seen_in(searched: Iterable[Trial]) -> list[samplers.Seen]:
@@ -49,19 +54,61 @@ def seen_in(searched: Iterable[Trial]) -> list[samplers.Seen]:
     return [samplers.Seen(it.draw, it.scores[0] if it.scores else None, it.state == Status.FAILED) for it in drawn]
 
 
-def halt_of(step: Step) -> int | None:
-    last = step.stages[step.stage].last_step
+def count_undrawn(step: Step, searched: list[Trial]) -> int:
+    """How many of the search's trials have not begun."""
+    drawn = [trial for trial in searched if not trial.born]
+    left = (step.sweep.trials or 0) - len(drawn)
+    combinations = untried.count_combinations(step.sweep.space)
+    if combinations is not None:  # release 0.1.0 stored sweeps with more trials than combinations
+        left = min(left, combinations - len({untried.key_of(trial.draw) for trial in drawn}))
+    return max(0, left)
+
+
+def was_cut_short(step: Step, searched: list[Trial]) -> bool:
+    """Whether `budget.time` ended the search."""
+    if step.winner_id is None:
+        return False
+    return count_undrawn(step, searched) > 0 or any(trial.reason == _OUT_OF_TIME for trial in searched)
+
+
+def halt_of(step: Step, stage: int) -> int | None:
+    """The step at which the runs of that stage halt to be judged, or None if they train to their end."""
+    last = step.stages[stage].last_step
     return last if step.kind == "sweep" and last < step.stages[-1].last_step else None
 
 
-def _is_running(trial: Trial) -> bool:
-    return trial.state == Status.RUNNING
-
-
-def _spec(step: Step, draw: spaces.Draw) -> dict[str, Any]:
+def spec_of(step: Step, draw: spaces.Draw) -> dict[str, Any]:
     """In the search, only the evaluations by which a trial is judged are of use."""
     sparing = {} if step.winner or step.spec["evaluation"]["every"] else {"evaluation.every": 0}
     return spaces.with_settings(step.spec, spaces.settings_of(step.sweep.space, draw, step.spec) | sparing)
+
+
+def _take_back_resumed(step: Step) -> None:
+    """A failed or stopped trial counts again once somebody resumes one of its runs, unless its stage is over."""
+    resumed = (State.QUEUED, State.STARTING, State.RUNNING)
+    for trial in step.trials.filter(confirms=False, state__in=SETBACKS, experiment__runs__state__in=resumed):
+        if len(trial.scores) >= step.stage:
+            Trial.objects.filter(pk=trial.pk).update(state=Status.RUNNING, reason="")
+
+
+def _is_out_of_time(step: Step, searched: list[Trial]) -> bool:
+    """The budget waits for a first score, since there would be no winner without one."""
+    if not (step.sweep.budget.time and step.started and _with_own_score(searched)):
+        return False
+    return timezone.now() > step.started + timedelta(seconds=read_seconds(step.sweep.budget.time))
+
+
+def _with_own_score(searched: list[Trial]) -> list[Trial]:
+    """Those that could win now. A copy in a population begins with only its parent's scores."""
+    standing = (trial for trial in searched if trial.state not in (Status.FAILED, Status.REPLACED))
+    return [trial for trial in standing if len(trial.scores) > trial.born and trial.experiment_id]
+
+
+def _looks_hopeless(step: Step, searched: list[Trial]) -> bool:
+    """A grid is tried whole: its first trials share some settings, so their failure says little about the rest."""
+    if step.sweep.method == "grid" or any(trial.scores for trial in searched):
+        return False
+    return sum(trial.state in SETBACKS for trial in searched) >= _FAILURES_AT_THE_START
 
 
 def _draw_more(step: Step, searched: list[Trial], lanes: int) -> None:
@@ -71,57 +118,85 @@ def _draw_more(step: Step, searched: list[Trial], lanes: int) -> None:
         Run.objects.filter(experiment__trial__step=step, state__in=ACTIVE).values_list("experiment", flat=True)
     )
     free, running = lanes - len(active), len(set(active))
-    left = (sweep.trials or 0) - len(searched), (sweep.parallel or _MOST_NEW + running) - running
+    left = count_undrawn(step, searched), (sweep.parallel or _MOST_NEW + running) - running
     if (count := min(_MOST_NEW, *left, -(-free // (sweep.seeds or 1)))) > 0:
         hosts = selectors.pool_view()
         for draw in samplers.suggest(sweep, seen_in(searched), count):
-            trials.begin(step, _spec(step, draw), halt_of(step), hosts, draw=draw)
+            trials.begin(step, spec_of(step, draw), halt_of(step, step.stage), hosts, draw=draw)
 
 
-def _close_stage(step: Step, is_late: bool) -> None:
-    sweep, ranked = step.sweep, sorted(step.trials.all(), key=lambda it: it.merit, reverse=True)
-    if not (alive := [it for it in ranked if it.state in (Status.WAITING, Status.FINISHED)]):
-        alive = [it for it in ranked if it.scores and it.merit[0] and it.experiment_id] * is_late
-    if not alive:
-        raise _failure(ranked)
-    count = len(sweep.search_stages(step.spec["steps"]))
-    if is_late or step.stage + 1 == count:
-        _set_aside([it for it in alive[1:] if it.state == Status.WAITING], Status.PRUNED)
-        step.winner = alive[0]
-        step.stage = min(count, len(step.stages) - 1)
-        return
-    step.stage += 1
-    assert step.stage < count
-    if sweep.pbt:
-        kept = _breed(step, alive, sweep.pbt.replace)
-    else:
-        kept = alive[: sweep.survivors(step.stage)]
-        _set_aside(alive[len(kept) :], Status.PRUNED)
-    for trial in kept:
-        trials.go_on(trial, halt_of(step))
+def _cut_short(step: Step, searched: list[Trial]) -> None:
+    trials.stop([trial for trial in searched if trial.state in (Status.RUNNING, Status.WAITING)], _OUT_OF_TIME)
+    winner = _choose_winner(step, _with_own_score(searched))
+    step.reason = (
+        f"{_OUT_OF_TIME} It had begun {len(searched):,} trials. "
+        f"The winner is the best so far, by its score at step {step.halts[len(winner.scores) - 1]:,}."
+    )
 
 
-def _breed(step: Step, alive: list[Trial], share: float) -> list[Trial]:
+def _choose_winner(step: Step, candidates: list[Trial]) -> Trial:
+    step.winner = winner = max(candidates, key=lambda trial: trial.merit)
+    step.stage = min(len(step.halts), len(step.stages) - 1)
+    return winner
+
+
+def _promote(step: Step, searched: list[Trial]) -> None:
+    """Successive halving: the best at this rung go on to the next, and the rest are pruned.
+
+    After a retry, some trials have passed this rung already. They compete by the score that they had here.
+    """
+    stage, step.stage = step.stage, step.stage + 1
+    ranked = [trial for trial in searched if len(trial.scores) > stage]
+    ranked.sort(key=lambda trial: (-trial.scores[stage], trial.number))
+    places = min(len(ranked), step.sweep.survivors(step.stage))
+    for place, trial in enumerate(ranked, 1):
+        if trial.state not in _SCORED or len(trial.scores) > stage + 1:
+            continue
+        if place <= places:
+            trials.go_on(trial, halt_of(step, step.stage))
+        else:
+            rank = f"It ranked {place} of {len(ranked)} at rung {stage + 1}, where {places} went on."
+            _set_aside(trial, Status.PRUNED, rank, last_kept=ranked[places - 1], stage=stage)
+
+
+def _breed(step: Step, searched: list[Trial], share: float) -> None:
     """The worst, and those that failed, give way to changed copies of the best (Jaderberg et al., 2017)."""
-    sweep, count = step.sweep, max(1, int(share * len(alive)))
-    kept, random = alive[: max(1, len(alive) - count)], np.random.default_rng([sweep.seed, step.stage])
-    _set_aside(alive[len(kept) :], Status.REPLACED)
+    stage, step.stage = step.stage, step.stage + 1
+    ranked = sorted((it for it in searched if it.state in _SCORED), key=lambda it: it.merit, reverse=True)
+    sweep, count = step.sweep, max(1, int(share * len(ranked)))
+    kept, random = ranked[: max(1, len(ranked) - count)], np.random.default_rng([sweep.seed, step.stage])
+    for place, trial in enumerate(ranked[len(kept) :], len(kept) + 1):
+        rank = f"It ranked {place} of {len(ranked)} in round {stage + 1}."
+        _set_aside(trial, Status.REPLACED, rank, last_kept=kept[-1], stage=stage)
+    # A copy with the settings of its parent, or of another copy of that parent, would repeat its training.
+    taken: dict[int, set[untried.Key]] = defaultdict(set)
+    halt = halt_of(step, step.stage)
     for _ in range((sweep.trials or 0) - len(kept)):
-        parent = alive[random.integers(count)]
-        draw = spaces.perturbed(sweep.space, parent.draw, random)
-        trials.begin(step, _spec(step, draw), halt_of(step), draw=draw, parent=parent, scores=parent.scores)
-    return kept
+        parent = ranked[random.integers(count)]
+        taken[parent.pk].add(untried.key_of(parent.draw))
+        draw = untried.perturbed(sweep.space, parent.draw, taken[parent.pk], random)
+        taken[parent.pk].add(untried.key_of(draw))
+        trials.begin(step, spec_of(step, draw), halt, draw=draw, parent=parent, scores=parent.scores)
+    for trial in kept:
+        trials.go_on(trial, halt)
 
 
-def _set_aside(losers: list[Trial], state: Status) -> None:
-    Trial.objects.filter(pk__in=[each.pk for each in losers]).update(state=state)
+def _set_aside(trial: Trial, state: Status, reason: str, last_kept: Trial, stage: int) -> None:
+    if trial.scores[stage] == last_kept.scores[stage]:
+        reason += f" It tied with {last_kept}, which went on because it began earlier."
+    Trial.objects.filter(pk=trial.pk).update(state=state, reason=reason)
 
 
 def _confirm(step: Step, winner: Trial) -> Trial | None:
     """On seeds that played no part in choosing it. A population's winner repeats its ancestors' settings in turn."""
     if not step.sweep.confirm:
-        return winner
+        # Later steps take its checkpoints, which a winner that was cut short may still be saving.
+        is_saving = Run.objects.filter(experiment=winner.experiment_id or 0, state__in=ACTIVE).exists()
+        return None if is_saving else winner
     last = step.trials.filter(confirms=True).last()
+    if last and not step.sweep.pbt and last.draw != winner.draw:
+        _retire_confirmation(step, last)
+        last = None
     if last and last.state == Status.FINISHED:
         Experiment.objects.filter(pk=last.experiment_id or 0).update(archived=False)
         return last
@@ -129,24 +204,42 @@ def _confirm(step: Step, winner: Trial) -> Trial | None:
         return None
     if last and last.state != Status.WAITING:
         raise BadInput.at("", f"The winner was not confirmed. {last.reason}")
-    step.stage += bool(last)
-    ancestor, round_number = winner, step.stage - len(step.sweep.search_stages(step.spec["steps"]))
-    while ancestor.parent and ancestor.born > round_number:
-        ancestor = ancestor.parent
+    if last:
+        step.stage += 1
+    ancestor, halt = winners.ancestor_in(winner, step.stage - len(step.halts)), halt_of(step, step.stage)
     if last and last.draw == ancestor.draw:
-        trials.go_on(last, halt_of(step))
+        trials.go_on(last, halt)
         return None
-    _set_aside([last] if last else [], Status.REPLACED)
+    if last:
+        Trial.objects.filter(pk=last.pk).update(state=Status.REPLACED)
     seeds = (
         last.experiment.document["seeds"]
         if last and last.experiment
         else trials.fresh_seeds(step.study, step.sweep.confirm)
     )
-    document = _spec(step, ancestor.draw) | {"seeds": seeds}
-    trials.begin(step, document, halt_of(step), draw=ancestor.draw, parent=last, confirms=True)
+    document = spec_of(step, ancestor.draw) | {"seeds": seeds}
+    trials.begin(step, document, halt, draw=ancestor.draw, parent=last, confirms=True)
     return None
 
 
-def _failure(searched: list[Trial]) -> BadInput:
-    first = min((it for it in searched if it.reason), key=lambda it: it.number, default=searched[0])
-    return BadInput.at("", f"No trial came through. Trial {first.number}: {first.reason}")
+def _retire_confirmation(step: Step, confirmation: Trial) -> None:
+    """A retried trial has beaten the winner that it confirmed."""
+    trials.stop([confirmation], "Another trial has become the winner.")
+    Trial.objects.filter(pk=confirmation.pk).update(state=Status.REPLACED)
+    name = f"{str(step)[:100]} · former winner"
+    Experiment.objects.filter(pk=confirmation.experiment_id or 0).update(archived=True, name=name)
+
+
+def _failure(step: Step, searched: list[Trial]) -> BadInput:
+    lost = [trial for trial in searched if trial.state in SETBACKS and len(trial.scores) >= step.stage]
+    verb = "failed" if all(trial.state == Status.FAILED for trial in lost) else "failed or were stopped"
+    where = f" in {step.sweep.stage_name} {step.stage + 1}" if step.stage else ""
+    sentences = [
+        f"All {len(lost):,} trials{where} {verb}." if len(lost) > 1 else f"Its only trial{where} gave no score."
+    ]
+    undrawn = count_undrawn(step, searched)
+    if undrawn:
+        sentences.append(f"The other {undrawn:,} were not begun.")
+    if lost:
+        sentences.append(f"The first was {lost[0]}. {lost[0].reason}")
+    return BadInput.at("", " ".join(sentences))

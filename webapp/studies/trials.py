@@ -8,7 +8,7 @@ from typing import Any
 from django.db.models import Max
 
 from triga.webapp.experiments import admission, artifacts, lifecycle
-from triga.webapp.experiments.models import Experiment, Run
+from triga.webapp.experiments.models import Artifact, Experiment, Run
 from triga.webapp.experiments.states import ENDINGS, State
 from triga.webapp.planning.views import HostView
 from triga.webapp.pool import selectors
@@ -30,23 +30,29 @@ def begin(
     step: Step, document: dict[str, Any], halt_at: int | None = None, hosts: Sequence[HostView] = (), **facts: Any
 ) -> Trial:
     """With a `parent` its runs go on from that one's checkpoints. What cannot run becomes a failed trial."""
-    hosts = hosts or selectors.pool_view()
     number = 1 + (step.trials.aggregate(last=Max("number"))["last"] or 0)
-    trial, study = Trial(step=step, number=number, born=step.stage, **facts), step.study
+    trial = Trial(step=step, number=number, born=step.stage, **facts)
+    start(trial, document, halt_at, hosts)
+    return trial
+
+
+def start(trial: Trial, document: dict[str, Any], halt_at: int | None, hosts: Sequence[HostView] = ()) -> None:
+    """Makes the experiment of a trial that has none, and saves the trial."""
+    step, study = trial.step, trial.step.study
     is_trial = step.kind == "sweep" and not trial.confirms
-    name = f"{str(step)[:100]}{f' · trial {number}' if is_trial else ' · winner' * trial.confirms}"
+    name = f"{str(step)[:100]}{f' · trial {trial.number}' if is_trial else ' · winner' * trial.confirms}"
     try:
         spec = parse_spec(document | {"name": name}, [document["algorithm"]])
         experiment = blank_experiment(study, spec.model_dump())
-        admission.admit_as(experiment, step.answer, list(hosts))
-        sources = _sources(trial.parent) if trial.parent else {}
+        admission.admit_as(experiment, step.answer, list(hosts or selectors.pool_view()))
+        sources = latest_checkpoints(trial.parent) if trial.parent else {}
     except BadInput as error:
         trial.state, trial.reason = Status.FAILED, str(error)
         trial.save()
-        return trial
+        return
     experiment.archived = is_trial or bool(halt_at and trial.confirms)  # its sweep's page lists it
     experiment.save()
-    trial.experiment = experiment
+    trial.experiment, trial.state, trial.reason = experiment, Status.RUNNING, ""
     trial.save()
     for seed in sources or spec.seeds:
         run = Run(
@@ -58,22 +64,21 @@ def begin(
         )
         run.reason, run.only_evaluates = IN_TURN * run.held, step.kind == "evaluate"
         run.is_disposable = is_trial and bool(step.sweep.confirm or study.is_sweep)
-        if source := sources.get(seed):
-            run.step = source.step
-            if run.only_evaluates and source.halt_mean is not None:
-                run.halt_at = source.step
+        if checkpoint := sources.get(seed):
+            run.step = checkpoint.step
+            if run.only_evaluates and checkpoint.run.state != State.FINISHED:  # or it would train to its end first
+                run.halt_at = checkpoint.step
         run.save()
-        if source:
-            artifacts.share(artifacts.checkpoints_of(source.pk)[0], run.pk)
-    return trial
+        if checkpoint:
+            artifacts.share(checkpoint, run.pk)
 
 
 def go_on(trial: Trial, halt_at: int | None) -> None:
     """Those of its runs that have not come so far."""
     study, runs = trial.step.study, Run.objects.filter(experiment=trial.experiment_id or 0)
     for run in runs.exclude(state=State.FINISHED).filter(state__in=(*ENDINGS, State.PAUSED)):
-        if run.halt_mean is None or run.halt_at != halt_at:
-            fields = _queued(study, halt_at)
+        if run.halt_mean is None or (run.halt_at != halt_at and not run.only_evaluates):
+            fields = _queued(study, run.halt_at if run.only_evaluates else halt_at)
             lifecycle.transition(run.pk, State.QUEUED, restarts=0, **fields)
             Run.objects.filter(pk=run.pk).update(reason=IN_TURN * fields["held"])
     trial.state, trial.reason = Status.RUNNING, ""
@@ -86,7 +91,7 @@ def settle(step: Step) -> int:
     Returns how many runs are paused.
     """
     running, runs = list(step.trials.filter(state=Status.RUNNING)), defaultdict(list)
-    fields = ("experiment", "seed", "state", "reason", "eval_mean", "halt_mean")
+    fields = ("experiment", "seed", "state", "reason", "eval_mean", "halt_mean", "halt_at", "steps_wanted")
     for run in Run.objects.filter(experiment__trial__in=running).only(*fields):
         runs[run.experiment_id].append(run)
     for trial in running:
@@ -95,6 +100,8 @@ def settle(step: Step) -> int:
             continue
         if not own:
             trial.state, trial.reason = Status.STOPPED, "Its runs were deleted."
+        elif alteration := _alteration(step, trial, own):
+            trial.state, trial.reason = Status.FAILED, alteration
         elif unscored := [run for run in own if run.score is None]:
             first = min(unscored, key=lambda run: run.state == State.STOPPED)
             trial.state = Status.STOPPED if first.state == State.STOPPED else Status.FAILED
@@ -115,11 +122,47 @@ def stop(stopped: Iterable[Trial], reason: str) -> None:
         trial.save()
 
 
-def fresh_seeds(study: Study, count: int) -> list[int]:
+def fresh_seeds(study: Study, count: int, also_used: Iterable[int] = ()) -> list[int]:
     """The lowest that no experiment of the study has had, or is given in its file."""
     used = set(Run.objects.filter(experiment__trial__step__study=study).values_list("seed", flat=True))
+    used.update(also_used)
     used.update(seed for step in study.steps.all() if not step.options.sources for seed in step.spec["seeds"])
     return [seed for seed in range(1, len(used) + count + 1) if seed not in used][:count]
+
+
+def latest_checkpoints(trial: Trial) -> dict[int, Artifact]:
+    """Returns one for each seed. Raises BadInput if any seed has none, so that nothing goes on with a seed fewer."""
+    runs = {run.seed: run for run in Run.objects.filter(experiment=trial.experiment_id or 0)}
+    if trial.experiment is None:
+        raise BadInput.at("from", "The runs that it goes on from have been deleted.")
+    found = {}
+    for seed in trial.experiment.document["seeds"]:
+        if seed not in runs:
+            raise BadInput.at("from", f"Seed {seed} of {trial.experiment} has been deleted.")
+        checkpoint = artifacts.checkpoints_of(runs[seed].pk).first()
+        if checkpoint is None:
+            raise BadInput.at("from", f"The checkpoints of {runs[seed]} have been deleted.")
+        found[seed] = checkpoint
+    return found
+
+
+def _alteration(step: Step, trial: Trial, runs: list[Run]) -> str:
+    """Says how somebody changed the trial's runs so that they cannot be scored, or nothing.
+
+    That is possible once a sweep has finished, and matters if its failed trials are then retried.
+    """
+    assert trial.experiment
+    present = {run.seed for run in runs}
+    for seed in trial.experiment.document["seeds"]:
+        if seed not in present:
+            return f"Seed {seed} was deleted."
+    if step.kind != "sweep" or trial.confirms:
+        return ""
+    must_halt = len(trial.scores) + 1 < len(step.halts)
+    for run in runs:
+        if run.steps_wanted != step.spec["steps"] or (must_halt and run.halt_at is None):
+            return f"Seed {run.seed} was trained further than the other trials, so it cannot be ranked with them."
+    return ""
 
 
 def _queued(study: Study, halt_at: int | None) -> dict[str, Any]:
@@ -131,10 +174,3 @@ def _queued(study: Study, halt_at: int | None) -> dict[str, Any]:
         "due": None,
         "is_brief": False,
     }
-
-
-def _sources(parent: Trial) -> dict[int, Run]:
-    runs = {run.seed: run for run in Run.objects.filter(experiment=parent.experiment_id or 0)}
-    if not (runs and all(artifacts.checkpoints_of(run.pk).exists() for run in runs.values())):
-        raise BadInput.at("from", "The checkpoints that it goes on from have been deleted.")
-    return runs

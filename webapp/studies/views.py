@@ -1,4 +1,5 @@
 from typing import Any
+from urllib.parse import urlencode
 
 from django.contrib import messages
 from django.core.paginator import Paginator
@@ -12,14 +13,15 @@ from triga.webapp.accounts.models import Role
 from triga.webapp.experiments.launch_views import cloned_by, destination_of
 from triga.webapp.experiments.models import Run
 from triga.webapp.pages import showing_refusals, user_of
-from triga.webapp.studies import drawings, reports, services, spaces, templates
-from triga.webapp.studies.models import SETBACKS, Status, Study
-from triga.webapp.studies.reports import Progress
+from triga.webapp.studies import drawings, outcomes, reports, services, spaces, templates
+from triga.webapp.studies.models import Status, Study, Trial
+from triga.webapp.studies.reports import Progress, SweepReport
 from triga.webapp.studies.samplers import FEWEST_FOR_IMPORTANCE
 from triga.workers.documents import read_yaml, write_yaml
 from triga.workers.problems import BadInput
 
 _PER_PAGE = 50
+_STARTING_POINT = ("template", "clone", "like")  # the parameters of a new study that outlast a change of project
 
 
 @require_GET
@@ -28,22 +30,28 @@ def study_list(request: HttpRequest) -> HttpResponse:
         reports.studies_for(user_of(request)).defer("document", "text", "plan", "first_plan").select_related("owner")
     )
     page = Paginator(found.prefetch_related("steps__result"), _PER_PAGE).get_page(request.GET.get("page"))
-    return render(request, "studies/list.html", {"page": page})
+    counts = outcomes.count_states_by_study(page)
+    rows = [
+        (study, outcomes.losses_text(counts.get(study.pk, {})), outcomes.final_steps(study.steps.all()))
+        for study in page
+    ]
+    return render(request, "studies/list.html", {"page": page, "rows": rows})
 
 
 @require_http_methods(["GET", "POST"])
 def new_study(request: HttpRequest) -> HttpResponse:
-    """`clone` is an experiment to start from, and `like` a study."""
+    """`clone` is an experiment to start from, and `like` a study. A project's tab posts the text with `switch`."""
     user, (project, code_of), cloned = user_of(request), destination_of(request), cloned_by(request)
     like = request.GET.get("like", "")
     earlier = get_object_or_404(reports.studies_for(user), pk=like[:18]) if like.isdecimal() else None
     source = earlier if earlier and earlier.project == project else code_of
+    origin = earlier or cloned
     if (chosen := request.GET.get("template", "" if earlier else "tpe")) not in templates.EXAMPLES and not earlier:
         raise Http404
     spec = cloned.spec if cloned and not cloned.source else None
     text = request.POST.get("yaml", earlier.text if earlier else templates.text_of(chosen, spec))
     problems: Any = ()
-    if request.method == "POST":
+    if request.method == "POST" and "switch" not in request.POST:
         try:
             document = read_yaml(text)
             is_sweep = not (
@@ -57,6 +65,10 @@ def new_study(request: HttpRequest) -> HttpResponse:
             problems = error.problems
     context = {"yaml": text, "problems": problems, "examples": templates.EXAMPLES, "chosen": chosen, "cloned": cloned}
     context |= {"project": project, "projects": access.projects_of(user, Role.MEMBER), "code": source and source.code}
+    context |= {
+        "starting_point": urlencode({key: request.GET[key] for key in _STARTING_POINT if key in request.GET}),
+        "code_stays_in": origin.project if origin and origin.code_id and not source else None,
+    }
     return render(request, "studies/new.html", context, status=422 if problems else 200)
 
 
@@ -65,18 +77,20 @@ def sweep(request: HttpRequest, pk: int) -> HttpResponse:
     step = get_object_or_404(reports.sweeps_for(user_of(request)), pk=pk)
     report, space = reports.of_sweep(step), step.sweep.space
     page = Paginator(report.trials, _PER_PAGE).get_page(request.GET.get("page"))
+    confirming = step.trials.filter(confirms=True).last() if report.winner else None
     context = {
         "step": step,
         "page": page,
         "names": [spaces.short_name(path) for path in space],
-        "rows": [(trial, [spaces.text_of(value) for value in trial.settings.values()]) for trial in page],
-        "ended_count": sum(it.status != Status.RUNNING for it in report.trials),
+        "rows": [(trial, _texts_of(trial.settings)) for trial in page],
+        "schedule": [(period, _texts_of(period.settings)) for period in report.schedule],
         "parallel": drawings.parallel(space, report.trials),
         "importance": [(spaces.short_name(path), share) for path, share in report.importance.items()],
         "fewest": FEWEST_FOR_IMPORTANCE,
         "winning": report.winner
         and write_yaml({spaces.short_name(it): value for it, value in report.winner.settings.items()}),
-        "confirming": step.trials.filter(confirms=True).last(),
+        "confirming": confirming,
+        "launch_query": _launch_query(report, confirming),
         "gantt": drawings.gantt(step.study, step.pk),
     }
     return _page(request, "sweep", step.study, report, context)
@@ -120,6 +134,18 @@ def change_study(request: HttpRequest, pk: int, action: str) -> HttpResponse:
     return redirect(study)
 
 
+def _texts_of(settings: dict[str, Any]) -> list[str]:
+    return [spaces.text_of(value) for value in settings.values()]
+
+
+def _launch_query(report: SweepReport, confirming: Trial | None) -> str:
+    """`winner` gives the launch page its spec, and `clone` the study's project and code."""
+    if report.winner is None:
+        return ""
+    experiment = report.winner.experiment or (confirming.experiment_id if confirming else None)
+    return urlencode({"winner": report.id, "clone": experiment}) if experiment else ""
+
+
 def _page(request: HttpRequest, name: str, study: Study, report: Progress, context: dict[str, Any]) -> HttpResponse:
     user, now = user_of(request), timezone.now()
     may_change, first = access.has_role(user, study.project, Role.MEMBER), study.first_plan
@@ -128,7 +154,6 @@ def _page(request: HttpRequest, name: str, study: Study, report: Progress, conte
         "report": report,
         "may_change": may_change,
         "may_delete": access.has_role(user, study.project, access.role_to_delete(user, study.owner_id)),
-        "has_setbacks": study.steps.filter(state__in=SETBACKS).exists(),
         "emulated": Run.objects.filter(experiment__trial__step__study=study, emulated=True).exists(),
         "seconds": ((report.ended or now) - study.created).total_seconds(),
         "seconds_left": report.planned_end and max(0.0, (report.planned_end - now).total_seconds()),

@@ -1,0 +1,42 @@
+"""Studies of an algorithm that only the workers have."""
+
+from tests.webapp.test_studies import RATE
+from triga.webapp.pool import membership, probes
+from triga.webapp.studies.forecasts import Durations
+from triga.workers import plugins
+from triga.workers.envs import check
+from triga.workers.envs.adapter import Recipe
+from triga.workers.protocol import ProbeAnswer
+from triga.workers.spec import parse_spec
+
+
+def test_short_trials_of_a_plugin_run_and_the_server_never_imports_it(lab, browser, monkeypatch):
+    host, imported = lab.hosts[0], []
+    host.catalogue.plugins.algorithms["mine"] = {"properties": {}}
+    membership.register(host.record, host.catalogue)
+    spaces = check.probe(Recipe("CartPole-v1")).spaces
+    settings = parse_spec({"env": "CartPole-v1", "algorithm": "ppo", "steps": 900}).settings
+    shapes = settings.shapes(settings.config(spaces, 900, seed=0)).model_copy(update={"steps_per_round": 10})
+    answer = ProbeAnswer(spaces=spaces, shapes=shapes, hyperparameters={"learning_rate": 1e-3})
+    monkeypatch.setattr(probes, "ask", lambda *_: answer)
+    monkeypatch.setattr(Durations, "is_brief", lambda *_: True)
+    monkeypatch.setattr(plugins, "load", lambda *named: imported.append(named))
+
+    steps = {
+        "tune": {"do": "sweep", "search": RATE, "method": "random", "trials": 2, "confirm": 0},
+        "more": {"do": "continue", "from": "tune", "steps": 100},
+    }
+    study = lab.launch(is_sweep=False, spec={"env": "CartPole-v1", "algorithm": "mine", "steps": 900}, steps=steps)
+    report = lab.finish(study)
+    assert (report.status, [it.spec.log_every for it in lab.claims]) == ("finished", [45, 45, 50])
+
+    experiment = report.steps[0].experiment
+    run = browser.get(f"/api/v1/experiments/{experiment}").json()["runs"][0]["id"]
+    pages = [report.url, f"/sweeps/{report.steps[0].sweep}/", "/studies/", "/experiments/", f"/runs/{run}/"]
+    pages += [f"/experiments/{experiment}/", f"/launch/?clone={experiment}", f"/studies/new/?clone={experiment}"]
+    pages += [f"/compare/?experiment={experiment}", f"/api/v1/runs/{run}", f"/api/v1/runs/{run}/videos?record=true"]
+    assert {page: browser.get(page, follow=True).status_code for page in pages} == dict.fromkeys(pages, 200)
+    assert browser.post(f"/api/v1/runs/{run}/again").status_code == 201
+    assert browser.post(f"/api/v1/runs/{run}/resume", {"steps": 2000}, "application/json").status_code == 200
+    lab.step()
+    assert imported == []

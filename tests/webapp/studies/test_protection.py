@@ -1,0 +1,126 @@
+"""Changes to an experiment that its study still needs."""
+
+import random
+
+import pytest
+
+from tests.webapp.test_studies import peaked
+from triga.webapp.experiments.models import Run
+from triga.webapp.studies import reports
+from triga.webapp.studies.models import Step
+
+RATES = {"learning_rate": [1e-3, 1e-2, 0.1]}
+WAITS_FOR_SLOW = {
+    "first": {"do": "train", "seeds": 2},
+    "best": {"do": "pick", "from": ["first"]},
+    "slow": {"do": "train", "after": "first"},
+    "more": {"do": "continue", "from": "best", "after": "slow", "steps": 100},
+}
+
+
+def changes(browser, run):
+    """The answers to deleting it, training it further, and adding a seed beside it."""
+    return [
+        browser.delete(f"/api/v1/runs/{run.pk}"),
+        browser.post(f"/api/v1/runs/{run.pk}/resume", {"steps": 5000}, "application/json"),
+        browser.post(f"/api/v1/experiments/{run.experiment_id}/seeds"),
+    ]
+
+
+@pytest.mark.parametrize("is_stopped", [False, True])
+def test_a_seed_that_a_later_step_needs_stays_as_it_is_until_that_step_has_begun(lab, pipeline, browser, is_stopped):
+    study = pipeline(**WAITS_FOR_SLOW)
+    lab.step()
+    run, route = Run.objects.filter(state="finished").first(), f"/api/v1/pipelines/{study.pk}"
+    if is_stopped:
+        browser.post(f"{route}/stop")
+    answers = changes(browser, run)
+    assert [(it.status_code, "the step more of the pipeline" in it.text) for it in answers] == [(409, True)] * 3
+    if is_stopped:
+        browser.post(f"{route}/retry")
+    lab.step()
+    lab.look()
+    assert browser.delete(f"/api/v1/runs/{run.pk}").status_code == 204
+    assert {it.name: it.result.seeds for it in lab.finish(study).steps}["more"] == 2
+
+
+def test_a_step_fails_by_name_where_a_seed_has_gone_all_the_same(lab, pipeline):
+    study = pipeline(**WAITS_FOR_SLOW)
+    lab.step()
+    Run.objects.filter(state="finished", seed=2).delete()
+    more = lab.finish(study).steps[-1]
+    assert (more.status, more.reason) == ("failed", f"from: Seed 2 of {study} · first has been deleted.")
+
+
+def test_a_trial_that_waits_at_a_rung_cannot_be_changed_until_it_is_pruned(lab, sweep, browser):
+    study = sweep(search=RATES, method="grid", halving={"rungs": 2}, parallel=2)
+    lab.step()
+    waiting = Run.objects.filter(halt_mean__isnull=False).last()
+    answers = [browser.post(f"/api/v1/runs/{waiting.pk}/resume", {}, "application/json"), *changes(browser, waiting)]
+    assert [(it.status_code, "has not finished judging it" in it.text) for it in answers] == [(409, True)] * 4
+    lab.step()
+    lab.look()
+    assert browser.post(f"/api/v1/runs/{waiting.pk}/resume", {}, "application/json").status_code == 200
+    assert [it.scores for it in lab.finish(study).trials] == [
+        pytest.approx(it) for it in ([3.001, 9.001], [2.001], [1.001])
+    ]
+
+
+def test_resuming_a_trial_takes_its_paused_seed_to_the_rung_and_leaves_the_other_there(lab, sweep, browser):
+    sweep(search={"learning_rate": [1e-3, 0.1]}, method="grid", halving={"rungs": 2}, seeds=2)
+    paused = lab.look()[0].run
+    browser.post(f"/api/v1/runs/{paused.pk}/pause")
+    lab.step()
+    lab.claims.clear()
+    assert browser.post(f"/api/v1/experiments/{paused.experiment_id}/resume", {}, "application/json").status_code == 200
+    assert [(it.run.pk, it.run.halt_at) for it in lab.look()] == [(paused.pk, 300)]
+
+
+def test_a_failed_step_may_be_deleted_whole_and_then_starts_afresh(lab, pipeline, browser):
+    study = pipeline(only={"do": "train", "seeds": 2})
+    lab.finish(study, lambda it: None if it.seed == 2 else 1.0)
+    failed = Run.objects.get(state="failed")
+    assert browser.delete(f"/api/v1/runs/{failed.pk}").status_code == 409
+    assert browser.delete(f"/api/v1/experiments/{failed.experiment_id}").status_code == 204
+    browser.post(f"/api/v1/pipelines/{study.pk}/retry")
+    assert lab.finish(study).steps[0].result.seeds == 2
+
+
+def test_a_trial_that_was_trained_past_its_rung_after_the_sweep_is_not_ranked_by_a_retry(lab, sweep, browser):
+    study = sweep(search=RATES, method="grid", halving={"rungs": 2})
+    lab.finish(study, lambda it: None if it.spec.hyperparameters["learning_rate"] == 0.1 else peaked(it))
+    failed = Run.objects.get(state="failed")
+    for _ in ("to its rung", "to its end"):
+        browser.post(f"/api/v1/runs/{failed.pk}/resume", {}, "application/json")
+        lab.step()
+    browser.post(f"/api/v1{study.get_absolute_url()}retry")
+    last = lab.finish(study).trials[-1]
+    assert (last.number, last.scores, "was trained further" in last.reason) == (3, [], True)
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(it, marks=pytest.mark.long) for it in range(1, 12))])
+def test_whatever_people_do_meanwhile_each_score_is_of_all_seeds_at_its_rung(lab, sweep, browser, seed):
+    chance, route = random.Random(seed), "/api/v1"
+    study = sweep(search=RATES, method="grid", halving={"factor": 2, "rungs": 3}, seeds=2, confirm=1)
+    address = f"{route}{study.get_absolute_url()}"
+    actions = [
+        lambda run: browser.delete(f"{route}/runs/{run.pk}"),
+        lambda run: browser.post(f"{route}/runs/{run.pk}/resume", {}, "application/json"),
+        lambda run: browser.post(f"{route}/runs/{run.pk}/resume", {"steps": 2000}, "application/json"),
+        lambda run: browser.post(f"{route}/runs/{run.pk}/stop"),
+        lambda run: browser.post(f"{route}/experiments/{run.experiment_id}/seeds"),
+        lambda _: browser.post(f"{address}retry"),
+        lambda _: browser.post(f"{address}stop"),
+    ]
+    for _ in range(6):
+        lab.step(lambda it: None if chance.random() < 0.2 else peaked(it))
+        for action in chance.sample(actions, 4):
+            assert action(chance.choice(list(Run.objects.all()))).status_code < 500
+    for _ in range(3):
+        browser.post(f"{address}retry")
+        lab.finish(study)
+    report = reports.of_sweep(Step.objects.get())
+    assert "The controller raised" not in report.reason
+    for trial in report.trials:
+        miss = RATES["learning_rate"].index(trial.settings["hyperparameters.learning_rate"])
+        assert trial.scores == pytest.approx([it - miss + 0.0015 for it in (2.25, 4.5, 9)][: len(trial.scores)])
