@@ -16,6 +16,7 @@ from triga.webapp.accounts.models import Role, User
 from triga.webapp.accounts.services import user_for_token
 from triga.webapp.experiments import recordings, uploads
 from triga.webapp.experiments.models import Attempt
+from triga.webapp.pool import probes
 from triga.webapp.pool.membership import host_for_token
 from triga.webapp.pool.models import Host
 from triga.workers import snapshots
@@ -80,6 +81,10 @@ def _records(host: Host, recording: int) -> bool:
     return recordings.awaited_from(host).filter(pk=recording).exists()
 
 
+def _probes(host: Host, probe: int) -> bool:
+    return probes.awaited_from(host).filter(pk=probe).exists()
+
+
 def _is_uploading(user: User, run: int) -> bool:
     return uploads.under_way_from(user).filter(pk=run).exists()
 
@@ -94,6 +99,7 @@ _NO_MEMBER = 403, "You are a member of no project. Ask an admin to add you to on
 _UPLOADS = [
     _Upload(f"PUT /api/v1/worker/attempts/{_ID}/artifacts/[^/]+", MAX_ARTIFACT_BYTES, _host, _leads, _UNWANTED),
     _Upload(f"PUT /api/v1/worker/recordings/{_ID}/video", MAX_VIDEO_BYTES, _host, _records, _UNWANTED),
+    _Upload(f"PUT /api/v1/worker/probes/{_ID}/module-snapshot", snapshots.MAX_PACKED_BYTES, _host, _probes, _UNWANTED),
     _Upload(f"PUT /api/v1/uploads/{_ID}/artifacts/[^/]+", MAX_ARTIFACT_BYTES, _user, _is_uploading, _UNWANTED),
     _Upload("POST /api/v1/code", snapshots.MAX_PACKED_BYTES, _user, _is_a_member, _NO_MEMBER),
     _Upload("POST /api/v1/imports", MAX_IMPORT_BYTES, _user, _is_a_member, _NO_MEMBER),

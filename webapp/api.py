@@ -1,9 +1,12 @@
 """The REST API, under /api/v1/."""
 
+from collections.abc import Iterable
+
 from django.conf import settings
 from django.core.exceptions import PermissionDenied, TooManyFieldsSent, TooManyFilesSent
 from django.http import HttpRequest, HttpResponse
 from ninja import NinjaAPI
+from ninja.errors import HttpError, ValidationError
 
 from triga import __version__
 from triga.webapp.accounts import api as accounts
@@ -19,7 +22,7 @@ from triga.webapp.metrics import curves_api
 from triga.webapp.notices import api as notices
 from triga.webapp.pool import api as pool
 from triga.webapp.studies import api as studies
-from triga.workers.problems import BadInput
+from triga.workers.problems import BadInput, Problem
 
 api = NinjaAPI(
     title="Triga",
@@ -45,8 +48,23 @@ api.add_router("worker", worker_api.router, tags=["workers"])
 
 @api.exception_handler(BadInput)
 def bad_input(request: HttpRequest, error: BadInput) -> HttpResponse:
-    problems = [problem._asdict() for problem in error.problems]
-    return api.create_response(request, {"detail": str(error), "problems": problems}, status=422)
+    return _refusal(request, str(error), error.problems, 422)
+
+
+@api.exception_handler(ValidationError)
+def invalid_parameters(request: HttpRequest, error: ValidationError) -> HttpResponse:
+    """Each error's location begins with where the value came from, and for a body goes on with the argument's name."""
+    problems = []
+    for each in error.errors:
+        source, *path = each["loc"]
+        field = ".".join(map(str, path[1:] if source == "body" else path))
+        problems.append(Problem(field, f"{each['msg']}."))
+    return _refusal(request, error.errors, problems, 422)
+
+
+@api.exception_handler(HttpError)
+def http_error(request: HttpRequest, error: HttpError) -> HttpResponse:
+    return _refusal(request, str(error), [Problem("", str(error))], error.status_code)
 
 
 @api.exception_handler(TooManyFieldsSent)
@@ -64,4 +82,9 @@ def forbidden(request: HttpRequest, error: PermissionDenied) -> HttpResponse:
 
 @api.exception_handler(Conflict)
 def conflict(request: HttpRequest, error: Conflict) -> HttpResponse:
-    return api.create_response(request, {"detail": str(error)}, status=409)
+    return _refusal(request, str(error), error.problems, 409)
+
+
+def _refusal(request: HttpRequest, detail: object, problems: Iterable[Problem], status: int) -> HttpResponse:
+    body = {"detail": detail, "problems": [problem._asdict() for problem in problems]}
+    return api.create_response(request, body, status=status)

@@ -12,7 +12,7 @@ from triga.workers.spaces import Shapes as Shapes
 from triga.workers.spaces import Spaces
 from triga.workers.spec import Spec
 
-VERSION = 1
+VERSION = 2
 VERSION_HEADER = "Triga-Protocol"  # a header, so that it is read even where the body would not be
 HEARTBEAT_SECONDS = 2.0
 LEASE_SECONDS = 20.0
@@ -20,6 +20,7 @@ SIGN_OF_LIFE = "alive"  # a file in a worker's folder, touched while Redis takes
 PROBE_SECONDS = 60.0  # to import the operator's modules, make an environment and step it once
 BRIEF_RUNS = 4  # for each core: one on it, and the others ready to follow
 MAX_METRICS = 100  # names in one run
+MAX_MODULE_SNAPSHOTS = 2000  # that a host offers
 MAX_REPLACEMENTS = 3  # of one role, in one attempt
 REPLACEABLE = ("actor", "evaluator")  # roles that hold nothing which the run cannot do without
 
@@ -53,6 +54,7 @@ Sentences = Annotated[str, _text(2000)]
 Count = Annotated[int, Field(ge=0, lt=2**63)]
 Finite = Annotated[float, Field(allow_inf_nan=False)]
 Seconds = Annotated[float, Field(ge=0, le=1e9)]
+Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]  # SHA-256
 BackendName = Literal["opencl", "torch", "fpga"]
 Role = Literal["fused", "learner", "actor", "replay", "sum_tree", "evaluator"]
 
@@ -83,6 +85,7 @@ class Environments(Message):
     ids: list[Name] = Field([], max_length=20_000)
     own: list[Name] = Field([], max_length=20_000)  # those of them that its modules added
     modules: list[Name] = []  # the operator's --env-module values
+    module_snapshots: list[Digest] = Field([], max_length=MAX_MODULE_SNAPSHOTS)  # that it has taken of them
     problem: Sentences = ""  # why they did not import
 
 
@@ -210,6 +213,13 @@ class Code(Message):
     folder: Path | None = None  # once a worker has unpacked it
 
 
+class ModuleSnapshot(Message):
+    """The source of one of the host's own --env-module modules, as it was at a launch."""
+
+    digest: Digest
+    folder: Path | None = None  # once a worker has found it
+
+
 class Job(Message):
     kind: Literal["job"] = "job"
     spec: Spec
@@ -220,7 +230,7 @@ class Job(Message):
     threads: int = 1
     at_once: int = 1  # runs like it that share the host's memory, where no scheduler has booked it
     initial_weights: Path | None = None  # the file of the spec's init_from, from the server
-    code: Code | None = None
+    code: Code | ModuleSnapshot | None = None
     fastest: BackendName | None = None  # by the composer's prediction, where the spec leaves the back end open
     cast: Cast | None = None  # where the run is split
     halt_at: int | None = None  # the step at which it is evaluated and stops, with its schedules as for the whole run
@@ -363,6 +373,7 @@ StreamMessage: TypeAdapter[Report | Heartbeat] = TypeAdapter(Annotated[Report | 
 
 START, STOP, RECEIPT, PROBE = "triga.start", "triga.stop", "triga.receipt", "triga.probe"
 BENCHMARK, PROFILE, GAUGE, RECORD = "triga.benchmark", "triga.profile", "triga.gauge", "triga.record"
+LIST_ENVIRONMENTS = "triga.list_environments"
 
 
 class Receipt(Message):
@@ -387,7 +398,7 @@ class Claim(Message):
     device_name: str
     needs: Needs
     checkpoints: list[Annotated[str, Field(pattern=r"^checkpoint-\d{13}\.safetensors$")]] = []  # to resume from
-    code: Code | None = None
+    code: Code | ModuleSnapshot | None = None
     fastest: BackendName | None = None
     cast: Cast | None = None
     lead: int | None = None  # the attempt of its run's first seat
@@ -446,7 +457,7 @@ class ProfileRequest(Message):
     spec: Spec
     device: Device | None = None  # the worker fills it in
     threads: int = 1
-    code: Code | None = None
+    code: Code | ModuleSnapshot | None = None
 
 
 class Profile(Message):
@@ -474,7 +485,7 @@ class RecordRequest(Message):
 
     kind: Literal["record"] = "record"
     spec: Spec
-    code: Code | None = None
+    code: Code | ModuleSnapshot | None = None
     policy: Path | None = None  # the worker fills these in
     video: Path | None = None
 
@@ -490,7 +501,8 @@ class Recorded(Message):
 class ProbeRequest(Message):
     kind: Literal["probe"] = "probe"
     spec: Spec | None  # None only lists the environments and plug-ins
-    code: Code | None = None
+    snapshot_store: Path | None = None  # where snapshots of the host's modules go; the worker fills it in
+    code: Code | ModuleSnapshot | None = None
 
 
 class ProbeAnswer(Message):
@@ -506,5 +518,6 @@ class ProbeAnswer(Message):
     env_step: Seconds = 0  # from a few steps: an estimate
     env_busy: Seconds = 0
     env_digest: Name = ""  # of its source file
+    module_digest: Digest | None = None  # of the snapshot that was taken of the module that registers it
     native_obstacle: Sentences = ""  # why it cannot be stepped inside the kernel
     problems: list[tuple[Name, Sentences]] = []  # the field and the cause

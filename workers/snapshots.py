@@ -5,7 +5,7 @@ import os
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
 from triga.workers.amounts import size_text
@@ -22,34 +22,48 @@ def pack(folder: Path) -> bytes:
     """The same files always give the same bytes."""
     if not folder.is_dir():
         raise BadInput.at("--code", f"There is no folder {folder}.")
+    return pack_files(((path.relative_to(folder).as_posix(), path) for path in files_in(folder)), "--code")
+
+
+def pack_files(files: Iterable[tuple[str, Path]], field: str, is_portable: bool = False) -> bytes:
+    """Each file comes with its path in the snapshot.
+
+    A portable one has no modes and no compression, so that equal files give equal bytes on every host.
+    """
     packed, total = io.BytesIO(), 0
     try:
         with zipfile.ZipFile(packed, "w") as archive:
-            for count, path in enumerate(files_in(folder), 1):
-                _require_small(count, total := total + path.stat().st_size, f" It had reached {path}.")
-                entry = zipfile.ZipInfo(path.relative_to(folder).as_posix())
-                entry.external_attr = (0o755 if os.access(path, os.X_OK) else 0o644) << 16
-                archive.writestr(entry, path.read_bytes(), zipfile.ZIP_DEFLATED)
+            for count, (name, path) in enumerate(files, 1):
+                require_small(count, total := total + path.stat().st_size, f" It had reached {path}.")
+                entry = zipfile.ZipInfo(name)
+                entry.external_attr = (0o755 if os.access(path, os.X_OK) and not is_portable else 0o644) << 16
+                archive.writestr(entry, path.read_bytes(), zipfile.ZIP_STORED if is_portable else zipfile.ZIP_DEFLATED)
     except (OSError, UnicodeError) as error:
-        raise BadInput.at("--code", f"A file cannot be packed: {error}") from None
+        raise BadInput.at(field, f"A file cannot be packed: {error}") from None
     return packed.getvalue()
 
 
 def files_in(folder: Path) -> Iterator[Path]:
     """Without hidden files, virtual environments and runs. A link counts only if it leads to a file inside."""
+    for path in _entries_in(folder):
+        if path.is_file() and path.resolve().is_relative_to(folder.resolve()):
+            yield path
+        elif path.is_symlink() and path.exists():
+            raise BadInput.at("--code", f"{path} is a link to a folder, or to a file outside. Copy it in.")
 
+
+def python_files_in(folder: Path) -> Iterator[Path]:
+    return (path for path in _entries_in(folder) if path.suffix == ".py" and path.is_file())
+
+
+def _entries_in(folder: Path) -> Iterator[Path]:
     def is_code(path: Path) -> bool:
         return path.name not in _NOT_CODE and not any((path / mark).exists() for mark in _MARKS_OF_NOT_CODE)
 
     for parent, folders, names in os.walk(folder):
         shown = [Path(parent, name) for name in sorted([*folders, *names]) if not name.startswith(".")]
         folders[:] = [path.name for path in shown if path.is_dir() and is_code(path)]
-        for path in shown:
-            is_inside = path.is_file() and path.resolve().is_relative_to(folder.resolve())
-            if is_inside:
-                yield path
-            elif path.is_symlink() and (path.is_file() or path.name in folders):
-                raise BadInput.at("--code", f"{path} is a link to a folder, or to a file outside. Copy it in.")
+        yield from (path for path in shown if path.name in folders or not path.is_dir())
 
 
 def check(packed: bytes) -> None:
@@ -85,7 +99,7 @@ def _contents(packed: bytes) -> Iterator[tuple[zipfile.ZipInfo, bytes]]:
     try:
         archive = zipfile.ZipFile(io.BytesIO(packed))
         entries = [entry for entry in archive.infolist() if not entry.filename.endswith("/")]
-        _require_small(len(entries), sum(entry.file_size for entry in entries))
+        require_small(len(entries), sum(entry.file_size for entry in entries))
         names = {entry.filename for entry in entries}
         for entry in entries:
             parts = entry.filename.split("/")
@@ -101,6 +115,6 @@ def _contents(packed: bytes) -> Iterator[tuple[zipfile.ZipInfo, bytes]]:
         raise BadInput.at("code", f"This is not a zip file that can be read: {error}.") from None
 
 
-def _require_small(files: int, size: int, where: str = "") -> None:
+def require_small(files: int, size: int, where: str = "") -> None:
     if files > MAX_FILES or size > MAX_BYTES:
         raise BadInput.at("code", f"A snapshot holds up to {MAX_FILES:,} files and {size_text(MAX_BYTES)}.{where}")

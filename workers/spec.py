@@ -12,6 +12,7 @@ from triga.workers.algorithms.common import Settings
 from triga.workers.algorithms.on_policy import OnPolicySettings
 from triga.workers.amounts import read_size
 from triga.workers.fields import AnyCase, Number, Section, Switch, Whole, read_as, validate
+from triga.workers.naming import automatic_name
 from triga.workers.pins import FUSED, Pin, Wish, read_placement, wishes_of
 from triga.workers.problems import BadInput, Problem, did_you_mean, shorten
 from triga.workers.roles.pacing import WIDE_FLOPS
@@ -258,7 +259,7 @@ def parse_spec(document: Any, remote_algorithms: Collection[str] | None = None) 
         raise BadInput.at("env_processes", f"Must be at most n_envs, which is {copies}.")
     if spec.algorithm in ALGORITHMS or remote_algorithms is None:
         _require_roles(spec, given)
-    name = spec.name or f"{spec.env[:100]}-{spec.algorithm}"[:120]
+    name = spec.name or automatic_name(spec.env, spec.algorithm)
     return spec.model_copy(update={"name": name, "hyperparameters": given})
 
 

@@ -1,8 +1,8 @@
-"""The stages of a run. "Train further" ends one stage and begins another, with a higher total of steps."""
+"""A run's history. "Train further" ends one stage and begins another, and every start or resume begins a segment."""
 
 from pydantic import Field
 
-from triga.workers.protocol import Count, Finite, Message
+from triga.workers.protocol import Count, Finite, Message, Name, Sentences, Started
 
 
 class Stage(Message):
@@ -10,6 +10,27 @@ class Stage(Message):
 
     steps: Count = Field(description="The total of steps that the run was training towards.")
     reached: Count = Field(description="The step at which the stage ended.")
-    finished: bool = Field(description="False if the total was changed before the run had reached it.")
+    finished: bool = Field(description="False if the run went on to another stage before it had reached the total.")
     eval_mean: Finite | None = Field(None, description="The final evaluation, if the stage finished.")
     last_return: Finite | None = Field(None, description="The last mean return in training, if the stage finished.")
+    changes: list[Sentences] = Field(
+        [], max_length=100, description="The inputs that `triga train --allow-changes` changed after this stage."
+    )
+
+
+class Segment(Message):
+    """A stretch of training in one process, with everything about it that decides the arithmetic."""
+
+    step: Count  # where it began
+    backend: Name
+    device: Name
+    native_env: bool
+    threads: Count
+    is_split: bool
+
+
+def with_new_segment(segments: list[Segment], started: Started, is_split: bool) -> list[Segment]:
+    """Segments from the new one's step on are dropped, since the checkpoint holds nothing of what they did."""
+    kept = [segment for segment in segments if segment.step < started.step]
+    details = started.model_dump(include=set(Segment.model_fields))
+    return [*kept, Segment(**details, is_split=is_split)]

@@ -9,6 +9,7 @@ from base64 import b64decode
 import numpy as np
 import pytest
 import redis
+from asgiref.sync import async_to_sync
 from django.conf import settings
 from django.db import connection
 from django.db.models.signals import post_migrate
@@ -25,13 +26,14 @@ from triga.webapp.experiments import services
 from triga.webapp.experiments.models import Run
 from triga.webapp.metrics import columns, storage
 from triga.webapp.pool import membership, probes
-from triga.workers import protocol
+from triga.workers import checkpoints, protocol
 from triga.workers.algorithms import ALGORITHMS
 from triga.workers.envs import check
 from triga.workers.envs.adapter import Recipe
 from triga.workers.protocol import (
     Catalogue,
     Device,
+    Ended,
     Envelope,
     Environments,
     Heartbeat,
@@ -126,6 +128,16 @@ class Host:
         self.commands()
         return run.attempts.get(pk=number)
 
+    def finish(self, run, eval_mean, weights=b"x"):
+        """Trains the run's current stage from where it is, and leaves a checkpoint and a final policy."""
+        run.refresh_from_db()
+        attempt, steps = self.take(run, run.step), run.steps_wanted
+        for name in (checkpoints.checkpoint_name(steps), checkpoints.POLICY):
+            assert self.upload(attempt, name, steps, weights) == 204
+        scores = points(steps, **{"rollout/ep_rew_mean": eval_mean - 1, "eval/mean_reward": eval_mean})
+        self.report(attempt.pk, 2, scores, Ended(state="finished", steps=steps, eval_mean=eval_mean))
+        run.refresh_from_db()
+
     def upload(self, attempt, name, step, content=b"x"):
         route = f"/api/v1/worker/attempts/{attempt.pk}/artifacts/{name}?step={step}"
         return Client().put(route, content, headers=self.headers).status_code
@@ -197,6 +209,13 @@ def person(admin):
         return user
 
     return make
+
+
+def content_of(response):
+    async def gather():
+        return b"".join([block async for block in response])
+
+    return async_to_sync(gather)() if response.streaming else response.content
 
 
 def stored_steps(run):

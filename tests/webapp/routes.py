@@ -216,6 +216,7 @@ def _reading(world):
         f"{run}/videos/{world.video.pk}",
         f"experiments/{experiment}",
         f"experiments/{experiment}/code",
+        f"experiments/{world.running.experiment_id}/starting-weights",
         f"sweeps/{world.sweep.steps.get().pk}",
         f"pipelines/{world.pipeline.pk}",
         f"comparison?experiment={experiment}",
@@ -322,6 +323,7 @@ def _working(world):
     yield _api("POST", "worker/join", INVITED, {"name": "new"}, refusals=dict.fromkeys(HOSTS, 401))
     yield _api("GET", "worker/standing", HOSTS)
     yield _api("PUT", "worker/catalogue", HOSTS, world.host.catalogue.model_dump(mode="json"))
+    yield _api("PUT", "worker/environments", HOSTS, {"ids": ["New-v0"]})
     yield _api("PUT", "worker/devices/gpu0/benchmark", ITS_HOST, {}, refusals={"other host": 204})  # it has no gpu0
     for method, route, body in (
         ("POST", f"worker/attempts/{world.unclaimed.pk}/claim", None),
@@ -330,6 +332,7 @@ def _working(world):
         ("PUT", f"{attempt}/lead", {"host": "lab", "socket": "", "address": "", "port": 1}),
         ("PUT", f"{attempt}/artifacts/{checkpoints.BEST}?step=1", b"weights"),
         ("PUT", probe, {}),
+        ("PUT", f"{probe}/module-snapshot", zipped()),
         ("PUT", profile, {}),
         ("PUT", f"worker/routes/{world.route.pk}", {"problem": "None."}),
         ("PUT", f"{recording}/video", b"film"),

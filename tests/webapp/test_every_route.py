@@ -16,7 +16,7 @@ from django.db.models import QuerySet
 from django.test import Client
 
 from tests.webapp import routes
-from tests.webapp.conftest import SPEAKS
+from tests.webapp.conftest import SPEAKS, content_of
 from tests.webapp.routes import ADMINS, ANYONE, HOSTS, METHODS, OPERATORS, USERS, VIEWERS
 from tests.webapp.world import FOR_ADMINS, PROJECT, World
 from triga.webapp import asgi, urls
@@ -82,13 +82,6 @@ def rows():
 
 def is_kept(model):
     return model._meta.app_label not in ("sessions", "contenttypes", "auth")
-
-
-def content_of(response):
-    async def gather():
-        return b"".join([block async for block in response])
-
-    return async_to_sync(gather)() if response.streaming else response.content
 
 
 class Walk:

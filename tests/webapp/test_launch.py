@@ -3,6 +3,7 @@ import re
 
 import pytest
 
+from triga.webapp.accounts.models import Project
 from triga.webapp.experiments.launch_form import LaunchForm
 from triga.webapp.experiments.models import Experiment
 from triga.webapp.experiments.presets import presets
@@ -115,3 +116,52 @@ def test_the_form_the_yaml_view_and_a_clone_are_the_same_spec(browser, launch):
     text = yaml_in(browser.post("/launch/", cloned | {"show": "yaml"}))
     browser.post("/launch/", values(browser.post("/launch/", {"yaml": text, "show": "form"})))
     assert [experiment.document for experiment in Experiment.objects.all()] == [original.document] * 2
+
+
+def switched(browser, typed, old, new):
+    """What the form holds after another algorithm is chosen."""
+    response = browser.post("/launch/", typed | {"algorithm": new, "shown": old, "show": "settings"})
+    hidden = re.findall(r'type="hidden" name="(set_aside[^"]+)" value="([^"]*)"', response.text)
+    return values(response) | dict(hidden)
+
+
+def test_a_typed_value_stays_although_it_was_the_old_algorithms_default(browser, host):
+    typed = {"hyperparameters.learning_rate": "0.0003", "hyperparameters.gae_lambda": "0.95"}
+    browser.post("/launch/", switched(browser, TYPED | typed, "ppo", "a2c") | {"shown": "a2c"})
+    settings = Experiment.objects.get().spec.settings
+    assert (settings.learning_rate, settings.gae_lambda) == (0.0003, 0.95)
+
+
+@pytest.mark.parametrize(("name", "other"), [("n_steps", "ppo"), ("target_update_interval", "sac")])
+def test_a_setting_that_means_something_else_is_set_aside_and_comes_back(browser, host, name, other):
+    path = f"hyperparameters.{name}"
+    there = switched(browser, TYPED | {path: "5"}, "dqn", other)
+    assert path not in there
+    back = switched(browser, there | {path: "64"}, other, "dqn")
+    assert back[path] == "5"
+    assert switched(browser, back, "dqn", other)[path] == "64"
+
+
+@pytest.mark.parametrize("start", ["clone", "preset", "clone of a preset", "yaml"])
+def test_a_name_that_nobody_typed_follows_the_spec(browser, launch, start):
+    if start == "yaml":
+        form = browser.post("/launch/", {"yaml": "{env: CartPole-v1, algorithm: ppo, steps: 4096}", "show": "form"})
+    elif start == "preset":
+        form = browser.get("/launch/", {"preset": "cartpole-ppo"})
+    else:
+        name = "" if start == "clone" else "cartpole-ppo"
+        form = browser.get("/launch/", {"clone": launch(algorithm="ppo", steps=4096, name=name).experiment_id})
+    browser.post("/launch/", values(form) | {"env": "Pendulum-v1"})
+    assert Experiment.objects.first().name == "Pendulum-v1-ppo"
+
+
+def test_another_projects_tab_keeps_the_spec_and_a_projects_list_launches_into_it(browser, launch):
+    Project.objects.create(name="vision")
+    cloned = launch(name="mine").experiment_id
+    tab = f"?clone={cloned}&project=vision"
+    assert html.escape(tab) in browser.get("/launch/", {"clone": cloned}).text
+    typed = TYPED | {"seeds": "half typed ["}
+    response = browser.post(f"/launch/{tab}", typed | {"show": "unchanged"})
+    assert (values(response), response.context["project"].name) == (typed, "vision")
+    listed = browser.get("/experiments/", {"project": "default"}).text
+    assert all(f'href="/{page}/?project=default"' in listed for page in ("launch", "import"))

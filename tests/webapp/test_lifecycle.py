@@ -42,7 +42,7 @@ def test_a_finished_run_trains_further(browser, host, attempt):
     browser.post(f"/runs/{attempt.run_id}/extend/", {"steps": "5e3"})
     host.take(attempt.run, step=1000)
     found = browser.get(f"/api/v1/runs/{attempt.run_id}").json()
-    assert (host.claim.spec.steps, found["total_steps"], found["eval_mean"], found["ended"]) == (5000, 5000, None, None)
+    assert (host.claim.spec.steps, found["total_steps"], found["eval_mean"], found["ended"]) == (5000, 5000, 1, None)
 
 
 def test_raising_a_queued_runs_priority_preempts_by_checkpoint_and_requeue(browser, host, attempt, launch):

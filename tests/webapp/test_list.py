@@ -110,5 +110,6 @@ def test_notes_stay_text(runs, browser):
     route, notes = f"/api/v1/experiments/{runs['alpha'].experiment_id}", '</textarea><script>"x"'
     assert browser.patch(route, {"notes": notes}, "application/json").json()["tags"] == ["paper", "v2"]
     assert all(notes not in browser.get(page).text for page in ("/experiments/", runs["alpha"].get_absolute_url()))
-    browser.post(f"/runs/{runs['alpha'].pk}/label/", {"notes": "a\r\nb", "tags": "one", "archived": "on"})
+    shown = {"shown_notes": notes, "shown_tags": "paper v2"}
+    browser.post(f"/runs/{runs['alpha'].pk}/label/", shown | {"notes": "a\r\nb", "tags": "one", "archived": "on"})
     assert [browser.get(route).json()[key] for key in ("notes", "tags", "archived")] == ["a\nb", ["one"], True]

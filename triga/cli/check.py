@@ -2,7 +2,7 @@
 
 from triga.cli.terminal import console
 from triga.workers.documents import read_yaml
-from triga.workers.envs import check, loading
+from triga.workers.envs import check, imports
 from triga.workers.problems import BadInput, shorten
 
 
@@ -10,7 +10,7 @@ def run(env: str, modules: list[str], env_kwargs: str) -> int:
     kwargs = read_yaml(env_kwargs, "--env-kwargs")
     if not isinstance(kwargs, dict):
         raise BadInput.at("--env-kwargs", f"Must be a mapping such as '{{size: 8}}'. It is {shorten(kwargs)}.")
-    loading.import_modules(modules)
+    imports.import_modules(modules)
     findings = check.check(env, kwargs)
 
     def show(label: str, text: str, style: str | None = None) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 from triga.cli import terminal
 from triga.cli.terminal import console, errors
 from triga.workers import checkpoints, documents, playback
-from triga.workers.envs import loading
+from triga.workers.envs import imports
 from triga.workers.envs.faults import EnvironmentFault
 from triga.workers.problems import BadInput
 from triga.workers.spec import Spec
@@ -35,7 +35,7 @@ def run(
         return 0
     try:
         with contextlib.redirect_stdout(sys.stderr):
-            loading.import_modules(modules)
+            imports.import_modules(modules)
             result = _play(snapshot, episodes, seed, documents.read_yaml(kwargs, "--env-kwargs"), video)
     except EnvironmentFault as fault:
         errors.print(str(fault), style="red")
@@ -56,7 +56,7 @@ def _play(
     if not isinstance(kwargs, dict):
         raise BadInput.at("--env-kwargs", "Must be a mapping, such as '{render_mode: human}'.")
     # A file must not choose what is imported.
-    if ":" in spec.env and spec.env.partition(":")[0] not in loading.imported:
+    if ":" in spec.env and spec.env.partition(":")[0] not in [each.module for each in imports.imported]:
         raise BadInput.at("--env-module", f"The policy is for {spec.env}. To allow that import, name its module.")
     if video:
         with tempfile.NamedTemporaryFile() as file:

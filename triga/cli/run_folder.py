@@ -1,47 +1,28 @@
-"""Where `triga train` keeps an experiment: spec.yaml, and a folder for each seed."""
+"""A seed's folder of `triga train`: its points, its result and the record of its inputs."""
 
 import contextlib
-import itertools
 import json
+import math
 import re
-import tempfile
-import threading
+import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from triga.cli import run_inputs
+from triga.cli.run_inputs import Inputs
 from triga.webapp.metrics.columns import json_number
-from triga.workers import documents, files
+from triga.workers import checkpoints, files, stages
 from triga.workers.problems import BadInput
-from triga.workers.protocol import Points
-from triga.workers.spec import Spec
+from triga.workers.protocol import Points, Started
+from triga.workers.stages import Stage
 
 FORMAT = 1
-_DEFAULT_PARENT = Path("runs")
 
 
-def choose(spec: Spec, out: Path | None, resume: bool) -> Path:
-    """Never a folder whose runs would be overwritten."""
-    if out and not resume and any((out / f"seed-{seed}").exists() for seed in spec.seeds):
-        raise BadInput.at("--out", f"{out} already holds this run. Add --resume to go on, or name another folder.")
-    folder = (out or _default(spec.name, resume)).absolute()  # an environment may change the working directory
-    try:  # now, before any training is spent
-        nearest = next(each for each in (folder, *folder.parents) if each.exists())
-        tempfile.TemporaryFile(dir=nearest).close()
-    except OSError as error:
-        raise BadInput.at("--out", f"Cannot write in {folder}: {error.strerror}.") from None
-    return folder
-
-
-def _default(name: str, resume: bool) -> Path:
-    """runs/NAME, then runs/NAME-2 and so on. Resuming takes the last that exists."""
-    stem = re.sub(r"[^\w-]+", "-", name).strip("-")[:50] or "run"
-
-    def numbered(number: int) -> Path:
-        return _DEFAULT_PARENT / (stem if number == 1 else f"{stem}-{number}")
-
-    free = next(number for number in itertools.count(1) if not numbered(number).exists())
-    return numbered(max(1, free - 1) if resume else free)
+def seed_folders_in(experiment: Path) -> dict[int, Path]:
+    matches = ((re.fullmatch(r"seed-([0-9]{1,10})", path.name), path) for path in experiment.glob("seed-*"))
+    return dict(sorted((int(match[1]), path) for match, path in matches if match))
 
 
 def find_seeds(folder: Path) -> tuple[Path, dict[int, Path]]:
@@ -89,16 +70,47 @@ def _versioned(path: Path, text: bytes) -> dict[str, Any]:
 class SeedFolder:
     """It holds no file open, since thousands may train at once."""
 
-    def __init__(self, path: Path, write_spec: Callable[[], None]) -> None:
+    def __init__(
+        self, path: Path, inputs: Inputs, recorded: Inputs | None, store_experiment: Callable[[], None]
+    ) -> None:
         self.path = path
-        self._write_spec = write_spec
+        self.inputs = recorded or inputs
+        self._given = inputs
+        self._store_experiment = store_experiment
         self._metrics: Path | None = None
+
+    def _begin(self, started: Started, is_split: bool) -> Path:
+        self.path.mkdir(parents=True, exist_ok=True)
+        self._store_experiment()
+        metrics = self._begin_metrics(started.step)
+        segments = stages.with_new_segment(self.inputs.segments, started, is_split)
+        history: dict[str, Any] = {"segments": segments}
+        if started.step:
+            history["stages"] = self._stages_before(started.step)
+            history["starting_weights_digest"] = self.inputs.starting_weights_digest
+        self.inputs = self._given.model_copy(update=history)
+        run_inputs.write(self.path, self.inputs)
+        return metrics
+
+    def _stages_before(self, step: int) -> list[Stage]:
+        """A resume with another total of steps, or with other inputs, ends the stage that was under way."""
+        recorded = self.inputs
+        changes = [f"{name}: {text}" for name, text in run_inputs.differences(recorded, self._given).items()]
+        if recorded.steps == self._given.steps and not changes:
+            return recorded.stages
+        result = read_result(self.path)
+        if not (result and result["status"] == "finished" and result["steps"] == step >= recorded.steps):
+            return [*recorded.stages, Stage(steps=recorded.steps, reached=step, finished=False, changes=changes)]
+        if (self.path / checkpoints.POLICY).exists():
+            shutil.copyfile(self.path / checkpoints.POLICY, self.path / checkpoints.policy_name(step))
+        returns = (points.values.get("rollout/ep_rew_mean", math.nan) for points in read_points(self.path))
+        finite = [value for value in returns if math.isfinite(value)]
+        scores = {"eval_mean": result["eval_mean"], "last_return": finite[-1] if finite else None}
+        return [*recorded.stages, Stage(steps=recorded.steps, reached=step, finished=True, changes=changes, **scores)]
 
     def _begin_metrics(self, step: int) -> Path:
         """Points after `step`, from an attempt that got further than its checkpoint, are replaced."""
         path = self.path / "metrics.jsonl"
-        self.path.mkdir(parents=True, exist_ok=True)
-        self._write_spec()
         kept = []
         for line in path.read_bytes().splitlines() if path.exists() else ():
             with contextlib.suppress(ValueError, KeyError, TypeError):  # a crash can leave half a line, or zeros
@@ -106,9 +118,9 @@ class SeedFolder:
         files.write_text(path, "".join(f"{line}\n" for line in kept))
         return path
 
-    def add(self, points: Points, resumed_at: int) -> None:
+    def add(self, points: Points, started: Started, is_split: bool) -> None:
         """The first point makes the folder, so a run that is refused leaves none."""
-        self._metrics = self._metrics or self._begin_metrics(resumed_at)
+        self._metrics = self._metrics or self._begin(started, is_split)
         values = {name: json_number(value) for name, value in points.values.items()}
         line = {"format": FORMAT, "step": points.step, "updates": points.updates, "time": points.time, "values": values}
         with self._metrics.open("ab", buffering=0) as metrics:
@@ -118,13 +130,3 @@ class SeedFolder:
         if self._metrics:
             self._metrics = None
             files.write_text(self.path / "run.json", json.dumps({"format": FORMAT, **result}, indent=2) + "\n")
-
-
-def seed_folders(experiment: Path, spec: Spec) -> dict[int, SeedFolder]:
-    first = threading.Lock()
-
-    def write_spec() -> None:
-        if first.acquire(blocking=False):
-            files.write_text(experiment / "spec.yaml", documents.write_yaml(spec.model_dump()))
-
-    return {seed: SeedFolder(experiment / f"seed-{seed}", write_spec) for seed in spec.seeds}

@@ -6,12 +6,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from triga.cli import run_folder, terminal
+from triga.cli import run_folder, run_inputs, terminal
+from triga.cli.run_inputs import Inputs
 from triga.cli.terminal import errors
 from triga.client import Client
 from triga.workers import checkpoints
-from triga.workers.problems import BadInput
+from triga.workers.problems import BadInput, Problem
 from triga.workers.protocol import Points
+from triga.workers.spec import parse_spec
 
 _BYTES_PER_REQUEST = 500_000
 _UNFINISHED = {"status": "stopped", "reason": "It had not ended when it was uploaded."}
@@ -21,14 +23,34 @@ def run(folder: Path, project: str, as_json: bool) -> None:
     """Everything is read once before anything is sent, so a damaged folder replaces nothing."""
     experiment, seeds = run_folder.find_seeds(folder)
     spec = terminal.read_spec(experiment / "spec.yaml", [])
-    results = {seed: _result(path) for seed, path in seeds.items()}
+    inputs = {seed: run_inputs.read(path, "DIR") for seed, path in seeds.items()}
+    module_digest = _require_one_experiment(experiment, spec, inputs)
+    results = {seed: _result(path) | _history(inputs[seed]) for seed, path in seeds.items()}
     origins = [{"seed": seed, "origin": _origin(seed, path)} for seed, path in seeds.items()]
     client = Client()
-    begun = client.call("POST", "uploads", json={"spec": spec, "seeds": origins}, params={"project": project})
+    upload = {"spec": spec, "seeds": origins, "module_digest": module_digest}
+    begun = client.call("POST", "uploads", json=upload, params={"project": project})
     runs = [_upload(client, each["id"], seeds[each["seed"]], results[each["seed"]]) for each in begun]
     url = f"{client.url}/experiments/{runs[0]['experiment']}/"
     errors.print(f"Uploaded to {url}")
     terminal.print_results(runs, as_json, experiment=runs[0]["experiment"], url=url)
+
+
+def _require_one_experiment(folder: Path, document: Any, inputs: dict[int, Inputs | None]) -> str | None:
+    """Every seed must have been trained as spec.yaml says, on the same code. Returns the digest of that code."""
+    algorithm = str(document.get("algorithm")).strip().lower() if isinstance(document, dict) else ""
+    recorded = {seed: each for seed, each in inputs.items() if each}
+    digest = next((each.module_digest for each in recorded.values() if each.is_code_recorded), None)
+    stated = Inputs.of(parse_spec(document, [algorithm]), digest)  # a plug-in need not be installed here
+    for seed, each in recorded.items():
+        if differing := run_inputs.differences(each, stated):
+            advice = f"Seed {seed} was not trained as {folder / 'spec.yaml'} and the other seeds say. Move it out."
+            raise BadInput(*(Problem(*item) for item in differing.items()), Problem("DIR", advice))
+    return digest
+
+
+def _history(inputs: Inputs | None) -> dict[str, Any]:
+    return {"total_steps": inputs.steps, **inputs.model_dump(include={"stages", "segments"})} if inputs else {}
 
 
 def _origin(seed: int, path: Path) -> str:

@@ -14,6 +14,7 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.text import Text
 
 from triga.workers import documents
+from triga.workers.naming import without_automatic_name
 from triga.workers.problems import BadInput
 
 
@@ -55,7 +56,7 @@ def write_new(path: Path, content: bytes) -> None:
 
 def read_spec(path: Path, overrides: Iterable[str]) -> Any:
     read = documents.read_json if path.suffix.lower() == ".json" else documents.read_yaml
-    return documents.with_overrides(read(read_document(path)), overrides)
+    return documents.with_overrides(without_automatic_name(read(read_document(path))), overrides)
 
 
 def progress_bars() -> Progress:

@@ -3,42 +3,29 @@
 import contextlib
 import signal
 import sys
-import time
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
-from rich.progress import Progress
-
-from triga.cli import fpga, here, run_folder, terminal
+from triga.cli import experiment_folder, fpga, here, terminal
+from triga.cli.experiment_folder import ExperimentFolder
+from triga.cli.run_inputs import Inputs
 from triga.cli.side_by_side import SideBySide
 from triga.cli.terminal import errors
-from triga.workers.envs import loading
+from triga.cli.watcher import Watcher
+from triga.workers.envs import imports, module_snapshots
 from triga.workers.fpga import emulator
 from triga.workers.fpga.inventory import EMULATOR
 from triga.workers.host import drivers, survey
 from triga.workers.host.local_parts import LocalParts
 from triga.workers.problems import BadInput
-from triga.workers.protocol import (
-    Cast,
-    Device,
-    Ended,
-    Event,
-    Job,
-    Log,
-    Points,
-    Pulse,
-    Seat,
-    Started,
-    Wiring,
-    new_secret,
-)
+from triga.workers.protocol import Cast, Device, Ended, Job, ModuleSnapshot, Seat, Wiring, new_secret
 from triga.workers.roles.casting import train
 from triga.workers.roles.progress import StopRequest
+from triga.workers.roles.run import local_weights
 from triga.workers.roles.together import Passage, train_together
 from triga.workers.spec import Spec, parse_spec
 
-_PLAIN_PROGRESS_SECONDS = 10.0
 _MOST_SHOWN = 100  # seeds, of which the others say only how they failed
 
 
@@ -50,10 +37,16 @@ def run(
     at_once: int | None,
     out: Path | None,
     resume: bool,
+    allow_changes: bool,
     as_json: bool,
 ) -> int:
+    if allow_changes and not resume:
+        raise BadInput.at("--allow-changes", "It has an effect only with --resume.")
     spec = parse_spec(terminal.read_spec(path, overrides))
-    folder = run_folder.choose(spec, out, resume)
+    # Importing a module may change the working directory, so every path is made absolute first.
+    started_in, out = Path.cwd(), out.absolute() if out else None
+    source = None if spec.init_from is None else local_weights(spec.init_from).absolute()
+    modules = [module_snapshots.absolute(module) for module in modules]
     if threads > (cores := survey.usable_cores()):
         errors.print(f"--threads {threads} is lowered to {cores}, the cores that this process may use.", style="yellow")
         threads = cores
@@ -64,30 +57,58 @@ def run(
     device, seats = _place(spec, devices, modules, threads)
     is_together = not seats and _goes_together(spec, device, modules)
     threads = 1 if is_together else threads
-    jobs = [
-        Job(spec=spec, seed=seed, device=device, folder=folder / f"seed-{seed}", resume=resume, threads=threads)
-        for seed in spec.seeds
-    ]
-    at_once = min(len(jobs), at_once or max(1, min(device.cores or 1, cores // max(threads, spec.env_processes))))
-    with contextlib.redirect_stdout(sys.stderr):  # whatever an environment prints stays out of the results
+    at_once = min(len(spec.seeds), at_once or max(1, min(device.cores or 1, cores // max(threads, spec.env_processes))))
+
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(contextlib.redirect_stdout(sys.stderr))  # an environment's prints stay out of the results
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="triga-")))
+        snapshot = _import_and_keep(modules, spec.env, scratch)
+        given = Inputs.of(spec, snapshot.digest if snapshot else None)
+        parent = started_in / experiment_folder.DEFAULT_PARENT
+        folder = stack.enter_context(experiment_folder.claim(given, spec.seeds, out, parent, resume))
+        experiment = ExperimentFolder(folder, spec, snapshot, scratch)
+        experiment.require_own(resume, allow_changes)
+        jobs = [
+            Job(
+                spec=spec,
+                seed=seed,
+                device=device,
+                folder=folder / f"seed-{seed}",
+                resume=resume,
+                threads=threads,
+                initial_weights=experiment.starting_weights(seed, source),
+                code=snapshot,
+            )
+            for seed in spec.seeds
+        ]
+
         stop, signals = _stop_on_signal()
-        with terminal.progress_bars() as bars:
-            homes = run_folder.seed_folders(folder, spec)
-            watchers = {
-                seed: _Watcher(spec, seed, homes[seed], bars, at >= _MOST_SHOWN) for at, seed in enumerate(spec.seeds)
-            }
+        bars = stack.enter_context(terminal.progress_bars())
+        watchers = {
+            job.seed: Watcher(
+                spec,
+                job.seed,
+                experiment.seed_folder(job.seed, job.initial_weights),
+                bars,
+                at >= _MOST_SHOWN,
+                bool(seats),
+            )
+            for at, job in enumerate(jobs)
+        }
 
-            def train_one(job: Job) -> Ended:
-                watcher = watchers[job.seed]
-                return _train_split(job, seats, devices, modules, watcher, stop) if seats else train(job, watcher, stop)
+        def train_one(job: Job) -> Ended:
+            watcher = watchers[job.seed]
+            return _train_split(job, seats, devices, modules, watcher, stop) if seats else train(job, watcher, stop)
 
-            if is_together:
-                loading.import_modules(modules)
-                train_together([Passage(job, watchers[job.seed], stop) for job in _sharing(jobs, len(jobs))])
-                if refused := next((it.result for it in watchers.values() if it.result["cause"] == "refused"), None):
-                    raise BadInput.at("", refused["reason"])
-            else:
-                _train_all(jobs, 1 if seats else at_once, modules, watchers, stop, train_one)
+        if is_together:
+            train_together([Passage(job, watchers[job.seed], stop) for job in _sharing(jobs, len(jobs))])
+            if refused := next((it.result for it in watchers.values() if it.result["cause"] == "refused"), None):
+                raise BadInput.at("", refused["reason"])
+        else:
+            if at_once > 1 and not seats:
+                with contextlib.chdir(started_in):
+                    jobs = _train_side_by_side(jobs, at_once, modules, watchers, stop)
+            _train_one_by_one(jobs, watchers, stop, train_one)
     results = [watcher.result for watcher in watchers.values()]
 
     statuses = {result["status"] for result in results}
@@ -113,24 +134,30 @@ def _sharing(jobs: list[Job], at_once: int) -> list[Job]:
     return [job.model_copy(update={"at_once": at_once}) for job in jobs]
 
 
-def _train_all(
-    jobs: list[Job],
-    at_once: int,
-    modules: list[str],
-    watchers: dict[int, "_Watcher"],
-    stop: StopRequest,
-    train_one: Callable[[Job], Ended],
+def _import_and_keep(modules: list[str], env: str, store: Path) -> ModuleSnapshot | None:
+    """Whatever is imported later, here or by a seed that starts later, comes from the snapshot."""
+    imports.import_modules(modules)
+    snapshot = imports.take_snapshot(env, store)
+    if snapshot:
+        imports.import_modules([], snapshot.folder)
+    return snapshot
+
+
+def _train_side_by_side(
+    jobs: list[Job], at_once: int, modules: list[str], watchers: dict[int, Watcher], stop: StopRequest
+) -> list[Job]:
+    """Returns the jobs that are left."""
+    together = SideBySide(modules, stop)
+    together.run(_sharing(jobs, at_once), at_once, watchers.__getitem__)
+    left = [job for job in jobs if job.seed not in together.endings]
+    if left and together.endings and not stop.requested:
+        errors.print("The environment refused to run side by side, so the other seeds go one by one.", style="yellow")
+    return left
+
+
+def _train_one_by_one(
+    jobs: list[Job], watchers: dict[int, Watcher], stop: StopRequest, train_one: Callable[[Job], Ended]
 ) -> None:
-    if at_once > 1:
-        together = SideBySide(modules, stop)
-        together.run(_sharing(jobs, at_once), at_once, watchers.__getitem__)
-        jobs = [job for job in jobs if job.seed not in together.endings]
-        if jobs and together.endings and not stop.requested:
-            errors.print(
-                "The environment refused to run side by side, so the other seeds go one by one.", style="yellow"
-            )
-    if jobs:
-        loading.import_modules(modules)
     for job in jobs:
         watchers[job.seed](ended := Ended(state="stopped") if stop.requested else train_one(job))
         if ended.cause == "refused":
@@ -138,7 +165,7 @@ def _train_all(
 
 
 def _train_split(
-    job: Job, seats: list[Seat], devices: list[Device], modules: list[str], watcher: "_Watcher", stop: StopRequest
+    job: Job, seats: list[Seat], devices: list[Device], modules: list[str], watcher: Watcher, stop: StopRequest
 ) -> Ended:
     by_name = {here.name_of(device): device for device in devices}
     cast = Cast(seats=seats, name=seats[0].name, wiring=Wiring(secret=new_secret()))
@@ -177,78 +204,3 @@ def _stop_on_signal() -> tuple[StopRequest, list[int]]:
     signal.signal(signal.SIGINT, handle)
     signal.signal(signal.SIGTERM, handle)
     return stop, received
-
-
-class _Watcher:
-    """Shows one run's events, and keeps them in its folder."""
-
-    def __init__(self, spec: Spec, seed: int, folder: run_folder.SeedFolder, bars: Progress, is_quiet: bool) -> None:
-        self._is_quiet = is_quiet
-        self.result: dict[str, Any] = {}
-        self._folder = folder
-        self._spec = spec
-        self._seed = seed
-        self._bars = bars
-        self._task = bars.add_task(f"seed {seed}", total=spec.total_steps, note="", visible=False)
-        self._started: Started | None = None
-        self._pulse: Pulse | None = None
-        self._printed = time.time()
-
-    def __call__(self, event: Event) -> None:
-        if isinstance(event, Started):
-            self._started = event
-        if self._is_quiet and not isinstance(event, Points | Ended):
-            return
-        if isinstance(event, Started):
-            self._bars.reset(self._task, completed=event.step, visible=True, note="")
-            cores = f", on {event.threads} threads" * (event.threads > 1)
-            errors.print(f"seed {self._seed}: {event.backend} on {event.device}{cores}. {event.reason}")
-            where = "in the kernel" if event.native_env else "Gymnasium's"
-            errors.print(f"seed {self._seed}: the environment is {where}. {event.native_env_reason}", style="dim")
-        elif isinstance(event, Ended):
-            self._end(event)
-        elif isinstance(event, Pulse):
-            self._pulse = event
-        elif isinstance(event, Log):
-            errors.print(event.line, style="yellow" if event.warning else "dim")
-        elif isinstance(event, Points):
-            assert self._started
-            self._folder.add(event, self._started.step)
-            if "time/fps" in event.values and not self._is_quiet:
-                self._show(event)
-
-    def _end(self, ended: Ended) -> None:
-        self._bars.update(self._task, visible=False)
-        started = self._started
-        self.result = {
-            "seed": self._seed,
-            "status": ended.state,
-            **ended.model_dump(include={"steps", "updates", "train_seconds", "eval_mean", "cause", "reason"}),
-            "backend": started and started.backend,
-            "backend_reason": started and started.reason,
-            "native_env": bool(started and started.native_env),
-            "native_env_reason": started and started.native_env_reason,
-            "emulated": bool(started and started.emulated),
-            "replay_lost_at": started and started.replay_lost_at,
-            "threads": started and started.threads,
-            "device_model": started and started.device,
-            "versions": started and started.versions,
-            **({"roles": [gait.model_dump() for gait in self._pulse.roles]} if self._pulse else {}),
-        }
-        self._folder.end(self.result)
-        if ended.state == "lost":
-            errors.print(f"seed {self._seed}: {ended.reason} --resume goes on from the last checkpoint.", style="red")
-        if ended.state == "failed" and ended.cause != "refused":
-            if ended.cause != "diverged":
-                errors.print(ended.traceback, style="dim")
-            errors.print(f"seed {self._seed} failed. {ended.reason}", style="red")
-
-    def _show(self, points: Points) -> None:
-        note = f"{points.values['time/fps']:,.0f} steps/s"
-        note += " on the FPGA emulator" * bool(self._started and self._started.emulated)
-        if "rollout/ep_rew_mean" in points.values:
-            note += f", return {points.values['rollout/ep_rew_mean']:.4g}"
-        self._bars.update(self._task, completed=points.step, note=note)
-        if self._bars.disable and points.time - self._printed > _PLAIN_PROGRESS_SECONDS:
-            self._printed = points.time
-            errors.print(f"seed {self._seed}: {points.step:,}/{self._spec.total_steps:,}, {note}")

@@ -141,11 +141,13 @@ def _waiting(
 ) -> tuple[dict[int, Waiting], dict[int, Wait], dict[int, list[int]]]:
     """Those that some device suits, the reasons of the rest, and the runs that go with some of the first."""
     examples = {row.needs_digest: row.experiment for row in runs.values()}
-    finder, experiments = Finder(hosts), Experiment.objects.select_related("project").in_bulk(list(examples.values()))
-    found = {it.needs_digest: (it.spec, finder.seats(it.spec, it.code_project, it.need)) for it in experiments.values()}
-    for needs, (spec, _) in found.items():
-        if problem := pinning.revoked_host_problem(spec.placement, hosts):
-            found[needs] = spec, problem
+    finder = Finder(hosts)
+    experiments = Experiment.objects.select_related("project", "module_snapshot").filter(pk__in=examples.values())
+    found = {}
+    for each in experiments:
+        problem = pinning.revoked_host_problem(each.spec.placement, hosts)
+        seats = problem or finder.seats(each.spec, each.code_project, each.need, each.module_digest)
+        found[each.needs_digest] = each.spec, seats
     by_id = {host.id: host for host in hosts}
     waiting, unfit, to_split, sociable = {}, composer.being_measured(), [], {}
     for run, row in runs.items():

@@ -7,14 +7,15 @@ from dataclasses import dataclass, field
 from django.utils import timezone
 
 from triga.webapp import bulk
-from triga.webapp.experiments import artifacts, lifecycle, sparklines
+from triga.webapp.experiments import artifacts, lifecycle, pace, sparklines
 from triga.webapp.experiments.models import Attempt, LogLine, Run
 from triga.webapp.experiments.states import State
 from triga.webapp.metrics import storage
 from triga.webapp.pool import quarantine
+from triga.workers import stages
 from triga.workers.protocol import Ended, Envelope, Log, Points, Pulse, Started
 
-_PROGRESS = ("step", "updates", "train_seconds", "sparkline", "last_return", "cursor")
+_PROGRESS = ("step", "updates", "train_seconds", "sparkline", "last_return", "pace_samples", "cursor")
 
 
 @dataclass
@@ -73,6 +74,7 @@ def store(envelopes_by_host: Mapping[int, Sequence[Envelope]]) -> dict[int, News
         if last.step >= run.step:  # an evaluator's scores come late
             run.step, run.updates, run.train_seconds = last.step, last.updates, last.seconds
         sparklines.extend(run, events)
+        run.pace_samples = pace.extend(run.pace_samples, events)
     LogLine.objects.bulk_create(line for each in news.values() for line in each.lines)
     bulk.update(advanced.values(), "stored")
     bulk.update(pulses.values(), "pulse")
@@ -94,9 +96,13 @@ def _start(run: Run, started: Started) -> bool:
     if started.step < run.step or not run.is_brief:  # a brief run's own files come before its events
         artifacts.discard_after(run.pk, started.step)
     run.sparkline = [pair for pair in run.sparkline if pair[0] <= started.step]
-    run.step = started.step
+    run.step, run.pace_samples = started.step, []
+    earlier, placement = Run.objects.values_list("segments", "placement").get(pk=run.pk)
+    is_split = len(placement.get("roles", ())) > 1
+    segments = stages.with_new_segment([stages.Segment(**each) for each in earlier], started, is_split)
     Run.objects.filter(pk=run.pk, started=None).update(started=now)
     Run.objects.filter(pk=run.pk).update(
+        segments=[segment.model_dump() for segment in segments],
         paced_since=now,
         paced_from=started.step,
         backend=started.backend,

@@ -13,11 +13,11 @@ from ninja.security import HttpBearer
 from triga import __version__
 from triga.webapp import broker
 from triga.webapp.controller import dispatch
-from triga.webapp.experiments import artifacts, recordings
+from triga.webapp.experiments import artifacts, code, recordings
 from triga.webapp.experiments.models import Attempt, Code
 from triga.webapp.pool import membership, probes, profiles
 from triga.webapp.pool.models import Host, Profile
-from triga.workers import protocol
+from triga.workers import protocol, snapshots
 from triga.workers.problems import shorten
 from triga.workers.protocol import (
     Benchmark,
@@ -25,6 +25,7 @@ from triga.workers.protocol import (
     Claim,
     Credentials,
     Endpoint,
+    Environments,
     GaugeAnswer,
     JoinRequest,
     ProbeAnswer,
@@ -125,9 +126,9 @@ def download_checkpoint(request: Any, pk: int, name: str) -> StreamingHttpRespon
 
 @router.get("attempts/{int:pk}/initial-weights")
 def download_initial_weights(request: Any, pk: int) -> StreamingHttpResponse:
-    source = _current(request.auth, pk).run.experiment.spec.init_from
-    if not (isinstance(source, int) and (weights := artifacts.latest_weights(source))):
-        raise HttpError(404, f"init_from: The server has no weights of {source}. Was that run deleted?")
+    weights = _current(request.auth, pk).run.experiment.starting_weights
+    if not weights:
+        raise HttpError(404, "init_from: The server does not have the weights that this experiment started from.")
     return artifacts.response(weights)
 
 
@@ -139,6 +140,21 @@ def download_code(request: Any, pk: int) -> StreamingHttpResponse:
 @router.get("probes/{int:pk}/code")
 def download_code_to_probe(request: Any, pk: int) -> StreamingHttpResponse:
     return _code(request.auth, get_object_or_404(request.auth.probes, pk=pk).code_id)
+
+
+@router.put("probes/{int:pk}/module-snapshot", response={204: None})
+def upload_module_snapshot(request: Any, pk: int) -> Any:
+    if not probes.awaited_from(request.auth).filter(pk=pk).exists():
+        raise HttpError(409, _NOT_AWAITED)
+    code.store(None, request.read(snapshots.MAX_PACKED_BYTES))
+    return Status(204, None)
+
+
+@router.put("environments", response={204: None})
+def report_environments(request: Any, environments: Environments) -> Any:
+    probes.record_environments(request.auth, environments)
+    broker.wake_controller()
+    return Status(204, None)
 
 
 @router.put("probes/{int:pk}", response={204: None})

@@ -1,15 +1,17 @@
 """Refusing, before it queues, an experiment that the pool cannot run."""
 
+import copy
 import json
 
-from django.db.models import F
+from django.db import transaction
+from django.db.models import F, Model
 
-from triga.webapp.accounts.models import User
 from triga.webapp.accounts.services import digest
-from triga.webapp.experiments import artifacts
+from triga.webapp.conflicts import Conflict
+from triga.webapp.experiments import module_snapshots
 from triga.webapp.experiments.models import Experiment
 from triga.webapp.experiments.placing import Placer
-from triga.webapp.experiments.selectors import runs_for
+from triga.webapp.experiments.selectors import current
 from triga.webapp.planning import reasons
 from triga.webapp.planning.composer.workloads import Traits
 from triga.webapp.planning.room import Room
@@ -17,7 +19,7 @@ from triga.webapp.planning.suitability import MUST_SPLIT, Finder
 from triga.webapp.planning.views import WHOLE, Demand, HostView
 from triga.webapp.pool import probes, selectors
 from triga.webapp.pool.models import Host
-from triga.workers.algorithms import ALGORITHMS, require_kin
+from triga.workers.algorithms import ALGORITHMS
 from triga.workers.amounts import size_text
 from triga.workers.problems import BadInput, Problem, did_you_mean
 from triga.workers.protocol import ProbeAnswer
@@ -26,16 +28,6 @@ from triga.workers.spec import Spec
 
 _MOST_HOSTS_ASKED = 5
 _PLACED_BY = {"env", "algorithm", "wrappers", "backend", "native_env", "env_processes", "placement", "resources"}
-
-
-def require_weights(spec: Spec, user: User) -> None:
-    if isinstance(spec.init_from, str):
-        raise BadInput.at("init_from", "Through the server this must be a run's number, as in its page's address.")
-    if spec.init_from:
-        weights = artifacts.latest_weights(spec.init_from)
-        if not (weights and runs_for(user).filter(pk=spec.init_from).exists()):
-            raise BadInput.at("init_from", f"There is no run {spec.init_from} with a policy or a checkpoint.")
-        require_kin(weights.run.experiment.document["algorithm"], spec.algorithm)
 
 
 def admit(experiment: Experiment, steps: int | None = None) -> ProbeAnswer:
@@ -51,6 +43,8 @@ def admit(experiment: Experiment, steps: int | None = None) -> ProbeAnswer:
         _require_kernel(spec)
 
     answer = _probe(experiment, selectors.pool_view())
+    if answer.module_digest and not (experiment.pk or experiment.module_snapshot):
+        experiment.module_snapshot = module_snapshots.for_launch(answer.module_digest, spec.env)
     admit_as(experiment, answer, selectors.pool_view(), steps)
     return answer
 
@@ -82,15 +76,52 @@ def describe(experiment: Experiment, answer: ProbeAnswer, steps: int | None = No
     experiment.runs_users_code = bool(experiment.code_id) or spec.uses_plugins or not answer.is_gymnasiums
     experiment.probed = Traits.of(spec, shapes, answer, experiment.code.digest if experiment.code else "").model_dump()
     settings = [spec.hyperparameters.get(name) for name in ("features_extractor", "precision")]
-    needs = [spec.model_dump(include=_PLACED_BY), spec.together, *settings, experiment.code_project]
+    needs = [
+        spec.model_dump(include=_PLACED_BY),
+        spec.together,
+        *settings,
+        experiment.code_project,
+        experiment.module_digest,
+    ]
     needs += [repr(shapes.need)] * bool(spec.roles_on_boards or spec.pins)  # or no board is its first seat
     experiment.needs_digest = digest(json.dumps(needs))
 
 
 def readmit(experiment: Experiment, steps: int) -> None:
-    """More steps may fill more of its replay, and an uploaded experiment has never been admitted."""
-    if not experiment.probed or steps > experiment.spec.steps:
-        admit(experiment, steps)
+    """More steps may fill more of its replay, and an uploaded experiment has never been admitted.
+
+    The experiment is read again after the worker has answered, so whatever others changed meanwhile stays changed.
+    """
+    if experiment.probed and steps <= experiment.spec.steps:
+        return
+    answer = admit(experiment, steps)
+    with transaction.atomic():
+        stored = current(experiment)
+        reserved = stored.footprint  # somebody else may just have asked for even more steps
+        describe(stored, answer, steps)
+        stored.replay_bytes = max(stored.replay_bytes, reserved.replay)
+        stored.working_bytes = max(stored.working_bytes, reserved.working)
+        stored.save()
+
+
+def require_unedited(experiment: Experiment) -> None:
+    """For an experiment whose environment's code is not kept: an installed package, or a launch of release 0.1.0."""
+    if experiment.code_id or experiment.module_snapshot_id or not (experiment.probed and experiment.runs_users_code):
+        return
+    today = copy.deepcopy(experiment)
+    admit(today)
+    if today.traits.digest != experiment.traits.digest:
+        raise Conflict(
+            f"The source of {experiment.spec.env} has changed since {experiment} was launched, so more seeds could "
+            "not be pooled with its own. Clone it instead."
+        )
+
+
+def require_still_there(*rows: Model | None) -> None:
+    """For the transaction that stores a launch. Its project or its code may have gone while a worker was asked."""
+    for row in rows:
+        if row and not type(row)._default_manager.filter(pk=row.pk).exists():
+            raise Conflict(f"The {row._meta.verbose_name} {row} has just been deleted.")
 
 
 def _storable(*sizes: int) -> list[int]:
@@ -105,7 +136,7 @@ def _require_kernel(spec: Spec) -> None:
 
 
 def _require_fit(experiment: Experiment, pool: list[HostView]) -> None:
-    seats = Finder(pool).seats(experiment.spec, experiment.code_project, experiment.need)
+    seats = Finder(pool).seats(experiment.spec, experiment.code_project, experiment.need, experiment.module_digest)
     project = selectors.project_view(experiment.project)
     if (must_split := seats == MUST_SPLIT) or experiment.spec.objective == "energy":
         most = min(2, project.quota.cores / WHOLE)
@@ -130,15 +161,18 @@ def _require_fit(experiment: Experiment, pool: list[HostView]) -> None:
 
 def _probe(experiment: Experiment, pool: list[HostView]) -> ProbeAnswer:
     spec, code_project = experiment.spec, experiment.code_project
-    seats = Finder(pool).seats(spec, code_project)
+    seats = Finder(pool).seats(spec, code_project, module_digest=experiment.module_digest)
     preferred = () if isinstance(seats, Problem) else seats.hosts
 
     def has_it(host: Host) -> bool:
+        if experiment.module_digest:
+            return experiment.module_digest in host.module_snapshots
         return code_project in host.code_projects if code_project else spec.env in host.environments
 
     hosts = list(Host.objects.filter(revoked=False).order_by("closing", F("last_seen").desc(nulls_last=True)))
+    has_own_code = bool(code_project or experiment.module_digest)
     # An edited module may register an id that its host has not listed yet.
-    candidates = [host for host in hosts if host.online and (has_it(host) or (host.modules and not code_project))]
+    candidates = [host for host in hosts if host.online and (has_it(host) or (host.modules and not has_own_code))]
     candidates.sort(key=lambda host: (host.pk not in preferred, not has_it(host)))
     refusal: list[Problem] = []
     for host in candidates[:_MOST_HOSTS_ASKED]:
@@ -155,7 +189,7 @@ def _probe(experiment: Experiment, pool: list[HostView]) -> ProbeAnswer:
     if not refusal and (offline := [host.name for host in hosts if has_it(host) and not host.online]):
         what = f"takes code from {code_project}" if code_project else f"has {spec.env}"
         raise BadInput.at("env", f"Only {', '.join(offline[:5])} {what}, and is offline. Start its worker.")
-    if not refusal and code_project and isinstance(seats, Problem) and seats != MUST_SPLIT:
+    if not refusal and has_own_code and isinstance(seats, Problem) and seats != MUST_SPLIT:
         raise BadInput(seats)
     raise BadInput(*refusal or [Problem("env", _why_absent(spec.env))])
 

@@ -1,8 +1,10 @@
 import io
 from datetime import datetime
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
+from django.core.exceptions import PermissionDenied
 from django.db import transaction
+from django.db.models import Count, OuterRef, Prefetch, Subquery
 from django.http import HttpRequest, StreamingHttpResponse
 from django.shortcuts import get_list_or_404, get_object_or_404
 from ninja import Field, Query, Router, Schema, Status
@@ -10,14 +12,17 @@ from ninja.pagination import paginate
 
 from triga.webapp.accounts import access
 from triga.webapp.accounts.models import Project, User
-from triga.webapp.experiments import artifacts, descriptions, labelling, plans, search, services
-from triga.webapp.experiments.models import Code, Run
+from triga.webapp.experiments import artifacts, descriptions, labelling, plans, repeats, search, services
+from triga.webapp.experiments.models import Code, Experiment, Run, StartingWeights
 from triga.webapp.experiments.selectors import experiments_for, runs_for, sizes_of
 from triga.webapp.experiments.states import State
 from triga.webapp.planning.composer.views import Placement
 from triga.workers.documents import read_json, read_yaml
 from triga.workers.problems import BadInput
 from triga.workers.protocol import Pulse
+from triga.workers.stages import Stage
+
+RUNS_LISTED = 10
 
 router = Router()
 
@@ -38,7 +43,10 @@ class RunOut(Schema):
     total_steps: int
     updates: int
     train_seconds: float
-    eval_mean: float | None
+    eval_mean: float | None = Field(description="The final evaluation of the last stage that finished.")
+    eval_steps: int | None = Field(description="The total of steps of that stage.")
+    stages: list[Stage] = Field(description="Those that are over, if it was trained further.")
+    later_totals: list[int] = Field(description="The totals of steps of the stages that follow the current one.")
     backend: str | None
     backend_reason: str
     native_env: bool
@@ -59,6 +67,12 @@ class SizedRunOut(RunOut):
     size: int = Field(description="The bytes of its files, curves and log.")
     placement: Placement | None = Field(alias="composed")
     pulse: Pulse | None = Field(description="How its roles are doing, or did over its last attempt, if it is split.")
+    seconds_left: float | None = Field(description="An estimate, while it is running.")
+    cannot_repeat: list[str] = Field(description="Each reason why running it again would not give the same curves.")
+
+    @staticmethod
+    def resolve_cannot_repeat(run: Run) -> list[str]:
+        return repeats.obstacles(run)
 
     @staticmethod
     def resolve_size(run: Run) -> int:
@@ -69,6 +83,8 @@ class ExperimentOut(Schema):
     id: int
     project: str = Field(alias="project.name")
     code: int | None = Field(alias="code_id")
+    code_digest: str | None = Field(description="Of the code that was sent, or of the host's module at launch.")
+    starting_weights_digest: str | None = Field(description="Of the file that init_from named at launch.")
     name: str
     tags: list[str] = Field(alias="tag_names")
     notes: str
@@ -78,6 +94,21 @@ class ExperimentOut(Schema):
     created: datetime
     spec: dict[str, Any] = Field(alias="document")
     runs: list[RunOut]
+
+    @staticmethod
+    def resolve_code_digest(experiment: Experiment) -> str | None:
+        return experiment.code.digest if experiment.code else experiment.module_digest
+
+    @staticmethod
+    def resolve_starting_weights_digest(experiment: Experiment) -> str | None:
+        return (experiment.starting_weights and experiment.starting_weights.digest) or None
+
+
+class ListedExperimentOut(ExperimentOut):
+    runs: list[RunOut] = Field(
+        alias="first_runs", description=f"The first {RUNS_LISTED}. The experiment's own route has them all."
+    )
+    run_count: int
 
 
 class TransitionOut(Schema):
@@ -134,8 +165,11 @@ class Resumption(Schema, extra="forbid"):
 
 
 class ExperimentChange(Schema, extra="forbid"):
-    tags: list[str] | None = None
+    tags: list[str] | None = Field(None, description="Replaces all of its tags.")
+    add_tags: list[str] = []
+    remove_tags: list[str] = []
     notes: str | None = None
+    previous_notes: str | None = Field(None, description="If its notes are no longer these, the answer is 409.")
     archived: bool | None = None
     name: str | None = Field(None, description="This and the next three are for imported and logged experiments.")
     env: str | None = None
@@ -176,10 +210,16 @@ def plan_experiment(request: Any, project: str = "", measure: bool = False) -> A
     )._asdict()
 
 
-@router.get("experiments", response=list[ExperimentOut])
+@router.get("experiments", response=list[ListedExperimentOut])
 @paginate
 def list_experiments(request: Any, project: str | None = None) -> Any:
-    experiments = experiments_for(request.auth).prefetch_related("runs", "tags")
+    first_runs = Prefetch("runs", Run.objects.all()[:RUNS_LISTED], to_attr="first_runs")
+    counts = Run.objects.filter(experiment=OuterRef("pk")).order_by().values("experiment").annotate(count=Count("pk"))
+    experiments = (
+        experiments_for(request.auth)
+        .prefetch_related(first_runs, "tags", "code", "module_snapshot", "starting_weights")
+        .annotate(run_count=Subquery(counts.values("count")))
+    )
     return experiments if project is None else experiments.filter(project__name=project)
 
 
@@ -198,9 +238,19 @@ def change_experiment(request: Any, pk: int, change: ExperimentChange) -> Any:
 
 
 @router.get("experiments/{int:pk}/code")
-def download_code(request: HttpRequest, pk: int) -> StreamingHttpResponse:
-    snapshot = get_object_or_404(Code, pk=get_experiment(request, pk).code_id)
+def download_code(request: Any, pk: int) -> StreamingHttpResponse:
+    """A snapshot of a host's own module is for operators only."""
+    experiment = get_experiment(request, pk)
+    if experiment.module_snapshot_id and not request.auth.is_superuser:
+        raise PermissionDenied("This code belongs to a host, so only an operator can download it.")
+    snapshot = get_object_or_404(Code.objects.exclude(file=""), pk=experiment.code_id or experiment.module_snapshot_id)
     return artifacts.response(snapshot, f"code-{snapshot}.zip")
+
+
+@router.get("experiments/{int:pk}/starting-weights")
+def download_starting_weights(request: HttpRequest, pk: int) -> StreamingHttpResponse:
+    weights = get_object_or_404(StartingWeights, pk=get_experiment(request, pk).starting_weights_id)
+    return artifacts.response(weights, f"experiment-{pk}-starting-weights.safetensors")
 
 
 @router.post("experiments/{int:pk}/stop", response=ExperimentOut)
@@ -229,14 +279,18 @@ def add_seeds(request: Any, pk: int, count: int = 1) -> Any:
 
 @router.delete("experiments/{int:pk}", response={204: None})
 def delete_experiment(request: Any, pk: int) -> Any:
-    services.delete(_runs_of(request, pk), request.auth)
+    services.delete_experiment(get_experiment(request, pk), request.auth)
     return Status(204, None)
 
 
 @router.get("runs", response=list[RunOut])
 @paginate
 def list_runs(
-    request: Any, status: State | None = None, experiment: int | None = None, q: str = "", sort: str = ""
+    request: Any,
+    status: State | None = None,
+    experiment: Annotated[int | None, Field(ge=0, lt=2**63)] = None,
+    q: str = "",
+    sort: str = "",
 ) -> Any:
     """`q` and `sort` are as on the Experiments page. With neither, the newest come first, archived or not."""
     wanted = {"state": status, "experiment": experiment}
@@ -275,8 +329,9 @@ def resume_run(request: Any, pk: int, body: Resumption | None = None) -> Any:
 
 
 @router.post("runs/{int:pk}/again", response={201: ExperimentOut})
-def run_again(request: Any, pk: int) -> Any:
-    return Status(201, services.run_again(get_run(request, pk), request.auth))
+def run_again(request: Any, pk: int, fused: bool = False) -> Any:
+    """The run's `cannot_repeat` says if its curves would differ. `fused` keeps a split run in one process."""
+    return Status(201, services.run_again(get_run(request, pk), request.auth, fused))
 
 
 @router.delete("runs/{int:pk}", response={204: None})
@@ -325,4 +380,4 @@ def document_in(request: HttpRequest) -> Any:
 
 
 def _runs_of(request: Any, experiment: int) -> list[Run]:
-    return get_list_or_404(runs_for(request.auth), experiment=experiment)
+    return get_list_or_404(runs_for(request.auth), experiment=get_experiment(request, experiment))

@@ -7,6 +7,7 @@ from functools import partial
 
 from django.db import transaction
 from django.db.models import QuerySet
+from django.utils import timezone
 
 from triga.webapp import stored_files
 from triga.webapp.accounts.models import Project
@@ -21,18 +22,21 @@ from triga.workers.spec import Spec
 MAX_MODULES = 20
 
 
-def store(project: Project, packed: bytes) -> Code:
-    """The same files are kept once for a project."""
-    if not any(project.name in each for each in Host.objects.values_list("code_projects", flat=True)):
+def store(project: Project | None, packed: bytes) -> Code:
+    """The same files are kept once for a project. A snapshot of a host's own module has no project."""
+    if project and not any(project.name in each for each in Host.objects.values_list("code_projects", flat=True)):
         raise BadInput.at("code", no_code_from(project.name))
     snapshots.check(packed)
     digest = hashlib.sha256(packed).hexdigest()
+    known = Code.objects.filter(project=project, digest=digest).exclude(file="")
+    with transaction.atomic():
+        if known.update(sent=timezone.now()):
+            return known.get()
     stored = artifacts.save(f"code-{digest[:12]}.zip", io.BytesIO(packed))  # not while others wait to write
     try:
         with transaction.atomic():
             defaults = {"size": len(packed), "file": stored}
-            code, _ = Code.objects.get_or_create(project=project, digest=digest, defaults=defaults)
-            code.save()
+            code = known.first() or Code.objects.update_or_create(project=project, digest=digest, defaults=defaults)[0]
     finally:
         if not Code.objects.filter(file=stored).exists():
             stored_files.delete(stored)
@@ -51,6 +55,7 @@ def with_modules(code: Code, spec: Spec, modules: Sequence[str]) -> tuple[Spec, 
 
 @transaction.atomic
 def discard_unused(codes: QuerySet[Code]) -> None:
-    for code in codes.filter(experiments=None, studies=None):
-        transaction.on_commit(partial(stored_files.delete, code.file.name or ""))
+    for code in codes.filter(experiments=None, studies=None, module_experiments=None):
+        if code.file.name:
+            transaction.on_commit(partial(stored_files.delete, code.file.name))
         code.delete()

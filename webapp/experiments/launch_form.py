@@ -21,6 +21,7 @@ _ROLES = {
     "evaluator": "Give a device, or auto, and training goes on while it evaluates.",
 }
 _SETTINGS = "hyperparameters."
+_SET_ASIDE = "set_aside."
 _SELDOM_SET = (
     "action_masks",
     "features_extractor",
@@ -38,6 +39,7 @@ class Field:
     value: str = ""
     choices: dict[str, str] = field(default_factory=dict)
     problem: str = ""
+    note: str = ""
 
     @property
     def options(self) -> list[tuple[str, str]]:
@@ -84,23 +86,53 @@ class LaunchForm:
             ),
         }
         self.fields = {field.path: field for group in self.groups.values() for field in group}
+        self._own_paths = set(self.fields)
+        self.set_aside: dict[str, str] = {}  # what was typed for another algorithm, by its name and the path
         self.fields["algorithm"].choices = {name: name for name in schemas}
         self.fields["placement"].choices = _placements(self.fields["placement"])
         self.pins = list(self.fields["placement"].choices)[2:]
 
     @classmethod
     def as_typed(cls, typed: Mapping[str, Any]) -> "LaunchForm":
-        """After a change of algorithm, the old one's defaults go. Its other settings stay, to be corrected."""
+        """After a change of algorithm, what was typed stays, even where the new one has no such setting.
+
+        A setting that has another meaning in the new algorithm is set aside, and comes back with the old one.
+        """
         form, shown = cls(typed.get("algorithm")), cls(typed.get("shown", typed.get("algorithm")))
         for path in typed:
-            text = typed[path].strip()
-            if not text or (path in shown.fields and text == shown.fields[path].default):
+            text, entry = typed[path].strip(), shown.fields.get(path)
+            is_untouched_choice = entry is not None and bool(entry.choices) and text == entry.default
+            if not text or is_untouched_choice:
                 continue
-            if path.startswith(_SETTINGS):
-                form._make_room(path)
+            if path.startswith(_SET_ASIDE):
+                form._take_set_aside(path.removeprefix(_SET_ASIDE), text)
+            elif entry and path in form.fields and shown._meaning(path) != form._meaning(path):
+                form.set_aside[f"{shown.algorithm}.{path}"] = text
+            else:
+                if path.startswith(_SETTINGS):
+                    form._make_room(path)
+                if path in form.fields:
+                    form._set(form.fields[path], text)
+        for key, text in form.set_aside.items():
+            algorithm, _, path = key.partition(".")
             if path in form.fields:
-                form._set(form.fields[path], text)
+                form.fields[path].note = f"Your {text} for {algorithm} is set aside: this means something else there."
         return form
+
+    def _take_set_aside(self, key: str, text: str) -> None:
+        algorithm, _, path = key.partition(".")
+        if path in self.fields and LaunchForm(algorithm)._meaning(path) == self._meaning(path):
+            self._set(self.fields[path], self.fields[path].value or text)
+        else:
+            self.set_aside[key] = text
+
+    def _meaning(self, path: str) -> str:
+        """Tells apart the settings that share a name, as they do in Stable-Baselines3."""
+        if path == f"{_SETTINGS}n_steps":
+            return "n-step return" if f"{_SETTINGS}buffer_size" in self._own_paths else "rollout length"
+        if path == f"{_SETTINGS}target_update_interval":
+            return "environment steps" if f"{_SETTINGS}exploration_fraction" in self._own_paths else "updates"
+        return path
 
     @classmethod
     def showing(cls, document: Mapping[str, Any]) -> "LaunchForm":

@@ -5,7 +5,7 @@ from urllib.parse import urlencode
 
 from django.core.exceptions import PermissionDenied
 from django.http import Http404, HttpRequest, HttpResponse
-from django.shortcuts import get_object_or_404, redirect, render
+from django.shortcuts import redirect, render
 from django.views.decorators.http import require_http_methods, require_POST
 
 from triga.webapp.accounts import access
@@ -18,6 +18,7 @@ from triga.webapp.experiments.selectors import experiments_for
 from triga.webapp.pages import user_of
 from triga.webapp.pool import selectors
 from triga.workers.documents import read_yaml, with_value, write_yaml
+from triga.workers.naming import without_automatic_name
 from triga.workers.problems import BadInput
 from triga.workers.spec import parse_spec
 
@@ -39,8 +40,11 @@ def launch(request: HttpRequest) -> HttpResponse:
         form = LaunchForm.showing(_preset(posted["preset"]))
     elif text is None:
         form = LaunchForm.as_typed(posted)
-        if posted.get("show") == "settings":  # another algorithm was chosen
+        has_new_algorithm = posted.get("shown", form.algorithm) != form.algorithm
+        if posted.get("show") == "settings" or (has_new_algorithm and form.set_aside):
             return _page(request, form=form)
+    if posted.get("show") == "unchanged":  # another project was chosen
+        return _page(request, form=form, yaml=text)
     try:
         document = form.document() if form else read_yaml(text or "")
         if "pin" in posted:  # one of the placements that were shown
@@ -52,10 +56,12 @@ def launch(request: HttpRequest) -> HttpResponse:
             return _page(request, yaml=write_yaml(document))
         if posted.get("show") == "form":
             spec = parse_spec(document, selectors.algorithm_names())
-            return _page(request, form=LaunchForm.showing(spec.model_dump()))
+            return _page(request, form=LaunchForm.showing(without_automatic_name(spec.model_dump())))
         project, source = destination_of(request)
+        if "clone" in request.GET and not cloned_by(request):
+            raise BadInput.at("", "The experiment that this clones has been deleted. Launch again to go without it.")
         code, modules = (source.code, source.code_modules) if source else (None, [])
-        return redirect(services.launch(document, user_of(request), project, 0, code, modules))
+        return redirect(services.launch(document, user_of(request), project, 0, code, modules, cloned_by(request)))
     except BadInput as error:
         if form:
             form.mark(error.problems)
@@ -81,9 +87,9 @@ def showing_yaml(request: HttpRequest, text: str) -> HttpResponse:
 
 def _starting_point(request: HttpRequest) -> dict[str, Any]:
     if "preset" in request.GET:
-        return _preset(request.GET.get("preset", ""))
+        return _without_given_name(_preset(request.GET.get("preset", "")))
     if cloned := cloned_by(request):
-        document: dict[str, Any] = cloned.document
+        document = _without_given_name(cloned.document)
         source = request.GET.get("init_from", "")
         return {**document, "init_from": int(source[:18])} if source.isdecimal() else document
     # PPO takes every kind of action.
@@ -91,8 +97,26 @@ def _starting_point(request: HttpRequest) -> dict[str, Any]:
 
 
 def cloned_by(request: HttpRequest) -> Experiment | None:
-    clone = request.GET.get("clone", "")
-    return get_object_or_404(experiments_for(user_of(request)), pk=clone[:18]) if clone.isdecimal() else None
+    """Its document has the steps that the named run, or else its furthest seed, is now trained for."""
+    clone, run = request.GET.get("clone", ""), request.GET.get("run", "")
+    if not clone.isdecimal():
+        return None
+    cloned = experiments_for(user_of(request)).filter(pk=clone[:18]).first()
+    if cloned is None:
+        if request.method == "GET":
+            raise Http404
+        return None  # it was deleted after the form was drawn, and what was typed must not be lost
+    steps = cloned.runs.filter(pk=run[:18]).values_list("steps_wanted", flat=True).first() if run.isdecimal() else None
+    cloned.document = {**cloned.document, "steps": steps} if steps else cloned.current_document
+    return cloned
+
+
+def _without_given_name(document: dict[str, Any]) -> dict[str, Any]:
+    """A name that nobody typed would be wrong as soon as the environment or the algorithm is changed."""
+    preset = presets().get(document.get("name", ""), {})
+    if all(document.get(key) == preset.get(key) for key in ("name", "env", "algorithm")):
+        return {key: value for key, value in document.items() if key != "name"}
+    return dict(without_automatic_name(document))
 
 
 def destination_of(request: HttpRequest) -> _Destination:
@@ -115,14 +139,16 @@ def _preset(name: str) -> dict[str, Any]:
 
 
 def _page(request: HttpRequest, status: int = 200, **context: Any) -> HttpResponse:
-    project, code_of = destination_of(request)
+    (project, code_of), cloned, form = destination_of(request), cloned_by(request), context.get("form")
     context |= {
+        "cloned": cloned,
+        "set_aside": list(form.set_aside.items()) if form else [],
         "cards": cards(),
         "environments": selectors.environment_ids(),
         "own_environments": selectors.own_environment_ids(),
         "project": project,
         "projects": access.projects_of(user_of(request), Role.MEMBER),
         "code_of": code_of,
-        "query": urlencode({"project": project.name, **({"clone": code_of.pk} if code_of else {})}),
+        "query": urlencode({"project": project.name, **({"clone": cloned.pk} if cloned else {})}),
     }
     return render(request, "experiments/launch.html", context, status=status)

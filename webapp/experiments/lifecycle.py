@@ -9,6 +9,7 @@ from django.db import transaction
 from django.utils import timezone
 
 from triga.webapp import broker, bulk
+from triga.webapp.experiments import stages
 from triga.webapp.experiments.models import Attempt, Run, Transition
 from triga.webapp.experiments.states import ENDINGS, ON_A_DEVICE, State, sources_of
 from triga.webapp.notices import endings
@@ -31,7 +32,7 @@ def transition(run: int, target: State, reason: str = "", **fields: Any) -> bool
     now = timezone.now()
     fields |= {"ended": now if target in ENDINGS else None, "place": None, "promised": False}
     if target == State.QUEUED:
-        fields |= {"setback": reason, "cause": "", "traceback": "", "eval_mean": None, "halt_mean": None}
+        fields |= {"setback": reason, "cause": "", "traceback": "", "halt_mean": None}
     if not Run.objects.filter(pk=run, state__in=sources_of(target)).update(state=target, reason=reason, **fields):
         return False
     Transition.objects.create(run_id=run, state=target, reason=reason)
@@ -108,12 +109,16 @@ def conclude(attempt: Attempt, ended: Ended) -> None:
     run = Run.objects.get(pk=attempt.run_id)
     if ended.core_seconds is not None:
         Attempt.objects.filter(pk=attempt.pk).update(core_seconds=ended.core_seconds)
-    result = ended.model_dump(include={"cause", "traceback", "eval_mean"})
+    result = ended.model_dump(include={"cause", "traceback"})
+    if ended.state == "finished":  # otherwise the result of an earlier stage stays
+        result["eval_mean"] = ended.eval_mean
     if ended.steps:  # a runner that crashed reports none
         result |= {"step": ended.steps, "updates": ended.updates, "train_seconds": ended.train_seconds}
     was_hindered = ended.state == "lost" or ended.cause in _NOT_THE_RUNS_FAULT
 
-    if ended.state in ("finished", "failed") and not was_hindered:
+    if ended.state == "finished" and run.later_totals:
+        _begin_next_stage(run, attempt, result)
+    elif ended.state in ("finished", "failed") and not was_hindered:
         transition(run.pk, State(ended.state), ended.reason, **result)
     elif ended.halt_mean is not None:
         reason = "It has come as far as its study has asked."
@@ -125,6 +130,18 @@ def conclude(attempt: Attempt, ended: Ended) -> None:
         transition(run.pk, State.QUEUED, ended.reason, **result)
     else:
         _restart(run, attempt, ended, result)
+
+
+def _begin_next_stage(run: Run, attempt: Attempt, result: dict[str, Any]) -> None:
+    """A pause or a stop that came as the stage was finishing holds for the next stage."""
+    run.step, run.eval_mean = result.get("step", run.step), result["eval_mean"]
+    fields = result | stages.begin_next(run, run.later_totals, has_finished=True)
+    if attempt.then:
+        transition(run.pk, State(attempt.then), run.reason, **fields)
+    else:
+        reason = f"It finished {run.steps_wanted:,} steps. Its next stage trains up to step {run.later_totals[0]:,}."
+        transition(run.pk, State.QUEUED, reason, **fields)
+    Attempt.objects.filter(pk=attempt.pk).update(outcome=State.FINISHED)
 
 
 def _conclude_part(part: Attempt, lead: Attempt, ended: Ended) -> None:

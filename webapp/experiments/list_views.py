@@ -7,6 +7,7 @@ from django.contrib import messages
 from django.core.paginator import Paginator
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
+from django.template.defaultfilters import pluralize
 from django.urls import reverse
 from django.views.decorators.http import require_GET, require_POST
 
@@ -37,6 +38,7 @@ def experiment_list(request: HttpRequest) -> HttpResponse:
         found, problems = runs.none(), error.problems
     page = Paginator(found, _RUNS_PER_PAGE).get_page(request.GET.get("page"))
     sizes, setting = sizes_of(page), "" if (key := order.removeprefix("-")) in search.COLUMNS else key
+    may_change = access.projects_of(user, Role.MEMBER).exists()
     context = {
         "page": page,
         "rows": [(run, sizes[run.pk], _setting_of(run, setting)) for run in page],
@@ -47,7 +49,8 @@ def experiment_list(request: HttpRequest) -> HttpResponse:
         "setting": setting,
         "problems": problems,
         "is_first_visit": not page.object_list and not runs.exists(),
-        "may_change": access.projects_of(user, Role.MEMBER).exists(),
+        "may_change": may_change,
+        "may_launch": access.has_role(user, chosen, Role.MEMBER) if chosen else may_change,
         "search": urlencode({"project": chosen or "", "q": query}),
         "filters": urlencode({"project": chosen or "", "q": query, "sort": order}),
     }
@@ -68,8 +71,9 @@ def change_many(request: HttpRequest) -> HttpResponse:
             raise BadInput.at("", "Tick some runs first.")
         if action in _DONE:
             experiments = list({run.experiment for run in runs})
-            labelling.change_all(experiments, user, action, labelling.read_tags(request.POST.get("tags", "")))
-            messages.success(request, f"{_DONE[action]} {len(experiments)} experiment{'s' * (len(experiments) > 1)}.")
+            changed = labelling.change_all(experiments, user, action, labelling.read_tags(request.POST.get("tags", "")))
+            unchanged = f" {len(experiments) - changed} needed no change." if changed < len(experiments) else ""
+            messages.success(request, f"{_DONE[action]} {changed} experiment{pluralize(changed)}.{unchanged}")
         elif action in ("stop", "pause", "delete"):
             getattr(services, action)(runs, user)
         elif action == "resume":

@@ -1,13 +1,13 @@
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from django.conf import settings
 from django.db import models
 from django.urls import reverse
-from django.utils import timezone
 from django.utils.text import slugify
 
 from triga.kernels.fpga.design import Need
+from triga.webapp.experiments import pace
 from triga.webapp.experiments.states import ACTIVE, RESUMABLE, State
 from triga.webapp.planning.composer.views import Placed, Placement
 from triga.webapp.planning.composer.workloads import Traits
@@ -19,11 +19,11 @@ from triga.workers.stages import Stage
 
 
 class Code(models.Model):
-    """A snapshot that a project sent."""
+    """A snapshot of code that a project sent or, with no project, of the source of a host's --env-module."""
 
-    project = models.ForeignKey("accounts.Project", models.PROTECT, related_name="+")
+    project = models.ForeignKey("accounts.Project", models.PROTECT, null=True, related_name="+")
     digest = models.CharField(max_length=64)
-    file = models.FileField(max_length=200)
+    file = models.FileField(max_length=200, blank=True)  # blank where an uploaded run gave only the digest
     size = models.PositiveBigIntegerField()
     sent = models.DateTimeField(auto_now=True)
 
@@ -86,6 +86,12 @@ class Experiment(models.Model):
         return Spec.model_validate(self.document)
 
     @property
+    def current_document(self) -> dict[str, Any]:
+        """Its spec, with the steps of the seed that has been trained furthest."""
+        steps = self.runs.aggregate(most=models.Max("steps_wanted"))["most"]
+        return {**self.document, "steps": steps or self.document["steps"]}
+
+    @property
     def tag_names(self) -> list[str]:
         return [tag.name for tag in self.tags.all()]
 
@@ -111,7 +117,13 @@ class Experiment(models.Model):
         return self.project.name if self.code_id else None
 
     @property
-    def code_for_workers(self) -> protocol.Code | None:
+    def module_digest(self) -> str | None:
+        return self.module_snapshot.digest if self.module_snapshot else None
+
+    @property
+    def code_for_workers(self) -> protocol.Code | protocol.ModuleSnapshot | None:
+        if self.module_digest:
+            return protocol.ModuleSnapshot(digest=self.module_digest)
         return protocol.Code(project=self.project.name, modules=self.code_modules) if self.code_id else None
 
 
@@ -140,6 +152,7 @@ class Run(models.Model):
     seed = models.PositiveBigIntegerField()
     steps_wanted = models.PositiveBigIntegerField()  # the total of its current stage
     earlier_stages = models.JSONField(default=list)  # each is a Stage
+    segments = models.JSONField(default=list)  # each is a Segment
     later_totals = models.JSONField(default=list)  # of the stages that follow when the current one finishes
     origin = models.CharField(max_length=64, blank=True, db_index=True)  # identifies one that `triga sync` uploaded
 
@@ -190,6 +203,7 @@ class Run(models.Model):
     heard = models.DateTimeField(null=True)  # from the script that logs it
     paced_since = models.DateTimeField(null=True)  # when its attempt began to train, and at which step
     paced_from = models.PositiveBigIntegerField(default=0)
+    pace_samples = models.JSONField(default=list)  # of its current attempt, as pace.py takes them
     cursor = models.PositiveBigIntegerField(default=0)  # counts the broadcasts about it
 
     class Meta:
@@ -225,10 +239,26 @@ class Run(models.Model):
         return self.eval_mean if self.state == State.FINISHED else self.halt_mean
 
     @property
+    def stages(self) -> list[Stage]:
+        """Those that are over, earliest first."""
+        return [Stage.model_validate(stage) for stage in self.earlier_stages]
+
+    @property
+    def totals(self) -> list[int]:
+        """The totals of steps, one for each stage, with which another run trains as this one does."""
+        return [*(stage.steps for stage in self.stages if stage.finished), self.steps_wanted, *self.later_totals]
+
+    @property
+    def eval_steps(self) -> int | None:
+        """The total of steps of the stage that `eval_mean` is the result of."""
+        results = self.results
+        return results[-1].totals[-1] if results and self.eval_mean is not None else None
+
+    @property
     def results(self) -> list[StageResult]:
         """One for each stage that has finished, earliest first."""
         results, totals = [], []
-        for stage in map(Stage.model_validate, self.earlier_stages):
+        for stage in self.stages:
             totals.append(stage.steps)
             if stage.finished:
                 results.append(StageResult(tuple(totals), stage.eval_mean, stage.last_return))
@@ -243,11 +273,11 @@ class Run(models.Model):
 
     @property
     def seconds_left(self) -> float | None:
-        """An estimate, from the pace so far."""
-        if self.state != State.RUNNING or self.step <= self.paced_from or not self.paced_since:
+        """An estimate, from its recent speed. Until it has made updates, it is from the composer's prediction."""
+        if self.state != State.RUNNING or self.stalled_since:
             return None
-        seconds = (timezone.now() - self.paced_since).total_seconds()
-        return seconds * (self.total_steps - self.step) / (self.step - self.paced_from)
+        speed = pace.steps_per_second(self.pace_samples) or self.placement.get("steps_per_second")
+        return (max([self.total_steps, *self.later_totals]) - self.step) / speed if speed else None
 
     @property
     def can_resume(self) -> bool:
@@ -256,18 +286,6 @@ class Run(models.Model):
     @property
     def file_stem(self) -> str:
         return f"{slugify(self.experiment.name) or 'run'}-seed-{self.seed}"
-
-    @property
-    def changes_since_original(self) -> list[str]:
-        """For one that runs another again: what it ran on that is not the same."""
-        if not ((first := self.experiment.repeats) and self.backend):
-            return []
-        before, now = ({"device": run.device_model, **run.versions} for run in (first, self))
-        return [
-            f"{name} was {was}, and is {now.get(name, 'not in use')}"
-            for name, was in before.items()
-            if now.get(name) != was
-        ]
 
 
 class Transition(models.Model):

@@ -16,7 +16,7 @@ MAX_TERMS = 20
 _TEXTS = {"name": "experiment__name", "state": "state", "device": "device_name", "backend": "backend"}
 _TEXTS |= {"project": "experiment__project__name", "owner": "experiment__owner__username"}
 _NUMBERS = {"seed": "seed", "step": "step", "final": "eval_mean", "return": "last_return", "seconds": "train_seconds"}
-_NUMBERS |= {"experiment": "experiment_id", "priority": "priority"}
+_NUMBERS |= {"experiment": "experiment_id", "priority": "priority", "steps": "steps_wanted"}
 COLUMNS = _TEXTS | _NUMBERS
 _LOOKUPS = {"=": "exact", "!=": "exact", "<": "lt", "<=": "lte", ">": "gt", ">=": "gte"}
 _CONDITION = re.compile(r"([A-Za-z_][\w.]*)(!=|<=|>=|=|<|>)(.+)", re.DOTALL)

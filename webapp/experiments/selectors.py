@@ -9,6 +9,7 @@ from django.http import Http404
 
 from triga.webapp.accounts import access
 from triga.webapp.accounts.models import User
+from triga.webapp.conflicts import Conflict
 from triga.webapp.experiments.models import Artifact, Experiment, LogLine, Run
 from triga.webapp.metrics.models import Batch, Chunk
 from triga.workers.problems import BadInput
@@ -22,6 +23,14 @@ def experiments_for(user: User) -> QuerySet[Experiment]:
 
 def runs_for(user: User) -> QuerySet[Run]:
     return Run.objects.filter(experiment__project__in=access.projects_of(user)).select_related("experiment__project")
+
+
+def current(experiment: Experiment) -> Experiment:
+    """The experiment as it is now. Inside a transaction it stays so, since one transaction writes at a time."""
+    found = Experiment.objects.select_related("project").filter(pk=experiment.pk).first()
+    if not found:
+        raise Conflict(f"{experiment} has just been deleted.")
+    return found
 
 
 def chosen_runs(user: User, experiments: Sequence[int] = (), runs: Sequence[int] = ()) -> list[Run]:

@@ -10,11 +10,10 @@ from triga.webapp import broker
 from triga.webapp.accounts import access, audit
 from triga.webapp.accounts.models import Project, Role, User
 from triga.webapp.conflicts import Conflict
-from triga.webapp.experiments import admission, artifacts, code, lifecycle, retention
-from triga.webapp.experiments.models import Artifact, Code, Experiment, Run, Transition
-from triga.webapp.experiments.selectors import MAX_CHOSEN_RUNS
+from triga.webapp.experiments import admission, artifacts, code, lifecycle, repeats, retention, stages, starting_weights
+from triga.webapp.experiments.models import Artifact, Code, Experiment, Run, StartingWeights, Transition
+from triga.webapp.experiments.selectors import MAX_CHOSEN_RUNS, current
 from triga.webapp.experiments.states import ACTIVE, RESUMABLE, State
-from triga.webapp.planning.composer.search import pins_of
 from triga.webapp.pool import selectors
 from triga.workers.problems import BadInput
 from triga.workers.spec import MAX_SEEDS, MAX_STEPS, parse_spec
@@ -30,8 +29,12 @@ def launch(
     priority: int = 0,
     snapshot: Code | None = None,
     modules: Sequence[str] = (),
+    cloned: Experiment | None = None,
 ) -> Experiment:
-    """`modules` are those of the snapshot that register environments. Unnamed, they are looked for."""
+    """`modules` are those of the snapshot that register environments. Unnamed, they are looked for.
+
+    A clone that keeps the `init_from` of `cloned` starts from the very weights that `cloned` did.
+    """
     project = project or access.project_to_work_in(owner)
     access.require_role(owner, project, Role.MEMBER)
     require_priority(priority)
@@ -40,7 +43,6 @@ def launch(
         raise BadInput.at(
             "seeds", f"Through the server an experiment has up to {MAX_CHOSEN_RUNS:,}. triga train takes more."
         )
-    _require_room(len(spec.seeds))
     if snapshot:
         spec, modules = code.with_modules(snapshot, spec, modules)
     experiment = Experiment(
@@ -51,43 +53,76 @@ def launch(
         code=snapshot,
         code_modules=list(modules),
     )
-    admission.require_weights(spec, owner)
-    admission.admit(experiment)
+    return _launch(experiment, owner, priority, [spec.steps], cloned)
+
+
+def run_again(run: Run, user: User, fused: bool = False) -> Experiment:
+    """With its spec, seed, code and starting weights, in the same stages. `fused` keeps a split run in one process."""
+    source = run.experiment
+    access.require_role(user, source.project, Role.MEMBER)
+    if source.source or not run.backend:
+        raise Conflict("Only a run that Triga has begun to train can be run again.")
+    _require_own_start(source)
+    experiment = Experiment(
+        project=source.project,
+        name=source.name,
+        document=parse_spec(repeats.document_for(run, fused), selectors.algorithm_names()).model_dump(),
+        owner=user,
+        code=source.code,
+        code_modules=source.code_modules,
+        module_snapshot=source.module_snapshot,
+        repeats=run,
+    )
+    return _launch(experiment, user, run.priority, run.totals, source)
+
+
+def _launch(
+    experiment: Experiment, user: User, priority: int, totals: list[int], like: Experiment | None
+) -> Experiment:
+    """Asking a worker takes time, so all that may have been deleted meanwhile is looked up again before storing."""
+    spec, project = experiment.spec, experiment.project
+    _require_room(len(spec.seeds))
+    weights = starting_weights.read(spec, user, project, like)
+    admission.admit(experiment, max(totals))
     with transaction.atomic():
+        admission.require_still_there(experiment.project, experiment.code, experiment.module_snapshot)
+        access.require_role(user, project, Role.MEMBER)
+        if experiment.repeats_id and not Run.objects.filter(pk=experiment.repeats_id).exists():
+            experiment.repeats = None
+        experiment.starting_weights = starting_weights.keep(weights, project)
         experiment.save()
-        Run.objects.bulk_create(
-            Run(experiment=experiment, seed=seed, steps_wanted=spec.steps, priority=priority) for seed in spec.seeds
-        )
-        with_code = f" with the code {snapshot}" if snapshot else ""
-        audit.record(owner, f"launched {experiment} (experiment {experiment.pk}){with_code}", project)
+        _create_runs(experiment, spec.seeds, totals, priority)
+        with_code = f" with the code {experiment.code}" if experiment.code else ""
+        audit.record(user, f"launched {experiment} (experiment {experiment.pk}){with_code}", project)
         transaction.on_commit(broker.wake_controller)
     return experiment
 
 
 def add_seeds(counts: Mapping[Experiment, int], user: User) -> None:
-    """To each experiment, so many of the lowest that it has never had. If one is refused, none gets any."""
+    """Gives each experiment so many of the lowest seeds that it has never had. If one is refused, none gets any.
+
+    They train in the same stages as the seed that has been trained furthest.
+    """
     for experiment, count in counts.items():
         access.require_role(user, experiment.project, Role.MEMBER)
         if experiment.source:
             raise Conflict(f"Triga did not train {experiment}, so it cannot run more seeds of it.")
         _require_own_start(experiment)
-        if not 0 < count <= (room := max(0, MAX_SEEDS - len(experiment.document["seeds"]))):
-            raise BadInput.at("count", f"Must be from 1 to {room}: an experiment has up to {MAX_SEEDS} seeds.")
-        admission.require_weights(experiment.spec, user)
-        admission.readmit(experiment, max(experiment.runs.values_list("steps_wanted", flat=True)))
+        _require_room_for_seeds(experiment, count)
+        admission.require_unedited(experiment)
+        admission.readmit(experiment, experiment.current_document["steps"])
     _require_room(sum(counts.values()))
     with transaction.atomic():
-        for experiment, count in counts.items():
-            had = Experiment.objects.select_for_update().get(pk=experiment.pk).document["seeds"]
-            if had != experiment.document["seeds"]:
-                raise Conflict(f"Somebody has just added seeds to {experiment}.")
+        for stale, count in counts.items():
+            experiment = current(stale)
+            _require_room_for_seeds(experiment, count)
+            had = experiment.document["seeds"]
             lowest = max(had) if experiment.in_study else 1  # those below chose its settings
             fresh = list(itertools.islice((seed for seed in itertools.count(lowest) if seed not in had), count))
             experiment.document["seeds"] = [*had, *fresh]
-            experiment.save()
-            longest = experiment.runs.order_by("-steps_wanted")[0]
-            like = {"experiment": experiment, "steps_wanted": longest.steps_wanted, "priority": longest.priority}
-            added = Run.objects.bulk_create(Run(seed=seed, **like) for seed in fresh)
+            experiment.save(update_fields=["document"])
+            furthest = max(experiment.runs.all(), key=lambda run: run.totals[-1])
+            added = _create_runs(experiment, fresh, furthest.totals, furthest.priority)
             # Or they would seem to have waited since the launch.
             Transition.objects.bulk_create(
                 Transition(run=it, state=it.state, reason=f"Added by {user}.") for it in added
@@ -96,23 +131,11 @@ def add_seeds(counts: Mapping[Experiment, int], user: User) -> None:
         transaction.on_commit(broker.wake_controller)
 
 
-def run_again(run: Run, user: User) -> Experiment:
-    """With its resolved spec, seed and code, on the devices and back ends that it really used."""
-    source, placement = run.experiment, run.composed
-    if source.source or not run.backend:
-        raise Conflict("Only a run that Triga has begun to train can be run again.")
-    _require_own_start(source)
-    document = source.document | {"seeds": [run.seed], "steps": run.steps_wanted, "placement": "fused"}
-    if placement:
-        resources = document["resources"] | {"cores": document["resources"]["cores"] or placement.cores}
-        document |= {"placement": pins_of(placement.roles), "resources": resources}
-    elif run.attempts.exists():
-        document["placement"] = {"fused": run.device_name}
-    if not placement or placement.is_fused:
-        document |= {"backend": run.backend, "native_env": run.native_env}
-    again = launch(document, user, source.project, run.priority, source.code, source.code_modules)
-    Experiment.objects.filter(pk=again.pk).update(repeats=run)
-    return again
+def _create_runs(experiment: Experiment, seeds: Sequence[int], totals: list[int], priority: int) -> list[Run]:
+    return Run.objects.bulk_create(
+        Run(experiment=experiment, seed=seed, steps_wanted=totals[0], later_totals=totals[1:], priority=priority)
+        for seed in seeds
+    )
 
 
 @transaction.atomic
@@ -133,40 +156,53 @@ def pause(runs: Sequence[Run], user: User) -> None:
             _record(user, "paused", run)
 
 
-def resume(runs: Sequence[Run], user: User, steps: int | None = None) -> None:
-    """From their checkpoints. `steps` is a new total, with which a finished run goes further too."""
-    states = (*RESUMABLE, State.FINISHED) if steps is not None else RESUMABLE
-    if not (chosen := [run for run in _changeable(runs, user) if run.state in states]):
-        raise Conflict("Only a run that is paused or has ended can be resumed. A finished one needs more steps.")
-    if chosen[0].experiment.source:
-        raise Conflict("Triga did not train this run, so it cannot go on with it.")
-    for run in (it for it in chosen if it.is_disposable and it.state == State.FINISHED):
-        if not artifacts.checkpoints_of(run.pk).exists():
-            raise Conflict(
-                f"This brief trial kept no checkpoint. Start a new run from its weights: init_from: {run.pk}."
-            )
-    reached = max(run.step for run in chosen)
-    if steps is not None and not reached < steps <= MAX_STEPS:
-        raise BadInput.at("steps", f"Must be a total above {reached:,}, the step reached, and up to {MAX_STEPS:,}.")
-    _require_room(len(chosen))
+def resume(runs: Sequence[Run], user: User, steps: int | None = None) -> list[Run]:
+    """Resumes runs of one experiment from their checkpoints, and returns those that go on.
+
+    `steps` is a new total, with which a finished run trains further. Runs that have reached it are left alone.
+    """
+    if steps is not None and steps > MAX_STEPS:
+        raise BadInput.at("steps", f"Must be up to {MAX_STEPS:,}.")
+    chosen = _resumable(runs, user, steps)
     experiment = chosen[0].experiment
-    admission.readmit(experiment, max(steps or 0, *experiment.runs.values_list("steps_wanted", flat=True)))
+    _require_room(len(chosen))
+    admission.readmit(experiment, max(steps or 0, experiment.current_document["steps"]))
     with transaction.atomic():
-        experiment.save()
+        chosen = _resumable(runs, user, steps)  # others may have changed them while a worker was asked
+        retention.require_unexpired(chosen)
+        seeds = list(experiment.runs.all())
         further = f", up to step {steps:,}" if steps else ""
-        locked = list(Run.objects.select_for_update().filter(pk__in=[run.pk for run in chosen], state__in=states))
-        retention.require_unexpired(locked)
-        for run in locked:
-            fields: dict[str, Any] = {
-                "restarts": 0,
-                "steps_wanted": steps or run.steps_wanted,
-                "held": False,
-                "is_brief": False,
-            }
-            fields |= {"halt_at": None} if run.halt_mean is not None else {}
+        for run in chosen:
+            fields: dict[str, Any] = {"restarts": 0, "held": False, "is_brief": False}
+            if run.halt_mean is not None:
+                fields["halt_at"] = None
+            if steps:
+                totals = stages.totals_up_to(steps, run, seeds)
+                fields |= stages.begin_next(run, totals, has_finished=run.state == State.FINISHED)
             lifecycle.transition(run.pk, State.QUEUED, f"Resumed by {user}{further}.", **fields)
             _record(user, "resumed", run, further)
         transaction.on_commit(broker.wake_controller)
+    return chosen
+
+
+def _resumable(runs: Sequence[Run], user: User, steps: int | None) -> list[Run]:
+    states = RESUMABLE if steps is None else (*RESUMABLE, State.FINISHED)
+    chosen = [run for run in _changeable(runs, user) if run.state in states]
+    if not chosen:
+        raise Conflict("Only a run that is paused or has ended can be resumed. A finished one needs more steps.")
+    if chosen[0].experiment.source:
+        raise Conflict("Triga did not train this run, so it cannot go on with it.")
+    if steps is not None:
+        least = min(run.step for run in chosen)
+        chosen = [run for run in chosen if run.step < steps]
+        if not chosen:
+            raise BadInput.at("steps", f"Must be a total above {least:,}, the step reached.")
+    for run in chosen:
+        if run.is_disposable and run.state == State.FINISHED and not artifacts.checkpoints_of(run.pk).exists():
+            raise Conflict(
+                f"This brief trial kept no checkpoint. Start a new run from its weights: init_from: {run.pk}."
+            )
+    return chosen
 
 
 @transaction.atomic
@@ -181,7 +217,8 @@ def set_priority(runs: Sequence[Run], priority: int, user: User) -> None:
 @transaction.atomic
 def delete(runs: Sequence[Run], user: User) -> None:
     """With their curves and files, and any experiment that is left empty."""
-    doomed = Run.objects.filter(pk__in=[run.pk for run in _changeable(runs, user)])
+    runs = _changeable(runs, user)
+    doomed = Run.objects.filter(pk__in=[run.pk for run in runs])
     for run in runs:
         access.require_role(user, run.experiment.project, access.role_to_delete(user, run.experiment.owner_id))
         _record(user, "deleted", run)
@@ -191,12 +228,29 @@ def delete(runs: Sequence[Run], user: User) -> None:
     doomed.delete()
     Experiment.objects.filter(pk__in={run.experiment_id for run in runs}, runs=None).delete()
     code.discard_unused(Code.objects.filter(pk__in={run.experiment.code_id for run in runs}))
+    started_from = {run.experiment.starting_weights_id or 0 for run in runs}
+    starting_weights.discard_unused(StartingWeights.objects.filter(pk__in=started_from))
     transaction.on_commit(_give_back_disk, robust=True)
+
+
+@transaction.atomic
+def delete_experiment(experiment: Experiment, user: User) -> None:
+    """Its runs are read inside the transaction, so that a seed which has just been added cannot keep it alive."""
+    delete(list(current(experiment).runs.all()), user)
 
 
 def _require_own_start(experiment: Experiment) -> None:
     if (trial := getattr(experiment, "trial", None)) and trial.parent_id:
         raise Conflict(f"{experiment} went on from other runs' checkpoints. Clone its study instead.")
+    starting_weights.require_kept(experiment)
+
+
+def _require_room_for_seeds(experiment: Experiment, count: int) -> None:
+    room = MAX_SEEDS - len(experiment.document["seeds"])
+    if room < 1:
+        raise BadInput.at("count", f"An experiment has up to {MAX_SEEDS} seeds, and this one has no room for more.")
+    if not 0 < count <= room:
+        raise BadInput.at("count", f"Must be from 1 to {room}: an experiment has up to {MAX_SEEDS} seeds.")
 
 
 def _give_back_disk() -> None:
@@ -204,10 +258,14 @@ def _give_back_disk() -> None:
         connection.connection.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(PASSIVE);")
 
 
-def _changeable(runs: Sequence[Run], user: User) -> Sequence[Run]:
+def _changeable(runs: Sequence[Run], user: User) -> list[Run]:
+    """The runs as they are now, without those that somebody has deleted since they were read."""
     for project in {run.experiment.project for run in runs}:
         access.require_role(user, project, Role.MEMBER)
-    return runs
+    found = list(Run.objects.filter(pk__in=[run.pk for run in runs]).select_related("experiment__project"))
+    if runs and not found:
+        raise Conflict(f"{runs[0].experiment} has just been deleted.")
+    return found
 
 
 def _record(user: User, verb: str, run: Run, detail: str = "") -> None:

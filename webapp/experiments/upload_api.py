@@ -10,7 +10,7 @@ from triga.webapp.experiments import code, uploads
 from triga.webapp.experiments.api import RunOut
 from triga.webapp.experiments.selectors import runs_for
 from triga.workers import snapshots
-from triga.workers.protocol import Points
+from triga.workers.protocol import Digest, Points
 from triga.workers.spec import MAX_SEEDS
 
 router = Router()
@@ -25,6 +25,7 @@ class CodeOut(Schema):
 class Upload(Schema):
     spec: dict[str, Any]
     seeds: list[uploads.Seed] = Field(min_length=1, max_length=MAX_SEEDS)
+    module_digest: Digest | None = Field(None, description="Of the source of the --env-module that it was trained on.")
 
 
 class SomePoints(Schema):
@@ -41,7 +42,7 @@ def send_code(request: Any, project: str = "") -> Any:
 @router.post("uploads", response={201: list[RunOut]})
 def begin_upload(request: Any, upload: Upload, project: str = "") -> Any:
     chosen = access.project_to_work_in(request.auth, project)
-    return Status(201, uploads.begin(upload.spec, upload.seeds, request.auth, chosen))
+    return Status(201, uploads.begin(upload.spec, upload.seeds, request.auth, chosen, upload.module_digest))
 
 
 @router.post("uploads/{int:pk}/points", response={204: None})

@@ -12,12 +12,13 @@ from pydantic import Field
 from triga.webapp.accounts import access, audit
 from triga.webapp.accounts.models import Project, Role, User
 from triga.webapp.conflicts import Conflict
-from triga.webapp.experiments import artifacts, sparklines
+from triga.webapp.experiments import artifacts, module_snapshots, sparklines
 from triga.webapp.experiments.models import Experiment, Run, Transition
 from triga.webapp.experiments.states import ACTIVE, State
 from triga.webapp.metrics import storage
 from triga.workers.protocol import Cause, Count, Finite, Message, Name, Points, Sentences
 from triga.workers.spec import parse_spec
+from triga.workers.stages import Segment, Stage
 
 _UNDER_WAY = "It is being uploaded. If that was cut short, run triga sync again."
 
@@ -45,10 +46,16 @@ class Result(Message):
     native_env_reason: Sentences | None = None
     device_model: Name | None = None
     versions: dict[Name, Name] | None = None
+    # These three are from inputs.json.
+    total_steps: Annotated[Count, Field(ge=1)] | None = None
+    stages: list[Stage] = Field([], max_length=1000)
+    segments: list[Segment] = Field([], max_length=10_000)
 
 
 @transaction.atomic
-def begin(document: Any, seeds: Sequence[Seed], user: User, project: Project) -> list[Run]:
+def begin(
+    document: Any, seeds: Sequence[Seed], user: User, project: Project, module_digest: str | None = None
+) -> list[Run]:
     # Its plug-in need not be in the pool, and its init_from was a file elsewhere.
     algorithm = str(document.get("algorithm")).strip().lower() if isinstance(document, dict) else ""
     spec = parse_spec(document, [algorithm])
@@ -62,14 +69,24 @@ def begin(document: Any, seeds: Sequence[Seed], user: User, project: Project) ->
         if own.filter(Q(state__in=ACTIVE) | Q(attempts__isnull=False), experiment=number).exists():
             raise Conflict(f"{spec.name} has been resumed in the pool since it was uploaded, so it is not replaced.")
         fields = {"origin": each.origin, "steps_wanted": spec.steps, "state": State.STOPPED, "reason": _UNDER_WAY}
-        fresh = {"step": 0, "sparkline": [], "eval_mean": None, "ended": None, "replay_lost_at": None}
+        fresh = {
+            "step": 0,
+            "sparkline": [],
+            "eval_mean": None,
+            "ended": None,
+            "replay_lost_at": None,
+            "earlier_stages": [],
+        }
         run, _ = Run.objects.update_or_create(experiment_id=number, seed=each.seed, defaults=fields | fresh)
         storage.discard_after(run.pk, -1)
         artifacts.discard(run.artifacts.all())
         runs.append(run)
     for number in {run.experiment_id for run in runs}:
         document = spec.model_dump() | {"seeds": sorted(own.filter(experiment=number).values_list("seed", flat=True))}
-        Experiment.objects.filter(pk=number).update(name=spec.name, document=document, needs_digest="")
+        snapshot = module_snapshots.with_digest(module_digest) if module_digest else None
+        Experiment.objects.filter(pk=number).update(
+            name=spec.name, document=document, needs_digest="", probed=None, module_snapshot=snapshot
+        )
         audit.record(user, f"uploaded {spec.name} (experiment {number})", project)
     return runs
 
@@ -94,9 +111,14 @@ def add_file(run: Run, name: str, step: int, content: IO[Any], user: User) -> No
 @transaction.atomic
 def finish(run: Run, result: Result, user: User) -> None:
     run = _under_way(run, user)
-    for name, value in result.model_dump(exclude={"status", "steps"}, exclude_none=True).items():
+    for name, value in result.model_dump(
+        exclude={"status", "steps", "total_steps", "stages"}, exclude_none=True
+    ).items():
         setattr(run, name, value)
     run.state, run.step, run.ended = result.status, result.steps or run.step, timezone.now()
+    run.steps_wanted = result.total_steps or run.steps_wanted
+    run.earlier_stages = [stage.model_dump() for stage in result.stages]
+    run.eval_mean = run.results[-1].eval_mean if run.results else None
     run.device_name, run.cursor = "outside the pool", run.cursor + 1
     run.save()
     Transition.objects.create(run=run, state=run.state, reason=f"Uploaded by {user}.")

@@ -6,12 +6,14 @@ from pydantic import TypeAdapter
 
 from triga.webapp.accounts import access
 from triga.webapp.accounts.models import Role
-from triga.webapp.experiments import labelling, services
+from triga.webapp.experiments import notes_views, repeats, services
 from triga.webapp.experiments.models import Experiment, Run
 from triga.webapp.experiments.selectors import experiments_for, runs_for, sizes_of
+from triga.webapp.experiments.states import State
 from triga.webapp.metrics import storage
 from triga.webapp.pages import showing_refusals, user_of
 from triga.webapp.planning.views import Demand
+from triga.workers import checkpoints
 from triga.workers.documents import read_yaml, write_yaml
 from triga.workers.fields import Whole
 from triga.workers.problems import BadInput, shorten
@@ -33,20 +35,28 @@ def run(request: HttpRequest, pk: int) -> HttpResponse:
     user = user_of(request)
     shown = get_object_or_404(runs_for(user), pk=pk)
     project = shown.experiment.project
-    seeds = list(shown.experiment.runs.only("seed", "state", "experiment"))
+    seeds = list(shown.experiment.runs.only("seed", "state", "steps_wanted", "experiment"))
+    files = list(shown.artifacts.all())
+    kept = {each.name: each for each in files}
     may_change = access.has_role(user, project, Role.MEMBER)
     held = [attempt.demand for attempt in shown.attempts.filter(ended=None)]
     context = {
         "run": shown,
         "seeds": seeds,
         "any_active": any(seed.active for seed in seeds),
-        "files": [each for each in shown.artifacts.all() if not each.is_kept_policy],
+        "files": [each for each in files if not each.is_kept_policy],
         "warnings": shown.log.filter(warning=True)[:5],
         "size": sizes_of([shown])[shown.pk],
         "transitions": shown.transitions.order_by("-pk")[:_TRANSITIONS_SHOWN],
         "held": Demand.total(held) if held else None,
         "placement": shown.composed,
         "pulse": shown.pulse and Pulse.model_validate(shown.pulse),
+        "obstacles": repeats.obstacles(shown),
+        "is_asynchronous": bool(shown.backend) and repeats.is_asynchronous(shown),
+        "changes": repeats.changes_since_original(shown),
+        "original_obstacles": repeats.obstacles(shown.experiment.repeats) if shown.experiment.repeats else [],
+        "stages": [(stage, kept.get(checkpoints.policy_name(stage.reached))) for stage in shown.stages],
+        "further": _suggested_total(shown, seeds),
         "may_change": may_change,
         "may_delete": access.has_role(user, project, access.role_to_delete(user, shown.experiment.owner_id)),
     }
@@ -59,7 +69,7 @@ def run(request: HttpRequest, pk: int) -> HttpResponse:
         "names": storage.names_of(shown.pk),
         "steps": shown.total_steps,
     }
-    context |= {"board": board, "settings": write_yaml(shown.experiment.document)}
+    context |= {"board": board, "settings": write_yaml(shown.experiment.document | {"steps": shown.steps_wanted})}
     context["versions"] = shown.versions.items()  # a template would take a library named "items" for the method
     return render(request, "experiments/run.html", context)
 
@@ -72,8 +82,8 @@ def change_run(request: HttpRequest, pk: int, action: str) -> HttpResponse:
 
 @require_POST
 def change_experiment(request: HttpRequest, pk: int, action: str) -> HttpResponse:
-    runs = get_list_or_404(runs_for(user_of(request)), experiment=pk)
-    return _change(request, runs, runs[0].experiment, action)
+    changed = get_object_or_404(experiments_for(user_of(request)), pk=pk)
+    return _change(request, get_list_or_404(runs_for(user_of(request)), experiment=changed), changed, action)
 
 
 def _change(request: HttpRequest, runs: list[Run], subject: Run | Experiment, action: str) -> HttpResponse:
@@ -87,26 +97,45 @@ def _change(request: HttpRequest, runs: list[Run], subject: Run | Experiment, ac
             case "resume":
                 services.resume(runs, user)
             case "extend":
-                services.resume(runs, user, _whole_number(request, "steps"))
+                _train_further(request, runs)
             case "prioritise":
                 services.set_priority(runs, _whole_number(request, "priority"), user)
             case "add-seeds":
                 services.add_seeds({runs[0].experiment: _whole_number(request, "count")}, user)
                 return redirect(runs[0].experiment)
             case "again":
-                return redirect(services.run_again(runs[0], user))
+                return redirect(services.run_again(runs[0], user, fused="fused" in request.POST))
             case "label":
-                tags = labelling.read_tags(request.POST.get("tags", ""))
-                labelling.change(
-                    runs[0].experiment, user, tags, request.POST.get("notes", ""), "archived" in request.POST
-                )
+                return notes_views.save(request, runs[0].experiment, subject)
             case "delete":
-                services.delete(runs, user)
+                if isinstance(subject, Experiment):
+                    services.delete_experiment(subject, user)
+                else:
+                    services.delete(runs, user)
                 messages.success(request, f"Deleted {subject}.")
                 return redirect("experiments")
             case _:
                 raise Http404
     return redirect(subject)
+
+
+def _train_further(request: HttpRequest, runs: list[Run]) -> None:
+    steps = _whole_number(request, "steps")
+    resumed = services.resume(runs, user_of(request), steps)
+    if len(resumed) < len(runs):
+        messages.success(
+            request,
+            f"Training {len(resumed)} of {len(runs)} seeds up to step {steps:,}. "
+            "The others have reached it, or are still running.",
+        )
+
+
+def _suggested_total(run: Run, seeds: list[Run]) -> int:
+    """Enough to catch up with the seed that is furthest, or else twice the total."""
+    if run.state != State.FINISHED:
+        return run.steps_wanted
+    furthest = max((seed.steps_wanted for seed in seeds), default=0)
+    return furthest if furthest > run.total_steps else 2 * run.total_steps
 
 
 def _whole_number(request: HttpRequest, field: str) -> int:

@@ -20,6 +20,8 @@ _ANY = Need()
 NO_BOARD = "No host that could take this run has an FPGA. To try the emulator, start a worker with --fpga-emulator."
 MUST_SPLIT = Problem("placement", "No one device that has its environment meets the whole placement.")
 
+_Requirement = tuple[Callable[[Offer], bool], str, str]  # a test, and the field and the message for its failure
+
 
 class Footprint(NamedTuple):
     """In bytes."""
@@ -72,14 +74,14 @@ class Finder:
         self._offers = frozenset(host.offer for host in hosts)
         self._found: dict[object, Seats | Problem] = {}
 
-    def offers(self, spec: Spec, code_project: str | None = None) -> frozenset[Offer] | Problem:
+    def offers(
+        self, spec: Spec, code_project: str | None = None, module_digest: str | None = None
+    ) -> frozenset[Offer] | Problem:
         """Of the hosts whose software could run it."""
         extractor = spec.hyperparameters.get("features_extractor")
         wrappers, having = spec.wrapper_names, f"No worker that has {spec.env} has"
-        software: list[tuple[Callable[[Offer], bool], str, str]] = [
-            (lambda it: code_project in it.code_projects, "code", no_code_from(code_project))
-            if code_project
-            else (lambda it: spec.env in it.environments, "env", f"No worker has {spec.env}."),
+        software: list[_Requirement] = [
+            _has_environment(spec.env, code_project, module_digest),
             (lambda it: spec.algorithm in it.algorithms, "algorithm", f"{having} {spec.algorithm}."),
             (
                 lambda it: not extractor or str(extractor) in it.extractors,
@@ -94,9 +96,11 @@ class Finder:
                 return Problem(field, message)
         return offers
 
-    def seats(self, spec: Spec, code_project: str | None = None, need: Need = _ANY) -> Seats | Problem:
+    def seats(
+        self, spec: Spec, code_project: str | None = None, need: Need = _ANY, module_digest: str | None = None
+    ) -> Seats | Problem:
         """For the fused loop."""
-        if isinstance(offers := self.offers(spec, code_project), Problem):
+        if isinstance(offers := self.offers(spec, code_project, module_digest), Problem):
             return offers
         if spec.must_split:
             return MUST_SPLIT
@@ -142,6 +146,18 @@ class Finder:
             most_memory=max(host.cpu.memory for host, _ in seats),
             bitstreams=frozenset(name for _, it in seats if it.board for name in it.board.fitting(need)),
         )
+
+
+def _has_environment(env: str, code_project: str | None, module_digest: str | None) -> _Requirement:
+    if code_project:
+        return lambda offer: code_project in offer.code_projects, "code", no_code_from(code_project)
+    if module_digest:
+        message = (
+            f"No worker has the code of {env} as it was at launch, snapshot {module_digest[:12]}. "
+            "Start one whose --env-module has that code, or clone the experiment to use today's."
+        )
+        return lambda offer: module_digest in offer.module_snapshots, "env", message
+    return lambda offer: env in offer.environments, "env", f"No worker has {env}."
 
 
 @lru_cache(maxsize=256)

@@ -76,6 +76,7 @@ class Offer(NamedTuple):
     extractors: frozenset[str] = frozenset()
     wrappers: frozenset[str] = frozenset()
     code_projects: frozenset[str] = frozenset()
+    module_snapshots: frozenset[str] = frozenset()
 
 
 class HostView(NamedTuple):

@@ -123,6 +123,7 @@ def register(host: Host, catalogue: Catalogue) -> Welcome:
             environments=catalogue.environments.ids,
             own_environments=catalogue.environments.own,
             modules=catalogue.environments.modules,
+            module_snapshots=catalogue.environments.module_snapshots,
         )
         host.probes.all().delete()  # its packages may have changed
         Profile.objects.filter(device__host=host, answer__isnull=True).delete()

@@ -46,6 +46,7 @@ class Host(models.Model):
     environments = models.JSONField(default=list)
     own_environments = models.JSONField(default=list)  # those that its modules added
     modules = models.JSONField(default=list)
+    module_snapshots = models.JSONField(default=list)  # the digests of those that it has taken of its modules
     code_projects = models.JSONField(default=list)
     temporary = models.BooleanField(default=False)
 

@@ -4,13 +4,14 @@ import json
 import time
 
 from django.db import transaction
+from django.db.models import QuerySet
 
 from triga.webapp import broker, waiting
 from triga.webapp.accounts.services import digest
 from triga.webapp.experiments.models import Experiment
 from triga.webapp.pool.models import Host, Probe
 from triga.workers import protocol
-from triga.workers.protocol import ProbeAnswer, ProbeRequest
+from triga.workers.protocol import Environments, ProbeAnswer, ProbeRequest
 from triga.workers.spec import Spec
 
 _POLL_SECONDS = 0.02
@@ -24,7 +25,7 @@ def question_of(spec: Spec) -> str:
 
 def ask(host: Host, experiment: Experiment) -> ProbeAnswer | None:
     """None if the host gave no answer."""
-    spec, code = experiment.spec, experiment.code
+    spec, code = experiment.spec, experiment.code or experiment.module_snapshot
     question = question_of(spec)
     lasts = not (host.modules or spec.uses_plugins or code)  # such code may be edited
     if lasts and (known := host.probes.filter(question_digest=question, answer__isnull=False).first()):
@@ -40,11 +41,26 @@ def ask(host: Host, experiment: Experiment) -> ProbeAnswer | None:
     return answer
 
 
+def awaited_from(host: Host) -> QuerySet[Probe]:
+    return host.probes.filter(answer__isnull=True)
+
+
+@transaction.atomic
+def record_environments(host: Host, environments: Environments) -> None:
+    """Answers can overtake each other, so snapshots are only added here. Registering replaces the list."""
+    if environments.problem:
+        return
+    row = Host.objects.filter(pk=host.pk)
+    known = row.values_list("module_snapshots", flat=True).first() or []
+    digests = list(dict.fromkeys([*known, *environments.module_snapshots]))[-2 * protocol.MAX_MODULE_SNAPSHOTS :]
+    row.update(environments=environments.ids, module_snapshots=digests)
+
+
 @transaction.atomic
 def record_answer(host: Host, probe: int, answer: ProbeAnswer) -> bool:
     is_hosts_own = host.probes.filter(pk=probe, code=None).exists()
-    if is_hosts_own and answer.environments and not answer.environments.problem:
-        Host.objects.filter(pk=host.pk).update(environments=answer.environments.ids)
+    if is_hosts_own and answer.environments:
+        record_environments(host, answer.environments)
     return bool(host.probes.filter(pk=probe).update(answer=answer.model_dump(exclude={"environments"})))
 
 

@@ -27,7 +27,9 @@ _ROUTES_LAST = timedelta(days=7)
 
 def hosts_for(experiment: Experiment, hosts: Sequence[HostView]) -> list[HostView]:
     """Those whose software could run it. Raises BadInput."""
-    if isinstance(offers := Finder(hosts).offers(experiment.spec, experiment.code_project), Problem):
+    if isinstance(
+        offers := Finder(hosts).offers(experiment.spec, experiment.code_project, experiment.module_digest), Problem
+    ):
         raise BadInput(offers)
     return [host for host in hosts if host.offer in offers]
 

@@ -92,6 +92,7 @@ CONTENT_SECURITY_POLICY = {
         "frame-ancestors": [NONE],
     }
 }
+NINJA_PAGINATION_CLASS = "triga.webapp.pagination.BoundedPagination"
 # The limits on a body's bytes are in allowances.py.
 DATA_UPLOAD_MAX_MEMORY_SIZE = None
 DATA_UPLOAD_MAX_NUMBER_FIELDS = 1000

@@ -49,7 +49,10 @@ def outlook_of(step: Step, hosts: list[HostView]) -> Outlook:
     admission.describe(experiment, step.answer)
     spec, nowhere = experiment.spec, Outlook(experiment, {}, Demand(WHOLE, 0), False, shape := experiment.traits.digest)
     with contextlib.suppress(BadInput):
-        placer, seats = Placer(experiment, hosts), Finder(hosts).seats(spec, experiment.code_project, experiment.need)
+        placer, seats = (
+            Placer(experiment, hosts),
+            Finder(hosts).seats(spec, experiment.code_project, experiment.need, experiment.module_digest),
+        )
         if not isinstance(seats, Seats):  # it is split, and planned as if all of it were where its learner is
             fit = placer.for_idle_pool(spec.steps, 2)
             seconds = dict.fromkeys(fit.asks[0].devices, 1 / fit.placement.steps_per_second)

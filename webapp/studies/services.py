@@ -12,7 +12,7 @@ from triga.webapp import broker
 from triga.webapp.accounts import access, audit
 from triga.webapp.accounts.models import Project, Role, User
 from triga.webapp.conflicts import Conflict
-from triga.webapp.experiments import admission, code
+from triga.webapp.experiments import admission, code, starting_weights
 from triga.webapp.experiments import services as experiments
 from triga.webapp.experiments.models import Code, Run
 from triga.webapp.pool import selectors
@@ -125,7 +125,7 @@ def _admitted(study: Study, outline: Outline, earlier: dict[str, Step], owner: U
     elif sources:
         spec = spec.model_copy(update={"env": earlier[sources[0]].spec["env"]})
     experiment = trials.blank_experiment(study, spec.model_dump())
-    admission.require_weights(spec, owner)
+    starting_weights.source_for(spec, owner)
     like = next((it for it in earlier.values() if _asks_the_same(it.spec, experiment.document)), None)
     if like:
         admission.admit_as(experiment, answer := like.answer, selectors.pool_view())

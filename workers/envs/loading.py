@@ -1,13 +1,10 @@
-"""Importing an operator's environment modules, and making an environment."""
+"""Making an environment, with its wrappers."""
 
 import contextlib
 import importlib
 import importlib.util
-import os
 import sys
-import traceback
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
 import gymnasium
@@ -16,68 +13,7 @@ from triga.workers import plugins
 from triga.workers.envs.faults import describe_exception
 from triga.workers.envs.wrappers import atari_wrapper
 from triga.workers.problems import BadInput, did_you_mean
-from triga.workers.protocol import Code
 from triga.workers.spaces import is_atari_id
-
-imported: list[str] = []  # for subprocesses to import too
-
-
-def import_code(code: Code | None, modules: Iterable[str]) -> None:
-    """A project's snapshot, or else the operator's modules. Never both: those may be an older copy of it."""
-    if code:
-        assert code.folder
-        os.chdir(code.folder)
-        roots = [str(root) for root in (code.folder, code.folder / "src") if root.is_dir()]
-        sys.path[:0] = roots  # ahead of an installed copy
-        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [*roots, os.environ.get("PYTHONPATH")]))
-    import_modules(code.modules if code else modules)
-
-
-def import_modules(modules: Iterable[str]) -> None:
-    """Each is a module's name or a .py file. Import them in a fresh process to see an edit."""
-    # Cached bytecode is checked by size and by time to the second, so it can hide a quick edit.
-    writes_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
-    importlib.invalidate_caches()
-    try:
-        for module in modules:
-            _import_module(module)
-            imported.append(str(Path(module).expanduser().absolute()) if module.endswith(".py") else module)
-    finally:
-        sys.dont_write_bytecode = writes_bytecode
-
-
-def _import_module(module: str) -> None:
-    is_file = module.endswith(".py")
-    path = Path(module).expanduser().absolute()
-    if is_file and not path.is_file():
-        raise BadInput.at("--env-module", f"There is no file {path}.")
-    folder = str(path.parent if is_file else Path.cwd())
-    if folder not in sys.path:
-        sys.path.append(folder)  # last, so that a user's random.py or torch.py shadows nothing
-    try:
-        if is_file:
-            _import_file(path)
-        else:
-            importlib.import_module(module)
-    except (Exception, SystemExit) as error:
-        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if "importlib" not in frame.filename]
-        place = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames[-1].filename != __file__ else ""
-        raise BadInput.at("--env-module", f"Importing {module} raised {describe_exception(error)}{place}") from error
-
-
-def _import_file(path: Path) -> None:
-    """Under its own name where that is free, so that an entry point such as "my_env:MyEnv" finds it."""
-    name = path.stem
-    found = importlib.util.find_spec(name) if name.isidentifier() and name != "__main__" else None
-    if found and found.origin and Path(found.origin) == path:
-        importlib.import_module(name)
-        return
-    name = f"_triga_env_{len(sys.modules)}"
-    spec = importlib.util.spec_from_file_location(name, path)
-    assert spec
-    assert spec.loader
-    sys.modules[name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(sys.modules[name])
 
 
 def register_atari() -> None:

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from triga.kernels.interfaces import Floats
-from triga.workers.envs import actions, loading
+from triga.workers.envs import actions, imports
 from triga.workers.envs.adapter import Environment, Recipe
 from triga.workers.envs.faults import EnvironmentFault, describe_exit
 from triga.workers.envs.info import InfoMeans
@@ -37,7 +37,7 @@ class ProcessVector:
         self.infos = InfoMeans()
         self._id = recipe.id
         self._children: list[tuple[subprocess.Popen[bytes], Connection, slice]] = []
-        self._setup = {"modules": loading.imported, "recipe": recipe, "rules": rules}
+        self._setup = {"modules": imports.for_subprocess(), "recipe": recipe, "rules": rules}
         self.shares = [slice(envs * each // processes, envs * (each + 1) // processes) for each in range(processes)]
 
     def reset(self, seeds: Sequence[int], steps_each: int) -> None:
@@ -118,7 +118,7 @@ def _serve(connection: Connection) -> None:
     np.random.seed(start["seeds"][0])
     with contextlib.ExitStack() as cleanup, contextlib.suppress(EOFError, ConnectionError):
         try:
-            loading.import_modules(start["modules"])
+            imports.import_modules(*start["modules"])
             envs = []
             for index in range(len(start["seeds"])):
                 envs.append(Environment(Recipe(*start["recipe"]), f"copy {start['first'] + index + 1}'s step"))

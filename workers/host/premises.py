@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from triga.workers import protocol, snapshots
+from triga.workers.envs import module_snapshots
 from triga.workers.host import confinement, drivers
 from triga.workers.host.convoys import Convoys
 from triga.workers.host.lending import Lending
@@ -23,6 +24,7 @@ from triga.workers.protocol import (
     Device,
     GaugeAnswer,
     GaugeRequest,
+    ModuleSnapshot,
     ProbeAnswer,
     ProbeRequest,
     Profile,
@@ -42,6 +44,7 @@ class Premises:
     def __init__(self, server: Server, folder: Path, devices: list[Device], lending: Lending) -> None:
         self.server = server
         self.folder = folder
+        self._snapshot_store = folder / "module-snapshots"
         self.devices = {device.key: device for device in devices}
         self.lending = lending
         self.wiring = Wiring(secret="")  # until it has joined
@@ -78,8 +81,14 @@ class Premises:
         finally:
             turn.release()
 
-    def fetch_code(self, code: Code, route: str, folder: Path, wanted: Callable[[], bool]) -> Code:
+    def fetch_code(
+        self, code: Code | ModuleSnapshot, route: str, folder: Path, wanted: Callable[[], bool]
+    ) -> Code | ModuleSnapshot:
         """The operator's word is checked here too, whatever the server believes."""
+        if isinstance(code, ModuleSnapshot):
+            if code.digest not in self._module_digests():
+                raise BadInput.at("code", f"This host no longer has the snapshot {code.digest[:12]} of its module.")
+            return code.model_copy(update={"folder": self._snapshot_store / code.digest})
         if code.project not in self.lending.code_projects:
             raise BadInput.at("code", f"This host takes no code from {code.project}. See --allow-code.")
         self.server.download(route, packed := folder.with_suffix(".zip"), wanted)
@@ -89,7 +98,8 @@ class Premises:
     def probe(self, request: ProbeRequest, number: int = 0) -> ProbeAnswer:
         try:
             with contextlib.ExitStack() as stack:
-                request = request.model_copy(update={"code": self._borrow(request.code, f"probes/{number}", stack)})
+                code = self._borrow(request.code, f"probes/{number}", stack)
+                request = request.model_copy(update={"code": code, "snapshot_store": self._snapshot_store})
                 runner = stack.enter_context(self.runners.borrow())
                 confinement.pin(runner.process.pid, self.cores.lent)
                 *_, answer = runner.ask(request, protocol.PROBE_SECONDS)
@@ -99,7 +109,16 @@ class Premises:
         except (BadInput, OSError) as error:
             return ProbeAnswer(problems=[("", str(error))])
         assert isinstance(answer, ProbeAnswer)
-        return answer
+        if answer.module_digest:
+            packed = self._snapshot_store / answer.module_digest / module_snapshots.ZIP
+            self.server.report(f"probes/{number}/module-snapshot", packed)
+        if not answer.environments:
+            return answer
+        environments = answer.environments.model_copy(update={"module_snapshots": self._module_digests()})
+        return answer.model_copy(update={"environments": environments})
+
+    def _module_digests(self) -> list[str]:
+        return module_snapshots.digests_in(self._snapshot_store, self.lending.modules)
 
     def benchmark(self, key: str) -> Benchmark:
         try:
@@ -162,7 +181,9 @@ class Premises:
         except Unreachable as error:
             answer(GaugeAnswer(problem=str(error)))
 
-    def _borrow(self, code: Code | None, route: str, stack: contextlib.ExitStack) -> Code | None:
+    def _borrow(
+        self, code: Code | ModuleSnapshot | None, route: str, stack: contextlib.ExitStack
+    ) -> Code | ModuleSnapshot | None:
         if not code:
             return None
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=self.folder)), "code")

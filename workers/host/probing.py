@@ -1,5 +1,6 @@
 """A runner's answers about what this host has, and whether a spec would work here."""
 
+import contextlib
 import hashlib
 import inspect
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 from triga.kernels.config import World
 from triga.workers import plugins
 from triga.workers.algorithms import ALGORITHMS, plugin_names, settings_of
-from triga.workers.envs import check, loading, native
+from triga.workers.envs import check, imports, loading, module_snapshots, native
 from triga.workers.envs.adapter import Recipe
 from triga.workers.policy import config_for
 from triga.workers.problems import BadInput
@@ -18,20 +19,32 @@ from triga.workers.spec import Spec, parse_spec
 def answer(request: ProbeRequest, modules: list[str]) -> ProbeAnswer:
     known = set(loading.registered_ids())
     try:
-        loading.import_code(request.code, modules)
+        imports.import_code(request.code, modules)
     except BadInput as error:
         environments = Environments(ids=loading.registered_ids(), modules=modules, problem=error.problems[0].message)
         return ProbeAnswer(environments=environments, problems=[("env", environments.problem)])
     environments = Environments(ids=loading.registered_ids(), modules=modules)
     if request.spec is None:
+        _take_all_snapshots(request)
         own = [each for each in environments.ids if each not in known]
         return ProbeAnswer(environments=environments.model_copy(update={"own": own}), plugins=_plugins())
     if request.spec.env not in environments.ids and not request.code and ":" not in request.spec.env:
         return ProbeAnswer(environments=environments)
     try:
-        return _try(parse_spec(request.spec.model_dump()), environments)
+        store = None if request.code else request.snapshot_store
+        snapshot = imports.take_snapshot(request.spec.env, store) if store else None
+        found = _try(parse_spec(request.spec.model_dump()), environments)
+        return found.model_copy(update={"module_digest": snapshot.digest if snapshot else None})
     except BadInput as error:
         return ProbeAnswer(environments=environments, problems=list(error.problems))
+
+
+def _take_all_snapshots(request: ProbeRequest) -> None:
+    """So that this host can take runs that were launched through another one with the same files."""
+    for module in imports.imported:
+        if request.snapshot_store and module.env_ids:
+            with contextlib.suppress(BadInput):  # a launch of its environments is refused, with the cause
+                module_snapshots.take(module, request.snapshot_store)
 
 
 def _plugins() -> Plugins:

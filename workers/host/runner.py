@@ -17,7 +17,7 @@ from functools import partial
 from typing import TextIO
 
 from triga.workers import checkpoints, playback
-from triga.workers.envs import loading
+from triga.workers.envs import imports
 from triga.workers.envs.faults import EnvironmentFault, describe_exception
 from triga.workers.host import probing, timing
 from triga.workers.host.messages import REQUEST, Aboard, Arrived, Measure, Request, Stop, Together, spends_runner
@@ -76,7 +76,7 @@ def main(answers_descriptor: int, preload: str, modules: list[str]) -> None:
             _travel(request, stops, answer)
         elif isinstance(request, Job | ProfileRequest):
             try:
-                loading.import_code(request.code, modules)
+                imports.import_code(request.code, modules)
             except BadInput as error:
                 refusal = Ended(state="failed", cause="refused", reason=str(error))
                 answer(refusal if isinstance(request, Job) else Profile(problem=str(error)))
@@ -120,7 +120,7 @@ def _record(request: RecordRequest, modules: list[str]) -> Recorded:
     assert request.policy
     assert request.video
     try:
-        loading.import_code(request.code, modules)
+        imports.import_code(request.code, modules)
         return playback.record(request.spec, checkpoints.load_weights(request.policy, ""), request.video)
     except (BadInput, EnvironmentFault) as error:
         return Recorded(problem=str(error))

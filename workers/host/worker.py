@@ -118,6 +118,7 @@ class Worker:
             protocol.STOP: self._stop,
             protocol.RECEIPT: self._settle,
             protocol.PROBE: self._probe,
+            protocol.LIST_ENVIRONMENTS: self._list_environments,
             protocol.BENCHMARK: self._benchmark,
             protocol.PROFILE: self._profile,
             protocol.GAUGE: self._gauge,
@@ -168,6 +169,13 @@ class Worker:
     def _probe(self, number: int, document: dict[str, Any]) -> None:
         request = ProbeRequest.model_validate(document)
         _aside(self._probing, lambda: self._server.answer_probe(number, self._premises.probe(request, number)))
+
+    def _list_environments(self) -> None:
+        def report() -> None:
+            if environments := self._premises.probe(ProbeRequest(spec=None)).environments:
+                self._server.report("environments", environments)
+
+        _aside(self._probing, report)
 
     def _benchmark(self, key: str) -> None:
         _aside(

@@ -82,7 +82,7 @@ class Run:
         elif job.resume:
             self._warn(f"{job.folder} has no checkpoint to resume from, so this run starts afresh.")
         if not restored and spec.init_from is not None:
-            self.archive.start_from(job.initial_weights or _local_file(spec.init_from))
+            self.archive.start_from(job.initial_weights or local_weights(spec.init_from))
         if job.only_evaluates:
             self.progress.evaluated_at = min(self.progress.evaluated_at, self.progress.step - 1)
         self.loop = self._make_loop()
@@ -325,7 +325,7 @@ class Run:
             self.emit(Log(line=line, warning=True))
 
 
-def _local_file(init_from: int | str) -> Path:
+def local_weights(init_from: int | str) -> Path:
     if isinstance(init_from, int):
         raise BadInput.at("init_from", "A run's number means something only to a server. Give its folder or file.")
     return Path(os.path.expanduser(init_from))  # noqa: PTH111 - pathlib's raises for an unknown user

@@ -6,7 +6,7 @@ import psutil
 import pytest
 from gymnasium.envs.classic_control import CartPoleEnv
 
-from triga.workers.envs import loading
+from triga.workers.envs import imports
 from triga.workers.host import survey
 
 on_opencl = pytest.mark.parametrize("backend", ["opencl"])
@@ -76,7 +76,7 @@ def test_a_modified_environment_is_never_replaced(train, monkeypatch, env, spec,
 
 @pytest.fixture
 def modules(monkeypatch):
-    monkeypatch.setattr(loading, "imported", ["tests.environments"])
+    monkeypatch.setattr(imports, "for_subprocess", lambda: (["tests.environments"], None))
 
 
 def test_processes_give_the_same_run_as_one(train, modules):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from triga.kernels.opencl.served import Served
-from triga.workers.envs import loading
+from triga.workers.envs import imports
 from triga.workers.protocol import Pulse
 
 QUICK = {"n_envs": 4, "gamma": 0.5, "learning_rate": 1e-3}
@@ -82,7 +82,7 @@ def test_in_one_process_it_repeats_and_a_checkpoint_resumes_on_the_other_back_en
 @only_opencl
 def test_agents_in_processes_do_not_wait_for_each_other(train, monkeypatch):
     """One process has two of the three agents, and so takes twice as long."""
-    monkeypatch.setattr(loading, "imported", ["tests.environments"])
+    monkeypatch.setattr(imports, "for_subprocess", lambda: (["tests.environments"], None))
     spec = {"env_processes": 2, "log_every": 600, "env_kwargs": {"delay": 0.004}, "evaluation": {"every": 0}}
     run = train("Echo-v0", 1800, "a3c", spec=spec, **QUICK | {"n_envs": 3})
     assert (run.ended.steps, reached(run) > 8) == (1800, True), run.ended

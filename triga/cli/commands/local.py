@@ -31,12 +31,16 @@ def train(
     jobs: Annotated[int | None, Option(min=1, max=1024, help="Seeds at once. The default fills the cores.")] = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="The default is a new folder under runs/.")] = None,
     resume: Annotated[bool, Option("--resume", help="Go on from the last checkpoint.")] = False,
+    allow_changes: Annotated[
+        bool, Option("--allow-changes", help="Resume with settings or code that differ from the checkpoint's.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Train here, with no server."""
     from triga.cli import train
 
-    raise typer.Exit(train.run(spec, overrides or [], env_module or [], threads, jobs, out, resume, as_json))
+    status = train.run(spec, overrides or [], env_module or [], threads, jobs, out, resume, allow_changes, as_json)
+    raise typer.Exit(status)
 
 
 @app.command()

@@ -40,9 +40,7 @@ def up(
     ] = "127.0.0.1",
     redis_port: Annotated[
         int | None,
-        Option(
-            min=1, max=65535, envvar="TRIGA_REDIS_PORT", help="The default is the port plus 10,000, if it is free."
-        ),
+        Option(min=1, max=65535, envvar="TRIGA_REDIS_PORT", help="The default is the port plus 10,000, if it is free."),
     ] = None,
     env_module: Modules = None,
     cores: Cores = None,

@@ -1,0 +1,49 @@
+"""Taking a run from one stage of its training to the next."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from triga.webapp.experiments.models import Artifact, Run
+from triga.workers import checkpoints
+from triga.workers.stages import Stage
+
+
+def begin_next(run: Run, totals: Sequence[int], has_finished: bool) -> dict[str, Any]:
+    """Returns the fields with which the run trains towards each of `totals` in turn.
+
+    The stage that ends here is recorded with its result, and its final policy is kept under the name of its step.
+    """
+    fields: dict[str, Any] = {"steps_wanted": totals[0], "later_totals": list(totals[1:])}
+    began_at = run.stages[-1].reached if run.stages else 0
+    if has_finished:
+        stage = Stage(
+            steps=run.steps_wanted,
+            reached=run.step,
+            finished=True,
+            eval_mean=run.eval_mean,
+            last_return=run.last_return,
+        )
+        _keep_final_policy(run)
+    elif run.step > began_at and totals[0] != run.steps_wanted:
+        stage = Stage(steps=run.steps_wanted, reached=run.step, finished=False)
+    else:  # the current stage goes on, or has not trained yet
+        return fields
+    return fields | {"earlier_stages": [*run.earlier_stages, stage.model_dump()]}
+
+
+def totals_up_to(steps: int, run: Run, seeds: Iterable[Run]) -> list[int]:
+    """The totals by which a run reaches `steps`. It follows a seed that went ahead, so that the two can be pooled."""
+    for seed in seeds:
+        totals = seed.totals
+        if steps in totals and run.steps_wanted in totals:
+            totals = totals[: totals.index(steps) + 1]
+            if remaining := [total for total in totals if total > run.step and total >= run.steps_wanted]:
+                return remaining
+    return [steps]
+
+
+def _keep_final_policy(run: Run) -> None:
+    final = run.artifacts.filter(name=checkpoints.POLICY).first()
+    if final:
+        shared = {"step": final.step, "file": final.file.name, "size": final.size}
+        Artifact.objects.get_or_create(run=run, name=checkpoints.policy_name(final.step), defaults=shared)
