@@ -17,6 +17,7 @@ from triga.webapp.experiments.presets import cards, presets
 from triga.webapp.experiments.selectors import experiments_for
 from triga.webapp.pages import user_of
 from triga.webapp.pool import selectors
+from triga.webapp.studies import reports
 from triga.workers.documents import read_yaml, with_value, write_yaml
 from triga.workers.naming import without_automatic_name
 from triga.workers.problems import BadInput
@@ -88,6 +89,9 @@ def showing_yaml(request: HttpRequest, text: str) -> HttpResponse:
 def _starting_point(request: HttpRequest) -> dict[str, Any]:
     if "preset" in request.GET:
         return _without_given_name(_preset(request.GET.get("preset", "")))
+    sweep = request.GET.get("winner", "")
+    if sweep.isdecimal():
+        return reports.winner_spec_for(user_of(request), int(sweep[:18]))
     if cloned := cloned_by(request):
         document = _without_given_name(cloned.document)
         source = request.GET.get("init_from", "")

@@ -15,6 +15,7 @@ from triga.webapp.experiments.models import Artifact, Code, Experiment, Run, Sta
 from triga.webapp.experiments.selectors import MAX_CHOSEN_RUNS, current
 from triga.webapp.experiments.states import ACTIVE, RESUMABLE, State
 from triga.webapp.pool import selectors
+from triga.webapp.studies import protection
 from triga.workers.problems import BadInput
 from triga.workers.spec import MAX_SEEDS, MAX_STEPS, parse_spec
 
@@ -115,6 +116,7 @@ def add_seeds(counts: Mapping[Experiment, int], user: User) -> None:
     with transaction.atomic():
         for stale, count in counts.items():
             experiment = current(stale)
+            protection.require_extendable(experiment)
             _require_room_for_seeds(experiment, count)
             had = experiment.document["seeds"]
             lowest = max(had) if experiment.in_study else 1  # those below chose its settings
@@ -169,6 +171,7 @@ def resume(runs: Sequence[Run], user: User, steps: int | None = None) -> list[Ru
     admission.readmit(experiment, max(steps or 0, experiment.current_document["steps"]))
     with transaction.atomic():
         chosen = _resumable(runs, user, steps)  # others may have changed them while a worker was asked
+        chosen = protection.resumable(chosen, steps)
         retention.require_unexpired(chosen)
         seeds = list(experiment.runs.all())
         further = f", up to step {steps:,}" if steps else ""
@@ -224,6 +227,7 @@ def delete(runs: Sequence[Run], user: User) -> None:
         _record(user, "deleted", run)
     if doomed.filter(state__in=ACTIVE).exists():
         raise Conflict("A run must end before it is deleted. Stop it first.")
+    protection.require_deletable(runs)
     artifacts.discard(Artifact.objects.filter(run__in=doomed))
     doomed.delete()
     Experiment.objects.filter(pk__in={run.experiment_id for run in runs}, runs=None).delete()
