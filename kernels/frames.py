@@ -136,12 +136,10 @@ class FrameStore:
         rows = self._framing.slim(in_turn.searchsorted(firsts)[numbers], self.others[slots])
         return Packed(rows, self._framing.frames_of(planes[in_turn].tolist()))
 
-    def load(self, packed: Packed) -> None:
-        """Into the first slots."""
-        count = len(packed.rows)
-        numbers, self.others[:count] = self._framing.unslim(packed.rows)
+    def load(self, slots: NDArray[Any], packed: Packed) -> None:
+        numbers, self.others[slots] = self._framing.unslim(packed.rows)
         planes = _objects([frame.tobytes() for frame in packed.frames])
-        self._planes[:count] = planes[numbers].reshape(count, self._planes.shape[1])
+        self._planes[slots] = planes[numbers].reshape(len(slots), self._planes.shape[1])
 
 
 class Packer:

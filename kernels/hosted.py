@@ -5,13 +5,14 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from triga.kernels import acting, draws
+from triga.kernels import acting, draws, saved_replay
 from triga.kernels.algorithms import ActorCriticConfig
 from triga.kernels.config import OffPolicyConfig
-from triga.kernels.interfaces import Floats, Minibatch, State
+from triga.kernels.interfaces import Floats, Minibatch, Segments, State
 from triga.kernels.normaliser import Normaliser
 from triga.kernels.replay import HostReplay, columns, given_batch
 from triga.kernels.rollout import ROUND_IS_OVER, HostRollout
+from triga.kernels.row_storage import StoredRows
 from triga.kernels.sum_tree import Tree
 
 Off = TypeVar("Off", bound=OffPolicyConfig)
@@ -90,11 +91,14 @@ class HostedOffPolicy(Hosted, Generic[Off]):
     def store(self, rows: Floats) -> None:
         self.replay.insert(rows)
 
-    def replay_state(self) -> State:
-        return self.replay.replay_state()
+    def replay_state(self, segments: Segments | None = None) -> State:
+        rows = StoredRows(self.replay.rows, self.config.capacity)
+        return saved_replay.ring_state(self.replay.ring, rows, self.replay.tree, segments)
 
-    def load_replay_state(self, state: State) -> None:
-        self.replay.load_replay_state(state)
+    def load_replay_state(self, state: State, segments: Segments | None = None) -> None:
+        rows = StoredRows(self.replay.rows, self.config.capacity)
+        contents = saved_replay.contents_of(state, self.config, segments)
+        saved_replay.load_ring(self.replay.ring, rows, self.replay.tree, contents)
 
     def _sample_and_update(self, progress: float) -> None:
         self.update(self.replay.sample(self.updates, progress), progress)
@@ -156,10 +160,10 @@ class HostedOnPolicy(Hosted, Generic[On]):
         self._appraisals.clear()
         self.rollout.insert(rows)
 
-    def replay_state(self) -> State:
+    def replay_state(self, segments: Segments | None = None) -> State:
         return self.rollout.replay_state()
 
-    def load_replay_state(self, state: State) -> None:
+    def load_replay_state(self, state: State, segments: Segments | None = None) -> None:
         self._appraisals.clear()
         self.rollout.load_replay_state(state)
 

@@ -1,6 +1,6 @@
 """What the roles may ask of a back end."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -86,13 +86,31 @@ class Learner(Protocol):
     def load_state(self, state: State) -> None: ...
 
 
+class Segments(Protocol):
+    """Where a large replay's older rows are saved, so that each is written once. See saved_replay.py."""
+
+    @property
+    def end(self) -> int:
+        """The number that follows its newest row, or zero while it has none."""
+
+    def extend(self, held: range, read: Callable[[range], State]) -> int:
+        """Save those of the `held` rows that are due. Returns the number of the first row that is left unsaved."""
+
+    def blocks(self) -> Iterator[State]:
+        """The rows that come before those in the state that is being loaded, oldest first."""
+
+    def discard(self) -> None:
+        """The replay's rows no longer equal the saved ones, so all of them must be saved again."""
+
+
 class Replay(Protocol):
     def insert(self, rows: Floats) -> None:
         """Copy in one transition of each environment, over the oldest ones when full."""
 
-    def replay_state(self) -> State: ...
+    def replay_state(self, segments: Segments | None = None) -> State:
+        """Every row that `segments` does not take. A rollout is replaced in each round, so it uses none."""
 
-    def load_replay_state(self, state: State) -> None: ...
+    def load_replay_state(self, state: State, segments: Segments | None = None) -> None: ...
 
 
 class Agent(Learner, Replay, Protocol):

@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 
 from triga.kernels import draws, sum_tree
 from triga.kernels.config import Config, OffPolicyConfig
-from triga.kernels.frames import FrameStore, Packed
+from triga.kernels.frames import FrameStore
 from triga.kernels.interfaces import EPISODES, Batch, Floats, State, Transitions
 from triga.kernels.normaliser import Normaliser
 
-_PREFIX = "replay."
-_POSITION = _PREFIX + "position"
-FRAMES = _PREFIX + "frames"  # where there are pictures. The saved rows are then slim
+PREFIX = "replay."
+POSITION = PREFIX + "position"
+FRAMES = PREFIX + "frames"  # where there are pictures. The saved rows are then slim
 
 
 def columns(rows: Any, observation_size: int) -> Transitions:
@@ -31,7 +31,26 @@ def _observation_size(rows: Floats, config: Config) -> int:
 
 
 def holds_replay(state: State) -> bool:
-    return _POSITION in state
+    return POSITION in state
+
+
+def state_of_rows(rows: Floats, config: Config) -> State:
+    """A copy of each column, under its name in a checkpoint."""
+    fields = columns(rows, _observation_size(rows, config))._asdict()
+    return {PREFIX + name: column.copy() for name, column in fields.items()}
+
+
+def rows_from(state: State, chosen: slice = slice(None)) -> Floats:
+    return np.column_stack([state[PREFIX + name][chosen] for name in Transitions._fields])
+
+
+def end_open_episodes(state: State, end: int, envs: int) -> State:
+    """Unless the state has the episodes under way, new ones begin, so the step before row `end` has no successor."""
+    if any(name.startswith(EPISODES) for name in state):
+        return state
+    continues = state[PREFIX + "continues"].copy()
+    continues[end - envs : end or None] = 0
+    return state | {PREFIX + "continues": continues}
 
 
 def fold(rows: Floats, config: OffPolicyConfig) -> Floats:
@@ -74,6 +93,7 @@ class Ring:
     position: int = 0
     filled: int = 0
     written: int = 0  # rows, ever, so that a copy elsewhere can follow
+    loads: int = 0  # times that all of its rows were replaced, after which such a copy starts over
 
     def advance(self, count: int) -> None:
         self.position = (self.position + count) % self.config.capacity
@@ -85,28 +105,14 @@ class Ring:
         filled, self.position, self.filled = self.filled, 0, 0
         return filled
 
-    def state(self, rows: Floats | FrameStore | Packed) -> State:
-        if isinstance(rows, FrameStore):
-            rows = rows.packed(np.s_[: self.filled])
-        if isinstance(rows, Packed):
-            return self.state(rows.rows) | {FRAMES: rows.frames}
-        fields = columns(rows[: self.filled], _observation_size(rows, self.config))._asdict()
-        state = {_PREFIX + name: column.copy() for name, column in fields.items()}
-        return state | {_POSITION: np.array(self.position, np.int64)}
+    def move_to(self, position: int, filled: int, written: int) -> None:
+        """For rows that are loaded in place of those it had."""
+        self.position, self.filled, self.written = position, filled, written
+        self.loads += 1
 
-    def restore(self, state: State) -> tuple[Floats, Floats]:
-        """Take a saved replay's place in the ring, and return the rows and priorities of its first slots."""
-        rows: Floats = np.column_stack([state[_PREFIX + name] for name in Transitions._fields])
-        leaves = state.get(sum_tree.PRIORITIES, np.ones(len(rows), np.float32))
-        position, capacity = int(state[_POSITION]), self.config.capacity
-        if len(rows) and not any(name.startswith(EPISODES) for name in state):  # those under way are not resumed
-            rows[position - self.config.envs : position or None, -1] = 0
-        if len(rows) != capacity:  # unwind a ring of another size, and keep its newest rows
-            rows, leaves = (np.roll(array, -position, axis=0)[-capacity:] for array in (rows, leaves))
-            position = len(rows)
-        self.position, self.filled = position % capacity, len(rows)
-        self.written += capacity
-        return rows, leaves
+    def slot_of(self, number: int) -> int:
+        """The slot of the row before which `number` rows were written."""
+        return (self.position - (self.written - number)) % self.config.capacity
 
 
 class Draw(NamedTuple):
@@ -136,13 +142,13 @@ class HostReplay:
             self._ends = self.rows[:, -3:]
         priorities = config.priorities
         self._slots: NDArray[Any]  # of the last sample
-        self._tree = tree or (priorities and sum_tree.SumTree(config.capacity, priorities.alpha, priorities.epsilon))
+        self.tree = tree or (priorities and sum_tree.SumTree(config.capacity, priorities.alpha, priorities.epsilon))
 
     def insert(self, rows: Floats) -> None:
         for first, part in spans(self.ring.position, self._config.capacity, rows):
             self.rows[first : first + len(part)] = part
-            if self._tree:
-                self._tree.insert(first, len(part))
+            if self.tree:
+                self.tree.insert(first, len(part))
         self.ring.advance(len(rows))
 
     def take_rows(self) -> Floats:
@@ -151,9 +157,9 @@ class HostReplay:
     def draw(self, update: int, progress: float) -> Draw:
         """For update number `update`, with replacement."""
         config, scale = self._config, self._normaliser
-        if self._tree and config.priorities:
+        if self.tree and config.priorities:
             beta = config.priorities.beta.at(progress)
-            self._slots, weights = self._tree.sample(config.seed, update, config.batch_size, beta)
+            self._slots, weights = self.tree.sample(config.seed, update, config.batch_size, beta)
         else:
             random_bits = draws.block(config.seed, draws.Stream.REPLAY, update, config.batch_size)
             self._slots = draws.below(random_bits, self.ring.filled).astype(np.int64)
@@ -180,17 +186,5 @@ class HostReplay:
 
     def prioritize(self, errors: Floats) -> None:
         """By the TD errors of the last sample."""
-        assert self._tree
-        self._tree.update(self._slots, errors)
-
-    def replay_state(self) -> State:
-        return self.ring.state(self.rows) | (self._tree.state(self.ring.filled) if self._tree else {})
-
-    def load_replay_state(self, state: State) -> None:
-        rows, leaves = self.ring.restore(state)
-        if isinstance(self.rows, FrameStore):
-            self.rows.load(Packed(rows, state[FRAMES]))
-        else:
-            self.rows[: len(rows)] = rows
-        if self._tree:
-            self._tree.load(leaves, float(state.get(sum_tree.HIGHEST, 1)))
+        assert self.tree
+        self.tree.update(self._slots, errors)

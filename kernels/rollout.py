@@ -9,10 +9,24 @@ from triga.kernels import draws
 from triga.kernels.config import OnPolicyConfig
 from triga.kernels.frames import Packed, Packer, Unpacker
 from triga.kernels.interfaces import Floats, Minibatch, State
-from triga.kernels.replay import FRAMES, Ring, columns
+from triga.kernels.replay import FRAMES, POSITION, Ring, columns, end_open_episodes, rows_from, state_of_rows
 
 ESTIMATES, PLACE = "replay.estimates", "replay.place"
 ROUND_IS_OVER = 2**62  # as `taken`, once a loss has ended the round early
+
+
+def rollout_state(rows: Floats, ring: Ring) -> State:
+    """The rows of the slots in use, and the position."""
+    state = state_of_rows(rows[: ring.filled], ring.config)
+    return state | {POSITION: np.array(ring.position, np.int64)}
+
+
+def restore_rollout(state: State, ring: Ring) -> Floats:
+    """Moves the ring to the saved position, and returns the rows of its first slots."""
+    position = int(state[POSITION])
+    rows = rows_from(end_open_episodes(state, position, ring.config.envs))
+    ring.move_to(position, len(rows), len(rows))
+    return rows
 
 
 class HostRollout:
@@ -72,13 +86,13 @@ class HostRollout:
     def replay_state(self) -> State:
         place = np.array([self.rounds, self.taken], np.int64)
         framing, rows = self._config.framing, self.rows[: self.ring.filled]
-        return self.ring.state(Packer(framing).pack(rows) if framing else rows) | {
-            ESTIMATES: self._estimates.copy(),
-            PLACE: place,
-        }
+        state: State = {ESTIMATES: self._estimates.copy(), PLACE: place}
+        if framing:
+            rows, state[FRAMES] = Packer(framing).pack(rows)
+        return state | rollout_state(rows, self.ring)
 
     def load_replay_state(self, state: State) -> None:
-        rows, _ = self.ring.restore(state)
+        rows = restore_rollout(state, self.ring)
         framing = self._config.framing
         self.rows[: len(rows)] = Unpacker(framing).unpack(Packed(rows, state[FRAMES])) if framing else rows
         self._estimates[:] = state[ESTIMATES]

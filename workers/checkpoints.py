@@ -1,8 +1,12 @@
-"""Checkpoints and policies. Each is one safetensors file with JSON in its header, so one rename commits it."""
+"""Checkpoints and policies. Each is one safetensors file with JSON in its header, so one rename commits it.
+
+A checkpoint may also list segments: files of the same kind with the older rows of a large replay.
+"""
 
 import json
 import os
 import re
+import secrets
 import zlib
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,10 +19,13 @@ from triga.kernels.interfaces import State
 from triga.workers.files import replacing
 from triga.workers.problems import BadInput
 
-FORMAT = 1
+FORMAT = 2
 KEPT = 2
 POLICY, BEST = "policy.safetensors", "best.safetensors"
 FILE_NAME = re.compile(r"(policy|best|(checkpoint|policy)-\d{13})\.safetensors")
+SEGMENT_PREFIX = "replay-"
+SEGMENT_NAME = re.compile(SEGMENT_PREFIX + r"\d{13}-[0-9a-f]{16}\.safetensors")
+MOST_HEADER_BYTES = 10**8  # safetensors writes and reads none that is longer
 
 
 class Damaged(Exception):
@@ -28,6 +35,14 @@ class Damaged(Exception):
 class Snapshot(NamedTuple):
     arrays: State
     facts: dict[str, Any]
+
+
+class Segment(NamedTuple):
+    """A file with the rows of a replay whose numbers are from `first` up to `end`."""
+
+    name: str
+    first: int
+    end: int
 
 
 def checkpoint_name(step: int) -> str:
@@ -79,6 +94,10 @@ def prune(folder: Path, step: int) -> None:
     kept = [path for path in paths if path.name <= checkpoint_name(step)][:KEPT]
     for path in set(paths) - set(kept):
         path.unlink()
+    listed = {name for path in kept for name in segment_names_in(path)}
+    for path in folder.glob(f"{SEGMENT_PREFIX}*"):
+        if SEGMENT_NAME.fullmatch(path.name) and path.name not in listed:
+            path.unlink()
 
 
 def discard_policies_after(folder: Path, step: int) -> None:
@@ -87,7 +106,62 @@ def discard_policies_after(folder: Path, step: int) -> None:
             path.unlink()
 
 
+def save_segment(folder: Path, numbers: range, block: State) -> Segment:
+    """Its name is unique, because a run that restarts from an earlier checkpoint gives these numbers to other rows."""
+    name = f"{SEGMENT_PREFIX}{numbers.start:013}-{secrets.token_hex(8)}.safetensors"
+    segment = Segment(name, numbers.start, numbers.stop)
+    save(folder / name, Snapshot(block, {"segment": segment}))
+    return segment
+
+
+def load_segment(folder: Path, segment: Segment) -> State:
+    block, facts = _read(folder / segment.name)
+    if facts.get("segment") != list(segment):
+        raise Damaged(f"{segment.name} does not hold the rows that its checkpoint lists.")
+    return block
+
+
+def segments_of(facts: dict[str, Any]) -> list[Segment]:
+    """Those that a checkpoint lists, oldest first."""
+    try:
+        segments = [Segment(*entry) for entry in facts.get("segments", ())]
+        if all(SEGMENT_NAME.fullmatch(segment.name) for segment in segments):
+            return segments
+    except TypeError:
+        pass
+    raise Damaged("The checkpoint's list of replay segments is not valid.")
+
+
+def segment_names_in(path: Path) -> list[str]:
+    """From a checkpoint's header alone."""
+    with path.open("rb") as file:
+        length = file.read(8)
+        return segment_names_in_header(length + file.read(min(int.from_bytes(length, "little"), MOST_HEADER_BYTES)))
+
+
+def segment_names_in_header(start: bytes | bytearray) -> list[str]:
+    """From the first bytes of a checkpoint. One whose header is damaged cannot be resumed, so it needs none."""
+    try:
+        header = json.loads(start[8 : 8 + int.from_bytes(start[:8], "little")])
+        return [segment.name for segment in segments_of(json.loads(header["__metadata__"]["triga"]))]
+    except (Damaged, KeyError, ValueError, TypeError, AttributeError, RecursionError):
+        return []
+
+
+def trains_on(facts: dict[str, Any], last_step: int) -> bool:
+    """Whether a run that resumes from this checkpoint has any training left, and so needs the replay."""
+    return bool(facts["progress"]["step"] < last_step or facts["progress"]["owed_updates"])
+
+
 def load(path: Path) -> Snapshot:
+    """A checkpoint or a policy. It reads no segment."""
+    snapshot = _read(path)
+    if "segment" in snapshot.facts:
+        raise Damaged(f"{path.name} holds rows of a replay, and no weights. Name a checkpoint or a policy.")
+    return snapshot
+
+
+def _read(path: Path) -> Snapshot:
     try:
         with safe_open(path, framework="numpy") as file:
             if "triga" not in (header := file.metadata() or {}):

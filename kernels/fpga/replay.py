@@ -55,6 +55,8 @@ class Rows:
         self._unit.write(self._rows, wide, 4 * slots.start * self._pitch)
 
     def __getitem__(self, slots: NDArray[Any]) -> Floats:
+        if not len(slots):  # a buffer cannot be empty
+            return np.zeros((0, self._width), np.float32)
         places, gathered = self._board.buffer(4 * len(slots)), self._board.buffer(4 * len(slots) * self._pitch)
         self._unit.write(places, slots.astype(np.uint32))
         self._unit.launch(self._rows, places, gathered, _GATHER, self._pitch // 16, len(slots), 0, 0, 0, 0)

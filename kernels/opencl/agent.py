@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from triga.kernels import rollout, sum_tree
+from triga.kernels import rollout, saved_replay
 from triga.kernels.config import Config, OffPolicyConfig, World
-from triga.kernels.interfaces import PLAN, Floats, Plan, State
+from triga.kernels.interfaces import PLAN, Floats, Plan, Segments, State
 from triga.kernels.opencl.berths import Alone, Berth, Blueprint
 from triga.kernels.opencl.layout import Layout
 from triga.kernels.opencl.programs import program_for
 from triga.kernels.opencl.resident import COUNTERS, Resident
-from triga.kernels.opencl.runtime import Runtime
+from triga.kernels.opencl.runtime import Region, Runtime
 from triga.kernels.opencl.sum_tree import TreeBuffer
-from triga.kernels.replay import Ring
+from triga.kernels.replay import Ring, spans
 
 RESET, ACT, STEP, INSERT, UPDATE_TARGET, SAMPLE, GRADIENTS, APPLY, SKIP_PHASE = (1 << bit for bit in range(9))
 LEARN = SAMPLE | GRADIENTS | APPLY
@@ -50,6 +50,8 @@ class FusedAgent(Resident):
         self._tree = TreeBuffer(runtime, config.capacity, self._index) if is_prioritized else None
         if self._tree:
             self._tree.plant()
+        self._stored_rows = _DeviceRows(runtime, self._rows, config)
+        self._written = 0  # rows, ever
         self._bytes: Any = order_bytes.data
         self._stages = self._updates = 0
         self._progress = 0.0
@@ -64,6 +66,7 @@ class FusedAgent(Resident):
             self._launch()
         self._stages = INSERT
         self._transitions[...] = rows
+        self._written += self._config.envs
 
     def update_target(self) -> None:
         if self._stages >= UPDATE_TARGET:
@@ -107,6 +110,7 @@ class FusedAgent(Resident):
         order["step"], order["commands"], order["episodes"] = step, len(plan), 0
         order["most_episodes"] = min(episodes, len(order["ended"]) - self._config.envs)
         self._run_kernel()
+        self._written += int(order["commands"]) * self._config.envs
         return int(order["commands"]), order["ended"][: order["episodes"]].tolist()
 
     def gradients(self, phase: int, batch: Any, progress: float, first: int = 0) -> Mapping[str, Any]:
@@ -127,30 +131,34 @@ class FusedAgent(Resident):
         self._memory["gradient"] = self._layout.parameters.pack(gradients)
         self._run_phase(APPLY, phase, progress)
 
-    def replay_state(self) -> State:
-        self.finish()
-        config, order = self._config, self._order
-        ring = Ring(config, int(order["position"]), int(order["filled"]))
+    def replay_state(self, segments: Segments | None = None) -> State:
+        config, order, ring = self._config, self._order, self._ring()
+        if isinstance(config, OffPolicyConfig):
+            return saved_replay.ring_state(ring, self._stored_rows, self._tree, segments)
         with self._runtime.view(self._rows, (config.capacity, config.row_size)) as rows:
-            state = ring.state(rows)
-        if self._tree:
-            state |= self._tree.state(ring.filled)
-        elif not isinstance(config, OffPolicyConfig):
-            state[rollout.ESTIMATES] = self._runtime.read(self._index, (4, config.capacity))
-            state[rollout.PLACE] = np.array([order["rounds"], order["taken"]], np.int64)
+            state = rollout.rollout_state(rows, ring)
+        state[rollout.ESTIMATES] = self._runtime.read(self._index, (4, config.capacity))
+        state[rollout.PLACE] = np.array([order["rounds"], order["taken"]], np.int64)
         return state
 
-    def load_replay_state(self, state: State) -> None:
-        self.finish()
-        ring, order = Ring(self._config), self._order
-        rows, leaves = ring.restore(state)
-        self._runtime.write(self._rows, rows)
-        order["position"], order["filled"] = ring.position, ring.filled
-        if self._tree:
-            self._tree.load(leaves, float(state.get(sum_tree.HIGHEST, 1)))
-        elif not isinstance(self._config, OffPolicyConfig):
+    def load_replay_state(self, state: State, segments: Segments | None = None) -> None:
+        config, order, ring = self._config, self._order, self._ring()
+        if isinstance(config, OffPolicyConfig):
+            contents = saved_replay.contents_of(state, config, segments)
+            saved_replay.load_ring(ring, self._stored_rows, self._tree, contents)
+        else:
+            self._runtime.write(self._rows, rollout.restore_rollout(state, ring))
             self._runtime.write(self._index, state[rollout.ESTIMATES])
             order["rounds"], order["taken"] = state[rollout.PLACE]
+        self._take_counters(ring)
+
+    def _ring(self) -> Ring:
+        """A copy of the kernel's counters, once all deferred work is done."""
+        self.finish()
+        return Ring(self._config, int(self._order["position"]), int(self._order["filled"]), self._written)
+
+    def _take_counters(self, ring: Ring) -> None:
+        self._order["position"], self._order["filled"], self._written = ring.position, ring.filled, ring.written
 
     def _run_phase(self, stage: int, phase: int, progress: float) -> None:
         self._stages, self._updates, self._progress = stage | SKIP_PHASE << (1 - phase), 1, progress
@@ -165,6 +173,25 @@ class FusedAgent(Resident):
         )  # fmt: skip
         self._run_kernel()
         self._stages = self._updates = 0
+
+
+class _DeviceRows:
+    """The rows in a device's buffer, as a saved_replay.RowStore."""
+
+    def __init__(self, runtime: Runtime, region: Region, config: Config) -> None:
+        self._runtime, self._region = runtime, region
+        self._capacity, self._row_size = config.capacity, config.row_size
+
+    def read(self, slot: int, count: int) -> State:
+        before_wrap = min(count, self._capacity - slot)
+        rows = self._runtime.read(self._region, (before_wrap, self._row_size), 4 * slot * self._row_size)
+        if before_wrap < count:
+            rows = np.concatenate((rows, self._runtime.read(self._region, (count - before_wrap, self._row_size))))
+        return {"rows": rows}
+
+    def write(self, slot: int, block: State) -> None:
+        for first, part in spans(slot, self._capacity, block["rows"]):
+            self._runtime.write(self._region, part, 4 * first * self._row_size)
 
 
 def _order(config: Config, tape: int, statistics: list[Any], log: int) -> np.dtype[Any]:

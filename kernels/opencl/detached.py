@@ -7,7 +7,7 @@ import numpy as np
 from triga.kernels.interfaces import Floats, Minibatch
 from triga.kernels.opencl.agent import SAMPLE, SKIP_PHASE, FusedAgent
 from triga.kernels.opencl.sum_tree import SumTree
-from triga.kernels.replay import Ring, spans
+from triga.kernels.replay import spans
 
 
 class DetachableAgent(FusedAgent):
@@ -18,15 +18,14 @@ class DetachableAgent(FusedAgent):
         return rows
 
     def store(self, rows: Floats) -> None:
-        self.finish()
-        config, order = self._config, self._order
-        ring = Ring(config, int(order["position"]), int(order["filled"]))
-        for first, part in spans(ring.position, config.capacity, rows):
-            self._runtime.write(self._rows, part, 4 * first * config.row_size)
-            if self._tree:
+        ring = self._ring()
+        self._stored_rows.write(ring.position, {"rows": rows})
+        if self._tree:
+            for first, part in spans(ring.position, self._config.capacity, rows):
                 self._tree_kernel.insert(first, len(part))
         ring.advance(len(rows))
-        order["position"], order["filled"], order["taken"] = ring.position, ring.filled, 0
+        self._take_counters(ring)
+        self._order["taken"] = 0
 
     def learn_from(self, rows: Floats, progress: float) -> Floats:
         self.finish()

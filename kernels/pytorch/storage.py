@@ -28,11 +28,13 @@ class Mirror:
 
     def __init__(self, rows: Floats, ring: Ring, uplink: Uplink) -> None:
         self._source, self._ring, self._uplink = rows, ring, uplink
-        self._copied = ring.written - ring.filled
+        self._copied, self._loads = ring.written - ring.filled, ring.loads
         self.rows = torch.zeros(rows.shape, device=uplink.device)
 
     def catch_up(self) -> None:
         ring, capacity = self._ring, len(self._source)
+        if self._loads != ring.loads:
+            self._copied, self._loads = ring.written - ring.filled, ring.loads
         missing, self._copied = min(ring.written - self._copied, ring.filled), ring.written
         at_once, first = max(1, _TRANSFER_BYTES // self._source[0].nbytes), (ring.position - missing) % capacity
         while missing:

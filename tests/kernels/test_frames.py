@@ -10,7 +10,7 @@ from tests.kernels import cases
 from triga.kernels.frames import FrameStore, Framing, Packer, Unpacker
 from triga.kernels.networks import Picture
 from triga.kernels.normaliser import Normaliser
-from triga.kernels.replay import FRAMES, HostReplay
+from triga.kernels.replay import HostReplay
 
 
 @st.composite
@@ -33,7 +33,7 @@ def test_rows_survive_a_store_a_checkpoint_and_a_link(drawn, cut):
     store, copy, slots = FrameStore(framing, len(rows)), FrameStore(framing, len(rows)), np.arange(len(rows))
     store[0 : len(rows)] = rows
     parts = [store.packed(part) for part in np.split(slots, [cut])]
-    copy.load(framing.trimmed(framing.merged(parts)))
+    copy.load(slots, framing.trimmed(framing.merged(parts)))
     packer, unpacker = Packer(framing), Unpacker(framing)
     sent = [unpacker.unpack(packer.pack(part)) for part in (*np.split(rows, [cut]), rows)]
     assert store[slots].tobytes() == copy[slots].tobytes() == rows.tobytes()
@@ -64,7 +64,7 @@ def test_a_replay_keeps_within_its_estimate_which_for_a_million_atari_transition
     tracemalloc.stop()
     assert held <= 1.01 * config.replay_bytes
     assert config.replay_bytes / config.capacity * 1e6 < 7.5e9
-    assert len(replay.replay_state()[FRAMES]) <= config.capacity + 4 * config.envs + 1
+    assert len(replay.rows.packed(np.arange(config.capacity)).frames) <= config.capacity + 4 * config.envs + 1
 
 
 def test_a_link_sends_each_frame_once():

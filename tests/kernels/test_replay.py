@@ -8,13 +8,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.kernels import cases
-from triga.kernels import draws, networks, selftest
+from triga.kernels import draws, networks, saved_replay, selftest
 from triga.kernels.algorithms import A2cConfig, PpoConfig, Td3Config
 from triga.kernels.config import Noise, Normalisation, Priorities, Schedule
 from triga.kernels.interfaces import Batch
 from triga.kernels.networks import Mlp
 from triga.kernels.normaliser import Normaliser
 from triga.kernels.replay import HostReplay
+from triga.kernels.row_storage import StoredRows
 from triga.workers.backends import BACKENDS
 
 FROZEN = {"seed": 1, "features": 4, "learning_rate": Schedule(0, 0), "actor_layers": ()}
@@ -40,11 +41,16 @@ def row(reward, discount=1.0, continues=1.0, seen=0.0):
     return np.float32([[seen] * 4 + [0] + [0] * 4 + [reward, discount, continues]])
 
 
+def state_of(replay):
+    return saved_replay.ring_state(replay.ring, StoredRows(replay.rows, len(replay.rows)), None, None)
+
+
 def replay_of(capacity, rewards, state=None):
     config = replace(selftest.CONFIG, capacity=capacity, batch_size=500)
     replay = HostReplay(config, Normaliser(config))
     if state:
-        replay.load_replay_state(state)
+        contents = saved_replay.contents_of(state, config, None)
+        saved_replay.load_ring(replay.ring, StoredRows(replay.rows, capacity), None, contents)
     for reward in rewards:
         replay.insert(row(reward))
     return replay
@@ -57,10 +63,10 @@ def test_every_kept_slot_is_sampled_and_no_other(capacity, count):
 
 @given(st.integers(1, 12), st.integers(0, 30), st.integers(1, 12), st.integers(1, 15))
 def test_a_replay_restored_at_any_capacity_still_drops_its_oldest_first(before, count, after, more):
-    saved = replay_of(before, range(count)).replay_state()
+    saved = state_of(replay_of(before, range(count)))
     restored = replay_of(after, range(count, count + more), saved)
     expected = [*range(count)[-before:], *range(count, count + more)][-after:]
-    assert sorted(restored.replay_state()["replay.rewards"]) == expected
+    assert state_of(restored)["replay.rewards"].tolist() == expected
 
 
 @pytest.mark.parametrize(

@@ -41,9 +41,8 @@ def test_a_late_priority_never_lands_on_an_overwritten_slot(shard):
     assert set(sample.tickets) == {2, 3, 4, 5}
     replay.insert(numbered([6, 7]))
     replay.prioritize(sample.tickets, np.float32(sample.tickets) / 10)
-    state = replay.state()
-    assert state["rows"][:, 0].tolist() == [4, 5, 6, 7]
-    assert state[sum_tree.PRIORITIES] == pytest.approx([0.4, 0.5, 1, 1], rel=1e-5)
+    assert replay.read(4, 4)["rows"][:, 0].tolist() == [4, 5, 6, 7]
+    assert replay.priorities()[sum_tree.PRIORITIES] == pytest.approx([0.4, 0.5, 1, 1], rel=1e-5)
 
 
 def test_shards_sample_and_weigh_as_one_tree_would(shard):

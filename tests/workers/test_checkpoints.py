@@ -44,7 +44,7 @@ def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
 
 
 def test_a_newer_format_is_refused_and_not_taken_for_damage(tmp_path):
-    checkpoints.save(tmp_path / "a", checkpoints.Snapshot({}, {"format": 2}))
+    checkpoints.save(tmp_path / "a", checkpoints.Snapshot({}, {"format": checkpoints.FORMAT + 1}))
     with pytest.raises(BadInput, match="newer Triga"):
         checkpoints.load(tmp_path / "a")
 

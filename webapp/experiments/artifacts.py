@@ -1,4 +1,4 @@
-"""Checkpoints and policies, in Django's storage."""
+"""Checkpoints, their replay segments and policies, in Django's storage."""
 
 import os
 import secrets
@@ -7,22 +7,24 @@ import tempfile
 from collections.abc import AsyncIterator, Iterable
 from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, cast
 
 from asgiref.sync import sync_to_async
 from django.core.files import File
 from django.core.files.storage import default_storage
 from django.db import transaction
-from django.db.models import Q, QuerySet
+from django.db.models import Q, QuerySet, Sum
 from django.http import Http404, StreamingHttpResponse
 from django.utils.http import content_disposition_header
 
 from triga.webapp import stored_files, waiting
+from triga.webapp.conflicts import Conflict
 from triga.webapp.experiments.models import Artifact, Code, Recording, StartingWeights
 from triga.workers import checkpoints
 from triga.workers.problems import BadInput
 
 _BLOCK_BYTES = 2**20
+_DISCARDED_AT_ONCE = 500
 _BYTES = "application/octet-stream"
 
 Stored = Artifact | Code | Recording | StartingWeights
@@ -37,6 +39,22 @@ class _Stream(File):  # type: ignore[type-arg]
         return False
 
 
+class _HeaderKeeper:
+    """Passes an upload on to the storage, and keeps its first bytes, where a checkpoint lists its segments."""
+
+    def __init__(self, content: IO[Any]) -> None:
+        self.start = bytearray()
+        self._content = content
+
+    def read(self, size: int | None = None) -> bytes:
+        data: bytes = self._content.read() if size is None or size < 0 else self._content.read(size)
+        header_bytes = int.from_bytes((self.start[:8] + data[:8])[:8], "little")
+        missing = 8 + min(header_bytes, checkpoints.MOST_HEADER_BYTES) - len(self.start)
+        if missing > 0:
+            self.start += data[:missing]
+        return data
+
+
 def save(name: str, content: IO[Any]) -> str:
     """Its name in the storage. A full disk leaves no part of it behind."""
     name = f"{secrets.token_hex(4)}-{name}"
@@ -48,19 +66,31 @@ def save(name: str, content: IO[Any]) -> str:
         raise
 
 
-def store(run: int, name: str, step: int, content: IO[Any], permit: QuerySet[Any]) -> bool:
-    """False if `permit`, such as the current attempt, finds nothing by the time that the file has come."""
-    if not checkpoints.FILE_NAME.fullmatch(name):
-        raise BadInput.at("name", "That is not the name of a checkpoint or a policy.")
-    stored, is_kept = save(f"run-{run}-{name}", content), False
+def store(
+    run: int, name: str, step: int, content: IO[Any], permit: QuerySet[Any], requires_segments: bool = True
+) -> bool:
+    """False if `permit`, such as the current attempt, finds nothing by the time that the file has come.
+
+    A checkpoint comes after its replay's segments, so that no run resumes from one that is still being uploaded.
+    """
+    if not (checkpoints.FILE_NAME.fullmatch(name) or checkpoints.SEGMENT_NAME.fullmatch(name)):
+        raise BadInput.at("name", "That is not the name of a checkpoint, a replay segment or a policy.")
+    is_checkpoint = name.startswith("checkpoint-")
+    reader = _HeaderKeeper(content)
+    stored, is_kept = save(f"run-{run}-{name}", cast(IO[bytes], reader)), False
     try:
         size = default_storage.size(stored)  # not while others wait to write
+        segments = checkpoints.segment_names_in_header(reader.start) if is_checkpoint else []
         with transaction.atomic():
             if not permit.select_for_update().exists():
                 return False
+            if requires_segments and segments:
+                _require_segments(run, name, segments)
             discard(Artifact.objects.filter(run=run, name=name))
-            Artifact.objects.create(run_id=run, name=name, step=step, file=stored, size=size)
-            discard(checkpoints_of(run)[checkpoints.KEPT :])
+            Artifact.objects.create(run_id=run, name=name, step=step, file=stored, size=size, segments=segments)
+            if is_checkpoint:
+                discard(checkpoints_of(run)[checkpoints.KEPT :])
+                discard_unused_segments(run)
         is_kept = True
     finally:
         if not is_kept:
@@ -68,10 +98,38 @@ def store(run: int, name: str, step: int, content: IO[Any], permit: QuerySet[Any
     return True
 
 
+def _require_segments(run: int, checkpoint: str, names: list[str]) -> None:
+    missing = set(names) - set(segments_of(run).values_list("name", flat=True))
+    if missing:
+        raise Conflict(f"{checkpoint} lists replay segments that the server does not have, such as {min(missing)}.")
+
+
 def share(artifact: Artifact, run: int) -> None:
-    Artifact.objects.create(
-        run_id=run, name=artifact.name, step=artifact.step, file=artifact.file.name, size=artifact.size
+    """Gives another run this file, and a checkpoint's segments, without copying them."""
+    listed = set(artifact.segments)
+    segments = [segment for segment in segments_of(artifact.run_id) if segment.name in listed]
+    Artifact.objects.bulk_create(
+        Artifact(run_id=run, name=it.name, step=it.step, file=it.file.name, size=it.size, segments=it.segments)
+        for it in (*segments, artifact)
     )
+
+
+def segments_of(run: int) -> QuerySet[Artifact]:
+    return Artifact.objects.filter(run=run, name__startswith=checkpoints.SEGMENT_PREFIX)
+
+
+def replay_size(run: int) -> int:
+    """The bytes of its segments."""
+    return int(segments_of(run).aggregate(total=Sum("size", default=0))["total"])
+
+
+def listed_for(run: int) -> QuerySet[Artifact]:
+    """Its policies and checkpoints. Segments are left out, since each is of use only with its checkpoint."""
+    return Artifact.objects.filter(run=run).exclude(name__startswith=checkpoints.SEGMENT_PREFIX)
+
+
+def to_resume_from(run: int) -> QuerySet[Artifact]:
+    return checkpoints_of(run) | segments_of(run)
 
 
 def checkpoints_of(run: int) -> QuerySet[Artifact]:
@@ -124,24 +182,41 @@ def _opened(stored: Stored) -> IO[bytes]:
 
 
 def discard(artifacts: Iterable[Artifact]) -> None:
-    for artifact in list(artifacts):
-        videos = Recording.objects.filter(policy=artifact).exclude(file="").values_list("file", flat=True)
+    """A few statements for each batch, since one replay can have hundreds of segments."""
+    doomed = list(artifacts)
+    for start in range(0, len(doomed), _DISCARDED_AT_ONCE):
+        batch = doomed[start : start + _DISCARDED_AT_ONCE]
+        videos = list(Recording.objects.filter(policy__in=batch).exclude(file="").values_list("file", flat=True))
         for video in videos:
             transaction.on_commit(partial(stored_files.delete, video))
-        artifact.delete()
-        discard_if_unused(artifact.file.name or "")
+        Artifact.objects.filter(pk__in=[artifact.pk for artifact in batch]).delete()
+        discard_if_unused(*(artifact.file.name or "" for artifact in batch))
 
 
-def discard_if_unused(file: str) -> None:
+def discard_unused_segments(run: int) -> None:
+    """Those that none of the run's checkpoints lists: their rows were overwritten, or their upload was cut short."""
+    segments = list(segments_of(run))
+    if segments:
+        listed = {name for names in checkpoints_of(run).values_list("segments", flat=True) for name in names}
+        discard(segment for segment in segments if segment.name not in listed)
+
+
+def discard_if_unused(*files: str) -> None:
     """Several runs can share one stored file, and so can the experiments that start from its weights."""
-    if not (Artifact.objects.filter(file=file).exists() or StartingWeights.objects.filter(file=file).exists()):
+    unused = set(files)
+    unused -= set(Artifact.objects.filter(file__in=files).values_list("file", flat=True))
+    unused -= set(StartingWeights.objects.filter(file__in=files).values_list("file", flat=True))
+    for file in sorted(unused):
         transaction.on_commit(partial(stored_files.delete, file))
 
 
 def discard_after(run: int, step: int) -> None:
     """For a run that starts again from `step`. A later checkpoint could not be read, or it would start from that."""
     of_a_step = Q(name__startswith="checkpoint-") | Q(name__startswith="policy-")
-    discard(Artifact.objects.filter(of_a_step, run=run, step__gt=step))
+    later = list(Artifact.objects.filter(of_a_step, run=run, step__gt=step))
+    if later:
+        discard(later)
+        discard_unused_segments(run)
 
 
 async def _blocks(file: IO[bytes]) -> AsyncIterator[bytes]:

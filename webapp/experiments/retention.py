@@ -1,5 +1,6 @@
-"""Deleting the checkpoints of runs that ended long ago. Policies, videos and a run's latest weights always stay."""
+"""Deleting the checkpoints and replays of runs that ended long ago. Policies, videos and the latest weights stay."""
 
+import time
 from collections.abc import Iterable
 from datetime import datetime, timedelta
 from functools import partial
@@ -18,6 +19,7 @@ from triga.workers import checkpoints
 
 KEEP_TAG = "keep"
 RUNS_AT_ONCE = 25  # the controller does nothing else meanwhile
+_SECONDS_AT_ONCE = 1.0  # a large replay is hundreds of files
 _ALL_GONE = "Its checkpoints have expired"
 
 
@@ -27,8 +29,11 @@ def expire_some() -> None:
         return
     expired = _expired(timezone.now() - timedelta(days=days))
     due = Run.objects.filter(pk__in=expired.values("run")).order_by("ended", "pk").values_list("pk", flat=True)
+    deadline = time.monotonic() + _SECONDS_AT_ONCE
     for run in list(due[:RUNS_AT_ONCE]):
         isolation.run(f"expiring the checkpoints of run {run}", partial(_expire, run, expired, days))
+        if time.monotonic() > deadline:
+            break
 
 
 def require_unexpired(runs: Iterable[Run]) -> None:
@@ -63,6 +68,7 @@ def _expire(run: int, expired: QuerySet[Artifact], days: float) -> None:
     if not (locked.exists() and (doomed := list(expired.filter(run=run).order_by("step")))):
         return
     artifacts.discard(doomed)  # a file that another run shares stays for that one
+    artifacts.discard_unused_segments(run)
     why = f"the server keeps them for {days:g} {'day' if days == 1 else 'days'} after a run ends"
     if latest := artifacts.checkpoints_of(run).first():
         text = f"Its older checkpoints were deleted: {why}. That of step {latest.step:,} stays, as its latest weights."

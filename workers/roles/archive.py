@@ -1,30 +1,28 @@
 """What one run saves in its folder, and how it finds its way back."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Protocol, cast
 
 import numpy as np
-import psutil
 
 from triga.kernels import networks, normaliser
 from triga.kernels.config import Config, OffPolicyConfig, OnPolicyConfig
-from triga.kernels.interfaces import EPISODES, Player, State
-from triga.kernels.replay import holds_replay
+from triga.kernels.interfaces import EPISODES, Player, Replay, State
+from triga.kernels.replay import PREFIX, holds_replay
+from triga.kernels.saved_replay import FILLED
 from triga.workers import checkpoints
 from triga.workers.algorithms import require_kin
-from triga.workers.amounts import size_text
-from triga.workers.checkpoints import Snapshot
+from triga.workers.checkpoints import Segment, Snapshot
 from triga.workers.envs import descriptions
 from triga.workers.envs.adapter import Environment
 from triga.workers.problems import BadInput, Diverged
 from triga.workers.protocol import Event, Log, Saved
+from triga.workers.replay_files import ReplayFiles
 from triga.workers.roles.progress import Progress
 from triga.workers.spec import Spec
-
-SMALL_REPLAY_BYTES = 16 * 2**20  # a larger one is saved only on a stop
-_COPY_MARGIN = 1.25
 
 
 class Keepable(Protocol):
@@ -63,6 +61,8 @@ class Archive:
         self.restored_episodes = False
         self._emit = emit
         self._best: Snapshot | None = None
+        self._replay_files = ReplayFiles(folder, config) if isinstance(config, OffPolicyConfig) else None
+        self._unloaded: State | None = None  # a run with no training left saves the replay again as it found it
         self._identity = {
             "env": spec.env,
             "algorithm": spec.algorithm,
@@ -80,14 +80,31 @@ class Archive:
             "observation_space": descriptions.to_json(env.gymnasium.observation_space),
         }
 
-    def restore(self) -> Progress | None:
-        """Load the newest checkpoint that is whole. None if the folder has none at all."""
+    def restore(self, last_step: int | None = None) -> Progress | None:
+        """Load the newest checkpoint that is whole. None if the folder has none at all.
+
+        If every one has a damaged segment, the newest is loaded with the rest of its replay.
+        """
+        last_step = last_step or self._spec.total_steps
         paths = checkpoints.checkpoints_in(self._folder)
+        damage_in = functools.cache(self._damage_in)  # checkpoints share most of their segments
+        incomplete: list[tuple[Snapshot, set[str]]] = []
         for path in paths:
             try:
-                return self._resume_from(checkpoints.load(path))
+                snapshot = checkpoints.load(path)
+                segments = checkpoints.segments_of(snapshot.facts)
             except checkpoints.Damaged as damage:
                 self._emit(Log(line=f"{damage} Trying the one before.", warning=True))
+                continue
+            trains_on = checkpoints.trains_on(snapshot.facts, last_step)
+            damaged = [segment for segment in segments if trains_on and damage_in(segment)]
+            if not damaged:
+                return self._resume_from(snapshot, trains_on, set())
+            self._emit(Log(line=f"{path.name} lacks part of its replay. {damage_in(damaged[0])}", warning=True))
+            incomplete.append((snapshot, {segment.name for segment in damaged}))
+        if incomplete:
+            snapshot, names = incomplete[0]
+            return self._resume_from(snapshot, True, names)
         if paths:
             raise BadInput.at("--resume", f"Every checkpoint in {self._folder} is damaged.")
         return None
@@ -121,31 +138,35 @@ class Archive:
             self._save(checkpoints.BEST, self._best)
             self._best = None
 
-    def save_checkpoint(self, progress: Progress, with_large_replay: bool) -> None:
-        state, config = self._finite_state(progress), self._config
-        size = config.replay_bytes * min(1, progress.step / config.capacity)
-        if (
-            size <= SMALL_REPLAY_BYTES
-            or isinstance(config, OnPolicyConfig)
-            or (with_large_replay and self._can_copy(size))
-        ):
-            state |= self._agent.replay_state()
-        if self._player:
-            state |= networks.with_prefix(EPISODES, self._player.episodes_state())
+    def save_checkpoint(self, progress: Progress, with_large_replay: bool = True) -> None:
+        state = self._finite_state(progress)
         self.save_best()
-        facts = {**self._facts, "step": progress.step, "progress": asdict(progress)}
+        state |= self._experience() if self._unloaded is None else self._unloaded
+        segments = self._replay_files.segments if self._replay_files else []
+        facts = {**self._facts, "step": progress.step, "progress": asdict(progress), "segments": segments}
         self._save(checkpoints.checkpoint_name(progress.step), Snapshot(state, facts))
         checkpoints.prune(self._folder, progress.step)
 
     def save_policy(self, progress: Progress) -> None:
         self._save(checkpoints.POLICY, self._scored(self.policy(progress), progress))
 
-    def _can_copy(self, size: float) -> bool:
-        """Running out of memory now would lose the weights too."""
-        if not (can := _COPY_MARGIN * size < (free := psutil.virtual_memory().available)):
-            figures = f"a copy takes {size_text(int(size))}, and {size_text(free)} is free"
-            self._emit(Log(line=f"The checkpoint leaves out the replay: {figures}.", warning=True))
-        return can
+    def _experience(self) -> State:
+        """The rollout or the replay, and any episodes in the kernel. A large replay's new rows go to segments."""
+        if self._replay_files:
+            state = cast(Replay, self._agent).replay_state(self._replay_files)
+        else:
+            state = self._agent.replay_state()
+        if self._player:
+            state |= networks.with_prefix(EPISODES, self._player.episodes_state())
+        return state
+
+    def _damage_in(self, segment: Segment) -> str:
+        """Empty if it is whole."""
+        try:
+            checkpoints.load_segment(self._folder, segment)
+        except checkpoints.Damaged as damage:
+            return str(damage)
+        return ""
 
     def _save(self, name: str, snapshot: Snapshot) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)
@@ -166,7 +187,8 @@ class Archive:
             if facts[key] != self._identity[key]:
                 raise BadInput.at(field, f"The file has {key} {facts[key]}, and the spec gives {self._identity[key]}.")
 
-    def _resume_from(self, snapshot: Snapshot) -> Progress:
+    def _resume_from(self, snapshot: Snapshot, trains_on: bool, damaged: set[str]) -> Progress:
+        """`damaged` names those of its segments that cannot be read."""
         self._require_same("--resume", snapshot.facts, *self._identity)
         _require_same_shapes("--resume", _weights(snapshot.arrays), _weights(self._agent.state()))
         progress, total = Progress(**snapshot.facts["progress"]), self._spec.total_steps
@@ -183,13 +205,36 @@ class Archive:
             self._player.load_episodes_state(episodes)
             self.restored_episodes = True
         used = {name: it for name, it in snapshot.arrays.items() if self._player or not name.startswith(EPISODES)}
-        if holds_replay(used):
+        if self._replay_files and trains_on:
+            self._restore_replay(self._replay_files, Snapshot(used, snapshot.facts), damaged, progress)
+        elif self._replay_files:
+            self._replay_files.segments = checkpoints.segments_of(snapshot.facts)
+            self._unloaded = {name: it for name, it in snapshot.arrays.items() if name.startswith((PREFIX, EPISODES))}
+        elif holds_replay(used):
             self._agent.load_replay_state(used)
-        elif progress.step < total and isinstance(self._config, OffPolicyConfig):
-            refill = max(self._spec.hyperparameters.get("learning_starts", 0), self._config.batch_size)
-            progress.refill_until, progress.owed_updates = progress.step + refill, 0
-            self._emit(Log(line=f"The checkpoint has no replay, so {refill:,} steps refill it first.", warning=True))
         return progress
+
+    def _restore_replay(self, files: ReplayFiles, snapshot: Snapshot, damaged: set[str], progress: Progress) -> None:
+        """Records any loss in `progress`, and holds back updates until there are rows enough to learn from."""
+        state = snapshot.arrays
+        enough = max(self._spec.hyperparameters.get("learning_starts", 0), self._config.batch_size)
+        if progress.refill_until and progress.replay_lost_at is None:  # format 1 recorded only the refill
+            progress.replay_lost_at = max(0, progress.refill_until - enough)
+        if holds_replay(state):
+            intact = files.restore(state, checkpoints.segments_of(snapshot.facts), damaged)
+            cast(Replay, self._agent).load_replay_state(intact, files)
+            if not damaged:
+                return
+            kept = int(intact[FILLED])
+            loss = f"Only {kept:,} of the replay's {int(state[FILLED]):,} transitions could be read"
+        else:
+            kept, loss = 0, "The checkpoint has no replay"
+        if progress.replay_lost_at is None:
+            progress.replay_lost_at = progress.step
+        if kept < enough:
+            progress.refill_until, progress.owed_updates = progress.step + enough - kept, 0
+            loss += f", so {enough - kept:,} steps refill it first"
+        self._emit(Log(line=f"{loss}. Comparisons mark this seed.", warning=True))
 
 
 def _weights(state: State) -> State:

@@ -8,7 +8,6 @@ from triga.kernels import selftest
 from triga.kernels.interfaces import Batch
 from triga.workers import checkpoints
 from triga.workers.backends import BACKENDS
-from triga.workers.roles import archive
 
 QUICK = {"learning_rate": 3e-3, "train_freq": 1, "gamma": 0.5, "target_update_interval": 50}
 
@@ -153,15 +152,6 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(train):
     resumed = train("CartPole-v1", 400, folder=first.folder)
     assert "checksum" in resumed.warnings[0]
     assert min(resumed.curve("time/fps")) == 102
-
-
-def test_a_large_replay_is_saved_only_on_a_stop_and_otherwise_refilled(train, monkeypatch):
-    monkeypatch.setattr(archive, "SMALL_REPLAY_BYTES", 100)
-    assert "replay.rewards" in train("CartPole-v1", 200, stop_at=150).checkpoint.arrays
-    finished = train("CartPole-v1", 200)
-    further = train("CartPole-v1", 400, folder=finished.folder)
-    assert "refill" in further.warnings[0]
-    assert min(further.curve("train/loss")) == 304
 
 
 def test_a_checkpoint_of_another_shape_is_refused(train):

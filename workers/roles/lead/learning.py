@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from triga.kernels import networks, normaliser, rollout
+from triga.kernels import networks, normaliser, rollout, saved_replay
 from triga.kernels.config import Config, OffPolicyConfig, OnPolicyConfig
-from triga.kernels.interfaces import Detachable, Floats, State, Transitions
+from triga.kernels.interfaces import Detachable, Floats, Segments, State, Transitions
 from triga.kernels.normaliser import Normaliser
 from triga.kernels.replay import given_batch
 from triga.workers.roles.lead.shards import Shards
@@ -92,16 +92,16 @@ class Learning:
         self._normaliser.load_state(state)
         self._policy = (-1, {})
 
-    def replay_state(self) -> State:
-        state = (self._shards or self.agent).replay_state()
+    def replay_state(self, segments: Segments | None = None) -> State:
+        state = (self._shards or self.agent).replay_state(segments)
         if self.unlearnt:  # a rollout is saved as far as the run has counted it
             kept = self._config.capacity - self.unlearnt
             state |= {f"replay.{name}": state[f"replay.{name}"][:kept] for name in Transitions._fields}
             state["replay.position"] = np.array(kept, np.int64)
         return state
 
-    def load_replay_state(self, state: State) -> None:
-        (self._shards or self.agent).load_replay_state(state)
+    def load_replay_state(self, state: State, segments: Segments | None = None) -> None:
+        (self._shards or self.agent).load_replay_state(state, segments)
         self.has_rows = len(state["replay.rewards"]) > 0
         if isinstance(self._config, OnPolicyConfig):
             self._round_is_over = bool(state[rollout.PLACE][1] >= rollout.ROUND_IS_OVER)
@@ -109,6 +109,8 @@ class Learning:
     def hand_over(self, agent: Detachable) -> None:
         """To one that has another number of threads."""
         agent.load_state(self.agent.state())
-        if not self._shards:
+        if not isinstance(self._config, OffPolicyConfig):
             agent.load_replay_state(self.agent.replay_state())
+        elif not self._shards:
+            saved_replay.copy(self.agent, agent, self._config)
         self.agent = agent

@@ -6,15 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from triga.kernels import sum_tree
 from triga.kernels.config import OffPolicyConfig
-from triga.kernels.frames import Packed
-from triga.kernels.interfaces import Floats, State
-from triga.kernels.replay import FRAMES, Ring, fold
+from triga.kernels.interfaces import Floats, Segments, State
 from triga.kernels.shard import choose_shards, weight_factors
 from triga.kernels.sum_tree import Summary
 from triga.workers.links.parcels import Parcel
 from triga.workers.roles.lead.crew import Crew, Member
+from triga.workers.roles.lead.shard_saver import ShardSaver
 from triga.workers.roles.pacing import PREFETCHED, most_batches
 
 
@@ -34,6 +32,7 @@ class Shards:
         self._summaries = [Summary(len(members) == 1, 1, 0)] * len(members)
         self._assigned = [0] * len(members)
         self._requests: deque[_Request] = deque()
+        self._saver = ShardSaver(config, crew)
         self._counter = 0
         self._rows = np.zeros((0, config.row_size), np.float32)
         self._owners = self._tickets = np.zeros(0, np.int64)
@@ -74,34 +73,12 @@ class Shards:
                     arrays = {"tickets": self._tickets[own], "errors": errors[own]}
                     self._crew.send(member, Parcel("prioritize", {}, arrays))
 
-    def replay_state(self) -> State:
-        """As one ring would save it, so that it resumes on any placement."""
-        for member in self._members:
-            self._crew.send(member, Parcel("state"))
-        states = [self._crew.answer_from(member, "state").arrays for member in self._members]
-        ages = np.concatenate([(np.arange(len(it["rows"])) + 1) / max(1, len(it["rows"])) for it in states])
-        order = ages.argsort(kind="stable")[-self._config.capacity :]
-        ring = Ring(self._config, len(order) % self._config.capacity, len(order))
-        if framing := self._config.framing:
-            merged = framing.merged([Packed(state.pop("rows"), state.pop("frames")) for state in states])
-            state = ring.state(merged._replace(rows=merged.rows[order]))
-        else:
-            state = ring.state(np.concatenate([state.pop("rows") for state in states])[order])
-        if self._config.priorities:
-            state[sum_tree.PRIORITIES] = np.concatenate([it[sum_tree.PRIORITIES] for it in states])[order]
-            state[sum_tree.HIGHEST] = np.array(max(it[sum_tree.HIGHEST] for it in states))
-        return state
+    def replay_state(self, segments: Segments | None = None) -> State:
+        return self._saver.save(segments)
 
-    def load_replay_state(self, state: State) -> None:
-        config, ring = self._config, Ring(self._config)
-        rows, leaves = (np.roll(array, -ring.position, axis=0) for array in ring.restore(state))
-        rows, owners = fold(rows, config), np.arange(len(rows)) // config.envs % len(self._members)
-        for number, member in enumerate(self._members):
-            arrays = {"rows": rows[owners == number], "leaves": leaves[owners == number]}
-            if config.framing:
-                arrays |= config.framing.trimmed(Packed(arrays["rows"], state[FRAMES]))._asdict()
-            self._crew.send(member, Parcel("load", {"highest": float(state.get(sum_tree.HIGHEST, 1))}, arrays))
-            self.note(member, self._crew.answer_from(member, "load"))
+    def load_replay_state(self, state: State, segments: Segments | None = None) -> None:
+        for member, answer in zip(self._members, self._saver.load(state, segments), strict=True):
+            self.note(member, answer)
 
     def _ask(self, batches: int, progress: float) -> None:
         config, summaries = self._config, self._summaries

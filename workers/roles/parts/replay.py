@@ -10,7 +10,8 @@ from triga.kernels import sum_tree
 from triga.kernels.fpga.design import REPLAY
 from triga.kernels.frames import FrameStore, Framing
 from triga.kernels.interfaces import Floats, State
-from triga.kernels.shard import Shard, Storage
+from triga.kernels.row_storage import Storage
+from triga.kernels.shard import Shard
 from triga.kernels.sum_tree import Summary, Tree
 from triga.workers.backends import BACKENDS
 from triga.workers.fpga import boards
@@ -66,9 +67,13 @@ def keep_shard(post: Post) -> None:
         summary = shard.summary() if brief["is_one_of_several"] else None
         post.exchange.send(post.lead, Parcel(kind, {**facts, "summary": summary}, arrays))
 
+    is_saving = False  # while the lead reads rows for a checkpoint, new ones wait, or they would overwrite those
+    waiting: list[Parcel] = []
     while True:
-        kind, facts, arrays = backlog.popleft() if backlog else post.next()[1]
-        if kind == "report":  # passed on only now, so the learner never counts a step that cannot be sampled
+        kind, facts, arrays = parcel = backlog.popleft() if backlog else post.next()[1]
+        if kind == "report" and is_saving:
+            waiting.append(parcel)
+        elif kind == "report":  # passed on only now, so the learner never counts a step that cannot be sampled
             shard.insert(rows := arrays.pop("rows"))
             answer(kind, {**facts, "stored": len(rows)}, arrays)
         elif kind == "sample":
@@ -79,11 +84,21 @@ def keep_shard(post: Post) -> None:
             answer(kind, {}, sample._asdict())
         elif kind == "prioritize":
             shard.prioritize(**arrays)
-        elif kind == "state":
-            answer(kind, {}, shard.state())
+        elif kind == "begin_saving":
+            is_saving = True
+            answer(kind, {**facts, "inserted": shard.inserted, "filled": shard.filled}, shard.priorities())
+        elif kind == "read":
+            answer(kind, facts, shard.read(facts["first"], facts["count"]))
+        elif kind == "end_saving":
+            backlog.extendleft(reversed(waiting))
+            is_saving, waiting = False, []
         elif kind == "load":
-            shard.load(arrays["rows"], arrays["leaves"], facts["highest"], arrays.get("frames"))
-            answer(kind, {}, {})
+            shard.load(arrays)
+            answer(kind, facts, {})
+        elif kind == "end_loading":
+            if tree:
+                shard.load_priorities(arrays["leaves"], facts["highest"])
+            answer(kind, facts, {})
 
 
 def keep_tree(post: Post) -> None:

@@ -1,0 +1,83 @@
+"""Keeps the older rows of a large replay in segment files, which a run's checkpoints share.
+
+A segment holds consecutive rows and is written once. A checkpoint lists its segments, and itself holds the rows that
+are too few for a segment. So a checkpoint writes little more than what is new, and a slow run makes no small files.
+"""
+
+from collections.abc import Callable, Collection, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from triga.kernels import saved_replay, sum_tree
+from triga.kernels.config import OffPolicyConfig
+from triga.kernels.interfaces import State
+from triga.workers import checkpoints
+from triga.workers.checkpoints import Segment
+
+SMALL_REPLAY_BYTES = 16 * 2**20  # a replay up to this size stays whole in the checkpoint
+LEAST_SEGMENT_BYTES = 4 * 2**20
+MOST_SEGMENTS = 512  # of one replay. A very large one gets larger segments
+
+
+class ReplayFiles:
+    """The Segments of one run, in its folder."""
+
+    def __init__(self, folder: Path, config: OffPolicyConfig) -> None:
+        self.segments: list[Segment] = []
+        self._folder = folder
+        self._config = config
+        self._least_bytes = max(LEAST_SEGMENT_BYTES, config.replay_bytes // MOST_SEGMENTS)
+        self._oldest = 0  # the number of the restored checkpoint's oldest row
+        self._damaged: Collection[str] = ()
+
+    @property
+    def end(self) -> int:
+        return self.segments[-1].end if self.segments else 0
+
+    def extend(self, held: range, read: Callable[[range], State]) -> int:
+        config = self._config
+        self.segments = [segment for segment in self.segments if segment.end > held.start]
+        # The last step stays out, because resuming may mark it as the end of its episodes.
+        unsaved = range(max(held.start, self.end), held.stop - config.envs)
+        least = self._least_bytes if self.segments else max(self._least_bytes, SMALL_REPLAY_BYTES)
+        if len(unsaved) * config.slim_row_bytes < least:
+            return unsaved.start
+        self._folder.mkdir(parents=True, exist_ok=True)
+        for numbers in saved_replay.split(unsaved, config, max(saved_replay.BLOCK_BYTES, 2 * self._least_bytes)):
+            self.segments.append(checkpoints.save_segment(self._folder, numbers, read(numbers)))
+        return unsaved.stop
+
+    def restore(self, state: State, segments: list[Segment], damaged: Collection[str]) -> State:
+        """Takes over a checkpoint's segments. Returns its state, without the rows of the `damaged` ones."""
+        self.segments, self._damaged = list(segments), damaged
+        if not segments:
+            return state
+        filled = int(state[saved_replay.FILLED])
+        self._oldest = int(state[saved_replay.WRITTEN]) - filled
+        if not damaged:
+            return state
+        is_intact = np.ones(filled, bool)
+        for segment in segments:
+            if segment.name in damaged:
+                is_intact[max(0, segment.first - self._oldest) : segment.end - self._oldest] = False
+        state = state | {saved_replay.FILLED: np.array(is_intact.sum(), np.int64)}
+        if sum_tree.PRIORITIES in state:
+            state[sum_tree.PRIORITIES] = state[sum_tree.PRIORITIES][is_intact]
+        return state
+
+    def blocks(self) -> Iterator[State]:
+        before_damage = {segment.first for segment in self.segments if segment.name in self._damaged}
+        for segment in self.segments:
+            if segment.name in self._damaged:
+                continue
+            block = checkpoints.load_segment(self._folder, segment)
+            rows = block["rows"][max(0, self._oldest - segment.first) :]
+            if segment.end in before_damage:  # an n-step return must not reach across the gap
+                rows[-self._config.envs :, -1] = 0
+            yield block | {"rows": rows}
+        if self._damaged:  # closing the gaps has given the rows other numbers
+            self.discard()
+
+    def discard(self) -> None:
+        self.segments, self._damaged = [], ()
