@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -69,14 +70,31 @@ def _result(path: Path) -> dict[str, Any]:
 def _upload(client: Client, run: int, path: Path, result: dict[str, Any]) -> Any:
     for batch in _batches(run_folder.read_points(path)):
         client.call("POST", f"uploads/{run}/points", content=batch, headers={"Content-Type": "application/json"})
+    sent: set[str] = set()
     for file in sorted(each for each in path.iterdir() if checkpoints.FILE_NAME.fullmatch(each.name)):
-        try:
-            step = checkpoints.load(file).facts["step"]
-            with file.open("rb") as content:
-                client.call("PUT", f"uploads/{run}/artifacts/{file.name}", content=content, params={"step": step})
-        except (checkpoints.Damaged, FileNotFoundError) as damage:
-            errors.print(f"{damage} It is left out.", style="yellow")
+        with _left_out_if_damaged():
+            facts = checkpoints.load(file).facts
+            for segment in checkpoints.segments_of(facts):
+                if segment.name not in sent:
+                    sent.add(segment.name)
+                    with _left_out_if_damaged():
+                        checkpoints.load_segment(path, segment)
+                        _upload_file(client, run, path / segment.name, facts["step"])
+            _upload_file(client, run, file, facts["step"])
     return client.call("PUT", f"uploads/{run}/result", json=result)
+
+
+def _upload_file(client: Client, run: int, file: Path, step: int) -> None:
+    with file.open("rb") as content:
+        client.call("PUT", f"uploads/{run}/artifacts/{file.name}", content=content, params={"step": step})
+
+
+@contextmanager
+def _left_out_if_damaged() -> Iterator[None]:
+    try:
+        yield
+    except (checkpoints.Damaged, FileNotFoundError) as damage:
+        errors.print(f"{damage} It is left out.", style="yellow")
 
 
 def _batches(every: Iterator[Points]) -> Iterator[str]:

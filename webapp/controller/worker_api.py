@@ -121,7 +121,7 @@ def upload_artifact(request: Any, pk: int, name: str, step: Annotated[int, Query
 
 @router.get("attempts/{int:pk}/artifacts/{name}")
 def download_checkpoint(request: Any, pk: int, name: str) -> StreamingHttpResponse:
-    return artifacts.response(get_object_or_404(artifacts.checkpoints_of(_current(request.auth, pk).run_id), name=name))
+    return artifacts.response(get_object_or_404(artifacts.to_resume_from(_current(request.auth, pk).run_id), name=name))
 
 
 @router.get("attempts/{int:pk}/initial-weights")

@@ -150,6 +150,7 @@ class ArtifactOut(Schema):
     step: int
     size: int
     url: str = Field(alias="get_absolute_url")
+    segments: list[str] = Field(description="The names of the further artifacts that hold a checkpoint's replay.")
 
 
 SPEC_BODY = {
@@ -358,7 +359,7 @@ def get_log(request: HttpRequest, pk: int) -> Any:
 
 @router.get("runs/{int:pk}/artifacts", response=list[ArtifactOut])
 def list_artifacts(request: HttpRequest, pk: int) -> Any:
-    return get_run(request, pk).artifacts.all()
+    return artifacts.listed_for(get_run(request, pk).pk)
 
 
 @router.get("runs/{int:pk}/artifacts/{name}")

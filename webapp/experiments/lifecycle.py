@@ -9,7 +9,7 @@ from django.db import transaction
 from django.utils import timezone
 
 from triga.webapp import broker, bulk
-from triga.webapp.experiments import stages
+from triga.webapp.experiments import artifacts, stages
 from triga.webapp.experiments.models import Attempt, Run, Transition
 from triga.webapp.experiments.states import ENDINGS, ON_A_DEVICE, State, sources_of
 from triga.webapp.notices import endings
@@ -39,6 +39,7 @@ def transition(run: int, target: State, reason: str = "", **fields: Any) -> bool
     if target not in ON_A_DEVICE:
         _hand_on(run)
         Attempt.objects.filter(run=run, ended=None).update(ended=now, outcome=target)
+        artifacts.discard_unused_segments(run)
     if target in ENDINGS:
         endings.note_if_last(run)
     return True

@@ -104,8 +104,11 @@ def add_points(run: Run, points: Sequence[Points], user: User) -> None:
 
 
 def add_file(run: Run, name: str, step: int, content: IO[Any], user: User) -> None:
+    """A checkpoint whose folder lacks part of its replay is accepted, since its weights are still of use."""
     _under_way(run, user)
-    artifacts.store(run.pk, name, step, content, Run.objects.filter(pk=run.pk, reason=_UNDER_WAY))
+    artifacts.store(
+        run.pk, name, step, content, Run.objects.filter(pk=run.pk, reason=_UNDER_WAY), requires_segments=False
+    )
 
 
 @transaction.atomic

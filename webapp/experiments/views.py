@@ -6,7 +6,7 @@ from pydantic import TypeAdapter
 
 from triga.webapp.accounts import access
 from triga.webapp.accounts.models import Role
-from triga.webapp.experiments import notes_views, repeats, services
+from triga.webapp.experiments import artifacts, notes_views, repeats, services
 from triga.webapp.experiments.models import Experiment, Run
 from triga.webapp.experiments.selectors import experiments_for, runs_for, sizes_of
 from triga.webapp.experiments.states import State
@@ -36,7 +36,7 @@ def run(request: HttpRequest, pk: int) -> HttpResponse:
     shown = get_object_or_404(runs_for(user), pk=pk)
     project = shown.experiment.project
     seeds = list(shown.experiment.runs.only("seed", "state", "steps_wanted", "experiment"))
-    files = list(shown.artifacts.all())
+    files = list(artifacts.listed_for(shown.pk))
     kept = {each.name: each for each in files}
     may_change = access.has_role(user, project, Role.MEMBER)
     held = [attempt.demand for attempt in shown.attempts.filter(ended=None)]
@@ -45,6 +45,7 @@ def run(request: HttpRequest, pk: int) -> HttpResponse:
         "seeds": seeds,
         "any_active": any(seed.active for seed in seeds),
         "files": [each for each in files if not each.is_kept_policy],
+        "replay_size": artifacts.replay_size(shown.pk),
         "warnings": shown.log.filter(warning=True)[:5],
         "size": sizes_of([shown])[shown.pk],
         "transitions": shown.transitions.order_by("-pk")[:_TRANSITIONS_SHOWN],

@@ -16,7 +16,7 @@ from triga.webapp.experiments.models import Artifact, Code, Recording, Run, Tran
 from triga.webapp.experiments.states import State
 from triga.webapp.notices.models import Delivery
 from triga.webapp.pool.models import Device, Host
-from triga.workers import protocol
+from triga.workers import checkpoints, protocol
 
 Sample = tuple[Mapping[str, str], float | None]
 
@@ -81,7 +81,7 @@ def _labels_of(device: Device, host: Host) -> dict[str, str]:
 
 def _files() -> Metric:
     distinct = Artifact.objects.order_by().values("file", "name", "size").distinct()  # runs can share a file
-    is_checkpoint = Q(name__startswith="checkpoint-")
+    is_checkpoint = Q(name__startswith="checkpoint-") | Q(name__startswith=checkpoints.SEGMENT_PREFIX)
     sizes = {
         **distinct.aggregate(
             checkpoint=Sum("size", filter=is_checkpoint, default=0),

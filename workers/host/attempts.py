@@ -14,6 +14,7 @@ from functools import partial
 from triga.workers import files
 from triga.workers.amounts import size_text
 from triga.workers.envs.faults import describe_exception
+from triga.workers.host.checkpoint_transfer import CheckpointTransfer
 from triga.workers.host.convoys import Passenger
 from triga.workers.host.premises import Premises
 from triga.workers.host.runners import Runner, RunnerDied
@@ -50,6 +51,7 @@ class Attempt:
         self._server = premises.server
         self._spool = spool
         self._folder = premises.folder / "attempts" / str(int(number))
+        self._transfer = CheckpointTransfer(self._server, number, self._folder, self._emit)
         self._lock = threading.Lock()
         self._runner: Runner | Passenger | None = None
         self._stop_reason: str | None = None
@@ -126,17 +128,12 @@ class Attempt:
 
         route, initial_weights = f"attempts/{self._number}", None
         self._folder.mkdir(parents=True, exist_ok=True)
-        for name in claim.checkpoints:
-            try:
-                self._server.download(f"{route}/artifacts/{name}", self._folder / name, wanted)
-            except Refused as refusal:
-                self._emit(Log(line=f"{name} could not be fetched. {refusal}", warning=True))
         if claim.spec.init_from is not None and not claim.checkpoints and claim.lead is None:
             initial_weights = self._folder / "initial.safetensors"
             self._server.download(f"{route}/initial-weights", initial_weights, wanted)
         cores = claim.cast.cores_here if claim.cast else claim.needs.cores
         takes_threads = claim.lead is None and not (claim.spec.env_processes or claim.ticket)
-        return Job(
+        job = Job(
             spec=claim.spec,
             seed=claim.seed,
             device=self._premises.devices[claim.device],
@@ -152,6 +149,8 @@ class Attempt:
             skips_last_checkpoint=claim.skips_last_checkpoint,
             cast=claim.cast and self._wired(claim.cast, wanted),
         )
+        self._transfer.download(claim.checkpoints, job.last_step, wanted)
+        return job
 
     def _wired(self, cast: Cast, wanted: Callable[[], bool]) -> Cast:
         wiring = self._premises.wiring.model_copy(update=cast.wiring.model_dump(include={"secret", "spans_hosts"}))
@@ -216,7 +215,7 @@ class Attempt:
             if events_before:
                 self._server.await_stored(self._number, events_before, wanted)
             with contextlib.suppress(FileNotFoundError):  # two newer checkpoints have replaced it
-                self._server.upload(self._number, self._folder / saved.name, saved.step, wanted)
+                self._transfer.upload(saved, wanted)
         except (Refused, Unreachable, OSError) as error:
             self._emit(Log(line=f"{saved.name} could not be uploaded. {error}", warning=True))
 

@@ -77,7 +77,7 @@ class Run:
         self.emit(Log(line=f"Prepared the {started.backend} back end in {time.perf_counter() - began:.2f} s."))
 
         self.archive = Archive(job.folder, spec, env, self.config, self.agent, in_kernel, self.emit)
-        if restored := job.resume and self.archive.restore():
+        if restored := job.resume and self.archive.restore(job.last_step):
             self.progress = restored
         elif job.resume:
             self._warn(f"{job.folder} has no checkpoint to resume from, so this run starts afresh.")
@@ -160,7 +160,7 @@ class Run:
                 raise
             # This raises Diverged where the network, and not the environment, is to blame.
             progress.updates = self.agent.updates
-            self.archive.save_checkpoint(progress, with_large_replay=True)
+            self.archive.save_checkpoint(progress)
             if self.stop.requested:  # Ctrl-C reaches a simulator's own processes too
                 return False
             if isinstance(fault, BadInput) or fault.at_once:
@@ -172,7 +172,7 @@ class Run:
             self.archive.save_best()
         finished = progress.evaluated_at == total
         if not (finished and self.job.skips_last_checkpoint):
-            self.archive.save_checkpoint(progress, with_large_replay=not finished)
+            self.archive.save_checkpoint(progress)
         if finished:
             self.archive.save_policy(progress)
             if not progress.updates:
@@ -215,7 +215,7 @@ class Run:
 
     def _checkpoint_if_due(self) -> None:
         if time.perf_counter() > self._checkpoint_due:
-            self.archive.save_checkpoint(self.progress, with_large_replay=False)
+            self.archive.save_checkpoint(self.progress)
             self._checkpoint_due = time.perf_counter() + self.spec.checkpoint_seconds
 
     def _before_last_checkpoint(self) -> None:
