@@ -1,13 +1,15 @@
 """RL Baselines3 Zoo's hyperparameter files. An entry becomes a spec with the same meaning, or is refused."""
 
 import ast
-from typing import Any
+from typing import Any, NamedTuple
 
+from triga.workers import spec_review
 from triga.workers.algorithms import ALGORITHMS
-from triga.workers.documents import check_plain, read_yaml
-from triga.workers.problems import BadInput, Problem, did_you_mean, shorten
-from triga.workers.spaces import is_atari_id
+from triga.workers.algorithms.common import NoEffect
+from triga.workers.documents import check_plain
+from triga.workers.problems import BadInput, Problem, shorten
 from triga.workers.spec import parse_spec
+from triga.workers.zoo_entries import find_entry
 
 # The Zoo names a wrapper by its import path. These are the last parts of those that Triga has, and their packages.
 _WRAPPERS = {
@@ -21,26 +23,46 @@ _WRAPPERS = {
 _OF_ATARI = {"noop_max", "frame_skip", "screen_size", "terminal_on_life_loss", "clip_reward"}
 _ACTIVATIONS = {"ReLU": "relu", "Tanh": "tanh"}
 _ONLY_WITH_SDE = ("sde_sample_freq", "use_sde_at_warmup")
+_CANNOT_AFFECT_LEARNING = ("optimize_memory_usage", "monitor_kwargs", "verbose", "tensorboard_log", "device")
+# The wrappers and callbacks that only watch or save, by the key that lists them.
+_OBSERVERS = {
+    "env_wrapper": ("Monitor", "RecordEpisodeStatistics"),
+    "vec_env_wrapper": ("VecMonitor", "VecCheckNan"),
+    "callback": ("CheckpointCallback", "LogEveryNTimesteps", "ProgressBarCallback", "RawStatisticsCallback"),
+}
+_PACKAGES_OF_OBSERVERS = ("stable_baselines3.", "rl_zoo3.", "gymnasium.")
 _LACKING = {
     "vec_env_wrapper": "Triga has no wrappers of vector environments.",
     "callback": "Triga runs no callbacks.",
-    "monitor_kwargs": "Triga charts the numbers in info by itself. Leave this out.",
     "optimizer_class": "Triga has no choice of optimiser, except A2C's use_rms_prop.",
     "replay_buffer_class": "Triga has no HER, or other replay classes.",
 }
 
 
+class Imported(NamedTuple):
+    spec: dict[str, Any]  # with only the settings that the entry gives
+    notes: list[str]  # which entry was taken, and what was left out
+
+
 def spec_of(text: str | bytes, env: str, algorithm: str) -> dict[str, Any]:
-    """With only the settings that the entry gives. Raises BadInput, naming each that Triga lacks."""
-    if (algorithm := algorithm.strip().lower()) not in ALGORITHMS:
-        raise BadInput.at("algorithm", f"Must be one of {', '.join(ALGORITHMS)}. It is {shorten(algorithm)}.")
-    settings = dict(_entry(read_yaml(text, "FILE"), env))
+    return import_entry(text, env, algorithm).spec
+
+
+def import_entry(text: str | bytes, env: str, algorithm: str, entry: str = "") -> Imported:
+    """`entry` names the one to take, in place of the environment's. Raises BadInput, naming all that Triga lacks."""
+    found = find_entry(text, env, entry)
+    algorithm = algorithm.strip().lower()
+    if algorithm not in ALGORITHMS:
+        cause = "A saved config.yml does not name its algorithm. " if found.is_saved_config else ""
+        raise BadInput.at("algorithm", f"{cause}Must be one of {', '.join(ALGORITHMS)}. It is {shorten(algorithm)}.")
+    settings, notes = dict(found.settings), [found.note] if found.note else []
     document: dict[str, Any] = {"env": env, "algorithm": algorithm}
     for key in ("policy_kwargs", "normalize", "env_kwargs"):
         if isinstance(settings.get(key), str):
             settings[key] = read_literal(settings[key], key)
-    if isinstance(settings.get("policy_kwargs"), dict):
+    while isinstance(settings.get("policy_kwargs"), dict):
         settings = settings.pop("policy_kwargs") | settings
+    left_out = _remove_what_cannot_affect_learning(settings, algorithm)
     problems = [Problem(key, _LACKING[key]) for key in _LACKING if settings.pop(key, None)]
     for problem in problems:  # its arguments go with it
         settings.pop(problem.field.replace("_class", "_kwargs"), None)
@@ -53,12 +75,14 @@ def spec_of(text: str | bytes, env: str, algorithm: str) -> dict[str, Any]:
         document["wrappers"] = wrappers
     document["hyperparameters"] = _hyperparameters(settings, algorithm, problems)
     try:
-        parse_spec(document)
+        left_out += _remove_ineffective(document)
     except BadInput as error:
         problems += [it._replace(field=it.field.removeprefix("hyperparameters.")) for it in error.problems]
     if problems:
         raise BadInput(*problems)
-    return document
+    if left_out:
+        notes.append(f"These cannot affect learning here, and are left out: {', '.join(left_out)}.")
+    return Imported(document, notes)
 
 
 def read_literal(text: str, field: str) -> Any:
@@ -84,25 +108,51 @@ def read_literal(text: str, field: str) -> Any:
     return value
 
 
-def _entry(entries: Any, env: str) -> dict[str, Any]:
-    if not (isinstance(entries, dict) and entries and all(isinstance(each, dict) for each in entries.values())):
-        raise BadInput.at("FILE", "Must have an entry of settings for each environment, as the Zoo's files do.")
-    for key in (env, "atari" if is_atari_id(env) else "default"):
-        if key in entries:
-            return dict(entries[key])
-    listed = did_you_mean(env, entries) or f" It has {', '.join(list(entries)[:20])}."
-    raise BadInput.at("ENV", f"The file has no entry for {shorten(env)}.{listed}")
+def _remove_what_cannot_affect_learning(settings: dict[str, Any], algorithm: str) -> list[str]:
+    """Returns the names of what it removed."""
+    keys = list(_CANNOT_AFFECT_LEARNING)
+    if not settings.get("use_sde"):
+        keys += [*_ONLY_WITH_SDE, "log_std_init"] if algorithm == "sac" else _ONLY_WITH_SDE
+    removed = [key for key in keys if key in settings]
+    for key in removed:
+        del settings[key]
+    for key in _OBSERVERS:
+        listed = _as_list(settings.get(key))
+        paths = [_path_and_arguments(each)[0] for each in listed]
+        removed += dict.fromkeys(f"{path.rpartition('.')[2]} in {key}" for path in paths if _only_observes(key, path))
+        if listed:
+            settings[key] = [each for each, path in zip(listed, paths, strict=True) if not _only_observes(key, path)]
+    return removed
+
+
+def _only_observes(key: str, path: str) -> bool:
+    return path.startswith(_PACKAGES_OF_OBSERVERS) and path.rpartition(".")[2] in _OBSERVERS[key]
+
+
+def _remove_ineffective(document: dict[str, Any]) -> list[str]:
+    """The Zoo ignores a setting that another switches off, where a spec is refused for it. Returns their names."""
+    settings, removed = document["hyperparameters"], []
+    while True:
+        try:
+            ALGORITHMS[document["algorithm"]].model_validate(settings).check()
+            break
+        except NoEffect as refusal:
+            name = refusal.problems[0].field.removeprefix("hyperparameters.")
+            del settings[name]
+            removed.append(name)
+        except (BadInput, ValueError):  # parse_spec names every such fault.
+            break
+    for each in spec_review.given_without_effect(parse_spec(document)):
+        del settings[each.name]
+        removed.append(each.name)
+    return removed
 
 
 def _hyperparameters(settings: dict[str, Any], algorithm: str, problems: list[Problem]) -> dict[str, Any]:
-    settings.pop("optimize_memory_usage", None)  # it changes nothing that is learnt
     if (policy := settings.pop("policy", "MlpPolicy")) == "CnnPolicy" and "cnn" in ALGORITHMS[algorithm].model_fields:
         settings["cnn"] = "nature"
     elif policy not in ("MlpPolicy", "MultiInputPolicy"):
         problems.append(Problem("policy", f"Triga has no {shorten(policy)} for {algorithm}."))
-    if not settings.get("use_sde"):
-        for key in (*_ONLY_WITH_SDE, *["log_std_init"] * (algorithm == "sac")):
-            settings.pop(key, None)
     if "activation_fn" in settings:
         if name := _ACTIVATIONS.get(str(given := settings.pop("activation_fn")).rpartition(".")[2]):
             settings["activation_fn"] = name
@@ -114,10 +164,9 @@ def _hyperparameters(settings: dict[str, Any], algorithm: str, problems: list[Pr
 
 
 def _wrappers(settings: dict[str, Any], problems: list[Problem]) -> list[Any]:
-    given = settings.pop("env_wrapper", None) or []
     wrappers: list[Any] = []
-    for each in given if isinstance(given, list) else [given]:
-        path, arguments = next(iter(each.items())) if isinstance(each, dict) and len(each) == 1 else (str(each), None)
+    for each in _as_list(settings.pop("env_wrapper", None)):
+        path, arguments = _path_and_arguments(each)
         name = path.rpartition(".")[2]
         if any(path.startswith(package) and name in names for package, names in _WRAPPERS.items()):
             wrappers.append({name: arguments} if arguments else name)
@@ -135,6 +184,17 @@ def _wrappers(settings: dict[str, Any], problems: list[Problem]) -> list[Any]:
     if frames != 1:  # Stable-Baselines3 pads with zeros
         wrappers.append({"FrameStackObservation": {"stack_size": frames, "padding_type": "zero"}})
     return wrappers
+
+
+def _as_list(given: Any) -> list[Any]:
+    """The Zoo takes one wrapper or callback, or a list of them."""
+    if not given:
+        return []
+    return given if isinstance(given, list) else [given]
+
+
+def _path_and_arguments(listed: Any) -> tuple[str, Any]:
+    return next(iter(listed.items())) if isinstance(listed, dict) and len(listed) == 1 else (str(listed), None)
 
 
 def _whole(value: Any) -> Any:

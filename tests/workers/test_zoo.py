@@ -75,7 +75,7 @@ def test_every_setting_that_triga_lacks_is_named():
     fields = {problem.field for problem in refusal.value.problems}
     assert fields == {"policy", "env_wrapper", "activation_fn", "optimizer_class", "spin"}
     with pytest.raises(BadInput, match=r"ENV: .* Did you mean 'Pendulum-v1'"):
-        zoo.spec_of(FILE, "Pendulum-v0", "ppo")
+        zoo.spec_of(FILE, "Pendulm-v1", "ppo")
 
 
 @pytest.mark.parametrize(
@@ -93,7 +93,7 @@ def test_each_of_the_zoos_own_entries_keeps_its_numbers_or_is_refused_by_a_setti
     if not (folder := os.environ.get("TRIGA_ZOO")):
         pytest.skip("TRIGA_ZOO does not name a folder of RL Zoo's hyperparameter files")
     imported = 0
-    for path in Path(folder).glob("*.yml"):
+    for path in (Path(folder) / f"{algorithm}.yml" for algorithm in ("dqn", "ddpg", "td3", "sac", "ppo", "a2c")):
         for env, entry in yaml.safe_load(path.read_text()).items():
             try:
                 spec = parse_spec(zoo.spec_of(path.read_bytes(), env, path.stem))

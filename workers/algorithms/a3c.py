@@ -1,5 +1,6 @@
 """Asynchronous advantage actor-critic, with one device that serves every agent."""
 
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
 from pydantic import Field
@@ -26,6 +27,10 @@ class A3cSettings(VisionSettings, OnPolicySettings):
         super().check()
         if self.use_sde:
             raise self.refuse("use_sde", "A3C has no rounds to draw this noise for. Try a2c.")
+
+    def warnings(self, steps: int) -> Iterator[str]:
+        """Its agents train at different times, so it has no rounds."""
+        return iter(())
 
     def total_steps(self, steps: int) -> int:
         return -(-steps // self.n_envs) * self.n_envs

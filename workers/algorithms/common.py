@@ -5,7 +5,8 @@ docs/algorithms.md lists the differences.
 
 import math
 from abc import abstractmethod
-from typing import Annotated, Any, ClassVar, Literal
+from collections.abc import Iterator
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +27,10 @@ MaxGradNorm = Annotated[Positive, Field(description="A longer gradient is scaled
 BatchSize = Annotated[Whole, Field(ge=1, le=65_536, description="Transitions in each update.")]
 Steps = NDArray[np.int64]
 
+ZERO_RATE = (
+    "The run will learn nothing: its only round of updates comes at its end, where a linear learning_rate has fallen "
+    "to zero. Raise steps, or give a constant rate."
+)
 _PLAIN_SDE = "Triga has state-dependent exploration only with this at its default. Leave it out."
 _SUGGESTED = {"Discrete": "dqn, ppo or a2c", "Box": "sac, td3, ddpg, ppo or a2c"}
 
@@ -45,6 +50,21 @@ def architecture(critic: str) -> Any:
 def layers_of(net_arch: list[int] | dict[str, list[int]], critic: str) -> dict[str, Any]:
     both = net_arch if isinstance(net_arch, dict) else {"pi": net_arch, critic: net_arch}
     return {"actor_layers": tuple(both["pi"]), "critic_layers": tuple(both[critic])}
+
+
+def has_hidden_layers(net_arch: list[int] | dict[str, list[int]]) -> bool:
+    return any(net_arch.values()) if isinstance(net_arch, dict) else bool(net_arch)
+
+
+class NoEffect(BadInput):
+    """A setting is given that another setting switches off."""
+
+
+class Ineffective(NamedTuple):
+    """A setting that acts as its default whatever its value is, given the others."""
+
+    name: str
+    message: str  # the cause, and the way to get the effect
 
 
 class Normalize(Section):
@@ -114,7 +134,7 @@ class Settings(Section):
         return BadInput.at(f"hyperparameters.{name}", message)
 
     def check(self) -> None:
-        """Raises BadInput where settings contradict each other, so that none is ignored."""
+        """Raises BadInput where settings contradict each other. Stored specs must pass it too."""
         if self.features_extractor_kwargs and not self.features_extractor:
             raise self.refuse("features_extractor_kwargs", "There is no features_extractor to pass these to.")
         if self.precision == "bfloat16" and (self.features_extractor or hasattr(self, "agent")):
@@ -126,7 +146,32 @@ class Settings(Section):
     def require_unchanged(self, names: tuple[str, ...], unless: str) -> None:
         for name in names:
             if getattr(self, name) != type(self).model_fields[name].default:
-                raise self.refuse(name, f"This has no effect without {unless}.")
+                raise NoEffect.at(f"hyperparameters.{name}", f"This has no effect without {unless}.")
+
+    def ineffective(self) -> Iterator[Ineffective]:
+        """The settings that do nothing beside the others, however long the run is.
+
+        Only a new experiment is refused for these, because a stored one may hold them.
+        """
+        return iter(())
+
+    def without_effect(self, names: tuple[str, ...], message: str) -> Iterator[Ineffective]:
+        return (Ineffective(name, message) for name in names if name in type(self).model_fields)
+
+    def without_hidden_layers(self, may_have_cnn: bool = False) -> Iterator[Ineffective]:
+        mend = "Give net_arch a hidden layer, or leave this out."
+        yield from self.without_effect(("activation_fn",), f"This has no effect with an empty net_arch. {mend}")
+        if self.precision == "bfloat16" and not may_have_cnn:
+            message = f"bfloat16 has no effect with an empty net_arch, as a last layer is always float32. {mend}"
+            yield from self.without_effect(("precision",), message)
+
+    def warnings(self, steps: int) -> Iterator[str]:
+        """Says what a run of so many steps is too short for, and which sizes it cannot use as they are given."""
+        return iter(())
+
+    def planned_values(self, steps: int) -> dict[str, Any]:
+        """The settings that shape the plan of such a run. Values that give the same plan are made equal."""
+        return {}
 
     def total_steps(self, steps: int) -> int:
         """What a run of `steps` really takes."""

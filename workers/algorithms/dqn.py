@@ -1,11 +1,12 @@
 """DQN."""
 
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
 from pydantic import Field
 
 from triga.kernels.algorithms import DqnConfig
-from triga.workers.algorithms.common import Activation, BatchSize, Layers, LearningRate, MaxGradNorm
+from triga.workers.algorithms.common import Activation, BatchSize, Ineffective, Layers, LearningRate, MaxGradNorm
 from triga.workers.algorithms.off_policy import EpsilonGreedySettings, TrainFreq
 from triga.workers.algorithms.vision import VisionSettings
 
@@ -20,6 +21,19 @@ class DqnSettings(VisionSettings, EpsilonGreedySettings):
     activation_fn: Activation = "relu"
     max_grad_norm: MaxGradNorm = 10.0
     double_q: bool = Field(False, description="The online network picks the next action, and the target values it.")
+
+    def ineffective(self) -> Iterator[Ineffective]:
+        yield from super().ineffective()
+        if not self.net_arch:
+            yield from self.without_hidden_layers(self.may_have_cnn)
+        updates_each_step = self.gradient_steps == -1 and self.train_freq == self.n_envs == 1
+        has_one_update_a_round = self.gradient_steps == 1 or updates_each_step
+        if self.copies_target_before_each_round and has_one_update_a_round:
+            message = (
+                "This has no effect while the target network is a copy of the online one at every update. "
+                "Raise target_update_interval, lower tau, or leave this out."
+            )
+            yield from self.without_effect(("double_q",), message)
 
     def build(self, common: dict[str, Any], steps: int) -> DqnConfig:
         return DqnConfig(

@@ -1,9 +1,11 @@
 """The settings of state-dependent exploration, which PPO, A2C and SAC share."""
 
+from collections.abc import Iterator
+
 from pydantic import Field
 
 from triga.kernels.config import Sde
-from triga.workers.algorithms.common import Settings
+from triga.workers.algorithms.common import Ineffective, Settings
 from triga.workers.fields import Whole
 
 _LONGEST = 2**24  # the kernel holds its settings in float32
@@ -21,6 +23,16 @@ class SdeSettings(Settings):
             self.require_unchanged(("sde_sample_freq",), "use_sde: true")
         elif self.episodes_per_round and self.sde_sample_freq < 1:
             raise self.refuse("sde_sample_freq", "Where train_freq counts episodes, this must be a number of steps.")
+
+    def ineffective(self) -> Iterator[Ineffective]:
+        yield from super().ineffective()
+        length = self.steps_per_round // self.n_envs
+        if not self.episodes_per_round and (self.sde_sample_freq == 0 or self.sde_sample_freq > length):
+            message = (
+                f"This has no effect, as the noise is drawn again at each round. Give from 1 to {length:,}, which "
+                "is the steps of each copy in a round, or leave this out."
+            )
+            yield from self.without_effect(("sde_sample_freq",), message)
 
     def sde(self, dimensions: int, actor_layers: tuple[int, ...]) -> Sde | None:
         if not self.use_sde:

@@ -1,6 +1,7 @@
 """The settings of algorithms that learn from a replay."""
 
 import math
+from collections.abc import Iterator
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
@@ -8,7 +9,17 @@ from pydantic import BeforeValidator, Field, WithJsonSchema
 
 from triga.kernels.config import Config, Extractor, Noise, OffPolicyConfig, Priorities, Schedule
 from triga.kernels.interfaces import Plan
-from triga.workers.algorithms.common import Activation, BatchSize, Settings, Steps, architecture, layers_of
+from triga.workers.algorithms.common import (
+    ZERO_RATE,
+    Activation,
+    BatchSize,
+    Ineffective,
+    Settings,
+    Steps,
+    architecture,
+    has_hidden_layers,
+    layers_of,
+)
 from triga.workers.fields import AnyCase, NotNegative, Positive, Share, Whole, read_as
 from triga.workers.problems import BadInput
 from triga.workers.spaces import ActionKind, Spaces
@@ -61,6 +72,53 @@ class OffPolicySettings(Settings):
             names = ("prioritized_replay_alpha", "prioritized_replay_beta0", "prioritized_replay_eps")
             self.require_unchanged(names, "prioritized_replay: true")
 
+    def ineffective(self) -> Iterator[Ineffective]:
+        yield from super().ineffective()
+        if self.gamma == 0:
+            message = "This has no effect with gamma: 0, where a target is one reward. Raise gamma, or leave this out."
+            yield from self.without_effect(("n_steps", "tau", "target_update_interval"), message)
+            yield from self.without_effect(("double_q", "target_policy_noise", "target_noise_clip"), message)
+        if self.tau == 0:
+            message = "This has no effect with tau: 0, which never moves the target. Raise tau, or leave this out."
+            yield from self.without_effect(("target_update_interval",), message)
+        if self.prioritized_replay and self.prioritized_replay_alpha == 0:
+            message = "This has no effect with prioritized_replay_alpha: 0. Raise that, or leave this out."
+            yield from self.without_effect(("prioritized_replay_beta0", "prioritized_replay_eps"), message)
+
+    def updates_in(self, steps: int) -> int | None:
+        """The updates of a whole run. None where they depend on the lengths of its episodes."""
+        total = self.total_steps(steps)
+        if self.gradient_steps == 0 or total <= self.learning_starts:
+            return 0
+        if self.episodes_per_round:
+            return None
+        rounds = total // self.steps_per_round - self.learning_starts // self.steps_per_round
+        return rounds * self.updates_after(self.steps_per_round)
+
+    def warnings(self, steps: int) -> Iterator[str]:
+        yield from super().warnings(steps)
+        if self.buffer_size < self.n_envs:
+            yield f"buffer_size will be {self.n_envs:,}, not {self.buffer_size:,}: it holds a step of each of n_envs."
+        updates = self.updates_in(steps)
+        first_round = (self.learning_starts // self.steps_per_round + 1) * self.steps_per_round
+        if self.gradient_steps == 0:
+            yield "The run will make no update, so it will learn nothing: gradient_steps is 0."
+        elif updates == 0:
+            yield (
+                f"The run will make no update, so it will learn nothing: it ends at step {self.total_steps(steps):,}, "
+                f"and no update comes before step {first_round:,}. Raise steps, or lower learning_starts or train_freq."
+            )
+        elif first_round >= steps and isinstance(self.learning_rate, str):
+            yield ZERO_RATE
+
+    def planned_values(self, steps: int) -> dict[str, Any]:
+        gradient_steps = self.gradient_steps if self.episodes_per_round else self.updates_after(self.steps_per_round)
+        return super().planned_values(steps) | {
+            "learning_starts": min(self.learning_starts, self.total_steps(steps)),
+            "train_freq": self.train_freq,
+            "gradient_steps": gradient_steps,
+        }
+
     @property
     def episodes_per_round(self) -> int | None:
         return None if isinstance(self.train_freq, int) else int(self.train_freq[0])
@@ -107,6 +165,54 @@ class EpsilonGreedySettings(OffPolicySettings):
     exploration_initial_eps: Share = Field(1.0, description="ε, the chance of a random action, at first.")
     exploration_final_eps: Share = Field(0.05, description="ε once it has fallen.")
 
+    def ineffective(self) -> Iterator[Ineffective]:
+        yield from super().ineffective()
+        if self.exploration_initial_eps == self.exploration_final_eps:
+            if self.exploration_fraction:
+                message = "This has no effect while ε starts and ends at one value. Let them differ, or leave this out."
+                yield from self.without_effect(("exploration_fraction",), message)
+        elif self.exploration_fraction == 0:
+            message = "This has no effect with exploration_fraction: 0. Raise that, or leave this out."
+            yield from self.without_effect(("exploration_initial_eps",), message)
+
+    @property
+    def steps_between_target_updates(self) -> int:
+        return max(1, self.target_update_interval // self.n_envs) * self.n_envs
+
+    @property
+    def copies_target_before_each_round(self) -> bool:
+        return self.tau == 1 and self.steps_between_target_updates <= self.steps_per_round
+
+    def has_fallen_in_random_play(self, steps: int) -> bool:
+        """Whether ε has its final value by the time that it is first used."""
+        return self.exploration_fraction * steps <= self.learning_starts
+
+    def warnings(self, steps: int) -> Iterator[str]:
+        yield from super().warnings(steps)
+        if self.updates_in(steps) == 0:
+            return
+        if self.gamma and self.tau and self.steps_between_target_updates > self.total_steps(steps):
+            yield (
+                f"The target network will never be updated: target_update_interval is {self.target_update_interval:,}, "
+                f"and the run has {self.total_steps(steps):,} steps. Lower it, or raise steps."
+            )
+        falls = self.exploration_fraction and self.exploration_initial_eps != self.exploration_final_eps
+        if falls and self.has_fallen_in_random_play(steps):
+            yield (
+                f"exploration_fraction and exploration_initial_eps will have no effect: ε has fallen by step "
+                f"{self.exploration_fraction * steps:,.0f}, and play is random until step {self.learning_starts:,}. "
+                "Raise exploration_fraction or steps, or lower learning_starts."
+            )
+
+    def planned_values(self, steps: int) -> dict[str, Any]:
+        interval = min(self.steps_between_target_updates, self.total_steps(steps) + 1)
+        fall = self.exploration_initial_eps, self.exploration_fraction
+        return super().planned_values(steps) | {
+            "target_update_interval": 1 if self.copies_target_before_each_round else interval,
+            "exploration_fall": None if self.has_fallen_in_random_play(steps) else fall,
+            "exploration_final_eps": self.exploration_final_eps,
+        }
+
     def exploration(self, progress: Any) -> Any:
         fallen = np.minimum(progress / self.exploration_fraction, 1) if self.exploration_fraction else 1
         return self.exploration_initial_eps + (self.exploration_final_eps - self.exploration_initial_eps) * fallen
@@ -114,7 +220,7 @@ class EpsilonGreedySettings(OffPolicySettings):
     def fill_plan(self, plan: Plan, steps: Steps, total: int) -> None:
         super().fill_plan(plan, steps, total)
         plan["exploration"] = np.maximum(plan["exploration"], self.exploration(steps / total))
-        plan["updates_target"] = (steps // self.n_envs + 1) % max(1, self.target_update_interval // self.n_envs) == 0
+        plan["updates_target"] = (steps + self.n_envs) % self.steps_between_target_updates == 0
 
     def schedules(self, progress: float) -> dict[str, float]:
         return {"rollout/exploration_rate": float(self.exploration(progress)), **super().schedules(progress)}
@@ -135,6 +241,12 @@ class ContinuousSettings(OffPolicySettings):
         if self.noise_type == "none":
             self.require_unchanged(("noise_std",), "a noise_type")
 
+    def ineffective(self) -> Iterator[Ineffective]:
+        yield from super().ineffective()
+        if self.noise_std == 0:
+            message = "This has no effect with noise_std: 0. Raise that, or leave both out."
+            yield from self.without_effect(("noise_type",), message)
+
     def config(self, spaces: Spaces, steps: int, seed: int, extractor: Extractor | None = None) -> Config:
         if spaces.action_kind == "Box" and not spaces.bounded:
             raise BadInput.at(
@@ -154,6 +266,11 @@ class CriticsSettings(ContinuousSettings):
     net_arch: CriticsArchitecture = [256, 256]
     activation_fn: Activation = "relu"
     n_critics: CriticCount = 2
+
+    def ineffective(self) -> Iterator[Ineffective]:
+        yield from super().ineffective()
+        if not has_hidden_layers(self.net_arch):
+            yield from self.without_hidden_layers()
 
     def replay_fields(self, common: dict[str, Any], steps: int) -> dict[str, Any]:
         networks = {**layers_of(self.net_arch, "qf"), "activation": self.activation_fn, "critics": self.n_critics}

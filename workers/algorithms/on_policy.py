@@ -1,12 +1,22 @@
 """The settings of algorithms that learn from a fresh rollout, with an actor and a value network."""
 
+from collections.abc import Iterator
 from typing import Annotated, Any, ClassVar
 
 from pydantic import Field, WithJsonSchema
 
 from triga.kernels.algorithms import ActorCriticConfig
 from triga.kernels.interfaces import Plan
-from triga.workers.algorithms.common import Activation, MaxGradNorm, Steps, architecture, layers_of
+from triga.workers.algorithms.common import (
+    ZERO_RATE,
+    Activation,
+    Ineffective,
+    MaxGradNorm,
+    Steps,
+    architecture,
+    has_hidden_layers,
+    layers_of,
+)
 from triga.workers.algorithms.exploration import SdeSettings
 from triga.workers.fields import NotNegative, Number, Share, Whole
 from triga.workers.spaces import ActionKind
@@ -41,6 +51,23 @@ class OnPolicySettings(SdeSettings):
         super().check()
         if self.steps_per_round > MAX_ROLLOUT:
             raise self.refuse("n_steps", f"n_steps times n_envs must be at most {MAX_ROLLOUT:,}.")
+
+    def ineffective(self) -> Iterator[Ineffective]:
+        yield from super().ineffective()
+        if self.gamma == 0 or self.n_steps == 1:
+            cause = "gamma: 0" if self.gamma == 0 else "n_steps: 1"
+            message = f"This has no effect with {cause}, as an advantage has one step. Raise that, or leave this out."
+            yield from self.without_effect(("gae_lambda",), message)
+        if self.steps_per_round == 1:
+            message = "This has no effect on a batch of one. Raise n_steps or n_envs, or leave this out."
+            yield from self.without_effect(("normalize_advantage",), message)
+        if not has_hidden_layers(self.net_arch):
+            yield from self.without_hidden_layers(getattr(self, "may_have_cnn", False))
+
+    def warnings(self, steps: int) -> Iterator[str]:
+        yield from super().warnings(steps)
+        if self.total_steps(steps) == self.steps_per_round and isinstance(self.learning_rate, str):
+            yield ZERO_RATE
 
     @property
     def steps_per_round(self) -> int:

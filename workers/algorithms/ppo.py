@@ -1,12 +1,13 @@
 """Proximal policy optimisation."""
 
 import math
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
 from pydantic import Field
 
 from triga.kernels.algorithms import PpoConfig
-from triga.workers.algorithms.common import BatchSize
+from triga.workers.algorithms.common import BatchSize, Ineffective
 from triga.workers.algorithms.on_policy import GaeLambda, NormalizeAdvantage, OnPolicySettings, RolloutSteps
 from triga.workers.algorithms.vision import VisionSettings
 from triga.workers.fields import Positive, Schedule, Whole, schedule_ends
@@ -23,6 +24,29 @@ class PpoSettings(VisionSettings, OnPolicySettings):
     clip_range: Schedule = Field(0.2, description="How far a probability's ratio may move from 1. lin_0.2 falls to 0.")
     clip_range_vf: Schedule | None = Field(None, description="How far a value may move. Unset is any distance.")
     target_kl: Positive | None = Field(None, description="A round ends early once the KL divergence is 1.5 times this.")
+
+    def ineffective(self) -> Iterator[Ineffective]:
+        yield from super().ineffective()
+        if self.batch_size >= self.steps_per_round and self.n_epochs == 1:
+            message = (
+                "This has no effect with one update for each rollout, before which nothing has moved. Raise n_epochs, "
+                "lower batch_size, or leave this out."
+            )
+            yield from self.without_effect(("clip_range", "clip_range_vf", "target_kl"), message)
+        if self.batch_size == 1:
+            message = "This has no effect on a batch of one. Raise batch_size, or leave this out."
+            yield from self.without_effect(("normalize_advantage",), message)
+        if self.vf_coef == 0:
+            message = "This has no effect with vf_coef: 0. Raise that, or leave this out."
+            yield from self.without_effect(("clip_range_vf",), message)
+
+    def warnings(self, steps: int) -> Iterator[str]:
+        yield from super().warnings(steps)
+        if self.batch_size > self.steps_per_round:
+            yield (
+                f"batch_size will be {self.steps_per_round:,}, not {self.batch_size:,}: a batch is at most one "
+                "rollout, of n_steps times n_envs."
+            )
 
     def updates_after(self, steps: int) -> int:
         return self.n_epochs * math.ceil(steps / self.batch_size)

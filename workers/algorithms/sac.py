@@ -1,12 +1,13 @@
 """Soft actor-critic."""
 
+from collections.abc import Iterator
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field, WithJsonSchema
 
 from triga.kernels.algorithms import SacConfig
 from triga.kernels.interfaces import Plan
-from triga.workers.algorithms.common import Steps
+from triga.workers.algorithms.common import Ineffective, Steps
 from triga.workers.algorithms.exploration import SdeSettings
 from triga.workers.algorithms.off_policy import CriticsSettings
 from triga.workers.fields import FLOAT32_MAX, AnyCase, NotNegative, Number, Positive, Whole, read_as
@@ -45,6 +46,24 @@ class SacSettings(SdeSettings, CriticsSettings):
             self.require_unchanged(("target_entropy",), "ent_coef: auto")
         if not self.use_sde:
             self.require_unchanged(("use_sde_at_warmup", "log_std_init"), "use_sde: true")
+
+    def ineffective(self) -> Iterator[Ineffective]:
+        yield from super().ineffective()
+        if self.learning_starts == 0:
+            message = "This has no effect with learning_starts: 0. Raise that, or leave this out."
+            yield from self.without_effect(("use_sde_at_warmup",), message)
+
+    def warnings(self, steps: int) -> Iterator[str]:
+        yield from super().warnings(steps)
+        updates = self.updates_in(steps)
+        if updates and updates < self.target_update_interval:
+            yield (
+                f"The target networks will never be updated: target_update_interval is "
+                f"{self.target_update_interval:,}, and the run's updates number {updates:,}. Lower it, or raise steps."
+            )
+
+    def planned_values(self, steps: int) -> dict[str, Any]:
+        return super().planned_values(steps) | {"use_sde_at_warmup": self.use_sde_at_warmup}
 
     def fill_plan(self, plan: Plan, steps: Steps, total: int) -> None:
         super().fill_plan(plan, steps, total)

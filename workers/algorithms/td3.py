@@ -1,11 +1,12 @@
 """DDPG, and TD3, which adds a second critic, a delayed actor and noise in the target."""
 
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
 from pydantic import Field
 
 from triga.kernels.algorithms import Td3Config
-from triga.workers.algorithms.common import LearningRate
+from triga.workers.algorithms.common import Ineffective, LearningRate
 from triga.workers.algorithms.off_policy import CriticCount, CriticsArchitecture, CriticsSettings
 from triga.workers.fields import NotNegative, Whole
 
@@ -28,6 +29,22 @@ class Td3Settings(DdpgSettings):
     policy_delay: Whole = Field(2, ge=1, le=10**6, description="Updates of the critics for each of the actor.")
     target_policy_noise: NotNegative = Field(0.2, description="The deviation of the noise on a target's action.")
     target_noise_clip: NotNegative = Field(0.5, description="The limit of that noise.")
+
+    def ineffective(self) -> Iterator[Ineffective]:
+        yield from super().ineffective()
+        for zero, other in (("target_policy_noise", "target_noise_clip"), ("target_noise_clip", "target_policy_noise")):
+            if getattr(self, zero) == 0 and getattr(self, other) != 0:
+                message = f"This has no effect with {zero}: 0. Raise that, or leave this out."
+                yield from self.without_effect((other,), message)
+
+    def warnings(self, steps: int) -> Iterator[str]:
+        yield from super().warnings(steps)
+        updates = self.updates_in(steps)
+        if updates and updates < self.policy_delay:
+            yield (
+                f"The actor will never be updated: policy_delay is {self.policy_delay:,}, and the run's updates "
+                f"number {updates:,}. Lower it, or raise steps."
+            )
 
     def build(self, common: dict[str, Any], steps: int) -> Td3Config:
         own = self.model_dump(include={"policy_delay", "target_policy_noise", "target_noise_clip"})

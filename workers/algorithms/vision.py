@@ -40,8 +40,12 @@ class VisionSettings(Settings):
         if self.cnn in ("nature", "small") and self.features_extractor:
             raise self.refuse("cnn", "features_extractor takes its place. Keep one.")
 
+    @property
+    def may_have_cnn(self) -> bool:
+        return self.cnn != "none" and not self.features_extractor
+
     def cnn_for(self, spaces: Spaces) -> Cnn | None:
-        if self.cnn == "none" or self.features_extractor or (self.cnn == "auto" and not spaces.picture):
+        if not self.may_have_cnn or (self.cnn == "auto" and not spaces.picture):
             return None
         if not spaces.picture:
             raise self.refuse(
