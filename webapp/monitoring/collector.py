@@ -13,7 +13,7 @@ from prometheus_client.registry import Collector
 from triga import __version__
 from triga.webapp import broker
 from triga.webapp.experiments.models import Artifact, Code, Recording, Run, Transition
-from triga.webapp.experiments.states import State
+from triga.webapp.experiments.states import ON_A_DEVICE, State
 from triga.webapp.notices.models import Delivery
 from triga.webapp.pool.models import Device, Host
 from triga.workers import checkpoints, protocol
@@ -36,6 +36,8 @@ class PoolCollector(Collector):
 def _runs() -> Iterator[Metric]:
     counts = dict(Run.objects.order_by().values_list("state").annotate(Count("pk")))
     yield _gauges("runs", "Runs in each state.", [({"state": it}, counts.get(it, 0)) for it in State.values])
+    stalled = Run.objects.filter(state__in=ON_A_DEVICE, stalled_since__isnull=False).count()
+    yield _gauge("runs_stalled", "Runs in a call to their environment that has not returned.", stalled)
 
     # A run that has never left the queue has no transition, and has been there since its launch.
     latest = Transition.objects.filter(run=OuterRef("pk")).order_by("-pk").values("time")[:1]

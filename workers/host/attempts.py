@@ -17,7 +17,7 @@ from triga.workers.envs.faults import describe_exception
 from triga.workers.host.checkpoint_transfer import CheckpointTransfer
 from triga.workers.host.convoys import Passenger
 from triga.workers.host.premises import Premises
-from triga.workers.host.runners import Runner, RunnerDied
+from triga.workers.host.runners import Runner, RunnerDied, RunnerStalled
 from triga.workers.host.server import Refused, Unreachable
 from triga.workers.host.spool import Spool
 from triga.workers.problems import BadInput
@@ -34,6 +34,7 @@ from triga.workers.protocol import (
     Points,
     Pulse,
     Saved,
+    Stall,
     Started,
 )
 
@@ -111,8 +112,8 @@ class Attempt:
         with self._lock:
             if not self._runner or self._is_quiet or (self._stop_reason is not None and not self._excess):
                 return
-            used = self._runner.memory()
             limit = self._memory + (0 if self._has_started else _STARTING_BYTES)
+            used = self._runner.memory(limit)
             if used > limit:
                 self._excess = self._excess or (
                     f"It used {size_text(used)} of memory, and had reserved {size_text(self._memory)}. "
@@ -181,7 +182,7 @@ class Attempt:
                         uploads.submit(self._server.report, f"attempts/{self._number}/lead", answer.endpoint)
                     elif isinstance(answer, Log) and claim.lead is not None:
                         self._emit(of_part(answer, self._role))
-                    elif isinstance(answer, Started | Points | Log | Pulse):
+                    elif isinstance(answer, Started | Points | Log | Pulse | Stall):
                         self._emit(answer)
                     if isinstance(answer, Started):
                         self._has_started = True
@@ -236,6 +237,8 @@ def of_part(log: Log, name: str) -> Log:
 
 
 def ending_of(death: RunnerDied) -> Ended:
+    if isinstance(death, RunnerStalled):
+        return Ended(state="failed", cause="stalled", reason=death.call.reason, traceback=death.call.stack)
     if death.timed_out:
         return Ended(
             state="stopped", reason=f"It did not stop in {STOP_SECONDS:.0f} s, and was killed without a checkpoint."

@@ -98,16 +98,6 @@ def yield_to_others(pid: int) -> None:
         Path(f"/proc/{pid}/autogroup").write_text("19")
 
 
-def memory_of(pid: int) -> int:
-    """With its subprocesses, and without the libraries that they share."""
-    total = 0
-    for process in family(pid):
-        with contextlib.suppress(psutil.Error):
-            held = process.memory_info()
-            total += held.rss - getattr(held, "shared", 0)
-    return total
-
-
 def seen_alone(device: Device | None = None) -> tuple[dict[str, str], dict[str, str]]:
     """The variables that hide every other accelerator, and the device's addresses under them.
 

@@ -37,9 +37,9 @@ class Passenger:
     def kill(self) -> None:
         self.stop(0)
 
-    def memory(self) -> int:
+    def memory(self, limit: int) -> int:
         """That of all of them."""
-        return self._convoy.memory()
+        return self._convoy.memory(limit)
 
     def _until_ended(self) -> Iterator[Answer]:
         while True:
@@ -62,9 +62,9 @@ class _Convoy:
             if self._runner:
                 self._runner.stop_member(self.passengers.index(passenger))
 
-    def memory(self) -> int:
+    def memory(self, limit: int) -> int:
         if (runner := self._runner) and time.monotonic() - self._memory[0] > _MEMORY_SECONDS:
-            self._memory = time.monotonic(), runner.memory()
+            self._memory = time.monotonic(), runner.memory(limit)
         return self._memory[1]
 
     def travel(self, borrow: Callable[[], Borrowing]) -> None:

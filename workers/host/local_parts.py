@@ -78,7 +78,7 @@ class LocalParts:
             with self._lock:
                 if self._is_over or ended.state == "finished" or ended.cause == "peer" or self.stop.requested:
                     return
-                if seat.role not in REPLACEABLE or replaced == MAX_REPLACEMENTS:
+                if seat.role not in REPLACEABLE or ended.cause == "stalled" or replaced == MAX_REPLACEMENTS:
                     self.failure = ended.model_copy(update={"reason": f"{seat.name}: {ended.reason}"})
                     self.stop.requested = True
                     return

@@ -22,6 +22,7 @@ from triga.workers.protocol import (
     Recorded,
     RecordRequest,
     Saved,
+    Stall,
     Started,
 )
 
@@ -55,7 +56,7 @@ class Arrived(Message):
 
 Request = Job | Together | ProbeRequest | ProfileRequest | RecordRequest | Measure | Stop
 LastAnswer = Ended | ProbeAnswer | Profile | Benchmark | Recorded | Arrived
-Answer = Started | Points | Log | Pulse | Saved | Listening | Aboard | LastAnswer
+Answer = Started | Points | Log | Pulse | Stall | Saved | Listening | Aboard | LastAnswer
 REQUEST: TypeAdapter[Request] = TypeAdapter(Annotated[Request, Field(discriminator="kind")])
 ANSWER: TypeAdapter[Answer] = TypeAdapter(Annotated[Answer, Field(discriminator="kind")])
 

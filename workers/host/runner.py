@@ -9,18 +9,21 @@ import gc
 import importlib
 import os
 import queue
+import shutil
 import signal
 import sys
 import threading
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import TextIO
 
-from triga.workers import checkpoints, playback
+from triga.workers import checkpoints, environment_calls, playback
 from triga.workers.envs import imports
 from triga.workers.envs.faults import EnvironmentFault, describe_exception
 from triga.workers.host import probing, timing
 from triga.workers.host.messages import REQUEST, Aboard, Arrived, Measure, Request, Stop, Together, spends_runner
+from triga.workers.host.process_tree import ProcessTree
 from triga.workers.problems import BadInput
 from triga.workers.protocol import (
     Ended,
@@ -61,6 +64,7 @@ def main(answers_descriptor: int, preload: str, modules: list[str]) -> None:
     threading.Thread(target=_listen, args=(requests, work), daemon=True).start()
     # A batch system signals every process of a job, and expects a checkpoint.
     signal.signal(signal.SIGTERM, stop_all)
+    environment_calls.allow_interruption()
     if preload:
         _warm_up(preload)
     gc.freeze()  # collections then skip what is loaded for good
@@ -97,7 +101,16 @@ def _listen(requests: TextIO, work: _Work) -> None:
         else:
             stops = [StopRequest() for _ in (request.jobs if isinstance(request, Together) else [request])]
             work.put((request, stops))
-    os.killpg(0, signal.SIGKILL)  # the worker is gone: end, with whatever the environment started
+    _end_with_descendants()  # the worker is gone
+
+
+def _end_with_descendants() -> None:
+    try:
+        folder = Path(os.environ[environment_calls.FOLDER_VARIABLE])
+        ProcessTree(os.getpid(), folder).kill()
+        shutil.rmtree(folder, ignore_errors=True)
+    finally:
+        os.killpg(0, signal.SIGKILL)
 
 
 def _travel(request: Together, stops: list[StopRequest], answer: Callable[[Message], None]) -> None:

@@ -4,6 +4,7 @@ import contextlib
 import io
 import os
 import queue
+import shutil
 import signal
 import subprocess
 import sys
@@ -12,16 +13,20 @@ import time
 from collections import deque
 from collections.abc import Iterator, Mapping
 
-from triga.workers import allocator
+import psutil
+
+from triga.workers import allocator, environment_calls
 from triga.workers.envs.faults import describe_exit
-from triga.workers.host import confinement
+from triga.workers.host import stalls
 from triga.workers.host.messages import ANSWER, Answer, LastAnswer, Request, Stop, spends_runner
-from triga.workers.protocol import Log
+from triga.workers.host.process_tree import ProcessTree
+from triga.workers.protocol import Job, Log, RecordRequest, Stall
 
 _MOST_IDLE, _MOST_WARM = 2, 16
 _MOST_OUTPUT_LINES = 2000
 _LONGEST_LINE = 8192
 _MOST_WAITING_ANSWERS = 10_000
+_REPEAT_STALL_SECONDS = 5.0
 
 
 class RunnerDied(Exception):
@@ -32,6 +37,15 @@ class RunnerDied(Exception):
         self.timed_out = timed_out
 
 
+class RunnerStalled(RunnerDied):
+    """It was killed, because a call to its environment did not return."""
+
+    def __init__(self, status: int, call: stalls.StalledCall) -> None:
+        super().__init__(status, call.stack, timed_out=False)
+        self.args = (f"was killed, because the environment's {call.method}() did not return",)
+        self.call = call
+
+
 class Runner:
     def __init__(self, preload: str, modules: list[str], variables: Mapping[str, str] = {}) -> None:
         self.reusable = not modules
@@ -40,6 +54,8 @@ class Runner:
         self._lines = 0
         self._last_output: deque[str] = deque(maxlen=40)
         self._answers: queue.Queue[Answer | None] = queue.Queue(_MOST_WAITING_ANSWERS)  # None once it has exited
+        self._folder = stalls.make_folder()
+        earlier_processes = psutil.pids()
         reading, writing = os.pipe()
         # One thread each, or every BLAS in every runner starts one for each core.
         threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
@@ -50,9 +66,10 @@ class Runner:
             stderr=subprocess.STDOUT,
             pass_fds=[writing],
             start_new_session=True,
-            env={**threads, **os.environ, **variables},
+            env={**threads, **os.environ, **variables, environment_calls.FOLDER_VARIABLE: str(self._folder)},
         )
         os.close(writing)
+        self._tree = ProcessTree(self.process.pid, self._folder, earlier_processes)
         self._readers = [
             threading.Thread(target=self._read_answers, args=(reading,), daemon=True),
             threading.Thread(target=self._read_output, daemon=True),
@@ -67,8 +84,11 @@ class Runner:
         self._lines = 0
         self._last_output.clear()
         self._deadline = seconds and time.monotonic() + seconds
+        self._tree.members()  # It forgets the processes that have ended meanwhile, whose ids may be used again.
         self._send(request)
-        return self._answers_until_last()
+        if isinstance(request, Job | RecordRequest):
+            return self._answers_until_last(stalls.StallMonitor(self._folder, request.spec.resources.stall_seconds))
+        return self._answers_until_last(None)
 
     def stop(self, seconds: float) -> None:
         """Ask for a checkpoint and an end. It is killed if that takes longer than `seconds`."""
@@ -79,20 +99,33 @@ class Runner:
     def stop_member(self, member: int) -> None:
         self._send(Stop(member=member))
 
-    def memory(self) -> int:
-        return confinement.memory_of(self.process.pid)
+    def memory(self, limit: int = 0) -> int:
+        """With its subprocesses. Within `limit` it may be only an upper bound."""
+        return self._tree.memory(limit)
 
     def kill(self) -> None:
         self.reusable = False
         if self.process.returncode is None:
-            self._kill_group()
+            self._kill_processes()
 
-    def _answers_until_last(self) -> Iterator[Answer]:
-        last, timed_out = None, False
+    def _answers_until_last(self, monitor: stalls.StallMonitor | None) -> Iterator[Answer]:
+        last, timed_out, overdue = None, False, None
+        reporter, polled = _StallReporter(), time.monotonic()
         while True:
             if self._deadline and time.monotonic() > self._deadline and not timed_out:
                 timed_out = True
                 self.kill()
+            if monitor and not (overdue or timed_out) and time.monotonic() - polled > stalls.POLL_SECONDS:
+                self._tree.members()  # A child is easiest to recognise while its parent lives.
+                stall, polled = monitor.poll(), time.monotonic()
+                if not (stall and stall.is_overdue):
+                    yield from reporter.events(stall)
+                elif stall.method == "close" and not stall.outlasts_interruption:  # The run's result is still good.
+                    self.reusable = False
+                    self.process.send_signal(environment_calls.INTERRUPT_SIGNAL)
+                else:
+                    overdue = stall
+                    self.kill()
             try:
                 answer = self._answers.get(timeout=0.25)
             except queue.Empty:
@@ -102,10 +135,15 @@ class Runner:
             if not isinstance(answer, LastAnswer):
                 yield answer
             elif not self._exits_after_answering:
+                # The environment's module may count on what it left running, so the runner is not used again either.
+                if self._tree.descendants():
+                    self.kill()
                 yield answer
                 return
             else:
                 last = answer  # it is about to exit, and its last output may still be on the way
+        if last is None and overdue:
+            raise RunnerStalled(self.process.returncode, overdue)
         if last is None:
             raise RunnerDied(self.process.returncode, "\n".join(self._last_output), timed_out)
         yield last
@@ -138,7 +176,7 @@ class Runner:
     def _await_exit(self) -> None:
         self.process.wait()
         self.reusable = False
-        self._kill_group()  # whatever the environment started
+        self._kill_processes()  # whatever the environment started
         for reader in self._readers:
             reader.join(timeout=2)
         assert self.process.stdin
@@ -146,9 +184,33 @@ class Runner:
             self.process.stdin.close()
         self._answers.put(None)
 
-    def _kill_group(self) -> None:
+    def _kill_processes(self) -> None:
+        self._tree.kill()
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self.process.pid, signal.SIGKILL)
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+
+class _StallReporter:
+    """Turns what a StallMonitor finds at each poll into a run's events."""
+
+    def __init__(self) -> None:
+        self._reported: stalls.StalledCall | None = None
+
+    def events(self, stall: stalls.StalledCall | None) -> Iterator[Log | Stall]:
+        reported = self._reported
+        if stall is None:
+            if reported:
+                self._reported = None
+                yield Log(line="The environment's call has returned.")
+                yield Stall(is_over=True)
+            return
+        if reported is None:
+            yield Log(line=f"{stall.reason} It is at:\n{stall.stack}")
+        # The server keeps one stall for a run, which another role's recovery clears. So a lasting one is repeated.
+        if reported is None or abs(stall.seconds - reported.seconds) >= _REPEAT_STALL_SECONDS:
+            self._reported = stall
+            yield Stall(seconds=stall.seconds, reason=stall.reason, stack=stall.stack)
 
 
 class Runners:
