@@ -307,9 +307,19 @@ class Pulse(Message):
     roles: list[Gait] = Field(max_length=400)
 
 
+class Stall(Message):
+    """A call to the environment has not returned. It is repeated while that lasts."""
+
+    kind: Literal["stall"] = "stall"
+    is_over: bool = False
+    seconds: Seconds = 0  # that the call has taken so far
+    reason: Sentences = ""
+    stack: Annotated[str, _text(20_000)] = ""
+
+
 Cause = Literal[
     "", "refused", "environment", "diverged", "out_of_memory", "crashed", "killed", "disk_full", "worker", "peer",
-    "gpu_memory", "bitstream", "board_busy", "board_hung", "error",
+    "gpu_memory", "bitstream", "board_busy", "board_hung", "stalled", "error",
 ]  # fmt: skip
 
 
@@ -327,7 +337,7 @@ class Ended(Message):
     core_seconds: Seconds | None = None  # for which a brief run had its core
 
 
-Event = Annotated[Started | Points | Log | Pulse | Saved | Listening | Ended, Field(discriminator="kind")]
+Event = Annotated[Started | Points | Log | Pulse | Stall | Saved | Listening | Ended, Field(discriminator="kind")]
 
 
 # From a worker, over its stream

@@ -73,6 +73,13 @@ class Resources(Section):
         None, ge=0.001, le=1, description="The share of one GPU, up to 1. Setting it puts the run on a GPU."
     )
     gpu_memory: Size | None = Field(None, description="What must be free on that GPU. Unset is an estimate.")
+    stall_seconds: Number | None = Field(
+        None,
+        ge=0,
+        le=10**7,
+        description="A run fails if one call to its environment takes this long. 0 is no limit. "
+        "Unset is 600, or ten times its slowest call so far.",
+    )
 
 
 class Spec(Section):

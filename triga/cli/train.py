@@ -11,6 +11,7 @@ from triga.cli import experiment_folder, fpga, here, terminal
 from triga.cli.experiment_folder import ExperimentFolder
 from triga.cli.run_inputs import Inputs
 from triga.cli.side_by_side import SideBySide
+from triga.cli.supervised_training import start_watchdog, train
 from triga.cli.terminal import errors
 from triga.cli.watcher import Watcher
 from triga.workers.envs import imports, module_snapshots
@@ -20,7 +21,6 @@ from triga.workers.host import drivers, survey
 from triga.workers.host.local_parts import LocalParts
 from triga.workers.problems import BadInput
 from triga.workers.protocol import Cast, Device, Ended, Job, ModuleSnapshot, Seat, Wiring, new_secret
-from triga.workers.roles.casting import train
 from triga.workers.roles.progress import StopRequest
 from triga.workers.roles.run import local_weights
 from triga.workers.roles.together import Passage, train_together
@@ -62,6 +62,7 @@ def run(
     with contextlib.ExitStack() as stack:
         stack.enter_context(contextlib.redirect_stdout(sys.stderr))  # an environment's prints stay out of the results
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="triga-")))
+        start_watchdog(spec.resources.stall_seconds)
         snapshot = _import_and_keep(modules, spec.env, scratch)
         given = Inputs.of(spec, snapshot.digest if snapshot else None)
         parent = started_in / experiment_folder.DEFAULT_PARENT

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from django.utils import timezone
 
 from triga.webapp import bulk
-from triga.webapp.experiments import artifacts, lifecycle, pace, sparklines
+from triga.webapp.experiments import artifacts, lifecycle, pace, sparklines, stalls
 from triga.webapp.experiments.models import Attempt, LogLine, Run
 from triga.webapp.experiments.states import State
 from triga.webapp.metrics import storage
 from triga.webapp.pool import quarantine
 from triga.workers import stages
-from triga.workers.protocol import Ended, Envelope, Log, Points, Pulse, Started
+from triga.workers.protocol import Ended, Envelope, Log, Points, Pulse, Stall, Started
 
 _PROGRESS = ("step", "updates", "train_seconds", "sparkline", "last_return", "pace_samples", "cursor")
 
@@ -61,6 +61,8 @@ def store(envelopes_by_host: Mapping[int, Sequence[Envelope]]) -> dict[int, News
                     points.setdefault(run.pk, []).append(event)
                 case Log():
                     news[run.pk].lines.append(LogLine(run=run, text=event.line, warning=event.warning))
+                case Stall():
+                    stalls.record(run.pk, envelope.role, event)
                 case Started():
                     news[run.pk].rewound |= _start(run, event)
                 case Ended():

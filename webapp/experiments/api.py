@@ -38,7 +38,8 @@ class RunOut(Schema):
     place: int | None = Field(description="In line, while it is queued.")
     restarts: int
     cause: str
-    traceback: str
+    traceback: str = Field(description="Of its failure, or of the call in which it is stalled.")
+    stalled_since: datetime | None = Field(description="When a call to its environment began that has not returned.")
     steps: int = Field(alias="step")
     total_steps: int
     updates: int

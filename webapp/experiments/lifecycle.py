@@ -9,7 +9,7 @@ from django.db import transaction
 from django.utils import timezone
 
 from triga.webapp import broker, bulk
-from triga.webapp.experiments import artifacts, stages
+from triga.webapp.experiments import artifacts, stages, stalls
 from triga.webapp.experiments.models import Attempt, Run, Transition
 from triga.webapp.experiments.states import ENDINGS, ON_A_DEVICE, State, sources_of
 from triga.webapp.notices import endings
@@ -31,6 +31,8 @@ def transition(run: int, target: State, reason: str = "", **fields: Any) -> bool
     """False if the run is no longer in a state that leads there. Leaving its device ends its attempt."""
     now = timezone.now()
     fields |= {"ended": now if target in ENDINGS else None, "place": None, "promised": False}
+    if target != State.STOPPING:
+        fields["stalled_since"] = None
     if target == State.QUEUED:
         fields |= {"setback": reason, "cause": "", "traceback": "", "halt_mean": None}
     if not Run.objects.filter(pk=run, state__in=sources_of(target)).update(state=target, reason=reason, **fields):
@@ -152,6 +154,7 @@ def _conclude_part(part: Attempt, lead: Attempt, ended: Ended) -> None:
     losses = lead.parts.filter(role=part.role, outcome__in=(State.LOST, State.FAILED)).count()
     is_vacant = is_replaceable and ended.state != "finished" and not is_own_fault and losses < protocol.MAX_REPLACEMENTS
     Attempt.objects.filter(pk=part.pk).update(ended=timezone.now(), outcome=ended.state, is_vacant=is_vacant)
+    stalls.clear(part.run_id)  # If it is another role that has stalled, that one soon says so again.
     is_only_cut_off = (ended.state, ended.cause) == ("lost", "peer") and not is_replaceable
     if not (is_vacant or is_only_cut_off or ended.state == "finished"):
         lead.refresh_from_db()

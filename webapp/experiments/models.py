@@ -229,6 +229,10 @@ class Run(models.Model):
         return self.state in ACTIVE
 
     @property
+    def shown_state(self) -> str:
+        return "stalled" if self.stalled_since and self.state != State.STOPPING else self.state
+
+    @property
     def mark(self) -> str:
         """Follows its name in a figure or a table that may leave the page."""
         return " (FPGA emulator)" * self.emulated

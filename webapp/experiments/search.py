@@ -80,6 +80,8 @@ def _meeting(runs: QuerySet[Run], alias: str, key: str, operator: str, text: str
         test = Q() if wanted == "any" else Q(experiment__archived=wanted == "true")
     elif key == "tag":
         test = Q(_tagged(name__iexact=text))
+    elif (key, text.lower()) == ("state", "stalled"):
+        test = Q(stalled_since__isnull=False)
     elif key in _TEXTS:
         test = Q(**{f"{_TEXTS[key]}__iexact": text})
     else:

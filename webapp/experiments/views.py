@@ -35,7 +35,7 @@ def run(request: HttpRequest, pk: int) -> HttpResponse:
     user = user_of(request)
     shown = get_object_or_404(runs_for(user), pk=pk)
     project = shown.experiment.project
-    seeds = list(shown.experiment.runs.only("seed", "state", "steps_wanted", "experiment"))
+    seeds = list(shown.experiment.runs.only("seed", "state", "stalled_since", "steps_wanted", "experiment"))
     files = list(artifacts.listed_for(shown.pk))
     kept = {each.name: each for each in files}
     may_change = access.has_role(user, project, Role.MEMBER)

@@ -10,6 +10,7 @@ import gymnasium
 import numpy as np
 
 from triga.kernels.interfaces import Floats
+from triga.workers.environment_calls import watched
 from triga.workers.envs import actions, loading, observations, pictures
 from triga.workers.envs.faults import OLD_INTERFACE, EnvironmentFault, Misbehaviour, describe_exception
 from triga.workers.fields import FLOAT32_MAX
@@ -33,6 +34,7 @@ class Recipe(NamedTuple):
 class Environment:
     """Its observations are flat vectors, followed by their action masks if it has any."""
 
+    @watched
     def __init__(self, recipe: Recipe, step_label: str = "step") -> None:
         self.id = env_id = recipe.id
         self.steps = 0
@@ -88,6 +90,7 @@ class Environment:
                 f"{theirs.observations} and {theirs.actions}.",
             )
 
+    @watched
     def reset(self, seed: int | None = None) -> Floats:
         try:
             result = self.gymnasium.reset(seed=seed)
@@ -100,6 +103,7 @@ class Environment:
             when = f"In reset, after {self.step_label} {self.steps}" if self.steps else "In reset"
             raise self._fault(error, when) from _cause(error)
 
+    @watched
     def step(self, action: Any) -> tuple[Floats, float, bool, bool, Mapping[Any, Any]]:
         self.steps += 1
         try:
@@ -127,6 +131,7 @@ class Environment:
         self._has_stepped = True
         return vector, reward, terminated, truncated, info
 
+    @watched
     def close(self) -> str | None:
         """What went wrong, if anything. It is too late by now to fail a run for it."""
         try:

@@ -49,7 +49,7 @@ def percent(share: float) -> str:
 
 @register.filter
 def pace(run: Run) -> str:
-    return count(run.step / run.train_seconds) if run.train_seconds > 0 else "—"
+    return count(run.step / run.train_seconds) if run.train_seconds > 0 and not run.stalled_since else "—"
 
 
 @register.filter
