@@ -31,6 +31,13 @@ def test_a_shorter_run_is_smoothed_over_the_same_distance_as_a_longer_one(finish
     assert short["y"] == pytest.approx(long["y"][:100])
 
 
+def test_a_long_run_does_not_flatten_a_short_one_beside_it(finished, smoothed):
+    short = finished(np.arange(200.0))
+    beside_a_long_one = smoothed(short, finished(series([0, 1], [1, 10**6])))[0]
+    assert beside_a_long_one == smoothed(short)[0]
+    assert beside_a_long_one["y"][-1] == pytest.approx(199 + 1 / np.log(0.9), abs=0.1)
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_it_is_the_weighted_mean_of_the_curve_so_far_and_passes_over_a_gap(finished, smoothed, seed):
     random = np.random.default_rng(seed)

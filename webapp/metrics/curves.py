@@ -48,13 +48,14 @@ def draw(runs: Sequence[Run], names: Sequence[str], window: Window, style: Style
     def chart(name: str) -> list[dict[str, Any]]:
         keys = {run: (run.pk, returns.stored_name(name, run.experiment)) for run in logged}
         keys = {run: key for run, key in keys.items() if _has_points(in_view.get(key)) and _has_points(whole.get(key))}
-        half_life = 0.0
-        if style.smoothing and keys:
-            ends = np.concatenate([positions[run.pk](whole[key].points)[[0, -1]] for run, key in keys.items()])
-            half_life = smoothing.half_life(style.smoothing, float(np.ptp(ends)))
         experiments: dict[Experiment, list[Run]] = {}
         for run in keys:
             experiments.setdefault(run.experiment, []).append(run)
+        half_life = 0.0
+        if style.smoothing:
+            ends = {run: positions[run.pk](whole[key].points)[[0, -1]] for run, key in keys.items()}
+            spans = [float(np.ptp([ends[run] for run in seeds])) for seeds in experiments.values()]
+            half_life = smoothing.half_life(style.smoothing, spans)
 
         groups = []
         for experiment, seeds in experiments.items():

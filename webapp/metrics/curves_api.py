@@ -47,7 +47,7 @@ class View(Chosen):
         0,
         ge=0,
         lt=1,
-        description="The weight that a moving average keeps over each 200th of the curves' span on the x axis.",
+        description="The weight that a moving average keeps over each 200th of the shortest curve on the x axis.",
     )
     centre: curves.Centre = "mean"
     seeds: bool = Field(False, description="Give each seed's line beside its band.")

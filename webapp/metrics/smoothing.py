@@ -1,17 +1,23 @@
 """Smoothing along the x axis, so that how often a run logs does not change its smoothed curve."""
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 
 from triga.webapp.metrics.statistics import Numbers
 
-_INTERVALS = 200  # in a chart's span. A run logs this many points by default
+_INTERVALS = 200  # in a curve's span. A run logs this many points by default
 
 
-def half_life(weight: float, span: float) -> float:
-    """The distance that halves a value's weight, if the average keeps `weight` over each interval of the span."""
-    return span / _INTERVALS * math.log(0.5) / math.log(weight)
+def half_life(weight: float, spans: Iterable[float]) -> float:
+    """The distance that halves a value's weight, if the average keeps `weight` over each interval of a span.
+
+    A chart's curves share one half-life, so that they can be compared at each x. It comes from the shortest of their
+    spans, because a longer curve's half-life would flatten a short curve.
+    """
+    shortest = min((span for span in spans if span > 0), default=0.0)
+    return shortest / _INTERVALS * math.log(0.5) / math.log(weight)
 
 
 def smoothed(x: Numbers, y: Numbers, half_life: float) -> Numbers:

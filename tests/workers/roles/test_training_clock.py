@@ -5,6 +5,7 @@ import pytest
 from triga.workers.protocol import Points
 
 
+@pytest.mark.parametrize("backend", ["opencl"])
 def test_the_speed_gives_the_seconds_of_training_at_every_point_of_a_resumed_run(train):
     first = train("CartPole-v1", 200, stop_at=100, spec={"log_every": 50})
     second = train("CartPole-v1", 200, folder=first.folder, spec={"log_every": 50})
