@@ -80,12 +80,11 @@ class Archive:
             "observation_space": descriptions.to_json(env.gymnasium.observation_space),
         }
 
-    def restore(self, last_step: int | None = None) -> Progress | None:
+    def restore(self, last_step: int) -> Progress | None:
         """Load the newest checkpoint that is whole. None if the folder has none at all.
 
         If every one has a damaged segment, the newest is loaded with the rest of its replay.
         """
-        last_step = last_step or self._spec.total_steps
         paths = checkpoints.checkpoints_in(self._folder)
         damage_in = functools.cache(self._damage_in)  # checkpoints share most of their segments
         incomplete: list[tuple[Snapshot, set[str]]] = []
@@ -138,7 +137,7 @@ class Archive:
             self._save(checkpoints.BEST, self._best)
             self._best = None
 
-    def save_checkpoint(self, progress: Progress, with_large_replay: bool = True) -> None:
+    def save_checkpoint(self, progress: Progress) -> None:
         state = self._finite_state(progress)
         self.save_best()
         state |= self._experience() if self._unloaded is None else self._unloaded
