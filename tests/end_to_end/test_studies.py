@@ -97,3 +97,20 @@ def test_a_video_step_and_a_split_run_that_halts(pool):
     found = client.wait_for_study("pipeline", client.launch_study("pipeline", {"spec": SPEC, "steps": steps})["id"])
     assert found["status"] == "finished", found
     assert pool.api.get(found["steps"][1]["video"].removeprefix("/api/v1/")).content[:4] == b"\x1aE\xdf\xa3"
+
+
+def test_later_steps_film_continue_and_evaluate_the_best_so_far_of_a_sweep_that_ran_out_of_time(pool):
+    limits = {"halving": {"factor": 10}, "budget": {"time": "1s"}, "set": {"steps": 270_000}}
+    steps = {
+        "tune": {"do": "sweep", "search": SEARCH, "trials": 2, "confirm": 0, **limits},
+        "film": {"do": "video", "from": "tune"},
+        "more": {"do": "continue", "from": "tune", "steps": 1024},
+        "judge": {"do": "evaluate", "from": "tune", "episodes": 2},
+    }
+    client = Client(pool.url, pool.token)
+    found = client.wait_for_study("pipeline", client.launch_study("pipeline", {"spec": SPEC, "steps": steps})["id"])
+    assert found["status"] == "finished", found
+    by_name = {step["name"]: step for step in found["steps"]}
+    reached = [pool.get(f"experiments/{by_name[name]['experiment']}")["runs"][0]["steps"] for name in ("more", "judge")]
+    assert reached == [2700 + 1024, 2700]
+    assert pool.api.get(by_name["film"]["video"].removeprefix("/api/v1/")).content[:4] == b"\x1aE\xdf\xa3"

@@ -60,6 +60,7 @@ def test_a_study_whose_rows_always_give_a_database_error_does_not_starve_the_nex
         with contextlib.suppress(InternalError):
             decide(lab.controller)
     assert set(Attempt.objects.values_list("run__experiment__trial__step__study", flat=True)) == {second.pk}
+    assert Study.objects.get(pk=first.pk).state == "running"
 
 
 def test_a_study_that_cannot_even_be_failed_does_not_stop_the_next(lab, monkeypatch):
