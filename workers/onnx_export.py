@@ -3,6 +3,7 @@
 import itertools
 import json
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -26,11 +27,13 @@ def to_onnx(snapshot: Snapshot) -> bytes:
     spec = Spec.model_validate(facts["spec"])
     if spec.has_own_network:
         raise BadInput.at("", "A plug-in's network is its own code, so only Triga's own networks export to ONNX.")
-    config, graph = spec.settings.config(Spaces(**facts["spaces"]), spec.steps, facts["seed"]), _Graph()
+    spaces = Spaces(**facts["spaces"])
+    config, graph = spec.settings.config(spaces, spec.steps, facts["seed"]), _Graph()
     if config.cnn:
         x = _seen(graph, facts["observation_space"]["shape"], config.cnn, arrays)
     else:
-        x = graph.node("Concat", *_features(graph, facts["observation_space"], "observation"), axis=1)
+        offsets = (spaces.offsets.get(index, 0.0) for index in itertools.count())
+        x = graph.node("Concat", *_features(graph, facts["observation_space"], "observation", offsets), axis=1)
     x = _network(graph, _normalised(graph, x, config, arrays), config, arrays)
     space = facts["action_space"]
     x = _choices(graph, x, config, space) if config.choices else _box(graph, x, config, space)
@@ -45,6 +48,8 @@ def to_onnx(snapshot: Snapshot) -> bytes:
         producer_version=__version__,
     )
     about = {"env": spec.env, "wrappers": json.dumps(spec.wrappers), "algorithm": spec.algorithm, "step": facts["step"]}
+    if spaces.preprocessing and spaces.preprocessing.observation_clip:
+        about["observations"] = "Not normalised: the model holds the statistics of NormalizeObservation."
     helper.set_model_props(model, {key: str(value) for key, value in about.items()})
     return bytes(model.SerializeToString())
 
@@ -79,11 +84,20 @@ def _element(dtype: str) -> Any:
     return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
 
 
-def _features(graph: _Graph, space: Space, name: str) -> list[str]:
-    """Each part of a Dict or a Tuple is an input of its own. This follows envs/observations.py."""
+def _features(graph: _Graph, space: Space, name: str, offsets: Iterator[float]) -> list[str]:
+    """Each part of a Dict or a Tuple is an input of its own. This follows envs/observations.py and envs/precision.py.
+
+    It takes one of the offsets for each of its features.
+    """
     if "parts" in space:
         parts = space["parts"] if space["kind"] == "Dict" else enumerate(space["parts"])
-        return [each for key, part in parts for each in _features(graph, part, f"{name}.{key}")]
+        return [each for key, part in parts for each in _features(graph, part, f"{name}.{key}", offsets)]
+    size = int(np.sum(space["n"])) if "n" in space else math.prod(space["shape"])
+    shift = np.fromiter(offsets, np.float64, size)
+    if shift.any():
+        dtype = "float64" if np.can_cast(space["dtype"], np.float32) else space["dtype"]
+        x = graph.node("Cast", graph.input(name, dtype, space["shape"]), to=TensorProto.DOUBLE)
+        return [graph.node("Cast", graph.node("Sub", x, shift), to=TensorProto.FLOAT)]
     x = graph.input(name, space["dtype"], space["shape"])
     if "n" in space:
         counts, starts = np.ravel(space["n"]), np.ravel(space["start"])

@@ -1,5 +1,6 @@
 """A trained policy, as evaluation and `triga.load` play it."""
 
+import logging
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -13,9 +14,9 @@ from triga.kernels.config import Config
 from triga.kernels.interfaces import Floats, State
 from triga.kernels.normaliser import Normaliser
 from triga.workers import backends, checkpoints
-from triga.workers.envs import actions, descriptions, observations, pictures
+from triga.workers.envs import actions, descriptions, normalize_wrappers, pictures, precision
 from triga.workers.envs.faults import Misbehaviour
-from triga.workers.spaces import Spaces
+from triga.workers.spaces import Preprocessing, Spaces
 from triga.workers.spec import Spec
 
 Space = gymnasium.Space[Any]
@@ -35,16 +36,36 @@ def config_for(spec: Spec, spaces: Spaces, observation_space: Space, seed: int) 
 class Policy:
     """It is deterministic, and never changes its normaliser."""
 
-    def __init__(self, config: Config, state: State, observation_space: Space, action_space: Space) -> None:
+    def __init__(
+        self,
+        config: Config,
+        state: State,
+        observation_space: Space,
+        action_space: Space,
+        preprocessing: Preprocessing | None = None,
+    ) -> None:
+        self._preprocessing = preprocessing or Preprocessing()
         self.observation_space, self.action_space = observation_space, action_space
         self._config = config
         self._normaliser = Normaliser(config)
         self._normaliser.load_state(state)
-        self._encode = (pictures if config.cnn else observations).encoder(observation_space)
+        if config.cnn:
+            self._encode = pictures.encoder(observation_space)
+        else:
+            self._encode = precision.encoder(observation_space, self._preprocessing.offsets)
         self._decode = actions.decoder(action_space, config.squashed)
         self._actor = (
             _torch_actor(config, state) if config.plugin or config.extractor else acting.NumpyActor(config, state)
         )
+
+    def prepare_env(self, env: gymnasium.Env[Any, Any]) -> gymnasium.Env[Any, Any]:
+        """Switch off the environment's NormalizeObservation, if this policy holds those statistics itself.
+
+        Returns the same environment, whose observations are then what `predict` takes.
+        """
+        if self._preprocessing.observation_clip:
+            normalize_wrappers.replace_normalize_observation(env, even_if_frozen=True)
+        return env
 
     def predict(self, observation: Any, action_mask: Any = None) -> Any:
         """The action for one observation, both as the environment has them.
@@ -86,5 +107,11 @@ def load(path: str | os.PathLike[str]) -> Policy:
     observation_space, action_space = (
         descriptions.from_json(facts[key]) for key in ("observation_space", "action_space")
     )
-    config = config_for(Spec.model_validate(facts["spec"]), Spaces(**facts["spaces"]), observation_space, facts["seed"])
-    return Policy(config, snapshot.arrays, observation_space, action_space)
+    spaces = Spaces(**facts["spaces"])
+    config = config_for(Spec.model_validate(facts["spec"]), spaces, observation_space, facts["seed"])
+    if spaces.preprocessing and spaces.preprocessing.observation_clip:
+        logging.getLogger("triga").warning(
+            "This policy holds the statistics of its environment's NormalizeObservation, and takes observations that "
+            "are not normalised. policy.prepare_env(env) switches that wrapper off."
+        )
+    return Policy(config, snapshot.arrays, observation_space, action_space, spaces.preprocessing)

@@ -10,6 +10,20 @@ ActionKind = Literal["Discrete", "MultiDiscrete", "MultiBinary", "Box"]
 MaskSource = Literal["action_masks()", "info['action_mask']", "observation['action_mask']"]
 
 
+class Preprocessing(BaseModel, frozen=True):
+    """What Triga does to an environment's values, beyond what the spec says. It stays the same for all of a run."""
+
+    # Each is set where the normaliser replaces one of Gymnasium's Normalize wrappers: the limit after scaling.
+    observation_clip: float | None = None
+    reward_clip: float | None = None
+    offsets: dict[int, float] = {}  # by flattened feature: what is subtracted before it is rounded to float32
+
+    def clips(self, observations: float | None, rewards: float | None) -> list[float | None]:
+        """The normaliser's two limits, given those of the spec's normalize. None leaves the values alone."""
+        pairs = (observations, self.observation_clip), (rewards, self.reward_clip)
+        return [min(filter(None, pair), default=None) for pair in pairs]
+
+
 class Spaces(BaseModel, frozen=True):
     observations: str = Field(max_length=500)  # as Gymnasium prints it
     features: int | None  # flattened; None where it is no vector
@@ -22,6 +36,11 @@ class Spaces(BaseModel, frozen=True):
     dimensions: int = 0  # of a Box
     bounded: bool = True
     masks: MaskSource | None = None
+    preprocessing: Preprocessing | None = None  # None for weights from 0.1.0, whose Normalize wrappers keep running
+
+    @property
+    def offsets(self) -> dict[int, float]:
+        return self.preprocessing.offsets if self.preprocessing else {}
 
 
 def is_atari_id(env: str) -> bool:

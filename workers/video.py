@@ -10,6 +10,7 @@ import av
 import gymnasium
 import numpy as np
 
+from triga.workers.envs import generators
 from triga.workers.envs.faults import describe_exception
 from triga.workers.problems import BadInput, shorten
 
@@ -74,7 +75,8 @@ class Camera:
 
     def _picture(self) -> Any:
         try:
-            picture: Any = self._env.render()
+            with generators.preserved():  # the recorded episode must be the evaluated one
+                picture: Any = self._env.render()
         except Exception as error:
             mend = " MuJoCo needs OSMesa or EGL: on Debian, libosmesa6." * ("mujoco" in sys.modules)
             raise BadInput.at("", f"render() raised {describe_exception(error)}{mend}") from error

@@ -29,6 +29,8 @@ def run(env: str, modules: list[str], env_kwargs: str) -> int:
         show("charts", ", ".join(findings.metrics))
     for algorithm, obstacle in findings.obstacles.items():
         show(algorithm, f"does not fit. {obstacle}" if obstacle else "fits", "yellow" if obstacle else "green")
+    for note in findings.notes:
+        show("note", note)
     for warning in findings.warnings:
         show("warning", warning, "yellow")
     for fault in findings.faults:

@@ -38,7 +38,7 @@ def run(
             imports.import_modules(modules)
             result = _play(snapshot, episodes, seed, documents.read_yaml(kwargs, "--env-kwargs"), video)
     except EnvironmentFault as fault:
-        errors.print(str(fault), style="red")
+        errors.print(fault.with_users_traceback(), style="red")
         return 1
     if as_json:
         print(json.dumps(result))
@@ -62,8 +62,14 @@ def _play(
         with tempfile.NamedTemporaryFile() as file:
             playback.record(spec, snapshot, Path(file.name), seed, kwargs)
             terminal.write_new(video, file.read())
-    scores = playback.score(spec, snapshot, episodes or spec.evaluation.episodes, seed, kwargs)
+    scores = playback.score(spec, snapshot, episodes or spec.evaluation.episodes, seed, kwargs, _warn)
     if scores.cut_at:
-        errors.print(f"An episode that did not end was cut short after {scores.cut_at:,} steps.", style="yellow")
+        _warn(f"An episode that did not end was cut short after {scores.cut_at:,} steps.")
+    if scores.warning:
+        _warn(scores.warning)
     result = {"env": spec.env, "step": snapshot.facts["step"], "eval_mean": scores.metrics["eval/mean_reward"]}
     return result | {"returns": scores.returns}
+
+
+def _warn(line: str) -> None:
+    errors.print(line, style="yellow")

@@ -11,15 +11,14 @@ import numpy as np
 
 from triga.kernels.interfaces import Floats
 from triga.workers.environment_calls import watched
-from triga.workers.envs import actions, loading, observations, pictures
-from triga.workers.envs.faults import OLD_INTERFACE, EnvironmentFault, Misbehaviour, describe_exception
+from triga.workers.envs import actions, loading, masks, normalize_wrappers, observations, pictures, precision, rewards
+from triga.workers.envs.faults import OLD_INTERFACE, EnvironmentFault, Misbehaviour, describe_exception, users_traceback
 from triga.workers.fields import FLOAT32_MAX
 from triga.workers.problems import BadInput, shorten
-from triga.workers.spaces import MaskSource, Spaces
+from triga.workers.spaces import MaskSource, Preprocessing, Spaces
 
 # Where an environment that resets itself leaves the episode's real last observation.
 _FINAL_OBSERVATION_KEYS = ("final_obs", "final_observation", "terminal_observation")
-_MASK = "action_mask"
 _RESULTS = "(observation, reward, terminated, truncated, info)"
 
 
@@ -29,6 +28,7 @@ class Recipe(NamedTuple):
     wrappers: Sequence[Mapping[str, Mapping[str, Any]]] = ()
     masks: MaskSource | None = None
     keeps_bytes: bool = False  # of pictures, for a convolutional network
+    preprocessing: Preprocessing | None = Preprocessing()  # None leaves Gymnasium's Normalize wrappers running
 
 
 class Environment:
@@ -40,44 +40,81 @@ class Environment:
         self.steps = 0
         self.step_label = step_label
         self._has_stepped = False
-        self.gymnasium = env = loading.make(env_id, copy.deepcopy(recipe.kwargs), copy.deepcopy(recipe.wrappers))
-        for name in ("observation_space", "action_space"):
-            if not isinstance(getattr(env, name, None), gymnasium.Space):
-                with contextlib.suppress(Exception):
-                    env.close()
-                raise BadInput.at("env", f"{env_id} must set self.{name} to one of gymnasium.spaces in __init__.")
+        env, self.spec_wrappers = loading.make(env_id, copy.deepcopy(recipe.kwargs), copy.deepcopy(recipe.wrappers))
+        self.gymnasium = env
+        try:
+            for name in ("observation_space", "action_space"):
+                if not isinstance(getattr(env, name, None), gymnasium.Space):
+                    raise BadInput.at("env", f"{env_id} must set self.{name} to one of gymnasium.spaces in __init__.")
+            preprocessing = _replace_normalize_wrappers(env, recipe.preprocessing)
+        except BadInput:
+            self.close()
+            raise
         self.spaces = Spaces(
             observations=_one_line(env.observation_space),
             actions=_one_line(env.action_space),
-            masks=recipe.masks,
             picture=pictures.shape_of(env.observation_space),
             stack=_stack_size(env),
+            preprocessing=preprocessing,
             **observations.describe(env.observation_space),
             **actions.describe(env.action_space),
         )
-        self._masks = recipe.masks
         self.game = _game_of(env)
         self.time_limit = (env.spec.max_episode_steps if env.spec else None) or getattr(self.game, "time_limit", None)
-        self._encode = (pictures if recipe.keeps_bytes else observations).encoder(env.observation_space)
-        self._step = env.step
+        self._encode = precision.encoder(env.observation_space, self.spaces.offsets)
+        self._lost_digits: precision.LostDigits | None = None
+        if recipe.keeps_bytes:
+            self.keep_bytes()
         _unreset_beneath_wrappers(env)
+        self.raw_return = rewards.track_raw_return(env, self.spec_wrappers)
+        self._step = env.step
+        self._masks: masks.MaskReader | None = None
+        if recipe.masks:
+            self._use_masks(recipe.masks)
 
     def keep_bytes(self) -> None:
         self._encode = pictures.encoder(self.gymnasium.observation_space)
 
-    def find_masks(self) -> MaskSource | None:
+    def find_masks(self, beneath_wrappers: bool = True) -> MaskSource | None:
         """Look for action masks, which may take a reset, and use them from now on."""
-        env = self.gymnasium
-        if self.spaces.choices and self.spaces.features:
-            if env.has_wrapper_attr("action_masks"):
-                self._masks = "action_masks()"
-            elif isinstance(env.observation_space, gymnasium.spaces.Dict) and _MASK in env.observation_space.spaces:
-                self._masks = "observation['action_mask']"
-            else:
-                self.reset(seed=0)
-                self._masks = "info['action_mask']" if _MASK in self._reset_info else None
-        self.spaces = self.spaces.model_copy(update={"masks": self._masks})
-        return self._masks
+        if self.spaces.choices and self.spaces.features and (source := self._mask_source(beneath_wrappers)):
+            self._use_masks(source)
+        return self.spaces.masks
+
+    def find_offsets(self) -> None:
+        """Look for features that are too large for float32, which takes a reset, and shift them from now on."""
+        self.reset(seed=0)
+        space, preprocessing = self.gymnasium.observation_space, self.spaces.preprocessing
+        assert preprocessing
+        offsets = precision.offsets_for(space, self._last_reset[0])
+        preprocessing = preprocessing.model_copy(update={"offsets": offsets})
+        self.spaces = self.spaces.model_copy(update={"preprocessing": preprocessing})
+        self._encode = precision.encoder(space, offsets)
+
+    def watch_digits(self) -> None:
+        """Sample the next observations for `lost_digits`. Later steps cost no more than before."""
+        if self._lost_digits or self.spaces.picture:
+            return
+        encode = self._encode
+        self._lost_digits = sampler = precision.LostDigits(self.gymnasium.observation_space, self.spaces.offsets)
+
+        def encode_and_sample(observation: Any) -> Floats:
+            vector = encode(observation)
+            if not sampler.add(observation):
+                self._encode = encode
+            return vector
+
+        self._encode = encode_and_sample
+
+    def lost_digits(self) -> str | None:
+        """A warning that names the features whose values float32 could not tell apart, if there were any."""
+        return self._lost_digits.warning() if self._lost_digits else None
+
+    def episode_return(self, wrapped_return: float) -> float:
+        """The return of the episode so far in the environment's own rewards, given the sum of those from `step`."""
+        if self.raw_return and self.raw_return.total is not None:
+            return self.raw_return.total
+        return wrapped_return
 
     def require_spaces_of(self, usual: "Environment", field: str) -> None:
         """So that one policy plays both. Bounds of observations may differ, since no policy reads them."""
@@ -96,9 +133,11 @@ class Environment:
             result = self.gymnasium.reset(seed=seed)
             if not (isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[1], Mapping | None)):
                 raise Misbehaviour(f"returned {shorten(result)} from reset. {OLD_INTERFACE}")
-            self._reset_info = result[1] or {}
+            self._last_reset = result
+            if self.raw_return:
+                self.raw_return.total = None
             vector = self._encode(result[0])
-            return self._with_mask(vector, result[0], self._reset_info, ended=False) if self._masks else vector
+            return np.concatenate((vector, self._masks.read(*result))) if self._masks else vector
         except (Exception, SystemExit) as error:
             when = f"In reset, after {self.step_label} {self.steps}" if self.steps else "In reset"
             raise self._fault(error, when) from _cause(error)
@@ -125,7 +164,7 @@ class Environment:
                 observation = _last_observation(observation, info)
             vector = self._encode(observation)
             if self._masks:
-                vector = self._with_mask(vector, observation, info, terminated or truncated, terminated)
+                vector = np.concatenate((vector, self._masks.read(observation, info, terminated, truncated)))
         except (Exception, SystemExit) as error:
             raise self._fault(error, f"At {self.step_label} {self.steps}") from _cause(error)
         self._has_stepped = True
@@ -140,18 +179,28 @@ class Environment:
             return f"Closing {self.id} raised {describe_exception(error)}"
         return None
 
-    def _with_mask(
-        self, vector: Floats, observation: Any, info: Mapping[Any, Any], ended: bool, terminated: bool = False
-    ) -> Floats:
-        choices = self.spaces.choices
-        if terminated or (ended and self._masks == "info['action_mask']" and _MASK not in info):
-            mask: Any = np.ones(sum(choices))  # there is no next action
-        elif self._masks == "action_masks()":
-            mask = self.gymnasium.get_wrapper_attr("action_masks")
-            mask = mask() if callable(mask) else mask
-        else:
-            mask = (info if self._masks == "info['action_mask']" else observation).get(_MASK)
-        return np.concatenate((vector, actions.read_mask(mask, choices, may_be_empty=ended)))
+    def _mask_source(self, beneath_wrappers: bool) -> MaskSource | None:
+        """A mask that comes through the wrappers takes precedence over one that they hide."""
+        env, choices = self.gymnasium, self.spaces.choices
+        if env.has_wrapper_attr("action_masks"):
+            return masks.METHOD
+        if isinstance(env.observation_space, gymnasium.spaces.Dict) and masks.KEY in env.observation_space.spaces:
+            return masks.OBSERVATION
+        in_info = masks.MaskReader(env, masks.INFO, choices)
+        self.reset(seed=0)
+        in_info.stop_watching()
+        if masks.KEY in (self._last_reset[1] or {}):
+            return masks.INFO
+        if not beneath_wrappers:
+            return None
+        if masks.layer_observing_mask(env, choices):
+            return masks.OBSERVATION
+        return None if in_info.find(*self._last_reset) is None else masks.INFO
+
+    def _use_masks(self, source: MaskSource) -> None:
+        self.spaces = self.spaces.model_copy(update={"masks": source})
+        self._masks = masks.MaskReader(self.gymnasium, source, self.spaces.choices)
+        masks.stop_repeating_forbidden_actions(self.gymnasium, source, self.spaces.choices)
 
     def _fault(self, error: BaseException, when: str) -> BaseException:
         if isinstance(error, MemoryError):
@@ -161,7 +210,20 @@ class Environment:
         signs = ("argument 'seed'", "argument 'options'", "expected 5, got 4")
         if not isinstance(error, Misbehaviour) and any(sign in what for sign in signs):
             what += f" {OLD_INTERFACE}"
+        if not (self._has_stepped or isinstance(error, Misbehaviour)):  # a refusal shows only this message
+            what += users_traceback(error)
         return EnvironmentFault(f"{when}, the environment {self.id} {what}", at_once=not self._has_stepped)
+
+
+def _replace_normalize_wrappers(env: gymnasium.Env[Any, Any], wanted: Preprocessing | None) -> Preprocessing | None:
+    """What training replaced is replaced in every instance, even in one that is made with frozen statistics."""
+    if wanted is None:
+        return None
+    return Preprocessing(
+        observation_clip=normalize_wrappers.replace_normalize_observation(env, bool(wanted.observation_clip)),
+        reward_clip=normalize_wrappers.replace_normalize_reward(env, bool(wanted.reward_clip)),
+        offsets=wanted.offsets,
+    )
 
 
 def _stack_size(env: gymnasium.Env[Any, Any]) -> int:

@@ -21,8 +21,10 @@ def number(value: Any) -> float | None:
 
 
 def success(info: Mapping[Any, Any]) -> float | None:
-    """From an episode's last info."""
+    """From an episode's last info. None if it does not say, which is a failure once any other episode says."""
     value = number(info.get("is_success"))
+    if value is None and isinstance(info.get("final_info"), Mapping):  # of an environment that resets itself
+        value = number(info["final_info"].get("is_success"))
     return None if value is None else float(value > 0)
 
 

@@ -10,8 +10,10 @@ from typing import Any
 import gymnasium
 
 from triga.workers import plugins
-from triga.workers.envs.faults import describe_exception
+from triga.workers.envs.faults import describe_exception, users_traceback
+from triga.workers.envs.layers import Wrapper, wrappers_of
 from triga.workers.envs.wrappers import atari_wrapper
+from triga.workers.merging import merged
 from triga.workers.problems import BadInput, did_you_mean
 from triga.workers.spaces import is_atari_id
 
@@ -37,11 +39,22 @@ def registered_ids() -> list[str]:
     return sorted(gymnasium.registry)
 
 
+def overridden_kwargs(env_id: str, kwargs: Mapping[str, Any], *overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """Lay each of the overrides over the arguments that training has, which include the registered ones."""
+    registered = getattr(gymnasium.registry.get(env_id.rpartition(":")[2]), "kwargs", {})
+    result = dict(kwargs)
+    for override in overrides:
+        result = merged({key: registered[key] for key in override if key in registered} | result, override)
+    return result
+
+
 def make(
     env_id: str, kwargs: Mapping[str, Any], wrappers: Iterable[Mapping[str, Mapping[str, Any]]]
-) -> gymnasium.Env[Any, Any]:
+) -> tuple[gymnasium.Env[Any, Any], list[Wrapper]]:
+    """Returns the environment, and those of its wrappers that were not registered with it."""
     kinds = [(name, plugins.load("wrappers", name, "wrappers"), own) for each in wrappers for name, own in each.items()]
     env = _make_bare(env_id, kwargs)
+    registered = wrappers_of(env)
     if is_a_screen(env) and not kinds and isinstance(env.action_space, gymnasium.spaces.Discrete):
         kinds = [("AtariWrapper", atari_wrapper, {})]
     for name, kind, own in kinds:
@@ -52,8 +65,9 @@ def make(
         except Exception as error:
             with contextlib.suppress(Exception):
                 inner.close()
-            raise BadInput.at("wrappers", f"Wrapping {env_id} in {name} raised {describe_exception(error)}") from error
-    return env
+            message = f"Wrapping {env_id} in {name} raised {describe_exception(error)}{users_traceback(error)}"
+            raise BadInput.at("wrappers", message) from error
+    return env, [wrapper for wrapper in wrappers_of(env) if wrapper not in registered]
 
 
 def _make_bare(env_id: str, kwargs: Mapping[str, Any]) -> gymnasium.Env[Any, Any]:
@@ -72,4 +86,5 @@ def _make_bare(env_id: str, kwargs: Mapping[str, Any]) -> gymnasium.Env[Any, Any
         return gymnasium.make(env_id, **{**kwargs, "disable_env_checker": True})
     except (Exception, SystemExit) as error:
         field = "env_kwargs" if kwargs and isinstance(error, TypeError | ValueError | AssertionError) else "env"
-        raise BadInput.at(field, f"Making {env_id} raised {describe_exception(error)}") from error
+        message = f"Making {env_id} raised {describe_exception(error)}{users_traceback(error)}"
+        raise BadInput.at(field, message) from error

@@ -23,17 +23,19 @@ def describe(space: spaces.Space[Any]) -> dict[str, Any]:
     }
 
 
-def encoder(space: spaces.Space[Any], what: str = "an observation") -> Encoder:
+def encoder(
+    space: spaces.Space[Any], what: str = "an observation", dtype: type[np.floating[Any]] = np.float32
+) -> Encoder:
     """Lays values out as gymnasium.spaces.flatten does, which itself checks nothing. Images go to [0, 1]."""
     if isinstance(space, spaces.Dict):
-        return _joined({key: encoder(part, f"{what}[{key!r}]") for key, part in space.items()}, what)
+        return _joined({key: encoder(part, f"{what}[{key!r}]", dtype) for key, part in space.items()}, what)
     if isinstance(space, spaces.Tuple):
-        return _joined({index: encoder(part, f"{what}[{index}]") for index, part in enumerate(space)}, what)
+        return _joined({index: encoder(part, f"{what}[{index}]", dtype) for index, part in enumerate(space)}, what)
     if isinstance(space, spaces.Discrete):
         return _one_hot(np.array(space.start), np.array(space.n), what)
     if isinstance(space, spaces.MultiDiscrete):
         return _one_hot(space.start, space.nvec, what)
-    encode = _numbers(space.shape or (), np.float32, what)
+    encode = _numbers(space.shape or (), dtype, what)
     return (lambda value: encode(value) / np.float32(255)) if _is_image(space) else encode
 
 

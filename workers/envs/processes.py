@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import random
 import signal
 import socket
 import subprocess
@@ -16,12 +15,13 @@ from typing import Any
 import numpy as np
 
 from triga.kernels.interfaces import Floats
-from triga.workers.envs import actions, imports
+from triga.workers.envs import actions, generators, imports
 from triga.workers.envs.adapter import Environment, Recipe
 from triga.workers.envs.faults import EnvironmentFault, describe_exit
 from triga.workers.envs.info import InfoMeans
 from triga.workers.envs.vector import Episode, LocalVector, Rules, local_vector
 from triga.workers.problems import BadInput
+from triga.workers.spaces import Preprocessing
 
 _SECONDS_TO_CLOSE = 10
 _BUFFER_BYTES = 2**21  # so that a process can hand over its pictures without waiting. The system may give less
@@ -30,14 +30,16 @@ _BUFFER_BYTES = 2**21  # so that a process can hand over its pictures without wa
 class ProcessVector:
     """It gives the same transitions as a LocalVector, unless the environment draws from a global generator."""
 
-    def __init__(self, recipe: Recipe, rules: Rules, envs: int, processes: int) -> None:
+    def __init__(self, recipe: Recipe, rules: Rules, envs: int, processes: int, seed: tuple[int, int]) -> None:
+        """`seed` is the run's seed and the number of its process, with which the copies are made."""
         self.observations = np.zeros((envs, rules.observation_size), np.float32)
         self.rows = np.zeros((envs, rules.row_size), np.float32)
         self.episodes: list[Episode] = []
         self.infos = InfoMeans()
         self._id = recipe.id
         self._children: list[tuple[subprocess.Popen[bytes], Connection, slice]] = []
-        self._setup = {"modules": imports.for_subprocess(), "recipe": recipe, "rules": rules}
+        plain_recipe = recipe._asdict() | {"preprocessing": recipe.preprocessing and recipe.preprocessing.model_dump()}
+        self._setup = {"modules": imports.for_subprocess(), "recipe": plain_recipe, "rules": rules, "seed": seed}
         self.shares = [slice(envs * each // processes, envs * (each + 1) // processes) for each in range(processes)]
 
     def reset(self, seeds: Sequence[int], steps_each: int) -> None:
@@ -114,14 +116,17 @@ def _serve(connection: Connection) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):  # these reach the whole group, and the parent still needs a step
         signal.signal(number, lambda *_: None)  # a simulator's own processes would inherit SIG_IGN
     start = json.loads(connection.recv_bytes())
-    random.seed(start["seeds"][0])
-    np.random.seed(start["seeds"][0])
+    preprocessing = start["recipe"].pop("preprocessing")
+    recipe = Recipe(**start["recipe"], preprocessing=preprocessing and Preprocessing(**preprocessing))
+    generators.seed_all(*start["seed"])
     with contextlib.ExitStack() as cleanup, contextlib.suppress(EOFError, ConnectionError):
         try:
             imports.import_modules(*start["modules"])
             envs = []
-            for index in range(len(start["seeds"])):
-                envs.append(Environment(Recipe(*start["recipe"]), f"copy {start['first'] + index + 1}'s step"))
+            seed, process = start["seed"]
+            for index in range(start["first"], start["first"] + len(start["seeds"])):
+                generators.seed_all(seed, process, index)
+                envs.append(Environment(recipe, f"copy {index + 1}'s step"))
                 cleanup.callback(envs[-1].close)
             vector = local_vector(envs, Rules(*start["rules"]))
             vector.reset(start["seeds"], start["steps"])

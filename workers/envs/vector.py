@@ -8,7 +8,7 @@ import numpy as np
 from triga.kernels.config import Config
 from triga.kernels.interfaces import Floats
 from triga.kernels.replay import columns
-from triga.workers.envs import actions
+from triga.workers.envs import actions, generators
 from triga.workers.envs.adapter import Environment
 from triga.workers.envs.info import InfoMeans, success
 
@@ -60,6 +60,7 @@ class LocalVector:
         self._lanes = list(zip(envs, self.observations, self._actions, following, numbers, self._tallies, strict=True))
 
     def reset(self, seeds: Sequence[int], steps_each: int) -> None:
+        generators.seed_all(seeds[0])  # so that nothing that was drawn before, or before a restart, matters
         for env, observation, seed in zip(self._envs, self.observations, seeds, strict=True):
             env.steps = steps_each
             observation[:] = env.reset(seed)
@@ -78,7 +79,7 @@ class LocalVector:
                 self.infos.add(info)
             if terminated or truncated:
                 numbers[2] = 0.0
-                self.episodes.append(Episode(tally[0], int(tally[1]), success(info)))
+                self.episodes.append(Episode(env.episode_return(tally[0]), int(tally[1]), success(info)))
                 tally[:] = 0.0, 0
                 seen = env.reset()
             observation[...] = seen

@@ -1,6 +1,7 @@
 """Wrappers that RL Zoo's settings name, and that Gymnasium lacks."""
 
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium
@@ -16,14 +17,16 @@ class FrameSkip(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def __init__(self, env: Env, skip: int = 4) -> None:
         super().__init__(env)
-        self._skip = whole(skip, "skip")
+        self.skip = whole(skip, "skip")
+        # Where actions are masked, this says whether the action is still allowed after an observation and its info.
+        self.may_repeat: Callable[[Any, Any, Any], bool] | None = None
 
     def step(self, action: Any) -> Step:
         total = 0.0
-        for _ in range(self._skip):
+        for _ in range(self.skip):
             observation, reward, terminated, truncated, info = self.env.step(action)
             total += float(reward)
-            if terminated or truncated:
+            if terminated or truncated or (self.may_repeat and not self.may_repeat(action, observation, info)):
                 break
         return observation, total, terminated, truncated, info
 

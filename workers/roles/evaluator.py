@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 from triga.kernels import draws
 from triga.kernels.config import Config
 from triga.kernels.interfaces import State
+from triga.workers.envs import generators
 from triga.workers.envs.adapter import Environment
 from triga.workers.envs.info import success
 from triga.workers.policy import Policy
@@ -23,8 +24,10 @@ class Scores(NamedTuple):
     metrics: dict[str, float]
     cut_at: int | None  # the length at which an endless episode was given up
     returns: list[float]
+    warning: str | None = None  # of observations that lost their digits
 
 
+@generators.preserved()
 def evaluate(
     config: Config,
     weights: State,
@@ -37,10 +40,13 @@ def evaluate(
 ) -> Scores | None:
     """None if a stop came first. `longest_seen` keeps episodes that are long, but do end, from being cut.
 
-    `watch` is called at each state of the environment.
+    `watch` is called at each state of the environment. The global generators are seeded for these episodes, and then
+    put back, so that an evaluation repeats and training does not depend on it.
     """
     policy = Policy(config, weights, env.gymnasium.observation_space, env.gymnasium.action_space)
     seed = draws.bits(config.seed, draws.Stream.EVALUATION, step, 0)
+    generators.seed_all(seed)
+    env.watch_digits()
     limit = env.time_limit or max(UNLIMITED_EPISODE_STEPS, 2 * longest_seen)
     returns: list[float] = []
     lengths, successes = [], []
@@ -55,11 +61,11 @@ def evaluate(
             observation, reward, terminated, truncated, info = env.step(policy.act(observation))
             total, length, ended = total + reward, length + 1, terminated or truncated
             watch()
-        returns.append(total)
+        returns.append(env.episode_return(total))
         lengths.append(length)
         if (succeeded := success(info)) is not None:
             successes.append(succeeded)
     metrics = {"eval/mean_reward": fmean(returns), "eval/mean_ep_length": fmean(lengths)}
     if successes:
-        metrics["eval/success_rate"] = fmean(successes)
-    return Scores(metrics, None if ended else limit, returns)
+        metrics["eval/success_rate"] = sum(successes) / len(returns)
+    return Scores(metrics, None if ended else limit, returns, env.lost_digits())

@@ -4,29 +4,46 @@ from collections.abc import Callable
 from contextlib import ExitStack
 
 from triga.kernels.config import Config
+from triga.workers.envs import generators, loading
 from triga.workers.envs.adapter import Environment, Recipe
 from triga.workers.envs.faults import EnvironmentFault
 from triga.workers.envs.processes import ProcessVector
 from triga.workers.envs.vector import Rules, Vector, local_vector
 from triga.workers.problems import BadInput
+from triga.workers.spaces import Preprocessing
 from triga.workers.spec import Spec
 
 _ONE_INSTANCE = "If it allows one instance at a time, set evaluation: {every: 0}, which evaluates only at the end."
 
 
 class Instances:
-    def __init__(self, spec: Spec, cleanup: ExitStack, warn: Callable[[str | None], None]) -> None:
+    def __init__(
+        self,
+        spec: Spec,
+        cleanup: ExitStack,
+        warn: Callable[[str | None], None],
+        seed: int,
+        process: int,
+        preprocessing: Preprocessing | None,
+    ) -> None:
+        """`process` tells the run's processes apart."""
         self._spec = spec
+        self._seed, self._process = seed, process
         self._processes: ProcessVector | None = None
         self._warn = warn
         self._open: list[Environment] = []
         self._for_evaluation: Environment | None = None
-        self._recipe = Recipe(spec.env, spec.env_kwargs, spec.wrappers)
+        self._recipe = Recipe(spec.env, spec.env_kwargs, spec.wrappers, preprocessing=preprocessing)
         cleanup.callback(self._close_all)
         self.first = self._make(self._recipe, "step")
+        self._recipe = self._recipe._replace(preprocessing=self.first.spaces.preprocessing)
 
-    def find_masks(self) -> None:
-        self._recipe = self._recipe._replace(masks=self.first.find_masks())
+    def find_masks(self, beneath_wrappers: bool) -> None:
+        self._recipe = self._recipe._replace(masks=self.first.find_masks(beneath_wrappers))
+
+    def find_offsets(self) -> None:
+        self.first.find_offsets()
+        self._recipe = self._recipe._replace(preprocessing=self.first.spaces.preprocessing)
 
     def keep_bytes(self) -> None:
         self._recipe = self._recipe._replace(keeps_bytes=True)
@@ -42,15 +59,20 @@ class Instances:
             self.first = self._make(self._recipe, "step")
 
         if uses_first:
+            self.first.watch_digits()
             copies = [self.first]
             for index in range(1, config.envs):
                 self.first.step_label = "copy 1's step"
-                copies.append(self._another("hyperparameters.n_envs", f"copy {index + 1}'s step", self._recipe, ""))
+                copies.append(
+                    self._another("hyperparameters.n_envs", f"copy {index + 1}'s step", self._recipe, "", index)
+                )
             vector = local_vector(copies, Rules.of(config))
         elif not in_kernel:
             if not self._evaluates_on_the_way:
                 self._close_all()
-            vector = self._processes = ProcessVector(self._recipe, Rules.of(config), config.envs, spec.env_processes)
+            vector = self._processes = ProcessVector(
+                self._recipe, Rules.of(config), config.envs, spec.env_processes, (self._seed, self._process)
+            )
 
         if self._open and not spec.evaluation.env_kwargs and not (uses_first and self._evaluates_on_the_way):
             self._for_evaluation = self.first
@@ -79,25 +101,30 @@ class Instances:
 
     def _evaluation_instance(self) -> Environment:
         own = self._spec.evaluation.env_kwargs
-        recipe = self._recipe._replace(kwargs={**self._recipe.kwargs, **own})
+        recipe = self._recipe._replace(kwargs=loading.overridden_kwargs(self._recipe.id, self._recipe.kwargs, own))
         field = "evaluation.env_kwargs" if own else "evaluation"
-        return self._another(field, "evaluation step", recipe, _ONE_INSTANCE if self._open else "")
+        with generators.preserved():
+            return self._another(field, "evaluation step", recipe, _ONE_INSTANCE if self._open else "")
 
-    def _another(self, field: str, step_label: str, recipe: Recipe, advice: str) -> Environment:
+    def _another(self, field: str, step_label: str, recipe: Recipe, advice: str, copy: int = 0) -> Environment:
         others = [env.gymnasium.unwrapped for env in self._open]
         if len(others) == 1:
             self.first.reset(seed=0)  # some simulators connect only then
         try:
-            (env := self._make(recipe, step_label)).reset(seed=0)
+            (env := self._make(recipe, step_label, copy)).reset(seed=0)
         except (BadInput, EnvironmentFault) as error:
             cause = error.problems[0].message if isinstance(error, BadInput) else str(error)
-            raise BadInput.at(field, f"This needs another instance. {cause} {advice}".strip()) from error
+            summary, newline, traceback = cause.partition("\n")
+            message = f"This needs another instance. {summary} {advice}".strip()
+            raise BadInput.at(field, message + newline + traceback) from error
         if any(env.gymnasium.unwrapped is other for other in others):
             raise BadInput.at(field, f"{env.id} hands out the same instance each time. {advice}".strip())
         env.require_spaces_of(self.first, field)
         return env
 
-    def _make(self, recipe: Recipe, step_label: str) -> Environment:
+    def _make(self, recipe: Recipe, step_label: str, copy: int = 0) -> Environment:
+        """What an environment draws while it is made is the same for the first copy and for evaluation."""
+        generators.seed_all(self._seed, self._process, copy)
         self._open.append(Environment(recipe, step_label))
         return self._open[-1]
 

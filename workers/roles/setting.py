@@ -1,32 +1,47 @@
 """What every role that has the environment begins with."""
 
-import random
 from collections.abc import Callable
 from contextlib import ExitStack
-
-import numpy as np
 
 from triga.kernels.config import Config, World
 from triga.workers.envs import native
 from triga.workers.envs.adapter import Environment
+from triga.workers.envs.masks import layer_observing_mask
 from triga.workers.policy import config_for
 from triga.workers.problems import BadInput
 from triga.workers.roles.instances import Instances
+from triga.workers.spaces import Preprocessing, Spaces
 from triga.workers.spec import Spec
 
 
 def open_environment(
-    spec: Spec, seed: int, cleanup: ExitStack, warn: Callable[[str | None], None], number: int = 0
+    spec: Spec,
+    seed: int,
+    cleanup: ExitStack,
+    warn: Callable[[str | None], None],
+    number: int = 0,
+    continues: Spaces | None = None,
+    starts_from: Spaces | None = None,
 ) -> tuple[Instances, Config]:
-    """`number` tells a run's processes apart. Home-made environments often draw from the global generators."""
-    random.seed(seed + (number << 32))
-    np.random.seed([seed, number] if number else seed)
-    instances = Instances(spec, cleanup, warn)
-    if spec.settings.action_masks:
-        instances.find_masks()
+    """`number` tells a run's processes apart.
+
+    Weights must go on seeing the environment as they have learnt to. So `continues` has the spaces of the checkpoint
+    that the run resumes from, or those of the learner that this role joins, and `starts_from` has those of init_from.
+    """
+    earlier = continues or starts_from
+    instances = Instances(spec, cleanup, warn, seed, number, earlier.preprocessing if earlier else Preprocessing())
     env = instances.first
-    if (config := config_for(spec, env.spaces, env.gymnasium.observation_space, seed)).cnn:
+    if spec.settings.action_masks:
+        # Release 0.1.0 missed masks that a wrapper hid, and its checkpoints have no room for them.
+        is_unmasked_for_good = continues and not (continues.masks or continues.preprocessing)
+        instances.find_masks(beneath_wrappers=not is_unmasked_for_good)
+        if is_unmasked_for_good and not env.spaces.masks and layer_observing_mask(env.gymnasium, env.spaces.choices):
+            warn("This run began without the action masks that a wrapper hides, and goes on so. A new run uses them.")
+    config = config_for(spec, env.spaces, env.gymnasium.observation_space, seed)
+    if config.cnn:
         instances.keep_bytes()
+    elif config.normalisation.observations and not earlier:
+        instances.find_offsets()
     return instances, config
 
 

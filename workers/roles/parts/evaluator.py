@@ -5,6 +5,7 @@ import time
 from triga.workers.roles import setting
 from triga.workers.roles.evaluator import evaluate
 from triga.workers.roles.parts.post import Post
+from triga.workers.spaces import Spaces
 
 _LISTEN_SECONDS = 0.1
 
@@ -25,9 +26,8 @@ class _Listener:
 
 
 def score(post: Post) -> None:
-    post.arrive()
-    spec = post.job.spec
-    instances, config = setting.open_environment(spec, post.job.seed, post.cleanup, post.warn)
+    spec, spaces = post.job.spec, Spaces(**post.arrive().facts["spaces"])
+    instances, config = setting.open_environment(spec, post.job.seed, post.cleanup, post.warn, continues=spaces)
     instances.put_away()
     post.tell("ready", backend="torch" if config.plugin or config.extractor else "numpy")
     while True:

@@ -1,0 +1,33 @@
+import itertools
+
+import gymnasium
+import pytest
+
+from triga.workers import checkpoints, playback
+from triga.workers.spec import Spec
+
+_numbers = itertools.count()
+
+
+@pytest.fixture
+def register():
+    """Registers a function that makes an environment, and gives its id."""
+
+    def register(make, **arguments):
+        name = f"Registered{next(_numbers)}-v0"
+        gymnasium.register(name, make, **arguments)
+        return name
+
+    return register
+
+
+@pytest.fixture
+def score():
+    """Plays a run's saved policy as `triga evaluate` does."""
+
+    def score(run, warn=print, **env_kwargs):
+        snapshot = checkpoints.load_weights(run.folder, "")
+        spec = Spec.model_validate(snapshot.facts["spec"])
+        return playback.score(spec, snapshot, spec.evaluation.episodes, None, env_kwargs, warn)
+
+    return score

@@ -1,0 +1,58 @@
+"""An environment that draws from random, np.random or torch repeats like any other."""
+
+import random
+import shutil
+
+import numpy as np
+import pytest
+import torch
+
+from tests.workers.envs import home_made  # noqa: F401
+from triga.workers import checkpoints, playback
+from triga.workers.spec import Spec
+
+pytestmark = [
+    pytest.mark.parametrize("backend", ["torch"]),
+    pytest.mark.parametrize("source", ["numpy", "random", "torch"]),
+]
+
+
+def disturb():
+    random.seed()
+    np.random.seed()
+    torch.seed()
+
+
+def noisy(source, **evaluation):
+    return {"env_kwargs": {"source": source}, "evaluation": {"every": 0, "episodes": 1, **evaluation}}
+
+
+def test_an_evaluation_repeats_in_the_command_and_in_a_video(train, score, tmp_path, source):
+    run = train("Noisy-v0", 20, "a2c", spec=noisy(source))
+    disturb()
+    assert score(run).returns == [run.ended.eval_mean]
+    snapshot = checkpoints.load_weights(run.folder, "")
+    recorded = playback.record(Spec.model_validate(snapshot.facts["spec"]), snapshot, tmp_path / "video.webm")
+    assert recorded.score == run.ended.eval_mean
+
+
+@pytest.mark.parametrize("copies", [1, 2])
+def test_how_a_run_is_evaluated_does_not_change_it(train, source, copies):
+    ways = [{}, {"every": 10}, {"every": 20, "episodes": 3}, {"env_kwargs": {"source": source}}]
+    first, *others = (train("Noisy-v0", 40, "a2c", n_envs=copies, spec=noisy(source, **way)) for way in ways)
+    for other in others:
+        assert other.curve("rollout/ep_rew_mean") == first.curve("rollout/ep_rew_mean")
+        np.testing.assert_equal(other.checkpoint.arrays, first.checkpoint.arrays)
+    assert others[0].ended.eval_mean == others[2].ended.eval_mean == first.ended.eval_mean
+
+
+def test_a_resumed_run_repeats_and_does_not_draw_its_first_numbers_again(train, tmp_path, source):
+    folder = train("Noisy-v0", 8, spec=noisy(source)).folder
+    folders = [folder, shutil.copytree(folder, tmp_path / "copy")]
+    seen = []
+    for folder in folders:
+        disturb()
+        seen.append(train("Noisy-v0", 16, folder=folder, spec=noisy(source)).checkpoint.arrays["replay.observations"])
+    np.testing.assert_equal(*seen)
+    assert len(set(seen[0][:, 0])) == 16
+    assert len(set(seen[0][:, 1])) == 1

@@ -1,0 +1,43 @@
+"""Many environments put is_success in info only when it is true."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from triga.workers.envs.vector import Episode
+from triga.workers.roles.progress import Progress
+
+on_torch = pytest.mark.parametrize("backend", ["torch"])
+
+
+def winning(scripted, wins, info=None):
+    def report(env, values):
+        if wins(len(env.actions)):
+            values["info"] = info or {"is_success": True}
+
+    return scripted(length=1, edit=report)
+
+
+@on_torch
+@pytest.mark.parametrize("info", [None, {"final_info": {"is_success": True}}])
+def test_an_episode_that_does_not_report_success_is_a_failure(train, scripted, info):
+    env = winning(scripted, lambda episode: episode % 4 == 0, info)
+    run = train(env, 40, "a2c", spec={"log_every": 20, "evaluation": {"every": 0, "episodes": 8}})
+    assert run.curve("rollout/success_rate") == {20: 0.25, 40: 0.25}
+    assert run.curve("eval/success_rate") == {40: 0.25}
+
+
+@on_torch
+def test_an_evaluation_without_a_success_is_a_point_at_zero(train, scripted):
+    run = train(winning(scripted, lambda episode: episode == 1), 20, "a2c", spec={"evaluation": {"every": 10}})
+    assert run.curve("eval/success_rate") == {10: 0.1, 20: 0}
+
+
+@given(st.lists(st.lists(st.sampled_from([None, 0.0, 1.0]), max_size=5), max_size=8), st.integers(1, 10))
+def test_the_rate_is_the_share_of_successes_in_the_window(batches, window):
+    progress = Progress()
+    for batch in batches:
+        progress.end_episodes([Episode(0, 1, success) for success in batch], window)
+    flags = [success for batch in batches for success in batch]
+    expected = flags[-window:].count(1) / len(flags[-window:]) if set(flags) - {None} else None
+    assert progress.rollout_means().get("rollout/success_rate") == pytest.approx(expected)
