@@ -235,6 +235,7 @@ class Job(Message):
     cast: Cast | None = None  # where the run is split
     halt_at: int | None = None  # the step at which it is evaluated and stops, with its schedules as for the whole run
     only_evaluates: bool = False  # its checkpoint, on fresh episodes
+    is_launch: bool = False  # of a spec that no server has admitted, and so is refused where a server would refuse it
     is_brief: bool = False
     skips_last_checkpoint: bool = False  # if it finishes
 
@@ -531,3 +532,4 @@ class ProbeAnswer(Message):
     module_digest: Digest | None = None  # of the snapshot that was taken of the module that registers it
     native_obstacle: Sentences = ""  # why it cannot be stepped inside the kernel
     problems: list[tuple[Name, Sentences]] = []  # the field and the cause
+    launch_problems: list[tuple[Name, Sentences]] = []  # these refuse a new experiment, and none that exists

@@ -79,6 +79,7 @@ def run(
                 threads=threads,
                 initial_weights=experiment.starting_weights(seed, source),
                 code=snapshot,
+                is_launch=not resume,
             )
             for seed in spec.seeds
         ]

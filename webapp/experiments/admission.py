@@ -43,6 +43,8 @@ def admit(experiment: Experiment, steps: int | None = None) -> ProbeAnswer:
         _require_kernel(spec)
 
     answer = _probe(experiment, selectors.pool_view())
+    if answer.launch_problems and not (experiment.pk or experiment.repeats_id):
+        raise BadInput(*[Problem(field, cause) for field, cause in answer.launch_problems])
     if answer.module_digest and not (experiment.pk or experiment.module_snapshot):
         experiment.module_snapshot = module_snapshots.for_launch(answer.module_digest, spec.env)
     admit_as(experiment, answer, selectors.pool_view(), steps)
@@ -183,7 +185,7 @@ def _probe(experiment: Experiment, pool: list[HostView]) -> ProbeAnswer:
             silence = Problem("env", f"{host.name} gave no answer when asked to try {spec.env}. Try again.")
             refusal = refusal or [silence]
         elif answer.problems:
-            refusal = [Problem(field, f"{cause} (Tried on {host.name}.)") for field, cause in answer.problems]
+            refusal = [Problem(field, _naming_host(cause, host)) for field, cause in answer.problems]
             if has_it(host):
                 break
     if not refusal and (offline := [host.name for host in hosts if has_it(host) and not host.online]):
@@ -192,6 +194,11 @@ def _probe(experiment: Experiment, pool: list[HostView]) -> ProbeAnswer:
     if not refusal and has_own_code and isinstance(seats, Problem) and seats != MUST_SPLIT:
         raise BadInput(seats)
     raise BadInput(*refusal or [Problem("env", _why_absent(spec.env))])
+
+
+def _naming_host(cause: str, host: Host) -> str:
+    summary, newline, traceback = cause.partition("\n")
+    return f"{summary} (Tried on {host.name}.){newline}{traceback}"
 
 
 def _why_absent(env: str) -> str:

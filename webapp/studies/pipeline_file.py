@@ -13,6 +13,7 @@ from triga.webapp.studies.sweep_file import MAX_RUNS, Stage, Sweep, full_path, w
 from triga.workers import documents
 from triga.workers.algorithms import ALGORITHMS
 from triga.workers.fields import AnyCase, Section, Switch, Whole, validate
+from triga.workers.merging import merged
 from triga.workers.problems import BadInput, did_you_mean, shorten
 from triga.workers.spec import MAX_SEEDS, MAX_STEPS, Line, Spec, parse_spec
 
@@ -131,7 +132,7 @@ def read_pipeline(document: Any, algorithms: Collection[str]) -> tuple[Heading, 
 def derived(options: Options, source: dict[str, Any]) -> dict[str, Any]:
     """A step's spec, from that of the step whose result it takes."""
     if isinstance(options, Evaluate):
-        kwargs = source["evaluation"]["env_kwargs"] | options.env_kwargs
+        kwargs = merged(source["evaluation"]["env_kwargs"], options.env_kwargs)
         return source | {"evaluation": source["evaluation"] | {"episodes": options.episodes, "env_kwargs": kwargs}}
     if isinstance(options, Continue):
         done = Spec.model_validate(source).total_steps if source["algorithm"] in ALGORITHMS else source["steps"]

@@ -8,6 +8,7 @@ from pydantic import Field, model_validator
 
 from triga.workers.documents import with_value, write_yaml
 from triga.workers.fields import Number, Section, Whole
+from triga.workers.merging import overridden
 
 Draw = dict[str, float]
 
@@ -93,8 +94,13 @@ def settings_of(space: Space, draw: Draw, document: dict[str, Any]) -> dict[str,
 
 def with_settings(document: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
     for path, value in settings.items():
-        document = with_value(document, path, value)
+        document = with_value(document, path, overridden(value_at(document, path), value) if _merges(path) else value)
     return document
+
+
+def _merges(path: str) -> bool:
+    """Whether a mapping that is set there keeps the keys that it does not name."""
+    return path.startswith(("env_kwargs", "evaluation.env_kwargs", "hyperparameters."))
 
 
 def value_at(document: Any, path: str) -> Any:

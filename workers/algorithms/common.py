@@ -18,7 +18,7 @@ from triga.kernels.interfaces import Plan
 from triga.kernels.networks import Cnn, Mlp
 from triga.workers.fields import AnyCase, Positive, Schedule, Section, Share, Switch, Whole, read_as, schedule_ends
 from triga.workers.problems import BadInput
-from triga.workers.spaces import ActionKind, Shapes, Spaces
+from triga.workers.spaces import ActionKind, Preprocessing, Shapes, Spaces
 
 Layers = Annotated[list[Annotated[Whole, Field(ge=1, le=4096)]], Field(max_length=8)]
 Activation = Annotated[Literal["relu", "tanh"], AnyCase, Field(description="After each hidden layer.")]
@@ -213,6 +213,7 @@ class Settings(Section):
         """Raises BadInput where the algorithm does not fit the spaces."""
         self._require_fit(spaces)
         scaling = self.normalize or Normalize(norm_obs=False, norm_reward=False)
+        clips = scaling.clip_obs if scaling.norm_obs else None, scaling.clip_reward if scaling.norm_reward else None
         cnn = self.cnn_for(spaces)
         common = {
             "seed": seed,
@@ -225,9 +226,7 @@ class Settings(Section):
             "envs": self.n_envs,
             "gamma": self.gamma,
             "learning_rate": schedule_ends(self.learning_rate),
-            "normalisation": Normalisation(
-                scaling.clip_obs if scaling.norm_obs else None, scaling.clip_reward if scaling.norm_reward else None
-            ),
+            "normalisation": Normalisation(*(spaces.preprocessing or Preprocessing()).clips(*clips)),
             "extractor": extractor,
             "plugin": getattr(self, "agent", None),
         }

@@ -9,7 +9,6 @@ from triga.kernels.config import World
 from triga.workers import plugins
 from triga.workers.algorithms import ALGORITHMS, plugin_names, settings_of
 from triga.workers.envs import check, imports, loading, module_snapshots, native
-from triga.workers.envs.adapter import Recipe
 from triga.workers.policy import config_for
 from triga.workers.problems import BadInput
 from triga.workers.protocol import Environments, Plugins, ProbeAnswer, ProbeRequest
@@ -59,13 +58,8 @@ def _plugins() -> Plugins:
 
 
 def _try(spec: Spec, environments: Environments) -> ProbeAnswer:
-    recipe, with_masks = Recipe(spec.env, spec.env_kwargs, spec.wrappers), bool(spec.settings.action_masks)
-    env = check.probe(recipe, with_masks, times := [0.0, 0.0])
-    if own := spec.evaluation.env_kwargs:
-        try:
-            check.probe(recipe._replace(kwargs=spec.env_kwargs | own), with_masks).require_spaces_of(env, "")
-        except BadInput as error:
-            raise BadInput.at("evaluation.env_kwargs", error.problems[0].message) from error
+    times = [0.0, 0.0]
+    env, launch_problems = check.probe_spec(spec, times)
     config = config_for(spec, env.spaces, env.gymnasium.observation_space, seed=0) if spec.uses_plugins else None
     world = native.world_of(env)
     return ProbeAnswer(
@@ -80,6 +74,7 @@ def _try(spec: Spec, environments: Environments) -> ProbeAnswer:
         env_digest=_digest_of_source(type(env.gymnasium.unwrapped)),
         is_gymnasiums=type(env.gymnasium.unwrapped).__module__.startswith(("gymnasium.", "ale_py.")),
         native_obstacle="" if isinstance(world, World) else world,
+        launch_problems=list(launch_problems),
     )
 
 

@@ -27,6 +27,7 @@ class Progress:
     returns: list[float] = field(default_factory=list)
     lengths: list[float] = field(default_factory=list)
     successes: list[float] = field(default_factory=list)
+    evaluation_reports_success: bool = False
     logged_at: int = 0
     evaluated_at: int = 0
     eval_mean: float | None = None
@@ -35,10 +36,13 @@ class Progress:
     def end_episodes(self, episodes: list[Episode], window: int) -> None:
         self.episodes += len(episodes)
         self.longest_episode = max([self.longest_episode, *(episode.length for episode in episodes)])
-        for recent, values in zip(
-            (self.returns, self.lengths, self.successes), zip(*episodes, strict=True), strict=False
-        ):
-            recent += [value for value in values if value is not None]
+        # Once any episode reports is_success, all those that do not are failures, the earlier ones too.
+        if self.successes or any(episode.success is not None for episode in episodes):
+            self.successes = self.successes or [0.0] * len(self.returns)
+            self.successes += [episode.success or 0.0 for episode in episodes]
+        self.returns += [episode.total for episode in episodes]
+        self.lengths += [episode.length for episode in episodes]
+        for recent in (self.returns, self.lengths, self.successes):
             del recent[:-window]
 
     def rollout_means(self) -> dict[str, float]:

@@ -14,14 +14,14 @@ import psutil
 from triga import __version__
 from triga.kernels.config import Config
 from triga.kernels.interfaces import State
-from triga.workers import backends, racing
-from triga.workers.envs import info, loading
+from triga.workers import backends, checkpoints, racing
+from triga.workers.envs import ineffective_wrappers, info, loading, remarks
 from triga.workers.envs.adapter import Environment
 from triga.workers.envs.faults import EnvironmentFault
 from triga.workers.fpga.inventory import EMULATOR
 from triga.workers.problems import BadInput, Diverged
 from triga.workers.protocol import Ended, Event, Job, Log, Points, Started
-from triga.workers.roles import endings, setting
+from triga.workers.roles import earlier_spaces, endings, setting
 from triga.workers.roles.archive import Archive, Keepable
 from triga.workers.roles.evaluator import Scores, evaluate
 from triga.workers.roles.fused import FusedLoop
@@ -67,7 +67,7 @@ class Run:
 
     def prepare(self) -> None:
         job, spec = self.job, self.spec
-        self.instances, self.config = setting.open_environment(spec, job.seed, self.cleanup, self._warn)
+        self._open_environment()
         if not job.cast:
             _require_memory(self.config, job.at_once)
         self._troubles = Troubles(self.config)
@@ -88,6 +88,18 @@ class Run:
         self.loop = self._make_loop()
         resumption = {"step": self.progress.step, "replay_lost_at": self.progress.replay_lost_at}
         self.emit(started.model_copy(update=resumption))
+
+    def _open_environment(self) -> None:
+        job, spec = self.job, self.spec
+        continues = earlier_spaces.read(checkpoints.checkpoints_in(job.folder)) if job.resume else None
+        starts_from = None
+        if not continues and spec.init_from is not None:
+            starts_from = earlier_spaces.of_init_from(job.initial_weights or local_weights(spec.init_from), job.seed)
+        self.instances, self.config = setting.open_environment(
+            spec, job.seed, self.cleanup, self._warn, continues=continues, starts_from=starts_from
+        )
+        if job.is_launch and (problems := ineffective_wrappers.problems(spec, self.instances.first)):
+            raise BadInput(*problems)
 
     def _make_agent(self, env: Environment) -> tuple[Started, bool]:
         """Also whether its environments are inside it."""
@@ -256,6 +268,7 @@ class Run:
             self._emit_points(progress, seconds, values)
             for trouble in self._troubles.see(values, done):
                 self._warn(f"At step {progress.step:,}: {trouble}")
+        self._warn(self.instances.first.lost_digits())
         if self.infos.overflowed:
             self._warn(f"info holds more than {info.MAX_KEYS} numbers. Only the first {info.MAX_KEYS} are charted.")
         if self.infos.has_masks and self.spec.settings.action_masks and not self.config.masked:
@@ -283,6 +296,10 @@ class Run:
                 f"Evaluation was cut short after {scores.cut_at:,} steps of an episode that did not end. "
                 "Set a time limit with env_kwargs: {max_episode_steps: 1000}."
             )
+        self._warn(scores.warning)
+        progress.evaluation_reports_success |= "eval/success_rate" in scores.metrics
+        if progress.successes or progress.evaluation_reports_success:
+            scores.metrics.setdefault("eval/success_rate", 0.0)  # some environments report only their successes
         progress.eval_mean = then.eval_mean = scores.metrics["eval/mean_reward"]
         self._emit_points(then, then.seconds, scores.metrics)
         if self.spec.keeps_policy(then.step):
@@ -297,6 +314,10 @@ class Run:
         self.emit(Points(step=at.step, updates=at.updates, seconds=seconds, time=time.time(), values=values))
 
     def _describe(self, env: Environment) -> None:
+        for line in remarks.notes(env):
+            self.emit(Log(line=line))
+        for line in remarks.training_warnings(env):
+            self._warn(line)
         if self.config.masked:
             self.emit(Log(line=f"Actions are masked by {env.spaces.masks}. action_masks: false turns that off."))
         if env.game:

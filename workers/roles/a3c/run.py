@@ -50,7 +50,8 @@ class SplitA3cRun(CrewedRun, A3cRun):
     def _open_stables(self) -> Stables:
         crew = self._gather_crew()
         copies = copies_of(self.config, len(crew.of("actor")))
-        crew.brief_for = lambda member: {"copies": copies[member.seat.number - 1]}
+        spaces = self.instances.first.spaces.model_dump()
+        crew.brief_for = lambda member: {"copies": copies[member.seat.number - 1], "spaces": spaces}
         self._open_doors()
         return RemoteStables(self.config, crew, self.infos)
 

@@ -64,7 +64,7 @@ class LeadRun(CrewedRun):
         if seat.role == "actor":
             shards = [shard.endpoint for shard in crew.of("replay")]
             copies = copies_of(config, len(crew.of("actor")))[seat.number - 1]
-            return {"copies": copies, "shards": shards} if all(shards) else None
+            return {"copies": copies, "shards": shards, "spaces": env.spaces.model_dump()} if all(shards) else None
         if not (seat.role in ("replay", "sum_tree") and self._shards and isinstance(config, OffPolicyConfig)):
             return {"spaces": env.spaces.model_dump()}
         capacity, priorities = self._shards.capacities[seat.number - 1], config.priorities

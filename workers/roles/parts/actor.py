@@ -19,6 +19,7 @@ from triga.workers.protocol import Endpoint
 from triga.workers.roles import pacing, setting
 from triga.workers.roles.parts.post import Post
 from triga.workers.roles.plans import plan_from
+from triga.workers.spaces import Spaces
 from triga.workers.spec import Evaluation, Spec
 
 _MOST_BYTES = 2**24  # of an off-policy order
@@ -73,7 +74,9 @@ class _Actor:
         self._post = post
         job, brief = post.job, post.arrive().facts
         spec, copies = without_evaluation(job.spec, brief["copies"]), brief["copies"]
-        instances, config = setting.open_environment(spec, job.seed, post.cleanup, post.warn, post.seat.number)
+        instances, config = setting.open_environment(
+            spec, job.seed, post.cleanup, post.warn, post.seat.number, Spaces(**brief["spaces"])
+        )
         instances.first.step_label = f"{post.seat.name}'s step"
         self._config = config = acting_config(config, copies)
         backend = backends.choose(post.seat.backend, config, job.device).backend

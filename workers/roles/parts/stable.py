@@ -6,12 +6,14 @@ from triga.workers.links.parcels import Parcel
 from triga.workers.roles import setting
 from triga.workers.roles.parts.actor import without_evaluation
 from triga.workers.roles.parts.post import Post
+from triga.workers.spaces import Spaces
 
 
 def step_environments(post: Post) -> None:
-    job, copies = post.job, post.arrive().facts["copies"]
+    job, brief = post.job, post.arrive().facts
+    copies, spaces = brief["copies"], Spaces(**brief["spaces"])
     spec = without_evaluation(job.spec, copies)
-    instances, config = setting.open_environment(spec, job.seed, post.cleanup, post.warn, post.seat.number)
+    instances, config = setting.open_environment(spec, job.seed, post.cleanup, post.warn, post.seat.number, spaces)
     instances.first.step_label = f"{post.seat.name}'s step"
     envs = instances.for_training(replace(config, envs=copies), in_kernel=False)
     assert envs
