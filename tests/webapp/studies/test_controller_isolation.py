@@ -44,7 +44,7 @@ def decide(controller):
 
 
 def test_an_internal_error_of_the_database_is_an_outage_and_the_study_goes_on_after_it(lab, monkeypatch):
-    study = lab.launch(search=RATE, trials=2, confirm=0)
+    study = lab.launch(search=RATE, trials=2, confirm=0, scheduler="fcfs")
     with monkeypatch.context() as patch:
         fail_for(patch, stepping, "advance", lambda _: True, InternalError)
         with pytest.raises(InternalError):
@@ -63,6 +63,7 @@ def test_a_study_whose_rows_always_give_a_database_error_does_not_starve_the_nex
     assert Study.objects.get(pk=first.pk).state == "running"
 
 
+@pytest.mark.long
 def test_a_study_that_cannot_even_be_failed_does_not_stop_the_next(lab, monkeypatch):
     first, second = (lab.launch(search=RATE, trials=2, confirm=0, scheduler="fcfs") for _ in range(2))
     Step.objects.filter(study=first).update(document={"do": 5, "nonsense": True})
@@ -70,6 +71,7 @@ def test_a_study_that_cannot_even_be_failed_does_not_stop_the_next(lab, monkeypa
     assert lab.finish(second).status == "finished"
 
 
+@pytest.mark.long
 def test_a_study_ends_although_its_notice_cannot_be_made(lab, monkeypatch):
     monkeypatch.setattr(endings, "note", fail)
     assert lab.finish(lab.launch(search=RATE, trials=2, confirm=0)).status == "finished"

@@ -32,6 +32,7 @@ def test_four_combinations_each_run_once_and_the_sweep_says_why_there_are_no_mor
     )
 
 
+@pytest.mark.long
 def test_a_sweep_that_was_stored_with_more_trials_than_combinations_ends_after_each_has_run(lab, sweep):
     study = sweep(search=FOUR, method="random")
     Step.objects.update(sweep_document=Step.objects.get().sweep_document | {"trials": 20})
@@ -56,6 +57,7 @@ def test_no_draw_repeats_in_any_space(seed, monkeypatch):
     assert sorted(tuple(it.draw[path] for path in sorted(it.draw)) for it in seen) == list(expected)
 
 
+@pytest.mark.long
 def test_a_narrow_range_gives_more_digits_when_its_short_values_run_out(monkeypatch):
     monkeypatch.setattr(samplers, "_DRAWING_SECONDS", math.inf)
     sweep = read(search={"max_grad_norm": {"low": 1.0, "high": 1.12}}, method="random", trials=150)
@@ -63,6 +65,7 @@ def test_a_narrow_range_gives_more_digits_when_its_short_values_run_out(monkeypa
     assert (len(set(values)), min(values) >= 1, max(values) <= 1.12) == (150, True, True)
 
 
+@pytest.mark.long
 def test_no_member_of_a_population_repeats_another(lab, sweep):
     report = lab.finish(sweep(search={"gamma": [0.9, 0.95, 0.99]}, method="pbt", pbt={"rounds": 5, "replace": 0.5}))
     gamma = {it.number: it.settings["hyperparameters.gamma"] for it in report.trials}
@@ -76,6 +79,7 @@ def test_a_value_that_is_listed_twice_is_refused(search):
         read(search=search, method="grid")
 
 
+@pytest.mark.long
 def test_a_grid_goes_on_after_its_first_ten_trials_have_failed(lab, sweep):
     search = {"batch_size": list(range(1, 13)), "gamma": [0.5, 0.99]}
     report = lab.finish(

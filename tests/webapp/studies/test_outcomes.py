@@ -56,6 +56,7 @@ def test_half_a_grid_fails_and_a_retry_finds_and_confirms_the_true_winner(lab, s
     assert (report.can_retry, retry(browser, study).status_code) == (False, 409)
 
 
+@pytest.mark.long
 def test_a_winner_that_a_retry_does_not_beat_keeps_its_confirmation(lab, browser):
     study = lab.launch(search=RATES, method="grid", confirm=2)
     before = lab.finish(study, failing(0.1))
@@ -64,6 +65,7 @@ def test_a_winner_that_a_retry_does_not_beat_keeps_its_confirmation(lab, browser
     assert (lab.finish(study).confirmed, len(lab.claims)) == (before.confirmed, 1)
 
 
+@pytest.mark.long
 def test_a_trial_that_could_not_begin_is_retried_too(lab, sweep, browser):
     study = sweep(search={"net_arch": [[8], [4096] * 8]}, method="grid")
     memory = Device.objects.get().memory
@@ -77,7 +79,9 @@ def test_a_trial_that_could_not_begin_is_retried_too(lab, sweep, browser):
     assert lab.finish(study).counts == {"finished": 2}
 
 
-@pytest.mark.parametrize(("failed_at", "halts"), [(225, [225, 450, None]), (450, [450, None])])
+@pytest.mark.parametrize(
+    ("failed_at", "halts"), [(225, [225, 450, None]), pytest.param(450, [450, None], marks=pytest.mark.long)]
+)
 def test_a_retried_trial_climbs_the_rungs_that_it_missed(lab, sweep, browser, failed_at, halts):
     study = sweep(search=RATES, method="grid", halving={"factor": 2, "rungs": 3})
     assert lab.finish(study, failing(1e-3, at=failed_at)).winner.number == 3
@@ -98,6 +102,7 @@ def test_a_sweep_names_its_rung_and_why_each_trial_was_pruned(lab, sweep, browse
     assert "<dt>Rung</dt><dd>2 " in browser.get(study.get_absolute_url()).content.decode()
 
 
+@pytest.mark.long
 def test_a_run_that_is_resumed_by_hand_brings_its_trial_back(lab, sweep, browser):
     study = sweep(search={"learning_rate": [1e-3, 1e-2]}, method="grid", parallel=1)
     lab.step(failing(1e-3))
@@ -110,6 +115,7 @@ def test_a_run_that_is_resumed_by_hand_brings_its_trial_back(lab, sweep, browser
     assert [(it.number, it.status) for it in report.trials] == [(1, "finished"), (2, "finished")]
 
 
+@pytest.mark.long
 def test_trials_cannot_be_retried_under_a_step_that_has_taken_the_winner(lab, pipeline, browser):
     tune = {"do": "sweep", "search": RATES, "method": "grid", "confirm": 0}
     study = pipeline(tune=tune, rerun={"do": "train", "from": "tune"})
@@ -119,6 +125,7 @@ def test_trials_cannot_be_retried_under_a_step_that_has_taken_the_winner(lab, pi
     assert (refusal.status_code, "The step rerun has already taken" in refusal.text) == (409, True)
 
 
+@pytest.mark.long
 def test_a_sweep_whose_trials_all_fail_counts_them(lab, sweep):
     report = lab.finish(sweep(search=RATES, method="grid"), lambda _: None)
     assert report.reason == "All 4 trials failed. The first was trial 1. Seed 1: It diverged."
@@ -133,6 +140,7 @@ def test_eight_trials_that_tie_are_said_to(lab, sweep, browser, capsys):
     assert "8 trials tie for the best score." in printed(capsys, command._show_sweep, report)
 
 
+@pytest.mark.long
 def test_a_tie_at_a_rung_is_named_in_the_pruned_trial(lab, sweep):
     report = lab.finish(sweep(search=RATES, method="grid", halving={"factor": 2, "rungs": 2}), lambda _: 1.0)
     assert Counter(it.reason.partition(". ")[2] for it in report.trials) == {

@@ -1,6 +1,7 @@
 """Studies of an algorithm that only the workers have."""
 
 from tests.webapp.test_studies import RATE
+from triga.webapp.experiments.models import Run
 from triga.webapp.pool import membership, probes
 from triga.webapp.studies.forecasts import Durations
 from triga.workers import plugins
@@ -36,6 +37,7 @@ def test_short_trials_of_a_plugin_run_and_the_server_never_imports_it(lab, brows
     pages += [f"/experiments/{experiment}/", f"/launch/?clone={experiment}", f"/studies/new/?clone={experiment}"]
     pages += [f"/compare/?experiment={experiment}", f"/api/v1/runs/{run}", f"/api/v1/runs/{run}/videos?record=true"]
     assert {page: browser.get(page, follow=True).status_code for page in pages} == dict.fromkeys(pages, 200)
+    Run.objects.update(backend="torch")  # the test's hosts report opencl for every run
     assert browser.post(f"/api/v1/runs/{run}/again").status_code == 201
     assert browser.post(f"/api/v1/runs/{run}/resume", {"steps": 2000}, "application/json").status_code == 200
     lab.step()

@@ -27,7 +27,7 @@ def changes(browser, run):
     ]
 
 
-@pytest.mark.parametrize("is_stopped", [False, True])
+@pytest.mark.parametrize("is_stopped", [False, pytest.param(True, marks=pytest.mark.long)])
 def test_a_seed_that_a_later_step_needs_stays_as_it_is_until_that_step_has_begun(lab, pipeline, browser, is_stopped):
     study = pipeline(**WAITS_FOR_SLOW)
     lab.step()
@@ -44,6 +44,7 @@ def test_a_seed_that_a_later_step_needs_stays_as_it_is_until_that_step_has_begun
     assert {it.name: it.result.seeds for it in lab.finish(study).steps}["more"] == 2
 
 
+@pytest.mark.long
 def test_a_step_fails_by_name_where_a_seed_has_gone_all_the_same(lab, pipeline):
     study = pipeline(**WAITS_FOR_SLOW)
     lab.step()
@@ -76,6 +77,7 @@ def test_resuming_a_trial_takes_its_paused_seed_to_the_rung_and_leaves_the_other
     assert [(it.run.pk, it.run.halt_at) for it in lab.look()] == [(paused.pk, 300)]
 
 
+@pytest.mark.long
 def test_a_failed_step_may_be_deleted_whole_and_then_starts_afresh(lab, pipeline, browser):
     study = pipeline(only={"do": "train", "seeds": 2})
     lab.finish(study, lambda it: None if it.seed == 2 else 1.0)
@@ -86,6 +88,7 @@ def test_a_failed_step_may_be_deleted_whole_and_then_starts_afresh(lab, pipeline
     assert lab.finish(study).steps[0].result.seeds == 2
 
 
+@pytest.mark.long
 def test_a_trial_that_was_trained_past_its_rung_after_the_sweep_is_not_ranked_by_a_retry(lab, sweep, browser):
     study = sweep(search=RATES, method="grid", halving={"rungs": 2})
     lab.finish(study, lambda it: None if it.spec.hyperparameters["learning_rate"] == 0.1 else peaked(it))

@@ -96,6 +96,7 @@ def test_later_steps_take_the_best_so_far_of_a_sweep_that_ran_out_of_time(lab, p
     assert "The winner is the best so far, by its score at step 100." in steps["tune"].reason
 
 
+@pytest.mark.long
 def test_later_steps_wait_for_the_checkpoints_of_a_winner_that_was_cut_short_between_rungs(lab, pipeline):
     _, attempts = cut_pipeline(lab, pipeline)
     host = lab.hosts[0]
@@ -117,6 +118,7 @@ def test_later_steps_wait_for_the_checkpoints_of_a_winner_that_was_cut_short_bet
     ]
 
 
+@pytest.mark.long
 def test_a_retried_evaluation_of_the_best_so_far_still_trains_nothing(lab, pipeline, browser):
     study, _ = cut_pipeline(lab, pipeline)
     run_out_of_time(lab)
