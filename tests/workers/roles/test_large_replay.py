@@ -84,6 +84,7 @@ def test_a_run_that_is_killed_after_a_checkpoint_ends_bit_for_bit_the_same(train
 
 
 @long
+@pytest.mark.timeout(900)
 def test_sac_with_a_replay_of_200_mb_is_killed_and_ends_bit_for_bit_the_same(cpu, tmp_path):
     settings = {"net_arch": [16], "batch_size": 16, "buffer_size": 5_000_000, "learning_starts": 5_100_000}
     spec = {"env": "Pendulum-v1", "algorithm": "sac", "steps": 6_000_000, "hyperparameters": settings}
@@ -207,6 +208,7 @@ def test_every_placement_and_back_end_takes_over_the_rows_and_priorities(train, 
         before = rows
 
 
+@long
 @only_opencl
 def test_shards_that_wrap_save_their_newest_rows_once(train, scripted, small_segments):
     numbers = iter(range(10**6))
