@@ -25,7 +25,7 @@ from django.core.exceptions import PermissionDenied, SuspiciousOperation
 from django.db import transaction
 from django.http import Http404, HttpRequest, HttpResponse
 from django.middleware.csrf import CSRF_TOKEN_LENGTH
-from django.shortcuts import redirect
+from django.shortcuts import redirect, render
 from django.utils import timezone
 from django.utils.crypto import salted_hmac
 from django.utils.deprecation import MiddlewareMixin
@@ -171,8 +171,7 @@ def _submit_form_once(request: HttpRequest, view: View) -> HttpResponse:
     try:
         earlier = once.earlier_answer()
     except (BadInput, Conflict) as refusal:
-        messages.error(request, str(refusal))
-        return redirect("experiments")
+        return render(request, "409.html", {"refusal": refusal}, status=409)
     if earlier:
         messages.warning(request, _ALREADY_SENT)
         return redirect(earlier.headers["Location"])

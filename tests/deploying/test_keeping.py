@@ -62,6 +62,11 @@ def dump(path):
     return {table: sorted(found, key=repr) for table, found in rows.items() if table != "django_migrations"}
 
 
+def require_same_artifacts(old_dump, new_dump):
+    old, new = ([dict(row) for row in each["experiments_artifact"]] for each in (old_dump, new_dump))
+    assert shaped_like(old, new) == old
+
+
 def succeed(*arguments, **variables):
     result = harness.triga(*arguments, **variables)
     assert result.returncode == 0, result.stderr
@@ -128,7 +133,7 @@ def test_an_upgrade_is_backed_up_first_and_an_older_release_refuses_what_it_made
     assert "pool.0099_later" in refusal("token", "create", **here)
     path.parent.rename(tmp_path / "aside")
     succeed("restore", backup, **here)
-    assert dump(path)["experiments_artifact"] == before["experiments_artifact"]
+    require_same_artifacts(before, dump(path))
 
 
 @pytest.mark.long
@@ -182,7 +187,7 @@ def test_a_restore_waits_for_missing_files_and_one_that_was_cut_off_is_made_agai
     assert "cut off" in refusal("token", "create", "--data-dir", new)
     succeed(*restore)
     restored, original = (dump(it / "database/triga.sqlite3") for it in (new, tmp_path / "data"))
-    assert restored["experiments_artifact"] == original["experiments_artifact"]
+    require_same_artifacts(original, restored)
     assert not note.exists()
 
 

@@ -1,5 +1,7 @@
 """A page that stays open in a browser's tab, and sends its forms as a browser would."""
 
+from urllib.parse import urljoin
+
 from bs4 import BeautifulSoup
 
 
@@ -37,9 +39,9 @@ class Tab:
         element, values = self.page.select_one(selector), self.values(selector) | typed
         if element.name == "button" and element.has_attr("name"):
             values[element["name"]] = element.get("value", "")
-        action = element.get("formaction") or self.form(selector).get("action") or self.path
+        action = element.get("formaction") or self.form(selector).get("action", "")
         sent = {name: value for name, value in values.items() if value is not None}
-        return self.client.post(action.partition("#")[0], sent, follow=True)
+        return self.client.post(urljoin(self.path, action), sent, follow=True)
 
     def submit(self, selector, **typed):
         """The same, and the tab then shows the answer. Returns its status."""

@@ -132,7 +132,7 @@ def test_a_new_token_is_answered_again_without_being_stored_and_only_while_the_c
     assert post("me/tokens", {}).status_code == 401
 
 
-def test_files_and_large_bodies_are_compared_by_their_contents(controller, post):
+def test_files_and_large_bodies_are_compared_by_their_contents(controller, post, settings):
     Host("lab", controller, code_projects=["default"])
     route = "imports?name=old"
     statuses = [post(route, {"files": monitor(it)}, kind=()).status_code for it in (MONITOR, MONITOR, MONITOR[:-10])]
@@ -140,8 +140,9 @@ def test_files_and_large_bodies_are_compared_by_their_contents(controller, post)
     packed = zipped("#" * 3 * 2**20)
     assert [post("code", packed, "two", kind=("application/zip",)).status_code for _ in range(2)] == [201, 201]
     assert Code.objects.get().size > 3 * 2**20
-    too_many = post(route, {"files": [monitor() for _ in range(101)]}, "three", kind=())
-    assert "100 files" in too_many.json()["detail"]
+    settings.DATA_UPLOAD_MAX_NUMBER_FILES = 2
+    too_many = post(route, {"files": [monitor() for _ in range(3)]}, "three", kind=())
+    assert "2 files" in too_many.json()["detail"]
 
 
 @pytest.mark.parametrize(
@@ -163,6 +164,8 @@ def test_the_launch_form_launches_once_and_again_when_it_is_changed(browser, hos
     first, second = tab.send("#spec"), tab.send("#spec")
     assert Experiment.objects.count() == 1
     assert (second.redirect_chain, ALREADY_SENT in second.text) == (first.redirect_chain, True)
+    stored_keys().update(answer="", has_crashed=True)
+    assert tab.send("#spec").status_code == 409
     tab.send("#spec", steps="3000")
     Tab(browser, "/launch/").send("#spec")
     assert Experiment.objects.count() == 3
