@@ -3,6 +3,7 @@ import sys
 
 from benchmarks import (
     boards,
+    checkpoints,
     common,
     composer,
     dashboard,
@@ -27,6 +28,7 @@ PARTS = {
     "threads": threads.run,
     "priorities": priorities.run,
     "memory": memory.run,
+    "checkpoints": checkpoints.run,
     "solving": solving.run,
     "pong": pixels.pong,
     "a3c": pixels.a3c,

@@ -66,4 +66,4 @@ def test_memory_is_what_was_asked_or_else_an_estimate_that_covers_the_replay():
 def test_an_estimate_shrinks_to_a_small_host_that_is_online_unless_that_would_be_too_tight():
     pool = [host(1, memory=1), host(2, obstacle="offline")]
     assert ask({}, pool=pool).demand.memory == GB
-    assert ask({}, replay=GB // 2, pool=pool).demand.memory == 3.5 * GB
+    assert ask({}, replay=GB // 2, pool=pool).demand.memory == 2.5 * GB

@@ -14,7 +14,8 @@ _PROCESS_BYTES = 1500 * 10**6  # Python, a back end and an ordinary environment
 ENV_PROCESS_BYTES = 500 * 10**6
 DRIVER_BYTES = 2 * 10**9  # of the host's memory, for an accelerator's runtime
 _CONTEXT_BYTES = 10**9  # of the accelerator's
-_REPLAY_COPIES = 4  # while a checkpoint is written or read
+_REPLAY_COPIES = 2  # for its priorities, and while a split run's learner changes its number of threads
+_ROLLOUT_COPIES = 4  # while a checkpoint is written or read
 _SMALL_SHARE = 0.25
 _ANY = Need()
 NO_BOARD = "No host that could take this run has an FPGA. To try the emulator, start a worker with --fpga-emulator."
@@ -54,7 +55,8 @@ class Seats(NamedTuple):
 
 def estimated_memory(spec: Spec, footprint: Footprint, kind: str) -> int:
     memory = _PROCESS_BYTES + spec.env_processes * ENV_PROCESS_BYTES + DRIVER_BYTES * (kind != "cpu")
-    return memory + round(_REPLAY_COPIES * footprint.replay + 2 * footprint.working, -8)  # so that like runs ask alike
+    copies = _REPLAY_COPIES if "buffer_size" in spec.hyperparameters else _ROLLOUT_COPIES
+    return memory + round(copies * footprint.replay + 2 * footprint.working, -8)  # so that like runs ask alike
 
 
 def demand_on(kind: str, cores: int, memory: int, held: int, spec: Spec | None) -> Demand:

@@ -7,16 +7,17 @@ from triga.webapp.planning.composer.views import Arrangement, Spot, Workload
 
 PART_BYTES = 10**9  # Python, a back end and an ordinary environment, in a role that saves no checkpoint
 _LEAST_BYTES = 400 * 10**6
-_SHARD_COPIES = 3  # while its state is sent
+_SHARD_COPIES = 2  # for its priorities, and the blocks that it sends to a checkpoint
 
 
 def allot(arrangement: Arrangement, workload: Workload) -> list[int] | None:
     """For one role at each of its spots. Estimates give up their slack to fit. None if that is not enough."""
     spec, (replay, working) = workload.spec, workload.footprint
     lead, shards = arrangement.learners[0], max(1, len(arrangement.replays))
-    # A checkpoint passes through the learner, wherever the replay is.
+    # To save a replay that is elsewhere, the learner holds its priorities and the order of its rows.
+    held = replay // 2 if arrangement.replays else 2 * replay
     needs: list[tuple[Spot, int, int, int]] = [
-        (lead, 1, suitability.estimated_memory(spec, workload.footprint, "cpu"), 2 * replay + working)
+        (lead, 1, suitability.estimated_memory(spec, workload.footprint, "cpu"), held + working)
     ]
     needs += [(spot, 1, PART_BYTES + 2 * working, working) for spot in arrangement.learners[1:]]
     each = PART_BYTES + 2 * working + spec.env_processes * suitability.ENV_PROCESS_BYTES
