@@ -52,7 +52,8 @@ def test_a_seed_that_went_further_counts_with_its_earlier_result_until_the_other
     experiment.runs.filter(seed=2).update(state="finished", eval_mean=500)
     train_further(experiment, 3, 20_000, 300)
     assert iqms(compare(experiment)) == {"a": 400}
-    assert "3 seeds at 20,000 steps" in browser.get(experiment.get_absolute_url()).text
+    page = browser.get(experiment.get_absolute_url()).text
+    assert ("3 seeds at 20,000 steps" in page, "steps: 20000" in page) == (True, True)
 
 
 def test_a_seed_with_no_result_at_the_shared_steps_is_left_out_by_name(finished, compare, browser):

@@ -78,18 +78,14 @@ def labels(
 
 def steps_text(run: Run) -> str:
     """The total of each of its stages, such as "10,000 then 20,000"."""
-    return " then ".join(f"{total:,}" for total in _totals(run))
-
-
-def _totals(run: Run) -> tuple[int, ...]:
-    return (*(stage["steps"] for stage in run.earlier_stages), run.steps_wanted, *run.later_totals)
+    return " then ".join(f"{total:,}" for total in run.totals)
 
 
 def _inputs(experiment: Experiment, runs: Sequence[Run]) -> dict[str, Any]:
     if experiment.source:
         metric = returns.metric_of(experiment)
         return {"source": experiment.source, "return_metric": None if metric == returns.TRAINING_RETURN else metric}
-    plans = sorted({_totals(run): run for run in runs}.items())
+    plans = sorted({tuple(run.totals): run for run in runs}.items())
     is_one_stage = len(plans) == 1 and len(plans[0][0]) == 1
     inputs: dict[str, Any] = {
         "steps": runs[0].steps_wanted if is_one_stage else " or ".join(steps_text(run) for _, run in plans)

@@ -70,8 +70,8 @@ def _shared_totals(stages: Sequence[Sequence[StageResult]]) -> tuple[int, ...]:
 
 def _steps_of(run: Run, stage: StageResult) -> int:
     """A stage can run past its total, to the end of a rollout."""
-    place = len(stage.totals) - 1
-    return int(run.earlier_stages[place]["reached"]) if place < len(run.earlier_stages) else run.total_steps
+    reached = {each.steps: each.reached for each in run.stages if each.finished}
+    return reached.get(stage.totals[-1], run.total_steps)
 
 
 def _score_of(stage: StageResult, score: Score) -> float | None:

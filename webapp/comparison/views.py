@@ -110,8 +110,16 @@ def _page(
     if "HX-Request" in request.headers:
         return render(request, f"comparison/{name}_summary.html", context)
     drawn = [run for run in runs if found.experiment_envs[run.experiment_id] == found.env]
-    context |= {"board": _board(found, drawn), "settings": write_yaml(runs[0].experiment.document)}
+    context |= {"board": _board(found, drawn), "settings": _settings_text(runs)}
     return render(request, f"comparison/{name}.html", context)
+
+
+def _settings_text(runs: list[Run]) -> str:
+    """With the total of steps that the runs now have, if they all have the same."""
+    shown, totals = runs[0].experiment, {run.steps_wanted for run in runs}
+    if len(totals) > 1 or shown.source:
+        return write_yaml(shown.document)
+    return write_yaml(shown.document | {"steps": totals.pop()})
 
 
 def _trainings(runs: list[Run]) -> dict[str, list[int]]:
