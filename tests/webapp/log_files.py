@@ -40,6 +40,12 @@ def events(points, began=1000, purge_step=None):
     return file.getvalue()
 
 
+def write(folder, files):
+    for path, content in files:
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).write_bytes(content)
+
+
 def form(files):
     return {"files": [SimpleUploadedFile(*file) for file in files], "paths": [path for path, _ in files]}
 

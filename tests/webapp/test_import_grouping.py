@@ -8,7 +8,19 @@ import pytest
 from django.test import Client as Browser
 from typer.testing import CliRunner
 
-from tests.webapp.log_files import RETURN, case, curves_of, events, files_of, form, imported, monitor, progress, send
+from tests.webapp.log_files import (
+    RETURN,
+    case,
+    curves_of,
+    events,
+    files_of,
+    form,
+    imported,
+    monitor,
+    progress,
+    send,
+    write,
+)
 from triga.cli.commands import remote
 from triga.client import Client
 from triga.webapp.accounts import services as accounts
@@ -37,12 +49,6 @@ def api_client(admin, monkeypatch):
     monkeypatch.setenv("TRIGA_TOKEN", accounts.create_token(admin))
     monkeypatch.setenv("TRIGA_URL", "http://testserver")
     return Client()
-
-
-def write(folder, files):
-    for path, content in files:
-        (folder / path).parent.mkdir(parents=True, exist_ok=True)
-        (folder / path).write_bytes(content)
 
 
 def test_event_files_that_continue_each_other_are_one_run(browser):

@@ -10,6 +10,7 @@ from triga.webapp.metrics.importers.sources import Source, positive_steps
 
 Numbers = np.typing.NDArray[np.float64]
 
+ENOUGH_AGREEMENT = 0.5
 _LOCKSTEP_EPISODES = 10
 _SAMPLES = 20  # of a metric's first values, which tell seeds apart better than its last
 _EPISODES_UNDER_WAY = 64  # how many episodes a sum of lengths may lag behind the true step of a VecMonitor
@@ -60,12 +61,12 @@ def distance_to_continuation(earlier: Sequence[LogFile], later: LogFile) -> int 
             return None
         opening = positive_steps(writers[0], name)
         first, last = int(opening[0]), int(positive_steps(writers[-1], name)[-1])
-        if len(steps) > 1 and steps[0] <= 1.5 * np.median(np.diff(steps[:_SAMPLES])):
-            return None
         # Metrics that are logged at the ends of episodes begin at slightly different steps in each seed.
         scatter = max(1.5 * np.diff(opening[:_SAMPLES]).max(initial=0), 0.02 * (last - first))
         if steps[0] <= min(last, first + scatter):
             return None
+        if len(steps) > 1 and steps[0] <= 1.5 * np.median(np.diff(steps[:_SAMPLES])):
+            return None  # It began at step 0, and only logs less often.
         distances.append(abs(int(steps[0]) - last))
     return min(distances, default=None)
 
@@ -84,6 +85,8 @@ def agreement(first: Source, second: Source) -> float | None:
         _, here, there = np.intersect1d(ours["step"], theirs["step"], return_indices=True)
         if len(here):
             shares.append(float(are_close(ours["value"][here], theirs["value"][there]).mean()))
+            if shares[-1] <= ENOUGH_AGREEMENT:
+                break
     return min(shares, default=None)
 
 
@@ -92,7 +95,7 @@ def holds_evaluations_of(monitor: Source, logger: Source) -> bool:
     if EVALUATION not in logger.series:
         return False
     returns, means = monitor.series[EPISODE_RETURN]["value"], logger.series[EVALUATION]["value"]
-    if len(returns) % len(means) or len(np.unique(returns)) == 1:
+    if len(returns) % len(means) or (returns == returns[0]).all():
         return False
     with np.errstate(all="ignore"):
         return bool(are_close(returns.reshape(len(means), -1).mean(axis=1), means).all())
@@ -113,8 +116,5 @@ def _share_of_logged_means(monitor: Source, logger: Source) -> float | None:
     episodes = episodes[np.argsort(episodes["step"], kind="stable")]
     means = running_mean(episodes["value"])
     ends = episodes["step"].searchsorted(logged["step"] // len(by_rank), "right")
-    found = [
-        are_close(means[max(0, end - _EPISODES_UNDER_WAY) : end], value).any()
-        for end, value in zip(ends, logged["value"], strict=True)
-    ]
-    return float(np.mean(found))
+    recent = (ends[:, None] - 1 - np.arange(_EPISODES_UNDER_WAY)).clip(min=0)
+    return float(are_close(means[recent], logged["value"][:, None]).any(axis=1).mean())

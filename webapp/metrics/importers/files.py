@@ -15,6 +15,7 @@ from triga.webapp.metrics.importers.counts import PointCounts, Reason
 from triga.webapp.metrics.importers.series import mean_at_each_step, without_replaced
 from triga.webapp.metrics.importers.tables import LATEST_SECONDS, MONITOR_COLUMNS, STEP_COLUMNS, Table
 from triga.workers.problems import BadInput, shorten
+from triga.workers.protocol import MAX_METRICS
 
 MAX_POINTS = 2_000_000  # in one event file
 EPISODE_RETURN, RETURN, EVALUATION = "rollout/ep_rew", "rollout/ep_rew_mean", "eval/mean_reward"
@@ -77,11 +78,17 @@ def read(path: str, data: bytes, place: int) -> LogFile:
                 "It must be a TensorBoard event file, or Stable-Baselines3's monitor.csv or progress.csv. "
                 f"It has neither the columns r, l and t, nor {STEP_COLUMNS[0]}.",
             )
+    check_metric_count(path, len(file.points))
     for name in file.points:
         if not 0 < len(name) <= 200 or "\0" in name:
             raise BadInput.at(path, f"A metric's name must be 1 to 200 characters. One is {shorten(name)}.")
     file.place = place
     return file
+
+
+def check_metric_count(paths: str, count: int) -> None:
+    if count > MAX_METRICS:
+        raise BadInput.at(paths, f"It has {count:,} metrics, and a run may have {MAX_METRICS}.")
 
 
 def _read_events(path: str, data: bytes) -> LogFile:

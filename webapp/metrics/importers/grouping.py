@@ -107,47 +107,53 @@ def _without_evaluation_monitors(found: list[Source], notes: list[str]) -> list[
 
 
 def _matched(found: list[Source], notes: list[str]) -> list[list[Source]]:
-    """Joins the sources that give the same values, in any folders, and then those that a folder holds alone."""
-    pairs = [
-        (first, second, evidence.agreement(first, second))
-        for first, second in itertools.combinations(found, 2)
-        if first.kind != second.kind and evidence.overlap_in_time(first.files, second.files, _LOGGING_DELAY_SECONDS)
-    ]
-    pairs.sort(key=lambda pair: (pair[2] or 0, _shared_folders(pair[0], pair[1])), reverse=True)
-    run_of = {id(source): [source] for source in found}
-    for first, second, agreement in pairs:
-        ours, theirs = run_of[id(first)], run_of[id(second)]
-        if {source.kind for source in ours} & {source.kind for source in theirs}:
+    """Joins the sources that give the same values, in one folder and then in any, and then those alone in a folder."""
+    run_of = {source: [source] for source in found}
+
+    def may_join(first: Source, second: Source) -> bool:
+        if {source.kind for source in run_of[first]} & {source.kind for source in run_of[second]}:
+            return False
+        return evidence.overlap_in_time(first.files, second.files, _LOGGING_DELAY_SECONDS)
+
+    def join(first: Source, second: Source) -> None:
+        run = run_of[first] + run_of[second]
+        run_of.update(dict.fromkeys(run, run))
+
+    pairs = list(itertools.combinations(found, 2))
+    neighbours = [(first, second) for first, second in pairs if first.folder == second.folder]
+    others = [(first, second) for first, second in pairs if first.folder != second.folder]
+    agreements: dict[tuple[Source, Source], float | None] = {}
+    for candidates in (neighbours, others):
+        agreements |= {pair: evidence.agreement(*pair) for pair in candidates if may_join(*pair)}
+        agreeing = [pair for pair in candidates if (agreements.get(pair) or 0) > evidence.ENOUGH_AGREEMENT]
+        for pair in sorted(agreeing, key=lambda pair: (agreements[pair], _shared_folders(*pair)), reverse=True):
+            if may_join(*pair):
+                join(*pair)
+
+    for first, second in neighbours:
+        if not (may_join(first, second) and _are_alone_together(first, second, found)):
             continue
-        if agreement is None or agreement <= 0.5:
-            if not _are_alone_together(first, second, found):
+        if agreements[first, second] is not None:
+            # A monitor can differ from its own run's logger, after a resume or with another stats_window_size.
+            if Kind.MONITOR not in (first.kind, second.kind) or first.folder == _NO_FOLDER:
                 continue
-            if agreement is not None:
-                # A monitor can differ from its own run's logger, after a resume or with another stats_window_size.
-                if Kind.MONITOR not in (first.kind, second.kind) or first.files[0].folder == _NO_FOLDER:
-                    continue
-                notes.append(
-                    f"{_paths(first)} and {_paths(second)} are one run because they share a folder, "
-                    "although the monitor's episodes do not give the logged mean returns."
-                )
-        ours += theirs
-        run_of |= {id(source): ours for source in theirs}
-    return list({id(run): run for run in run_of.values()}.values())
+            notes.append(
+                f"{_paths(first)} and {_paths(second)} are one run because they share a folder, "
+                "although the monitor's episodes do not give the logged mean returns."
+            )
+        join(first, second)
+    return [run for source, run in run_of.items() if source is run[0]]
 
 
 def _are_alone_together(first: Source, second: Source, found: list[Source]) -> bool:
     """Whether they have the names that their tools give them, in a folder with no other source of their kinds."""
-    folder = first.files[0].folder
-    if folder != second.files[0].folder:
-        return False
     if not all(_USUAL_NAMES[file.kind].fullmatch(file.name) for file in (*first.files, *second.files)):
         return False
-    return sum(other.files[0].folder == folder and other.kind in (first.kind, second.kind) for other in found) == 2
+    return sum(other.folder == first.folder and other.kind in (first.kind, second.kind) for other in found) == 2
 
 
-def _shared_folders(first: Source, second: Source) -> tuple[bool, int]:
-    ours, theirs = first.files[0].folder, second.files[0].folder
-    return ours == theirs, len(set(ours.parts) & set(theirs.parts))
+def _shared_folders(first: Source, second: Source) -> int:
+    return len(set(first.folder.parts) & set(second.folder.parts))
 
 
 def _continuations_elsewhere(found: list[Source]) -> Iterator[str]:
@@ -156,7 +162,7 @@ def _continuations_elsewhere(found: list[Source]) -> Iterator[str]:
     for later in loggers:
         first = later.files[0]
         for earlier in loggers:
-            is_elsewhere = earlier.kind == later.kind and earlier.files[0].folder != first.folder
+            is_elsewhere = earlier.kind == later.kind and earlier.folder != later.folder
             if is_elsewhere and evidence.distance_to_continuation(earlier.files, first) is not None:
                 yield f"{first.path} may continue {_paths(earlier)}. It is a run of its own, being in another folder."
                 break

@@ -9,11 +9,9 @@ from triga.webapp.metrics.columns import Points
 from triga.webapp.metrics.importers import sources
 from triga.webapp.metrics.importers.counts import PointCounts, Reason
 from triga.webapp.metrics.importers.evidence import are_close
-from triga.webapp.metrics.importers.files import EPISODE_RETURN, RETURN, Kind, LogFile
+from triga.webapp.metrics.importers.files import EPISODE_RETURN, RETURN, Kind, LogFile, check_metric_count
 from triga.webapp.metrics.importers.series import in_step_order, running_mean
 from triga.webapp.metrics.importers.sources import Source
-from triga.workers.problems import BadInput
-from triga.workers.protocol import MAX_METRICS
 
 _SUCCESS = "monitor/is_success"
 
@@ -59,10 +57,7 @@ def assemble(files: Sequence[LogFile]) -> ImportedRun:
             f"Some rows of {found[0].files[0].path} have no step. Their values are at the step of the next row that "
             "has one, or else of the last."
         )
-    if len(run.series) > MAX_METRICS:
-        raise BadInput.at(
-            ", ".join(run.paths), f"It has {len(run.series):,} metrics, and a run may have {MAX_METRICS}."
-        )
+    check_metric_count(", ".join(run.paths), len(run.series))
     return run
 
 

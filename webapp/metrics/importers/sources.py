@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from triga.webapp.metrics.importers.files import EPISODE_RETURN, Kind, LogFile
 from triga.webapp.metrics.importers.series import in_step_order, mean_at_each_step
 
 
-@dataclass
+@dataclass(eq=False)
 class Source:
     """The curves that a run's files of one kind give together."""
 
@@ -23,6 +24,10 @@ class Source:
     @property
     def kind(self) -> Kind:
         return self.files[0].kind
+
+    @property
+    def folder(self) -> PurePosixPath:
+        return self.files[0].folder
 
     @property
     def has_unix_times(self) -> bool:
