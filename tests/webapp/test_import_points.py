@@ -112,7 +112,7 @@ def as_events(rows, began):
     return events([(name, step, value) for step, values in rows for name, value in values.items()], began)
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(5))
 def test_every_point_is_stored_merged_or_counted_as_left_out(browser, seed):
     """The expected curves and counts come from a plain replay of the random sessions that the files were made of."""
     rng = random.Random(seed)

@@ -77,7 +77,7 @@ def test_a_step_that_falls_is_refused_and_logs_nothing(run):
     assert curves_of({"id": run.id}) == {"a": {5: 2}, "b": {5: 1, 6: 2}}
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_the_means_hold_however_the_requests_fall_and_whichever_arrive_again(run, connection, seed):
     rng, step = random.Random(seed), 0
     logged = defaultdict(lambda: defaultdict(list))

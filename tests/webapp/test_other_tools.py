@@ -93,6 +93,11 @@ def test_thousands_are_told_from_fractions(row):
     assert curves(("progress.csv", text.encode())) == {"a": {12_000: -1234.5}}
 
 
+@pytest.mark.parametrize("cell", ["\u22127.5", "(7.5)", "7.5-"])
+def test_a_spreadsheets_negative_numbers_are_read(cell):
+    assert curves(("progress.csv", f"time/total_timesteps,a\n1,{cell}\n".encode())) == {"a": {1: -7.5}}
+
+
 def test_the_monitors_of_one_runs_copies_are_merged_in_time():
     other = '#{"t_start": 1700000001.0, "env_id": null}\nr,l,t\n7,100,0\n'
     found = curves(("0.monitor.csv", MONITOR.encode()), ("1.monitor.csv", other.encode()))
@@ -130,7 +135,7 @@ def test_a_last_line_that_is_cut_inside_its_step_is_not_taken_for_a_resume():
         (b"r,l,t\n1,inf,3\n", "Line 2: l is out of range"),
         (b"time/total_timesteps,a\n-5,1\n", "out of range"),
         (b"r,l,t\n#N/A,2,3\n1,2,4\n", "Line 2: r must be a number"),
-        (b"time/total_timesteps,a\n1,(7.5)\n2,3\n", "Line 2: a must be a number"),
+        (b"time/total_timesteps,a\n1,7.5 s\n2,3\n", "Line 2: a must be a number"),
         (b"time/total_timesteps;a\n2.048;1\n", "Line 2: 2.048 may be thousands or a fraction"),
         (b"time/total_timesteps,a\n2.5,1\n", "Line 2: time/total_timesteps must be whole"),
         (b"time/total_timesteps,a,a\n2,1,3\n", "2 columns named 'a'"),

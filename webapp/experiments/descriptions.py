@@ -14,16 +14,16 @@ from triga.webapp.experiments.models import Experiment, Run
 from triga.webapp.experiments.states import State
 from triga.webapp.metrics import storage
 from triga.webapp.metrics.columns import Points
+from triga.webapp.metrics.returns import EVALUATION_RETURN, TRAINING_RETURN, metric_of
 from triga.webapp.pool.models import Host
 from triga.workers.documents import check_plain
 from triga.workers.fields import Section, validate
 from triga.workers.problems import BadInput, did_you_mean, shorten
 from triga.workers.spec import Line
 
-USUAL_RETURN, EVALUATION = "rollout/ep_rew_mean", "eval/mean_reward"
 # What Stable-Baselines3, CleanRL, RLlib and rsl_rl call the return in training, the likeliest first.
-TRAINING_RETURNS = (
-    USUAL_RETURN,
+KNOWN_RETURNS = (
+    TRAINING_RETURN,
     "rollout/ep_rew",
     "charts/episodic_return",
     "ray/tune/env_runners/episode_return_mean",
@@ -67,18 +67,18 @@ def resolve_env(env: str) -> tuple[str, list[str]]:
 def checked_return_metric(metric: str, names: Collection[str]) -> str:
     if metric and metric not in names:
         raise BadInput.at("return_metric", f"No run has the metric {shorten(metric)}.{did_you_mean(metric, names)}")
-    return "" if metric == USUAL_RETURN else metric
+    return "" if metric == TRAINING_RETURN else metric
 
 
 def final_metric(experiment: Experiment) -> str:
     """The metric whose last value is a run's final score. A return in training never passes for an evaluation."""
     chosen = experiment.return_metric
-    return chosen if chosen and chosen not in TRAINING_RETURNS else EVALUATION
+    return chosen if chosen and chosen not in KNOWN_RETURNS else EVALUATION_RETURN
 
 
 def summarise(run: Run, experiment: Experiment, series: Mapping[str, Points]) -> None:
     """Sets the run's sparkline, last return and final score from its curves. The caller saves it."""
-    sparklines.draw(run, series.get(experiment.return_metric or USUAL_RETURN))
+    sparklines.draw(run, series.get(metric_of(experiment)))
     if run.state == State.FINISHED:
         run.eval_mean = storage.last_finite(series.get(final_metric(experiment)))
 
@@ -112,7 +112,7 @@ def change(experiment: Experiment, user: User, fields: Mapping[str, Any]) -> lis
     current.save(update_fields=["name", "return_metric", "document"])
     for run in current.runs.select_for_update():
         if "return_metric" in changed:
-            names = [current.return_metric or USUAL_RETURN, final_metric(current)]
+            names = [metric_of(current), final_metric(current)]
             summarise(run, current, storage.read(run.pk, names))
         run.cursor += 1  # Open pages then read the run again.
         run.save(update_fields=["sparkline", "last_return", "eval_mean", "cursor"])

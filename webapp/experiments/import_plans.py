@@ -14,6 +14,7 @@ from triga.webapp.metrics.importers import grouping, guesses
 from triga.webapp.metrics.importers.counts import PointCounts, Reason
 from triga.webapp.metrics.importers.files import LogFile
 from triga.webapp.metrics.importers.runs import ImportedRun, assemble
+from triga.webapp.metrics.returns import TRAINING_RETURN
 from triga.workers.fields import Section
 from triga.workers.problems import BadInput, shorten
 from triga.workers.spec import MAX_SEEDS
@@ -167,11 +168,11 @@ def _experiment(runs: list[ImportedRun], given: Details) -> PlannedExperiment:
 
 def _return_metric(runs: list[ImportedRun], given: str | None, notes: list[str]) -> str:
     holders = Counter(name for run in runs for name in run.series)
-    metric = max(descriptions.TRAINING_RETURNS, key=holders.__getitem__) if given is None else given
+    metric = max(descriptions.KNOWN_RETURNS, key=holders.__getitem__) if given is None else given
     if given is None and not holders[metric]:
         metric = ""
     metric = descriptions.checked_return_metric(metric, holders)
-    name = metric or descriptions.USUAL_RETURN
+    name = metric or TRAINING_RETURN
     if not holders[name]:
         notes.append("No metric has a name that is usual for the return, so there is none until you choose its metric.")
     elif holders[name] < len(runs):

@@ -14,7 +14,7 @@ from triga.webapp.conflicts import Conflict
 from triga.webapp.experiments import descriptions, lifecycle, sparklines
 from triga.webapp.experiments.models import Experiment, LogLine, Run, Transition
 from triga.webapp.experiments.states import State
-from triga.webapp.metrics import revising, storage
+from triga.webapp.metrics import returns, revising, storage
 from triga.workers.documents import check_plain
 from triga.workers.fields import Section, Whole, validate
 from triga.workers.protocol import Points
@@ -70,7 +70,7 @@ def log(run: Run, points: Sequence[Points], user: User) -> None:
         stored = _store(run, points)
         last = max(points, key=lambda each: each.step)
         run.step, run.updates, run.train_seconds = max(run.step, last.step), last.updates, last.seconds
-        sparklines.extend(run, stored, run.experiment.return_metric or descriptions.USUAL_RETURN)
+        sparklines.extend(run, stored, returns.metric_of(run.experiment))
     run.heard, run.cursor = timezone.now(), run.cursor + bool(points)
     run.save()
 

@@ -8,7 +8,6 @@ from ninja import Field, File, Form, Router, Schema, Status, UploadedFile
 from triga.webapp.accounts import access
 from triga.webapp.experiments import descriptions, outside
 from triga.webapp.experiments.api import ExperimentOut, RunOut
-from triga.webapp.experiments.models import Experiment
 from triga.webapp.experiments.selectors import runs_for
 from triga.workers import zoo
 from triga.workers.documents import read_json
@@ -55,12 +54,7 @@ class ImportReportOut(Schema):
 
 
 class ImportOut(ExperimentOut):
-    runs: list[RunOut] = Field(description="All that the import made.")
     report: ImportReportOut
-
-    @staticmethod
-    def resolve_runs(experiment: Experiment) -> Any:
-        return experiment.runs.all()
 
 
 @router.post("zoo-specs", response=dict[str, Any], openapi_extra=_body("application/yaml", {"type": "object"}))

@@ -7,13 +7,13 @@ from typing import Any
 
 from triga.webapp.experiments.models import Run
 from triga.webapp.metrics import columns
+from triga.webapp.metrics.returns import TRAINING_RETURN
 from triga.workers.protocol import Points
 
-_METRIC = "rollout/ep_rew_mean"
 _POINTS = 50
 
 
-def extend(run: Run, events: Sequence[Points], metric: str = _METRIC) -> None:
+def extend(run: Run, events: Sequence[Points], metric: str = TRAINING_RETURN) -> None:
     """It keeps the last point in each stretch of the run."""
     fresh = [[event.step, value] for event in events if math.isfinite(value := event.values.get(metric, math.nan))]
     _keep(run, fresh)

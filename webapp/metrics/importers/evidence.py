@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from triga.webapp.metrics.importers.files import EPISODE_RETURN, EVALUATION, RETURN, Kind, LogFile
+from triga.webapp.metrics.importers.files import EPISODE_RETURN, Kind, LogFile
 from triga.webapp.metrics.importers.series import running_mean
 from triga.webapp.metrics.importers.sources import Source, positive_steps
+from triga.webapp.metrics.returns import EVALUATION_RETURN, TRAINING_RETURN
 
 Numbers = np.typing.NDArray[np.float64]
 
@@ -92,9 +93,9 @@ def agreement(first: Source, second: Source) -> float | None:
 
 def holds_evaluations_of(monitor: Source, logger: Source) -> bool:
     """Whether the monitor's episodes, in equal batches, give the logger's evaluations."""
-    if EVALUATION not in logger.series:
+    if EVALUATION_RETURN not in logger.series:
         return False
-    returns, means = monitor.series[EPISODE_RETURN]["value"], logger.series[EVALUATION]["value"]
+    returns, means = monitor.series[EPISODE_RETURN]["value"], logger.series[EVALUATION_RETURN]["value"]
     if len(returns) % len(means) or (returns == returns[0]).all():
         return False
     with np.errstate(all="ignore"):
@@ -103,9 +104,9 @@ def holds_evaluations_of(monitor: Source, logger: Source) -> bool:
 
 def _share_of_logged_means(monitor: Source, logger: Source) -> float | None:
     """Stable-Baselines3 logs the mean of the last 100 episodes, which its monitors list."""
-    if RETURN not in logger.series:
+    if TRAINING_RETURN not in logger.series:
         return None
-    logged = logger.series[RETURN]
+    logged = logger.series[TRAINING_RETURN]
     logged = logged[np.sort(np.unique(logged["value"], return_index=True)[1])[:_SAMPLES]]
     # The logger saw the episodes by the step at which each ended, and then by the rank of its environment.
     by_rank = sorted(monitor.files, key=lambda file: (len(file.name), file.name))

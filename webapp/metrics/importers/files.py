@@ -18,7 +18,7 @@ from triga.workers.problems import BadInput, shorten
 from triga.workers.protocol import MAX_METRICS
 
 MAX_POINTS = 2_000_000  # in one event file
-EPISODE_RETURN, RETURN, EVALUATION = "rollout/ep_rew", "rollout/ep_rew_mean", "eval/mean_reward"
+EPISODE_RETURN = "rollout/ep_rew"
 _UPDATES, _ELAPSED = "train/n_updates", "time/time_elapsed"
 
 _Logged = dict[str, list[tuple[int, int, int, float]]]  # by metric: step, updates, milliseconds and value

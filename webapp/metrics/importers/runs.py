@@ -9,9 +9,10 @@ from triga.webapp.metrics.columns import Points
 from triga.webapp.metrics.importers import sources
 from triga.webapp.metrics.importers.counts import PointCounts, Reason
 from triga.webapp.metrics.importers.evidence import are_close
-from triga.webapp.metrics.importers.files import EPISODE_RETURN, RETURN, Kind, LogFile, check_metric_count
+from triga.webapp.metrics.importers.files import EPISODE_RETURN, Kind, LogFile, check_metric_count
 from triga.webapp.metrics.importers.series import in_step_order, running_mean
 from triga.webapp.metrics.importers.sources import Source
+from triga.webapp.metrics.returns import TRAINING_RETURN
 
 _SUCCESS = "monitor/is_success"
 
@@ -102,7 +103,7 @@ def _episode_means(monitored: dict[str, Points]) -> dict[str, Points]:
     """The means that Stable-Baselines3's logger would have written. They are computed, so they are not counted."""
     lengths = monitored[EPISODE_RETURN].copy()
     lengths["value"] = np.diff(lengths["step"], prepend=0)
-    means = {RETURN: monitored[EPISODE_RETURN].copy(), "rollout/ep_len_mean": lengths}
+    means = {TRAINING_RETURN: monitored[EPISODE_RETURN].copy(), "rollout/ep_len_mean": lengths}
     if _SUCCESS in monitored:
         means["rollout/success_rate"] = monitored[_SUCCESS].copy()
     for points in means.values():

@@ -48,5 +48,5 @@ def mean_at_each_step(points: Points) -> Points:
 
 def running_mean(values: np.typing.NDArray[np.float64], window: int = 100) -> np.typing.NDArray[np.float64]:
     """The mean of the last `window` values at each one. Stable-Baselines3's own means are over 100 episodes."""
-    sums: np.typing.NDArray[np.float64] = np.convolve(values, np.ones(window))[: len(values)]
-    return sums / np.arange(1, len(values) + 1).clip(max=window)
+    sums = np.convolve(values, np.ones(window))[: len(values)]
+    return np.asarray(sums / np.arange(1, len(values) + 1).clip(max=window), np.float64)

@@ -89,11 +89,12 @@ class Table:
         for column, cell in filled:
             if not column:
                 continue
-            if not self._mark and _EITHER_WAY.fullmatch(cell):
+            signed = _with_plain_minus(cell)
+            if not self._mark and _EITHER_WAY.fullmatch(signed):
                 doubt = f"Line {number}: {cell} may be thousands or a fraction."
                 raise BadInput.at(self.name, f"{doubt} Save the file without separators between thousands.")
             try:
-                numbers[column] = _number(cell, self._mark or ".")
+                numbers[column] = _number(signed, self._mark or ".")
             except ValueError:
                 texts[column] = cell
         return numbers, texts
@@ -107,7 +108,9 @@ class Table:
 
     def _decimal_mark(self) -> str:
         """That of the first number which can be read only one way. Empty if there is none, and commas do not tell."""
-        for cell in (cell.strip() for number, line in self._lines[1:] for cell in self._cells(number, line)):
+        for cell in (
+            _with_plain_minus(it.strip()) for number, line in self._lines[1:] for it in self._cells(number, line)
+        ):
             if not _EITHER_WAY.fullmatch(cell):
                 for mark in ".,":
                     if re.fullmatch(rf"-?\d+[{mark}]\d+([eE][-+]?\d+)?", cell) or (
@@ -126,6 +129,13 @@ class Table:
 def _is_header(line: str) -> bool:
     cells = {cell.strip(' "\n') for cell in re.split("[,;\t]", line)}
     return cells.issuperset(MONITOR_COLUMNS) or not cells.isdisjoint(STEP_COLUMNS)
+
+
+def _with_plain_minus(cell: str) -> str:
+    """A spreadsheet can write a negative number with the typographic minus, a minus after it, or brackets."""
+    if cell.startswith("(") and cell.endswith(")") and ", " not in cell:
+        return f"-{cell[1:-1]}"
+    return f"-{cell[:-1]}" if cell.endswith("-") else cell.replace("\u2212", "-")
 
 
 def _number(text: str, mark: str) -> float:
