@@ -21,6 +21,7 @@ import time
 import traceback
 from collections.abc import Callable
 from pathlib import Path
+from types import FrameType
 from typing import ParamSpec, TypeVar
 
 FOLDER_VARIABLE = "TRIGA_SUPERVISOR_FOLDER"
@@ -110,7 +111,7 @@ def _report_long_calls(path: Path) -> None:
 def _stack_of_call() -> str:
     """The frames below the wrapper, outermost first."""
     for innermost in sys._current_frames().values():
-        frames = []
+        frames: list[tuple[FrameType, int]] = []
         for frame, line in traceback.walk_stack(innermost):
             if frame.f_code.co_name == WRAPPER_NAME:
                 return "".join(traceback.StackSummary.extract(reversed(frames[:_DEEPEST_STACK])).format())

@@ -14,7 +14,7 @@ async function look() {
   if (!isSeen) return;
   const videos = await fetch(`${section.dataset.route}?record=${!document.hidden}`).then((it) => (it.ok ? it.json() : null)).catch(() => null);
   if (videos) show(videos);
-  const isBusy = document.querySelector("#summary [data-active]") || videos?.some(({ status }) => status === "recording");
+  const isBusy = document.querySelector("#summary [data-active]") || videos?.some(({ status }) => status === "queued" || status === "recording");
   clearTimeout(timer);
   timer = setTimeout(look, isBusy ? POLL_MS : 4 * POLL_MS);
 }
@@ -36,12 +36,19 @@ function show(videos) {
   section.querySelector("#no-videos").hidden = videos.length > 0;
 }
 
-function tile({ title, step, status, problem, url, score, length, frames }) {
+function tile(video) {
+  const { title, step, status, url, score, length, frames } = video;
   const name = `${title} at step ${whole(step)}`;
   const cut = frames <= length ? `, of which ${whole(frames - 1)} are shown` : "";
   const facts = url ? [element("small", {}, `Return ${short(score)} in ${whole(length)} steps${cut} · `, element("a", { href: url, download: "" }, "Download"))] : [];
-  const screen = url ? player(url, name) : element("p", { className: `screen ${status}` }, problem || "Recording, in time that training leaves idle…");
+  const screen = url ? player(url, name) : element("p", { className: `screen ${status}` }, statusText(video));
   return element("figure", {}, screen, element("figcaption", {}, name, ...facts));
+}
+
+function statusText({ status, problem, place, reason, host }) {
+  if (status === "queued") return `Queued: number ${whole(place)} in line. ${reason}`;
+  if (status === "recording") return `Recording on ${host}…`;
+  return problem || "It is recorded once this page is in view.";
 }
 
 // From a blob, so that it can be sought in.

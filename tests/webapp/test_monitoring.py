@@ -157,6 +157,7 @@ def test_a_larger_pool_takes_no_more_queries(scrape, controller, launch):
         return len(made)
 
     launch()
+    scrape()  # The first use of a token is recorded.
     few = queries()
     for name in ("a", "b"):
         Host(name, controller, accelerators=[gpu()])

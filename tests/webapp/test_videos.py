@@ -31,13 +31,16 @@ def test_nothing_is_recorded_until_it_is_wanted_and_then_once(host, controller, 
         ("Final policy", "unasked"),
     ]
     assert asked_of(host) == []
+    stranger = Host("lab2", controller)
+    stranger.record.devices.update(enabled=False)
     for _ in range(2):
         videos(record=True)
-    best, final = asked_of(host)
-    stranger = Host("lab2", controller)
+    (best,) = asked_of(host)
     assert Client().get(f"/api/v1/worker/recordings/{best}/policy", headers=stranger.headers).status_code == 404
     assert answer(stranger, best, Recorded()) == 409
     answer(host, best, Recorded(problem="It draws nothing."))
+    controller._decide(at_once=True)
+    (final,) = asked_of(host)
     answer(host, final, Recorded(score=9, length=9, frames=10))
     failed, ready = videos(record=True)
     assert (failed["problem"], ready["score"], asked_of(host)) == ("It draws nothing.", 9, [])
@@ -52,8 +55,8 @@ def test_nothing_is_recorded_until_it_is_wanted_and_then_once(host, controller, 
 
 def test_with_no_worker_it_says_what_it_waits_for(host, videos):
     host.record.devices.update(enabled=False)
-    assert {(each["status"], each["problem"]) for each in videos(record=True)} == {
-        ("unasked", "No worker that has CartPole-v1 is taking work.")
+    assert {(each["status"], each["reason"]) for each in videos(record=True)} == {
+        ("queued", "No worker that has CartPole-v1 is taking work.")
     }
 
 

@@ -1,5 +1,9 @@
-"""Videos of a run's policies. A worker records each when it is first asked for, so unwatched runs cost nothing."""
+"""Videos of a run's policies. Each is queued when it is first asked for, so unwatched runs cost nothing.
 
+A recording with no outcome is queued until it has a host. Each host records one at a time, whatever else it runs.
+"""
+
+import contextlib
 from collections.abc import Sequence
 from datetime import timedelta
 from functools import partial
@@ -11,10 +15,10 @@ from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from triga.webapp import broker, json_columns, stored_files
-from triga.webapp.conflicts import Conflict
 from triga.webapp.experiments import artifacts
-from triga.webapp.experiments.models import Artifact, Recording, Run
+from triga.webapp.experiments.models import Artifact, Experiment, Recording, Run
 from triga.webapp.planning.room import Room
+from triga.webapp.planning.views import HostView
 from triga.webapp.pool import profiles, selectors
 from triga.webapp.pool.models import Host
 from triga.workers import protocol
@@ -27,7 +31,8 @@ _TRY_AGAIN = timedelta(minutes=5)  # after a failure, which its operator may hav
 
 def policies_of(run: Run) -> list[Artifact]:
     """One for each step, earliest first. Of two at one step, the final or the best is the one."""
-    policies = [each for each in run.artifacts.select_related("recording") if each.is_policy or each.is_kept_policy]
+    files = run.artifacts.select_related("recording__host")
+    policies = [each for each in files if each.is_policy or each.is_kept_policy]
     policies.sort(key=lambda each: (each.is_policy, each.name))
     return sorted({each.step: each for each in policies}.values(), key=lambda each: each.step)
 
@@ -37,26 +42,74 @@ def with_problems() -> QuerySet[Recording]:
     return Recording.objects.alias(problem=json_columns.part("outcome", "problem"))
 
 
+def obstacle_of(experiment: Experiment) -> str:
+    """Why none of its policies will ever be recorded, or nothing."""
+    if experiment.source:
+        return "Triga did not train it."
+    if not experiment.spec.evaluation.videos:
+        return "Videos are off: evaluation.videos is 0."
+    if ":" in experiment.spec.env:  # an uploaded run's spec has not been through admission
+        return "A worker imports no module that a spec names. Use triga evaluate --video."
+    return experiment.traits.render_obstacle if experiment.probed else ""
+
+
 def ask_for_missing(run: Run, policies: Sequence[Artifact] = ()) -> None:
-    """Raises Conflict if no worker could record them now."""
-    now, host = timezone.now(), None
-    is_due = Q(outcome__isnull=True, asked__lt=now - _ASK_AGAIN) | Q(problem__gt="", asked__lt=now - _TRY_AGAIN)
+    """Queues them. Raises BadInput if they can never be recorded."""
+    if obstacle := obstacle_of(run.experiment):
+        raise BadInput.at("", obstacle)
+    now = timezone.now()
+    due_again = with_problems().filter(Q(problem__gt="", asked__lt=now - _TRY_AGAIN))
     for policy in policies or policies_of(run):
+        known = Recording.objects.filter(policy=policy).exclude(pk__in=due_again)
+        if known.exists():
+            continue
         with transaction.atomic():
-            known = with_problems().filter(policy=policy)
-            if (
-                not Artifact.objects.filter(pk=policy.pk).exists()
-                or known.exclude(pk__in=known.filter(is_due)).exists()
-            ):
+            if Artifact.objects.filter(pk=policy.pk).exists() and not known.exists():
+                Recording.objects.update_or_create(
+                    policy=policy, defaults={"host": None, "asked": now, "outcome": None}
+                )
+                transaction.on_commit(dispatch)
+
+
+def queued() -> QuerySet[Recording]:
+    """The next one is first."""
+    return Recording.objects.filter(outcome__isnull=True, host=None).order_by("asked", "pk")
+
+
+def place_of(recording: Recording) -> int:
+    """In the queue, from 1."""
+    is_ahead = Q(asked__lt=recording.asked) | Q(asked=recording.asked, pk__lt=recording.pk)
+    return 1 + queued().filter(is_ahead).count()
+
+
+def reason_for_waiting(experiment: Experiment) -> str:
+    """What its queued videos wait for."""
+    try:
+        hosts = _able_hosts(experiment, selectors.pool_view())
+    except BadInput as error:
+        return error.problems[0].message
+    if not hosts:
+        return f"No worker that has {experiment.spec.env} is taking work."
+    return "It waits for a worker to finish another video."
+
+
+def dispatch() -> None:
+    """Gives each host that records nothing the next video that it can record, and repeats what may have been lost."""
+    unanswered = Recording.objects.filter(outcome__isnull=True).select_related("host", "policy__run__experiment")
+    if not unanswered.exists():
+        return
+    with transaction.atomic():
+        busy = set()
+        for recording in unanswered.exclude(host=None):
+            assert recording.host
+            if not recording.host.online:
+                Recording.objects.filter(pk=recording.pk).update(host=None)
                 continue
-            host = host or _host_for(run, known.values_list("host", flat=True).first())
-            row, _ = Recording.objects.update_or_create(
-                policy=policy, defaults={"host": host, "asked": now, "outcome": None}
-            )
-            request = RecordRequest(spec=run.experiment.spec, code=run.experiment.code_for_workers)
-            transaction.on_commit(
-                partial(broker.send, host.key, protocol.RECORD, row.pk, request.model_dump(mode="json"))
-            )
+            busy.add(recording.host_id)
+            if recording.asked < timezone.now() - _ASK_AGAIN:
+                _send(recording, recording.host)
+        if queued().exists():
+            _assign_queued(busy)
 
 
 def awaited_from(host: Host) -> QuerySet[Recording]:
@@ -77,16 +130,31 @@ def store_outcome(host: Host, pk: int, outcome: Recorded) -> bool:
     return bool(awaited_from(host).filter(pk=pk).update(outcome=outcome.model_dump(), asked=timezone.now()))
 
 
-def _host_for(run: Run, asked_before: int | None) -> Host:
-    """The one that may be at it already, or else the one with the most idle cores."""
-    if ":" in run.experiment.spec.env:  # an uploaded run's spec has not been through admission
-        raise Conflict("A worker imports no module that a spec names. Use triga evaluate --video.")
+def _assign_queued(busy: set[int | None]) -> None:
     room = Room(selectors.pool_view())
-    try:
-        able = [host for host in profiles.hosts_for(run.experiment, room.hosts) if not host.cpu.obstacle]
-    except BadInput as error:
-        raise Conflict(error.problems[0].message) from None
-    if not able:
-        raise Conflict(f"No worker that has {run.experiment.spec.env} is taking work.")
-    best = max(able, key=lambda host: (host.id == asked_before, room.free[room.place_of[host.id]].cores))
-    return Host.objects.get(pk=best.id)
+    free = {host.id for host in room.hosts if not host.cpu.obstacle} - busy
+    able: dict[int, set[int]] = {}  # by experiment
+    for recording in queued().select_related("policy__run__experiment") if free else ():
+        experiment = recording.policy.run.experiment
+        if experiment.pk not in able:
+            able[experiment.pk] = set()
+            with contextlib.suppress(BadInput):
+                able[experiment.pk] = {host.id for host in _able_hosts(experiment, room.hosts)}
+        if candidates := able[experiment.pk] & free:
+            most_idle = max(sorted(candidates), key=lambda host: room.free[room.place_of[host]].cores)
+            free.remove(most_idle)
+            _send(recording, Host.objects.get(pk=most_idle))
+
+
+def _able_hosts(experiment: Experiment, hosts: Sequence[HostView]) -> list[HostView]:
+    """Raises BadInput if no host has its software."""
+    return [host for host in profiles.hosts_for(experiment, hosts) if not host.cpu.obstacle]
+
+
+def _send(recording: Recording, host: Host) -> None:
+    Recording.objects.filter(pk=recording.pk).update(host=host, asked=timezone.now())
+    experiment = recording.policy.run.experiment
+    request = RecordRequest(spec=experiment.spec, code=experiment.code_for_workers)
+    transaction.on_commit(
+        partial(broker.send, host.key, protocol.RECORD, recording.pk, request.model_dump(mode="json"))
+    )

@@ -5,7 +5,6 @@ from django.shortcuts import get_object_or_404
 from django.urls import reverse
 from ninja import Field, Router, Schema
 
-from triga.webapp.conflicts import Conflict
 from triga.webapp.experiments import artifacts, recordings
 from triga.webapp.experiments.api import get_run
 from triga.webapp.experiments.models import Artifact
@@ -18,8 +17,11 @@ class VideoOut(Schema):
     policy: str = Field(description="The name of its artifact.")
     title: str
     step: int
-    status: Literal["unasked", "recording", "ready", "failed"]
-    problem: str = ""
+    status: Literal["unasked", "queued", "recording", "ready", "failed"]
+    problem: str = Field("", description="Why it failed.")
+    place: int | None = Field(None, description="In line, while it is queued.")
+    reason: str = Field("", description="What it waits for, while it is queued.")
+    host: str | None = Field(None, description="The one that is recording it.")
     url: str | None = None
     score: float | None = Field(None, description="The whole episode's return.")
     length: int | None = Field(None, description="Its steps.")
@@ -28,14 +30,22 @@ class VideoOut(Schema):
 
 @router.get("runs/{int:pk}/videos", response=list[VideoOut])
 def list_videos(request: Any, pk: int, record: bool = False) -> Any:
-    """One for each policy that the run has kept. `record` has a worker make those that are missing: ask again."""
-    run, obstacle = get_run(request, pk), ""
-    try:
-        if record:
-            recordings.ask_for_missing(run)
-    except Conflict as conflict:
-        obstacle = str(conflict)
-    return [_video(policy, obstacle) for policy in recordings.policies_of(run)]
+    """One for each policy that the run has kept, or none with `evaluation.videos: 0`.
+
+    `record` queues those that are missing: ask again until each is ready or has failed.
+    """
+    run = get_run(request, pk)
+    if run.experiment.source or not run.experiment.spec.evaluation.videos:
+        return []
+    obstacle = recordings.obstacle_of(run.experiment)
+    if record and not obstacle:
+        recordings.ask_for_missing(run)
+    videos = [_video(policy, obstacle) for policy in recordings.policies_of(run)]
+    if waiting := [video for video in videos if video["status"] == "queued"]:
+        reason = recordings.reason_for_waiting(run.experiment)
+        for video in waiting:
+            video["reason"] = reason
+    return videos
 
 
 @router.get("runs/{int:pk}/videos/{int:number}")
@@ -48,8 +58,13 @@ def download_video(request: Any, pk: int, number: int) -> StreamingHttpResponse:
 
 def _video(policy: Artifact, obstacle: str) -> dict[str, Any]:
     about = {"policy": policy.name, "title": policy.title, "step": policy.step}
-    if not ((recording := getattr(policy, "recording", None)) and recording.outcome):
-        return about | {"status": "recording" if recording and not obstacle else "unasked", "problem": obstacle}
+    recording = getattr(policy, "recording", None)
+    if recording is None:
+        return about | {"status": "failed" if obstacle else "unasked", "problem": obstacle}
+    if not recording.outcome and recording.host:
+        return about | {"status": "recording", "host": recording.host.name}
+    if not recording.outcome:
+        return about | {"status": "queued", "place": recordings.place_of(recording)}
     if (outcome := Recorded.model_validate(recording.outcome)).problem:
         return about | {"status": "failed", "problem": outcome.problem}
     url = reverse("api:download_video", args=[policy.run_id, recording.pk])

@@ -12,6 +12,7 @@ from prometheus_client.registry import Collector
 
 from triga import __version__
 from triga.webapp import broker
+from triga.webapp.experiments import recordings
 from triga.webapp.experiments.models import Artifact, Code, Recording, Run, Transition
 from triga.webapp.experiments.states import ON_A_DEVICE, State
 from triga.webapp.notices.models import Delivery
@@ -29,6 +30,7 @@ class PoolCollector(Collector):
         yield from _hosts(hosts)
         yield from _devices({host.pk: host for host in hosts})
         yield _files()
+        yield _gauge("videos_queued", "Videos that wait for a worker.", recordings.queued().count())
         yield _gauge("webhook_messages_waiting", "Webhook messages not yet delivered.", Delivery.objects.count())
         yield from _redis(hosts)
 

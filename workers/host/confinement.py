@@ -5,7 +5,6 @@ import math
 import os
 import threading
 from collections.abc import Iterator
-from pathlib import Path
 
 import psutil
 
@@ -89,13 +88,6 @@ def pin(pid: int, cores: list[int]) -> None:
             for thread in process.threads():
                 with contextlib.suppress(ProcessLookupError):
                     os.sched_setaffinity(thread.id, cores)
-
-
-def yield_to_others(pid: int) -> None:
-    """For a process that has just started. Linux may weigh whole sessions, and then needs telling for that too."""
-    with contextlib.suppress(OSError):
-        os.setpriority(os.PRIO_PROCESS, pid, 19)
-        Path(f"/proc/{pid}/autogroup").write_text("19")
 
 
 def seen_alone(device: Device | None = None) -> tuple[dict[str, str], dict[str, str]]:

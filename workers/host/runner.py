@@ -18,7 +18,7 @@ from functools import partial
 from pathlib import Path
 from typing import TextIO
 
-from triga.workers import checkpoints, environment_calls, playback
+from triga.workers import checkpoints, environment_calls, playback, rendering
 from triga.workers.envs import imports
 from triga.workers.envs.faults import EnvironmentFault, describe_exception
 from triga.workers.host import probing, timing
@@ -136,6 +136,8 @@ def _record(request: RecordRequest, modules: list[str]) -> Recorded:
         imports.import_code(request.code, modules)
         return playback.record(request.spec, checkpoints.load_weights(request.policy, ""), request.video)
     except (BadInput, EnvironmentFault) as error:
+        if rendering.rejected_render_mode(error):  # A factory has passed it on to a class that does not take it.
+            return Recorded(problem=rendering.takes_no_render_mode(request.spec.env))
         return Recorded(problem=str(error))
     except Exception as error:  # a user can upload any file as a policy
         return Recorded(problem=f"Recording raised {describe_exception(error)}")

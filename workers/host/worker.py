@@ -18,6 +18,7 @@ from kombu.entity import Queue
 from triga import __version__
 from triga.workers import protocol
 from triga.workers.commands import celery_app
+from triga.workers.envs.faults import describe_exception
 from triga.workers.host import membership, wiring
 from triga.workers.host.attempts import STOP_SECONDS, Attempt
 from triga.workers.host.lending import Lending
@@ -26,7 +27,16 @@ from triga.workers.host.server import Refused, Server, Unreachable
 from triga.workers.host.spool import Spool
 from triga.workers.host.uplink import Uplink
 from triga.workers.problems import BadInput
-from triga.workers.protocol import Catalogue, Device, GaugeRequest, ProbeRequest, ProfileRequest, Receipt, RecordRequest
+from triga.workers.protocol import (
+    Catalogue,
+    Device,
+    GaugeRequest,
+    ProbeRequest,
+    ProfileRequest,
+    Receipt,
+    Recorded,
+    RecordRequest,
+)
 
 _COMMAND_THREADS = 8
 _PROBES_AT_ONCE = 2
@@ -195,7 +205,7 @@ class Worker:
 
         def record() -> None:
             try:
-                self._server.report(f"recordings/{number}", self._premises.record(number, request))
+                self._server.report(f"recordings/{number}", self._recorded(number, request))
             finally:
                 self._videos_asked.discard(number)
 
@@ -203,6 +213,20 @@ class Worker:
             if number not in self._videos_asked and not self._closing:
                 self._videos_asked.add(number)
                 _aside(self._recording, record)
+
+    def _recorded(self, number: int, request: RecordRequest) -> Recorded:
+        """The server sends this host no other video until it has this one's outcome, so a fault must give one too."""
+        if not request.spec.evaluation.videos:
+            return Recorded(problem="Videos are off: evaluation.videos is 0.")
+        try:
+            return self._premises.record(number, request)
+        except Unreachable:
+            raise  # The server asks again once it is back.
+        except Refused as refusal:
+            return Recorded(problem=f"The server refused its worker. {refusal}")
+        except Exception as error:
+            log.exception("Recording %s broke.", number)
+            return Recorded(problem=f"Its worker raised {describe_exception(error)}")
 
     def _stop_all(self, reason: str) -> None:
         with self._lock:
