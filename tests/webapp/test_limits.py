@@ -18,6 +18,7 @@ MEMBERS = {"operator", "admin", "owner", "colleague", "outsider"}  # of some pro
 LARGER = {
     ("PUT", "api/v1/worker/attempts/<int:pk>/artifacts/<name>"): (64 * GB, {"host"}),
     ("PUT", "api/v1/worker/recordings/<int:pk>/video"): (GB, {"host"}),
+    ("PUT", "api/v1/worker/probes/<int:pk>/module-snapshot"): (60 * 10**6, {"host"}),
     ("PUT", "api/v1/uploads/<int:pk>/artifacts/<name>"): (64 * GB, {"owner"}),
     ("POST", "api/v1/code"): (60 * 10**6, MEMBERS),
     ("POST", "api/v1/imports"): (64 * MB, MEMBERS),

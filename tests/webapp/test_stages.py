@@ -146,3 +146,15 @@ def test_the_history_of_runs_of_release_0_1_0_is_recovered_from_their_logs(host,
     assert [segment["step"] for segment in migrated.segments] == [0, 1000]
     kept, lost = (Experiment.objects.get(pk=each.pk).starting_weights for each in borrowers)
     assert (kept.file.read(), lost) == (b"second", None)
+
+
+def test_the_notice_of_an_ending_does_not_pool_seeds_of_different_lengths(host, launch, admin):
+    first, second = launch(seeds=[1, 2]).experiment.runs.all()
+    host.finish(first, 10)
+    host.finish(second, 20)
+    services.resume([first], admin, 2000)
+    host.finish(first, 100)
+    assert [ending.text.partition(". ")[2] for ending in Ending.objects.order_by("pk")] == [
+        "Mean final evaluation 15.",
+        "Final evaluation 100, of the 1 trained for 2,000 steps.",
+    ]

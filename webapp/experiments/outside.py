@@ -11,7 +11,7 @@ from pydantic import Field
 from triga.webapp.accounts import access, audit
 from triga.webapp.accounts.models import Project, Role, User
 from triga.webapp.conflicts import Conflict
-from triga.webapp.experiments import descriptions, lifecycle, sparklines
+from triga.webapp.experiments import descriptions, lifecycle, pace, sparklines
 from triga.webapp.experiments.models import Experiment, LogLine, Run, Transition
 from triga.webapp.experiments.states import State
 from triga.webapp.metrics import returns, revising, storage
@@ -71,6 +71,7 @@ def log(run: Run, points: Sequence[Points], user: User) -> None:
         last = max(points, key=lambda each: each.step)
         run.step, run.updates, run.train_seconds = max(run.step, last.step), last.updates, last.seconds
         sparklines.extend(run, stored, returns.metric_of(run.experiment))
+        run.pace_samples = pace.extend(run.pace_samples, points, counts_updates=False)
     run.heard, run.cursor = timezone.now(), run.cursor + bool(points)
     run.save()
 

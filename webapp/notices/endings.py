@@ -1,10 +1,11 @@
 """Noting that an experiment has ended."""
 
 from collections import Counter
+from statistics import fmean
 from typing import Any
 
 from triga.webapp.experiments.models import Experiment, Run
-from triga.webapp.experiments.states import ENDINGS
+from triga.webapp.experiments.states import ENDINGS, State
 from triga.webapp.notices import webhooks
 from triga.webapp.notices.models import Ending, Webhook
 
@@ -15,7 +16,8 @@ def note_if_last(run: int) -> None:
     experiment = Experiment.objects.select_for_update(of=["self"]).filter(runs=run, in_study=False).first()
     if not experiment or experiment.runs.exclude(state__in=ENDINGS).exists():
         return
-    runs = list(experiment.runs.only("seed", "state", "reason", "eval_mean", "experiment"))
+    stages = ("steps_wanted", "earlier_stages", "later_totals")
+    runs = list(experiment.runs.only("seed", "state", "reason", "eval_mean", "experiment", *stages))
     rows = [
         {"id": it.pk, "seed": it.seed, "status": it.state, "reason": it.reason, "eval_mean": it.eval_mean}
         for it in runs
@@ -34,6 +36,12 @@ def note(experiment: Experiment, event: str, text: str, page: str, facts: dict[s
 def _sentence(experiment: Experiment, runs: list[Run]) -> str:
     counts = ", ".join(f"{count} {state}" for state, count in Counter(run.state for run in runs).most_common())
     sentence = f"{experiment.name} has ended: {counts if len(runs) > 1 else runs[0].state}."
-    if scores := [run.eval_mean for run in runs if run.eval_mean is not None]:
-        sentence += f" {'Mean final' if len(scores) > 1 else 'Final'} evaluation {sum(scores) / len(scores):.4g}."
-    return sentence
+    scored = [run for run in runs if run.state == State.FINISHED and run.eval_mean is not None]
+    if not scored:
+        return sentence
+    longest = max((run.totals for run in scored), key=lambda totals: totals[-1])
+    scores = [run.eval_mean for run in scored if run.totals == longest and run.eval_mean is not None]
+    sentence += f" {'Mean final' if len(scores) > 1 else 'Final'} evaluation {fmean(scores):.4g}"
+    if len(scores) < len(scored):
+        sentence += f", of the {len(scores)} trained for {longest[-1]:,} steps"
+    return f"{sentence}."
