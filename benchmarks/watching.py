@@ -1,10 +1,9 @@
-"""How fast large pages open in Chromium, what an open page holds over time, and what videos cost a run."""
+"""How fast large pages open in Chromium, what an open page holds over time, and how long a video takes."""
 
 import contextlib
 import statistics
 import sys
 import tempfile
-import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -128,35 +127,18 @@ def left_open() -> bool:
 
 
 def videos() -> bool:
-    """Every core trains, so a video can only take its time from a run."""
     cores = len(common.cores())
-    print(f"\nTraining on all {cores} cores, with videos being recorded and without; median (range) of 5")
+    print(f"\nRecording videos while all {cores} cores train; median (range) of 5")
     with tempfile.TemporaryDirectory() as name, harness.Pool(Path(name)) as pool:
-        spec = common.workload("dqn-small") | {"steps": 600_000, "placement": "fused", "evaluation": {"every": 0}}
-        spec |= {"seeds": list(range(cores)), "native_env": True}
-
-        def train() -> float:
-            first = pool.launch(**spec)
-            return statistics.mean(pool.wait_until_ended(first + seed, 600)["train_seconds"] for seed in range(cores))
-
-        def watch(run: int) -> list[str]:
-            return [each["status"] for each in pool.get(f"runs/{run}/videos", record=True)]
-
-        train()
-        shares, waits = [], []
-        for _ in range(5):
-            short = pool.wait_until_ended(pool.launch(algorithm="ppo", steps=30_000, evaluation={"videos": 4}))["id"]
-            alone = train()
-            threading.Timer(1, watch, [short]).start()
-            shares.append(alone / train())
-            assert "recording" in watch(short), "the videos were done before the run was"
+        short = {"algorithm": "ppo", "steps": 30_000, "evaluation": {"videos": 4}}
+        runs = [pool.wait_until_ended(pool.launch(**short))["id"] for _ in range(5)]
+        first = pool.launch(steps=10**9, seeds=list(range(cores)), placement="fused", resources={"cores": 1})
+        pool.wait_until(first + cores - 1, lambda found: found["steps"] > 0)
+        waits = []
+        for run in runs:
             began = time.monotonic()
-            count = len(
-                harness.wait_for(
-                    lambda run=short: time.sleep(0.5) or (set(found := watch(run)) == {"ready"} and found), 600
-                )
-            )
+            count = len(pool.get(f"runs/{run}/videos", record=True))
+            pool.wait_for_videos(run)
             waits.append((time.monotonic() - began) / count)
-    print(f"  With videos, {common.spread(shares, '.0%')} of the speed")
-    print(f"  Once the cores were idle, a video took {common.spread(waits, '.1f')} s")
-    return common.verdict(statistics.median(shares) >= 0.95, "95% of the speed")
+    print(f"  A video took {common.spread(waits, '.1f')} s")
+    return common.verdict(statistics.median(waits) <= 30, "30 s")

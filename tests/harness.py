@@ -183,16 +183,9 @@ class Pool(Background):
 
         return wait_for(lambda: next(filter(matches, psutil.Process(self.process.pid).children()), None))
 
-    def hurry_videos(self, run):
-        """They get only idle time, and tests beside this one may leave none. Only root can undo that."""
-
+    def wait_for_videos(self, run):
         def are_recorded():
-            for process in self.descendants():
-                with contextlib.suppress(psutil.Error, OSError):
-                    if process.nice() == 19:
-                        process.nice(0)
-                        Path(f"/proc/{process.pid}/autogroup").write_text("0")
-            time.sleep(0.5)
+            time.sleep(0.2)
             return {each["status"] for each in self.get(f"runs/{run}/videos")} == {"ready"}
 
         wait_for(are_recorded, 200)

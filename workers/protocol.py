@@ -530,6 +530,7 @@ class ProbeAnswer(Message):
     env_busy: Seconds = 0
     env_digest: Name = ""  # of its source file
     module_digest: Digest | None = None  # of the snapshot that was taken of the module that registers it
+    render_obstacle: Sentences = ""  # why no video of it can be recorded
     native_obstacle: Sentences = ""  # why it cannot be stepped inside the kernel
     problems: list[tuple[Name, Sentences]] = []  # the field and the cause
     launch_problems: list[tuple[Name, Sentences]] = []  # these refuse a new experiment, and none that exists

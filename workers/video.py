@@ -10,6 +10,7 @@ import av
 import gymnasium
 import numpy as np
 
+from triga.workers import rendering
 from triga.workers.envs import generators
 from triga.workers.envs.faults import describe_exception
 from triga.workers.problems import BadInput, shorten
@@ -17,7 +18,6 @@ from triga.workers.problems import BadInput, shorten
 MOST_FRAMES = 1500
 _WIDEST, _NARROWEST = 640, 320  # a larger picture is shrunk, and a smaller one enlarged by whole pixels
 _FASTEST = {"deadline": "realtime", "cpu-used": "8", "crf": "32", "b": "0"}
-_HOW = "To be recorded, an environment takes render_mode='rgb_array', and its render() returns an RGB image."
 
 
 def prepare_headless(env_id: str) -> None:
@@ -34,14 +34,8 @@ def prepare_headless(env_id: str) -> None:
         )
     for name, value in variables.items():
         os.environ.setdefault(name, value)
-    maker = getattr(gymnasium.registry.get(env_id), "entry_point", None)
-    maker = gymnasium.envs.registration.load_env_creator(maker) if isinstance(maker, str) else maker
-    if (
-        isinstance(maker, type)
-        and isinstance(about := getattr(maker, "metadata", None), dict)
-        and "rgb_array" not in about.get("render_modes", ())
-    ):
-        raise BadInput.at("", f"{env_id} does not list rgb_array in its metadata's render_modes. {_HOW}")
+    if obstacle := rendering.obstacle(env_id):
+        raise BadInput.at("", obstacle)
 
 
 class Camera:
@@ -88,5 +82,6 @@ class Camera:
             and picture.dtype == np.uint8
         ):
             found = f"{picture.dtype} of shape {picture.shape}" if isinstance(picture, np.ndarray) else shorten(picture)
-            raise BadInput.at("", f"render() returned {found}. {_HOW} Its shape is (height, width, 3), in uint8.")
+            shape = "Its shape is (height, width, 3), in uint8."
+            raise BadInput.at("", f"render() returned {found}. {rendering.REQUIREMENT} {shape}")
         return picture[..., :3]

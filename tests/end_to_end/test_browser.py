@@ -58,7 +58,7 @@ def test_from_the_printed_link_to_a_learnt_policy(page, pool):
     assert max(pool.get(f"runs/{run}/metrics")["eval/mean_reward"]["values"]) == 500  # random play scores 22
 
     page.locator("#videos").scroll_into_view_if_needed()
-    pool.hurry_videos(run)
+    pool.wait_for_videos(run)
     expect(page.locator("#videos figure").last).to_contain_text(re.compile(r"Final policy.*Return \d+ in \d+ steps"))
     page.locator("#videos video[src]").last.evaluate("video => video.play()")
     page.wait_for_function(

@@ -31,7 +31,7 @@ def fill(pool):
     for run in (first, first + 1):
         pool.wait_until_ended(run)
     pool.get(f"runs/{first}/videos", record=True)
-    pool.hurry_videos(first)
+    pool.wait_for_videos(first)
     progress = {"files": ("progress.csv", "time/total_timesteps,rollout/ep_rew_mean\n100,1.5\n200,-2e-7\n")}
     pool.api.post("imports", params={"name": "baseline"}, files=progress).raise_for_status()
     pipeline = pool.post("pipelines", **PIPELINE).json()["id"]

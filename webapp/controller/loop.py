@@ -17,6 +17,7 @@ from django.db import close_old_connections
 from triga.webapp import broker, isolation
 from triga.webapp.controller import ingest, leases, storing, upkeep
 from triga.webapp.controller.faulty_experiments import Dispatcher
+from triga.webapp.experiments import recordings
 from triga.webapp.experiments.states import ON_A_DEVICE
 from triga.webapp.metrics import live, storage
 from triga.webapp.notices import courier
@@ -124,6 +125,7 @@ class Controller:
                 upkeep.tidy()
         self._conductor.conduct(has_news=at_once)
         isolation.run("dispatching the queue", self._dispatcher.dispatch)
+        isolation.run("dispatching videos", recordings.dispatch)
         isolation.run("sending webhooks", courier.send_due)
         isolation.run("packing curves", partial(storage.pack_some, _PACKING_SECONDS))
 

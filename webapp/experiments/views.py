@@ -6,7 +6,7 @@ from pydantic import TypeAdapter
 
 from triga.webapp.accounts import access
 from triga.webapp.accounts.models import Role
-from triga.webapp.experiments import artifacts, notes_views, repeats, services
+from triga.webapp.experiments import artifacts, notes_views, recordings, repeats, services
 from triga.webapp.experiments.models import Experiment, Run
 from triga.webapp.experiments.selectors import experiments_for, runs_for, sizes_of
 from triga.webapp.experiments.states import State
@@ -71,6 +71,7 @@ def run(request: HttpRequest, pk: int) -> HttpResponse:
         "steps": shown.total_steps,
     }
     context |= {"board": board, "settings": write_yaml(shown.experiment.document | {"steps": shown.steps_wanted})}
+    context["video_obstacle"] = recordings.obstacle_of(shown.experiment)
     context["versions"] = shown.versions.items()  # a template would take a library named "items" for the method
     return render(request, "experiments/run.html", context)
 

@@ -12,7 +12,7 @@ from django.utils.html import format_html_join
 
 from triga.webapp.accounts import access
 from triga.webapp.accounts.models import User
-from triga.webapp.experiments.models import Attempt
+from triga.webapp.experiments.models import Attempt, Recording
 from triga.webapp.planning.views import WHOLE
 from triga.webapp.pool import history
 from triga.webapp.pool.models import Device, Host
@@ -45,6 +45,7 @@ class DeviceCard:
     load_path: str
     memory_path: str
     power_path: str
+    is_recording: bool
 
     @property
     def lanes(self) -> int:
@@ -81,6 +82,8 @@ def cards(hosts: Sequence[Host], user: User, span: str) -> list[tuple[Host, list
     for row in recent.order_by("pk").values_list(*_COLUMNS):
         attempts[row[0]].append(_Row(*row))
 
+    recording = set(Recording.objects.filter(outcome__isnull=True).values_list("host", flat=True))
+
     def card(host: Host, device: Device) -> DeviceCard:
         rows, is_cpu = attempts[device.pk], device.kind == "cpu"
         stays = _timeline(
@@ -106,6 +109,7 @@ def cards(hosts: Sequence[Host], user: User, span: str) -> list[tuple[Host, list
             memory_path=_path(
                 ((it.place, it.memory_used) for it in points), max([device.memory, *(it.memory_used for it in points)])
             ),
+            is_recording=is_cpu and host.pk in recording,
             power_path=_path(powers, max([device.rated_watts or 0, *(watts for _, watts in powers)])),
         )
 

@@ -7,7 +7,6 @@ from django.db.models import Q
 from django.utils import timezone
 
 from triga.webapp import isolation
-from triga.webapp.conflicts import Conflict
 from triga.webapp.experiments import artifacts, recordings
 from triga.webapp.experiments.models import Experiment, Recording, Run
 from triga.webapp.notices import endings
@@ -141,9 +140,7 @@ def _record(step: Step, source: Trial) -> Trial | None:
             raise BadInput.at("", problem)
         step.reason = ""
         return source
-    try:
-        recordings.ask_for_missing(run, [policy])
-        step.reason = "A worker records it in the time that training leaves idle."
-    except Conflict as obstacle:
-        step.reason = str(obstacle)
+    recordings.ask_for_missing(run, [policy])
+    is_queued = recordings.queued().filter(policy=policy).exists()
+    step.reason = recordings.reason_for_waiting(run.experiment) if is_queued else "A worker is recording it."
     return None

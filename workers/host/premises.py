@@ -35,7 +35,7 @@ from triga.workers.protocol import (
 )
 
 _BENCHMARK_SECONDS = 300.0
-_RECORDING_SECONDS = 1800.0  # on a full host it gets a fiftieth of a core
+_RECORDING_SECONDS = 1800.0
 _CALLER_SECONDS = 30.0
 _HEADLESS = {"SDL_VIDEODRIVER": "dummy", "LP_NUM_THREADS": "1"}  # the second is for Mesa's software renderer
 
@@ -149,7 +149,7 @@ class Premises:
         return answer
 
     def record(self, number: int, request: RecordRequest) -> Recorded:
-        """It reserves nothing, and takes only time that training leaves. The video is sent before this returns."""
+        """It reserves nothing, and shares the lent cores with training. The video is sent before this returns."""
         route = f"recordings/{number}"
         try:
             with contextlib.ExitStack() as stack:
@@ -158,7 +158,6 @@ class Premises:
                 self.server.download(f"{route}/policy", paths["policy"], lambda: False)
                 request = request.model_copy(update={**paths, "code": self._borrow(request.code, route, stack)})
                 runner = stack.enter_context(self.runners.borrow(confinement.seen_alone()[0] | _HEADLESS))
-                confinement.yield_to_others(runner.process.pid)
                 confinement.pin(runner.process.pid, self.cores.lent)
                 *_, answer = runner.ask(request, _RECORDING_SECONDS)
                 assert isinstance(answer, Recorded)

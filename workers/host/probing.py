@@ -6,7 +6,7 @@ import inspect
 from pathlib import Path
 
 from triga.kernels.config import World
-from triga.workers import plugins
+from triga.workers import plugins, rendering
 from triga.workers.algorithms import ALGORITHMS, plugin_names, settings_of
 from triga.workers.envs import check, imports, loading, module_snapshots, native
 from triga.workers.policy import config_for
@@ -73,6 +73,7 @@ def _try(spec: Spec, environments: Environments) -> ProbeAnswer:
         env_busy=times[1],
         env_digest=_digest_of_source(type(env.gymnasium.unwrapped)),
         is_gymnasiums=type(env.gymnasium.unwrapped).__module__.startswith(("gymnasium.", "ale_py.")),
+        render_obstacle=rendering.obstacle(spec.env),
         native_obstacle="" if isinstance(world, World) else world,
         launch_problems=list(launch_problems),
     )

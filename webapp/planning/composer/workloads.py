@@ -27,6 +27,7 @@ class Traits(Message):
     is_native: bool
     is_gymnasiums: bool
     digest: str  # the same for specs whose primitives cost the same
+    render_obstacle: str = ""
 
     @classmethod
     def of(cls, spec: Spec, shapes: Shapes, answer: ProbeAnswer, code_digest: str = "") -> "Traits":
@@ -38,6 +39,7 @@ class Traits(Message):
             env_busy=answer.env_busy,
             is_native=not answer.native_obstacle and spec.algorithm != "a3c",
             is_gymnasiums=answer.is_gymnasiums,
+            render_obstacle=answer.render_obstacle,
             digest=hashlib.sha256(json.dumps(what, sort_keys=True).encode()).hexdigest(),
         )
 
