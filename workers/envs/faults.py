@@ -44,7 +44,12 @@ def users_traceback(error: BaseException | None) -> str:
     while error and id(error) not in seen:
         seen.add(id(error))
         frames = traceback.extract_tb(error.__traceback__)
-        own = [frame for frame in frames if not any(part in frame.filename for part in _PLUMBING)]
+        # Tuples leave out the carets under a line, which a page's proportional font would misplace.
+        own = [
+            (frame.filename, frame.lineno or 0, frame.name, frame.line)
+            for frame in frames
+            if not any(part in frame.filename for part in _PLUMBING)
+        ]
         if own:
             lines = "".join(traceback.format_list(own)) + describe_exception(error).removesuffix(".")[:200]
             text = f"{lines}\nThat caused:\n{text}" if text else lines
