@@ -56,7 +56,7 @@ def test_the_saved_policy_scores_what_the_run_said_wherever_it_is_played(train, 
     ("algorithm", "arguments"),
     [
         ("a2c", {"n_envs": 2}),
-        ("a2c", {"n_envs": 2, "spec": {"env_processes": 1}}),
+        pytest.param("a2c", {"n_envs": 2, "spec": {"env_processes": 1}}, marks=pytest.mark.long),
         ("a2c", {"n_envs": 2, "roles": "actor actor evaluator"}),
         ("a3c", {"n_envs": 2, "roles": "actor actor"}),
         ("dqn", {"roles": "actor replay"}),
