@@ -168,7 +168,7 @@ def test_the_replay_manager_agrees_with_the_reference(board, seed):
         errors = 10 * random.standard_normal(count, np.float32)
         for shard in (ours, theirs):
             shard.prioritize(expected.tickets, errors)
-        assert_close(ours.state(), theirs.state())
+        assert_close(*(it.read(it.inserted - it.filled, it.filled) | it.priorities() for it in (ours, theirs)))
         assert ours.summary() == pytest.approx(theirs.summary(), rel=1e-5)
 
 

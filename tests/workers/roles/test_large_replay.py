@@ -9,7 +9,6 @@ import pytest
 
 import triga
 from tests import harness
-from tests.marks import long
 from tests.workers.roles.test_losing_nothing import IN_KERNEL
 from tests.workers.roles.test_together import job_for, travel
 from triga.workers import checkpoints, replay_files
@@ -83,7 +82,7 @@ def test_a_run_that_is_killed_after_a_checkpoint_ends_bit_for_bit_the_same(train
     assert_same_end(killed, whole)
 
 
-@long
+@pytest.mark.long
 @pytest.mark.timeout(900)
 def test_sac_with_a_replay_of_200_mb_is_killed_and_ends_bit_for_bit_the_same(cpu, tmp_path):
     settings = {"net_arch": [16], "batch_size": 16, "buffer_size": 5_000_000, "learning_starts": 5_100_000}
@@ -208,7 +207,7 @@ def test_every_placement_and_back_end_takes_over_the_rows_and_priorities(train, 
         before = rows
 
 
-@long
+@pytest.mark.long
 @only_opencl
 def test_shards_that_wrap_save_their_newest_rows_once(train, scripted, small_segments):
     numbers = iter(range(10**6))
