@@ -92,13 +92,13 @@ def make_env(spec: dict[str, Any], copies: int, seed: int, training: bool) -> An
         return VecTransposeImage(
             VecFrameStack(make_atari_env(f"ale_py:{spec['env']}", copies, seed, vec_env_cls=kind), 4)
         )
-    env, settings = make_vec_env(spec["env"], copies, seed), spec["hyperparameters"]
+    env, settings = make_vec_env(spec["env"], copies, seed, env_kwargs=spec["env_kwargs"]), spec["hyperparameters"]
     return (
         VecNormalize(env, training, gamma=settings["gamma"], **settings["normalize"]) if settings["normalize"] else env
     )
 
 
-def make_model(library: str, spec: dict[str, Any], logs: str, device: str) -> Any:
+def make_model(library: str, spec: dict[str, Any], logs: str | None, device: str) -> Any:
     kind, seed = getattr(importlib.import_module(library), spec["algorithm"].upper()), spec["seeds"][0]
     settings = {name: schedule(value) for name, value in spec["hyperparameters"].items() if name != "normalize"}
     env = make_env(spec, settings.pop("n_envs"), seed, training=True)
@@ -106,6 +106,8 @@ def make_model(library: str, spec: dict[str, Any], logs: str, device: str) -> An
         assert settings.pop(name, default) == default
     unused = ("prioritized", "features", "cnn", "stats_window_size")
     settings = {name: value for name, value in settings.items() if not name.startswith(unused)}
+    if isinstance(settings.get("train_freq"), list):
+        settings["train_freq"] = tuple(settings["train_freq"])
 
     policy = {name: settings.pop(name) for name in _POLICY_SETTINGS if name in settings}
     activation = settings.pop("activation_fn")
