@@ -49,7 +49,7 @@ def replaced_by_starting_weights(spec: Spec) -> list[str]:
     """The hyperparameters that only set first weights, where init_from gives those instead."""
     if spec.init_from is None or spec.algorithm not in ALGORITHMS:
         return []
-    names = [name for name in ("ortho_init", "log_std_init") if name in spec.hyperparameters]
+    names: list[str] = [name for name in ("ortho_init", "log_std_init") if name in spec.hyperparameters]
     if spec.algorithm == "sac" and str(spec.hyperparameters["ent_coef"]).startswith("auto_"):
         names.append("ent_coef")
     return names

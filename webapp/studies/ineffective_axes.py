@@ -2,25 +2,29 @@
 
 import itertools
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from triga.webapp.studies import spaces
+from triga.webapp.studies.models import Step
 from triga.webapp.studies.pipeline_file import Outline
 from triga.webapp.studies.spaces import Draw, Range, Space
 from triga.webapp.studies.sweep_file import within
 from triga.workers import spec_review
 from triga.workers.algorithms import ALGORITHMS
 from triga.workers.algorithms.off_policy import OffPolicySettings
-from triga.workers.problems import BadInput, Problem, shorten
+from triga.workers.problems import BadInput, Problem
 from triga.workers.spaces import Spaces
 from triga.workers.spec import Spec, parse_spec
 
 _MOST_DRAWS = 64  # of the other settings, under which a setting's values are compared
 
 
-def require_effect(outline: Outline, inherited: dict[str, Any] | None, found: Spaces, path: str) -> None:
-    """`inherited` is the spec of the step that this one starts from. `path` names the step in its file."""
+def require_effect(outline: Outline, steps: Mapping[str, Step], path: str) -> None:
+    """`steps` holds this step and those before it, as they were admitted. `path` names the step in its file."""
+    sources, found = outline.options.sources, steps[outline.name].answer.spaces
+    assert found
+    inherited = steps[sources[0]].spec if sources else None
     spec, space = outline.spec, outline.sweep.space if outline.sweep else {}
     document = spec.model_dump()
     problems = [
@@ -81,7 +85,7 @@ def _require_different_runs(spec: Spec, space: Space, setting: str, found: Space
         return
     draws = [compared | {setting: number} for number in groups[0][:2]]
     first, second = (spaces.settings_of(space, draw, spec.model_dump())[setting] for draw in draws)
-    both = f"{shorten(spaces.text_of(first))} and {shorten(spaces.text_of(second))} would give the same run."
+    both = f"{spaces.text_of(first)[:60]} and {spaces.text_of(second)[:60]} would give the same run."
     raise BadInput.at("", f"{both} {_cause([_trial(spec, space, draw) for draw in draws], setting)}")
 
 

@@ -45,7 +45,7 @@ class VisionSettings(Settings):
         return self.cnn != "none" and not self.features_extractor
 
     def cnn_for(self, spaces: Spaces) -> Cnn | None:
-        if not self.may_have_cnn or (self.cnn == "auto" and not spaces.picture):
+        if self.cnn == "none" or self.features_extractor or (self.cnn == "auto" and not spaces.picture):
             return None
         if not spaces.picture:
             raise self.refuse(
