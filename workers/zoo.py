@@ -1,6 +1,7 @@
 """RL Baselines3 Zoo's hyperparameter files. An entry becomes a spec with the same meaning, or is refused."""
 
 import ast
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from triga.workers import spec_review
@@ -44,8 +45,10 @@ class Imported(NamedTuple):
     notes: list[str]  # which entry was taken, and what was left out
 
 
-def spec_of(text: str | bytes, env: str, algorithm: str) -> dict[str, Any]:
-    return import_entry(text, env, algorithm).spec
+def algorithm_of(path: Path) -> str:
+    """The Zoo names a file after its algorithm, and saves an agent's as logs/ppo/ENV_1/ENV/config.yml."""
+    folders = path.absolute().parts[-4:-1] if path.stem == "config" else ()
+    return next((folder for folder in reversed(folders) if folder in ALGORITHMS), path.stem)
 
 
 def import_entry(text: str | bytes, env: str, algorithm: str, entry: str = "") -> Imported:

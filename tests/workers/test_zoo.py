@@ -37,9 +37,13 @@ Lacking-v0:
 """
 
 
+def spec_of(*arguments):
+    return zoo.import_entry(*arguments).spec
+
+
 @pytest.mark.parametrize("text", [FILE, FILE.replace("\n", "\r\n").encode("utf-8-sig"), FILE.encode("utf-16")])
 def test_an_entry_becomes_a_spec_with_only_its_own_settings(text):
-    assert zoo.spec_of(text, "Pendulum-v1", "PPO") == {
+    assert spec_of(text, "Pendulum-v1", "PPO") == {
         "env": "Pendulum-v1",
         "algorithm": "ppo",
         "steps": 20_000,
@@ -54,7 +58,7 @@ def test_an_entry_becomes_a_spec_with_only_its_own_settings(text):
 
 
 def test_wrappers_keep_their_order_and_frames_are_stacked_last_over_zeros():
-    assert zoo.spec_of(FILE, "Wrapped-v0", "ppo")["wrappers"] == [
+    assert spec_of(FILE, "Wrapped-v0", "ppo")["wrappers"] == [
         {"TimeLimit": {"max_episode_steps": 50}},
         "HistoryWrapper",
         {"FrameStackObservation": {"stack_size": 3, "padding_type": "zero"}},
@@ -64,18 +68,18 @@ def test_wrappers_keep_their_order_and_frames_are_stacked_last_over_zeros():
 def test_the_atari_entry_serves_any_game_and_stacks_its_frames_once():
     entry = "atari: {n_timesteps: 1e7, policy: CnnPolicy, frame_stack: 4, env_wrapper: [%s]}"
     text = entry % "stable_baselines3.common.atari_wrappers.AtariWrapper"
-    spec = parse_spec(zoo.spec_of(text, "QbertNoFrameskip-v4", "ppo"))
+    spec = parse_spec(spec_of(text, "QbertNoFrameskip-v4", "ppo"))
     assert (spec.env, spec.settings.cnn, spec.hyperparameters["net_arch"]) == ("QbertNoFrameskip-v4", "nature", [])
     assert Environment(Recipe(spec.env, wrappers=spec.wrappers)).spaces.picture == (4, 84, 84)
 
 
 def test_every_setting_that_triga_lacks_is_named():
     with pytest.raises(BadInput) as refusal:
-        zoo.spec_of(FILE, "Lacking-v0", "a2c")
+        spec_of(FILE, "Lacking-v0", "a2c")
     fields = {problem.field for problem in refusal.value.problems}
     assert fields == {"policy", "env_wrapper", "activation_fn", "optimizer_class", "spin"}
     with pytest.raises(BadInput, match=r"ENV: .* Did you mean 'Pendulum-v1'"):
-        zoo.spec_of(FILE, "Pendulm-v1", "ppo")
+        spec_of(FILE, "Pendulm-v1", "ppo")
 
 
 @pytest.mark.parametrize(
@@ -96,7 +100,7 @@ def test_each_of_the_zoos_own_entries_keeps_its_numbers_or_is_refused_by_a_setti
     for path in (Path(folder) / f"{algorithm}.yml" for algorithm in ("dqn", "ddpg", "td3", "sac", "ppo", "a2c")):
         for env, entry in yaml.safe_load(path.read_text()).items():
             try:
-                spec = parse_spec(zoo.spec_of(path.read_bytes(), env, path.stem))
+                spec = parse_spec(spec_of(path.read_bytes(), env, path.stem))
             except BadInput as refusal:
                 assert all(problem.field in str(entry) for problem in refusal.problems), (path.name, env)  # noqa: PT017
                 continue

@@ -15,6 +15,7 @@ from triga.cli.terminal import console, errors
 from triga.client import Client
 from triga.webapp.planning.composer import diagram
 from triga.webapp.planning.composer.views import Placement
+from triga.workers import spec_review
 from triga.workers.amounts import duration_text
 from triga.workers.documents import write_yaml
 from triga.workers.host import drivers, survey
@@ -57,6 +58,7 @@ def _for_pool(document: Any, project: str, measures: bool) -> Any:
 
 def _for_this_host(document: Any, modules: list[str], measures: bool) -> Any:
     fpga.enable_emulator_for(spec := parse_spec(document))
+    spec_review.refuse_ineffective_settings(spec)
     devices = drivers.find_devices(threads=survey.usable_cores())
     probed = here.probe(spec, modules)
     composition, profiles = here.composition(spec, probed, devices), {}
@@ -64,7 +66,8 @@ def _for_this_host(document: Any, modules: list[str], measures: bool) -> Any:
         errors.print("Measuring this host's devices for these shapes. --estimate does not wait.", style="dim")
         profiles = {device.key: here.measure(spec, device, modules) for device in devices}
         composition = here.composition(spec, probed, devices, profiles)
-    notes = [f"{key} could not be measured. {it.problem}" for key, it in profiles.items() if it.problem]
+    notes = spec_review.warnings(spec)
+    notes += [f"{key} could not be measured. {it.problem}" for key, it in profiles.items() if it.problem]
     lists = {name: [each.model_dump() for each in placements] for name, placements in composition._asdict().items()}
     return {**lists, "is_measuring": False, "notes": notes}
 

@@ -27,6 +27,8 @@ def run(
     client = Client()
     experiment = client.launch(document, project, priority, *send(client, code, modules, project))
     url = f"{client.url}/experiments/{experiment['id']}/"
+    for warning in experiment["warnings"]:
+        errors.print(warning, style="yellow")
     errors.print(f"Launched {experiment['name']}: {url}")
     runs = follow(client, experiment) if wait else experiment["runs"]
     return report(runs, as_json, experiment=experiment["id"], url=url)

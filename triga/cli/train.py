@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from triga.cli import experiment_folder, fpga, here, terminal
+from triga.cli import experiment_folder, fpga, here, review, terminal
 from triga.cli.experiment_folder import ExperimentFolder
 from triga.cli.run_inputs import Inputs
 from triga.cli.side_by_side import SideBySide
@@ -43,6 +43,7 @@ def run(
     if allow_changes and not resume:
         raise BadInput.at("--allow-changes", "It has an effect only with --resume.")
     spec = parse_spec(terminal.read_spec(path, overrides))
+    review.before_training(spec, out, resume)
     # Importing a module may change the working directory, so every path is made absolute first.
     started_in, out = Path.cwd(), out.absolute() if out else None
     source = None if spec.init_from is None else local_weights(spec.init_from).absolute()

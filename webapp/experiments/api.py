@@ -105,6 +105,10 @@ class ExperimentOut(Schema):
         return (experiment.starting_weights and experiment.starting_weights.digest) or None
 
 
+class LaunchedExperimentOut(ExperimentOut):
+    warnings: list[str] = Field(description="How its runs will differ from what the spec suggests, as in their steps.")
+
+
 class ListedExperimentOut(ExperimentOut):
     runs: list[RunOut] = Field(
         alias="first_runs", description=f"The first {RUNS_LISTED}. The experiment's own route has them all."
@@ -197,7 +201,7 @@ class LaunchOptions(Schema):
         return project, snapshot
 
 
-@router.post("experiments", response={201: ExperimentOut}, openapi_extra=SPEC_BODY)
+@router.post("experiments", response={201: LaunchedExperimentOut}, openapi_extra=SPEC_BODY)
 def launch_experiment(request: Any, options: Query[LaunchOptions]) -> Any:
     """The body is a spec, as JSON or YAML."""
     (project, snapshot), document = options.destination(request.auth), document_in(request)

@@ -4,6 +4,7 @@ from typing import Any
 from urllib.parse import urlencode
 
 from django.conf import settings
+from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import reverse
@@ -78,4 +79,8 @@ def _zoo_spec(request: HttpRequest) -> object:
     if not (files := request.FILES.getlist("file")):
         raise BadInput.at("file", "Choose one of the Zoo's files, such as ppo.yml.")
     algorithm = request.POST.get("algorithm") or (files[0].name or "").partition(".")[0]
-    return zoo.spec_of(files[0].read(documents.MAX_BYTES + 1), request.POST.get("env", "").strip(), algorithm)
+    env, entry = (request.POST.get(name, "").strip() for name in ("env", "entry"))
+    spec, notes = zoo.import_entry(files[0].read(documents.MAX_BYTES + 1), env, algorithm, entry)
+    for note in notes:
+        messages.warning(request, note)
+    return spec

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
+from django.contrib import messages
 from django.core.exceptions import PermissionDenied
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
@@ -62,7 +63,10 @@ def launch(request: HttpRequest) -> HttpResponse:
         if "clone" in request.GET and not cloned_by(request):
             raise BadInput.at("", "The experiment that this clones has been deleted. Launch again to go without it.")
         code, modules = (source.code, source.code_modules) if source else (None, [])
-        return redirect(services.launch(document, user_of(request), project, 0, code, modules, cloned_by(request)))
+        experiment = services.launch(document, user_of(request), project, 0, code, modules, cloned_by(request))
+        for warning in experiment.warnings:
+            messages.warning(request, warning)
+        return redirect(experiment)
     except BadInput as error:
         if form:
             form.mark(error.problems)

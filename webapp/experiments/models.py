@@ -13,7 +13,7 @@ from triga.webapp.planning.composer.views import Placed, Placement
 from triga.webapp.planning.composer.workloads import Traits
 from triga.webapp.planning.suitability import Footprint
 from triga.webapp.planning.views import Demand
-from triga.workers import checkpoints, protocol
+from triga.workers import checkpoints, protocol, spec_review
 from triga.workers.spec import Spec
 from triga.workers.stages import Stage
 
@@ -102,6 +102,11 @@ class Experiment(models.Model):
     @property
     def traits(self) -> Traits:
         return Traits.model_validate(self.probed)
+
+    @property
+    def warnings(self) -> list[str]:
+        """How its runs will differ from what its spec suggests. It must have been admitted."""
+        return spec_review.warnings(self.spec, self.traits.shapes)
 
     @property
     def need(self) -> Need:

@@ -1,7 +1,9 @@
 """The routes for what comes from other tools: RL Zoo's settings, old curves, and a script's live ones."""
 
+import json
 from typing import Any, Literal
 
+from django.http import HttpResponse
 from django.shortcuts import get_object_or_404
 from ninja import Field, File, Form, Router, Schema, Status, UploadedFile
 
@@ -58,9 +60,14 @@ class ImportOut(ExperimentOut):
 
 
 @router.post("zoo-specs", response=dict[str, Any], openapi_extra=_body("application/yaml", {"type": "object"}))
-def read_zoo_entry(request: Any, env: str, algorithm: str) -> Any:
-    """The body is one of RL Zoo's files. Nothing is launched."""
-    return zoo.spec_of(request.body, env, algorithm)
+def read_zoo_entry(request: Any, response: HttpResponse, env: str, algorithm: str, entry: str = "") -> Any:
+    """The body is one of RL Zoo's files. Nothing is launched.
+
+    The header Triga-Notes is a JSON list of sentences: which entry was taken, and which keys were left out.
+    """
+    spec, notes = zoo.import_entry(request.body, env, algorithm, entry)
+    response["Triga-Notes"] = json.dumps(notes)
+    return spec
 
 
 @router.post("imports", response={201: ImportOut})

@@ -12,6 +12,7 @@ from triga.webapp.planning.composer.views import Placement
 from triga.webapp.planning.room import Room
 from triga.webapp.planning.views import WHOLE
 from triga.webapp.pool import profiles, selectors
+from triga.workers import spec_review
 from triga.workers.problems import BadInput
 from triga.workers.spec import parse_spec
 
@@ -27,6 +28,7 @@ def plan(document: Any, user: User, project: Project, measure: bool, code_of: Ex
     """`measure` asks the workers for the figures that are missing. Raises BadInput, as a launch would."""
     access.require_role(user, project, Role.MEMBER)
     spec = parse_spec(document, selectors.algorithm_names())
+    spec_review.refuse_ineffective_settings(spec)
     code = {"code": code_of.code, "code_modules": code_of.code_modules} if code_of else {}
     admission.admit(experiment := Experiment(project=project, document=spec.model_dump(), **code))
     hosts = selectors.pool_view()
@@ -38,7 +40,7 @@ def plan(document: Any, user: User, project: Project, measure: bool, code_of: Ex
     def each_seeds(room: Room) -> float:
         return min(quota, max(1 + spec.must_split, placing.spare_cores(room, placer.hosts) // len(spec.seeds)))
 
-    notes = list(placer.knowledge.problems)
+    notes = [*experiment.warnings, *placer.knowledge.problems]
     try:
         composition = placer.compose(spec.steps, room, each_seeds(room))
     except BadInput:

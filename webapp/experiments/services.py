@@ -16,6 +16,7 @@ from triga.webapp.experiments.selectors import MAX_CHOSEN_RUNS, current
 from triga.webapp.experiments.states import ACTIVE, RESUMABLE, State
 from triga.webapp.pool import selectors
 from triga.webapp.studies import protection
+from triga.workers import spec_review
 from triga.workers.problems import BadInput
 from triga.workers.spec import MAX_SEEDS, MAX_STEPS, parse_spec
 
@@ -40,6 +41,7 @@ def launch(
     access.require_role(owner, project, Role.MEMBER)
     require_priority(priority)
     spec = parse_spec(document, selectors.algorithm_names())
+    spec_review.refuse_ineffective_settings(spec)
     if len(spec.seeds) > MAX_CHOSEN_RUNS:
         raise BadInput.at(
             "seeds", f"Through the server an experiment has up to {MAX_CHOSEN_RUNS:,}. triga train takes more."

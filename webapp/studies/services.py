@@ -16,7 +16,7 @@ from triga.webapp.experiments import admission, code, starting_weights
 from triga.webapp.experiments import services as experiments
 from triga.webapp.experiments.models import Code, Run
 from triga.webapp.pool import selectors
-from triga.webapp.studies import pipeline_file, retries, stepping, trials
+from triga.webapp.studies import ineffective_axes, pipeline_file, retries, stepping, trials
 from triga.webapp.studies.models import SETBACKS, Status, Step, Study, Trial
 from triga.webapp.studies.pipeline_file import Outline
 from triga.webapp.studies.sweep_file import within
@@ -58,6 +58,7 @@ def launch(
     for outline in outlines:
         with within("spec" if is_sweep else f"steps.{outline.name}"):
             steps[outline.name] = _admitted(study, outline, steps, owner)
+        ineffective_axes.require_effect(outline, steps, "" if is_sweep else f"steps.{outline.name}")
     with transaction.atomic():
         study.save()
         Step.objects.bulk_create(steps.values())

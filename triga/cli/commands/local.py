@@ -74,15 +74,19 @@ def check(
 
 @app.command("import-zoo")
 def import_zoo(
-    file: Annotated[Path, Argument(metavar="FILE", help="One of RL Zoo's, such as hyperparams/ppo.yml.")],
+    file: Annotated[Path, Argument(metavar="FILE", help="RL Zoo's ppo.yml and so on, or a saved config.yml.")],
     env: Annotated[str, Argument(metavar="ENV")],
-    algorithm: Annotated[str, Option(help="The default is the file's name.")] = "",
+    algorithm: Annotated[str, Option(help="The default is the name of the file, or of a folder above it.")] = "",
+    entry: Annotated[str, Option(help="The entry to take, in place of the one for ENV.")] = "",
 ) -> None:
     """Print an RL Zoo entry as a spec."""
     from triga.cli import terminal
     from triga.workers import documents, zoo
 
-    print(documents.write_yaml(zoo.spec_of(terminal.read_document(file), env, algorithm or file.stem)), end="")
+    spec, notes = zoo.import_entry(terminal.read_document(file), env, algorithm or zoo.algorithm_of(file), entry)
+    for note in notes:
+        terminal.errors.print(note, style="yellow")
+    print(documents.write_yaml(spec), end="")
 
 
 @app.command()

@@ -47,6 +47,8 @@ class Traits(Message):
         """A spec that needs only one instance at a time may be of a simulator that allows no more."""
         needs_one = self.shapes.envs == 1 and spec.evaluation_interval >= spec.steps
         may_add = (self.is_gymnasiums or not needs_one) and spec.algorithm != "a3c"  # whose split is not modelled
+        if self.shapes.is_on_policy and spec.algorithm != "a3c":  # It finishes its last rollout.
+            steps = -(-steps // self.shapes.steps_per_round) * self.shapes.steps_per_round
         return Workload(spec, self.shapes, footprint, steps, may_add_instances=may_add)
 
     def estimates(self, spec: Spec, kind: str, backends: Collection[str]) -> dict[BackendName, Costs]:
