@@ -53,6 +53,16 @@ def end_open_episodes(state: State, end: int, envs: int) -> State:
     return state | {PREFIX + "continues": continues}
 
 
+def rediscounted(discounts: Floats, old_gamma: float, new_gamma: float) -> Floats:
+    """A stored discount is zero at a termination, and otherwise gamma to the power of the steps that its row spans."""
+    is_open = discounts > 0
+    steps = np.ones(len(discounts))
+    if 0 < old_gamma < 1:
+        steps[is_open] = np.round(np.log(discounts[is_open]) / np.log(old_gamma)).clip(min=1)
+    changed: Floats = np.where(is_open, new_gamma**steps, 0).astype(np.float32)
+    return changed
+
+
 def fold(rows: Floats, config: OffPolicyConfig) -> Floats:
     """Consecutive steps' rows, each with up to n steps of reward in it, so that none needs its successor any more."""
     folded, size = rows.copy(), _observation_size(rows, config)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from triga.kernels import saved_replay, sum_tree
+from triga.kernels import replay, saved_replay, sum_tree
 from triga.kernels.config import OffPolicyConfig
 from triga.kernels.interfaces import State
 from triga.workers import checkpoints
@@ -30,6 +30,7 @@ class ReplayFiles:
         self._least_bytes = max(LEAST_SEGMENT_BYTES, config.replay_bytes // MOST_SEGMENTS)
         self._oldest = 0  # the number of the restored checkpoint's oldest row
         self._damaged: Collection[str] = ()
+        self._saved_gamma = config.gamma  # with which the restored segments' discounts were made
 
     @property
     def end(self) -> int:
@@ -48,9 +49,9 @@ class ReplayFiles:
             self.segments.append(checkpoints.save_segment(self._folder, numbers, read(numbers)))
         return unsaved.stop
 
-    def restore(self, state: State, segments: list[Segment], damaged: Collection[str]) -> State:
+    def restore(self, state: State, segments: list[Segment], damaged: Collection[str], gamma: float) -> State:
         """Takes over a checkpoint's segments. Returns its state, without the rows of the `damaged` ones."""
-        self.segments, self._damaged = list(segments), damaged
+        self.segments, self._damaged, self._saved_gamma = list(segments), damaged, gamma
         if not segments:
             return state
         filled = int(state[saved_replay.FILLED])
@@ -67,6 +68,7 @@ class ReplayFiles:
         return state
 
     def blocks(self) -> Iterator[State]:
+        has_new_gamma = self._saved_gamma != self._config.gamma
         before_damage = {segment.first for segment in self.segments if segment.name in self._damaged}
         for segment in self.segments:
             if segment.name in self._damaged:
@@ -75,8 +77,11 @@ class ReplayFiles:
             rows = block["rows"][max(0, self._oldest - segment.first) :]
             if segment.end in before_damage:  # an n-step return must not reach across the gap
                 rows[-self._config.envs :, -1] = 0
+            if has_new_gamma:
+                rows[:, -2] = replay.rediscounted(rows[:, -2], self._saved_gamma, self._config.gamma)
             yield block | {"rows": rows}
-        if self._damaged:  # closing the gaps has given the rows other numbers
+        # Closing the gaps has given the rows other numbers, and another gamma other discounts.
+        if self._damaged or has_new_gamma:
             self.discard()
 
     def discard(self) -> None:

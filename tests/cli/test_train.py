@@ -84,7 +84,7 @@ def test_a_signal_saves_a_checkpoint_and_resume_goes_on_from_it(train, tmp_path,
     with metrics.open("a") as file:  # as if it had got further, and then been killed
         file.write('{"step": 19999, "values": {"time/fps": 1}}\n\0\0\n{"step": 2')
 
-    resumed = train(*flags, "--resume")
+    resumed = train(*flags, "--resume", "--allow-changes")  # without the delay
     assert f"Resuming from step {stopped['steps']:,}" in resumed.stderr
     assert [(run["status"], run["updates"]) for run in last_json(resumed)["runs"]] == [("finished", 4975)]
     steps = [line["step"] for line in map(json.loads, metrics.read_text().splitlines()) if "time/fps" in line["values"]]

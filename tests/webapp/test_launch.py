@@ -165,3 +165,8 @@ def test_another_projects_tab_keeps_the_spec_and_a_projects_list_launches_into_i
     assert (values(response), response.context["project"].name) == (typed, "vision")
     listed = browser.get("/experiments/", {"project": "default"}).text
     assert all(f'href="/{page}/?project=default"' in listed for page in ("launch", "import"))
+
+
+def test_what_was_typed_comes_back_if_the_cloned_experiment_is_gone(browser, host):
+    response = browser.post("/launch/?clone=999", TYPED)
+    assert (response.status_code, values(response), response.context["query"]) == (404, TYPED, "project=default")

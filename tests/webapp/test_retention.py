@@ -127,7 +127,8 @@ def test_a_run_that_is_resumed_during_a_batch_keeps_its_checkpoints(ended, admin
     first, second, discard = ended(days=50), ended(), artifacts.discard
     monkeypatch.setattr(artifacts, "discard", lambda doomed: (discard(doomed), services.resume([second], admin, 2000)))
     retention.expire_some()
-    assert (files_of(first), files_of(second)) == (POLICIES, EVERYTHING)
+    assert files_of(first) == POLICIES
+    assert set(files_of(second)) == {*EVERYTHING, "policy-0000000001000.safetensors"}  # that of its first stage
 
 
 def test_a_storage_that_refuses_does_not_stop_the_controller(ended, monkeypatch):

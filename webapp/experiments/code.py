@@ -55,7 +55,7 @@ def with_modules(code: Code, spec: Spec, modules: Sequence[str]) -> tuple[Spec, 
 
 @transaction.atomic
 def discard_unused(codes: QuerySet[Code]) -> None:
-    for code in codes.filter(experiments=None, studies=None, module_experiments=None):
+    for code in codes.filter(experiments=None, studies=None, module_experiments=None, steps=None):
         if code.file.name:
             transaction.on_commit(partial(stored_files.delete, code.file.name))
         code.delete()

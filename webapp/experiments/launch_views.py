@@ -5,8 +5,8 @@ from urllib.parse import urlencode
 
 from django.contrib import messages
 from django.core.exceptions import PermissionDenied
-from django.http import Http404, HttpRequest, HttpResponse
-from django.shortcuts import redirect, render
+from django.http import Http404, HttpRequest, HttpResponse, QueryDict
+from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_http_methods, require_POST
 
 from triga.webapp.accounts import access
@@ -21,7 +21,7 @@ from triga.webapp.pool import selectors
 from triga.webapp.studies import reports
 from triga.workers.documents import read_yaml, with_value, write_yaml
 from triga.workers.naming import without_automatic_name
-from triga.workers.problems import BadInput
+from triga.workers.problems import BadInput, Problem
 from triga.workers.spec import parse_spec
 
 _BLANK = {"env": "CartPole-v1", "algorithm": "dqn", "steps": 50_000}
@@ -38,6 +38,10 @@ def launch(request: HttpRequest) -> HttpResponse:
         return _page(request, form=LaunchForm.showing(_starting_point(request)))
     posted = request.POST
     text, form = posted.get("yaml"), None
+    try:
+        cloned_by(request)
+    except Http404:
+        return _page_without_clone(request)
     if "preset" in posted:
         form = LaunchForm.showing(_preset(posted["preset"]))
     elif text is None:
@@ -60,8 +64,6 @@ def launch(request: HttpRequest) -> HttpResponse:
             spec = parse_spec(document, selectors.algorithm_names())
             return _page(request, form=LaunchForm.showing(without_automatic_name(spec.model_dump())))
         project, source = destination_of(request)
-        if "clone" in request.GET and not cloned_by(request):
-            raise BadInput.at("", "The experiment that this clones has been deleted. Launch again to go without it.")
         code, modules = (source.code, source.code_modules) if source else (None, [])
         experiment = services.launch(document, user_of(request), project, 0, code, modules, cloned_by(request))
         for warning in experiment.warnings:
@@ -84,6 +86,15 @@ def plan(request: HttpRequest) -> HttpResponse:
     except BadInput as error:
         context = {"problems": error.problems}
     return render(request, "experiments/plan.html", {**context, "query": request.GET.urlencode()})
+
+
+def _page_without_clone(request: HttpRequest) -> HttpResponse:
+    """The experiment was deleted after its clone's form was drawn. What was typed comes back."""
+    request.GET = QueryDict(urlencode({"project": request.GET.get("project", "")}))
+    text = request.POST.get("yaml")
+    form = LaunchForm.as_typed(request.POST) if text is None else None
+    problem = Problem("", "The experiment that this clones is gone. Launch again to go without its code and weights.")
+    return _page(request, status=404, form=form, yaml=text, problems=[problem])
 
 
 def showing_yaml(request: HttpRequest, text: str) -> HttpResponse:
@@ -109,11 +120,7 @@ def cloned_by(request: HttpRequest) -> Experiment | None:
     clone, run = request.GET.get("clone", ""), request.GET.get("run", "")
     if not clone.isdecimal():
         return None
-    cloned = experiments_for(user_of(request)).filter(pk=clone[:18]).first()
-    if cloned is None:
-        if request.method == "GET":
-            raise Http404
-        return None  # it was deleted after the form was drawn, and what was typed must not be lost
+    cloned = get_object_or_404(experiments_for(user_of(request)), pk=clone[:18])
     steps = cloned.runs.filter(pk=run[:18]).values_list("steps_wanted", flat=True).first() if run.isdecimal() else None
     cloned.document = {**cloned.document, "steps": steps} if steps else cloned.current_document
     return cloned

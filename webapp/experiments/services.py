@@ -85,7 +85,8 @@ def _launch(
     """Asking a worker takes time, so all that may have been deleted meanwhile is looked up again before storing."""
     spec, project = experiment.spec, experiment.project
     _require_room(len(spec.seeds))
-    weights = starting_weights.read(spec, user, project, like)
+    known = like.starting_weights if like and like.document.get("init_from") == spec.init_from else None
+    weights = starting_weights.read(spec, user, project, known)
     admission.admit(experiment, max(totals))
     with transaction.atomic():
         admission.require_still_there(experiment.project, experiment.code, experiment.module_snapshot)

@@ -18,7 +18,7 @@ from triga.workers.spec import Spec
 _REPLACED = "The weights that init_from names were replaced or deleted just now. Launch it again."
 
 
-def source_for(spec: Spec, user: User) -> Artifact | None:
+def _source_for(spec: Spec, user: User) -> Artifact | None:
     """The file that the spec would start from now. Raises BadInput."""
     if spec.init_from is None:
         return None
@@ -33,12 +33,12 @@ def source_for(spec: Spec, user: User) -> Artifact | None:
     return source
 
 
-def read(spec: Spec, user: User, project: Project, like: Experiment | None = None) -> StartingWeights | None:
-    """The weights for a new experiment, which `keep` then stores. A clone or a repeat of `like` takes that one's."""
-    if like and like.starting_weights and like.document["init_from"] == spec.init_from:
-        require_kin(like.starting_weights.algorithm, spec.algorithm)
-        return like.starting_weights
-    source = source_for(spec, user)
+def read(spec: Spec, user: User, project: Project, known: StartingWeights | None) -> StartingWeights | None:
+    """The weights for a new experiment, which `keep` then stores. `known` are those that are already fixed for it."""
+    if known:
+        require_kin(known.algorithm, spec.algorithm)
+        return known
+    source = _source_for(spec, user)
     if not source:
         return None
     waiting.release_connection()
@@ -77,6 +77,6 @@ def require_kept(experiment: Experiment) -> None:
 
 @transaction.atomic
 def discard_unused(candidates: QuerySet[StartingWeights]) -> None:
-    for weights in candidates.filter(experiments=None):
+    for weights in candidates.filter(experiments=None, steps=None):
         weights.delete()
         artifacts.discard_if_unused(weights.file.name or "")

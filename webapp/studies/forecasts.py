@@ -45,7 +45,7 @@ class Outlook(NamedTuple):
 
 
 def outlook_of(step: Step, hosts: list[HostView]) -> Outlook:
-    experiment = trials.blank_experiment(step.study, step.spec)
+    experiment = trials.blank_experiment(step, step.spec)
     admission.describe(experiment, step.answer)
     spec, nowhere = experiment.spec, Outlook(experiment, {}, Demand(WHOLE, 0), False, shape := experiment.traits.digest)
     with contextlib.suppress(BadInput):

@@ -74,6 +74,9 @@ class Step(models.Model):
     spec = models.JSONField()  # until it begins, as it will probably be
     probe = models.JSONField()  # a worker's answer on its environment
     stage_rows = models.JSONField(default=list)
+    # Every trial has these as they were when the study was launched.
+    module_snapshot = models.ForeignKey("experiments.Code", models.PROTECT, null=True, related_name="steps")
+    starting_weights = models.ForeignKey("experiments.StartingWeights", models.PROTECT, null=True, related_name="steps")
 
     state = models.CharField(max_length=10, choices=Status, default=Status.WAITING)
     reason = models.TextField(blank=True)

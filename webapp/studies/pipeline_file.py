@@ -182,6 +182,8 @@ def _outline(
 ) -> Outline:
     if any(each.options.do == "video" for each in sources):
         raise BadInput.at("from", "A video step has no result to take. Use after.")
+    if options.do == "video" and any(each.spec.evaluation.videos == 0 for each in sources):
+        raise BadInput.at("from", "That step has evaluation.videos: 0, which turns videos off.")
     if options.do == "pick" and len({each.spec.env for each in sources}) > 1:
         raise BadInput.at("from", "These are on different environments, so their returns cannot be compared.")
     source = sources[0] if sources else None

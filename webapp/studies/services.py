@@ -14,7 +14,7 @@ from triga.webapp.accounts.models import Project, Role, User
 from triga.webapp.conflicts import Conflict
 from triga.webapp.experiments import admission, code, starting_weights
 from triga.webapp.experiments import services as experiments
-from triga.webapp.experiments.models import Code, Run
+from triga.webapp.experiments.models import Code, Run, StartingWeights
 from triga.webapp.pool import selectors
 from triga.webapp.studies import ineffective_axes, pipeline_file, retries, stepping, trials
 from triga.webapp.studies.models import SETBACKS, Status, Step, Study, Trial
@@ -60,7 +60,10 @@ def launch(
             steps[outline.name] = _admitted(study, outline, steps, owner)
         ineffective_axes.require_effect(outline, steps, "" if is_sweep else f"steps.{outline.name}")
     with transaction.atomic():
+        admission.require_still_there(project, snapshot)
         study.save()
+        for step in steps.values():
+            step.starting_weights = starting_weights.keep(step.starting_weights, project)
         Step.objects.bulk_create(steps.values())
         _record(owner, "launched", study)
     return study
@@ -115,8 +118,10 @@ def delete(study: Study, user: User) -> None:
     access.require_role(user, study.project, access.role_to_delete(user, study.owner_id))
     _record(user, "deleted", study)
     runs = list(Run.objects.filter(experiment__trial__step__study=study).select_related("experiment__project"))
+    started_from = list(study.steps.exclude(starting_weights=None).values_list("starting_weights", flat=True))
     study.delete()
     experiments.delete(runs, user)
+    starting_weights.discard_unused(StartingWeights.objects.filter(pk__in=started_from))
 
 
 def _admitted(study: Study, outline: Outline, earlier: dict[str, Step], owner: User) -> Step:
@@ -125,24 +130,29 @@ def _admitted(study: Study, outline: Outline, earlier: dict[str, Step], owner: U
         spec, study.code_modules = code.with_modules(study.code, spec, study.code_modules)
     elif sources:
         spec = spec.model_copy(update={"env": earlier[sources[0]].spec["env"]})
-    experiment = trials.blank_experiment(study, spec.model_dump())
-    starting_weights.source_for(spec, owner)
-    like = next((it for it in earlier.values() if _asks_the_same(it.spec, experiment.document)), None)
-    if like:
-        admission.admit_as(experiment, answer := like.answer, selectors.pool_view())
-    else:
-        answer = admission.admit(experiment)
-    return Step(
+    step = Step(
         study=study,
         name=outline.name,
         kind=outline.options.do,
         document=outline.options.model_dump(by_alias=True),
         sweep_document=outline.sweep and outline.sweep.model_dump(),
         needs=outline.needs,
-        spec=experiment.document,
-        probe=answer.model_dump(mode="json", exclude={"environments", "plugins"}),
         stage_rows=outline.stages,
     )
+    # Steps that name the same run or environment share what the first of them found, whatever has changed since.
+    known = next((it.starting_weights for it in earlier.values() if it.spec["init_from"] == spec.init_from), None)
+    step.starting_weights = starting_weights.read(spec, owner, study.project, known)
+    step.module_snapshot = next((it.module_snapshot for it in earlier.values() if it.spec["env"] == spec.env), None)
+
+    experiment = trials.blank_experiment(step, spec.model_dump())
+    like = next((it for it in earlier.values() if _asks_the_same(it.spec, experiment.document)), None)
+    if like:
+        admission.admit_as(experiment, answer := like.answer, selectors.pool_view())
+    else:
+        answer = admission.admit(experiment)
+    step.spec, step.module_snapshot = experiment.document, experiment.module_snapshot
+    step.probe = answer.model_dump(mode="json", exclude={"environments", "plugins"})
+    return step
 
 
 def _asks_the_same(first: dict[str, Any], second: dict[str, Any]) -> bool:

@@ -17,7 +17,10 @@ from triga.workers import checkpoints
 from triga.workers.problems import BadInput
 
 _PAUSED = "It cannot end while runs are paused"
-_CHANGING = ("state", "reason", "stage", "started", "ended", "winner", "result", "spec", "probe", "stage_rows")
+_CHANGING = (
+    *("state", "reason", "stage", "started", "ended", "winner", "result"),
+    *("spec", "probe", "stage_rows", "module_snapshot", "starting_weights"),
+)
 
 
 def advance(study: Study, lanes: Callable[[Step], int]) -> list[Step]:
@@ -91,6 +94,7 @@ def _work(step: Step, sources: list[Step], lanes: int) -> Trial | None:
             raise BadInput.at("", f"The result of {source.name} has been deleted.")
         document = experiment.document | {"evaluation": source.spec["evaluation"]}  # a trial's own is sparing
         step.probe, step.spec = source.probe, pipeline_file.derived(step.options, document)
+        step.module_snapshot, step.starting_weights = source.module_snapshot, source.starting_weights
         if step.kind == "pick":
             tied = [
                 it.name for it in sources if it is not source and it.result and it.result.score == source.result.score

@@ -19,10 +19,18 @@ from triga.workers.spec import parse_spec
 IN_TURN = "Waiting for its turn in its study's plan."
 
 
-def blank_experiment(study: Study, document: dict[str, Any]) -> Experiment:
-    belongings = {"project": study.project, "owner_id": study.owner_id, "code": study.code}
+def blank_experiment(step: Step, document: dict[str, Any]) -> Experiment:
+    study = step.study
     return Experiment(
-        name=document["name"], document=document, code_modules=study.code_modules, in_study=True, **belongings
+        name=document["name"],
+        document=document,
+        in_study=True,
+        project=study.project,
+        owner_id=study.owner_id,
+        code=study.code,
+        code_modules=study.code_modules,
+        module_snapshot=step.module_snapshot,
+        starting_weights=None if document["init_from"] is None else step.starting_weights,
     )
 
 
@@ -43,7 +51,7 @@ def start(trial: Trial, document: dict[str, Any], halt_at: int | None, hosts: Se
     name = f"{str(step)[:100]}{f' · trial {trial.number}' if is_trial else ' · winner' * trial.confirms}"
     try:
         spec = parse_spec(document | {"name": name}, [document["algorithm"]])
-        experiment = blank_experiment(study, spec.model_dump())
+        experiment = blank_experiment(step, spec.model_dump())
         admission.admit_as(experiment, step.answer, list(hosts or selectors.pool_view()))
         sources = latest_checkpoints(trial.parent) if trial.parent else {}
     except BadInput as error:

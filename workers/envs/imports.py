@@ -4,14 +4,13 @@ import importlib
 import importlib.util
 import os
 import sys
-import traceback
 from collections.abc import Iterable
 from pathlib import Path
 
 import gymnasium
 
 from triga.workers.envs import module_snapshots, module_sources
-from triga.workers.envs.faults import describe_exception
+from triga.workers.envs.faults import describe_exception, users_traceback
 from triga.workers.envs.module_snapshots import SnapshotFinder
 from triga.workers.envs.module_sources import ImportedModule
 from triga.workers.problems import BadInput
@@ -85,9 +84,8 @@ def _import_module(module: str) -> None:
         else:
             importlib.import_module(module)
     except (Exception, SystemExit) as error:
-        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if "importlib" not in frame.filename]
-        place = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames[-1].filename != __file__ else ""
-        raise BadInput.at("--env-module", f"Importing {module} raised {describe_exception(error)}{place}") from error
+        message = f"Importing {module} raised {describe_exception(error)}{users_traceback(error)}"
+        raise BadInput.at("--env-module", message) from error
 
 
 def _import_file(path: Path, finder: SnapshotFinder | None) -> None:

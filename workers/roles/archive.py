@@ -11,7 +11,7 @@ import numpy as np
 from triga.kernels import networks, normaliser
 from triga.kernels.config import Config, OffPolicyConfig, OnPolicyConfig
 from triga.kernels.interfaces import EPISODES, Player, Replay, State
-from triga.kernels.replay import PREFIX, holds_replay
+from triga.kernels.replay import PREFIX, holds_replay, rediscounted
 from triga.kernels.saved_replay import FILLED
 from triga.workers import checkpoints
 from triga.workers.algorithms import require_kin
@@ -23,6 +23,8 @@ from triga.workers.protocol import Event, Log, Saved
 from triga.workers.replay_files import ReplayFiles
 from triga.workers.roles.progress import Progress
 from triga.workers.spec import Spec
+
+_DISCOUNTS = PREFIX + "discounts"
 
 
 class Keepable(Protocol):
@@ -204,6 +206,9 @@ class Archive:
             self._player.load_episodes_state(episodes)
             self.restored_episodes = True
         used = {name: it for name, it in snapshot.arrays.items() if self._player or not name.startswith(EPISODES)}
+        gamma = snapshot.facts["spec"]["hyperparameters"]["gamma"]
+        if gamma != self._config.gamma and _DISCOUNTS in used:  # as PBT or a pipeline's step may change it
+            used[_DISCOUNTS] = rediscounted(used[_DISCOUNTS], gamma, self._config.gamma)
         if self._replay_files and trains_on:
             self._restore_replay(self._replay_files, Snapshot(used, snapshot.facts), damaged, progress)
         elif self._replay_files:
@@ -220,7 +225,8 @@ class Archive:
         if progress.refill_until and progress.replay_lost_at is None:  # format 1 recorded only the refill
             progress.replay_lost_at = max(0, progress.refill_until - enough)
         if holds_replay(state):
-            intact = files.restore(state, checkpoints.segments_of(snapshot.facts), damaged)
+            gamma = snapshot.facts["spec"]["hyperparameters"]["gamma"]
+            intact = files.restore(state, checkpoints.segments_of(snapshot.facts), damaged, gamma)
             cast(Replay, self._agent).load_replay_state(intact, files)
             if not damaged:
                 return

@@ -11,6 +11,7 @@ import triga
 from tests import harness
 from tests.workers.roles.test_losing_nothing import IN_KERNEL
 from tests.workers.roles.test_together import job_for, travel
+from triga.kernels.replay import rediscounted
 from triga.workers import checkpoints, replay_files
 from triga.workers.problems import BadInput
 from triga.workers.protocol import Saved
@@ -80,6 +81,16 @@ def test_a_run_that_is_killed_after_a_checkpoint_ends_bit_for_bit_the_same(train
     resumed = in_kernel(train, algorithm, buffer_size=400, folder=killed)
     assert (resumed.started.step, resumed.started.replay_lost_at, resumed.warnings) == (570, None, [])
     assert_same_end(killed, whole)
+
+
+@only_opencl
+def test_going_on_with_another_gamma_discounts_the_stored_transitions_by_it(train, tmp_path, small_segments):
+    in_kernel(train, steps=300, gamma=0.9, folder=tmp_path)
+    before = saved_rows(tmp_path)[:, -2]
+    assert set(before) == {0, np.float32(0.9)}
+    in_kernel(train, steps=330, gamma=0.99, folder=tmp_path)
+    np.testing.assert_array_equal(saved_rows(tmp_path)[:300, -2], np.float32(0.99) * (before > 0))
+    np.testing.assert_allclose(rediscounted(np.float32([0, 0.9, 0.9**3]), 0.9, 0.5), [0, 0.5, 0.125])
 
 
 @pytest.mark.long

@@ -1,0 +1,72 @@
+"""An experiment on an --env-module runs only on hosts that hold the module's source as it was at launch."""
+
+import hashlib
+
+import pytest
+from django.test import Client
+
+from tests.webapp.conftest import Host, content_of, state_of
+from tests.webapp.world import zipped
+from triga.webapp.accounts.models import Role
+from triga.webapp.controller import dispatch
+from triga.webapp.experiments import code
+from triga.webapp.pool import models, probes
+from triga.webapp.pool import services as pool
+from triga.workers import protocol
+from triga.workers.envs import check
+from triga.workers.envs.adapter import Recipe
+from triga.workers.protocol import ProbeAnswer
+
+PACKED = zipped("REWARD = 1")
+DIGEST = hashlib.sha256(PACKED).hexdigest()
+
+
+def answer_with(monkeypatch, **details):
+    answer = ProbeAnswer(spaces=check.probe(Recipe("CartPole-v1")).spaces, **details)
+    monkeypatch.setattr(probes, "ask", lambda *_: answer)
+
+
+@pytest.fixture
+def other(host, controller, monkeypatch):
+    """A second host that has the environment, and has not taken the snapshot that the first has."""
+    other = Host("lab2", controller, cores=8)
+    answer_with(monkeypatch, module_digest=DIGEST)
+    models.Host.objects.update(modules=["envs.py"])
+    models.Host.objects.filter(name="lab1").update(module_snapshots=[DIGEST])
+    code.store(None, PACKED)
+    return other
+
+
+def test_another_host_takes_seeds_once_it_has_found_the_same_source(host, other, launch):
+    first, second = launch(seeds=[1, 2]).experiment.runs.all()
+    assert (protocol.LIST_ENVIRONMENTS,) in other.commands()
+    assert (host.take(first).device_name, host.claim.code.digest) == ("lab1/cpu", DIGEST)
+    assert state_of(second)[0] == "queued"
+    listed = {"ids": ["CartPole-v1"], "module_snapshots": [DIGEST]}
+    Client().put("/api/v1/worker/environments", listed, "application/json", headers=other.headers)
+    assert other.take(second).device_name == "lab2/cpu"
+
+
+def test_a_run_says_so_when_no_host_has_its_source(host, other, launch, admin):
+    run = launch()
+    pool.forget(host.record)
+    dispatch.dispatch()
+    assert state_of(run)[1].startswith(
+        f"No worker has the code of CartPole-v1 as it was at launch, snapshot {DIGEST[:12]}"
+    )
+
+
+def test_only_an_operator_and_no_host_can_download_a_hosts_source(browser, host, other, launch, person):
+    attempt = host.take(run := launch())
+    route = f"/api/v1/experiments/{run.experiment_id}/code"
+    assert content_of(browser.get(route)) == PACKED
+    assert person("member", "default", Role.ADMIN).browser.get(route).status_code == 403
+    assert Client().get(f"/api/v1/worker/attempts/{attempt.pk}/code", headers=host.headers).status_code == 404
+
+
+def test_no_seed_is_added_once_source_that_was_not_kept_has_changed(browser, host, launch, monkeypatch):
+    answer_with(monkeypatch, is_gymnasiums=False, env_digest="first")
+    route = f"/api/v1/experiments/{launch().experiment_id}/seeds"
+    assert browser.post(route).status_code == 200
+    answer_with(monkeypatch, is_gymnasiums=False, env_digest="edited")
+    assert "has changed since" in browser.post(route).json()["detail"]
