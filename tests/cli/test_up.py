@@ -33,7 +33,7 @@ def test_a_module_that_does_not_import_stops_the_start(cpu, tmp_path):
     )
     assert result.returncode == 2
     assert "ZeroDivisionError" in result.stderr
-    assert "broken.py, line 2" in result.stderr
+    assert 'broken.py", line 2' in result.stderr
 
 
 def test_it_is_safe_by_default_and_ctrl_c_saves_its_runs_for_the_next_start_and_leaves_no_process(cpu, tmp_path):

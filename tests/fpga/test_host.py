@@ -177,7 +177,12 @@ def test_both_makers_boards_are_discovered(monkeypatch):
 
     def device(platform, name):
         return SimpleNamespace(
-            platform=SimpleNamespace(name=platform), name=name, driver_version="1", global_mem_size=2**33, type=8
+            platform=SimpleNamespace(name=platform),
+            name=name,
+            driver_version="1",
+            global_mem_size=2**33,
+            type=8,
+            extensions="",
         )
 
     listed = {

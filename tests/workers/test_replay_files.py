@@ -64,7 +64,7 @@ def test_any_history_of_checkpoints_and_capacities_keeps_the_newest_rows(envs, c
                 capacity, before = capacity if resumed == "same" else resumed, agent
                 agent, segments = holder(capacity, envs), files.segments
                 files = ReplayFiles(Path(name), agent.config)
-                agent.load_replay_state(files.restore(state, segments, (), config.gamma), files)
+                agent.load_replay_state(files.restore(state, segments, (), agent.config.gamma), files)
                 expected, ends = expected[-capacity * envs :], ends | set(expected[-envs:])
                 if resumed == "same":
                     np.testing.assert_array_equal(agent.replay.rows[:, :-1], before.replay.rows[:, :-1])
