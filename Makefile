@@ -8,7 +8,7 @@ PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest
 IN_PARALLEL := --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 HAS_CHROMIUM := { test -n "$$TRIGA_CHROMIUM" || command -v chromium || command -v chromium-browser; } >/dev/null
 
-.PHONY: up setup test pytest test-long test-gpu lint drills soak bench bench-gpu learning learning-fpga scheduler-weights constraints
+.PHONY: up setup test pytest test-processes test-postgresql test-long test-gpu lint drills soak bench bench-gpu learning learning-fpga scheduler-weights constraints
 
 up: .venv/.triga $(if $(findstring --fpga-emulator,$(ARGS)),.venv/.emulator)
 	@exec $(BIN)/triga up $(ARGS)
@@ -19,7 +19,13 @@ test: lint pytest
 
 pytest: .venv/.browser
 	$(PYTEST) $(IN_PARALLEL) $(ARGS)
-	$(if $(ARGS),,TRIGA_TEST_DATABASE=postgresql $(PYTEST) $(IN_PARALLEL) --dist worksteal tests/webapp)
+
+# These spend much of their time waiting, so there is one more at a time than there are cores in CI.
+test-processes: .venv/.browser
+	$(PYTEST) $(IN_PARALLEL) --numprocesses 3 -m processes $(ARGS)
+
+test-postgresql: .venv/.browser
+	TRIGA_TEST_DATABASE=postgresql $(PYTEST) $(IN_PARALLEL) --dist worksteal $(or $(ARGS),tests/webapp)
 
 test-long: .venv/.browser
 	$(PYTEST) $(IN_PARALLEL) -m long --ignore tests/drills $(ARGS)

@@ -30,6 +30,16 @@ django.setup()
 del os.environ["DJANGO_SETTINGS_MODULE"]
 
 
+WITH_REAL_PROCESSES = ("tests/end_to_end/", "tests/deploying/", "tests/cli/test_up.py", "tests/cli/test_packaging.py")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.nodeid.startswith(WITH_REAL_PROCESSES) and not item.get_closest_marker("long"):
+            item.add_marker(pytest.mark.processes)
+
+
 def pytest_unconfigure():
     _stack.close()
 

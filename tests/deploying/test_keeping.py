@@ -137,6 +137,7 @@ def test_an_upgrade_is_backed_up_first_and_an_older_release_refuses_what_it_made
 
 
 @pytest.mark.long
+@pytest.mark.processes
 def test_a_backup_of_a_pool_with_live_runs_is_restored_and_they_finish(cpu, tmp_path):
     flags = ("--env-module", harness.ROOT / "tests/environments.py")
     with harness.Pool(tmp_path, *flags) as pool:

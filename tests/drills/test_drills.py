@@ -23,6 +23,7 @@ PAST_A_LEASE = protocol.LEASE_SECONDS + 5
 pytestmark = [pytest.mark.long, pytest.mark.timeout(600)]
 
 
+@pytest.mark.processes
 def test_a_killed_runner(lab):
     lab.load(SHORT)
     lab.runner_of(victim := lab.far_runs[0]).kill()
@@ -31,7 +32,7 @@ def test_a_killed_runner(lab):
     assert lab.pool.get(f"runs/{victim}")["device"] == f"{lab.near_host}/cpu"
 
 
-@pytest.mark.parametrize("seconds", [0, PAST_A_LEASE])
+@pytest.mark.parametrize("seconds", [pytest.param(0, marks=pytest.mark.processes), PAST_A_LEASE])
 def test_redis_restarts_empty(lab, seconds):
     lab.load(LONG if seconds else SHORT)
     lab.kill("redis", seconds)
@@ -56,6 +57,7 @@ def test_runs_that_end_while_the_web_server_is_down(lab):
     lab.check()
 
 
+@pytest.mark.processes
 def test_a_killed_worker_that_is_restarted(lab):
     lab.load(SHORT)
     lab.kill("worker")

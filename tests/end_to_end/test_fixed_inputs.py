@@ -8,7 +8,6 @@ import pytest
 from tests import harness
 from tests.editable_module import REWARD_MODULE
 
-pytestmark = pytest.mark.long
 SPEC = {"env": "Reward-v0", "steps": 300, "placement": "fused"}
 
 

@@ -34,6 +34,7 @@ def test_a_runner_is_pinned_and_one_that_passes_its_memory_is_stopped_with_that_
     assert set(pool.get(f"runs/{run}/metrics")["info/cores"]["values"]) == {1}
 
 
+@pytest.mark.processes
 def test_an_urgent_run_preempts_one_in_the_kernel_which_ends_as_if_it_had_not(pool, tmp_path):
     spec = {"env": "CartPole-v1", "algorithm": "dqn", "steps": 600_000, "evaluation": {"every": 0}}
     run = pool.launch(**spec)
@@ -49,6 +50,7 @@ def test_an_urgent_run_preempts_one_in_the_kernel_which_ends_as_if_it_had_not(po
     np.testing.assert_equal(*(checkpoints.load(path).arrays for path in paths))
 
 
+@pytest.mark.processes
 def test_code_goes_only_to_hosts_that_allow_it_and_is_kept_with_its_run(pool, tmp_path):
     def submit(length):
         source = "import gymnasium\nfrom lab.parts import Scripted\n"

@@ -29,6 +29,7 @@ def launch_in(page, pool, document):
     page.click("#study button.primary")
 
 
+@pytest.mark.processes
 def test_a_sweep_survives_the_controllers_death_and_its_halted_winner_is_the_run_it_would_have_been(pool):
     with harness.chromium() as browser, faultless(browser.new_page()) as page:
         pool.sign_in(page)

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from django.db import connection, connections, transaction
 
+from tests.marks import long
 from tests.webapp.world import SPEC, answer_probes
 from triga.webapp.accounts.models import Role
 from triga.webapp.experiments import services
@@ -177,7 +178,7 @@ class Crowd:
             assert all(total in reasons for total in self.totals[run.pk])
 
 
-@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.long) for seed in range(2, 20))])
+@pytest.mark.parametrize("seed", [0, *map(long, range(1, 20))])
 def test_interleaved_requests_never_fail_and_lose_no_accepted_change(host, launch, admin, person, monkeypatch, seed):
     """Between any two statements of one request, outside its transactions, another person's whole request may run."""
     for _ in range(4):
