@@ -20,9 +20,8 @@ test: lint pytest
 pytest: .venv/.browser
 	$(PYTEST) $(IN_PARALLEL) $(ARGS)
 
-# These spend much of their time waiting, so there is one more at a time than there are cores in CI.
 test-processes: .venv/.browser
-	$(PYTEST) $(IN_PARALLEL) --numprocesses 3 -m processes $(ARGS)
+	$(PYTEST) $(IN_PARALLEL) -m processes $(ARGS)
 
 test-postgresql: .venv/.browser
 	TRIGA_TEST_DATABASE=postgresql $(PYTEST) $(IN_PARALLEL) --dist worksteal $(or $(ARGS),tests/webapp)

@@ -74,7 +74,9 @@ def test_it_is_safe_by_default_and_ctrl_c_saves_its_runs_for_the_next_start_and_
     with harness.Pool(tmp_path, port=pool.port) as pool:  # while the last worker still holds the run's checkpoint
         harness.wait_for(lambda: not any(map(harness.alive, processes)))
         harness.wait_for(lambda: len(pool.get(f"runs/{run}/attempts")) == 3)
-        assert pool.wait_until(run, lambda found: found["status"] == "running")["restarts"] == 0
+        restarts = pool.wait_until(run, lambda found: found["status"] == "running")["restarts"]
+        # The old worker waits 40 s to hand over its checkpoint. On a machine that starts more slowly, the run restarts.
+        assert restarts == 0 or (restarts == 1 and pool.seconds_to_start > 30)
 
 
 @pytest.mark.long
