@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from tests import harness
-from triga.cli import review
+from triga.cli import plan, review
 from triga.workers.documents import read_yaml
 from triga.workers.problems import BadInput
 from triga.workers.spec import parse_spec
@@ -20,6 +20,15 @@ def test_a_setting_without_effect_is_refused_before_anything_is_written(tmp_path
     assert result.returncode == 2
     assert "hyperparameters.n_steps: This has no effect with gamma: 0" in result.stderr
     assert [path.name for path in tmp_path.iterdir()] == ["spec.yaml"]
+
+
+def test_plan_refuses_a_wrapper_without_effect(tmp_path, monkeypatch):
+    monkeypatch.delenv("TRIGA_TOKEN", raising=False)
+    monkeypatch.setattr(plan.drivers, "find_devices", lambda threads: [])
+    spec = "{env: CartPole-v1, algorithm: dqn, steps: 200, wrappers: [TimeLimit: {max_episode_steps: 1000}]}"
+    (tmp_path / "spec.yaml").write_text(spec)
+    with pytest.raises(BadInput, match="TimeLimit would have no effect"):
+        plan.run(tmp_path / "spec.yaml", [], [], "", measures=False, as_json=False)
 
 
 def test_an_experiment_that_has_begun_may_go_on_with_such_a_setting(tmp_path, capsys):

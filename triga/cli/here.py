@@ -28,13 +28,18 @@ def measure(spec: Spec, device: Device, modules: list[str]) -> Profile:
     return answer
 
 
-def probe(spec: Spec, modules: list[str]) -> tuple[Traits, Footprint]:
-    """In a runner, so that this process holds no instance of the environment."""
+def probe(spec: Spec, modules: list[str], is_launch: bool = False) -> tuple[Traits, Footprint]:
+    """In a runner, so that this process holds no instance of the environment.
+
+    With `is_launch` it also refuses what only a new experiment is refused for.
+    """
     answer = _ask(ProbeRequest(spec=spec), modules)
     assert isinstance(answer, ProbeAnswer)
     if not answer.spaces:
         absent = Problem("env", f"No environment is registered as {spec.env!r}. Name its module with --env-module.")
         raise BadInput(*[Problem(*each) for each in answer.problems] or [absent])
+    if is_launch and answer.launch_problems:
+        raise BadInput(*[Problem(*each) for each in answer.launch_problems])
     if answer.shapes:
         return Traits.of(spec, answer.shapes, answer), Footprint(answer.replay_bytes, answer.working_bytes)
     config = spec.settings.config(answer.spaces, spec.steps, seed=0)

@@ -60,7 +60,7 @@ def _for_this_host(document: Any, modules: list[str], measures: bool) -> Any:
     fpga.enable_emulator_for(spec := parse_spec(document))
     spec_review.refuse_ineffective_settings(spec)
     devices = drivers.find_devices(threads=survey.usable_cores())
-    probed = here.probe(spec, modules)
+    probed = here.probe(spec, modules, is_launch=True)
     composition, profiles = here.composition(spec, probed, devices), {}
     if measures:
         errors.print("Measuring this host's devices for these shapes. --estimate does not wait.", style="dim")
