@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+import shutil
+import sys
 import threading
 from collections.abc import Iterable
 from pathlib import Path
@@ -117,3 +119,8 @@ def _is_alive(process: psutil.Process) -> bool:
         return process.status() != psutil.STATUS_ZOMBIE
     except psutil.Error:
         return False
+
+
+if __name__ == "__main__":
+    ProcessTree(int(sys.argv[1]), Path(sys.argv[2])).kill()
+    shutil.rmtree(sys.argv[2], ignore_errors=True)

@@ -12,12 +12,13 @@ import threading
 import time
 from collections import deque
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 
 import psutil
 
 from triga.workers import allocator, environment_calls
 from triga.workers.envs.faults import describe_exit
-from triga.workers.host import stalls
+from triga.workers.host import process_tree, stalls
 from triga.workers.host.messages import ANSWER, Answer, LastAnswer, Request, Stop, spends_runner
 from triga.workers.host.process_tree import ProcessTree
 from triga.workers.protocol import Job, Log, RecordRequest, Stall
@@ -70,6 +71,7 @@ class Runner:
         )
         os.close(writing)
         self._tree = ProcessTree(self.process.pid, self._folder, earlier_processes)
+        self._guard = _start_guard(self.process.pid, self._folder)
         self._readers = [
             threading.Thread(target=self._read_answers, args=(reading,), daemon=True),
             threading.Thread(target=self._read_output, daemon=True),
@@ -179,9 +181,10 @@ class Runner:
         self._kill_processes()  # whatever the environment started
         for reader in self._readers:
             reader.join(timeout=2)
-        assert self.process.stdin
-        with contextlib.suppress(OSError):
-            self.process.stdin.close()
+        for pipe in (self.process.stdin, self._guard.stdin):
+            assert pipe
+            with contextlib.suppress(OSError):
+                pipe.close()
         self._answers.put(None)
 
     def _kill_processes(self) -> None:
@@ -189,6 +192,18 @@ class Runner:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self.process.pid, signal.SIGKILL)
         shutil.rmtree(self._folder, ignore_errors=True)
+        self._guard.kill()
+        self._guard.wait()
+
+
+def _start_guard(runner: int, folder: Path) -> subprocess.Popen[bytes]:
+    """A process that kills the runner and its descendants once this process has died, which closes its input.
+
+    A runner ends itself then, but not while native code holds its GIL. A waiting shell costs almost no memory.
+    """
+    kill = [sys.executable, "-P", "-m", process_tree.__name__, str(runner), str(folder)]
+    command = ["/bin/sh", "-c", 'read -r _; exec "$@"', "triga-runner-guard", *kill]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True)
 
 
 class _StallReporter:

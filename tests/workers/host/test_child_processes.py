@@ -81,3 +81,15 @@ def test_a_daemon_ends_when_the_worker_dies(tmp_path):
     next(it for it in runner.ask(probe("CartPole-v1")) if isinstance(it, Log) and it.line == "waiting")
     runner.process.stdin.close()
     wait_until_gone(tmp_path / "pid")
+
+
+def test_a_runner_that_hangs_with_the_gil_ends_when_the_worker_dies(tmp_path):
+    runner = runner_with_daemon(tmp_path, "print('waiting'); hanging.wait_for_the_simulator(holds_gil=True)")
+    runner._kill_processes = lambda: None
+    next(it for it in runner.ask(probe("CartPole-v1")) if isinstance(it, Log) and it.line == "waiting")
+    runner._guard.stdin.close()  # The runner's own input stays open, as if it could not read it.
+    try:
+        runner.process.wait(30)
+    finally:
+        runner.process.kill()
+    wait_until_gone(tmp_path / "pid")
