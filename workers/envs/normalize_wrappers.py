@@ -104,7 +104,8 @@ def _clip_limit(wrapper: Wrapper, method: str, shape: tuple[int, ...]) -> float 
 
 
 def _pass_observations(wrapper: Any, dtype: type[np.floating[Any]]) -> None:
-    wrapper.observation = lambda observation: np.array(observation, dtype)
+    # Values are not rounded to `dtype`, since many environments declare float32 and return float64.
+    wrapper.observation = lambda observation: np.array(observation, np.result_type(np.asarray(observation), dtype))
     wrapper.observation_space = spaces.Box(-np.inf, np.inf, wrapper.observation_space.shape, dtype)
     if isinstance(wrapper, wrappers.NormalizeObservation):
         wrapper.update_running_mean = False

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from gymnasium import spaces
+from gymnasium import spaces, wrappers
 
 import triga
 from tests.workers.envs import home_made
@@ -45,6 +45,16 @@ def test_every_role_and_every_later_run_subtracts_what_the_first_did(train, monk
     resumed = train(env, 160, algorithm, spec=later, folder=first.folder, **arguments)
     for run in (from_weights, resumed):
         assert run.checkpoint.arrays[OBSERVATIONS][1, 0] == pytest.approx(480, abs=40)
+
+
+@on_torch
+def test_normalize_observation_keeps_the_digits_of_one_that_returns_more_than_it_declares(train, register):
+    def make():
+        env = home_made.Drain(**CLOCK)
+        env.observation_space = spaces.Box(-np.inf, np.inf, (2,), np.float32)
+        return wrappers.NormalizeObservation(env)
+
+    assert train(register(make), 80, "a2c").checkpoint.arrays[OBSERVATIONS][1, 0] == pytest.approx(-19.5, abs=3)
 
 
 @on_torch
