@@ -10,6 +10,7 @@ from gymnasium import spaces
 
 from triga.kernels.interfaces import Floats
 from triga.workers.envs import actions
+from triga.workers.envs.faults import Misbehaviour
 from triga.workers.envs.layers import Env, has_custom_step, watch, wrappers_of
 from triga.workers.envs.wrappers import FrameSkip
 from triga.workers.spaces import MaskSource
@@ -51,7 +52,13 @@ class MaskReader:
         mask = None if terminated else self.find(observation, info)
         if terminated or (truncated and mask is None and self._source == INFO):
             return np.ones(sum(self._choices), np.float32)  # there is no next action
-        return actions.read_mask(mask, self._choices, may_be_empty=truncated)
+        try:
+            return actions.read_mask(mask, self._choices, may_be_empty=truncated)
+        except Misbehaviour as fault:
+            if self._env.action_space == getattr(self._env.unwrapped, "action_space", self._env.action_space):
+                raise
+            remedy = "A wrapper that changes the actions must give its own mask. action_masks: false ignores masks."
+            raise Misbehaviour(f"{fault} {remedy}") from None
 
     def allows(self, action: Any, observation: Any, info: Any) -> bool:
         mask = self.find(observation, info)

@@ -48,6 +48,14 @@ def test_masks_survive_registered_wrappers(train, register, source, wrap, roles)
     assert run.ended.state == "finished", run.ended.reason
 
 
+def test_a_mask_beneath_a_wrapper_with_other_actions_is_refused_with_the_remedy(train, register):
+    def make():
+        env = gymnasium.wrappers.FlattenObservation(Doors("observation"))
+        return gymnasium.wrappers.TransformAction(env, lambda action: action, gymnasium.spaces.Discrete(2))
+
+    assert "action_masks: false" in train(register(make, max_episode_steps=10), 20, "a2c").ended.reason
+
+
 class Lenient(Doors):
     def step(self, action):
         return super().step(self.open.argmax())
