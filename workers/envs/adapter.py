@@ -11,7 +11,17 @@ import numpy as np
 
 from triga.kernels.interfaces import Floats
 from triga.workers.environment_calls import watched
-from triga.workers.envs import actions, loading, masks, normalize_wrappers, observations, pictures, precision, rewards
+from triga.workers.envs import (
+    actions,
+    generators,
+    loading,
+    masks,
+    normalize_wrappers,
+    observations,
+    pictures,
+    precision,
+    rewards,
+)
 from triga.workers.envs.faults import OLD_INTERFACE, EnvironmentFault, Misbehaviour, describe_exception, users_traceback
 from triga.workers.fields import FLOAT32_MAX
 from triga.workers.problems import BadInput, shorten
@@ -130,6 +140,8 @@ class Environment:
     @watched
     def reset(self, seed: int | None = None) -> Floats:
         try:
+            if seed is not None:
+                generators.seed_spaces(self.gymnasium, seed)
             result = self.gymnasium.reset(seed=seed)
             if not (isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[1], Mapping | None)):
                 raise Misbehaviour(f"returned {shorten(result)} from reset. {OLD_INTERFACE}")

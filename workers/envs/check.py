@@ -174,7 +174,7 @@ def _why_it_does_not_repeat(env: Environment) -> str | None:
     first = _opening(env, global_seed=1)
     if not np.array_equal(first, _opening(env, global_seed=1)):
         return (
-            "The same seed and actions gave different observations, so runs may not repeat. "
+            "The same seed and actions gave different observations or rewards, so runs may not repeat. "
             "Call super().reset(seed=seed), and draw from self.np_random."
         )
     if not np.array_equal(first, _opening(env, global_seed=2)):
@@ -186,13 +186,15 @@ def _why_it_does_not_repeat(env: Environment) -> str | None:
 
 
 @generators.preserved()
-def _opening(env: Environment, global_seed: int) -> list[Any]:
+def _opening(env: Environment, global_seed: int) -> list[float]:
+    """The numbers in an episode's first observations and rewards."""
     space = _seeded_action_space(env, 1)
     generators.seed_all(global_seed)
-    seen = [env.reset(seed=1)]
+    observation = env.reset(seed=1)
+    seen: list[float] = observation.tolist()
     for _ in range(_REPEATED_STEPS):
-        observation, _, terminated, truncated, _ = env.step(_random_action(env, space, seen[-1]))
-        seen.append(observation)
+        observation, reward, terminated, truncated, _ = env.step(_random_action(env, space, observation))
+        seen += [*observation.tolist(), reward]
         if terminated or truncated:
             break
     return seen

@@ -55,13 +55,18 @@ def watch(env: Env, listener: Callable[[Any, Any], None]) -> Callable[[], None]:
     return stop_watching
 
 
-def try_transform(wrapper: Wrapper, method: str, inputs: list[Any]) -> NDArray[np.float64] | None:
+def try_transform(
+    wrapper: Wrapper, method: str, inputs: list[Any], without_env: bool = False
+) -> NDArray[np.float64] | None:
     """What the wrapper's `reward` or `observation` gives for each input, or None if it cannot take them.
 
-    It calls a copy of the wrapper, so that one with a state of its own is not disturbed.
+    It calls a copy of the wrapper, so that one with a state of its own is not disturbed. `without_env` takes the
+    environment from that copy, so that a method which reads it fails.
     """
+    beneath = (*wrappers_of(wrapper.env), wrapper.unwrapped)
+    not_copied = {id(layer): None if without_env else layer for layer in beneath}
     try:
-        transform = getattr(copy.deepcopy(wrapper, {id(wrapper.env): wrapper.env}), method)
+        transform = getattr(copy.deepcopy(wrapper, not_copied), method)
         with np.errstate(all="ignore"):
             return np.array([transform(copy.copy(value)) for value in inputs], np.float64).reshape(np.shape(inputs))
     except Exception:

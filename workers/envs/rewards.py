@@ -1,5 +1,6 @@
 """The environment's own rewards, read beneath the wrappers that change them for the learner."""
 
+import inspect
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -53,10 +54,20 @@ def _only_scales_or_clips(wrapper: Wrapper) -> bool:
     """Whether it keeps the sign and the order of rewards, which a bonus, a negation or a new reward does not."""
     if isinstance(wrapper, ClipReward | NormalizeReward):
         return True
-    if not isinstance(wrapper, gymnasium.RewardWrapper):
+    # A bonus that depends on the state is often zero before the first step, so samples alone would miss it.
+    if not isinstance(wrapper, gymnasium.RewardWrapper) or has_custom_step(wrapper) or _closes_over_env(wrapper):
         return False
-    results = try_transform(wrapper, "reward", _SAMPLE_REWARDS)
+    results = try_transform(wrapper, "reward", _SAMPLE_REWARDS, without_env=True)
     if results is None:
         return False
     keeps_zero = results[_SAMPLE_REWARDS.index(0.0)] == 0
     return bool(keeps_zero and (np.diff(results) >= 0).all() and results.any())
+
+
+def _closes_over_env(wrapper: Wrapper) -> bool:
+    """Whether the function that a TransformReward was given uses an environment from the code around it."""
+    function = getattr(wrapper, "func", None)
+    if not inspect.isfunction(function):
+        return False
+    variables = inspect.getclosurevars(function)
+    return any(isinstance(value, gymnasium.Env) for value in {**variables.globals, **variables.nonlocals}.values())

@@ -24,7 +24,8 @@ class Scores(NamedTuple):
     metrics: dict[str, float]
     cut_at: int | None  # the length at which an endless episode was given up
     returns: list[float]
-    warning: str | None = None  # of observations that lost their digits
+    warning: str | None  # of observations that lost their digits
+    wrapped_mean: float  # the mean return in the rewards that the learner gets
 
 
 @generators.preserved()
@@ -49,23 +50,25 @@ def evaluate(
     env.watch_digits()
     limit = env.time_limit or max(UNLIMITED_EPISODE_STEPS, 2 * longest_seen)
     returns: list[float] = []
-    lengths, successes = [], []
+    wrapped_returns, lengths, successes = [], [], []
     ended = True
-    while ended and len(returns) < episodes:  # one endless episode is enough
-        observation = env.reset(None if returns else seed)
-        total, length, ended = 0.0, 0, False
-        watch()
-        while not ended and length < limit:
-            if stop.requested:
-                return None
-            observation, reward, terminated, truncated, info = env.step(policy.act(observation))
-            total, length, ended = total + reward, length + 1, terminated or truncated
+    with generators.spaces_preserved(env.gymnasium):
+        while ended and len(returns) < episodes:  # one endless episode is enough
+            observation = env.reset(None if returns else seed)
+            total, length, ended = 0.0, 0, False
             watch()
-        returns.append(env.episode_return(total))
-        lengths.append(length)
-        if (succeeded := success(info)) is not None:
-            successes.append(succeeded)
+            while not ended and length < limit:
+                if stop.requested:
+                    return None
+                observation, reward, terminated, truncated, info = env.step(policy.act(observation))
+                total, length, ended = total + reward, length + 1, terminated or truncated
+                watch()
+            returns.append(env.episode_return(total))
+            wrapped_returns.append(total)
+            lengths.append(length)
+            if (succeeded := success(info)) is not None:
+                successes.append(succeeded)
     metrics = {"eval/mean_reward": fmean(returns), "eval/mean_ep_length": fmean(lengths)}
     if successes:
         metrics["eval/success_rate"] = sum(successes) / len(returns)
-    return Scores(metrics, None if ended else limit, returns, env.lost_digits())
+    return Scores(metrics, None if ended else limit, returns, env.lost_digits(), fmean(wrapped_returns))

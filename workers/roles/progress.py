@@ -32,6 +32,7 @@ class Progress:
     evaluated_at: int = 0
     eval_mean: float | None = None
     best_mean: float | None = None
+    best_is_raw: bool = False  # Release 0.1.0 scored in the wrapped rewards.
 
     def end_episodes(self, episodes: list[Episode], window: int) -> None:
         self.episodes += len(episodes)

@@ -305,8 +305,9 @@ class Run:
         if self.spec.keeps_policy(then.step):
             self.archive.keep_for_video(weights, then)
         is_only_one = self.job.is_brief and progress.best_mean is None and then.step >= self._last_step
-        if progress.best_mean is None or progress.eval_mean >= progress.best_mean:
-            progress.best_mean = progress.eval_mean
+        in_units_of_best = progress.eval_mean if progress.best_is_raw else scores.wrapped_mean
+        if progress.best_mean is None or in_units_of_best >= progress.best_mean:
+            progress.best_mean, progress.best_is_raw = progress.eval_mean, True
             if not is_only_one:  # or its last files have these very weights
                 self.archive.note_best(weights, then)
 

@@ -55,6 +55,22 @@ class Noisy(gymnasium.Env):
         return np.full((2, 2, 3), 255 * self.draw(), np.uint8)
 
 
+class Sampling(gymnasium.Env):
+    """It samples its spaces, two of which all instances share."""
+
+    observation_space, action_space = spaces.Dict(x=spaces.Box(-1, 1, (2,))), spaces.Discrete(2)
+
+    def __init__(self):
+        self.prizes = spaces.Box(0, 1, ())
+
+    def reset(self, *, seed=None, options=None):
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        reward = self.prizes.sample() + (action == self.action_space.sample())
+        return self.observation_space.sample(), reward, False, False, {}
+
+
 def _draw_with_torch():
     return sys.modules["torch"].rand(()).item()
 
@@ -66,3 +82,4 @@ def normalized_drain(**arguments):
 gymnasium.register("Drain-v0", Drain)
 gymnasium.register("NormalizedDrain-v0", normalized_drain)
 gymnasium.register("Noisy-v0", Noisy, max_episode_steps=4)
+gymnasium.register("Sampling-v0", Sampling, max_episode_steps=4)

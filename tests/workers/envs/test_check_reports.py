@@ -31,6 +31,8 @@ def test_an_environment_that_repeats_gets_no_warning(register):
 def test_one_that_does_not_repeat_is_told_apart_from_one_with_a_global_generator(scripted):
     (warning,) = check.check(scripted(observe=lambda _: np.random.default_rng().random(4)), {}).warnings
     assert "may not repeat" in warning
+    lottery = scripted(edit=lambda env, values: values.update(reward=np.random.default_rng().random()))
+    assert check.check(lottery, {}).warnings == [warning]
     (warning,) = check.check("Noisy-v0", {}).warnings
     assert "global generator" in warning
 

@@ -6,7 +6,7 @@ import pytest
 from gymnasium import wrappers
 
 from tests.environments import Scripted
-from triga.workers import plugins
+from triga.workers import checkpoints, plugins
 
 pytestmark = pytest.mark.parametrize("backend", ["torch"])
 CLIP = {"ClipReward": {"min_reward": -1, "max_reward": 1}}
@@ -19,12 +19,24 @@ def tens():
 
 
 class Tenth(gymnasium.RewardWrapper):
-    calls = 0
+    """It would divide by more if the rewards that Triga tries it with reached its state."""
+
+    largest = 10
 
     def reward(self, reward):
-        self.calls += 1
-        assert self.calls == len(self.unwrapped.actions) or not self.unwrapped.actions
-        return reward / 10
+        self.largest = max(self.largest, abs(reward))
+        return reward / self.largest
+
+
+class Tiring(gymnasium.RewardWrapper):
+    """Before the first step it looks like a plain scaling."""
+
+    def reward(self, reward):
+        return reward / 2 - min(1, len(self.unwrapped.actions))
+
+
+def tiring_function(env):
+    return wrappers.TransformReward(env, lambda reward: reward / 2 - min(1, len(env.actions)))
 
 
 class Bonus(gymnasium.Wrapper):
@@ -49,6 +61,8 @@ class Bonus(gymnasium.Wrapper):
         (lambda env: wrappers.TransformReward(env, lambda reward: -reward), [], -50, [-10, -10, -10]),
         (lambda env: wrappers.TransformReward(env, lambda reward: reward + 1), [CLIP], 55, [1, 1, 1]),
         (Bonus, [], 55, [11, 11, 11]),
+        (Tiring, [], 20, [4, 4, 4]),
+        (tiring_function, [], 20, [4, 4, 4]),
     ],
 )
 def test_returns_are_raw_and_the_learner_gets_the_wrapped_rewards(
@@ -74,3 +88,20 @@ def test_they_are_raw_in_other_loops_too(train, register, algorithm, roles):
 def test_an_infinite_reward_is_a_fault_even_if_it_is_clipped(train, scripted):
     env = scripted(edit=lambda env, values: env.time == 3 and values.update(reward=np.inf))
     assert "gave ClipReward a reward that is not finite" in train(env, spec={"wrappers": [CLIP]}).ended.reason
+
+
+@pytest.mark.parametrize(("later_reward", "best"), [(5.0, (10, 50)), (20.0, (20, 100))])
+def test_the_best_policy_of_the_first_release_is_replaced_only_by_a_better_one(train, register, later_reward, best):
+    """That release scored it in the wrapped rewards, as 5. A raw return of 25 is worse."""
+    reward = [10.0]
+    env = register(lambda: Tenth(Scripted(edit=lambda env, values: values.update(reward=reward[0]))))
+    folder = train(env, 10).folder
+    for path in checkpoints.checkpoints_in(folder):
+        snapshot = checkpoints.load(path)
+        snapshot.facts["progress"]["best_mean"] = 5.0
+        del snapshot.facts["progress"]["best_is_raw"]
+        checkpoints.save(path, snapshot)
+    reward[0] = later_reward
+    train(env, 20, folder=folder)
+    facts = checkpoints.load(folder / checkpoints.BEST).facts
+    assert (facts["step"], facts["eval_mean"]) == best
