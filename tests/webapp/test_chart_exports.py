@@ -73,3 +73,19 @@ def test_a_figure_keeps_its_own_axis_and_says_where_seeds_are_missing(finished, 
         assert experiment.name in "".join(words)
         assert next(csv.reader(io.StringIO(exported("as drawn"))))[2] == "steps"
         expect(chart.locator(".reading")).to_contain_text("1 of 2 seeds at step 400")
+
+
+@pytest.mark.long
+@pytest.mark.filterwarnings("ignore:StreamingHttpResponse must consume")
+def test_a_curve_of_one_point_is_drawn(finished, admin, server):
+    experiment = finished(series([1], [100]), series([3], [100]))
+    cookie = {"name": settings.SESSION_COOKIE_NAME, "value": session_of(admin), "url": server}
+    has_colour = """(canvas) => {
+      const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
+      return data.some((red, at) => at % 4 === 0 && data[at + 3] > 200 && data[at + 2] - red > 100);
+    }"""
+    with harness.chromium() as browser, faultless(browser.new_page(base_url=server)) as page:
+        page.context.add_cookies([cookie])
+        page.goto(f"/experiments/{experiment.pk}/")
+        canvas = page.locator(f'[data-metric="{RETURN}"][data-points] canvas')
+        harness.wait_for(lambda: canvas.evaluate(has_colour), 20)

@@ -87,7 +87,8 @@ export function pathsOf({ curves, marks }, x, y, box, colours) {
     strong.push({ d: line(isWhole), colour, width: 1.6 });
     const isAlone = (at) => curve.x.length <= MOST_DOTS || !(has("y")(at - 1) || has("y")(at + 1));
     const dots = [...curve.x.keys()].filter((at) => !curve.stairs && has("y")(at) && isAlone(at));
-    strong.push({ d: dots.map((at) => `M${point("y")(at)}h0`).join(""), colour, width: 4.5 });
+    // Chromium's canvas draws nothing for a path of no extent, as one dot of no length would be.
+    strong.push({ d: dots.map((at) => `M${point("y")(at)}h.01`).join(""), colour, width: 4.5 });
   }
 
   const marked = (kind, shape) => [...new Set(marks.filter((mark) => mark.kind === kind).map((mark) => shape(across(mark.x))))].join("");
