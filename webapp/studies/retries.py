@@ -19,6 +19,8 @@ def retry_step(step: Step) -> None:
         for trial in setbacks.filter(confirms=False):
             if len(trial.scores) >= step.stage and _can_run_again(trial):  # the others dropped out at an earlier stage
                 _run_again(step, trial)
+        for confirmation in setbacks.filter(confirms=True, state=Status.STOPPED):  # a retry reopened the search
+            trials.go_on(confirmation, None)
     else:
         if step.winner_id:
             setbacks = setbacks.filter(confirms=True)

@@ -6,6 +6,7 @@ from datetime import timedelta
 from typing import Any
 
 import numpy as np
+from django.template.defaultfilters import pluralize
 from django.utils import timezone
 
 from triga.webapp.experiments.models import Experiment, Run
@@ -129,7 +130,7 @@ def _cut_short(step: Step, searched: list[Trial]) -> None:
     trials.stop([trial for trial in searched if trial.state in (Status.RUNNING, Status.WAITING)], _OUT_OF_TIME)
     winner = _choose_winner(step, _with_own_score(searched))
     step.reason = (
-        f"{_OUT_OF_TIME} It had begun {len(searched):,} trials. "
+        f"{_OUT_OF_TIME} It had begun {len(searched):,} trial{pluralize(len(searched))}. "
         f"The winner is the best so far, by its score at step {step.halts[len(winner.scores) - 1]:,}."
     )
 

@@ -66,6 +66,18 @@ def test_a_winner_that_a_retry_does_not_beat_keeps_its_confirmation(lab, browser
 
 
 @pytest.mark.long
+def test_a_confirmation_that_is_stopped_during_a_retry_goes_on_when_the_sweep_is_resumed(lab, sweep, browser):
+    study = sweep(search=RATES, method="grid", confirm=2)
+    lab.step(failing(0.1))
+    lab.controller._conductor.conduct()
+    retry(browser, study)
+    browser.post(f"/api/v1{study.get_absolute_url()}stop")
+    assert retry(browser, study).status_code == 200
+    report = lab.finish(study)
+    assert (report.status, report.reason, report.confirmed.seeds) == ("finished", "", 2)
+
+
+@pytest.mark.long
 def test_a_trial_that_could_not_begin_is_retried_too(lab, sweep, browser):
     study = sweep(search={"net_arch": [[8], [4096] * 8]}, method="grid")
     memory = Device.objects.get().memory
