@@ -17,6 +17,7 @@ from triga.webapp.backups import archives, databases
 from triga.webapp.backups.databases import LIVE
 from triga.webapp.experiments import artifacts, lifecycle
 from triga.webapp.experiments.models import Artifact, Attempt, Code, Experiment, Recording, StartingWeights
+from triga.webapp.studies.models import Step
 from triga.workers import files
 from triga.workers.problems import BadInput
 
@@ -81,6 +82,7 @@ def forget_files(names: Iterable[str]) -> None:
     """Makes the database stop listing files that are lost. No experiment is deleted."""
     for name in names:
         Experiment.objects.filter(starting_weights__file=name).update(starting_weights=None)
+        Step.objects.filter(starting_weights__file=name).update(starting_weights=None)
         StartingWeights.objects.filter(file=name).delete()
         artifacts.discard(Artifact.objects.filter(file=name))
         Recording.objects.filter(file=name).delete()  # it is made again when it is next wanted

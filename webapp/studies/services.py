@@ -1,6 +1,6 @@
 """What people do to studies. The pages and the API both come through here."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import Any
 
@@ -34,8 +34,12 @@ def launch(
     priority: int = 0,
     snapshot: Code | None = None,
     modules: Sequence[str] = (),
+    kept_weights: Mapping[int, StartingWeights] | None = None,
 ) -> Study:
-    """Every step's spec is tried on a worker now, so that none is refused hours later."""
+    """Every step's spec is tried on a worker now, so that none is refused hours later.
+
+    `kept_weights` are those of the study or the experiment that this one copies, by the run that `init_from` names.
+    """
     access.require_role(owner, project, Role.MEMBER)
     experiments.require_priority(priority)
     read = pipeline_file.read_sweep if is_sweep else pipeline_file.read_pipeline
@@ -57,7 +61,7 @@ def launch(
     steps: dict[str, Step] = {}
     for outline in outlines:
         with within("spec" if is_sweep else f"steps.{outline.name}"):
-            steps[outline.name] = _admitted(study, outline, steps, owner)
+            steps[outline.name] = _admitted(study, outline, steps, owner, kept_weights or {})
         ineffective_axes.require_effect(outline, steps, "" if is_sweep else f"steps.{outline.name}")
     with transaction.atomic():
         admission.require_still_there(project, snapshot)
@@ -124,7 +128,9 @@ def delete(study: Study, user: User) -> None:
     starting_weights.discard_unused(StartingWeights.objects.filter(pk__in=started_from))
 
 
-def _admitted(study: Study, outline: Outline, earlier: dict[str, Step], owner: User) -> Step:
+def _admitted(
+    study: Study, outline: Outline, earlier: dict[str, Step], owner: User, kept_weights: Mapping[int, StartingWeights]
+) -> Step:
     spec, sources = outline.spec, outline.options.sources
     if study.code and not sources:
         spec, study.code_modules = code.with_modules(study.code, spec, study.code_modules)
@@ -141,6 +147,8 @@ def _admitted(study: Study, outline: Outline, earlier: dict[str, Step], owner: U
     )
     # Steps that name the same run or environment share what the first of them found, whatever has changed since.
     known = next((it.starting_weights for it in earlier.values() if it.spec["init_from"] == spec.init_from), None)
+    if known is None and isinstance(spec.init_from, int):
+        known = kept_weights.get(spec.init_from)
     step.starting_weights = starting_weights.read(spec, owner, study.project, known)
     step.module_snapshot = next((it.module_snapshot for it in earlier.values() if it.spec["env"] == spec.env), None)
 

@@ -11,11 +11,11 @@ from django.views.decorators.http import require_GET, require_http_methods, requ
 from triga.webapp.accounts import access
 from triga.webapp.accounts.models import Role
 from triga.webapp.experiments.launch_views import cloned_by, destination_of
-from triga.webapp.experiments.models import Run
+from triga.webapp.experiments.models import Experiment, Run, StartingWeights
 from triga.webapp.pages import showing_refusals, user_of
 from triga.webapp.studies import drawings, outcomes, reports, services, spaces, templates
-from triga.webapp.studies.models import Status, Study, Trial
-from triga.webapp.studies.reports import Progress, SweepReport
+from triga.webapp.studies.models import Status, Step, Study
+from triga.webapp.studies.reports import Progress
 from triga.webapp.studies.samplers import FEWEST_FOR_IMPORTANCE
 from triga.workers.documents import read_yaml, write_yaml
 from triga.workers.problems import BadInput
@@ -46,6 +46,7 @@ def new_study(request: HttpRequest) -> HttpResponse:
     earlier = get_object_or_404(reports.studies_for(user), pk=like[:18]) if like.isdecimal() else None
     source = earlier if earlier and earlier.project == project else code_of
     origin = earlier or cloned
+    kept_weights = _starting_weights_of(origin)
     if (chosen := request.GET.get("template", "" if earlier else "tpe")) not in templates.EXAMPLES and not earlier:
         raise Http404
     spec = cloned.spec if cloned and not cloned.source else None
@@ -60,7 +61,7 @@ def new_study(request: HttpRequest) -> HttpResponse:
                 and isinstance(document.get("steps"), dict | list)
             )
             code, modules = (source.code, source.code_modules) if source else (None, [])
-            return redirect(services.launch(document, is_sweep, user, project, 0, code, modules))
+            return redirect(services.launch(document, is_sweep, user, project, 0, code, modules, kept_weights))
         except BadInput as error:
             problems = error.problems
     context = {"yaml": text, "problems": problems, "examples": templates.EXAMPLES, "chosen": chosen, "cloned": cloned}
@@ -68,6 +69,8 @@ def new_study(request: HttpRequest) -> HttpResponse:
     context |= {
         "starting_point": urlencode({key: request.GET[key] for key in _STARTING_POINT if key in request.GET}),
         "code_stays_in": origin.project if origin and origin.code_id and not source else None,
+        "origin": origin,
+        "kept_weights": kept_weights,
     }
     return render(request, "studies/new.html", context, status=422 if problems else 200)
 
@@ -90,7 +93,7 @@ def sweep(request: HttpRequest, pk: int) -> HttpResponse:
         "winning": report.winner
         and write_yaml({spaces.short_name(it): value for it, value in report.winner.settings.items()}),
         "confirming": confirming,
-        "launch_query": _launch_query(report, confirming),
+        "launch_query": _launch_query(step),
         "gantt": drawings.gantt(step.study, step.pk),
     }
     return _page(request, "sweep", step.study, report, context)
@@ -138,12 +141,22 @@ def _texts_of(settings: dict[str, Any]) -> list[str]:
     return [spaces.text_of(value) for value in settings.values()]
 
 
-def _launch_query(report: SweepReport, confirming: Trial | None) -> str:
-    """`winner` gives the launch page its spec, and `clone` the study's project and code."""
-    if report.winner is None:
+def _launch_query(step: Step) -> str:
+    """`winner` gives the launch page its spec, and `clone` the project, code and weights, which all trials share."""
+    if step.winner is None:
         return ""
-    experiment = report.winner.experiment or (confirming.experiment_id if confirming else None)
-    return urlencode({"winner": report.id, "clone": experiment}) if experiment else ""
+    remaining = step.trials.exclude(experiment=None).values_list("experiment", flat=True)
+    experiment = step.winner.experiment_id or remaining.first()
+    return urlencode({"winner": step.pk, "clone": experiment}) if experiment else ""
+
+
+def _starting_weights_of(origin: Study | Experiment | None) -> dict[int, StartingWeights]:
+    """The weights that it started from, by the run that its `init_from` names."""
+    if origin is None:
+        return {}
+    if isinstance(origin, Experiment):
+        return {origin.document["init_from"]: origin.starting_weights} if origin.starting_weights else {}
+    return {step.spec["init_from"]: step.starting_weights for step in origin.steps.all() if step.starting_weights}
 
 
 def _page(request: HttpRequest, name: str, study: Study, report: Progress, context: dict[str, Any]) -> HttpResponse:

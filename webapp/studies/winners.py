@@ -8,6 +8,8 @@ from pydantic import BaseModel, Field
 from triga.webapp.experiments.models import Run
 from triga.webapp.studies import spaces, trials
 from triga.webapp.studies.models import Status, Step, Trial
+from triga.workers import spec_review
+from triga.workers.spec import parse_spec
 
 
 class Period(BaseModel):
@@ -59,4 +61,13 @@ def spec_to_launch(step: Step, winner: Trial) -> dict[str, Any]:
     count = step.sweep.confirm or step.sweep.seeds or 1
     seeds = trials.fresh_seeds(step.study, count, also_used=earlier.values_list("seed", flat=True))
     settings = spaces.settings_of(step.sweep.space, winner.draw, step.spec)
-    return spaces.with_settings(step.spec, settings) | {"name": name, "seeds": seeds}
+    return _without_ineffective(spaces.with_settings(step.spec, settings)) | {"name": name, "seeds": seeds}
+
+
+def _without_ineffective(document: dict[str, Any]) -> dict[str, Any]:
+    """A trial may hold a setting that another of its settings switches off, but a launch is refused for one."""
+    unused = {each.name for each in spec_review.given_without_effect(parse_spec(document, [document["algorithm"]]))}
+    if "noise_type" in unused:  # noise_std is 0, which is refused without a noise_type
+        unused.add("noise_std")
+    kept = {name: value for name, value in document["hyperparameters"].items() if name not in unused}
+    return document | {"hyperparameters": kept}

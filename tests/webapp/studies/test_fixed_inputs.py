@@ -4,12 +4,14 @@ import pytest
 from django.core.management import call_command
 
 from tests.webapp.test_studies import SPEC
+from triga.webapp.backups import services as backups
 from triga.webapp.experiments import code, services
 from triga.webapp.experiments.models import Code, Experiment, StartingWeights
 from triga.webapp.pool import probes
 from triga.webapp.pool.models import Host
 from triga.webapp.studies import services as studies
 from triga.webapp.studies.models import Step
+from triga.workers.documents import write_yaml
 from triga.workers.problems import BadInput
 
 STEPS = {
@@ -51,3 +53,36 @@ def test_a_video_of_a_step_that_has_videos_off_is_refused_at_launch(lab):
     steps = {"first": {"do": "train"}, "film": {"do": "video", "from": "first"}}
     with pytest.raises(BadInput, match=r"steps\.film\.from: That step has evaluation\.videos: 0"):
         lab.launch(False, spec=SPEC | {"evaluation": {"videos": 0}}, steps=steps)
+
+
+def test_the_winner_is_launched_from_the_studys_weights_after_their_run_and_the_winner_are_deleted(
+    lab, admin, source, sweep, browser
+):
+    study = sweep(spec=SPEC | {"init_from": source.pk}, search={"gamma": [0.9, 0.99]}, method="grid")
+    report = lab.finish(study)
+    services.delete([source, *Experiment.objects.get(pk=report.winner.experiment).runs.all()], admin)
+    query = browser.get(report.url).context["launch_query"]
+    assert browser.post(f"/launch/?{query}", {"yaml": write_yaml(report.winner_spec)}).status_code == 302
+    assert Experiment.objects.get(in_study=False).starting_weights.file.read() == b"at launch"
+
+
+def test_tuning_an_experiment_and_cloning_a_study_keep_their_starting_weights(lab, admin, source, browser):
+    experiment = services.launch(SPEC | {"init_from": source.pk}, admin)
+    services.delete([source], admin)
+
+    def launch_from(query):
+        page = browser.get(f"/studies/new/?{query}")
+        assert f"<code>init_from</code> stays {experiment.document['init_from']}," in page.content.decode()
+        text = write_yaml({"spec": experiment.document, "search": {"gamma": [0.9, 0.99]}})
+        assert browser.post(f"/studies/new/?{query}", {"yaml": text}).status_code == 302
+        return Step.objects.last()
+
+    tuned = launch_from(f"clone={experiment.pk}")
+    cloned = launch_from(f"like={tuned.study_id}")
+    assert tuned.starting_weights == cloned.starting_weights == experiment.starting_weights
+
+
+def test_a_restore_can_forget_the_starting_weights_of_a_study(lab, source):
+    lab.launch(False, spec=SPEC | {"init_from": source.pk}, steps=STEPS)
+    backups.forget_files([StartingWeights.objects.get().file.name])
+    assert [step.starting_weights for step in Step.objects.all()] == [None, None]

@@ -128,3 +128,22 @@ def test_a_retried_evaluation_of_the_best_so_far_still_trains_nothing(lab, pipel
     browser.post(f"/api/v1/pipelines/{study.pk}/retry?step=judge")
     lab.step()
     assert [it.halt_at for it in lab.claims] == [100, 100]
+
+
+@pytest.mark.parametrize(
+    ("spec", "search", "kept"),
+    [
+        ({}, {"gamma": [0, 0.9], "n_steps": [3, 5]}, {"gamma": 0, "n_steps": 1}),
+        pytest.param(
+            {"env": "Pendulum-v1", "algorithm": "td3", "hyperparameters": {"noise_type": "normal"}},
+            {"noise_std": [0, 0.3]},
+            {"noise_type": "none"},
+            marks=pytest.mark.long,
+        ),
+    ],
+)
+def test_a_launch_leaves_out_what_has_no_effect_beside_the_winners_settings(lab, sweep, browser, spec, search, kept):
+    report = lab.finish(sweep(spec=SPEC | spec, search=search, method="grid"), lambda _: 1.0)
+    launched = browser.post("/api/v1/experiments", report.winner_spec, "application/json")
+    assert launched.status_code == 201, launched.text
+    assert launched.json()["spec"]["hyperparameters"].items() >= kept.items()
