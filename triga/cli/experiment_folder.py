@@ -70,7 +70,7 @@ def _make_new(name: str, parent: Path) -> Path:
 
 
 def _to_resume(given: Inputs, seeds: list[int], parent: Path) -> Path | None:
-    """Among the folders of this name, the one that is most like the command, and of those the last."""
+    """Among the folders of this name that hold any of the seeds, the one most like the command, or the last."""
     stem, ranked = _stem(given.spec["name"]), []
     for folder in parent.glob(f"{stem}*"):
         match = re.fullmatch(rf"{re.escape(stem)}(?:-([0-9]+))?", folder.name)
@@ -78,8 +78,9 @@ def _to_resume(given: Inputs, seeds: list[int], parent: Path) -> Path | None:
             continue
         held = seed_folders_in(folder)
         common = [seed for seed in seeds if seed in held]
-        example = next(iter(common or held), None)
-        recorded = None if example is None else run_inputs.read(held[example], "--resume")
+        if not common:
+            continue
+        recorded = run_inputs.read(held[common[0]], "--resume")
         if recorded and _stem(recorded.spec["name"]) != stem:  # such as an experiment that is named NAME-2
             continue
         differing = run_inputs.differences(recorded, given) if recorded else {}

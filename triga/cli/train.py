@@ -1,6 +1,7 @@
 """`triga train`: a worker's training code, in this process or, for several seeds, in runners."""
 
 import contextlib
+import importlib.util
 import signal
 import sys
 import tempfile
@@ -47,7 +48,7 @@ def run(
     # Importing a module may change the working directory, so every path is made absolute first.
     started_in, out = Path.cwd(), out.absolute() if out else None
     source = None if spec.init_from is None else local_weights(spec.init_from).absolute()
-    modules = [module_snapshots.absolute(module) for module in modules]
+    modules = [module_snapshots.absolute(module) for module in modules] + _module_named_by(spec.env)
     if threads > (cores := survey.usable_cores()):
         errors.print(f"--threads {threads} is lowered to {cores}, the cores that this process may use.", style="yellow")
         threads = cores
@@ -123,6 +124,13 @@ def run(
     if signals and "stopped" in statuses and "failed" not in statuses:
         return 128 + signals[0]
     return 0 if statuses == {"finished"} else 1
+
+
+def _module_named_by(env: str) -> list[str]:
+    """That of a `module:Id`, whose source is kept like an --env-module's. A missing one is reported with `env`."""
+    module = env.rpartition(":")[0]
+    package = module.partition(".")[0]
+    return [module] if package.isidentifier() and importlib.util.find_spec(package) else []
 
 
 def _goes_together(spec: Spec, device: Device, modules: list[str]) -> bool:

@@ -59,7 +59,7 @@ def for_subprocess() -> tuple[list[str], str | None]:
 
 def take_snapshot(env_id: str, store: Path) -> ModuleSnapshot | None:
     """Takes one of the module that registered the environment, if any of those that were imported did."""
-    registering = [each for each in imported if env_id in each.env_ids]
+    registering = [each for each in imported if env_id.rpartition(":")[2] in each.env_ids]
     return module_snapshots.take(registering[-1], store) if registering else None
 
 
