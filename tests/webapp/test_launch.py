@@ -121,7 +121,7 @@ def test_the_form_the_yaml_view_and_a_clone_are_the_same_spec(browser, launch):
 def switched(browser, typed, old, new):
     """What the form holds after another algorithm is chosen."""
     response = browser.post("/launch/", typed | {"algorithm": new, "shown": old, "show": "settings"})
-    hidden = re.findall(r'type="hidden" name="(set_aside[^"]+)" value="([^"]*)"', response.text)
+    hidden = re.findall(r'type="hidden" name="((?:set_aside|chosen)[^"]+)"(?: value="([^"]*)")?', response.text)
     return values(response) | dict(hidden)
 
 
@@ -130,6 +130,12 @@ def test_a_typed_value_stays_although_it_was_the_old_algorithms_default(browser,
     browser.post("/launch/", switched(browser, TYPED | typed, "ppo", "a2c") | {"shown": "a2c"})
     settings = Experiment.objects.get().spec.settings
     assert (settings.learning_rate, settings.gae_lambda) == (0.0003, 0.95)
+
+
+def test_a_choice_stays_after_an_algorithm_whose_default_it_is(browser, host):
+    path = "hyperparameters.normalize_advantage"
+    there = switched(browser, TYPED | {path: "false"}, "ppo", "a2c")
+    assert switched(browser, there, "a2c", "ppo")[path] == "false"
 
 
 @pytest.mark.parametrize(("name", "other"), [("n_steps", "ppo"), ("target_update_interval", "sac")])

@@ -22,6 +22,7 @@ _ROLES = {
 }
 _SETTINGS = "hyperparameters."
 _SET_ASIDE = "set_aside."
+_CHOSEN = "chosen."  # marks a choice that was made for another algorithm, and happens to be this one's default
 _SELDOM_SET = (
     "action_masks",
     "features_extractor",
@@ -101,8 +102,8 @@ class LaunchForm:
         form, shown = cls(typed.get("algorithm")), cls(typed.get("shown", typed.get("algorithm")))
         for path in typed:
             text, entry = typed[path].strip(), shown.fields.get(path)
-            is_untouched_choice = entry is not None and bool(entry.choices) and text == entry.default
-            if not text or is_untouched_choice:
+            is_default_choice = entry is not None and bool(entry.choices) and text == entry.default
+            if not text or (is_default_choice and _CHOSEN + path not in typed):
                 continue
             if path.startswith(_SET_ASIDE):
                 form._take_set_aside(path.removeprefix(_SET_ASIDE), text)
