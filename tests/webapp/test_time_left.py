@@ -32,3 +32,9 @@ def test_it_counts_whole_rounds_of_acting_and_updating(host, launch):
     attempt = host.take(launch(steps=100_000))
     samples = [(step, step // 2000, step / 2000 + 9 * (step // 2000)) for step in range(500, 7501, 500)]
     assert seconds_left_after(host, attempt, samples) == pytest.approx(92_500 / 200)
+
+
+def test_the_steps_left_before_learning_starts_go_at_their_own_speed(host, launch):
+    attempt = host.take(launch(steps=50_000, hyperparameters={"learning_starts": 40_000}))
+    predicted = Run.objects.get().composed.steps_per_second
+    assert seconds_left_after(host, attempt, [(10_000, 0, 0.01)]) == pytest.approx(0.03 + 10_000 / predicted)

@@ -285,8 +285,17 @@ class Run(models.Model):
         """An estimate, from its recent speed. Until it has made updates, it is from the composer's prediction."""
         if self.state != State.RUNNING or self.stalled_since:
             return None
-        speed = pace.steps_per_second(self.pace_samples) or self.placement.get("steps_per_second")
-        return (max([self.total_steps, *self.later_totals]) - self.step) / speed if speed else None
+        last_step = max([self.total_steps, *self.later_totals])
+        if speed := pace.steps_per_second(self.pace_samples):
+            return (last_step - self.step) / speed
+        predicted = self.placement.get("steps_per_second")
+        if not predicted:
+            return None
+        learning_starts = min(self.experiment.document["hyperparameters"].get("learning_starts") or 0, last_step)
+        if 0 < self.step < learning_starts:  # the steps up to there make no updates, so they are as fast as the last
+            random_play = (learning_starts - self.step) * self.train_seconds / self.step
+            return float(random_play + (last_step - learning_starts) / predicted)
+        return float((last_step - self.step) / predicted)
 
     @property
     def can_resume(self) -> bool:
