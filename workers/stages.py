@@ -34,3 +34,16 @@ def with_new_segment(segments: list[Segment], started: Started, is_split: bool) 
     kept = [segment for segment in segments if segment.step < started.step]
     details = started.model_dump(include=set(Segment.model_fields))
     return [*kept, Segment(**details, is_split=is_split)]
+
+
+def as_far_as(stages: list[Stage], step: int) -> list[Stage]:
+    """For a run that starts from `step`. An unfinished stage counts only as far as that checkpoint holds its work."""
+    kept: list[Stage] = []
+    for stage in stages:
+        began_at = kept[-1].reached if kept else 0
+        reached = min(stage.reached, step)
+        if stage.finished:
+            kept.append(stage)
+        elif reached > began_at or stage.changes:
+            kept.append(stage.model_copy(update={"reached": reached}))
+    return kept

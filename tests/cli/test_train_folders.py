@@ -1,6 +1,7 @@
 """A folder of `triga train` belongs to one experiment and one process, and its inputs are fixed."""
 
 import json
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -49,6 +50,21 @@ def test_a_command_resumes_its_own_folder_among_those_of_its_name(begin):
     commands = [SLOW, FAST, SLOW | {"seeds": [2]}, SLOW | {"steps": 5000}, {"name": "same-9", **SLOW}]
     folders = [begin(**command) for command in commands]
     assert [begin(resume=True, **command) for command in commands] == folders
+
+
+def test_resuming_seeds_that_no_folder_holds_makes_a_new_one(begin):
+    """As the jobs of an array do, which always say --resume."""
+    commands = [SLOW, SLOW | {"seeds": [2]}, FAST | {"seeds": [3]}]
+    folders = [begin(resume=True, **command) for command in commands]
+    assert len(set(folders)) == 3
+    assert [begin(resume=True, **command) for command in commands] == folders
+
+
+def test_a_total_of_which_no_checkpoint_holds_anything_is_no_stage(begin):
+    folder = begin()
+    begin(resume=True, step=400, steps=2000)
+    begin(resume=True, step=400, steps=3000)
+    assert [stage.steps for stage in run_inputs.read(folder / "seed-1", "").stages] == [1000]
 
 
 def test_steps_may_be_raised_and_other_settings_need_the_flag(begin):
@@ -121,6 +137,18 @@ def test_the_command_records_its_stages_and_refuses_edited_code(cpu, tmp_path):
     (stage,) = run["stages"]
     assert (run["eval_mean"], stage["eval_mean"], stage["finished"], len(stage["changes"])) == (1000, 10, True, 1)
     assert len(list(tmp_path.glob("runs/*/code*.zip"))) == 2
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("flags", [[], ["--env-module", "mine.py"]])
+def test_the_module_in_an_environments_id_is_kept_too(cpu, tmp_path, flags):
+    (module := tmp_path / "mine.py").write_text(REWARD_MODULE.format(reward=1))
+    (tmp_path / "spec.yaml").write_text("{env: 'mine:Reward-v0', algorithm: dqn, steps: 200}")
+    path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(tmp_path)]))
+    assert harness.triga("train", "spec.yaml", *flags, cwd=tmp_path, PYTHONPATH=path).returncode == 0
+    module.write_text(REWARD_MODULE.format(reward=100))
+    refused = harness.triga("train", "spec.yaml", "--resume", *flags, cwd=tmp_path, PYTHONPATH=path)
+    assert "The environment's code has changed" in refused.stderr
 
 
 @pytest.mark.parametrize("jobs", [pytest.param(1, marks=pytest.mark.long), 2])

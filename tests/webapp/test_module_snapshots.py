@@ -9,8 +9,8 @@ from tests.webapp.conftest import Host, content_of, state_of
 from tests.webapp.world import zipped
 from triga.webapp.accounts.models import Role
 from triga.webapp.controller import dispatch
-from triga.webapp.experiments import code
-from triga.webapp.pool import models, probes
+from triga.webapp.experiments import code, services
+from triga.webapp.pool import membership, models, probes
 from triga.webapp.pool import services as pool
 from triga.workers import protocol
 from triga.workers.envs import check
@@ -64,9 +64,25 @@ def test_only_an_operator_and_no_host_can_download_a_hosts_source(browser, host,
     assert Client().get(f"/api/v1/worker/attempts/{attempt.pk}/code", headers=host.headers).status_code == 404
 
 
-def test_no_seed_is_added_once_source_that_was_not_kept_has_changed(browser, host, launch, monkeypatch):
+def test_nothing_more_is_trained_once_source_that_was_not_kept_has_changed(browser, host, launch, admin, monkeypatch):
     answer_with(monkeypatch, is_gymnasiums=False, env_digest="first")
-    route = f"/api/v1/experiments/{launch().experiment_id}/seeds"
-    assert browser.post(route).status_code == 200
+    host.finish(run := launch(), 10)
+    seeds, again = f"/api/v1/experiments/{run.experiment_id}/seeds", f"/api/v1/runs/{run.pk}/again"
+    resume = f"/api/v1/runs/{run.pk}/resume"
+
+    def answers(steps):
+        return [browser.post(route, {"steps": steps}, "application/json") for route in (seeds, again, resume)]
+
+    assert [answer.status_code for answer in answers(2000)] == [200, 201, 200]
     answer_with(monkeypatch, is_gymnasiums=False, env_digest="edited")
-    assert "has changed since" in browser.post(route).json()["detail"]
+    services.pause([run], admin)
+    services.resume([run], admin)  # it asks a worker, whose answer must not replace the one of the launch
+    services.pause([run], admin)
+    assert all("has changed since" in answer.json()["detail"] for answer in answers(3000))
+
+
+def test_the_defaults_that_a_worker_fills_in_for_a_plugin_are_not_taken_for_an_edit(browser, host, launch, monkeypatch):
+    host.catalogue.plugins.algorithms["mine"] = {"properties": {}}
+    membership.register(host.record, host.catalogue)
+    answer_with(monkeypatch, shapes=launch().experiment.traits.shapes, hyperparameters={"learning_rate": 1e-3})
+    assert browser.post(f"/api/v1/experiments/{launch(algorithm='mine').experiment_id}/seeds").status_code == 200

@@ -138,12 +138,14 @@ def test_the_history_of_runs_of_release_0_1_0_is_recovered_from_their_logs(host,
     expected = Run.objects.get(pk=source.pk)
     Run.objects.update(earlier_stages=[], segments=[], eval_mean=None)
     Experiment.objects.update(starting_weights=None)
+    source.artifacts.filter(name__startswith="policy-").delete()
 
     call_command("migrate", "experiments", "0011", verbosity=0)
     call_command("migrate", verbosity=0)
     migrated = Run.objects.get(pk=source.pk)
     assert (migrated.stages, migrated.eval_mean) == (expected.stages, 20)
     assert [segment["step"] for segment in migrated.segments] == [0, 1000]
+    assert migrated.artifacts.get(name__startswith="policy-", step=2000).file.read() == b"second"
     kept, lost = (Experiment.objects.get(pk=each.pk).starting_weights for each in borrowers)
     assert (kept.file.read(), lost) == (b"second", None)
 
@@ -158,3 +160,27 @@ def test_the_notice_of_an_ending_does_not_pool_seeds_of_different_lengths(host, 
         "Mean final evaluation 15.",
         "Final evaluation 100, of the 1 trained for 2,000 steps.",
     ]
+
+
+def test_seeds_of_unequal_length_that_go_on_together_end_with_the_same_stages(browser, host, launch, admin):
+    first, second = launch(seeds=[1, 2]).experiment.runs.all()
+    host.finish(first, 10)
+    host.finish(second, 11)
+    services.resume([second], admin, 2000)
+    host.finish(second, 20)
+    browser.post(f"/experiments/{first.experiment_id}/extend/", {"steps": "4000"})
+    assert [run.totals for run in Run.objects.all()] == [[1000, 2000, 4000]] * 2
+
+    services.pause([first], admin)
+    assert browser.get(first.get_absolute_url()).context["further"] == 4000
+
+
+@pytest.mark.parametrize(("checkpoint", "ends"), [(1000, [1000]), (1200, [1000, 1200])])
+def test_an_unfinished_stage_counts_only_as_far_as_its_checkpoint(host, launch, admin, checkpoint, ends):
+    host.finish(run := launch(), 10)
+    services.resume([run], admin, 10**6)
+    host.report(host.take(run, 1000).pk, 2, points(1500))
+    services.stop([run], admin, at_once=True)
+    services.resume([run], admin, 2000)
+    host.take(run, checkpoint)
+    assert [stage.reached for stage in Run.objects.get().stages] == ends

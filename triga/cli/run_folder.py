@@ -86,7 +86,7 @@ class SeedFolder:
         segments = stages.with_new_segment(self.inputs.segments, started, is_split)
         history: dict[str, Any] = {"segments": segments}
         if started.step:
-            history["stages"] = self._stages_before(started.step)
+            history["stages"] = stages.as_far_as(self._stages_before(started.step), started.step)
             history["starting_weights_digest"] = self.inputs.starting_weights_digest
         self.inputs = self._given.model_copy(update=history)
         run_inputs.write(self.path, self.inputs)

@@ -99,12 +99,13 @@ def _start(run: Run, started: Started) -> bool:
         artifacts.discard_after(run.pk, started.step)
     run.sparkline = [pair for pair in run.sparkline if pair[0] <= started.step]
     run.step, run.pace_samples = started.step, []
-    earlier, placement = Run.objects.values_list("segments", "placement").get(pk=run.pk)
-    is_split = len(placement.get("roles", ())) > 1
-    segments = stages.with_new_segment([stages.Segment(**each) for each in earlier], started, is_split)
+    stored = Run.objects.only("segments", "earlier_stages", "placement").get(pk=run.pk)
+    is_split = len(stored.placement.get("roles", ())) > 1
+    segments = stages.with_new_segment([stages.Segment(**each) for each in stored.segments], started, is_split)
     Run.objects.filter(pk=run.pk, started=None).update(started=now)
     Run.objects.filter(pk=run.pk).update(
         segments=[segment.model_dump() for segment in segments],
+        earlier_stages=[stage.model_dump() for stage in stages.as_far_as(stored.stages, started.step)],
         paced_since=now,
         paced_from=started.step,
         backend=started.backend,

@@ -100,7 +100,10 @@ def readmit(experiment: Experiment, steps: int) -> None:
     with transaction.atomic():
         stored = current(experiment)
         reserved = stored.footprint  # somebody else may just have asked for even more steps
+        at_launch = stored.probed
         describe(stored, answer, steps)
+        if at_launch:  # require_unedited compares with the source as it was then
+            stored.probed["digest"] = at_launch["digest"]
         stored.replay_bytes = max(stored.replay_bytes, reserved.replay)
         stored.working_bytes = max(stored.working_bytes, reserved.working)
         stored.save()
@@ -108,14 +111,17 @@ def readmit(experiment: Experiment, steps: int) -> None:
 
 def require_unedited(experiment: Experiment) -> None:
     """For an experiment whose environment's code is not kept: an installed package, or a launch of release 0.1.0."""
-    if experiment.code_id or experiment.module_snapshot_id or not (experiment.probed and experiment.runs_users_code):
+    if experiment.code_id or experiment.module_snapshot_id or not experiment.probed:
+        return
+    # A plug-in's digest was made before its defaults were filled in, so today's would never equal it.
+    if experiment.traits.is_gymnasiums or experiment.spec.algorithm not in ALGORITHMS:
         return
     today = copy.deepcopy(experiment)
     admit(today)
     if today.traits.digest != experiment.traits.digest:
         raise Conflict(
-            f"The source of {experiment.spec.env} has changed since {experiment} was launched, so more seeds could "
-            "not be pooled with its own. Clone it instead."
+            f"The source of {experiment.spec.env} has changed since {experiment} was launched, and the earlier source "
+            "was not kept. Clone it instead, or start a new run from its weights."
         )
 
 

@@ -66,6 +66,7 @@ def run_again(run: Run, user: User, fused: bool = False) -> Experiment:
     if source.source or not run.backend:
         raise Conflict("Only a run that Triga has begun to train can be run again.")
     _require_own_start(source)
+    admission.require_unedited(source)
     experiment = Experiment(
         project=source.project,
         name=source.name,
@@ -171,20 +172,20 @@ def resume(runs: Sequence[Run], user: User, steps: int | None = None) -> list[Ru
     chosen = _resumable(runs, user, steps)
     experiment = chosen[0].experiment
     _require_room(len(chosen))
+    if steps:
+        admission.require_unedited(experiment)
     admission.readmit(experiment, max(steps or 0, experiment.current_document["steps"]))
     with transaction.atomic():
         chosen = _resumable(runs, user, steps)  # others may have changed them while a worker was asked
         chosen = protection.resumable(chosen, steps)
         retention.require_unexpired(chosen)
-        seeds = list(experiment.runs.all())
+        new_stages = stages.train_up_to(steps, chosen, experiment.runs.all()) if steps else {}
         further = f", up to step {steps:,}" if steps else ""
         for run in chosen:
             fields: dict[str, Any] = {"restarts": 0, "held": False, "is_brief": False}
             if run.halt_mean is not None:
                 fields["halt_at"] = None
-            if steps:
-                totals = stages.totals_up_to(steps, run, seeds)
-                fields |= stages.begin_next(run, totals, has_finished=run.state == State.FINISHED)
+            fields |= new_stages.get(run.pk, {})
             lifecycle.transition(run.pk, State.QUEUED, f"Resumed by {user}{further}.", **fields)
             _record(user, "resumed", run, further)
         transaction.on_commit(broker.wake_controller)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from triga.webapp.experiments.models import Artifact, Run
+from triga.webapp.experiments.states import State
 from triga.workers import checkpoints
 from triga.workers.stages import Stage
 
@@ -31,12 +32,26 @@ def begin_next(run: Run, totals: Sequence[int], has_finished: bool) -> dict[str,
     return fields | {"earlier_stages": [*run.earlier_stages, stage.model_dump()]}
 
 
-def totals_up_to(steps: int, run: Run, seeds: Iterable[Run]) -> list[int]:
-    """The totals by which a run reaches `steps`. It follows a seed that went ahead, so that the two can be pooled."""
-    for seed in seeds:
-        totals = seed.totals
-        if steps in totals and run.steps_wanted in totals:
-            totals = totals[: totals.index(steps) + 1]
+def train_up_to(steps: int, runs: Iterable[Run], seeds: Iterable[Run]) -> dict[int, dict[str, Any]]:
+    """Returns the fields with which each of the runs reaches `steps`, by its id.
+
+    A run follows the stages of a seed that went ahead, or that goes ahead now, so that the two can be pooled.
+    """
+    paths = {tuple(seed.totals) for seed in seeds}
+    changes = {}
+    for run in sorted(runs, key=lambda run: run.totals[-1], reverse=True):
+        fields = begin_next(run, _totals_up_to(steps, run, paths), has_finished=run.state == State.FINISHED)
+        changes[run.pk] = fields
+        paths.add(tuple(Run(**{"earlier_stages": run.earlier_stages, **fields}).totals))
+    return changes
+
+
+def _totals_up_to(steps: int, run: Run, paths: set[tuple[int, ...]]) -> list[int]:
+    """Each path is a seed's totals. One that began as this run did comes first."""
+    past = tuple(stage.steps for stage in run.stages if stage.finished)
+    for path in sorted(paths, key=lambda path: (path[: len(past)] != past, -len(path), path)):
+        if steps in path and run.steps_wanted in path:
+            totals = path[: path.index(steps) + 1]
             if remaining := [total for total in totals if total > run.step and total >= run.steps_wanted]:
                 return remaining
     return [steps]

@@ -135,7 +135,7 @@ def _train_further(request: HttpRequest, runs: list[Run]) -> None:
 def _suggested_total(run: Run, seeds: list[Run]) -> int:
     """Enough to catch up with the seed that is furthest, or else twice the total."""
     if run.state != State.FINISHED:
-        return run.steps_wanted
+        return run.totals[-1]
     furthest = max((seed.steps_wanted for seed in seeds), default=0)
     return furthest if furthest > run.total_steps else 2 * run.total_steps
 

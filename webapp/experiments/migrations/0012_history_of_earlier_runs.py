@@ -33,6 +33,7 @@ def record_stages(run: Any) -> None:
                 scores = {"eval_mean": value_at(run, "eval/mean_reward", reached)}
                 scores["last_return"] = value_at(run, "rollout/ep_rew_mean", reached)
                 run.earlier_stages.append({"steps": total, "reached": reached, "finished": True, **scores})
+                keep_final_policy(run, reached)
                 run.eval_mean = run.eval_mean if run.state == "finished" else scores["eval_mean"]
             elif raised_to[0] != total:
                 reached = max((step for step in [*resumptions, run.step] if step < total), default=0)
@@ -41,6 +42,14 @@ def record_stages(run: Any) -> None:
             total = raised_to[0]
         previous_state = transition.state
     run.save(update_fields=["earlier_stages", "eval_mean"])
+
+
+def keep_final_policy(run: Any, step: int) -> None:
+    """A run that is still in its next stage has this stage's final policy, which the end of that one will replace."""
+    final = run.artifacts.filter(name="policy.safetensors", step=step).first()
+    if final:
+        shared = {"step": step, "file": final.file.name, "size": final.size}
+        run.artifacts.get_or_create(name=f"policy-{step:013}.safetensors", defaults=shared)
 
 
 def record_segments(run: Any) -> None:
