@@ -54,14 +54,16 @@ class StalledCall(NamedTuple):
     def reason(self) -> str:
         call = f"The environment's {self.method}()"
         if self.is_overdue:
-            return (
-                f"{call} did not return in {duration_text(self.limit)}. "
-                "If it is only slow, raise resources.stall_seconds."
-            )
+            return f"{call} did not return in {self._limit_text}. If it is only slow, raise resources.stall_seconds."
         if self.limit == math.inf:
             return f"{call} has not returned. The run keeps its cores until it does, or is stopped."
         outcome = "It is interrupted" if self.method == "close" else "The run fails"
-        return f"{call} has not returned. {outcome} if this call takes {duration_text(self.limit)}."
+        return f"{call} has not returned. {outcome} if this call takes {self._limit_text}."
+
+    @property
+    def _limit_text(self) -> str:
+        """A limit that a user has set is not rounded to minutes."""
+        return f"{self.limit:,.0f} s" if self.limit > 60 and self.limit % 60 else duration_text(self.limit)
 
 
 @dataclass

@@ -203,3 +203,7 @@ def test_triga_train_is_killed_where_the_hang_cannot_be_interrupted(cpu, tmp_pat
     assert result.returncode != 0
     assert "wait_for_the_simulator" in result.stderr
     assert "cannot be interrupted" in result.stderr
+
+
+def test_a_limit_is_said_as_it_was_given():
+    assert "did not return in 90 s." in stalls.StalledCall(pid=1, number=6, seconds=91, limit=90, stack="").reason
