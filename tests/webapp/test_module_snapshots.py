@@ -82,7 +82,8 @@ def test_nothing_more_is_trained_once_source_that_was_not_kept_has_changed(brows
 
 
 def test_the_defaults_that_a_worker_fills_in_for_a_plugin_are_not_taken_for_an_edit(browser, host, launch, monkeypatch):
+    shapes = launch().experiment.traits.shapes
     host.catalogue.plugins.algorithms["mine"] = {"properties": {}}
     membership.register(host.record, host.catalogue)
-    answer_with(monkeypatch, shapes=launch().experiment.traits.shapes, hyperparameters={"learning_rate": 1e-3})
+    answer_with(monkeypatch, shapes=shapes, hyperparameters={"learning_rate": 1e-3})
     assert browser.post(f"/api/v1/experiments/{launch(algorithm='mine').experiment_id}/seeds").status_code == 200
