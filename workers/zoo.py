@@ -134,21 +134,22 @@ def _only_observes(key: str, path: str) -> bool:
 
 def _remove_ineffective(document: dict[str, Any]) -> list[str]:
     """The Zoo ignores a setting that another switches off, where a spec is refused for it. Returns their names."""
-    settings, removed = document["hyperparameters"], []
-    while True:
-        try:
-            ALGORITHMS[document["algorithm"]].model_validate(settings).check()
-            break
-        except NoEffect as refusal:
-            name = refusal.problems[0].field.removeprefix("hyperparameters.")
-            del settings[name]
-            removed.append(name)
-        except (BadInput, ValueError):  # parse_spec names every such fault.
-            break
-    for each in spec_review.given_without_effect(parse_spec(document)):
-        del settings[each.name]
-        removed.append(each.name)
+    removed: list[str] = []
+    while names := _without_effect(document):  # leaving one out can switch another off
+        for name in names:
+            del document["hyperparameters"][name]
+        removed += names
     return removed
+
+
+def _without_effect(document: dict[str, Any]) -> list[str]:
+    try:
+        ALGORITHMS[document["algorithm"]].model_validate(document["hyperparameters"]).check()
+    except NoEffect as refusal:
+        return [refusal.problems[0].field.removeprefix("hyperparameters.")]
+    except (BadInput, ValueError):
+        pass  # parse_spec names every such fault
+    return [each.name for each in spec_review.given_without_effect(parse_spec(document))]
 
 
 def _hyperparameters(settings: dict[str, Any], algorithm: str, problems: list[Problem]) -> dict[str, Any]:

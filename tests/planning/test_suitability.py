@@ -67,3 +67,7 @@ def test_an_estimate_shrinks_to_a_small_host_that_is_online_unless_that_would_be
     pool = [host(1, memory=1), host(2, obstacle="offline")]
     assert ask({}, pool=pool).demand.memory == GB
     assert ask({}, replay=GB // 2, pool=pool).demand.memory == 2.5 * GB
+
+
+def test_a_device_on_which_nothing_works_is_said_to_be_so():
+    assert "has a back end that works" in options({}, pool=[host(1, backends=[])]).message

@@ -125,7 +125,8 @@ class Finder:
                 "resources", "No GPU could take this run. gpu, gpu_memory and precision: tf32 each need one."
             )
         if not (seats := [it for it in seats if (it[1].backends if backend == "auto" else backend in it[1].backends)]):
-            lacking = f"No device that could take this run supports {backend}. The Devices page says why."
+            needed = "has a back end that works" if backend == "auto" else f"supports {backend}"
+            lacking = f"No device that could take this run {needed}. The Devices page says why."
             if backend == "fpga" and pins and any(it.board for host in self._hosts for it in host.accelerators):
                 return Problem("backend", "fpga needs a board, and placement names none. Use backend: auto.")
             return Problem("backend", NO_BOARD if backend == "fpga" else lacking)
