@@ -1,10 +1,13 @@
 """Several people change the same experiments at once, and nobody's change is lost."""
 
+import contextlib
+import itertools
 import random
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from django.core.files.storage import default_storage
 from django.db import connection, connections, transaction
 
 from tests.marks import long
@@ -88,16 +91,17 @@ class Crowd:
         self.statuses = Counter()
         self.launched, self.deleted, self.deleted_runs, self.emptied = set(), set(), set(), set()
         self.tags, self.notes, self.totals = defaultdict(set), defaultdict(set), defaultdict(set)
-        self.seeds_added = Counter()
+        self.seeds_added, self.archived = Counter(), set()
         self.number = 0
 
-    def act(self, client, about=None):
-        """`about` is the experiment that another request is in the middle of."""
+    def act(self, client, about=None, name=None):
+        """`about` is the experiment that another request is in the middle of. `name` chooses the action."""
         self.number += 1
         runs = list(Run.objects.filter(**({"experiment": about} if about else {})).select_related("experiment"))
         actions = [self.launch, self.tag, self.tag_in_form, self.note, self.add_seed, self.resume, self.resume]
         actions += [self.repeat, self.borrow, self.read, self.read, self.end, self.delete, self.delete_run]
-        action = self.random.choice(actions) if runs else self.launch
+        action = getattr(self, name) if name else self.random.choice([*actions, self.archive])
+        action = action if runs else self.launch
         run, number = self.random.choice(runs) if runs else None, self.number
         return run, lambda: action(client, run, number)
 
@@ -135,6 +139,10 @@ class Crowd:
         if self.accepted(client.post(f"/experiments/{run.experiment_id}/label/", typed)):
             self.notes[run.experiment_id].add(f"n{number}")
 
+    def archive(self, client, run, number):
+        if self.accepted(client.patch(f"/api/v1/experiments/{run.experiment_id}", {"archived": True}, JSON)):
+            self.archived.add(run.experiment_id)
+
     def add_seed(self, client, run, number):
         self.seeds_added[run.experiment_id] += self.accepted(
             client.post(f"/api/v1/experiments/{run.experiment_id}/seeds")
@@ -142,7 +150,7 @@ class Crowd:
 
     def resume(self, client, run, number):
         if self.accepted(client.post(f"/api/v1/runs/{run.pk}/resume", {"steps": 1000 * (number + 1)}, JSON)):
-            self.totals[run.pk].add(f"up to step {1000 * (number + 1):,}.")
+            self.totals[run.pk].add(1000 * (number + 1))
 
     def read(self, client, run, number):
         pages = ["/experiments/", f"/runs/{run.pk}/", f"/experiments/{run.experiment_id}/", "/api/v1/experiments"]
@@ -170,12 +178,46 @@ class Crowd:
             seeds = experiment.document["seeds"]
             assert self.tags[number] == set(experiment.tag_names)
             assert self.notes[number] == set(experiment.notes.split())
+            assert experiment.archived == (number in self.archived)
+            if experiment.document["init_from"]:
+                assert default_storage.exists(experiment.starting_weights.file.name)
             assert len(seeds) > self.seeds_added[number]
             assert set(seeds) >= {run.seed for run in experiment.runs.all()} != set()
             assert number in self.emptied or experiment.runs.count() == len(seeds)
         for run in Run.objects.all():
             reasons = " ".join(Transition.objects.filter(run=run).values_list("reason", flat=True))
-            assert all(total in reasons for total in self.totals[run.pk])
+            assert all(f"up to step {total:,}." in reasons for total in self.totals[run.pk])
+            assert not self.totals[run.pk] or run.totals[-1] in self.totals[run.pk]
+
+
+@contextlib.contextmanager
+def interrupting(monkeypatch, choose):
+    """Before each statement outside a transaction, `choose(begins_transaction)` may give a request to run first."""
+
+    def interleave(begins_transaction):
+        if not connection.in_atomic_block and (request := choose(begins_transaction)):
+            others.submit(request).result()
+
+    def before_statement(execute, *statement):
+        interleave(False)
+        return execute(*statement)
+
+    def before_transaction(begin=connection._start_transaction_under_autocommit):
+        interleave(True)
+        begin()
+
+    monkeypatch.setattr(connections["default"], "_start_transaction_under_autocommit", before_transaction)
+    with ThreadPoolExecutor(1) as others, connection.execute_wrapper(before_statement):
+        try:
+            yield
+        finally:
+            others.submit(connections.close_all).result()
+
+
+def end_queued_runs(admin):
+    """As if the pool had ended them."""
+    with transaction.atomic():
+        services.stop(list(Run.objects.filter(state="queued")), admin)
 
 
 @pytest.mark.parametrize("seed", [0, *map(long, range(1, 20))])
@@ -187,30 +229,42 @@ def test_interleaved_requests_never_fail_and_lose_no_accepted_change(host, launc
     crowd, clients = Crowd(seed), [person(name, "default", Role.ADMIN).browser for name in ("ada", "bo", "cy")]
     busy_with = []
 
-    def interleave():
-        if busy_with and not connection.in_atomic_block and crowd.random.random() < 0.12:
+    def choose(begins_transaction):
+        if busy_with and crowd.random.random() < 0.12:
             client = crowd.random.choice(clients[1:])
-            others.submit(lambda: crowd.act(client, busy_with[0])[1]()).result()
+            return lambda: crowd.act(client, busy_with[0])[1]()
+        return None
 
-    def before_statement(execute, *statement):
-        interleave()
-        return execute(*statement)
-
-    def before_transaction(begin=connection._start_transaction_under_autocommit):
-        interleave()
-        begin()
-
-    monkeypatch.setattr(connections["default"], "_start_transaction_under_autocommit", before_transaction)
-    with ThreadPoolExecutor(1) as others, connection.execute_wrapper(before_statement):
-        try:
-            for _ in range(60):
-                with transaction.atomic():  # as if the pool had ended them
-                    services.stop(list(Run.objects.filter(state="queued")), admin)
-                run, request = crowd.act(clients[0])
-                busy_with.append(run and run.experiment_id)
-                request()
-                busy_with.clear()
-        finally:
-            others.submit(connections.close_all).result()
+    with interrupting(monkeypatch, choose):
+        for _ in range(60):
+            end_queued_runs(admin)
+            run, request = crowd.act(clients[0])
+            busy_with.append(run and run.experiment_id)
+            request()
+            busy_with.clear()
     crowd.check()
     assert all(crowd.statuses[status] for status in (200, 201, 204, 302, 409))
+
+
+WRITES = ["tag", "tag_in_form", "note", "archive", "add_seed", "resume", "repeat", "borrow", "delete", "delete_run"]
+RIVALS = [("note", "note"), ("note", "archive"), ("resume", "resume"), ("delete", "add_seed")]
+RIVALS += [(name, "delete") for name in ("tag", "repeat", "borrow")] + [("delete", "borrow")]
+RIVALS += [("add_seed", "add_seed"), ("resume", "note")]
+
+
+@pytest.mark.parametrize("pairs", [RIVALS, long(list(itertools.product(WRITES, WRITES)))], ids=["rivals", "all"])
+def test_a_write_between_another_ones_reading_and_writing(host, launch, admin, person, monkeypatch, pairs):
+    """Chance seldom brings a given pair together at that moment, so here each pair is."""
+    answer_probes(monkeypatch)
+    crowd, (ada, bo) = Crowd(0), [person(name, "default", Role.ADMIN).browser for name in ("ada", "bo")]
+    waiting = []
+    with interrupting(monkeypatch, lambda begins_transaction: begins_transaction and waiting and waiting.pop()):
+        for first, second in pairs:
+            host.beat()
+            host.finish(run := launch(), 10)
+            _, request = crowd.act(ada, run.experiment_id, first)
+            waiting.append(crowd.act(bo, run.experiment_id, second)[1])
+            request()
+            assert not waiting, (first, second)
+            end_queued_runs(admin)
+    crowd.check()
