@@ -31,19 +31,17 @@ def test_plan_refuses_a_wrapper_without_effect(tmp_path, monkeypatch):
         plan.run(tmp_path / "spec.yaml", [], [], "", measures=False, as_json=False)
 
 
-def test_an_experiment_that_has_begun_may_go_on_with_such_a_setting(tmp_path, capsys):
+def test_an_experiment_that_has_begun_may_go_on_with_such_a_setting(capsys):
     spec = parse_spec(read_yaml(INEFFECTIVE))
     with pytest.raises(BadInput):
-        review.before_training(spec, tmp_path, resume=True)
-    (tmp_path / "seed-1").mkdir()
-    for out, resume in ((tmp_path, True), (tmp_path, False), (None, True)):
-        review.before_training(spec, out, resume)
-        assert "n_steps: This has no effect" in capsys.readouterr().err
+        review.before_training(spec, has_begun=False)
+    review.before_training(spec, has_begun=True)
+    assert "n_steps: This has no effect" in capsys.readouterr().err
 
 
 def test_train_says_what_only_a_pool_does(capsys):
     fields = {"resources": {"cores": 4, "memory": "4GB", "gpu": 0.5}, "objective": "energy"}
-    review.before_training(parse_spec({"env": "CartPole-v1", "algorithm": "a2c", "steps": 100, **fields}), None, False)
+    review.before_training(parse_spec({"env": "CartPole-v1", "algorithm": "a2c", "steps": 100, **fields}), has_begun=False)
     assert capsys.readouterr().err.count("only in a pool") == 4
 
 

@@ -70,3 +70,16 @@ def test_a_run_that_was_trained_further_repeats_point_for_point(pool):
     assert pool.get(f"runs/{run}")["cannot_repeat"] == []
     score_of(pool, repeated := again(pool, run))
     assert curves(repeated) | {"time/fps": None} == curves(run) | {"time/fps": None}
+
+
+@pytest.mark.long
+def test_a_restored_server_still_has_the_code_of_its_launches(pool, tmp_path):
+    pool.module.write_text(REWARD_MODULE.format(reward=2))
+    run = pool.launch(**SPEC)
+    assert score_of(pool, run) == 20
+    pool.module.write_text(REWARD_MODULE.format(reward=3))
+    assert pool.run("backup", tmp_path / "backup.tar").returncode == 0
+    assert harness.triga("restore", tmp_path / "backup.tar", "--data-dir", tmp_path / "data").returncode == 0
+    with harness.Pool(tmp_path, "--env-module", pool.module) as restored:
+        restored.post(f"runs/{run}/resume", steps=400)
+        assert score_of(restored, run) == 20

@@ -101,7 +101,7 @@ def test_a_video_step_and_a_split_run_that_halts(pool):
 
 
 def test_later_steps_film_continue_and_evaluate_the_best_so_far_of_a_sweep_that_ran_out_of_time(pool):
-    limits = {"halving": {"factor": 10}, "budget": {"time": "1s"}, "set": {"steps": 270_000}}
+    limits = {"halving": {"factor": 10}, "budget": {"time": "0.01s"}, "set": {"steps": 270_000}}
     steps = {
         "tune": {"do": "sweep", "search": SEARCH, "trials": 2, "confirm": 0, **limits},
         "film": {"do": "video", "from": "tune"},

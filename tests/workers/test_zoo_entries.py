@@ -146,4 +146,4 @@ Pendulum-v1:
 def test_a_key_that_only_a_left_out_one_gave_an_effect_is_left_out_too():
     entry = b"Pendulum-v1: {n_timesteps: 1000, policy: MlpPolicy, noise_type: normal, noise_std: 0}"
     spec, _ = zoo.import_entry(entry, "Pendulum-v1", "td3")
-    assert parse_spec(spec).settings.noise_type is None
+    assert parse_spec(spec).settings.noise_type == "none"

@@ -1,15 +1,12 @@
 """What `triga train` refuses or says about its spec before it starts."""
 
-from pathlib import Path
-
 from triga.cli.terminal import errors
 from triga.workers import spec_review
 from triga.workers.spec import Spec
 
 
-def before_training(spec: Spec, out: Path | None, resume: bool) -> None:
+def before_training(spec: Spec, has_begun: bool) -> None:
     """An experiment that has begun may go on, or get more seeds, whatever settings it was begun with."""
-    has_begun = any(out.glob("seed-*")) if out else resume
     if not has_begun:
         spec_review.refuse_ineffective_settings(spec)
     ineffective = map(str, spec_review.ineffective_settings(spec))

@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from triga.cli import experiment_folder, fpga, here, review, terminal
+from triga.cli import experiment_folder, fpga, here, review, run_folder, terminal
 from triga.cli.experiment_folder import ExperimentFolder
 from triga.cli.run_inputs import Inputs
 from triga.cli.side_by_side import SideBySide
@@ -44,7 +44,6 @@ def run(
     if allow_changes and not resume:
         raise BadInput.at("--allow-changes", "It has an effect only with --resume.")
     spec = parse_spec(terminal.read_spec(path, overrides))
-    review.before_training(spec, out, resume)
     # Importing a module may change the working directory, so every path is made absolute first.
     started_in, out = Path.cwd(), out.absolute() if out else None
     source = None if spec.init_from is None else local_weights(spec.init_from).absolute()
@@ -71,6 +70,8 @@ def run(
         folder = stack.enter_context(experiment_folder.claim(given, spec.seeds, out, parent, resume))
         experiment = ExperimentFolder(folder, spec, snapshot, scratch)
         experiment.require_own(resume, allow_changes)
+        has_begun = bool(run_folder.seed_folders_in(folder))
+        review.before_training(spec, has_begun)
         jobs = [
             Job(
                 spec=spec,
@@ -81,7 +82,7 @@ def run(
                 threads=threads,
                 initial_weights=experiment.starting_weights(seed, source),
                 code=snapshot,
-                is_launch=not resume,
+                is_launch=not has_begun,
             )
             for seed in spec.seeds
         ]

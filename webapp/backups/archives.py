@@ -21,15 +21,20 @@ from pydantic import BaseModel, ValidationError
 from triga import __version__
 from triga.webapp import storage_owner, stored_files
 from triga.webapp.backups import databases
-from triga.workers import files
+from triga.workers import files, snapshots
+from triga.workers.envs import module_snapshots
 from triga.workers.problems import BadInput
 
 _MANIFEST, _DATABASE, _CREDENTIALS = "manifest.json", "database.sqlite3", "worker/credentials.json"
-_MEMBER = re.compile(rf"{_DATABASE}|{_CREDENTIALS}|(secrets|artifacts)/\w[\w.-]*")
+_SNAPSHOTS = f"worker/{module_snapshots.STORE}"  # of the server's own worker, which runs no other copy of them
+_SNAPSHOT_FILE = re.compile(rf"{_SNAPSHOTS}/[0-9a-f]{{64}}/({module_snapshots.ZIP}|{module_snapshots.MODULE})")
+_MEMBER = re.compile(rf"{_DATABASE}|{_CREDENTIALS}|{_SNAPSHOT_FILE.pattern}|(secrets|artifacts)/\w[\w.-]*")
 
 
 class Manifest(BaseModel):
-    format: Literal[1] = 1
+    format: Literal[1, 2] = (
+        1  # 2 if it has snapshots of modules, so that 0.1.0 can restore the backup before an upgrade
+    )
     release: str
     made: datetime
     sha256: dict[str, str] = {}
@@ -59,6 +64,10 @@ def write(path: Path, with_artifacts: bool = True) -> Manifest:
         add(_DATABASE, copy.open("rb"))
         for own in [*installation.folder("secrets").glob("[!.]*"), *installation.data_dir.glob(_CREDENTIALS)]:
             add(own.relative_to(installation.data_dir).as_posix(), own.open("rb"))
+        for own in installation.data_dir.glob(f"{_SNAPSHOTS}/*/*"):
+            if _SNAPSHOT_FILE.fullmatch(name := own.relative_to(installation.data_dir).as_posix()):
+                add(name, own.open("rb"))
+                manifest.format = 2
         with databases.opened(copy) as alias:
             names = databases.file_names(alias) if with_artifacts else []
         for name in names:
@@ -96,12 +105,21 @@ def unpacked(path: Path, accept_missing: bool) -> Iterator[tuple[Manifest, str, 
             stored_files.reprieve(listed)
             for name in manifest.sha256.keys() - {_DATABASE}:
                 folder, _, own_name = name.partition("/")
-                if folder != "artifacts":
+                if _SNAPSHOT_FILE.fullmatch(name):
+                    _restore_snapshot_file(archive, name, settings.INSTALLATION.folder(folder) / own_name)
+                elif folder != "artifacts":
                     _write(archive, name, settings.INSTALLATION.folder(folder) / own_name)
                 elif not _is_stored(own_name, manifest.sha256[name]):
                     default_storage.delete(own_name)  # or it would be saved under another name
                     default_storage.save(own_name, File(_member(archive, name)))
             yield manifest, alias, missing
+
+
+def _restore_snapshot_file(archive: tarfile.TarFile, name: str, path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    _write(archive, name, path)
+    if path.name == module_snapshots.ZIP:
+        snapshots.unpack(path.read_bytes(), path.with_name(module_snapshots.SOURCE))
 
 
 def _is_stored(name: str, digest: str) -> bool:

@@ -223,7 +223,7 @@ def list_experiments(request: Any, project: str | None = None) -> Any:
     counts = Run.objects.filter(experiment=OuterRef("pk")).order_by().values("experiment").annotate(count=Count("pk"))
     experiments = (
         experiments_for(request.auth)
-        .prefetch_related(first_runs, "tags", "code", "module_snapshot", "starting_weights")
+        .prefetch_related(first_runs, "tags")
         .annotate(run_count=Subquery(counts.values("count")))
     )
     return experiments if project is None else experiments.filter(project__name=project)

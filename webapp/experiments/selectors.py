@@ -15,14 +15,17 @@ from triga.webapp.metrics.models import Batch, Chunk
 from triga.workers.problems import BadInput
 
 MAX_CHOSEN, MAX_CHOSEN_RUNS = 100, 1000
+# These can be deleted with an experiment, so a later query might no longer find them.
+_READ_WITH_IT = ("project", "code", "module_snapshot", "starting_weights")
 
 
 def experiments_for(user: User) -> QuerySet[Experiment]:
-    return Experiment.objects.filter(project__in=access.projects_of(user)).select_related("project")
+    return Experiment.objects.filter(project__in=access.projects_of(user)).select_related(*_READ_WITH_IT)
 
 
 def runs_for(user: User) -> QuerySet[Run]:
-    return Run.objects.filter(experiment__project__in=access.projects_of(user)).select_related("experiment__project")
+    related = (f"experiment__{name}" for name in _READ_WITH_IT)
+    return Run.objects.filter(experiment__project__in=access.projects_of(user)).select_related(*related)
 
 
 def current(experiment: Experiment) -> Experiment:

@@ -33,7 +33,7 @@ def home(request: HttpRequest) -> HttpResponse:
 @require_GET
 def run(request: HttpRequest, pk: int) -> HttpResponse:
     user = user_of(request)
-    shown = get_object_or_404(runs_for(user), pk=pk)
+    shown = get_object_or_404(runs_for(user).select_related("experiment__repeats__experiment"), pk=pk)
     project = shown.experiment.project
     seeds = list(shown.experiment.runs.only("seed", "state", "stalled_since", "steps_wanted", "experiment"))
     files = list(artifacts.listed_for(shown.pk))

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import gymnasium
 
-from triga.workers.envs import module_snapshots, module_sources
+from triga.workers.envs import generators, module_snapshots, module_sources
 from triga.workers.envs.faults import describe_exception, users_traceback
 from triga.workers.envs.module_snapshots import SnapshotFinder
 from triga.workers.envs.module_sources import ImportedModule
@@ -42,7 +42,10 @@ def import_modules(modules: Iterable[str], snapshot: Path | str | None = None) -
     try:
         for module in modules:
             registered, loaded = dict(gymnasium.registry), set(sys.modules)
-            _import_module(module)
+            # What a module draws as it is imported, such as a fixed maze, must be the same in every process.
+            with generators.preserved():
+                generators.seed_all(0)
+                _import_module(module)
             added = [spec for name, spec in gymnasium.registry.items() if registered.get(name) is not spec]
             reached = sys.modules.keys() - loaded
             reached |= {spec.entry_point.partition(":")[0] for spec in added if isinstance(spec.entry_point, str)}

@@ -20,7 +20,8 @@ from triga.workers.envs import module_sources
 from triga.workers.envs.module_sources import BY_PATH, ImportedModule
 from triga.workers.protocol import MAX_MODULE_SNAPSHOTS, ModuleSnapshot
 
-ZIP, _SOURCE, _MODULE = "source.zip", "source", "module.txt"
+STORE = "module-snapshots"  # in a worker's data folder
+ZIP, SOURCE, MODULE = "source.zip", "source", "module.txt"
 
 
 def take(imported: ImportedModule, store: Path) -> ModuleSnapshot | None:
@@ -33,18 +34,18 @@ def take(imported: ImportedModule, store: Path) -> ModuleSnapshot | None:
     if not folder.exists():
         store.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=store, prefix=".") as temporary:
-            snapshots.unpack(packed, Path(temporary, "new", _SOURCE))
+            snapshots.unpack(packed, Path(temporary, "new", SOURCE))
             Path(temporary, "new", ZIP).write_bytes(packed)
             with contextlib.suppress(OSError):  # another process has just stored the same
                 Path(temporary, "new").rename(folder)
-    files.write_text(folder / _MODULE, imported.module)
+    files.write_text(folder / MODULE, imported.module)
     return ModuleSnapshot(digest=folder.name, folder=folder)
 
 
 def digests_in(store: Path, modules: Sequence[str]) -> list[str]:
     """The most recently taken. Those of a module that the operator no longer names are left out."""
     named = {absolute(module) for module in modules}
-    records = [path for path in store.glob(f"*/{_MODULE}") if path.read_text(encoding="utf-8") in named]
+    records = [path for path in store.glob(f"*/{MODULE}") if path.read_text(encoding="utf-8") in named]
     records.sort(key=lambda path: path.stat().st_mtime)
     return sorted(path.parent.name for path in records[-MAX_MODULE_SNAPSHOTS:])
 
@@ -58,8 +59,8 @@ class SnapshotFinder(MetaPathFinder):
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.module = (folder / _MODULE).read_text(encoding="utf-8")
-        self._source = folder / _SOURCE
+        self.module = (folder / MODULE).read_text(encoding="utf-8")
+        self._source = folder / SOURCE
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         place = self._source.joinpath(*name.split("."))

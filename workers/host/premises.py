@@ -35,7 +35,7 @@ from triga.workers.protocol import (
 )
 
 _BENCHMARK_SECONDS = 300.0
-_RECORDING_SECONDS = 1800.0
+_RECORDING_SECONDS = 600.0  # a render() that hangs holds up the host's other videos so long
 _CALLER_SECONDS = 30.0
 _HEADLESS = {"SDL_VIDEODRIVER": "dummy", "LP_NUM_THREADS": "1"}  # the second is for Mesa's software renderer
 
@@ -44,7 +44,7 @@ class Premises:
     def __init__(self, server: Server, folder: Path, devices: list[Device], lending: Lending) -> None:
         self.server = server
         self.folder = folder
-        self._snapshot_store = folder / "module-snapshots"
+        self._snapshot_store = folder / module_snapshots.STORE
         self.devices = {device.key: device for device in devices}
         self.lending = lending
         self.wiring = Wiring(secret="")  # until it has joined

@@ -67,3 +67,9 @@ def test_equal_source_has_one_digest_wherever_it_is_and_a_withdrawn_module_is_no
     assert in_new_process(TAKE, tmp_path / "store", "unrelated.py", "mine.py", cwd=tmp_path / "b") == first
     offered = [module_snapshots.digests_in(tmp_path / "store", [str(tmp_path / it)]) for it in ("b/mine.py", "c.py")]
     assert offered == [[first.rpartition("/")[2]], []]
+
+
+def test_what_a_module_draws_as_it_is_imported_is_the_same_in_every_process(tmp_path):
+    write(tmp_path, {"mine.py": "import random, numpy\nprint(random.random(), numpy.random.rand())"})
+    first, second = (in_new_process("imports.import_modules(modules)", "", "mine.py", cwd=tmp_path) for _ in range(2))
+    assert first == second != ""
