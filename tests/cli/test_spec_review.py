@@ -41,7 +41,8 @@ def test_an_experiment_that_has_begun_may_go_on_with_such_a_setting(capsys):
 
 def test_train_says_what_only_a_pool_does(capsys):
     fields = {"resources": {"cores": 4, "memory": "4GB", "gpu": 0.5}, "objective": "energy"}
-    review.before_training(parse_spec({"env": "CartPole-v1", "algorithm": "a2c", "steps": 100, **fields}), has_begun=False)
+    spec = parse_spec({"env": "CartPole-v1", "algorithm": "a2c", "steps": 100, **fields})
+    review.before_training(spec, has_begun=False)
     assert capsys.readouterr().err.count("only in a pool") == 4
 
 
