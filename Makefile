@@ -58,7 +58,7 @@ learning-fpga: .venv/.browser
 
 scheduler-weights: .venv/.triga
 	out=$$(mktemp -d) && $(BIN)/triga train examples/scheduling.yaml --env-module triga.scheduling_env --out $$out && \
-		install -m 644 $$out/seed-1/policy.safetensors webapp/planning/graphs/ddqn.safetensors && rm -r $$out
+		install -m 644 $$out/seed-1/policy.safetensors webapp/scheduling/task_graphs/ddqn.safetensors && rm -r $$out
 
 # Pins what is installed now.
 constraints: .venv/.dev

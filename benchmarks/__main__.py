@@ -2,14 +2,15 @@ import argparse
 import sys
 
 from benchmarks import (
-    boards,
     checkpoints,
     common,
     composer,
     dashboard,
+    fpga,
     graphs,
     load,
     memory,
+    pages,
     pixels,
     priorities,
     roles,
@@ -19,7 +20,6 @@ from benchmarks import (
     studies,
     threads,
     updates,
-    watching,
 )
 
 PARTS = {
@@ -34,12 +34,12 @@ PARTS = {
     "a3c": pixels.a3c,
     "emulators": pixels.emulators,
     "dashboard": dashboard.run,
-    "opening": watching.opening,
-    "left-open": watching.left_open,
-    "videos": watching.videos,
+    "opening": pages.opening,
+    "left-open": pages.left_open,
+    "videos": pages.videos,
     "scheduling": scheduling.run,
-    "affinity": boards.affinity,
-    "fpga-estimates": boards.estimates,
+    "affinity": fpga.affinity,
+    "fpga-estimates": fpga.estimates,
     "graphs": graphs.quality,
     "graph-parts": graphs.parts,
     "pipeline": studies.pipeline,

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 from unittest import mock
 
 from benchmarks import common
-from triga.workers.host import drivers
-from triga.workers.protocol import Job
-from triga.workers.roles.archive import Archive
-from triga.workers.roles.casting import train
-from triga.workers.roles.progress import Progress, StopRequest
-from triga.workers.spec import parse_spec
+from triga.core.protocol import Job
+from triga.core.spec import parse_spec
+from triga.workers.daemon.devices import discovery
+from triga.workers.training.checkpointer import Checkpointer
+from triga.workers.training.jobs import run_job
+from triga.workers.training.progress import Progress, StopRequest
 
 MEGABYTES = (200, 2000)
 ROW_BYTES = 40  # of Pendulum
@@ -66,9 +66,9 @@ def _measure(megabytes: int) -> dict[str, Any]:
     document |= {"evaluation": {"every": 0}, "log_every": 100_000}
     document["hyperparameters"] |= {"buffer_size": capacity, "learning_starts": capacity}
     savings: list[Saving] = []
-    save, stop = Archive.save_checkpoint, StopRequest()
+    save, stop = Checkpointer.save_checkpoint, StopRequest()
 
-    def timed(archive: Archive, progress: Progress) -> None:
+    def timed(archive: Checkpointer, progress: Progress) -> None:
         if stop.requested:
             return
         before = set(folder.iterdir())
@@ -81,10 +81,10 @@ def _measure(megabytes: int) -> dict[str, Any]:
         stop.requested = sum(each.step > capacity for each in savings) > CHECKPOINTS
 
     # /tmp may be in memory, and /var/tmp is on a disk.
-    with tempfile.TemporaryDirectory(dir="/var/tmp") as name, mock.patch.object(Archive, "save_checkpoint", timed):
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as name, mock.patch.object(Checkpointer, "save_checkpoint", timed):
         folder = Path(name)
-        job = Job(spec=parse_spec(document), seed=1, device=drivers.find_devices()[0], folder=folder)
-        ended = train(job, lambda event: None, stop)
+        job = Job(spec=parse_spec(document), seed=1, device=discovery.find_devices()[0], folder=folder)
+        ended = run_job(job, lambda event: None, stop)
     assert ended.state == "stopped", ended
     return {"savings": savings, "peak": 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss}
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from tests import harness
-from triga.workers.documents import read_yaml
+from triga.core.documents import read_yaml
 
 PEERS_PYTHON = str(harness.ROOT / ".venv-peers/bin/python")
 

@@ -9,11 +9,11 @@ import numpy as np
 
 from benchmarks import common, roles
 from tests import harness
-from tests.drills.lab import Lab
-from tests.planning.pools import site, workload
-from triga.webapp.planning.composer.search import compose
-from triga.webapp.planning.composer.views import Pool
-from triga.workers.documents import read_yaml
+from tests.drills.drill_pool import DrillPool
+from tests.webapp.scheduling.factories import site, workload
+from triga.core.documents import read_yaml
+from triga.webapp.scheduling.placement.composer import compose
+from triga.webapp.scheduling.placement.types import ProfiledPool
 
 _SECONDS = 3.0  # of training in each run, by its prediction
 _ROUNDS = 3
@@ -39,7 +39,7 @@ def large_pool() -> bool:
         load, times = workload(**spec), []
         for _ in range(7):
             began = time.perf_counter()
-            compose(load, Pool(sites))
+            compose(load, ProfiledPool(sites))
             times.append(1000 * (time.perf_counter() - began))
         claim = f"{title}: {common.spread(times, '.0f')} ms; the target is 100"
         verdicts.append(common.verdict(statistics.median(times) < 100, claim))
@@ -80,7 +80,7 @@ def placements() -> bool:
     return all(verdicts)
 
 
-def _fixed(lab: Lab, spec: dict[str, Any]) -> dict[str, dict[str, Any]]:
+def _fixed(lab: DrillPool, spec: dict[str, Any]) -> dict[str, dict[str, Any]]:
     """Every kind of placement that these cores can hold. The others only add processes that take turns."""
     near, far, cores = f"{lab.near_host}/cpu", f"{lab.far.host}/cpu", len(common.cores())
     settings, is_off_policy = spec["hyperparameters"], spec["algorithm"] not in ("ppo", "a2c")
@@ -113,7 +113,7 @@ def _seconds(spec: dict[str, Any], placement: dict[str, Any]) -> float:
     return _SECONDS + max(0, _actors_of(placement) - 2) * (spec["algorithm"] not in ("ppo", "a2c"))
 
 
-def _compare(lab: Lab, spec: dict[str, Any]) -> tuple[str, dict[str, tuple[float, float]]]:
+def _compare(lab: DrillPool, spec: dict[str, Any]) -> tuple[str, dict[str, tuple[float, float]]]:
     """The name of the composer's choice, and each placement's measured and predicted rate."""
 
     def plan(document: dict[str, Any], measure: bool = False) -> dict[str, Any]:

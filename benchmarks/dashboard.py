@@ -11,7 +11,7 @@ from playwright.sync_api import Page
 
 from benchmarks import common
 from tests import harness
-from triga.workers.documents import write_yaml
+from triga.core.documents import write_yaml
 
 ROUNDS = 9
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from benchmarks import common
 from tests import harness
-from triga.workers.documents import write_yaml
-from triga.workers.fpga import emulator
+from triga.core.documents import write_yaml
+from triga.workers.backends.fpga import emulator
 
 SEEDS = [1, 2, 3]
 _A3C = {"env": "CartPole-v1", "algorithm": "a3c", "steps": 100_000, "backend": "fpga"}
@@ -26,7 +26,7 @@ CASES: dict[str, tuple[dict[str, Any], float]] = {
 
 
 def main() -> bool:
-    if obstacle := emulator.obstacle():
+    if obstacle := emulator.unavailable_reason():
         print(f"\nLearning on the FPGA emulator: skipped. {obstacle}")
         return True
     print(f"\nOn the FPGA emulator, from the browser: each of {len(SEEDS)} seeds' best evaluation")

@@ -7,15 +7,15 @@ from typing import Any
 
 from benchmarks import common, pixels
 from tests import harness
-from triga.workers.host import drivers
-from triga.workers.protocol import Device
-from triga.workers.spec import parse_spec
+from triga.core.protocol import DeviceInfo
+from triga.core.spec import parse_spec
+from triga.workers.daemon.devices import discovery
 
 SEEDS = 2048
 WIDE_STEPS = 5000
 
 
-def beside_the_peer(gpu: Device) -> bool:
+def beside_the_peer(gpu: DeviceInfo) -> bool:
     wide = {**common.workload("sac-zoo"), "steps": WIDE_STEPS, "evaluation": {"every": 0}, "native_env": False}
     settings = {"hyperparameters": {**wide["hyperparameters"], "net_arch": [256, 256]}}
     specs = {f"{it.upper()} at width 256": (wide | settings | {"algorithm": it}, 8) for it in ("sac", "td3")}
@@ -37,7 +37,7 @@ def beside_the_peer(gpu: Device) -> bool:
     return all(verdicts)
 
 
-def many_seeds(gpu: Device) -> bool:
+def many_seeds(gpu: DeviceInfo) -> bool:
     """Whole commands, with their start-up, evaluations and files. The peer has whichever device is faster for it."""
     document = {**common.workload("ppo-zoo"), "evaluation": {"every": 0, "episodes": 1}}
     print(f"\n{SEEDS:,} seeds of ppo-zoo together on {gpu.name}, beside one of Stable-Baselines3")
@@ -58,8 +58,8 @@ def many_seeds(gpu: Device) -> bool:
     return common.verdict(seconds < min(peer_seconds), claim)
 
 
-def first_gpu() -> Device | None:
-    return next((it for it in drivers.find_devices() if it.kind == "gpu" and "torch" in it.addresses), None)
+def first_gpu() -> DeviceInfo | None:
+    return next((it for it in discovery.find_devices() if it.kind == "gpu" and "torch" in it.addresses), None)
 
 
 if __name__ == "__main__":

@@ -8,10 +8,10 @@ import numpy as np
 from scipy import stats
 
 from benchmarks import common
-from triga.webapp.planning.graphs import files, generating, listing, problem
-from triga.webapp.planning.graphs.problem import Problem
-from triga.webapp.planning.graphs.schedulers import SCHEDULERS, Budget, network
-from triga.webapp.planning.graphs.simulator import LEARNT, simulate
+from triga.webapp.scheduling.task_graphs import graph_file, list_scheduling, random_graphs, types
+from triga.webapp.scheduling.task_graphs.schedulers import SCHEDULERS, SearchBudget, load_ddqn
+from triga.webapp.scheduling.task_graphs.simulator import DDQN_CHOICE, simulate
+from triga.webapp.scheduling.task_graphs.types import TaskGraph
 
 SETTING = "TRIGA_GRAPHS"
 GENERATED, SEEDS, PAIRS = 60, 3, 2000
@@ -24,7 +24,7 @@ def quality() -> bool:
     print("\n| Graph | HEFT | PEFT | WORL-RTGS, 5 s | Best known | Evaluations a second |")
     ratios, is_never_worse = [], True
     for name, (graph, known) in traced.items():
-        heft, peft, worl = (SCHEDULERS[each](graph, Budget()) for each in ("heft", "peft", "worl"))
+        heft, peft, worl = (SCHEDULERS[each](graph, SearchBudget()) for each in ("heft", "peft", "worl"))
         ratios.append(worl.makespan / known["best_known"])
         is_never_worse &= worl.makespan <= min(heft.makespan, known["heft"])
         rate = f"{worl.evaluations / 5:,.0f}" if worl.makespan > graph.lower_bound else "at its lower bound"
@@ -38,12 +38,14 @@ def quality() -> bool:
 def parts() -> bool:
     """The generated graphs have a seed of their own, which training never had."""
     random = np.random.default_rng(2**40)
-    sets = {"generated": [generating.drawn(random, int(random.integers(20, 150))) for _ in range(GENERATED)]}
+    sets = {
+        "generated": [random_graphs.generate_graph(random, int(random.integers(20, 150))) for _ in range(GENERATED)]
+    }
     sets |= {"traced": [graph for graph, _ in traced.values()]} if (traced := _traced()) else {}
     for name, graphs in sets.items():
-        hefts = [listing.heft(graph) for graph in graphs]
+        hefts = [list_scheduling.heft(graph) for graph in graphs]
         alone = [
-            simulate(it, plan.order, LEARNT, network()).makespan / plan.makespan
+            simulate(it, plan.order, DDQN_CHOICE, load_ddqn()).makespan / plan.makespan
             for it, plan in zip(graphs, hefts, strict=True)
         ]
         print(f"\nOn {len(graphs)} {name} graphs, over HEFT's makespan. The DDQN's one plan: {stats.gmean(alone):.3f}")
@@ -65,28 +67,32 @@ def parts() -> bool:
     return True
 
 
-def _makespan(graph: Problem, scheduler: str, evaluations: int) -> float:
-    budgets = (Budget(evaluations=evaluations, seed=seed) for seed in range(SEEDS if evaluations < 100_000 else 1))
+def _makespan(graph: TaskGraph, scheduler: str, evaluations: int) -> float:
+    budgets = (
+        SearchBudget(evaluations=evaluations, seed=seed) for seed in range(SEEDS if evaluations < 100_000 else 1)
+    )
     return float(stats.gmean([SCHEDULERS[scheduler](graph, budget).makespan for budget in budgets]))
 
 
-def _correlation(graph: Problem, random: np.random.Generator, is_near: bool) -> float:
-    good, pairs = listing.heft(graph), []
+def _correlation(graph: TaskGraph, random: np.random.Generator, is_near: bool) -> float:
+    good, pairs = list_scheduling.heft(graph), []
 
-    def changed(share: float) -> problem.Plan:
+    def changed(share: float) -> types.GraphPlan:
         anywhere = (random.random(graph.costs.shape) * np.isfinite(graph.costs)).argmax(1)
         return simulate(graph, good.order, np.where(random.random(len(anywhere)) < share, anywhere, good.devices))
 
     for _ in range(PAIRS):
         first, second = (good, changed(random.random())) if is_near else (changed(1), changed(1))
-        pairs.append((problem.distance(first, second), abs(first.makespan - second.makespan)))
+        pairs.append((types.plan_distance(first, second), abs(first.makespan - second.makespan)))
     return float(np.corrcoef(np.transpose(pairs))[0, 1])
 
 
-def _traced() -> dict[str, tuple[Problem, dict[str, float]]]:
+def _traced() -> dict[str, tuple[TaskGraph, dict[str, float]]]:
     if not os.environ.get(SETTING):
         print(f"\nThe traced graphs: skipped. Set {SETTING} to their folder.")
         return {}
     folder = Path(os.environ[SETTING])
     known = json.loads((folder / "references.json").read_text())
-    return {name: (files.read((folder / name).read_bytes()).problem, figures) for name, figures in known.items()}
+    return {
+        name: (graph_file.read_graph((folder / name).read_bytes()).graph, figures) for name, figures in known.items()
+    }

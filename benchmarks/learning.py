@@ -17,9 +17,9 @@ import numpy as np
 
 from benchmarks import common, roles
 from tests.harness import ROOT
-from triga.workers import files
-from triga.workers.documents import read_yaml
-from triga.workers.spec import parse_spec
+from triga.core import files
+from triga.core.documents import read_yaml
+from triga.core.spec import parse_spec
 
 SEEDS = {"Triga": range(1, 11), "Stable-Baselines3": range(1, 6)}
 SDE_SEEDS = {"Triga": range(1, 41), "Stable-Baselines3": range(1, 11)}  # fewer pairs are pooled, so each needs more

@@ -9,9 +9,9 @@ from typing import Any
 
 from benchmarks import common
 from tests import harness
+from triga.core.spec import parse_spec
 from triga.workers.envs import check
-from triga.workers.envs.adapter import Recipe
-from triga.workers.spec import parse_spec
+from triga.workers.envs.adapter import EnvConfig
 
 LIMIT, FLAT = 250, 5  # MB
 STEPS = {"dqn-small": 50_000, "ppo-zoo": 100_000, "sac-small": 10_000, "sac-zoo": 500}
@@ -33,7 +33,7 @@ def run() -> bool:
 def _megabytes(document: dict[str, Any], cache: str) -> float:
     """By the kernel's own high-water mark, which leaves out child processes."""
     spec = parse_spec(document)
-    replay = spec.settings.config(check.probe(Recipe(spec.env)).spaces, spec.steps, 0).replay_bytes
+    replay = spec.settings.config(check.probe_env(EnvConfig(spec.env)).spaces, spec.steps, 0).replay_bytes
     with tempfile.TemporaryDirectory() as out:
         Path(out, "spec.json").write_text(json.dumps(document))
         command = [*harness.TRIGA, "train", "spec.json"]

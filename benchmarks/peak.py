@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from triga.workers.host import drivers
+from triga.workers.daemon.devices import discovery
 
 SUMS, ROUNDS = 12, 20_000_000
 
@@ -38,4 +38,4 @@ def measure(address: str) -> float:
 
 
 if __name__ == "__main__":
-    print(measure(drivers.find_devices()[0].addresses["opencl"]))
+    print(measure(discovery.find_devices()[0].addresses["opencl"]))

@@ -11,8 +11,8 @@ import numpy as np
 
 from benchmarks import common
 from tests.harness import ROOT
-from triga.workers.envs.adapter import Environment, Recipe
-from triga.workers.spec import parse_spec
+from triga.core.spec import parse_spec
+from triga.workers.envs.adapter import EnvAdapter, EnvConfig
 
 ROUNDS = 3
 PONG = "PongNoFrameskip-v4"
@@ -100,7 +100,7 @@ def emulators() -> bool:
 
 def _steps_in_turn(rounds: int = 5, steps: int = 300, copies: int = 8) -> np.ndarray:
     """Each side's seconds for a step, in each round."""
-    own = [Environment(Recipe(PONG, keeps_bytes=True)) for _ in range(copies)]
+    own = [EnvAdapter(EnvConfig(PONG, keeps_image_bytes=True)) for _ in range(copies)]
     vector = gymnasium.make_vec("ALE/Pong-v5", copies, num_threads=1, repeat_action_probability=0.0)
     steppers = (lambda row: [env.step(action) for env, action in zip(own, row, strict=True)], vector.step)
     seconds = np.zeros((rounds, len(steppers)))

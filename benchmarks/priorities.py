@@ -33,9 +33,9 @@ def run() -> bool:
 # Each side draws slots and weights, fetches one stored number for each slot, and updates their priorities.
 def _triga(errors: Any) -> Callable[[int, Any], None]:
     from benchmarks import peak
-    from triga.workers.host import drivers
+    from triga.workers.daemon.devices import discovery
 
-    runtime = peak.runtime_at(drivers.find_devices()[0].addresses["opencl"])
+    runtime = peak.runtime_at(discovery.find_devices()[0].addresses["opencl"])
     from triga.kernels.opencl.sum_tree import SumTree
 
     tree, stored = SumTree(runtime, ENTRIES, ALPHA, EPSILON), np.zeros((ENTRIES, 1), np.float32)

@@ -14,10 +14,10 @@ import numpy as np
 
 from benchmarks import common
 from tests import harness
-from tests.drills.lab import Lab
-from triga.workers.links.exchange import Exchange
-from triga.workers.links.parcels import Parcel
-from triga.workers.protocol import Endpoint, Wiring, new_secret
+from tests.drills.drill_pool import DrillPool
+from triga.core.protocol import Endpoint, LinkSettings, new_secret
+from triga.workers.training.transport.multiplexer import Multiplexer
+from triga.workers.training.transport.packets import Packet
 
 ROUNDS = 3
 MODULE = str(Path(__file__).with_name("environments.py"))
@@ -26,19 +26,19 @@ _BLOCK, _ROW, _BLOCKS = 256, 12, 20_000  # CartPole's rows
 
 
 @contextlib.contextmanager
-def two_workers() -> Iterator[Lab]:
+def two_workers() -> Iterator[DrillPool]:
     """The first has every core, and fills them from the first. The second has the last, and is behind a delay."""
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
-        lab = Lab(Path(folder), stack, ("--env-module", MODULE, "--cores", 1), ("--cores", len(common.cores())))
+        lab = DrillPool(Path(folder), stack, ("--env-module", MODULE, "--cores", 1), ("--cores", len(common.cores())))
         lab.proxy.delay = DELAY
         yield lab
 
 
-def in_pool(lab: Lab, spec: dict[str, Any]) -> dict[str, Any]:
+def in_pool(lab: DrillPool, spec: dict[str, Any]) -> dict[str, Any]:
     return finished(lab, lab.pool.launch(**spec))
 
 
-def finished(lab: Lab, number: int) -> dict[str, Any]:
+def finished(lab: DrillPool, number: int) -> dict[str, Any]:
     while (run := lab.pool.get(f"runs/{number}"))["status"] not in harness.ENDED:
         time.sleep(1)  # the server answers on the cores that are being measured
     assert run["status"] == "finished", run
@@ -70,8 +70,8 @@ def link() -> bool:
     )
     rates: dict[str, list[float]] = {"network": [], "shared memory": []}
     for kind in list(rates) * ROUNDS:
-        wiring = Wiring(secret=new_secret(), host="near", spans_hosts=True)
-        with Exchange(wiring) as exchange:
+        wiring = LinkSettings(secret=new_secret(), host="near", spans_hosts=True)
+        with Multiplexer(wiring) as exchange:
             theirs = wiring.model_copy(update={"host": "far" if kind == "network" else "near"})
             with subprocess.Popen([sys.executable, "-m", __name__], stdin=subprocess.PIPE, text=True) as sender:
                 print(
@@ -85,7 +85,7 @@ def link() -> bool:
                 began = time.perf_counter()
                 arrived = sum(len(exchange.receive(60)[1].arrays["rows"]) for _ in range(_BLOCKS))
                 rates[way.kind].append(arrived / (time.perf_counter() - began))
-                exchange.send(way, Parcel("done"))
+                exchange.send(way, Packet("done"))
     print(f"  shared memory: {common.spread(rates['shared memory'], ',.0f')} a second")
     claim = f"encrypted, over loopback: {common.spread(rates['network'], ',.0f')} a second; the target is 500,000"
     return common.verdict(statistics.median(rates["network"]) >= 500_000, claim)
@@ -108,8 +108,8 @@ def actors() -> bool:
 
 
 if __name__ == "__main__":
-    with Exchange(Wiring.model_validate_json(input())) as own:
-        out, rows = own.dial(Endpoint.model_validate_json(input())), np.ones((_BLOCK, _ROW), np.float32)
+    with Multiplexer(LinkSettings.model_validate_json(input())) as own:
+        out, rows = own.connect(Endpoint.model_validate_json(input())), np.ones((_BLOCK, _ROW), np.float32)
         for number in range(1 + _BLOCKS):
-            own.send(out, Parcel("report", {"order": number}, {"rows": rows}))
+            own.send(out, Packet("report", {"order": number}, {"rows": rows}))
         own.receive(60)

@@ -8,22 +8,22 @@ from pathlib import Path
 
 import redis
 
-from triga.workers import protocol
-from triga.workers.host import membership
-from triga.workers.host.server import Refused, Server
-from triga.workers.host.spool import Spool
-from triga.workers.protocol import (
-    Catalogue,
-    Device,
+from triga.core import protocol
+from triga.core.protocol import (
+    Acknowledgement,
+    DeviceInfo,
+    DeviceLoad,
     Ended,
-    Environments,
+    EnvironmentCatalogue,
     Heartbeat,
-    Load,
-    Plugins,
+    HostCatalogue,
+    PluginCatalogue,
     Points,
-    Receipt,
     Started,
 )
+from triga.workers.daemon.connection import registration
+from triga.workers.daemon.connection.server_client import ServerClient, ServerRefused
+from triga.workers.daemon.connection.spool import Spool
 
 METRICS = ("clock", "rollout/ep_rew_mean", *(f"train/metric{number}" for number in range(8)))
 _STARTED = Started(backend="opencl", device="Simulated", reason="Simulated.", step=0, versions={})
@@ -35,15 +35,18 @@ def value_at(step: int, metric: int) -> float:
 
 class SimulatedWorker:
     def __init__(self, url: str, token: str, cores: int, events: int, rate: float) -> None:
-        self._server = server = Server(url)
+        self._server = server = ServerClient(url)
         credentials = server.join(token, "simulated", 60)
         server.token = credentials.token
-        cpu = Device(
+        cpu = DeviceInfo(
             key="cpu", kind="cpu", name="Simulated", cores=cores, memory=2**36, drivers={"opencl": "Simulated"}
         )
-        offer = {"plugins": Plugins(algorithms={"dqn": {}}), "environments": Environments(ids=["CartPole-v1"])}
-        welcome = server.register(Catalogue(version="simulated", devices=[cpu], **offer), 60)
-        self._redis = redis.Redis.from_url(membership.redis_url(server, credentials, welcome, Path()))
+        offer = {
+            "plugins": PluginCatalogue(algorithms={"dqn": {}}),
+            "environments": EnvironmentCatalogue(ids=["CartPole-v1"]),
+        }
+        welcome = server.register(HostCatalogue(version="simulated", devices=[cpu], **offer), 60)
+        self._redis = redis.Redis.from_url(registration.redis_url(server, credentials, welcome, Path()))
         self._queue, self._stream = protocol.command_queue(credentials.host), protocol.event_stream(credentials.host)
         self._spool = Spool(Path(":memory:"))
         self._attempts: list[int] = []
@@ -69,8 +72,8 @@ class SimulatedWorker:
                 self._send('{"kind":"report","envelopes":[' + ",".join(envelopes) + "]}")
             if time.monotonic() >= next_beat:
                 next_beat = time.monotonic() + protocol.HEARTBEAT_SECONDS
-                load = Load(busy=float(bool(self._attempts)), memory_used=2**30 * len(self._attempts))
-                self._send(Heartbeat(sent=self._spool.sent(), loads={"cpu": load}).model_dump_json())
+                load = DeviceLoad(busy=float(bool(self._attempts)), memory_used=2**30 * len(self._attempts))
+                self._send(Heartbeat(sent=self._spool.sent_offsets(), loads={"cpu": load}).model_dump_json())
                 while self._redis.llen(self._queue):
                     self._obey(json.loads(self._redis.brpop([self._queue], 1)[1]))
             next_event = self._began + self._step / self._rate if self._step < self._events else math.inf
@@ -89,12 +92,12 @@ class SimulatedWorker:
 
     def _obey(self, message: dict) -> None:
         task, (argument, *_) = message["headers"]["task"], json.loads(b64decode(message["body"]))[0]
-        if task == protocol.RECEIPT:
-            self._spool.settle(Receipt.model_validate(argument))
+        if task == protocol.ACKNOWLEDGE:
+            self._spool.acknowledge(Acknowledgement.model_validate(argument))
         elif task == protocol.START and argument not in self._attempts:
             try:
                 self._server.claim(argument)
-            except Refused:
+            except ServerRefused:
                 return
             self._attempts.append(argument)
             self._spool.append(argument, _STARTED)

@@ -6,9 +6,9 @@ import time
 from typing import Any
 
 from benchmarks import common
+from triga.core.spec import parse_spec
 from triga.workers.envs import check
-from triga.workers.envs.adapter import Recipe
-from triga.workers.spec import parse_spec
+from triga.workers.envs.adapter import EnvConfig
 
 ROUNDS = 3
 OURS = {"Triga, Gymnasium": False, "Triga, in the kernel": True}
@@ -33,7 +33,7 @@ def run(name: str) -> bool:
     assert len(work) == 1, f"the sides did different work: {work}"
 
     ((_, updates),) = work
-    flops = updates * spec.settings.config(check.probe(Recipe(spec.env)).spaces, steps, 0).update_flops
+    flops = updates * spec.settings.config(check.probe_env(EnvConfig(spec.env)).spaces, steps, 0).update_flops
     seconds = {side: [run["train_seconds"] for run in runs] for side, runs in sides.items()}
     shares = {side: flops / statistics.median(each) / 1e9 / peak for side, each in seconds.items()}
     print(f"\n{name}: {steps:,} steps and {updates:,} updates; median (range) of {ROUNDS}; peak {peak:.0f} GFLOP/s")

@@ -98,7 +98,7 @@ def short_trials() -> bool:
 
 def _processor_seconds(pool: harness.Pool) -> Counter[str]:
     names, spent = (
-        {"triga.workers.host.runner": "runners", "web": "web", "controller": "controller", "worker": "worker"},
+        {"triga.workers.daemon.runners.main": "runners", "web": "web", "controller": "controller", "worker": "worker"},
         Counter[str](),
     )
     for process in pool.descendants():

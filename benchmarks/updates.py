@@ -5,8 +5,9 @@ import statistics
 import sys
 
 from benchmarks import common, peak
-from triga.workers.backends import BACKENDS
-from triga.workers.host import drivers, timing
+from triga.workers.backends.selection import BACKENDS
+from triga.workers.daemon.devices import discovery
+from triga.workers.daemon.profiling import update_benchmark
 
 ROUNDS = 7
 TARGET = 0.7
@@ -23,7 +24,7 @@ def run() -> bool:
             share = statistics.median(rates) / result["peak"]
             line = f"{algorithm:<5} width {width:<4} batch {batch:<4} {statistics.median(seconds) * 1e6:8.1f} µs"
             line += f"  {common.spread(rates, '.0f')} GFLOP/s, {share:.0%} of peak"
-            if (width, batch) == timing.SHAPES[-1] and not variables:
+            if (width, batch) == update_benchmark.SHAPES[-1] and not variables:
                 verdicts.append(common.verdict(share >= TARGET, f"{line}; the target is {TARGET:.0%}"))
             else:
                 print(f"         {line}")
@@ -31,15 +32,19 @@ def run() -> bool:
 
 
 def _measure() -> None:
-    address = drivers.find_devices()[0].addresses["opencl"]
-    configs = {(name, *shape): timing.config_of(name, *shape) for shape in timing.SHAPES for name in timing.TIMED}
-    agents = {key: BACKENDS["opencl"].agent(config, address) for key, config in configs.items()}
+    address = discovery.find_devices()[0].addresses["opencl"]
+    configs = {
+        (name, *shape): update_benchmark.benchmark_config(name, *shape)
+        for shape in update_benchmark.SHAPES
+        for name in update_benchmark.TIMED_ALGORITHMS
+    }
+    agents = {key: BACKENDS["opencl"].create_agent(config, address) for key, config in configs.items()}
     seconds: dict[tuple[str, int, int], list[float]] = {key: [] for key in configs}
     peaks = []
     for _ in range(ROUNDS):
         peaks.append(peak.measure(address))
         for key, config in configs.items():
-            seconds[key].append(timing.update_seconds(agents[key], config))
+            seconds[key].append(update_benchmark.time_update(agents[key], config))
     rows = [[*key, config.update_flops, seconds[key]] for key, config in configs.items()]
     print(json.dumps({"peak": max(peaks), "tiling": str(peak.runtime_at(address).tiling), "rows": rows}))
 

@@ -9,18 +9,18 @@ from pathlib import Path
 
 from benchmarks import common
 from tests import harness
-from tests.planning import pools
-from triga.cli import redis_server, services
-from triga.webapp.installation import Installation
-from triga.webapp.planning.composer.workloads import Traits
-from triga.webapp.planning.views import WHOLE, HostView
-from triga.workers.protocol import ProbeAnswer
-from triga.workers.spec import parse_spec
+from tests.webapp.scheduling import factories
+from triga.cli.server import redis_server, services
+from triga.core.protocol import ProbeAnswer
+from triga.core.spec import parse_spec
+from triga.webapp.common.installation import Installation
+from triga.webapp.scheduling.placement.probed_workload import ProbedWorkload
+from triga.webapp.scheduling.resources import MILLI, PoolHost
 
 ROUNDS, PROJECTS, KINDS = 5, 4, 20
 
 
-def run(hosts: list[HostView], waiting: int, limit: float) -> bool:
+def run(hosts: list[PoolHost], waiting: int, limit: float) -> bool:
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
         installation = Installation(Path(folder), redis_port=harness.free_port())
         stack.enter_context(services.django_for(installation))
@@ -46,7 +46,7 @@ def run(hosts: list[HostView], waiting: int, limit: float) -> bool:
     return common.verdict(max(seconds) < limit, f"{work}: {common.spread(seconds, '.2f')} s; the limit is {limit:g}")
 
 
-def _store(hosts: list[HostView], waiting: int) -> None:
+def _store(hosts: list[PoolHost], waiting: int) -> None:
     from triga.webapp.accounts.models import Project
     from triga.webapp.experiments.models import Experiment, Run
     from triga.webapp.pool.models import Device, Host
@@ -58,7 +58,7 @@ def _store(hosts: list[HostView], waiting: int) -> None:
             host=row,
             key=device.name.rpartition("/")[2],
             kind=device.kind,
-            cores=host.cores // WHOLE,
+            cores=host.cores // MILLI,
             memory=max(device.memory, 16 * 10**9),
             drivers={"opencl": "", "torch": ""},
         )
@@ -70,7 +70,7 @@ def _store(hosts: list[HostView], waiting: int) -> None:
         parse_spec({"env": env, "algorithm": "dqn", "steps": 1, "resources": {"gpu": 0.5} if kind % 2 else {}})
         for kind, env in enumerate(offer["environments"][:KINDS])
     ]
-    probed = Traits.of(specs[0], pools.workload().shapes, ProbeAnswer()).model_dump()
+    probed = ProbedWorkload.from_probe(specs[0], factories.workload().shapes, ProbeAnswer()).model_dump()
     experiments = Experiment.objects.bulk_create(
         Experiment(
             project=projects[n % PROJECTS],

@@ -8,16 +8,18 @@ from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from triga.kernels import networks
-from triga.kernels.frames import Framing
-from triga.kernels.interfaces import Agent, State
-from triga.kernels.networks import Cnn, Mlp
+from triga.kernels.interfaces import Agent, StateDict
+from triga.kernels.networks import CnnShape, MlpShape
+from triga.kernels.replay.frames import FrameLayout
 
-Part: TypeAlias = Mlp | Cnn | list[float] | list[list[float]]  # a network, or a vector's or matrix's first values
+PartSpec: TypeAlias = (
+    MlpShape | CnnShape | list[float] | list[list[float]]
+)  # a network, or a vector's or matrix's first values
 Precision = Literal["float32", "tf32", "bfloat16"]
 FEATURES = "features"  # the name of the part between the observation and the dense networks
 
 
-class Schedule(NamedTuple):
+class LinearSchedule(NamedTuple):
     first: float
     last: float
 
@@ -32,34 +34,34 @@ class Normalisation(NamedTuple):
     rewards: float | None = None
 
 
-class Priorities(NamedTuple):
+class PrioritizedReplayConfig(NamedTuple):
     alpha: float
-    beta: Schedule
+    beta: LinearSchedule
     epsilon: float
 
 
-class Noise(NamedTuple):
+class ActionNoise(NamedTuple):
     """noise = kept * noise + scale * normal. It is Ornstein and Uhlenbeck's where any is kept."""
 
     scale: float
-    kept: float = 0.0
+    decay: float = 0.0
 
 
-class Sde(NamedTuple):
+class SdeConfig(NamedTuple):
     """State-dependent exploration. Its noise is drawn again at each `round`, and `every` so many steps within one."""
 
-    round: int
-    every: int
+    round_length: int
+    sample_freq: int
 
 
-class World(NamedTuple):
+class CompiledEnv(NamedTuple):
     """An environment inside the kernel."""
 
     source: str  # its name in opencl/envs/
     time_limit: int
 
 
-class Extractor(NamedTuple):
+class FeatureExtractor(NamedTuple):
     """A torch module between the observation and each network."""
 
     build: Callable[[], Any]
@@ -67,7 +69,7 @@ class Extractor(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Config:
+class AgentConfig:
     algorithm: ClassVar[str] = ""  # its file in pytorch/ and opencl/; none for a plug-in
     squashed: ClassVar[bool]  # whether a box's actions lie in [-1, 1]
 
@@ -80,15 +82,15 @@ class Config:
     capacity: int  # a multiple of envs
     batch_size: int
     gamma: float = 0.99
-    learning_rate: Schedule
+    learning_rate: LinearSchedule
     max_grad_norm: float = math.inf
     normalisation: Normalisation = Normalisation()  # noqa: RUF009
-    sde: Sde | None = None
-    cnn: Cnn | None = None
-    extractor: Extractor | None = None
+    sde: SdeConfig | None = None
+    cnn: CnnShape | None = None
+    extractor: FeatureExtractor | None = None
     precision: Precision = "float32"
     plugin: Callable[[Any, str], Agent] | None = None  # makes the agent from this and a torch device
-    partial: bool = False  # whether `gradients` may be given a part of a batch
+    partial_batches: bool = False  # whether `gradients` may be given a part of a batch
 
     @property
     def inputs(self) -> int:
@@ -110,38 +112,42 @@ class Config:
         return 2.0 if self.sde and self.squashed else None
 
     @property
-    def row_size(self) -> int:
+    def transition_size(self) -> int:
         return 2 * self.observation_size + self.action_size + 3
 
     @property
-    def framing(self) -> Framing | None:
+    def frame_layout(self) -> FrameLayout | None:
         if not self.cnn:
             return None
-        planes, height, width, _ = self.cnn.picture
-        return Framing(planes, height * width, self.observation_size, self.row_size)
+        planes, height, width, _ = self.cnn.image
+        return FrameLayout(planes, height * width, self.observation_size, self.transition_size)
 
     @property
-    def slim_row_bytes(self) -> int:
+    def stored_transition_bytes(self) -> int:
         """With each frame counted once, as a replay keeps a row and a link sends it."""
-        return self.framing.stored_bytes(self.cnn.picture.fresh) if self.framing and self.cnn else 4 * self.row_size
+        return (
+            self.frame_layout.stored_bytes(self.cnn.image.new_planes)
+            if self.frame_layout and self.cnn
+            else 4 * self.transition_size
+        )
 
     @property
     def replay_bytes(self) -> int:
-        return 4 * self.capacity * self.row_size
+        return 4 * self.capacity * self.transition_size
 
     @property
-    def phases(self) -> list[dict[str, Part]]:
+    def phases(self) -> list[dict[str, PartSpec]]:
         """What each optimiser trains, by name."""
         return []
 
     @property
-    def parts(self) -> dict[str, Part]:
+    def parts(self) -> dict[str, PartSpec]:
         return {name: part for phase in self.phases for name, part in phase.items()}
 
     @property
-    def networks(self) -> dict[str, Mlp]:
+    def networks(self) -> dict[str, MlpShape]:
         """The one that acts is called actor."""
-        return {name: part for name, part in self.parts.items() if isinstance(part, Mlp)}
+        return {name: part for name, part in self.parts.items() if isinstance(part, MlpShape)}
 
     @property
     def targets(self) -> list[str]:
@@ -168,10 +174,10 @@ class Config:
         floats = sum(5 * net.multiply_adds + 3 * self.batch_size * sum(net.widths) for net in shapes)
         return 4 * (floats + (5 * self.cnn.parameters + 3 * self.batch_size * self.cnn.units if self.cnn else 0))
 
-    def initial_state(self) -> State:
-        state: State = {networks.STEPS: np.zeros(len(self.phases), np.int64)}
+    def initial_state(self) -> StateDict:
+        state: StateDict = {networks.STEPS: np.zeros(len(self.phases), np.int64)}
         for number, (name, part) in enumerate(self.parts.items()):
-            if isinstance(part, Mlp | Cnn):
+            if isinstance(part, MlpShape | CnnShape):
                 weights = networks.with_prefix(name, part.initial_weights(self.seed, number))
             else:
                 weights = {name: np.array(part, np.float32)}
@@ -183,22 +189,22 @@ class Config:
 
 
 @dataclass(frozen=True, kw_only=True)
-class OffPolicyConfig(Config):
+class OffPolicyConfig(AgentConfig):
     squashed: ClassVar[bool] = True
 
     tau: float
     n_steps: int = 1
-    priorities: Priorities | None = None
-    noise: Noise | None = None
-    given: bool = False  # its batches come from a replay elsewhere, `capacity` rows at most at a time
+    priorities: PrioritizedReplayConfig | None = None
+    noise: ActionNoise | None = None
+    external_batches: bool = False  # its batches come from a replay elsewhere, `capacity` rows at most at a time
 
     @property
     def replay_bytes(self) -> int:
-        return self.capacity * self.slim_row_bytes
+        return self.capacity * self.stored_transition_bytes
 
 
 @dataclass(frozen=True, kw_only=True)
-class OnPolicyConfig(Config):
+class OnPolicyConfig(AgentConfig):
     """`capacity` is one rollout."""
 
     squashed: ClassVar[bool] = False

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 Floats: TypeAlias = NDArray[np.float32]
 
 # Unpadded arrays in torch's layout, so that one back end can load another's.
-State: TypeAlias = dict[str, NDArray[Any]]
+StateDict: TypeAlias = dict[str, NDArray[Any]]
 EPISODES = "episodes"  # the prefix of a Player's environments in a checkpoint
 
 
@@ -51,8 +51,8 @@ class Minibatch(NamedTuple):
 
 
 # What happens at each step of the environments. `progress` is the share of the run that is done after it.
-PLAN = np.dtype([("updates_target", "u4"), ("updates", "u4"), ("exploration", "f4"), ("progress", "f4")])
-Plan: TypeAlias = NDArray[np.void]
+STEP_PLAN_DTYPE = np.dtype([("updates_target", "u4"), ("updates", "u4"), ("exploration", "f4"), ("progress", "f4")])
+StepPlan: TypeAlias = NDArray[np.void]
 
 
 class Learner(Protocol):
@@ -81,22 +81,22 @@ class Learner(Protocol):
     def take_statistics(self) -> dict[str, float]:
         """Means since the last call."""
 
-    def state(self) -> State: ...
+    def state(self) -> StateDict: ...
 
-    def load_state(self, state: State) -> None: ...
+    def load_state(self, state: StateDict) -> None: ...
 
 
-class Segments(Protocol):
+class SegmentStore(Protocol):
     """Where a large replay's older rows are saved, so that each is written once. See saved_replay.py."""
 
     @property
     def end(self) -> int:
         """The number that follows its newest row, or zero while it has none."""
 
-    def extend(self, held: range, read: Callable[[range], State]) -> int:
+    def extend(self, held: range, read: Callable[[range], StateDict]) -> int:
         """Save those of the `held` rows that are due. Returns the number of the first row that is left unsaved."""
 
-    def blocks(self) -> Iterator[State]:
+    def blocks(self) -> Iterator[StateDict]:
         """The rows that come before those in the state that is being loaded, oldest first."""
 
     def discard(self) -> None:
@@ -107,10 +107,10 @@ class Replay(Protocol):
     def insert(self, rows: Floats) -> None:
         """Copy in one transition of each environment, over the oldest ones when full."""
 
-    def replay_state(self, segments: Segments | None = None) -> State:
+    def replay_state(self, segments: SegmentStore | None = None) -> StateDict:
         """Every row that `segments` does not take. A rollout is replaced in each round, so it uses none."""
 
-    def load_replay_state(self, state: State, segments: Segments | None = None) -> None: ...
+    def load_replay_state(self, state: StateDict, segments: SegmentStore | None = None) -> None: ...
 
 
 class Agent(Learner, Replay, Protocol):
@@ -129,22 +129,22 @@ class Agent(Learner, Replay, Protocol):
         """Return once all deferred work is done."""
 
 
-class Detachable(Agent, Protocol):
+class DistributedAgent(Agent, Protocol):
     """An agent that can be one role of a run whose other roles are elsewhere."""
 
-    def policy(self) -> State:
+    def policy(self) -> StateDict:
         """The weights that acting needs."""
 
-    def load_policy(self, state: State) -> None: ...
+    def load_policy(self, state: StateDict) -> None: ...
 
-    def normaliser_state(self) -> State: ...
+    def normaliser_state(self) -> StateDict: ...
 
-    def load_normaliser(self, state: State) -> None: ...
+    def load_normaliser(self, state: StateDict) -> None: ...
 
-    def take_rows(self) -> Floats:
+    def take_transitions(self) -> Floats:
         """What was inserted since the last call, as it was stored. That must not have passed the capacity."""
 
-    def store(self, rows: Floats) -> None:
+    def store_transitions(self, rows: Floats) -> None:
         """Many steps of another agent's rows, as they are: the normaliser neither watches nor scales them."""
 
     def learn_from(self, rows: Floats, progress: float) -> Floats:
@@ -160,39 +160,39 @@ class Detachable(Agent, Protocol):
         """On-policy: what the next update would have learnt from."""
 
 
-class Server(Protocol):
+class A3cServer(Protocol):
     """A3C's device. It has the shared weights, and numbered snapshots of them."""
 
     @property
     def updates(self) -> int: ...
 
-    def keep(self, snapshot: int) -> None:
+    def save_snapshot(self, snapshot: int) -> None:
         """Copy the shared weights there."""
 
-    def appraise_with(self, snapshots: NDArray[np.int32], observations: Floats) -> Floats:
+    def forward_with_snapshots(self, snapshots: NDArray[np.int32], observations: Floats) -> Floats:
         """For each observation, by its own snapshot: the actor's outputs, a box's log deviations, and the value."""
 
-    def train_with(self, snapshot: int, batch: Minibatch, progress: float) -> None:
+    def train_with_snapshot(self, snapshot: int, batch: Minibatch, progress: float) -> None:
         """Find the gradient at the snapshot, and apply it to the shared weights."""
 
     def take_statistics(self) -> dict[str, float]: ...
 
-    def state(self) -> State: ...
+    def state(self) -> StateDict: ...
 
-    def load_state(self, state: State) -> None: ...
+    def load_state(self, state: StateDict) -> None: ...
 
 
-class Player(Detachable, Protocol):
+class CompiledEnvAgent(DistributedAgent, Protocol):
     """An agent whose environments are inside its kernel."""
 
     def reset(self, step: int) -> None: ...
 
-    def episodes_state(self) -> State:
+    def episodes_state(self) -> StateDict:
         """The episodes that are under way."""
 
-    def load_episodes_state(self, state: State) -> None: ...
+    def load_episodes_state(self, state: StateDict) -> None: ...
 
-    def play(self, plan: Plan, step: int, episodes: int) -> tuple[int, list[list[float]]]:
+    def play(self, plan: StepPlan, step: int, episodes: int) -> tuple[int, list[list[float]]]:
         """Follow the plan, or less of it, and no further once `episodes` have ended.
 
         Returns how many of its entries were done, and the return and length of each episode that ended.

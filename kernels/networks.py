@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from triga.kernels import draws
-from triga.kernels.interfaces import Floats, State
+from triga.kernels import random_numbers
+from triga.kernels.interfaces import Floats, StateDict
 
 Activation = Literal["relu", "tanh"]
 
@@ -19,7 +19,7 @@ STEPS = "steps"
 
 
 @dataclass(frozen=True)
-class Mlp:
+class MlpShape:
     """Dense layers, with the activation after all but the last."""
 
     widths: tuple[int, ...]  # input, hidden..., output
@@ -46,25 +46,25 @@ class Mlp:
         """Forward, backward, and the weights' gradient."""
         return 2 * self.multiply_adds + self.backward_multiply_adds
 
-    def initial_weights(self, seed: int, number: int) -> State:
+    def initial_weights(self, seed: int, number: int) -> StateDict:
         """`number` tells the networks of one agent apart."""
-        weights: State = {}
+        weights: StateDict = {}
         for layer, (inputs, outputs) in enumerate(self.layers):
             gain = self.output_gain and (self.output_gain if layer == len(self.layers) - 1 else math.sqrt(2))
             weights |= _first_layer(seed, number, layer, (outputs, inputs), gain)
         return weights
 
 
-class Picture(NamedTuple):
+class ImageShape(NamedTuple):
     """An observation as planes of bytes."""
 
     planes: int
     height: int
     width: int
-    fresh: int  # the planes that the last observation did not have
+    new_planes: int  # the planes that the last observation did not have
 
 
-class Convolution(NamedTuple):
+class ConvShape(NamedTuple):
     """With no padding. A dense layer is one whose window is its whole input."""
 
     channels: int
@@ -82,7 +82,7 @@ class Convolution(NamedTuple):
         return height, width
 
     @property
-    def places(self) -> int:
+    def positions(self) -> int:
         return math.prod(self.grid)
 
     @property
@@ -107,11 +107,11 @@ def smallest_side(name: CnnName) -> int:
 
 
 @dataclass(frozen=True)
-class Cnn:
+class CnnShape:
     """Convolutions and then one dense layer, each with ReLU, on a picture divided by 255."""
 
     name: CnnName
-    picture: Picture
+    image: ImageShape
     orthogonal: bool = False
 
     @property
@@ -119,12 +119,12 @@ class Cnn:
         return CNNS[self.name][1]
 
     @property
-    def layers(self) -> list[Convolution]:
-        channels, size, layers = self.picture.planes, (self.picture.height, self.picture.width), []
+    def layers(self) -> list[ConvShape]:
+        channels, size, layers = self.image.planes, (self.image.height, self.image.width), []
         for filters, window, stride in CNNS[self.name][0]:
-            layers.append(Convolution(channels, size, filters, (window, window), stride))
+            layers.append(ConvShape(channels, size, filters, (window, window), stride))
             channels, size = filters, layers[-1].grid
-        return [*layers, Convolution(channels, size, self.width, size, 1)]
+        return [*layers, ConvShape(channels, size, self.width, size, 1)]
 
     @property
     def parameters(self) -> int:
@@ -132,20 +132,20 @@ class Cnn:
 
     @property
     def multiply_adds(self) -> int:
-        return sum(layer.places * layer.depth * layer.filters for layer in self.layers)
+        return sum(layer.positions * layer.depth * layer.filters for layer in self.layers)
 
     @property
     def training_multiply_adds(self) -> int:
         first = self.layers[0]
-        return 3 * self.multiply_adds - first.places * first.depth * first.filters
+        return 3 * self.multiply_adds - first.positions * first.depth * first.filters
 
     @property
     def units(self) -> int:
         """Its inputs and every layer's outputs."""
-        return math.prod(self.picture[:3]) + sum(layer.places * layer.filters for layer in self.layers)
+        return math.prod(self.image[:3]) + sum(layer.positions * layer.filters for layer in self.layers)
 
-    def initial_weights(self, seed: int, number: int) -> State:
-        weights: State = {}
+    def initial_weights(self, seed: int, number: int) -> StateDict:
+        weights: StateDict = {}
         *convolutions, dense = self.layers
         shapes = [(each.filters, each.channels, *each.window) for each in convolutions]
         for layer, shape in enumerate([*shapes, (dense.filters, dense.depth)]):
@@ -153,13 +153,20 @@ class Cnn:
         return weights
 
 
-def _first_layer(seed: int, number: int, layer: int, shape: tuple[int, ...], gain: float | None) -> State:
-    source, outputs, inputs = (seed, draws.Stream.WEIGHTS, 100 * number + layer), shape[0], math.prod(shape[1:])
+def _first_layer(seed: int, number: int, layer: int, shape: tuple[int, ...], gain: float | None) -> StateDict:
+    source, outputs, inputs = (
+        (seed, random_numbers.Stream.WEIGHTS, 100 * number + layer),
+        shape[0],
+        math.prod(shape[1:]),
+    )
     if gain is None:  # the distribution of torch.nn.Linear and Conv2d
-        values = (2 * draws.uniforms(*source, outputs, inputs + 1) - 1) / np.float32(math.sqrt(inputs))
+        values = (2 * random_numbers.uniforms(*source, outputs, inputs + 1) - 1) / np.float32(math.sqrt(inputs))
         weight, bias = values[:, 1:].copy(), values[:, 0].copy()
     else:
-        weight, bias = _orthogonal(draws.normals(*source, outputs, inputs), gain), np.zeros(outputs, np.float32)
+        weight, bias = (
+            _orthogonal(random_numbers.normals(*source, outputs, inputs), gain),
+            np.zeros(outputs, np.float32),
+        )
     return {f"{layer}.weight": weight.reshape(shape), f"{layer}.bias": bias}
 
 
@@ -171,10 +178,10 @@ def _orthogonal(normals: Floats, gain: float) -> Floats:
     return np.ascontiguousarray(q.T if wide else q, np.float32)
 
 
-def with_prefix(prefix: str, arrays: State) -> State:
+def with_prefix(prefix: str, arrays: StateDict) -> StateDict:
     return {f"{prefix}.{name}": array for name, array in arrays.items()}
 
 
-def under_prefix(prefix: str, state: State) -> State:
+def under_prefix(prefix: str, state: StateDict) -> StateDict:
     start = f"{prefix}."
     return {name.removeprefix(start): array for name, array in state.items() if name.startswith(start)}

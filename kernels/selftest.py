@@ -3,9 +3,9 @@
 import numpy as np
 
 from triga.kernels import networks
-from triga.kernels.algorithms import DqnConfig
-from triga.kernels.config import Schedule
-from triga.kernels.interfaces import Batch, Learner, State
+from triga.kernels.algorithms.common.configs import DqnConfig
+from triga.kernels.config import LinearSchedule
+from triga.kernels.interfaces import Batch, Learner, StateDict
 
 # DQN's default shapes on CartPole, so the test also warms the compile cache for a first run.
 CONFIG = DqnConfig(
@@ -16,7 +16,7 @@ CONFIG = DqnConfig(
     batch_size=32,
     capacity=1,
     tau=1,
-    learning_rate=Schedule(1e-4, 1e-4),
+    learning_rate=LinearSchedule(1e-4, 1e-4),
     max_grad_norm=10,
 )
 TOLERANCE = 1e-5
@@ -41,7 +41,7 @@ def gradient_error(learner: Learner) -> float:
     return float(np.nan_to_num(error, nan=np.inf))
 
 
-def _expected_gradients(weights: State, batch: Batch) -> State:
+def _expected_gradients(weights: StateDict, batch: Batch) -> StateDict:
     layers = range(len(CONFIG.networks["actor"].layers))
     inputs = [batch.observations.astype(np.float64)]
     for layer in layers:
@@ -49,7 +49,7 @@ def _expected_gradients(weights: State, batch: Batch) -> State:
         inputs.append(np.maximum(output, 0))
     taken = batch.actions == np.arange(output.shape[1])
     delta = taken * np.clip(output - batch.rewards[:, None], -1, 1) / len(output)
-    gradients: State = {}
+    gradients: StateDict = {}
     for layer in reversed(layers):
         gradients[f"{layer}.weight"] = delta.T @ inputs[layer]
         gradients[f"{layer}.bias"] = delta.sum(0)

@@ -9,9 +9,9 @@ import pytest
 from hypothesis import settings
 
 from tests import harness, servers
-from triga.webapp.installation import Installation
-from triga.workers.fpga import emulator
-from triga.workers.host import drivers
+from triga.webapp.common.installation import Installation
+from triga.workers.backends.fpga import emulator
+from triga.workers.daemon.devices import discovery
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
@@ -53,9 +53,9 @@ def postgresql():
 @pytest.fixture(scope="session")
 def cpu():
     """With a working OpenCL driver, installed if need be."""
-    if not emulator.obstacle():  # a process lists its drivers once
+    if not emulator.unavailable_reason():  # a process lists its drivers once
         emulator.enable("")
-    device = drivers.find_devices(threads=3)[0]
+    device = discovery.find_devices(threads=3)[0]
     assert "opencl" in device.addresses, device.problems
     return device
 
@@ -63,7 +63,7 @@ def cpu():
 @pytest.fixture(scope="session")
 def bitstream_folder(tmp_path_factory):
     """With the one that `triga fpga build` makes for the emulator. Copy it before any use."""
-    if obstacle := emulator.obstacle():
+    if obstacle := emulator.unavailable_reason():
         pytest.skip(obstacle)
     folder = tmp_path_factory.mktemp("bitstreams")
     built = harness.triga("fpga", "build", "--emulator", TRIGA_FPGA_DIR=str(folder))

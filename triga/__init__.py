@@ -12,18 +12,18 @@ __all__ = ["BadInput", "Client", "LoggedRun", "Policy", "Unreachable", "__versio
 
 # Each is imported when it is asked for, so that a runner loads no HTTP client, and the server no Gymnasium.
 _MODULES = {
-    "BadInput": "triga.workers.problems",
+    "BadInput": "triga.core.errors",
     "Client": "triga.client",
     "LoggedRun": "triga.logged_run",
-    "Policy": "triga.workers.policy",
-    "Unreachable": "triga.workers.problems",
+    "Policy": "triga.workers.policies.policy",
+    "Unreachable": "triga.core.errors",
 }
 
 if TYPE_CHECKING:
     from triga.client import Client
+    from triga.core.errors import BadInput, Unreachable
     from triga.logged_run import LoggedRun
-    from triga.workers.policy import Policy
-    from triga.workers.problems import BadInput, Unreachable
+    from triga.workers.policies.policy import Policy
 else:  # or a type checker would accept any misspelt name
 
     def __getattr__(name: str) -> object:

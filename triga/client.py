@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import httpx
 
-from triga import log_folders
+from triga.core.errors import BadInput, Problem
+from triga.core.errors import Unreachable as Unreachable
+from triga.interop import log_folders
 from triga.logged_run import LoggedRun
-from triga.workers.problems import BadInput, Problem
-from triga.workers.problems import Unreachable as Unreachable
 
 if TYPE_CHECKING:
     import pandas
 
 DEFAULT_URL = "http://127.0.0.1:8400"
-ENDED = ("finished", "stopped", "failed", "lost")
+ENDED_STATUSES = ("finished", "stopped", "failed", "lost")
 _POLL_SECONDS, _PATIENCE_SECONDS = 0.5, 120.0
 _PAGE = 500
 
@@ -27,7 +27,7 @@ _PAGE = 500
 class Client:
     def __init__(self, url: str | None = None, token: str | None = None) -> None:
         """Each defaults to TRIGA_URL or TRIGA_TOKEN."""
-        self.url = checked_url(url or os.environ.get("TRIGA_URL") or DEFAULT_URL, "TRIGA_URL")
+        self.url = validate_url(url or os.environ.get("TRIGA_URL") or DEFAULT_URL, "TRIGA_URL")
         token = (token or os.environ.get("TRIGA_TOKEN", "")).strip()
         if not (token.isascii() and token.isprintable() and token):
             raise BadInput.at("TRIGA_TOKEN", "Set it to a token from `triga token create`.")
@@ -71,7 +71,7 @@ class Client:
     ) -> dict[str, Any]:
         """With its trials or its steps, once it has ended. Raises TimeoutError after `seconds`."""
         states = _within(seconds, f"The {kind} {number}", self._watch(f"{kind}s/{number}", 4 * _POLL_SECONDS))
-        return next(found for found in states if found["status"] in ENDED)
+        return next(found for found in states if found["status"] in ENDED_STATUSES)
 
     def plan(self, spec: dict[str, Any], project: str = "", measure: bool = False) -> dict[str, Any]:
         """Its placements, best first. `measure` sets the workers measuring, and does not wait for them."""
@@ -91,7 +91,7 @@ class Client:
     def wait(self, experiment: int, seconds: float | None = None) -> dict[str, Any]:
         """The experiment, once all of its runs have ended. Raises TimeoutError after `seconds`."""
         states = _within(seconds, f"Experiment {experiment}", self.watch(experiment))
-        return next(found for found in states if all(run["status"] in ENDED for run in found["runs"]))
+        return next(found for found in states if all(run["status"] in ENDED_STATUSES for run in found["runs"]))
 
     def run(self, number: int) -> dict[str, Any]:
         return dict(self.call("GET", f"runs/{number}"))
@@ -221,7 +221,7 @@ def _unexpected(response: httpx.Response) -> BadInput:
     return BadInput.at("", f"{response.url} answered {response.status_code}: {response.text[:200]}")
 
 
-def checked_url(url: str, field: str) -> str:
+def validate_url(url: str, field: str) -> str:
     try:
         parsed = httpx.URL(url)
     except httpx.InvalidURL:

@@ -1,15 +1,15 @@
 """What a plug-in algorithm builds on. docs/plugins.md explains it, and examples/plugin/ is a whole one."""
 
-from triga.kernels.algorithms import ActorCriticConfig
+from triga.core.fields import Number, Whole
+from triga.kernels.algorithms.common.configs import ActorCriticConfig
+from triga.kernels.algorithms.common.off_policy import ContinuousSettings, EpsilonGreedySettings
+from triga.kernels.algorithms.common.on_policy import OnPolicySettings
+from triga.kernels.algorithms.common.settings import Layers
 from triga.kernels.config import OffPolicyConfig
 from triga.kernels.interfaces import Batch, Minibatch
 from triga.kernels.pytorch.networks import Features
 from triga.kernels.pytorch.off_policy import OffPolicyAgent
 from triga.kernels.pytorch.on_policy import OnPolicyAgent
-from triga.workers.algorithms.common import Layers
-from triga.workers.algorithms.off_policy import ContinuousSettings, EpsilonGreedySettings
-from triga.workers.algorithms.on_policy import OnPolicySettings
-from triga.workers.fields import Number, Whole
 
 __all__ = [
     "ActorCriticConfig",

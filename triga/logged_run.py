@@ -8,12 +8,12 @@ from collections.abc import Mapping
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, SupportsFloat
 
-from triga.workers.problems import BadInput, Unreachable
+from triga.core.errors import BadInput, Unreachable
 
 if TYPE_CHECKING:
     from triga.client import Client
 
-_SECONDS, _HEARTBEAT_SECONDS, _CLOSING_SECONDS = 1.0, 30.0, 30.0
+_SEND_INTERVAL_SECONDS, _HEARTBEAT_SECONDS, _CLOSING_SECONDS = 1.0, 30.0, 30.0
 _BYTES_PER_REQUEST = 500_000
 _MOST_METRICS = 100
 
@@ -85,7 +85,7 @@ class LoggedRun:
             except Unreachable:
                 if time.monotonic() > deadline:
                     raise
-                time.sleep(_SECONDS)
+                time.sleep(_SEND_INTERVAL_SECONDS)
 
     def _add(self, name: str, step: int, value: float) -> float:
         """Returns the mean of the metric's values at this step so far."""
@@ -97,7 +97,7 @@ class LoggedRun:
 
     def _keep_sending(self) -> None:
         sent = time.monotonic()
-        while not (self._closing.wait(_SECONDS) or self.is_stopped):
+        while not (self._closing.wait(_SEND_INTERVAL_SECONDS) or self.is_stopped):
             if self._waiting or time.monotonic() - sent > _HEARTBEAT_SECONDS:
                 try:
                     self._send()

@@ -6,8 +6,15 @@ import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
-from triga.webapp.planning.graphs import generating, listing
-from triga.webapp.planning.graphs.simulator import CHOICES, EARLIEST, FEATURES, NO_NETWORK, Desk, play
+from triga.webapp.scheduling.task_graphs import list_scheduling, random_graphs
+from triga.webapp.scheduling.task_graphs.simulator import (
+    CHOICES,
+    EARLIEST_FINISH,
+    FEATURES,
+    NO_DDQN,
+    SimulationState,
+    place_tasks,
+)
 
 Observation = NDArray[np.float32]
 
@@ -28,9 +35,9 @@ class Scheduling(gymnasium.Env[Observation, int]):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Observation, dict[str, Any]]:
         super().reset(seed=seed)
-        self._problem = generating.drawn(self.np_random, int(self.np_random.integers(*self._sizes)))
-        plan, self._desk, self._placed = listing.heft(self._problem), Desk.of(self._problem), 0
-        self._order, self._devices = plan.order, np.full(len(plan.order), EARLIEST)
+        self._problem = random_graphs.generate_graph(self.np_random, int(self.np_random.integers(*self._sizes)))
+        plan, self._desk, self._placed = list_scheduling.heft(self._problem), SimulationState.allocate(self._problem), 0
+        self._order, self._devices = plan.order, np.full(len(plan.order), EARLIEST_FINISH)
         self._heft = self._makespan = plan.makespan
         return self._observe(), {}
 
@@ -51,7 +58,7 @@ class Scheduling(gymnasium.Env[Observation, int]):
         return np.array(self._desk.features)
 
     def _play(self, count: int) -> float:
-        return float(play(self._problem, NO_NETWORK, self._desk, self._order, self._devices.copy(), count, np.inf))
+        return float(place_tasks(self._problem, NO_DDQN, self._desk, self._order, self._devices.copy(), count, np.inf))
 
 
 gymnasium.register("Scheduling-v0", f"{__name__}:Scheduling")

@@ -9,20 +9,23 @@ from ninja import NinjaAPI
 from ninja.errors import HttpError, ValidationError
 
 from triga import __version__
+from triga.core.errors import BadInput, Problem
 from triga.webapp.accounts import api as accounts
 from triga.webapp.accounts import people_api
 from triga.webapp.accounts.auth import BrowserAuth, TokenAuth, token_or_session_required
+from triga.webapp.common.conflicts import Conflict
 from triga.webapp.comparison import api as comparison
-from triga.webapp.conflicts import Conflict
 from triga.webapp.controller import worker_api
-from triga.webapp.experiments import api as experiments
-from triga.webapp.experiments import catalogue_api, outside_api, pin_views, upload_api, video_api
+from triga.webapp.dashboard.api import catalogue, videos
+from triga.webapp.dashboard.views import pin_form
+from triga.webapp.devices import api as pool
+from triga.webapp.experiments import schemas as experiments
+from triga.webapp.external_runs import api as outside_api
+from triga.webapp.external_runs import upload_api
 from triga.webapp.metrics import api as metrics
-from triga.webapp.metrics import curves_api
-from triga.webapp.notices import api as notices
-from triga.webapp.pool import api as pool
+from triga.webapp.metrics.charts import curves_api
+from triga.webapp.notifications import api as notices
 from triga.webapp.studies import api as studies
-from triga.workers.problems import BadInput, Problem
 
 api = NinjaAPI(
     title="Triga",
@@ -33,7 +36,7 @@ api = NinjaAPI(
     docs_decorator=token_or_session_required,
 )
 for tag, routers in {
-    "experiments": (experiments.router, catalogue_api.router, pin_views.router, video_api.router),
+    "experiments": (experiments.router, catalogue.router, pin_form.router, videos.router),
     "sweeps and pipelines": (studies.router,),
     "metrics": (metrics.router, curves_api.router, comparison.router),
     "devices": (pool.router,),

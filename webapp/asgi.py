@@ -5,9 +5,9 @@ from typing import Any
 
 from django.core.asgi import get_asgi_application
 
-from triga.workers import allocator
+from triga.core import malloc
 
-allocator.use_one_arena()  # each request has a thread
+malloc.use_one_arena()  # each request has a thread
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "triga.webapp.settings")
 django_application = get_asgi_application()
 
@@ -16,7 +16,7 @@ from channels.auth import AuthMiddlewareStack  # noqa: E402
 from channels.routing import ProtocolTypeRouter, URLRouter  # noqa: E402
 from django.urls import re_path  # noqa: E402
 
-from triga.webapp import guards  # noqa: E402
+from triga.webapp.middleware import guards  # noqa: E402
 from triga.webapp.urls import websocket_urlpatterns  # noqa: E402
 
 
@@ -29,6 +29,6 @@ _websockets = URLRouter([*websocket_urlpatterns, re_path("", guards.refuse_webso
 application = ProtocolTypeRouter(
     {
         "http": guards.limit_bodies(_in_fresh_context),
-        "websocket": AuthMiddlewareStack(guards.own_pages_only(_websockets)),
+        "websocket": AuthMiddlewareStack(guards.require_same_origin(_websockets)),
     }
 )

@@ -2,16 +2,17 @@ from django.contrib.auth.views import LogoutView
 from django.urls import path
 from django.views.generic import TemplateView
 
-from triga.webapp import health
-from triga.webapp.accounts import admin_views, project_views
+from triga.webapp.accounts import admin_views
 from triga.webapp.accounts import views as accounts
 from triga.webapp.api import api
 from triga.webapp.comparison import views as comparison
-from triga.webapp.experiments import description_views, import_views, launch_views, list_views, pin_views
-from triga.webapp.experiments import views as experiments
+from triga.webapp.dashboard.views import details_page, import_page, launch_page, pin_form, run_list
+from triga.webapp.dashboard.views import run_page as experiments
+from triga.webapp.devices import views as pool
 from triga.webapp.metrics.consumers import RunConsumer
+from triga.webapp.monitoring import health
 from triga.webapp.monitoring import views as monitoring
-from triga.webapp.pool import views as pool
+from triga.webapp.project_pages import views
 from triga.webapp.studies import views as studies
 
 urlpatterns = [
@@ -21,17 +22,17 @@ urlpatterns = [
     path("sign-in/", accounts.SignIn.as_view(), name="sign-in"),
     path("sign-out/", LogoutView.as_view(), name="sign-out"),
     path("welcome/<str:token>/", accounts.welcome, name="welcome"),
-    path("launch/", launch_views.launch, name="launch"),
-    path("launch/plan/", launch_views.plan, name="plan"),
-    path("experiments/", list_views.experiment_list, name="experiments"),
-    path("experiments/change/", list_views.change_many, name="change-many"),
+    path("launch/", launch_page.launch, name="launch"),
+    path("launch/plan/", launch_page.plan, name="plan"),
+    path("experiments/", run_list.experiment_list, name="experiments"),
+    path("experiments/change/", run_list.change_many, name="change-many"),
     path("compare/", comparison.compare, name="compare"),
-    path("import/", import_views.import_page, name="import"),
+    path("import/", import_page.import_page, name="import"),
     path("experiments/<int:pk>/", comparison.experiment, name="experiment"),
-    path("experiments/<int:pk>/details/", description_views.edit_details, name="edit-details"),
+    path("experiments/<int:pk>/details/", details_page.edit_details, name="edit-details"),
     path("experiments/<int:pk>/<slug:action>/", experiments.change_experiment, name="change-experiment"),
     path("runs/<int:pk>/", experiments.run, name="run"),
-    path("runs/<int:pk>/pin/", pin_views.change_pin_of_run, name="change-pin"),
+    path("runs/<int:pk>/pin/", pin_form.change_pin_of_run, name="change-pin"),
     path("runs/<int:pk>/<slug:action>/", experiments.change_run, name="change-run"),
     path("studies/", studies.study_list, name="studies"),
     path("studies/new/", studies.new_study, name="new-study"),
@@ -44,9 +45,9 @@ urlpatterns = [
     path("account/", accounts.account, name="account"),
     path("people/", admin_views.people, name="people"),
     path("people/<int:pk>/", admin_views.change_person, name="change-person"),
-    path("projects/", project_views.project_list, name="projects"),
-    path("projects/<int:pk>/", project_views.project, name="project"),
-    path("projects/<int:pk>/webhook/", project_views.change_webhook, name="change-webhook"),
+    path("projects/", views.project_list, name="projects"),
+    path("projects/<int:pk>/", views.project, name="project"),
+    path("projects/<int:pk>/webhook/", views.change_webhook, name="change-webhook"),
     path("audit/", admin_views.audit_log, name="audit"),
     path("api/v1/docs", TemplateView.as_view(template_name="api_docs.html"), name="api-docs"),
     path("api/v1/", api.urls),

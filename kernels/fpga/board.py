@@ -12,7 +12,7 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from triga.kernels.fpga.design import Design
-from triga.kernels.fpga.faults import BadBitstream, BoardBusy, BoardHung
+from triga.kernels.fpga.errors import BadBitstream, BoardBusy, BoardHung
 
 ALIGNMENT = 4096  # bytes. A driver copies any other host buffer before it can send it
 _MOST_IN_FLIGHT = 16  # commands on one unit's queue
@@ -34,7 +34,7 @@ def aligned(shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
     return np.ndarray(shape, dtype, room.data, first)
 
 
-class Board:
+class FpgaBoard:
     def __init__(
         self, device: cl.Device, binary: bytes, design: Design, patience: float, on_hang: Callable[[], None]
     ) -> None:
@@ -46,7 +46,7 @@ class Board:
             self.context = cl.Context([device])
             with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
                 program = cl.Program(self.context, [device], [binary]).build()
-            self.units = {name: Unit(self, cl.Kernel(program, name), name) for name in design.kernels}
+            self.units = {name: ComputeUnit(self, cl.Kernel(program, name), name) for name in design.kernels}
         except cl.Error as error:
             if error.code in _HELD_ELSEWHERE:
                 raise BoardBusy(f"Its driver says that another program holds it ({error.routine}).") from error
@@ -76,10 +76,10 @@ class Board:
             raise self._hang
 
 
-class Unit:
+class ComputeUnit:
     """One kernel, with a queue of its own. Only `read` and `finish` wait for it."""
 
-    def __init__(self, board: Board, kernel: cl.Kernel, name: str) -> None:
+    def __init__(self, board: FpgaBoard, kernel: cl.Kernel, name: str) -> None:
         self._board, self._kernel = board, kernel
         self.queue = cl.CommandQueue(board.context)
         self._in_flight: deque[tuple[cl.Event, object]] = deque()  # to drop a transfer's event is to wait for it

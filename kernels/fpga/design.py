@@ -7,8 +7,8 @@ from functools import cache
 from importlib.resources import files
 from typing import Literal, NamedTuple, get_args
 
-from triga.kernels.algorithms import CriticsConfig
-from triga.kernels.config import Config, OffPolicyConfig
+from triga.kernels.algorithms.common.configs import CriticsConfig
+from triga.kernels.config import AgentConfig, OffPolicyConfig
 
 Service = Literal["a3c", "dqn", "ddpg", "sac", "replay"]
 SERVICES: tuple[Service, ...] = get_args(Service)
@@ -30,7 +30,7 @@ _MEANINGS = Maxima._make(("inputs to one unit of a layer", "outputs of the actor
 
 
 @dataclass(frozen=True)
-class Need:
+class BitstreamRequirement:
     """What a role asks of a bitstream."""
 
     services: tuple[Service, ...] = ()
@@ -40,7 +40,7 @@ class Need:
     obstacle: str = ""  # why none could serve it
 
     @classmethod
-    def of(cls, config: Config) -> "Need":
+    def for_config(cls, config: AgentConfig) -> "BitstreamRequirement":
         """For its learner, with the sum tree if that is inside."""
         if obstacle := _obstacle(config):
             return cls(obstacle=obstacle)
@@ -53,11 +53,11 @@ class Need:
         return cls(services[: 2 if has_tree else 1], padded(max(widths)), config.networks["actor"].widths[-1], batch)
 
     @property
-    def without_replay(self) -> "Need":
+    def without_replay(self) -> "BitstreamRequirement":
         return replace(self, services=tuple(name for name in self.services if name != "replay"))
 
 
-REPLAY = Need(("replay",))
+REPLAY_REQUIREMENT = BitstreamRequirement(("replay",))
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ class Design:
         own = ["board.cl", *_LEARNER * self.has_learner, *["replay.cl"] * ("replay" in self.services)]
         return "".join(f"#define {name} {value}\n" for name, value in defines.items()) + _text(own)
 
-    def shortfall(self, need: Need) -> str:
+    def describe_mismatch(self, need: BitstreamRequirement) -> str:
         """Why it cannot serve that, or nothing."""
         if missing := [name for name in need.services if name not in self.services]:
             return f"was built without {' and '.join(missing)}"
@@ -113,7 +113,7 @@ def _text(own: Iterable[str]) -> str:
     return "".join(f'#line 1 "{path}"\n{(files("triga.kernels") / path).read_text("utf-8")}' for path in paths)
 
 
-def _obstacle(config: Config) -> str:
+def _obstacle(config: AgentConfig) -> str:
     if config.plugin or config.extractor:
         return "A plug-in's algorithm or features_extractor runs only on torch."
     if config.algorithm not in _BY_ALGORITHM:

@@ -6,16 +6,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from triga.kernels.algorithms import CriticsConfig
-from triga.kernels.config import Config
+from triga.kernels.algorithms.common.configs import CriticsConfig
+from triga.kernels.config import AgentConfig
 from triga.kernels.fpga.design import padded
-from triga.kernels.interfaces import Floats, State
-from triga.kernels.networks import Cnn, Mlp
+from triga.kernels.interfaces import Floats, StateDict
+from triga.kernels.networks import CnnShape, MlpShape
 
 BLOCK = 4  # pixels a side, in one vector of an unpacked picture
 
 
-class Grid(NamedTuple):
+class FeatureGrid(NamedTuple):
     height: int
     width: int
     vectors: int
@@ -25,9 +25,9 @@ class Grid(NamedTuple):
         return self.height * self.width * self.vectors
 
 
-class Layer(NamedTuple):
-    before: Grid
-    after: Grid
+class TiledLayer(NamedTuple):
+    before: FeatureGrid
+    after: FeatureGrid
     window: int
     stride: int
     weights: int  # its first row
@@ -41,19 +41,19 @@ def vectors(floats: int) -> int:
     return padded(floats) // 16
 
 
-class Layout:
+class WeightLayout:
     """Rows are vectors of 16 floats. The parts lie in the order of the phases."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: AgentConfig) -> None:
         self.size = 0
-        self.layers: dict[str, list[Layer]] = {}
+        self.layers: dict[str, list[TiledLayer]] = {}
         self.spans: dict[str, range] = {}
         self._places: dict[str, NDArray[np.int64]] = {}  # of each float of each parameter
         for name, part in config.parts.items():
             start = self.size
-            if isinstance(part, Cnn):
+            if isinstance(part, CnnShape):
                 self._add_cnn(name, part)
-            elif isinstance(part, Mlp):
+            elif isinstance(part, MlpShape):
                 takes_actions = isinstance(config, CriticsConfig) and name != "actor"
                 self._add_mlp(name, part, config.inputs if takes_actions else part.widths[0])
             else:
@@ -71,19 +71,19 @@ class Layout:
             packed[self._places[name]] = array
         return packed
 
-    def unpack(self, packed: Floats, parts: Iterable[str]) -> State:
+    def unpack(self, packed: Floats, parts: Iterable[str]) -> StateDict:
         wanted = set(parts)
         return {name: packed[places] for name, places in self._places.items() if name.split(".")[0] in wanted}
 
-    def _add_mlp(self, name: str, network: Mlp, observed: int) -> None:
+    def _add_mlp(self, name: str, network: MlpShape, observed: int) -> None:
         """A critic's actions begin a vector of their own, after the `observed` inputs."""
         for number, (inputs, outputs) in enumerate(network.layers):
             rows = np.arange(inputs)
             if not number:
                 rows[observed:] += padded(observed) - observed
-            self._add(name, rows, outputs, Grid(1, 1, vectors(int(rows[-1]) + 1)))
+            self._add(name, rows, outputs, FeatureGrid(1, 1, vectors(int(rows[-1]) + 1)))
 
-    def _add_cnn(self, name: str, cnn: Cnn) -> None:
+    def _add_cnn(self, name: str, cnn: CnnShape) -> None:
         for number, layer in enumerate(cnn.layers):
             channel, y, x = np.indices((layer.channels, *layer.window))
             (height, width), side = layer.size, layer.window[1]
@@ -93,17 +93,25 @@ class Layout:
                 block = (y // BLOCK * side // BLOCK + x // BLOCK) * layer.channels + channel
                 rows = 16 * block + y % BLOCK * BLOCK + x % BLOCK
                 self._add(
-                    name, rows, layer.filters, Grid(height // BLOCK, width // BLOCK, layer.channels), side // BLOCK
+                    name,
+                    rows,
+                    layer.filters,
+                    FeatureGrid(height // BLOCK, width // BLOCK, layer.channels),
+                    side // BLOCK,
                 )
             elif number < len(cnn.layers) - 1:
-                self._add(name, rows, layer.filters, Grid(height, width, layer.channels // 16), side, layer.stride)
+                self._add(
+                    name, rows, layer.filters, FeatureGrid(height, width, layer.channels // 16), side, layer.stride
+                )
             else:
-                self._add(name, rows.ravel(), layer.filters, Grid(1, 1, layer.depth // 16))
+                self._add(name, rows.ravel(), layer.filters, FeatureGrid(1, 1, layer.depth // 16))
 
-    def _add(self, name: str, rows: NDArray[Any], outputs: int, before: Grid, window: int = 1, stride: int = 1) -> None:
+    def _add(
+        self, name: str, rows: NDArray[Any], outputs: int, before: FeatureGrid, window: int = 1, stride: int = 1
+    ) -> None:
         """`rows` has the place within a strip for each input, in torch's shape."""
         height, width = ((side - window) // stride + 1 for side in before[:2])
-        layer = Layer(before, Grid(height, width, vectors(outputs)), window, stride, self.size)
+        layer = TiledLayer(before, FeatureGrid(height, width, vectors(outputs)), window, stride, self.size)
         strip, output, layers = 16 * layer.taps + 1, np.arange(outputs), self.layers.setdefault(name, [])
         firsts = 16 * (self.size + output // 16 * strip) + output % 16
         self._places[f"{name}.{len(layers)}.weight"] = np.add.outer(firsts, 16 * rows)

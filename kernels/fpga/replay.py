@@ -6,21 +6,21 @@ import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
 
-from triga.kernels.fpga.board import Board, Unit
-from triga.kernels.fpga.design import REPLAY, padded
-from triga.kernels.fpga.faults import BadBitstream
+from triga.kernels.fpga.board import ComputeUnit, FpgaBoard
+from triga.kernels.fpga.design import REPLAY_REQUIREMENT, padded
+from triga.kernels.fpga.errors import BadBitstream
 from triga.kernels.interfaces import Floats
 from triga.kernels.opencl.sum_tree import CheckedTree
-from triga.kernels.shard import MOST_SAMPLES
+from triga.kernels.replay.shard import MAX_SAMPLES
 
 _INSERT, _UPDATE, _UPDATE_FROM_LEARNER, _SAMPLE, _GATHER = range(5)
 
 
-class SumTree(CheckedTree):
-    def __init__(self, board: Board, capacity: int, alpha: float, epsilon: float) -> None:
-        super().__init__(unit := _manager(board), capacity, alpha, epsilon, MOST_SAMPLES)
+class FpgaSumTree(CheckedTree):
+    def __init__(self, board: FpgaBoard, capacity: int, alpha: float, epsilon: float) -> None:
+        super().__init__(unit := _manager(board), capacity, alpha, epsilon, MAX_SAMPLES)
         self._unit = unit
-        self._slots, self._values = board.buffer(4 * MOST_SAMPLES), board.buffer(4 * MOST_SAMPLES)
+        self._slots, self._values = board.buffer(4 * MAX_SAMPLES), board.buffer(4 * MAX_SAMPLES)
 
     def update_from_learner(self, count: int, trained: cl.Event) -> None:
         """For the slots of the last sample. The channel holds a whole batch, so the learner has not waited."""
@@ -42,10 +42,10 @@ class SumTree(CheckedTree):
         self._unit.launch(self.buffer, self._slots, self._values, *request, self._epsilon, after=after or ())
 
 
-class Rows:
+class FpgaTransitionStorage:
     """A shard's storage."""
 
-    def __init__(self, board: Board, capacity: int, row_size: int) -> None:
+    def __init__(self, board: FpgaBoard, capacity: int, row_size: int) -> None:
         self._board, self._unit = board, _manager(board)
         self._width, self._pitch = row_size, padded(row_size)
         self._rows = board.buffer(4 * capacity * self._pitch)
@@ -63,7 +63,7 @@ class Rows:
         return self._unit.read(gathered, (len(slots), self._pitch))[:, : self._width].copy()
 
 
-def _manager(board: Board) -> Unit:
-    if shortfall := board.design.shortfall(REPLAY):
+def _manager(board: FpgaBoard) -> ComputeUnit:
+    if shortfall := board.design.describe_mismatch(REPLAY_REQUIREMENT):
         raise BadBitstream(f"The bitstream on the board {shortfall}.")
     return board.units["manage_replay"]

@@ -11,8 +11,8 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from triga.kernels import networks
-from triga.kernels.interfaces import Floats, State
-from triga.kernels.networks import Cnn, Convolution
+from triga.kernels.interfaces import Floats, StateDict
+from triga.kernels.networks import CnnShape, ConvShape
 from triga.kernels.opencl.runtime import Runtime
 
 _PANEL = 16
@@ -78,10 +78,10 @@ class _Stage:
 
 
 class CnnKernels:
-    def __init__(self, cnn: Cnn, runtime: Runtime, most_samples: int) -> None:
+    def __init__(self, cnn: CnnShape, runtime: Runtime, most_samples: int) -> None:
         self._runtime, self._layers, self._grain = runtime, (layers := cnn.layers), (grain := _Grain.on(runtime))
-        self._picture_bytes = math.prod(cnn.picture[:3])
-        widest = max(self._picture_bytes, *(layer.places * layer.depth for layer in layers[1:]))
+        self._picture_bytes = math.prod(cnn.image[:3])
+        widest = max(self._picture_bytes, *(layer.positions * layer.depth for layer in layers[1:]))
         self._chunk = chunk = max(1, min(grain.chunk, most_samples, _MOST_FLOATS // widest))
         sizes = [(layer.depth + 1) * layer.filters // _PANEL for layer in layers]
         *self._starts, vectors = accumulate(sizes, initial=0)
@@ -103,7 +103,7 @@ class CnnKernels:
         self._stages: list[_Stage] = []
         self._used: list[_Stage] = []
         self._pictures = runtime.buffer(chunk * self._picture_bytes + _PANEL)
-        self._deltas = [runtime.buffer(4 * chunk * layer.places * layer.filters) for layer in layers]
+        self._deltas = [runtime.buffer(4 * chunk * layer.positions * layer.filters) for layer in layers]
         self._windows = runtime.buffer(4 * chunk * widest)
         most_parts = max(size * self._splits(layer, chunk) for size, layer in zip(sizes, layers, strict=True))
         self._parts = runtime.buffer(4 * _PANEL * most_parts)
@@ -130,7 +130,7 @@ class CnnKernels:
                 places, depths, _, _ = self._offsets[number]
                 panels, b = layer.filters // _PANEL, (self._starts[number], layer.depth + 1, 1)
                 shape = _Product(
-                    stage.count * layer.places, layer.depth, panels, 1, b, (0, 1, panels, 0), _BIAS_AND_RELU
+                    stage.count * layer.positions, layer.depth, panels, 1, b, (0, 1, panels, 0), _BIAS_AND_RELU
                 )
                 self._multiply(shape, x[number], places, depths, weights.buffer, x[number + 1])
             copies.append(cl.enqueue_copy(queue, features[first : first + stage.count], x[-1], is_blocking=False))
@@ -166,9 +166,9 @@ class CnnKernels:
         cl.enqueue_copy(self._runtime.queue, to.buffer, self.copies[networks.ONLINE].buffer)
         to.is_turned = False
 
-    def read(self, weights: Weights) -> State:
+    def read(self, weights: Weights) -> StateDict:
         """In torch's layout."""
-        flat, state = self._runtime.read(weights.buffer, (self._size // _PANEL, _PANEL)), State()
+        flat, state = self._runtime.read(weights.buffer, (self._size // _PANEL, _PANEL)), StateDict()
         for number, (layer, start) in enumerate(zip(self._layers, self._starts, strict=True)):
             panels = flat[start:][: (layer.depth + 1) * layer.filters // _PANEL].reshape(-1, layer.depth + 1, _PANEL)
             rows = panels.transpose(0, 2, 1).reshape(layer.filters, -1)
@@ -194,7 +194,7 @@ class CnnKernels:
         size, is_direct = panels * (layer.depth + 1), splits == 1
         c = (start if is_direct else 0, layer.depth + 1, 1, size)
         ending = _ADD_WITH_SUMS if is_direct and adds else _WITH_SUMS
-        shape = _Product(layer.depth, stage.count * layer.places, panels, splits, (0, 1, panels), c, ending)
+        shape = _Product(layer.depth, stage.count * layer.positions, panels, splits, (0, 1, panels), c, ending)
         to = self.gradient.buffer if is_direct else self._parts
         self._multiply(shape, stage.activations[number], depths, places, self._deltas[number], to)
         if not is_direct:
@@ -203,7 +203,7 @@ class CnnKernels:
     def _input_gradient(self, number: int, stage: _Stage, turned: cl.Buffer) -> None:
         layer, (_, _, outputs, filters) = self._layers[number], self._offsets[number]
         panels, b = layer.depth // _PANEL, (self._starts[number], layer.filters, 1)
-        shape = _Product(stage.count * layer.places, layer.filters, panels, 1, b, (0, 1, panels, 0), _PLAIN)
+        shape = _Product(stage.count * layer.positions, layer.filters, panels, 1, b, (0, 1, panels, 0), _PLAIN)
         self._multiply(shape, self._deltas[number], outputs, filters, turned, self._windows)
         buffers = self._windows, stage.activations[number], self._deltas[number - 1]
         sizes = stage.count, layer.channels // _PANEL, *layer.size, *layer.window, layer.stride
@@ -219,12 +219,12 @@ class CnnKernels:
         weights.is_turned = True
         return weights.turned
 
-    def _splits(self, layer: Convolution, count: int) -> int:
+    def _splits(self, layer: ConvShape, count: int) -> int:
         """Never so many that the last would be empty."""
-        return math.ceil(count * layer.places / self._grain.split_depth)
+        return math.ceil(count * layer.positions / self._grain.split_depth)
 
     def _new_stage(self) -> _Stage:
-        floats = [self._picture_bytes + _PANEL, *(layer.places * layer.filters for layer in self._layers)]
+        floats = [self._picture_bytes + _PANEL, *(layer.positions * layer.filters for layer in self._layers)]
         return _Stage([self._runtime.buffer(4 * self._chunk * each) for each in floats])
 
     def _multiply(self, shape: _Product, *buffers: cl.Buffer) -> None:
@@ -246,7 +246,7 @@ class CnnKernels:
         self._kernels[name](self._runtime.queue, (math.ceil(items / lanes) * lanes,), (lanes,), *arguments)
 
 
-def _offsets(layer: Convolution, samples: int, is_first: bool) -> list[NDArray[np.int32]]:
+def _offsets(layer: ConvShape, samples: int, is_first: bool) -> list[NDArray[np.int32]]:
     """Of each window among the inputs, of each element in a window, of each place's outputs, and of each filter."""
     (height, width), channels = layer.size, layer.channels
     if is_first:

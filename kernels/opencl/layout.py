@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from triga.kernels.config import Config, OnPolicyConfig
-from triga.kernels.interfaces import Floats, State
-from triga.kernels.networks import Mlp
+from triga.kernels.config import AgentConfig, OnPolicyConfig
+from triga.kernels.interfaces import Floats, StateDict
+from triga.kernels.networks import MlpShape
 from triga.kernels.opencl.runtime import Runtime, Tiling
 
 _ALIGNMENT = 64
@@ -28,7 +28,7 @@ class Dense(NamedTuple):
 class PaddedMlp:
     """A network as mlp.cl stores it."""
 
-    def __init__(self, shape: Mlp, tiling: Tiling) -> None:
+    def __init__(self, shape: MlpShape, tiling: Tiling) -> None:
         self.layers: list[Dense] = []
         self.parameters = self.units = 0
         for inputs, outputs in shape.layers:
@@ -43,10 +43,10 @@ class PaddedMlp:
             yield f"{index}.bias", flat[layer.bias : layer.bias + layer.outputs]
 
 
-class Parameters:
+class ParameterLayout:
     """All of an agent's parts in one flat array, phase after phase."""
 
-    def __init__(self, config: Config, tiling: Tiling) -> None:
+    def __init__(self, config: AgentConfig, tiling: Tiling) -> None:
         self._tiling = tiling
         self._values = {name: part for name, part in config.parts.items() if isinstance(part, list)}
         self._activation = config.networks["actor"].activation
@@ -87,7 +87,7 @@ class Parameters:
             view[...] = arrays.get(name, 0)
         return flat
 
-    def unpack(self, flat: Floats, parts: list[str]) -> State:
+    def unpack(self, flat: Floats, parts: list[str]) -> StateDict:
         return {name: view.copy() for name, view in self._views(flat, parts)}
 
     def _views(self, flat: Floats, parts: list[str]) -> Iterator[tuple[str, Floats]]:
@@ -108,28 +108,28 @@ class Parameters:
         return (*rows, self._tiling.pad(self._width(values)))
 
 
-class Field(NamedTuple):
+class StructField(NamedTuple):
     offset: int
     dtype: Any
     shape: tuple[int, ...]
 
 
-class Struct:
+class StructLayout:
     """Fields that are each ALIGNED, given as a number of floats, or as a type and a shape."""
 
     def __init__(self, **fields: int | tuple[Any, tuple[int, ...]]) -> None:
-        self.fields: dict[str, Field] = {}
+        self.fields: dict[str, StructField] = {}
         self.size = 0
         for name, form in fields.items():
             dtype, shape = (np.float32, (form,)) if isinstance(form, int) else form
-            self.fields[name] = Field(self.size, dtype, shape)
+            self.fields[name] = StructField(self.size, dtype, shape)
             self.size += _ALIGNMENT * math.ceil(np.dtype(dtype).itemsize * math.prod(shape) / _ALIGNMENT)
 
 
-class Memory:
+class DeviceStruct:
     """A struct on a device, read and written by field."""
 
-    def __init__(self, runtime: Runtime, struct: Struct, buffer: Any) -> None:
+    def __init__(self, runtime: Runtime, struct: StructLayout, buffer: Any) -> None:
         self._runtime = runtime
         self._fields = struct.fields
         self.buffer = buffer
@@ -147,15 +147,15 @@ class Memory:
         self._runtime.write(self.buffer, np.asarray(values, dtype), offset)
 
 
-class Layout:
+class MemoryLayout:
     """memory.cl's structs, for one agent on one device."""
 
     def __init__(
-        self, config: Config, tiling: Tiling, threads: int, settings: int, statistics: int, is_fed: bool = False
+        self, config: AgentConfig, tiling: Tiling, threads: int, settings: int, statistics: int, is_fed: bool = False
     ) -> None:
-        self.parameters = parameters = Parameters(config, tiling)
+        self.parameters = parameters = ParameterLayout(config, tiling)
         vectors = tiling.pad(config.batch_size) // tiling.vector
-        usual = math.ceil(vectors / (threads * tiling.most_columns))
+        usual = math.ceil(vectors / (threads * tiling.max_columns))
         # Chunks are equal, so fewer and larger ones are better where they need less padding.
         counts = [threads * each for each in range(usual, (usual - 1) // 2, -1)]
         self.chunks = min(counts, key=lambda count: count * math.ceil(vectors / count))
@@ -165,9 +165,9 @@ class Layout:
         features, actions, envs = config.features, config.action_size, config.envs
         on_policy = isinstance(config, OnPolicyConfig)
         latent = config.networks["actor"].widths[-2] if config.sde else 0
-        self.chunk_rows = config.observation_size + actions + 4 if on_policy else config.row_size
+        self.chunk_rows = config.observation_size + actions + 4 if on_policy else config.transition_size
 
-        workspace = Struct(
+        workspace = StructLayout(
             gradient=parameters.size,
             tallies=statistics + 1,
             squares=1,
@@ -184,7 +184,7 @@ class Layout:
             **dict.fromkeys(("weight_variances", "noise_weights"), actions * tiling.pad(latent)),
             variances=actions * chunk if latent else 0,
         )
-        self.memory = Struct(
+        self.memory = StructLayout(
             settings=settings,
             **dict.fromkeys(("online", "target", "first_moment", "second_moment"), parameters.size),
             batch=self.chunks * self.chunk_rows * chunk,

@@ -33,12 +33,12 @@ class Tiling:
     tile_vectors: int  # a register tile's width
     tile_sums: int  # vectors of sums that it may hold
     lanes: int = 1
-    most_columns: int = 8  # vectors of samples that go through a network at once; up to twice as many to save padding
+    max_columns: int = 8  # vectors of samples that go through a network at once; up to twice as many to save padding
 
     @classmethod
     def for_device(cls, device: cl.Device) -> "Tiling":
         if not device.type & cl.device_type.CPU:
-            return cls(4, 1, 4, lanes=min(128, device.max_work_group_size), most_columns=256)
+            return cls(4, 1, 4, lanes=min(128, device.max_work_group_size), max_columns=256)
         target = _program(_context(device), _text(["target.cl"]), ("-w",)).kernel_names
         return {"avx512": AVX512, "avx": AVX2}.get(target, cls(4, 2, 12))
 
@@ -53,14 +53,14 @@ AVX512 = Tiling(16, 4, 24)  # 6 x 4 sums, in 32 registers
 AVX2 = Tiling(8, 2, 12)  # 6 x 2, in 16
 
 
-class Slice(NamedTuple):
+class BufferSlice(NamedTuple):
     """Part of a buffer, for the host to read and write. A driver would track a sub-buffer at every launch."""
 
     buffer: cl.Buffer
     start: int
 
 
-Region = cl.Buffer | Slice
+Region = cl.Buffer | BufferSlice
 
 
 class Runtime:
@@ -154,7 +154,7 @@ class Launcher:
         return cl.enqueue_nd_range_kernel(self._queue, self._kernel, *self._sizes)
 
 
-def threaded_twin(device: cl.Device, threads: int) -> cl.Device | None:
+def find_threaded_device(device: cl.Device, threads: int) -> cl.Device | None:
     """PoCL's device for the same CPU that runs this many work-groups at once, if it is loaded."""
     if device.platform.name != POCL or not device.type & cl.device_type.CPU:
         return None
@@ -175,8 +175,8 @@ def list_devices() -> dict[str, cl.Device]:
     }
 
 
-def _as_slice(region: Region) -> Slice:
-    return region if isinstance(region, Slice) else Slice(region, 0)
+def _as_slice(region: Region) -> BufferSlice:
+    return region if isinstance(region, BufferSlice) else BufferSlice(region, 0)
 
 
 def _has_fine_grained_memory(device: cl.Device) -> bool:

@@ -8,9 +8,9 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from triga.kernels import sum_tree
-from triga.kernels.interfaces import Floats, State
+from triga.kernels.interfaces import Floats, StateDict
 from triga.kernels.opencl.runtime import Launcher, Runtime
+from triga.kernels.replay import sum_tree
 
 _HEAD = np.dtype([("depth", "u4"), ("highest", "f4"), ("sums", "u4", 15), ("lowest", "u4", 15)])
 _HIGHEST_AT = 1  # in the head, in floats
@@ -18,7 +18,7 @@ _REQUEST = struct.Struct("=2Q3I2f")
 _INSERT, _UPDATE, _SAMPLE = range(3)
 
 
-class Memory(Protocol):
+class DeviceMemory(Protocol):
     """A device's. Sizes and offsets are in bytes."""
 
     def zeros(self, size: int, /) -> Any: ...
@@ -31,7 +31,7 @@ class Memory(Protocol):
 class TreeBuffer:
     """A head, every level's sums, and then the lowest values of all levels but the leaves."""
 
-    def __init__(self, memory: Memory, capacity: int, buffer: Any = None) -> None:
+    def __init__(self, memory: DeviceMemory, capacity: int, buffer: Any = None) -> None:
         """`buffer` is that of a tree that is there already, or one of zeros that `plant` makes a tree."""
         self._memory = memory
         self._capacity = capacity
@@ -59,19 +59,19 @@ class TreeBuffer:
         number %= len(self._sizes)
         return self._memory.read(self.buffer, (self._sizes[number],), 4 * self._starts[number])
 
-    def summary(self) -> sum_tree.Summary:
+    def summary(self) -> sum_tree.TreeSummary:
         places = (self._starts[0], self._starts[len(self._sizes)], _HIGHEST_AT)
-        return sum_tree.Summary(*(float(self._memory.read(self.buffer, (), 4 * place)) for place in places))
+        return sum_tree.TreeSummary(*(float(self._memory.read(self.buffer, (), 4 * place)) for place in places))
 
     def raise_highest(self, highest: float) -> None:
         self._memory.write(self.buffer, np.array([max(highest, self.summary().highest)], np.float32), 4 * _HIGHEST_AT)
 
-    def state(self, filled: int) -> State:
+    def state(self, filled: int) -> StateDict:
         highest = np.array(self.summary().highest, np.float32)
         return {sum_tree.PRIORITIES: self.level(-1)[:filled], sum_tree.HIGHEST: highest}
 
     def load(self, leaves: Floats, highest: float) -> None:
-        tree = sum_tree.SumTree(self._capacity, 1, 0)
+        tree = sum_tree.NumpySumTree(self._capacity, 1, 0)
         tree.load(leaves, highest)
         self._head["highest"] = highest
         self._memory.write(self.buffer, np.concatenate([self._head.view(np.float32), *tree.sums, *tree.lowest[:-1]]))
@@ -81,7 +81,7 @@ class CheckedTree(TreeBuffer, ABC):
     """The methods of kernels.sum_tree.SumTree, for up to `most` slots at a time. A kernel trusts what it is given."""
 
     def __init__(
-        self, memory: Memory, capacity: int, alpha: float, epsilon: float, most: int, buffer: Any = None
+        self, memory: DeviceMemory, capacity: int, alpha: float, epsilon: float, most: int, buffer: Any = None
     ) -> None:
         super().__init__(memory, capacity, buffer)
         self._alpha, self._epsilon, self._most = alpha, epsilon, most

@@ -10,14 +10,21 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from triga.kernels import acting, draws, networks
-from triga.kernels.config import Config, Schedule
-from triga.kernels.hosted import Hosted
-from triga.kernels.interfaces import Floats, State
-from triga.kernels.pytorch.graphs import Arrays, CudaRecorder, Given, Recorder, Routines, Uplink
+from triga.kernels import acting, networks, random_numbers
+from triga.kernels.config import AgentConfig, LinearSchedule
+from triga.kernels.interfaces import Floats, StateDict
+from triga.kernels.pytorch.graphs import (
+    Arrays,
+    CudaGraphRecorder,
+    GraphInputs,
+    GraphRecorder,
+    GraphRunner,
+    TensorUploader,
+)
 from triga.kernels.pytorch.networks import Cnn, Mlp, to_arrays, to_tensors
+from triga.kernels.replay.agents import BufferAgent
 
-C = TypeVar("C", bound=Config)
+C = TypeVar("C", bound=AgentConfig)
 Part = nn.Module | nn.Parameter
 
 
@@ -28,7 +35,7 @@ def _moments(optimiser: torch.optim.Optimizer) -> dict[str, str]:
     return {networks.FIRST_MOMENT: "exp_avg", networks.SECOND_MOMENT: "exp_avg_sq"}
 
 
-class TorchAgent(Hosted, Generic[C]):
+class TorchAgent(BufferAgent, Generic[C]):
     """A subclass gives `phases`, `actor_outputs` and `loss`. Its parts are then attributes of `online`."""
 
     norm_names = ("grad_norm",)  # the statistic of each phase's gradient
@@ -43,8 +50,8 @@ class TorchAgent(Hosted, Generic[C]):
         self._counts: Counter[str] = Counter()
         self._steps: Counter[int] = Counter()  # by phase
         self._first_sample = 0
-        self._routines: Routines | None = None
-        self._given: Given = {}  # within an update that is a graph: what differs from one to the next
+        self._routines: GraphRunner | None = None
+        self._given: GraphInputs = {}  # within an update that is a graph: what differs from one to the next
 
         torch.manual_seed(config.seed)
         phases = self.phases()
@@ -67,11 +74,11 @@ class TorchAgent(Hosted, Generic[C]):
             torch.cuda.set_device(self.device)
             # cuDNN would otherwise take TF32 unasked.
             torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = config.precision == "tf32"
-            self.accelerate(CudaRecorder(self.device))
+            self.accelerate(CudaGraphRecorder(self.device))
         elif self.device.type != "cpu":
             self.accelerate(None)
 
-    def accelerate(self, recorder: Recorder | None) -> None:
+    def accelerate(self, recorder: GraphRecorder | None) -> None:
         """From now on, work as suits a device that is apart from its host."""
         if recorder and (obstacle := self.graph_obstacle()):
             recorder = None
@@ -80,7 +87,7 @@ class TorchAgent(Hosted, Generic[C]):
             self.remarks.append("Each update is replayed as one graph.")
             for optimiser in self.optimisers:
                 optimiser.param_groups[0]["capturable"] = self.device.type == "cuda"
-        self._routines = Routines(Uplink(self.device), recorder, (self._steps, self._counts))
+        self._routines = GraphRunner(TensorUploader(self.device), recorder, (self._steps, self._counts))
 
     def graph_obstacle(self) -> str | None:
         return "a plug-in's code may differ from call to call" if self.config.plugin or self.config.extractor else None
@@ -97,7 +104,7 @@ class TorchAgent(Hosted, Generic[C]):
         """What each optimiser trains, by name."""
 
         def build(part: Any) -> Part:
-            kind = {networks.Mlp: Mlp, networks.Cnn: Cnn}.get(type(part))
+            kind = {networks.MlpShape: Mlp, networks.CnnShape: Cnn}.get(type(part))
             return kind(part, self.config.precision) if kind else nn.Parameter(torch.tensor(part))
 
         return [{name: build(part) for name, part in phase.items()} for phase in self.config.phases]
@@ -200,7 +207,7 @@ class TorchAgent(Hosted, Generic[C]):
         self._counts.clear()
         return means
 
-    def state(self) -> State:
+    def state(self) -> StateDict:
         steps = [self._steps[phase] for phase in range(len(self.optimisers))]
         state = {networks.STEPS: np.array(steps, np.int64), **self.normaliser.state()}
         state |= networks.with_prefix(networks.ONLINE, to_arrays(self.online.state_dict()))
@@ -212,7 +219,7 @@ class TorchAgent(Hosted, Generic[C]):
                 state |= networks.with_prefix(moment, to_arrays(held))
         return state
 
-    def load_state(self, state: State) -> None:
+    def load_state(self, state: StateDict) -> None:
         taken = state[networks.STEPS].tolist()
         self._steps.clear()
         self._steps.update(dict(enumerate(taken)))
@@ -228,17 +235,17 @@ class TorchAgent(Hosted, Generic[C]):
                     for key, array in {**saved, "step": steps}.items()
                 }
 
-    def load_weights(self, state: State) -> None:
+    def load_weights(self, state: StateDict) -> None:
         """As much as acting needs."""
         self.normaliser.load_state(state)
         self.online.load_state_dict(to_tensors(networks.under_prefix(networks.ONLINE, state)))
 
-    def policy(self) -> State:
+    def policy(self) -> StateDict:
         """Only a plug-in might act with a part that is called a critic."""
         weights = self.online.state_dict()
         return to_arrays({name: it for name, it in weights.items() if self.config.plugin or name[:6] != "critic"})
 
-    def load_policy(self, state: State) -> None:
+    def load_policy(self, state: StateDict) -> None:
         self.online.load_state_dict(to_tensors(state), strict=False)
 
     @torch.no_grad()
@@ -257,13 +264,13 @@ class TorchAgent(Hosted, Generic[C]):
                 self.apply(phase, gradients, progress)
         return self.updates > before
 
-    def _update_from(self, arrays: Arrays, assemble: Callable[[Given], Any], progress: float) -> bool:
+    def _update_from(self, arrays: Arrays, assemble: Callable[[GraphInputs], Any], progress: float) -> bool:
         """On an accelerator, where `assemble` makes the batch from these arrays."""
         assert self._routines
         before, is_graph = self.updates, bool(self._routines.recorder)
         key = (*((name, array.shape) for name, array in arrays.items()), self.branches())
 
-        def work(given: Given) -> Tensor | None:
+        def work(given: GraphInputs) -> Tensor | None:
             self._given = given if is_graph else {}
             self._run_phases(assemble(given), progress)
             self._given = {}
@@ -274,14 +281,14 @@ class TorchAgent(Hosted, Generic[C]):
 
     def _changing(self, progress: float) -> Arrays:
         """What a graph would otherwise keep as it was at its capture. Later phases see the update counted."""
-        schedules = {name: it for name, it in vars(self.config).items() if isinstance(it, Schedule)}
+        schedules = {name: it for name, it in vars(self.config).items() if isinstance(it, LinearSchedule)}
         arrays = {name: np.array(schedule.at(progress), np.float32) for name, schedule in schedules.items()}
         for phase, shape in enumerate(self.noise_shapes()):
             arrays[f"noise {phase}"] = self._draw(self.updates + (phase > 0), phase, shape)
         return arrays
 
     def _draw(self, updates: int, phase: int, shape: Iterable[int]) -> Floats:
-        return draws.normals(self.config.seed, draws.Stream.UPDATE, 2 * updates + phase, *shape)
+        return random_numbers.normals(self.config.seed, random_numbers.Stream.UPDATE, 2 * updates + phase, *shape)
 
     def _set_training(self, training: bool) -> None:
         if self.config.extractor or self.config.plugin:  # only these can hold dropout or batch statistics

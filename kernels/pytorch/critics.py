@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from triga.kernels.algorithms import CriticsConfig
+from triga.kernels.algorithms.common.configs import CriticsConfig
 from triga.kernels.interfaces import Batch
 from triga.kernels.pytorch.agent import Part
 from triga.kernels.pytorch.networks import Features

@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 Arrays = Mapping[str, NDArray[Any]]  # float32 or int32
-Given = dict[str, Tensor]
+GraphInputs = dict[str, Tensor]
 _REHEARSALS = 3  # real calls before the capture, in which libraries and optimisers allocate
 
 
-class Uplink:
+class TensorUploader:
     """On CUDA a transfer starts from pinned memory on a stream of its own, so it overlaps the work before it."""
 
     def __init__(self, device: torch.device) -> None:
@@ -34,14 +34,14 @@ class Uplink:
         return sent
 
 
-class Recorder(Protocol):
+class GraphRecorder(Protocol):
     def rehearse(self, work: Callable[[], Any]) -> Any: ...
 
     def capture(self, work: Callable[[], Any]) -> tuple[Callable[[], None], Any]:
         """What replays it, and the tensors that each replay fills. Its Python runs now, and its tensor work not."""
 
 
-class CudaRecorder:
+class CudaGraphRecorder:
     def __init__(self, device: torch.device) -> None:
         self._stream = torch.cuda.Stream(device)
 
@@ -62,22 +62,22 @@ class CudaRecorder:
 @dataclass
 class _Routine:
     inputs: Tensor
-    given: Given  # views of those
+    given: GraphInputs  # views of those
     rehearsals: int = 0
     replay: Callable[[], None] | None = None
     result: Any = None
     gains: list[Counter[Any]] = field(default_factory=list)
 
 
-class Routines:
-    def __init__(self, uplink: Uplink, recorder: Recorder | None, tallies: Sequence[Counter[Any]]) -> None:
+class GraphRunner:
+    def __init__(self, uplink: TensorUploader, recorder: GraphRecorder | None, tallies: Sequence[Counter[Any]]) -> None:
         """`tallies` are all that the work may change on the host. A replay adds to them what the capture added."""
         self.uplink = uplink
         self.recorder = recorder
         self._tallies = tallies
         self._known: dict[Hashable, _Routine] = {}
 
-    def run(self, key: Hashable, arrays: Arrays, work: Callable[[Given], Any]) -> Any:
+    def run(self, key: Hashable, arrays: Arrays, work: Callable[[GraphInputs], Any]) -> Any:
         """Calls with one key must have the same shapes, and take the same branches. A result lasts until the next."""
         sent = self.uplink.send(np.concatenate([array.ravel().view(np.float32) for array in arrays.values()]))
         if not self.recorder:
@@ -103,7 +103,7 @@ class Routines:
         self._known.clear()
 
 
-def _views(flat: Tensor, arrays: Arrays) -> Given:
+def _views(flat: Tensor, arrays: Arrays) -> GraphInputs:
     pieces = flat.split([array.size for array in arrays.values()])
     return {
         name: (piece.view(torch.int32) if array.dtype == np.int32 else piece).view(array.shape)

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from triga.kernels import networks
-from triga.kernels.config import Config, Precision
-from triga.kernels.interfaces import State
+from triga.kernels.config import AgentConfig, Precision
+from triga.kernels.interfaces import StateDict
 
 _ACTIVATIONS = {"relu": torch.relu, "tanh": torch.tanh}
 
@@ -23,7 +23,7 @@ def _computing_in(precision: Precision, x: Tensor) -> AbstractContextManager[Any
 
 
 class Mlp(nn.Sequential):
-    def __init__(self, shape: networks.Mlp, precision: Precision = "float32") -> None:
+    def __init__(self, shape: networks.MlpShape, precision: Precision = "float32") -> None:
         super().__init__(*(nn.Linear(inputs, outputs) for inputs, outputs in shape.layers))
         self.activation = _ACTIVATIONS[shape.activation]
         self.precision = precision
@@ -42,13 +42,13 @@ class Mlp(nn.Sequential):
 
 
 class Cnn(nn.Sequential):
-    def __init__(self, shape: networks.Cnn, precision: Precision = "float32") -> None:
+    def __init__(self, shape: networks.CnnShape, precision: Precision = "float32") -> None:
         *convolutions, dense = shape.layers
         super().__init__(
             *(nn.Conv2d(each.channels, each.filters, each.window, each.stride) for each in convolutions),
             nn.Linear(dense.depth, dense.filters),
         )
-        self.picture = shape.picture[:3]
+        self.picture = shape.image[:3]
         self.precision = precision
 
     def forward(self, observations: Tensor) -> Tensor:
@@ -65,7 +65,7 @@ class Cnn(nn.Sequential):
 class Features(nn.Module):
     """An observation without its mask, through the extractor if there is one."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: AgentConfig) -> None:
         super().__init__()
         self.size = config.features
         self.extractor = config.extractor.build() if config.extractor else nn.Identity()
@@ -75,9 +75,9 @@ class Features(nn.Module):
         return features
 
 
-def to_arrays(tensors: Mapping[str, Tensor]) -> State:
+def to_arrays(tensors: Mapping[str, Tensor]) -> StateDict:
     return {name: tensor.detach().cpu().numpy().copy() for name, tensor in tensors.items()}
 
 
-def to_tensors(arrays: State) -> dict[str, Tensor]:
+def to_tensors(arrays: StateDict) -> dict[str, Tensor]:
     return {name: torch.tensor(array) for name, array in arrays.items()}

@@ -8,33 +8,33 @@ import torch
 from torch import Tensor
 
 from triga.kernels.config import OffPolicyConfig
-from triga.kernels.hosted import HostedOffPolicy
 from triga.kernels.interfaces import Batch, Floats
-from triga.kernels.normaliser import scale_of
+from triga.kernels.normaliser import inverse_std
 from triga.kernels.pytorch import storage
 from triga.kernels.pytorch.agent import TorchAgent
-from triga.kernels.pytorch.graphs import Given, Recorder
-from triga.kernels.replay import columns
+from triga.kernels.pytorch.graphs import GraphInputs, GraphRecorder
+from triga.kernels.replay.agents import ReplayBufferAgent
+from triga.kernels.replay.layout import columns
 
 C = TypeVar("C", bound=OffPolicyConfig)
 
 
-class OffPolicyAgent(TorchAgent[C], HostedOffPolicy[C]):
+class OffPolicyAgent(TorchAgent[C], ReplayBufferAgent[C]):
     """For prioritized replay, `loss` weighs its samples by `batch.weights` and leaves their TD errors in `errors`."""
 
-    _mirror: storage.Mirror | None = None
+    _mirror: storage.DeviceMirror | None = None
 
     def __init__(self, config: C, device: str) -> None:
-        HostedOffPolicy.__init__(self, config)
+        ReplayBufferAgent.__init__(self, config)
         TorchAgent.__init__(self, config, device)
 
-    def accelerate(self, recorder: Recorder | None) -> None:
+    def accelerate(self, recorder: GraphRecorder | None) -> None:
         super().accelerate(recorder)
         rows = self.replay.rows
-        if self.config.given:
+        if self.config.external_batches:
             return
         if self._routines and isinstance(rows, np.ndarray) and storage.fits(rows.nbytes, self.device):
-            self._mirror = storage.Mirror(rows, self.replay.ring, self._routines.uplink)
+            self._mirror = storage.DeviceMirror(rows, self.replay.ring, self._routines.uplink)
             self.remarks.append("Batches are gathered from a copy of the replay on the device.")
         else:
             why = "it holds pictures" if self.config.cnn else "it needs over half of the device's free memory"
@@ -63,13 +63,13 @@ class OffPolicyAgent(TorchAgent[C], HostedOffPolicy[C]):
             super()._sample_and_update(progress)
             return
         self._mirror.catch_up()
-        arrays = self.replay.draw(self.updates, progress)._asdict()
+        arrays = self.replay.sample_slots(self.updates, progress)._asdict()
         if self.config.normalisation.observations:
             moments = self.normaliser.observation_moments
-            arrays |= {"shift": moments[1].astype(np.float32), "scale": scale_of(moments)}
+            arrays |= {"shift": moments[1].astype(np.float32), "scale": inverse_std(moments)}
         self._update_from(arrays, self._gather, progress)
 
-    def _gather(self, given: Given) -> Batch:
+    def _gather(self, given: GraphInputs) -> Batch:
         assert self._mirror
         config, rows = self.config, self._mirror.rows
         first, last = (columns(rows.index_select(0, given[it]), config.observation_size) for it in ("first", "last"))

@@ -6,8 +6,8 @@ An action's noise is the actor's last hidden layer, times a matrix of normal wei
 import numpy as np
 from torch import Tensor
 
-from triga.kernels import draws
-from triga.kernels.config import Config
+from triga.kernels import random_numbers
+from triga.kernels.config import AgentConfig
 from triga.kernels.interfaces import Floats
 
 
@@ -16,9 +16,11 @@ def log_deviations(latent: Tensor, log_std: Tensor) -> Tensor:
     return 0.5 * (latent**2 @ (2 * log_std).exp().T + 1e-6).log()
 
 
-def exploration_noise(config: Config, latent: Tensor, log_std: Tensor, step: int) -> Floats:
+def exploration_noise(config: AgentConfig, latent: Tensor, log_std: Tensor, step: int) -> Floats:
     """For acting. An environment's matrix is drawn again at each round, and every so many steps within one."""
     assert config.sde
-    age = step // config.envs % config.sde.round % config.sde.every
-    normals = draws.normals(config.seed, draws.Stream.POLICY, step - age * config.envs, len(latent), *log_std.shape)
+    age = step // config.envs % config.sde.round_length % config.sde.sample_freq
+    normals = random_numbers.normals(
+        config.seed, random_numbers.Stream.POLICY, step - age * config.envs, len(latent), *log_std.shape
+    )
     return np.asarray(np.einsum("eu,edu->ed", latent.cpu().numpy(), normals * log_std.detach().exp().cpu().numpy()))

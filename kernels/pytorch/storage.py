@@ -6,8 +6,8 @@ import torch
 from numpy.typing import NDArray
 
 from triga.kernels.interfaces import Floats
-from triga.kernels.pytorch.graphs import Uplink
-from triga.kernels.replay import Ring
+from triga.kernels.pytorch.graphs import TensorUploader
+from triga.kernels.replay.layout import Ring
 
 _TRANSFER_BYTES = 2**26
 
@@ -23,10 +23,10 @@ class TensorStorage:
         return self._rows[torch.as_tensor(slots, device=self._rows.device)].cpu().numpy()
 
 
-class Mirror:
+class DeviceMirror:
     """A copy of a ring's rows on the learner's accelerator, so that a batch is gathered there."""
 
-    def __init__(self, rows: Floats, ring: Ring, uplink: Uplink) -> None:
+    def __init__(self, rows: Floats, ring: Ring, uplink: TensorUploader) -> None:
         self._source, self._ring, self._uplink = rows, ring, uplink
         self._copied, self._loads = ring.written - ring.filled, ring.loads
         self.rows = torch.zeros(rows.shape, device=uplink.device)

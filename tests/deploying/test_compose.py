@@ -9,8 +9,8 @@ import pytest
 
 from tests import harness
 from tests.harness import ROOT
-from triga.workers.fpga import emulator
-from triga.workers.host import conda
+from triga.workers.backends.fpga import emulator
+from triga.workers.daemon import conda
 
 SECRETS = {"TRIGA_DATABASE_PASSWORD": "p@ss/word", "TRIGA_LOCAL_JOIN_TOKEN": secrets.token_hex(32)}
 
@@ -70,7 +70,7 @@ def test_the_commands_make_a_pool_and_the_health_checks_follow_it(services, cpu,
     assert services["gpu-worker"]["command"] == services["worker"]["command"]
     with contextlib.ExitStack() as stack:
         started = {}
-        for name in ["redis", "web", "controller", "worker"] + ["fpga-worker"] * (not emulator.obstacle()):
+        for name in ["redis", "web", "controller", "worker"] + ["fpga-worker"] * (not emulator.unavailable_reason()):
             program, *arguments = services[name]["command"]
             assert (program, is_healthy(name)) == ("triga", False)
             log = tmp_path / f"{name}.log"

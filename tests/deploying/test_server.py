@@ -19,8 +19,8 @@ import pytest
 import redis
 
 from tests import harness, servers
-from triga.webapp import certificates
-from triga.workers import addresses
+from triga.core import addresses
+from triga.webapp.common import certificates
 
 DEPLOY = harness.ROOT / "deploy"
 

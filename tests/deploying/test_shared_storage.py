@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from tests import harness, servers
-from tests.deploying.test_keeping import RELEASES, refusal, succeed, unpack
+from tests.deploying.test_backups_and_upgrades import RELEASES, refusal, succeed, unpack
 
 pytestmark = pytest.mark.long
 

@@ -3,13 +3,13 @@ import contextlib
 import pytest
 
 from tests import harness
-from tests.drills.lab import Lab
+from tests.drills.drill_pool import DrillPool
 
 
 @pytest.fixture(scope="module")
 def _lab(cpu, tmp_path_factory):
     with contextlib.ExitStack() as stack:
-        yield Lab(tmp_path_factory.mktemp("lab"), stack)
+        yield DrillPool(tmp_path_factory.mktemp("lab"), stack)
 
 
 @pytest.fixture

@@ -10,9 +10,9 @@ import pytest
 import redis
 
 from tests import harness, servers
-from tests.drills.lab import SERVER, Lab
-from tests.drills.test_drills import LONG, PAST_A_LEASE
-from triga.webapp.controller.loop import LEAD
+from tests.drills.drill_pool import SERVER, DrillPool
+from tests.drills.test_pool_drills import LONG, PAST_A_LEASE
+from triga.webapp.controller.loop import LEADER_LOCK
 
 pytestmark = [pytest.mark.long, pytest.mark.timeout(600)]
 
@@ -26,7 +26,7 @@ def database():
 @pytest.fixture(scope="module")
 def _lab(cpu, database, tmp_path_factory):
     with contextlib.ExitStack() as stack:
-        yield Lab(tmp_path_factory.mktemp("lab"), stack, DATABASE_URL=database.new_database())
+        yield DrillPool(tmp_path_factory.mktemp("lab"), stack, DATABASE_URL=database.new_database())
 
 
 @pytest.mark.parametrize("seconds", [0, PAST_A_LEASE])
@@ -44,7 +44,7 @@ def test_the_database_crashes_and_comes_back(lab, database, seconds):
 @pytest.mark.parametrize("fate", ["kill", "suspend"])
 def test_the_leading_controller_dies_or_freezes_and_the_other_takes_over(lab, fate, tmp_path):
     def leader():
-        return int((client.get(LEAD) or b"0").split()[0])
+        return int((client.get(LEADER_LOCK) or b"0").split()[0])
 
     own = {"TRIGA_DATA_DIR": str(lab.pool.data_dir), "TRIGA_LISTEN": SERVER, "TRIGA_REDIS_PORT": str(lab.redis_port)}
     with (

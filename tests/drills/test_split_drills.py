@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from tests import harness
-from tests.drills.lab import EVALUATE_EVERY, LOG_EVERY
+from tests.drills.drill_pool import EVALUATE_EVERY, LOG_EVERY
 
 pytestmark = [pytest.mark.long, pytest.mark.timeout(600)]
 

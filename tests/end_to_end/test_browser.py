@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 import triga
 from tests import harness
 from tests.browsing import faultless
-from triga.workers import checkpoints
+from triga.core import checkpoints
 
 CURVE = '[data-metric="rollout/ep_rew_mean"]'
 expect.set_options(timeout=90_000)

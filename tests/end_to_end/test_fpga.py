@@ -5,9 +5,12 @@ from playwright.sync_api import expect
 
 from tests import harness
 from tests.browsing import faultless
-from triga.workers.fpga import emulator
+from triga.workers.backends.fpga import emulator
 
-pytestmark = [pytest.mark.long, pytest.mark.skipif(bool(emulator.obstacle()), reason=emulator.obstacle())]
+pytestmark = [
+    pytest.mark.long,
+    pytest.mark.skipif(bool(emulator.unavailable_reason()), reason=emulator.unavailable_reason()),
+]
 SHORT = {"steps": 600, "evaluation": {"every": 0}}
 
 

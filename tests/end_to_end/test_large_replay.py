@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from tests import harness
-from triga.workers import checkpoints
+from triga.core import checkpoints
 
 pytestmark = [pytest.mark.long, pytest.mark.timeout(900)]
 
@@ -48,7 +48,7 @@ def assert_finishes_with_every_row(pool, run, steps, folder):
     assert (ended["status"], ended["steps"]) == ("finished", steps), ended["reason"]
     assert [line["text"] for line in pool.get(f"runs/{run}/log", limit=1000)["items"] if line["warning"]] == []
     last = fetch(pool, run, checkpoints.checkpoint_name(steps), folder)
-    assert (last.arrays["replay.filled"], last.facts["progress"]["replay_lost_at"]) == (steps, None)
+    assert (last.arrays["replay.filled"], last.metadata["progress"]["replay_lost_at"]) == (steps, None)
     return last
 
 
@@ -65,7 +65,7 @@ def test_a_run_whose_runner_is_killed_ends_bit_for_bit_the_same_and_trains_furth
     harness.wait_for(lambda: any(each["segments"] for each in checkpoints_of(pool, run)), 600, pool.output)
     for process in pool.descendants():
         with contextlib.suppress(psutil.NoSuchProcess):
-            if "triga.workers.host.runner" in process.cmdline():
+            if "triga.workers.daemon.runners.main" in process.cmdline():
                 process.kill()
     first = assert_finishes_with_every_row(pool, run, 900_000, tmp_path)
     assert any("Resuming from step" in line["text"] for line in pool.get(f"runs/{run}/log", limit=1000)["items"])
@@ -74,12 +74,12 @@ def test_a_run_whose_runner_is_killed_ends_bit_for_bit_the_same_and_trains_furth
 
     pool.post(f"runs/{run}/resume", steps=901_000)
     further = assert_finishes_with_every_row(pool, run, 901_000, tmp_path)
-    assert further.facts["segments"][: len(first.facts["segments"])] == first.facts["segments"]
+    assert further.metadata["segments"][: len(first.metadata["segments"])] == first.metadata["segments"]
 
     assert pool.run("backup", tmp_path / "backup.tar").returncode == 0
     with tarfile.open(tmp_path / "backup.tar") as backup:
         kept = " ".join(backup.getnames())
-    assert all(segment.name in kept for segment in checkpoints.segments_of(further.facts))
+    assert all(segment.name in kept for segment in checkpoints.segments_of(further.metadata))
 
 
 def test_a_pipeline_continues_with_the_replay_also_after_an_evaluation(pool, tmp_path):

@@ -1,14 +1,16 @@
 import pytest
 
 from tests.workers.conftest import make_trainer
-from triga.workers.host import drivers, icd, nvidia
+from triga.workers.daemon.devices import discovery, nvidia, opencl_icd
 
 
 @pytest.fixture(scope="session")
 def gpu(cpu):
-    if nvidia.cards() and icd.nvidia_driver() == "unlisted":  # as `triga doctor` does
-        icd.add_nvidia()
-    return next((it for it in drivers.find_devices() if it.kind == "gpu"), None) or pytest.skip("this host has no GPU")
+    if nvidia.cards() and opencl_icd.nvidia_driver_status() == "unlisted":  # as `triga doctor` does
+        opencl_icd.add_nvidia_icd()
+    return next((it for it in discovery.find_devices() if it.kind == "gpu"), None) or pytest.skip(
+        "this host has no GPU"
+    )
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.workers.roles.test_pictures import SETTINGS
+from tests.workers.training.test_images import SETTINGS
 
 
 @pytest.mark.parametrize("algorithm", SETTINGS)

@@ -4,26 +4,26 @@ import pytest
 
 from tests.kernels import cases
 from tests.kernels.gradients import ExpectedGradients
-from tests.workers.roles.test_together import check_each_is_as_alone
-from triga.kernels.networks import Cnn, Picture
+from tests.workers.training.drivers.test_batched import check_each_is_as_alone
+from triga.kernels.networks import CnnShape, ImageShape
 from triga.kernels.opencl.cnn import CnnKernels
 from triga.kernels.opencl.runtime import Runtime, list_devices
-from triga.workers.backends import BACKENDS, torch_agent
+from triga.workers.backends.selection import BACKENDS, create_torch_agent
 
 
 @pytest.mark.parametrize("algorithm", cases.ALGORITHMS)
 @pytest.mark.parametrize("wide", [{}, {"actor_layers": (256, 256), "critic_layers": (256, 256), "batch_size": 256}])
 def test_gradients_match_torch(reach, algorithm, wide):
-    config = replace(cases.drawn(algorithm, 1).config, **wide, **({"capacity": 768} if wide else {}))
+    config = replace(cases.random_case(algorithm, 1).config, **wide, **({"capacity": 768} if wide else {}))
     config = replace(config, capacity=config.batch_size, envs=1) if algorithm == "a2c" else config
-    kernel, reference = BACKENDS["opencl"].agent(config, reach("opencl")), torch_agent(config, "cpu")
+    kernel, reference = BACKENDS["opencl"].create_agent(config, reach("opencl")), create_torch_agent(config, "cpu")
     for phase in range(len(config.phases)):
         expected = ExpectedGradients(reference, phase, cases.batch(config), 0.5)
         expected.check(kernel.gradients(phase, cases.batch(config), 0.5), tolerance=2e-5)
 
 
 def test_convolution_matches_torch(reach):
-    cnn, runtime = Cnn("nature", Picture(4, 84, 84, 1)), Runtime(list_devices()[reach("opencl")])
+    cnn, runtime = CnnShape("nature", ImageShape(4, 84, 84, 1)), Runtime(list_devices()[reach("opencl")])
     cases.check_convolution(CnnKernels(cnn, runtime, 32), cnn, 32, tolerance=2e-5)
 
 

@@ -6,7 +6,7 @@ import torch
 from tests.kernels import cases
 from tests.kernels.gradients import ExpectedGradients
 from triga.kernels.config import OnPolicyConfig
-from triga.workers.backends import torch_agent
+from triga.workers.backends.selection import create_torch_agent
 
 
 @pytest.fixture
@@ -14,16 +14,18 @@ def cuda(reach):
     return address if (address := reach("torch")).startswith("cuda") else pytest.skip("this is for CUDA and ROCm")
 
 
-@pytest.mark.parametrize("config", cases.FOR_GRAPHS, ids=lambda config: config.algorithm)
+@pytest.mark.parametrize("config", cases.GRAPH_CONFIGS, ids=lambda config: config.algorithm)
 def test_updates_are_the_cpus(reach, config):
-    cases.check_against_the_plain_way(torch_agent(config, reach("torch")), config, tolerance=2e-3)
+    cases.check_against_eager_updates(create_torch_agent(config, reach("torch")), config, tolerance=2e-3)
 
 
-@pytest.mark.parametrize("config", cases.FOR_GRAPHS, ids=lambda config: config.algorithm)
+@pytest.mark.parametrize("config", cases.GRAPH_CONFIGS, ids=lambda config: config.algorithm)
 def test_an_update_is_a_graph_and_waits_for_nothing(cuda, config):
     if isinstance(config, OnPolicyConfig):  # estimating a rollout needs its values, so that comes before the check
         config = replace(config, epochs=40)
-    agent = torch_agent(replace(config, priorities=None) if getattr(config, "priorities", None) else config, cuda)
+    agent = create_torch_agent(
+        replace(config, priorities=None) if getattr(config, "priorities", None) else config, cuda
+    )
     cases.play(agent, config, config.capacity // config.envs)
     agent.learn(24, 0)
     torch.cuda.set_sync_debug_mode("error")
@@ -36,12 +38,12 @@ def test_an_update_is_a_graph_and_waits_for_nothing(cuda, config):
 
 @pytest.mark.parametrize("precision", ["tf32", "bfloat16"])
 def test_lower_precision_is_used_only_when_asked_for(cuda, precision):
-    config = cases.seeing("dqn", batch_size=64, actor_layers=(256, 256))
+    config = cases.image_config("dqn", batch_size=64, actor_layers=(256, 256))
     batch = cases.batch(config)
-    exact = ExpectedGradients(torch_agent(config, "cpu"), 0, batch, 0)
+    exact = ExpectedGradients(create_torch_agent(config, "cpu"), 0, batch, 0)
 
     def found(precision):
-        gradients = torch_agent(replace(config, precision=precision), cuda).gradients(0, batch, 0)
+        gradients = create_torch_agent(replace(config, precision=precision), cuda).gradients(0, batch, 0)
         return {name: it.cpu() for name, it in gradients.items()}
 
     rough = found(precision)

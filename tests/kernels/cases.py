@@ -6,39 +6,47 @@ from typing import NamedTuple
 
 import numpy as np
 
-from triga.kernels.algorithms import A2cConfig, A3cConfig, DqnConfig, PpoConfig, SacConfig, Td3Config
-from triga.kernels.config import Config, Noise, Normalisation, OnPolicyConfig, Priorities, Schedule, Sde
+from triga.kernels.algorithms.common.configs import A2cConfig, A3cConfig, DqnConfig, PpoConfig, SacConfig, Td3Config
+from triga.kernels.config import (
+    ActionNoise,
+    AgentConfig,
+    LinearSchedule,
+    Normalisation,
+    OnPolicyConfig,
+    PrioritizedReplayConfig,
+    SdeConfig,
+)
 from triga.kernels.interfaces import Batch, Minibatch
-from triga.kernels.networks import Cnn, Picture
+from triga.kernels.networks import CnnShape, ImageShape
 from triga.kernels.opencl.runtime import AVX2, AVX512, Tiling
 
 # The tiling, and the threads.
 DEVICES = {
     "avx512": (AVX512, 1),
     "avx2": (AVX2, 1),
-    "gpu": (Tiling(4, 1, 4, lanes=32, most_columns=256), 1),
-    "threads": (replace(AVX512, most_columns=1), 3),
-    "32-lanes": (replace(AVX512, lanes=32, most_columns=2), 1),
+    "gpu": (Tiling(4, 1, 4, lanes=32, max_columns=256), 1),
+    "threads": (replace(AVX512, max_columns=1), 3),
+    "32-lanes": (replace(AVX512, lanes=32, max_columns=2), 1),
 }
 ALGORITHMS = ("dqn", "ddpg", "td3", "sac", "ppo", "a2c")
 GROUPS = {
     "wide": (DEVICES["gpu"][0], 3),
-    "wide-128-lanes": (Tiling(4, 1, 4, lanes=128, most_columns=256), 8),
+    "wide-128-lanes": (Tiling(4, 1, 4, lanes=128, max_columns=256), 8),
 }  # of a GPU
-PRIORITIES = Priorities(0.7, Schedule(0.4, 1), 1e-3)
+PRIORITIES = PrioritizedReplayConfig(0.7, LinearSchedule(0.4, 1), 1e-3)
 
 
 class Case(NamedTuple):
     algorithm: str
     device: str
-    config: Config
+    config: AgentConfig
 
     def __str__(self):
         shape = "x".join(map(str, self.config.networks["actor"].widths))
         return f"{self.algorithm}{'-sde' * bool(self.config.sde)}-{self.device}-{shape}-batch{self.config.batch_size}"
 
 
-def drawn(algorithm, number):
+def random_case(algorithm, number):
     """Four numbers give an algorithm depths 1 to 4, and each option both ways. No width is a multiple of 16."""
     offset = ALGORITHMS.index(algorithm)
     random = np.random.default_rng([offset, number])
@@ -58,7 +66,7 @@ def drawn(algorithm, number):
         "capacity": 20 * envs,
         "batch_size": 1 if turn % 4 == 3 else between(2, 200),
         "gamma": 0.9,
-        "learning_rate": Schedule(2e-4, 0),
+        "learning_rate": LinearSchedule(2e-4, 0),
         "actor_layers": layers(1 + number % 4),
         "critic_layers": layers(4 - number % 4),
         "activation": "tanh" if turn % 3 == 0 else "relu",
@@ -69,7 +77,7 @@ def drawn(algorithm, number):
     else:
         priorities = PRIORITIES if odd != late else None
         common |= {"tau": 0.3, "n_steps": 3 if odd else 1, "priorities": priorities}
-        box = {"dimensions": between(1, 9), "noise": Noise(0.3, 0.9 * late) if odd else None}
+        box = {"dimensions": between(1, 9), "noise": ActionNoise(0.3, 0.9 * late) if odd else None}
         if algorithm == "dqn":
             config = DqnConfig(**common, choices=(between(2, 20),), masked=late, double_q=odd, max_grad_norm=10)
         elif algorithm == "ddpg":
@@ -82,16 +90,16 @@ def drawn(algorithm, number):
     return Case(algorithm, list(DEVICES)[turn % len(DEVICES)], config)
 
 
-def with_sde(algorithm, number):
-    case = drawn(algorithm, number)
-    return case._replace(config=replace(case.config, sde=Sde(round=7, every=3), log_std_init=-1.5))
+def sde_case(algorithm, number):
+    case = random_case(algorithm, number)
+    return case._replace(config=replace(case.config, sde=SdeConfig(round_length=7, sample_freq=3), log_std_init=-1.5))
 
 
-def seeing(algorithm, picture=None, name="small", **changes):
+def image_config(algorithm, picture=None, name="small", **changes):
     """The default picture's bytes do not fill their last word."""
-    cnn = Cnn(name, picture or Picture(3, 25, 29, 3))
-    drawn_one = drawn(algorithm.replace("a3c", "a2c"), 1).config
-    fields = vars(drawn_one) | {"cnn": cnn, "features": -(-math.prod(cnn.picture[:3]) // 4), "actor_layers": (9,)}
+    cnn = CnnShape(name, picture or ImageShape(3, 25, 29, 3))
+    drawn_one = random_case(algorithm.replace("a3c", "a2c"), 1).config
+    fields = vars(drawn_one) | {"cnn": cnn, "features": -(-math.prod(cnn.image[:3]) // 4), "actor_layers": (9,)}
     fields |= {"normalisation": Normalisation(None, 1.5), "envs": 2, "capacity": 22, "critic_layers": ()}
     fields |= {"batch_size": 22 if algorithm in ("a2c", "a3c") else 9}
     return (A3cConfig if algorithm == "a3c" else type(drawn_one))(**fields | changes)
@@ -108,14 +116,14 @@ def _on_policy(algorithm, common, between, odd, late):
     if algorithm == "a2c":
         common["batch_size"] = common["capacity"]
         return A2cConfig(**common, normalize_advantage=odd, rms_prop_epsilon=None if odd == late else 1e-5)
-    clips = {"clip_range": Schedule(0.3, 0.1), "clip_range_vf": Schedule(0.8, 0.8) if odd else None}
+    clips = {"clip_range": LinearSchedule(0.3, 0.1), "clip_range_vf": LinearSchedule(0.8, 0.8) if odd else None}
     return PpoConfig(**common, **clips, epochs=2, normalize_advantage=not odd)
 
 
 def observations(config, random, count, scale=1):
     features = scale * random.standard_normal((count, config.features), np.float32)
     if config.cnn:
-        size = math.prod(config.cnn.picture[:3])
+        size = math.prod(config.cnn.image[:3])
         features[:] = 0
         features.view(np.uint8)[:, :size] = random.integers(0, 256, (count, size))
     masks = [random.random((count, options)) for options in config.choices if config.masked]
@@ -129,7 +137,7 @@ def actions(config, random, seen):
     return np.column_stack([part.argmax(1) for part in np.hsplit(scores, np.cumsum(config.choices)[:-1])]).astype("f4")
 
 
-def rows(config, count, seed=5):
+def transitions(config, count, seed=5):
     """[count, envs, row size], with episodes that end in both ways."""
     random, size = np.random.default_rng(seed), count * config.envs
     seen = observations(config, random, size)
@@ -162,7 +170,7 @@ def assert_close(actual, expected, tolerance=1e-5):
 def play(agent, config, steps):
     """Made-up experience, with the agent's own actions."""
     chosen = []
-    for step, each in enumerate(rows(config, steps)):
+    for step, each in enumerate(transitions(config, steps)):
         chosen.append(agent.act(each[:, : config.observation_size], step * config.envs, (0, 0.5, 1)[step % 3]).copy())
         each[:, config.observation_size :][:, : config.action_size] = chosen[-1]
         agent.insert(each)
@@ -174,7 +182,7 @@ def check_convolution(kernels, cnn, count, tolerance=1e-5):
 
     from triga.kernels.pytorch import networks
 
-    random, size, weights = np.random.default_rng(3), math.prod(cnn.picture[:3]), cnn.initial_weights(1, 0)
+    random, size, weights = np.random.default_rng(3), math.prod(cnn.image[:3]), cnn.initial_weights(1, 0)
     seen = np.zeros((count, -(-size // 4)), np.float32)
     (reference := networks.Cnn(cnn)).load_state_dict(networks.to_tensors(weights))
     margins, is_unfit = [], np.ones(count, bool)
@@ -196,19 +204,19 @@ def check_convolution(kernels, cnn, count, tolerance=1e-5):
     assert_close(kernels.read(held), weights, tolerance=0)
 
 
-FOR_GRAPHS = [
-    *(drawn(algorithm, number).config for algorithm in ALGORITHMS for number in (1, 2, 3)),
-    *(with_sde(*each).config for each in (("sac", 0), ("ppo", 3))),
-    seeing("dqn"),
-    seeing("ppo"),
+GRAPH_CONFIGS = [
+    *(random_case(algorithm, number).config for algorithm in ALGORITHMS for number in (1, 2, 3)),
+    *(sde_case(*each).config for each in (("sac", 0), ("ppo", 3))),
+    image_config("dqn"),
+    image_config("ppo"),
 ]
 
 
-def check_against_the_plain_way(agent, config, tolerance):
+def check_against_eager_updates(agent, config, tolerance):
     """Over enough rounds that every graph is replayed with other rates, noise and rows than it was captured with."""
-    from triga.workers.backends import torch_agent
+    from triga.workers.backends.selection import create_torch_agent
 
-    plain, on_policy = torch_agent(config, "cpu"), isinstance(config, OnPolicyConfig)
+    plain, on_policy = create_torch_agent(config, "cpu"), isinstance(config, OnPolicyConfig)
     for turn in range(12):
         steps = config.capacity // config.envs if on_policy else 7
         np.testing.assert_allclose(play(agent, config, steps), play(plain, config, steps), atol=10 * tolerance)

@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from triga.kernels.algorithms import PpoConfig
-from triga.workers.backends import torch_agent
+from triga.kernels.algorithms.common.configs import PpoConfig
+from triga.workers.backends.selection import create_torch_agent
 
 # A gradient is a sum over the batch. Its rounding error follows the size of its terms, however small the sum is. So a
 # sum that is less than this share of its terms' absolute values is held to this share of them. At a tolerance of 1e-5
@@ -29,7 +29,7 @@ class ExpectedGradients:
         config = self._config
         if isinstance(config, PpoConfig):  # One sample may pass a limit that the batch's mean does not.
             config = replace(config, target_kl=math.inf)
-        agent, size = torch_agent(config, "cpu"), len(self._batch.observations)
+        agent, size = create_torch_agent(config, "cpu"), len(self._batch.observations)
         agent.load_state(self._state)
         samples = []
         for index in range(size):

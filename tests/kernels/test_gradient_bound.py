@@ -5,7 +5,7 @@ import pytest
 
 from tests.kernels import cases
 from tests.kernels.gradients import ExpectedGradients
-from triga.workers.backends import torch_agent
+from triga.workers.backends.selection import create_torch_agent
 
 CANCELLING = "critic1.1.bias"
 
@@ -13,8 +13,8 @@ CANCELLING = "critic1.1.bias"
 @pytest.fixture(scope="module")
 def expected():
     """In this case, the terms of one bias are 370 times the size of their sum."""
-    config = cases.drawn("td3", 3).config
-    return ExpectedGradients(torch_agent(config, "cpu"), 0, cases.batch(config), 0.3)
+    config = cases.random_case("td3", 3).config
+    return ExpectedGradients(create_torch_agent(config, "cpu"), 0, cases.batch(config), 0.3)
 
 
 def test_a_sum_that_cancels_passes_in_any_order_of_addition(expected):
@@ -38,10 +38,12 @@ def test_a_sum_that_does_not_cancel_is_held_to_its_own_size(expected):
             expected.check(expected.arrays | {name: expected.arrays[name] * (1 + 1.1e-5)})
 
 
-@pytest.mark.parametrize("case", [cases.drawn("dqn", 1), cases.drawn("sac", 2), cases.with_sde("ppo", 2)], ids=str)
+@pytest.mark.parametrize(
+    "case", [cases.random_case("dqn", 1), cases.random_case("sac", 2), cases.sde_case("ppo", 2)], ids=str
+)
 def test_the_terms_add_up_to_the_gradient(case):
     config = case.config
     batch = cases.batch(config)
     batch = type(batch)(*(column[:9] for column in batch))
-    gradients = ExpectedGradients(torch_agent(config, "cpu"), len(config.phases) - 1, batch, 0.3, first=2)
+    gradients = ExpectedGradients(create_torch_agent(config, "cpu"), len(config.phases) - 1, batch, 0.3, first=2)
     cases.assert_close({name: terms.sum(0) for name, terms in gradients.terms.items()}, gradients.arrays, 1e-4)

@@ -8,11 +8,11 @@ import pytest
 from scipy import stats
 
 from tests.parity.test_stable_baselines3 import CASES
-from triga.kernels import draws
-from triga.kernels.draws import Stream
+from triga.core.spec import parse_spec
+from triga.kernels import random_numbers
+from triga.kernels.random_numbers import Stream
 from triga.workers.envs import check
-from triga.workers.envs.adapter import Recipe
-from triga.workers.spec import parse_spec
+from triga.workers.envs.adapter import EnvConfig
 
 pytestmark = pytest.mark.long
 
@@ -21,13 +21,13 @@ UNLIKELY = 1e-4  # a p-value; there are some hundred tests
 
 @pytest.mark.parametrize("case", ["dqn", "ddpg", "td3", "sac", "sac-sde", "ppo", "ppo-sde", "a2c-box"])
 def test_first_weights_are_distributed_as_stable_baselines3s(case):
-    from tests.parity.peer import Peer
+    from tests.parity.sb3_reference import Sb3Reference
 
     algorithm, env, steps, settings = CASES[case]
     spec = parse_spec({"env": env, "algorithm": algorithm, "steps": steps, "hyperparameters": settings})
-    spaces = check.probe(Recipe(env)).spaces
+    spaces = check.probe_env(EnvConfig(env)).spaces
     ours = [spec.settings.config(spaces, steps, seed).initial_state() for seed in range(40)]
-    theirs = [Peer(spec.model_dump(), seed).weights() for seed in range(40)]
+    theirs = [Sb3Reference(spec.model_dump(), seed).weights() for seed in range(40)]
     for name in theirs[0]:
         samples = [np.concatenate([state[name].ravel() for state in side]) for side in (ours, theirs)]
         assert stats.ks_2samp(*samples).pvalue > UNLIKELY, name
@@ -45,7 +45,8 @@ def assert_uniform_in_pairs(first, second):
 
 def test_the_draw_against_epsilon_is_independent_of_the_action_the_last_step_and_other_seeds():
     ours, other = (
-        np.array([draws.uniforms(seed, Stream.EXPLORATION, step, 2) for step in range(20_000)]) for seed in (1, 2)
+        np.array([random_numbers.uniforms(seed, Stream.EXPLORATION, step, 2) for step in range(20_000)])
+        for seed in (1, 2)
     )
     assert_uniform_in_pairs(ours[:, 0], ours[:, 1])
     assert_uniform_in_pairs(ours[0::2, 0], ours[1::2, 0])
@@ -55,7 +56,12 @@ def test_the_draw_against_epsilon_is_independent_of_the_action_the_last_step_and
 
 def test_batches_are_uniform_over_the_replay_independent_and_drawn_with_replacement():
     filled, size = 1000, 64
-    slots = np.array([draws.below(draws.block(1, Stream.REPLAY, update, size), filled) for update in range(4000)])
+    slots = np.array(
+        [
+            random_numbers.below(random_numbers.bits_array(1, Stream.REPLAY, update, size), filled)
+            for update in range(4000)
+        ]
+    )
     counts = np.bincount(slots.ravel().astype(int))
     assert len(counts) == filled
     assert stats.chisquare(counts).pvalue > UNLIKELY
@@ -67,7 +73,7 @@ def test_batches_are_uniform_over_the_replay_independent_and_drawn_with_replacem
 
 
 def test_noise_is_normal_and_independent():
-    noise = np.array([draws.normals(1, Stream.UPDATE, counter, 100) for counter in range(2000)])
+    noise = np.array([random_numbers.normals(1, Stream.UPDATE, counter, 100) for counter in range(2000)])
     assert stats.kstest(noise.ravel(), "norm").pvalue > UNLIKELY
     shares = stats.norm.cdf(noise)
     assert_uniform_in_pairs(shares[0::2], shares[1::2])
@@ -75,6 +81,8 @@ def test_noise_is_normal_and_independent():
 
 
 def test_every_order_of_a_rollout_is_as_likely():
-    _, counts = np.unique([draws.shuffled(1, counter, 4) for counter in range(6000)], axis=0, return_counts=True)
+    _, counts = np.unique(
+        [random_numbers.permutation(1, counter, 4) for counter in range(6000)], axis=0, return_counts=True
+    )
     assert len(counts) == 24
     assert stats.chisquare(counts).pvalue > UNLIKELY

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from tests.workers.conftest import make_trainer
-from triga.workers.roles.fused import FusedLoop
-from triga.workers.spec import parse_spec
+from triga.core.spec import parse_spec
+from triga.workers.training.drivers.fused import FusedLoop
 
 pytestmark = [pytest.mark.long, pytest.mark.filterwarnings("ignore:You have specified a mini-batch size")]
 
@@ -62,13 +62,15 @@ WAYS = {"torch": ("torch", False), "opencl": ("opencl", False), "in-the-kernel":
 @pytest.fixture
 def compare(cpu, tmp_path, monkeypatch):
     """Trains both, asserts that they agree after each round, and returns Triga's outcome and the peer."""
-    from tests.parity.peer import Peer
+    from tests.parity.sb3_reference import Sb3Reference
 
-    def run(algorithm, env, steps, settings, way, peer_settings=()):
+    def run(algorithm, env, steps, settings, way, reference_settings=()):
         backend, native_env = WAYS[way]
         fields = {"env_kwargs": {"max_episode_steps": 25}, "evaluation": {"every": 0, "episodes": 4}}
         document = {"env": env, "algorithm": algorithm, "steps": steps, **fields}
-        peer = Peer(parse_spec(document | {"hyperparameters": settings | dict(peer_settings)}).model_dump(), SEED)
+        reference = Sb3Reference(
+            parse_spec(document | {"hyperparameters": settings | dict(reference_settings)}).model_dump(), SEED
+        )
         states, advance = {}, FusedLoop.advance
 
         def advance_and_record(loop, *arguments, **keywords):
@@ -77,15 +79,15 @@ def compare(cpu, tmp_path, monkeypatch):
             states[loop._progress.step] = loop._agent.state()
 
         monkeypatch.setattr(FusedLoop, "advance", advance_and_record)
-        fields |= {"native_env": native_env, "log_every": peer.copies}
+        fields |= {"native_env": native_env, "log_every": reference.copies}
         outcome = make_trainer(cpu, backend, tmp_path)(env, steps, algorithm, seed=SEED, spec=fields, **settings)
         assert outcome.ended.state == "finished", outcome.ended
 
         def after_round(step):
             if step > outcome.ended.steps:
                 return
-            assert states[step]["steps"][0] == peer.updates, f"The updates differ at step {step}."
-            theirs = peer.weights()
+            assert states[step]["steps"][0] == reference.updates, f"The updates differ at step {step}."
+            theirs = reference.weights()
             assert theirs.keys() == {name for name in states[0] if name.startswith(("online.", "target."))}
             for name, expected in theirs.items():
                 moved = np.linalg.norm(expected - states[0][name])
@@ -93,17 +95,17 @@ def compare(cpu, tmp_path, monkeypatch):
                 error = np.linalg.norm(states[step][name] - expected)
                 assert error <= TOLERANCE * moved + rounding, f"{name} differs at step {step}."
 
-        peer.load_weights(states[0])
+        reference.load_weights(states[0])
         if native_env:
-            peer.start_episodes_as_the_kernel_does()
+            reference.start_episodes_as_the_kernel_does()
         else:
-            peer.start_episodes_as_gymnasium_does()
+            reference.start_episodes_as_gymnasium_does()
         with monkeypatch.context() as patch:
-            peer.share_random_numbers(patch)
-            if peer.normalises_observations:
-                peer.count_observations_when_acting(patch)
-            peer.learn(after_round)
-        return outcome, peer
+            reference.share_random_numbers(patch)
+            if reference.normalises_observations:
+                reference.count_observations_when_acting(patch)
+            reference.learn(after_round)
+        return outcome, reference
 
     return run
 
@@ -111,13 +113,13 @@ def compare(cpu, tmp_path, monkeypatch):
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("case", CASES)
 def test_a_run_is_that_of_stable_baselines3(compare, case, way):
-    outcome, peer = compare(*CASES[case], way)
-    ended, model = outcome.ended, peer.model
-    assert (ended.steps, ended.updates) == (model.num_timesteps, peer.updates)
+    outcome, reference = compare(*CASES[case], way)
+    ended, model = outcome.ended, reference.model
+    assert (ended.steps, ended.updates) == (model.num_timesteps, reference.updates)
     assert ended.updates >= 15
     returns = [episode["r"] for episode in model.ep_info_buffer]
     assert outcome.curve("rollout/ep_rew_mean")[ended.steps] == pytest.approx(np.mean(returns), rel=1e-4)
-    assert ended.eval_mean == pytest.approx(peer.evaluate(ended.steps), rel=1e-4)
+    assert ended.eval_mean == pytest.approx(reference.evaluate(ended.steps), rel=1e-4)
 
 
 def test_ppo_ends_some_rounds_early_in_that_comparison(compare):
@@ -148,6 +150,6 @@ def test_the_comparison_notices_a_small_difference(compare, case, change):
 
 def test_stable_baselines3_finishes_a_round_that_triga_stops_in(compare):
     algorithm, env, _, settings = CASES["dqn"]
-    outcome, peer = compare(algorithm, env, 323, settings, "torch")
-    assert (outcome.ended.steps, peer.model.num_timesteps) == (323, 328)
-    assert peer.updates - outcome.ended.updates == settings["gradient_steps"]
+    outcome, reference = compare(algorithm, env, 323, settings, "torch")
+    assert (outcome.ended.steps, reference.model.num_timesteps) == (323, 328)
+    assert reference.updates - outcome.ended.updates == settings["gradient_steps"]

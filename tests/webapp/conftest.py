@@ -16,36 +16,37 @@ from django.db.models.signals import post_migrate
 from django.test import Client
 
 from tests import harness
-from triga.cli import redis_server
-from triga.webapp import broker
+from triga.cli.server import redis_server
+from triga.core import checkpoints, metric_points, protocol
+from triga.core.protocol import (
+    DeviceInfo,
+    Ended,
+    Envelope,
+    EnvironmentCatalogue,
+    EventReport,
+    Heartbeat,
+    HostCatalogue,
+    PluginCatalogue,
+    Points,
+    ProbeAnswer,
+    Started,
+)
+from triga.core.spec import Spec
+from triga.kernels.algorithms.registry import BUILT_IN_ALGORITHMS
 from triga.webapp.accounts import services as accounts
 from triga.webapp.accounts.models import Project, User
+from triga.webapp.common import broker
 from triga.webapp.controller import dispatch
 from triga.webapp.controller.loop import Controller
 from triga.webapp.experiments import services
+from triga.webapp.experiments.launching import probes
 from triga.webapp.experiments.models import Run
-from triga.webapp.metrics import columns, storage
-from triga.webapp.pool import membership, probes
-from triga.workers import checkpoints, protocol
-from triga.workers.algorithms import ALGORITHMS
+from triga.webapp.metrics import storage
+from triga.webapp.pool import membership
 from triga.workers.envs import check
-from triga.workers.envs.adapter import Recipe
-from triga.workers.protocol import (
-    Catalogue,
-    Device,
-    Ended,
-    Envelope,
-    Environments,
-    Heartbeat,
-    Plugins,
-    Points,
-    ProbeAnswer,
-    Report,
-    Started,
-)
-from triga.workers.spec import Spec
+from triga.workers.envs.adapter import EnvConfig
 
-SPEAKS = {protocol.VERSION_HEADER: str(protocol.VERSION)}
+PROTOCOL_HEADERS = {protocol.VERSION_HEADER: str(protocol.VERSION)}
 STARTED = Started(backend="opencl", device="CPU", reason="Asked.", step=0, versions={})
 
 
@@ -90,35 +91,35 @@ def _server(transactional_db, redis_process, settings):
 
 
 def gpu(key="gpu0", memory=16 * 10**9):
-    return Device(key=key, kind="gpu", name="GPU", memory=memory, drivers={"torch": "CUDA"})
+    return DeviceInfo(key=key, kind="gpu", name="GPU", memory=memory, drivers={"torch": "CUDA"})
 
 
-class Host:
+class FakeHost:
     def __init__(self, name, controller, cores=1, accelerators=(), **catalogue):
         self.credentials = membership.join(membership.invite(accounts.first_admin()), name)
-        self.headers = {"Authorization": f"Bearer {self.credentials.token}", **SPEAKS}
+        self.headers = {"Authorization": f"Bearer {self.credentials.token}", **PROTOCOL_HEADERS}
         self._controller = controller
         drivers = {"opencl": "PoCL", "torch": "CPU"}
-        self.catalogue = Catalogue(
+        self.catalogue = HostCatalogue(
             version="1",
             devices=[
-                Device(key="cpu", kind="cpu", name="CPU", cores=cores, memory=64 * 10**9, drivers=drivers),
+                DeviceInfo(key="cpu", kind="cpu", name="CPU", cores=cores, memory=64 * 10**9, drivers=drivers),
                 *accelerators,
             ],
-            plugins=Plugins(algorithms={name: {} for name in ALGORITHMS}),
-            environments=Environments(ids=["CartPole-v1", "Pendulum-v1"]),
+            plugins=PluginCatalogue(algorithms={name: {} for name in BUILT_IN_ALGORITHMS}),
+            environments=EnvironmentCatalogue(ids=["CartPole-v1", "Pendulum-v1"]),
             **catalogue,
         )
         membership.register(membership.host_for_token(self.credentials.token), self.catalogue)
         self.record = membership.host_for_token(self.credentials.token)
         for env in self.catalogue.environments.ids:
-            answer = ProbeAnswer(spaces=check.probe(Recipe(env)).spaces, is_gymnasiums=True).model_dump()
+            answer = ProbeAnswer(spaces=check.probe_env(EnvConfig(env)).spaces, is_gymnasiums=True).model_dump()
             self.record.probes.create(
-                question_digest=probes.question_of(Spec(env=env, algorithm="dqn", steps=1)), answer=answer
+                question_digest=probes.request_digest(Spec(env=env, algorithm="dqn", steps=1)), answer=answer
             )
-        self.beat()
+        self.send_heartbeat()
 
-    def take(self, run, step=0):
+    def start_run(self, run, step=0):
         """Claims the run that it is given, and starts it. The attempt then has one event stored."""
         dispatch.dispatch()
         number = run.attempts.get(ended=None, lead=None).pk
@@ -131,7 +132,7 @@ class Host:
     def finish(self, run, eval_mean, weights=b"x"):
         """Trains the run's current stage from where it is, and leaves a checkpoint and a final policy."""
         run.refresh_from_db()
-        attempt, steps = self.take(run, run.step), run.steps_wanted
+        attempt, steps = self.start_run(run, run.step), run.steps_wanted
         for name in (checkpoints.checkpoint_name(steps), checkpoints.POLICY):
             assert self.upload(attempt, name, steps, weights) == 204
         scores = points(steps, **{"rollout/ep_rew_mean": eval_mean - 1, "eval/mean_reward": eval_mean})
@@ -142,19 +143,21 @@ class Host:
         route = f"/api/v1/worker/attempts/{attempt.pk}/artifacts/{name}?step={step}"
         return Client().put(route, content, headers=self.headers).status_code
 
-    def say(self, text):
+    def send_raw(self, text):
         broker.client().xadd(protocol.event_stream(self.record.key), {"message": text})
-        self._controller.pass_once()
+        self._controller.run_pass()
 
-    def beat(self, sent=(), loads=(), **flags):
-        marks = [protocol.Mark(attempt=attempt, role=protocol.FUSED, sequence=sequence) for attempt, sequence in sent]
-        self.say(Heartbeat(sent=marks, loads=dict(loads), **flags).model_dump_json())
+    def send_heartbeat(self, sent=(), loads=(), **flags):
+        marks = [
+            protocol.EventOffset(attempt=attempt, role=protocol.FUSED, sequence=sequence) for attempt, sequence in sent
+        ]
+        self.send_raw(Heartbeat(sent=marks, loads=dict(loads), **flags).model_dump_json())
 
     def report(self, attempt, first, *events):
         numbered = [
             Envelope(attempt=attempt, role=protocol.FUSED, sequence=n, event=e) for n, e in enumerate(events, first)
         ]
-        self.say(Report(envelopes=numbered).model_dump_json())
+        self.send_raw(EventReport(envelopes=numbered).model_dump_json())
 
     def commands(self):
         """Empties its queue."""
@@ -169,7 +172,7 @@ def controller():
 
 @pytest.fixture
 def host(controller):
-    return Host("lab1", controller)
+    return FakeHost("lab1", controller)
 
 
 @pytest.fixture
@@ -194,7 +197,7 @@ def launch(host, admin):
 
 @pytest.fixture
 def attempt(host, launch):
-    return host.take(launch())
+    return host.start_run(launch())
 
 
 @pytest.fixture
@@ -228,7 +231,7 @@ def state_of(run):
 
 def series(values, steps=None):
     """Each step takes 10 ms, and two make an update."""
-    made = np.zeros(len(values), columns.POINT)
+    made = np.zeros(len(values), metric_points.POINT_DTYPE)
     made["step"], made["value"] = np.arange(1, len(values) + 1) if steps is None else steps, values
     made["updates"], made["milliseconds"] = made["step"] // 2, 10**12 + 10 * made["step"]
     return made
@@ -241,7 +244,9 @@ def finished(launch):
     def make(*curves, metric="rollout/ep_rew_mean", **spec):
         experiment = launch(seeds=list(range(1, len(curves) + 1)), **spec).experiment
         for run, curve in zip(experiment.runs.all(), curves, strict=True):
-            curve = curve if getattr(curve, "dtype", None) == columns.POINT else series(np.atleast_1d(curve))
+            curve = (
+                curve if getattr(curve, "dtype", None) == metric_points.POINT_DTYPE else series(np.atleast_1d(curve))
+            )
             storage.store_series(run.pk, {metric: curve})
             last = storage.last_finite(curve)
             Run.objects.filter(pk=run.pk).update(state="finished", eval_mean=last, last_return=last)

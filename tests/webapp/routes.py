@@ -7,11 +7,11 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from django.urls import URLResolver, get_resolver, resolve
 
 from tests.webapp.conftest import points
-from tests.webapp.world import PASSWORD, PIPELINE, PROJECT, RETURN, SPEC, SWEEP, zipped
+from tests.webapp.sample_project import PASSWORD, PIPELINE, PROJECT, RETURN, SPEC, SWEEP, zipped
+from triga.core import checkpoints
+from triga.core.documents import write_yaml
 from triga.webapp.accounts import services as accounts
 from triga.webapp.accounts.models import Role
-from triga.workers import checkpoints
-from triga.workers.documents import write_yaml
 
 METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
 LOCKED_ADDRESS = "192.0.2.1"
@@ -70,9 +70,9 @@ class Call:
         return getattr(client, self.method.lower())(self.path, self.body, "application/json")
 
 
-def calls(world):
+def calls(sample):
     parts = (_doors, _pages, _forms, _management_forms, _reading, _launching, _controlling, _managing, _working)
-    return [call for part in parts for call in part(world)]
+    return [call for part in parts for call in part(sample)]
 
 
 _NEW_PASSWORD = "a brand new phrase"
@@ -84,9 +84,9 @@ _FORBIDDEN = {"outsider": 403}  # whether or not the thing exists
 _NOT_THEIRS = dict.fromkeys(("colleague", *ADMINS), 409)
 
 
-def _doors(world):
+def _doors(sample):
     chosen = {"password1": _NEW_PASSWORD, "password2": _NEW_PASSWORD}
-    welcome = f"/welcome/{accounts.token_to_welcome(world.newcomer)}/"
+    welcome = f"/welcome/{accounts.make_welcome_token(sample.newcomer)}/"
     yield Call("GET", "/healthz", ANYONE)
     yield Call("GET", "/sign-in/", ANYONE)
     yield Call("POST", "/sign-in/", ANYONE, {"username": "outsider", "password": PASSWORD})
@@ -97,8 +97,8 @@ def _doors(world):
     yield Call("POST", "/account/", USERS, changed)
     yield Call("POST", "/account/", USERS, {"make_token": ""})
     yield Call("POST", "/api/v1/me/tokens", USERS)
-    accounts.create_token(world.owner)
-    token, hidden = world.owner.tokens.last().pk, dict.fromkeys(USERS, 404)
+    accounts.create_token(sample.owner)
+    token, hidden = sample.owner.tokens.last().pk, dict.fromkeys(USERS, 404)
     yield Call("POST", "/account/", OWNER, {"revoke": token}, refusals=hidden)
     yield Call("DELETE", f"/api/v1/me/tokens/{token}", OWNER, refusals=hidden)
     yield Call("POST", "/people/", OPERATORS, {"revoke": token}, refusals=_FORBIDDEN)
@@ -106,86 +106,86 @@ def _doors(world):
     yield Call("DELETE", f"/api/v1/tokens/{token}", OPERATORS, refusals=_FORBIDDEN)
 
 
-def _pages(world):
-    finished, compared = world.finished.pk, f"experiment={world.finished.pk}&experiment={world.logged.experiment_id}"
+def _pages(sample):
+    finished, compared = sample.finished.pk, f"experiment={sample.finished.pk}&experiment={sample.logged.experiment_id}"
     for path in ("/", "/account/", "/projects/", "/import/", "/api/v1/docs"):
         yield Call("GET", path, USERS)
     for path in ("/experiments/", f"/experiments/?{_IN_PROJECT}&q=tag%3Dpaper", "/studies/", "/devices/"):
         yield Call("GET", path, USERS, shows=True)
     yield Call("GET", "/audit/", (*ADMINS, *USERS), shows=True)
     yield Call("GET", "/people/", OPERATORS, refusals=_FORBIDDEN)
-    yield Call("GET", f"/projects/{world.project.pk}/", VIEWERS)
+    yield Call("GET", f"/projects/{sample.project.pk}/", VIEWERS)
     for path in (
-        *(f"/runs/{run.pk}/" for run in (world.running, world.finished_run, world.failed, world.logged)),
+        *(f"/runs/{run.pk}/" for run in (sample.running, sample.finished_run, sample.failed, sample.logged)),
         f"/experiments/{finished}/",
         f"/compare/?{compared}",
-        f"/sweeps/{world.sweep.steps.get().pk}/",
-        f"/pipelines/{world.pipeline.pk}/",
+        f"/sweeps/{sample.sweep.steps.get().pk}/",
+        f"/pipelines/{sample.pipeline.pk}/",
     ):
         yield Call("GET", path, VIEWERS, shows=True)
     for page in ("/launch/", "/studies/new/"):
         yield Call("GET", f"{page}?{_IN_PROJECT}", MEMBERS, refusals=_FORBIDDEN)
         yield Call("GET", f"{page}?clone={finished}", MEMBERS, shows=True)
-    yield Call("GET", f"/studies/new/?like={world.sweep.pk}", MEMBERS, shows=True)
+    yield Call("GET", f"/studies/new/?like={sample.sweep.pk}", MEMBERS, shows=True)
 
 
-def _forms(world):
+def _forms(sample):
     for page, document in (("/launch/", SPEC), ("/studies/new/", SWEEP)):
         form = {"yaml": write_yaml(document)}
         yield Call("POST", f"{page}?{_IN_PROJECT}", MEMBERS, form, refusals=_FORBIDDEN)
-        yield Call("POST", f"{page}?clone={world.finished.pk}", MEMBERS, form)
-    yield Call("POST", f"/launch/plan/?clone={world.finished.pk}", MEMBERS, {"yaml": write_yaml(SPEC)}, changes=False)
+        yield Call("POST", f"{page}?clone={sample.finished.pk}", MEMBERS, form)
+    yield Call("POST", f"/launch/plan/?clone={sample.finished.pk}", MEMBERS, {"yaml": write_yaml(SPEC)}, changes=False)
     yield Call(
         "POST", "/import/", MEMBERS, {"name": "a", "project": PROJECT}, refusals=_NO_SUCH_PROJECT, files=_MONITOR
     )
-    details = f"/experiments/{world.logged.experiment_id}/details/"
+    details = f"/experiments/{sample.logged.experiment_id}/details/"
     yield Call("GET", details, MEMBERS, shows=True)
     yield Call("POST", details, MEMBERS, {"name": "new"})
-    yield Call("POST", f"/compare/?experiment={world.finished.pk}", MEMBERS)
+    yield Call("POST", f"/compare/?experiment={sample.finished.pk}", MEMBERS)
     for action, run, form in (
-        ("stop", world.running, {}),
-        ("pause", world.running, {}),
-        ("prioritise", world.running, {"priority": 1}),
-        ("resume", world.failed, {}),
-        ("extend", world.finished_run, {"steps": 2000}),
-        ("again", world.finished_run, {}),
-        ("add-seeds", world.finished_run, {"count": 1}),
-        ("label", world.finished_run, {"tags": "new"}),
-        ("delete", world.finished_run, {}),
+        ("stop", sample.running, {}),
+        ("pause", sample.running, {}),
+        ("prioritise", sample.running, {"priority": 1}),
+        ("resume", sample.failed, {}),
+        ("extend", sample.finished_run, {"steps": 2000}),
+        ("again", sample.finished_run, {}),
+        ("add-seeds", sample.finished_run, {"count": 1}),
+        ("label", sample.finished_run, {"tags": "new"}),
+        ("delete", sample.finished_run, {}),
     ):
         rightful = DELETERS if action == "delete" else MEMBERS
         yield Call("POST", f"/runs/{run.pk}/{action}/", rightful, form)
         yield Call("POST", f"/experiments/{run.experiment_id}/{action}/", rightful, form)
     for action, run in (
-        ("tag", world.running),
-        ("stop", world.running),
-        ("resume", world.failed),
-        ("delete", world.failed),
+        ("tag", sample.running),
+        ("stop", sample.running),
+        ("resume", sample.failed),
+        ("delete", sample.failed),
     ):
         form, rightful = {"action": action, "run": run.pk, "tags": "new"}, DELETERS if action == "delete" else MEMBERS
         yield Call("POST", "/experiments/change/", rightful, form, refusals={"outsider": 302})  # as if none were ticked
-    yield Call("POST", f"/studies/{world.sweep.pk}/stop/", MEMBERS)
-    yield Call("POST", f"/studies/{world.stopped_sweep.pk}/retry/", MEMBERS)
-    yield Call("POST", f"/studies/{world.stopped_sweep.pk}/delete/", DELETERS)
+    yield Call("POST", f"/studies/{sample.sweep.pk}/stop/", MEMBERS)
+    yield Call("POST", f"/studies/{sample.stopped_sweep.pk}/retry/", MEMBERS)
+    yield Call("POST", f"/studies/{sample.stopped_sweep.pk}/delete/", DELETERS)
 
 
-def _management_forms(world):
-    project = f"/projects/{world.project.pk}/"
+def _management_forms(sample):
+    project = f"/projects/{sample.project.pk}/"
     yield Call("POST", project, ADMINS, {"username": "outsider", "role": Role.ADMIN})
     yield Call("POST", f"{project}webhook/", ADMINS, {"url": ""})
     yield Call("POST", f"{project}webhook/", ADMINS, {"trial": ""})
     yield Call("POST", project, OPERATORS, {"weight": 9})
-    yield Call("POST", f"/projects/{world.empty.pk}/", OPERATORS, {"delete": ""})
+    yield Call("POST", f"/projects/{sample.empty.pk}/", OPERATORS, {"delete": ""})
     for path, form in (
         ("/projects/", {"name": "new", "weight": 1}),
         ("/people/", {"username": "new", "role": Role.MEMBER}),
         ("/people/", {"lift": LOCKED_ADDRESS}),
-        (f"/people/{world.viewer.pk}/", {"action": "promote"}),
+        (f"/people/{sample.viewer.pk}/", {"action": "promote"}),
         ("/devices/", {"batch": ""}),
         ("/devices/", {"withdraw": ""}),
-        (f"/devices/{world.device.pk}/", {"labels": "new"}),
-        (f"/devices/{world.device.pk}/", {"action": "move"}),
-        (f"/hosts/{world.host.record.pk}/", {"action": "revoke"}),
+        (f"/devices/{sample.device.pk}/", {"labels": "new"}),
+        (f"/devices/{sample.device.pk}/", {"action": "move"}),
+        (f"/hosts/{sample.host.record.pk}/", {"action": "revoke"}),
     ):
         yield Call("POST", path, OPERATORS, form, refusals=_FORBIDDEN)
 
@@ -194,8 +194,8 @@ def _api(method, route, *more, **options):
     return Call(method, f"/api/v1/{route}", *more, **options)
 
 
-def _reading(world):
-    run, experiment = f"runs/{world.finished_run.pk}", world.finished.pk
+def _reading(sample):
+    run, experiment = f"runs/{sample.finished_run.pk}", sample.finished.pk
     for route in ("openapi.json", "presets", "environments", "algorithms", "hosts", "projects", "me", "me/tokens"):
         yield _api("GET", route, USERS)
     for route in (
@@ -208,19 +208,19 @@ def _reading(world):
         yield _api("GET", route, USERS, shows=True)
     for route in ("sweeps", "pipelines", "endings", "endings?after=0"):
         yield _api("GET", route, USERS, shows=True)
-    for route in ("devices", f"devices/{world.absent_device.pk}", "audit"):
+    for route in ("devices", f"devices/{sample.absent_device.pk}", "audit"):
         yield _api("GET", route, (*OPERATORS, *USERS), shows=True)
     for route in (
         *(f"{run}{part}" for part in ("", "/transitions", "/log", "/metrics", "/export", "/onnx")),
         f"{run}/artifacts/{checkpoints.POLICY}",
-        f"{run}/videos/{world.video.pk}",
+        f"{run}/videos/{sample.video.pk}",
         f"experiments/{experiment}",
         f"experiments/{experiment}/code",
-        f"experiments/{world.running.experiment_id}/starting-weights",
-        f"sweeps/{world.sweep.steps.get().pk}",
-        f"pipelines/{world.pipeline.pk}",
+        f"experiments/{sample.running.experiment_id}/starting-weights",
+        f"sweeps/{sample.sweep.steps.get().pk}",
+        f"pipelines/{sample.pipeline.pk}",
         f"comparison?experiment={experiment}",
-        f"curves/contents?run={world.finished_run.pk}",
+        f"curves/contents?run={sample.finished_run.pk}",
         f"curves/export?experiment={experiment}&name={RETURN}",
         f"curves/export?experiment={experiment}&name={RETURN}&rows=bands",
     ):
@@ -234,7 +234,7 @@ def _reading(world):
         yield _api("GET", route, VIEWERS)
 
 
-def _launching(world):
+def _launching(sample):
     upload = {"spec": SPEC, "seeds": [{"seed": 1, "origin": "b" * 64}]}
     for route, body in (
         ("experiments", SPEC),
@@ -249,45 +249,45 @@ def _launching(world):
     yield _api("POST", f"imports?name=new&{_IN_PROJECT}", MEMBERS, refusals=_NO_SUCH_PROJECT, files=_MONITOR)
     yield _api("POST", "zoo-specs?env=CartPole-v1&algorithm=dqn", USERS, _ZOO, changes=False)
     # The project's code and weights, for a run in the caller's own project.
-    borrowing = SPEC | {"init_from": world.finished_run.pk}
-    yield _api("POST", f"experiments?code={world.code.pk}", MEMBERS, SPEC, refusals=_NO_SUCH_PROJECT)
+    borrowing = SPEC | {"init_from": sample.finished_run.pk}
+    yield _api("POST", f"experiments?code={sample.code.pk}", MEMBERS, SPEC, refusals=_NO_SUCH_PROJECT)
     yield _api("POST", "experiments", MEMBERS, borrowing, refusals=_NO_SUCH_PROJECT)
     yield _api("POST", "sweeps", MEMBERS, SWEEP | {"spec": borrowing}, refusals=_NO_SUCH_PROJECT)
     some = {"points": [points(9).model_dump()]}
     for method, route, body in (
-        ("POST", f"logged-runs/{world.logged.pk}/points", some),
-        ("POST", f"logged-runs/{world.logged.pk}/end", {"status": "failed"}),
-        ("POST", f"uploads/{world.uploading.pk}/points", some),
-        ("PUT", f"uploads/{world.uploading.pk}/artifacts/{checkpoints.POLICY}?step=1", b"weights"),
-        ("PUT", f"uploads/{world.uploading.pk}/result", {"status": "finished"}),
+        ("POST", f"logged-runs/{sample.logged.pk}/points", some),
+        ("POST", f"logged-runs/{sample.logged.pk}/end", {"status": "failed"}),
+        ("POST", f"uploads/{sample.uploading.pk}/points", some),
+        ("PUT", f"uploads/{sample.uploading.pk}/artifacts/{checkpoints.POLICY}?step=1", b"weights"),
+        ("PUT", f"uploads/{sample.uploading.pk}/result", {"status": "finished"}),
     ):
         yield _api(method, route, OWNER, body, refusals=_NOT_THEIRS)
 
 
-def _controlling(world):
-    for action, run in (("stop", world.running), ("pause", world.running), ("resume", world.failed)):
+def _controlling(sample):
+    for action, run in (("stop", sample.running), ("pause", sample.running), ("resume", sample.failed)):
         yield _api("POST", f"runs/{run.pk}/{action}", MEMBERS)
         yield _api("POST", f"experiments/{run.experiment_id}/{action}", MEMBERS)
-    yield _api("POST", f"runs/{world.finished_run.pk}/again", MEMBERS)
+    yield _api("POST", f"runs/{sample.finished_run.pk}/again", MEMBERS)
     unpinning = {"old": "cpu", "new": "auto"}
-    yield _api("POST", f"experiments/{world.failed.experiment_id}/pin", MEMBERS, unpinning)
-    yield Call("POST", f"/runs/{world.failed.pk}/pin/", MEMBERS, unpinning)
-    yield _api("PATCH", f"runs/{world.running.pk}", MEMBERS, {"priority": 1})
-    yield _api("DELETE", f"runs/{world.finished_run.pk}", DELETERS)
-    yield _api("POST", f"experiments/{world.finished.pk}/seeds", MEMBERS)
-    yield _api("PATCH", f"experiments/{world.finished.pk}", MEMBERS, {"notes": "new"})
-    yield _api("DELETE", f"experiments/{world.finished.pk}", DELETERS)
+    yield _api("POST", f"experiments/{sample.failed.experiment_id}/pin", MEMBERS, unpinning)
+    yield Call("POST", f"/runs/{sample.failed.pk}/pin/", MEMBERS, unpinning)
+    yield _api("PATCH", f"runs/{sample.running.pk}", MEMBERS, {"priority": 1})
+    yield _api("DELETE", f"runs/{sample.finished_run.pk}", DELETERS)
+    yield _api("POST", f"experiments/{sample.finished.pk}/seeds", MEMBERS)
+    yield _api("PATCH", f"experiments/{sample.finished.pk}", MEMBERS, {"notes": "new"})
+    yield _api("DELETE", f"experiments/{sample.finished.pk}", DELETERS)
     for kind, running, stopped in (
-        ("sweeps", world.sweep.steps.get(), world.stopped_sweep.steps.get()),
-        ("pipelines", world.pipeline, world.stopped_pipeline),
+        ("sweeps", sample.sweep.steps.get(), sample.stopped_sweep.steps.get()),
+        ("pipelines", sample.pipeline, sample.stopped_pipeline),
     ):
         yield _api("POST", f"{kind}/{running.pk}/stop", MEMBERS)
         yield _api("POST", f"{kind}/{stopped.pk}/retry", MEMBERS)
         yield _api("DELETE", f"{kind}/{stopped.pk}", DELETERS)
 
 
-def _managing(world):
-    project, host, elsewhere = f"projects/{PROJECT}", f"hosts/{world.host.record.pk}", {"url": "https://new.invalid/"}
+def _managing(sample):
+    project, host, elsewhere = f"projects/{PROJECT}", f"hosts/{sample.host.record.pk}", {"url": "https://new.invalid/"}
     yield _api("PUT", f"{project}/members/outsider", ADMINS, {"role": "admin"})
     yield _api("DELETE", f"{project}/members/owner", ADMINS)
     yield _api("GET", f"{project}/webhook", ADMINS)
@@ -296,19 +296,19 @@ def _managing(world):
     yield _api("DELETE", f"{project}/webhook", ADMINS)
     yield _api("POST", f"{project}/webhook/trial", ADMINS)
     yield _api("PATCH", project, OPERATORS, {"weight": 9})
-    yield _api("DELETE", f"projects/{world.empty}", OPERATORS)
+    yield _api("DELETE", f"projects/{sample.empty}", OPERATORS)
     for method, route, body in (
         ("POST", "projects", {"name": "new"}),
         ("GET", "people", None),
         ("POST", "people", {"username": "new"}),
-        ("POST", f"people/{world.viewer.pk}/promote", None),
+        ("POST", f"people/{sample.viewer.pk}/promote", None),
         ("GET", "sign-in-locks", None),
         ("DELETE", f"sign-in-locks/{LOCKED_ADDRESS}", None),
         ("POST", "invitations?reusable=true", None),
-        ("PATCH", f"devices/{world.device.pk}", {"enabled": False}),
-        ("POST", f"devices/{world.device.pk}/drain", {"runs": "move"}),
-        ("POST", f"devices/{world.idle_host.record.devices.get().pk}/benchmark", None),
-        ("DELETE", f"devices/{world.absent_device.pk}", None),
+        ("PATCH", f"devices/{sample.device.pk}", {"enabled": False}),
+        ("POST", f"devices/{sample.device.pk}/drain", {"runs": "move"}),
+        ("POST", f"devices/{sample.idle_host.record.devices.get().pk}/benchmark", None),
+        ("DELETE", f"devices/{sample.absent_device.pk}", None),
         ("POST", f"{host}/drain", {"runs": "move"}),
         ("POST", f"{host}/revoke", None),
         ("DELETE", host, None),
@@ -317,16 +317,16 @@ def _managing(world):
     yield Call("GET", "/metrics", OPERATORS, refusals=dict.fromkeys(USERS, 401))
 
 
-def _working(world):
-    attempt, recording = f"worker/attempts/{world.attempt.pk}", f"worker/recordings/{world.recording.pk}"
-    probe, profile = f"worker/probes/{world.probe.pk}", f"worker/profiles/{world.profile.pk}"
+def _working(sample):
+    attempt, recording = f"worker/attempts/{sample.attempt.pk}", f"worker/recordings/{sample.recording.pk}"
+    probe, profile = f"worker/probes/{sample.probe.pk}", f"worker/profiles/{sample.profile.pk}"
     yield _api("POST", "worker/join", INVITED, {"name": "new"}, refusals=dict.fromkeys(HOSTS, 401))
     yield _api("GET", "worker/standing", HOSTS)
-    yield _api("PUT", "worker/catalogue", HOSTS, world.host.catalogue.model_dump(mode="json"))
+    yield _api("PUT", "worker/catalogue", HOSTS, sample.host.catalogue.model_dump(mode="json"))
     yield _api("PUT", "worker/environments", HOSTS, {"ids": ["New-v0"]})
     yield _api("PUT", "worker/devices/gpu0/benchmark", ITS_HOST, {}, refusals={"other host": 204})  # it has no gpu0
     for method, route, body in (
-        ("POST", f"worker/attempts/{world.unclaimed.pk}/claim", None),
+        ("POST", f"worker/attempts/{sample.unclaimed.pk}/claim", None),
         ("GET", f"{attempt}/stored/1", None),
         ("GET", f"{attempt}/lead", None),
         ("PUT", f"{attempt}/lead", {"host": "lab", "socket": "", "address": "", "port": 1}),
@@ -334,7 +334,7 @@ def _working(world):
         ("PUT", probe, {}),
         ("PUT", f"{probe}/module-snapshot", zipped()),
         ("PUT", profile, {}),
-        ("PUT", f"worker/routes/{world.route.pk}", {"problem": "None."}),
+        ("PUT", f"worker/routes/{sample.route.pk}", {"problem": "None."}),
         ("PUT", f"{recording}/video", b"film"),
         ("PUT", recording, {}),
     ):

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from triga.webapp.api import api
-from triga.webapp.experiments.api import RUNS_LISTED
+from triga.webapp.experiments.schemas import RUNS_LISTED
 
 
 @pytest.mark.parametrize(

@@ -16,13 +16,13 @@ from django.db.models import QuerySet
 from django.test import Client
 
 from tests.webapp import routes
-from tests.webapp.conftest import SPEAKS, content_of
+from tests.webapp.conftest import PROTOCOL_HEADERS, content_of
 from tests.webapp.routes import ADMINS, ANYONE, HOSTS, METHODS, OPERATORS, USERS, VIEWERS
-from tests.webapp.world import FOR_ADMINS, PROJECT, World
+from tests.webapp.sample_project import FOR_ADMINS, PROJECT, SampleProject
 from triga.webapp import asgi, urls
 from triga.webapp.accounts import services as accounts
 from triga.webapp.accounts.models import Token, User
-from triga.webapp.experiments import artifacts
+from triga.webapp.experiments.files import artifacts
 from triga.webapp.metrics import consumers, live
 from triga.webapp.pool import membership
 from triga.webapp.pool.models import Host
@@ -46,7 +46,7 @@ class Caller:
         """One client serves all, since each new one would set up the middleware again."""
         client.cookies.clear()
         client.cookies[settings.SESSION_COOKIE_NAME] = self.session
-        client.defaults = {"HTTP_TRIGA_PROTOCOL": SPEAKS["Triga-Protocol"]}
+        client.defaults = {"HTTP_TRIGA_PROTOCOL": PROTOCOL_HEADERS["Triga-Protocol"]}
         client.defaults |= {"HTTP_AUTHORIZATION": f"Bearer {self.token}"} if self.token else {}
         if self.shut_out:
             self.shut_out[0].update(**self.shut_out[1])
@@ -57,20 +57,20 @@ def session_of(user):
     return client.session.session_key
 
 
-def callers_in(world):
+def callers_in(sample):
     for name in USERS:
-        yield Caller(name, token=accounts.create_token(getattr(world, name)))
-        yield Caller(name, session=session_of(getattr(world, name)))
+        yield Caller(name, token=accounts.create_token(getattr(sample, name)))
+        yield Caller(name, session=session_of(getattr(sample, name)))
     yield Caller("stranger")
     yield Caller("guesser", token="triga_0", session="0" * 32)
-    operator = User.objects.filter(pk=world.operator.pk), {"is_active": False}
-    yield Caller("deactivated operator", accounts.create_token(world.operator), session_of(world.operator), operator)
-    token = world.host.credentials.token
+    operator = User.objects.filter(pk=sample.operator.pk), {"is_active": False}
+    yield Caller("deactivated operator", accounts.create_token(sample.operator), session_of(sample.operator), operator)
+    token = sample.host.credentials.token
     yield Caller("host", token)
-    yield Caller("other host", world.idle_host.credentials.token)
+    yield Caller("other host", sample.idle_host.credentials.token)
     # It keeps its attempts, so that only the revocation stands in its way.
-    yield Caller("revoked host", token, shut_out=(Host.objects.filter(pk=world.host.record.pk), {"revoked": True}))
-    yield Caller("invited host", membership.invite(world.operator))
+    yield Caller("revoked host", token, shut_out=(Host.objects.filter(pk=sample.host.record.pk), {"revoked": True}))
+    yield Caller("invited host", membership.invite(sample.operator))
 
 
 def rows():
@@ -87,11 +87,11 @@ def is_kept(model):
 class Walk:
     """Each call is made in a transaction that is rolled back, so all find the same world."""
 
-    def __init__(self, world):
-        self.world, self.client, self.callers = world, Client(), list(callers_in(world))
-        self.calls = list(routes.calls(world))
+    def __init__(self, sample):
+        self.sample, self.client, self.callers = sample, Client(), list(callers_in(sample))
+        self.calls = list(routes.calls(sample))
         self.client.post("/sign-in/", {"username": "a", "password": "b"}, REMOTE_ADDR=routes.LOCKED_ADDRESS)
-        world.host.commands()
+        sample.host.commands()
         self._rows = rows()
 
     def make(self, call, caller):
@@ -114,7 +114,7 @@ class Walk:
                 sql.startswith(("INSERT", "UPDATE", "DELETE")) and "django_session" not in sql for sql in statements
             )
             response.changed = (wrote and rows() != self._rows) or files != default_storage.listdir("")
-            response.changed |= bool(connection.run_on_commit or self.world.host.commands())
+            response.changed |= bool(connection.run_on_commit or self.sample.host.commands())
             transaction.set_rollback(True)
         return response
 
@@ -147,7 +147,7 @@ class Walk:
         if is_refused and response.changed:
             yield "something changed"
         hidden = [] if caller.name in (*VIEWERS, "host") else [SECRET, *[PROJECT] * (PROJECT not in str(vars(call)))]
-        hidden += [] if caller.name in ADMINS else [FOR_ADMINS, self.world.project.webhook.secret]
+        hidden += [] if caller.name in ADMINS else [FOR_ADMINS, self.sample.project.webhook.secret]
         hidden += [] if caller.name in OPERATORS or call.rightful == ANYONE else ["/welcome/", "--token"]
         yield from (f"it tells {text}" for text in hidden if text in response.all_text)
 
@@ -174,7 +174,7 @@ def refusal_of(call, name):
 @pytest.fixture
 def walk(monkeypatch):
     monkeypatch.setattr(artifacts, "as_onnx", lambda stored: SECRET.encode())  # the files hold no real network
-    return Walk(World(SECRET, monkeypatch))
+    return Walk(SampleProject(SECRET, monkeypatch))
 
 
 def test_each_route_works_for_those_with_the_right_and_gives_nothing_to_others(walk):
@@ -208,14 +208,14 @@ async def first_word(*where, **how):
 
 
 def test_each_websocket_speaks_only_to_the_projects_people_while_they_are_signed_in(walk, monkeypatch):
-    run = walk.world.running.pk
+    run = walk.sample.running.pk
     paths = {"ws/runs/<int:pk>/": f"/ws/runs/{run}/"}
     assert routes.every_route(urls.websocket_urlpatterns) == set(paths)
     viewer = next(it for it in walk.callers if it.name == "viewer" and it.session)
     for caller in (it for it in walk.callers if not (it.name in VIEWERS and it.session)):
         caller.use(walk.client)
         assert [first_word(path, caller) for path in paths.values()] == [None] * len(paths), caller
-    assert live.watched([run]) == []
+    assert live.watched_runs([run]) == []
 
     @async_to_sync
     async def last_word_after_signing_out(path):

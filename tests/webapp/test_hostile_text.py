@@ -20,18 +20,18 @@ from playwright.sync_api import expect
 from tests import harness
 from tests.browsing import faultless
 from tests.webapp import routes
-from tests.webapp.conftest import Host, points
+from tests.webapp.conftest import FakeHost, points
+from tests.webapp.sample_project import RETURN, SampleProject, answer_probes
+from tests.webapp.studies.test_sweeps import Lab
 from tests.webapp.test_every_route import content_of, session_of
-from tests.webapp.test_studies import Lab
-from tests.webapp.world import RETURN, World, answer_probes
+from triga.core import checkpoints
+from triga.core.protocol import Log
 from triga.webapp import asgi
 from triga.webapp.accounts.models import Project, User
 from triga.webapp.experiments.models import Experiment, Run, Tag
 from triga.webapp.pool import models as pool
-from triga.webapp.studies import conductor
+from triga.webapp.studies import reconciler
 from triga.webapp.studies.models import Study
-from triga.workers import checkpoints
-from triga.workers.protocol import Log
 
 # It leaves an attribute in either quotes, and each element whose text is raw. Any markup it makes has the mark `pwn`.
 MARKUP = "=\"' pwn ></title></textarea></script><img pwn src=x onerror=alert(1)>"
@@ -72,12 +72,12 @@ def finished_studies(admin):
     return [sweep.get_absolute_url(), pipeline.get_absolute_url()]
 
 
-def force_the_names_that_are_checked(world):
+def force_the_names_that_are_checked(sample):
     """No door lets these in, but pages must not depend on that."""
-    Project.objects.filter(pk=world.project.pk).update(name=SHORT)
-    User.objects.filter(pk=world.operator.pk).update(username=MARKUP)
-    User.objects.filter(pk=world.owner.pk).update(username=SHORT)
-    pool.Host.objects.filter(pk=world.host.record.pk).update(name=SHORT, environments=["CartPole-v1", MARKUP])
+    Project.objects.filter(pk=sample.project.pk).update(name=SHORT)
+    User.objects.filter(pk=sample.operator.pk).update(username=MARKUP)
+    User.objects.filter(pk=sample.owner.pk).update(username=SHORT)
+    pool.Host.objects.filter(pk=sample.host.record.pk).update(name=SHORT, environments=["CartPole-v1", MARKUP])
     pool.Device.objects.update(model=MARKUP, labels=[SHORT], problems={"fpga": MARKUP})
     Tag.objects.update(name=SHORT)
     Run.objects.update(device_name=MARKUP, device_model=MARKUP, versions={MARKUP: MARKUP, "items": "1.0"})
@@ -94,15 +94,15 @@ def cells_that_compute(text):
 @pytest.mark.skipif(connection.vendor != "sqlite", reason="pages escape alike on every database")
 @pytest.mark.filterwarnings("ignore:StreamingHttpResponse must consume")  # as the settings do
 def test_no_page_makes_markup_of_a_name(admin, server, monkeypatch):
-    monkeypatch.setattr(conductor, "_REST_SECONDS", 0)
+    monkeypatch.setattr(reconciler, "_REPLAN_SECONDS", 0)
     answer_probes(monkeypatch)
     finished = finished_studies(admin)
-    world = World(MARKUP, monkeypatch)
-    pages = [it.path for it in routes.calls(world) if it.method == "GET" and not it.takes_tokens]
+    sample = SampleProject(MARKUP, monkeypatch)
+    pages = [it.path for it in routes.calls(sample) if it.method == "GET" and not it.takes_tokens]
     pages = [path for path in pages if "project=" not in path and path != "/healthz"] + finished
-    pages += [world.stopped_pipeline.get_absolute_url(), f"/experiments/?{urlencode({'q': MARKUP, 'sort': MARKUP})}"]
+    pages += [sample.stopped_pipeline.get_absolute_url(), f"/experiments/?{urlencode({'q': MARKUP, 'sort': MARKUP})}"]
     pages += [f"/devices/?{urlencode({'host': MARKUP})}", f"/sign-in/?{urlencode({'next': MARKUP})}", f"/{MARKUP}"]
-    compared = f"/compare/?experiment={world.finished.pk}&experiment={world.finished_too.pk}"
+    compared = f"/compare/?experiment={sample.finished.pk}&experiment={sample.finished_too.pk}"
     cookie = {"name": settings.SESSION_COOKIE_NAME, "value": session_of(admin), "url": server}
     news = Log(line=f"live {MARKUP}"), points(4, **{f"live {MARKUP}": 1.0, "__proto__": 1.0})
 
@@ -119,14 +119,14 @@ def test_no_page_makes_markup_of_a_name(admin, server, monkeypatch):
 
         page.context.add_cookies([cookie])
         page.set_viewport_size({"width": 1300, "height": 2400})  # only what is in view is drawn
-        page.goto(f"/runs/{world.running.pk}/")
+        page.goto(f"/runs/{sample.running.pk}/")
         expect(page.locator("#log")).to_contain_text(MARKUP)
-        beside_the_browser(lambda: world.host.report(world.attempt.pk, 6, *news))
+        beside_the_browser(lambda: sample.host.report(sample.attempt.pk, 6, *news))
         expect(page.locator("#log")).to_contain_text(f"live {MARKUP}")
         expect(page.locator(".chart[data-points] figcaption > b")).to_have_count(4)
         stays_text()
 
-        beside_the_browser(lambda: force_the_names_that_are_checked(world))
+        beside_the_browser(lambda: force_the_names_that_are_checked(sample))
         for path in pages:
             assert page.goto(path).status == (404 if path == f"/{MARKUP}" else 200), path
             for late in page.locator("#plan, #swagger, #videos").all():
@@ -167,14 +167,14 @@ def test_no_table_has_a_formula(browser, finished):
 
 def test_no_name_reaches_a_header_as_it_is(browser, monkeypatch):
     text = '../a"\r\nSet-Cookie: b=c; é\u202e.exe'
-    world = World(text, monkeypatch)
-    monkeypatch.setattr("triga.webapp.experiments.artifacts.as_onnx", lambda stored: b"")
-    paths = [it.path for it in routes.calls(world) if it.method == "GET" and it.rightful == routes.VIEWERS]
-    paths.append(f"/api/v1/curves/export?{urlencode({'experiment': world.finished.pk, 'name': text})}")
+    sample = SampleProject(text, monkeypatch)
+    monkeypatch.setattr("triga.webapp.experiments.files.artifacts.as_onnx", lambda stored: b"")
+    paths = [it.path for it in routes.calls(sample) if it.method == "GET" and it.rightful == routes.VIEWERS]
+    paths.append(f"/api/v1/curves/export?{urlencode({'experiment': sample.finished.pk, 'name': text})}")
     named = [header for path in paths if (header := browser.get(path).get("Content-Disposition"))]
     assert len(named) >= 8
     assert [each for each in named if not re.fullmatch(r'attachment; filename="\w[\w.-]*"', each, re.ASCII)] == []
-    assert world.host.upload(world.attempt, f"{checkpoints.POLICY}%0A", 1) == 422
+    assert sample.host.upload(sample.attempt, f"{checkpoints.POLICY}%0A", 1) == 422
 
 
 def test_a_name_that_goes_into_commands_or_addresses_is_refused_or_made_plain(browser, controller, launch):
@@ -190,7 +190,7 @@ def test_a_name_that_goes_into_commands_or_addresses_is_refused_or_made_plain(br
         ):
             refused = getattr(browser, method)(f"/api/v1/{route}", body, "application/json")
             assert refused.json()["problems"][0]["field"].startswith(field), (route, text)
-    assert Host("$(id);\n<b>", controller).record.name == "--id----b-"
+    assert FakeHost("$(id);\n<b>", controller).record.name == "--id----b-"
 
 
 def test_the_line_that_adds_a_host_has_only_its_own_words(browser, settings):

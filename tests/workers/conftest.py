@@ -7,12 +7,12 @@ import pytest
 
 from tests import environments
 from tests.kernels.conftest import _compile_here  # noqa: F401
-from tests.workers.roles.threaded import ThreadedParts
-from triga.workers import checkpoints
-from triga.workers.protocol import Ended, Job, Log, Points, Started
-from triga.workers.roles.casting import train as train_job
-from triga.workers.roles.progress import StopRequest
-from triga.workers.spec import parse_spec
+from tests.workers.training.threaded_roles import ThreadedRoles
+from triga.core import checkpoints
+from triga.core.protocol import Ended, Job, Log, Points, Started
+from triga.core.spec import parse_spec
+from triga.workers.training.jobs import run_job as train_job
+from triga.workers.training.progress import StopRequest
 
 _numbers = itertools.count()
 
@@ -88,7 +88,7 @@ def make_trainer(device, backend, tmp_path):
             stop.requested |= isinstance(event, Points) and event.step == stop_at
             stop.requested |= bool(stop_when and stop_when(event))
             if roles:
-                parts.see(event)
+                parts.on_event(event)
                 if isinstance(event, Points) and event.step == lose[1] and "time/fps" in event.values:
                     parts.stops[lose[0]].requested = True
 
@@ -100,8 +100,8 @@ def make_trainer(device, backend, tmp_path):
             resume=bool(folder),
             threads=threads,
         )
-        parts = ThreadedParts(job, roles, absent)
-        outcome.ended = train_job(parts.lead if roles else job, emit, stop)
+        parts = ThreadedRoles(job, roles, absent)
+        outcome.ended = train_job(parts.coordinator_job if roles else job, emit, stop)
         parts.join()
         outcome.parts = parts.endings
         return outcome

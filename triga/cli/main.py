@@ -8,11 +8,13 @@ import typer
 from typer import Option
 
 from triga import __version__
-from triga.cli.commands import local, remote, server
-from triga.workers.problems import BadInput, Unreachable
+from triga.cli.local import commands
+from triga.cli.remote import commands as remote
+from triga.cli.server import commands as server
+from triga.core.errors import BadInput, Unreachable
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for group in (server, remote, local):
+for group in (server, remote, commands):
     app.add_typer(group.app)
 
 

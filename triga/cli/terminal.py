@@ -13,9 +13,9 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.text import Text
 
-from triga.workers import documents
-from triga.workers.naming import without_automatic_name
-from triga.workers.problems import BadInput
+from triga.core import documents
+from triga.core.errors import BadInput
+from triga.core.experiment_names import without_automatic_name
 
 
 class _PlainConsole(Console):
@@ -28,7 +28,7 @@ class _PlainConsole(Console):
         return super().render_str("\n".join(map(printable, text.split("\n"))), **options)
 
 
-console, errors = _PlainConsole(stderr=False), _PlainConsole(stderr=True)
+console, stderr = _PlainConsole(stderr=False), _PlainConsole(stderr=True)
 
 
 def read_document(path: Path, most: int = documents.MAX_BYTES) -> bytes:
@@ -51,7 +51,7 @@ def write_new(path: Path, content: bytes) -> None:
             file.write(content)
     except OSError as error:
         raise BadInput.at(str(path), f"{error.strerror}.") from None
-    errors.print(f"Saved in {path}")
+    stderr.print(f"Saved in {path}")
 
 
 def read_spec(path: Path, overrides: Iterable[str]) -> Any:
@@ -66,10 +66,10 @@ def progress_bars() -> Progress:
         TextColumn("{task.completed:,.0f}/{task.total:,.0f}"),
         TimeRemainingColumn(),
         TextColumn("{task.fields[note]}", markup=False),
-        console=errors,
+        console=stderr,
         refresh_per_second=4,
         transient=True,
-        disable=not errors.is_terminal,
+        disable=not stderr.is_terminal,
     )
 
 
@@ -88,7 +88,7 @@ def print_results(runs: Iterable[Mapping[str, Any]], as_json: bool, **extra: Any
         console.print(line)
 
 
-def log_as(name: str) -> None:
+def configure_logging(name: str) -> None:
     logging.basicConfig(format=f"[{name}] %(message)s", level=logging.WARNING)
     logging.getLogger("triga").setLevel(logging.INFO)
     logging.getLogger("celery.worker.consumer").setLevel(

@@ -3,8 +3,8 @@
 from django.core.exceptions import PermissionDenied
 from django.db.models import QuerySet
 
+from triga.core.errors import BadInput, did_you_mean, shorten
 from triga.webapp.accounts.models import Project, Role, User
-from triga.workers.problems import BadInput, did_you_mean, shorten
 
 
 def projects_of(user: User, role: Role = Role.VIEWER) -> QuerySet[Project]:
@@ -13,7 +13,7 @@ def projects_of(user: User, role: Role = Role.VIEWER) -> QuerySet[Project]:
     return Project.objects.filter(memberships__user=user, memberships__role__gte=role)
 
 
-def known_among(user: User, names: list[str]) -> list[str]:
+def visible_project_names(user: User, names: list[str]) -> list[str]:
     """The names of projects that they may be told."""
     if user.is_superuser or not names:
         return names
@@ -39,7 +39,7 @@ def require_operator(user: User) -> None:
         raise PermissionDenied("Only the pool's operators can do that.")
 
 
-def current(user: User) -> User:
+def reload_user(user: User) -> User:
     """Reads the user again. In a transaction, this stops a request that began before their access was taken away."""
     found = User.objects.filter(pk=user.pk, is_active=True, session_version=user.session_version).first()
     if found is None:

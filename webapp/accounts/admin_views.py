@@ -12,8 +12,8 @@ from triga.webapp.accounts import access, audit, lockouts, projects, services
 from triga.webapp.accounts.forms import PersonForm
 from triga.webapp.accounts.models import User
 from triga.webapp.accounts.people import change_user
+from triga.webapp.accounts.requests import errors_as_messages, request_user
 from triga.webapp.accounts.views import welcome_link
-from triga.webapp.pages import showing_refusals, user_of
 
 _ENTRIES_PER_PAGE = 100
 
@@ -21,10 +21,10 @@ _ENTRIES_PER_PAGE = 100
 @never_cache
 @require_http_methods(["GET", "POST"])
 def people(request: HttpRequest) -> HttpResponse:
-    access.require_operator(operator := user_of(request))
+    access.require_operator(operator := request_user(request))
     tokens = services.all_tokens(operator)
     if "lift" in request.POST:
-        with showing_refusals(request):
+        with errors_as_messages(request):
             lockouts.lift(request.POST.get("lift", ""), operator)
         return redirect("people")
     if (number := request.POST.get("revoke", "")).isdecimal():
@@ -51,13 +51,13 @@ def people(request: HttpRequest) -> HttpResponse:
 
 @require_POST
 def change_person(request: HttpRequest, pk: int) -> HttpResponse:
-    access.require_operator(user_of(request))
-    with showing_refusals(request):
-        change_user(get_object_or_404(User, pk=pk), user_of(request), request.POST.get("action", ""))
+    access.require_operator(request_user(request))
+    with errors_as_messages(request):
+        change_user(get_object_or_404(User, pk=pk), request_user(request), request.POST.get("action", ""))
     return redirect("people")
 
 
 @require_GET
 def audit_log(request: HttpRequest) -> HttpResponse:
-    page = Paginator(audit.entries_for(user_of(request)), _ENTRIES_PER_PAGE).get_page(request.GET.get("page"))
+    page = Paginator(audit.entries_for(request_user(request)), _ENTRIES_PER_PAGE).get_page(request.GET.get("page"))
     return render(request, "accounts/audit.html", {"page": page})

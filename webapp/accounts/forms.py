@@ -5,11 +5,11 @@ from django.contrib.auth import authenticate
 from django.contrib.auth.forms import BaseUserCreationForm, PasswordChangeForm, UsernameField
 from django.http import HttpRequest
 
+from triga.core.errors import BadInput, Problem
 from triga.webapp.accounts import lockouts
 from triga.webapp.accounts.models import Project, Role, User
 from triga.webapp.accounts.projects import QUOTAS
-from triga.webapp.pages import user_of
-from triga.workers.problems import BadInput, Problem
+from triga.webapp.accounts.requests import request_user
 
 
 def require_valid(form: forms.BaseForm) -> None:
@@ -29,12 +29,12 @@ class PasswordForm(PasswordChangeForm):
     """The old password is checked as at signing in, or a borrowed session could guess it without limit."""
 
     def __init__(self, request: HttpRequest) -> None:
-        super().__init__(user_of(request), request.POST if "old_password" in request.POST else None)
+        super().__init__(request_user(request), request.POST if "old_password" in request.POST else None)
         self._request = request
         self.fields["old_password"].widget.attrs.pop("autofocus")
 
     def clean_old_password(self) -> Any:
-        user, password = user_of(self._request), self.cleaned_data["old_password"]
+        user, password = request_user(self._request), self.cleaned_data["old_password"]
         if authenticate(self._request, username=user.username, password=password) != user:
             raise forms.ValidationError(self.error_messages["password_incorrect"])
         lockouts.forgive(self._request, user)

@@ -18,21 +18,21 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.utils import timezone
 
+from triga.core.errors import BadInput, shorten
 from triga.webapp.accounts import access, audit
 from triga.webapp.accounts.models import User
-from triga.workers.problems import BadInput, shorten
 
 TRIES_AT_A_NAME, TRIES_FROM_AN_ADDRESS = 5, 30
 _UNKNOWN_ADDRESS = "::"
 
 
-class Lock(NamedTuple):
+class SignInLock(NamedTuple):
     address: str
     username: str | None  # None holds every name
     until: datetime
 
 
-class Handler(AxesDatabaseHandler):
+class LockoutHandler(AxesDatabaseHandler):
     """Axes has one limit, and counts a try after it has failed, by when a burst of them has all been let through.
 
     So here each is counted before its password is checked, and is forgiven if that was right.
@@ -77,7 +77,7 @@ def forgive(request: HttpRequest, user: User) -> None:
     AccessAttempt.objects.filter(username=user.username, ip_address=address_of(request)).delete()
 
 
-def in_force(by: User) -> list[Lock]:
+def in_force(by: User) -> list[SignInLock]:
     access.require_operator(by)
     tries = defaultdict(list)
     for each in _recent():
@@ -105,20 +105,20 @@ def _recent() -> QuerySet[Any]:
     return rows.defer("get_data", "post_data").order_by("-attempt_time")
 
 
-def _lock_on(request: HttpRequest, credentials: dict[str, Any] | None, spare: int = 0) -> Lock | None:
+def _lock_on(request: HttpRequest, credentials: dict[str, Any] | None, spare: int = 0) -> SignInLock | None:
     address, name = address_of(request), get_client_username(request, credentials)
     locks = _locks(address, list(_recent().filter(ip_address=address)), spare)
     return max((it for it in locks if it.username in (None, name)), key=lambda it: it.until, default=None)
 
 
-def _locks(address: str, tries: Sequence[Any], spare: int = 0) -> Iterator[Lock]:
+def _locks(address: str, tries: Sequence[Any], spare: int = 0) -> Iterator[SignInLock]:
     """Each lasts until so many tries have lapsed that the rest are under its limit."""
     for name in (None, *dict.fromkeys(each.username for each in tries)):
         own = [each for each in tries if name in (None, each.username)]
         limit = spare + (TRIES_FROM_AN_ADDRESS if name is None else TRIES_AT_A_NAME)
         totals = accumulate(each.failures_since_start for each in own)
         if last := next((each for each, total in zip(own, totals, strict=True) if total >= limit), None):
-            yield Lock(address, name, last.attempt_time + settings.AXES_COOLOFF_TIME)
+            yield SignInLock(address, name, last.attempt_time + settings.AXES_COOLOFF_TIME)
 
 
 def _shown(username: str | None) -> str:

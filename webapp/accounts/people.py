@@ -6,13 +6,13 @@ from django.db.models import F
 
 from triga.webapp.accounts import access, audit
 from triga.webapp.accounts.models import User
-from triga.webapp.conflicts import Conflict
+from triga.webapp.common.conflicts import Conflict
 
 
 @transaction.atomic
 def change_user(user: User, by: User, action: str) -> None:
     """Nobody changes their own account, so there is always an operator left."""
-    access.require_operator(access.current(by))
+    access.require_operator(access.reload_user(by))
     if user == by:
         raise Conflict("Another operator must do that to your account.")
     row = User.objects.filter(pk=user.pk)

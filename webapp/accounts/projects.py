@@ -7,8 +7,8 @@ from django.db.models import ProtectedError
 
 from triga.webapp.accounts import access, audit
 from triga.webapp.accounts.models import Membership, Project, Role, User
-from triga.webapp.conflicts import Conflict
-from triga.webapp.experiments import code
+from triga.webapp.common.conflicts import Conflict
+from triga.webapp.experiments.files import code
 from triga.webapp.experiments.models import Code
 
 QUOTAS = {"quota_cores": "cores", "quota_gigabytes": "GB", "quota_gpus": "GPUs", "quota_fpgas": "FPGAs"}

@@ -13,11 +13,11 @@ from django.db import DatabaseError, transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
+from triga.core.errors import BadInput
 from triga.webapp.accounts import access, audit
 from triga.webapp.accounts.models import MAX_TOKEN_NAME, Project, Token, User
-from triga.webapp.accounts.welcome_links import token_to_welcome
-from triga.webapp.conflicts import Conflict
-from triga.workers.problems import BadInput
+from triga.webapp.accounts.welcome_links import make_welcome_token
+from triga.webapp.common.conflicts import Conflict
 
 DEFAULT_PROJECT = "default"
 MAX_TOKENS = 50  # that a user makes on their own page
@@ -42,23 +42,23 @@ def first_admin() -> User:
 def welcome_token() -> str | None:
     """For the link that the server prints while no operator has a password."""
     admin = first_admin()
-    if _with_passwords().filter(is_superuser=True, is_active=True).exists():
+    if _users_with_passwords().filter(is_superuser=True, is_active=True).exists():
         return None
-    return token_to_welcome(admin)
+    return make_welcome_token(admin)
 
 
 def has_accounts() -> bool:
     """Whether anyone has ever chosen a password."""
-    return _with_passwords().exists() or User.objects.filter(last_login__isnull=False).exists()
+    return _users_with_passwords().exists() or User.objects.filter(last_login__isnull=False).exists()
 
 
-def _with_passwords() -> QuerySet[User]:
+def _users_with_passwords() -> QuerySet[User]:
     return User.objects.exclude(password__startswith=UNUSABLE_PASSWORD_PREFIX)
 
 
 @transaction.atomic
 def add_user(user: User, by: User) -> None:
-    access.require_operator(access.current(by))
+    access.require_operator(access.reload_user(by))
     user.set_unusable_password()
     user.save()
     audit.record(by, f"added the {'operator' if user.is_superuser else 'user'} {user}")
@@ -77,7 +77,7 @@ def create_token(user: User, by: User | str | None = None, name: str = "") -> st
 
 @transaction.atomic
 def create_own_token(user: User, name: str = "") -> str:
-    if access.current(user).tokens.count() >= MAX_TOKENS:
+    if access.reload_user(user).tokens.count() >= MAX_TOKENS:
         raise Conflict(f"You can have up to {MAX_TOKENS} tokens. Revoke one first.")
     return create_token(user, name=name)
 

@@ -12,13 +12,13 @@ from django.urls import reverse
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_http_methods
 
+from triga.core.errors import BadInput
 from triga.webapp.accounts import audit, people, services
 from triga.webapp.accounts.forms import PasswordForm, WelcomeForm
 from triga.webapp.accounts.models import User
-from triga.webapp.accounts.welcome_links import token_to_welcome, user_to_welcome
-from triga.webapp.conflicts import Conflict
-from triga.webapp.pages import showing_refusals, user_of
-from triga.workers.problems import BadInput
+from triga.webapp.accounts.requests import errors_as_messages, request_user
+from triga.webapp.accounts.welcome_links import make_welcome_token, user_for_welcome_token
+from triga.webapp.common.conflicts import Conflict
 
 
 class SignIn(LoginView):
@@ -36,7 +36,7 @@ class SignIn(LoginView):
 @login_not_required
 @require_http_methods(["GET", "POST"])
 def welcome(request: HttpRequest, token: str) -> HttpResponse:
-    user = user_to_welcome(token)
+    user = user_for_welcome_token(token)
     if user is None:
         return render(request, "accounts/welcome.html", status=410)
     is_first = user.last_login is None and user == services.first_admin()
@@ -55,10 +55,10 @@ def welcome(request: HttpRequest, token: str) -> HttpResponse:
 @never_cache
 @require_http_methods(["GET", "POST"])
 def account(request: HttpRequest) -> HttpResponse:
-    user, posted = user_of(request), request.POST
+    user, posted = request_user(request), request.POST
     form = PasswordForm(request)
     if form.is_valid():
-        with showing_refusals(request):
+        with errors_as_messages(request):
             people.set_own_password(user, form.cleaned_data["new_password1"])
             update_session_auth_hash(request, user)
             messages.success(request, "Your password is changed.")
@@ -81,4 +81,4 @@ def account(request: HttpRequest) -> HttpResponse:
 def welcome_link(request: HttpRequest, person: User, operator: User) -> str:
     if person.has_usable_password() or not person.is_active:
         return ""
-    return request.build_absolute_uri(reverse("welcome", args=[token_to_welcome(person, operator)]))
+    return request.build_absolute_uri(reverse("welcome", args=[make_welcome_token(person, operator)]))

@@ -19,13 +19,13 @@ class _Generator(PasswordResetTokenGenerator):
         return f"{value}/{self._issuer.pk}/{self._issuer.invitation_version}" if self._issuer else value
 
 
-def token_to_welcome(user: User, issuer: User | None = None) -> str:
+def make_welcome_token(user: User, issuer: User | None = None) -> str:
     """Setting or resetting the password makes it void. The link that the server prints has no issuer."""
     people = f"{user.pk}.{issuer.pk}" if issuer else str(user.pk)
     return f"{people}-{_Generator(issuer).make_token(user)}"
 
 
-def user_to_welcome(token: str) -> User | None:
+def user_for_welcome_token(token: str) -> User | None:
     people, _, proof = token.partition("-")
     user_id, _, issuer_id = people.partition(".")
     user, issuer = _active_user(user_id), _active_user(issuer_id)

@@ -19,11 +19,11 @@ from django.core.files.storage import default_storage
 from pydantic import BaseModel, ValidationError
 
 from triga import __version__
-from triga.webapp import storage_owner, stored_files
+from triga.core import code_snapshots, files
+from triga.core.errors import BadInput
 from triga.webapp.backups import databases
-from triga.workers import files, snapshots
-from triga.workers.envs import module_snapshots
-from triga.workers.problems import BadInput
+from triga.webapp.common import storage_owner, stored_files
+from triga.workers.envs.user_code import module_snapshots
 
 _MANIFEST, _DATABASE, _CREDENTIALS = "manifest.json", "database.sqlite3", "worker/credentials.json"
 _SNAPSHOTS = f"worker/{module_snapshots.STORE}"  # of the server's own worker, which runs no other copy of them
@@ -31,7 +31,7 @@ _SNAPSHOT_FILE = re.compile(rf"{_SNAPSHOTS}/[0-9a-f]{{64}}/({module_snapshots.ZI
 _MEMBER = re.compile(rf"{_DATABASE}|{_CREDENTIALS}|{_SNAPSHOT_FILE.pattern}|(secrets|artifacts)/\w[\w.-]*")
 
 
-class Manifest(BaseModel):
+class BackupManifest(BaseModel):
     format: Literal[1, 2] = (
         1  # 2 if it has snapshots of modules, so that 0.1.0 can restore the backup before an upgrade
     )
@@ -45,9 +45,9 @@ class Manifest(BaseModel):
         return [name.removeprefix("artifacts/") for name in self.sha256 if name.startswith("artifacts/")]
 
 
-def write(path: Path, with_artifacts: bool = True) -> Manifest:
+def write(path: Path, with_artifacts: bool = True) -> BackupManifest:
     """While the pool runs. Only its owner can read the file, which is whole or absent."""
-    manifest, installation = Manifest(release=__version__, made=datetime.now(UTC)), settings.INSTALLATION
+    manifest, installation = BackupManifest(release=__version__, made=datetime.now(UTC)), settings.INSTALLATION
 
     def add(name: str, content: IO[bytes]) -> None:
         with content:
@@ -55,10 +55,10 @@ def write(path: Path, with_artifacts: bool = True) -> Manifest:
             _add(archive, name, content, manifest.made)
 
     with (
-        files.replacing(path) as partial,
+        files.atomic_write(path) as partial,
         tarfile.open(partial, "w") as archive,
-        _scratch() as copy,
-        stored_files.kept(),
+        _temporary_database() as copy,
+        stored_files.deletions_postponed(),
     ):
         databases.save(copy)
         add(_DATABASE, copy.open("rb"))
@@ -68,7 +68,7 @@ def write(path: Path, with_artifacts: bool = True) -> Manifest:
             if _SNAPSHOT_FILE.fullmatch(name := own.relative_to(installation.data_dir).as_posix()):
                 add(name, own.open("rb"))
                 manifest.format = 2
-        with databases.opened(copy) as alias:
+        with databases.open_sqlite(copy) as alias:
             names = databases.file_names(alias) if with_artifacts else []
         for name in names:
             try:
@@ -80,7 +80,7 @@ def write(path: Path, with_artifacts: bool = True) -> Manifest:
 
 
 @contextmanager
-def unpacked(path: Path, accept_missing: bool) -> Iterator[tuple[Manifest, str, list[str]]]:
+def unpacked(path: Path, accept_missing: bool) -> Iterator[tuple[BackupManifest, str, list[str]]]:
     """Its files are put in place, once all of it has been checked.
 
     Gives the alias of its database, and the files which that lists and which are nowhere.
@@ -89,10 +89,10 @@ def unpacked(path: Path, accept_missing: bool) -> Iterator[tuple[Manifest, str, 
         archive = tarfile.open(path)  # noqa: SIM115
     except tarfile.TarError:
         raise BadInput.at(str(path), "It is not a backup that `triga backup` made.") from None
-    with archive, _scratch() as copy:
-        manifest = _checked(archive, path)
+    with archive, _temporary_database() as copy:
+        manifest = _verified_manifest(archive, path)
         _write(archive, _DATABASE, copy)
-        with databases.opened(copy) as alias:
+        with databases.open_sqlite(copy) as alias:
             listed = databases.file_names(alias)
             missing = [it for it in listed if not (f"artifacts/{it}" in manifest.sha256 or default_storage.exists(it))]
             if (unforeseen := sorted(set(missing) - set(manifest.missing))) and not accept_missing:
@@ -102,7 +102,7 @@ def unpacked(path: Path, accept_missing: bool) -> Iterator[tuple[Manifest, str, 
                     f"{unforeseen[0]}. Put them there first, or give --accept-missing to forget them.",
                 )
             storage_owner.claim()
-            stored_files.reprieve(listed)
+            stored_files.cancel_deletions(listed)
             for name in manifest.sha256.keys() - {_DATABASE}:
                 folder, _, own_name = name.partition("/")
                 if _SNAPSHOT_FILE.fullmatch(name):
@@ -119,7 +119,7 @@ def _restore_snapshot_file(archive: tarfile.TarFile, name: str, path: Path) -> N
     path.parent.mkdir(parents=True, exist_ok=True)
     _write(archive, name, path)
     if path.name == module_snapshots.ZIP:
-        snapshots.unpack(path.read_bytes(), path.with_name(module_snapshots.SOURCE))
+        code_snapshots.unpack(path.read_bytes(), path.with_name(module_snapshots.SOURCE))
 
 
 def _is_stored(name: str, digest: str) -> bool:
@@ -128,9 +128,9 @@ def _is_stored(name: str, digest: str) -> bool:
     return False
 
 
-def _checked(archive: tarfile.TarFile, path: Path) -> Manifest:
+def _verified_manifest(archive: tarfile.TarFile, path: Path) -> BackupManifest:
     try:
-        manifest = Manifest.model_validate_json(_member(archive, _MANIFEST).read())
+        manifest = BackupManifest.model_validate_json(_member(archive, _MANIFEST).read())
         for name in {_DATABASE, *manifest.sha256}:
             if not _MEMBER.fullmatch(name) or _digest(_member(archive, name)) != manifest.sha256[name]:
                 raise BadInput.at(str(path), f"It is damaged: {name!r} is not what was backed up.")
@@ -161,12 +161,12 @@ def _member(archive: tarfile.TarFile, name: str) -> IO[bytes]:
 
 
 def _write(archive: tarfile.TarFile, name: str, path: Path) -> None:
-    with files.replacing(path) as partial, partial.open("wb") as copy:
+    with files.atomic_write(path) as partial, partial.open("wb") as copy:
         shutil.copyfileobj(_member(archive, name), copy)
 
 
 @contextmanager
-def _scratch() -> Iterator[Path]:
+def _temporary_database() -> Iterator[Path]:
     """For a copy of the database, on a disk that is meant for its size."""
     with tempfile.TemporaryDirectory(prefix=".", dir=settings.INSTALLATION.folder("backups")) as folder:
         yield Path(folder) / _DATABASE

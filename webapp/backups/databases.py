@@ -15,14 +15,14 @@ from django.db.migrations.loader import MigrationLoader
 from django.db.models import AutoField, FileField
 
 from triga import __version__
-from triga.workers.problems import BadInput
+from triga.core.errors import BadInput
 
 LIVE = "default"
-_ROWS_AT_ONCE = 500
+_ROWS_PER_INSERT = 500
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[str]:
+def open_sqlite(path: Path) -> Iterator[str]:
     """An SQLite file, as an alias."""
     database: Any = {"ENGINE": "django.db.backends.sqlite3", "NAME": path}
     connections.settings[alias := str(path)] = connections.configure_settings({LIVE: database})[LIVE]
@@ -37,7 +37,7 @@ def is_empty(alias: str) -> bool:
     return not connections[alias].introspection.table_names()
 
 
-def applied(alias: str) -> list[tuple[str, str]]:
+def applied_migrations(alias: str) -> list[tuple[str, str]]:
     loader = MigrationLoader(connections[alias])
     if unknown := sorted(loader.applied_migrations.keys() - loader.disk_migrations.keys()):
         raise BadInput.at(
@@ -56,7 +56,7 @@ def is_outdated(alias: str) -> bool:
 def file_names(alias: str) -> list[str]:
     """Of all that it has in the artifacts' storage."""
     names: set[str] = set()
-    for model in _models(applied(alias)):
+    for model in _models(applied_migrations(alias)):
         for field in model._meta.concrete_fields:
             if isinstance(field, FileField):
                 names.update(model._base_manager.using(alias).values_list(field.name, flat=True))
@@ -65,8 +65,8 @@ def file_names(alias: str) -> list[str]:
 
 def save(path: Path) -> None:
     """The live database as it is at one moment, in a new SQLite file. Nobody waits for it."""
-    with opened(path) as copy, _at_one_moment(LIVE):
-        models = _models(migrations := applied(LIVE))
+    with open_sqlite(path) as copy, _consistent_snapshot(LIVE):
+        models = _models(migrations := applied_migrations(LIVE))
         with connections[copy].schema_editor() as editor:
             for model in models:
                 if not model._meta.auto_created:
@@ -79,7 +79,7 @@ def save(path: Path) -> None:
 
 def load(source: str) -> int:
     """Into the empty live database. Returns the number of rows."""
-    migrations, executor = applied(source), MigrationExecutor(connections[LIVE])
+    migrations, executor = applied_migrations(source), MigrationExecutor(connections[LIVE])
     in_order = executor.migration_plan(executor.loader.graph.leaf_nodes(), clean_start=True)
     executor.migrate(migrations, [step for step in in_order if (step[0].app_label, step[0].name) in migrations])
     rows = _copy_rows(_models(migrations), source, LIVE)
@@ -124,9 +124,9 @@ def _copy_rows(models: list[Any], source: str, target: str) -> int:
             stored = model._base_manager.using(source).order_by("pk").values_list(*(it.attname for it in fields))
             rows = (
                 [field.get_db_prep_save(value, database) for field, value in zip(fields, row, strict=True)]
-                for row in stored.iterator(_ROWS_AT_ONCE)
+                for row in stored.iterator(_ROWS_PER_INSERT)
             )
-            while some := list(itertools.islice(rows, _ROWS_AT_ONCE)):
+            while some := list(itertools.islice(rows, _ROWS_PER_INSERT)):
                 cursor.executemany(f"INSERT INTO {quoted(table)} ({columns}) VALUES ({marks})", some)
                 count += len(some)
             if isinstance(model._meta.pk, AutoField):
@@ -135,7 +135,7 @@ def _copy_rows(models: list[Any], source: str, target: str) -> int:
 
 
 @contextmanager
-def _at_one_moment(alias: str) -> Iterator[None]:
+def _consistent_snapshot(alias: str) -> Iterator[None]:
     """Not `atomic`, which keeps other writers out."""
     database = connections[alias]
     with database.cursor() as cursor:

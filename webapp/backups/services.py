@@ -11,22 +11,23 @@ from django.core.management import call_command
 from django.db import connection, transaction
 
 from triga import __version__
-from triga.webapp import storage_owner, stored_files
+from triga.core import files
+from triga.core.errors import BadInput
 from triga.webapp.accounts import audit
 from triga.webapp.backups import archives, databases
 from triga.webapp.backups.databases import LIVE
-from triga.webapp.experiments import artifacts, lifecycle
+from triga.webapp.common import storage_owner, stored_files
+from triga.webapp.experiments.files import artifacts
 from triga.webapp.experiments.models import Artifact, Attempt, Code, Experiment, Recording, StartingWeights
+from triga.webapp.experiments.runs import lifecycle
 from triga.webapp.studies.models import Step
-from triga.workers import files
-from triga.workers.problems import BadInput
 
 _ATTEMPTS_SKIPPED = 10**6  # workers may still hold some that began after the backup, whose numbers must not come again
 log = logging.getLogger(__name__)
 
 
-class Restored(NamedTuple):
-    manifest: archives.Manifest
+class RestoreResult(NamedTuple):
+    manifest: archives.BackupManifest
     requeued: int
     missing: int
 
@@ -34,7 +35,7 @@ class Restored(NamedTuple):
 def upgrade() -> None:
     """At each start. It backs up a database that has anything in it before it changes that."""
     refuse_wrong_database()
-    applied = databases.applied(LIVE)
+    applied = databases.applied_migrations(LIVE)
     if not databases.is_outdated(LIVE):
         return
     if applied:  # one that fails and is tried again replaces its own backup, and not that of an earlier state
@@ -45,36 +46,36 @@ def upgrade() -> None:
 
 
 def is_upgrade_due() -> bool:
-    return bool(databases.applied(LIVE)) and databases.is_outdated(LIVE)
+    return bool(databases.applied_migrations(LIVE)) and databases.is_outdated(LIVE)
 
 
-def back_up(path: Path, with_artifacts: bool) -> archives.Manifest:
+def back_up(path: Path, with_artifacts: bool) -> archives.BackupManifest:
     refuse_wrong_database()
-    if not databases.applied(LIVE):
+    if not databases.applied_migrations(LIVE):
         raise BadInput.at("", "The database is empty. Are --data-dir and DATABASE_URL those of the server?")
     stored_files.require_writable()
     return archives.write(path, with_artifacts)
 
 
-def restore(path: Path, accept_missing: bool = False, take_over_storage: bool = False) -> Restored:
+def restore(path: Path, accept_missing: bool = False, take_over_storage: bool = False) -> RestoreResult:
     _discard_unfinished()
     refuse_wrong_database()
     _require_empty()
     stored_files.require_writable()
     if not take_over_storage:
         storage_owner.require_free_for_restore()
-    with archives.unpacked(path, accept_missing) as (manifest, source, missing), _whole_or_not_at_all():
+    with archives.unpacked(path, accept_missing) as (manifest, source, missing), _all_or_nothing():
         databases.load(source)
         _migrate()
         with transaction.atomic():
             forget_files(missing)
             under_way = list(Attempt.objects.filter(ended=None, lead=None))
             for attempt in under_way:
-                lifecycle.take_away(attempt, "The server was restored from a backup.")
+                lifecycle.revoke_attempt(attempt, "The server was restored from a backup.")
             table = Attempt._meta.db_table
             databases.set_last_key(LIVE, table, databases.last_key(LIVE, table) + _ATTEMPTS_SKIPPED)
             audit.record(audit.COMMAND_LINE, f"restored the backup of {manifest.made:%Y-%m-%d %H:%M} UTC")
-    return Restored(manifest, len(under_way), len(missing))
+    return RestoreResult(manifest, len(under_way), len(missing))
 
 
 @transaction.atomic
@@ -107,19 +108,19 @@ def move_to_postgresql() -> tuple[int, Path]:
     if not _has_sqlite():
         raise BadInput.at("--data-dir", f"{installation.data_dir} has no SQLite database.")
     _require_empty()
-    with databases.opened(installation.sqlite_file) as alias, _whole_or_not_at_all():
+    with databases.open_sqlite(installation.sqlite_file) as alias, _all_or_nothing():
         rows = databases.load(alias)
-    _postgresql_mark().touch()
+    _postgresql_marker().touch()
     return rows, installation.sqlite_file.rename(installation.sqlite_file.with_stem("before-postgresql"))
 
 
 def refuse_wrong_database() -> None:
     """A variable that was set too soon, or forgotten, would show an empty Triga and begin a second history."""
     installation = settings.INSTALLATION
-    if _unfinished_mark().exists():
+    if _unfinished_marker().exists():
         raise BadInput.at(str(installation.data_dir), "A restore into it was cut off. Run `triga restore` again.")
     if not installation.database_url:
-        if _postgresql_mark().exists():
+        if _postgresql_marker().exists():
             raise BadInput.at("DATABASE_URL", f"Set it: the experiments of {installation.data_dir} are in PostgreSQL.")
     elif _has_sqlite():
         raise BadInput.at(
@@ -128,40 +129,40 @@ def refuse_wrong_database() -> None:
             "Run `triga move-to-postgresql`, or unset it.",
         )
     else:
-        _postgresql_mark().touch()
+        _postgresql_marker().touch()
 
 
 @contextmanager
-def _whole_or_not_at_all() -> Iterator[None]:
+def _all_or_nothing() -> Iterator[None]:
     if connection.vendor == "postgresql":
         with transaction.atomic():
             yield
     else:  # SQLite cannot be migrated inside a transaction
-        files.write_text(_unfinished_mark(), "")
+        files.write_text(_unfinished_marker(), "")
         yield
-        _unfinished_mark().unlink()
+        _unfinished_marker().unlink()
 
 
 def _discard_unfinished() -> None:
-    if _unfinished_mark().exists():
+    if _unfinished_marker().exists():
         connection.close()
-        for part in _unfinished_mark().parent.glob(f"{settings.INSTALLATION.sqlite_file.name}*"):
+        for part in _unfinished_marker().parent.glob(f"{settings.INSTALLATION.sqlite_file.name}*"):
             part.unlink()
-        _unfinished_mark().unlink()
+        _unfinished_marker().unlink()
 
 
-def _unfinished_mark() -> Path:
+def _unfinished_marker() -> Path:
     return settings.INSTALLATION.folder("database") / "being-restored"
 
 
-def _postgresql_mark() -> Path:
+def _postgresql_marker() -> Path:
     return settings.INSTALLATION.folder("database") / "in-postgresql"
 
 
 def _has_sqlite() -> bool:
     if not settings.INSTALLATION.sqlite_file.exists():
         return False
-    with databases.opened(settings.INSTALLATION.sqlite_file) as alias:
+    with databases.open_sqlite(settings.INSTALLATION.sqlite_file) as alias:
         return not databases.is_empty(alias)
 
 

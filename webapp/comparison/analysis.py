@@ -6,24 +6,32 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from pydantic import BaseModel, Field
 
-from triga.webapp.comparison import contenders, environments
+from triga.core.protocol import Finite, Name
+from triga.core.spec import MAX_SEEDS
+from triga.webapp.comparison import environments, methods
 from triga.webapp.comparison.cautions import cautions
-from triga.webapp.comparison.reaching import Reaching
-from triga.webapp.comparison.results import Comparison, Contender, EnvScore, Interval, Omission, Profile, Score
-from triga.webapp.comparison.samples import Sample
+from triga.webapp.comparison.results import (
+    Comparison,
+    Contender,
+    EnvScore,
+    Interval,
+    Omission,
+    PerformanceProfile,
+    Score,
+)
+from triga.webapp.comparison.samples import ScoreSample
+from triga.webapp.comparison.time_to_target import Reaching
 from triga.webapp.comparison.verdict import ENOUGH, TOO_FEW, verdict
 from triga.webapp.experiments.models import Run
 from triga.webapp.metrics import statistics
 from triga.webapp.metrics.statistics import Numbers
-from triga.workers.protocol import Finite, Name
-from triga.workers.spec import MAX_SEEDS
 
 _THRESHOLDS = 101
 
-Samples = Mapping[str, Sample]  # one contender's, by environment
+Samples = Mapping[str, ScoreSample]  # one contender's, by environment
 
 
-class Options(BaseModel):
+class ComparisonOptions(BaseModel):
     by: Name = Field("", description="What makes experiments one contender: experiment, name, settings, or a setting.")
     baseline: int = Field(0, ge=0, description="A place among the contenders.")
     score: Score | None = Field(
@@ -33,19 +41,19 @@ class Options(BaseModel):
     target: Finite | None = None
 
 
-def compare(runs: Sequence[Run], options: Options) -> Comparison:
+def compare(runs: Sequence[Run], options: ComparisonOptions) -> Comparison:
     experiments = list(dict.fromkeys(run.experiment for run in runs))
-    env_of, settings = environments.resolve(experiments), contenders.settings_of(runs)
+    env_of, settings = environments.resolve(experiments), methods.settings_of(runs)
     envs = list(dict.fromkeys(env_of.values()))
     env = options.env.strip() if options.env is not None and options.env.strip() in envs else envs[0]
-    differing, by = contenders.differences(settings), options.by or contenders.usual_grouping(experiments, env_of)
-    label_of = dict(zip(experiments, contenders.labels(experiments, env_of, differing, by), strict=True))
+    differing, by = methods.differences(settings), options.by or methods.usual_grouping(experiments, env_of)
+    label_of = dict(zip(experiments, methods.labels(experiments, env_of, differing, by), strict=True))
     groups: dict[str, dict[str, list[Run]]] = defaultdict(lambda: defaultdict(list))
     for run in runs:
         groups[label_of[run.experiment]][env_of[run.experiment_id]].append(run)
 
     score = options.score or _usual_score(runs)
-    samples = {label: {it: Sample(own[it], score, settings) for it in own} for label, own in groups.items()}
+    samples = {label: {it: ScoreSample(own[it], score, settings) for it in own} for label, own in groups.items()}
     raw = _raw_scores(samples, envs)
     counted, tied = _counted_envs(raw, envs, env)
     pooled = {it: np.concatenate([own[it] for own in raw.values()]) for it in counted}
@@ -154,7 +162,7 @@ def _contender(label: str, samples: Samples, counted: Sequence[str]) -> Contende
     )
 
 
-def _env_score(sample: Sample) -> EnvScore:
+def _env_score(sample: ScoreSample) -> EnvScore:
     if not sample.scored:
         return EnvScore(scored=0, steps=None, iqm=None)
     steps = [each.steps for each in sample.scored]
@@ -175,7 +183,7 @@ def _judge(contender: Contender, scores: list[Numbers], baseline: list[Numbers] 
         contender.improvement = Interval.of(statistics.probability_of_improvement(scores, baseline))
     shares, *bounds = statistics.performance_profile(scores, thresholds)
     low, high = (each.tolist() if np.isfinite(each).all() else None for each in bounds)
-    contender.profile = Profile(y=shares.tolist(), low=low, high=high)
+    contender.profile = PerformanceProfile(y=shares.tolist(), low=low, high=high)
 
 
 def _seeds_wanted(samples: Samples) -> dict[int, int]:

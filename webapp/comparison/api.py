@@ -4,12 +4,12 @@ from ninja import Query, Router
 
 from triga.webapp.comparison import analysis
 from triga.webapp.comparison.results import Comparison
-from triga.webapp.metrics.curves_api import Chosen
+from triga.webapp.metrics.charts.curves_api import Chosen
 
 router = Router()
 
 
-class Question(Chosen, analysis.Options):
+class Question(Chosen, analysis.ComparisonOptions):
     pass
 
 

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from triga.webapp.comparison import environments
-from triga.webapp.comparison.contenders import Settings, differing_keys
-from triga.webapp.comparison.samples import Sample
+from triga.webapp.comparison.methods import Settings, differing_keys
+from triga.webapp.comparison.samples import ScoreSample
 from triga.webapp.experiments.models import Run
 
 _LIKE_BUDGETS = 1.1  # whole rollouts make equal budgets differ a little
@@ -13,7 +13,9 @@ _MOST_LISTED = 8
 _NAMED_FIRST = ("code", "env_module", "starting_weights", "source", "env_kwargs", "wrappers", "steps")
 
 
-def cautions(samples: Mapping[str, Mapping[str, Sample]], settings: Settings, envs: Mapping[int, str]) -> list[str]:
+def cautions(
+    samples: Mapping[str, Mapping[str, ScoreSample]], settings: Settings, envs: Mapping[int, str]
+) -> list[str]:
     """`samples` is by contender, and then by environment."""
     runs = {label: [run for sample in own.values() for run in sample.runs] for label, own in samples.items()}
     return [
@@ -34,7 +36,7 @@ def _assumed_environments(runs: Sequence[Run], envs: Mapping[int, str]) -> Itera
     yield f"No environment is set for {_listed(each.name for each in unnamed)}, so {outcome}."
 
 
-def _unequal_budgets(samples: Mapping[str, Mapping[str, Sample]]) -> Iterator[str]:
+def _unequal_budgets(samples: Mapping[str, Mapping[str, ScoreSample]]) -> Iterator[str]:
     budgets: dict[str, list[int]] = defaultdict(list)
     for own in samples.values():
         for env, sample in own.items():

@@ -24,7 +24,7 @@ class Interval(BaseModel):
         return cls(value=float(estimate.value), low=low, high=high)
 
 
-class Profile(BaseModel):
+class PerformanceProfile(BaseModel):
     """The share of runs above each of the comparison's thresholds."""
 
     y: list[float]
@@ -71,7 +71,7 @@ class Contender(BaseModel):
     has_too_few: bool = True
     iqm: Interval | None = None
     improvement: Interval | None = Field(None, description="The chance that a run of it beats one of the baseline.")
-    profile: Profile | None = None
+    profile: PerformanceProfile | None = None
     reach: Reach | None = None
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from triga.webapp.comparison.contenders import Settings, differing_keys
+from triga.webapp.comparison.methods import Settings, differing_keys
 from triga.webapp.comparison.results import SCORE_NAMES, Score
 from triga.webapp.experiments.models import Run, StageResult
 from triga.webapp.experiments.states import State
@@ -16,7 +16,7 @@ _LARGEST_SCORE = 1e150  # beyond it, arithmetic on a score would overflow
 _OF_THE_PLACEMENT = ("placement", "resources", "backend", "native_env")
 
 
-class Result(NamedTuple):
+class RunScore(NamedTuple):
     run: Run
     steps: int  # at which it was scored
     score: float | None
@@ -26,22 +26,22 @@ class Result(NamedTuple):
         return self.run.state != State.FINISHED or self.run.total_steps > self.steps
 
 
-class Sample:
+class ScoreSample:
     """Every run is in exactly one of `scored`, `under_way` and `left_out`."""
 
     def __init__(self, runs: Sequence[Run], score: Score, settings: Settings) -> None:
         self.runs = runs
-        self.results: list[Result] = []  # of the training that is pooled, with or without this kind of score
+        self.results: list[RunScore] = []  # of the training that is pooled, with or without this kind of score
         self.under_way: list[Run] = []
         self.left_out: dict[str, list[Run]] = defaultdict(list)  # by reason
-        self._by_seed: dict[int, list[Result]] = defaultdict(list)
-        stages = {run: run.results for run in runs}
+        self._by_seed: dict[int, list[RunScore]] = defaultdict(list)
+        stages = {run: run.stage_results for run in runs}
         totals = _shared_totals([own for run, own in stages.items() if not run.experiment.source])
         for run, own in stages.items():
             # Triga does not know how long another tool meant to train, so those runs count where they end.
             stage = next((each for each in own if each.totals == totals or run.experiment.source), None)
             if stage:
-                self._add(Result(run, _steps_of(run, stage), _score_of(stage, score)), score, settings)
+                self._add(RunScore(run, _steps_of(run, stage), _score_of(stage, score)), score, settings)
             elif run.active:
                 self.under_way.append(run)
             elif run.state == State.FINISHED:
@@ -51,7 +51,7 @@ class Sample:
         self.scored = [each for each in self.results if each.score is not None]
         self.scores = np.array([each.score for each in self.scored], np.float64)
 
-    def _add(self, result: Result, score: Score, settings: Settings) -> None:
+    def _add(self, result: RunScore, score: Score, settings: Settings) -> None:
         same_seed = self._by_seed[result.run.seed]
         if any(_repeats(result, earlier, settings) for earlier in same_seed):
             self.left_out["a repeat of another run"].append(result.run)
@@ -79,7 +79,7 @@ def _score_of(stage: StageResult, score: Score) -> float | None:
     return value if value is not None and abs(value) < _LARGEST_SCORE else None
 
 
-def _repeats(result: Result, other: Result, settings: Settings) -> bool:
+def _repeats(result: RunScore, other: RunScore, settings: Settings) -> bool:
     """The same seed with the same settings and score is one observation, however often it was run."""
     if result.score != other.score or result.run.experiment.source:
         return False

@@ -10,10 +10,14 @@ from django.shortcuts import redirect, render
 from django.urls import reverse
 from django.views.decorators.http import require_GET, require_http_methods
 
+from triga.core.documents import write_yaml
+from triga.core.errors import BadInput
+from triga.core.fields import Section, validate
 from triga.webapp.accounts import access
 from triga.webapp.accounts.models import Role
+from triga.webapp.accounts.requests import errors_as_messages, request_user
 from triga.webapp.comparison import analysis
-from triga.webapp.comparison.contenders import EXPERIMENT, SETTINGS, steps_text
+from triga.webapp.comparison.methods import EXPERIMENT, SETTINGS, steps_text
 from triga.webapp.comparison.results import SCORE_NAMES, Comparison, Contender, Interval
 from triga.webapp.comparison.verdict import ENOUGH, TOO_FEW
 from triga.webapp.experiments import services
@@ -21,23 +25,19 @@ from triga.webapp.experiments.models import Run
 from triga.webapp.experiments.selectors import chosen_runs, version_of
 from triga.webapp.experiments.states import State
 from triga.webapp.metrics import returns, storage
-from triga.webapp.metrics.curves_api import Id
+from triga.webapp.metrics.charts.curves_api import Id
 from triga.webapp.metrics.exports import mark_of
-from triga.webapp.pages import showing_refusals, user_of
-from triga.workers.documents import write_yaml
-from triga.workers.fields import Section, validate
-from triga.workers.problems import BadInput
 
 _COLOURS = 8  # in base.css
 
 
-class _Asked(Section, analysis.Options):
+class _Asked(Section, analysis.ComparisonOptions):
     experiment: list[Id] = []
 
 
 @require_GET
 def experiment(request: HttpRequest, pk: int) -> HttpResponse:
-    user = user_of(request)
+    user = request_user(request)
     if len(runs := chosen_runs(user, [pk])) == 1 and "HX-Request" not in request.headers:
         return redirect(runs[0])
     shown = runs[0].experiment
@@ -52,14 +52,14 @@ def experiment(request: HttpRequest, pk: int) -> HttpResponse:
         "may_change": may_change,
         "may_delete": access.has_role(user, shown.project, access.role_to_delete(user, shown.owner_id)),
     }
-    return _page(request, "experiment", runs, analysis.Options(), context)
+    return _page(request, "experiment", runs, analysis.ComparisonOptions(), context)
 
 
 @require_http_methods(["GET", "POST"])
 def compare(request: HttpRequest) -> HttpResponse:
     """Posting to it adds the seeds that it asks for."""
-    user, given = user_of(request), {key: value for key, value in request.GET.items() if value}
-    given = {key: value for key, value in given.items() if key in analysis.Options.model_fields}
+    user, given = request_user(request), {key: value for key, value in request.GET.items() if value}
+    given = {key: value for key, value in given.items() if key in analysis.ComparisonOptions.model_fields}
     try:
         question = validate(_Asked, given | {"experiment": request.GET.getlist("experiment")})
         runs = chosen_runs(user, question.experiment)
@@ -73,7 +73,7 @@ def compare(request: HttpRequest) -> HttpResponse:
             {"problems": error.problems * bool(request.GET)},
             status=422 if request.GET else 200,
         )
-    with showing_refusals(request):
+    with errors_as_messages(request):
         experiments = {run.experiment_id: run.experiment for run in runs}
         services.add_seeds({experiments[number]: count for number, count in wanted.items()}, user)
         messages.success(request, f"Launched {sum(wanted.values())} more runs.")
@@ -81,7 +81,7 @@ def compare(request: HttpRequest) -> HttpResponse:
 
 
 def _page(
-    request: HttpRequest, name: str, runs: list[Run], options: analysis.Options, context: dict[str, Any]
+    request: HttpRequest, name: str, runs: list[Run], options: analysis.ComparisonOptions, context: dict[str, Any]
 ) -> HttpResponse:
     found, experiments = analysis.compare(runs, options), {run.experiment_id: run.experiment for run in runs}
     wanting = {experiments[number].project_id for number in found.seeds_wanted}
@@ -91,14 +91,14 @@ def _page(
         "runs": runs,
         "any_active": any(run.active for run in runs),
         "any_emulated": any(run.emulated for run in runs),
-        "any_unfinished": any(not (run.active or run.results) for run in runs),
+        "any_unfinished": any(not (run.active or run.stage_results) for run in runs),
         "too_few": TOO_FEW,
         "enough": ENOUGH,
         "differences": found.differences.items(),
         "rows": _rows(found),
         "experiments": list(experiments.values()),
         "seeds_wanted": sum(found.seeds_wanted.values()),
-        "may_add": wanting <= set(access.projects_of(user_of(request), Role.MEMBER).values_list("pk", flat=True)),
+        "may_add": wanting <= set(access.projects_of(request_user(request), Role.MEMBER).values_list("pk", flat=True)),
         "has_too_few": bool(found.seeds_wanted) or any(_stays_short(each, found) for each in found.contenders),
         "score_name": _score_name(found),
         "other_score": _other_score(found, runs),
@@ -207,14 +207,14 @@ def _board(found: Comparison, runs: list[Run]) -> dict[str, Any]:
         for number in own:
             label = contender.label if len(own) == 1 else f"{names[number]} #{number}"
             groups[number] = {"label": label + _mark(runs, [number]), "colour": place % _COLOURS}
-    metrics = {returns.metric_of(run.experiment) for run in runs}
+    metrics = {returns.return_metric_of(run.experiment) for run in runs}
     return {
         "env": found.env,
         "return_metric": metrics.pop() if len(metrics) == 1 else returns.OWN_RETURN,
         "query": "&".join(f"experiment={number}" for number in groups),
         "groups": groups,
         "runs": len(runs),
-        "names": storage.names_of(*(run.pk for run in runs)),
+        "names": storage.metric_names(*(run.pk for run in runs)),
         "steps": max(run.total_steps for run in runs),
         "version": version_of(runs),
     }

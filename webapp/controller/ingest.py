@@ -6,14 +6,15 @@ from dataclasses import dataclass, field
 
 from django.utils import timezone
 
-from triga.webapp import bulk
-from triga.webapp.experiments import artifacts, lifecycle, pace, sparklines, stalls
+from triga.core import stages
+from triga.core.protocol import Ended, Envelope, Log, Points, RunStatistics, Stall, Started
+from triga.webapp.common import bulk
+from triga.webapp.controller import quarantine
+from triga.webapp.experiments.files import artifacts
 from triga.webapp.experiments.models import Attempt, LogLine, Run
+from triga.webapp.experiments.runs import lifecycle, speed, stalls
 from triga.webapp.experiments.states import State
-from triga.webapp.metrics import storage
-from triga.webapp.pool import quarantine
-from triga.workers import stages
-from triga.workers.protocol import Ended, Envelope, Log, Points, Pulse, Stall, Started
+from triga.webapp.metrics import sparklines, storage
 
 _PROGRESS = ("step", "updates", "train_seconds", "sparkline", "last_return", "pace_samples", "cursor")
 
@@ -23,7 +24,7 @@ class News:
     """Of one run, to broadcast after the commit."""
 
     run: Run
-    rows: list[storage.Row] = field(default_factory=list)
+    rows: list[storage.PointRow] = field(default_factory=list)
     lines: list[LogLine] = field(default_factory=list)
     rewound: bool = False
 
@@ -53,9 +54,9 @@ def store(envelopes_by_host: Mapping[int, Sequence[Envelope]]) -> dict[int, News
                 news[run.pk], run.cursor = News(run), run.cursor + 1
             advanced[attempt.pk] = attempt
             match event := envelope.event:
-                case Points() | Started() | Pulse() if attempt.lead_id:  # only a lead speaks for its run
+                case Points() | Started() | RunStatistics() if attempt.lead_id:  # only a lead speaks for its run
                     pass
-                case Pulse():
+                case RunStatistics():
                     pulses[run.pk] = Run(pk=run.pk, pulse=event.model_dump())
                 case Points():
                     points.setdefault(run.pk, []).append(event)
@@ -76,15 +77,15 @@ def store(envelopes_by_host: Mapping[int, Sequence[Envelope]]) -> dict[int, News
         if last.step >= run.step:  # an evaluator's scores come late
             run.step, run.updates, run.train_seconds = last.step, last.updates, last.seconds
         sparklines.extend(run, events)
-        run.pace_samples = pace.extend(run.pace_samples, events)
+        run.pace_samples = speed.extend(run.pace_samples, events)
     LogLine.objects.bulk_create(line for each in news.values() for line in each.lines)
     bulk.update(advanced.values(), "stored")
     bulk.update(pulses.values(), "pulse")
     bulk.update([each.run for each in news.values()], *_PROGRESS)
     for is_part, number, ended in sorted(endings, key=lambda ending: ending[0]):  # a lead's knows best
         attempt = Attempt.objects.select_related("device__host", "run__experiment").get(pk=number)
-        quarantine.note_ending(attempt, ended)
-        lifecycle.conclude(attempt, ended)
+        quarantine.record_outcome(attempt, ended)
+        lifecycle.end_attempt(attempt, ended)
         if not is_part:
             storage.pack_run(attempt.run_id)
         news[attempt.run_id].run.refresh_from_db(fields=["state", "reason"])
@@ -94,18 +95,18 @@ def store(envelopes_by_host: Mapping[int, Sequence[Envelope]]) -> dict[int, News
 def _start(run: Run, started: Started) -> bool:
     """Whether it starts from before points that are already stored."""
     now, rewound = timezone.now(), storage.discard_after(run.pk, started.step)
-    storage.note_restart(run.pk, started.step)
+    storage.record_restart(run.pk, started.step)
     if started.step < run.step or not run.is_brief:  # a brief run's own files come before its events
         artifacts.discard_after(run.pk, started.step)
     run.sparkline = [pair for pair in run.sparkline if pair[0] <= started.step]
     run.step, run.pace_samples = started.step, []
     stored = Run.objects.only("segments", "earlier_stages", "placement").get(pk=run.pk)
     is_split = len(stored.placement.get("roles", ())) > 1
-    segments = stages.with_new_segment([stages.Segment(**each) for each in stored.segments], started, is_split)
+    segments = stages.with_new_segment([stages.TrainingSegment(**each) for each in stored.segments], started, is_split)
     Run.objects.filter(pk=run.pk, started=None).update(started=now)
     Run.objects.filter(pk=run.pk).update(
         segments=[segment.model_dump() for segment in segments],
-        earlier_stages=[stage.model_dump() for stage in stages.as_far_as(stored.stages, started.step)],
+        earlier_stages=[stage.model_dump() for stage in stages.truncate_stages(stored.stages, started.step)],
         paced_since=now,
         paced_from=started.step,
         backend=started.backend,

@@ -9,13 +9,14 @@ from typing import NamedTuple
 from django.db import transaction
 from django.utils import timezone
 
-from triga.webapp import broker, bulk, isolation
-from triga.webapp.experiments import lifecycle
+from triga.core import protocol
+from triga.core.protocol import Acknowledgement, DeviceLoad, Heartbeat
+from triga.webapp.common import broker, bulk, isolation
+from triga.webapp.devices import services
 from triga.webapp.experiments.models import Attempt
-from triga.webapp.pool import history, services
+from triga.webapp.experiments.runs import lifecycle
+from triga.webapp.pool import load_history
 from triga.webapp.pool.models import Device, Host
-from triga.workers import protocol
-from triga.workers.protocol import Heartbeat, Load, Receipt
 
 
 class _Held(NamedTuple):
@@ -24,7 +25,7 @@ class _Held(NamedTuple):
     stored: dict[str, int]
 
 
-def hear(heartbeats: Mapping[Host, Heartbeat]) -> None:
+def store_heartbeats(heartbeats: Mapping[Host, Heartbeat]) -> None:
     """Inside a transaction, after the events that came before them on their streams."""
     now = timezone.now()
     for host, heartbeat in heartbeats.items():
@@ -55,25 +56,25 @@ def expire() -> None:
             for attempt in lapsed.select_for_update(of=["self"]):
                 host = attempt.device_name.partition("/")[0]
                 reason = f"Its worker on {host} has not been heard from for {protocol.LEASE_SECONDS:.0f} s."
-                isolation.run(f"expiring the lease of {attempt}", partial(lifecycle.lose, attempt, reason))
+                isolation.run(f"expiring the lease of {attempt}", partial(lifecycle.lose_attempt, attempt, reason))
 
 
-def _note_loads(loads: Mapping[int, Mapping[str, Load]], now: datetime) -> None:
+def _note_loads(loads: Mapping[int, Mapping[str, DeviceLoad]], now: datetime) -> None:
     devices = []
     for device in Device.objects.filter(host__in=list(loads)).only("host", "key").order_by():
         if load := loads[device.host_id].get(device.key):
             for name, value in load:
                 setattr(device, name, value)
             devices.append(device)
-    bulk.update(devices, *Load.model_fields)
-    history.record(devices, now)
+    bulk.update(devices, *DeviceLoad.model_fields)
+    load_history.record(devices, now)
 
 
 def _see_off(host: Host) -> None:
     for attempt in Attempt.objects.filter(device__host=host, ended=None):
-        lifecycle.lose(attempt, f"Its worker on {host.name} was shut down before the run had stopped.")
+        lifecycle.lose_attempt(attempt, f"Its worker on {host.name} was shut down before the run had stopped.")
     if host.temporary:
-        services.forget(host)
+        services.remove_temporary_host(host)
 
 
 def _answer(host: Host, heartbeat: Heartbeat, current: Mapping[int, _Held]) -> None:
@@ -81,7 +82,7 @@ def _answer(host: Host, heartbeat: Heartbeat, current: Mapping[int, _Held]) -> N
         transaction.on_commit(partial(broker.send, host.key, command, argument))
 
     if heartbeat.sent:
-        send(protocol.RECEIPT, _receipt(heartbeat, current).model_dump())
+        send(protocol.ACKNOWLEDGE, _receipt(heartbeat, current).model_dump())
     for number, held in current.items():
         if held.claimed is None:
             send(protocol.START, number)
@@ -89,8 +90,8 @@ def _answer(host: Host, heartbeat: Heartbeat, current: Mapping[int, _Held]) -> N
             send(protocol.STOP, number)
 
 
-def _receipt(heartbeat: Heartbeat, current: Mapping[int, _Held]) -> Receipt:
-    receipt = Receipt()
+def _receipt(heartbeat: Heartbeat, current: Mapping[int, _Held]) -> Acknowledgement:
+    receipt = Acknowledgement()
     for sent in heartbeat.sent:
         if sent.attempt not in current:
             receipt.closed.append(sent.attempt)

@@ -14,17 +14,17 @@ import redis
 from channels.layers import get_channel_layer
 from django.db import close_old_connections
 
-from triga.webapp import broker, isolation
-from triga.webapp.controller import ingest, leases, storing, upkeep
-from triga.webapp.controller.faulty_experiments import Dispatcher
-from triga.webapp.experiments import recordings
-from triga.webapp.experiments.states import ON_A_DEVICE
+from triga.core import protocol
+from triga.core.protocol import EventReport, Heartbeat, StreamMessage
+from triga.webapp.common import broker, isolation
+from triga.webapp.controller import garbage_collection, ingest, isolated_ingest, leases
+from triga.webapp.controller.isolated_dispatch import Dispatcher
+from triga.webapp.experiments.files import recordings
+from triga.webapp.experiments.states import ON_DEVICE_STATES
 from triga.webapp.metrics import live, storage
-from triga.webapp.notices import courier
+from triga.webapp.notifications import webhook_delivery
 from triga.webapp.pool.models import Host
-from triga.webapp.studies.conductor import Conductor
-from triga.workers import protocol
-from triga.workers.protocol import Heartbeat, Report, StreamMessage
+from triga.webapp.studies.reconciler import StudyReconciler
 
 _BLOCK_MILLISECONDS = 500
 _MESSAGES_PER_READ = 50  # from each host
@@ -34,7 +34,7 @@ _UPKEEP_SECONDS = 60.0
 _LONGEST_REST_SECONDS = 0.25
 _LONGEST_PASS_SECONDS = 5.0
 _STANDBY_SECONDS = 0.25
-LEAD = "leading-controller"
+LEADER_LOCK = "leading-controller"
 _GRANTED = "users-granted"  # vanishes with the users when Redis restarts
 log = logging.getLogger(__name__)
 
@@ -44,9 +44,9 @@ class Controller:
         self._loop = asyncio.new_event_loop()  # one for good, so that the channel layer keeps its connection
         self._listening_since = self._last_pass = self._tidied = time.time()
         self._decided = 0.0
-        self._conductor = Conductor()
+        self._conductor = StudyReconciler()
         self._dispatcher = Dispatcher()
-        self._lead = broker.client().lock(LEAD, _LONGEST_PASS_SECONDS, thread_local=False)
+        self._lead = broker.client().lock(LEADER_LOCK, _LONGEST_PASS_SECONDS, thread_local=False)
 
     def run(self, shutdown: threading.Event) -> None:
         failing = False
@@ -55,7 +55,7 @@ class Controller:
             try:
                 began = time.process_time()
                 if self._leads():
-                    self.pass_once(block=not last)
+                    self.run_pass(block=not last)
                 else:
                     self._listening_since = time.time()
                     shutdown.wait(_STANDBY_SECONDS)
@@ -82,7 +82,7 @@ class Controller:
             return bool(self._lead.reacquire())
         return bool(self._lead.acquire(blocking=False, token=f"{os.getpid()} {secrets.token_hex(8)}"))
 
-    def pass_once(self, block: bool = False) -> None:
+    def run_pass(self, block: bool = False) -> None:
         client = broker.client()
         members = Host.objects.filter(revoked=False).only("key", "name", "temporary", "redis_password_digest")
         hosts = {protocol.event_stream(host.key).encode(): host for host in members.order_by()}
@@ -96,18 +96,18 @@ class Controller:
         streams: Any = dict.fromkeys([broker.WAKE_STREAM, *hosts], 0)
         found: Any = client.xread(streams, _MESSAGES_PER_READ, _BLOCK_MILLISECONDS if block else None)
         # A host is known by its stream, never by what it says.
-        news = storing.store(
+        news = isolated_ingest.store(
             {hosts[stream]: _read(hosts[stream], entries) for stream, entries in found if stream in hosts}
         )
         with client.pipeline(transaction=False) as deletions:
             for stream, entries in found:
                 deletions.xdel(stream, *(entry for entry, _ in entries))
-            deletions.set(broker.CONTROLLER_PASSED, time.time())
+            deletions.set(broker.LAST_CONTROLLER_PASS, time.time())
             deletions.execute()
-        for run in live.watched(list(news)):
+        for run in live.watched_runs(list(news)):
             isolation.run(f"broadcasting run {run}", partial(self._broadcast, news[run]))
         was_woken = any(stream not in hosts for stream, _ in found)
-        self._decide(at_once=was_woken or any(each.run.state not in ON_A_DEVICE for each in news.values()))
+        self._decide(at_once=was_woken or any(each.run.state not in ON_DEVICE_STATES for each in news.values()))
 
     def _decide(self, at_once: bool) -> None:
         # A pause of ours, such as a laptop's sleep, says nothing about the workers: every lease gets a grace period.
@@ -122,23 +122,26 @@ class Controller:
             isolation.run("expiring leases", leases.expire)
             if abs(now - self._tidied) > _UPKEEP_SECONDS:
                 self._tidied = now
-                upkeep.tidy()
-        self._conductor.conduct(has_news=at_once)
+                garbage_collection.collect_garbage()
+        self._conductor.reconcile(has_news=at_once)
         isolation.run("dispatching the queue", self._dispatcher.dispatch)
         isolation.run("dispatching videos", recordings.dispatch)
-        isolation.run("sending webhooks", courier.send_due)
-        isolation.run("packing curves", partial(storage.pack_some, _PACKING_SECONDS))
+        isolation.run("sending webhooks", webhook_delivery.send_due)
+        isolation.run("packing curves", partial(storage.pack_full_runs, _PACKING_SECONDS))
 
     def _broadcast(self, news: ingest.News) -> None:
-        message = {**live.news(news.run, storage.by_name(news.rows), news.lines), "rewound": news.rewound}
-        sending = get_channel_layer().group_send(live.group(news.run.pk), {"type": "news", "news": message})
+        message = {
+            **live.build_update(news.run, storage.rows_to_series(news.rows), news.lines),
+            "rewound": news.rewound,
+        }
+        sending = get_channel_layer().group_send(live.group_name(news.run.pk), {"type": "news", "news": message})
         try:
             self._loop.run_until_complete(sending)
         except redis.RedisError as error:  # the pages notice the gap, and read the database
             log.debug("A broadcast was lost: %s", error)
 
 
-def _read(host: Host, entries: Any) -> list[Report | Heartbeat]:
+def _read(host: Host, entries: Any) -> list[EventReport | Heartbeat]:
     messages = []
     for _, fields in entries:
         try:

@@ -11,27 +11,28 @@ from ninja.errors import HttpError
 from ninja.security import HttpBearer
 
 from triga import __version__
-from triga.webapp import broker
-from triga.webapp.controller import dispatch
-from triga.webapp.experiments import artifacts, code, recordings
-from triga.webapp.experiments.models import Attempt, Code
-from triga.webapp.pool import membership, probes, profiles
-from triga.webapp.pool.models import Host, Profile
-from triga.workers import protocol, snapshots
-from triga.workers.problems import shorten
-from triga.workers.protocol import (
-    Benchmark,
-    Catalogue,
+from triga.core import code_snapshots, protocol
+from triga.core.errors import shorten
+from triga.core.protocol import (
+    BenchmarkAnswer,
     Claim,
     Credentials,
     Endpoint,
-    Environments,
-    GaugeAnswer,
+    EnvironmentCatalogue,
+    HostCatalogue,
     JoinRequest,
+    LinkBenchmarkAnswer,
     ProbeAnswer,
-    Recorded,
-    Welcome,
+    RecordAnswer,
+    RegistrationAnswer,
 )
+from triga.webapp.common import broker
+from triga.webapp.controller import dispatch
+from triga.webapp.experiments.files import artifacts, code, recordings
+from triga.webapp.experiments.launching import probes, profiles
+from triga.webapp.experiments.models import Attempt, Code
+from triga.webapp.pool import membership
+from triga.webapp.pool.models import Host, Profile
 
 _NOT_CURRENT = "This is not one of this host's current attempts."
 _NOT_AWAITED = "Nobody is waiting for this answer."
@@ -68,8 +69,8 @@ def check_standing(request: HttpRequest) -> Any:
     return Status(204, None)
 
 
-@router.put("catalogue", response=Welcome)
-def register(request: Any, catalogue: Catalogue) -> Any:
+@router.put("catalogue", response=RegistrationAnswer)
+def register(request: Any, catalogue: HostCatalogue) -> Any:
     try:
         return membership.register(request.auth, catalogue)
     except redis.RedisError:
@@ -77,7 +78,7 @@ def register(request: Any, catalogue: Catalogue) -> Any:
 
 
 @router.put("devices/{key}/benchmark", response={204: None})
-def report_benchmark(request: Any, key: str, result: Benchmark) -> Any:
+def report_benchmark(request: Any, key: str, result: BenchmarkAnswer) -> Any:
     request.auth.devices.filter(key=key).update(benchmark=result.model_dump(exclude={"kind"}), benchmark_asked=None)
     return Status(204, None)
 
@@ -121,7 +122,9 @@ def upload_artifact(request: Any, pk: int, name: str, step: Annotated[int, Query
 
 @router.get("attempts/{int:pk}/artifacts/{name}")
 def download_checkpoint(request: Any, pk: int, name: str) -> StreamingHttpResponse:
-    return artifacts.response(get_object_or_404(artifacts.to_resume_from(_current(request.auth, pk).run_id), name=name))
+    return artifacts.response(
+        get_object_or_404(artifacts.files_for_resume(_current(request.auth, pk).run_id), name=name)
+    )
 
 
 @router.get("attempts/{int:pk}/initial-weights")
@@ -146,12 +149,12 @@ def download_code_to_probe(request: Any, pk: int) -> StreamingHttpResponse:
 def upload_module_snapshot(request: Any, pk: int) -> Any:
     if not probes.awaited_from(request.auth).filter(pk=pk).exists():
         raise HttpError(409, _NOT_AWAITED)
-    code.store(None, request.read(snapshots.MAX_PACKED_BYTES))
+    code.store(None, request.read(code_snapshots.MAX_PACKED_BYTES))
     return Status(204, None)
 
 
 @router.put("environments", response={204: None})
-def report_environments(request: Any, environments: Environments) -> Any:
+def report_environments(request: Any, environments: EnvironmentCatalogue) -> Any:
     probes.record_environments(request.auth, environments)
     broker.wake_controller()
     return Status(204, None)
@@ -172,7 +175,7 @@ def download_code_to_profile(request: Any, pk: int) -> StreamingHttpResponse:
 
 
 @router.put("profiles/{int:pk}", response={204: None})
-def report_profile(request: Any, pk: int, answer: protocol.Profile) -> Any:
+def report_profile(request: Any, pk: int, answer: protocol.ProfileAnswer) -> Any:
     if not Profile.objects.filter(pk=pk, device__in=request.auth.devices.all()).update(
         answer=answer.model_dump(mode="json")
     ):
@@ -182,7 +185,7 @@ def report_profile(request: Any, pk: int, answer: protocol.Profile) -> Any:
 
 
 @router.put("routes/{int:pk}", response={204: None})
-def report_route(request: Any, pk: int, answer: GaugeAnswer) -> Any:
+def report_route(request: Any, pk: int, answer: LinkBenchmarkAnswer) -> Any:
     if not profiles.record_route(request.auth, pk, answer):
         raise HttpError(409, _NOT_AWAITED)
     return Status(204, None)
@@ -207,7 +210,7 @@ def upload_video(request: Any, pk: int) -> Any:
 
 
 @router.put("recordings/{int:pk}", response={204: None})
-def report_recording(request: Any, pk: int, outcome: Recorded) -> Any:
+def report_recording(request: Any, pk: int, outcome: RecordAnswer) -> Any:
     if not recordings.store_outcome(request.auth, pk, outcome):
         raise HttpError(409, _NOT_AWAITED)
     broker.wake_controller()  # a pipeline may be waiting for it

@@ -5,12 +5,12 @@ from collections.abc import Collection, Iterable, Sequence
 
 from django.db import transaction
 
+from triga.core.errors import BadInput, shorten
 from triga.webapp.accounts import access, audit
 from triga.webapp.accounts.models import Role, User
-from triga.webapp.conflicts import Conflict
+from triga.webapp.common.conflicts import Conflict
 from triga.webapp.experiments.models import Experiment, Tag
-from triga.webapp.experiments.selectors import current
-from triga.workers.problems import BadInput, shorten
+from triga.webapp.experiments.selectors import reload_experiment
 
 MAX_TAGS, MAX_NOTES = 20, 10_000
 
@@ -39,7 +39,7 @@ def change(
     `previous_notes` are those that the writer began from. If somebody has changed them since, this raises Conflict.
     """
     access.require_role(user, experiment.project, Role.MEMBER)
-    experiment, done = current(experiment), []
+    experiment, done = reload_experiment(experiment), []
 
     own = set(experiment.tag_names)
     wanted = _checked({*(own if tags is None else tags), *add_tags} - set(remove_tags))

@@ -6,16 +6,16 @@ from django.db import models
 from django.urls import reverse
 from django.utils.text import slugify
 
-from triga.kernels.fpga.design import Need
-from triga.webapp.experiments import pace
-from triga.webapp.experiments.states import ACTIVE, RESUMABLE, State
-from triga.webapp.planning.composer.views import Placed, Placement
-from triga.webapp.planning.composer.workloads import Traits
-from triga.webapp.planning.suitability import Footprint
-from triga.webapp.planning.views import Demand
-from triga.workers import checkpoints, protocol, spec_review
-from triga.workers.spec import Spec
-from triga.workers.stages import Stage
+from triga.core import checkpoints, protocol, spec_review
+from triga.core.spec import Spec
+from triga.core.stages import RunStage
+from triga.kernels.fpga.design import BitstreamRequirement
+from triga.webapp.experiments.runs import speed as pace
+from triga.webapp.experiments.states import ACTIVE_STATES, RESUMABLE_STATES, State
+from triga.webapp.scheduling.feasibility import MemoryFootprint
+from triga.webapp.scheduling.placement.probed_workload import ProbedWorkload
+from triga.webapp.scheduling.placement.types import PlacedRole, Placement
+from triga.webapp.scheduling.resources import Resources
 
 
 class Code(models.Model):
@@ -97,11 +97,11 @@ class Experiment(models.Model):
 
     @property
     def exports_to_onnx(self) -> bool:
-        return not (self.source or self.spec.has_own_network)
+        return not (self.source or self.spec.has_plugin_network)
 
     @property
-    def traits(self) -> Traits:
-        return Traits.model_validate(self.probed)
+    def traits(self) -> ProbedWorkload:
+        return ProbedWorkload.model_validate(self.probed)
 
     @property
     def warnings(self) -> list[str]:
@@ -109,13 +109,13 @@ class Experiment(models.Model):
         return spec_review.warnings(self.spec, self.traits.shapes)
 
     @property
-    def need(self) -> Need:
+    def board_requirements(self) -> BitstreamRequirement:
         """Of a board."""
-        return self.traits.shapes.need if self.probed else Need()
+        return self.traits.shapes.fpga_requirements if self.probed else BitstreamRequirement()
 
     @property
-    def footprint(self) -> Footprint:
-        return Footprint(self.replay_bytes, self.working_bytes)
+    def footprint(self) -> MemoryFootprint:
+        return MemoryFootprint(self.replay_bytes, self.working_bytes)
 
     @property
     def code_project(self) -> str | None:
@@ -126,10 +126,10 @@ class Experiment(models.Model):
         return self.module_snapshot.digest if self.module_snapshot else None
 
     @property
-    def code_for_workers(self) -> protocol.Code | protocol.ModuleSnapshot | None:
+    def code_for_workers(self) -> protocol.ProjectSnapshot | protocol.ModuleSnapshot | None:
         if self.module_digest:
             return protocol.ModuleSnapshot(digest=self.module_digest)
-        return protocol.Code(project=self.project.name, modules=self.code_modules) if self.code_id else None
+        return protocol.ProjectSnapshot(project=self.project.name, modules=self.code_modules) if self.code_id else None
 
 
 class Tag(models.Model):
@@ -226,19 +226,19 @@ class Run(models.Model):
         return Placement.model_validate(self.placement) if self.placement else None
 
     @property
-    def seats(self) -> list[Placed]:
+    def seats(self) -> list[PlacedRole]:
         return placement.roles if (placement := self.composed) else []
 
     @property
     def active(self) -> bool:
-        return self.state in ACTIVE
+        return self.state in ACTIVE_STATES
 
     @property
-    def shown_state(self) -> str:
+    def display_state(self) -> str:
         return "stalled" if self.stalled_since and self.state != State.STOPPING else self.state
 
     @property
-    def mark(self) -> str:
+    def name_suffix(self) -> str:
         """Follows its name in a figure or a table that may leave the page."""
         return " (FPGA emulator)" * self.emulated
 
@@ -248,23 +248,23 @@ class Run(models.Model):
         return self.eval_mean if self.state == State.FINISHED else self.halt_mean
 
     @property
-    def stages(self) -> list[Stage]:
+    def stages(self) -> list[RunStage]:
         """Those that are over, earliest first."""
-        return [Stage.model_validate(stage) for stage in self.earlier_stages]
+        return [RunStage.model_validate(stage) for stage in self.earlier_stages]
 
     @property
-    def totals(self) -> list[int]:
+    def stage_totals(self) -> list[int]:
         """The totals of steps, one for each stage, with which another run trains as this one does."""
         return [*(stage.steps for stage in self.stages if stage.finished), self.steps_wanted, *self.later_totals]
 
     @property
     def eval_steps(self) -> int | None:
         """The total of steps of the stage that `eval_mean` is the result of."""
-        results = self.results
+        results = self.stage_results
         return results[-1].totals[-1] if results and self.eval_mean is not None else None
 
     @property
-    def results(self) -> list[StageResult]:
+    def stage_results(self) -> list[StageResult]:
         """One for each stage that has finished, earliest first."""
         results, totals = [], []
         for stage in self.stages:
@@ -299,7 +299,7 @@ class Run(models.Model):
 
     @property
     def can_resume(self) -> bool:
-        return self.state in RESUMABLE and not self.experiment.source
+        return self.state in RESUMABLE_STATES and not self.experiment.source
 
     @property
     def file_stem(self) -> str:
@@ -363,8 +363,10 @@ class Attempt(models.Model):
         return f"attempt {self.pk}"
 
     @property
-    def demand(self) -> Demand:
-        return Demand(self.cores, self.memory, self.kind, int(self.kind != "cpu"), self.share, self.accelerator_memory)
+    def demand(self) -> Resources:
+        return Resources(
+            self.cores, self.memory, self.kind, int(self.kind != "cpu"), self.share, self.accelerator_memory
+        )
 
 
 class LogLine(models.Model):

@@ -6,11 +6,11 @@ from typing import Any
 
 from django.db.models import Exists, Expression, F, OuterRef, Q, QuerySet
 
-from triga.webapp import json_columns
+from triga.core.documents import read_yaml
+from triga.core.errors import BadInput, shorten
+from triga.core.spec import Spec
+from triga.webapp.common import json_columns
 from triga.webapp.experiments.models import Run, Tag
-from triga.workers.documents import read_yaml
-from triga.workers.problems import BadInput, shorten
-from triga.workers.spec import Spec
 
 MAX_TERMS = 20
 _TEXTS = {"name": "experiment__name", "state": "state", "device": "device_name", "backend": "backend"}
@@ -100,4 +100,4 @@ def _meeting(runs: QuerySet[Run], alias: str, key: str, operator: str, text: str
 def _setting(key: str, field: str) -> Expression:
     if not re.fullmatch(r"[A-Za-z_]\w{0,60}(\.\w{1,60}){0,4}", key, re.ASCII):
         raise BadInput.at(field, f"Must be a setting, or one of {', '.join(COLUMNS)}. It is {shorten(key)}.")
-    return json_columns.part("experiment__document", *path_of(key))
+    return json_columns.json_value("experiment__document", *path_of(key))

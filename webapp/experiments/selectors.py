@@ -7,12 +7,12 @@ from django.db.models import BigIntegerField, F, Q, QuerySet, Sum
 from django.db.models.functions import Coalesce, Length
 from django.http import Http404
 
+from triga.core.errors import BadInput
 from triga.webapp.accounts import access
 from triga.webapp.accounts.models import User
-from triga.webapp.conflicts import Conflict
+from triga.webapp.common.conflicts import Conflict
 from triga.webapp.experiments.models import Artifact, Experiment, LogLine, Run
 from triga.webapp.metrics.models import Batch, Chunk
-from triga.workers.problems import BadInput
 
 MAX_CHOSEN, MAX_CHOSEN_RUNS = 100, 1000
 # These can be deleted with an experiment, so a later query might no longer find them.
@@ -28,7 +28,7 @@ def runs_for(user: User) -> QuerySet[Run]:
     return Run.objects.filter(experiment__project__in=access.projects_of(user)).select_related(*related)
 
 
-def current(experiment: Experiment) -> Experiment:
+def reload_experiment(experiment: Experiment) -> Experiment:
     """The experiment as it is now. Inside a transaction it stays so, since one transaction writes at a time."""
     found = Experiment.objects.select_related("project").filter(pk=experiment.pk).first()
     if not found:
@@ -56,7 +56,7 @@ def version_of(runs: Iterable[Run]) -> str:
     return f"{zlib.crc32(repr([(run.pk, run.cursor, run.state) for run in runs]).encode()):08x}"
 
 
-def sizes_of(runs: Iterable[Run]) -> dict[int, int]:
+def stored_sizes(runs: Iterable[Run]) -> dict[int, int]:
     """The bytes of each one's files, curves and log."""
     sizes = {run.pk: 0 for run in runs}
     for model, size in (

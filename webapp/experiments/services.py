@@ -6,19 +6,21 @@ from typing import Any
 
 from django.db import connection, transaction
 
-from triga.webapp import broker
+from triga.core import spec_review
+from triga.core.errors import BadInput
+from triga.core.spec import MAX_SEEDS, MAX_STEPS, parse_spec
 from triga.webapp.accounts import access, audit
 from triga.webapp.accounts.models import Project, Role, User
-from triga.webapp.conflicts import Conflict
-from triga.webapp.experiments import admission, artifacts, code, lifecycle, repeats, retention, stages, starting_weights
+from triga.webapp.common import broker
+from triga.webapp.common.conflicts import Conflict
+from triga.webapp.experiments.files import artifacts, code, retention, starting_weights
+from triga.webapp.experiments.launching import admission, repeats
 from triga.webapp.experiments.models import Artifact, Code, Experiment, Run, StartingWeights, Transition
-from triga.webapp.experiments.selectors import MAX_CHOSEN_RUNS, current
-from triga.webapp.experiments.states import ACTIVE, RESUMABLE, State
+from triga.webapp.experiments.runs import lifecycle, stages
+from triga.webapp.experiments.selectors import MAX_CHOSEN_RUNS, reload_experiment
+from triga.webapp.experiments.states import ACTIVE_STATES, RESUMABLE_STATES, State
 from triga.webapp.pool import selectors
 from triga.webapp.studies import protection
-from triga.workers import spec_review
-from triga.workers.problems import BadInput
-from triga.workers.spec import MAX_SEEDS, MAX_STEPS, parse_spec
 
 MAX_QUEUED_RUNS = 10_000
 MAX_PRIORITY = 1000
@@ -47,7 +49,7 @@ def launch(
             "seeds", f"Through the server an experiment has up to {MAX_CHOSEN_RUNS:,}. triga train takes more."
         )
     if snapshot:
-        spec, modules = code.with_modules(snapshot, spec, modules)
+        spec, modules = code.resolve_modules(snapshot, spec, modules)
     experiment = Experiment(
         project=project,
         name=spec.name,
@@ -66,7 +68,7 @@ def run_again(run: Run, user: User, fused: bool = False) -> Experiment:
     if source.source or not run.backend:
         raise Conflict("Only a run that Triga has begun to train can be run again.")
     _require_own_start(source)
-    admission.require_unedited(source)
+    admission.require_unchanged_source(source)
     experiment = Experiment(
         project=source.project,
         name=source.name,
@@ -77,7 +79,7 @@ def run_again(run: Run, user: User, fused: bool = False) -> Experiment:
         module_snapshot=source.module_snapshot,
         repeats=run,
     )
-    return _launch(experiment, user, run.priority, run.totals, source)
+    return _launch(experiment, user, run.priority, run.stage_totals, source)
 
 
 def _launch(
@@ -90,7 +92,7 @@ def _launch(
     weights = starting_weights.read(spec, user, project, known)
     admission.admit(experiment, max(totals))
     with transaction.atomic():
-        admission.require_still_there(experiment.project, experiment.code, experiment.module_snapshot)
+        admission.require_not_deleted(experiment.project, experiment.code, experiment.module_snapshot)
         access.require_role(user, project, Role.MEMBER)
         if experiment.repeats_id and not Run.objects.filter(pk=experiment.repeats_id).exists():
             experiment.repeats = None
@@ -114,12 +116,12 @@ def add_seeds(counts: Mapping[Experiment, int], user: User) -> None:
             raise Conflict(f"Triga did not train {experiment}, so it cannot run more seeds of it.")
         _require_own_start(experiment)
         _require_room_for_seeds(experiment, count)
-        admission.require_unedited(experiment)
+        admission.require_unchanged_source(experiment)
         admission.readmit(experiment, experiment.current_document["steps"])
     _require_room(sum(counts.values()))
     with transaction.atomic():
         for stale, count in counts.items():
-            experiment = current(stale)
+            experiment = reload_experiment(stale)
             protection.require_extendable(experiment)
             _require_room_for_seeds(experiment, count)
             had = experiment.document["seeds"]
@@ -127,8 +129,8 @@ def add_seeds(counts: Mapping[Experiment, int], user: User) -> None:
             fresh = list(itertools.islice((seed for seed in itertools.count(lowest) if seed not in had), count))
             experiment.document["seeds"] = [*had, *fresh]
             experiment.save(update_fields=["document"])
-            furthest = max(experiment.runs.all(), key=lambda run: run.totals[-1])
-            added = _create_runs(experiment, fresh, furthest.totals, furthest.priority)
+            furthest = max(experiment.runs.all(), key=lambda run: run.stage_totals[-1])
+            added = _create_runs(experiment, fresh, furthest.stage_totals, furthest.priority)
             # Or they would seem to have waited since the launch.
             Transition.objects.bulk_create(
                 Transition(run=it, state=it.state, reason=f"Added by {user}.") for it in added
@@ -151,7 +153,7 @@ def stop(runs: Sequence[Run], user: User, at_once: bool = False) -> None:
         if lifecycle.interrupt(run.pk, State.STOPPED, f"Stopped by {user}."):
             _record(user, "stopped", run)
         if at_once and (attempt := run.attempts.filter(lead=None, ended=None).first()):
-            lifecycle.take_away(attempt, "It was given no time for a checkpoint.")
+            lifecycle.revoke_attempt(attempt, "It was given no time for a checkpoint.")
             _record(user, "cut short", run)
 
 
@@ -173,11 +175,11 @@ def resume(runs: Sequence[Run], user: User, steps: int | None = None) -> list[Ru
     experiment = chosen[0].experiment
     _require_room(len(chosen))
     if steps:
-        admission.require_unedited(experiment)
+        admission.require_unchanged_source(experiment)
     admission.readmit(experiment, max(steps or 0, experiment.current_document["steps"]))
     with transaction.atomic():
         chosen = _resumable(runs, user, steps)  # others may have changed them while a worker was asked
-        chosen = protection.resumable(chosen, steps)
+        chosen = protection.filter_resumable(chosen, steps)
         retention.require_unexpired(chosen)
         new_stages = stages.train_up_to(steps, chosen, experiment.runs.all()) if steps else {}
         further = f", up to step {steps:,}" if steps else ""
@@ -193,7 +195,7 @@ def resume(runs: Sequence[Run], user: User, steps: int | None = None) -> list[Ru
 
 
 def _resumable(runs: Sequence[Run], user: User, steps: int | None) -> list[Run]:
-    states = RESUMABLE if steps is None else (*RESUMABLE, State.FINISHED)
+    states = RESUMABLE_STATES if steps is None else (*RESUMABLE_STATES, State.FINISHED)
     chosen = [run for run in _changeable(runs, user) if run.state in states]
     if not chosen:
         raise Conflict("Only a run that is paused or has ended can be resumed. A finished one needs more steps.")
@@ -229,7 +231,7 @@ def delete(runs: Sequence[Run], user: User) -> None:
     for run in runs:
         access.require_role(user, run.experiment.project, access.role_to_delete(user, run.experiment.owner_id))
         _record(user, "deleted", run)
-    if doomed.filter(state__in=ACTIVE).exists():
+    if doomed.filter(state__in=ACTIVE_STATES).exists():
         raise Conflict("A run must end before it is deleted. Stop it first.")
     protection.require_deletable(runs)
     artifacts.discard(Artifact.objects.filter(run__in=doomed))
@@ -244,7 +246,7 @@ def delete(runs: Sequence[Run], user: User) -> None:
 @transaction.atomic
 def delete_experiment(experiment: Experiment, user: User) -> None:
     """Its runs are read inside the transaction, so that a seed which has just been added cannot keep it alive."""
-    delete(list(current(experiment).runs.all()), user)
+    delete(list(reload_experiment(experiment).runs.all()), user)
 
 
 def _require_own_start(experiment: Experiment) -> None:

@@ -15,19 +15,19 @@ class State(models.TextChoices):
     LOST = "lost"
 
 
-ENDINGS = {State.FINISHED, State.STOPPED, State.FAILED, State.LOST}
+ENDED_STATES = {State.FINISHED, State.STOPPED, State.FAILED, State.LOST}
 
 TRANSITIONS: dict[State, set[State]] = {
     State.QUEUED: {State.STARTING, State.PAUSED, State.STOPPED},
-    State.STARTING: {State.QUEUED, State.RUNNING, State.STOPPING, State.PAUSED, *ENDINGS},
-    State.RUNNING: {State.QUEUED, State.STOPPING, *ENDINGS},
-    State.STOPPING: {State.QUEUED, State.PAUSED, *ENDINGS},
+    State.STARTING: {State.QUEUED, State.RUNNING, State.STOPPING, State.PAUSED, *ENDED_STATES},
+    State.RUNNING: {State.QUEUED, State.STOPPING, *ENDED_STATES},
+    State.STOPPING: {State.QUEUED, State.PAUSED, *ENDED_STATES},
     State.PAUSED: {State.QUEUED, State.STOPPED},
-    **{ending: {State.QUEUED} for ending in ENDINGS},
+    **{ending: {State.QUEUED} for ending in ENDED_STATES},
 }
-ON_A_DEVICE = (State.STARTING, State.RUNNING, State.STOPPING)
-ACTIVE = (State.QUEUED, *ON_A_DEVICE)
-RESUMABLE = (State.PAUSED, State.STOPPED, State.FAILED, State.LOST)
+ON_DEVICE_STATES = (State.STARTING, State.RUNNING, State.STOPPING)
+ACTIVE_STATES = (State.QUEUED, *ON_DEVICE_STATES)
+RESUMABLE_STATES = (State.PAUSED, State.STOPPED, State.FAILED, State.LOST)
 
 
 def sources_of(target: State) -> list[State]:

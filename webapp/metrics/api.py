@@ -4,9 +4,10 @@ from django.http import StreamingHttpResponse
 from django.shortcuts import get_object_or_404
 from ninja import Field, Query, Router, Schema
 
-from triga.webapp.experiments import artifacts
+from triga.core import metric_points
+from triga.webapp.experiments.files import artifacts
 from triga.webapp.experiments.selectors import runs_for
-from triga.webapp.metrics import columns, exports, storage
+from triga.webapp.metrics import exports, storage
 
 router = Router()
 
@@ -29,7 +30,7 @@ def get_metrics(request: Any, pk: int, selection: Query[Selection]) -> Any:
     """Every point, unless the selection says otherwise."""
     run, found = get_object_or_404(runs_for(request.auth), pk=pk), {}
     for name, every in storage.read(run.pk, selection.name, selection.after).items():
-        found[name] = columns.as_json(columns.thin(every, selection.max_points or len(every)))
+        found[name] = metric_points.as_json(metric_points.thin(every, selection.max_points or len(every)))
     return found
 
 

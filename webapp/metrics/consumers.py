@@ -32,7 +32,7 @@ class RunConsumer(AsyncJsonWebsocketConsumer):  # type: ignore[misc]
             await self.accept()  # a refused handshake could not tell the page to reload
             await self.close(DELETED)
             return
-        self.groups = [live.group(self._run)]  # Channels leaves these on disconnecting
+        self.groups = [live.group_name(self._run)]  # Channels leaves these on disconnecting
         await self.channel_layer.group_add(self.groups[0], self.channel_name)
         await self.accept()
         await self._send_snapshot()

@@ -10,9 +10,9 @@ from typing import IO, Any, Literal
 
 import numpy as np
 
+from triga.core.metric_points import PointArray
 from triga.webapp.experiments.models import Run
 from triga.webapp.metrics import returns, storage
-from triga.webapp.metrics.columns import Points
 
 Format = Literal["csv", "parquet", "tensorboard"]
 # A spreadsheet may trim spaces, take full-width signs for plain ones, and begin a cell at a semicolon or a tab.
@@ -29,9 +29,9 @@ def export(run: int, form: Format) -> IO[bytes]:
     """A temporary file, at its start. One series is in memory at a time."""
     file = tempfile.TemporaryFile()  # noqa: SIM115 - the response closes it
     if form == "tensorboard":
-        from triga.webapp.metrics import event_files
+        from triga.interop import tensorboard
 
-        event_files.write(file, _each_series(run))
+        tensorboard.write(file, _each_series(run))
     else:
         _write_table(file, run, form)
     file.seek(0)
@@ -78,7 +78,7 @@ def export_chart(groups: Sequence[Mapping[str, Any]], runs: Sequence[Run], axis:
 
 def mark_of(runs: Sequence[Run]) -> str:
     """What follows the name of a curve over these runs, so that a figure keeps its caveats when it leaves the page."""
-    mark = max(run.mark for run in runs)
+    mark = max(run.name_suffix for run in runs)
     if any(run.replay_lost_at is not None for run in runs):
         mark += " (replay lost)"
     return mark
@@ -103,8 +103,8 @@ def _as_text(name: str) -> str:
     return _BEFORE_A_FORMULA.sub("'", name)
 
 
-def _each_series(run: int) -> Iterator[tuple[str, Points]]:
-    for name in storage.names_of(run):
+def _each_series(run: int) -> Iterator[tuple[str, PointArray]]:
+    for name in storage.metric_names(run):
         yield from storage.read(run, [name]).items()
 
 

@@ -6,15 +6,16 @@ from typing import Any
 
 import redis
 
-from triga.webapp import broker
+from triga.core import metric_points
+from triga.webapp.common import broker
 from triga.webapp.experiments.models import LogLine, Run
-from triga.webapp.metrics import columns, storage
+from triga.webapp.metrics import storage
 
 SNAPSHOT_LINES = 2500
 _WATCH_SECONDS = 10
 
 
-def group(run: int) -> str:
+def group_name(run: int) -> str:
     return f"run.{run}"
 
 
@@ -24,7 +25,7 @@ def watch(run: int) -> None:
         broker.client().set(f"watched:{run}", 1, ex=_WATCH_SECONDS)
 
 
-def watched(runs: Sequence[int]) -> list[int]:
+def watched_runs(runs: Sequence[int]) -> list[int]:
     marks = broker.client().mget([f"watched:{run}" for run in runs]) if runs else []
     return [run for run, mark in zip(runs, marks, strict=True) if mark]
 
@@ -33,11 +34,11 @@ def status(run: Run) -> dict[str, Any]:
     return {"cursor": run.cursor, "state": run.state, "reason": run.reason}
 
 
-def news(run: Run, series: Mapping[str, columns.Points], lines: Iterable[LogLine]) -> dict[str, Any]:
+def build_update(run: Run, series: Mapping[str, metric_points.PointArray], lines: Iterable[LogLine]) -> dict[str, Any]:
     return {
         "kind": "news",
         **status(run),
-        "series": {name: columns.as_json(points) for name, points in series.items()},
+        "series": {name: metric_points.as_json(points) for name, points in series.items()},
         "log": [{"id": line.pk, "text": line.text, "warning": line.warning} for line in lines],
     }
 
@@ -48,4 +49,4 @@ def snapshot(run: Run) -> dict[str, Any]:
     The run's cursor was read first, so the rest may be newer than it, and never older.
     """
     lines = reversed(run.log.order_by("-pk")[:SNAPSHOT_LINES])
-    return {**news(run, {}, lines), "kind": "snapshot", "last_steps": storage.last_steps_of(run.pk)}
+    return {**build_update(run, {}, lines), "kind": "snapshot", "last_steps": storage.read_last_steps(run.pk)}

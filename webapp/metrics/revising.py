@@ -2,7 +2,8 @@
 
 import json
 
-from triga.webapp.metrics import columns, storage
+from triga.core import metric_points
+from triga.webapp.metrics import storage
 from triga.webapp.metrics.models import Batch, Chunk
 
 
@@ -22,7 +23,7 @@ def replace_last(run: int, name: str, value: float, milliseconds: int) -> bool:
             batch.save(update_fields=["data"])
             return True
     chunk = Chunk.objects.filter(run=run, name=name).latest("first_step")
-    points = columns.unpack(bytes(chunk.data))
+    points = metric_points.unpack(bytes(chunk.data))
     if points["milliseconds"][-1] > milliseconds:
         return False
     points["value"][-1], points["milliseconds"][-1] = value, milliseconds

@@ -11,15 +11,15 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from triga import __version__
-from triga.webapp import broker
-from triga.webapp.experiments import recordings
+from triga.core import checkpoints, protocol
+from triga.webapp.common import broker
+from triga.webapp.experiments.files import recordings
 from triga.webapp.experiments.models import Artifact, Code, Recording, Run, Transition
-from triga.webapp.experiments.states import ON_A_DEVICE, State
-from triga.webapp.notices.models import Delivery
+from triga.webapp.experiments.states import ON_DEVICE_STATES, State
+from triga.webapp.notifications.models import Delivery
 from triga.webapp.pool.models import Device, Host
-from triga.workers import checkpoints, protocol
 
-Sample = tuple[Mapping[str, str], float | None]
+GaugeSample = tuple[Mapping[str, str], float | None]
 
 
 class PoolCollector(Collector):
@@ -38,7 +38,7 @@ class PoolCollector(Collector):
 def _runs() -> Iterator[Metric]:
     counts = dict(Run.objects.order_by().values_list("state").annotate(Count("pk")))
     yield _gauges("runs", "Runs in each state.", [({"state": it}, counts.get(it, 0)) for it in State.values])
-    stalled = Run.objects.filter(state__in=ON_A_DEVICE, stalled_since__isnull=False).count()
+    stalled = Run.objects.filter(state__in=ON_DEVICE_STATES, stalled_since__isnull=False).count()
     yield _gauge("runs_stalled", "Runs in a call to their environment that has not returned.", stalled)
 
     # A run that has never left the queue has no transition, and has been there since its launch.
@@ -75,12 +75,12 @@ def _devices(hosts: Mapping[int, Host]) -> Iterator[Metric]:
     yield _gauges(
         "device_power_watts",
         "Measured, or else estimated as its rating times its load.",
-        [(labels | {"estimated": _word(it.watts is None)}, it.power(it.busy, it.watts)) for labels, it in heard],
+        [(labels | {"estimated": _label_value(it.watts is None)}, it.power(it.busy, it.watts)) for labels, it in heard],
     )
 
 
 def _labels_of(device: Device, host: Host) -> dict[str, str]:
-    return {"host": host.name, "device": device.key, "kind": device.kind, "emulated": _word(device.is_emulator)}
+    return {"host": host.name, "device": device.key, "kind": device.kind, "emulated": _label_value(device.is_emulator)}
 
 
 def _files() -> Metric:
@@ -101,7 +101,7 @@ def _redis(hosts: Sequence[Host]) -> Iterator[Metric]:
     try:
         with broker.client().pipeline(transaction=False) as questions:
             questions.info("memory")
-            questions.get(broker.CONTROLLER_PASSED)
+            questions.get(broker.LAST_CONTROLLER_PASS)
             for host in hosts:
                 questions.xlen(protocol.event_stream(host.key))
             answers = questions.execute()
@@ -120,7 +120,7 @@ def _gauge(name: str, meaning: str, value: float | None) -> Metric:
     return _gauges(name, meaning, [({}, value)])
 
 
-def _gauges(name: str, meaning: str, samples: Iterable[Sample]) -> Metric:
+def _gauges(name: str, meaning: str, samples: Iterable[GaugeSample]) -> Metric:
     """What is not known is left out, since a zero would be believed."""
     family = GaugeMetricFamily(f"triga_{name}", meaning)
     for labels, value in samples:
@@ -129,5 +129,5 @@ def _gauges(name: str, meaning: str, samples: Iterable[Sample]) -> Metric:
     return family
 
 
-def _word(truth: bool) -> str:
+def _label_value(truth: bool) -> str:
     return "true" if truth else "false"

@@ -12,15 +12,15 @@ from django.db import transaction
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
-from triga.webapp import broker
+from triga.core.errors import BadInput
+from triga.core.protocol import Credentials, HostCatalogue, RegistrationAnswer
+from triga.kernels.algorithms.registry import BUILT_IN_ALGORITHMS
 from triga.webapp.accounts import access, audit
 from triga.webapp.accounts.models import User
 from triga.webapp.accounts.services import digest
-from triga.webapp.conflicts import Conflict
+from triga.webapp.common import broker
+from triga.webapp.common.conflicts import Conflict
 from triga.webapp.pool.models import Device, Host, Invitation, Profile, Withdrawal
-from triga.workers.algorithms import ALGORITHMS
-from triga.workers.problems import BadInput
-from triga.workers.protocol import Catalogue, Credentials, Welcome
 
 ONCE, REUSABLE = timedelta(hours=1), timedelta(days=7)  # a batch job may wait days for its turn
 _SIGNED_TOKEN = re.compile(r"(?P<author>\d{1,18})\.\w+(\.(?P<host>\w+))?:(?P<made>\w+):[\w-]+", re.ASCII)
@@ -49,7 +49,7 @@ def invite(by: User, reusable: bool = False, host: Host | None = None) -> str:
         return _signer(by).sign(f"{by.pk}.{secrets.token_hex(4)}{f'.{host.key}' if host else ''}")
     token = secrets.token_hex(20)
     with transaction.atomic():
-        access.require_operator(access.current(by))
+        access.require_operator(access.reload_user(by))
         Invitation.objects.create(digest=digest(token), expires=timezone.now() + REUSABLE, author=by)
         audit.record(by, f"made a token with which any number of hosts can join for {REUSABLE.days} days")
     return token
@@ -111,7 +111,7 @@ def host_for_token(token: str) -> Host | None:
     return Host.objects.filter(token_digest=digest(token), revoked=False).first()
 
 
-def register(host: Host, catalogue: Catalogue) -> Welcome:
+def register(host: Host, catalogue: HostCatalogue) -> RegistrationAnswer:
     broker.grant(host.key, host.redis_password_digest)
     plugins = catalogue.plugins
     with transaction.atomic():
@@ -119,9 +119,9 @@ def register(host: Host, catalogue: Catalogue) -> Welcome:
             **catalogue.model_dump(include={"version", "code_projects", "temporary"}),
             **plugins.model_dump(include={"extractors", "wrappers"}),
             algorithms=list(plugins.algorithms),
-            schemas={name: schema for name, schema in plugins.algorithms.items() if name not in ALGORITHMS},
+            schemas={name: schema for name, schema in plugins.algorithms.items() if name not in BUILT_IN_ALGORITHMS},
             environments=catalogue.environments.ids,
-            own_environments=catalogue.environments.own,
+            own_environments=catalogue.environments.custom_ids,
             modules=catalogue.environments.modules,
             module_snapshots=catalogue.environments.module_snapshots,
         )
@@ -138,7 +138,7 @@ def register(host: Host, catalogue: Catalogue) -> Welcome:
             )
     broker.wake_controller()
     own = settings.INSTALLATION
-    return Welcome(
+    return RegistrationAnswer(
         name=host.name,
         redis_host=own.redis_host if host.is_local else None,
         redis_port=own.redis_port,

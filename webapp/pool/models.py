@@ -3,9 +3,9 @@ from datetime import timedelta
 from django.db import models
 from django.utils import timezone
 
-from triga.webapp.edits import number_text
-from triga.workers.fpga.inventory import EMULATOR
-from triga.workers.protocol import LEASE_SECONDS, new_secret
+from triga.core.board_inventory import EMULATOR
+from triga.core.protocol import LEASE_SECONDS, new_secret
+from triga.webapp.common.form_edits import number_text
 
 
 class Invitation(models.Model):
@@ -124,7 +124,7 @@ class Device(models.Model):
         return self.key == EMULATOR
 
     @property
-    def obstacle(self) -> str:
+    def unavailable_reason(self) -> str:
         return obstacle_of(self.online and not self.host.closing, self.quarantine, self.draining, self.enabled)
 
 

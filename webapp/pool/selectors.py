@@ -7,26 +7,26 @@ from django.db.models import Count, Prefetch, Q, QuerySet, Sum, TextField
 from django.db.models.functions import Cast
 from django.utils import timezone
 
+from triga.core.board_inventory import BoardInventory
 from triga.webapp.accounts.models import Project
 from triga.webapp.experiments.models import Attempt, Run
 from triga.webapp.experiments.states import State
-from triga.webapp.planning.views import (
-    NO_QUOTA,
-    WHOLE,
-    Amounts,
-    Demand,
-    DeviceView,
-    Grant,
-    HostView,
-    Offer,
-    ProjectView,
-    Running,
-)
 from triga.webapp.pool.models import Device, Host, obstacle_of
-from triga.workers.fpga.inventory import Inventory
+from triga.webapp.scheduling.resources import (
+    MILLI,
+    NO_QUOTA,
+    Allocation,
+    Grant,
+    HostSoftware,
+    PoolDevice,
+    PoolHost,
+    ProjectLimits,
+    Resources,
+    ResourceTotals,
+)
 
 
-class Usage(NamedTuple):
+class ProjectUsage(NamedTuple):
     running: int = 0
     cores: float = 0
     memory: int = 0
@@ -40,11 +40,11 @@ def devices() -> QuerySet[Device]:
     return Device.objects.select_related("host").prefetch_related(live).order_by("host__name", "key")
 
 
-def pool_view() -> list[HostView]:
+def read_hosts() -> list[PoolHost]:
     """A large pool is read twice a second, so this makes no model of a device, and reads equal lists once."""
-    texts = [Cast(name, TextField()) for name in Offer._fields]
+    texts = [Cast(name, TextField()) for name in HostSoftware._fields]
     hosts = Host.objects.filter(revoked=False).only("name", "last_seen", "closing", "has_left", "revoked").in_bulk()
-    offers = {pk: Offer(*map(_names_in, lists)) for pk, *lists in Host.objects.values_list("pk", *texts)}
+    offers = {pk: HostSoftware(*map(_names_in, lists)) for pk, *lists in Host.objects.values_list("pk", *texts)}
     is_open = {pk: host.online and not host.closing for pk, host in hosts.items()}
     cpus, accelerators = {}, defaultdict(list)
     lists = Cast("labels", TextField()), Cast("drivers", TextField())
@@ -55,7 +55,7 @@ def pool_view() -> list[HostView]:
             continue
         others = 0 if kind == "cpu" else min(memory, others)
         obstacle = obstacle_of(is_open[host], quarantine, draining, enabled)
-        view = DeviceView(
+        view = PoolDevice(
             pk,
             f"{hosts[host].name}/{key}",
             kind,
@@ -64,52 +64,52 @@ def pool_view() -> list[HostView]:
             _names_in(labels),
             _names_in(drivers),
             others,
-            board and Inventory.model_validate(board),
+            board and BoardInventory.model_validate(board),
         )
         if kind == "cpu":
-            cpus[host] = WHOLE * cores, view
+            cpus[host] = MILLI * cores, view
         else:
             accelerators[host].append(view)
     return [
-        HostView(pk, host.name, *cpus[pk], accelerators[pk], offers[pk])
+        PoolHost(pk, host.name, *cpus[pk], accelerators[pk], offers[pk])
         for pk, host in hosts.items()
         if pk in cpus and pk in offers
     ]
 
 
-def running_view() -> list[Running]:
+def read_allocations() -> list[Allocation]:
     now, live = timezone.now(), Attempt.objects.filter(ended=None).exclude(convoy__isnull=False, cores=0)
     held = ("kind", "cores", "memory", "share", "accelerator_memory", "device__host", "device", "overtook", "asked")
     rows = live.values_list("run", "run__experiment__project", "run__priority", "created", "then", "lead__then", *held)
     return [
-        Running(
+        Allocation(
             run,
             project,
-            Demand(cores, memory, kind, int(kind != "cpu"), share, on_device),
+            Resources(cores, memory, kind, int(kind != "cpu"), share, on_device),
             Grant(host, (device,), frozenset(overtook)),
             priority,
             (now - created).total_seconds(),
-            leaving=bool(then or leads),
-            asked=asked and Demand(*asked),
+            is_stopping=bool(then or leads),
+            guaranteed=asked and Resources(*asked),
         )
         for run, project, priority, created, then, leads, kind, cores, memory, share, on_device, *where in rows
         for host, device, overtook, asked in [where]
     ]
 
 
-def project_view(project: Project) -> ProjectView:
+def project_limits(project: Project) -> ProjectLimits:
     given = (project.quota_cores, project.quota_gigabytes, project.quota_gpus, project.quota_fpgas)
-    limits = zip(given, (WHOLE, 10**9, WHOLE, WHOLE), NO_QUOTA, strict=True)
-    quota = Amounts(*(none if amount is None else round(amount * unit) for amount, unit, none in limits))
-    return ProjectView(project.name, project.weight, NO_QUOTA if quota == NO_QUOTA else quota)
+    limits = zip(given, (MILLI, 10**9, MILLI, MILLI), NO_QUOTA, strict=True)
+    quota = ResourceTotals(*(none if amount is None else round(amount * unit) for amount, unit, none in limits))
+    return ProjectLimits(project.name, project.weight, NO_QUOTA if quota == NO_QUOTA else quota)
 
 
-def usage_by_project() -> dict[int, Usage]:
-    usage: dict[int, Usage] = defaultdict(Usage)
+def usage_by_project() -> dict[int, ProjectUsage]:
+    usage: dict[int, ProjectUsage] = defaultdict(ProjectUsage)
     live = Attempt.objects.filter(ended=None).values_list("run__experiment__project")
     sums = Count("run", distinct=True), Sum("cores"), Sum("memory"), Sum("share", filter=Q(kind="gpu"), default=0)
     for project, count, cores, memory, gpus in live.annotate(*sums[:3], gpus=sums[3]):
-        usage[project] = Usage(count, cores / WHOLE, memory, gpus / WHOLE)
+        usage[project] = ProjectUsage(count, cores / MILLI, memory, gpus / MILLI)
     queued = Run.objects.filter(state=State.QUEUED).order_by().values_list("experiment__project")
     for project, count in queued.annotate(Count("pk")):
         usage[project] = usage[project]._replace(queued=count)

@@ -27,7 +27,7 @@ INSTALLED_APPS = [
     "triga.webapp.pool",
     "triga.webapp.experiments",
     "triga.webapp.metrics",
-    "triga.webapp.notices",
+    "triga.webapp.notifications",
     "triga.webapp.studies",
 ]
 MIDDLEWARE = [
@@ -43,7 +43,7 @@ MIDDLEWARE = [
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "axes.middleware.AxesMiddleware",
-    "triga.webapp.idempotency.IdempotencyMiddleware",
+    "triga.webapp.middleware.idempotency.IdempotencyMiddleware",
 ]
 TEMPLATES = [
     {
@@ -69,7 +69,7 @@ CSRF_COOKIE_NAME = "triga_csrf"
 
 # The limits on wrong passwords are in accounts/lockouts.py.
 AUTHENTICATION_BACKENDS = ["axes.backends.AxesStandaloneBackend", "django.contrib.auth.backends.ModelBackend"]
-AXES_HANDLER = "triga.webapp.accounts.lockouts.Handler"
+AXES_HANDLER = "triga.webapp.accounts.lockouts.LockoutHandler"
 AXES_CLIENT_IP_CALLABLE = "triga.webapp.accounts.lockouts.address_of"
 AXES_LOCKOUT_CALLABLE = "triga.webapp.accounts.lockouts.refusal"
 AXES_COOLOFF_TIME = timedelta(minutes=15)
@@ -92,7 +92,7 @@ CONTENT_SECURITY_POLICY = {
         "frame-ancestors": [NONE],
     }
 }
-NINJA_PAGINATION_CLASS = "triga.webapp.pagination.BoundedPagination"
+NINJA_PAGINATION_CLASS = "triga.webapp.common.pagination.BoundedPagination"
 # The limits on a body's bytes are in allowances.py.
 DATA_UPLOAD_MAX_MEMORY_SIZE = None
 DATA_UPLOAD_MAX_NUMBER_FIELDS = 1000

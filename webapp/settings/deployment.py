@@ -5,19 +5,19 @@ from urllib.parse import urlsplit
 
 import dj_database_url
 
-from triga.webapp.installation import Installation
-from triga.workers.addresses import bracketed
-from triga.workers.problems import BadInput
+from triga.core.addresses import url_host
+from triga.core.errors import BadInput
+from triga.webapp.common.installation import Installation
 
 INSTALLATION = Installation.from_environment()
 
 SECRET_KEY = INSTALLATION.secret("secret-key")
 ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]"]
 # Cookies ignore ports, so two servers on one machine would otherwise sign each other's users out.
-SESSION_COOKIE_NAME = f"triga_session_{urlsplit(INSTALLATION.url_for_people).port or 443}"
+SESSION_COOKIE_NAME = f"triga_session_{urlsplit(INSTALLATION.browser_url).port or 443}"
 
 if INSTALLATION.public_url:
-    ALLOWED_HOSTS += [bracketed(urlsplit(url).hostname or "") for url in (INSTALLATION.public_url, INSTALLATION.url)]
+    ALLOWED_HOSTS += [url_host(urlsplit(url).hostname or "") for url in (INSTALLATION.public_url, INSTALLATION.url)]
     SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = True
     SECURE_HSTS_SECONDS = 365 * 24 * 3600
     SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
@@ -31,7 +31,9 @@ elif not INSTALLATION.on_loopback_only:  # the machine's names cannot be known, 
 
 def _postgresql(url: str) -> dict[str, Any]:
     try:
-        database: dict[str, Any] = dict(dj_database_url.parse(url, "triga.webapp.postgresql", conn_health_checks=True))
+        database: dict[str, Any] = dict(
+            dj_database_url.parse(url, "triga.webapp.common.postgresql", conn_health_checks=True)
+        )
     except ValueError:
         raise BadInput.at(
             "DATABASE_URL", "It cannot be read. Percent-encode the password's special characters."

@@ -5,11 +5,12 @@ from django.shortcuts import get_object_or_404
 from ninja import Field, Query, Router, Schema, Status
 from ninja.pagination import paginate
 
-from triga.webapp.conflicts import Conflict
-from triga.webapp.experiments.api import SPEC_BODY, LaunchOptions, document_in
-from triga.webapp.studies import reports, services
+from triga.webapp.common.conflicts import Conflict
+from triga.webapp.experiments.schemas import SPEC_BODY, LaunchOptions, read_document
+from triga.webapp.studies import services
 from triga.webapp.studies.models import Study
-from triga.webapp.studies.reports import PipelineReport, SweepReport
+from triga.webapp.studies.reporting import reports
+from triga.webapp.studies.reporting.reports import PipelineReport, SweepReport
 
 router = Router()
 
@@ -29,7 +30,7 @@ class Listed(Schema):
 @router.post("sweeps", response={201: SweepReport}, openapi_extra=SPEC_BODY)
 def launch_sweep(request: Any, options: Query[LaunchOptions]) -> Any:
     """The body is a sweep, as JSON or YAML."""
-    return Status(201, reports.of_sweep(_launch(request, options, is_sweep=True).steps.get()))
+    return Status(201, reports.build_sweep_report(_launch(request, options, is_sweep=True).steps.get()))
 
 
 @router.get("sweeps", response=list[Listed])
@@ -41,7 +42,7 @@ def list_sweeps(request: Any) -> Any:
 
 @router.get("sweeps/{int:pk}", response=SweepReport)
 def get_sweep(request: Any, pk: int) -> Any:
-    return reports.of_sweep(get_object_or_404(reports.sweeps_for(request.auth), pk=pk))
+    return reports.build_sweep_report(get_object_or_404(reports.sweeps_for(request.auth), pk=pk))
 
 
 @router.post("sweeps/{int:pk}/stop", response=SweepReport)
@@ -66,7 +67,7 @@ def delete_sweep(request: Any, pk: int) -> Any:
 @router.post("pipelines", response={201: PipelineReport}, openapi_extra=SPEC_BODY)
 def launch_pipeline(request: Any, options: Query[LaunchOptions]) -> Any:
     """The body is a pipeline, as JSON or YAML."""
-    return Status(201, reports.of_pipeline(_launch(request, options, is_sweep=False)))
+    return Status(201, reports.build_pipeline_report(_launch(request, options, is_sweep=False)))
 
 
 @router.get("pipelines", response=list[Listed])
@@ -77,7 +78,7 @@ def list_pipelines(request: Any) -> Any:
 
 @router.get("pipelines/{int:pk}", response=PipelineReport)
 def get_pipeline(request: Any, pk: int) -> Any:
-    return reports.of_pipeline(_pipeline(request, pk))
+    return reports.build_pipeline_report(_pipeline(request, pk))
 
 
 @router.post("pipelines/{int:pk}/stop", response=PipelineReport)
@@ -102,7 +103,7 @@ def delete_pipeline(request: Any, pk: int) -> Any:
 def _launch(request: Any, options: LaunchOptions, is_sweep: bool) -> Study:
     project, snapshot = options.destination(request.auth)
     return services.launch(
-        document_in(request), is_sweep, request.auth, project, options.priority, snapshot, options.env_module
+        read_document(request), is_sweep, request.auth, project, options.priority, snapshot, options.env_module
     )
 
 

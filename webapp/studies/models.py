@@ -5,9 +5,9 @@ from django.conf import settings
 from django.db import models
 from django.urls import reverse
 
-from triga.webapp.studies.pipeline_file import KINDS, Options
-from triga.webapp.studies.sweep_file import Stage, Sweep
-from triga.workers.protocol import ProbeAnswer
+from triga.core.protocol import ProbeAnswer
+from triga.webapp.studies.pipelines.pipeline_file import KINDS, StepOptions
+from triga.webapp.studies.sweeps.sweep_file import StudyStage, Sweep
 
 
 class Status(models.TextChoices):
@@ -97,7 +97,7 @@ class Step(models.Model):
         return reverse("sweep", args=[self.pk])
 
     @cached_property
-    def options(self) -> Options:
+    def options(self) -> StepOptions:
         return KINDS[self.kind].model_validate(self.document)
 
     @cached_property
@@ -109,8 +109,8 @@ class Step(models.Model):
         return ProbeAnswer.model_validate(self.probe)
 
     @property
-    def stages(self) -> list[Stage]:
-        return [Stage(*row) for row in self.stage_rows]
+    def stages(self) -> list[StudyStage]:
+        return [StudyStage(*row) for row in self.stage_rows]
 
     @property
     def halts(self) -> list[int]:

@@ -7,7 +7,7 @@ reports it, and can be retried.
 from collections import defaultdict
 from collections.abc import Sequence
 
-from triga.webapp.conflicts import Conflict
+from triga.webapp.common.conflicts import Conflict
 from triga.webapp.experiments.models import Experiment, Run
 from triga.webapp.studies.models import SETBACKS, Status, Trial
 
@@ -37,7 +37,7 @@ def require_extendable(experiment: Experiment) -> None:
         raise Conflict(f"{experiment} cannot have more seeds yet: {need}. Clone it to train other seeds now.")
 
 
-def resumable(runs: Sequence[Run], steps: int | None) -> list[Run]:
+def filter_resumable(runs: Sequence[Run], steps: int | None) -> list[Run]:
     """Returns those of one experiment's runs that may be resumed, and raises Conflict if none may.
 
     A run that was paused, stopped or failed goes on to where its study wants it. One that has halted there must wait,

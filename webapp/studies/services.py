@@ -8,20 +8,23 @@ from django.db import transaction
 from django.db.models import Q
 from django.utils import timezone
 
-from triga.webapp import broker
+from triga.core.documents import write_yaml
+from triga.core.errors import BadInput
 from triga.webapp.accounts import access, audit
 from triga.webapp.accounts.models import Project, Role, User
-from triga.webapp.conflicts import Conflict
-from triga.webapp.experiments import admission, code, starting_weights
+from triga.webapp.common import broker
+from triga.webapp.common.conflicts import Conflict
 from triga.webapp.experiments import services as experiments
+from triga.webapp.experiments.files import code, starting_weights
+from triga.webapp.experiments.launching import admission
 from triga.webapp.experiments.models import Code, Run, StartingWeights
 from triga.webapp.pool import selectors
-from triga.webapp.studies import ineffective_axes, pipeline_file, retries, stepping, trials
+from triga.webapp.studies import trials
 from triga.webapp.studies.models import SETBACKS, Status, Step, Study, Trial
-from triga.webapp.studies.pipeline_file import Outline
-from triga.webapp.studies.sweep_file import within
-from triga.workers.documents import write_yaml
-from triga.workers.problems import BadInput
+from triga.webapp.studies.pipelines import pipeline_executor, pipeline_file, retries
+from triga.webapp.studies.pipelines.pipeline_file import StepDefinition
+from triga.webapp.studies.sweeps import ineffective_settings
+from triga.webapp.studies.sweeps.sweep_file import within
 
 MAX_RUNNING = 20  # in one project
 
@@ -62,9 +65,9 @@ def launch(
     for outline in outlines:
         with within("spec" if is_sweep else f"steps.{outline.name}"):
             steps[outline.name] = _admitted(study, outline, steps, owner, kept_weights or {})
-        ineffective_axes.require_effect(outline, steps, "" if is_sweep else f"steps.{outline.name}")
+        ineffective_settings.require_effect(outline, steps, "" if is_sweep else f"steps.{outline.name}")
     with transaction.atomic():
-        admission.require_still_there(project, snapshot)
+        admission.require_not_deleted(project, snapshot)
         study.save()
         for step in steps.values():
             step.starting_weights = starting_weights.keep(step.starting_weights, project)
@@ -85,7 +88,7 @@ def stop(study: Study, user: User) -> None:
             trials.settle(step)
             trials.stop(step.trials.filter(state=Status.RUNNING), reason)
             Step.objects.filter(pk=step.pk).update(state=Status.STOPPED, reason=reason, ended=timezone.now())
-    stepping.end(study, Status.STOPPED)
+    pipeline_executor.end(study, Status.STOPPED)
     _record(user, "stopped", study)
 
 
@@ -129,11 +132,15 @@ def delete(study: Study, user: User) -> None:
 
 
 def _admitted(
-    study: Study, outline: Outline, earlier: dict[str, Step], owner: User, kept_weights: Mapping[int, StartingWeights]
+    study: Study,
+    outline: StepDefinition,
+    earlier: dict[str, Step],
+    owner: User,
+    kept_weights: Mapping[int, StartingWeights],
 ) -> Step:
     spec, sources = outline.spec, outline.options.sources
     if study.code and not sources:
-        spec, study.code_modules = code.with_modules(study.code, spec, study.code_modules)
+        spec, study.code_modules = code.resolve_modules(study.code, spec, study.code_modules)
     elif sources:
         spec = spec.model_copy(update={"env": earlier[sources[0]].spec["env"]})
     step = Step(
@@ -155,7 +162,7 @@ def _admitted(
     experiment = trials.blank_experiment(step, spec.model_dump())
     like = next((it for it in earlier.values() if _asks_the_same(it.spec, experiment.document)), None)
     if like:
-        admission.admit_as(experiment, answer := like.answer, selectors.pool_view())
+        admission.admit_with_answer(experiment, answer := like.answer, selectors.read_hosts())
     else:
         answer = admission.admit(experiment)
     step.spec, step.module_snapshot = experiment.document, experiment.module_snapshot

@@ -7,14 +7,16 @@ from typing import Any
 
 from django.db.models import Max
 
-from triga.webapp.experiments import admission, artifacts, lifecycle
+from triga.core.errors import BadInput
+from triga.core.spec import parse_spec
+from triga.webapp.experiments.files import artifacts
+from triga.webapp.experiments.launching import admission
 from triga.webapp.experiments.models import Artifact, Experiment, Run
-from triga.webapp.experiments.states import ENDINGS, State
-from triga.webapp.planning.views import HostView
+from triga.webapp.experiments.runs import lifecycle
+from triga.webapp.experiments.states import ENDED_STATES, State
 from triga.webapp.pool import selectors
+from triga.webapp.scheduling.resources import PoolHost
 from triga.webapp.studies.models import Status, Step, Study, Trial
-from triga.workers.problems import BadInput
-from triga.workers.spec import parse_spec
 
 IN_TURN = "Waiting for its turn in its study's plan."
 
@@ -35,7 +37,7 @@ def blank_experiment(step: Step, document: dict[str, Any]) -> Experiment:
 
 
 def begin(
-    step: Step, document: dict[str, Any], halt_at: int | None = None, hosts: Sequence[HostView] = (), **facts: Any
+    step: Step, document: dict[str, Any], halt_at: int | None = None, hosts: Sequence[PoolHost] = (), **facts: Any
 ) -> Trial:
     """With a `parent` its runs go on from that one's checkpoints. What cannot run becomes a failed trial."""
     number = 1 + (step.trials.aggregate(last=Max("number"))["last"] or 0)
@@ -44,7 +46,7 @@ def begin(
     return trial
 
 
-def start(trial: Trial, document: dict[str, Any], halt_at: int | None, hosts: Sequence[HostView] = ()) -> None:
+def start(trial: Trial, document: dict[str, Any], halt_at: int | None, hosts: Sequence[PoolHost] = ()) -> None:
     """Makes the experiment of a trial that has none, and saves the trial."""
     step, study = trial.step, trial.step.study
     is_trial = step.kind == "sweep" and not trial.confirms
@@ -52,7 +54,7 @@ def start(trial: Trial, document: dict[str, Any], halt_at: int | None, hosts: Se
     try:
         spec = parse_spec(document | {"name": name}, [document["algorithm"]])
         experiment = blank_experiment(step, spec.model_dump())
-        admission.admit_as(experiment, step.answer, list(hosts or selectors.pool_view()))
+        admission.admit_with_answer(experiment, step.answer, list(hosts or selectors.read_hosts()))
         sources = latest_checkpoints(trial.parent) if trial.parent else {}
     except BadInput as error:
         trial.state, trial.reason = Status.FAILED, str(error)
@@ -84,7 +86,7 @@ def start(trial: Trial, document: dict[str, Any], halt_at: int | None, hosts: Se
 def go_on(trial: Trial, halt_at: int | None) -> None:
     """Those of its runs that have not come so far."""
     study, runs = trial.step.study, Run.objects.filter(experiment=trial.experiment_id or 0)
-    for run in runs.exclude(state=State.FINISHED).filter(state__in=(*ENDINGS, State.PAUSED)):
+    for run in runs.exclude(state=State.FINISHED).filter(state__in=(*ENDED_STATES, State.PAUSED)):
         if run.halt_mean is None or (run.halt_at != halt_at and not run.only_evaluates):
             fields = _queued(study, run.halt_at if run.only_evaluates else halt_at)
             lifecycle.transition(run.pk, State.QUEUED, restarts=0, **fields)
@@ -104,7 +106,7 @@ def settle(step: Step) -> int:
         runs[run.experiment_id].append(run)
     for trial in running:
         own = runs[trial.experiment_id or 0]
-        if any(run.state not in ENDINGS for run in own):
+        if any(run.state not in ENDED_STATES for run in own):
             continue
         if not own:
             trial.state, trial.reason = Status.STOPPED, "Its runs were deleted."
@@ -124,7 +126,7 @@ def settle(step: Step) -> int:
 
 def stop(stopped: Iterable[Trial], reason: str) -> None:
     for trial in stopped:
-        for run in Run.objects.filter(experiment=trial.experiment_id or 0).exclude(state__in=ENDINGS):
+        for run in Run.objects.filter(experiment=trial.experiment_id or 0).exclude(state__in=ENDED_STATES):
             lifecycle.interrupt(run.pk, State.STOPPED, reason)
         trial.state, trial.reason = Status.STOPPED, reason
         trial.save()

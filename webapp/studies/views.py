@@ -8,17 +8,19 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.utils import timezone
 from django.views.decorators.http import require_GET, require_http_methods, require_POST
 
+from triga.core.documents import read_yaml, write_yaml
+from triga.core.errors import BadInput
 from triga.webapp.accounts import access
 from triga.webapp.accounts.models import Role
-from triga.webapp.experiments.launch_views import cloned_by, destination_of
+from triga.webapp.accounts.requests import errors_as_messages, request_user
+from triga.webapp.dashboard.views.launch_page import cloned_by, destination_of
 from triga.webapp.experiments.models import Experiment, Run, StartingWeights
-from triga.webapp.pages import showing_refusals, user_of
-from triga.webapp.studies import drawings, outcomes, reports, services, spaces, templates
+from triga.webapp.studies import services, spec_paths
+from triga.webapp.studies.examples import catalogue
 from triga.webapp.studies.models import Status, Step, Study
-from triga.webapp.studies.reports import Progress
-from triga.webapp.studies.samplers import FEWEST_FOR_IMPORTANCE
-from triga.workers.documents import read_yaml, write_yaml
-from triga.workers.problems import BadInput
+from triga.webapp.studies.reporting import chart_layout, reports, summaries
+from triga.webapp.studies.reporting.reports import StudyReport
+from triga.webapp.studies.sweeps.samplers import FEWEST_FOR_IMPORTANCE
 
 _PER_PAGE = 50
 _STARTING_POINT = ("template", "clone", "like")  # the parameters of a new study that outlast a change of project
@@ -27,12 +29,14 @@ _STARTING_POINT = ("template", "clone", "like")  # the parameters of a new study
 @require_GET
 def study_list(request: HttpRequest) -> HttpResponse:
     found = (
-        reports.studies_for(user_of(request)).defer("document", "text", "plan", "first_plan").select_related("owner")
+        reports.studies_for(request_user(request))
+        .defer("document", "text", "plan", "first_plan")
+        .select_related("owner")
     )
     page = Paginator(found.prefetch_related("steps__result"), _PER_PAGE).get_page(request.GET.get("page"))
-    counts = outcomes.count_states_by_study(page)
+    counts = summaries.count_states_by_study(page)
     rows = [
-        (study, outcomes.losses_text(counts.get(study.pk, {})), outcomes.final_steps(study.steps.all()))
+        (study, summaries.losses_text(counts.get(study.pk, {})), summaries.final_steps(study.steps.all()))
         for study in page
     ]
     return render(request, "studies/list.html", {"page": page, "rows": rows})
@@ -41,16 +45,16 @@ def study_list(request: HttpRequest) -> HttpResponse:
 @require_http_methods(["GET", "POST"])
 def new_study(request: HttpRequest) -> HttpResponse:
     """`clone` is an experiment to start from, and `like` a study. A project's tab posts the text with `switch`."""
-    user, (project, code_of), cloned = user_of(request), destination_of(request), cloned_by(request)
+    user, (project, code_of), cloned = request_user(request), destination_of(request), cloned_by(request)
     like = request.GET.get("like", "")
     earlier = get_object_or_404(reports.studies_for(user), pk=like[:18]) if like.isdecimal() else None
     source = earlier if earlier and earlier.project == project else code_of
     origin = earlier or cloned
     kept_weights = _starting_weights_of(origin)
-    if (chosen := request.GET.get("template", "" if earlier else "tpe")) not in templates.EXAMPLES and not earlier:
+    if (chosen := request.GET.get("template", "" if earlier else "tpe")) not in catalogue.EXAMPLES and not earlier:
         raise Http404
     spec = cloned.spec if cloned and not cloned.source else None
-    text = request.POST.get("yaml", earlier.text if earlier else templates.text_of(chosen, spec))
+    text = request.POST.get("yaml", earlier.text if earlier else catalogue.text_of(chosen, spec))
     problems: Any = ()
     if request.method == "POST" and "switch" not in request.POST:
         try:
@@ -64,7 +68,7 @@ def new_study(request: HttpRequest) -> HttpResponse:
             return redirect(services.launch(document, is_sweep, user, project, 0, code, modules, kept_weights))
         except BadInput as error:
             problems = error.problems
-    context = {"yaml": text, "problems": problems, "examples": templates.EXAMPLES, "chosen": chosen, "cloned": cloned}
+    context = {"yaml": text, "problems": problems, "examples": catalogue.EXAMPLES, "chosen": chosen, "cloned": cloned}
     context |= {"project": project, "projects": access.projects_of(user, Role.MEMBER), "code": source and source.code}
     context |= {
         "starting_point": urlencode({key: request.GET[key] for key in _STARTING_POINT if key in request.GET}),
@@ -77,32 +81,32 @@ def new_study(request: HttpRequest) -> HttpResponse:
 
 @require_GET
 def sweep(request: HttpRequest, pk: int) -> HttpResponse:
-    step = get_object_or_404(reports.sweeps_for(user_of(request)), pk=pk)
-    report, space = reports.of_sweep(step), step.sweep.space
+    step = get_object_or_404(reports.sweeps_for(request_user(request)), pk=pk)
+    report, space = reports.build_sweep_report(step), step.sweep.space
     page = Paginator(report.trials, _PER_PAGE).get_page(request.GET.get("page"))
     confirming = step.trials.filter(confirms=True).last() if report.winner else None
     context = {
         "step": step,
         "page": page,
-        "names": [spaces.short_name(path) for path in space],
+        "names": [spec_paths.short_name(path) for path in space],
         "rows": [(trial, _texts_of(trial.settings)) for trial in page],
         "schedule": [(period, _texts_of(period.settings)) for period in report.schedule],
-        "parallel": drawings.parallel(space, report.trials),
-        "importance": [(spaces.short_name(path), share) for path, share in report.importance.items()],
+        "parallel": chart_layout.parallel(space, report.trials),
+        "importance": [(spec_paths.short_name(path), share) for path, share in report.importance.items()],
         "fewest": FEWEST_FOR_IMPORTANCE,
         "winning": report.winner
-        and write_yaml({spaces.short_name(it): value for it, value in report.winner.settings.items()}),
+        and write_yaml({spec_paths.short_name(it): value for it, value in report.winner.settings.items()}),
         "confirming": confirming,
         "launch_query": _launch_query(step),
-        "gantt": drawings.gantt(step.study, step.pk),
+        "gantt": chart_layout.gantt(step.study, step.pk),
     }
     return _page(request, "sweep", step.study, report, context)
 
 
 @require_GET
 def pipeline(request: HttpRequest, pk: int) -> HttpResponse:
-    study = get_object_or_404(reports.studies_for(user_of(request)), pk=pk, is_sweep=False)
-    report = reports.of_pipeline(study)
+    study = get_object_or_404(reports.studies_for(request_user(request)), pk=pk, is_sweep=False)
+    report = reports.build_pipeline_report(study)
     # A sweep's winner was chosen for its score, so its rerun on fresh seeds stands for it.
     rerun = {name for step in report.steps if step.kind == "train" and step.experiment for name in step.needs}
     trained = [
@@ -111,8 +115,8 @@ def pipeline(request: HttpRequest, pk: int) -> HttpResponse:
         if step.experiment and (step.kind in ("train", "continue") or (step.kind == "sweep" and step.name not in rerun))
     ]
     context = {
-        "graph": drawings.graph(report.steps),
-        "gantt": drawings.gantt(study),
+        "graph": chart_layout.graph(report.steps),
+        "gantt": chart_layout.gantt(study),
         "finished_count": sum(step.status == Status.FINISHED for step in report.steps),
         "comparison": "&".join(f"experiment={number}" for number in trained) * (len(trained) > 1),
     }
@@ -121,8 +125,8 @@ def pipeline(request: HttpRequest, pk: int) -> HttpResponse:
 
 @require_POST
 def change_study(request: HttpRequest, pk: int, action: str) -> HttpResponse:
-    study = get_object_or_404(reports.studies_for(user := user_of(request)), pk=pk)
-    with showing_refusals(request):
+    study = get_object_or_404(reports.studies_for(user := request_user(request)), pk=pk)
+    with errors_as_messages(request):
         match action:
             case "stop":
                 services.stop(study, user)
@@ -138,7 +142,7 @@ def change_study(request: HttpRequest, pk: int, action: str) -> HttpResponse:
 
 
 def _texts_of(settings: dict[str, Any]) -> list[str]:
-    return [spaces.text_of(value) for value in settings.values()]
+    return [spec_paths.text_of(value) for value in settings.values()]
 
 
 def _launch_query(step: Step) -> str:
@@ -159,8 +163,8 @@ def _starting_weights_of(origin: Study | Experiment | None) -> dict[int, Startin
     return {step.spec["init_from"]: step.starting_weights for step in origin.steps.all() if step.starting_weights}
 
 
-def _page(request: HttpRequest, name: str, study: Study, report: Progress, context: dict[str, Any]) -> HttpResponse:
-    user, now = user_of(request), timezone.now()
+def _page(request: HttpRequest, name: str, study: Study, report: StudyReport, context: dict[str, Any]) -> HttpResponse:
+    user, now = request_user(request), timezone.now()
     may_change, first = access.has_role(user, study.project, Role.MEMBER), study.first_plan
     context |= {
         "study": study,

@@ -9,49 +9,41 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 
+from triga.core.error_text import OLD_INTERFACE, EnvError, InvalidEnvValue, describe_exception, user_traceback
+from triga.core.errors import BadInput, shorten
+from triga.core.fields import FLOAT32_MAX
+from triga.core.spaces import MaskSource, Preprocessing, Spaces
 from triga.kernels.interfaces import Floats
-from triga.workers.environment_calls import watched
-from triga.workers.envs import (
-    actions,
-    generators,
-    loading,
-    masks,
-    normalize_wrappers,
-    observations,
-    pictures,
-    precision,
-    rewards,
-)
-from triga.workers.envs.faults import OLD_INTERFACE, EnvironmentFault, Misbehaviour, describe_exception, users_traceback
-from triga.workers.fields import FLOAT32_MAX
-from triga.workers.problems import BadInput, shorten
-from triga.workers.spaces import MaskSource, Preprocessing, Spaces
+from triga.workers.envs import global_rngs, loading
+from triga.workers.envs.call_tracking import tracked
+from triga.workers.envs.encoding import actions, images, observations, precision
+from triga.workers.envs.wrapper_stack import masks, normalize_wrappers, raw_returns
 
 # Where an environment that resets itself leaves the episode's real last observation.
 _FINAL_OBSERVATION_KEYS = ("final_obs", "final_observation", "terminal_observation")
 _RESULTS = "(observation, reward, terminated, truncated, info)"
 
 
-class Recipe(NamedTuple):
+class EnvConfig(NamedTuple):
     id: str
     kwargs: Mapping[str, Any] = {}
     wrappers: Sequence[Mapping[str, Mapping[str, Any]]] = ()
     masks: MaskSource | None = None
-    keeps_bytes: bool = False  # of pictures, for a convolutional network
+    keeps_image_bytes: bool = False  # of pictures, for a convolutional network
     preprocessing: Preprocessing | None = Preprocessing()  # None leaves Gymnasium's Normalize wrappers running
 
 
-class Environment:
+class EnvAdapter:
     """Its observations are flat vectors, followed by their action masks if it has any."""
 
-    @watched
-    def __init__(self, recipe: Recipe, step_label: str = "step") -> None:
+    @tracked
+    def __init__(self, recipe: EnvConfig, step_label: str = "step") -> None:
         self.id = env_id = recipe.id
         self.steps = 0
         self.step_label = step_label
         self._has_stepped = False
-        env, self.spec_wrappers = loading.make(env_id, copy.deepcopy(recipe.kwargs), copy.deepcopy(recipe.wrappers))
-        self.gymnasium = env
+        env, self.spec_wrappers = loading.make_env(env_id, copy.deepcopy(recipe.kwargs), copy.deepcopy(recipe.wrappers))
+        self.gym_env = env
         try:
             for name in ("observation_space", "action_space"):
                 if not isinstance(getattr(env, name, None), gymnasium.Space):
@@ -63,27 +55,27 @@ class Environment:
         self.spaces = Spaces(
             observations=_one_line(env.observation_space),
             actions=_one_line(env.action_space),
-            picture=pictures.shape_of(env.observation_space),
+            image_shape=images.shape_of(env.observation_space),
             stack=_stack_size(env),
             preprocessing=preprocessing,
             **observations.describe(env.observation_space),
             **actions.describe(env.action_space),
         )
-        self.game = _game_of(env)
-        self.time_limit = (env.spec.max_episode_steps if env.spec else None) or getattr(self.game, "time_limit", None)
-        self._encode = precision.encoder(env.observation_space, self.spaces.offsets)
-        self._lost_digits: precision.LostDigits | None = None
-        if recipe.keeps_bytes:
-            self.keep_bytes()
+        self.atari = _game_of(env)
+        self.time_limit = (env.spec.max_episode_steps if env.spec else None) or getattr(self.atari, "time_limit", None)
+        self._encode = precision.make_encoder(env.observation_space, self.spaces.offsets)
+        self._lost_digits: precision.PrecisionMonitor | None = None
+        if recipe.keeps_image_bytes:
+            self.keep_image_bytes()
         _unreset_beneath_wrappers(env)
-        self.raw_return = rewards.track_raw_return(env, self.spec_wrappers)
+        self.raw_return = raw_returns.track_raw_return(env, self.spec_wrappers)
         self._step = env.step
         self._masks: masks.MaskReader | None = None
         if recipe.masks:
             self._use_masks(recipe.masks)
 
-    def keep_bytes(self) -> None:
-        self._encode = pictures.encoder(self.gymnasium.observation_space)
+    def keep_image_bytes(self) -> None:
+        self._encode = images.make_encoder(self.gym_env.observation_space)
 
     def find_masks(self, beneath_wrappers: bool = True) -> MaskSource | None:
         """Look for action masks, which may take a reset, and use them from now on."""
@@ -94,19 +86,19 @@ class Environment:
     def find_offsets(self) -> None:
         """Look for features that are too large for float32, which takes a reset, and shift them from now on."""
         self.reset(seed=0)
-        space, preprocessing = self.gymnasium.observation_space, self.spaces.preprocessing
+        space, preprocessing = self.gym_env.observation_space, self.spaces.preprocessing
         assert preprocessing
-        offsets = precision.offsets_for(space, self._last_reset[0])
+        offsets = precision.find_offsets(space, self._last_reset[0])
         preprocessing = preprocessing.model_copy(update={"offsets": offsets})
         self.spaces = self.spaces.model_copy(update={"preprocessing": preprocessing})
-        self._encode = precision.encoder(space, offsets)
+        self._encode = precision.make_encoder(space, offsets)
 
-    def watch_digits(self) -> None:
+    def monitor_precision(self) -> None:
         """Sample the next observations for `lost_digits`. Later steps cost no more than before."""
-        if self._lost_digits or self.spaces.picture:
+        if self._lost_digits or self.spaces.image_shape:
             return
         encode = self._encode
-        self._lost_digits = sampler = precision.LostDigits(self.gymnasium.observation_space, self.spaces.offsets)
+        self._lost_digits = sampler = precision.PrecisionMonitor(self.gym_env.observation_space, self.spaces.offsets)
 
         def encode_and_sample(observation: Any) -> Floats:
             vector = encode(observation)
@@ -116,7 +108,7 @@ class Environment:
 
         self._encode = encode_and_sample
 
-    def lost_digits(self) -> str | None:
+    def precision_warning(self) -> str | None:
         """A warning that names the features whose values float32 could not tell apart, if there were any."""
         return self._lost_digits.warning() if self._lost_digits else None
 
@@ -126,25 +118,25 @@ class Environment:
             return self.raw_return.total
         return wrapped_return
 
-    def require_spaces_of(self, usual: "Environment", field: str) -> None:
+    def require_same_spaces(self, usual: "EnvAdapter", field: str) -> None:
         """So that one policy plays both. Bounds of observations may differ, since no policy reads them."""
         ours, theirs = self.spaces, usual.spaces
-        is_alike = (ours.features, ours.picture) == (theirs.features, theirs.picture)
-        if not is_alike or self.gymnasium.action_space != usual.gymnasium.action_space:
+        is_alike = (ours.features, ours.image_shape) == (theirs.features, theirs.image_shape)
+        if not is_alike or self.gym_env.action_space != usual.gym_env.action_space:
             raise BadInput.at(
                 field,
                 f"Another instance has other spaces: {ours.observations} and {ours.actions}, where training has "
                 f"{theirs.observations} and {theirs.actions}.",
             )
 
-    @watched
+    @tracked
     def reset(self, seed: int | None = None) -> Floats:
         try:
             if seed is not None:
-                generators.seed_spaces(self.gymnasium, seed)
-            result = self.gymnasium.reset(seed=seed)
+                global_rngs.seed_spaces(self.gym_env, seed)
+            result = self.gym_env.reset(seed=seed)
             if not (isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[1], Mapping | None)):
-                raise Misbehaviour(f"returned {shorten(result)} from reset. {OLD_INTERFACE}")
+                raise InvalidEnvValue(f"returned {shorten(result)} from reset. {OLD_INTERFACE}")
             self._last_reset = result
             if self.raw_return:
                 self.raw_return.total = None
@@ -154,7 +146,7 @@ class Environment:
             when = f"In reset, after {self.step_label} {self.steps}" if self.steps else "In reset"
             raise self._fault(error, when) from _cause(error)
 
-    @watched
+    @tracked
     def step(self, action: Any) -> tuple[Floats, float, bool, bool, Mapping[Any, Any]]:
         self.steps += 1
         try:
@@ -165,7 +157,7 @@ class Environment:
             if type(reward) is not float:
                 reward = float(_single(reward, "a reward that is not one number"))
             if not -FLOAT32_MAX < reward < FLOAT32_MAX:
-                raise Misbehaviour(f"returned a reward that is not finite in float32: {reward}.")
+                raise InvalidEnvValue(f"returned a reward that is not finite in float32: {reward}.")
             if type(terminated) is not bool:
                 terminated = _flag(terminated, "terminated")
             if type(truncated) is not bool:
@@ -182,18 +174,18 @@ class Environment:
         self._has_stepped = True
         return vector, reward, terminated, truncated, info
 
-    @watched
+    @tracked
     def close(self) -> str | None:
         """What went wrong, if anything. It is too late by now to fail a run for it."""
         try:
-            self.gymnasium.close()
+            self.gym_env.close()
         except (Exception, SystemExit) as error:
             return f"Closing {self.id} raised {describe_exception(error)}"
         return None
 
     def _mask_source(self, beneath_wrappers: bool) -> MaskSource | None:
         """A mask that comes through the wrappers takes precedence over one that they hide."""
-        env, choices = self.gymnasium, self.spaces.choices
+        env, choices = self.gym_env, self.spaces.choices
         if env.has_wrapper_attr("action_masks"):
             return masks.METHOD
         if isinstance(env.observation_space, gymnasium.spaces.Dict) and masks.KEY in env.observation_space.spaces:
@@ -205,26 +197,26 @@ class Environment:
             return masks.INFO
         if not beneath_wrappers:
             return None
-        if masks.layer_observing_mask(env, choices):
+        if masks.find_layer_observing_mask(env, choices):
             return masks.OBSERVATION
         return None if in_info.find(*self._last_reset) is None else masks.INFO
 
     def _use_masks(self, source: MaskSource) -> None:
         self.spaces = self.spaces.model_copy(update={"masks": source})
-        self._masks = masks.MaskReader(self.gymnasium, source, self.spaces.choices)
-        masks.stop_repeating_forbidden_actions(self.gymnasium, source, self.spaces.choices)
+        self._masks = masks.MaskReader(self.gym_env, source, self.spaces.choices)
+        masks.stop_repeating_forbidden_actions(self.gym_env, source, self.spaces.choices)
 
     def _fault(self, error: BaseException, when: str) -> BaseException:
         if isinstance(error, MemoryError):
             return error
-        what = str(error) if isinstance(error, Misbehaviour) else f"raised {describe_exception(error)}"
+        what = str(error) if isinstance(error, InvalidEnvValue) else f"raised {describe_exception(error)}"
         # Gymnasium's wrappers trip over the old interface before its values get here.
         signs = ("argument 'seed'", "argument 'options'", "expected 5, got 4")
-        if not isinstance(error, Misbehaviour) and any(sign in what for sign in signs):
+        if not isinstance(error, InvalidEnvValue) and any(sign in what for sign in signs):
             what += f" {OLD_INTERFACE}"
-        if not (self._has_stepped or isinstance(error, Misbehaviour)):  # a refusal shows only this message
-            what += users_traceback(error)
-        return EnvironmentFault(f"{when}, the environment {self.id} {what}", at_once=not self._has_stepped)
+        if not (self._has_stepped or isinstance(error, InvalidEnvValue)):  # a refusal shows only this message
+            what += user_traceback(error)
+        return EnvError(f"{when}, the environment {self.id} {what}", at_once=not self._has_stepped)
 
 
 def _replace_normalize_wrappers(env: gymnasium.Env[Any, Any], wanted: Preprocessing | None) -> Preprocessing | None:
@@ -275,15 +267,15 @@ def _step_without_reset(step: Callable[[Any], Any], action: Any) -> Any:
 
 def _cause(error: BaseException) -> BaseException | None:
     """Only the environment's own traceback is worth showing."""
-    return None if isinstance(error, Misbehaviour | MemoryError) else error
+    return None if isinstance(error, InvalidEnvValue | MemoryError) else error
 
 
 def _require_five(result: Any) -> None:
     count = len(result) if isinstance(result, tuple | list) else None
     if count == 4:
-        raise Misbehaviour(f"returned four values from step. {OLD_INTERFACE}")
+        raise InvalidEnvValue(f"returned four values from step. {OLD_INTERFACE}")
     if count != 5:
-        raise Misbehaviour(f"returned {shorten(result)} from step, which must return {_RESULTS}.")
+        raise InvalidEnvValue(f"returned {shorten(result)} from step, which must return {_RESULTS}.")
 
 
 def _single(value: Any, fault: str) -> Any:
@@ -294,20 +286,20 @@ def _single(value: Any, fault: str) -> Any:
         array = np.asarray(value)
         if array.size == 1 and array.dtype.kind in "biuf":
             return array.item()
-    raise Misbehaviour(f"returned {fault}: {shorten(value)}. step must return {_RESULTS}.")
+    raise InvalidEnvValue(f"returned {fault}: {shorten(value)}. step must return {_RESULTS}.")
 
 
 def _flag(value: Any, name: str) -> bool:
     fault = f"a {name} flag that is not True or False"
     flag = value is not None and _single(value, fault)
     if flag not in (0, 1):
-        raise Misbehaviour(f"returned {fault}: {shorten(value)}. step must return {_RESULTS}.")
+        raise InvalidEnvValue(f"returned {fault}: {shorten(value)}. step must return {_RESULTS}.")
     return bool(flag)
 
 
 def _mapping(info: Any) -> Mapping[Any, Any]:
     if not isinstance(info, Mapping | None):
-        raise Misbehaviour(f"returned an info that is not a dict: {shorten(info)}. step must return {_RESULTS}.")
+        raise InvalidEnvValue(f"returned an info that is not a dict: {shorten(info)}. step must return {_RESULTS}.")
     return info or {}
 
 

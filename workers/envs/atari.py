@@ -10,12 +10,12 @@ from ale_py import Action
 from gymnasium import spaces
 
 from triga.workers.envs.loading import is_atari
-from triga.workers.envs.wrappers import Env, Step, whole
+from triga.workers.envs.wrappers import Env, Step, require_count
 
 _FRAMES_A_SECOND = 60
 
 
-class _Shrinker:
+class _Downscaler:
     """Averages over areas. A band of rows shrinks without its neighbours, so only those that changed are done again."""
 
     def __init__(self, height: int, width: int, side: int) -> None:
@@ -23,7 +23,7 @@ class _Shrinker:
         self._screen = np.zeros((bands, height // bands, width), np.uint8)
         self._frame = np.zeros((bands, side // bands, side), np.uint8)
 
-    def shrink(self, screen: Any) -> Any:
+    def downscale(self, screen: Any) -> Any:
         bands, (_, rows, side) = screen.reshape(self._screen.shape), self._frame.shape
         if len(changed := np.flatnonzero((bands != self._screen).any((1, 2)))):
             self._screen[changed] = fresh = bands[changed]
@@ -57,17 +57,17 @@ class AtariWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
             raise TypeError("it drives the emulator itself, so it must be the first wrapper")
         if {type(terminal_on_life_loss), type(clip_reward)} != {bool}:
             raise ValueError("terminal_on_life_loss and clip_reward must be true or false")
-        self.stack_size, side = whole(frame_stack, "frame_stack"), whole(screen_size, "screen_size")
+        self.stack_size, side = require_count(frame_stack, "frame_stack"), require_count(screen_size, "screen_size")
         self.clip_reward, self.has_lost_life = clip_reward, False
         self.observation_space = spaces.Box(0, 255, (self.stack_size, side, side), np.uint8)
-        self._skip, self._noops = whole(frame_skip, "frame_skip"), whole(noop_max, "noop_max", least=0)
+        self._skip, self._noops = require_count(frame_skip, "frame_skip"), require_count(noop_max, "noop_max", least=0)
         self.metadata = {**env.metadata, "render_fps": _FRAMES_A_SECOND / self._skip}
         self._ale, self._ends_with_life = game.ale, terminal_on_life_loss
         self._actions = [getattr(Action, name) for name in game.get_action_meanings()]
         self._opening = self._actions[1:3] if self._actions[1:2] == [Action.FIRE] else []  # some games wait for it
         height, width = self._ale.getScreenDims()
         self._screens = np.zeros((2, height, width), np.uint8)
-        self._shrinker = _Shrinker(height, width, side)
+        self._shrinker = _Downscaler(height, width, side)
         self._stack = np.zeros(self.observation_space.shape, np.uint8)
         self._most_steps = env.spec and env.spec.max_episode_steps
         self.time_limit = self._most_steps or -(-self._ale.getInt("max_num_frames_per_episode") // self._skip) or None
@@ -111,5 +111,5 @@ class AtariWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
     def _observe(self) -> Any:
         """Sprites flicker, so a pixel is the brighter of the last two screens'."""
         screen = np.maximum(*self._screens) if self._skip > 1 else self._screens[0]
-        self._stack = np.concatenate((self._stack[1:], self._shrinker.shrink(screen)[None]))
+        self._stack = np.concatenate((self._stack[1:], self._shrinker.downscale(screen)[None]))
         return self._stack.copy()

@@ -11,17 +11,19 @@ import gymnasium
 import numpy as np
 from pydantic import ValidationError
 
-from triga.kernels.config import World
+from triga.core.error_text import EnvError
+from triga.core.errors import BadInput, Problem
+from triga.core.spaces import Spaces
+from triga.core.spec import Spec
+from triga.kernels.algorithms.registry import BUILT_IN_ALGORITHMS, plugin_names, settings_of
+from triga.kernels.config import CompiledEnv
 from triga.kernels.interfaces import Floats
-from triga.workers.algorithms import ALGORITHMS, plugin_names, settings_of
-from triga.workers.envs import actions, generators, ineffective_wrappers, loading, native, remarks
-from triga.workers.envs.adapter import Environment, Recipe
-from triga.workers.envs.faults import EnvironmentFault
+from triga.workers.envs import compiled, global_rngs, loading
+from triga.workers.envs.adapter import EnvAdapter, EnvConfig
+from triga.workers.envs.encoding import actions
 from triga.workers.envs.info import InfoMeans
-from triga.workers.envs.normalize_wrappers import REMEDY
-from triga.workers.problems import BadInput, Problem
-from triga.workers.spaces import Spaces
-from triga.workers.spec import Spec
+from triga.workers.envs.wrapper_stack import ineffective_wrappers, wrapper_notes
+from triga.workers.envs.wrapper_stack.normalize_wrappers import REMEDY
 
 _TRIAL_STEPS = 2000
 _TRIAL_SECONDS = 10.0
@@ -30,10 +32,10 @@ _GLANCE_STEPS, _GLANCE_SECONDS = 15, 0.02
 
 
 @dataclass
-class Findings:
+class EnvReport:
     spaces: Spaces
-    obstacles: dict[str, str | None]  # for each algorithm, why it does not fit
-    in_kernel: bool = False
+    incompatibilities: dict[str, str | None]  # for each algorithm, why it does not fit
+    has_compiled_env: bool = False
     steps: int = 0
     episodes: int = 0
     steps_per_second: float = 0.0
@@ -43,36 +45,36 @@ class Findings:
     notes: list[str] = field(default_factory=list)
 
 
-def probe_spec(spec: Spec, times: list[float]) -> tuple[Environment, list[Problem]]:
+def probe_spec(spec: Spec, times: list[float]) -> tuple[EnvAdapter, list[Problem]]:
     """Probe a spec's environment as training and evaluation have it. Raises BadInput if no run could use it.
 
     The problems that it returns refuse only a new launch: a run that 0.1.0 began can go on in spite of them.
     """
-    recipe, with_masks = Recipe(spec.env, spec.env_kwargs, spec.wrappers), bool(spec.settings.action_masks)
+    recipe, with_masks = EnvConfig(spec.env, spec.env_kwargs, spec.wrappers), bool(spec.settings.action_masks)
     try:
-        env = probe(recipe, with_masks, times)
-        problems = ineffective_wrappers.problems(spec, env)
+        env = probe_env(recipe, with_masks, times)
+        problems = ineffective_wrappers.find_errors(spec, env)
     except BadInput as error:
         if not any(REMEDY in problem.message for problem in error.problems):
             raise
-        env = probe(recipe._replace(preprocessing=None), with_masks, times)
+        env = probe_env(recipe._replace(preprocessing=None), with_masks, times)
         problems = list(error.problems)
     if spec.evaluation.env_kwargs:
-        kwargs = loading.overridden_kwargs(spec.env, spec.env_kwargs, spec.evaluation.env_kwargs)
+        kwargs = loading.override_kwargs(spec.env, spec.env_kwargs, spec.evaluation.env_kwargs)
         try:
-            evaluated = probe(recipe._replace(kwargs=kwargs, preprocessing=env.spaces.preprocessing), with_masks)
-            evaluated.require_spaces_of(env, "")
+            evaluated = probe_env(recipe._replace(kwargs=kwargs, preprocessing=env.spaces.preprocessing), with_masks)
+            evaluated.require_same_spaces(env, "")
         except BadInput as error:
             raise BadInput.at("evaluation.env_kwargs", error.problems[0].message) from error
     return env, problems
 
 
-def probe(recipe: Recipe, with_masks: bool = True, times: list[float] | None = None) -> Environment:
+def probe_env(recipe: EnvConfig, with_masks: bool = True, times: list[float] | None = None) -> EnvAdapter:
     """The environment, closed again, once one reset and one step have worked.
 
     With `times` it takes a few more, and leaves there the wall and processor seconds of a usual one.
     """
-    env = Environment(recipe)
+    env = EnvAdapter(recipe)
     try:
         if with_masks:
             env.find_masks()
@@ -81,16 +83,16 @@ def probe(recipe: Recipe, with_masks: bool = True, times: list[float] | None = N
             observation, _, terminated, truncated, _ = env.step(_random_action(env, space, env.reset(seed=0)))
             if times is not None:
                 times[:] = _glance(env, space, env.reset() if terminated or truncated else observation)
-    except EnvironmentFault as fault:
+    except EnvError as fault:
         raise BadInput.at("env", str(fault)) from fault
     finally:
         env.close()
     return env
 
 
-def _glance(env: Environment, space: gymnasium.Space[Any], observation: Floats) -> list[float]:
+def _glance(env: EnvAdapter, space: gymnasium.Space[Any], observation: Floats) -> list[float]:
     spent: list[tuple[float, float]] = []
-    with contextlib.suppress(EnvironmentFault):  # a fault this late is the run's to report
+    with contextlib.suppress(EnvError):  # a fault this late is the run's to report
         while len(spent) < _GLANCE_STEPS and sum(wall for wall, _ in spent) < _GLANCE_SECONDS:
             action, wall, busy = _random_action(env, space, observation), time.perf_counter(), time.process_time()
             observation, _, terminated, truncated, _ = env.step(action)
@@ -100,19 +102,21 @@ def _glance(env: Environment, space: gymnasium.Space[Any], observation: Floats) 
     return [wall, min(wall, busy)]
 
 
-def check(env_id: str, kwargs: Mapping[str, Any]) -> Findings:
-    env = Environment(Recipe(env_id, kwargs))
-    findings = Findings(env.spaces, {name: _obstacle(name, env.spaces) for name in (*ALGORITHMS, *plugin_names())})
+def check_env(env_id: str, kwargs: Mapping[str, Any]) -> EnvReport:
+    env = EnvAdapter(EnvConfig(env_id, kwargs))
+    findings = EnvReport(
+        env.spaces, {name: _obstacle(name, env.spaces) for name in (*BUILT_IN_ALGORITHMS, *plugin_names())}
+    )
     try:
         env.find_masks()
-        findings.spaces, findings.notes = env.spaces, remarks.notes(env)
-        findings.warnings.extend(remarks.training_warnings(env))
-        findings.in_kernel = isinstance(native.world_of(env), World)
+        findings.spaces, findings.notes = env.spaces, wrapper_notes.notes(env)
+        findings.warnings.extend(wrapper_notes.training_warnings(env))
+        findings.has_compiled_env = isinstance(compiled.find_compiled_env(env), CompiledEnv)
         if env.spaces.features:
             _play(env, findings)
-            findings.warnings.extend(filter(None, [env.lost_digits(), _why_it_does_not_repeat(env)]))
-    except EnvironmentFault as fault:
-        findings.faults.append(fault.with_users_traceback())
+            findings.warnings.extend(filter(None, [env.precision_warning(), _why_it_does_not_repeat(env)]))
+    except EnvError as fault:
+        findings.faults.append(fault.with_user_traceback())
     finally:
         findings.warnings.extend(filter(None, [env.close()]))
     return findings
@@ -128,24 +132,24 @@ def _obstacle(algorithm: str, spaces: Spaces) -> str | None:
     return None
 
 
-def _seeded_action_space(env: Environment, seed: int) -> gymnasium.Space[Any]:
+def _seeded_action_space(env: EnvAdapter, seed: int) -> gymnasium.Space[Any]:
     """A copy, since an environment may make its own anew in reset, or draw from it."""
-    space = copy.deepcopy(env.gymnasium.action_space)
+    space = copy.deepcopy(env.gym_env.action_space)
     space.seed(seed)
     return space
 
 
-def _random_action(env: Environment, space: gymnasium.Space[Any], observation: Floats) -> Any:
+def _random_action(env: EnvAdapter, space: gymnasium.Space[Any], observation: Floats) -> Any:
     if not env.spaces.masks:
         return space.sample()
     masks = np.split(observation[env.spaces.features :], np.cumsum(env.spaces.choices[:-1], dtype=int))
     picks = [space.np_random.choice(np.flatnonzero(mask)) for mask in masks]
-    return actions.decoder(space, squashed=False)(np.array(picks, np.float32))
+    return actions.make_decoder(space, squashed=False)(np.array(picks, np.float32))
 
 
-def _play(env: Environment, findings: Findings) -> None:
+def _play(env: EnvAdapter, findings: EnvReport) -> None:
     space = _seeded_action_space(env, 0)
-    env.watch_digits()
+    env.monitor_precision()
     observation, infos = env.reset(seed=0), InfoMeans()
     rewards, spent = set(), 0.0
     while findings.steps < _TRIAL_STEPS and spent < _TRIAL_SECONDS:
@@ -160,7 +164,7 @@ def _play(env: Environment, findings: Findings) -> None:
         findings.steps += 1
         rewards.add(reward)
     findings.steps_per_second = findings.steps / spent
-    findings.metrics = sorted(infos.take())
+    findings.metrics = sorted(infos.take_means())
     if not findings.episodes and env.time_limit is None:
         findings.warnings.append(
             f"No episode ended in {findings.steps:,} steps, and there is no time limit. "
@@ -170,7 +174,7 @@ def _play(env: Environment, findings: Findings) -> None:
         findings.warnings.append("Every reward was 0, so random play gives an agent nothing to learn from.")
 
 
-def _why_it_does_not_repeat(env: Environment) -> str | None:
+def _why_it_does_not_repeat(env: EnvAdapter) -> str | None:
     first = _opening(env, global_seed=1)
     if not np.array_equal(first, _opening(env, global_seed=1)):
         return (
@@ -185,11 +189,11 @@ def _why_it_does_not_repeat(env: Environment) -> str | None:
     return None
 
 
-@generators.preserved()
-def _opening(env: Environment, global_seed: int) -> list[float]:
+@global_rngs.preserve_state()
+def _opening(env: EnvAdapter, global_seed: int) -> list[float]:
     """The numbers in an episode's first observations and rewards."""
     space = _seeded_action_space(env, 1)
-    generators.seed_all(global_seed)
+    global_rngs.seed_all(global_seed)
     observation = env.reset(seed=1)
     seen: list[float] = observation.tolist()
     for _ in range(_REPEATED_STEPS):

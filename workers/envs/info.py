@@ -12,7 +12,7 @@ _NUMBERS = (int, float, np.integer, np.floating, np.bool_)
 _NOT_CHARTED = ("is_success", "final_obs", "final_observation", "terminal_observation")
 
 
-def number(value: Any) -> float | None:
+def as_number(value: Any) -> float | None:
     if hasattr(value, "item") and math.prod(getattr(value, "shape", (0,))) == 1:  # an array or a tensor
         value = value.item()
     if not isinstance(value, _NUMBERS) or (isinstance(value, int) and value.bit_length() > 1000):
@@ -20,11 +20,11 @@ def number(value: Any) -> float | None:
     return float(value)
 
 
-def success(info: Mapping[Any, Any]) -> float | None:
+def read_success(info: Mapping[Any, Any]) -> float | None:
     """From an episode's last info. None if it does not say, which is a failure once any other episode says."""
-    value = number(info.get("is_success"))
+    value = as_number(info.get("is_success"))
     if value is None and isinstance(info.get("final_info"), Mapping):  # of an environment that resets itself
-        value = number(info["final_info"].get("is_success"))
+        value = as_number(info["final_info"].get("is_success"))
     return None if value is None else float(value > 0)
 
 
@@ -37,7 +37,7 @@ class InfoMeans:
 
     def add(self, info: Mapping[Any, Any], prefix: str = "info/", depth: int = 1) -> None:
         for key, value in info.items():
-            if (amount := number(value)) is None:
+            if (amount := as_number(value)) is None:
                 self.has_masks |= key == "action_mask"
                 if isinstance(value, Mapping) and depth < _MAX_DEPTH and key not in _NOT_CHARTED:
                     self.add(value, f"{prefix}{key}/", depth + 1)
@@ -64,5 +64,5 @@ class InfoMeans:
         totals, self._totals = self._totals, {name: [0.0, 0] for name in self._totals}
         return {name: total for name, total in totals.items() if total[1]}
 
-    def take(self) -> dict[str, float]:
+    def take_means(self) -> dict[str, float]:
         return {name: total / count for name, (total, count) in self.take_totals().items()}

@@ -9,13 +9,13 @@ from typing import Any
 
 import gymnasium
 
-from triga.workers import plugins
-from triga.workers.envs.faults import describe_exception, users_traceback
-from triga.workers.envs.layers import Wrapper, wrappers_of
+from triga.core.error_text import describe_exception, user_traceback
+from triga.core.errors import BadInput, did_you_mean
+from triga.core.merging import merged
+from triga.core.spaces import is_atari_id
+from triga.workers.envs.wrapper_stack.layers import Wrapper, wrappers_of
 from triga.workers.envs.wrappers import atari_wrapper
-from triga.workers.merging import merged
-from triga.workers.problems import BadInput, did_you_mean
-from triga.workers.spaces import is_atari_id
+from triga.workers.plugins import entry_points
 
 
 def register_atari() -> None:
@@ -29,7 +29,7 @@ def is_atari(env: gymnasium.Env[Any, Any]) -> bool:
     return "ale_py" in sys.modules and isinstance(env.unwrapped, sys.modules["ale_py"].AtariEnv)
 
 
-def is_a_screen(env: gymnasium.Env[Any, Any]) -> bool:
+def observes_atari_screen(env: gymnasium.Env[Any, Any]) -> bool:
     """Of Atari, and not its RAM."""
     return is_atari(env) and len(env.unwrapped.observation_space.shape or ()) > 1
 
@@ -39,7 +39,7 @@ def registered_ids() -> list[str]:
     return sorted(gymnasium.registry)
 
 
-def overridden_kwargs(env_id: str, kwargs: Mapping[str, Any], *overrides: Mapping[str, Any]) -> dict[str, Any]:
+def override_kwargs(env_id: str, kwargs: Mapping[str, Any], *overrides: Mapping[str, Any]) -> dict[str, Any]:
     """Lay each of the overrides over the arguments that training has, which include the registered ones."""
     registered = getattr(gymnasium.registry.get(env_id.rpartition(":")[2]), "kwargs", {})
     result = dict(kwargs)
@@ -48,14 +48,16 @@ def overridden_kwargs(env_id: str, kwargs: Mapping[str, Any], *overrides: Mappin
     return result
 
 
-def make(
+def make_env(
     env_id: str, kwargs: Mapping[str, Any], wrappers: Iterable[Mapping[str, Mapping[str, Any]]]
 ) -> tuple[gymnasium.Env[Any, Any], list[Wrapper]]:
     """Returns the environment, and those of its wrappers that were not registered with it."""
-    kinds = [(name, plugins.load("wrappers", name, "wrappers"), own) for each in wrappers for name, own in each.items()]
+    kinds = [
+        (name, entry_points.load("wrappers", name, "wrappers"), own) for each in wrappers for name, own in each.items()
+    ]
     env = _make_bare(env_id, kwargs)
     registered = wrappers_of(env)
-    if is_a_screen(env) and not kinds and isinstance(env.action_space, gymnasium.spaces.Discrete):
+    if observes_atari_screen(env) and not kinds and isinstance(env.action_space, gymnasium.spaces.Discrete):
         kinds = [("AtariWrapper", atari_wrapper, {})]
     for name, kind, own in kinds:
         try:
@@ -65,7 +67,7 @@ def make(
         except Exception as error:
             with contextlib.suppress(Exception):
                 inner.close()
-            message = f"Wrapping {env_id} in {name} raised {describe_exception(error)}{users_traceback(error)}"
+            message = f"Wrapping {env_id} in {name} raised {describe_exception(error)}{user_traceback(error)}"
             raise BadInput.at("wrappers", message) from error
     return env, [wrapper for wrapper in wrappers_of(env) if wrapper not in registered]
 
@@ -86,5 +88,5 @@ def _make_bare(env_id: str, kwargs: Mapping[str, Any]) -> gymnasium.Env[Any, Any
         return gymnasium.make(env_id, **{**kwargs, "disable_env_checker": True})
     except (Exception, SystemExit) as error:
         field = "env_kwargs" if kwargs and isinstance(error, TypeError | ValueError | AssertionError) else "env"
-        message = f"Making {env_id} raised {describe_exception(error)}{users_traceback(error)}"
+        message = f"Making {env_id} raised {describe_exception(error)}{user_traceback(error)}"
         raise BadInput.at(field, message) from error

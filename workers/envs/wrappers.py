@@ -17,7 +17,7 @@ class FrameSkip(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def __init__(self, env: Env, skip: int = 4) -> None:
         super().__init__(env)
-        self.skip = whole(skip, "skip")
+        self.skip = require_count(skip, "skip")
         # Where actions are masked, this says whether the action is still allowed after an observation and its info.
         self.may_repeat: Callable[[Any, Any, Any], bool] | None = None
 
@@ -39,7 +39,7 @@ class HistoryWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
         both = env.observation_space, env.action_space
         if len(boxes := [space for space in both if isinstance(space, spaces.Box)]) < 2:
             raise TypeError("it needs a Box of observations and a Box of actions")
-        self._boxes, self._horizon = boxes, whole(horizon, "horizon")
+        self._boxes, self._horizon = boxes, require_count(horizon, "horizon")
         low, high = (
             np.concatenate([np.tile(getattr(it, side).ravel(), horizon) for it in boxes]) for side in ("low", "high")
         )
@@ -66,7 +66,7 @@ def atari_wrapper(env: Env, **settings: Any) -> Env:
     return AtariWrapper(env, **settings)
 
 
-def whole(value: int, name: str, least: int = 1) -> int:
+def require_count(value: int, name: str, least: int = 1) -> int:
     if type(value) is not int or not least <= value <= 1000:
         raise ValueError(f"{name} must be a whole number from {least} to 1,000")
     return value

@@ -1,7 +1,7 @@
 import pytest
 
-from tests.webapp.test_studies import lab  # noqa: F401
-from triga.webapp import isolation
+from tests.webapp.studies.test_sweeps import lab  # noqa: F401
+from triga.webapp.common import isolation
 
 
 @pytest.fixture(autouse=True)

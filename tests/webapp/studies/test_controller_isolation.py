@@ -9,18 +9,20 @@ import pytest
 from django.db import InternalError
 from django.utils import timezone
 
-from tests.webapp.conftest import Host, points, state_of, stored_steps
-from tests.webapp.test_studies import RATE
-from triga.webapp import broker, isolation
-from triga.webapp.controller import upkeep
-from triga.webapp.experiments import lifecycle, retention, sparklines
+from tests.webapp.conftest import FakeHost, points, state_of, stored_steps
+from tests.webapp.studies.test_sweeps import RATE
+from triga.webapp.common import broker, isolation
+from triga.webapp.controller import garbage_collection
+from triga.webapp.experiments.files import retention
+from triga.webapp.experiments.launching import profiles
 from triga.webapp.experiments.models import Attempt, Experiment, Run
-from triga.webapp.metrics import storage
+from triga.webapp.experiments.runs import lifecycle
+from triga.webapp.metrics import sparklines, storage
 from triga.webapp.metrics.models import Batch, Ledger
-from triga.webapp.notices import courier, endings
-from triga.webapp.pool import profiles
-from triga.webapp.studies import conductor, stepping
+from triga.webapp.notifications import endings, webhook_delivery
+from triga.webapp.studies import reconciler
 from triga.webapp.studies.models import Step, Study
+from triga.webapp.studies.pipelines import pipeline_executor
 
 
 def fail(*_):
@@ -40,13 +42,13 @@ def fail_for(monkeypatch, module, name, is_faulty, error=RuntimeError):
 
 def decide(controller):
     broker.wake_controller()
-    controller.pass_once()
+    controller.run_pass()
 
 
 def test_an_internal_error_of_the_database_is_an_outage_and_the_study_goes_on_after_it(lab, monkeypatch):
     study = lab.launch(search=RATE, trials=2, confirm=0, scheduler="fcfs")
     with monkeypatch.context() as patch:
-        fail_for(patch, stepping, "advance", lambda _: True, InternalError)
+        fail_for(patch, pipeline_executor, "advance", lambda _: True, InternalError)
         with pytest.raises(InternalError):
             decide(lab.controller)
     assert Study.objects.get().state == "running"
@@ -55,7 +57,7 @@ def test_an_internal_error_of_the_database_is_an_outage_and_the_study_goes_on_af
 
 def test_a_study_whose_rows_always_give_a_database_error_does_not_starve_the_next(lab, monkeypatch):
     first, second = (lab.launch(search=RATE, trials=2, confirm=0, scheduler="fcfs") for _ in range(2))
-    fail_for(monkeypatch, stepping, "advance", lambda study: study == first, InternalError)
+    fail_for(monkeypatch, pipeline_executor, "advance", lambda study: study == first, InternalError)
     for _ in range(5):
         with contextlib.suppress(InternalError):
             decide(lab.controller)
@@ -67,18 +69,18 @@ def test_a_study_whose_rows_always_give_a_database_error_does_not_starve_the_nex
 def test_a_study_that_cannot_even_be_failed_does_not_stop_the_next(lab, monkeypatch):
     first, second = (lab.launch(search=RATE, trials=2, confirm=0, scheduler="fcfs") for _ in range(2))
     Step.objects.filter(study=first).update(document={"do": 5, "nonsense": True})
-    monkeypatch.setattr(conductor, "_give_up", fail)
+    monkeypatch.setattr(reconciler, "_fail_study", fail)
     assert lab.finish(second).status == "finished"
 
 
 @pytest.mark.long
 def test_a_study_ends_although_its_notice_cannot_be_made(lab, monkeypatch):
-    monkeypatch.setattr(endings, "note", fail)
+    monkeypatch.setattr(endings, "notify", fail)
     assert lab.finish(lab.launch(search=RATE, trials=2, confirm=0)).status == "finished"
 
 
 def test_experiments_that_cannot_be_placed_say_so_and_the_rest_of_the_queue_starts(controller, launch, monkeypatch):
-    Host("lab2", controller, cores=8)
+    FakeHost("lab2", controller, cores=8)
     runs = [launch(resources={"cores": 0.1 * (number + 1)}) for number in range(5)]
     faulty = Experiment.objects.filter(runs__in=[runs[0], runs[3]])
     document = runs[0].experiment.document
@@ -96,13 +98,13 @@ def test_experiments_that_cannot_be_placed_say_so_and_the_rest_of_the_queue_star
 
 
 def test_a_run_whose_events_cannot_be_stored_restarts_and_costs_its_host_nothing(controller, launch, monkeypatch):
-    host = Host("lab2", controller, cores=2)
-    faulty, sound = (host.take(launch(placement="lab2/cpu", resources={"cores": 1})) for _ in range(2))
+    host = FakeHost("lab2", controller, cores=2)
+    faulty, sound = (host.start_run(launch(placement="lab2/cpu", resources={"cores": 1})) for _ in range(2))
     fail_for(monkeypatch, sparklines, "extend", lambda run: run.pk == faulty.run_id)
     monkeypatch.setattr(isolation, "LONGEST_DELAY_SECONDS", 0)
     for number in range(3):
         with monkeypatch.context() as patch:
-            patch.setattr(controller, "pass_once", lambda: None)
+            patch.setattr(controller, "run_pass", lambda: None)
             host.report(faulty.pk, 2, points(10))
         host.report(sound.pk, 2 + number, points(10 + number))
         assert stored_steps(sound.run) == [10, 11, 12][: number + 1]
@@ -111,8 +113,8 @@ def test_a_run_whose_events_cannot_be_stored_restarts_and_costs_its_host_nothing
 
 
 def test_a_lease_that_cannot_be_expired_does_not_keep_the_others(controller, launch, monkeypatch):
-    host = Host("lab2", controller, cores=2)
-    faulty, sound = (host.take(launch(placement="lab2/cpu", resources={"cores": 1})) for _ in range(2))
+    host = FakeHost("lab2", controller, cores=2)
+    faulty, sound = (host.start_run(launch(placement="lab2/cpu", resources={"cores": 1})) for _ in range(2))
     Attempt.objects.update(lease_until=timezone.now() - timedelta(seconds=1))
     fail_for(monkeypatch, lifecycle, "lose", lambda attempt: attempt == faulty)
     controller._listening_since -= 60
@@ -126,17 +128,17 @@ def test_curves_that_cannot_be_packed_do_not_keep_the_others(controller, launch)
     Batch.objects.filter(run=faulty).update(data="not JSON")
     for extra, run in enumerate((sound, faulty)):
         Ledger.objects.filter(run=run).update(loose_rows=storage.CHUNK_POINTS + extra)
-    storage.pack_some(60)
-    assert storage.with_loose([faulty.pk, sound.pk]) == [faulty.pk]
+    storage.pack_full_runs(60)
+    assert storage.runs_with_pending_points([faulty.pk, sound.pk]) == [faulty.pk]
 
 
 def test_a_failed_garbage_collection_job_or_webhook_does_not_keep_the_later_jobs(controller, monkeypatch):
     done = []
-    monkeypatch.setattr(profiles, "forget_stale", fail)
-    monkeypatch.setattr(courier, "send_due", fail)
+    monkeypatch.setattr(profiles, "delete_stale", fail)
+    monkeypatch.setattr(webhook_delivery, "send_due", fail)
     monkeypatch.setattr(retention, "expire_some", lambda: done.append("retention"))
-    monkeypatch.setattr(storage, "pack_some", lambda _: done.append("packing"))
-    upkeep.tidy()
+    monkeypatch.setattr(storage, "pack_full_runs", lambda _: done.append("packing"))
+    garbage_collection.collect_garbage()
     decide(controller)
     assert done == ["retention", "packing"]
 
@@ -150,6 +152,6 @@ def test_the_loop_outlives_any_error(controller, monkeypatch):
         if block:
             fail()
 
-    monkeypatch.setattr(controller, "pass_once", pass_once)
+    monkeypatch.setattr(controller, "run_pass", pass_once)
     controller.run(shutdown)
     assert passes == [True, False]

@@ -6,10 +6,11 @@ import math
 import numpy as np
 import pytest
 
-from tests.webapp.test_studies import SPEC
-from triga.webapp.studies import pipeline_file, samplers
+from tests.webapp.studies.test_sweeps import SPEC
+from triga.core.errors import BadInput
 from triga.webapp.studies.models import Step
-from triga.workers.problems import BadInput
+from triga.webapp.studies.pipelines import pipeline_file
+from triga.webapp.studies.sweeps import samplers
 
 FOUR = {"gamma": [0.9, 0.99], "learning_rate": [1e-3, 1e-2]}
 

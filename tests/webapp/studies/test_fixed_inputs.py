@@ -3,16 +3,17 @@
 import pytest
 from django.core.management import call_command
 
-from tests.webapp.test_studies import SPEC
+from tests.webapp.studies.test_sweeps import SPEC
+from triga.core.documents import write_yaml
+from triga.core.errors import BadInput
 from triga.webapp.backups import services as backups
-from triga.webapp.experiments import code, services
+from triga.webapp.experiments import services
+from triga.webapp.experiments.files import code
+from triga.webapp.experiments.launching import probes
 from triga.webapp.experiments.models import Code, Experiment, StartingWeights
-from triga.webapp.pool import probes
 from triga.webapp.pool.models import Host
 from triga.webapp.studies import services as studies
 from triga.webapp.studies.models import Step
-from triga.workers.documents import write_yaml
-from triga.workers.problems import BadInput
 
 STEPS = {
     "tune": {"do": "sweep", "search": {"gamma": [0.9, 0.99]}, "method": "grid", "confirm": 0},
@@ -27,8 +28,10 @@ def source(lab, admin):
 
 
 def test_trials_that_begin_later_have_the_inputs_of_the_launch(lab, admin, source, monkeypatch):
-    ask, digest = probes.ask, "a" * 64
-    monkeypatch.setattr(probes, "ask", lambda *given: ask(*given).model_copy(update={"module_digest": digest}))
+    ask, digest = probes.probe_environment, "a" * 64
+    monkeypatch.setattr(
+        probes, "probe_environment", lambda *given: ask(*given).model_copy(update={"module_digest": digest})
+    )
     Host.objects.update(module_snapshots=[digest, "b" * 64])
     study = lab.launch(False, scheduler="fcfs", spec=SPEC | {"init_from": source.pk}, steps=STEPS)
     digest = "b" * 64

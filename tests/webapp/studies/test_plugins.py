@@ -1,27 +1,28 @@
 """Studies of an algorithm that only the workers have."""
 
-from tests.webapp.test_studies import RATE
+from tests.webapp.studies.test_sweeps import RATE
+from triga.core.protocol import ProbeAnswer
+from triga.core.spec import parse_spec
+from triga.webapp.experiments.launching import probes
 from triga.webapp.experiments.models import Run
-from triga.webapp.pool import membership, probes
-from triga.webapp.studies.forecasts import Durations
-from triga.workers import plugins
+from triga.webapp.pool import membership
+from triga.webapp.studies.schedule.forecasts import Durations
 from triga.workers.envs import check
-from triga.workers.envs.adapter import Recipe
-from triga.workers.protocol import ProbeAnswer
-from triga.workers.spec import parse_spec
+from triga.workers.envs.adapter import EnvConfig
+from triga.workers.plugins import entry_points
 
 
 def test_short_trials_of_a_plugin_run_and_the_server_never_imports_it(lab, browser, monkeypatch):
     host, imported = lab.hosts[0], []
     host.catalogue.plugins.algorithms["mine"] = {"properties": {}}
     membership.register(host.record, host.catalogue)
-    spaces = check.probe(Recipe("CartPole-v1")).spaces
+    spaces = check.probe_env(EnvConfig("CartPole-v1")).spaces
     settings = parse_spec({"env": "CartPole-v1", "algorithm": "ppo", "steps": 900}).settings
     shapes = settings.shapes(settings.config(spaces, 900, seed=0)).model_copy(update={"steps_per_round": 10})
     answer = ProbeAnswer(spaces=spaces, shapes=shapes, hyperparameters={"learning_rate": 1e-3})
-    monkeypatch.setattr(probes, "ask", lambda *_: answer)
+    monkeypatch.setattr(probes, "probe_environment", lambda *_: answer)
     monkeypatch.setattr(Durations, "is_brief", lambda *_: True)
-    monkeypatch.setattr(plugins, "load", lambda *named: imported.append(named))
+    monkeypatch.setattr(entry_points, "load", lambda *named: imported.append(named))
 
     steps = {
         "tune": {"do": "sweep", "search": RATE, "method": "random", "trials": 2, "confirm": 0},

@@ -4,10 +4,10 @@ import random
 
 import pytest
 
-from tests.webapp.test_studies import peaked
+from tests.webapp.studies.test_sweeps import peaked
 from triga.webapp.experiments.models import Run
-from triga.webapp.studies import reports
 from triga.webapp.studies.models import Step
+from triga.webapp.studies.reporting import reports
 
 RATES = {"learning_rate": [1e-3, 1e-2, 0.1]}
 WAITS_FOR_SLOW = {
@@ -122,7 +122,7 @@ def test_whatever_people_do_meanwhile_each_score_is_of_all_seeds_at_its_rung(lab
     for _ in range(3):
         browser.post(f"{address}retry")
         lab.finish(study)
-    report = reports.of_sweep(Step.objects.get())
+    report = reports.build_sweep_report(Step.objects.get())
     assert "The controller raised" not in report.reason
     for trial in report.trials:
         miss = RATES["learning_rate"].index(trial.settings["hyperparameters.learning_rate"])

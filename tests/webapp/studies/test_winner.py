@@ -6,14 +6,14 @@ import pytest
 from django.utils import timezone
 
 from tests.webapp.conftest import STARTED
-from tests.webapp.test_studies import RATE, SPEC
+from tests.webapp.studies.test_sweeps import RATE, SPEC
+from triga.core import checkpoints
+from triga.core.protocol import Ended, RecordAnswer
 from triga.webapp.controller import dispatch
-from triga.webapp.experiments import recordings
+from triga.webapp.experiments.files import recordings
 from triga.webapp.experiments.models import Recording, Run
-from triga.webapp.studies import reports
 from triga.webapp.studies.models import Step, Trial
-from triga.workers import checkpoints
-from triga.workers.protocol import Ended, Recorded
+from triga.webapp.studies.reporting import reports
 
 
 def launch_form(browser, study):
@@ -39,7 +39,7 @@ def test_while_a_population_confirms_a_launch_has_the_winners_settings_and_the_p
     for _ in range(3):
         lab.step(lambda it: ord(it.spec.name[-1]))  # the newest member scores highest
     lab.look()
-    report, confirming = reports.of_sweep(Step.objects.get()), Trial.objects.get(confirms=True)
+    report, confirming = reports.build_sweep_report(Step.objects.get()), Trial.objects.get(confirms=True)
     rate = report.winner.settings["hyperparameters.learning_rate"]
     first_rate = confirming.experiment.document["hyperparameters"]["learning_rate"]
     assert launch_form(browser, study)["hyperparameters"]["learning_rate"] == rate != first_rate
@@ -90,7 +90,7 @@ def test_later_steps_take_the_best_so_far_of_a_sweep_that_ran_out_of_time(lab, p
     ]
     video = Recording.objects.get()
     assert (video.policy.name, video.policy.run.seed, video.policy.run.experiment.trial.number) == (saved, 2, 1)
-    recordings.store_outcome(video.host, video.pk, Recorded(score=1, length=1, frames=1))
+    recordings.store_outcome(video.host, video.pk, RecordAnswer(score=1, length=1, frames=1))
     steps = {it.name: it for it in lab.finish(study).steps}
     assert ({it.status for it in steps.values()}, bool(steps["film"].video)) == ({"finished"}, True)
     assert "The winner is the best so far, by its score at step 100." in steps["tune"].reason

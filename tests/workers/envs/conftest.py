@@ -3,8 +3,9 @@ import itertools
 import gymnasium
 import pytest
 
-from triga.workers import checkpoints, playback
-from triga.workers.spec import Spec
+from triga.core import checkpoints
+from triga.core.spec import Spec
+from triga.workers.policies import playback
 
 _numbers = itertools.count()
 
@@ -27,7 +28,7 @@ def score():
 
     def score(run, warn=print, **env_kwargs):
         snapshot = checkpoints.load_weights(run.folder, "")
-        spec = Spec.model_validate(snapshot.facts["spec"])
-        return playback.score(spec, snapshot, spec.evaluation.episodes, None, env_kwargs, warn)
+        spec = Spec.model_validate(snapshot.metadata["spec"])
+        return playback.evaluate_saved(spec, snapshot, spec.evaluation.episodes, None, env_kwargs, warn)
 
     return score

@@ -3,18 +3,18 @@ import gymnasium
 import numpy as np
 import pytest
 
-from triga.kernels.replay import columns
-from triga.workers.envs.adapter import Environment, Recipe
-from triga.workers.envs.atari import _Shrinker
-from triga.workers.envs.vector import Rules, local_vector
-from triga.workers.problems import BadInput
+from triga.core.errors import BadInput
+from triga.kernels.replay.layout import columns
+from triga.workers.envs.adapter import EnvAdapter, EnvConfig
+from triga.workers.envs.atari import _Downscaler
+from triga.workers.envs.vec_env import VecEnvConfig, create_local_vec_env
 
 WORDS = 84 * 84
 
 
 def test_frames_and_rewards_are_those_of_gymnasiums_own_preprocessing():
     wrapper = {"AtariWrapper": {"noop_max": 0, "terminal_on_life_loss": False}}
-    ours = Environment(Recipe("BeamRiderNoFrameskip-v4", wrappers=[wrapper])).gymnasium
+    ours = EnvAdapter(EnvConfig("BeamRiderNoFrameskip-v4", wrappers=[wrapper])).gym_env
     theirs = gymnasium.wrappers.AtariPreprocessing(gymnasium.make("BeamRiderNoFrameskip-v4"), noop_max=0)
     stack, _ = ours.reset(seed=1)
     theirs.reset(seed=1)
@@ -29,14 +29,18 @@ def test_frames_and_rewards_are_those_of_gymnasiums_own_preprocessing():
 
 
 def test_a_curve_has_a_whole_games_raw_score_while_the_learner_sees_clipped_rewards_and_lives():
-    env = Environment(Recipe("SpaceInvadersNoFrameskip-v4", keeps_bytes=True))
-    vector, random, steps = local_vector([env], Rules(WORDS, 2 * WORDS + 4, 0.99, False)), np.random.default_rng(0), []
+    env = EnvAdapter(EnvConfig("SpaceInvadersNoFrameskip-v4", keeps_image_bytes=True))
+    vector, random, steps = (
+        create_local_vec_env([env], VecEnvConfig(WORDS, 2 * WORDS + 4, 0.99, False)),
+        np.random.default_rng(0),
+        [],
+    )
     paid, step = [], env._step
     env._step = lambda action: (result := step(action), paid.append(result[1]))[0]
     vector.reset([3], 0)
     while not vector.episodes:
         vector.step(random.integers(6, size=(1, 1)).astype(np.float32))
-        steps.append(vector.rows[0].copy())
+        steps.append(vector.transitions[0].copy())
     played = columns(np.array(steps), WORDS)
     assert vector.episodes[0][:2] == (sum(paid), len(steps))
     assert max(paid) > 1 == played.rewards.max()
@@ -48,10 +52,10 @@ def test_a_curve_has_a_whole_games_raw_score_while_the_learner_sees_clipped_rewa
 
 
 def test_a_time_limit_counts_the_agents_steps_and_is_no_termination():
-    env = Environment(Recipe("ALE/Pong-v5", {"max_episode_steps": 7}))
+    env = EnvAdapter(EnvConfig("ALE/Pong-v5", {"max_episode_steps": 7}))
     env.reset(0)
     assert [env.step(0)[2:4] for _ in range(7)] == [(False, False)] * 6 + [(False, True)]
-    ale = env.gymnasium.unwrapped.ale
+    ale = env.gym_env.unwrapped.ale
     before, _ = ale.getEpisodeFrameNumber(), env.step(0)
     assert ale.getEpisodeFrameNumber() - before == 4  # and not 16, as v5's own skip would make it
 
@@ -66,13 +70,13 @@ def test_a_time_limit_counts_the_agents_steps_and_is_no_termination():
 )
 def test_a_wrong_use_of_the_wrapper_is_refused(env, wrappers, message):
     with pytest.raises(BadInput, match=message):
-        Environment(Recipe(env, wrappers=wrappers))
+        EnvAdapter(EnvConfig(env, wrappers=wrappers))
 
 
 @pytest.mark.parametrize("side", [84, 42, 64, 105, 160, 168, 252])
 def test_shrinking_only_what_changed_gives_the_whole_screens_frame(side):
-    random, screen, shrinker = np.random.default_rng(side), np.zeros((210, 160), np.uint8), _Shrinker(210, 160, side)
+    random, screen, shrinker = np.random.default_rng(side), np.zeros((210, 160), np.uint8), _Downscaler(210, 160, side)
     for count in (0, 210, 0, 1, 3, 20, 100):
         screen[random.choice(210, count, replace=False)] = random.integers(0, 256, (count, 160))
         whole = cv2.resize(screen, (side, side), interpolation=cv2.INTER_AREA)
-        np.testing.assert_array_equal(shrinker.shrink(screen), whole)
+        np.testing.assert_array_equal(shrinker.downscale(screen), whole)

@@ -7,11 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.environments import Scripted
-from triga.webapp.studies import pipeline_file, spaces
-from triga.workers import merging
-from triga.workers.host import probing
-from triga.workers.protocol import ProbeRequest
-from triga.workers.spec import parse_spec
+from triga.core import merging
+from triga.core.protocol import ProbeRequest
+from triga.core.spec import parse_spec
+from triga.webapp.studies import spec_paths
+from triga.webapp.studies.pipelines import pipeline_file
+from triga.workers.daemon.runners import probing
 
 TRAINING = {"config": {"lead_time": 5, "shaping": 0.5}}
 UNSHAPED = {"config": {"shaping": 0}}
@@ -29,7 +30,7 @@ def test_evaluation_keeps_the_nested_settings_that_it_does_not_name(train, regis
     env = register(inventory, kwargs=TRAINING if is_registered else {})
     spec = {"env_kwargs": {} if is_registered else TRAINING, "evaluation": {"every": 5, "env_kwargs": UNSHAPED}}
     probed = parse_spec({"env": env, "algorithm": "a2c", "steps": 10, **spec})
-    assert probing.answer(ProbeRequest(spec=probed), []).problems == []
+    assert probing.probe(ProbeRequest(spec=probed), []).problems == []
     run = train(env, 10, "a2c", spec=spec)
     assert (run.curve("rollout/ep_rew_mean")[10], run.curve("eval/mean_reward")) == (5.5, {5: 5, 10: 5})
     assert score(run).returns[0] == 5
@@ -39,12 +40,12 @@ def test_evaluation_keeps_the_nested_settings_that_it_does_not_name(train, regis
 def test_a_studys_steps_and_trials_keep_them_too():
     source = {"env_kwargs": TRAINING, "evaluation": {"env_kwargs": TRAINING}}
     expected = {"config": {"lead_time": 5, "shaping": 0}}
-    evaluated = pipeline_file.derived(pipeline_file.Evaluate(do="evaluate", env_kwargs=UNSHAPED), source)
+    evaluated = pipeline_file.derive_spec(pipeline_file.Evaluate(do="evaluate", env_kwargs=UNSHAPED), source)
     assert evaluated["evaluation"]["env_kwargs"] == expected
     changes = {"env_kwargs": UNSHAPED, "evaluation": {"env_kwargs": UNSHAPED}}
-    trained = pipeline_file.derived(pipeline_file.Train(do="train", set=changes), source)
+    trained = pipeline_file.derive_spec(pipeline_file.Train(do="train", set=changes), source)
     assert trained == {"env_kwargs": expected, "evaluation": {"env_kwargs": expected}}
-    assert spaces.with_settings(source, {"env_kwargs.config": {"shaping": 0}})["env_kwargs"] == expected
+    assert spec_paths.with_settings(source, {"env_kwargs.config": {"shaping": 0}})["env_kwargs"] == expected
 
 
 KEYS = st.sampled_from(["a", "b"])

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from triga.workers.envs.vector import Episode
-from triga.workers.roles.progress import Progress
+from triga.workers.envs.vec_env import Episode
+from triga.workers.training.progress import Progress
 
 on_torch = pytest.mark.parametrize("backend", ["torch"])
 
@@ -37,7 +37,7 @@ def test_an_evaluation_without_a_success_is_a_point_at_zero(train, scripted):
 def test_the_rate_is_the_share_of_successes_in_the_window(batches, window):
     progress = Progress()
     for batch in batches:
-        progress.end_episodes([Episode(0, 1, success) for success in batch], window)
+        progress.record_episodes([Episode(0, 1, success) for success in batch], window)
     flags = [success for batch in batches for success in batch]
     expected = flags[-window:].count(1) / len(flags[-window:]) if set(flags) - {None} else None
     assert progress.rollout_means().get("rollout/success_rate") == pytest.approx(expected)

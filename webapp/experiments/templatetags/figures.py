@@ -2,17 +2,17 @@
 
 from django import template
 
+from triga.core.documents import write_yaml
+from triga.core.units import format_duration, format_size
 from triga.webapp.experiments.models import Run
-from triga.webapp.planning import reasons
-from triga.webapp.planning.composer import diagram
-from triga.workers.amounts import duration_text, size_text
-from triga.workers.documents import write_yaml
+from triga.webapp.scheduling import wait_reasons
+from triga.webapp.scheduling.placement import diagram
 
 register = template.Library()
-register.filter("reservation", reasons.describe)
-register.filter("diagram", diagram.draw)
-register.filter("in_a_line", diagram.summary)
-register.filter("size", size_text)
+register.filter("reservation", wait_reasons.describe_resources)
+register.filter("diagram", diagram.build_diagram)
+register.filter("in_a_line", diagram.summarize)
+register.filter("size", format_size)
 
 
 @register.filter
@@ -34,7 +34,7 @@ def score(value: float | None) -> str:
 
 @register.filter
 def duration(seconds: float | None) -> str:
-    return "—" if seconds is None else duration_text(seconds)
+    return "—" if seconds is None else format_duration(seconds)
 
 
 @register.filter

@@ -2,9 +2,9 @@ from typing import Any
 
 from django import template
 
+from triga.webapp.experiments.launching.pinning import pins_in
 from triga.webapp.experiments.models import Run
-from triga.webapp.experiments.pinning import pins_in
-from triga.webapp.experiments.states import ON_A_DEVICE
+from triga.webapp.experiments.states import ON_DEVICE_STATES
 from triga.webapp.pool.models import Device
 
 _MOST_SUGGESTIONS = 200
@@ -15,7 +15,7 @@ register = template.Library()
 def pin_forms(run: Run) -> dict[str, Any]:
     """A form for each pin of a run that is not on a device."""
     experiment = run.experiment
-    if experiment.source or experiment.in_study or run.state in ON_A_DEVICE:
+    if experiment.source or experiment.in_study or run.state in ON_DEVICE_STATES:
         return {}
     pins = pins_in(experiment.document.get("placement", "auto"))
     devices = Device.objects.filter(present=True, host__revoked=False).order_by("host__name", "key")

@@ -1,7 +1,7 @@
 import django.db.models.deletion
 from django.db import migrations, models
 
-import triga.workers.protocol
+import triga.core.protocol
 
 
 class Migration(migrations.Migration):
@@ -39,7 +39,7 @@ class Migration(migrations.Migration):
             name="Route",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
-                ("secret", models.CharField(default=triga.workers.protocol.new_secret, max_length=64)),
+                ("secret", models.CharField(default=triga.core.protocol.new_secret, max_length=64)),
                 ("asked", models.DateTimeField(auto_now_add=True)),
                 ("speed", models.JSONField(null=True)),
                 ("problem", models.TextField(blank=True)),

@@ -1,0 +1,284 @@
+"""The settings of algorithms that learn from a replay."""
+
+import math
+from collections.abc import Iterator
+from typing import Annotated, Any, ClassVar, Literal
+
+import numpy as np
+from pydantic import BeforeValidator, Field, WithJsonSchema
+
+from triga.core.errors import BadInput
+from triga.core.fields import AnyCase, Fraction, NonNegative, Positive, Whole, validate_as
+from triga.core.spaces import ActionKind, Spaces
+from triga.kernels.algorithms.common.settings import (
+    ZERO_RATE,
+    Activation,
+    AlgorithmSettings,
+    BatchSize,
+    IneffectiveSetting,
+    Steps,
+    architecture,
+    has_hidden_layers,
+    layers_of,
+)
+from triga.kernels.config import (
+    ActionNoise,
+    AgentConfig,
+    FeatureExtractor,
+    LinearSchedule,
+    OffPolicyConfig,
+    PrioritizedReplayConfig,
+)
+from triga.kernels.interfaces import StepPlan
+
+_OU_THETA, _OU_DT = 0.15, 0.01
+
+_TRAIN_FREQ = tuple[Annotated[Whole, Field(ge=1, le=10**6)], Annotated[Literal["step", "episode"], AnyCase]]
+
+
+def _train_freq(value: Any) -> Any:
+    pair = value if isinstance(value, list | tuple) else (value, "step")
+    count, unit = validate_as(_TRAIN_FREQ, pair, "Must be from 1 to 1,000,000 steps, or a pair such as [1, episode]")
+    return count if unit == "step" else [count, unit]
+
+
+TrainFreq = Annotated[
+    int | list[Any],
+    BeforeValidator(_train_freq),
+    WithJsonSchema({}),
+    Field(description="Steps of each environment between rounds of updates, or [1, episode]."),
+]
+Tau = Annotated[Fraction, Field(description="How far each update of a target network moves it. 1 copies.")]
+CriticsArchitecture = Annotated[
+    list[int] | dict[str, list[int]],
+    architecture("qf"),
+    WithJsonSchema({"type": "array"}),
+    Field(description="The width of each hidden layer, or {pi: [...], qf: [...]} for actor and critics apart."),
+]
+CriticCount = Annotated[Whole, Field(ge=1, le=16, description="Q networks. The lowest gives the target.")]
+
+
+class OffPolicySettings(AlgorithmSettings):
+    batch_size: BatchSize = 256
+    buffer_size: Whole = Field(1_000_000, ge=1, le=2**31, description="Transitions that the replay keeps.")
+    learning_starts: Whole = Field(100, ge=0, le=10**12, description="Steps of random play before the first update.")
+    train_freq: TrainFreq = 1
+    gradient_steps: Whole = Field(1, ge=-1, le=2**31, description="Updates in each round. -1 is one for each step.")
+    tau: Tau = 0.005
+    n_steps: Whole = Field(1, ge=1, le=1000, description="Steps of reward in each target.")
+    prioritized_replay: bool = Field(False, description="Sample transitions by their last TD error.")
+    prioritized_replay_alpha: Fraction = Field(0.6, description="The power of those errors. 0 is uniform.")
+    prioritized_replay_beta0: Fraction = Field(0.4, description="The power of the importance weights. It rises to 1.")
+    prioritized_replay_eps: Positive = Field(1e-6, description="Added to each error.")
+
+    def check(self) -> None:
+        super().check()
+        if self.episodes_per_round and self.n_envs > 1:
+            raise self.refuse("train_freq", "Counting episodes needs n_envs: 1.")
+        if not self.prioritized_replay:
+            names = ("prioritized_replay_alpha", "prioritized_replay_beta0", "prioritized_replay_eps")
+            self.require_unchanged(names, "prioritized_replay: true")
+
+    def ineffective_settings(self) -> Iterator[IneffectiveSetting]:
+        yield from super().ineffective_settings()
+        if self.gamma == 0:
+            message = "This has no effect with gamma: 0, where a target is one reward. Raise gamma, or leave this out."
+            yield from self.without_effect(("n_steps", "tau", "target_update_interval"), message)
+            yield from self.without_effect(("double_q", "target_policy_noise", "target_noise_clip"), message)
+        if self.tau == 0:
+            message = "This has no effect with tau: 0, which never moves the target. Raise tau, or leave this out."
+            yield from self.without_effect(("target_update_interval",), message)
+        if self.prioritized_replay and self.prioritized_replay_alpha == 0:
+            message = "This has no effect with prioritized_replay_alpha: 0. Raise that, or leave this out."
+            yield from self.without_effect(("prioritized_replay_beta0", "prioritized_replay_eps"), message)
+
+    def updates_in(self, steps: int) -> int | None:
+        """The updates of a whole run. None where they depend on the lengths of its episodes."""
+        total = self.total_steps(steps)
+        if self.gradient_steps == 0 or total <= self.learning_starts:
+            return 0
+        if self.episodes_per_round:
+            return None
+        rounds = total // self.steps_per_round - self.learning_starts // self.steps_per_round
+        return rounds * self.updates_after(self.steps_per_round)
+
+    def warnings(self, steps: int) -> Iterator[str]:
+        yield from super().warnings(steps)
+        if self.buffer_size < self.n_envs:
+            yield f"buffer_size will be {self.n_envs:,}, not {self.buffer_size:,}: it holds a step of each of n_envs."
+        updates = self.updates_in(steps)
+        first_round = (self.learning_starts // self.steps_per_round + 1) * self.steps_per_round
+        if self.gradient_steps == 0:
+            yield "The run will make no update, so it will learn nothing: gradient_steps is 0."
+        elif updates == 0:
+            yield (
+                f"The run will make no update, so it will learn nothing: it ends at step {self.total_steps(steps):,}, "
+                f"and no update comes before step {first_round:,}. Raise steps, or lower learning_starts or train_freq."
+            )
+        elif first_round >= steps and isinstance(self.learning_rate, str):
+            yield ZERO_RATE
+
+    def planned_values(self, steps: int) -> dict[str, Any]:
+        gradient_steps = self.gradient_steps if self.episodes_per_round else self.updates_after(self.steps_per_round)
+        return super().planned_values(steps) | {
+            "learning_starts": min(self.learning_starts, self.total_steps(steps)),
+            "train_freq": self.train_freq,
+            "gradient_steps": gradient_steps,
+        }
+
+    @property
+    def episodes_per_round(self) -> int | None:
+        return None if isinstance(self.train_freq, int) else int(self.train_freq[0])
+
+    @property
+    def steps_per_round(self) -> int:
+        return self.train_freq * self.n_envs if isinstance(self.train_freq, int) else 1
+
+    def updates_after(self, steps: int) -> int:
+        return steps if self.gradient_steps < 0 else self.gradient_steps
+
+    def fill_plan(self, plan: StepPlan, steps: Steps, total: int) -> None:
+        after = steps + self.n_envs
+        plan["exploration"] = steps < self.learning_starts
+        if not self.episodes_per_round:
+            is_due = (after % self.steps_per_round == 0) & (after > self.learning_starts)
+            plan["updates"] = is_due * min(self.updates_after(self.steps_per_round), 2**32 - 1)
+
+    def build(self, common: dict[str, Any], steps: int) -> AgentConfig:
+        return OffPolicyConfig(**self.replay_fields(common, steps))
+
+    def replay_fields(self, common: dict[str, Any], steps: int) -> dict[str, Any]:
+        beta = LinearSchedule(self.prioritized_replay_beta0, 1.0)
+        priorities = PrioritizedReplayConfig(self.prioritized_replay_alpha, beta, self.prioritized_replay_eps)
+        return common | {
+            "capacity": max(1, min(self.buffer_size, steps) // self.n_envs) * self.n_envs,
+            "batch_size": self.batch_size,
+            "tau": self.tau,
+            "n_steps": self.n_steps,
+            "priorities": priorities if self.prioritized_replay else None,
+        }
+
+
+class EpsilonGreedySettings(OffPolicySettings):
+    """For Discrete actions, with a target network that moves at intervals."""
+
+    action_kinds: ClassVar[tuple[ActionKind, ...]] = ("Discrete",)
+
+    tau: Tau = 1.0
+    target_update_interval: Whole = Field(
+        10_000, ge=1, le=10**12, description="Environment steps between updates of the target network."
+    )
+    exploration_fraction: Fraction = Field(0.1, description="The share of the run over which ε falls.")
+    exploration_initial_eps: Fraction = Field(1.0, description="ε, the chance of a random action, at first.")
+    exploration_final_eps: Fraction = Field(0.05, description="ε once it has fallen.")
+
+    def ineffective_settings(self) -> Iterator[IneffectiveSetting]:
+        yield from super().ineffective_settings()
+        if self.exploration_initial_eps == self.exploration_final_eps:
+            if self.exploration_fraction:
+                message = "This has no effect while ε starts and ends at one value. Let them differ, or leave this out."
+                yield from self.without_effect(("exploration_fraction",), message)
+        elif self.exploration_fraction == 0:
+            message = "This has no effect with exploration_fraction: 0. Raise that, or leave this out."
+            yield from self.without_effect(("exploration_initial_eps",), message)
+
+    @property
+    def steps_between_target_updates(self) -> int:
+        return max(1, self.target_update_interval // self.n_envs) * self.n_envs
+
+    @property
+    def copies_target_before_each_round(self) -> bool:
+        return self.tau == 1 and self.steps_between_target_updates <= self.steps_per_round
+
+    def has_fallen_in_random_play(self, steps: int) -> bool:
+        """Whether ε has its final value by the time that it is first used."""
+        return self.exploration_fraction * steps <= self.learning_starts
+
+    def warnings(self, steps: int) -> Iterator[str]:
+        yield from super().warnings(steps)
+        if self.updates_in(steps) == 0:
+            return
+        if self.gamma and self.tau and self.steps_between_target_updates > self.total_steps(steps):
+            yield (
+                f"The target network will never be updated: target_update_interval is {self.target_update_interval:,}, "
+                f"and the run has {self.total_steps(steps):,} steps. Lower it, or raise steps."
+            )
+        falls = self.exploration_fraction and self.exploration_initial_eps != self.exploration_final_eps
+        if falls and self.has_fallen_in_random_play(steps):
+            yield (
+                f"exploration_fraction and exploration_initial_eps will have no effect: ε has fallen by step "
+                f"{self.exploration_fraction * steps:,.0f}, and play is random until step {self.learning_starts:,}. "
+                "Raise exploration_fraction or steps, or lower learning_starts."
+            )
+
+    def planned_values(self, steps: int) -> dict[str, Any]:
+        interval = min(self.steps_between_target_updates, self.total_steps(steps) + 1)
+        fall = self.exploration_initial_eps, self.exploration_fraction
+        return super().planned_values(steps) | {
+            "target_update_interval": 1 if self.copies_target_before_each_round else interval,
+            "exploration_fall": None if self.has_fallen_in_random_play(steps) else fall,
+            "exploration_final_eps": self.exploration_final_eps,
+        }
+
+    def exploration(self, progress: Any) -> Any:
+        fallen = np.minimum(progress / self.exploration_fraction, 1) if self.exploration_fraction else 1
+        return self.exploration_initial_eps + (self.exploration_final_eps - self.exploration_initial_eps) * fallen
+
+    def fill_plan(self, plan: StepPlan, steps: Steps, total: int) -> None:
+        super().fill_plan(plan, steps, total)
+        plan["exploration"] = np.maximum(plan["exploration"], self.exploration(steps / total))
+        plan["updates_target"] = (steps + self.n_envs) % self.steps_between_target_updates == 0
+
+    def schedules(self, progress: float) -> dict[str, float]:
+        return {"rollout/exploration_rate": float(self.exploration(progress)), **super().schedules(progress)}
+
+
+class ContinuousSettings(OffPolicySettings):
+    """For a bounded Box of actions, which the agent sees as [-1, 1]."""
+
+    action_kinds: ClassVar[tuple[ActionKind, ...]] = ("Box",)
+
+    noise_type: Annotated[Literal["none", "normal", "ornstein-uhlenbeck"], AnyCase] = Field(
+        "none", description="Added to actions while training."
+    )
+    noise_std: NonNegative = Field(0.1, description="Its deviation, as a share of half the action's range.")
+
+    def check(self) -> None:
+        super().check()
+        if self.noise_type == "none":
+            self.require_unchanged(("noise_std",), "a noise_type")
+
+    def ineffective_settings(self) -> Iterator[IneffectiveSetting]:
+        yield from super().ineffective_settings()
+        if self.noise_std == 0:
+            message = "This has no effect with noise_std: 0. Raise that, or leave both out."
+            yield from self.without_effect(("noise_type",), message)
+
+    def config(self, spaces: Spaces, steps: int, seed: int, extractor: FeatureExtractor | None = None) -> AgentConfig:
+        if spaces.action_kind == "Box" and not spaces.bounded:
+            raise BadInput.at(
+                "algorithm",
+                f"{self.title} squashes actions into their bounds, and these are unbounded: {spaces.actions}. "
+                "Give the Box finite bounds, or try ppo.",
+            )
+        return super().config(spaces, steps, seed, extractor)
+
+    def replay_fields(self, common: dict[str, Any], steps: int) -> dict[str, Any]:
+        drifting = ActionNoise(self.noise_std * math.sqrt(_OU_DT), decay=1 - _OU_THETA * _OU_DT)
+        noise = {"none": None, "normal": ActionNoise(self.noise_std), "ornstein-uhlenbeck": drifting}[self.noise_type]
+        return super().replay_fields(common, steps) | {"noise": noise}
+
+
+class CriticsSettings(ContinuousSettings):
+    net_arch: CriticsArchitecture = [256, 256]
+    activation_fn: Activation = "relu"
+    n_critics: CriticCount = 2
+
+    def ineffective_settings(self) -> Iterator[IneffectiveSetting]:
+        yield from super().ineffective_settings()
+        if not has_hidden_layers(self.net_arch):
+            yield from self.without_hidden_layers()
+
+    def replay_fields(self, common: dict[str, Any], steps: int) -> dict[str, Any]:
+        networks = {**layers_of(self.net_arch, "qf"), "activation": self.activation_fn, "critics": self.n_critics}
+        return super().replay_fields(common, steps) | networks

@@ -1,0 +1,43 @@
+"""The settings of state-dependent exploration, which PPO, A2C and SAC share."""
+
+from collections.abc import Iterator
+
+from pydantic import Field
+
+from triga.core.fields import Whole
+from triga.kernels.algorithms.common.settings import AlgorithmSettings, IneffectiveSetting
+from triga.kernels.config import SdeConfig
+
+_LONGEST = 2**24  # the kernel holds its settings in float32
+
+
+class SdeSettings(AlgorithmSettings):
+    use_sde: bool = Field(False, description="Explore Box actions with smooth noise that depends on the state.")
+    sde_sample_freq: Whole = Field(
+        -1, ge=-1, le=_LONGEST, description="Steps between draws of that noise. -1 draws it once for each round."
+    )
+
+    def check(self) -> None:
+        super().check()
+        if not self.use_sde:
+            self.require_unchanged(("sde_sample_freq",), "use_sde: true")
+        elif self.episodes_per_round and self.sde_sample_freq < 1:
+            raise self.refuse("sde_sample_freq", "Where train_freq counts episodes, this must be a number of steps.")
+
+    def ineffective_settings(self) -> Iterator[IneffectiveSetting]:
+        yield from super().ineffective_settings()
+        length = self.steps_per_round // self.n_envs
+        if not self.episodes_per_round and (self.sde_sample_freq == 0 or self.sde_sample_freq > length):
+            message = (
+                f"This has no effect, as the noise is drawn again at each round. Give from 1 to {length:,}, which "
+                "is the steps of each copy in a round, or leave this out."
+            )
+            yield from self.without_effect(("sde_sample_freq",), message)
+
+    def sde(self, dimensions: int, actor_layers: tuple[int, ...]) -> SdeConfig | None:
+        if not self.use_sde:
+            return None
+        if not (dimensions and actor_layers):
+            raise self.refuse("use_sde", "This needs Box actions, and a hidden layer in the actor.")
+        length = self.sde_sample_freq if self.episodes_per_round else min(_LONGEST, self.steps_per_round // self.n_envs)
+        return SdeConfig(length, self.sde_sample_freq if self.sde_sample_freq > 0 else length)

@@ -1,0 +1,66 @@
+"""Proximal policy optimisation."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+from pydantic import Field
+
+from triga.core.fields import Positive, Schedule, Whole, to_schedule
+from triga.kernels.algorithms.common.cnn import CnnSettings
+from triga.kernels.algorithms.common.configs import PpoConfig
+from triga.kernels.algorithms.common.on_policy import GaeLambda, NormalizeAdvantage, OnPolicySettings, RolloutSteps
+from triga.kernels.algorithms.common.settings import BatchSize, IneffectiveSetting
+
+
+class PpoSettings(CnnSettings, OnPolicySettings):
+    title: ClassVar[str] = "PPO"
+
+    n_steps: RolloutSteps = 2048
+    gae_lambda: GaeLambda = 0.95
+    normalize_advantage: NormalizeAdvantage = True
+    batch_size: BatchSize = 64
+    n_epochs: Whole = Field(10, ge=1, le=10_000, description="Passes over each rollout.")
+    clip_range: Schedule = Field(0.2, description="How far a probability's ratio may move from 1. lin_0.2 falls to 0.")
+    clip_range_vf: Schedule | None = Field(None, description="How far a value may move. Unset is any distance.")
+    target_kl: Positive | None = Field(None, description="A round ends early once the KL divergence is 1.5 times this.")
+
+    def ineffective_settings(self) -> Iterator[IneffectiveSetting]:
+        yield from super().ineffective_settings()
+        if self.batch_size >= self.steps_per_round and self.n_epochs == 1:
+            message = (
+                "This has no effect with one update for each rollout, before which nothing has moved. Raise n_epochs, "
+                "lower batch_size, or leave this out."
+            )
+            yield from self.without_effect(("clip_range", "clip_range_vf", "target_kl"), message)
+        if self.batch_size == 1:
+            message = "This has no effect on a batch of one. Raise batch_size, or leave this out."
+            yield from self.without_effect(("normalize_advantage",), message)
+        if self.vf_coef == 0:
+            message = "This has no effect with vf_coef: 0. Raise that, or leave this out."
+            yield from self.without_effect(("clip_range_vf",), message)
+
+    def warnings(self, steps: int) -> Iterator[str]:
+        yield from super().warnings(steps)
+        if self.batch_size > self.steps_per_round:
+            yield (
+                f"batch_size will be {self.steps_per_round:,}, not {self.batch_size:,}: a batch is at most one "
+                "rollout, of n_steps times n_envs."
+            )
+
+    def updates_after(self, steps: int) -> int:
+        return self.n_epochs * math.ceil(steps / self.batch_size)
+
+    def schedules(self, progress: float) -> dict[str, float]:
+        return {**super().schedules(progress), "train/clip_range": to_schedule(self.clip_range).at(progress)}
+
+    def build(self, common: dict[str, Any], steps: int) -> PpoConfig:
+        fields = self.rollout_fields(common)
+        fields["batch_size"] = min(self.batch_size, self.steps_per_round)
+        return PpoConfig(
+            **fields,
+            epochs=self.n_epochs,
+            clip_range=to_schedule(self.clip_range),
+            clip_range_vf=to_schedule(self.clip_range_vf) if self.clip_range_vf else None,
+            target_kl=self.target_kl or math.inf,
+        )

@@ -1,0 +1,81 @@
+"""Counter-based random numbers. opencl/draws.cl gives the same bits.
+
+A draw is a hash of (seed, stream, counter, index), so there is no generator state to save and every
+back end samples the same batches.
+"""
+
+import math
+from enum import IntEnum
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+_MASK = 2**64 - 1
+_GOLDEN = 0x9E3779B97F4A7C15
+Bits: TypeAlias = Any  # an int, or an array of uint64
+
+
+class Stream(IntEnum):
+    """Independent sequences. Stored runs depend on these numbers."""
+
+    WEIGHTS = 1
+    EXPLORATION = 2
+    REPLAY = 3
+    ENVIRONMENT = 4
+    EVALUATION = 5
+    POLICY = 6  # sampling an action
+    ACTION_NOISE = 7
+    UPDATE = 8  # noise inside a loss
+    SHUFFLE = 9
+    SHARD = 10
+
+
+def _splitmix64(key: int, word: Bits) -> Bits:
+    """SplitMix64's output number `word`, from the state `key`."""
+    x = (key + (word + 1) * _GOLDEN) & _MASK
+    x = ((x ^ (x >> 30)) * 0xBF58476D1CE4E5B9) & _MASK
+    x = ((x ^ (x >> 27)) * 0x94D049BB133111EB) & _MASK
+    return x ^ (x >> 31)
+
+
+def bits(seed: int, stream: Stream, counter: int, index: Bits) -> Bits:
+    """32 random bits for each index."""
+    return _splitmix64(_splitmix64(_splitmix64(seed, int(stream)), counter), index) >> 32
+
+
+def below(random_bits: Bits, limit: Any) -> Bits:
+    return (random_bits * limit) >> 32
+
+
+def bits_array(seed: int, stream: Stream, counter: int, *shape: int) -> NDArray[np.uint64]:
+    """The bits of the indices from 0, in this shape."""
+    return np.asarray(bits(seed, stream, counter, np.arange(math.prod(shape), dtype=np.uint64))).reshape(shape)
+
+
+def to_unit_interval(random_bits: NDArray[np.uint64]) -> NDArray[np.float32]:
+    """In [0, 1)."""
+    return (random_bits >> 8).astype(np.float32) * np.float32(2**-24)
+
+
+def uniforms(seed: int, stream: Stream, counter: int, *shape: int) -> NDArray[np.float32]:
+    return to_unit_interval(bits_array(seed, stream, counter, *shape))
+
+
+def normals(seed: int, stream: Stream, counter: int, *shape: int) -> NDArray[np.float32]:
+    """Box and Muller's transform, on two parts of one hash."""
+    hashes = _splitmix64(
+        _splitmix64(_splitmix64(seed, int(stream)), counter), np.arange(math.prod(shape), dtype=np.uint64)
+    )
+    radius = np.sqrt(-2 * np.log(((hashes >> 40) + 1) / 2**24))
+    return np.asarray(radius * np.sin(np.pi * ((hashes & 0xFFFFFF) / 2**24 - 0.5)), np.float32).reshape(shape)
+
+
+def permutation(seed: int, counter: int, count: int) -> NDArray[np.int64]:
+    """A permutation, by Fisher and Yates's inside-out method."""
+    order = [0] * count
+    places = below(bits_array(seed, Stream.SHUFFLE, counter, count), np.arange(1, count + 1, dtype=np.uint64))
+    for index, place in enumerate(places.tolist()):
+        order[index] = order[place]
+        order[place] = index
+    return np.array(order)

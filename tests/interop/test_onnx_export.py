@@ -1,0 +1,69 @@
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from gymnasium import spaces
+
+import triga
+from tests.workers.conftest import scripted, train  # noqa: F401
+from triga.core import checkpoints
+from triga.interop.onnx_export import to_onnx
+
+MIXED = spaces.Dict(
+    image=spaces.Box(0, 255, (2, 2, 3), np.uint8),
+    more=spaces.Tuple(
+        [spaces.Discrete(3, start=-1), spaces.MultiDiscrete([[2, 3]], start=[[1, 0]]), spaces.MultiBinary(2)]
+    ),
+)
+WIDE = spaces.Box(-50, 50, (2, 3), np.float64)
+pytestmark = pytest.mark.parametrize("backend", ["torch"])
+
+
+def leaves(value, name="observation"):
+    if isinstance(value, dict | tuple):
+        parts = value.items() if isinstance(value, dict) else enumerate(value)
+        return {key: leaf for at, part in parts for key, leaf in leaves(part, f"{name}.{at}").items()}
+    return {name: value}
+
+
+def session_of(run):
+    model = to_onnx(checkpoints.load(run.folder / checkpoints.POLICY))
+    onnx.checker.check_model(onnx.load_from_string(model), full_check=True)
+    return onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "observations", "actions", "settings"),
+    [
+        ("dqn", MIXED, spaces.Discrete(5, start=-1), {"normalize": True, "learning_starts": 60}),
+        (
+            "sac",
+            WIDE,
+            spaces.Box(np.float32([2, -1]), np.float32([6, 0])),
+            {"normalize": {"clip_obs": 1}, "net_arch": [9]},
+        ),
+        ("sac", WIDE, spaces.Box(-1, 3, (2,)), {"net_arch": [9], "use_sde": True, "learning_starts": 40}),
+        ("td3", WIDE, spaces.Box(0, 90, (1, 2), np.int32), {"net_arch": [9], "normalize": True}),
+        ("a2c", WIDE, spaces.Box(np.float32([-0.1, -np.inf]), np.float32([0.1, np.inf])), {"ortho_init": False}),
+        ("a2c", WIDE, spaces.MultiDiscrete([[2, 3]], start=[[1, -1]]), {}),
+        ("a2c", WIDE, spaces.MultiBinary(3), {"net_arch": []}),
+    ],
+)
+def test_onnxruntime_gives_the_policys_own_actions(train, scripted, algorithm, observations, actions, settings):  # noqa: F811
+    observations.seed(0)
+    env = scripted(observation_space=observations, action_space=actions, observe=lambda _: observations.sample())
+    run = train(env, 50, algorithm, **settings)
+    samples, policy = [observations.sample() for _ in range(200)], triga.load(run.folder)
+    feed = {name: np.array([leaves(each)[name] for each in samples]) for name in leaves(samples[0])}
+    (actual,), expected = session_of(run).run(None, feed), np.array([policy.predict(each) for each in samples])
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    np.testing.assert_allclose(actual, expected, atol=1e-5)
+    assert len(np.unique(expected)) > 1
+
+
+def test_a_masked_policy_takes_its_mask(train):  # noqa: F811
+    run = train("Doors-v0", 50, "a2c")
+    masks = np.random.default_rng(0).permuted(np.tile([True, True, False, False], (50, 1)), axis=1)
+    (actual,) = session_of(run).run(None, {"observation": np.float32(masks), "action_mask": masks})
+    assert actual.tolist() == [triga.load(run.folder).predict(np.float32(mask), mask) for mask in masks]
+    assert masks[np.arange(50), actual].all()

@@ -1,0 +1,143 @@
+"""Convolution and the agents behind it, held to torch."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from tests.kernels import cases
+from tests.kernels.cases import assert_close
+from tests.kernels.gradients import ExpectedGradients
+from triga.kernels import acting, networks
+from triga.kernels.config import OnPolicyConfig
+from triga.kernels.networks import CnnShape, ImageShape
+from triga.kernels.opencl import image_agents
+from triga.kernels.opencl.cnn import CnnKernels
+from triga.kernels.opencl.network_service import NetworkService
+from triga.kernels.opencl.runtime import Runtime, list_devices
+from triga.kernels.pytorch import networks as torch_networks
+from triga.workers.backends.selection import create_torch_agent
+
+PROGRESS = 0.5
+
+
+def runtime_for(device, cpu):
+    return Runtime(list_devices()[cpu.addresses["opencl"]], cases.DEVICES[device][0], share_memory=device != "gpu")
+
+
+@pytest.mark.parametrize("device", ["avx2", "avx512", "gpu"])
+@pytest.mark.parametrize(
+    ("name", "picture", "count"),
+    [
+        ("nature", (4, 84, 84), 5),
+        ("nature", (3, 36, 53), 1),
+        ("small", (1, 20, 20), 2),
+        ("small", (5, 41, 31), 101),  # several chunks, and edges that no window reaches
+    ],
+)
+def test_a_convolutional_network_and_both_its_gradients_match_torch(cpu, device, name, picture, count):
+    cases.check_convolution(
+        CnnKernels(cnn := CnnShape(name, ImageShape(*picture, 1)), runtime_for(device, cpu), count), cnn, count
+    )
+
+
+def test_numpy_plays_what_torch_trained():
+    config = cases.image_config("ppo", ImageShape(3, 45, 37, 3), "nature")
+    agent, seen = create_torch_agent(config, "cpu"), cases.observations(config, np.random.default_rng(0), 3)
+    np.testing.assert_allclose(acting.NumpyActor(config, agent.state()).outputs(seen), agent.outputs(seen), atol=1e-6)
+    layers = [type(layer).__name__ for layer in torch_networks.Cnn(config.cnn)]
+    assert layers == ["Conv2d"] * 3 + ["Linear"]
+    assert (
+        CnnShape("nature", ImageShape(4, 84, 84, 1)).parameters == 1_684_128
+    )  # as Stable-Baselines3 counts its NatureCNN
+
+
+CASES = {
+    "dqn-double": (
+        "avx2",
+        cases.image_config("dqn", double_q=True, masked=True, n_steps=3, priorities=cases.PRIORITIES),
+    ),
+    "dqn": ("gpu", cases.image_config("dqn", masked=False, actor_layers=())),
+    "ppo": ("gpu", cases.image_config("ppo", target_kl=10.0)),
+    "a2c-box": ("avx2", cases.image_config("a2c", choices=(), masked=False, dimensions=3)),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_agents_that_see_match_torch(cpu, name):
+    device, config = CASES[name]
+    agents = kernel, reference = (
+        image_agents.create_image_agent(config, runtime_for(device, cpu)),
+        create_torch_agent(config, "cpu"),
+    )
+    targets = networks.under_prefix(networks.TARGET, replace(config, seed=99).initial_state())
+    for agent in agents:
+        agent.load_state(agent.state() | networks.with_prefix(networks.TARGET, targets))
+    expected = ExpectedGradients(reference, 0, cases.batch(config), PROGRESS)
+    expected.check(kernel.gradients(0, cases.batch(config), PROGRESS))
+    for agent in agents:
+        agent.apply(0, expected.arrays, PROGRESS)
+    assert_close(kernel.state(), reference.state())
+
+    on_policy = isinstance(config, OnPolicyConfig)
+    steps = config.capacity // config.envs + (0 if on_policy else 7)
+    for _ in range(2):
+        np.testing.assert_allclose(*(cases.play(agent, config, steps) for agent in agents), atol=2e-4)
+        for agent in agents:
+            agent.learn(config.epochs * config.minibatches if on_policy else 3, PROGRESS)
+            agent.update_target()
+        assert_close(kernel.state(), reference.state(), tolerance=2e-3)
+        assert kernel.take_statistics() == pytest.approx(reference.take_statistics(), rel=2e-3, abs=2e-5)
+
+
+def test_values_kept_while_acting_are_those_of_a_pass_over_the_whole_rollout():
+    config = cases.image_config("ppo")
+    keeping, resumed, plain = agents = [create_torch_agent(config, "cpu") for _ in range(3)]
+    plain._appraises = False
+    for agent in (keeping, plain):
+        cases.play(agent, config, config.capacity // config.envs)
+    resumed.store_transitions(keeping.rollout.rows)
+    estimates = [{"all": agent.next_minibatch() and agent.replay_state()["replay.estimates"]} for agent in agents]
+    assert_close(estimates[0], estimates[2])
+    assert_close(estimates[1], estimates[2])
+
+
+@pytest.mark.parametrize(
+    ("device", "changes"),
+    [("avx2", {}), ("gpu", {"cnn": None, "choices": (), "masked": False, "dimensions": 2, "features": 7})],
+)
+def test_a3cs_device_takes_gradients_at_a_snapshot_and_applies_them_to_the_shared_weights(cpu, device, changes):
+    config, runtime = cases.image_config("a3c", **changes), runtime_for(device, cpu)
+    servers = (
+        (image_agents.create_image_agent if config.cnn else NetworkService)(config, runtime),
+        create_torch_agent(config, "cpu"),
+    )
+    batch = cases.batch(config)
+    few, owners = type(batch)(*(column[:3] for column in batch)), np.int32([1, 0, 1])
+
+    stale, shared = (
+        create_torch_agent(config, "cpu"),
+        create_torch_agent(config, "cpu"),
+    )  # the same by hand, with no snapshots
+    shared.apply(0, stale.gradients(0, batch, PROGRESS), PROGRESS)
+    appraisals = np.where(owners[:, None], shared.forward_pass(few.observations), stale.forward_pass(few.observations))
+    shared.apply(0, stale.gradients(0, few, PROGRESS), PROGRESS)
+    for server in servers:
+        server.save_snapshot(0)
+        server.train_with_snapshot(0, batch, PROGRESS)
+        server.save_snapshot(1)
+        server.train_with_snapshot(0, few, PROGRESS)
+        np.testing.assert_allclose(server.forward_with_snapshots(owners, few.observations), appraisals, atol=1e-4)
+        expected = {name: it for name, it in shared.state().items() if not name.startswith("normaliser")}
+        assert_close({name: server.state()[name] for name in expected}, expected, tolerance=2e-4)
+
+
+def test_bfloat16_is_near_float32_and_is_not_it():
+    config = cases.image_config("dqn")
+    rough, exact = (create_torch_agent(replace(config, precision=each), "cpu") for each in ("bfloat16", "float32"))
+    ours, theirs = (agent.gradients(0, cases.batch(config), 0) for agent in (rough, exact))
+    assert {it.dtype for it in ours.values()} == {torch.float32}
+    assert_close(ours, theirs, tolerance=0.3)
+    with pytest.raises(AssertionError):
+        assert_close(ours, theirs, tolerance=1e-4)

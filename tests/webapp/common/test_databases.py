@@ -1,0 +1,137 @@
+"""What the server counts on in either database. `make test` runs this folder on both."""
+
+import contextlib
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import psycopg
+import pytest
+from django.core.files.storage import default_storage
+from django.db import OperationalError, connection, transaction
+from django.db.models import F
+
+from triga.core import checkpoints
+from triga.core.errors import BadInput
+from triga.webapp.backups import databases
+from triga.webapp.common import broker, stored_files
+from triga.webapp.common.conflicts import Conflict
+from triga.webapp.common.postgresql import base
+from triga.webapp.controller.loop import LEADER_LOCK, Controller
+from triga.webapp.experiments import search
+from triga.webapp.experiments.launching import probes
+from triga.webapp.experiments.models import Experiment, Run
+
+
+def in_threads(*jobs):
+    def closing(job):
+        try:
+            return job()
+        finally:
+            connection.close()
+
+    with ThreadPoolExecutor(len(jobs)) as threads:
+        return list(threads.map(closing, jobs))
+
+
+def test_what_a_transaction_has_read_stays_true_until_it_commits(launch):
+    run = Run.objects.filter(pk=launch().pk)
+
+    def read_and_write():
+        for _ in range(30):
+            with transaction.atomic():
+                run.update(step=run.get().step + 1)
+
+    def write_alone():
+        for _ in range(30):
+            run.update(step=F("step") + 1)
+
+    in_threads(read_and_write, read_and_write, write_alone, write_alone)
+    assert run.get().step == 120
+
+
+@pytest.mark.parametrize("is_frozen", [False, True])
+def test_a_writer_that_waits_in_vain_ends_only_one_that_has_frozen(launch, monkeypatch, is_frozen):
+    if connection.vendor == "sqlite":
+        pytest.skip("this is of the PostgreSQL back end")
+    run = launch()
+    monkeypatch.setattr(base, "_BEGIN", base._BEGIN.replace("'20s'", "'100ms'"))
+    monkeypatch.setattr(base, "_END_FROZEN_WRITER", base._END_FROZEN_WRITER.replace("15s", "0s" if is_frozen else "1h"))
+    with contextlib.closing(psycopg.connect(**connection.get_connection_params(), autocommit=True)) as holder:
+        holder.execute(base._BEGIN)
+        holder.pgconn.enter_pipeline_mode()  # as in the middle of executemany
+        holder.pgconn.send_query_params(b"SELECT 1", None)
+        holder.pgconn.send_flush_request()
+        holder.pgconn.flush()
+        with pytest.raises(OperationalError, match="lock timeout"):
+            run.save()
+        assert Run.objects.count() == 1
+        if is_frozen:
+            monkeypatch.undo()
+            run.save()
+        else:
+            with pytest.raises(OperationalError):
+                run.save()
+
+
+def test_values_come_back_as_they_went(launch):
+    document = {"zebra": 1e16, "a": [1.0, 2**70, "\0", None], "middle": {"b": 1, "a": 2}}
+    run = Run.objects.filter(pk=launch().pk)
+    run.update(placement=document, restarts=2**40, backend="x" * 1000, eval_mean=float("nan"), last_return=float("inf"))
+    stored = run.get()
+    assert json.dumps(stored.placement) == json.dumps(document)
+    assert (stored.restarts, len(stored.backend), stored.eval_mean, stored.last_return) == (2**40, 1000, None, 1e999)
+
+
+def test_a_nul_is_no_error_in_a_text_or_a_spec(attempt):
+    Experiment.objects.update(notes="a\0b")
+    assert Experiment.objects.get(notes="a\0b").notes == {"sqlite": "a\0b", "postgresql": "a\ufffdb"}[connection.vendor]
+    Experiment.objects.update(document=attempt.run.experiment.document | {"env_kwargs": {"text": "\0"}})
+    assert search.find(Run.objects.all(), "cartpole gamma>0.9", "-gamma").count() == 1
+
+
+def test_one_controller_leads_and_another_takes_over(controller):
+    another = Controller()
+    assert [each._leads() for each in (controller, another, controller)] == [True, False, True]
+    assert 0 < broker.client().pttl(LEADER_LOCK) <= 5000
+    broker.client().delete(LEADER_LOCK)  # as when that time is up
+    assert [each._leads() for each in (another, controller)] == [True, False]
+
+
+def test_no_file_is_deleted_while_a_backup_lists_it(host, attempt):
+    host.upload(attempt, checkpoints.POLICY, 1)
+    name = attempt.run.artifacts.get().file.name
+    with stored_files.deletions_postponed():
+        host.upload(attempt, checkpoints.POLICY, 2)
+        assert default_storage.exists(name)
+    assert (default_storage.exists(name), default_storage.exists(attempt.run.artifacts.get().file.name)) == (
+        False,
+        True,
+    )
+
+
+def test_a_backup_is_of_one_moment_and_holds_up_no_writer(launch):
+    run = Run.objects.filter(pk=launch().pk)
+    with databases._consistent_snapshot(databases.LIVE):
+        assert run.get().step == 0
+        assert in_threads(lambda: run.update(step=7)) == [1]
+        assert run.get().step == 0
+    assert run.get().step == 7
+
+
+def test_a_launch_holds_no_connection_to_postgresql_while_it_waits_for_a_worker(host, launch, monkeypatch):
+    def wait(seconds):
+        is_held.append(connection.connection is not None)
+        host.record.probes.filter(answer__isnull=True).delete()  # it gives up
+
+    is_held = []
+    monkeypatch.setattr(probes.time, "sleep", wait)
+    with contextlib.suppress(BadInput, Conflict):
+        launch(env_kwargs={"max_episode_steps": 5})
+    assert is_held == [connection.vendor == "sqlite"]
+
+
+def test_a_file_that_cannot_be_deleted_costs_no_other(host, attempt, monkeypatch, tmp_path):
+    host.upload(attempt, checkpoints.POLICY, 1)
+    monkeypatch.setattr(stored_files, "_lock_path", lambda: tmp_path)  # a folder cannot be opened
+    assert host.upload(attempt, checkpoints.POLICY, 2) == 204
+    assert default_storage.exists(attempt.run.artifacts.get().file.name)

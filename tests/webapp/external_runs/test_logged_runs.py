@@ -1,0 +1,99 @@
+"""A script that logs a metric several times at one step gets their mean."""
+
+import random
+from collections import defaultdict
+
+import numpy as np
+import pytest
+
+from tests.webapp.external_runs.log_files import RETURN, curves_of
+from triga import logged_run
+from triga.webapp.experiments.models import Run
+from triga.webapp.metrics import storage
+
+
+class Connection:
+    """Stands in for the Client, and keeps each request so that a test can deliver it again."""
+
+    url = ""
+
+    def __init__(self, browser):
+        self.browser, self.requests = browser, []
+
+    def call(self, method, route, content=None, json=None, headers=None):
+        self.requests.append((route, content or json))
+        self.deliver(route, content or json)
+
+    def deliver(self, route, body):
+        assert self.browser.post(f"/api/v1/{route}", body, "application/json").status_code == 204
+
+
+@pytest.fixture
+def connection(browser):
+    return Connection(browser)
+
+
+@pytest.fixture
+def run(browser, connection, monkeypatch):
+    """It sends only when the test says so, and its clock goes on by a second at each reading."""
+    monkeypatch.setattr(logged_run, "_SEND_INTERVAL_SECONDS", 600)
+    monkeypatch.setattr(logged_run, "time", Clock())
+    opened = browser.post("/api/v1/logged-runs", {"name": "mine", "steps": 100}, "application/json").json()
+    with logged_run.LoggedRun(connection, opened) as run:
+        yield run
+
+
+class Clock:
+    now = 1000
+
+    def time(self):
+        self.now += 1
+        return self.now
+
+    monotonic = time
+
+
+@pytest.mark.parametrize("between", ["nothing", "a request", "packing"])
+def test_logging_twice_at_one_step_gives_the_mean(run, between):
+    for value in (10, 20, 30, 100):
+        run.log(400, {RETURN: value})
+        if between != "nothing":
+            run._send()
+        if between == "packing":
+            storage.pack_run(run.id)
+    run.finish()
+    assert curves_of({"id": run.id}) == {RETURN: {400: 40}}
+    assert Run.objects.get().sparkline == [[400, 40]]
+    assert storage.extents([run.id], RETURN) == {run.id: (40, 40)}
+
+
+def test_a_step_that_falls_is_refused_and_logs_nothing(run):
+    run.log(5, {"a": 1, "b": 1})
+    run.log(6, {"b": 2})
+    with pytest.raises(ValueError, match="b is at step 6"):
+        run.log(5, {"a": 9, "b": 9})
+    run.log(5, {"a": 3})
+    run.finish()
+    assert curves_of({"id": run.id}) == {"a": {5: 2}, "b": {5: 1, 6: 2}}
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_the_means_hold_however_the_requests_fall_and_whichever_arrive_again(run, connection, seed):
+    rng, step = random.Random(seed), 0
+    logged = defaultdict(lambda: defaultdict(list))
+    for _ in range(40):
+        step += rng.choice([0, 0, 5])
+        values = {name: rng.random() for name in rng.sample([RETURN, "loss"], rng.randint(1, 2))}
+        run.log(step, values)
+        for name, value in values.items():
+            logged[name][step].append(value)
+        if rng.random() < 0.4:
+            run._send()
+        if rng.random() < 0.2:
+            storage.pack_run(run.id)
+        if rng.random() < 0.3 and connection.requests:
+            connection.deliver(*rng.choice(connection.requests))
+    run.finish()
+    means = {name: {step: np.mean(each) for step, each in own.items()} for name, own in logged.items()}
+    assert curves_of({"id": run.id}) == {name: pytest.approx(own) for name, own in means.items()}
+    assert dict(Run.objects.get().sparkline) == pytest.approx(means[RETURN])

@@ -1,0 +1,108 @@
+import numpy as np
+import pytest
+
+from triga.core.protocol import RunStatistics
+from triga.kernels.opencl.network_service import NetworkService
+from triga.workers.envs.user_code import imports
+
+QUICK = {"n_envs": 4, "gamma": 0.5, "learning_rate": 1e-3}
+only_opencl = pytest.mark.parametrize("backend", ["opencl"])
+
+
+def reached(run):
+    """In training. An untrained policy's deterministic choices may be right by luck."""
+    return list(run.curve("rollout/ep_rew_mean").values())[-1]
+
+
+@pytest.mark.parametrize(("env", "arguments", "enough"), [("Echo-v0", {}, 9), ("Aim-v0", {"actions": "Centred"}, 5)])
+def test_it_learns_and_reports_its_inferences_and_lag(train, env, arguments, enough):
+    """Chance scores 5 and 3."""
+    run = train(env, 8000, "a3c", spec={"log_every": 400, "env_kwargs": arguments}, ent_coef=0, **QUICK)
+    assert reached(run) > enough
+    assert min(run.curve("time/inferences_per_second").values()) > 0
+    assert 0 < np.mean(list(run.curve("train/policy_lag").values())) < 4
+
+
+@only_opencl
+@pytest.mark.parametrize("ending", ["terminated", "truncated"])
+def test_returns_look_past_a_time_limit_and_no_further_than_a_termination(train, scripted, monkeypatch, ending):
+    batches, appraise = [], NetworkService.forward_with_snapshots
+
+    def always_worth_8(*arguments):
+        (appraisals := appraise(*arguments))[:, -1] = 8
+        return appraisals
+
+    monkeypatch.setattr(NetworkService, "forward_with_snapshots", always_worth_8)
+    monkeypatch.setattr(
+        NetworkService, "train_with_snapshot", lambda _, snapshot, batch, progress: batches.append(batch)
+    )
+    train(scripted(ending=ending), 40, "a3c", n_envs=1, n_steps=3, gamma=0.5)
+    seen = {pair for it in batches for pair in zip(it.observations[:, 0].tolist(), it.returns.tolist(), strict=True)}
+    assert seen == {(0, 2.75), (1, 3.5), (2, 5)} | (
+        {(3, 1.5), (4, 1)} if ending == "terminated" else {(3, 3.5), (4, 5)}
+    )
+
+
+@only_opencl
+def test_an_agent_acts_and_is_trained_with_one_snapshot_which_nothing_overwrites_meanwhile(train, monkeypatch):
+    written, acted, lags = {}, {}, []
+    keep, appraise, learn = (
+        NetworkService.save_snapshot,
+        NetworkService.forward_with_snapshots,
+        NetworkService.train_with_snapshot,
+    )
+
+    def keeping(server, snapshot):
+        written[snapshot] = server.updates
+        keep(server, snapshot)
+
+    def appraising(server, snapshots, observations):
+        acted.update({seen.tobytes(): written[it] for it, seen in zip(snapshots[:4], observations, strict=False)})
+        return appraise(server, snapshots, observations)
+
+    def learning(server, snapshot, batch, progress):
+        assert {acted[seen.tobytes()] for seen in batch.observations} == {written[snapshot]}
+        lags.extend([server.updates - written[snapshot]] * len(batch.observations))
+        learn(server, snapshot, batch, progress)
+
+    for name, spy in (
+        ("save_snapshot", keeping),
+        ("forward_with_snapshots", appraising),
+        ("train_with_snapshot", learning),
+    ):
+        monkeypatch.setattr(NetworkService, name, spy)
+    run = train("CartPole-v1", 800, "a3c", spec={"log_every": 800}, **QUICK)
+    assert run.ended.state == "finished", run.ended.traceback
+    assert run.curve("train/policy_lag") == {800: pytest.approx(np.mean(lags))}
+    assert max(lags) > 1
+
+
+@only_opencl
+def test_in_one_process_it_repeats_and_a_checkpoint_resumes_on_the_other_back_end(train):
+    arguments = {"spec": {"log_every": 200}, "normalize": True, **QUICK}
+    first, again = (train("Echo-v0", 2000, "a3c", stop_at=1600, **arguments) for _ in range(2))
+    assert first.curve("train/loss") == again.curve("train/loss")
+    arguments["spec"]["backend"] = "torch"
+    resumed = train("Echo-v0", 2000, "a3c", folder=first.folder, **arguments)
+    assert (resumed.started.step, resumed.ended.steps, resumed.warnings) == (1600, 2000, [])
+    assert resumed.curve("rollout/ep_rew_mean")[2000] > first.curve("rollout/ep_rew_mean")[1600] > 6
+    assert resumed.ended.updates > first.ended.updates
+
+
+@only_opencl
+def test_agents_in_processes_do_not_wait_for_each_other(train, monkeypatch):
+    """One process has two of the three agents, and so takes twice as long."""
+    monkeypatch.setattr(imports, "subprocess_arguments", lambda: (["tests.environments"], None))
+    spec = {"env_processes": 2, "log_every": 600, "env_kwargs": {"delay": 0.004}, "evaluation": {"every": 0}}
+    run = train("Echo-v0", 1800, "a3c", spec=spec, **QUICK | {"n_envs": 3})
+    assert (run.ended.steps, reached(run) > 8) == (1800, True), run.ended
+    assert min(run.curve("train/inference_batch").values()) < 3
+
+
+@only_opencl
+def test_it_outlives_an_actor_on_another_host(train):
+    arguments = {"roles": "actor actor@far", "lose": ("actor-2", 600), "spec": {"log_every": 200}}
+    run = train("Echo-v0", 6000, "a3c", **arguments, **QUICK)
+    assert (run.ended.steps, reached(run) > 9) == (6000, True), run.ended
+    assert any("actor-2" in line for line in run.warnings)
+    assert len([event for event in run.events if isinstance(event, RunStatistics)][-1].roles) == 3

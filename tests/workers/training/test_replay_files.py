@@ -1,0 +1,114 @@
+"""A replay that is saved in segments and loaded again, against a plain list of its rows."""
+
+import shutil
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from triga.core import checkpoints
+from triga.kernels import selftest
+from triga.kernels.config import LinearSchedule, PrioritizedReplayConfig
+from triga.kernels.replay import serialisation, sum_tree
+from triga.kernels.replay.agents import ReplayBufferAgent
+from triga.workers.training import replay_files
+from triga.workers.training.replay_files import ReplayFiles
+
+ROW_BYTES = 48
+
+
+class Holder(ReplayBufferAgent):
+    """An agent with a replay and no networks."""
+
+    updates = choose = td_errors = update = None
+
+    def add(self, numbers):
+        rows = np.ones((len(numbers), self.config.transition_size), np.float32)
+        rows[:, -3] = numbers
+        for step in rows.reshape(-1, self.config.envs, self.config.transition_size):
+            self.replay.insert(step)
+            slots = (self.replay.ring.position - 1 - np.arange(len(step))) % self.config.capacity
+            self.replay.tree.update(slots, self.replay.rows[slots, -3])  # so a row's priority is its number
+
+
+def holder(steps, envs=1):
+    priorities = PrioritizedReplayConfig(1, LinearSchedule(1, 1), 0)
+    return Holder(replace(selftest.CONFIG, capacity=steps * envs, envs=envs, priorities=priorities))
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _small_segments():
+    sizes = {"SMALL_REPLAY_BYTES": 6 * ROW_BYTES, "LEAST_SEGMENT_BYTES": 4 * ROW_BYTES}
+    with mock.patch.multiple(replay_files, **sizes), mock.patch.object(serialisation, "BLOCK_BYTES", 10 * ROW_BYTES):
+        yield
+
+
+STAGE = st.tuples(st.integers(0, 25), st.none() | st.just("same") | st.integers(1, 30))
+
+
+@settings(max_examples=60)
+@given(st.integers(1, 3), st.integers(1, 30), st.lists(STAGE, min_size=1, max_size=6))
+def test_any_history_of_checkpoints_and_capacities_keeps_the_newest_rows(envs, capacity, stages):
+    """A stage adds steps and saves. Then it may resume, at the same capacity or at another."""
+    with tempfile.TemporaryDirectory() as name, mock.patch("os.fsync"):
+        agent, expected, ends, count = holder(capacity, envs), [], set(), 0
+        files = ReplayFiles(Path(name), agent.config)
+        for steps, resumed in stages:
+            agent.add(numbers := range(count + 1, count + 1 + steps * envs))
+            count, expected = count + len(numbers), [*expected, *numbers][-capacity * envs :]
+            state = agent.replay_state(files)
+            if resumed:
+                capacity, before = capacity if resumed == "same" else resumed, agent
+                agent, segments = holder(capacity, envs), files.segments
+                files = ReplayFiles(Path(name), agent.config)
+                agent.load_replay_state(files.restore(state, segments, (), agent.config.gamma), files)
+                expected, ends = expected[-capacity * envs :], ends | set(expected[-envs:])
+                if resumed == "same":
+                    np.testing.assert_array_equal(agent.replay.rows[:, :-1], before.replay.rows[:, :-1])
+                    assert agent.replay.ring.position == before.replay.ring.position
+            whole = agent.replay_state()
+            assert whole["replay.rewards"].tolist() == whole[sum_tree.PRIORITIES].tolist() == expected
+            assert whole["replay.continues"].tolist() == [number not in ends for number in expected]
+
+
+def test_a_slow_run_writes_each_row_once_into_a_bounded_number_of_files(tmp_path, monkeypatch):
+    monkeypatch.setattr(replay_files, "MAX_SEGMENTS", 10)
+    agent, written = holder(200), set()
+    files = ReplayFiles(tmp_path, agent.config)
+    for step in range(1, 700):
+        agent.add([step])
+        assert len(agent.replay_state(files)["replay.rewards"]) <= 20
+        assert len(files.segments) <= 10
+        written |= set(files.segments)
+    numbers = [number for segment in sorted(written) for number in range(segment.first, segment.end)]
+    assert numbers == list(range(680))
+
+
+def test_a_replay_moves_to_another_agent_in_blocks():
+    source, target = holder(40, 2), holder(40, 2)
+    source.add(range(1, 111))
+    serialisation.copy_replay(source, target, source.config)
+    np.testing.assert_array_equal(target.replay.rows[:, :-1], source.replay.rows[:, :-1])
+    assert target.replay.ring.written == 110
+    np.testing.assert_equal(target.replay.tree.sums, source.replay.tree.sums)
+
+
+def test_another_segment_under_a_segments_name_is_damage(tmp_path):
+    block = {"rows": np.ones((2, 12), np.float32)}
+    first, second = (checkpoints.save_segment(tmp_path, range(2), block) for _ in range(2))
+    shutil.copy(tmp_path / first.name, tmp_path / second.name)
+    with pytest.raises(checkpoints.DamagedCheckpoint, match="does not hold the rows"):
+        checkpoints.load_segment(tmp_path, second)
+
+
+@pytest.mark.parametrize("listed", [[["../policy.safetensors", 0, 1]], [[1, 2, 3]], ["ab"], 7])
+def test_a_checkpoint_can_list_nothing_but_segments(tmp_path, listed):
+    checkpoints.save(tmp_path / "a", checkpoints.Checkpoint({}, {"segments": listed}))
+    assert checkpoints.segment_names_in(tmp_path / "a") == []
+    with pytest.raises(checkpoints.DamagedCheckpoint, match="not valid"):
+        checkpoints.segments_of(checkpoints.load(tmp_path / "a").metadata)

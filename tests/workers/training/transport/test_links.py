@@ -1,0 +1,155 @@
+import contextlib
+import socket
+import threading
+import time
+
+import numpy as np
+import pytest
+import zmq
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as arrays
+
+from tests import harness
+from tests.drills.proxy import Proxy
+from triga.core import placement_constraints, work_sizes
+from triga.core.protocol import LinkSettings, new_secret
+from triga.workers.training.transport import interfaces, link_benchmark, network, packets
+from triga.workers.training.transport.interfaces import QUEUE_LENGTH, LinkError
+from triga.workers.training.transport.multiplexer import GONE, Multiplexer
+from triga.workers.training.transport.packets import Packet
+
+KINDS = pytest.mark.parametrize("kind", ["shared memory", "network"])
+
+
+@pytest.fixture
+def ends():
+    """Makes a listener, its endpoint, and an exchange on the same host or on another."""
+    with contextlib.ExitStack() as stack:
+
+        def make(kind, secret=None):
+            wiring = LinkSettings(secret=new_secret(), host="a", spans_hosts=kind == "network")
+            other = {"host": "b" if kind == "network" else "a", "secret": secret or wiring.secret}
+            far = stack.enter_context(Multiplexer(wiring))
+            return far, far.listen(), stack.enter_context(Multiplexer(wiring.model_copy(update=other)))
+
+        yield make
+
+
+@given(st.lists(arrays.arrays(st.sampled_from(["u1", "f4", "f8", "i8"]), arrays.array_shapes(min_dims=0, min_side=0))))
+def test_a_parcel_arrives_as_it_was_packed(values):
+    sent = Packet("kind", {"name": "é\0", "numbers": [1, 2.5]}, {str(at): it.T for at, it in enumerate(values)})
+    arrived = packets.unpack(bytearray(packets.pack(sent)))
+    assert arrived[:2] == sent[:2]
+    for name, array in sent.arrays.items():
+        np.testing.assert_array_equal(arrived.arrays[name], array, strict=True)
+        assert arrived.arrays[name].flags.aligned
+
+
+@KINDS
+def test_parcels_of_any_size_arrive_in_order_while_both_sides_send(ends, kind):
+    far, endpoint, near = ends(kind)
+    sizes = np.random.default_rng(0).choice([0, 5, 40_000, 3_000_000], 300, p=[0.2, 0.6, 0.19, 0.01])
+
+    def echo():
+        for _ in sizes:
+            far.send(*far.receive(60))
+        far.receive(60)
+
+    (thread := threading.Thread(target=echo)).start()
+    link = near.connect(endpoint)
+    for number, size in enumerate(sizes):
+        near.send(link, Packet("test", {}, {"values": np.arange(size, dtype=np.int32) + number}))
+    for number, size in enumerate(sizes):
+        assert np.array_equal(near.receive(60)[1].arrays["values"], np.arange(size) + number)
+    near.send(link, Packet("done"))
+    thread.join()
+    assert link.kind == kind
+
+
+@KINDS
+def test_a_link_that_nobody_reads_fills_up(ends, kind):
+    _, endpoint, near = ends(kind)
+    link = near.connect(endpoint)
+    taken = sum(link.offer(bytes(50_000)) or bool(time.sleep(0.0002)) for _ in range(2 * network.MAX_UNREAD))
+    assert QUEUE_LENGTH <= taken < (1.5 * network.MAX_UNREAD if kind == "network" else 2 * QUEUE_LENGTH)
+    link.close()
+
+
+@KINDS
+@pytest.mark.parametrize("closer", ["caller", "listener"])
+def test_the_last_parcel_arrives_and_then_the_news_that_its_sender_has_gone(ends, kind, closer):
+    far, endpoint, near = ends(kind)
+    near.send(out := near.connect(endpoint), Packet("hello"))
+    back, _ = far.receive(60)
+    leaver, link, stayer = (near, out, far) if closer == "caller" else (far, back, near)
+    leaver.send(link, Packet("last"))
+    leaver.__exit__()
+    assert [stayer.receive(60)[1].kind for _ in range(2)] == ["last", GONE]
+
+
+def test_another_runs_secret_gets_nothing_in(ends):
+    far, endpoint, near = ends("network", secret=new_secret())
+    with pytest.raises(LinkError, match="another key"):
+        near.connect(endpoint)
+    far, endpoint, near = ends("shared memory", secret=new_secret())
+    near.send(near.connect(endpoint), Packet("hello"))
+    assert far.receive(0.3) is None
+    assert near.receive(60)[1].kind == GONE
+
+
+def test_knowing_the_public_key_is_not_enough(ends):
+    far, endpoint, _ = ends("network")
+    keys = network.CurveKeys(bytes.fromhex(new_secret()))
+    with zmq.Context() as context, context.socket(zmq.DEALER) as stranger:
+        stranger.curve_secretkey, stranger.curve_publickey, stranger.linger = keys.secret, keys.public, 0
+        stranger.curve_serverkey = network.CurveKeys(far._secret).public
+        stranger.connect(f"tcp://127.0.0.1:{endpoint.port}")
+        stranger.send(packets.pack(Packet("hello")))
+        assert far.receive(0.5) is None
+
+
+def test_the_network_carries_no_plain_text_and_a_partition_cuts_the_link_at_both_ends(ends, monkeypatch):
+    monkeypatch.setattr(interfaces, "SILENCE_SECONDS", 2.0)
+    far, endpoint, near = ends("network")
+    with contextlib.closing(Proxy("127.0.0.3", "127.0.0.1", [endpoint.port], overhear=True)) as proxy:
+        near.send(near.connect(endpoint.model_copy(update={"address": "127.0.0.3"})), Packet("private" * 100))
+        assert far.receive(60)[1].kind.startswith("private")
+        assert len(proxy.overheard) > 700
+        assert b"private" not in proxy.overheard
+        proxy.is_open.clear()
+        assert far.receive(60)[1].kind == near.receive(60)[1].kind == GONE
+        proxy.is_open.set()
+
+
+def test_a_role_that_is_busy_with_every_actors_reports_unread_is_not_taken_for_dead(ends, monkeypatch):
+    monkeypatch.setattr(interfaces, "SILENCE_SECONDS", 1.0)
+    far, endpoint, near = ends("network")
+    link, count = near.connect(endpoint), work_sizes.MAX_PENDING_ORDERS * placement_constraints.MAX_INSTANCES["actor"]
+    for _ in range(count):
+        near.send(link, Packet("report"))
+    assert near.receive(2.5) is None
+    assert {far.receive(60)[1].kind for _ in range(count)} == {"report"}
+
+
+def test_a_port_comes_from_the_range_and_a_run_on_one_host_opens_none():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        ports = [taken.getsockname()[1], harness.free_port()]
+        with Multiplexer(LinkSettings(secret=new_secret(), spans_hosts=True, ports=ports)) as exchange:
+            assert exchange.listen().port == ports[1]
+        with (
+            Multiplexer(LinkSettings(secret=new_secret(), spans_hosts=True, ports=ports[:1])) as exchange,
+            pytest.raises(LinkError, match="--link-ports"),
+        ):
+            exchange.listen()
+    with Multiplexer(LinkSettings(secret=new_secret())) as exchange:
+        assert exchange.listen().port == 0
+
+
+def test_a_gauge_finds_the_delay_that_a_proxy_adds(ends):
+    far, endpoint, near = ends("network")
+    (thread := threading.Thread(target=link_benchmark.echo, args=(far, 60))).start()
+    with contextlib.closing(Proxy("127.0.0.3", "127.0.0.1", [endpoint.port], delay=0.03)):
+        assert link_benchmark.measure(near, endpoint.model_copy(update={"address": "127.0.0.3"})).latency >= 0.03
+        near.__exit__()
+        thread.join()

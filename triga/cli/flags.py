@@ -1,0 +1,43 @@
+"""The flags and arguments that several commands take."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+SpecFile = Annotated[Path, Argument(metavar="SPEC", help="A YAML or JSON file, or - for standard input.")]
+Overrides = Annotated[list[str] | None, Option("--set", metavar="a.b=v", help="Change one field. The value is YAML.")]
+Modules = Annotated[
+    list[str] | None, Option("--env-module", metavar="M", help="A module or .py file that registers environments.")
+]
+DataDir = Annotated[
+    Path | None,
+    Option(help="Where the server keeps its data. The default is TRIGA_DATA_DIR, or your user data folder."),
+]
+CoresFlag = Annotated[int | None, Option(min=1, help="Lend only this many of the host's cores.")]
+MemoryFlag = Annotated[str | None, Option(metavar="SIZE", help="Lend only this much memory, such as 16GB.")]
+GpusFlag = Annotated[str | None, Option(metavar="N|NAMES", help="Lend only this many GPUs, or these: gpu0,gpu2.")]
+AllowCode = Annotated[
+    list[str] | None, Option(metavar="PROJECT", help="Let this project's members run their own code here, as you.")
+]
+LinkAddress = Annotated[
+    str | None, Option(metavar="ADDR", envvar="TRIGA_LINK_ADDRESS", help="Where other hosts' roles reach this one's.")
+]
+LinkPorts = Annotated[
+    str | None, Option(metavar="FIRST-LAST", envvar="TRIGA_LINK_PORTS", help="Ports for those. The default is any.")
+]
+FpgaEmulator = Annotated[
+    bool, Option("--fpga-emulator", help="Offer Intel's FPGA emulator as a board. It needs the fpga-emulator extra.")
+]
+ProjectName = Annotated[
+    str, Option("--project", envvar="TRIGA_PROJECT", help="The default is the oldest of which you are a member.")
+]
+Priority = Annotated[int, Option(help="Within the project, higher goes first.")]
+CodeFolder = Annotated[Path | None, Option(metavar="DIR", help="Send this folder, to be imported by the runs.")]
+CodeModules = Annotated[
+    list[str] | None, Option(metavar="M", help="With --code: what to import. The default is to look for it.")
+]
+StudyFile = Annotated[Path, Argument(metavar="FILE", help="A YAML or JSON file, or - for standard input.")]
+WaitFlag = Annotated[bool, Option("--wait", help="Wait until it has ended.")]
+AsJson = Annotated[bool, Option("--json", help="End with one line of JSON.")]
+RunNumber = Annotated[int, Argument(metavar="RUN", min=1, help="As in its page's address, and in `triga list`.")]

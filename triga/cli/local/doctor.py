@@ -1,0 +1,68 @@
+"""`triga doctor`."""
+
+from triga.cli.server import redis_server
+from triga.cli.terminal import console
+from triga.core.board_inventory import BoardInventory
+from triga.core.protocol import BackendName, DeviceInfo
+from triga.kernels import selftest
+from triga.kernels.fpga.design import BitstreamRequirement
+from triga.workers.backends.fpga import emulator
+from triga.workers.daemon import conda
+from triga.workers.daemon.devices import detections, discovery, nvidia, opencl_icd
+
+_OF_PROCESSORS: tuple[BackendName, ...] = ("opencl", "torch")
+
+
+def run() -> int:
+    passed = []
+    if nvidia.cards() and opencl_icd.nvidia_driver_status() == "unlisted":
+        console.print(f"NVIDIA's OpenCL driver lacked only its ICD file. Triga now uses {opencl_icd.add_nvidia_icd()}.")
+    if not emulator.unavailable_reason():
+        emulator.enable("")
+    for device in discovery.find_devices():
+        console.print(f"{device.key}: {device.name}, {device.memory / 2**30:.0f} GiB", style="bold")
+        if device.board:
+            passed += _examine_board(device, device.board)
+        for backend in () if device.board else _OF_PROCESSORS:
+            if device.problems.get(backend) in (
+                opencl_icd.NVIDIA_PROBLEMS["absent"],
+                detections.NO_OPENCL_ON_MIG,
+            ):  # no fault
+                console.print(f"  {backend:<8}no driver. {device.problems[backend]}", style="dim")
+            elif backend in device.addresses or backend in device.problems:
+                passed.append(_report(backend, *_test_backend(device, backend)))
+            else:
+                console.print(f"  {backend:<8}no driver. Install the maker's to use it here.", style="dim")
+    console.print("server", style="bold")
+    try:
+        passed.append(_report("redis", "", redis_server.find()))
+    except conda.InstallFailed as failure:
+        passed.append(_report("redis", redis_server.advice(failure), ""))
+    return 0 if all(passed) else 1
+
+
+def _examine_board(device: DeviceInfo, stock: BoardInventory) -> list[bool]:
+    for line in (f"board {stock.board}", *(f"bitstream {it.name}" for it in stock.bitstreams), *stock.problems):
+        console.print(f"  {'fpga':<8}{line}", style="dim")
+    if stock.matching_bitstreams(BitstreamRequirement.for_config(selftest.CONFIG)):
+        return [_report("fpga", *_test_backend(device, "fpga"))]
+    console.print(
+        f"  {'fpga':<8}not tested: that takes a bitstream with dqn. `triga fpga build` makes one.", style="dim"
+    )
+    return []
+
+
+def _test_backend(device: DeviceInfo, backend: BackendName) -> tuple[str, str]:
+    if backend in device.problems:
+        return device.problems[backend], ""
+    agreement = f"{device.drivers[backend]}; gradients within {selftest.TOLERANCE:.0e} of float64"
+    if device.kind == "gpu" and backend == "torch":  # Finding it has tested it, in a process of its own.
+        return "", agreement
+    return detections.self_test(backend, device.addresses[backend]), agreement
+
+
+def _report(part: str, problem: str, success: str) -> bool:
+    console.print(
+        f"  {part:<8}" + (f"FAILED. {problem}" if problem else f"ok: {success}"), style="red" if problem else "green"
+    )
+    return not problem

@@ -1,0 +1,76 @@
+"""`triga evaluate`: play a saved policy again, and write it as ONNX."""
+
+import contextlib
+import json
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from triga.cli import terminal
+from triga.cli.terminal import console, stderr
+from triga.core import checkpoints, documents
+from triga.core.error_text import EnvError
+from triga.core.errors import BadInput
+from triga.core.spec import Spec
+from triga.workers.envs.user_code import imports
+from triga.workers.policies import playback
+
+
+def run(
+    path: Path,
+    episodes: int | None,
+    seed: int | None,
+    kwargs: str,
+    modules: list[str],
+    onnx: Path | None,
+    video: Path | None,
+    as_json: bool,
+) -> int:
+    """By default the episodes are those of the run's own evaluation at that step."""
+    snapshot = checkpoints.load_weights(path, "POLICY")
+    if onnx:
+        from triga.interop.onnx_export import to_onnx
+
+        terminal.write_new(onnx, to_onnx(snapshot))
+        return 0
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            imports.import_modules(modules)
+            result = _play(snapshot, episodes, seed, documents.read_yaml(kwargs, "--env-kwargs"), video)
+    except EnvError as fault:
+        stderr.print(fault.with_user_traceback(), style="red")
+        return 1
+    if as_json:
+        print(json.dumps(result))
+    else:
+        returns = result["returns"]
+        spread = f"over {len(returns)} episodes, from {min(returns):.5g} to {max(returns):.5g}"
+        console.print(f"{result['env']}, step {result['step']:,}: {result['eval_mean']:.5g} {spread}")
+    return 0
+
+
+def _play(
+    snapshot: checkpoints.Checkpoint, episodes: int | None, seed: int | None, kwargs: Any, video: Path | None
+) -> dict[str, Any]:
+    spec = Spec.model_validate(snapshot.metadata["spec"])
+    if not isinstance(kwargs, dict):
+        raise BadInput.at("--env-kwargs", "Must be a mapping, such as '{render_mode: human}'.")
+    # A file must not choose what is imported.
+    if ":" in spec.env and spec.env.partition(":")[0] not in [each.module for each in imports.imported_modules]:
+        raise BadInput.at("--env-module", f"The policy is for {spec.env}. To allow that import, name its module.")
+    if video:
+        with tempfile.NamedTemporaryFile() as file:
+            playback.record_video(spec, snapshot, Path(file.name), seed, kwargs)
+            terminal.write_new(video, file.read())
+    scores = playback.evaluate_saved(spec, snapshot, episodes or spec.evaluation.episodes, seed, kwargs, _warn)
+    if scores.cut_at:
+        _warn(f"An episode that did not end was cut short after {scores.cut_at:,} steps.")
+    if scores.warning:
+        _warn(scores.warning)
+    result = {"env": spec.env, "step": snapshot.metadata["step"], "eval_mean": scores.metrics["eval/mean_reward"]}
+    return result | {"returns": scores.returns}
+
+
+def _warn(line: str) -> None:
+    stderr.print(line, style="yellow")

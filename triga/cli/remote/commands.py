@@ -1,0 +1,170 @@
+"""Commands that ask a server."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from triga.cli.flags import (
+    AsJson,
+    CodeFolder,
+    CodeModules,
+    Modules,
+    Overrides,
+    Priority,
+    ProjectName,
+    RunNumber,
+    SpecFile,
+    StudyFile,
+    WaitFlag,
+)
+
+app = typer.Typer()
+
+
+class RunExportFormat(StrEnum):
+    CSV = "csv"
+    PARQUET = "parquet"
+    TENSORBOARD = "tensorboard"
+    ONNX = "onnx"
+
+
+@app.command()
+def submit(
+    spec: SpecFile,
+    overrides: Overrides = None,
+    wait: Annotated[bool, Option("--wait", help="Follow the runs until they end.")] = False,
+    project: ProjectName = "",
+    priority: Priority = 0,
+    code: CodeFolder = None,
+    env_module: CodeModules = None,
+    as_json: AsJson = False,
+) -> None:
+    """Launch on the server at TRIGA_URL, with TRIGA_TOKEN."""
+    from triga.cli.remote import submit
+
+    raise typer.Exit(submit.run(spec, overrides or [], project, priority, code, env_module or [], wait, as_json))
+
+
+@app.command()
+def sweep(
+    file: StudyFile,
+    overrides: Overrides = None,
+    wait: WaitFlag = False,
+    project: ProjectName = "",
+    priority: Priority = 0,
+    code: CodeFolder = None,
+    env_module: CodeModules = None,
+    as_json: AsJson = False,
+) -> None:
+    """Launch a sweep on the server at TRIGA_URL, with TRIGA_TOKEN."""
+    from triga.cli.remote import studies
+
+    raise typer.Exit(
+        studies.run("sweep", file, overrides or [], project, priority, code, env_module or [], wait, as_json)
+    )
+
+
+@app.command()
+def pipeline(
+    file: StudyFile,
+    overrides: Overrides = None,
+    wait: WaitFlag = False,
+    project: ProjectName = "",
+    priority: Priority = 0,
+    code: CodeFolder = None,
+    env_module: CodeModules = None,
+    as_json: AsJson = False,
+) -> None:
+    """Launch a pipeline on the server at TRIGA_URL, with TRIGA_TOKEN."""
+    from triga.cli.remote import studies
+
+    raise typer.Exit(
+        studies.run("pipeline", file, overrides or [], project, priority, code, env_module or [], wait, as_json)
+    )
+
+
+@app.command()
+def plan(
+    spec: SpecFile,
+    overrides: Overrides = None,
+    env_module: Modules = None,
+    project: ProjectName = "",
+    estimate: Annotated[bool, Option("--estimate", help="Measure nothing: use what is known, and estimates.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show a spec's placements, best first: in the pool, with TRIGA_TOKEN and no module, and else on this host."""
+    from triga.cli.remote import plan
+
+    plan.run(spec, overrides or [], env_module or [], project, not estimate, as_json)
+
+
+@app.command()
+def sync(
+    folder: Annotated[Path, Argument(metavar="DIR", help="What triga train wrote, or one seed of it.")],
+    project: ProjectName = "",
+    as_json: AsJson = False,
+) -> None:
+    """Upload the runs of `triga train` to the server at TRIGA_URL, with TRIGA_TOKEN."""
+    from triga.cli.remote import sync
+
+    sync.run(folder, project, as_json)
+
+
+@app.command("list")
+def list_runs(
+    search: Annotated[list[str] | None, Argument(help="Words, and conditions such as 'gamma>0.9'.")] = None,
+    sort: Annotated[str, Option(metavar="KEY", help="A setting or a result. -final is the best first.")] = "",
+    limit: Annotated[int, Option(min=1)] = 50,
+    as_json: AsJson = False,
+) -> None:
+    """List the runs on the server at TRIGA_URL."""
+    from triga.cli.remote import runs
+
+    runs.list_runs(" ".join(search or ()), sort, limit, as_json)
+
+
+@app.command()
+def follow(run: RunNumber, as_json: AsJson = False) -> None:
+    """Show a run's progress until it ends."""
+    from triga.cli.remote import runs
+
+    raise typer.Exit(runs.follow(run, as_json))
+
+
+@app.command()
+def stop(numbers: Annotated[list[int], Argument(metavar="RUN...", min=1)]) -> None:
+    """Stop runs. Each saves a checkpoint first."""
+    from triga.cli.remote import runs
+
+    runs.stop(numbers)
+
+
+@app.command()
+def export(
+    run: RunNumber,
+    form: Annotated[RunExportFormat, Option("--format", help="onnx is its final policy.")] = RunExportFormat.CSV,
+    out: Annotated[Path | None, Option(metavar="PATH", help="A file, or a folder. For TensorBoard, a folder.")] = None,
+) -> None:
+    """Download every point of a run's curves."""
+    from triga.cli.remote import runs
+
+    runs.export(run, form.value, out)
+
+
+@app.command("import-runs")
+def import_runs(
+    paths: Annotated[list[Path], Argument(metavar="PATH...", help="Files, or folders to search for them.")],
+    name: Annotated[str, Option(help="The default is that of the first folder, or of the first file's.")] = "",
+    env: Annotated[str, Option(help="The default is what the files or their folders name.")] = "",
+    algorithm: Annotated[str, Option(help="The default is what the folders name.")] = "",
+    return_metric: Annotated[str, Option(help="The metric that is the return. The default is guessed.")] = "",
+    project: ProjectName = "",
+    as_json: AsJson = False,
+) -> None:
+    """Send TensorBoard event files, or Stable-Baselines3's monitor or progress CSVs, as runs."""
+    from triga.cli.remote import runs
+
+    runs.import_runs(paths, name, env, algorithm, return_metric, project, as_json)

@@ -1,0 +1,194 @@
+"""The folder of `triga train`. It belongs to one experiment, and to one process at a time."""
+
+import contextlib
+import hashlib
+import itertools
+import re
+import shutil
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from triga.cli.training import run_inputs
+from triga.cli.training.run_inputs import SeedInputs
+from triga.cli.training.seed_folder import SeedFolder, seed_folders_in
+from triga.core import checkpoints, documents, files
+from triga.core.errors import BadInput, Problem
+from triga.core.protocol import ModuleSnapshot
+from triga.core.spec import Spec, parse_spec
+from triga.workers.envs.user_code import module_snapshots
+
+DEFAULT_PARENT = Path("runs")
+_SPEC, _CODE, _WEIGHTS, _LOCK = "spec.yaml", "code.zip", "starting-weights", ".lock"
+
+
+@contextlib.contextmanager
+def claim(given: SeedInputs, seeds: list[int], out: Path | None, parent: Path, resume: bool) -> Iterator[Path]:
+    """Locks `out`, or a folder under `parent`. One that was made here and has stayed empty is removed afterwards."""
+    folder = out or (_to_resume(given, seeds, parent) if resume else None)
+    nearest = folder or parent
+    made = list(itertools.takewhile(lambda path: not path.exists(), (nearest, *nearest.parents)))
+    try:
+        if folder:
+            folder.mkdir(parents=True, exist_ok=True)
+        else:
+            made.insert(0, folder := _make_new(given.spec["name"], parent))
+        lock = FileLock(folder / _LOCK, timeout=0)
+        lock.acquire()
+    except Timeout:
+        raise BadInput.at("--out", f"Another triga train is writing in {folder}. Wait, or name another.") from None
+    except OSError as error:
+        raise BadInput.at("--out", f"Cannot write in {folder or parent}: {error.strerror}.") from None
+    try:
+        yield folder
+    finally:
+        is_unused = bool(made) and not any(path.name != _LOCK for path in folder.glob("*"))
+        if is_unused:
+            (folder / _LOCK).unlink(missing_ok=True)
+        lock.release()
+        with contextlib.suppress(OSError):  # another command has put its own folder beside this one
+            for path in made if is_unused else ():
+                path.rmdir()
+
+
+def _stem(name: str) -> str:
+    return re.sub(r"[^\w-]+", "-", name).strip("-")[:50] or "run"
+
+
+def _make_new(name: str, parent: Path) -> Path:
+    """NAME, then NAME-2 and so on. Making a folder succeeds for only one of two commands that try at once."""
+    parent.mkdir(parents=True, exist_ok=True)
+    number = 1
+    while True:
+        folder = parent / (_stem(name) if number == 1 else f"{_stem(name)}-{number}")
+        with contextlib.suppress(FileExistsError):
+            folder.mkdir()
+            return folder
+        number += 1
+
+
+def _to_resume(given: SeedInputs, seeds: list[int], parent: Path) -> Path | None:
+    """Among the folders of this name that hold any of the seeds, the one most like the command, or the last."""
+    stem, ranked = _stem(given.spec["name"]), []
+    for folder in parent.glob(f"{stem}*"):
+        match = re.fullmatch(rf"{re.escape(stem)}(?:-([0-9]+))?", folder.name)
+        if not (match and folder.is_dir()):
+            continue
+        held = seed_folders_in(folder)
+        common = [seed for seed in seeds if seed in held]
+        if not common:
+            continue
+        recorded = run_inputs.read(held[common[0]], "--resume")
+        if recorded and _stem(recorded.spec["name"]) != stem:  # such as an experiment that is named NAME-2
+            continue
+        differing = run_inputs.differences(recorded, given) if recorded else {}
+        has_same_steps = recorded is not None and recorded.steps == given.steps
+        ranked.append(((-len(differing), len(common), has_same_steps, int(match[1] or 1)), folder))
+    return max(ranked)[1] if ranked else None
+
+
+class ExperimentFolder:
+    """It writes nothing before the first point, so a command that is refused leaves the folder as it was."""
+
+    def __init__(self, path: Path, spec: Spec, snapshot: ModuleSnapshot | None, scratch: Path) -> None:
+        self.path = path
+        self._spec = spec
+        self._snapshot = snapshot
+        self._scratch = scratch
+        self._given = SeedInputs.from_spec(spec, snapshot.digest if snapshot else None)
+        self._held = seed_folders_in(path)
+        self._recorded = {seed: run_inputs.read(folder, "--out") for seed, folder in self._held.items()}
+        self._weights: dict[Path, Path] = {}  # each copy of starting weights, by its place in the folder
+        self._digests: dict[Path, str] = {}
+        self._storing = threading.Lock()
+        self._is_stored = False
+
+    def require_own(self, resume: bool, allow_changes: bool) -> None:
+        """Raises BadInput unless all that the folder holds is this experiment's, and none of it is overwritten."""
+        if not resume and self._held.keys() & set(self._spec.seeds):
+            message = f"{self.path} already holds this run. Add --resume to go on, or name another folder."
+            raise BadInput.at("--out", message)
+        recorded = {seed: inputs for seed, inputs in self._recorded.items() if inputs}
+        if not recorded and (self.path / _SPEC).exists():
+            self._require_own_spec_file()
+        for seed, inputs in recorded.items():
+            is_resumed = seed in self._spec.seeds
+            differing = run_inputs.differences(inputs, self._given)
+            if self._spec.steps < inputs.steps if is_resumed else not resume and self._spec.steps != inputs.steps:
+                differing["steps"] = f"It was {inputs.steps:,}, and is now {self._spec.steps:,}."
+            if not differing or (allow_changes and is_resumed):
+                continue
+            if is_resumed:
+                advice = f"These differ from {self._held[seed]}. Undo them, or add --allow-changes to go on with them."
+                if "--env-module" in differing and (self.path / _CODE).exists():
+                    advice += f" The code that it was trained with is in {self.path / _CODE}."
+            else:
+                advice = f"{self.path} holds another experiment, as seed {seed}. Name another folder."
+            problems = [Problem(name, sentence) for name, sentence in differing.items()]
+            raise BadInput(*problems, Problem("--resume" if is_resumed else "--out", advice))
+
+    def _require_own_spec_file(self) -> None:
+        stored = self._stored_spec()
+        if not stored or run_inputs.differences(SeedInputs.from_spec(stored, self._given.module_digest), self._given):
+            raise BadInput.at("--out", f"{self.path / _SPEC} is another spec, and would be lost. Name another folder.")
+
+    def _stored_spec(self) -> Spec | None:
+        try:
+            return parse_spec(documents.read_yaml((self.path / _SPEC).read_bytes()))
+        except (OSError, BadInput):
+            return None
+
+    def starting_weights(self, seed: int, source: Path | None) -> Path | None:
+        """A copy of what `init_from` gives this seed, since the run that it names may go on training.
+
+        The folder's copy comes first, so that seeds which start later start from the same weights.
+        """
+        if source is None or checkpoints.checkpoints_in(self.path / f"seed-{seed}"):
+            return None
+        for_all, for_seed = (self.path / _WEIGHTS / f"{name}.safetensors" for name in ("all", f"seed-{seed}"))
+        is_same_source = all(it.spec["init_from"] == self._spec.init_from for it in self._recorded.values() if it)
+        for kept in (for_seed, for_all):
+            if kept.is_file() and is_same_source:
+                return kept
+        place = for_seed if len(seed_folders_in(source)) > 1 else for_all
+        if place not in self._weights:
+            found = checkpoints.find_weights(source, "init_from", seed)
+            self._weights[place] = Path(shutil.copyfile(found, self._scratch / place.name))
+        return self._weights[place]
+
+    def seed_folder(self, seed: int, starting_weights: Path | None) -> SeedFolder:
+        if starting_weights and starting_weights not in self._digests:
+            self._digests[starting_weights] = hashlib.sha256(starting_weights.read_bytes()).hexdigest()
+        digest = self._digests[starting_weights] if starting_weights else None
+        inputs = self._given.model_copy(update={"starting_weights_digest": digest})
+        return SeedFolder(self.path / f"seed-{seed}", inputs, self._recorded.get(seed), self._store)
+
+    def _store(self) -> None:
+        with self._storing:
+            if self._is_stored:
+                return
+            self._is_stored = True
+            seeds = list(dict.fromkeys([*self._held, *self._spec.seeds]))
+            spec = self._spec.model_copy(update={"seeds": seeds if self._held else self._spec.seeds})
+            stored = self._stored_spec()
+            if not stored or stored.model_dump() != spec.model_dump():
+                files.write_text(self.path / _SPEC, documents.write_yaml(spec.model_dump()))
+            for place, copy in self._weights.items():
+                _copy(copy, place)
+            if self._snapshot and self._snapshot.folder:
+                self._store_code(self._snapshot.folder / module_snapshots.ZIP)
+
+    def _store_code(self, packed: Path) -> None:
+        """After --allow-changes, the code of the earlier stages stays under its digest."""
+        place = self.path / _CODE
+        if place.exists() and (earlier := hashlib.sha256(place.read_bytes()).hexdigest()) != self._given.module_digest:
+            place.rename(place.with_stem(f"code-{earlier[:12]}"))
+        _copy(packed, place)
+
+
+def _copy(source: Path, place: Path) -> None:
+    place.parent.mkdir(exist_ok=True)
+    with files.atomic_write(place) as temporary:
+        shutil.copyfile(source, temporary)

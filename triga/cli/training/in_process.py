@@ -1,0 +1,50 @@
+"""Training in this process, under a watchdog."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import psutil
+
+from triga.cli.training import watchdog
+from triga.core.protocol import Ended, Event, Job
+from triga.workers.daemon.runners import stalls
+from triga.workers.envs import call_tracking
+from triga.workers.training import jobs
+from triga.workers.training.progress import StopRequest
+
+
+def start_watchdog(limit: float | None) -> None:
+    """Call this before a user's code is imported, since that may start processes. It lasts until this process exits."""
+    folder = stalls.make_folder()
+    # A shell's process substitution is such a child, and must live to read the last of the output.
+    earlier_children = [child.pid for child in psutil.Process().children(recursive=True)]
+    settings = {"trainer": os.getpid(), "folder": str(folder), "limit": limit, "earlier_children": earlier_children}
+    reading, _kept_open = os.pipe()
+    # These signals reach the whole process group. The watchdog inherits the mask, and so outlasts them.
+    usual_mask = signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGINT, signal.SIGTERM, signal.SIGHUP))
+    try:
+        command = [sys.executable, "-P", "-m", watchdog.__name__, json.dumps(settings)]
+        subprocess.Popen(command, stdin=reading, stdout=subprocess.DEVNULL)
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, usual_mask)
+        os.close(reading)
+    os.environ[call_tracking.FOLDER_VARIABLE] = str(folder)
+    call_tracking.allow_interruption()
+
+
+def train(job: Job, emit: Callable[[Event], None], stop: StopRequest) -> Ended:
+    """The run's ending names the stall, if the watchdog brought that ending about."""
+    ended = jobs.run_job(job, emit, stop)
+    verdict = Path(os.environ[call_tracking.FOLDER_VARIABLE], watchdog.VERDICT_FILE)
+    if not verdict.exists():
+        return ended
+    stall = stalls.StalledCall(*json.loads(verdict.read_text()))
+    verdict.unlink()
+    if ended.state != "failed":  # Only close() hung, or the environment caught the interruption and went on.
+        return ended
+    return ended.model_copy(update={"cause": "stalled", "reason": stall.reason, "traceback": stall.stack})

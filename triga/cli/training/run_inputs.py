@@ -1,0 +1,85 @@
+"""What a seed's folder was trained from, kept in its inputs.json, and how another command's inputs differ."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import ValidationError
+
+from triga.core import checkpoints, documents, files
+from triga.core.errors import BadInput
+from triga.core.protocol import Digest, Message
+from triga.core.spec import Spec
+from triga.core.stages import RunStage, TrainingSegment
+
+FILE = "inputs.json"
+_LEARNING_SETTINGS = ("env", "env_kwargs", "wrappers", "algorithm", "init_from")
+
+
+class SeedInputs(Message):
+    format: Literal[1] = 1
+    spec: dict[str, Any]  # resolved, with the steps of the current stage
+    module_digest: Digest | None = None  # of the --env-module that registers its environment
+    is_code_recorded: bool = True  # release 0.1.0 recorded none
+    starting_weights_digest: Digest | None = None
+    stages: list[RunStage] = []
+    segments: list[TrainingSegment] = []
+
+    @classmethod
+    def from_spec(
+        cls, spec: Spec, module_digest: str | None, starting_weights_digest: str | None = None
+    ) -> "SeedInputs":
+        document = spec.model_dump(mode="json", exclude={"seeds"})
+        return cls(spec=document, module_digest=module_digest, starting_weights_digest=starting_weights_digest)
+
+    @property
+    def steps(self) -> int:
+        return int(self.spec["steps"])
+
+
+def read(seed_folder: Path, field: str) -> SeedInputs | None:
+    """A folder of release 0.1.0 has no such file, but its policies and checkpoints hold their spec."""
+    path = seed_folder / FILE
+    if path.exists():
+        try:
+            return SeedInputs.model_validate_json(path.read_bytes())
+        except ValidationError:
+            raise BadInput.at(field, f"{path} is damaged, or comes from a newer Triga.") from None
+    for weights in (*checkpoints.checkpoints_in(seed_folder), *seed_folder.glob("*.safetensors")):
+        try:
+            return SeedInputs(spec=checkpoints.load(weights).metadata["spec"], is_code_recorded=False)
+        except checkpoints.DamagedCheckpoint:
+            continue  # resuming reports it
+    return None
+
+
+def write(seed_folder: Path, inputs: SeedInputs) -> None:
+    files.write_text(seed_folder / FILE, inputs.model_dump_json(indent=2) + "\n")
+
+
+def differences(recorded: SeedInputs, given: SeedInputs) -> dict[str, str]:
+    """Each input that decides what is learnt or how it is scored and is not the same, with a sentence on it."""
+    before, now = _settings(recorded.spec), _settings(given.spec)
+    names = list(before)
+    if before["algorithm"] != now["algorithm"]:
+        names = [name for name in names if not name.startswith("hyperparameters.")]
+    found = {
+        name: f"It was {_text(before[name])}, and is now {_text(now[name])}."
+        for name in names
+        if name in now and before[name] != now[name]
+    }
+    if recorded.is_code_recorded and given.is_code_recorded and recorded.module_digest != given.module_digest:
+        if not given.module_digest:
+            found["--env-module"] = "The environment came from such a module, and now none registers it."
+        else:
+            found["--env-module"] = "The environment's code has changed."
+    return found
+
+
+def _settings(spec: dict[str, Any]) -> dict[str, Any]:
+    settings = {name: spec.get(name) for name in _LEARNING_SETTINGS}
+    settings["evaluation.env_kwargs"] = spec.get("evaluation", {}).get("env_kwargs", {})
+    return settings | {f"hyperparameters.{name}": value for name, value in spec.get("hyperparameters", {}).items()}
+
+
+def _text(value: Any) -> str:
+    return "unset" if value is None else documents.write_yaml(value, one_line=True)

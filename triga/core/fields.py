@@ -1,0 +1,131 @@
+"""The types of a spec's fields, and pydantic's errors in a user's words."""
+
+import re
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from typing import Annotated, Any, Literal, TypeVar, get_args
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    WithJsonSchema,
+    model_validator,
+)
+
+from triga.core.errors import BadInput, Problem, did_you_mean, shorten
+from triga.kernels import config
+
+FLOAT32_MAX = 3.4e38
+
+
+def _parse_number(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("Must be a number")
+    if isinstance(value, str):
+        try:
+            return int(value) if value.strip().isdigit() else float(value)
+        except ValueError:
+            comma = ", without commas: write 50000 or 0.99" if re.fullmatch(r"[\d.]+(,[\d.]+)+", value) else ""
+            raise ValueError(f"Must be a number{comma}") from None
+    return value
+
+
+def _lower_case(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _parse_schedule(value: Any) -> float | str:
+    linear = isinstance(value, str) and _lower_case(value).startswith("lin_")
+    try:
+        rate = float(_parse_number(_lower_case(value).removeprefix("lin_") if linear else value))
+    except (ValueError, TypeError, OverflowError):
+        raise ValueError("Must be a number such as 1e-3, or lin_1e-3 to fall linearly to zero") from None
+    if not 0 < rate <= FLOAT32_MAX:
+        raise ValueError("Must be greater than 0, and fit in float32")
+    return f"lin_{rate!r}" if linear else rate
+
+
+def _parse_switch(value: Any) -> Any:
+    word = str(value).strip().lower()
+    if word not in ("auto", "true", "false"):
+        raise ValueError("Must be auto, true or false")
+    return word if word == "auto" else word == "true"
+
+
+Switch = Annotated[
+    Literal["auto"] | bool, BeforeValidator(_parse_switch), WithJsonSchema({"enum": ["auto", True, False]})
+]
+Whole = Annotated[int, BeforeValidator(_parse_number)]
+Number = Annotated[float, BeforeValidator(_parse_number)]
+AnyCase = BeforeValidator(_lower_case)
+Schedule = Annotated[float | str, BeforeValidator(_parse_schedule), WithJsonSchema({"type": ["number", "string"]})]
+Fraction = Annotated[Number, Field(ge=0, le=1)]
+Positive = Annotated[Number, Field(gt=0, le=FLOAT32_MAX)]
+NonNegative = Annotated[Number, Field(ge=0, le=FLOAT32_MAX)]
+
+
+def to_schedule(schedule: float | str) -> config.LinearSchedule:
+    ends = (float(schedule.removeprefix("lin_")), 0.0) if isinstance(schedule, str) else (schedule, schedule)
+    return config.LinearSchedule(*ends)
+
+
+_adapter = lru_cache(maxsize=64)(TypeAdapter[Any])  # making one takes a millisecond
+
+
+def validate_as(form: Any, value: Any, otherwise: str) -> Any:
+    """For a field of several forms, where pydantic would list the failure of each."""
+    try:
+        return _adapter(form).validate_python(value)
+    except ValidationError:
+        raise ValueError(otherwise) from None
+
+
+class Section(BaseModel):
+    """A mapping in a spec. A key with no value is unset."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_unset(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        return {key: value for key, value in data.items() if value is not None or key not in cls.model_fields}
+
+
+S = TypeVar("S", bound=Section)
+
+
+def validate(section: type[S], data: Any, path: str = "", hints: Mapping[str, str] = {}) -> S:
+    """`hints` has a sentence for keys that are unknown here but usual elsewhere."""
+    try:
+        return section.model_validate(data)
+    except ValidationError as error:
+        raise BadInput(*_problems(section, error, path, hints)) from None
+
+
+def _problems(section: type[Section], error: ValidationError, path: str, hints: Mapping[str, str]) -> Iterator[Problem]:
+    for detail in error.errors()[:20]:
+        keys = [part for part in detail["loc"] if isinstance(part, str)]
+        field = ".".join([path, *keys] if path else keys)[:200]
+        if detail["type"] == "extra_forbidden":
+            owner: Any = section
+            for key in keys[:-1]:
+                form = owner.model_fields[key].annotation
+                owner = next(option for option in (form, *get_args(form)) if hasattr(option, "model_fields"))
+            hint = (
+                f" {hints[keys[0]]}"
+                if len(keys) == 1 and keys[0] in hints
+                else did_you_mean(keys[-1], owner.model_fields)
+            )
+            yield Problem(field, "Unknown key." + (hint or f" The keys here are {', '.join(owner.model_fields)}."))
+        elif detail["type"] == "missing":
+            yield Problem(field, "This is required.")
+        else:
+            message = re.sub(r"^(Input|List|String|Value) should", "Must", detail["msg"].removeprefix("Value error, "))
+            message = re.sub(r"a valid dictionary.*", "a mapping of keys to values", message)
+            yield Problem(field, f"{message.replace(' after validation', '')}. It is {shorten(detail['input'])}.")

@@ -1,0 +1,42 @@
+"""Sizes and durations, as people write and read them."""
+
+import re
+from typing import Any
+
+from pydantic import ByteSize, TypeAdapter, ValidationError
+
+_SIZE = TypeAdapter(ByteSize)
+_MIN_BYTES, _MAX_BYTES = 10**7, 10**15
+_SECONDS_PER_UNIT = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
+
+
+def parse_size(value: Any) -> int:
+    """In bytes. Raises ValueError."""
+    try:
+        size = int(_SIZE.validate_python(value)) if re.fullmatch(r"[\d.]+\s*[a-zA-Z]*", str(value).strip()) else 0
+    except (ValidationError, OverflowError):
+        size = 0
+    if not _MIN_BYTES <= size <= _MAX_BYTES:
+        raise ValueError("Must be a size with its unit, such as 500MB or 4GB, and at least 10MB")
+    return size
+
+
+def format_size(size: float) -> str:
+    unit, name = next(each for each in ((1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (0, "kB")) if size >= each[0])
+    number = size / (unit or 1e3)
+    return f"{number:,.0f} {name}" if number >= 100 else f"{round(number, 1):g} {name}"
+
+
+def format_duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
+    hours, minutes = divmod(round(seconds / 60), 60)
+    return f"{hours:,} h {minutes} min" if hours else f"{minutes} min"
+
+
+def parse_duration(text: str) -> float:
+    """Raises ValueError."""
+    part = r"(\d{1,9}(?:\.\d+)?) ?([smhd])(?:in)? ?"
+    if not re.fullmatch(f"({part})+", text := text.strip().lower()):
+        raise ValueError("Must be a time with its unit, such as 90s, 10m or 1h30m")
+    return sum(float(number) * _SECONDS_PER_UNIT[unit] for number, unit in re.findall(part, text))

@@ -1,0 +1,173 @@
+"""Sorts log files into runs: first the files of one kind into sources, then the sources of different kinds."""
+
+import itertools
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+
+from triga.core.errors import BadInput
+from triga.interop.importers import matching, sources
+from triga.interop.importers.files import Kind, LogFile
+from triga.interop.importers.sources import LogSource
+
+_RANKED_MONITOR = re.compile(r"\d+\.monitor\.csv")  # as make_vec_env names them
+_USUAL_NAMES = {
+    Kind.MONITOR: re.compile(r"(\d+\.)?monitor\.csv"),
+    Kind.PROGRESS: re.compile(r"progress\.csv"),
+    Kind.EVENTS: re.compile(r".*tfevents.*"),
+}
+_NO_FOLDER = PurePosixPath()
+_LOGGING_DELAY_SECONDS = 1.0  # between the end of an episode and the first point that a logger writes about it
+
+
+@dataclass
+class Grouping:
+    runs: list[list[LogFile]] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def group_into_runs(files: Sequence[LogFile]) -> Grouping:
+    """The files must all have points. Runs come in the order of their first files."""
+    grouping = Grouping()
+    alike = defaultdict(list)
+    for file in files:
+        alike[file.folder, file.kind].append(file)
+    found: list[LogSource] = []
+    for (_, kind), own in alike.items():
+        groups = _vec_envs(own) if kind == Kind.MONITOR else _resumed_runs(own, grouping.notes)
+        found += map(sources.join, groups)
+    found = _without_evaluation_monitors(found, grouping.notes)
+    for run in _matched(found, grouping.notes):
+        grouping.runs.append(sorted((file for source in run for file in source.files), key=lambda file: file.place))
+    grouping.runs.sort(key=lambda run: run[0].place)
+    grouping.notes += _continuations_elsewhere(found)
+    return grouping
+
+
+def _vec_envs(monitors: list[LogFile]) -> Iterator[list[LogFile]]:
+    groups: list[list[LogFile]] = []
+    for file in sources.in_written_order(monitors):
+        if not _RANKED_MONITOR.fullmatch(file.name):
+            yield [file]
+        elif own := next((each for each in groups if matching.step_together(each[0], file)), None):
+            own.append(file)
+        else:
+            groups.append([file])
+    for own in groups:
+        names = {file.name for file in own}
+        if len(names) == 1:
+            yield from ([file] for file in own)
+        elif len(names) == len(own):
+            yield own
+        else:
+            raise BadInput.at(
+                min(names), "These are the monitors of several runs that began together. Import their folders."
+            )
+
+
+def _resumed_runs(files: list[LogFile], notes: list[str]) -> list[list[LogFile]]:
+    groups: list[list[LogFile]] = []
+    for file in sources.in_written_order(files):
+        distances = [matching.distance_to_continuation(own, file) for own in groups]
+        nearest = min((distance for distance in distances if distance is not None), default=None)
+        if nearest is None:
+            candidates = [own for own in groups if _is_second_writer(own, file)]
+        else:
+            candidates = [own for own, distance in zip(groups, distances, strict=True) if distance == nearest]
+        if len(candidates) == 1:
+            candidates[0].append(file)
+            continue
+        if candidates:
+            notes.append(f"{file.path} could belong to any of {len(candidates)} runs, so it is a run of its own.")
+        groups.append([file])
+    return groups
+
+
+def _is_second_writer(run: list[LogFile], file: LogFile) -> bool:
+    """Whether the file holds other metrics of the same run, such as those of an evaluator with its own writer."""
+    if file.kind != Kind.EVENTS or any(file.points.keys() & other.points.keys() for other in run):
+        return False
+    return file.folder != _NO_FOLDER or matching.overlap_in_time(run, [file])
+
+
+def _without_evaluation_monitors(found: list[LogSource], notes: list[str]) -> list[LogSource]:
+    kept = []
+    for source in found:
+        loggers = found if source.kind == Kind.MONITOR else []
+        logger = next((other for other in loggers if matching.holds_evaluations_of(source, other)), None)
+        if logger:
+            notes.append(
+                f"{_paths(source)} is left out: it lists the evaluation episodes whose means are in {_paths(logger)}."
+            )
+        else:
+            kept.append(source)
+    return kept
+
+
+def _matched(found: list[LogSource], notes: list[str]) -> list[list[LogSource]]:
+    """Joins the sources that give the same values, in one folder and then in any, and then those alone in a folder."""
+    run_of = {source: [source] for source in found}
+
+    def may_join(first: LogSource, second: LogSource) -> bool:
+        if {source.kind for source in run_of[first]} & {source.kind for source in run_of[second]}:
+            return False
+        return matching.overlap_in_time(first.files, second.files, _LOGGING_DELAY_SECONDS)
+
+    def join(first: LogSource, second: LogSource) -> None:
+        run = run_of[first] + run_of[second]
+        run_of.update(dict.fromkeys(run, run))
+
+    pairs = list(itertools.combinations(found, 2))
+    neighbours = [(first, second) for first, second in pairs if first.folder == second.folder]
+    others = [(first, second) for first, second in pairs if first.folder != second.folder]
+    agreements: dict[tuple[LogSource, LogSource], float | None] = {}
+    for candidates in (neighbours, others):
+        agreements |= {pair: matching.agreement(*pair) for pair in candidates if may_join(*pair)}
+        agreeing = [pair for pair in candidates if (agreements.get(pair) or 0) > matching.ENOUGH_AGREEMENT]
+        for pair in sorted(agreeing, key=lambda pair: (agreements[pair], _shared_folders(*pair)), reverse=True):
+            if may_join(*pair):
+                join(*pair)
+
+    for first, second in neighbours:
+        if not (may_join(first, second) and _are_alone_together(first, second, found)):
+            continue
+        if agreements[first, second] is not None:
+            # A monitor can differ from its own run's logger, after a resume or with another stats_window_size.
+            if Kind.MONITOR not in (first.kind, second.kind) or first.folder == _NO_FOLDER:
+                continue
+            notes.append(
+                f"{_paths(first)} and {_paths(second)} are one run because they share a folder, "
+                "although the monitor's episodes do not give the logged mean returns."
+            )
+        join(first, second)
+    return [run for source, run in run_of.items() if source is run[0]]
+
+
+def _are_alone_together(first: LogSource, second: LogSource, found: list[LogSource]) -> bool:
+    """Whether they have the names that their tools give them, in a folder with no other source of their kinds."""
+    if not all(_USUAL_NAMES[file.kind].fullmatch(file.name) for file in (*first.files, *second.files)):
+        return False
+    return sum(other.folder == first.folder and other.kind in (first.kind, second.kind) for other in found) == 2
+
+
+def _shared_folders(first: LogSource, second: LogSource) -> int:
+    return len(set(first.folder.parts) & set(second.folder.parts))
+
+
+def _continuations_elsewhere(found: list[LogSource]) -> Iterator[str]:
+    """Several runs may be fine-tuned from one, so a continuation in another folder is not joined to it."""
+    loggers = [source for source in found if source.kind != Kind.MONITOR]
+    for later in loggers:
+        first = later.files[0]
+        for earlier in loggers:
+            is_elsewhere = earlier.kind == later.kind and earlier.folder != later.folder
+            if is_elsewhere and matching.distance_to_continuation(earlier.files, first) is not None:
+                yield f"{first.path} may continue {_paths(earlier)}. It is a run of its own, being in another folder."
+                break
+
+
+def _paths(source: LogSource) -> str:
+    more = len(source.files) - 1
+    return f"{source.files[0].path} (with {more} more)" if more else source.files[0].path

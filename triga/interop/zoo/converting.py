@@ -1,0 +1,212 @@
+"""RL Baselines3 Zoo's hyperparameter files. An entry becomes a spec with the same meaning, or is refused."""
+
+import ast
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from triga.core import spec_review
+from triga.core.documents import require_storable
+from triga.core.errors import BadInput, Problem, shorten
+from triga.core.spec import parse_spec
+from triga.interop.zoo.entries import find_entry
+from triga.kernels.algorithms.common.settings import SettingWithoutEffect
+from triga.kernels.algorithms.registry import BUILT_IN_ALGORITHMS
+
+# The Zoo names a wrapper by its import path. These are the last parts of those that Triga has, and their packages.
+_WRAPPERS = {
+    "gymnasium.wrappers.": (
+        *("ClipAction", "ClipReward", "DiscretizeAction", "FilterObservation", "FlattenObservation"),
+        *("FrameStackObservation", "RescaleAction", "TimeAwareObservation", "TimeLimit"),
+    ),
+    "rl_zoo3.wrappers.": ("FrameSkip", "HistoryWrapper"),
+    "stable_baselines3.common.atari_wrappers.": ("AtariWrapper",),
+}
+_ATARI_ARGUMENTS = {"noop_max", "frame_skip", "screen_size", "terminal_on_life_loss", "clip_reward"}
+_ACTIVATIONS = {"ReLU": "relu", "Tanh": "tanh"}
+_ONLY_WITH_SDE = ("sde_sample_freq", "use_sde_at_warmup")
+_CANNOT_AFFECT_LEARNING = ("optimize_memory_usage", "monitor_kwargs", "verbose", "tensorboard_log", "device")
+# The wrappers and callbacks that only watch or save, by the key that lists them.
+_OBSERVERS = {
+    "env_wrapper": ("Monitor", "RecordEpisodeStatistics"),
+    "vec_env_wrapper": ("VecMonitor", "VecCheckNan"),
+    "callback": ("CheckpointCallback", "LogEveryNTimesteps", "ProgressBarCallback", "RawStatisticsCallback"),
+}
+_PACKAGES_OF_OBSERVERS = ("stable_baselines3.", "rl_zoo3.", "gymnasium.")
+_UNSUPPORTED = {
+    "vec_env_wrapper": "Triga has no wrappers of vector environments.",
+    "callback": "Triga runs no callbacks.",
+    "optimizer_class": "Triga has no choice of optimiser, except A2C's use_rms_prop.",
+    "replay_buffer_class": "Triga has no HER, or other replay classes.",
+}
+
+
+class ConvertedEntry(NamedTuple):
+    spec: dict[str, Any]  # with only the settings that the entry gives
+    notes: list[str]  # which entry was taken, and what was left out
+
+
+def algorithm_of(path: Path) -> str:
+    """The Zoo names a file after its algorithm, and saves an agent's as logs/ppo/ENV_1/ENV/config.yml."""
+    folders = path.absolute().parts[-4:-1] if path.stem == "config" else ()
+    return next((folder for folder in reversed(folders) if folder in BUILT_IN_ALGORITHMS), path.stem)
+
+
+def convert_entry(text: str | bytes, env: str, algorithm: str, entry: str = "") -> ConvertedEntry:
+    """`entry` names the one to take, in place of the environment's. Raises BadInput, naming all that Triga lacks."""
+    found = find_entry(text, env, entry)
+    algorithm = algorithm.strip().lower()
+    if algorithm not in BUILT_IN_ALGORITHMS:
+        cause = "A saved config.yml does not name its algorithm. " if found.is_saved_config else ""
+        raise BadInput.at(
+            "algorithm", f"{cause}Must be one of {', '.join(BUILT_IN_ALGORITHMS)}. It is {shorten(algorithm)}."
+        )
+    settings, notes = dict(found.settings), [found.note] if found.note else []
+    document: dict[str, Any] = {"env": env, "algorithm": algorithm}
+    for key in ("policy_kwargs", "normalize", "env_kwargs"):
+        if isinstance(settings.get(key), str):
+            settings[key] = read_literal(settings[key], key)
+    while isinstance(settings.get("policy_kwargs"), dict):
+        settings = settings.pop("policy_kwargs") | settings
+    left_out = _remove_what_cannot_affect_learning(settings, algorithm)
+    problems = [Problem(key, _UNSUPPORTED[key]) for key in _UNSUPPORTED if settings.pop(key, None)]
+    for problem in problems:  # its arguments go with it
+        settings.pop(problem.field.replace("_class", "_kwargs"), None)
+    if "n_timesteps" not in settings:
+        problems.append(Problem("n_timesteps", "This is required."))
+    document["steps"] = _int_if_whole(settings.pop("n_timesteps", 1))
+    if "env_kwargs" in settings:
+        document["env_kwargs"] = settings.pop("env_kwargs")
+    if wrappers := _wrappers(settings, problems):
+        document["wrappers"] = wrappers
+    document["hyperparameters"] = _hyperparameters(settings, algorithm, problems)
+    try:
+        left_out += _remove_ineffective(document)
+    except BadInput as error:
+        problems += [it._replace(field=it.field.removeprefix("hyperparameters.")) for it in error.problems]
+    if problems:
+        raise BadInput(*problems)
+    if left_out:
+        notes.append(f"These cannot affect learning here, and are left out: {', '.join(left_out)}.")
+    return ConvertedEntry(document, notes)
+
+
+def read_literal(text: str, field: str) -> Any:
+    """Python's literals and dict(...) calls. A name such as nn.ReLU becomes its text, and nothing is run."""
+
+    def read(node: ast.expr) -> Any:
+        match node:
+            case ast.Call(func=ast.Name("dict"), args=[], keywords=keywords) if all(each.arg for each in keywords):
+                return {each.arg: read(each.value) for each in keywords}
+            case ast.Dict(keys=keys, values=values) if all(isinstance(key, ast.Constant) for key in keys):
+                return {ast.literal_eval(key): read(value) for key, value in zip(keys, values, strict=True) if key}
+            case ast.List(elts=items) | ast.Tuple(elts=items):
+                return [read(item) for item in items]
+            case ast.Name() | ast.Attribute(value=ast.Name() | ast.Attribute()):
+                return ast.unparse(node)
+        return ast.literal_eval(node)
+
+    try:
+        value = read(ast.parse(text.strip(), mode="eval").body)
+    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+        raise BadInput.at(field, f"Must be dict(...) with plain values in it. It is {shorten(text)}.") from None
+    require_storable(value, field)
+    return value
+
+
+def _remove_what_cannot_affect_learning(settings: dict[str, Any], algorithm: str) -> list[str]:
+    """Returns the names of what it removed."""
+    keys = list(_CANNOT_AFFECT_LEARNING)
+    if not settings.get("use_sde"):
+        keys += [*_ONLY_WITH_SDE, "log_std_init"] if algorithm == "sac" else _ONLY_WITH_SDE
+    removed = [key for key in keys if key in settings]
+    for key in removed:
+        del settings[key]
+    for key in _OBSERVERS:
+        listed = _as_list(settings.get(key))
+        paths = [_path_and_arguments(each)[0] for each in listed]
+        removed += dict.fromkeys(f"{path.rpartition('.')[2]} in {key}" for path in paths if _only_observes(key, path))
+        if listed:
+            settings[key] = [each for each, path in zip(listed, paths, strict=True) if not _only_observes(key, path)]
+    return removed
+
+
+def _only_observes(key: str, path: str) -> bool:
+    return path.startswith(_PACKAGES_OF_OBSERVERS) and path.rpartition(".")[2] in _OBSERVERS[key]
+
+
+def _remove_ineffective(document: dict[str, Any]) -> list[str]:
+    """The Zoo ignores a setting that another switches off, where a spec is refused for it. Returns their names."""
+    removed: list[str] = []
+    while names := _without_effect(document):  # leaving one out can switch another off
+        for name in names:
+            del document["hyperparameters"][name]
+        removed += names
+    return removed
+
+
+def _without_effect(document: dict[str, Any]) -> list[str]:
+    try:
+        BUILT_IN_ALGORITHMS[document["algorithm"]].model_validate(document["hyperparameters"]).check()
+    except SettingWithoutEffect as refusal:
+        return [refusal.problems[0].field.removeprefix("hyperparameters.")]
+    except (BadInput, ValueError):
+        pass  # parse_spec names every such fault
+    return [each.name for each in spec_review.changed_ineffective_hyperparameters(parse_spec(document))]
+
+
+def _hyperparameters(settings: dict[str, Any], algorithm: str, problems: list[Problem]) -> dict[str, Any]:
+    if (policy := settings.pop("policy", "MlpPolicy")) == "CnnPolicy" and "cnn" in BUILT_IN_ALGORITHMS[
+        algorithm
+    ].model_fields:
+        settings["cnn"] = "nature"
+    elif policy not in ("MlpPolicy", "MultiInputPolicy"):
+        problems.append(Problem("policy", f"Triga has no {shorten(policy)} for {algorithm}."))
+    if "activation_fn" in settings:
+        if name := _ACTIVATIONS.get(str(given := settings.pop("activation_fn")).rpartition(".")[2]):
+            settings["activation_fn"] = name
+        else:
+            problems.append(Problem("activation_fn", f"Triga has ReLU and Tanh, and no {shorten(given)}."))
+    return {
+        key: _int_if_whole(value) if key in ("buffer_size", "learning_starts") else value
+        for key, value in settings.items()
+    }
+
+
+def _wrappers(settings: dict[str, Any], problems: list[Problem]) -> list[Any]:
+    wrappers: list[Any] = []
+    for each in _as_list(settings.pop("env_wrapper", None)):
+        path, arguments = _path_and_arguments(each)
+        name = path.rpartition(".")[2]
+        if any(path.startswith(package) and name in names for package, names in _WRAPPERS.items()):
+            wrappers.append({name: arguments} if arguments else name)
+        else:
+            problems.append(Problem("env_wrapper", f"Triga has no {shorten(path, 100)}. A plug-in can add it."))
+    frames = settings.pop("frame_stack", 1)
+    for at, each in enumerate(wrappers):
+        if each == "AtariWrapper" or (isinstance(each, dict) and isinstance(each.get("AtariWrapper"), dict)):
+            arguments, stacks = {} if isinstance(each, str) else each["AtariWrapper"], at == len(wrappers) - 1
+            problems += [
+                Problem(str(key), "Triga's AtariWrapper lacks this.") for key in arguments.keys() - _ATARI_ARGUMENTS
+            ]
+            wrappers[at], frames = (
+                {"AtariWrapper": arguments | {"frame_stack": frames if stacks else 1}},
+                1 if stacks else frames,
+            )
+    if frames != 1:  # Stable-Baselines3 pads with zeros
+        wrappers.append({"FrameStackObservation": {"stack_size": frames, "padding_type": "zero"}})
+    return wrappers
+
+
+def _as_list(given: Any) -> list[Any]:
+    """The Zoo takes one wrapper or callback, or a list of them."""
+    if not given:
+        return []
+    return given if isinstance(given, list) else [given]
+
+
+def _path_and_arguments(listed: Any) -> tuple[str, Any]:
+    return next(iter(listed.items())) if isinstance(listed, dict) and len(listed) == 1 else (str(listed), None)
+
+
+def _int_if_whole(value: Any) -> Any:
+    return int(value) if isinstance(value, float) and value.is_integer() else value

@@ -1,9 +1,0 @@
-from triga.workers.problems import Problem
-
-
-class Conflict(Exception):
-    """The request is well formed, but the present state does not allow it."""
-
-    @property
-    def problems(self) -> tuple[Problem, ...]:
-        return (Problem("", str(self)),)

@@ -1,0 +1,82 @@
+"""The weights that `init_from` names. They are fixed at launch, whatever becomes of the run that they came from."""
+
+import hashlib
+
+from django.db import transaction
+from django.db.models import QuerySet
+
+from triga.core.errors import BadInput
+from triga.core.spec import Spec
+from triga.kernels.algorithms.registry import require_compatible_weights
+from triga.webapp.accounts.models import Project, User
+from triga.webapp.common import connections
+from triga.webapp.common.conflicts import Conflict
+from triga.webapp.experiments.files import artifacts
+from triga.webapp.experiments.models import Artifact, Experiment, StartingWeights
+from triga.webapp.experiments.selectors import runs_for
+
+_REPLACED = "The weights that init_from names were replaced or deleted just now. Launch it again."
+
+
+def _source_for(spec: Spec, user: User) -> Artifact | None:
+    """The file that the spec would start from now. Raises BadInput."""
+    if spec.init_from is None:
+        return None
+    if isinstance(spec.init_from, str):
+        raise BadInput.at("init_from", "Through the server this must be a run's number, as in its page's address.")
+    run = runs_for(user).filter(pk=spec.init_from).first()
+    source = artifacts.latest_weights(spec.init_from)
+    if not (run and source):
+        raise BadInput.at("init_from", f"There is no run {spec.init_from} with a policy or a checkpoint.")
+    require_compatible_weights(run.experiment.document["algorithm"], spec.algorithm)
+    source.run = run
+    return source
+
+
+def read(spec: Spec, user: User, project: Project, known: StartingWeights | None) -> StartingWeights | None:
+    """The weights for a new experiment, which `keep` then stores. `known` are those that are already fixed for it."""
+    if known:
+        require_compatible_weights(known.algorithm, spec.algorithm)
+        return known
+    source = _source_for(spec, user)
+    if not source:
+        return None
+    connections.release_connection()
+    try:
+        with source.file.open("rb") as file:
+            digest = hashlib.sha256()
+            for block in file.chunks():
+                digest.update(block)
+    except FileNotFoundError:
+        raise Conflict(_REPLACED) from None
+    algorithm = source.run.experiment.document["algorithm"]
+    return StartingWeights(
+        project=project, digest=digest.hexdigest(), file=source.file.name, algorithm=algorithm, step=source.step
+    )
+
+
+def keep(weights: StartingWeights | None, project: Project) -> StartingWeights | None:
+    """Returns the project's row for these weights. Call it in the transaction that stores the launch."""
+    if not weights:
+        return None
+    file = weights.file.name
+    if not (Artifact.objects.filter(file=file).exists() or StartingWeights.objects.filter(file=file).exists()):
+        raise Conflict(_REPLACED)
+    details = {"digest": weights.digest, "algorithm": weights.algorithm, "step": weights.step}
+    return StartingWeights.objects.get_or_create(project=project, file=file, defaults=details)[0]
+
+
+def require_kept(experiment: Experiment) -> None:
+    """They are missing where the run was uploaded, or was launched by release 0.1.0 from a run that has changed."""
+    if experiment.document["init_from"] is not None and not experiment.starting_weights_id:
+        raise Conflict(
+            f"The server does not have the weights that {experiment} started from, so no other run can start as it "
+            "did. Clone it, and name a run in init_from."
+        )
+
+
+@transaction.atomic
+def discard_unused(candidates: QuerySet[StartingWeights]) -> None:
+    for weights in candidates.filter(experiments=None, steps=None):
+        weights.delete()
+        artifacts.discard_if_unused(weights.file.name or "")

@@ -1,0 +1,124 @@
+"""The routes for what comes from other tools: RL Zoo's settings, old curves, and a script's live ones."""
+
+import json
+from typing import Any, Literal
+
+from django.http import HttpResponse
+from django.shortcuts import get_object_or_404
+from ninja import Field, File, Form, Router, Schema, Status, UploadedFile
+
+from triga.core.documents import read_json
+from triga.core.protocol import Points, Text
+from triga.interop.zoo import converting
+from triga.webapp.accounts import access
+from triga.webapp.experiments.schemas import ExperimentOut, RunOut
+from triga.webapp.experiments.selectors import runs_for
+from triga.webapp.external_runs import details, logged_runs
+
+router = Router()
+
+
+def _body(kind: str, schema: dict[str, Any]) -> dict[str, Any]:
+    return {"requestBody": {"required": True, "content": {kind: {"schema": schema}}}}
+
+
+class LoggedPoints(Schema):
+    points: list[Points] = Field(
+        [], description="A value at a metric's last step replaces it. With none, it only says that the script lives."
+    )
+
+
+class LoggedRunEnd(Schema):
+    status: Literal["finished", "stopped", "failed"] = "finished"
+    reason: Text = ""
+
+
+class PointCountsOut(Schema):
+    read: int = Field(description="It is the sum of stored, merged and left_out.")
+    stored: int
+    merged: int = Field(description="Into a stored point of the same metric and step.")
+    left_out: int
+    reasons: dict[str, int] = Field(description="How many were left out for each reason.")
+
+
+class ImportedRunOut(Schema):
+    run: int
+    seed: int
+    files: list[str]
+    points: PointCountsOut
+
+
+class ImportReportOut(Schema):
+    points: PointCountsOut
+    summary: str = Field(description="The counts as a sentence.")
+    runs: list[ImportedRunOut]
+    notes: list[str] = Field(description="What was skipped or guessed.")
+
+
+class ImportOut(ExperimentOut):
+    report: ImportReportOut
+
+
+@router.post("zoo-specs", response=dict[str, Any], openapi_extra=_body("application/yaml", {"type": "object"}))
+def read_zoo_entry(request: Any, response: HttpResponse, env: str, algorithm: str, entry: str = "") -> Any:
+    """The body is one of RL Zoo's files. Nothing is launched.
+
+    The header Triga-Notes is a JSON list of sentences: which entry was taken, and which keys were left out.
+    """
+    spec, notes = converting.convert_entry(request.body, env, algorithm, entry)
+    response["Triga-Notes"] = json.dumps(notes)
+    return spec
+
+
+@router.post("imports", response={201: ImportOut})
+def import_baselines(
+    request: Any,
+    files: File[list[UploadedFile]],
+    name: str,
+    paths: Form[list[str]] = [],  # noqa: B006
+    env: str = "",
+    algorithm: str = "",
+    return_metric: str = "",
+    project: str = "",
+) -> Any:
+    """Makes one experiment of TensorBoard event files and Stable-Baselines3's monitor and progress CSVs.
+
+    The files are grouped into runs by what they hold. `paths` gives each file's name with its folders, in the same
+    order. An `env`, `algorithm` or `return_metric` that is not given is guessed.
+    """
+    from triga.webapp.external_runs import import_plans, imports  # They load protobuf, which would slow the start.
+
+    destination = access.project_to_work_in(request.auth, project)
+    optional = {"env": env, "algorithm": algorithm, "return_metric": return_metric}
+    given = details.parse_details({"name": name} | {field: text for field, text in optional.items() if text.strip()})
+    plan = import_plans.propose(imports.uploads(files, paths), given)
+    import_plans.require_one_experiment(plan)
+    experiment: Any = imports.store(plan, request.auth, destination)[0]
+    runs = [
+        {"run": run.pk, "seed": run.seed, "files": imported.paths, "points": imported.counts}
+        for run, imported in zip(experiment.runs.all(), plan.runs, strict=False)
+    ]
+    experiment.report = {"points": plan.counts, "summary": str(plan.counts), "runs": runs, "notes": plan.notes}
+    return Status(201, experiment)
+
+
+@router.post(
+    "logged-runs",
+    response={201: RunOut},
+    openapi_extra=_body("application/json", logged_runs.ExternalRunDescription.model_json_schema()),
+)
+def open_logged_run(request: Any, project: str = "") -> Any:
+    about = logged_runs.parse_description(read_json(request.body))
+    return Status(201, logged_runs.open_run(about, request.auth, access.project_to_work_in(request.auth, project)))
+
+
+@router.post("logged-runs/{int:pk}/points", response={204: None})
+def log_points(request: Any, pk: int, body: LoggedPoints) -> Any:
+    logged_runs.log(get_object_or_404(runs_for(request.auth), pk=pk), body.points, request.auth)
+    return Status(204, None)
+
+
+@router.post("logged-runs/{int:pk}/end", response={204: None})
+def close_logged_run(request: Any, pk: int, body: LoggedRunEnd) -> Any:
+    logged_runs.close_run(get_object_or_404(runs_for(request.auth), pk=pk), body.status, body.reason, request.auth)
+    return Status(204, None)

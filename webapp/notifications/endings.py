@@ -1,0 +1,47 @@
+"""Noting that an experiment has ended."""
+
+from collections import Counter
+from statistics import fmean
+from typing import Any
+
+from triga.webapp.experiments.models import Experiment, Run
+from triga.webapp.experiments.states import ENDED_STATES, State
+from triga.webapp.notifications import webhooks
+from triga.webapp.notifications.models import Ending, Webhook
+
+
+def notify_if_last_run(run: int) -> None:
+    """In the transaction that ended the run. The lock keeps two that end together from each missing the other."""
+    # For an experiment of a study, the study's end is the news.
+    experiment = Experiment.objects.select_for_update(of=["self"]).filter(runs=run, in_study=False).first()
+    if not experiment or experiment.runs.exclude(state__in=ENDED_STATES).exists():
+        return
+    stages = ("steps_wanted", "earlier_stages", "later_totals")
+    runs = list(experiment.runs.only("seed", "state", "reason", "eval_mean", "experiment", *stages))
+    rows = [
+        {"id": it.pk, "seed": it.seed, "status": it.state, "reason": it.reason, "eval_mean": it.eval_mean}
+        for it in runs
+    ]
+    facts = {"experiment": experiment.pk, "name": experiment.name, "runs": rows}
+    notify(experiment, "experiment.ended", _summary(experiment, runs), experiment.get_absolute_url(), facts)
+
+
+def notify(experiment: Experiment, event: str, text: str, page: str, facts: dict[str, Any]) -> None:
+    """For the experiment's owner, and its project's webhook."""
+    Ending.objects.create(experiment=experiment, text=text, page=page)
+    for webhook in Webhook.objects.filter(project=experiment.project_id):
+        webhooks.enqueue(webhook, event, text, facts | {"url": webhook.server_url + page})
+
+
+def _summary(experiment: Experiment, runs: list[Run]) -> str:
+    counts = ", ".join(f"{count} {state}" for state, count in Counter(run.state for run in runs).most_common())
+    sentence = f"{experiment.name} has ended: {counts if len(runs) > 1 else runs[0].state}."
+    scored = [run for run in runs if run.state == State.FINISHED and run.eval_mean is not None]
+    if not scored:
+        return sentence
+    longest = max((run.stage_totals for run in scored), key=lambda totals: totals[-1])
+    scores = [run.eval_mean for run in scored if run.stage_totals == longest and run.eval_mean is not None]
+    sentence += f" {'Mean final' if len(scores) > 1 else 'Final'} evaluation {fmean(scores):.4g}"
+    if len(scores) < len(scored):
+        sentence += f", of the {len(scores)} trained for {longest[-1]:,} steps"
+    return f"{sentence}."

@@ -1,0 +1,59 @@
+"""How long an update takes on a device."""
+
+import time
+
+import numpy as np
+
+from triga.core.error_text import describe_exception
+from triga.core.protocol import BenchmarkAnswer, DeviceInfo, UpdateTiming
+from triga.core.spaces import Spaces
+from triga.kernels.algorithms.registry import BUILT_IN_ALGORITHMS
+from triga.kernels.config import AgentConfig, OnPolicyConfig
+from triga.kernels.interfaces import Agent
+from triga.workers.backends.selection import BACKENDS
+
+SHAPES = ((64, 32), (256, 256))  # width, batch
+TIMED_ALGORITHMS = [name for name in BUILT_IN_ALGORITHMS if name != "a3c"]  # its update is A2C's
+_CARTPOLE = Spaces(observations="", features=4, actions="", action_kind="Discrete", choices=(2,))
+_PENDULUM = Spaces(observations="", features=3, actions="", action_kind="Box", dimensions=1)
+_TRANSITIONS = 1024
+EMULATOR_IS_NOT_TIMED = "The emulator is not timed: its speed says nothing of a board's."
+
+
+def benchmark(device: DeviceInfo) -> BenchmarkAnswer:
+    """DQN, on each back end that the device has."""
+    if device.board and device.board.is_emulator:
+        return BenchmarkAnswer(problem=EMULATOR_IS_NOT_TIMED)
+    timings = []
+    try:
+        for backend, address in device.addresses.items():
+            for width, batch in SHAPES:
+                config = benchmark_config("dqn", width, batch)
+                seconds = time_update(BACKENDS[backend].create_agent(config, address), config)
+                timings.append(UpdateTiming(backend=backend, width=width, batch=batch, seconds=seconds))
+    except Exception as error:
+        return BenchmarkAnswer(timings=timings, problem=f"It raised {describe_exception(error)}")
+    return BenchmarkAnswer(timings=timings)
+
+
+def benchmark_config(algorithm: str, width: int, batch: int) -> AgentConfig:
+    kind = BUILT_IN_ALGORITHMS[algorithm]
+    sizes = {"a2c": {"n_steps": batch}, "ppo": {"n_steps": _TRANSITIONS, "batch_size": batch}}
+    settings = kind.model_validate({"net_arch": [width, width], **sizes.get(algorithm, {"batch_size": batch})})
+    return settings.config(_CARTPOLE if "Discrete" in kind.action_kinds else _PENDULUM, _TRANSITIONS, seed=0)
+
+
+def time_update(agent: Agent, config: AgentConfig, seconds: float = 0.3) -> float:
+    """The mean over whole rounds, so an on-policy update carries its share of estimating the rollout."""
+    rows = np.random.default_rng(0).random((config.capacity, 1, config.transition_size), np.float32)
+    rows[..., config.observation_size] = rows[..., config.observation_size].round()
+    for row in rows:
+        agent.insert(row)
+    per_round = config.epochs * config.minibatches if isinstance(config, OnPolicyConfig) else agent.updates_at_once
+    agent.learn(1, 0)
+    before, began = agent.updates, time.perf_counter()
+    while (spent := time.perf_counter() - began) < seconds:
+        agent.insert(rows[0])  # begins a round
+        agent.learn(per_round, 0)
+        agent.finish()
+    return spent / (agent.updates - before)

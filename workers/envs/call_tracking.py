@@ -1,0 +1,119 @@
+"""Lets another process see which call to an environment this process is in, even while native code holds the GIL.
+
+A supervisor names a folder in FOLDER_VARIABLE. Each process that calls an environment then keeps these files there:
+
+    PID.call     two 64-bit integers: the number of the current call, or 0, and the id of the reporting thread
+    PID.stack    the number of a call that took long, and then its Python stack
+    PID.threads  every thread's stack, which faulthandler appends when the process receives DUMP_SIGNAL
+"""
+
+import contextlib
+import faulthandler
+import functools
+import itertools
+import mmap
+import os
+import signal
+import struct
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from types import FrameType
+from typing import ParamSpec, TypeVar
+
+FOLDER_VARIABLE = "TRIGA_SUPERVISOR_FOLDER"
+DUMP_SIGNAL = signal.SIGURG  # Processes ignore it unless they have a handler.
+INTERRUPT_SIGNAL = signal.SIGVTALRM  # Batch systems use SIGUSR1 and SIGUSR2, and PoCL's LLVM takes over SIGXCPU.
+RECORD = struct.Struct("qq")
+METHODS = ("__init__", "reset", "step", "close")
+WRAPPER_NAME = "call_environment"
+REPORT_SECONDS = 0.25
+_DEEPEST_STACK = 100
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_record = memoryview(bytearray(RECORD.size)).cast("q")  # It stays private to this process unless there is a supervisor.
+_sharing = threading.Lock()
+_is_shared = False
+
+
+class CallTimedOut(Exception):
+    pass
+
+
+def tracked(method: Callable[P, T]) -> Callable[P, T]:
+    """Publishes each call of one of METHODS. A call's number, modulo their count, says which method it is."""
+    numbers = itertools.count(len(METHODS) + METHODS.index(method.__name__), len(METHODS))
+    is_constructor = method.__name__ == "__init__"
+
+    @functools.wraps(method)
+    def call_environment(*arguments: P.args, **keywords: P.kwargs) -> T:
+        if is_constructor:
+            _share_record()
+        _record[0] = next(numbers)
+        try:
+            return method(*arguments, **keywords)
+        finally:
+            _record[0] = 0
+
+    return call_environment
+
+
+def allow_interruption() -> None:
+    """Makes INTERRUPT_SIGNAL raise CallTimedOut inside the call in progress. Call this from the main thread."""
+
+    def interrupt(number: int, frame: object) -> None:
+        if _record[0]:
+            raise CallTimedOut("the call passed resources.stall_seconds")
+
+    signal.signal(INTERRUPT_SIGNAL, interrupt)
+
+
+def method_of(call: int) -> str:
+    return METHODS[call % len(METHODS)]
+
+
+def _share_record() -> None:
+    global _record, _is_shared
+    with _sharing:
+        if _is_shared or not (folder := os.environ.get(FOLDER_VARIABLE)):
+            return
+        _is_shared, stem = True, Path(folder, str(os.getpid()))
+        try:
+            with stem.with_suffix(".call").open("w+b", buffering=0) as file:
+                file.write(bytes(RECORD.size))
+                _record = memoryview(mmap.mmap(file.fileno(), RECORD.size)).cast("q")
+            faulthandler.register(DUMP_SIGNAL, stem.with_suffix(".threads").open("ab"), all_threads=True, chain=True)
+        except OSError as error:
+            print(f"A hang of the environment would not be noticed: {error}", file=sys.stderr)
+        else:
+            threading.Thread(target=_report_long_calls, args=(stem.with_suffix(".stack"),), daemon=True).start()
+
+
+def _report_long_calls(path: Path) -> None:
+    """This needs no signal, which could make a system call of a slow but living environment fail."""
+    _record[1] = threading.get_native_id()
+    previous = 0
+    while True:
+        time.sleep(REPORT_SECONDS)
+        call = _record[0]
+        if call and call == previous:
+            with contextlib.suppress(OSError):
+                partial = path.with_suffix(".partial")
+                partial.write_text(f"{call}\n{_stack_of_call()}", encoding="utf-8", errors="replace")
+                partial.replace(path)
+        previous = call
+
+
+def _stack_of_call() -> str:
+    """The frames below the wrapper, outermost first."""
+    for innermost in sys._current_frames().values():
+        frames: list[tuple[FrameType, int]] = []
+        for frame, line in traceback.walk_stack(innermost):
+            if frame.f_code.co_name == WRAPPER_NAME:
+                return "".join(traceback.StackSummary.extract(reversed(frames[:_DEEPEST_STACK])).format())
+            frames.append((frame, line))
+    return ""

@@ -1,0 +1,51 @@
+"""How far a run has come: all that a checkpoint holds besides arrays."""
+
+from dataclasses import dataclass, field
+from statistics import fmean
+
+from triga.workers.envs.vec_env import Episode
+
+
+@dataclass(slots=True)
+class StopRequest:
+    """Set from a signal handler or another thread, and read at every step."""
+
+    requested: bool = False
+
+
+@dataclass(slots=True)
+class Progress:
+    step: int = 0
+    updates: int = 0
+    owed_updates: int = 0  # of a round that is not over
+    refill_until: int = 0  # no update before this step, after resuming without the replay
+    replay_lost_at: int | None = None  # the step at which it first resumed without all of its replay
+    round_began: int = 0  # the step, where rounds are counted in episodes
+    seconds: float = 0.0
+    episodes: int = 0
+    longest_episode: int = 0
+    returns: list[float] = field(default_factory=list)
+    lengths: list[float] = field(default_factory=list)
+    successes: list[float] = field(default_factory=list)
+    evaluation_reports_success: bool = False
+    logged_at: int = 0
+    evaluated_at: int = 0
+    eval_mean: float | None = None
+    best_mean: float | None = None
+    best_is_raw: bool = False  # Release 0.1.0 scored in the wrapped rewards.
+
+    def record_episodes(self, episodes: list[Episode], window: int) -> None:
+        self.episodes += len(episodes)
+        self.longest_episode = max([self.longest_episode, *(episode.length for episode in episodes)])
+        # Once any episode reports is_success, all those that do not are failures, the earlier ones too.
+        if self.successes or any(episode.success is not None for episode in episodes):
+            self.successes = self.successes or [0.0] * len(self.returns)
+            self.successes += [episode.success or 0.0 for episode in episodes]
+        self.returns += [episode.episode_return for episode in episodes]
+        self.lengths += [episode.length for episode in episodes]
+        for recent in (self.returns, self.lengths, self.successes):
+            del recent[:-window]
+
+    def rollout_means(self) -> dict[str, float]:
+        recent = {"ep_rew_mean": self.returns, "ep_len_mean": self.lengths, "success_rate": self.successes}
+        return {f"rollout/{name}": fmean(values) for name, values in recent.items() if values}

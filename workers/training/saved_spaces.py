@@ -1,0 +1,29 @@
+"""The spaces that a saved file was trained with, read before the environment is opened."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+
+from safetensors import SafetensorError, safe_open
+
+from triga.core import checkpoints
+from triga.core.errors import BadInput
+from triga.core.spaces import Spaces
+
+
+def read_first(paths: Iterable[Path]) -> Spaces | None:
+    """From the header of the first file that has one. Damage is reported later, when the weights are loaded."""
+    for path in paths:
+        try:
+            with safe_open(path, framework="numpy") as file:
+                return Spaces(**json.loads(file.metadata()["triga"])["spaces"])
+        except (SafetensorError, OSError, KeyError, TypeError, ValueError):
+            continue
+    return None
+
+
+def read_init_from(path: Path, seed: int) -> Spaces | None:
+    try:
+        return read_first([checkpoints.find_weights(path, "init_from", seed)])
+    except checkpoints.DamagedCheckpoint as damage:
+        raise BadInput.at("init_from", str(damage)) from None
