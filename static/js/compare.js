@@ -1,11 +1,11 @@
-// The comparison's own parts: its performance profiles, and its choices, which keep the charts' view.
+// The comparison page: its performance profiles, and its options, whose change keeps the charts' view.
 
 import { Chart } from "./charts/chart.js";
 import { dataOf } from "./dom.js";
 import { short } from "./numbers.js";
 
-const BEFORE_A_FORMULA = /(^|[;\t\r\n])(?=[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20])/g; // as in metrics/exports.py
-const home = document.getElementById("profiles");
+const FORMULA_START = /(^|[;\t\r\n])(?=[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20])/g; // This matches webapp/metrics/exports.py.
+const container = document.getElementById("profiles");
 let curves = [];
 let zoom = null;
 
@@ -14,8 +14,11 @@ const chart = new Chart("Share of runs above a score", {
   xName: () => dataOf("profile-curves").score,
   notes,
   tables: () => [{ title: "CSV", href: `data:text/csv;charset=utf-8,${encodeURIComponent(table())}`, download: "profiles.csv" }],
-  onCursor: (cursor) => chart.point(cursor),
-  onZoom: (range) => draw((zoom = range)),
+  onCursor: (cursor) => chart.setCursor(cursor),
+  onZoom: (range) => {
+    zoom = range;
+    draw();
+  },
 });
 
 function notes() {
@@ -28,7 +31,7 @@ function notes() {
 
 function table() {
   const { score: measure, envs } = dataOf("profile-curves");
-  const text = (label) => `"${label.replace(BEFORE_A_FORMULA, "$&'").replaceAll('"', '""')}"`;
+  const text = (label) => `"${label.replace(FORMULA_START, "$&'").replaceAll('"', '""')}"`;
   const rows = curves.flatMap(({ label, x, y, low, high }) => x.map((score, at) => [text(label), score, y[at], low?.[at], high?.[at], measure, text(envs.join(" "))]));
   return [["contender", "score", "share", "low", "high", "measure", "envs"], ...rows].join("\r\n");
 }
@@ -36,11 +39,11 @@ function table() {
 function draw() {
   const { x, curves: given } = dataOf("profile-curves");
   curves = given.map((curve) => ({ ...curve, x, stairs: true }));
-  home.hidden = !curves.length;
+  container.hidden = !curves.length;
   if (curves.length) chart.draw({ curves, marks: [] }, zoom ?? [x[0], x.at(-1)], false);
 }
 
-home.append(chart.figure);
+container.append(chart.figure);
 new MutationObserver(draw).observe(document.getElementById("summary"), { subtree: true, attributeFilter: ["data-version"] });
 draw();
 

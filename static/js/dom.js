@@ -1,11 +1,11 @@
-// Making elements. Strings become text, never markup.
+// Helpers for the DOM. Strings become text, never markup.
 
 export function element(tag, properties = {}, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children);
-  return made;
+  const node = Object.assign(document.createElement(tag), properties);
+  node.append(...children);
+  return node;
 }
 
-export const token = (name) => getComputedStyle(document.documentElement).getPropertyValue(name);
+export const cssVariable = (name) => getComputedStyle(document.documentElement).getPropertyValue(name);
 
 export const dataOf = (id) => JSON.parse(document.getElementById(id).textContent);

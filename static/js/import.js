@@ -8,7 +8,7 @@ const logFileName = new RegExp(form.dataset.logFileName);
 const DETAILS = ["name", "env", "algorithm"];
 let isBusy = false;
 
-// The files that were picked, and the log files of the folder, with the names of its others.
+// Returns the picked files and the folder's log files, and the names of the folder's other files.
 function chosen() {
   const inFolder = [...document.getElementById("folder").files].filter((file) => !file.name.startsWith("."));
   inFolder.sort((a, b) => a.webkitRelativePath.localeCompare(b.webkitRelativePath, "en", { numeric: true }));
@@ -27,7 +27,7 @@ function problemWith(files) {
   const bytes = files.reduce((sum, file) => sum + file.size, 0);
   if (!files.length) return "Choose some files, or a folder with a TensorBoard event file, monitor.csv or progress.csv.";
   if (files.length <= form.dataset.maxFiles && bytes <= form.dataset.maxBytes) return "";
-  const [size, limit] = [bytes, form.dataset.maxBytes].map((it) => Math.ceil(it / 2 ** 20));
+  const [size, limit] = [bytes, form.dataset.maxBytes].map((count) => Math.ceil(count / 2 ** 20));
   return `These are ${files.length} files of ${size} MB. An import takes up to ${form.dataset.maxFiles} files and ${limit} MB.`;
 }
 

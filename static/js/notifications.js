@@ -1,16 +1,18 @@
-// A browser notification when one of your experiments ends, from whichever of Triga's pages is open.
+// Shows a browser notification when one of your experiments ends, from whichever of Triga's pages is open.
 
 const POLL_MS = 4000;
 const button = document.getElementById("notify");
-const KEY = `triga-endings-${button.dataset.user}`; // the last ending that was told, while notifications are on
+const KEY = `triga-endings-${button.dataset.user}`; // It holds the id of the last one shown, while notifications are on.
 
 const isOn = () => Notification.permission === "granted" && localStorage.getItem(KEY) !== null;
-const endings = (query) => fetch(`/api/v1/endings?mine=true${query}`).then((it) => (it.ok ? it.json() : null)).catch(() => null);
+const endings = (query) => fetch(`/api/v1/endings?mine=true${query}`).then((response) => (response.ok ? response.json() : null)).catch(() => null);
 
-async function look() {
+async function poll() {
   button.ariaPressed = isOn();
-  for (const { id, text, url } of (isOn() && (await endings(`&after=${localStorage.getItem(KEY)}`))) || []) {
-    if (!isOn() || id <= Number(localStorage.getItem(KEY))) continue; // another tab has told it
+  if (!isOn()) return;
+  const ended = await endings(`&after=${localStorage.getItem(KEY)}`);
+  for (const { id, text, url } of ended ?? []) {
+    if (!isOn() || id <= Number(localStorage.getItem(KEY))) continue; // Another tab has shown it.
     localStorage.setItem(KEY, id);
     new Notification("Triga", { body: text, tag: `triga-${id}` }).onclick = () => open(url);
   }
@@ -25,8 +27,8 @@ async function toggle() {
 
 if (isSecureContext && "Notification" in window) {
   button.addEventListener("click", toggle);
-  setInterval(look, POLL_MS);
-  look();
+  setInterval(poll, POLL_MS);
+  poll();
 } else {
   button.addEventListener("click", () => alert("Browsers give notifications only over HTTPS, or from localhost."));
 }

@@ -13,7 +13,7 @@ export function short(value, digits = 4) {
   return formats[digits].format(value || 0);
 }
 
-// With as many digits as it takes to tell them apart.
+// Formats ticks with as many digits as it takes to tell them apart.
 export function labels(values) {
   for (let digits = 4; ; digits++) {
     const texts = values.map((value) => short(value, digits));

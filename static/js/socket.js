@@ -1,18 +1,18 @@
-// A websocket that comes back. The server opens each connection with a snapshot, so nothing is missed.
+// A websocket that reconnects. The server opens each connection with a snapshot, so nothing is missed.
 
 const DELETED = 4404;
-const SILENCE_MS = 6000; // the server ticks every second, so a longer silence is a dead connection
+const SILENCE_MS = 6000; // The server sends a message every second, so a longer silence is a dead connection.
 
-export function follow(path, { onMessage, onConnected }, failures = 0) {
+export function connect(path, { onMessage, onConnected }, failures = 0) {
   const socket = new WebSocket(`${location.protocol === "https:" ? "wss" : "ws"}://${location.host}${path}`);
-  let watchdog = setTimeout(retry, 5 * SILENCE_MS); // a busy server may be slow to accept
+  let watchdog = setTimeout(retry, 5 * SILENCE_MS); // A busy server may be slow to accept.
 
   function retry() {
     clearTimeout(watchdog);
     socket.onmessage = socket.onclose = null;
     socket.close();
     onConnected(false);
-    setTimeout(() => follow(path, { onMessage, onConnected }, failures + 1), Math.min(3000, 200 * 2 ** failures));
+    setTimeout(() => connect(path, { onMessage, onConnected }, failures + 1), Math.min(3000, 200 * 2 ** failures));
   }
 
   socket.onmessage = (event) => {

@@ -1,12 +1,12 @@
-// One chart. uPlot lays out its axes and follows the pointer; the curves are a scene's, since each has its own steps.
+// One chart. uPlot lays out the axes and follows the pointer. The curves are drawn from a scene, since each has its own steps.
 
-import { element, token } from "../dom.js";
+import { element, cssVariable } from "../dom.js";
 import { labels, short } from "../numbers.js";
-import { pngFile, svgFile } from "./paper.js";
+import { pngFile, svgFile } from "./export.js";
 import { linear } from "./scale.js";
 import { nearest, pathsOf, scaleFor } from "./scene.js";
 
-const MOST_LISTED = 8;
+const MAX_READINGS = 8;
 
 export class Chart {
   #name;
@@ -22,7 +22,7 @@ export class Chart {
   #rule = element("div", { className: "rule", hidden: true });
   #list = element("ul", { className: "readings", hidden: true });
 
-  // `host` gives at(x), xName(), notes() and tables(), and hears onCursor(cursor, chart) and onZoom(range).
+  // `host` provides at(x), xName(), notes() and tables(), and the callbacks onCursor(cursor, chart) and onZoom(range).
   constructor(name, host) {
     this.#name = name;
     this.#host = host;
@@ -36,19 +36,19 @@ export class Chart {
     this.#scene = scene;
     this.#x = linear(low, high > low ? high : low + 1);
     this.#y = scaleFor(scene, this.#x, isLog);
-    const corners = [[this.#x.low, this.#x.high], [this.#y.low, this.#y.high]];
-    if (this.#plot) this.#plot.setData(corners);
-    else this.#plot = this.#makePlot(corners);
+    const bounds = [[this.#x.low, this.#x.high], [this.#y.low, this.#y.high]];
+    if (this.#plot) this.#plot.setData(bounds);
+    else this.#plot = this.#makePlot(bounds);
     this.figure.dataset.marks = [...new Set(scene.marks.map((mark) => mark.kind))].join(" ");
-    this.point(this.#cursor);
+    this.setCursor(this.#cursor);
   }
 
-  explain(sentences) {
+  showCaveats(sentences) {
     this.#caveats.textContent = sentences.join(" ");
   }
 
-  // A cursor is { x, label }, the label of the curve nearest to the pointer. With none, it reads the latest point.
-  point(cursor) {
+  // A cursor is { x, label }, where the label is that of the curve nearest to the pointer. Without one, the latest point is read.
+  setCursor(cursor) {
     this.#cursor = cursor;
     const readings = this.#readings(cursor?.x ?? this.#x.high);
     const shown = readings.find(({ label }) => label === cursor?.label) ?? (readings.length === 1 && readings[0]);
@@ -67,15 +67,15 @@ export class Chart {
     });
   }
 
-  #follow({ left, top }) {
+  #onPointerMove({ left, top }) {
     const x = this.#plot.posToVal(left, "x");
     const distance = ({ y }) => Math.abs(this.#y.place(y) - this.#plot.posToVal(top, "y")) || 0;
-    const near = left < 0 ? [] : this.#readings(x).sort((a, b) => distance(a) - distance(b)).slice(0, MOST_LISTED);
+    const near = left < 0 ? [] : this.#readings(x).sort((a, b) => distance(a) - distance(b)).slice(0, MAX_READINGS);
     if (left >= 0 || this.#area.dataset.pointed) this.#host.onCursor(left < 0 ? null : { x, label: near[0]?.label }, this);
     this.#area.dataset.pointed = left < 0 ? "" : "yes";
     this.#list.hidden = near.length < 2;
     this.#list.classList.toggle("right", left < this.#plot.over.clientWidth / 2);
-    const row = (each) => element("li", {}, swatch(each), element("span", {}, each.label), element("b", {}, each.text));
+    const row = (reading) => element("li", {}, swatch(reading), element("span", {}, reading.label), element("b", {}, reading.text));
     this.#list.replaceChildren(...near.sort((a, b) => b.y - a.y).map(row));
   }
 
@@ -85,8 +85,8 @@ export class Chart {
     ctx.save();
     ctx.scale(uPlot.pxRatio, uPlot.pxRatio);
     ctx.clip(new Path2D(`M${box.left - 3} ${box.top}h${box.width + 6}v${box.height}h${-box.width - 6}Z`));
-    [ctx.lineCap, ctx.lineJoin] = ["round", "bevel"]; // round joins cost more, and look the same at this width
-    const colours = { restart: token("--muted"), gap: token("--bad") };
+    [ctx.lineCap, ctx.lineJoin] = ["round", "bevel"]; // Round joins cost more, and look the same at this width.
+    const colours = { restart: cssVariable("--muted"), gap: cssVariable("--bad") };
     for (const { d, colour, opacity = 1, width, dash = [] } of pathsOf(this.#scene, this.#x, this.#y, box, colours)) {
       Object.assign(ctx, { globalAlpha: opacity, strokeStyle: colour, fillStyle: colour, lineWidth: width ?? 1 });
       ctx.setLineDash(dash);
@@ -95,15 +95,15 @@ export class Chart {
     ctx.restore();
   }
 
-  #makePlot(corners) {
+  #makePlot(bounds) {
     const size = () => ({ width: this.#area.clientWidth, height: this.#area.clientHeight });
-    const axis = (scale, room) => ({
-      stroke: () => token("--muted"),
+    const axis = (scale, maxTicks) => ({
+      stroke: () => cssVariable("--muted"),
       font: "11px Inter, system-ui, sans-serif",
-      grid: { stroke: () => token("--line"), width: 1 },
+      grid: { stroke: () => cssVariable("--line"), width: 1 },
       ticks: { show: false },
-      splits: () => scale().ticks(room()).map(scale().place),
-      values: () => labels(scale().ticks(room())),
+      splits: () => scale().ticks(maxTicks()).map(scale().place),
+      values: () => labels(scale().ticks(maxTicks())),
     });
     const zoom = ({ select: { left, width } }) => {
       if (width > 3) this.#host.onZoom([left, left + width].map((pixels) => plot.posToVal(pixels, "x")));
@@ -121,13 +121,16 @@ export class Chart {
           { ...axis(() => this.#y, () => size().height / 32), space: 1, size: (_, texts) => 16 + 6.5 * Math.max(5, ...(texts ?? []).map((text) => text.length)) },
         ],
         series: [{}, { paths: () => null, points: { show: false } }],
-        hooks: { draw: [() => this.#paint()], setCursor: [({ cursor }) => this.#follow(cursor)], setSelect: [zoom] },
+        hooks: { draw: [() => this.#paint()], setCursor: [({ cursor }) => this.#onPointerMove(cursor)], setSelect: [zoom] },
       },
-      corners,
+      bounds,
       this.#area,
     );
     plot.over.append(this.#rule, this.#list);
-    new ResizeObserver(() => ![0, plot.width].includes(size().width) && plot.setSize(size())).observe(this.#area);
+    new ResizeObserver(() => {
+      const { width } = size();
+      if (width && width !== plot.width) plot.setSize(size());
+    }).observe(this.#area);
     matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => plot.redraw(false, true));
     return plot;
   }
@@ -143,13 +146,17 @@ export class Chart {
     };
     menu.addEventListener("toggle", () => {
       if (!this.#plot) return items.replaceChildren(element("span", {}, "Nothing is drawn yet"));
-      const pictures = [["SVG", svgFile], ["PNG", pngFile]].map(([kind, make]) => element("button", { type: "button", onclick: save(make, kind.toLowerCase()) }, kind));
+      const images = [["SVG", svgFile], ["PNG", pngFile]].map(([kind, make]) => element("button", { type: "button", onclick: save(make, kind.toLowerCase()) }, kind));
       const tables = this.#host.tables(this.#name).map(({ title, ...link }) => element("a", { download: "", ...link }, title));
-      items.replaceChildren(...(menu.open ? [...pictures, ...tables] : []));
+      items.replaceChildren(...(menu.open ? [...images, ...tables] : []));
     });
     items.addEventListener("click", () => (menu.open = false));
-    menu.addEventListener("keydown", ({ key }) => key === "Escape" && (menu.open = false));
-    menu.addEventListener("focusout", ({ relatedTarget }) => menu.contains(relatedTarget) || menu.matches(":hover") || (menu.open = false));
+    menu.addEventListener("keydown", ({ key }) => {
+      if (key === "Escape") menu.open = false;
+    });
+    menu.addEventListener("focusout", ({ relatedTarget }) => {
+      if (!menu.contains(relatedTarget) && !menu.matches(":hover")) menu.open = false;
+    });
     return menu;
   }
 }

@@ -3,13 +3,14 @@
 // A curve is { label, colour, x, y }. It may have a band (low, high), a count of `seeds` at each point out of `of`,
 // and be `faint`, as raw values are behind smoothed ones, or go in `stairs`. A mark is { x, kind }: a "gap" or a "restart".
 
-import { token } from "../dom.js";
-import { around } from "./scale.js";
+import { cssVariable } from "../dom.js";
+import { scaleAround } from "./scale.js";
 
-const BAND_REACH = 0.5; // of the curves' own span: the band of two seeds is far wider, and would flatten them
-const MOST_DOTS = 30;
+// The share of the curves' own span by which bands may widen the axis. The band of two seeds would flatten the curves.
+const BAND_MARGIN = 0.5;
+const MAX_DOTS = 30;
 
-// From the server's answer for one metric.
+// Builds a scene from the server's answer for one metric.
 export function sceneOf(groups, styles) {
   const curves = [];
   const marks = [];
@@ -41,9 +42,9 @@ export function scaleFor({ curves }, x, isLog) {
   }
   const [low, high, smallest] = extent("y");
   const [lower, higher] = extent("y", "low", "high");
-  const reach = BAND_REACH * (high - low);
-  const floor = isLog && low > 0 ? low / 2 : low - reach;
-  return around(Math.max(lower, floor), Math.min(higher, high + reach), isLog, smallest);
+  const margin = BAND_MARGIN * (high - low);
+  const floor = isLog && low > 0 ? low / 2 : low - margin;
+  return scaleAround(Math.max(lower, floor), Math.min(higher, high + margin), isLog, smallest);
 }
 
 export function nearest(values, value) {
@@ -56,49 +57,49 @@ export function nearest(values, value) {
   return value - values[low] < values[high] - value ? low : high;
 }
 
-// Each is { d, colour, opacity }, and for a stroke its `width` and any `dash`. `box` is the plot's place in pixels.
+// Returns paths as { d, colour, opacity }. A stroke also has a `width`, and may have a `dash`. `box` is the plot area in pixels.
 export function pathsOf({ curves, marks }, x, y, box, colours) {
-  const held = (value) => Math.round(10 * Math.max(-1e5, Math.min(1e5, value))) / 10;
-  const across = (value) => held(box.left + (box.width * (value - x.low)) / (x.high - x.low));
-  const height = (place) => (Number.isNaN(place) ? -Infinity : place); // as a band goes below zero on a log scale
-  const down = (value) => held(box.top + (box.height * (y.high - height(y.place(value)))) / (y.high - y.low));
+  const clamped = (value) => Math.round(10 * Math.max(-1e5, Math.min(1e5, value))) / 10;
+  const pixelX = (value) => clamped(box.left + (box.width * (value - x.low)) / (x.high - x.low));
+  const height = (place) => (Number.isNaN(place) ? -Infinity : place); // A band may go below zero on a log scale.
+  const pixelY = (value) => clamped(box.top + (box.height * (y.high - height(y.place(value)))) / (y.high - y.low));
   const [bands, faint, strong, palette] = [[], [], [], []];
 
   for (const curve of curves) {
-    const colour = (palette[curve.colour] ??= token(`--curve-${curve.colour}`));
+    const colour = (palette[curve.colour] ??= cssVariable(`--curve-${curve.colour}`));
     const point = (key) => (at) => {
       if (curve.stairs && at < curve.x.length - 1 && curve[key][at] === curve[key][at - 1]) return [];
-      const own = `${across(curve.x[at])} ${down(curve[key][at])}`;
-      return curve.stairs && at ? [`${across(curve.x[at])} ${down(curve[key][at - 1])}`, own] : own;
+      const own = `${pixelX(curve.x[at])} ${pixelY(curve[key][at])}`;
+      return curve.stairs && at ? [`${pixelX(curve.x[at])} ${pixelY(curve[key][at - 1])}`, own] : own;
     };
     const has = (key) => (at) => Number.isFinite(curve[key]?.[at]);
-    const isWhole = (at) => has("y")(at) && (!curve.seeds || curve.seeds[at] === curve.of);
-    const line = (test) => stretches(curve.x, test).map((run) => `M${run.flatMap(point("y")).join("L")}h0`).join("");
-    const outline = (run) => `M${[...run.flatMap(point("low")), ...run.flatMap(point("high")).reverse()].join("L")}Z`;
-    const area = (test) => stretches(curve.x, test).map(outline).join("");
+    const hasAllSeeds = (at) => has("y")(at) && (!curve.seeds || curve.seeds[at] === curve.of);
+    const line = (test) => consecutiveIndices(curve.x, test).map((indices) => `M${indices.flatMap(point("y")).join("L")}h0`).join("");
+    const outline = (indices) => `M${[...indices.flatMap(point("low")), ...indices.flatMap(point("high")).reverse()].join("L")}Z`;
+    const area = (test) => consecutiveIndices(curve.x, test).map(outline).join("");
 
-    // Two layers, so that the band is paler where some seeds are missing.
-    bands.push({ d: area(has("low")), colour, opacity: 0.07 }, { d: area((at) => has("low")(at) && isWhole(at)), colour, opacity: 0.12 });
+    // The band has two layers, so that it is paler where some seeds are missing.
+    bands.push({ d: area(has("low")), colour, opacity: 0.07 }, { d: area((at) => has("low")(at) && hasAllSeeds(at)), colour, opacity: 0.12 });
     if (curve.faint) {
       faint.push({ d: line(has("y")), colour, opacity: 0.35, width: 1 });
       continue;
     }
     if (curve.seeds?.some((count) => count < curve.of)) strong.push({ d: line(has("y")), colour, width: 1.2, dash: [3, 4] });
-    strong.push({ d: line(isWhole), colour, width: 1.6 });
-    const isAlone = (at) => curve.x.length <= MOST_DOTS || !(has("y")(at - 1) || has("y")(at + 1));
-    const dots = [...curve.x.keys()].filter((at) => !curve.stairs && has("y")(at) && isAlone(at));
+    strong.push({ d: line(hasAllSeeds), colour, width: 1.6 });
+    const isIsolated = (at) => curve.x.length <= MAX_DOTS || !(has("y")(at - 1) || has("y")(at + 1));
+    const dots = [...curve.x.keys()].filter((at) => !curve.stairs && has("y")(at) && isIsolated(at));
     // Chromium's canvas draws nothing for a path of no extent, as one dot of no length would be.
     strong.push({ d: dots.map((at) => `M${point("y")(at)}h.01`).join(""), colour, width: 4.5 });
   }
 
-  const marked = (kind, shape) => [...new Set(marks.filter((mark) => mark.kind === kind).map((mark) => shape(across(mark.x))))].join("");
+  const marked = (kind, shape) => [...new Set(marks.filter((mark) => mark.kind === kind).map((mark) => shape(pixelX(mark.x))))].join("");
   const restarts = { d: marked("restart", (at) => `M${at} ${box.top}v${box.height}`), colour: colours.restart, width: 1, dash: [2, 4] };
   const gaps = { d: marked("gap", (at) => `M${at - 3} ${box.top + box.height - 9}l6 6m0-6l-6 6`), colour: colours.gap, width: 1.5 };
   return [...bands, restarts, ...faint, ...strong, gaps].filter((path) => path.d);
 }
 
-// The runs of neighbouring places that pass the test.
-function stretches(values, test) {
+// Groups the indices that pass the test into lists of consecutive ones.
+function consecutiveIndices(values, test) {
   const found = [];
   for (const at of values.keys()) {
     if (!test(at)) continue;

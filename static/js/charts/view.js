@@ -1,4 +1,4 @@
-// How the charts are looked at. The toolbar's form holds it, and the page's address keeps it.
+// The view options of the charts: the x axis, its range, smoothing and so on. The toolbar's form holds them, and the URL keeps them.
 
 export class View {
   #form;
@@ -34,8 +34,8 @@ export class View {
   #changed() {
     const address = new URL(location);
     for (const field of this.#fields) {
-      const isUsual = field.type === "checkbox" ? !field.checked : field.value === (field.defaultValue ?? field.options[0].value);
-      if (isUsual) address.searchParams.delete(field.name);
+      const isDefault = field.type === "checkbox" ? !field.checked : field.value === (field.defaultValue ?? field.options[0].value);
+      if (isDefault) address.searchParams.delete(field.name);
       else address.searchParams.set(field.name, field.value);
     }
     history.replaceState(null, "", address);
@@ -48,8 +48,8 @@ export class View {
     const [start, end] = [ends.start, ends.end].map((text) => (text ? Number(text) : null));
     const isBackwards = end !== null && end <= (start ?? 0);
     Object.assign(this, { x, start, end: isBackwards ? null : end, smoothing: Number(smoothing), isLog: Boolean(log), find: find.toLowerCase(), centre });
-    const asked = { x, start, end: this.end, smoothing, centre, seeds };
-    this.query = new URLSearchParams(Object.entries(asked).filter(([, value]) => value !== null && value !== undefined)).toString();
+    const parameters = { x, start, end: this.end, smoothing, centre, seeds };
+    this.query = new URLSearchParams(Object.entries(parameters).filter(([, value]) => value !== null && value !== undefined)).toString();
     this.#form.elements.end.ariaInvalid = isBackwards;
     this.#form.querySelector("output").value = smoothing;
     this.#form.querySelector("#unzoom").disabled = start === null && end === null;

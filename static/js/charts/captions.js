@@ -2,7 +2,7 @@
 
 import { short, whole } from "../numbers.js";
 
-export const OWN_RETURN = "@return"; // as in metrics/returns.py
+export const TRAINING_RETURN = "@return"; // This matches webapp/metrics/returns.py.
 export const AXES = {
   steps: { name: "Environment steps", unit: "steps", at: (x) => `at step ${whole(Math.round(x))}` },
   time: { name: "Training time (s)", unit: "s", at: (x) => `at ${short(x)} s` },
@@ -15,7 +15,7 @@ export function xName({ groups, x }) {
   return AXES[hasOnlyWallTime ? "wall_time" : x].name;
 }
 
-// What the curves cannot show for themselves. `drawn` is the server's groups, with the view for which it gave them.
+// Returns what a reader must know about the curves. `drawn` has the server's groups, and the view for which it gave them.
 export function caveats(name, { groups, x, smoothing }, { groups: styles, runs }) {
   const labelOf = (group) => styles[group.experiment].label;
   const notes = [];
@@ -25,7 +25,7 @@ export function caveats(name, { groups, x, smoothing }, { groups: styles, runs }
   if (groups[0]?.half_life) notes.push(`Smoothing ${smoothing}: weights halve every ${short(groups[0].half_life, 3)} ${AXES[x].unit}.`);
   const untimed = groups.filter((group) => group.lacks_training_time);
   if (untimed.length) notes.push(`Only wall time is known for ${untimed.map(labelOf).join(", ")}.`);
-  if (name === OWN_RETURN) {
+  if (name === TRAINING_RETURN) {
     const labelsOf = (metric) => groups.filter((group) => group.metric === metric).map(labelOf).join(", ");
     notes.push(...[...new Set(groups.map((group) => group.metric))].map((metric) => `${labelsOf(metric)}: ${metric}.`));
   }
@@ -33,12 +33,12 @@ export function caveats(name, { groups, x, smoothing }, { groups: styles, runs }
 }
 
 // An exported figure has no toolbar, so its caption says what the toolbar would.
-export function caption(name, drawn, facts) {
-  const notes = facts.env ? [`On ${facts.env}.`] : [];
+export function caption(name, drawn, page) {
+  const notes = page.env ? [`On ${page.env}.`] : [];
   if (drawn.groups.some((group) => group.band)) {
     const counts = drawn.groups.map((group) => group.seeds);
     const seeds = [...new Set([Math.min(...counts), Math.max(...counts)])].join(" to ");
     notes.push(`${drawn.centre === "iqm" ? "Interquartile mean" : "Mean"} of ${seeds} seeds, with its 95% interval.`);
   }
-  return [...notes, ...caveats(name, drawn, facts)];
+  return [...notes, ...caveats(name, drawn, page)];
 }

@@ -1,12 +1,16 @@
-// A chart as a figure for a paper: black on white, with its axes named and its legend inside.
+// Exports a chart as an SVG or PNG figure for a paper: black on white, with its axes named and its legend inside.
 
-import { element, token } from "../dom.js";
+import { element, cssVariable } from "../dom.js";
 import { labels } from "../numbers.js";
 import { pathsOf } from "./scene.js";
 
-const [WIDTH, PLOT_HEIGHT, LINE, LETTER] = [480, 240, 16, 6.6]; // LETTER is about a character's width
+const WIDTH = 480;
+const PLOT_HEIGHT = 240;
+const LINE_HEIGHT = 16;
+const CHARACTER_WIDTH = 6.6; // This is an average.
 const PNG_SCALE = 4;
-const [LABEL_LETTERS, NOTE_LETTERS] = [64, 88]; // in a line
+const LABEL_COLUMNS = 64;
+const NOTE_COLUMNS = 88;
 
 export const svgFile = (figure) => new Blob([new XMLSerializer().serializeToString(svgOf(figure))], { type: "image/svg+xml" });
 
@@ -22,18 +26,18 @@ export async function pngFile(figure) {
 function svgOf({ scene, x, y, xName, yName, notes }) {
   const [xTicks, yTicks] = [x.ticks(6), y.ticks(6)];
   const yLabels = labels(yTicks);
-  const left = 34 + LETTER * Math.max(2, ...yLabels.map((label) => label.length));
+  const left = 34 + CHARACTER_WIDTH * Math.max(2, ...yLabels.map((label) => label.length));
   const box = { left, top: 10, width: WIDTH - left - 22, height: PLOT_HEIGHT };
   const bottom = box.top + box.height;
-  const across = (value) => left + (box.width * (value - x.low)) / (x.high - x.low);
-  const down = (value) => box.top + (box.height * (y.high - y.place(value))) / (y.high - y.low);
+  const pixelX = (value) => left + (box.width * (value - x.low)) / (x.high - x.low);
+  const pixelY = (value) => box.top + (box.height * (y.high - y.place(value))) / (y.high - y.low);
 
-  const grid = yTicks.map((tick) => `M${left} ${down(tick)}h${box.width}`).join("");
-  const axes = `M${left} ${box.top}V${bottom}h${box.width}${xTicks.map((tick) => `M${across(tick)} ${bottom}v4`).join("")}`;
+  const grid = yTicks.map((tick) => `M${left} ${pixelY(tick)}h${box.width}`).join("");
+  const axes = `M${left} ${box.top}V${bottom}h${box.width}${xTicks.map((tick) => `M${pixelX(tick)} ${bottom}v4`).join("")}`;
   const paths = pathsOf(scene, x, y, box, { restart: "#555", gap: "#b5350f" });
-  const [legend, end] = legendOf(scene, bottom + 58);
-  const noteLines = notes.flatMap((note) => wrapped(note, NOTE_LETTERS));
-  const height = Math.ceil(end + LINE * noteLines.length + 8);
+  const { legend, lastBaseline } = legendOf(scene, bottom + 58);
+  const noteLines = notes.flatMap((note) => wrapped(note, NOTE_COLUMNS));
+  const height = Math.ceil(lastBaseline + LINE_HEIGHT * noteLines.length + 8);
   return svg(
     "svg",
     { width: WIDTH, height, viewBox: `0 0 ${WIDTH} ${height}`, "font-family": "Helvetica, Arial, sans-serif", "font-size": 12 },
@@ -43,30 +47,29 @@ function svgOf({ scene, x, y, xName, yName, notes }) {
     path({ d: grid, colour: "#e3e3e3", width: 0.8 }),
     svg("g", { "clip-path": "url(#plot)" }, ...paths.map(path)),
     path({ d: axes, colour: "#000", width: 0.8 }),
-    ...labels(xTicks).map((label, at) => text(label, across(xTicks[at]), bottom + 17, "middle")),
-    ...yLabels.map((label, at) => text(label, left - 6, down(yTicks[at]) + 4, "end")),
+    ...labels(xTicks).map((label, index) => text(label, pixelX(xTicks[index]), bottom + 17, "middle")),
+    ...yLabels.map((label, index) => text(label, left - 6, pixelY(yTicks[index]) + 4, "end")),
     text(xName, left + box.width / 2, bottom + 35, "middle"),
     svg("g", { transform: `translate(15 ${box.top + box.height / 2}) rotate(-90)` }, text(yName, 0, 0, "middle")),
     ...legend,
-    svg("g", { fill: "#555", "font-size": 10 }, ...noteLines.map((line, at) => text(line, 10, end + LINE * (at + 1)))),
+    svg("g", { fill: "#555", "font-size": 10 }, ...noteLines.map((line, index) => text(line, 10, lastBaseline + LINE_HEIGHT * (index + 1)))),
   );
 }
 
-// Its elements, and the baseline of its last row.
 function legendOf({ curves }, top) {
   let [x, y] = [10, top];
   const entries = curves.filter((curve) => !curve.faint).flatMap(({ label, colour }) => {
-    const lines = wrapped(label, LABEL_LETTERS); // cutting it short could make two labels the same
-    const width = 36 + LETTER * label.length;
-    if (x > 10 && x + width > WIDTH) [x, y] = [10, y + LINE];
-    const entry = [path({ d: `M${x} ${y - 4}h16`, colour: token(`--curve-${colour}`), width: 2.5 }), ...lines.map((line, at) => text(line, x + 22, y + LINE * at))];
-    [x, y] = [x + width, y + LINE * Math.max(0, lines.length - 1)];
+    const lines = wrapped(label, LABEL_COLUMNS); // Truncating could make two labels the same.
+    const width = 36 + CHARACTER_WIDTH * label.length;
+    if (x > 10 && x + width > WIDTH) [x, y] = [10, y + LINE_HEIGHT];
+    const entry = [path({ d: `M${x} ${y - 4}h16`, colour: cssVariable(`--curve-${colour}`), width: 2.5 }), ...lines.map((line, index) => text(line, x + 22, y + LINE_HEIGHT * index))];
+    [x, y] = [x + width, y + LINE_HEIGHT * Math.max(0, lines.length - 1)];
     return entry;
   });
-  return [entries, y];
+  return { legend: entries, lastBaseline: y };
 }
 
-// Lines of at most so many letters, broken after a space where there is one.
+// Breaks text into lines of at most `letters` characters, after a space where there is one.
 const wrapped = (words, letters) => words.match(new RegExp(`.{1,${letters}}$|.{1,${letters - 1}} |.{1,${letters}}`, "gsu")) ?? [];
 
 function path({ d, colour, opacity = 1, width, dash = "none" }) {
@@ -77,8 +80,8 @@ function path({ d, colour, opacity = 1, width, dash = "none" }) {
 const text = (words, x, y, anchor = "start") => svg("text", { x, y, "text-anchor": anchor }, words);
 
 function svg(tag, attributes, ...children) {
-  const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
-  made.append(...children.map((child) => (typeof child === "string" ? child.replace(/\p{Cc}/gu, " ") : child))); // XML has none
-  return made;
+  const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+  node.append(...children.map((child) => (typeof child === "string" ? child.replace(/\p{Cc}/gu, " ") : child))); // XML allows no control characters.
+  return node;
 }
