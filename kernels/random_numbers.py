@@ -1,7 +1,7 @@
-"""Counter-based random numbers. opencl/draws.cl gives the same bits.
+"""Counter-based random numbers. The OpenCL kernels compute the same bits.
 
-A draw is a hash of (seed, stream, counter, index), so there is no generator state to save and every
-back end samples the same batches.
+A random number is a hash of (seed, stream, counter, index). So there is no generator state to save, and every back end
+samples the same batches.
 """
 
 import math
@@ -17,7 +17,7 @@ Bits: TypeAlias = Any  # an int, or an array of uint64
 
 
 class Stream(IntEnum):
-    """Independent sequences. Stored runs depend on these numbers."""
+    """Independent sequences of random numbers. Stored runs depend on these values."""
 
     WEIGHTS = 1
     EXPLORATION = 2
@@ -31,30 +31,35 @@ class Stream(IntEnum):
     SHARD = 10
 
 
-def _splitmix64(key: int, word: Bits) -> Bits:
-    """SplitMix64's output number `word`, from the state `key`."""
-    x = (key + (word + 1) * _GOLDEN) & _MASK
+def _splitmix64(state: int, index: Bits) -> Bits:
+    """Returns output number `index` of the SplitMix64 generator that starts from `state`."""
+    x = (state + (index + 1) * _GOLDEN) & _MASK
     x = ((x ^ (x >> 30)) * 0xBF58476D1CE4E5B9) & _MASK
     x = ((x ^ (x >> 27)) * 0x94D049BB133111EB) & _MASK
     return x ^ (x >> 31)
 
 
+def _hash(seed: int, stream: Stream, counter: int, index: Bits) -> Bits:
+    return _splitmix64(_splitmix64(_splitmix64(seed, int(stream)), counter), index)
+
+
 def bits(seed: int, stream: Stream, counter: int, index: Bits) -> Bits:
-    """32 random bits for each index."""
-    return _splitmix64(_splitmix64(_splitmix64(seed, int(stream)), counter), index) >> 32
+    """Returns 32 random bits for each index."""
+    return _hash(seed, stream, counter, index) >> 32
 
 
 def below(random_bits: Bits, limit: Any) -> Bits:
+    """Maps 32 random bits to an integer in [0, limit)."""
     return (random_bits * limit) >> 32
 
 
 def bits_array(seed: int, stream: Stream, counter: int, *shape: int) -> NDArray[np.uint64]:
-    """The bits of the indices from 0, in this shape."""
+    """Returns the bits for the indices from 0 up, in an array of this shape."""
     return np.asarray(bits(seed, stream, counter, np.arange(math.prod(shape), dtype=np.uint64))).reshape(shape)
 
 
 def to_unit_interval(random_bits: NDArray[np.uint64]) -> NDArray[np.float32]:
-    """In [0, 1)."""
+    """Maps 32 random bits to a float in [0, 1)."""
     return (random_bits >> 8).astype(np.float32) * np.float32(2**-24)
 
 
@@ -63,19 +68,18 @@ def uniforms(seed: int, stream: Stream, counter: int, *shape: int) -> NDArray[np
 
 
 def normals(seed: int, stream: Stream, counter: int, *shape: int) -> NDArray[np.float32]:
-    """Box and Muller's transform, on two parts of one hash."""
-    hashes = _splitmix64(
-        _splitmix64(_splitmix64(seed, int(stream)), counter), np.arange(math.prod(shape), dtype=np.uint64)
-    )
+    """Applies the Box-Muller transform to two parts of one hash."""
+    hashes = _hash(seed, stream, counter, np.arange(math.prod(shape), dtype=np.uint64))
     radius = np.sqrt(-2 * np.log(((hashes >> 40) + 1) / 2**24))
-    return np.asarray(radius * np.sin(np.pi * ((hashes & 0xFFFFFF) / 2**24 - 0.5)), np.float32).reshape(shape)
+    angle = np.pi * ((hashes & 0xFFFFFF) / 2**24 - 0.5)
+    return np.asarray(radius * np.sin(angle), np.float32).reshape(shape)
 
 
 def permutation(seed: int, counter: int, count: int) -> NDArray[np.int64]:
-    """A permutation, by Fisher and Yates's inside-out method."""
+    """Uses the inside-out Fisher-Yates shuffle."""
     order = [0] * count
-    places = below(bits_array(seed, Stream.SHUFFLE, counter, count), np.arange(1, count + 1, dtype=np.uint64))
-    for index, place in enumerate(places.tolist()):
-        order[index] = order[place]
-        order[place] = index
+    positions = below(bits_array(seed, Stream.SHUFFLE, counter, count), np.arange(1, count + 1, dtype=np.uint64))
+    for index, position in enumerate(positions.tolist()):
+        order[index] = order[position]
+        order[position] = index
     return np.array(order)

@@ -1,4 +1,4 @@
-"""Agents whose experience is in host memory, and whose networks are on any back end."""
+"""Base classes of the agents that keep their experience in NumPy buffers. Their networks may be on any back end."""
 
 from abc import ABC, abstractmethod
 from typing import Any, Generic, TypeVar
@@ -11,13 +11,14 @@ from triga.kernels.config import OffPolicyConfig
 from triga.kernels.interfaces import Floats, Minibatch, SegmentStore, StateDict
 from triga.kernels.normaliser import Normaliser
 from triga.kernels.replay import serialisation
-from triga.kernels.replay.layout import ReplayBuffer, batch_from_rows, columns
+from triga.kernels.replay.buffer import ReplayBuffer
+from triga.kernels.replay.layout import batch_from_rows, columns
 from triga.kernels.replay.rollout import ROUND_IS_OVER, RolloutBuffer
 from triga.kernels.replay.storage import StorageBlocks
 from triga.kernels.replay.sum_tree import PriorityTree
 
-Off = TypeVar("Off", bound=OffPolicyConfig)
-On = TypeVar("On", bound=ActorCriticConfig)
+OffPolicyConfigT = TypeVar("OffPolicyConfigT", bound=OffPolicyConfig)
+OnPolicyConfigT = TypeVar("OnPolicyConfigT", bound=ActorCriticConfig)
 
 
 class BufferAgent(ABC):
@@ -29,7 +30,7 @@ class BufferAgent(ABC):
 
     @abstractmethod
     def update(self, batch: Any, progress: float) -> bool:
-        """Every phase that is due. False if the first was skipped."""
+        """Runs every phase that is due. Returns False if the first was skipped."""
 
     def normaliser_state(self) -> StateDict:
         return self.normaliser.state()
@@ -38,8 +39,8 @@ class BufferAgent(ABC):
         self.normaliser.load_state(state)
 
 
-class ReplayBufferAgent(BufferAgent, Generic[Off]):
-    def __init__(self, config: Off, tree: PriorityTree | None = None) -> None:
+class ReplayBufferAgent(BufferAgent, Generic[OffPolicyConfigT]):
+    def __init__(self, config: OffPolicyConfigT, tree: PriorityTree | None = None) -> None:
         self.config = config
         self.normaliser = Normaliser(config)
         self.replay = ReplayBuffer(config, self.normaliser, tree)
@@ -47,7 +48,7 @@ class ReplayBufferAgent(BufferAgent, Generic[Off]):
 
     @abstractmethod
     def choose(self, observations: Floats, step: int) -> Floats:
-        """The policy's own actions, before any exploration is added."""
+        """Returns the policy's own actions, before any exploration is added."""
 
     @abstractmethod
     def td_errors(self, count: int) -> Floats: ...
@@ -70,7 +71,7 @@ class ReplayBufferAgent(BufferAgent, Generic[Off]):
     def insert(self, rows: Floats) -> None:
         step = columns(rows, self.config.observation_size)
         self.normaliser.track_rewards(step)
-        self._noise *= step.continues[:, None]
+        self._noise *= step.continues[:, None]  # The noise starts from zero in each episode.
         self.replay.insert(rows)
 
     def learn(self, updates: int, progress: float) -> None:
@@ -80,11 +81,11 @@ class ReplayBufferAgent(BufferAgent, Generic[Off]):
                 self.replay.prioritize(self.td_errors(self.config.batch_size))
 
     def learn_from(self, rows: Floats, progress: float) -> Floats:
-        config, errors = self.config, []
+        config, td_errors = self.config, []
         for batch in rows.reshape(-1, config.batch_size, config.transition_size):
             self.update(batch_from_rows(batch, config.observation_size, self.normaliser), progress)
-            errors.append(self.td_errors(len(batch)))
-        return np.concatenate(errors)
+            td_errors.append(self.td_errors(len(batch)))
+        return np.concatenate(td_errors)
 
     def take_transitions(self) -> Floats:
         return self.replay.take_rows()
@@ -93,31 +94,31 @@ class ReplayBufferAgent(BufferAgent, Generic[Off]):
         self.replay.insert(rows)
 
     def replay_state(self, segments: SegmentStore | None = None) -> StateDict:
-        rows = StorageBlocks(self.replay.rows, self.config.capacity)
-        return serialisation.ring_state(self.replay.ring, rows, self.replay.tree, segments)
+        store = StorageBlocks(self.replay.rows, self.config.capacity)
+        return serialisation.ring_state(self.replay.ring, store, self.replay.tree, segments)
 
     def load_replay_state(self, state: StateDict, segments: SegmentStore | None = None) -> None:
-        rows = StorageBlocks(self.replay.rows, self.config.capacity)
-        contents = serialisation.read_saved_replay(state, self.config, segments)
-        serialisation.load_ring(self.replay.ring, rows, self.replay.tree, contents)
+        store = StorageBlocks(self.replay.rows, self.config.capacity)
+        saved = serialisation.read_saved_replay(state, self.config, segments)
+        serialisation.load_ring(self.replay.ring, store, self.replay.tree, saved)
 
     def _sample_and_update(self, progress: float) -> None:
         self.update(self.replay.sample(self.updates, progress), progress)
 
 
-class RolloutBufferAgent(BufferAgent, Generic[On]):
-    """It keeps what the networks said while acting, so that estimating a rollout passes few pictures again."""
+class RolloutBufferAgent(BufferAgent, Generic[OnPolicyConfigT]):
+    """It keeps the networks' outputs from acting, so that computing the advantages repeats few forward passes."""
 
-    def __init__(self, config: On) -> None:
+    def __init__(self, config: OnPolicyConfigT) -> None:
         self.config = config
         self.normaliser = Normaliser(config)
         self.rollout = RolloutBuffer(config)
-        self._latest: Floats | None = None
-        self._appraisals: list[Floats] = []  # of the rollout's first steps
+        self._last_outputs: Floats | None = None
+        self._step_outputs: list[Floats] = []  # one array for each of the rollout's first steps
 
     @abstractmethod
     def forward_pass(self, observations: Floats) -> Floats:
-        """For each: the actor's outputs, a box's log deviations, and the value."""
+        """Returns a row for each observation: the actor's outputs, a Box's log standard deviations, and the value."""
 
     @abstractmethod
     def record(self, **statistics: float) -> None: ...
@@ -127,71 +128,76 @@ class RolloutBufferAgent(BufferAgent, Generic[On]):
         return self._sample_actions(self.normaliser.normalise_observations(observations), step)
 
     def insert(self, rows: Floats) -> None:
-        scale = self.normaliser
+        normaliser = self.normaliser
         if any(self.config.normalisation):
-            scale.track_rewards(step := columns(rows := rows.copy(), self.config.observation_size))
-            step.observations[:] = scale.normalise_observations(step.observations)
-            step.next_observations[:] = scale.normalise_observations(step.next_observations)
-            step.rewards[:] = scale.normalise_rewards(step.rewards)
+            rows = rows.copy()
+            step = columns(rows, self.config.observation_size)
+            normaliser.track_rewards(step)
+            step.observations[:] = normaliser.normalise_observations(step.observations)
+            step.next_observations[:] = normaliser.normalise_observations(step.next_observations)
+            step.rewards[:] = normaliser.normalise_rewards(step.rewards)
         position = self.rollout.ring.position
-        del self._appraisals[position // self.config.envs :]
-        if self._latest is not None and len(self._appraisals) * self.config.envs == position:
-            self._appraisals.append(self._latest)
-        self._latest = None
+        del self._step_outputs[position // self.config.envs :]
+        if self._last_outputs is not None and len(self._step_outputs) * self.config.envs == position:
+            self._step_outputs.append(self._last_outputs)
+        self._last_outputs = None
         self.rollout.insert(rows)
 
     def learn(self, updates: int, progress: float) -> None:
-        rollout, round_size = self.rollout, self.config.epochs * self.config.minibatches
-        if not rollout.minibatches_taken:
-            self._estimate()
-        for _ in range(min(updates, round_size - rollout.minibatches_taken)):
+        self._compute_gae_if_new()
+        updates_left = self.config.epochs * self.config.minibatches - self.rollout.minibatches_taken
+        for _ in range(min(updates, updates_left)):
             if not self._sample_and_update(progress):
-                rollout.minibatches_taken = ROUND_IS_OVER
+                self.rollout.minibatches_taken = ROUND_IS_OVER
                 break
 
     def next_minibatch(self) -> Minibatch:
-        if not self.rollout.minibatches_taken:
-            self._estimate()
+        self._compute_gae_if_new()
         return self.rollout.next_minibatch()
 
     def take_transitions(self) -> Floats:
         return self.rollout.take_rows()
 
     def store_transitions(self, rows: Floats) -> None:
-        self._appraisals.clear()
+        self._step_outputs.clear()
         self.rollout.insert(rows)
 
     def replay_state(self, segments: SegmentStore | None = None) -> StateDict:
         return self.rollout.replay_state()
 
     def load_replay_state(self, state: StateDict, segments: SegmentStore | None = None) -> None:
-        self._appraisals.clear()
+        self._step_outputs.clear()
         self.rollout.load_replay_state(state)
 
     def _sample_actions(self, observations: Floats, step: int) -> Floats:
-        self._latest = self.forward_pass(observations)
-        return acting.sample(self.config, self._latest, observations, step)
+        self._last_outputs = self.forward_pass(observations)
+        return acting.sample(self.config, self._last_outputs, observations, step)
 
     def _sample_and_update(self, progress: float) -> bool:
         return self.update(self.rollout.next_minibatch(), progress)
 
-    def _estimate(self) -> None:
-        if (explained := self.rollout.compute_gae(*self._evaluate_rollout())) is not None:
-            self.record(explained_variance=explained)
+    def _compute_gae_if_new(self) -> None:
+        if self.rollout.minibatches_taken:
+            return
+        explained_variance = self.rollout.compute_gae(*self._evaluate_rollout())
+        if explained_variance is not None:
+            self.record(explained_variance=explained_variance)
 
     def _evaluate_rollout(self) -> Any:
-        """Each row's value, its next observation's value, and its action's log probability."""
+        """Returns the values, the next values and the log probabilities that `RolloutBuffer.compute_gae` takes."""
         config, step = self.config, self.rollout.transitions
-        known, self._appraisals = self._appraisals, []
-        appraisals = np.concatenate([*known, *self._appraise_many(step.observations[len(known) * config.envs :])])
-        is_loose = step.continues == 0
-        is_loose[-config.envs :] = True
+        known, self._step_outputs = self._step_outputs, []
+        outputs = np.concatenate([*known, *self._forward_in_batches(step.observations[len(known) * config.envs :])])
+        lacks_successor = step.continues == 0
+        lacks_successor[-config.envs :] = True
+        bootstrapped = np.flatnonzero(lacks_successor & (step.discounts > 0))
         next_values = np.zeros(config.capacity, np.float32)
-        if len(loose := np.flatnonzero(is_loose & (step.discounts > 0))):
-            next_values[loose] = np.concatenate(self._appraise_many(step.next_observations[loose]))[:, -1]
-        chances = acting.log_probabilities(config, appraisals, step.observations, step.actions)
-        return appraisals[:, -1], next_values, chances
+        if len(bootstrapped):
+            next_outputs = np.concatenate(self._forward_in_batches(step.next_observations[bootstrapped]))
+            next_values[bootstrapped] = next_outputs[:, -1]
+        log_probabilities = acting.log_probabilities(config, outputs, step.observations, step.actions)
+        return outputs[:, -1], next_values, log_probabilities
 
-    def _appraise_many(self, observations: Floats) -> list[Floats]:
+    def _forward_in_batches(self, observations: Floats) -> list[Floats]:
         size = self.config.batch_size
         return [self.forward_pass(observations[first : first + size]) for first in range(0, len(observations), size)]

@@ -1,11 +1,12 @@
-"""Rows that hold pictures, with each frame kept once.
+"""Stores and sends transitions that hold images, with each frame only once.
 
-A picture is planes of bytes, which lie in the first float32 words of an observation. A frame is one plane. Stacked
-frames come back in the following observations, so a row of Atari has eight, and only one of them is new.
+An image is planes of bytes, which lie in the first float32 words of an observation. A frame is one plane. Stacked
+frames recur in the following observations, so an Atari transition has eight, and only one of them is new.
 
-A slim row has a frame's number, as the bits of an int32, in the place of each plane.
+A packed row has a frame's number, as the bits of an int32, in place of each plane.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -15,17 +16,17 @@ from numpy.typing import NDArray
 from triga.kernels.interfaces import Floats
 
 Frames = NDArray[np.uint8]  # [frames, bytes]
-_RECENT = 4096  # frames, among which a new one is looked for
-_OBJECT_BYTES = 48  # that Python and the allocator add to one
+_RECENT_FRAMES = 4096  # A new frame is compared with at least this many recent ones.
+_OBJECT_OVERHEAD_BYTES = 48  # Python and the allocator add this to each frame.
 
 
 class PackedRows(NamedTuple):
-    rows: Floats  # slim
+    rows: Floats
     frames: Frames
 
 
 class FrameLayout(NamedTuple):
-    """Where the pictures are in a row."""
+    """Where the two images are in a row."""
 
     planes: int
     plane_bytes: int
@@ -33,146 +34,147 @@ class FrameLayout(NamedTuple):
     row_size: int
 
     @property
-    def words(self) -> int:
-        return -(-self.planes * self.plane_bytes // 4)
+    def image_words(self) -> int:
+        return math.ceil(self.planes * self.plane_bytes / 4)
 
     @property
     def other_columns(self) -> int:
-        """The columns that are no picture."""
-        return self.row_size - 2 * self.words
+        return self.row_size - 2 * self.image_words
 
-    def stored_bytes(self, fresh: int) -> int:
-        """Of a row in a FrameStore, if so many of its frames are new."""
-        return fresh * (self.plane_bytes + _OBJECT_BYTES) + 16 * self.planes + 4 * self.other_columns
+    def stored_bytes(self, new_frames: int) -> int:
+        """Returns the memory that a row with this many new frames takes in a FrameStore."""
+        return new_frames * (self.plane_bytes + _OBJECT_OVERHEAD_BYTES) + 16 * self.planes + 4 * self.other_columns
 
     def split(self, rows: Floats) -> tuple[list[bytes], Floats]:
-        """Every plane, row by row, and the other columns."""
-        size, following = self.plane_bytes, self._following(rows, self.words)
-        starts = [4 * word + size * plane for word in (0, following) for plane in range(self.planes)]
+        """Returns every plane, row by row, and the other columns."""
+        size, words = self.plane_bytes, self.image_words
+        next_start = self._next_observation_start(rows, words)
+        starts = [4 * word + size * plane for word in (0, next_start) for plane in range(self.planes)]
         views = (row.data for row in np.ascontiguousarray(rows).view(np.uint8))
-        others = np.hstack((rows[:, self.words : following], rows[:, following + self.words :]))
+        others = np.hstack((rows[:, words:next_start], rows[:, next_start + words :]))
         return [view[start : start + size].tobytes() for view in views for start in starts], others
 
     def join(self, planes: Sequence[Any], others: Floats) -> Floats:
-        words, size = self.words, self.planes * self.plane_bytes
-        pictures = np.frombuffer(b"".join(planes), np.uint8).reshape(len(others), 2, size)
-        rows = self._around(others, words)
-        for side, first in enumerate((0, self._following(rows, words))):
-            rows[:, first + words - 1] = 0  # its last bytes may be padding
-            rows.view(np.uint8)[:, 4 * first : 4 * first + size] = pictures[:, side]
+        words, size = self.image_words, self.planes * self.plane_bytes
+        images = np.frombuffer(b"".join(planes), np.uint8).reshape(len(others), 2, size)
+        rows = self._allocate_rows(others, words)
+        for index, start in enumerate((0, self._next_observation_start(rows, words))):
+            rows[:, start + words - 1] = 0  # The last bytes of this word may be padding.
+            rows.view(np.uint8)[:, 4 * start : 4 * start + size] = images[:, index]
         return rows
 
-    def slim(self, numbers: Any, others: Floats) -> Floats:
-        rows = self._around(others, self.planes)
-        rows.view(np.int32)[:, self._numbered(rows)] = np.reshape(numbers, (len(rows), 2 * self.planes))
+    def join_packed(self, frame_numbers: Any, others: Floats) -> Floats:
+        rows = self._allocate_rows(others, self.planes)
+        rows.view(np.int32)[:, self._number_columns(rows)] = np.reshape(frame_numbers, (len(rows), 2 * self.planes))
         return rows
 
-    def unslim(self, rows: Floats) -> tuple[NDArray[np.int32], Floats]:
-        """The frames' numbers, row by row, and the other columns."""
-        places = self._numbered(rows)
-        return rows[:, places].view(np.int32).ravel(), np.delete(rows, places, 1)
+    def split_packed(self, rows: Floats) -> tuple[NDArray[np.int32], Floats]:
+        """Returns the frame numbers, row by row, and the other columns."""
+        number_columns = self._number_columns(rows)
+        return rows[:, number_columns].view(np.int32).ravel(), np.delete(rows, number_columns, 1)
 
     def merge(self, parts: Sequence[PackedRows]) -> PackedRows:
-        first, rows = 0, []
+        offset, rows = 0, []
         for part in parts:
-            numbers, others = self.unslim(part.rows)
-            rows.append(self.slim(numbers + first, others))
-            first += len(part.frames)
+            numbers, others = self.split_packed(part.rows)
+            rows.append(self.join_packed(numbers + offset, others))
+            offset += len(part.frames)
         frames = parts[0].frames if len(parts) == 1 else np.concatenate([part.frames for part in parts])
         return PackedRows(np.concatenate(rows), frames)
 
     def drop_unused_frames(self, packed: PackedRows) -> PackedRows:
-        """Without the frames that no row uses."""
-        numbers, others = self.unslim(packed.rows)
-        used, places = np.unique(numbers, return_inverse=True)
-        return PackedRows(self.slim(places, others), packed.frames[used])
+        numbers, others = self.split_packed(packed.rows)
+        used, new_numbers = np.unique(numbers, return_inverse=True)
+        return PackedRows(self.join_packed(new_numbers, others), packed.frames[used])
 
-    def frames_of(self, planes: Sequence[bytes]) -> Frames:
+    def stack_frames(self, planes: Sequence[bytes]) -> Frames:
         return np.frombuffer(b"".join(planes), np.uint8).reshape(-1, self.plane_bytes)
 
-    def _following(self, rows: Floats, width: int) -> int:
-        """The column where the next observation starts, in rows whose pictures are so wide."""
-        return int(rows.shape[1] - 3 - (self.observation_size - self.words + width))
+    def _next_observation_start(self, rows: Floats, image_width: int) -> int:
+        return int(rows.shape[1] - 3 - (self.observation_size - self.image_words + image_width))
 
-    def _numbered(self, rows: Floats) -> NDArray[np.intp]:
-        following = self._following(rows, self.planes)
-        return np.array([*range(self.planes), *range(following, following + self.planes)])
+    def _number_columns(self, rows: Floats) -> NDArray[np.intp]:
+        next_start = self._next_observation_start(rows, self.planes)
+        return np.array([*range(self.planes), *range(next_start, next_start + self.planes)])
 
-    def _around(self, others: Floats, width: int) -> Floats:
-        """Rows with these other columns, and room for pictures so wide."""
-        rows = np.empty((len(others), self.other_columns + 2 * width), np.float32)
-        following = self._following(rows, width)
-        rows[:, width:following], rows[:, following + width :] = np.hsplit(others, [following - width])
+    def _allocate_rows(self, others: Floats, image_width: int) -> Floats:
+        """Returns rows that have the other columns filled in, and gaps of this width for the images."""
+        rows = np.empty((len(others), self.other_columns + 2 * image_width), np.float32)
+        next_start = self._next_observation_start(rows, image_width)
+        between, after = np.hsplit(others, [next_start - image_width])
+        rows[:, image_width:next_start], rows[:, next_start + image_width :] = between, after
         return rows
 
 
 class FrameStore:
-    """Rows go in and come out whole. A frame is freed with the last row that has it."""
+    """Takes and returns whole rows, but holds each frame once. A frame is freed with the last row that uses it."""
 
-    def __init__(self, framing: FrameLayout, capacity: int) -> None:
-        self._framing = framing
-        self._planes: NDArray[Any] = np.empty((capacity, 2 * framing.planes), object)
-        self.others = np.zeros((capacity, framing.other_columns), np.float32)
+    def __init__(self, layout: FrameLayout, capacity: int) -> None:
+        self._layout = layout
+        self._planes: NDArray[Any] = np.empty((capacity, 2 * layout.planes), object)
+        self.other_columns = np.zeros((capacity, layout.other_columns), np.float32)
+        # These two generations of frames map each one's content to the object that is stored.
         self._recent: dict[bytes, bytes] = {}
         self._earlier: dict[bytes, bytes] = {}
-        self._window = min(_RECENT, self._planes.size)
+        self._generation_size = min(_RECENT_FRAMES, self._planes.size)
 
     def __setitem__(self, slots: slice, rows: Floats, /) -> None:
-        planes, self.others[slots] = self._framing.split(rows)
+        planes, self.other_columns[slots] = self._layout.split(rows)
         recent, earlier = self._recent, self._earlier
-        kept = [recent.setdefault(known := earlier.get(plane, plane), known) for plane in planes]
-        self._planes[slots] = _objects(kept).reshape(-1, self._planes.shape[1])
-        if len(recent) > max(self._window, len(planes)):
+        known = [earlier.get(plane, plane) for plane in planes]
+        shared = [recent.setdefault(plane, plane) for plane in known]
+        self._planes[slots] = _object_array(shared).reshape(-1, self._planes.shape[1])
+        if len(recent) > max(self._generation_size, len(planes)):
             self._recent, self._earlier = {}, recent
 
     def __getitem__(self, slots: Any, /) -> Floats:
-        return self._framing.join(self._planes[slots].ravel().tolist(), self.others[slots])
+        return self._layout.join(self._planes[slots].ravel().tolist(), self.other_columns[slots])
 
     def read_packed(self, slots: Any) -> PackedRows:
         planes = self._planes[slots].ravel()
         identities = np.fromiter(map(id, planes), np.uintp, len(planes))
-        _, firsts, numbers = np.unique(identities, return_index=True, return_inverse=True)
-        in_turn = np.sort(firsts)  # so that the result does not depend on addresses
-        rows = self._framing.slim(in_turn.searchsorted(firsts)[numbers], self.others[slots])
-        return PackedRows(rows, self._framing.frames_of(planes[in_turn].tolist()))
+        _, first_uses, numbers = np.unique(identities, return_index=True, return_inverse=True)
+        in_order = np.sort(first_uses)  # Frames are numbered by first use, so the result does not depend on addresses.
+        rows = self._layout.join_packed(in_order.searchsorted(first_uses)[numbers], self.other_columns[slots])
+        return PackedRows(rows, self._layout.stack_frames(planes[in_order].tolist()))
 
     def load(self, slots: NDArray[Any], packed: PackedRows) -> None:
-        numbers, self.others[slots] = self._framing.unslim(packed.rows)
-        planes = _objects([frame.tobytes() for frame in packed.frames])
+        numbers, self.other_columns[slots] = self._layout.split_packed(packed.rows)
+        planes = _object_array([frame.tobytes() for frame in packed.frames])
         self._planes[slots] = planes[numbers].reshape(len(slots), self._planes.shape[1])
 
 
 class FramePacker:
-    """One direction of a link, at its sender. A frame that the last message used is not sent again."""
+    """Packs rows at the sending end of a link. A frame that the previous message used is not sent again."""
 
-    def __init__(self, framing: FrameLayout) -> None:
-        self._framing = framing
+    def __init__(self, layout: FrameLayout) -> None:
+        self._layout = layout
         self._known: dict[bytes, int] = {}
 
     def pack(self, rows: Floats) -> PackedRows:
-        planes, others = self._framing.split(rows)
+        planes, others = self._layout.split(rows)
         used = dict.fromkeys(planes)
-        fresh = [plane for plane in used if plane not in self._known]
-        numbers = self._known | {plane: len(self._known) + number for number, plane in enumerate(fresh)}
+        new = [plane for plane in used if plane not in self._known]
+        numbers = self._known | {plane: len(self._known) + index for index, plane in enumerate(new)}
         self._known = {plane: number for number, plane in enumerate(used)}
-        return PackedRows(
-            self._framing.slim([numbers[plane] for plane in planes], others), self._framing.frames_of(fresh)
-        )
+        packed = self._layout.join_packed([numbers[plane] for plane in planes], others)
+        return PackedRows(packed, self._layout.stack_frames(new))
 
 
 class FrameUnpacker:
-    """The same direction, at its receiver."""
+    """Unpacks, in the same order, the rows that one FramePacker packed."""
 
-    def __init__(self, framing: FrameLayout) -> None:
-        self._framing = framing
+    def __init__(self, layout: FrameLayout) -> None:
+        self._layout = layout
         self._known: list[bytes] = []
 
     def unpack(self, packed: PackedRows) -> Floats:
-        numbers, others = self._framing.unslim(packed.rows)
-        frames, in_turn = self._known + [frame.tobytes() for frame in packed.frames], numbers.tolist()
-        self._known = [frames[number] for number in dict.fromkeys(in_turn)]
-        return self._framing.join([frames[number] for number in in_turn], others)
+        number_array, others = self._layout.split_packed(packed.rows)
+        numbers = number_array.tolist()
+        frames = self._known + [frame.tobytes() for frame in packed.frames]
+        self._known = [frames[number] for number in dict.fromkeys(numbers)]
+        return self._layout.join([frames[number] for number in numbers], others)
 
 
-def _objects(planes: list[bytes]) -> NDArray[Any]:
+def _object_array(planes: list[bytes]) -> NDArray[Any]:
     return np.fromiter(planes, object, len(planes))

@@ -1,4 +1,4 @@
-"""A replay, or one shard of it, apart from its learner. Its rows are folded already, so each stands alone."""
+"""A replay, or one shard of it, that is apart from its learner. Its rows already have their n-step returns."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -8,18 +8,17 @@ from numpy.typing import NDArray
 
 from triga.kernels import random_numbers
 from triga.kernels.interfaces import Floats, StateDict
-from triga.kernels.replay import sum_tree
+from triga.kernels.random_numbers import Stream
 from triga.kernels.replay.layout import ring_spans
 from triga.kernels.replay.storage import RowStorage, StorageBlocks
-from triga.kernels.replay.sum_tree import PriorityTree, TreeSummary
+from triga.kernels.replay.sum_tree import PRIORITIES, PriorityTree, TreeSummary
 
-MAX_SAMPLES = 65_536  # at a time
-Tickets = NDArray[np.int64]
+MAX_SAMPLES = 65_536  # One request samples at most this many rows.
 
 
 class ShardSample(NamedTuple):
-    rows: Floats  # with their importance weights in the last column
-    row_numbers: Tickets  # how many rows came before each. A slot's next row has another, so this is its generation
+    rows: Floats  # The last column is the importance weight.
+    row_numbers: NDArray[np.int64]  # Unlike a slot, a row's number in the order of insertion is never reused.
 
 
 class ReplayShard:
@@ -34,10 +33,10 @@ class ReplayShard:
         return min(self.inserted, self._capacity)
 
     def insert(self, rows: Floats) -> None:
-        for first, part in ring_spans(self.inserted % self._capacity, self._capacity, rows):
-            self._storage[first : first + len(part)] = part
+        for first, span in ring_spans(self.inserted % self._capacity, self._capacity, rows):
+            self._storage[first : first + len(span)] = span
             if self._tree:
-                self._tree.insert(first, len(part))
+                self._tree.insert(first, len(span))
         self.inserted += len(rows)
 
     def sample(self, seed: int, counter: int, count: int, beta: float) -> ShardSample:
@@ -45,35 +44,35 @@ class ReplayShard:
         if self._tree:
             slots, weights = self._tree.sample(seed, counter, count, beta)
         else:
-            slots = random_numbers.below(
-                random_numbers.bits_array(seed, random_numbers.Stream.REPLAY, counter, count), self.filled
-            )
-        rows = self._storage[slots := slots.astype(np.int64)]
+            slots = random_numbers.below(random_numbers.bits_array(seed, Stream.REPLAY, counter, count), self.filled)
+        slots = slots.astype(np.int64)
+        rows = self._storage[slots]
         rows[:, -1] = weights
-        return ShardSample(rows, slots + (self.inserted - 1 - slots) // self._capacity * self._capacity)
+        times_overwritten = (self.inserted - 1 - slots) // self._capacity
+        return ShardSample(rows, slots + times_overwritten * self._capacity)
 
-    def prioritize(self, tickets: Tickets, errors: Floats) -> None:
-        """An error whose row has been overwritten since it was sampled is dropped."""
-        current = tickets >= self.inserted - self._capacity
-        if self._tree and current.any():
-            self._tree.update(tickets[current] % self._capacity, errors[current])
+    def prioritize(self, row_numbers: NDArray[np.int64], td_errors: Floats) -> None:
+        """The error of a row that was overwritten since it was sampled is dropped."""
+        is_stored = row_numbers >= self.inserted - self._capacity
+        if self._tree and is_stored.any():
+            self._tree.update(row_numbers[is_stored] % self._capacity, td_errors[is_stored])
 
     def summary(self) -> TreeSummary:
         return self._tree.summary() if self._tree else TreeSummary(self.filled, 1, 1)
 
-    def read(self, first: int, count: int) -> StateDict:
-        """A block of rows that it still holds. `first` is a ticket."""
-        return StorageBlocks(self._storage, self._capacity).read(first % self._capacity, count)
+    def read(self, first_row_number: int, count: int) -> StateDict:
+        """Returns a block of rows, which it must still hold."""
+        return StorageBlocks(self._storage, self._capacity).read(first_row_number % self._capacity, count)
 
     def priorities(self) -> StateDict:
-        """Oldest first, or nothing if it samples uniformly."""
+        """Returns the priorities, oldest first, or nothing if it samples uniformly."""
         if not self._tree:
             return {}
         state = self._tree.state(self.filled)
-        return state | {sum_tree.PRIORITIES: np.roll(state[sum_tree.PRIORITIES], -(self.inserted % self._capacity))}
+        return state | {PRIORITIES: np.roll(state[PRIORITIES], -(self.inserted % self._capacity))}
 
     def load(self, block: StateDict) -> None:
-        """Adds saved rows to a new shard. `load_priorities` follows the last block."""
+        """Adds saved rows to a new shard. Call `load_priorities` after the last block."""
         StorageBlocks(self._storage, self._capacity).write(self.inserted, block)
         self.inserted += len(block["rows"])
 
@@ -83,13 +82,13 @@ class ReplayShard:
 
 
 def choose_shards(summaries: Sequence[TreeSummary], seed: int, counter: int, count: int) -> NDArray[np.intp]:
-    """The shard that each sample comes from. This is the top level of one tree, with the shards as its children."""
-    running = np.cumsum([summary.total for summary in summaries])
-    marks = random_numbers.bits_array(seed, random_numbers.Stream.SHARD, counter, count) / 2**32 * running[-1]
-    return np.asarray(running.searchsorted(marks, "right"))
+    """Returns the shard of each sample. This is the top level of one sum tree, whose children are the shards."""
+    cumulative = np.cumsum([summary.total for summary in summaries])
+    targets = random_numbers.bits_array(seed, Stream.SHARD, counter, count) / 2**32 * cumulative[-1]
+    return np.asarray(cumulative.searchsorted(targets, "right"))
 
 
 def weight_factors(summaries: Sequence[TreeSummary], beta: float) -> list[float]:
-    """A shard weighs its samples against its own lowest priority. These make it the lowest of all."""
+    """A shard's weights are relative to its own lowest priority. These factors relate them to the lowest of all."""
     lowest = min(summary.lowest for summary in summaries if summary.total)
     return [(lowest / summary.lowest) ** beta if summary.total else 0.0 for summary in summaries]

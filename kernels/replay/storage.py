@@ -1,4 +1,4 @@
-"""Rows that are addressed by slot, in host memory or on a device, and blocks of them for saving and loading."""
+"""Storage for rows that are addressed by slot, in host memory or on a device."""
 
 from typing import Any, Protocol
 
@@ -17,7 +17,7 @@ class RowStorage(Protocol):
 
 
 class StorageBlocks:
-    """A Storage as a saved_replay.RowStore."""
+    """Adapts a RowStorage to the BlockStore that saving and loading need."""
 
     def __init__(self, storage: RowStorage, capacity: int) -> None:
         self._storage = storage
@@ -34,8 +34,8 @@ class StorageBlocks:
         if isinstance(self._storage, FrameStore):
             self._storage.load(self._slots(slot, len(rows)), PackedRows(rows, block["frames"]))
             return
-        for first, part in ring_spans(slot, self._capacity, rows):
-            self._storage[first : first + len(part)] = part
+        for first, span in ring_spans(slot, self._capacity, rows):
+            self._storage[first : first + len(span)] = span
 
     def _slots(self, first: int, count: int) -> NDArray[np.int64]:
         return np.arange(first, first + count) % self._capacity

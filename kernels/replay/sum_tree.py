@@ -1,4 +1,4 @@
-"""Priorities in a tree of fan-out 16 (Schaul et al., 2016): the reference for opencl/sum_tree.cl."""
+"""The sum tree of prioritized replay (Schaul et al., 2016), with a fan-out of 16."""
 
 import math
 from typing import Any, NamedTuple, Protocol
@@ -11,24 +11,27 @@ from triga.kernels.interfaces import Floats, StateDict
 
 FAN_OUT = 16
 PRIORITIES, HIGHEST = "replay.priorities", "replay.highest_priority"
-LOWEST_PRIORITY, HIGHEST_PRIORITY = 1e-15, 1e15  # so that no slot is lost to sampling, and no sum overflows
+LOWEST_PRIORITY, HIGHEST_PRIORITY = 1e-15, 1e15  # With these bounds every slot can be sampled, and no sum overflows.
 Slots = NDArray[np.int64]
 
 
 class TreeSummary(NamedTuple):
-    """Of a tree's leaves."""
+    """The sum and the extremes of a tree's leaves."""
 
     total: float
     lowest: float
-    highest: float  # so far, which is what a new slot gets
+    highest: float  # This is the highest so far, which a new slot gets.
 
 
 class PriorityTree(Protocol):
+    """A sum tree on any back end."""
+
     def insert(self, first: int, count: int) -> None: ...
 
     def update(self, slots: NDArray[Any], errors: Floats) -> None: ...
 
-    def sample(self, seed: int, update: int, count: int, beta: float) -> tuple[NDArray[Any], Floats]: ...
+    def sample(self, seed: int, update: int, count: int, beta: float) -> tuple[NDArray[Any], Floats]:
+        """Returns slots, and their importance weights."""
 
     def summary(self) -> TreeSummary: ...
 
@@ -40,13 +43,14 @@ class PriorityTree(Protocol):
 
 
 def level_sizes(capacity: int) -> list[int]:
-    """From the root to the leaves, each padded to whole groups of siblings."""
+    """Returns the size of each level from the root to the leaves, padded to whole groups of siblings."""
     groups = math.ceil(capacity / FAN_OUT)
-    return [*(level_sizes(groups) if groups > 1 else [FAN_OUT]), FAN_OUT * groups]
+    upper_levels = level_sizes(groups) if groups > 1 else [FAN_OUT]
+    return [*upper_levels, FAN_OUT * groups]
 
 
 class NumpySumTree:
-    """A leaf holds its priority to the power alpha, or zero while it is empty."""
+    """A leaf holds its priority to the power alpha, or zero while its slot is empty."""
 
     def __init__(self, capacity: int, alpha: float, epsilon: float) -> None:
         self._alpha, self._epsilon = alpha, epsilon
@@ -55,22 +59,21 @@ class NumpySumTree:
         self.highest = 1.0
 
     def insert(self, first: int, count: int) -> None:
-        self._set(np.arange(first, first + count), np.full(count, self.highest, np.float32))
+        self._set_leaves(np.arange(first, first + count), np.full(count, self.highest, np.float32))
 
     def update(self, slots: Slots, errors: Floats) -> None:
         bounded = np.fmin(np.fmax(np.abs(errors) + np.float32(self._epsilon), LOWEST_PRIORITY), HIGHEST_PRIORITY)
         leaves = bounded ** np.float32(self._alpha)
         self.highest = max(self.highest, float(leaves.max()))
-        self._set(slots, leaves)
+        self._set_leaves(slots, leaves)
 
     def sample(self, seed: int, update: int, count: int, beta: float) -> tuple[Slots, Floats]:
-        """Slots, and their importance weights. Each level has its own draw, so float32 loses no small leaf."""
+        """Each level uses its own random number, so that float32 rounding never hides a small leaf."""
         slots = np.zeros(count, np.int64)
         uniforms = random_numbers.uniforms(seed, random_numbers.Stream.REPLAY, update, len(self.sums) - 1, count)
         for level, uniform in zip(self.sums[1:], uniforms, strict=True):
-            children = level.reshape(-1, FAN_OUT)[slots]
-            running = children.cumsum(1)
-            slots = FAN_OUT * slots + (running > uniform[:, None] * running[:, -1:]).argmax(1)
+            cumulative = level.reshape(-1, FAN_OUT)[slots].cumsum(1)
+            slots = FAN_OUT * slots + (cumulative > uniform[:, None] * cumulative[:, -1:]).argmax(1)
         return slots, (self.lowest[0][0] / self.sums[-1][slots]) ** np.float32(beta)
 
     def summary(self) -> TreeSummary:
@@ -84,10 +87,10 @@ class NumpySumTree:
 
     def load(self, leaves: Floats, highest: float) -> None:
         self.highest = highest
-        self._set(np.arange(len(leaves)), leaves)
+        self._set_leaves(np.arange(len(leaves)), leaves)
 
-    def _set(self, nodes: Slots, leaves: Floats) -> None:
-        """Parents are summed afresh: adding differences would drift."""
+    def _set_leaves(self, nodes: Slots, leaves: Floats) -> None:
+        """Each parent is summed again from its children, since adding differences would drift."""
         self.sums[-1][nodes] = leaves
         for level in range(len(self.sums) - 1, 0, -1):
             nodes = np.unique(nodes // FAN_OUT)

@@ -15,7 +15,7 @@ from triga.kernels.interfaces import Batch
 from triga.kernels.networks import MlpShape
 from triga.kernels.normaliser import Normaliser
 from triga.kernels.replay import serialisation
-from triga.kernels.replay.layout import ReplayBuffer
+from triga.kernels.replay.buffer import ReplayBuffer
 from triga.kernels.replay.storage import StorageBlocks
 from triga.workers.backends.selection import BACKENDS
 

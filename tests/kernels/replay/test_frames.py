@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from tests.kernels import cases
 from triga.kernels.networks import ImageShape
 from triga.kernels.normaliser import Normaliser
+from triga.kernels.replay.buffer import ReplayBuffer
 from triga.kernels.replay.frames import FrameLayout, FramePacker, FrameStore, FrameUnpacker
-from triga.kernels.replay.layout import ReplayBuffer
 
 
 @st.composite

@@ -12,7 +12,8 @@ from triga.kernels.config import Normalisation
 from triga.kernels.normaliser import Normaliser, merge_moments
 from triga.kernels.pytorch.storage import TensorStorage
 from triga.kernels.replay import sum_tree
-from triga.kernels.replay.layout import ReplayBuffer, columns, fold_n_steps
+from triga.kernels.replay.buffer import ReplayBuffer
+from triga.kernels.replay.layout import columns, fold_n_steps
 from triga.kernels.replay.shard import ReplayShard, choose_shards, weight_factors
 from triga.workers.backends.selection import BACKENDS
 
@@ -75,7 +76,7 @@ def test_folded_rows_are_what_a_replay_would_sample(n_steps, envs, steps, seed):
     (replay := ReplayBuffer(config, Normaliser(config))).insert(rows)
     batch = replay.sample(0, 0)
     for ours, theirs in zip(
-        columns(fold_n_steps(rows, config)[replay._slots], config.observation_size)[:5], batch, strict=False
+        columns(fold_n_steps(rows, config)[replay._last_slots], config.observation_size)[:5], batch, strict=False
     ):
         np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-6)
 
