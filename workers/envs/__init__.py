@@ -1,1 +1,1 @@
-"""Gymnasium environments, loaded and held to their word."""
+"""Loading, checking and stepping Gymnasium environments."""

@@ -1,4 +1,4 @@
-"""Atari's standard preprocessing (Mnih et al., 2015), straight on the emulator."""
+"""Atari's standard preprocessing (Mnih et al., 2015), which drives the emulator directly."""
 
 import math
 from typing import Any
@@ -10,33 +10,37 @@ from ale_py import Action
 from gymnasium import spaces
 
 from triga.workers.envs.loading import is_atari
-from triga.workers.envs.wrappers import Env, Step, require_count
+from triga.workers.envs.wrapper_stack.layers import Env
+from triga.workers.envs.wrappers import StepResult, require_count
 
-_FRAMES_A_SECOND = 60
+_FRAMES_PER_SECOND = 60
 
 
 class _Downscaler:
-    """Averages over areas. A band of rows shrinks without its neighbours, so only those that changed are done again."""
+    """Resizes screens by averaging over areas. It redoes only the bands of rows that changed since the last one."""
 
     def __init__(self, height: int, width: int, side: int) -> None:
-        bands = math.gcd(height, side) if side <= min(height, width) else 1  # enlarging interpolates between rows
+        # Enlarging interpolates between rows, so then no band is independent of its neighbours.
+        bands = math.gcd(height, side) if side <= min(height, width) else 1
         self._screen = np.zeros((bands, height // bands, width), np.uint8)
         self._frame = np.zeros((bands, side // bands, side), np.uint8)
 
     def downscale(self, screen: Any) -> Any:
-        bands, (_, rows, side) = screen.reshape(self._screen.shape), self._frame.shape
-        if len(changed := np.flatnonzero((bands != self._screen).any((1, 2)))):
-            self._screen[changed] = fresh = bands[changed]
+        _, rows, side = self._frame.shape
+        bands = screen.reshape(self._screen.shape)
+        changed = np.flatnonzero((bands != self._screen).any((1, 2)))
+        if len(changed):
+            self._screen[changed] = new_bands = bands[changed]
             size = side, rows * len(changed)
-            shrunk = cv2.resize(fresh.reshape(-1, screen.shape[1]), size, interpolation=cv2.INTER_AREA)
-            self._frame[changed] = shrunk.reshape(-1, rows, side)
+            resized = cv2.resize(new_bands.reshape(-1, screen.shape[1]), size, interpolation=cv2.INTER_AREA)
+            self._frame[changed] = resized.reshape(-1, rows, side)
         return self._frame.reshape(side, side)
 
 
 class AtariWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
     """Its rewards are raw and its episodes are whole games, so that curves show a game's score.
 
-    The learner alone sees clipped rewards and a lost life as an end: vector.py reads `clip_reward` and `has_lost_life`.
+    Only the learner sees clipped rewards and a lost life as an end: vec_env.py reads `clip_reward` and `has_lost_life`.
     """
 
     def __init__(
@@ -55,61 +59,72 @@ class AtariWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
             raise TypeError("it needs a game of ale-py with discrete actions")
         if env.spec and env.spec.additional_wrappers:
             raise TypeError("it drives the emulator itself, so it must be the first wrapper")
-        if {type(terminal_on_life_loss), type(clip_reward)} != {bool}:
+        if not (isinstance(terminal_on_life_loss, bool) and isinstance(clip_reward, bool)):
             raise ValueError("terminal_on_life_loss and clip_reward must be true or false")
-        self.stack_size, side = require_count(frame_stack, "frame_stack"), require_count(screen_size, "screen_size")
-        self.clip_reward, self.has_lost_life = clip_reward, False
+        self.stack_size = require_count(frame_stack, "frame_stack")
+        side = require_count(screen_size, "screen_size")
+        self._frame_skip = require_count(frame_skip, "frame_skip")
+        self._noop_max = require_count(noop_max, "noop_max", minimum=0)
+        self._terminal_on_life_loss = terminal_on_life_loss
+        self.clip_reward = clip_reward
+        self.has_lost_life = False
         self.observation_space = spaces.Box(0, 255, (self.stack_size, side, side), np.uint8)
-        self._skip, self._noops = require_count(frame_skip, "frame_skip"), require_count(noop_max, "noop_max", least=0)
-        self.metadata = {**env.metadata, "render_fps": _FRAMES_A_SECOND / self._skip}
-        self._ale, self._ends_with_life = game.ale, terminal_on_life_loss
+        self.metadata = {**env.metadata, "render_fps": _FRAMES_PER_SECOND / self._frame_skip}
+        self._ale = game.ale
         self._actions = [getattr(Action, name) for name in game.get_action_meanings()]
-        self._opening = self._actions[1:3] if self._actions[1:2] == [Action.FIRE] else []  # some games wait for it
+        # Some games wait for FIRE before they start.
+        self._fire_actions = self._actions[1:3] if self._actions[1:2] == [Action.FIRE] else []
         height, width = self._ale.getScreenDims()
         self._screens = np.zeros((2, height, width), np.uint8)
-        self._shrinker = _Downscaler(height, width, side)
+        self._downscaler = _Downscaler(height, width, side)
         self._stack = np.zeros(self.observation_space.shape, np.uint8)
-        self._most_steps = env.spec and env.spec.max_episode_steps
-        self.time_limit = self._most_steps or -(-self._ale.getInt("max_num_frames_per_episode") // self._skip) or None
+        self._max_episode_steps = env.spec.max_episode_steps if env.spec else None
+        emulator_limit = math.ceil(self._ale.getInt("max_num_frames_per_episode") / self._frame_skip)
+        self.time_limit = self._max_episode_steps or emulator_limit or None
         self._steps = self._lives = 0
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         self.env.reset(seed=seed, options=options)
-        for _ in range(self.np_random.integers(1, self._noops + 1) if self._noops else 0):
+        noops = self.np_random.integers(1, self._noop_max + 1) if self._noop_max else 0
+        for _ in range(noops):
             self._ale.act(Action.NOOP)
         self._ale.getScreenGrayscale(self._screens[0])
         self._screens[1] = self._screens[0]
-        self._unpaid = self._begin_life(self._opening)
-        self._steps, self.has_lost_life = 0, False
+        self._reward_from_reset = self._begin_life(self._fire_actions)
+        self._steps = 0
+        self.has_lost_life = False
         return self._observe(), {}
 
-    def step(self, action: Any) -> Step:
-        ale, reward = self._ale, self._unpaid + self._repeat(self._actions[action])
-        self._unpaid, lives = 0, ale.lives()
+    def step(self, action: Any) -> StepResult:
+        ale = self._ale
+        reward = self._reward_from_reset + self._repeat(self._actions[action])
+        self._reward_from_reset = 0
         self._steps += 1
-        self.has_lost_life = self._ends_with_life and 0 < lives < self._lives
+        lives = ale.lives()
+        self.has_lost_life = self._terminal_on_life_loss and 0 < lives < self._lives
         self._lives = lives
         if self.has_lost_life:
-            reward += self._begin_life([Action.NOOP, *self._opening])
-        truncated = ale.game_truncated() or self._steps == self._most_steps
+            reward += self._begin_life([Action.NOOP, *self._fire_actions])
+        truncated = ale.game_truncated() or self._steps == self._max_episode_steps
         return self._observe(), float(reward), ale.game_over(with_truncation=False), truncated, {}
 
     def _begin_life(self, actions: list[Action]) -> int:
-        """No frame of the last life stays in the stack. Returns what the opening moves scored."""
-        reward = sum(map(self._repeat, actions))
-        self._stack[:], self._lives = 0, self._ale.lives()
+        """Take the opening actions and clear the stack of the last life's frames. Returns the actions' reward."""
+        reward = sum(self._repeat(action) for action in actions)
+        self._stack[:] = 0
+        self._lives = self._ale.lives()
         return reward
 
     def _repeat(self, action: Action) -> int:
         ale, reward = self._ale, 0
-        for left in reversed(range(self._skip)):
-            reward += ale.act(action)  # once a game is over, this does nothing
-            if left < 2:
-                ale.getScreenGrayscale(self._screens[left])
+        for frames_left in reversed(range(self._frame_skip)):
+            reward += ale.act(action)  # This does nothing once the game is over.
+            if frames_left < 2:
+                ale.getScreenGrayscale(self._screens[frames_left])
         return reward
 
     def _observe(self) -> Any:
-        """Sprites flicker, so a pixel is the brighter of the last two screens'."""
-        screen = np.maximum(*self._screens) if self._skip > 1 else self._screens[0]
-        self._stack = np.concatenate((self._stack[1:], self._shrinker.downscale(screen)[None]))
+        """Sprites flicker, so each pixel is the maximum over the last two screens."""
+        screen = np.maximum(*self._screens) if self._frame_skip > 1 else self._screens[0]
+        self._stack = np.concatenate((self._stack[1:], self._downscaler.downscale(screen)[None]))
         return self._stack.copy()

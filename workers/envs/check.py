@@ -11,7 +11,6 @@ import gymnasium
 import numpy as np
 from pydantic import ValidationError
 
-from triga.core.error_text import EnvError
 from triga.core.errors import BadInput, Problem
 from triga.core.spaces import Spaces
 from triga.core.spec import Spec
@@ -21,6 +20,7 @@ from triga.kernels.interfaces import Floats
 from triga.workers.envs import compiled, global_rngs, loading
 from triga.workers.envs.adapter import EnvAdapter, EnvConfig
 from triga.workers.envs.encoding import actions
+from triga.workers.envs.errors import EnvError
 from triga.workers.envs.info import InfoMeans
 from triga.workers.envs.wrapper_stack import ineffective_wrappers, wrapper_notes
 from triga.workers.envs.wrapper_stack.normalize_wrappers import REMEDY

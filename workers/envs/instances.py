@@ -1,121 +1,142 @@
-"""The instances of its environment that a run holds. One that allows a single instance is never asked for two."""
+"""Owns the instances of a run's environment, and opens as few at a time as it can.
+
+Some simulators allow only one instance. They can still train if the run evaluates only at its end.
+"""
 
 from collections.abc import Callable
 from contextlib import ExitStack
 
-from triga.core.error_text import EnvError
 from triga.core.errors import BadInput
 from triga.core.spaces import Preprocessing
 from triga.core.spec import Spec
 from triga.kernels.config import AgentConfig
 from triga.workers.envs import global_rngs, loading
 from triga.workers.envs.adapter import EnvAdapter, EnvConfig
+from triga.workers.envs.errors import EnvError
 from triga.workers.envs.subprocess_vec_env import SubprocessVecEnv
 from triga.workers.envs.vec_env import VecEnv, VecEnvConfig, create_local_vec_env
 
 _ONE_INSTANCE = "If it allows one instance at a time, set evaluation: {every: 0}, which evaluates only at the end."
+_EVALUATION_LABEL = "evaluation step"
 
 
 class EnvInstances:
+    """It makes the `first` instance at once. What is found out about that one applies to all that are made later."""
+
     def __init__(
         self,
         spec: Spec,
         cleanup: ExitStack,
         warn: Callable[[str | None], None],
         seed: int,
-        process: int,
+        role_number: int,
         preprocessing: Preprocessing | None,
     ) -> None:
-        """`process` tells the run's processes apart."""
         self._spec = spec
-        self._seed, self._process = seed, process
-        self._processes: SubprocessVecEnv | None = None
         self._warn = warn
+        self._seed = seed
+        self._role_number = role_number  # It gives each actor its own random numbers.
         self._open: list[EnvAdapter] = []
-        self._for_evaluation: EnvAdapter | None = None
-        self._recipe = EnvConfig(spec.env, spec.env_kwargs, spec.wrappers, preprocessing=preprocessing)
+        self._subprocesses: SubprocessVecEnv | None = None
+        self._evaluation_env: EnvAdapter | None = None
+        self._env_config = EnvConfig(spec.env, spec.env_kwargs, spec.wrappers, preprocessing=preprocessing)
         cleanup.callback(self._close_all)
-        self.first = self._make(self._recipe, "step")
-        self._recipe = self._recipe._replace(preprocessing=self.first.spaces.preprocessing)
+        self.first = self._make(self._env_config, "step")
+        self._env_config = self._env_config._replace(preprocessing=self.first.spaces.preprocessing)
 
     def find_masks(self, beneath_wrappers: bool) -> None:
-        self._recipe = self._recipe._replace(masks=self.first.find_masks(beneath_wrappers))
+        self._env_config = self._env_config._replace(masks=self.first.find_masks(beneath_wrappers))
 
     def find_offsets(self) -> None:
         self.first.find_offsets()
-        self._recipe = self._recipe._replace(preprocessing=self.first.spaces.preprocessing)
+        self._env_config = self._env_config._replace(preprocessing=self.first.spaces.preprocessing)
 
     def keep_image_bytes(self) -> None:
-        self._recipe = self._recipe._replace(keeps_image_bytes=True)
+        self._env_config = self._env_config._replace(keeps_image_bytes=True)
         self.first.keep_image_bytes()
 
     def open_for_training(self, config: AgentConfig, in_kernel: bool) -> VecEnv | None:
-        """It also makes sure now that evaluation will be possible."""
+        """The copies to train on, or None if the kernel steps them. It also checks that evaluation will be possible."""
         spec = self._spec
-        vector: VecEnv | None = None
-        uses_first = not (in_kernel or spec.env_processes)
-        if spec.evaluation.env_kwargs and not self._evaluates_on_the_way:
+        if spec.evaluation.env_kwargs and not self._evaluates_during_training:
             self.close_until_evaluation()
-            self.first = self._make(self._recipe, "step")
+            self.first = self._make(self._env_config, "step")
 
-        if uses_first:
-            self.first.monitor_precision()
-            copies = [self.first]
-            for index in range(1, config.envs):
-                self.first.step_label = "copy 1's step"
-                copies.append(
-                    self._another("hyperparameters.n_envs", f"copy {index + 1}'s step", self._recipe, "", index)
-                )
-            vector = create_local_vec_env(copies, VecEnvConfig.from_config(config))
+        envs: VecEnv | None = None
+        trains_on_first = not (in_kernel or spec.env_processes)
+        if trains_on_first:
+            envs = self._open_local_copies(config)
         elif not in_kernel:
-            if not self._evaluates_on_the_way:
-                self._close_all()
-            vector = self._processes = SubprocessVecEnv(
-                self._recipe,
-                VecEnvConfig.from_config(config),
-                config.envs,
-                spec.env_processes,
-                (self._seed, self._process),
-            )
+            envs = self._open_subprocesses(config)
 
-        if self._open and not spec.evaluation.env_kwargs and not (uses_first and self._evaluates_on_the_way):
-            self._for_evaluation = self.first
-        elif self._evaluates_on_the_way:
-            self._for_evaluation = self._evaluation_instance()
-        return vector
+        is_first_busy = trains_on_first and self._evaluates_during_training
+        if self._open and not spec.evaluation.env_kwargs and not is_first_busy:
+            self._evaluation_env = self.first
+        elif self._evaluates_during_training:
+            self._evaluation_env = self._make_evaluation_env()
+        return envs
 
     def close_until_evaluation(self) -> None:
-        """Hold no instance until evaluation needs one, having made sure that it can be made."""
+        """Hold no instance until evaluation needs one, having checked that it can be made."""
         self._close_all()
         if self._spec.evaluation.env_kwargs:
-            self._evaluation_instance()
+            self._make_evaluation_env()
             self._close_all()
 
     def open_for_evaluation(self) -> EnvAdapter:
-        if not self._for_evaluation:  # training is over
+        if not self._evaluation_env:  # Training is over, so its instances can be closed.
             self._close_all()
-            self._for_evaluation = self._evaluation_instance()
-        if self._for_evaluation.step_label != "evaluation step":
-            self._for_evaluation.step_label, self._for_evaluation.steps = "evaluation step", 0
-        return self._for_evaluation
+            self._evaluation_env = self._make_evaluation_env()
+        env = self._evaluation_env
+        if env.step_label != _EVALUATION_LABEL:
+            env.step_label, env.steps = _EVALUATION_LABEL, 0
+        return env
 
     @property
-    def _evaluates_on_the_way(self) -> bool:
+    def _evaluates_during_training(self) -> bool:
         return self._spec.evaluation_interval < self._spec.steps
 
-    def _evaluation_instance(self) -> EnvAdapter:
-        own = self._spec.evaluation.env_kwargs
-        recipe = self._recipe._replace(kwargs=loading.override_kwargs(self._recipe.id, self._recipe.kwargs, own))
-        field = "evaluation.env_kwargs" if own else "evaluation"
-        with global_rngs.preserve_state():
-            return self._another(field, "evaluation step", recipe, _ONE_INSTANCE if self._open else "")
+    def _open_local_copies(self, config: AgentConfig) -> VecEnv:
+        self.first.monitor_precision()
+        if config.envs > 1:
+            self.first.step_label = "copy 1's step"
+        copies = [self.first]
+        for index in range(1, config.envs):
+            label = f"copy {index + 1}'s step"
+            copies.append(self._make_another("hyperparameters.n_envs", self._env_config, label, copy_index=index))
+        return create_local_vec_env(copies, VecEnvConfig.from_config(config))
 
-    def _another(self, field: str, step_label: str, recipe: EnvConfig, advice: str, copy: int = 0) -> EnvAdapter:
+    def _open_subprocesses(self, config: AgentConfig) -> VecEnv:
+        if not self._evaluates_during_training:
+            self._close_all()
+        self._subprocesses = SubprocessVecEnv(
+            self._env_config,
+            VecEnvConfig.from_config(config),
+            config.envs,
+            self._spec.env_processes,
+            self._seed,
+            self._role_number,
+        )
+        return self._subprocesses
+
+    def _make_evaluation_env(self) -> EnvAdapter:
+        overrides = self._spec.evaluation.env_kwargs
+        kwargs = loading.override_kwargs(self._env_config.id, self._env_config.kwargs, overrides)
+        field = "evaluation.env_kwargs" if overrides else "evaluation"
+        advice = _ONE_INSTANCE if self._open else ""
+        with global_rngs.preserve_state():
+            return self._make_another(field, self._env_config._replace(kwargs=kwargs), _EVALUATION_LABEL, advice)
+
+    def _make_another(
+        self, field: str, env_config: EnvConfig, step_label: str, advice: str = "", copy_index: int = 0
+    ) -> EnvAdapter:
+        """If the new instance cannot exist beside the others, this raises BadInput for the spec's `field`."""
         others = [env.gym_env.unwrapped for env in self._open]
         if len(others) == 1:
-            self.first.reset(seed=0)  # some simulators connect only then
+            self.first.reset(seed=0)  # Some simulators connect only when they are reset.
         try:
-            (env := self._make(recipe, step_label, copy)).reset(seed=0)
+            env = self._make(env_config, step_label, copy_index)
+            env.reset(seed=0)
         except (BadInput, EnvError) as error:
             cause = error.problems[0].message if isinstance(error, BadInput) else str(error)
             summary, newline, traceback = cause.partition("\n")
@@ -126,14 +147,15 @@ class EnvInstances:
         env.require_same_spaces(self.first, field)
         return env
 
-    def _make(self, recipe: EnvConfig, step_label: str, copy: int = 0) -> EnvAdapter:
-        """What an environment draws while it is made is the same for the first copy and for evaluation."""
-        global_rngs.seed_all(self._seed, self._process, copy)
-        self._open.append(EnvAdapter(recipe, step_label))
-        return self._open[-1]
+    def _make(self, env_config: EnvConfig, step_label: str, copy_index: int = 0) -> EnvAdapter:
+        """The first copy and the evaluation's instance draw the same random numbers while they are made."""
+        global_rngs.seed_all(self._seed, self._role_number, copy_index)
+        env = EnvAdapter(env_config, step_label)
+        self._open.append(env)
+        return env
 
     def _close_all(self) -> None:
-        if self._processes:
-            self._processes.close()
+        if self._subprocesses:
+            self._subprocesses.close()
         while self._open:
             self._warn(self._open.pop().close())

@@ -9,10 +9,11 @@ from typing import Any
 
 import gymnasium
 
-from triga.core.error_text import describe_exception, user_traceback
+from triga.core.error_text import describe_exception
 from triga.core.errors import BadInput, did_you_mean
 from triga.core.merging import merged
 from triga.core.spaces import is_atari_id
+from triga.workers.envs.errors import user_traceback
 from triga.workers.envs.wrapper_stack.layers import Wrapper, wrappers_of
 from triga.workers.envs.wrappers import atari_wrapper
 from triga.workers.plugins import entry_points

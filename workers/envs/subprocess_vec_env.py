@@ -1,4 +1,8 @@
-"""Copies of a slow environment, stepped at once in subprocesses. Messages are JSON and raw floats."""
+"""Steps the copies of a slow environment in subprocesses, each of which runs this module.
+
+The parent sends a JSON setup and then raw actions. A child answers each with a JSON report, followed by the raw bytes
+of its transitions and observations.
+"""
 
 import contextlib
 import json
@@ -10,151 +14,185 @@ import sys
 import traceback
 from collections.abc import Sequence
 from multiprocessing.connection import Connection, wait
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from triga.core.error_text import EnvError, describe_exit
+from triga.core.error_text import describe_exit
 from triga.core.errors import BadInput
 from triga.core.spaces import Preprocessing
 from triga.kernels.interfaces import Floats
 from triga.workers.envs import global_rngs
 from triga.workers.envs.adapter import EnvAdapter, EnvConfig
-from triga.workers.envs.encoding import actions
+from triga.workers.envs.encoding.actions import require_no_nan
+from triga.workers.envs.errors import EnvError
 from triga.workers.envs.info import InfoMeans
 from triga.workers.envs.user_code import imports
 from triga.workers.envs.vec_env import Episode, LocalVecEnv, VecEnvConfig, create_local_vec_env
 
-_SECONDS_TO_CLOSE = 10
-_BUFFER_BYTES = 2**21  # so that a process can hand over its pictures without waiting. The system may give less
+_CLOSE_TIMEOUT_SECONDS = 10
+_SEND_BUFFER_BYTES = 2**21  # A child can then send its images without waiting. The system may grant less.
+
+
+class _Child(NamedTuple):
+    process: subprocess.Popen[bytes]
+    connection: Connection
 
 
 class SubprocessVecEnv:
-    """It gives the same transitions as a LocalVector, unless the environment draws from a global generator."""
+    """It gives the same transitions as a LocalVecEnv, unless the environment draws from a global generator."""
 
     def __init__(
-        self, recipe: EnvConfig, rules: VecEnvConfig, envs: int, processes: int, seed: tuple[int, int]
+        self, env_config: EnvConfig, config: VecEnvConfig, envs: int, processes: int, seed: int, role_number: int
     ) -> None:
-        """`seed` is the run's seed and the number of its process, with which the copies are made."""
-        self.observations = np.zeros((envs, rules.observation_size), np.float32)
-        self.transitions = np.zeros((envs, rules.row_size), np.float32)
+        """The global generators are seeded with the run's `seed` and `role_number` while the copies are made."""
+        self.observations = np.zeros((envs, config.observation_size), np.float32)
+        self.transitions = np.zeros((envs, config.transition_size), np.float32)
         self.episodes: list[Episode] = []
         self.infos = InfoMeans()
-        self._id = recipe.id
-        self._children: list[tuple[subprocess.Popen[bytes], Connection, slice]] = []
-        plain_recipe = recipe._asdict() | {"preprocessing": recipe.preprocessing and recipe.preprocessing.model_dump()}
-        self._setup = {"modules": imports.subprocess_arguments(), "recipe": plain_recipe, "rules": rules, "seed": seed}
-        self.env_slices = [slice(envs * each // processes, envs * (each + 1) // processes) for each in range(processes)]
+        self.env_slices = [
+            slice(envs * index // processes, envs * (index + 1) // processes) for index in range(processes)
+        ]
+        self._env_id = env_config.id
+        self._children: list[_Child] = []
+        preprocessing = env_config.preprocessing.model_dump() if env_config.preprocessing else None
+        self._setup = {
+            "modules": imports.subprocess_arguments(),
+            "env_config": env_config._asdict() | {"preprocessing": preprocessing},
+            "config": config,
+            "seed": seed,
+            "role_number": role_number,
+        }
 
-    def reset(self, seeds: Sequence[int], steps_each: int) -> None:
-        for share in self.env_slices:
-            ours, theirs = socket.socketpair()
-            theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
-            with theirs:
-                command = [sys.executable, "-P", "-u", "-m", __name__, str(theirs.fileno())]
-                process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=2, pass_fds=[theirs.fileno()])
-            self._children.append((process, connection := Connection(ours.detach()), share))
-            start = {**self._setup, "first": share.start, "seeds": seeds[share], "steps": steps_each}
-            connection.send_bytes(json.dumps(start).encode())
+    def reset(self, seeds: Sequence[int], steps_per_env: int) -> None:
+        """This starts the subprocesses, so it is called only once."""
+        for env_slice in self.env_slices:
+            child = _start_child()
+            self._children.append(child)
+            copies = {"first_copy": env_slice.start, "env_seeds": seeds[env_slice], "steps_per_env": steps_per_env}
+            _send_json(child.connection, self._setup | copies)
         self._collect_all()
 
-    def step(self, chosen: Floats) -> None:
-        for number, share in enumerate(self.env_slices):
-            self.send(number, chosen[share])
+    def step(self, actions: Floats) -> None:
+        for index, env_slice in enumerate(self.env_slices):
+            self.send(index, actions[env_slice])
         self._collect_all()
 
-    def send(self, number: int, chosen: Floats) -> None:
-        """The actions of one process's share."""
-        actions.require_no_nan(chosen)
-        with contextlib.suppress(OSError):  # it has died, which collecting will show
-            self._children[number][1].send_bytes(np.asarray(chosen, np.float32).tobytes())
+    def send(self, index: int, actions: Floats) -> None:
+        """Send one subprocess the actions for its copies."""
+        require_no_nan(actions)
+        with contextlib.suppress(OSError):  # If it has died, `collect` reports that.
+            self._children[index].connection.send_bytes(np.asarray(actions, np.float32).tobytes())
 
     def wait_for_steps(self, seconds: float) -> list[int]:
-        """The processes that have stepped, waiting so long for the first."""
-        connections = [connection for _, connection, _ in self._children]
+        """The indices of the subprocesses that have stepped. It waits up to `seconds` for the first."""
+        connections = [child.connection for child in self._children]
         ready = wait(connections, seconds)
-        return [number for number, connection in enumerate(connections) if connection in ready]
+        return [index for index, connection in enumerate(connections) if connection in ready]
 
-    def collect(self, number: int) -> list[Episode]:
-        """Fills in its share of the observations and the rows."""
-        process, connection, share = self._children[number]
+    def collect(self, index: int) -> list[Episode]:
+        """Read one subprocess's step into `observations` and `transitions`, and return the episodes that ended."""
+        child, env_slice = self._children[index], self.env_slices[index]
         try:
-            news = json.loads(connection.recv_bytes())
-            if "fault" in news:
-                fault = EnvError(news["fault"], news["at_startup"])
-                fault.add_note(news["traceback"])
-                raise fault
-            _read_into(connection, self.transitions[share], self.observations[share])
+            report = json.loads(child.connection.recv_bytes())
+            if "error" in report:
+                error = EnvError(report["error"], report["at_startup"])
+                error.add_note(report["traceback"])
+                raise error
+            _read_arrays(child.connection, self.transitions[env_slice], self.observations[env_slice])
         except (EOFError, OSError):
-            how = describe_exit(process.wait())
-            raise EnvError(f"A process that steps the environment {self._id} {how}.", False) from None
-        self.infos.merge(news["infos"], news["overflowed"])
-        return [Episode(*episode) for episode in news["episodes"]]
+            message = f"A process that steps the environment {self._env_id} {describe_exit(child.process.wait())}."
+            raise EnvError(message, at_startup=False) from None
+        self.infos.merge(report["infos"], report["overflowed"])
+        return [Episode(*episode) for episode in report["episodes"]]
 
     def close(self) -> None:
-        for _, connection, _ in self._children:
-            connection.close()
-        for process, *_ in self._children:
+        for child in self._children:
+            child.connection.close()
+        for child in self._children:
             with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(_SECONDS_TO_CLOSE)
-            process.kill()
-            process.wait()
+                child.process.wait(_CLOSE_TIMEOUT_SECONDS)
+            child.process.kill()
+            child.process.wait()
 
     def _collect_all(self) -> None:
-        for number in range(len(self.env_slices)):
-            self.episodes += self.collect(number)
+        for index in range(len(self.env_slices)):
+            self.episodes += self.collect(index)
 
 
-def _read_into(connection: Connection, *arrays: Floats) -> None:
-    """Straight from the socket: pictures are large, and a connection's own reading copies them three times."""
+def _start_child() -> _Child:
+    parent_end, child_end = socket.socketpair()
+    child_end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER_BYTES)
+    with child_end:
+        command = [sys.executable, "-P", "-u", "-m", __name__, str(child_end.fileno())]
+        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=2, pass_fds=[child_end.fileno()])
+    return _Child(process, Connection(parent_end.detach()))
+
+
+def _send_json(connection: Connection, message: dict[str, Any]) -> None:
+    connection.send_bytes(json.dumps(message).encode())
+
+
+def _read_arrays(connection: Connection, *arrays: Floats) -> None:
+    """Read straight from the socket: images are large, and a Connection's own reading copies them three times."""
     for array in arrays:
-        left = array.data.cast("B")
-        while left:
-            if not (count := os.readv(connection.fileno(), [left])):
+        remaining = array.data.cast("B")
+        while remaining:
+            count = os.readv(connection.fileno(), [remaining])
+            if not count:
                 raise EOFError
-            left = left[count:]
+            remaining = remaining[count:]
 
 
-def _serve(connection: Connection) -> None:
-    """Until the parent closes its end, or dies."""
-    for number in (signal.SIGINT, signal.SIGTERM):  # these reach the whole group, and the parent still needs a step
-        signal.signal(number, lambda *_: None)  # a simulator's own processes would inherit SIG_IGN
-    start = json.loads(connection.recv_bytes())
-    preprocessing = start["recipe"].pop("preprocessing")
-    recipe = EnvConfig(**start["recipe"], preprocessing=preprocessing and Preprocessing(**preprocessing))
-    global_rngs.seed_all(*start["seed"])
+def _write_arrays(connection: Connection, *arrays: Floats) -> None:
+    for array in arrays:
+        remaining = array.data.cast("B")
+        while remaining:
+            remaining = remaining[os.write(connection.fileno(), remaining) :]
+
+
+def _run_child(connection: Connection) -> None:
+    """Step the copies until the parent closes its end or dies."""
+    # These signals reach the whole process group, while the parent still needs a step to be answered. A handler is used
+    # because a simulator's own processes would inherit SIG_IGN.
+    for signal_number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(signal_number, lambda *_: None)
+    setup = json.loads(connection.recv_bytes())
     with contextlib.ExitStack() as cleanup, contextlib.suppress(EOFError, ConnectionError):
         try:
-            imports.import_modules(*start["modules"])
-            envs = []
-            seed, process = start["seed"]
-            for index in range(start["first"], start["first"] + len(start["seeds"])):
-                global_rngs.seed_all(seed, process, index)
-                envs.append(EnvAdapter(recipe, f"copy {index + 1}'s step"))
-                cleanup.callback(envs[-1].close)
-            vector = create_local_vec_env(envs, VecEnvConfig(*start["rules"]))
-            vector.reset(start["seeds"], start["steps"])
+            envs = _open_copies(setup, cleanup)
             while True:
-                _report(connection, vector)
-                vector.step(np.frombuffer(connection.recv_bytes(), np.float32).reshape(len(envs), -1))
+                _report_step(connection, envs)
+                envs.step(np.frombuffer(connection.recv_bytes(), np.float32).reshape(len(envs.observations), -1))
         except (BadInput, EnvError) as error:
-            at_once = getattr(error, "at_startup", True)
-            _send(connection, {"fault": str(error), "at_startup": at_once, "traceback": traceback.format_exc()})
+            at_startup = isinstance(error, BadInput) or error.at_startup
+            _send_json(connection, {"error": str(error), "at_startup": at_startup, "traceback": traceback.format_exc()})
 
 
-def _report(connection: Connection, vector: LocalVecEnv) -> None:
-    infos = vector.infos
-    _send(connection, {"episodes": vector.episodes, "infos": infos.take_totals(), "overflowed": infos.overflowed})
-    vector.episodes.clear()
-    for array in (vector.transitions, vector.observations):
-        left = array.data.cast("B")
-        while left:
-            left = left[os.write(connection.fileno(), left) :]
+def _open_copies(setup: dict[str, Any], cleanup: contextlib.ExitStack) -> LocalVecEnv:
+    preprocessing = setup["env_config"].pop("preprocessing")
+    env_config = EnvConfig(
+        **setup["env_config"], preprocessing=Preprocessing(**preprocessing) if preprocessing else None
+    )
+    global_rngs.seed_all(setup["seed"], setup["role_number"])
+    imports.import_modules(*setup["modules"])
+    copies = []
+    for index in range(setup["first_copy"], setup["first_copy"] + len(setup["env_seeds"])):
+        global_rngs.seed_all(setup["seed"], setup["role_number"], index)
+        env = EnvAdapter(env_config, f"copy {index + 1}'s step")
+        cleanup.callback(env.close)
+        copies.append(env)
+    envs = create_local_vec_env(copies, VecEnvConfig(*setup["config"]))
+    envs.reset(setup["env_seeds"], setup["steps_per_env"])
+    return envs
 
 
-def _send(connection: Connection, news: dict[str, Any]) -> None:
-    connection.send_bytes(json.dumps(news).encode())
+def _report_step(connection: Connection, envs: LocalVecEnv) -> None:
+    infos = envs.infos
+    _send_json(connection, {"episodes": envs.episodes, "infos": infos.take_totals(), "overflowed": infos.overflowed})
+    envs.episodes.clear()
+    _write_arrays(connection, envs.transitions, envs.observations)
 
 
 if __name__ == "__main__":
-    _serve(Connection(int(sys.argv[1])))
+    _run_child(Connection(int(sys.argv[1])))

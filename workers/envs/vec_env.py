@@ -1,4 +1,4 @@
-"""Several copies of an environment that step together, in this process."""
+"""The interface of several copies of an environment that step together, and its implementation in one process."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
@@ -10,7 +10,7 @@ from triga.kernels.interfaces import Floats
 from triga.kernels.replay.layout import columns
 from triga.workers.envs import global_rngs
 from triga.workers.envs.adapter import EnvAdapter
-from triga.workers.envs.encoding import actions
+from triga.workers.envs.encoding.actions import make_decoder
 from triga.workers.envs.info import InfoMeans, read_success
 
 
@@ -21,10 +21,10 @@ class Episode(NamedTuple):
 
 
 class VecEnvConfig(NamedTuple):
-    """What stepping needs to know of the agent."""
+    """The parts of an agent's config that stepping needs."""
 
     observation_size: int
-    row_size: int
+    transition_size: int
     gamma: float
     squashed: bool
 
@@ -34,69 +34,77 @@ class VecEnvConfig(NamedTuple):
 
 
 class VecEnv(Protocol):
+    """Each step writes into the same arrays, so a caller may hold on to them."""
+
     observations: Floats  # [envs, observation size]: what to act on next
-    transitions: Floats  # [envs, row size]: the last step's transitions
-    episodes: list[Episode]  # those that have ended, for the caller to take
+    transitions: Floats  # [envs, transition size]: the last step
+    episodes: list[Episode]  # Episodes are appended as they end, and the caller clears the list.
     infos: InfoMeans
 
-    def reset(self, seeds: Sequence[int], steps_each: int) -> None: ...
+    def reset(self, seeds: Sequence[int], steps_per_env: int) -> None:
+        """`steps_per_env` is how many steps each copy has taken so far, from which error messages count on."""
 
-    def step(self, chosen: Floats) -> None:
-        """A copy whose episode ends is reset at once, after its last observation is in its row."""
+    def step(self, actions: Floats) -> None:
+        """A copy whose episode ends is reset at once, and its transition has the episode's last observation."""
 
 
 class LocalVecEnv:
-    def __init__(self, envs: Sequence[EnvAdapter], rules: VecEnvConfig) -> None:
-        self.observations = np.zeros((len(envs), rules.observation_size), np.float32)
-        self.transitions = np.zeros((len(envs), rules.row_size), np.float32)
+    def __init__(self, envs: Sequence[EnvAdapter], config: VecEnvConfig) -> None:
+        self.observations = np.zeros((len(envs), config.observation_size), np.float32)
+        self.transitions = np.zeros((len(envs), config.transition_size), np.float32)
         self.episodes: list[Episode] = []
         self.infos = InfoMeans()
         self._envs = envs
-        self._gamma = rules.gamma
-        self._decode = actions.make_decoder(envs[0].gym_env.action_space, rules.squashed)
-        self._before, self._actions, following, *_ = columns(self.transitions, rules.observation_size)
-        # Views are made once, and a memory view takes Python numbers several times faster than an array does.
-        numbers = [row[-3:].data for row in self.transitions]
-        self._tallies = [[0.0, 0] for _ in envs]  # the return and length so far
-        self._lanes = list(zip(envs, self.observations, self._actions, following, numbers, self._tallies, strict=True))
+        self._gamma = config.gamma
+        self._decode = make_decoder(envs[0].gym_env.action_space, config.squashed)
+        self._columns = columns(self.transitions, config.observation_size)
+        # These view each transition's reward, discount and continue flag. A memoryview takes Python numbers several
+        # times faster than an array does.
+        scalars = [transition[-3:].data for transition in self.transitions]
+        totals = [[0.0, 0] for _ in envs]  # Each has the current episode's return and length.
+        views = self.observations, self._columns.actions, self._columns.next_observations
+        self._per_env = list(zip(envs, *views, scalars, totals, strict=True))
 
-    def reset(self, seeds: Sequence[int], steps_each: int) -> None:
-        global_rngs.seed_all(seeds[0])  # so that nothing that was drawn before, or before a restart, matters
+    def reset(self, seeds: Sequence[int], steps_per_env: int) -> None:
+        global_rngs.seed_all(seeds[0])  # Nothing that was drawn earlier, or before a restart, may matter.
         for env, observation, seed in zip(self._envs, self.observations, seeds, strict=True):
-            env.steps = steps_each
+            env.steps = steps_per_env
             observation[:] = env.reset(seed)
 
-    def step(self, chosen: Floats) -> None:
-        self._before[...] = self.observations
-        self._actions[...] = chosen
-        for env, observation, action, following, numbers, tally in self._lanes:
-            seen, reward, terminated, truncated, info = env.step(self._decode(action))
-            following[...] = seen
-            # A truncated episode could have gone on, so its last value still counts.
-            numbers[0], numbers[1], numbers[2] = reward, 0.0 if terminated else self._gamma, 1.0
-            tally[0] += reward
-            tally[1] += 1
+    def step(self, actions: Floats) -> None:
+        self._columns.observations[...] = self.observations
+        self._columns.actions[...] = actions
+        for env, observation, action, next_observation, scalars, totals in self._per_env:
+            new_observation, reward, terminated, truncated, info = env.step(self._decode(action))
+            next_observation[...] = new_observation
+            # A truncated episode could have gone on, so it keeps its discount and bootstraps.
+            scalars[0], scalars[1], scalars[2] = reward, 0.0 if terminated else self._gamma, 1.0
+            totals[0] += reward
+            totals[1] += 1
             if info:
                 self.infos.add(info)
             if terminated or truncated:
-                numbers[2] = 0.0
-                self.episodes.append(Episode(env.episode_return(tally[0]), int(tally[1]), read_success(info)))
-                tally[:] = 0.0, 0
-                seen = env.reset()
-            observation[...] = seen
+                scalars[2] = 0.0
+                self.episodes.append(Episode(env.episode_return(totals[0]), int(totals[1]), read_success(info)))
+                totals[:] = 0.0, 0
+                new_observation = env.reset()
+            observation[...] = new_observation
 
 
 class _AtariVecEnv(LocalVecEnv):
-    """Episodes keep a game's own score and length. The rows have clipped rewards, and end with each life."""
+    """Its episodes keep a game's own score and length. Its transitions have clipped rewards, and end with each life."""
 
-    def step(self, chosen: Floats) -> None:
-        super().step(chosen)
-        for env, row in zip(self._envs, self.transitions, strict=True):
+    def step(self, actions: Floats) -> None:
+        super().step(actions)
+        rewards, discounts, continues = self._columns.rewards, self._columns.discounts, self._columns.continues
+        for index, env in enumerate(self._envs):
             if env.atari.clip_reward:
-                row[-3] = np.sign(row[-3])
+                rewards[index] = np.sign(rewards[index])
             if env.atari.has_lost_life:
-                row[-2:] = 0
+                discounts[index] = continues[index] = 0
 
 
-def create_local_vec_env(envs: Sequence[EnvAdapter], rules: VecEnvConfig) -> LocalVecEnv:
-    return (_AtariVecEnv if envs[0].atari else LocalVecEnv)(envs, rules)
+def create_local_vec_env(envs: Sequence[EnvAdapter], config: VecEnvConfig) -> LocalVecEnv:
+    if envs[0].atari:
+        return _AtariVecEnv(envs, config)
+    return LocalVecEnv(envs, config)

@@ -1,0 +1,1 @@
+"""Loading, evaluating and recording a trained policy."""

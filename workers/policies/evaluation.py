@@ -1,4 +1,4 @@
-"""Greedy episodes on the Gymnasium environment."""
+"""Evaluates a policy's greedy actions on the Gymnasium environment."""
 
 from collections.abc import Callable
 from statistics import fmean
@@ -12,20 +12,20 @@ from triga.workers.envs.adapter import EnvAdapter
 from triga.workers.envs.info import read_success
 from triga.workers.policies.policy import Policy
 
-UNLIMITED_EPISODE_STEPS = 10_000
+UNLIMITED_EPISODE_STEPS = 10_000  # An episode without a time limit is cut after at least this many.
 
 
-class Stoppable(Protocol):
+class StopFlag(Protocol):
     @property
     def requested(self) -> bool: ...
 
 
 class EvaluationResult(NamedTuple):
     metrics: dict[str, float]
-    cut_at: int | None  # the length at which an endless episode was given up
+    cut_at: int | None  # The length at which an episode that did not end was cut.
     returns: list[float]
-    warning: str | None  # of observations that lost their digits
-    wrapped_mean: float  # the mean return in the rewards that the learner gets
+    warning: str | None  # It names any observations that lost precision in float32.
+    wrapped_mean: float  # The mean return in the rewards that the learner gets.
 
 
 @global_rngs.preserve_state()
@@ -35,40 +35,46 @@ def evaluate(
     env: EnvAdapter,
     episodes: int,
     step: int,
-    longest_seen: int,
-    stop: Stoppable,
-    watch: Callable[[], None] = lambda: None,
+    longest_episode: int = 0,
+    stop: StopFlag | None = None,
+    on_state: Callable[[], None] = lambda: None,
 ) -> EvaluationResult | None:
-    """None if a stop came first. `longest_seen` keeps episodes that are long, but do end, from being cut.
+    """Play the episodes that the run's seed and `step` choose. Returns None if a stop is requested first.
 
-    `watch` is called at each state of the environment. The global generators are seeded for these episodes, and then
-    put back, so that an evaluation repeats and training does not depend on it.
+    `longest_episode`, from training, keeps episodes that are long but do end from being cut. `on_state` is called after
+    each reset and step. The global generators are seeded for these episodes and then restored, so that an evaluation
+    repeats and training does not depend on it.
     """
     policy = Policy(config, weights, env.gym_env.observation_space, env.gym_env.action_space)
     seed = random_numbers.bits(config.seed, random_numbers.Stream.EVALUATION, step, 0)
     global_rngs.seed_all(seed)
     env.monitor_precision()
-    limit = env.time_limit or max(UNLIMITED_EPISODE_STEPS, 2 * longest_seen)
-    returns: list[float] = []
-    wrapped_returns, lengths, successes = [], [], []
-    ended = True
+    max_length = env.time_limit or max(UNLIMITED_EPISODE_STEPS, 2 * longest_episode)
+    returns, wrapped_returns, lengths, successes = [], [], [], []
+    cut_at = None
     with global_rngs.preserve_space_state(env.gym_env):
-        while ended and len(returns) < episodes:  # one endless episode is enough
-            observation = env.reset(None if returns else seed)
-            total, length, ended = 0.0, 0, False
-            watch()
-            while not ended and length < limit:
-                if stop.requested:
+        for episode in range(episodes):
+            observation = env.reset(seed if episode == 0 else None)
+            wrapped_return, length, has_ended = 0.0, 0, False
+            on_state()
+            while not has_ended and length < max_length:
+                if stop and stop.requested:
                     return None
                 observation, reward, terminated, truncated, info = env.step(policy.act(observation))
-                total, length, ended = total + reward, length + 1, terminated or truncated
-                watch()
-            returns.append(env.episode_return(total))
-            wrapped_returns.append(total)
+                wrapped_return += reward
+                length += 1
+                has_ended = terminated or truncated
+                on_state()
+            returns.append(env.episode_return(wrapped_return))
+            wrapped_returns.append(wrapped_return)
             lengths.append(length)
-            if (succeeded := read_success(info)) is not None:
-                successes.append(succeeded)
+            success = read_success(info)
+            if success is not None:
+                successes.append(success)
+            if not has_ended:  # One endless episode is enough.
+                cut_at = max_length
+                break
     metrics = {"eval/mean_reward": fmean(returns), "eval/mean_ep_length": fmean(lengths)}
     if successes:
         metrics["eval/success_rate"] = sum(successes) / len(returns)
-    return EvaluationResult(metrics, None if ended else limit, returns, env.precision_warning(), fmean(wrapped_returns))
+    return EvaluationResult(metrics, cut_at, returns, env.precision_warning(), fmean(wrapped_returns))

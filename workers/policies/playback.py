@@ -1,4 +1,4 @@
-"""Playing a saved policy again, on the episodes of its own evaluation: for their scores, or for a video."""
+"""Plays a saved policy again on the episodes of its own evaluation, for their scores or for a video."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
@@ -17,61 +17,66 @@ from triga.workers.envs.encoding import space_json
 from triga.workers.envs.wrapper_stack import wrapper_notes
 from triga.workers.policies.evaluation import EvaluationResult, evaluate
 from triga.workers.policies.policy import build_config
-from triga.workers.training.progress import StopRequest
 
 
 def evaluate_saved(
     spec: Spec,
-    snapshot: Checkpoint,
+    checkpoint: Checkpoint,
     episodes: int,
     seed: int | None,
-    kwargs: Mapping[str, Any],
+    env_kwargs: Mapping[str, Any],
     warn: Callable[[str], None] = lambda _: None,
 ) -> EvaluationResult:
-    with _stage(spec, snapshot, seed, kwargs) as (env, config):
+    with _open_environment(spec, checkpoint, seed, env_kwargs) as (env, config):
         for line in wrapper_notes.policy_warnings(env):
             warn(line)
-        scores = evaluate(config, snapshot.arrays, env, episodes, snapshot.metadata["step"], 0, StopRequest())
-    assert scores
-    return scores
+        result = evaluate(config, checkpoint.arrays, env, episodes, checkpoint.metadata["step"])
+    assert result
+    return result
 
 
 def record_video(
-    spec: Spec, snapshot: Checkpoint, path: Path, seed: int | None = None, kwargs: Mapping[str, Any] = {}
+    spec: Spec, checkpoint: Checkpoint, path: Path, seed: int | None = None, env_kwargs: Mapping[str, Any] = {}
 ) -> RecordAnswer:
-    """The first episode."""
-    from triga.workers.policies import video  # only now: it loads FFmpeg
+    """Record the evaluation's first episode."""
+    from triga.workers.policies import video  # It loads FFmpeg.
 
     video.prepare_headless(spec.env)
     with (
-        _stage(spec, snapshot, seed, {**kwargs, "render_mode": "rgb_array"}) as (env, config),
-        contextlib.closing(video.VideoRecorder(env.gym_env, path)) as camera,
+        _open_environment(spec, checkpoint, seed, {**env_kwargs, "render_mode": "rgb_array"}) as (env, config),
+        contextlib.closing(video.VideoRecorder(env.gym_env, path)) as recorder,
     ):
-        scores = evaluate(
-            config, snapshot.arrays, env, 1, snapshot.metadata["step"], 0, StopRequest(), camera.record_frame
-        )
-    assert scores
-    return RecordAnswer(
-        score=scores.returns[0], length=int(scores.metrics["eval/mean_ep_length"]), frames=camera.frames
-    )
+        step = checkpoint.metadata["step"]
+        result = evaluate(config, checkpoint.arrays, env, episodes=1, step=step, on_state=recorder.record_frame)
+    assert result
+    length = int(result.metrics["eval/mean_ep_length"])
+    return RecordAnswer(score=result.returns[0], length=length, frames=recorder.frames)
 
 
 @contextlib.contextmanager
-def _stage(
-    spec: Spec, snapshot: Checkpoint, seed: int | None, kwargs: Mapping[str, Any]
+def _open_environment(
+    spec: Spec, checkpoint: Checkpoint, seed: int | None, overrides: Mapping[str, Any]
 ) -> Iterator[tuple[EnvAdapter, AgentConfig]]:
-    facts, spaces = snapshot.metadata, Spaces(**snapshot.metadata["spaces"])
-    kwargs = loading.override_kwargs(spec.env, spec.env_kwargs, spec.evaluation.env_kwargs, kwargs)
-    global_rngs.seed_all(facts["seed"])  # as when the run made its own instance
+    """Make the environment as the run's evaluation had it, and check that the policy fits it."""
+    metadata = checkpoint.metadata
+    spaces = Spaces(**metadata["spaces"])
+    kwargs = loading.override_kwargs(spec.env, spec.env_kwargs, spec.evaluation.env_kwargs, overrides)
+    global_rngs.seed_all(metadata["seed"])  # The run seeded them so when it made its own instance.
     env = EnvAdapter(EnvConfig(spec.env, kwargs, spec.wrappers, preprocessing=spaces.preprocessing))
     with contextlib.closing(env):
         if spaces.masks and spec.settings.action_masks and not env.find_masks():
             raise BadInput.at("POLICY", f"It was trained with {spaces.masks}, and this environment gives no masks.")
-        bounds_may_differ = bool(spec.evaluation.env_kwargs) and env.spaces.features == spaces.features
-        for key in ("action_space", "observation_space")[: 2 - bounds_may_differ]:
-            if space_json.to_json(space := getattr(env.gym_env, key)) != facts[key]:
-                raise BadInput.at("POLICY", f"It was trained on another {key} than this environment's, {space}.")
-        config = build_config(spec, spaces, env.gym_env.observation_space, facts["seed"] if seed is None else seed)
+        _require_saved_space(env, metadata, "action_space")
+        # The evaluation's own arguments may change the bounds of the observations.
+        if not spec.evaluation.env_kwargs or env.spaces.features != spaces.features:
+            _require_saved_space(env, metadata, "observation_space")
+        config = build_config(spec, spaces, env.gym_env.observation_space, metadata["seed"] if seed is None else seed)
         if config.cnn:
             env.keep_image_bytes()
         yield env, config
+
+
+def _require_saved_space(env: EnvAdapter, metadata: Mapping[str, Any], name: str) -> None:
+    space = getattr(env.gym_env, name)
+    if space_json.to_json(space) != metadata[name]:
+        raise BadInput.at("POLICY", f"It was trained on another {name} than this environment's, {space}.")

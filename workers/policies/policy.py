@@ -10,7 +10,6 @@ import gymnasium
 import numpy as np
 
 from triga.core import checkpoints
-from triga.core.error_text import InvalidEnvValue
 from triga.core.spaces import Preprocessing, Spaces
 from triga.core.spec import Spec
 from triga.kernels import acting
@@ -19,6 +18,7 @@ from triga.kernels.interfaces import Floats, StateDict
 from triga.kernels.normaliser import Normaliser
 from triga.workers.backends import selection
 from triga.workers.envs.encoding import actions, images, precision, space_json
+from triga.workers.envs.errors import InvalidEnvValue
 from triga.workers.envs.wrapper_stack import normalize_wrappers
 
 Space = gymnasium.Space[Any]

@@ -1,4 +1,4 @@
-"""Whether an environment can be recorded, as far as that shows without making one."""
+"""Finds out whether an environment can be recorded, as far as that shows without making one."""
 
 import inspect
 from collections.abc import Callable
@@ -10,14 +10,14 @@ REQUIREMENT = "To be recorded, an environment takes render_mode='rgb_array', and
 
 
 def unrecordable_reason(env_id: str) -> str:
-    """Why it cannot be recorded, or nothing."""
-    maker = getattr(gymnasium.registry.get(env_id), "entry_point", None)
-    if isinstance(maker, str):
-        maker = gymnasium.envs.registration.load_env_creator(maker)
-    metadata = getattr(maker, "metadata", None)
-    if isinstance(maker, type) and isinstance(metadata, dict) and "rgb_array" not in metadata.get("render_modes", ()):
+    """It is empty if nothing is known to prevent recording."""
+    creator = getattr(gymnasium.registry.get(env_id), "entry_point", None)
+    if isinstance(creator, str):
+        creator = gymnasium.envs.registration.load_env_creator(creator)
+    metadata = getattr(creator, "metadata", None)
+    if isinstance(creator, type) and isinstance(metadata, dict) and "rgb_array" not in metadata.get("render_modes", ()):
         return f"{env_id} does not list rgb_array in its metadata's render_modes. {REQUIREMENT}"
-    if callable(maker) and not _takes_render_mode(maker):
+    if callable(creator) and not _takes_render_mode(creator):
         return no_render_mode_message(env_id)
     return ""
 
@@ -27,7 +27,7 @@ def no_render_mode_message(env_id: str) -> str:
 
 
 def is_render_mode_error(error: BaseException | None) -> bool:
-    """Whether this error, or one that caused it, is a constructor's refusal of that argument."""
+    """Whether this error, or one that caused it, comes from a constructor that takes no render_mode."""
     while error is not None:
         if isinstance(error, TypeError) and "unexpected keyword argument 'render_mode'" in str(error):
             return True
@@ -35,11 +35,11 @@ def is_render_mode_error(error: BaseException | None) -> bool:
     return False
 
 
-def _takes_render_mode(maker: Callable[..., Any]) -> bool:
+def _takes_render_mode(creator: Callable[..., Any]) -> bool:
     try:
-        inspect.signature(maker).bind_partial(render_mode="rgb_array")
+        inspect.signature(creator).bind_partial(render_mode="rgb_array")
     except TypeError:
         return False
-    except ValueError:  # A native class may have no signature.
+    except ValueError:  # A class that is written in C may have no signature.
         return True
     return True

@@ -1,4 +1,4 @@
-"""An environment's pictures, as a WebM file."""
+"""Records an environment's rendered frames as a WebM file."""
 
 import ctypes.util
 import os
@@ -16,26 +16,24 @@ from triga.workers.envs import global_rngs
 from triga.workers.policies import rendering
 
 MAX_FRAMES = 1500
-_WIDEST, _NARROWEST = 640, 320  # a larger picture is shrunk, and a smaller one enlarged by whole pixels
-_FASTEST = {"deadline": "realtime", "cpu-used": "8", "crf": "32", "b": "0"}
+_MAX_SIDE = 640  # A larger frame is shrunk to this.
+_MIN_SIDE = 320  # A smaller frame is enlarged towards this by repeating its pixels.
+_FAST_ENCODING = {"deadline": "realtime", "cpu-used": "8", "crf": "32", "b": "0"}
 
 
 def prepare_headless(env_id: str) -> None:
-    """Raises BadInput for an environment that says that it draws nothing."""
+    """Set up rendering without a display. Raises BadInput for an environment that says that it cannot render."""
     variables = {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy", "PYGAME_HIDE_SUPPORT_PROMPT": "1"}
     if sys.platform == "linux":
-        has_mesa_alone = ctypes.util.find_library("OSMesa") and not ctypes.util.find_library("EGL_nvidia")
-        variables |= (
-            {"MUJOCO_GL": "osmesa"}
-            if has_mesa_alone
-            else {"MUJOCO_GL": "egl"}
-            if ctypes.util.find_library("EGL")
-            else {}
-        )
+        if ctypes.util.find_library("OSMesa") and not ctypes.util.find_library("EGL_nvidia"):
+            variables["MUJOCO_GL"] = "osmesa"
+        elif ctypes.util.find_library("EGL"):
+            variables["MUJOCO_GL"] = "egl"
     for name, value in variables.items():
         os.environ.setdefault(name, value)
-    if obstacle := rendering.unrecordable_reason(env_id):
-        raise BadInput.at("", obstacle)
+    reason = rendering.unrecordable_reason(env_id)
+    if reason:
+        raise BadInput.at("", reason)
 
 
 class VideoRecorder:
@@ -48,18 +46,13 @@ class VideoRecorder:
     def record_frame(self) -> None:
         if self.frames >= MAX_FRAMES:
             return
-        picture = self._picture()
-        if (zoom := _NARROWEST // max(picture.shape[:2])) > 1:
-            picture = picture.repeat(zoom, 0).repeat(zoom, 1)
+        image = self._render()
+        zoom = _MIN_SIDE // max(image.shape[:2])
+        if zoom > 1:
+            image = image.repeat(zoom, 0).repeat(zoom, 1)
         if not self._stream:
-            rate = round(min(120, max(1, self._env.metadata.get("render_fps") or 30)))
-            self._stream = self._file.add_stream("libvpx-vp9", rate, _FASTEST)
-            shrink = min(1, _WIDEST / max(picture.shape[:2]))
-            self._stream.height, self._stream.width = (
-                max(2, round(size * shrink / 2) * 2) for size in picture.shape[:2]
-            )
-            self._stream.pix_fmt, self._stream.thread_count = "yuv420p", 1
-        self._file.mux(self._stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), "rgb24")))
+            self._stream = self._add_stream(*image.shape[:2])
+        self._file.mux(self._stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(image), "rgb24")))
         self.frames += 1
 
     def close(self) -> None:
@@ -67,21 +60,37 @@ class VideoRecorder:
             self._file.mux(self._stream.encode())
         self._file.close()
 
-    def _picture(self) -> Any:
+    def _add_stream(self, height: int, width: int) -> Any:
+        frame_rate = round(min(120, max(1, self._env.metadata.get("render_fps") or 30)))
+        stream: Any = self._file.add_stream("libvpx-vp9", frame_rate, _FAST_ENCODING)
+        scale = min(1, _MAX_SIDE / max(height, width))
+        stream.height, stream.width = _nearest_even(height * scale), _nearest_even(width * scale)
+        stream.pix_fmt = "yuv420p"
+        stream.thread_count = 1
+        return stream
+
+    def _render(self) -> Any:
         try:
-            with global_rngs.preserve_state():  # the recorded episode must be the evaluated one
-                picture: Any = self._env.render()
+            with global_rngs.preserve_state():  # The recorded episode must be the one that was evaluated.
+                image: Any = self._env.render()
         except Exception as error:
-            mend = " MuJoCo needs OSMesa or EGL: on Debian, libosmesa6." * ("mujoco" in sys.modules)
-            raise BadInput.at("", f"render() raised {describe_exception(error)}{mend}") from error
-        if not (
-            isinstance(picture, np.ndarray)
-            and picture.ndim == 3
-            and picture.shape[2] in (3, 4)
-            and picture.size
-            and picture.dtype == np.uint8
-        ):
-            found = f"{picture.dtype} of shape {picture.shape}" if isinstance(picture, np.ndarray) else shorten(picture)
+            message = f"render() raised {describe_exception(error)}"
+            if "mujoco" in sys.modules:
+                message += " MuJoCo needs OSMesa or EGL: on Debian, libosmesa6."
+            raise BadInput.at("", message) from error
+        if not _is_rgb_image(image):
+            found = f"{image.dtype} of shape {image.shape}" if isinstance(image, np.ndarray) else shorten(image)
             shape = "Its shape is (height, width, 3), in uint8."
             raise BadInput.at("", f"render() returned {found}. {rendering.REQUIREMENT} {shape}")
-        return picture[..., :3]
+        return image[..., :3]
+
+
+def _is_rgb_image(image: Any) -> bool:
+    """An alpha channel is allowed."""
+    if not (isinstance(image, np.ndarray) and image.dtype == np.uint8):
+        return False
+    return image.ndim == 3 and image.shape[2] in (3, 4) and image.size > 0
+
+
+def _nearest_even(size: float) -> int:
+    return max(2, round(size / 2) * 2)

@@ -1,1 +1,1 @@
-"""The loops of a run."""
+"""Training one run: the trainer, its drivers, and the roles and transport of a distributed run."""

@@ -1,17 +1,24 @@
-"""What every role that has the environment begins with."""
+"""Opening and seeding a run's environment, for the trainer and for every remote role that steps one."""
 
 from collections.abc import Callable
 from contextlib import ExitStack
+from typing import NamedTuple
 
 from triga.core.errors import BadInput
 from triga.core.spaces import Preprocessing, Spaces
 from triga.core.spec import Spec
+from triga.kernels import random_numbers
 from triga.kernels.config import AgentConfig, CompiledEnv
-from triga.workers.envs import compiled
 from triga.workers.envs.adapter import EnvAdapter
+from triga.workers.envs.compiled import find_compiled_env
 from triga.workers.envs.instances import EnvInstances
 from triga.workers.envs.wrapper_stack.masks import find_layer_observing_mask
 from triga.workers.policies.policy import build_config
+
+
+class CompiledEnvChoice(NamedTuple):
+    compiled_env: CompiledEnv | None
+    reason: str
 
 
 def open_environment(
@@ -23,19 +30,19 @@ def open_environment(
     continues: Spaces | None = None,
     starts_from: Spaces | None = None,
 ) -> tuple[EnvInstances, AgentConfig]:
-    """`number` tells a run's processes apart.
+    """Make the environment's first instance, and the agent's config for it. Each process of a run has its `number`.
 
-    Weights must go on seeing the environment as they have learnt to. So `continues` has the spaces of the checkpoint
-    that the run resumes from, or those of the learner that this role joins, and `starts_from` has those of init_from.
+    Trained weights must keep the preprocessing that they learnt with. So `continues` gives the spaces of the checkpoint
+    that the run resumes from, or of the learner that this role joins, and `starts_from` gives those of `init_from`.
     """
     earlier = continues or starts_from
     instances = EnvInstances(spec, cleanup, warn, seed, number, earlier.preprocessing if earlier else Preprocessing())
     env = instances.first
     if spec.settings.action_masks:
-        # Release 0.1.0 missed masks that a wrapper hid, and its checkpoints have no room for them.
-        is_unmasked_for_good = continues and not (continues.masks or continues.preprocessing)
-        instances.find_masks(beneath_wrappers=not is_unmasked_for_good)
-        if is_unmasked_for_good and not env.spaces.masks and find_layer_observing_mask(env.gym_env, env.spaces.choices):
+        # Release 0.1.0 missed masks that a wrapper hid, so its checkpoints have no inputs for them.
+        must_stay_unmasked = continues and not (continues.masks or continues.preprocessing)
+        instances.find_masks(beneath_wrappers=not must_stay_unmasked)
+        if must_stay_unmasked and not env.spaces.masks and find_layer_observing_mask(env.gym_env, env.spaces.choices):
             warn("This run began without the action masks that a wrapper hides, and goes on so. A new run uses them.")
     config = build_config(spec, env.spaces, env.gym_env.observation_space, seed)
     if config.cnn:
@@ -45,15 +52,21 @@ def open_environment(
     return instances, config
 
 
-def choose_compiled_env(spec: Spec, env: EnvAdapter, backend: str) -> tuple[CompiledEnv | None, str]:
-    """The environment inside the kernel, if it is to be used, and the reason either way."""
+def choose_compiled_env(spec: Spec, env: EnvAdapter, backend: str) -> CompiledEnvChoice:
+    """Decide whether the kernel steps the environment. Raises BadInput if the spec requires that, and it cannot."""
     if spec.native_env is False or spec.env_processes:
-        return None, "The spec asks for Gymnasium's."
+        return CompiledEnvChoice(None, "The spec asks for the Gymnasium environment.")
     if spec.algorithm == "a3c":
-        return None, "A3C's agents step their environments on the hosts."
-    world = compiled.find_compiled_env(env) if backend == "opencl" else f"The back end is {backend}."
-    if isinstance(world, CompiledEnv):
-        return world, "The kernel has this very environment. Evaluation is on Gymnasium's."
-    if field := spec.field_requiring_compiled_env:
-        raise BadInput.at(field, f"It needs the environment inside the kernel. {world}")
-    return None, world
+        return CompiledEnvChoice(None, "A3C's agents step their environments on the hosts.")
+    found = find_compiled_env(env) if backend == "opencl" else f"The back end is {backend}."
+    if isinstance(found, CompiledEnv):
+        return CompiledEnvChoice(found, "The kernel has a compiled version of it. Evaluation uses Gymnasium's.")
+    if spec.field_requiring_compiled_env:
+        raise BadInput.at(spec.field_requiring_compiled_env, f"It needs the environment inside the kernel. {found}")
+    return CompiledEnvChoice(None, found)
+
+
+def env_seeds(run_seed: int, step: int, n_envs: int, actor_index: int = 0) -> list[int]:
+    """The seed for each copy of the environment, when training starts or resumes at this step."""
+    first = random_numbers.bits(run_seed, random_numbers.Stream.ENVIRONMENT, step, actor_index)
+    return [(first + index) % 2**32 for index in range(n_envs)]

@@ -1,40 +1,49 @@
-"""From an exception to how a run ended, in a user's words."""
+"""Turns an exception into a run's final state, its cause and a message for the user."""
 
 import traceback
-from typing import Any
+from typing import Literal, NotRequired, TypedDict
 
 from triga.core import files
-from triga.core.error_text import EnvError, describe_exception
+from triga.core.error_text import describe_exception
 from triga.core.errors import BadInput, Diverged, PeerLost
 from triga.core.protocol import Cause, DeviceInfo
 from triga.core.units import format_size
 from triga.kernels.fpga.errors import BoardError
+from triga.workers.envs.errors import EnvError
 from triga.workers.training.transport.interfaces import LinkError
 
-# How drivers and their libraries say it, where it is no class of its own.
-_SIGNS_OF_A_FULL_GPU = ("out of memory", "_ALLOC_FAILED", "MEM_OBJECT_ALLOCATION_FAILURE")
-_OF_A_BOARD = {"bitstream": "was not programmed", "board_busy": "is busy", "board_hung": "hangs, and has been let go"}
+# Drivers and libraries that have no exception class for a full GPU put one of these in their message.
+_GPU_MEMORY_MESSAGES = ("out of memory", "_ALLOC_FAILED", "MEM_OBJECT_ALLOCATION_FAILURE")
+_BOARD_STATES = {"bitstream": "was not programmed", "board_busy": "is busy", "board_hung": "hangs, and was released"}
 
 
 class StoppedAtStartup(Exception):
-    """A stop came before there was anything to save."""
+    """A stop was requested before there was anything to save."""
 
 
 class RemoteRoleFailed(Exception):
-    """Another role has failed, and has said why."""
+    """A remote role has failed, and has reported the cause."""
 
     def __init__(self, cause: Cause, reason: str) -> None:
         super().__init__(reason)
         self.cause = cause
 
 
-def classify_error(error: Exception, device: DeviceInfo) -> dict[str, Any]:
-    """Fields of Ended."""
+class EndingFields(TypedDict):
+    """The fields of an Ended event that say how the run ended."""
+
+    state: Literal["finished", "stopped", "failed", "lost"]
+    cause: NotRequired[Cause]
+    reason: NotRequired[str]
+    traceback: NotRequired[str]
+
+
+def classify_error(error: Exception, device: DeviceInfo) -> EndingFields:
     if isinstance(error, StoppedAtStartup):
         return {"state": "stopped"}
     if isinstance(error, PeerLost):
         return {"state": "lost", "cause": "peer", "reason": str(error)}
-    cause, reason = _cause(error, device)
+    cause, reason = _cause_and_reason(error, device)
     return {
         "state": "failed",
         "cause": cause,
@@ -43,7 +52,7 @@ def classify_error(error: Exception, device: DeviceInfo) -> dict[str, Any]:
     }
 
 
-def _cause(error: Exception, device: DeviceInfo) -> tuple[Cause, str]:
+def _cause_and_reason(error: Exception, device: DeviceInfo) -> tuple[Cause, str]:
     if isinstance(error, RemoteRoleFailed):
         return error.cause, str(error)
     if isinstance(error, BadInput):
@@ -51,22 +60,23 @@ def _cause(error: Exception, device: DeviceInfo) -> tuple[Cause, str]:
     if isinstance(error, EnvError):
         return "refused" if error.at_startup else "environment", str(error)
     if isinstance(error, Diverged):
-        return ("diverged", f"Training diverged: {error}. Lower learning_rate, or scale rewards and observations down.")
+        return "diverged", f"Training diverged: {error}. Lower learning_rate, or scale rewards and observations down."
     if isinstance(error, BoardError):
-        return error.cause, f"{device.name} {_OF_A_BOARD[error.cause]}. {error}"
+        return error.cause, f"{device.name} {_BOARD_STATES[error.cause]}. {error}"
     if isinstance(error, LinkError):
         return "peer", f"A link could not be made. {error}"
     if files.is_disk_full(error):
         return "disk_full", f"Its host's disk is full: {error}"
-    is_own_class = type(error).__name__ == "OutOfMemoryError"
-    if device.kind == "gpu" and (is_own_class or any(sign in str(error) for sign in _SIGNS_OF_A_FULL_GPU)):
+    # The remaining classes are matched by name, since importing them would load torch or PyOpenCL.
+    class_name = type(error).__name__
+    mentions_memory = any(message in str(error) for message in _GPU_MEMORY_MESSAGES)
+    if device.kind == "gpu" and (class_name == "OutOfMemoryError" or mentions_memory):
         return "gpu_memory", (
             f"{device.name} ran out of memory. It has {format_size(device.memory)}, which other runs may share. Lower "
             f"batch_size or buffer_size, or reserve more with resources.gpu_memory. {describe_exception(error)}"
         )
-    if type(error).__name__ == "RunBatchTooLarge":
+    if class_name == "RunBatchTooLarge":
         return "refused", f"together: {error}"
-    # torch and PyOpenCL each have a class of their own, and neither may be loaded.
-    if isinstance(error, MemoryError) or type(error).__name__.endswith("MemoryError"):
+    if isinstance(error, MemoryError) or class_name.endswith("MemoryError"):
         return "out_of_memory", f"The run ran out of memory: {describe_exception(error)}"
     return "error", describe_exception(error)

@@ -1,4 +1,6 @@
-"""What happens at each step of a run. Every placement follows the same plan, so each does the same updates."""
+"""The plan of what happens at each step. Every placement follows the same plan, so each does the same updates."""
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -7,11 +9,16 @@ from triga.kernels.algorithms.common.settings import AlgorithmSettings
 from triga.kernels.interfaces import STEP_PLAN_DTYPE, StepPlan
 from triga.workers.training.progress import Progress
 
-_STEPS_PLANNED = 8192  # of all environments together; the kernel plays them in some tens of milliseconds
+_STEPS_PLANNED = 8192  # The kernel takes this many steps in some tens of milliseconds.
+
+
+class LimitedPlan(NamedTuple):
+    plan: StepPlan
+    owed_updates: int  # These were taken out of the plan's last entry.
 
 
 def build_plan(spec: Spec, step: int, count: int = _STEPS_PLANNED, refill_until: int = 0) -> StepPlan:
-    """For the next `count` steps. It has an entry for each step of all copies together."""
+    """Plan the next `count` steps. One entry covers a step of every copy of the environment."""
     settings = spec.settings
     steps = np.arange(step, step + count, settings.n_envs)
     plan = np.zeros(len(steps), STEP_PLAN_DTYPE)
@@ -21,14 +28,15 @@ def build_plan(spec: Spec, step: int, count: int = _STEPS_PLANNED, refill_until:
     return plan
 
 
-def limit_updates(plan: StepPlan, most_updates: int) -> tuple[StepPlan, int]:
-    """As much of the plan as has so many updates, and the round at its end that is left owed, if any."""
-    fitting = int(plan["updates"].cumsum().searchsorted(most_updates, "right"))
+def limit_updates(plan: StepPlan, max_updates: int) -> LimitedPlan:
+    """Cut the plan at the first entry that would take it past `max_updates`. That entry's updates are left owed."""
+    fitting = int(plan["updates"].cumsum().searchsorted(max_updates, "right"))
     if fitting == len(plan):
-        return plan, 0
+        return LimitedPlan(plan, 0)
     plan = plan[: fitting + 1].copy()
-    owed, plan["updates"][-1] = int(plan["updates"][-1]), 0
-    return plan, owed
+    owed_updates = int(plan["updates"][-1])
+    plan["updates"][-1] = 0
+    return LimitedPlan(plan, owed_updates)
 
 
 def fraction_done(spec: Spec, progress: Progress) -> float:
@@ -36,6 +44,7 @@ def fraction_done(spec: Spec, progress: Progress) -> float:
 
 
 def end_round_of_episodes(settings: AlgorithmSettings, progress: Progress) -> None:
+    """Add the updates of a round that `train_freq` counts in episodes. A plan cannot foresee those."""
     if progress.step > max(getattr(settings, "learning_starts", 0), progress.refill_until):
         progress.owed_updates += settings.updates_after(progress.step - progress.round_began)
     progress.round_began = progress.step

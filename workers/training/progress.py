@@ -1,4 +1,4 @@
-"""How far a run has come: all that a checkpoint holds besides arrays."""
+"""The state that a trainer shares with its driver: how far the run has come, and whether it should stop."""
 
 from dataclasses import dataclass, field
 from statistics import fmean
@@ -8,20 +8,23 @@ from triga.workers.envs.vec_env import Episode
 
 @dataclass(slots=True)
 class StopRequest:
-    """Set from a signal handler or another thread, and read at every step."""
+    """A flag that a signal handler or another thread sets, and that training reads at every step."""
 
     requested: bool = False
+    reason: str = ""  # If it is set, the run's result reports it.
 
 
 @dataclass(slots=True)
 class Progress:
+    """A run's counters. Checkpoints store them under these names, so renaming a field changes the format."""
+
     step: int = 0
     updates: int = 0
-    owed_updates: int = 0  # of a round that is not over
-    refill_until: int = 0  # no update before this step, after resuming without the replay
-    replay_lost_at: int | None = None  # the step at which it first resumed without all of its replay
-    round_began: int = 0  # the step, where rounds are counted in episodes
-    seconds: float = 0.0
+    owed_updates: int = 0  # The updates of the current round that are still to do.
+    refill_until: int = 0  # After resuming without the replay, no update comes before this step.
+    replay_lost_at: int | None = None  # The step at which the run first resumed without all of its replay.
+    round_began: int = 0  # The first step of the current round, where rounds are counted in episodes.
+    seconds: float = 0.0  # The training time, without evaluations and checkpoints.
     episodes: int = 0
     longest_episode: int = 0
     returns: list[float] = field(default_factory=list)
@@ -32,14 +35,16 @@ class Progress:
     evaluated_at: int = 0
     eval_mean: float | None = None
     best_mean: float | None = None
-    best_is_raw: bool = False  # Release 0.1.0 scored in the wrapped rewards.
+    best_is_raw: bool = False  # Release 0.1.0 measured best_mean in the wrapped rewards.
 
     def record_episodes(self, episodes: list[Episode], window: int) -> None:
+        """Count the episodes, and keep the results of the last `window`."""
         self.episodes += len(episodes)
         self.longest_episode = max([self.longest_episode, *(episode.length for episode in episodes)])
         # Once any episode reports is_success, all those that do not are failures, the earlier ones too.
         if self.successes or any(episode.success is not None for episode in episodes):
-            self.successes = self.successes or [0.0] * len(self.returns)
+            if not self.successes:
+                self.successes = [0.0] * len(self.returns)
             self.successes += [episode.success or 0.0 for episode in episodes]
         self.returns += [episode.episode_return for episode in episodes]
         self.lengths += [episode.length for episode in episodes]

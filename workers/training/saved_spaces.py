@@ -1,4 +1,4 @@
-"""The spaces that a saved file was trained with, read before the environment is opened."""
+"""Reads the spaces that a checkpoint or policy was trained with, before the environment is opened."""
 
 import json
 from collections.abc import Iterable
@@ -12,7 +12,7 @@ from triga.core.spaces import Spaces
 
 
 def read_first(paths: Iterable[Path]) -> Spaces | None:
-    """From the header of the first file that has one. Damage is reported later, when the weights are loaded."""
+    """The spaces in the first readable header. A damaged file is reported later, when the weights are loaded."""
     for path in paths:
         try:
             with safe_open(path, framework="numpy") as file:
@@ -25,5 +25,5 @@ def read_first(paths: Iterable[Path]) -> Spaces | None:
 def read_init_from(path: Path, seed: int) -> Spaces | None:
     try:
         return read_first([checkpoints.find_weights(path, "init_from", seed)])
-    except checkpoints.DamagedCheckpoint as damage:
-        raise BadInput.at("init_from", str(damage)) from None
+    except checkpoints.DamagedCheckpoint as error:
+        raise BadInput.at("init_from", str(error)) from None

@@ -38,7 +38,7 @@ gymnasium.register("Lamp-v0", Lamp)
 def record(run, path, name=checkpoints.POLICY, **kwargs):
     snapshot = checkpoints.load(run.folder / name)
     spec = Spec.model_validate(snapshot.metadata["spec"])
-    outcome = playback.record_video(spec, snapshot, path, kwargs=kwargs)
+    outcome = playback.record_video(spec, snapshot, path, env_kwargs=kwargs)
     with av.open(str(path)) as file:
         frames = [frame.to_ndarray(format="rgb24") for frame in file.decode(video=0)]
     return outcome, frames, playback.evaluate_saved(spec, snapshot, 1, None, {}).returns

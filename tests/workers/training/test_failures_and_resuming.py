@@ -43,7 +43,7 @@ def test_a_simulator_that_dies_of_the_same_ctrl_c_is_a_stop(train, scripted):
 
 
 def test_a_checkpoint_does_not_wait_for_a_point(train, monkeypatch):
-    monkeypatch.setattr(trainer, "_SHORTEST_STRETCH", 0.01)
+    monkeypatch.setattr(trainer, "_MIN_SECONDS_BETWEEN_CHECKPOINTS", 0.01)
     outcome = train("Echo-v0", 20, spec={"log_every": 20, "checkpoint_seconds": 0, "env_kwargs": {"delay": 0.011}})
     assert any(0 < event.step < 20 for event in outcome.events if isinstance(event, Saved))
     assert list(outcome.curve("time/fps")) == [20]

@@ -1,0 +1,1 @@
+"""Converts observations to float32 vectors, vectors to actions, and spaces to JSON."""

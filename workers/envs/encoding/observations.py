@@ -1,4 +1,4 @@
-"""Observations as fresh float32 vectors, checked against their space."""
+"""Checks observations against their space, and flattens each into a new float32 vector."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -7,69 +7,77 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from triga.core.error_text import InvalidEnvValue
 from triga.core.errors import shorten
 from triga.kernels.interfaces import Floats
+from triga.workers.envs.errors import InvalidEnvValue
 
 Encoder = Callable[[Any], Floats]
+_FLATTENABLE_SPACES = (spaces.Box, spaces.MultiBinary, spaces.Discrete, spaces.MultiDiscrete)
+_SHORT_VECTOR = 64  # Below this length, Python's sum is several times faster than NumPy's isfinite.
 
 
 def describe(space: spaces.Space[Any]) -> dict[str, Any]:
-    """Its fields of Spaces."""
-    vector = all(isinstance(leaf, _VECTOR_SPACES) for leaf in _leaves(space))
-    return {
-        "features": (spaces.flatdim(space) or None) if vector else None,
-        "pixels": any(_is_image(leaf) or _looks_like_one(leaf) for leaf in _leaves(space)),
-    }
+    """The fields of Spaces that describe an observation space. `features` is None if Triga cannot flatten it."""
+    leaves = _leaves(space)
+    features = spaces.flatdim(space) if all(isinstance(leaf, _FLATTENABLE_SPACES) for leaf in leaves) else 0
+    return {"features": features or None, "pixels": any(_is_image(leaf) or _has_image_shape(leaf) for leaf in leaves)}
 
 
 def make_encoder(
-    space: spaces.Space[Any], what: str = "an observation", dtype: type[np.floating[Any]] = np.float32
+    space: spaces.Space[Any], name: str = "an observation", dtype: type[np.floating[Any]] = np.float32
 ) -> Encoder:
-    """Lays values out as gymnasium.spaces.flatten does, which itself checks nothing. Images go to [0, 1]."""
-    if isinstance(space, spaces.Dict):
-        return _joined({key: make_encoder(part, f"{what}[{key!r}]", dtype) for key, part in space.items()}, what)
-    if isinstance(space, spaces.Tuple):
-        return _joined({index: make_encoder(part, f"{what}[{index}]", dtype) for index, part in enumerate(space)}, what)
+    """The encoder lays values out as gymnasium.spaces.flatten does, but also checks them, and scales images to [0, 1].
+
+    Its error messages refer to the value by `name`.
+    """
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        parts = {key: make_encoder(part, f"{name}[{key!r}]", dtype) for key, part in subspaces(space)}
+        return _make_composite_encoder(parts, name)
     if isinstance(space, spaces.Discrete):
-        return _one_hot(np.array(space.start), np.array(space.n), what)
+        return _make_one_hot_encoder(np.array(space.start), np.array(space.n), name)
     if isinstance(space, spaces.MultiDiscrete):
-        return _one_hot(space.start, space.nvec, what)
-    encode = _numbers(space.shape or (), dtype, what)
-    return (lambda value: encode(value) / np.float32(255)) if _is_image(space) else encode
+        return _make_one_hot_encoder(space.start, space.nvec, name)
+    encode = _make_array_encoder(space.shape or (), dtype, name)
+    if _is_image(space):
+        return lambda value: encode(value) / np.float32(255)
+    return encode
 
 
-_VECTOR_SPACES = (spaces.Box, spaces.MultiBinary, spaces.Discrete, spaces.MultiDiscrete)
+def subspaces(space: spaces.Space[Any]) -> list[tuple[Any, spaces.Space[Any]]]:
+    """The parts of a Dict or Tuple, each with its key or index. Any other space has none."""
+    if isinstance(space, spaces.Dict):
+        return list(space.items())
+    return list(enumerate(space)) if isinstance(space, spaces.Tuple) else []
 
 
-def _numbers(shape: tuple[int, ...], dtype: type[np.floating[Any]], what: str) -> Encoder:
+def _make_array_encoder(shape: tuple[int, ...], dtype: type[np.floating[Any]], name: str) -> Encoder:
     squeezed = tuple(length for length in shape if length != 1)
 
     def encode(value: Any) -> Floats:
         try:
             array: Floats = np.asarray(value, dtype)
         except (TypeError, ValueError, RuntimeError, OverflowError):
-            raise InvalidEnvValue(f"returned {what} that is not an array of numbers: {shorten(value)}.") from None
+            raise InvalidEnvValue(f"returned {name} that is not an array of numbers: {shorten(value)}.") from None
         if array.shape != shape and array.squeeze().shape != squeezed:
-            raise InvalidEnvValue(f"returned {what} of shape {array.shape}, but its space declares {shape}.")
-        array = array.flatten()  # a copy: the environment may write into its own again
-        # On short vectors, Python's sum is several times faster than NumPy.
-        if not (math.isfinite(sum(array.tolist())) if len(array) < 64 else np.isfinite(array).all()):
-            raise InvalidEnvValue(f"returned {what} that is not finite in float32: {shorten(value)}.")
+            raise InvalidEnvValue(f"returned {name} of shape {array.shape}, but its space declares {shape}.")
+        array = array.flatten()  # This copies, since the environment may write into its own array again.
+        is_finite = math.isfinite(sum(array.tolist())) if len(array) < _SHORT_VECTOR else np.isfinite(array).all()
+        if not is_finite:
+            raise InvalidEnvValue(f"returned {name} that is not finite in float32: {shorten(value)}.")
         return array
 
     return encode
 
 
-def _one_hot(starts: Any, counts: Any, what: str) -> Encoder:
-    read = _numbers(counts.shape, np.float64, what)
+def _make_one_hot_encoder(starts: Any, counts: Any, name: str) -> Encoder:
+    encode_array = _make_array_encoder(counts.shape, np.float64, name)
     starts, counts = starts.ravel(), counts.ravel().astype(np.int64)
     offsets, size = np.cumsum(counts) - counts, int(counts.sum())
 
     def encode(value: Any) -> Floats:
-        indices = read(value) - starts
+        indices = encode_array(value) - starts
         if ((indices < 0) | (indices >= counts) | (indices % 1 != 0)).any():
-            raise InvalidEnvValue(f"returned {what} that is not one of its space's values: {shorten(value)}.")
+            raise InvalidEnvValue(f"returned {name} that is not one of its space's values: {shorten(value)}.")
         vector = np.zeros(size, np.float32)
         vector[offsets + indices.astype(np.int64)] = 1
         return vector
@@ -77,8 +85,8 @@ def _one_hot(starts: Any, counts: Any, what: str) -> Encoder:
     return encode
 
 
-def _joined(parts: Mapping[Any, Encoder], what: str) -> Encoder:
-    """In the space's order, whatever the order of a value's keys."""
+def _make_composite_encoder(parts: Mapping[Any, Encoder], name: str) -> Encoder:
+    """The parts are joined in the space's order, whatever the order of a value's keys."""
 
     def encode(value: Any) -> Floats:
         try:
@@ -87,26 +95,26 @@ def _joined(parts: Mapping[Any, Encoder], what: str) -> Encoder:
             items = None
         if items is None:
             raise InvalidEnvValue(
-                f"returned {what} without exactly its space's parts, {list(parts)}: {shorten(value)}."
+                f"returned {name} without exactly its space's parts, {list(parts)}: {shorten(value)}."
             )
-        return np.concatenate([part(item) for part, item in zip(parts.values(), items, strict=True)])
+        return np.concatenate([encode_part(item) for encode_part, item in zip(parts.values(), items, strict=True)])
 
     return encode
 
 
 def _leaves(space: spaces.Space[Any]) -> list[spaces.Space[Any]]:
     if isinstance(space, spaces.Dict | spaces.Tuple):
-        parts = space.values() if isinstance(space, spaces.Dict) else space
-        return [leaf for part in parts for leaf in _leaves(part)]
+        return [leaf for _, part in subspaces(space) for leaf in _leaves(part)]
     return [space]
 
 
 def _is_image(space: spaces.Space[Any]) -> bool:
-    """By Stable-Baselines3's rule, so that the same environments count as pixels."""
-    is_bytes = isinstance(space, spaces.Box) and len(space.shape) == 3 and space.dtype == np.uint8
-    return is_bytes and bool((space.low == 0).all() and (space.high == 255).all())  # type: ignore[attr-defined]
+    """This is Stable-Baselines3's rule, so that the same environments count as images."""
+    if not (isinstance(space, spaces.Box) and len(space.shape) == 3 and space.dtype == np.uint8):
+        return False
+    return bool((space.low == 0).all() and (space.high == 255).all())
 
 
-def _looks_like_one(space: spaces.Space[Any]) -> bool:
-    """Such as a picture that has been scaled to floats."""
+def _has_image_shape(space: spaces.Space[Any]) -> bool:
+    """This also recognises an image that has been scaled to floats."""
     return isinstance(space, spaces.Box) and len(space.shape) == 3 and sorted(space.shape)[1] >= 20

@@ -7,11 +7,11 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from triga.core.error_text import InvalidEnvValue
 from triga.core.errors import shorten
 from triga.kernels.interfaces import Floats
 from triga.workers.envs.encoding import observations
 from triga.workers.envs.encoding.observations import Encoder
+from triga.workers.envs.errors import InvalidEnvValue
 
 _LARGE = 2**12  # from here on, a value's whole part takes half of float32's 24 bits
 _ROUNDING_ERROR = 1e-12  # a smaller relative difference is taken for float64's own noise

@@ -1,4 +1,4 @@
-"""Gymnasium's spaces as JSON, so that a saved policy needs no environment."""
+"""Converts Gymnasium's spaces to and from JSON, so that a saved policy needs no environment."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -9,12 +9,12 @@ from gymnasium import spaces
 
 def to_json(space: spaces.Space[Any]) -> dict[str, Any]:
     if isinstance(space, spaces.Dict):
-        return {"kind": "Dict", "parts": [[_key(key), to_json(part)] for key, part in space.items()]}
+        return {"kind": "Dict", "parts": [[_stored_key(key), to_json(part)] for key, part in space.items()]}
     if isinstance(space, spaces.Tuple):
         return {"kind": "Tuple", "parts": [to_json(part) for part in space]}
     common = {"shape": list(space.shape or ()), "dtype": str(space.dtype)}
     if isinstance(space, spaces.Box):
-        return {"kind": "Box", "low": _bound(space.low), "high": _bound(space.high), **common}
+        return {"kind": "Box", "low": _stored_bound(space.low), "high": _stored_bound(space.high), **common}
     if isinstance(space, spaces.Discrete):
         return {"kind": "Discrete", "n": int(space.n), "start": int(space.start), **common}
     if isinstance(space, spaces.MultiDiscrete):
@@ -24,7 +24,7 @@ def to_json(space: spaces.Space[Any]) -> dict[str, Any]:
 
 def from_json(document: dict[str, Any]) -> spaces.Space[Any]:
     match document["kind"]:
-        case "Dict":  # pairs keep their order, where a mapping would be sorted
+        case "Dict":  # Given as pairs, the parts keep their order. Gymnasium would sort a mapping.
             return spaces.Dict([(key, from_json(part)) for key, part in document["parts"]])
         case "Tuple":
             return spaces.Tuple([from_json(part) for part in document["parts"]])
@@ -40,18 +40,22 @@ def from_json(document: dict[str, Any]) -> spaces.Space[Any]:
 
 
 def with_stored_keys(value: Any) -> Any:
-    """A value for a space from `from_json`, where a key such as an Enum has become text."""
+    """Convert an observation's keys to those of a space from `from_json`, where a key such as an Enum is text."""
     if isinstance(value, Mapping):
-        return {_key(key): with_stored_keys(part) for key, part in value.items()}
-    return tuple(map(with_stored_keys, value)) if isinstance(value, tuple) else value
+        return {_stored_key(key): with_stored_keys(part) for key, part in value.items()}
+    if isinstance(value, tuple):
+        return tuple(with_stored_keys(part) for part in value)
+    return value
 
 
-def _key(key: Any) -> Any:
-    return key.item() if isinstance(key, np.generic) else key if isinstance(key, str | int) else str(key)
+def _stored_key(key: Any) -> Any:
+    if isinstance(key, np.generic):
+        return key.item()
+    return key if isinstance(key, str | int) else str(key)
 
 
-def _bound(values: Any) -> Any:
-    """One value if all are the same. JSON has no infinity, so that is text."""
+def _stored_bound(values: Any) -> Any:
+    """A bound is stored as one value if all of its values are the same. JSON has no infinity, so that is text."""
     plain = values.astype(object)
     for text in ("inf", "-inf"):
         plain[values == float(text)] = text

@@ -9,10 +9,11 @@ from pathlib import Path
 
 import gymnasium
 
-from triga.core.error_text import describe_exception, user_traceback
+from triga.core.error_text import describe_exception
 from triga.core.errors import BadInput
 from triga.core.protocol import ModuleSnapshot, ProjectSnapshot
 from triga.workers.envs import global_rngs
+from triga.workers.envs.errors import user_traceback
 from triga.workers.envs.user_code import module_snapshots, module_sources
 from triga.workers.envs.user_code.module_snapshots import SnapshotFinder
 from triga.workers.envs.user_code.module_sources import ImportedModule

@@ -16,12 +16,10 @@ from pathlib import Path
 from types import CodeType, ModuleType
 
 from triga.core import code_snapshots, files
+from triga.core.module_store import MODULE, SOURCE, ZIP
 from triga.core.protocol import MAX_MODULE_SNAPSHOTS, ModuleSnapshot
 from triga.workers.envs.user_code import module_sources
 from triga.workers.envs.user_code.module_sources import BY_PATH, ImportedModule
-
-STORE = "module-snapshots"  # in a worker's data folder
-ZIP, SOURCE, MODULE = "source.zip", "source", "module.txt"
 
 
 def take_snapshot(imported: ImportedModule, store: Path) -> ModuleSnapshot | None:

@@ -8,10 +8,10 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from triga.core.error_text import InvalidEnvValue
 from triga.core.spaces import MaskSource
 from triga.kernels.interfaces import Floats
 from triga.workers.envs.encoding import actions
+from triga.workers.envs.errors import InvalidEnvValue
 from triga.workers.envs.wrapper_stack.layers import Env, add_listener, has_custom_step, wrappers_of
 from triga.workers.envs.wrappers import FrameSkip
 
@@ -68,7 +68,7 @@ class MaskReader:
         firsts = np.cumsum(self._choices) - self._choices
         return bool(actions.read_mask(mask, self._choices, may_be_empty=False)[firsts + options].all())
 
-    def stop_watching(self) -> None:
+    def remove_listeners(self) -> None:
         while self._stops:
             self._stops.pop()()
 

@@ -10,9 +10,9 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces, wrappers
 
-from triga.core.error_text import InvalidEnvValue
 from triga.core.errors import BadInput
 from triga.workers.envs.encoding.precision import is_wider_than_float32
+from triga.workers.envs.errors import InvalidEnvValue
 from triga.workers.envs.wrapper_stack.layers import (
     Env,
     Wrapper,

@@ -1,1 +1,1 @@
-"""A3C, as FA3C arranges it: agents on the hosts, and one device that serves them."""
+"""A3C, arranged as in FA3C: the agents' environments are on the hosts, and one device serves all the agents."""

@@ -1,8 +1,7 @@
 """The loop that serves A3C's agents.
 
-Two queues lead to the device. Every inference request that waits is answered as one batch, and its actions leave
-before any training starts. Then the training requests that share a snapshot are trained as one batch, while the
-environments step.
+All waiting inference requests are answered as one batch, and their actions are sent before any training starts. Then
+the finished rollouts that share a snapshot of the weights are trained as one batch, while the environments step.
 """
 
 import math
@@ -13,18 +12,21 @@ from time import perf_counter
 import numpy as np
 
 from triga.core.spec import Spec
-from triga.kernels import acting, random_numbers
+from triga.kernels import acting
 from triga.kernels.config import OnPolicyConfig
 from triga.kernels.interfaces import A3cServer, Floats, Minibatch, StateDict
 from triga.kernels.normaliser import Normaliser
 from triga.kernels.replay.layout import columns
 from triga.workers.training.a3c.env_groups import EnvGroups, GroupStep
+from triga.workers.training.env_setup import env_seeds
 from triga.workers.training.plans import fraction_done
 from triga.workers.training.progress import Progress, StopRequest
 
+_UNASSIGNED = -1
+
 
 class SharedModel:
-    """What the agents have in common, which is what a checkpoint keeps. Unfinished segments are not."""
+    """The weights and normaliser that all agents share. A checkpoint keeps these, and no unfinished rollout."""
 
     def __init__(self, config: OnPolicyConfig, server: A3cServer) -> None:
         self.server = server
@@ -53,138 +55,171 @@ class SharedModel:
 
 @dataclass(slots=True)
 class _AgentRollout:
-    """An agent's steps with one snapshot."""
+    """The steps that one agent takes with one snapshot of the weights."""
 
-    snapshot: int
-    version: int  # the updates that the shared weights had had
     length: int
-    choices: list[tuple[Floats, Floats, float]] = field(default_factory=list)  # observation, action, value
-    outcomes: list[list[float]] = field(default_factory=list)  # reward, discount, and whether the episode went on
+    snapshot: int = _UNASSIGNED
+    version: int = _UNASSIGNED  # The number of updates that the snapshot has had.
+    decisions: list[tuple[Floats, Floats, float]] = field(default_factory=list)  # (observation, action, value)
+    outcomes: list[list[float]] = field(default_factory=list)  # [reward, discount, continues]
     last_value: float = 0.0
+
+    def compute_gae(self, gae_lambda: float) -> list[float]:
+        advantages, advantage, next_value = [], 0.0, self.last_value
+        for (_, _, value), (reward, discount, _) in zip(reversed(self.decisions), reversed(self.outcomes), strict=True):
+            advantage = reward + discount * (next_value + gae_lambda * advantage) - value
+            next_value = value
+            advantages.append(advantage)
+        return advantages[::-1]
+
+
+# A finished rollout whose episode did not terminate, with the observation whose value it bootstraps from.
+_Bootstrap = tuple[_AgentRollout, Floats]
 
 
 class A3cLoop:
     def __init__(
-        self, spec: Spec, config: OnPolicyConfig, shared: SharedModel, stables: EnvGroups, progress: Progress
+        self, spec: Spec, config: OnPolicyConfig, model: SharedModel, env_groups: EnvGroups, progress: Progress
     ) -> None:
-        self._spec, self._config, self._stables, self._progress = spec, config, stables, progress
-        self._server, self._normaliser = shared.server, shared.normaliser
-        self._length = config.capacity // config.envs
-        self._segments: dict[int, _AgentRollout] = {}  # by agent
-        self._newest = (-1, -1)  # snapshot and version
-        self._asked, self._uncounted = progress.step, 0
-        self._tally: Counter[str] = Counter()
-        self._tallied_at = progress.seconds
-        self.lag = [0.0, 0.0]  # in updates, summed over the steps that were trained on, and those steps
-        first = random_numbers.bits(config.seed, random_numbers.Stream.ENVIRONMENT, progress.step, 0)
-        stables.begin([(first + agent) % 2**32 for agent in range(config.envs)], progress.step // config.envs)
+        self.steps_trained = 0
+        self.total_lag = 0  # The policy lag in updates, summed over those steps.
+        self._spec = spec
+        self._config = config
+        self._env_groups = env_groups
+        self._progress = progress
+        self._server = model.server
+        self._normaliser = model.normaliser
+        self._rollout_length = config.capacity // config.envs
+        self._rollouts: dict[int, _AgentRollout] = {}  # The keys are agents.
+        self._newest_snapshot = self._newest_version = _UNASSIGNED
+        self._actions_sampled = progress.step
+        self._uncounted_steps = 0
+        self._counts: Counter[str] = Counter()
+        self._counted_since = progress.seconds
+        env_groups.begin(env_seeds(config.seed, progress.step, config.envs), progress.step // config.envs)
 
     def advance(self, until: int, stop: StopRequest, deadline: float = math.inf) -> None:
         progress, agents = self._progress, self._config.envs
         while not stop.requested and perf_counter() < deadline and progress.step < until:
-            if self._uncounted < agents and (arrivals := self._stables.receive()):
-                self._serve(arrivals)
-            if self._uncounted >= agents:  # so that points and the end fall on the same steps in every run
-                progress.step, self._uncounted = progress.step + agents, self._uncounted - agents
+            if self._uncounted_steps < agents:
+                group_steps = self._env_groups.receive()
+                if group_steps:
+                    self._serve(group_steps)
+            # Steps are counted in whole multiples, so that points and the end fall on the same steps in every run.
+            if self._uncounted_steps >= agents:
+                progress.step += agents
+                self._uncounted_steps -= agents
         progress.updates = self._server.updates
 
-    def metrics(self, seconds: float) -> dict[str, float]:
-        """Since the last call. `seconds` is the run's time of training."""
-        tally, self._tally, spent, self._tallied_at = self._tally, Counter(), seconds - self._tallied_at, seconds
+    def take_metrics(self, seconds: float) -> dict[str, float]:
+        """The metrics since the last call. `seconds` is the run's training time so far."""
+        counts, elapsed = self._counts, seconds - self._counted_since
+        self._counts, self._counted_since = Counter(), seconds
         ratios = {
-            "time/inferences_per_second": (tally["inferences"], spent),
-            "train/inference_batch": (tally["inferences"], tally["batches"]),
-            "train/training_batch": (tally["trained"], tally["updates"]),
-            "train/policy_lag": (tally["lag"], tally["trained"]),
+            "time/inferences_per_second": (counts["inferences"], elapsed),
+            "train/inference_batch": (counts["inferences"], counts["batches"]),
+            "train/training_batch": (counts["trained"], counts["updates"]),
+            "train/policy_lag": (counts["lag"], counts["trained"]),
         }
         return {name: total / count for name, (total, count) in ratios.items() if count > 0}
 
-    def _serve(self, arrivals: list[GroupStep]) -> None:
-        in_use = {segment.snapshot for segment in self._segments.values()}
-        training: list[_AgentRollout] = []
-        unvalued: list[tuple[_AgentRollout, Floats]] = []  # those that end short of their episode's end
-        for arrival in arrivals:
-            self._take_in(arrival, training, unvalued)
-        segments = [self._segment_of(agent, in_use) for arrival in arrivals for agent in arrival.agents]
-        self._infer(arrivals, segments, unvalued)
+    def _serve(self, group_steps: list[GroupStep]) -> None:
+        snapshots_in_use = {rollout.snapshot for rollout in self._rollouts.values()}
+        finished: list[_AgentRollout] = []
+        bootstraps: list[_Bootstrap] = []
+        for group_step in group_steps:
+            self._record_outcomes(group_step, finished, bootstraps)
+        agents = [agent for group_step in group_steps for agent in group_step.agents]
+        self._infer(group_steps, [self._current_rollout(agent, snapshots_in_use) for agent in agents], bootstraps)
         by_snapshot = defaultdict(list)
-        for segment in sorted(training, key=lambda segment: segment.version):
-            by_snapshot[segment.snapshot].append(segment)
-        for together in by_snapshot.values():
-            self._train(together)
+        for rollout in sorted(finished, key=lambda rollout: rollout.version):
+            by_snapshot[rollout.snapshot].append(rollout)
+        for rollouts in by_snapshot.values():
+            self._train(rollouts)
 
-    def _take_in(
-        self, arrival: GroupStep, training: list[_AgentRollout], unvalued: list[tuple[_AgentRollout, Floats]]
+    def _record_outcomes(
+        self, group_step: GroupStep, finished: list[_AgentRollout], bootstraps: list[_Bootstrap]
     ) -> None:
-        if arrival.rows is None:
-            for agent in arrival.agents:
-                self._segments.pop(agent, None)
+        """Add the step to each agent's rollout, and append the rollouts that it ends to the two lists."""
+        if group_step.rows is None:  # The group has started new episodes.
+            for agent in group_step.agents:
+                self._rollouts.pop(agent, None)
             return
-        step, ends = columns(arrival.rows, self._config.observation_size), arrival.rows[:, -3:].copy()
-        self._normaliser.track_rewards(step, arrival.agents)
-        ends[:, 0] = self._normaliser.normalise_rewards(step.rewards)
-        for place, (agent, outcome) in enumerate(zip(arrival.agents, ends.tolist(), strict=True)):
-            (segment := self._segments[agent]).outcomes.append(outcome)
+        transitions = columns(group_step.rows, self._config.observation_size)
+        self._normaliser.track_rewards(transitions, group_step.agents)
+        outcomes = group_step.rows[:, -3:].copy()
+        outcomes[:, 0] = self._normaliser.normalise_rewards(transitions.rewards)
+        for index, (agent, outcome) in enumerate(zip(group_step.agents, outcomes.tolist(), strict=True)):
+            rollout = self._rollouts[agent]
+            rollout.outcomes.append(outcome)
             _, discount, continues = outcome
-            if len(segment.outcomes) == segment.length or not continues:
-                training.append(segment)
-                self._segments[agent] = _AgentRollout(-1, -1, self._length)
+            if len(rollout.outcomes) == rollout.length or not continues:
+                finished.append(rollout)
+                self._rollouts[agent] = _AgentRollout(self._rollout_length)
                 if discount:
-                    unvalued.append((segment, step.next_observations[place]))
-        self._uncounted += len(ends)
-        if arrival.episodes:
-            self._progress.record_episodes(arrival.episodes, self._spec.settings.stats_window_size)
+                    bootstraps.append((rollout, transitions.next_observations[index]))
+        self._uncounted_steps += len(outcomes)
+        if group_step.episodes:
+            self._progress.record_episodes(group_step.episodes, self._spec.settings.stats_window_size)
 
-    def _segment_of(self, agent: int, in_use: set[int]) -> _AgentRollout:
-        """A new one takes the newest weights. The first ones differ in length, so that agents do not move as one."""
-        if not (segment := self._segments.get(agent)):
-            length = self._length - agent * self._length // self._config.envs
-            segment = self._segments[agent] = _AgentRollout(-1, -1, length)
-        if segment.snapshot < 0:
-            if self._newest[1] != (version := self._server.updates):
-                self._newest = min(set(range(len(in_use) + 1)) - in_use), version
-                self._server.save_snapshot(self._newest[0])
-            segment.snapshot, segment.version = self._newest
-        return segment
+    def _current_rollout(self, agent: int, snapshots_in_use: set[int]) -> _AgentRollout:
+        """A new rollout gets a snapshot of the newest weights."""
+        rollout = self._rollouts.get(agent)
+        if rollout is None:
+            # The first rollouts differ in length, so that the agents do not all ask to be trained at the same step.
+            length = self._rollout_length - agent * self._rollout_length // self._config.envs
+            rollout = self._rollouts[agent] = _AgentRollout(length)
+        if rollout.snapshot == _UNASSIGNED:
+            version = self._server.updates
+            if self._newest_version != version:
+                free_snapshots = set(range(len(snapshots_in_use) + 1)) - snapshots_in_use
+                self._newest_snapshot, self._newest_version = min(free_snapshots), version
+                self._server.save_snapshot(self._newest_snapshot)
+            rollout.snapshot, rollout.version = self._newest_snapshot, self._newest_version
+        return rollout
 
-    def _infer(
-        self, arrivals: list[GroupStep], segments: list[_AgentRollout], unvalued: list[tuple[_AgentRollout, Floats]]
-    ) -> None:
-        count = len(segments)
-        seen = np.concatenate([*(arrival.observations for arrival in arrivals), *(it[None] for _, it in unvalued)])
-        self._normaliser.track_observations(seen[:count])
-        seen = self._normaliser.normalise_observations(seen)
-        snapshots = np.array([it.snapshot for it in (*segments, *(it for it, _ in unvalued))], np.int32)
-        appraisals = self._server.forward_with_snapshots(snapshots, seen)
-        actions, first = acting.sample(self._config, appraisals[:count], seen[:count], self._asked), 0
-        for arrival in arrivals:
-            self._stables.send(arrival.group, actions[first : (first := first + len(arrival.agents))])
-        values = appraisals[:, -1].tolist()
-        for segment, *choice in zip(segments, seen, actions, values, strict=False):
-            segment.choices.append(tuple(choice))
-        for (segment, _), value in zip(unvalued, values[count:], strict=True):
-            segment.last_value = value
-        self._asked += count
-        self._tally["inferences"] += len(seen)
-        self._tally["batches"] += 1
+    def _infer(self, group_steps: list[GroupStep], rollouts: list[_AgentRollout], bootstraps: list[_Bootstrap]) -> None:
+        """One forward pass gives each rollout its next action, and each bootstrap its value."""
+        acting_count = len(rollouts)
+        batches = [group_step.observations for group_step in group_steps]
+        batches += [observation[None] for _, observation in bootstraps]
+        observations = np.concatenate(batches)
+        self._normaliser.track_observations(observations[:acting_count])
+        observations = self._normaliser.normalise_observations(observations)
+        snapshots = [rollout.snapshot for rollout in rollouts] + [rollout.snapshot for rollout, _ in bootstraps]
+        outputs = self._server.forward_with_snapshots(np.array(snapshots, np.int32), observations)
 
-    def _train(self, segments: list[_AgentRollout]) -> None:
-        config, estimates = self._config, list[float]()
-        for segment in segments:
-            advantage, following, own = 0.0, segment.last_value, []
-            for (_, _, value), (reward, discount, _) in zip(segment.choices[::-1], segment.outcomes[::-1], strict=True):
-                advantage = reward + discount * (following + config.gae_lambda * advantage) - value
-                following = value
-                own.append(advantage)
-            estimates += own[::-1]
-        played = zip(*(choice for segment in segments for choice in segment.choices), strict=True)
-        observations, actions, values = (np.array(column, np.float32) for column in played)
+        actions = acting.sample(
+            self._config, outputs[:acting_count], observations[:acting_count], self._actions_sampled
+        )
+        start = 0
+        for group_step in group_steps:
+            end = start + len(group_step.agents)
+            self._env_groups.send(group_step.group, actions[start:end])
+            start = end
+
+        values = outputs[:, -1].tolist()
+        for rollout, observation, action, value in zip(rollouts, observations, actions, values, strict=False):
+            rollout.decisions.append((observation, action, value))
+        for (rollout, _), value in zip(bootstraps, values[acting_count:], strict=True):
+            rollout.last_value = value
+        self._actions_sampled += acting_count
+        self._counts["inferences"] += len(observations)
+        self._counts["batches"] += 1
+
+    def _train(self, rollouts: list[_AgentRollout]) -> None:
+        """Make one update from rollouts that share a snapshot."""
+        config = self._config
+        decisions = [decision for rollout in rollouts for decision in rollout.decisions]
+        observations, actions, values = (np.array(column, np.float32) for column in zip(*decisions, strict=True))
+        estimates = [advantage for rollout in rollouts for advantage in rollout.compute_gae(config.gae_lambda)]
         advantages = np.array(estimates, np.float32)
         returns = advantages + values
         if config.normalize_advantage and len(advantages) > 1:
             advantages = (advantages - advantages.mean()) / (advantages.std(ddof=1) + 1e-8)
-        lag = len(values) * (self._server.updates - segments[0].version)
+        lag = len(values) * (self._server.updates - rollouts[0].version)
         batch = Minibatch(observations, actions, advantages, returns, values, np.zeros_like(values))
-        self._server.train_with_snapshot(segments[0].snapshot, batch, fraction_done(self._spec, self._progress))
-        self._tally.update(updates=1, trained=len(values), lag=lag)
-        self.lag = [self.lag[0] + lag, self.lag[1] + len(values)]
+        self._server.train_with_snapshot(rollouts[0].snapshot, batch, fraction_done(self._spec, self._progress))
+        self._counts.update(updates=1, trained=len(values), lag=lag)
+        self.total_lag += lag
+        self.steps_trained += len(values)

@@ -1,4 +1,4 @@
-"""The learner's loop in a split run: the plan's updates, for the steps that the actors have played."""
+"""The learner's loop in a distributed run. It does the plan's updates for the steps that the actors have taken."""
 
 import math
 from collections.abc import Callable
@@ -16,75 +16,92 @@ from triga.workers.training.progress import Progress, StopRequest
 
 
 class LearnerLoop:
+    """Works in slices of a few milliseconds, so that actors never wait long. It calls `after_slice` after each."""
+
     def __init__(
         self,
         spec: Spec,
-        learning: DistributedLearner,
+        learner: DistributedLearner,
         limiter: RateLimiter,
         progress: Progress,
-        between: Callable[[], None],
+        after_slice: Callable[[], None],
     ) -> None:
-        """`between` is called after each slice of work."""
         self._spec = spec
         self._settings = spec.settings
-        self._learning = learning
+        self._learner = learner
         self._limiter = limiter
         self._progress = progress
-        self._between = between
-        self._plan: StepPlan = np.zeros(0, STEP_PLAN_DTYPE)  # from the current step on
+        self._after_slice = after_slice
+        self._plan: StepPlan = np.zeros(0, STEP_PLAN_DTYPE)  # It starts at the current step.
 
     def advance(self, until: int, stop: StopRequest, deadline: float = math.inf) -> None:
         progress, limiter = self._progress, self._limiter
         while not stop.requested and perf_counter() < deadline and (progress.owed_updates or progress.step < until):
             limiter.request_steps()
             if progress.owed_updates:
-                updates = min(progress.owed_updates, self._slice())
-                self._follow(np.array([(0, updates, 0, fraction_done(self._spec, progress))], STEP_PLAN_DTYPE))
-                progress.owed_updates -= updates
+                self._do_owed_updates()
             elif limiter.blocks:
-                self._count(limiter.blocks[0], until)
+                self._consume_block(limiter.blocks[0], until)
             else:
                 limiter.wait()
-            self._between()
-        progress.updates = self._learning.updates
+            self._after_slice()
+        progress.updates = self._learner.updates
 
-    def _slice(self) -> int:
-        """The updates between two looks at the actors."""
+    def _updates_per_slice(self) -> int:
         seconds = self._limiter.update_seconds
         return max(1, int(work_sizes.BLOCK_SECONDS / seconds)) if seconds else 1
 
-    def _count(self, block: StepBlock, until: int) -> None:
-        settings, progress, learning = self._settings, self._progress, self._learning
+    def _do_owed_updates(self) -> None:
+        progress = self._progress
+        updates = min(progress.owed_updates, self._updates_per_slice())
+        plan = np.zeros(1, STEP_PLAN_DTYPE)
+        plan["updates"], plan["progress"] = updates, fraction_done(self._spec, progress)
+        self._do_updates(plan)
+        progress.owed_updates -= updates
+
+    def _consume_block(self, block: StepBlock, until: int) -> None:
+        """Do the updates for one slice of the block's steps, and count those steps as taken."""
+        progress, learner, n_envs = self._progress, self._learner, self._settings.n_envs
         if not len(self._plan):
             self._plan = build_plan(self._spec, progress.step, refill_until=progress.refill_until)
-        entries = min(block.steps // settings.n_envs, -((progress.step - until) // settings.n_envs))
-        plan, owed = limit_updates(self._plan[:entries], self._slice())
-        self._follow(plan)
-        self._plan, steps = self._plan[len(plan) :], len(plan) * settings.n_envs
-        progress.step, progress.owed_updates, block.steps = progress.step + steps, owed, block.steps - steps
-        learning.uncounted_steps = max(0, learning.uncounted_steps - steps)
+        entries = min(block.steps // n_envs, math.ceil((until - progress.step) / n_envs))
+        plan, owed_updates = limit_updates(self._plan[:entries], self._updates_per_slice())
+        self._do_updates(plan)
+        self._plan = self._plan[len(plan) :]
+        steps = len(plan) * n_envs
+        progress.step += steps
+        progress.owed_updates = owed_updates
+        learner.uncounted_steps = max(0, learner.uncounted_steps - steps)
+        block.steps -= steps
         if not block.steps:
             self._limiter.blocks.popleft()
-            before = progress.episodes
-            progress.record_episodes(block.episodes, settings.stats_window_size)
-            if per_round := settings.episodes_per_round:
-                for _ in range(progress.episodes // per_round - before // per_round):
-                    end_round_of_episodes(settings, progress)
+            self._record_episodes(block)
 
-    def _follow(self, plan: StepPlan) -> None:
-        """The updates between two moves of the target network go to the learner as one."""
-        learning, began, before = self._learning, perf_counter(), self._learning.updates
-        entries, waiting = plan.tolist(), 0
-        usual = int(plan["updates"].sum()) * learning.has_transitions  # the first n-step rows come a few steps late
-        for updates_target, updates, _, share in entries:
+    def _record_episodes(self, block: StepBlock) -> None:
+        settings, progress = self._settings, self._progress
+        episodes_before, per_round = progress.episodes, settings.episodes_per_round
+        progress.record_episodes(block.episodes, settings.stats_window_size)
+        if per_round:
+            for _ in range(progress.episodes // per_round - episodes_before // per_round):
+                end_round_of_episodes(settings, progress)
+
+    def _do_updates(self, plan: StepPlan) -> None:
+        """All the updates between two updates of the target network go to the learner in one call."""
+        learner, limiter = self._learner, self._limiter
+        began, updates_before = perf_counter(), learner.updates
+        # The first n-step transitions arrive a few steps late, and until then there is nothing to learn from.
+        total_updates = int(plan["updates"].sum()) if learner.has_transitions else 0
+        pending_updates, fraction = 0, 0.0
+        for updates_target, updates, _, fraction in plan.tolist():
             if updates_target:
-                if waiting and usual:
-                    learning.learn(waiting, share, usual)
-                learning.update_target()
-                waiting = 0
-            waiting += updates
-        if waiting and usual:
-            learning.learn(waiting, entries[-1][-1], usual)
-        if done := learning.updates - before:
-            limiter = self._limiter
-            limiter.update_seconds = work_sizes.moving_average(limiter.update_seconds, (perf_counter() - began) / done)
+                if pending_updates and total_updates:
+                    learner.learn(pending_updates, fraction, total_updates)
+                learner.update_target()
+                pending_updates = 0
+            pending_updates += updates
+        if pending_updates and total_updates:
+            learner.learn(pending_updates, fraction, total_updates)
+        updates_done = learner.updates - updates_before
+        if updates_done:
+            seconds_per_update = (perf_counter() - began) / updates_done
+            limiter.update_seconds = work_sizes.moving_average(limiter.update_seconds, seconds_per_update)

@@ -1,78 +1,93 @@
-"""An A3C run: with its environments on this host, or with actors elsewhere."""
+"""The driver of A3C. Its agents' environments are on this host, or with remote actors if the run is distributed."""
 
 import time
 
-from triga.core.protocol import RoleStatistics, Started
-from triga.kernels.algorithms.common.configs import A3cConfig
-from triga.workers.envs.adapter import EnvAdapter
+from triga.core.protocol import RoleStatistics
+from triga.kernels.config import OnPolicyConfig
+from triga.workers.envs.info import InfoMeans
 from triga.workers.envs.subprocess_vec_env import SubprocessVecEnv
 from triga.workers.training import env_setup
 from triga.workers.training.a3c.env_groups import EnvGroups, LocalEnvGroup, ProcessEnvGroups, RemoteEnvGroups
 from triga.workers.training.a3c.loop import A3cLoop, SharedModel
 from triga.workers.training.coordinator.monitor import STATISTICS_SECONDS
 from triga.workers.training.coordinator.rate_limiter import envs_per_actor
+from triga.workers.training.coordinator.remote_roles import RemoteRoles
 from triga.workers.training.coordinator.role_statistics import CounterInterval, CounterSample
-from triga.workers.training.coordinator.startup import CrewedRun
-from triga.workers.training.trainer import Loop, Trainer
+from triga.workers.training.coordinator.startup import listen_for_roles
+from triga.workers.training.drivers.backend_setup import choose_learner_backend, choose_threads, log_agent_remarks
+from triga.workers.training.drivers.base import DriverContext, DriverSetup
+from triga.workers.training.progress import Progress
 
 
-class A3cRun(Trainer):
-    config: A3cConfig
+class A3cDriver:
+    def __init__(self, context: DriverContext) -> None:
+        job, config = context.job, context.config
+        assert isinstance(config, OnPolicyConfig)
+        self._context = context
+        self._config = config
+        self._roles = listen_for_roles(context) if job.topology else None
+        self._last_sample: CounterSample | None = None
+        self._env_groups, infos = self._connect_actors(self._roles) if self._roles else self._open_local_envs()
 
-    def _make_agent(self, env: EnvAdapter) -> tuple[Started, bool]:
-        self._stables = self._open_stables()
-        choice = self._choose(self.config)
-        address = self.job.device.addresses[choice.backend.name]
-        self._threads_used = self._threads(choice.backend, address, in_kernel=False)
-        self.agent = self._shared = SharedModel(
-            self.config, choice.backend.create_a3c_server(self.config, address, self._threads_used)
+        choice = choose_learner_backend(job, config)
+        backend = choice.backend
+        threads = choose_threads(context, backend, uses_compiled_env=False)
+        self._model = SharedModel(
+            config, backend.create_a3c_server(config, job.device.addresses[backend.name], threads)
         )
-        self._backend = choice.backend.name
-        self._tell_remarks(self._shared.server)
-        _, reason = env_setup.choose_compiled_env(self.spec, env, self._backend)
-        return self._started(choice, self._threads_used, False, reason), False
+        log_agent_remarks(self._model.server, context.log)
+        _, reason = env_setup.choose_compiled_env(job.spec, context.instances.first, backend.name)
+        self.setup = DriverSetup(
+            agent=self._model,
+            choice=choice,
+            threads=threads,
+            infos=infos,
+            uses_compiled_env=False,
+            compiled_env_reason=reason,
+        )
 
-    def _open_stables(self) -> EnvGroups:
-        envs = self.instances.open_for_training(self.config, in_kernel=False)
+    def start(self, progress: Progress, restored_episodes: bool) -> None:
+        if self._roles:
+            self._roles.wait_for_all(lambda peer: peer.ready)
+        self._progress = progress
+        self._loop = A3cLoop(self._context.job.spec, self._config, self._model, self._env_groups, progress)
+
+    def advance(self, until: int, deadline: float) -> None:
+        self._loop.advance(until, self._context.stop, deadline)
+
+    def take_metrics(self, seconds: float) -> dict[str, float]:
+        if self._roles:
+            self._emit_statistics_if_due(self._roles, seconds)
+        return self._loop.take_metrics(seconds)
+
+    def finish(self) -> None:
+        if self._roles and self._progress.step >= self._context.job.last_step:
+            self._roles.dismiss("actor")  # A simulator may allow only one instance, which evaluation now needs.
+
+    def _open_local_envs(self) -> tuple[EnvGroups, InfoMeans]:
+        envs = self._context.instances.open_for_training(self._config, in_kernel=False)
         assert envs
-        self.infos = envs.infos
-        return ProcessEnvGroups(envs) if isinstance(envs, SubprocessVecEnv) else LocalEnvGroup(envs)
+        if isinstance(envs, SubprocessVecEnv):
+            return ProcessEnvGroups(envs), envs.infos
+        return LocalEnvGroup(envs), envs.infos
 
-    def _make_loop(self) -> Loop:
-        self._loop = A3cLoop(self.spec, self.config, self._shared, self._stables, self.progress)
-        return self._loop
+    def _connect_actors(self, roles: RemoteRoles) -> tuple[EnvGroups, InfoMeans]:
+        copies = envs_per_actor(self._config, len(roles.with_role("actor")))
+        spaces = self._context.instances.first.spaces.model_dump()
+        roles.setup_for = lambda peer: {"copies": copies[peer.assignment.number - 1], "spaces": spaces}
+        roles.wait_for_all(lambda peer: peer.has_setup)
+        infos = InfoMeans()
+        return RemoteEnvGroups(self._config, roles, infos), infos
 
-    def _other_metrics(self, seconds: float) -> dict[str, float]:
-        return super()._other_metrics(seconds) | self._loop.metrics(seconds)
-
-
-class SplitA3cRun(CrewedRun, A3cRun):
-    _pulsed: CounterSample | None = None
-
-    def _open_stables(self) -> EnvGroups:
-        crew = self._gather_crew()
-        copies = envs_per_actor(self.config, len(crew.with_role("actor")))
-        spaces = self.instances.first.spaces.model_dump()
-        crew.setup_for = lambda member: {"copies": copies[member.assignment.number - 1], "spaces": spaces}
-        self._open_doors()
-        return RemoteEnvGroups(self.config, crew, self.infos)
-
-    def _make_loop(self) -> Loop:
-        self.crew.wait_for_all(lambda member: member.ready)
-        return super()._make_loop()
-
-    def _log(self, seconds: float) -> None:
-        super()._log(seconds)
-        assert self.job.topology
-        progress, is_last = self.progress, self.progress.step >= self._last_step
-        if not self._pulsed or is_last or time.perf_counter() - self._pulsed.clock > STATISTICS_SECONDS:
-            now = CounterSample.now(seconds, progress.step, progress.updates, self.crew, self._loop.lag)
-            if self._pulsed:
-                own = RoleStatistics(name=self.job.topology.name, backend=self._backend, threads=self._threads_used)
-                self.emit(CounterInterval(self._pulsed, now).run_statistics(own, self.crew, parked=(), shares=[]))
-            self._pulsed = now
-
-    def _evaluate(self) -> None:
-        if self.progress.step >= self._last_step:
-            self.crew.dismiss("actor")  # a simulator may allow one instance at a time
-        super()._evaluate()
+    def _emit_statistics_if_due(self, roles: RemoteRoles, seconds: float) -> None:
+        job, progress, previous = self._context.job, self._progress, self._last_sample
+        assert job.topology
+        is_recent = previous and time.perf_counter() - previous.clock <= STATISTICS_SECONDS
+        if is_recent and progress.step < job.last_step:
+            return
+        staleness = self._loop.total_lag, self._loop.steps_trained
+        self._last_sample = CounterSample.now(seconds, progress.step, progress.updates, roles, staleness)
+        if previous:
+            setup, interval = self.setup, CounterInterval(previous, self._last_sample)
+            learner = RoleStatistics(name=job.topology.name, backend=setup.choice.backend.name, threads=setup.threads)
+            self._context.log.emit(interval.run_statistics(learner, roles, parked=(), shares=[]))

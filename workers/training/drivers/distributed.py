@@ -1,76 +1,109 @@
-"""A split run from start to end, as its learner leads it."""
+"""The driver of a distributed run. This process is the learner, and it coordinates the remote roles."""
 
-import time
-from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
-from triga.core.protocol import Started
 from triga.kernels.config import OffPolicyConfig
-from triga.kernels.interfaces import StateDict
-from triga.workers.envs.adapter import EnvAdapter
-from triga.workers.policies.evaluation import EvaluationResult
+from triga.workers.envs.info import InfoMeans
 from triga.workers.training.coordinator.data_parallel import DataParallelLearner
 from triga.workers.training.coordinator.learner import DistributedLearner, learner_config
 from triga.workers.training.coordinator.learner_loop import LearnerLoop
 from triga.workers.training.coordinator.monitor import AgentOptions, RoleMonitor
 from triga.workers.training.coordinator.rate_limiter import RateLimiter, envs_per_actor
+from triga.workers.training.coordinator.remote_evaluator import RemoteEvaluator
 from triga.workers.training.coordinator.remote_roles import Peer
 from triga.workers.training.coordinator.sharded_replay import ShardedReplay
-from triga.workers.training.coordinator.startup import CrewedRun
+from triga.workers.training.coordinator.startup import listen_for_roles
+from triga.workers.training.drivers.backend_setup import choose_learner_backend, log_agent_remarks
+from triga.workers.training.drivers.base import DriverContext, DriverSetup
 from triga.workers.training.progress import Progress
-from triga.workers.training.trainer import Loop
-from triga.workers.training.transport.packets import Packet
-
-_SCORES_AT_A_STOP_SECONDS = 10.0
 
 
-class _Trial(NamedTuple):
-    """An evaluation that its role has not answered yet."""
+class DistributedDriver:
+    def __init__(self, context: DriverContext) -> None:
+        config = context.config
+        assert context.job.topology
+        self._context = context
+        self._topology = context.job.topology
+        self._roles = roles = listen_for_roles(context)
+        self._replay = None
+        if isinstance(config, OffPolicyConfig) and roles.with_role("replay"):
+            self._replay = ShardedReplay(config, roles)
+        roles.setup_for = self._setup_for
+        # The remote roles get their setup first, so that they build their agents while the learner builds its own.
+        roles.wait_for_all(lambda peer: peer.has_setup)
 
-    weights: StateDict
-    then: Progress
+        is_data_parallel = bool(roles.with_role("learner"))
+        own_config = learner_config(config, self._replay.max_batches if self._replay else 0, is_data_parallel)
+        choice = choose_learner_backend(context.job, own_config)
+        backend, address = choice.backend, context.job.device.addresses[choice.backend.name]
+        max_threads = 1 if is_data_parallel else backend.thread_count(own_config, address, context.job.threads, 1)
+        threads = min(max_threads, self._topology.assignment.threads)
+        self._agent_options = AgentOptions(backend, own_config, address, threads, max_threads)
+        agent = backend.create_agent(own_config, address, threads)
+        log_agent_remarks(agent, context.log)
 
-
-class LeadRun(CrewedRun):
-    _trial: _Trial | None = None
-    _trial_is_with = 0  # which of the evaluator's tenants
-
-    def _make_agent(self, env: EnvAdapter) -> tuple[Started, bool]:
-        job, config, cast, crew = self.job, self.config, self.job.topology, self._gather_crew()
-        assert cast
-        self._shards = (
-            ShardedReplay(config, crew) if isinstance(config, OffPolicyConfig) and crew.with_role("replay") else None
+        roles.wait_for_all(lambda peer: peer.ready)
+        data_parallel = DataParallelLearner(agent, config, roles) if is_data_parallel else None
+        self._learner = DistributedLearner(config, agent, self._replay, data_parallel)
+        # The run counts as using a compiled environment only if every actor does.
+        actors = [peer.ready for peer in roles.with_role("actor") if peer.ready]
+        reported = next((ready for ready in actors if not ready["native_env"]), actors[0])
+        self.setup = DriverSetup(
+            agent=self._learner,
+            choice=choice,
+            threads=threads,
+            infos=InfoMeans(),
+            uses_compiled_env=reported["native_env"],
+            compiled_env_reason=reported["native_env_reason"],
+            remote_evaluator=RemoteEvaluator(roles, context.stop) if roles.with_role("evaluator") else None,
         )
-        crew.setup_for = lambda member: self._brief(member, env)
-        self._open_doors()
 
-        is_team = bool(crew.with_role("learner"))
-        own = learner_config(config, self._shards.max_batches if self._shards else 0, is_team)
-        choice = self._choose(own)
-        backend, address = choice.backend, job.device.addresses[choice.backend.name]
-        most = 1 if is_team else backend.thread_count(own, address, job.threads, 1)
-        self._engine = AgentOptions(backend, own, address, threads := min(most, cast.assignment.threads), most)
-        self._tell_remarks(agent := backend.create_agent(own, address, threads))
-        crew.wait_for_all(lambda member: member.ready)
-        self.agent = self._learning = DistributedLearner(
-            config, agent, self._shards, DataParallelLearner(agent, config, crew) if is_team else None
+    def start(self, progress: Progress, restored_episodes: bool) -> None:
+        context, roles, learner = self._context, self._roles, self._learner
+        spec = context.job.spec
+        if self._replay:
+            self._replay.begin_at(learner.updates)
+        roles.poll()
+        limiter = RateLimiter(spec, context.config, roles, learner, self._replay, progress, self.setup.infos)
+        self._monitor = RoleMonitor(
+            self._topology, self._agent_options, roles, learner, limiter, progress, context.log.emit
         )
+        context.cleanup.callback(self._monitor.close)
+        self._loop = LearnerLoop(spec, learner, limiter, progress, self._monitor.poll)
+        self._progress = progress
+        self._seconds_waited = roles.seconds_waited
 
-        actors = [member.ready for member in crew.with_role("actor") if member.ready]
-        outside = next((ready for ready in actors if not ready["native_env"]), actors[0])
-        return self._started(choice, threads, outside["native_env"], outside["native_env_reason"]), False
+    def advance(self, until: int, deadline: float) -> None:
+        self._resume_clocks()
+        self._loop.advance(until, self._context.stop, deadline)
+        self._seconds_waited = self._roles.seconds_waited
 
-    def _brief(self, member: Peer, env: EnvAdapter) -> dict[str, Any] | None:
-        """None until the roles that it must dial have said where they are."""
-        config, crew, seat = self.config, self.crew, member.assignment
-        if seat.role == "actor":
-            shards = [shard.endpoint for shard in crew.with_role("replay")]
-            copies = envs_per_actor(config, len(crew.with_role("actor")))[seat.number - 1]
-            return {"copies": copies, "shards": shards, "spaces": env.spaces.model_dump()} if all(shards) else None
-        if not (seat.role in ("replay", "sum_tree") and self._shards and isinstance(config, OffPolicyConfig)):
-            return {"spaces": env.spaces.model_dump()}
-        capacity, priorities = self._shards.capacities[seat.number - 1], config.priorities
-        tree = next((tree for tree in crew.with_role("sum_tree") if tree.assignment.number == seat.number), None)
+    def take_metrics(self, seconds: float) -> dict[str, float]:
+        return self._monitor.metrics()
+
+    def finish(self) -> None:
+        self._resume_clocks()
+        self._monitor.emit_final_statistics()
+        if self._progress.step >= self._context.job.last_step:
+            self._roles.dismiss("actor")  # A simulator may allow only one instance, which evaluation now needs.
+
+    def _resume_clocks(self) -> None:
+        """Leave the time since the last `advance`, spent on evaluations and checkpoints, out of the statistics."""
+        self._roles.seconds_waited = self._seconds_waited
+        self._monitor.resume()
+
+    def _setup_for(self, peer: Peer) -> dict[str, Any] | None:
+        """Returns None until the roles that the peer must connect to have reported their endpoints."""
+        config, roles, assignment = self._context.config, self._roles, peer.assignment
+        spaces = self._context.instances.first.spaces.model_dump()
+        if assignment.role == "actor":
+            shards = [shard.endpoint for shard in roles.with_role("replay")]
+            copies = envs_per_actor(config, len(roles.with_role("actor")))[assignment.number - 1]
+            return {"copies": copies, "shards": shards, "spaces": spaces} if all(shards) else None
+        if not (assignment.role in ("replay", "sum_tree") and self._replay and isinstance(config, OffPolicyConfig)):
+            return {"spaces": spaces}
+        capacity, priorities = self._replay.capacities[assignment.number - 1], config.priorities
+        tree = next((tree for tree in roles.with_role("sum_tree") if tree.assignment.number == assignment.number), None)
         if tree and not tree.endpoint:
             return None
         return {
@@ -79,74 +112,5 @@ class LeadRun(CrewedRun):
             "framing": config.frame_layout,
             "tree": priorities and (capacity, priorities.alpha, priorities.epsilon),
             "tree_at": tree and tree.endpoint,
-            "is_one_of_several": len(crew.with_role("replay")) > 1,
+            "is_one_of_several": len(roles.with_role("replay")) > 1,
         }
-
-    def _make_loop(self) -> Loop:
-        assert self.job.topology
-        crew, learning, progress = self.crew, self._learning, self.progress
-        if self._shards:
-            self._shards.begin_at(learning.updates)
-        crew.poll()
-        limiter = RateLimiter(self.spec, self.config, crew, learning, self._shards, progress, self.infos)
-        self._steward = RoleMonitor(self.job.topology, self._engine, crew, learning, limiter, progress, self.emit)
-        self.cleanup.callback(self._steward.close)
-        return LearnerLoop(self.spec, learning, limiter, progress, self._between_slices)
-
-    def _between_slices(self) -> None:
-        self._steward.poll()
-        if self._trial:
-            self._tend_trial(self._trial)
-
-    def _other_metrics(self, seconds: float) -> dict[str, float]:
-        return super()._other_metrics(seconds) | self._steward.metrics()
-
-    def _checkpoint_if_due(self) -> None:
-        """Not while scores are awaited, which a restart from it would leave out of the curve."""
-        waited = self.crew.seconds_waited
-        if not self._trial:
-            super()._checkpoint_if_due()
-        self.crew.seconds_waited = waited
-        self._steward.resume()
-
-    def _evaluate(self) -> None:
-        progress, waited = self.progress, self.crew.seconds_waited
-        if progress.step >= self._last_step:
-            self._steward.emit_final_statistics()
-            self.crew.dismiss("actor")  # a simulator may allow one instance at a time
-        if not self.crew.with_role("evaluator"):
-            super()._evaluate()
-        elif self._await_scores():
-            self._checkpoint_if_due()
-            self._trial, self._trial_is_with = _Trial(self.archive.policy_weights(progress), replace(progress)), 0
-            self._tend_trial(self._trial)
-            if progress.step < self._last_step:
-                progress.evaluated_at = progress.step
-            else:
-                self._await_scores()
-        self.crew.seconds_waited = waited
-
-    def _before_last_checkpoint(self) -> None:
-        if self.progress.step < self._last_step:
-            self._steward.emit_final_statistics()
-        deadline = time.monotonic() + _SCORES_AT_A_STOP_SECONDS
-        while self._trial and self.crew.with_role("evaluator")[0].link and time.monotonic() < deadline:
-            self.crew.wait_briefly()
-            self._tend_trial(self._trial)
-
-    def _await_scores(self) -> bool:
-        """False if a stop came first."""
-        while self._trial and not self.stop.requested:
-            self.crew.wait_briefly(*self.crew.with_role("evaluator"))
-            self._tend_trial(self._trial)
-        return not self._trial
-
-    def _tend_trial(self, trial: _Trial) -> None:
-        (evaluator,) = self.crew.with_role("evaluator")
-        if answers := evaluator.answers["scores"]:
-            self._trial, self.progress.evaluated_at = None, trial.then.step
-            self._note_scores(EvaluationResult(**answers.popleft().facts), trial.weights, trial.then)
-        elif evaluator.ready and self._trial_is_with != evaluator.generation:
-            self._trial_is_with = evaluator.generation
-            facts = {"step": self._episodes_at(trial.then.step), "longest": trial.then.longest_episode}
-            self.crew.send(evaluator, Packet("trial", facts, trial.weights))

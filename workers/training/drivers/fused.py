@@ -1,47 +1,93 @@
-"""Actor, replay and learner in one loop. The order of its steps is Stable-Baselines3's.
+"""The fused driver: actor, replay and learner in one loop, with the steps in Stable-Baselines3's order.
 
-The settings lay out a plan of what happens at each step. This loop follows it with Python's environments, and the
-kernel follows the same plan with its own.
+The algorithm's settings give a plan of what happens at each step. The loop here follows it with Python environments,
+and the kernel follows the same plan with a compiled environment.
 """
 
 import math
 from time import perf_counter
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
 from triga.core.spec import Spec
-from triga.kernels import random_numbers
 from triga.kernels.interfaces import STEP_PLAN_DTYPE, Agent, CompiledEnvAgent, StepPlan
+from triga.workers.backends.selection import BackendChoice
+from triga.workers.envs.info import InfoMeans
 from triga.workers.envs.vec_env import Episode, VecEnv
+from triga.workers.training import env_setup
+from triga.workers.training.drivers.backend_setup import choose_learner_backend, choose_threads, log_agent_remarks
+from triga.workers.training.drivers.base import DriverContext, DriverSetup
 from triga.workers.training.plans import build_plan, end_round_of_episodes, fraction_done, limit_updates
 from triga.workers.training.progress import Progress, StopRequest
 
+if TYPE_CHECKING:
+    from triga.kernels.opencl.batched import BatchSlot
+
+_NO_EPISODE_LIMIT = 2**31
+
+
+class FusedDriver:
+    def __init__(
+        self, context: DriverContext, choice: BackendChoice | None = None, slot: "BatchSlot | None" = None
+    ) -> None:
+        job, config = context.job, context.config
+        choice = choice or choose_learner_backend(job, config)
+        backend = choice.backend
+        compiled_env, reason = env_setup.choose_compiled_env(job.spec, context.instances.first, backend.name)
+        is_compiled = compiled_env is not None
+        self._context = context
+        self._envs = context.instances.open_for_training(config, in_kernel=is_compiled)
+        threads = choose_threads(context, backend, is_compiled)
+        self._agent = backend.create_agent(config, job.device.addresses[backend.name], threads, compiled_env, slot)
+        log_agent_remarks(self._agent, context.log)
+        self.setup = DriverSetup(
+            agent=self._agent,
+            choice=choice,
+            threads=threads,
+            infos=self._envs.infos if self._envs else InfoMeans(),
+            uses_compiled_env=is_compiled,
+            compiled_env_reason=reason,
+            agent_has_envs=is_compiled,
+        )
+
+    def start(self, progress: Progress, restored_episodes: bool) -> None:
+        job = self._context.job
+        self._loop = FusedLoop(job.spec, job.seed, self._agent, self._envs, progress)
+        if not restored_episodes:
+            self._loop.reset_envs()
+
+    def advance(self, until: int, deadline: float) -> None:
+        self._loop.advance(until, self._context.stop, deadline)
+
+    def take_metrics(self, seconds: float) -> dict[str, float]:
+        return {}
+
+    def finish(self) -> None:
+        pass
+
 
 class FusedLoop:
+    """Follows the plan with one agent. Without `envs`, the agent must be a CompiledEnvAgent."""
+
     def __init__(self, spec: Spec, seed: int, agent: Agent, envs: VecEnv | None, progress: Progress) -> None:
-        """Without `envs`, the agent is a Player."""
         self._settings = spec.settings
         self._spec = spec
         self._seed = seed
         self._agent = agent
         self._envs = envs
         self._progress = progress
-        self._deadline = math.inf
-        self._plan: StepPlan = np.zeros(0, STEP_PLAN_DTYPE)  # from the current step on
+        self._plan: StepPlan = np.zeros(0, STEP_PLAN_DTYPE)  # It starts at the current step.
 
     def reset_envs(self) -> None:
-        """New episodes. A resumed run starts with them too, unless its environments are in the kernel."""
-        step, copies = self._progress.step, self._settings.n_envs
+        step, n_envs = self._progress.step, self._settings.n_envs
         if self._envs:
-            first = random_numbers.bits(self._seed, random_numbers.Stream.ENVIRONMENT, step, 0)
-            self._envs.reset([(first + index) % 2**32 for index in range(copies)], step // copies)
+            self._envs.reset(env_setup.env_seeds(self._seed, step, n_envs), step // n_envs)
         else:
             cast(CompiledEnvAgent, self._agent).reset(step)
 
     def advance(self, until: int, stop: StopRequest, deadline: float = math.inf) -> None:
-        """Train until the step is `until` or just past it, a stop is requested, or perf_counter is at `deadline`."""
-        progress, agent, self._deadline = self._progress, self._agent, deadline
+        progress, agent = self._progress, self._agent
         while not stop.requested and perf_counter() < deadline and (progress.owed_updates or progress.step < until):
             if progress.owed_updates:
                 updates = min(progress.owed_updates, agent.updates_at_once)
@@ -49,51 +95,54 @@ class FusedLoop:
                 agent.finish()
                 progress.owed_updates -= updates
             else:
-                self._play(until, stop)
+                self._follow_plan(until, stop, deadline)
         agent.finish()
         progress.updates = agent.updates
 
-    def _play(self, until: int, stop: StopRequest) -> None:
-        """As far as one call may. A round that is too long for it is left owed."""
+    def _follow_plan(self, until: int, stop: StopRequest, deadline: float) -> None:
+        """Take as many steps as the agent may in one call. A round with too many updates for that is left owed."""
         settings, progress = self._settings, self._progress
         if not len(self._plan):
             self._plan = build_plan(self._spec, progress.step, refill_until=progress.refill_until)
-        plan, owed = limit_updates(
-            self._plan[: -((progress.step - until) // settings.n_envs)], self._agent.updates_at_once
-        )
+        entries = math.ceil((until - progress.step) / settings.n_envs)
+        plan, owed_updates = limit_updates(self._plan[:entries], self._agent.updates_at_once)
 
         per_round = settings.episodes_per_round
-        episodes = per_round - progress.episodes % per_round if per_round else 2**31
-        began = progress.step
+        max_episodes = per_round - progress.episodes % per_round if per_round else _NO_EPISODE_LIMIT
+        first_step = progress.step
         if self._envs:
-            ended = self._follow(plan, self._envs, episodes, stop)
+            episodes = self._step_python_envs(plan, self._envs, max_episodes, stop, deadline)
         else:
-            done, log = cast(CompiledEnvAgent, self._agent).play(plan, progress.step, episodes)
-            progress.step += done * settings.n_envs
-            ended = [Episode(total, int(length)) for total, length in log]
-        done = (progress.step - began) // settings.n_envs
-        self._plan = self._plan[done:]
-        progress.record_episodes(ended, settings.stats_window_size)
-        if len(ended) == episodes:
+            episodes = self._step_compiled_envs(plan, max_episodes)
+        entries_done = (progress.step - first_step) // settings.n_envs
+        self._plan = self._plan[entries_done:]
+        progress.record_episodes(episodes, settings.stats_window_size)
+        if len(episodes) == max_episodes:
             end_round_of_episodes(settings, progress)
-        elif done == len(plan):
-            progress.owed_updates = owed
+        elif entries_done == len(plan):
+            progress.owed_updates = owed_updates
 
-    def _follow(self, plan: StepPlan, envs: VecEnv, episodes: int, stop: StopRequest) -> list[Episode]:
-        # Locals, because this loop's own cost is a tenth of a small run.
-        agent, progress, copies = self._agent, self._progress, self._settings.n_envs
-        act, insert, step, observations, rows, ended = (
-            agent.act, agent.insert, envs.step, envs.observations, envs.transitions, envs.episodes
-        )  # fmt: skip
-        ended.clear()
-        for updates_target, updates, exploration, share in plan.tolist():
+    def _step_compiled_envs(self, plan: StepPlan, max_episodes: int) -> list[Episode]:
+        entries_done, ended = cast(CompiledEnvAgent, self._agent).play(plan, self._progress.step, max_episodes)
+        self._progress.step += entries_done * self._settings.n_envs
+        return [Episode(episode_return, int(length)) for episode_return, length in ended]
+
+    def _step_python_envs(
+        self, plan: StepPlan, envs: VecEnv, max_episodes: int, stop: StopRequest, deadline: float
+    ) -> list[Episode]:
+        # Attributes are read into locals, because this loop's own cost is a tenth of a small run.
+        agent, progress, n_envs = self._agent, self._progress, self._settings.n_envs
+        act, insert, step = agent.act, agent.insert, envs.step
+        observations, transitions, episodes = envs.observations, envs.transitions, envs.episodes
+        episodes.clear()
+        for updates_target, updates, exploration, fraction in plan.tolist():
             step(act(observations, progress.step, exploration))
-            insert(rows)
-            progress.step += copies
+            insert(transitions)
+            progress.step += n_envs
             if updates_target:
                 agent.update_target()
             if updates:
-                agent.learn(updates, share)
-            if stop.requested or len(ended) >= episodes or perf_counter() > self._deadline:
+                agent.learn(updates, fraction)
+            if stop.requested or len(episodes) >= max_episodes or perf_counter() > deadline:
                 break
-        return ended
+        return episodes

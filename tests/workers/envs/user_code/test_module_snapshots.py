@@ -8,6 +8,7 @@ import zipfile
 
 import pytest
 
+from triga.core import module_store
 from triga.workers.envs.user_code import module_snapshots
 
 REGISTER = "import gymnasium\ngymnasium.register('Mine-v0', 'lab.envs:make')\n"
@@ -51,7 +52,7 @@ def test_edited_and_deleted_source_runs_as_it_was_and_data_files_are_still_found
     own, file = tmp_path / "own", f"{module.removesuffix('.py')}.py"
     write(own, FILES | {file: REGISTER})
     folder = in_new_process(TAKE, tmp_path / "store", module, cwd=own)
-    names = zipfile.ZipFile(f"{folder}/{module_snapshots.ZIP}").namelist()
+    names = zipfile.ZipFile(f"{folder}/{module_store.ZIP}").namelist()
     assert set(names) == {kept_as, "lab/__init__.py", "lab/envs.py", "rewards.py", "shared/scale.py"}
 
     write(own, {file: "raise SystemExit", "lab/envs.py": "broken (", "rewards.py": "VALUE = 2", "lab/data.txt": "new"})

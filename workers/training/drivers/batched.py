@@ -1,0 +1,22 @@
+"""The driver of one run in a batch of runs that share each kernel launch."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from triga.workers.backends.selection import choose_backend
+from triga.workers.training.drivers.base import DriverContext
+from triga.workers.training.drivers.fused import FusedDriver
+
+if TYPE_CHECKING:
+    from triga.kernels.opencl.batched import BatchSlot
+
+
+class BatchedDriver(FusedDriver):
+    """The fused driver, with an OpenCL agent that launches through its slot in the batch."""
+
+    def __init__(self, context: DriverContext, slot: "BatchSlot") -> None:
+        choice = choose_backend("opencl", context.config, context.job.device)
+        super().__init__(context, choice, slot)
+        # The slot knows the size of its batch only once the agent is bound to it.
+        reason = f"It is one of {slot.runs_in_launch:,} runs that share each launch."
+        self.setup = replace(self.setup, choice=choice._replace(reason=reason))
