@@ -19,15 +19,14 @@ from django.core.files.storage import default_storage
 from pydantic import BaseModel, ValidationError
 
 from triga import __version__
-from triga.core import code_snapshots, files
+from triga.core import code_snapshots, files, module_store
 from triga.core.errors import BadInput
 from triga.webapp.backups import databases
 from triga.webapp.common import storage_owner, stored_files
-from triga.workers.envs.user_code import module_snapshots
 
 _MANIFEST, _DATABASE, _CREDENTIALS = "manifest.json", "database.sqlite3", "worker/credentials.json"
-_SNAPSHOTS = f"worker/{module_snapshots.STORE}"  # of the server's own worker, which runs no other copy of them
-_SNAPSHOT_FILE = re.compile(rf"{_SNAPSHOTS}/[0-9a-f]{{64}}/({module_snapshots.ZIP}|{module_snapshots.MODULE})")
+_SNAPSHOTS = f"worker/{module_store.STORE}"  # of the server's own worker, which runs no other copy of them
+_SNAPSHOT_FILE = re.compile(rf"{_SNAPSHOTS}/[0-9a-f]{{64}}/({module_store.ZIP}|{module_store.MODULE})")
 _MEMBER = re.compile(rf"{_DATABASE}|{_CREDENTIALS}|{_SNAPSHOT_FILE.pattern}|(secrets|artifacts)/\w[\w.-]*")
 
 
@@ -118,8 +117,8 @@ def unpacked(path: Path, accept_missing: bool) -> Iterator[tuple[BackupManifest,
 def _restore_snapshot_file(archive: tarfile.TarFile, name: str, path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     _write(archive, name, path)
-    if path.name == module_snapshots.ZIP:
-        code_snapshots.unpack(path.read_bytes(), path.with_name(module_snapshots.SOURCE))
+    if path.name == module_store.ZIP:
+        code_snapshots.unpack(path.read_bytes(), path.with_name(module_store.SOURCE))
 
 
 def _is_stored(name: str, digest: str) -> bool:

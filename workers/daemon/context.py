@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from triga.core import code_snapshots, protocol
+from triga.core import code_snapshots, module_store, protocol
 from triga.core.errors import BadInput
 from triga.core.protocol import (
     BenchmarkAnswer,
@@ -45,7 +45,7 @@ class WorkerContext:
     def __init__(self, server: ServerClient, folder: Path, devices: list[DeviceInfo], lending: ResourceLimits) -> None:
         self.server = server
         self.folder = folder
-        self._snapshot_store = folder / module_snapshots.STORE
+        self._snapshot_store = folder / module_store.STORE
         self.devices = {device.key: device for device in devices}
         self.lending = lending
         self.wiring = LinkSettings(secret="")  # until it has joined
@@ -111,7 +111,7 @@ class WorkerContext:
             return ProbeAnswer(problems=[("", str(error))])
         assert isinstance(answer, ProbeAnswer)
         if answer.module_digest:
-            packed = self._snapshot_store / answer.module_digest / module_snapshots.ZIP
+            packed = self._snapshot_store / answer.module_digest / module_store.ZIP
             self.server.report(f"probes/{number}/module-snapshot", packed)
         if not answer.environments:
             return answer

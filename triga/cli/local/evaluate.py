@@ -10,9 +10,9 @@ from typing import Any
 from triga.cli import terminal
 from triga.cli.terminal import console, stderr
 from triga.core import checkpoints, documents
-from triga.core.error_text import EnvError
 from triga.core.errors import BadInput
 from triga.core.spec import Spec
+from triga.workers.envs.errors import EnvError
 from triga.workers.envs.user_code import imports
 from triga.workers.policies import playback
 

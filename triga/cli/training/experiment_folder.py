@@ -14,11 +14,10 @@ from filelock import FileLock, Timeout
 from triga.cli.training import run_inputs
 from triga.cli.training.run_inputs import SeedInputs
 from triga.cli.training.seed_folder import SeedFolder, seed_folders_in
-from triga.core import checkpoints, documents, files
+from triga.core import checkpoints, documents, files, module_store
 from triga.core.errors import BadInput, Problem
 from triga.core.protocol import ModuleSnapshot
 from triga.core.spec import Spec, parse_spec
-from triga.workers.envs.user_code import module_snapshots
 
 DEFAULT_PARENT = Path("runs")
 _SPEC, _CODE, _WEIGHTS, _LOCK = "spec.yaml", "code.zip", "starting-weights", ".lock"
@@ -178,7 +177,7 @@ class ExperimentFolder:
             for place, copy in self._weights.items():
                 _copy(copy, place)
             if self._snapshot and self._snapshot.folder:
-                self._store_code(self._snapshot.folder / module_snapshots.ZIP)
+                self._store_code(self._snapshot.folder / module_store.ZIP)
 
     def _store_code(self, packed: Path) -> None:
         """After --allow-changes, the code of the earlier stages stays under its digest."""

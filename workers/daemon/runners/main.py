@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import TextIO
 
 from triga.core import checkpoints
-from triga.core.error_text import EnvError, describe_exception
+from triga.core.error_text import describe_exception
 from triga.core.errors import BadInput
 from triga.core.protocol import (
     Ended,
@@ -46,6 +46,7 @@ from triga.workers.daemon.runners.messages import (
 )
 from triga.workers.daemon.runners.process_tree import ProcessTree
 from triga.workers.envs import call_tracking
+from triga.workers.envs.errors import EnvError
 from triga.workers.envs.user_code import imports
 from triga.workers.policies import playback, rendering
 from triga.workers.training.batched_runs import BatchedJob, train_batch

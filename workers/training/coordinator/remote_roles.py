@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from triga.core.error_text import EnvError
 from triga.core.errors import PeerLost
 from triga.core.protocol import REPLACEABLE_ROLES, Event, Log, RoleAssignment
+from triga.workers.envs.errors import EnvError
 from triga.workers.training.error_classification import RemoteRoleFailed, StoppedAtStartup
 from triga.workers.training.progress import StopRequest
 from triga.workers.training.transport.interfaces import Link
@@ -41,7 +41,6 @@ class RemoteRoles:
     ) -> None:
         self.peers = {seat.name: Peer(seat) for seat in seats}
         self.seconds_waited = 0.0
-        self.leaver: RoleAssignment | None = None  # its host is leaving the pool, so the run stops
         self.setup_for: Callable[[Peer], dict[str, Any] | None] = lambda member: None
         self.on_report: Callable[[Peer, Packet], None] = lambda member, parcel: None
         self.on_loss: Callable[[Peer], None] = lambda member: None
@@ -121,7 +120,9 @@ class RemoteRoles:
             if member.generation > 1:
                 self._emit(Log(line=f"{_title(member)} has taken the lost one's place."))
         elif kind == "leaving":
-            self.leaver, self._stop.requested = member.assignment, True
+            host, role = member.assignment.host, member.assignment.role
+            self._stop.reason = f"The worker on {host}, which had its {role}, left the pool."
+            self._stop.requested = True
         elif kind == "report":
             self.on_report(member, parcel)
         elif kind != "fault":
