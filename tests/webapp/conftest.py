@@ -40,7 +40,7 @@ from triga.webapp.controller import dispatch
 from triga.webapp.controller.loop import Controller
 from triga.webapp.experiments import services
 from triga.webapp.experiments.launching import probes
-from triga.webapp.experiments.models import Run
+from triga.webapp.experiments.models import Run, RunSummary
 from triga.webapp.metrics import storage
 from triga.webapp.pool import membership
 from triga.workers.envs import check
@@ -56,12 +56,16 @@ def points(step, **values):
     )
 
 
+def flush_by_deleting(operations, style, tables, **options):
+    return [";".join(f'DELETE FROM "{table}"' for table in tables)]
+
+
 @pytest.fixture(scope="session")
 def django_db_modify_db_settings():
-    """On disk, as in use: several threads reach it. It is emptied after each test, which must be quick."""
-    post_migrate.receivers.clear()  # they make Django's permissions, which Triga does not use
-    if settings.INSTALLATION.database_url:  # TRUNCATE takes a third of a second
-        type(connection.ops).sql_flush = lambda *given, **_: [";".join(f'DELETE FROM "{it}"' for it in given[2])]
+    """The database is on disk, since several threads use it. Emptying it after each test must be quick."""
+    post_migrate.receivers.clear()  # They create Django's permissions, which Triga does not use.
+    if settings.INSTALLATION.database_url:  # TRUNCATE takes a third of a second.
+        type(connection.ops).sql_flush = flush_by_deleting
     else:
         settings.DATABASES["default"].setdefault("TEST", {})["NAME"] = str(
             settings.INSTALLATION.data_dir / "test.sqlite3"
@@ -70,14 +74,14 @@ def django_db_modify_db_settings():
 
 @pytest.fixture(scope="session")
 def redis_process():
-    def answers():
+    def responds():
         try:
             return broker.client().ping()
         except redis.ConnectionError:
             return False
 
     with subprocess.Popen(redis_server.command(settings.INSTALLATION)) as process:
-        harness.wait_for(answers)
+        harness.wait_for(responds)
         assert broker.client().info()["process_id"] == process.pid, "another Redis has the port"
         yield
         process.terminate()
@@ -86,8 +90,9 @@ def redis_process():
 @pytest.fixture(autouse=True)
 def _server(transactional_db, redis_process, settings):
     broker.client().flushall()
-    shutil.rmtree(settings.INSTALLATION.folder("to-delete"))  # or an earlier test's files would go during this one
-    settings.PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]  # for speed
+    # Otherwise an earlier test's files would be deleted during this one.
+    shutil.rmtree(settings.INSTALLATION.folder("to-delete"))
+    settings.PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]  # This one is fast.
 
 
 def gpu(key="gpu0", memory=16 * 10**9):
@@ -120,9 +125,9 @@ class FakeHost:
         self.send_heartbeat()
 
     def start_run(self, run, step=0):
-        """Claims the run that it is given, and starts it. The attempt then has one event stored."""
+        """Dispatches, claims and starts the run. The attempt then has one event stored."""
         dispatch.dispatch()
-        number = run.attempts.get(ended=None, lead=None).pk
+        number = run.attempts.get(ended=None, coordinator=None).pk
         self.claim = dispatch.claim(self.record, number)
         assert self.claim
         self.report(number, 1, STARTED.model_copy(update={"step": step}))
@@ -132,7 +137,7 @@ class FakeHost:
     def finish(self, run, eval_mean, weights=b"x"):
         """Trains the run's current stage from where it is, and leaves a checkpoint and a final policy."""
         run.refresh_from_db()
-        attempt, steps = self.start_run(run, run.step), run.steps_wanted
+        attempt, steps = self.start_run(run, run.step), run.target_steps
         for name in (checkpoints.checkpoint_name(steps), checkpoints.POLICY):
             assert self.upload(attempt, name, steps, weights) == 204
         scores = points(steps, **{"rollout/ep_rew_mean": eval_mean - 1, "eval/mean_reward": eval_mean})
@@ -148,19 +153,20 @@ class FakeHost:
         self._controller.run_pass()
 
     def send_heartbeat(self, sent=(), loads=(), **flags):
-        marks = [
+        offsets = [
             protocol.EventOffset(attempt=attempt, role=protocol.FUSED, sequence=sequence) for attempt, sequence in sent
         ]
-        self.send_raw(Heartbeat(sent=marks, loads=dict(loads), **flags).model_dump_json())
+        self.send_raw(Heartbeat(sent=offsets, loads=dict(loads), **flags).model_dump_json())
 
     def report(self, attempt, first, *events):
         numbered = [
-            Envelope(attempt=attempt, role=protocol.FUSED, sequence=n, event=e) for n, e in enumerate(events, first)
+            Envelope(attempt=attempt, role=protocol.FUSED, sequence=sequence, event=event)
+            for sequence, event in enumerate(events, first)
         ]
         self.send_raw(EventReport(envelopes=numbered).model_dump_json())
 
     def commands(self):
-        """Empties its queue."""
+        """Returns the commands that the server has sent to the host, and empties its queue."""
         messages = map(json.loads, broker.client().rpop(protocol.command_queue(self.record.key), 100) or [])
         return [(message["headers"]["task"], *json.loads(b64decode(message["body"]))[0]) for message in messages]
 
@@ -215,10 +221,10 @@ def person(admin):
 
 
 def content_of(response):
-    async def gather():
+    async def read_blocks():
         return b"".join([block async for block in response])
 
-    return async_to_sync(gather)() if response.streaming else response.content
+    return async_to_sync(read_blocks)() if response.streaming else response.content
 
 
 def stored_steps(run):
@@ -231,10 +237,10 @@ def state_of(run):
 
 def series(values, steps=None):
     """Each step takes 10 ms, and two make an update."""
-    made = np.zeros(len(values), metric_points.POINT_DTYPE)
-    made["step"], made["value"] = np.arange(1, len(values) + 1) if steps is None else steps, values
-    made["updates"], made["milliseconds"] = made["step"] // 2, 10**12 + 10 * made["step"]
-    return made
+    array = np.zeros(len(values), metric_points.POINT_DTYPE)
+    array["step"], array["value"] = np.arange(1, len(values) + 1) if steps is None else steps, values
+    array["updates"], array["milliseconds"] = array["step"] // 2, 10**12 + 10 * array["step"]
+    return array
 
 
 @pytest.fixture
@@ -249,7 +255,8 @@ def finished(launch):
             )
             storage.store_series(run.pk, {metric: curve})
             last = storage.last_finite(curve)
-            Run.objects.filter(pk=run.pk).update(state="finished", eval_mean=last, last_return=last)
+            Run.objects.filter(pk=run.pk).update(state="finished", eval_mean=last)
+            RunSummary.objects.filter(run=run).update(last_return=last)
         return experiment
 
     return make

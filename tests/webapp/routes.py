@@ -16,7 +16,7 @@ from triga.webapp.accounts.models import Role
 METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
 LOCKED_ADDRESS = "192.0.2.1"
 
-# Who has the right. The first of each is the one who shows that the call works.
+# These are the callers who may make a call. The first of each group is used to show that the call works.
 OPERATORS = ("operator",)
 ADMINS = ("admin", *OPERATORS)
 DELETERS = ("owner", *ADMINS)
@@ -31,7 +31,7 @@ ANYONE = ("stranger",)
 
 
 def every_route(patterns=None, prefix=""):
-    """Each pattern once, as `resolve` gives it."""
+    """Returns each pattern once, as `resolve` gives it."""
     found = set()
     for entry in get_resolver().url_patterns if patterns is None else patterns:
         route = prefix + str(entry.pattern)
@@ -43,11 +43,11 @@ def every_route(patterns=None, prefix=""):
 class Call:
     method: str
     path: str
-    rightful: tuple[str, ...]
-    body: object = None  # a page's form, the API's JSON, or bytes
-    shows: bool = False  # the answer has some of the project's text in it
-    changes: bool | None = None  # by default, all but a GET
-    refusals: dict[str, int] = field(default_factory=dict)  # for those who get another status than is usual
+    allowed: tuple[str, ...]
+    body: object = None  # It is a page's form, the API's JSON, or bytes.
+    shows: bool = False  # The response contains some of the project's text.
+    changes: bool | None = None  # By default, every call but a GET changes something.
+    refusals: dict[str, int] = field(default_factory=dict)  # These callers get an unusual status.
     files: dict[str, bytes] = field(default_factory=dict)
 
     def __str__(self):
@@ -71,8 +71,18 @@ class Call:
 
 
 def calls(sample):
-    parts = (_doors, _pages, _forms, _management_forms, _reading, _launching, _controlling, _managing, _working)
-    return [call for part in parts for call in part(sample)]
+    groups = (
+        _sign_in_calls,
+        _page_calls,
+        _form_calls,
+        _management_form_calls,
+        _read_calls,
+        _launch_calls,
+        _control_calls,
+        _management_calls,
+        _worker_calls,
+    )
+    return [call for group in groups for call in group(sample)]
 
 
 _NEW_PASSWORD = "a brand new phrase"
@@ -80,11 +90,11 @@ _MONITOR = {"files": b'#{"t_start": 1, "env_id": "CartPole-v1"}\nr,l,t\n10,10,0.
 _ZOO = b"CartPole-v1: {n_timesteps: 1000, policy: MlpPolicy}"
 _IN_PROJECT = f"project={PROJECT}"
 _NO_SUCH_PROJECT = {"outsider": 422}
-_FORBIDDEN = {"outsider": 403}  # whether or not the thing exists
-_NOT_THEIRS = dict.fromkeys(("colleague", *ADMINS), 409)
+_FORBIDDEN = {"outsider": 403}  # The status is the same whether or not the object exists.
+_NOT_THE_OWNER = dict.fromkeys(("colleague", *ADMINS), 409)
 
 
-def _doors(sample):
+def _sign_in_calls(sample):
     chosen = {"password1": _NEW_PASSWORD, "password2": _NEW_PASSWORD}
     welcome = f"/welcome/{accounts.make_welcome_token(sample.newcomer)}/"
     yield Call("GET", "/healthz", ANYONE)
@@ -106,7 +116,7 @@ def _doors(sample):
     yield Call("DELETE", f"/api/v1/tokens/{token}", OPERATORS, refusals=_FORBIDDEN)
 
 
-def _pages(sample):
+def _page_calls(sample):
     finished, compared = sample.finished.pk, f"experiment={sample.finished.pk}&experiment={sample.logged.experiment_id}"
     for path in ("/", "/account/", "/projects/", "/import/", "/api/v1/docs"):
         yield Call("GET", path, USERS)
@@ -129,7 +139,7 @@ def _pages(sample):
     yield Call("GET", f"/studies/new/?like={sample.sweep.pk}", MEMBERS, shows=True)
 
 
-def _forms(sample):
+def _form_calls(sample):
     for page, document in (("/launch/", SPEC), ("/studies/new/", SWEEP)):
         form = {"yaml": write_yaml(document)}
         yield Call("POST", f"{page}?{_IN_PROJECT}", MEMBERS, form, refusals=_FORBIDDEN)
@@ -153,23 +163,23 @@ def _forms(sample):
         ("label", sample.finished_run, {"tags": "new"}),
         ("delete", sample.finished_run, {}),
     ):
-        rightful = DELETERS if action == "delete" else MEMBERS
-        yield Call("POST", f"/runs/{run.pk}/{action}/", rightful, form)
-        yield Call("POST", f"/experiments/{run.experiment_id}/{action}/", rightful, form)
+        allowed = DELETERS if action == "delete" else MEMBERS
+        yield Call("POST", f"/runs/{run.pk}/{action}/", allowed, form)
+        yield Call("POST", f"/experiments/{run.experiment_id}/{action}/", allowed, form)
     for action, run in (
         ("tag", sample.running),
         ("stop", sample.running),
         ("resume", sample.failed),
         ("delete", sample.failed),
     ):
-        form, rightful = {"action": action, "run": run.pk, "tags": "new"}, DELETERS if action == "delete" else MEMBERS
-        yield Call("POST", "/experiments/change/", rightful, form, refusals={"outsider": 302})  # as if none were ticked
+        form, allowed = {"action": action, "run": run.pk, "tags": "new"}, DELETERS if action == "delete" else MEMBERS
+        yield Call("POST", "/experiments/change/", allowed, form, refusals={"outsider": 302})  # as if none were ticked
     yield Call("POST", f"/studies/{sample.sweep.pk}/stop/", MEMBERS)
     yield Call("POST", f"/studies/{sample.stopped_sweep.pk}/retry/", MEMBERS)
     yield Call("POST", f"/studies/{sample.stopped_sweep.pk}/delete/", DELETERS)
 
 
-def _management_forms(sample):
+def _management_form_calls(sample):
     project = f"/projects/{sample.project.pk}/"
     yield Call("POST", project, ADMINS, {"username": "outsider", "role": Role.ADMIN})
     yield Call("POST", f"{project}webhook/", ADMINS, {"url": ""})
@@ -194,7 +204,7 @@ def _api(method, route, *more, **options):
     return Call(method, f"/api/v1/{route}", *more, **options)
 
 
-def _reading(sample):
+def _read_calls(sample):
     run, experiment = f"runs/{sample.finished_run.pk}", sample.finished.pk
     for route in ("openapi.json", "presets", "environments", "algorithms", "hosts", "projects", "me", "me/tokens"):
         yield _api("GET", route, USERS)
@@ -234,7 +244,7 @@ def _reading(sample):
         yield _api("GET", route, VIEWERS)
 
 
-def _launching(sample):
+def _launch_calls(sample):
     upload = {"spec": SPEC, "seeds": [{"seed": 1, "origin": "b" * 64}]}
     for route, body in (
         ("experiments", SPEC),
@@ -261,10 +271,10 @@ def _launching(sample):
         ("PUT", f"uploads/{sample.uploading.pk}/artifacts/{checkpoints.POLICY}?step=1", b"weights"),
         ("PUT", f"uploads/{sample.uploading.pk}/result", {"status": "finished"}),
     ):
-        yield _api(method, route, OWNER, body, refusals=_NOT_THEIRS)
+        yield _api(method, route, OWNER, body, refusals=_NOT_THE_OWNER)
 
 
-def _controlling(sample):
+def _control_calls(sample):
     for action, run in (("stop", sample.running), ("pause", sample.running), ("resume", sample.failed)):
         yield _api("POST", f"runs/{run.pk}/{action}", MEMBERS)
         yield _api("POST", f"experiments/{run.experiment_id}/{action}", MEMBERS)
@@ -286,7 +296,7 @@ def _controlling(sample):
         yield _api("DELETE", f"{kind}/{stopped.pk}", DELETERS)
 
 
-def _managing(sample):
+def _management_calls(sample):
     project, host, elsewhere = f"projects/{PROJECT}", f"hosts/{sample.host.record.pk}", {"url": "https://new.invalid/"}
     yield _api("PUT", f"{project}/members/outsider", ADMINS, {"role": "admin"})
     yield _api("DELETE", f"{project}/members/owner", ADMINS)
@@ -317,7 +327,7 @@ def _managing(sample):
     yield Call("GET", "/metrics", OPERATORS, refusals=dict.fromkeys(USERS, 401))
 
 
-def _working(sample):
+def _worker_calls(sample):
     attempt, recording = f"worker/attempts/{sample.attempt.pk}", f"worker/recordings/{sample.recording.pk}"
     probe, profile = f"worker/probes/{sample.probe.pk}", f"worker/profiles/{sample.profile.pk}"
     yield _api("POST", "worker/join", INVITED, {"name": "new"}, refusals=dict.fromkeys(HOSTS, 401))

@@ -18,6 +18,7 @@ from triga.webapp.experiments.files import code, recordings
 from triga.webapp.experiments.launching import probes
 from triga.webapp.experiments.models import Recording
 from triga.webapp.external_runs import logged_runs, uploads
+from triga.webapp.external_runs.descriptions import parse_description
 from triga.webapp.notifications import webhook_delivery, webhooks
 from triga.webapp.pool import models as pool
 from triga.webapp.studies import services as studies
@@ -34,13 +35,14 @@ FOR_ADMINS = "only-admins-know"
 
 
 def zipped(text=""):
-    with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w") as archive:
         archive.writestr("envs.py", text)
     return packed.getvalue()
 
 
 def answer_probes(monkeypatch):
-    """For hosts that would never answer."""
+    """Answers probes in place of the fake hosts, which never would."""
     answer = ProbeAnswer(spaces=check.probe_env(EnvConfig(SPEC["env"])).spaces, is_gymnasiums=True)
     monkeypatch.setattr(probes, "probe_environment", lambda *_: answer)
 
@@ -50,7 +52,7 @@ class SampleProject:
 
     def __init__(self, text, monkeypatch):
         answer_probes(monkeypatch)
-        monkeypatch.setattr(webhook_delivery, "send_due", list)  # so nothing is ever sent to the webhook
+        monkeypatch.setattr(webhook_delivery, "send_due", list)  # Nothing is ever sent to the webhook.
         self.text = text
         self._add_people()
         self.host = FakeHost("lab", Controller(), cores=8, accelerators=[gpu()], code_projects=[PROJECT])
@@ -59,12 +61,13 @@ class SampleProject:
         self.device = self.host.record.devices.get(key="cpu")
         self.code = code.store(self.project, zipped(text))
         self._add_runs()
-        self._add_outside_runs()
+        self._add_external_runs()
         self.idle_host = FakeHost("idle", Controller())
-        self._add_questions()
+        self._add_pending_requests()
         self._add_studies()
         webhooks.set_url(self.project, f"https://{FOR_ADMINS}.invalid/", False, "", self.admin)
-        pool.Host.objects.update(last_seen=timezone.now() + timedelta(hours=1))  # online, however slow the test
+        # The hosts stay online, however slow the test is.
+        pool.Host.objects.update(last_seen=timezone.now() + timedelta(hours=1))
 
     def _add_people(self):
         self.operator = accounts.first_admin()
@@ -82,9 +85,9 @@ class SampleProject:
         self.colleague = person("colleague", Role.MEMBER, self.project, self.empty)
         self.owner = person("owner", Role.MEMBER, self.project, self.empty)
         self.admin = person("boss", Role.ADMIN, self.project, self.empty)
-        self.outsider = person("outsider", Role.ADMIN, self.other)  # who can do all that its members can
-        accounts.add_user(newcomer := User(username="newcomer"), self.operator)
-        self.newcomer = newcomer
+        self.outsider = person("outsider", Role.ADMIN, self.other)  # An admin has every right of a member.
+        self.newcomer = User(username="newcomer")
+        accounts.add_user(self.newcomer, self.operator)
 
     def _launch(self, **spec):
         experiment = services.launch({**SPEC, "name": self.text, **spec}, self.owner, self.project, 0, self.code)
@@ -118,15 +121,20 @@ class SampleProject:
         dispatch.dispatch()
         self.unclaimed = starting.attempts.get()
 
-    def _add_outside_runs(self):
-        about = {"name": self.text, "env": self.text, "algorithm": self.text, "hyperparameters": {self.text: self.text}}
-        self.logged = logged_runs.open_run(logged_runs.parse_description(about), self.owner, self.project)
+    def _add_external_runs(self):
+        description = {
+            "name": self.text,
+            "env": self.text,
+            "algorithm": self.text,
+            "hyperparameters": {self.text: self.text},
+        }
+        self.logged = logged_runs.open_run(parse_description(description), self.owner, self.project)
         logged_runs.log(self.logged, [points(1, **{RETURN: 1.0, self.text: 1.0})], self.owner)
         seed = uploads.UploadedSeed(seed=1, origin="a" * 64)
         (self.uploading,) = uploads.begin({**SPEC, "name": self.text}, [seed], self.owner, self.project)
 
-    def _add_questions(self):
-        """That the server has put to the host."""
+    def _add_pending_requests(self):
+        """Adds a probe, a profile and a link benchmark that the host has yet to answer."""
         host, now = self.host.record, timezone.now()
         self.probe = host.probes.create(code=self.code)
         self.profile = pool.Profile.objects.create(device=self.device, shape="any", code=self.code, asked=now)

@@ -15,7 +15,7 @@ class Tab:
         return self.page.get_text(" ")
 
     def form(self, selector):
-        """The form that holds the element."""
+        """Returns the form that holds the element."""
         element = self.page.select_one(selector)
         assert element, f"The page has no {selector}."
         return element if element.name == "form" else element.find_parent("form")
@@ -44,7 +44,7 @@ class Tab:
         return self.client.post(urljoin(self.path, action), sent, follow=True)
 
     def submit(self, selector, **typed):
-        """The same, and the tab then shows the answer. Returns its status."""
+        """Sends the form as `send` does, shows the response in the tab, and returns its status."""
         response = self.send(selector, **typed)
         self._show(response)
         return response.status_code

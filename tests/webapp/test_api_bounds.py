@@ -5,7 +5,7 @@ import re
 import pytest
 
 from triga.webapp.api import api
-from triga.webapp.experiments.schemas import RUNS_LISTED
+from triga.webapp.dashboard.api.experiments import RUNS_LISTED
 
 
 @pytest.mark.parametrize(
@@ -21,16 +21,17 @@ from triga.webapp.experiments.schemas import RUNS_LISTED
 def test_a_refusal_has_problems(browser, launch, method, route, status, field):
     run = launch()
     response = browser.generic(method, f"/api/v1/{route.format(run=run.pk, experiment=run.experiment_id)}")
-    assert (response.status_code, [each["field"] for each in response.json()["problems"]]) == (status, [field])
+    assert (response.status_code, [problem["field"] for problem in response.json()["problems"]]) == (status, [field])
 
 
 def test_a_field_of_a_body_is_named(browser, launch):
     response = browser.patch(f"/api/v1/runs/{launch().pk}", {"priority": "high"}, "application/json")
-    assert [each["field"] for each in response.json()["problems"]] == ["priority"]
+    assert [problem["field"] for problem in response.json()["problems"]] == ["priority"]
 
 
 def test_no_whole_number_in_a_path_or_a_query_breaks_a_route(browser, host, launch):
-    host.finish(run := launch(), 10)
+    run = launch()
+    host.finish(run, 10)
     browser.raise_request_exception, broken = False, []
     for path, methods in api.get_openapi_schema()["paths"].items():
         known = str(run.pk if "/runs/" in path else run.experiment_id)
@@ -38,9 +39,15 @@ def test_no_whole_number_in_a_path_or_a_query_breaks_a_route(browser, host, laun
             if "/worker/" in path or method == "delete" or "/people" in path:
                 continue
             parameters = operation.get("parameters", [])
-            usual = {each["name"]: "x" for each in parameters if each["in"] == "query" and each["required"]}
-            usual |= {each["name"]: run.experiment_id for each in parameters if each["name"] == "experiment"}
-            for parameter in (each for each in parameters if "integer" in str(each["schema"])):
+            usual = {
+                parameter["name"]: "x"
+                for parameter in parameters
+                if parameter["in"] == "query" and parameter["required"]
+            }
+            usual |= {
+                parameter["name"]: run.experiment_id for parameter in parameters if parameter["name"] == "experiment"
+            }
+            for parameter in (parameter for parameter in parameters if "integer" in str(parameter["schema"])):
                 for number in (-1, 0, 2**63):
                     route = re.sub(r"{\w+}", known, path.replace(f"{{{parameter['name']}}}", str(number)))
                     query = usual | {parameter["name"]: number}
@@ -53,5 +60,5 @@ def test_a_page_of_experiments_holds_a_few_runs_of_each_and_counts_them_all(brow
     for seeds in (2, 100):
         launch(seeds=list(range(seeds)))
     listed = browser.get("/api/v1/experiments").json()["items"]
-    assert [(each["run_count"], len(each["runs"])) for each in listed] == [(100, RUNS_LISTED), (2, 2)]
+    assert [(experiment["run_count"], len(experiment["runs"])) for experiment in listed] == [(100, RUNS_LISTED), (2, 2)]
     assert len(browser.get(f"/api/v1/experiments/{listed[0]['id']}").json()["runs"]) == 100

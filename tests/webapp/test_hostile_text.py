@@ -28,7 +28,7 @@ from triga.core import checkpoints
 from triga.core.protocol import Log
 from triga.webapp import asgi
 from triga.webapp.accounts.models import Project, User
-from triga.webapp.experiments.models import Experiment, Run, Tag
+from triga.webapp.experiments.models import Execution, Experiment, Tag
 from triga.webapp.pool import models as pool
 from triga.webapp.studies import reconciler
 from triga.webapp.studies.models import Study
@@ -36,7 +36,7 @@ from triga.webapp.studies.models import Study
 # It leaves an attribute in either quotes, and each element whose text is raw. Any markup it makes has the mark `pwn`.
 MARKUP = "=\"' pwn ></title></textarea></script><img pwn src=x onerror=alert(1)>"
 SHORT = "\"' pwn ><img pwn>"
-SLIP_IN = """(markup) => new Promise((resolve) => {
+INJECT_MARKUP = """(markup) => new Promise((resolve) => {
     addEventListener("securitypolicyviolation", () => setTimeout(resolve, 200));
     setTimeout(resolve, 30_000);
     document.body.insertAdjacentHTML("beforeend", markup);
@@ -46,17 +46,18 @@ FORMULAS = ["=1+1", "+1", "-1", "@a", "\uff1d1", "a;=1", 'a;"=1', "a\t=1", "a\n 
 
 @pytest.fixture
 def server():
-    """The real application, with its websockets."""
+    """Serves the real application, with its websockets."""
     with socket.create_server(("127.0.0.1", 0)) as listening:
         config = uvicorn.Config(asgi.application, lifespan="off", log_config=None, timeout_graceful_shutdown=2)
-        thread = threading.Thread(target=(running := uvicorn.Server(config)).run, args=([listening],))
+        running = uvicorn.Server(config)
+        thread = threading.Thread(target=running.run, args=([listening],))
         thread.start()
         yield f"http://127.0.0.1:{listening.getsockname()[1]}"
         running.should_exit = True
         thread.join()
 
 
-def beside_the_browser(work):
+def run_outside_playwright(work):
     """Django refuses its database to the thread of Playwright's event loop."""
     with ThreadPoolExecutor(1) as thread:
         thread.submit(work).result()
@@ -66,28 +67,30 @@ def beside_the_browser(work):
 def finished_studies(admin):
     lab = Lab(admin)
     search = {"env_kwargs.kind": [MARKUP, "b"], "learning_rate": [1e-3]}
-    lab.finish(sweep := lab.launch(name=MARKUP, search=search, method="grid", seeds=1, confirm=1))
-    lab.finish(pipeline := lab.launch(False, name=MARKUP, steps={"first": {"do": "train"}}))
+    sweep = lab.launch(name=MARKUP, search=search, method="grid", seeds=1, confirm=1)
+    lab.finish(sweep)
+    pipeline = lab.launch(False, name=MARKUP, steps={"first": {"do": "train"}})
+    lab.finish(pipeline)
     lab.hosts[0].record.devices.update(enabled=False)
     return [sweep.get_absolute_url(), pipeline.get_absolute_url()]
 
 
-def force_the_names_that_are_checked(sample):
-    """No door lets these in, but pages must not depend on that."""
+def store_names_that_validation_refuses(sample):
+    """Validation refuses these names, but pages must not depend on that."""
     Project.objects.filter(pk=sample.project.pk).update(name=SHORT)
     User.objects.filter(pk=sample.operator.pk).update(username=MARKUP)
     User.objects.filter(pk=sample.owner.pk).update(username=SHORT)
     pool.Host.objects.filter(pk=sample.host.record.pk).update(name=SHORT, environments=["CartPole-v1", MARKUP])
     pool.Device.objects.update(model=MARKUP, labels=[SHORT], problems={"fpga": MARKUP})
     Tag.objects.update(name=SHORT)
-    Run.objects.update(device_name=MARKUP, device_model=MARKUP, versions={MARKUP: MARKUP, "items": "1.0"})
+    Execution.objects.update(device_name=MARKUP, device_model=MARKUP, versions={MARKUP: MARKUP, "items": "1.0"})
     for study in Study.objects.filter(is_sweep=False, state="stopped"):
         study.steps.update(name=SHORT, reason=MARKUP)
 
 
-def cells_that_compute(text):
-    """As a spreadsheet reads them, whichever separator its language has."""
-    tables = (csv.reader(io.StringIO(text, newline=""), delimiter=each) for each in ",;\t")
+def formula_cells(text):
+    """Returns the cells that a spreadsheet would take for formulas, with any language's separator."""
+    tables = (csv.reader(io.StringIO(text, newline=""), delimiter=delimiter) for delimiter in ",;\t")
     return [cell for table in tables for row in table for cell in row if re.match(r"\s*[=+\-@\uff1d]", cell)]
 
 
@@ -98,13 +101,13 @@ def test_no_page_makes_markup_of_a_name(admin, server, monkeypatch):
     answer_probes(monkeypatch)
     finished = finished_studies(admin)
     sample = SampleProject(MARKUP, monkeypatch)
-    pages = [it.path for it in routes.calls(sample) if it.method == "GET" and not it.takes_tokens]
+    pages = [call.path for call in routes.calls(sample) if call.method == "GET" and not call.takes_tokens]
     pages = [path for path in pages if "project=" not in path and path != "/healthz"] + finished
     pages += [sample.stopped_pipeline.get_absolute_url(), f"/experiments/?{urlencode({'q': MARKUP, 'sort': MARKUP})}"]
     pages += [f"/devices/?{urlencode({'host': MARKUP})}", f"/sign-in/?{urlencode({'next': MARKUP})}", f"/{MARKUP}"]
     compared = f"/compare/?experiment={sample.finished.pk}&experiment={sample.finished_too.pk}"
     cookie = {"name": settings.SESSION_COOKIE_NAME, "value": session_of(admin), "url": server}
-    news = Log(line=f"live {MARKUP}"), points(4, **{f"live {MARKUP}": 1.0, "__proto__": 1.0})
+    events = Log(line=f"live {MARKUP}"), points(4, **{f"live {MARKUP}": 1.0, "__proto__": 1.0})
 
     with harness.chromium() as browser, faultless(browser.new_page(base_url=server)) as page:
 
@@ -121,12 +124,12 @@ def test_no_page_makes_markup_of_a_name(admin, server, monkeypatch):
         page.set_viewport_size({"width": 1300, "height": 2400})  # only what is in view is drawn
         page.goto(f"/runs/{sample.running.pk}/")
         expect(page.locator("#log")).to_contain_text(MARKUP)
-        beside_the_browser(lambda: sample.host.report(sample.attempt.pk, 6, *news))
+        run_outside_playwright(lambda: sample.host.report(sample.attempt.pk, 6, *events))
         expect(page.locator("#log")).to_contain_text(f"live {MARKUP}")
         expect(page.locator(".chart[data-points] figcaption > b")).to_have_count(4)
         stays_text()
 
-        beside_the_browser(lambda: force_the_names_that_are_checked(sample))
+        run_outside_playwright(lambda: store_names_that_validation_refuses(sample))
         for path in pages:
             assert page.goto(path).status == (404 if path == f"/{MARKUP}" else 200), path
             for late in page.locator("#plan, #swagger, #videos").all():
@@ -134,23 +137,24 @@ def test_no_page_makes_markup_of_a_name(admin, server, monkeypatch):
             stays_text()
 
         page.goto(compared)
-        (chart := page.locator(f'[data-metric="{RETURN}"][data-points]')).locator(".plot").hover()
+        chart = page.locator(f'[data-metric="{RETURN}"][data-points]')
+        chart.locator(".plot").hover()
         expect(chart.locator(".readings")).to_contain_text(MARKUP)
         drawing = ElementTree.fromstring(exported(chart, "SVG"))
         assert MARKUP[:60] in "".join(drawing.itertext())
-        assert not [each for each in drawing.iter() if "pwn" in each.attrib]
+        assert not [element for element in drawing.iter() if "pwn" in element.attrib]
         assert exported(chart, "PNG").startswith(b"\x89PNG")
         table = exported(page.locator("#profiles"), "CSV").decode()
-        assert ("pwn" in table, cells_that_compute(table)) == (True, [])
+        assert ("pwn" in table, formula_cells(table)) == (True, [])
         stays_text()
 
-        def slip_markup_in():
+        def inject_markup():
             with faultless(browser.new_page()) as other:
                 other.goto(f"{server}/sign-in/")
-                other.evaluate(SLIP_IN, MARKUP)
+                other.evaluate(INJECT_MARKUP, MARKUP)
 
         with pytest.raises(AssertionError, match="script-src"):  # it would neither run, nor pass a test unseen
-            slip_markup_in()
+            inject_markup()
 
 
 def test_no_table_has_a_formula(browser, finished):
@@ -159,21 +163,22 @@ def test_no_table_has_a_formula(browser, finished):
         curves = f"curves/export?{urlencode({'experiment': experiment.pk, 'name': f' {name}'})}"
         for route in (f"runs/{experiment.runs.first().pk}/export", curves):
             text = content_of(browser.get(f"/api/v1/{route}")).decode()
-            assert (text.count("\n") > 2, cells_that_compute(text)) == (True, []), (route, text)
+            assert (text.count("\n") > 2, formula_cells(text)) == (True, []), (route, text)
         bands = content_of(browser.get(f"/api/v1/{curves}&rows=bands")).decode()
         assert list(csv.reader(io.StringIO(bands, newline="")))[1][1].replace("'", "") == name
-        assert not [cell for cell in cells_that_compute(bands) if not re.match(r"-\d+\.\d", cell)]
+        assert not [cell for cell in formula_cells(bands) if not re.match(r"-\d+\.\d", cell)]
 
 
 def test_no_name_reaches_a_header_as_it_is(browser, monkeypatch):
     text = '../a"\r\nSet-Cookie: b=c; é\u202e.exe'
     sample = SampleProject(text, monkeypatch)
-    monkeypatch.setattr("triga.webapp.experiments.files.artifacts.as_onnx", lambda stored: b"")
-    paths = [it.path for it in routes.calls(sample) if it.method == "GET" and it.rightful == routes.VIEWERS]
+    monkeypatch.setattr("triga.webapp.experiments.files.downloads.export_onnx", lambda stored: b"")
+    paths = [call.path for call in routes.calls(sample) if call.method == "GET" and call.allowed == routes.VIEWERS]
     paths.append(f"/api/v1/curves/export?{urlencode({'experiment': sample.finished.pk, 'name': text})}")
-    named = [header for path in paths if (header := browser.get(path).get("Content-Disposition"))]
+    responses = [browser.get(path) for path in paths]
+    named = [response["Content-Disposition"] for response in responses if response.get("Content-Disposition")]
     assert len(named) >= 8
-    assert [each for each in named if not re.fullmatch(r'attachment; filename="\w[\w.-]*"', each, re.ASCII)] == []
+    assert [header for header in named if not re.fullmatch(r'attachment; filename="\w[\w.-]*"', header, re.ASCII)] == []
     assert sample.host.upload(sample.attempt, f"{checkpoints.POLICY}%0A", 1) == 422
 
 

@@ -1,1 +1,1 @@
-"""Experiments, their runs, and what the runs leave behind."""
+"""Experiments, their runs and their files. The pages and routes that show them are in the dashboard app."""

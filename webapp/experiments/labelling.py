@@ -1,4 +1,4 @@
-"""An experiment's tags, notes, and place in the archive. A change touches only what it names."""
+"""Changes an experiment's tags and notes, and archives it. A change touches only what it names."""
 
 import re
 from collections.abc import Collection, Iterable, Sequence
@@ -12,14 +12,15 @@ from triga.webapp.common.conflicts import Conflict
 from triga.webapp.experiments.models import Experiment, Tag
 from triga.webapp.experiments.selectors import reload_experiment
 
-MAX_TAGS, MAX_NOTES = 20, 10_000
+MAX_TAGS = 20
+MAX_NOTES = 10_000
 
 
-def read_tags(text: str) -> list[str]:
+def parse_tags(text: str) -> list[str]:
     return [tag for tag in re.split(r"[\s,]+", text) if tag]
 
 
-def tidy_notes(text: str) -> str:
+def normalise_notes(text: str) -> str:
     return text.replace("\r\n", "\n").strip()
 
 
@@ -34,36 +35,38 @@ def change(
     remove_tags: Collection[str] = (),
     previous_notes: str | None = None,
 ) -> bool:
-    """Returns whether anything changed. What is None stays as it is.
+    """Returns whether anything changed. An argument that is None changes nothing.
 
-    `previous_notes` are those that the writer began from. If somebody has changed them since, this raises Conflict.
+    `previous_notes` are the notes that the writer began from. If somebody has changed them since, this raises Conflict.
     """
     access.require_role(user, experiment.project, Role.MEMBER)
-    experiment, done = reload_experiment(experiment), []
+    experiment = reload_experiment(experiment)
+    actions = []
 
-    own = set(experiment.tag_names)
-    wanted = _checked({*(own if tags is None else tags), *add_tags} - set(remove_tags))
-    if wanted != own:
-        experiment.tags.exclude(name__in=wanted).delete()
-        Tag.objects.bulk_create(Tag(experiment=experiment, name=name) for name in wanted - own)
-        done.append("changed the tags of")
+    old_tags = set(experiment.tag_names)
+    new_tags = {*(old_tags if tags is None else tags), *add_tags} - set(remove_tags)
+    _require_valid_tags(new_tags)
+    if new_tags != old_tags:
+        experiment.tags.exclude(name__in=new_tags).delete()
+        Tag.objects.bulk_create(Tag(experiment=experiment, name=name) for name in new_tags - old_tags)
+        actions.append("changed the tags of")
 
-    if notes is not None and tidy_notes(notes) != experiment.notes:
-        notes = tidy_notes(notes)
+    if notes is not None and normalise_notes(notes) != experiment.notes:
+        notes = normalise_notes(notes)
         if len(notes) > MAX_NOTES or re.search("[\0\ud800-\udfff]", notes):
-            raise BadInput.at("notes", f"Must be up to {MAX_NOTES:,} characters, with no NUL or broken one.")
-        if previous_notes is not None and tidy_notes(previous_notes) != tidy_notes(experiment.notes):
+            raise BadInput.at("notes", f"Must be up to {MAX_NOTES:,} characters, with no NUL or invalid character.")
+        if previous_notes is not None and normalise_notes(previous_notes) != normalise_notes(experiment.notes):
             raise Conflict("The notes were changed elsewhere while you were editing them, so yours were not saved.")
         Experiment.objects.filter(pk=experiment.pk).update(notes=notes)
-        done.append("changed the notes of")
+        actions.append("changed the notes of")
 
     if archived is not None and archived != experiment.archived:
         Experiment.objects.filter(pk=experiment.pk).update(archived=archived)
-        done.append("archived" if archived else "restored")
+        actions.append("archived" if archived else "restored")
 
-    for action in done:
+    for action in actions:
         audit.record(user, f"{action} {experiment} (experiment {experiment.pk})", experiment.project)
-    return bool(done)
+    return bool(actions)
 
 
 @transaction.atomic
@@ -71,21 +74,16 @@ def change_all(experiments: Sequence[Experiment], user: User, action: str, tags:
     """Returns how many changed. `action` is tag, untag, archive or restore. If one is refused, none changes."""
     if action in ("tag", "untag") and not tags:
         raise BadInput.at("tags", "Type a tag first.")
-    changed = 0
-    for experiment in experiments:
-        if action == "tag":
-            changed += change(experiment, user, add_tags=tags)
-        elif action == "untag":
-            changed += change(experiment, user, remove_tags=tags)
-        else:
-            changed += change(experiment, user, archived=action == "archive")
-    return changed
+    if action == "tag":
+        return sum(change(experiment, user, add_tags=tags) for experiment in experiments)
+    if action == "untag":
+        return sum(change(experiment, user, remove_tags=tags) for experiment in experiments)
+    return sum(change(experiment, user, archived=action == "archive") for experiment in experiments)
 
 
-def _checked(tags: set[str]) -> set[str]:
+def _require_valid_tags(tags: set[str]) -> None:
     if len(tags) > MAX_TAGS:
         raise BadInput.at("tags", f"An experiment can have up to {MAX_TAGS}.")
     for tag in tags:
         if not re.fullmatch(r"[\w.:/+-]{1,40}", tag):
             raise BadInput.at("tags", f"{shorten(tag)} must be 1 to 40 letters, digits or any of _ . : / + -")
-    return tags

@@ -1,71 +1,68 @@
-"""Experiments and runs, as far as a user may see them."""
+"""Reads the experiments and runs that a user may see."""
 
 import zlib
 from collections.abc import Iterable, Sequence
 
-from django.db.models import BigIntegerField, F, Q, QuerySet, Sum
-from django.db.models.functions import Coalesce, Length
+from django.db.models import Q, QuerySet
 from django.http import Http404
 
 from triga.core.errors import BadInput
 from triga.webapp.accounts import access
 from triga.webapp.accounts.models import User
 from triga.webapp.common.conflicts import Conflict
-from triga.webapp.experiments.models import Artifact, Experiment, LogLine, Run
-from triga.webapp.metrics.models import Batch, Chunk
+from triga.webapp.experiments.models import Experiment, Run
 
-MAX_CHOSEN, MAX_CHOSEN_RUNS = 100, 1000
-# These can be deleted with an experiment, so a later query might no longer find them.
-_READ_WITH_IT = ("project", "code", "module_snapshot", "starting_weights")
+MAX_CHOSEN = 100
+MAX_CHOSEN_RUNS = 1000
+# Pages of many runs defer these columns.
+LARGE_RUN_COLUMNS = (
+    "traceback",
+    "execution__placement",
+    "execution__statistics",
+    "execution__segments",
+    "execution__versions",
+)
+# These are read with an experiment. They can be deleted with it, so a later query might not find them.
+_EXPERIMENT_RELATIONS = ("project", "code", "module_snapshot", "starting_weights")
 
 
 def experiments_for(user: User) -> QuerySet[Experiment]:
-    return Experiment.objects.filter(project__in=access.projects_of(user)).select_related(*_READ_WITH_IT)
+    return Experiment.objects.filter(project__in=access.projects_of(user)).select_related(*_EXPERIMENT_RELATIONS)
 
 
 def runs_for(user: User) -> QuerySet[Run]:
-    related = (f"experiment__{name}" for name in _READ_WITH_IT)
-    return Run.objects.filter(experiment__project__in=access.projects_of(user)).select_related(*related)
+    relations = [f"experiment__{name}" for name in _EXPERIMENT_RELATIONS]
+    runs = Run.objects.filter(experiment__project__in=access.projects_of(user))
+    return runs.with_details().select_related(*relations)
 
 
 def reload_experiment(experiment: Experiment) -> Experiment:
-    """The experiment as it is now. Inside a transaction it stays so, since one transaction writes at a time."""
-    found = Experiment.objects.select_related("project").filter(pk=experiment.pk).first()
-    if not found:
+    """Inside a transaction the result stays current, since only one transaction writes at a time."""
+    reloaded = Experiment.objects.select_related("project").filter(pk=experiment.pk).first()
+    if not reloaded:
         raise Conflict(f"{experiment} has just been deleted.")
-    return found
+    return reloaded
 
 
 def chosen_runs(user: User, experiments: Sequence[int] = (), runs: Sequence[int] = ()) -> list[Run]:
-    """All of the experiments' runs, in the order given, and then the others. Raises Http404 if any is unknown."""
+    """Returns the runs of the experiments, in the order given, and then the single runs.
+
+    Raises Http404 if any id is unknown.
+    """
     if not 0 < len(experiments) + len(runs) <= MAX_CHOSEN:
         raise BadInput.at("experiment", f"Name 1 to {MAX_CHOSEN} experiments or runs.")
-    known = runs_for(user).select_related(None).prefetch_related("experiment__code")
-    known = known.defer("traceback", "placement", "pulse", "versions").order_by("seed")
-    found = list(known.filter(Q(experiment__in=experiments) | Q(pk__in=runs))[: MAX_CHOSEN_RUNS + 1])
-    if len(found) > MAX_CHOSEN_RUNS:
+    visible = runs_for(user).select_related(None).select_related("execution", "summary")
+    visible = visible.prefetch_related("experiment__code").defer(*LARGE_RUN_COLUMNS).order_by("seed")
+    chosen = list(visible.filter(Q(experiment__in=experiments) | Q(pk__in=runs))[: MAX_CHOSEN_RUNS + 1])
+    if len(chosen) > MAX_CHOSEN_RUNS:
         raise BadInput.at("experiment", f"These have more than {MAX_CHOSEN_RUNS:,} runs. Choose fewer.")
-    if set(experiments) - {run.experiment_id for run in found} or set(runs) - {run.pk for run in found}:
+    if set(experiments) - {run.experiment_id for run in chosen} or set(runs) - {run.pk for run in chosen}:
         raise Http404
-    places = {number: place for place, number in enumerate(dict.fromkeys(experiments))}
-    return sorted(found, key=lambda run: places.get(run.experiment_id, len(places)))
+    positions = {experiment_id: position for position, experiment_id in enumerate(dict.fromkeys(experiments))}
+    return sorted(chosen, key=lambda run: positions.get(run.experiment_id, len(positions)))
 
 
 def version_of(runs: Iterable[Run]) -> str:
-    """It changes whenever their curves or states may have."""
-    return f"{zlib.crc32(repr([(run.pk, run.cursor, run.state) for run in runs]).encode()):08x}"
-
-
-def stored_sizes(runs: Iterable[Run]) -> dict[int, int]:
-    """The bytes of each one's files, curves and log."""
-    sizes = {run.pk: 0 for run in runs}
-    for model, size in (
-        (Artifact, F("size") + Coalesce("recording__size", 0, output_field=BigIntegerField())),
-        (Chunk, Length("data") + Coalesce(Length("outline__extremes") + Length("outline__means"), 0)),
-        (Batch, Length("data")),
-        (LogLine, Length("text")),
-    ):
-        rows = model._default_manager.filter(run__in=list(sizes)).order_by().values_list("run")
-        for run, total in rows.annotate(total=Sum(size, output_field=BigIntegerField())):
-            sizes[run] += total
-    return sizes
+    """Returns a checksum that changes whenever the runs' curves or states may have changed."""
+    versions = [(run.pk, run.cursor, run.state) for run in runs]
+    return f"{zlib.crc32(repr(versions).encode()):08x}"

@@ -1,4 +1,4 @@
-"""What people do to experiments and runs. The pages and the API both come through here."""
+"""Launches, stops, resumes and deletes runs for a user. The pages and the API both call these functions."""
 
 import itertools
 from collections.abc import Mapping, Sequence
@@ -13,14 +13,23 @@ from triga.webapp.accounts import access, audit
 from triga.webapp.accounts.models import Project, Role, User
 from triga.webapp.common import broker
 from triga.webapp.common.conflicts import Conflict
+from triga.webapp.experiments import signals
 from triga.webapp.experiments.files import artifacts, code, retention, starting_weights
 from triga.webapp.experiments.launching import admission, repeats
-from triga.webapp.experiments.models import Artifact, Code, Experiment, Run, StartingWeights, Transition
+from triga.webapp.experiments.models import (
+    Artifact,
+    Code,
+    Experiment,
+    QueueEntry,
+    Run,
+    StartingWeights,
+    StateTransition,
+    StudyControl,
+)
 from triga.webapp.experiments.runs import lifecycle, stages
 from triga.webapp.experiments.selectors import MAX_CHOSEN_RUNS, reload_experiment
 from triga.webapp.experiments.states import ACTIVE_STATES, RESUMABLE_STATES, State
 from triga.webapp.pool import selectors
-from triga.webapp.studies import protection
 
 MAX_QUEUED_RUNS = 10_000
 MAX_PRIORITY = 1000
@@ -35,9 +44,9 @@ def launch(
     modules: Sequence[str] = (),
     cloned: Experiment | None = None,
 ) -> Experiment:
-    """`modules` are those of the snapshot that register environments. Unnamed, they are looked for.
+    """`modules` are the snapshot's modules that register environments. If none is named, they are searched for.
 
-    A clone that keeps the `init_from` of `cloned` starts from the very weights that `cloned` did.
+    A clone that keeps the `init_from` of `cloned` starts from the same stored weights as `cloned` did.
     """
     project = project or access.project_to_work_in(owner)
     access.require_role(owner, project, Role.MEMBER)
@@ -58,47 +67,50 @@ def launch(
         code=snapshot,
         code_modules=list(modules),
     )
-    return _launch(experiment, owner, priority, [spec.steps], cloned)
+    return _admit_and_store(experiment, owner, priority, [spec.steps], cloned)
 
 
 def run_again(run: Run, user: User, fused: bool = False) -> Experiment:
-    """With its spec, seed, code and starting weights, in the same stages. `fused` keeps a split run in one process."""
-    source = run.experiment
-    access.require_role(user, source.project, Role.MEMBER)
-    if source.source or not run.backend:
+    """Launches the same spec, seed, code, starting weights and stages. `fused` keeps a split run in one process."""
+    original = run.experiment
+    access.require_role(user, original.project, Role.MEMBER)
+    if original.source or not run.execution.backend:
         raise Conflict("Only a run that Triga has begun to train can be run again.")
-    _require_own_start(source)
-    admission.require_unchanged_source(source)
+    _require_repeatable_start(original)
+    admission.require_unchanged_source(original)
+    spec = parse_spec(repeats.document_for(run, fused), selectors.algorithm_names())
     experiment = Experiment(
-        project=source.project,
-        name=source.name,
-        document=parse_spec(repeats.document_for(run, fused), selectors.algorithm_names()).model_dump(),
+        project=original.project,
+        name=original.name,
+        document=spec.model_dump(),
         owner=user,
-        code=source.code,
-        code_modules=source.code_modules,
-        module_snapshot=source.module_snapshot,
-        repeats=run,
+        code=original.code,
+        code_modules=original.code_modules,
+        module_snapshot=original.module_snapshot,
+        repeated_run=run,
     )
-    return _launch(experiment, user, run.priority, run.stage_totals, source)
+    return _admit_and_store(experiment, user, run.priority, run.stage_totals, original)
 
 
-def _launch(
-    experiment: Experiment, user: User, priority: int, totals: list[int], like: Experiment | None
+def _admit_and_store(
+    experiment: Experiment, user: User, priority: int, stage_totals: list[int], original: Experiment | None
 ) -> Experiment:
-    """Asking a worker takes time, so all that may have been deleted meanwhile is looked up again before storing."""
     spec, project = experiment.spec, experiment.project
-    _require_room(len(spec.seeds))
-    known = like.starting_weights if like and like.document.get("init_from") == spec.init_from else None
-    weights = starting_weights.read(spec, user, project, known)
-    admission.admit(experiment, max(totals))
+    _require_queue_capacity(len(spec.seeds))
+    original_weights = None
+    if original and original.document.get("init_from") == spec.init_from:
+        original_weights = original.starting_weights
+    weights = starting_weights.read(spec, user, project, original_weights)
+    admission.admit(experiment, max(stage_totals))
     with transaction.atomic():
+        # Admission may have waited for a worker, so whatever could have been deleted meanwhile is looked up again.
         admission.require_not_deleted(experiment.project, experiment.code, experiment.module_snapshot)
         access.require_role(user, project, Role.MEMBER)
-        if experiment.repeats_id and not Run.objects.filter(pk=experiment.repeats_id).exists():
-            experiment.repeats = None
+        if experiment.repeated_run_id and not Run.objects.filter(pk=experiment.repeated_run_id).exists():
+            experiment.repeated_run = None
         experiment.starting_weights = starting_weights.keep(weights, project)
         experiment.save()
-        _create_runs(experiment, spec.seeds, totals, priority)
+        _create_runs(experiment, spec.seeds, stage_totals, priority)
         with_code = f" with the code {experiment.code}" if experiment.code else ""
         audit.record(user, f"launched {experiment} (experiment {experiment.pk}){with_code}", project)
         transaction.on_commit(broker.wake_controller)
@@ -106,42 +118,47 @@ def _launch(
 
 
 def add_seeds(counts: Mapping[Experiment, int], user: User) -> None:
-    """Gives each experiment so many of the lowest seeds that it has never had. If one is refused, none gets any.
+    """Gives each experiment that many of the lowest seeds that it has never had. If one is refused, none gets any.
 
-    They train in the same stages as the seed that has been trained furthest.
+    The new runs train in the same stages as the seed that has been trained furthest.
     """
     for experiment, count in counts.items():
         access.require_role(user, experiment.project, Role.MEMBER)
         if experiment.source:
             raise Conflict(f"Triga did not train {experiment}, so it cannot run more seeds of it.")
-        _require_own_start(experiment)
-        _require_room_for_seeds(experiment, count)
+        _require_repeatable_start(experiment)
+        _require_seed_capacity(experiment, count)
         admission.require_unchanged_source(experiment)
         admission.readmit(experiment, experiment.current_document["steps"])
-    _require_room(sum(counts.values()))
+    _require_queue_capacity(sum(counts.values()))
     with transaction.atomic():
-        for stale, count in counts.items():
-            experiment = reload_experiment(stale)
-            protection.require_extendable(experiment)
-            _require_room_for_seeds(experiment, count)
-            had = experiment.document["seeds"]
-            lowest = max(had) if experiment.in_study else 1  # those below chose its settings
-            fresh = list(itertools.islice((seed for seed in itertools.count(lowest) if seed not in had), count))
-            experiment.document["seeds"] = [*had, *fresh]
-            experiment.save(update_fields=["document"])
-            furthest = max(experiment.runs.all(), key=lambda run: run.stage_totals[-1])
-            added = _create_runs(experiment, fresh, furthest.stage_totals, furthest.priority)
-            # Or they would seem to have waited since the launch.
-            Transition.objects.bulk_create(
-                Transition(run=it, state=it.state, reason=f"Added by {user}.") for it in added
-            )
-            audit.record(user, f"added {count} seeds to {experiment} (experiment {experiment.pk})", experiment.project)
+        for experiment, count in counts.items():
+            _store_new_seeds(reload_experiment(experiment), count, user)
         transaction.on_commit(broker.wake_controller)
 
 
-def _create_runs(experiment: Experiment, seeds: Sequence[int], totals: list[int], priority: int) -> list[Run]:
+def _store_new_seeds(experiment: Experiment, count: int, user: User) -> None:
+    signals.before_add_seeds.send(Experiment, experiment=experiment)
+    _require_seed_capacity(experiment, count)
+    old_seeds = experiment.document["seeds"]
+    lowest = max(old_seeds) if experiment.in_study else 1  # A study used the lower seeds to choose the settings.
+    unused_seeds = (seed for seed in itertools.count(lowest) if seed not in old_seeds)
+    new_seeds = list(itertools.islice(unused_seeds, count))
+    experiment.document["seeds"] = [*old_seeds, *new_seeds]
+    experiment.save(update_fields=["document"])
+    furthest = max(experiment.runs.all(), key=lambda run: run.stage_totals[-1])
+    new_runs = _create_runs(experiment, new_seeds, furthest.stage_totals, furthest.priority)
+    # Without a transition, a run would seem to have waited since the experiment's launch.
+    StateTransition.objects.bulk_create(
+        StateTransition(run=run, state=run.state, reason=f"Added by {user}.") for run in new_runs
+    )
+    audit.record(user, f"added {count} seeds to {experiment} (experiment {experiment.pk})", experiment.project)
+
+
+def _create_runs(experiment: Experiment, seeds: Sequence[int], stage_totals: list[int], priority: int) -> list[Run]:
+    target_steps, *later_totals = stage_totals
     return Run.objects.bulk_create(
-        Run(experiment=experiment, seed=seed, steps_wanted=totals[0], later_totals=totals[1:], priority=priority)
+        Run(experiment=experiment, seed=seed, target_steps=target_steps, later_totals=later_totals, priority=priority)
         for seed in seeds
     )
 
@@ -149,137 +166,107 @@ def _create_runs(experiment: Experiment, seeds: Sequence[int], totals: list[int]
 @transaction.atomic
 def stop(runs: Sequence[Run], user: User, at_once: bool = False) -> None:
     """`at_once` waits for no checkpoint. A run that has ended is left alone."""
-    for run in _changeable(runs, user):
+    for run in _reload_for_change(runs, user):
         if lifecycle.interrupt(run.pk, State.STOPPED, f"Stopped by {user}."):
-            _record(user, "stopped", run)
-        if at_once and (attempt := run.attempts.filter(lead=None, ended=None).first()):
+            _audit(user, "stopped", run)
+        attempt = run.attempts.filter(coordinator=None, ended=None).first() if at_once else None
+        if attempt:
             lifecycle.revoke_attempt(attempt, "It was given no time for a checkpoint.")
-            _record(user, "cut short", run)
+            _audit(user, "cut short", run)
 
 
 @transaction.atomic
 def pause(runs: Sequence[Run], user: User) -> None:
-    for run in _changeable(runs, user):
+    for run in _reload_for_change(runs, user):
         if lifecycle.interrupt(run.pk, State.PAUSED, f"Paused by {user}."):
-            _record(user, "paused", run)
+            _audit(user, "paused", run)
 
 
 def resume(runs: Sequence[Run], user: User, steps: int | None = None) -> list[Run]:
-    """Resumes runs of one experiment from their checkpoints, and returns those that go on.
+    """Resumes runs of one experiment from their checkpoints, and returns those that were resumed.
 
     `steps` is a new total, with which a finished run trains further. Runs that have reached it are left alone.
     """
     if steps is not None and steps > MAX_STEPS:
         raise BadInput.at("steps", f"Must be up to {MAX_STEPS:,}.")
-    chosen = _resumable(runs, user, steps)
-    experiment = chosen[0].experiment
-    _require_room(len(chosen))
+    resumed = _select_resumable(runs, user, steps)
+    experiment = resumed[0].experiment
+    _require_queue_capacity(len(resumed))
     if steps:
         admission.require_unchanged_source(experiment)
     admission.readmit(experiment, max(steps or 0, experiment.current_document["steps"]))
     with transaction.atomic():
-        chosen = _resumable(runs, user, steps)  # others may have changed them while a worker was asked
-        chosen = protection.filter_resumable(chosen, steps)
-        retention.require_unexpired(chosen)
-        new_stages = stages.train_up_to(steps, chosen, experiment.runs.all()) if steps else {}
-        further = f", up to step {steps:,}" if steps else ""
-        for run in chosen:
-            fields: dict[str, Any] = {"restarts": 0, "held": False, "is_brief": False}
-            if run.halt_mean is not None:
-                fields["halt_at"] = None
-            fields |= new_stages.get(run.pk, {})
-            lifecycle.transition(run.pk, State.QUEUED, f"Resumed by {user}{further}.", **fields)
-            _record(user, "resumed", run, further)
+        resumed = _select_resumable(runs, user, steps)  # Others may have changed the runs during admission.
+        for _, allowed in signals.before_resume.send(Run, runs=resumed, steps=steps):
+            resumed = [run for run in resumed if run in allowed]
+        retention.require_unexpired(resumed)
+        stage_fields = stages.train_up_to(steps, resumed, experiment.runs.all()) if steps else {}
+        detail = f", up to step {steps:,}" if steps else ""
+        for run in resumed:
+            control = run.study_control
+            halt_at = control.halt_at if control.halt_mean is None else None
+            StudyControl.objects.filter(run=run).update(is_held=False, is_short=False, halt_at=halt_at)
+            QueueEntry.objects.filter(run=run).update(restarts=0)
+            lifecycle.transition(run.pk, State.QUEUED, f"Resumed by {user}{detail}.", **stage_fields.get(run.pk, {}))
+            _audit(user, "resumed", run, detail)
         transaction.on_commit(broker.wake_controller)
-    return chosen
+    return resumed
 
 
-def _resumable(runs: Sequence[Run], user: User, steps: int | None) -> list[Run]:
+def _select_resumable(runs: Sequence[Run], user: User, steps: int | None) -> list[Run]:
     states = RESUMABLE_STATES if steps is None else (*RESUMABLE_STATES, State.FINISHED)
-    chosen = [run for run in _changeable(runs, user) if run.state in states]
-    if not chosen:
+    resumable = [run for run in _reload_for_change(runs, user) if run.state in states]
+    if not resumable:
         raise Conflict("Only a run that is paused or has ended can be resumed. A finished one needs more steps.")
-    if chosen[0].experiment.source:
-        raise Conflict("Triga did not train this run, so it cannot go on with it.")
+    if resumable[0].experiment.source:
+        raise Conflict("Triga did not train this run, so it cannot resume it.")
     if steps is not None:
-        least = min(run.step for run in chosen)
-        chosen = [run for run in chosen if run.step < steps]
-        if not chosen:
-            raise BadInput.at("steps", f"Must be a total above {least:,}, the step reached.")
-    for run in chosen:
-        if run.is_disposable and run.state == State.FINISHED and not artifacts.checkpoints_of(run.pk).exists():
+        lowest_step = min(run.step for run in resumable)
+        resumable = [run for run in resumable if run.step < steps]
+        if not resumable:
+            raise BadInput.at("steps", f"Must be a total above {lowest_step:,}, the step reached.")
+    for run in resumable:
+        may_lack_checkpoint = run.study_control.is_disposable and run.state == State.FINISHED
+        if may_lack_checkpoint and not artifacts.checkpoints_of(run.pk).exists():
             raise Conflict(
-                f"This brief trial kept no checkpoint. Start a new run from its weights: init_from: {run.pk}."
+                f"This short trial kept no checkpoint. Start a new run from its weights: init_from: {run.pk}."
             )
-    return chosen
+    return resumable
 
 
 @transaction.atomic
 def set_priority(runs: Sequence[Run], priority: int, user: User) -> None:
     require_priority(priority)
-    for run in _changeable(runs, user):
+    for run in _reload_for_change(runs, user):
         if Run.objects.filter(pk=run.pk).exclude(priority=priority).update(priority=priority):
-            _record(user, f"gave priority {priority} to", run)
+            _audit(user, f"gave priority {priority} to", run)
     transaction.on_commit(broker.wake_controller)
 
 
 @transaction.atomic
 def delete(runs: Sequence[Run], user: User) -> None:
-    """With their curves and files, and any experiment that is left empty."""
-    runs = _changeable(runs, user)
-    doomed = Run.objects.filter(pk__in=[run.pk for run in runs])
+    """Deletes the runs with their curves and files, and any experiment that is left without a run."""
+    runs = _reload_for_change(runs, user)
+    rows = Run.objects.filter(pk__in=[run.pk for run in runs])
     for run in runs:
         access.require_role(user, run.experiment.project, access.role_to_delete(user, run.experiment.owner_id))
-        _record(user, "deleted", run)
-    if doomed.filter(state__in=ACTIVE_STATES).exists():
+        _audit(user, "deleted", run)
+    if rows.filter(state__in=ACTIVE_STATES).exists():
         raise Conflict("A run must end before it is deleted. Stop it first.")
-    protection.require_deletable(runs)
-    artifacts.discard(Artifact.objects.filter(run__in=doomed))
-    doomed.delete()
+    signals.before_delete.send(Run, runs=runs)
+    artifacts.discard(Artifact.objects.filter(run__in=rows))
+    rows.delete()
     Experiment.objects.filter(pk__in={run.experiment_id for run in runs}, runs=None).delete()
     code.discard_unused(Code.objects.filter(pk__in={run.experiment.code_id for run in runs}))
-    started_from = {run.experiment.starting_weights_id or 0 for run in runs}
-    starting_weights.discard_unused(StartingWeights.objects.filter(pk__in=started_from))
-    transaction.on_commit(_give_back_disk, robust=True)
+    weight_ids = {run.experiment.starting_weights_id or 0 for run in runs}
+    starting_weights.discard_unused(StartingWeights.objects.filter(pk__in=weight_ids))
+    transaction.on_commit(_vacuum_sqlite, robust=True)
 
 
 @transaction.atomic
 def delete_experiment(experiment: Experiment, user: User) -> None:
-    """Its runs are read inside the transaction, so that a seed which has just been added cannot keep it alive."""
+    """The runs are read inside the transaction, so that a seed which has just been added is deleted too."""
     delete(list(reload_experiment(experiment).runs.all()), user)
-
-
-def _require_own_start(experiment: Experiment) -> None:
-    if (trial := getattr(experiment, "trial", None)) and trial.parent_id:
-        raise Conflict(f"{experiment} went on from other runs' checkpoints. Clone its study instead.")
-    starting_weights.require_kept(experiment)
-
-
-def _require_room_for_seeds(experiment: Experiment, count: int) -> None:
-    room = MAX_SEEDS - len(experiment.document["seeds"])
-    if room < 1:
-        raise BadInput.at("count", f"An experiment has up to {MAX_SEEDS} seeds, and this one has no room for more.")
-    if not 0 < count <= room:
-        raise BadInput.at("count", f"Must be from 1 to {room}: an experiment has up to {MAX_SEEDS} seeds.")
-
-
-def _give_back_disk() -> None:
-    if connection.vendor == "sqlite":  # its file would otherwise keep the freed pages
-        connection.connection.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(PASSIVE);")
-
-
-def _changeable(runs: Sequence[Run], user: User) -> list[Run]:
-    """The runs as they are now, without those that somebody has deleted since they were read."""
-    for project in {run.experiment.project for run in runs}:
-        access.require_role(user, project, Role.MEMBER)
-    found = list(Run.objects.filter(pk__in=[run.pk for run in runs]).select_related("experiment__project"))
-    if runs and not found:
-        raise Conflict(f"{runs[0].experiment} has just been deleted.")
-    return found
-
-
-def _record(user: User, verb: str, run: Run, detail: str = "") -> None:
-    audit.record(user, f"{verb} {run} (run {run.pk}){detail}", run.experiment.project)
 
 
 def require_priority(priority: int) -> None:
@@ -287,6 +274,42 @@ def require_priority(priority: int) -> None:
         raise BadInput.at("priority", f"Must be a whole number from -{MAX_PRIORITY} to {MAX_PRIORITY}.")
 
 
-def _require_room(runs: int) -> None:
-    if Run.objects.filter(state=State.QUEUED).count() + runs > MAX_QUEUED_RUNS:
+def _require_repeatable_start(experiment: Experiment) -> None:
+    trial = getattr(experiment, "trial", None)
+    if trial and trial.parent_id:
+        raise Conflict(f"{experiment} went on from other runs' checkpoints. Clone its study instead.")
+    starting_weights.require_kept(experiment)
+
+
+def _require_seed_capacity(experiment: Experiment, count: int) -> None:
+    free = MAX_SEEDS - len(experiment.document["seeds"])
+    if free < 1:
+        raise BadInput.at("count", f"An experiment has up to {MAX_SEEDS} seeds, and this one has no room for more.")
+    if not 0 < count <= free:
+        raise BadInput.at("count", f"Must be from 1 to {free}: an experiment has up to {MAX_SEEDS} seeds.")
+
+
+def _require_queue_capacity(new_runs: int) -> None:
+    if Run.objects.filter(state=State.QUEUED).count() + new_runs > MAX_QUEUED_RUNS:
         raise BadInput.at("seeds", f"The queue holds up to {MAX_QUEUED_RUNS:,} runs, and is full.")
+
+
+def _vacuum_sqlite() -> None:
+    """SQLite's file would otherwise keep the freed pages."""
+    if connection.vendor == "sqlite":
+        connection.connection.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(PASSIVE);")
+
+
+def _reload_for_change(runs: Sequence[Run], user: User) -> list[Run]:
+    """Checks the user's role, and returns the runs as they are now, without those that have been deleted."""
+    for project in {run.experiment.project for run in runs}:
+        access.require_role(user, project, Role.MEMBER)
+    rows = Run.objects.filter(pk__in=[run.pk for run in runs])
+    reloaded = list(rows.select_related("experiment__project", "study_control", "summary"))
+    if runs and not reloaded:
+        raise Conflict(f"{runs[0].experiment} has just been deleted.")
+    return reloaded
+
+
+def _audit(user: User, verb: str, run: Run, detail: str = "") -> None:
+    audit.record(user, f"{verb} {run} (run {run.pk}){detail}", run.experiment.project)

@@ -1,4 +1,4 @@
-"""A run's states, and the one table of the ways between them."""
+"""A run's states, and the table of allowed transitions."""
 
 from django.db import models
 
@@ -16,6 +16,9 @@ class State(models.TextChoices):
 
 
 ENDED_STATES = {State.FINISHED, State.STOPPED, State.FAILED, State.LOST}
+ON_DEVICE_STATES = (State.STARTING, State.RUNNING, State.STOPPING)
+ACTIVE_STATES = (State.QUEUED, *ON_DEVICE_STATES)
+RESUMABLE_STATES = (State.PAUSED, State.STOPPED, State.FAILED, State.LOST)
 
 TRANSITIONS: dict[State, set[State]] = {
     State.QUEUED: {State.STARTING, State.PAUSED, State.STOPPED},
@@ -23,12 +26,9 @@ TRANSITIONS: dict[State, set[State]] = {
     State.RUNNING: {State.QUEUED, State.STOPPING, *ENDED_STATES},
     State.STOPPING: {State.QUEUED, State.PAUSED, *ENDED_STATES},
     State.PAUSED: {State.QUEUED, State.STOPPED},
-    **{ending: {State.QUEUED} for ending in ENDED_STATES},
+    **{state: {State.QUEUED} for state in ENDED_STATES},
 }
-ON_DEVICE_STATES = (State.STARTING, State.RUNNING, State.STOPPING)
-ACTIVE_STATES = (State.QUEUED, *ON_DEVICE_STATES)
-RESUMABLE_STATES = (State.PAUSED, State.STOPPED, State.FAILED, State.LOST)
 
 
-def sources_of(target: State) -> list[State]:
+def states_leading_to(target: State) -> list[State]:
     return [source for source, targets in TRANSITIONS.items() if target in targets]

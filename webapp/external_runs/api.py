@@ -1,4 +1,4 @@
-"""The routes for what comes from other tools: RL Zoo's settings, old curves, and a script's live ones."""
+"""The routes for what comes from other tools: RL Zoo's settings, log files, and the runs that a script logs."""
 
 import json
 from typing import Any, Literal
@@ -14,17 +14,18 @@ from triga.webapp.accounts import access
 from triga.webapp.experiments.schemas import ExperimentOut, RunOut
 from triga.webapp.experiments.selectors import runs_for
 from triga.webapp.external_runs import details, logged_runs
+from triga.webapp.external_runs.descriptions import ExternalRunDescription, parse_description
 
 router = Router()
 
 
-def _body(kind: str, schema: dict[str, Any]) -> dict[str, Any]:
-    return {"requestBody": {"required": True, "content": {kind: {"schema": schema}}}}
+def _request_body(content_type: str, schema: dict[str, Any]) -> dict[str, Any]:
+    return {"requestBody": {"required": True, "content": {content_type: {"schema": schema}}}}
 
 
 class LoggedPoints(Schema):
     points: list[Points] = Field(
-        [], description="A value at a metric's last step replaces it. With none, it only says that the script lives."
+        [], description="A value at a metric's last step replaces the stored one. An empty list is a heartbeat."
     )
 
 
@@ -34,9 +35,9 @@ class LoggedRunEnd(Schema):
 
 
 class PointCountsOut(Schema):
-    read: int = Field(description="It is the sum of stored, merged and left_out.")
+    read: int = Field(description="The sum of stored, merged and left_out.")
     stored: int
-    merged: int = Field(description="Into a stored point of the same metric and step.")
+    merged: int = Field(description="How many were merged into a stored point of the same metric and step.")
     left_out: int
     reasons: dict[str, int] = Field(description="How many were left out for each reason.")
 
@@ -59,7 +60,7 @@ class ImportOut(ExperimentOut):
     report: ImportReportOut
 
 
-@router.post("zoo-specs", response=dict[str, Any], openapi_extra=_body("application/yaml", {"type": "object"}))
+@router.post("zoo-specs", response=dict[str, Any], openapi_extra=_request_body("application/yaml", {"type": "object"}))
 def read_zoo_entry(request: Any, response: HttpResponse, env: str, algorithm: str, entry: str = "") -> Any:
     """The body is one of RL Zoo's files. Nothing is launched.
 
@@ -71,7 +72,7 @@ def read_zoo_entry(request: Any, response: HttpResponse, env: str, algorithm: st
 
 
 @router.post("imports", response={201: ImportOut})
-def import_baselines(
+def import_runs(
     request: Any,
     files: File[list[UploadedFile]],
     name: str,
@@ -91,7 +92,7 @@ def import_baselines(
     destination = access.project_to_work_in(request.auth, project)
     optional = {"env": env, "algorithm": algorithm, "return_metric": return_metric}
     given = details.parse_details({"name": name} | {field: text for field, text in optional.items() if text.strip()})
-    plan = import_plans.propose(imports.uploads(files, paths), given)
+    plan = import_plans.propose(imports.read_uploads(files, paths), given)
     import_plans.require_one_experiment(plan)
     experiment: Any = imports.store(plan, request.auth, destination)[0]
     runs = [
@@ -105,11 +106,12 @@ def import_baselines(
 @router.post(
     "logged-runs",
     response={201: RunOut},
-    openapi_extra=_body("application/json", logged_runs.ExternalRunDescription.model_json_schema()),
+    openapi_extra=_request_body("application/json", ExternalRunDescription.model_json_schema()),
 )
 def open_logged_run(request: Any, project: str = "") -> Any:
-    about = logged_runs.parse_description(read_json(request.body))
-    return Status(201, logged_runs.open_run(about, request.auth, access.project_to_work_in(request.auth, project)))
+    description = parse_description(read_json(request.body))
+    destination = access.project_to_work_in(request.auth, project)
+    return Status(201, logged_runs.open_run(description, request.auth, destination))
 
 
 @router.post("logged-runs/{int:pk}/points", response={204: None})

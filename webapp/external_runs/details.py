@@ -1,7 +1,7 @@
-"""What is said about an imported or logged experiment: its name, environment, algorithm and return's metric."""
+"""The editable details of an imported or logged experiment: its name, environment, algorithm and return metric."""
 
 from collections.abc import Collection, Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from django.db import transaction
 from pydantic import Field, StringConstraints
@@ -40,6 +40,11 @@ class ExperimentDetails(Section):
     return_metric: Annotated[str, StringConstraints(max_length=200)] | None = None
 
 
+class ResolvedEnv(NamedTuple):
+    env: str
+    notes: list[str]
+
+
 def parse_details(fields: Mapping[str, Any]) -> ExperimentDetails:
     require_storable(fields)
     return validate(ExperimentDetails, fields)
@@ -54,30 +59,31 @@ def details_of(experiment: Experiment) -> dict[str, str]:
     }
 
 
-def resolve_env(env: str) -> tuple[str, list[str]]:
+def resolve_env(env: str) -> ResolvedEnv:
     """Returns the id as the pool's hosts spell it, with a note if that differs. An unknown id stays as it is."""
-    known = {each for ids in Host.objects.values_list("environments", flat=True) for each in ids}
-    matches = [each for each in known if each.casefold() == env.casefold()]
+    known = {env_id for env_ids in Host.objects.values_list("environments", flat=True) for env_id in env_ids}
+    matches = [env_id for env_id in known if env_id.casefold() == env.casefold()]
     if len(matches) != 1 or env in known:
-        return env, []
-    return matches[0], [f"The environment {env} is recorded as {matches[0]}, which is its id in the pool."]
+        return ResolvedEnv(env, [])
+    return ResolvedEnv(matches[0], [f"The environment {env} is recorded as {matches[0]}, which is its id in the pool."])
 
 
-def checked_return_metric(metric: str, names: Collection[str]) -> str:
+def validate_return_metric(metric: str, names: Collection[str]) -> str:
+    """Returns the value to store, which is blank for the default metric."""
     if metric and metric not in names:
         raise BadInput.at("return_metric", f"No run has the metric {shorten(metric)}.{did_you_mean(metric, names)}")
     return "" if metric == TRAINING_RETURN else metric
 
 
 def final_metric(experiment: Experiment) -> str:
-    """The metric whose last value is a run's final score. A return in training never passes for an evaluation."""
-    chosen = experiment.return_metric
-    return chosen if chosen and chosen not in KNOWN_RETURNS else EVALUATION_RETURN
+    """Returns the metric whose last value is a run's final score. A return in training never counts as that."""
+    metric = experiment.return_metric
+    return metric if metric and metric not in KNOWN_RETURNS else EVALUATION_RETURN
 
 
 def summarise(run: Run, experiment: Experiment, series: Mapping[str, PointArray]) -> None:
-    """Sets the run's sparkline, last return and final score from its curves. The caller saves it."""
-    sparklines.draw(run, series.get(return_metric_of(experiment)))
+    """Sets the run's sparkline, last return and final score from its curves. The caller saves the run and summary."""
+    sparklines.rebuild(run, series.get(return_metric_of(experiment)))
     if run.state == State.FINISHED:
         run.eval_mean = storage.last_finite(series.get(final_metric(experiment)))
 
@@ -91,29 +97,29 @@ def change(experiment: Experiment, user: User, fields: Mapping[str, Any]) -> lis
         return []
     if not experiment.source:
         raise Conflict(f"Triga trained this experiment, so these are fixed by its spec: {', '.join(wanted)}.")
-    current = Experiment.objects.select_for_update().filter(pk=experiment.pk).first()
-    if current is None:
+    stored = Experiment.objects.select_for_update().filter(pk=experiment.pk).first()
+    if stored is None:
         raise Conflict("The experiment has been deleted.")
     notes: list[str] = []
     if "env" in wanted:
         wanted["env"], notes = resolve_env(wanted["env"])
     if "return_metric" in wanted:
-        names = storage.metric_names(*current.runs.values_list("pk", flat=True))
-        wanted["return_metric"] = checked_return_metric(wanted["return_metric"], names)
-    before = details_of(current)
+        names = storage.metric_names(*stored.runs.values_list("pk", flat=True))
+        wanted["return_metric"] = validate_return_metric(wanted["return_metric"], names)
+    before = details_of(stored)
     changed = {field: value for field, value in wanted.items() if value != before[field]}
     if not changed:
         return notes
 
-    current.name = changed.get("name", current.name)
-    current.return_metric = changed.get("return_metric", current.return_metric)
-    current.document |= {field: value for field, value in changed.items() if field != "return_metric"}
-    current.save(update_fields=["name", "return_metric", "document"])
-    for run in current.runs.select_for_update():
+    stored.name = changed.get("name", stored.name)
+    stored.return_metric = changed.get("return_metric", stored.return_metric)
+    stored.document |= {field: value for field, value in changed.items() if field != "return_metric"}
+    stored.save(update_fields=["name", "return_metric", "document"])
+    for run in stored.runs.select_for_update():
         if "return_metric" in changed:
-            names = [return_metric_of(current), final_metric(current)]
-            summarise(run, current, storage.read(run.pk, names))
+            summarise(run, stored, storage.read(run.pk, [return_metric_of(stored), final_metric(stored)]))
+            run.summary.save()
         run.cursor += 1  # Open pages then read the run again.
-        run.save(update_fields=["sparkline", "last_return", "eval_mean", "cursor"])
-    audit.record(user, f"changed the {', '.join(changed)} of {current} (experiment {current.pk})", current.project)
+        run.save(update_fields=["eval_mean", "cursor"])
+    audit.record(user, f"changed the {', '.join(changed)} of {stored} (experiment {stored.pk})", stored.project)
     return notes

@@ -24,12 +24,12 @@ _MAX_PATH = 1000
 
 
 class UploadedLog(NamedTuple):
-    path: str  # with the folders that the sender chose, parted by slashes
+    path: str  # It includes the folders that the sender chose, separated by slashes.
     content: bytes
 
 
 class ChosenExperiment(ExperimentDetails):
-    runs: list[Annotated[list[int], Field(min_length=1)]] = Field(min_length=1)  # each lists places among the files
+    runs: list[Annotated[list[int], Field(min_length=1)]] = Field(min_length=1)  # Each run lists its files' indices.
 
 
 class ImportLayout(Section):
@@ -76,47 +76,48 @@ class ImportPlan:
 
     @property
     def notes(self) -> list[str]:
-        own = [note for experiment in self.experiments for note in experiment.notes]
-        own += [note for run in self.runs for note in run.notes]
-        return list(dict.fromkeys([*self.file_notes, *own]))
+        experiment_notes = [note for experiment in self.experiments for note in experiment.notes]
+        run_notes = [note for run in self.runs for note in run.notes]
+        return list(dict.fromkeys([*self.file_notes, *experiment_notes, *run_notes]))
 
 
 def propose(uploads: Sequence[UploadedLog], given: ExperimentDetails) -> ImportPlan:
     """Groups the files by what they hold. Runs of different environments or algorithms make separate experiments."""
-    plan = _read(uploads)
-    found = grouping.group_into_runs([file for file in plan.files if file.points])
-    plan.file_notes += found.notes
-    envs = _filled_in([guesses.guess_env(run) for run in found.runs])
-    algorithms = _filled_in([given.algorithm or guesses.guess_algorithm(run) for run in found.runs])
-    has_several_envs, has_several_algorithms = len(set(envs)) > 1, len(set(algorithms)) > 1
-    alike = defaultdict(list)
-    for run, env, algorithm in zip(found.runs, envs, algorithms, strict=True):
-        alike[env, algorithm].append(assemble_run(run))
-    for (env, algorithm), runs in alike.items():
+    plan = _read_files(uploads)
+    groups = grouping.group_into_runs([file for file in plan.files if file.points])
+    plan.file_notes += groups.notes
+    envs = _fill_blanks([guesses.guess_env(files) for files in groups.runs])
+    algorithms = _fill_blanks([given.algorithm or guesses.guess_algorithm(files) for files in groups.runs])
+    has_several_envs = len(set(envs)) > 1
+    has_several_algorithms = len(set(algorithms)) > 1
+    runs_by_kind = defaultdict(list)
+    for files, env, algorithm in zip(groups.runs, envs, algorithms, strict=True):
+        runs_by_kind[env, algorithm].append(assemble_run(files))
+    for (env, algorithm), runs in runs_by_kind.items():
         differences = [env if has_several_envs else "", algorithm if has_several_algorithms else ""]
-        suffix = "".join(f" {each}" for each in differences if each)[: _MAX_NAME // 2]
-        name = (given.name or _name_from(runs))[: _MAX_NAME - len(suffix)] + suffix
+        suffix = "".join(f" {word}" for word in differences if word)[: _MAX_NAME // 2]
+        name = (given.name or _default_name(runs))[: _MAX_NAME - len(suffix)] + suffix
         # One environment that was typed cannot stand for the several that the files name.
         own_env = env if has_several_envs and env else given.env
-        plan.experiments.append(_experiment(runs, given.model_copy(update={"name": name, "env": own_env})))
+        plan.experiments.append(_plan_experiment(runs, given.model_copy(update={"name": name, "env": own_env})))
     return plan
 
 
 def arrange(uploads: Sequence[UploadedLog], layout: ImportLayout) -> ImportPlan:
     """Groups the files as the user chose."""
-    plan = _read(uploads)
-    places = Counter(place for experiment in layout.experiments for run in experiment.runs for place in run)
-    for place, times in places.items():
-        if times > 1 or not 0 <= place < len(plan.files) or not plan.files[place].points:
-            raise BadInput.at("layout", f"File {place} must be among those sent, hold points, and be in one run only.")
+    plan = _read_files(uploads)
+    uses = Counter(index for experiment in layout.experiments for indices in experiment.runs for index in indices)
+    for index, count in uses.items():
+        if count > 1 or not 0 <= index < len(plan.files) or not plan.files[index].points:
+            raise BadInput.at("layout", f"File {index} must be among those sent, hold points, and be in one run only.")
     for chosen in layout.experiments:
-        runs = [assemble_run([plan.files[place] for place in run]) for run in chosen.runs]
-        plan.experiments.append(_experiment(runs, chosen))
+        runs = [assemble_run([plan.files[index] for index in indices]) for indices in chosen.runs]
+        plan.experiments.append(_plan_experiment(runs, chosen))
     return plan
 
 
 def require_one_experiment(plan: ImportPlan) -> None:
-    """For the command and the API, which make one experiment a call."""
+    """The command and the API make one experiment in each call."""
     if len(plan.experiments) == 1:
         return
     has_several_envs = len({guesses.guess_env(run.files) for run in plan.runs} - {""}) > 1
@@ -124,19 +125,19 @@ def require_one_experiment(plan: ImportPlan) -> None:
     examples = {guess(run.files): run.paths[0] for run in reversed(plan.runs)}
     listed = ", ".join(f"{value} ({path})" for value, path in sorted(examples.items()) if value)
     if has_several_envs:
-        problem = f"These are runs of different environments: {listed}. Import each apart"
+        message = f"These are runs of different environments: {listed}. Import each apart"
     else:
-        problem = f"Their folders name different algorithms: {listed}. Import each apart, give the algorithm"
-    raise BadInput.at("files", f"{problem}, or use the Import page, which makes an experiment of each.")
+        message = f"Their folders name different algorithms: {listed}. Import each apart, give the algorithm"
+    raise BadInput.at("files", f"{message}, or use the Import page, which makes an experiment of each.")
 
 
-def _read(uploads: Sequence[UploadedLog]) -> ImportPlan:
+def _read_files(uploads: Sequence[UploadedLog]) -> ImportPlan:
     if not uploads:
         raise BadInput.at("files", "Choose some files, or a folder that holds them.")
     for upload in uploads:
         if not 0 < len(upload.path) <= _MAX_PATH or "\0" in upload.path:
             raise BadInput.at("paths", f"Each is 1 to {_MAX_PATH:,} characters, with no NUL: {shorten(upload.path)}.")
-    plan = ImportPlan([log_files.read(*upload, place) for place, upload in enumerate(uploads)])
+    plan = ImportPlan([log_files.read(upload.path, upload.content, index) for index, upload in enumerate(uploads)])
     if not any(file.points for file in plan.files):
         others = " Neither does any other file." if len(uploads) > 1 else ""
         raise BadInput.at(uploads[0].path, f"It holds no points.{others}")
@@ -144,44 +145,47 @@ def _read(uploads: Sequence[UploadedLog]) -> ImportPlan:
     return plan
 
 
-def _filled_in(guessed: list[str]) -> list[str]:
-    """Runs whose files say nothing go with the others, if those all say the same."""
-    known = set(guessed) - {""}
-    return [*known] * len(guessed) if len(known) == 1 else guessed
+def _fill_blanks(values: list[str]) -> list[str]:
+    """If all the values that are not blank agree, the blank ones get that value too."""
+    known = set(values) - {""}
+    return list(known) * len(values) if len(known) == 1 else values
 
 
-def _experiment(runs: list[ImportedRun], given: ExperimentDetails) -> PlannedExperiment:
+def _plan_experiment(runs: list[ImportedRun], given: ExperimentDetails) -> PlannedExperiment:
     if len(runs) > MAX_SEEDS:
         raise BadInput.at("files", f"They hold {len(runs)} runs of one experiment, which may have {MAX_SEEDS}.")
     files = [file for run in runs for file in run.files]
     env, notes = details.resolve_env(guesses.guess_env(files) if given.env is None else given.env)
-    for named in sorted({file.env for file in files if file.env and file.env.casefold() != env.casefold()}):
-        notes.append(f"A monitor names the environment {named}, but its run is recorded under {env or 'none'}.")
+    for other_env in sorted({file.env for file in files if file.env and file.env.casefold() != env.casefold()}):
+        notes.append(f"A monitor names the environment {other_env}, but its run is recorded under {env or 'none'}.")
     if given.env is None and env:
         notes.append(f"The environment is {env}, going by the files' headers or folders.")
     algorithm = guesses.guess_algorithm(files) if given.algorithm is None else given.algorithm
     if given.algorithm is None and algorithm:
         notes.append(f"The algorithm is {algorithm}, going by the name of a folder.")
-    metric = _return_metric(runs, given.return_metric, notes)
-    return PlannedExperiment(given.name or _name_from(runs), env, algorithm, metric, runs, notes)
+    metric = _choose_return_metric(runs, given.return_metric, notes)
+    return PlannedExperiment(given.name or _default_name(runs), env, algorithm, metric, runs, notes)
 
 
-def _return_metric(runs: list[ImportedRun], given: str | None, notes: list[str]) -> str:
-    holders = Counter(name for run in runs for name in run.series)
-    metric = max(details.KNOWN_RETURNS, key=holders.__getitem__) if given is None else given
-    if given is None and not holders[metric]:
-        metric = ""
-    metric = details.checked_return_metric(metric, holders)
+def _choose_return_metric(runs: list[ImportedRun], given: str | None, notes: list[str]) -> str:
+    """Appends to `notes` if the metric was guessed or some runs lack it."""
+    run_counts = Counter(name for run in runs for name in run.series)
+    metric = given
+    if metric is None:
+        commonest = max(details.KNOWN_RETURNS, key=lambda name: run_counts[name])
+        metric = commonest if run_counts[commonest] else ""
+    metric = details.validate_return_metric(metric, run_counts)
     name = metric or TRAINING_RETURN
-    if not holders[name]:
+    if not run_counts[name]:
         notes.append("No metric has a name that is usual for the return, so there is none until you choose its metric.")
-    elif holders[name] < len(runs):
-        notes.append(f"Only {holders[name]} of {len(runs)} runs have the return's metric, {name}.")
+    elif run_counts[name] < len(runs):
+        notes.append(f"Only {run_counts[name]} of {len(runs)} runs have the return's metric, {name}.")
     elif metric and given is None:
         notes.append(f"The return's metric is {metric}, going by its name.")
     return metric
 
 
-def _name_from(runs: list[ImportedRun]) -> str:
+def _default_name(runs: list[ImportedRun]) -> str:
     first = runs[0].files[0]
-    return next(iter(first.folder.parts), first.name).strip()[:_MAX_NAME] or "imported"
+    name = first.folder.parts[0] if first.folder.parts else first.name
+    return name.strip()[:_MAX_NAME] or "imported"

@@ -9,15 +9,16 @@ from django.utils import timezone
 from triga.core.errors import BadInput
 from triga.webapp.accounts import access
 from triga.webapp.accounts.models import Project, Role, User
-from triga.webapp.experiments.models import Experiment, LogLine, Run, Transition
+from triga.webapp.experiments.models import Execution, Experiment, LogLine, Run, RunSummary, StateTransition
 from triga.webapp.experiments.states import State
-from triga.webapp.external_runs import details, logged_runs
+from triga.webapp.external_runs import details
+from triga.webapp.external_runs.descriptions import DEVICE_NAME, ExternalRunDescription, create_experiment
 from triga.webapp.external_runs.import_plans import ImportPlan, PlannedExperiment, UploadedLog
 from triga.webapp.metrics import storage
 
 
-def uploads(files: Sequence["UploadedFile[bytes]"], paths: Sequence[str]) -> list[UploadedLog]:
-    """A form sends only the last part of a file's name, so its folders come in a field of their own."""
+def read_uploads(files: Sequence["UploadedFile[bytes]"], paths: Sequence[str]) -> list[UploadedLog]:
+    """A form sends only the last part of a file's name, so the full paths come in a field of their own."""
     if paths and len(paths) != len(files):
         raise BadInput.at("paths", f"There must be one for each of the {len(files)} files, or none.")
     names = paths or [file.name or "" for file in files]
@@ -26,7 +27,7 @@ def uploads(files: Sequence["UploadedFile[bytes]"], paths: Sequence[str]) -> lis
 
 @transaction.atomic
 def store(plan: ImportPlan, user: User, project: Project) -> list[Experiment]:
-    """Each experiment's runs are numbered from 1. Their logs keep what became of their points."""
+    """Each experiment's runs get seeds from 1. Each run's log says what became of its points."""
     access.require_role(user, project, Role.MEMBER)
     if not plan.experiments:
         raise BadInput.at("files", "Every file is left out. Put at least one in a run.")
@@ -35,28 +36,28 @@ def store(plan: ImportPlan, user: User, project: Project) -> list[Experiment]:
 
 def _store_experiment(planned: PlannedExperiment, user: User, project: Project) -> Experiment:
     steps = max(1, *(imported.last_step for imported in planned.runs))
-    about = logged_runs.ExternalRunDescription.model_construct(
+    description = ExternalRunDescription.model_construct(
         name=planned.name, env=planned.env, algorithm=planned.algorithm, steps=steps
     )
-    experiment = logged_runs.create_experiment(
-        about, len(planned.runs), user, project, "imported", planned.return_metric
-    )
-    for seed, imported in enumerate(planned.runs, about.seed):
+    seeds = list(range(1, len(planned.runs) + 1))
+    experiment = create_experiment(description, seeds, user, project, "imported", planned.return_metric)
+    for seed, imported in zip(seeds, planned.runs, strict=True):
         run = Run(
             experiment=experiment,
             seed=seed,
-            steps_wanted=max(1, imported.last_step),
+            target_steps=max(1, imported.last_step),
             step=max(1, imported.last_step),
             updates=max(int(points["updates"][-1]) for points in imported.series.values()),
             state=State.FINISHED,
             reason=f"Imported by {user} from {', '.join(imported.paths)}."[:2000],
-            device_name=logged_runs.DEVICE_NAME,
             ended=timezone.now(),
         )
+        run.execution = Execution(device_name=DEVICE_NAME)
+        run.summary = RunSummary()
         details.summarise(run, experiment, imported.series)
         run.save()
         storage.store_series(run.pk, imported.series)
-        Transition.objects.create(run=run, state=run.state, reason=run.reason)
+        StateTransition.objects.create(run=run, state=run.state, reason=run.reason)
         lines = [str(imported.counts), *imported.notes, *planned.notes]
         LogLine.objects.bulk_create(LogLine(run=run, text=line) for line in lines)
     return experiment

@@ -1,139 +1,120 @@
-"""Runs that Triga did not train: how they are described, and how a user's own script logs one as it goes."""
+"""Stores the runs that a user's own script logs as it trains."""
 
 from collections.abc import Sequence
 from datetime import timedelta
-from typing import Annotated, Any, Literal
+from typing import Literal
 
 from django.db import transaction
 from django.utils import timezone
-from pydantic import Field
 
-from triga.core.documents import require_storable
-from triga.core.fields import Section, Whole, validate
 from triga.core.protocol import Points
-from triga.core.spec import MAX_SEEDS, MAX_STEPS, Line
-from triga.webapp.accounts import access, audit
+from triga.core.spec import MAX_SEEDS
+from triga.webapp.accounts import access
 from triga.webapp.accounts.models import Project, Role, User
 from triga.webapp.common.conflicts import Conflict
-from triga.webapp.experiments.models import Experiment, LogLine, Run, Transition
+from triga.webapp.experiments.models import Execution, Experiment, LogLine, Run, StateTransition
 from triga.webapp.experiments.runs import lifecycle, speed
 from triga.webapp.experiments.states import State
 from triga.webapp.external_runs import details
+from triga.webapp.external_runs.descriptions import DEVICE_NAME, ExternalRunDescription, create_experiment
 from triga.webapp.metrics import returns, revising, sparklines, storage
 
-SILENT_SCRIPT = timedelta(minutes=5)
-DEVICE_NAME = "outside the pool"
-
-
-class ExternalRunDescription(Section):
-    """It is kept as it is given, since Triga's defaults were not these runs'."""
-
-    name: Annotated[Line, Field(min_length=1)]
-    env: Line = ""
-    algorithm: Line = ""
-    steps: Whole = Field(1, ge=1, le=MAX_STEPS)
-    seed: Whole = Field(1, ge=0, lt=2**32)
-    hyperparameters: dict[str, Any] = {}
-
-
-def parse_description(fields: Any) -> ExternalRunDescription:
-    require_storable(fields)
-    return validate(ExternalRunDescription, fields)
+SCRIPT_TIMEOUT = timedelta(minutes=5)
+_MAX_EXPERIMENTS_COMPARED = 20
 
 
 @transaction.atomic
-def open_run(about: ExternalRunDescription, user: User, project: Project) -> Run:
-    """Scripts that give the same description and other seeds are one experiment."""
+def open_run(description: ExternalRunDescription, user: User, project: Project) -> Run:
     access.require_role(user, project, Role.MEMBER)
-    env, notes = details.resolve_env(about.env)
-    about = about.model_copy(update={"env": env})
-    own = Experiment.objects.filter(project=project, owner=user, name=about.name, source="logged")
-    for experiment in own.exclude(runs__seed=about.seed)[:20]:
-        seeds = experiment.document["seeds"]
-        if experiment.document == _document(about, seeds) and len(seeds) < MAX_SEEDS:
-            Experiment.objects.filter(pk=experiment.pk).update(document=_document(about, sorted([*seeds, about.seed])))
-            break
-    else:
-        experiment = create_experiment(about, 1, user, project, "logged")
-    now = timezone.now()
-    facts = {"state": State.RUNNING, "device_name": DEVICE_NAME, "started": now, "paced_since": now, "heard": now}
-    run = Run.objects.create(experiment=experiment, seed=about.seed, steps_wanted=about.steps, **facts)
-    Transition.objects.create(run=run, state=run.state, reason=f"Logged by a script of {user}.")
+    env, notes = details.resolve_env(description.env)
+    description = description.model_copy(update={"env": env})
+    run = Run(
+        experiment=_join_or_create_experiment(description, user, project),
+        seed=description.seed,
+        target_steps=description.steps,
+        state=State.RUNNING,
+        started=timezone.now(),
+    )
+    run.execution = Execution(device_name=DEVICE_NAME, script_last_seen=run.started)
+    run.save()
+    StateTransition.objects.create(run=run, state=run.state, reason=f"Logged by a script of {user}.")
     LogLine.objects.bulk_create(LogLine(run=run, text=note) for note in notes)
     return run
 
 
+def _join_or_create_experiment(description: ExternalRunDescription, user: User, project: Project) -> Experiment:
+    """Scripts whose descriptions differ only in the seed make one experiment."""
+    same_name = Experiment.objects.filter(project=project, owner=user, name=description.name, source="logged")
+    for experiment in same_name.exclude(runs__seed=description.seed)[:_MAX_EXPERIMENTS_COMPARED]:
+        seeds = experiment.document["seeds"]
+        if experiment.document == description.to_document(seeds) and len(seeds) < MAX_SEEDS:
+            experiment.document = description.to_document(sorted([*seeds, description.seed]))
+            experiment.save(update_fields=["document"])
+            return experiment
+    return create_experiment(description, [description.seed], user, project, "logged")
+
+
 @transaction.atomic
 def log(run: Run, points: Sequence[Points], user: User) -> None:
-    """A value at a metric's last step replaces the stored one. With no points, it only says that the script lives."""
-    run = _being_logged(run, user)
-    if points:
-        stored = _store(run, points)
-        last = max(points, key=lambda each: each.step)
-        run.step, run.updates, run.train_seconds = max(run.step, last.step), last.updates, last.seconds
-        sparklines.extend(run, stored, returns.return_metric_of(run.experiment))
-        run.pace_samples = speed.extend(run.pace_samples, points, counts_updates=False)
-    run.heard, run.cursor = timezone.now(), run.cursor + bool(points)
+    """A value at a metric's last step replaces the stored one. A call without points is a heartbeat."""
+    run = _reload_open_run(run, user)
+    Execution.objects.filter(run=run).update(script_last_seen=timezone.now())
+    if not points:
+        return
+    stored_points = _store_points(run, points)
+    last = max(points, key=lambda point: point.step)
+    run.step = max(run.step, last.step)
+    run.updates, run.train_seconds = last.updates, last.seconds
+    run.cursor += 1
     run.save()
+    sparklines.extend(run, stored_points, returns.return_metric_of(run.experiment))
+    run.summary.speed_samples = speed.extend(run.summary.speed_samples, points, counts_updates=False)
+    run.summary.save()
 
 
 @transaction.atomic
 def close_run(run: Run, state: Literal["finished", "stopped", "failed"], reason: str, user: User) -> None:
-    run = _being_logged(run, user)
+    run = _reload_open_run(run, user)
     storage.pack_run(run.pk)
     metric = details.final_metric(run.experiment)
-    final = storage.last_finite(storage.read(run.pk, [metric]).get(metric))
-    lifecycle.transition(run.pk, State(state), reason, eval_mean=final if state == "finished" else None)
+    final_score = storage.last_finite(storage.read(run.pk, [metric]).get(metric))
+    lifecycle.transition(run.pk, State(state), reason, eval_mean=final_score if state == "finished" else None)
 
 
 def lose_silent_runs() -> None:
-    silent = Run.objects.filter(state=State.RUNNING, heard__lt=timezone.now() - SILENT_SCRIPT)
-    for run in silent.values_list("pk", flat=True):
-        lifecycle.transition(run, State.LOST, "Its script has not been heard from for five minutes.")
+    silent = Run.objects.filter(state=State.RUNNING, execution__script_last_seen__lt=timezone.now() - SCRIPT_TIMEOUT)
+    for run_id in silent.values_list("pk", flat=True):
+        lifecycle.transition(run_id, State.LOST, "Its script has not been heard from for five minutes.")
 
 
-def _store(run: Run, points: Sequence[Points]) -> list[Points]:
-    """Returns the points without the values that an earlier request has outdated."""
+def _store_points(run: Run, points: Sequence[Points]) -> list[Points]:
+    """Returns the points as stored, without the values that this request or an earlier one has superseded."""
     last_steps = storage.read_last_steps(run.pk)
-    latest = {(each.step, name): each for each in points for name in each.values}
+    latest = {(point.step, name): point for point in points for name in point.values}
     stored = []
-    for each in points:
+    for point in points:
         values = {}
-        for name, value in each.values.items():
+        for name, value in point.values.items():
             last_step = last_steps.get(name, -1)
-            if latest[each.step, name] is not each or each.step < last_step:
+            if latest[point.step, name] is not point or point.step < last_step:
                 continue
-            if each.step > last_step or revising.replace_last(run.pk, name, value, round(1000 * each.time)):
+            if point.step > last_step or revising.replace_last(run.pk, name, value, round(1000 * point.time)):
                 values[name] = value
-        stored.append(each.model_copy(update={"values": values}))
+        stored.append(point.model_copy(update={"values": values}))
     storage.append({run.pk: stored})
     return stored
 
 
-def _being_logged(run: Run, user: User) -> Run:
+def _reload_open_run(run: Run, user: User) -> Run:
     access.require_role(user, run.experiment.project, Role.MEMBER)
     run = Run.objects.select_for_update().get(pk=run.pk)
     if run.experiment.source != "logged" or run.experiment.owner_id != user.pk:
         raise Conflict("This is not a run that your script is logging.")
-    if run.state == State.LOST:  # it was only cut off
-        Run.objects.filter(pk=run.pk).update(state=State.RUNNING, reason="", ended=None, heard=timezone.now())
-        Transition.objects.create(run=run, state=State.RUNNING, reason="Its script is back.")
+    if run.state == State.LOST:  # The script had only lost its connection.
+        Run.objects.filter(pk=run.pk).update(state=State.RUNNING, reason="", ended=None)
+        Execution.objects.filter(run=run).update(script_last_seen=timezone.now())
+        StateTransition.objects.create(run=run, state=State.RUNNING, reason="Its script is back.")
         run.refresh_from_db()
     if run.state != State.RUNNING:
         raise Conflict(f"The run is {run.state}. {run.reason}".strip())
     return run
-
-
-def _document(about: ExternalRunDescription, seeds: list[int]) -> dict[str, Any]:
-    return about.model_dump(exclude={"seed"}) | {"seeds": seeds}
-
-
-def create_experiment(
-    about: ExternalRunDescription, runs: int, user: User, project: Project, source: str, return_metric: str = ""
-) -> Experiment:
-    document = _document(about, list(range(about.seed, about.seed + runs)))
-    made = Experiment.objects.create(
-        project=project, owner=user, name=about.name, document=document, source=source, return_metric=return_metric
-    )
-    audit.record(user, f"{source} {made} (experiment {made.pk})", project)
-    return made

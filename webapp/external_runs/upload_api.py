@@ -26,7 +26,7 @@ class CodeOut(Schema):
 class UploadRequest(Schema):
     spec: dict[str, Any]
     seeds: list[uploads.UploadedSeed] = Field(min_length=1, max_length=MAX_SEEDS)
-    module_digest: Digest | None = Field(None, description="Of the source of the --env-module that it was trained on.")
+    module_digest: Digest | None = Field(None, description="The digest of the source of the runs' --env-module.")
 
 
 class UploadedPoints(Schema):
@@ -36,14 +36,14 @@ class UploadedPoints(Schema):
 @router.post("code", response={201: CodeOut})
 def send_code(request: Any, project: str = "") -> Any:
     """The body is a zip file. Its id goes in the `code` parameter of a launch, within an hour."""
-    chosen = access.project_to_work_in(request.auth, project)
-    return Status(201, code.store(chosen, request.read(code_snapshots.MAX_PACKED_BYTES)))
+    destination = access.project_to_work_in(request.auth, project)
+    return Status(201, code.store(destination, request.read(code_snapshots.MAX_PACKED_BYTES)))
 
 
 @router.post("uploads", response={201: list[RunOut]})
 def begin_upload(request: Any, upload: UploadRequest, project: str = "") -> Any:
-    chosen = access.project_to_work_in(request.auth, project)
-    return Status(201, uploads.begin(upload.spec, upload.seeds, request.auth, chosen, upload.module_digest))
+    destination = access.project_to_work_in(request.auth, project)
+    return Status(201, uploads.begin(upload.spec, upload.seeds, request.auth, destination, upload.module_digest))
 
 
 @router.post("uploads/{int:pk}/points", response={204: None})

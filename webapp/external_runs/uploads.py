@@ -1,4 +1,4 @@
-"""Runs that `triga train` made elsewhere. Sending one again replaces what was sent before."""
+"""Stores the runs that `triga train` made elsewhere. Sending one again replaces what was sent before."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -16,11 +16,24 @@ from triga.webapp.accounts import access, audit
 from triga.webapp.accounts.models import Project, Role, User
 from triga.webapp.common.conflicts import Conflict
 from triga.webapp.experiments.files import artifacts, module_snapshots
-from triga.webapp.experiments.models import Experiment, Run, Transition
+from triga.webapp.experiments.models import Execution, Experiment, Run, RunSummary, StateTransition
 from triga.webapp.experiments.states import ACTIVE_STATES, State
+from triga.webapp.external_runs.descriptions import DEVICE_NAME
 from triga.webapp.metrics import sparklines, storage
 
-_UNDER_WAY = "It is being uploaded. If that was cut short, run triga sync again."
+# A stored run is recognised as an unfinished upload by this reason.
+_UPLOADING = "It is being uploaded. If that was cut short, run triga sync again."
+_EXECUTION_FIELDS = {
+    "backend",
+    "backend_reason",
+    "native_env",
+    "native_env_reason",
+    "emulated",
+    "replay_lost_at",
+    "device_model",
+    "versions",
+    "segments",
+}
 
 
 class UploadedSeed(Message):
@@ -29,7 +42,7 @@ class UploadedSeed(Message):
 
 
 class UploadedResult(Message):
-    """What run.json has."""
+    """The contents of a seed's run.json."""
 
     status: Literal["finished", "stopped", "failed"]
     reason: Text = ""
@@ -56,84 +69,104 @@ class UploadedResult(Message):
 def begin(
     document: Any, seeds: Sequence[UploadedSeed], user: User, project: Project, module_digest: str | None = None
 ) -> list[Run]:
-    # Its plug-in need not be in the pool, and its init_from was a file elsewhere.
+    """A seed that was uploaded before stays in its experiment, and new seeds join the oldest of those."""
+    # The spec's plug-in need not be in the pool, and its init_from was a file on another machine.
     algorithm = str(document.get("algorithm")).strip().lower() if isinstance(document, dict) else ""
     spec = parse_spec(document, [algorithm])
-    spec = spec.model_copy(update={"init_from": spec.init_from and str(spec.init_from)})
-    own = Run.objects.filter(experiment__project=project, experiment__owner=user)
-    homes = dict(own.filter(origin__in=[each.origin for each in seeds]).values_list("origin", "experiment"))
-    usual = min(homes.values(), default=0) or Experiment.objects.create(project=project, owner=user, document={}).pk
+    if spec.init_from:
+        spec = spec.model_copy(update={"init_from": str(spec.init_from)})
+    own_runs = Run.objects.filter(experiment__project=project, experiment__owner=user)
+    earlier_uploads = own_runs.filter(execution__upload_digest__in=[seed.origin for seed in seeds])
+    experiment_ids = dict(earlier_uploads.values_list("execution__upload_digest", "experiment"))
+    if experiment_ids:
+        default_id = min(experiment_ids.values())
+    else:
+        default_id = Experiment.objects.create(project=project, owner=user, document={}).pk
     runs = []
-    for each in seeds:
-        number = homes.get(each.origin, usual)
-        if own.filter(Q(state__in=ACTIVE_STATES) | Q(attempts__isnull=False), experiment=number).exists():
+    for seed in seeds:
+        experiment_id = experiment_ids.get(seed.origin, default_id)
+        if own_runs.filter(Q(state__in=ACTIVE_STATES) | Q(attempts__isnull=False), experiment=experiment_id).exists():
             raise Conflict(f"{spec.name} has been resumed in the pool since it was uploaded, so it is not replaced.")
-        fields = {"origin": each.origin, "steps_wanted": spec.steps, "state": State.STOPPED, "reason": _UNDER_WAY}
-        fresh = {
-            "step": 0,
-            "sparkline": [],
-            "eval_mean": None,
-            "ended": None,
-            "replay_lost_at": None,
-            "earlier_stages": [],
-        }
-        run, _ = Run.objects.update_or_create(experiment_id=number, seed=each.seed, defaults=fields | fresh)
-        storage.discard_after(run.pk, -1)
-        artifacts.discard(run.artifacts.all())
-        runs.append(run)
-    for number in {run.experiment_id for run in runs}:
-        document = spec.model_dump() | {"seeds": sorted(own.filter(experiment=number).values_list("seed", flat=True))}
-        snapshot = module_snapshots.with_digest(module_digest) if module_digest else None
-        Experiment.objects.filter(pk=number).update(
-            name=spec.name, document=document, needs_digest="", probed=None, module_snapshot=snapshot
+        runs.append(_create_or_reset_run(experiment_id, seed, spec.steps))
+    for experiment_id in {run.experiment_id for run in runs}:
+        all_seeds = sorted(own_runs.filter(experiment=experiment_id).values_list("seed", flat=True))
+        Experiment.objects.filter(pk=experiment_id).update(
+            name=spec.name,
+            document=spec.model_dump() | {"seeds": all_seeds},
+            requirements_digest="",
+            probed_workload=None,
+            module_snapshot=module_snapshots.get_or_create(module_digest) if module_digest else None,
         )
-        audit.record(user, f"uploaded {spec.name} (experiment {number})", project)
+        audit.record(user, f"uploaded {spec.name} (experiment {experiment_id})", project)
     return runs
+
+
+def _create_or_reset_run(experiment_id: int, seed: UploadedSeed, steps: int) -> Run:
+    fields = {
+        "target_steps": steps,
+        "state": State.STOPPED,
+        "reason": _UPLOADING,
+        "step": 0,
+        "eval_mean": None,
+        "ended": None,
+        "earlier_stages": [],
+    }
+    run, _ = Run.objects.update_or_create(experiment_id=experiment_id, seed=seed.seed, defaults=fields)
+    Execution.objects.filter(run=run).update(upload_digest=seed.origin, replay_lost_at=None)
+    RunSummary.objects.filter(run=run).update(sparkline=[])
+    storage.discard_after(run.pk, -1)
+    artifacts.discard(run.artifacts.all())
+    return run
 
 
 @transaction.atomic
 def add_points(run: Run, points: Sequence[Points], user: User) -> None:
-    run = _under_way(run, user)
+    run = _reload_uploading_run(run, user)
     storage.append({run.pk: points})
     storage.pack_run(run.pk)
-    run.step, run.updates = max(run.step, points[-1].step), points[-1].updates
+    run.step = max(run.step, points[-1].step)
+    run.updates = points[-1].updates
     run.started = run.started or datetime.fromtimestamp(points[0].time, UTC)
-    sparklines.extend(run, points)
     run.cursor += 1
     run.save()
+    sparklines.extend(run, points)
+    run.summary.save()
 
 
 def add_file(run: Run, name: str, step: int, content: IO[Any], user: User) -> None:
     """A checkpoint whose folder lacks part of its replay is accepted, since its weights are still of use."""
-    _under_way(run, user)
-    artifacts.store(
-        run.pk, name, step, content, Run.objects.filter(pk=run.pk, reason=_UNDER_WAY), requires_segments=False
-    )
+    _reload_uploading_run(run, user)
+    still_uploading = Run.objects.filter(pk=run.pk, reason=_UPLOADING)
+    artifacts.store(run.pk, name, step, content, still_uploading, requires_segments=False)
 
 
 @transaction.atomic
 def finish(run: Run, result: UploadedResult, user: User) -> None:
-    run = _under_way(run, user)
-    for name, value in result.model_dump(
-        exclude={"status", "steps", "total_steps", "stages"}, exclude_none=True
-    ).items():
-        setattr(run, name, value)
-    run.state, run.step, run.ended = result.status, result.steps or run.step, timezone.now()
-    run.steps_wanted = result.total_steps or run.steps_wanted
+    run = _reload_uploading_run(run, user)
+    run.state, run.reason, run.cause = result.status, result.reason, result.cause
+    run.ended = timezone.now()
+    run.step = result.steps or run.step
+    run.updates, run.train_seconds = result.updates, result.train_seconds
+    run.target_steps = result.total_steps or run.target_steps
     run.earlier_stages = [stage.model_dump() for stage in result.stages]
-    run.eval_mean = run.stage_results[-1].eval_mean if run.stage_results else None
-    run.device_name, run.cursor = "outside the pool", run.cursor + 1
+    run.eval_mean = result.eval_mean
+    if run.state != State.FINISHED:  # The score is then that of the last stage that finished.
+        run.eval_mean = run.stage_results[-1].eval_mean if run.stage_results else None
+    run.cursor += 1
     run.save()
-    Transition.objects.create(run=run, state=run.state, reason=f"Uploaded by {user}.")
+    execution = result.model_dump(include=_EXECUTION_FIELDS, exclude_none=True)
+    Execution.objects.filter(run=run).update(device_name=DEVICE_NAME, **execution)
+    StateTransition.objects.create(run=run, state=run.state, reason=f"Uploaded by {user}.")
 
 
 def runs_being_uploaded(user: User) -> QuerySet[Run]:
-    own = Run.objects.filter(experiment__owner=user, experiment__project__in=access.projects_of(user, Role.MEMBER))
-    return own.filter(reason=_UNDER_WAY).exclude(origin="")
+    own_runs = Run.objects.filter(experiment__owner=user, experiment__project__in=access.projects_of(user, Role.MEMBER))
+    return own_runs.filter(reason=_UPLOADING).exclude(execution__upload_digest="")
 
 
-def _under_way(run: Run, user: User) -> Run:
+def _reload_uploading_run(run: Run, user: User) -> Run:
     access.require_role(user, run.experiment.project, Role.MEMBER)
-    if not (current := runs_being_uploaded(user).filter(pk=run.pk).first()):
+    reloaded = runs_being_uploaded(user).filter(pk=run.pk).first()
+    if reloaded is None:
         raise Conflict("This is not a run that you are uploading.")
-    return current
+    return reloaded

@@ -1,33 +1,33 @@
-"""The few points of a run's return that lists show."""
+"""Keeps the few points of a run's return that lists show. The caller saves the run's summary."""
 
 import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
 
-from triga.core import metric_points
+from triga.core.metric_points import PointArray
 from triga.core.protocol import Points
 from triga.webapp.experiments.models import Run
 from triga.webapp.metrics.returns import TRAINING_RETURN
 
-_POINTS = 50
+_BUCKETS = 50
 
 
 def extend(run: Run, events: Sequence[Points], metric: str = TRAINING_RETURN) -> None:
-    """It keeps the last point in each stretch of the run."""
-    fresh = [[event.step, value] for event in events if math.isfinite(value := event.values.get(metric, math.nan))]
-    _keep(run, fresh)
+    _append(run, [[event.step, event.values[metric]] for event in events if metric in event.values])
 
 
-def draw(run: Run, returns: metric_points.PointArray | None) -> None:
-    """Replaces the sparkline with one of a whole curve."""
+def rebuild(run: Run, returns: PointArray | None) -> None:
+    """Replaces the sparkline with that of a whole curve."""
     points = [] if returns is None else returns.tolist()
-    run.sparkline = []
-    _keep(run, [[step, value] for step, _, _, value in points if math.isfinite(value)])
+    run.summary.sparkline = []
+    _append(run, [[step, value] for step, _, _, value in points])
 
 
-def _keep(run: Run, fresh: list[list[Any]]) -> None:
-    total = run.total_steps
-    stretches = itertools.groupby([*run.sparkline, *fresh], key=lambda pair: pair[0] * _POINTS // total)
-    run.sparkline = [list(stretch)[-1] for _, stretch in stretches]
-    run.last_return = run.sparkline[-1][1] if run.sparkline else None
+def _append(run: Run, pairs: list[list[Any]]) -> None:
+    """Divides the run's steps into buckets, and keeps the last finite point of each."""
+    summary, total_steps = run.summary, run.total_steps
+    finite_pairs = [pair for pair in pairs if math.isfinite(pair[1])]
+    buckets = itertools.groupby([*summary.sparkline, *finite_pairs], key=lambda pair: pair[0] * _BUCKETS // total_steps)
+    summary.sparkline = [list(bucket)[-1] for _, bucket in buckets]
+    summary.last_return = summary.sparkline[-1][1] if summary.sparkline else None

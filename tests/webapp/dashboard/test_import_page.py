@@ -74,8 +74,15 @@ def test_a_folder_is_previewed_corrected_and_imported_into_the_chosen_project(ad
         expect(other.locator("h1")).to_contain_text("renamed", timeout=60_000)
 
     made = [
-        (it.project.name, it.name, it.document["env"], it.document["algorithm"], it.return_metric, it.runs.get().step)
-        for it in Experiment.objects.order_by("pk")
+        (
+            experiment.project.name,
+            experiment.name,
+            experiment.document["env"],
+            experiment.document["algorithm"],
+            experiment.return_metric,
+            experiment.runs.get().step,
+        )
+        for experiment in Experiment.objects.order_by("pk")
     ]
     assert made == [
         ("control", "renamed", "CartPole-v1", "a2c", "", 600),

@@ -1,3 +1,5 @@
+"""The launch page, as a form and as YAML."""
+
 import html
 import re
 

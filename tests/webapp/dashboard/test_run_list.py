@@ -16,7 +16,7 @@ def runs(launch, admin):
         "beta 100%": {"gamma": 0.99, "learning_rate": "lin_1e-2", "net_arch": [8]},
         "old": {"gamma": 0.95},
     }
-    made = {name: launch(name=name, hyperparameters=each) for name, each in settings.items()}
+    made = {name: launch(name=name, hyperparameters=values) for name, values in settings.items()}
     made["ppo"] = launch(name="ppo", algorithm="ppo", env="Pendulum-v1", steps=20_000, hyperparameters={"gamma": 0.5})
     Run.objects.filter(pk=made["alpha"].pk).update(eval_mean=9, state="finished")
     Run.objects.filter(pk=made["ppo"].pk).update(eval_mean=100, state="finished")
@@ -88,7 +88,9 @@ def test_the_page_and_the_api_show_the_same_runs_and_the_setting_sorted_by(runs,
 
 def test_bulk_actions_change_all_that_are_ticked_or_none(runs, browser, person):
     def do(action, *chosen, by=browser, **more):
-        return by.post("/experiments/change/?q=dqn", {"action": action, "run": [runs[it].pk for it in chosen], **more})
+        return by.post(
+            "/experiments/change/?q=dqn", {"action": action, "run": [runs[name].pk for name in chosen], **more}
+        )
 
     assert do("tag", "alpha", "ppo", tags="a, b").url == "/experiments/?q=dqn"
     do("untag", "alpha", tags="v2 a")

@@ -1,3 +1,5 @@
+"""Showing, downloading and deleting runs, through the pages and the API."""
+
 from pathlib import Path
 
 import numpy as np
@@ -67,21 +69,10 @@ def test_artifacts_are_pruned_downloaded_and_deleted_with_their_run(browser, hos
 def test_deleting_one_seed_keeps_the_others(browser, launch):
     run = launch(seeds=[1, 2])
     assert [
-        each["status"] for each in browser.post(f"/api/v1/experiments/{run.experiment_id}/stop").json()["runs"]
+        listed["status"] for listed in browser.post(f"/api/v1/experiments/{run.experiment_id}/stop").json()["runs"]
     ] == ["stopped"] * 2
     browser.post(f"/runs/{run.pk}/delete/")
-    assert [each["seed"] for each in browser.get("/api/v1/runs", {"status": "stopped"}).json()["items"]] == [2]
-
-
-def test_a_device_is_labelled_and_disabled_and_a_bad_label_stays_typed(browser, host):
-    device = host.record.devices.get()
-    browser.post(f"/devices/{device.pk}/", {"labels": "fast, room:2 fast"})
-    browser.post(f"/devices/{device.pk}/", {"action": "disable"})
-    refused = browser.post(f"/devices/{device.pk}/", {"labels": "ok <b>"})
-    assert 'value="ok, &lt;b&gt;" aria-invalid="true"' in refused.text
-    listed = browser.get(f"/api/v1/devices/{device.pk}").json()
-    assert (listed["name"], listed["labels"], listed["enabled"]) == ("lab1/cpu", ["fast", "room:2"], False)
-    assert browser.patch(f"/api/v1/devices/{device.pk}", {"enabled": True}, "application/json").json()["enabled"]
+    assert [listed["seed"] for listed in browser.get("/api/v1/runs", {"status": "stopped"}).json()["items"]] == [2]
 
 
 def test_the_api_takes_yaml_or_json_and_names_each_problem(browser, host):

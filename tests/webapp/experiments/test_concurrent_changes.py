@@ -15,13 +15,13 @@ from tests.webapp.sample_project import SPEC, answer_probes
 from triga.webapp.accounts.models import Role
 from triga.webapp.experiments import services
 from triga.webapp.experiments.launching import probes
-from triga.webapp.experiments.models import Experiment, Run, Transition
+from triga.webapp.experiments.models import Experiment, Run, StateTransition
 
 JSON = "application/json"
 
 
 def form_of(experiment, **typed):
-    """What a tab that was opened now sends later, with `typed` edited in it."""
+    """Returns what a tab that is opened now would send later, with `typed` edited in it."""
     stored = Experiment.objects.get(pk=experiment.pk)
     shown = {"notes": stored.notes, "tags": " ".join(stored.tag_names)}
     return {f"shown_{name}": text for name, text in shown.items()} | shown | typed
@@ -60,7 +60,8 @@ def test_a_refused_tag_does_not_take_the_note_with_it(browser, launch):
 
 @pytest.mark.parametrize("meanwhile", ["notes", "seeds", "delete"])
 def test_a_change_made_while_training_further_waits_for_its_probe_stays(browser, host, launch, monkeypatch, meanwhile):
-    host.finish(run := launch(), 10)
+    run = launch()
+    host.finish(run, 10)
     route, ask, statuses = f"/api/v1/experiments/{run.experiment_id}", probes.probe_environment, []
     change = {
         "notes": lambda: browser.patch(route, {"notes": "kept", "archived": True}, JSON),
@@ -75,7 +76,9 @@ def test_a_change_made_while_training_further_waits_for_its_probe_stays(browser,
 
     monkeypatch.setattr(probes, "probe_environment", ask_slowly)
     statuses.append(browser.post(f"{route}/resume", {"steps": 2000}, JSON).status_code)
-    stored = [(each.notes, each.archived, each.document["seeds"]) for each in Experiment.objects.all()]
+    stored = [
+        (experiment.notes, experiment.archived, experiment.document["seeds"]) for experiment in Experiment.objects.all()
+    ]
     assert (statuses, stored) == {
         "notes": ([200, 200], [("kept", True, [1])]),
         "seeds": ([200, 200], [("", False, [1, 2])]),
@@ -83,7 +86,7 @@ def test_a_change_made_while_training_further_waits_for_its_probe_stays(browser,
     }[meanwhile]
 
 
-class Crowd:
+class RandomUsers:
     """Makes random requests about a few experiments, and remembers each change that the server accepted."""
 
     def __init__(self, seed):
@@ -99,7 +102,7 @@ class Crowd:
         self.number += 1
         runs = list(Run.objects.filter(**({"experiment": about} if about else {})).select_related("experiment"))
         actions = [self.launch, self.tag, self.tag_in_form, self.note, self.add_seed, self.resume, self.resume]
-        actions += [self.repeat, self.borrow, self.read, self.read, self.end, self.delete, self.delete_run]
+        actions += [self.repeat, self.launch_from_weights, self.read, self.read, self.end, self.delete, self.delete_run]
         action = getattr(self, name) if name else self.random.choice([*actions, self.archive])
         action = action if runs else self.launch
         run, number = self.random.choice(runs) if runs else None, self.number
@@ -112,18 +115,18 @@ class Crowd:
             assert response.json()["problems"]
         return response.status_code < 400
 
-    def note_launch(self, response):
+    def record_launch(self, response):
         if self.accepted(response):
             self.launched.add(response.json()["id"])
 
     def launch(self, client, run, number):
-        self.note_launch(client.post("/api/v1/experiments", SPEC | {"seeds": [1, 2]}, JSON))
+        self.record_launch(client.post("/api/v1/experiments", SPEC | {"seeds": [1, 2]}, JSON))
 
     def repeat(self, client, run, number):
-        self.note_launch(client.post(f"/api/v1/runs/{run.pk}/again"))
+        self.record_launch(client.post(f"/api/v1/runs/{run.pk}/again"))
 
-    def borrow(self, client, run, number):
-        self.note_launch(client.post("/api/v1/experiments", SPEC | {"init_from": run.pk}, JSON))
+    def launch_from_weights(self, client, run, number):
+        self.record_launch(client.post("/api/v1/experiments", SPEC | {"init_from": run.pk}, JSON))
 
     def tag(self, client, run, number):
         if self.accepted(client.patch(f"/api/v1/experiments/{run.experiment_id}", {"add_tags": [f"t{number}"]}, JSON)):
@@ -185,7 +188,7 @@ class Crowd:
             assert set(seeds) >= {run.seed for run in experiment.runs.all()} != set()
             assert number in self.emptied or experiment.runs.count() == len(seeds)
         for run in Run.objects.all():
-            reasons = " ".join(Transition.objects.filter(run=run).values_list("reason", flat=True))
+            reasons = " ".join(StateTransition.objects.filter(run=run).values_list("reason", flat=True))
             assert all(f"up to step {total:,}." in reasons for total in self.totals[run.pk])
             assert not self.totals[run.pk] or run.stage_totals[-1] in self.totals[run.pk]
 
@@ -195,7 +198,8 @@ def interrupting(monkeypatch, choose):
     """Before each statement outside a transaction, `choose(begins_transaction)` may give a request to run first."""
 
     def interleave(begins_transaction):
-        if not connection.in_atomic_block and (request := choose(begins_transaction)):
+        request = None if connection.in_atomic_block else choose(begins_transaction)
+        if request:
             others.submit(request).result()
 
     def before_statement(execute, *statement):
@@ -215,7 +219,7 @@ def interrupting(monkeypatch, choose):
 
 
 def end_queued_runs(admin):
-    """As if the pool had ended them."""
+    """Ends the queued runs, as if the pool had run them."""
     with transaction.atomic():
         services.stop(list(Run.objects.filter(state="queued")), admin)
 
@@ -226,45 +230,65 @@ def test_interleaved_requests_never_fail_and_lose_no_accepted_change(host, launc
     for _ in range(4):
         host.finish(launch(), 10)
     answer_probes(monkeypatch)
-    crowd, clients = Crowd(seed), [person(name, "default", Role.ADMIN).browser for name in ("ada", "bo", "cy")]
+    users, clients = RandomUsers(seed), [person(name, "default", Role.ADMIN).browser for name in ("ada", "bo", "cy")]
     busy_with = []
 
     def choose(begins_transaction):
-        if busy_with and crowd.random.random() < 0.12:
-            client = crowd.random.choice(clients[1:])
-            return lambda: crowd.act(client, busy_with[0])[1]()
+        if busy_with and users.random.random() < 0.12:
+            client = users.random.choice(clients[1:])
+            return lambda: users.act(client, busy_with[0])[1]()
         return None
 
     with interrupting(monkeypatch, choose):
         for _ in range(60):
             end_queued_runs(admin)
-            run, request = crowd.act(clients[0])
+            run, request = users.act(clients[0])
             busy_with.append(run and run.experiment_id)
             request()
             busy_with.clear()
-    crowd.check()
-    assert all(crowd.statuses[status] for status in (200, 201, 204, 302, 409))
+    users.check()
+    assert all(users.statuses[status] for status in (200, 201, 204, 302, 409))
 
 
-WRITES = ["tag", "tag_in_form", "note", "archive", "add_seed", "resume", "repeat", "borrow", "delete", "delete_run"]
-RIVALS = [("note", "note"), ("note", "archive"), ("resume", "resume"), ("delete", "add_seed")]
-RIVALS += [(name, "delete") for name in ("tag", "repeat", "borrow")] + [("delete", "borrow")]
-RIVALS += [("add_seed", "add_seed"), ("resume", "note")]
+WRITES = [
+    "tag",
+    "tag_in_form",
+    "note",
+    "archive",
+    "add_seed",
+    "resume",
+    "repeat",
+    "launch_from_weights",
+    "delete",
+    "delete_run",
+]
+CONFLICTING_PAIRS = [("note", "note"), ("note", "archive"), ("resume", "resume"), ("delete", "add_seed")]
+CONFLICTING_PAIRS += [(name, "delete") for name in ("tag", "repeat", "launch_from_weights")] + [
+    ("delete", "launch_from_weights")
+]
+CONFLICTING_PAIRS += [("add_seed", "add_seed"), ("resume", "note")]
 
 
-@pytest.mark.parametrize("pairs", [RIVALS, long(list(itertools.product(WRITES, WRITES)))], ids=["rivals", "all"])
+@pytest.mark.parametrize(
+    "pairs", [CONFLICTING_PAIRS, long(list(itertools.product(WRITES, WRITES)))], ids=["conflicting", "all"]
+)
 def test_a_write_between_another_ones_reading_and_writing(host, launch, admin, person, monkeypatch, pairs):
     """Chance seldom brings a given pair together at that moment, so here each pair is."""
     answer_probes(monkeypatch)
-    crowd, (ada, bo) = Crowd(0), [person(name, "default", Role.ADMIN).browser for name in ("ada", "bo")]
+    users, (ada, bo) = RandomUsers(0), [person(name, "default", Role.ADMIN).browser for name in ("ada", "bo")]
     waiting = []
-    with interrupting(monkeypatch, lambda begins_transaction: begins_transaction and waiting and waiting.pop()):
+
+    def choose(begins_transaction):
+        return waiting.pop() if begins_transaction and waiting else None
+
+    with interrupting(monkeypatch, choose):
         for first, second in pairs:
             host.send_heartbeat()
-            host.finish(run := launch(), 10)
-            _, request = crowd.act(ada, run.experiment_id, first)
-            waiting.append(crowd.act(bo, run.experiment_id, second)[1])
+            run = launch()
+            host.finish(run, 10)
+            _, request = users.act(ada, run.experiment_id, first)
+            waiting.append(users.act(bo, run.experiment_id, second)[1])
             request()
             assert not waiting, (first, second)
             end_queued_runs(admin)
-    crowd.check()
+    users.check()

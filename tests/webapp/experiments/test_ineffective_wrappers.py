@@ -31,4 +31,6 @@ def test_a_stored_experiment_is_admitted_for_more_steps_and_for_a_repeat(launch)
     Experiment.objects.update(document=run.experiment.document | {"wrappers": TOO_LONG})
     stored = Experiment.objects.get()
     assert admission.admit(stored, 2000).launch_problems
-    assert admission.admit(Experiment(project=stored.project, document=stored.document, repeats=run)).launch_problems
+    assert admission.admit(
+        Experiment(project=stored.project, document=stored.document, repeated_run=run)
+    ).launch_problems

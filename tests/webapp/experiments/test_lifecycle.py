@@ -1,4 +1,4 @@
-"""Pausing, preempting, restarting and going on."""
+"""Pausing, preempting, restarting and resuming runs."""
 
 import pytest
 from django.utils import timezone
@@ -56,10 +56,9 @@ def test_raising_a_queued_runs_priority_preempts_by_checkpoint_and_requeue(brows
     host.report(attempt.pk, 2, STOPPED)
     assert state_of(third)[0] == "starting"
     assert state_of(attempt.run)[1].startswith("Preempted: a run of higher priority needed its room. Waiting for")
-    assert list(Run.objects.exclude(pk=third.pk).values_list("pk", "place", "restarts")) == [
-        (attempt.run_id, 1, 0),
-        (second.pk, 2, 0),
-    ]
+    assert list(
+        Run.objects.exclude(pk=third.pk).values_list("pk", "queue_entry__position", "queue_entry__restarts")
+    ) == [(attempt.run_id, 1, 0), (second.pk, 2, 0)]
 
 
 def test_a_stop_overrides_a_preemption_and_a_pause_does_not_override_a_stop(host, attempt, launch, admin):
@@ -104,7 +103,7 @@ def test_a_runs_own_fault_is_told_apart_and_not_retried(browser, host, attempt, 
 def test_a_worker_that_leaves_requeues_its_runs_at_no_cost(host, attempt):
     host.send_heartbeat([(attempt.pk, 1)], closing=True)
     host.report(attempt.pk, 2, points(500), STOPPED.model_copy(update={"reason": "It left."}))
-    assert list(Run.objects.values_list("state", "restarts", "reason")) == [
+    assert list(Run.objects.values_list("state", "queue_entry__restarts", "reason")) == [
         ("queued", 0, "It left. Waiting for lab1/cpu to come online.")
     ]
 
@@ -122,7 +121,7 @@ def test_small_runs_share_the_memory_of_a_gpu_that_is_measured_to_be_free(contro
     card.send_heartbeat(loads={"gpu0": DeviceLoad(busy=0.9, memory_used=9 * 10**9, memory_of_others=9 * 10**9)})
     launch(seeds=[1, 2, 3], resources={"gpu": 0.1, "gpu_memory": "3GB"})
     dispatch.dispatch()
-    assert list(Run.objects.values_list("device_name", flat=True)) == ["card/gpu0", "card/gpu0", ""]
+    assert list(Run.objects.values_list("execution__device_name", flat=True)) == ["card/gpu0", "card/gpu0", ""]
     card.send_heartbeat(loads={"gpu0": DeviceLoad(busy=0, memory_used=0)})
     dispatch.dispatch()
     assert Attempt.objects.filter(device_name="card/gpu0").count() == 3
@@ -149,7 +148,8 @@ def test_training_one_seed_further_keeps_the_memory_that_another_needs(host, lau
 
 def test_a_restart_that_fails_before_it_starts_does_not_keep_the_next_from_replacing_points(host, attempt):
     host.report(attempt.pk, 2, points(500), points(700), KILLED)
-    dispatch.claim(host.record, number := attempt.run.attempts.get(ended=None).pk)
+    number = attempt.run.attempts.get(ended=None).pk
+    dispatch.claim(host.record, number)
     host.report(number, 1, KILLED.model_copy(update={"steps": 500}))
     host.report(host.start_run(attempt.run, step=500).pk, 2, points(600))
     assert stored_steps(attempt.run) == [500, 600]

@@ -59,7 +59,8 @@ def test_a_run_says_so_when_no_host_has_its_source(host, other, launch, admin):
 
 
 def test_only_an_operator_and_no_host_can_download_a_hosts_source(browser, host, other, launch, person):
-    attempt = host.start_run(run := launch())
+    run = launch()
+    attempt = host.start_run(run)
     route = f"/api/v1/experiments/{run.experiment_id}/code"
     assert content_of(browser.get(route)) == PACKED
     assert person("member", "default", Role.ADMIN).browser.get(route).status_code == 403
@@ -68,7 +69,8 @@ def test_only_an_operator_and_no_host_can_download_a_hosts_source(browser, host,
 
 def test_nothing_more_is_trained_once_source_that_was_not_kept_has_changed(browser, host, launch, admin, monkeypatch):
     answer_with(monkeypatch, is_gymnasiums=False, env_digest="first")
-    host.finish(run := launch(), 10)
+    run = launch()
+    host.finish(run, 10)
     seeds, again = f"/api/v1/experiments/{run.experiment_id}/seeds", f"/api/v1/runs/{run.pk}/again"
     resume = f"/api/v1/runs/{run.pk}/resume"
 
@@ -84,7 +86,7 @@ def test_nothing_more_is_trained_once_source_that_was_not_kept_has_changed(brows
 
 
 def test_the_defaults_that_a_worker_fills_in_for_a_plugin_are_not_taken_for_an_edit(browser, host, launch, monkeypatch):
-    shapes = launch().experiment.traits.shapes
+    shapes = launch().experiment.workload.shapes
     host.catalogue.plugins.algorithms["mine"] = {"properties": {}}
     membership.register(host.record, host.catalogue)
     answer_with(monkeypatch, shapes=shapes, hyperparameters={"learning_rate": 1e-3})

@@ -69,8 +69,8 @@ def test_a_pinned_run_says_why_it_waits_and_is_not_said_to_have_moved(browser, h
 
 
 def test_a_drained_run_has_moved_only_if_another_device_meets_its_pin(browser, host, other, launch):
-    for each in (host, other):
-        each.record.devices.update(labels=["shared"])
+    for member in (host, other):
+        member.record.devices.update(labels=["shared"])
     models.Device.objects.filter(host=host.record).update(enabled=False)
     attempts = [other.start_run(launch(placement=pin, resources={"cores": 1})) for pin in ("lab2/cpu", ["shared"])]
     browser.post(f"/hosts/{other.record.pk}/", {"action": "move"})
@@ -123,7 +123,9 @@ def test_what_happens_while_a_new_pin_is_checked_is_not_undone(browser, stranded
 
     monkeypatch.setattr(admission, "admit", change_meanwhile)
     assert repin(browser, stranded, "lab1/cpu", "lab2/cpu").status_code == (409 if is_deleted else 200)
-    stored = [(each.notes, each.spec.seeds, each.spec.placement) for each in Experiment.objects.all()]
+    stored = [
+        (experiment.notes, experiment.spec.seeds, experiment.spec.placement) for experiment in Experiment.objects.all()
+    ]
     assert stored == ([] if is_deleted else [("kept", [1, 2], "lab2/cpu")])
 
 
@@ -142,7 +144,7 @@ def test_a_host_that_shows_its_old_token_rejoins_with_its_name_and_labels(browse
 
 def test_a_name_a_wrong_token_or_a_live_hosts_token_takes_over_nothing(browser, other, stranded):
     attempts = [{}, {"previous_token": "wrong"}, {"name": "lab2", "previous_token": other.credentials.token}]
-    assert [name_of(join(invite(browser), **each)) for each in attempts] == ["lab1-2", "lab1-3", "lab2-2"]
+    assert [name_of(join(invite(browser), **body)) for body in attempts] == ["lab1-2", "lab1-3", "lab2-2"]
     assert membership.host_for_token(other.credentials.token).name == "lab2"
 
 

@@ -1,37 +1,28 @@
 """A large replay's segments on the server: uploading, resuming, sharing, counting and freeing them."""
 
-import importlib
 from dataclasses import replace
 from datetime import timedelta
-from types import SimpleNamespace
 
 import httpx
 import numpy as np
 import pytest
-from asgiref.sync import async_to_sync
-from django.apps import apps
 from django.conf import settings as django_settings
-from django.db import connection
+from django.core.management import call_command
 from django.test import Client
 from django.utils import timezone
 
-from tests.webapp.conftest import STARTED
+from tests.webapp.conftest import STARTED, content_of
 from triga.core import checkpoints
 from triga.core.protocol import Ended, Saved
+from triga.webapp.dashboard.storage_use import stored_sizes
 from triga.webapp.experiments import services
-from triga.webapp.experiments.files import artifacts, retention
+from triga.webapp.experiments.files import artimetadata, retention
 from triga.webapp.experiments.models import Run
-from triga.webapp.experiments.selectors import stored_sizes
 from triga.workers.daemon.attempts.checkpoint_transfer import CheckpointTransfer
 from triga.workers.daemon.connection.server_client import ServerClient, ServerRefused
 
 
-@async_to_sync
-async def content_of(response):
-    return b"".join([block async for block in response.streaming_content])
-
-
-class Worker:
+class FakeWorker:
     """An attempt's folder and the worker's own transfer code, which reaches the server through Django's client."""
 
     def __init__(self, host, attempt, folder):
@@ -50,15 +41,15 @@ class Worker:
         response = Client().generic(
             request.method, request.url.raw_path.decode(), request.read(), headers=self._headers
         )
-        content = content_of(response) if response.streaming else response.content
+        content = content_of(response)
         return httpx.Response(response.status_code, content=content, headers={"content-type": "application/json"})
 
     def segment(self, first):
         return checkpoints.save_segment(self.folder, range(first, first + 100), {"rows": np.ones((100, 100), "f4")})
 
     def save(self, step, *segments):
-        facts = {"step": step, "segments": segments, "progress": {"step": step, "owed_updates": 0}}
-        checkpoints.save(self.folder / checkpoints.checkpoint_name(step), checkpoints.Checkpoint({}, facts))
+        metadata = {"step": step, "segments": segments, "progress": {"step": step, "owed_updates": 0}}
+        checkpoints.save(self.folder / checkpoints.checkpoint_name(step), checkpoints.Checkpoint({}, metadata))
         return Saved(name=checkpoints.checkpoint_name(step), step=step)
 
     def upload(self, step, *segments):
@@ -67,7 +58,7 @@ class Worker:
 
 @pytest.fixture
 def worker(host, attempt, tmp_path):
-    return Worker(host, attempt, tmp_path / "first")
+    return FakeWorker(host, attempt, tmp_path / "first")
 
 
 def names_of(*segments):
@@ -75,11 +66,11 @@ def names_of(*segments):
 
 
 def stored(run):
-    return set(artifacts.segments_of(run).values_list("name", flat=True))
+    return set(artimetadata.segments_of(run).values_list("name", flat=True))
 
 
 def on_disk(*segments):
-    return {it.name for it in segments if any(django_settings.MEDIA_ROOT.glob(f"*{it.name}"))}
+    return {segment.name for segment in segments if any(django_settings.MEDIA_ROOT.glob(f"*{segment.name}"))}
 
 
 def test_each_segment_is_sent_once_and_freed_with_the_last_checkpoint_that_lists_it(worker, attempt):
@@ -89,7 +80,7 @@ def test_each_segment_is_sent_once_and_freed_with_the_last_checkpoint_that_lists
     assert stored(attempt.run_id) == names_of(a, b, c)
     worker.upload(400, c, d)
     assert stored(attempt.run_id) == on_disk(a, b, c, d) == names_of(b, c, d)
-    assert [name for name in worker.sent if name.startswith("replay")] == [it.name for it in (a, b, c, d)]
+    assert [name for name in worker.sent if name.startswith("replay")] == [segment.name for segment in (a, b, c, d)]
 
 
 def test_a_checkpoint_is_usable_only_once_its_segments_have_come(host, worker, attempt):
@@ -110,14 +101,14 @@ def test_a_slow_upload_completes_while_the_runner_prunes_its_files(worker, attem
     a, b = map(worker.segment, (0, 100))
     worker.before_upload = lambda name: [path.unlink() for path in worker.folder.glob("*.safetensors")]
     worker.upload(200, a, b)
-    assert artifacts.checkpoints_of(attempt.run_id).get().segments == [a.name, b.name]
+    assert artimetadata.checkpoints_of(attempt.run_id).get().segments == [a.name, b.name]
     assert list(worker.folder.iterdir()) == []
 
 
 def test_a_segment_that_the_server_has_lost_is_sent_again(worker, attempt):
     a, b = map(worker.segment, (0, 100))
     worker.upload(100, a)
-    artifacts.discard(artifacts.segments_of(attempt.run_id))
+    artimetadata.discard(artimetadata.segments_of(attempt.run_id))
     worker.upload(200, a, b)
     assert stored(attempt.run_id) == names_of(a, b)
 
@@ -130,7 +121,7 @@ def test_a_restart_fetches_the_segments_of_both_checkpoints_if_it_will_train(
     worker.upload(200, a, b)
     worker.upload(300, b, c)
     host.report(attempt.pk, 2, Ended(state="lost", reason="Its worker died."))
-    second = Worker(host, host.start_run(attempt.run, 300), tmp_path / "second")
+    second = FakeWorker(host, host.start_run(attempt.run, 300), tmp_path / "second")
     second.transfer.download(host.claim.checkpoints, last_step, lambda: False)
     files = list(second.folder.glob("replay-*"))
     assert (len(files), second.log) == (fetched, [])
@@ -154,10 +145,10 @@ def test_a_run_that_continues_another_shares_its_segments_until_both_are_deleted
     worker.upload(300, b, c)
     host.report(attempt.pk, 2, Ended(state="finished"))
     child = launch()
-    artifacts.share(artifacts.checkpoints_of(attempt.run_id)[0], child.pk)
+    artimetadata.share(artimetadata.checkpoints_of(attempt.run_id)[0], child.pk)
     services.delete([attempt.run], admin)
     assert stored(child.pk) == on_disk(a, b, c) == names_of(b, c)
-    assert artifacts.checkpoints_of(child.pk).get().segments == [b.name, c.name]
+    assert artimetadata.checkpoints_of(child.pk).get().segments == [b.name, c.name]
     services.stop([child], admin)
     services.delete([child], admin)
     assert on_disk(a, b, c) == set()
@@ -181,7 +172,8 @@ def test_segments_count_in_a_runs_size_and_are_listed_under_their_checkpoint(bro
     worker.upload(100, a)
     sent = sum(path.stat().st_size for path in worker.folder.iterdir())
     assert stored_sizes([attempt.run])[attempt.run_id] - before == sent
-    (listed,) = browser.get(route := f"/api/v1/runs/{attempt.run_id}/artifacts").json()
+    route = f"/api/v1/runs/{attempt.run_id}/artimetadata"
+    (listed,) = browser.get(route).json()
     assert (listed["name"], listed["segments"]) == (checkpoints.checkpoint_name(100), [a.name])
     assert content_of(browser.get(f"{route}/{a.name}")) == (worker.folder / a.name).read_bytes()
     page = browser.get(f"/runs/{attempt.run_id}/").text
@@ -190,7 +182,7 @@ def test_segments_count_in_a_runs_size_and_are_listed_under_their_checkpoint(bro
 
 def test_a_run_records_where_it_lost_its_replay(host, attempt):
     host.report(attempt.pk, 2, STARTED.model_copy(update={"step": 300, "replay_lost_at": 200}))
-    assert Run.objects.get().replay_lost_at == 200
+    assert Run.objects.get().execution.replay_lost_at == 200
 
 
 def test_upgrading_marks_the_runs_whose_log_tells_of_a_lost_replay(launch):
@@ -200,6 +192,6 @@ def test_upgrading_marks_the_runs_whose_log_tells_of_a_lost_replay(launch):
             run.log.create(text=f"Resuming from step {step}.")
         if step != "1,000":
             lost.log.create(text="The checkpoint has no replay, so 100 steps refill it first.", warning=True)
-    migration = importlib.import_module("triga.webapp.experiments.migrations.0010_replay_segments")
-    migration.mark_lost_replays(apps, SimpleNamespace(connection=connection))
-    assert [Run.objects.get(pk=run.pk).replay_lost_at for run in (lost, whole)] == [20_000, None]
+    call_command("migrate", "experiments", "0009", verbosity=0)
+    call_command("migrate", verbosity=0)
+    assert [Run.objects.get(pk=run.pk).execution.replay_lost_at for run in (lost, whole)] == [20_000, None]

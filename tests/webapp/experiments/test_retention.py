@@ -25,7 +25,7 @@ def days_ago(days):
 
 
 def files_of(run):
-    return {it.name for it in run.artifacts.all() if default_storage.exists(it.file.name)}
+    return {artifact.name for artifact in run.artifacts.all() if default_storage.exists(artifact.file.name)}
 
 
 @pytest.fixture
@@ -54,8 +54,8 @@ def ended(host, launch, keep_for):
 
 def test_a_finished_run_loses_its_checkpoints_and_keeps_its_policies_and_videos(ended):
     old, recent = ended(), ended(days=29)
-    stored = [it.file.name for it in artifacts.checkpoints_of(old.pk)]
-    Recording.objects.create(policy=old.artifacts.get(name=policy_name(500)), asked=timezone.now())
+    stored = [artifact.file.name for artifact in artifacts.checkpoints_of(old.pk)]
+    Recording.objects.create(policy=old.artifacts.get(name=policy_name(500)), requested=timezone.now())
     for _ in range(2):
         garbage_collection.collect_garbage()
     assert (files_of(old), files_of(recent), Recording.objects.count()) == (POLICIES, EVERYTHING, 1)
@@ -100,13 +100,14 @@ def test_an_expired_run_is_not_trained_further_but_its_policy_starts_another(end
         assert response.status_code == 409
         assert "have expired" in response.json()["detail"]
         assert f"init_from: {run.pk}" in response.json()["detail"]
-    assert Run.objects.values_list("state", "steps_wanted").get() == ("finished", 1000)
+    assert Run.objects.values_list("state", "target_steps").get() == ("finished", 1000)
     assert launch(init_from=run.pk).state == "queued"
 
 
 def test_a_shared_file_goes_only_with_its_last_run(ended):
     parent, fork = ended(), ended(days=1, names={POLICY})
-    artifacts.share(shared := parent.artifacts.get(name=LAST), fork.pk)
+    shared = parent.artifacts.get(name=LAST)
+    artifacts.share(shared, fork.pk)
     retention.expire_some()
     assert (files_of(parent), files_of(fork)) == (POLICIES, {LAST, POLICY})
     Run.objects.update(ended=days_ago(31))
@@ -115,7 +116,7 @@ def test_a_shared_file_goes_only_with_its_last_run(ended):
 
 
 def test_a_batch_is_bounded_and_what_must_stay_does_not_fill_it(ended, monkeypatch):
-    monkeypatch.setattr(retention, "RUNS_AT_ONCE", 1)
+    monkeypatch.setattr(retention, "MAX_RUNS_PER_BATCH", 1)
     ended("stopped", days=90, names={LAST})
     later, earlier = ended(days=40), ended(days=50)
     retention.expire_some()

@@ -12,7 +12,7 @@ from triga.webapp.experiments.models import Experiment
 
 LONG_ROLLOUT = {"env": "CartPole-v1", "algorithm": "ppo", "steps": 1000, "hyperparameters": {"n_envs": 1024}}
 INEFFECTIVE = {"env": "CartPole-v1", "algorithm": "dqn", "steps": 1000, "hyperparameters": {"gamma": 0, "n_steps": 3}}
-SAID = "Each run will take 2,097,152 steps, not 1,000."
+WARNING = "Each run will take 2,097,152 steps, not 1,000."
 ZOO_FILES = ROOT / "tests/workers/zoo_files"
 
 
@@ -22,12 +22,12 @@ def post(browser, route, document):
 
 def test_the_steps_that_a_run_will_really_take_are_said_before_it_starts(host, browser):
     plan = post(browser, "plans", LONG_ROLLOUT).json()
-    assert plan["notes"][0].startswith(SAID)
+    assert plan["notes"][0].startswith(WARNING)
     best = plan["placements"][0]
     assert best["seconds"] >= 2_097_152 / best["steps_per_second"]
-    assert SAID in browser.post("/launch/plan/", {"yaml": write_yaml(LONG_ROLLOUT)}).text
+    assert WARNING in browser.post("/launch/plan/", {"yaml": write_yaml(LONG_ROLLOUT)}).text
     assert post(browser, "experiments", LONG_ROLLOUT).json()["warnings"] == plan["notes"][:1]
-    assert SAID in browser.post("/launch/", {"yaml": write_yaml(LONG_ROLLOUT)}, follow=True).text
+    assert WARNING in browser.post("/launch/", {"yaml": write_yaml(LONG_ROLLOUT)}, follow=True).text
 
 
 @pytest.mark.parametrize("route", ["plans", "experiments"])
@@ -66,3 +66,12 @@ def test_the_import_page_and_the_api_name_the_zoo_entry_and_what_they_left_out(h
     assert left_out in page.text
     fields = {"kind": "zoo", "env": "Snake-v0", "entry": "default", "file": SimpleUploadedFile("ppo.yml", text)}
     assert "steps: 1000000" in browser.post("/import/", fields).context["yaml"]
+
+
+def test_a_zoo_entry_opens_in_the_launch_page(browser, host):
+    def send(env):
+        file = SimpleUploadedFile("ppo.yml", b"CartPole-v1: {n_timesteps: 1e5, policy_kwargs: 'dict(net_arch=[7])'}")
+        return browser.post("/import/", {"kind": "zoo", "env": env, "file": file})
+
+    assert "net_arch: [7]" in send("CartPole-v1").context["yaml"]
+    assert "no entry for" in send("Other-v0").text

@@ -31,10 +31,10 @@ def test_it_is_shown_as_stalled_with_its_stack_and_no_speed(stalled, browser):
     assert "Speed— steps/s" in text_of(browser, page, "#facts")
     assert "Time left—" in text_of(browser, page, "#facts")
     assert text_of(browser, "/experiments/?q=state%3Dstalled", f"#run-{stalled.pk} .state") == "stalled"
-    told = browser.get(f"/api/v1/runs/{stalled.pk}").json()
-    assert (told["status"], told["reason"], told["traceback"]) == ("running", STALL.reason, STALL.stack)
-    assert (timezone.now() - datetime.fromisoformat(told["stalled_since"])).total_seconds() >= 45
-    (gauge,) = [it for it in PoolCollector().collect() if it.name == "triga_runs_stalled"]
+    answer = browser.get(f"/api/v1/runs/{stalled.pk}").json()
+    assert (answer["status"], answer["reason"], answer["traceback"]) == ("running", STALL.reason, STALL.stack)
+    assert (timezone.now() - datetime.fromisoformat(answer["stalled_since"])).total_seconds() >= 45
+    (gauge,) = [metric for metric in PoolCollector().collect() if metric.name == "triga_runs_stalled"]
     assert gauge.samples[0].value == 1
 
 

@@ -13,7 +13,8 @@ from triga.webapp.experiments.models import Experiment, Run, StartingWeights
 
 @pytest.fixture
 def source(host, launch):
-    host.finish(run := launch(), 77, b"at launch")
+    run = launch()
+    host.finish(run, 77, b"at launch")
     return run
 
 
@@ -56,17 +57,18 @@ def test_a_new_launch_takes_the_weights_of_today(browser, host, launch, admin, s
 
 
 def test_the_file_goes_with_the_last_that_needs_it(browser, host, launch, admin, source):
-    weights_sent_to(host, browser, borrower := launch(init_from=source.pk))
+    follower = launch(init_from=source.pk)
+    weights_sent_to(host, browser, follower)
     file = StartingWeights.objects.get().file.name
     services.delete([source], admin)
     assert default_storage.exists(file)
-    services.delete([borrower], admin)
+    services.delete([follower], admin)
     assert not default_storage.exists(file)
     assert not StartingWeights.objects.exists()
 
 
 def test_no_seed_is_added_where_the_weights_were_not_kept(browser, launch, source):
-    borrower = launch(init_from=source.pk)
+    follower = launch(init_from=source.pk)
     Experiment.objects.update(starting_weights=None)
-    refused = browser.post(f"/api/v1/experiments/{borrower.experiment_id}/seeds")
+    refused = browser.post(f"/api/v1/experiments/{follower.experiment_id}/seeds")
     assert (refused.status_code, "does not have the weights" in refused.json()["detail"]) == (409, True)

@@ -5,7 +5,7 @@ from triga.webapp.experiments.models import Run
 
 
 def seconds_left_after(host, attempt, samples):
-    first = attempt.run.attempts.get().stored["fused"] + 1
+    first = attempt.run.attempts.get().stored_offsets["fused"] + 1
     events = [Points(step=step, updates=updates, seconds=at, time=1e9 + at, values={}) for step, updates, at in samples]
     host.report(attempt.pk, first, *events)
     return Run.objects.get().seconds_left
@@ -13,7 +13,7 @@ def seconds_left_after(host, attempt, samples):
 
 def test_the_fast_steps_before_learning_starts_do_not_count(host, launch):
     attempt = host.start_run(launch(steps=50_000))
-    predicted = Run.objects.get().composed.steps_per_second
+    predicted = Run.objects.get().execution.parsed_placement.steps_per_second
     random_play = [(step, 0, step / 10_000) for step in range(1000, 10_001, 1000)]
     assert seconds_left_after(host, attempt, random_play) == pytest.approx(40_000 / predicted)
     learning = [(step, step - 10_000, 1 + (step - 10_000) / 1000) for step in (11_000, 12_000)]
@@ -36,5 +36,5 @@ def test_it_counts_whole_rounds_of_acting_and_updating(host, launch):
 
 def test_the_steps_left_before_learning_starts_go_at_their_own_speed(host, launch):
     attempt = host.start_run(launch(steps=50_000, hyperparameters={"learning_starts": 40_000}))
-    predicted = Run.objects.get().composed.steps_per_second
+    predicted = Run.objects.get().execution.parsed_placement.steps_per_second
     assert seconds_left_after(host, attempt, [(10_000, 0, 0.01)]) == pytest.approx(0.03 + 10_000 / predicted)

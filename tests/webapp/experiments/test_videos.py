@@ -15,7 +15,7 @@ def videos(host, attempt, browser):
     return lambda **query: browser.get(f"/api/v1/runs/{attempt.run_id}/videos", query).json()
 
 
-def asked_of(host):
+def requested_from(host):
     return [number for name, number, *_ in host.commands() if name == protocol.RECORD]
 
 
@@ -26,24 +26,24 @@ def answer(host, number, outcome):
 
 
 def test_nothing_is_recorded_until_it_is_wanted_and_then_once(host, controller, attempt, videos, browser):
-    assert [(each["title"], each["status"]) for each in videos()] == [
+    assert [(video["title"], video["status"]) for video in videos()] == [
         ("Best policy", "unasked"),
         ("Final policy", "unasked"),
     ]
-    assert asked_of(host) == []
+    assert requested_from(host) == []
     stranger = FakeHost("lab2", controller)
     stranger.record.devices.update(enabled=False)
     for _ in range(2):
         videos(record=True)
-    (best,) = asked_of(host)
+    (best,) = requested_from(host)
     assert Client().get(f"/api/v1/worker/recordings/{best}/policy", headers=stranger.headers).status_code == 404
     assert answer(stranger, best, RecordAnswer()) == 409
     answer(host, best, RecordAnswer(problem="It draws nothing."))
     controller._decide(at_once=True)
-    (final,) = asked_of(host)
+    (final,) = requested_from(host)
     answer(host, final, RecordAnswer(score=9, length=9, frames=10))
     failed, ready = videos(record=True)
-    assert (failed["problem"], ready["score"], asked_of(host)) == ("It draws nothing.", 9, [])
+    assert (failed["problem"], ready["score"], requested_from(host)) == ("It draws nothing.", 9, [])
     assert browser.get(ready["url"])["Content-Type"] == "video/webm"
 
     files = list(Recording.objects.values_list("file", flat=True))
@@ -55,7 +55,7 @@ def test_nothing_is_recorded_until_it_is_wanted_and_then_once(host, controller, 
 
 def test_with_no_worker_it_says_what_it_waits_for(host, videos):
     host.record.devices.update(enabled=False)
-    assert {(each["status"], each["reason"]) for each in videos(record=True)} == {
+    assert {(video["status"], video["reason"]) for video in videos(record=True)} == {
         ("queued", "No worker that has CartPole-v1 is taking work.")
     }
 
@@ -63,5 +63,5 @@ def test_with_no_worker_it_says_what_it_waits_for(host, videos):
 def test_a_policy_from_after_a_restarts_checkpoint_goes(host, attempt, videos):
     host.upload(attempt, checkpoints.policy_name(500), 500)
     host.report(attempt.pk, 2, STARTED.model_copy(update={"step": 300}))
-    assert 500 not in [each["step"] for each in videos()]
+    assert 500 not in [video["step"] for video in videos()]
     assert attempt.run.artifacts.filter(name=checkpoints.policy_name(100)).exists()

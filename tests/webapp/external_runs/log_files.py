@@ -63,7 +63,9 @@ def imported(browser, files, **query):
 
 def curves_of(run):
     series = storage.read(run["id"])
-    return {name: dict(zip(it["step"].tolist(), it["value"].tolist(), strict=True)) for name, it in series.items()}
+    return {
+        name: dict(zip(curve["step"].tolist(), curve["value"].tolist(), strict=True)) for name, curve in series.items()
+    }
 
 
 def files_of(answer):

@@ -15,7 +15,7 @@ def patch(browser, experiment, **fields):
 
 
 def scores():
-    return Run.objects.values_list("sparkline", "last_return", "eval_mean").get()
+    return Run.objects.values_list("summary__sparkline", "summary__last_return", "eval_mean").get()
 
 
 def test_an_environment_is_spelled_as_the_pool_spells_it(browser, host):

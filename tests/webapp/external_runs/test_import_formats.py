@@ -1,27 +1,18 @@
-"""Curves that come from other tools and go to them, and running a run again."""
+"""Reading other tools' log files, however they were saved."""
 
 import csv
 import io
 import itertools
 import math
-from datetime import timedelta
 
-import numpy as np
-import pandas
 import pytest
-from asgiref.sync import async_to_sync
 from django.core.files.uploadedfile import SimpleUploadedFile
-from django.utils import timezone
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboard.summary import Writer
 from torch.utils.tensorboard import SummaryWriter
 
-from tests.webapp.conftest import STARTED, points, state_of
 from triga.core.errors import BadInput
-from triga.core.protocol import Ended
-from triga.webapp.accounts.models import Role
 from triga.webapp.experiments.models import Experiment, Run
-from triga.webapp.external_runs import import_plans, logged_runs
+from triga.webapp.external_runs import import_plans
 from triga.webapp.external_runs.details import ExperimentDetails
 
 MONITOR = '#{"t_start": 1700000000.5, "env_id": "CartPole-v1"}\nr,l,t\n10.5,10,0.25\n20.0,20,1.5\n-0.5,5,2.0\n'
@@ -53,24 +44,18 @@ def runs_in(files):
 
 
 def curves(*files):
-    (baseline,) = runs_in(files)
+    (run,) = runs_in(files)
     return {
-        name: dict(zip(it["step"].tolist(), it["value"].tolist(), strict=True)) for name, it in baseline.series.items()
+        name: dict(zip(curve["step"].tolist(), curve["value"].tolist(), strict=True))
+        for name, curve in run.series.items()
     }
-
-
-@async_to_sync
-async def body_of(response):
-    return b"".join([block async for block in response.streaming_content])
 
 
 @pytest.mark.parametrize("saved", SAVED)
 def test_stable_baselines3s_files_read_the_same_however_they_were_saved(saved):
-    (baseline,) = runs_in([("monitor.csv", data := SAVED[saved](MONITOR))])
-    assert (baseline.files[0].env, baseline.series["rollout/ep_rew"]["milliseconds"][0]) == (
-        "CartPole-v1",
-        1_700_000_000_750,
-    )
+    data = SAVED[saved](MONITOR)
+    (run,) = runs_in([("monitor.csv", data)])
+    assert (run.files[0].env, run.series["rollout/ep_rew"]["milliseconds"][0]) == ("CartPole-v1", 1_700_000_000_750)
     assert curves(("monitor.csv", data))["rollout/ep_rew_mean"] == {10: 10.5, 30: 15.25, 35: 10}
     found = curves(("progress.csv", SAVED[saved](PROGRESS)))
     assert found["rollout/ep_rew_mean"] == {100: 21.5, 200: 25, 300: 26}
@@ -152,7 +137,8 @@ def test_tensorboards_own_files_are_read_with_a_resumed_run_as_one_curve(tmp_pat
             writer.add_scalar("loss", value, step)
         writer.add_scalar("new", 0.5, 7, new_style=True, double_precision=True)
         writer.add_text("text", "left out")
-    (second := Writer(str(tmp_path / "second"))).add_scalar("tensor", 0.25, step=5)
+    second = Writer(str(tmp_path / "second"))
+    second.add_scalar("tensor", 0.25, step=5)
     second.close()
     data, tensors = (next((tmp_path / name).iterdir()).read_bytes() for name in ("torch", "second"))
     assert curves(("events", data)) == curves(("events", data[:-7])) == {"loss": {1: 1, 2: 2, 3: 3}, "new": {7: 0.5}}
@@ -171,71 +157,7 @@ def test_imported_files_are_runs_that_claim_no_settings_and_cannot_be_trained(br
     assert "Imported by admin from progress.csv" in page
     assert not any(text in page for text in ("old <b>", "Train further", "Clone", "Run again", "learning_rate"))
     first, second = Run.objects.all()
-    assert (first.step, first.eval_mean, first.last_return, second.step, second.seed) == (300, 30.25, 26, 35, 2)
+    assert (first.step, first.eval_mean, first.summary.last_return, second.step, second.seed) == (300, 30.25, 26, 35, 2)
     assert browser.get(f"/api/v1/runs/{first.pk}/metrics").json()["train/loss"]["updates"] == [7, 9]
     for action, body in (("resume", {"steps": 1000}), ("again", {})):
         assert browser.post(f"/api/v1/runs/{first.pk}/{action}", body, "application/json").status_code == 409
-
-
-def test_a_zoo_entry_opens_in_the_launch_page(browser, host):
-    def send(env):
-        file = SimpleUploadedFile("ppo.yml", b"CartPole-v1: {n_timesteps: 1e5, policy_kwargs: 'dict(net_arch=[7])'}")
-        return browser.post("/import/", {"kind": "zoo", "env": env, "file": file})
-
-    assert "net_arch: [7]" in send("CartPole-v1").context["yaml"]
-    assert "no entry for" in send("Other-v0").text
-
-
-def test_an_export_has_every_point_and_its_names_stay_text(host, attempt, browser, tmp_path):
-    values = np.random.default_rng(0).random(2500)
-    values[7] = math.nan
-    host.report(attempt.pk, 2, *(points(step, loss=value) for step, value in enumerate(values)))
-    host.report(attempt.pk, 2502, points(2500, **{'=cmd,"x"': 1.0}))
-
-    def exported(form):
-        return body_of(browser.get(f"/api/v1/runs/{attempt.run_id}/export", {"format": form}))
-
-    tables = (pandas.read_csv(io.BytesIO(exported("csv"))), pandas.read_parquet(io.BytesIO(exported("parquet"))))
-    assert [table["metric"][0] for table in tables] == ['\'=cmd,"x"', '=cmd,"x"']
-    for table in tables:
-        np.testing.assert_array_equal(table["value"][1:], values)
-    (tmp_path / "events.out.tfevents.1").write_bytes(exported("tensorboard"))
-    read = EventAccumulator(str(tmp_path), {"scalars": 0}).Reload().Scalars("loss")
-    np.testing.assert_array_equal([(it.step, it.value) for it in read], list(enumerate(np.float32(values))))
-
-
-def test_a_script_logs_into_a_live_run_until_it_ends_is_stopped_or_falls_silent(browser, person):
-    def begin(seed):
-        about = {"name": "mine", "steps": 100, "seed": seed, "hyperparameters": {"lr": 0.1}}
-        return Run.objects.get(pk=browser.post("/api/v1/logged-runs", about, "application/json").json()["id"])
-
-    def log(run, step, by=browser):
-        body = {"points": [points(step, **{"eval/mean_reward": step / 2}).model_dump()]}
-        return by.post(f"/api/v1/logged-runs/{run.pk}/points", body, "application/json").status_code
-
-    first, second, same_seed = begin(1), begin(2), begin(2)
-    assert first.experiment == second.experiment != same_seed.experiment
-    assert (log(first, 10), log(first, 20, by=person("bo", "default", Role.MEMBER).browser)) == (204, 409)
-    Run.objects.update(heard=timezone.now() - timedelta(minutes=6))
-    logged_runs.lose_silent_runs()
-    assert (state_of(first)[0], log(first, 30), state_of(first)[0]) == ("lost", 204, "running")
-    browser.post(f"/api/v1/logged-runs/{first.pk}/end", {}, "application/json")
-    first.refresh_from_db()
-    assert (first.state, first.step, first.eval_mean) == ("finished", 30, 15)
-    log(second, 1)
-    browser.post(f"/runs/{second.pk}/stop/")
-    assert (log(second, 2), browser.get(second.get_absolute_url()).status_code) == (409, 200)
-
-
-def test_run_again_pins_what_the_run_really_used_and_says_what_has_changed(host, launch, browser):
-    lead = host.start_run(first := launch(seeds=[4, 5]))
-    Run.objects.filter(pk=first.pk).update(versions={"numpy": "2.0"}, native_env=False)
-    host.report(lead.pk, 2, Ended(state="finished"))
-    Run.objects.filter(seed=5).delete()
-    again = Run.objects.get(pk=browser.post(f"/api/v1/runs/{first.pk}/again").json()["runs"][0]["id"])
-    spec = again.experiment.spec
-    assert (spec.seeds, spec.backend, spec.native_env) == ([4], STARTED.backend, False)
-    assert spec.placement == {"fused": {"device": "lab1/cpu"}}
-    assert spec.hyperparameters == first.experiment.spec.hyperparameters
-    host.start_run(again)
-    assert "numpy was 2.0, and is not in use" in browser.get(again.get_absolute_url()).text

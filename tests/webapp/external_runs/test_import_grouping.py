@@ -1,5 +1,6 @@
 """Which files make one run, and which runs one experiment: in the API, the command and the page."""
 
+import itertools
 import json
 import random
 
@@ -77,8 +78,8 @@ def test_seeds_that_ran_one_after_another_stay_apart_whenever_their_first_episod
     rng = random.Random(0)
     files = []
     for seed in range(30):
-        step = 0
-        episodes = [("charts/episodic_return", step := step + 9 + int(rng.expovariate(1 / 13)), 1) for _ in range(50)]
+        lengths = [9 + int(rng.expovariate(1 / 13)) for _ in range(50)]
+        episodes = [("charts/episodic_return", step, 1) for step in itertools.accumulate(lengths)]
         files.append((f"events.out.tfevents.{seed}", events(episodes, began=1000 * (seed + 1))))
     assert len(imported(browser, files)["runs"]) == 30
 
@@ -126,7 +127,10 @@ def test_cleanrls_and_the_zoos_folders_name_the_environment_and_the_algorithm(br
 
 def test_the_page_makes_an_experiment_of_each_environment(browser):
     browser.post("/import/", {"name": "old", **form(TWO_ENVIRONMENTS)})
-    made = [(each.name, each.document["env"], each.runs.count()) for each in Experiment.objects.order_by("pk")]
+    made = [
+        (experiment.name, experiment.document["env"], experiment.runs.count())
+        for experiment in Experiment.objects.order_by("pk")
+    ]
     assert made == [("old CartPole-v1", "CartPole-v1", 1), ("old Acrobot-v1", "Acrobot-v1", 1)]
 
 
@@ -205,8 +209,8 @@ def test_what_stable_baselines3_really_writes_is_grouped_by_run(api_client, tmp_
         model.logger.close()
 
     # One VecMonitor beside progress.csv and an event file, and the monitor of an evaluation.
-    inner = [each.env for each in make_vec_env("CartPole-v1", 4, seed=2).envs]
-    env = VecMonitor(DummyVecEnv([lambda each=each: each for each in inner]), str(logs / "vec/monitor.csv"))
+    inner = [monitor.env for monitor in make_vec_env("CartPole-v1", 4, seed=2).envs]
+    env = VecMonitor(DummyVecEnv([lambda env=env: env for env in inner]), str(logs / "vec/monitor.csv"))
     evaluation = EvalCallback(make_vec_env("CartPole-v1", seed=3, monitor_dir=str(logs / "vec/eval")), eval_freq=64)
     model = A2C("MlpPolicy", env, seed=2, **settings)
     model.set_logger(configure(str(logs / "vec"), ["csv", "tensorboard"]))

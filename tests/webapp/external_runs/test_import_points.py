@@ -133,13 +133,16 @@ def test_every_point_is_stored_merged_or_counted_as_left_out(browser, seed):
         written = rng.choice(["progress", "one event file", "an event file a session"])
         all_rows = [row for rows in sessions for row in rows]
         if written == "progress":
-            own, unfinished = [("progress.csv", as_progress(all_rows))], b"9999,1"
+            run_files, unfinished = [("progress.csv", as_progress(all_rows))], b"9999,1"
         else:
             parts = [all_rows] if written == "one event file" else sessions
-            own = [(f"events.out.tfevents.{at}", as_events(rows, 1000 * (at + 1))) for at, rows in enumerate(parts)]
+            run_files = [
+                (f"events.out.tfevents.{index}", as_events(rows, 1000 * (index + 1)))
+                for index, rows in enumerate(parts)
+            ]
             unfinished = events([("a", 9999, 1)])[len(events([])) : -rng.randint(1, 30)]
         if rng.random() < 0.5:
-            own[-1] = (own[-1][0], own[-1][1] + unfinished)
+            run_files[-1] = (run_files[-1][0], run_files[-1][1] + unfinished)
             read, counts["cut_short"] = read + 1, 1
 
         curves = {name: defaultdict(list) for name in "ab"}
@@ -150,12 +153,12 @@ def test_every_point_is_stored_merged_or_counted_as_left_out(browser, seed):
         merged = 2 * len(survivors) - stored
         if rng.random() < 0.5:
             episodes = [[rng.randint(0, 500) for _ in range(rng.randint(1, 20))] for _ in range(rng.randint(1, 3))]
-            own += [(f"{rank}.monitor.csv", monitor(returns)) for rank, returns in enumerate(episodes)]
-            in_turn = [returns[at] for at in range(20) for returns in episodes if at < len(returns)]
-            curves["rollout/ep_rew"] = {10 * at: [value] for at, value in enumerate(in_turn, 1)}
+            run_files += [(f"{rank}.monitor.csv", monitor(returns)) for rank, returns in enumerate(episodes)]
+            in_turn = [returns[index] for index in range(20) for returns in episodes if index < len(returns)]
+            curves["rollout/ep_rew"] = {10 * index: [value] for index, value in enumerate(in_turn, 1)}
             read, stored = read + len(in_turn), stored + len(in_turn)
-        rng.shuffle(own)
-        files += [(f"{folder}/{name}", content) for name, content in own]
+        rng.shuffle(run_files)
+        files += [(f"{folder}/{name}", content) for name, content in run_files]
         reasons = {reason: count for reason, count in counts.items() if count}
         points = {
             "read": read,
@@ -171,7 +174,7 @@ def test_every_point_is_stored_merged_or_counted_as_left_out(browser, seed):
         assert report["points"] == points
         found = curves_of(run)
         for name, values in curves.items():
-            assert found[name] == pytest.approx({step: np.mean(each) for step, each in values.items()})
+            assert found[name] == pytest.approx({step: np.mean(at_step) for step, at_step in values.items()})
     total = answer["report"]["points"]
     assert total["read"] == total["stored"] + total["merged"] + total["left_out"]
     assert total["read"] == sum(points["read"] for points, _ in expected)

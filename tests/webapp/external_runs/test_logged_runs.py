@@ -1,14 +1,19 @@
-"""A script that logs a metric several times at one step gets their mean."""
+"""Runs that a script logs. Several values of a metric at one step give their mean."""
 
 import random
 from collections import defaultdict
+from datetime import timedelta
 
 import numpy as np
 import pytest
+from django.utils import timezone
 
+from tests.webapp.conftest import points, state_of
 from tests.webapp.external_runs.log_files import RETURN, curves_of
 from triga import logged_run
-from triga.webapp.experiments.models import Run
+from triga.webapp.accounts.models import Role
+from triga.webapp.experiments.models import Execution, Run
+from triga.webapp.external_runs import logged_runs
 from triga.webapp.metrics import storage
 
 
@@ -63,7 +68,7 @@ def test_logging_twice_at_one_step_gives_the_mean(run, between):
             storage.pack_run(run.id)
     run.finish()
     assert curves_of({"id": run.id}) == {RETURN: {400: 40}}
-    assert Run.objects.get().sparkline == [[400, 40]]
+    assert Run.objects.get().summary.sparkline == [[400, 40]]
     assert storage.extents([run.id], RETURN) == {run.id: (40, 40)}
 
 
@@ -94,6 +99,29 @@ def test_the_means_hold_however_the_requests_fall_and_whichever_arrive_again(run
         if rng.random() < 0.3 and connection.requests:
             connection.deliver(*rng.choice(connection.requests))
     run.finish()
-    means = {name: {step: np.mean(each) for step, each in own.items()} for name, own in logged.items()}
+    means = {name: {step: np.mean(at_step) for step, at_step in own.items()} for name, own in logged.items()}
     assert curves_of({"id": run.id}) == {name: pytest.approx(own) for name, own in means.items()}
-    assert dict(Run.objects.get().sparkline) == pytest.approx(means[RETURN])
+    assert dict(Run.objects.get().summary.sparkline) == pytest.approx(means[RETURN])
+
+
+def test_a_script_logs_into_a_live_run_until_it_ends_is_stopped_or_falls_silent(browser, person):
+    def begin(seed):
+        about = {"name": "mine", "steps": 100, "seed": seed, "hyperparameters": {"lr": 0.1}}
+        return Run.objects.get(pk=browser.post("/api/v1/logged-runs", about, "application/json").json()["id"])
+
+    def log(run, step, by=browser):
+        body = {"points": [points(step, **{"eval/mean_reward": step / 2}).model_dump()]}
+        return by.post(f"/api/v1/logged-runs/{run.pk}/points", body, "application/json").status_code
+
+    first, second, same_seed = begin(1), begin(2), begin(2)
+    assert first.experiment == second.experiment != same_seed.experiment
+    assert (log(first, 10), log(first, 20, by=person("bo", "default", Role.MEMBER).browser)) == (204, 409)
+    Execution.objects.update(script_last_seen=timezone.now() - timedelta(minutes=6))
+    logged_runs.lose_silent_runs()
+    assert (state_of(first)[0], log(first, 30), state_of(first)[0]) == ("lost", 204, "running")
+    browser.post(f"/api/v1/logged-runs/{first.pk}/end", {}, "application/json")
+    first.refresh_from_db()
+    assert (first.state, first.step, first.eval_mean) == ("finished", 30, 15)
+    log(second, 1)
+    browser.post(f"/runs/{second.pk}/stop/")
+    assert (log(second, 2), browser.get(second.get_absolute_url()).status_code) == (409, 200)

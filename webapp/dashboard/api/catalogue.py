@@ -1,4 +1,4 @@
-"""What can be launched."""
+"""The routes that list what can be launched."""
 
 from typing import Any
 
@@ -14,18 +14,18 @@ router = Router()
 
 @router.get("presets", response=list[dict[str, Any]])
 def list_presets(request: Any) -> Any:
-    """Specs that work as they are."""
+    """Lists specs that work as they are."""
     return list(presets().values())
 
 
 @router.get("environments", response=list[str])
 @paginate
 def list_environments(request: Any) -> Any:
-    """Those that some worker has."""
+    """Lists the environments that some worker has."""
     return selectors.environment_ids()
 
 
 @router.get("algorithms", response=dict[str, dict[str, Any]])
 def list_algorithms(request: Any) -> Any:
-    """Each one's hyperparameters, as a JSON schema."""
+    """Gives each algorithm's hyperparameters, as a JSON schema."""
     return algorithm_schemas()

@@ -1,4 +1,4 @@
-"""The page that corrects an imported or logged experiment's name, environment, algorithm and return's metric."""
+"""The page that corrects an imported or logged experiment's name, environment, algorithm and return metric."""
 
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
@@ -22,17 +22,16 @@ def edit_details(request: HttpRequest, pk: int) -> HttpResponse:
     user = request_user(request)
     experiment = get_object_or_404(experiments_for(user).exclude(source=""), pk=pk)
     access.require_role(user, experiment.project, Role.MEMBER)
-    current = details.details_of(experiment)
-    shown = {field: request.POST.get(f"shown_{field}", value) for field, value in current.items()}
+    stored = details.details_of(experiment)
+    shown = {field: request.POST.get(f"shown_{field}", value) for field, value in stored.items()}
     typed = {field: request.POST.get(field, value) for field, value in shown.items()}
     problems: tuple[Problem, ...] = ()
     if request.method == "POST":
+        edited = {field: value for field, value in typed.items() if value != shown[field]}
         try:
-            notes = details.change(experiment, user, {it: typed[it] for it in typed if typed[it] != shown[it]})
-        except BadInput as error:
-            problems = error.problems
-        except Conflict as error:
-            problems = (Problem("", str(error)),)
+            notes = details.change(experiment, user, edited)
+        except (BadInput, Conflict) as refusal:
+            problems = refusal.problems
         else:
             messages.success(request, " ".join(["Saved.", *notes]))
             return redirect(experiment)
@@ -44,4 +43,4 @@ def edit_details(request: HttpRequest, pk: int) -> HttpResponse:
         "metrics": storage.metric_names(*experiment.runs.values_list("pk", flat=True)),
         "environments": environment_ids(),
     }
-    return render(request, "experiments/edit_details.html", context, status=422 if problems else 200)
+    return render(request, "dashboard/edit_details.html", context, status=422 if problems else 200)

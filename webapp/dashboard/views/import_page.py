@@ -1,4 +1,4 @@
-"""The Import page: an RL Zoo entry as a spec, and other tools' curves as runs."""
+"""The Import page, which turns an RL Zoo entry into a spec, and other tools' log files into runs."""
 
 from typing import Any
 from urllib.parse import urlencode
@@ -20,68 +20,69 @@ from triga.webapp.accounts import access
 from triga.webapp.accounts.models import Project, Role
 from triga.webapp.accounts.requests import request_user
 from triga.webapp.dashboard.views import launch_page
+from triga.webapp.experiments.launching.destination import destination_of
 from triga.webapp.external_runs import details
 from triga.webapp.pool.selectors import environment_ids
 
 
 @require_http_methods(["GET", "POST"])
-def import_page(request: HttpRequest) -> HttpResponse:
+def import_files(request: HttpRequest) -> HttpResponse:
     if request.method == "GET":
-        return _page(request)
+        return _render_page(request)
     try:
         if request.POST.get("kind") == "zoo":
-            return launch_page.showing_yaml(request, documents.write_yaml(_zoo_spec(request)))
+            return launch_page.render_page(request, yaml=documents.write_yaml(_convert_zoo_entry(request)))
         return _import_curves(request)
     except BadInput as error:
-        return _page(request, status=422, problems=error.problems)
+        return _render_page(request, status=422, problems=error.problems)
 
 
-def _page(request: HttpRequest, status: int = 200, **context: Any) -> HttpResponse:
+def _render_page(request: HttpRequest, status: int = 200, **context: Any) -> HttpResponse:
     projects = access.projects_of(request_user(request), Role.MEMBER)
     context |= {
         "algorithms": list(BUILT_IN_ALGORITHMS),
         "projects": projects,
-        "project": launch_page.destination_of(request).project if projects else None,
+        "project": destination_of(request).project if projects else None,
         "environments": environment_ids(),
         "typed": request.POST,
         "log_file_name": log_folders.LOG_FILE_NAME,
         "max_bytes": log_folders.MAX_BYTES,
         "max_files": settings.DATA_UPLOAD_MAX_NUMBER_FILES,
     }
-    return render(request, "experiments/import.html", context, status=status)
+    return render(request, "dashboard/import.html", context, status=status)
 
 
 def _import_curves(request: HttpRequest) -> HttpResponse:
-    """The browser keeps the files, and sends them with each preview and with the import, so nothing waits here."""
+    """The browser sends the files with each preview and again with the import, so the server keeps none in between."""
     from triga.webapp.external_runs import import_plans, imports  # They load protobuf, which would slow the start.
 
-    typed, project = request.POST, _project_of(request)
-    uploads = imports.uploads(request.FILES.getlist("files"), typed.getlist("paths"))
-    if "layout" in typed:
-        layout = documents.read_json(typed.get("layout", "").encode())
+    posted, project = request.POST, _chosen_project(request)
+    uploads = imports.read_uploads(request.FILES.getlist("files"), posted.getlist("paths"))
+    if "layout" in posted:
+        layout = documents.read_json(posted.get("layout", "").encode())
         plan = import_plans.arrange(uploads, validate(import_plans.ImportLayout, layout))
     else:
-        given = {field: typed[field] for field in ("name", "env", "algorithm") if typed.get(field, "").strip()}
+        given = {field: posted[field] for field in ("name", "env", "algorithm") if posted.get(field, "").strip()}
         plan = import_plans.propose(uploads, details.parse_details(given))
-    if "preview" in typed:
-        return render(request, "experiments/import_preview.html", {"plan": plan})
+    if "preview" in posted:
+        return render(request, "dashboard/import_preview.html", {"plan": plan})
     experiments = imports.store(plan, request_user(request), project)
     if len(experiments) == 1:
         return redirect(experiments[0])
     return redirect(f"{reverse('experiments')}?{urlencode({'project': project.name})}")
 
 
-def _project_of(request: HttpRequest) -> Project:
-    if name := request.POST.get("project"):
-        return access.project_to_work_in(request_user(request), name)
-    return launch_page.destination_of(request).project
+def _chosen_project(request: HttpRequest) -> Project:
+    name = request.POST.get("project")
+    return access.project_to_work_in(request_user(request), name) if name else destination_of(request).project
 
 
-def _zoo_spec(request: HttpRequest) -> object:
-    if not (files := request.FILES.getlist("file")):
+def _convert_zoo_entry(request: HttpRequest) -> object:
+    files = request.FILES.getlist("file")
+    if not files:
         raise BadInput.at("file", "Choose one of the Zoo's files, such as ppo.yml.")
     algorithm = request.POST.get("algorithm") or (files[0].name or "").partition(".")[0]
-    env, entry = (request.POST.get(name, "").strip() for name in ("env", "entry"))
+    env, entry = request.POST.get("env", "").strip(), request.POST.get("entry", "").strip()
     spec, notes = converting.convert_entry(files[0].read(documents.MAX_BYTES + 1), env, algorithm, entry)
     for note in notes:
         messages.warning(request, note)

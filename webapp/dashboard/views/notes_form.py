@@ -1,6 +1,6 @@
-"""Saving the form of an experiment's notes and tags.
+"""Saves the form of an experiment's notes and tags.
 
-The form carries the values that it was drawn with, so only what was edited in it is written.
+The form carries the values that it was rendered with, so only what was edited in it is written.
 """
 
 from django.http import HttpRequest, HttpResponse
@@ -14,20 +14,21 @@ from triga.webapp.experiments.models import Experiment, Run
 
 
 def save(request: HttpRequest, experiment: Experiment, subject: Run | Experiment) -> HttpResponse:
-    """A part that is refused does not hold up the others, and comes back in the form as it was typed."""
+    """A field that is refused does not hold up the others, and comes back in the form as it was typed."""
     user, posted = request_user(request), request.POST
     typed: dict[str, str] = {}
     problems: list[Problem] = []
 
     notes, shown_notes = posted.get("notes", ""), posted.get("shown_notes", "")
     try:
-        if labelling.tidy_notes(notes) != labelling.tidy_notes(shown_notes):
+        if labelling.normalise_notes(notes) != labelling.normalise_notes(shown_notes):
             labelling.change(experiment, user, notes=notes, previous_notes=shown_notes)
     except (BadInput, Conflict) as refusal:
         typed["notes"] = notes
         problems += refusal.problems
 
-    tags, shown_tags = (set(labelling.read_tags(posted.get(name, ""))) for name in ("tags", "shown_tags"))
+    tags = set(labelling.parse_tags(posted.get("tags", "")))
+    shown_tags = set(labelling.parse_tags(posted.get("shown_tags", "")))
     try:
         labelling.change(experiment, user, add_tags=tags - shown_tags, remove_tags=shown_tags - tags)
     except (BadInput, Conflict) as refusal:
@@ -35,8 +36,8 @@ def save(request: HttpRequest, experiment: Experiment, subject: Run | Experiment
         problems += refusal.problems
 
     stored = Experiment.objects.filter(pk=experiment.pk).first()
-    is_archived = "archived" in posted
-    if stored and is_archived != ("shown_archived" in posted):
+    is_archived, was_archived = "archived" in posted, "shown_archived" in posted
+    if stored and is_archived != was_archived:
         try:
             labelling.change(stored, user, archived=is_archived)
             stored.archived = is_archived
@@ -44,7 +45,11 @@ def save(request: HttpRequest, experiment: Experiment, subject: Run | Experiment
             problems += refusal.problems
     if not problems:
         return redirect(subject)
-    context = {"experiment": stored or experiment, "subject": subject, "typed": typed, "may_change": True}
-    return render(
-        request, "experiments/notes_refused.html", {**context, "problems": list(dict.fromkeys(problems))}, status=422
-    )
+    context = {
+        "experiment": stored or experiment,
+        "subject": subject,
+        "typed": typed,
+        "may_change": True,
+        "problems": list(dict.fromkeys(problems)),
+    }
+    return render(request, "dashboard/notes_refused.html", context, status=422)

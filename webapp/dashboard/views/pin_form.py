@@ -1,4 +1,4 @@
-"""Changing an experiment's pin, from a run's page and through the API."""
+"""The forms on a run's page that change its experiment's pins."""
 
 from typing import Any
 
@@ -6,39 +6,43 @@ from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 from django.views.decorators.http import require_POST
-from ninja import Field, Router, Schema
 
 from triga.webapp.accounts.requests import errors_as_messages, request_user
 from triga.webapp.experiments.launching import pinning
-from triga.webapp.experiments.schemas import ExperimentOut, get_experiment
+from triga.webapp.experiments.models import Run
 from triga.webapp.experiments.selectors import runs_for
+from triga.webapp.experiments.states import ON_DEVICE_STATES
+from triga.webapp.pool.models import Device
 
-router = Router()
-
-
-class PinChange(Schema, extra="forbid"):
-    old: str | list[str] = Field(description="A device or a list of labels, as the spec's placement has it.")
-    new: str | list[str] = Field(description="Another, or auto.")
+_MAX_SUGGESTIONS = 200
 
 
-@router.post("experiments/{int:pk}/pin", response=ExperimentOut)
-def change_pin(request: Any, pk: int, change: PinChange) -> Any:
-    """For all of its seeds, from their next attempts on."""
-    pinning.change_pin(get_experiment(request, pk), change.old, change.new, request.auth)
-    return get_experiment(request, pk)
+def pin_form_context(run: Run) -> dict[str, Any]:
+    """A run that is not on a device gets a form for each pin."""
+    experiment = run.experiment
+    if experiment.source or experiment.in_study or run.state in ON_DEVICE_STATES:
+        return {}
+    pins = pinning.pins_in(experiment.document.get("placement", "auto"))
+    devices = Device.objects.filter(present=True, host__revoked=False).order_by("host__name", "key")
+    return {
+        "pins": [pin if isinstance(pin, str) else f"[{', '.join(pin)}]" for pin in pins],
+        "pin_suggestions": devices.values_list("host__name", "key")[:_MAX_SUGGESTIONS],
+    }
 
 
 @require_POST
-def change_pin_of_run(request: HttpRequest, pk: int) -> HttpResponse:
-    run = get_object_or_404(runs_for(request_user(request)), pk=pk)
-    old, new = (_read_pin(request.POST.get(field, "")) for field in ("old", "new"))
+def change_pin(request: HttpRequest, pk: int) -> HttpResponse:
+    user = request_user(request)
+    run = get_object_or_404(runs_for(user), pk=pk)
+    old = _parse_typed_pin(request.POST.get("old", ""))
+    new = _parse_typed_pin(request.POST.get("new", ""))
     with errors_as_messages(request):
-        pinning.change_pin(run.experiment, old, new, request_user(request))
+        pinning.change_pin(run.experiment, old, new, user)
         messages.success(request, "The pin is changed.")
     return redirect(run)
 
 
-def _read_pin(text: str) -> str | list[str]:
+def _parse_typed_pin(text: str) -> str | list[str]:
     """Labels are typed in brackets, as in a spec."""
     text = text.strip()
     if text.startswith("[") and text.endswith("]"):

@@ -1,0 +1,1 @@
+"""The stored files of experiments and runs: code, weights, checkpoints and videos."""

@@ -1,37 +1,26 @@
-"""Checkpoints, their replay segments and policies, in Django's storage."""
+"""Stores, shares and deletes checkpoints, replay segments and policies, in Django's storage."""
 
-import os
 import secrets
-import shutil
-import tempfile
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import Iterable
 from functools import partial
-from pathlib import Path
 from typing import IO, Any, cast
 
-from asgiref.sync import sync_to_async
 from django.core.files import File
 from django.core.files.storage import default_storage
 from django.db import transaction
 from django.db.models import Q, QuerySet, Sum
-from django.http import Http404, StreamingHttpResponse
-from django.utils.http import content_disposition_header
 
 from triga.core import checkpoints
 from triga.core.errors import BadInput
 from triga.webapp.common import connections, stored_files
 from triga.webapp.common.conflicts import Conflict
-from triga.webapp.experiments.models import Artifact, Code, Recording, StartingWeights
+from triga.webapp.experiments.models import Artifact, Recording, StartingWeights
 
-_BLOCK_BYTES = 2**20
-_DISCARDED_AT_ONCE = 500
-_BYTES = "application/octet-stream"
-
-Stored = Artifact | Code | Recording | StartingWeights
+_DISCARD_BATCH_SIZE = 500
 
 
-class _Stream(File):  # type: ignore[type-arg]
-    """A request's body can only be read, and S3's storage asks it more than that."""
+class _UnseekableFile(File):  # type: ignore[type-arg]
+    """A request's body has only `read`, and the S3 storage also asks whether a file is closed or seekable."""
 
     closed = False
 
@@ -39,170 +28,132 @@ class _Stream(File):  # type: ignore[type-arg]
         return False
 
 
-class _HeaderKeeper:
-    """Passes an upload on to the storage, and keeps its first bytes, where a checkpoint lists its segments."""
+class _HeaderRecorder:
+    """Passes an upload on to the storage, and keeps its header, in which a checkpoint lists its segments."""
 
     def __init__(self, content: IO[Any]) -> None:
-        self.start = bytearray()
+        self.header = bytearray()
         self._content = content
 
     def read(self, size: int | None = None) -> bytes:
         data: bytes = self._content.read() if size is None or size < 0 else self._content.read(size)
-        header_bytes = int.from_bytes((self.start[:8] + data[:8])[:8], "little")
-        missing = 8 + min(header_bytes, checkpoints.MAX_HEADER_BYTES) - len(self.start)
+        # A safetensors file begins with eight bytes that give the length of its header.
+        header_bytes = int.from_bytes((self.header[:8] + data[:8])[:8], "little")
+        missing = 8 + min(header_bytes, checkpoints.MAX_HEADER_BYTES) - len(self.header)
         if missing > 0:
-            self.start += data[:missing]
+            self.header += data[:missing]
         return data
 
 
 def save_file(name: str, content: IO[Any]) -> str:
-    """Its name in the storage. A full disk leaves no part of it behind."""
+    """Returns the file's name in the storage. A failure, such as a full disk, leaves no part of the file behind."""
     name = f"{secrets.token_hex(4)}-{name}"
     connections.release_connection()
     try:
-        return default_storage.save(name, _Stream(content))
+        return default_storage.save(name, _UnseekableFile(content))
     except BaseException:
         stored_files.delete(name)
         raise
 
 
 def store(
-    run: int, name: str, step: int, content: IO[Any], permit: QuerySet[Any], requires_segments: bool = True
+    run_id: int, name: str, step: int, content: IO[Any], permit: QuerySet[Any], requires_segments: bool = True
 ) -> bool:
-    """False if `permit`, such as the current attempt, finds nothing by the time that the file has come.
+    """Returns False, and keeps nothing, if `permit` (such as the live attempt) is empty once the file has arrived.
 
-    A checkpoint comes after its replay's segments, so that no run resumes from one that is still being uploaded.
+    A checkpoint must come after its replay's segments, so that no run resumes from one that is still being uploaded.
     """
     if not (checkpoints.FILE_NAME.fullmatch(name) or checkpoints.SEGMENT_NAME.fullmatch(name)):
         raise BadInput.at("name", "That is not the name of a checkpoint, a replay segment or a policy.")
     is_checkpoint = name.startswith("checkpoint-")
-    reader = _HeaderKeeper(content)
-    stored, is_kept = save_file(f"run-{run}-{name}", cast(IO[bytes], reader)), False
+    reader = _HeaderRecorder(content)
+    file = save_file(f"run-{run_id}-{name}", cast(IO[bytes], reader))
+    is_kept = False
     try:
-        size = default_storage.size(stored)  # not while others wait to write
-        segments = checkpoints.segment_names_in_header(reader.start) if is_checkpoint else []
+        size = default_storage.size(file)  # This may be slow, so it is outside the transaction.
+        segments = checkpoints.segment_names_in_header(reader.header) if is_checkpoint else []
         with transaction.atomic():
             if not permit.select_for_update().exists():
                 return False
             if requires_segments and segments:
-                _require_segments(run, name, segments)
-            discard(Artifact.objects.filter(run=run, name=name))
-            Artifact.objects.create(run_id=run, name=name, step=step, file=stored, size=size, segments=segments)
+                _require_segments(run_id, name, segments)
+            discard(Artifact.objects.filter(run=run_id, name=name))
+            Artifact.objects.create(run_id=run_id, name=name, step=step, file=file, size=size, segments=segments)
             if is_checkpoint:
-                discard(checkpoints_of(run)[checkpoints.CHECKPOINTS_KEPT :])
-                discard_unused_segments(run)
+                discard(checkpoints_of(run_id)[checkpoints.CHECKPOINTS_KEPT :])
+                discard_unused_segments(run_id)
         is_kept = True
     finally:
         if not is_kept:
-            stored_files.delete(stored)
+            stored_files.delete(file)
     return True
 
 
-def _require_segments(run: int, checkpoint: str, names: list[str]) -> None:
-    missing = set(names) - set(segments_of(run).values_list("name", flat=True))
+def _require_segments(run_id: int, checkpoint: str, names: list[str]) -> None:
+    missing = set(names) - set(segments_of(run_id).values_list("name", flat=True))
     if missing:
         raise Conflict(f"{checkpoint} lists replay segments that the server does not have, such as {min(missing)}.")
 
 
-def share(artifact: Artifact, run: int) -> None:
+def share(artifact: Artifact, run_id: int) -> None:
     """Gives another run this file, and a checkpoint's segments, without copying them."""
     listed = set(artifact.segments)
     segments = [segment for segment in segments_of(artifact.run_id) if segment.name in listed]
     Artifact.objects.bulk_create(
-        Artifact(run_id=run, name=it.name, step=it.step, file=it.file.name, size=it.size, segments=it.segments)
-        for it in (*segments, artifact)
+        Artifact(run_id=run_id, name=row.name, step=row.step, file=row.file.name, size=row.size, segments=row.segments)
+        for row in (*segments, artifact)
     )
 
 
-def segments_of(run: int) -> QuerySet[Artifact]:
-    return Artifact.objects.filter(run=run, name__startswith=checkpoints.SEGMENT_PREFIX)
+def checkpoints_of(run_id: int) -> QuerySet[Artifact]:
+    """Returns the run's checkpoints, newest first."""
+    return Artifact.objects.filter(run=run_id, name__startswith="checkpoint-").order_by("-step")
 
 
-def replay_size(run: int) -> int:
-    """The bytes of its segments."""
-    return int(segments_of(run).aggregate(total=Sum("size", default=0))["total"])
+def segments_of(run_id: int) -> QuerySet[Artifact]:
+    return Artifact.objects.filter(run=run_id, name__startswith=checkpoints.SEGMENT_PREFIX)
 
 
-def policies_and_checkpoints(run: int) -> QuerySet[Artifact]:
-    """Its policies and checkpoints. Segments are left out, since each is of use only with its checkpoint."""
-    return Artifact.objects.filter(run=run).exclude(name__startswith=checkpoints.SEGMENT_PREFIX)
+def replay_bytes(run_id: int) -> int:
+    return int(segments_of(run_id).aggregate(total=Sum("size", default=0))["total"])
 
 
-def files_for_resume(run: int) -> QuerySet[Artifact]:
-    return checkpoints_of(run) | segments_of(run)
+def policies_and_checkpoints(run_id: int) -> QuerySet[Artifact]:
+    """Segments are left out, since each is of use only with its checkpoint."""
+    return Artifact.objects.filter(run=run_id).exclude(name__startswith=checkpoints.SEGMENT_PREFIX)
 
 
-def checkpoints_of(run: int) -> QuerySet[Artifact]:
-    """Newest first."""
-    return Artifact.objects.filter(run=run, name__startswith="checkpoint-").order_by("-step")
+def files_for_resume(run_id: int) -> QuerySet[Artifact]:
+    return checkpoints_of(run_id) | segments_of(run_id)
 
 
-def latest_weights(run: int) -> Artifact | None:
-    """Its final policy, or else its newest checkpoint."""
-    return (
-        (Artifact.objects.filter(run=run, name=checkpoints.POLICY) | checkpoints_of(run))
-        .order_by("-step", "-name")
-        .first()
-    )
-
-
-def response(stored: Stored, save_as: str = "", kind: str = _BYTES) -> StreamingHttpResponse:
-    return download(_opened(stored), save_as, kind)
-
-
-def download(file: IO[bytes], save_as: str, kind: str = _BYTES) -> StreamingHttpResponse:
-    size, _ = file.seek(0, os.SEEK_END), file.seek(0)
-    headers = {"Content-Length": size, "Content-Disposition": content_disposition_header(True, save_as)}
-    connections.release_connection()
-    return StreamingHttpResponse(_blocks(file), kind, headers=headers)
-
-
-def as_onnx(artifact: Artifact) -> bytes:
-    from triga.interop.onnx_export import to_onnx  # only now, so that the server starts without it
-
-    with _opened(artifact) as stored, tempfile.NamedTemporaryFile(suffix=artifact.name) as copy:
-        shutil.copyfileobj(stored, copy)
-        copy.flush()
-        snapshot = checkpoints.load_weights(Path(copy.name), "name")
-    try:
-        return to_onnx(snapshot)
-    except (KeyError, TypeError, ValueError):  # a user can upload any file
-        raise BadInput.at("name", f"{artifact.name} does not hold the policy that it describes.") from None
-
-
-def _opened(stored: Stored) -> IO[bytes]:
-    if not stored.file:  # a restore found it missing
-        raise Http404
-    connections.release_connection()
-    try:
-        file: IO[bytes] = stored.file.open("rb")
-    except FileNotFoundError:
-        raise Http404 from None
-    return file
+def latest_weights(run_id: int) -> Artifact | None:
+    """Returns the run's final policy, or its newest checkpoint if that has a later step."""
+    candidates = Artifact.objects.filter(run=run_id, name=checkpoints.POLICY) | checkpoints_of(run_id)
+    return candidates.order_by("-step", "-name").first()
 
 
 def discard(artifacts: Iterable[Artifact]) -> None:
-    """A few statements for each batch, since one replay can have hundreds of segments."""
-    doomed = list(artifacts)
-    for start in range(0, len(doomed), _DISCARDED_AT_ONCE):
-        batch = doomed[start : start + _DISCARDED_AT_ONCE]
-        videos = list(Recording.objects.filter(policy__in=batch).exclude(file="").values_list("file", flat=True))
-        for video in videos:
+    """Deletes artifacts and their videos in batches, since one replay can have hundreds of segments."""
+    rows = list(artifacts)
+    for start in range(0, len(rows), _DISCARD_BATCH_SIZE):
+        batch = rows[start : start + _DISCARD_BATCH_SIZE]
+        for video in Recording.objects.filter(policy__in=batch).exclude(file="").values_list("file", flat=True):
             transaction.on_commit(partial(stored_files.delete, video))
         Artifact.objects.filter(pk__in=[artifact.pk for artifact in batch]).delete()
         discard_if_unused(*(artifact.file.name or "" for artifact in batch))
 
 
-def discard_unused_segments(run: int) -> None:
-    """Those that none of the run's checkpoints lists: their rows were overwritten, or their upload was cut short."""
-    segments = list(segments_of(run))
+def discard_unused_segments(run_id: int) -> None:
+    """Deletes the segments that no checkpoint lists: their transitions were overwritten, or an upload was cut short."""
+    segments = list(segments_of(run_id))
     if segments:
-        listed = {name for names in checkpoints_of(run).values_list("segments", flat=True) for name in names}
+        listed = {name for names in checkpoints_of(run_id).values_list("segments", flat=True) for name in names}
         discard(segment for segment in segments if segment.name not in listed)
 
 
 def discard_if_unused(*files: str) -> None:
-    """Several runs can share one stored file, and so can the experiments that start from its weights."""
+    """Deletes the stored files that no artifact and no experiment's starting weights refer to any more."""
     unused = set(files)
     unused -= set(Artifact.objects.filter(file__in=files).values_list("file", flat=True))
     unused -= set(StartingWeights.objects.filter(file__in=files).values_list("file", flat=True))
@@ -210,17 +161,10 @@ def discard_if_unused(*files: str) -> None:
         transaction.on_commit(partial(stored_files.delete, file))
 
 
-def discard_after(run: int, step: int) -> None:
-    """For a run that starts again from `step`. A later checkpoint could not be read, or it would start from that."""
-    of_a_step = Q(name__startswith="checkpoint-") | Q(name__startswith="policy-")
-    later = list(Artifact.objects.filter(of_a_step, run=run, step__gt=step))
+def discard_after(run_id: int, step: int) -> None:
+    """Deletes the later files of a run that restarts from `step`. It would have used a later, readable checkpoint."""
+    has_step_in_name = Q(name__startswith="checkpoint-") | Q(name__startswith="policy-")
+    later = list(Artifact.objects.filter(has_step_in_name, run=run_id, step__gt=step))
     if later:
         discard(later)
-        discard_unused_segments(run)
-
-
-async def _blocks(file: IO[bytes]) -> AsyncIterator[bytes]:
-    """Under ASGI, Django would read an ordinary file whole before sending any of it."""
-    with file:
-        while block := await sync_to_async(file.read)(_BLOCK_BYTES):
-            yield block
+        discard_unused_segments(run_id)

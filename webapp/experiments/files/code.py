@@ -1,4 +1,4 @@
-"""Snapshots of researchers' code. The server stores and passes them on, and never runs them."""
+"""Snapshots of researchers' code. The server stores them and passes them on, and never runs them."""
 
 import hashlib
 import io
@@ -23,41 +23,44 @@ MAX_MODULES = 20
 
 
 def store(project: Project | None, packed: bytes) -> Code:
-    """The same files are kept once for a project. A snapshot of a host's own module has no project."""
-    if project and not any(project.name in each for each in Host.objects.values_list("code_projects", flat=True)):
+    """A project keeps one copy of equal snapshots. A snapshot of a host's own module has no project."""
+    if project and not any(project.name in names for names in Host.objects.values_list("code_projects", flat=True)):
         raise BadInput.at("code", explain_code_not_allowed(project.name))
     code_snapshots.check(packed)
     digest = hashlib.sha256(packed).hexdigest()
-    known = Code.objects.filter(project=project, digest=digest).exclude(file="")
+    existing = Code.objects.filter(project=project, digest=digest).exclude(file="")
     with transaction.atomic():
-        if known.update(sent=timezone.now()):
-            return known.get()
-    stored = artifacts.save_file(f"code-{digest[:12]}.zip", io.BytesIO(packed))  # not while others wait to write
+        if existing.update(last_used=timezone.now()):
+            return existing.get()
+    # Saving may be slow, so it is outside any transaction.
+    file = artifacts.save_file(f"code-{digest[:12]}.zip", io.BytesIO(packed))
     try:
         with transaction.atomic():
-            defaults = {"size": len(packed), "file": stored}
-            code = known.first() or Code.objects.update_or_create(project=project, digest=digest, defaults=defaults)[0]
+            code = existing.first()
+            if code is None:
+                defaults = {"size": len(packed), "file": file}
+                code, _ = Code.objects.update_or_create(project=project, digest=digest, defaults=defaults)
     finally:
-        if not Code.objects.filter(file=stored).exists():
-            stored_files.delete(stored)
+        if not Code.objects.filter(file=file).exists():
+            stored_files.delete(file)
     return code
 
 
 def resolve_modules(code: Code, spec: Spec, modules: Sequence[str]) -> tuple[Spec, list[str]]:
-    """The module of a `module:Id` joins those that were named."""
-    module, _, env = spec.env.rpartition(":")
-    named = list(dict.fromkeys(filter(None, [*modules, module])))
-    if len(named) > MAX_MODULES or any(len(each) > 200 or not each.isprintable() for each in named):
+    """Returns the spec without the module of a `module:Id`, and the snapshot's modules that a worker must import."""
+    env_module, _, env = spec.env.rpartition(":")
+    names = [name for name in dict.fromkeys([*modules, env_module]) if name]
+    if len(names) > MAX_MODULES or any(len(name) > 200 or not name.isprintable() for name in names):
         raise BadInput.at("env_module", f"Name up to {MAX_MODULES} modules or files, each of up to 200 characters.")
     with code.file.open("rb") as file:
-        return spec.model_copy(update={"env": env}), named or code_snapshots.find_registering_modules(file.read(), env)[
-            :MAX_MODULES
-        ]
+        if not names:
+            names = code_snapshots.find_registering_modules(file.read(), env)[:MAX_MODULES]
+    return spec.model_copy(update={"env": env}), names
 
 
 @transaction.atomic
-def discard_unused(codes: QuerySet[Code]) -> None:
-    for code in codes.filter(experiments=None, studies=None, module_experiments=None, steps=None):
+def discard_unused(candidates: QuerySet[Code]) -> None:
+    for code in candidates.filter(experiments=None, studies=None, module_experiments=None, steps=None):
         if code.file.name:
             transaction.on_commit(partial(stored_files.delete, code.file.name))
         code.delete()

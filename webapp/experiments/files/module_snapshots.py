@@ -1,6 +1,6 @@
-"""The source of hosts' --env-module modules, kept as it was at each launch.
+"""Keeps the source of hosts' --env-module modules as it was at each launch.
 
-The host that tries an environment takes the snapshot, and the experiment then runs only on hosts that hold the same
+The host that probes an environment takes the snapshot, and the experiment then runs only on hosts that hold the same
 one. The server's copy is a record: it is never sent to a host.
 """
 
@@ -13,15 +13,15 @@ from triga.webapp.pool.models import Host
 
 
 @transaction.atomic
-def with_digest(digest: str) -> Code:
+def get_or_create(digest: str) -> Code:
     snapshot, _ = Code.objects.get_or_create(project=None, digest=digest, defaults={"size": 0})
-    snapshot.save()  # which counts as a use, so that it is not cleared away before its launch is stored
+    snapshot.save()  # This renews last_used, so that garbage collection spares it until its launch is stored.
     return snapshot
 
 
-def for_launch(digest: str, env: str) -> Code:
-    """Other hosts that have the environment take snapshots too, so that those with the same files can run it."""
+def prepare_for_launch(digest: str, env: str) -> Code:
+    """Asks the other hosts that have the environment for snapshots, so that those with the same files can run it."""
     for host in Host.objects.filter(revoked=False):
         if host.online and host.modules and env in host.environments and digest not in host.module_snapshots:
             broker.send(host.key, protocol.LIST_ENVIRONMENTS)
-    return with_digest(digest)
+    return get_or_create(digest)

@@ -1,9 +1,8 @@
-"""Videos of a run's policies. Each is queued when it is first asked for, so unwatched runs cost nothing.
+"""Videos of a run's policies. Each is queued when it is first requested, so unwatched runs cost nothing.
 
 A recording with no outcome is queued until it has a host. Each host records one at a time, whatever else it runs.
 """
 
-import contextlib
 from collections.abc import Sequence
 from datetime import timedelta
 from functools import partial
@@ -26,67 +25,66 @@ from triga.webapp.pool.models import Host
 from triga.webapp.scheduling.capacity import FreeCapacity
 from triga.webapp.scheduling.resources import PoolHost
 
-_ASK_AGAIN = timedelta(seconds=30)  # a worker ignores a repeat of what it is at
-_TRY_AGAIN = timedelta(minutes=5)  # after a failure, which its operator may have mended
+_RESEND_AFTER = timedelta(seconds=30)  # A worker ignores a repeat of the command that it is working on.
+_RETRY_FAILURE_AFTER = timedelta(minutes=5)  # An operator may have fixed the cause by then.
 
 
 def policies_of(run: Run) -> list[Artifact]:
-    """One for each step, earliest first. Of two at one step, the final or the best is the one."""
+    """Returns one policy for each step, earliest first. At equal steps the final or the best policy is preferred."""
     files = run.artifacts.select_related("recording__host")
-    policies = [each for each in files if each.is_policy or each.is_kept_policy]
-    policies.sort(key=lambda each: (each.is_policy, each.name))
-    return sorted({each.step: each for each in policies}.values(), key=lambda each: each.step)
+    policies = [file for file in files if file.is_final_or_best_policy or file.is_earlier_policy]
+    policies.sort(key=lambda policy: (policy.is_final_or_best_policy, policy.name))
+    by_step = {policy.step: policy for policy in policies}
+    return [by_step[step] for step in sorted(by_step)]
 
 
-def with_problems() -> QuerySet[Recording]:
-    """They can be filtered by `problem`."""
+def with_problem_alias() -> QuerySet[Recording]:
+    """Returns all recordings, in a form that can be filtered by their outcome's `problem`."""
     return Recording.objects.alias(problem=json_columns.json_value("outcome", "problem"))
 
 
 def explain_unrecordable(experiment: Experiment) -> str:
-    """Why none of its policies will ever be recorded, or nothing."""
+    """Returns why none of the experiment's policies can ever be recorded, or an empty string."""
     if experiment.source:
         return "Triga did not train it."
     if not experiment.spec.evaluation.videos:
         return "Videos are off: evaluation.videos is 0."
-    if ":" in experiment.spec.env:  # an uploaded run's spec has not been through admission
+    if ":" in experiment.spec.env:  # An uploaded run's spec has not been through admission.
         return "A worker imports no module that a spec names. Use triga evaluate --video."
-    return experiment.traits.render_obstacle if experiment.probed else ""
+    return experiment.workload.render_obstacle if experiment.probed_workload else ""
 
 
 def queue_missing(run: Run, policies: Sequence[Artifact] = ()) -> None:
-    """Queues them. Raises BadInput if they can never be recorded."""
-    if obstacle := explain_unrecordable(run.experiment):
-        raise BadInput.at("", obstacle)
+    """Queues a video of each policy that has none. Raises BadInput if they can never be recorded."""
+    reason = explain_unrecordable(run.experiment)
+    if reason:
+        raise BadInput.at("", reason)
     now = timezone.now()
-    due_again = with_problems().filter(Q(problem__gt="", asked__lt=now - _TRY_AGAIN))
+    retryable = with_problem_alias().filter(Q(problem__gt="", requested__lt=now - _RETRY_FAILURE_AFTER))
     for policy in policies or policies_of(run):
-        known = Recording.objects.filter(policy=policy).exclude(pk__in=due_again)
-        if known.exists():
+        existing = Recording.objects.filter(policy=policy).exclude(pk__in=retryable)
+        if existing.exists():
             continue
         with transaction.atomic():
-            if Artifact.objects.filter(pk=policy.pk).exists() and not known.exists():
-                Recording.objects.update_or_create(
-                    policy=policy, defaults={"host": None, "asked": now, "outcome": None}
-                )
+            if Artifact.objects.filter(pk=policy.pk).exists() and not existing.exists():
+                defaults = {"host": None, "requested": now, "outcome": None}
+                Recording.objects.update_or_create(policy=policy, defaults=defaults)
                 transaction.on_commit(dispatch)
 
 
 def queued() -> QuerySet[Recording]:
-    """The next one is first."""
-    return Recording.objects.filter(outcome__isnull=True, host=None).order_by("asked", "pk")
+    return Recording.objects.filter(outcome__isnull=True, host=None).order_by("requested", "pk")
 
 
 def queue_position(recording: Recording) -> int:
-    """In the queue, from 1."""
-    is_ahead = Q(asked__lt=recording.asked) | Q(asked=recording.asked, pk__lt=recording.pk)
+    """The first position is 1."""
+    is_ahead = Q(requested__lt=recording.requested) | Q(requested=recording.requested, pk__lt=recording.pk)
     return 1 + queued().filter(is_ahead).count()
 
 
 def explain_wait(experiment: Experiment) -> str:
-    """What its queued videos wait for."""
     try:
-        hosts = _able_hosts(experiment, selectors.read_hosts())
+        hosts = _usable_hosts(experiment, selectors.read_hosts())
     except BadInput as error:
         return error.problems[0].message
     if not hosts:
@@ -95,22 +93,22 @@ def explain_wait(experiment: Experiment) -> str:
 
 
 def dispatch() -> None:
-    """Gives each host that records nothing the next video that it can record, and repeats what may have been lost."""
+    """Gives each host that is not recording the next video that it can record, and resends unanswered commands."""
     unanswered = Recording.objects.filter(outcome__isnull=True).select_related("host", "policy__run__experiment")
     if not unanswered.exists():
         return
     with transaction.atomic():
-        busy = set()
+        busy_hosts = set()
         for recording in unanswered.exclude(host=None):
             assert recording.host
             if not recording.host.online:
                 Recording.objects.filter(pk=recording.pk).update(host=None)
                 continue
-            busy.add(recording.host_id)
-            if recording.asked < timezone.now() - _ASK_AGAIN:
-                _send(recording, recording.host)
+            busy_hosts.add(recording.host.pk)
+            if recording.requested < timezone.now() - _RESEND_AFTER:
+                _send_command(recording, recording.host)
         if queued().exists():
-            _assign_queued(busy)
+            _assign_queued(busy_hosts)
 
 
 def awaited_from(host: Host) -> QuerySet[Recording]:
@@ -118,44 +116,51 @@ def awaited_from(host: Host) -> QuerySet[Recording]:
 
 
 def store_video(host: Host, pk: int, content: IO[Any]) -> bool:
-    if not (before := awaited_from(host).filter(pk=pk).first()):
+    """Returns False if the server is not waiting for this video from this host."""
+    awaited = awaited_from(host).filter(pk=pk)
+    recording = awaited.first()
+    if recording is None:
         return False
-    stored = artifacts.save_file(f"video-{pk}.webm", content)
-    is_kept = awaited_from(host).filter(pk=pk).update(file=stored, size=default_storage.size(stored))
-    if unwanted := before.file.name if is_kept else stored:
-        stored_files.delete(unwanted)
-    return bool(is_kept)
+    file = artifacts.save_file(f"video-{pk}.webm", content)
+    if not awaited.update(file=file, size=default_storage.size(file)):
+        stored_files.delete(file)
+        return False
+    if recording.file.name:
+        stored_files.delete(recording.file.name)
+    return True
 
 
 def store_outcome(host: Host, pk: int, outcome: RecordAnswer) -> bool:
-    return bool(awaited_from(host).filter(pk=pk).update(outcome=outcome.model_dump(), asked=timezone.now()))
+    return bool(awaited_from(host).filter(pk=pk).update(outcome=outcome.model_dump(), requested=timezone.now()))
 
 
-def _assign_queued(busy: set[int | None]) -> None:
-    room = FreeCapacity(selectors.read_hosts())
-    free = {host.id for host in room.hosts if not host.cpu.unavailable_reason} - busy
-    able: dict[int, set[int]] = {}  # by experiment
-    for recording in queued().select_related("policy__run__experiment") if free else ():
+def _assign_queued(busy_hosts: set[int]) -> None:
+    capacity = FreeCapacity(selectors.read_hosts())
+    free_hosts = {host.id for host in capacity.hosts if not host.cpu.unavailable_reason} - busy_hosts
+    if not free_hosts:
+        return
+    hosts_by_experiment: dict[int, set[int]] = {}
+    for recording in queued().select_related("policy__run__experiment"):
         experiment = recording.policy.run.experiment
-        if experiment.pk not in able:
-            able[experiment.pk] = set()
-            with contextlib.suppress(BadInput):
-                able[experiment.pk] = {host.id for host in _able_hosts(experiment, room.hosts)}
-        if candidates := able[experiment.pk] & free:
-            most_idle = max(sorted(candidates), key=lambda host: room.per_host[room.host_index[host]].cores)
-            free.remove(most_idle)
-            _send(recording, Host.objects.get(pk=most_idle))
+        if experiment.pk not in hosts_by_experiment:
+            try:
+                hosts_by_experiment[experiment.pk] = {host.id for host in _usable_hosts(experiment, capacity.hosts)}
+            except BadInput:
+                hosts_by_experiment[experiment.pk] = set()
+        candidates = sorted(hosts_by_experiment[experiment.pk] & free_hosts)
+        if candidates:
+            largest = max(candidates, key=lambda host_id: capacity.per_host[capacity.host_index[host_id]].cores)
+            free_hosts.remove(largest)
+            _send_command(recording, Host.objects.get(pk=largest))
 
 
-def _able_hosts(experiment: Experiment, hosts: Sequence[PoolHost]) -> list[PoolHost]:
-    """Raises BadInput if no host has its software."""
+def _usable_hosts(experiment: Experiment, hosts: Sequence[PoolHost]) -> list[PoolHost]:
+    """Raises BadInput if no host has the experiment's software."""
     return [host for host in profiles.hosts_with_software(experiment, hosts) if not host.cpu.unavailable_reason]
 
 
-def _send(recording: Recording, host: Host) -> None:
-    Recording.objects.filter(pk=recording.pk).update(host=host, asked=timezone.now())
+def _send_command(recording: Recording, host: Host) -> None:
+    Recording.objects.filter(pk=recording.pk).update(host=host, requested=timezone.now())
     experiment = recording.policy.run.experiment
-    request = RecordRequest(spec=experiment.spec, code=experiment.code_for_workers)
-    transaction.on_commit(
-        partial(broker.send, host.key, protocol.RECORD, recording.pk, request.model_dump(mode="json"))
-    )
+    request = RecordRequest(spec=experiment.spec, code=experiment.code_for_workers).model_dump(mode="json")
+    transaction.on_commit(partial(broker.send, host.key, protocol.RECORD, recording.pk, request))

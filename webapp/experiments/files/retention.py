@@ -1,4 +1,4 @@
-"""Deleting the checkpoints and replays of runs that ended long ago. Policies, videos and the latest weights stay."""
+"""Deletes the checkpoints and replays of runs that ended long ago. Policies, videos and the latest weights stay."""
 
 import time
 from collections.abc import Iterable
@@ -18,61 +18,65 @@ from triga.webapp.experiments.models import Artifact, LogLine, Run, Tag
 from triga.webapp.experiments.states import ENDED_STATES, State
 
 KEEP_TAG = "keep"
-RUNS_AT_ONCE = 25  # the controller does nothing else meanwhile
-_SECONDS_AT_ONCE = 1.0  # a large replay is hundreds of files
-_ALL_GONE = "Its checkpoints have expired"
+# The controller does nothing else during a batch, and one large replay is hundreds of files.
+MAX_RUNS_PER_BATCH = 25
+_MAX_SECONDS_PER_BATCH = 1.0
+_ALL_EXPIRED = "Its checkpoints have expired"  # Stored log lines are recognised by this text.
 
 
 def expire_some() -> None:
-    """Those of the runs that ended first."""
-    if (days := settings.INSTALLATION.keep_checkpoints_days) is None:
+    """Expires the checkpoints of one batch of runs, beginning with those that ended first."""
+    days = settings.INSTALLATION.keep_checkpoints_days
+    if days is None:
         return
-    expired = _expired(timezone.now() - timedelta(days=days))
-    due = Run.objects.filter(pk__in=expired.values("run")).order_by("ended", "pk").values_list("pk", flat=True)
-    deadline = time.monotonic() + _SECONDS_AT_ONCE
-    for run in list(due[:RUNS_AT_ONCE]):
-        isolation.run(f"expiring the checkpoints of run {run}", partial(_expire, run, expired, days))
+    expired = _expired_checkpoints(timezone.now() - timedelta(days=days))
+    run_ids = Run.objects.filter(pk__in=expired.values("run")).order_by("ended", "pk").values_list("pk", flat=True)
+    deadline = time.monotonic() + _MAX_SECONDS_PER_BATCH
+    for run_id in list(run_ids[:MAX_RUNS_PER_BATCH]):
+        isolation.run(f"expiring the checkpoints of run {run_id}", partial(_expire, run_id, expired, days))
         if time.monotonic() > deadline:
             break
 
 
 def require_unexpired(runs: Iterable[Run]) -> None:
-    """With the runs locked. Without this, one would start again from step 0, and lose its curves."""
+    """Call it with the runs locked. A run without its checkpoints would restart from step 0 and lose its curves."""
     for run in runs:
-        if not artifacts.checkpoints_of(run.pk).exists() and run.log.filter(text__startswith=_ALL_GONE).exists():
+        if not artifacts.checkpoints_of(run.pk).exists() and run.log.filter(text__startswith=_ALL_EXPIRED).exists():
             raise Conflict(
-                f"The checkpoints of {run} have expired and were deleted, so it cannot go on. "
+                f"The checkpoints of {run} have expired and were deleted, so it cannot be resumed. "
                 f"Start a new run from its final policy: init_from: {run.pk}."
             )
 
 
-def _expired(cutoff: datetime) -> QuerySet[Artifact]:
-    own = Artifact.objects.filter(run=OuterRef("run"))
-    is_superseded = Exists(own.filter(name__startswith="checkpoint-", step__gt=OuterRef("step")))
-    # Only a finished run loses its last one. So a study's retry, which takes up every other, always finds one.
-    is_in_policy = Q(run__state=State.FINISHED) & Exists(
-        own.filter(name=checkpoints.POLICY, step__gte=OuterRef("step"))
-    )
-    # A study may go on from any of its runs until it ends, and be retried after that.
-    trial = "run__experiment__trial"
-    is_done_with = Q(**{f"{trial}__isnull": True}) | Q(**{f"{trial}__step__study__ended__lt": cutoff})
-    is_kept = Exists(Tag.objects.filter(experiment=OuterRef("run__experiment"), name__iexact=KEEP_TAG))
+def _expired_checkpoints(cutoff: datetime) -> QuerySet[Artifact]:
+    same_run = Artifact.objects.filter(run=OuterRef("run"))
+    is_superseded = Exists(same_run.filter(name__startswith="checkpoint-", step__gt=OuterRef("step")))
+    # Only a finished run loses its last checkpoint. So a study's retry, which resumes all others, always finds one.
+    has_final_policy = Exists(same_run.filter(name=checkpoints.POLICY, step__gte=OuterRef("step")))
+    is_in_policy = Q(run__state=State.FINISHED) & has_final_policy
+    # A study may continue from any of its runs until it ends, and may be retried after that.
+    is_unneeded = Q(run__experiment__trial__isnull=True) | Q(run__experiment__trial__step__study__ended__lt=cutoff)
+    has_keep_tag = Exists(Tag.objects.filter(experiment=OuterRef("run__experiment"), name__iexact=KEEP_TAG))
     old = Artifact.objects.filter(name__startswith="checkpoint-", run__state__in=ENDED_STATES, run__ended__lt=cutoff)
-    return old.filter(is_superseded | is_in_policy, is_done_with, ~is_kept)
+    return old.filter(is_superseded | is_in_policy, is_unneeded, ~has_keep_tag)
 
 
 @transaction.atomic
-def _expire(run: int, expired: QuerySet[Artifact], days: float) -> None:
-    """It looks again once it has the lock, since the run may just have been resumed."""
-    locked = Run.objects.select_for_update().filter(pk=run)
-    if not (locked.exists() and (doomed := list(expired.filter(run=run).order_by("step")))):
+def _expire(run_id: int, expired: QuerySet[Artifact], days: float) -> None:
+    """The query is repeated under the lock, since the run may just have been resumed."""
+    locked_run = Run.objects.select_for_update().filter(pk=run_id)
+    if not locked_run.exists():
         return
-    artifacts.discard(doomed)  # a file that another run shares stays for that one
-    artifacts.discard_unused_segments(run)
+    own_expired = list(expired.filter(run=run_id).order_by("step"))
+    if not own_expired:
+        return
+    artifacts.discard(own_expired)
+    artifacts.discard_unused_segments(run_id)
     why = f"the server keeps them for {days:g} {'day' if days == 1 else 'days'} after a run ends"
-    if latest := artifacts.checkpoints_of(run).first():
+    latest = artifacts.checkpoints_of(run_id).first()
+    if latest:
         text = f"Its older checkpoints were deleted: {why}. That of step {latest.step:,} stays, as its latest weights."
     else:
-        text = f"{_ALL_GONE} and were deleted: {why}. It cannot be trained further. Its policies stay."
-    LogLine.objects.create(run_id=run, text=text)
-    locked.update(cursor=F("cursor") + 1)  # so that an open page shows the line
+        text = f"{_ALL_EXPIRED} and were deleted: {why}. It cannot be trained further. Its policies stay."
+    LogLine.objects.create(run_id=run_id, text=text)
+    locked_run.update(cursor=F("cursor") + 1)  # This makes an open page show the line.

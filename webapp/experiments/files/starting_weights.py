@@ -18,8 +18,11 @@ from triga.webapp.experiments.selectors import runs_for
 _REPLACED = "The weights that init_from names were replaced or deleted just now. Launch it again."
 
 
-def _source_for(spec: Spec, user: User) -> Artifact | None:
-    """The file that the spec would start from now. Raises BadInput."""
+def read(spec: Spec, user: User, project: Project, known: StartingWeights | None) -> StartingWeights | None:
+    """Returns the weights of a new experiment, for `keep` to store. `known` are those of a cloned or repeated one."""
+    if known:
+        require_compatible_weights(known.algorithm, spec.algorithm)
+        return known
     if spec.init_from is None:
         return None
     if isinstance(spec.init_from, str):
@@ -28,31 +31,23 @@ def _source_for(spec: Spec, user: User) -> Artifact | None:
     source = artifacts.latest_weights(spec.init_from)
     if not (run and source):
         raise BadInput.at("init_from", f"There is no run {spec.init_from} with a policy or a checkpoint.")
-    require_compatible_weights(run.experiment.document["algorithm"], spec.algorithm)
-    source.run = run
-    return source
+    algorithm = run.experiment.document["algorithm"]
+    require_compatible_weights(algorithm, spec.algorithm)
+    return StartingWeights(
+        project=project, digest=_compute_digest(source), file=source.file.name, algorithm=algorithm, step=source.step
+    )
 
 
-def read(spec: Spec, user: User, project: Project, known: StartingWeights | None) -> StartingWeights | None:
-    """The weights for a new experiment, which `keep` then stores. `known` are those that are already fixed for it."""
-    if known:
-        require_compatible_weights(known.algorithm, spec.algorithm)
-        return known
-    source = _source_for(spec, user)
-    if not source:
-        return None
+def _compute_digest(artifact: Artifact) -> str:
     connections.release_connection()
+    digest = hashlib.sha256()
     try:
-        with source.file.open("rb") as file:
-            digest = hashlib.sha256()
+        with artifact.file.open("rb") as file:
             for block in file.chunks():
                 digest.update(block)
     except FileNotFoundError:
         raise Conflict(_REPLACED) from None
-    algorithm = source.run.experiment.document["algorithm"]
-    return StartingWeights(
-        project=project, digest=digest.hexdigest(), file=source.file.name, algorithm=algorithm, step=source.step
-    )
+    return digest.hexdigest()
 
 
 def keep(weights: StartingWeights | None, project: Project) -> StartingWeights | None:
@@ -62,12 +57,13 @@ def keep(weights: StartingWeights | None, project: Project) -> StartingWeights |
     file = weights.file.name
     if not (Artifact.objects.filter(file=file).exists() or StartingWeights.objects.filter(file=file).exists()):
         raise Conflict(_REPLACED)
-    details = {"digest": weights.digest, "algorithm": weights.algorithm, "step": weights.step}
-    return StartingWeights.objects.get_or_create(project=project, file=file, defaults=details)[0]
+    defaults = {"digest": weights.digest, "algorithm": weights.algorithm, "step": weights.step}
+    row, _ = StartingWeights.objects.get_or_create(project=project, file=file, defaults=defaults)
+    return row
 
 
 def require_kept(experiment: Experiment) -> None:
-    """They are missing where the run was uploaded, or was launched by release 0.1.0 from a run that has changed."""
+    """The weights are missing if the run was uploaded, or if release 0.1.0 launched it from a run that has changed."""
     if experiment.document["init_from"] is not None and not experiment.starting_weights_id:
         raise Conflict(
             f"The server does not have the weights that {experiment} started from, so no other run can start as it "

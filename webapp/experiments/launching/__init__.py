@@ -1,0 +1,1 @@
+"""Checking a spec against the pool, and choosing where its runs go."""

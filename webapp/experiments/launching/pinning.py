@@ -1,4 +1,4 @@
-"""The pins of a launched experiment: why one keeps its runs waiting, and changing it."""
+"""Explains why a launched experiment's pin keeps its runs waiting, and changes a pin."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -21,9 +21,11 @@ from triga.webapp.scheduling.resources import PoolDevice, PoolHost
 
 
 def pins_in(placement: Any) -> list[Pin]:
-    """Each device name and each set of labels that it asks for, once."""
-    named = (pin for wish in parse_constraints(placement).values() for pin in (wish.pin, *wish.instance_pins))
-    return [pin for pin in dict.fromkeys(named) if pin != "auto"]
+    """Returns each device name and each set of labels that a spec's placement asks for, without repeats."""
+    pins = []
+    for constraint in parse_constraints(placement).values():
+        pins += [constraint.pin, *constraint.instance_pins]
+    return [pin for pin in dict.fromkeys(pins) if pin != "auto"]
 
 
 def devices_in(hosts: Sequence[PoolHost]) -> list[PoolDevice]:
@@ -31,13 +33,13 @@ def devices_in(hosts: Sequence[PoolHost]) -> list[PoolDevice]:
 
 
 def explain_revoked_pin(placement: Any, hosts: Sequence[PoolHost]) -> Problem | None:
-    """Explains a pin that only a revoked host meets. `hosts` is the pool, which leaves those out."""
+    """Explains a pin that only a revoked host matches. `hosts` is the pool, which leaves revoked hosts out."""
     for pin in pins_in(placement):
         if any(matches_pin(device, pin) for device in devices_in(hosts)):
             continue
         for device in Device.objects.filter(host__revoked=True, present=True).select_related("host"):
-            view = PoolDevice(device.pk, device.name, device.kind, device.memory, labels=frozenset(device.labels))
-            if matches_pin(view, pin):
+            info = PoolDevice(device.pk, device.name, device.kind, device.memory, labels=frozenset(device.labels))
+            if matches_pin(info, pin):
                 return Problem(
                     "placement",
                     f"It is pinned to {describe_pin(pin)}, and {device.host} has been revoked. "
@@ -57,7 +59,7 @@ def change_pin(experiment: Experiment, old: Any, new: Any, user: User) -> None:
     if experiment.in_study:
         raise Conflict(f"A study places {experiment}. Let the host rejoin, or clone the study with another placement.")
     placement = experiment.document["placement"]
-    old_pin, new_pin = _read_pin(old, "old"), _read_pin(new, "new")
+    old_pin, new_pin = _parse_pin(old, "old"), _parse_pin(new, "new")
     if old_pin not in pins_in(placement):
         raise Conflict(
             f"{experiment} is not pinned to {shorten(describe_pin(old_pin))}. Its pin may just have changed."
@@ -67,44 +69,52 @@ def change_pin(experiment: Experiment, old: Any, new: Any, user: User) -> None:
     candidate = Experiment.objects.filter(pk=experiment.pk).first()
     if candidate is None:
         raise Conflict(f"{experiment} has just been deleted.")
-    candidate.document = experiment.document | {"placement": _replaced(placement, old_pin, new_pin)}
+    candidate.document = experiment.document | {"placement": _replace_pin(placement, old_pin, new_pin)}
     _require_valid_placement(candidate.document)
-    admission.admit(candidate, max(experiment.runs.values_list("steps_wanted", flat=True), default=None))
+    admission.admit(candidate, max(experiment.runs.values_list("target_steps", flat=True), default=None))
 
-    with transaction.atomic():  # admission may have waited for a worker, so the experiment is read again
+    with transaction.atomic():  # Admission may have waited for a worker, so the experiment is read again.
         row = Experiment.objects.filter(pk=experiment.pk)
         stored = row.first()
         if stored is None or stored.document["placement"] != placement:
             raise Conflict(f"Somebody has just deleted {experiment} or changed its pin.")
         document = stored.document | {"placement": candidate.document["placement"]}
-        row.update(document=document, needs_digest=candidate.needs_digest)
+        row.update(document=document, requirements_digest=candidate.requirements_digest)
         change = f"from {describe_pin(old_pin)} to {describe_pin(new_pin)}"
         audit.record(user, f"changed the pin of {stored} (experiment {stored.pk}) {change}", stored.project)
         transaction.on_commit(broker.wake_controller)
 
 
-def _read_pin(value: Any, field: str) -> Pin:
+def _parse_pin(value: Any, field: str) -> Pin:
+    """Validates a pin by putting it in a placement."""
     try:
-        return parse_constraints(validate_placement({"learner": {"across": [value]}}))["learner"].instance_pins[0]
+        placement = validate_placement({"learner": {"across": [value]}})
+        return parse_constraints(placement)["learner"].instance_pins[0]
     except ValueError:
         raise BadInput.at(field, "Must be auto, a device such as lab1/cpu, or a list of labels.") from None
 
 
-def _replaced(placement: Any, old: Pin, new: Pin) -> Any:
-    def swap(value: Any) -> Any:
+def _replace_pin(placement: Any, old: Pin, new: Pin) -> Any:
+    """A spec has labels as a list, and a Pin has them as a tuple."""
+
+    def replace(value: Any) -> Any:
         pin = tuple(value) if isinstance(value, list) else value
         if pin != old:
             return value
         return list(new) if isinstance(new, tuple) else new
 
-    def of_role(wish: Any) -> Any:
-        if not isinstance(wish, dict):
-            return swap(wish)
-        if wish.get("across"):
-            return wish | {"across": [swap(pin) for pin in wish["across"]]}
-        return wish | {"device": swap(wish["device"])} if "device" in wish else wish
+    def replace_in_role(constraint: Any) -> Any:
+        if not isinstance(constraint, dict):
+            return replace(constraint)
+        if constraint.get("across"):
+            return constraint | {"across": [replace(pin) for pin in constraint["across"]]}
+        if "device" in constraint:
+            return constraint | {"device": replace(constraint["device"])}
+        return constraint
 
-    return {role: of_role(wish) for role, wish in placement.items()} if isinstance(placement, dict) else swap(placement)
+    if isinstance(placement, dict):
+        return {role: replace_in_role(constraint) for role, constraint in placement.items()}
+    return replace(placement)
 
 
 def _require_valid_placement(document: dict[str, Any]) -> None:
@@ -112,5 +122,6 @@ def _require_valid_placement(document: dict[str, Any]) -> None:
     try:
         parse_spec(document, selectors.algorithm_names())
     except BadInput as error:
-        if own := [problem for problem in error.problems if problem.field.startswith(("placement", "backend"))]:
-            raise BadInput(*own) from None
+        problems = [problem for problem in error.problems if problem.field.startswith(("placement", "backend"))]
+        if problems:
+            raise BadInput(*problems) from None

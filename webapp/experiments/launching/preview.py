@@ -1,4 +1,4 @@
-"""What would happen if a spec were launched now."""
+"""Predicts where a spec would run, and how fast, if it were launched now."""
 
 from typing import Any, NamedTuple
 
@@ -18,36 +18,41 @@ from triga.webapp.scheduling.resources import MILLI
 
 
 class LaunchPreview(NamedTuple):
-    placements: list[Placement]  # best first
+    placements: list[Placement]  # The best is first.
     passed_over: list[Placement]
-    is_measuring: bool  # so it is worth asking again
+    is_measuring: bool  # Workers are profiling, so a later preview may differ.
     notes: list[str]
 
 
 def preview_launch(
     document: Any, user: User, project: Project, measure: bool, code_of: Experiment | None = None
 ) -> LaunchPreview:
-    """`measure` asks the workers for the figures that are missing. Raises BadInput, as a launch would."""
+    """`measure` asks the workers for the profiles that are missing. Raises BadInput, as a launch would."""
     access.require_role(user, project, Role.MEMBER)
     spec = parse_spec(document, selectors.algorithm_names())
     spec_review.refuse_ineffective_settings(spec)
-    code = {"code": code_of.code, "code_modules": code_of.code_modules} if code_of else {}
-    admission.admit(experiment := Experiment(project=project, document=spec.model_dump(), **code))
+    experiment = Experiment(project=project, document=spec.model_dump())
+    if code_of:
+        experiment.code, experiment.code_modules = code_of.code, code_of.code_modules
+    admission.admit(experiment)
     hosts = selectors.read_hosts()
-    room = FreeCapacity.after(hosts, selectors.read_allocations())
+    free_capacity = FreeCapacity.after(hosts, selectors.read_allocations())
     with transaction.atomic():
-        is_measuring = (
-            profiles.request_missing(experiment, room, again=True) if measure else profiles.is_awaited(experiment)
-        )
-    placer, quota = placing.Placer(experiment, hosts), selectors.project_limits(project).quota.cores / MILLI
+        if measure:
+            is_measuring = profiles.request_missing(experiment, free_capacity, again=True)
+        else:
+            is_measuring = profiles.is_awaited(experiment)
+    placer = placing.Placer(experiment, hosts)
+    quota_cores = selectors.project_info(project).quota.cores / MILLI
+    min_cores = 2 if spec.must_split else 1
 
-    def each_seeds(room: FreeCapacity) -> float:
-        return min(quota, max(1 + spec.must_split, placing.spare_cores(room, placer.hosts) // len(spec.seeds)))
+    def cores_per_seed(capacity: FreeCapacity) -> float:
+        return min(quota_cores, max(min_cores, placing.spare_cores(capacity, placer.hosts) // len(spec.seeds)))
 
     notes = [*experiment.warnings, *placer.costs.errors]
     try:
-        composition = placer.compose(spec.steps, room, each_seeds(room))
+        composition = placer.compose(spec.steps, free_capacity, cores_per_seed(free_capacity))
     except BadInput:
-        composition = placer.compose(spec.steps, None, each_seeds(FreeCapacity(hosts)), as_if_open=True)
+        composition = placer.compose(spec.steps, None, cores_per_seed(FreeCapacity(hosts)), as_if_open=True)
         notes.append("Its devices are busy or offline now, so it would wait. This is for when they are free.")
-    return LaunchPreview(*composition, is_measuring, notes)
+    return LaunchPreview(composition.placements, composition.passed_over, is_measuring, notes)

@@ -1,4 +1,4 @@
-"""What "Run again" launches, and whether that can give the same curves."""
+"""Decides what "Run again" launches, and whether that can give the same curves."""
 
 from typing import Any
 
@@ -8,40 +8,39 @@ from triga.webapp.scheduling.placement.composer import pins_for_roles
 
 
 def document_for(run: Run, fused: bool) -> dict[str, Any]:
-    """The spec of the run's first stage, on the devices and back ends that it really used.
+    """Returns the spec of the run's first stage, pinned to the devices and back ends that it really used.
 
-    With `fused`, all of it runs in one process instead, wherever there is room.
+    With `fused`, an asynchronous run is put in one process instead, on any device.
     """
-    placement = run.composed
-    document: dict[str, Any] = run.experiment.document | {
-        "seeds": [run.seed],
-        "steps": run.stage_totals[0],
-        "placement": "fused",
-    }
+    execution = run.execution
+    placement = execution.parsed_placement
+    changes = {"seeds": [run.seed], "steps": run.stage_totals[0], "placement": "fused"}
+    document: dict[str, Any] = run.experiment.document | changes
     if fused and is_asynchronous(run):
         return document | {"env_processes": 0}
     if placement:
         resources = document["resources"] | {"cores": document["resources"]["cores"] or placement.cores}
         document |= {"placement": pins_for_roles(placement.roles), "resources": resources}
     elif run.attempts.exists():
-        document["placement"] = {"fused": run.device_name}
+        document["placement"] = {"fused": execution.device_name}
     if not placement or placement.is_fused:
-        document |= {"backend": run.backend, "native_env": run.native_env}
+        document |= {"backend": execution.backend, "native_env": execution.native_env}
     return document
 
 
 def is_asynchronous(run: Run) -> bool:
-    """Whether its processes did not wait for each other, so that their timing decided what it learnt from."""
+    """Whether the run's processes did not wait for each other, so that their timing decided what it learnt from."""
     document = run.experiment.document
-    is_split = len(run.seats) > 1 or any(segment["is_split"] for segment in run.segments)
+    is_split = len(run.execution.roles) > 1 or any(segment["is_split"] for segment in run.execution.segments)
     if document["algorithm"] == "a3c":
         return is_split or bool(document["env_processes"])
     return is_split and "buffer_size" in document["hyperparameters"]
 
 
 def explain_unrepeatable(run: Run) -> list[str]:
-    """Each reason why running it again would not give the same curves."""
-    if run.experiment.source or not run.backend:
+    """Returns each reason why running it again would not give the same curves."""
+    execution = run.execution
+    if run.experiment.source or not execution.backend:
         return []
     reasons = []
     if is_asynchronous(run):
@@ -51,10 +50,10 @@ def explain_unrepeatable(run: Run) -> list[str]:
             reasons.append(f"Its inputs were changed at step {stage.reached:,}.")
         elif not stage.finished:
             reasons.append(f"Its total of steps was changed at step {stage.reached:,}, before it had finished.")
-    if run.replay_lost_at is not None:
-        reasons.append(f"It resumed without its replay at step {run.replay_lost_at:,}.")
+    if execution.replay_lost_at is not None:
+        reasons.append(f"It resumed without its replay at step {execution.replay_lost_at:,}.")
 
-    segments = [TrainingSegment.model_validate(each) for each in run.segments if each["step"] < run.step]
+    segments = [TrainingSegment.model_validate(stored) for stored in execution.segments if stored["step"] < run.step]
     stage_ends = {0, *(stage.reached for stage in run.stages)}
     for segment in segments:
         if segment.step not in stage_ends and (segment.is_split or not segment.native_env):
@@ -68,15 +67,16 @@ def explain_unrepeatable(run: Run) -> list[str]:
 
 
 def changes_since_original(run: Run) -> list[str]:
-    """For a run that repeats another: what it ran on that is not the same."""
-    original = run.experiment.repeats
-    if not (original and run.backend):
+    """Returns how a repeat's device, libraries and code differ from those of the run that it repeats."""
+    original = run.experiment.repeated_run
+    if not (original and run.execution.backend):
         return []
-    before, now = ({"device": each.device_model, **each.versions} for each in (original, run))
+    before = {"device": original.execution.device_model, **original.execution.versions}
+    now = {"device": run.execution.device_model, **run.execution.versions}
     changes = [
-        f"{name} was {was}, and is {now.get(name, 'not in use')}"
-        for name, was in before.items()
-        if now.get(name) != was
+        f"{name} was {value}, and is {now.get(name, 'not in use')}"
+        for name, value in before.items()
+        if now.get(name) != value
     ]
     if run.experiment.module_snapshot_id != original.experiment.module_snapshot_id:
         changes.append("the code of the original's environment was not kept")

@@ -1,0 +1,1 @@
+"""How a run moves through its states, attempts and stages."""

@@ -1,4 +1,4 @@
-"""Taking a run from one stage of its training to the next."""
+"""Takes a run from one stage of its training to the next."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -14,45 +14,52 @@ def begin_next(run: Run, totals: Sequence[int], has_finished: bool) -> dict[str,
 
     The stage that ends here is recorded with its result, and its final policy is kept under the name of its step.
     """
-    fields: dict[str, Any] = {"steps_wanted": totals[0], "later_totals": list(totals[1:])}
-    began_at = run.stages[-1].reached if run.stages else 0
+    fields: dict[str, Any] = {"target_steps": totals[0], "later_totals": list(totals[1:])}
+    first_step = run.stages[-1].reached if run.stages else 0
     if has_finished:
         stage = RunStage(
-            steps=run.steps_wanted,
+            steps=run.target_steps,
             reached=run.step,
             finished=True,
             eval_mean=run.eval_mean,
-            last_return=run.last_return,
+            last_return=run.summary.last_return,
         )
         _keep_final_policy(run)
-    elif run.step > began_at and totals[0] != run.steps_wanted:
-        stage = RunStage(steps=run.steps_wanted, reached=run.step, finished=False)
-    else:  # the current stage goes on, or has not trained yet
+    elif run.step > first_step and totals[0] != run.target_steps:
+        stage = RunStage(steps=run.target_steps, reached=run.step, finished=False)
+    else:  # The current stage continues, or has not trained yet.
         return fields
     return fields | {"earlier_stages": [*run.earlier_stages, stage.model_dump()]}
 
 
-def train_up_to(steps: int, runs: Iterable[Run], seeds: Iterable[Run]) -> dict[int, dict[str, Any]]:
-    """Returns the fields with which each of the runs reaches `steps`, by its id.
+def train_up_to(steps: int, runs: Iterable[Run], all_seeds: Iterable[Run]) -> dict[int, dict[str, Any]]:
+    """Returns the fields with which each of the runs reaches `steps`, by the run's id.
 
-    A run follows the stages of a seed that went ahead, or that goes ahead now, so that the two can be pooled.
+    A run follows the stages of a seed that is ahead of it, so that the two can be pooled.
     """
-    paths = {tuple(seed.stage_totals) for seed in seeds}
-    changes = {}
+    schedules = {tuple(seed.stage_totals) for seed in all_seeds}
+    fields_by_run = {}
     for run in sorted(runs, key=lambda run: run.stage_totals[-1], reverse=True):
-        fields = begin_next(run, _totals_up_to(steps, run, paths), has_finished=run.state == State.FINISHED)
-        changes[run.pk] = fields
-        paths.add(tuple(Run(**{"earlier_stages": run.earlier_stages, **fields}).stage_totals))
-    return changes
+        totals = _remaining_totals(steps, run, schedules)
+        fields = begin_next(run, totals, has_finished=run.state == State.FINISHED)
+        fields_by_run[run.pk] = fields
+        changed_run = Run(**{"earlier_stages": run.earlier_stages, **fields})
+        schedules.add(tuple(changed_run.stage_totals))
+    return fields_by_run
 
 
-def _totals_up_to(steps: int, run: Run, paths: set[tuple[int, ...]]) -> list[int]:
-    """Each path is a seed's totals. One that began as this run did comes first."""
-    past = tuple(stage.steps for stage in run.stages if stage.finished)
-    for path in sorted(paths, key=lambda path: (path[: len(past)] != past, -len(path), path)):
-        if steps in path and run.steps_wanted in path:
-            totals = path[: path.index(steps) + 1]
-            if remaining := [total for total in totals if total > run.step and total >= run.steps_wanted]:
+def _remaining_totals(steps: int, run: Run, schedules: set[tuple[int, ...]]) -> list[int]:
+    """Each schedule is a seed's stage totals. One that began as this run did is preferred, and then the longest."""
+    finished = tuple(stage.steps for stage in run.stages if stage.finished)
+
+    def preference(schedule: tuple[int, ...]) -> tuple[Any, ...]:
+        return schedule[: len(finished)] != finished, -len(schedule), schedule
+
+    for schedule in sorted(schedules, key=preference):
+        if steps in schedule and run.target_steps in schedule:
+            totals = schedule[: schedule.index(steps) + 1]
+            remaining = [total for total in totals if total > run.step and total >= run.target_steps]
+            if remaining:
                 return remaining
     return [steps]
 
@@ -60,5 +67,5 @@ def _totals_up_to(steps: int, run: Run, paths: set[tuple[int, ...]]) -> list[int
 def _keep_final_policy(run: Run) -> None:
     final = run.artifacts.filter(name=checkpoints.POLICY).first()
     if final:
-        shared = {"step": final.step, "file": final.file.name, "size": final.size}
-        Artifact.objects.get_or_create(run=run, name=checkpoints.policy_name(final.step), defaults=shared)
+        same_file = {"step": final.step, "file": final.file.name, "size": final.size}
+        Artifact.objects.get_or_create(run=run, name=checkpoints.policy_name(final.step), defaults=same_file)

@@ -1,4 +1,4 @@
-# The noise is RL Baselines3 Zoo's. The network is smaller than its, and the run shorter.
+# The noise is RL Baselines3 Zoo's. The network is smaller than the Zoo's, and the run shorter.
 title: MountainCarContinuous
 summary: The same hill, and pushing has a price. Above 90 is good.
 env: MountainCarContinuous-v0

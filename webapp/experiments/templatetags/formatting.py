@@ -1,4 +1,4 @@
-"""Numbers as the pages show them."""
+"""Template filters that format numbers, placements and sparklines."""
 
 from django import template
 
@@ -11,7 +11,7 @@ from triga.webapp.scheduling.placement import diagram
 register = template.Library()
 register.filter("reservation", wait_reasons.describe_resources)
 register.filter("diagram", diagram.build_diagram)
-register.filter("in_a_line", diagram.summarize)
+register.filter("placement_summary", diagram.summarize)
 register.filter("size", format_size)
 
 
@@ -43,22 +43,23 @@ def one_line(document: object) -> str:
 
 
 @register.filter
-def percent(share: float) -> str:
-    return f"{share:.0%}"
+def percent(fraction: float) -> str:
+    return f"{fraction:.0%}"
 
 
 @register.filter
-def pace(run: Run) -> str:
+def steps_per_second(run: Run) -> str:
     return count(run.step / run.train_seconds) if run.train_seconds > 0 and not run.stalled_since else "—"
 
 
 @register.filter
 def sparkline(run: Run) -> str:
-    """The points of a polyline in a box of 100 by 24. The width stands for the whole run."""
-    values = [value for _, value in run.sparkline]
+    """Returns the points of a polyline in a box of 100 by 24. The width stands for the whole run."""
+    pairs = run.summary.sparkline
+    values = [value for _, value in pairs]
     low, high = min(values, default=0), max(values, default=0)
 
     def height(value: float) -> float:
         return 22 - 20 * ((value - low) / (high - low) if high > low else 0.5)
 
-    return " ".join(f"{100 * step / run.total_steps:.1f},{height(value):.1f}" for step, value in run.sparkline)
+    return " ".join(f"{100 * step / run.total_steps:.1f},{height(value):.1f}" for step, value in pairs)
