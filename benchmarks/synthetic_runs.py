@@ -16,7 +16,7 @@ from triga.core import metric_points  # noqa: E402
 from triga.core.spec import parse_spec  # noqa: E402
 from triga.webapp.accounts import services as accounts  # noqa: E402
 from triga.webapp.accounts.models import Project  # noqa: E402
-from triga.webapp.experiments.models import Experiment, Run  # noqa: E402
+from triga.webapp.experiments.models import Experiment, Run, RunSummary  # noqa: E402
 from triga.webapp.metrics import storage  # noqa: E402
 
 LEADS = ["rollout/ep_rew_mean", "eval/mean_reward"]
@@ -41,10 +41,11 @@ def experiment(name: str, seeds: int, steps: int) -> list[Run]:
     made = Experiment.objects.create(
         project=Project.objects.get(), owner=accounts.first_admin(), name=name, document=spec.model_dump()
     )
-    facts = {"experiment": made, "state": "finished", "step": steps, "steps_wanted": steps}
+    facts = {"experiment": made, "state": "finished", "step": steps, "target_steps": steps}
     line = [[steps * at // 50, at] for at in range(1, 51)]
     return Run.objects.bulk_create(
-        Run(seed=seed, eval_mean=random.normal(400, 40), sparkline=line, **facts) for seed in spec.seeds
+        Run(seed=seed, eval_mean=random.normal(400, 40), summary=RunSummary(sparkline=line), **facts)
+        for seed in spec.seeds
     )
 
 

@@ -75,10 +75,10 @@ def _store(hosts: list[PoolHost], waiting: int) -> None:
         Experiment(
             project=projects[n % PROJECTS],
             document=specs[n % KINDS].model_dump(),
-            needs_digest=n % KINDS,
+            requirements_digest=n % KINDS,
             replay_bytes=n * 10**5,
-            probed=probed,
+            probed_workload=probed,
         )
         for n in range(waiting)
     )
-    Run.objects.bulk_create(Run(experiment=each, seed=1, steps_wanted=1) for each in experiments)
+    Run.objects.bulk_create(Run(experiment=each, seed=1, target_steps=1) for each in experiments)

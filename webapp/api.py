@@ -16,10 +16,8 @@ from triga.webapp.accounts.auth import BrowserAuth, TokenAuth, token_or_session_
 from triga.webapp.common.conflicts import Conflict
 from triga.webapp.comparison import api as comparison
 from triga.webapp.controller import worker_api
-from triga.webapp.dashboard.api import catalogue, videos
-from triga.webapp.dashboard.views import pin_form
+from triga.webapp.dashboard.api import catalogue, experiments, files, runs, videos
 from triga.webapp.devices import api as pool
-from triga.webapp.experiments import schemas as experiments
 from triga.webapp.external_runs import api as outside_api
 from triga.webapp.external_runs import upload_api
 from triga.webapp.metrics import api as metrics
@@ -36,7 +34,7 @@ api = NinjaAPI(
     docs_decorator=token_or_session_required,
 )
 for tag, routers in {
-    "experiments": (experiments.router, catalogue.router, pin_form.router, videos.router),
+    "experiments": (experiments.router, runs.router, files.router, catalogue.router, videos.router),
     "sweeps and pipelines": (studies.router,),
     "metrics": (metrics.router, curves_api.router, comparison.router),
     "devices": (pool.router,),

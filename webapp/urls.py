@@ -6,8 +6,7 @@ from triga.webapp.accounts import admin_views
 from triga.webapp.accounts import views as accounts
 from triga.webapp.api import api
 from triga.webapp.comparison import views as comparison
-from triga.webapp.dashboard.views import details_page, import_page, launch_page, pin_form, run_list
-from triga.webapp.dashboard.views import run_page as experiments
+from triga.webapp.dashboard.views import actions, details_page, import_page, launch_page, pin_form, run_list, run_page
 from triga.webapp.devices import views as pool
 from triga.webapp.metrics.consumers import RunConsumer
 from triga.webapp.monitoring import health
@@ -16,24 +15,24 @@ from triga.webapp.project_pages import views
 from triga.webapp.studies import views as studies
 
 urlpatterns = [
-    path("", experiments.home, name="home"),
+    path("", run_list.home, name="home"),
     path("healthz", health.healthz),
     path("metrics", monitoring.metrics),
     path("sign-in/", accounts.SignIn.as_view(), name="sign-in"),
     path("sign-out/", LogoutView.as_view(), name="sign-out"),
     path("welcome/<str:token>/", accounts.welcome, name="welcome"),
     path("launch/", launch_page.launch, name="launch"),
-    path("launch/plan/", launch_page.plan, name="plan"),
-    path("experiments/", run_list.experiment_list, name="experiments"),
+    path("launch/plan/", launch_page.placement_panel, name="plan"),
+    path("experiments/", run_list.list_runs, name="experiments"),
     path("experiments/change/", run_list.change_many, name="change-many"),
     path("compare/", comparison.compare, name="compare"),
-    path("import/", import_page.import_page, name="import"),
+    path("import/", import_page.import_files, name="import"),
     path("experiments/<int:pk>/", comparison.experiment, name="experiment"),
     path("experiments/<int:pk>/details/", details_page.edit_details, name="edit-details"),
-    path("experiments/<int:pk>/<slug:action>/", experiments.change_experiment, name="change-experiment"),
-    path("runs/<int:pk>/", experiments.run, name="run"),
-    path("runs/<int:pk>/pin/", pin_form.change_pin_of_run, name="change-pin"),
-    path("runs/<int:pk>/<slug:action>/", experiments.change_run, name="change-run"),
+    path("experiments/<int:pk>/<slug:action>/", actions.change_experiment, name="change-experiment"),
+    path("runs/<int:pk>/", run_page.show_run, name="run"),
+    path("runs/<int:pk>/pin/", pin_form.change_pin, name="change-pin"),
+    path("runs/<int:pk>/<slug:action>/", actions.change_run, name="change-run"),
     path("studies/", studies.study_list, name="studies"),
     path("studies/new/", studies.new_study, name="new-study"),
     path("studies/<int:pk>/<slug:action>/", studies.change_study, name="change-study"),

@@ -69,7 +69,7 @@ def restore(path: Path, accept_missing: bool = False, take_over_storage: bool = 
         _migrate()
         with transaction.atomic():
             forget_files(missing)
-            under_way = list(Attempt.objects.filter(ended=None, lead=None))
+            under_way = list(Attempt.objects.filter(ended=None, coordinator=None))
             for attempt in under_way:
                 lifecycle.revoke_attempt(attempt, "The server was restored from a backup.")
             table = Attempt._meta.db_table

@@ -110,7 +110,7 @@ def _page(
     if "HX-Request" in request.headers:
         return render(request, f"comparison/{name}_summary.html", context)
     drawn = [run for run in runs if found.experiment_envs[run.experiment_id] == found.env]
-    context |= {"board": _board(found, drawn), "settings": _settings_text(runs)}
+    context |= {"chart_grid": _board(found, drawn), "settings": _settings_text(runs)}
     return render(request, f"comparison/{name}.html", context)
 
 

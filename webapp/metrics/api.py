@@ -5,7 +5,7 @@ from django.shortcuts import get_object_or_404
 from ninja import Field, Query, Router, Schema
 
 from triga.core import metric_points
-from triga.webapp.experiments.files import artifacts
+from triga.webapp.experiments.files import downloads
 from triga.webapp.experiments.selectors import runs_for
 from triga.webapp.metrics import exports, storage
 
@@ -38,4 +38,4 @@ def get_metrics(request: Any, pk: int, selection: Query[Selection]) -> Any:
 def export_metrics(request: Any, pk: int, format: exports.Format = "csv") -> StreamingHttpResponse:  # noqa: A002
     """Every point. CSV and Parquet have the columns metric, step, updates, time and value."""
     run = get_object_or_404(runs_for(request.auth), pk=pk)
-    return artifacts.download(exports.export(run.pk, format), exports.file_name(format, run.file_stem))
+    return downloads.file_response(exports.export(run.pk, format), exports.file_name(format, run.file_stem))

@@ -75,7 +75,9 @@ def _session_user(headers: Mapping[str, str]) -> User | None:
 
 
 def _coordinates_attempt(host: Host, attempt: int) -> bool:
-    return Attempt.objects.filter(pk=attempt, device__host=host, claimed__isnull=False, ended=None, lead=None).exists()
+    return Attempt.objects.filter(
+        pk=attempt, device__host=host, claimed__isnull=False, ended=None, coordinator=None
+    ).exists()
 
 
 def _is_recording(host: Host, recording: int) -> bool:

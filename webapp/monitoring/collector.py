@@ -14,7 +14,7 @@ from triga import __version__
 from triga.core import checkpoints, protocol
 from triga.webapp.common import broker
 from triga.webapp.experiments.files import recordings
-from triga.webapp.experiments.models import Artifact, Code, Recording, Run, Transition
+from triga.webapp.experiments.models import Artifact, Code, Recording, Run, StateTransition
 from triga.webapp.experiments.states import ON_DEVICE_STATES, State
 from triga.webapp.notifications.models import Delivery
 from triga.webapp.pool.models import Device, Host
@@ -42,8 +42,8 @@ def _runs() -> Iterator[Metric]:
     yield _gauge("runs_stalled", "Runs in a call to their environment that has not returned.", stalled)
 
     # A run that has never left the queue has no transition, and has been there since its launch.
-    latest = Transition.objects.filter(run=OuterRef("pk")).order_by("-pk").values("time")[:1]
-    queue = Run.objects.filter(state=State.QUEUED, held=False).aggregate(
+    latest = StateTransition.objects.filter(run=OuterRef("pk")).order_by("-pk").values("time")[:1]
+    queue = Run.objects.filter(state=State.QUEUED, study_control__is_held=False).aggregate(
         length=Count("pk"), since=Min(Coalesce(Subquery(latest), "experiment__created"))
     )
     waited = max(0.0, (timezone.now() - queue["since"]).total_seconds()) if queue["since"] else 0.0

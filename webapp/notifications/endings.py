@@ -4,19 +4,23 @@ from collections import Counter
 from statistics import fmean
 from typing import Any
 
+from django.dispatch import receiver
+
+from triga.webapp.experiments import signals
 from triga.webapp.experiments.models import Experiment, Run
 from triga.webapp.experiments.states import ENDED_STATES, State
 from triga.webapp.notifications import webhooks
 from triga.webapp.notifications.models import Ending, Webhook
 
 
-def notify_if_last_run(run: int) -> None:
+@receiver(signals.run_ended)
+def notify_if_last_run(run_id: int, **kwargs: Any) -> None:
     """In the transaction that ended the run. The lock keeps two that end together from each missing the other."""
     # For an experiment of a study, the study's end is the news.
-    experiment = Experiment.objects.select_for_update(of=["self"]).filter(runs=run, in_study=False).first()
+    experiment = Experiment.objects.select_for_update(of=["self"]).filter(runs=run_id, in_study=False).first()
     if not experiment or experiment.runs.exclude(state__in=ENDED_STATES).exists():
         return
-    stages = ("steps_wanted", "earlier_stages", "later_totals")
+    stages = ("target_steps", "earlier_stages", "later_totals")
     runs = list(experiment.runs.only("seed", "state", "reason", "eval_mean", "experiment", *stages))
     rows = [
         {"id": it.pk, "seed": it.seed, "status": it.state, "reason": it.reason, "eval_mean": it.eval_mean}

@@ -19,7 +19,7 @@ from triga.webapp.common.postgresql import base
 from triga.webapp.controller.loop import LEADER_LOCK, Controller
 from triga.webapp.experiments import search
 from triga.webapp.experiments.launching import probes
-from triga.webapp.experiments.models import Experiment, Run
+from triga.webapp.experiments.models import Execution, Experiment, QueueEntry, Run, RunSummary
 
 
 def in_threads(*jobs):
@@ -75,11 +75,15 @@ def test_a_writer_that_waits_in_vain_ends_only_one_that_has_frozen(launch, monke
 
 def test_values_come_back_as_they_went(launch):
     document = {"zebra": 1e16, "a": [1.0, 2**70, "\0", None], "middle": {"b": 1, "a": 2}}
-    run = Run.objects.filter(pk=launch().pk)
-    run.update(placement=document, restarts=2**40, backend="x" * 1000, eval_mean=float("nan"), last_return=float("inf"))
-    stored = run.get()
-    assert json.dumps(stored.placement) == json.dumps(document)
-    assert (stored.restarts, len(stored.backend), stored.eval_mean, stored.last_return) == (2**40, 1000, None, 1e999)
+    launch()
+    Run.objects.update(eval_mean=float("nan"))
+    Execution.objects.update(placement=document, backend="x" * 1000)
+    QueueEntry.objects.update(restarts=2**40)
+    RunSummary.objects.update(last_return=float("inf"))
+    run = Run.objects.get()
+    assert json.dumps(run.execution.placement) == json.dumps(document)
+    assert (run.queue_entry.restarts, len(run.execution.backend)) == (2**40, 1000)
+    assert (run.eval_mean, run.summary.last_return) == (None, 1e999)
 
 
 def test_a_nul_is_no_error_in_a_text_or_a_spec(attempt):

@@ -65,7 +65,11 @@ def test_an_ending_that_redis_lost_is_sent_again_before_the_worker_leaves(host, 
     uplink.close()
     controller.run_pass()
     attempt.run.refresh_from_db()
-    assert (attempt.run.state, attempt.run.restarts, attempt.run.setback) == ("queued", 0, LEFT.reason)
+    assert (attempt.run.state, attempt.run.queue_entry.restarts, attempt.run.queue_entry.requeue_reason) == (
+        "queued",
+        0,
+        LEFT.reason,
+    )
 
 
 def test_up_is_not_ready_while_only_the_leaving_worker_is_heard(host, tmp_path):

@@ -21,7 +21,7 @@ from triga.webapp.accounts.models import Role
 from triga.webapp.common import broker
 from triga.webapp.experiments import services
 from triga.webapp.experiments.files import artifacts
-from triga.webapp.experiments.models import Artifact, Experiment, Recording, Run, Transition
+from triga.webapp.experiments.models import Artifact, Experiment, Recording, Run, StateTransition, StudyControl
 from triga.webapp.notifications.models import Webhook
 from triga.webapp.pool import models as pool
 
@@ -67,7 +67,7 @@ def test_only_an_operators_token_opens_it(admin, browser, host, person):
 
 def test_every_state_is_counted_and_a_studys_held_runs_are_not_in_the_queue(scrape, attempt, launch):
     assert (scrape()["queue_length"], scrape()["queue_oldest_wait_seconds"]) == (0, 0)
-    Run.objects.filter(pk=launch(seeds=[1, 2, 3]).pk).update(held=True)
+    StudyControl.objects.filter(run=launch(seeds=[1, 2, 3])).update(is_held=True)
     found = scrape()
     assert {state: count for state, count in found.by("runs", "state").items() if count} == {"running": 1, "queued": 3}
     assert (found.by("runs", "state")["lost"], found["queue_length"]) == (0, 2)
@@ -81,7 +81,7 @@ def test_a_wait_counts_from_when_the_run_was_last_queued(scrape, launch, admin):
     Experiment.objects.update(created=timezone.now() - timedelta(hours=9))
     assert hours_waited() == 9
     services.pause([run], admin)
-    Transition.objects.update(time=timezone.now() - timedelta(hours=5))
+    StateTransition.objects.update(time=timezone.now() - timedelta(hours=5))
     services.add_seeds({Experiment.objects.get(): 1}, admin)
     assert (scrape()["queue_length"], hours_waited()) == (1, 0)
     services.resume([Run.objects.get(pk=run.pk)], admin)
@@ -127,7 +127,7 @@ def test_a_shared_file_counts_once_and_messages_that_wait_are_counted(scrape, ho
         host.upload(attempt, checkpoints.checkpoint_name(step), step, b"x" * 100)
     host.upload(attempt, checkpoints.POLICY, 2, b"x" * 10)
     artifacts.share(artifacts.checkpoints_of(attempt.run_id)[0], launch().pk)
-    Recording.objects.create(policy=Artifact.objects.get(name=checkpoints.POLICY), asked=timezone.now(), size=3)
+    Recording.objects.create(policy=Artifact.objects.get(name=checkpoints.POLICY), requested=timezone.now(), size=3)
     Webhook.objects.create(project=attempt.run.experiment.project).deliveries.create(body="{}")
     found = scrape()
     assert found.by("artifact_bytes", "kind") == {"checkpoint": 200, "policy": 10, "video": 3, "code": 0}

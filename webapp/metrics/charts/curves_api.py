@@ -10,7 +10,7 @@ from pydantic_core import to_json
 
 from triga.core.errors import BadInput
 from triga.core.protocol import Finite, Name
-from triga.webapp.experiments.files import artifacts
+from triga.webapp.experiments.files import downloads
 from triga.webapp.experiments.models import Run
 from triga.webapp.experiments.selectors import chosen_runs, version_of
 from triga.webapp.metrics import exports, returns, storage
@@ -126,4 +126,4 @@ def export_curves(
         file = exports.export_metric(runs, name)
     else:
         file = exports.export_chart(view.draw(runs)[name], runs, view.x, view.centre)
-    return artifacts.download(file, f"{slugify(name.replace('/', ' ')) or 'metric'}-{rows}.csv")
+    return downloads.file_response(file, f"{slugify(name.replace('/', ' ')) or 'metric'}-{rows}.csv")
