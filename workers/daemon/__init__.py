@@ -1,1 +1,1 @@
-"""The worker: discovery, commands, heartbeat, and the runners that it supervises."""
+"""The worker process of a host. It offers devices to the pool, takes commands, and supervises runners."""

@@ -1,4 +1,4 @@
-"""Programs from conda-forge, installed in Triga's cache folder without root."""
+"""Installs programs from conda-forge in Triga's cache folder, without root."""
 
 import asyncio
 import os
@@ -26,8 +26,8 @@ def installed(name: str) -> Path | None:
     return prefix if (prefix / _COMPLETE).exists() else None
 
 
-def install(name: str, packages: list[str], what: str) -> Path:
-    """The prefix that holds `packages`, downloading them first if need be."""
+def install(name: str, packages: list[str], description: str) -> Path:
+    """Returns the prefix that holds `packages`, and downloads them first if it must."""
     prefix = cache_dir() / name
     if installed(name):
         return prefix
@@ -35,11 +35,12 @@ def install(name: str, packages: list[str], what: str) -> Path:
         prefix.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{prefix}.lock"):
             if not installed(name):
-                print(f"Installing {what} from conda-forge into {prefix} ...", file=sys.stderr, flush=True)
+                print(f"Installing {description} from conda-forge into {prefix} ...", file=sys.stderr, flush=True)
                 shutil.rmtree(prefix, ignore_errors=True)
                 command = [sys.executable, "-P", "-m", __name__, str(prefix), *packages]
-                if problem := subprocess.run(command, stdout=subprocess.PIPE, text=True).stdout.strip():
-                    raise InstallFailed(problem)
+                failure = subprocess.run(command, stdout=subprocess.PIPE, text=True).stdout.strip()
+                if failure:
+                    raise InstallFailed(failure)
     except OSError as error:
         raise InstallFailed(str(error)) from error
     if not installed(name):
@@ -63,4 +64,4 @@ if __name__ == "__main__":
         asyncio.run(_download(Path(sys.argv[1]), sys.argv[2:]))
     except Exception as error:
         print(" ".join(str(error).split())[:300].rstrip(".") or type(error).__name__, flush=True)
-    os._exit(0)  # rattler's threads can abort an interpreter that is shutting down, hence this process
+    os._exit(0)  # rattler's threads can abort an interpreter as it shuts down, so it gets a process of its own.

@@ -1,4 +1,4 @@
-"""What an operator lends to the pool: which part of the host, to whose code, and for how long."""
+"""The limits that an operator sets on a worker: which part of the host it offers, to whose code, and for how long."""
 
 import os
 import re
@@ -10,9 +10,9 @@ from typing import TypeVar
 from triga.core.errors import BadInput, shorten
 from triga.core.protocol import DeviceInfo
 from triga.core.units import format_size, parse_duration, parse_size
-from triga.workers.daemon.devices import detections
+from triga.workers.daemon.devices.detections import usable_cores
 
-_LEAVING_SECONDS = 120.0  # to save and upload checkpoints, or a fifth of a short term
+_SHUTDOWN_SECONDS = 120.0  # the time to save and upload checkpoints; at most a fifth of the worker's time
 T = TypeVar("T")
 
 
@@ -23,8 +23,8 @@ class ResourceLimits:
     gpus: str | None = None  # a count, or names
     modules: Sequence[str] = ()
     code_projects: Sequence[str] = ()
-    temporary: bool = False  # the pool forgets it once it has left
-    leave_at: float | None = None  # by time.monotonic
+    temporary: bool = False  # The pool forgets a temporary host once it has left.
+    leave_at: float | None = None  # on the clock of time.monotonic
     idle_seconds: float | None = None
     link_address: str = ""
     link_ports: Sequence[int] = ()
@@ -37,43 +37,42 @@ class ResourceLimits:
         gpus: str | None,
         modules: Sequence[str] | None,
         allow_code: Sequence[str] | None,
-        term: str | None = None,
+        time_limit: str | None = None,
         idle: str | None = None,
     ) -> "ResourceLimits":
         """Slurm's variables stand in for the flags that are not given."""
-        if cores and cores > (usable := detections.usable_cores()):
-            raise BadInput.at("--cores", f"This process may use only {usable}.")
-        seconds = _read("--time", parse_duration, term)
-        if seconds is None and (end := _slurm("JOB_END_TIME")):
-            seconds = max(0.0, end - time.time())
-        granted = _slurm("MEM_PER_NODE") or _slurm("MEM_PER_CPU") * detections.usable_cores()
+        if cores and cores > usable_cores():
+            raise BadInput.at("--cores", f"This process may use only {usable_cores()}.")
+        leave_at = _leave_at(time_limit)
+        slurm_megabytes = _slurm_number("MEM_PER_NODE") or _slurm_number("MEM_PER_CPU") * usable_cores()
         return cls(
             cores=cores,
-            memory=_read("--memory", parse_size, memory) or granted * 2**20 or None,
+            memory=_parse_flag("--memory", parse_size, memory) or slurm_megabytes * 2**20 or None,
             gpus=gpus,
             modules=modules or (),
-            code_projects=[name.lower() for each in allow_code or () for name in re.findall(r"[^\s,]+", each)],
-            temporary=bool(term or idle or _slurm("JOB_ID")),
-            leave_at=None if seconds is None else time.monotonic() + seconds - min(_LEAVING_SECONDS, seconds / 5),
-            idle_seconds=_read("--idle", parse_duration, idle),
+            code_projects=re.findall(r"[^\s,]+", ",".join(allow_code or ()).lower()),
+            temporary=bool(time_limit or idle or _slurm_number("JOB_ID")),
+            leave_at=leave_at,
+            idle_seconds=_parse_flag("--idle", parse_duration, idle),
         )
 
     def with_links(self, address: str | None, ports: str | None) -> "ResourceLimits":
         if address and not re.fullmatch(r"[\w.:-]{1,200}", address, re.ASCII):
             raise BadInput.at("--link-address", f"Must be a host's name or address. It is {shorten(address)}.")
-        return replace(self, link_address=address or "", link_ports=_read("--link-ports", _port_range, ports) or ())
+        link_ports = _parse_flag("--link-ports", _parse_port_range, ports)
+        return replace(self, link_address=address or "", link_ports=link_ports or ())
 
     def offered_devices(self, devices: list[DeviceInfo]) -> list[DeviceInfo]:
         cpu, *accelerators = devices
         if self.memory and self.memory > cpu.memory:
             raise BadInput.at("--memory", f"This host has only {format_size(cpu.memory)}.")
-        lent = {"cores": self.cores or cpu.cores, "memory": self.memory or cpu.memory}
+        cpu = cpu.model_copy(update={"cores": self.cores or cpu.cores, "memory": self.memory or cpu.memory})
         working_first = sorted(accelerators, key=lambda device: not device.addresses)
-        gpus = self._lent_gpus([device.key for device in working_first if device.kind == "gpu"])
-        return [cpu.model_copy(update=lent), *(it for it in accelerators if it.kind != "gpu" or it.key in gpus)]
+        gpu_keys = self._choose_gpus([device.key for device in working_first if device.kind == "gpu"])
+        return [cpu, *(device for device in accelerators if device.kind != "gpu" or device.key in gpu_keys)]
 
     def reason_to_leave(self, idle_since: float) -> str:
-        """Why the worker must leave now, if it must."""
+        """Returns why the worker must leave the pool now, or an empty string."""
         now = time.monotonic()
         if self.leave_at is not None and now >= self.leave_at:
             return "Its time is nearly up."
@@ -81,31 +80,46 @@ class ResourceLimits:
             return f"It has had no run for {self.idle_seconds:.0f} s."
         return ""
 
-    def _lent_gpus(self, found: list[str]) -> list[str]:
+    def _choose_gpus(self, found: list[str]) -> list[str]:
         wanted = (self.gpus or "all").strip().lower()
-        if wanted in ("all", "none"):
-            return found if wanted == "all" else []
+        if wanted == "all":
+            return found
+        if wanted == "none":
+            return []
         if re.fullmatch(r"\d{1,4}", wanted) and int(wanted) <= len(found):
             return found[: int(wanted)]
-        if set(names := re.split(r"[\s,]+", wanted)) <= set(found):
+        names = re.split(r"[\s,]+", wanted)
+        if set(names) <= set(found):
             return names
         raise BadInput.at("--gpus", f"Must be a count, or names. This host has {', '.join(found) or 'no GPU'}.")
 
 
-def _read(flag: str, reader: Callable[[str], T], text: str | None) -> T | None:
+def _leave_at(time_limit: str | None) -> float | None:
+    seconds = _parse_flag("--time", parse_duration, time_limit)
+    if seconds is None:
+        job_end = _slurm_number("JOB_END_TIME")
+        if not job_end:
+            return None
+        seconds = max(0.0, job_end - time.time())
+    return time.monotonic() + seconds - min(_SHUTDOWN_SECONDS, seconds / 5)
+
+
+def _parse_flag(flag: str, parse: Callable[[str], T], text: str | None) -> T | None:
     try:
-        return None if text is None else reader(text)
+        return None if text is None else parse(text)
     except ValueError as error:
         raise BadInput.at(flag, f"{error}. It is {shorten(text)}.") from None
 
 
-def _port_range(text: str) -> range:
-    found = re.fullmatch(r"([0-9]{1,5})-([0-9]{1,5})", text.strip())
-    if not (found and 1 <= int(found[1]) <= int(found[2]) <= min(65_535, int(found[1]) + 999)):
-        raise ValueError("Must be a range of up to 1,000 ports, such as 20000-20099")
-    return range(int(found[1]), int(found[2]) + 1)
+def _parse_port_range(text: str) -> range:
+    match = re.fullmatch(r"([0-9]{1,5})-([0-9]{1,5})", text.strip())
+    if match:
+        first, last = int(match[1]), int(match[2])
+        if 1 <= first <= last <= min(65_535, first + 999):
+            return range(first, last + 1)
+    raise ValueError("Must be a range of up to 1,000 ports, such as 20000-20099")
 
 
-def _slurm(name: str) -> int:
+def _slurm_number(name: str) -> int:
     value = os.environ.get(f"SLURM_{name}", "")
     return int(value) if value.isdecimal() else 0

@@ -1,0 +1,1 @@
+"""Carries out one attempt at a run, from its claim to its last upload."""

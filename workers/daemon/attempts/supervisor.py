@@ -1,21 +1,20 @@
-"""One attempt on this host: claim it, fetch what it starts from, hand it to a runner, and pass on what comes back."""
+"""Supervises one attempt: claims it, downloads its inputs, hands it to a runner, and forwards the runner's events."""
 
 import contextlib
 import logging
 import math
 import shutil
-import signal
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from triga.core import files
 from triga.core.error_text import describe_exception
 from triga.core.errors import BadInput
+from triga.core.placement_constraints import FUSED
 from triga.core.protocol import (
-    FUSED,
     Claim,
     DeviceInfo,
     Ended,
@@ -36,57 +35,56 @@ from triga.workers.daemon.connection.server_client import ServerRefused, ServerU
 from triga.workers.daemon.connection.spool import Spool
 from triga.workers.daemon.context import WorkerContext
 from triga.workers.daemon.runners.batched_runs import BatchMemberHandle
-from triga.workers.daemon.runners.handle import Runner, RunnerDied, RunnerStalled
+from triga.workers.daemon.runners.handle import STOP_SECONDS, Runner, RunnerDied
+from triga.workers.daemon.runners.messages import RunnerAnswer, with_role_prefix
 
-STOP_SECONDS = 30.0
-_BRIEF_SECONDS = 4.0  # after which a run is not so brief after all
-_STARTING_BYTES = 10**9  # beyond its reservation, for the kernel's compiler
-_PAST_SAVING = 1.5  # of its memory: it is killed, with no wait for a checkpoint
+_MAX_DEFERRAL_SECONDS = 4.0  # A run that has had its core for this long sends its events like any other.
+_COMPILER_BYTES = 10**9  # A run may exceed its reservation by this much while its kernel is compiled.
+_KILL_FACTOR = 1.5  # At this multiple of its memory, a run is killed with no wait for a checkpoint.
 log = logging.getLogger(__name__)
 
 
 class AttemptSupervisor:
-    def __init__(self, number: int, premises: WorkerContext, spool: Spool) -> None:
-        self._number = number
-        self._premises = premises
-        self._server = premises.server
+    def __init__(self, attempt_id: int, context: WorkerContext, spool: Spool) -> None:
+        self._id = attempt_id
+        self._context = context
+        self._server = context.server
         self._spool = spool
-        self._folder = premises.folder / "attempts" / str(int(number))
-        self._transfer = CheckpointTransfer(self._server, number, self._folder, self._emit)
+        self._folder = context.attempts_folder / str(int(attempt_id))
+        self._transfer = CheckpointTransfer(self._server, attempt_id, self._folder, self._emit)
         self._lock = threading.Lock()
         self._runner: Runner | BatchMemberHandle | None = None
+        self._role = FUSED
+        self._is_remote_role = False
         self._stop_reason: str | None = None
-        self._abandoned = False
-        self._role, self._is_part = FUSED, False
-        self._emitted = 0
-        self._quiet_until = 0.0
-        self._has_started = self._said_it_waits = False
-        self._memory = 0
-        self._excess = ""
+        self._is_abandoned = False
+        self._has_started = False
+        self._last_sequence = 0
+        self._defers_events_until = 0.0
+        self._has_warned_of_slow_upload = False
+        self._reserved_memory = 0
+        self._memory_error = ""
 
     def run(self) -> None:
         try:
-            claim = self._server.claim(self._number)
-        except (
-            ServerRefused,
-            ServerUnreachable,
-        ) as error:  # a repeated command, or one that the controller will send again
-            log.debug("Attempt %s was not claimed: %s", self._number, error)
+            claim = self._server.claim(self._id)
+        except (ServerRefused, ServerUnreachable) as error:
+            # The command was a repeat, or the controller will send it again.
+            log.debug("Attempt %s was not claimed: %s", self._id, error)
             return
-        self._role, self._is_part = (
-            claim.topology.name if claim.topology else FUSED,
-            claim.coordinator_attempt is not None,
-        )
-        self._quiet_until = math.inf if claim.waits_for_core else 0
-        what = "the run" if claim.coordinator_attempt is None else self._role
-        self._emit(Log(line=f"{claim.device_name} has claimed {what}."))
-        self._memory = claim.reserved.memory
+        self._role = claim.topology.name if claim.topology else FUSED
+        self._is_remote_role = claim.coordinator_attempt is not None
+        self._reserved_memory = claim.reserved.memory
+        if claim.defers_events:
+            self._defers_events_until = math.inf
+        claimed = self._role if self._is_remote_role else "the run"
+        self._emit(Log(line=f"{claim.device_name} has claimed {claimed}."))
         try:
-            job = self._prepare(claim)
-            # Leaving the block waits for the uploads, so a run that has ended has its files.
+            job = self._prepare_job(claim)
+            # Leaving the block waits for the uploads, so the server has a run's files when the run ends.
             with ThreadPoolExecutor(max_workers=1) as uploads:
-                ended = self._train(job, claim, uploads)
-        except ServerUnreachable:  # it was told to stop while it waited for the server
+                ended = self._run_job(job, claim, uploads)
+        except ServerUnreachable:  # The attempt was stopped while it waited for the server.
             ended = Ended(state="stopped", reason=self._stop_reason or "")
         except (ServerRefused, BadInput) as error:
             ended = Ended(state="failed", cause="refused", reason=str(error))
@@ -94,7 +92,7 @@ class AttemptSupervisor:
             if files.is_disk_full(error):
                 ended = Ended(state="failed", cause="disk_full", reason=f"Its host's disk is full: {error}")
             else:
-                log.exception("Attempt %s broke.", self._number)
+                log.exception("Attempt %s failed.", self._id)
                 ended = Ended(state="failed", cause="worker", reason=f"Its worker raised {describe_exception(error)}")
         self._emit(ended)
         shutil.rmtree(self._folder, ignore_errors=True)
@@ -107,156 +105,164 @@ class AttemptSupervisor:
                 self._runner.stop(STOP_SECONDS)
 
     def abandon(self) -> None:
-        """The server no longer wants anything of it."""
+        """Kills the runner and drops its events, because the server has closed this attempt."""
         with self._lock:
-            self._abandoned = True
+            self._is_abandoned = True
             if self._runner:
                 self._runner.kill()
 
     def check_memory(self) -> None:
-        """Saving a checkpoint takes memory too, so a run that was asked for one is left alone."""
+        """Stops a run that exceeds its reserved memory, and kills one that far exceeds it."""
         with self._lock:
-            if not self._runner or self._is_quiet or (self._stop_reason is not None and not self._excess):
+            # Saving a checkpoint takes memory too, so a run that is stopping for another reason is left alone.
+            is_stopping = self._stop_reason is not None and not self._memory_error
+            if not self._runner or self._defers_events or is_stopping:
                 return
-            limit = self._memory + (0 if self._has_started else _STARTING_BYTES)
+            limit = self._reserved_memory if self._has_started else self._reserved_memory + _COMPILER_BYTES
             used = self._runner.memory(limit)
-            if used > limit:
-                self._excess = self._excess or (
-                    f"It used {format_size(used)} of memory, and had reserved {format_size(self._memory)}. "
+            if used <= limit:
+                return
+            if not self._memory_error:
+                self._memory_error = (
+                    f"It used {format_size(used)} of memory, and had reserved {format_size(self._reserved_memory)}. "
                     "Raise resources.memory."
                 )
-                self._runner.stop(STOP_SECONDS)
-            if used > (1 if self._is_part else _PAST_SAVING) * limit:  # a part has no checkpoint to save
+            self._runner.stop(STOP_SECONDS)
+            if self._is_remote_role or used > _KILL_FACTOR * limit:  # A remote role has no checkpoint to save.
                 self._runner.kill()
 
-    def _prepare(self, claim: Claim) -> Job:
-        def wanted() -> bool:
-            return not self._abandoned and self._stop_reason is None
+    def _should_continue(self) -> bool:
+        return not self._is_abandoned and self._stop_reason is None
 
-        route, initial_weights = f"attempts/{self._number}", None
+    def _prepare_job(self, claim: Claim) -> Job:
+        route = f"attempts/{self._id}"
         self._folder.mkdir(parents=True, exist_ok=True)
-        if claim.spec.init_from is not None and not claim.checkpoints and claim.coordinator_attempt is None:
+        initial_weights = code = None
+        if claim.spec.init_from is not None and not claim.checkpoints and not self._is_remote_role:
             initial_weights = self._folder / "initial.safetensors"
-            self._server.download(f"{route}/initial-weights", initial_weights, wanted)
-        cores = claim.topology.cores_on_host if claim.topology else claim.reserved.cores
-        takes_threads = claim.coordinator_attempt is None and not (claim.spec.env_processes or claim.batch_membership)
+            self._server.download(f"{route}/initial-weights", initial_weights, self._should_continue)
+        if claim.code:
+            code = self._context.fetch_code(claim.code, f"{route}/code", self._folder / "code", self._should_continue)
+        is_single_threaded = self._is_remote_role or claim.spec.env_processes or claim.batch_membership
         job = Job(
             spec=claim.spec,
             seed=claim.seed,
-            device=self._premises.devices[claim.device],
+            device=self._context.devices[claim.device],
             folder=self._folder,
             resume=bool(claim.checkpoints),
-            threads=max(1, int(cores)) if takes_threads else 1,
+            threads=1 if is_single_threaded else max(1, int(_cores_on_host(claim))),
             initial_weights=initial_weights,
-            code=claim.code and self._premises.fetch_code(claim.code, f"{route}/code", self._folder / "code", wanted),
+            code=code,
             fastest_backend=claim.fastest_backend,
             halt_at=claim.halt_at,
             only_evaluates=claim.only_evaluates,
-            skips_duplicate_best=claim.waits_for_core,
+            skips_duplicate_best=claim.skips_duplicate_best,
             skips_last_checkpoint=claim.skips_last_checkpoint,
-            topology=claim.topology and self._wired(claim.topology, wanted),
+            topology=self._add_addresses(claim.topology) if claim.topology else None,
         )
-        self._transfer.download(claim.checkpoints, job.last_step, wanted)
+        self._transfer.download(claim.checkpoints, job.last_step, self._should_continue)
         return job
 
-    def _wired(self, cast: Topology, wanted: Callable[[], bool]) -> Topology:
-        wiring = self._premises.wiring.model_copy(
-            update=cast.link_settings.model_dump(include={"secret", "spans_hosts"})
-        )
-        lead = None if cast.is_coordinator else self._server.find_lead(self._number, wanted)
-        return cast.model_copy(update={"link_settings": wiring, "lead": lead})
+    def _add_addresses(self, topology: Topology) -> Topology:
+        """Adds this host's addresses. A remote role also waits here until its coordinator listens."""
+        from_server = topology.link_settings.model_dump(include={"secret", "spans_hosts"})
+        link_settings = self._context.link_settings.model_copy(update=from_server)
+        coordinator = None
+        if not topology.is_coordinator:
+            coordinator = self._server.find_coordinator(self._id, self._should_continue)
+        return topology.model_copy(update={"link_settings": link_settings, "coordinator": coordinator})
 
-    def _train(self, job: Job, claim: Claim, uploads: ThreadPoolExecutor) -> Ended:
-        cores, run = (
-            job.topology.cores_on_host if job.topology else claim.reserved.cores,
-            claim.coordinator_attempt or self._number,
+    def _acquire_runner(
+        self, job: Job, claim: Claim
+    ) -> contextlib.AbstractContextManager[tuple[Runner | BatchMemberHandle, DeviceInfo]]:
+        borrow_runner = partial(
+            self._context.borrow_runner,
+            job.device,
+            cores=_cores_on_host(claim),
+            threads=job.threads,
+            attempt_id=claim.coordinator_attempt or self._id,
+            waits_for_core=claim.waits_for_core,
         )
-        borrow = partial(self._premises.runner_for, job.device, cores, job.threads, run, claim.waits_for_core)
-        place: contextlib.AbstractContextManager[tuple[Runner | BatchMemberHandle, DeviceInfo]]
         if claim.batch_membership:
-            place = contextlib.nullcontext(
-                (BatchMemberHandle(self._premises.convoys, claim.batch_membership, borrow), job.device)
-            )
-        else:
-            place = borrow()
-        with place as (runner, device):
+            member = BatchMemberHandle(self._context.batches, claim.batch_membership, borrow_runner)
+            return contextlib.nullcontext((member, job.device))
+        return borrow_runner()
+
+    def _run_job(self, job: Job, claim: Claim, uploads: ThreadPoolExecutor) -> Ended:
+        with self._acquire_runner(job, claim) as (runner, device):
             began = time.monotonic()
-            self._quiet_until = min(self._quiet_until, began + _BRIEF_SECONDS)
+            self._defers_events_until = min(self._defers_events_until, began + _MAX_DEFERRAL_SECONDS)
             with self._lock:
                 self._runner = runner
                 answers = runner.request(job.model_copy(update={"device": device}))
-                if self._abandoned or self._stop_reason is not None:
+                if not self._should_continue():
                     runner.stop(STOP_SECONDS)
             try:
-                for answer in answers:
-                    if isinstance(answer, Saved):
-                        uploads.submit(self._upload, answer, 0 if self._is_quiet else self._emitted)
-                    elif isinstance(answer, Listening):
-                        uploads.submit(self._server.report, f"attempts/{self._number}/lead", answer.endpoint)
-                    elif isinstance(answer, Log) and claim.coordinator_attempt is not None:
-                        self._emit(with_role_prefix(answer, self._role))
-                    elif isinstance(answer, Started | Points | Log | RunStatistics | Stall):
-                        self._emit(answer)
-                    if isinstance(answer, Started):
-                        self._has_started = True
-                        self._emit(Log(line=", ".join(" ".join(each) for each in answer.versions.items())))
-                assert isinstance(ended := answer, Ended)
+                ended = self._forward_events(answers, uploads)
             except RunnerDied as death:
-                ended = ended_event_for(death)
+                ended = death.to_event()
             finally:
                 with self._lock:
                     self._runner = None
-                    runner.reusable &= not self._excess
-        ended = ended.model_copy(update={"core_seconds": time.monotonic() - began}) if claim.waits_for_core else ended
-        if self._excess and ended.state != "finished":
-            return ended.model_copy(update={"state": "failed", "cause": "out_of_memory", "reason": self._excess})
+                    if self._memory_error:
+                        runner.reusable = False
+        if claim.waits_for_core:
+            ended = ended.model_copy(update={"core_seconds": time.monotonic() - began})
+        if self._memory_error and ended.state != "finished":
+            return ended.model_copy(update={"state": "failed", "cause": "out_of_memory", "reason": self._memory_error})
         if ended.state == "stopped" and not ended.reason:
             return ended.model_copy(update={"reason": self._stop_reason or ""})
         return ended
 
-    def _upload(self, saved: Saved, events_before: int) -> None:
-        """After the points before it are stored, so that a restart from it leaves no gap in a curve."""
+    def _forward_events(self, answers: Iterator[RunnerAnswer], uploads: ThreadPoolExecutor) -> Ended:
+        for answer in answers:
+            match answer:
+                case Saved():
+                    uploads.submit(self._upload, answer, 0 if self._defers_events else self._last_sequence)
+                case Listening():
+                    uploads.submit(self._server.report_coordinator, self._id, answer.endpoint)
+                case Started():
+                    self._emit(answer)
+                    self._has_started = True
+                    self._emit(Log(line=", ".join(f"{name} {version}" for name, version in answer.versions.items())))
+                case Log() if self._is_remote_role:
+                    self._emit(with_role_prefix(answer, self._role))
+                case Points() | Log() | RunStatistics() | Stall():
+                    self._emit(answer)
+        assert isinstance(answer, Ended)
+        return answer
+
+    def _upload(self, saved: Saved, after_sequence: int) -> None:
+        """Uploads a file once the events before it are stored, so that a restart from it leaves no gap in a curve."""
         began = time.monotonic()
 
-        def wanted() -> bool:
-            if not self._said_it_waits and time.monotonic() - began > STOP_SECONDS:
-                self._said_it_waits = True
-                line = f"{saved.name} has had to wait on its worker: the server was away, or its disk is full."
+        def keep_trying() -> bool:
+            if not self._has_warned_of_slow_upload and time.monotonic() - began > STOP_SECONDS:
+                self._has_warned_of_slow_upload = True
+                line = f"The upload of {saved.name} is delayed: the server is unreachable, or its disk is full."
                 self._emit(Log(line=line, warning=True))
-            return not self._abandoned
+            return not self._is_abandoned
 
         try:
-            if events_before:
-                self._server.await_stored(self._number, events_before, wanted)
-            with contextlib.suppress(FileNotFoundError):  # two newer checkpoints have replaced it
-                self._transfer.upload(saved, wanted)
+            if after_sequence:
+                self._server.wait_until_stored(self._id, after_sequence, keep_trying)
+            with contextlib.suppress(FileNotFoundError):  # Two newer checkpoints have replaced this one.
+                self._transfer.upload(saved, keep_trying)
         except (ServerRefused, ServerUnreachable, OSError) as error:
             self._emit(Log(line=f"{saved.name} could not be uploaded. {error}", warning=True))
 
     @property
-    def _is_quiet(self) -> bool:
-        return time.monotonic() < self._quiet_until
+    def _defers_events(self) -> bool:
+        return time.monotonic() < self._defers_events_until
 
     def _emit(self, event: Event) -> None:
-        """The server's work costs far less in batches, so a brief run's news waits while the cores have work."""
-        is_urgent = not self._is_quiet or (isinstance(event, Ended) and not self._premises.cores.has_work_in_hand)
+        # The server stores events far more cheaply in bulk. So a deferred ending is sent at once only if the cores
+        # would otherwise run out of work.
+        is_urgent = not self._defers_events or (isinstance(event, Ended) and not self._context.cores.has_backlog)
         with self._lock:
-            if not self._abandoned:
-                self._emitted = self._spool.append(self._number, event, self._role, is_urgent)
+            if not self._is_abandoned:
+                self._last_sequence = self._spool.append(self._id, event, self._role, is_urgent)
 
 
-def with_role_prefix(log: Log, name: str) -> Log:
-    return Log(line=f"{name}: {log.line}", warning=log.warning)
-
-
-def ended_event_for(death: RunnerDied) -> Ended:
-    if isinstance(death, RunnerStalled):
-        return Ended(state="failed", cause="stalled", reason=death.call.reason, traceback=death.call.stack)
-    if death.timed_out:
-        return Ended(
-            state="stopped", reason=f"It did not stop in {STOP_SECONDS:.0f} s, and was killed without a checkpoint."
-        )
-    if death.status == -signal.SIGKILL:
-        reason = f"Its process {death}. The system does that when memory runs out."
-        return Ended(state="failed", cause="killed", reason=reason, traceback=death.output)
-    return Ended(state="failed", cause="crashed", reason=f"Its process {death}.", traceback=death.output)
+def _cores_on_host(claim: Claim) -> float:
+    return claim.topology.cores_on_host if claim.topology else claim.reserved.cores

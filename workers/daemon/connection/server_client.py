@@ -1,4 +1,4 @@
-"""The worker's calls to the server over HTTP."""
+"""The worker's HTTP client for the server's worker API."""
 
 import time
 from collections.abc import Callable
@@ -19,6 +19,8 @@ from triga.core.protocol import (
     RegistrationAnswer,
 )
 
+KeepTrying = Callable[[], bool]  # A request that has failed is repeated for as long as this returns True.
+
 
 class ServerRefused(Exception):
     def __init__(self, response: httpx.Response) -> None:
@@ -35,70 +37,76 @@ class ServerClient:
     def __init__(self, url: str) -> None:
         self.url = url.rstrip("/")
         self.token = ""
-        self.was_turned_away = False  # at its last call
+        self.was_rejected = False  # The last response rejected this host's token or its protocol version.
         self._client = httpx.Client(
             base_url=f"{self.url}/api/v1/worker/",
             headers={protocol.VERSION_HEADER: str(protocol.VERSION)},
             timeout=60,
             trust_env=False,
-            verify=httpx.create_ssl_context(),  # which does heed SSL_CERT_FILE
+            verify=httpx.create_ssl_context(),  # This still heeds SSL_CERT_FILE.
         )
 
     def join(self, join_token: str, name: str, seconds: float) -> Credentials:
         request = JoinRequest(name=name, previous_token=self.token)
-        response = self._call("POST", "join", request, _for(seconds), join_token)
+        response = self._call("POST", "join", request, _try_for(seconds), join_token)
         return Credentials.model_validate_json(response.content)
 
     def register(self, catalogue: HostCatalogue, seconds: float) -> RegistrationAnswer:
-        return RegistrationAnswer.model_validate_json(self._call("PUT", "catalogue", catalogue, _for(seconds)).content)
+        response = self._call("PUT", "catalogue", catalogue, _try_for(seconds))
+        return RegistrationAnswer.model_validate_json(response.content)
 
-    def claim(self, attempt: int) -> Claim:
-        return Claim.model_validate_json(self._call("POST", f"attempts/{attempt}/claim", None, _for(0)).content)
+    def check_registration(self) -> None:
+        self._call("GET", "standing", None, try_once)
 
-    def answer_probe(self, probe: int, answer: ProbeAnswer) -> None:
-        self._call("PUT", f"probes/{probe}", answer, _for(0))
+    def claim(self, attempt_id: int) -> Claim:
+        response = self._call("POST", f"attempts/{attempt_id}/claim", None, try_once)
+        return Claim.model_validate_json(response.content)
 
-    def check_standing(self) -> None:
-        self._call("GET", "standing", None, _for(0))
+    def answer_probe(self, probe_id: int, answer: ProbeAnswer) -> None:
+        self._call("PUT", f"probes/{probe_id}", answer, try_once)
 
     def report(self, route: str, answer: Message | Path) -> None:
-        self._call("PUT", route, answer, _for(60))
+        self._call("PUT", route, answer, _try_for(60))
 
-    def find_lead(self, attempt: int, keep_trying: Callable[[], bool]) -> Endpoint:
-        return Endpoint.model_validate_json(self._call("GET", f"attempts/{attempt}/lead", None, keep_trying).content)
+    def report_coordinator(self, attempt_id: int, endpoint: Endpoint) -> None:
+        self.report(f"attempts/{attempt_id}/lead", endpoint)
 
-    def await_stored(self, attempt: int, sequence: int, keep_trying: Callable[[], bool]) -> None:
-        self._call("GET", f"attempts/{attempt}/stored/{sequence}", None, keep_trying)
+    def find_coordinator(self, attempt_id: int, keep_trying: KeepTrying) -> Endpoint:
+        response = self._call("GET", f"attempts/{attempt_id}/lead", None, keep_trying)
+        return Endpoint.model_validate_json(response.content)
 
-    def download(self, route: str, path: Path, keep_trying: Callable[[], bool]) -> None:
+    def wait_until_stored(self, attempt_id: int, sequence: int, keep_trying: KeepTrying) -> None:
+        self._call("GET", f"attempts/{attempt_id}/stored/{sequence}", None, keep_trying)
+
+    def download(self, route: str, path: Path, keep_trying: KeepTrying) -> None:
         self._call("GET", route, path, keep_trying)
 
-    def upload(self, attempt: int, path: Path, step: int, keep_trying: Callable[[], bool]) -> None:
-        self._call("PUT", f"attempts/{attempt}/artifacts/{path.name}?step={step}", path, keep_trying)
+    def upload(self, attempt_id: int, path: Path, step: int, keep_trying: KeepTrying) -> None:
+        self._call("PUT", f"attempts/{attempt_id}/artifacts/{path.name}?step={step}", path, keep_trying)
 
     def _call(
-        self, method: str, route: str, body: Message | Path | None, keep_trying: Callable[[], bool], token: str = ""
+        self, method: str, route: str, body: Message | Path | None, keep_trying: KeepTrying, token: str = ""
     ) -> httpx.Response:
         headers = {"Authorization": f"Bearer {token or self.token}"}
         delay = 0.05
         while True:
             try:
                 response = self._send(method, route, body, headers)
-                self.was_turned_away = response.status_code in (httpx.codes.UNAUTHORIZED, httpx.codes.UPGRADE_REQUIRED)
-                if response.is_success and response.status_code != httpx.codes.ACCEPTED:  # that is "not yet"
+                self.was_rejected = response.status_code in (httpx.codes.UNAUTHORIZED, httpx.codes.UPGRADE_REQUIRED)
+                if response.is_success and response.status_code != httpx.codes.ACCEPTED:  # ACCEPTED means "not yet".
                     return response
                 if 300 <= response.status_code < 500:
                     raise ServerRefused(response)
-                problem = f"it answered {response.status_code}"
+                failure = f"it answered {response.status_code}"
             except httpx.TransportError as error:
-                problem = str(error) or type(error).__name__
+                failure = str(error) or type(error).__name__
             if not keep_trying():
-                raise ServerUnreachable(f"The server at {self.url} cannot be reached: {problem}.")
+                raise ServerUnreachable(f"The server at {self.url} cannot be reached: {failure}.")
             time.sleep(delay)
             delay = min(2.0, delay * 1.2)
 
     def _send(self, method: str, route: str, body: Message | Path | None, headers: dict[str, Any]) -> httpx.Response:
-        """A file is the body that is sent, or with GET the one that is received."""
+        """A path is the file to upload, or with GET the file to download into."""
         if isinstance(body, Path) and method == "GET":
             with self._client.stream(method, route, headers=headers) as response:
                 if response.is_success:
@@ -114,6 +122,10 @@ class ServerClient:
         return self._client.request(method, route, content=body.model_dump_json() if body else None, headers=headers)
 
 
-def _for(seconds: float) -> Callable[[], bool]:
+def try_once() -> bool:
+    return False
+
+
+def _try_for(seconds: float) -> KeepTrying:
     deadline = time.monotonic() + seconds
     return lambda: time.monotonic() < deadline

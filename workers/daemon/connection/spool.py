@@ -1,4 +1,4 @@
-"""Events wait here, on disk, until the controller says that it has stored them."""
+"""The spool keeps a worker's events on disk until the controller acknowledges that it has stored them."""
 
 import logging
 import sqlite3
@@ -6,20 +6,24 @@ import threading
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from triga.core.protocol import FUSED, Acknowledgement, Ended, Envelope, Event, EventOffset
+from triga.core.placement_constraints import FUSED
+from triga.core.protocol import Acknowledgement, Ended, Envelope, Event, EventOffset
 
+SPOOL_FILE = "spool.sqlite3"
 FORMAT = 1
-_MOST_PER_REPORT = 500
+_MAX_EVENTS_PER_REPORT = 500  # for each role
 log = logging.getLogger(__name__)
 
 
 @dataclass
-class _Cursor:
+class _RoleCursor:
+    """The sequence numbers that the events of one role of one attempt have reached."""
+
     written: int = 0
     sent: int = 0
     stored: int = 0
-    ended: bool = False
-    unsaved: dict[int, str] = field(default_factory=dict)  # the newest, which a full disk leaves here
+    has_ended: bool = False
+    unsaved: dict[int, str] = field(default_factory=dict)  # The newest envelopes stay here while the disk is full.
 
 
 class Spool:
@@ -33,47 +37,49 @@ class Spool:
             CREATE TABLE IF NOT EXISTS events
                 (attempt, role, sequence, envelope, PRIMARY KEY (attempt, role, sequence));
         """)
-        self._cursors: dict[tuple[int, str], _Cursor] = {}
-        self._deletions: set[tuple[int, str, int]] = set()
+        self._cursors: dict[tuple[int, str], _RoleCursor] = {}  # by attempt and role
+        self._closed_to_delete: set[tuple[int, str]] = set()
         self._is_writable = True
-        self.has_news = threading.Event()
+        self.should_send = threading.Event()  # wakes the event publisher
         self._recover()
 
     def append(self, attempt: int, event: Event, role: str = FUSED, is_urgent: bool = True) -> int:
-        """Returns its number. What is not urgent goes with whatever is sent next."""
+        """Returns the event's sequence number. An event that is not urgent goes with whatever is sent next."""
         with self._lock:
-            cursor = self._cursors.setdefault((attempt, role), _Cursor())
-            cursor.written = sequence = cursor.written + 1
-            cursor.ended = isinstance(event, Ended)
+            cursor = self._cursors.setdefault((attempt, role), _RoleCursor())
+            cursor.written += 1
+            sequence = cursor.written
+            cursor.has_ended = isinstance(event, Ended)
             envelope = Envelope(attempt=attempt, role=role, sequence=sequence, event=event)
             cursor.unsaved[sequence] = envelope.model_dump_json()
         if is_urgent:
-            self.has_news.set()
+            self.should_send.set()
         return sequence
 
     def take_unsent(self) -> list[str]:
-        """Envelopes as JSON. They count as sent: if they never arrive, a receipt asks for them again."""
+        """Returns envelopes as JSON, and counts them as sent. If they never arrive, the controller asks again."""
         envelopes: list[str] = []
         with self._lock:
             self._save()
-            self.has_news.clear()
+            self.should_send.clear()
             for (attempt, role), cursor in self._cursors.items():
-                if cursor.sent < cursor.written:
-                    first, last = cursor.sent + 1, min(cursor.written, cursor.sent + _MOST_PER_REPORT)
-                    rows = self._database.execute(
-                        "SELECT envelope FROM events WHERE attempt = ? AND role = ? AND sequence BETWEEN ? AND ? "
-                        "ORDER BY sequence",
-                        (attempt, role, first, last),
-                    )
-                    envelopes += [envelope for (envelope,) in rows]
-                    envelopes += [cursor.unsaved[each] for each in range(first, last + 1) if each in cursor.unsaved]
-                    cursor.sent = last
-                    if last < cursor.written:
-                        self.has_news.set()
+                if cursor.sent >= cursor.written:
+                    continue
+                first, last = cursor.sent + 1, min(cursor.written, cursor.sent + _MAX_EVENTS_PER_REPORT)
+                rows = self._database.execute(
+                    "SELECT envelope FROM events WHERE attempt = ? AND role = ? AND sequence BETWEEN ? AND ? "
+                    "ORDER BY sequence",
+                    (attempt, role, first, last),
+                )
+                envelopes += [envelope for (envelope,) in rows]
+                envelopes += [cursor.unsaved[number] for number in range(first, last + 1) if number in cursor.unsaved]
+                cursor.sent = last
+                if last < cursor.written:
+                    self.should_send.set()
         return envelopes
 
     def resend_unacknowledged(self) -> None:
-        """Makes `take_unsent` return every event again that no receipt has acknowledged."""
+        """Makes `take_unsent` return every event again that has not been acknowledged."""
         with self._lock:
             for cursor in self._cursors.values():
                 cursor.sent = min(cursor.sent, cursor.stored)
@@ -81,60 +87,69 @@ class Spool:
     def sent_offsets(self) -> list[EventOffset]:
         with self._lock:
             return [
-                EventOffset(attempt=key[0], role=key[1], sequence=cursor.sent) for key, cursor in self._cursors.items()
+                EventOffset(attempt=attempt, role=role, sequence=cursor.sent)
+                for (attempt, role), cursor in self._cursors.items()
             ]
 
-    def acknowledge(self, receipt: Acknowledgement) -> None:
+    def acknowledge(self, acknowledgement: Acknowledgement) -> None:
         with self._lock:
-            closed = set(receipt.closed)
-            for mark in receipt.stored:
-                if cursor := self._cursors.get((mark.attempt, mark.role)):
-                    # The last stored event stays, so that a restart finds where the numbers had got to.
-                    cursor.stored = max(cursor.stored, mark.sequence)
-                    cursor.unsaved = {each: text for each, text in cursor.unsaved.items() if each >= cursor.stored}
-                    # A crash took the newest events, so its ending looked like a repeat. Let the lease end it.
-                    if cursor.ended and cursor.stored >= cursor.written:
-                        closed.add(mark.attempt)
-            for mark in receipt.resend:
-                if cursor := self._cursors.get((mark.attempt, mark.role)):
-                    cursor.sent = min(cursor.sent, mark.sequence)
-                    self.has_news.set()
-            self._deletions |= {(*key, 2**62) for key in self._cursors if key[0] in closed}
-            self._cursors = {key: cursor for key, cursor in self._cursors.items() if key[0] not in closed}
-            self._save(prune=True)
+            closed = set(acknowledgement.closed)
+            for offset in acknowledgement.stored:
+                cursor = self._cursors.get((offset.attempt, offset.role))
+                if not cursor:
+                    continue
+                # The last stored event stays, so that a restarted worker knows which number comes next.
+                cursor.stored = max(cursor.stored, offset.sequence)
+                cursor.unsaved = {number: text for number, text in cursor.unsaved.items() if number >= cursor.stored}
+                # If a crash lost the newest events, the ending reused a number, and the controller dropped it as a
+                # repeat. Forgetting the attempt lets its lease end it.
+                if cursor.has_ended and cursor.stored >= cursor.written:
+                    closed.add(offset.attempt)
+            for offset in acknowledgement.resend:
+                cursor = self._cursors.get((offset.attempt, offset.role))
+                if cursor:
+                    cursor.sent = min(cursor.sent, offset.sequence)
+                    self.should_send.set()
+            for attempt, role in list(self._cursors):
+                if attempt in closed:
+                    del self._cursors[attempt, role]
+                    self._closed_to_delete.add((attempt, role))
+            self._save(delete_stored=True)
 
     def close(self) -> None:
         with self._lock:
             self._save()
             self._database.close()
 
-    def _save(self, prune: bool = False) -> None:
-        rows = [(*key, *each) for key, cursor in self._cursors.items() for each in cursor.unsaved.items()]
-        stored = [(*key, cursor.stored) for key, cursor in self._cursors.items() if prune]
+    def _save(self, delete_stored: bool = False) -> None:
+        new_rows, stored = [], []
+        for (attempt, role), cursor in self._cursors.items():
+            new_rows += [(attempt, role, sequence, envelope) for sequence, envelope in cursor.unsaved.items()]
+            if delete_stored:
+                stored.append((attempt, role, cursor.stored))
         try:
-            with self._database:
-                self._database.executemany(
-                    "DELETE FROM events WHERE attempt = ? AND role = ? AND sequence < ?", [*self._deletions, *stored]
-                )
-                self._database.executemany("INSERT INTO events VALUES (?, ?, ?, ?)", rows)
+            with self._database as database:
+                database.executemany("DELETE FROM events WHERE attempt = ? AND role = ?", self._closed_to_delete)
+                database.executemany("DELETE FROM events WHERE attempt = ? AND role = ? AND sequence < ?", stored)
+                database.executemany("INSERT INTO events VALUES (?, ?, ?, ?)", new_rows)
         except sqlite3.OperationalError as error:
             if self._is_writable:
                 log.warning("Events cannot be written to disk (%s), so they wait in memory.", error)
             self._is_writable = False
         else:
-            self._is_writable |= bool(rows)
-            self._deletions.clear()
+            if new_rows:
+                self._is_writable = True
+            self._closed_to_delete.clear()
             for cursor in self._cursors.values():
                 cursor.unsaved.clear()
 
     def _recover(self) -> None:
-        """The runners of an earlier worker ended with it. Send what they left, and say so."""
+        """Queues the events that an earlier worker left. Its runners died with it, so their attempts end as lost."""
         rows = self._database.execute("SELECT MAX(sequence), envelope FROM events GROUP BY attempt, role").fetchall()
         for _, text in rows:
             last = Envelope.model_validate_json(text)
-            self._cursors[last.attempt, last.role] = _Cursor(written=last.sequence, ended=True)
+            self._cursors[last.attempt, last.role] = _RoleCursor(written=last.sequence, has_ended=True)
             if not isinstance(last.event, Ended):
-                self.append(
-                    last.attempt, Ended(state="lost", reason="Its worker died, and has been restarted."), last.role
-                )
-        self.has_news.set()
+                lost = Ended(state="lost", reason="Its worker died, and has been restarted.")
+                self.append(last.attempt, lost, last.role)
+        self.should_send.set()

@@ -1,0 +1,1 @@
+"""Finds and tests this host's devices and their drivers, and reads their load."""

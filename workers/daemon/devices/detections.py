@@ -1,31 +1,24 @@
-"""This host's devices as each back end sees them. As a subprocess it tests each OpenCL driver, since one may crash."""
+"""Each back end detects devices in its own way. This module merges those detections into one list of devices."""
 
 import contextlib
 import os
 import platform
 import re
-import sys
 from collections.abc import Iterable
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import psutil
 from pydantic import TypeAdapter
 
 from triga.core.board_inventory import EMULATOR, BoardInventory
-from triga.core.error_text import describe_exception
 from triga.core.protocol import BackendName, DeviceInfo
-from triga.kernels import selftest
-from triga.kernels.fpga.errors import BoardError
-from triga.workers.backends.fpga import boards
-from triga.workers.backends.selection import BACKENDS
 from triga.workers.daemon.devices import nvidia, opencl_icd
-from triga.workers.daemon.devices.torch_self_test import APPLE
 
 NO_TORCH = "torch is not installed. Run: pip install torch"
-_FPGA_DRIVERS = {"intel": "Intel FPGA SDK", "amd": "XRT", "emulator": "emulator"}
 NO_OPENCL_ON_MIG = "A MIG instance is used only through torch, because OpenCL does not tell the instances apart."
+APPLE_UUID = "apple"  # An Apple chip has one GPU, which reports no UUID.
 
 
 class Detection(NamedTuple):
@@ -38,36 +31,35 @@ class Detection(NamedTuple):
     uuid: str = ""
     address: str = ""
     driver: str = ""
-    problem: str = ""
+    problem: str = ""  # why this back end cannot use the device
     board: BoardInventory | None = None
 
 
 DETECTIONS = TypeAdapter(list[Detection])
 
 
-def merge(sightings: Iterable[Detection], cores: int) -> list[DeviceInfo]:
-    """One device for each physical one. The first sighting names it, and each back end's first that works serves it."""
+def merge(detections: Iterable[Detection], cores: int) -> list[DeviceInfo]:
+    """Returns each physical device once, named by its first detection. Each back end uses its first that works."""
     groups: dict[str, list[Detection]] = {}
-    for seen in sightings:
-        identity = "cpu" if seen.kind == "cpu" else seen.uuid or seen.address
-        groups.setdefault(identity, []).append(seen)
+    for detection in detections:
+        identity = "cpu" if detection.kind == "cpu" else detection.uuid or detection.address
+        groups.setdefault(identity, []).append(detection)
     devices: list[DeviceInfo] = []
     for group in groups.values():
         first = group[0]
-        working = {seen.backend: seen for seen in reversed(group) if not seen.problem}
-        like = sum(device.kind == first.kind and device.key != EMULATOR for device in devices)
-        key = EMULATOR if first.board and first.board.is_emulator else f"{first.kind}{like}"
+        working = {detection.backend: detection for detection in reversed(group) if not detection.problem}
+        failing = [detection for detection in group if detection.backend not in working]
         devices.append(
             DeviceInfo(
-                key="cpu" if first.kind == "cpu" else key,
+                key=_next_key(first, devices),
                 kind=first.kind,
                 name=first.name,
                 cores=cores if first.kind == "cpu" else 0,
                 memory=first.memory,
                 uuid=first.uuid,
-                addresses={backend: seen.address for backend, seen in working.items()},
-                drivers={backend: seen.driver for backend, seen in working.items()},
-                problems={seen.backend: seen.problem for seen in group if seen.backend not in working},
+                addresses={backend: detection.address for backend, detection in working.items()},
+                drivers={backend: detection.driver for backend, detection in working.items()},
+                problems={detection.backend: detection.problem for detection in failing},
                 board=first.board,
             )
         )
@@ -75,91 +67,45 @@ def merge(sightings: Iterable[Detection], cores: int) -> list[DeviceInfo]:
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def self_test(backend: BackendName, address: str) -> str:
-    """What is wrong with the device, or nothing."""
-    try:
-        error = selftest.gradient_error(BACKENDS[backend].create_agent(selftest.CONFIG, address))
-    except BoardError as fault:
-        return str(fault)
-    except Exception as failure:
-        return f"Its test kernel raised {describe_exception(failure)[:300]} Update or reinstall the driver."
-    if error > selftest.TOLERANCE:
-        return (
-            f"Its test kernel gave wrong values (relative error {error:.1e}). Update or reinstall the driver. "
-            "PoCL does this when the linker `ld` is missing: install binutils."
-        )
-    return ""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 def detect_cpu() -> Detection:
     problem = "" if find_spec("torch") else NO_TORCH
-    return Detection("torch", "cpu", _cpu_name(), psutil.virtual_memory().total, "", "cpu", "CPU", problem)
+    memory = psutil.virtual_memory().total
+    return Detection("torch", "cpu", _cpu_name(), memory, address="cpu", driver="CPU", problem=problem)
 
 
-def explain_missing_opencl(sightings: list[Detection]) -> list[Detection]:
-    """For each NVIDIA card that torch or NVML sees and OpenCL does not, the reason."""
-    reached = {seen.uuid for seen in sightings if seen.backend == "opencl"}
-    unreached = {card.uuid: card for card in nvidia.cards() if card.uuid not in reached and not card.problem}
-    lacking = []
-    for seen in sightings:
-        if card := unreached.get(seen.uuid):
-            problem = (
-                NO_OPENCL_ON_MIG if card.mig_parent else opencl_icd.NVIDIA_PROBLEMS[opencl_icd.nvidia_driver_status()]
-            )
-            lacking.append(seen._replace(backend="opencl", problem=problem))
-    return lacking
-
-
-def detect_opencl_devices() -> list[Detection]:
-    import pyopencl as cl
-
-    from triga.kernels.opencl.runtime import list_devices
-
-    sightings = []
-    for address, device in list_devices().items():
-        if maker := boards.vendor_of(device):  # not tested here: that would program it, and it may be in use
-            stock = boards.read_inventory(address, boards.board_name(device))
-            name = "Intel's FPGA emulator" if stock.is_emulator else device.name.strip()
-            uuid, driver = EMULATOR * stock.is_emulator, f"{_FPGA_DRIVERS[maker]} {device.driver_version}"
-            sightings.append(
-                Detection("fpga", "fpga", name, device.global_mem_size, uuid, address, driver, board=stock)
-            )
-        elif (card := _nvidia_card(device)) and card.mig_parent:
+def explain_missing_opencl(detections: list[Detection]) -> list[Detection]:
+    """Returns a failed OpenCL detection, with the reason, for each NVIDIA card that only torch or NVML sees."""
+    with_opencl = {detection.uuid for detection in detections if detection.backend == "opencl"}
+    without_opencl = {card.uuid: card for card in nvidia.cards() if card.uuid not in with_opencl and not card.problem}
+    failed = []
+    for detection in detections:
+        if detection.uuid not in without_opencl:
             continue
-        elif device.type & (cl.device_type.CPU | cl.device_type.GPU):
-            kind: Literal["cpu", "gpu"] = "cpu" if device.type & cl.device_type.CPU else "gpu"
-            driver = f"{device.platform.name} {device.driver_version}".replace("Portable Computing Language", "PoCL")
-            facts = (device.name.strip(), device.global_mem_size, _opencl_uuid(device), address, driver)
-            sightings.append(Detection("opencl", kind, *facts, problem=self_test("opencl", address)))
-    return sightings
+        if without_opencl[detection.uuid].mig_parent:
+            problem = NO_OPENCL_ON_MIG
+        else:
+            problem = opencl_icd.NVIDIA_PROBLEMS[opencl_icd.nvidia_driver_status()]
+        failed.append(detection._replace(backend="opencl", problem=problem))
+    return failed
 
 
-def _nvidia_card(device: Any) -> nvidia.NvidiaCard | None:
-    """NVML's card at an OpenCL device's place on the PCI bus."""
-    if "cl_nv_device_attribute_query" not in device.extensions:
-        return None
-    on_bus = [card for card in nvidia.cards() if card.bus == device.pci_bus_id_nv]
-    return next((card for card in on_bus if len(on_bus) == 1 or card.domain == device.pci_domain_id_nv), None)
-
-
-def _opencl_uuid(device: Any) -> str:
-    if card := _nvidia_card(device):
-        return card.uuid
-    if "cl_amd_device_attribute_query" in device.extensions:
-        with contextlib.suppress(Exception):
-            return f"pci-{device.topology_amd.bus}-{device.topology_amd.device}"
-    return APPLE if device.vendor == "Apple" and device.name.startswith("Apple") else ""
+def _next_key(detection: Detection, earlier: list[DeviceInfo]) -> str:
+    if detection.kind == "cpu":
+        return "cpu"
+    if detection.board and detection.board.is_emulator:
+        return EMULATOR
+    same_kind = [device for device in earlier if device.kind == detection.kind and device.key != EMULATOR]
+    return f"{detection.kind}{len(same_kind)}"
 
 
 def _cpu_name() -> str:
     with contextlib.suppress(OSError):
-        if model := re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE):
+        model = re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+        if model:
             return model[1]
     return platform.processor() or platform.machine()
-
-
-if __name__ == "__main__":
-    sys.stdout.write(f"\n{DETECTIONS.dump_json(detect_opencl_devices()).decode()}\n")

@@ -1,4 +1,4 @@
-"""NVIDIA cards and their MIG instances, through NVML."""
+"""Lists NVIDIA cards and their MIG instances, and reads their load, through NVML."""
 
 import contextlib
 from collections.abc import Callable, Collection
@@ -22,12 +22,12 @@ class NvidiaCard(NamedTuple):
     uuid: str
     name: str
     memory: int  # 0 where NVML does not report it
-    domain: int | None = None  # its place on the PCI bus
+    domain: int | None = None  # The domain and the bus give its place on the PCI bus.
     bus: int | None = None
     handle: Any = None
     number: int = 0  # NVML's index of the whole card
     mig_parent: str = ""  # the UUID of the card that this is a MIG instance of
-    has_unified_memory: bool = False  # it uses the host's memory, as DGX Spark's does
+    has_unified_memory: bool = False  # It uses the host's memory, as DGX Spark's GPU does.
     problem: str = ""
 
     @property
@@ -42,7 +42,7 @@ def plain_uuid(uuid: str) -> str:
 
 @cache
 def cards() -> list[NvidiaCard]:
-    """Empty on a host without NVIDIA's driver. Any other error of NVML is listed as a card with a problem."""
+    """The list is empty on a host without NVIDIA's driver. Any other NVML error becomes a card with a problem."""
     try:
         pynvml.nvmlInit()
         count = pynvml.nvmlDeviceGetCount()
@@ -62,17 +62,18 @@ def driver_version() -> str:
 
 
 def load(uuid: str, own_processes: Collection[int]) -> DeviceLoad | None:
-    """None where its memory cannot be measured. Memory that cannot be traced to the pool counts as others'."""
+    """Returns None if the card's memory cannot be measured. Memory not traced to the pool counts as others'."""
     card = next((card for card in cards() if card.uuid == uuid and not card.problem), None)
     if card is None:
         return None
     if card.has_unified_memory:
         host = psutil.virtual_memory()
         used = host.total - host.available
-    elif memory := _optional(pynvml.nvmlDeviceGetMemoryInfo, card.handle):
-        used = memory.used
     else:
-        return None
+        memory = _optional(pynvml.nvmlDeviceGetMemoryInfo, card.handle)
+        if not memory:
+            return None
+        used = memory.used
     processes = _optional(pynvml.nvmlDeviceGetComputeRunningProcesses, card.handle) or []
     own = sum(process.usedGpuMemory or 0 for process in processes if process.pid in own_processes)
     # NVML reports neither of these for a MIG instance.
@@ -87,13 +88,14 @@ def load(uuid: str, own_processes: Collection[int]) -> DeviceLoad | None:
 
 
 def _cards_at(number: int) -> list[NvidiaCard]:
-    """The card with this index, or its instances if it is in MIG mode."""
+    """Returns the card with this index, or its instances if it is in MIG mode."""
     try:
         handle = pynvml.nvmlDeviceGetHandleByIndex(number)
         uuid = plain_uuid(pynvml.nvmlDeviceGetUUID(handle))
         name = _optional(pynvml.nvmlDeviceGetName, handle) or f"NVIDIA GPU {number}"
         card = NvidiaCard(uuid, name, 0, handle=handle, number=number)
-        if pci := _optional(pynvml.nvmlDeviceGetPciInfo, handle):
+        pci = _optional(pynvml.nvmlDeviceGetPciInfo, handle)
+        if pci:
             card = card._replace(domain=pci.domain, bus=pci.bus)
         current_mode, _ = _optional(pynvml.nvmlDeviceGetMigMode, handle) or (pynvml.NVML_DEVICE_MIG_DISABLE, None)
         if current_mode == pynvml.NVML_DEVICE_MIG_ENABLE:
@@ -129,7 +131,7 @@ def _mig_instances(parent: NvidiaCard) -> list[NvidiaCard]:
 
 
 def _optional(query: Callable[..., T], *arguments: Any) -> T | None:
-    """None where the card or its driver does not answer this query."""
+    """Returns None if the card or its driver does not answer this query."""
     try:
         return query(*arguments)
     except pynvml.NVMLError:

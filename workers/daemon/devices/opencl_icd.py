@@ -1,4 +1,4 @@
-"""The files by which OpenCL's loader finds drivers, and NVIDIA's driver where it lacks one."""
+"""Manages the ICD files by which OpenCL's loader finds drivers, and adds one for NVIDIA's driver if it has none."""
 
 import ctypes
 import hashlib
@@ -10,8 +10,8 @@ from triga.core import files
 from triga.workers.daemon import conda
 
 NVIDIA_LIBRARY = "libnvidia-opencl.so.1"
-NvidiaDriver = Literal["absent", "unlisted", "listed"]
-NVIDIA_PROBLEMS: dict[NvidiaDriver, str] = {
+NvidiaDriverStatus = Literal["absent", "unlisted", "listed"]
+NVIDIA_PROBLEMS: dict[NvidiaDriverStatus, str] = {
     "absent": (
         f"NVIDIA's OpenCL driver, {NVIDIA_LIBRARY}, is not installed. Install your system's package of it, or in a "
         "container set NVIDIA_DRIVER_CAPABILITIES=compute,utility. torch does not need it."
@@ -21,7 +21,7 @@ NVIDIA_PROBLEMS: dict[NvidiaDriver, str] = {
 }
 
 
-def nvidia_driver_status() -> NvidiaDriver:
+def nvidia_driver_status() -> NvidiaDriverStatus:
     try:
         ctypes.CDLL(NVIDIA_LIBRARY)
     except OSError:
@@ -30,32 +30,36 @@ def nvidia_driver_status() -> NvidiaDriver:
 
 
 def add_nvidia_icd() -> Path:
-    """In Triga's own cache, so it needs no root."""
-    _added().mkdir(parents=True, exist_ok=True)
-    files.write_text(path := _added() / "nvidia.icd", NVIDIA_LIBRARY + "\n")
+    """Writes the ICD file in Triga's own cache folder, which needs no root."""
+    path = _added_drivers_folder() / "nvidia.icd"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    files.write_text(path, NVIDIA_LIBRARY + "\n")
     return path
 
 
-def has_additions() -> bool:
-    return any(_added().glob("*.icd"))
+def has_added_drivers() -> bool:
+    return any(_added_drivers_folder().glob("*.icd"))
 
 
 def libraries() -> list[str]:
-    """The system's, and those that were added."""
-    named = Path(os.environ.get("OCL_ICD_VENDORS", "/etc/OpenCL/vendors"))
-    listed = [icd.read_text().strip() for folder in (named, _added()) for icd in sorted(folder.glob("*.icd"))]
-    return list({Path(library).name: library for library in listed}.values())
+    """Returns the driver libraries that the system's ICD files name, and those that Triga has added."""
+    system_folder = Path(os.environ.get("OCL_ICD_VENDORS", "/etc/OpenCL/vendors"))
+    icd_files = sorted(system_folder.glob("*.icd")) + sorted(_added_drivers_folder().glob("*.icd"))
+    listed = [icd_file.read_text().strip() for icd_file in icd_files]
+    by_file_name = {Path(library).name: library for library in listed}
+    return list(by_file_name.values())
 
 
 def use_libraries(chosen: list[str]) -> None:
-    """For this process and its children. OCL_ICD_VENDORS hides every other folder, so one must have them all."""
-    vendors = conda.cache_dir() / "vendors" / hashlib.sha256("\n".join(chosen).encode()).hexdigest()[:12]
-    vendors.mkdir(parents=True, exist_ok=True)
+    """Selects the drivers of this process and its children. OCL_ICD_VENDORS names one folder, which must list all."""
+    folder = conda.cache_dir() / "vendors" / hashlib.sha256("\n".join(chosen).encode()).hexdigest()[:12]
+    folder.mkdir(parents=True, exist_ok=True)
     for index, library in enumerate(chosen):
-        if not (icd := vendors / f"{index}.icd").exists():
-            files.write_text(icd, library + "\n")
-    os.environ["OCL_ICD_VENDORS"] = str(vendors)
+        icd_file = folder / f"{index}.icd"
+        if not icd_file.exists():
+            files.write_text(icd_file, library + "\n")
+    os.environ["OCL_ICD_VENDORS"] = str(folder)
 
 
-def _added() -> Path:
+def _added_drivers_folder() -> Path:
     return conda.cache_dir() / "added-drivers"

@@ -1,4 +1,4 @@
-"""What a device draws, where the host lets us read it: RAPL for a CPU, and NVML for a GPU."""
+"""Measures a device's power, where the host allows it: through RAPL for a CPU, and through NVML for a GPU."""
 
 import contextlib
 import os
@@ -6,58 +6,72 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 from statistics import fmean
+from typing import NamedTuple
 
 from triga.core.protocol import DeviceInfo
 from triga.workers.daemon.devices import nvidia
 
 POWERCAP = Path("/sys/class/powercap")
-_SECONDS = 1.0  # NVML averages over about as long
+_READING_INTERVAL_SECONDS = 0.25
+_READINGS = 8
+_SETTLING_READINGS = 4  # These are discarded, because NVML averages over about a second.
+
+
+class _EnergyReading(NamedTuple):
+    time: float
+    microjoules: list[int]  # for each package, or empty if they cannot be read
 
 
 class Rapl:
-    """The processors' packages. Since Linux 5.10 only root may read them, unless an operator opens them up."""
+    """Reads the energy counters of the CPU packages. Since Linux 5.10 that needs root, unless an operator allows it."""
 
-    def __init__(self, folder: Path | None = None, clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(self, folder: Path = POWERCAP, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
-        self._ranges: dict[Path, int] = {}
+        self._counter_ranges: dict[Path, int] = {}
         with contextlib.suppress(OSError, ValueError):
-            zones = [
-                it for it in (folder or POWERCAP).glob("intel-rapl:*") if (it / "name").read_text()[:7] == "package"
-            ]
-            self._ranges = {zone / "energy_uj": int((zone / "max_energy_range_uj").read_text()) for zone in zones}
-        self._last = self._read()
+            zones = [zone for zone in folder.glob("intel-rapl:*") if (zone / "name").read_text().startswith("package")]
+            self._counter_ranges = {
+                zone / "energy_uj": int((zone / "max_energy_range_uj").read_text()) for zone in zones
+            }
+        self._last_reading = self._read()
 
     def watts(self) -> float | None:
-        """Since the last call. The counters wrap round."""
-        (then, before), (now, after) = self._last, (reading := self._read())
-        self._last = reading
-        if not (before and after and now > then):
+        """Returns the mean power since the last call."""
+        before, after = self._last_reading, self._read()
+        self._last_reading = after
+        if not (before.microjoules and after.microjoules and after.time > before.time):
             return None
-        used = sum((new - old) % limit for old, new, limit in zip(before, after, self._ranges.values(), strict=True))
-        return used / 1e6 / (now - then)
+        counters = zip(before.microjoules, after.microjoules, self._counter_ranges.values(), strict=True)
+        microjoules = sum((new - old) % counter_range for old, new, counter_range in counters)  # The counters wrap.
+        return microjoules / 1e6 / (after.time - before.time)
 
-    def _read(self) -> tuple[float, list[int]]:
+    def _read(self) -> _EnergyReading:
         try:
-            return self._clock(), [int(path.read_text()) for path in self._ranges]
+            return _EnergyReading(self._clock(), [int(path.read_text()) for path in self._counter_ranges])
         except (OSError, ValueError):
-            return self._clock(), []
+            return _EnergyReading(self._clock(), [])
 
 
-def while_working(device: DeviceInfo, work: Callable[[], None]) -> float | None:
-    """A GPU's watts. For a CPU, what the work adds and one core's part of the rest."""
-    rapl, readings = Rapl(), []
+def measure_watts(device: DeviceInfo, work: Callable[[], None]) -> float | None:
+    """Returns a GPU's power while it repeats `work`. For a CPU: what `work` adds, plus one core's share of the rest."""
+    rapl = Rapl()
 
-    def read() -> float | None:
+    def read_watts() -> float | None:
+        if device.kind == "cpu":
+            return rapl.watts()
         load = nvidia.load(device.uuid, ()) if device.kind == "gpu" else None
-        return rapl.watts() if device.kind == "cpu" else load.watts if load else None
+        return load.watts if load else None
 
-    if read() is None:
+    if read_watts() is None:
         return None
-    time.sleep(_SECONDS / 4)
-    idle, began = read() or 0, time.perf_counter()
-    for part in range(1, 9):
-        while time.perf_counter() - began < 2 * _SECONDS * part / 8:
+    time.sleep(_READING_INTERVAL_SECONDS)
+    idle = read_watts() or 0
+    began, readings = time.perf_counter(), []
+    for number in range(1, _READINGS + 1):
+        while time.perf_counter() - began < number * _READING_INTERVAL_SECONDS:
             work()
-        readings.append(read() or 0)
-    busy = fmean(readings[4:])
-    return busy if device.kind == "gpu" else max(0, busy - idle) + idle / (os.cpu_count() or 1)
+        readings.append(read_watts() or 0)
+    busy = fmean(readings[_SETTLING_READINGS:])
+    if device.kind == "gpu":
+        return busy
+    return max(0, busy - idle) + idle / (os.cpu_count() or 1)

@@ -8,8 +8,8 @@ from pydantic import BaseModel
 from triga.core.error_text import describe_exception
 from triga.kernels import selftest
 from triga.workers.backends.selection import BACKENDS
+from triga.workers.daemon.devices.detections import APPLE_UUID
 
-APPLE = "apple"  # It stands for a UUID, since Apple's chips have one GPU.
 # How CUDA says that another program has all of a card's memory, or has the card in exclusive mode.
 _SIGNS_OF_AN_OCCUPIED_CARD = ("out of memory", "_ALLOC_FAILED", "busy or unavailable")
 
@@ -32,7 +32,7 @@ def list_gpus() -> TorchReport:
     import torch
 
     if torch.backends.mps.is_available():
-        gpu = TorchGpu(address="mps", uuid=APPLE, name="Apple GPU", memory=torch.mps.recommended_max_memory())
+        gpu = TorchGpu(address="mps", uuid=APPLE_UUID, name="Apple GPU", memory=torch.mps.recommended_max_memory())
         return TorchReport(gpus=[gpu], driver="Metal")
     if not (torch.version.hip or torch.version.cuda):
         return TorchReport()
@@ -66,10 +66,10 @@ def _place_on_pci_bus(card: Any) -> str:
 
 
 def _describe(error: Exception) -> str:
-    """The first line only: CUDA's errors go on with advice on debugging."""
+    """Keeps only the first line, because CUDA's errors go on with advice on debugging."""
     return describe_exception(error).splitlines()[0][:400].rstrip(".") + "."
 
 
 if __name__ == "__main__":
-    result = self_test(sys.argv[1]) if sys.argv[1:] else list_gpus()
+    result = self_test(sys.argv[1]) if len(sys.argv) > 1 else list_gpus()
     sys.stdout.write(f"\n{result.model_dump_json()}\n")

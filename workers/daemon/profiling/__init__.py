@@ -1,0 +1,1 @@
+"""Measures how fast a device is. This code runs in a runner."""

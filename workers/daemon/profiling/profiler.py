@@ -133,7 +133,7 @@ class _Profiler:
 
         alone, watts = (
             measure(time.perf_counter),
-            power.while_working(self._device, lambda: _learn(learner, config, rows, 1)),
+            power.measure_watts(self._device, lambda: _learn(learner, config, rows, 1)),
         )
         speedups = self._speedups(backend, address, learner, rows)
         if self._device.board:  # it is never shared

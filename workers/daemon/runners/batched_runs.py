@@ -1,4 +1,4 @@
-"""Attempts that share one runner, so that their kernels share each launch. To an attempt its place is like a runner."""
+"""Collects the attempts of a batch of runs in one runner, so that they share each kernel launch."""
 
 import contextlib
 import queue
@@ -6,44 +6,50 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 
-from triga.core.protocol import BatchMembership, DeviceInfo, Ended, Job, Log
+from triga.core.protocol import BatchMembership, Ended, Job, Log
 from triga.workers.daemon.runners.handle import Runner, RunnerDied
 from triga.workers.daemon.runners.messages import BatchEvent, BatchRequest, RunnerAnswer
+from triga.workers.daemon.runners.pool import RunnerOnDevice
 
-_BOARDING_SECONDS = 5.0  # since the last came. One that was stopped in the queue never does
-_MEMORY_SECONDS = 0.4
-Borrowing = contextlib.AbstractContextManager[tuple[Runner, DeviceInfo]]
+_NEXT_MEMBER_SECONDS = 5.0  # A batch waits this long for each member, since one that was stopped never arrives.
+_MEMORY_CACHE_SECONDS = 0.4
+_BorrowRunner = Callable[[], contextlib.AbstractContextManager[RunnerOnDevice]]
 
 
 class BatchMemberHandle:
-    def __init__(self, convoys: "BatchCollector", ticket: BatchMembership, borrow: Callable[[], Borrowing]) -> None:
+    """Gives one attempt of a batch the same methods as a Runner of its own."""
+
+    def __init__(self, collector: "BatchCollector", membership: BatchMembership, borrow_runner: _BorrowRunner) -> None:
         self.reusable = False
         self.job: Job
         self.is_stopped = False
         self.answers: queue.SimpleQueue[RunnerAnswer | Exception] = queue.SimpleQueue()
-        self._convoys, self._ticket, self._borrow = convoys, ticket, borrow
+        self._collector = collector
+        self._membership = membership
+        self._borrow_runner = borrow_runner
 
     def request(self, job: Job) -> Iterator[RunnerAnswer]:
         self.job = job
-        self._convoy = self._convoys.board(self, self._ticket, self._borrow)
-        return self._until_ended()
+        self._shared = self._collector.add(self, self._membership, self._borrow_runner)
+        return self._answers_until_ended()
 
     def stop(self, seconds: float) -> None:
-        """The others go on, so it is never killed."""
+        """The process is never killed, because the other members go on in it."""
         if not self.is_stopped:
             self.is_stopped = True
-            self._convoy.let_off(self)
+            self._shared.stop_member(self)
 
     def kill(self) -> None:
         self.stop(0)
 
     def memory(self, limit: int) -> int:
-        """That of all of them."""
-        return self._convoy.memory(limit)
+        """Returns the memory of the whole batch."""
+        return self._shared.memory(limit)
 
-    def _until_ended(self) -> Iterator[RunnerAnswer]:
+    def _answers_until_ended(self) -> Iterator[RunnerAnswer]:
         while True:
-            if isinstance(answer := self.answers.get(), Exception):
+            answer = self.answers.get()
+            if isinstance(answer, Exception):
                 raise answer
             yield answer
             if isinstance(answer, Ended):
@@ -52,66 +58,76 @@ class BatchMemberHandle:
 
 class _SharedRunner:
     def __init__(self) -> None:
-        self.passengers: list[BatchMemberHandle] = []
+        self.members: list[BatchMemberHandle] = []
         self._lock = threading.Lock()
         self._runner: Runner | None = None
-        self._memory = (0.0, 0)  # when it was read, and what it was
+        self._memory = 0
+        self._memory_read_at = 0.0
 
-    def let_off(self, passenger: BatchMemberHandle) -> None:
+    def stop_member(self, member: BatchMemberHandle) -> None:
         with self._lock:
             if self._runner:
-                self._runner.stop_member(self.passengers.index(passenger))
+                self._runner.stop_member(self.members.index(member))
 
     def memory(self, limit: int) -> int:
-        if (runner := self._runner) and time.monotonic() - self._memory[0] > _MEMORY_SECONDS:
-            self._memory = time.monotonic(), runner.memory(limit)
-        return self._memory[1]
+        runner, now = self._runner, time.monotonic()
+        if runner and now - self._memory_read_at > _MEMORY_CACHE_SECONDS:
+            self._memory, self._memory_read_at = runner.memory(limit), now
+        return self._memory
 
-    def travel(self, borrow: Callable[[], Borrowing]) -> None:
-        """Whatever goes wrong reaches every passenger that has not ended."""
+    def run(self, borrow_runner: _BorrowRunner) -> None:
+        """Trains the batch, and routes each event to its member. An error goes to every member."""
         try:
-            with borrow() as (runner, device):
+            with borrow_runner() as (runner, device):
                 runner.reusable = False
                 with self._lock:
-                    jobs = [each.job.model_copy(update={"device": device}) for each in self.passengers]
-                    answers, self._runner = runner.request(BatchRequest(jobs=jobs)), runner
-                for each in self.passengers:
-                    if each.is_stopped:
-                        self.let_off(each)
+                    jobs = [member.job.model_copy(update={"device": device}) for member in self.members]
+                    answers = runner.request(BatchRequest(jobs=jobs))
+                    self._runner = runner
+                for member in self.members:
+                    if member.is_stopped:
+                        self.stop_member(member)
                 for answer in answers:
                     if isinstance(answer, BatchEvent):
-                        self.passengers[answer.member].answers.put(answer.event)
-                    elif isinstance(answer, Log):  # what the process printed
-                        self.passengers[0].answers.put(answer)
+                        self.members[answer.member].answers.put(answer.event)
+                    elif isinstance(answer, Log):  # The process printed this, and it belongs to no one member.
+                        self.members[0].answers.put(answer)
         except (RunnerDied, OSError) as error:
-            for each in self.passengers:
-                each.answers.put(error)
+            for member in self.members:
+                member.answers.put(error)
         finally:
             self._runner = None
 
 
 class BatchCollector:
+    """Starts each batch once its members have arrived."""
+
     def __init__(self) -> None:
         self._changed = threading.Condition()
-        self._boarding: dict[int, _SharedRunner] = {}
+        self._incomplete: dict[int, _SharedRunner] = {}
 
-    def board(
-        self, passenger: BatchMemberHandle, ticket: BatchMembership, borrow: Callable[[], Borrowing]
+    def add(
+        self, member: BatchMemberHandle, membership: BatchMembership, borrow_runner: _BorrowRunner
     ) -> _SharedRunner:
-        """One that comes after its convoy has left begins another."""
+        """A member that arrives after its batch has started begins another batch."""
         with self._changed:
-            if ticket.batch_id not in self._boarding:
-                self._boarding[ticket.batch_id] = _SharedRunner()
-                threading.Thread(target=self._depart, args=(ticket, borrow), daemon=True).start()
-            (convoy := self._boarding[ticket.batch_id]).passengers.append(passenger)
+            if membership.batch_id not in self._incomplete:
+                self._incomplete[membership.batch_id] = _SharedRunner()
+                threading.Thread(target=self._run_when_complete, args=(membership, borrow_runner), daemon=True).start()
+            shared = self._incomplete[membership.batch_id]
+            shared.members.append(member)
             self._changed.notify_all()
-        return convoy
+        return shared
 
-    def _depart(self, ticket: BatchMembership, borrow: Callable[[], Borrowing]) -> None:
+    def _run_when_complete(self, membership: BatchMembership, borrow_runner: _BorrowRunner) -> None:
         with self._changed:
-            aboard = self._boarding[ticket.batch_id].passengers
-            while (count := len(aboard)) < ticket.size:
-                if not self._changed.wait_for(lambda: len(aboard) > count, _BOARDING_SECONDS):
+            members = self._incomplete[membership.batch_id].members
+            while len(members) < membership.size:
+                if not self._wait_for_next_member(members):
                     break
-            convoy = self._boarding.pop(ticket.batch_id)
-        convoy.travel(borrow)
+            shared = self._incomplete.pop(membership.batch_id)
+        shared.run(borrow_runner)
+
+    def _wait_for_next_member(self, members: list[BatchMemberHandle]) -> bool:
+        count = len(members)
+        return self._changed.wait_for(lambda: len(members) > count, _NEXT_MEMBER_SECONDS)

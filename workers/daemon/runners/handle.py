@@ -1,4 +1,4 @@
-"""The worker's side of its runners. One is kept started, so that a launch is instant."""
+"""The worker's handle on one runner process: it sends requests, reads answers, and kills a runner that hangs."""
 
 import contextlib
 import io
@@ -16,9 +16,8 @@ from pathlib import Path
 
 import psutil
 
-from triga.core import malloc
 from triga.core.error_text import describe_exit
-from triga.core.protocol import Job, Log, RecordRequest, Stall
+from triga.core.protocol import Ended, Job, Log, RecordRequest
 from triga.workers.daemon.runners import process_tree, stalls
 from triga.workers.daemon.runners.messages import (
     ANSWER,
@@ -31,77 +30,96 @@ from triga.workers.daemon.runners.messages import (
 from triga.workers.daemon.runners.process_tree import ProcessTree
 from triga.workers.envs import call_tracking
 
-_MOST_IDLE, _MOST_WARM = 2, 16
-_MOST_OUTPUT_LINES = 2000
-_LONGEST_LINE = 8192
-_MOST_WAITING_ANSWERS = 10_000
-_REPEAT_STALL_SECONDS = 5.0
+STOP_SECONDS = 30.0  # the time that a run has to save its checkpoint
+_MAIN_MODULE = "triga.workers.daemon.runners.main"
+_MAX_OUTPUT_LINES = 2000
+_MAX_LINE_LENGTH = 8192
+_MAX_QUEUED_ANSWERS = 10_000
+# Without these, each BLAS library in each runner starts a thread for every core.
+_ONE_BLAS_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
 
 
 class RunnerDied(Exception):
+    """A runner exited before its last answer. The message completes a sentence such as "Its process ..."."""
+
     def __init__(self, status: int, output: str, timed_out: bool) -> None:
         super().__init__("gave no answer in time, and was killed" if timed_out else describe_exit(status))
         self.status = status
         self.output = output
         self.timed_out = timed_out
 
+    def to_event(self) -> Ended:
+        """Returns the ending of the run that the runner was training."""
+        if self.timed_out:
+            reason = f"It did not stop in {STOP_SECONDS:.0f} s, and was killed without a checkpoint."
+            return Ended(state="stopped", reason=reason)
+        if self.status == -signal.SIGKILL:
+            reason = f"Its process {self}. The system does that when memory runs out."
+            return Ended(state="failed", cause="killed", reason=reason, traceback=self.output)
+        return Ended(state="failed", cause="crashed", reason=f"Its process {self}.", traceback=self.output)
+
 
 class RunnerStalled(RunnerDied):
-    """It was killed, because a call to its environment did not return."""
+    """A runner was killed because a call to its environment did not return."""
 
     def __init__(self, status: int, call: stalls.StalledCall) -> None:
         super().__init__(status, call.stack, timed_out=False)
         self.args = (f"was killed, because the environment's {call.method}() did not return",)
         self.call = call
 
+    def to_event(self) -> Ended:
+        return Ended(state="failed", cause="stalled", reason=self.call.reason, traceback=self.call.stack)
+
 
 class Runner:
     def __init__(self, preload: str, modules: list[str], variables: Mapping[str, str] = {}) -> None:
+        """`preload` names a back end to import ahead of the first request. `modules` are the --env-module values."""
         self.reusable = not modules
         self._exits_after_answering = bool(modules)
         self._deadline: float | None = None
-        self._lines = 0
+        self._output_lines = 0
         self._last_output: deque[str] = deque(maxlen=40)
-        self._answers: queue.Queue[RunnerAnswer | None] = queue.Queue(_MOST_WAITING_ANSWERS)  # None once it has exited
+        self._answers: queue.Queue[RunnerAnswer | None] = queue.Queue(_MAX_QUEUED_ANSWERS)  # None marks the exit.
         self._folder = stalls.make_folder()
         earlier_processes = psutil.pids()
-        reading, writing = os.pipe()
-        # One thread each, or every BLAS in every runner starts one for each core.
-        threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+        read_end, write_end = os.pipe()
         self.process = subprocess.Popen(
-            [sys.executable, "-P", "-u", "-m", "triga.workers.daemon.runners.main", str(writing), preload, *modules],
+            [sys.executable, "-P", "-u", "-m", _MAIN_MODULE, str(write_end), preload, *modules],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            pass_fds=[writing],
+            pass_fds=[write_end],
             start_new_session=True,
-            env={**threads, **os.environ, **variables, call_tracking.FOLDER_VARIABLE: str(self._folder)},
+            env={**_ONE_BLAS_THREAD, **os.environ, **variables, call_tracking.FOLDER_VARIABLE: str(self._folder)},
         )
-        os.close(writing)
+        os.close(write_end)
         self._tree = ProcessTree(self.process.pid, self._folder, earlier_processes)
         self._guard = _start_guard(self.process.pid, self._folder)
         self._readers = [
-            threading.Thread(target=self._read_answers, args=(reading,), daemon=True),
+            threading.Thread(target=self._read_answers, args=(read_end,), daemon=True),
             threading.Thread(target=self._read_output, daemon=True),
         ]
-        for thread in (*self._readers, threading.Thread(target=self._await_exit, daemon=True)):
-            thread.start()
+        for reader in self._readers:
+            reader.start()
+        threading.Thread(target=self._clean_up_after_exit, daemon=True).start()
 
     def request(self, request: RunnerRequest, seconds: float | None = None) -> Iterator[RunnerAnswer]:
-        """Send a request. The result yields its answers; the last is a LastAnswer."""
-        self._exits_after_answering |= needs_exit_after(request)
-        self.reusable &= not self._exits_after_answering
-        self._lines = 0
+        """Sends a request at once. The iterator yields its answers up to a LastAnswer, or raises RunnerDied."""
+        if needs_exit_after(request):
+            self._exits_after_answering = True
+            self.reusable = False
+        self._output_lines = 0
         self._last_output.clear()
-        self._deadline = seconds and time.monotonic() + seconds
-        self._tree.members()  # It forgets the processes that have ended meanwhile, whose ids may be used again.
+        self._deadline = None if seconds is None else time.monotonic() + seconds
+        self._tree.members()  # This forgets the processes that have ended meanwhile, whose ids may be used again.
         self._send(request)
+        monitor = None
         if isinstance(request, Job | RecordRequest):
-            return self._answers_until_last(stalls.StallMonitor(self._folder, request.spec.resources.stall_seconds))
-        return self._answers_until_last(None)
+            monitor = stalls.StallMonitor(self._folder, request.spec.resources.stall_seconds)
+        return self._answers_until_last(monitor)
 
     def stop(self, seconds: float) -> None:
-        """Ask for a checkpoint and an end. It is killed if that takes longer than `seconds`."""
+        """Asks the run to save a checkpoint and end. The runner is killed if that takes longer than `seconds`."""
         if self._deadline is None:
             self._deadline = time.monotonic() + seconds
             self._send(StopCommand())
@@ -110,7 +128,7 @@ class Runner:
         self._send(StopCommand(member=member))
 
     def memory(self, limit: int = 0) -> int:
-        """With its subprocesses. Within `limit` it may be only an upper bound."""
+        """Returns the bytes that the runner and its subprocesses use. A result within `limit` may be an upper bound."""
         return self._tree.memory(limit)
 
     def kill(self) -> None:
@@ -119,22 +137,24 @@ class Runner:
             self._kill_processes()
 
     def _answers_until_last(self, monitor: stalls.StallMonitor | None) -> Iterator[RunnerAnswer]:
-        last, timed_out, overdue = None, False, None
-        reporter, polled = _StallReporter(), time.monotonic()
+        last_answer = fatal_stall = None
+        timed_out = False
+        reporter, polled_at = stalls.StallReporter(), time.monotonic()
         while True:
             if self._deadline and time.monotonic() > self._deadline and not timed_out:
                 timed_out = True
                 self.kill()
-            if monitor and not (overdue or timed_out) and time.monotonic() - polled > stalls.POLL_SECONDS:
+            if monitor and not (fatal_stall or timed_out) and time.monotonic() - polled_at > stalls.POLL_SECONDS:
                 self._tree.members()  # A child is easiest to recognise while its parent lives.
-                stall, polled = monitor.poll(), time.monotonic()
+                stall = monitor.poll()
+                polled_at = time.monotonic()
                 if not (stall and stall.is_overdue):
                     yield from reporter.events(stall)
                 elif stall.method == "close" and not stall.outlasts_interruption:  # The run's result is still good.
                     self.reusable = False
                     self.process.send_signal(call_tracking.INTERRUPT_SIGNAL)
                 else:
-                    overdue = stall
+                    fatal_stall = stall
                     self.kill()
             try:
                 answer = self._answers.get(timeout=0.25)
@@ -144,49 +164,50 @@ class Runner:
                 break
             if not isinstance(answer, LastAnswer):
                 yield answer
-            elif not self._exits_after_answering:
-                # The environment's module may count on what it left running, so the runner is not used again either.
+            elif self._exits_after_answering:
+                last_answer = answer  # It is held back until the exit, since output may still be on the way.
+            else:
+                # The environment's module may rely on the processes that it left, so the runner is killed with them.
                 if self._tree.descendants():
                     self.kill()
                 yield answer
                 return
-            else:
-                last = answer  # it is about to exit, and its last output may still be on the way
-        if last is None and overdue:
-            raise RunnerStalled(self.process.returncode, overdue)
-        if last is None:
+        if last_answer is not None:
+            yield last_answer
+        elif fatal_stall:
+            raise RunnerStalled(self.process.returncode, fatal_stall)
+        else:
             raise RunnerDied(self.process.returncode, "\n".join(self._last_output), timed_out)
-        yield last
 
     def _send(self, request: RunnerRequest) -> None:
         assert self.process.stdin
-        with contextlib.suppress(OSError, ValueError):  # it has exited, which its answers will show
+        with contextlib.suppress(OSError, ValueError):  # The runner has exited, which reading its answers will show.
             self.process.stdin.write(request.model_dump_json().encode() + b"\n")
             self.process.stdin.flush()
 
     def _read_answers(self, descriptor: int) -> None:
         with os.fdopen(descriptor, "rb") as lines:
             for line in lines:
-                if line.endswith(b"\n"):  # or it died while writing
+                if line.endswith(b"\n"):  # Otherwise the runner died while it wrote this line.
                     self._answers.put(ANSWER.validate_json(line))
 
     def _read_output(self) -> None:
         assert self.process.stdout
         # A progress bar's carriage returns do not end its line.
         with io.TextIOWrapper(self.process.stdout, "utf-8", errors="replace", newline="\n") as output:
-            while line := output.readline(_LONGEST_LINE):
+            while line := output.readline(_MAX_LINE_LENGTH):
                 text = line.rstrip()
                 self._last_output.append(text)
-                self._lines += 1
-                if self._lines <= _MOST_OUTPUT_LINES:
+                self._output_lines += 1
+                if self._output_lines <= _MAX_OUTPUT_LINES:
                     self._answers.put(Log(line=text))
-                elif self._lines == _MOST_OUTPUT_LINES + 1:
-                    self._answers.put(Log(line=f"Output after {_MOST_OUTPUT_LINES:,} lines is left out.", warning=True))
+                elif self._output_lines == _MAX_OUTPUT_LINES + 1:
+                    self._answers.put(Log(line=f"Output after {_MAX_OUTPUT_LINES:,} lines is left out.", warning=True))
 
-    def _await_exit(self) -> None:
+    def _clean_up_after_exit(self) -> None:
         self.process.wait()
         self.reusable = False
-        self._kill_processes()  # whatever the environment started
+        self._kill_processes()  # The environment may have started some.
         for reader in self._readers:
             reader.join(timeout=2)
         for pipe in (self.process.stdin, self._guard.stdin):
@@ -204,81 +225,11 @@ class Runner:
         self._guard.wait()
 
 
-def _start_guard(runner: int, folder: Path) -> subprocess.Popen[bytes]:
-    """A process that kills the runner and its descendants once this process has died, which closes its input.
+def _start_guard(runner_pid: int, folder: Path) -> subprocess.Popen[bytes]:
+    """Starts a process that kills the runner and its descendants when this process dies, and so closes its input.
 
-    A runner ends itself then, but not while native code holds its GIL. A waiting shell costs almost no memory.
+    A runner ends itself then, but cannot while native code holds its GIL. A waiting shell costs almost no memory.
     """
-    kill = [sys.executable, "-P", "-m", process_tree.__name__, str(runner), str(folder)]
+    kill = [sys.executable, "-P", "-m", process_tree.__name__, str(runner_pid), str(folder)]
     command = ["/bin/sh", "-c", 'read -r _; exec "$@"', "triga-runner-guard", *kill]
     return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True)
-
-
-class _StallReporter:
-    """Turns what a StallMonitor finds at each poll into a run's events."""
-
-    def __init__(self) -> None:
-        self._reported: stalls.StalledCall | None = None
-
-    def events(self, stall: stalls.StalledCall | None) -> Iterator[Log | Stall]:
-        reported = self._reported
-        if stall is None:
-            if reported:
-                self._reported = None
-                yield Log(line="The environment's call has returned.")
-                yield Stall(is_over=True)
-            return
-        if reported is None:
-            yield Log(line=f"{stall.reason} It is at:\n{stall.stack}")
-        # The server keeps one stall for a run, which another role's recovery clears. So a lasting one is repeated.
-        if reported is None or abs(stall.seconds - reported.seconds) >= _REPEAT_STALL_SECONDS:
-            self._reported = stall
-            yield Stall(seconds=stall.seconds, reason=stall.reason, stack=stall.stack)
-
-
-class RunnerPool:
-    def __init__(self, preload: str, modules: list[str], variables: Mapping[str, str], cores: int = 1) -> None:
-        malloc.use_one_arena()  # threads come and go with each runner and attempt
-        self._most_idle = _MOST_IDLE + min(cores, _MOST_WARM)  # short runs end together, and the next need them all
-        self._preload = preload
-        self._variables = variables
-        self._modules = modules
-        self._lock = threading.Lock()
-        self._idle: list[Runner] = []
-        self._busy: set[Runner] = set()
-
-    @contextlib.contextmanager
-    def borrow(self, variables: Mapping[str, str] | None = None) -> Iterator[Runner]:
-        """Drivers read their variables once, so other ones than the usual need a runner of their own."""
-        with self._lock:
-            self._idle = [runner for runner in self._idle if runner.process.returncode is None]
-            if variables is None or variables == self._variables:
-                runner = self._idle.pop() if self._idle else self._start()
-            else:
-                runner = Runner("", self._modules, variables)
-                runner.reusable = False
-            self._busy.add(runner)
-            # With an operator's modules, a launch uses up two: one for its probe and one for its run.
-            while len(self._idle) < (_MOST_IDLE if self._modules else 1):
-                self._idle.insert(0, self._start())
-        try:
-            yield runner
-        except BaseException:
-            runner.kill()
-            raise
-        finally:
-            with self._lock:
-                self._busy.discard(runner)
-                if runner.reusable and len(self._idle) < self._most_idle:
-                    self._idle.append(runner)
-                else:
-                    runner.kill()
-
-    def close(self) -> None:
-        with self._lock:
-            for runner in (*self._idle, *self._busy):
-                runner.kill()
-                runner.process.wait()
-
-    def _start(self) -> Runner:
-        return Runner(self._preload, self._modules, self._variables)

@@ -1,4 +1,4 @@
-"""The other roles of a split run, on this host and with no server. A lost actor or evaluator is replaced."""
+"""Runs the remote roles of a split run on this host, for `triga train`. A lost actor or evaluator is replaced."""
 
 import threading
 import time
@@ -17,80 +17,87 @@ from triga.core.protocol import (
     Log,
     RoleAssignment,
 )
-from triga.workers.daemon.attempts.supervisor import ended_event_for, with_role_prefix
 from triga.workers.daemon.runners.handle import Runner, RunnerDied
+from triga.workers.daemon.runners.messages import with_role_prefix
 from triga.workers.training.progress import StopRequest
 
 
 class LocalRoles:
+    """Call it with each of the coordinator's events. It starts the roles once the coordinator listens."""
+
     def __init__(
         self,
-        lead: Job,
+        coordinator_job: Job,
         devices: Mapping[str, DeviceInfo],
         modules: list[str],
         emit: Callable[[Event], None],
         stop: StopRequest,
     ) -> None:
-        assert lead.topology
-        self.runners = {seat.name: Runner("", modules) for seat in lead.topology.assignments[1:]}
-        self.failure: Ended | None = None  # of a role that the run could not do without
-        self._lead, self._cast, self._devices, self._modules = lead, lead.topology, devices, modules
+        assert coordinator_job.topology
+        self.stop = StopRequest()  # The coordinator has its own request, so that a failure here stops no later seed.
+        self._coordinator_job = coordinator_job
+        self._topology = coordinator_job.topology
+        self._devices = devices
+        self._modules = modules
         self._emit = emit
-        self.stop = StopRequest()  # the lead's own, so that a failure here stops no later seed
+        self._runners = {assignment.name: Runner("", modules) for assignment in self._topology.assignments[1:]}
+        self._failure: Ended | None = None  # the ending of a role that could not be replaced
         self._lock = threading.RLock()
-        self._is_over = False
-        threading.Thread(target=self._pass_on, args=(stop,), daemon=True).start()
+        self._is_closed = False
+        threading.Thread(target=self._forward_stop, args=(stop,), daemon=True).start()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: object) -> None:
         with self._lock:
-            self._is_over = True
-            for runner in self.runners.values():
+            self._is_closed = True
+            for runner in self._runners.values():
                 runner.kill()
                 runner.process.wait()
 
     def __call__(self, event: Event) -> None:
-        """Takes the lead's events."""
         if isinstance(event, Listening):
-            for seat in self._cast.assignments[1:]:
-                threading.Thread(target=self._keep, args=(seat, event.endpoint), daemon=True).start()
+            for assignment in self._topology.assignments[1:]:
+                threading.Thread(target=self._supervise, args=(assignment, event.endpoint), daemon=True).start()
         with self._lock:
             self._emit(event)
 
     def with_root_cause(self, ended: Ended) -> Ended:
-        """The lead's ending, with the cause if another role brought it about."""
-        if not self.failure or ended.state not in ("stopped", "lost"):
+        """If a role's failure ended the coordinator, returns the coordinator's ending with that role's cause."""
+        if not self._failure or ended.state not in ("stopped", "lost"):
             return ended
-        return ended.model_copy(update=self.failure.model_dump(include={"state", "cause", "reason", "traceback"}))
+        return ended.model_copy(update=self._failure.model_dump(include={"state", "cause", "reason", "traceback"}))
 
-    def _pass_on(self, stop: StopRequest) -> None:
-        while not (self._is_over or stop.requested):
+    def _forward_stop(self, stop: StopRequest) -> None:
+        while not (self._is_closed or stop.requested):
             time.sleep(0.05)
         self.stop.requested = True
 
-    def _keep(self, seat: RoleAssignment, lead: Endpoint) -> None:
-        cast = self._cast.model_copy(update={"name": seat.name, "lead": lead})
-        job = self._lead.model_copy(update={"topology": cast, "device": self._devices[seat.device], "threads": 1})
-        for replaced in range(MAX_REPLACEMENTS + 1):
-            ended = self._follow(self.runners[seat.name], job, seat)
+    def _supervise(self, assignment: RoleAssignment, coordinator: Endpoint) -> None:
+        name = assignment.name
+        topology = self._topology.model_copy(update={"name": name, "coordinator": coordinator})
+        device = self._devices[assignment.device]
+        job = self._coordinator_job.model_copy(update={"topology": topology, "device": device, "threads": 1})
+        for replacements in range(MAX_REPLACEMENTS + 1):
+            ended = self._run_role(name, job)
             with self._lock:
-                if self._is_over or ended.state == "finished" or ended.cause == "peer" or self.stop.requested:
+                if self._is_closed or ended.state == "finished" or ended.cause == "peer" or self.stop.requested:
                     return
-                if seat.role not in REPLACEABLE_ROLES or ended.cause == "stalled" or replaced == MAX_REPLACEMENTS:
-                    self.failure = ended.model_copy(update={"reason": f"{seat.name}: {ended.reason}"})
+                is_replaceable = assignment.role in REPLACEABLE_ROLES and ended.cause != "stalled"
+                if not is_replaceable or replacements == MAX_REPLACEMENTS:
+                    self._failure = ended.model_copy(update={"reason": f"{name}: {ended.reason}"})
                     self.stop.requested = True
                     return
-                self.runners[seat.name].kill()
-                self.runners[seat.name] = Runner("", self._modules)
+                self._runners[name].kill()
+                self._runners[name] = Runner("", self._modules)
 
-    def _follow(self, runner: Runner, job: Job, seat: RoleAssignment) -> Ended:
+    def _run_role(self, name: str, job: Job) -> Ended:
         try:
-            for answer in runner.request(job):
+            for answer in self._runners[name].request(job):
                 if isinstance(answer, Log):
-                    self(with_role_prefix(answer, seat.name))
+                    self(with_role_prefix(answer, name))
         except RunnerDied as death:
-            return ended_event_for(death)
+            return death.to_event()
         assert isinstance(answer, Ended)
         return answer

@@ -1,6 +1,6 @@
-"""A runner: the subprocess that trains and probes, so that a crash or a leak stays there.
+"""The main program of a runner: the subprocess that trains and probes, so that a crash or a leak spares the worker.
 
-Requests arrive on standard input and answers leave by their own pipe, one JSON object a line. What an
+Requests arrive on standard input, and answers leave by a pipe of their own, one JSON object a line. Whatever an
 environment prints goes to standard output, and becomes the run's log.
 """
 
@@ -53,7 +53,8 @@ from triga.workers.training.batched_runs import BatchedJob, train_batch
 from triga.workers.training.jobs import run_job
 from triga.workers.training.progress import StopRequest
 
-_Work = queue.SimpleQueue[tuple[RunnerRequest, list[StopRequest]]]
+_RequestQueue = queue.SimpleQueue[tuple[RunnerRequest, list[StopRequest]]]
+_Send = Callable[[Message], None]
 
 
 def main(answers_descriptor: int, preload: str, modules: list[str]) -> None:
@@ -61,63 +62,63 @@ def main(answers_descriptor: int, preload: str, modules: list[str]) -> None:
     os.set_inheritable(answers_descriptor, False)
     answers = os.fdopen(answers_descriptor, "w", buffering=1, encoding="utf-8")
     requests = os.fdopen(os.dup(0), encoding="utf-8")
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # an environment that asks for input must not read our requests
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # An environment that asks for input must not read the requests.
+    write_lock = threading.Lock()
+    stops: list[StopRequest] = []  # one for each run of the current request
 
-    def answer(message: Message) -> None:
+    def send(message: Message) -> None:
         line = message.model_dump_json() + "\n"
-        with writing:
+        with write_lock:
             answers.write(line)
 
     def stop_all(*_: object) -> None:
         for stop in stops:
             stop.requested = True
 
-    writing, stops = threading.Lock(), list[StopRequest]()
-    work: _Work = queue.SimpleQueue()
-    threading.Thread(target=_listen, args=(requests, work), daemon=True).start()
+    pending: _RequestQueue = queue.SimpleQueue()
+    threading.Thread(target=_read_requests, args=(requests, pending), daemon=True).start()
     # A batch system signals every process of a job, and expects a checkpoint.
     signal.signal(signal.SIGTERM, stop_all)
     call_tracking.allow_interruption()
     if preload:
-        _warm_up(preload)
-    gc.freeze()  # collections then skip what is loaded for good
+        _preload_backend(preload)
+    gc.freeze()  # Later collections skip everything that has been loaded so far.
     while True:
-        request, stops = work.get()
-        if isinstance(request, ProbeRequest):
-            answer(probing.probe(request, modules))
-        elif isinstance(request, BenchmarkRequest):
-            answer(update_benchmark.benchmark(request.device))
-        elif isinstance(request, RecordRequest):
-            answer(_record(request, modules))
-        elif isinstance(request, BatchRequest):
-            _travel(request, stops, answer)
-        elif isinstance(request, Job | ProfileRequest):
-            try:
-                imports.import_code(request.code, modules)
-            except BadInput as error:
-                refusal = Ended(state="failed", cause="refused", reason=str(error))
-                answer(refusal if isinstance(request, Job) else ProfileAnswer(problem=str(error)))
-            else:
-                answer(run_job(request, answer, stops[0]) if isinstance(request, Job) else _profile(request))
-        if modules or needs_exit_after(request):  # the next run must import that code, or program that board, afresh
+        request, stops = pending.get()
+        match request:
+            case Job():
+                send(_train(request, modules, send, stops[0]))
+            case BatchRequest():
+                send(_train_batch(request, send, stops))
+            case ProbeRequest():
+                send(probing.probe(request, modules))
+            case BenchmarkRequest():
+                send(update_benchmark.benchmark(request.device))
+            case ProfileRequest():
+                send(_profile(request, modules))
+            case RecordRequest():
+                send(_record(request, modules))
+        if modules or needs_exit_after(request):  # The next run must import that code, or program that board, afresh.
             os._exit(0)
-        gc.collect()  # a run is a cycle of objects, and its replay would count against the next run's memory
+        gc.collect()  # A run is a cycle of objects, and its replay would count against the next run's memory.
 
 
-def _listen(requests: TextIO, work: _Work) -> None:
+def _read_requests(requests: TextIO, pending: _RequestQueue) -> None:
     stops: list[StopRequest] = []
     for line in requests:
         request = REQUEST.validate_json(line)
         if isinstance(request, StopCommand):
-            for stop in stops if request.member is None else [stops[request.member]]:
+            addressed = stops if request.member is None else [stops[request.member]]
+            for stop in addressed:
                 stop.requested = True
         else:
-            stops = [StopRequest() for _ in (request.jobs if isinstance(request, BatchRequest) else [request])]
-            work.put((request, stops))
-    _end_with_descendants()  # the worker is gone
+            run_count = len(request.jobs) if isinstance(request, BatchRequest) else 1
+            stops = [StopRequest() for _ in range(run_count)]
+            pending.put((request, stops))
+    _kill_own_process_tree()  # The pipe has closed, so the worker is gone.
 
 
-def _end_with_descendants() -> None:
+def _kill_own_process_tree() -> None:
     try:
         folder = Path(os.environ[call_tracking.FOLDER_VARIABLE])
         ProcessTree(os.getpid(), folder).kill()
@@ -126,17 +127,29 @@ def _end_with_descendants() -> None:
         os.killpg(0, signal.SIGKILL)
 
 
-def _travel(request: BatchRequest, stops: list[StopRequest], answer: Callable[[Message], None]) -> None:
-    """Their environment is one of Gymnasium's own, so there is no code to import."""
+def _train(job: Job, modules: list[str], send: _Send, stop: StopRequest) -> Ended:
+    try:
+        imports.import_code(job.code, modules)
+    except BadInput as error:
+        return Ended(state="failed", cause="refused", reason=str(error))
+    return run_job(job, send, stop)
+
+
+def _train_batch(request: BatchRequest, send: _Send, stops: list[StopRequest]) -> BatchEnded:
+    """Batched runs use only Gymnasium's own environments, so there is no code to import."""
 
     def emit(member: int, event: Event) -> None:
-        answer(BatchEvent(member=member, event=event))
+        send(BatchEvent(member=member, event=event))
 
-    train_batch([BatchedJob(job, partial(emit, at), stops[at]) for at, job in enumerate(request.jobs)])
-    answer(BatchEnded())
+    train_batch([BatchedJob(job, partial(emit, member), stops[member]) for member, job in enumerate(request.jobs)])
+    return BatchEnded()
 
 
-def _profile(request: ProfileRequest) -> ProfileAnswer:
+def _profile(request: ProfileRequest, modules: list[str]) -> ProfileAnswer:
+    try:
+        imports.import_code(request.code, modules)
+    except BadInput as error:
+        return ProfileAnswer(problem=str(error))
     from triga.workers.daemon.profiling import profiler
 
     return profiler.profile(request)
@@ -149,19 +162,19 @@ def _record(request: RecordRequest, modules: list[str]) -> RecordAnswer:
         imports.import_code(request.code, modules)
         return playback.record_video(request.spec, checkpoints.load_weights(request.policy, ""), request.video)
     except (BadInput, EnvError) as error:
-        if rendering.is_render_mode_error(error):  # A factory has passed it on to a class that does not take it.
+        if rendering.is_render_mode_error(error):  # A factory has passed render_mode to a class that lacks it.
             return RecordAnswer(problem=rendering.no_render_mode_message(request.spec.env))
         return RecordAnswer(problem=str(error))
-    except Exception as error:  # a user can upload any file as a policy
+    except Exception as error:  # A user can upload any file as a policy.
         return RecordAnswer(problem=f"Recording raised {describe_exception(error)}")
 
 
-def _warm_up(backend: str) -> None:
+def _preload_backend(backend: str) -> None:
     if backend == "opencl":
         importlib.import_module("triga.kernels.opencl.runtime").list_devices()
-    importlib.import_module(
-        "triga.kernels.opencl.fused_agent" if backend == "opencl" else "triga.kernels.algorithms.dqn.agent"
-    )
+        importlib.import_module("triga.kernels.opencl.fused_agent")
+    else:
+        importlib.import_module("triga.kernels.algorithms.dqn.agent")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What passes between a worker and its runners."""
+"""The messages on the pipes between a worker and its runners, besides those of the protocol."""
 
 from typing import Annotated, Literal
 
@@ -29,29 +29,27 @@ from triga.core.protocol import (
 
 class StopCommand(Message):
     kind: Literal["stop"] = "stop"
-    member: int | None = None  # one of those that go together
+    member: int | None = None  # the index of one run in a batch, or None for all of the runner's runs
 
 
 class BenchmarkRequest(Message):
-    kind: Literal["measure"] = "measure"
+    kind: Literal["benchmark"] = "benchmark"
     device: DeviceInfo
 
 
 class BatchRequest(Message):
-    kind: Literal["together"] = "together"
+    kind: Literal["batch"] = "batch"
     jobs: list[Job]
 
 
 class BatchEvent(Message):
-    kind: Literal["aboard"] = "aboard"
+    kind: Literal["batch_event"] = "batch_event"
     member: int
     event: Event
 
 
 class BatchEnded(Message):
-    """Every member has ended."""
-
-    kind: Literal["arrived"] = "arrived"
+    kind: Literal["batch_ended"] = "batch_ended"
 
 
 RunnerRequest = Job | BatchRequest | ProbeRequest | ProfileRequest | RecordRequest | BenchmarkRequest | StopCommand
@@ -62,11 +60,18 @@ ANSWER: TypeAdapter[RunnerAnswer] = TypeAdapter(Annotated[RunnerAnswer, Field(di
 
 
 def needs_exit_after(request: RunnerRequest) -> bool:
-    """A runner ends after one that imports a user's code, or holds a board: only its end frees that."""
-    if isinstance(request, StopCommand | BatchRequest):
-        return isinstance(request, BatchRequest)
-    if isinstance(request, Job | ProfileRequest | BenchmarkRequest) and request.device and request.device.board:
-        return True
-    if isinstance(request, BenchmarkRequest):
-        return False
+    """Whether the runner exits after this request. Only an exit unloads a user's code, or frees an FPGA board."""
+    match request:
+        case StopCommand():
+            return False
+        case BatchRequest():
+            return True
+        case BenchmarkRequest():
+            return request.device.board is not None
+        case Job() | ProfileRequest() if request.device and request.device.board:
+            return True
     return request.spec is None or request.spec.uses_plugins or request.code is not None
+
+
+def with_role_prefix(log: Log, role_name: str) -> Log:
+    return Log(line=f"{role_name}: {log.line}", warning=log.warning)

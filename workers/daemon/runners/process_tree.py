@@ -1,4 +1,4 @@
-"""Every process that a run has started, including those that left its session or lost their parent."""
+"""Tracks every process that a run has started, including those that left its session or lost their parent."""
 
 import contextlib
 import os
@@ -16,7 +16,7 @@ _KILL_ROUNDS = 20  # A process may fork between the search for it and its death.
 
 
 class ProcessTree:
-    """A process belongs to it if its parent does, if it is in the root's session, or if it inherited the marker."""
+    """A process is a member if its parent is, if it is in the root's session, or if it inherited the marker."""
 
     def __init__(self, root: int, marker: Path, unrelated: Iterable[int] = ()) -> None:
         """`marker` is the root's FOLDER_VARIABLE. The `unrelated` processes are known not to belong."""
@@ -29,7 +29,7 @@ class ProcessTree:
             self._members[root] = psutil.Process(root)
 
     def members(self) -> list[psutil.Process]:
-        """The living ones. Each of the host's processes is examined only once, so this is cheap to call often."""
+        """Returns the living members. Each of the host's processes is examined only once, so this is cheap."""
         with self._lock:
             pids = set(psutil.pids())
             self._unrelated &= pids
@@ -39,7 +39,7 @@ class ProcessTree:
                 with contextlib.suppress(psutil.Error):
                     process = psutil.Process(pid)
                     parents[process] = process.ppid()
-            joining = [it for it, parent in parents.items() if parent in self._members or self._is_marked(it)]
+            joining = [child for child, parent in parents.items() if parent in self._members or self._is_marked(child)]
             while joining:
                 self._members |= {process.pid: process for process in joining}
                 parents = {process: parent for process, parent in parents.items() if process not in joining}
@@ -51,7 +51,7 @@ class ProcessTree:
         return [process for process in self.members() if process.pid != self._root]
 
     def kill(self) -> None:
-        """All of them but the calling process."""
+        """Kills every member but the calling process."""
         killed = {psutil.Process()}
         for _ in range(_KILL_ROUNDS):
             found = [process for process in self.members() if process not in killed]
@@ -63,7 +63,7 @@ class ProcessTree:
                     process.kill()
 
     def memory(self, limit: int = 0) -> int:
-        """The bytes that they hold, with shared pages counted once and mapped files, such as libraries, not at all.
+        """Returns the members' bytes. Shared pages count once, and mapped files, such as libraries, do not count.
 
         That takes a walk through their pages. So where a quick upper bound is within `limit`, the bound is returned.
         """
@@ -92,11 +92,11 @@ class ProcessTree:
             lines = Path(f"/proc/{process.pid}/smaps_rollup").read_text().splitlines()[1:]
             kilobytes = {name: int(amount) for name, amount, *_ in map(str.split, lines)}
             shared = 1024 * kilobytes["Pss_Shmem:"]
-            return 1024 * kilobytes["Pss_Anon:"] + max(0, shared - _bytes_of_links(process.pid))
+            return 1024 * kilobytes["Pss_Anon:"] + max(0, shared - _link_buffer_bytes(process.pid))
         with contextlib.suppress(psutil.Error):
             # The root stands for the pages that its forks share, and each other process for its own.
-            usual = process.memory_info()
-            private: int = usual.rss - getattr(usual, "shared", 0)
+            memory = process.memory_info()
+            private: int = memory.rss - getattr(memory, "shared", 0)
             if process.pid != self._root:
                 with contextlib.suppress(psutil.AccessDenied):
                     return min(private, process.memory_full_info().uss)
@@ -104,8 +104,17 @@ class ProcessTree:
         return 0
 
 
-def _bytes_of_links(pid: int) -> int:
-    """Its half of the buffers between a split run's roles. They are Triga's own, and no reservation includes them."""
+def process_and_children(pid: int) -> list[psutil.Process]:
+    """Unlike a ProcessTree, this follows only the present links from parent to child."""
+    try:
+        process = psutil.Process(pid)
+        return [process, *process.children(recursive=True)]
+    except psutil.Error:
+        return []
+
+
+def _link_buffer_bytes(pid: int) -> int:
+    """Returns a process's half of the buffers between a split run's roles, which no reservation includes."""
     total = 0
     for line in Path(f"/proc/{pid}/maps").read_text(errors="replace").splitlines():
         if "memfd:triga-link" in line:

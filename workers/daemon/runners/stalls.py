@@ -11,21 +11,23 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 import psutil
 
+from triga.core.protocol import Log, Stall
 from triga.core.units import format_duration
 from triga.workers.envs import call_tracking
 
 POLL_SECONDS = 0.5
 _WARNING_SECONDS, _WARNING_FACTOR = 30.0, 3  # The factors multiply the slowest call that has returned.
 _LIMIT_SECONDS, _LIMIT_FACTOR = 600.0, 10
-_LONGEST_POLL_SECONDS = 2.0  # A longer gap means that the host slept, or that the monitor was suspended too.
+_MAX_POLL_SECONDS = 2.0  # A longer gap means that the host slept, or that the monitor was suspended too.
 _GRACE_SECONDS = 5.0
+_REPEAT_EVENT_SECONDS = 5.0
 _STACK_WAIT_SECONDS = 2.0
 _DEBUGGERS = ("bdb.py", "pydevd")
 _SHARED_MEMORY = Path("/dev/shm")
@@ -67,7 +69,7 @@ class StalledCall(NamedTuple):
 
 
 @dataclass
-class _Call:
+class _CurrentCall:
     number: int
     seconds: float = 0.0
     stack: str | None = None
@@ -75,7 +77,7 @@ class _Call:
 
 
 def make_folder() -> Path:
-    """For environment_calls.FOLDER_VARIABLE. It is in memory where possible, since a step writes to it."""
+    """Makes the folder for call_tracking.FOLDER_VARIABLE, in memory if possible, since every step writes to it."""
     parent = _SHARED_MEMORY if os.access(_SHARED_MEMORY, os.W_OK) else None
     return Path(tempfile.mkdtemp(prefix="triga-supervisor-", dir=parent))
 
@@ -86,15 +88,16 @@ class StallMonitor:
         self._folder = folder
         self._limit = limit
         self._clock = clock
-        self._polled = clock()
-        self._calls: dict[int, _Call] = {}
+        self._polled_at = clock()
+        self._calls: dict[int, _CurrentCall] = {}
         self._slowest: dict[str, float] = defaultdict(float)
         self._has_had_overdue_call = False
 
     def poll(self) -> StalledCall | None:
-        """The stalled call that is nearest to its limit, if there is one. Call this about every POLL_SECONDS."""
+        """Returns the stalled call that is nearest to its limit, if any. Call this about every POLL_SECONDS."""
         now = self._clock()
-        elapsed, self._polled = min(now - self._polled, _LONGEST_POLL_SECONDS), now
+        elapsed = min(now - self._polled_at, _MAX_POLL_SECONDS)
+        self._polled_at = now
         stalls = []
         for path in self._folder.glob("*.call"):
             try:
@@ -112,20 +115,21 @@ class StallMonitor:
     def _poll_process(self, pid: int, elapsed: float) -> StalledCall | None:
         number, thread = call_tracking.RECORD.unpack((self._folder / f"{pid}.call").read_bytes())
         status = psutil.Process(pid).status()
-        call = self._calls.setdefault(pid, _Call(0))
+        call = self._calls.setdefault(pid, _CurrentCall(0))
         if call.number != number:
             if call.is_overdue:
                 self._has_had_overdue_call = True
             else:
                 method = call_tracking.method_of(call.number)
                 self._slowest[method] = max(self._slowest[method], call.seconds)
-            self._calls[pid] = _Call(number)
+            self._calls[pid] = _CurrentCall(number)
             return None
         if not number or status in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP, psutil.STATUS_ZOMBIE):
             return None
         call.seconds += elapsed
-        warning, limit = self._thresholds(call_tracking.method_of(number))
-        if call.seconds < warning:
+        method = call_tracking.method_of(number)
+        limit = self._limit_for(method)
+        if call.seconds < min(limit / 2, max(_WARNING_SECONDS, _WARNING_FACTOR * self._slowest[method])):
             return None
         if call.stack is None:
             call.stack = self._stack(pid, number, thread)
@@ -134,15 +138,15 @@ class StallMonitor:
         call.is_overdue = call.seconds >= limit
         return StalledCall(pid, number, call.seconds, limit, call.stack)
 
-    def _thresholds(self, method: str) -> tuple[float, float]:
-        """After how many seconds a call is shown as stalled, and after how many it ends the run."""
-        slowest = self._slowest[method]
-        limit = self._limit or math.inf
+    def _limit_for(self, method: str) -> float:
+        """Returns the seconds after which a call of this method ends the run."""
         if self._limit is None:
-            limit = max(_LIMIT_SECONDS, _LIMIT_FACTOR * slowest)
+            limit = max(_LIMIT_SECONDS, _LIMIT_FACTOR * self._slowest[method])
+        else:
+            limit = self._limit or math.inf  # A setting of 0 means no limit.
         if method == "close" and self._has_had_overdue_call:  # An environment that has hung may well hang here too.
-            limit = min(limit, _GRACE_SECONDS)
-        return min(limit / 2, max(_WARNING_SECONDS, _WARNING_FACTOR * slowest)), limit
+            return min(limit, _GRACE_SECONDS)
+        return limit
 
     def _stack(self, pid: int, number: int, thread: int) -> str:
         return _wait_for(lambda: self._reported_stack(pid, number)) or self._dumped_stack(pid, thread)
@@ -154,11 +158,11 @@ class StallMonitor:
         return ""
 
     def _dumped_stack(self, pid: int, thread: int) -> str:
-        """For native code that holds the GIL, so that no Python thread can report."""
+        """Has faulthandler dump the stack. This works while native code holds the GIL, and no Python thread runs."""
         path = self._folder / f"{pid}.threads"
         start = path.stat().st_size
 
-        def dumped() -> str:
+        def read_dump() -> str:
             for block in path.read_bytes()[start:].decode(errors="replace").split("\n\n"):
                 frames = block.splitlines()[1:]  # These are innermost first, after a heading.
                 for depth, frame in enumerate(frames):
@@ -168,11 +172,35 @@ class StallMonitor:
 
         # Linux delivers the signal to the thread whose id is given, so the native code is not interrupted.
         os.kill(thread if thread and sys.platform == "linux" else pid, call_tracking.DUMP_SIGNAL)
-        return _wait_for(dumped) or "The process did not report its stack."
+        return _wait_for(read_dump) or "The process did not report its stack."
+
+
+class StallReporter:
+    """Turns what a StallMonitor finds at each poll into a run's events."""
+
+    def __init__(self) -> None:
+        self._reported: StalledCall | None = None
+
+    def events(self, stall: StalledCall | None) -> Iterator[Log | Stall]:
+        reported = self._reported
+        if stall is None:
+            if reported:
+                self._reported = None
+                yield Log(line="The environment's call has returned.")
+                yield Stall(is_over=True)
+            return
+        if reported is None:
+            yield Log(line=f"{stall.reason} It is at:\n{stall.stack}")
+        # The server keeps one stall for a run, which another role's recovery clears. So a lasting one is repeated.
+        if reported is None or abs(stall.seconds - reported.seconds) >= _REPEAT_EVENT_SECONDS:
+            self._reported = stall
+            yield Stall(seconds=stall.seconds, reason=stall.reason, stack=stall.stack)
 
 
 def _wait_for(read: Callable[[], str]) -> str:
     deadline = time.monotonic() + _STACK_WAIT_SECONDS
-    while not (text := read()) and time.monotonic() < deadline:
+    text = read()
+    while not text and time.monotonic() < deadline:
         time.sleep(0.05)
+        text = read()
     return text

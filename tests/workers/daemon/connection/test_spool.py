@@ -1,4 +1,5 @@
-from triga.core.protocol import FUSED, Acknowledgement, Ended, Envelope, EventOffset, Log
+from triga.core.placement_constraints import FUSED
+from triga.core.protocol import Acknowledgement, Ended, Envelope, EventOffset, Log
 from triga.workers.daemon.connection.spool import Spool
 
 

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from tests import harness
-from triga.workers.daemon.devices import detections
+from triga.workers.daemon.devices import detections, opencl_self_test
 from triga.workers.daemon.devices.detections import Detection
 
 SPEC = harness.ROOT / "benchmarks/workloads/dqn-small.yaml"
@@ -33,7 +33,7 @@ def test_one_physical_device_is_listed_once():
 
 
 def test_a_driver_that_computes_wrong_values_fails_its_self_test(cpu):
-    command = [sys.executable, "-P", "-m", detections.__name__]
+    command = [sys.executable, "-P", "-m", opencl_self_test.__name__]
     variables = {**os.environ, "POCL_EXTRA_BUILD_FLAGS": "-DACTIVATION=TANH"}
     result = subprocess.run(command, capture_output=True, text=True, env=variables)
     assert "wrong values" in detections.DETECTIONS.validate_json(result.stdout.splitlines()[-1])[0].problem

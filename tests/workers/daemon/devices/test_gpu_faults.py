@@ -14,15 +14,15 @@ from triga.workers.training import error_classification
 # NVML shows a card, and Oclgrind's library plays NVIDIA's OpenCL driver.
 DOCTOR = """
 import sys
-from triga.cli import doctor
-from triga.workers.daemon import icd, nvidia, survey
-nvidia.cards = lambda: [nvidia.Card("aa", "Card", 1, 0, 0, None)]
-icd.NVIDIA_LIBRARY = sys.argv[1]
-print(survey.lacking_opencl([survey.Sighting("torch", "gpu", "Card", 1, "aa")])[0].problem)
-doctor.redis_server.find, doctor._examine = str, lambda *_: ("", "")
+from triga.cli.local import doctor
+from triga.workers.daemon.devices import detections, nvidia, opencl_icd
+nvidia.cards = lambda: [nvidia.NvidiaCard("aa", "Card", 1, 0, 0, None)]
+opencl_icd.NVIDIA_LIBRARY = sys.argv[1]
+print(detections.explain_missing_opencl([detections.Detection("torch", "gpu", "Card", 1, "aa")])[0].problem)
+doctor.redis_server.find, doctor._test_backend = str, lambda *_: ("", "")
 doctor.run()
 import pyopencl
-print(icd.nvidia_driver(), sorted(platform.name for platform in pyopencl.get_platforms()))
+print(opencl_icd.nvidia_driver_status(), sorted(platform.name for platform in pyopencl.get_platforms()))
 """
 
 

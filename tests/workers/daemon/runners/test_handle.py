@@ -15,7 +15,7 @@ def answers_after(source, folder):
 
 
 def test_a_long_line_is_cut_between_characters_and_stray_bytes_are_replaced(tmp_path, monkeypatch):
-    monkeypatch.setattr(handle, "_LONGEST_LINE", 5)
+    monkeypatch.setattr(handle, "_MAX_LINE_LENGTH", 5)
     printed = "éééééé\n".encode() + b"a\r\xff\n"
     answers = answers_after(f"import os; os.write(1, {printed!r})", tmp_path)
     assert [it.line for it in answers if isinstance(it, Log)] == ["ééééé", "é", "a\r\ufffd"]

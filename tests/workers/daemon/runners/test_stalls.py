@@ -13,7 +13,6 @@ from tests import harness
 from tests.marks import long
 from triga.core.protocol import Job, Stall
 from triga.core.spec import parse_spec
-from triga.workers.daemon.attempts.supervisor import ended_event_for
 from triga.workers.daemon.runners import stalls
 from triga.workers.daemon.runners.handle import Runner, RunnerDied
 from triga.workers.envs import call_tracking
@@ -142,7 +141,7 @@ def answers_of(cpu, folder, env_kwargs, **more):
     try:
         answers.extend(runner.request(Job(spec=spec, seed=1, device=cpu, folder=folder)))
     except RunnerDied as death:
-        answers.append(ended_event_for(death))
+        answers.append(death.to_event())
     finally:
         runner.kill()
     return answers
