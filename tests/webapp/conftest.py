@@ -18,6 +18,7 @@ from django.test import Client
 from tests import harness
 from triga.cli.server import redis_server
 from triga.core import checkpoints, metric_points, protocol
+from triga.core.placement_constraints import FUSED
 from triga.core.protocol import (
     DeviceInfo,
     Ended,
@@ -153,14 +154,12 @@ class FakeHost:
         self._controller.run_pass()
 
     def send_heartbeat(self, sent=(), loads=(), **flags):
-        offsets = [
-            protocol.EventOffset(attempt=attempt, role=protocol.FUSED, sequence=sequence) for attempt, sequence in sent
-        ]
+        offsets = [protocol.EventOffset(attempt=attempt, role=FUSED, sequence=sequence) for attempt, sequence in sent]
         self.send_raw(Heartbeat(sent=offsets, loads=dict(loads), **flags).model_dump_json())
 
     def report(self, attempt, first, *events):
         numbered = [
-            Envelope(attempt=attempt, role=protocol.FUSED, sequence=sequence, event=event)
+            Envelope(attempt=attempt, role=FUSED, sequence=sequence, event=event)
             for sequence, event in enumerate(events, first)
         ]
         self.send_raw(EventReport(envelopes=numbered).model_dump_json())

@@ -13,6 +13,7 @@ from django.utils import timezone
 
 from triga.core import protocol
 from triga.core.errors import Problem
+from triga.core.placement_constraints import FUSED
 from triga.core.protocol import BatchMembership, Claim, LinkSettings, ReservedResources, Topology
 from triga.webapp.accounts.models import Project
 from triga.webapp.common import broker, bulk, isolation
@@ -228,7 +229,7 @@ def _assign(starts: dict[int, Start], riders: dict[int, list[int]]) -> None:
                 run_id=run,
                 device=devices[grant.devices[0]],
                 device_name=devices[grant.devices[0]].name,
-                role=start.placement.roles[number].name if start.placement else protocol.FUSED,
+                role=start.placement.roles[number].name if start.placement else FUSED,
                 overtook=sorted(grant.overtook),
                 asked=start.asked[number] if start.asked else None,
                 lease_until=lifecycle.new_lease(),

@@ -14,7 +14,7 @@ from tests.marks import long
 from triga.kernels.fpga.design import BitstreamRequirement, Design, Maxima, source_hash
 from triga.kernels.fpga.errors import BadBitstream
 from triga.workers.backends.fpga import bitstreams, boards, compilers
-from triga.workers.daemon.devices import detections
+from triga.workers.daemon.devices import detections, opencl_self_test
 
 SPEC = {"env": "CartPole-v1", "algorithm": "dqn", "steps": 300, "backend": "fpga", "evaluation": {"every": 0}}
 
@@ -193,6 +193,7 @@ def test_both_makers_boards_are_discovered(monkeypatch):
     }
     monkeypatch.setattr("triga.kernels.opencl.runtime.list_devices", lambda: listed)
     found = [
-        (it.key, it.board.board, it.board.is_emulator) for it in detections.merge(detections.detect_opencl_devices(), 1)
+        (it.key, it.board.board, it.board.is_emulator)
+        for it in detections.merge(opencl_self_test.detect_opencl_devices(), 1)
     ]
     assert found == [("fpga0", "pac_a10", False), ("emulator", "emulator", True), ("fpga1", listed["x#0"].name, False)]

@@ -8,7 +8,7 @@ from triga.kernels import selftest
 from triga.kernels.fpga.design import BitstreamRequirement
 from triga.workers.backends.fpga import emulator
 from triga.workers.daemon import conda
-from triga.workers.daemon.devices import detections, discovery, nvidia, opencl_icd
+from triga.workers.daemon.devices import detections, discovery, nvidia, opencl_icd, opencl_self_test
 
 _OF_PROCESSORS: tuple[BackendName, ...] = ("opencl", "torch")
 
@@ -58,7 +58,7 @@ def _test_backend(device: DeviceInfo, backend: BackendName) -> tuple[str, str]:
     agreement = f"{device.drivers[backend]}; gradients within {selftest.TOLERANCE:.0e} of float64"
     if device.kind == "gpu" and backend == "torch":  # Finding it has tested it, in a process of its own.
         return "", agreement
-    return detections.self_test(backend, device.addresses[backend]), agreement
+    return opencl_self_test.self_test(backend, device.addresses[backend]), agreement
 
 
 def _report(part: str, problem: str, success: str) -> bool:

@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 
 from triga.core.protocol import BenchmarkAnswer, Ended, Event, Job, ProbeAnswer, ProfileAnswer, RecordAnswer
-from triga.workers.daemon.attempts.supervisor import ended_event_for
 from triga.workers.daemon.runners.handle import Runner, RunnerDied
 from triga.workers.daemon.runners.messages import BatchEnded, BatchEvent
 from triga.workers.training.progress import StopRequest
@@ -72,6 +71,6 @@ class ParallelSeeds:
                 )
                 emit(answer)
         except RunnerDied as death:
-            emit(answer := ended_event_for(death))
+            emit(answer := death.to_event())
         assert isinstance(answer, Ended)
         return answer

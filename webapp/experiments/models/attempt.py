@@ -1,6 +1,6 @@
 from django.db import models
 
-from triga.core import protocol
+from triga.core.placement_constraints import FUSED
 from triga.webapp.experiments.models.run import Run
 from triga.webapp.experiments.states import State
 from triga.webapp.scheduling.resources import Resources
@@ -15,7 +15,7 @@ class Attempt(models.Model):
     run = models.ForeignKey(Run, models.CASCADE, related_name="attempts")
     device = models.ForeignKey("pool.Device", models.SET_NULL, null=True, related_name="attempts")
     device_name = models.CharField(max_length=110)
-    role = models.CharField(max_length=20, default=protocol.FUSED)
+    role = models.CharField(max_length=20, default=FUSED)
     created = models.DateTimeField(auto_now_add=True)
     claimed = models.DateTimeField(null=True)
     ended = models.DateTimeField(null=True, db_index=True)

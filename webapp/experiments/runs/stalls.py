@@ -4,7 +4,8 @@ from datetime import timedelta
 
 from django.utils import timezone
 
-from triga.core.protocol import FUSED, Stall
+from triga.core.placement_constraints import FUSED
+from triga.core.protocol import Stall
 from triga.webapp.experiments.models import Run
 from triga.webapp.experiments.states import State
 

@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from triga.core.protocol import AlgorithmShapes, BackendCosts, BackendName, PrimitiveTimes
+from triga.core.protocol import BackendCosts, BackendName, PrimitiveTimes
+from triga.core.spaces import AlgorithmShapes
 from triga.core.work_sizes import useful_threads
 
 

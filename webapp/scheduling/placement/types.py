@@ -4,15 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from triga.core.placement_constraints import FUSED
-from triga.core.protocol import (
-    AlgorithmShapes,
-    BackendCosts,
-    BackendName,
-    LinkSpeed,
-    Message,
-    PrimitiveTimes,
-    RoleAssignment,
-)
+from triga.core.protocol import BackendCosts, BackendName, LinkSpeed, Message, PrimitiveTimes, RoleAssignment
+from triga.core.spaces import AlgorithmShapes
 from triga.core.spec import Spec
 from triga.kernels.fpga.design import REPLAY_REQUIREMENT, BitstreamRequirement
 from triga.webapp.scheduling.feasibility import MemoryFootprint
