@@ -1,1 +1,1 @@
-"""The numerics. Nothing here knows of runs, hosts or Redis."""
+"""The algorithms and their numerics on each back end. Nothing here knows of runs, hosts or Redis."""

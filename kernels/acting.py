@@ -1,4 +1,4 @@
-"""From an actor's outputs to actions, with the draws that opencl/acting.cl makes."""
+"""Turns an actor's outputs into actions in NumPy, with the same random numbers as the OpenCL kernel."""
 
 import math
 from collections.abc import Iterator
@@ -13,8 +13,8 @@ from triga.kernels.interfaces import Floats, StateDict
 from triga.kernels.random_numbers import Stream
 
 HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
-_ZERO = np.zeros((), np.float32)  # quicker than a number, which is converted at each use
-LOG_STD_RANGE = (-20, 2)  # SAC's
+LOG_STD_RANGE = (-20, 2)  # the limits of a squashed Gaussian's log standard deviation
+_ZERO = np.zeros((), np.float32)  # An array is faster than a Python number, which NumPy converts at each use.
 
 
 class _NumpyCnn:
@@ -35,20 +35,24 @@ class _NumpyCnn:
 
 
 class NumpyActor:
-    """The forward pass in NumPy, so that playing a policy loads no back end."""
+    """The actor's forward pass in NumPy, so that playing a policy loads no back end."""
 
     def __init__(self, config: AgentConfig, state: StateDict) -> None:
-        network, weights = config.networks["actor"], networks.under_prefix(f"{networks.ONLINE}.actor", state)
+        network = config.networks["actor"]
+        weights = networks.under_prefix(f"{networks.ONLINE}.actor", state)
+        cnn_weights = networks.under_prefix(f"{networks.ONLINE}.{FEATURES}", state)
         self._features = config.features
-        front = networks.under_prefix(f"{networks.ONLINE}.{FEATURES}", state)
-        self._cnn = config.cnn and _NumpyCnn(config.cnn, front)
+        self._cnn = _NumpyCnn(config.cnn, cnn_weights) if config.cnn else None
         self._is_relu = network.activation == "relu"
         self._layers = [
             (weights[f"{i}.weight"].T.copy(), weights[f"{i}.bias"][None]) for i in range(len(network.layers))
         ]
 
     def outputs(self, observations: Floats) -> Floats:
-        x = np.array([*map(self._cnn.features, observations)]) if self._cnn else observations[:, : self._features]
+        if self._cnn:
+            x = np.array([self._cnn.features(observation) for observation in observations])
+        else:
+            x = observations[:, : self._features]
         for number, (weight, bias) in enumerate(self._layers):
             if number:
                 x = np.maximum(x, _ZERO, out=x) if self._is_relu else np.tanh(x, out=x)
@@ -58,11 +62,14 @@ class NumpyActor:
 
 
 def greedy(config: AgentConfig, outputs: Floats, observations: Floats) -> Floats:
-    if len(config.choices) == 1 and not config.masked:  # an evaluation asks at every step
+    """Returns the deterministic actions: the best allowed option of each choice, or a Box's means."""
+    if len(config.choices) == 1 and not config.masked:  # This is a fast path, since evaluation calls it at every step.
         return np.asarray(outputs[:, : config.choices[0]].argmax(1, keepdims=True), np.float32)
     if config.choices:
-        return np.array([scores.argmax(1) for scores in _scores_by_choice(config, outputs, observations)], np.float32).T
-    if limit := config.mean_limit:
+        best = [scores.argmax(1) for scores in _scores_by_choice(config, outputs, observations)]
+        return np.array(best, np.float32).T
+    limit = config.mean_limit
+    if limit:
         outputs = outputs.clip(-limit, limit)
     return np.tanh(outputs[:, : config.dimensions]) if config.squashed else outputs
 
@@ -71,47 +78,52 @@ def sample_choices(config: AgentConfig, logits: Floats, observations: Floats, st
     uniforms = random_numbers.uniforms(config.seed, Stream.POLICY, step, len(logits), len(config.choices))
     actions = np.zeros_like(uniforms)
     for choice, scores in enumerate(_scores_by_choice(config, logits, observations)):
-        actions[:, choice] = _pick(np.exp(scores - scores.max(1, keepdims=True)), uniforms[:, choice])
+        weights = np.exp(scores - scores.max(1, keepdims=True))
+        actions[:, choice] = _sample_categorical(weights, uniforms[:, choice])
     return actions
 
 
-def sample(config: AgentConfig, appraisals: Floats, observations: Floats, step: int) -> Floats:
-    """From the distribution of an on-policy actor."""
+def sample(config: AgentConfig, forward_outputs: Floats, observations: Floats, step: int) -> Floats:
+    """Samples an on-policy agent's actions. The last column of `forward_outputs` is the value, which is ignored."""
     if config.choices:
-        return sample_choices(config, appraisals[:, :-1], observations, step)
-    means, log_std = np.hsplit(appraisals[:, :-1], 2)
-    return np.asarray(means + np.exp(log_std) * random_numbers.normals(config.seed, Stream.POLICY, step, *means.shape))
+        return sample_choices(config, forward_outputs[:, :-1], observations, step)
+    means, log_std = np.hsplit(forward_outputs[:, :-1], 2)
+    noise = random_numbers.normals(config.seed, Stream.POLICY, step, *means.shape)
+    return np.asarray(means + np.exp(log_std) * noise)
 
 
 def sample_squashed(config: AgentConfig, outputs: Floats, step: int) -> Floats:
-    """From the distribution of SAC's actor."""
+    """Samples from a squashed Gaussian, as SAC does. `outputs` has the means and then the log standard deviations."""
     mean, log_std = np.split(outputs, 2, axis=1)
     noise = random_numbers.normals(config.seed, Stream.POLICY, step, *mean.shape)
     return np.asarray(np.tanh(mean + np.exp(log_std.clip(*LOG_STD_RANGE)) * noise))
 
 
-def log_probabilities(config: AgentConfig, appraisals: Floats, observations: Floats, actions: Floats) -> Floats:
+def log_probabilities(config: AgentConfig, forward_outputs: Floats, observations: Floats, actions: Floats) -> Floats:
+    """Returns each action's log probability under the distribution that `sample` draws from."""
+    outputs = forward_outputs[:, :-1]
     if config.dimensions:
-        means, log_std = np.hsplit(appraisals[:, :-1], 2)
+        means, log_std = np.hsplit(outputs, 2)
         return np.asarray((-0.5 * ((actions - means) / np.exp(log_std)) ** 2 - log_std - HALF_LOG_TWO_PI).sum(1))
     total = np.zeros(len(actions), np.float32)
-    for scores, taken in zip(_scores_by_choice(config, appraisals[:, :-1], observations), actions.T, strict=True):
-        lowered = scores - scores.max(1, keepdims=True)
-        total += lowered[np.arange(len(taken)), taken.astype(np.intp)] - np.log(np.exp(lowered).sum(1))
+    for scores, taken in zip(_scores_by_choice(config, outputs, observations), actions.T, strict=True):
+        shifted = scores - scores.max(1, keepdims=True)
+        total += shifted[np.arange(len(taken)), taken.astype(np.intp)] - np.log(np.exp(shifted).sum(1))
     return total
 
 
-def explore(config: AgentConfig, actions: Floats, observations: Floats, step: int, chance: float) -> Floats:
-    """With that chance, an environment's action gives way to a uniform one among those allowed."""
+def explore(config: AgentConfig, actions: Floats, observations: Floats, step: int, epsilon: float) -> Floats:
+    """Replaces each environment's action, with probability `epsilon`, by a uniform one among those allowed."""
     uniforms = random_numbers.uniforms(config.seed, Stream.EXPLORATION, step, len(actions), 1 + config.action_size)
-    random = 2 * uniforms[:, 1:] - 1
-    flat = np.zeros((len(actions), sum(config.choices)), np.float32)
-    for choice, scores in enumerate(_scores_by_choice(config, flat, observations)):
-        random[:, choice] = _pick(np.exp(scores), uniforms[:, 1 + choice])
-    return np.where(uniforms[:, :1] < np.float32(chance), random, actions)
+    random_actions = 2 * uniforms[:, 1:] - 1
+    equal_scores = np.zeros((len(actions), sum(config.choices)), np.float32)
+    for choice, scores in enumerate(_scores_by_choice(config, equal_scores, observations)):
+        random_actions[:, choice] = _sample_categorical(np.exp(scores), uniforms[:, 1 + choice])
+    return np.where(uniforms[:, :1] < np.float32(epsilon), random_actions, actions)
 
 
 def _scores_by_choice(config: AgentConfig, scores: Floats, observations: Floats) -> Iterator[Floats]:
+    """Yields the scores of each discrete choice's options. An option that the mask forbids gets minus infinity."""
     if config.masked:
         scores = np.where(observations[:, config.features :] > 0, scores, -np.inf)
     first = 0
@@ -120,6 +132,6 @@ def _scores_by_choice(config: AgentConfig, scores: Floats, observations: Floats)
         first += options
 
 
-def _pick(weights: Floats, uniforms: Floats) -> Floats:
-    running = weights.cumsum(1)
-    return np.asarray((running > uniforms[:, None] * running[:, -1:]).argmax(1), np.float32)
+def _sample_categorical(weights: Floats, uniforms: Floats) -> Floats:
+    cumulative = weights.cumsum(1)
+    return np.asarray((cumulative > uniforms[:, None] * cumulative[:, -1:]).argmax(1), np.float32)

@@ -1,9 +1,9 @@
-"""What an agent is built from, on any back end. Each algorithm's file adds its own part."""
+"""The config that an agent is built from, on any back end. Each algorithm's settings.py has a subclass of it."""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
+from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
@@ -12,9 +12,9 @@ from triga.kernels.interfaces import Agent, StateDict
 from triga.kernels.networks import CnnShape, MlpShape
 from triga.kernels.replay.frames import FrameLayout
 
-PartSpec: TypeAlias = (
-    MlpShape | CnnShape | list[float] | list[list[float]]
-)  # a network, or a vector's or matrix's first values
+# A part is what an optimiser trains: a network's shape, or the initial values of a vector or a matrix.
+PartSpec: TypeAlias = MlpShape | CnnShape | list[float] | list[list[float]]
+Phases: TypeAlias = list[dict[str, PartSpec]]
 Precision = Literal["float32", "tf32", "bfloat16"]
 FEATURES = "features"  # the name of the part between the observation and the dense networks
 
@@ -28,7 +28,7 @@ class LinearSchedule(NamedTuple):
 
 
 class Normalisation(NamedTuple):
-    """The limit of each after scaling, or None to leave it alone."""
+    """The limits to which observations and rewards are clipped after scaling. None leaves them unscaled."""
 
     observations: float | None = None
     rewards: float | None = None
@@ -41,28 +41,28 @@ class PrioritizedReplayConfig(NamedTuple):
 
 
 class ActionNoise(NamedTuple):
-    """noise = kept * noise + scale * normal. It is Ornstein and Uhlenbeck's where any is kept."""
+    """At each step, noise = decay * noise + scale * normal. A decay above zero gives Ornstein-Uhlenbeck noise."""
 
     scale: float
     decay: float = 0.0
 
 
 class SdeConfig(NamedTuple):
-    """State-dependent exploration. Its noise is drawn again at each `round`, and `every` so many steps within one."""
+    """State-dependent exploration samples its noise at the start of each round, and at intervals within a round."""
 
-    round_length: int
+    round_length: int  # in steps of each environment
     sample_freq: int
 
 
 class CompiledEnv(NamedTuple):
-    """An environment inside the kernel."""
+    """An environment that steps inside the OpenCL kernel."""
 
-    source: str  # its name in opencl/envs/
+    source: str  # the name of its file in opencl/envs/
     time_limit: int
 
 
 class FeatureExtractor(NamedTuple):
-    """A torch module between the observation and each network."""
+    """A plug-in's torch module between the observation and each network."""
 
     build: Callable[[], Any]
     width: int
@@ -70,16 +70,15 @@ class FeatureExtractor(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class AgentConfig:
-    algorithm: ClassVar[str] = ""  # its file in pytorch/ and opencl/; none for a plug-in
-    squashed: ClassVar[bool]  # whether a box's actions lie in [-1, 1]
+    squashed: ClassVar[bool]  # whether the agent's Box actions lie in [-1, 1]
 
     seed: int
-    features: int  # with a `cnn`, the words that hold a picture's bytes
-    choices: tuple[int, ...] = ()  # the options of each discrete action
-    dimensions: int = 0  # of a box of actions
+    features: int  # the size of an observation without its mask; with a `cnn`, the 32-bit words that hold its bytes
+    choices: tuple[int, ...] = ()  # the number of options of each discrete action
+    dimensions: int = 0  # the size of a Box action
     masked: bool = False
     envs: int = 1
-    capacity: int  # a multiple of envs
+    capacity: int  # the transitions in the replay or rollout, which are a multiple of envs
     batch_size: int
     gamma: float = 0.99
     learning_rate: LinearSchedule
@@ -89,18 +88,19 @@ class AgentConfig:
     cnn: CnnShape | None = None
     extractor: FeatureExtractor | None = None
     precision: Precision = "float32"
-    plugin: Callable[[Any, str], Agent] | None = None  # makes the agent from this and a torch device
+    plugin: Callable[[Any, str], Agent] | None = None  # makes a plug-in's agent from this config and a torch device
     partial_batches: bool = False  # whether `gradients` may be given a part of a batch
 
     @property
     def inputs(self) -> int:
-        """Of a network."""
-        front = self.cnn or self.extractor
-        return front.width if front else self.features
+        """The input width of the dense networks, which follow any CNN or feature extractor."""
+        encoder = self.cnn or self.extractor
+        return encoder.width if encoder else self.features
 
     @property
     def observation_size(self) -> int:
-        return self.features + self.masked * sum(self.choices)
+        """The floats in an observation, with its action mask."""
+        return self.features + sum(self.choices) if self.masked else self.features
 
     @property
     def action_size(self) -> int:
@@ -108,36 +108,36 @@ class AgentConfig:
 
     @property
     def mean_limit(self) -> float | None:
-        """Where a box's means are clipped before they are squashed."""
+        """The limit to which the means of Box actions are clipped before they are squashed."""
         return 2.0 if self.sde and self.squashed else None
 
     @property
     def transition_size(self) -> int:
+        """The floats in a transition, whose columns `interfaces.Transitions` lists."""
         return 2 * self.observation_size + self.action_size + 3
 
     @property
     def frame_layout(self) -> FrameLayout | None:
         if not self.cnn:
             return None
-        planes, height, width, _ = self.cnn.image
-        return FrameLayout(planes, height * width, self.observation_size, self.transition_size)
+        image = self.cnn.image
+        return FrameLayout(image.planes, image.height * image.width, self.observation_size, self.transition_size)
 
     @property
     def stored_transition_bytes(self) -> int:
-        """With each frame counted once, as a replay keeps a row and a link sends it."""
-        return (
-            self.frame_layout.stored_bytes(self.cnn.image.new_planes)
-            if self.frame_layout and self.cnn
-            else 4 * self.transition_size
-        )
+        """The bytes of a transition in a replay or on a link, where each frame of a stack is stored once."""
+        layout = self.frame_layout
+        if layout and self.cnn:
+            return layout.stored_bytes(self.cnn.image.new_planes)
+        return 4 * self.transition_size
 
     @property
     def replay_bytes(self) -> int:
         return 4 * self.capacity * self.transition_size
 
     @property
-    def phases(self) -> list[dict[str, PartSpec]]:
-        """What each optimiser trains, by name."""
+    def phases(self) -> Phases:
+        """The parts that each optimiser trains, by name. An update has one phase for each optimiser."""
         return []
 
     @property
@@ -146,33 +146,63 @@ class AgentConfig:
 
     @property
     def networks(self) -> dict[str, MlpShape]:
-        """The one that acts is called actor."""
+        """The dense networks by name. The one that acts is named `actor`."""
         return {name: part for name, part in self.parts.items() if isinstance(part, MlpShape)}
 
     @property
     def targets(self) -> list[str]:
-        """The networks that have a target copy."""
+        """The names of the networks that have a target copy."""
         return []
 
     @property
     def acting_parts(self) -> list[str]:
         return [name for name in self.parts if not name.startswith("critic")]
 
+    @property
+    def uses_rms_prop(self) -> bool:
+        """The optimiser is RMSprop if this is true, and Adam otherwise."""
+        return False
+
+    @property
+    def optimiser_epsilon(self) -> float:
+        return 1e-8
+
+    @property
+    def snapshots(self) -> int:
+        """The number of copies of the weights that an asynchronous algorithm keeps for its agents."""
+        return 0
+
+    @property
+    def kl_limit(self) -> float:
+        """A round of updates ends early once a batch's approximate KL divergence is above this."""
+        return math.inf
+
+    def without_early_stopping(self) -> Self:
+        """Returns this config without a `kl_limit`."""
+        return self
+
     def is_due(self, phase: int, updates: int) -> bool:
-        """`updates` counts this one, once its first phase is done."""
+        """Tells whether an update has this phase. `updates` includes the update once its first phase is done."""
         return True
+
+    def moves_target_after(self, phase: int, updates: int) -> bool:
+        """Tells whether this phase ends by updating the target networks. The step plan may also update them."""
+        return False
 
     @property
     def update_flops(self) -> int:
-        """Those of its matrix products, on average."""
+        """The mean FLOPs of an update's matmuls."""
         return 0
 
     @property
     def working_bytes(self) -> int:
-        """About what five copies of the networks and three of a batch's activations take."""
-        shapes = self.networks.values()
-        floats = sum(5 * net.multiply_adds + 3 * self.batch_size * sum(net.widths) for net in shapes)
-        return 4 * (floats + (5 * self.cnn.parameters + 3 * self.batch_size * self.cnn.units if self.cnn else 0))
+        """An estimate of the memory for five copies of the networks and three of a batch's activations."""
+        floats = 0
+        for network in self.networks.values():
+            floats += 5 * network.multiply_adds + 3 * self.batch_size * sum(network.widths)
+        if self.cnn:
+            floats += 5 * self.cnn.parameters + 3 * self.batch_size * self.cnn.units
+        return 4 * floats
 
     def initial_state(self) -> StateDict:
         state: StateDict = {networks.STEPS: np.zeros(len(self.phases), np.int64)}
@@ -182,21 +212,25 @@ class AgentConfig:
             else:
                 weights = {name: np.array(part, np.float32)}
             zeros = {key: np.zeros_like(array) for key, array in weights.items()}
-            copies = (weights, weights if name in self.targets else {}, zeros, zeros)
-            for copy, arrays in zip(networks.COPIES, copies, strict=True):
-                state |= networks.with_prefix(copy, arrays)
+            state |= networks.with_prefix(networks.ONLINE, weights)
+            if name in self.targets:
+                state |= networks.with_prefix(networks.TARGET, weights)
+            state |= networks.with_prefix(networks.FIRST_MOMENT, zeros)
+            state |= networks.with_prefix(networks.SECOND_MOMENT, zeros)
         return state
 
 
 @dataclass(frozen=True, kw_only=True)
 class OffPolicyConfig(AgentConfig):
+    """The config of an agent that learns from a replay."""
+
     squashed: ClassVar[bool] = True
 
     tau: float
     n_steps: int = 1
     priorities: PrioritizedReplayConfig | None = None
     noise: ActionNoise | None = None
-    external_batches: bool = False  # its batches come from a replay elsewhere, `capacity` rows at most at a time
+    external_batches: bool = False  # a remote replay sends the batches, at most `capacity` transitions at a time
 
     @property
     def replay_bytes(self) -> int:
@@ -205,7 +239,7 @@ class OffPolicyConfig(AgentConfig):
 
 @dataclass(frozen=True, kw_only=True)
 class OnPolicyConfig(AgentConfig):
-    """`capacity` is one rollout."""
+    """The config of an agent that learns from rollouts of `capacity` transitions."""
 
     squashed: ClassVar[bool] = False
 

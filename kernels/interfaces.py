@@ -1,4 +1,4 @@
-"""What the roles may ask of a back end."""
+"""The interfaces that each back end implements, and the data that passes through them."""
 
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, Protocol, TypeAlias
@@ -8,28 +8,28 @@ from numpy.typing import NDArray
 
 Floats: TypeAlias = NDArray[np.float32]
 
-# Unpadded arrays in torch's layout, so that one back end can load another's.
+# The arrays are unpadded and in torch's layout, so that one back end can load another's.
 StateDict: TypeAlias = dict[str, NDArray[Any]]
-EPISODES = "episodes"  # the prefix of a Player's environments in a checkpoint
+EPISODES = "episodes"  # the prefix of the compiled environments' state in a checkpoint
 
 
-# An observation is its features and then its action mask, if any. An action is one index for each choice, or
-# one number for each dimension of a box. Batches hold arrays, or tensors inside a torch agent.
+# An observation is its features and then its action mask, if any. An action is one index for each discrete choice, or
+# one number for each dimension of a Box. A batch holds arrays, or tensors inside a torch agent.
 
 
 class Transitions(NamedTuple):
-    """The columns of stored rows."""
+    """The columns of stored transitions. In storage, each transition is one row of floats with these in order."""
 
-    observations: Any  # [rows, observation size]
-    actions: Any  # [rows, action size]
-    next_observations: Any  # [rows, observation size]
-    rewards: Any  # [rows]
-    discounts: Any  # [rows]; zero where the episode terminated
-    continues: Any  # [rows]; zero where it ended in any way
+    observations: Any  # [transitions, observation size]
+    actions: Any  # [transitions, action size]
+    next_observations: Any  # [transitions, observation size]
+    rewards: Any  # [transitions]
+    discounts: Any  # [transitions]; zero where the episode terminated
+    continues: Any  # [transitions]; zero where the episode terminated or was truncated
 
 
 class Batch(NamedTuple):
-    """A sample of a replay, normalised, and with n steps folded into one."""
+    """A sample of a replay. It is normalised, and each n-step return is folded into one transition."""
 
     observations: Any
     actions: Any
@@ -40,46 +40,50 @@ class Batch(NamedTuple):
 
 
 class Minibatch(NamedTuple):
-    """A part of a rollout."""
+    """A sample of a rollout."""
 
     observations: Any
     actions: Any
     advantages: Any  # [batch]
     returns: Any  # [batch]
-    values: Any  # [batch]; as they were when it was played
-    log_probabilities: Any  # [batch]; likewise
+    values: Any  # [batch]; by the networks that collected the rollout
+    log_probabilities: Any  # [batch]; by the networks that collected the rollout
 
 
-# What happens at each step of the environments. `progress` is the share of the run that is done after it.
+# A step plan has an entry for each step of the environments. `progress` is the fraction of the run done after it.
 STEP_PLAN_DTYPE = np.dtype([("updates_target", "u4"), ("updates", "u4"), ("exploration", "f4"), ("progress", "f4")])
 StepPlan: TypeAlias = NDArray[np.void]
+MAX_PLANNED_UPDATES = 2**32 - 1  # in one entry
 
 
 class Learner(Protocol):
-    """An algorithm's steps on one back end. It owns no loop.
+    """An algorithm's acting and learning on one back end. The caller owns the loop.
 
-    An update is one phase for each optimiser, in order: the gradients of a loss, and then their application.
+    An update has one phase for each optimiser, in order. A phase computes the gradients of a loss and applies them.
     """
 
     @property
     def updates(self) -> int: ...
 
     def act(self, observations: Floats, step: int, exploration: float) -> Floats:
-        """An action for each environment, valid until the next call. `exploration` is the chance of a random one."""
+        """Returns an action for each environment, in an array that is valid until the next call.
+
+        `exploration` is the probability of a random action.
+        """
 
     def gradients(self, phase: int, batch: Any, progress: float, first: int = 0) -> Mapping[str, Any]:
-        """The loss's gradient for each of the phase's parameters, before clipping.
+        """Returns the loss's gradient for each of the phase's parameters, before clipping.
 
-        For a part of a batch, `first` is its place there, so that each sample gets the noise that it would have had.
+        For a part of a batch, `first` is its offset in the batch, so that each sample gets the same noise as there.
         """
 
     def apply(self, phase: int, gradients: Mapping[str, Any], progress: float) -> None:
-        """Clip the gradients and take one optimiser step."""
+        """Clips the gradients and takes one optimiser step."""
 
     def update_target(self) -> None: ...
 
     def take_statistics(self) -> dict[str, float]:
-        """Means since the last call."""
+        """Returns the mean of each statistic since the last call."""
 
     def state(self) -> StateDict: ...
 
@@ -87,28 +91,28 @@ class Learner(Protocol):
 
 
 class SegmentStore(Protocol):
-    """Where a large replay's older rows are saved, so that each is written once. See saved_replay.py."""
+    """Saves a large replay's older transitions, so that each is written once. See replay/serialisation.py."""
 
     @property
     def end(self) -> int:
-        """The number that follows its newest row, or zero while it has none."""
+        """The number after that of the newest saved transition, or zero while there is none."""
 
     def extend(self, held: range, read: Callable[[range], StateDict]) -> int:
-        """Save those of the `held` rows that are due. Returns the number of the first row that is left unsaved."""
+        """Saves those of the `held` transitions that are due. Returns the number of the first one left unsaved."""
 
     def blocks(self) -> Iterator[StateDict]:
-        """The rows that come before those in the state that is being loaded, oldest first."""
+        """Yields the transitions that come before those in the state that is being loaded, oldest first."""
 
     def discard(self) -> None:
-        """The replay's rows no longer equal the saved ones, so all of them must be saved again."""
+        """Forgets the saved transitions, because the replay's no longer equal them. All are then saved again."""
 
 
 class Replay(Protocol):
     def insert(self, rows: Floats) -> None:
-        """Copy in one transition of each environment, over the oldest ones when full."""
+        """Copies in one transition of each environment. When the buffer is full, they overwrite the oldest."""
 
     def replay_state(self, segments: SegmentStore | None = None) -> StateDict:
-        """Every row that `segments` does not take. A rollout is replaced in each round, so it uses none."""
+        """Returns the transitions that `segments` does not save. A rollout lasts one round, so it uses no segments."""
 
     def load_replay_state(self, state: StateDict, segments: SegmentStore | None = None) -> None: ...
 
@@ -120,20 +124,20 @@ class Agent(Learner, Replay, Protocol):
     That lets a kernel do all the work of one environment step in one launch.
     """
 
-    updates_at_once: int  # about 50 ms of them, so that a long round still answers Stop
+    updates_at_once: int  # as many as take about 50 ms, so that a run can be stopped within a long round
 
     def learn(self, updates: int, progress: float) -> None:
-        """Sample, compute gradients and apply them, `updates` times."""
+        """Samples a batch, computes its gradients and applies them, `updates` times."""
 
     def finish(self) -> None:
-        """Return once all deferred work is done."""
+        """Returns once all deferred work is done."""
 
 
 class DistributedAgent(Agent, Protocol):
-    """An agent that can be one role of a run whose other roles are elsewhere."""
+    """An agent that can serve as one role of a split run."""
 
     def policy(self) -> StateDict:
-        """The weights that acting needs."""
+        """Returns the weights that acting needs."""
 
     def load_policy(self, state: StateDict) -> None: ...
 
@@ -142,38 +146,41 @@ class DistributedAgent(Agent, Protocol):
     def load_normaliser(self, state: StateDict) -> None: ...
 
     def take_transitions(self) -> Floats:
-        """What was inserted since the last call, as it was stored. That must not have passed the capacity."""
+        """Returns the transitions inserted since the last call, as they are stored. They must fit the capacity."""
 
     def store_transitions(self, rows: Floats) -> None:
-        """Many steps of another agent's rows, as they are: the normaliser neither watches nor scales them."""
+        """Stores many steps of another agent's transitions as they are. The normaliser does not track or scale them."""
 
     def learn_from(self, rows: Floats, progress: float) -> Floats:
-        """Off-policy, with `given`: an update for each batch of raw rows, whose last column is their weight.
+        """Makes an update for each batch in `rows`, and returns the TD errors. It needs `external_batches`.
 
-        Returns their TD errors.
+        The transitions are not normalised, and their last column is their importance weight.
         """
 
     def td_errors(self, count: int) -> Floats:
-        """Off-policy: those of the last call of `gradients` for the first phase."""
+        """Returns an off-policy agent's TD errors from the last call of `gradients` for the first phase."""
 
     def next_minibatch(self) -> Minibatch:
-        """On-policy: what the next update would have learnt from."""
+        """Returns the minibatch that an on-policy agent's next update would have used."""
 
 
 class A3cServer(Protocol):
-    """A3C's device. It has the shared weights, and numbered snapshots of them."""
+    """The device of an asynchronous algorithm. It holds the shared weights, and numbered snapshots of them."""
 
     @property
     def updates(self) -> int: ...
 
     def save_snapshot(self, snapshot: int) -> None:
-        """Copy the shared weights there."""
+        """Copies the shared weights to the snapshot with this number."""
 
     def forward_with_snapshots(self, snapshots: NDArray[np.int32], observations: Floats) -> Floats:
-        """For each observation, by its own snapshot: the actor's outputs, a box's log deviations, and the value."""
+        """Runs each observation's forward pass with its own snapshot.
+
+        A row of the result has the actor's outputs, then a Box's log standard deviations, then the value.
+        """
 
     def train_with_snapshot(self, snapshot: int, batch: Minibatch, progress: float) -> None:
-        """Find the gradient at the snapshot, and apply it to the shared weights."""
+        """Computes the gradient at the snapshot, and applies it to the shared weights."""
 
     def take_statistics(self) -> dict[str, float]: ...
 
@@ -183,17 +190,17 @@ class A3cServer(Protocol):
 
 
 class CompiledEnvAgent(DistributedAgent, Protocol):
-    """An agent whose environments are inside its kernel."""
+    """An agent whose environments step inside its kernel."""
 
     def reset(self, step: int) -> None: ...
 
     def episodes_state(self) -> StateDict:
-        """The episodes that are under way."""
+        """Returns the state of the episodes that are under way."""
 
     def load_episodes_state(self, state: StateDict) -> None: ...
 
     def play(self, plan: StepPlan, step: int, episodes: int) -> tuple[int, list[list[float]]]:
-        """Follow the plan, or less of it, and no further once `episodes` have ended.
+        """Follows the plan from its start. It may stop early, and always stops once `episodes` have ended.
 
-        Returns how many of its entries were done, and the return and length of each episode that ended.
+        Returns how many of the plan's entries were done, and the return and length of each episode that ended.
         """

@@ -1,13 +1,13 @@
-"""Does a device compute right values? A broken driver can build and launch without a word."""
+"""Checks that a device computes correct values, since a broken driver can build and launch without an error."""
 
 import numpy as np
 
 from triga.kernels import networks
-from triga.kernels.algorithms.common.configs import DqnConfig
+from triga.kernels.algorithms.dqn.settings import DqnConfig
 from triga.kernels.config import LinearSchedule
 from triga.kernels.interfaces import Batch, Learner, StateDict
 
-# DQN's default shapes on CartPole, so the test also warms the compile cache for a first run.
+# These are DQN's default shapes on CartPole, so the test also warms the compile cache for a first run.
 CONFIG = DqnConfig(
     seed=0,
     features=4,
@@ -23,35 +23,41 @@ TOLERANCE = 1e-5
 
 
 def gradient_error(learner: Learner) -> float:
-    """How far a fresh learner for CONFIG is from float64 NumPy, in relative norm. NaN counts as infinite."""
-    random = np.random.default_rng(0)
+    """Compares the gradients of a fresh learner for CONFIG with those of NumPy in float64.
+
+    Returns the relative norm of the difference. NaN counts as infinite.
+    """
+    rng = np.random.default_rng(0)
     size = CONFIG.batch_size
     batch = Batch(
-        observations=random.standard_normal((size, 4), np.float32),
-        actions=random.integers(2, size=(size, 1)).astype(np.float32),
+        observations=rng.standard_normal((size, 4), np.float32),
+        actions=rng.integers(2, size=(size, 1)).astype(np.float32),
         next_observations=np.zeros((size, 4), np.float32),
-        rewards=random.standard_normal(size, np.float32),
+        rewards=rng.standard_normal(size, np.float32),
         discounts=np.zeros(size, np.float32),
         weights=np.ones(size, np.float32),
     )
     expected = _expected_gradients(networks.under_prefix(f"{networks.ONLINE}.actor", CONFIG.initial_state()), batch)
     actual = networks.under_prefix("actor", dict(learner.gradients(0, batch, 0)))
-    difference = np.concatenate([(np.array(actual[name].tolist()) - expected[name]).ravel() for name in expected])
-    error = np.linalg.norm(difference) / np.linalg.norm(np.concatenate([g.ravel() for g in expected.values()]))
+    # tolist reads an array, and also a tensor on any device.
+    flat_actual = np.concatenate([np.ravel(actual[name].tolist()) for name in expected])
+    flat_expected = np.concatenate([gradient.ravel() for gradient in expected.values()])
+    error = np.linalg.norm(flat_actual - flat_expected) / np.linalg.norm(flat_expected)
     return float(np.nan_to_num(error, nan=np.inf))
 
 
 def _expected_gradients(weights: StateDict, batch: Batch) -> StateDict:
+    """Backpropagates the Huber loss by hand. Every discount is zero, so the TD target is the reward."""
     layers = range(len(CONFIG.networks["actor"].layers))
     inputs = [batch.observations.astype(np.float64)]
     for layer in layers:
         output = inputs[layer] @ weights[f"{layer}.weight"].T + weights[f"{layer}.bias"]
         inputs.append(np.maximum(output, 0))
-    taken = batch.actions == np.arange(output.shape[1])
-    delta = taken * np.clip(output - batch.rewards[:, None], -1, 1) / len(output)
+    is_taken = batch.actions == np.arange(output.shape[1])
+    delta = np.where(is_taken, np.clip(output - batch.rewards[:, None], -1, 1), 0) / len(output)
     gradients: StateDict = {}
     for layer in reversed(layers):
         gradients[f"{layer}.weight"] = delta.T @ inputs[layer]
         gradients[f"{layer}.bias"] = delta.sum(0)
-        delta = delta @ weights[f"{layer}.weight"] * (inputs[layer] > 0)
+        delta = np.where(inputs[layer] > 0, delta @ weights[f"{layer}.weight"], 0)
     return gradients

@@ -1,10 +1,10 @@
-"""What a plug-in algorithm builds on. docs/plugins.md explains it, and examples/plugin/ is a whole one."""
+"""The classes that a plug-in algorithm builds on. docs/plugins.md explains them, and examples/plugin/ uses them."""
 
 from triga.core.fields import Number, Whole
 from triga.kernels.algorithms.common.configs import ActorCriticConfig
+from triga.kernels.algorithms.common.fields import Layers
 from triga.kernels.algorithms.common.off_policy import ContinuousSettings, EpsilonGreedySettings
 from triga.kernels.algorithms.common.on_policy import OnPolicySettings
-from triga.kernels.algorithms.common.settings import Layers
 from triga.kernels.config import OffPolicyConfig
 from triga.kernels.interfaces import Batch, Minibatch
 from triga.kernels.pytorch.networks import Features

@@ -1,0 +1,1 @@
+"""One folder for each algorithm, and the registry that lists them. docs/algorithms.md shows how to add one."""

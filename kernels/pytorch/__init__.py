@@ -1,1 +1,1 @@
-"""Each update in readable torch: the reference for the kernels, and the CUDA path."""
+"""The torch back end: the base classes of each algorithm's agent.py. It is the kernels' reference, and runs on CUDA."""

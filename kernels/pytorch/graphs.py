@@ -1,22 +1,22 @@
-"""Work that an accelerator repeats: its inputs go up in one transfer, and on CUDA it is replayed as one graph."""
+"""Runs repeated work on an accelerator. Its inputs go up in one transfer, and on CUDA it is replayed as one graph."""
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-Arrays = Mapping[str, NDArray[Any]]  # float32 or int32
+Arrays = Mapping[str, NDArray[Any]]  # each is float32 or int32
 GraphInputs = dict[str, Tensor]
-_REHEARSALS = 3  # real calls before the capture, in which libraries and optimisers allocate
+_WARMUP_CALLS = 3  # Libraries and optimisers allocate in their first calls, which must come before the capture.
 
 
 class TensorUploader:
-    """On CUDA a transfer starts from pinned memory on a stream of its own, so it overlaps the work before it."""
+    """Copies arrays to a device. On CUDA it uses pinned memory and its own stream, so a copy overlaps earlier work."""
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
@@ -26,84 +26,97 @@ class TensorUploader:
         host = torch.from_numpy(np.ascontiguousarray(array))
         if self._stream is None:
             return host.to(self.device)
-        working = torch.cuda.current_stream(self.device)
+        compute_stream = torch.cuda.current_stream(self.device)
         with torch.cuda.stream(self._stream):
-            sent = host.pin_memory().to(self.device, non_blocking=True)
-        working.wait_stream(self._stream)
-        sent.record_stream(working)
-        return sent
+            uploaded = host.pin_memory().to(self.device, non_blocking=True)
+        compute_stream.wait_stream(self._stream)
+        uploaded.record_stream(compute_stream)
+        return uploaded
+
+
+class CapturedGraph(NamedTuple):
+    replay: Callable[[], None]
+    result: Any  # the tensors that each replay fills
 
 
 class GraphRecorder(Protocol):
-    def rehearse(self, work: Callable[[], Any]) -> Any: ...
+    def warm_up(self, work: Callable[[], Any]) -> Any:
+        """Runs the work without capturing it."""
 
-    def capture(self, work: Callable[[], Any]) -> tuple[Callable[[], None], Any]:
-        """What replays it, and the tensors that each replay fills. Its Python runs now, and its tensor work not."""
+    def capture(self, work: Callable[[], Any]) -> CapturedGraph:
+        """Runs the work's Python code, and records its tensor operations without running them."""
 
 
 class CudaGraphRecorder:
     def __init__(self, device: torch.device) -> None:
         self._stream = torch.cuda.Stream(device)
 
-    def rehearse(self, work: Callable[[], Any]) -> Any:
-        self._stream.wait_stream(usual := torch.cuda.current_stream())
+    def warm_up(self, work: Callable[[], Any]) -> Any:
+        compute_stream = torch.cuda.current_stream()
+        self._stream.wait_stream(compute_stream)
         with torch.cuda.stream(self._stream):
             result = work()
-        usual.wait_stream(self._stream)
+        compute_stream.wait_stream(self._stream)
         return result
 
-    def capture(self, work: Callable[[], Any]) -> tuple[Callable[[], None], Any]:
+    def capture(self, work: Callable[[], Any]) -> CapturedGraph:
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"):
             result = work()
-        return graph.replay, result
+        return CapturedGraph(graph.replay, result)
 
 
 @dataclass
-class _Routine:
-    inputs: Tensor
-    given: GraphInputs  # views of those
-    rehearsals: int = 0
-    replay: Callable[[], None] | None = None
-    result: Any = None
-    gains: list[Counter[Any]] = field(default_factory=list)
+class _GraphEntry:
+    buffer: Tensor  # the fixed memory that the graph reads its inputs from
+    inputs: GraphInputs  # views of the buffer
+    warmup_calls: int = 0
+    graph: CapturedGraph | None = None
+    increments: list[Counter[Any]] = field(default_factory=list)  # what the capture added to each counter
 
 
 class GraphRunner:
-    def __init__(self, uplink: TensorUploader, recorder: GraphRecorder | None, tallies: Sequence[Counter[Any]]) -> None:
-        """`tallies` are all that the work may change on the host. A replay adds to them what the capture added."""
-        self.uplink = uplink
+    def __init__(
+        self, uploader: TensorUploader, recorder: GraphRecorder | None, counters: Sequence[Counter[Any]]
+    ) -> None:
+        """`counters` are all that the work may change on the host. A replay adds to them what the capture added."""
+        self.uploader = uploader
         self.recorder = recorder
-        self._tallies = tallies
-        self._known: dict[Hashable, _Routine] = {}
+        self._counters = counters
+        self._entries: dict[Hashable, _GraphEntry] = {}
 
     def run(self, key: Hashable, arrays: Arrays, work: Callable[[GraphInputs], Any]) -> Any:
-        """Calls with one key must have the same shapes, and take the same branches. A result lasts until the next."""
-        sent = self.uplink.send(np.concatenate([array.ravel().view(np.float32) for array in arrays.values()]))
+        """Calls `work` with the arrays as tensors, or replays its graph. The result is valid until the next call.
+
+        Calls with the same key must have the same shapes and take the same branches.
+        """
+        uploaded = self.uploader.send(np.concatenate([array.ravel().view(np.float32) for array in arrays.values()]))
         if not self.recorder:
-            return work(_views(sent, arrays))
-        if not (routine := self._known.get(key)):
-            routine = self._known[key] = _Routine(inputs := torch.empty_like(sent), _views(inputs, arrays))
-        routine.inputs.copy_(sent)
-        if routine.rehearsals < _REHEARSALS:
-            routine.rehearsals += 1
-            return self.recorder.rehearse(lambda: work(routine.given))
-        if routine.replay:
-            for tally, gain in zip(self._tallies, routine.gains, strict=True):
-                tally.update(gain)
+            return work(_split_into_views(uploaded, arrays))
+        if key not in self._entries:
+            buffer = torch.empty_like(uploaded)
+            self._entries[key] = _GraphEntry(buffer, _split_into_views(buffer, arrays))
+        entry = self._entries[key]
+        entry.buffer.copy_(uploaded)
+        if entry.warmup_calls < _WARMUP_CALLS:
+            entry.warmup_calls += 1
+            return self.recorder.warm_up(lambda: work(entry.inputs))
+        if entry.graph:
+            for counter, increment in zip(self._counters, entry.increments, strict=True):
+                counter.update(increment)
         else:
-            before = [tally.copy() for tally in self._tallies]
-            routine.replay, routine.result = self.recorder.capture(lambda: work(routine.given))
-            routine.gains = [tally - earlier for tally, earlier in zip(self._tallies, before, strict=True)]
-        routine.replay()
-        return routine.result
+            before = [counter.copy() for counter in self._counters]
+            entry.graph = self.recorder.capture(lambda: work(entry.inputs))
+            entry.increments = [counter - earlier for counter, earlier in zip(self._counters, before, strict=True)]
+        entry.graph.replay()
+        return entry.graph.result
 
-    def forget(self) -> None:
-        """Once a tensor that a graph uses has been replaced."""
-        self._known.clear()
+    def discard_graphs(self) -> None:
+        """This must be called when a tensor that a graph uses is replaced."""
+        self._entries.clear()
 
 
-def _views(flat: Tensor, arrays: Arrays) -> GraphInputs:
+def _split_into_views(flat: Tensor, arrays: Arrays) -> GraphInputs:
     pieces = flat.split([array.size for array in arrays.values()])
     return {
         name: (piece.view(torch.int32) if array.dtype == np.int32 else piece).view(array.shape)

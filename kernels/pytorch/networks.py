@@ -1,4 +1,4 @@
-"""Networks from their shapes, and tensors to and from the shared state format."""
+"""Builds torch networks from their shapes, and converts tensors to and from the shared state format."""
 
 import math
 from collections.abc import Mapping
@@ -8,22 +8,22 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from triga.kernels import networks
 from triga.kernels.config import AgentConfig, Precision
 from triga.kernels.interfaces import StateDict
+from triga.kernels.networks import CnnShape, MlpShape
 
 _ACTIVATIONS = {"relu": torch.relu, "tanh": torch.tanh}
 
 
-def _computing_in(precision: Precision, x: Tensor) -> AbstractContextManager[Any]:
-    """Weights, losses and optimisers stay in float32. A graph cannot use autocast's cache."""
-    return (
-        torch.autocast(x.device.type, torch.bfloat16, cache_enabled=False) if precision == "bfloat16" else nullcontext()
-    )
+def _autocast(precision: Precision, x: Tensor) -> AbstractContextManager[Any]:
+    """Weights, losses and optimisers stay in float32. Autocast's cache is off, because a graph cannot use it."""
+    if precision == "bfloat16":
+        return torch.autocast(x.device.type, torch.bfloat16, cache_enabled=False)
+    return nullcontext()
 
 
 class Mlp(nn.Sequential):
-    def __init__(self, shape: networks.MlpShape, precision: Precision = "float32") -> None:
+    def __init__(self, shape: MlpShape, precision: Precision = "float32") -> None:
         super().__init__(*(nn.Linear(inputs, outputs) for inputs, outputs in shape.layers))
         self.activation = _ACTIVATIONS[shape.activation]
         self.precision = precision
@@ -32,30 +32,30 @@ class Mlp(nn.Sequential):
         return self.with_latent(x)[0]
 
     def with_latent(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """The outputs, and the last hidden layer's."""
+        """Returns the network's outputs and those of its last hidden layer."""
         *hidden, last = self
-        with _computing_in(self.precision, x):
+        with _autocast(self.precision, x):
             for layer in hidden:
                 x = self.activation(layer(x))
-        x = x.float()
-        return last(x), x  # in float32: values differ by less than bfloat16 can tell
+        x = x.float()  # The last layer is always float32, since values differ by less than bfloat16 can resolve.
+        return last(x), x
 
 
 class Cnn(nn.Sequential):
-    def __init__(self, shape: networks.CnnShape, precision: Precision = "float32") -> None:
+    def __init__(self, shape: CnnShape, precision: Precision = "float32") -> None:
         *convolutions, dense = shape.layers
         super().__init__(
-            *(nn.Conv2d(each.channels, each.filters, each.window, each.stride) for each in convolutions),
+            *(nn.Conv2d(layer.channels, layer.filters, layer.window, layer.stride) for layer in convolutions),
             nn.Linear(dense.depth, dense.filters),
         )
-        self.picture = shape.image[:3]
+        self.image_shape = shape.image[:3]
         self.precision = precision
 
     def forward(self, observations: Tensor) -> Tensor:
         *convolutions, dense = self
-        pictures = observations.view(torch.uint8)[:, : math.prod(self.picture)].unflatten(1, self.picture)
-        x = pictures.to(torch.float32, memory_format=torch.channels_last).div_(255)
-        with _computing_in(self.precision, x):
+        images = observations.view(torch.uint8)[:, : math.prod(self.image_shape)].unflatten(1, self.image_shape)
+        x = images.to(torch.float32, memory_format=torch.channels_last).div_(255)
+        with _autocast(self.precision, x):
             for layer in convolutions:
                 x = layer(x).relu_()
             features: Tensor = dense(x.flatten(1)).relu_()
@@ -63,7 +63,7 @@ class Cnn(nn.Sequential):
 
 
 class Features(nn.Module):
-    """An observation without its mask, through the extractor if there is one."""
+    """Drops an observation's action mask, and applies the feature extractor if there is one."""
 
     def __init__(self, config: AgentConfig) -> None:
         super().__init__()

@@ -1,7 +1,7 @@
-"""A torch learner with a replay."""
+"""The base class of torch agents that learn from a replay."""
 
 from functools import cached_property
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -19,6 +19,11 @@ from triga.kernels.replay.layout import columns
 C = TypeVar("C", bound=OffPolicyConfig)
 
 
+class _TargetPairs(NamedTuple):
+    target: list[Tensor]
+    online: list[Tensor]
+
+
 class OffPolicyAgent(TorchAgent[C], ReplayBufferAgent[C]):
     """For prioritized replay, `loss` weighs its samples by `batch.weights` and leaves their TD errors in `errors`."""
 
@@ -33,48 +38,60 @@ class OffPolicyAgent(TorchAgent[C], ReplayBufferAgent[C]):
         rows = self.replay.rows
         if self.config.external_batches:
             return
-        if self._routines and isinstance(rows, np.ndarray) and storage.fits(rows.nbytes, self.device):
-            self._mirror = storage.DeviceMirror(rows, self.replay.ring, self._routines.uplink)
+        if self._runner and isinstance(rows, np.ndarray) and storage.fits(rows.nbytes, self.device):
+            self._mirror = storage.DeviceMirror(rows, self.replay.ring, self._runner.uploader)
             self.remarks.append("Batches are gathered from a copy of the replay on the device.")
         else:
-            why = "it holds pictures" if self.config.cnn else "it needs over half of the device's free memory"
-            self.remarks.append(f"The replay stays in host memory, because {why}. Each batch is sent.")
+            reason = "it holds images" if self.config.cnn else "it needs over half of the device's free memory"
+            self.remarks.append(f"The replay stays in host memory, because {reason}. Each batch is sent.")
 
     def choose(self, observations: Floats, step: int) -> Floats:
         return self.greedy(observations)
 
     def td_errors(self, count: int) -> Floats:
-        return np.zeros(count, np.float32) if self.errors is None else self.errors.detach().cpu().numpy().copy()
+        if self.errors is None:
+            return np.zeros(count, np.float32)
+        return self.errors.detach().cpu().numpy().copy()
 
     @torch.no_grad()
     def update_target(self) -> None:
-        if (followed := self._followed)[0]:
-            torch._foreach_lerp_(*followed, self.config.tau)
-        for name, target in self.target.named_buffers():
-            target.copy_(self.online.get_buffer(name))
+        pairs = self._target_pairs
+        if pairs.target:
+            torch._foreach_lerp_(pairs.target, pairs.online, self.config.tau)
+        for name, buffer in self.target.named_buffers():
+            buffer.copy_(self.online.get_buffer(name))
 
     @cached_property
-    def _followed(self) -> tuple[list[Tensor], list[Tensor]]:
+    def _target_pairs(self) -> _TargetPairs:
         targets = dict(self.target.named_parameters())
-        return list(targets.values()), [self.online.get_parameter(name) for name in targets]
+        return _TargetPairs(list(targets.values()), [self.online.get_parameter(name) for name in targets])
 
     def _sample_and_update(self, progress: float) -> None:
         if not self._mirror:
             super()._sample_and_update(progress)
             return
-        self._mirror.catch_up()
+        self._mirror.synchronise()
         arrays = self.replay.sample_slots(self.updates, progress)._asdict()
         if self.config.normalisation.observations:
             moments = self.normaliser.observation_moments
             arrays |= {"shift": moments[1].astype(np.float32), "scale": inverse_std(moments)}
-        self._update_from(arrays, self._gather, progress)
+        self._update_on_device(arrays, self._gather_batch, progress)
 
-    def _gather(self, given: GraphInputs) -> Batch:
+    def _gather_batch(self, inputs: GraphInputs) -> Batch:
+        """Builds a batch on the device, from the slots of the first and last transition of each n-step return."""
         assert self._mirror
         config, rows = self.config, self._mirror.rows
-        first, last = (columns(rows.index_select(0, given[it]), config.observation_size) for it in ("first", "last"))
-        if limit := config.normalisation.observations:
+        first = columns(rows.index_select(0, inputs["first"]), config.observation_size)
+        last = columns(rows.index_select(0, inputs["last"]), config.observation_size)
+        limit = config.normalisation.observations
+        if limit:
             for observations in (first.observations, last.next_observations):
-                observations[:, : config.features].sub_(given["shift"]).mul_(given["scale"]).clamp_(-limit, limit)
-        ends = given["rewards"], given["discounts"], given["weights"]
-        return Batch(first.observations, first.actions, last.next_observations, *ends)
+                observations[:, : config.features].sub_(inputs["shift"]).mul_(inputs["scale"]).clamp_(-limit, limit)
+        return Batch(
+            observations=first.observations,
+            actions=first.actions,
+            next_observations=last.next_observations,
+            rewards=inputs["rewards"],
+            discounts=inputs["discounts"],
+            weights=inputs["weights"],
+        )

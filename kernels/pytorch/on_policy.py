@@ -1,4 +1,4 @@
-"""A torch actor and critic with a rollout, which PPO, A2C and A3C share."""
+"""The base class of torch agents with an actor, a critic and a rollout, which PPO, A2C and A3C share."""
 
 from collections.abc import Iterable
 from typing import Any, NamedTuple, TypeVar
@@ -20,15 +20,15 @@ from triga.kernels.replay.agents import RolloutBufferAgent
 from triga.kernels.replay.layout import columns
 
 C = TypeVar("C", bound=ActorCriticConfig)
-_FORBIDDEN = -1e8  # a masked option's logit; infinity would make the entropy NaN
-_ROWS_AT_ONCE = 4096
+_MASKED_LOGIT = -1e8  # Minus infinity would make the entropy NaN.
+_EVALUATION_BATCH_SIZE = 4096
 
 
 class ActionEvaluation(NamedTuple):
     log_probabilities: Tensor  # [batch]
-    entropies: Tensor
-    values: Tensor
-    log_std: Tensor | None = None  # [batch, dimensions], of a box
+    entropies: Tensor  # [batch]
+    values: Tensor  # [batch]
+    log_std: Tensor | None = None  # [batch, dimensions], for Box actions
 
 
 class OnPolicyAgent(TorchAgent[C], RolloutBufferAgent[C]):
@@ -39,12 +39,13 @@ class OnPolicyAgent(TorchAgent[C], RolloutBufferAgent[C]):
     def __init__(self, config: C, device: str) -> None:
         RolloutBufferAgent.__init__(self, config)
         TorchAgent.__init__(self, config, device)
-        self._appraises = bool(config.cnn and not config.sde)  # a small network's values are cheaper in one batch
+        # A small network's values are cheaper in one batch after the rollout, and a CNN's while it acts.
+        self._computes_values_while_acting = bool(config.cnn and not config.sde)
 
     def accelerate(self, recorder: GraphRecorder | None) -> None:
         super().accelerate(recorder)
-        if self._routines and storage.fits(self.config.replay_bytes, self.device):
-            self._mirror = storage.DeviceMirror(self.rollout.rows, self.rollout.ring, self._routines.uplink)
+        if self._runner and storage.fits(self.config.replay_bytes, self.device):
+            self._mirror = storage.DeviceMirror(self.rollout.rows, self.rollout.ring, self._runner.uploader)
         else:
             self.remarks.append("The rollout needs over half of the device's free memory, so each batch is sent.")
 
@@ -52,49 +53,55 @@ class OnPolicyAgent(TorchAgent[C], RolloutBufferAgent[C]):
         return [{"features": Features(self.config)} | super().phases()[0]]
 
     def optimiser(self, parameters: Iterable[nn.Parameter]) -> torch.optim.Adam | torch.optim.RMSprop:
-        if self.config.rms_prop_epsilon is None:
-            return torch.optim.Adam(parameters, eps=1e-5, fused=True)
-        return RmsProp(parameters, alpha=0.99, eps=self.config.rms_prop_epsilon)
+        if self.config.uses_rms_prop:
+            return RmsProp(parameters, alpha=0.99, eps=self.config.optimiser_epsilon)
+        return torch.optim.Adam(parameters, eps=self.config.optimiser_epsilon, fused=True)
 
     def actor_outputs(self, observations: Tensor) -> Tensor:
         outputs: Tensor = self.online.actor(self.online.features(observations))
         return outputs
 
     def judge(self, observations: Tensor, actions: Tensor) -> ActionEvaluation:
-        config, features = self.config, self.online.features(observations)
-        (outputs, latent), values = self.online.actor.with_latent(features), self.online.critic(features).squeeze(1)
+        """Evaluates the actions under the current policy, as Stable-Baselines3's `evaluate_actions` does."""
+        config = self.config
+        features = self.online.features(observations)
+        outputs, latent = self.online.actor.with_latent(features)
+        values = self.online.critic(features).squeeze(1)
         if config.dimensions:
             log_std = self.online.log_std
             log_std = sde.log_deviations(latent.detach(), log_std) if config.sde else log_std.expand_as(outputs)
             log_densities = -0.5 * ((actions - outputs) / log_std.exp()) ** 2 - log_std - HALF_LOG_TWO_PI
             return ActionEvaluation(log_densities.sum(1), (0.5 + HALF_LOG_TWO_PI + log_std).sum(1), values, log_std)
         if config.masked:
-            outputs = outputs.masked_fill(observations[:, config.features :] == 0, _FORBIDDEN)
+            outputs = outputs.masked_fill(observations[:, config.features :] == 0, _MASKED_LOGIT)
         log_probabilities = entropies = torch.zeros_like(values)
         for logits, taken in zip(outputs.split(config.choices, 1), actions.long().split(1, 1), strict=True):
-            logs = logits.log_softmax(1)
-            log_probabilities = log_probabilities + logs.gather(1, taken).squeeze(1)
-            entropies = entropies - (logs.exp() * logs).sum(1)
+            log_softmax = logits.log_softmax(1)
+            log_probabilities = log_probabilities + log_softmax.gather(1, taken).squeeze(1)
+            entropies = entropies - (log_softmax.exp() * log_softmax).sum(1)
         return ActionEvaluation(log_probabilities, entropies, values)
 
-    def total_loss(self, policy_loss: Tensor, value_loss: Tensor, judged: ActionEvaluation) -> Tensor:
-        entropy_loss = -judged.entropies.mean()
+    def total_loss(self, policy_loss: Tensor, value_loss: Tensor, evaluation: ActionEvaluation) -> Tensor:
+        """Adds the weighted entropy and value losses to the policy loss, and records them."""
+        entropy_loss = -evaluation.entropies.mean()
         loss = policy_loss + self.config.ent_coef * entropy_loss + self.config.vf_coef * value_loss
         self.record(loss=loss, value_loss=value_loss, entropy_loss=entropy_loss)
-        if judged.log_std is not None:
-            self.record(std=judged.log_std.exp().mean())
+        if evaluation.log_std is not None:
+            self.record(std=evaluation.log_std.exp().mean())
         return loss
 
     def forward_pass(self, observations: Floats) -> Floats:
-        return self._infer(self._appraisals_of, observations)
+        return self._infer(self._forward_outputs, observations)
 
-    def _appraisals_of(self, observations: Tensor) -> Tensor:
-        outputs = self.online.actor(features := self.online.features(observations))
-        deviations = [self.online.log_std.expand_as(outputs)] if self.config.dimensions else []
-        return torch.cat((outputs, *deviations, self.online.critic(features)), 1)
+    def _forward_outputs(self, observations: Tensor) -> Tensor:
+        features = self.online.features(observations)
+        outputs = [self.online.actor(features)]
+        if self.config.dimensions:
+            outputs.append(self.online.log_std.expand_as(outputs[0]))
+        return torch.cat((*outputs, self.online.critic(features)), 1)
 
     def _sample_actions(self, observations: Floats, step: int) -> Floats:
-        if self._appraises:
+        if self._computes_values_while_acting:
             return super()._sample_actions(observations, step)
         if self.config.sde:
             with torch.no_grad():
@@ -110,26 +117,29 @@ class OnPolicyAgent(TorchAgent[C], RolloutBufferAgent[C]):
     def _sample_and_update(self, progress: float) -> bool:
         if not self._mirror:
             return super()._sample_and_update(progress)
-        self._mirror.catch_up()
+        self._mirror.synchronise()
         slots, estimates = self.rollout.next_slots()
         arrays = {"slots": slots.astype(np.int32), "estimates": np.array(estimates)}
-        return self._update_from(arrays, self._gather, progress)
+        return self._update_on_device(arrays, self._gather_minibatch, progress)
 
-    def _gather(self, given: GraphInputs) -> Minibatch:
+    def _gather_minibatch(self, inputs: GraphInputs) -> Minibatch:
         assert self._mirror
-        played = columns(self._mirror.rows, self.config.observation_size)[:2]
-        observations, actions = (column.index_select(0, given["slots"]) for column in played)
-        return Minibatch(observations, actions, *given["estimates"])
+        transitions = columns(self._mirror.rows, self.config.observation_size)
+        observations = transitions.observations.index_select(0, inputs["slots"])
+        actions = transitions.actions.index_select(0, inputs["slots"])
+        return Minibatch(observations, actions, *inputs["estimates"])
 
     @torch.no_grad()
     def _evaluate_rollout(self) -> Any:
-        """The networks have not changed since the rollout began, so this can wait until now, and be batched."""
-        if self._appraises:
+        """The networks do not change during a rollout, so its values can be computed in batches when it ends."""
+        if self._computes_values_while_acting:
             return super()._evaluate_rollout()
-        step, pieces = self.rollout.transitions, []
-        tensors = (self.tensor(column).split(_ROWS_AT_ONCE) for column in step[:3])
-        for observations, actions, following in zip(*tensors, strict=True):
-            judged = self.judge(observations, actions)
-            next_values = self.online.critic(self.online.features(following)).squeeze(1)
-            pieces.append(torch.stack((judged.values, next_values, judged.log_probabilities)))
-        return torch.cat(pieces, 1).cpu().numpy()
+        transitions = self.rollout.transitions
+        arrays = transitions.observations, transitions.actions, transitions.next_observations
+        batches = [self.tensor(array).split(_EVALUATION_BATCH_SIZE) for array in arrays]
+        results = []
+        for observations, actions, next_observations in zip(*batches, strict=True):
+            evaluation = self.judge(observations, actions)
+            next_values = self.online.critic(self.online.features(next_observations)).squeeze(1)
+            results.append(torch.stack((evaluation.values, next_values, evaluation.log_probabilities)))
+        return torch.cat(results, 1).cpu().numpy()

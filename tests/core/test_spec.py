@@ -210,8 +210,8 @@ VALUES = st.recursive(
 # Each field, with an algorithm that has it.
 PATHS = dict.fromkeys([*read(BASE).model_dump(), "evaluation.every", "hyperparameters.policy_kwargs"], "dqn") | {
     f"hyperparameters.{name}": algorithm
-    for algorithm, settings in BUILT_IN_ALGORITHMS.items()
-    for name in settings.model_fields
+    for algorithm, entry in BUILT_IN_ALGORITHMS.items()
+    for name in entry.settings.model_fields
 }
 
 

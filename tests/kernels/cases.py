@@ -6,7 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from triga.kernels.algorithms.common.configs import A2cConfig, A3cConfig, DqnConfig, PpoConfig, SacConfig, Td3Config
+from triga.kernels.algorithms.a2c.settings import A2cConfig
+from triga.kernels.algorithms.a3c.settings import A3cConfig
+from triga.kernels.algorithms.dqn.settings import DqnConfig
+from triga.kernels.algorithms.ppo.settings import PpoConfig
+from triga.kernels.algorithms.sac.settings import SacConfig
+from triga.kernels.algorithms.td3.settings import Td3Config
 from triga.kernels.config import (
     ActionNoise,
     AgentConfig,
@@ -214,7 +219,7 @@ GRAPH_CONFIGS = [
 
 def check_against_eager_updates(agent, config, tolerance):
     """Over enough rounds that every graph is replayed with other rates, noise and rows than it was captured with."""
-    from triga.workers.backends.selection import create_torch_agent
+    from triga.workers.backends.pytorch import create_torch_agent
 
     plain, on_policy = create_torch_agent(config, "cpu"), isinstance(config, OnPolicyConfig)
     for turn in range(12):

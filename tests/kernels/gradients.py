@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from triga.kernels.algorithms.common.configs import PpoConfig
-from triga.workers.backends.selection import create_torch_agent
+from triga.kernels.algorithms.ppo.settings import PpoConfig
+from triga.workers.backends.pytorch import create_torch_agent
 
 # A gradient is a sum over the batch. Its rounding error follows the size of its terms, however small the sum is. So a
 # sum that is less than this share of its terms' absolute values is held to this share of them. At a tolerance of 1e-5

@@ -5,7 +5,7 @@ import pytest
 
 from tests.kernels import cases
 from tests.kernels.gradients import ExpectedGradients
-from triga.workers.backends.selection import create_torch_agent
+from triga.workers.backends.pytorch import create_torch_agent
 
 CANCELLING = "critic1.1.bias"
 

@@ -4,36 +4,31 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from triga.kernels.fpga.design import BitstreamRequirement
-
 ActionKind = Literal["Discrete", "MultiDiscrete", "MultiBinary", "Box"]
 MaskSource = Literal["action_masks()", "info['action_mask']", "observation['action_mask']"]
 
 
 class Preprocessing(BaseModel, frozen=True):
-    """What Triga does to an environment's values, beyond what the spec says. It stays the same for all of a run."""
+    """What Triga does to an environment's values, beyond what the spec says. It stays the same for a whole run."""
 
-    # Each is set where the normaliser replaces one of Gymnasium's Normalize wrappers: the limit after scaling.
+    # The limits after scaling. Each is set where the normaliser replaces one of Gymnasium's Normalize wrappers.
     observation_clip: float | None = None
     reward_clip: float | None = None
-    offsets: dict[int, float] = {}  # by flattened feature: what is subtracted before it is rounded to float32
-
-    def clips(self, observations: float | None, rewards: float | None) -> list[float | None]:
-        """The normaliser's two limits, given those of the spec's normalize. None leaves the values alone."""
-        pairs = (observations, self.observation_clip), (rewards, self.reward_clip)
-        return [min(filter(None, pair), default=None) for pair in pairs]
+    offsets: dict[int, float] = {}  # what is subtracted from a flattened feature before it is rounded to float32
 
 
-class Spaces(BaseModel, frozen=True):
-    observations: str = Field(max_length=500)  # as Gymnasium prints it
-    features: int | None  # flattened; None where it is no vector
-    pixels: bool = False  # whether any part is an image
-    image_shape: tuple[int, int, int] | None = None  # planes, height and width, where all of it is one
-    stack: int = Field(1, ge=1)  # frames in it, of which only the last is new
+class Spaces(BaseModel, frozen=True, populate_by_name=True, serialize_by_alias=True):
+    """Checkpoints and policies store these. An alias is the key under which a field is stored."""
+
+    observations: str = Field(max_length=500)  # as Gymnasium prints the space
+    features: int | None  # the size of a flattened observation, or None if it cannot be flattened
+    pixels: bool = False  # whether any part of an observation is an image
+    image_shape: tuple[int, int, int] | None = Field(None, alias="picture")  # planes, height and width, for one image
+    stack: int = Field(1, ge=1)  # the frames in an observation, of which only the last is new
     actions: str = Field(max_length=500)
     action_kind: ActionKind | None
-    choices: tuple[int, ...] = ()  # the options of each discrete action
-    dimensions: int = 0  # of a Box
+    choices: tuple[int, ...] = ()  # the number of options of each discrete action
+    dimensions: int = 0  # the size of a Box action
     bounded: bool = True
     masks: MaskSource | None = None
     preprocessing: Preprocessing | None = None  # None for weights from 0.1.0, whose Normalize wrappers keep running
@@ -48,30 +43,11 @@ def is_atari_id(env: str) -> bool:
 
 
 def planes_first(shape: tuple[int, ...]) -> tuple[int, ...]:
-    """The order of a picture's axes that ends with height and width. Channels come last only if they are fewest."""
+    """Returns the order of an image's axes that ends with height and width.
+
+    The last axis is taken for the channels only if it is shorter than the two before it.
+    """
     axes = tuple(range(len(shape)))
     if len(shape) > 2 and shape[-1] < min(shape[-3:-1]):
         return *axes[:-3], axes[-1], *axes[-3:-1]
     return axes
-
-
-class AlgorithmShapes(BaseModel, frozen=True):
-    """What the composer needs to know of an algorithm on these spaces."""
-
-    is_on_policy: bool
-    takes_turns: bool  # acting and learning never overlap
-    envs: int
-    steps_per_round: int
-    updates_per_step: float
-    batch: int
-    transition_bytes: int  # as a replay keeps it
-    sample_bytes: int = 0  # as a batch has it, where that is more
-    policy_bytes: int
-    parameter_bytes: int
-    phases: int
-    update_flops: float
-    cnn_flops: float = 0  # of one picture's pass
-    is_prioritized: bool
-    fpga_requirements: BitstreamRequirement = BitstreamRequirement(
-        obstacle="It was admitted before there were FPGA kernels."
-    )  # of a board

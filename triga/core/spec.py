@@ -1,6 +1,7 @@
-"""The experiment spec."""
+"""The experiment spec, and `parse_spec`, which validates a document and resolves its defaults."""
 
-from collections.abc import Collection
+import math
+from collections.abc import Callable, Collection
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
@@ -13,40 +14,39 @@ from triga.core.fields import AnyCase, Number, Section, Switch, Whole, validate,
 from triga.core.placement_constraints import FUSED, Pin, PlacementConstraint, parse_constraints, validate_placement
 from triga.core.units import parse_size
 from triga.core.work_sizes import WIDE_UPDATE_FLOPS
-from triga.kernels.algorithms.common.on_policy import OnPolicySettings
 from triga.kernels.algorithms.common.settings import AlgorithmSettings
-from triga.kernels.algorithms.registry import BUILT_IN_ALGORITHMS, plugin_names, settings_of
+from triga.kernels.algorithms.entry import Algorithm
+from triga.kernels.algorithms.registry import BUILT_IN_ALGORITHMS, get_algorithm
 
-_ACTING = ("actor", FUSED)
-MAX_SEEDS, MAX_BATCHED_SEEDS = 100, 4096
-_WORTH_GOING_TOGETHER = 8  # runs
 MAX_STEPS = 10**12
+MAX_SEEDS = 100
+MAX_BATCHED_SEEDS = 4096
+_MIN_RUNS_FOR_AUTO_BATCH = 8
+_ACTING_ROLES = ("actor", FUSED)
+
+Line = Annotated[str, StringConstraints(strip_whitespace=True, max_length=120)]
+_Wrappers = Annotated[
+    list[Annotated[dict[Line, dict[str, Any]], Field(min_length=1, max_length=1)]], Field(max_length=16)
+]
+_InitFrom = Annotated[StrictInt, Field(ge=1, lt=2**63)] | Annotated[StrictStr, Field(min_length=1, max_length=1000)]
+_Size = Annotated[int, BeforeValidator(parse_size)]
 
 
-def _wrappers(value: Any) -> Any:
+def _validate_wrappers(value: Any) -> Any:
     forms = "Must be a list of names, alone or with arguments: [ClipAction, {FrameStackObservation: {stack_size: 4}}]"
     if isinstance(value, list):
-        value = [{each: {}} if isinstance(each, str) else each for each in value]
-    return validate_as(_WRAPPERS, value, forms)
+        value = [{wrapper: {}} if isinstance(wrapper, str) else wrapper for wrapper in value]
+    return validate_as(_Wrappers, value, forms)
 
 
-def _init_from(value: Any) -> Any:
-    return validate_as(
-        _INIT_FROM, value, "Must be a run's number on the server, or with triga train its folder or file"
-    )
+def _validate_init_from(value: Any) -> Any:
+    return validate_as(_InitFrom, value, "Must be a run's number on the server, or with triga train its folder or file")
 
 
-def _distinct(seeds: list[int]) -> list[int]:
+def _require_distinct(seeds: list[int]) -> list[int]:
     if len(set(seeds)) < len(seeds):
         raise ValueError("Must not repeat a seed, which would give the same run twice")
     return seeds
-
-
-Line = Annotated[str, StringConstraints(strip_whitespace=True, max_length=120)]
-_WRAPPERS = Annotated[
-    list[Annotated[dict[Line, dict[str, Any]], Field(min_length=1, max_length=1)]], Field(max_length=16)
-]
-_INIT_FROM = Annotated[StrictInt, Field(ge=1, lt=2**63)] | Annotated[StrictStr, Field(min_length=1, max_length=1000)]
 
 
 class EvaluationSettings(Section):
@@ -57,10 +57,7 @@ class EvaluationSettings(Section):
     videos: Whole = Field(
         3, ge=0, le=100, description="Policies kept for videos, from the first evaluation to the last. 0 is no videos."
     )
-    env_kwargs: dict[str, Any] = Field({}, description="Laid over the experiment's env_kwargs when evaluating.")
-
-
-Size = Annotated[int, BeforeValidator(parse_size)]
+    env_kwargs: dict[str, Any] = Field({}, description="Merged into the experiment's env_kwargs when evaluating.")
 
 
 class ResourceSettings(Section):
@@ -70,11 +67,13 @@ class ResourceSettings(Section):
         le=4096,
         description="Cores to reserve, such as 0.5 or 4. Unset is 1, and more while they are idle.",
     )
-    memory: Size | None = Field(None, description="Such as 4GB. A run that passes it is stopped. Unset is an estimate.")
+    memory: _Size | None = Field(
+        None, description="A limit such as 4GB. A run that uses more is stopped. Unset is an estimate."
+    )
     gpu: Number | None = Field(
         None, ge=0.001, le=1, description="The share of one GPU, up to 1. Setting it puts the run on a GPU."
     )
-    gpu_memory: Size | None = Field(None, description="What must be free on that GPU. Unset is an estimate.")
+    gpu_memory: _Size | None = Field(None, description="The memory that must be free on the GPU. Unset is an estimate.")
     stall_seconds: Number | None = Field(
         None,
         ge=0,
@@ -86,18 +85,18 @@ class ResourceSettings(Section):
 
 class Spec(Section):
     version: Literal[1] = Field(1, description="The version of the spec format.")
-    name: Line = Field("", description="What the lists call this experiment. Unset is the environment and algorithm.")
+    name: Line = Field("", description="The experiment's name in lists. Unset is the environment and algorithm.")
     env: Line = Field(min_length=1, description="A Gymnasium id that a worker has.")
     env_kwargs: dict[str, Any] = Field({}, description="Passed to gymnasium.make, such as {max_episode_steps: 200}.")
-    wrappers: Annotated[list[dict[str, dict[str, Any]]], BeforeValidator(_wrappers)] = Field(
+    wrappers: Annotated[list[dict[str, dict[str, Any]]], BeforeValidator(_validate_wrappers)] = Field(
         [], description="Put around the environment in order, such as [{FrameStackObservation: {stack_size: 4}}]."
     )
     algorithm: Annotated[Line, AnyCase] = Field(description="The learning algorithm.")
     steps: Whole = Field(ge=1, le=MAX_STEPS, description="Environment steps in each run.")
-    seeds: Annotated[list[Annotated[Whole, Field(ge=0, lt=2**32)]], AfterValidator(_distinct)] = Field(
-        [1], min_length=1, max_length=MAX_BATCHED_SEEDS, description="One run for each, such as [1, 2, 3]."
+    seeds: Annotated[list[Annotated[Whole, Field(ge=0, lt=2**32)]], AfterValidator(_require_distinct)] = Field(
+        [1], min_length=1, max_length=MAX_BATCHED_SEEDS, description="Each seed is one run, such as [1, 2, 3]."
     )
-    init_from: Annotated[int | str | None, BeforeValidator(_init_from)] = Field(
+    init_from: Annotated[int | str | None, BeforeValidator(_validate_init_from)] = Field(
         None, description="Start from the weights of the run with this number."
     )
     hyperparameters: dict[str, Any] = {}
@@ -114,13 +113,13 @@ class Spec(Section):
         description="auto takes the faster by measurement, or else the OpenCL kernel, and never the FPGA emulator.",
     )
     native_env: Switch = Field(
-        "auto", description="Step the environment inside the kernel. auto does for unmodified classic control."
+        "auto", description="Step a compiled environment inside the kernel. auto does for unmodified classic control."
     )
     together: Switch = Field(
-        "auto", description="Train the seeds in one launch of the kernel. auto does on a GPU, for 8 or more small ones."
+        "auto", description="Batch the seeds in one launch of the kernel. auto does on a GPU, for 8 or more small runs."
     )
     env_processes: Whole = Field(
-        0, ge=0, le=256, description="Processes that step the n_envs copies at once. It pays for slow environments."
+        0, ge=0, le=256, description="Processes that step the n_envs copies in parallel. They help slow environments."
     )
     placement: Annotated[str | list[str] | dict[str, Any], BeforeValidator(validate_placement)] = Field(
         "auto", description="auto may split a long run into roles. fused keeps it in one process, so that it repeats."
@@ -130,10 +129,24 @@ class Spec(Section):
     )
     resources: ResourceSettings = ResourceSettings()
 
+    @property
+    def algorithm_entry(self) -> Algorithm:
+        """The registry's entry. A plug-in has one only in a process that has loaded it, so never on the server."""
+        return get_algorithm(self.algorithm)
+
     @cached_property
     def settings(self) -> AlgorithmSettings:
-        """The server must not ask for a plug-in's."""
-        return settings_of(self.algorithm).model_validate(self.hyperparameters)
+        """The hyperparameters as an object. This needs `algorithm_entry`, as do `total_steps` and `log_interval`."""
+        return self.algorithm_entry.settings.model_validate(self.hyperparameters)
+
+    @property
+    def is_plugin(self) -> bool:
+        return self.algorithm not in BUILT_IN_ALGORITHMS
+
+    @property
+    def is_asynchronous(self) -> bool:
+        """The algorithm's trait of this name. No plug-in has it, so the server may ask this of any spec."""
+        return not self.is_plugin and self.algorithm_entry.traits.is_asynchronous
 
     @property
     def total_steps(self) -> int:
@@ -145,44 +158,62 @@ class Spec(Section):
 
     @property
     def has_plugin_network(self) -> bool:
-        return self.algorithm not in BUILT_IN_ALGORITHMS or bool(self.hyperparameters.get("features_extractor"))
-
-    @property
-    def needs_torch(self) -> bool:
-        return self.has_plugin_network or self.hyperparameters.get("precision", "float32") != "float32"
-
-    @property
-    def needs_gpu(self) -> bool:
-        """For its learner."""
-        return bool(self.resources.gpu or self.resources.gpu_memory) or self.hyperparameters.get("precision") == "tf32"
-
-    @property
-    def field_requiring_compiled_env(self) -> str | None:
-        """The field that does, if any."""
-        return "native_env" if self.native_env is True else "together" if self.together is True else None
+        return self.is_plugin or bool(self.hyperparameters.get("features_extractor"))
 
     @property
     def uses_plugins(self) -> bool:
         return self.has_plugin_network or bool(self.wrappers)
 
+    @property
+    def torch_only_feature(self) -> str | None:
+        """Names what keeps the spec off the OpenCL kernel, as the subject of a sentence. It is None if nothing does."""
+        if self.has_plugin_network:
+            return "A plug-in's algorithm or features_extractor"
+        if "opencl" not in self.algorithm_entry.implementations:
+            return self.algorithm_entry.settings.title
+        if self.hyperparameters.get("precision", "float32") != "float32":
+            return "That precision"
+        return None
+
+    @property
+    def needs_torch(self) -> bool:
+        return self.torch_only_feature is not None
+
+    @property
+    def needs_gpu(self) -> bool:
+        """The learner must be on a GPU if the spec reserves one or asks for tf32."""
+        return bool(self.resources.gpu or self.resources.gpu_memory) or self.hyperparameters.get("precision") == "tf32"
+
+    @property
+    def field_requiring_compiled_env(self) -> str | None:
+        if self.native_env is True:
+            return "native_env"
+        if self.together is True:
+            return "together"
+        return None
+
     def should_batch_runs(self, runs: int, kind: str, update_flops: float) -> bool:
-        """Whether so many runs share their launches on that kind of device, if the kernel has their environment."""
+        """Tells whether this many runs are batched on that kind of device, given a compiled environment."""
         if self.together != "auto":
             return self.together and runs > 1
-        is_small = runs >= _WORTH_GOING_TOGETHER and update_flops < WIDE_UPDATE_FLOPS
-        return kind == "gpu" and is_small and not _against_going_together(self)
+        is_worthwhile = kind == "gpu" and runs >= _MIN_RUNS_FOR_AUTO_BATCH and update_flops < WIDE_UPDATE_FLOPS
+        return is_worthwhile and not _reason_against_batching(self)
 
     @property
     def evaluation_interval(self) -> int:
-        every = self.evaluation.every
-        return max(1, self.steps // 10) if every is None else every or self.steps
+        if self.evaluation.every is None:
+            return max(1, self.steps // 10)
+        return self.evaluation.every or self.steps
 
     def keeps_policy(self, step: int) -> bool:
-        """Whether the evaluation at this step is one to watch. The last one's policy is kept anyway."""
-        if (parts := self.evaluation.videos - 1) < 1 or step >= self.steps:
+        """Tells whether the policy of the evaluation at this step is kept for a video. The last is kept anyway."""
+        gaps = self.evaluation.videos - 1
+        if gaps < 1 or step >= self.steps:
             return False
-        number, count = step // self.evaluation_interval, -(-self.steps // self.evaluation_interval)
-        return number == 1 or number * parts // count > (number - 1) * parts // count
+        number = step // self.evaluation_interval
+        evaluations = math.ceil(self.steps / self.evaluation_interval)
+        ends_a_gap = number * gaps // evaluations > (number - 1) * gaps // evaluations
+        return number == 1 or ends_a_gap
 
     @property
     def log_interval(self) -> int:
@@ -190,156 +221,189 @@ class Spec(Section):
 
     @property
     def constraints(self) -> dict[str, PlacementConstraint]:
+        """The constraint of each role that `placement` names."""
         return parse_constraints(self.placement)
 
     def constraint_for(self, role: str) -> PlacementConstraint:
-        """With the spec's back end, unless the role has its own."""
-        wish = self.constraints.get(role, PlacementConstraint())
-        if wish.backend != "auto":
-            return wish
-        if self.backend == "fpga" and role not in ("learner", FUSED):  # one process holds a board
-            return wish
-        return wish._replace(backend="opencl" if self.native_env is True and role in _ACTING else self.backend)
+        """Returns the role's constraint, with the spec's back end unless the role has its own."""
+        constraint = self.constraints.get(role, PlacementConstraint())
+        if constraint.backend != "auto":
+            return constraint
+        if self.backend == "fpga" and role not in ("learner", FUSED):  # Only one process can hold a board.
+            return constraint
+        if self.native_env is True and role in _ACTING_ROLES:
+            return constraint._replace(backend="opencl")
+        return constraint._replace(backend=self.backend)
 
     @property
     def pins(self) -> list[Pin]:
-        """A fused run's device must meet all of these."""
-        return [wish.pin for wish in self.constraints.values() if wish.pin != "auto"]
+        """The pins of all roles. A fused run's device must match every one."""
+        return [constraint.pin for constraint in self.constraints.values() if constraint.pin != "auto"]
 
     @property
     def fused_backend(self) -> str:
-        named = (wish.backend for wish in self.constraints.values() if wish.backend != "auto")
+        named = (constraint.backend for constraint in self.constraints.values() if constraint.backend != "auto")
         return next(named, self.constraint_for(FUSED).backend)
 
     @property
     def fpga_roles(self) -> set[str]:
-        """Those that ask for an FPGA. No other is ever put on the emulator."""
-        named = self.constraints.keys() if FUSED in self.constraints else {"learner", *self.constraints}
-        return {role for role in named if self.constraint_for(role).backend == "fpga"}
+        """The roles that ask for an FPGA. No other role is ever put on the emulator."""
+        roles = self.constraints.keys() if FUSED in self.constraints else {"learner", *self.constraints}
+        return {role for role in roles if self.constraint_for(role).backend == "fpga"}
 
     @property
     def must_split(self) -> bool:
-        """Whatever the pool holds."""
-        wishes = self.constraints
-        if FUSED in wishes or not wishes:
+        """This is true if no fused run can meet the constraints, whatever devices the pool has."""
+        constraints = self.constraints
+        if FUSED in constraints or not constraints:
             return False
-        if (on_boards := self.fpga_roles) and on_boards != {"learner", *wishes}:
+        fpga_roles = self.fpga_roles
+        if fpga_roles and fpga_roles != {"learner", *constraints}:
             return True
-        backends = {self.constraint_for(role).backend for role in ("actor", "learner", *wishes)} - {"auto"}
-        return len(backends) > 1 or "evaluator" in wishes or any(wish.instance_pins for wish in wishes.values())
+        backends = {self.constraint_for(role).backend for role in ("actor", "learner", *constraints)} - {"auto"}
+        counts_instances = any(constraint.instance_pins for constraint in constraints.values())
+        return len(backends) > 1 or "evaluator" in constraints or counts_instances
 
 
-_OWNERS = {
-    name: [algorithm for algorithm, other in BUILT_IN_ALGORITHMS.items() if name in other.model_fields]
-    for settings in BUILT_IN_ALGORITHMS.values()
-    for name in settings.model_fields
+_ALGORITHMS_BY_SETTING = {
+    setting: [name for name, other in BUILT_IN_ALGORITHMS.items() if setting in other.settings.model_fields]
+    for algorithm in BUILT_IN_ALGORITHMS.values()
+    for setting in algorithm.settings.model_fields
 }
-_HINTS = {
+_UNKNOWN_KEY_HINTS = {
     **dict.fromkeys(("n_timesteps", "total_timesteps", "timesteps"), "Did you mean 'steps'?"),
     **dict.fromkeys(("environment", "env_id"), "Did you mean 'env'?"),
     "max_episode_steps": "It belongs under env_kwargs.",
-    **dict.fromkeys(_OWNERS, "It belongs under hyperparameters."),
+    **dict.fromkeys(_ALGORITHMS_BY_SETTING, "It belongs under hyperparameters."),
 }
 
 
-def parse_spec(document: Any, remote_algorithms: Collection[str] | None = None) -> Spec:
-    """Check a document, and fill in every default, so that a stored spec never changes its meaning.
+def parse_spec(
+    document: Any, plugin_names: Collection[str] = (), load_plugin: Callable[[str], Algorithm] | None = None
+) -> Spec:
+    """Validates a document and fills in every default, so that a stored spec never changes its meaning.
 
-    A server imports no plug-in. It gives the names of its workers' ones, and a worker then checks their settings.
+    `plugin_names` are the algorithms to accept beside the built-in ones. The server has no `load_plugin` to give, so
+    there a plug-in's hyperparameters pass unchecked, and a worker resolves them before the experiment queues.
     """
     if not isinstance(document, dict):
         raise BadInput.at("", "A spec is a mapping, with at least env, algorithm and steps.")
     documents.require_storable(document)
     problems: list[Problem] = []
     try:
-        spec = validate(Spec, document, hints=_HINTS)
-        problems.extend(_contradictions(spec))
+        spec = validate(Spec, document, hints=_UNKNOWN_KEY_HINTS)
+        problems.extend(_find_contradictions(spec))
     except BadInput as error:
         problems.extend(error.problems)
-    algorithm, given = document.get("algorithm"), document.get("hyperparameters") or {}
-    if isinstance(algorithm, str | int | float) and isinstance(given, dict):
+
+    # The hyperparameters are checked even if the rest is invalid, so that all errors are reported at once.
+    algorithm_name = read_algorithm_name(document)
+    hyperparameters = document.get("hyperparameters") or {}
+    algorithm = None
+    if algorithm_name is not None and isinstance(hyperparameters, dict):
         try:
-            given = _resolved(str(algorithm).strip().lower(), given, remote_algorithms)
+            algorithm = _find_algorithm(algorithm_name, plugin_names, load_plugin)
+            if algorithm:
+                hyperparameters = _resolve_hyperparameters(algorithm, hyperparameters)
         except BadInput as error:
             problems.extend(error.problems)
     if problems:
         raise BadInput(*problems)
-    if isinstance(copies := given.get("n_envs"), int) and spec.env_processes > copies:
-        raise BadInput.at("env_processes", f"Must be at most n_envs, which is {copies}.")
-    if spec.algorithm in BUILT_IN_ALGORITHMS or remote_algorithms is None:
-        _require_roles(spec, given)
+
+    n_envs = hyperparameters.get("n_envs")
+    if isinstance(n_envs, int) and spec.env_processes > n_envs:
+        raise BadInput.at("env_processes", f"Must be at most n_envs, which is {n_envs}.")
+    if algorithm:
+        _check_roles(spec, algorithm, hyperparameters)
     name = spec.name or automatic_name(spec.env, spec.algorithm)
-    return spec.model_copy(update={"name": name, "hyperparameters": given})
+    return spec.model_copy(update={"name": name, "hyperparameters": hyperparameters})
 
 
-def _resolved(algorithm: str, given: dict[str, Any], remote: Collection[str] | None) -> dict[str, Any]:
-    if algorithm not in BUILT_IN_ALGORITHMS:
-        known = list(dict.fromkeys([*BUILT_IN_ALGORITHMS, *(plugin_names() if remote is None else remote)]))
-        if algorithm not in known:
-            hint = did_you_mean(algorithm, known)
-            raise BadInput.at("algorithm", f"Must be one of {', '.join(known)}. It is {shorten(algorithm)}.{hint}")
-        if remote is not None:
-            return given
-    kind = settings_of(algorithm)
-    foreign = {name: owners for name, owners in _OWNERS.items() if name not in kind.model_fields}
-    hints = {name: f"It is a setting of {', '.join(owners)}, not of {algorithm}." for name, owners in foreign.items()}
-    settings = validate(kind, given, "hyperparameters", hints | kind.hints)
+def read_algorithm_name(document: Any) -> str | None:
+    """Returns the algorithm that an unvalidated document names, in the form that the registry uses."""
+    name = document.get("algorithm") if isinstance(document, dict) else None
+    return str(name).strip().lower() if isinstance(name, str | int | float) else None
+
+
+def _find_algorithm(
+    name: str, plugin_names: Collection[str], load_plugin: Callable[[str], Algorithm] | None
+) -> Algorithm | None:
+    """Returns None for a plug-in that is known, but cannot be loaded in this process."""
+    if name in BUILT_IN_ALGORITHMS:
+        return BUILT_IN_ALGORITHMS[name]
+    if name not in plugin_names:
+        known = list(dict.fromkeys([*BUILT_IN_ALGORITHMS, *plugin_names]))
+        hint = did_you_mean(name, known)
+        raise BadInput.at("algorithm", f"Must be one of {', '.join(known)}. It is {shorten(name)}.{hint}")
+    return load_plugin(name) if load_plugin else None
+
+
+def _resolve_hyperparameters(algorithm: Algorithm, given: dict[str, Any]) -> dict[str, Any]:
+    hints = {
+        setting: f"It is a setting of {', '.join(names)}, not of {algorithm.name}."
+        for setting, names in _ALGORITHMS_BY_SETTING.items()
+        if setting not in algorithm.settings.model_fields
+    }
+    settings = validate(algorithm.settings, given, "hyperparameters", hints | algorithm.settings.hints)
     settings.check()
     return settings.model_dump(mode="json")
 
 
-def _require_roles(spec: Spec, settings: dict[str, Any]) -> None:
+def _check_roles(spec: Spec, algorithm: Algorithm, hyperparameters: dict[str, Any]) -> None:
+    """Raises BadInput if `placement` asks for roles that the algorithm cannot have."""
+
     def refuse(role: str, message: str) -> BadInput:
         return BadInput.at(f"placement.{role}", message)
 
-    wishes = spec.constraints if isinstance(spec.placement, dict) else {}
+    named_roles = spec.constraints.keys() if isinstance(spec.placement, dict) else set[str]()
     counts = {role: len(spec.constraint_for(role).instance_pins) for role in ("actor", "replay", "sum_tree", "learner")}
-    if issubclass(settings_of(spec.algorithm), OnPolicySettings):
-        for role in wishes.keys() & {"replay", "sum_tree"}:
-            raise refuse(role, f"{spec.algorithm} has no replay: its learner keeps the rollout.")
-        if counts["actor"] > settings["n_envs"]:
-            raise refuse("actor", f"On-policy actors share the n_envs copies, and n_envs is {settings['n_envs']}.")
-    if spec.algorithm == "a3c" and ("evaluator" in wishes or counts["learner"] > 1):
-        raise refuse("evaluator" if "evaluator" in wishes else "learner", "A3C has one learner, which also evaluates.")
-    if "sum_tree" in wishes and not settings.get("prioritized_replay"):
+    if algorithm.traits.is_on_policy:
+        for role in ("replay", "sum_tree"):
+            if role in named_roles:
+                raise refuse(role, f"{spec.algorithm} has no replay: its learner keeps the rollout.")
+        n_envs = hyperparameters["n_envs"]
+        if counts["actor"] > n_envs:
+            raise refuse("actor", f"On-policy actors share the n_envs copies, and n_envs is {n_envs}.")
+    if algorithm.traits.is_asynchronous and ("evaluator" in named_roles or counts["learner"] > 1):
+        role = "evaluator" if "evaluator" in named_roles else "learner"
+        raise refuse(role, f"{algorithm.settings.title} has one learner, which also evaluates.")
+    if "sum_tree" in named_roles and not hyperparameters.get("prioritized_replay"):
         raise refuse("sum_tree", "There is no sum tree without prioritized_replay: true.")
     if counts["sum_tree"] and counts["sum_tree"] != max(1, counts["replay"]):
         raise refuse("sum_tree", "Each shard of the replay has one, so give replay as many.")
-    if counts["learner"] > 1 and (spec.algorithm not in BUILT_IN_ALGORITHMS or settings.get("features_extractor")):
+    if counts["learner"] > 1 and (spec.is_plugin or hyperparameters.get("features_extractor")):
         raise refuse("learner", "A plug-in's samples may depend on each other, so its batch cannot be split.")
 
 
-def _against_going_together(spec: Spec) -> str:
+def _reason_against_batching(spec: Spec) -> str | None:
     if spec.must_split or spec.env_processes:
-        return "Runs that go together are one process, so they cannot be split or have env_processes."
-    if (
-        spec.needs_torch
-        or spec.fused_backend in ("torch", "fpga")
-        or spec.native_env is False
-        or spec.algorithm == "a3c"
-    ):
-        return "Runs go together only on opencl, with the environment inside the kernel."
-    return ""
+        return "Batched runs are one process, so they cannot be split or have env_processes."
+    if spec.needs_torch or spec.fused_backend in ("torch", "fpga") or spec.native_env is False or spec.is_asynchronous:
+        return "Runs are batched only on opencl, with the environment inside the kernel."
+    return None
 
 
-def _contradictions(spec: Spec) -> list[Problem]:
+def _find_contradictions(spec: Spec) -> list[Problem]:
     problems = []
-    if spec.together is True and (reason := _against_going_together(spec)):
-        problems.append(Problem("together", reason))
-    if spec.together is not True and len(spec.seeds) > MAX_SEEDS:
-        most = f"Must be at most {MAX_SEEDS} seeds, or {MAX_BATCHED_SEEDS:,} with together: true."
-        problems.append(Problem("seeds", f"{most} There are {len(spec.seeds):,}."))
-    if spec.algorithm == "a3c" and spec.must_split and "actor" in spec.fpga_roles:
-        problems.append(Problem("placement.actor", "A3C's actors hold no network. Put the learner on the board."))
+    if spec.together is True:
+        reason = _reason_against_batching(spec)
+        if reason:
+            problems.append(Problem("together", reason))
+    elif len(spec.seeds) > MAX_SEEDS:
+        limit = f"Must be at most {MAX_SEEDS} seeds, or {MAX_BATCHED_SEEDS:,} with together: true."
+        problems.append(Problem("seeds", f"{limit} There are {len(spec.seeds):,}."))
+    if spec.is_asynchronous and spec.must_split and "actor" in spec.fpga_roles:
+        title = spec.algorithm_entry.settings.title
+        problems.append(Problem("placement.actor", f"{title}'s actors hold no network. Put the learner on the board."))
     if spec.backend in ("opencl", "torch") and spec.fpga_roles & {"learner", FUSED} and not spec.must_split:
         problems.append(Problem("backend", f"placement asks for a board, where {spec.backend} cannot run. Use auto."))
-    if spec.native_env is True and spec.algorithm == "a3c":
-        problems.append(Problem("native_env", "A3C's agents step their environments on the hosts."))
-    if spec.native_env is True and {"torch", "fpga"} & {
-        spec.backend,
-        *(spec.constraint_for(it).backend for it in _ACTING),
-    }:
-        problems.append(Problem("native_env", "Only the opencl back end steps an environment inside its kernel."))
-    if spec.native_env is True and spec.env_processes:
-        problems.append(Problem("env_processes", "An environment inside the kernel needs no processes."))
+    if spec.native_env is True:
+        if spec.is_asynchronous:
+            title = spec.algorithm_entry.settings.title
+            problems.append(Problem("native_env", f"{title}'s agents step their environments on the hosts."))
+        backends = {spec.backend, *(spec.constraint_for(role).backend for role in _ACTING_ROLES)}
+        if backends & {"torch", "fpga"}:
+            problems.append(Problem("native_env", "Only the opencl back end steps an environment inside its kernel."))
+        if spec.env_processes:
+            problems.append(Problem("env_processes", "An environment inside the kernel needs no processes."))
     return problems

@@ -1,4 +1,4 @@
-"""Which back end is faster on pictures depends on the processor and its libraries, so `auto` times both."""
+"""Times the back ends for `backend: auto`. On images, the faster one depends on the processor and its libraries."""
 
 import time
 from collections.abc import Callable
@@ -7,49 +7,60 @@ from typing import Any
 
 import numpy as np
 
-from triga.core.protocol import DeviceInfo
+from triga.core.protocol.hosts import DeviceInfo
 from triga.kernels.config import AgentConfig, OffPolicyConfig
 from triga.kernels.interfaces import Batch, Minibatch
-from triga.workers.backends.selection import BACKENDS, Backend, BackendChoice
+from triga.workers.backends.interface import Backend
+from triga.workers.backends.selection import BACKENDS, BackendChoice
 
-_TRIES, _TRIES_ON_A_GPU = 3, 8  # there the first are a graph's rehearsals
-_MOST_SAMPLES = 256
+_REPEATS = 3
+_GPU_REPEATS = 8  # On a GPU, the first calls only warm up a graph.
+_MAX_BATCH_SIZE = 256
 
 
 def choose_fastest_backend(
     config: AgentConfig, device: DeviceInfo, threads: int, updates_per_step: float
 ) -> BackendChoice | None:
-    """None unless both can run it there."""
-    runnable = [it for it in BACKENDS.values() if it.name in device.addresses]
-    if len(runnable := [it for it in runnable if not it.refusal_reason(config, device.addresses[it.name])]) < 2:
+    """Returns None unless at least two back ends can run the config on the device."""
+    usable = [
+        backend
+        for name, backend in BACKENDS.items()
+        if name in device.addresses and not backend.refusal_reason(config, device.addresses[name])
+    ]
+    if len(usable) < 2:
         return None
-    times = {it.name: _step_seconds(it, config, device, threads, updates_per_step) for it in runnable}
-    winner = min(runnable, key=lambda it: times[it.name])
+    times = {backend.name: _time_step(backend, config, device, threads, updates_per_step) for backend in usable}
+    fastest = min(usable, key=lambda backend: times[backend.name])
     listed = " and ".join(f"{1000 * seconds:.2f} ms on {name}" for name, seconds in times.items())
-    return BackendChoice(winner, f"It was timed as the faster here: a step's acting and learning took {listed}.")
+    return BackendChoice(fastest, f"It was timed as the faster here: a step's acting and learning took {listed}.")
 
 
-def _step_seconds(
-    backend: Backend, config: AgentConfig, device: DeviceInfo, offered: int, updates_per_step: float
-) -> float:
+def _time_step(backend: Backend, config: AgentConfig, device: DeviceInfo, cores: int, updates_per_step: float) -> float:
+    """Returns the seconds of acting and learning for one environment step, scaled up from a small batch."""
     assert config.cnn
-    address, size = device.addresses[backend.name], min(config.batch_size, _MOST_SAMPLES)
-    small = replace(config, capacity=config.envs, batch_size=size, cnn=replace(config.cnn, orthogonal=False))
-    agent: Any = backend.create_agent(small, address, backend.thread_count(config, address, offered, 1))
-    seen = np.ones((max(size, config.envs), config.observation_size), np.float32)
-    ones, actions = np.ones(size, np.float32), np.zeros((size, config.action_size), np.float32)
-    batch: Any = Minibatch(seen[:size], actions, ones, ones, ones, -ones)
-    if isinstance(config, OffPolicyConfig):
-        batch = Batch(seen[:size], actions, seen[:size], ones, ones, ones)
+    address = device.addresses[backend.name]
+    size = min(config.batch_size, _MAX_BATCH_SIZE)
+    small_config = replace(config, capacity=config.envs, batch_size=size, cnn=replace(config.cnn, orthogonal=False))
+    agent: Any = backend.create_agent(small_config, address, backend.thread_count(config, address, cores, 1))
 
-    def least(work: Callable[[], object]) -> float:
-        spent = []
-        for _ in range(_TRIES_ON_A_GPU if device.kind == "gpu" else _TRIES):
-            began = time.perf_counter()
+    observations = np.ones((max(size, config.envs), config.observation_size), np.float32)
+    actions = np.zeros((size, config.action_size), np.float32)
+    ones = np.ones(size, np.float32)
+    batch: Batch | Minibatch
+    if isinstance(config, OffPolicyConfig):
+        batch = Batch(observations[:size], actions, observations[:size], ones, ones, ones)
+    else:
+        batch = Minibatch(observations[:size], actions, ones, ones, ones, -ones)
+
+    def best_time(work: Callable[[], object]) -> float:
+        times = []
+        for _ in range(_GPU_REPEATS if device.kind == "gpu" else _REPEATS):
+            start = time.perf_counter()
             work()
             agent.finish()
-            spent.append(time.perf_counter() - began)
-        return min(spent)
+            times.append(time.perf_counter() - start)
+        return min(times)
 
-    acting = least(lambda: agent.act(seen[: config.envs], 0, 0)) / config.envs
-    return acting + least(lambda: agent.update(batch, 0)) * updates_per_step * config.batch_size / size
+    acting_seconds = best_time(lambda: agent.act(observations[: config.envs], 0, 0)) / config.envs
+    update_seconds = best_time(lambda: agent.update(batch, 0)) * config.batch_size / size
+    return acting_seconds + updates_per_step * update_seconds

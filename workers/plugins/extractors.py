@@ -1,4 +1,4 @@
-"""A plug-in's torch feature extractor, given observations in their own shapes as Stable-Baselines3 gives them."""
+"""Loads a plug-in's torch feature extractor. It gets observations in their own shapes, as in Stable-Baselines3."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -15,10 +15,11 @@ from triga.workers.plugins import entry_points
 _FIELD = "hyperparameters.features_extractor"
 
 
-class _Unflattened(nn.Module):
+class _UnflatteningExtractor(nn.Module):
     def __init__(self, space: spaces.Space[Any], module: nn.Module) -> None:
         super().__init__()
-        self.space, self.module = space, module
+        self.space = space
+        self.module = module  # Checkpoints name the extractor's tensors after this attribute.
 
     def forward(self, flat: Tensor) -> Tensor:
         features: Tensor = self.module(_unflatten(self.space, flat))
@@ -27,17 +28,21 @@ class _Unflattened(nn.Module):
 
 def _unflatten(space: spaces.Space[Any], flat: Tensor) -> Any:
     if isinstance(space, spaces.Dict | spaces.Tuple):
-        parts = list(space.values() if isinstance(space, spaces.Dict) else space)
-        pieces = map(_unflatten, parts, flat.split([spaces.flatdim(part) for part in parts], 1))
-        return dict(zip(space, pieces, strict=True)) if isinstance(space, spaces.Dict) else tuple(pieces)
-    return flat.reshape(-1, *space.shape) if isinstance(space, spaces.Box | spaces.MultiBinary) else flat
+        subspaces = list(space.values() if isinstance(space, spaces.Dict) else space)
+        columns = flat.split([spaces.flatdim(subspace) for subspace in subspaces], 1)
+        parts = map(_unflatten, subspaces, columns)
+        return dict(zip(space, parts, strict=True)) if isinstance(space, spaces.Dict) else tuple(parts)
+    if isinstance(space, spaces.Box | spaces.MultiBinary):
+        return flat.reshape(-1, *space.shape)
+    return flat
 
 
 def load(name: str, kwargs: Mapping[str, Any], space: spaces.Space[Any]) -> FeatureExtractor:
-    kind = entry_points.load("extractors", name, _FIELD)
+    """Imports the extractor, and tries it on a batch to find its width. Raises BadInput."""
+    module_class = entry_points.load("extractors", name, _FIELD)
 
     def build() -> nn.Module:
-        return _Unflattened(space, kind(space, **kwargs))
+        return _UnflatteningExtractor(space, module_class(space, **kwargs))
 
     try:
         with torch.random.fork_rng([]), torch.no_grad():

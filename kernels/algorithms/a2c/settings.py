@@ -1,21 +1,28 @@
-"""Advantage actor-critic."""
+"""A2C's config and settings."""
 
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from pydantic import Field
 
 from triga.core.fields import Positive
 from triga.kernels.algorithms.common.cnn import CnnSettings
-from triga.kernels.algorithms.common.configs import A2cConfig
+from triga.kernels.algorithms.common.configs import ActorCriticConfig
+from triga.kernels.algorithms.common.fields import LearningRate
 from triga.kernels.algorithms.common.on_policy import OnPolicySettings
-from triga.kernels.algorithms.common.settings import LearningRate
+
+
+@dataclass(frozen=True, kw_only=True)
+class A2cConfig(ActorCriticConfig):
+    """A2C adds no field. It has a class because the registry finds an algorithm by the class of its config."""
 
 
 class A2cSettings(CnnSettings, OnPolicySettings):
     title: ClassVar[str] = "A2C"
+    config_class = A2cConfig
 
     learning_rate: LearningRate = 7e-4
-    use_rms_prop: bool = Field(True, description="RMSprop, or else Adam.")
+    use_rms_prop: bool = Field(True, description="Optimise with RMSprop. false selects Adam.")
     rms_prop_eps: Positive = Field(1e-5, description="RMSprop's epsilon.")
 
     def check(self) -> None:
@@ -23,6 +30,5 @@ class A2cSettings(CnnSettings, OnPolicySettings):
         if not self.use_rms_prop:
             self.require_unchanged(("rms_prop_eps",), "use_rms_prop: true")
 
-    def build(self, common: dict[str, Any], steps: int) -> A2cConfig:
-        epsilon = self.rms_prop_eps if self.use_rms_prop else None
-        return A2cConfig(**self.rollout_fields(common), rms_prop_epsilon=epsilon)
+    def rollout_fields(self, common: dict[str, Any]) -> dict[str, Any]:
+        return super().rollout_fields(common) | {"rms_prop_epsilon": self.rms_prop_eps if self.use_rms_prop else None}

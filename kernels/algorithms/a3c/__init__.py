@@ -1,0 +1,16 @@
+"""Asynchronous advantage actor-critic (Mnih et al., 2016), with one device that serves every agent."""
+
+from triga.kernels.algorithms.a3c.settings import A3cSettings
+from triga.kernels.algorithms.entry import Algorithm, AlgorithmTraits
+
+ALGORITHM = Algorithm(
+    name="a3c",
+    settings=A3cSettings,
+    traits=AlgorithmTraits(is_on_policy=True, weights_family="ppo", is_asynchronous=True),
+    implementations={
+        "torch": "triga.kernels.algorithms.a3c.agent:A3cAgent",
+        "opencl": "triga.kernels.opencl.programs",
+        "fpga": "triga.kernels.fpga.programs",
+    },
+    fpga_service="a3c",
+)

@@ -1,4 +1,4 @@
-"""A3C's device: A2C's loss, taken at a snapshot of the weights, and applied to the shared ones."""
+"""A3C's server in torch. It takes A2C's loss at a snapshot of the weights, and updates the shared weights."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,13 +8,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from triga.kernels.algorithms.a2c import agent
-from triga.kernels.algorithms.common.configs import A2cConfig
+from triga.kernels.algorithms.a2c.agent import A2cAgent
+from triga.kernels.algorithms.a3c.settings import A3cConfig
 from triga.kernels.interfaces import Floats, Minibatch
 
 
-class A3cAgent(agent.A2cAgent):
-    def __init__(self, config: A2cConfig, device: str) -> None:
+class A3cAgent(A2cAgent):
+    def __init__(self, config: A3cConfig, device: str) -> None:
         super().__init__(config, device)
         self._weights = list(self.parameters[0].values())
         self._shared = [weight.data for weight in self._weights]
@@ -30,25 +30,26 @@ class A3cAgent(agent.A2cAgent):
             self._snapshots[snapshot] = [weight.clone() for weight in self._shared]
 
     def forward_with_snapshots(self, snapshots: NDArray[np.int32], observations: Floats) -> Floats:
-        appraisals = np.empty((len(observations), self.config.forward_output_size), np.float32)
+        outputs = np.empty((len(observations), self.config.forward_output_size), np.float32)
         for snapshot in set(snapshots.tolist()):
-            with self._using(snapshot):
-                appraisals[snapshots == snapshot] = self.forward_pass(observations[snapshots == snapshot])
-        return appraisals
+            selected = snapshots == snapshot
+            with self._using_snapshot(snapshot):
+                outputs[selected] = self.forward_pass(observations[selected])
+        return outputs
 
     def train_with_snapshot(self, snapshot: int, batch: Minibatch, progress: float) -> None:
-        with self._using(snapshot):
+        with self._using_snapshot(snapshot):
             gradients = self.gradients(0, batch, progress)
         self.apply(0, gradients, progress)
 
     @contextmanager
-    def _using(self, snapshot: int) -> Iterator[None]:
-        self._point_at(self._snapshots[snapshot])
+    def _using_snapshot(self, snapshot: int) -> Iterator[None]:
+        self._swap_weights(self._snapshots[snapshot])
         try:
             yield
         finally:
-            self._point_at(self._shared)
+            self._swap_weights(self._shared)
 
-    def _point_at(self, values: list[Tensor]) -> None:
+    def _swap_weights(self, values: list[Tensor]) -> None:
         for weight, value in zip(self._weights, values, strict=True):
             weight.data = value

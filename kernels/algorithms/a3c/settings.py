@@ -1,21 +1,41 @@
-"""Asynchronous advantage actor-critic, with one device that serves every agent."""
+"""A3C's config and settings."""
 
+import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from pydantic import Field
 
 from triga.core.fields import Number, Positive, Whole
+from triga.kernels.algorithms.a2c.settings import A2cConfig
 from triga.kernels.algorithms.common.cnn import CnnSettings
-from triga.kernels.algorithms.common.configs import A3cConfig
+from triga.kernels.algorithms.common.fields import LearningRate
 from triga.kernels.algorithms.common.on_policy import OnPolicySettings
-from triga.kernels.algorithms.common.settings import LearningRate
 from triga.kernels.networks import CnnName
+
+
+@dataclass(frozen=True, kw_only=True)
+class A3cConfig(A2cConfig):
+    """`envs` counts the agents. A batch is the rollouts that wait together, so `batch_size` is its largest size."""
+
+    @property
+    def snapshots(self) -> int:
+        """Each agent may hold a snapshot of its own, and one more holds the newest weights."""
+        return self.envs + 1
+
+    @property
+    def working_bytes(self) -> int:
+        snapshot_floats = sum(network.multiply_adds for network in self.networks.values())
+        if self.cnn:
+            snapshot_floats += 2 * self.cnn.parameters
+        return super().working_bytes + 4 * self.snapshots * snapshot_floats
 
 
 class A3cSettings(CnnSettings, OnPolicySettings):
     title: ClassVar[str] = "A3C"
-    usual_cnns: ClassVar[tuple[CnnName, ...]] = ("small",)
+    config_class = A3cConfig
+    auto_cnns: ClassVar[tuple[CnnName, ...]] = ("small",)
 
     learning_rate: LearningRate = 7e-4
     n_envs: Whole = Field(16, ge=1, le=256, description="Agents, each with its own environment and weights.")
@@ -29,11 +49,11 @@ class A3cSettings(CnnSettings, OnPolicySettings):
             raise self.refuse("use_sde", "A3C has no rounds to draw this noise for. Try a2c.")
 
     def warnings(self, steps: int) -> Iterator[str]:
-        """Its agents train at different times, so it has no rounds."""
+        """A3C's agents train at different times, so the warning about a run of one round does not apply."""
         return iter(())
 
     def total_steps(self, steps: int) -> int:
-        return -(-steps // self.n_envs) * self.n_envs
+        return math.ceil(steps / self.n_envs) * self.n_envs
 
-    def build(self, common: dict[str, Any], steps: int) -> A3cConfig:
-        return A3cConfig(**self.rollout_fields(common), rms_prop_epsilon=self.rms_prop_eps)
+    def rollout_fields(self, common: dict[str, Any]) -> dict[str, Any]:
+        return super().rollout_fields(common) | {"rms_prop_epsilon": self.rms_prop_eps}

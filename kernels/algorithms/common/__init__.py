@@ -1,0 +1,1 @@
+"""The base classes of the algorithms' settings and configs. None of them loads a back end."""

@@ -10,16 +10,19 @@ from pydantic import BeforeValidator, Field, WithJsonSchema
 from triga.core.errors import BadInput
 from triga.core.fields import AnyCase, Fraction, NonNegative, Positive, Whole, validate_as
 from triga.core.spaces import ActionKind, Spaces
-from triga.kernels.algorithms.common.settings import (
-    ZERO_RATE,
-    Activation,
-    AlgorithmSettings,
+from triga.kernels.algorithms.common.fields import (
+    ActivationFn,
     BatchSize,
-    IneffectiveSetting,
-    Steps,
-    architecture,
+    NetArch,
     has_hidden_layers,
-    layers_of,
+    net_arch_validator,
+    split_net_arch,
+)
+from triga.kernels.algorithms.common.settings import (
+    ZERO_RATE_WARNING,
+    AlgorithmSettings,
+    IneffectiveSetting,
+    StepCounts,
 )
 from triga.kernels.config import (
     ActionNoise,
@@ -29,36 +32,38 @@ from triga.kernels.config import (
     OffPolicyConfig,
     PrioritizedReplayConfig,
 )
-from triga.kernels.interfaces import StepPlan
+from triga.kernels.interfaces import MAX_PLANNED_UPDATES, StepPlan
 
-_OU_THETA, _OU_DT = 0.15, 0.01
+_OU_THETA, _OU_DT = 0.15, 0.01  # Stable-Baselines3's defaults for Ornstein-Uhlenbeck noise
 
-_TRAIN_FREQ = tuple[Annotated[Whole, Field(ge=1, le=10**6)], Annotated[Literal["step", "episode"], AnyCase]]
+_TrainFreqPair = tuple[Annotated[Whole, Field(ge=1, le=10**6)], Annotated[Literal["step", "episode"], AnyCase]]
 
 
-def _train_freq(value: Any) -> Any:
+def _validate_train_freq(value: Any) -> Any:
     pair = value if isinstance(value, list | tuple) else (value, "step")
-    count, unit = validate_as(_TRAIN_FREQ, pair, "Must be from 1 to 1,000,000 steps, or a pair such as [1, episode]")
+    count, unit = validate_as(_TrainFreqPair, pair, "Must be from 1 to 1,000,000 steps, or a pair such as [1, episode]")
     return count if unit == "step" else [count, unit]
 
 
 TrainFreq = Annotated[
     int | list[Any],
-    BeforeValidator(_train_freq),
+    BeforeValidator(_validate_train_freq),
     WithJsonSchema({}),
     Field(description="Steps of each environment between rounds of updates, or [1, episode]."),
 ]
 Tau = Annotated[Fraction, Field(description="How far each update of a target network moves it. 1 copies.")]
-CriticsArchitecture = Annotated[
-    list[int] | dict[str, list[int]],
-    architecture("qf"),
+CriticsNetArch = Annotated[
+    NetArch,
+    net_arch_validator("qf"),
     WithJsonSchema({"type": "array"}),
     Field(description="The width of each hidden layer, or {pi: [...], qf: [...]} for actor and critics apart."),
 ]
-CriticCount = Annotated[Whole, Field(ge=1, le=16, description="Q networks. The lowest gives the target.")]
+CriticCount = Annotated[Whole, Field(ge=1, le=16, description="Q networks. The lowest value gives the target.")]
 
 
 class OffPolicySettings(AlgorithmSettings):
+    config_class: ClassVar[type[AgentConfig]] = OffPolicyConfig
+
     batch_size: BatchSize = 256
     buffer_size: Whole = Field(1_000_000, ge=1, le=2**31, description="Transitions that the replay keeps.")
     learning_starts: Whole = Field(100, ge=0, le=10**12, description="Steps of random play before the first update.")
@@ -67,9 +72,11 @@ class OffPolicySettings(AlgorithmSettings):
     tau: Tau = 0.005
     n_steps: Whole = Field(1, ge=1, le=1000, description="Steps of reward in each target.")
     prioritized_replay: bool = Field(False, description="Sample transitions by their last TD error.")
-    prioritized_replay_alpha: Fraction = Field(0.6, description="The power of those errors. 0 is uniform.")
-    prioritized_replay_beta0: Fraction = Field(0.4, description="The power of the importance weights. It rises to 1.")
-    prioritized_replay_eps: Positive = Field(1e-6, description="Added to each error.")
+    prioritized_replay_alpha: Fraction = Field(0.6, description="The exponent of the TD errors. 0 samples uniformly.")
+    prioritized_replay_beta0: Fraction = Field(
+        0.4, description="The exponent of the importance weights. It rises to 1."
+    )
+    prioritized_replay_eps: Positive = Field(1e-6, description="A constant that is added to each TD error.")
 
     def check(self) -> None:
         super().check()
@@ -93,7 +100,7 @@ class OffPolicySettings(AlgorithmSettings):
             yield from self.without_effect(("prioritized_replay_beta0", "prioritized_replay_eps"), message)
 
     def updates_in(self, steps: int) -> int | None:
-        """The updates of a whole run. None where they depend on the lengths of its episodes."""
+        """Counts the updates of a whole run. Returns None where they depend on the lengths of its episodes."""
         total = self.total_steps(steps)
         if self.gradient_steps == 0 or total <= self.learning_starts:
             return 0
@@ -116,7 +123,7 @@ class OffPolicySettings(AlgorithmSettings):
                 f"and no update comes before step {first_round:,}. Raise steps, or lower learning_starts or train_freq."
             )
         elif first_round >= steps and isinstance(self.learning_rate, str):
-            yield ZERO_RATE
+            yield ZERO_RATE_WARNING
 
     def planned_values(self, steps: int) -> dict[str, Any]:
         gradient_steps = self.gradient_steps if self.episodes_per_round else self.updates_after(self.steps_per_round)
@@ -137,30 +144,33 @@ class OffPolicySettings(AlgorithmSettings):
     def updates_after(self, steps: int) -> int:
         return steps if self.gradient_steps < 0 else self.gradient_steps
 
-    def fill_plan(self, plan: StepPlan, steps: Steps, total: int) -> None:
-        after = steps + self.n_envs
+    def fill_plan(self, plan: StepPlan, steps: StepCounts, total: int) -> None:
         plan["exploration"] = steps < self.learning_starts
         if not self.episodes_per_round:
-            is_due = (after % self.steps_per_round == 0) & (after > self.learning_starts)
-            plan["updates"] = is_due * min(self.updates_after(self.steps_per_round), 2**32 - 1)
+            steps_after = steps + self.n_envs
+            is_due = (steps_after % self.steps_per_round == 0) & (steps_after > self.learning_starts)
+            plan["updates"][is_due] = min(self.updates_after(self.steps_per_round), MAX_PLANNED_UPDATES)
 
     def build(self, common: dict[str, Any], steps: int) -> AgentConfig:
-        return OffPolicyConfig(**self.replay_fields(common, steps))
+        return self.config_class(**self.replay_fields(common, steps))
 
     def replay_fields(self, common: dict[str, Any], steps: int) -> dict[str, Any]:
-        beta = LinearSchedule(self.prioritized_replay_beta0, 1.0)
-        priorities = PrioritizedReplayConfig(self.prioritized_replay_alpha, beta, self.prioritized_replay_eps)
+        """Returns the fields of the config. A subclass adds those of its own config class."""
+        priorities = None
+        if self.prioritized_replay:
+            beta = LinearSchedule(self.prioritized_replay_beta0, 1.0)
+            priorities = PrioritizedReplayConfig(self.prioritized_replay_alpha, beta, self.prioritized_replay_eps)
         return common | {
             "capacity": max(1, min(self.buffer_size, steps) // self.n_envs) * self.n_envs,
             "batch_size": self.batch_size,
             "tau": self.tau,
             "n_steps": self.n_steps,
-            "priorities": priorities if self.prioritized_replay else None,
+            "priorities": priorities,
         }
 
 
 class EpsilonGreedySettings(OffPolicySettings):
-    """For Discrete actions, with a target network that moves at intervals."""
+    """The base for Discrete actions, with ε-greedy exploration and a target network that is updated at intervals."""
 
     action_kinds: ClassVar[tuple[ActionKind, ...]] = ("Discrete",)
 
@@ -168,8 +178,8 @@ class EpsilonGreedySettings(OffPolicySettings):
     target_update_interval: Whole = Field(
         10_000, ge=1, le=10**12, description="Environment steps between updates of the target network."
     )
-    exploration_fraction: Fraction = Field(0.1, description="The share of the run over which ε falls.")
-    exploration_initial_eps: Fraction = Field(1.0, description="ε, the chance of a random action, at first.")
+    exploration_fraction: Fraction = Field(0.1, description="The fraction of the run over which ε falls.")
+    exploration_initial_eps: Fraction = Field(1.0, description="The initial ε, the probability of a random action.")
     exploration_final_eps: Fraction = Field(0.05, description="ε once it has fallen.")
 
     def ineffective_settings(self) -> Iterator[IneffectiveSetting]:
@@ -190,8 +200,8 @@ class EpsilonGreedySettings(OffPolicySettings):
     def copies_target_before_each_round(self) -> bool:
         return self.tau == 1 and self.steps_between_target_updates <= self.steps_per_round
 
-    def has_fallen_in_random_play(self, steps: int) -> bool:
-        """Whether ε has its final value by the time that it is first used."""
+    def _decays_before_learning(self, steps: int) -> bool:
+        """Tells whether ε has its final value by the time that random play ends and it is first used."""
         return self.exploration_fraction * steps <= self.learning_starts
 
     def warnings(self, steps: int) -> Iterator[str]:
@@ -203,8 +213,8 @@ class EpsilonGreedySettings(OffPolicySettings):
                 f"The target network will never be updated: target_update_interval is {self.target_update_interval:,}, "
                 f"and the run has {self.total_steps(steps):,} steps. Lower it, or raise steps."
             )
-        falls = self.exploration_fraction and self.exploration_initial_eps != self.exploration_final_eps
-        if falls and self.has_fallen_in_random_play(steps):
+        decays = self.exploration_fraction and self.exploration_initial_eps != self.exploration_final_eps
+        if decays and self._decays_before_learning(steps):
             yield (
                 f"exploration_fraction and exploration_initial_eps will have no effect: ε has fallen by step "
                 f"{self.exploration_fraction * steps:,.0f}, and play is random until step {self.learning_starts:,}. "
@@ -213,18 +223,19 @@ class EpsilonGreedySettings(OffPolicySettings):
 
     def planned_values(self, steps: int) -> dict[str, Any]:
         interval = min(self.steps_between_target_updates, self.total_steps(steps) + 1)
-        fall = self.exploration_initial_eps, self.exploration_fraction
+        decay = self.exploration_initial_eps, self.exploration_fraction
         return super().planned_values(steps) | {
             "target_update_interval": 1 if self.copies_target_before_each_round else interval,
-            "exploration_fall": None if self.has_fallen_in_random_play(steps) else fall,
+            "exploration_decay": None if self._decays_before_learning(steps) else decay,
             "exploration_final_eps": self.exploration_final_eps,
         }
 
     def exploration(self, progress: Any) -> Any:
-        fallen = np.minimum(progress / self.exploration_fraction, 1) if self.exploration_fraction else 1
-        return self.exploration_initial_eps + (self.exploration_final_eps - self.exploration_initial_eps) * fallen
+        """Returns ε at this fraction of the run, which may be a number or an array."""
+        decayed = np.minimum(progress / self.exploration_fraction, 1) if self.exploration_fraction else 1
+        return self.exploration_initial_eps + (self.exploration_final_eps - self.exploration_initial_eps) * decayed
 
-    def fill_plan(self, plan: StepPlan, steps: Steps, total: int) -> None:
+    def fill_plan(self, plan: StepPlan, steps: StepCounts, total: int) -> None:
         super().fill_plan(plan, steps, total)
         plan["exploration"] = np.maximum(plan["exploration"], self.exploration(steps / total))
         plan["updates_target"] = (steps + self.n_envs) % self.steps_between_target_updates == 0
@@ -234,14 +245,16 @@ class EpsilonGreedySettings(OffPolicySettings):
 
 
 class ContinuousSettings(OffPolicySettings):
-    """For a bounded Box of actions, which the agent sees as [-1, 1]."""
+    """The base for a bounded Box of actions, which the agent sees as [-1, 1]."""
 
     action_kinds: ClassVar[tuple[ActionKind, ...]] = ("Box",)
 
     noise_type: Annotated[Literal["none", "normal", "ornstein-uhlenbeck"], AnyCase] = Field(
-        "none", description="Added to actions while training."
+        "none", description="The noise that is added to actions while training."
     )
-    noise_std: NonNegative = Field(0.1, description="Its deviation, as a share of half the action's range.")
+    noise_std: NonNegative = Field(
+        0.1, description="The noise's standard deviation, as a fraction of half the action's range."
+    )
 
     def check(self) -> None:
         super().check()
@@ -264,21 +277,26 @@ class ContinuousSettings(OffPolicySettings):
         return super().config(spaces, steps, seed, extractor)
 
     def replay_fields(self, common: dict[str, Any], steps: int) -> dict[str, Any]:
-        drifting = ActionNoise(self.noise_std * math.sqrt(_OU_DT), decay=1 - _OU_THETA * _OU_DT)
-        noise = {"none": None, "normal": ActionNoise(self.noise_std), "ornstein-uhlenbeck": drifting}[self.noise_type]
+        noise = None
+        if self.noise_type == "normal":
+            noise = ActionNoise(self.noise_std)
+        elif self.noise_type == "ornstein-uhlenbeck":
+            noise = ActionNoise(self.noise_std * math.sqrt(_OU_DT), decay=1 - _OU_THETA * _OU_DT)
         return super().replay_fields(common, steps) | {"noise": noise}
 
 
 class CriticsSettings(ContinuousSettings):
-    net_arch: CriticsArchitecture = [256, 256]
-    activation_fn: Activation = "relu"
+    """The base for an actor with Q networks of continuous actions. Its config class must be a CriticsConfig."""
+
+    net_arch: CriticsNetArch = [256, 256]
+    activation_fn: ActivationFn = "relu"
     n_critics: CriticCount = 2
 
     def ineffective_settings(self) -> Iterator[IneffectiveSetting]:
         yield from super().ineffective_settings()
         if not has_hidden_layers(self.net_arch):
-            yield from self.without_hidden_layers()
+            yield from self.ineffective_without_hidden_layers()
 
     def replay_fields(self, common: dict[str, Any], steps: int) -> dict[str, Any]:
-        networks = {**layers_of(self.net_arch, "qf"), "activation": self.activation_fn, "critics": self.n_critics}
+        networks = {**split_net_arch(self.net_arch, "qf"), "activation": self.activation_fn, "critics": self.n_critics}
         return super().replay_fields(common, steps) | networks

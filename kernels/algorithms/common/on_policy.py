@@ -1,5 +1,6 @@
 """The settings of algorithms that learn from a fresh rollout, with an actor and a value network."""
 
+import math
 from collections.abc import Iterator
 from typing import Annotated, Any, ClassVar
 
@@ -8,27 +9,28 @@ from pydantic import Field, WithJsonSchema
 from triga.core.fields import Fraction, NonNegative, Number, Whole
 from triga.core.spaces import ActionKind
 from triga.kernels.algorithms.common.configs import ActorCriticConfig
-from triga.kernels.algorithms.common.sde import SdeSettings
-from triga.kernels.algorithms.common.settings import (
-    ZERO_RATE,
-    Activation,
-    IneffectiveSetting,
+from triga.kernels.algorithms.common.fields import (
+    ActivationFn,
     MaxGradNorm,
-    Steps,
-    architecture,
+    NetArch,
     has_hidden_layers,
-    layers_of,
+    net_arch_validator,
+    split_net_arch,
 )
-from triga.kernels.interfaces import StepPlan
+from triga.kernels.algorithms.common.sde import SdeSettings
+from triga.kernels.algorithms.common.settings import ZERO_RATE_WARNING, IneffectiveSetting, StepCounts
+from triga.kernels.config import AgentConfig
+from triga.kernels.interfaces import MAX_PLANNED_UPDATES, StepPlan
 
 MAX_ROLLOUT = 2**24
 
 RolloutSteps = Annotated[Whole, Field(ge=1, description="Steps of each environment in a rollout.")]
-GaeLambda = Annotated[Fraction, Field(description="From 0, one-step advantages, to 1, whole returns.")]
+GaeLambda = Annotated[Fraction, Field(description="GAE's λ. 0 gives one-step advantages, and 1 whole returns.")]
 NormalizeAdvantage = Annotated[bool, Field(description="Give each batch's advantages mean 0 and deviation 1.")]
 
 
 class OnPolicySettings(SdeSettings):
+    config_class: ClassVar[type[AgentConfig]] = ActorCriticConfig
     action_kinds: ClassVar[tuple[ActionKind, ...]] = ("Box", "Discrete", "MultiDiscrete", "MultiBinary")
 
     n_steps: RolloutSteps = 5
@@ -37,15 +39,12 @@ class OnPolicySettings(SdeSettings):
     ent_coef: Number = Field(0.0, ge=-1e6, le=1e6, description="The weight of entropy in the loss.")
     vf_coef: NonNegative = Field(0.5, description="The weight of the value loss.")
     max_grad_norm: MaxGradNorm = 0.5
-    net_arch: Annotated[list[int] | dict[str, list[int]], architecture("vf"), WithJsonSchema({"type": "array"})] = (
-        Field(
-            [64, 64],
-            description="The width of each hidden layer, or {pi: [...], vf: [...]} for the two networks apart.",
-        )
+    net_arch: Annotated[NetArch, net_arch_validator("vf"), WithJsonSchema({"type": "array"})] = Field(
+        [64, 64], description="The width of each hidden layer, or {pi: [...], vf: [...]} for the two networks apart."
     )
-    activation_fn: Activation = "tanh"
+    activation_fn: ActivationFn = "tanh"
     ortho_init: bool = Field(True, description="Start from orthogonal weights.")
-    log_std_init: Number = Field(0.0, ge=-20, le=20, description="The first log deviation of Box actions.")
+    log_std_init: Number = Field(0.0, ge=-20, le=20, description="The initial log standard deviation of Box actions.")
 
     def check(self) -> None:
         super().check()
@@ -62,38 +61,42 @@ class OnPolicySettings(SdeSettings):
             message = "This has no effect on a batch of one. Raise n_steps or n_envs, or leave this out."
             yield from self.without_effect(("normalize_advantage",), message)
         if not has_hidden_layers(self.net_arch):
-            yield from self.without_hidden_layers(getattr(self, "may_have_cnn", False))
+            yield from self.ineffective_without_hidden_layers(getattr(self, "may_have_cnn", False))
+
+    def initialisation_settings(self) -> list[str]:
+        return ["ortho_init", "log_std_init"]
 
     def warnings(self, steps: int) -> Iterator[str]:
         yield from super().warnings(steps)
         if self.total_steps(steps) == self.steps_per_round and isinstance(self.learning_rate, str):
-            yield ZERO_RATE
+            yield ZERO_RATE_WARNING
 
     @property
     def steps_per_round(self) -> int:
         return self.n_steps * self.n_envs
 
     def total_steps(self, steps: int) -> int:
-        return -(-steps // self.steps_per_round) * self.steps_per_round
+        return math.ceil(steps / self.steps_per_round) * self.steps_per_round
 
     def updates_after(self, steps: int) -> int:
         return 1
 
-    def fill_plan(self, plan: StepPlan, steps: Steps, total: int) -> None:
+    def fill_plan(self, plan: StepPlan, steps: StepCounts, total: int) -> None:
         is_due = (steps + self.n_envs) % self.steps_per_round == 0
-        plan["updates"] = is_due * min(self.updates_after(self.steps_per_round), 2**32 - 1)
+        plan["updates"][is_due] = min(self.updates_after(self.steps_per_round), MAX_PLANNED_UPDATES)
 
-    def build(self, common: dict[str, Any], steps: int) -> ActorCriticConfig:
-        return ActorCriticConfig(**self.rollout_fields(common))
+    def build(self, common: dict[str, Any], steps: int) -> AgentConfig:
+        return self.config_class(**self.rollout_fields(common))
 
     def rollout_fields(self, common: dict[str, Any]) -> dict[str, Any]:
+        """Returns the fields of the config. A subclass adds those of its own config class."""
         if not common["dimensions"]:
             self.require_unchanged(("log_std_init",), "Box actions")
-        own = {"gae_lambda", "normalize_advantage", "ent_coef", "vf_coef", "max_grad_norm", "log_std_init"}
-        layers = layers_of(self.net_arch, "vf")
+        same_names = {"gae_lambda", "normalize_advantage", "ent_coef", "vf_coef", "max_grad_norm", "log_std_init"}
+        layers = split_net_arch(self.net_arch, "vf")
         return {
             **common,
-            **self.model_dump(include=own),
+            **self.model_dump(include=same_names),
             **layers,
             "sde": self.sde(common["dimensions"], layers["actor_layers"]),
             "capacity": self.steps_per_round,

@@ -1,70 +1,46 @@
-"""The settings of every algorithm. Names, defaults and meanings are Stable-Baselines3's, or else RL Zoo's.
+"""The base class of every algorithm's settings, which validate a spec's hyperparameters and build the agent's config.
 
-docs/algorithms.md lists the differences.
+Names, defaults and meanings are Stable-Baselines3's, or else RL Zoo's. docs/algorithms.md lists the differences.
 """
 
 import math
 from abc import abstractmethod
 from collections.abc import Iterator
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
 
 from triga.core.errors import BadInput
-from triga.core.fields import AnyCase, Fraction, Positive, Schedule, Section, Switch, Whole, to_schedule, validate_as
-from triga.core.spaces import ActionKind, AlgorithmShapes, Preprocessing, Spaces
-from triga.kernels.config import AgentConfig, FeatureExtractor, Normalisation, OnPolicyConfig, Precision
-from triga.kernels.fpga.design import BitstreamRequirement
+from triga.core.fields import AnyCase, Fraction, Positive, Section, Switch, Whole, validate_as
+from triga.core.spaces import ActionKind, Preprocessing, Spaces
+from triga.kernels.algorithms.common.fields import LearningRate, to_schedule
+from triga.kernels.config import AgentConfig, FeatureExtractor, Normalisation, Precision
 from triga.kernels.interfaces import StepPlan
-from triga.kernels.networks import CnnShape, MlpShape
+from triga.kernels.networks import CnnShape
 
-Layers = Annotated[list[Annotated[Whole, Field(ge=1, le=4096)]], Field(max_length=8)]
-Activation = Annotated[Literal["relu", "tanh"], AnyCase, Field(description="After each hidden layer.")]
-LearningRate = Annotated[Schedule, Field(description="The optimiser's step size. lin_1e-3 falls to zero over the run.")]
-MaxGradNorm = Annotated[Positive, Field(description="A longer gradient is scaled down to this.")]
-BatchSize = Annotated[Whole, Field(ge=1, le=65_536, description="Transitions in each update.")]
-Steps = NDArray[np.int64]
+StepCounts = NDArray[np.int64]
 
-ZERO_RATE = (
+ZERO_RATE_WARNING = (
     "The run will learn nothing: its only round of updates comes at its end, where a linear learning_rate has fallen "
     "to zero. Raise steps, or give a constant rate."
 )
-_PLAIN_SDE = "Triga has state-dependent exploration only with this at its default. Leave it out."
-_SUGGESTED = {"Discrete": "dqn, ppo or a2c", "Box": "sac, td3, ddpg, ppo or a2c"}
-
-
-def architecture(critic: str) -> Any:
-    """Validates one list of widths for both networks, or {pi: ..., `critic`: ...}."""
-
-    def read(value: Any) -> Any:
-        forms = f"Must be up to 8 widths from 1 to 4096, such as [64, 64] or {{pi: [64], {critic}: [256, 256]}}"
-        if isinstance(value, dict) and set(value) != {"pi", critic}:
-            raise ValueError(forms)
-        return validate_as(Layers | dict[str, Layers], value, forms)
-
-    return BeforeValidator(read)
-
-
-def layers_of(net_arch: list[int] | dict[str, list[int]], critic: str) -> dict[str, Any]:
-    both = net_arch if isinstance(net_arch, dict) else {"pi": net_arch, critic: net_arch}
-    return {"actor_layers": tuple(both["pi"]), "critic_layers": tuple(both[critic])}
-
-
-def has_hidden_layers(net_arch: list[int] | dict[str, list[int]]) -> bool:
-    return any(net_arch.values()) if isinstance(net_arch, dict) else bool(net_arch)
+_SDE_OPTION_HINT = "Triga has state-dependent exploration only with this at its default. Leave it out."
+_SUGGESTED_ALGORITHMS = {"Discrete": "dqn, ppo or a2c", "Box": "sac, td3, ddpg, ppo or a2c"}
+# These values of Stable-Baselines3's arguments are what Triga does anyway, so they need no setting.
+_IMPLIED_VALUES = {"policy": ("MlpPolicy", "MultiInputPolicy"), "use_sde": (False,), "sde_sample_freq": (-1,)}
 
 
 class SettingWithoutEffect(BadInput):
-    """A setting is given that another setting switches off."""
+    """A setting is given for a feature that is switched off."""
 
 
 class IneffectiveSetting(NamedTuple):
-    """A setting that acts as its default whatever its value is, given the others."""
+    """A setting whose value makes no difference, given the other settings."""
 
     name: str
-    message: str  # the cause, and the way to get the effect
+    message: str  # the cause, and how to get the effect
 
 
 class NormalizeSettings(Section):
@@ -74,18 +50,22 @@ class NormalizeSettings(Section):
     clip_reward: Positive = 10.0
 
 
-def _normalize(value: Any) -> Any:
+def _validate_normalize(value: Any) -> Any:
     if isinstance(value, dict | NormalizeSettings):
         return value
-    return {} if validate_as(bool, value, "Must be true, false, or a mapping such as {norm_reward: false}") else None
+    is_on = validate_as(bool, value, "Must be true, false, or a mapping such as {norm_reward: false}")
+    return {} if is_on else None
 
 
 class AlgorithmSettings(Section):
     title: ClassVar[str] = "This algorithm"
+    config_class: ClassVar[type[AgentConfig]]  # the registry finds a config's algorithm by this class
     action_kinds: ClassVar[tuple[ActionKind, ...]]
+    sde_only_settings: ClassVar[tuple[str, ...]] = ()  # its own settings that do nothing without use_sde
+    # The advice for each key that Stable-Baselines3 or RL Zoo has, and these settings lack.
     hints: ClassVar[dict[str, str]] = {
         "lr": "Did you mean 'learning_rate'?",
-        "policy": "Leave it out. For pictures, dqn, ppo, a2c and a3c have the setting cnn.",
+        "policy": "Leave it out. For images, dqn, ppo, a2c and a3c have the setting cnn.",
         "policy_kwargs": "Write it as a mapping, or give net_arch and the like directly under hyperparameters.",
         "features_extractor_class": "Register it as a plug-in, and name it in features_extractor.",
         "action_noise": "Give noise_type and noise_std.",
@@ -93,48 +73,52 @@ class AlgorithmSettings(Section):
         "n_timesteps": "Give it as steps, at the top of the spec.",
         "env_wrapper": "Give wrappers, at the top of the spec.",
         "frame_stack": "Give wrappers, at the top of the spec. An Atari game has a stack of four without any.",
-        **dict.fromkeys(("full_std", "use_expln", "squash_output", "clip_mean"), _PLAIN_SDE),
+        **dict.fromkeys(("full_std", "use_expln", "squash_output", "clip_mean"), _SDE_OPTION_HINT),
     }
 
     learning_rate: LearningRate = 3e-4
-    gamma: Fraction = Field(0.99, description="The discount for each step.")
+    gamma: Fraction = Field(0.99, description="The discount factor.")
     n_envs: Whole = Field(1, ge=1, le=4096, description="Copies of the environment that step together.")
-    normalize: Annotated[NormalizeSettings | None, BeforeValidator(_normalize), WithJsonSchema({})] = Field(
-        None, description="true scales observations and rewards by running statistics; {norm_reward: false} only one."
+    normalize: Annotated[NormalizeSettings | None, BeforeValidator(_validate_normalize), WithJsonSchema({})] = Field(
+        None,
+        description="true scales observations and rewards by running statistics. {norm_reward: false} leaves rewards.",
     )
     action_masks: Switch = Field(
-        "auto", description="Choose only among the actions that the environment allows. auto: if it says which."
+        "auto", description="Choose only among the actions that the environment allows. auto does if it gives masks."
     )
     features_extractor: str | None = Field(
         None, max_length=120, description="A torch module from a plug-in, in front of each network."
     )
-    features_extractor_kwargs: dict[str, Any] = Field({}, description="Passed to that module.")
+    features_extractor_kwargs: dict[str, Any] = Field({}, description="The arguments of features_extractor.")
     precision: Annotated[Precision, AnyCase] = Field(
-        "float32", description="Of the networks' products, on torch: float32, tf32 on a CUDA card, or bfloat16."
+        "float32", description="The precision of matmuls on torch: float32, tf32 on a CUDA card, or bfloat16."
     )
     stats_window_size: Whole = Field(100, ge=1, le=10_000, description="Episodes in the rollout/ means.")
 
     @model_validator(mode="before")
     @classmethod
-    def _as_stable_baselines3_writes_them(cls, data: Any) -> Any:
+    def _accept_sb3_arguments(cls, data: Any) -> Any:
+        """Lifts the keys of policy_kwargs to the top, and drops the arguments whose value is implied."""
         if not isinstance(data, dict):
             return data
         data = dict(data)
-        if isinstance(nested := data.get("policy_kwargs") or {}, dict):
+        policy_kwargs = data.get("policy_kwargs") or {}
+        if isinstance(policy_kwargs, dict):
             data.pop("policy_kwargs", None)
-            if twice := nested.keys() & data.keys():
-                raise BadInput.at(f"hyperparameters.{min(twice)}", "This is also given in policy_kwargs. Keep one.")
-            data |= nested
-        implied = {"policy": ("MlpPolicy", "MultiInputPolicy"), "use_sde": (False,), "sde_sample_freq": (-1,)}
-        return {
-            key: value for key, value in data.items() if key in cls.model_fields or value not in implied.get(key, ())
-        }
+            repeated = policy_kwargs.keys() & data.keys()
+            if repeated:
+                raise BadInput.at(f"hyperparameters.{min(repeated)}", "This is also given in policy_kwargs. Keep one.")
+            data |= policy_kwargs
+        for key, implied in _IMPLIED_VALUES.items():
+            if key not in cls.model_fields and data.get(key) in implied:
+                del data[key]
+        return data
 
     def refuse(self, name: str, message: str) -> BadInput:
         return BadInput.at(f"hyperparameters.{name}", message)
 
     def check(self) -> None:
-        """Raises BadInput where settings contradict each other. Stored specs must pass it too."""
+        """Raises BadInput where settings contradict each other. Stored specs must pass this check too."""
         if self.features_extractor_kwargs and not self.features_extractor:
             raise self.refuse("features_extractor_kwargs", "There is no features_extractor to pass these to.")
         if self.precision == "bfloat16" and (self.features_extractor or hasattr(self, "agent")):
@@ -144,47 +128,53 @@ class AlgorithmSettings(Section):
                 raise self.refuse(f"normalize.{limit}", f"This has no effect without {switch}: true.")
 
     def require_unchanged(self, names: tuple[str, ...], unless: str) -> None:
+        """Refuses each of these settings that is not at its default. `unless` says what would give it an effect."""
         for name in names:
             if getattr(self, name) != type(self).model_fields[name].default:
                 raise SettingWithoutEffect.at(f"hyperparameters.{name}", f"This has no effect without {unless}.")
 
     def ineffective_settings(self) -> Iterator[IneffectiveSetting]:
-        """The settings that do nothing beside the others, however long the run is.
+        """Yields the settings that do nothing beside the others, however long the run is.
 
         Only a new experiment is refused for these, because a stored one may hold them.
         """
         return iter(())
 
     def without_effect(self, names: tuple[str, ...], message: str) -> Iterator[IneffectiveSetting]:
+        """Reports as ineffective those of the named settings that this algorithm has."""
         return (IneffectiveSetting(name, message) for name in names if name in type(self).model_fields)
 
-    def without_hidden_layers(self, may_have_cnn: bool = False) -> Iterator[IneffectiveSetting]:
-        mend = "Give net_arch a hidden layer, or leave this out."
-        yield from self.without_effect(("activation_fn",), f"This has no effect with an empty net_arch. {mend}")
+    def ineffective_without_hidden_layers(self, may_have_cnn: bool = False) -> Iterator[IneffectiveSetting]:
+        advice = "Give net_arch a hidden layer, or leave this out."
+        yield from self.without_effect(("activation_fn",), f"This has no effect with an empty net_arch. {advice}")
         if self.precision == "bfloat16" and not may_have_cnn:
-            message = f"bfloat16 has no effect with an empty net_arch, as a last layer is always float32. {mend}"
+            message = f"bfloat16 has no effect with an empty net_arch, as a last layer is always float32. {advice}"
             yield from self.without_effect(("precision",), message)
 
+    def initialisation_settings(self) -> list[str]:
+        """Returns the names of the settings that only decide the initial weights, which init_from replaces."""
+        return []
+
     def warnings(self, steps: int) -> Iterator[str]:
-        """Says what a run of so many steps is too short for, and which sizes it cannot use as they are given."""
+        """Says what a run of this many steps is too short for, and which sizes it cannot use as they are given."""
         return iter(())
 
     def planned_values(self, steps: int) -> dict[str, Any]:
-        """The settings that shape the plan of such a run. Values that give the same plan are made equal."""
+        """Returns the settings that decide the step plan of such a run. Values that give one plan are made equal."""
         return {}
 
     def total_steps(self, steps: int) -> int:
-        """What a run of `steps` really takes."""
-        return -(-steps // self.n_envs) * self.n_envs
+        """Returns the steps that a run really takes when its spec asks for `steps`."""
+        return math.ceil(steps / self.n_envs) * self.n_envs
 
     @property
     def episodes_per_round(self) -> int | None:
-        """Where rounds of updates follow episodes, and so are not in the plan."""
+        """The episodes between rounds of updates, or None where rounds follow steps and so are in the step plan."""
         return None
 
     @abstractmethod
     def updates_after(self, steps: int) -> int:
-        """The size of a round that follows this many steps."""
+        """Returns the number of updates in a round that follows this many steps."""
 
     @property
     @abstractmethod
@@ -192,32 +182,33 @@ class AlgorithmSettings(Section):
 
     @property
     def updates_per_step(self) -> float:
-        """Once learning has started. Where rounds follow episodes, it is that of `gradient_steps: -1`."""
-        return 1 if self.episodes_per_round else self.updates_after(self.steps_per_round) / self.steps_per_round
+        """The ratio once learning has started. Where rounds follow episodes, it is 1, as with `gradient_steps: -1`."""
+        if self.episodes_per_round:
+            return 1
+        return self.updates_after(self.steps_per_round) / self.steps_per_round
 
     @abstractmethod
-    def fill_plan(self, plan: StepPlan, steps: Steps, total: int) -> None:
-        """`steps` are those taken before each entry. Its progress is filled in already."""
+    def fill_plan(self, plan: StepPlan, steps: StepCounts, total: int) -> None:
+        """Fills in each entry of the plan, except for its progress. `steps` counts the steps before each entry."""
 
     def schedules(self, progress: float) -> dict[str, float]:
-        """As metrics."""
+        """Returns the current value of each scheduled setting, by the name of its metric."""
         return {"train/learning_rate": to_schedule(self.learning_rate).at(progress)}
 
     @abstractmethod
-    def build(self, common: dict[str, Any], steps: int) -> AgentConfig: ...
+    def build(self, common: dict[str, Any], steps: int) -> AgentConfig:
+        """Makes a `config_class` from the fields that every config has and the algorithm's own."""
 
     def cnn_for(self, spaces: Spaces) -> CnnShape | None:
         return None
 
     def config(self, spaces: Spaces, steps: int, seed: int, extractor: FeatureExtractor | None = None) -> AgentConfig:
-        """Raises BadInput where the algorithm does not fit the spaces."""
-        self._require_fit(spaces)
-        scaling = self.normalize or NormalizeSettings(norm_obs=False, norm_reward=False)
-        clips = scaling.clip_obs if scaling.norm_obs else None, scaling.clip_reward if scaling.norm_reward else None
+        """Returns the config of an agent for these spaces. Raises BadInput where the algorithm does not fit them."""
+        self._check_spaces(spaces)
         cnn = self.cnn_for(spaces)
         common = {
             "seed": seed,
-            "features": -(-math.prod(cnn.image[:3]) // 4) if cnn else spaces.features,
+            "features": math.ceil(math.prod(cnn.image[:3]) / 4) if cnn else spaces.features,
             "cnn": cnn,
             "precision": self.precision,
             "choices": spaces.choices,
@@ -226,43 +217,23 @@ class AlgorithmSettings(Section):
             "envs": self.n_envs,
             "gamma": self.gamma,
             "learning_rate": to_schedule(self.learning_rate),
-            "normalisation": Normalisation(*(spaces.preprocessing or Preprocessing()).clips(*clips)),
+            "normalisation": self._normalisation(spaces.preprocessing or Preprocessing()),
             "extractor": extractor,
             "plugin": getattr(self, "agent", None),
         }
         return self.build(common, self.total_steps(steps))
 
-    def shapes(self, config: AgentConfig) -> AlgorithmShapes:
-        def floats(part: Any) -> int:
-            return (
-                part.parameters
-                if isinstance(part, CnnShape)
-                else part.multiply_adds
-                if isinstance(part, MlpShape)
-                else np.size(part)
-            )
-
-        sizes = {name: 4 * floats(part) for name, part in config.parts.items()}
-        is_on_policy = isinstance(config, OnPolicyConfig)
-        return AlgorithmShapes(
-            is_on_policy=is_on_policy,
-            takes_turns=is_on_policy or bool(self.episodes_per_round),
-            envs=config.envs,
-            steps_per_round=self.steps_per_round,
-            updates_per_step=self.updates_per_step,
-            batch=config.batch_size,
-            transition_bytes=config.stored_transition_bytes,
-            sample_bytes=4 * config.transition_size if config.cnn else 0,
-            cnn_flops=2 * config.cnn.multiply_adds if config.cnn else 0,
-            policy_bytes=sum(sizes[name] for name in config.acting_parts),
-            parameter_bytes=sum(sizes.values()),
-            phases=max(1, len(config.phases)),
-            update_flops=config.update_flops,
-            is_prioritized=bool(getattr(config, "priorities", None)),
-            fpga_requirements=BitstreamRequirement.for_config(config),
+    def _normalisation(self, preprocessing: Preprocessing) -> Normalisation:
+        """Combines `normalize` with the wrappers that the normaliser replaces. The tighter limit applies."""
+        normalize = self.normalize or NormalizeSettings(norm_obs=False, norm_reward=False)
+        clip_obs = normalize.clip_obs if normalize.norm_obs else None
+        clip_reward = normalize.clip_reward if normalize.norm_reward else None
+        return Normalisation(
+            observations=_tighter_limit(clip_obs, preprocessing.observation_clip),
+            rewards=_tighter_limit(clip_reward, preprocessing.reward_clip),
         )
 
-    def _require_fit(self, spaces: Spaces) -> None:
+    def _check_spaces(self, spaces: Spaces) -> None:
         if spaces.features is None:
             raise BadInput.at(
                 "env",
@@ -270,14 +241,18 @@ class AlgorithmSettings(Section):
                 f"these are {spaces.observations}. Register the environment inside a gymnasium.ObservationWrapper.",
             )
         if spaces.action_kind not in self.action_kinds:
-            mend = "Register the environment inside a gymnasium.ActionWrapper."
+            advice = "Register the environment inside a gymnasium.ActionWrapper."
             if spaces.action_kind:
-                mend = f"Try {_SUGGESTED.get(spaces.action_kind, 'ppo or a2c')}."
+                advice = f"Try {_SUGGESTED_ALGORITHMS.get(spaces.action_kind, 'ppo or a2c')}."
             needs = f"{self.title} needs {' or '.join(self.action_kinds)} actions"
-            raise BadInput.at("algorithm", f"{needs}, and this environment's are {spaces.actions}. {mend}")
+            raise BadInput.at("algorithm", f"{needs}, and this environment's are {spaces.actions}. {advice}")
         if self.action_masks is True and not spaces.masks:
             raise self.refuse(
                 "action_masks",
                 "The environment gives none. With discrete actions, it can have an action_masks() method, or put "
                 "action_mask in its info or its observation.",
             )
+
+
+def _tighter_limit(*limits: float | None) -> float | None:
+    return min((limit for limit in limits if limit), default=None)

@@ -1,10 +1,10 @@
-"""DQN (Mnih et al., 2015), with double Q-learning (van Hasselt et al., 2016) as an option."""
+"""DQN's loss in torch."""
 
 import torch
 from torch import Tensor
 from torch.nn.functional import smooth_l1_loss
 
-from triga.kernels.algorithms.common.configs import DqnConfig
+from triga.kernels.algorithms.dqn.settings import DqnConfig
 from triga.kernels.interfaces import Batch
 from triga.kernels.pytorch.agent import Part
 from triga.kernels.pytorch.networks import Features
@@ -19,19 +19,19 @@ class DqnAgent(OffPolicyAgent[DqnConfig]):
         return ["features", "actor"]
 
     def actor_outputs(self, observations: Tensor) -> Tensor:
-        q: Tensor = self.online.actor(self.online.features(observations))
-        return q
+        q_values: Tensor = self.online.actor(self.online.features(observations))
+        return q_values
 
     def loss(self, phase: int, batch: Batch, progress: float) -> Tensor:
         with torch.no_grad():
             next_q = self.target.actor(self.target.features(batch.next_observations))
-            chooser = self.actor_outputs(batch.next_observations) if self.config.double_q else next_q
+            scores = self.actor_outputs(batch.next_observations) if self.config.double_q else next_q
             if self.config.masked:
-                chooser = chooser.masked_fill(batch.next_observations[:, self.config.features :] == 0, -torch.inf)
-            next_value = next_q.gather(1, chooser.argmax(1, keepdim=True)).squeeze(1)
-            targets = batch.rewards + batch.discounts * next_value
-        q = self.actor_outputs(batch.observations).gather(1, batch.actions.long()).squeeze(1)
-        loss: Tensor = (batch.weights * smooth_l1_loss(q, targets, reduction="none")).mean()
-        self.errors = q - targets
-        self.record(loss=loss, q_mean=q.mean())
+                scores = scores.masked_fill(batch.next_observations[:, self.config.features :] == 0, -torch.inf)
+            next_value = next_q.gather(1, scores.argmax(1, keepdim=True)).squeeze(1)
+            td_target = batch.rewards + batch.discounts * next_value
+        q_values = self.actor_outputs(batch.observations).gather(1, batch.actions.long()).squeeze(1)
+        loss: Tensor = (batch.weights * smooth_l1_loss(q_values, td_target, reduction="none")).mean()
+        self.errors = q_values - td_target
+        self.record(loss=loss, q_mean=q_values.mean())
         return loss

@@ -1,27 +1,47 @@
-"""Proximal policy optimisation."""
+"""PPO's config and settings."""
 
 import math
 from collections.abc import Iterator
-from typing import Any, ClassVar
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
 
 from pydantic import Field
 
-from triga.core.fields import Positive, Schedule, Whole, to_schedule
+from triga.core.fields import Positive, Schedule, Whole
 from triga.kernels.algorithms.common.cnn import CnnSettings
-from triga.kernels.algorithms.common.configs import PpoConfig
+from triga.kernels.algorithms.common.configs import ActorCriticConfig
+from triga.kernels.algorithms.common.fields import BatchSize, to_schedule
 from triga.kernels.algorithms.common.on_policy import GaeLambda, NormalizeAdvantage, OnPolicySettings, RolloutSteps
-from triga.kernels.algorithms.common.settings import BatchSize, IneffectiveSetting
+from triga.kernels.algorithms.common.settings import IneffectiveSetting
+from triga.kernels.config import LinearSchedule
+
+
+@dataclass(frozen=True, kw_only=True)
+class PpoConfig(ActorCriticConfig):
+    needs_old_policy: ClassVar[bool] = True
+
+    clip_range: LinearSchedule
+    clip_range_vf: LinearSchedule | None = None
+    target_kl: float = math.inf
+
+    @property
+    def kl_limit(self) -> float:
+        return 1.5 * self.target_kl
+
+    def without_early_stopping(self) -> Self:
+        return replace(self, target_kl=math.inf)
 
 
 class PpoSettings(CnnSettings, OnPolicySettings):
     title: ClassVar[str] = "PPO"
+    config_class = PpoConfig
 
     n_steps: RolloutSteps = 2048
     gae_lambda: GaeLambda = 0.95
     normalize_advantage: NormalizeAdvantage = True
     batch_size: BatchSize = 64
     n_epochs: Whole = Field(10, ge=1, le=10_000, description="Passes over each rollout.")
-    clip_range: Schedule = Field(0.2, description="How far a probability's ratio may move from 1. lin_0.2 falls to 0.")
+    clip_range: Schedule = Field(0.2, description="How far a probability ratio may move from 1. lin_0.2 falls to 0.")
     clip_range_vf: Schedule | None = Field(None, description="How far a value may move. Unset is any distance.")
     target_kl: Positive | None = Field(None, description="A round ends early once the KL divergence is 1.5 times this.")
 
@@ -29,8 +49,8 @@ class PpoSettings(CnnSettings, OnPolicySettings):
         yield from super().ineffective_settings()
         if self.batch_size >= self.steps_per_round and self.n_epochs == 1:
             message = (
-                "This has no effect with one update for each rollout, before which nothing has moved. Raise n_epochs, "
-                "lower batch_size, or leave this out."
+                "This has no effect with one update for each rollout, as the policy has not changed before that "
+                "update. Raise n_epochs, lower batch_size, or leave this out."
             )
             yield from self.without_effect(("clip_range", "clip_range_vf", "target_kl"), message)
         if self.batch_size == 1:
@@ -54,13 +74,11 @@ class PpoSettings(CnnSettings, OnPolicySettings):
     def schedules(self, progress: float) -> dict[str, float]:
         return {**super().schedules(progress), "train/clip_range": to_schedule(self.clip_range).at(progress)}
 
-    def build(self, common: dict[str, Any], steps: int) -> PpoConfig:
-        fields = self.rollout_fields(common)
-        fields["batch_size"] = min(self.batch_size, self.steps_per_round)
-        return PpoConfig(
-            **fields,
-            epochs=self.n_epochs,
-            clip_range=to_schedule(self.clip_range),
-            clip_range_vf=to_schedule(self.clip_range_vf) if self.clip_range_vf else None,
-            target_kl=self.target_kl or math.inf,
-        )
+    def rollout_fields(self, common: dict[str, Any]) -> dict[str, Any]:
+        return super().rollout_fields(common) | {
+            "batch_size": min(self.batch_size, self.steps_per_round),
+            "epochs": self.n_epochs,
+            "clip_range": to_schedule(self.clip_range),
+            "clip_range_vf": to_schedule(self.clip_range_vf) if self.clip_range_vf else None,
+            "target_kl": self.target_kl or math.inf,
+        }

@@ -1,0 +1,16 @@
+"""Soft actor-critic, with a learnt entropy coefficient (Haarnoja et al., 2018)."""
+
+from triga.kernels.algorithms.entry import Algorithm, AlgorithmTraits
+from triga.kernels.algorithms.sac.settings import SacSettings
+
+ALGORITHM = Algorithm(
+    name="sac",
+    settings=SacSettings,
+    traits=AlgorithmTraits(is_on_policy=False, weights_family="sac"),
+    implementations={
+        "torch": "triga.kernels.algorithms.sac.agent:SacAgent",
+        "opencl": "triga.kernels.opencl.programs",
+        "fpga": "triga.kernels.fpga.programs",
+    },
+    fpga_service="sac",
+)

@@ -1,4 +1,4 @@
-"""Soft actor-critic, with a learnt entropy coefficient (Haarnoja et al., 2018)."""
+"""SAC's acting and losses in torch."""
 
 import numpy as np
 import torch
@@ -6,10 +6,11 @@ from torch import Tensor
 
 from triga.kernels import acting
 from triga.kernels.acting import HALF_LOG_TWO_PI, LOG_STD_RANGE
-from triga.kernels.algorithms.common.configs import SacConfig
+from triga.kernels.algorithms.common.configs import CRITIC_PHASE
+from triga.kernels.algorithms.sac.settings import SacConfig
 from triga.kernels.interfaces import Batch, Floats
 from triga.kernels.pytorch import sde
-from triga.kernels.pytorch.critics import CRITICS, CriticsAgent
+from triga.kernels.pytorch.critics import CriticsAgent
 
 
 class SacAgent(CriticsAgent[SacConfig]):
@@ -21,8 +22,8 @@ class SacAgent(CriticsAgent[SacConfig]):
             return np.asarray(np.tanh(means.cpu().numpy() + noise))
         return acting.sample_squashed(self.config, self.outputs(observations), step)
 
-    def sample(self, phase: int, observations: Tensor) -> tuple[Tensor, Tensor]:
-        """Actions from the squashed Gaussian, and their log probabilities."""
+    def action_log_prob(self, phase: int, observations: Tensor) -> tuple[Tensor, Tensor]:
+        """Samples actions from the squashed Gaussian, and returns them with their log probabilities."""
         if self.config.sde:
             mean, latent = self._means_and_latent(observations)
             log_std = sde.log_deviations(latent, self.online.log_std)
@@ -32,21 +33,24 @@ class SacAgent(CriticsAgent[SacConfig]):
             mean, log_std = self.actor_outputs(observations).chunk(2, 1)
             log_std, noise = log_std.clamp(*LOG_STD_RANGE), self.normals(phase, mean)
         gaussian = mean + log_std.exp() * noise
-        slope = 4 * (2 * gaussian).sigmoid() * (-2 * gaussian).sigmoid()  # 1 - tanh², with its digits kept
-        return gaussian.tanh(), (-0.5 * noise**2 - log_std - HALF_LOG_TWO_PI - (slope + 1e-6).log()).sum(1)
+        # This is 1 - tanh², in a form that does not lose precision where tanh is near 1.
+        tanh_slope = 4 * (2 * gaussian).sigmoid() * (-2 * gaussian).sigmoid()
+        actions = gaussian.tanh()
+        log_densities = -0.5 * noise**2 - log_std - HALF_LOG_TWO_PI - (tanh_slope + 1e-6).log()
+        return actions, log_densities.sum(1)
 
     def loss(self, phase: int, batch: Batch, progress: float) -> Tensor:
         target_entropy = self.config.target_entropy
         ent_coef = self.config.ent_coef if target_entropy is None else self.online.log_ent_coef.detach().exp()[0]
-        if phase == CRITICS:
+        if phase == CRITIC_PHASE:
             with torch.no_grad():
-                actions, log_probabilities = self.sample(phase, batch.next_observations)
-                next_q = self.q(self.target, batch.next_observations, actions).amin(0)
+                next_actions, log_probabilities = self.action_log_prob(phase, batch.next_observations)
+                next_q = self.q_values(self.target, batch.next_observations, next_actions).amin(0)
             return self.critic_loss(batch, next_q - ent_coef * log_probabilities, scale=0.5)
 
-        actions, log_probabilities = self.sample(phase, batch.observations)
-        q = self.q(self.online, batch.observations, actions).min(0).values
-        loss: Tensor = (ent_coef * log_probabilities - q).mean()
+        actions, log_probabilities = self.action_log_prob(phase, batch.observations)
+        min_q = self.q_values(self.online, batch.observations, actions).min(0).values
+        loss: Tensor = (ent_coef * log_probabilities - min_q).mean()
         self.record(actor_loss=loss, ent_coef=ent_coef, entropy=-log_probabilities.mean())
         if target_entropy is not None:
             ent_coef_loss = -(self.online.log_ent_coef * (log_probabilities.detach() + target_entropy)).mean()
@@ -54,16 +58,13 @@ class SacAgent(CriticsAgent[SacConfig]):
             loss = loss + ent_coef_loss
         return loss
 
-    def stepped(self, phase: int) -> None:
-        if phase == CRITICS and self.updates % self.config.target_update_interval == 0:
-            self.update_target()
-
     def noise_shapes(self) -> list[tuple[int, ...]]:
         config = self.config
-        return 2 * [self.online.log_std.shape if config.sde else (config.batch_size, config.dimensions)]
+        shape = self.online.log_std.shape if config.sde else (config.batch_size, config.dimensions)
+        return [shape, shape]
 
     def branches(self) -> bool:
-        return (self.updates + 1) % self.config.target_update_interval == 0
+        return self.config.moves_target_after(CRITIC_PHASE, self.updates + 1)
 
     def _means_and_latent(self, observations: Tensor) -> tuple[Tensor, Tensor]:
         means, latent = self.online.actor.with_latent(self.online.features(observations))

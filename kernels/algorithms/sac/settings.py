@@ -1,57 +1,104 @@
-"""Soft actor-critic."""
+"""SAC's config and settings."""
 
+import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field, WithJsonSchema
 
 from triga.core.fields import FLOAT32_MAX, AnyCase, NonNegative, Number, Positive, Whole, validate_as
-from triga.kernels.algorithms.common.configs import SacConfig
+from triga.kernels.algorithms.common.configs import CRITIC_PHASE, CriticsConfig
 from triga.kernels.algorithms.common.off_policy import CriticsSettings
 from triga.kernels.algorithms.common.sde import SdeSettings
-from triga.kernels.algorithms.common.settings import IneffectiveSetting, Steps
+from triga.kernels.algorithms.common.settings import IneffectiveSetting, StepCounts
+from triga.kernels.config import PartSpec, Phases
 from triga.kernels.interfaces import StepPlan
 
 _Auto = Annotated[Literal["auto"], AnyCase]
 _Signed = Annotated[Number, Field(ge=-FLOAT32_MAX, le=FLOAT32_MAX)]
 
 
-def _ent_coef(value: Any) -> Any:
+@dataclass(frozen=True, kw_only=True)
+class SacConfig(CriticsConfig):
+    """The actor gives the actions' means and then, unless it has `sde`, their log standard deviations."""
+
+    ent_coef: float = 1.0
+    target_entropy: float | None = None  # None holds ent_coef fixed
+    target_update_interval: int = 1
+    log_std_init: float = -3.0
+
+    @property
+    def phases(self) -> Phases:
+        outputs = self.dimensions if self.sde else 2 * self.dimensions
+        actor_parts: dict[str, PartSpec] = {"actor": self._actor(outputs)}
+        if self.sde:
+            actor_parts["log_std"] = self._sde_log_std(self.log_std_init)
+        if self.target_entropy is not None:
+            # Adam treats each element apart, so the coefficient can share the actor's optimiser.
+            actor_parts["log_ent_coef"] = [math.log(self.ent_coef)]
+        return [dict.fromkeys(self.critic_names, self.critic), actor_parts]
+
+    @property
+    def targets(self) -> list[str]:
+        return self.critic_names
+
+    def moves_target_after(self, phase: int, updates: int) -> bool:
+        return phase == CRITIC_PHASE and updates % self.target_update_interval == 0
+
+    @property
+    def update_flops(self) -> int:
+        return self._count_flops(critics_in_actor_loss=self.critics, actor_share=1)
+
+
+def _validate_ent_coef(value: Any) -> Any:
     forms = "Must be a number from 0, auto, or auto_0.1 to learn it from 0.1"
     if isinstance(value, str) and value.lower().startswith("auto_"):
-        return f"auto_{validate_as(Positive, value[5:], forms)!r}"
+        initial = validate_as(Positive, value.partition("_")[2], forms)
+        return f"auto_{initial!r}"
     return validate_as(_Auto | NonNegative, value, forms)
 
 
-def _target_entropy(value: Any) -> Any:
+def _validate_target_entropy(value: Any) -> Any:
     return validate_as(_Auto | _Signed, value, "Must be a number or auto")
 
 
 class SacSettings(SdeSettings, CriticsSettings):
     title: ClassVar[str] = "SAC"
+    config_class = SacConfig
+    sde_only_settings = ("use_sde_at_warmup", "log_std_init")
 
-    ent_coef: Annotated[float | str, BeforeValidator(_ent_coef), WithJsonSchema({})] = Field(
-        "auto", description="The weight of entropy. auto learns it from 1, and auto_0.1 from 0.1."
+    ent_coef: Annotated[float | str, BeforeValidator(_validate_ent_coef), WithJsonSchema({})] = Field(
+        "auto", description="The entropy coefficient. auto learns it from 1, and auto_0.1 from 0.1."
     )
-    target_entropy: Annotated[float | str, BeforeValidator(_target_entropy), WithJsonSchema({})] = Field(
-        "auto", description="What a learnt weight aims for. auto is minus the action's dimensions."
+    target_entropy: Annotated[float | str, BeforeValidator(_validate_target_entropy), WithJsonSchema({})] = Field(
+        "auto", description="The entropy that a learnt ent_coef aims for. auto is minus the action's dimensions."
     )
-    target_update_interval: Whole = Field(1, ge=1, le=10**6, description="Updates between those of the targets.")
+    target_update_interval: Whole = Field(
+        1, ge=1, le=10**6, description="Gradient steps between updates of the target networks."
+    )
     use_sde_at_warmup: bool = Field(False, description="Before learning_starts, explore by use_sde and not at random.")
-    log_std_init: Number = Field(-3.0, ge=-20, le=20, description="The first log deviation of use_sde's weights.")
+    log_std_init: Number = Field(
+        -3.0, ge=-20, le=20, description="The initial log standard deviation of the use_sde noise's weights."
+    )
 
     def check(self) -> None:
         super().check()
         if not isinstance(self.ent_coef, str):
             self.require_unchanged(("target_entropy",), "ent_coef: auto")
         if not self.use_sde:
-            self.require_unchanged(("use_sde_at_warmup", "log_std_init"), "use_sde: true")
+            self.require_unchanged(self.sde_only_settings, "use_sde: true")
 
     def ineffective_settings(self) -> Iterator[IneffectiveSetting]:
         yield from super().ineffective_settings()
         if self.learning_starts == 0:
             message = "This has no effect with learning_starts: 0. Raise that, or leave this out."
             yield from self.without_effect(("use_sde_at_warmup",), message)
+
+    def initialisation_settings(self) -> list[str]:
+        if str(self.ent_coef).startswith("auto_"):
+            return ["log_std_init", "ent_coef"]
+        return ["log_std_init"]
 
     def warnings(self, steps: int) -> Iterator[str]:
         yield from super().warnings(steps)
@@ -65,23 +112,22 @@ class SacSettings(SdeSettings, CriticsSettings):
     def planned_values(self, steps: int) -> dict[str, Any]:
         return super().planned_values(steps) | {"use_sde_at_warmup": self.use_sde_at_warmup}
 
-    def fill_plan(self, plan: StepPlan, steps: Steps, total: int) -> None:
+    def fill_plan(self, plan: StepPlan, steps: StepCounts, total: int) -> None:
         super().fill_plan(plan, steps, total)
         if self.use_sde_at_warmup:
             plan["exploration"] = 0
 
-    def build(self, common: dict[str, Any], steps: int) -> SacConfig:
+    def replay_fields(self, common: dict[str, Any], steps: int) -> dict[str, Any]:
         if isinstance(self.ent_coef, str):
-            ent_coef = float(self.ent_coef[5:] or 1)
-            target = -common["dimensions"] if isinstance(self.target_entropy, str) else self.target_entropy
+            ent_coef = float(self.ent_coef.partition("_")[2] or 1)
+            target_entropy = -common["dimensions"] if self.target_entropy == "auto" else self.target_entropy
         else:
-            ent_coef, target = self.ent_coef, None
-        fields = self.replay_fields(common, steps)
-        return SacConfig(
-            **fields,
-            sde=self.sde(common["dimensions"], fields["actor_layers"]),
-            log_std_init=self.log_std_init,
-            ent_coef=ent_coef,
-            target_entropy=target,
-            target_update_interval=self.target_update_interval,
-        )
+            ent_coef, target_entropy = self.ent_coef, None
+        fields = super().replay_fields(common, steps)
+        return fields | {
+            "sde": self.sde(common["dimensions"], fields["actor_layers"]),
+            "log_std_init": self.log_std_init,
+            "ent_coef": ent_coef,
+            "target_entropy": target_entropy,
+            "target_update_interval": self.target_update_interval,
+        }

@@ -1,34 +1,53 @@
-"""DDPG, and TD3, which adds a second critic, a delayed actor and noise in the target."""
+"""TD3's config and settings."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from pydantic import Field
 
 from triga.core.fields import NonNegative, Whole
-from triga.kernels.algorithms.common.configs import Td3Config
-from triga.kernels.algorithms.common.off_policy import CriticCount, CriticsArchitecture, CriticsSettings
-from triga.kernels.algorithms.common.settings import IneffectiveSetting, LearningRate
+from triga.kernels.algorithms.common.configs import ACTOR_PHASE, CRITIC_PHASE, CriticsConfig
+from triga.kernels.algorithms.common.fields import LearningRate
+from triga.kernels.algorithms.common.off_policy import CriticsNetArch, CriticsSettings
+from triga.kernels.algorithms.common.settings import IneffectiveSetting
+from triga.kernels.config import Phases
 
 
-class DdpgSettings(CriticsSettings):
-    title: ClassVar[str] = "DDPG"
+@dataclass(frozen=True, kw_only=True)
+class Td3Config(CriticsConfig):
+    policy_delay: int = 2
+    target_policy_noise: float = 0.2
+    target_noise_clip: float = 0.5
+
+    @property
+    def phases(self) -> Phases:
+        return [dict.fromkeys(self.critic_names, self.critic), {"actor": self._actor(self.dimensions)}]
+
+    @property
+    def targets(self) -> list[str]:
+        return list(self.networks)
+
+    def is_due(self, phase: int, updates: int) -> bool:
+        return phase == CRITIC_PHASE or updates % self.policy_delay == 0
+
+    def moves_target_after(self, phase: int, updates: int) -> bool:
+        return phase == ACTOR_PHASE
+
+    @property
+    def update_flops(self) -> int:
+        return self._count_flops(critics_in_actor_loss=1, actor_share=1 / self.policy_delay)
+
+
+class Td3Settings(CriticsSettings):
+    title: ClassVar[str] = "TD3"
+    config_class = Td3Config
 
     learning_rate: LearningRate = 1e-3
-    net_arch: CriticsArchitecture = [400, 300]
-    n_critics: CriticCount = 1
-
-    def build(self, common: dict[str, Any], steps: int) -> Td3Config:
-        return Td3Config(**self.replay_fields(common, steps), policy_delay=1, target_noise_clip=0)
-
-
-class Td3Settings(DdpgSettings):
-    title: ClassVar[str] = "TD3"
-
-    n_critics: CriticCount = 2
-    policy_delay: Whole = Field(2, ge=1, le=10**6, description="Updates of the critics for each of the actor.")
-    target_policy_noise: NonNegative = Field(0.2, description="The deviation of the noise on a target's action.")
-    target_noise_clip: NonNegative = Field(0.5, description="The limit of that noise.")
+    net_arch: CriticsNetArch = [400, 300]
+    policy_delay: Whole = Field(2, ge=1, le=10**6, description="Updates of the critics for each update of the actor.")
+    target_policy_noise: NonNegative = Field(0.2, description="The standard deviation of the target action's noise.")
+    target_noise_clip: NonNegative = Field(0.5, description="The limit of the target action's noise.")
 
     def ineffective_settings(self) -> Iterator[IneffectiveSetting]:
         yield from super().ineffective_settings()
@@ -46,6 +65,6 @@ class Td3Settings(DdpgSettings):
                 f"number {updates:,}. Lower it, or raise steps."
             )
 
-    def build(self, common: dict[str, Any], steps: int) -> Td3Config:
-        own = self.model_dump(include={"policy_delay", "target_policy_noise", "target_noise_clip"})
-        return Td3Config(**self.replay_fields(common, steps), **own)
+    def replay_fields(self, common: dict[str, Any], steps: int) -> dict[str, Any]:
+        td3_fields = self.model_dump(include={"policy_delay", "target_policy_noise", "target_noise_clip"})
+        return super().replay_fields(common, steps) | td3_fields

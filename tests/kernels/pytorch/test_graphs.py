@@ -9,7 +9,8 @@ from torch.utils._pytree import tree_leaves
 
 from tests.kernels import cases
 from triga.kernels.pytorch import storage
-from triga.workers.backends.selection import create_torch_agent
+from triga.kernels.pytorch.graphs import CapturedGraph
+from triga.workers.backends.pytorch import create_torch_agent
 
 # On a GPU, each would wait for the device or read the host's memory.
 UNCAPTURABLE = {"_local_scalar_dense", "is_nonzero", "nonzero", "masked_select", "equal", "lift_fresh", "unique"}
@@ -46,7 +47,7 @@ class Taping:
     def __init__(self):
         self.tapes = []
 
-    def rehearse(self, work):
+    def warm_up(self, work):
         return work()
 
     def capture(self, work):
@@ -55,10 +56,10 @@ class Taping:
         for held, values in tape.before.values():  # a capture does none of the work
             held.copy_(values)
         self.tapes.append(tape)
-        return tape.replay, result
+        return CapturedGraph(tape.replay, result)
 
 
-@pytest.mark.parametrize("config", cases.GRAPH_CONFIGS, ids=lambda config: config.algorithm)
+@pytest.mark.parametrize("config", cases.GRAPH_CONFIGS, ids=lambda config: type(config).__name__)
 def test_replayed_updates_are_the_plain_ones(config):
     taped, recorder = create_torch_agent(config, "cpu"), Taping()
     taped.accelerate(recorder)

@@ -1,0 +1,46 @@
+"""The types of the hyperparameters that several algorithms have."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from triga.core.fields import AnyCase, Positive, Schedule, Whole, validate_as
+from triga.kernels.config import LinearSchedule
+
+Layers = Annotated[list[Annotated[Whole, Field(ge=1, le=4096)]], Field(max_length=8)]
+ActivationFn = Annotated[
+    Literal["relu", "tanh"], AnyCase, Field(description="The activation function after each hidden layer.")
+]
+LearningRate = Annotated[Schedule, Field(description="The optimiser's step size. lin_1e-3 falls to zero over the run.")]
+MaxGradNorm = Annotated[Positive, Field(description="A gradient with a larger norm is scaled down to this.")]
+BatchSize = Annotated[Whole, Field(ge=1, le=65_536, description="Transitions in each update.")]
+NetArch = list[int] | dict[str, list[int]]
+
+
+def to_schedule(schedule: float | str) -> LinearSchedule:
+    """Converts a validated number, or a text such as lin_0.001, to a schedule."""
+    if isinstance(schedule, str):
+        return LinearSchedule(float(schedule.removeprefix("lin_")), 0.0)
+    return LinearSchedule(schedule, schedule)
+
+
+def net_arch_validator(critic_key: str) -> Any:
+    """Accepts one list of widths for both networks, or a mapping with a list for `pi` and one for `critic_key`."""
+
+    def validate(value: Any) -> Any:
+        forms = f"Must be up to 8 widths from 1 to 4096, such as [64, 64] or {{pi: [64], {critic_key}: [256, 256]}}"
+        if isinstance(value, dict) and set(value) != {"pi", critic_key}:
+            raise ValueError(forms)
+        return validate_as(Layers | dict[str, Layers], value, forms)
+
+    return BeforeValidator(validate)
+
+
+def split_net_arch(net_arch: NetArch, critic_key: str) -> dict[str, Any]:
+    """Returns the config fields `actor_layers` and `critic_layers`."""
+    layers = net_arch if isinstance(net_arch, dict) else {"pi": net_arch, critic_key: net_arch}
+    return {"actor_layers": tuple(layers["pi"]), "critic_layers": tuple(layers[critic_key])}
+
+
+def has_hidden_layers(net_arch: NetArch) -> bool:
+    return any(net_arch.values()) if isinstance(net_arch, dict) else bool(net_arch)

@@ -1,0 +1,53 @@
+"""The FPGA back end, which trains on a board with a bitstream that serves the algorithm."""
+
+from typing import TYPE_CHECKING, Any, cast
+
+from triga.core.protocol.base import BackendName
+from triga.kernels.config import AgentConfig, CompiledEnv, OffPolicyConfig
+from triga.kernels.fpga.design import REPLAY_REQUIREMENT, BitstreamRequirement
+from triga.kernels.interfaces import A3cServer, DistributedAgent
+from triga.kernels.replay.sum_tree import PriorityTree
+from triga.workers.backends.fpga import boards
+from triga.workers.backends.interface import package_version
+
+if TYPE_CHECKING:
+    from triga.kernels.opencl.binding import KernelSlot
+
+
+class FpgaBackend:
+    name: BackendName = "fpga"
+
+    def refusal_reason(self, config: AgentConfig, address: str) -> str | None:
+        return boards.read_inventory_at(address).refusal_reason(BitstreamRequirement.for_config(config)) or None
+
+    def thread_count(self, config: AgentConfig, address: str, offered: int, updates_per_call: float) -> int:
+        return 1
+
+    def create_agent(
+        self,
+        config: AgentConfig,
+        address: str,
+        threads: int = 1,
+        compiled_env: CompiledEnv | None = None,
+        slot: "KernelSlot | None" = None,
+    ) -> DistributedAgent:
+        from triga.kernels.fpga.a3c import FpgaA3cAgent
+        from triga.kernels.fpga.off_policy import FpgaOffPolicyAgent
+
+        agent_class: Any = FpgaOffPolicyAgent if isinstance(config, OffPolicyConfig) else FpgaA3cAgent
+        board = boards.acquire(address, BitstreamRequirement.for_config(config))
+        return cast(DistributedAgent, agent_class(config, board))
+
+    def create_a3c_server(self, config: AgentConfig, address: str, threads: int = 1) -> A3cServer:
+        return cast(A3cServer, self.create_agent(config, address))
+
+    def switch_threads(self, threads: int) -> bool:
+        return False
+
+    def create_sum_tree(self, address: str, capacity: int, alpha: float, epsilon: float) -> PriorityTree:
+        from triga.kernels.fpga.replay import FpgaSumTree
+
+        return FpgaSumTree(boards.acquire(address, REPLAY_REQUIREMENT), capacity, alpha, epsilon)
+
+    def versions(self) -> dict[str, str]:
+        return {"pyopencl": package_version("pyopencl"), "bitstream": boards.loaded_bitstreams()}
