@@ -63,7 +63,11 @@ def estimates() -> bool:
     }
     print("\nEstimated from the design, with the default maxima. On-chip KiB:")
     print("  " + ", ".join(f"{name} {size / 1024:.0f}" for name, size in memory.items()))
-    pong = BUILT_IN_ALGORITHMS["a3c"].model_validate({"cnn": "small", "n_envs": 1, "n_steps": 5}).config(_PONG, 1000, 0)
+    pong = (
+        BUILT_IN_ALGORITHMS["a3c"]
+        .settings.model_validate({"cnn": "small", "n_envs": 1, "n_steps": 5})
+        .config(_PONG, 1000, 0)
+    )
     cases = {
         f"{name}, width {width}, batch {batch}": benchmark_config(name, width, batch) for name, width, batch in _SHAPES
     }

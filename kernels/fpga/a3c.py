@@ -4,7 +4,7 @@ import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
 
-from triga.kernels.algorithms.common.configs import A3cConfig
+from triga.kernels.algorithms.a3c.settings import A3cConfig
 from triga.kernels.fpga.board import FpgaBoard
 from triga.kernels.fpga.board_networks import BoardNetworks
 from triga.kernels.interfaces import Floats, Minibatch, StateDict

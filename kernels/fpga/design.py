@@ -5,14 +5,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib.resources import files
-from typing import Literal, NamedTuple, get_args
+from typing import Literal, NamedTuple, cast, get_args
 
+from triga.kernels.algorithms import registry
 from triga.kernels.algorithms.common.configs import CriticsConfig
 from triga.kernels.config import AgentConfig, OffPolicyConfig
 
 Service = Literal["a3c", "dqn", "ddpg", "sac", "replay"]
 SERVICES: tuple[Service, ...] = get_args(Service)
-_BY_ALGORITHM: dict[str, Service] = {"a3c": "a3c", "dqn": "dqn", "td3": "ddpg", "sac": "sac"}
 GRADIENT_DEPTH = 4096  # rows, in the channel to the optimiser
 _SHARED = ("lanes.cl", "maths.cl", "draws.cl", "sum_tree.cl")
 _LEARNER = ("array.cl", "losses.cl", "learner.cl")
@@ -48,7 +48,9 @@ class BitstreamRequirement:
         widths += [layer.depth for layer in config.cnn.layers] if config.cnn else []
         widths += [padded(config.inputs) + config.dimensions] * isinstance(config, CriticsConfig)
         has_tree = isinstance(config, OffPolicyConfig) and config.priorities
-        services: tuple[Service, ...] = (_BY_ALGORITHM[config.algorithm], "replay")
+        algorithm = registry.algorithm_of(config)
+        assert algorithm
+        services: tuple[Service, ...] = (cast(Service, algorithm.fpga_service), "replay")
         batch = config.batch_size * isinstance(config, OffPolicyConfig)
         return cls(services[: 2 if has_tree else 1], padded(max(widths)), config.networks["actor"].widths[-1], batch)
 
@@ -116,8 +118,11 @@ def _text(own: Iterable[str]) -> str:
 def _obstacle(config: AgentConfig) -> str:
     if config.plugin or config.extractor:
         return "A plug-in's algorithm or features_extractor runs only on torch."
-    if config.algorithm not in _BY_ALGORITHM:
-        return f"The FPGA kernels train a3c, dqn, ddpg, td3 and sac, and not {config.algorithm}."
+    algorithm = registry.algorithm_of(config)
+    if algorithm is None:
+        return registry.describe_missing_implementation(config, "fpga")
+    if "fpga" not in algorithm.implementations:
+        return f"The FPGA kernels train a3c, dqn, ddpg, td3 and sac, and not {algorithm.name}."
     if config.precision != "float32":
         return f"The FPGA kernels are in float32, and precision is {config.precision}."
     return "The FPGA kernels have no state-dependent exploration (use_sde)." if config.sde else ""

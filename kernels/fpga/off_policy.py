@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from triga.kernels import acting
-from triga.kernels.algorithms.common.configs import SacConfig, Td3Config
+from triga.kernels.algorithms.sac.settings import SacConfig
+from triga.kernels.algorithms.td3.settings import Td3Config
 from triga.kernels.config import OffPolicyConfig
 from triga.kernels.fpga.board import FpgaBoard
 from triga.kernels.fpga.board_networks import BoardNetworks

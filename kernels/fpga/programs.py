@@ -2,7 +2,10 @@
 
 from typing import NamedTuple
 
-from triga.kernels.algorithms.common.configs import ActorCriticConfig, CriticsConfig, DqnConfig, SacConfig, Td3Config
+from triga.kernels.algorithms.common.configs import ActorCriticConfig, CriticsConfig
+from triga.kernels.algorithms.dqn.settings import DqnConfig
+from triga.kernels.algorithms.sac.settings import SacConfig
+from triga.kernels.algorithms.td3.settings import Td3Config
 from triga.kernels.config import FEATURES, AgentConfig
 from triga.kernels.fpga.instructions import Instruction, LossArguments, Matrix, NetworkPasses, Opcode, UnitMemory
 from triga.kernels.fpga.layout import FeatureGrid, WeightLayout, vectors

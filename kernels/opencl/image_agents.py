@@ -9,7 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from triga.kernels import acting, networks
-from triga.kernels.algorithms.common.configs import A3cConfig, ActorCriticConfig, DqnConfig, PpoConfig
+from triga.kernels.algorithms.a3c.settings import A3cConfig
+from triga.kernels.algorithms.common.configs import ActorCriticConfig
+from triga.kernels.algorithms.dqn.settings import DqnConfig
+from triga.kernels.algorithms.ppo.settings import PpoConfig
 from triga.kernels.config import FEATURES, AgentConfig
 from triga.kernels.interfaces import Batch, Floats, Minibatch, StateDict
 from triga.kernels.opencl.cnn import CnnKernels, Weights

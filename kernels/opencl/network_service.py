@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from triga.kernels.algorithms.common.configs import A3cConfig, ActorCriticConfig
+from triga.kernels.algorithms.a3c.settings import A3cConfig
+from triga.kernels.algorithms.common.configs import ActorCriticConfig
 from triga.kernels.config import AgentConfig, Normalisation
 from triga.kernels.interfaces import Floats, Minibatch, StateDict
 from triga.kernels.opencl.device_networks import COUNTERS, DeviceNetworks

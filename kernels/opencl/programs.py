@@ -2,7 +2,11 @@
 
 from typing import NamedTuple
 
-from triga.kernels.algorithms.common.configs import ActorCriticConfig, DqnConfig, PpoConfig, SacConfig, Td3Config
+from triga.kernels.algorithms.common.configs import ActorCriticConfig
+from triga.kernels.algorithms.dqn.settings import DqnConfig
+from triga.kernels.algorithms.ppo.settings import PpoConfig
+from triga.kernels.algorithms.sac.settings import SacConfig
+from triga.kernels.algorithms.td3.settings import Td3Config
 from triga.kernels.config import ActionNoise, AgentConfig, CompiledEnv, LinearSchedule, OffPolicyConfig
 
 _BLOCKS = ("threads.cl", "matmul.cl", "mlp.cl", "optimise.cl", "memory.cl", "normaliser.cl", "acting.cl")

@@ -8,7 +8,8 @@ from tests.workers.training.drivers.test_batched import check_each_is_as_alone
 from triga.kernels.networks import CnnShape, ImageShape
 from triga.kernels.opencl.cnn import CnnKernels
 from triga.kernels.opencl.runtime import Runtime, list_devices
-from triga.workers.backends.selection import BACKENDS, create_torch_agent
+from triga.workers.backends.pytorch import create_torch_agent
+from triga.workers.backends.selection import BACKENDS
 
 
 @pytest.mark.parametrize("algorithm", cases.ALGORITHMS)

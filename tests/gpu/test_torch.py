@@ -6,7 +6,7 @@ import torch
 from tests.kernels import cases
 from tests.kernels.gradients import ExpectedGradients
 from triga.kernels.config import OnPolicyConfig
-from triga.workers.backends.selection import create_torch_agent
+from triga.workers.backends.pytorch import create_torch_agent
 
 
 @pytest.fixture
@@ -14,12 +14,12 @@ def cuda(reach):
     return address if (address := reach("torch")).startswith("cuda") else pytest.skip("this is for CUDA and ROCm")
 
 
-@pytest.mark.parametrize("config", cases.GRAPH_CONFIGS, ids=lambda config: config.algorithm)
+@pytest.mark.parametrize("config", cases.GRAPH_CONFIGS, ids=lambda config: type(config).__name__)
 def test_updates_are_the_cpus(reach, config):
     cases.check_against_eager_updates(create_torch_agent(config, reach("torch")), config, tolerance=2e-3)
 
 
-@pytest.mark.parametrize("config", cases.GRAPH_CONFIGS, ids=lambda config: config.algorithm)
+@pytest.mark.parametrize("config", cases.GRAPH_CONFIGS, ids=lambda config: type(config).__name__)
 def test_an_update_is_a_graph_and_waits_for_nothing(cuda, config):
     if isinstance(config, OnPolicyConfig):  # estimating a rollout needs its values, so that comes before the check
         config = replace(config, epochs=40)

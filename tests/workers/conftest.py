@@ -10,7 +10,7 @@ from tests.kernels.conftest import _compile_here  # noqa: F401
 from tests.workers.training.threaded_roles import ThreadedRoles
 from triga.core import checkpoints
 from triga.core.protocol import Ended, Job, Log, Points, Started
-from triga.core.spec import parse_spec
+from triga.workers.plugins.algorithms import parse_local_spec
 from triga.workers.training.jobs import run_job as train_job
 from triga.workers.training.progress import StopRequest
 
@@ -93,7 +93,7 @@ def make_trainer(device, backend, tmp_path):
                     parts.stops[lose[0]].requested = True
 
         job = Job(
-            spec=parse_spec(document),
+            spec=parse_local_spec(document),
             seed=seed,
             device=device,
             folder=outcome.folder,

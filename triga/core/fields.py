@@ -17,7 +17,6 @@ from pydantic import (
 )
 
 from triga.core.errors import BadInput, Problem, did_you_mean, shorten
-from triga.kernels import config
 
 FLOAT32_MAX = 3.4e38
 
@@ -66,11 +65,6 @@ Schedule = Annotated[float | str, BeforeValidator(_parse_schedule), WithJsonSche
 Fraction = Annotated[Number, Field(ge=0, le=1)]
 Positive = Annotated[Number, Field(gt=0, le=FLOAT32_MAX)]
 NonNegative = Annotated[Number, Field(ge=0, le=FLOAT32_MAX)]
-
-
-def to_schedule(schedule: float | str) -> config.LinearSchedule:
-    ends = (float(schedule.removeprefix("lin_")), 0.0) if isinstance(schedule, str) else (schedule, schedule)
-    return config.LinearSchedule(*ends)
 
 
 _adapter = lru_cache(maxsize=64)(TypeAdapter[Any])  # making one takes a millisecond

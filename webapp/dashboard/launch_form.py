@@ -187,7 +187,7 @@ def algorithm_schemas() -> dict[str, Any]:
 
 @cache
 def _built_in_schemas() -> dict[str, Any]:
-    return {name: settings.model_json_schema() for name, settings in BUILT_IN_ALGORITHMS.items()}
+    return {name: algorithm.settings.model_json_schema() for name, algorithm in BUILT_IN_ALGORITHMS.items()}
 
 
 def _fields_of(schema: Mapping[str, Any], prefix: str = "") -> Iterator[LaunchField]:

@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from triga.core.errors import BadInput, Problem
 from triga.core.spaces import Spaces
 from triga.core.spec import Spec
-from triga.kernels.algorithms.registry import BUILT_IN_ALGORITHMS, plugin_names, settings_of
+from triga.kernels.algorithms.registry import BUILT_IN_ALGORITHMS
 from triga.kernels.config import CompiledEnv
 from triga.kernels.interfaces import Floats
 from triga.workers.envs import compiled, global_rngs, loading
@@ -24,6 +24,7 @@ from triga.workers.envs.errors import EnvError
 from triga.workers.envs.info import InfoMeans
 from triga.workers.envs.wrapper_stack import ineffective_wrappers, wrapper_notes
 from triga.workers.envs.wrapper_stack.normalize_wrappers import REMEDY
+from triga.workers.plugins.algorithms import load_algorithm, plugin_names
 
 _TRIAL_STEPS = 2000
 _TRIAL_SECONDS = 10.0
@@ -124,7 +125,7 @@ def check_env(env_id: str, kwargs: Mapping[str, Any]) -> EnvReport:
 
 def _obstacle(algorithm: str, spaces: Spaces) -> str | None:
     try:
-        settings_of(algorithm)().config(spaces, steps=1, seed=0)
+        load_algorithm(algorithm).settings().config(spaces, steps=1, seed=0)
     except BadInput as error:
         return error.problems[0].message
     except ValidationError:

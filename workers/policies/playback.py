@@ -15,6 +15,7 @@ from triga.workers.envs import global_rngs, loading
 from triga.workers.envs.adapter import EnvAdapter, EnvConfig
 from triga.workers.envs.encoding import space_json
 from triga.workers.envs.wrapper_stack import wrapper_notes
+from triga.workers.plugins.algorithms import load_algorithm
 from triga.workers.policies.evaluation import EvaluationResult, evaluate
 from triga.workers.policies.policy import build_config
 
@@ -61,6 +62,7 @@ def _open_environment(
     metadata = checkpoint.metadata
     spaces = Spaces(**metadata["spaces"])
     kwargs = loading.override_kwargs(spec.env, spec.env_kwargs, spec.evaluation.env_kwargs, overrides)
+    load_algorithm(spec.algorithm)
     global_rngs.seed_all(metadata["seed"])  # The run seeded them so when it made its own instance.
     env = EnvAdapter(EnvConfig(spec.env, kwargs, spec.wrappers, preprocessing=spaces.preprocessing))
     with contextlib.closing(env):

@@ -16,16 +16,18 @@ from triga.kernels import acting
 from triga.kernels.config import AgentConfig
 from triga.kernels.interfaces import Floats, StateDict
 from triga.kernels.normaliser import Normaliser
-from triga.workers.backends import selection
+from triga.workers.backends.pytorch import create_torch_agent
 from triga.workers.envs.encoding import actions, images, precision, space_json
 from triga.workers.envs.errors import InvalidEnvValue
 from triga.workers.envs.wrapper_stack import normalize_wrappers
+from triga.workers.plugins.algorithms import load_algorithm
 
 Space = gymnasium.Space[Any]
 
 
 def build_config(spec: Spec, spaces: Spaces, observation_space: Space, seed: int) -> AgentConfig:
     """With the spec's feature extractor, which loads torch."""
+    load_algorithm(spec.algorithm)
     settings, extractor = spec.settings, None
     settings.config(spaces, spec.steps, seed)
     if settings.features_extractor:
@@ -98,7 +100,7 @@ def _torch_actor(config: AgentConfig, state: StateDict) -> Any:
     import torch
 
     with torch.random.fork_rng([]):  # evaluating must not change what training draws
-        agent: Any = selection.create_torch_agent(replace(config, capacity=config.envs), "cpu")
+        agent: Any = create_torch_agent(replace(config, capacity=config.envs), "cpu")
     agent.load_weights(state)
     return agent
 

@@ -13,6 +13,7 @@ from triga.workers.envs.adapter import EnvAdapter
 from triga.workers.envs.compiled import find_compiled_env
 from triga.workers.envs.instances import EnvInstances
 from triga.workers.envs.wrapper_stack.masks import find_layer_observing_mask
+from triga.workers.plugins.algorithms import load_algorithm
 from triga.workers.policies.policy import build_config
 
 
@@ -35,6 +36,7 @@ def open_environment(
     Trained weights must keep the preprocessing that they learnt with. So `continues` gives the spaces of the checkpoint
     that the run resumes from, or of the learner that this role joins, and `starts_from` gives those of `init_from`.
     """
+    load_algorithm(spec.algorithm)
     earlier = continues or starts_from
     instances = EnvInstances(spec, cleanup, warn, seed, number, earlier.preprocessing if earlier else Preprocessing())
     env = instances.first
@@ -56,7 +58,7 @@ def choose_compiled_env(spec: Spec, env: EnvAdapter, backend: str) -> CompiledEn
     """Decide whether the kernel steps the environment. Raises BadInput if the spec requires that, and it cannot."""
     if spec.native_env is False or spec.env_processes:
         return CompiledEnvChoice(None, "The spec asks for the Gymnasium environment.")
-    if spec.algorithm == "a3c":
+    if spec.is_asynchronous:
         return CompiledEnvChoice(None, "A3C's agents step their environments on the hosts.")
     found = find_compiled_env(env) if backend == "opencl" else f"The back end is {backend}."
     if isinstance(found, CompiledEnv):

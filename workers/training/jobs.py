@@ -18,7 +18,7 @@ def run_job(job: Job, emit: Callable[[Event], None], stop: StopRequest) -> Ended
 
 def create_driver(context: DriverContext) -> Driver:
     # The imports are local so that a fused run does not load the transport.
-    if context.job.spec.algorithm == "a3c":
+    if context.job.spec.is_asynchronous:
         from triga.workers.training.drivers.a3c import A3cDriver
 
         return A3cDriver(context)
@@ -34,7 +34,7 @@ def _run_remote_role(job: Job, emit: Callable[[Event], None], stop: StopRequest)
 
     assert job.topology
     functions = {
-        "actor": a3c_actor.run_a3c_actor if job.spec.algorithm == "a3c" else actor.run_actor,
+        "actor": a3c_actor.run_a3c_actor if job.spec.is_asynchronous else actor.run_actor,
         "replay": replay.run_replay_shard,
         "sum_tree": replay.run_sum_tree,
         "learner": learner_replica.run_learner_replica,

@@ -16,7 +16,7 @@ from triga.core.board_inventory import EMULATOR
 from triga.core.errors import BadInput, Diverged
 from triga.core.protocol import Ended, Event, Job, Started
 from triga.kernels.interfaces import StateDict
-from triga.workers.backends import selection
+from triga.workers.backends.interface import package_version
 from triga.workers.envs import info
 from triga.workers.envs.errors import EnvError
 from triga.workers.envs.wrapper_stack import ineffective_wrappers
@@ -141,7 +141,7 @@ class Trainer:
             step=self._progress.step,
             replay_lost_at=self._progress.replay_lost_at,
             emulated=job.device.key == EMULATOR or any(assignment.is_emulated for assignment in assignments),
-            versions=versions | {name: selection.package_version(name) for name in libraries},
+            versions=versions | {name: package_version(name) for name in libraries},
         )
 
     # Training

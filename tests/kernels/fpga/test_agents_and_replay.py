@@ -11,7 +11,7 @@ from tests.kernels import cases
 from tests.kernels.cases import assert_close
 from tests.kernels.gradients import ExpectedGradients
 from triga.kernels import networks
-from triga.kernels.algorithms.common.configs import A3cConfig
+from triga.kernels.algorithms.a3c.settings import A3cConfig
 from triga.kernels.config import LinearSchedule, Normalisation
 from triga.kernels.fpga import a3c, off_policy, replay
 from triga.kernels.fpga import board as boards
@@ -20,7 +20,7 @@ from triga.kernels.fpga.layout import WeightLayout
 from triga.kernels.networks import ImageShape
 from triga.kernels.replay import sum_tree
 from triga.kernels.replay.shard import ReplayShard
-from triga.workers.backends.selection import create_torch_agent
+from triga.workers.backends.pytorch import create_torch_agent
 
 OFF_POLICY = {
     **{

@@ -26,7 +26,9 @@ RANGES = {
 
 def player(cpu, env_id, algorithm, **env_kwargs):
     env = EnvAdapter(EnvConfig(env_id, env_kwargs))
-    settings = BUILT_IN_ALGORITHMS[algorithm](n_envs=COPIES, n_steps=4 if algorithm == "a2c" else 1, net_arch=[])
+    settings = BUILT_IN_ALGORITHMS[algorithm].settings(
+        n_envs=COPIES, n_steps=4 if algorithm == "a2c" else 1, net_arch=[]
+    )
     config = settings.config(env.spaces, 4 * COPIES, seed=1)
     agent = BACKENDS["opencl"].create_agent(config, cpu.addresses["opencl"], world=compiled.find_compiled_env(env))
     agent.reset(0)

@@ -14,7 +14,8 @@ from triga.kernels import networks, selftest
 from triga.kernels.config import Normalisation, OnPolicyConfig
 from triga.kernels.opencl.fused_agent import FusedAgent
 from triga.kernels.opencl.runtime import Runtime, find_threaded_device, list_devices
-from triga.workers.backends.selection import BACKENDS, create_torch_agent
+from triga.workers.backends.pytorch import create_torch_agent
+from triga.workers.backends.selection import BACKENDS
 
 SMALL = replace(selftest.CONFIG, capacity=50, tau=0.5)
 # Each case is a program to compile. These have every algorithm at 1 and 32 lanes, and every tiling.
@@ -111,7 +112,7 @@ def test_fused_steps_match_torch(pair):
         for agent in (kernel, reference):
             agent.learn(updates, PROGRESS)
         stored, expected = kernel.replay_state(), reference.replay_state()
-        if config.algorithm == "a2c":  # its kernel has no use for the old probabilities
+        if on_policy and not config.needs_old_policy:  # its kernel has no use for the old probabilities
             expected["replay.estimates"][3] = 0
         assert_close(stored, expected, tolerance=2e-4)
         assert_close(kernel.state(), reference.state(), tolerance=1e-3)

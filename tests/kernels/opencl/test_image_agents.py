@@ -17,7 +17,7 @@ from triga.kernels.opencl.cnn import CnnKernels
 from triga.kernels.opencl.network_service import NetworkService
 from triga.kernels.opencl.runtime import Runtime, list_devices
 from triga.kernels.pytorch import networks as torch_networks
-from triga.workers.backends.selection import create_torch_agent
+from triga.workers.backends.pytorch import create_torch_agent
 
 PROGRESS = 0.5
 

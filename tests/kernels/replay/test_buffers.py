@@ -9,7 +9,9 @@ from hypothesis import strategies as st
 
 from tests.kernels import cases
 from triga.kernels import networks, random_numbers, selftest
-from triga.kernels.algorithms.common.configs import A2cConfig, PpoConfig, Td3Config
+from triga.kernels.algorithms.a2c.settings import A2cConfig
+from triga.kernels.algorithms.ppo.settings import PpoConfig
+from triga.kernels.algorithms.td3.settings import Td3Config
 from triga.kernels.config import ActionNoise, LinearSchedule, Normalisation, PrioritizedReplayConfig
 from triga.kernels.interfaces import Batch
 from triga.kernels.networks import MlpShape

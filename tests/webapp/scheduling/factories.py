@@ -6,6 +6,7 @@ from triga.core.board_inventory import Bitstream, BoardInventory
 from triga.core.protocol import BackendCosts, PrimitiveTimes
 from triga.core.spaces import Spaces
 from triga.core.spec import parse_spec
+from triga.kernels.algorithms.shapes import AlgorithmShapes
 from triga.kernels.fpga.design import Maxima
 from triga.webapp.scheduling.fair_share.simulator import SimulatedJob
 from triga.webapp.scheduling.feasibility import MemoryFootprint
@@ -64,7 +65,9 @@ def workload(**spec):
     document = {"env": "CartPole-v1", "algorithm": "dqn", "steps": 10**8, **spec}
     parsed = parse_spec(document | {"hyperparameters": settings | spec.get("hyperparameters", {})})
     config = parsed.settings.config(SPACES, parsed.steps, 0)
-    return Workload(parsed, parsed.settings.shapes(config), MemoryFootprint(config.replay_bytes), parsed.steps)
+    return Workload(
+        parsed, AlgorithmShapes.of(parsed.settings, config), MemoryFootprint(config.replay_bytes), parsed.steps
+    )
 
 
 def site(name, env=1e-4, learn=1e-4, cores=4, memory=64, waits=False, watts=None, speedups=(), **more):

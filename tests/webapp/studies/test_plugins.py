@@ -3,6 +3,7 @@
 from tests.webapp.studies.test_sweeps import RATE
 from triga.core.protocol import ProbeAnswer
 from triga.core.spec import parse_spec
+from triga.kernels.algorithms.shapes import AlgorithmShapes
 from triga.webapp.experiments.launching import probes
 from triga.webapp.experiments.models import Run
 from triga.webapp.pool import membership
@@ -18,7 +19,9 @@ def test_short_trials_of_a_plugin_run_and_the_server_never_imports_it(lab, brows
     membership.register(host.record, host.catalogue)
     spaces = check.probe_env(EnvConfig("CartPole-v1")).spaces
     settings = parse_spec({"env": "CartPole-v1", "algorithm": "ppo", "steps": 900}).settings
-    shapes = settings.shapes(settings.config(spaces, 900, seed=0)).model_copy(update={"steps_per_round": 10})
+    shapes = AlgorithmShapes.of(settings, settings.config(spaces, 900, seed=0)).model_copy(
+        update={"steps_per_round": 10}
+    )
     answer = ProbeAnswer(spaces=spaces, shapes=shapes, hyperparameters={"learning_rate": 1e-3})
     monkeypatch.setattr(probes, "probe_environment", lambda *_: answer)
     monkeypatch.setattr(Durations, "is_brief", lambda *_: True)

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from triga.core.errors import BadInput, Problem
 from triga.core.protocol import DeviceInfo, ProbeAnswer, ProbeRequest, ProfileAnswer, ProfileRequest
 from triga.core.spec import Spec
+from triga.kernels.algorithms.shapes import AlgorithmShapes
 from triga.webapp.scheduling.feasibility import MemoryFootprint
 from triga.webapp.scheduling.placement.composer import compose
 from triga.webapp.scheduling.placement.probed_workload import ProbedWorkload
@@ -45,7 +46,7 @@ def probe(spec: Spec, modules: list[str], is_launch: bool = False) -> tuple[Prob
             answer.replay_bytes, answer.working_bytes
         )
     config = spec.settings.config(answer.spaces, spec.steps, seed=0)
-    return ProbedWorkload.from_probe(spec, spec.settings.shapes(config), answer), MemoryFootprint(
+    return ProbedWorkload.from_probe(spec, AlgorithmShapes.of(spec.settings, config), answer), MemoryFootprint(
         config.replay_bytes, config.working_bytes
     )
 

@@ -16,11 +16,11 @@ from triga.cli.terminal import console, stderr
 from triga.client import Client
 from triga.core import spec_review
 from triga.core.documents import write_yaml
-from triga.core.spec import parse_spec
 from triga.core.units import format_duration
 from triga.webapp.scheduling.placement import diagram
 from triga.webapp.scheduling.placement.types import Placement
 from triga.workers.daemon.devices import detections, discovery
+from triga.workers.plugins.algorithms import parse_local_spec
 
 _POLL_SECONDS = 1.0
 
@@ -58,7 +58,7 @@ def _for_pool(document: Any, project: str, measures: bool) -> Any:
 
 
 def _for_this_host(document: Any, modules: list[str], measures: bool) -> Any:
-    fpga.enable_emulator_for(spec := parse_spec(document))
+    fpga.enable_emulator_for(spec := parse_local_spec(document))
     spec_review.refuse_ineffective_settings(spec)
     devices = discovery.find_devices(threads=detections.usable_cores())
     probed = host_pool.probe(spec, modules, is_launch=True)

@@ -17,7 +17,8 @@ from triga.cli.training.seed_folder import SeedFolder, seed_folders_in
 from triga.core import checkpoints, documents, files, module_store
 from triga.core.errors import BadInput, Problem
 from triga.core.protocol import ModuleSnapshot
-from triga.core.spec import Spec, parse_spec
+from triga.core.spec import Spec
+from triga.workers.plugins.algorithms import parse_local_spec
 
 DEFAULT_PARENT = Path("runs")
 _SPEC, _CODE, _WEIGHTS, _LOCK = "spec.yaml", "code.zip", "starting-weights", ".lock"
@@ -135,7 +136,7 @@ class ExperimentFolder:
 
     def _stored_spec(self) -> Spec | None:
         try:
-            return parse_spec(documents.read_yaml((self.path / _SPEC).read_bytes()))
+            return parse_local_spec(documents.read_yaml((self.path / _SPEC).read_bytes()))
         except (OSError, BadInput):
             return None
 

@@ -29,11 +29,12 @@ from triga.core.protocol import (
     Topology,
     new_secret,
 )
-from triga.core.spec import Spec, parse_spec
+from triga.core.spec import Spec
 from triga.workers.backends.fpga import emulator
 from triga.workers.daemon.devices import detections, discovery
 from triga.workers.daemon.runners.local_roles import LocalRoles
 from triga.workers.envs.user_code import imports, module_snapshots
+from triga.workers.plugins.algorithms import parse_local_spec
 from triga.workers.training.batched_runs import BatchedJob, train_batch
 from triga.workers.training.progress import StopRequest
 from triga.workers.training.trainer import local_weights_path
@@ -54,7 +55,7 @@ def run(
 ) -> int:
     if allow_changes and not resume:
         raise BadInput.at("--allow-changes", "It has an effect only with --resume.")
-    spec = parse_spec(terminal.read_spec(path, overrides))
+    spec = parse_local_spec(terminal.read_spec(path, overrides))
     # Importing a module may change the working directory, so every path is made absolute first.
     started_in, out = Path.cwd(), out.absolute() if out else None
     source = None if spec.init_from is None else local_weights_path(spec.init_from).absolute()

@@ -6,8 +6,9 @@ from typing import Any, Literal
 from triga.core.protocol.base import Count, Digest, Message, Name, Seconds, Text
 from triga.core.protocol.hosts import EnvironmentCatalogue, PluginCatalogue
 from triga.core.protocol.jobs import UserCode
-from triga.core.spaces import AlgorithmShapes, Spaces
+from triga.core.spaces import Spaces
 from triga.core.spec import Spec
+from triga.kernels.algorithms.shapes import AlgorithmShapes
 
 PROBE_SECONDS = 60.0  # the time allowed to import the operator's modules, make an environment and step it once
 

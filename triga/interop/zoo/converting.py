@@ -117,7 +117,7 @@ def _remove_what_cannot_affect_learning(settings: dict[str, Any], algorithm: str
     """Returns the names of what it removed."""
     keys = list(_CANNOT_AFFECT_LEARNING)
     if not settings.get("use_sde"):
-        keys += [*_ONLY_WITH_SDE, "log_std_init"] if algorithm == "sac" else _ONLY_WITH_SDE
+        keys += dict.fromkeys([*_ONLY_WITH_SDE, *BUILT_IN_ALGORITHMS[algorithm].settings.sde_only_settings])
     removed = [key for key in keys if key in settings]
     for key in removed:
         del settings[key]
@@ -146,7 +146,7 @@ def _remove_ineffective(document: dict[str, Any]) -> list[str]:
 
 def _without_effect(document: dict[str, Any]) -> list[str]:
     try:
-        BUILT_IN_ALGORITHMS[document["algorithm"]].model_validate(document["hyperparameters"]).check()
+        BUILT_IN_ALGORITHMS[document["algorithm"]].settings.model_validate(document["hyperparameters"]).check()
     except SettingWithoutEffect as refusal:
         return [refusal.problems[0].field.removeprefix("hyperparameters.")]
     except (BadInput, ValueError):
@@ -157,7 +157,7 @@ def _without_effect(document: dict[str, Any]) -> list[str]:
 def _hyperparameters(settings: dict[str, Any], algorithm: str, problems: list[Problem]) -> dict[str, Any]:
     if (policy := settings.pop("policy", "MlpPolicy")) == "CnnPolicy" and "cnn" in BUILT_IN_ALGORITHMS[
         algorithm
-    ].model_fields:
+    ].settings.model_fields:
         settings["cnn"] = "nature"
     elif policy not in ("MlpPolicy", "MultiInputPolicy"):
         problems.append(Problem("policy", f"Triga has no {shorten(policy)} for {algorithm}."))

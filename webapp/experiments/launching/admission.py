@@ -10,7 +10,7 @@ from triga.core.errors import BadInput, Problem
 from triga.core.protocol import ProbeAnswer
 from triga.core.spec import Spec
 from triga.core.units import format_size
-from triga.kernels.algorithms.registry import BUILT_IN_ALGORITHMS
+from triga.kernels.algorithms.shapes import AlgorithmShapes
 from triga.webapp.accounts.services import digest
 from triga.webapp.common.conflicts import Conflict
 from triga.webapp.experiments.files import module_snapshots
@@ -63,9 +63,9 @@ def set_requirements(experiment: Experiment, answer: ProbeAnswer, steps: int | N
     """Fills in what the experiment requires of the pool, and a plug-in's defaults. Raises BadInput."""
     spec = experiment.spec
     assert answer.spaces
-    if spec.algorithm in BUILT_IN_ALGORITHMS:
+    if not spec.is_plugin:
         config = spec.settings.config(answer.spaces, steps or spec.steps, seed=0)
-        shapes = spec.settings.shapes(config)
+        shapes = AlgorithmShapes.of(spec.settings, config)
         replay_bytes, working_bytes = config.replay_bytes, config.working_bytes
     else:
         assert answer.shapes
@@ -123,7 +123,7 @@ def require_unchanged_source(experiment: Experiment) -> None:
     if experiment.code_id or experiment.module_snapshot_id or not experiment.probed_workload:
         return
     # A plug-in's digest was made before its defaults were filled in, so a new digest would never equal it.
-    if experiment.workload.is_gymnasiums or experiment.spec.algorithm not in BUILT_IN_ALGORITHMS:
+    if experiment.workload.is_gymnasiums or experiment.spec.is_plugin:
         return
     reprobed = copy.deepcopy(experiment)
     admit(reprobed)
@@ -144,8 +144,7 @@ def require_not_deleted(*rows: Model | None) -> None:
 def _require_kernel(spec: Spec) -> None:
     if spec.needs_torch:
         field = "backend" if spec.backend == "opencl" else "native_env"
-        subject = "A plug-in's algorithm or features_extractor" if spec.has_plugin_network else "That precision"
-        raise BadInput.at(field, f"{subject} runs only on torch. Use auto.")
+        raise BadInput.at(field, f"{spec.torch_only_feature} runs only on torch. Use auto.")
 
 
 def _require_fit(experiment: Experiment, hosts: list[PoolHost]) -> None:

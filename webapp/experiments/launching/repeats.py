@@ -32,7 +32,7 @@ def is_asynchronous(run: Run) -> bool:
     """Whether the run's processes did not wait for each other, so that their timing decided what it learnt from."""
     document = run.experiment.document
     is_split = len(run.execution.roles) > 1 or any(segment["is_split"] for segment in run.execution.segments)
-    if document["algorithm"] == "a3c":
+    if run.experiment.spec.is_asynchronous:
         return is_split or bool(document["env_processes"])
     return is_split and "buffer_size" in document["hyperparameters"]
 

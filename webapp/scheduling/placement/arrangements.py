@@ -102,9 +102,7 @@ class Arranger:
         for lead in leads:
             yield tuple(self._spread("learner", others, lead, [lead]))
         may_span = not (
-            self._spec.constraint_for("learner").instance_pins
-            or self._spec.uses_plugins
-            or self._spec.algorithm == "a3c"
+            self._spec.constraint_for("learner").instance_pins or self._spec.uses_plugins or self._spec.is_asynchronous
         )
         if may_span and leads[0].costs.alone.learn > _WORTH_A_TEAM:
             devices = list({spot.profiled.device.id: spot for spot in reversed(spots[:64])}.values())

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from triga.core.protocol import BackendCosts, BackendName, PrimitiveTimes
-from triga.core.spaces import AlgorithmShapes
 from triga.core.work_sizes import useful_threads
+from triga.kernels.algorithms.shapes import AlgorithmShapes
 
 
 class _Pace(NamedTuple):

@@ -5,8 +5,8 @@ import json
 from collections.abc import Collection
 
 from triga.core.protocol import BackendCosts, BackendName, Message, ProbeAnswer
-from triga.core.spaces import AlgorithmShapes
 from triga.core.spec import Spec
+from triga.kernels.algorithms.shapes import AlgorithmShapes
 from triga.webapp.scheduling.feasibility import MemoryFootprint
 from triga.webapp.scheduling.placement.cost_estimates import estimate
 from triga.webapp.scheduling.placement.types import Workload
@@ -39,7 +39,7 @@ class ProbedWorkload(Message):
             shapes=shapes,
             env_step=answer.env_step,
             env_busy=answer.env_busy,
-            is_native=not answer.native_obstacle and spec.algorithm != "a3c",
+            is_native=not answer.native_obstacle and not spec.is_asynchronous,
             is_gymnasiums=answer.is_gymnasiums,
             render_obstacle=answer.render_obstacle,
             digest=hashlib.sha256(json.dumps(what, sort_keys=True).encode()).hexdigest(),
@@ -48,8 +48,8 @@ class ProbedWorkload(Message):
     def to_workload(self, spec: Spec, footprint: MemoryFootprint, steps: int) -> Workload:
         """A spec that needs only one instance at a time may be of a simulator that allows no more."""
         needs_one = self.shapes.envs == 1 and spec.evaluation_interval >= spec.steps
-        may_add = (self.is_gymnasiums or not needs_one) and spec.algorithm != "a3c"  # whose split is not modelled
-        if self.shapes.is_on_policy and spec.algorithm != "a3c":  # It finishes its last rollout.
+        may_add = (self.is_gymnasiums or not needs_one) and not spec.is_asynchronous  # whose split is not modelled
+        if self.shapes.is_on_policy and not spec.is_asynchronous:  # It finishes its last rollout.
             steps = -(-steps // self.shapes.steps_per_round) * self.shapes.steps_per_round
         return Workload(spec, self.shapes, footprint, steps, may_add_instances=may_add)
 

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from triga.core.placement_constraints import FUSED
 from triga.core.protocol import BackendCosts, BackendName, LinkSpeed, Message, PrimitiveTimes, RoleAssignment
-from triga.core.spaces import AlgorithmShapes
 from triga.core.spec import Spec
+from triga.kernels.algorithms.shapes import AlgorithmShapes
 from triga.kernels.fpga.design import REPLAY_REQUIREMENT, BitstreamRequirement
 from triga.webapp.scheduling.feasibility import MemoryFootprint
 from triga.webapp.scheduling.resources import PoolDevice

@@ -36,7 +36,7 @@ def text_of(name: str, spec: Spec | None = None) -> str:
 
 def _without_defaults(spec: Spec) -> dict[str, Any]:
     document = spec.model_dump(exclude_defaults=True, exclude={"name", "seeds", "together"})
-    if spec.algorithm in BUILT_IN_ALGORITHMS:
-        usual = BUILT_IN_ALGORITHMS[spec.algorithm].model_validate({}).model_dump(mode="json")
+    if not spec.is_plugin:
+        usual = BUILT_IN_ALGORITHMS[spec.algorithm].settings.model_validate({}).model_dump(mode="json")
         document["hyperparameters"] = {name: it for name, it in spec.hyperparameters.items() if it != usual.get(name)}
     return document

@@ -10,7 +10,6 @@ from triga.core.errors import BadInput, Problem
 from triga.core.spaces import Spaces
 from triga.core.spec import Spec, parse_spec
 from triga.kernels.algorithms.common.off_policy import OffPolicySettings
-from triga.kernels.algorithms.registry import BUILT_IN_ALGORITHMS
 from triga.webapp.studies import spec_paths
 from triga.webapp.studies.models import Step
 from triga.webapp.studies.pipelines.pipeline_file import StepDefinition
@@ -36,7 +35,7 @@ def require_effect(outline: StepDefinition, steps: Mapping[str, Step], path: str
     if problems:
         with within(f"{path}.{'set' if inherited else 'spec'}".strip(".")):
             raise BadInput(*problems)
-    if spec.algorithm not in BUILT_IN_ALGORITHMS:
+    if spec.is_plugin:
         return
     if space and _makes_no_update(spec, space):
         with within(f"{path}.search".strip(".")):

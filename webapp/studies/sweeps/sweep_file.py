@@ -14,7 +14,6 @@ from triga.core.errors import BadInput, Problem, shorten
 from triga.core.fields import AnyCase, Number, Section, Whole, validate
 from triga.core.spec import MAX_SEEDS, Spec, parse_spec
 from triga.core.units import parse_duration
-from triga.kernels.algorithms.registry import BUILT_IN_ALGORITHMS
 from triga.webapp.studies import spec_paths
 from triga.webapp.studies.spec_paths import Range, Space
 from triga.webapp.studies.sweeps import deduplication
@@ -176,7 +175,7 @@ def resolved(sweep: Sweep, spec: Spec, algorithms: Collection[str]) -> Sweep:
 
 def _first_update(spec: Spec, space: Space, algorithms: Collection[str]) -> int:
     """The step by which every trial has learnt something. Only a worker knows a plug-in's."""
-    if spec.algorithm not in BUILT_IN_ALGORITHMS:
+    if spec.is_plugin:
         return 1
     document, specs = spec.model_dump(), [spec]
     for path, axis in space.items():
@@ -245,10 +244,7 @@ def _checked_axis(path: str, given: Any, sweep: Sweep, spec: Spec, algorithms: C
     elif isinstance(given, dict):
         axis = validate(Range, given)
         if axis.whole is None:
-            is_checked, own = (
-                family == "hyperparameters" and spec.algorithm in BUILT_IN_ALGORITHMS,
-                spec_paths.value_at(document, path),
-            )
+            is_checked, own = (family == "hyperparameters" and not spec.is_plugin, spec_paths.value_at(document, path))
             are_whole = all(isinstance(given[end], int) for end in ("low", "high"))
             takes_parts = not fault(axis, axis.low + 0.5) if is_checked else isinstance(own, float) or not are_whole
             axis = axis.model_copy(

@@ -37,6 +37,7 @@ from triga.workers.daemon.context import WorkerContext
 from triga.workers.daemon.runners.batched_runs import BatchMemberHandle
 from triga.workers.daemon.runners.handle import STOP_SECONDS, Runner, RunnerDied
 from triga.workers.daemon.runners.messages import RunnerAnswer, with_role_prefix
+from triga.workers.plugins.algorithms import load_algorithm
 
 _MAX_DEFERRAL_SECONDS = 4.0  # A run that has had its core for this long sends its events like any other.
 _COMPILER_BYTES = 10**9  # A run may exceed its reservation by this much while its kernel is compiled.
@@ -160,6 +161,7 @@ class AttemptSupervisor:
             skips_last_checkpoint=claim.skips_last_checkpoint,
             topology=self._add_addresses(claim.topology) if claim.topology else None,
         )
+        load_algorithm(job.spec.algorithm)  # The last step depends on the algorithm's settings.
         self._transfer.download(claim.checkpoints, job.last_step, self._should_continue)
         return job
 

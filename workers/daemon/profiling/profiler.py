@@ -28,7 +28,8 @@ from triga.kernels.interfaces import STEP_PLAN_DTYPE, CompiledEnvAgent, Distribu
 from triga.kernels.replay.layout import fold_n_steps
 from triga.kernels.replay.shard import ReplayShard
 from triga.workers.backends.fpga import boards
-from triga.workers.backends.selection import BACKENDS, Backend
+from triga.workers.backends.interface import Backend
+from triga.workers.backends.selection import BACKENDS
 from triga.workers.daemon.devices import power
 from triga.workers.daemon.profiling import contention_benchmark
 from triga.workers.envs.vec_env import VecEnv

@@ -13,7 +13,12 @@ from triga.kernels.interfaces import Agent
 from triga.workers.backends.selection import BACKENDS
 
 SHAPES = ((64, 32), (256, 256))  # width, batch
-TIMED_ALGORITHMS = [name for name in BUILT_IN_ALGORITHMS if name != "a3c"]  # its update is A2C's
+# An asynchronous algorithm is left out, because its update is that of its synchronous form.
+TIMED_ALGORITHMS = [
+    name
+    for name, algorithm in BUILT_IN_ALGORITHMS.items()
+    if "opencl" in algorithm.implementations and not algorithm.traits.is_asynchronous
+]
 _CARTPOLE = Spaces(observations="", features=4, actions="", action_kind="Discrete", choices=(2,))
 _PENDULUM = Spaces(observations="", features=3, actions="", action_kind="Box", dimensions=1)
 _TRANSITIONS = 1024
@@ -37,9 +42,14 @@ def benchmark(device: DeviceInfo) -> BenchmarkAnswer:
 
 
 def benchmark_config(algorithm: str, width: int, batch: int) -> AgentConfig:
-    kind = BUILT_IN_ALGORITHMS[algorithm]
-    sizes = {"a2c": {"n_steps": batch}, "ppo": {"n_steps": _TRANSITIONS, "batch_size": batch}}
-    settings = kind.model_validate({"net_arch": [width, width], **sizes.get(algorithm, {"batch_size": batch})})
+    kind = BUILT_IN_ALGORITHMS[algorithm].settings
+    if not BUILT_IN_ALGORITHMS[algorithm].traits.is_on_policy:
+        sizes = {"batch_size": batch}
+    elif "batch_size" in kind.model_fields:
+        sizes = {"n_steps": _TRANSITIONS, "batch_size": batch}
+    else:  # Its batch is its whole rollout.
+        sizes = {"n_steps": batch}
+    settings = kind.model_validate({"net_arch": [width, width], **sizes})
     return settings.config(_CARTPOLE if "Discrete" in kind.action_kinds else _PENDULUM, _TRANSITIONS, seed=0)
 
 

@@ -7,12 +7,14 @@ from pathlib import Path
 
 from triga.core.errors import BadInput
 from triga.core.protocol import EnvironmentCatalogue, PluginCatalogue, ProbeAnswer, ProbeRequest
-from triga.core.spec import Spec, parse_spec
-from triga.kernels.algorithms.registry import BUILT_IN_ALGORITHMS, plugin_names, settings_of
+from triga.core.spec import Spec
+from triga.kernels.algorithms.registry import BUILT_IN_ALGORITHMS
+from triga.kernels.algorithms.shapes import AlgorithmShapes
 from triga.kernels.config import CompiledEnv
 from triga.workers.envs import check, compiled, loading
 from triga.workers.envs.user_code import imports, module_snapshots
 from triga.workers.plugins import entry_points
+from triga.workers.plugins.algorithms import load_algorithm, parse_local_spec, plugin_names
 from triga.workers.policies import rendering
 from triga.workers.policies.policy import build_config
 
@@ -36,7 +38,7 @@ def probe(request: ProbeRequest, modules: list[str]) -> ProbeAnswer:
     try:
         store = None if request.code else request.snapshot_store
         snapshot = imports.take_snapshot(request.spec.env, store) if store else None
-        found = _try(parse_spec(request.spec.model_dump()), environments)
+        found = _try(parse_local_spec(request.spec.model_dump()), environments)
         return found.model_copy(update={"module_digest": snapshot.digest if snapshot else None})
     except BadInput as error:
         return ProbeAnswer(environments=environments, problems=list(error.problems))
@@ -54,7 +56,7 @@ def _plugins() -> PluginCatalogue:
     schemas, problems = {}, []
     for name in (*BUILT_IN_ALGORITHMS, *plugin_names()):
         try:
-            schemas[name] = settings_of(name).model_json_schema()
+            schemas[name] = load_algorithm(name).settings.model_json_schema()
         except Exception as error:
             problems.append(str(error))
     names = {"extractors": entry_points.names("extractors"), "wrappers": entry_points.names("wrappers")}
@@ -72,7 +74,7 @@ def _try(spec: Spec, environments: EnvironmentCatalogue) -> ProbeAnswer:
         hyperparameters=spec.hyperparameters,
         replay_bytes=config.replay_bytes if config else 0,
         working_bytes=config.working_bytes if config else 0,
-        shapes=spec.settings.shapes(config) if config else None,
+        shapes=AlgorithmShapes.of(spec.settings, config) if config else None,
         env_step=times[0],
         env_busy=times[1],
         env_digest=_digest_of_source(type(env.gym_env.unwrapped)),

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from triga.core.protocol import Event, Log, RoleStatistics, Topology
 from triga.kernels.config import AgentConfig, OffPolicyConfig
 from triga.kernels.interfaces import DistributedAgent
-from triga.workers.backends.selection import Backend
+from triga.workers.backends.interface import Backend
 from triga.workers.training.coordinator.core_balancing import CoreSplit, RoleLoad, rebalance
 from triga.workers.training.coordinator.learner import DistributedLearner
 from triga.workers.training.coordinator.rate_limiter import RateLimiter

@@ -3,7 +3,8 @@
 from triga.core.protocol import Job
 from triga.kernels.config import AgentConfig
 from triga.workers.backends.autotuning import choose_fastest_backend
-from triga.workers.backends.selection import Backend, BackendChoice, choose_backend
+from triga.workers.backends.interface import Backend
+from triga.workers.backends.selection import BackendChoice, choose_backend
 from triga.workers.training.drivers.base import DriverContext
 from triga.workers.training.run_log import RunLog
 

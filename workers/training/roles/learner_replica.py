@@ -1,6 +1,5 @@
 """One of a learner's several devices. It has a copy of the networks, for its part of each batch."""
 
-import math
 import time
 from dataclasses import replace
 from typing import Any
@@ -8,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from triga.core.spaces import Spaces
-from triga.kernels.algorithms.common.configs import PpoConfig
 from triga.kernels.config import AgentConfig, OffPolicyConfig
 from triga.kernels.interfaces import Batch, DistributedAgent, Minibatch
 from triga.workers.backends import selection
@@ -22,9 +20,7 @@ def replica_config(config: AgentConfig) -> AgentConfig:
     """Only the whole batch may end a round early."""
     if isinstance(config, OffPolicyConfig):
         return replace(config, partial_batches=True, capacity=config.envs, priorities=None, n_steps=1)
-    if isinstance(config, PpoConfig):
-        return replace(config, partial_batches=True, target_kl=math.inf)
-    return replace(config, partial_batches=True)
+    return replace(config.without_early_stopping(), partial_batches=True)
 
 
 class LearnerReplica:

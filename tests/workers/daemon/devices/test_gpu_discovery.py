@@ -49,7 +49,7 @@ torch.version = types.SimpleNamespace(cuda="13.0", hip=None)
 torch.backends = types.SimpleNamespace(mps=types.SimpleNamespace(is_available=lambda: False))
 torch.cuda = types.SimpleNamespace(device_count=lambda: len(visible()), get_device_properties=properties)
 backends = sys.modules["triga.workers.backends.selection"] = types.ModuleType("backends")
-backends.BACKENDS = dict(torch=types.SimpleNamespace(agent=agent))
+backends.BACKENDS = dict(torch=types.SimpleNamespace(create_agent=agent))
 selftest.gradient_error = lambda uuid: 0.5 if uuid == "wrong" else 0.0
 """
 

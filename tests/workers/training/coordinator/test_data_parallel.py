@@ -10,7 +10,8 @@ from tests.kernels import cases
 from tests.marks import long
 from triga.kernels import networks
 from triga.kernels.config import Normalisation, OnPolicyConfig
-from triga.workers.backends.selection import BACKENDS, create_torch_agent
+from triga.workers.backends.pytorch import create_torch_agent
+from triga.workers.backends.selection import BACKENDS
 from triga.workers.training.coordinator.data_parallel import DataParallelLearner, split_bounds
 from triga.workers.training.coordinator.learner import learner_config
 from triga.workers.training.roles.learner_replica import LearnerReplica, replica_config
