@@ -11,7 +11,6 @@ from ninja.errors import HttpError, ValidationError
 from triga import __version__
 from triga.core.errors import BadInput, Problem
 from triga.webapp.accounts import api as accounts
-from triga.webapp.accounts import people_api
 from triga.webapp.accounts.auth import BrowserAuth, TokenAuth, token_or_session_required
 from triga.webapp.common.conflicts import Conflict
 from triga.webapp.comparison import api as comparison
@@ -22,7 +21,8 @@ from triga.webapp.external_runs import api as outside_api
 from triga.webapp.external_runs import upload_api
 from triga.webapp.metrics import api as metrics
 from triga.webapp.metrics.charts import curves_api
-from triga.webapp.notifications import api as notices
+from triga.webapp.notifications import api as notifications
+from triga.webapp.projects import api as projects
 from triga.webapp.studies import api as studies
 
 api = NinjaAPI(
@@ -38,7 +38,7 @@ for tag, routers in {
     "sweeps and pipelines": (studies.router,),
     "metrics": (metrics.router, curves_api.router, comparison.router),
     "devices": (pool.router,),
-    "projects and people": (accounts.router, people_api.router, notices.router),
+    "projects and people": (projects.router, accounts.router, notifications.router),
     "other tools": (outside_api.router,),
     "uploads": (upload_api.router,),
 }.items():
@@ -49,23 +49,23 @@ api.add_router("worker", worker_api.router, tags=["workers"])
 
 @api.exception_handler(BadInput)
 def bad_input(request: HttpRequest, error: BadInput) -> HttpResponse:
-    return _refusal(request, str(error), error.problems, 422)
+    return _error_response(request, str(error), error.problems, 422)
 
 
 @api.exception_handler(ValidationError)
 def invalid_parameters(request: HttpRequest, error: ValidationError) -> HttpResponse:
     """Each error's location begins with where the value came from, and for a body goes on with the argument's name."""
     problems = []
-    for each in error.errors:
-        source, *path = each["loc"]
+    for detail in error.errors:
+        source, *path = detail["loc"]
         field = ".".join(map(str, path[1:] if source == "body" else path))
-        problems.append(Problem(field, f"{each['msg']}."))
-    return _refusal(request, error.errors, problems, 422)
+        problems.append(Problem(field, f"{detail['msg']}."))
+    return _error_response(request, error.errors, problems, 422)
 
 
 @api.exception_handler(HttpError)
 def http_error(request: HttpRequest, error: HttpError) -> HttpResponse:
-    return _refusal(request, str(error), [Problem("", str(error))], error.status_code)
+    return _error_response(request, str(error), [Problem("", str(error))], error.status_code)
 
 
 @api.exception_handler(TooManyFieldsSent)
@@ -83,9 +83,9 @@ def forbidden(request: HttpRequest, error: PermissionDenied) -> HttpResponse:
 
 @api.exception_handler(Conflict)
 def conflict(request: HttpRequest, error: Conflict) -> HttpResponse:
-    return _refusal(request, str(error), error.problems, 409)
+    return _error_response(request, str(error), error.problems, 409)
 
 
-def _refusal(request: HttpRequest, detail: object, problems: Iterable[Problem], status: int) -> HttpResponse:
+def _error_response(request: HttpRequest, detail: object, problems: Iterable[Problem], status: int) -> HttpResponse:
     body = {"detail": detail, "problems": [problem._asdict() for problem in problems]}
     return api.create_response(request, body, status=status)

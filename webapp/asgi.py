@@ -1,3 +1,5 @@
+"""The ASGI application: Django for HTTP, and Channels for websockets."""
+
 import asyncio
 import contextvars
 import os
@@ -21,7 +23,10 @@ from triga.webapp.urls import websocket_urlpatterns  # noqa: E402
 
 
 async def _in_fresh_context(scope: Any, receive: Any, send: Any) -> None:
-    """After an upload, a connection's later requests inherit its context, and Django would never end their thread."""
+    """Runs a request in an empty context.
+
+    After an upload, a connection's later requests would inherit its context, and Django would never end their thread.
+    """
     await asyncio.create_task(django_application(scope, receive, send), context=contextvars.Context())
 
 

@@ -1,3 +1,5 @@
+"""The URLs of the pages and of the websocket."""
+
 from django.contrib.auth.views import LogoutView
 from django.urls import path
 from django.views.generic import TemplateView
@@ -11,7 +13,7 @@ from triga.webapp.devices import views as pool
 from triga.webapp.metrics.consumers import RunConsumer
 from triga.webapp.monitoring import health
 from triga.webapp.monitoring import views as monitoring
-from triga.webapp.project_pages import views
+from triga.webapp.projects import views as projects
 from triga.webapp.studies import views as studies
 
 urlpatterns = [
@@ -44,9 +46,9 @@ urlpatterns = [
     path("account/", accounts.account, name="account"),
     path("people/", admin_views.people, name="people"),
     path("people/<int:pk>/", admin_views.change_person, name="change-person"),
-    path("projects/", views.project_list, name="projects"),
-    path("projects/<int:pk>/", views.project, name="project"),
-    path("projects/<int:pk>/webhook/", views.change_webhook, name="change-webhook"),
+    path("projects/", projects.project_list, name="projects"),
+    path("projects/<int:pk>/", projects.project_page, name="project"),
+    path("projects/<int:pk>/webhook/", projects.change_webhook, name="change-webhook"),
     path("audit/", admin_views.audit_log, name="audit"),
     path("api/v1/docs", TemplateView.as_view(template_name="api_docs.html"), name="api-docs"),
     path("api/v1/", api.urls),

@@ -1,0 +1,1 @@
+"""What the server and the workers share: the spec, the protocol, errors, units and the stored formats."""

@@ -1,18 +1,18 @@
-"""How the server and its workers write each other's addresses."""
+"""Formats the addresses at which the server and its workers reach each other."""
 
 from pathlib import Path
 from urllib.parse import quote, urlencode
 
 
 def url_host(host: str) -> str:
-    """A host as a URL writes it."""
+    """Puts an IPv6 address in brackets, as a URL needs."""
     return f"[{host}]" if ":" in host else host
 
 
 def redis_url(host: str, port: int, user: str, password: str, certificate: Path | None) -> str:
-    """As redis-py and Celery both read it. Only the holder of that one certificate is trusted, under any name."""
-    place = f"{user}:{quote(password, safe='')}@{url_host(host)}:{port}/0"
+    """Returns a URL that redis-py and Celery both read. With a certificate, only it is trusted, under any name."""
+    location = f"{user}:{quote(password, safe='')}@{url_host(host)}:{port}/0"
     if not certificate:
-        return f"redis://{place}"
-    trust = {"ssl_ca_certs": certificate, "ssl_cert_reqs": "required", "ssl_check_hostname": "false"}
-    return f"rediss://{place}?{urlencode(trust, quote_via=quote)}"
+        return f"redis://{location}"
+    tls_options = {"ssl_ca_certs": certificate, "ssl_cert_reqs": "required", "ssl_check_hostname": "false"}
+    return f"rediss://{location}?{urlencode(tls_options, quote_via=quote)}"

@@ -1,4 +1,4 @@
-"""Reading YAML and JSON as people write it, within limits."""
+"""Reads and writes YAML and JSON documents, within limits on their size and nesting."""
 
 import json
 import re
@@ -128,9 +128,9 @@ def write_yaml(document: Any, one_line: bool = False) -> str:
 
 
 def require_storable(document: Any, field: str = "") -> None:
-    """Refuse what is past the limits, or would not come back unchanged from JSON and a database."""
-    waiting = [(field, document, 1)]
-    for count, (path, value, depth) in enumerate(waiting):
+    """Refuses what is past the limits, or would not come back unchanged from JSON and a database."""
+    pending = [(field, document, 1)]
+    for count, (path, value, depth) in enumerate(pending):
         if depth > MAX_DEPTH or count >= MAX_VALUES:
             raise BadInput.at("", _TOO_DEEP if depth > MAX_DEPTH else _TOO_MANY)
         if isinstance(value, dict):
@@ -138,9 +138,9 @@ def require_storable(document: Any, field: str = "") -> None:
                 if not isinstance(key, str):
                     raise BadInput.at(path, f"The key {shorten(key)} must be text. Put it in quotes.")
                 _refuse_unstorable_text(key, path)
-                waiting.append((f"{path}.{key}" if path else key, item, depth + 1))
+                pending.append((f"{path}.{key}" if path else key, item, depth + 1))
         elif isinstance(value, list):
-            waiting.extend((path, item, depth + 1) for item in value)
+            pending.extend((path, item, depth + 1) for item in value)
         elif isinstance(value, str):
             _refuse_unstorable_text(value, path)
         elif isinstance(value, float) and not -float("inf") < value < float("inf"):
@@ -150,7 +150,7 @@ def require_storable(document: Any, field: str = "") -> None:
 
 
 def with_overrides(document: Any, overrides: Iterable[str]) -> Any:
-    """The document after each `a.b=value`, where the value is YAML."""
+    """Returns the document after applying each `a.b=value`, where the value is YAML."""
     for override in overrides:
         path, equals, text = (part.strip() for part in override.partition("="))
         if not equals or "" in path.split(".") or path.count(".") >= MAX_DEPTH:
@@ -160,7 +160,7 @@ def with_overrides(document: Any, overrides: Iterable[str]) -> Any:
 
 
 def with_value(document: Any, path: str, value: Any) -> dict[str, Any]:
-    """A copy with `value` at the dotted path. Aliased mappings along the path stay as they were elsewhere."""
+    """Returns a copy with `value` at the dotted path. Other uses of an aliased mapping stay unchanged."""
     key, _, rest = path.partition(".")
     if not isinstance(document, dict | None):
         raise BadInput.at(path, f"Cannot be set inside {shorten(document)}, which is not a mapping.")

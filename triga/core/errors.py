@@ -1,4 +1,4 @@
-"""What a user is told went wrong: bad input, as the field and the cause, and divergence."""
+"""The errors that users see, and helpers for their messages."""
 
 import difflib
 from collections.abc import Iterable
@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 
 class Problem(NamedTuple):
+    """One fault in a user's input: the field and the cause."""
+
     field: str  # a dotted path into the spec; empty for the whole input
     message: str
 
@@ -14,6 +16,8 @@ class Problem(NamedTuple):
 
 
 class BadInput(Exception):
+    """The input was refused. `problems` lists its faults, as the API's answers do."""
+
     def __init__(self, *problems: Problem) -> None:
         super().__init__("\n".join(map(str, problems)))
         self.problems = problems
@@ -24,7 +28,7 @@ class BadInput(Exception):
 
 
 class Diverged(Exception):
-    """Its message completes "Training diverged: ..."."""
+    """Training produced a value that is not finite. The message follows the words 'Training diverged:'."""
 
 
 class Unreachable(Exception):
@@ -32,17 +36,17 @@ class Unreachable(Exception):
 
 
 class PeerLost(Exception):
-    """A role that this one cannot do without has gone."""
+    """The connection to another role, which this one needs, was lost."""
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
-    """A sentence to append, with its leading space, or nothing."""
+    """Returns a suggestion to append to a message, with a leading space. It is empty if nothing is close."""
     by_folded = {choice.casefold(): choice for choice in choices}
     close = difflib.get_close_matches(word[:200].casefold(), by_folded, n=1)
     return f" Did you mean {by_folded[close[0]]!r}?" if close else ""
 
 
 def shorten(value: object, limit: int = 60) -> str:
-    """A value as a message may quote it."""
+    """Returns the value's repr, truncated so that a message can quote it."""
     text = repr(value)
     return text if len(text) <= limit else text[: limit - 3] + "..."

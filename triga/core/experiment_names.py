@@ -8,7 +8,7 @@ def automatic_name(env: str, algorithm: str) -> str:
 
 
 def without_automatic_name(document: Any) -> Any:
-    """For a stored spec that is about to be changed, so that its name follows its environment and algorithm."""
+    """Removes an automatic name from a spec that is about to change, so that it is derived again."""
     if not isinstance(document, dict):
         return document
     is_automatic = document.get("name") == automatic_name(str(document.get("env")), str(document.get("algorithm")))

@@ -1,4 +1,4 @@
-"""The types of a spec's fields, and pydantic's errors in a user's words."""
+"""The types of a spec's fields, and the translation of pydantic's errors into messages for users."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -70,12 +70,12 @@ NonNegative = Annotated[Number, Field(ge=0, le=FLOAT32_MAX)]
 _adapter = lru_cache(maxsize=64)(TypeAdapter[Any])  # making one takes a millisecond
 
 
-def validate_as(form: Any, value: Any, otherwise: str) -> Any:
-    """For a field of several forms, where pydantic would list the failure of each."""
+def validate_as(form: Any, value: Any, message: str) -> Any:
+    """Validates a field that has several forms with one message, where pydantic would give one for each form."""
     try:
         return _adapter(form).validate_python(value)
     except ValidationError:
-        raise ValueError(otherwise) from None
+        raise ValueError(message) from None
 
 
 class Section(BaseModel):
@@ -111,11 +111,10 @@ def _problems(section: type[Section], error: ValidationError, path: str, hints: 
             for key in keys[:-1]:
                 form = owner.model_fields[key].annotation
                 owner = next(option for option in (form, *get_args(form)) if hasattr(option, "model_fields"))
-            hint = (
-                f" {hints[keys[0]]}"
-                if len(keys) == 1 and keys[0] in hints
-                else did_you_mean(keys[-1], owner.model_fields)
-            )
+            if len(keys) == 1 and keys[0] in hints:
+                hint = f" {hints[keys[0]]}"
+            else:
+                hint = did_you_mean(keys[-1], owner.model_fields)
             yield Problem(field, "Unknown key." + (hint or f" The keys here are {', '.join(owner.model_fields)}."))
         elif detail["type"] == "missing":
             yield Problem(field, "This is required.")

@@ -1,4 +1,4 @@
-"""Files that are whole or absent, whenever the power goes."""
+"""Writes files atomically, so that a power cut leaves each either whole or absent."""
 
 import errno
 import os
@@ -10,7 +10,7 @@ from pathlib import Path
 
 @contextmanager
 def atomic_write(path: Path) -> Iterator[Path]:
-    """A temporary file, readable by its owner alone, that becomes `path` once it is on the disk."""
+    """Yields a temporary file, readable by its owner alone, that replaces `path` once it is on the disk."""
     descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=".", suffix=".partial")
     os.close(descriptor)
     temporary = Path(name)

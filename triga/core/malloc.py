@@ -1,4 +1,4 @@
-"""Keeping the memory of a process that keeps starting threads level, under glibc's malloc."""
+"""Configures glibc's malloc, so that a process which keeps starting threads does not grow."""
 
 import ctypes
 import platform
@@ -7,9 +7,9 @@ _M_ARENA_MAX = -8
 
 
 def use_one_arena() -> None:
-    """Threads get arenas of their own, up to eight for each core, and every arena keeps the most that it ever held.
+    """By default threads get arenas of their own, up to eight for each core, and each keeps its peak size.
 
-    So the process would grow with use, and under the GIL they gain it nothing.
+    Under the GIL, more arenas make nothing faster.
     """
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)

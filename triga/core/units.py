@@ -1,4 +1,4 @@
-"""Sizes and durations, as people write and read them."""
+"""Parses and formats sizes and durations."""
 
 import re
 from typing import Any
@@ -11,7 +11,7 @@ _SECONDS_PER_UNIT = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 
 def parse_size(value: Any) -> int:
-    """In bytes. Raises ValueError."""
+    """Returns the size in bytes. Raises ValueError."""
     try:
         size = int(_SIZE.validate_python(value)) if re.fullmatch(r"[\d.]+\s*[a-zA-Z]*", str(value).strip()) else 0
     except (ValidationError, OverflowError):
@@ -22,8 +22,10 @@ def parse_size(value: Any) -> int:
 
 
 def format_size(size: float) -> str:
-    unit, name = next(each for each in ((1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (0, "kB")) if size >= each[0])
-    number = size / (unit or 1e3)
+    number, name = size / 1e3, "kB"
+    for unit, unit_name in ((1e6, "MB"), (1e9, "GB"), (1e12, "TB")):
+        if size >= unit:
+            number, name = size / unit, unit_name
     return f"{number:,.0f} {name}" if number >= 100 else f"{round(number, 1):g} {name}"
 
 
@@ -35,8 +37,9 @@ def format_duration(seconds: float) -> str:
 
 
 def parse_duration(text: str) -> float:
-    """Raises ValueError."""
+    """Returns the duration in seconds. Raises ValueError."""
     part = r"(\d{1,9}(?:\.\d+)?) ?([smhd])(?:in)? ?"
-    if not re.fullmatch(f"({part})+", text := text.strip().lower()):
+    text = text.strip().lower()
+    if not re.fullmatch(f"({part})+", text):
         raise ValueError("Must be a time with its unit, such as 90s, 10m or 1h30m")
     return sum(float(number) * _SECONDS_PER_UNIT[unit] for number, unit in re.findall(part, text))

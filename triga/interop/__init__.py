@@ -1,0 +1,1 @@
+"""Readers and writers of other tools' formats: RL Zoo, TensorBoard, CSV and ONNX."""

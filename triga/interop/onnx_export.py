@@ -1,4 +1,4 @@
-"""A policy as an ONNX model: from observations as the environment gives them, to actions as it takes them."""
+"""Exports a policy as an ONNX model, from the environment's own observations to its own actions."""
 
 import itertools
 import json
@@ -19,23 +19,23 @@ from triga.kernels.config import FEATURES, AgentConfig
 from triga.kernels.interfaces import StateDict
 
 _OPSET, _IR_VERSION = 17, 8  # onnxruntime 1.13 and later read these
-SpaceDescription = dict[str, Any]  # as envs/descriptions.py writes it
+SpaceDescription = dict[str, Any]  # as workers/envs/encoding/space_json.py writes it
 
 
 def to_onnx(snapshot: Checkpoint) -> bytes:
-    arrays, facts = snapshot
-    spec = Spec.model_validate(facts["spec"])
+    arrays, metadata = snapshot
+    spec = Spec.model_validate(metadata["spec"])
     if spec.has_plugin_network:
         raise BadInput.at("", "A plug-in's network is its own code, so only Triga's own networks export to ONNX.")
-    spaces = Spaces(**facts["spaces"])
-    config, graph = spec.settings.config(spaces, spec.steps, facts["seed"]), _Graph()
+    spaces = Spaces(**metadata["spaces"])
+    config, graph = spec.settings.config(spaces, spec.steps, metadata["seed"]), _Graph()
     if config.cnn:
-        x = _cnn_features(graph, facts["observation_space"]["shape"], config.cnn, arrays)
+        x = _cnn_features(graph, metadata["observation_space"]["shape"], config.cnn, arrays)
     else:
         offsets = (spaces.offsets.get(index, 0.0) for index in itertools.count())
-        x = graph.node("Concat", *_flat_features(graph, facts["observation_space"], "observation", offsets), axis=1)
+        x = graph.node("Concat", *_flat_features(graph, metadata["observation_space"], "observation", offsets), axis=1)
     x = _actor_network(graph, _normalised(graph, x, config, arrays), config, arrays)
-    space = facts["action_space"]
+    space = metadata["action_space"]
     x = _discrete_actions(graph, x, config, space) if config.choices else _box_actions(graph, x, config, space)
     x = graph.node("Cast", graph.node("Reshape", x, np.array([-1, *space["shape"]])), to=_onnx_type(space["dtype"]))
     graph.nodes.append(helper.make_node("Identity", [x], ["action"]))
@@ -47,10 +47,15 @@ def to_onnx(snapshot: Checkpoint) -> bytes:
         producer_name="Triga",
         producer_version=__version__,
     )
-    about = {"env": spec.env, "wrappers": json.dumps(spec.wrappers), "algorithm": spec.algorithm, "step": facts["step"]}
+    properties = {
+        "env": spec.env,
+        "wrappers": json.dumps(spec.wrappers),
+        "algorithm": spec.algorithm,
+        "step": metadata["step"],
+    }
     if spaces.preprocessing and spaces.preprocessing.observation_clip:
-        about["observations"] = "Not normalised: the model holds the statistics of NormalizeObservation."
-    helper.set_model_props(model, {key: str(value) for key, value in about.items()})
+        properties["observations"] = "Not normalised: the model holds the statistics of NormalizeObservation."
+    helper.set_model_props(model, {key: str(value) for key, value in properties.items()})
     return bytes(model.SerializeToString())
 
 
@@ -62,21 +67,23 @@ class _Graph:
         self._numbers = itertools.count()
 
     def input(self, name: str, dtype: str, shape: list[int]) -> str:
-        """As [batch, values]."""
+        """Declares an input, and returns it reshaped to [batch, values]."""
         self.inputs.append(helper.make_tensor_value_info(name, _onnx_type(dtype), ["batch", *shape]))
         return self.node("Reshape", name, np.array([-1, math.prod(shape)]))
 
     def node(self, operator: str, *inputs: Any, **attributes: Any) -> str:
-        """An input that is not a value's name is a constant."""
-        names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
-        self.nodes.append(helper.make_node(operator, names, [name := f"value{next(self._numbers)}"], **attributes))
+        """Adds a node, and returns the name of its output. An input that is not a name becomes a constant."""
+        names = [value if isinstance(value, str) else self._constant(value) for value in inputs]
+        name = f"value{next(self._numbers)}"
+        self.nodes.append(helper.make_node(operator, names, [name], **attributes))
         return name
 
     def columns(self, x: str, first: int, count: int) -> str:
         return self.node("Slice", x, np.array([first]), np.array([first + count]), np.array([1]))
 
     def _constant(self, value: Any) -> str:
-        self.constants.append(numpy_helper.from_array(np.asarray(value), name := f"constant{next(self._numbers)}"))
+        name = f"constant{next(self._numbers)}"
+        self.constants.append(numpy_helper.from_array(np.asarray(value), name))
         return name
 
 
@@ -85,13 +92,13 @@ def _onnx_type(dtype: str) -> Any:
 
 
 def _flat_features(graph: _Graph, space: SpaceDescription, name: str, offsets: Iterator[float]) -> list[str]:
-    """Each part of a Dict or a Tuple is an input of its own. This follows envs/observations.py and envs/precision.py.
+    """Each part of a Dict or a Tuple is an input of its own. This mirrors workers/envs/encoding/.
 
     It takes one of the offsets for each of its features.
     """
     if "parts" in space:
         parts = space["parts"] if space["kind"] == "Dict" else enumerate(space["parts"])
-        return [each for key, part in parts for each in _flat_features(graph, part, f"{name}.{key}", offsets)]
+        return [feature for key, part in parts for feature in _flat_features(graph, part, f"{name}.{key}", offsets)]
     size = int(np.sum(space["n"])) if "n" in space else math.prod(space["shape"])
     shift = np.fromiter(offsets, np.float64, size)
     if shift.any():
@@ -124,7 +131,8 @@ def _cnn_features(graph: _Graph, shape: list[int], cnn: networks.CnnShape, array
 
 
 def _normalised(graph: _Graph, x: str, config: AgentConfig, arrays: StateDict) -> str:
-    if not (limit := config.normalisation.observations):
+    limit = config.normalisation.observations
+    if not limit:
         return x
     moments = arrays[f"{normaliser.PREFIX}.observations"]
     x = graph.node("Mul", graph.node("Sub", x, moments[1].astype(np.float32)), normaliser.inverse_std(moments))
@@ -143,17 +151,18 @@ def _discrete_actions(graph: _Graph, scores: str, config: AgentConfig, space: Sp
     if config.masked:
         allowed = graph.input("action_mask", "bool", [sum(config.choices)])
         scores = graph.node("Where", allowed, scores, np.float32(-np.inf))
-    firsts = itertools.accumulate(config.choices, initial=0)
+    starts = itertools.accumulate(config.choices, initial=0)
     best = [
-        graph.node("ArgMax", graph.columns(scores, *each), axis=1) for each in zip(firsts, config.choices, strict=False)
+        graph.node("ArgMax", graph.columns(scores, *span), axis=1) for span in zip(starts, config.choices, strict=False)
     ]
     return graph.node("Add", graph.node("Concat", *best, axis=1), np.ravel(space.get("start", 0)).astype(np.int64))
 
 
 def _box_actions(graph: _Graph, outputs: str, config: AgentConfig, space: SpaceDescription) -> str:
-    """In float64, as envs/actions.py does it."""
+    """Scales and clips the actions in float64, as workers/envs/encoding/actions.py does."""
     low, high = (
-        np.broadcast_to(np.array(space[it], object).astype(float), space["shape"]).ravel() for it in ("low", "high")
+        np.broadcast_to(np.array(space[bound], object).astype(float), space["shape"]).ravel()
+        for bound in ("low", "high")
     )
     x = graph.columns(outputs, 0, config.dimensions)
     if limit := config.mean_limit:

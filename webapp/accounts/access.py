@@ -1,7 +1,8 @@
-"""Who may do what. What a user may not see does not exist for them; what they may see but not change is forbidden."""
+"""Permission checks. What a user may not see gives a 404, and what they may see but not change gives a 403."""
 
 from django.core.exceptions import PermissionDenied
 from django.db.models import QuerySet
+from django.shortcuts import get_object_or_404
 
 from triga.core.errors import BadInput, did_you_mean, shorten
 from triga.webapp.accounts.models import Project, Role, User
@@ -13,8 +14,12 @@ def projects_of(user: User, role: Role = Role.VIEWER) -> QuerySet[Project]:
     return Project.objects.filter(memberships__user=user, memberships__role__gte=role)
 
 
+def project_or_404(user: User, name: str) -> Project:
+    return get_object_or_404(projects_of(user), name=name)
+
+
 def visible_project_names(user: User, names: list[str]) -> list[str]:
-    """The names of projects that they may be told."""
+    """Keeps only the names of projects that the user can see."""
     if user.is_superuser or not names:
         return names
     return list(projects_of(user).filter(name__in=names).values_list("name", flat=True))
@@ -30,7 +35,7 @@ def require_role(user: User, project: Project, role: Role) -> None:
 
 
 def role_to_delete(user: User, owner: int | None) -> Role:
-    """One's own work, or another's."""
+    """A member may delete their own work, and only an admin may delete another person's."""
     return Role.MEMBER if owner == user.pk else Role.ADMIN
 
 
@@ -48,13 +53,14 @@ def reload_user(user: User) -> User:
 
 
 def project_to_work_in(user: User, name: str = "") -> Project:
-    """With no name, the oldest of which they are a member."""
+    """Returns the named project. Without a name, it is the oldest of which the user is a member."""
     if not name:
         if project := projects_of(user, Role.MEMBER).order_by("pk").first():
             return project
         raise PermissionDenied("You are a member of no project. Ask an admin to add you to one.")
     visible = {project.name: project for project in projects_of(user)}
-    if (name := name.strip().lower()) not in visible:
+    name = name.strip().lower()
+    if name not in visible:
         raise BadInput.at("project", f"You are in no project {shorten(name)}.{did_you_mean(name, visible)}")
     require_role(user, visible[name], Role.MEMBER)
     return visible[name]

@@ -27,8 +27,9 @@ def people(request: HttpRequest) -> HttpResponse:
         with errors_as_messages(request):
             lockouts.lift(request.POST.get("lift", ""), operator)
         return redirect("people")
-    if (number := request.POST.get("revoke", "")).isdecimal():
-        services.revoke_token(get_object_or_404(tokens, pk=number[:18]), operator)
+    token_id = request.POST.get("revoke", "")
+    if token_id.isdecimal():
+        services.revoke_token(get_object_or_404(tokens, pk=token_id[:18]), operator)
         messages.success(request, "The token is revoked.")
         return redirect("people")
     form = PersonForm(request.POST or None, initial={"project": access.projects_of(operator).order_by("pk").first()})

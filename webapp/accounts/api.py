@@ -1,3 +1,5 @@
+"""The routes for people, and for one's own account."""
+
 from datetime import datetime
 from typing import Any, Literal
 
@@ -6,114 +8,119 @@ from django.shortcuts import get_object_or_404
 from ninja import Field, Router, Schema, Status
 from ninja.pagination import paginate
 
-from triga.webapp.accounts import access, audit, projects
-from triga.webapp.accounts.forms import ExistingPersonForm, ProjectForm, require_valid
-from triga.webapp.accounts.models import Role
+from triga.webapp.accounts import access, lockouts, people, services
+from triga.webapp.accounts.forms import PersonForm, require_valid
+from triga.webapp.accounts.models import Role, User
+from triga.webapp.accounts.views import welcome_link
 
 router = Router()
 
 
-class ProjectOut(Schema):
+class PersonIn(Schema, extra="forbid"):
+    username: str
+
+
+class PersonOut(Schema):
+    id: int
+    username: str
+    is_operator: bool = Field(alias="is_superuser")
+    is_active: bool
+    welcome_link: str = Field(description="The link at which they choose a password. It is empty once they have one.")
+
+    @staticmethod
+    def resolve_welcome_link(person: User, context: Any) -> str:
+        request = context["request"]
+        return welcome_link(request, person, request.auth) if request.auth.is_superuser else ""
+
+
+class LockOut(Schema):
+    address: str
+    username: str | None = Field(description="It is null if the lock applies to every name.")
+    until: datetime
+
+
+class TokenOut(Schema):
+    id: int
+    user: str = Field(alias="user.username")
     name: str
-    weight: float
-    quota_cores: float | None
-    quota_gigabytes: float | None
-    quota_gpus: float | None
-    quota_fpgas: float | None
+    created: datetime
+    last_used: datetime | None = Field(description="It is exact to a minute, and null if no use has been recorded.")
 
 
-class ProjectChange(Schema, extra="forbid"):
-    """What is not given stays as it is. A quota of null is no limit."""
-
-    weight: float = 1
-    quota_cores: float | None = None
-    quota_gigabytes: float | None = None
-    quota_gpus: float | None = None
-    quota_fpgas: float | None = None
+class SecretOut(Schema):
+    token: str = Field(description="It is shown only once.")
 
 
-class ProjectIn(ProjectChange):
-    name: str
-
-
-class RoleIn(Schema, extra="forbid"):
-    role: Literal["viewer", "member", "admin"]
-
-
-class MemberOut(Schema):
-    username: str = Field(alias="user.username")
-    role: str = Field(alias="get_role_display")
-
-
-class AuditEntryOut(Schema):
-    time: datetime
-    actor: str
-    action: str
-    project: str | None = Field(None, alias="project.name")
-
-
-@router.get("projects", response=list[ProjectOut])
+@router.get("people", response=list[PersonOut])
 @paginate
-def list_projects(request: Any) -> Any:
-    return access.projects_of(request.auth)
-
-
-@router.post("projects", response={201: ProjectOut})
-@transaction.atomic
-def create_project(request: Any, body: ProjectIn) -> Any:
+def list_people(request: Any) -> Any:
     access.require_operator(request.auth)
-    require_valid(form := ProjectForm(body.model_dump()))
-    projects.create(form.instance, request.auth)
+    return User.objects.order_by("username")
+
+
+@router.post("people", response={201: PersonOut})
+@transaction.atomic
+def add_person(request: Any, body: PersonIn) -> Any:
+    access.require_operator(request.auth)
+    form = PersonForm({"username": body.username, "role": Role.MEMBER})
+    require_valid(form)
+    services.add_user(form.instance, request.auth)
     return Status(201, form.instance)
 
 
-@router.get("projects/{name}", response=ProjectOut)
-def get_project(request: Any, name: str) -> Any:
-    return get_object_or_404(access.projects_of(request.auth), name=name)
-
-
-@router.patch("projects/{name}", response=ProjectOut)
-@transaction.atomic
-def change_project(request: Any, name: str, change: ProjectChange) -> Any:
-    project, fields = get_project(request, name), change.model_dump(exclude_unset=True)
+@router.post("people/{int:pk}/{action}", response=PersonOut)
+def change_person(
+    request: Any, pk: int, action: Literal["reset", "activate", "deactivate", "promote", "demote"]
+) -> Any:
+    """`reset` and `deactivate` end their sessions, tokens and invitations for good."""
     access.require_operator(request.auth)
-    require_valid(ProjectForm(ProjectOut.from_orm(project).model_dump() | fields, instance=project))
-    projects.change(project, fields, request.auth)
-    return project
+    person = get_object_or_404(User, pk=pk)
+    people.change_user(person, request.auth, action)
+    return person
 
 
-@router.delete("projects/{name}", response={204: None})
-def delete_project(request: Any, name: str) -> Any:
-    projects.delete(get_project(request, name), request.auth)
+@router.get("sign-in-locks", response=list[LockOut])
+def list_locks(request: Any) -> Any:
+    """Lists the addresses that have sent too many wrong passwords."""
+    return [lock._asdict() for lock in lockouts.in_force(request.auth)]
+
+
+@router.delete("sign-in-locks/{address}", response={204: None})
+def lift_locks(request: Any, address: str) -> Any:
+    lockouts.lift(address, request.auth)
     return Status(204, None)
 
 
-@router.get("projects/{name}/members", response=list[MemberOut])
+@router.get("me", response=PersonOut)
+def get_me(request: Any) -> Any:
+    return request.auth
+
+
+@router.get("me/tokens", response=list[TokenOut])
+def list_tokens(request: Any) -> Any:
+    return request.auth.tokens.order_by("pk")
+
+
+@router.post("me/tokens", response={201: SecretOut})
+def create_token(request: Any, name: str = "") -> Any:
+    """`name` says what the token is for."""
+    return Status(201, {"token": services.create_own_token(request.auth, name)})
+
+
+@router.delete("me/tokens/{int:pk}", response={204: None})
+def revoke_token(request: Any, pk: int) -> Any:
+    services.revoke_token(get_object_or_404(request.auth.tokens, pk=pk), request.auth)
+    return Status(204, None)
+
+
+@router.get("tokens", response=list[TokenOut])
 @paginate
-def list_members(request: Any, name: str) -> Any:
-    return get_project(request, name).memberships.select_related("user").order_by("user__username")
+def list_all_tokens(request: Any) -> Any:
+    """Lists everyone's tokens. Only operators may call it."""
+    return services.all_tokens(request.auth)
 
 
-@router.put("projects/{name}/members/{username}", response={204: None})
-def set_member(request: Any, name: str, username: str, body: RoleIn) -> Any:
-    return _set_role(request, name, username, Role[body.role.upper()])
-
-
-@router.delete("projects/{name}/members/{username}", response={204: None})
-def remove_member(request: Any, name: str, username: str) -> Any:
-    return _set_role(request, name, username, None)
-
-
-@router.get("audit", response=list[AuditEntryOut])
-@paginate
-def list_audit_entries(request: Any) -> Any:
-    """Newest first. An operator sees all, and a project's admin that project's."""
-    return audit.entries_for(request.auth)
-
-
-@transaction.atomic
-def _set_role(request: Any, name: str, username: str, role: Role | None) -> Any:
-    access.require_role(request.auth, project := get_project(request, name), Role.ADMIN)
-    require_valid(form := ExistingPersonForm({"username": username}))
-    projects.set_roles(project, {form.cleaned_data["username"]: role}, request.auth)
+@router.delete("tokens/{int:pk}", response={204: None})
+def revoke_any_token(request: Any, pk: int) -> Any:
+    services.revoke_token(get_object_or_404(services.all_tokens(request.auth), pk=pk), request.auth)
     return Status(204, None)

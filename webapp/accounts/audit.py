@@ -1,4 +1,4 @@
-"""Who did what."""
+"""The audit log, which records who did what."""
 
 from django.db.models import QuerySet
 

@@ -1,4 +1,4 @@
-"""Who may call the API."""
+"""Authenticates API requests, by a token or by a browser session."""
 
 from collections.abc import Callable
 from functools import wraps

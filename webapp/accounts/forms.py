@@ -1,3 +1,5 @@
+"""The forms for passwords, people, projects and memberships."""
+
 from typing import Any
 
 from django import forms
@@ -13,7 +15,7 @@ from triga.webapp.accounts.requests import request_user
 
 
 def require_valid(form: forms.BaseForm) -> None:
-    """For the API, which checks what it is sent by the pages' own forms."""
+    """Raises a form's errors as BadInput, so that the API validates with the same forms as the pages."""
     if not form.is_valid():
         raise BadInput(*(Problem(field, " ".join(map(str, errors))) for field, errors in form.errors.items()))
 

@@ -28,7 +28,7 @@ _UNKNOWN_ADDRESS = "::"
 
 class SignInLock(NamedTuple):
     address: str
-    username: str | None  # None holds every name
+    username: str | None  # None locks every name.
     until: datetime
 
 
@@ -54,7 +54,7 @@ class LockoutHandler(AxesDatabaseHandler):
 
 
 def address_of(request: HttpRequest) -> str:
-    """Never from a header. Whoever has one IPv6 address has its whole /64, so those count as one."""
+    """The address never comes from a header. Whoever has one IPv6 address has its whole /64, so those count as one."""
     try:
         address = ipaddress.ip_address(request.META.get("REMOTE_ADDR", "").partition("%")[0])
     except ValueError:
@@ -73,7 +73,7 @@ def refusal(request: Any, *_: Any) -> HttpResponse:
 
 
 def forgive(request: HttpRequest, user: User) -> None:
-    """For a right password that signs nobody in."""
+    """Clears the failures after a right password that signs nobody in, as when a password is changed."""
     AccessAttempt.objects.filter(username=user.username, ip_address=address_of(request)).delete()
 
 
@@ -91,7 +91,7 @@ def in_force(by: User) -> list[SignInLock]:
 
 @transaction.atomic
 def lift(address: str, by: User) -> None:
-    """For every name."""
+    """Lifts the locks of an address, for every user name."""
     access.require_operator(by)
     if address not in set(_recent().values_list("ip_address", flat=True)):
         raise BadInput.at("address", f"No wrong password is counted against {shorten(address)}.")
@@ -100,7 +100,7 @@ def lift(address: str, by: User) -> None:
 
 
 def _recent() -> QuerySet[Any]:
-    """Newest first. A row is the tries of one browser at one name, which lapse together."""
+    """Lists them newest first. A row counts one browser's tries at one name, which expire together."""
     rows: QuerySet[Any] = AccessAttempt.objects.filter(attempt_time__gt=timezone.now() - settings.AXES_COOLOFF_TIME)
     return rows.defer("get_data", "post_data").order_by("-attempt_time")
 
@@ -112,7 +112,7 @@ def _lock_on(request: HttpRequest, credentials: dict[str, Any] | None, spare: in
 
 
 def _locks(address: str, tries: Sequence[Any], spare: int = 0) -> Iterator[SignInLock]:
-    """Each lasts until so many tries have lapsed that the rest are under its limit."""
+    """A lock lasts until so many tries have expired that the rest are under its limit."""
     for name in (None, *dict.fromkeys(each.username for each in tries)):
         own = [each for each in tries if name in (None, each.username)]
         limit = spare + (TRIES_FROM_AN_ADDRESS if name is None else TRIES_AT_A_NAME)

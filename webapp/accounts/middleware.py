@@ -1,3 +1,5 @@
+"""Requires a signed-in user, and records when each API token was last used."""
+
 from collections.abc import Callable
 from typing import Any
 
@@ -15,7 +17,7 @@ class SignInRequired(LoginRequiredMiddleware):
         if request.resolver_match and request.resolver_match.namespace == "api":
             return None
         redirect = super().process_view(request, *arguments)
-        if redirect and "HX-Request" in request.headers:  # or the sign-in page would be swapped into a table
+        if redirect and "HX-Request" in request.headers:  # htmx would swap the sign-in page into a table.
             return HttpResponse(status=401, headers={"HX-Refresh": "true"})
         return redirect
 

@@ -1,3 +1,5 @@
+"""Users, API tokens, projects, memberships and the audit log."""
+
 from django.contrib.auth.models import AbstractUser
 from django.core.validators import MaxValueValidator, MinValueValidator, RegexValidator
 from django.db import models
@@ -15,8 +17,8 @@ class User(AbstractUser):
 
     def get_session_auth_hash(self) -> str:
         """Django ends any session that was started with another value of this."""
-        of_password = super().get_session_auth_hash()
-        return f"{of_password}.{self.session_version}" if self.session_version else of_password
+        password_hash = super().get_session_auth_hash()
+        return f"{password_hash}.{self.session_version}" if self.session_version else password_hash
 
 
 class Token(models.Model):
@@ -35,7 +37,7 @@ class Token(models.Model):
 
 
 class IdempotencyKey(models.Model):
-    """A request that must take effect only once. webapp/idempotency.py has the rules."""
+    """A request that must take effect only once. webapp/middleware/idempotency.py has the rules."""
 
     digest = models.CharField(max_length=64, unique=True)  # of the user and their key
     request_digest = models.CharField(max_length=64)
@@ -74,7 +76,7 @@ class Project(models.Model):
 
 
 class Role(models.IntegerChoices):
-    """Each can do all that those before it can."""
+    """Each role can do all that the roles before it can."""
 
     VIEWER = 1, "viewer"
     MEMBER = 2, "member"
@@ -94,7 +96,7 @@ class Membership(models.Model):
 
 
 class AuditEntry(models.Model):
-    """Names are kept as text, so that an entry outlives what it speaks of."""
+    """Names are stored as text, so that an entry outlives the user or object that it names."""
 
     time = models.DateTimeField(auto_now_add=True)
     actor = models.CharField(max_length=150)

@@ -43,7 +43,7 @@ def change_user(user: User, by: User, action: str) -> None:
 
 
 def set_own_password(user: User, password: str, username: str | None = None) -> None:
-    """Refused if the account was reset or deactivated after `user` was read. Their API tokens stay."""
+    """Refuses if the account was reset or deactivated after `user` was read. The user's API tokens stay valid."""
     fields = {"password": make_password(password)}  # hashing is slow, so it comes before the transaction
     if username:
         fields["username"] = username

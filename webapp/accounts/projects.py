@@ -1,15 +1,11 @@
-"""Every change to a project and its people."""
+"""Creates and changes projects and their memberships."""
 
 from collections.abc import Mapping
 
 from django.db import transaction
-from django.db.models import ProtectedError
 
 from triga.webapp.accounts import access, audit
 from triga.webapp.accounts.models import Membership, Project, Role, User
-from triga.webapp.common.conflicts import Conflict
-from triga.webapp.experiments.files import code
-from triga.webapp.experiments.models import Code
 
 QUOTAS = {"quota_cores": "cores", "quota_gigabytes": "GB", "quota_gpus": "GPUs", "quota_fpgas": "FPGAs"}
 
@@ -33,19 +29,6 @@ def change(project: Project, fields: Mapping[str, float | None], by: User) -> No
     if fields and Project.objects.filter(pk=project.pk).update(**fields):
         project.refresh_from_db()
         _record_limits(project, by, "changed")
-
-
-@transaction.atomic
-def delete(project: Project, by: User) -> None:
-    access.require_operator(by)
-    if Project.objects.count() == 1:
-        raise Conflict("The last project cannot be deleted.")
-    code.discard_unused(Code.objects.filter(project=project))
-    try:
-        project.delete()
-    except ProtectedError:
-        raise Conflict(f"{project} still has experiments or studies. Delete them first.") from None
-    audit.record(by, f"deleted the project {project}")
 
 
 @transaction.atomic

@@ -1,4 +1,4 @@
-"""What the pages' views share."""
+"""Helpers for views: the request's user, the server's URL, and showing errors as messages."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,7 +23,7 @@ def server_url(request: HttpRequest) -> str:
 
 @contextmanager
 def errors_as_messages(request: HttpRequest) -> Iterator[None]:
-    """On the next page."""
+    """Catches bad input and conflicts, and shows them as messages on the next page."""
     try:
         yield
     except (BadInput, Conflict) as refusal:

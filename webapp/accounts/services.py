@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 
 def digest(secret: str) -> str:
-    """For random secrets, which need no slow hash. Redis takes passwords in this form too."""
+    """Hashes a random secret, which needs no slow hash. Redis accepts passwords in this form too."""
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
@@ -40,7 +40,7 @@ def first_admin() -> User:
 
 
 def welcome_token() -> str | None:
-    """For the link that the server prints while no operator has a password."""
+    """Returns the token of the link that the server prints while no operator has a password."""
     admin = first_admin()
     if _users_with_passwords().filter(is_superuser=True, is_active=True).exists():
         return None
@@ -48,7 +48,7 @@ def welcome_token() -> str | None:
 
 
 def has_accounts() -> bool:
-    """Whether anyone has ever chosen a password."""
+    """Returns whether anyone has ever chosen a password."""
     return _users_with_passwords().exists() or User.objects.filter(last_login__isnull=False).exists()
 
 

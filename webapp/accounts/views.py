@@ -1,4 +1,4 @@
-"""Signing in, and a user's own account."""
+"""The pages for signing in, and for a user's own account."""
 
 from typing import Any
 
@@ -63,8 +63,9 @@ def account(request: HttpRequest) -> HttpResponse:
             update_session_auth_hash(request, user)
             messages.success(request, "Your password is changed.")
         return redirect("account")
-    if (number := posted.get("revoke", "")).isdecimal():
-        services.revoke_token(get_object_or_404(user.tokens, pk=number[:18]), user)
+    token_id = posted.get("revoke", "")
+    if token_id.isdecimal():
+        services.revoke_token(get_object_or_404(user.tokens, pk=token_id[:18]), user)
         messages.success(request, "The token is revoked.")
         return redirect("account")
     context: dict[str, Any] = {"form": form, "tokens": user.tokens.order_by("pk")}

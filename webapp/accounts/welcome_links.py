@@ -20,7 +20,7 @@ class _Generator(PasswordResetTokenGenerator):
 
 
 def make_welcome_token(user: User, issuer: User | None = None) -> str:
-    """Setting or resetting the password makes it void. The link that the server prints has no issuer."""
+    """Setting or resetting the password voids the token. The link that the server prints has no issuer."""
     people = f"{user.pk}.{issuer.pk}" if issuer else str(user.pk)
     return f"{people}-{_Generator(issuer).make_token(user)}"
 

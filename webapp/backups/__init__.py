@@ -1,1 +1,1 @@
-"""Looking after what an installation has stored: backing up, restoring, upgrading and moving it."""
+"""Backs up, restores, upgrades and moves what an installation has stored."""

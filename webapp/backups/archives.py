@@ -1,4 +1,4 @@
-"""A backup: one tar file of the database, the secrets and the artifacts, and last a manifest of their digests."""
+"""Writes and unpacks a backup: a tar file of the database, secrets and artifacts, with a manifest of digests."""
 
 import contextlib
 import hashlib
@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import IO, Any, Literal
+from typing import IO, Any, Literal, NamedTuple
 
 from django.conf import settings
 from django.core.files import File
@@ -25,15 +25,14 @@ from triga.webapp.backups import databases
 from triga.webapp.common import storage_owner, stored_files
 
 _MANIFEST, _DATABASE, _CREDENTIALS = "manifest.json", "database.sqlite3", "worker/credentials.json"
-_SNAPSHOTS = f"worker/{module_store.STORE}"  # of the server's own worker, which runs no other copy of them
+_SNAPSHOTS = f"worker/{module_store.STORE}"  # The server's own worker has no other copy of these.
 _SNAPSHOT_FILE = re.compile(rf"{_SNAPSHOTS}/[0-9a-f]{{64}}/({module_store.ZIP}|{module_store.MODULE})")
 _MEMBER = re.compile(rf"{_DATABASE}|{_CREDENTIALS}|{_SNAPSHOT_FILE.pattern}|(secrets|artifacts)/\w[\w.-]*")
 
 
 class BackupManifest(BaseModel):
-    format: Literal[1, 2] = (
-        1  # 2 if it has snapshots of modules, so that 0.1.0 can restore the backup before an upgrade
-    )
+    # It is 2 only with snapshots of modules, so that 0.1.0 can restore the backup made before an upgrade.
+    format: Literal[1, 2] = 1
     release: str
     made: datetime
     sha256: dict[str, str] = {}
@@ -44,8 +43,14 @@ class BackupManifest(BaseModel):
         return [name.removeprefix("artifacts/") for name in self.sha256 if name.startswith("artifacts/")]
 
 
+class UnpackedBackup(NamedTuple):
+    manifest: BackupManifest
+    database_alias: str
+    missing_files: list[str]  # The database lists these, and neither the backup nor the storage has them.
+
+
 def write(path: Path, with_artifacts: bool = True) -> BackupManifest:
-    """While the pool runs. Only its owner can read the file, which is whole or absent."""
+    """Works while the pool runs. The file is written atomically, and only its owner can read it."""
     manifest, installation = BackupManifest(release=__version__, made=datetime.now(UTC)), settings.INSTALLATION
 
     def add(name: str, content: IO[bytes]) -> None:
@@ -61,11 +66,12 @@ def write(path: Path, with_artifacts: bool = True) -> BackupManifest:
     ):
         databases.save(copy)
         add(_DATABASE, copy.open("rb"))
-        for own in [*installation.folder("secrets").glob("[!.]*"), *installation.data_dir.glob(_CREDENTIALS)]:
-            add(own.relative_to(installation.data_dir).as_posix(), own.open("rb"))
-        for own in installation.data_dir.glob(f"{_SNAPSHOTS}/*/*"):
-            if _SNAPSHOT_FILE.fullmatch(name := own.relative_to(installation.data_dir).as_posix()):
-                add(name, own.open("rb"))
+        for local_file in [*installation.folder("secrets").glob("[!.]*"), *installation.data_dir.glob(_CREDENTIALS)]:
+            add(local_file.relative_to(installation.data_dir).as_posix(), local_file.open("rb"))
+        for local_file in installation.data_dir.glob(f"{_SNAPSHOTS}/*/*"):
+            name = local_file.relative_to(installation.data_dir).as_posix()
+            if _SNAPSHOT_FILE.fullmatch(name):
+                add(name, local_file.open("rb"))
                 manifest.format = 2
         with databases.open_sqlite(copy) as alias:
             names = databases.file_names(alias) if with_artifacts else []
@@ -79,11 +85,8 @@ def write(path: Path, with_artifacts: bool = True) -> BackupManifest:
 
 
 @contextmanager
-def unpacked(path: Path, accept_missing: bool) -> Iterator[tuple[BackupManifest, str, list[str]]]:
-    """Its files are put in place, once all of it has been checked.
-
-    Gives the alias of its database, and the files which that lists and which are nowhere.
-    """
+def unpacked(path: Path, accept_missing: bool) -> Iterator[UnpackedBackup]:
+    """Verifies the whole backup, and then puts its files in place."""
     try:
         archive = tarfile.open(path)  # noqa: SIM115
     except tarfile.TarError:
@@ -93,8 +96,11 @@ def unpacked(path: Path, accept_missing: bool) -> Iterator[tuple[BackupManifest,
         _write(archive, _DATABASE, copy)
         with databases.open_sqlite(copy) as alias:
             listed = databases.file_names(alias)
-            missing = [it for it in listed if not (f"artifacts/{it}" in manifest.sha256 or default_storage.exists(it))]
-            if (unforeseen := sorted(set(missing) - set(manifest.missing))) and not accept_missing:
+            missing = [
+                file for file in listed if not (f"artifacts/{file}" in manifest.sha256 or default_storage.exists(file))
+            ]
+            unforeseen = sorted(set(missing) - set(manifest.missing))
+            if unforeseen and not accept_missing:
                 raise BadInput.at(
                     str(path),
                     f"It lists files that are neither in it nor in the storage: {len(unforeseen):,}, such as "
@@ -103,15 +109,15 @@ def unpacked(path: Path, accept_missing: bool) -> Iterator[tuple[BackupManifest,
             storage_owner.claim()
             stored_files.cancel_deletions(listed)
             for name in manifest.sha256.keys() - {_DATABASE}:
-                folder, _, own_name = name.partition("/")
+                folder, _, relative_name = name.partition("/")
                 if _SNAPSHOT_FILE.fullmatch(name):
-                    _restore_snapshot_file(archive, name, settings.INSTALLATION.folder(folder) / own_name)
+                    _restore_snapshot_file(archive, name, settings.INSTALLATION.folder(folder) / relative_name)
                 elif folder != "artifacts":
-                    _write(archive, name, settings.INSTALLATION.folder(folder) / own_name)
-                elif not _is_stored(own_name, manifest.sha256[name]):
-                    default_storage.delete(own_name)  # or it would be saved under another name
-                    default_storage.save(own_name, File(_member(archive, name)))
-            yield manifest, alias, missing
+                    _write(archive, name, settings.INSTALLATION.folder(folder) / relative_name)
+                elif not _is_stored(relative_name, manifest.sha256[name]):
+                    default_storage.delete(relative_name)  # Otherwise it would be saved under another name.
+                    default_storage.save(relative_name, File(_member(archive, name)))
+            yield UnpackedBackup(manifest, alias, missing)
 
 
 def _restore_snapshot_file(archive: tarfile.TarFile, name: str, path: Path) -> None:
@@ -154,7 +160,8 @@ def _add(archive: tarfile.TarFile, name: str, content: IO[bytes], made: datetime
 
 
 def _member(archive: tarfile.TarFile, name: str) -> IO[bytes]:
-    if not (content := archive.extractfile(name)):
+    content = archive.extractfile(name)
+    if not content:
         raise KeyError(name)
     return content
 
@@ -166,6 +173,6 @@ def _write(archive: tarfile.TarFile, name: str, path: Path) -> None:
 
 @contextmanager
 def _temporary_database() -> Iterator[Path]:
-    """For a copy of the database, on a disk that is meant for its size."""
+    """Yields a path for a copy of the database, on a disk that is meant for its size."""
     with tempfile.TemporaryDirectory(prefix=".", dir=settings.INSTALLATION.folder("backups")) as folder:
         yield Path(folder) / _DATABASE

@@ -1,4 +1,4 @@
-"""Copying one database to another of either kind, by the models that its own migrations describe.
+"""Copies one database to another of either kind, using the models that its own migrations describe.
 
 So a database can be copied before it is upgraded, and no tool of PostgreSQL's is needed.
 """
@@ -23,9 +23,10 @@ _ROWS_PER_INSERT = 500
 
 @contextmanager
 def open_sqlite(path: Path) -> Iterator[str]:
-    """An SQLite file, as an alias."""
+    """Opens an SQLite file as a database of Django's, and yields its alias."""
     database: Any = {"ENGINE": "django.db.backends.sqlite3", "NAME": path}
-    connections.settings[alias := str(path)] = connections.configure_settings({LIVE: database})[LIVE]
+    alias = str(path)
+    connections.settings[alias] = connections.configure_settings({LIVE: database})[LIVE]
     try:
         yield alias
     finally:
@@ -54,7 +55,7 @@ def is_outdated(alias: str) -> bool:
 
 
 def file_names(alias: str) -> list[str]:
-    """Of all that it has in the artifacts' storage."""
+    """Returns the names of all stored files that the database lists."""
     names: set[str] = set()
     for model in _models(applied_migrations(alias)):
         for field in model._meta.concrete_fields:
@@ -64,9 +65,10 @@ def file_names(alias: str) -> list[str]:
 
 
 def save(path: Path) -> None:
-    """The live database as it is at one moment, in a new SQLite file. Nobody waits for it."""
+    """Copies a consistent snapshot of the live database to a new SQLite file, without blocking writers."""
     with open_sqlite(path) as copy, _consistent_snapshot(LIVE):
-        models = _models(migrations := applied_migrations(LIVE))
+        migrations = applied_migrations(LIVE)
+        models = _models(migrations)
         with connections[copy].schema_editor() as editor:
             for model in models:
                 if not model._meta.auto_created:
@@ -78,7 +80,7 @@ def save(path: Path) -> None:
 
 
 def load(source: str) -> int:
-    """Into the empty live database. Returns the number of rows."""
+    """Copies a database into the empty live database. Returns the number of rows."""
     migrations, executor = applied_migrations(source), MigrationExecutor(connections[LIVE])
     in_order = executor.migration_plan(executor.loader.graph.leaf_nodes(), clean_start=True)
     executor.migrate(migrations, [step for step in in_order if (step[0].app_label, step[0].name) in migrations])
@@ -88,7 +90,7 @@ def load(source: str) -> int:
 
 
 def last_key(alias: str, table: str) -> int:
-    """The highest that was ever given, even if its row has gone."""
+    """Returns the highest primary key that the table has ever given out, even if its row was deleted."""
     with connections[alias].cursor() as cursor:
         if connections[alias].vendor == "sqlite":
             cursor.execute("SELECT max(seq) FROM sqlite_sequence WHERE name = %s", [table])
@@ -112,7 +114,7 @@ def _models(migrations: list[tuple[str, str]]) -> list[Any]:
 
 
 def _copy_rows(models: list[Any], source: str, target: str) -> int:
-    """In SQL, since saving a model would renew its dates. Foreign keys are checked at the commit."""
+    """Uses SQL, since saving a model would renew its dates. Foreign keys are checked at the commit."""
     database, count = connections[target], 0
     quoted = database.ops.quote_name
     with transaction.atomic(target), database.cursor() as cursor:
@@ -120,15 +122,15 @@ def _copy_rows(models: list[Any], source: str, target: str) -> int:
             cursor.execute("SET CONSTRAINTS ALL DEFERRED")
         for model in models:
             table, fields = model._meta.db_table, model._meta.concrete_fields
-            columns, marks = ", ".join(quoted(field.column) for field in fields), ", ".join(["%s"] * len(fields))
-            stored = model._base_manager.using(source).order_by("pk").values_list(*(it.attname for it in fields))
+            columns, placeholders = ", ".join(quoted(field.column) for field in fields), ", ".join(["%s"] * len(fields))
+            stored = model._base_manager.using(source).order_by("pk").values_list(*(field.attname for field in fields))
             rows = (
                 [field.get_db_prep_save(value, database) for field, value in zip(fields, row, strict=True)]
                 for row in stored.iterator(_ROWS_PER_INSERT)
             )
-            while some := list(itertools.islice(rows, _ROWS_PER_INSERT)):
-                cursor.executemany(f"INSERT INTO {quoted(table)} ({columns}) VALUES ({marks})", some)
-                count += len(some)
+            while chunk := list(itertools.islice(rows, _ROWS_PER_INSERT)):
+                cursor.executemany(f"INSERT INTO {quoted(table)} ({columns}) VALUES ({placeholders})", chunk)
+                count += len(chunk)
             if isinstance(model._meta.pk, AutoField):
                 set_last_key(target, table, last_key(source, table))
     return count
@@ -136,7 +138,7 @@ def _copy_rows(models: list[Any], source: str, target: str) -> int:
 
 @contextmanager
 def _consistent_snapshot(alias: str) -> Iterator[None]:
-    """Not `atomic`, which keeps other writers out."""
+    """Opens a read transaction. `atomic` would keep other writers out."""
     database = connections[alias]
     with database.cursor() as cursor:
         cursor.execute("BEGIN DEFERRED" if database.vendor == "sqlite" else "BEGIN ISOLATION LEVEL REPEATABLE READ")

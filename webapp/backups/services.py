@@ -1,4 +1,4 @@
-"""Upgrading, restoring and moving an installation's database."""
+"""Upgrades, restores and moves an installation's database."""
 
 import logging
 from collections.abc import Iterable, Iterator
@@ -22,7 +22,8 @@ from triga.webapp.experiments.models import Artifact, Attempt, Code, Experiment,
 from triga.webapp.experiments.runs import lifecycle
 from triga.webapp.studies.models import Step
 
-_ATTEMPTS_SKIPPED = 10**6  # workers may still hold some that began after the backup, whose numbers must not come again
+# Workers may still hold attempts that began after the backup, and their ids must not be used again.
+_ATTEMPTS_SKIPPED = 10**6
 log = logging.getLogger(__name__)
 
 
@@ -33,12 +34,13 @@ class RestoreResult(NamedTuple):
 
 
 def upgrade() -> None:
-    """At each start. It backs up a database that has anything in it before it changes that."""
+    """Runs at each start. A database that is not empty is backed up before it is migrated."""
     refuse_wrong_database()
     applied = databases.applied_migrations(LIVE)
     if not databases.is_outdated(LIVE):
         return
-    if applied:  # one that fails and is tried again replaces its own backup, and not that of an earlier state
+    if applied:
+        # An upgrade that fails and is tried again replaces its own backup, and not that of an earlier state.
         path = settings.INSTALLATION.folder("backups") / f"before-{__version__}-at-{len(applied)}.tar"
         archives.write(path, with_artifacts=False)
         log.info("Upgrading the database. It is backed up in %s.", path)
@@ -101,7 +103,7 @@ def take_over_storage() -> str | None:
 
 
 def move_to_postgresql() -> tuple[int, Path]:
-    """The number of rows, and where the SQLite file now is."""
+    """Returns the number of rows that were copied, and the new path of the SQLite file."""
     installation = settings.INSTALLATION
     if not installation.database_url:
         raise BadInput.at("DATABASE_URL", "Set it to the empty PostgreSQL database to move to.")
@@ -115,7 +117,7 @@ def move_to_postgresql() -> tuple[int, Path]:
 
 
 def refuse_wrong_database() -> None:
-    """A variable that was set too soon, or forgotten, would show an empty Triga and begin a second history."""
+    """Setting DATABASE_URL too soon, or forgetting it, would show an empty Triga and start a second history."""
     installation = settings.INSTALLATION
     if _unfinished_marker().exists():
         raise BadInput.at(str(installation.data_dir), "A restore into it was cut off. Run `triga restore` again.")

@@ -1,4 +1,4 @@
-"""The server's side of Redis: commands to hosts, and each host's own user."""
+"""The server's use of Redis: sending commands to hosts, and managing each host's Redis user."""
 
 import contextlib
 import logging
@@ -13,7 +13,7 @@ from triga.core import protocol
 from triga.core.celery_app import create_celery_app
 
 WAKE_STREAM = "wake"
-LAST_CONTROLLER_PASS = "controller-passed"  # when, by time.time()
+LAST_CONTROLLER_PASS = "controller-passed"  # Its value is a Unix time.
 log = logging.getLogger(__name__)
 
 
@@ -28,7 +28,7 @@ def _celery() -> Any:
 
 
 def send(host: str, command: str, *arguments: Any) -> bool:
-    """False if Redis is away. The controller repeats whatever is still outstanding in the database."""
+    """Returns False if Redis is unavailable. The controller resends whatever the database still has outstanding."""
     try:
         _celery().send_task(command, arguments, queue=protocol.command_queue(host))
     except (OperationalError, redis.RedisError) as error:
@@ -38,13 +38,13 @@ def send(host: str, command: str, *arguments: Any) -> bool:
 
 
 def wake_controller() -> None:
-    """Only a short cut: it looks at the queue twice a second anyway."""
+    """Only shortens the wait: the controller reads the queue twice a second anyway."""
     with contextlib.suppress(redis.RedisError):
         client().xadd(WAKE_STREAM, {"message": ""}, maxlen=1)
 
 
 def revoke(host: str) -> None:
-    """It closes the host's connections too. If Redis is away, the controller's upkeep does this later."""
+    """Deletes the host's user and closes its connections. If Redis is unavailable, the controller does it later."""
     queue = protocol.command_queue(host)
     with contextlib.suppress(redis.RedisError):
         client().acl_deluser(host)
@@ -52,12 +52,12 @@ def revoke(host: str) -> None:
 
 
 def _binding_keys(queue: str) -> list[str]:
-    """These are kombu's own."""
+    """Returns the keys in which kombu stores a queue's bindings."""
     return [f"_kombu.binding.{queue}", f"_kombu.binding_permanent.{queue}"]
 
 
 def grant(host: str, password_hash: str) -> None:
-    """A user that can read its own queue and add to its own stream, and nothing else."""
+    """Creates a Redis user that can read its own queue and add to its own stream, and nothing else."""
     queue = protocol.command_queue(host)
     connecting = ["+ping", "+hello", "+client|setinfo", "+multi", "+exec", "+unwatch"]
     keys = [f"~{key}" for key in (f"cmd:{host}:*", *_binding_keys(queue))]

@@ -1,4 +1,4 @@
-"""Writing many rows in one statement. Django's bulk_update builds a CASE for each, and is twenty times as slow."""
+"""Updates many rows at once. Django's bulk_update builds a CASE for each row, and is twenty times as slow."""
 
 from collections.abc import Collection
 from typing import Any

@@ -1,4 +1,4 @@
-"""Redis's certificate. Workers are handed it over HTTPS and trust no other, so no authority need sign it."""
+"""Makes Redis's TLS certificate. Workers get it over HTTPS and trust no other, so it can be self-signed."""
 
 from datetime import UTC, datetime
 
@@ -7,7 +7,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 _PEM = serialization.Encoding.PEM
-# Always, whatever a host's clock says. The end is RFC 5280's for a certificate that does not expire.
+# It is valid whatever a host's clock says. RFC 5280 gives this end date to a certificate that does not expire.
 _VALID = datetime(2000, 1, 1, tzinfo=UTC), datetime(9999, 12, 31, 23, 59, 59, tzinfo=UTC)
 
 

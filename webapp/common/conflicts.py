@@ -1,3 +1,5 @@
+"""The error behind a 409 answer."""
+
 from triga.core.errors import Problem
 
 

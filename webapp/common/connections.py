@@ -1,4 +1,4 @@
-"""A process has few connections to PostgreSQL, so a request that is about to wait gives its own back."""
+"""Returns a database connection to the pool before a request waits, since a process has few of them."""
 
 from django.db import connection
 

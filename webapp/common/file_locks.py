@@ -7,12 +7,15 @@ from pathlib import Path
 
 
 @contextmanager
-def file_lock(path: Path, *, alone: bool, wait: bool) -> Iterator[bool]:
-    """Whether it was had. Any number can hold it at once, unless one wants it alone."""
+def file_lock(path: Path, *, exclusive: bool, wait: bool) -> Iterator[bool]:
+    """Yields whether the lock was acquired. Any number of processes can hold it unless one holds it exclusively."""
+    flags = fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH
+    if not wait:
+        flags |= fcntl.LOCK_NB
     with path.open("a+") as file:
         try:
-            fcntl.flock(file, (fcntl.LOCK_EX if alone else fcntl.LOCK_SH) | (0 if wait else fcntl.LOCK_NB))
-            is_had = True
+            fcntl.flock(file, flags)
+            is_acquired = True
         except BlockingIOError:
-            is_had = False
-        yield is_had
+            is_acquired = False
+        yield is_acquired

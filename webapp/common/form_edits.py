@@ -1,4 +1,4 @@
-"""What a person changed in a form, so that saving it leaves alone what others have changed meanwhile."""
+"""Finds what a person changed in a form, so that saving it keeps what others have changed meanwhile."""
 
 from collections.abc import Mapping
 
@@ -27,7 +27,7 @@ class FormEdit:
 
     @property
     def values(self) -> dict[str, str]:
-        """What to save, or to show again after a refusal."""
+        """The values to save, or to show again after an error."""
         return {**self.stored, **self.changes}
 
 
@@ -37,5 +37,5 @@ def conflict_message(current: str) -> str:
 
 
 def number_text(number: float | None) -> str:
-    """A number as a form shows it, with all of its digits."""
+    """Formats a number for a form, with all of its digits."""
     return "" if number is None else repr(float(number)).removesuffix(".0")

@@ -43,22 +43,25 @@ def default_data_dir() -> Path:
 
 
 def _local_address(listener: str) -> str:
-    """How processes on this machine reach what listens there."""
+    """Returns the address at which processes on this machine reach a service that listens on `listener`."""
     return {"0.0.0.0": LOOPBACK, "::": "::1"}.get(listener, listener)
 
 
-def _number_variable(variable: str, kind: Callable[[str], _Number], least: float, most: float) -> _Number | None:
-    if not (text := os.environ.get(variable)):
+def _number_variable(variable: str, parse: Callable[[str], _Number], least: float, most: float) -> _Number | None:
+    text = os.environ.get(variable)
+    if not text:
         return None
     with contextlib.suppress(ValueError):
-        if least <= (value := kind(text)) <= most:
+        value = parse(text)
+        if least <= value <= most:
             return value
     raise BadInput.at(variable, f"Must be a number from {least:,} to {most:,}. It is {shorten(text)}.")
 
 
 def _text_variable(variable: str, pattern: str, example: str) -> str:
-    """The value is not shown, since it may hold a password."""
-    if (text := os.environ.get(variable, "").strip()) and not re.fullmatch(pattern, text, re.ASCII):
+    """An error does not show the value, since it may hold a password."""
+    text = os.environ.get(variable, "").strip()
+    if text and not re.fullmatch(pattern, text, re.ASCII):
         raise BadInput.at(variable, f"Must be like {example}.")
     return text
 
@@ -69,11 +72,11 @@ class Installation:
     listen: str = LOOPBACK
     port: int = DEFAULT_PORT
     redis_port: int = DEFAULT_PORT + REDIS_PORT_OFFSET
-    redis_listen: str | None = None  # where that is not `listen`
-    redis_host: str | None = None  # where the services find Redis, if not on their own machine
-    web_host: str | None = None  # the same, for the web server
+    redis_listen: str | None = None  # None means the same as `listen`.
+    redis_host: str | None = None  # Where the services find Redis, if it is not on their own machine.
+    web_host: str | None = None  # Where they find the web server.
     web_processes: int = 1
-    public_url: str = ""  # of a proxy that ends TLS
+    public_url: str = ""  # The URL of a proxy that terminates TLS.
     trusted_proxies: str = "127.0.0.1,::1"
     database_url: str = field(default="", repr=False)
     artifacts_url: str = ""
@@ -105,7 +108,7 @@ class Installation:
         return cls(default_data_dir().absolute(), **{name: value for name, value in given.items() if value})
 
     def export(self) -> None:
-        """For Django in this process, and for child processes."""
+        """Sets the environment variables that Django in this process, and child processes, read."""
         os.environ.update(
             DJANGO_SETTINGS_MODULE="triga.webapp.settings",
             TRIGA_DATA_DIR=str(self.data_dir),
@@ -124,7 +127,7 @@ class Installation:
 
     @property
     def redis_address(self) -> str:
-        """On which Redis listens."""
+        """The address on which Redis listens."""
         return self.redis_listen or self.listen
 
     @property
@@ -133,7 +136,7 @@ class Installation:
 
     @property
     def url(self) -> str:
-        """For the services, which do not pass through a proxy."""
+        """The URL that the server's own services use. They do not pass through a proxy."""
         return f"http://{url_host(self.web_host or _local_address(self.listen))}:{self.port}"
 
     @property
@@ -147,7 +150,7 @@ class Installation:
 
     @property
     def redis_certificate(self) -> Path | None:
-        """Behind TLS, Redis has TLS too."""
+        """A server behind TLS gives Redis a certificate too."""
         if not self.public_url:
             return None
         key = self.redis_key
@@ -159,7 +162,7 @@ class Installation:
 
     @property
     def local_join_token(self) -> str:
-        """With which the workers beside the server join, as often as they like."""
+        """The reusable token with which workers on the server's machine join."""
         given = _text_variable("TRIGA_LOCAL_JOIN_TOKEN", r"[!-~]{32,200}", "what `openssl rand -hex 32` prints")
         return given or self.secret("local-join-token")
 
@@ -168,7 +171,7 @@ class Installation:
         return self.folder("database") / "triga.sqlite3"
 
     def folder(self, name: str = "") -> Path:
-        """A folder that only its owner can enter."""
+        """Creates and returns a folder in the data folder. Only its owner can enter it."""
         self.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         (self.data_dir / name).mkdir(mode=0o700, exist_ok=True)
         return self.data_dir / name
@@ -177,7 +180,7 @@ class Installation:
         return self.secret_file(name, lambda: secrets.token_hex(32)).read_text().strip()
 
     def secret_file(self, name: str, generate: Callable[[], str]) -> Path:
-        """Generated the first time that any process asks for it."""
+        """The file is generated the first time that any process asks for it."""
         path = self.folder("secrets") / name
         if not path.exists():
             with FileLock(path.parent / ".lock", mode=0o600):

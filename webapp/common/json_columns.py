@@ -1,4 +1,4 @@
-"""Looking inside a JSON column in a query. On PostgreSQL it is text, so Django's `column__key` does not work."""
+"""Queries a value inside a JSON column. On PostgreSQL the column is text, so `column__key` does not work."""
 
 from typing import Any
 
@@ -8,7 +8,8 @@ from django.db.models.functions import Cast, Replace
 
 
 def json_value(column: str, *path: str) -> KeyTransform:
-    without_nul = Replace(column, Value(r"\u0000"), Value(r"\ufffd"), output_field=TextField())  # jsonb refuses one
+    # jsonb refuses a NUL character.
+    without_nul = Replace(column, Value(r"\u0000"), Value(r"\ufffd"), output_field=TextField())
     value: Any = Cast(without_nul, JSONField())
     for key in path:
         value = KeyTransform(key, value)

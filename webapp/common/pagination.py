@@ -1,4 +1,4 @@
-"""How the API's lists are cut into pages."""
+"""Paginates the API's lists."""
 
 from ninja import Field, Schema
 from ninja.pagination import LimitOffsetPagination

@@ -26,7 +26,7 @@ class StorageOwner(BaseModel):
 
 
 def require_own() -> None:
-    """At the server's start. It claims a store with no owner, which is new or was filled by release 0.1.0."""
+    """Checks the owner when the server starts. It claims a store that has none: a new one, or one of 0.1.0."""
     if other := other_owner():
         raise BadInput.at(
             _VARIABLE,
@@ -55,7 +55,7 @@ def require_free_for_restore() -> None:
 
 
 def other_owner() -> str | None:
-    """A description of the owner, if there is one and it is not this installation."""
+    """Returns a description of the owner, if there is one and it is not this installation."""
     if not settings.INSTALLATION.artifacts_url:
         return None
     try:

@@ -1,4 +1,4 @@
-"""The artifacts' storage as a whole. While a backup is being made, no file that it lists may be deleted."""
+"""Deletes stored files safely. While a backup is being made, no file that it lists may be deleted."""
 
 import logging
 import secrets
@@ -18,9 +18,9 @@ log = logging.getLogger(__name__)
 
 
 def delete(name: str) -> None:
-    """Once no committed row names it. What cannot go now is noted, and goes with a later one. It never raises."""
+    """Call it once no committed row names the file. It never raises: a deletion that fails is retried later."""
     try:
-        with file_locks.file_lock(_lock_path(), alone=False, wait=False) as is_free:
+        with file_locks.file_lock(_lock_path(), exclusive=False, wait=False) as is_free:
             if is_free and _try_to_delete(name):
                 _delete_postponed()
             else:
@@ -30,13 +30,13 @@ def delete(name: str) -> None:
 
 
 def cancel_deletions(names: Iterable[str]) -> None:
-    """For files that a restored database lists again."""
-    for name in {note.name for note in _postponed_folder().iterdir()}.intersection(names):
+    """Cancels the postponed deletion of files that a restored database lists again."""
+    for name in {marker.name for marker in _postponed_folder().iterdir()}.intersection(names):
         (_postponed_folder() / name).unlink()
 
 
 def require_storage() -> None:
-    """At the server's start, since a run would otherwise find out only with its first checkpoint."""
+    """Checks the storage when the server starts. Otherwise a run's first checkpoint would reveal a fault."""
     require_writable()
     storage_owner.require_own()
 
@@ -53,7 +53,7 @@ def require_writable() -> None:
 
 @contextmanager
 def deletions_postponed() -> Iterator[None]:
-    with file_locks.file_lock(_lock_path(), alone=True, wait=True):
+    with file_locks.file_lock(_lock_path(), exclusive=True, wait=True):
         try:
             yield
         finally:
@@ -61,10 +61,10 @@ def deletions_postponed() -> Iterator[None]:
 
 
 def _delete_postponed() -> None:
-    for note in _postponed_folder().iterdir():
-        if not _try_to_delete(note.name):
+    for marker in _postponed_folder().iterdir():
+        if not _try_to_delete(marker.name):
             return
-        note.unlink(missing_ok=True)
+        marker.unlink(missing_ok=True)
 
 
 def _try_to_delete(name: str) -> bool:

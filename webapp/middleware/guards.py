@@ -1,4 +1,4 @@
-"""What is turned away before Django sees it."""
+"""ASGI middleware that refuses requests before Django sees them."""
 
 import json
 import re
@@ -14,37 +14,40 @@ Application = Callable[[Any, Any, Any], Awaitable[None]]
 
 
 def limit_bodies(application: Application) -> Application:
-    """Django takes in a whole body before any view runs, so a stranger could otherwise fill the disk."""
+    """Django reads a whole body before any view runs, so without this a stranger could fill the disk."""
 
     async def guarded(scope: Any, receive: Any, send: Any) -> None:
         try:
-            left = await _admitted_length(scope)
+            bytes_left = await _admitted_length(scope)
         except RequestRefused as refusal:
             await _send_refusal(send, refusal)
             return
 
         async def counted() -> Any:
-            nonlocal left
+            nonlocal bytes_left
             message = await receive()
-            left -= len(message.get("body", b""))
-            return message if left >= 0 else {"type": "http.disconnect"}  # on which Django gives up, in silence
+            bytes_left -= len(message.get("body", b""))
+            if bytes_left < 0:
+                return {"type": "http.disconnect"}  # Django then abandons the request without an answer.
+            return message
 
         await application(scope, counted, send)
-        if left < 0:
+        if bytes_left < 0:
             await _send_refusal(send, RequestRefused(400, "The body is longer than its Content-Length."))
 
     return guarded
 
 
 def require_same_origin(application: Application) -> Application:
-    """A websocket needs a signed-in user, on a page from this very host and port."""
+    """A websocket needs a signed-in user, on a page from the same host and port."""
 
     async def guarded(scope: Any, receive: Any, send: Any) -> None:
         headers = _headers(scope)
         same_origin = "host" in headers and headers.get("origin", "").partition("://")[2] == headers["host"]
-        await (application if same_origin and scope["user"].is_authenticated else refuse_websocket)(
-            scope, receive, send
-        )
+        if same_origin and scope["user"].is_authenticated:
+            await application(scope, receive, send)
+        else:
+            await refuse_websocket(scope, receive, send)
 
     return guarded
 
@@ -58,18 +61,22 @@ async def _admitted_length(scope: Any) -> int:
     headers = _headers(scope)
     if "transfer-encoding" in headers:
         raise RequestRefused(411, "A request with a body must give its Content-Length.")
-    if not re.fullmatch("[0-9]{1,20}", declared := headers.get("content-length", "0")):
+    declared = headers.get("content-length", "0")
+    if not re.fullmatch("[0-9]{1,20}", declared):
         raise RequestRefused(400, "Content-Length must be one whole number of bytes.")
-    if (length := int(declared)) > size_limits.MAX_BODY_BYTES:
+    length = int(declared)
+    if length > size_limits.MAX_BODY_BYTES:
         await database_sync_to_async(size_limits.require_allowed_size)(scope["method"], scope["path"], headers, length)
     return length
 
 
 def _headers(scope: Any) -> dict[str, str]:
-    """Repeats are joined, so that the guard cannot go by one and the view by another."""
+    """Repeated headers are joined, so that the guard and the view cannot read different values."""
     headers: dict[str, str] = {}
-    for name, value in ((name.decode("latin-1"), value.decode("latin-1")) for name, value in scope["headers"]):
-        headers[name] = f"{headers[name]}{'; ' if name == 'cookie' else ','}{value}" if name in headers else value
+    for raw_name, raw_value in scope["headers"]:
+        name, value = raw_name.decode("latin-1"), raw_value.decode("latin-1")
+        separator = "; " if name == "cookie" else ","
+        headers[name] = headers[name] + separator + value if name in headers else value
     return headers
 
 

@@ -68,7 +68,7 @@ class _Request:
         self._cipher = Fernet(base64.urlsafe_b64encode(_mac("answer", credential, key)))
 
     def earlier_answer(self) -> _Answer | None:
-        """None if this request is the first, in which case it now holds the key. Raises BadInput or Conflict."""
+        """Returns None if this request is the first, which then holds the key. Raises BadInput or Conflict."""
         while True:
             row = self._row.filter(created__gt=timezone.now() - KEPT_FOR).first()
             if row is None:
@@ -187,7 +187,7 @@ def _submit_form_once(request: HttpRequest, view: View) -> HttpResponse:
 
 
 def _contents_of(request: HttpRequest) -> str:
-    """A digest of the request. It leaves out a multipart body's boundary, which differs each time that it is sent."""
+    """Returns a digest of the request, without the multipart boundary, which differs each time it is sent."""
     parts: list[Any] = [request.method, request.get_full_path(), request.content_type]
     if request.method == "POST" and request.content_type == "multipart/form-data":
         parts += request.POST.lists()

@@ -1,4 +1,4 @@
-"""How large a request may be. The few routes that take more do so only from those whose upload is wanted."""
+"""Limits on the size of a request. An upload route takes more, but only from a sender whose upload is expected."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -35,20 +35,22 @@ class RequestRefused(Exception):
 
 
 class _UploadRoute(NamedTuple):
-    request: str  # a pattern of its method and path, whose groups go to `is_wanted`
+    pattern: str  # It matches the method and the path. Its groups are passed to `is_expected`.
     limit: int
-    sender: Callable[[Mapping[str, str]], Any]
-    is_wanted: Callable[..., bool]
-    otherwise: tuple[int, str]
+    find_sender: Callable[[Mapping[str, str]], Any]
+    is_expected: Callable[..., bool]
+    refusal: tuple[int, str]  # The status and the message for an upload that is not expected.
 
 
 def require_allowed_size(method: str, path: str, headers: Mapping[str, str], length: int) -> None:
-    """Raises Refusal. The view checks the sender again, once the body has come."""
+    """Raises RequestRefused. The view checks the sender again once the body has arrived."""
     limit = MAX_BODY_BYTES
     for upload in _UPLOAD_ROUTES:
-        if (found := re.fullmatch(upload.request, f"{method} {path}")) and (sender := upload.sender(headers)):
-            if not upload.is_wanted(sender, *map(int, found.groups())):
-                raise RequestRefused(*upload.otherwise)
+        match = re.fullmatch(upload.pattern, f"{method} {path}")
+        sender = upload.find_sender(headers) if match else None
+        if match and sender:
+            if not upload.is_expected(sender, *map(int, match.groups())):
+                raise RequestRefused(*upload.refusal)
             limit = upload.limit
     if length > limit:
         raise RequestRefused(413, f"The request is larger than {limit // 2**20:,} MB.")
@@ -68,10 +70,11 @@ def _user(headers: Mapping[str, str]) -> User | None:
 
 
 def _session_user(headers: Mapping[str, str]) -> User | None:
-    """A session outlives its account and its password, so its being there is not enough."""
+    """A session outlives its account and its password, so Django must validate it."""
     request = HttpRequest()
     request.session = SessionStore(parse_cookie(headers.get("cookie", "")).get(settings.SESSION_COOKIE_NAME))
-    return user if isinstance(user := auth.get_user(request), User) else None
+    user = auth.get_user(request)
+    return user if isinstance(user, User) else None
 
 
 def _coordinates_attempt(host: Host, attempt: int) -> bool:
@@ -97,21 +100,25 @@ def _is_a_member(user: User) -> bool:
 
 
 _ID = "([0-9]{1,18})"
-_UNWANTED = 409, "Nobody is waiting for this file from you."
+_UNEXPECTED = 409, "Nobody is waiting for this file from you."
 _NO_MEMBER = 403, "You are a member of no project. Ask an admin to add you to one."
 _UPLOAD_ROUTES = [
     _UploadRoute(
-        f"PUT /api/v1/worker/attempts/{_ID}/artifacts/[^/]+", MAX_ARTIFACT_BYTES, _host, _coordinates_attempt, _UNWANTED
+        f"PUT /api/v1/worker/attempts/{_ID}/artifacts/[^/]+",
+        MAX_ARTIFACT_BYTES,
+        _host,
+        _coordinates_attempt,
+        _UNEXPECTED,
     ),
-    _UploadRoute(f"PUT /api/v1/worker/recordings/{_ID}/video", MAX_VIDEO_BYTES, _host, _is_recording, _UNWANTED),
+    _UploadRoute(f"PUT /api/v1/worker/recordings/{_ID}/video", MAX_VIDEO_BYTES, _host, _is_recording, _UNEXPECTED),
     _UploadRoute(
         f"PUT /api/v1/worker/probes/{_ID}/module-snapshot",
         code_snapshots.MAX_PACKED_BYTES,
         _host,
         _is_probing,
-        _UNWANTED,
+        _UNEXPECTED,
     ),
-    _UploadRoute(f"PUT /api/v1/uploads/{_ID}/artifacts/[^/]+", MAX_ARTIFACT_BYTES, _user, _is_uploading, _UNWANTED),
+    _UploadRoute(f"PUT /api/v1/uploads/{_ID}/artifacts/[^/]+", MAX_ARTIFACT_BYTES, _user, _is_uploading, _UNEXPECTED),
     _UploadRoute("POST /api/v1/code", code_snapshots.MAX_PACKED_BYTES, _user, _is_a_member, _NO_MEMBER),
     _UploadRoute("POST /api/v1/imports", MAX_IMPORT_BYTES, _user, _is_a_member, _NO_MEMBER),
     _UploadRoute("POST /import/", MAX_IMPORT_BYTES, _session_user, _is_a_member, _NO_MEMBER),

@@ -1,4 +1,4 @@
-"""The pool's state as gauges, in a fixed number of queries. No label names a run, a project or a person."""
+"""Collects the pool's state as gauges, in a fixed number of queries. No label names a run, a project or a person."""
 
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -37,7 +37,7 @@ class PoolCollector(Collector):
 
 def _runs() -> Iterator[Metric]:
     counts = dict(Run.objects.order_by().values_list("state").annotate(Count("pk")))
-    yield _gauges("runs", "Runs in each state.", [({"state": it}, counts.get(it, 0)) for it in State.values])
+    yield _gauges("runs", "Runs in each state.", [({"state": state}, counts.get(state, 0)) for state in State.values])
     stalled = Run.objects.filter(state__in=ON_DEVICE_STATES, stalled_since__isnull=False).count()
     yield _gauge("runs_stalled", "Runs in a call to their environment that has not returned.", stalled)
 
@@ -48,34 +48,47 @@ def _runs() -> Iterator[Metric]:
     )
     waited = max(0.0, (timezone.now() - queue["since"]).total_seconds()) if queue["since"] else 0.0
     yield _gauge("queue_length", "Queued runs, without those that a study's plan holds back.", queue["length"])
-    yield _gauge("queue_oldest_wait_seconds", "Since the earliest of those was last queued.", waited)
+    yield _gauge("queue_oldest_wait_seconds", "Time since the oldest run in the queue was queued.", waited)
 
 
 def _hosts(hosts: Sequence[Host]) -> Iterator[Metric]:
-    yield _gauge("hosts_online", "Hosts whose worker is heard.", sum(host.online for host in hosts))
-    yield _gauges("host_online", "1 if its worker is heard.", [({"host": it.name}, it.online) for it in hosts])
+    yield _gauge("hosts_online", "Hosts whose worker sends heartbeats.", sum(host.online for host in hosts))
+    yield _gauges(
+        "host_online", "1 if its worker sends heartbeats.", [({"host": host.name}, host.online) for host in hosts]
+    )
 
 
 def _devices(hosts: Mapping[int, Host]) -> Iterator[Metric]:
     offered = Device.objects.filter(present=True).defer("drivers", "problems", "board", "benchmark")
-    every = [(_labels_of(it, hosts[it.host_id]), it) for it in offered if it.host_id in hosts]
-    heard = [(labels, it) for labels, it in every if hosts[it.host_id].online]  # the others' readings are stale
+    all_devices = [(_labels_of(device, hosts[device.host_id]), device) for device in offered if device.host_id in hosts]
+    online = [
+        (labels, device) for labels, device in all_devices if hosts[device.host_id].online
+    ]  # the others' readings are stale
     yield _gauges(
         "device_quarantined",
         "1 if it takes no runs because too many failed there.",
-        [(labels, bool(it.quarantine)) for labels, it in every],
+        [(labels, bool(device.quarantine)) for labels, device in all_devices],
     )
-    yield _gauges("device_memory_lent_bytes", "Memory that it lends.", [(labels, it.memory) for labels, it in every])
+    yield _gauges(
+        "device_memory_lent_bytes",
+        "Memory that it offers to the pool.",
+        [(labels, device.memory) for labels, device in all_devices],
+    )
     yield _gauges(
         "device_memory_used_bytes",
         "Memory in use, by programs outside the pool too.",
-        [(labels, it.memory_used) for labels, it in heard],
+        [(labels, device.memory_used) for labels, device in online],
     )
-    yield _gauges("device_load_ratio", "How busy it is, from 0 to 1.", [(labels, it.busy) for labels, it in heard])
+    yield _gauges(
+        "device_load_ratio", "How busy it is, from 0 to 1.", [(labels, device.busy) for labels, device in online]
+    )
     yield _gauges(
         "device_power_watts",
         "Measured, or else estimated as its rating times its load.",
-        [(labels | {"estimated": _label_value(it.watts is None)}, it.power(it.busy, it.watts)) for labels, it in heard],
+        [
+            (labels | {"estimated": _label_value(device.watts is None)}, device.power(device.busy, device.watts))
+            for labels, device in online
+        ],
     )
 
 
@@ -99,12 +112,12 @@ def _files() -> Metric:
 
 def _redis(hosts: Sequence[Host]) -> Iterator[Metric]:
     try:
-        with broker.client().pipeline(transaction=False) as questions:
-            questions.info("memory")
-            questions.get(broker.LAST_CONTROLLER_PASS)
+        with broker.client().pipeline(transaction=False) as pipeline:
+            pipeline.info("memory")
+            pipeline.get(broker.LAST_CONTROLLER_PASS)
             for host in hosts:
-                questions.xlen(protocol.event_stream(host.key))
-            answers = questions.execute()
+                pipeline.xlen(protocol.event_stream(host.key))
+            answers = pipeline.execute()
     except redis.RedisError:
         answers = []
     yield _gauge("redis_up", "1 if Redis answers.", bool(answers))
@@ -113,7 +126,7 @@ def _redis(hosts: Sequence[Host]) -> Iterator[Metric]:
         yield _gauge("redis_memory_used_bytes", "Memory that Redis has allocated.", memory["used_memory"])
         yield _gauge("unread_events", "Batches of events, and heartbeats, that await the controller.", sum(lengths))
         age = max(0.0, time.time() - float(passed)) if passed else None
-        yield _gauge("controller_pass_age_seconds", "Since the controller's last pass.", age)
+        yield _gauge("controller_pass_age_seconds", "Time since the controller's last pass.", age)
 
 
 def _gauge(name: str, meaning: str, value: float | None) -> Metric:
@@ -121,7 +134,7 @@ def _gauge(name: str, meaning: str, value: float | None) -> Metric:
 
 
 def _gauges(name: str, meaning: str, samples: Iterable[GaugeSample]) -> Metric:
-    """What is not known is left out, since a zero would be believed."""
+    """A value that is not known is left out, since a zero would be believed."""
     family = GaugeMetricFamily(f"triga_{name}", meaning)
     for labels, value in samples:
         if value is not None:
@@ -129,5 +142,5 @@ def _gauges(name: str, meaning: str, samples: Iterable[GaugeSample]) -> Metric:
     return family
 
 
-def _label_value(truth: bool) -> str:
-    return "true" if truth else "false"
+def _label_value(flag: bool) -> str:
+    return "true" if flag else "false"

@@ -1,3 +1,5 @@
+"""The /healthz route, which reports whether the database and Redis answer."""
+
 import redis
 from django.contrib.auth.decorators import login_not_required
 from django.db import DatabaseError, connection

@@ -1,3 +1,5 @@
+"""The /metrics route for Prometheus."""
+
 from django.contrib.auth.decorators import login_not_required
 from django.http import HttpRequest, HttpResponse
 from django.views.decorators.cache import never_cache
@@ -15,7 +17,7 @@ _REFUSAL = "Authorization: must be Bearer and an operator's API token.\n"
 @require_safe
 @never_cache
 def metrics(request: HttpRequest) -> HttpResponse:
-    """For operators only, since it tells of every project's work."""
+    """Only operators may read it, since it covers every project."""
     user = TokenAuth()(request)
     if not (user and user.is_superuser):
         return HttpResponse(_REFUSAL, "text/plain", status=401, headers={"WWW-Authenticate": "Bearer"})

@@ -1,1 +1,1 @@
-"""Telling people that an experiment has ended: by webhook, and in the browser."""
+"""Notifies people that an experiment has ended, by webhook and in the browser."""

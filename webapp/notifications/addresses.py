@@ -1,4 +1,4 @@
-"""Which addresses a webhook may reach without an operator's leave."""
+"""Decides which addresses a webhook may reach without an operator's permission."""
 
 import socket
 from collections.abc import Iterator
@@ -16,20 +16,24 @@ _NOT_PUBLIC = [
 
 
 def is_public(text: str) -> bool:
-    """Of an address as the resolver gives it, which has undone spellings such as 0x7f.1."""
+    """Takes an address from the resolver, which has already normalised spellings such as 0x7f.1."""
     address = ip_address(text.partition("%")[0])
-    if isinstance(address, IPv6Address) and (inner := address.ipv4_mapped or address.sixtofour):
-        return is_public(str(inner))
+    if isinstance(address, IPv6Address):
+        embedded = address.ipv4_mapped or address.sixtofour
+        if embedded:
+            return is_public(str(embedded))
     if not address.is_global or address.is_multicast or address.is_reserved:
         return False
     return not any(address in network for network in (*_NOT_PUBLIC, *_own_networks()))
 
 
 def _own_networks() -> Iterator[IPv4Network | IPv6Network]:
-    """A university's machines often have global addresses, as do nearly all that speak IPv6."""
+    """Yields this machine's networks. They may be global, as at many universities and with nearly all IPv6."""
     for interface in psutil.net_if_addrs().values():
-        for each in (it for it in interface if it.family in (socket.AF_INET, socket.AF_INET6)):
-            address = ip_address(each.address.partition("%")[0])
-            bits = int(ip_address(each.netmask)).bit_count() if each.netmask else address.max_prefixlen
+        for entry in interface:
+            if entry.family not in (socket.AF_INET, socket.AF_INET6):
+                continue
+            address = ip_address(entry.address.partition("%")[0])
+            bits = int(ip_address(entry.netmask)).bit_count() if entry.netmask else address.max_prefixlen
             # DHCPv6 gives a /128, though the neighbours share its /64.
             yield ip_network((address, min(bits, 64)), strict=False)

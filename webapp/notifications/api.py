@@ -1,3 +1,5 @@
+"""The routes for ended experiments and for webhooks."""
+
 from datetime import datetime
 from typing import Annotated, Any
 
@@ -6,7 +8,6 @@ from django.shortcuts import get_object_or_404
 from ninja import Field, Query, Router, Schema, Status
 
 from triga.webapp.accounts import access
-from triga.webapp.accounts.api import get_project
 from triga.webapp.accounts.models import Role
 from triga.webapp.accounts.requests import server_url
 from triga.webapp.experiments.selectors import experiments_for
@@ -38,7 +39,10 @@ class WebhookOut(Schema):
 
 @router.get("endings", response=list[EndingOut])
 def list_endings(request: Any, after: Annotated[int | None, Query(ge=0, lt=2**63)] = None, mine: bool = False) -> Any:
-    """Up to 100 experiments and studies that have ended, oldest first, after that id. Without it, the latest."""
+    """Lists up to 100 experiments and studies that ended after the given id, oldest first.
+
+    Without `after`, it lists only the latest.
+    """
     experiments = experiments_for(request.auth)
     endings = Ending.objects.filter(experiment__in=experiments.filter(owner=request.auth) if mine else experiments)
     endings = endings.select_related("experiment")
@@ -47,24 +51,27 @@ def list_endings(request: Any, after: Annotated[int | None, Query(ge=0, lt=2**63
 
 @router.get("projects/{name}/webhook", response=WebhookOut)
 def get_webhook(request: Any, name: str) -> Any:
-    access.require_role(request.auth, project := get_project(request, name), Role.ADMIN)
+    project = access.project_or_404(request.auth, name)
+    access.require_role(request.auth, project, Role.ADMIN)
     return get_object_or_404(Webhook, project=project)
 
 
 @router.put("projects/{name}/webhook", response=WebhookOut)
 @transaction.atomic
 def set_webhook(request: Any, name: str, body: WebhookIn) -> Any:
-    webhooks.set_url(get_project(request, name), body.url, body.may_be_local, server_url(request), request.auth)
+    webhooks.set_url(
+        access.project_or_404(request.auth, name), body.url, body.may_be_local, server_url(request), request.auth
+    )
     return get_webhook(request, name)
 
 
 @router.delete("projects/{name}/webhook", response={204: None})
 def delete_webhook(request: Any, name: str) -> Any:
-    webhooks.set_url(get_project(request, name), "", False, "", request.auth)
+    webhooks.set_url(access.project_or_404(request.auth, name), "", False, "", request.auth)
     return Status(204, None)
 
 
 @router.post("projects/{name}/webhook/trial", response={202: None})
-def try_webhook(request: Any, name: str) -> Any:
-    webhooks.send_test(get_project(request, name), request.auth)
+def send_test_message(request: Any, name: str) -> Any:
+    webhooks.send_test(access.project_or_404(request.auth, name), request.auth)
     return Status(202, None)

@@ -1,4 +1,4 @@
-"""Noting that an experiment has ended."""
+"""Records that an experiment has ended, and queues its webhook message."""
 
 from collections import Counter
 from statistics import fmean
@@ -15,26 +15,26 @@ from triga.webapp.notifications.models import Ending, Webhook
 
 @receiver(signals.run_ended)
 def notify_if_last_run(run_id: int, **kwargs: Any) -> None:
-    """In the transaction that ended the run. The lock keeps two that end together from each missing the other."""
-    # For an experiment of a study, the study's end is the news.
+    """Runs in the transaction that ended the run. The lock keeps two runs that end together from both missing it."""
+    # An experiment of a study is reported only when the study ends.
     experiment = Experiment.objects.select_for_update(of=["self"]).filter(runs=run_id, in_study=False).first()
     if not experiment or experiment.runs.exclude(state__in=ENDED_STATES).exists():
         return
     stages = ("target_steps", "earlier_stages", "later_totals")
     runs = list(experiment.runs.only("seed", "state", "reason", "eval_mean", "experiment", *stages))
     rows = [
-        {"id": it.pk, "seed": it.seed, "status": it.state, "reason": it.reason, "eval_mean": it.eval_mean}
-        for it in runs
+        {"id": run.pk, "seed": run.seed, "status": run.state, "reason": run.reason, "eval_mean": run.eval_mean}
+        for run in runs
     ]
-    facts = {"experiment": experiment.pk, "name": experiment.name, "runs": rows}
-    notify(experiment, "experiment.ended", _summary(experiment, runs), experiment.get_absolute_url(), facts)
+    payload = {"experiment": experiment.pk, "name": experiment.name, "runs": rows}
+    notify(experiment, "experiment.ended", _summary(experiment, runs), experiment.get_absolute_url(), payload)
 
 
-def notify(experiment: Experiment, event: str, text: str, page: str, facts: dict[str, Any]) -> None:
-    """For the experiment's owner, and its project's webhook."""
+def notify(experiment: Experiment, event: str, text: str, page: str, payload: dict[str, Any]) -> None:
+    """Notifies the experiment's owner, and its project's webhook."""
     Ending.objects.create(experiment=experiment, text=text, page=page)
     for webhook in Webhook.objects.filter(project=experiment.project_id):
-        webhooks.enqueue(webhook, event, text, facts | {"url": webhook.server_url + page})
+        webhooks.enqueue(webhook, event, text, payload | {"url": webhook.server_url + page})
 
 
 def _summary(experiment: Experiment, runs: list[Run]) -> str:

@@ -1,3 +1,5 @@
+"""Ended experiments, webhooks and their queued deliveries."""
+
 from django.db import models
 from django.utils import timezone
 
@@ -5,12 +7,12 @@ from triga.core.protocol import new_secret
 
 
 class Ending(models.Model):
-    """The last of an experiment's runs has ended. One that is resumed ends again."""
+    """Records that the last of an experiment's runs has ended. A resumed experiment gets another."""
 
     experiment = models.ForeignKey("experiments.Experiment", models.CASCADE, related_name="endings")
     time = models.DateTimeField(auto_now_add=True)
     text = models.TextField()
-    page = models.CharField(max_length=100, blank=True)  # its study's, or its own
+    page = models.CharField(max_length=100, blank=True)  # The path of its study's page, or of its own.
 
     class Meta:
         ordering = ["pk"]
@@ -27,8 +29,8 @@ class Webhook(models.Model):
     project = models.OneToOneField("accounts.Project", models.CASCADE, related_name="webhook")
     url = models.CharField(max_length=2000)
     secret = models.CharField(max_length=64, default=new_secret)
-    may_be_local = models.BooleanField(default=False)  # an operator has allowed this very address
-    server_url = models.CharField(max_length=300)  # as its admin reached the server, for links
+    may_be_local = models.BooleanField(default=False)  # An operator has allowed this exact URL.
+    server_url = models.CharField(max_length=300)  # The base of the links in messages.
     last_result = models.TextField(blank=True)
 
     def __str__(self) -> str:
@@ -36,7 +38,7 @@ class Webhook(models.Model):
 
 
 class Delivery(models.Model):
-    """It is deleted once it has arrived or been given up."""
+    """A queued webhook message. It is deleted once it has arrived or has run out of tries."""
 
     webhook = models.ForeignKey(Webhook, models.CASCADE, related_name="deliveries")
     body = models.TextField()

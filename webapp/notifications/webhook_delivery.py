@@ -1,4 +1,4 @@
-"""Delivering webhooks, each in a thread of its own, so that a slow receiver never holds up the controller."""
+"""Delivers webhooks, each in a thread of its own, so that a slow receiver never blocks the controller."""
 
 import hashlib
 import hmac
@@ -17,7 +17,7 @@ from triga import __version__
 from triga.webapp.notifications.addresses import is_public
 from triga.webapp.notifications.models import Delivery, Webhook
 
-RETRY_DELAYS = [timedelta(seconds=each) for each in (30, 120, 600, 3600)]  # before each further try
+RETRY_DELAYS = [timedelta(seconds=seconds) for seconds in (30, 120, 600, 3600)]
 _TIMEOUT_SECONDS = 10
 _MAX_CONCURRENT = 8
 
@@ -27,7 +27,7 @@ class _ForbiddenAddress(Exception):
 
 
 def send_due() -> list[threading.Thread]:
-    """A delivery is claimed by counting its try, so two controllers do not both make it."""
+    """Starts the deliveries that are due. Counting a try claims it, so two controllers never both send one."""
     threads, now = [], timezone.now()
     for delivery in Delivery.objects.filter(due__lte=now).select_related("webhook").order_by("due")[:_MAX_CONCURRENT]:
         due = now + RETRY_DELAYS[min(delivery.tries, len(RETRY_DELAYS) - 1)]
@@ -38,29 +38,29 @@ def send_due() -> list[threading.Thread]:
 
 
 def _deliver(delivery: Delivery) -> None:
-    is_over = delivery.tries >= len(RETRY_DELAYS)
+    is_final = delivery.tries >= len(RETRY_DELAYS)
     try:
         status = _post(delivery.webhook, delivery.body.encode())
         result = "Delivered." if 200 <= status < 300 else f"It answered {status}."
-        is_over |= status < 500 and status not in (408, 429)
+        is_final |= status < 500 and status not in (408, 429)
     except _ForbiddenAddress as error:
-        result, is_over = str(error), True
+        result, is_final = str(error), True
     except (httpx.HTTPError, httpx.InvalidURL, OSError, UnicodeError) as error:
         result = f"It could not be reached ({type(error).__name__})."
     try:
-        if is_over:
+        if is_final:
             Delivery.objects.filter(pk=delivery.pk).delete()
-        result = f"{timezone.now():%d %b %H:%M} UTC: {result}{'' if is_over else ' It will be tried again.'}"
+        result = f"{timezone.now():%d %b %H:%M} UTC: {result}{'' if is_final else ' It will be tried again.'}"
         Webhook.objects.filter(pk=delivery.webhook_id, url=delivery.webhook.url).update(last_result=result)
     finally:
         connection.close()
 
 
 def _post(webhook: Webhook, body: bytes) -> int:
-    """To the very address that was checked, and with no redirect, so that a name cannot change in between."""
+    """Posts to the address that was checked and follows no redirect, so that DNS cannot change the target."""
     url = httpx.URL(webhook.url)
     name = url.raw_host.decode()
-    addresses = [str(each[4][0]) for each in socket.getaddrinfo(name, None, type=socket.SOCK_STREAM)]
+    addresses = [str(info[4][0]) for info in socket.getaddrinfo(name, None, type=socket.SOCK_STREAM)]
     if not webhook.may_be_local and not all(map(is_public, addresses)):
         raise _ForbiddenAddress("That address is on the server's own network. An operator can allow it.")
     headers = {
@@ -83,17 +83,21 @@ def _post(webhook: Webhook, body: bytes) -> int:
 
 @contextmanager
 def _deadline() -> Iterator[Callable[[str, dict[str, Any]], None]]:
-    """A trace for httpx, whose own limit is on each read: a receiver could drip its answer, and hold a thread."""
+    """Yields an httpx trace function that closes the connection after the timeout.
+
+    The timeout of httpx applies to each read, so a receiver that answers slowly could otherwise hold a thread for ever.
+    """
     with ExitStack() as stack:
 
-        def cut(connected: socket.socket) -> None:
+        def disconnect(connected: socket.socket) -> None:
             with suppress(OSError):
                 connected.shutdown(socket.SHUT_RDWR)
 
-        def trace(event: str, facts: dict[str, Any]) -> None:
+        def trace(event: str, details: dict[str, Any]) -> None:
             if event == "connection.connect_tcp.complete":
-                copy = stack.enter_context(facts["return_value"].get_extra_info("socket").dup())  # TLS takes the first
-                timer = threading.Timer(_TIMEOUT_SECONDS, cut, [copy])
+                # TLS takes over the original socket.
+                copy = stack.enter_context(details["return_value"].get_extra_info("socket").dup())
+                timer = threading.Timer(_TIMEOUT_SECONDS, disconnect, [copy])
                 stack.callback(timer.cancel)
                 timer.start()
 

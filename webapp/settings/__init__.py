@@ -93,7 +93,7 @@ CONTENT_SECURITY_POLICY = {
     }
 }
 NINJA_PAGINATION_CLASS = "triga.webapp.common.pagination.BoundedPagination"
-# The limits on a body's bytes are in allowances.py.
+# The limits on a body's bytes are in middleware/size_limits.py.
 DATA_UPLOAD_MAX_MEMORY_SIZE = None
 DATA_UPLOAD_MAX_NUMBER_FIELDS = 1000
 DATA_UPLOAD_MAX_NUMBER_FILES = 500  # a folder to import can have a monitor for each environment of each seed

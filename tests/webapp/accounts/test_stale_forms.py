@@ -5,10 +5,10 @@ import random
 import pytest
 
 from tests.webapp.tabs import Tab
-from triga.webapp.accounts import api as accounts_api
 from triga.webapp.accounts.models import Project, Role
 from triga.webapp.notifications.models import Webhook
 from triga.webapp.pool.models import Device
+from triga.webapp.projects import api as projects_api
 
 DEVICE, LIMITS, WEBHOOK, ROLES = "[name=labels]", "[name=weight]", "#webhook", "#members"
 
@@ -74,13 +74,13 @@ def test_a_weight_in_one_window_and_a_quota_in_another_are_both_kept(browser, pr
 
 
 def test_a_patch_of_a_project_writes_only_its_fields(browser, project, monkeypatch):
-    check = accounts_api.require_valid
+    check = projects_api.require_valid
 
     def change_meanwhile(form):
         Project.objects.update(quota_cores=8)
         check(form)
 
-    monkeypatch.setattr(accounts_api, "require_valid", change_meanwhile)
+    monkeypatch.setattr(projects_api, "require_valid", change_meanwhile)
     browser.patch("/api/v1/projects/default", {"weight": 3}, "application/json")
     assert Project.objects.values_list("weight", "quota_cores").get() == (3, 8)
 

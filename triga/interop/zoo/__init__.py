@@ -1,0 +1,1 @@
+"""Converts RL Baselines3 Zoo's hyperparameter files to specs."""

@@ -1,4 +1,4 @@
-"""RL Baselines3 Zoo's hyperparameter files. An entry becomes a spec with the same meaning, or is refused."""
+"""Converts an entry of RL Baselines3 Zoo to a spec with the same meaning, or refuses it."""
 
 import ast
 from pathlib import Path
@@ -52,7 +52,10 @@ def algorithm_of(path: Path) -> str:
 
 
 def convert_entry(text: str | bytes, env: str, algorithm: str, entry: str = "") -> ConvertedEntry:
-    """`entry` names the one to take, in place of the environment's. Raises BadInput, naming all that Triga lacks."""
+    """`entry` names the entry to take in place of the environment's own.
+
+    Raises BadInput, which names everything that Triga does not support.
+    """
     found = find_entry(text, env, entry)
     algorithm = algorithm.strip().lower()
     if algorithm not in BUILT_IN_ALGORITHMS:
@@ -82,7 +85,9 @@ def convert_entry(text: str | bytes, env: str, algorithm: str, entry: str = "") 
     try:
         left_out += _remove_ineffective(document)
     except BadInput as error:
-        problems += [it._replace(field=it.field.removeprefix("hyperparameters.")) for it in error.problems]
+        problems += [
+            problem._replace(field=problem.field.removeprefix("hyperparameters.")) for problem in error.problems
+        ]
     if problems:
         raise BadInput(*problems)
     if left_out:
@@ -91,12 +96,12 @@ def convert_entry(text: str | bytes, env: str, algorithm: str, entry: str = "") 
 
 
 def read_literal(text: str, field: str) -> Any:
-    """Python's literals and dict(...) calls. A name such as nn.ReLU becomes its text, and nothing is run."""
+    """Reads Python literals and dict(...) calls without running them. A name such as nn.ReLU becomes text."""
 
     def read(node: ast.expr) -> Any:
         match node:
-            case ast.Call(func=ast.Name("dict"), args=[], keywords=keywords) if all(each.arg for each in keywords):
-                return {each.arg: read(each.value) for each in keywords}
+            case ast.Call(func=ast.Name("dict"), args=[], keywords=keywords) if all(item.arg for item in keywords):
+                return {item.arg: read(item.value) for item in keywords}
             case ast.Dict(keys=keys, values=values) if all(isinstance(key, ast.Constant) for key in keys):
                 return {ast.literal_eval(key): read(value) for key, value in zip(keys, values, strict=True) if key}
             case ast.List(elts=items) | ast.Tuple(elts=items):
@@ -123,10 +128,10 @@ def _remove_what_cannot_affect_learning(settings: dict[str, Any], algorithm: str
         del settings[key]
     for key in _OBSERVERS:
         listed = _as_list(settings.get(key))
-        paths = [_path_and_arguments(each)[0] for each in listed]
+        paths = [_path_and_arguments(item)[0] for item in listed]
         removed += dict.fromkeys(f"{path.rpartition('.')[2]} in {key}" for path in paths if _only_observes(key, path))
         if listed:
-            settings[key] = [each for each, path in zip(listed, paths, strict=True) if not _only_observes(key, path)]
+            settings[key] = [item for item, path in zip(listed, paths, strict=True) if not _only_observes(key, path)]
     return removed
 
 
@@ -151,18 +156,19 @@ def _without_effect(document: dict[str, Any]) -> list[str]:
         return [refusal.problems[0].field.removeprefix("hyperparameters.")]
     except (BadInput, ValueError):
         pass  # parse_spec names every such fault
-    return [each.name for each in spec_review.changed_ineffective_hyperparameters(parse_spec(document))]
+    return [item.name for item in spec_review.changed_ineffective_hyperparameters(parse_spec(document))]
 
 
 def _hyperparameters(settings: dict[str, Any], algorithm: str, problems: list[Problem]) -> dict[str, Any]:
-    if (policy := settings.pop("policy", "MlpPolicy")) == "CnnPolicy" and "cnn" in BUILT_IN_ALGORITHMS[
-        algorithm
-    ].settings.model_fields:
+    policy = settings.pop("policy", "MlpPolicy")
+    if policy == "CnnPolicy" and "cnn" in BUILT_IN_ALGORITHMS[algorithm].settings.model_fields:
         settings["cnn"] = "nature"
     elif policy not in ("MlpPolicy", "MultiInputPolicy"):
         problems.append(Problem("policy", f"Triga has no {shorten(policy)} for {algorithm}."))
     if "activation_fn" in settings:
-        if name := _ACTIVATIONS.get(str(given := settings.pop("activation_fn")).rpartition(".")[2]):
+        given = settings.pop("activation_fn")
+        name = _ACTIVATIONS.get(str(given).rpartition(".")[2])
+        if name:
             settings["activation_fn"] = name
         else:
             problems.append(Problem("activation_fn", f"Triga has ReLU and Tanh, and no {shorten(given)}."))
@@ -174,24 +180,26 @@ def _hyperparameters(settings: dict[str, Any], algorithm: str, problems: list[Pr
 
 def _wrappers(settings: dict[str, Any], problems: list[Problem]) -> list[Any]:
     wrappers: list[Any] = []
-    for each in _as_list(settings.pop("env_wrapper", None)):
-        path, arguments = _path_and_arguments(each)
+    for item in _as_list(settings.pop("env_wrapper", None)):
+        path, arguments = _path_and_arguments(item)
         name = path.rpartition(".")[2]
         if any(path.startswith(package) and name in names for package, names in _WRAPPERS.items()):
             wrappers.append({name: arguments} if arguments else name)
         else:
             problems.append(Problem("env_wrapper", f"Triga has no {shorten(path, 100)}. A plug-in can add it."))
     frames = settings.pop("frame_stack", 1)
-    for at, each in enumerate(wrappers):
-        if each == "AtariWrapper" or (isinstance(each, dict) and isinstance(each.get("AtariWrapper"), dict)):
-            arguments, stacks = {} if isinstance(each, str) else each["AtariWrapper"], at == len(wrappers) - 1
-            problems += [
-                Problem(str(key), "Triga's AtariWrapper lacks this.") for key in arguments.keys() - _ATARI_ARGUMENTS
-            ]
-            wrappers[at], frames = (
-                {"AtariWrapper": arguments | {"frame_stack": frames if stacks else 1}},
-                1 if stacks else frames,
-            )
+    for index, wrapper in enumerate(wrappers):
+        name, arguments = _path_and_arguments(wrapper)
+        if name != "AtariWrapper" or not isinstance(arguments, dict | None):
+            continue
+        arguments = arguments or {}
+        for key in arguments.keys() - _ATARI_ARGUMENTS:
+            problems.append(Problem(str(key), "Triga's AtariWrapper lacks this."))
+        if index == len(wrappers) - 1:  # Only as the last wrapper can it stack the frames itself.
+            wrappers[index] = {"AtariWrapper": arguments | {"frame_stack": frames}}
+            frames = 1
+        else:
+            wrappers[index] = {"AtariWrapper": arguments | {"frame_stack": 1}}
     if frames != 1:  # Stable-Baselines3 pads with zeros
         wrappers.append({"FrameStackObservation": {"stack_size": frames, "padding_type": "zero"}})
     return wrappers

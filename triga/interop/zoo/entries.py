@@ -42,7 +42,7 @@ def find_entry(text: str | bytes, env: str, chosen: str = "") -> ZooEntry:
         if chosen:
             raise BadInput.at("entry", "The file holds the settings of one agent, and no entries. Leave this out.")
         return ZooEntry(entries, is_saved_config=True)
-    if not (isinstance(entries, dict) and entries and all(isinstance(each, dict) for each in entries.values())):
+    if not (isinstance(entries, dict) and entries and all(isinstance(entry, dict) for entry in entries.values())):
         raise BadInput.at(
             "FILE",
             "Must have an entry of settings for each environment, as the Zoo's ppo.yml does, or be the config.yml "
@@ -64,7 +64,7 @@ def is_atari(env: str) -> bool:
 
 
 def _substitute_entry(env: str, entries: dict[str, Any]) -> tuple[str, str]:
-    """The name of the entry that serves an environment which has none of its own, and the reason."""
+    """Chooses an entry for an environment that has none of its own. Returns its name, and the reason."""
     if is_atari(env) and "atari" in entries:
         return "atari", "the Zoo's entry for every Atari game"
     by_name = {name: _bare_name(name) for name in entries if name not in ("default", "atari")}
@@ -86,7 +86,7 @@ def _substitute_entry(env: str, entries: dict[str, Any]) -> tuple[str, str]:
 
 
 def _bare_name(env: str) -> str:
-    """An id without its module, namespace, version, case and punctuation."""
+    """Strips the module, namespace, version, case and punctuation from an id."""
     name = re.split("[:/]", env[:200])[-1].casefold()
     return re.sub(r"[\W_]", "", re.sub(r"-v\d+$", "", name))
 
@@ -116,7 +116,7 @@ def _read(text: str | bytes) -> Any:
 
 
 def _events(text: str | bytes) -> list[Any]:
-    """There are none for a text that `read_yaml` refuses whatever its tags, as that function names the fault."""
+    """Returns no events for a text that `read_yaml` refuses whatever its tags, since that function names the fault."""
     events, depth = [], 0
     if len(text) > documents.MAX_BYTES:
         return []

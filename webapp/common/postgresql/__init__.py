@@ -1,0 +1,1 @@
+"""A PostgreSQL back end for Django that behaves like its SQLite back end."""

@@ -5,6 +5,7 @@ it commits, none can deadlock, and rows appear in the order of their keys. Reade
 """
 
 import json
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -64,7 +65,7 @@ class DatabaseWrapper(base.DatabaseWrapper):
 
     def _execute(self, execute: Callable[..., Any], sql: str, values: Any, many: bool, context: Any) -> Any:
         if isinstance(values, list | tuple):
-            values = [[*map(_storable, row)] for row in values] if many else [*map(_storable, values)]
+            values = [list(map(_storable, row)) for row in values] if many else list(map(_storable, values))
         if self.in_atomic_block or not str(sql).startswith(("INSERT", "UPDATE", "DELETE")):
             return execute(sql, values, many, context)
         with transaction.atomic(self.alias):
@@ -75,4 +76,4 @@ def _storable(value: Any) -> Any:
     """PostgreSQL's text cannot hold a NUL, and SQLite stores NaN as NULL."""
     if isinstance(value, str):
         return value.replace("\0", "\N{REPLACEMENT CHARACTER}") if "\0" in value else value
-    return None if isinstance(value, float) and value != value else value
+    return None if isinstance(value, float) and math.isnan(value) else value
