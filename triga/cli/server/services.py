@@ -59,8 +59,8 @@ def upgrade(installation: Installation, as_server: bool = True) -> None:
     from triga.webapp.backups import services
 
     with (
-        file_locks.file_lock(installation.folder("database") / ".lock", alone=True, wait=True),
-        in_use(installation, alone=not as_server and services.is_upgrade_due()),
+        file_locks.file_lock(installation.folder("database") / ".lock", exclusive=True, wait=True),
+        in_use(installation, exclusive=not as_server and services.is_upgrade_due()),
     ):
         services.upgrade()
 
@@ -68,7 +68,7 @@ def upgrade(installation: Installation, as_server: bool = True) -> None:
 @contextmanager
 def in_use(installation: Installation, alone: bool = False) -> Iterator[None]:
     """Services share an installation. What replaces its database needs it alone."""
-    with file_locks.file_lock(installation.folder() / "in-use.lock", alone=alone, wait=False) as is_had:
+    with file_locks.file_lock(installation.folder() / "in-use.lock", exclusive=alone, wait=False) as is_had:
         if not is_had:
             what = "Triga is running on it. Stop that first." if alone else "It is being restored or moved."
             raise BadInput.at(str(installation.data_dir), what)
