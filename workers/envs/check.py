@@ -1,11 +1,12 @@
-"""Trying an environment with random actions, before any training."""
+"""Tries an environment with random actions before any training: briefly at a launch, or longer for `triga check`."""
 
 import contextlib
 import copy
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from statistics import median
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
@@ -26,16 +27,30 @@ from triga.workers.envs.wrapper_stack import ineffective_wrappers, wrapper_notes
 from triga.workers.envs.wrapper_stack.normalize_wrappers import REMEDY
 from triga.workers.plugins.algorithms import load_algorithm, plugin_names
 
-_TRIAL_STEPS = 2000
-_TRIAL_SECONDS = 10.0
+_CHECK_STEPS, _CHECK_SECONDS = 2000, 10.0
+_TIMING_STEPS, _TIMING_SECONDS = 15, 0.02
 _REPEATED_STEPS = 20
-_GLANCE_STEPS, _GLANCE_SECONDS = 15, 0.02
+
+
+class StepTime(NamedTuple):
+    """The median seconds of one step."""
+
+    wall: float = 0.0
+    processor: float = 0.0
+
+
+class SpecProbe(NamedTuple):
+    env: EnvAdapter  # It is closed.
+    step_time: StepTime
+    launch_errors: list[Problem]  # These refuse only a new launch. A run that 0.1.0 began can go on in spite of them.
 
 
 @dataclass
 class EnvReport:
+    """What `triga check` prints."""
+
     spaces: Spaces
-    incompatibilities: dict[str, str | None]  # for each algorithm, why it does not fit
+    incompatibilities: dict[str, str | None]  # For each algorithm, why it does not fit, or None.
     has_compiled_env: bool = False
     steps: int = 0
     episodes: int = 0
@@ -45,85 +60,99 @@ class EnvReport:
     warnings: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
+    def warn(self, warning: str | None) -> None:
+        if warning:
+            self.warnings.append(warning)
 
-def probe_spec(spec: Spec, times: list[float]) -> tuple[EnvAdapter, list[Problem]]:
-    """Probe a spec's environment as training and evaluation have it. Raises BadInput if no run could use it.
 
-    The problems that it returns refuse only a new launch: a run that 0.1.0 began can go on in spite of them.
-    """
-    recipe, with_masks = EnvConfig(spec.env, spec.env_kwargs, spec.wrappers), bool(spec.settings.action_masks)
+def probe_spec(spec: Spec) -> SpecProbe:
+    """Probe a spec's environment as training and evaluation have it. Raises BadInput if no run could use it."""
+    config = EnvConfig(spec.env, spec.env_kwargs, spec.wrappers)
+    with_masks = bool(spec.settings.action_masks)
     try:
-        env = probe_env(recipe, with_masks, times)
-        problems = ineffective_wrappers.find_errors(spec, env)
+        env, step_time = _probe(config, with_masks, is_timed=True)
+        launch_errors = ineffective_wrappers.find_errors(spec, env)
     except BadInput as error:
         if not any(REMEDY in problem.message for problem in error.problems):
             raise
-        env = probe_env(recipe._replace(preprocessing=None), with_masks, times)
-        problems = list(error.problems)
+        # NormalizeObservation cannot be replaced. A run of 0.1.0 goes on with that wrapper running.
+        env, step_time = _probe(config._replace(preprocessing=None), with_masks, is_timed=True)
+        launch_errors = list(error.problems)
     if spec.evaluation.env_kwargs:
         kwargs = loading.override_kwargs(spec.env, spec.env_kwargs, spec.evaluation.env_kwargs)
+        evaluation_config = config._replace(kwargs=kwargs, preprocessing=env.spaces.preprocessing)
         try:
-            evaluated = probe_env(recipe._replace(kwargs=kwargs, preprocessing=env.spaces.preprocessing), with_masks)
-            evaluated.require_same_spaces(env, "")
+            probe_env(evaluation_config, with_masks).require_same_spaces(env, "")
         except BadInput as error:
             raise BadInput.at("evaluation.env_kwargs", error.problems[0].message) from error
-    return env, problems
+    return SpecProbe(env, step_time, launch_errors)
 
 
-def probe_env(recipe: EnvConfig, with_masks: bool = True, times: list[float] | None = None) -> EnvAdapter:
-    """The environment, closed again, once one reset and one step have worked.
+def probe_env(config: EnvConfig, with_masks: bool = True) -> EnvAdapter:
+    """Make the environment, reset it and step it once. It is returned closed."""
+    env, _ = _probe(config, with_masks, is_timed=False)
+    return env
 
-    With `times` it takes a few more, and leaves there the wall and processor seconds of a usual one.
-    """
-    env = EnvAdapter(recipe)
+
+def check_env(env_id: str, kwargs: Mapping[str, Any]) -> EnvReport:
+    """Take some thousands of random steps, and report all that they show."""
+    env = EnvAdapter(EnvConfig(env_id, kwargs))
+    algorithms = (*BUILT_IN_ALGORITHMS, *plugin_names())
+    report = EnvReport(env.spaces, {name: _incompatibility(name, env.spaces) for name in algorithms})
+    try:
+        env.find_masks()
+        report.spaces = env.spaces
+        report.notes = wrapper_notes.notes(env)
+        report.warnings += wrapper_notes.training_warnings(env)
+        report.has_compiled_env = isinstance(compiled.find_compiled_env(env), CompiledEnv)
+        if env.spaces.features:
+            _take_random_steps(env, report)
+            report.warn(env.precision_warning())
+            report.warn(_repeatability_warning(env))
+    except EnvError as error:
+        report.faults.append(error.with_user_traceback())
+    finally:
+        report.warn(env.close())
+    return report
+
+
+def _probe(config: EnvConfig, with_masks: bool, is_timed: bool) -> tuple[EnvAdapter, StepTime]:
+    env, step_time = EnvAdapter(config), StepTime()
     try:
         if with_masks:
             env.find_masks()
         if env.spaces.features:
             space = _seeded_action_space(env, 0)
-            observation, _, terminated, truncated, _ = env.step(_random_action(env, space, env.reset(seed=0)))
-            if times is not None:
-                times[:] = _glance(env, space, env.reset() if terminated or truncated else observation)
-    except EnvError as fault:
-        raise BadInput.at("env", str(fault)) from fault
+            observation = env.reset(seed=0)
+            observation, _, terminated, truncated, _ = env.step(_random_action(env, space, observation))
+            if is_timed:
+                step_time = _time_steps(env, space, env.reset() if terminated or truncated else observation)
+    except EnvError as error:
+        raise BadInput.at("env", str(error)) from error
     finally:
         env.close()
-    return env
+    return env, step_time
 
 
-def _glance(env: EnvAdapter, space: gymnasium.Space[Any], observation: Floats) -> list[float]:
-    spent: list[tuple[float, float]] = []
-    with contextlib.suppress(EnvError):  # a fault this late is the run's to report
-        while len(spent) < _GLANCE_STEPS and sum(wall for wall, _ in spent) < _GLANCE_SECONDS:
-            action, wall, busy = _random_action(env, space, observation), time.perf_counter(), time.process_time()
+def _time_steps(env: EnvAdapter, space: gymnasium.Space[Any], observation: Floats) -> StepTime:
+    wall_times: list[float] = []
+    processor_times = []
+    with contextlib.suppress(EnvError):  # An error after the first step does not refuse a launch: the run reports it.
+        while len(wall_times) < _TIMING_STEPS and sum(wall_times) < _TIMING_SECONDS:
+            action = _random_action(env, space, observation)
+            wall_start, processor_start = time.perf_counter(), time.process_time()
             observation, _, terminated, truncated, _ = env.step(action)
-            spent.append((time.perf_counter() - wall, time.process_time() - busy))
-            observation = env.reset() if terminated or truncated else observation
-    wall, busy = np.median(spent or [(0, 0)], axis=0).tolist()
-    return [wall, min(wall, busy)]
+            wall_times.append(time.perf_counter() - wall_start)
+            processor_times.append(time.process_time() - processor_start)
+            if terminated or truncated:
+                observation = env.reset()
+    if not wall_times:
+        return StepTime()
+    wall = median(wall_times)
+    return StepTime(wall, min(wall, median(processor_times)))
 
 
-def check_env(env_id: str, kwargs: Mapping[str, Any]) -> EnvReport:
-    env = EnvAdapter(EnvConfig(env_id, kwargs))
-    findings = EnvReport(
-        env.spaces, {name: _obstacle(name, env.spaces) for name in (*BUILT_IN_ALGORITHMS, *plugin_names())}
-    )
-    try:
-        env.find_masks()
-        findings.spaces, findings.notes = env.spaces, wrapper_notes.notes(env)
-        findings.warnings.extend(wrapper_notes.training_warnings(env))
-        findings.has_compiled_env = isinstance(compiled.find_compiled_env(env), CompiledEnv)
-        if env.spaces.features:
-            _play(env, findings)
-            findings.warnings.extend(filter(None, [env.precision_warning(), _why_it_does_not_repeat(env)]))
-    except EnvError as fault:
-        findings.faults.append(fault.with_user_traceback())
-    finally:
-        findings.warnings.extend(filter(None, [env.close()]))
-    return findings
-
-
-def _obstacle(algorithm: str, spaces: Spaces) -> str | None:
+def _incompatibility(algorithm: str, spaces: Spaces) -> str | None:
     try:
         load_algorithm(algorithm).settings().config(spaces, steps=1, seed=0)
     except BadInput as error:
@@ -134,7 +163,7 @@ def _obstacle(algorithm: str, spaces: Spaces) -> str | None:
 
 
 def _seeded_action_space(env: EnvAdapter, seed: int) -> gymnasium.Space[Any]:
-    """A copy, since an environment may make its own anew in reset, or draw from it."""
+    """This is a copy, since an environment may replace its own in reset, or draw from it."""
     space = copy.deepcopy(env.gym_env.action_space)
     space.seed(seed)
     return space
@@ -144,45 +173,45 @@ def _random_action(env: EnvAdapter, space: gymnasium.Space[Any], observation: Fl
     if not env.spaces.masks:
         return space.sample()
     masks = np.split(observation[env.spaces.features :], np.cumsum(env.spaces.choices[:-1], dtype=int))
-    picks = [space.np_random.choice(np.flatnonzero(mask)) for mask in masks]
-    return actions.make_decoder(space, squashed=False)(np.array(picks, np.float32))
+    options = [space.np_random.choice(np.flatnonzero(mask)) for mask in masks]
+    return actions.make_decoder(space, squashed=False)(np.array(options, np.float32))
 
 
-def _play(env: EnvAdapter, findings: EnvReport) -> None:
+def _take_random_steps(env: EnvAdapter, report: EnvReport) -> None:
     space = _seeded_action_space(env, 0)
     env.monitor_precision()
     observation, infos = env.reset(seed=0), InfoMeans()
-    rewards, spent = set(), 0.0
-    while findings.steps < _TRIAL_STEPS and spent < _TRIAL_SECONDS:
+    rewards, seconds = set(), 0.0
+    while report.steps < _CHECK_STEPS and seconds < _CHECK_SECONDS:
         action = _random_action(env, space, observation)
         began = time.perf_counter()
         observation, reward, terminated, truncated, info = env.step(action)
         infos.add(info)
         if terminated or truncated:
-            findings.episodes += 1
+            report.episodes += 1
             observation = env.reset()
-        spent += time.perf_counter() - began
-        findings.steps += 1
+        seconds += time.perf_counter() - began
+        report.steps += 1
         rewards.add(reward)
-    findings.steps_per_second = findings.steps / spent
-    findings.metrics = sorted(infos.take_means())
-    if not findings.episodes and env.time_limit is None:
-        findings.warnings.append(
-            f"No episode ended in {findings.steps:,} steps, and there is no time limit. "
+    report.steps_per_second = report.steps / seconds
+    report.metrics = sorted(infos.take_means())
+    if not report.episodes and env.time_limit is None:
+        report.warn(
+            f"No episode ended in {report.steps:,} steps, and there is no time limit. "
             "Set one with env_kwargs: {max_episode_steps: 1000}."
         )
     if rewards == {0.0}:
-        findings.warnings.append("Every reward was 0, so random play gives an agent nothing to learn from.")
+        report.warn("Every reward was 0, so random play gives an agent nothing to learn from.")
 
 
-def _why_it_does_not_repeat(env: EnvAdapter) -> str | None:
-    first = _opening(env, global_seed=1)
-    if not np.array_equal(first, _opening(env, global_seed=1)):
+def _repeatability_warning(env: EnvAdapter) -> str | None:
+    trajectory = _short_trajectory(env, global_seed=1)
+    if not np.array_equal(trajectory, _short_trajectory(env, global_seed=1)):
         return (
             "The same seed and actions gave different observations or rewards, so runs may not repeat. "
             "Call super().reset(seed=seed), and draw from self.np_random."
         )
-    if not np.array_equal(first, _opening(env, global_seed=2)):
+    if not np.array_equal(trajectory, _short_trajectory(env, global_seed=2)):
         return (
             "It draws from a global generator. Triga seeds those, so runs repeat, but env_processes changes what each "
             "copy draws. Draw from self.np_random to avoid that."
@@ -191,15 +220,15 @@ def _why_it_does_not_repeat(env: EnvAdapter) -> str | None:
 
 
 @global_rngs.preserve_state()
-def _opening(env: EnvAdapter, global_seed: int) -> list[float]:
+def _short_trajectory(env: EnvAdapter, global_seed: int) -> list[float]:
     """The numbers in an episode's first observations and rewards."""
     space = _seeded_action_space(env, 1)
     global_rngs.seed_all(global_seed)
     observation = env.reset(seed=1)
-    seen: list[float] = observation.tolist()
+    numbers: list[float] = observation.tolist()
     for _ in range(_REPEATED_STEPS):
         observation, reward, terminated, truncated, _ = env.step(_random_action(env, space, observation))
-        seen += [*observation.tolist(), reward]
+        numbers += [*observation.tolist(), reward]
         if terminated or truncated:
             break
-    return seen
+    return numbers

@@ -1,11 +1,11 @@
-"""Making an environment, with its wrappers."""
+"""Makes an environment from its id, with its wrappers."""
 
 import contextlib
 import importlib
 import importlib.util
 import sys
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium
 
@@ -14,24 +14,29 @@ from triga.core.errors import BadInput, did_you_mean
 from triga.core.merging import merged
 from triga.core.spaces import is_atari_id
 from triga.workers.envs.errors import user_traceback
-from triga.workers.envs.wrapper_stack.layers import Wrapper, wrappers_of
+from triga.workers.envs.wrapper_stack.layers import Env, Wrapper, wrappers_of
 from triga.workers.envs.wrappers import atari_wrapper
 from triga.workers.plugins import entry_points
 
 
+class WrappedEnv(NamedTuple):
+    env: Env
+    spec_wrappers: list[Wrapper]  # Those of its wrappers that were not registered with it.
+
+
 def register_atari() -> None:
-    """Where the atari extra is installed."""
+    """Register the games of ale-py, if the atari extra is installed."""
     if importlib.util.find_spec("ale_py"):
         ale_py = importlib.import_module("ale_py")
         ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
 
 
-def is_atari(env: gymnasium.Env[Any, Any]) -> bool:
+def is_atari(env: Env) -> bool:
     return "ale_py" in sys.modules and isinstance(env.unwrapped, sys.modules["ale_py"].AtariEnv)
 
 
-def observes_atari_screen(env: gymnasium.Env[Any, Any]) -> bool:
-    """Of Atari, and not its RAM."""
+def observes_atari_screen(env: Env) -> bool:
+    """Whether it is an Atari game that observes the screen, and not the RAM."""
     return is_atari(env) and len(env.unwrapped.observation_space.shape or ()) > 1
 
 
@@ -41,7 +46,7 @@ def registered_ids() -> list[str]:
 
 
 def override_kwargs(env_id: str, kwargs: Mapping[str, Any], *overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """Lay each of the overrides over the arguments that training has, which include the registered ones."""
+    """Merge each override in turn into the arguments that training has, which include the registered ones."""
     registered = getattr(gymnasium.registry.get(env_id.rpartition(":")[2]), "kwargs", {})
     result = dict(kwargs)
     for override in overrides:
@@ -49,32 +54,33 @@ def override_kwargs(env_id: str, kwargs: Mapping[str, Any], *overrides: Mapping[
     return result
 
 
-def make_env(
-    env_id: str, kwargs: Mapping[str, Any], wrappers: Iterable[Mapping[str, Mapping[str, Any]]]
-) -> tuple[gymnasium.Env[Any, Any], list[Wrapper]]:
-    """Returns the environment, and those of its wrappers that were not registered with it."""
-    kinds = [
-        (name, entry_points.load("wrappers", name, "wrappers"), own) for each in wrappers for name, own in each.items()
+def make_env(env_id: str, kwargs: Mapping[str, Any], wrappers: Iterable[Mapping[str, Mapping[str, Any]]]) -> WrappedEnv:
+    """An Atari game without wrappers gets the standard preprocessing."""
+    factories = [
+        (name, entry_points.load("wrappers", name, "wrappers"), arguments)
+        for wrapper in wrappers
+        for name, arguments in wrapper.items()
     ]
-    env = _make_bare(env_id, kwargs)
-    registered = wrappers_of(env)
-    if observes_atari_screen(env) and not kinds and isinstance(env.action_space, gymnasium.spaces.Discrete):
-        kinds = [("AtariWrapper", atari_wrapper, {})]
-    for name, kind, own in kinds:
+    env = _make_registered(env_id, kwargs)
+    registered_wrappers = wrappers_of(env)
+    if observes_atari_screen(env) and not factories and isinstance(env.action_space, gymnasium.spaces.Discrete):
+        factories = [("AtariWrapper", atari_wrapper, {})]
+    for name, factory, arguments in factories:
         try:
-            env = kind(inner := env, **own)
-            if not isinstance(env, gymnasium.Env):
-                raise TypeError(f"it must return an environment, not {type(env).__name__}")
+            wrapped = factory(env, **arguments)
+            if not isinstance(wrapped, gymnasium.Env):
+                raise TypeError(f"it must return an environment, not {type(wrapped).__name__}")
         except Exception as error:
             with contextlib.suppress(Exception):
-                inner.close()
+                env.close()
             message = f"Wrapping {env_id} in {name} raised {describe_exception(error)}{user_traceback(error)}"
             raise BadInput.at("wrappers", message) from error
-    return env, [wrapper for wrapper in wrappers_of(env) if wrapper not in registered]
+        env = wrapped
+    return WrappedEnv(env, [wrapper for wrapper in wrappers_of(env) if wrapper not in registered_wrappers])
 
 
-def _make_bare(env_id: str, kwargs: Mapping[str, Any]) -> gymnasium.Env[Any, Any]:
-    """`module:Id` imports that module. Callers that take specs from others must refuse it first."""
+def _make_registered(env_id: str, kwargs: Mapping[str, Any]) -> Env:
+    """An id of the form `module:Id` imports that module, so a caller that takes others' specs must refuse it first."""
     if env_id not in gymnasium.registry:
         register_atari()
     if ":" not in env_id and env_id not in gymnasium.registry:
@@ -82,7 +88,8 @@ def _make_bare(env_id: str, kwargs: Mapping[str, Any]) -> gymnasium.Env[Any, Any
             raise BadInput.at("env", f"{env_id} needs Triga's atari extra: pip install '.[atari]'")
         hint = did_you_mean(env_id, gymnasium.registry) or " If it is your own, name its module with --env-module."
         raise BadInput.at("env", f"No environment is registered as {env_id!r}.{hint}")
-    if isinstance(limit := kwargs.get("max_episode_steps"), float) and limit.is_integer():  # written as 1e3
+    limit = kwargs.get("max_episode_steps")
+    if isinstance(limit, float) and limit.is_integer():  # It was written in a form such as 1e3.
         kwargs = {**kwargs, "max_episode_steps": int(limit)}
     try:
         # The adapter checks every step, where Gymnasium's checker only warns about the first.

@@ -1,4 +1,4 @@
-"""A trained policy, as evaluation and `triga.load` play it."""
+"""A trained policy, which evaluation uses and `triga.load` returns."""
 
 import logging
 import os
@@ -26,19 +26,20 @@ Space = gymnasium.Space[Any]
 
 
 def build_config(spec: Spec, spaces: Spaces, observation_space: Space, seed: int) -> AgentConfig:
-    """With the spec's feature extractor, which loads torch."""
+    """The agent's config, including any feature extractor that the spec names."""
     load_algorithm(spec.algorithm)
-    settings, extractor = spec.settings, None
-    settings.config(spaces, spec.steps, seed)
-    if settings.features_extractor:
-        from triga.workers.plugins import extractors
+    settings = spec.settings
+    config = settings.config(spaces, spec.steps, seed)  # This refuses unfit spaces before an extractor sees them.
+    if not settings.features_extractor:
+        return config
+    from triga.workers.plugins import extractors  # It loads torch.
 
-        extractor = extractors.load(settings.features_extractor, settings.features_extractor_kwargs, observation_space)
+    extractor = extractors.load(settings.features_extractor, settings.features_extractor_kwargs, observation_space)
     return settings.config(spaces, spec.steps, seed, extractor)
 
 
 class Policy:
-    """It is deterministic, and never changes its normaliser."""
+    """Chooses greedy actions. It is deterministic, and never updates its normaliser."""
 
     def __init__(
         self,
@@ -72,7 +73,7 @@ class Policy:
         return env
 
     def predict(self, observation: Any, action_mask: Any = None) -> Any:
-        """The action for one observation, both as the environment has them.
+        """The action for one observation. Both are in the environment's own spaces.
 
         A policy that was trained with masks takes one here, or finds it in `observation["action_mask"]`.
         """
@@ -86,12 +87,13 @@ class Policy:
                     raise ValueError("This policy was trained with action masks. Pass action_mask.")
                 mask = observation["action_mask"] if action_mask is None else action_mask
                 vector = np.concatenate((vector, actions.read_mask(mask, config.choices, may_be_empty=False)))
-        except InvalidEnvValue as fault:
-            raise ValueError(f"predict was given {str(fault).split(' ', 1)[1]}") from None
+        except InvalidEnvValue as error:
+            _, _, description = str(error).partition(" ")  # The message begins with "returned" or "gave".
+            raise ValueError(f"predict was given {description}") from None
         return self.act(vector)
 
     def act(self, vector: Floats) -> Any:
-        """For an observation that is flattened already, with its mask."""
+        """The action for an observation that is flattened already, and followed by any mask."""
         batch = self._normaliser.normalise_observations(vector[None])
         return self._decode(acting.greedy(self._config, self._actor.outputs(batch), batch)[0])
 
@@ -99,23 +101,22 @@ class Policy:
 def _torch_actor(config: AgentConfig, state: StateDict) -> Any:
     import torch
 
-    with torch.random.fork_rng([]):  # evaluating must not change what training draws
+    with torch.random.fork_rng([]):  # Evaluating must not change what training draws.
         agent: Any = create_torch_agent(replace(config, capacity=config.envs), "cpu")
     agent.load_weights(state)
     return agent
 
 
 def load(path: str | os.PathLike[str]) -> Policy:
-    snapshot = checkpoints.load_weights(Path(path), "path")
-    facts = snapshot.metadata
-    observation_space, action_space = (
-        space_json.from_json(facts[key]) for key in ("observation_space", "action_space")
-    )
-    spaces = Spaces(**facts["spaces"])
-    config = build_config(Spec.model_validate(facts["spec"]), spaces, observation_space, facts["seed"])
+    """Load a policy from a policy's or checkpoint's file, or from a run's folder."""
+    arrays, metadata = checkpoints.load_weights(Path(path), "path")
+    observation_space = space_json.from_json(metadata["observation_space"])
+    action_space = space_json.from_json(metadata["action_space"])
+    spaces = Spaces(**metadata["spaces"])
+    config = build_config(Spec.model_validate(metadata["spec"]), spaces, observation_space, metadata["seed"])
     if spaces.preprocessing and spaces.preprocessing.observation_clip:
         logging.getLogger("triga").warning(
             "This policy holds the statistics of its environment's NormalizeObservation, and takes observations that "
             "are not normalised. policy.prepare_env(env) switches that wrapper off."
         )
-    return Policy(config, snapshot.arrays, observation_space, action_space, spaces.preprocessing)
+    return Policy(config, arrays, observation_space, action_space, spaces.preprocessing)

@@ -1,4 +1,4 @@
-"""Observations that have more digits than the float32 in which agents take them, such as a clock's."""
+"""Handles observations, such as a clock's, that have more digits than the float32 in which agents take them."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -10,14 +10,14 @@ from numpy.typing import NDArray
 from triga.core.errors import shorten
 from triga.kernels.interfaces import Floats
 from triga.workers.envs.encoding import observations
-from triga.workers.envs.encoding.observations import Encoder
+from triga.workers.envs.encoding.observations import Encoder, subspaces
 from triga.workers.envs.errors import InvalidEnvValue
 
-_LARGE = 2**12  # from here on, a value's whole part takes half of float32's 24 bits
-_ROUNDING_ERROR = 1e-12  # a smaller relative difference is taken for float64's own noise
-_FEWEST_LEVELS = 16  # that float32 must tell apart within a feature's range
-_MOST_SAMPLES, _MOST_VALUES = 512, 2**18
-_MOST_NAMED = 3
+_LARGE = 2**12  # From here on, a value's integer part takes half of float32's 24 bits.
+_ROUNDING_ERROR = 1e-12  # A smaller relative difference is taken for float64's own noise.
+_MIN_LEVELS = 16  # float32 must tell this many values apart within a feature's range.
+_MAX_SAMPLES, _MAX_SAMPLED_VALUES = 512, 2**18
+_MAX_FEATURES_NAMED = 3
 
 
 def is_wider_than_float32(dtype: Any) -> bool:
@@ -25,17 +25,18 @@ def is_wider_than_float32(dtype: Any) -> bool:
 
 
 def find_offsets(space: spaces.Space[Any], observation: Any) -> dict[int, float]:
-    """What to subtract from each large feature so that it keeps its digits: its value in this observation."""
+    """The offset of each large feature is its value in this observation. Subtracting it keeps the feature's digits."""
     values = observations.make_encoder(space, dtype=np.float64)(observation)
     is_large = _wide_features(space, observation) & (np.abs(values) >= _LARGE)
     return {int(index): float(values[index]) for index in np.flatnonzero(is_large)}
 
 
 def make_encoder(space: spaces.Space[Any], offsets: Mapping[int, float]) -> Encoder:
-    """Like observations.encoder, but it subtracts the offsets before it rounds to float32."""
+    """This is observations.make_encoder, except that the offsets are subtracted before rounding to float32."""
     if not offsets:
         return observations.make_encoder(space)
-    encode_exactly, shift = observations.make_encoder(space, dtype=np.float64), _dense(space, offsets)
+    encode_exactly = observations.make_encoder(space, dtype=np.float64)
+    shift = _offset_vector(space, offsets)
 
     def encode(value: Any) -> Floats:
         with np.errstate(over="ignore"):
@@ -52,19 +53,19 @@ class PrecisionMonitor:
 
     def __init__(self, space: spaces.Space[Any], offsets: Mapping[int, float]) -> None:
         self._space = space
-        self._shift = _dense(space, offsets)
+        self._shift = _offset_vector(space, offsets)
         self._encode = observations.make_encoder(space, dtype=np.float64)
         self._samples: list[Any] = []
-        self._room = max(2, min(_MOST_SAMPLES, _MOST_VALUES // len(self._shift)))
+        self._max_samples = max(2, min(_MAX_SAMPLES, _MAX_SAMPLED_VALUES // len(self._shift)))
         self._seen = self._examined = 0
         self._warning: str | None = None
 
     def add(self, observation: Any) -> bool:
-        """Returns whether it wants more. Two are enough where neither reset nor step gives anything but float32."""
+        """Returns whether more are wanted. Two are enough if both reset and step give nothing wider than float32."""
         self._seen += 1
         if self._samples or _wide_features(self._space, observation).any():
             self._samples.append(self._encode(observation))
-        return self._seen < (self._room if self._samples else 2)
+        return self._seen < (self._max_samples if self._samples else 2)
 
     def warning(self) -> str | None:
         if self._warning is None and len(self._samples) > self._examined:
@@ -79,13 +80,13 @@ class PrecisionMonitor:
         is_merged &= gaps > _ROUNDING_ERROR * np.abs(exact[1:])
         # Neighbouring samples of any feature may merge. It matters where that blurs whole units or much of its range.
         resolution = np.spacing(np.abs(exact[1:] - self._shift).astype(np.float32))
-        is_coarse = (resolution >= 1) | (resolution * _FEWEST_LEVELS > exact[-1] - exact[0])
+        is_coarse = (resolution >= 1) | (resolution * _MIN_LEVELS > exact[-1] - exact[0])
         lost = np.flatnonzero((is_merged & is_coarse).any(axis=0)).tolist()
         if not lost:
             return None
-        names = ", ".join(_feature_name(self._space, index) for index in lost[:_MOST_NAMED])
-        if len(lost) > _MOST_NAMED:
-            names += f" and {len(lost) - _MOST_NAMED:,} more"
+        names = ", ".join(_feature_name(self._space, index) for index in lost[:_MAX_FEATURES_NAMED])
+        if len(lost) > _MAX_FEATURES_NAMED:
+            names += f" and {len(lost) - _MAX_FEATURES_NAMED:,} more"
         remedy = "Subtract a typical value in the environment"
         if np.abs(samples[0, lost]).min() >= _LARGE and not self._shift.any():
             remedy += ", or start a run with hyperparameters: {normalize: true}, which does so"
@@ -95,26 +96,21 @@ class PrecisionMonitor:
         )
 
 
-def _dense(space: spaces.Space[Any], offsets: Mapping[int, float]) -> NDArray[np.float64]:
+def _offset_vector(space: spaces.Space[Any], offsets: Mapping[int, float]) -> NDArray[np.float64]:
     return np.array([offsets.get(index, 0.0) for index in range(spaces.flatdim(space))])
 
 
-def _parts(space: spaces.Space[Any]) -> list[tuple[Any, spaces.Space[Any]]]:
-    if isinstance(space, spaces.Dict):
-        return list(space.items())
-    return list(enumerate(space)) if isinstance(space, spaces.Tuple) else []
-
-
 def _wide_features(space: spaces.Space[Any], value: Any) -> NDArray[np.bool_]:
-    """This goes by the value's type, since many environments declare float32 and return float64."""
-    if parts := _parts(space):
+    """Which features are wider than float32. The value decides, as many spaces say float32 for float64 values."""
+    parts = subspaces(space)
+    if parts:
         return np.concatenate([_wide_features(part, value[key]) for key, part in parts])
     is_wide = isinstance(space, spaces.Box) and is_wider_than_float32(np.asarray(value).dtype)
     return np.full(spaces.flatdim(space), is_wide)
 
 
 def _feature_name(space: spaces.Space[Any], index: int, name: str = "observation") -> str:
-    for key, part in _parts(space):
+    for key, part in subspaces(space):
         if index < spaces.flatdim(part):
             return _feature_name(part, index, f"{name}[{key!r}]")
         index -= spaces.flatdim(part)

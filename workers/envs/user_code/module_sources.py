@@ -1,4 +1,4 @@
-"""Finding the Python source behind an --env-module, so that it can be kept as it was at a launch.
+"""Finds the Python source behind an --env-module, so that it can be kept as it was at a launch.
 
 That is the module itself, and every module or whole package that it can reach by imports, except installed ones.
 """
@@ -18,9 +18,9 @@ BY_PATH = "by-path"
 
 
 class ImportedModule(NamedTuple):
-    module: str  # its name, or the absolute path of its file
-    env_ids: list[str]  # those that importing it registered
-    reached_modules: set[str]  # the modules that it loaded, and those that its environments' entry points name
+    module: str  # Its name, or the absolute path of its file.
+    env_ids: list[str]  # The environments that importing it registered.
+    reached_modules: set[str]  # The modules that it loaded, and those that its entry points name.
 
 
 def find_files(imported: ImportedModule) -> dict[str, Path]:
@@ -33,17 +33,19 @@ def find_files(imported: ImportedModule) -> dict[str, Path]:
         names |= _imported_by(path)
 
     seen = {"triga", "__main__", *sys.stdlib_module_names}
-    while names := names - seen:
-        seen.add(name := names.pop())
-        for place, path in _source_files(name):
-            files[place] = path
+    names -= seen
+    while names:
+        name = names.pop()
+        seen.add(name)
+        for snapshot_path, path in _source_files(name):
+            files[snapshot_path] = path
             code_snapshots.check_size(len(files), 0, f" It had reached {path}, from {imported.module}.")
-            names |= _imported_by(path)
+            names |= _imported_by(path) - seen
     return dict(sorted(files.items()))
 
 
 def is_importable(path: Path) -> bool:
-    """Whether importing the file's name gives this very file."""
+    """Whether importing the file's name gives this same file."""
     name = path.stem
     found = importlib.util.find_spec(name) if name.isidentifier() and name != "__main__" else None
     return bool(found and found.origin and Path(found.origin) == path)
@@ -53,7 +55,7 @@ def _source_files(name: str) -> Iterator[tuple[str, Path]]:
     """The files of a top-level module or package, unless it is installed or absent."""
     try:
         spec = importlib.util.find_spec(name)
-    except (ImportError, ValueError):  # a module that a program made has no spec
+    except (ImportError, ValueError):  # A module that a program made has no spec.
         return
     if spec is None or spec.name != name or not name.isidentifier():
         return
@@ -68,16 +70,15 @@ def _source_files(name: str) -> Iterator[tuple[str, Path]]:
 
 
 def _is_installed(path: Path) -> bool:
-    return bool({"site-packages", "dist-packages"} & set(path.parts)) or path.is_relative_to(
-        sysconfig.get_path("stdlib")
-    )
+    is_package = "site-packages" in path.parts or "dist-packages" in path.parts
+    return is_package or path.is_relative_to(sysconfig.get_path("stdlib"))
 
 
 def _imported_by(path: Path) -> set[str]:
     """The top-level names in its import statements, including those inside functions that have not run yet."""
     try:
         tree = ast.parse(path.read_bytes())
-    except (SyntaxError, ValueError):  # such a file cannot be imported, so it imports nothing
+    except (SyntaxError, ValueError):  # Such a file cannot be imported, so it imports nothing.
         return set()
     names: set[str] = set()
     for node in ast.walk(tree):

@@ -1,4 +1,4 @@
-"""A spec's wrappers that would change neither a space nor a value, and the way to get the effect that was meant."""
+"""Finds a spec's wrappers that would change neither a space nor a value, and says how to get the intended effect."""
 
 import math
 from collections.abc import Iterator
@@ -16,18 +16,18 @@ from triga.workers.envs.wrappers import FrameSkip
 
 
 def find_errors(spec: Spec, env: EnvAdapter) -> list[Problem]:
-    """These refuse a launch. A run that exists already goes on with them, since they do no harm to it."""
+    """These errors refuse a launch. An existing run goes on with such wrappers, since they do it no harm."""
     return [
-        Problem("wrappers", f"{name_of(wrapper)} would have no effect: {cause}")
+        Problem("wrappers", f"{name_of(wrapper)} would have no effect: {reason}")
         for wrapper in reversed(env.spec_wrappers)
-        for cause in _causes(wrapper, spec, env)
+        for reason in _reasons_without_effect(wrapper, spec, env)
     ]
 
 
-def _causes(wrapper: Any, spec: Spec, env: EnvAdapter) -> Iterator[str]:
+def _reasons_without_effect(wrapper: Any, spec: Spec, env: EnvAdapter) -> Iterator[str]:
     kind, inner = type(wrapper), wrapper.env
     if kind is wrappers.TimeLimit and "max_episode_steps" not in spec.evaluation.env_kwargs:
-        yield from _shorter_time_limit(wrapper, spec, env)
+        yield from _inner_limit_comes_first(wrapper, spec, env)
     elif kind is wrappers.RescaleAction and wrapper.action_space == inner.action_space:
         yield f"the actions are {inner.action_space} already. Leave it out, or give the range that the agent acts in."
     elif kind is wrappers.ClipAction and np.isinf([inner.action_space.low, inner.action_space.high]).all():
@@ -41,28 +41,28 @@ def _causes(wrapper: Any, spec: Spec, env: EnvAdapter) -> Iterator[str]:
         yield "skip: 1 takes each action once. Leave it out, or give a skip of 2 or more."
 
 
-def _shorter_time_limit(wrapper: Any, spec: Spec, env: EnvAdapter) -> Iterator[str]:
-    inner_steps = 1  # for each step of the wrapper
+def _inner_limit_comes_first(wrapper: Any, spec: Spec, env: EnvAdapter) -> Iterator[str]:
+    inner_steps = 1  # The steps that the current layer takes for each step of the wrapper.
     layer: Any
     for layer in wrappers_of(wrapper.env):
-        if has_custom_step(layer) or layer is env.atari:  # either may go on past an inner limit
+        if has_custom_step(layer) or layer is env.atari:  # Either may go on past an inner limit.
             return
-        if isinstance(layer, FrameSkip) and not layer.may_repeat:  # a mask may end any repetition at once
+        if isinstance(layer, FrameSkip) and not layer.may_repeat:  # A mask may cut any repetition short.
             inner_steps *= layer.skip
         elif isinstance(layer, wrappers.TimeLimit):
             limit = math.ceil(layer._max_episode_steps / inner_steps)
             if limit <= wrapper._max_episode_steps:
-                remedy = _how_to_raise(layer, wrapper._max_episode_steps * inner_steps, spec, env)
+                remedy = _how_to_raise_limit(layer, wrapper._max_episode_steps * inner_steps, spec, env)
                 yield f"episodes already end after {limit:,} steps. {remedy}"
                 return
 
 
-def _how_to_raise(limit: Any, wanted: int, spec: Spec, env: EnvAdapter) -> str:
-    if limit._max_episode_steps >= wanted:
+def _how_to_raise_limit(inner_limit: Any, wanted_steps: int, spec: Spec, env: EnvAdapter) -> str:
+    if inner_limit._max_episode_steps >= wanted_steps:
         return "Leave it out."
-    if limit in env.spec_wrappers:
+    if inner_limit in env.spec_wrappers:
         return "Leave out the earlier TimeLimit."
     registered = getattr(gymnasium.registry.get(spec.env.rpartition(":")[2]), "max_episode_steps", None)
-    if limit._max_episode_steps == spec.env_kwargs.get("max_episode_steps", registered):
-        return f"For longer ones, leave it out and set env_kwargs: {{max_episode_steps: {wanted}}}."
+    if inner_limit._max_episode_steps == spec.env_kwargs.get("max_episode_steps", registered):
+        return f"For longer ones, leave it out and set env_kwargs: {{max_episode_steps: {wanted_steps}}}."
     return "For longer ones, change the TimeLimit that the environment's own code puts around it."

@@ -1,4 +1,4 @@
-"""Looking into an environment's stack of wrappers."""
+"""Inspects the layers of an environment: its wrappers, and the unwrapped environment beneath them."""
 
 import copy
 from collections.abc import Callable
@@ -32,27 +32,27 @@ def has_custom_step(wrapper: Wrapper) -> bool:
 
 
 def add_listener(env: Env, listener: Callable[[Any, Any], None]) -> Callable[[], None]:
-    """Call `listener(observation, info)` after each step and reset of this layer, until the result is called.
+    """Call `listener(observation, info)` after each step and reset of this layer. Returns a function that undoes it.
 
-    A result of the wrong form is passed on unseen, for the adapter to report.
+    A result of the wrong form skips the listener, and is left for the adapter to report.
     """
 
-    def watched(method: Callable[..., Any], length: int) -> Callable[..., Any]:
+    def with_listener(method: Callable[..., Any], result_length: int) -> Callable[..., Any]:
         def call(*args: Any, **kwargs: Any) -> Any:
             result = method(*args, **kwargs)
-            if isinstance(result, tuple | list) and len(result) == length:
+            if isinstance(result, tuple | list) and len(result) == result_length:
                 listener(result[0], result[-1])
             return result
 
         return call
 
-    def stop_watching() -> None:
+    def remove_listener() -> None:
         layer.step, layer.reset = step, reset
 
     layer: Any = env
     step, reset = env.step, env.reset
-    layer.step, layer.reset = watched(step, 5), watched(reset, 2)
-    return stop_watching
+    layer.step, layer.reset = with_listener(step, 5), with_listener(reset, 2)
+    return remove_listener
 
 
 def try_transform(
@@ -60,13 +60,14 @@ def try_transform(
 ) -> NDArray[np.float64] | None:
     """What the wrapper's `reward` or `observation` gives for each input, or None if it cannot take them.
 
-    It calls a copy of the wrapper, so that one with a state of its own is not disturbed. `without_env` takes the
+    It calls a copy of the wrapper, so that one with a state of its own is not disturbed. `without_env` removes the
     environment from that copy, so that a method which reads it fails.
     """
     beneath = (*wrappers_of(wrapper.env), wrapper.unwrapped)
-    not_copied = {id(layer): None if without_env else layer for layer in beneath}
+    # deepcopy puts the objects in this memo in the place of those layers, instead of copying them.
+    memo = {id(layer): None if without_env else layer for layer in beneath}
     try:
-        transform = getattr(copy.deepcopy(wrapper, not_copied), method)
+        transform = getattr(copy.deepcopy(wrapper, memo), method)
         with np.errstate(all="ignore"):
             return np.array([transform(copy.copy(value)) for value in inputs], np.float64).reshape(np.shape(inputs))
     except Exception:

@@ -1,4 +1,4 @@
-"""Gymnasium's NormalizeObservation and NormalizeReward, replaced by Triga's normaliser.
+"""Replaces Gymnasium's NormalizeObservation and NormalizeReward by Triga's normaliser.
 
 Those wrappers keep their statistics in each instance of the environment, where no checkpoint, policy or other copy has
 them. So they are switched off, along with any clipping around them, and the run's normaliser does their work.
@@ -75,11 +75,15 @@ def replace_normalize_observation(env: Env, even_if_frozen: bool) -> float | Non
 
 
 def replace_normalize_reward(env: Env, even_if_frozen: bool) -> float | None:
-    """The same for rewards. The wrapper stays if one around it does more than clip: no policy depends on it."""
+    """Make the environment give raw rewards. Returns the limit that it clipped normalised ones to, or None.
+
+    If a wrapper around NormalizeReward does more than clip, both stay. That is safe, as no policy depends on rewards.
+    """
     stack: list[Any] = _from_normalizer_outwards(env, wrappers.NormalizeReward, even_if_frozen)
     if not stack or type(stack[0]).step is not wrappers.NormalizeReward.step:
         return None
-    normalizer, clipping = stack[0], [wrapper for wrapper in stack[1:] if may_change_rewards(wrapper)]
+    normalizer = stack[0]
+    clipping = [wrapper for wrapper in stack[1:] if may_change_rewards(wrapper)]
     limits = [NO_CLIP]
     for wrapper in clipping:
         clip = None if has_custom_step(wrapper) else _clip_limit(wrapper, "reward", ())
@@ -94,6 +98,7 @@ def replace_normalize_reward(env: Env, even_if_frozen: bool) -> float | None:
 
 
 def _from_normalizer_outwards(env: Env, kind: type[Any], even_if_frozen: bool) -> list[Wrapper]:
+    """The innermost Normalize wrapper of this kind and all the wrappers around it. It is empty if there is none."""
     stack: list[Any] = wrappers_of(env)[::-1]
     for index, wrapper in enumerate(stack):
         if isinstance(wrapper, kind) and (even_if_frozen or wrapper.update_running_mean):
@@ -112,6 +117,7 @@ def _clip_limit(wrapper: Wrapper, method: str, shape: tuple[int, ...]) -> float 
 
 
 def _pass_observations(wrapper: Any, dtype: type[np.floating[Any]]) -> None:
+    """Make the wrapper hand on its observations unchanged."""
     # Values are not rounded to `dtype`, since many environments declare float32 and return float64.
     wrapper.observation = lambda observation: np.array(observation, np.result_type(np.asarray(observation), dtype))
     wrapper.observation_space = spaces.Box(-np.inf, np.inf, wrapper.observation_space.shape, dtype)
@@ -120,15 +126,15 @@ def _pass_observations(wrapper: Any, dtype: type[np.floating[Any]]) -> None:
 
 
 def _require_same_observations(wrapper: Wrapper) -> None:
-    """Only running a wrapper's own step can tell whether it changes observations."""
-    given: Any = None
+    """Check at every step that the wrapper leaves observations unchanged, since only running its code can tell."""
+    inner_observation: Any = None
 
     def remember(observation: Any, info: Any) -> None:
-        nonlocal given
-        given = np.array(observation, np.float32)
+        nonlocal inner_observation
+        inner_observation = np.array(observation, np.float32)
 
     def compare(observation: Any, info: Any) -> None:
-        if not np.array_equal(np.asarray(observation, np.float32), given, equal_nan=True):
+        if not np.array_equal(np.asarray(observation, np.float32), inner_observation, equal_nan=True):
             raise InvalidEnvValue(f"has {name_of(wrapper)}, which changes the normalised observations. {REMEDY}")
 
     if not all(isinstance(layer.observation_space, spaces.Box) for layer in (wrapper, wrapper.env)):

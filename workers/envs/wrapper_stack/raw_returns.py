@@ -1,4 +1,4 @@
-"""The environment's own rewards, read beneath the wrappers that change them for the learner."""
+"""Reads the environment's own rewards, beneath the wrappers that change them for the learner."""
 
 import inspect
 import math
@@ -20,7 +20,7 @@ class RawReturn:
 
     def __init__(self, wrapper: Wrapper) -> None:
         self.wrapper_name = name_of(wrapper)
-        self.total: float | None = None  # None until the wrapper steps the environment in this episode
+        self.total: float | None = None  # It is None until the wrapper steps the environment in this episode.
         inner: Any = wrapper.env
         self._step = inner.step
         inner.step = self._step_and_add
@@ -34,14 +34,15 @@ class RawReturn:
         return result
 
 
-def track_raw_return(env: Env, from_spec: Sequence[Wrapper]) -> RawReturn | None:
-    """None if no wrapper changes rewards for the learner, so that such an environment steps at full speed.
+def track_raw_return(env: Env, spec_wrappers: Sequence[Wrapper]) -> RawReturn | None:
+    """Returns None if no wrapper changes rewards for the learner, so that such an environment steps at full speed.
 
     The registered environment defines the task. A wrapper that is registered with it is therefore part of the task,
     unless it only scales or clips the reward. A spec's wrappers are never part of the task.
     """
     for wrapper in reversed(wrappers_of(env)):
-        if may_change_rewards(wrapper) if wrapper in from_spec else _only_scales_or_clips(wrapper):
+        is_for_learner = may_change_rewards(wrapper) if wrapper in spec_wrappers else _only_scales_or_clips(wrapper)
+        if is_for_learner:
             return RawReturn(wrapper)
     return None
 

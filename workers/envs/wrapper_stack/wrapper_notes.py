@@ -1,4 +1,4 @@
-"""What a user should know about how Triga treats an environment's wrappers."""
+"""The notes and warnings that tell a user how Triga treats an environment's wrappers."""
 
 from gymnasium import wrappers
 
@@ -7,7 +7,8 @@ from triga.workers.envs.wrapper_stack.normalize_wrappers import is_running
 
 
 def notes(env: EnvAdapter) -> list[str]:
-    lines, preprocessing = [], env.spaces.preprocessing
+    lines = []
+    preprocessing = env.spaces.preprocessing
     if preprocessing and preprocessing.observation_clip:
         lines.append(
             "Triga's normaliser takes the place of NormalizeObservation, so that its statistics are saved. "

@@ -113,7 +113,7 @@ def test_a_wrapper_that_needs_the_normalised_values_is_refused_at_launch(train, 
     assert ended.cause == "refused"
     assert "changes the normalised observations" in ended.reason
     assert "normalize: true" in ended.reason
-    _, launch_problems = check.probe_spec(parse_spec({"env": env, "algorithm": "a2c", "steps": 20}), [])
+    launch_problems = check.probe_spec(parse_spec({"env": env, "algorithm": "a2c", "steps": 20})).launch_errors
     assert "normalize: true" in launch_problems[0].message
 
 
