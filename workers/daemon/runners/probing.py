@@ -64,8 +64,7 @@ def _plugins() -> PluginCatalogue:
 
 
 def _try(spec: Spec, environments: EnvironmentCatalogue) -> ProbeAnswer:
-    times = [0.0, 0.0]
-    env, launch_problems = check.probe_spec(spec, times)
+    env, step_time, launch_problems = check.probe_spec(spec)
     config = build_config(spec, env.spaces, env.gym_env.observation_space, seed=0) if spec.uses_plugins else None
     world = compiled.find_compiled_env(env)
     return ProbeAnswer(
@@ -75,8 +74,8 @@ def _try(spec: Spec, environments: EnvironmentCatalogue) -> ProbeAnswer:
         replay_bytes=config.replay_bytes if config else 0,
         working_bytes=config.working_bytes if config else 0,
         shapes=AlgorithmShapes.of(spec.settings, config) if config else None,
-        env_step=times[0],
-        env_busy=times[1],
+        env_step=step_time.wall,
+        env_busy=step_time.processor,
         env_digest=_digest_of_source(type(env.gym_env.unwrapped)),
         is_gymnasiums=type(env.gym_env.unwrapped).__module__.startswith(("gymnasium.", "ale_py.")),
         render_obstacle=rendering.unrecordable_reason(spec.env),
