@@ -1,4 +1,7 @@
-"""The scalars of TensorBoard's event files. Each record is a length, an Event, and a checksum after each."""
+"""Reads and writes the scalars of TensorBoard event files.
+
+A file is a sequence of records. Each has a length, that length's checksum, an Event, and the Event's checksum.
+"""
 
 import struct
 from collections.abc import Iterable, Iterator
@@ -12,58 +15,60 @@ from tensorboardX.proto.types_pb2 import DT_DOUBLE, DT_FLOAT
 
 from triga.core.metric_points import PointArray
 
-_HEAD = struct.Struct("<QI")
-_TENSORS = {DT_FLOAT: ("<f4", "float_val"), DT_DOUBLE: ("<f8", "double_val")}
+_HEADER = struct.Struct("<QI")
+_TENSOR_TYPES = {DT_FLOAT: ("<f4", "float_val"), DT_DOUBLE: ("<f8", "double_val")}
 
 
 class DamagedEventFile(Exception):
     pass
 
 
-class Value(NamedTuple):
+class LoggedValue(NamedTuple):
     tag: str
     step: int
     seconds: float  # Unix time
     number: float | None  # None for text, an image or a histogram
 
 
-class Restart(NamedTuple):
+class SessionRestart(NamedTuple):
     """The writer says that the run began again from this step, as `purge_step` makes it."""
 
     step: int
 
 
-class CutShort:
+class TruncatedRecord:
     """The last record is incomplete, as a killed run leaves it."""
 
 
 def is_event_file(data: bytes) -> bool:
-    return len(data) >= _HEAD.size and _HEAD.unpack_from(data)[1] == _checksum(data[:8])
+    return len(data) >= _HEADER.size and _HEADER.unpack_from(data)[1] == _checksum(data[:8])
 
 
-def read(data: bytes) -> Iterator[Value | Restart | CutShort]:
-    """Yields what the file holds, in its order. Raises Damaged for a record that fails its checksum."""
-    place = 0
-    while place < len(data):
-        if place + _HEAD.size > len(data):
-            yield CutShort()
+def read(data: bytes) -> Iterator[LoggedValue | SessionRestart | TruncatedRecord]:
+    """Yields the entries in order. Raises DamagedEventFile for a record that fails its checksum."""
+    offset = 0
+    while offset < len(data):
+        start = offset + _HEADER.size
+        if start > len(data):
+            yield TruncatedRecord()
             return
-        (length, checksum), first = _HEAD.unpack_from(data, place), place + _HEAD.size
-        if checksum == _checksum(data[place : place + 8]) and first + length + 4 > len(data):
-            yield CutShort()
+        length, length_checksum = _HEADER.unpack_from(data, offset)
+        end = start + length
+        if length_checksum == _checksum(data[offset : offset + 8]) and end + 4 > len(data):
+            yield TruncatedRecord()
             return
-        record, ending = data[first : first + length], data[first + length : first + length + 4]
+        record, checksum = data[start:end], data[end : end + 4]
         try:
-            event = Event.FromString(record) if ending == _checksum(record).to_bytes(4, "little") else None
+            event = Event.FromString(record) if checksum == _checksum(record).to_bytes(4, "little") else None
         except DecodeError:
             event = None
         if event is None:
-            raise DamagedEventFile(f"The record at byte {place:,} is damaged.")
-        place = first + length + 4
+            raise DamagedEventFile(f"The record at byte {offset:,} is damaged.")
+        offset = end + 4
         if event.session_log.status == SessionLog.START:
-            yield Restart(event.step)
-        for each in event.summary.value:
-            yield Value(each.tag, event.step, event.wall_time, _scalar(each))
+            yield SessionRestart(event.step)
+        for value in event.summary.value:
+            yield LoggedValue(value.tag, event.step, event.wall_time, _read_scalar(value))
 
 
 def write(file: IO[bytes], series: Iterable[tuple[str, PointArray]]) -> None:
@@ -79,14 +84,14 @@ def write(file: IO[bytes], series: Iterable[tuple[str, PointArray]]) -> None:
             _write_record(file, event)
 
 
-def _scalar(value: Any) -> float | None:
+def _read_scalar(value: Any) -> float | None:
     """torch writes a plain number, and TensorFlow 2 a tensor of no dimensions."""
     if value.WhichOneof("value") == "simple_value":
         return float(value.simple_value)
     tensor = value.tensor
-    if tensor.dtype not in _TENSORS or tensor.tensor_shape.dim:
+    if tensor.dtype not in _TENSOR_TYPES or tensor.tensor_shape.dim:
         return None
-    dtype, field = _TENSORS[tensor.dtype]
+    dtype, field = _TENSOR_TYPES[tensor.dtype]
     is_packed = len(tensor.tensor_content) == np.dtype(dtype).itemsize
     numbers = np.frombuffer(tensor.tensor_content, dtype) if is_packed else getattr(tensor, field)
     return float(numbers[0]) if len(numbers) else None
@@ -94,10 +99,11 @@ def _scalar(value: Any) -> float | None:
 
 def _write_record(file: IO[bytes], event: Any) -> None:
     record = event.SerializeToString()
-    head = _HEAD.pack(len(record), _checksum(len(record).to_bytes(8, "little")))
-    file.write(head + record + _checksum(record).to_bytes(4, "little"))
+    header = _HEADER.pack(len(record), _checksum(len(record).to_bytes(8, "little")))
+    file.write(header + record + _checksum(record).to_bytes(4, "little"))
 
 
 def _checksum(data: bytes) -> int:
-    plain = int(crc32c(data))
-    return ((plain >> 15 | plain << 17) + 0xA282EAD8) & 0xFFFFFFFF
+    """Returns the masked CRC-32C of the TFRecord format."""
+    crc = int(crc32c(data))
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF

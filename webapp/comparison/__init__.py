@@ -1,1 +1,1 @@
-"""Is one experiment better than another?"""
+"""Compares experiments. A method is the group of experiments that count as one in a comparison."""

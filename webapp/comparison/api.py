@@ -4,16 +4,16 @@ from ninja import Query, Router
 
 from triga.webapp.comparison import analysis
 from triga.webapp.comparison.results import Comparison
-from triga.webapp.metrics.charts.curves_api import Chosen
+from triga.webapp.metrics.charts.curves_api import RunsQuery
 
 router = Router()
 
 
-class Question(Chosen, analysis.ComparisonOptions):
+class ComparisonQuery(RunsQuery, analysis.ComparisonOptions):
     pass
 
 
-@router.get("comparison", response=Comparison)
-def compare(request: Any, question: Query[Question]) -> Any:
-    """The settings that differ, the time to reach a return, and the statistics of Agarwal et al. (2021)."""
-    return analysis.compare(question.runs(request), question)
+@router.get("comparison", response=Comparison, by_alias=True)
+def compare(request: Any, query: Query[ComparisonQuery]) -> Any:
+    """Returns the settings that differ, the time to reach a return, and the statistics of Agarwal et al. (2021)."""
+    return analysis.compare(query.find_runs(request), query)

@@ -1,91 +1,105 @@
-"""What a reader must know before trusting a comparison's scores."""
+"""Finds what a reader must know before trusting a comparison's scores."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from triga.webapp.comparison import environments
-from triga.webapp.comparison.methods import Settings, differing_keys
-from triga.webapp.comparison.samples import ScoreSample
+from triga.webapp.comparison.methods import SettingsByExperiment, differing_keys
+from triga.webapp.comparison.samples import SamplesByEnv
 from triga.webapp.experiments.models import Run
 
-_LIKE_BUDGETS = 1.1  # whole rollouts make equal budgets differ a little
-_MOST_LISTED = 8
-_NAMED_FIRST = ("code", "env_module", "starting_weights", "source", "env_kwargs", "wrappers", "steps")
+_EQUAL_BUDGET_RATIO = 1.1  # Whole rollouts make equal budgets differ a little.
+_MAX_LISTED = 8
+_LISTED_FIRST = ("code", "env_module", "starting_weights", "source", "env_kwargs", "wrappers", "steps")
+
+_RunsByMethod = Mapping[str, Sequence[Run]]
 
 
-def cautions(
-    samples: Mapping[str, Mapping[str, ScoreSample]], settings: Settings, envs: Mapping[int, str]
+def find_cautions(
+    samples: Mapping[str, SamplesByEnv], settings: SettingsByExperiment, env_of: Mapping[int, str]
 ) -> list[str]:
-    """`samples` is by contender, and then by environment."""
-    runs = {label: [run for sample in own.values() for run in sample.runs] for label, own in samples.items()}
+    """`samples` is keyed by method."""
+    by_method = {label: [run for sample in by_env.values() for run in sample.runs] for label, by_env in samples.items()}
     return [
-        *_assumed_environments([run for own in runs.values() for run in own], envs),
+        *_assumed_environments([run for runs in by_method.values() for run in runs], env_of),
         *_unequal_budgets(samples),
-        *_unlike_experiments(runs, settings),
-        *_unlike_libraries(runs),
-        *_lost_replays(runs),
+        *_mixed_settings(by_method, settings),
+        *_mixed_library_versions(by_method),
+        *_lost_replays(by_method),
     ]
 
 
-def _assumed_environments(runs: Sequence[Run], envs: Mapping[int, str]) -> Iterator[str]:
-    unnamed = [each for each in dict.fromkeys(run.experiment for run in runs) if not environments.given_env(each)]
-    if not unnamed or not any(envs.values()):
+def _assumed_environments(runs: Sequence[Run], env_of: Mapping[int, str]) -> Iterator[str]:
+    experiments = dict.fromkeys(run.experiment for run in runs)
+    unnamed = [experiment for experiment in experiments if not environments.given_env(experiment)]
+    if not unnamed or not any(env_of.values()):
         return
-    env = envs[unnamed[0].pk]
+    env = env_of[unnamed[0].pk]
     outcome = f"it is taken to be {env}" if env else "those runs cannot be compared with the others"
-    yield f"No environment is set for {_listed(each.name for each in unnamed)}, so {outcome}."
+    yield f"No environment is set for {_join_words(experiment.name for experiment in unnamed)}, so {outcome}."
 
 
-def _unequal_budgets(samples: Mapping[str, Mapping[str, ScoreSample]]) -> Iterator[str]:
-    budgets: dict[str, list[int]] = defaultdict(list)
-    for own in samples.values():
-        for env, sample in own.items():
-            budgets[env] += [each.steps for each in sample.scored]
-    for env, steps in budgets.items():
-        if steps and max(steps) > _LIKE_BUDGETS * min(steps):
+def _unequal_budgets(samples: Mapping[str, SamplesByEnv]) -> Iterator[str]:
+    steps_by_env: dict[str, list[int]] = defaultdict(list)
+    for by_env in samples.values():
+        for env, sample in by_env.items():
+            steps_by_env[env] += [result.steps for result in sample.scored]
+    for env, steps in steps_by_env.items():
+        if steps and max(steps) > _EQUAL_BUDGET_RATIO * min(steps):
             where = f"On {env}, the" if env else "The"
             yield f"{where} runs trained for {min(steps):,} to {max(steps):,} steps, so final scores favour the longer."
 
 
-def _unlike_experiments(runs: Mapping[str, Sequence[Run]], settings: Settings) -> Iterator[str]:
-    for label, own in runs.items():
-        keys = [
-            key for key in differing_keys(settings, dict.fromkeys(run.experiment_id for run in own)) if key != "env"
-        ]
+def _mixed_settings(by_method: _RunsByMethod, settings: SettingsByExperiment) -> Iterator[str]:
+    for label, runs in by_method.items():
+        experiments = dict.fromkeys(run.experiment_id for run in runs)
+        keys = [key for key in differing_keys(settings, experiments) if key != "env"]
         if keys:
-            keys.sort(key=lambda key: key.partition(".")[0] not in _NAMED_FIRST)
-            yield f"{label} pools experiments that differ in {_listed(keys)}."
+            keys.sort(key=lambda key: key.partition(".")[0] not in _LISTED_FIRST)
+            yield f"{label} pools experiments that differ in {_join_words(keys)}."
 
 
-def _unlike_libraries(runs: Mapping[str, Sequence[Run]]) -> Iterator[str]:
-    numbers = [run.pk for own in runs.values() for run in own]
-    versions = dict(Run.objects.filter(pk__in=numbers).values_list("pk", "versions"))  # they are not loaded with a run
+def _mixed_library_versions(by_method: _RunsByMethod) -> Iterator[str]:
+    all_runs = [run.pk for runs in by_method.values() for run in runs]
+    # The versions are not loaded with a run.
+    versions_by_run = dict(Run.objects.filter(pk__in=all_runs).values_list("pk", "execution__versions"))
 
-    def mixed(runs: Iterable[int]) -> dict[str, str]:
-        found = defaultdict(set)
+    def describe_mixed(runs: Iterable[int]) -> dict[str, str]:
+        by_library = defaultdict(set)
         for run in runs:
-            for library, version in versions.get(run, {}).items():
-                found[library].add(version)
-        return {library: f"{library} ({_listed(sorted(own))})" for library, own in found.items() if len(own) > 1}
+            for library, version in versions_by_run.get(run, {}).items():
+                by_library[library].add(version)
+        return {
+            library: f"{library} ({_join_words(sorted(versions))})"
+            for library, versions in by_library.items()
+            if len(versions) > 1
+        }
 
-    between_contenders = mixed(numbers)
-    for label, own in runs.items():
-        if libraries := mixed(run.pk for run in own):
-            yield f"{label} pools runs with different versions of {_listed(libraries.values())}."
-            between_contenders = {name: it for name, it in between_contenders.items() if libraries.get(name) != it}
-    if between_contenders:
-        yield f"The contenders ran with different versions of {_listed(between_contenders.values())}."
+    between_methods = describe_mixed(all_runs)
+    for label, runs in by_method.items():
+        within = describe_mixed(run.pk for run in runs)
+        if within:
+            yield f"{label} pools runs with different versions of {_join_words(within.values())}."
+            between_methods = {
+                library: text for library, text in between_methods.items() if within.get(library) != text
+            }
+    if between_methods:
+        yield f"The methods ran with different versions of {_join_words(between_methods.values())}."
 
 
-def _lost_replays(runs: Mapping[str, Sequence[Run]]) -> Iterator[str]:
-    for label, own in runs.items():
-        lost = [f"seed {run.seed} at step {run.replay_lost_at:,}" for run in own if run.replay_lost_at is not None]
+def _lost_replays(by_method: _RunsByMethod) -> Iterator[str]:
+    for label, runs in by_method.items():
+        lost = [
+            f"seed {run.seed} at step {run.execution.replay_lost_at:,}"
+            for run in runs
+            if run.execution.replay_lost_at is not None
+        ]
         if lost:
-            yield f"In {label}, {_listed(lost)} resumed with an empty replay, which changes learning from there on."
+            yield f"In {label}, {_join_words(lost)} resumed with an empty replay, which changes learning from there on."
 
 
-def _listed(items: Iterable[str]) -> str:
+def _join_words(items: Iterable[str]) -> str:
     words = list(items)
-    if len(words) > _MOST_LISTED:
-        words[_MOST_LISTED - 1 :] = [f"{len(words) - _MOST_LISTED + 1} more"]
+    if len(words) > _MAX_LISTED:
+        words[_MAX_LISTED - 1 :] = [f"{len(words) - _MAX_LISTED + 1} more"]
     return words[0] if len(words) == 1 else f"{', '.join(words[:-1])} and {words[-1]}"

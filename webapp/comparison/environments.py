@@ -1,4 +1,4 @@
-"""On which environment each experiment is compared."""
+"""Decides on which environment each experiment is compared."""
 
 from collections.abc import Sequence
 
@@ -11,20 +11,22 @@ def given_env(experiment: Experiment) -> str:
     return str(experiment.document.get("env", UNNAMED))
 
 
-def resolve(experiments: Sequence[Experiment]) -> dict[int, str]:
-    """By experiment. A person types the environment of an imported or logged one, or leaves it out.
+def resolve_envs(experiments: Sequence[Experiment]) -> dict[int, str]:
+    """Returns each experiment's environment. For an imported or logged one, a user typed it, or left it out.
 
     Such a name matches another in any case. A missing one is taken to be the others', if they all have the same.
     """
     spellings: dict[str, str] = {}
-    for experiment in sorted(experiments, key=lambda each: bool(each.source)):
-        spellings.setdefault(given_env(experiment).casefold(), given_env(experiment))
-    envs = {each.pk: spellings[given_env(each).casefold()] if each.source else given_env(each) for each in experiments}
-    named = set(envs.values()) - {UNNAMED}
+    env_of = {experiment.pk: given_env(experiment) for experiment in experiments}
+    for experiment in sorted(experiments, key=lambda experiment: bool(experiment.source)):  # Triga's own come first.
+        spelling = spellings.setdefault(env_of[experiment.pk].casefold(), env_of[experiment.pk])
+        if experiment.source:
+            env_of[experiment.pk] = spelling
+    named = set(env_of.values()) - {UNNAMED}
     if len(named) == 1:
-        return dict.fromkeys(envs, named.pop())
-    return envs
+        return dict.fromkeys(env_of, named.pop())
+    return env_of
 
 
-def title(env: str) -> str:
+def display_name(env: str) -> str:
     return env or "an unnamed environment"

@@ -1,4 +1,4 @@
-"""How long runs take to reach a return."""
+"""Measures how long runs take to reach a target return."""
 
 import math
 from collections import defaultdict
@@ -7,91 +7,97 @@ from statistics import median
 
 import numpy as np
 
-from triga.webapp.comparison.results import Reach
+from triga.core.metric_points import EVALUATION_RETURN, TRAINING_RETURN
+from triga.webapp.comparison.results import TimeToTarget
 from triga.webapp.comparison.samples import RunScore
-from triga.webapp.metrics import returns, storage
+from triga.webapp.metrics import queries, returns
 from triga.webapp.metrics.charts import axes
-from triga.webapp.metrics.models import Ledger
+from triga.webapp.metrics.models import MetricIndex
 
-_SHARE = 0.9
+_DEFAULT_TARGET_SHARE = 0.9
 
 
-class Reaching:
-    """A run's curve counts up to the step at which it is scored, so one that went further has no extra chance."""
+class TargetTimer:
+    """A run's curve counts up to the step at which it is scored, so training it further gives it no extra chance."""
 
-    def __init__(self, groups: Sequence[Sequence[RunScore]], target: float | None) -> None:
-        """Without a target, it is nine tenths of the way from the lowest median low to the highest median peak."""
-        results = [each for group in groups for each in group]
-        self._ledgers = Ledger.objects.in_bulk([each.run.pk for each in results])
-        metrics = {each.run.pk: returns.return_metric_of(each.run.experiment) for each in results}
-        self.metric = returns.TRAINING_RETURN
-        if not self._having(metrics):
-            self.metric = returns.EVALUATION_RETURN
-            metrics = dict.fromkeys(metrics, self.metric)
-        self._metrics = self._having(metrics)
-        self._by_metric: dict[str, list[RunScore]] = defaultdict(list)
-        for each in results:
-            if each.run.pk in self._metrics:
-                self._by_metric[self._metrics[each.run.pk]].append(each)
-        if len(self._by_metric) == 1:
-            (self.metric,) = self._by_metric
+    def __init__(self, methods: Sequence[Sequence[RunScore]], target: float | None) -> None:
+        results = [result for method in methods for result in method]
+        self._indexes = MetricIndex.objects.in_bulk([result.run.pk for result in results])
+        self.metric = TRAINING_RETURN
+        metric_of = {result.run.pk: returns.return_metric_of(result.run.experiment) for result in results}
+        self._metric_of = self._only_logged(metric_of)
+        if not self._metric_of:
+            self.metric = EVALUATION_RETURN
+            self._metric_of = self._only_logged(dict.fromkeys(metric_of, EVALUATION_RETURN))
+        self._results_by_metric: dict[str, list[RunScore]] = defaultdict(list)
+        for result in results:
+            if result.run.pk in self._metric_of:
+                self._results_by_metric[self._metric_of[result.run.pk]].append(result)
+        if len(self._results_by_metric) == 1:
+            (self.metric,) = self._results_by_metric
 
-        self.target = self._usual_target(groups) if target is None else target
-        self._firsts = {} if self.target is None else self._first_points(self.target)
-        steps = {each.run: int(self._firsts[each.run.pk]["step"]) for each in results if each.run.pk in self._firsts}
-        self._training_seconds = axes.training_seconds(steps)
-
-    def of(self, results: Sequence[RunScore]) -> Reach | None:
-        """A run that never gets there counts as the slowest. Leaving it out would flatter an unreliable method."""
-        counted = [each.run.pk for each in results if each.run.pk in self._metrics]
-        if not counted:
-            return None
-        firsts = {run: self._firsts[run] for run in counted if run in self._firsts}
-
-        def middle(values: list[float]) -> float | None:
-            value = median(values + [math.inf] * (len(counted) - len(values)))
-            return value if math.isfinite(value) else None
-
-        is_timed = all(point["milliseconds"] > 0 for point in firsts.values())  # an imported file may have no times
-        return Reach(
-            reached=len(firsts),
-            runs=len(counted),
-            steps=middle([int(point["step"]) for point in firsts.values()]),
-            seconds=middle([self._seconds(run) for run in firsts]) if is_timed else None,
-            is_wall_time=any(run not in self._training_seconds for run in firsts),
-            metrics=list(dict.fromkeys(self._metrics[run] for run in counted)),
+        self.target = self._default_target(methods) if target is None else target
+        self._first_points = {} if self.target is None else self._find_first_points(self.target)
+        reached = [result.run for result in results if result.run.pk in self._first_points]
+        self._training_seconds = axes.training_seconds(
+            {run: int(self._first_points[run.pk]["step"]) for run in reached}
         )
 
-    def _seconds(self, run: int) -> float:
+    def time_to_target(self, results: Sequence[RunScore]) -> TimeToTarget | None:
+        """A run that never gets there counts as the slowest. Leaving it out would flatter an unreliable method."""
+        runs = [result.run.pk for result in results if result.run.pk in self._metric_of]
+        if not runs:
+            return None
+        reached = {run: self._first_points[run] for run in runs if run in self._first_points}
+
+        def censored_median(values: list[float]) -> float | None:
+            value = median(values + [math.inf] * (len(runs) - len(values)))
+            return value if math.isfinite(value) else None
+
+        has_times = all(point["milliseconds"] > 0 for point in reached.values())  # An imported file may have none.
+        return TimeToTarget(
+            reached=len(reached),
+            runs=len(runs),
+            steps=censored_median([int(point["step"]) for point in reached.values()]),
+            seconds=censored_median([self._seconds_to_target(run) for run in reached]) if has_times else None,
+            is_wall_time=any(run not in self._training_seconds for run in reached),
+            metrics=list(dict.fromkeys(self._metric_of[run] for run in runs)),
+        )
+
+    def _seconds_to_target(self, run: int) -> float:
         if run in self._training_seconds:
             return self._training_seconds[run]
-        return (int(self._firsts[run]["milliseconds"]) - (self._ledgers[run].began or 0)) / 1000
+        return (int(self._first_points[run]["milliseconds"]) - (self._indexes[run].first_milliseconds or 0)) / 1000
 
-    def _having(self, metrics: dict[int, str]) -> dict[int, str]:
-        """Those of the runs that have logged their metric."""
-        return {run: metrics[run] for run, ledger in self._ledgers.items() if metrics[run] in ledger.last_steps}
+    def _only_logged(self, metric_of: dict[int, str]) -> dict[int, str]:
+        """Keeps the runs that have logged their metric."""
+        return {run: metric_of[run] for run, index in self._indexes.items() if metric_of[run] in index.last_steps}
 
-    def _first_points(self, target: float) -> dict[int, np.void]:
-        firsts: dict[int, np.void] = {}
-        for metric, results in self._by_metric.items():
-            limits = {each.run.pk: each.steps if each.went_further else math.inf for each in results}
-            found = storage.first_reaching(list(limits), metric, target)
-            firsts |= {run: point for run, point in found.items() if point["step"] <= limits[run]}
-        return firsts
+    def _find_first_points(self, target: float) -> dict[int, np.void]:
+        first_points: dict[int, np.void] = {}
+        for metric, results in self._results_by_metric.items():
+            limits = {result.run.pk: result.steps if result.was_trained_further else math.inf for result in results}
+            points = queries.first_points_reaching(list(limits), metric, target)
+            first_points |= {run: point for run, point in points.items() if point["step"] <= limits[run]}
+        return first_points
 
-    def _usual_target(self, groups: Sequence[Sequence[RunScore]]) -> float | None:
-        extents: dict[int, tuple[float, float]] = {}
-        for metric, results in self._by_metric.items():
-            extents |= storage.extents([each.run.pk for each in results if not each.went_further], metric)
-            for each in results:
-                if each.went_further and (extent := storage.extent_until(each.run.pk, metric, each.steps)):
-                    extents[each.run.pk] = extent
-        known = [[extents[each.run.pk] for each in group if each.run.pk in extents] for group in groups]
-        known = [own for own in known if own]
-        if not known:
+    def _default_target(self, methods: Sequence[Sequence[RunScore]]) -> float | None:
+        """The default is nine tenths of the way from the lowest median minimum to the highest median maximum."""
+        ranges: dict[int, tuple[float, float]] = {}
+        for metric, results in self._results_by_metric.items():
+            whole_runs = [result.run.pk for result in results if not result.was_trained_further]
+            ranges |= queries.value_ranges(whole_runs, metric)
+            for result in results:
+                if result.was_trained_further:
+                    value_range = queries.value_range_until(result.run.pk, metric, result.steps)
+                    if value_range:
+                        ranges[result.run.pk] = value_range
+        by_method = [[ranges[result.run.pk] for result in method if result.run.pk in ranges] for method in methods]
+        by_method = [method_ranges for method_ranges in by_method if method_ranges]
+        if not by_method:
             return None
-        low = min(median(lowest for lowest, _ in own) for own in known)
-        high = max(median(highest for _, highest in own) for own in known)
+        low = min(median(lowest for lowest, _ in method_ranges) for method_ranges in by_method)
+        high = max(median(highest for _, highest in method_ranges) for method_ranges in by_method)
         if not 0 < high - low < math.inf:
             return high
-        return round(low + _SHARE * (high - low), 1 - math.floor(math.log10(high - low)))
+        return round(low + _DEFAULT_TARGET_SHARE * (high - low), 1 - math.floor(math.log10(high - low)))

@@ -1,1 +1,1 @@
-"""Storing curves, and streaming them to browsers."""
+"""Stores the metrics of runs (storage.py), and serves them as charts, exports and live updates."""

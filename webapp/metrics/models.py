@@ -1,31 +1,33 @@
+"""A run's points are first stored in PointBatch rows, and later packed into Chunk rows. storage.py writes both."""
+
 from django.db import models
 
 
-class Ledger(models.Model):
-    """What is known of a run's metrics without reading them."""
+class MetricIndex(models.Model):
+    """What is known of a run's metrics without reading their points."""
 
-    run = models.OneToOneField("experiments.Run", models.CASCADE, primary_key=True, related_name="ledger")
-    last_steps = models.JSONField(default=dict)  # by name. A series' steps only rise
-    loose_rows = models.PositiveIntegerField(default=0)  # in its batches
-    began = models.BigIntegerField(null=True)  # its first point's Unix milliseconds
-    restarts = models.JSONField(default=list)  # the steps from which it went on again
-
-    def __str__(self) -> str:
-        return f"ledger of run {self.pk}"
-
-
-class Batch(models.Model):
-    """Fresh points that came together, until there are enough to pack."""
-
-    run = models.ForeignKey("experiments.Run", models.CASCADE, related_name="batches")
-    data = models.TextField()  # JSON, with NaN: rows of step, updates, Unix milliseconds, and values by name
+    run = models.OneToOneField("experiments.Run", models.CASCADE, primary_key=True, related_name="metric_index")
+    last_steps = models.JSONField(default=dict)  # by metric. A metric's steps only rise.
+    pending_rows = models.PositiveIntegerField(default=0)  # how many rows its PointBatches hold
+    first_milliseconds = models.BigIntegerField(null=True)  # the Unix time of its first point
+    restart_steps = models.JSONField(default=list)  # the steps from which the run resumed
 
     def __str__(self) -> str:
-        return f"batch {self.pk}"
+        return f"metric index of run {self.pk}"
+
+
+class PointBatch(models.Model):
+    """Points that arrived together. They are pending until the run has enough of them to pack into chunks."""
+
+    run = models.ForeignKey("experiments.Run", models.CASCADE, related_name="point_batches")
+    data = models.TextField()  # a JSON list of storage.PointRow, which may hold NaN
+
+    def __str__(self) -> str:
+        return f"point batch {self.pk}"
 
 
 class Chunk(models.Model):
-    """Packed points of one metric. columns.py has the format."""
+    """Consecutive points of one metric, compressed as chunk_format.py describes."""
 
     run = models.ForeignKey("experiments.Run", models.CASCADE, related_name="chunks", db_index=False)
     name = models.CharField(max_length=200)
@@ -45,12 +47,13 @@ class Chunk(models.Model):
         return f"{self.name}, steps {self.first_step} to {self.last_step}"
 
 
-class Outline(models.Model):
-    """Enough of a chunk to draw it from afar. It is apart, so that reading it reads none of the chunk's points."""
+class ChunkSummary(models.Model):
+    """A downsampled chunk, for drawing long curves. It has its own table, so that reading it reads no chunk's data."""
 
-    chunk = models.OneToOneField(Chunk, models.CASCADE, primary_key=True, related_name="outline")
-    extremes = models.BinaryField()  # each is an array of columns.POINT
+    chunk = models.OneToOneField(Chunk, models.CASCADE, primary_key=True, related_name="summary")
+    # Both are uncompressed arrays of POINT_DTYPE.
+    extremes = models.BinaryField()
     means = models.BinaryField()
 
     def __str__(self) -> str:
-        return f"outline of chunk {self.pk}"
+        return f"summary of chunk {self.pk}"

@@ -1,1 +1,1 @@
-"""Sweeps and pipelines."""
+"""Studies: hyperparameter sweeps, and pipelines of steps."""

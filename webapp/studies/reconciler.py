@@ -1,212 +1,171 @@
-"""The controller's part in studies. Plans are searched for in a thread, so none holds up a pass."""
+"""The controller's pass over running studies. It advances their steps, releases their runs and keeps them planned.
 
-import contextlib
+Plans are searched for in a thread, so that no search holds up a pass.
+"""
+
 import logging
 import time
-import zlib
 from concurrent.futures import Future, ThreadPoolExecutor
-from datetime import timedelta
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.db import transaction
 from django.utils import timezone
 
 from triga.core.error_text import describe_exception
-from triga.core.errors import BadInput
-from triga.core.protocol import SHORT_RUNS_PER_CORE
 from triga.webapp.common import broker, isolation
-from triga.webapp.experiments.launching import profiles
-from triga.webapp.experiments.launching.placing import LONG_RUN_SECONDS
-from triga.webapp.experiments.models import Run
-from triga.webapp.experiments.states import ACTIVE_STATES, State
 from triga.webapp.pool import selectors
-from triga.webapp.scheduling.capacity import FreeCapacity
-from triga.webapp.scheduling.resources import MILLI, PoolHost
+from triga.webapp.scheduling.resources import MILLI
 from triga.webapp.studies import trials
-from triga.webapp.studies.models import SETBACKS, Status, Step, Study, Trial
+from triga.webapp.studies.models import Study, StudyState, StudyStep, Trial
 from triga.webapp.studies.pipelines import pipeline_executor
-from triga.webapp.studies.schedule import forecasts, planner, release
-from triga.webapp.studies.schedule.forecasts import Durations, Outlook
-from triga.webapp.studies.schedule.planner import RunGroup, StudyPlan
-from triga.webapp.studies.sweeps import sweep_executor
+from triga.webapp.studies.schedule import planner, release
+from triga.webapp.studies.schedule.planner import StudyPlan
+from triga.webapp.studies.schedule.remaining_work import RemainingWork
 
-_SEARCH_SHARE, _SEARCH_SECONDS = 0.001, (0.02, 2.0)  # of the time that is being planned, within these
-_REPLAN_SECONDS = 2.0  # between two plans. The pool is looked at a third as often
-_MEASURING = "The devices are being measured for its plan. That is done once, in a minute or so."
-_UNPLANNED = "It has no plan, so its runs go first come, first served."
+_REPLAN_SECONDS = 2.0  # the least time between two plans of a study
+_SEARCH_SHARE = 0.001  # of the time that is being planned
+_MIN_SEARCH_SECONDS, _MAX_SEARCH_SECONDS = 0.02, 2.0
 log = logging.getLogger(__name__)
+
+
+class _PlanSearch(NamedTuple):
+    future: Future[StudyPlan]
+    plan_fields: dict[str, Any]  # to set on the plan that it finds
 
 
 class StudyReconciler:
     def __init__(self) -> None:
-        self._thread = ThreadPoolExecutor(1, "planner")
-        self._searches: dict[int, tuple[Future[StudyPlan], dict[str, Any]]] = {}
-        self._looked: dict[int, float] = {}
-        self._doubted: set[int] = set()
-        self._conducted = 0.0
+        self._planner_thread = ThreadPoolExecutor(1, "planner")
+        self._reconciled_at = 0.0
+        # These three are keyed by study.
+        self._searches: dict[int, _PlanSearch] = {}
+        self._plan_checked_at: dict[int, float] = {}
+        self._stale_plans: set[int] = set()
 
-    def reconcile(self, has_news: bool = True) -> None:
-        """`has_news` says that a run has ended, or that somebody has changed something."""
-        if not has_news and time.monotonic() - self._conducted < _REPLAN_SECONDS:
+    def reconcile(self, has_changes: bool = True) -> None:
+        """`has_changes` says that a run has ended, or that a user has changed something."""
+        if not has_changes and time.monotonic() - self._reconciled_at < _REPLAN_SECONDS:
             return
-        self._conducted = time.monotonic()
-        running = set(Study.objects.filter(state=Status.RUNNING).values_list("pk", flat=True))
-        self._searches = {pk: it for pk, it in self._searches.items() if pk in running}
-        self._looked, self._doubted = (
-            {pk: it for pk, it in self._looked.items() if pk in running},
-            self._doubted & running,
-        )
+        self._reconciled_at = time.monotonic()
+        running = set(Study.objects.filter(state=StudyState.RUNNING).values_list("pk", flat=True))
+        self._searches = {pk: search for pk, search in self._searches.items() if pk in running}
+        self._plan_checked_at = {pk: checked for pk, checked in self._plan_checked_at.items() if pk in running}
+        self._stale_plans &= running
         for pk in sorted(running):
-            isolation.run(f"advancing study {pk}", partial(self._conduct_or_fail, pk))
+            isolation.run(f"advancing study {pk}", partial(self._reconcile_or_fail, pk))
 
-    def _conduct_or_fail(self, pk: int) -> None:
+    def _reconcile_or_fail(self, pk: int) -> None:
         try:
-            self._conduct(pk)
+            self._reconcile_study(pk)
         except isolation.OUTAGES:
             raise
         except Exception as error:
-            log.exception("Study %s broke.", pk)
+            log.exception("Advancing study %s failed.", pk)
             _fail_study(pk, f"The controller raised {describe_exception(error)}")
 
     @transaction.atomic
-    def _conduct(self, pk: int) -> None:
-        locked = (
-            Study.objects.select_for_update(of=["self"])
-            .select_related("project")
-            .defer("document", "text", "first_plan")
-        )
-        if not (study := locked.filter(pk=pk, state=Status.RUNNING).first()):
+    def _reconcile_study(self, pk: int) -> None:
+        locked = Study.objects.select_for_update(of=["self"]).select_related("project")
+        study = locked.defer("document", "text", "first_plan").filter(pk=pk, state=StudyState.RUNNING).first()
+        if study is None:
             return
-        before = study.note, study.plan
-        plan = self._collect(study) or (StudyPlan.model_validate(study.plan) if study.plan else None)
-        is_planned = study.scheduler != "fcfs" and not study.note.startswith(_UNPLANNED)
-        steps = pipeline_executor.advance(
-            study, lambda step: (release.runs_at_once(plan, step) if plan else 0) if is_planned else _all_cores()
-        )
-        if study.state == Status.RUNNING and not is_planned:
-            release.release_all(study)
-        elif study.state == Status.RUNNING:
-            has_first_evidence = bool(plan and plan.number == 1 and study.plan) and _has_scores(study)
-            if not (plan and release.release(study, steps, plan)) or has_first_evidence:
-                self._doubted.add(pk)
-            rest = _REPLAN_SECONDS * (1 if pk in self._doubted else 3)
-            if pk not in self._searches and time.monotonic() - self._looked.get(pk, -rest) >= rest:
-                self._looked[pk] = time.monotonic()
-                self._reconsider(study, steps, plan)
-        study.plan = plan and plan.model_dump(mode="json")
-        if (study.note, study.plan) != before:
-            study.save(update_fields=["note", "plan"])
+        before = study.note, study.planning_failed, study.plan
+        plan = self._take_new_plan(study)
+        if plan is None and study.plan:
+            plan = StudyPlan.model_validate(study.plan)
+        is_planned = study.scheduler != "fcfs" and not study.planning_failed
 
-    def _collect(self, study: Study) -> StudyPlan | None:
-        if not (study.pk in self._searches and self._searches[study.pk][0].done()):
+        def max_concurrent_runs(step: StudyStep) -> int:
+            if not is_planned:
+                return _count_pool_cores()
+            return release.max_concurrent_runs(plan, step) if plan else 0
+
+        steps = pipeline_executor.advance(study, max_concurrent_runs)
+        if study.state == StudyState.RUNNING and is_planned:
+            self._follow_plan(study, steps, plan)
+        elif study.state == StudyState.RUNNING:
+            release.release_all_runs(study)
+        study.plan = plan.model_dump(mode="json") if plan else None
+        if (study.note, study.planning_failed, study.plan) != before:
+            study.save(update_fields=["note", "planning_failed", "plan"])
+
+    def _take_new_plan(self, study: Study) -> StudyPlan | None:
+        """Returns the plan that the study's search found, if the search has ended."""
+        search = self._searches.get(study.pk)
+        if search is None or not search.future.done():
             return None
-        search, facts = self._searches.pop(study.pk)
-        if error := search.exception():
-            log.error("Planning study %s broke.", study.pk, exc_info=error)
-            study.note = f"{_UNPLANNED} Planning raised {describe_exception(error)}"
+        del self._searches[study.pk]
+        error = search.future.exception()
+        if error:
+            log.error("Planning study %s failed.", study.pk, exc_info=error)
+            study.planning_failed = True
+            study.note = (
+                f"It has no plan, so its runs go first come, first served. Planning raised {describe_exception(error)}"
+            )
             return None
-        plan, study.note = search.result().model_copy(update=facts), ""
+        plan = search.future.result().model_copy(update=search.plan_fields)
+        study.note = ""
         if plan.number == 1:
             Study.objects.filter(pk=study.pk).update(first_plan=plan.model_dump(mode="json") | {"slots": []})
-        self._doubted.discard(study.pk)
+        self._stale_plans.discard(study.pk)
         return plan
 
-    def _reconsider(self, study: Study, steps: list[Step], plan: StudyPlan | None) -> None:
-        hosts, blocked = selectors.read_hosts(), pipeline_executor.held_back(steps)
-        outlooks = {step.pk: forecasts.outlook_of(step, hosts) for step in steps if step.stages}
-        left = [it for it in steps if it.state in (Status.WAITING, Status.RUNNING) and it.name not in blocked]
-        wanted = [outlooks[step.pk] for step in left if step.stages]
-        lanes = forecasts.lanes_for(study, hosts, wanted)
-        grounds = (
-            f"{zlib.crc32(repr((sorted(lanes.items()), [it.name for it in steps if it.state in SETBACKS])).encode()):x}"
-        )
-        if not wanted or (plan and plan.grounds == grounds and study.pk not in self._doubted):
+    def _follow_plan(self, study: Study, steps: list[StudyStep], plan: StudyPlan | None) -> None:
+        # The first plan is only an estimate, which the first trial that ends can correct.
+        can_correct_first_plan = bool(plan and plan.number == 1 and study.plan) and _has_ended_trial(study)
+        is_on_plan = plan is not None and release.release_due_runs(study, steps, plan)
+        if can_correct_first_plan or not is_on_plan:
+            self._stale_plans.add(study.pk)
+        # A plan that holds is checked against the pool a third as often.
+        interval = _REPLAN_SECONDS if study.pk in self._stale_plans else 3 * _REPLAN_SECONDS
+        checked_at = self._plan_checked_at.get(study.pk, -interval)
+        if study.pk not in self._searches and time.monotonic() - checked_at >= interval:
+            self._plan_checked_at[study.pk] = time.monotonic()
+            self._replan_if_needed(study, steps, plan)
+
+    def _replan_if_needed(self, study: Study, steps: list[StudyStep], plan: StudyPlan | None) -> None:
+        work = RemainingWork(study, steps, selectors.read_hosts())
+        is_current = plan and plan.inputs_digest == work.inputs_digest and study.pk not in self._stale_plans
+        if is_current or not work.forecasts:
             return
-        has_whole_hosts = all(MILLI * lanes[it.cpu.id] >= it.cores for it in hosts if it.cpu.id in lanes)
-        batches = _batches(left, durations := Durations(study, outlooks, has_whole_hosts), list(lanes))
-        work = sum(it.waiting * min(it.seconds.values(), default=0) for it in batches if it.seconds)
-        if (
-            not plan
-            and (work > LONG_RUN_SECONDS * lanes.total() if study.measures is None else study.measures)
-            and _measure(wanted, hosts)
-        ):
-            study.note = _MEASURING
-        elif not lanes:
+        groups = work.build_run_groups()
+        run_seconds = sum(group.waiting * min(group.seconds.values(), default=0) for group in groups)
+        if plan is None and work.wants_measuring(run_seconds) and work.measure_devices():
+            study.note = "The devices are being measured for its plan. That is done once, in a minute or so."
+            return
+        if not work.concurrency:
             study.note = "Waiting for a device that suits it."
-        else:
-            seconds = min(max(_SEARCH_SECONDS[0], _SEARCH_SHARE * work / lanes.total()), _SEARCH_SECONDS[1])
-            search = self._thread.submit(planner.plan, batches, lanes, study.scheduler, seconds)
-            search.add_done_callback(lambda _: broker.wake_controller())
-            brief = [(it.step, it.stage) for it in batches if it.seconds and durations.is_brief(it.step, it.seconds)]
-            facts = {"grounds": grounds, "number": 1 + (plan.number if plan else 0), "brief": brief}
-            self._searches[study.pk] = search, facts | {"is_measured": all(it.is_measured for it in wanted)}
-
-
-def _batches(steps: list[Step], durations: Durations, devices: list[int]) -> list[RunGroup]:
-    batches, last_of = list[RunGroup](), dict[str, int]()
-    for step in steps:
-        after = [last_of[name] for name in step.needs if name in last_of]
-        for number, stage in list(enumerate(step.stages))[step.stage :]:
-            times = {it: durations.seconds(step.pk, stage.last_step - stage.first_step, it) for it in devices}
-            times = {device: seconds for device, seconds in times.items() if seconds < float("inf")}
-            batch = RunGroup(step.pk, number, after, stage.runs, times, stage.at_once)
-            batches.append(
-                _as_begun(batch, step, durations) if (step.state, number) == (Status.RUNNING, step.stage) else batch
-            )
-            after = [len(batches) - 1]
-        if not step.stages:
-            batches.append(RunGroup(step.pk, 0, after, 0, {}))
-        last_of[step.name] = len(batches) - 1
-    return batches
-
-
-def _as_begun(batch: RunGroup, step: Step, durations: Durations) -> RunGroup:
-    """It also moves each run's deadline to its new forecast."""
-    stage, runs = step.stages[step.stage], Run.objects.filter(experiment__trial__step=step)
-    undrawn = 0
-    if step.kind == "sweep" and not step.stage:
-        undrawn = sweep_executor.count_undrawn(step, list(step.trials.filter(confirms=False))) * (step.sweep.seeds or 1)
-    under_way = []
-    for run in runs.filter(state__in=ACTIVE_STATES, held=False):
-        attempt = run.attempts.filter(ended=None, lead=None).first()
-        device = (attempt.device_id if attempt else run.planned_on) or 0
-        whole = durations.seconds(step.pk, stage.last_step - stage.first_step, device)
-        whole = min(whole, max(batch.seconds.values(), default=0)) if whole == float("inf") else whole
-        done = (run.step - stage.first_step) / max(1, stage.last_step - stage.first_step)
-        under_way.append((device, left := whole * max(0.02, 1 - done)))
-        due = timezone.now() + timedelta(
-            seconds=left
-            + whole * SHORT_RUNS_PER_CORE * run.is_brief
-            + max(release.LEAST_DRIFT_SECONDS, release.DRIFT * whole)
+            return
+        planned_seconds = run_seconds / work.concurrency.total()
+        search_seconds = min(max(_MIN_SEARCH_SECONDS, _SEARCH_SHARE * planned_seconds), _MAX_SEARCH_SECONDS)
+        future = self._planner_thread.submit(
+            planner.find_plan, groups, work.concurrency, study.scheduler, search_seconds
         )
-        Run.objects.filter(pk=run.pk).update(planned_on=device or None, due=due)
-    return batch._replace(waiting=undrawn + runs.filter(state=State.QUEUED, held=True).count(), under_way=under_way)
+        future.add_done_callback(lambda _: broker.wake_controller())
+        plan_fields = {
+            "inputs_digest": work.inputs_digest,
+            "number": plan.number + 1 if plan else 1,
+            "short_run_stages": work.short_run_stages(groups),
+            "is_measured": all(forecast.is_measured for forecast in work.forecasts),
+        }
+        self._searches[study.pk] = _PlanSearch(future, plan_fields)
 
 
-def _measure(outlooks: list[Outlook], hosts: list[PoolHost]) -> bool:
-    """Every device for itself, since hosts of one model can differ in what else they do. True while that goes on."""
-    room, is_awaited = FreeCapacity.after(hosts, selectors.read_allocations()), False
-    for outlook in {it.shape: it for it in outlooks}.values():
-        with contextlib.suppress(BadInput):
-            is_awaited |= profiles.request_missing(outlook.experiment, room, every_device=True)
-    return is_awaited
+def _has_ended_trial(study: Study) -> bool:
+    return Trial.objects.filter(step__study=study).exclude(state=StudyState.RUNNING).exists()
 
 
-def _has_scores(study: Study) -> bool:
-    return Trial.objects.filter(step__study=study).exclude(state=Status.RUNNING).exists()
-
-
-def _all_cores() -> int:
+def _count_pool_cores() -> int:
     return max(1, sum(host.cores for host in selectors.read_hosts() if not host.cpu.unavailable_reason) // MILLI)
 
 
 @transaction.atomic
 def _fail_study(pk: int, reason: str) -> None:
-    study = Study.objects.select_for_update().filter(pk=pk, state=Status.RUNNING).first()
-    if study is None:  # somebody has stopped it meanwhile
+    study = Study.objects.select_for_update().filter(pk=pk, state=StudyState.RUNNING).first()
+    if study is None:  # A user has stopped it meanwhile.
         return
-    for step in study.steps.filter(state__in=(Status.RUNNING, Status.WAITING)):
-        trials.stop(step.trials.filter(state=Status.RUNNING), reason)
-        Step.objects.filter(pk=step.pk).update(state=Status.FAILED, reason=reason, ended=timezone.now())
-    pipeline_executor.end(study, Status.FAILED)
+    for step in study.steps.filter(state__in=(StudyState.RUNNING, StudyState.WAITING)):
+        trials.stop(step.trials.filter(state=StudyState.RUNNING), reason)
+        StudyStep.objects.filter(pk=step.pk).update(state=StudyState.FAILED, reason=reason, ended=timezone.now())
+    pipeline_executor.end_study(study, StudyState.FAILED)

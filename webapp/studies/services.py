@@ -1,4 +1,4 @@
-"""What people do to studies. The pages and the API both come through here."""
+"""Launches, stops, retries and deletes studies, for both the pages and the API."""
 
 from collections.abc import Mapping, Sequence
 from itertools import chain
@@ -20,13 +20,14 @@ from triga.webapp.experiments.launching import admission
 from triga.webapp.experiments.models import Code, Run, StartingWeights
 from triga.webapp.pool import selectors
 from triga.webapp.studies import trials
-from triga.webapp.studies.models import SETBACKS, Status, Step, Study, Trial
+from triga.webapp.studies.models import FAILED_OR_STOPPED, Study, StudyState, StudyStep
 from triga.webapp.studies.pipelines import pipeline_executor, pipeline_file, retries
 from triga.webapp.studies.pipelines.pipeline_file import StepDefinition
+from triga.webapp.studies.spec_paths import prefix_errors
 from triga.webapp.studies.sweeps import ineffective_settings
-from triga.webapp.studies.sweeps.sweep_file import within
 
-MAX_RUNNING = 20  # in one project
+MAX_RUNNING_STUDIES = 20  # in one project
+_PROBED_KEYS = ("env", "env_kwargs", "wrappers", "algorithm", "hyperparameters", "backend", "native_env")
 
 
 def launch(
@@ -39,130 +40,140 @@ def launch(
     modules: Sequence[str] = (),
     kept_weights: Mapping[int, StartingWeights] | None = None,
 ) -> Study:
-    """Every step's spec is tried on a worker now, so that none is refused hours later.
+    """Every step's spec is probed on a worker now, so that none is refused hours later.
 
     `kept_weights` are those of the study or the experiment that this one copies, by the run that `init_from` names.
     """
     access.require_role(owner, project, Role.MEMBER)
     experiments.require_priority(priority)
     read = pipeline_file.read_sweep if is_sweep else pipeline_file.read_pipeline
-    heading, outlines = read(document, selectors.algorithm_names())
-    _require_room(project)
+    header, definitions = read(document, selectors.algorithm_names())
+    _check_study_limit(project)
     study = Study(
         project=project,
         owner=owner,
-        name=heading.name or f"{outlines[0].spec.name[:100]} {'sweep' if is_sweep else 'study'}",
+        name=header.name or f"{definitions[0].spec.name[:100]} {'sweep' if is_sweep else 'study'}",
         is_sweep=is_sweep,
         document=document,
         text=write_yaml(document),
-        scheduler=heading.scheduler,
-        measures=None if heading.measure == "auto" else heading.measure,
+        scheduler=header.scheduler,
+        measure_devices=None if header.measure == "auto" else header.measure,
         priority=priority,
         code=snapshot,
         code_modules=list(modules),
     )
-    steps: dict[str, Step] = {}
-    for outline in outlines:
-        with within("spec" if is_sweep else f"steps.{outline.name}"):
-            steps[outline.name] = _admitted(study, outline, steps, owner, kept_weights or {})
-        ineffective_settings.require_effect(outline, steps, "" if is_sweep else f"steps.{outline.name}")
+    steps: dict[str, StudyStep] = {}
+    for definition in definitions:
+        path = "" if is_sweep else f"steps.{definition.name}"
+        with prefix_errors(path or "spec"):
+            steps[definition.name] = _admit_step(study, definition, steps, owner, kept_weights or {})
+        with prefix_errors(path):
+            ineffective_settings.require_effect(definition, steps)
     with transaction.atomic():
         admission.require_not_deleted(project, snapshot)
         study.save()
         for step in steps.values():
             step.starting_weights = starting_weights.keep(step.starting_weights, project)
-        Step.objects.bulk_create(steps.values())
-        _record(owner, "launched", study)
+        StudyStep.objects.bulk_create(steps.values())
+        _record_change(owner, "launched", study)
     return study
 
 
 @transaction.atomic
 def stop(study: Study, user: User) -> None:
-    """Its runs save a checkpoint. Steps that have not begun stay as they are, for a retry."""
-    if (study := _locked(study, user)).state != Status.RUNNING:
+    """The study's runs save a checkpoint. Steps that wait for others stay as they are, for a retry."""
+    study = _lock(study, user)
+    if study.state != StudyState.RUNNING:
         return
-    steps, reason = list(study.steps.all()), f"Stopped by {user}."
-    done = {step.name for step in steps if step.state == Status.FINISHED}
+    steps = list(study.steps.all())
+    reason = f"Stopped by {user}."
+    finished = {step.name for step in steps if step.state == StudyState.FINISHED}
     for step in steps:
-        if step.state == Status.RUNNING or (step.state == Status.WAITING and done.issuperset(step.needs)):
-            trials.settle(step)
-            trials.stop(step.trials.filter(state=Status.RUNNING), reason)
-            Step.objects.filter(pk=step.pk).update(state=Status.STOPPED, reason=reason, ended=timezone.now())
-    pipeline_executor.end(study, Status.STOPPED)
-    _record(user, "stopped", study)
+        is_ready = step.state == StudyState.WAITING and finished.issuperset(step.dependencies)
+        if is_ready or step.state == StudyState.RUNNING:
+            trials.collect_results(step)
+            trials.stop(step.trials.filter(state=StudyState.RUNNING), reason)
+            StudyStep.objects.filter(pk=step.pk).update(state=StudyState.STOPPED, reason=reason, ended=timezone.now())
+    pipeline_executor.end_study(study, StudyState.STOPPED)
+    _record_change(user, "stopped", study)
 
 
 @transaction.atomic
-def retry(study: Study, user: User, name: str = "") -> None:
-    """Retries the named step, or all that failed or were stopped. Their runs go on from their checkpoints.
+def retry(study: Study, user: User, step_name: str = "") -> None:
+    """Retries the named step, or all that failed or were stopped. Their runs resume from their checkpoints.
 
     If no such step has failed or was stopped, it retries the trials that failed or were stopped in the sweeps.
     """
-    study = _locked(study, user)
-    steps = [step for step in study.steps.all() if name in ("", step.name)]
+    study = _lock(study, user)
+    steps = [step for step in study.steps.all() if step_name in ("", step.name)]
     if not steps:
-        raise BadInput.at("step", f"There is no such step. There are {', '.join(it.name for it in study.steps.all())}.")
-    setbacks = [step for step in steps if step.state in SETBACKS]
-    lost = {} if setbacks else _lost_trials(study, steps)
-    retried = Q(experiment__trial__step__in=setbacks) | Q(experiment__trial__in=list(chain(*lost.values())))
-    if Run.objects.filter(retried, state="stopping").exists():
+        names = ", ".join(step.name for step in study.steps.all())
+        raise BadInput.at("step", f"There is no such step. There are {names}.")
+    failed_steps = [step for step in steps if step.state in FAILED_OR_STOPPED]
+    trials_by_sweep = {} if failed_steps else retries.require_retriable_trials(study, steps)
+    all_trials = list(chain(*trials_by_sweep.values()))
+    is_retried = Q(experiment__trial__step__in=failed_steps) | Q(experiment__trial__in=all_trials)
+    if Run.objects.filter(is_retried, state="stopping").exists():
         raise Conflict("Its runs are still saving their checkpoints. Try again in a moment.")
-    if study.state != Status.RUNNING:
-        _require_room(study.project)
-    for step in setbacks:
+    if study.state != StudyState.RUNNING:
+        _check_study_limit(study.project)
+    for step in failed_steps:
         retries.retry_step(step)
-    for step, own in lost.items():
-        retries.retry_trials(step, own)
-    Study.objects.filter(pk=study.pk).update(state=Status.RUNNING, ended=None, note="")
-    _record(user, "retried", study)
+    for step, failed_trials in trials_by_sweep.items():
+        retries.retry_trials(step, failed_trials)
+    Study.objects.filter(pk=study.pk).update(state=StudyState.RUNNING, ended=None, note="", planning_failed=False)
+    _record_change(user, "retried", study)
 
 
 @transaction.atomic
 def delete(study: Study, user: User) -> None:
-    """With its experiments."""
-    if (study := _locked(study, user)).state == Status.RUNNING:
+    """Deletes the study and its experiments."""
+    study = _lock(study, user)
+    if study.state == StudyState.RUNNING:
         raise Conflict(f"A {study.kind} must end before it is deleted. Stop it first.")
     access.require_role(user, study.project, access.role_to_delete(user, study.owner_id))
-    _record(user, "deleted", study)
+    _record_change(user, "deleted", study)
     runs = list(Run.objects.filter(experiment__trial__step__study=study).select_related("experiment__project"))
-    started_from = list(study.steps.exclude(starting_weights=None).values_list("starting_weights", flat=True))
+    weights = list(study.steps.exclude(starting_weights=None).values_list("starting_weights", flat=True))
     study.delete()
     experiments.delete(runs, user)
-    starting_weights.discard_unused(StartingWeights.objects.filter(pk__in=started_from))
+    starting_weights.discard_unused(StartingWeights.objects.filter(pk__in=weights))
 
 
-def _admitted(
+def _admit_step(
     study: Study,
-    outline: StepDefinition,
-    earlier: dict[str, Step],
+    definition: StepDefinition,
+    earlier_steps: dict[str, StudyStep],
     owner: User,
     kept_weights: Mapping[int, StartingWeights],
-) -> Step:
-    spec, sources = outline.spec, outline.options.sources
-    if study.code and not sources:
+) -> StudyStep:
+    spec, sources = definition.spec, definition.options.sources
+    if sources:
+        spec = spec.model_copy(update={"env": earlier_steps[sources[0]].spec["env"]})
+    elif study.code:
         spec, study.code_modules = code.resolve_modules(study.code, spec, study.code_modules)
-    elif sources:
-        spec = spec.model_copy(update={"env": earlier[sources[0]].spec["env"]})
-    step = Step(
+    step = StudyStep(
         study=study,
-        name=outline.name,
-        kind=outline.options.do,
-        document=outline.options.model_dump(by_alias=True),
-        sweep_document=outline.sweep and outline.sweep.model_dump(),
-        needs=outline.needs,
-        stage_rows=outline.stages,
+        name=definition.name,
+        kind=definition.options.do,
+        options_document=definition.options.model_dump(by_alias=True),
+        sweep_document=definition.sweep.model_dump() if definition.sweep else None,
+        dependencies=definition.dependencies,
+        stage_rows=definition.stages,
     )
     # Steps that name the same run or environment share what the first of them found, whatever has changed since.
-    known = next((it.starting_weights for it in earlier.values() if it.spec["init_from"] == spec.init_from), None)
-    if known is None and isinstance(spec.init_from, int):
-        known = kept_weights.get(spec.init_from)
-    step.starting_weights = starting_weights.read(spec, owner, study.project, known)
-    step.module_snapshot = next((it.module_snapshot for it in earlier.values() if it.spec["env"] == spec.env), None)
+    earlier = earlier_steps.values()
+    weights = next((other.starting_weights for other in earlier if other.spec["init_from"] == spec.init_from), None)
+    if weights is None and isinstance(spec.init_from, int):
+        weights = kept_weights.get(spec.init_from)
+    step.starting_weights = starting_weights.read(spec, owner, study.project, weights)
+    step.module_snapshot = next((other.module_snapshot for other in earlier if other.spec["env"] == spec.env), None)
 
-    experiment = trials.blank_experiment(step, spec.model_dump())
-    like = next((it for it in earlier.values() if _asks_the_same(it.spec, experiment.document)), None)
-    if like:
-        admission.admit_with_answer(experiment, answer := like.answer, selectors.read_hosts())
+    experiment = trials.build_experiment(step, spec.model_dump())
+    probed = next((other for other in earlier if _probe_key(other.spec) == _probe_key(experiment.document)), None)
+    if probed:
+        answer = probed.probe_answer
+        admission.admit_with_answer(experiment, answer, selectors.read_hosts())
     else:
         answer = admission.admit(experiment)
     step.spec, step.module_snapshot = experiment.document, experiment.module_snapshot
@@ -170,40 +181,17 @@ def _admitted(
     return step
 
 
-def _asks_the_same(first: dict[str, Any], second: dict[str, Any]) -> bool:
-    """Of a worker that tries the environment."""
-
-    def question(spec: dict[str, Any]) -> list[Any]:
-        keys = ("env", "env_kwargs", "wrappers", "algorithm", "hyperparameters", "backend", "native_env")
-        return [*map(spec.get, keys), spec["evaluation"]["env_kwargs"]]
-
-    return question(first) == question(second)
+def _probe_key(document: dict[str, Any]) -> list[Any]:
+    """Returns the parts of a spec that a worker's probe depends on."""
+    return [*map(document.get, _PROBED_KEYS), document["evaluation"]["env_kwargs"]]
 
 
-def _lost_trials(study: Study, steps: list[Step]) -> dict[Step, list[Trial]]:
-    """The trials to retry in each sweep. Raises Conflict if there are none."""
-    lost, refusal = {}, "Only a step or a trial that has failed or was stopped can be retried."
-    for step in steps:
-        if step.kind != "sweep":
-            continue
-        searched = list(step.trials.filter(confirms=False))
-        retriable = retries.retriable_trials(step, searched)
-        if retriable:
-            lost[step] = retriable
-        elif any(trial.state in SETBACKS for trial in searched):
-            obstacle = retries.obstacle_to_retrying_trials(step, searched) or "They were replaced or deleted."
-            refusal = f"The trials of {step} cannot be retried. {obstacle} Clone the {study.kind} to run it again."
-    if not lost:
-        raise Conflict(refusal)
-    return lost
+def _check_study_limit(project: Project) -> None:
+    if project.studies.filter(state=StudyState.RUNNING).count() >= MAX_RUNNING_STUDIES:
+        raise BadInput.at("", f"A project runs up to {MAX_RUNNING_STUDIES} sweeps and pipelines at once.")
 
 
-def _require_room(project: Project) -> None:
-    if project.studies.filter(state=Status.RUNNING).count() >= MAX_RUNNING:
-        raise BadInput.at("", f"A project runs up to {MAX_RUNNING} sweeps and pipelines at once.")
-
-
-def _locked(study: Study, user: User) -> Study:
+def _lock(study: Study, user: User) -> Study:
     access.require_role(user, study.project, Role.MEMBER)
     locked = Study.objects.select_for_update().filter(pk=study.pk).first()
     if locked is None:
@@ -211,6 +199,6 @@ def _locked(study: Study, user: User) -> Study:
     return locked
 
 
-def _record(user: User, verb: str, study: Study) -> None:
+def _record_change(user: User, verb: str, study: Study) -> None:
     audit.record(user, f"{verb} the {study.kind} {study}", study.project)
     transaction.on_commit(broker.wake_controller)

@@ -13,7 +13,7 @@ compare = test_analysis.compare
 
 @pytest.fixture
 def imported(finished):
-    """As `finished`, but trained by another tool, and with no evaluation."""
+    """Makes an experiment as `finished` does, but one that another tool trained and nothing evaluated."""
 
     def make(*curves, name="old", env="CartPole-v1", algorithm="", metric=RETURN, **fields):
         experiment = finished(*curves, metric=metric)
@@ -36,16 +36,18 @@ def train_further(experiment, seed, total, score=None, state="finished"):
     run.save()
 
 
-def iqms(found):
-    return {each["label"]: each["iqm"] and pytest.approx(each["iqm"]["value"]) for each in found["contenders"]}
+def iqms(comparison):
+    return {
+        method["label"]: method["iqm"] and pytest.approx(method["iqm"]["value"]) for method in comparison["contenders"]
+    }
 
 
 def test_a_seed_that_went_further_counts_with_its_earlier_result_until_the_others_catch_up(finished, compare, browser):
     experiment = finished(10, 20, 30, name="a", steps=10_000)
     train_further(experiment, 1, 20_000, 400)
     train_further(experiment, 2, 20_000, state="stopped")
-    (own,) = (found := compare(experiment))["contenders"]
-    assert (iqms(found), own["scored"], own["left_out"], found["caution"]) == ({"a": 20}, 3, 0, "")
+    (method,) = (comparison := compare(experiment))["contenders"]
+    assert (iqms(comparison), method["scored"], method["left_out"], comparison["caution"]) == ({"a": 20}, 3, 0, "")
     page = browser.get(experiment.get_absolute_url()).text
     for words in ("3 seeds at 10,000 steps", "2 trained further", "400.0 at 20,000", "<dd>2 <span"):
         assert words in page
@@ -67,8 +69,8 @@ def test_a_seed_with_no_result_at_the_shared_steps_is_left_out_by_name(finished,
 def test_two_stages_are_not_one_stage_of_the_same_total(finished, compare):
     staged, direct = finished(1, name="a", steps=1000), finished(5, 7, name="a", steps=2000)
     train_further(staged, 1, 2000, 100)
-    found = compare(staged, direct, by="name")
-    assert (iqms(found), found["differences"]["steps"]) == ({"a": 6}, ["1,000 then 2,000", "2000"])
+    comparison = compare(staged, direct, by="name")
+    assert (iqms(comparison), comparison["differences"]["steps"]) == ({"a": 6}, ["1,000 then 2,000", "2000"])
 
 
 def test_a_seed_that_went_further_has_no_extra_chance_to_reach_the_return(finished, compare):
@@ -93,59 +95,63 @@ def test_an_import_with_no_evaluation_changes_nobody_elses_score(finished, impor
 
 
 def test_over_several_environments_it_counts_what_is_scored_and_names_what_is_short(finished, compare, browser):
-    made = [
+    experiments = [
         finished(*range(5), algorithm="ppo"),
         finished(*range(5), algorithm="a2c"),
         finished(7, 8, 9, algorithm="ppo", env="Pendulum-v1"),
         finished(*range(5), algorithm="a2c", env="Pendulum-v1"),
     ]
-    found = compare(*made)
-    assert found["verdict"].endswith("each needs at least 5 on each environment, and PPO has 3 on Pendulum-v1.")
-    page = browser.get("/compare/", {"experiment": found["experiments"]}).text
+    comparison = compare(*experiments)
+    assert comparison["verdict"].endswith("each needs at least 5 on each environment, and PPO has 3 on Pendulum-v1.")
+    page = browser.get("/compare/", {"experiment": comparison["experiments"]}).text
     for words in ("5 on CartPole-v1", "3 on Pendulum-v1", "Normalised final evaluation", "Run 7 more seeds"):
         assert words in page
-    backwards = compare(*reversed(made))["contenders"]
-    assert [each["iqm"] for each in backwards[::-1]] == [each["iqm"] for each in found["contenders"]]
-    own = compare(*made[:3])["contenders"][0]
-    assert (own["scored"], own["omissions"][0]["reason"]) == (5, "on Pendulum-v1, which does not count")
+    backwards = compare(*reversed(experiments))["contenders"]
+    assert [method["iqm"] for method in backwards[::-1]] == [method["iqm"] for method in comparison["contenders"]]
+    method = compare(*experiments[:3])["contenders"][0]
+    assert (method["scored"], method["omissions"][0]["reason"]) == (5, "on Pendulum-v1, which does not count")
 
 
 @pytest.mark.parametrize("env", ["", "cartpole-v1"])
 @pytest.mark.parametrize("algorithm", ["", "dqn"])
 def test_an_import_with_a_blank_or_miscased_environment_is_itself(finished, imported, compare, env, algorithm):
-    found = compare(imported(120, env=env, algorithm=algorithm), finished(300, name="ours"), score="return")
-    assert (iqms(found), found["envs"], found["scales"]) == ({"old": 120, "ours": 300}, ["CartPole-v1"], {})
-    assert ("taken to be CartPole-v1" in found["caution"]) == (not env)
+    comparison = compare(imported(120, env=env, algorithm=algorithm), finished(300, name="new"), score="return")
+    assert (iqms(comparison), comparison["envs"], comparison["scales"]) == (
+        {"old": 120, "new": 300},
+        ["CartPole-v1"],
+        {},
+    )
+    assert ("taken to be CartPole-v1" in comparison["caution"]) == (not env)
 
 
 def test_an_import_is_not_pooled_with_trigas_runs_on_other_environments(finished, imported, compare):
-    ours = finished(1, 3, algorithm="ppo"), finished(-9, -7, algorithm="ppo", env="Pendulum-v1")
-    found = compare(*ours, imported(50, env="", algorithm="ppo"), score="return")
-    assert iqms(found) == {"PPO": 2, "PPO (imported)": None}
-    assert found["contenders"][1]["by_env"][""]["iqm"]["value"] == 50
-    assert "cannot be compared" in found["caution"]
-    twins = compare(*ours, imported(5), imported(6), score="return")
-    assert [len(each["experiments"]) for each in twins["contenders"]] == [2, 1, 1]
+    trained = finished(1, 3, algorithm="ppo"), finished(-9, -7, algorithm="ppo", env="Pendulum-v1")
+    comparison = compare(*trained, imported(50, env="", algorithm="ppo"), score="return")
+    assert iqms(comparison) == {"PPO": 2, "PPO (imported)": None}
+    assert comparison["contenders"][1]["by_env"][""]["iqm"]["value"] == 50
+    assert "cannot be compared" in comparison["caution"]
+    two_imports = compare(*trained, imported(5), imported(6), score="return")
+    assert [len(method["experiments"]) for method in two_imports["contenders"]] == [2, 1, 1]
 
 
 def test_no_score_is_normalised_without_a_scale(finished, compare):
     ppo = finished(500, algorithm="ppo"), finished(-200, algorithm="ppo", env="Pendulum-v1")
     a2c = finished(500, algorithm="a2c"), finished(-900, algorithm="a2c", env="Pendulum-v1")
     assert (iqms(compare(*ppo)), iqms(compare(*ppo, env="Pendulum-v1"))) == ({"PPO": 500}, {"PPO": -200})
-    found = compare(*ppo, *a2c)
-    assert (iqms(found), found["tied_envs"]) == ({"PPO": -200, "A2C": -900}, ["CartPole-v1"])
+    comparison = compare(*ppo, *a2c)
+    assert (iqms(comparison), comparison["tied_envs"]) == ({"PPO": -200, "A2C": -900}, ["CartPole-v1"])
 
 
 def test_the_return_of_an_import_is_the_metric_that_it_names(finished, imported, compare, browser):
     curve = series([0, 50, 90], [100, 200, 300])
-    theirs = imported(curve, metric="charts/episodic_return", return_metric="charts/episodic_return")
-    both = {"experiment": [theirs.pk, (ours := finished(series([0, 0, 60], [100, 200, 300]))).pk]}
-    assert [each["reach"]["steps"] for each in compare(theirs, ours, target=50)["contenders"]] == [200, 300]
+    external = imported(curve, metric="charts/episodic_return", return_metric="charts/episodic_return")
+    both = {"experiment": [external.pk, (trained := finished(series([0, 0, 60], [100, 200, 300]))).pk]}
+    assert [method["reach"]["steps"] for method in compare(external, trained, target=50)["contenders"]] == [200, 300]
     page = browser.get("/compare/", both).text
     assert ('data-return="@return"' in page, "by charts/episodic_return" in page) == (True, True)
     groups = browser.get("/api/v1/curves", both | {"name": "@return"}).json()["@return"]
     assert [group["lines"][0]["y"] for group in groups] == [[0, 50, 90], [0, 0, 60]]
-    assert 'data-return="charts/episodic_return"' in browser.get(theirs.runs.get().get_absolute_url()).text
+    assert 'data-return="charts/episodic_return"' in browser.get(external.runs.get().get_absolute_url()).text
 
 
 @pytest.mark.parametrize(
@@ -181,7 +187,7 @@ def test_other_versions_of_a_library_are_named(finished, compare, browser):
     other.runs.update(versions={"gymnasium": "1.0", "numpy": "2.2", "torch": "2.9"})
     experiment.runs.filter(seed=2).update(versions={"gymnasium": "1.1", "numpy": "2.1"})
     pooled = "a pools runs with different versions of gymnasium (1.0 and 1.1)."
-    between = "The contenders ran with different versions of numpy (2.1 and 2.2)."
+    between = "The methods ran with different versions of numpy (2.1 and 2.2)."
     assert compare(experiment, other)["caution"] == f"{pooled} {between}"
     assert pooled in browser.get(experiment.get_absolute_url()).text
 
@@ -197,8 +203,11 @@ def test_a_seed_that_lost_its_replay_is_marked_wherever_it_counts(finished, comp
 
 def test_a_run_and_its_repeat_are_one_observation(finished, compare):
     first, again = finished(10, 40, name="a"), finished(10, name="a", placement="fused")
-    found = compare(first, again, by="name")
-    assert (iqms(found), found["contenders"][0]["omissions"][0]["reason"]) == ({"a": 25}, "a repeat of another run")
+    comparison = compare(first, again, by="name")
+    assert (iqms(comparison), comparison["contenders"][0]["omissions"][0]["reason"]) == (
+        {"a": 25},
+        "a repeat of another run",
+    )
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -211,7 +220,7 @@ def test_every_run_is_accounted_for_and_only_equal_training_is_pooled(finished, 
         elif random.random() < 0.8:
             total = int(random.choice([2000, 3000]))
             train_further(experiment, number, total, total, random.choice(["finished", "running", "stopped"]))
-    (own,) = compare(experiment)["contenders"]
-    assert own["scored"] + own["under_way"] + own["left_out"] == 8
-    assert own["scored"] == sum(bool(run.stage_results) for run in experiment.runs.all())
-    assert [own["iqm"]["value"]] * 2 == pytest.approx(own["by_env"]["CartPole-v1"]["steps"])
+    (method,) = compare(experiment)["contenders"]
+    assert method["scored"] + method["under_way"] + method["left_out"] == 8
+    assert method["scored"] == sum(bool(run.stage_results) for run in experiment.runs.all())
+    assert [method["iqm"]["value"]] * 2 == pytest.approx(method["by_env"]["CartPole-v1"]["steps"])

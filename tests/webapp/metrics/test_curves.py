@@ -7,8 +7,7 @@ import pytest
 from asgiref.sync import async_to_sync
 
 from tests.webapp.conftest import STARTED, points, series
-from triga.core import metric_points
-from triga.webapp.metrics import storage
+from triga.webapp.metrics import chunk_format, storage
 
 RETURN = "rollout/ep_rew_mean"
 
@@ -32,8 +31,8 @@ async def rows_of(response):
 def test_one_spike_and_one_gap_in_a_million_points_show_at_every_zoom_and_few_are_read(finished, curves, monkeypatch):
     values = np.random.default_rng(0).normal(size=1_000_000)
     values[[654_320, 654_322]] = 50, np.nan
-    experiment, unpacked, unpack = finished(values), [], metric_points.unpack
-    monkeypatch.setattr(metric_points, "unpack", lambda data: unpacked.append(data) or unpack(data))
+    experiment, unpacked, unpack = finished(values), [], chunk_format.unpack
+    monkeypatch.setattr(chunk_format, "unpack", lambda data: unpacked.append(data) or unpack(data))
     for reach in (10**6, 10**5, 30_000, 10**4, 1000, 100):
         for axis, scale, origin in (("steps", 1, 0), ("time", 0.01, 1), ("updates", 0.5, 1)):
             unpacked.clear()
@@ -77,7 +76,7 @@ def test_a_run_that_resumes_from_earlier_is_one_curve_with_its_restart_marked(ho
     host.report(attempt.pk, 2, *map(points, range(1, 601)))
     storage.pack_run(attempt.run_id)
     host.report(
-        attempt.pk, 602, STARTED.model_copy(update={"step": 400}), *(points(it, loss=-1.0) for it in (401, 402))
+        attempt.pk, 602, STARTED.model_copy(update={"step": 400}), *(points(step, loss=-1.0) for step in (401, 402))
     )
     line = curves(attempt.run.experiment, "loss")
     assert (line["x"], line["y"][399:], line["restarts"]) == (list(range(1, 403)), [400, -1, -1], [400])

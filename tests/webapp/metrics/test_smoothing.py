@@ -11,7 +11,7 @@ RETURN = "rollout/ep_rew_mean"
 @pytest.fixture
 def smoothed(browser):
     def get(*experiments, **view):
-        query = {"experiment": [each.pk for each in experiments], "name": RETURN, "smoothing": 0.9, **view}
+        query = {"experiment": [experiment.pk for experiment in experiments], "name": RETURN, "smoothing": 0.9, **view}
         return [group["lines"][0]["smoothed"] for group in browser.get("/api/v1/curves", query).json()[RETURN]]
 
     return get

@@ -34,10 +34,10 @@ def paused(host, attempt):
 
 
 def test_the_time_to_reach_a_return_leaves_out_a_pause(paused, browser):
-    question = {"experiment": paused.experiment_id, "target": 30}
-    reach = browser.get("/api/v1/comparison", question).json()["contenders"][0]["reach"]
+    query = {"experiment": paused.experiment_id, "target": 30}
+    reach = browser.get("/api/v1/comparison", query).json()["contenders"][0]["reach"]
     assert (reach["steps"], reach["seconds"]) == (300, pytest.approx(0.2))
-    assert "0.2 s of training" in browser.get("/compare/", question).text
+    assert "0.2 s of training" in browser.get("/compare/", query).text
 
 
 def test_the_time_axis_leaves_out_a_pause_and_wall_time_keeps_it(paused, browser):
@@ -62,5 +62,5 @@ def test_a_long_run_is_zoomed_and_timed_by_its_training_time(launch, browser):
     line = line_of(browser, run.pk, x="time", start=300, end=301)
     assert line["x"] == pytest.approx(seconds[np.array(line["y"], int) - 1])
     assert (line["x"][0], line["count"]) == (pytest.approx(300, abs=0.02), pytest.approx(102, abs=2))
-    found = browser.get("/api/v1/comparison", {"experiment": run.experiment_id, "target": 66_001}).json()
-    assert found["contenders"][0]["reach"]["seconds"] == pytest.approx(300.01)
+    comparison = browser.get("/api/v1/comparison", {"experiment": run.experiment_id, "target": 66_001}).json()
+    assert comparison["contenders"][0]["reach"]["seconds"] == pytest.approx(300.01)

@@ -1,4 +1,4 @@
-"""One faulty study, run, notice or garbage collection job neither ends the controller's loop nor starves the rest."""
+"""One faulty study, run, notification or other job neither ends the controller's loop nor starves the rest."""
 
 import contextlib
 import threading
@@ -10,7 +10,7 @@ from django.db import InternalError
 from django.utils import timezone
 
 from tests.webapp.conftest import FakeHost, points, state_of, stored_steps
-from tests.webapp.studies.test_sweeps import RATE
+from tests.webapp.studies.helpers import RATE
 from triga.webapp.common import broker, isolation
 from triga.webapp.controller import garbage_collection
 from triga.webapp.experiments.files import retention
@@ -18,10 +18,10 @@ from triga.webapp.experiments.launching import profiles
 from triga.webapp.experiments.models import Attempt, Experiment, Run
 from triga.webapp.experiments.runs import lifecycle
 from triga.webapp.metrics import sparklines, storage
-from triga.webapp.metrics.models import Batch, Ledger
+from triga.webapp.metrics.models import MetricIndex, PointBatch
 from triga.webapp.notifications import endings, webhook_delivery
 from triga.webapp.studies import reconciler
-from triga.webapp.studies.models import Step, Study
+from triga.webapp.studies.models import Study, StudyStep
 from triga.webapp.studies.pipelines import pipeline_executor
 
 
@@ -45,38 +45,38 @@ def decide(controller):
     controller.run_pass()
 
 
-def test_an_internal_error_of_the_database_is_an_outage_and_the_study_goes_on_after_it(lab, monkeypatch):
-    study = lab.launch(search=RATE, trials=2, confirm=0, scheduler="fcfs")
+def test_an_internal_error_of_the_database_is_an_outage_and_the_study_goes_on_after_it(runner, monkeypatch):
+    study = runner.launch(search=RATE, trials=2, confirm=0, scheduler="fcfs")
     with monkeypatch.context() as patch:
         fail_for(patch, pipeline_executor, "advance", lambda _: True, InternalError)
         with pytest.raises(InternalError):
-            decide(lab.controller)
+            decide(runner.controller)
     assert Study.objects.get().state == "running"
-    assert lab.finish(study).status == "finished"
+    assert runner.finish(study).status == "finished"
 
 
-def test_a_study_whose_rows_always_give_a_database_error_does_not_starve_the_next(lab, monkeypatch):
-    first, second = (lab.launch(search=RATE, trials=2, confirm=0, scheduler="fcfs") for _ in range(2))
+def test_a_study_whose_rows_always_give_a_database_error_does_not_starve_the_next(runner, monkeypatch):
+    first, second = (runner.launch(search=RATE, trials=2, confirm=0, scheduler="fcfs") for _ in range(2))
     fail_for(monkeypatch, pipeline_executor, "advance", lambda study: study == first, InternalError)
     for _ in range(5):
         with contextlib.suppress(InternalError):
-            decide(lab.controller)
+            decide(runner.controller)
     assert set(Attempt.objects.values_list("run__experiment__trial__step__study", flat=True)) == {second.pk}
     assert Study.objects.get(pk=first.pk).state == "running"
 
 
 @pytest.mark.long
-def test_a_study_that_cannot_even_be_failed_does_not_stop_the_next(lab, monkeypatch):
-    first, second = (lab.launch(search=RATE, trials=2, confirm=0, scheduler="fcfs") for _ in range(2))
-    Step.objects.filter(study=first).update(document={"do": 5, "nonsense": True})
+def test_a_study_that_cannot_even_be_failed_does_not_stop_the_next(runner, monkeypatch):
+    first, second = (runner.launch(search=RATE, trials=2, confirm=0, scheduler="fcfs") for _ in range(2))
+    StudyStep.objects.filter(study=first).update(options_document={"do": 5, "nonsense": True})
     monkeypatch.setattr(reconciler, "_fail_study", fail)
-    assert lab.finish(second).status == "finished"
+    assert runner.finish(second).status == "finished"
 
 
 @pytest.mark.long
-def test_a_study_ends_although_its_notice_cannot_be_made(lab, monkeypatch):
+def test_a_study_ends_although_its_notification_cannot_be_made(runner, monkeypatch):
     monkeypatch.setattr(endings, "notify", fail)
-    assert lab.finish(lab.launch(search=RATE, trials=2, confirm=0)).status == "finished"
+    assert runner.finish(runner.launch(search=RATE, trials=2, confirm=0)).status == "finished"
 
 
 def test_experiments_that_cannot_be_placed_say_so_and_the_rest_of_the_queue_starts(controller, launch, monkeypatch):
@@ -125,9 +125,9 @@ def test_a_lease_that_cannot_be_expired_does_not_keep_the_others(controller, lau
 def test_curves_that_cannot_be_packed_do_not_keep_the_others(controller, launch):
     faulty, sound = launch(), launch()
     storage.append({run.pk: [points(10)] for run in (faulty, sound)})
-    Batch.objects.filter(run=faulty).update(data="not JSON")
+    PointBatch.objects.filter(run=faulty).update(data="not JSON")
     for extra, run in enumerate((sound, faulty)):
-        Ledger.objects.filter(run=run).update(loose_rows=storage.CHUNK_POINTS + extra)
+        MetricIndex.objects.filter(run=run).update(pending_rows=storage.CHUNK_POINTS + extra)
     storage.pack_full_runs(60)
     assert storage.runs_with_pending_points([faulty.pk, sound.pk]) == [faulty.pk]
 

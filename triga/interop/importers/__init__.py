@@ -1,1 +1,1 @@
-"""Turns other tools' log files into runs: `files` reads them, `grouping` sorts them into runs, `runs` joins them."""
+"""Turns other tools' log files into runs: `files` reads them, `grouping` groups them, and `runs` joins each group."""

@@ -1,4 +1,4 @@
-"""What became of the points of an import. Each one that is read is stored, merged into another, or left out."""
+"""Counts the points of an import. Each one that is read is stored, merged into another, or left out."""
 
 from collections import Counter
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""Sorts log files into runs: first the files of one kind into sources, then the sources of different kinds."""
+"""Groups log files into runs: first the files of one kind into sources, then the sources of different kinds."""
 
 import itertools
 import re
@@ -9,73 +9,75 @@ from pathlib import PurePosixPath
 
 from triga.core.errors import BadInput
 from triga.interop.importers import matching, sources
-from triga.interop.importers.files import Kind, LogFile
+from triga.interop.importers.files import LogFile, LogKind
 from triga.interop.importers.sources import LogSource
 
 _RANKED_MONITOR = re.compile(r"\d+\.monitor\.csv")  # as make_vec_env names them
-_USUAL_NAMES = {
-    Kind.MONITOR: re.compile(r"(\d+\.)?monitor\.csv"),
-    Kind.PROGRESS: re.compile(r"progress\.csv"),
-    Kind.EVENTS: re.compile(r".*tfevents.*"),
+_DEFAULT_NAMES = {
+    LogKind.MONITOR: re.compile(r"(\d+\.)?monitor\.csv"),
+    LogKind.PROGRESS: re.compile(r"progress\.csv"),
+    LogKind.EVENTS: re.compile(r".*tfevents.*"),
 }
 _NO_FOLDER = PurePosixPath()
 _LOGGING_DELAY_SECONDS = 1.0  # between the end of an episode and the first point that a logger writes about it
 
 
 @dataclass
-class Grouping:
+class FileGrouping:
     runs: list[list[LogFile]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 
-def group_into_runs(files: Sequence[LogFile]) -> Grouping:
+def group_into_runs(files: Sequence[LogFile]) -> FileGrouping:
     """The files must all have points. Runs come in the order of their first files."""
-    grouping = Grouping()
-    alike = defaultdict(list)
+    grouping = FileGrouping()
+    by_folder_and_kind = defaultdict(list)
     for file in files:
-        alike[file.folder, file.kind].append(file)
-    found: list[LogSource] = []
-    for (_, kind), own in alike.items():
-        groups = _vec_envs(own) if kind == Kind.MONITOR else _resumed_runs(own, grouping.notes)
-        found += map(sources.join, groups)
-    found = _without_evaluation_monitors(found, grouping.notes)
-    for run in _matched(found, grouping.notes):
+        by_folder_and_kind[file.folder, file.kind].append(file)
+    all_sources: list[LogSource] = []
+    for (_, kind), similar in by_folder_and_kind.items():
+        groups = _group_vec_envs(similar) if kind == LogKind.MONITOR else _group_resumed_runs(similar, grouping.notes)
+        all_sources += map(sources.join, groups)
+    all_sources = _without_evaluation_monitors(all_sources, grouping.notes)
+    for run in _match_sources(all_sources, grouping.notes):
         grouping.runs.append(sorted((file for source in run for file in source.files), key=lambda file: file.place))
     grouping.runs.sort(key=lambda run: run[0].place)
-    grouping.notes += _continuations_elsewhere(found)
+    grouping.notes += _describe_continuations_elsewhere(all_sources)
     return grouping
 
 
-def _vec_envs(monitors: list[LogFile]) -> Iterator[list[LogFile]]:
+def _group_vec_envs(monitors: list[LogFile]) -> Iterator[list[LogFile]]:
     groups: list[list[LogFile]] = []
     for file in sources.in_written_order(monitors):
         if not _RANKED_MONITOR.fullmatch(file.name):
             yield [file]
-        elif own := next((each for each in groups if matching.step_together(each[0], file)), None):
-            own.append(file)
+            continue
+        vec_env = next((group for group in groups if matching.are_in_lockstep(group[0], file)), None)
+        if vec_env:
+            vec_env.append(file)
         else:
             groups.append([file])
-    for own in groups:
-        names = {file.name for file in own}
+    for group in groups:
+        names = {file.name for file in group}
         if len(names) == 1:
-            yield from ([file] for file in own)
-        elif len(names) == len(own):
-            yield own
+            yield from ([file] for file in group)
+        elif len(names) == len(group):
+            yield group
         else:
             raise BadInput.at(
                 min(names), "These are the monitors of several runs that began together. Import their folders."
             )
 
 
-def _resumed_runs(files: list[LogFile], notes: list[str]) -> list[list[LogFile]]:
+def _group_resumed_runs(files: list[LogFile], notes: list[str]) -> list[list[LogFile]]:
     groups: list[list[LogFile]] = []
     for file in sources.in_written_order(files):
-        distances = [matching.distance_to_continuation(own, file) for own in groups]
+        distances = [matching.distance_to_continuation(group, file) for group in groups]
         nearest = min((distance for distance in distances if distance is not None), default=None)
         if nearest is None:
-            candidates = [own for own in groups if _is_second_writer(own, file)]
+            candidates = [group for group in groups if _is_second_writer(group, file)]
         else:
-            candidates = [own for own, distance in zip(groups, distances, strict=True) if distance == nearest]
+            candidates = [group for group, distance in zip(groups, distances, strict=True) if distance == nearest]
         if len(candidates) == 1:
             candidates[0].append(file)
             continue
@@ -86,29 +88,30 @@ def _resumed_runs(files: list[LogFile], notes: list[str]) -> list[list[LogFile]]
 
 
 def _is_second_writer(run: list[LogFile], file: LogFile) -> bool:
-    """Whether the file holds other metrics of the same run, such as those of an evaluator with its own writer."""
-    if file.kind != Kind.EVENTS or any(file.points.keys() & other.points.keys() for other in run):
+    """Whether the file holds other metrics of the same run, such as those of an evaluator with a separate writer."""
+    if file.kind != LogKind.EVENTS or any(file.points.keys() & other.points.keys() for other in run):
         return False
     return file.folder != _NO_FOLDER or matching.overlap_in_time(run, [file])
 
 
-def _without_evaluation_monitors(found: list[LogSource], notes: list[str]) -> list[LogSource]:
+def _without_evaluation_monitors(all_sources: list[LogSource], notes: list[str]) -> list[LogSource]:
     kept = []
-    for source in found:
-        loggers = found if source.kind == Kind.MONITOR else []
+    for source in all_sources:
+        loggers = all_sources if source.kind == LogKind.MONITOR else []
         logger = next((other for other in loggers if matching.holds_evaluations_of(source, other)), None)
         if logger:
             notes.append(
-                f"{_paths(source)} is left out: it lists the evaluation episodes whose means are in {_paths(logger)}."
+                f"{_describe_files(source)} is left out: "
+                f"it lists the evaluation episodes whose means are in {_describe_files(logger)}."
             )
         else:
             kept.append(source)
     return kept
 
 
-def _matched(found: list[LogSource], notes: list[str]) -> list[list[LogSource]]:
+def _match_sources(all_sources: list[LogSource], notes: list[str]) -> list[list[LogSource]]:
     """Joins the sources that give the same values, in one folder and then in any, and then those alone in a folder."""
-    run_of = {source: [source] for source in found}
+    run_of = {source: [source] for source in all_sources}
 
     def may_join(first: LogSource, second: LogSource) -> bool:
         if {source.kind for source in run_of[first]} & {source.kind for source in run_of[second]}:
@@ -119,55 +122,56 @@ def _matched(found: list[LogSource], notes: list[str]) -> list[list[LogSource]]:
         run = run_of[first] + run_of[second]
         run_of.update(dict.fromkeys(run, run))
 
-    pairs = list(itertools.combinations(found, 2))
+    pairs = list(itertools.combinations(all_sources, 2))
     neighbours = [(first, second) for first, second in pairs if first.folder == second.folder]
     others = [(first, second) for first, second in pairs if first.folder != second.folder]
     agreements: dict[tuple[LogSource, LogSource], float | None] = {}
     for candidates in (neighbours, others):
-        agreements |= {pair: matching.agreement(*pair) for pair in candidates if may_join(*pair)}
-        agreeing = [pair for pair in candidates if (agreements.get(pair) or 0) > matching.ENOUGH_AGREEMENT]
-        for pair in sorted(agreeing, key=lambda pair: (agreements[pair], _shared_folders(*pair)), reverse=True):
+        agreements |= {pair: matching.measure_agreement(*pair) for pair in candidates if may_join(*pair)}
+        agreeing = [pair for pair in candidates if (agreements.get(pair) or 0) > matching.MIN_AGREEMENT]
+        for pair in sorted(agreeing, key=lambda pair: (agreements[pair], _count_shared_folders(*pair)), reverse=True):
             if may_join(*pair):
                 join(*pair)
 
     for first, second in neighbours:
-        if not (may_join(first, second) and _are_alone_together(first, second, found)):
+        if not (may_join(first, second) and _are_alone_together(first, second, all_sources)):
             continue
         if agreements[first, second] is not None:
-            # A monitor can differ from its own run's logger, after a resume or with another stats_window_size.
-            if Kind.MONITOR not in (first.kind, second.kind) or first.folder == _NO_FOLDER:
+            # A monitor can differ from its run's logger, after a resume or with another stats_window_size.
+            if LogKind.MONITOR not in (first.kind, second.kind) or first.folder == _NO_FOLDER:
                 continue
             notes.append(
-                f"{_paths(first)} and {_paths(second)} are one run because they share a folder, "
+                f"{_describe_files(first)} and {_describe_files(second)} are one run because they share a folder, "
                 "although the monitor's episodes do not give the logged mean returns."
             )
         join(first, second)
     return [run for source, run in run_of.items() if source is run[0]]
 
 
-def _are_alone_together(first: LogSource, second: LogSource, found: list[LogSource]) -> bool:
+def _are_alone_together(first: LogSource, second: LogSource, all_sources: list[LogSource]) -> bool:
     """Whether they have the names that their tools give them, in a folder with no other source of their kinds."""
-    if not all(_USUAL_NAMES[file.kind].fullmatch(file.name) for file in (*first.files, *second.files)):
+    if not all(_DEFAULT_NAMES[file.kind].fullmatch(file.name) for file in (*first.files, *second.files)):
         return False
-    return sum(other.folder == first.folder and other.kind in (first.kind, second.kind) for other in found) == 2
+    return sum(other.folder == first.folder and other.kind in (first.kind, second.kind) for other in all_sources) == 2
 
 
-def _shared_folders(first: LogSource, second: LogSource) -> int:
+def _count_shared_folders(first: LogSource, second: LogSource) -> int:
     return len(set(first.folder.parts) & set(second.folder.parts))
 
 
-def _continuations_elsewhere(found: list[LogSource]) -> Iterator[str]:
+def _describe_continuations_elsewhere(all_sources: list[LogSource]) -> Iterator[str]:
     """Several runs may be fine-tuned from one, so a continuation in another folder is not joined to it."""
-    loggers = [source for source in found if source.kind != Kind.MONITOR]
+    loggers = [source for source in all_sources if source.kind != LogKind.MONITOR]
     for later in loggers:
         first = later.files[0]
         for earlier in loggers:
             is_elsewhere = earlier.kind == later.kind and earlier.folder != later.folder
             if is_elsewhere and matching.distance_to_continuation(earlier.files, first) is not None:
-                yield f"{first.path} may continue {_paths(earlier)}. It is a run of its own, being in another folder."
+                continued = _describe_files(earlier)
+                yield f"{first.path} may continue {continued}. It is a run of its own, being in another folder."
                 break
 
 
-def _paths(source: LogSource) -> str:
+def _describe_files(source: LogSource) -> str:
     more = len(source.files) - 1
     return f"{source.files[0].path} (with {more} more)" if more else source.files[0].path

@@ -12,15 +12,16 @@ _ENV_FOLDER = re.compile(r"([A-Za-z0-9]{1,100}-v\d{1,3})(?:_\d+|__.+)?")
 
 
 def guess_env(files: Sequence[LogFile]) -> str:
-    return next((file.env for file in files if file.env), "") or next(_in_folders(files, _ENV_FOLDER), "")
+    return next((file.env for file in files if file.env), "") or next(_find_in_folder_names(files, _ENV_FOLDER), "")
 
 
 def guess_algorithm(files: Sequence[LogFile]) -> str:
-    return next(_in_folders(files, _ALGORITHM_FOLDER), "").lower()
+    return next(_find_in_folder_names(files, _ALGORITHM_FOLDER), "").lower()
 
 
-def _in_folders(files: Sequence[LogFile], pattern: re.Pattern[str]) -> Iterator[str]:
+def _find_in_folder_names(files: Sequence[LogFile], pattern: re.Pattern[str]) -> Iterator[str]:
     for file in files:
         for folder in reversed(file.folder.parts):
-            if found := pattern.fullmatch(folder):
-                yield found[1]
+            match = pattern.fullmatch(folder)
+            if match:
+                yield match[1]

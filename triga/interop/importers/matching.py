@@ -1,23 +1,21 @@
-"""Tests of whether log files come from one run, by what they hold."""
+"""Tests whether log files come from one run, by what they hold."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from triga.interop.importers.files import EPISODE_RETURN, Kind, LogFile
+from triga.core.metric_points import EVALUATION_RETURN, TRAINING_RETURN, Float64Array
+from triga.interop.importers.files import EPISODE_RETURN, LogFile, LogKind
 from triga.interop.importers.series import running_mean
 from triga.interop.importers.sources import LogSource, positive_steps
-from triga.webapp.metrics.returns import EVALUATION_RETURN, TRAINING_RETURN
 
-Numbers = np.typing.NDArray[np.float64]
-
-ENOUGH_AGREEMENT = 0.5
+MIN_AGREEMENT = 0.5
 _LOCKSTEP_EPISODES = 10
-_SAMPLES = 20  # of a metric's first values, which tell seeds apart better than its last
+_SAMPLES = 20  # This many of a metric's first values are compared. They tell seeds apart better than its last.
 _EPISODES_UNDER_WAY = 64  # how many episodes a sum of lengths may lag behind the true step of a VecMonitor
 
 
-def are_close(first: Numbers, second: Numbers) -> np.typing.NDArray[np.bool_]:
+def are_close(first: Float64Array, second: Float64Array) -> np.typing.NDArray[np.bool_]:
     """Allows for an event file's float32 and for a monitor's six decimals."""
     with np.errstate(all="ignore"):
         return np.isclose(first, second, rtol=1e-6, atol=1e-6, equal_nan=True)
@@ -31,7 +29,7 @@ def overlap_in_time(first: Sequence[LogFile], second: Sequence[LogFile], slack: 
     return max(begins) <= slack + min(max(file.ended for file in files) for files in (first, second))
 
 
-def step_together(first: LogFile, second: LogFile) -> bool:
+def are_in_lockstep(first: LogFile, second: LogFile) -> bool:
     """Whether two monitors can be those of one VecEnv, whose environments all take a step before any takes the next.
 
     Seeds that trained side by side overlap in time too, but one of them is ahead. Only the first episodes are looked
@@ -48,7 +46,7 @@ def step_together(first: LogFile, second: LogFile) -> bool:
 
 
 def distance_to_continuation(earlier: Sequence[LogFile], later: LogFile) -> int | None:
-    """How many steps `later` begins from the end of `earlier`, or None if it does not continue those files.
+    """Returns how many steps `later` begins from the end of `earlier`, or None if it does not continue them.
 
     A resumed run logs each of the same metrics from a later step. Another seed logs them from the start again.
     """
@@ -60,10 +58,10 @@ def distance_to_continuation(earlier: Sequence[LogFile], later: LogFile) -> int 
             continue
         if later.began is not None and later.began < writers[-1].ended:
             return None
-        opening = positive_steps(writers[0], name)
-        first, last = int(opening[0]), int(positive_steps(writers[-1], name)[-1])
+        first_steps = positive_steps(writers[0], name)
+        first, last = int(first_steps[0]), int(positive_steps(writers[-1], name)[-1])
         # Metrics that are logged at the ends of episodes begin at slightly different steps in each seed.
-        scatter = max(1.5 * np.diff(opening[:_SAMPLES]).max(initial=0), 0.02 * (last - first))
+        scatter = max(1.5 * np.diff(first_steps[:_SAMPLES]).max(initial=0), 0.02 * (last - first))
         if steps[0] <= min(last, first + scatter):
             return None
         if len(steps) > 1 and steps[0] <= 1.5 * np.median(np.diff(steps[:_SAMPLES])):
@@ -72,21 +70,21 @@ def distance_to_continuation(earlier: Sequence[LogFile], later: LogFile) -> int 
     return min(distances, default=None)
 
 
-def agreement(first: LogSource, second: LogSource) -> float | None:
-    """The share of the values that two sources of different kinds both give, or None if nothing can be compared."""
-    if second.kind == Kind.MONITOR:
+def measure_agreement(first: LogSource, second: LogSource) -> float | None:
+    """Returns the share of values on which two sources of different kinds agree, or None if they share none."""
+    if second.kind == LogKind.MONITOR:
         first, second = second, first
-    if first.kind == Kind.MONITOR:
+    if first.kind == LogKind.MONITOR:
         return _share_of_logged_means(first, second)
     shares = []
     for name in (first.series.keys() & second.series.keys()) - first.without_own_step - second.without_own_step:
-        ours, theirs = first.series[name], second.series[name]
-        start = max(ours["step"][0], theirs["step"][0])
-        ours, theirs = (points[points["step"].searchsorted(start) :][:_SAMPLES] for points in (ours, theirs))
-        _, here, there = np.intersect1d(ours["step"], theirs["step"], return_indices=True)
-        if len(here):
-            shares.append(float(are_close(ours["value"][here], theirs["value"][there]).mean()))
-            if shares[-1] <= ENOUGH_AGREEMENT:
+        both = first.series[name], second.series[name]
+        start = max(points["step"][0] for points in both)
+        left, right = (points[points["step"].searchsorted(start) :][:_SAMPLES] for points in both)
+        _, in_left, in_right = np.intersect1d(left["step"], right["step"], return_indices=True)
+        if len(in_left):
+            shares.append(float(are_close(left["value"][in_left], right["value"][in_right]).mean()))
+            if shares[-1] <= MIN_AGREEMENT:
                 break
     return min(shares, default=None)
 

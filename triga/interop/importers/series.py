@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from triga.core.metric_points import PointArray
+from triga.core.metric_points import Float64Array, PointArray
 
 
 def without_replaced(points: PointArray) -> PointArray:
@@ -14,10 +14,10 @@ def without_replaced(points: PointArray) -> PointArray:
     steps = points["step"]
     if (np.diff(steps) >= 0).all():
         return points
-    starts = np.flatnonzero(np.diff(steps, prepend=-1))  # of each stretch of equal steps
+    starts = np.flatnonzero(np.diff(steps, prepend=-1))  # of each group of equal steps
     distinct = steps[starts].tolist()
     is_kept = np.ones(len(distinct), bool)
-    rising: list[int] = []  # the stretches that make up the curve so far
+    rising: list[int] = []  # the groups that make up the curve so far
     for index, step in enumerate(distinct):
         if rising and step <= distinct[rising[-1]]:
             is_last = index + 1 == len(distinct)
@@ -46,7 +46,7 @@ def mean_at_each_step(points: PointArray) -> PointArray:
     return merged
 
 
-def running_mean(values: np.typing.NDArray[np.float64], window: int = 100) -> np.typing.NDArray[np.float64]:
-    """The mean of the last `window` values at each one. Stable-Baselines3's own means are over 100 episodes."""
+def running_mean(values: Float64Array, window: int = 100) -> Float64Array:
+    """Returns the mean of the last `window` values at each one. Stable-Baselines3 averages 100 episodes."""
     sums = np.convolve(values, np.ones(window))[: len(values)]
     return np.asarray(sums / np.arange(1, len(values) + 1).clip(max=window), np.float64)

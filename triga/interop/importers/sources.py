@@ -9,7 +9,7 @@ import numpy as np
 
 from triga.core.metric_points import PointArray
 from triga.interop.importers.counts import OmissionReason, PointCounts
-from triga.interop.importers.files import EPISODE_RETURN, Kind, LogFile
+from triga.interop.importers.files import EPISODE_RETURN, LogFile, LogKind
 from triga.interop.importers.series import in_step_order, mean_at_each_step
 
 
@@ -22,7 +22,7 @@ class LogSource:
     counts: PointCounts  # with none stored yet
 
     @property
-    def kind(self) -> Kind:
+    def kind(self) -> LogKind:
         return self.files[0].kind
 
     @property
@@ -41,7 +41,7 @@ class LogSource:
 def join(files: Sequence[LogFile]) -> LogSource:
     ordered = in_written_order(files)
     counts = PointCounts.total(file.counts for file in ordered)
-    parts = _interleaved_episodes(ordered) if ordered[0].kind == Kind.MONITOR else _sessions(ordered, counts)
+    parts = _interleave_episodes(ordered) if ordered[0].kind == LogKind.MONITOR else _join_sessions(ordered, counts)
     series = {}
     for name, pieces in parts.items():
         points = in_step_order(np.concatenate(pieces))
@@ -67,16 +67,16 @@ def positive_steps(file: LogFile, name: str) -> np.typing.NDArray[np.int64]:
     return steps[1:] if steps[0] == 0 else steps
 
 
-def _interleaved_episodes(monitors: list[LogFile]) -> dict[str, list[PointArray]]:
+def _interleave_episodes(monitors: list[LogFile]) -> dict[str, list[PointArray]]:
     """Orders all episodes by their ends. An episode's step is the sum of the lengths up to it, as in `ts2xy`."""
-    own_steps = [file.points[EPISODE_RETURN]["step"] for file in monitors]
+    monitor_steps = [file.points[EPISODE_RETURN]["step"] for file in monitors]
     times = np.concatenate([file.points[EPISODE_RETURN]["milliseconds"] for file in monitors])
-    lengths = np.concatenate([np.diff(steps, prepend=0) for steps in own_steps])
-    order = np.lexsort((np.concatenate(own_steps), times))
+    lengths = np.concatenate([np.diff(steps, prepend=0) for steps in monitor_steps])
+    order = np.lexsort((np.concatenate(monitor_steps), times))
     run_steps = np.empty_like(lengths)
     run_steps[order] = lengths[order].cumsum()
     parts, first = defaultdict(list), 0
-    for file, steps in zip(monitors, own_steps, strict=True):
+    for file, steps in zip(monitors, monitor_steps, strict=True):
         for name, points in file.points.items():
             renumbered = points.copy()
             renumbered["step"] = run_steps[first + steps.searchsorted(points["step"])]
@@ -85,7 +85,7 @@ def _interleaved_episodes(monitors: list[LogFile]) -> dict[str, list[PointArray]
     return parts
 
 
-def _sessions(files: list[LogFile], counts: PointCounts) -> dict[str, list[PointArray]]:
+def _join_sessions(files: list[LogFile], counts: PointCounts) -> dict[str, list[PointArray]]:
     """A later file replaces what the earlier ones logged from the step at which it took over."""
     parts, earlier_milliseconds = defaultdict(list), 0
     for index, file in enumerate(files):
@@ -102,13 +102,13 @@ def _sessions(files: list[LogFile], counts: PointCounts) -> dict[str, list[Point
 
 
 def _replaced_from(earlier: LogFile, later: LogFile) -> dict[str, int]:
-    """The first step of each of the earlier file's metrics that the later file replaces."""
+    """Returns the first step of each of the earlier file's metrics that the later file replaces."""
     shared = earlier.points.keys() & later.points.keys()
     steps = {name: positive_steps(later, name) for name in shared}
-    firsts = {name: int(own[0]) for name, own in steps.items() if len(own)}
-    if not firsts:  # The files come from two writers of one session.
+    first_steps = {name: int(later_steps[0]) for name, later_steps in steps.items() if len(later_steps)}
+    if not first_steps:  # The files come from two writers of one session.
         return {}
-    limits = {name: firsts.get(name, max(firsts.values()) + 1) for name in earlier.points}
+    limits = {name: first_steps.get(name, max(first_steps.values()) + 1) for name in earlier.points}
     if later.restart_step is not None:
         return {name: min(limit, later.restart_step) for name, limit in limits.items()}
     return limits

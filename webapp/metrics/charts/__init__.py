@@ -1,0 +1,1 @@
+"""Turns stored metrics into the curves that a chart draws."""

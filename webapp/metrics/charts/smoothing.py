@@ -1,17 +1,17 @@
-"""Smoothing along the x axis, so that how often a run logs does not change its smoothed curve."""
+"""Smooths a curve along the x axis, so that how often a run logs does not change its smoothed curve."""
 
 import math
 from collections.abc import Iterable
 
 import numpy as np
 
-from triga.webapp.metrics.statistics import Numbers
+from triga.core.metric_points import Float64Array
 
-_INTERVALS = 200  # in a curve's span. A run logs this many points by default
+_INTERVALS = 200  # A curve's span counts as this many intervals, since a run logs this many points by default.
 
 
-def half_life(weight: float, spans: Iterable[float]) -> float:
-    """The distance that halves a value's weight, if the average keeps `weight` over each interval of a span.
+def compute_half_life(weight: float, spans: Iterable[float]) -> float:
+    """Returns the distance that halves a value's weight, if the average keeps `weight` over each interval of a span.
 
     A chart's curves share one half-life, so that they can be compared at each x. It comes from the shortest of their
     spans, because a longer curve's half-life would flatten a short curve.
@@ -20,10 +20,10 @@ def half_life(weight: float, spans: Iterable[float]) -> float:
     return shortest / _INTERVALS * math.log(0.5) / math.log(weight)
 
 
-def smoothed(x: Numbers, y: Numbers, half_life: float) -> Numbers:
-    """The exponentially weighted mean of the curve up to each x, where the curve is straight between its points.
+def smooth(x: Float64Array, y: Float64Array, half_life: float) -> Float64Array:
+    """Returns the exponentially weighted mean of the curve up to each x, with straight lines between its points.
 
-    The mean is taken from the first point on, so it is not drawn towards zero. It passes over what is not finite.
+    The mean is taken from the first point on, so it is not drawn towards zero. It skips values that are not finite.
     """
     finite = np.isfinite(y)
     values = y[finite]
@@ -40,7 +40,7 @@ def smoothed(x: Numbers, y: Numbers, half_life: float) -> Numbers:
     return result
 
 
-def _decaying_sums(terms: Numbers, decays: Numbers) -> Numbers:
+def _decaying_sums(terms: Float64Array, decays: Float64Array) -> Float64Array:
     """Solves sums[i] = decays[i] * sums[i - 1] + terms[i] by a prefix scan, which needs no loop over the points."""
     sums, decays = terms.copy(), decays.copy()
     shift = 1

@@ -1,4 +1,4 @@
-"""Reading as much of many series as a chart needs: a long stretch from outlines, and a short one from its points."""
+"""Reads what lies in a chart's window: a wide window from chunk summaries, and a narrow one from the chunks."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
@@ -6,93 +6,109 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from triga.core import metric_points
-from triga.core.metric_points import POINT_DTYPE, PointArray
-from triga.webapp.metrics import storage
+from triga.core.metric_points import POINT_DTYPE, Float64Array, PointArray
+from triga.webapp.metrics import chunk_format, storage
 from triga.webapp.metrics.models import Chunk
-from triga.webapp.metrics.statistics import Numbers
 
-Axis = Literal["steps", "time", "wall_time", "updates"]
-Positions = Callable[[PointArray], Numbers]  # where one run's points lie on an axis
-_COARSEST = 4  # outlines will do once they have a mean for every so many points that are wanted
+XAxis = Literal["steps", "time", "wall_time", "updates"]
+AxisMapping = Callable[[PointArray], Float64Array]  # gives the x of one run's points
+_POINTS_PER_MEAN = 4  # Summaries are fine enough if they have a mean for every so many points that are wanted.
+_MAX_QUERY_VALUES = 10_000  # SQLite takes only so many values in a query.
 _NO_POINTS = np.zeros(0, POINT_DTYPE)
 
 
-class Window(NamedTuple):
-    axis: Axis = "steps"
+class ChartWindow(NamedTuple):
+    axis: XAxis = "steps"
     low: float = -np.inf
     high: float = np.inf
-    points: int = 1000  # that a line may have
+    max_points: int = 1000  # in one line
 
 
-class Series(NamedTuple):
-    """What lies in a window, and a little to each side. Where nothing was outlined, the means are the points."""
+class WindowSeries(NamedTuple):
+    """One metric of one run, in a window and a little to each side. Where no summary was used, means are points."""
 
-    points: PointArray  # real ones, with every extreme and gap
+    points: PointArray  # stored points, which include every extreme and gap
     means: PointArray
-    weights: Numbers  # how many points each mean stands for
-    last_step: int  # of the whole series
+    weights: Float64Array  # how many points each mean stands for
+    last_step: int  # of the whole metric
 
 
-class _Part(NamedTuple):
-    chunk: int
+class _ChunkRef(NamedTuple):
+    id: int
     size: int
+    # These are its summary. Without `means`, the chunk itself is unpacked.
     extremes: bytes | None
     means: bytes | None
 
 
-def read(positions: Mapping[int, Positions], names: Collection[str], window: Window) -> dict[tuple[int, str], Series]:
-    """By run and name. Fresh points are read first, so one that is packed meanwhile is never missed."""
-    runs = list(positions)
-    loose = {
-        (run, name): it
+def read_window(
+    mappings: Mapping[int, AxisMapping], names: Collection[str], window: ChartWindow
+) -> dict[tuple[int, str], WindowSeries]:
+    """The result is keyed by run and metric. Pending points are read first, so none is missed while it is packed."""
+    runs = list(mappings)
+    pending = {
+        (run, name): points
         for run in storage.runs_with_pending_points(runs)
-        for name, it in storage.loose(run, names).items()
+        for name, points in storage.read_pending(run, names).items()
     }
-    parts, last_steps = defaultdict(list), {}
+    refs_by_key, last_steps = defaultdict(list), {}
     chunks = Chunk.objects.filter(run__in=runs, name__in=names).order_by("run", "name", "first_step")
-    fields = ("run", "name", "last_step", "pk", "count", "outline__extremes", "outline__means")
-    for run, name, last_step, *part in chunks.values_list(*fields):
-        parts[run, name].append(_Part(*part))
+    fields = ("run", "name", "last_step", "pk", "count", "summary__extremes", "summary__means")
+    for run, name, last_step, *ref in chunks.values_list(*fields):
+        refs_by_key[run, name].append(_ChunkRef(*ref))
         last_steps[run, name] = last_step
 
-    chosen = {key: _to_read(own, window, positions[key[0]]) for key, own in parts.items()}
-    wanted = [part.chunk for own in chosen.values() for part in own if not part.means]
-    data: dict[int, Any] = {}
-    for first in range(0, len(wanted), 10_000):  # SQLite takes only so many values in a query
-        data |= dict(Chunk.objects.filter(pk__in=wanted[first : first + 10_000]).values_list("pk", "data"))
+    selected = {(run, name): _select_chunks(refs, window, mappings[run]) for (run, name), refs in refs_by_key.items()}
+    to_unpack = [ref.id for refs in selected.values() for ref in refs if not ref.means]
+    chunk_data: dict[int, Any] = {}
+    for start in range(0, len(to_unpack), _MAX_QUERY_VALUES):
+        chunk_ids = to_unpack[start : start + _MAX_QUERY_VALUES]
+        chunk_data |= dict(Chunk.objects.filter(pk__in=chunk_ids).values_list("pk", "data"))
 
-    found = {}
-    for key in parts.keys() | loose.keys():
-        fresh, last_step = loose.get(key, _NO_POINTS), last_steps.get(key, -1)
-        fresh = fresh[fresh["step"] > last_step]
-        found[key] = _joined(chosen.get(key, []), data, fresh, int(fresh["step"][-1]) if len(fresh) else last_step)
-    return found
+    series = {}
+    for key in selected.keys() | pending.keys():
+        last_step = last_steps.get(key, -1)
+        newest = pending.get(key, _NO_POINTS)
+        newest = newest[newest["step"] > last_step]
+        if len(newest):
+            last_step = int(newest["step"][-1])
+        series[key] = _concatenate(selected.get(key, []), chunk_data, newest, last_step)
+    return series
 
 
-def _to_read(parts: list[_Part], window: Window, along: Positions) -> list[_Part]:
-    """Those without `means` are to be unpacked."""
-    outlined = [(at, bytes(part.extremes)) for at, part in enumerate(parts) if part.extremes]
+def _select_chunks(refs: list[_ChunkRef], window: ChartWindow, to_x: AxisMapping) -> list[_ChunkRef]:
+    """Returns the chunks in and beside the window. If their summaries are too coarse, it drops their `means`."""
+    summarised = [index for index, ref in enumerate(refs) if ref.extremes]
     size = POINT_DTYPE.itemsize
-    ends = np.frombuffer(b"".join(each[:size] + each[-size:] for _, each in outlined), POINT_DTYPE)
-    starts, stops = along(ends).reshape(-1, 2).T
-    before, after = int(stops.searchsorted(window.low)), int(starts.searchsorted(window.high, "right"))
-    near = parts[outlined[before - 1][0] if before else 0 : outlined[after][0] + 1 if after < len(outlined) else None]
-    means = sum(len(parts[at].means or b"") for at, _ in outlined[before + 1 : max(0, after - 1)]) // size
-    return near if means * _COARSEST >= window.points else [part._replace(means=None) for part in near]
+    extremes = [bytes(ref.extremes) for ref in refs if ref.extremes]
+    end_points = np.frombuffer(b"".join(data[:size] + data[-size:] for data in extremes), POINT_DTYPE)
+    starts, ends = to_x(end_points).reshape(-1, 2).T
+    # These count the summarised chunks that end before the window, and that start before its end.
+    before, after = int(ends.searchsorted(window.low)), int(starts.searchsorted(window.high, "right"))
+    first = summarised[before - 1] if before else 0
+    stop = summarised[after] + 1 if after < len(summarised) else len(refs)
+    inner_means = sum(len(refs[index].means or b"") for index in summarised[before + 1 : max(0, after - 1)]) // size
+    if inner_means * _POINTS_PER_MEAN >= window.max_points:
+        return refs[first:stop]
+    return [ref._replace(means=None) for ref in refs[first:stop]]
 
 
-def _joined(parts: list[_Part], data: dict[int, bytes], fresh: PointArray, last_step: int) -> Series:
-    pieces = []  # extremes, means, and the points behind those
-    for part in parts:
-        if part.extremes and part.means:
-            pieces.append((part.extremes, part.means, part.size))
-        elif part.chunk in data:  # or its run has just gone back to a checkpoint
-            points = metric_points.unpack(bytes(data[part.chunk])).tobytes()
-            pieces.append((points, points, part.size))
-    pieces += [(fresh.tobytes(), fresh.tobytes(), len(fresh))] * bool(len(fresh))
-    counts = np.array([len(piece[1]) // POINT_DTYPE.itemsize for piece in pieces], np.int64)
-    extremes, means = (
-        np.frombuffer(b"".join(each), POINT_DTYPE) for each in ([it[0] for it in pieces], [it[1] for it in pieces])
+def _concatenate(
+    refs: list[_ChunkRef], chunk_data: dict[int, bytes], newest: PointArray, last_step: int
+) -> WindowSeries:
+    pieces = []  # extremes, means, and the number of points behind them
+    for ref in refs:
+        if ref.extremes and ref.means:
+            pieces.append((ref.extremes, ref.means, ref.size))
+        elif ref.id in chunk_data:  # It is missing if its run has just gone back to a checkpoint.
+            points = chunk_format.unpack(chunk_data[ref.id]).tobytes()
+            pieces.append((points, points, ref.size))
+    if len(newest):
+        pieces.append((newest.tobytes(), newest.tobytes(), len(newest)))
+    mean_counts = np.array([len(means) // POINT_DTYPE.itemsize for _, means, _ in pieces], np.int64)
+    return WindowSeries(
+        points=np.frombuffer(b"".join(extremes for extremes, _, _ in pieces), POINT_DTYPE),
+        means=np.frombuffer(b"".join(means for _, means, _ in pieces), POINT_DTYPE),
+        weights=(np.array([size for _, _, size in pieces]) / mean_counts).repeat(mean_counts),
+        last_step=last_step,
     )
-    return Series(extremes, means, (np.array([piece[2] for piece in pieces]) / counts).repeat(counts), last_step)

@@ -4,13 +4,13 @@ from typing import Any
 import django.db.models.deletion
 from django.db import migrations, models
 
-from triga.core import metric_points
+from triga.webapp.metrics import chunk_format
 
 
 def find_beginnings(apps: Any, _: Any) -> None:
     for ledger in apps.get_model("metrics", "Ledger").objects.all():
         if chunk := apps.get_model("metrics", "Chunk").objects.filter(run=ledger.pk).order_by("first_step").first():
-            ledger.began = int(metric_points.unpack(bytes(chunk.data))["milliseconds"][0])
+            ledger.began = int(chunk_format.unpack(bytes(chunk.data))["milliseconds"][0])
         elif batch := apps.get_model("metrics", "Batch").objects.filter(run=ledger.pk).order_by("pk").first():
             ledger.began = json.loads(batch.data)[0][2]
         ledger.save()

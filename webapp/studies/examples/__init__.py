@@ -1,0 +1,1 @@
+"""The example sweeps and pipelines that the New study page offers."""

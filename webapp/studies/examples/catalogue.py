@@ -1,4 +1,4 @@
-"""The usual studies, as text to start from."""
+"""Lists the example studies, and fills in their YAML files."""
 
 from importlib.resources import files
 from string import Template
@@ -9,34 +9,36 @@ from triga.core.documents import write_yaml
 from triga.core.spec import Spec
 from triga.kernels.algorithms.registry import BUILT_IN_ALGORITHMS
 
-_USUAL_SPEC = {"env": "CartPole-v1", "algorithm": "ppo", "steps": 20_000, "hyperparameters": {"n_steps": 512}}
+_DEFAULT_SPEC = {"env": "CartPole-v1", "algorithm": "ppo", "steps": 20_000, "hyperparameters": {"n_steps": 512}}
 
 
-class Example(NamedTuple):
+class ExampleStudy(NamedTuple):
     title: str
     is_sweep: bool
 
 
 EXAMPLES = {
-    "tpe": Example("Tune", True),
-    "halving": Example("Tune, stopping poor trials early", True),
-    "grid": Example("Grid", True),
-    "pbt": Example("Population", True),
-    "full-study": Example("Tune, rerun on ten seeds, evaluate, film", False),
-    "algorithms": Example("Best of three algorithms", False),
-    "curriculum": Example("Train, then go on more gently", False),
+    "tpe": ExampleStudy("Tune", True),
+    "halving": ExampleStudy("Tune, stopping poor trials early", True),
+    "grid": ExampleStudy("Grid", True),
+    "pbt": ExampleStudy("Population-based training", True),
+    "full-study": ExampleStudy("Tune, rerun on ten seeds, evaluate, record a video", False),
+    "algorithms": ExampleStudy("Best of three algorithms", False),
+    "curriculum": ExampleStudy("Train, then train further with other settings", False),
 }
 
 
-def text_of(name: str, spec: Spec | None = None) -> str:
-    document = _without_defaults(spec) if spec else _USUAL_SPEC
-    template = Template((files(__package__) / "examples" / f"{name}.yaml").read_text("utf-8"))
+def render_example(name: str, spec: Spec | None = None) -> str:
+    document = _without_defaults(spec) if spec else _DEFAULT_SPEC
+    template = Template((files(__package__) / f"{name}.yaml").read_text("utf-8"))
     return template.substitute(spec=indent(write_yaml(document), "  ").rstrip(), steps=document["steps"])
 
 
 def _without_defaults(spec: Spec) -> dict[str, Any]:
     document = spec.model_dump(exclude_defaults=True, exclude={"name", "seeds", "together"})
     if not spec.is_plugin:
-        usual = BUILT_IN_ALGORITHMS[spec.algorithm].settings.model_validate({}).model_dump(mode="json")
-        document["hyperparameters"] = {name: it for name, it in spec.hyperparameters.items() if it != usual.get(name)}
+        defaults = BUILT_IN_ALGORITHMS[spec.algorithm].settings.model_validate({}).model_dump(mode="json")
+        document["hyperparameters"] = {
+            name: value for name, value in spec.hyperparameters.items() if value != defaults.get(name)
+        }
     return document

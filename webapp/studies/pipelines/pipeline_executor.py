@@ -1,153 +1,134 @@
-"""Moving a study's steps on. It reads everything from the database, so a restart loses nothing."""
+"""Starts a study's steps as their dependencies finish. All state is in the database, so a restart loses nothing."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 
-from django.db.models import Q
 from django.utils import timezone
 
-from triga.core import checkpoints
 from triga.core.errors import BadInput
 from triga.webapp.common import isolation
-from triga.webapp.experiments.files import artifacts, recordings
-from triga.webapp.experiments.models import Experiment, Recording, Run
+from triga.webapp.experiments.models import Experiment
 from triga.webapp.notifications import endings
 from triga.webapp.studies import trials
-from triga.webapp.studies.models import SETBACKS, Status, Step, Study, Trial
-from triga.webapp.studies.pipelines import pipeline_file
+from triga.webapp.studies.models import FAILED_OR_STOPPED, Study, StudyState, StudyStep, Trial
+from triga.webapp.studies.pipelines import pipeline_file, videos
 from triga.webapp.studies.reporting import summaries
 from triga.webapp.studies.sweeps import sweep_executor
 from triga.webapp.studies.sweeps.sweep_file import StudyStage
 
-_PAUSED = "It cannot end while runs are paused"
-_CHANGING = (
-    *("state", "reason", "stage", "started", "ended", "winner", "result"),
+_CHANGING_FIELDS = (
+    *("state", "reason", "paused_runs", "stage", "started", "ended", "winner", "result"),
     *("spec", "probe", "stage_rows", "module_snapshot", "starting_weights"),
 )
 
 
-def advance(study: Study, lanes: Callable[[Step], int]) -> list[Step]:
-    """In a transaction that has it locked."""
+def advance(study: Study, max_concurrent_runs: Callable[[StudyStep], int]) -> list[StudyStep]:
+    """Advances every step as far as it can go, and returns the steps. The caller has the study locked."""
     steps = {step.name: step for step in study.steps.all()}
     for step in steps.values():
-        before = _version(step)
+        before = _fingerprint(step)
+        is_ready = all(steps[name].state == StudyState.FINISHED for name in step.dependencies)
+        if step.state == StudyState.WAITING and is_ready:
+            step.state, step.started = StudyState.RUNNING, timezone.now()
+        if step.state != StudyState.RUNNING:
+            continue
         try:
-            if step.state == Status.WAITING and all(steps[name].state == Status.FINISHED for name in step.needs):
-                step.state, step.started = Status.RUNNING, timezone.now()
-            if step.state == Status.RUNNING and (
-                result := _work(step, [steps[it] for it in step.options.sources], lanes(step))
-            ):
-                step.state, step.result, step.ended = Status.FINISHED, result, timezone.now()
+            result = _advance_step(step, [steps[name] for name in step.options.sources], max_concurrent_runs(step))
+            if result:
+                step.state, step.result, step.ended = StudyState.FINISHED, result, timezone.now()
         except BadInput as error:
-            step.state, step.reason, step.ended = Status.FAILED, str(error), timezone.now()
-        if _version(step) != before:
-            step.save(update_fields=_CHANGING)
-    if not any(step.state == Status.RUNNING for step in steps.values()):
-        states = {step.state for step in steps.values()}
-        end(study, next((state for state in SETBACKS if state in states), Status.FINISHED))
+            step.state, step.reason, step.ended = StudyState.FAILED, str(error), timezone.now()
+        if _fingerprint(step) != before:
+            step.save(update_fields=_CHANGING_FIELDS)
+    states = {step.state for step in steps.values()}
+    if StudyState.RUNNING not in states:
+        end_study(study, next((state for state in FAILED_OR_STOPPED if state in states), StudyState.FINISHED))
     return list(steps.values())
 
 
-def end(study: Study, state: Status) -> None:
+def end_study(study: Study, state: StudyState) -> None:
+    """Ends the study, and sends its notification."""
     study.state, study.ended = state, timezone.now()
     study.save(update_fields=["state", "ended"])
-    if last := Experiment.objects.filter(trial__step__study=study).first():
-        facts = {study.kind: study.number, "name": study.name, "status": state}
-        losses = summaries.losses_text(summaries.count_states_by_study([study]).get(study.pk, {}))
-        text = f"The {study.kind} {study} has ended: {state}. {losses}".strip()
-        announce = partial(endings.notify, last, f"{study.kind}.ended", text, study.get_absolute_url(), facts)
-        isolation.run(f"announcing the end of study {study.pk}", announce)
+    experiment = Experiment.objects.filter(trial__step__study=study).first()
+    if experiment is None:
+        return
+    payload = {study.kind: study.public_id, "name": study.name, "status": state}
+    failures = summaries.describe_failures(summaries.count_states_by_study([study]).get(study.pk, {}))
+    text = f"The {study.kind} {study} has ended: {state}. {failures}".strip()
+    notify = partial(endings.notify, experiment, f"{study.kind}.ended", text, study.get_absolute_url(), payload)
+    isolation.run(f"announcing the end of study {study.pk}", notify)
 
 
-def held_back(steps: list[Step]) -> dict[str, str]:
-    """For each step that cannot begin, the one that failed or was stopped before it."""
+def find_blocked_steps(steps: list[StudyStep]) -> dict[str, str]:
+    """Maps each step that cannot start to the earlier step that failed or was stopped."""
     causes: dict[str, str] = {}
     for step in steps:
-        if step.state in SETBACKS:
+        inherited = [causes[name] for name in step.dependencies if name in causes]
+        if step.state in FAILED_OR_STOPPED:
             causes[step.name] = step.name
-        elif inherited := [causes[it] for it in step.needs if it in causes]:
+        elif inherited:
             causes[step.name] = inherited[0]
     return {name: cause for name, cause in causes.items() if name != cause}
 
 
-def video_of(step: Step) -> Recording | None:
-    run = best_run(step.result) if step.result else None
-    of_last_weights = Q(policy__name=checkpoints.POLICY) | Q(policy__name__startswith="checkpoint-")
-    recordings_of_run = Recording.objects.filter(of_last_weights, policy__run=run or 0)
-    return recordings_of_run.select_related("policy").order_by("-policy__step").first()
+def _fingerprint(step: StudyStep) -> tuple[object, ...]:
+    """Returns a value that changes whenever the step needs saving."""
+    return step.state, step.reason, step.paused_runs, step.stage, step.winner_id, step.result_id, repr(step.spec)
 
 
-def best_run(trial: Trial) -> Run | None:
-    """The seed with the highest return when the trial was last scored, which may have been at a rung."""
-    if not (trial.experiment and trial.returns):
-        return None
-    best_seed = trial.experiment.document["seeds"][trial.returns.index(max(trial.returns))]
-    return trial.experiment.runs.filter(seed=best_seed).first()
-
-
-def _version(step: Step) -> tuple[object, ...]:
-    return step.state, step.reason, step.stage, step.winner_id, step.result_id, repr(step.spec)
-
-
-def _work(step: Step, sources: list[Step], lanes: int) -> Trial | None:
-    """Its result, once it has one. Raises BadInput if it has failed."""
+def _advance_step(step: StudyStep, sources: list[StudyStep], max_concurrent_runs: int) -> Trial | None:
+    """Returns the step's result once it has one. Raises BadInput if the step has failed."""
     if sources and not step.trials.exists():
-        source = max(sources, key=lambda it: (it.result.score or 0) if it.result else -float("inf"))
-        if not (source.result and (experiment := source.result.experiment)):
-            raise BadInput.at("", f"The result of {source.name} has been deleted.")
-        document = experiment.document | {"evaluation": source.spec["evaluation"]}  # a trial's own is sparing
-        step.probe, step.spec = source.probe, pipeline_file.derive_spec(step.options, document)
-        step.module_snapshot, step.starting_weights = source.module_snapshot, source.starting_weights
+        best = max(sources, key=_result_score)
+        source_trial = _inherit_from(step, best)
         if step.kind == "pick":
-            tied = [
-                it.name for it in sources if it is not source and it.result and it.result.score == source.result.score
-            ]
-            step.reason = f"{source.name} tied with {', '.join(tied)}." if tied else f"{source.name} scored highest."
-            return source.result
+            step.reason = _describe_pick(best, sources)
+            return source_trial
         if step.kind == "video":
-            return _record(step, source.result)
+            return videos.record_video(step, source_trial)
         if step.kind in ("train", "sweep"):
-            step.spec["seeds"] = trials.fresh_seeds(step.study, _seeds(step))
+            seeds = (step.sweep.seeds or 1) if step.kind == "sweep" else step.stages[0].runs
+            step.spec["seeds"] = trials.fresh_seeds(step.study, seeds)
         else:
-            _begin_from_checkpoints(step, source.result)
-    paused = trials.settle(step)
-    if paused or step.reason.startswith(_PAUSED):
-        step.reason = f"{_PAUSED}: {paused:,}. Resume or stop them." * bool(paused)
+            _start_from_checkpoints(step, source_trial)
+    trials.collect_results(step)
     if step.kind == "sweep":
-        return sweep_executor.advance(step, lanes)
-    trial = step.trials.first() or trials.begin(step, step.spec)
-    if trial.state in SETBACKS:
+        return sweep_executor.advance(step, max_concurrent_runs)
+    trial = step.trials.first() or trials.create(step, step.spec)
+    if trial.state in FAILED_OR_STOPPED:
         raise BadInput.at("", trial.reason)
-    return None if trial.state == Status.RUNNING else trial
+    return None if trial.state == StudyState.RUNNING else trial
 
 
-def _begin_from_checkpoints(step: Step, source: Trial) -> None:
+def _result_score(step: StudyStep) -> float:
+    if step.result is None:
+        return -math.inf
+    return step.result.score or 0
+
+
+def _inherit_from(step: StudyStep, source: StudyStep) -> Trial:
+    """Gives the step the spec and inputs of its source's result, and returns that result."""
+    if not (source.result and source.result.experiment):
+        raise BadInput.at("", f"The result of {source.name} has been deleted.")
+    # A search trial skips most evaluations, so the evaluation settings come from its step.
+    document = source.result.experiment.document | {"evaluation": source.spec["evaluation"]}
+    step.probe, step.spec = source.probe, pipeline_file.derive_spec(step.options, document)
+    step.module_snapshot, step.starting_weights = source.module_snapshot, source.starting_weights
+    return source.result
+
+
+def _describe_pick(best: StudyStep, sources: list[StudyStep]) -> str:
+    tied = [other.name for other in sources if other is not best and _result_score(other) == _result_score(best)]
+    return f"{best.name} tied with {', '.join(tied)}." if tied else f"{best.name} scored highest."
+
+
+def _start_from_checkpoints(step: StudyStep, source: Trial) -> None:
     """The source may have stopped short of its spec's steps, as the winner of a sweep that ran out of time does."""
-    if isinstance(step.options, pipeline_file.Continue):
-        saved = trials.latest_checkpoints(source)
-        reached = max(checkpoint.step for checkpoint in saved.values())
+    if isinstance(step.options, pipeline_file.ContinueOptions):
+        checkpoints = trials.latest_checkpoints(source)
+        reached = max(checkpoint.step for checkpoint in checkpoints.values())
         step.spec["steps"] = reached + step.options.steps
-        step.stage_rows = [StudyStage(len(saved), reached, step.spec["steps"])]
-    trials.begin(step, step.spec, parent=source)
-
-
-def _seeds(step: Step) -> int:
-    return (step.sweep.seeds or 1) if step.kind == "sweep" else step.stages[0].runs
-
-
-def _record(step: Step, source: Trial) -> Trial | None:
-    """Records the best seed's final policy, or its last checkpoint if it was cut short."""
-    step.result = source
-    run = best_run(source)
-    policy = artifacts.latest_weights(run.pk) if run else None
-    if not (run and policy):
-        raise BadInput.at("", "The best seed's weights have been deleted.")
-    if (video := video_of(step)) and video.policy == policy and video.outcome:
-        if problem := video.outcome["problem"]:
-            raise BadInput.at("", problem)
-        step.reason = ""
-        return source
-    recordings.queue_missing(run, [policy])
-    is_queued = recordings.queued().filter(policy=policy).exists()
-    step.reason = recordings.explain_wait(run.experiment) if is_queued else "A worker is recording it."
-    return None
+        step.stage_rows = [StudyStage(len(checkpoints), reached, step.spec["steps"])]
+    trials.create(step, step.spec, parent=source)

@@ -1,5 +1,6 @@
-"""Where things go in a study's charts. The templates draw them as SVG."""
+"""Lays out a study's charts: parallel coordinates, the pipeline's graph and the Gantt chart. Templates draw the SVG."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -10,154 +11,175 @@ from triga.core.units import format_duration
 from triga.webapp.experiments.models import Attempt
 from triga.webapp.pool.models import Device
 from triga.webapp.studies import spec_paths
-from triga.webapp.studies.models import Study
-from triga.webapp.studies.reporting.reports import StepReport, TrialReport
-from triga.webapp.studies.spec_paths import Range, Space
+from triga.webapp.studies.models import Study, StudyState
+from triga.webapp.studies.reporting.schemas import StepReport, TrialReport
+from triga.webapp.studies.schedule.planner import PlannedSlot
+from triga.webapp.studies.sweeps.search_space import SearchAxis, SearchRange, SearchSpace
 
-_TOP, _HEIGHT, _SIDE, _BETWEEN, _SPAN = 34, 210, 70, 150, 720  # of the parallel coordinates
-_MOST_LINES, _MOST_TICKS = 300, 12
-_NODE, _CELL = (176, 50), (226, 66)  # of the graph
-_MOST_LANES = 6  # in one row of the Gantt chart
+# Sizes are in pixels.
+_AXIS_TOP, _AXIS_HEIGHT, _SIDE_MARGIN, _MIN_AXIS_GAP, _AXES_WIDTH = 34, 210, 70, 150, 720
+_NODE_WIDTH, _NODE_HEIGHT, _COLUMN_WIDTH, _ROW_HEIGHT = 176, 50, 226, 66
+_MAX_LINES, _MAX_TICKS = 300, 12
+_MAX_BARS, _MAX_TRACKS = 1000, 6  # in one row of the Gantt chart
 
 
-class Bar(NamedTuple):
-    """In hundredths of the chart's width."""
+class _TimeSpan(NamedTuple):
+    start: float  # Unix time
+    end: float
+    label: str
+    state: str = ""
 
-    left: float
+
+class GanttBar(NamedTuple):
+    left: float  # in hundredths of the chart's width
     width: float
     title: str
-    state: str = ""
-    top: int = 0
+    state: str
+    top: int
 
 
-def parallel(space: Space, ranked: Sequence[TrialReport]) -> dict[str, Any] | None:
+def parallel_coordinates(space: SearchSpace, ranked: Sequence[TrialReport]) -> dict[str, Any] | None:
     """The last axis is the score. The best trials are drawn last, and strongest."""
-    if not (scored := [trial for trial in ranked if trial.score is not None]):
+    scored = _evenly_spaced([trial for trial in ranked if trial.score is not None], _MAX_LINES)
+    if not scored:
         return None
-    scored = scored[:: -(-len(scored) // _MOST_LINES)]
     scores = [trial.score or 0 for trial in scored]
     low, high = min(scores), max(scores)
-    results = Range.model_construct(low=low, high=high, log=False) if high > low else [round(low, 4)]
-    axes, xs = (
-        {**space, "score": results},
-        [_SIDE + max(_BETWEEN, _SPAN // len(space)) * at for at in range(len(space) + 1)],
-    )
-
-    def y(axis: spec_paths.Axis, number: float) -> int:
-        share = axis.share(number) if isinstance(axis, Range) else number / (len(axis) - 1) if len(axis) > 1 else 0.5
-        return round(_TOP + _HEIGHT * (1 - share))
-
-    def ticks(axis: spec_paths.Axis) -> list[tuple[int, str]]:
-        if isinstance(axis, list):
-            return [(y(axis, at), spec_paths.text_of(it)[:14]) for at, it in enumerate(axis)][
-                :: -(-len(axis) // _MOST_TICKS)
-            ]
-        middle = (axis.low * axis.high) ** 0.5 if axis.log else (axis.low + axis.high) / 2
-        return [(y(axis, it), f"{it:.4g}") for it in (axis.low, round(middle) if axis.whole else middle, axis.high)]
-
-    def rank(trial: TrialReport) -> str:
-        """Trials that tie are drawn alike."""
-        best, last_good = scored[0], scored[(len(scored) - 1) // 4]
-        if (trial.steps, trial.score) == (best.steps, best.score):
-            return "best"
-        is_good = (trial.steps, trial.score or 0) >= (last_good.steps, last_good.score or 0)
-        return "good" if is_good and trial.status not in ("failed", "replaced") else ""
-
-    lines = [
-        {
-            "trial": trial,
-            "points": " ".join(f"{x},{y(axis, drawn[path])}" for x, (path, axis) in zip(xs, axes.items(), strict=True)),
-            "rank": rank(trial),
-        }
-        for trial in scored
-        for drawn in [trial.draw | {"score": (trial.score or 0) if high > low else 0}]
-    ]
-    columns = [
-        {"x": x, "name": spec_paths.short_name(path), "ticks": ticks(axis)}
-        for x, (path, axis) in zip(xs, axes.items(), strict=True)
-    ]
-    return {"axes": columns, "lines": lines[::-1], "width": xs[-1] + _SIDE, "top": _TOP, "bottom": _TOP + _HEIGHT}
+    score_axis = SearchRange.model_construct(low=low, high=high, log=False) if high > low else [round(low, 4)]
+    axes = {**space, "score": score_axis}
+    gap = max(_MIN_AXIS_GAP, _AXES_WIDTH // len(space))
+    x = {path: _SIDE_MARGIN + gap * index for index, path in enumerate(axes)}
+    lines = []
+    for trial, score in zip(scored, scores, strict=True):
+        values = trial.params | {"score": score if high > low else 0}
+        points = " ".join(f"{x[path]},{_axis_y(axis, values[path])}" for path, axis in axes.items())
+        lines.append({"trial": trial, "points": points, "rank": _rank_class(trial, scored)})
+    return {
+        "axes": [{"x": x[path], "name": spec_paths.short_name(path), "ticks": _ticks(axes[path])} for path in axes],
+        "lines": lines[::-1],
+        "width": x["score"] + _SIDE_MARGIN,
+        "top": _AXIS_TOP,
+        "bottom": _AXIS_TOP + _AXIS_HEIGHT,
+    }
 
 
-def graph(steps: Sequence[StepReport]) -> dict[str, Any]:
-    """Left to right. A step takes the free row that is nearest to those of the steps that it needs."""
-    cells: dict[str, tuple[int, int]] = {}
+def pipeline_graph(steps: Sequence[StepReport]) -> dict[str, Any]:
+    """The graph runs left to right. A step takes the first free row from its topmost dependency's down."""
+    cells: dict[str, tuple[int, int]] = {}  # column and row, by step
     for step in steps:
-        before = [cells[name] for name in step.needs]
-        column, wish = 1 + max((it[0] for it in before), default=-1), min((it[1] for it in before), default=0)
-        cells[step.name] = next(
-            cell for row in range(wish, wish + len(steps)) if (cell := (column, row)) not in cells.values()
-        )
-    corners = {name: (2 + column * _CELL[0], 2 + row * _CELL[1]) for name, (column, row) in cells.items()}
+        earlier = [cells[name] for name in step.needs]
+        column = 1 + max((column for column, _ in earlier), default=-1)
+        row = min((row for _, row in earlier), default=0)
+        while (column, row) in cells.values():
+            row += 1
+        cells[step.name] = column, row
+    x = {name: 2 + column * _COLUMN_WIDTH for name, (column, _) in cells.items()}
+    y = {name: 2 + row * _ROW_HEIGHT for name, (_, row) in cells.items()}
     edges = []
     for step in steps:
         for name in step.needs:
-            (left, top), (right, bottom) = corners[name], corners[step.name]
-            left, top, bottom, bend = left + _NODE[0], top + _NODE[1] // 2, bottom + _NODE[1] // 2, right - 25
-            edges.append(f"M{left},{top}H{right - 50}C{bend},{top} {bend},{bottom} {right},{bottom}")
-    width, height = (max(it[axis] for it in corners.values()) + _NODE[axis] + 2 for axis in (0, 1))
+            from_x, from_y = x[name] + _NODE_WIDTH, y[name] + _NODE_HEIGHT // 2
+            to_x, to_y = x[step.name], y[step.name] + _NODE_HEIGHT // 2
+            edges.append(f"M{from_x},{from_y}H{to_x - 50}C{to_x - 25},{from_y} {to_x - 25},{to_y} {to_x},{to_y}")
     return {
-        "nodes": [(step, *corners[step.name]) for step in steps],
+        "nodes": [(step, x[step.name], y[step.name]) for step in steps],
         "edges": edges,
-        "width": width,
-        "height": height,
-        "node": _NODE,
+        "width": max(x.values()) + _NODE_WIDTH + 2,
+        "height": max(y.values()) + _NODE_HEIGHT + 2,
+        "node": (_NODE_WIDTH, _NODE_HEIGHT),
     }
 
 
-def gantt(study: Study, only: int | None = None) -> dict[str, Any] | None:
-    """For each step that runs anything: its first plan, its runs so far, and what the latest plan has left for it."""
-    now, first, plan = timezone.now().timestamp(), study.first_plan or {"spans": {}}, study.plan or {"slots": []}
-    attempts = Attempt.objects.filter(run__experiment__trial__step__study=study, lead=None).order_by("created")
-    actual, ahead = defaultdict(list), defaultdict(list)
-    for pk, device, began, ended, outcome, on_core in attempts.values_list(
-        "run__experiment__trial__step", "device_name", "created", "ended", "outcome", "core_seconds"
-    ):
-        end = ended.timestamp() if ended else now
-        actual[pk].append((end - on_core if on_core else began.timestamp(), end, device, outcome or "running"))
-    names = {
-        it.pk: it.name
-        for it in Device.objects.filter(pk__in={slot[2] for slot in plan["slots"]}).select_related("host")
-    }
-    for pk, _, device, start, end in plan["slots"] if study.state == "running" else ():
-        ahead[pk].append((max(start, now), max(start, now) + end - start, names.get(device, ""), "ahead"))
-    for stays in actual.values():
-        stays.sort()
-    steps = [step for step in study.steps.all() if step.stages and only in (None, step.pk)]
-    spans = {step.pk: span for step in steps if (span := first["spans"].get(str(step.pk)))}
-    if not (
-        marks := [
-            at for step in steps for it in (*actual[step.pk], *ahead[step.pk], spans.get(step.pk, ())) for at in it[:2]
-        ]
-    ):
+def gantt_chart(study: Study, only_step: int | None = None) -> dict[str, Any] | None:
+    """Each step that runs anything has a row: its first plan, its runs so far, and the rest of the latest plan."""
+    steps = [step for step in study.steps.all() if step.stages and only_step in (None, step.pk)]
+    run_spans = _run_spans(study)
+    first_plan = study.first_plan["spans"] if study.first_plan else {}
+    planned = {int(pk): _TimeSpan(start, end, "First planned") for pk, (start, end) in first_plan.items()}
+    shown = [span for step in steps for span in run_spans[step.pk]]
+    shown += [planned[step.pk] for step in steps if step.pk in planned]
+    times = [time for span in shown for time in (span.start, span.end)]
+    if not times:
         return None
-    origin, length = min(marks), max(max(marks) - min(marks), 1)
+    origin, length = min(times), max(max(times) - min(times), 1)
 
-    def bar(start: float, end: float, title: str, state: str = "", top: int = 0) -> Bar:
-        return Bar(
-            100 * (start - origin) / length,
-            max(0.15, 100 * (end - start) / length),
-            f"{title}: {format_duration(end - start)}",
-            state,
-            top,
-        )
+    def to_bar(span: _TimeSpan, top: int = 0) -> GanttBar:
+        seconds = span.end - span.start
+        left, width = 100 * (span.start - origin) / length, max(0.15, 100 * seconds / length)
+        return GanttBar(left, width, f"{span.label}: {format_duration(seconds)}", span.state, top)
 
     rows = []
     for step in steps:
-        bars, lane_ends, stays = [], list[float](), [*actual[step.pk], *ahead[step.pk]]
-        for start, end, device, state in stays[:: -(-len(stays) // 1000) or 1]:
-            lane = next((at for at, free in enumerate(lane_ends) if free <= start + 0.01), len(lane_ends))
-            lane_ends[lane : lane + 1] = [end]
-            bars.append(bar(start, end, device, state, 10 + 9 * (lane % _MOST_LANES)))
-        planned = bar(spans[step.pk][0], spans[step.pk][1], "First planned") if step.pk in spans else None
-        devices = sorted({it[2] for it in stays})
+        bars = []
+        track_ends: list[float] = []  # Runs that overlap in time go on separate tracks.
+        for span in _evenly_spaced(run_spans[step.pk], _MAX_BARS):
+            track = next((track for track, end in enumerate(track_ends) if end <= span.start + 0.01), len(track_ends))
+            if track == len(track_ends):
+                track_ends.append(0)
+            track_ends[track] = span.end
+            bars.append(to_bar(span, top=10 + 9 * (track % _MAX_TRACKS)))
         rows.append(
             {
                 "step": step,
-                "planned": planned,
+                "planned": to_bar(planned[step.pk]) if step.pk in planned else None,
                 "bars": bars,
-                "height": 11 + 9 * min(_MOST_LANES, len(lane_ends) or 1),
-                "devices": devices,
+                "height": 11 + 9 * min(_MAX_TRACKS, len(track_ends) or 1),
+                "devices": sorted({span.label for span in run_spans[step.pk]}),
             }
         )
-    return {"rows": rows, "ticks": [format_duration(length * part / 4) if part else "0" for part in range(5)]}
+    return {"rows": rows, "ticks": ["0", *(format_duration(length * quarter / 4) for quarter in range(1, 5))]}
+
+
+def _evenly_spaced(items: list[Any], limit: int) -> list[Any]:
+    return items[:: math.ceil(len(items) / limit)] if items else []
+
+
+def _axis_y(axis: SearchAxis, number: float) -> int:
+    if isinstance(axis, SearchRange):
+        share = axis.normalise(number)
+    else:
+        share = number / (len(axis) - 1) if len(axis) > 1 else 0.5
+    return round(_AXIS_TOP + _AXIS_HEIGHT * (1 - share))
+
+
+def _ticks(axis: SearchAxis) -> list[tuple[int, str]]:
+    if isinstance(axis, list):
+        ticks = [(_axis_y(axis, index), spec_paths.format_value(value)[:14]) for index, value in enumerate(axis)]
+        return _evenly_spaced(ticks, _MAX_TICKS)
+    middle = (axis.low * axis.high) ** 0.5 if axis.log else (axis.low + axis.high) / 2
+    if axis.whole:
+        middle = round(middle)
+    return [(_axis_y(axis, value), f"{value:.4g}") for value in (axis.low, middle, axis.high)]
+
+
+def _rank_class(trial: TrialReport, ranked: list[TrialReport]) -> str:
+    """Returns the CSS class of the trial's line. Trials that tie are drawn alike."""
+    best, quartile = ranked[0], ranked[(len(ranked) - 1) // 4]
+    if (trial.steps, trial.score) == (best.steps, best.score):
+        return "best"
+    is_good = (trial.steps, trial.score or 0) >= (quartile.steps, quartile.score or 0)
+    return "good" if is_good and trial.status not in (StudyState.FAILED, StudyState.REPLACED) else ""
+
+
+def _run_spans(study: Study) -> dict[int, list[_TimeSpan]]:
+    """Returns each step's attempts so far, followed by its slots in the latest plan. The labels are devices."""
+    now = timezone.now().timestamp()
+    spans = defaultdict(list)
+    attempts = Attempt.objects.filter(run__experiment__trial__step__study=study, coordinator=None)
+    columns = ("run__experiment__trial__step", "device_name", "created", "ended", "outcome", "core_seconds")
+    for step, device, created, ended, outcome, core_seconds in attempts.values_list(*columns):
+        end = ended.timestamp() if ended else now
+        start = end - core_seconds if core_seconds else created.timestamp()
+        spans[step].append(_TimeSpan(start, end, device, outcome or "running"))
+    for step_spans in spans.values():
+        step_spans.sort()
+    if study.plan and study.state == StudyState.RUNNING:
+        slots = [PlannedSlot(*row) for row in study.plan["slots"]]
+        devices = Device.objects.filter(pk__in={slot.device for slot in slots}).select_related("host")
+        names = {device.pk: device.name for device in devices}
+        for slot in slots:
+            start = max(slot.start, now)
+            spans[slot.step].append(
+                _TimeSpan(start, start + slot.end - slot.start, names.get(slot.device, ""), "ahead")
+            )
+    return spans

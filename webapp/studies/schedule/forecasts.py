@@ -1,8 +1,7 @@
-"""How long a study's runs will take on each device, and which of the devices it may count on."""
+"""Predicts how long a study's runs will take on each device."""
 
-import contextlib
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping
 from datetime import datetime
 from statistics import median
@@ -13,212 +12,180 @@ from django.utils import timezone
 
 from triga.core.errors import BadInput
 from triga.core.placement_constraints import FUSED
-from triga.webapp.accounts.models import Project
 from triga.webapp.common import json_columns
 from triga.webapp.experiments.launching import admission
 from triga.webapp.experiments.launching.placing import Placer
-from triga.webapp.experiments.models import Attempt, Experiment, Run
-from triga.webapp.experiments.states import ACTIVE_STATES, State
-from triga.webapp.pool import selectors
-from triga.webapp.scheduling.capacity import FreeCapacity
+from triga.webapp.experiments.models import Attempt, Experiment
+from triga.webapp.experiments.states import State
 from triga.webapp.scheduling.feasibility import FeasibilityChecker, FeasibleDevices
 from triga.webapp.scheduling.placement.candidates import CandidateTargets
 from triga.webapp.scheduling.resources import MILLI, PoolHost, Resources
 from triga.webapp.studies import trials
-from triga.webapp.studies.models import Step, Study
+from triga.webapp.studies.models import Study, StudyStep
 
-MAX_LANES = 256
-BRIEF_SECONDS = 3.0
-_START_SECONDS, _EVALUATION_SECONDS = 1.0, 1.0  # until runs have shown theirs
-_TRUST_SECONDS = 10.0  # of training that a measurement counts for, so that a very short run cannot overrule it
-_MOST_SAMPLES, _STUDIES_RECALLED = 300, 3
+SHORT_RUN_SECONDS = 3.0
+_DEFAULT_START_SECONDS, _DEFAULT_EVALUATION_SECONDS = 1.0, 1.0  # assumed until runs have been timed
+# A device's profile weighs as much as this many seconds of training, so that a very short run cannot overrule it.
+_PROFILE_WEIGHT_SECONDS = 10.0
+_MAX_TIMINGS, _RECENT_STUDIES = 300, 3
 
 
-class Outlook(NamedTuple):
-    """Of one step's runs, by the composer."""
+class StepForecast(NamedTuple):
+    """The composer's prediction for the runs of one pipeline step."""
 
     experiment: Experiment
-    step_seconds: dict[int, float]  # on each device that suits them
-    demand: Resources
+    seconds_per_step: dict[int, float]  # of training, on each device that suits the runs
+    resources: Resources
     is_measured: bool
-    shape: str
+
+    @property
+    def shape(self) -> str:
+        return self.experiment.workload.digest
+
+    def slowdown_on(self, device: int) -> float:
+        return self.seconds_per_step[device] / min(self.seconds_per_step.values())
 
 
-def outlook_of(step: Step, hosts: list[PoolHost]) -> Outlook:
-    experiment = trials.blank_experiment(step, step.spec)
-    admission.set_requirements(experiment, step.answer)
-    spec, nowhere = (
-        experiment.spec,
-        Outlook(experiment, {}, Resources(MILLI, 0), False, shape := experiment.traits.digest),
+def forecast_step(step: StudyStep, hosts: list[PoolHost]) -> StepForecast:
+    experiment = trials.build_experiment(step, step.spec)
+    admission.set_requirements(experiment, step.probe_answer)
+    try:
+        return _forecast_experiment(experiment, hosts)
+    except BadInput:  # No device suits it.
+        return StepForecast(experiment, {}, Resources(MILLI, 0), is_measured=False)
+
+
+def _forecast_experiment(experiment: Experiment, hosts: list[PoolHost]) -> StepForecast:
+    spec = experiment.spec
+    placer = Placer(experiment, hosts)
+    feasible = FeasibilityChecker(hosts).find_devices(
+        spec, experiment.code_project, experiment.board_requirements, experiment.module_digest
     )
-    with contextlib.suppress(BadInput):
-        placer, seats = (
-            Placer(experiment, hosts),
-            FeasibilityChecker(hosts).find_devices(
-                spec, experiment.code_project, experiment.board_requirements, experiment.module_digest
-            ),
-        )
-        if not isinstance(seats, FeasibleDevices):  # it is split, and planned as if all of it were where its learner is
-            fit = placer.for_idle_pool(spec.steps, 2)
-            seconds = dict.fromkeys(fit.requests[0].devices, 1 / fit.placement.steps_per_second)
-            return Outlook(
-                experiment,
-                seconds,
-                Resources.combine(it.resources for it in fit.requests),
-                fit.placement.is_measured,
-                shape,
-            )
-        candidates = CandidateTargets(
-            placer.workload(spec.steps), placer.costs.profiled_pool(placer.hosts, None).devices
-        )
-        spots = [it for it in reversed(candidates.find(FUSED, "auto")) if it.profiled.device.id in seats.devices]
-        seconds = {it.profiled.device.id: candidates.cost_function(FUSED)(it) for it in spots}
-        return Outlook(
-            experiment,
-            seconds,
-            seats.build_request(spec, experiment.footprint).resources,
-            all(it.profiled.is_measured for it in spots),
-            shape,
-        )
-    return nowhere
+    if not isinstance(
+        feasible, FeasibleDevices
+    ):  # A split run is planned as if all of its roles were on its learner's device.
+        fit = placer.for_idle_pool(spec.steps, 2)
+        seconds = dict.fromkeys(fit.requests[0].devices, 1 / fit.placement.steps_per_second)
+        resources = Resources.combine(request.resources for request in fit.requests)
+        return StepForecast(experiment, seconds, resources, fit.placement.is_measured)
+    candidates = CandidateTargets(placer.workload(spec.steps), placer.costs.profiled_pool(placer.hosts, None).devices)
+    targets = [
+        target for target in reversed(candidates.find(FUSED, "auto")) if target.profiled.device.id in feasible.devices
+    ]
+    seconds = {target.profiled.device.id: candidates.cost_function(FUSED)(target) for target in targets}
+    resources = feasible.build_request(spec, experiment.footprint).resources
+    return StepForecast(experiment, seconds, resources, all(target.profiled.is_measured for target in targets))
 
 
-class _Sample(NamedTuple):
-    """The latest attempt of a run."""
-
+class _AttemptTiming(NamedTuple):
     shape: str
     device: int
     created: datetime
-    began: datetime
+    began_training: datetime
     ended: datetime | None
     core_seconds: float | None
     first_step: int
     last_step: int
-    train_seconds: float
-
-    @classmethod
-    def latest(cls, study: Study) -> list["_Sample"]:
-        recent = [study.pk, *study.project.studies.values_list("pk", flat=True)[:_STUDIES_RECALLED]]
-        own = Attempt.objects.filter(run__experiment__trial__step__study__in=recent, lead=None)
-        own = own.filter(run__paced_since__gt=F("created"), outcome__in=("", State.FINISHED))
-        own = own.exclude(ended__lt=F("run__paced_since")).exclude(run__is_brief=True, core_seconds=None)
-        times = ("created", "run__paced_since", "ended", "core_seconds")
-        progress = ("run__paced_from", "run__step", "run__train_seconds")
-        shape = json_columns.json_value("run__experiment__probed", "digest")
-        rows = own.order_by("-pk").values_list(shape, "device", *times, *progress)
-        return [cls(*row) for row in rows[:_MOST_SAMPLES]]
+    train_seconds: float  # over all of the run's attempts
 
 
-class Durations:
-    """The composer's figures, corrected by how the runs of this study and its project's latest have gone.
+def _recent_timings(study: Study) -> list[_AttemptTiming]:
+    """Returns the latest attempt of each recent run in this study and in its project's latest, newest first."""
+    studies = [study.pk, *study.project.studies.values_list("pk", flat=True)[:_RECENT_STUDIES]]
+    attempts = Attempt.objects.filter(run__experiment__trial__step__study__in=studies, coordinator=None)
+    attempts = attempts.filter(run__summary__training_started__gt=F("created"), outcome__in=("", State.FINISHED))
+    attempts = attempts.exclude(ended__lt=F("run__summary__training_started")).exclude(
+        run__study_control__is_short=True, core_seconds=None
+    )
+    times = ("created", "run__summary__training_started", "ended", "core_seconds")
+    progress = ("run__summary__training_start_step", "run__step", "run__train_seconds")
+    shape = json_columns.json_value("run__experiment__probed_workload", "digest")
+    rows = attempts.order_by("-pk").values_list(shape, "device", *times, *progress)
+    return [_AttemptTiming(*row) for row in rows[:_MAX_TIMINGS]]
 
-    A run takes its start, its training, and the rest: evaluating and saving. Only training grows with its steps.
+
+class DurationModel:
+    """The composer's predictions, corrected by the timings of recent runs.
+
+    A run's time is its start-up, its training, and the overhead of evaluating and saving. Only training grows with
+    its steps.
     """
 
-    def __init__(self, study: Study, outlooks: dict[int, Outlook], has_whole_hosts: bool) -> None:
-        """Brief runs take any core of their host that is free, so they are for a study that may have them all."""
+    def __init__(self, study: Study, forecasts: dict[int, StepForecast], has_whole_hosts: bool) -> None:
+        self._forecasts = forecasts  # by pipeline step
         self._has_whole_hosts = has_whole_hosts
-        self._outlooks = outlooks
-        self._starts: dict[object, list[float]] = defaultdict(list)
-        self._rests: dict[object, list[float]] = defaultdict(list)
-        self._evaluations: list[float] = []
-        self._paces: dict[object, list[float]] = defaultdict(lambda: [0.0, 0.0])  # seconds spent, and predicted
-        by_shape = {it.shape: it for it in outlooks.values()}
-        compiled: set[tuple[str, int]] = set()  # a shape's first start on a device is like none after it
-        for sample in reversed(_Sample.latest(study)):
-            if (sample.shape, sample.device) in compiled and sample.core_seconds is None:
-                for device in (sample.device, None):
-                    self._starts[device].append((sample.began - sample.created).total_seconds())
-            compiled.add((sample.shape, sample.device))
-            self._learn(sample, by_shape.get(sample.shape))
+        self._start_seconds: dict[int | None, list[float]] = defaultdict(list)  # by device, and None for any
+        self._evaluation_seconds: list[float] = []
+        # The keys of these three come from `_timing_keys`.
+        self._overhead_seconds: dict[object, list[float]] = defaultdict(list)
+        self._actual_seconds: dict[object, float] = defaultdict(float)
+        self._predicted_seconds: dict[object, float] = defaultdict(float)
+        by_shape = {forecast.shape: forecast for forecast in forecasts.values()}
+        compiled: set[tuple[str, int]] = set()  # A shape's first start on a device compiles, so it is not typical.
+        for timing in reversed(_recent_timings(study)):
+            if (timing.shape, timing.device) in compiled and timing.core_seconds is None:
+                for device in (timing.device, None):
+                    self._start_seconds[device].append((timing.began_training - timing.created).total_seconds())
+            compiled.add((timing.shape, timing.device))
+            self._add_timing(timing, by_shape.get(timing.shape))
 
-    def is_brief(self, step: int, seconds: Mapping[int, float]) -> bool:
-        """Whether its runs are seen to be so short that the way to and from a worker would leave their core idle."""
-        outlook = self._outlooks[step]
-        is_plain = outlook.demand.cores == MILLI and not (
-            outlook.demand.accelerator_count or outlook.experiment.spec.must_split
+    def has_short_runs(self, step: int, seconds_by_device: Mapping[int, float]) -> bool:
+        """Whether the step's runs have proved so short that the round trip to a worker would leave their core idle.
+
+        Short runs take any free core of their host, so they are only for a study that may use all of its cores.
+        """
+        forecast = self._forecasts[step]
+        resources = forecast.resources
+        needs_one_core = resources.cores == MILLI and not (
+            resources.accelerator_count or forecast.experiment.spec.must_split
         )
         return (
-            is_plain
+            needs_one_core
             and self._has_whole_hosts
-            and outlook.shape in self._rests
-            and max(seconds.values()) < BRIEF_SECONDS
+            and forecast.shape in self._overhead_seconds
+            and max(seconds_by_device.values()) < SHORT_RUN_SECONDS
         )
 
-    def seconds(self, step: int, steps: int, device: int) -> float:
-        outlook = self._outlooks[step]
-        if device not in outlook.step_seconds:
+    def predict(self, step: int, training_steps: int, device: int) -> float:
+        """Returns the seconds that one run takes, which are infinite on a device that does not suit it."""
+        forecast = self._forecasts[step]
+        if device not in forecast.seconds_per_step:
             return math.inf
-        start = median(self._starts.get(device) or self._starts.get(None) or [_START_SECONDS])
-        if not steps:
-            return start + median(self._evaluations or [_EVALUATION_SECONDS])
-        keys = _keys(outlook, device)
-        spent, predicted = next((self._paces[it] for it in keys if it in self._paces), (1.0, 1.0))
-        spent, predicted = (it + _TRUST_SECONDS * outlook.is_measured for it in (spent, predicted))
-        rest = median(next((self._rests[it] for it in keys if it in self._rests), [0.0]))
-        seconds = steps * outlook.step_seconds[device] * (spent / predicted if predicted else 1) + rest
-        return seconds if self.is_brief(step, {device: seconds}) else start + seconds
+        start = median(self._start_seconds.get(device) or self._start_seconds.get(None) or [_DEFAULT_START_SECONDS])
+        if not training_steps:
+            return start + median(self._evaluation_seconds or [_DEFAULT_EVALUATION_SECONDS])
+        keys = _timing_keys(forecast, device)
+        overheads = next((self._overhead_seconds[key] for key in keys if key in self._overhead_seconds), [0.0])
+        training = training_steps * forecast.seconds_per_step[device] * self._correction(forecast, keys)
+        seconds = training + median(overheads)
+        return seconds if self.has_short_runs(step, {device: seconds}) else start + seconds
 
-    def _learn(self, sample: _Sample, outlook: Outlook | None) -> None:
-        spent = sample.core_seconds or ((sample.ended or timezone.now()) - sample.began).total_seconds()
-        steps, is_whole = sample.last_step - sample.first_step, bool(sample.ended) and not sample.first_step
-        if sample.ended and not steps:
-            self._evaluations.append(spent)
-        elif outlook and sample.device in outlook.step_seconds and steps and (is_whole or spent > BRIEF_SECONDS):
-            for key in _keys(outlook, sample.device):
-                self._paces[key][0] += sample.train_seconds if is_whole else spent  # which counts all its attempts
-                self._paces[key][1] += steps * outlook.step_seconds[sample.device]
-                if is_whole:
-                    self._rests[key].append(max(0.0, spent - sample.train_seconds))
+    def _correction(self, forecast: StepForecast, keys: list[object]) -> float:
+        """Returns the ratio of actual to predicted training time."""
+        prior = _PROFILE_WEIGHT_SECONDS if forecast.is_measured else 0
+        for key in keys:
+            if key in self._actual_seconds:
+                predicted = self._predicted_seconds[key] + prior
+                return (self._actual_seconds[key] + prior) / predicted if predicted else 1
+        return 1
 
-
-def _keys(outlook: Outlook, device: int) -> list[object]:
-    """The closest evidence first."""
-    return [(outlook.shape, device), outlook.shape, device]
-
-
-def lanes_for(study: Study, hosts: list[PoolHost], outlooks: list[Outlook]) -> Counter[int]:
-    """How many runs it may have at once on each device, fastest first.
-
-    That is the room which others leave, or its part of its project's fair share if that is more. While other projects
-    have runs in the queue, it is that part alone.
-    """
-    own = set(
-        Run.objects.filter(experiment__trial__step__study=study, state__in=ACTIVE_STATES).values_list("pk", flat=True)
-    )
-    empty, left = (
-        FreeCapacity(hosts),
-        FreeCapacity.after(hosts, (it for it in selectors.read_allocations() if it.run not in own)),
-    )
-    offered: list[tuple[bool, float, int, int]] = []
-    for host in hosts:
-        for device in (host.cpu, *host.accelerators):
-            if suited := [it for it in outlooks if device.id in it.step_seconds]:
-                demand = max((it.demand for it in suited), key=lambda it: (it.share, it.cores))
-                free, whole = (_fitting(room, host, device.id, demand) for room in (left, empty))
-                pace = min(it.step_seconds[device.id] / min(it.step_seconds.values()) for it in suited)
-                offered += [(lane >= free, pace, device.id, demand.cores) for lane in range(whole)]
-    busy = Run.objects.filter(state__in=ACTIVE_STATES).exclude(experiment__project=study.project_id)
-    weights = sum(Project.objects.filter(pk__in=busy.values("experiment__project")).values_list("weight", flat=True))
-    project, siblings = selectors.project_limits(study.project), study.project.studies.filter(state="running").count()
-    share = min(project.quota.cores, empty.pool_totals().cores * project.weight / (project.weight + weights)) / max(
-        1, siblings
-    )
-    most = share if siblings > 1 or busy.filter(state=State.QUEUED, held=False).exists() else project.quota.cores
-    lanes, cores = Counter[int](), 0
-    for is_taken, _, pk, each in sorted(offered)[:MAX_LANES]:
-        if (cores := cores + each) <= (share if is_taken else most) or not lanes:
-            lanes[pk] += 1
-    for outlook in outlooks:  # each step needs one
-        if outlook.step_seconds and not lanes.keys() & outlook.step_seconds.keys():
-            lanes[min(outlook.step_seconds, key=outlook.step_seconds.__getitem__)] = 1
-    return lanes
+    def _add_timing(self, timing: _AttemptTiming, forecast: StepForecast | None) -> None:
+        seconds = timing.core_seconds or ((timing.ended or timezone.now()) - timing.began_training).total_seconds()
+        steps = timing.last_step - timing.first_step
+        if timing.ended and not steps:
+            self._evaluation_seconds.append(seconds)
+        if not steps or forecast is None or timing.device not in forecast.seconds_per_step:
+            return
+        is_whole_run = timing.ended is not None and timing.first_step == 0
+        if not is_whole_run and seconds <= SHORT_RUN_SECONDS:
+            return
+        for key in _timing_keys(forecast, timing.device):
+            self._actual_seconds[key] += timing.train_seconds if is_whole_run else seconds
+            self._predicted_seconds[key] += steps * forecast.seconds_per_step[timing.device]
+            if is_whole_run:
+                self._overhead_seconds[key].append(max(0.0, seconds - timing.train_seconds))
 
 
-def _fitting(room: FreeCapacity, host: PoolHost, device: int, demand: Resources) -> int:
-    free, count = room.per_host[room.host_index[host.id]].copy(), 0
-    on_it = demand if device != host.cpu.id else Resources(demand.cores, demand.memory)
-    while count < MAX_LANES and free.choose_devices(on_it, [device]):
-        free.add(on_it, [device], -1)
-        count += 1
-    return count
+def _timing_keys(forecast: StepForecast, device: int) -> list[object]:
+    """Returns the keys under which timings are pooled, the most specific first."""
+    return [(forecast.shape, device), forecast.shape, device]

@@ -1,4 +1,4 @@
-"""A study's remaining work as a graph of tasks, and its plan. This touches no database, so a thread can run it."""
+"""Plans a study's remaining runs as a task graph. It touches no database, so that a thread can run it."""
 
 import math
 import time
@@ -12,87 +12,100 @@ from triga.webapp.scheduling.task_graphs.types import Edge, TaskGraph
 
 
 class RunGroup(NamedTuple):
-    """One stage of one step. Its runs are alike, so the plan need not tell them apart."""
+    """The runs of one stage of one step. They are alike, so the plan need not tell them apart."""
 
     step: int
     stage: int
-    after: Sequence[int]  # earlier batches, by their places
-    waiting: int  # runs
-    seconds: Mapping[int, float]  # for each, by device
-    at_once: int = 0
-    under_way: Sequence[tuple[int, float]] = ()  # the device, and the seconds left
+    after: Sequence[int]  # the indices of the groups that must end first
+    waiting: int  # how many runs have not been released
+    seconds: Mapping[int, float]  # the duration of one run, by device
+    max_concurrent: int = 0  # 0 for no limit
+    under_way: Sequence[tuple[int, float]] = ()  # each released run's device and seconds left
 
 
-class Slot(NamedTuple):
+class PlannedSlot(NamedTuple):
+    """Where and when one run is to go. The times are Unix times."""
+
     step: int
     stage: int
     device: int
-    start: float  # Unix time
+    start: float
     end: float
 
 
 class StudyPlan(BaseModel):
-    format: int = 1
-    made: float
+    """It is stored in `Study.plan`, so a change to its fields needs a new format and a migration."""
+
+    format: int = 2
+    created: float
     number: int = 1
-    grounds: str = ""  # a digest of what it assumed
+    inputs_digest: str = ""  # of the concurrency and the failed steps that it assumed
     is_measured: bool = False
-    lanes: dict[int, int]  # runs at once, by device
-    brief: list[tuple[int, int]] = []  # steps and stages whose runs are seen to take a few seconds
-    slots: list[Slot]  # that have no run yet, by start
-    spans: dict[int, tuple[float, float]]  # by step
+    concurrency: dict[int, int]  # how many runs may go at once, by device
+    short_run_stages: list[tuple[int, int]] = []  # the step and stage of each group of short runs
+    slots: list[PlannedSlot]  # those that have no run yet, earliest first
+    spans: dict[int, tuple[float, float]]  # each step's start and end
     end: float
 
 
-def plan(batches: Sequence[RunGroup], lanes: Mapping[int, int], scheduler: str, seconds: float) -> StudyPlan:
-    """Each lane is a device of the problem. A batch ends in a task of no length, on a device for those alone."""
+def find_plan(groups: Sequence[RunGroup], concurrency: Mapping[int, int], scheduler: str, seconds: float) -> StudyPlan:
+    """Searches for about `seconds`.
+
+    A device that takes n runs at once is n processors of the task graph. Each group lies between two tasks of no
+    length, which have a processor to themselves. A group's released runs are one more task, on a spare processor.
+    """
     from triga.webapp.scheduling.task_graphs.schedulers import (
-        SCHEDULERS,
-        SearchBudget,
-    )  # only now: it loads the compiler
-
-    devices = [device for device, count in lanes.items() for _ in range(count)]
-    free_at, width = [0.0] * len(devices), len(devices) + 1 + sum(bool(batch.under_way) for batch in batches)
-    costs, edges, owners, ends, spare = (
-        list[np.ndarray](),
-        list[Edge](),
-        dict[int, RunGroup](),
-        list[int](),
-        len(devices),
+        SCHEDULERS,  # imported late, since it loads a compiler
+        SearchBudget,  # imported late, since it loads a compiler
     )
 
-    def add(row: Mapping[int, float], after: Sequence[int]) -> int:
-        costs.append(np.full(width, math.inf))
-        costs[-1][list(row)] = list(row.values())
-        edges.extend((earlier, len(costs) - 1, 0) for earlier in after)
-        return len(costs) - 1
+    devices = [device for device, count in concurrency.items() for _ in range(count)]  # by processor
+    barrier_cost = {len(devices): 0}
+    spare_processor = len(devices)
+    processors = len(devices) + 1 + sum(bool(group.under_way) for group in groups)
+    free_at = [0.0] * processors
+    costs: list[np.ndarray] = []
+    edges: list[Edge] = []
+    group_of_task: dict[int, RunGroup] = {}
+    end_tasks: list[int] = []
 
-    for batch in batches:
-        row = {lane: batch.seconds[it] for lane, it in enumerate(devices) if batch.seconds.get(it, math.inf) < math.inf}
-        tasks, start = list[int](), add({len(devices): 0}, [ends[place] for place in batch.after])
-        for number in range(batch.waiting if row else 0):
-            tasks.append(add(row, [tasks[number - batch.at_once] if 0 < batch.at_once <= number else start]))
-        owners |= dict.fromkeys(tasks, batch)
-        for device, left in batch.under_way:
-            if own := [lane for lane, it in enumerate(devices) if it == device]:
-                free_at[min(own, key=free_at.__getitem__)] += left
-        if batch.under_way:
-            tasks.append(add({(spare := spare + 1): max(left for _, left in batch.under_way)}, []))
-        ends.append(add({len(devices): 0}, tasks or [start]))
+    def add_task(cost: Mapping[int, float], after: Sequence[int]) -> int:
+        task = len(costs)
+        costs.append(np.full(processors, math.inf))
+        costs[task][list(cost)] = list(cost.values())
+        edges.extend((earlier, task, 0) for earlier in after)
+        return task
 
-    problem = TaskGraph.build(np.array(costs), edges, [*free_at, *[0.0] * (width - len(devices))])
-    found, now = SCHEDULERS[scheduler](problem, SearchBudget(seconds)), time.time()
-    starts, finishes = (now + found.starts).tolist(), (now + found.ends).tolist()
+    for group in groups:
+        cost = {index: group.seconds[device] for index, device in enumerate(devices) if device in group.seconds}
+        start_task = add_task(barrier_cost, [end_tasks[index] for index in group.after])
+        tasks: list[int] = []
+        for number in range(group.waiting if cost else 0):
+            previous = tasks[number - group.max_concurrent] if 0 < group.max_concurrent <= number else start_task
+            tasks.append(add_task(cost, [previous]))
+        group_of_task |= dict.fromkeys(tasks, group)
+        for busy_device, seconds_left in group.under_way:
+            on_device = [index for index, device in enumerate(devices) if device == busy_device]
+            if on_device:
+                free_at[min(on_device, key=free_at.__getitem__)] += seconds_left
+        if group.under_way:
+            spare_processor += 1
+            tasks.append(add_task({spare_processor: max(left for _, left in group.under_way)}, []))
+        end_tasks.append(add_task(barrier_cost, tasks or [start_task]))
+
+    solution = SCHEDULERS[scheduler](TaskGraph.build(np.array(costs), edges, free_at), SearchBudget(seconds))
+    now = time.time()
+    starts, ends = (now + solution.starts).tolist(), (now + solution.ends).tolist()
     slots = [
-        Slot(it.step, it.stage, devices[found.devices[task]], starts[task], finishes[task])
-        for task, it in owners.items()
+        PlannedSlot(group.step, group.stage, devices[solution.devices[task]], starts[task], ends[task])
+        for task, group in group_of_task.items()
     ]
+    slots.sort(key=lambda slot: slot.start)
     spans: dict[int, tuple[float, float]] = {}
-    for batch, last in zip(batches, ends, strict=True):
-        first = (
-            now if batch.under_way else min((it.start for it in slots if it.step == batch.step), default=finishes[last])
-        )
-        spans[batch.step] = min(first, spans.get(batch.step, (first,))[0]), finishes[last]
-    return StudyPlan(
-        made=now, lanes=dict(lanes), slots=sorted(slots, key=lambda it: it.start), spans=spans, end=now + found.makespan
-    )
+    for group, end_task in zip(groups, end_tasks, strict=True):
+        first_slot = min((slot.start for slot in slots if slot.step == group.step), default=ends[end_task])
+        start = now if group.under_way else first_slot
+        if group.step in spans:
+            start = min(start, spans[group.step][0])
+        spans[group.step] = start, ends[end_task]
+    return StudyPlan(created=now, concurrency=dict(concurrency), slots=slots, spans=spans, end=now + solution.makespan)

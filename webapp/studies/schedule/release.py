@@ -1,4 +1,4 @@
-"""Letting a study's runs into the pool's queue as its plan says. The pool's scheduler still has the last word."""
+"""Releases a study's runs into the pool's queue as its plan says. The pool's scheduler still decides who starts."""
 
 import time
 from collections import defaultdict
@@ -7,71 +7,87 @@ from datetime import UTC, datetime
 from django.db.models import QuerySet
 
 from triga.core.protocol import SHORT_RUNS_PER_CORE
-from triga.webapp.experiments.models import Run
+from triga.webapp.experiments.models import Run, StudyControl
 from triga.webapp.experiments.states import ACTIVE_STATES, State
-from triga.webapp.studies.models import Status, Step, Study
-from triga.webapp.studies.schedule.planner import Slot, StudyPlan
+from triga.webapp.studies.models import Study, StudyState, StudyStep
+from triga.webapp.studies.schedule.planner import StudyPlan
 
-DRIFT, LEAST_DRIFT_SECONDS = 0.15, 2.0  # of a run's time or of what is left, past which the plan is made again
-
-
-def runs_at_once(plan: StudyPlan, step: Step) -> int:
-    return sum(plan.lanes.values()) * (SHORT_RUNS_PER_CORE if (step.pk, step.stage) in plan.brief else 1)
+_DRIFT_SHARE, _MIN_DRIFT_SECONDS = 0.15, 2.0
 
 
-def runs_of(study: Study) -> QuerySet[Run]:
-    return Run.objects.filter(experiment__trial__step__study=study, state__in=ACTIVE_STATES)
+def allowed_drift(seconds: float) -> float:
+    """Returns how far work of this length may drift from the plan before the study is planned again."""
+    return max(_MIN_DRIFT_SECONDS, _DRIFT_SHARE * seconds)
 
 
-def release(study: Study, steps: list[Step], plan: StudyPlan) -> bool:
-    """Takes the slots that it uses out of the plan. False if the plan no longer describes what is happening."""
-    now, by_id, held, taken = (
-        time.time(),
-        {step.pk: step for step in steps},
-        defaultdict(list),
-        defaultdict[int, float](float),
-    )
-    holds = True
-    columns = ("pk", "experiment__trial__step", "held", "state", "planned_on", "due", "is_brief")
-    for pk, step, is_held, state, device, due, is_brief in runs_of(study).values_list(*columns):
+def max_concurrent_runs(plan: StudyPlan, step: StudyStep) -> int:
+    total = sum(plan.concurrency.values())
+    return total * SHORT_RUNS_PER_CORE if (step.pk, step.stage) in plan.short_run_stages else total
+
+
+def release_due_runs(study: Study, steps: list[StudyStep], plan: StudyPlan) -> bool:
+    """Removes the slots that it fills from the plan. Returns False if the plan no longer describes what happens."""
+    now = time.time()
+    step_by_id = {step.pk: step for step in steps}
+    held_runs = defaultdict(list)  # by step
+    load: dict[int, float] = defaultdict(float)  # by device, in runs
+    is_on_time = True
+    columns = ("run", "run__experiment__trial__step", "is_held", "run__state", "planned_device", "deadline", "is_short")
+    for run, step_id, is_held, state, device, deadline, is_short in _active_controls(study).values_list(*columns):
         if is_held and state == State.QUEUED:
-            held[step].append(pk)
-        elif device and due:
-            taken[device] += 1 / SHORT_RUNS_PER_CORE if is_brief else 1
-            holds &= due.timestamp() > now
+            held_runs[step_id].append(run)
+        elif device and deadline:
+            load[device] += _load_of_run(is_short)
+            is_on_time &= deadline.timestamp() > now
 
-    def is_over(slot: Slot) -> bool:
-        step = by_id[slot.step]
-        return step.state not in (Status.WAITING, Status.RUNNING) or step.stage > slot.stage
-
-    kept, slack = [], max(LEAST_DRIFT_SECONDS, DRIFT * (plan.end - now) / 3)
-    for slot in (each for each in plan.slots if not is_over(each)):
-        is_now = by_id[slot.step].state == Status.RUNNING and by_id[slot.step].stage == slot.stage
-        is_brief = (slot.step, slot.stage) in plan.brief
-        has_room = taken[slot.device] + (size := 1 / SHORT_RUNS_PER_CORE if is_brief else 1) <= plan.lanes[slot.device]
-        if has_room and is_now and held[slot.step]:
-            length = (slot.end - slot.start) / size
-            due = datetime.fromtimestamp(now + length + max(LEAST_DRIFT_SECONDS, DRIFT * length), UTC)
-            Run.objects.filter(pk=held[slot.step].pop(0)).update(
-                held=False, planned_on=slot.device, due=due, reason="", is_brief=is_brief
-            )
-            taken[slot.device] += size
-            holds &= abs(now - slot.start) < slack + length * is_brief
+    slack = allowed_drift((plan.end - now) / 3)
+    unfilled = []
+    for slot in plan.slots:
+        step = step_by_id[slot.step]
+        if step.state not in (StudyState.WAITING, StudyState.RUNNING) or step.stage > slot.stage:
             continue
-        kept.append(slot)
-        # A lane is kept for a run that is about to be ready, but not for one that is overdue.
-        taken[slot.device] += size * (not is_now and now < slot.start + slack)
-    plan.slots = kept
-    has_idle_lane = any(taken[device] + 1 <= count for device, count in plan.lanes.items())
-    slotted = {slot.step for slot in kept if slot.stage == by_id[slot.step].stage}
-    waiting = {step for step, runs in held.items() if runs}
-    next_start = min((slot.start for slot in kept if slot.step in waiting), default=now)
-    return (
-        holds
-        and waiting <= slotted
-        and not (has_idle_lane and abs(next_start - now) > slack and now - plan.made > slack)
-    )
+        is_current = step.state == StudyState.RUNNING and step.stage == slot.stage
+        is_short = (slot.step, slot.stage) in plan.short_run_stages
+        run_load = _load_of_run(is_short)
+        fits = load[slot.device] + run_load <= plan.concurrency[slot.device]
+        if fits and is_current and held_runs[slot.step]:
+            seconds = (slot.end - slot.start) / run_load
+            deadline = datetime.fromtimestamp(now + seconds + allowed_drift(seconds), UTC)
+            _release([held_runs[slot.step].pop(0)], planned_device=slot.device, deadline=deadline, is_short=is_short)
+            load[slot.device] += run_load
+            is_on_time &= abs(now - slot.start) < (slack + seconds if is_short else slack)
+            continue
+        unfilled.append(slot)
+        # Capacity is reserved for a run that is about to be ready, but not for one that is overdue.
+        if not is_current and now < slot.start + slack:
+            load[slot.device] += run_load
+    plan.slots = unfilled
+
+    waiting_steps = {step_id for step_id, runs in held_runs.items() if runs}
+    steps_with_slots = {slot.step for slot in unfilled if slot.stage == step_by_id[slot.step].stage}
+    has_idle_device = any(load[device] + 1 <= count for device, count in plan.concurrency.items())
+    next_start = min((slot.start for slot in unfilled if slot.step in waiting_steps), default=now)
+    wastes_capacity = has_idle_device and abs(next_start - now) > slack and now - plan.created > slack
+    return is_on_time and waiting_steps <= steps_with_slots and not wastes_capacity
 
 
-def release_all(study: Study) -> None:
-    runs_of(study).filter(held=True).update(held=False, reason="")
+def release_all_runs(study: Study) -> None:
+    held_runs = list(_active_controls(study).filter(is_held=True).values_list("run", flat=True))
+    if held_runs:
+        _release(held_runs)
+
+
+def _release(runs: list[int], **planned: object) -> None:
+    StudyControl.objects.filter(run__in=runs).update(is_held=False, **planned)
+    Run.objects.filter(pk__in=runs).update(reason="")
+
+
+def _active_controls(study: Study) -> QuerySet[StudyControl]:
+    return StudyControl.objects.filter(
+        run__experiment__trial__step__study=study, run__state__in=ACTIVE_STATES
+    ).order_by("run")
+
+
+def _load_of_run(is_short: bool) -> float:
+    """Several short runs take turns on one core."""
+    return 1 / SHORT_RUNS_PER_CORE if is_short else 1

@@ -1,0 +1,1 @@
+"""Hyperparameter sweeps: their file format, search space, samplers and executor."""

@@ -1,87 +1,91 @@
-"""Finds settings that no trial has had. All trials have the same seeds, so a repeat would give the same runs again."""
+"""Finds params that no trial has had. All trials have the same seeds, so a repeat would give the same runs again."""
 
 import math
 from collections.abc import Collection, Iterable, Iterator
 
 import numpy as np
 
-from triga.webapp.studies import spec_paths
-from triga.webapp.studies.spec_paths import Axis, Draw, Range, Space
+from triga.webapp.studies.sweeps import search_space
+from triga.webapp.studies.sweeps.search_space import Params, SearchAxis, SearchRange, SearchSpace
 
-Key = tuple[tuple[str, float], ...]
-_TRIES = 20  # of each kind of random candidate
-
-
-def key_of(draw: Draw) -> Key:
-    return tuple(sorted(draw.items()))
+ParamsKey = tuple[tuple[str, float], ...]
+_CANDIDATES = 20  # how many random candidates of each kind are tried
 
 
-def count_combinations(space: Space) -> int | None:
+def params_key(params: Params) -> ParamsKey:
+    return tuple(sorted(params.items()))
+
+
+def count_combinations(space: SearchSpace) -> int | None:
     """Returns None if a range of real numbers makes them endless."""
-    if any(isinstance(axis, Range) and not axis.whole for axis in space.values()):
+    if any(isinstance(axis, SearchRange) and not axis.whole for axis in space.values()):
         return None
-    return math.prod(len(_values(axis)) for axis in space.values())
+    return math.prod(len(_discrete_values(axis)) for axis in space.values())
 
 
-def at_random(space: Space, suggested: Draw, tried: Collection[Key], random: np.random.Generator) -> Draw:
-    """Returns the suggestion if it is untried, and otherwise a random untried draw.
-
-    Only a space with no untried draw left gives a repeat.
-    """
-    if key_of(suggested) not in tried:
+def untried_anywhere(
+    space: SearchSpace, suggested: Params, tried: Collection[ParamsKey], rng: np.random.Generator
+) -> Params:
+    """Returns the suggestion if it is untried, and otherwise random untried params, if the space has any left."""
+    if params_key(suggested) not in tried:
         return suggested
-    return _first_untried(_anywhere(space, len(tried), random), tried) or suggested
+    return _first_untried(_candidates(space, len(tried), rng), tried) or suggested
 
 
-def near(space: Space, suggested: Draw, tried: Collection[Key], random: np.random.Generator) -> Draw:
-    """Like `at_random`, but prefers a draw that differs from the suggestion in one setting."""
-    if key_of(suggested) not in tried:
+def untried_nearby(
+    space: SearchSpace, suggested: Params, tried: Collection[ParamsKey], rng: np.random.Generator
+) -> Params:
+    """Like `untried_anywhere`, but prefers params that differ from the suggestion in one setting."""
+    if params_key(suggested) not in tried:
         return suggested
-    paths = [str(path) for path in random.choice(sorted(space), _TRIES)]
-    neighbours = (suggested | {path: _random_value(space[path], random)} for path in paths)
-    return _first_untried(neighbours, tried) or at_random(space, suggested, tried, random)
+    paths = [str(path) for path in rng.choice(sorted(space), _CANDIDATES)]
+    neighbours = (suggested | {path: _random_value(space[path], rng)} for path in paths)
+    return _first_untried(neighbours, tried) or untried_anywhere(space, suggested, tried, rng)
 
 
-def perturbed(space: Space, parent: Draw, tried: Collection[Key], random: np.random.Generator) -> Draw:
-    """Perturbs a parent's settings for population-based training, until they are untried."""
-    changed = (spec_paths.perturbed(space, parent, random) for _ in range(_TRIES))
-    return _first_untried(changed, tried) or near(space, parent, tried, random)
+def untried_perturbation(
+    space: SearchSpace, parent: Params, tried: Collection[ParamsKey], rng: np.random.Generator
+) -> Params:
+    """Perturbs a parent's params for population-based training, until they are untried."""
+    perturbed = (search_space.perturb(space, parent, rng) for _ in range(_CANDIDATES))
+    return _first_untried(perturbed, tried) or untried_nearby(space, parent, tried, rng)
 
 
-def _first_untried(candidates: Iterable[Draw], tried: Collection[Key]) -> Draw | None:
-    return next((draw for draw in candidates if key_of(draw) not in tried), None)
+def _first_untried(candidates: Iterable[Params], tried: Collection[ParamsKey]) -> Params | None:
+    return next((params for params in candidates if params_key(params) not in tried), None)
 
 
-def _anywhere(space: Space, tried: int, random: np.random.Generator) -> Iterator[Draw]:
-    """Yields random draws, and then draws of which one is certain to be untried if any is."""
-    for _ in range(_TRIES):
-        yield {path: _random_value(axis, random) for path, axis in space.items()}
+def _candidates(space: SearchSpace, tried_count: int, rng: np.random.Generator) -> Iterator[Params]:
+    """Yields random params, and then params of which one is certain to be untried if any is."""
+    for _ in range(_CANDIDATES):
+        yield {path: _random_value(axis, rng) for path, axis in space.items()}
     combinations = count_combinations(space)
-    if combinations is None:  # a narrow range has few values that are short enough to type
-        yield {path: _random_value(axis, random, rounded=False) for path, axis in space.items()}
+    if combinations is None:  # A narrow range has few values that are short enough to type.
+        yield {path: _random_value(axis, rng, rounded=False) for path, axis in space.items()}
         return
-    first = int(random.integers(min(combinations, 2**62)))
-    for number in range(first, first + tried + 1):
+    first = int(rng.integers(min(combinations, 2**62)))
+    for number in range(first, first + tried_count + 1):
         yield _combination(space, number)
 
 
-def _combination(space: Space, number: int) -> Draw:
-    draw: Draw = {}
+def _combination(space: SearchSpace, number: int) -> Params:
+    params: Params = {}
     for path, axis in space.items():
-        number, place = divmod(number, len(_values(axis)))
-        draw[path] = _values(axis)[place]
-    return draw
+        values = _discrete_values(axis)
+        number, index = divmod(number, len(values))
+        params[path] = values[index]
+    return params
 
 
-def _values(axis: Axis) -> range:
-    """Those of a list or a range of whole numbers, as a draw holds them."""
+def _discrete_values(axis: SearchAxis) -> range:
+    """Returns the indices of a list, or the values of a range of whole numbers."""
     return range(len(axis)) if isinstance(axis, list) else range(int(axis.low), int(axis.high) + 1)
 
 
-def _random_value(axis: Axis, random: np.random.Generator, rounded: bool = True) -> float:
+def _random_value(axis: SearchAxis, rng: np.random.Generator, rounded: bool = True) -> float:
     if isinstance(axis, list):
-        return int(random.integers(len(axis)))
+        return int(rng.integers(len(axis)))
     margin = 0.5 if axis.whole else 0  # so that rounding reaches the ends as often as their neighbours
     low, high = axis.low - margin, axis.high + margin
-    value = math.exp(random.uniform(math.log(low), math.log(high))) if axis.log else random.uniform(low, high)
-    return axis.tidy(value) if rounded or axis.whole else min(axis.high, max(axis.low, value))
+    value = math.exp(rng.uniform(math.log(low), math.log(high))) if axis.log else rng.uniform(low, high)
+    return axis.snap(value) if rounded or axis.whole else axis.clip(value)

@@ -2,7 +2,7 @@
 
 import itertools
 import random
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from triga.core import spec_review
@@ -11,90 +11,88 @@ from triga.core.spaces import Spaces
 from triga.core.spec import Spec, parse_spec
 from triga.kernels.algorithms.common.off_policy import OffPolicySettings
 from triga.webapp.studies import spec_paths
-from triga.webapp.studies.models import Step
+from triga.webapp.studies.models import StudyStep
 from triga.webapp.studies.pipelines.pipeline_file import StepDefinition
-from triga.webapp.studies.spec_paths import Draw, Range, Space
-from triga.webapp.studies.sweeps.sweep_file import within
+from triga.webapp.studies.spec_paths import prefix_errors, value_at
+from triga.webapp.studies.sweeps import search_space
+from triga.webapp.studies.sweeps.search_space import Params, SearchSpace
 
-_MOST_DRAWS = 64  # of the other settings, under which a setting's values are compared
+_MAX_COMBINATIONS = 64  # of the other settings, under which one setting's values are compared
 
 
-def require_effect(outline: StepDefinition, steps: Mapping[str, Step], path: str) -> None:
-    """`steps` holds this step and those before it, as they were admitted. `path` names the step in its file."""
-    sources, found = outline.options.sources, steps[outline.name].answer.spaces
-    assert found
-    inherited = steps[sources[0]].spec if sources else None
-    spec, space = outline.spec, outline.sweep.space if outline.sweep else {}
-    document = spec.model_dump()
-    problems = [
-        problem
-        for problem in _ineffective_in_every_trial(spec, space)
-        if not inherited
-        or spec_paths.value_at(inherited, problem.field) != spec_paths.value_at(document, problem.field)
-    ]
-    if problems:
-        with within(f"{path}.{'set' if inherited else 'spec'}".strip(".")):
-            raise BadInput(*problems)
+def require_effect(definition: StepDefinition, steps: Mapping[str, StudyStep]) -> None:
+    """`steps` holds this step and those before it, as they were admitted."""
+    env_spaces = steps[definition.name].probe_answer.spaces
+    assert env_spaces
+    spec, sources = definition.spec, definition.options.sources
+    space = definition.sweep.space if definition.sweep else {}
+    errors = _ineffective_in_every_trial(spec, space)
+    if sources:  # A step is not refused for a setting that it inherits.
+        inherited, document = steps[sources[0]].spec, spec.model_dump()
+        errors = [error for error in errors if value_at(inherited, error.field) != value_at(document, error.field)]
+    if errors:
+        with prefix_errors("set" if sources else "spec"):
+            raise BadInput(*errors)
     if spec.is_plugin:
         return
-    if space and _makes_no_update(spec, space):
-        with within(f"{path}.search".strip(".")):
-            raise BadInput.at("", "No trial would make an update. Raise steps, or lower learning_starts or train_freq.")
-    for setting in space:
-        if setting.startswith("hyperparameters."):
-            with within(f"{path}.search.{spec_paths.short_name(setting)}".strip(".")):
-                _require_different_runs(spec, space, setting, found)
+    if space and _no_trial_updates(spec, space):
+        raise BadInput.at(
+            "search", "No trial would make an update. Raise steps, or lower learning_starts or train_freq."
+        )
+    for path in space:
+        if path.startswith("hyperparameters."):
+            with prefix_errors(f"search.{spec_paths.short_name(path)}"):
+                _require_different_runs(spec, space, path, env_spaces)
 
 
-def _ineffective_in_every_trial(spec: Spec, space: Space) -> list[Problem]:
-    problems = [problem for problem in spec_review.ineffective_settings(spec) if problem.field not in space]
-    for draw in _draws(space):
-        if not problems:
+def _ineffective_in_every_trial(spec: Spec, space: SearchSpace) -> list[Problem]:
+    errors = [error for error in spec_review.ineffective_settings(spec) if error.field not in space]
+    for params in _combinations(space):
+        if not errors:
             break
-        trial = _trial(spec, space, draw)
+        trial = _parse_trial(spec, space, params)
         if trial:
-            fields = {problem.field for problem in spec_review.ineffective_settings(trial)}
-            problems = [problem for problem in problems if problem.field in fields]
-    return problems
+            fields = {error.field for error in spec_review.ineffective_settings(trial)}
+            errors = [error for error in errors if error.field in fields]
+    return errors
 
 
-def _makes_no_update(spec: Spec, space: Space) -> bool:
-    """Whether that is so for every trial."""
-    trials = (_trial(spec, space, draw) for draw in _draws(space))
+def _no_trial_updates(spec: Spec, space: SearchSpace) -> bool:
+    trials = (_parse_trial(spec, space, params) for params in _combinations(space))
     return all(
         trial and isinstance(trial.settings, OffPolicySettings) and trial.settings.updates_in(trial.steps) == 0
         for trial in trials
     )
 
 
-def _require_different_runs(spec: Spec, space: Space, setting: str, found: Spaces) -> None:
-    """Two values may give the same run in some trials, but not in all."""
-    groups: list[list[float]] = [list(_numbers(space[setting]))]  # of values that nothing has told apart yet
-    others = {path: axis for path, axis in space.items() if path != setting}
-    compared = None
-    for draw in _draws(others):
-        trials = {number: _trial(spec, space, draw | {setting: number}) for group in groups for number in group}
+def _require_different_runs(spec: Spec, space: SearchSpace, path: str, env_spaces: Spaces) -> None:
+    """Two values of the setting may give the same run in some trials, but not in all."""
+    groups = [search_space.boundary_values(space[path])]  # of values that nothing has told apart yet
+    other_axes = {other: axis for other, axis in space.items() if other != path}
+    compared_under = None
+    for params in _combinations(other_axes):
+        trials = {number: _parse_trial(spec, space, params | {path: number}) for group in groups for number in group}
         if not any(trials.values()):
             continue
-        meanings = {number: trial and _meaning(trial, found) for number, trial in trials.items()}
-        groups = [same for group in groups for same in _equal_ones(group, meanings)]
+        configs = {number: _effective_config(trial, env_spaces) for number, trial in trials.items() if trial}
+        groups = [same for group in groups for same in _group_equal(group, configs)]
         if not groups:
             return
-        compared = draw
-    if compared is None:
+        compared_under = params
+    if compared_under is None:
         return
-    draws = [compared | {setting: number} for number in groups[0][:2]]
-    first, second = (spec_paths.settings_of(space, draw, spec.model_dump())[setting] for draw in draws)
-    both = f"{spec_paths.text_of(first)[:60]} and {spec_paths.text_of(second)[:60]} would give the same run."
-    raise BadInput.at("", f"{both} {_cause([_trial(spec, space, draw) for draw in draws], setting)}")
+    pair = [compared_under | {path: number} for number in groups[0][:2]]
+    values = [search_space.to_settings(space, params, spec.model_dump())[path] for params in pair]
+    both = " and ".join(spec_paths.format_value(value)[:60] for value in values)
+    cause = _explain_equal_runs([_parse_trial(spec, space, params) for params in pair], spec_paths.short_name(path))
+    raise BadInput.at("", f"{both} would give the same run. {cause}")
 
 
-def _cause(trials: list[Spec | None], setting: str) -> str:
-    name = spec_paths.short_name(setting)
+def _explain_equal_runs(trials: list[Spec | None], name: str) -> str:
     for trial in filter(None, trials):
-        for each in spec_review.ineffective_hyperparameters(trial):
-            if each.name == name:
-                return each.message
+        for setting in spec_review.ineffective_hyperparameters(trial):
+            if setting.name == name:
+                return setting.message
         if name in spec_review.replaced_by_starting_weights(trial):
             return "The first weights come from init_from. Leave out one of the two."
         for warning in trial.settings.warnings(trial.steps):
@@ -107,14 +105,14 @@ def _cause(trials: list[Spec | None], setting: str) -> str:
     return "With this environment and the other settings, nothing depends on the difference. Keep one."
 
 
-def _meaning(trial: Spec, found: Spaces) -> object:
-    """All that decides a trial's run. None if the trial cannot run."""
+def _effective_config(trial: Spec, env_spaces: Spaces) -> object:
+    """Returns all that decides a trial's run, or None if the trial cannot run."""
     settings = trial.settings
-    unused = [each.name for each in spec_review.ineffective_hyperparameters(trial)]
+    unused = [setting.name for setting in spec_review.ineffective_hyperparameters(trial)]
     unused += spec_review.replaced_by_starting_weights(trial)
     settings = settings.model_copy(update={name: type(settings).model_fields[name].default for name in unused})
     try:
-        config = settings.config(found, trial.steps, seed=0)
+        config = settings.config(env_spaces, trial.steps, seed=0)
     except BadInput:
         return None
     # These do not reach the configuration that a server can build.
@@ -122,36 +120,28 @@ def _meaning(trial: Spec, found: Spaces) -> object:
     return config, settings.planned_values(trial.steps), others
 
 
-def _equal_ones(numbers: list[float], meanings: dict[float, object]) -> Iterator[list[float]]:
-    """The groups of two or more numbers that have one meaning."""
-    waiting = [number for number in numbers if meanings[number] is not None]
-    while waiting:
-        same = [number for number in waiting if meanings[number] == meanings[waiting[0]]]
-        waiting = [number for number in waiting if number not in same]
+def _group_equal(numbers: list[float], configs: dict[float, Any]) -> Iterator[list[float]]:
+    """Yields each group of two or more numbers that have the same config."""
+    remaining = [number for number in numbers if configs.get(number) is not None]
+    while remaining:
+        same = [number for number in remaining if configs[number] == configs[remaining[0]]]
+        remaining = [number for number in remaining if number not in same]
         if len(same) > 1:
             yield same
 
 
-def _numbers(axis: Range | list[Any]) -> Sequence[float]:
-    """Each place in a list, or the ends of a range."""
-    return range(len(axis)) if isinstance(axis, list) else (axis.tidy(axis.low), axis.tidy(axis.high))
+def _combinations(space: SearchSpace) -> Iterator[Params]:
+    """Returns every combination of the axes' boundary values, or a fixed sample if there are many."""
+    values = [search_space.boundary_values(axis) for axis in space.values()]
+    combinations = list(itertools.islice(itertools.product(*values), _MAX_COMBINATIONS + 1))
+    if len(combinations) > _MAX_COMBINATIONS:
+        rng = random.Random(0)
+        combinations = [tuple(map(rng.choice, values)) for _ in range(_MAX_COMBINATIONS)]
+    return (dict(zip(space, combination, strict=True)) for combination in combinations)
 
 
-def _draws(space: Space) -> Iterator[Draw]:
-    """Every combination of those numbers, or a fixed sample if there are many."""
-    numbers = {path: list(_numbers(axis)) for path, axis in space.items()}
-    combinations = list(itertools.islice(itertools.product(*numbers.values()), _MOST_DRAWS + 1))
-    if len(combinations) > _MOST_DRAWS:
-        generator = random.Random(0)
-        combinations = [tuple(map(generator.choice, numbers.values())) for _ in range(_MOST_DRAWS)]
-    return (dict(zip(numbers, combination, strict=True)) for combination in combinations)
-
-
-def _trial(spec: Spec, space: Space, draw: Draw) -> Spec | None:
-    document = spec.model_dump()
+def _parse_trial(spec: Spec, space: SearchSpace, params: Params) -> Spec | None:
     try:
-        return parse_spec(
-            spec_paths.with_settings(document, spec_paths.settings_of(space, draw, document)), [spec.algorithm]
-        )
+        return parse_spec(search_space.apply_params(space, params, spec.model_dump()), [spec.algorithm])
     except BadInput:
         return None

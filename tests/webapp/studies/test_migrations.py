@@ -1,0 +1,79 @@
+"""The states that release 0.1.0 kept in the wording of notes and reasons are migrated into fields."""
+
+from contextlib import contextmanager
+from datetime import timedelta
+
+from django.core.management import call_command
+from django.db import connection
+from django.db.migrations.loader import MigrationLoader
+from django.utils import timezone
+
+from tests.webapp.studies.helpers import RATE
+from triga.webapp.experiments.models import Run
+from triga.webapp.studies.models import Study, StudyStep, Trial
+from triga.webapp.studies.reporting import reports
+
+BEFORE = ("studies", "0003_starting_weights_of_earlier_steps")
+PAUSED = "It cannot end while runs are paused: 1,204. Resume or stop them."
+
+
+@contextmanager
+def old_schema():
+    """Yields a function from a model's old name to its manager, and migrates forward afterwards."""
+    call_command("migrate", *BEFORE, verbosity=0)
+    apps = MigrationLoader(connection).project_state(BEFORE).apps
+    try:
+        yield lambda model: apps.get_model("studies", model).objects
+    finally:
+        call_command("migrate", verbosity=0)
+
+
+def test_a_study_whose_planning_had_failed_goes_on_without_a_plan(runner):
+    failed, waiting = (runner.launch(search=RATE, trials=2, confirm=0) for _ in range(2))
+    note = "It has no plan, so its runs go first come, first served. Planning raised ZeroDivisionError"
+    with old_schema() as rows:
+        rows("Study").filter(pk=failed.pk).update(note=note)
+        rows("Study").filter(pk=waiting.pk).update(note="Waiting for a device that suits it.")
+    assert [study.pk for study in Study.objects.filter(planning_failed=True)] == [failed.pk]
+    Study.objects.filter(pk=failed.pk).update(note="Other words.")
+    report = runner.finish(failed)
+    assert (report.status, report.plans) == ("finished", 0)
+
+
+def test_a_step_that_waited_for_paused_runs_says_so_until_they_are_resumed(runner, sweep):
+    study = sweep(search=RATE, trials=2)
+    runner.dispatch()
+    with old_schema() as rows:
+        rows("Step").update(reason=PAUSED)
+    step = StudyStep.objects.get()
+    assert (step.paused_runs, step.reason, reports.build_sweep_report(step).reason) == (1204, "", PAUSED)
+    assert runner.finish(study).reason == ""
+
+
+def test_the_trials_of_a_sweep_that_ran_out_of_time_cannot_be_retried(runner, sweep, browser):
+    study = sweep(search={"learning_rate": [1e-3, 0.1]}, method="grid", halving=True, budget={"time": "1h"})
+    runner.end_runs()
+    runner.dispatch()
+    StudyStep.objects.update(started=timezone.now() - timedelta(hours=2))
+    runner.finish(study)
+
+    def check():
+        assert [trial.out_of_time for trial in Trial.objects.all()] == [True, False]
+        Trial.objects.update(reason="Other words.")
+        assert "time is up" in browser.post(f"/api/v1{study.get_absolute_url()}retry").text
+
+    check()
+    with old_schema() as rows:
+        rows("Trial").filter(state="stopped").update(reason="The sweep's time was up.")
+    check()
+
+
+def test_a_stored_plan_gets_the_new_keys_and_is_followed(runner):
+    study = runner.launch(search=RATE, method="random", trials=6, confirm=0)
+    runner.dispatch()
+    plans = Study.objects.values_list("first_plan", "plan").get()
+    with old_schema() as rows:
+        old = rows("Study").get().plan
+        assert (old["format"], set(old) - set(plans[1])) == (1, {"made", "grounds", "lanes", "brief"})
+    assert Study.objects.values_list("first_plan", "plan").get() == plans
+    assert (runner.finish(study).status, Run.objects.count()) == ("finished", 6)
