@@ -20,7 +20,7 @@ from triga.webapp.common import storage_owner, stored_files
 from triga.webapp.experiments.files import artifacts
 from triga.webapp.experiments.models import Artifact, Attempt, Code, Experiment, Recording, StartingWeights
 from triga.webapp.experiments.runs import lifecycle
-from triga.webapp.studies.models import Step
+from triga.webapp.studies.models import StudyStep
 
 # Workers may still hold attempts that began after the backup, and their ids must not be used again.
 _ATTEMPTS_SKIPPED = 10**6
@@ -85,7 +85,7 @@ def forget_files(names: Iterable[str]) -> None:
     """Makes the database stop listing files that are lost. No experiment is deleted."""
     for name in names:
         Experiment.objects.filter(starting_weights__file=name).update(starting_weights=None)
-        Step.objects.filter(starting_weights__file=name).update(starting_weights=None)
+        StudyStep.objects.filter(starting_weights__file=name).update(starting_weights=None)
         StartingWeights.objects.filter(file=name).delete()
         artifacts.discard(Artifact.objects.filter(file=name))
         Recording.objects.filter(file=name).delete()  # it is made again when it is next wanted

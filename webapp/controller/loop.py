@@ -123,7 +123,7 @@ class Controller:
             if abs(now - self._tidied) > _UPKEEP_SECONDS:
                 self._tidied = now
                 garbage_collection.collect_garbage()
-        self._conductor.reconcile(has_news=at_once)
+        self._conductor.reconcile(has_changes=at_once)
         isolation.run("dispatching the queue", self._dispatcher.dispatch)
         isolation.run("dispatching videos", recordings.dispatch)
         isolation.run("sending webhooks", webhook_delivery.send_due)

@@ -6,7 +6,7 @@ from django.db.models import BigIntegerField, F, Sum
 from django.db.models.functions import Coalesce, Length
 
 from triga.webapp.experiments.models import Artifact, LogLine, Run
-from triga.webapp.metrics.models import Batch, Chunk
+from triga.webapp.metrics.models import Chunk, PointBatch
 
 
 def stored_sizes(runs: Iterable[Run]) -> dict[int, int]:
@@ -15,7 +15,7 @@ def stored_sizes(runs: Iterable[Run]) -> dict[int, int]:
     for model, size in (
         (Artifact, F("size") + Coalesce("recording__size", 0, output_field=BigIntegerField())),
         (Chunk, Length("data") + Coalesce(Length("outline__extremes") + Length("outline__means"), 0)),
-        (Batch, Length("data")),
+        (PointBatch, Length("data")),
         (LogLine, Length("text")),
     ):
         rows = model._default_manager.filter(run__in=list(sizes)).order_by().values_list("run")

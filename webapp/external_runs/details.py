@@ -9,7 +9,7 @@ from pydantic import Field, StringConstraints
 from triga.core.documents import require_storable
 from triga.core.errors import BadInput, did_you_mean, shorten
 from triga.core.fields import Section, validate
-from triga.core.metric_points import PointArray
+from triga.core.metric_points import EVALUATION_RETURN, TRAINING_RETURN, PointArray
 from triga.core.spec import Line
 from triga.webapp.accounts import access, audit
 from triga.webapp.accounts.models import Role, User
@@ -17,7 +17,7 @@ from triga.webapp.common.conflicts import Conflict
 from triga.webapp.experiments.models import Experiment, Run
 from triga.webapp.experiments.states import State
 from triga.webapp.metrics import sparklines, storage
-from triga.webapp.metrics.returns import EVALUATION_RETURN, TRAINING_RETURN, return_metric_of
+from triga.webapp.metrics.returns import return_metric_of
 from triga.webapp.pool.models import Host
 
 # What Stable-Baselines3, CleanRL, RLlib and rsl_rl call the return in training, the likeliest first.

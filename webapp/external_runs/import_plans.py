@@ -9,6 +9,7 @@ from pydantic import Field
 
 from triga.core.errors import BadInput, shorten
 from triga.core.fields import Section
+from triga.core.metric_points import TRAINING_RETURN
 from triga.core.spec import MAX_SEEDS
 from triga.interop.importers import files as log_files
 from triga.interop.importers import grouping, guesses
@@ -17,7 +18,6 @@ from triga.interop.importers.files import LogFile
 from triga.interop.importers.runs import ImportedRun, assemble_run
 from triga.webapp.external_runs import details
 from triga.webapp.external_runs.details import ExperimentDetails
-from triga.webapp.metrics.returns import TRAINING_RETURN
 
 _MAX_NAME = 120
 _MAX_PATH = 1000

@@ -17,7 +17,7 @@ from triga.webapp.experiments.runs import lifecycle, speed
 from triga.webapp.experiments.states import State
 from triga.webapp.external_runs import details
 from triga.webapp.external_runs.descriptions import DEVICE_NAME, ExternalRunDescription, create_experiment
-from triga.webapp.metrics import returns, revising, sparklines, storage
+from triga.webapp.metrics import returns, sparklines, storage
 
 SCRIPT_TIMEOUT = timedelta(minutes=5)
 _MAX_EXPERIMENTS_COMPARED = 20
@@ -98,7 +98,7 @@ def _store_points(run: Run, points: Sequence[Points]) -> list[Points]:
             last_step = last_steps.get(name, -1)
             if latest[point.step, name] is not point or point.step < last_step:
                 continue
-            if point.step > last_step or revising.replace_last(run.pk, name, value, round(1000 * point.time)):
+            if point.step > last_step or storage.replace_last_value(run.pk, name, value, round(1000 * point.time)):
                 values[name] = value
         stored.append(point.model_copy(update={"values": values}))
     storage.append({run.pk: stored})

@@ -5,10 +5,9 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from triga.core.metric_points import PointArray
+from triga.core.metric_points import TRAINING_RETURN, PointArray
 from triga.core.protocol import Points
 from triga.webapp.experiments.models import Run
-from triga.webapp.metrics.returns import TRAINING_RETURN
 
 _BUCKETS = 50
 

@@ -99,7 +99,7 @@ def test_a_run_shows_its_size_and_deleting_it_frees_the_disk(browser, host, atte
                 cursor.execute("PRAGMA wal_checkpoint")
                 database = Path(settings.DATABASES["default"]["NAME"]).stat().st_size
             else:
-                cursor.execute("VACUUM FULL metrics_chunk, metrics_outline")
+                cursor.execute("VACUUM FULL metrics_chunk, metrics_chunksummary")
                 (database,) = cursor.execute("SELECT pg_database_size(current_database())").fetchone()
         return database + sum(path.stat().st_size for path in settings.MEDIA_ROOT.iterdir())
 

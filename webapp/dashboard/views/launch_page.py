@@ -21,7 +21,7 @@ from triga.webapp.experiments.launching.destination import MAX_ID_DIGITS, cloned
 from triga.webapp.experiments.launching.presets import preset_cards, presets
 from triga.webapp.experiments.launching.preview import preview_launch
 from triga.webapp.pool import selectors
-from triga.webapp.studies.reporting import reports
+from triga.webapp.studies.selectors import winner_spec_for
 
 _DEFAULT_SPEC = {"env": "CartPole-v1", "algorithm": "dqn", "steps": 50_000}
 
@@ -131,7 +131,7 @@ def _initial_document(request: HttpRequest) -> dict[str, Any]:
         return _without_untyped_name(_get_preset(request.GET.get("preset", "")))
     sweep_id = request.GET.get("winner", "")
     if sweep_id.isdecimal():
-        return reports.winner_spec_for(request_user(request), int(sweep_id[:MAX_ID_DIGITS]))
+        return winner_spec_for(request_user(request), int(sweep_id[:MAX_ID_DIGITS]))
     cloned = cloned_by(request)
     if cloned:
         document = _without_untyped_name(cloned.document)
