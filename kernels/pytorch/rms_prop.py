@@ -1,4 +1,4 @@
-"""RMSprop whose step size may be a tensor on any device, as a graph needs."""
+"""An RMSprop whose learning rate may be a tensor on any device, which a CUDA graph needs."""
 
 from typing import Any
 

@@ -13,13 +13,13 @@ from triga.kernels.algorithms.registry import BUILT_IN_ALGORITHMS
 BASE = "env: CartPole-v1\nalgorithm: dqn\nsteps: 50000\n"
 
 
-def read(text, *overrides):
+def read_spec(text, *overrides):
     return parse_spec(documents.with_overrides(documents.read_yaml(text), overrides))
 
 
 def refusal(text, *overrides):
     with pytest.raises(BadInput) as caught:
-        read(text, *overrides)
+        read_spec(text, *overrides)
     return str(caught.value)
 
 
@@ -50,7 +50,7 @@ DEFAULTS = {
 @pytest.mark.parametrize("algorithm", DEFAULTS)
 def test_defaults_are_stable_baselines3s(algorithm):
     expected = DEFAULTS[algorithm] | {"gamma": 0.99, "n_envs": 1, "normalize": None, "stats_window_size": 100}
-    settings = read(BASE, f"algorithm={algorithm}").hyperparameters
+    settings = read_spec(BASE, f"algorithm={algorithm}").hyperparameters
     assert {name: settings[name] for name in expected} == expected
 
 
@@ -99,11 +99,13 @@ def test_no_setting_is_ignored(algorithm, settings, message):
     ],
 )
 def test_a_file_as_people_save_it_reads_like_a_clean_one(text):
-    assert read(text) == read(BASE)
+    assert read_spec(text) == read_spec(BASE)
 
 
 def test_free_form_values_read_as_meant():
-    kwargs = read(BASE + "env_kwargs: {a: 1e-3, b: 010, c: 1:30, d: 2024-01-01, e: no, f: '1e-3', g: .5}").env_kwargs
+    kwargs = read_spec(
+        BASE + "env_kwargs: {a: 1e-3, b: 010, c: 1:30, d: 2024-01-01, e: no, f: '1e-3', g: .5}"
+    ).env_kwargs
     assert kwargs == {"a": 0.001, "b": 10, "c": "1:30", "d": "2024-01-01", "e": False, "f": "1e-3", "g": 0.5}
 
 
@@ -162,16 +164,16 @@ def test_a_repeated_key_is_refused_with_both_lines():
 
 
 def test_overriding_a_merge_stays_valid():
-    spec = read(BASE + "env_kwargs: &usual {gamma: 0.5, tau: 0.5}\nhyperparameters: {<<: *usual, gamma: 0.9}")
+    spec = read_spec(BASE + "env_kwargs: &usual {gamma: 0.5, tau: 0.5}\nhyperparameters: {<<: *usual, gamma: 0.9}")
     assert (spec.settings.gamma, spec.settings.tau) == (0.9, 0.5)
 
 
 def test_an_override_leaves_the_other_uses_of_an_alias_alone():
-    spec = read(BASE + "env_kwargs: &usual {gamma: 0.5}\nhyperparameters: *usual", "hyperparameters.gamma=0.9")
+    spec = read_spec(BASE + "env_kwargs: &usual {gamma: 0.5}\nhyperparameters: *usual", "hyperparameters.gamma=0.9")
     assert (spec.env_kwargs, spec.settings.gamma) == ({"gamma": 0.5}, 0.9)
 
 
-def bomb(form):
+def alias_bomb(form):
     return "a0: &a0 {x: 1}\n" + "".join(f"a{n}: &a{n} {form % ', '.join([f'*a{n - 1}'] * 9)}\n" for n in range(1, 30))
 
 
@@ -182,8 +184,8 @@ def bomb(form):
         ("[" * 30_000, "nested more than 16"),
         ("".join(f"{' ' * depth}a:\n" for depth in range(200)), "nested more than 16"),
         ("a0: &a0 []\n" + "".join(f"a{n}: &a{n} [*a{n - 1}]\n" for n in range(1, 50)), "nested more than 16"),
-        (bomb("[%s]"), "more than 10,000 values"),
-        (bomb("{<<: [%s]}"), "more than 10,000 values"),
+        (alias_bomb("[%s]"), "more than 10,000 values"),
+        (alias_bomb("{<<: [%s]}"), "more than 10,000 values"),
         ("a: &a [*a]", "more than 10,000 values"),
         (BASE + "evaluation:\n\tevery: 5", "Indent with spaces"),
         (BASE.replace(": ", ":\xa0", 1).encode(), "no-break space"),
@@ -208,7 +210,7 @@ VALUES = st.recursive(
     max_leaves=6,
 )
 # Each field, with an algorithm that has it.
-PATHS = dict.fromkeys([*read(BASE).model_dump(), "evaluation.every", "hyperparameters.policy_kwargs"], "dqn") | {
+PATHS = dict.fromkeys([*read_spec(BASE).model_dump(), "evaluation.every", "hyperparameters.policy_kwargs"], "dqn") | {
     f"hyperparameters.{name}": algorithm
     for algorithm, entry in BUILT_IN_ALGORITHMS.items()
     for name in entry.settings.model_fields
@@ -224,17 +226,17 @@ def test_any_value_is_refused_or_survives_storage_and_the_yaml_view(path, value)
     except BadInput:
         return
     assert parse_spec(json.loads(json.dumps(spec.model_dump()))) == spec
-    assert read(documents.write_yaml(spec.model_dump())) == spec
+    assert read_spec(documents.write_yaml(spec.model_dump())) == spec
 
 
 @pytest.mark.parametrize(
     "path", [*ROOT.glob("examples/*.yaml"), *ROOT.glob("benchmarks/workloads/*.yaml")], ids=lambda path: path.name
 )
 def test_the_shipped_specs_are_valid(path):
-    assert read(path.read_bytes()).algorithm in BUILT_IN_ALGORITHMS
+    assert read_spec(path.read_bytes()).algorithm in BUILT_IN_ALGORITHMS
 
 
 @pytest.mark.parametrize(("videos", "kept"), [(0, []), (1, []), (3, [5000, 25_000])])
 def test_policies_are_kept_only_for_the_videos_that_are_asked_for(videos, kept):
-    spec = read(BASE, f"evaluation.videos={videos}")
+    spec = read_spec(BASE, f"evaluation.videos={videos}")
     assert [step for step in range(5000, 50_001, 5000) if spec.keeps_policy(step)] == kept

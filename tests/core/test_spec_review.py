@@ -1,4 +1,4 @@
-"""A new experiment is refused for a setting that would do nothing, and told what its steps will not allow."""
+"""A new experiment is refused for a setting that would do nothing, and warned if it is too short for a setting."""
 
 import re
 
@@ -55,43 +55,43 @@ BASES = dict.fromkeys(("dqn", "ddpg", "td3", "sac"), OFF_POLICY) | {"a2c": SMALL
 BASES["ppo"] = SMALL | {"n_steps": 16, "batch_size": 16}
 
 
-def settings_of(algorithm, *texts):
+def read_settings(algorithm, *texts):
     settings = dict(BASES[algorithm])
     for text in texts:
         settings |= read_yaml(f"{{{text}}}")
     return settings
 
 
-def spec_of(algorithm, settings=(), steps=1000, /, **fields):
+def make_spec(algorithm, settings=(), steps=1000, /, **fields):
     document = {"env": "CartPole-v1", "algorithm": algorithm, "steps": steps, "hyperparameters": dict(settings)}
     return parse_spec(document | fields)
 
 
-@pytest.mark.parametrize(("algorithm", "cause", "setting", "mend"), RULES)
-def test_a_setting_without_effect_is_refused_with_the_way_to_get_it(algorithm, cause, setting, mend):
+@pytest.mark.parametrize(("algorithm", "cause", "setting", "fix"), RULES)
+def test_a_setting_without_effect_is_refused_with_the_way_to_get_it(algorithm, cause, setting, fix):
     name = setting.partition(":")[0]
     with pytest.raises(BadInput, match=rf"^hyperparameters\.{name}: .*no effect.*\. (Raise|Give|Let) [^\n]*$"):
-        spec_review.refuse_ineffective_settings(spec_of(algorithm, settings_of(algorithm, cause, setting)))
-    spec_review.refuse_ineffective_settings(spec_of(algorithm, settings_of(algorithm, cause)))
-    mended = settings_of(algorithm, cause, setting, mend)
-    spec_review.refuse_ineffective_settings(spec_of(algorithm, mended))
+        spec_review.refuse_ineffective_settings(make_spec(algorithm, read_settings(algorithm, cause, setting)))
+    spec_review.refuse_ineffective_settings(make_spec(algorithm, read_settings(algorithm, cause)))
+    fixed = read_settings(algorithm, cause, setting, fix)
+    spec_review.refuse_ineffective_settings(make_spec(algorithm, fixed))
 
 
 @pytest.mark.parametrize("rule", [RULES[0], *map(long, RULES[1:])], ids=str)
-def test_it_changes_no_weight_until_it_is_mended_and_a_stored_spec_with_it_still_trains(cpu, tmp_path, rule):
-    algorithm, cause, setting, mend = rule
+def test_a_stored_spec_with_such_a_setting_trains_and_it_changes_no_weight_until_fixed(cpu, tmp_path, rule):
+    algorithm, cause, setting, fix = rule
     train, env = make_trainer(cpu, "torch", tmp_path), "Acrobot-v1" if algorithm == "dqn" else "Pendulum-v1"
 
     def weights(*texts):
         fields = {"env_kwargs": {"max_episode_steps": 20}}
         outcome = train(
-            env, 160 if algorithm == "dqn" else 48, algorithm, spec=fields, **settings_of(algorithm, *texts)
+            env, 160 if algorithm == "dqn" else 48, algorithm, spec=fields, **read_settings(algorithm, *texts)
         )
         assert outcome.ended.state == "finished", outcome.ended
-        return np.concatenate([it.ravel() for name, it in outcome.checkpoint.arrays.items() if "online." in name])
+        return np.concatenate([array.ravel() for name, array in outcome.checkpoint.arrays.items() if "online." in name])
 
     assert np.array_equal(weights(cause, setting), weights(cause))
-    assert not np.array_equal(weights(cause, mend, setting), weights(cause, mend))
+    assert not np.array_equal(weights(cause, fix, setting), weights(cause, fix))
 
 
 @pytest.mark.parametrize(
@@ -104,7 +104,7 @@ def test_it_changes_no_weight_until_it_is_mended_and_a_stored_spec_with_it_still
             "hyperparameters.noise_type",
         ),
         ({"backend": "torch", "placement": {"fused": {"backend": "opencl"}}}, "backend"),
-        ({"backend": "torch", "placement": {it: {"backend": "opencl"} for it in ("actor", "learner")}}, "backend"),
+        ({"backend": "torch", "placement": {role: {"backend": "opencl"} for role in ("actor", "learner")}}, "backend"),
         ({"backend": "torch", "placement": {"actor": {"backend": "opencl"}}}, None),
         ({"evaluation": {"every": 0, "videos": 0}}, None),
         ({"together": True, "seeds": [1, 2]}, None),
@@ -112,19 +112,19 @@ def test_it_changes_no_weight_until_it_is_mended_and_a_stored_spec_with_it_still
     ],
 )
 def test_other_fields_without_effect_are_named(fields, field):
-    found = spec_review.ineffective_settings(spec_of("dqn", **fields))
-    assert [problem.field for problem in found] == ([field] if field else [])
+    problems = spec_review.ineffective_settings(make_spec("dqn", **fields))
+    assert [problem.field for problem in problems] == ([field] if field else [])
 
 
-def test_a_rollout_that_is_longer_than_the_run_is_said():
-    assert spec_review.warnings(spec_of("ppo", {"n_envs": 1024})) == [
+def test_a_rollout_that_is_longer_than_the_run_gives_a_warning():
+    assert spec_review.warnings(make_spec("ppo", {"n_envs": 1024})) == [
         "Each run will take 2,097,152 steps, not 1,000. It ends with a whole rollout, and n_steps times n_envs is "
         "2,097,152. Lower one of those, to end sooner."
     ]
 
 
 @pytest.mark.parametrize(
-    ("algorithm", "settings", "fields", "said"),
+    ("algorithm", "settings", "fields", "message"),
     [
         ("a3c", {"n_envs": 256}, {}, "will take 1,024 steps, not 1,000. All n_envs copies step together."),
         ("sac", {"learning_starts": 1000}, {}, "no update comes before step 1,001."),
@@ -145,10 +145,10 @@ def test_a_rollout_that_is_longer_than_the_run_is_said():
         ("sac", {"ent_coef": "auto_0.1"}, {"init_from": 3}, "ent_coef will not set the first weights"),
     ],
 )
-def test_what_a_run_will_not_do_is_said_and_not_refused(algorithm, settings, fields, said):
-    spec = spec_of(algorithm, settings, **fields)
+def test_what_a_run_will_not_do_gives_a_warning_and_no_error(algorithm, settings, fields, message):
+    spec = make_spec(algorithm, settings, **fields)
     (warning,) = spec_review.warnings(spec)
-    assert said in warning
+    assert message in warning
     spec_review.refuse_ineffective_settings(spec)
 
 
@@ -165,12 +165,12 @@ def test_what_a_run_will_not_do_is_said_and_not_refused(algorithm, settings, fie
     ),
 )
 def test_the_warnings_agree_with_the_plan_that_a_run_follows(steps, settings):
-    spec = spec_of("dqn", settings, steps)
-    plan, said = build_plan(spec, 0, spec.total_steps), " ".join(spec_review.warnings(spec))
+    spec = make_spec("dqn", settings, steps)
+    plan, warnings = build_plan(spec, 0, spec.total_steps), " ".join(spec_review.warnings(spec))
     updates = plan["updates"].sum()
     assert spec.settings.updates_in(steps) == updates
-    assert ("will make no update" in said) == (updates == 0)
-    assert ("will never be updated" in said) == (updates > 0 and not plan["updates_target"].any())
+    assert ("will make no update" in warnings) == (updates == 0)
+    assert ("will never be updated" in warnings) == (updates > 0 and not plan["updates_target"].any())
 
 
 def shipped_specs():

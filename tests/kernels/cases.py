@@ -1,4 +1,4 @@
-"""Agents of drawn shapes, and data for them."""
+"""Agent configs of random shapes, and synthetic data for them."""
 
 import math
 from dataclasses import replace
@@ -8,6 +8,7 @@ import numpy as np
 
 from triga.kernels.algorithms.a2c.settings import A2cConfig
 from triga.kernels.algorithms.a3c.settings import A3cConfig
+from triga.kernels.algorithms.ddpg.settings import DdpgConfig
 from triga.kernels.algorithms.dqn.settings import DqnConfig
 from triga.kernels.algorithms.ppo.settings import PpoConfig
 from triga.kernels.algorithms.sac.settings import SacConfig
@@ -25,7 +26,7 @@ from triga.kernels.interfaces import Batch, Minibatch
 from triga.kernels.networks import CnnShape, ImageShape
 from triga.kernels.opencl.runtime import AVX2, AVX512, Tiling
 
-# The tiling, and the threads.
+# Each simulated device is a tiling and a number of threads.
 DEVICES = {
     "avx512": (AVX512, 1),
     "avx2": (AVX2, 1),
@@ -33,11 +34,9 @@ DEVICES = {
     "threads": (replace(AVX512, max_columns=1), 3),
     "32-lanes": (replace(AVX512, lanes=32, max_columns=2), 1),
 }
+# Each of these is a GPU's tiling and the number of work-groups that share an update.
+GROUPS = {"wide": (DEVICES["gpu"][0], 3), "wide-128-lanes": (Tiling(4, 1, 4, lanes=128, max_columns=256), 8)}
 ALGORITHMS = ("dqn", "ddpg", "td3", "sac", "ppo", "a2c")
-GROUPS = {
-    "wide": (DEVICES["gpu"][0], 3),
-    "wide-128-lanes": (Tiling(4, 1, 4, lanes=128, max_columns=256), 8),
-}  # of a GPU
 PRIORITIES = PrioritizedReplayConfig(0.7, LinearSchedule(0.4, 1), 1e-3)
 
 
@@ -47,52 +46,77 @@ class Case(NamedTuple):
     config: AgentConfig
 
     def __str__(self):
+        name = f"{self.algorithm}-sde" if self.config.sde else self.algorithm
         shape = "x".join(map(str, self.config.networks["actor"].widths))
-        return f"{self.algorithm}{'-sde' * bool(self.config.sde)}-{self.device}-{shape}-batch{self.config.batch_size}"
+        return f"{name}-{self.device}-{shape}-batch{self.config.batch_size}"
 
 
 def random_case(algorithm, number):
-    """Four numbers give an algorithm depths 1 to 4, and each option both ways. No width is a multiple of 16."""
+    """Cases 0 to 3 of an algorithm have depths 1 to 4, and each option on and off. No width is a multiple of 16."""
     offset = ALGORITHMS.index(algorithm)
-    random = np.random.default_rng([offset, number])
-    odd, late, turn = number % 2 == 1, number % 4 >= 2, number + offset
+    rng = np.random.default_rng([offset, number])
+    is_odd = number % 2 == 1
+    is_upper_half = number % 4 >= 2
+    rotation = number + offset  # This pairs each algorithm's options with other devices and activations.
 
     def between(low, high):
-        return int(random.integers(low, high + 1))
+        return int(rng.integers(low, high + 1))
 
     def layers(depth):
         return tuple(16 * between(0, 4) + between(2, 15) for _ in range(depth))
 
-    envs = between(2, 4) if odd else 1
-    common = {
+    envs = between(2, 4) if is_odd else 1
+    fields = {
         "seed": between(0, 2**32 - 1),
         "features": between(1, 40),
         "envs": envs,
         "capacity": 20 * envs,
-        "batch_size": 1 if turn % 4 == 3 else between(2, 200),
+        "batch_size": 1 if rotation % 4 == 3 else between(2, 200),
         "gamma": 0.9,
         "learning_rate": LinearSchedule(2e-4, 0),
         "actor_layers": layers(1 + number % 4),
         "critic_layers": layers(4 - number % 4),
-        "activation": "tanh" if turn % 3 == 0 else "relu",
-        "normalisation": Normalisation(1.5 if late else None, 1.5 if odd else None),
+        "activation": "tanh" if rotation % 3 == 0 else "relu",
+        "normalisation": Normalisation(1.5 if is_upper_half else None, 1.5 if is_odd else None),
     }
-    if algorithm in ("ppo", "a2c"):
-        config = _on_policy(algorithm, common, between, odd, late)
-    else:
-        priorities = PRIORITIES if odd != late else None
-        common |= {"tau": 0.3, "n_steps": 3 if odd else 1, "priorities": priorities}
-        box = {"dimensions": between(1, 9), "noise": ActionNoise(0.3, 0.9 * late) if odd else None}
-        if algorithm == "dqn":
-            config = DqnConfig(**common, choices=(between(2, 20),), masked=late, double_q=odd, max_grad_norm=10)
-        elif algorithm == "ddpg":
-            config = Td3Config(**common, **box, critics=1, policy_delay=1, target_noise_clip=0)
-        elif algorithm == "td3":
-            config = Td3Config(**common, **box, critics=2 + odd, policy_delay=2 + late, target_noise_clip=0.3)
-        else:
-            entropy = {"ent_coef": 0.4, "target_entropy": None if number % 4 == 1 else -2.5}
-            config = SacConfig(**common, **box, **entropy, critics=2 + late, target_update_interval=1 + odd)
-    return Case(algorithm, list(DEVICES)[turn % len(DEVICES)], config)
+    build = _on_policy_config if algorithm in ("ppo", "a2c") else _off_policy_config
+    config = build(algorithm, fields, between, is_odd, is_upper_half)
+    return Case(algorithm, list(DEVICES)[rotation % len(DEVICES)], config)
+
+
+def _off_policy_config(algorithm, fields, between, is_odd, is_upper_half):
+    fields |= {"tau": 0.3, "n_steps": 3 if is_odd else 1, "priorities": PRIORITIES if is_odd != is_upper_half else None}
+    noise = ActionNoise(0.3, decay=0.9 if is_upper_half else 0.0)
+    box = {"dimensions": between(1, 9), "noise": noise if is_odd else None}
+    if algorithm == "dqn":
+        return DqnConfig(**fields, choices=(between(2, 20),), masked=is_upper_half, double_q=is_odd, max_grad_norm=10)
+    if algorithm == "ddpg":
+        return DdpgConfig(**fields, **box)
+    if algorithm == "td3":
+        critics, policy_delay = 3 if is_odd else 2, 3 if is_upper_half else 2
+        return Td3Config(**fields, **box, critics=critics, policy_delay=policy_delay, target_noise_clip=0.3)
+    return SacConfig(
+        **fields,
+        **box,
+        ent_coef=0.4,
+        target_entropy=None if is_odd and not is_upper_half else -2.5,
+        critics=3 if is_upper_half else 2,
+        target_update_interval=2 if is_odd else 1,
+    )
+
+
+def _on_policy_config(algorithm, fields, between, is_odd, is_upper_half):
+    choices = {"choices": tuple(between(2, 7) for _ in range(3 if is_odd else 1)), "masked": is_odd}
+    fields |= {"dimensions": between(1, 19), "log_std_init": -0.3} if is_upper_half else choices
+    fields |= {"gae_lambda": 0.8, "ent_coef": 0.05, "vf_coef": 0.7, "max_grad_norm": 0.5, "orthogonal": False}
+    minibatches = 2.3 if algorithm == "ppo" else 1  # PPO's last minibatch is short.
+    fields["capacity"] = fields["envs"] * math.ceil(fields["batch_size"] * minibatches / fields["envs"])
+    if algorithm == "a2c":
+        fields["batch_size"] = fields["capacity"]
+        rms_prop_epsilon = None if is_odd == is_upper_half else 1e-5
+        return A2cConfig(**fields, normalize_advantage=is_odd, rms_prop_epsilon=rms_prop_epsilon)
+    clips = {"clip_range": LinearSchedule(0.3, 0.1), "clip_range_vf": LinearSchedule(0.8, 0.8) if is_odd else None}
+    return PpoConfig(**fields, **clips, epochs=2, normalize_advantage=not is_odd)
 
 
 def sde_case(algorithm, number):
@@ -100,137 +124,145 @@ def sde_case(algorithm, number):
     return case._replace(config=replace(case.config, sde=SdeConfig(round_length=7, sample_freq=3), log_std_init=-1.5))
 
 
-def image_config(algorithm, picture=None, name="small", **changes):
-    """The default picture's bytes do not fill their last word."""
-    cnn = CnnShape(name, picture or ImageShape(3, 25, 29, 3))
-    drawn_one = random_case(algorithm.replace("a3c", "a2c"), 1).config
-    fields = vars(drawn_one) | {"cnn": cnn, "features": -(-math.prod(cnn.image[:3]) // 4), "actor_layers": (9,)}
+def image_config(algorithm, image=None, name="small", **changes):
+    """The bytes of the default image do not fill their last 32-bit word."""
+    cnn = CnnShape(name, image or ImageShape(3, 25, 29, 3))
+    base = random_case(algorithm.replace("a3c", "a2c"), 1).config
+    fields = vars(base) | {"cnn": cnn, "features": math.ceil(math.prod(cnn.image[:3]) / 4), "actor_layers": (9,)}
     fields |= {"normalisation": Normalisation(None, 1.5), "envs": 2, "capacity": 22, "critic_layers": ()}
     fields |= {"batch_size": 22 if algorithm in ("a2c", "a3c") else 9}
-    return (A3cConfig if algorithm == "a3c" else type(drawn_one))(**fields | changes)
+    config_class = A3cConfig if algorithm == "a3c" else type(base)
+    return config_class(**fields | changes)
 
 
-def _on_policy(algorithm, common, between, odd, late):
-    choices = {"choices": tuple(between(2, 7) for _ in range(1 + 2 * odd)), "masked": odd}
-    common |= {"dimensions": between(1, 19), "log_std_init": -0.3} if late else choices
-    common |= {"gae_lambda": 0.8, "ent_coef": 0.05, "vf_coef": 0.7, "max_grad_norm": 0.5, "orthogonal": False}
-    # PPO's last minibatch is short.
-    common["capacity"] = common["envs"] * math.ceil(
-        common["batch_size"] * (2.3 if algorithm == "ppo" else 1) / common["envs"]
-    )
-    if algorithm == "a2c":
-        common["batch_size"] = common["capacity"]
-        return A2cConfig(**common, normalize_advantage=odd, rms_prop_epsilon=None if odd == late else 1e-5)
-    clips = {"clip_range": LinearSchedule(0.3, 0.1), "clip_range_vf": LinearSchedule(0.8, 0.8) if odd else None}
-    return PpoConfig(**common, **clips, epochs=2, normalize_advantage=not odd)
-
-
-def observations(config, random, count, scale=1):
-    features = scale * random.standard_normal((count, config.features), np.float32)
+def observations(config, rng, count, scale=1):
+    """Returns random observations. Each mask allows at least one option of each choice."""
+    features = scale * rng.standard_normal((count, config.features), np.float32)
     if config.cnn:
         size = math.prod(config.cnn.image[:3])
         features[:] = 0
-        features.view(np.uint8)[:, :size] = random.integers(0, 256, (count, size))
-    masks = [random.random((count, options)) for options in config.choices if config.masked]
+        features.view(np.uint8)[:, :size] = rng.integers(0, 256, (count, size))
+    masks = [rng.random((count, options)) for options in config.choices if config.masked]
     return np.hstack([features, *(mask >= np.minimum(0.5, mask.max(1, keepdims=True)) for mask in masks)])
 
 
-def actions(config, random, seen):
+def _allowed_actions(config, rng, obs):
     if config.dimensions:
-        return random.uniform(-1, 1, (len(seen), config.dimensions)).astype(np.float32)
-    scores = random.random((len(seen), sum(config.choices))) * (seen[:, config.features :] if config.masked else 1)
+        return rng.uniform(-1, 1, (len(obs), config.dimensions)).astype(np.float32)
+    scores = rng.random((len(obs), sum(config.choices)))
+    if config.masked:
+        scores *= obs[:, config.features :]
     return np.column_stack([part.argmax(1) for part in np.hsplit(scores, np.cumsum(config.choices)[:-1])]).astype("f4")
 
 
 def transitions(config, count, seed=5):
-    """[count, envs, row size], with episodes that end in both ways."""
-    random, size = np.random.default_rng(seed), count * config.envs
-    seen = observations(config, random, size)
-    ending = random.choice(3, size, p=[0.7, 0.15, 0.15])
-    following, rewards = observations(config, random, size), 2 * random.standard_normal(size)
-    ends = np.float32([rewards, config.gamma * (ending != 1), ending == 0]).T
-    return np.column_stack([seen, actions(config, random, seen), following, ends]).reshape(count, config.envs, -1)
+    """Returns [count, envs, transition size], with both terminated and truncated episodes."""
+    rng, size = np.random.default_rng(seed), count * config.envs
+    obs = observations(config, rng, size)
+    ending = rng.choice(3, size, p=[0.7, 0.15, 0.15])  # 0 continues, 1 terminates and 2 truncates
+    next_obs = observations(config, rng, size)
+    rewards = 2 * rng.standard_normal(size)
+    discounts = np.where(ending == 1, 0, config.gamma)
+    last_columns = np.float32([rewards, discounts, ending == 0]).T
+    rows = np.column_stack([obs, _allowed_actions(config, rng, obs), next_obs, last_columns])
+    return rows.reshape(count, config.envs, -1)
 
 
 def batch(config, scale=1):
-    random, size = np.random.default_rng(5), config.batch_size
-    seen = observations(config, random, size, scale)
-    taken = actions(config, random, seen)
-    noise = random.standard_normal((4, size), np.float32)
+    rng, size = np.random.default_rng(5), config.batch_size
+    obs = observations(config, rng, size, scale)
+    actions = _allowed_actions(config, rng, obs)
+    noise = rng.standard_normal((4, size), np.float32)
     if isinstance(config, OnPolicyConfig):
-        return Minibatch(seen, taken, *noise)
-    discounts, weights = random.choice(np.array([0, 0.99], np.float32), size), random.random(size, np.float32)
-    return Batch(seen, taken, observations(config, random, size, scale), 2 * noise[0], discounts, weights)
+        return Minibatch(obs, actions, *noise)
+    discounts = rng.choice(np.array([0, 0.99], np.float32), size)
+    weights = rng.random(size, np.float32)
+    return Batch(obs, actions, observations(config, rng, size, scale), 2 * noise[0], discounts, weights)
 
 
 def assert_close(actual, expected, tolerance=1e-5):
-    """Array by array, in relative norm."""
+    """Compares two mappings of arrays, each array by the relative norm of its error."""
     assert actual.keys() == expected.keys()
     for name in expected:
-        ours, theirs = np.asarray(actual[name], np.float64), np.asarray(expected[name], np.float64)
-        assert ours.shape == theirs.shape
-        assert np.linalg.norm(ours - theirs) <= tolerance * np.linalg.norm(theirs), name
+        actual_array, expected_array = np.asarray(actual[name], np.float64), np.asarray(expected[name], np.float64)
+        assert actual_array.shape == expected_array.shape
+        assert np.linalg.norm(actual_array - expected_array) <= tolerance * np.linalg.norm(expected_array), name
 
 
 def play(agent, config, steps):
-    """Made-up experience, with the agent's own actions."""
-    chosen = []
-    for step, each in enumerate(transitions(config, steps)):
-        chosen.append(agent.act(each[:, : config.observation_size], step * config.envs, (0, 0.5, 1)[step % 3]).copy())
-        each[:, config.observation_size :][:, : config.action_size] = chosen[-1]
-        agent.insert(each)
-    return np.array(chosen)
+    """Inserts synthetic transitions that have the agent's own actions, and returns those actions."""
+    actions = []
+    for step, rows in enumerate(transitions(config, steps)):
+        exploration = (0, 0.5, 1)[step % 3]
+        actions.append(agent.act(rows[:, : config.observation_size], step * config.envs, exploration).copy())
+        rows[:, config.observation_size :][:, : config.action_size] = actions[-1]
+        agent.insert(rows)
+    return np.array(actions)
 
 
 def check_convolution(kernels, cnn, count, tolerance=1e-5):
+    """Compares the features and gradients of the convolution kernels with torch's, on `count` random images."""
     import torch
 
     from triga.kernels.pytorch import networks
 
-    random, size, weights = np.random.default_rng(3), math.prod(cnn.image[:3]), cnn.initial_weights(1, 0)
-    seen = np.zeros((count, -(-size // 4)), np.float32)
-    (reference := networks.Cnn(cnn)).load_state_dict(networks.to_tensors(weights))
-    margins, is_unfit = [], np.ones(count, bool)
+    rng = np.random.default_rng(3)
+    size, weights = math.prod(cnn.image[:3]), cnn.initial_weights(1, 0)
+    reference = networks.Cnn(cnn)
+    reference.load_state_dict(networks.to_tensors(weights))
+
+    # Rounding decides the slope of a unit that is at ReLU's kink, so an image with such a unit is drawn again.
+    images = np.zeros((count, math.ceil(size / 4)), np.float32)
+    margins, is_at_kink = [], np.ones(count, bool)
     for layer in reference:
         layer.register_forward_hook(lambda _, __, sums: margins.append(sums.detach().abs().flatten(1).amin(1)))
-    while is_unfit.any():  # rounding decides the slope of a unit at ReLU's kink, so such pictures are drawn again
-        seen.view(np.uint8)[is_unfit, :size] = random.integers(0, 256, (is_unfit.sum(), size))
-        reference(torch.tensor(seen))
-        is_unfit = torch.stack(margins[-len(reference) :]).amin(0).numpy() < 3e-6
-    slopes, expected = random.standard_normal((count, cnn.width), np.float32), reference(torch.tensor(seen))
-    expected.backward(torch.tensor(slopes))
-    kernels.write(held := kernels.new_weights(), weights)
-    for _ in range(2):  # nothing is left over from the first
-        features = kernels.forward(seen, held)
-        kernels.backward(slopes * (features > 0), held)
-    found = {"features": features, **kernels.read(kernels.gradient)}
-    gradients = {name: it.grad for name, it in reference.named_parameters()}
-    assert_close(found, {"features": expected.detach(), **gradients}, tolerance)
-    assert_close(kernels.read(held), weights, tolerance=0)
+    while is_at_kink.any():
+        images.view(np.uint8)[is_at_kink, :size] = rng.integers(0, 256, (is_at_kink.sum(), size))
+        reference(torch.tensor(images))
+        is_at_kink = torch.stack(margins[-len(reference) :]).amin(0).numpy() < 3e-6
+
+    output_gradients = rng.standard_normal((count, cnn.width), np.float32)
+    expected_features = reference(torch.tensor(images))
+    expected_features.backward(torch.tensor(output_gradients))
+    device_weights = kernels.new_weights()
+    kernels.write(device_weights, weights)
+    for _ in range(2):  # The second pass shows that nothing is left over from the first.
+        features = kernels.forward(images, device_weights)
+        kernels.backward(np.where(features > 0, output_gradients, 0), device_weights)
+    actual = {"features": features, **kernels.read(kernels.gradient)}
+    expected_gradients = {name: parameter.grad for name, parameter in reference.named_parameters()}
+    assert_close(actual, {"features": expected_features.detach(), **expected_gradients}, tolerance)
+    assert_close(kernels.read(device_weights), weights, tolerance=0)
 
 
 GRAPH_CONFIGS = [
     *(random_case(algorithm, number).config for algorithm in ALGORITHMS for number in (1, 2, 3)),
-    *(sde_case(*each).config for each in (("sac", 0), ("ppo", 3))),
+    sde_case("sac", 0).config,
+    sde_case("ppo", 3).config,
     image_config("dqn"),
     image_config("ppo"),
 ]
 
 
 def check_against_eager_updates(agent, config, tolerance):
-    """Over enough rounds that every graph is replayed with other rates, noise and rows than it was captured with."""
+    """Trains the agent beside an eager one on the CPU, and compares them.
+
+    There are enough rounds that every graph is replayed with other rates, noise and transitions than at its capture.
+    """
     from triga.workers.backends.pytorch import create_torch_agent
 
-    plain, on_policy = create_torch_agent(config, "cpu"), isinstance(config, OnPolicyConfig)
-    for turn in range(12):
-        steps = config.capacity // config.envs if on_policy else 7
-        np.testing.assert_allclose(play(agent, config, steps), play(plain, config, steps), atol=10 * tolerance)
-        for each in (agent, plain):
-            each.learn(config.epochs * config.minibatches if on_policy else 3, turn / 12)
-            each.update_target()
-            if turn == 5:
-                each.load_state(each.state())
-        ours, theirs = agent.take_statistics(), plain.take_statistics()
-        assert ours.keys() == theirs.keys()
-        np.testing.assert_allclose([ours[name] for name in theirs], list(theirs.values()), 10 * tolerance, tolerance)
-    assert_close(agent.state(), plain.state(), tolerance)
+    eager = create_torch_agent(config, "cpu")
+    is_on_policy = isinstance(config, OnPolicyConfig)
+    steps = config.capacity // config.envs if is_on_policy else 7
+    for round_number in range(12):
+        np.testing.assert_allclose(play(agent, config, steps), play(eager, config, steps), atol=10 * tolerance)
+        for learner in (agent, eager):
+            learner.learn(config.epochs * config.minibatches if is_on_policy else 3, round_number / 12)
+            learner.update_target()
+            if round_number == 5:
+                learner.load_state(learner.state())
+        actual, expected = agent.take_statistics(), eager.take_statistics()
+        assert actual.keys() == expected.keys()
+        actual_values = [actual[name] for name in expected]
+        np.testing.assert_allclose(actual_values, list(expected.values()), 10 * tolerance, tolerance)
+    assert_close(agent.state(), eager.state(), tolerance)

@@ -12,5 +12,5 @@ def _one_thread():
 
 @pytest.fixture(autouse=True)
 def _compile_here(monkeypatch):
-    """A subprocess for each program only saves memory, and doubles the time. The commands' own tests go that way."""
+    """Compiles in this process. A subprocess only saves memory and doubles the time, and the CLI's tests cover it."""
     monkeypatch.setattr(runtime, "precompile", lambda *_: None)

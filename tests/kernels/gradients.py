@@ -1,12 +1,9 @@
 """Compares the gradients of any back end with those of torch on the CPU."""
 
-import math
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
-from triga.kernels.algorithms.ppo.settings import PpoConfig
 from triga.workers.backends.pytorch import create_torch_agent
 
 # A gradient is a sum over the batch. Its rounding error follows the size of its terms, however small the sum is. So a
@@ -21,14 +18,13 @@ class ExpectedGradients:
     def __init__(self, reference, phase, batch, progress, first=0):
         self._config, self._state = reference.config, reference.state()
         self._phase, self._batch, self._progress, self._first = phase, batch, progress, first
-        self.arrays = {name: it.numpy() for name, it in reference.gradients(phase, batch, progress, first).items()}
+        gradients = reference.gradients(phase, batch, progress, first)
+        self.arrays = {name: gradient.numpy() for name, gradient in gradients.items()}
 
     @cached_property
     def terms(self):
         """Each sample's part of each gradient, with the samples along the first axis."""
-        config = self._config
-        if isinstance(config, PpoConfig):  # One sample may pass a limit that the batch's mean does not.
-            config = replace(config, target_kl=math.inf)
+        config = self._config.without_early_stopping()  # One sample may pass a limit that the batch's mean does not.
         agent, size = create_torch_agent(config, "cpu"), len(self._batch.observations)
         agent.load_state(self._state)
         samples = []
@@ -41,9 +37,9 @@ class ExpectedGradients:
         """Compares array by array, in relative norm. The terms are slow to find, so they are found only if needed."""
         assert actual.keys() == self.arrays.keys()
         for name, expected in self.arrays.items():
-            found = np.asarray(actual[name], np.float64)
-            assert found.shape == expected.shape
-            error = np.linalg.norm(found - expected)
+            array = np.asarray(actual[name], np.float64)
+            assert array.shape == expected.shape
+            error = np.linalg.norm(array - expected)
             if error <= tolerance * np.linalg.norm(expected):
                 continue
             size_of_terms = np.linalg.norm(np.abs(self.terms[name]).sum(0))

@@ -18,8 +18,8 @@ def expected():
 
 
 def test_a_sum_that_cancels_passes_in_any_order_of_addition(expected):
-    random, terms = np.random.default_rng(0), expected.terms[CANCELLING]
-    sums = np.array([random.permutation(terms).cumsum(0, np.float32)[-1] for _ in range(500)])
+    rng, terms = np.random.default_rng(0), expected.terms[CANCELLING]
+    sums = np.array([rng.permutation(terms).cumsum(0, np.float32)[-1] for _ in range(500)])
     assert np.abs(sums / expected.arrays[CANCELLING] - 1).max() > 1e-5
     for total in sums:
         expected.check(expected.arrays | {CANCELLING: total})

@@ -1,6 +1,6 @@
 """Stable-Baselines3, with Triga's weights and random numbers.
 
-Its sources of randomness are replaced, and three differences that docs/algorithms.md lists are evened out. Its own
+Its sources of randomness are replaced, and three differences that docs/algorithms.md lists are removed. Its own
 code decides when to explore, to update and to stop, and how large the replay is that a batch is drawn from.
 """
 
@@ -24,7 +24,7 @@ class Sb3Reference:
         self.document, self.seed = document, seed
         self.algorithm = document["algorithm"]
         self.model = make_model("stable_baselines3", document | {"seeds": [seed]}, None, "cpu")
-        self.copies = self.model.n_envs
+        self.n_envs = self.model.n_envs
         self.updates = 0
         self._batches = 0
         self._epochs = 0
@@ -32,13 +32,16 @@ class Sb3Reference:
         self._normals = []  # the arrays that torch's next calls for normal noise get
 
     def parameters(self):
-        """For each name in Triga's state, the tensors that hold it. SAC's last layer is two layers here."""
-        policy, found = self.model.policy, {}
+        """Maps each name in Triga's state to the tensors that hold it. SAC's last layer is two layers here."""
+        policy, tensors_by_name = self.model.policy, {}
 
         def add(name, *modules):
-            layers = [it for module in modules for it in module.modules() if isinstance(it, nn.Linear)]
+            layers = [layer for module in modules for layer in module.modules() if isinstance(layer, nn.Linear)]
             for number, layer in enumerate(layers):
-                found[f"{name}.{number}.weight"], found[f"{name}.{number}.bias"] = [layer.weight], [layer.bias]
+                tensors_by_name[f"{name}.{number}.weight"], tensors_by_name[f"{name}.{number}.bias"] = (
+                    [layer.weight],
+                    [layer.bias],
+                )
             return f"{name}.{len(layers) - 1}"
 
         if self.algorithm == "dqn":
@@ -48,7 +51,7 @@ class Sb3Reference:
             add("online.actor", policy.mlp_extractor.policy_net, policy.action_net)
             add("online.critic", policy.mlp_extractor.value_net, policy.value_net)
             if hasattr(policy, "log_std"):
-                found["online.log_std"] = [policy.log_std.T if self.model.use_sde else policy.log_std]
+                tensors_by_name["online.log_std"] = [policy.log_std.T if self.model.use_sde else policy.log_std]
         else:
             for copy, critics in (("online", policy.critic), ("target", policy.critic_target)):
                 for number, critic in enumerate(critics.q_networks):
@@ -59,13 +62,13 @@ class Sb3Reference:
         if self.algorithm == "sac":
             last = add("online.actor", policy.actor.latent_pi, policy.actor.mu)
             if self.model.use_sde:
-                found["online.log_std"] = [policy.actor.log_std.T]
+                tensors_by_name["online.log_std"] = [policy.actor.log_std.T]
             else:
-                found[f"{last}.weight"].append(policy.actor.log_std.weight)
-                found[f"{last}.bias"].append(policy.actor.log_std.bias)
+                tensors_by_name[f"{last}.weight"].append(policy.actor.log_std.weight)
+                tensors_by_name[f"{last}.bias"].append(policy.actor.log_std.bias)
             if self.model.log_ent_coef is not None:
-                found["online.log_ent_coef"] = [self.model.log_ent_coef]
-        return found
+                tensors_by_name["online.log_ent_coef"] = [self.model.log_ent_coef]
+        return tensors_by_name
 
     def weights(self):
         return {name: torch.cat(tensors).detach().numpy() for name, tensors in self.parameters().items()}
@@ -80,7 +83,7 @@ class Sb3Reference:
         """Calls `after_round` with the step, after each round's updates."""
         model = self.model
 
-        class Rounds(BaseCallback):
+        class RoundCallback(BaseCallback):
             def _on_step(self):
                 return True
 
@@ -95,10 +98,10 @@ class Sb3Reference:
 
         first_optimiser = model.critic.optimizer if hasattr(model, "critic") else model.policy.optimizer
         first_optimiser.register_step_post_hook(count)
-        model.learn(self.document["steps"], Rounds())
+        model.learn(self.document["steps"], RoundCallback())
 
     def evaluate(self, step):
-        """The mean return, on the episodes that Triga plays at this step."""
+        """Returns the mean return on the episodes that Triga plays at this step."""
         env = make_env(self.document, 1, random_numbers.bits(self.seed, Stream.EVALUATION, step, 0), training=False)
         if isinstance(env, VecNormalize):
             sync_envs_normalization(self.model.get_env(), env)
@@ -111,12 +114,12 @@ class Sb3Reference:
         """Gymnasium's own reset scales the kernel's uniform numbers, so its ranges are compared too."""
         reference = self
 
-        class Generator:
+        class KernelGenerator:
             def __init__(self, index):
                 self.index, self.episodes = index, 0
 
             def uniform(self, low, high, size=None):
-                step = reference.model.num_timesteps + reference.copies if self.episodes else 0
+                step = reference.model.num_timesteps + reference.n_envs if self.episodes else 0
                 self.episodes += 1
                 key = random_numbers._splitmix64(
                     random_numbers._splitmix64(reference.seed, int(Stream.ENVIRONMENT)), step
@@ -128,14 +131,14 @@ class Sb3Reference:
 
         self.model.env.unwrapped._reset_seeds()
         for index, env in enumerate(self.model.env.unwrapped.envs):
-            env.unwrapped.np_random = Generator(index)
+            env.unwrapped.np_random = KernelGenerator(index)
 
     @property
     def normalises_observations(self):
         return isinstance(self.model.env, VecNormalize) and self.model.env.norm_obs
 
     def count_observations_when_acting(self, patch):
-        """Triga's statistics take in an observation when it is acted on, and VecNormalize's as soon as it is given."""
+        """Triga counts an observation in its statistics when the agent acts on it, and VecNormalize when it arrives."""
         model, env, update = self.model, self.model.env, self.model.env.obs_rms.update
 
         def count(*_):
@@ -151,7 +154,7 @@ class Sb3Reference:
             forward = model.policy.forward
             patch.setattr(model.policy, "forward", count_and_act)
         else:
-            self._before(patch, model, "_sample_action", count)
+            self._run_before(patch, model, "_sample_action", count)
 
     def share_random_numbers(self, patch):
         patch.setattr(torch.distributions.normal, "_standard_normal", self._next_normals)
@@ -168,10 +171,10 @@ class Sb3Reference:
     def _next_normals(self, shape, **_):
         return torch.tensor(self._normals.pop(0)).reshape(shape)
 
-    def _draw_for_acting(self, *shape):
-        return random_numbers.normals(self.seed, Stream.POLICY, self.model.num_timesteps, self.copies, *shape)
+    def _acting_normals(self, *shape):
+        return random_numbers.normals(self.seed, Stream.POLICY, self.model.num_timesteps, self.n_envs, *shape)
 
-    def _before(self, patch, owner, name, prepare):
+    def _run_before(self, patch, owner, name, prepare):
         original = getattr(owner, name)
 
         def prepared(*arguments, **keywords):
@@ -182,20 +185,20 @@ class Sb3Reference:
 
     def _share_sde_matrices(self, patch, actor):
         def prepare(count=1):
-            matrices = self._draw_for_acting(*actor.log_std.T.shape).transpose(0, 2, 1)
+            matrices = self._acting_normals(*actor.log_std.T.shape).transpose(0, 2, 1)
             self._normals = [matrices[0], matrices[:count]]
 
-        self._before(patch, actor, "reset_noise", prepare)
+        self._run_before(patch, actor, "reset_noise", prepare)
 
     def _share_on_policy(self, patch):
         model = self.model
 
         def sample_category(distribution):
-            uniforms = random_numbers.uniforms(self.seed, Stream.POLICY, model.num_timesteps, self.copies, 1)
+            uniforms = random_numbers.uniforms(self.seed, Stream.POLICY, model.num_timesteps, self.n_envs, 1)
             return (distribution.probs.cumsum(1) > torch.tensor(uniforms)).int().argmax(1)
 
         def prepare_action(*_):
-            self._normals = [self._draw_for_acting(*model.action_space.shape)]
+            self._normals = [self._acting_normals(*model.action_space.shape)]
 
         def count_rollout():
             self._rollouts, self._epochs = self._rollouts + 1, 0
@@ -204,32 +207,32 @@ class Sb3Reference:
             """Triga numbers a rollout's rows step by step, and Stable-Baselines3 environment by environment."""
             counter = self._rollouts * getattr(model, "n_epochs", 1) + self._epochs
             self._epochs += 1
-            steps, envs = np.divmod(random_numbers.permutation(self.seed, counter, count), self.copies)
+            steps, envs = np.divmod(random_numbers.permutation(self.seed, counter, count), self.n_envs)
             return envs * model.n_steps + steps
 
         patch.setattr(torch.distributions.Categorical, "sample", sample_category)
         patch.setattr(np.random, "permutation", permutation)
-        self._before(patch, model, "train", count_rollout)
+        self._run_before(patch, model, "train", count_rollout)
         if model.use_sde:
             self._share_sde_matrices(patch, model.policy)
         else:
-            self._before(patch, model.policy, "forward", prepare_action)
+            self._run_before(patch, model.policy, "forward", prepare_action)
 
     def _share_exploration(self, patch):
         model, space = self.model, self.model.action_space
         size = math.prod(space.shape)
-        chances, random_actions, action_noise = [], [], []
+        epsilon_uniforms, random_actions, action_noise = [], [], []
 
         def prepare(*_):
             step = model.num_timesteps
-            uniforms = random_numbers.uniforms(self.seed, Stream.EXPLORATION, step, self.copies, 1 + size)
-            chances[:] = uniforms[:, 0]
+            uniforms = random_numbers.uniforms(self.seed, Stream.EXPLORATION, step, self.n_envs, 1 + size)
+            epsilon_uniforms[:] = uniforms[:, 0]
             if self.algorithm == "dqn":
                 random_actions[:] = (uniforms[:, 1] * space.n).astype(int)
             else:
                 random_actions[:] = space.low + (space.high - space.low) * uniforms[:, 1:]
-            action_noise[:] = random_numbers.normals(self.seed, Stream.ACTION_NOISE, step, self.copies, size)
-            self._normals = [self._draw_for_acting(size)]
+            action_noise[:] = random_numbers.normals(self.seed, Stream.ACTION_NOISE, step, self.n_envs, size)
+            self._normals = [self._acting_normals(size)]
 
         def predict_for_each_copy(observations, deterministic=False, **keywords):
             """Triga draws against epsilon for each copy, where Stable-Baselines3 draws once for all."""
@@ -241,18 +244,18 @@ class Sb3Reference:
                     random_actions.pop(0)
             return np.array(actions), None
 
-        self._before(patch, model, "_sample_action", prepare)
+        self._run_before(patch, model, "_sample_action", prepare)
         patch.setattr(space, "sample", lambda: random_actions.pop(0))
-        patch.setattr(np.random, "rand", lambda: chances.pop(0))
+        patch.setattr(np.random, "rand", lambda: epsilon_uniforms.pop(0))
         patch.setattr(
             np.random, "normal", lambda mean=0, deviation=1, size=None: mean + deviation * action_noise.pop(0)
         )
-        if self.algorithm == "dqn" and self.copies > 1:
+        if self.algorithm == "dqn" and self.n_envs > 1:
             predict = model.predict
             patch.setattr(model, "predict", predict_for_each_copy)
 
     def _share_batches(self, patch):
-        """A batch asks twice: for its steps, and then for its environments."""
+        """Stable-Baselines3 calls randint twice for a batch: for its steps, and then for its environments."""
         environments = []
 
         def randint(low, high, size):
@@ -261,7 +264,7 @@ class Sb3Reference:
                 return environments.pop()
             bits = random_numbers.bits_array(self.seed, Stream.REPLAY, self._batches, size)
             self._batches += 1
-            steps, envs = np.divmod(random_numbers.below(bits, high * self.copies).astype(np.int64), self.copies)
+            steps, envs = np.divmod(random_numbers.below(bits, high * self.n_envs).astype(np.int64), self.n_envs)
             environments.append(envs)
             return steps
 
@@ -275,7 +278,7 @@ class Sb3Reference:
         patch.setattr(torch.Tensor, "normal_", normal_)
 
     def _share_sac_noise(self, patch):
-        """An update samples for the actor's loss first, and Triga does so second, once it has counted the update."""
+        """Stable-Baselines3 samples for the actor's loss first. Triga does so second, after counting the update."""
         actor, counters = self.model.actor, []
 
         def begin_update(*_, **__):
@@ -291,7 +294,7 @@ class Sb3Reference:
             self._normals = [matrix, matrix]
             actor.action_dist.sample_weights(actor.log_std)
 
-        self._before(patch, self.model.replay_buffer, "sample", begin_update)
-        self._before(patch, actor, "action_log_prob", prepare)
+        self._run_before(patch, self.model.replay_buffer, "sample", begin_update)
+        self._run_before(patch, actor, "action_log_prob", prepare)
         if actor.use_sde:
             self._share_sde_matrices(patch, actor)

@@ -19,10 +19,10 @@ REPLAY = {"net_arch": [24, 24], "batch_size": 16, "learning_starts": 40, "buffer
 DQN = REPLAY | {"exploration_fraction": 0.6, "exploration_final_eps": 0.1, "target_update_interval": 25}
 ROLLOUT = {"net_arch": [24, 24], "ent_coef": 0.01}
 SDE = {"use_sde": True, "sde_sample_freq": 3}
-# The algorithm, environment, steps and hyperparameters.
+# Each case is an algorithm, environment, steps and hyperparameters.
 CASES = {
     "dqn": ("dqn", "CartPole-v1", 320, DQN | {"train_freq": 8, "gradient_steps": 3}),
-    "dqn-copies": (
+    "dqn-3-envs": (
         "dqn",
         "Acrobot-v1",
         360,
@@ -56,16 +56,16 @@ CASES = {
     "a2c": ("a2c", "CartPole-v1", 290, ROLLOUT | {"n_envs": 4, "gae_lambda": 0.9}),
     "a2c-box": ("a2c", "Pendulum-v1", 150, ROLLOUT | {"normalize_advantage": True, "normalize": True}),
 }
-WAYS = {"torch": ("torch", False), "opencl": ("opencl", False), "in-the-kernel": ("opencl", True)}
+MODES = {"torch": ("torch", False), "opencl": ("opencl", False), "compiled-env": ("opencl", True)}
 
 
 @pytest.fixture
 def compare(cpu, tmp_path, monkeypatch):
-    """Trains both, asserts that they agree after each round, and returns Triga's outcome and the peer."""
+    """Trains both, asserts that they agree after each round, and returns Triga's outcome and the reference."""
     from tests.parity.sb3_reference import Sb3Reference
 
-    def run(algorithm, env, steps, settings, way, reference_settings=()):
-        backend, native_env = WAYS[way]
+    def run(algorithm, env, steps, settings, mode, reference_settings=()):
+        backend, native_env = MODES[mode]
         fields = {"env_kwargs": {"max_episode_steps": 25}, "evaluation": {"every": 0, "episodes": 4}}
         document = {"env": env, "algorithm": algorithm, "steps": steps, **fields}
         reference = Sb3Reference(
@@ -79,7 +79,7 @@ def compare(cpu, tmp_path, monkeypatch):
             states[loop._progress.step] = loop._agent.state()
 
         monkeypatch.setattr(FusedLoop, "advance", advance_and_record)
-        fields |= {"native_env": native_env, "log_every": reference.copies}
+        fields |= {"native_env": native_env, "log_every": reference.n_envs}
         outcome = make_trainer(cpu, backend, tmp_path)(env, steps, algorithm, seed=SEED, spec=fields, **settings)
         assert outcome.ended.state == "finished", outcome.ended
 
@@ -87,9 +87,9 @@ def compare(cpu, tmp_path, monkeypatch):
             if step > outcome.ended.steps:
                 return
             assert states[step]["steps"][0] == reference.updates, f"The updates differ at step {step}."
-            theirs = reference.weights()
-            assert theirs.keys() == {name for name in states[0] if name.startswith(("online.", "target."))}
-            for name, expected in theirs.items():
+            sb3_weights = reference.weights()
+            assert sb3_weights.keys() == {name for name in states[0] if name.startswith(("online.", "target."))}
+            for name, expected in sb3_weights.items():
                 moved = np.linalg.norm(expected - states[0][name])
                 rounding = 1e-6 * np.linalg.norm(expected)
                 error = np.linalg.norm(states[step][name] - expected)
@@ -110,10 +110,10 @@ def compare(cpu, tmp_path, monkeypatch):
     return run
 
 
-@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("case", CASES)
-def test_a_run_is_that_of_stable_baselines3(compare, case, way):
-    outcome, reference = compare(*CASES[case], way)
+def test_a_run_matches_stable_baselines3(compare, case, mode):
+    outcome, reference = compare(*CASES[case], mode)
     ended, model = outcome.ended, reference.model
     assert (ended.steps, ended.updates) == (model.num_timesteps, reference.updates)
     assert ended.updates >= 15

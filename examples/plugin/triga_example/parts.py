@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 
 class FourierFeatures(nn.Module):
-    """Sines of learnt projections of a Box (Li and Pathak, 2021)."""
+    """The features are sines of learnt projections of a Box observation (Li and Pathak, 2021)."""
 
     def __init__(self, observation_space: gymnasium.spaces.Box, width: int = 64) -> None:
         super().__init__()

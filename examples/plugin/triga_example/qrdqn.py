@@ -1,7 +1,7 @@
 """Quantile-regression DQN (Dabney et al., 2018), as a whole algorithm in torch.
 
-The base classes bring the replay with n-step returns and priorities, exploration, masks, normalisation, checkpoints
-and evaluation. What is left is the settings, the network and the loss.
+The base classes provide the replay with n-step returns and priorities, exploration, masks, normalisation, checkpoints
+and evaluation. This file adds the settings, the network and the loss.
 """
 
 from itertools import pairwise
@@ -29,7 +29,7 @@ class QrDqnSettings(extend.EpsilonGreedySettings):
 
 
 class Quantiles(nn.Module):
-    """From observations to [batch, actions, quantiles]."""
+    """Maps observations to [batch, actions, quantiles]."""
 
     def __init__(self, settings: QrDqnSettings, config: extend.OffPolicyConfig) -> None:
         super().__init__()
@@ -51,7 +51,7 @@ class QrDqn(extend.OffPolicyAgent):
         self.levels = (torch.arange(settings.n_quantiles, device=device) + 0.5) / settings.n_quantiles
 
     def phases(self) -> list[dict[str, nn.Module]]:
-        """One optimiser, for one network. It becomes `self.online.quantiles`."""
+        """One optimiser trains one network, which becomes `self.online.quantiles`."""
         return [{"quantiles": Quantiles(self.settings, self.config)}]
 
     def targets(self) -> list[str]:
@@ -65,19 +65,19 @@ class QrDqn(extend.OffPolicyAgent):
     def loss(self, phase: int, batch: extend.Batch, progress: float) -> Tensor:
         samples = torch.arange(len(batch.rewards), device=self.device)
         with torch.no_grad():
-            following = self.target.quantiles(batch.next_observations)
-            q = following.mean(2)
+            next_quantiles = self.target.quantiles(batch.next_observations)
+            next_q = next_quantiles.mean(2)
             if self.config.masked:
-                q = q.masked_fill(batch.next_observations[:, self.config.features :] == 0, -torch.inf)
-            # A discount is zero where the episode terminated, so ending needs no case of its own.
-            targets = batch.rewards[:, None] + batch.discounts[:, None] * following[samples, q.argmax(1)]
+                next_q = next_q.masked_fill(batch.next_observations[:, self.config.features :] == 0, -torch.inf)
+            # A discount is zero where the episode terminated, so termination needs no case of its own.
+            targets = batch.rewards[:, None] + batch.discounts[:, None] * next_quantiles[samples, next_q.argmax(1)]
         predicted = self.online.quantiles(batch.observations)[samples, batch.actions[:, 0].long()]
 
-        # Each predicted quantile against each target: [batch, predicted, target].
-        ours, theirs = torch.broadcast_tensors(predicted[:, :, None], targets[:, None, :])
-        errors = huber_loss(ours, theirs, reduction="none", delta=self.settings.kappa) / self.settings.kappa
-        leaning = (self.levels[:, None] - (theirs < ours).float()).abs()
-        losses = (leaning * errors).mean(2).sum(1)
+        # The loss compares each predicted quantile with each target, in tensors of [batch, predicted, target].
+        quantiles, targets = torch.broadcast_tensors(predicted[:, :, None], targets[:, None, :])
+        errors = huber_loss(quantiles, targets, reduction="none", delta=self.settings.kappa) / self.settings.kappa
+        quantile_weights = (self.levels[:, None] - (targets < quantiles).float()).abs()
+        losses = (quantile_weights * errors).mean(2).sum(1)
 
         self.errors = losses  # the priorities, if the replay has any
         loss = (batch.weights * losses).mean()

@@ -1,4 +1,4 @@
-"""The accelerator's way through an update, on the CPU. A tape of torch's operations stands in for a CUDA graph."""
+"""Runs an accelerator's update path on the CPU. A tape of torch's operations stands in for a CUDA graph."""
 
 from dataclasses import replace
 
@@ -17,7 +17,7 @@ UNCAPTURABLE = {"_local_scalar_dense", "is_nonzero", "nonzero", "masked_select",
 
 
 class Tape(TorchDispatchMode):
-    """As a graph does, it replays the very operations on the very tensors, with Python's numbers as they were."""
+    """Like a graph, a tape replays the same operations on the same tensors, with Python's numbers frozen."""
 
     def __init__(self):
         super().__init__()
@@ -27,23 +27,26 @@ class Tape(TorchDispatchMode):
         keywords = keywords or {}
         assert operation.overloadpacket.__name__ not in UNCAPTURABLE
         for tensor in tensors((arguments, keywords)):
-            self.before.setdefault((held := tensor.untyped_storage()).data_ptr(), (held, held.clone()))
-        self.calls.append((operation, arguments, keywords, result := operation(*arguments, **keywords)))
+            memory = tensor.untyped_storage()
+            self.before.setdefault(memory.data_ptr(), (memory, memory.clone()))
+        result = operation(*arguments, **keywords)
+        self.calls.append((operation, arguments, keywords, result))
         return result
 
     def replay(self):
         with torch.no_grad():
             for operation, arguments, keywords, result in self.calls:
                 if not operation.is_view:
-                    for kept, fresh in zip(tensors(result), tensors(operation(*arguments, **keywords)), strict=True):
-                        kept.data.copy_(fresh)
+                    new_result = operation(*arguments, **keywords)
+                    for captured, new in zip(tensors(result), tensors(new_result), strict=True):
+                        captured.data.copy_(new)
 
 
 def tensors(tree):
     return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
 
 
-class Taping:
+class TapeRecorder:
     def __init__(self):
         self.tapes = []
 
@@ -53,15 +56,15 @@ class Taping:
     def capture(self, work):
         with Tape() as tape:
             result = work()
-        for held, values in tape.before.values():  # a capture does none of the work
-            held.copy_(values)
+        for memory, values in tape.before.values():  # A real capture changes no tensor, so undo the work.
+            memory.copy_(values)
         self.tapes.append(tape)
         return CapturedGraph(tape.replay, result)
 
 
 @pytest.mark.parametrize("config", cases.GRAPH_CONFIGS, ids=lambda config: type(config).__name__)
-def test_replayed_updates_are_the_plain_ones(config):
-    taped, recorder = create_torch_agent(config, "cpu"), Taping()
+def test_replayed_updates_match_eager_ones(config):
+    taped, recorder = create_torch_agent(config, "cpu"), TapeRecorder()
     taped.accelerate(recorder)
     cases.check_against_eager_updates(taped, config, tolerance=1e-4)
     assert len(recorder.tapes) >= 2  # acting or updating, before and after the state is loaded
@@ -70,13 +73,16 @@ def test_replayed_updates_are_the_plain_ones(config):
 def test_a_replay_that_does_not_fit_the_device_stays_on_the_host_and_says_so(monkeypatch):
     monkeypatch.setattr(storage, "fits", lambda size, device: False)
     for config in (cases.random_case("sac", 1).config, cases.random_case("ppo", 1).config):
-        (agent := create_torch_agent(config, "cpu")).accelerate(Taping())
+        agent = create_torch_agent(config, "cpu")
+        agent.accelerate(TapeRecorder())
         cases.check_against_eager_updates(agent, config, tolerance=1e-4)
         assert "free memory" in agent.remarks[-1]
 
 
-def test_what_cannot_be_a_graph_is_not_one_and_says_why():
-    config, recorder = replace(cases.random_case("ppo", 0).config, target_kl=1e-4), Taping()
-    (agent := create_torch_agent(config, "cpu")).accelerate(recorder)
+def test_an_update_that_cannot_be_captured_runs_eagerly_and_says_why():
+    config, recorder = replace(cases.random_case("ppo", 0).config, target_kl=1e-4), TapeRecorder()
+    agent = create_torch_agent(config, "cpu")
+    agent.accelerate(recorder)
     cases.check_against_eager_updates(agent, config, tolerance=1e-4)
-    assert (recorder.tapes, "because target_kl" in agent.remarks[0]) == ([], True)
+    assert recorder.tapes == []
+    assert "because target_kl" in agent.remarks[0]

@@ -8,9 +8,15 @@ from gymnasium import spaces
 import triga
 from tests.workers.training.test_every_algorithm import SETTINGS, USUAL_ACTIONS
 from triga.core.errors import BadInput
-from triga.core.protocol import ProbeRequest
+from triga.core.protocol.jobs import Job
+from triga.core.protocol.probes import ProbeRequest
+from triga.core.spec import parse_spec
+from triga.kernels.algorithms import registry
 from triga.workers.daemon.runners import probing
 from triga.workers.plugins import entry_points, extractors
+from triga.workers.plugins.algorithms import parse_local_spec
+from triga.workers.training.jobs import run_job
+from triga.workers.training.progress import StopRequest
 
 FOURIER = {"features_extractor": "fourier", "features_extractor_kwargs": {"width": 12}}
 
@@ -39,12 +45,12 @@ def test_the_example_algorithm_learns_resumes_and_acts(train):
 @pytest.mark.parametrize("algorithm", ["dqn", "td3", "sac", "ppo"])
 def test_an_extractor_moves_auto_to_torch_and_is_trained_and_saved(train, algorithm):
     spec = {"env_kwargs": {"actions": USUAL_ACTIONS[algorithm]}}
-    brief, longer = (
+    short, longer = (
         train("Aim-v0", steps, algorithm, spec=spec, **SETTINGS[algorithm], **FOURIER) for steps in (1, 160)
     )
     assert longer.started.backend == "torch"
     assert "features_extractor is a torch module" in longer.started.reason
-    before, after = brief.checkpoint.arrays, longer.checkpoint.arrays
+    before, after = short.checkpoint.arrays, longer.checkpoint.arrays
     names = [name for name in after if name.startswith(("online", "target")) and name.endswith("projection.weight")]
     assert len(names) == {"dqn": 2, "td3": 4, "sac": 3, "ppo": 1}[algorithm]
     assert all(after[name].shape == (12, 4) and (after[name] != before[name]).any() for name in names)
@@ -60,18 +66,39 @@ def test_what_the_kernel_lacks_is_an_error_where_it_was_asked_for(train, algorit
         assert "opencl cannot run this" in ended.reason
 
 
+def test_a_plugins_settings_are_checked_only_where_it_can_be_loaded():
+    document = {"env": "CartPole-v1", "algorithm": "QRDQN", "steps": 10, "hyperparameters": {"n_quantiles": 0}}
+    assert parse_spec(document, ["qrdqn"]).hyperparameters == {"n_quantiles": 0}
+    with pytest.raises(BadInput, match="algorithm: Must be one of"):
+        parse_spec(document)
+    with pytest.raises(BadInput, match="n_quantiles: Must be greater than or equal to 1"):
+        parse_local_spec(document)
+
+
+def test_a_new_process_loads_the_plugin_of_a_job_and_of_a_saved_policy(cpu, tmp_path, monkeypatch):
+    spec = parse_local_spec({"env": "CartPole-v1", "algorithm": "qrdqn", "steps": 10})
+    job = Job(spec=spec, seed=1, device=cpu, folder=tmp_path)
+    monkeypatch.setattr(registry, "_plugins", {})
+    ended = run_job(Job.model_validate_json(job.model_dump_json()), lambda event: None, StopRequest())
+    assert ended.state == "finished", ended
+    monkeypatch.setattr(registry, "_plugins", {})
+    assert triga.load(tmp_path).predict([0, 0, 0, 0]) in (0, 1)
+
+
 def test_an_extractor_gets_observations_in_their_own_shapes():
     space = spaces.Dict(grid=spaces.Box(0, 1, (2, 3)), pair=spaces.Tuple([spaces.Discrete(3), spaces.Box(0, 1, (1,))]))
-    given = extractors._unflatten(space, torch.arange(10.0)[None])
-    assert given["grid"].tolist() == [[[0, 1, 2], [3, 4, 5]]]
-    assert [part.tolist() for part in given["pair"]] == [[[6, 7, 8]], [[9]]]
+    unflattened = extractors._unflatten(space, torch.arange(10.0)[None])
+    assert unflattened["grid"].tolist() == [[[0, 1, 2], [3, 4, 5]]]
+    assert [part.tolist() for part in unflattened["pair"]] == [[[6, 7, 8]], [[9]]]
 
 
 def test_wrappers_apply_in_order_with_their_arguments(train, scripted):
     wrappers = [{"NoisySensors": {"deviation": 0.1}}, {"FrameStackObservation": {"stack_size": 2}}]
-    seen = train(scripted(), 5, spec={"wrappers": wrappers}).checkpoint.arrays["replay.observations"]
-    np.testing.assert_equal(seen[1:, :4], seen[:-1, 4:])  # the noise came first, so a frame keeps it
-    assert 0.05 < (seen[:, 4:] - np.arange(5)[:, None]).std() < 0.2
+    observations = train(scripted(), 5, spec={"wrappers": wrappers}).checkpoint.arrays["replay.observations"]
+    np.testing.assert_equal(
+        observations[1:, :4], observations[:-1, 4:]
+    )  # The noise came first, so a stacked frame keeps it.
+    assert 0.05 < (observations[:, 4:] - np.arange(5)[:, None]).std() < 0.2
 
 
 @pytest.mark.parametrize(
@@ -94,13 +121,14 @@ def test_every_wrapper_that_triga_registers_exists():
 
 
 def test_a_broken_plugin_is_reported_and_leaves_the_others_usable(tmp_path, monkeypatch):
-    (info := tmp_path / "broken-1.dist-info").mkdir()
+    info = tmp_path / "broken-1.dist-info"
+    info.mkdir()
     (info / "METADATA").write_text("Name: broken\nVersion: 1\n")
     (info / "entry_points.txt").write_text("[triga.algorithms]\nabsent = no_such_module:X\nwrong = json:loads\n")
     monkeypatch.syspath_prepend(tmp_path)
-    found = probing.probe(ProbeRequest(spec=None), []).plugins
-    assert list(found.algorithms) == ["dqn", "ddpg", "td3", "sac", "ppo", "a2c", "a3c", "qrdqn"]
-    assert "ModuleNotFoundError" in found.problems[0]
-    assert "must name a class" in found.problems[1]
+    catalogue = probing.probe(ProbeRequest(spec=None), []).plugins
+    assert list(catalogue.algorithms) == ["dqn", "ddpg", "td3", "sac", "ppo", "a2c", "a3c", "qrdqn"]
+    assert "ModuleNotFoundError" in catalogue.problems[0]
+    assert "must name a class" in catalogue.problems[1]
     with pytest.raises(BadInput, match="no policy or checkpoint"):
         triga.load(tmp_path)
