@@ -1,174 +1,219 @@
-"""What is free on each host, during one pass of a scheduler."""
+"""The free capacity of each host during one pass of a scheduler, and the search for a host that fits a request."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from triga.webapp.scheduling.resources import (
-    MILLI,
-    Allocation,
-    Grant,
-    PoolHost,
-    ResourceRequest,
-    Resources,
-    ResourceTotals,
-)
+from triga.webapp.scheduling.jobs import Allocation, Grant
+from triga.webapp.scheduling.resources import MILLI, PoolHost, ResourceRequest, Resources, ResourceTotals
+
+
+class AcceleratorCapacity(NamedTuple):
+    share: int
+    memory: int
 
 
 @dataclass(slots=True)
 class HostCapacity:
-    """One host's. A promise can take these below zero."""
+    """What is free on one host. Capacity that is kept for a preempting job can take the figures below zero."""
 
     cores: int
     memory: int
-    accelerators: dict[int, list[int]]  # share and memory
+    accelerators: dict[int, AcceleratorCapacity]
 
     @classmethod
     def idle(cls, host: PoolHost) -> "HostCapacity":
-        return cls(host.cores, host.cpu.memory, {each.id: [MILLI, each.memory] for each in host.accelerators})
+        accelerators = {device.id: AcceleratorCapacity(MILLI, device.memory) for device in host.accelerators}
+        return cls(host.cores, host.cpu.memory, accelerators)
 
     def copy(self) -> "HostCapacity":
-        return HostCapacity(self.cores, self.memory, {key: list(left) for key, left in self.accelerators.items()})
+        return HostCapacity(self.cores, self.memory, dict(self.accelerators))
 
-    def add(self, demand: Resources, devices: Sequence[int], sign: int) -> None:
-        self.cores += sign * demand.cores
-        self.memory += sign * demand.memory
-        for device in devices if demand.accelerator_count else ():
-            if left := self.accelerators.get(device):
-                left[0] += sign * demand.share
-                left[1] += sign * demand.accelerator_memory
+    def reserve(self, resources: Resources, devices: Sequence[int]) -> None:
+        self.cores -= resources.cores
+        self.memory -= resources.memory
+        if not resources.accelerator_count:
+            return
+        for device in devices:
+            if device in self.accelerators:
+                share, memory = self.accelerators[device]
+                self.accelerators[device] = AcceleratorCapacity(
+                    share - resources.share, memory - resources.accelerator_memory
+                )
 
-    def choose_devices(self, demand: Resources, devices: Sequence[int]) -> tuple[int, ...] | None:
-        """Which of `devices` it would take: the fullest that have room, so that whole ones stay whole."""
-        if self.cores < demand.cores or self.memory < demand.memory:
+    def release(self, resources: Resources, devices: Sequence[int]) -> None:
+        self.reserve(resources.negated, devices)
+
+    def choose_devices(self, resources: Resources, devices: Sequence[int]) -> tuple[int, ...] | None:
+        """Returns the fullest of `devices` that fit, so that idle accelerators stay idle, or None if too few fit."""
+        if self.cores < resources.cores or self.memory < resources.memory:
             return None
-        if not demand.accelerator_count:
+        if not resources.accelerator_count:
             return tuple(devices)
-        left = self.accelerators
-        roomy = [it for it in devices if left[it][0] >= demand.share and left[it][1] >= demand.accelerator_memory]
-        return (
-            tuple(sorted(roomy, key=left.__getitem__)[: demand.accelerator_count])
-            if len(roomy) >= demand.accelerator_count
-            else None
-        )
+        free = self.accelerators
+        fitting = [
+            device
+            for device in devices
+            if free[device].share >= resources.share and free[device].memory >= resources.accelerator_memory
+        ]
+        if len(fitting) < resources.accelerator_count:
+            return None
+        return tuple(sorted(fitting, key=free.__getitem__)[: resources.accelerator_count])
+
+
+class HostRequest(NamedTuple):
+    """The sum of a split run's requests on one host. If a device lacks capacity, the request names that one."""
+
+    request: ResourceRequest
+    fits: bool
+
+
+class CapacityArrays(NamedTuple):
+    """Free capacity, with an element for each host."""
+
+    cores: NDArray[np.int64]
+    memory: NDArray[np.int64]
+    largest_share: NDArray[np.int64]
+    total_share: NDArray[np.int64]
+
+
+class _UsableDevices(NamedTuple):
+    by_host: dict[int, list[int]]
+    counts: NDArray[np.int64]
 
 
 class FreeCapacity:
-    """Hosts go by their place in `hosts`. Room only shrinks in a pass, so a full host is not tried again."""
+    """The pool's free capacity, by each host's index in `hosts`.
+
+    Capacity only shrinks during a pass, so a host that did not fit a request is not tried for it again.
+    """
 
     def __init__(self, hosts: Sequence[PoolHost]) -> None:
         self.hosts = hosts
-        self.host_index = {host.id: place for place, host in enumerate(hosts)}
+        self.host_index = {host.id: index for index, host in enumerate(hosts)}
         self.per_host = [HostCapacity.idle(host) for host in hosts]
-        self._capacity = np.array([(host.cores, host.cpu.memory) for host in hosts], np.int64).reshape(-1, 2).T.copy()
-        self._left = np.empty((4, len(hosts)), np.int64)  # cores, memory, the largest share, all shares
-        self._changed = set(range(len(hosts)))
-        self._usable = {
-            device.id: (place, device)
-            for place, host in enumerate(hosts)
-            for device in (host.cpu, *host.accelerators)
+        self._host_cores = np.array([host.cores for host in hosts], np.int64)
+        self._host_memory = np.array([host.cpu.memory for host in hosts], np.int64)
+        self._arrays = np.empty((len(CapacityArrays._fields), len(hosts)), np.int64)
+        self._changed_hosts = set(range(len(hosts)))
+        self._available = {
+            device.id: (index, device.kind)
+            for index, host in enumerate(hosts)
+            for device in host.devices
             if not device.unavailable_reason
         }
-        self._suited: dict[frozenset[int], tuple[dict[int, list[int]], NDArray[np.int64]]] = {}
-        self._searches: dict[ResourceRequest, tuple[int | None, Iterator[int]]] = {}
+        self._usable: dict[frozenset[int], _UsableDevices] = {}
+        self._searches: dict[ResourceRequest, tuple[int | None, Iterator[int]]] = {}  # the current and later hosts
 
     @classmethod
-    def after(cls, hosts: Sequence[PoolHost], running: Iterable[Allocation]) -> "FreeCapacity":
-        room = cls(hosts)
-        for each in running:
-            room.reserve(each.resources, each.grant)
-        return room
+    def after(cls, hosts: Sequence[PoolHost], allocations: Iterable[Allocation]) -> "FreeCapacity":
+        capacity = cls(hosts)
+        for allocation in allocations:
+            capacity.reserve(allocation.resources, allocation.grant)
+        return capacity
 
-    def grants_for(self, asks: Iterable[ResourceRequest]) -> list[Grant]:
-        """For asks that each name one device."""
-        return [Grant(self.hosts[self._homes[device]].id, (device,)) for ask in asks for device in ask.devices]
+    def on_host(self, host_id: int) -> HostCapacity:
+        return self.per_host[self.host_index[host_id]]
 
-    def fits(self, asks: Sequence[ResourceRequest]) -> bool:
-        return not any(is_lacking for _, is_lacking in self.needs_by_host(asks))
+    def reserve(self, resources: Resources, grant: Grant) -> None:
+        index = self.host_index.get(grant.host)
+        if index is not None:
+            self.per_host[index].reserve(resources, grant.devices)
+            self._changed_hosts.add(index)
 
-    def needs_by_host(self, asks: Sequence[ResourceRequest]) -> Iterator[tuple[ResourceRequest, bool]]:
-        """Their sum on each host, named by a device that lacks room if one does, and whether one does."""
-        by_host: dict[int, list[ResourceRequest]] = {}
-        for ask, grant in zip(asks, self.grants_for(asks), strict=True):
-            by_host.setdefault(self.host_index[grant.host], []).append(ask)
-        for place, there in by_host.items():
-            whole, needs = Resources.combine(ask.resources for ask in there), []
-            for devices in dict.fromkeys(ask.devices for ask in there):
-                own = Resources.combine(ask.resources for ask in there if ask.devices == devices)
-                need = ResourceRequest(own._replace(cores=whole.cores, memory=whole.memory), devices)
-                needs.append((need, not self.per_host[place].choose_devices(need.resources, list(devices))))
-            yield max(needs, key=lambda each: (each[1], each[0].resources.accelerator_count))
+    def grants_for(self, requests: Iterable[ResourceRequest]) -> list[Grant]:
+        """Each request must name one device."""
+        return [Grant(self._device_hosts[device], (device,)) for request in requests for device in request.devices]
 
-    @cached_property
-    def _homes(self) -> dict[int, int]:
-        return {it.id: place for place, host in enumerate(self.hosts) for it in (host.cpu, *host.accelerators)}
+    def fits(self, requests: Sequence[ResourceRequest]) -> bool:
+        return all(host_request.fits for host_request in self.sum_by_host(requests))
+
+    def sum_by_host(self, requests: Sequence[ResourceRequest]) -> Iterator[HostRequest]:
+        by_host = defaultdict(list)
+        for request, grant in zip(requests, self.grants_for(requests), strict=True):
+            by_host[grant.host].append(request)
+        for host_id, on_host in by_host.items():
+            total = Resources.combine(request.resources for request in on_host)
+            sums = []
+            for devices in dict.fromkeys(request.devices for request in on_host):
+                resources = Resources.combine(request.resources for request in on_host if request.devices == devices)
+                resources = resources._replace(cores=total.cores, memory=total.memory)
+                fits = bool(self.on_host(host_id).choose_devices(resources, list(devices)))
+                sums.append(HostRequest(ResourceRequest(resources, devices), fits))
+            yield max(sums, key=lambda total: (not total.fits, total.request.resources.accelerator_count))
 
     def pool_totals(self) -> ResourceTotals:
-        """Of what takes runs."""
-        hosts = [self.hosts[place] for place in {place for place, _ in self._usable.values()}]
-        kinds = [device.kind for _, device in self._usable.values()]
+        """Returns the size of the part of the pool that takes runs."""
+        hosts = [self.hosts[index] for index in {index for index, _ in self._available.values()}]
+        kinds = [kind for _, kind in self._available.values()]
         cores, memory = sum(host.cores for host in hosts), sum(host.cpu.memory for host in hosts)
         return ResourceTotals(cores, memory, MILLI * kinds.count("gpu"), MILLI * kinds.count("fpga"))
 
-    def reserve(self, demand: Resources, grant: Grant) -> None:
-        if (place := self.host_index.get(grant.host)) is not None:
-            self.per_host[place].add(demand, grant.devices, -1)
-            self._changed.add(place)
-
     def usable_devices(self, devices: frozenset[int]) -> dict[int, list[int]]:
-        """Those that take runs, by host."""
-        return self._suitability(devices)[0]
+        """Returns those of `devices` that take runs, by the index of their host."""
+        return self._find_usable(devices).by_host
 
-    def large_enough(self, ask: ResourceRequest) -> NDArray[np.bool_]:
-        """For each host, whether it has the cores, the memory and the number of devices, when it is empty."""
-        demand, counts = ask.resources, self._suitability(ask.devices)[1]
-        enough = (self._capacity[0] >= demand.cores) & (self._capacity[1] >= demand.memory)
-        return np.asarray(enough & (counts >= max(1, demand.accelerator_count)))
+    def large_enough(self, request: ResourceRequest) -> NDArray[np.bool_]:
+        """Says for each host whether it has enough cores, memory and devices when it is idle."""
+        resources = request.resources
+        has_devices = self._find_usable(request.devices).counts >= max(1, resources.accelerator_count)
+        return np.asarray(has_devices & (self._host_cores >= resources.cores) & (self._host_memory >= resources.memory))
 
-    def left(self) -> NDArray[np.int64]:
-        for place in self._changed:
-            free = self.per_host[place]
-            shares = [max(0, share) for share, _ in free.accelerators.values()]
-            self._left[:, place] = free.cores, free.memory, max(shares, default=0), sum(shares)
-        self._changed.clear()
-        return self._left
+    def as_arrays(self) -> CapacityArrays:
+        for index in self._changed_hosts:
+            free = self.per_host[index]
+            shares = [max(0, accelerator.share) for accelerator in free.accelerators.values()]
+            self._arrays[:, index] = free.cores, free.memory, max(shares, default=0), sum(shares)
+        self._changed_hosts.clear()
+        return CapacityArrays(*self._arrays)
 
-    def find_grant(self, ask: ResourceRequest) -> Grant | None:
-        if ask not in self._searches:
-            candidates = self._candidates(ask)
-            self._searches[ask] = next(candidates, None), candidates
-        place, candidates = self._searches[ask]
-        while place is not None:
-            if devices := self.per_host[place].choose_devices(ask.resources, self.usable_devices(ask.devices)[place]):
-                self._searches[ask] = place, candidates
-                return Grant(self.hosts[place].id, devices)
-            place = next(candidates, None)
-        self._searches[ask] = None, candidates
+    def find_grant(self, request: ResourceRequest) -> Grant | None:
+        if request not in self._searches:
+            candidates = self._rank_hosts(request)
+            self._searches[request] = next(candidates, None), candidates
+        index, candidates = self._searches[request]
+        while index is not None:
+            usable = self.usable_devices(request.devices)[index]
+            if devices := self.per_host[index].choose_devices(request.resources, usable):
+                self._searches[request] = index, candidates
+                return Grant(self.hosts[index].id, devices)
+            index = next(candidates, None)
+        self._searches[request] = None, candidates
         return None
 
-    def _candidates(self, ask: ResourceRequest) -> Iterator[int]:
-        """Preferred hosts first, then those that strand the fewest accelerators, then the fullest."""
-        demand, (cores, memory, largest, shares) = ask.resources, self.left()
-        possible = (cores >= demand.cores) & (memory >= demand.memory) & (self._suitability(ask.devices)[1] > 0)
-        if demand.accelerator_count:
-            possible &= (largest >= demand.share) & (shares >= demand.accelerator_count * demand.share)
-        places = possible.nonzero()[0]
-        unwanted = self._suitability(ask.preferred)[1][places] == 0
-        cost = (unwanted.astype(np.int64) << 60) + (shares[places] << 32) + cores[places]
-        for _ in range(len(places)):  # the first nearly always serves, so a sort would be wasted
+    def _rank_hosts(self, request: ResourceRequest) -> Iterator[int]:
+        """Yields preferred hosts first, then those that strand the fewest accelerators, then the fullest."""
+        resources, free = request.resources, self.as_arrays()
+        possible = (free.cores >= resources.cores) & (free.memory >= resources.memory)
+        possible &= self._find_usable(request.devices).counts > 0
+        if resources.accelerator_count:
+            possible &= free.largest_share >= resources.share
+            possible &= free.total_share >= resources.accelerator_count * resources.share
+        indices = possible.nonzero()[0]
+        not_preferred = self._find_usable(request.preferred).counts[indices] == 0
+        # The three criteria are packed into one integer, with the most important in the highest bits.
+        cost = (not_preferred.astype(np.int64) << 60) + (free.total_share[indices] << 32) + free.cores[indices]
+        for _ in range(len(indices)):  # The first host nearly always fits, so a sort would be wasted.
             best = cost.argmin()
-            yield int(places[best])
+            yield int(indices[best])
             cost[best] = np.iinfo(np.int64).max
 
-    def _suitability(self, devices: frozenset[int]) -> tuple[dict[int, list[int]], NDArray[np.int64]]:
-        if devices not in self._suited:
+    def _find_usable(self, devices: frozenset[int]) -> _UsableDevices:
+        if devices not in self._usable:
             by_host: dict[int, list[int]] = {}
-            for device in sorted(devices & self._usable.keys()):
-                by_host.setdefault(self._usable[device][0], []).append(device)
+            for device in sorted(devices & self._available.keys()):
+                index, _ = self._available[device]
+                by_host.setdefault(index, []).append(device)
             counts = np.zeros(len(self.hosts), np.int64)
-            counts[list(by_host)] = [len(each) for each in by_host.values()]
-            self._suited[devices] = by_host, counts
-        return self._suited[devices]
+            counts[list(by_host)] = [len(on_host) for on_host in by_host.values()]
+            self._usable[devices] = _UsableDevices(by_host, counts)
+        return self._usable[devices]
+
+    @cached_property
+    def _device_hosts(self) -> dict[int, int]:
+        return {device.id: host.id for host in self.hosts for device in host.devices}

@@ -1,6 +1,6 @@
-"""Which devices could run a spec, and what it would reserve there."""
+"""Finds the devices that could run a spec, and the resources that it would request there."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -12,20 +12,18 @@ from triga.webapp.scheduling.resources import MILLI, HostSoftware, PoolDevice, P
 
 _PROCESS_BYTES = 1500 * 10**6  # Python, a back end and an ordinary environment
 ENV_PROCESS_BYTES = 500 * 10**6
-DRIVER_BYTES = 2 * 10**9  # of the host's memory, for an accelerator's runtime
-_CONTEXT_BYTES = 10**9  # of the accelerator's
-_REPLAY_COPIES = 2  # for its priorities, and while a split run's learner changes its number of threads
-_ROLLOUT_COPIES = 4  # while a checkpoint is written or read
-_SMALL_SHARE = 0.25
-_ANY = BitstreamRequirement()
+DRIVER_BYTES = 2 * 10**9  # host memory for an accelerator's runtime
+_GPU_CONTEXT_BYTES = 10**9
+_REPLAY_COPIES = 2  # The second covers its priorities, and a split run's learner changing its number of threads.
+_ROLLOUT_COPIES = 4  # These exist while a checkpoint is written or read.
+_DEFAULT_GPU_SHARE = 0.25
+_NO_REQUIREMENT = BitstreamRequirement()
 NO_BOARD = "No host that could take this run has an FPGA. To try the emulator, start a worker with --fpga-emulator."
 MUST_SPLIT = Problem("placement", "No one device that has its environment meets the whole placement.")
 
-_Requirement = tuple[Callable[[HostSoftware], bool], str, str]  # a test, and the field and the message for its failure
-
 
 class MemoryFootprint(NamedTuple):
-    """In bytes."""
+    """The bytes of a run's replay or rollout, and of its other arrays."""
 
     replay: int = 0
     working: int = 0
@@ -39,152 +37,179 @@ class FeasibleDevices(NamedTuple):
     devices: frozenset[int]
     preferred: frozenset[int]
     max_cores: int
-    max_online_memory: int  # on a host that takes runs
+    max_online_memory: int
     max_memory: int
     bitstreams: frozenset[str] = frozenset()
 
     def build_request(self, spec: Spec, footprint: MemoryFootprint) -> ResourceRequest:
-        """An estimate has slack, which is given up where that alone would keep the run off every host."""
-        asked, least, kind = spec.resources, footprint.replay + footprint.working, self.kind
-        cores = round(MILLI * asked.cores) if asked.cores else min(MILLI * max(1, spec.env_processes), self.max_cores)
-        memory = estimate_memory(spec, footprint, kind)
-        most = self.max_online_memory if self.max_online_memory >= 2 * least + ENV_PROCESS_BYTES else self.max_memory
-        memory = asked.memory or max(least, min(memory, most))
-        return ResourceRequest(
-            resources_on(kind, cores, memory, least, spec), self.devices, self.preferred, self.bitstreams
-        )
+        """A memory estimate has slack, which is given up if that alone would keep the run off every host."""
+        if spec.resources.cores:
+            cores = round(MILLI * spec.resources.cores)
+        else:
+            cores = min(MILLI * max(1, spec.env_processes), self.max_cores)
+        array_bytes = footprint.replay + footprint.working
+        fits_online_host = self.max_online_memory >= 2 * array_bytes + ENV_PROCESS_BYTES
+        limit = self.max_online_memory if fits_online_host else self.max_memory
+        memory = spec.resources.memory or max(array_bytes, min(estimate_memory(spec, footprint, self.kind), limit))
+        resources = resources_on(self.kind, cores, memory, array_bytes, spec)
+        return ResourceRequest(resources, self.devices, self.preferred, self.bitstreams)
 
 
 def estimate_memory(spec: Spec, footprint: MemoryFootprint, kind: str) -> int:
-    memory = _PROCESS_BYTES + spec.env_processes * ENV_PROCESS_BYTES + DRIVER_BYTES * (kind != "cpu")
+    memory = _PROCESS_BYTES + spec.env_processes * ENV_PROCESS_BYTES
+    if kind != "cpu":
+        memory += DRIVER_BYTES
     copies = _REPLAY_COPIES if "buffer_size" in spec.hyperparameters else _ROLLOUT_COPIES
-    return memory + round(copies * footprint.replay + 2 * footprint.working, -8)  # so that like runs ask alike
+    # Rounding gives similar runs equal requests, which share one search for a host.
+    return memory + round(copies * footprint.replay + 2 * footprint.working, -8)
 
 
-def resources_on(kind: str, cores: int, memory: int, held: int, spec: Spec | None) -> Resources:
-    """`held` is what it keeps on an accelerator. The spec's own figures are for the learner."""
+def resources_on(kind: str, cores: int, memory: int, accelerator_bytes: int, spec: Spec | None) -> Resources:
+    """Returns a role's resources on a device of that kind. Pass `spec` for a learner, which its GPU figures are for."""
     if kind == "cpu":
         return Resources(cores, memory)
-    share = 1 if kind == "fpga" else (spec and spec.resources.gpu) or _SMALL_SHARE  # one process holds a board
-    estimate = round(held, -8) + _CONTEXT_BYTES if kind == "gpu" else held
-    return Resources(cores, memory, kind, 1, round(MILLI * share), (spec and spec.resources.gpu_memory) or estimate)
+    share, accelerator_memory = (spec.resources.gpu, spec.resources.gpu_memory) if spec else (None, None)
+    if kind == "fpga":
+        share = 1  # One process holds a whole board.
+    else:
+        accelerator_bytes = round(accelerator_bytes, -8) + _GPU_CONTEXT_BYTES
+    share = round(MILLI * (share or _DEFAULT_GPU_SHARE))
+    return Resources(cores, memory, kind, 1, share, accelerator_memory or accelerator_bytes)
 
 
 class FeasibilityChecker:
-    """Reading a large pool is slow, so specs that the same devices suit share one answer."""
+    """Filters a pool's devices for specs. That is slow in a large pool, so specs with equal needs share an answer."""
 
     def __init__(self, hosts: Sequence[PoolHost]) -> None:
         self._hosts = hosts
-        self._offers = frozenset(host.software for host in hosts)
-        self._found: dict[object, FeasibleDevices | Problem] = {}
+        self._software = frozenset(host.software for host in hosts)
+        self._answers: dict[object, FeasibleDevices | Problem] = {}
 
     def find_software(
         self, spec: Spec, code_project: str | None = None, module_digest: str | None = None
     ) -> frozenset[HostSoftware] | Problem:
-        """Of the hosts whose software could run it."""
-        extractor = spec.hyperparameters.get("features_extractor")
-        wrappers, having = spec.wrapper_names, f"No worker that has {spec.env} has"
-        software: list[_Requirement] = [
-            _has_environment(spec.env, code_project, module_digest),
-            (lambda it: spec.algorithm in it.algorithms, "algorithm", f"{having} {spec.algorithm}."),
-            (
-                lambda it: not extractor or str(extractor) in it.extractors,
-                "hyperparameters.features_extractor",
-                f"{having} {extractor}.",
-            ),
-            (lambda it: it.wrappers.issuperset(wrappers), "wrappers", f"{having} {' and '.join(wrappers)}."),
-        ]
-        offers = self._offers
-        for test, field, message in software:
-            if not (offers := frozenset(filter(test, offers))):
-                return Problem(field, message)
-        return offers
+        """Returns the sets of software in the pool that could run the spec."""
+        found = self._find_environment(spec.env, code_project, module_digest)
+        if isinstance(found, Problem):
+            return found
+        none_has = f"No worker that has {spec.env} has"
+        found = [software for software in found if spec.algorithm in software.algorithms]
+        if not found:
+            return Problem("algorithm", f"{none_has} {spec.algorithm}.")
+        if extractor := spec.hyperparameters.get("features_extractor"):
+            found = [software for software in found if str(extractor) in software.extractors]
+            if not found:
+                return Problem("hyperparameters.features_extractor", f"{none_has} {extractor}.")
+        wrappers = spec.wrapper_names
+        found = [software for software in found if software.wrappers.issuperset(wrappers)]
+        return frozenset(found) or Problem("wrappers", f"{none_has} {' and '.join(wrappers)}.")
 
     def find_devices(
         self,
         spec: Spec,
         code_project: str | None = None,
-        need: BitstreamRequirement = _ANY,
+        requirement: BitstreamRequirement = _NO_REQUIREMENT,
         module_digest: str | None = None,
     ) -> FeasibleDevices | Problem:
-        """For the fused loop."""
-        if isinstance(offers := self.find_software(spec, code_project, module_digest), Problem):
-            return offers
+        """Returns the devices on which the spec could run fused."""
+        software = self.find_software(spec, code_project, module_digest)
+        if isinstance(software, Problem):
+            return software
         if spec.must_split:
             return MUST_SPLIT
-        backend = "torch" if spec.needs_torch else "opencl" if spec.together is True else spec.fused_backend
-        wants_gpu = spec.needs_gpu
-        if (key := (offers, repr(spec.pins), wants_gpu, backend, need)) not in self._found:
-            self._found[key] = self._find(offers, spec.pins, wants_gpu, backend, need)
-        return self._found[key]
+        backend = "opencl" if spec.together is True else spec.fused_backend
+        if spec.needs_torch:
+            backend = "torch"
+        key = (software, repr(spec.pins), spec.needs_gpu, backend, requirement)
+        if key not in self._answers:
+            self._answers[key] = self._filter_devices(software, spec.pins, spec.needs_gpu, backend, requirement)
+        return self._answers[key]
 
-    def _find(
-        self,
-        offers: frozenset[HostSoftware],
-        pins: list[Pin],
-        wants_gpu: bool,
-        backend: str,
-        need: BitstreamRequirement,
-    ) -> FeasibleDevices | Problem:
-        seats = [(host, it) for host in self._hosts if host.software in offers for it in (host.cpu, *host.accelerators)]
-        if pins and not (seats := [seat for seat in seats if all(matches_pin(seat[1], pin) for pin in pins)]):
-            everything = [device for host in self._hosts for device in (host.cpu, *host.accelerators)]
-            unmet = explain_unmatched_pin(everything, pins)
-            return Problem("placement", unmet) if unmet else MUST_SPLIT
-        if wants_gpu and not (seats := [seat for seat in seats if seat[1].kind == "gpu"]):
-            return Problem(
-                "resources", "No GPU could take this run. gpu, gpu_memory and precision: tf32 each need one."
+    def _find_environment(
+        self, env: str, code_project: str | None, module_digest: str | None
+    ) -> list[HostSoftware] | Problem:
+        if code_project:
+            found = [software for software in self._software if code_project in software.code_projects]
+            return found or Problem("code", explain_code_not_allowed(code_project))
+        if module_digest:
+            found = [software for software in self._software if module_digest in software.module_snapshots]
+            return found or Problem(
+                "env",
+                f"No worker has the code of {env} as it was at launch, snapshot {module_digest[:12]}. "
+                "Start one whose --env-module has that code, or clone the experiment to use today's.",
             )
-        if not (seats := [it for it in seats if (it[1].backends if backend == "auto" else backend in it[1].backends)]):
-            needed = "has a back end that works" if backend == "auto" else f"supports {backend}"
-            lacking = f"No device that could take this run {needed}. The Devices page says why."
-            if backend == "fpga" and pins and any(it.board for host in self._hosts for it in host.accelerators):
-                return Problem("backend", "fpga needs a board, and placement names none. Use backend: auto.")
-            return Problem("backend", NO_BOARD if backend == "fpga" else lacking)
-        refusals = [explain_unusable_board(device, need, is_asked=backend == "fpga") for _, device in seats]
-        if not (seats := [seat for seat, refusal in zip(seats, refusals, strict=True) if not refusal]):
-            return Problem("backend", refusals[0])
-        seats = [seat for seat in seats if not seat[1].is_emulator] or seats
+        found = [software for software in self._software if env in software.environments]
+        return found or Problem("env", f"No worker has {env}.")
 
-        usable = [seat for seat in seats if not seat[1].unavailable_reason] or seats
-        # One step a launch suits a CPU better than an accelerator, and the kernel better than torch.
-        kind = min({device.kind for _, device in usable}, key=("cpu", "gpu", "fpga").index)
-        seats, usable = ([seat for seat in each if seat[1].kind == kind] for each in (seats, usable))
+    def _filter_devices(
+        self,
+        software: frozenset[HostSoftware],
+        pins: list[Pin],
+        needs_gpu: bool,
+        backend: str,
+        requirement: BitstreamRequirement,
+    ) -> FeasibleDevices | Problem:
+        devices = [device for host in self._hosts if host.software in software for device in host.devices]
+        if pins:
+            devices = [device for device in devices if all(matches_pin(device, pin) for pin in pins)]
+            if not devices:
+                reason = explain_unmatched_pin([device for host in self._hosts for device in host.devices], pins)
+                return Problem("placement", reason) if reason else MUST_SPLIT
+        if needs_gpu:
+            devices = [device for device in devices if device.kind == "gpu"]
+            if not devices:
+                reason = "No GPU could take this run. gpu, gpu_memory and precision: tf32 each need one."
+                return Problem("resources", reason)
+        devices = [device for device in devices if device.backends and backend in ("auto", *device.backends)]
+        if not devices:
+            return Problem("backend", self._explain_no_backend(backend, pins))
+        refusals = [explain_unusable_board(device, requirement, wants_fpga=backend == "fpga") for device in devices]
+        devices = [device for device, refusal in zip(devices, refusals, strict=True) if not refusal]
+        if not devices:
+            return Problem("backend", refusals[0])
+        return self._choose_kind([device for device in devices if not device.is_emulator] or devices, requirement)
+
+    def _explain_no_backend(self, backend: str, pins: list[Pin]) -> str:
+        if backend != "fpga":
+            needed = "has a back end that works" if backend == "auto" else f"supports {backend}"
+            return f"No device that could take this run {needed}. The Devices page says why."
+        if pins and any(device.board for host in self._hosts for device in host.accelerators):
+            return "fpga needs a board, and placement names none. Use backend: auto."
+        return NO_BOARD
+
+    def _choose_kind(self, devices: list[PoolDevice], requirement: BitstreamRequirement) -> FeasibleDevices:
+        """One step for each launch suits a CPU better than an accelerator, and the kernel better than torch."""
+        available = [device for device in devices if not device.unavailable_reason] or devices
+        kind = min({device.kind for device in available}, key=("cpu", "gpu", "fpga").index)
+        devices = [device for device in devices if device.kind == kind]
+        host_of = {device.id: host for host in self._hosts for device in host.devices}
+        hosts = [host_of[device.id] for device in devices]
+        available_hosts = [host_of[device.id] for device in available if device.kind == kind]
+        boards = [device.board for device in devices if device.board]
         return FeasibleDevices(
             kind,
-            hosts=frozenset(host.id for host, _ in seats),
-            devices=intern_devices(frozenset(device.id for _, device in seats)),
-            preferred=intern_devices(frozenset(device.id for _, device in seats if "opencl" in device.backends)),
-            max_cores=max(host.cores for host, _ in usable),
-            max_online_memory=max(host.cpu.memory for host, _ in usable),
-            max_memory=max(host.cpu.memory for host, _ in seats),
-            bitstreams=frozenset(name for _, it in seats if it.board for name in it.board.matching_bitstreams(need)),
+            hosts=frozenset(host.id for host in hosts),
+            devices=intern_devices(frozenset(device.id for device in devices)),
+            preferred=intern_devices(frozenset(device.id for device in devices if "opencl" in device.backends)),
+            max_cores=max(host.cores for host in available_hosts),
+            max_online_memory=max(host.cpu.memory for host in available_hosts),
+            max_memory=max(host.cpu.memory for host in hosts),
+            bitstreams=frozenset(name for board in boards for name in board.matching_bitstreams(requirement)),
         )
-
-
-def _has_environment(env: str, code_project: str | None, module_digest: str | None) -> _Requirement:
-    if code_project:
-        return lambda offer: code_project in offer.code_projects, "code", explain_code_not_allowed(code_project)
-    if module_digest:
-        message = (
-            f"No worker has the code of {env} as it was at launch, snapshot {module_digest[:12]}. "
-            "Start one whose --env-module has that code, or clone the experiment to use today's."
-        )
-        return lambda offer: module_digest in offer.module_snapshots, "env", message
-    return lambda offer: env in offer.environments, "env", f"No worker has {env}."
 
 
 @lru_cache(maxsize=256)
 def intern_devices(devices: frozenset[int]) -> frozenset[int]:
-    """A scheduler compares these thousands of times, which is quick only for the very same set."""
+    """A scheduler compares these sets thousands of times, which is quick only if equal sets are the same object."""
     return devices
 
 
-def explain_unusable_board(device: PoolDevice, need: BitstreamRequirement, is_asked: bool) -> str:
-    """Nothing for a device that is no board. `is_asked` says that the spec asks for an FPGA."""
-    if device.is_emulator and not is_asked:
+def explain_unusable_board(device: PoolDevice, requirement: BitstreamRequirement, wants_fpga: bool) -> str:
+    """Returns an empty string for a usable board, and for a device that is not an FPGA."""
+    if device.is_emulator and not wants_fpga:
         return f"{device.name} is an emulator, which only a spec that asks for backend: fpga gets."
-    return f"On {device.name}: {obstacle}" if device.board and (obstacle := device.board.refusal_reason(need)) else ""
+    reason = device.board.refusal_reason(requirement) if device.board else ""
+    return f"On {device.name}: {reason}" if reason else ""
 
 
 def explain_code_not_allowed(project: str | None) -> str:

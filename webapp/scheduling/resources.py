@@ -1,17 +1,17 @@
-"""What a scheduler is shown, and what it returns. Cores and accelerators count in thousandths, and memory in bytes."""
+"""The pool's resources, and requests for them. Cores and accelerators count in thousandths, and memory in bytes."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from triga.core.board_inventory import BoardInventory
 
-MILLI = 1000
+MILLI = 1000  # thousandths in one core or accelerator
+SHORT_RUNS_PER_CORE = 4  # One has the core, and the others are ready to follow it.
 
 
 class ResourceTotals(NamedTuple):
-    """The resources that are shared fairly."""
+    """An amount of each resource that projects share fairly."""
 
     cores: float = 0
     memory: float = 0
@@ -19,23 +19,25 @@ class ResourceTotals(NamedTuple):
     fpgas: float = 0
 
 
-NO_QUOTA = ResourceTotals(*[math.inf] * 4)
+NO_QUOTA = ResourceTotals(math.inf, math.inf, math.inf, math.inf)
 
 
 class Resources(NamedTuple):
-    """All on one host."""
+    """Resources on one host. An attempt stores them as a list, so the order of the fields must not change."""
 
     cores: int
     memory: int
-    kind: str = "cpu"  # of its accelerators
+    kind: str = "cpu"  # "gpu" or "fpga" if they include accelerators
     accelerator_count: int = 0
-    share: int = 0  # of each
-    accelerator_memory: int = 0  # on each
+    share: int = 0  # of each accelerator
+    accelerator_memory: int = 0  # on each accelerator
 
     @property
     def totals(self) -> ResourceTotals:
-        total = self.accelerator_count * self.share
-        return ResourceTotals(self.cores, self.memory, total * (self.kind == "gpu"), total * (self.kind == "fpga"))
+        share = self.accelerator_count * self.share
+        gpus = share if self.kind == "gpu" else 0
+        fpgas = share if self.kind == "fpga" else 0
+        return ResourceTotals(self.cores, self.memory, gpus, fpgas)
 
     @property
     def negated(self) -> "Resources":
@@ -44,26 +46,37 @@ class Resources(NamedTuple):
         )
 
     @staticmethod
-    def combine(demands: Iterable["Resources"]) -> "Resources":
-        """As if on one host and one accelerator, of the first kind that any has."""
-        listed = list(demands)
-        kind = next((each.kind for each in listed if each.accelerator_count), "cpu")
-        share = sum(each.accelerator_count * each.share for each in listed if each.kind == kind)
-        on_device = sum(each.accelerator_memory for each in listed if each.kind == kind)
-        cores, memory = sum(each.cores for each in listed), sum(each.memory for each in listed)
-        return Resources(cores, memory, kind, int(kind != "cpu"), share, on_device)
+    def combine(parts: Iterable["Resources"]) -> "Resources":
+        """Adds the parts as if they were on one host and one accelerator, of the first kind that any of them has."""
+        parts = list(parts)
+        kind = next((part.kind for part in parts if part.accelerator_count), "cpu")
+        return Resources(
+            cores=sum(part.cores for part in parts),
+            memory=sum(part.memory for part in parts),
+            kind=kind,
+            accelerator_count=0 if kind == "cpu" else 1,
+            share=sum(part.accelerator_count * part.share for part in parts if part.kind == kind),
+            accelerator_memory=sum(part.accelerator_memory for part in parts if part.kind == kind),
+        )
+
+
+class ResourceRequest(NamedTuple):
+    resources: Resources
+    devices: frozenset[int]  # The feasible devices, which are all CPUs or all accelerators.
+    preferred: frozenset[int] = frozenset()
+    bitstreams: frozenset[str] = frozenset()  # On an FPGA board, the run can use any of these.
 
 
 class PoolDevice(NamedTuple):
     id: int
     name: str  # host/key
     kind: str
-    memory: int  # an accelerator's, less what programs outside the pool hold
-    unavailable_reason: str = ""  # why it takes no run now: offline, disabled, draining or quarantined
+    memory: int  # For an accelerator, this excludes `memory_of_others`.
+    unavailable_reason: str = ""  # offline, disabled, draining or quarantined
     labels: frozenset[str] = frozenset()
     backends: frozenset[str] = frozenset()
-    memory_of_others: int = 0
-    board: BoardInventory | None = None  # an FPGA's
+    memory_of_others: int = 0  # held by programs outside the pool
+    board: BoardInventory | None = None
 
     @property
     def is_emulator(self) -> bool:
@@ -71,8 +84,6 @@ class PoolDevice(NamedTuple):
 
 
 class HostSoftware(NamedTuple):
-    """What a host's software has."""
-
     environments: frozenset[str] = frozenset()
     algorithms: frozenset[str] = frozenset()
     extractors: frozenset[str] = frozenset()
@@ -89,70 +100,12 @@ class PoolHost(NamedTuple):
     accelerators: Sequence[PoolDevice] = ()
     software: HostSoftware = HostSoftware()
 
+    @property
+    def devices(self) -> tuple[PoolDevice, ...]:
+        return (self.cpu, *self.accelerators)
+
 
 class ProjectLimits(NamedTuple):
     name: str
     weight: float = 1
     quota: ResourceTotals = NO_QUOTA
-
-
-class ResourceRequest(NamedTuple):
-    resources: Resources
-    devices: frozenset[int]  # those that suit it: CPUs, or else accelerators
-    preferred: frozenset[int] = frozenset()
-    bitstreams: frozenset[str] = frozenset()  # on a board, any of which serves it
-
-
-class PendingJob(NamedTuple):
-    run: int  # earlier runs have lower numbers
-    project: int
-    request: ResourceRequest
-    priority: int = 0
-    awaits_preemption: bool = False  # others have been told to make room for it
-    other_requests: tuple[
-        ResourceRequest, ...
-    ] = ()  # for its other roles, if it is split. Each of its asks then names one device
-    wait_seconds: float = 0  # in the queue. It is filled in only for a board
-
-
-class Grant(NamedTuple):
-    host: int
-    devices: tuple[int, ...]  # its accelerators, or else the CPU
-    overtook: frozenset[int] = frozenset()  # waiting runs that may take its room back
-
-
-class Allocation(NamedTuple):
-    """A split run has one for each role."""
-
-    run: int
-    project: int
-    resources: Resources
-    grant: Grant
-    priority: int = 0
-    age_seconds: float = 0
-    is_stopping: bool = False
-    guaranteed: Resources | None = None  # where its run holds more only because that was idle
-
-
-class SchedulerInput(NamedTuple):
-    hosts: Sequence[PoolHost]
-    projects: Mapping[int, ProjectLimits]
-    allocations: Sequence[Allocation]
-    pending: Sequence[PendingJob]
-
-
-class QueueStatus(NamedTuple):
-    reason: str
-    position: int | None = None  # in line, from 1
-
-
-@dataclass
-class Decisions:
-    start: dict[int, Grant] = field(default_factory=dict)
-    wait: dict[int, QueueStatus] = field(default_factory=dict)
-    preempt: dict[int, str] = field(default_factory=dict)  # with the reason
-    awaiting_preemption: set[int] = field(default_factory=set)  # to be shown as such at the next pass
-
-
-class Scheduler(Protocol):
-    def __call__(self, situation: SchedulerInput) -> Decisions: ...

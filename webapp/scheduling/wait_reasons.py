@@ -1,79 +1,88 @@
-"""What a waiting run waits for, in words."""
+"""The messages that say why a run is not starting."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from triga.core.units import format_size
 from triga.webapp.scheduling.capacity import FreeCapacity, HostCapacity
 from triga.webapp.scheduling.resources import MILLI, ProjectLimits, ResourceRequest, Resources
 
-_MENDS = {
-    "offline": "to come online",
-    "disabled": "to be enabled",
-    "draining": "to stop draining",
+# For each reason that a device is unavailable, the change that a run waits for. The first that applies is shown.
+_AWAITED_CHANGES = {
     "quarantined": "to be released from quarantine",
+    "draining": "to stop draining",
+    "disabled": "to be enabled",
+    "offline": "to come online",
 }
-_NAMED = 3
+_MAX_NAMES = 3
 
 
-def describe_resources(demand: Resources) -> str:
-    cores = f"{demand.cores / MILLI:g} core{'s' * (demand.cores != MILLI)}"
-    if not demand.accelerator_count:
-        return f"{cores} and {format_size(demand.memory)}"
-    kind = demand.kind.upper()
-    part = f"{demand.accelerator_count} {kind}{'s' * (demand.accelerator_count > 1)}"
-    part = part if demand.share == MILLI else f"{demand.share / MILLI:.1%} of {part}".replace(".0%", "%")
-    return f"{cores}, {format_size(demand.memory)} and {part} with {format_size(demand.accelerator_memory)} free"
+def describe_resources(resources: Resources) -> str:
+    cores = "1 core" if resources.cores == MILLI else f"{resources.cores / MILLI:g} cores"
+    memory = format_size(resources.memory)
+    if not resources.accelerator_count:
+        return f"{cores} and {memory}"
+    accelerators = f"{resources.accelerator_count} {resources.kind.upper()}"
+    if resources.accelerator_count > 1:
+        accelerators += "s"
+    if resources.share != MILLI:
+        accelerators = f"{resources.share / MILLI:.1%} of {accelerators}".replace(".0%", "%")
+    return f"{cores}, {memory} and {accelerators} with {format_size(resources.accelerator_memory)} free"
 
 
-def explain_over_quota(demand: Resources, project: ProjectLimits) -> str:
-    names = ("cores", "memory", "GPUs", "FPGAs")
-    for name, amount, quota in zip(names, demand.totals, project.quota, strict=True):
+def explain_over_quota(resources: Resources, project: ProjectLimits) -> str:
+    """Returns an empty string unless the resources alone exceed the project's quota."""
+    for name, amount, quota in zip(("cores", "memory", "GPUs", "FPGAs"), resources.totals, project.quota, strict=True):
         if amount > quota:
             limit = format_size(quota) if name == "memory" else f"{quota / MILLI:g}"
-            return f"It can never start: it needs {describe_resources(demand)}, and {project.name}'s quota of {name} is {limit}."
+            needs = describe_resources(resources)
+            return f"It can never start: it needs {needs}, and {project.name}'s quota of {name} is {limit}."
     return ""
 
 
-def explain_too_large(ask: ResourceRequest, room: FreeCapacity) -> str:
-    """If no suitable host could hold it, even idle and in working order."""
-    demand = ask.resources
-    hosts = [host for host in room.hosts if any(each.id in ask.devices for each in (host.cpu, *host.accelerators))]
-    for host in hosts:
-        whole = [it for it in host.accelerators if it.memory + it.memory_of_others >= demand.accelerator_memory]
-        is_enough = host.cores >= demand.cores and host.cpu.memory >= demand.memory
-        if is_enough and sum(each.id in ask.devices for each in whole) >= demand.accelerator_count:
+def explain_too_large(request: ResourceRequest, capacity: FreeCapacity) -> str:
+    """Returns an empty string if a feasible host could hold the request when it is idle and available."""
+    resources = request.resources
+    for host in capacity.hosts:
+        is_feasible = any(device.id in request.devices for device in host.devices)
+        if not is_feasible or host.cores < resources.cores or host.cpu.memory < resources.memory:
+            continue
+        accelerators = sum(
+            device.id in request.devices and device.memory + device.memory_of_others >= resources.accelerator_memory
+            for device in host.accelerators
+        )
+        if accelerators >= resources.accelerator_count:
             return ""
-    return f"It can never start: it needs {describe_resources(demand)}, and no host that suits it offers so much."
+    return f"It can never start: it needs {describe_resources(resources)}, and no host that suits it offers so much."
 
 
-def hopeless(ask: ResourceRequest, project: ProjectLimits, room: FreeCapacity) -> str:
-    """Why it could not start even if every run ended. Such a run has no place in line."""
-    if reason := explain_over_quota(ask.resources, project):
+def explain_unschedulable(request: ResourceRequest, project: ProjectLimits, capacity: FreeCapacity) -> str:
+    """Says why a job could not start even if every run ended, or returns an empty string."""
+    resources = request.resources
+    if reason := explain_over_quota(resources, project):
         return reason
-    suited = room.usable_devices(ask.devices)
-    places = map(int, room.large_enough(ask).nonzero()[0])
-    if any(HostCapacity.idle(room.hosts[place]).choose_devices(ask.resources, suited[place]) for place in places):
-        return ""
-    if reason := explain_too_large(ask, room):
+    usable = capacity.usable_devices(request.devices)
+    for index in capacity.large_enough(request).nonzero()[0].tolist():
+        if HostCapacity.idle(capacity.hosts[index]).choose_devices(resources, usable[index]):
+            return ""
+    if reason := explain_too_large(request, capacity):
         return reason
-    hosts = [
-        host for host in room.hosts if host.cores >= ask.resources.cores and host.cpu.memory >= ask.resources.memory
-    ]
-    devices = [each for host in hosts for each in (host.cpu, *host.accelerators) if each.id in ask.devices]
-    if occupied := [each.name for each in devices if each.memory_of_others and not each.unavailable_reason]:
-        return f"Waiting for programs outside the pool to free memory on {_list(occupied)}."
-    obstacle = next(each for each in reversed(_MENDS) if any(device.unavailable_reason == each for device in devices))
-    return (
-        f"Waiting for {_list(each.name for each in devices if each.unavailable_reason == obstacle)} {_MENDS[obstacle]}."
-    )
+    hosts = [host for host in capacity.hosts if host.cores >= resources.cores and host.cpu.memory >= resources.memory]
+    devices = [device for host in hosts for device in host.devices if device.id in request.devices]
+    occupied = [device.name for device in devices if device.memory_of_others and not device.unavailable_reason]
+    if occupied:
+        return f"Waiting for programs outside the pool to free memory on {_join_names(occupied, len(occupied))}."
+    reasons = {device.unavailable_reason for device in devices}
+    reason = next(reason for reason in _AWAITED_CHANGES if reason in reasons)
+    names = [device.name for device in devices if device.unavailable_reason == reason]
+    return f"Waiting for {_join_names(names, len(names))} {_AWAITED_CHANGES[reason]}."
 
 
-def wanted(ask: ResourceRequest, room: FreeCapacity) -> str:
-    places = room.large_enough(ask).nonzero()[0]
-    names = [room.hosts[place].name for place in places[:_NAMED]]
-    return f"Waiting for {describe_resources(ask.resources)} on {_list(names, len(places))}."
+def explain_no_capacity(request: ResourceRequest, capacity: FreeCapacity) -> str:
+    indices = capacity.large_enough(request).nonzero()[0]
+    names = [capacity.hosts[index].name for index in indices[:_MAX_NAMES]]
+    return f"Waiting for {describe_resources(request.resources)} on {_join_names(names, len(indices))}."
 
 
-def _list(names: Iterable[str], count: int = 0) -> str:
-    more = (count or len(names := list(names))) - _NAMED
-    return ", ".join(list(names)[:_NAMED]) + (f" or {more:,} more" if more > 0 else "")
+def _join_names(names: Sequence[str], total: int) -> str:
+    shown = ", ".join(names[:_MAX_NAMES])
+    return f"{shown} or {total - _MAX_NAMES:,} more" if total > _MAX_NAMES else shown

@@ -4,7 +4,7 @@ from tests.webapp.scheduling.factories import GB, PROJECTS, host
 from triga.core.spec import parse_spec
 from triga.webapp.scheduling.fair_share.scheduler import schedule_fair_share
 from triga.webapp.scheduling.feasibility import FeasibilityChecker, MemoryFootprint
-from triga.webapp.scheduling.resources import PendingJob, SchedulerInput
+from triga.webapp.scheduling.jobs import PendingJob, SchedulerInput
 
 POOL = [host(1, backends=["torch"], gpus=1, labels=["big"]), host(2)]
 
@@ -13,14 +13,14 @@ def parsed(spec):
     return parse_spec({"env": "CartPole-v1", "algorithm": "dqn", "steps": 1} | spec)
 
 
-def options(spec, code_project=None, pool=POOL):
-    finder = FeasibilityChecker(pool)
-    finder.find_devices(parsed({}))  # what it remembers of another spec must not matter
-    return finder.find_devices(parsed(spec), code_project)
+def find_devices(spec, code_project=None, pool=POOL):
+    checker = FeasibilityChecker(pool)
+    checker.find_devices(parsed({}))  # Its cached answer for another spec must not matter.
+    return checker.find_devices(parsed(spec), code_project)
 
 
-def ask(spec, replay=0, pool=POOL):
-    return options(spec, pool=pool).build_request(parsed(spec), MemoryFootprint(replay))
+def request_for(spec, replay=0, pool=POOL):
+    return find_devices(spec, pool=pool).build_request(parsed(spec), MemoryFootprint(replay))
 
 
 @pytest.mark.parametrize(
@@ -34,9 +34,9 @@ def ask(spec, replay=0, pool=POOL):
     ],
 )
 def test_a_run_goes_where_it_is_pinned_or_else_to_the_kernel_on_a_cpu(spec, chosen):
-    assert schedule_fair_share(SchedulerInput(POOL, PROJECTS, [], [PendingJob(1, 0, ask(spec))])).start[1].devices == (
-        chosen,
-    )
+    assert schedule_fair_share(SchedulerInput(POOL, PROJECTS, [], [PendingJob(1, 0, request_for(spec))])).start[
+        1
+    ].devices == (chosen,)
 
 
 @pytest.mark.parametrize(
@@ -51,25 +51,25 @@ def test_a_run_goes_where_it_is_pinned_or_else_to_the_kernel_on_a_cpu(spec, chos
     ],
 )
 def test_a_run_that_no_device_suits_says_why(spec, reason):
-    assert options(spec).message.startswith(reason)
+    assert find_devices(spec).message.startswith(reason)
 
 
 def test_code_goes_only_where_its_project_is_allowed():
-    assert "--allow-code vision" in options({}, code_project="vision").message
+    assert "--allow-code vision" in find_devices({}, code_project="vision").message
 
 
 def test_memory_is_what_was_asked_or_else_an_estimate_that_covers_the_replay():
-    assert ask({"resources": {"memory": "2 GiB", "cores": 0.5}}).resources[:2] == (500, 2**31)
-    assert 5 * GB < ask({}, replay=5 * GB).resources.memory < 64 * GB
-    assert ask({}, replay=40 * GB).resources.memory == 64 * GB
-    assert ask({}, replay=70 * GB).resources.memory == 70 * GB
+    assert request_for({"resources": {"memory": "2 GiB", "cores": 0.5}}).resources[:2] == (500, 2**31)
+    assert 5 * GB < request_for({}, replay=5 * GB).resources.memory < 64 * GB
+    assert request_for({}, replay=40 * GB).resources.memory == 64 * GB
+    assert request_for({}, replay=70 * GB).resources.memory == 70 * GB
 
 
 def test_an_estimate_shrinks_to_a_small_host_that_is_online_unless_that_would_be_too_tight():
-    pool = [host(1, memory=1), host(2, obstacle="offline")]
-    assert ask({}, pool=pool).resources.memory == GB
-    assert ask({}, replay=GB // 2, pool=pool).resources.memory == 2.5 * GB
+    pool = [host(1, memory=1), host(2, unavailable_reason="offline")]
+    assert request_for({}, pool=pool).resources.memory == GB
+    assert request_for({}, replay=GB // 2, pool=pool).resources.memory == 2.5 * GB
 
 
 def test_a_device_on_which_nothing_works_is_said_to_be_so():
-    assert "has a back end that works" in options({}, pool=[host(1, backends=[])]).message
+    assert "has a back end that works" in find_devices({}, pool=[host(1, backends=[])]).message

@@ -43,10 +43,12 @@ EDGES = [
 def textbook(costs, transfers):
     return {
         "devices": ["p1", "p2", "p3"],
-        "tasks": [{"name": f"t{at}", "cost": [*map(int, row.split())]} for at, row in enumerate(costs.split(";"), 1)],
+        "tasks": [
+            {"name": f"t{number}", "cost": [*map(int, row.split())]} for number, row in enumerate(costs.split(";"), 1)
+        ],
         "edges": [
-            {"from": f"t{a}", "to": f"t{b}", "cost": int(it)}
-            for (a, b), it in zip(EDGES, transfers.split(), strict=True)
+            {"from": f"t{parent}", "to": f"t{child}", "cost": int(transfer)}
+            for (parent, child), transfer in zip(EDGES, transfers.split(), strict=True)
         ],
     }
 
@@ -81,7 +83,7 @@ def graphs(draw):
     cost = st.sampled_from([0, 1, 1, 2, 0.1, 7.3, 1e6, np.inf])
     costs = draw(
         st.lists(
-            st.lists(cost, min_size=devices, max_size=devices).filter(lambda it: min(it) < np.inf),
+            st.lists(cost, min_size=devices, max_size=devices).filter(lambda row: min(row) < np.inf),
             min_size=tasks,
             max_size=tasks,
         )
@@ -96,24 +98,25 @@ def graphs(draw):
 
 
 @given(graphs(), st.sampled_from(list(SCHEDULERS)), st.integers(0, 9))
-def test_every_plan_is_valid(graph, name, seed):
-    costs, edges, free_at = graph
-    plan = SCHEDULERS[name](problem := TaskGraph.build(*graph), SearchBudget(evaluations=1500, seed=seed))
+def test_every_plan_is_valid(inputs, name, seed):
+    costs, edges, free_at = inputs
+    graph = TaskGraph.build(*inputs)
+    plan = SCHEDULERS[name](graph, SearchBudget(evaluations=1500, seed=seed))
     rows = list(zip(plan.devices, plan.starts, plan.ends, strict=True))
-    for own, (device, start, end) in zip(costs, rows, strict=True):
-        assert free_at[device] <= start <= end == start + own[device] < np.inf
-    for first, then, transfer in edges:
-        assert rows[then][1] >= rows[first][2] + transfer * (rows[first][0] != rows[then][0])
+    for task_costs, (device, start, end) in zip(costs, rows, strict=True):
+        assert free_at[device] <= start <= end == start + task_costs[device] < np.inf
+    for first, child, transfer in edges:
+        assert rows[child][1] >= rows[first][2] + transfer * (rows[first][0] != rows[child][0])
     for one, other in itertools.pairwise(sorted(rows)):
         assert one[0] != other[0] or one[2] <= other[1]
-    assert plan.makespan >= problem.lower_bound * (1 - 1e-12)
+    assert plan.makespan >= graph.lower_bound * (1 - 1e-12)
     if name in ("worl", "whales"):
-        assert plan.makespan <= min(list_scheduling.heft(problem).makespan, list_scheduling.peft(problem).makespan)
+        assert plan.makespan <= min(list_scheduling.heft(graph).makespan, list_scheduling.peft(graph).makespan)
 
 
 def test_a_count_of_evaluations_is_kept_to_and_repeats():
-    problem = random_graphs.generate_graph(np.random.default_rng(1), 50)
-    first, again, other = (schedulers.worl(problem, SearchBudget(evaluations=777, seed=seed)) for seed in (1, 1, 2))
+    graph = random_graphs.generate_graph(np.random.default_rng(1), 50)
+    first, again, other = (schedulers.worl(graph, SearchBudget(evaluations=777, seed=seed)) for seed in (1, 1, 2))
     assert (first.evaluations, first.starts.tolist()) == (777, again.starts.tolist())
     assert first.starts.tolist() != other.starts.tolist()
 

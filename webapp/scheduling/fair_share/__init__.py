@@ -1,0 +1,1 @@
+"""The pool's queue: dominant resource fairness, backfill and preemption."""

@@ -1,71 +1,76 @@
-"""Boards go to runs that can use the bitstream they hold, since reprogramming takes up to a minute.
+"""Gives FPGA boards to jobs that can use the loaded bitstream, since reprogramming takes up to a minute.
 
-For a term after it was programmed, a free board takes the first run in line that needs no reprogramming, out of turn.
-After that it goes by turn. So reprogramming takes a small share of a board's time, and the run whose turn it is waits
-one term longer at most. And a new run waits a little for a busy board that is ready, before it reprograms another.
+For an affinity period after it was programmed, a free board takes the first job that needs no reprogramming, out of
+turn. After that it takes jobs in turn. So reprogramming takes a small share of a board's time, and the job whose turn
+it is waits at most one period longer. A new job also waits a little for a busy board that has its bitstream, before it
+reprograms another.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from triga.core.board_inventory import BoardInventory
 from triga.webapp.scheduling.capacity import FreeCapacity
-from triga.webapp.scheduling.resources import Grant, PendingJob, ResourceRequest
+from triga.webapp.scheduling.jobs import Grant, PendingJob
+from triga.webapp.scheduling.resources import ResourceRequest
 
-AFFINITY_FACTOR = 20  # times what the board takes to reprogram
+# Both are multiples of the time that the board takes to reprogram.
+AFFINITY_FACTOR = 20
+_WAIT_FACTOR = 4  # Reprogramming costs that time now, and again for the jobs whose bitstream it displaces.
 
-PATIENCE = 4  # likewise. Reprogramming costs that time now, and again for the runs whose bitstream it displaces
 
-
-class Boards:
-    def __init__(self, room: FreeCapacity, waiting: Sequence[PendingJob]) -> None:
-        self._room = room
-        self._held: dict[int, BoardInventory] = {
-            device.id: device.board for host in room.hosts for device in host.accelerators if device.board
+class BitstreamAffinity:
+    def __init__(self, capacity: FreeCapacity, pending: Sequence[PendingJob]) -> None:
+        self._capacity = capacity
+        self._boards = {
+            device.id: device.board for host in capacity.hosts for device in host.accelerators if device.board
         }
-        self.waiting = (
-            [each for each in waiting if each.request.bitstreams and not each.other_requests] if self._held else []
-        )
-        self._priorities: dict[int, set[int]] = defaultdict(set)  # of each project's waiting runs
-        for each in waiting if self.waiting else ():
-            self._priorities[each.project].add(each.priority)
-        self._wanted = Counter(name for each in self.waiting for name in each.request.bitstreams)
+        self.jobs = [job for job in pending if job.request.bitstreams and not job.other_requests]
+        self._jobs_per_bitstream = Counter(name for job in self.jobs for name in job.request.bitstreams)
+        self._priorities: dict[int, set[int]] = defaultdict(set)  # of each project's pending jobs
+        if self.jobs:
+            for job in pending:
+                self._priorities[job.project].add(job.priority)
 
-    def out_of_turn(self, in_turn: Iterable[PendingJob]) -> Iterator[tuple[PendingJob, Grant]]:
-        """The caller takes each grant, or declines it, before the next. None passes its project's more urgent."""
-        kept = {
-            pk
-            for pk, it in self._held.items()
-            if it.loaded and it.loaded_seconds < AFFINITY_FACTOR * it.reprogram_seconds
+    def grants_out_of_turn(self, jobs: Iterable[PendingJob]) -> Iterator[tuple[PendingJob, Grant]]:
+        """The caller reserves or declines each grant before the next. A project's priorities still hold."""
+        in_period = {
+            device
+            for device, board in self._boards.items()
+            if board.loaded and board.loaded_seconds < AFFINITY_FACTOR * board.reprogram_seconds
         }
-        for waiting in in_turn:
-            ready = frozenset(pk for pk in waiting.request.devices & kept if self._is_ready(pk, waiting.request))
-            if waiting.priority < max(self._priorities[waiting.project]):
+        for job in jobs:
+            request = job.request
+            loaded = frozenset(device for device in request.devices & in_period if self._is_loaded(device, request))
+            if not loaded or job.priority < max(self._priorities[job.project]):
                 continue
-            if ready and (grant := self._room.find_grant(waiting.request._replace(devices=ready))):
-                yield waiting, grant
+            if grant := self._capacity.find_grant(request._replace(devices=loaded)):
+                yield job, grant
 
-    def find(self, ask: ResourceRequest) -> Grant | None:
-        """A board that is ready, or else one whose bitstream the fewest others wait for, and then the quickest."""
+    def find_grant(self, request: ResourceRequest) -> Grant | None:
+        """Prefers a board with the bitstream, then one whose bitstream the fewest jobs want, then the quickest."""
 
-        def cost(pk: int) -> tuple[bool, int, bool, float]:
-            board = self._held[pk]
-            return not self._is_ready(pk, ask), self._wanted[board.loaded], bool(board.loaded), board.reprogram_seconds
+        def cost(device: int) -> tuple[bool, int, bool, float]:
+            board = self._boards[device]
+            displaced_jobs = self._jobs_per_bitstream[board.loaded]
+            return not self._is_loaded(device, request), displaced_jobs, bool(board.loaded), board.reprogram_seconds
 
-        if not self._room.find_grant(ask):
+        if not self._capacity.find_grant(request):
             return None
-        grants = (self._room.find_grant(ask._replace(devices=frozenset([pk]))) for pk in sorted(ask.devices, key=cost))
-        return next(filter(None, grants), None)
+        for device in sorted(request.devices, key=cost):
+            if grant := self._capacity.find_grant(request._replace(devices=frozenset([device]))):
+                return grant
+        return None
 
-    def had_better_wait(self, waiting: PendingJob, grant: Grant) -> bool:
-        """Not where a less urgent run of its project would take the board instead."""
-        if waiting.other_requests or waiting.priority > min(self._priorities[waiting.project]):
+    def should_wait_for_busy_board(self, job: PendingJob, grant: Grant) -> bool:
+        """A job does not wait if one of lower priority in its project would take the granted board instead."""
+        if job.other_requests or job.awaits_preemption or job.priority > min(self._priorities[job.project]):
             return False
-        ask, (board,) = waiting.request, (self._held[pk] for pk in grant.devices)
-        if not board.loaded or board.loaded in ask.bitstreams or waiting.awaits_preemption:
+        request, board = job.request, self._boards[grant.devices[0]]
+        if not board.loaded or board.loaded in request.bitstreams:
             return False
-        is_ready = any(self._is_ready(pk, ask) for own in self._room.usable_devices(ask.devices).values() for pk in own)
-        return is_ready and waiting.wait_seconds < PATIENCE * board.reprogram_seconds
+        usable = self._capacity.usable_devices(request.devices).values()
+        is_loaded_elsewhere = any(self._is_loaded(device, request) for devices in usable for device in devices)
+        return is_loaded_elsewhere and job.wait_seconds < _WAIT_FACTOR * board.reprogram_seconds
 
-    def _is_ready(self, pk: int, ask: ResourceRequest) -> bool:
-        return self._held[pk].loaded in ask.bitstreams
+    def _is_loaded(self, device: int, request: ResourceRequest) -> bool:
+        return self._boards[device].loaded in request.bitstreams

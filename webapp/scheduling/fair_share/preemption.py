@@ -1,223 +1,258 @@
-"""Choosing the runs that save a checkpoint and go back to the queue, so that another can start."""
+"""Chooses the runs to preempt so that a pending job can start. controller/preemption.py then stops them."""
 
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from triga.core.board_inventory import DEFAULT_REPROGRAM_SECONDS
-from triga.webapp.scheduling.capacity import FreeCapacity, HostCapacity
+from triga.webapp.scheduling.capacity import AcceleratorCapacity, FreeCapacity, HostCapacity
 from triga.webapp.scheduling.fair_share.bitstream_affinity import AFFINITY_FACTOR
-from triga.webapp.scheduling.fair_share.shares import Shares
-from triga.webapp.scheduling.resources import Allocation, Grant, PendingJob, ResourceRequest
+from triga.webapp.scheduling.fair_share.shares import ProjectShares
+from triga.webapp.scheduling.jobs import Allocation, Grant, PendingJob
+from triga.webapp.scheduling.resources import ResourceRequest
 
-SETTLING_SECONDS = 60.0  # a run is not preempted for fairness before it has had this long
-_SETTLING_ON_A_BOARD = AFFINITY_FACTOR * DEFAULT_REPROGRAM_SECONDS  # which might then be programmed twice
-_MOST_HOSTS_TRIED = 32
-_RECALLED = "it had spread over idle devices, which another run now needs"
+_MIN_RUN_SECONDS = 60.0  # A younger run is not preempted for fairness.
+_MIN_FPGA_RUN_SECONDS = AFFINITY_FACTOR * DEFAULT_REPROGRAM_SECONDS  # Its board might have to be programmed twice.
+_MAX_HOSTS_TRIED = 32
+_RECLAIMED = "it had spread over idle devices, which another run now needs"
+
+
+class _Preemption(NamedTuple):
+    victims: list[Allocation]
+    grant: Grant
+
+    @property
+    def interrupted_runs(self) -> int:
+        return len({victim.run for victim in self.victims if not victim.is_stopping})
 
 
 class Preemptor:
-    def __init__(
-        self, running: Sequence[Allocation], room: FreeCapacity, shares: Shares, chosen: dict[int, str]
-    ) -> None:
-        self._running = running
-        self._room = room
+    def __init__(self, allocations: Sequence[Allocation], capacity: FreeCapacity, shares: ProjectShares) -> None:
+        self.preempted: dict[int, str] = {}  # the reason, by run
+        self._allocations = allocations
+        self._capacity = capacity
         self._shares = shares
-        self._chosen = chosen
-        self._spoken_for: set[int] = set()  # their room is promised
+        self._claimed_runs: set[int] = set()  # Their resources will go to a pending job.
 
-    def make_room(self, waiting: PendingJob, is_within_quota: bool, needs: Sequence[ResourceRequest] = ()) -> bool:
-        """Whether there will be room. If so, it is kept from every other run. A split run `needs` it on each host."""
-        if not self._running:
+    def preempt_for(self, job: PendingJob, is_within_quota: bool, host_requests: Sequence[ResourceRequest]) -> bool:
+        """Returns whether the job will fit once the victims have stopped. If so, that capacity is kept for it.
+
+        `host_requests` has a split run's request on each of its hosts, and is empty for a fused run.
+        """
+        if not self._allocations:
             return False
-        parts = [waiting._replace(request=need) for need in needs] or [waiting]
+        parts = [job._replace(request=request) for request in host_requests] or [job]
         if is_within_quota:
-            plans = [plan for part in parts if (plan := self._best_plan(part))]
-            if len(plans) < len(parts):
-                return False
-            for part, plan in zip(parts, plans, strict=True):
-                self._carry_out(part, *plan)
-        elif needs or not self._within_quota(waiting):
+            preemptions = []
+            for part in parts:
+                preemption = self._find_cheapest(part)
+                if preemption is None:
+                    return False
+                preemptions.append(preemption)
+            for part, preemption in zip(parts, preemptions, strict=True):
+                self._evict(preemption.victims, part)
+                self._keep_capacity(part, preemption)
+        elif host_requests or not self._preempt_for_quota(job):
             return False
         for part in parts:
             self._shares.add(part.project, part.request.resources)
         return True
 
-    def _best_plan(self, waiting: PendingJob) -> tuple[list[Allocation], Grant] | None:
-        suited = self._room.usable_devices(waiting.request.devices)
-        plans = [plan for place in self._lenders if place in suited and (plan := self._recall(waiting, place))]
-        plans += [plan for place in self._likely_hosts(waiting) if (plan := self._plan(waiting, place))]
-        return min(plans, key=lambda plan: len({each.run for each in plan[0] if not each.is_stopping}), default=None)
+    def _find_cheapest(self, job: PendingJob) -> _Preemption | None:
+        usable = self._capacity.usable_devices(job.request.devices)
+        options = [self._reclaim_borrowed(job, host, usable[host]) for host in self._borrowers if host in usable]
+        options += [self._choose_victims(job, host, usable[host]) for host in self._likely_hosts(job)]
+        return min(filter(None, options), key=lambda preemption: preemption.interrupted_runs, default=None)
 
-    def _recall(self, waiting: PendingJob, place: int) -> tuple[list[Allocation], Grant] | None:
-        """From runs that spread over idle room. They will need again what they asked for, so only the rest counts."""
-        demand, devices = waiting.request.resources, self._room.usable_devices(waiting.request.devices)[place]
-        free, victims = self._room.per_host[place].copy(), []
-        for run, roles in self._lenders[place].items():
-            for each in roles if run not in self._spoken_for and not free.choose_devices(demand, devices) else ():
-                assert each.guaranteed
-                free.add(each.resources, each.grant.devices, 1)
-                free.add(each.guaranteed, each.grant.devices, -1)
-                victims.append(each)
-        found = free.choose_devices(demand, devices)
-        return (victims, Grant(self._room.hosts[place].id, found)) if found else None
+    def _reclaim_borrowed(self, job: PendingJob, host: int, devices: list[int]) -> _Preemption | None:
+        """The victims will need their guaranteed resources again, so only the borrowed part counts as freed."""
+        resources, free = job.request.resources, self._capacity.per_host[host].copy()
+        victims = []
+        for run, allocations in self._borrowers[host].items():
+            if run in self._claimed_runs or free.choose_devices(resources, devices):
+                continue
+            for allocation in allocations:
+                assert allocation.guaranteed
+                free.release(allocation.resources, allocation.grant.devices)
+                free.reserve(allocation.guaranteed, allocation.grant.devices)
+                victims.append(allocation)
+        chosen = free.choose_devices(resources, devices)
+        return _Preemption(victims, Grant(self._capacity.hosts[host].id, chosen)) if chosen else None
 
-    def _carry_out(self, waiting: PendingJob, victims: list[Allocation], grant: Grant) -> None:
-        room, demand = self._room, waiting.request.resources
-        self._evict(victims, waiting)
-        # It keeps what is free now, and no more: the victims' room comes on top, once they have gone.
-        free = room.per_host[room.host_index[grant.host]]
+    def _choose_victims(self, job: PendingJob, host: int, devices: list[int]) -> _Preemption | None:
+        resources, free = job.request.resources, self._capacity.per_host[host].copy()
+        victims: list[Allocation] = []
+        for candidate in self._by_host.get(host, ()):
+            if free.choose_devices(resources, devices):
+                break
+            if self._reason_to_preempt(job, candidate, victims):
+                victims.append(candidate)
+                free.release(candidate.resources, candidate.grant.devices)
+        if not free.choose_devices(resources, devices):
+            return None
+        for victim in victims[::-1]:  # Spare those that turned out not to be in the way.
+            free.reserve(victim.resources, victim.grant.devices)
+            if free.choose_devices(resources, devices):
+                victims.remove(victim)
+            else:
+                free.release(victim.resources, victim.grant.devices)
+        return _Preemption(victims, Grant(self._capacity.hosts[host].id, free.choose_devices(resources, devices) or ()))
+
+    def _keep_capacity(self, job: PendingJob, preemption: _Preemption) -> None:
+        """Reserves what the job needs beyond its victims' resources, which no other job may use before they stop."""
+        free = self._capacity.on_host(preemption.grant.host)
         before = free.copy()
-        for victim in victims:
-            free.add(victim.resources, victim.grant.devices, 1)
-        room.reserve(demand, grant)
+        for victim in preemption.victims:
+            free.release(victim.resources, victim.grant.devices)
+        self._capacity.reserve(job.request.resources, preemption.grant)
         free.cores, free.memory = min(free.cores, before.cores), min(free.memory, before.memory)
-        for device, left in free.accelerators.items():
-            left[:] = map(min, left, before.accelerators[device])
+        for device, (share, memory) in before.accelerators.items():
+            after = free.accelerators[device]
+            free.accelerators[device] = AcceleratorCapacity(min(share, after.share), min(memory, after.memory))
 
-    def _within_quota(self, waiting: PendingJob) -> bool:
-        """Only if a host then has room too, or the victims would start again, and be evicted again."""
-        room, demand = self._room, waiting.request.resources
-        suited = room.usable_devices(waiting.request.devices)
-        has_room_anyway = room.find_grant(waiting.request) is not None
+    def _preempt_for_quota(self, job: PendingJob) -> bool:
+        """Preempts runs of the job's own project, but only if a host then fits it, or they would just restart."""
+        capacity, resources = self._capacity, job.request.resources
+        usable = capacity.usable_devices(job.request.devices)
+        already_fits = capacity.find_grant(job.request) is not None
 
-        def suffice(some: Sequence[Allocation]) -> bool:
-            if not self._shares.allows(waiting.project, demand, *(each.resources for each in some)):
+        def are_enough(victims: Sequence[Allocation]) -> bool:
+            if not self._shares.is_within_quota(job.project, resources, *(victim.resources for victim in victims)):
                 return False
+            if already_fits:
+                return True
             freed: dict[int, HostCapacity] = {}
-            for each in some if not has_room_anyway else ():
-                if (place := room.host_index.get(each.grant.host, -1)) in suited:
-                    freed.setdefault(place, room.per_host[place].copy()).add(each.resources, each.grant.devices, 1)
-            return has_room_anyway or any(free.choose_devices(demand, suited[place]) for place, free in freed.items())
+            for victim in victims:
+                host = self._host_of(victim)
+                if host in usable:
+                    free = freed.setdefault(host, capacity.per_host[host].copy())
+                    free.release(victim.resources, victim.grant.devices)
+            return any(free.choose_devices(resources, usable[host]) for host, free in freed.items())
 
-        own = (each for each in self._running if each.project == waiting.project)
-        candidates = sorted((each for each in own if self._why(waiting, each, ())), key=_cheapest_first)
-        count = bisect_left(range(len(candidates) + 1), True, key=lambda count: suffice(candidates[:count]))
+        own = (allocation for allocation in self._allocations if allocation.project == job.project)
+        candidates = sorted((other for other in own if self._reason_to_preempt(job, other)), key=_preemption_cost)
+        count = bisect_left(range(len(candidates) + 1), True, key=lambda count: are_enough(candidates[:count]))
         if count > len(candidates):
             return False
         victims = candidates[:count]
-        for victim in victims[-2::-1]:  # spare those that turned out not to be in the way
-            if suffice(rest := [each for each in victims if each is not victim]):
-                victims = rest
-        self._evict(victims, waiting)
+        for spared in reversed(victims[:-1]):  # Spare those that turned out not to be in the way.
+            others = [victim for victim in victims if victim is not spared]
+            if are_enough(others):
+                victims = others
+        self._evict(victims, job)
         return True
 
-    def _plan(self, waiting: PendingJob, place: int) -> tuple[list[Allocation], Grant] | None:
-        demand, devices = waiting.request.resources, self._room.usable_devices(waiting.request.devices)[place]
-        free = self._room.per_host[place].copy()
-        victims: list[Allocation] = []
-        for candidate in self._by_host.get(place, ()):
-            if free.choose_devices(demand, devices):
-                break
-            if self._why(waiting, candidate, victims):
-                victims.append(candidate)
-                free.add(candidate.resources, candidate.grant.devices, 1)
-        if not free.choose_devices(demand, devices):
-            return None
-        for victim in victims[::-1]:  # spare those that turned out not to be in the way
-            free.add(victim.resources, victim.grant.devices, -1)
-            if free.choose_devices(demand, devices):
-                victims.remove(victim)
-            else:
-                free.add(victim.resources, victim.grant.devices, 1)
-        return victims, Grant(self._room.hosts[place].id, free.choose_devices(demand, devices) or ())
-
-    def _why(self, waiting: PendingJob, other: Allocation, with_it: Sequence[Allocation]) -> str:
-        """The ground on which `other` gives way, if there is one."""
-        is_own = other.project == waiting.project
-        if other.run in self._spoken_for:
+    def _reason_to_preempt(self, job: PendingJob, candidate: Allocation, victims: Sequence[Allocation] = ()) -> str:
+        """Says why the job may preempt the candidate as well as `victims`, or returns an empty string."""
+        is_same_project = candidate.project == job.project
+        if candidate.run in self._claimed_runs:
             return ""
-        if other.is_stopping:
-            return "it is leaving"
-        if is_own and other.priority != waiting.priority:
-            return "a run of higher priority needed its room" if other.priority < waiting.priority else ""
-        if waiting.run in other.grant.overtook:
+        if candidate.is_stopping:
+            return "it is already stopping"
+        if is_same_project and candidate.priority != job.priority:
+            return "a run of higher priority needed its room" if candidate.priority < job.priority else ""
+        if job.run in candidate.grant.overtook:
             return "it had gone ahead of a larger run, which can now start"
-        if is_own or other.age_seconds < (_SETTLING_ON_A_BOARD if other.resources.kind == "fpga" else SETTLING_SECONDS):
+        min_seconds = _MIN_FPGA_RUN_SECONDS if candidate.resources.kind == "fpga" else _MIN_RUN_SECONDS
+        if is_same_project or candidate.age_seconds < min_seconds:
             return ""
-        # Its project must stay at least as well off as the other becomes, or the two would take turns for ever.
-        runs = {each.run for each in (*with_it, other) if each.project == other.project}
-        losses = [(each.resources, -1) for run in runs for each in self._roles[run]]
-        if self._shares.dominant(other.project, *losses) >= self._shares.dominant(
-            waiting.project, (waiting.request.resources, 1)
-        ):
+        # The victim's project must keep the share that the job's project gets, or they would take turns for ever.
+        runs = {victim.run for victim in (*victims, candidate) if victim.project == candidate.project}
+        losses = [allocation.resources.negated for run in runs for allocation in self._by_run[run]]
+        share_left = self._shares.dominant_share(candidate.project, *losses)
+        if share_left >= self._shares.dominant_share(job.project, job.request.resources):
             return "its project held more than its fair share"
         return ""
 
-    def _evict(self, victims: list[Allocation], waiting: PendingJob) -> None:
-        grounds = [self._why(waiting, victim, ()) for victim in victims]
-        for victim, ground in zip(victims, grounds, strict=True):
-            if victim.run in self._spoken_for:  # by another of its roles
+    def _evict(self, victims: list[Allocation], job: PendingJob) -> None:
+        reasons = [self._reason_to_preempt(job, victim) for victim in victims]
+        for victim, reason in zip(victims, reasons, strict=True):
+            if victim.run in self._claimed_runs:  # Another of its roles was a victim too.
                 continue
             if not victim.is_stopping:
-                self._chosen[victim.run] = f"Preempted: {ground or _RECALLED}."
-            self._spoken_for.add(victim.run)
-            for each in self._roles[victim.run]:
-                self._shares.release(each.project, each.resources)
+                self.preempted[victim.run] = f"Preempted: {reason or _RECLAIMED}."
+            self._claimed_runs.add(victim.run)
+            for allocation in self._by_run[victim.run]:
+                self._shares.mark_preempted(allocation.project, allocation.resources)
 
-    def _likely_hosts(self, waiting: PendingJob) -> list[int]:
-        """Those where the runs that might give way would free enough in sum, the nearest to fitting first."""
-        room, demand, shares = self._room, waiting.request.resources, self._shares
-        place, project, priority, seconds, leaving, run, *held = self._table
-        after = shares.dominant(waiting.project, (demand, 1))
-        richer = [each for each in shares.projects if each != waiting.project and shares.dominant(each) > after]
-        might = (leaving > 0) | ((project == waiting.project) & (priority < waiting.priority))
-        might |= np.isin(project, richer) & (seconds >= SETTLING_SECONDS)
-        might[self._overtakers.get(waiting.run, [])] = True
-        might &= (place >= 0) & ~np.isin(run, list(self._spoken_for))
-        possible, shortfall = room.large_enough(waiting.request), np.zeros(len(room.hosts))
-        needed = (demand.cores, demand.memory, demand.accelerator_count * demand.share)
-        for left, each, amount in zip(room.left()[[0, 1, 3]], held, needed, strict=True):
-            possible &= left + np.bincount(place[might], each[might], len(room.hosts)) >= amount
-            coming = np.bincount(place[might], (each * leaving)[might], len(room.hosts))
-            shortfall += np.maximum(0, amount - left - coming) / max(1, amount)
-        places = possible.nonzero()[0]
-        return [int(each) for each in places[shortfall[places].argsort(kind="stable")[:_MOST_HOSTS_TRIED]]]
+    def _likely_hosts(self, job: PendingJob) -> list[int]:
+        """Returns the hosts whose possible victims would free enough in total, with the nearest to fitting first."""
+        capacity, resources, shares = self._capacity, job.request.resources, self._shares
+        host, project, priority, age_seconds, is_stopping, run, cores, memory, share = self._columns
+        job_share = shares.dominant_share(job.project, resources)
+        richer = [
+            other for other in shares.projects if other != job.project and shares.dominant_share(other) > job_share
+        ]
+        is_victim = (is_stopping > 0) | ((project == job.project) & (priority < job.priority))
+        is_victim |= np.isin(project, richer) & (age_seconds >= _MIN_RUN_SECONDS)
+        is_victim[self._overtakers.get(job.run, [])] = True
+        is_victim &= (host >= 0) & ~np.isin(run, list(self._claimed_runs))
+
+        host_count, free = len(capacity.hosts), capacity.as_arrays()
+        possible, shortfall = capacity.large_enough(job.request), np.zeros(host_count)
+        for needed, available, held in (
+            (resources.cores, free.cores, cores),
+            (resources.memory, free.memory, memory),
+            (resources.accelerator_count * resources.share, free.total_share, share),
+        ):
+            possible &= available + np.bincount(host[is_victim], held[is_victim], host_count) >= needed
+            being_freed = np.bincount(host[is_victim], np.where(is_stopping, held, 0)[is_victim], host_count)
+            shortfall += np.maximum(0, needed - available - being_freed) / max(1, needed)
+        indices = possible.nonzero()[0]
+        return [int(index) for index in indices[shortfall[indices].argsort(kind="stable")[:_MAX_HOSTS_TRIED]]]
+
+    def _host_of(self, allocation: Allocation) -> int:
+        """Returns the index of its host, or -1 if that has left the pool."""
+        return self._capacity.host_index.get(allocation.grant.host, -1)
 
     @cached_property
-    def _table(self) -> NDArray[np.int64]:
+    def _columns(self) -> NDArray[np.int64]:
+        """The allocations as an array of [field, allocation], for `_likely_hosts`."""
         rows = [
             (
-                self._room.host_index.get(it.grant.host, -1), it.project, it.priority, int(it.age_seconds), it.is_stopping,
-                it.run, it.resources.cores, it.resources.memory, it.resources.accelerator_count * it.resources.share,
+                self._host_of(held), held.project, held.priority, int(held.age_seconds), held.is_stopping, held.run,
+                held.resources.cores, held.resources.memory, held.resources.accelerator_count * held.resources.share,
             )
-            for it in self._running
+            for held in self._allocations
         ]  # fmt: skip
         return np.array(rows, np.int64).T.copy()
 
     @cached_property
     def _by_host(self) -> dict[int, list[Allocation]]:
-        by_host: dict[int, list[Allocation]] = {}
-        for each in sorted(self._running, key=_cheapest_first):
-            by_host.setdefault(self._room.host_index.get(each.grant.host, -1), []).append(each)
+        by_host = defaultdict(list)
+        for allocation in sorted(self._allocations, key=_preemption_cost):
+            by_host[self._host_of(allocation)].append(allocation)
         return by_host
 
     @cached_property
-    def _roles(self) -> dict[int, list[Allocation]]:
-        roles: dict[int, list[Allocation]] = {}
-        for each in self._running:
-            roles.setdefault(each.run, []).append(each)
-        return roles
+    def _by_run(self) -> dict[int, list[Allocation]]:
+        by_run = defaultdict(list)
+        for allocation in self._allocations:
+            by_run[allocation.run].append(allocation)
+        return by_run
 
     @cached_property
-    def _lenders(self) -> dict[int, dict[int, list[Allocation]]]:
-        """By host and run, the roles that hold more than was asked for."""
-        lenders: dict[int, dict[int, list[Allocation]]] = {}
-        for each in sorted((each for each in self._running if each.guaranteed), key=_cheapest_first):
-            lenders.setdefault(self._room.host_index.get(each.grant.host, -1), {}).setdefault(each.run, []).append(each)
-        return lenders
+    def _borrowers(self) -> dict[int, dict[int, list[Allocation]]]:
+        """The allocations that hold more than they are guaranteed, by host and run."""
+        borrowers: dict[int, dict[int, list[Allocation]]] = defaultdict(dict)
+        for allocation in sorted((held for held in self._allocations if held.guaranteed), key=_preemption_cost):
+            borrowers[self._host_of(allocation)].setdefault(allocation.run, []).append(allocation)
+        return borrowers
 
     @cached_property
     def _overtakers(self) -> dict[int, list[int]]:
-        overtakers: dict[int, list[int]] = {}
-        for index, each in enumerate(self._running):
-            for run in each.grant.overtook:
-                overtakers.setdefault(run, []).append(index)
+        """For each pending run, the indices of the allocations that were backfilled past it."""
+        overtakers = defaultdict(list)
+        for index, allocation in enumerate(self._allocations):
+            for run in allocation.grant.overtook:
+                overtakers[run].append(index)
         return overtakers
 
 
-def _cheapest_first(running: Allocation) -> tuple[bool, int, float]:
-    return not running.is_stopping, running.priority, running.age_seconds
+def _preemption_cost(allocation: Allocation) -> tuple[bool, int, float]:
+    return not allocation.is_stopping, allocation.priority, allocation.age_seconds

@@ -1,48 +1,52 @@
-"""What each project holds, beside its weight and its quota."""
+"""Tracks the resources that each project holds, against its weight and its quota."""
 
+import operator
 from collections.abc import Iterable, Mapping
 
-from triga.webapp.scheduling.resources import NO_QUOTA, Allocation, ProjectLimits, Resources, ResourceTotals
+from triga.webapp.scheduling.jobs import Allocation
+from triga.webapp.scheduling.resources import NO_QUOTA, ProjectLimits, Resources, ResourceTotals
 
 
-class Shares:
+class ProjectShares:
     def __init__(
-        self, projects: Mapping[int, ProjectLimits], total: ResourceTotals, running: Iterable[Allocation]
+        self, projects: Mapping[int, ProjectLimits], pool: ResourceTotals, allocations: Iterable[Allocation]
     ) -> None:
         self.projects = projects
-        self._per_unit = [1 / each if each else 0.0 for each in total]
-        self._held = {project: [0.0] * len(total) for project in projects}
-        self._leaving = {project: [0.0] * len(total) for project in projects}
-        for each in running:
-            self.add(each.project, each.resources)
+        # These lists are in the order of ResourceTotals' fields.
+        self._share_per_unit = [1 / total if total else 0.0 for total in pool]
+        self._held = {project: [0.0] * len(pool) for project in projects}
+        self._preempted = {project: [0.0] * len(pool) for project in projects}
+        for allocation in allocations:
+            self.add(allocation.project, allocation.resources)
 
-    def add(self, project: int, demand: Resources) -> None:
+    def add(self, project: int, resources: Resources) -> None:
         held = self._held[project]
-        for index, amount in enumerate(demand.totals):
+        for index, amount in enumerate(resources.totals):
             held[index] += amount
 
-    def release(self, project: int, demand: Resources) -> None:
-        """For a run that is making room. It counts against the quota until it has gone."""
-        for index, amount in enumerate(demand.totals):
+    def mark_preempted(self, project: int, resources: Resources) -> None:
+        """The resources leave the project's share at once, but count against its quota until the run has stopped."""
+        for index, amount in enumerate(resources.totals):
             self._held[project][index] -= amount
-            self._leaving[project][index] += amount
+            self._preempted[project][index] += amount
 
-    def dominant(self, project: int, *changes: tuple[Resources, int]) -> float:
-        """Its largest share of any resource, for its weight, after adding or removing demands."""
+    def dominant_share(self, project: int, *added: Resources) -> float:
+        """Returns the project's largest share of any resource, divided by its weight."""
         held = self._held[project]
-        for demand, sign in changes:
-            held = [each + sign * amount for each, amount in zip(held, demand.totals, strict=True)]
-        return max(map(float.__mul__, held, self._per_unit)) / self.projects[project].weight
+        for resources in added:
+            held = list(map(operator.add, held, resources.totals))
+        return float(max(map(operator.mul, held, self._share_per_unit)) / self.projects[project].weight)
 
     def cores_left(self, project: int) -> float:
-        return min(1e18, self.projects[project].quota.cores - self._held[project][0] - self._leaving[project][0])
+        """The result is finite even with no quota, so that it can be floored."""
+        return min(1e18, self.projects[project].quota.cores - self._held[project][0] - self._preempted[project][0])
 
-    def allows(self, project: int, demand: Resources, *released: Resources) -> bool:
-        """A quota that is already passed holds up only the runs that would add to it."""
+    def is_within_quota(self, project: int, resources: Resources, *released: Resources) -> bool:
+        """A quota that is already exceeded holds up only the runs that need that resource."""
         if self.projects[project].quota is NO_QUOTA:
             return True
-        held = list(map(float.__add__, self._held[project], self._leaving[project]))
-        for other in released:
-            held = [each - amount for each, amount in zip(held, other.totals, strict=True)]
-        limits = zip(held, demand.totals, self.projects[project].quota, strict=True)
-        return all(each + amount <= quota or not amount for each, amount, quota in limits)
+        held = list(map(operator.add, self._held[project], self._preempted[project]))
+        for freed in released:
+            held = list(map(operator.sub, held, freed.totals))
+        limits = zip(held, resources.totals, self.projects[project].quota, strict=True)
+        return all(used + amount <= quota or not amount for used, amount, quota in limits)

@@ -1,36 +1,27 @@
-"""Plays a workload through a real scheduler, in simulated time."""
+"""A discrete-event simulation that runs a trace of jobs through a real scheduler."""
 
 import heapq
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from triga.webapp.scheduling.resources import (
-    Allocation,
-    Grant,
-    PendingJob,
-    PoolDevice,
-    PoolHost,
-    ProjectLimits,
-    Scheduler,
-    SchedulerInput,
-)
+from triga.webapp.scheduling.jobs import Allocation, Decisions, Grant, PendingJob, Scheduler, SchedulerInput
+from triga.webapp.scheduling.resources import PoolDevice, PoolHost, ProjectLimits
 
 _TICK_SECONDS = 60.0
-_GLANCE_SECONDS, _PATIENCE_SECONDS = 5.0, 600.0  # while a run may be waiting for a ready board
+# While a job may be waiting for a board with its bitstream, the scheduler is called this often, and for this long.
+_FPGA_TICK_SECONDS, _FPGA_WAIT_SECONDS = 5.0, 600.0
 
 
 class SimulatedJob(NamedTuple):
     job: PendingJob
     arrival: float
-    work_seconds: float  # of work
-    bitstream: str = ""  # which a board must be given first, whether or not its scheduler knows
+    work_seconds: float
+    bitstream: str = ""  # Its board must load this first, whether or not the scheduler knows.
 
 
 class AllocationSpan(NamedTuple):
-    """A stretch in which a run held its room."""
-
     allocation: Allocation
     start: float
     end: float
@@ -39,7 +30,7 @@ class AllocationSpan(NamedTuple):
 @dataclass
 class SimulationResult:
     spans: list[AllocationSpan] = field(default_factory=list)
-    finished: dict[int, float] = field(default_factory=dict)
+    finished: dict[int, float] = field(default_factory=dict)  # the time, by run
     preemptions: int = 0
     reprogrammings: int = 0
 
@@ -48,102 +39,111 @@ def simulate(
     scheduler: Scheduler,
     hosts: Sequence[PoolHost],
     projects: Mapping[int, ProjectLimits],
-    tasks: Sequence[SimulatedJob],
+    trace: Sequence[SimulatedJob],
     checkpoint_seconds: float = 30.0,
 ) -> SimulationResult:
-    """A preempted run loses no work, and holds its room for `checkpoint_seconds` without doing any."""
-    simulation = _Simulation(tasks, checkpoint_seconds)
-    for situation in simulation.moments(hosts, projects):
-        simulation.carry_out(scheduler, situation)
-    return simulation.history
+    """A preempted run loses no work, and holds its allocation for `checkpoint_seconds` without doing any."""
+    return _Simulation(hosts, trace, checkpoint_seconds).run(scheduler, projects)
 
 
 class _Simulation:
-    def __init__(self, tasks: Sequence[SimulatedJob], checkpoint_seconds: float) -> None:
-        self.history = SimulationResult()
+    def __init__(self, hosts: Sequence[PoolHost], trace: Sequence[SimulatedJob], checkpoint_seconds: float) -> None:
+        self._result = SimulationResult()
+        self._hosts = hosts
         self._checkpoint_seconds = checkpoint_seconds
-        self._tasks = {task.job.run: task for task in tasks}
-        self._work = {task.job.run: task.work_seconds for task in tasks}
-        self._waiting: dict[int, PendingJob] = {}
-        self._stays: dict[int, AllocationSpan] = {}
-        self._programmed: dict[int, tuple[str, float]] = {}  # by board: with what, and when
-        self._now = self._glance = 0.0
-        self._order = itertools.count()
-        self._events = sorted((task.arrival, next(self._order), "arrive", task.job.run) for task in tasks)
+        self._trace = {entry.job.run: entry for entry in trace}
+        self._work_left = {entry.job.run: entry.work_seconds for entry in trace}
+        self._pending: dict[int, PendingJob] = {}
+        self._spans: dict[int, AllocationSpan] = {}
+        self._programmed: dict[int, tuple[str, float]] = {}  # the bitstream and the time, by device
+        self._now = self._next_fpga_tick = 0.0
+        self._tie_breaker = itertools.count()
+        self._events = sorted((entry.arrival, next(self._tie_breaker), "arrive", entry.job.run) for entry in trace)
 
-    def moments(self, hosts: Sequence[PoolHost], projects: Mapping[int, ProjectLimits]) -> Iterator[SchedulerInput]:
+    def run(self, scheduler: Scheduler, projects: Mapping[int, ProjectLimits]) -> SimulationResult:
         while self._events:
-            self._now = now = self._events[0][0]
-            while self._events and self._events[0][0] == now:
-                _, _, kind, run = heapq.heappop(self._events)
-                if kind == "arrive":
-                    self._waiting[run] = self._tasks[run].job
-                elif kind == "leave" and run in self._stays and self._stays[run].end == now:
-                    self._leave(run)
-            if self._waiting:
-                running = [stay.allocation._replace(age_seconds=now - stay.start) for stay in self._stays.values()]
-                yield SchedulerInput(
-                    self._as_programmed(hosts) if self._programmed else hosts,
-                    projects,
-                    running,
-                    [self._aged(it) if it.request.bitstreams else it for it in self._waiting.values()],
-                )
+            self._advance_clock()
+            if not self._pending:
+                continue
+            hosts = self._current_hosts()
+            allocations = [
+                span.allocation._replace(age_seconds=self._now - span.start) for span in self._spans.values()
+            ]
+            pending = [self._with_wait(job) if job.request.bitstreams else job for job in self._pending.values()]
+            state = SchedulerInput(hosts, projects, allocations, pending)
+            self._apply(scheduler(state), state)
+        return self._result
 
-    def carry_out(self, scheduler: Scheduler, situation: SchedulerInput) -> None:
-        decisions, now = scheduler(situation), self._now
+    def _advance_clock(self) -> None:
+        self._now = self._events[0][0]
+        while self._events and self._events[0][0] == self._now:
+            _, _, kind, run = heapq.heappop(self._events)
+            if kind == "arrive":
+                self._pending[run] = self._trace[run].job
+            elif kind == "end" and run in self._spans and self._spans[run].end == self._now:
+                self._end_span(run)
+
+    def _apply(self, decisions: Decisions, state: SchedulerInput) -> None:
+        now = self._now
         for run, grant in decisions.start.items():
-            waiting = self._waiting.pop(run)
-            running = Allocation(run, waiting.project, waiting.request.resources, grant, waiting.priority)
-            self._stay(AllocationSpan(running, now, now + self._program(run, grant, situation) + self._work[run]))
-        if (
-            any(it.request.bitstreams and it.wait_seconds < _PATIENCE_SECONDS for it in situation.pending)
-            and now >= self._glance
-        ):
-            heapq.heappush(self._events, (glance := now + _GLANCE_SECONDS, next(self._order), "look", 0))
-            self._glance = glance
-        if decisions.start:  # a run's age can change a decision, when nothing else has changed
-            heapq.heappush(self._events, (now + _TICK_SECONDS, next(self._order), "look", 0))
+            job = self._pending.pop(run)
+            allocation = Allocation(run, job.project, job.request.resources, grant, job.priority)
+            end = now + self._program_board(run, grant, state.hosts) + self._work_left[run]
+            self._set_span(AllocationSpan(allocation, now, end))
+        may_await_board = any(job.request.bitstreams and job.wait_seconds < _FPGA_WAIT_SECONDS for job in state.pending)
+        if may_await_board and now >= self._next_fpga_tick:
+            self._next_fpga_tick = now + _FPGA_TICK_SECONDS
+            self._add_event(self._next_fpga_tick, "tick")
+        if decisions.start:  # A run's age can change a decision when nothing else has changed.
+            self._add_event(now + _TICK_SECONDS, "tick")
         for run in decisions.preempt:
-            running, start, end = self._stays[run]
-            self._work[run] = min(self._work[run], end - now)
-            self._stay(AllocationSpan(running._replace(is_stopping=True), start, now + self._checkpoint_seconds))
-            self.history.preemptions += 1
-        for run, waiting in self._waiting.items():
-            if waiting.awaits_preemption != (run in decisions.awaiting_preemption):
-                self._waiting[run] = waiting._replace(awaits_preemption=not waiting.awaits_preemption)
+            allocation, start, end = self._spans[run]
+            self._work_left[run] = min(self._work_left[run], end - now)
+            self._set_span(AllocationSpan(allocation._replace(is_stopping=True), start, now + self._checkpoint_seconds))
+            self._result.preemptions += 1
+        for run, job in self._pending.items():
+            if job.awaits_preemption != (run in decisions.awaiting_preemption):
+                self._pending[run] = job._replace(awaits_preemption=not job.awaits_preemption)
 
-    def _aged(self, waiting: PendingJob) -> PendingJob:
-        return waiting._replace(wait_seconds=self._now - self._tasks[waiting.run].arrival)
+    def _with_wait(self, job: PendingJob) -> PendingJob:
+        return job._replace(wait_seconds=self._now - self._trace[job.run].arrival)
 
-    def _program(self, run: int, grant: Grant, situation: SchedulerInput) -> float:
-        """The seconds that it takes."""
-        if not (name := self._tasks[run].bitstream):
+    def _program_board(self, run: int, grant: Grant, hosts: Sequence[PoolHost]) -> float:
+        """Loads the run's bitstream if that is needed, and returns the seconds that it takes."""
+        bitstream = self._trace[run].bitstream
+        if not bitstream:
             return 0
-        board = next(it.board for host in situation.hosts for it in host.accelerators if it.id in grant.devices)
+        board = next(device.board for host in hosts for device in host.accelerators if device.id in grant.devices)
         assert board
-        if board.loaded == name:
+        if board.loaded == bitstream:
             return 0
-        self._programmed[grant.devices[0]] = name, self._now
-        self.history.reprogrammings += 1
+        self._programmed[grant.devices[0]] = bitstream, self._now
+        self._result.reprogrammings += 1
         return board.reprogram_seconds
 
-    def _as_programmed(self, hosts: Sequence[PoolHost]) -> list[PoolHost]:
-        def now(device: PoolDevice) -> PoolDevice:
+    def _current_hosts(self) -> Sequence[PoolHost]:
+        def as_programmed(device: PoolDevice) -> PoolDevice:
             if not (device.board and device.id in self._programmed):
                 return device
-            name, since = self._programmed[device.id]
-            facts = {"loaded": name, "loaded_seconds": self._now - since}
-            return device._replace(board=device.board.model_copy(update=facts))
+            bitstream, since = self._programmed[device.id]
+            changes = {"loaded": bitstream, "loaded_seconds": self._now - since}
+            return device._replace(board=device.board.model_copy(update=changes))
 
-        return [host._replace(accelerators=[*map(now, host.accelerators)]) for host in hosts]
+        if not self._programmed:
+            return self._hosts
+        return [host._replace(accelerators=list(map(as_programmed, host.accelerators))) for host in self._hosts]
 
-    def _stay(self, stay: AllocationSpan) -> None:
-        self._stays[stay.allocation.run] = stay
-        heapq.heappush(self._events, (stay.end, next(self._order), "leave", stay.allocation.run))
+    def _add_event(self, time: float, kind: str, run: int = 0) -> None:
+        heapq.heappush(self._events, (time, next(self._tie_breaker), kind, run))
 
-    def _leave(self, run: int) -> None:
-        self.history.spans.append(stay := self._stays.pop(run))
-        if stay.allocation.is_stopping:
-            self._waiting[run] = self._tasks[run].job
+    def _set_span(self, span: AllocationSpan) -> None:
+        self._spans[span.allocation.run] = span
+        self._add_event(span.end, "end", span.allocation.run)
+
+    def _end_span(self, run: int) -> None:
+        span = self._spans.pop(run)
+        self._result.spans.append(span)
+        if span.allocation.is_stopping:
+            self._pending[run] = self._trace[run].job
         else:
-            self.history.finished[run] = self._now
+            self._result.finished[run] = self._now

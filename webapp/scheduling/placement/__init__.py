@@ -1,1 +1,1 @@
-"""The composer: which roles a run has and where they go, from measured costs (after PEARL)."""
+"""Placement chooses a run's roles and their devices from measured costs, after PEARL. composer.py is the entry."""

@@ -1,245 +1,276 @@
-"""The arrangements that are worth predicting.
+"""Enumerates the arrangements that are worth a prediction.
 
-Each role's best few devices are tried in every combination, and like hosts count once. So a pool of a thousand
-devices costs little more than one of ten, and a small pool is searched whole.
+Each role's best few targets are tried in every combination, and identical hosts count once. So a pool of a thousand
+devices costs little more than one of ten, and a small pool is searched completely.
 """
 
-import itertools
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from triga.core.placement_constraints import FUSED, MAX_INSTANCES, Pin
 from triga.webapp.scheduling.feasibility import matches_pin
-from triga.webapp.scheduling.placement import memory
 from triga.webapp.scheduling.placement.candidates import CandidateTargets
-from triga.webapp.scheduling.placement.throughput_model import acting
-from triga.webapp.scheduling.placement.types import Arrangement, ProfiledPool, Target, Workload
+from triga.webapp.scheduling.placement.memory import REMOTE_ROLE_BYTES
+from triga.webapp.scheduling.placement.throughput_model import ActingTime, acting_time
+from triga.webapp.scheduling.placement.types import Arrangement, ProfiledPool, RoleInstances, Target, Workload
 
-SHORTLIST = 4
-_WORTH_A_TEAM = 5e-3  # seconds of one update
-Actors = tuple[tuple[Target, int], ...]
+SHORTLIST = 4  # targets for each role
+_MIN_DATA_PARALLEL_SECONDS = 5e-3  # A quicker update is not shared among learners.
+_LEARNER_SLOTS = 2  # A learner is counted as the memory of this many actors.
+_MAX_ACTORS_PER_GPU = 3  # Each takes a quarter, and one quarter is left for a learner.
+
+_Actors = tuple[RoleInstances, ...]
 
 
-class Arranger:
-    def __init__(self, workload: Workload, pool: ProfiledPool, most_cores: float, shortlist: int = SHORTLIST) -> None:
+class _ReplayOption(NamedTuple):
+    shards: tuple[Target, ...] = ()
+    sum_trees: tuple[Target, ...] = ()
+
+
+class ArrangementEnumerator:
+    def __init__(self, workload: Workload, pool: ProfiledPool, max_cores: float, shortlist: int) -> None:
         self._workload, self._spec, self._shapes = workload, workload.spec, workload.shapes
         self._candidates = CandidateTargets(workload, pool.devices)
-        self._most_cores = most_cores
+        self._max_cores = max_cores
         self._shortlist = shortlist
-        self._lines: dict[Pin, list[Target]] = {}
+        self._actor_targets: dict[Pin, list[Target]] = {}
 
-    def all(self) -> Iterator[Arrangement]:
-        """Raises BadInput where a pin cannot be met."""
+    def arrangements(self) -> Iterator[Arrangement]:
+        """Raises BadInput if a pin cannot be met."""
         spec = self._spec
         fused = [] if spec.must_split else self._candidates.find(FUSED, "auto")
-        for spot in self._best(fused, FUSED):
-            threads = self._threads(spot)[-1 if spec.resources.cores else 0 :]  # cores that are asked for are used
-            yield from (Arrangement((spot,), each) for each in threads)
+        for target in self._best(fused, FUSED):
+            counts = self._thread_counts(target)
+            if spec.resources.cores:  # Cores that the spec asks for are used.
+                counts = counts[-1:]
+            yield from (Arrangement((target,), threads) for threads in counts)
         if FUSED in spec.constraints:
             self._candidates.require(FUSED, spec.constraints[FUSED].pin)
         elif not fused or self._workload.may_add_instances:
-            yield from self._splits(insists=not fused)
+            yield from self._split_arrangements(is_required=not fused)
 
-    def _splits(self, insists: bool) -> Iterator[Arrangement]:
+    def _split_arrangements(self, is_required: bool) -> Iterator[Arrangement]:
         roles = dict.fromkeys(("learner", "actor", *self._spec.constraints))
         if self._shapes.is_on_policy:
             roles.pop("replay", None)
-        for role in roles:
-            for pin in set(self._pins(role)):
-                if not (self._candidates.require if insists else self._candidates.find)(role, pin):
-                    return
-        for learners in self._learners():
-            lead, stores = learners[0], list(self._replays(learners))
-            evaluator = self._spread("evaluator", self._pins("evaluator"), lead)[0] if "evaluator" in roles else None
-            for threads in self._threads(lead) if len(learners) == 1 else [1]:
-                crews = self._actors(lead, threads)
-                for number, (replays, trees) in enumerate(stores):
-                    # Moving the replay changes little of how many actors are wanted.
-                    for actors in crews if not number or self._shortlist > SHORTLIST else _ends(crews):
-                        yield Arrangement(learners, threads, actors, replays, trees, evaluator)
+        find = self._candidates.require if is_required else self._candidates.find
+        if not all(find(role, pin) for role in roles for pin in set(self._pins(role))):
+            return
+        for learners in self._learner_options():
+            coordinator, replay_options = learners[0], list(self._replay_options(learners))
+            evaluator = (
+                self._spread("evaluator", self._pins("evaluator"), coordinator)[0] if "evaluator" in roles else None
+            )
+            for threads in self._thread_counts(coordinator) if len(learners) == 1 else [1]:
+                actor_options = self._actor_options(coordinator, threads)
+                for index, (shards, sum_trees) in enumerate(replay_options):
+                    # Moving the replay hardly changes how many actors are best, so later options try only the extremes.
+                    tries_all = index == 0 or self._shortlist > SHORTLIST
+                    for actors in actor_options if tries_all else _smallest_and_two_largest(actor_options):
+                        yield Arrangement(learners, threads, actors, shards, sum_trees, evaluator)
 
     def _pins(self, role: str) -> Sequence[Pin]:
-        wish = self._spec.constraint_for(role)
-        return wish.instance_pins or [wish.pin]
+        constraint = self._spec.constraint_for(role)
+        return constraint.instance_pins or [constraint.pin]
 
-    def _threads(self, spot: Target) -> list[int]:
-        return [1, *(count for count in spot.costs.speedups if count <= min(spot.profiled.cores, self._most_cores))]
+    def _thread_counts(self, target: Target) -> list[int]:
+        return [1, *(count for count in target.costs.speedups if count <= min(target.profiled.cores, self._max_cores))]
 
-    def _best(self, spots: list[Target], role: str, count: int = 0) -> list[Target]:
-        """The fastest that differ, or where energy counts, half of those and as many of the most frugal."""
-        orders, cost = [spots], self._candidates.cost_function(role)
-        if self._spec.objective == "energy":
-            orders.append(
-                sorted(spots, key=lambda it: cost(it) * (it.costs.watts or it.profiled.rated_watts or math.inf))
-            )
+    def _best(self, targets: list[Target], role: str, count: int = 0) -> list[Target]:
+        """Returns the fastest targets that differ. If the objective is energy, half of them are the most efficient."""
+        cost = self._candidates.cost_function(role)
+
+        def energy(target: Target) -> float:
+            return cost(target) * (target.costs.watts or target.profiled.rated_watts or math.inf)
+
+        rankings = [targets, sorted(targets, key=energy)] if self._spec.objective == "energy" else [targets]
         chosen: dict[object, Target] = {}
-        for order in orders:
-            enough = len(chosen) + math.ceil((count or self._shortlist) / len(orders))
-            for spot in order:
-                site = spot.profiled
-                chosen.setdefault((id(spot.costs), site.cores, site.memory >> 30, site.rated_watts), spot)
+        for ranking in rankings:
+            enough = len(chosen) + math.ceil((count or self._shortlist) / len(rankings))
+            for target in ranking:
+                profiled = target.profiled
+                chosen.setdefault(
+                    (id(target.costs), profiled.cores, profiled.memory >> 30, profiled.rated_watts), target
+                )
                 if len(chosen) >= enough:
                     break
         return list(chosen.values())
 
-    def _spread(
-        self, role: str, pins: Sequence[Pin], lead: Target | None, taken: Sequence[Target] = ()
-    ) -> list[Target]:
-        """A device for each pin: one that this role has used least, then the lead's host, then the fastest."""
-        chosen = list(taken)
+    def _spread(self, role: str, pins: Sequence[Pin], coordinator: Target) -> tuple[Target, ...]:
+        """Chooses a target for each pin: the least used by this role, then on the coordinator's host, then fastest."""
+        chosen = [coordinator] if role == "learner" else []
         for pin in pins:
-            used = Counter(spot.profiled.device.id for spot in chosen)
-            host = lead and lead.profiled.host
-            spots = self._candidates.find(role, pin)
-            spots = _off_boards_of([*chosen, *([lead] if lead else ())], spots) or spots
-            chosen.append(min(spots, key=lambda it: (used[it.profiled.device.id], it.profiled.host != host)))
-        return chosen
+            uses = Counter(target.device.id for target in chosen)
+            targets = self._candidates.find(role, pin)
+            targets = _without_boards_of([*chosen, coordinator], targets) or targets
+            chosen.append(min(targets, key=lambda target: (uses[target.device.id], target.host != coordinator.host)))
+        return tuple(chosen)
 
-    def _learners(self) -> Iterator[tuple[Target, ...]]:
-        first, *others = self._pins("learner")
-        leads = self._best(spots := self._candidates.find("learner", first), "learner")
-        for lead in leads:
-            yield tuple(self._spread("learner", others, lead, [lead]))
-        may_span = not (
-            self._spec.constraint_for("learner").instance_pins or self._spec.uses_plugins or self._spec.is_asynchronous
-        )
-        if may_span and leads[0].costs.alone.learn > _WORTH_A_TEAM:
-            devices = list({spot.profiled.device.id: spot for spot in reversed(spots[:64])}.values())
-            devices.sort(key=lambda it: (it.costs.alone.learn, it.profiled.host != leads[0].profiled.host))
-            yield from (tuple(devices[:size]) for size in (2, 4) if size <= len(devices))
-
-    def _replays(self, learners: tuple[Target, ...]) -> Iterator[tuple[tuple[Target, ...], tuple[Target, ...]]]:
-        """Shards, and their trees where those are apart."""
-        spec, lead, wish = self._spec, learners[0], self._spec.constraint_for("replay")
-        if self._shapes.is_on_policy:
-            yield (), ()
+    def _learner_options(self) -> Iterator[tuple[Target, ...]]:
+        spec = self._spec
+        first_pin, *other_pins = self._pins("learner")
+        targets = self._candidates.find("learner", first_pin)
+        coordinators = self._best(targets, "learner")
+        for coordinator in coordinators:
+            yield self._spread("learner", other_pins, coordinator)
+        if spec.constraint_for("learner").instance_pins or spec.uses_plugins or spec.algorithm == "a3c":
             return
-        spots, named = self._candidates.find("replay", wish.pin), spec.constraints.keys() & {"replay", "sum_tree"}
-        spots = _off_boards_of(learners, spots)
-        is_apart = len(learners) > 1 or lead.costs.alone.learn_with_replay is None
-        is_apart |= bool(
-            (board := lead.profiled.device.board) and board.refusal_reason(self._shapes.fpga_requirements)
-        )  # it has no tree
-        if not is_apart and all(_allows(self._workload, role, lead) for role in named):
-            yield (), ()
-        if wish.instance_pins:
-            choices = [tuple(self._spread("replay", wish.instance_pins, lead))]
+        fastest = coordinators[0]
+        if fastest.costs.alone.learn > _MIN_DATA_PARALLEL_SECONDS:
+            per_device = list({target.device.id: target for target in reversed(targets[:64])}.values())
+            per_device.sort(key=lambda target: (target.costs.alone.learn, target.host != fastest.host))
+            yield from (tuple(per_device[:size]) for size in (2, 4) if size <= len(per_device))
+
+    def _replay_options(self, learners: tuple[Target, ...]) -> Iterator[_ReplayOption]:
+        if self._shapes.is_on_policy:
+            yield _ReplayOption()
+            return
+        coordinator, constraint = learners[0], self._spec.constraint_for("replay")
+        if len(learners) == 1 and self._can_keep_replay(coordinator):
+            yield _ReplayOption()
+        if constraint.instance_pins:
+            options = [self._spread("replay", constraint.instance_pins, coordinator)]
         else:
-            near = self._best([spot for spot in spots if spot.profiled.host == lead.profiled.host], "replay")
-            far = self._best(spots, "replay", max(1, self._shortlist // 4))
-            choices = [(spot,) for spot in {(it.profiled.device.id, it.backend): it for it in (*near, *far)}.values()]
-            choices += self._shards(spots, lead)
-        for shards in choices:
-            for trees in self._trees(shards, lead):
-                yield shards, trees
+            targets = _without_boards_of(learners, self._candidates.find("replay", constraint.pin))
+            local = self._best([target for target in targets if target.host == coordinator.host], "replay")
+            anywhere = self._best(targets, "replay", max(1, self._shortlist // 4))
+            distinct = {(target.device.id, target.backend): target for target in (*local, *anywhere)}
+            options = [(target,) for target in distinct.values()]
+            options += self._sharded_options(targets, coordinator)
+        for shards in options:
+            for sum_trees in self._sum_tree_options(shards, coordinator):
+                yield _ReplayOption(shards, sum_trees)
 
-    def _shards(self, spots: list[Target], lead: Target) -> list[tuple[Target, ...]]:
-        """Where one replay could not keep up with the learner."""
-        learning = self._shapes.updates_per_step * lead.costs.alone.learn
-        if (
-            not spots
-            or (count := math.ceil(self._candidates.cost_function("replay")(spots[0]) / max(learning, 1e-9))) < 2
-        ):
+    def _can_keep_replay(self, learner: Target) -> bool:
+        board = learner.device.board
+        if board and board.refusal_reason(self._shapes.fpga_requirements):  # Its bitstream has no sum tree.
+            return False
+        is_allowed = self._may_run_inside("replay", learner) and self._may_run_inside("sum_tree", learner)
+        return is_allowed and learner.costs.alone.learn_with_replay is not None
+
+    def _may_run_inside(self, role: str, owner: Target) -> bool:
+        """Returns whether the spec lets this role stay in the process of the role on `owner`."""
+        constraint = self._spec.constraints.get(role)
+        if not constraint:
+            return True
+        is_pinned_there = constraint.pin == "auto" or matches_pin(owner.device, constraint.pin)
+        return is_pinned_there and not constraint.instance_pins and constraint.backend in ("auto", owner.backend)
+
+    def _sharded_options(self, targets: list[Target], learner: Target) -> list[tuple[Target, ...]]:
+        """Offers shards if one replay could not keep up with the learner."""
+        if not targets:
             return []
-        return [(spots[0],) * min(count, MAX_INSTANCES["replay"], max(2, int(spots[0].profiled.cores)))]
+        fastest, learning = targets[0], self._shapes.updates_per_step * learner.costs.alone.learn
+        count = math.ceil(self._candidates.cost_function("replay")(fastest) / max(learning, 1e-9))
+        if count < 2:
+            return []
+        return [(fastest,) * min(count, MAX_INSTANCES["replay"], max(2, int(fastest.profiled.cores)))]
 
-    def _trees(self, shards: tuple[Target, ...], lead: Target) -> list[tuple[Target, ...]]:
+    def _sum_tree_options(self, shards: tuple[Target, ...], coordinator: Target) -> list[tuple[Target, ...]]:
+        """An empty option leaves each tree inside its shard."""
         if not self._shapes.is_prioritized:
             return [()]
-        wish = self._spec.constraint_for("sum_tree")
-        can_keep = all(
-            it.profiled.device.kind == "cpu" or it.profiled.costs.keys() & {"opencl", "fpga"} for it in shards
+        constraint = self._spec.constraint_for("sum_tree")
+        can_stay = all(
+            (shard.device.kind == "cpu" or shard.profiled.costs.keys() & {"opencl", "fpga"})
+            and self._may_run_inside("sum_tree", shard)
+            for shard in shards
         )
-        together = can_keep and all(_allows(self._workload, "sum_tree", shard) for shard in shards)
-        if wish.instance_pins or len(shards) > 1:
-            pins = wish.instance_pins or [wish.pin] * len(shards)
-            return [()] if together else [tuple(self._spread("sum_tree", pins, lead))]
-        best = self._best(_off_boards_of((lead, *shards), self._candidates.find("sum_tree", wish.pin)), "sum_tree", 1)[
-            :1
-        ]
-        apart = [(tree,) for tree in best if not together or tree.profiled.device.id != shards[0].profiled.device.id]
-        return [(), *apart] if together else [*apart]
+        if constraint.instance_pins or len(shards) > 1:
+            pins = constraint.instance_pins or [constraint.pin] * len(shards)
+            return [()] if can_stay else [self._spread("sum_tree", pins, coordinator)]
+        targets = _without_boards_of((coordinator, *shards), self._candidates.find("sum_tree", constraint.pin))
+        options: list[tuple[Target, ...]] = [()] if can_stay else []
+        if targets and not (can_stay and targets[0].device.id == shards[0].device.id):
+            options.append((targets[0],))
+        return options
 
-    def _actors(self, lead: Target, threads: int) -> list[Actors]:
-        wish, shapes = self._spec.constraint_for("actor"), self._shapes
-        crews: dict[object, Actors] = {}
-        for first in dict.fromkeys((lead.profiled.host, "")):  # the learner's host first, or the fastest first
-            if wish.instance_pins:
-                groups = [
-                    self._fill(self._line(pin, first), it, lead, threads)
-                    for pin, it in Counter(wish.instance_pins).items()
-                ]
-                options = [tuple(itertools.chain(*groups))]
+    def _actor_options(self, learner: Target, threads: int) -> list[_Actors]:
+        constraint = self._spec.constraint_for("actor")
+        options: list[_Actors] = []
+        for first_host in (learner.host, None):  # Fill the learner's host first, or the fastest host.
+            if constraint.instance_pins:
+                actors: _Actors = ()
+                for pin, count in Counter(constraint.instance_pins).items():
+                    actors += self._fill_hosts(self._in_filling_order(pin, first_host), count, learner, threads)
+                options.append(actors)
             else:
-                line = self._line(wish.pin, first)
-                learning = shapes.updates_per_step * lead.costs.alone.learn / lead.costs.speedups.get(threads, 1)
-                counts = self._counts(line, learning)
-                options = [self._fill(line, count, lead, threads) for count in counts]
-            crews |= {tuple((it.profiled.device.id, it.backend, count) for it, count in crew): crew for crew in options}
-        return list(crews.values())
+                targets = self._in_filling_order(constraint.pin, first_host)
+                learning = (
+                    self._shapes.updates_per_step * learner.costs.alone.learn / learner.costs.speedups.get(threads, 1)
+                )
+                counts = self._actor_counts(targets, learning)
+                options += [self._fill_hosts(targets, count, learner, threads) for count in counts]
+        distinct = {
+            tuple((target.device.id, target.backend, size) for _, target, size in actors): actors for actors in options
+        }
+        return list(distinct.values())
 
-    def _counts(self, line: list[Target], learning: float) -> list[int]:
-        """Around as many as the learner can keep up with, or as the cores can hold."""
+    def _actor_counts(self, targets: list[Target], learning: float) -> list[int]:
+        """Returns counts around as many as the learner can keep up with, or as the cores can run."""
         if not self._workload.may_add_instances:
             return [1]
-        wall, busy = (max(each, 1e-12) for each in acting(line[0].costs.alone, self._workload))
-        cores = min(self._most_cores, sum(spot.profiled.cores for spot in line))
-        room = sum(_room_on(spot) for spot in line) - 2 * (line[0].profiled.device.kind == "cpu")
-        most = min(self._shapes.envs if self._shapes.is_on_policy else MAX_INSTANCES["actor"], max(1, room))
-        by_learner = math.inf if self._shapes.takes_turns else wall / max(learning + 1e-6, wall / 1000)
-        enough = min(most, math.ceil(min(by_learner, max(1, cores) * wall / busy)))
+        wall, cpu = self._acting_time(targets[0])
+        cores = min(self._max_cores, sum(target.profiled.cores for target in targets))
+        slots = sum(_actor_slots(target) for target in targets)
+        if targets[0].device.kind == "cpu":
+            slots -= _LEARNER_SLOTS
+        limit = min(self._shapes.envs if self._shapes.is_on_policy else MAX_INSTANCES["actor"], max(1, slots))
+        learner_limit = math.inf if self._shapes.takes_turns else wall / max(learning + 1e-6, wall / 1000)
+        enough = min(limit, math.ceil(min(learner_limit, max(1, cores) * wall / cpu)))
         counts = {1, enough // 4, enough // 2, enough - 1, enough, enough + 1, math.ceil(1.25 * enough)}
-        return sorted(count for count in counts if 1 <= count <= most)
+        return sorted(count for count in counts if 1 <= count <= limit)
 
-    def _line(self, pin: Pin, first: str) -> list[Target]:
-        """The best spot of each host that may take actors, in the order of filling."""
-        if pin not in self._lines:
-            hosts = {spot.profiled.host: spot for spot in reversed(self._candidates.find("actor", pin))}
-            self._lines[pin] = sorted(hosts.values(), key=self._candidates.cost_function("actor"))
-        line = self._lines[pin]
-        own = [spot for spot in line if spot.profiled.host == first]
-        return own + [spot for spot in line[: MAX_INSTANCES["actor"]] if spot.profiled.host != first]
+    def _in_filling_order(self, pin: Pin, first_host: str | None) -> list[Target]:
+        """Returns the best target on each host that may take actors, with `first_host` and then the fastest first."""
+        if pin not in self._actor_targets:
+            per_host = {target.host: target for target in reversed(self._candidates.find("actor", pin))}
+            self._actor_targets[pin] = sorted(per_host.values(), key=self._candidates.cost_function("actor"))
+        targets = self._actor_targets[pin]
+        first = [target for target in targets if target.host == first_host]
+        return first + [target for target in targets[: MAX_INSTANCES["actor"]] if target.host != first_host]
 
-    def _fill(self, line: list[Target], count: int, lead: Target, threads: int) -> Actors:
-        """Each host takes as many as its cores keep busy. Any more share the cores of the first."""
-        crew, left = [], count
-        for spot in line:
-            wall, busy = (max(each, 1e-12) for each in acting(spot.costs.alone, self._workload))
-            is_leads = spot.profiled.host == lead.profiled.host
-            cores = spot.profiled.cores - threads * (is_leads and not self._shapes.takes_turns)
-            room = _room_on(spot, kept=2 * is_leads)
-            if (taken := min(left, room, int(max(cores, 0.5) * wall / busy + 0.1))) > 0:
-                crew.append((spot, taken))
-                if not (left := left - taken):
-                    return tuple(crew)
-        crew = crew or [(line[0], 0)]
+    def _fill_hosts(self, targets: list[Target], count: int, learner: Target, threads: int) -> _Actors:
+        """Each host takes as many actors as keep its cores busy. Any that are left are shared evenly among them."""
+        filled, left = [], count
+        for target in targets:
+            wall, cpu = self._acting_time(target)
+            has_learner, cores = target.host == learner.host, target.profiled.cores
+            if has_learner and not self._shapes.takes_turns:
+                cores -= threads
+            slots = _actor_slots(target, reserved=_LEARNER_SLOTS if has_learner else 0)
+            size = min(left, slots, int(max(cores, 0.5) * wall / cpu + 0.1))
+            if size > 0:
+                filled.append(RoleInstances("actor", target, size))
+                left -= size
+                if not left:
+                    return tuple(filled)
+        filled = filled or [RoleInstances("actor", targets[0], 0)]
+        extra, remainder = divmod(left, len(filled))
         return tuple(
-            (spot, taken + left // len(crew) + (at < left % len(crew))) for at, (spot, taken) in enumerate(crew)
+            actors._replace(size=actors.size + extra + (1 if index < remainder else 0))
+            for index, actors in enumerate(filled)
         )
 
-
-def _room_on(spot: Target, kept: int = 0) -> int:
-    """For actors. Each takes a quarter of an accelerator, and one quarter is left for a learner."""
-    by_memory = spot.profiled.memory // memory.PART_BYTES - kept
-    return by_memory if spot.profiled.device.kind == "cpu" else min(1 if spot.profiled.device.board else 3, by_memory)
+    def _acting_time(self, target: Target) -> ActingTime:
+        wall, cpu = acting_time(target.costs.alone, self._workload)
+        return ActingTime(max(wall, 1e-12), max(cpu, 1e-12))
 
 
-def _off_boards_of(holders: Sequence[Target], spots: list[Target]) -> list[Target]:
-    held = {it.profiled.device.id for it in holders if it.profiled.device.board}
-    return [spot for spot in spots if spot.profiled.device.id not in held] if held else spots
+def _actor_slots(target: Target, reserved: int = 0) -> int:
+    by_memory = target.profiled.memory // REMOTE_ROLE_BYTES - reserved
+    if target.device.kind == "cpu":
+        return by_memory
+    return min(1 if target.device.board else _MAX_ACTORS_PER_GPU, by_memory)
 
 
-def _ends(crews: list[Actors]) -> list[Actors]:
-    """The smallest, and the two largest."""
-    ordered = sorted(crews, key=lambda crew: sum(count for _, count in crew))
+def _without_boards_of(holders: Sequence[Target], targets: list[Target]) -> list[Target]:
+    held = {holder.device.id for holder in holders if holder.device.board}
+    return [target for target in targets if target.device.id not in held] if held else targets
+
+
+def _smallest_and_two_largest(options: list[_Actors]) -> list[_Actors]:
+    ordered = sorted(options, key=lambda option: sum(actors.size for actors in option))
     return ordered[:1] + ordered[1:][-2:]
-
-
-def _allows(workload: Workload, role: str, holder: Target) -> bool:
-    """Whether this role may stay inside the one that is on `holder`."""
-    wish = workload.spec.constraints.get(role)
-    if not wish:
-        return True
-    is_there = wish.pin == "auto" or matches_pin(holder.profiled.device, wish.pin)
-    return is_there and not wish.instance_pins and wish.backend in ("auto", holder.backend)

@@ -1,4 +1,4 @@
-"""Predicting every arrangement, and choosing among them."""
+"""The composer predicts each arrangement of a run's roles, and chooses the best placement."""
 
 import math
 from collections import Counter
@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from triga.core.errors import BadInput
 from triga.core.placement_constraints import FUSED
-from triga.webapp.scheduling.placement import memory
-from triga.webapp.scheduling.placement.arrangements import SHORTLIST, Arranger
-from triga.webapp.scheduling.placement.throughput_model import Forecast, cores_for_threads, forecast
+from triga.webapp.scheduling.placement.arrangements import SHORTLIST, ArrangementEnumerator
+from triga.webapp.scheduling.placement.memory import allocate_memory
+from triga.webapp.scheduling.placement.throughput_model import Prediction, cores_for_threads, predict_throughput
 from triga.webapp.scheduling.placement.types import (
     Arrangement,
     Composition,
@@ -16,224 +16,241 @@ from triga.webapp.scheduling.placement.types import (
     Placement,
     ProfiledDevice,
     ProfiledPool,
+    RoleInstances,
     Target,
     Workload,
 )
 
-SHOWN = 6
-# What takes more cores or processes must finish this much sooner, by measurement or on an estimate.
-_MARGIN, _ESTIMATES_MARGIN = 1.04, 1.3
+# An option that takes more cores or processes must be better by this factor.
+_MEASURED_MARGIN, _ESTIMATED_MARGIN = 1.04, 1.3
 # Rough times to start, most of which is compiling.
 _START_SECONDS, _THREADS_SECONDS, _SPLIT_SECONDS, _TORCH_SECONDS, _PROCESS_SECONDS = 1.0, 5.0, 6.0, 3.0, 0.6
 
 
+class _Power(NamedTuple):
+    watts: float  # It is zero if it is unknown.
+    is_measured: bool
+
+
 class _Option(NamedTuple):
+    """An arrangement that fits, with its predictions."""
+
     arrangement: Arrangement
-    forecast: Forecast
-    memory: list[int]
+    prediction: Prediction
+    memory: list[int]  # for one instance of each of the arrangement's roles
     cores: float
-    roles: int
+    processes: int
     seconds: float
-    watts: float | None
-    is_power_measured: bool
+    power: _Power
 
     @property
     def is_measured(self) -> bool:
-        return all(spot.profiled.is_measured for spot in self.arrangement.spots)
+        return all(instances.target.profiled.is_measured for instances in self.arrangement.list_roles())
+
+
+class _Process(NamedTuple):
+    role: str
+    target: Target
+    memory: int
+    is_spare: bool = False
 
 
 def compose(
     workload: Workload,
     pool: ProfiledPool,
-    most_cores: float = math.inf,
+    max_cores: float = math.inf,
     *,
     prefetch: bool = True,
     shortlist: int = SHORTLIST,
-    shown: int = SHOWN,
+    shown: int = 6,
 ) -> Composition:
-    """Raises BadInput where nothing meets the spec."""
-    processors = {site.host: site for site in pool.devices if site.device.kind == "cpu"}
-    options, arrangements = [], list(Arranger(workload, pool, most_cores, shortlist).all())
-    if not (arrangements := [it for it in arrangements if not it.shares_a_board]) and workload.spec.fpga_roles:
-        raise BadInput.at("placement", "One process holds a board, and there are not enough boards for these roles.")
-    for arrangement in arrangements:
-        if allotted := memory.allot(arrangement, workload):
-            predicted = forecast(arrangement, workload, pool.links, most_cores, prefetch)
-            if predicted.cores[arrangement.learners[0].profiled.host] >= cores_for_threads(arrangement, workload):
-                options.append(_option(arrangement, predicted, allotted, workload, processors))
-    if not options:
-        raise BadInput.at(
-            "placement", "The hosts that it may use lack the memory for so many roles, or for its replay."
-        )
-
-    if is_frugal := workload.spec.objective == "energy":
-        if not (options := [option for option in options if option.watts]):
+    """Returns up to `shown` placements, best first. Raises BadInput if none meets the spec."""
+    options = _predict_options(workload, pool, max_cores, prefetch, shortlist)
+    saves_energy = workload.spec.objective == "energy"
+    if saves_energy:
+        options = [option for option in options if option.power.watts]
+        if not options:
             raise BadInput.at(
                 "objective",
                 "No device that could take this run has a measured or rated power. Rate them on the Devices page.",
             )
-        options.sort(key=lambda it: ((it.watts or 0) * it.forecast.step_seconds, it.cores, it.roles))
-    else:
-        options.sort(key=lambda it: (it.forecast.step_seconds, it.cores, it.roles))
 
-    def cost(option: _Option) -> float:
-        return option.seconds * (option.watts or 0 if is_frugal else 1)
+    def cost(option: _Option, seconds: float) -> float:
+        return seconds * option.power.watts if saves_energy else seconds
 
-    def is_wasteful(at: int) -> bool:
-        option = options[at]
-        limit = cost(option) * (_MARGIN if option.is_measured else _ESTIMATES_MARGIN)
+    def is_wasteful(index: int) -> bool:
+        option = options[index]
+        limit = cost(option, option.seconds) * (_MEASURED_MARGIN if option.is_measured else _ESTIMATED_MARGIN)
         return any(
-            cost(other) <= limit and (other.cores, other.roles) < (option.cores, option.roles)
-            for other in options[at + 1 :]
+            cost(other, other.seconds) <= limit and (other.cores, other.processes) < (option.cores, option.processes)
+            for other in options[index + 1 :]
         )
 
-    first = next(at for at in range(len(options)) if not is_wasteful(at))
-    return Composition(_distinct(options[first:], workload, shown), _distinct(options[:first], workload, 2))
+    options.sort(key=lambda option: (cost(option, option.prediction.step_seconds), option.cores, option.processes))
+    best = next(index for index in range(len(options)) if not is_wasteful(index))
+    return Composition(_distinct(options[best:], workload, shown), _distinct(options[:best], workload, 2))
 
 
-def _option(
-    arrangement: Arrangement,
-    predicted: Forecast,
-    allotted: list[int],
-    workload: Workload,
-    processors: dict[str, ProfiledDevice],
-) -> _Option:
-    spots, cores, roles = arrangement.spots, sum(predicted.cores.values()), arrangement.roles
-    start = _START_SECONDS + _THREADS_SECONDS * (arrangement.threads > 1)
-    start += _TORCH_SECONDS * any(spot.backend == "torch" for spot in arrangement.learners)
-    start += (_SPLIT_SECONDS + _PROCESS_SECONDS * roles / max(1, cores)) * (roles > 1)
-    on_boards = [("learner", arrangement.learners), ("replay", arrangement.replays), ("sum_tree", arrangement.trees)]
-    start += max(spot.profiled.delay(workload.board_requirements(role)) for role, held in on_boards for spot in held)
-    draws = [(count, *_watts(processors[host], None)) for host, count in predicted.cores.items()]
-    accelerators = {spot.profiled.device.id: spot for spot in spots if spot.profiled.device.kind != "cpu"}
-    draws += [(1, *_watts(spot.profiled, spot)) for spot in accelerators.values()]
-    watts = sum(count * each for count, each, _ in draws) if all(each for _, each, _ in draws) else None
-    seconds = start + workload.steps * predicted.step_seconds
-    return _Option(arrangement, predicted, allotted, cores, roles, seconds, watts, all(draw[2] for draw in draws))
+def pins_for_roles(roles: list[PlacedRole]) -> dict[str, Any]:
+    """Returns the value of a spec's `placement` that asks for these roles."""
+    pins: dict[str, Any] = {}
+    for role in dict.fromkeys(placed.role for placed in roles):
+        instances = [placed for placed in roles if placed.role == role and not placed.is_spare]
+        devices, backends = [placed.device for placed in instances], {placed.backend for placed in instances}
+        pins[role] = {"across": devices} if len(set(devices)) > 1 else {"device": devices[0], "count": len(devices)}
+        if role == FUSED:
+            del pins[role]["count"]
+        if len(backends) == 1 and "auto" not in backends:
+            pins[role]["backend"] = instances[0].backend
+    return pins
 
 
-def _watts(site: ProfiledDevice, spot: Target | None) -> tuple[float, bool]:
-    """And whether they were measured. Zero where nothing is known."""
-    measured = spot.costs.watts if spot else next((it.watts for it in site.costs.values() if it.watts), None)
-    return (measured, True) if measured else (site.rated_watts or 0, False)
+def _predict_options(
+    workload: Workload, pool: ProfiledPool, max_cores: float, prefetch: bool, shortlist: int
+) -> list[_Option]:
+    cpus = {profiled.host: profiled for profiled in pool.devices if profiled.device.kind == "cpu"}
+    options, has_enough_boards = [], False
+    for arrangement in ArrangementEnumerator(workload, pool, max_cores, shortlist).arrangements():
+        roles = arrangement.list_roles()
+        if _shares_a_board(roles):
+            continue
+        has_enough_boards = True
+        memory = allocate_memory(roles, workload)
+        if not memory:
+            continue
+        prediction = predict_throughput(arrangement, workload, pool.links, max_cores, prefetch)
+        if prediction.cores[arrangement.learners[0].host] < cores_for_threads(arrangement, workload):
+            continue
+        cores, processes = sum(prediction.cores.values()), sum(instances.size for instances in roles)
+        seconds = _start_seconds(arrangement, workload, cores, processes) + workload.steps * prediction.step_seconds
+        power = _total_power(roles, prediction, cpus)
+        options.append(_Option(arrangement, prediction, memory, cores, processes, seconds, power))
+    if not has_enough_boards and workload.spec.fpga_roles:
+        raise BadInput.at("placement", "One process holds a board, and there are not enough boards for these roles.")
+    if not options:
+        raise BadInput.at(
+            "placement", "The hosts that it may use lack the memory for so many roles, or for its replay."
+        )
+    return options
 
 
-def _distinct(options: list[_Option], workload: Workload, most: int) -> list[Placement]:
-    """The best of each layout, so that the runners-up differ by more than their number of actors."""
+def _shares_a_board(roles: list[RoleInstances]) -> bool:
+    on_boards = [instances for instances in roles if instances.target.device.board]
+    return len({instances.target.device.id for instances in on_boards}) < sum(instances.size for instances in on_boards)
+
+
+def _start_seconds(arrangement: Arrangement, workload: Workload, cores: float, processes: int) -> float:
+    seconds = _START_SECONDS
+    if arrangement.threads > 1:
+        seconds += _THREADS_SECONDS
+    if any(target.backend == "torch" for target in arrangement.learners):
+        seconds += _TORCH_SECONDS
+    if processes > 1:
+        seconds += _SPLIT_SECONDS + _PROCESS_SECONDS * processes / max(1, cores)
+    by_role = {"learner": arrangement.learners, "replay": arrangement.replays, "sum_tree": arrangement.sum_trees}
+    return seconds + max(
+        target.reprogram_delay(workload.board_requirements(role)) for role in by_role for target in by_role[role]
+    )
+
+
+def _total_power(roles: list[RoleInstances], prediction: Prediction, cpus: dict[str, ProfiledDevice]) -> _Power:
+    draws = []
+    for host, cores in prediction.cores.items():
+        measured = next((costs.watts for costs in cpus[host].costs.values() if costs.watts), None)
+        draws.append(_Power(cores * (measured or cpus[host].rated_watts or 0), bool(measured)))
+    accelerators = {target.device.id: target for _, target, _ in roles if target.device.kind != "cpu"}
+    for target in accelerators.values():
+        draws.append(_Power(target.costs.watts or target.profiled.rated_watts or 0, bool(target.costs.watts)))
+    if not all(draw.watts for draw in draws):
+        return _Power(0, is_measured=False)
+    return _Power(sum(draw.watts for draw in draws), all(draw.is_measured for draw in draws))
+
+
+def _distinct(options: list[_Option], workload: Workload, limit: int) -> list[Placement]:
+    """Keeps the best of each layout, so that the runners-up differ by more than their number of actors."""
     best: dict[object, _Option] = {}
     for option in options:
         arrangement = option.arrangement
-        where = [(spot.profiled.device.id, spot.backend) for spot in (*arrangement.learners, *arrangement.trees)]
-        shards = tuple(spot.profiled.device.id for spot in arrangement.replays)
-        best.setdefault((*where, arrangement.threads, shards, bool(arrangement.actors)), option)
-        if len(best) == most:
+        targets = tuple(
+            (target.device.id, target.backend) for target in (*arrangement.learners, *arrangement.sum_trees)
+        )
+        shards = tuple(target.device.id for target in arrangement.replays)
+        best.setdefault((targets, arrangement.threads, shards, bool(arrangement.actors)), option)
+        if len(best) == limit:
             break
-    return [_placement(option, workload) for option in best.values()]
+    return [_build_placement(option, workload) for option in best.values()]
 
 
-def _placement(option: _Option, workload: Workload) -> Placement:
-    predicted, shapes = option.forecast, workload.shapes
-    rate, roles = 1 / predicted.step_seconds, _roles(option, workload)
-    experiences = rate * shapes.updates_per_step * shapes.batch
+def _build_placement(option: _Option, workload: Workload) -> Placement:
+    steps_per_second, roles = 1 / option.prediction.step_seconds, _place_roles(option, workload)
+    experiences_per_second = steps_per_second * workload.shapes.updates_per_step * workload.shapes.batch
+    watts = option.power.watts
     return Placement(
         roles=roles,
-        steps_per_second=rate,
-        bottleneck=predicted.bottleneck,
+        steps_per_second=steps_per_second,
+        bottleneck=option.prediction.bottleneck,
         seconds=option.seconds,
         cores=option.cores,
         is_measured=option.is_measured,
         is_emulated=any(role.is_emulated for role in roles),
-        watts=option.watts,
-        is_power_measured=bool(option.watts) and option.is_power_measured,
-        experiences_per_joule=experiences / option.watts if option.watts else None,
+        watts=watts or None,
+        is_power_measured=option.power.is_measured,
+        experiences_per_joule=experiences_per_second / watts if watts else None,
         pins=pins_for_roles(roles),
     )
 
 
-def _roles(option: _Option, workload: Workload) -> list[PlacedRole]:
-    arrangement, predicted, spec = option.arrangement, option.forecast, workload.spec
-    lead = arrangement.learners[0]
-    names = ["learner" if arrangement.actors else FUSED] * len(arrangement.learners) + ["actor"] * len(
-        arrangement.actors
-    )
-    names += ["replay"] * len(arrangement.replays) + ["sum_tree"] * len(arrangement.trees) + ["evaluator"]
-    counts = [1] * len(arrangement.learners) + [count for _, count in arrangement.actors] + [1] * len(names)
-    rows = [
-        (role, spot, size, False)
-        for role, spot, size, count in zip(names, arrangement.spots, option.memory, counts, strict=False)
-        for _ in range(count)
-    ]
-    rows += _spare_actors(rows, option, workload)
-    on_host, numbers = Counter(spot.profiled.host for _, spot, *_ in rows), Counter[str]()
+def _place_roles(option: _Option, workload: Workload) -> list[PlacedRole]:
+    prediction, processes = option.prediction, []
+    for (role, target, size), memory in zip(option.arrangement.list_roles(), option.memory, strict=True):
+        processes += [_Process(role, target, memory)] * size
+    processes += _spare_actors(processes, prediction, workload)
+    per_host, per_role = Counter(process.target.host for process in processes), Counter[str]()
+    loads = {**prediction.loads, FUSED: sum(prediction.loads.values()), "sum_tree": prediction.loads.get("replay", 0)}
     placed: list[PlacedRole] = []
-    for role, spot, size, is_spare in rows:
-        numbers[role] += 1
-        load = (
-            sum(predicted.loads.values())
-            if role == FUSED
-            else predicted.loads.get(role.replace("sum_tree", "replay"), 0)
-        )
-        is_asked = (spec.fused_backend if role == FUSED else spec.constraint_for(role).backend) == spot.backend
-        has_backend = role in (FUSED, "learner", "actor") or (role != "evaluator" and workload.shapes.is_prioritized)
+    for role, target, memory, is_spare in processes:
+        per_role[role] += 1
         placed.append(
             PlacedRole(
                 role=role,
-                number=numbers[role],
-                device=spot.profiled.device.name,
-                kind=spot.profiled.device.kind,
-                backend=spot.backend if has_backend and (is_asked or not _is_autos(spot)) else "auto",
-                cores=math.floor(1000 * predicted.cores[spot.profiled.host] / on_host[spot.profiled.host]) / 1000,
-                threads=arrangement.threads if spot is lead and not placed else 1,
+                number=per_role[role],
+                device=target.device.name,
+                kind=target.device.kind,
+                backend=target.backend if _fixes_backend(role, target, workload) else "auto",
+                cores=math.floor(1000 * prediction.cores[target.host] / per_host[target.host]) / 1000,
+                threads=1 if placed else option.arrangement.threads,
                 is_spare=is_spare,
-                memory=size,
-                busy=0 if is_spare else min(1.0, load / predicted.step_seconds),
+                memory=memory,
+                busy=0 if is_spare else min(1.0, loads.get(role, 0) / prediction.step_seconds),
             )
         )
-    for host, cores in predicted.cores.items():  # what rounding left over
-        first = next(at for at, each in enumerate(placed) if each.host == host)
-        rest = sum(each.cores for each in placed[first + 1 :] if each.host == host)
+    for host, cores in prediction.cores.items():  # Each host's first role gets what rounding left over.
+        first, *others = (index for index, role in enumerate(placed) if role.host == host)
+        rest = sum(placed[index].cores for index in others)
         placed[first] = placed[first].model_copy(update={"cores": round(cores - rest, 3)})
     return placed
 
 
-def _is_autos(spot: Target) -> bool:
-    """On an estimate the runner may still find that the kernel cannot run this, and say so."""
-    return (
-        not spot.profiled.is_measured
-        and spot.profiled.device.kind == "cpu"
-        and spot.backend == next(iter(spot.profiled.costs))
-    )
+def _fixes_backend(role: str, target: Target, workload: Workload) -> bool:
+    """Returns whether the placement names the role's back end, or leaves the choice to its runner."""
+    spec, profiled = workload.spec, target.profiled
+    if role == "evaluator" or (role in ("replay", "sum_tree") and not workload.shapes.is_prioritized):
+        return False
+    required = spec.fused_backend if role == FUSED else spec.constraint_for(role).backend
+    # With only an estimate, the runner may still find that a CPU's default back end cannot run the spec.
+    is_default = target.device.kind == "cpu" and target.backend == next(iter(profiled.costs))
+    return required == target.backend or profiled.is_measured or not is_default
 
 
-def _spare_actors(
-    rows: list[tuple[str, Target, int, bool]], option: _Option, workload: Workload
-) -> list[tuple[str, Target, int, bool]]:
-    """So that every core of the learner's host could move to the actors."""
-    host = option.arrangement.learners[0].profiled.host
-    here = [row for row in rows if row[1].profiled.host == host]
-    actors = [row for row in here if row[0] == "actor"]
-    if (
-        not actors
-        or workload.spec.constraint_for("actor").instance_pins
-        or workload.shapes.takes_turns
-        or not workload.may_add_instances
-    ):
+def _spare_actors(processes: list[_Process], prediction: Prediction, workload: Workload) -> list[_Process]:
+    """Adds parked actors, so that every core of the learner's host could move to acting."""
+    if workload.spec.constraint_for("actor").instance_pins or workload.shapes.takes_turns:
         return []
-    role, spot, size, _ = actors[0]
-    if spot.profiled.device.board:
+    host = processes[0].target.host
+    on_host = [process for process in processes if process.target.host == host]
+    actors = [process for process in on_host if process.role == "actor"]
+    if not actors or not workload.may_add_instances or actors[0].target.device.board:
         return []
-    room = (spot.profiled.memory - sum(row[2] for row in here)) // size
-    return [(role, spot, size, True)] * min(room, int(option.forecast.cores[host]) - len(actors))
-
-
-def pins_for_roles(roles: list[PlacedRole]) -> Any:
-    pins: dict[str, Any] = {}
-    for role in dict.fromkeys(each.role for each in roles):
-        own = [each for each in roles if each.role == role and not each.is_spare]
-        devices = [each.device for each in own]
-        pins[role] = {"across": devices} if len(set(devices)) > 1 else {"device": devices[0], "count": len(devices)}
-        if role == FUSED:
-            del pins[role]["count"]
-        if len({each.backend for each in own}) == 1 and own[0].backend != "auto":
-            pins[role]["backend"] = own[0].backend
-    return pins
+    free_memory = actors[0].target.profiled.memory - sum(process.memory for process in on_host)
+    count = min(free_memory // actors[0].memory, int(prediction.cores[host]) - len(actors))
+    return [actors[0]._replace(is_spare=True)] * count

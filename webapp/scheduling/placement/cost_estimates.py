@@ -1,54 +1,56 @@
-"""Costs from arithmetic alone, for a device that has not been measured. They are of the right order, and no more."""
+"""Estimates costs from FLOP counts, for a device that has not been measured. Only their order of magnitude is right."""
 
 from typing import NamedTuple
 
 from triga.core.protocol import BackendCosts, BackendName, PrimitiveTimes
+from triga.core.spaces import AlgorithmShapes
 from triga.core.work_sizes import useful_threads
 from triga.kernels.algorithms.shapes import AlgorithmShapes
 
 
-class _Pace(NamedTuple):
-    call: float  # seconds for a forward pass, however small
-    phase: float  # and for one phase of an update
+class _TypicalSpeed(NamedTuple):
+    call_seconds: float  # the overhead of a forward pass
+    phase_seconds: float  # the overhead of one phase of an update
     flops: float
 
 
-_PACES = {
-    ("cpu", "opencl"): _Pace(1e-5, 2e-6, 4e10),
-    ("cpu", "torch"): _Pace(1.5e-4, 1e-3, 4e10),
-    ("gpu", "opencl"): _Pace(6e-5, 1e-4, 4e10),
-    ("gpu", "torch"): _Pace(2e-4, 1.5e-3, 5e12),
-    ("fpga", "fpga"): _Pace(2e-4, 3e-4, 2e10),  # docs/fpga.md has the cycles
+_TYPICAL_SPEEDS = {
+    ("cpu", "opencl"): _TypicalSpeed(1e-5, 2e-6, 4e10),
+    ("cpu", "torch"): _TypicalSpeed(1.5e-4, 1e-3, 4e10),
+    ("gpu", "opencl"): _TypicalSpeed(6e-5, 1e-4, 4e10),
+    ("gpu", "torch"): _TypicalSpeed(2e-4, 1.5e-3, 5e12),
+    ("fpga", "fpga"): _TypicalSpeed(2e-4, 3e-4, 2e10),  # docs/fpga.md has the cycle counts.
 }
-_COPYING = 2e9  # bytes a second
-_EACH_THREAD = 0.65
+_COPY_BYTES_PER_SECOND = 2e9
+_SPEEDUP_PER_DOUBLING = 1.65  # of the threads
 
 
-def estimate(
-    shapes: AlgorithmShapes, kind: str, backend: BackendName, env_step: float, env_busy: float, is_native: bool
+def estimate_backend_costs(
+    shapes: AlgorithmShapes, kind: str, backend: BackendName, env_step: float, env_busy: float, is_compiled: bool
 ) -> BackendCosts:
-    pace = _PACES[kind, backend]
-    forward = shapes.policy_bytes / 2 / (pace.flops / 4) + shapes.cnn_flops / pace.flops
-    learn = shapes.phases * pace.phase + shapes.update_flops / pace.flops
-    sample = shapes.batch * (2e-8 + shapes.transition_bytes / _COPYING + 1e-7 * shapes.is_prioritized)
-    sample += pace.call * (kind == "fpga")
-    update = 1e-7 * shapes.batch * shapes.is_prioritized
-    handover = 1e-4 + shapes.policy_bytes / _COPYING
-    alone = PrimitiveTimes(
+    speed = _TYPICAL_SPEEDS[kind, backend]
+    forward = shapes.policy_bytes / 2 / (speed.flops / 4) + shapes.cnn_flops / speed.flops
+    learn = shapes.phases * speed.phase_seconds + shapes.update_flops / speed.flops
+    copy = shapes.transition_bytes / _COPY_BYTES_PER_SECOND
+    tree_walk = 1e-7 if shapes.is_prioritized else 0
+    sample = shapes.batch * (2e-8 + copy + tree_walk)
+    if kind == "fpga":
+        sample += speed.call_seconds
+    priority_update = tree_walk * shapes.batch
+    handover = 1e-4 + shapes.policy_bytes / _COPY_BYTES_PER_SECOND
+    times = PrimitiveTimes(
         env_step=env_step,
         env_busy=env_busy,
-        inference=pace.call / shapes.envs + forward,
-        native_step=forward + 3e-7 if is_native and backend == "opencl" else None,
-        insert=shapes.transition_bytes / _COPYING + 1e-7,
+        inference=speed.call_seconds / shapes.envs + forward,
+        native_step=forward + 3e-7 if is_compiled and backend == "opencl" else None,
+        insert=copy + 1e-7,
         sample=sample,
-        priority_update=update,
+        priority_update=priority_update,
         learn=learn,
-        learn_with_replay=learn + update,
+        learn_with_replay=learn + priority_update,
         handover=handover,
         takeover=handover,
     )
-    most = useful_threads(shapes.update_flops, shapes.batch, 16) if kind == "cpu" else 1
-    speedups = {
-        threads: (1 + _EACH_THREAD) ** (threads.bit_length() - 1) for threads in (2, 4, 8, 16) if threads <= most
-    }
-    return BackendCosts(alone=alone, shared=alone, speedups=speedups)
+    max_threads = useful_threads(shapes.update_flops, shapes.batch, 16) if kind == "cpu" else 1
+    speedups = {2**power: _SPEEDUP_PER_DOUBLING**power for power in range(1, 5) if 2**power <= max_threads}
+    return BackendCosts(alone=times, shared=times, speedups=speedups)

@@ -1,5 +1,6 @@
-"""A placement as boxes of roles on devices, with how each is doing, for the pages and the terminal."""
+"""Lays out a placement as boxes of roles on devices, with their statistics, for the pages and the terminal."""
 
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from statistics import fmean
 from typing import NamedTuple
@@ -7,14 +8,28 @@ from typing import NamedTuple
 from triga.core.protocol import RoleStatistics, RunStatistics
 from triga.webapp.scheduling.placement.types import PlacedRole, Placement
 
-_FLOW = ("actor", "replay", "sum_tree", "fused", "learner", "evaluator")
+_DATA_FLOW_ORDER = ("actor", "replay", "sum_tree", "fused", "learner", "evaluator")
 _UNITS = {"actor": "steps", "replay": "samples", "sum_tree": "samples", "learner": "updates", "evaluator": "episodes"}
 _TITLES = {"fused": "actor + replay + learner", "sum_tree": "sum tree"}
-_STARVED = 0.5  # where every role waits this much, they wait for each other's parcels
+_MIN_TOTAL_BUSY = 0.5  # If the roles' busy shares add up to less, they are waiting for each other's messages.
+_FUSED_ADVICE = {
+    "actor": "Stepping the environment takes most of the time: more cores would let several actors do it at once.",
+    "learner": (
+        "Updates take most of the time: a faster device, a smaller network or fewer updates per step would help."
+    ),
+}
+_ADVICE = {
+    "actor": "The learner waits for the actors: more of them, on more cores, would make it faster.",
+    "learner": "The actors wait for the learner: a faster device for it, or fewer updates per step, would help.",
+    "replay": "The learner waits for samples: shard the replay, or keep it inside the learner.",
+    "sum_tree": "The learner waits for samples: put the sum tree on a faster device, or beside the replay.",
+    "link": "The roles mostly wait for their links: put them on one host, or run it fused.",
+    "cores": "Its roles take turns on too few cores: more cores would make it faster.",
+}
 
 
 class RoleGroup(NamedTuple):
-    """The copies of one role on one device."""
+    """The instances of one role on one device."""
 
     role: str
     title: str
@@ -36,7 +51,7 @@ class RoleGroup(NamedTuple):
 class DeviceBox(NamedTuple):
     device: str
     groups: list[RoleGroup]
-    link: str  # to the box before
+    link: str  # to the previous box
 
 
 class Diagram(NamedTuple):
@@ -45,73 +60,75 @@ class Diagram(NamedTuple):
     advice: str
 
 
-def build_diagram(placement: Placement, pulse: RunStatistics | None = None) -> Diagram:
-    gaits = {gait.name: gait for gait in pulse.roles} if pulse else {}
-    bottleneck = _measured_bottleneck(placement, gaits) or placement.bottleneck
-    by_device: dict[str, dict[str, list[PlacedRole]]] = {}
-    for seat in sorted(placement.roles, key=lambda seat: _FLOW.index(seat.role)):
-        by_device.setdefault(seat.device, {}).setdefault(seat.role, []).append(seat)
+def build_diagram(placement: Placement, statistics: RunStatistics | None = None) -> Diagram:
+    measured = {role.name: role for role in statistics.roles} if statistics else {}
+    bottleneck = _measured_bottleneck(placement, measured) or placement.bottleneck
+    by_device: dict[str, dict[str, list[PlacedRole]]] = defaultdict(dict)
+    for placed in sorted(placement.roles, key=lambda placed: _DATA_FLOW_ORDER.index(placed.role)):
+        by_device[placed.device].setdefault(placed.role, []).append(placed)
     boxes: list[DeviceBox] = []
     for device, roles in by_device.items():
-        is_near = bool(boxes) and boxes[-1].device.partition("/")[0] == device.partition("/")[0]
-        chips = [_chip(seats, gaits, bottleneck) for seats in roles.values()]
-        boxes.append(DeviceBox(device, chips, "" if not boxes else "shared memory" if is_near else "network"))
-    return Diagram(boxes, bottleneck, _advice(placement, bottleneck))
+        link = ""
+        if boxes:
+            link = "shared memory" if boxes[-1].device.partition("/")[0] == device.partition("/")[0] else "network"
+        boxes.append(DeviceBox(device, [_build_group(group, measured, bottleneck) for group in roles.values()], link))
+    advice = _ADVICE | _FUSED_ADVICE if placement.is_fused else _ADVICE
+    return Diagram(boxes, bottleneck, advice[bottleneck])
 
 
 def summarize(placement: Placement) -> str:
-    """In a line."""
+    """Describes the placement in one line."""
     boxes = build_diagram(placement).boxes
-    return "; ".join(f"{', '.join(it.label for it in box.groups)} on {box.device}" for box in boxes)
+    return "; ".join(f"{', '.join(group.label for group in box.groups)} on {box.device}" for box in boxes)
 
 
-def _chip(seats: Sequence[PlacedRole], gaits: dict[str, RoleStatistics], bottleneck: str) -> RoleGroup:
-    role, known = seats[0].role, [gaits[seat.name] for seat in seats if seat.name in gaits]
-    working = [gait for gait in known if gait.state == "working"]
-    idle = {state: sum(gait.state == state for gait in known) for state in ("parked", "lost")}
-    if not known:
-        idle["parked"] = sum(seat.is_spare for seat in seats)
-    threads, count = known[0].threads if known else seats[0].threads, len(seats) - sum(idle.values())
-    details = sorted({gait.backend for gait in known if gait.backend} or {it.backend for it in seats} - {"auto"})
-    details += [f"{threads} threads"] * (threads > 1)
-    details += [f"{sum(gait.share or 0 for gait in known):.0%} of each batch"] * any(gait.share for gait in known)
-    details += [f"{number} more {state}" if count else state for state, number in idle.items() if number]
-    rate = (max if role == "learner" else sum)([0, *(gait.rate for gait in known)])
+def _build_group(instances: Sequence[PlacedRole], measured: dict[str, RoleStatistics], bottleneck: str) -> RoleGroup:
+    role = instances[0].role
+    reports = [measured[placed.name] for placed in instances if placed.name in measured]
+    if reports:
+        states, threads = Counter[str](report.state for report in reports), reports[0].threads
+    else:
+        states, threads = Counter(parked=sum(placed.is_spare for placed in instances)), instances[0].threads
+    active = len(instances) - states["parked"] - states["lost"]
+
+    backends = {report.backend for report in reports if report.backend}
+    details = sorted(backends or {placed.backend for placed in instances} - {"auto"})
+    if threads > 1:
+        details.append(f"{threads} threads")
+    if any(report.share for report in reports):
+        details.append(f"{sum(report.share or 0 for report in reports):.0%} of each batch")
+    details += [f"{states[state]} more {state}" if active else state for state in ("parked", "lost") if states[state]]
+
+    title = _TITLES.get(role, role)
+    waits = [report.waiting for report in reports if report.state == "working"]
     return RoleGroup(
         role,
-        _TITLES.get(role, role) + (f" \N{MULTIPLICATION SIGN}{count}" if count > 1 else ""),
+        f"{title} \N{MULTIPLICATION SIGN}{active}" if active > 1 else title,
         ", ".join(details),
         is_bottleneck=role == bottleneck,
-        predicted_waiting=1 - seats[0].busy,
-        waiting=fmean(gait.waiting for gait in working) if working else None,
-        rate=f"{rate:,.{0 if rate >= 10 else 1}f} {_UNITS[role]}/s" if known else "",
+        predicted_waiting=1 - instances[0].busy,
+        waiting=fmean(waits) if waits else None,
+        rate=_describe_rate(role, [report.rate for report in reports]) if reports else "",
     )
 
 
-def _measured_bottleneck(placement: Placement, gaits: dict[str, RoleStatistics]) -> str:
-    waits: dict[str, list[float]] = {}
-    for seat in placement.roles:
-        if (gait := gaits.get(seat.name)) and gait.state == "working" and seat.role != "evaluator":
-            waits.setdefault(seat.role, []).append(gait.waiting)
+def _describe_rate(role: str, rates: list[float]) -> str:
+    rate = max(rates) if role == "learner" else sum(rates)  # Learners share each update.
+    digits = 0 if rate >= 10 else 1
+    return f"{rate:,.{digits}f} {_UNITS[role]}/s"
+
+
+def _measured_bottleneck(placement: Placement, measured: dict[str, RoleStatistics]) -> str:
+    waits = defaultdict(list)
+    for placed in placement.roles:
+        report = measured.get(placed.name)
+        if report and report.state == "working" and placed.role != "evaluator":
+            waits[placed.role].append(report.waiting)
     if not waits:
         return ""
     if "actor" not in waits:
         return "actor"
-    means = {role: fmean(each) for role, each in waits.items()}
-    busiest = min(means, key=means.__getitem__)
-    return "link" if sum(1 - each for each in means.values()) < _STARVED else busiest
-
-
-def _advice(placement: Placement, bottleneck: str) -> str:
-    if placement.is_fused and bottleneck == "actor":
-        return "Stepping the environment takes most of the time: more cores would let several actors do it at once."
-    if placement.is_fused and bottleneck == "learner":
-        return "Updates take most of the time: a faster device, a smaller network or fewer updates per step would help."
-    return {
-        "actor": "The learner waits for the actors: more of them, on more cores, would make it faster.",
-        "learner": "The actors wait for the learner: a faster device for it, or fewer updates per step, would help.",
-        "replay": "The learner waits for samples: shard the replay, or keep it inside the learner.",
-        "sum_tree": "The learner waits for samples: put the sum tree on a faster device, or beside the rows.",
-        "link": "The roles mostly wait for their links: put them on one host, or run it fused.",
-        "cores": "Its roles take turns on too few cores: more cores would make it faster.",
-    }[bottleneck]
+    mean_waits = {role: fmean(shares) for role, shares in waits.items()}
+    if sum(1 - wait for wait in mean_waits.values()) < _MIN_TOTAL_BUSY:
+        return "link"
+    return min(mean_waits, key=mean_waits.__getitem__)

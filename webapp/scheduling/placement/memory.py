@@ -1,44 +1,49 @@
-"""The memory that each role of an arrangement reserves on its host."""
+"""The host memory that each role of an arrangement reserves."""
 
-from collections import defaultdict
+from collections import Counter
+from collections.abc import Sequence
 
-from triga.webapp.scheduling import feasibility
-from triga.webapp.scheduling.placement.types import Arrangement, Target, Workload
+from triga.webapp.scheduling.feasibility import DRIVER_BYTES, ENV_PROCESS_BYTES, estimate_memory
+from triga.webapp.scheduling.placement.types import RoleInstances, Workload
 
-PART_BYTES = 10**9  # Python, a back end and an ordinary environment, in a role that saves no checkpoint
-_LEAST_BYTES = 400 * 10**6
-_SHARD_COPIES = 2  # for its priorities, and the blocks that it sends to a checkpoint
+REMOTE_ROLE_BYTES = 10**9  # Python, a back end and an ordinary environment, in a role that saves no checkpoint
+_MIN_PROCESS_BYTES = 400 * 10**6
+_SHARD_COPIES = 2  # The second covers its priorities, and the blocks that it sends to a checkpoint.
 
 
-def allot(arrangement: Arrangement, workload: Workload) -> list[int] | None:
-    """For one role at each of its spots. Estimates give up their slack to fit. None if that is not enough."""
+def allocate_memory(roles: Sequence[RoleInstances], workload: Workload) -> list[int] | None:
+    """Returns the bytes for one instance of each role, or None if a host cannot hold its roles' minimums.
+
+    On a host that cannot hold the estimates, every role gives up the same share of its slack.
+    """
     spec, (replay, working) = workload.spec, workload.footprint
-    lead, shards = arrangement.learners[0], max(1, len(arrangement.replays))
-    # To save a replay that is elsewhere, the learner holds its priorities and the order of its rows.
-    held = replay // 2 if arrangement.replays else 2 * replay
-    needs: list[tuple[Target, int, int, int]] = [
-        (lead, 1, feasibility.estimate_memory(spec, workload.footprint, "cpu"), held + working)
-    ]
-    needs += [(spot, 1, PART_BYTES + 2 * working, working) for spot in arrangement.learners[1:]]
-    each = PART_BYTES + 2 * working + spec.env_processes * feasibility.ENV_PROCESS_BYTES
-    needs += [(spot, count, each, working) for spot, count in arrangement.actors]
-    rows = _SHARD_COPIES * replay // shards
-    needs += [(spot, 1, PART_BYTES + rows, rows) for spot in arrangement.replays]
-    needs += [(spot, 1, PART_BYTES, 0) for spot in arrangement.spots[len(needs) :]]
+    shards = sum(instances.role == "replay" for instances in roles)
+    ranges: list[tuple[int, int]] = []  # the minimum and the estimate
+    host_minimum, host_estimate = Counter[str](), Counter[str]()
+    for role, target, size in roles:
+        if not ranges:  # To save a remote replay, the coordinator holds its priorities and its order.
+            array_bytes = working + (replay // 2 if shards else 2 * replay)
+            estimate = estimate_memory(spec, workload.footprint, "cpu")
+        elif role in ("learner", "actor"):
+            array_bytes, estimate = working, REMOTE_ROLE_BYTES + 2 * working
+        else:
+            array_bytes = _SHARD_COPIES * replay // shards if role == "replay" else 0
+            estimate = REMOTE_ROLE_BYTES + array_bytes
+        if role == "actor":
+            estimate += spec.env_processes * ENV_PROCESS_BYTES
+        if target.device.kind != "cpu":
+            estimate += DRIVER_BYTES
+        minimum = spec.resources.memory or _MIN_PROCESS_BYTES + array_bytes
+        estimate = spec.resources.memory or estimate
+        ranges.append((minimum, estimate))
+        host_minimum[target.host] += size * minimum
+        host_estimate[target.host] += size * estimate
 
-    wanted: dict[str, int] = defaultdict(int)
-    least: dict[str, int] = defaultdict(int)
-    pairs = []
-    for spot, count, estimate, bare in needs:
-        estimate += feasibility.DRIVER_BYTES * (spot.profiled.device.kind != "cpu")
-        pairs.append(pair := (spec.resources.memory or estimate, spec.resources.memory or _LEAST_BYTES + bare))
-        wanted[spot.profiled.host] += count * pair[0]
-        least[spot.profiled.host] += count * pair[1]
-    allotted = []
-    for (spot, *_), (estimate, bare) in zip(needs, pairs, strict=True):
-        host, free = spot.profiled.host, spot.profiled.memory
-        if least[host] > free:
+    allocated = []
+    for (_, target, _), (minimum, estimate) in zip(roles, ranges, strict=True):
+        spare = target.profiled.memory - host_minimum[target.host]
+        if spare < 0:
             return None
-        slack = min(1.0, (free - least[host]) / max(1, wanted[host] - least[host]))
-        allotted.append(int(bare + slack * (estimate - bare)))
-    return allotted
+        slack_kept = min(1.0, spare / max(1, host_estimate[target.host] - host_minimum[target.host]))
+        allocated.append(int(minimum + slack_kept * (estimate - minimum)))
+    return allocated

@@ -1,4 +1,4 @@
-"""How fast an arrangement would run. Every time here is in seconds for each environment step."""
+"""Predicts how fast an arrangement runs. Times are seconds for each environment step, unless they say otherwise."""
 
 import math
 from collections import Counter, defaultdict
@@ -7,213 +7,249 @@ from typing import NamedTuple
 
 from triga.core import work_sizes
 from triga.core.protocol import LinkSpeed, PrimitiveTimes
-from triga.webapp.scheduling.placement.types import Arrangement, LinkSpeeds, Target, Workload
+from triga.webapp.scheduling.placement.types import Arrangement, LinkSpeeds, RoleInstances, Target, Workload
 
-_THREADED_LAUNCH = 5e-5  # PoCL's, where the fused loop makes one for each step
-_TEAM_PHASE = 4e-4  # Python's part of sharing out one phase of an update
+_THREADED_LAUNCH_SECONDS = 5e-5  # PoCL's overhead, where the fused loop makes a launch for each step
+_DATA_PARALLEL_PHASE_SECONDS = 4e-4  # Python's overhead for sharing one phase of an update among learners
 
 
-class Forecast(NamedTuple):
+class Prediction(NamedTuple):
     step_seconds: float
     bottleneck: str
-    loads: Mapping[str, float]  # each role's own time
+    loads: Mapping[str, float]  # the time that each role, and the links, are busy
     cores: Mapping[str, float]  # to reserve, by host
 
 
-class _Costs(NamedTuple):
-    critical: float  # with cores enough
-    loads: dict[str, float]
-    processor: dict[str, float]  # by host
-    burst: float = 0  # the cores that one actor needs in its turn, where the roles take turns
-
-
-class _Pace(NamedTuple):
-    """Of the actors on one spot."""
-
-    spot: Target
-    number: int
+class ActingTime(NamedTuple):
     wall: float
-    busy: float
-    handing: float  # the learner's time
-    wire: float
-    cycle: float  # the least that its orders' round trips allow
+    cpu: float
 
 
-def acting(primitives: PrimitiveTimes, workload: Workload) -> tuple[float, float]:
-    """The wall time of one actor's step, and the part of it that needs a core."""
+class _StepCosts(NamedTuple):
+    critical_path: float  # given enough cores
+    loads: dict[str, float]
+    cpu_seconds: dict[str, float]  # by host
+    cores_per_actor: float = 0  # during its turn, where acting and learning take turns
+
+
+class _ActorTimes(NamedTuple):
+    """The times of each actor on one target."""
+
+    actors: RoleInstances
+    wall: float
+    cpu: float
+    learner: float  # to hand out orders and take in the steps
+    transfer: float
+    round_trip: float  # the least time that the round trips of its orders allow
+
+
+class _ActingCosts(NamedTuple):
+    acting: float
+    learner: float
+    link_stall: float
+    cores_per_actor: float
+
+
+class _ReplayCosts(NamedTuple):
+    sample: float  # for each batch
+    writes: float  # inserts and priority updates
+    learner: float
+    link_stall: float  # the least time that prefetching allows
+
+
+def acting_time(times: PrimitiveTimes, workload: Workload) -> ActingTime:
     spec = workload.spec
-    if primitives.native_step is not None and spec.native_env is not False and not spec.env_processes:
-        return primitives.native_step, primitives.native_step
-    wall = primitives.inference + primitives.env_step / max(1, spec.env_processes)
-    return wall, primitives.inference + primitives.env_busy
+    if times.native_step is not None and spec.native_env is not False and not spec.env_processes:
+        return ActingTime(times.native_step, times.native_step)
+    return ActingTime(times.inference + times.env_step / max(1, spec.env_processes), times.inference + times.env_busy)
 
 
-def forecast(
-    arrangement: Arrangement, workload: Workload, links: LinkSpeeds, most_cores: float, prefetch: bool = True
-) -> Forecast:
-    """Without `prefetch` it is PEARL's model, in which the learner waits for each sample."""
-    split = _Split(arrangement, workload, links, prefetch) if arrangement.actors else None
-    costs = split.costs() if split else _fused(arrangement, workload)
-    cores = _share_out(arrangement, costs, cores_for_threads(arrangement, workload), most_cores)
-    crowded = max(seconds / cores[host] for host, seconds in costs.processor.items())
-    bottleneck = "cores" if crowded > 1.05 * costs.critical else max(costs.loads, key=costs.loads.__getitem__)
-    return Forecast(max(costs.critical, crowded, 1e-12), bottleneck, costs.loads, cores)
+def predict_throughput(
+    arrangement: Arrangement, workload: Workload, links: LinkSpeeds, max_cores: float, prefetch: bool = True
+) -> Prediction:
+    """Without `prefetch` this is PEARL's model, in which the learner waits for each sample."""
+    if arrangement.actors:
+        costs = _SplitModel(arrangement, workload, links).step_costs(prefetch)
+    else:
+        costs = _fused_costs(arrangement, workload)
+    cores = _allocate_cores(arrangement, costs, cores_for_threads(arrangement, workload), max_cores)
+    cpu_bound = max(seconds / cores[host] for host, seconds in costs.cpu_seconds.items())
+    bottleneck = "cores" if cpu_bound > 1.05 * costs.critical_path else max(costs.loads, key=costs.loads.__getitem__)
+    return Prediction(max(costs.critical_path, cpu_bound, 1e-12), bottleneck, costs.loads, cores)
 
 
 def cores_for_threads(arrangement: Arrangement, workload: Workload) -> int:
-    """On the learner's host. Its threads meet many times in an update, so a role beside them needs a core apart."""
+    """A learner's threads synchronise many times in an update, so a role beside them needs one more core."""
     if arrangement.threads == 1:
         return 0
-    has_company = any(spot.profiled.host == arrangement.learners[0].profiled.host for spot in arrangement.feeders)
-    return arrangement.threads + (has_company and not workload.shapes.takes_turns)
+    shares_host = any(target.host == arrangement.learners[0].host for target in arrangement.data_sources)
+    return arrangement.threads + 1 if shares_host and not workload.shapes.takes_turns else arrangement.threads
 
 
-def _fused(arrangement: Arrangement, workload: Workload) -> _Costs:
-    (spot,), threads, shapes = arrangement.learners, arrangement.threads, workload.shapes
-    primitives = spot.costs.alone
-    wall, busy = acting(primitives, workload)
-    if threads > 1 and spot.backend == "opencl" and wall != primitives.native_step:
-        wall += _THREADED_LAUNCH / shapes.envs
-    assert primitives.learn_with_replay is not None
-    learn = shapes.updates_per_step * primitives.learn_with_replay / spot.costs.speedups.get(threads, 1)
-    return _Costs(wall + learn, {"actor": wall, "learner": learn}, {spot.profiled.host: busy + threads * learn})
+def _fused_costs(arrangement: Arrangement, workload: Workload) -> _StepCosts:
+    target, threads, shapes = arrangement.learners[0], arrangement.threads, workload.shapes
+    times = target.costs.alone
+    wall, cpu = acting_time(times, workload)
+    if threads > 1 and target.backend == "opencl" and wall != times.native_step:
+        wall += _THREADED_LAUNCH_SECONDS / shapes.envs
+    assert times.learn_with_replay is not None
+    learn = shapes.updates_per_step * times.learn_with_replay / target.costs.speedups.get(threads, 1)
+    return _StepCosts(wall + learn, {"actor": wall, "learner": learn}, {target.host: cpu + threads * learn})
 
 
-def _share_out(arrangement: Arrangement, costs: _Costs, for_threads: int, most: float) -> dict[str, float]:
-    """Whole cores, as many as each host would keep busy, as far as the hosts and the run's budget have them."""
-    free = {spot.profiled.host: spot.profiled.cores for spot in arrangement.spots}
-    wanted = {
-        host: max(1, math.ceil(costs.processor.get(host, 0) / max(costs.critical, 1e-12) - 1e-9)) for host in free
-    }
-    lead = arrangement.learners[0].profiled.host
-    wanted[lead] = max(wanted[lead], for_threads)
-    for spot, count in arrangement.actors:
-        wanted[spot.profiled.host] = max(wanted[spot.profiled.host], math.ceil(costs.burst * count - 1e-9))
+def _allocate_cores(arrangement: Arrangement, costs: _StepCosts, thread_cores: int, limit: float) -> dict[str, float]:
+    """Gives each host as many whole cores as it would keep busy, as far as the host and the run's limit allow."""
+    free = {instances.target.host: instances.target.profiled.cores for instances in arrangement.list_roles()}
+    step_seconds = max(costs.critical_path, 1e-12)
+    wanted = {host: max(1, math.ceil(costs.cpu_seconds.get(host, 0) / step_seconds - 1e-9)) for host in free}
+    learner_host = arrangement.learners[0].host
+    wanted[learner_host] = max(wanted[learner_host], thread_cores)
+    for _, target, size in arrangement.actors:
+        wanted[target.host] = max(wanted[target.host], math.ceil(costs.cores_per_actor * size - 1e-9))
     cores = {host: float(min(wanted[host], free[host])) for host in free}
-    while sum(cores.values()) > most and cores[largest := max(cores, key=cores.__getitem__)] >= 2:
-        cores[largest] -= 1
-    scale = min(1.0, most / sum(cores.values()))
-    return {host: max(0.001, math.floor(1000 * each * scale + 1e-6) / 1000) for host, each in cores.items()}
+    while sum(cores.values()) > limit and max(cores.values()) >= 2:
+        cores[max(cores, key=cores.__getitem__)] -= 1
+    scale = min(1.0, limit / sum(cores.values()))
+    return {host: max(0.001, math.floor(1000 * count * scale + 1e-6) / 1000) for host, count in cores.items()}
 
 
-class _Split:
-    def __init__(self, arrangement: Arrangement, workload: Workload, links: LinkSpeeds, prefetch: bool) -> None:
-        self._arrangement, self._workload, self._links, self._prefetch = arrangement, workload, links, prefetch
+class _SplitModel:
+    """The costs of a split run. Each `_add` method adds its roles' CPU and transfer times to the totals."""
+
+    def __init__(self, arrangement: Arrangement, workload: Workload, links: LinkSpeeds) -> None:
+        self._arrangement, self._workload, self._links = arrangement, workload, links
         self._shapes = shapes = workload.shapes
-        self._lead = lead = arrangement.learners[0]
-        self._learning_on = Counter(spot.profiled.device.id for spot in arrangement.learners)
-        self._others_on = {spot.profiled.device.id for spot in arrangement.feeders if not shapes.takes_turns}
-        self._processor: dict[str, float] = defaultdict(float)
-        self._wire = 0.0
-        self._ahead = work_sizes.max_steps_ahead(
-            workload.spec.steps, workload.footprint.replay // shapes.transition_bytes
-        )
-        self._own = self._primitives(lead, is_learner=True)
+        self._coordinator = arrangement.learners[0]
+        self._learners_per_device = Counter(target.device.id for target in arrangement.learners)
+        self._source_devices = {target.device.id for target in arrangement.data_sources}
+        self._cpu_seconds: dict[str, float] = defaultdict(float)
+        self._transfer = 0.0
+        replay_size = workload.footprint.replay // shapes.transition_bytes
+        self._steps_ahead = work_sizes.max_steps_ahead(workload.spec.steps, replay_size)
+        self._coordinator_times = self._learner_times(self._coordinator)
 
-    def costs(self) -> _Costs:
-        shapes, ratio = self._shapes, self._shapes.updates_per_step
-        learn = self._update()
-        playing, handing, stall, cores_each = self._actors(ratio * learn)
-        loads = {"actor": playing, "learner": ratio * learn + handing}
-        self._processor[self._lead.profiled.host] += handing
-        unfetched = 0.0
+    def step_costs(self, prefetch: bool) -> _StepCosts:
+        shapes, updates_per_step = self._shapes, self._shapes.updates_per_step
+        update_seconds = self._add_learners()
+        actors = self._add_actors(updates_per_step * update_seconds)
+        loads = {"actor": actors.acting, "learner": updates_per_step * update_seconds + actors.learner}
+        link_stall, without_prefetch = actors.link_stall, 0.0
         if self._arrangement.replays:
-            sample, upkeep, fetching, patience = self._replay(learn)
-            loads["replay"], loads["learner"] = ratio * sample + upkeep, loads["learner"] + fetching
-            stall = max(stall, patience)
-            if not self._prefetch:
-                unfetched = ratio * sample + self._wire + max(upkeep, loads["learner"])
-        loads["link"] = max(self._wire, stall)
-        critical = sum(loads.values()) if shapes.takes_turns else max(*loads.values(), unfetched)
-        return _Costs(critical, loads, self._processor, cores_each * shapes.takes_turns)
+            replay = self._add_replays(update_seconds)
+            loads["replay"] = updates_per_step * replay.sample + replay.writes
+            loads["learner"] += replay.learner
+            link_stall = max(link_stall, replay.link_stall)
+            if not prefetch:
+                without_prefetch = (
+                    updates_per_step * replay.sample + self._transfer + max(replay.writes, loads["learner"])
+                )
+        loads["link"] = max(self._transfer, link_stall)
+        if shapes.takes_turns:
+            return _StepCosts(sum(loads.values()), loads, self._cpu_seconds, actors.cores_per_actor)
+        return _StepCosts(max(*loads.values(), without_prefetch), loads, self._cpu_seconds)
 
-    def _primitives(self, spot: Target, is_learner: bool = False) -> PrimitiveTimes:
-        device = spot.profiled.device.id
-        if is_learner:
-            return spot.primitives(device in self._others_on or self._learning_on[device] > 1)
-        return spot.primitives(device in self._learning_on and not self._shapes.takes_turns)
+    def _learner_times(self, target: Target) -> PrimitiveTimes:
+        device = target.device.id
+        overlaps_source = device in self._source_devices and not self._shapes.takes_turns
+        return target.costs.shared if overlaps_source or self._learners_per_device[device] > 1 else target.costs.alone
 
-    def _link(self, first: Target, second: Target) -> LinkSpeed:
-        return self._links.between(first.profiled, second.profiled)
+    def _source_times(self, target: Target) -> PrimitiveTimes:
+        overlaps_learner = target.device.id in self._learners_per_device and not self._shapes.takes_turns
+        return target.costs.shared if overlaps_learner else target.costs.alone
 
-    def _update(self) -> float:
-        """The seconds of one."""
-        arrangement, shapes, lead = self._arrangement, self._shapes, self._lead
-        if len(arrangement.learners) == 1:
-            whole = self._own.learn if arrangement.replays else self._own.learn_with_replay
-            assert whole is not None
-            if arrangement.threads > 1:  # its speed-up was measured with the cores that it fills
-                whole *= lead.costs.alone.learn / max(self._own.learn, 1e-12) / lead.costs.speedups[arrangement.threads]
-            self._processor[lead.profiled.host] += shapes.updates_per_step * whole * arrangement.threads
-            return whole
-        seconds = 1 / sum(1 / max(1e-12, self._primitives(it, is_learner=True).learn) for it in arrangement.learners)
-        seconds += shapes.phases * _TEAM_PHASE
-        for link in (self._link(lead, spot) for spot in arrangement.learners[1:]):
+    def _link_to(self, target: Target) -> LinkSpeed:
+        return self._links.between(self._coordinator.host, target.host)
+
+    def _message_seconds(self, link: LinkSpeed) -> float:
+        """The CPU time for one message, which is taken to be the latency of shared memory at most."""
+        return min(link.latency, self._links.shared_memory.latency)
+
+    def _add_learners(self) -> float:
+        """Returns the seconds of one update."""
+        learners, threads, shapes = self._arrangement.learners, self._arrangement.threads, self._shapes
+        if len(learners) == 1:
+            times, costs = self._coordinator_times, self._coordinator.costs
+            seconds = times.learn if self._arrangement.replays else times.learn_with_replay
+            assert seconds is not None
+            if threads > 1:  # The speed-up was measured with those cores all busy, so contention is already counted.
+                seconds *= costs.alone.learn / max(times.learn, 1e-12) / costs.speedups[threads]
+            self._cpu_seconds[self._coordinator.host] += shapes.updates_per_step * seconds * threads
+            return seconds
+        seconds = 1 / sum(1 / max(1e-12, self._learner_times(target).learn) for target in learners)
+        seconds += shapes.phases * _DATA_PARALLEL_PHASE_SECONDS
+        for link in map(self._link_to, learners[1:]):
             seconds += 2 * shapes.phases * link.latency + 3 * shapes.parameter_bytes / link.bandwidth
-        for spot in arrangement.learners:
-            self._processor[spot.profiled.host] += shapes.updates_per_step * seconds
+        for target in learners:
+            self._cpu_seconds[target.host] += shapes.updates_per_step * seconds
         return seconds
 
-    def _actors(self, learning: float) -> tuple[float, float, float, float]:
-        """Their time, the learner's for them, that for which links hold them up, and the cores that each needs."""
-        shapes, count = self._shapes, sum(number for _, number in self._arrangement.actors)
-        paces = [self._pace(spot, number, count, learning) for spot, number in self._arrangement.actors]
-        rate, handing = sum(pace.number / pace.wall for pace in paces), 0.0
-        for pace in paces:
-            share = pace.number / count if shapes.is_on_policy else pace.number / pace.wall / rate
-            self._processor[pace.spot.profiled.host] += share * pace.busy
-            self._wire += share * pace.wire
-            handing += share * pace.handing
-        cores_each = max(pace.busy / pace.wall for pace in paces)
-        if shapes.is_on_policy:  # a rollout waits for its slowest actor, which may have to share a core
-            most = math.ceil(shapes.envs / count) / shapes.envs
-            slowest = max(max(it.wall, it.busy * it.number / it.spot.profiled.cores) for it in paces)
-            return most * slowest, handing, self._wire + max(pace.cycle for pace in paces) / count, cores_each
-        return 1 / rate, handing, 1 / sum(pace.number / pace.cycle for pace in paces), cores_each
-
-    def _pace(self, spot: Target, number: int, count: int, learning: float) -> _Pace:
-        shapes, link, own = self._shapes, self._link(self._lead, spot), self._primitives(spot)
-        wall, busy = acting(own, self._workload)
-        if shapes.is_on_policy:
-            block = shapes.steps_per_round / count
-            # A call of torch costs the same for fewer copies.
-            wall += own.inference * (count - 1) * (spot.backend == "torch")
-        else:
-            steps = work_sizes.block_steps(max(wall, count * learning), count, 2 * link.latency, self._ahead)
-            block = max(1, min(steps, work_sizes.MAX_ORDER_STEPS) // shapes.envs) * shapes.envs
-        parcels = 2 * min(link.latency, self._links.shared_memory.latency)
-        taking, handing = (own.takeover + parcels) / block, (self._own.handover + parcels) / block
-        wire, cycle = (shapes.transition_bytes + shapes.policy_bytes / block) / link.bandwidth, 2 * link.latency / block
+    def _add_actors(self, learning: float) -> _ActingCosts:
+        shapes, total = self._shapes, sum(actors.size for actors in self._arrangement.actors)
+        groups = [self._actor_times(actors, total, learning) for actors in self._arrangement.actors]
+        rate, learner = sum(group.actors.size / group.wall for group in groups), 0.0
+        for group in groups:
+            share = group.actors.size / total if shapes.is_on_policy else group.actors.size / group.wall / rate
+            self._cpu_seconds[group.actors.target.host] += share * group.cpu
+            self._transfer += share * group.transfer
+            learner += share * group.learner
+        self._cpu_seconds[self._coordinator.host] += learner
+        cores_per_actor = max(group.cpu / group.wall for group in groups)
         if not shapes.is_on_policy:
-            cycle = (wall + taking + handing + wire + cycle) / work_sizes.MAX_PENDING_ORDERS
-        return _Pace(spot, number, max(wall + taking, 1e-12), busy + taking, handing, wire, max(cycle, 1e-12))
+            link_stall = 1 / sum(group.actors.size / group.round_trip for group in groups)
+            return _ActingCosts(1 / rate, learner, link_stall, cores_per_actor)
+        # A rollout waits for its slowest actor, which may have to share a core.
+        largest_share = math.ceil(shapes.envs / total) / shapes.envs
+        slowest = max(
+            max(group.wall, group.cpu * group.actors.size / group.actors.target.profiled.cores) for group in groups
+        )
+        link_stall = self._transfer + max(group.round_trip for group in groups) / total
+        return _ActingCosts(largest_share * slowest, learner, link_stall, cores_per_actor)
 
-    def _replay(self, learn: float) -> tuple[float, float, float, float]:
-        """Sampling a batch; the shards' other work; the learner's for them; and how long prefetching can cover."""
-        arrangement, shapes, ratio = self._arrangement, self._shapes, self._shapes.updates_per_step
-        shards, trees = arrangement.replays, arrangement.trees or arrangement.replays
-        most = work_sizes.max_bundle_batches(
-            shapes.batch, shapes.sample_bytes or shapes.transition_bytes, shapes.is_prioritized
+    def _actor_times(self, actors: RoleInstances, total: int, learning: float) -> _ActorTimes:
+        shapes, link, times = self._shapes, self._link_to(actors.target), self._source_times(actors.target)
+        wall, cpu = acting_time(times, self._workload)
+        if shapes.is_on_policy:
+            block = shapes.steps_per_round / total
+            if actors.target.backend == "torch":  # A forward pass in torch costs the same for fewer environments.
+                wall += times.inference * (total - 1)
+        else:
+            steps = work_sizes.block_steps(max(wall, total * learning), total, 2 * link.latency, self._steps_ahead)
+            block = max(1, min(steps, work_sizes.MAX_ORDER_STEPS) // shapes.envs) * shapes.envs
+        messages = 2 * self._message_seconds(link)
+        overhead, learner = (times.takeover + messages) / block, (self._coordinator_times.handover + messages) / block
+        transfer = (shapes.transition_bytes + shapes.policy_bytes / block) / link.bandwidth
+        round_trip = 2 * link.latency / block
+        if not shapes.is_on_policy:
+            round_trip = (wall + overhead + learner + transfer + round_trip) / work_sizes.MAX_PENDING_ORDERS
+        return _ActorTimes(
+            actors, max(wall + overhead, 1e-12), cpu + overhead, learner, transfer, max(round_trip, 1e-12)
         )
-        bundle = max(
-            1,
-            min(
-                most, work_sizes.BLOCK_SECONDS / max(learn, 1e-12), ratio * max(self._ahead / 3, shapes.steps_per_round)
-            ),
+
+    def _add_replays(self, update_seconds: float) -> _ReplayCosts:
+        shapes, updates_per_step = self._shapes, self._shapes.updates_per_step
+        shards, sum_trees = self._arrangement.replays, self._arrangement.sum_trees
+        sample_bytes = shapes.sample_bytes or shapes.transition_bytes
+        bundle_limits = (
+            work_sizes.max_bundle_batches(shapes.batch, sample_bytes, shapes.is_prioritized),
+            work_sizes.BLOCK_SECONDS / max(update_seconds, 1e-12),
+            updates_per_step * max(self._steps_ahead / 3, shapes.steps_per_round),
         )
-        sample = upkeep = fetching = trip = 0.0
-        for shard, tree in zip(shards, trees, strict=True):
-            rows, sums, link = self._primitives(shard), self._primitives(tree), self._link(self._lead, shard)
-            parcels = (2 + shapes.is_prioritized) * min(link.latency, self._links.shared_memory.latency) / bundle
-            asking = 2 * self._link(shard, tree).latency / bundle if arrangement.trees else 0
+        bundle = max(1, min(bundle_limits))
+        messages_per_bundle = 3 if shapes.is_prioritized else 2
+        slowest_sample = slowest_writes = learner = round_trip = 0.0
+        for shard, tree in zip(shards, sum_trees or shards, strict=True):
+            shard_times, tree_times, link = self._source_times(shard), self._source_times(tree), self._link_to(shard)
+            messages = messages_per_bundle * self._message_seconds(link) / bundle
+            tree_query = 2 * self._links.between(shard.host, tree.host).latency / bundle if sum_trees else 0
             # Nearly all of a prioritized sample is the walk down its tree.
-            own = (sums.sample if shapes.is_prioritized else rows.sample) / len(shards) + asking + parcels
-            others = (rows.insert + ratio * sums.priority_update) / len(shards)
-            self._processor[tree.profiled.host] += ratio * own + others
-            self._wire += (
-                ratio * shapes.batch * (shapes.sample_bytes or shapes.transition_bytes) / len(shards) / link.bandwidth
-            )
-            sample, upkeep, fetching = max(sample, own), max(upkeep, others), fetching + ratio * parcels
-            trip = max(trip, 2 * link.latency)
-        self._processor[self._lead.profiled.host] += fetching
-        return sample, upkeep, fetching, ratio * trip / (bundle * work_sizes.PREFETCHED_BUNDLES)
+            sampler_times = tree_times if shapes.is_prioritized else shard_times
+            sample = sampler_times.sample / len(shards) + tree_query + messages
+            writes = (shard_times.insert + updates_per_step * tree_times.priority_update) / len(shards)
+            self._cpu_seconds[tree.host] += updates_per_step * sample + writes
+            self._transfer += updates_per_step * shapes.batch * sample_bytes / len(shards) / link.bandwidth
+            slowest_sample, slowest_writes = max(slowest_sample, sample), max(slowest_writes, writes)
+            learner += updates_per_step * messages
+            round_trip = max(round_trip, 2 * link.latency)
+        self._cpu_seconds[self._coordinator.host] += learner
+        link_stall = updates_per_step * round_trip / (bundle * work_sizes.PREFETCHED_BUNDLES)
+        return _ReplayCosts(slowest_sample, slowest_writes, learner, link_stall)

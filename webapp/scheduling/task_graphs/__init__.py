@@ -1,1 +1,1 @@
-"""Scheduling a graph of tasks on unlike devices. docs/scheduling.md has the methods."""
+"""Schedules a graph of tasks on heterogeneous devices. docs/scheduling.md describes the methods."""

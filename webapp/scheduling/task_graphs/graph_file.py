@@ -1,4 +1,4 @@
-"""A problem file, as `triga schedule` reads it."""
+"""Reads the JSON file of a task graph, for `triga schedule`."""
 
 import graphlib
 import json
@@ -17,18 +17,18 @@ _Name = Annotated[str, Field(min_length=1, max_length=200)]
 _Cost = Annotated[Number, Field(ge=0, le=1e15)]
 
 
-class _Task(Section):
+class _TaskEntry(Section):
     name: _Name
     cost: list[_Cost | None] = Field(max_length=MAX_DEVICES)
 
 
-class _Edge(Section):
+class _EdgeEntry(Section):
     source: _Name = Field(alias="from")
     to: _Name
     cost: _Cost = 0
 
 
-class _Outline(Section):
+class _GraphDocument(Section):
     devices: list[_Name] = Field(min_length=1, max_length=MAX_DEVICES)
     tasks: list[Any] = Field(min_length=1, max_length=MAX_TASKS)
     edges: list[Any] = Field([], max_length=MAX_EDGES)
@@ -40,12 +40,13 @@ class NamedGraph(NamedTuple):
     devices: list[str]
 
     def describe_plan(self, plan: GraphPlan) -> list[dict[str, Any]]:
-        """By start."""
-        rows = zip(self.tasks, plan.devices.tolist(), plan.starts.tolist(), plan.ends.tolist(), strict=True)
-        named = [
-            {"task": task, "device": self.devices[on], "start": start, "end": end} for task, on, start, end in rows
+        """Returns a row for each task, in order of start."""
+        columns = zip(self.tasks, plan.devices.tolist(), plan.starts.tolist(), plan.ends.tolist(), strict=True)
+        rows = [
+            {"task": task, "device": self.devices[device], "start": start, "end": end}
+            for task, device, start, end in columns
         ]
-        return sorted(named, key=lambda row: (row["start"], row["end"]))
+        return sorted(rows, key=lambda row: (row["start"], row["end"]))
 
 
 def read_graph(content: bytes) -> NamedGraph:
@@ -53,39 +54,47 @@ def read_graph(content: bytes) -> NamedGraph:
     if len(content) > MAX_BYTES:
         raise BadInput.at("", f"The problem is larger than {MAX_BYTES // 2**20} MB.")
     try:
-        outline = validate(_Outline, json.loads(content))
+        document = validate(_GraphDocument, json.loads(content))
     except (ValueError, RecursionError) as error:
         raise BadInput.at("", f"This is not valid JSON: {error}.") from None
-    tasks = [validate(_Task, each, f"tasks.{at}") for at, each in enumerate(outline.tasks)]
-    edges = [validate(_Edge, each, f"edges.{at}") for at, each in enumerate(outline.edges)]
+    tasks = [validate(_TaskEntry, task, f"tasks.{index}") for index, task in enumerate(document.tasks)]
+    edges = [validate(_EdgeEntry, edge, f"edges.{index}") for index, edge in enumerate(document.edges)]
     names = [task.name for task in tasks]
-    for field, listed in (("devices", outline.devices), ("tasks", names)):
-        if repeated := [name for name, count in Counter(listed).items() if count > 1]:
-            raise BadInput.at(field, f"{shorten(repeated[0])} is given twice.")
-    for at, task in enumerate(tasks):
-        if len(task.cost) != len(outline.devices):
-            raise BadInput.at(
-                f"tasks.{at}.cost",
-                f"{shorten(task.name)} must have one for each of the {len(outline.devices)} devices.",
-            )
+    _check_unique("devices", document.devices)
+    _check_unique("tasks", names)
+    _check_costs(tasks, len(document.devices))
+    _check_edges(edges, names)
+    indices = {name: index for index, name in enumerate(names)}
+    costs = [[math.inf if cost is None else cost for cost in task.cost] for task in tasks]
+    graph = TaskGraph.build(costs, [(indices[edge.source], indices[edge.to], edge.cost) for edge in edges])
+    return NamedGraph(graph, names, document.devices)
+
+
+def _check_unique(field: str, names: list[str]) -> None:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise BadInput.at(field, f"{shorten(name)} is given twice.")
+
+
+def _check_costs(tasks: list[_TaskEntry], device_count: int) -> None:
+    for index, task in enumerate(tasks):
+        field = f"tasks.{index}.cost"
+        if len(task.cost) != device_count:
+            raise BadInput.at(field, f"{shorten(task.name)} must have one for each of the {device_count} devices.")
         if all(cost is None for cost in task.cost):
-            raise BadInput.at(f"tasks.{at}.cost", f"{shorten(task.name)} can run on no device.")
-    needs: dict[str, list[str]] = {name: [] for name in names}
-    for at, edge in enumerate(edges):
-        for field, name in (("from", edge.source), ("to", edge.to)):
-            if name not in needs:
+            raise BadInput.at(field, f"{shorten(task.name)} can run on no device.")
+
+
+def _check_edges(edges: list[_EdgeEntry], names: list[str]) -> None:
+    parents: dict[str, list[str]] = {name: [] for name in names}
+    for index, edge in enumerate(edges):
+        for key, name in (("from", edge.source), ("to", edge.to)):
+            if name not in parents:
                 raise BadInput.at(
-                    f"edges.{at}.{field}", f"There is no task {shorten(name)}.{did_you_mean(name, names)}"
+                    f"edges.{index}.{key}", f"There is no task {shorten(name)}.{did_you_mean(name, names)}"
                 )
-        needs[edge.to].append(edge.source)
+        parents[edge.to].append(edge.source)
     try:
-        topological_order(needs)
+        topological_order(parents)
     except graphlib.CycleError as error:
         raise BadInput.at("edges", f"These form a cycle: {describe_cycle(error)}.") from None
-    places, costs = (
-        {name: at for at, name in enumerate(names)},
-        [[math.inf if it is None else it for it in task.cost] for task in tasks],
-    )
-    return NamedGraph(
-        TaskGraph.build(costs, [(places[it.source], places[it.to], it.cost) for it in edges]), names, outline.devices
-    )

@@ -1,15 +1,17 @@
-"""Every scheduler of graphs, behind one interface."""
+"""The schedulers of task graphs, by name."""
 
+import math
 import time
 from collections.abc import Callable
 from functools import cache, partial
 from importlib.resources import files
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 import safetensors.numpy
 
-from triga.webapp.scheduling.task_graphs import list_scheduling, whale_search
+from triga.webapp.scheduling.task_graphs import whale_search
+from triga.webapp.scheduling.task_graphs.list_scheduling import heft, order_by_priority, peft
 from triga.webapp.scheduling.task_graphs.simulator import (
     DDQN_CHOICE,
     EARLIEST_FINISH,
@@ -20,8 +22,9 @@ from triga.webapp.scheduling.task_graphs.simulator import (
 )
 from triga.webapp.scheduling.task_graphs.types import GraphPlan, TaskGraph
 
-WHALES = 4
-_ROUND_SECONDS, _ROUNDS = 0.02, 100
+# A search runs in rounds, and checks its budget after each.
+_ROUND_SECONDS = 0.02
+_ROUNDS = 100  # for a budget of evaluations
 
 
 class SearchBudget(NamedTuple):
@@ -32,64 +35,58 @@ class SearchBudget(NamedTuple):
     seed: int = 0
 
 
-class GraphScheduler(Protocol):
-    def __call__(self, problem: TaskGraph, budget: SearchBudget, /) -> GraphPlan: ...
-
-
 @cache
 def load_ddqn() -> DdqnWeights:
-    """The double DQN's, as `make scheduler-weights` left it."""
+    """Loads the weights that `make scheduler-weights` trained."""
     arrays = safetensors.numpy.load((files(__package__) / "ddqn.safetensors").read_bytes())
-    return DdqnWeights(*(arrays[f"online.actor.{at}.{part}"].copy() for at in range(3) for part in ("weight", "bias")))
+    names = [f"online.actor.{layer}.{part}" for layer in range(3) for part in ("weight", "bias")]
+    return DdqnWeights(*(arrays[name].copy() for name in names))
 
 
-def worl(problem: TaskGraph, budget: SearchBudget, chooser: int = DDQN_CHOICE) -> GraphPlan:
-    """It starts from HEFT's and PEFT's plans, and the best whale never moves on, so it is never worse than they."""
-    weights, seeds = (
-        load_ddqn() if chooser == DDQN_CHOICE else NO_DDQN,
-        [list_scheduling.heft(problem), list_scheduling.peft(problem)],
-    )
-    seeds += [simulate(problem, plan.order, chooser, weights) for plan in seeds]
-    return _search(problem, budget, seeds * (WHALES // 4), whale_search.swim, weights, chooser)
+def worl(graph: TaskGraph, budget: SearchBudget, rule: int = DDQN_CHOICE) -> GraphPlan:
+    """WORL-RTGS, with four whales. The best never leaves its plan, so the result is no worse than HEFT's or PEFT's."""
+    ddqn = load_ddqn() if rule == DDQN_CHOICE else NO_DDQN
+    initial_plans = [heft(graph), peft(graph)]
+    initial_plans += [simulate(graph, plan.order, rule, ddqn) for plan in initial_plans]
+    return _search(graph, budget, initial_plans, whale_search.run_whale_search, ddqn, rule)
 
 
-def random_search(problem: TaskGraph, budget: SearchBudget) -> GraphPlan:
-    first = simulate(
-        problem, list_scheduling.order_by_priority(problem, 0 * problem.ranks), np.isfinite(problem.costs).argmax(1)
-    )
-    return _search(problem, budget, [first], whale_search.drift, NO_DDQN, EARLIEST_FINISH)
+def random_search(graph: TaskGraph, budget: SearchBudget) -> GraphPlan:
+    order = order_by_priority(graph, np.zeros_like(graph.upward_ranks))
+    initial_plan = simulate(graph, order, np.isfinite(graph.costs).argmax(1))
+    return _search(graph, budget, [initial_plan], whale_search.run_random_search, NO_DDQN, EARLIEST_FINISH)
 
 
 def _search(
-    problem: TaskGraph,
+    graph: TaskGraph,
     budget: SearchBudget,
-    seeds: list[GraphPlan],
-    move: Callable[..., Any],
-    weights: DdqnWeights,
-    chooser: int,
+    initial_plans: list[GraphPlan],
+    search: Callable[..., None],
+    ddqn: DdqnWeights,
+    rule: int,
 ) -> GraphPlan:
-    rows = [np.array([getattr(plan, name) for plan in (*seeds, seeds[0])]) for name in ("order", "devices")]
-    pod = whale_search.Pod(
-        rows[0], rows[1], np.array([plan.makespan for plan in seeds]), np.zeros(len(seeds), np.int64)
-    )
-    advance = partial(move, problem, weights, SimulationState.allocate(problem), pod, chooser)
-    advance(0.0, 0, 0)  # its first call compiles it, which is no part of the budget
-    random, bound, most = np.random.default_rng(budget.seed), problem.lower_bound, budget.evaluations
-    began, spent, count, done = time.perf_counter(), len(seeds), 4, 0.0
-    while done < 1 and pod.makespans.min() > bound:
-        count = count if most is None else max(0, min(most - spent, -(-most // _ROUNDS)))
-        advance(done, count, int(random.integers(2**32)))
-        spent, seconds = spent + count, time.perf_counter() - began
-        done = seconds / budget.seconds if most is None else spent / most
-        count = min(2 * count, 1 + int(spent * _ROUND_SECONDS / seconds))
-    best = pod.makespans.argmin()
-    return simulate(problem, pod.orders[best], pod.devices[best])._replace(evaluations=spent)
+    population = whale_search.Population.from_plans(initial_plans)
+    run_round = partial(search, graph, ddqn, SimulationState.allocate(graph), population, rule)
+    run_round(0.0, 0, 0)  # The first call compiles the search, which does not count against the budget.
+    random, lower_bound, limit = np.random.default_rng(budget.seed), graph.lower_bound, budget.evaluations
+    start = time.perf_counter()
+    evaluations, round_size, progress = len(initial_plans), 4, 0.0
+    while progress < 1 and population.makespans.min() > lower_bound:
+        if limit is not None:
+            round_size = max(0, min(limit - evaluations, math.ceil(limit / _ROUNDS)))
+        run_round(progress, round_size, int(random.integers(2**32)))
+        evaluations += round_size
+        seconds = time.perf_counter() - start
+        progress = seconds / budget.seconds if limit is None else evaluations / limit
+        round_size = min(2 * round_size, 1 + int(evaluations * _ROUND_SECONDS / seconds))
+    best = population.makespans.argmin()
+    return simulate(graph, population.orders[best], population.devices[best])._replace(evaluations=evaluations)
 
 
-SCHEDULERS: dict[str, GraphScheduler] = {
-    "heft": lambda problem, _: list_scheduling.heft(problem),
-    "peft": lambda problem, _: list_scheduling.peft(problem),
+SCHEDULERS: dict[str, Callable[[TaskGraph, SearchBudget], GraphPlan]] = {
+    "heft": lambda graph, _: heft(graph),
+    "peft": lambda graph, _: peft(graph),
     "worl": worl,
-    "whales": partial(worl, chooser=EARLIEST_FINISH),
+    "whales": partial(worl, rule=EARLIEST_FINISH),
     "random": random_search,
 }

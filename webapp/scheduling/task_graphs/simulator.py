@@ -1,6 +1,7 @@
-"""The one simulator that every scheduler's plans go through. It is compiled, since search lives on its speed.
+"""Simulates a plan for every scheduler. Numba compiles it, since a search depends on its speed.
 
-Tasks are placed in a given order, each in the first gap of its device that is long enough.
+Tasks are placed in a given order, each in the first gap on its device that is long enough. The double DQN's forward
+pass is here too, because Numba's cache notices a change only in the file of the function that is called.
 """
 
 from collections.abc import Callable
@@ -9,178 +10,195 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 from numba import njit
+from numpy.typing import NDArray
 
-from triga.webapp.scheduling.task_graphs.types import GraphPlan, Numbers, TaskGraph, Times
+from triga.webapp.scheduling.task_graphs.types import GraphPlan, Indices, TaskGraph, Times
 
-# In place of a task's device: the earliest finish, the same with the outlook added, or the network's choice.
+# One of these rules can stand in place of a task's device. They are HEFT's, PEFT's and the double DQN's.
 EARLIEST_FINISH, OPTIMISTIC_FINISH, DDQN_CHOICE = -1, -2, -3
-CHOICES = 4  # the devices that the network chooses among: those with the earliest finishes
-_EACH, _SHARED = 6, 4
-FEATURES = CHOICES * _EACH + _SHARED
+CHOICES = 4  # The double DQN chooses among this many devices, which are those with the earliest finishes.
+_FEATURES_PER_CHOICE, _SHARED_FEATURES = 6, 4
+FEATURES = CHOICES * _FEATURES_PER_CHOICE + _SHARED_FEATURES
 
+Floats = NDArray[np.float32]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def compiled(function: Function, **options: Any) -> Function:
-    """Kept on disk, and free of the interpreter's lock while it runs."""
+    """Compiles with Numba. The code is cached on disk, and releases the GIL while it runs."""
     return cast(Function, njit(function, cache=True, nogil=True, error_model="numpy", **options))
 
 
 class DdqnWeights(NamedTuple):
-    """Weights are [outputs, inputs]."""
+    """The three layers of the double DQN. Weights are [outputs, inputs]."""
 
-    first: Any
-    first_bias: Any
-    second: Any
-    second_bias: Any
-    last: Any
-    last_bias: Any
+    first: Floats
+    first_bias: Floats
+    second: Floats
+    second_bias: Floats
+    last: Floats
+    last_bias: Floats
 
 
 class SimulationState(NamedTuple):
-    """Room to work in, and the last simulation's results."""
+    """Scratch arrays, which hold the results of the last simulation."""
 
-    starts: Times
-    ends: Times
-    busy_from: Times  # [device, task], in order of time
-    busy_until: Times
-    counts: Numbers
-    finishes: Times  # of the task in hand, on each device
-    loads: Times
-    choices: Numbers  # -1 where fewer devices can run it
-    features: Any
-    hidden: Any
+    starts: Times  # [task]
+    ends: Times  # [task]
+    busy_from: Times  # [device, slot], in order of time
+    busy_until: Times  # [device, slot]
+    task_counts: Indices  # [device]
+    finishes: Times  # [device], for the current task
+    loads: Times  # [device]
+    choices: Indices  # [CHOICES], with -1 where fewer devices can run the current task
+    features: Floats  # [FEATURES]
+    activations: Floats  # [layer, unit]
 
     @classmethod
-    def allocate(cls, problem: TaskGraph) -> "SimulationState":
-        tasks, devices = problem.costs.shape
-        times = [np.zeros(shape) for shape in (tasks, tasks, (devices, tasks), (devices, tasks))]
-        each = np.zeros(devices, np.int64), np.zeros(devices), np.zeros(devices)
-        return cls(*times, *each, np.zeros(CHOICES, np.int64), np.zeros(FEATURES, "f4"), np.zeros((3, 256), "f4"))  # type: ignore[arg-type, call-arg]
+    def allocate(cls, graph: TaskGraph) -> "SimulationState":
+        tasks, devices = graph.costs.shape
+        return cls(
+            starts=np.zeros(tasks),
+            ends=np.zeros(tasks),
+            busy_from=np.zeros((devices, tasks)),
+            busy_until=np.zeros((devices, tasks)),
+            task_counts=np.zeros(devices, np.int64),
+            finishes=np.zeros(devices),
+            loads=np.zeros(devices),
+            choices=np.zeros(CHOICES, np.int64),
+            features=np.zeros(FEATURES, np.float32),
+            activations=np.zeros((3, 256), np.float32),
+        )
 
 
-NO_DDQN = DdqnWeights(*(np.zeros((1,) * axes, np.float32) for axes in (2, 1) * 3))
+# It has the types of real weights, so that Numba compiles each function once.
+NO_DDQN = DdqnWeights(*(np.zeros(shape, np.float32) for shape in [(1, 1), (1,)] * 3))
 
 
-def simulate(problem: TaskGraph, order: Numbers, devices: Numbers | int, network: DdqnWeights = NO_DDQN) -> GraphPlan:
-    desk, chosen = SimulationState.allocate(problem), np.full(len(order), devices, np.int64)
-    place_tasks(problem, network, desk, order, chosen, len(order), np.inf)
-    return GraphPlan(order, chosen, desk.starts, desk.ends)
+def simulate(graph: TaskGraph, order: Indices, devices: Indices | int, ddqn: DdqnWeights = NO_DDQN) -> GraphPlan:
+    """`devices` has a device or a rule for each task, or is one rule for all."""
+    state, chosen = SimulationState.allocate(graph), np.full(len(order), devices, np.int64)
+    place_tasks(graph, ddqn, state, order, chosen, len(order), np.inf)
+    return GraphPlan(order, chosen, state.starts, state.ends)
 
 
 @compiled
 def place_tasks(
-    problem: TaskGraph,
-    network: DdqnWeights,
-    desk: SimulationState,
-    order: Numbers,
-    devices: Numbers,
+    graph: TaskGraph,
+    ddqn: DdqnWeights,
+    state: SimulationState,
+    order: Indices,
+    devices: Indices,
     count: int,
     limit: float,
 ) -> float:
-    """The makespan of the first `count` tasks, whose open devices it fills in. Infinite once it passes `limit`.
+    """Places the first `count` tasks, and replaces their rules in `devices` by the chosen devices.
 
-    If a task is left, the desk then has that one's choices and features.
+    Returns their makespan, or infinity as soon as it is sure to exceed `limit`. If a task is left, the state then has
+    that task's choices and features.
     """
-    costs, outlooks, free_at = problem.costs, problem.outlooks, problem.free_at
-    firsts, parents, transfers = problem.parents
-    starts, ends, busy_from, busy_until, counts, finishes, loads = desk[:7]
+    costs, optimistic_costs, free_at = graph.costs, graph.optimistic_costs, graph.free_at
+    offsets, parents, transfers = graph.parents
+    starts, ends, busy_from, busy_until, task_counts, finishes, loads = state[:7]
 
     def first_gap(task: int, device: int) -> tuple[float, int]:
-        """When it could start there, and before which of the device's tasks."""
-        start, gap = free_at[device], counts[device]
-        for edge in range(firsts[task], firsts[task + 1]):
+        """Returns when the task could start on the device, and the slot that it would take."""
+        start, slot = free_at[device], task_counts[device]
+        for edge in range(offsets[task], offsets[task + 1]):
+            # Multiplying avoids a branch that the processor could not predict, in the search's innermost loop.
             start = max(start, ends[parents[edge]] + transfers[edge] * (devices[parents[edge]] != device))
-        while gap > 0 and busy_until[device, gap - 1] > start:
-            gap -= 1
-        while gap < counts[device] and start + costs[task, device] > busy_from[device, gap]:
-            start = busy_until[device, gap]
-            gap += 1
-        return start, gap
+        while slot > 0 and busy_until[device, slot - 1] > start:
+            slot -= 1
+        while slot < task_counts[device] and start + costs[task, device] > busy_from[device, slot]:
+            start = busy_until[device, slot]
+            slot += 1
+        return start, slot
 
-    counts[:] = 0
+    task_counts[:] = 0
     loads[:] = 0.0
     makespan = 0.0
-    for place in range(min(count + 1, len(order))):
-        task = order[place]
-        wish = DDQN_CHOICE if place == count else devices[task]
-        best = np.inf
-        for other in range(len(counts) if wish < 0 else 0):
-            finishes[other] = first_gap(task, other)[0] + costs[task, other]
-            score = finishes[other] + (outlooks[task, other] if wish == OPTIMISTIC_FINISH else 0.0)
-            if score < best:
-                best = score
-                devices[task] = other
-        if wish == DDQN_CHOICE:
-            _describe(problem, desk, task, place / len(order), makespan)
-            if place == count:
+    for position in range(min(count + 1, len(order))):
+        task = order[position]
+        rule = DDQN_CHOICE if position == count else devices[task]
+        if rule < 0:
+            best = np.inf
+            for candidate in range(len(task_counts)):
+                finishes[candidate] = first_gap(task, candidate)[0] + costs[task, candidate]
+                score = finishes[candidate] + (optimistic_costs[task, candidate] if rule == OPTIMISTIC_FINISH else 0.0)
+                if score < best:
+                    best = score
+                    devices[task] = candidate
+        if rule == DDQN_CHOICE:
+            _compute_features(graph, state, task, position / len(order), makespan)
+            if position == count:
                 break
-            devices[task] = desk.choices[_best_choice(network, desk)]
+            devices[task] = state.choices[_greedy_choice(ddqn, state)]
         device = devices[task]
-        start, gap = first_gap(task, device)
-        for later in range(counts[device], gap, -1):
+        start, slot = first_gap(task, device)
+        for later in range(task_counts[device], slot, -1):
             busy_from[device, later] = busy_from[device, later - 1]
             busy_until[device, later] = busy_until[device, later - 1]
-        starts[task] = busy_from[device, gap] = start
-        ends[task] = busy_until[device, gap] = start + costs[task, device]
-        counts[device] += 1
+        starts[task] = busy_from[device, slot] = start
+        ends[task] = busy_until[device, slot] = start + costs[task, device]
+        task_counts[device] += 1
         loads[device] += costs[task, device]
         makespan = max(makespan, ends[task])
-        if ends[task] + outlooks[task, device] > limit * (1 + 1e-12):
+        if ends[task] + optimistic_costs[task, device] > limit * (1 + 1e-12):
             return np.inf
     return makespan
 
 
 @compiled
-def _describe(problem: TaskGraph, desk: SimulationState, task: int, done: float, makespan: float) -> None:
-    """Every feature is a ratio of times, squashed, so none depends on the graph's size or units."""
-    finishes, choices, features = desk.finishes, desk.choices, desk.features
-    costs, outlooks = problem.costs[task], problem.outlooks[task]
-    for number in range(CHOICES):
-        choices[number], earliest = -1, np.inf
+def _compute_features(graph: TaskGraph, state: SimulationState, task: int, progress: float, makespan: float) -> None:
+    """Every feature is a squashed ratio of times, so none depends on the graph's size or units."""
+    finishes, choices, features = state.finishes, state.choices, state.features
+    costs, optimistic = graph.costs[task], graph.optimistic_costs[task]
+    for choice in range(CHOICES):
+        choices[choice], earliest = -1, np.inf
         for device in range(len(finishes)):
-            is_open = True
-            for earlier in range(number):
-                is_open &= choices[earlier] != device
-            if is_open and finishes[device] < earliest:
-                choices[number], earliest = device, finishes[device]
+            is_unchosen = True
+            for earlier in range(choice):
+                is_unchosen &= choices[earlier] != device
+            if is_unchosen and finishes[device] < earliest:
+                choices[choice], earliest = device, finishes[device]
     first = choices[0]
-    unit, whole = costs[first] + 1e-9, max(makespan, finishes[first] + outlooks[first]) + 1e-9
+    task_time, horizon = costs[first] + 1e-9, max(makespan, finishes[first] + optimistic[first]) + 1e-9
     features[:] = 0
-    for number in range(CHOICES):
-        device = choices[number]
+    for choice in range(CHOICES):
+        device = choices[choice]
         if device >= 0:
-            at, later = number * _EACH, finishes[device] - finishes[first]
-            features[at] = later / unit
-            features[at + 1] = costs[device] / unit - 1
-            features[at + 2] = (later + outlooks[device] - outlooks[first]) / unit
-            features[at + 3] = 4 * ((finishes[device] + outlooks[device]) / whole - 1)
-            features[at + 4] = 2 * desk.loads[device] / whole
-            features[at + 5] = 10 * later / whole
-    at = CHOICES * _EACH
-    features[at], features[at + 1] = done, 10 * unit / whole
-    features[at + 2], features[at + 3] = 2 * outlooks[first] / whole, 2 * finishes[first] / whole
-    for at in range(FEATURES):
-        features[at] /= 1 + abs(features[at])
+            offset, delay = choice * _FEATURES_PER_CHOICE, finishes[device] - finishes[first]
+            features[offset] = delay / task_time
+            features[offset + 1] = costs[device] / task_time - 1
+            features[offset + 2] = (delay + optimistic[device] - optimistic[first]) / task_time
+            features[offset + 3] = 4 * ((finishes[device] + optimistic[device]) / horizon - 1)
+            features[offset + 4] = 2 * state.loads[device] / horizon
+            features[offset + 5] = 10 * delay / horizon
+    offset = CHOICES * _FEATURES_PER_CHOICE
+    features[offset], features[offset + 1] = progress, 10 * task_time / horizon
+    features[offset + 2], features[offset + 3] = 2 * optimistic[first] / horizon, 2 * finishes[first] / horizon
+    for index in range(FEATURES):
+        features[index] /= 1 + abs(features[index])
 
 
 @compiled
-def _best_choice(network: DdqnWeights, desk: SimulationState) -> int:
-    hidden = desk.hidden
-    _dense(network.first, network.first_bias, desk.features, hidden[0], np.float32(0))
-    _dense(network.second, network.second_bias, hidden[0], hidden[1], np.float32(0))
-    _dense(network.last, network.last_bias, hidden[1], hidden[2], np.float32(-1e30))
+def _greedy_choice(ddqn: DdqnWeights, state: SimulationState) -> int:
+    activations = state.activations
+    _dense(ddqn.first, ddqn.first_bias, state.features, activations[0], np.float32(0))
+    _dense(ddqn.second, ddqn.second_bias, activations[0], activations[1], np.float32(0))
+    _dense(ddqn.last, ddqn.last_bias, activations[1], activations[2], np.float32(-1e30))
     best = 0
-    for number in range(1, CHOICES):
-        if desk.choices[number] >= 0 and hidden[2, number] > hidden[2, best]:
-            best = number
+    for choice in range(1, CHOICES):
+        if state.choices[choice] >= 0 and activations[2, choice] > activations[2, best]:
+            best = choice
     return best
 
 
 @partial(compiled, fastmath=True)
-def _dense(weights: Any, bias: Any, inputs: Any, outputs: Any, floor: Any) -> None:
+def _dense(weights: Floats, bias: Floats, inputs: Floats, outputs: Floats, floor: Any) -> None:
+    """A linear layer whose outputs are at least `floor`. A floor of zero is ReLU."""
     for output in range(len(bias)):
         total = bias[output]
-        for at in range(weights.shape[1]):
-            total += weights[output, at] * inputs[at]
+        for index in range(weights.shape[1]):
+            total += weights[output, index] * inputs[index]
         outputs[output] = max(floor, total)

@@ -1,8 +1,8 @@
-"""WORL-RTGS's search (Du et al., 2025). Whales move in finish times, and a chooser turns a gap back into a plan.
+"""The whale optimisation search of WORL-RTGS (Du et al., 2025), in which each whale holds a plan.
 
-A whale wishes for a plan at some finish time gap from a leader's. Plans that are further apart differ more in finish
-time, so the gap says how many of the leader's tasks are opened again. The chooser places those: the double DQN, or
-without it the earliest finish. Between such moves a whale keeps each small change that makes its plan no worse.
+A whale moves by aiming for a plan at some finish time gap from a leader's. Plans that are further apart differ more in
+finish time, so the gap sets how many of the leader's tasks are placed again. A rule places those: the double DQN, or
+without it the earliest finish. Between such moves a whale keeps each mutation that makes its plan no worse.
 """
 
 import math
@@ -11,143 +11,154 @@ from typing import NamedTuple
 import numpy as np
 
 from triga.webapp.scheduling.task_graphs.simulator import DdqnWeights, SimulationState, compiled, place_tasks
-from triga.webapp.scheduling.task_graphs.types import Numbers, TaskGraph, Times
+from triga.webapp.scheduling.task_graphs.types import GraphPlan, Indices, TaskGraph, Times
 
-_SHARE_FOR_A_GAP = 0.3  # of the tasks, that is opened for a gap of a whole makespan
-_PATIENCE = 8  # changes for each task that gain nothing, before a whale moves on
+_MAX_REPLACED_SHARE = 0.3  # This share of the tasks is placed again for a gap of a whole makespan.
+_PATIENCE = 8  # A whale moves after this many mutations for each task have gained nothing.
 
 
-class Pod(NamedTuple):
-    """`orders` and `devices` have one more row, for the plan that is being tried."""
+class Population(NamedTuple):
+    """`orders` and `devices` have an extra last row, for the plan that is being tried."""
 
-    orders: Numbers  # [whale, place]
-    devices: Numbers  # [whale, task]
-    makespans: Times
-    idle: Numbers  # tries since its last gain
+    orders: Indices  # [whale, position]
+    devices: Indices  # [whale, task]
+    makespans: Times  # [whale]
+    failures: Indices  # [whale], the tries since its last gain
+
+    @classmethod
+    def from_plans(cls, plans: list[GraphPlan]) -> "Population":
+        rows = [*plans, plans[0]]
+        orders, devices = np.array([plan.order for plan in rows]), np.array([plan.devices for plan in rows])
+        return cls(orders, devices, np.array([plan.makespan for plan in plans]), np.zeros(len(plans), np.int64))
 
 
 @compiled
-def swim(
-    problem: TaskGraph,
-    network: DdqnWeights,
-    desk: SimulationState,
-    pod: Pod,
-    chooser: int,
-    done: float,
+def run_whale_search(
+    graph: TaskGraph,
+    ddqn: DdqnWeights,
+    state: SimulationState,
+    population: Population,
+    rule: int,
+    progress: float,
     count: int,
     seed: int,
 ) -> None:
-    """Evaluates `count` plans. `done` is the share of the budget that is spent."""
+    """Evaluates `count` plans. `progress` is the share of the budget that is spent."""
     np.random.seed(seed)
-    orders, devices, makespans, idle = pod
-    trial, tasks = len(makespans), orders.shape[1]
+    orders, devices, makespans, failures = population
+    whales, tasks = len(makespans), orders.shape[1]
+    trial = whales
     order, chosen = orders[trial], devices[trial]
     for _ in range(count):
-        whale, best = _below(trial), int(np.argmin(makespans))
-        moves_on = whale != best and idle[whale] > _PATIENCE * tasks
-        leader, gap = _wish(makespans, whale, best, 2 * (1 - done)) if moves_on else (whale, 0.0)
-        _copy(pod, leader, trial)
-        opened = 1 + int(min(1.0, gap) * _SHARE_FOR_A_GAP * tasks)
-        for _ in range(opened if moves_on else 0):
-            chosen[_below(tasks)] = chooser
-        for _ in range(1 + min(3, opened // 2)):
-            _change(problem, order, chosen, chooser)
-        makespan = place_tasks(problem, network, desk, order, chosen, tasks, np.inf if moves_on else makespans[whale])
-        idle[whale] = 0 if moves_on or makespan < makespans[whale] else idle[whale] + 1
-        if moves_on or makespan <= makespans[whale]:
-            _copy(pod, trial, whale)
+        whale, best = _random_index(whales), int(np.argmin(makespans))
+        moves = whale != best and failures[whale] > _PATIENCE * tasks
+        leader, gap = _choose_leader_and_gap(makespans, whale, best, 2 * (1 - progress)) if moves else (whale, 0.0)
+        _copy_plan(population, leader, trial)
+        replaced = 1 + int(min(1.0, gap) * _MAX_REPLACED_SHARE * tasks)
+        if moves:
+            for _ in range(replaced):
+                chosen[_random_index(tasks)] = rule
+        for _ in range(1 + min(3, replaced // 2)):
+            _mutate(graph, order, chosen, rule)
+        makespan = place_tasks(graph, ddqn, state, order, chosen, tasks, np.inf if moves else makespans[whale])
+        failures[whale] = 0 if moves or makespan < makespans[whale] else failures[whale] + 1
+        if moves or makespan <= makespans[whale]:
+            _copy_plan(population, trial, whale)
             makespans[whale] = makespan
 
 
 @compiled
-def drift(
-    problem: TaskGraph,
-    network: DdqnWeights,
-    desk: SimulationState,
-    pod: Pod,
-    chooser: int,
-    done: float,
+def run_random_search(
+    graph: TaskGraph,
+    ddqn: DdqnWeights,
+    state: SimulationState,
+    population: Population,
+    rule: int,
+    progress: float,
     count: int,
     seed: int,
 ) -> None:
-    """The baseline: plans drawn at random, of which the first whale keeps the best."""
+    """The baseline evaluates `count` random plans, and keeps the best in the population's first row."""
     np.random.seed(seed)
-    order, chosen = pod.orders[-1], pod.devices[-1]
+    order, chosen = population.orders[-1], population.devices[-1]
     for _ in range(count):
         for task in range(len(order)):
-            chosen[task] = _any_device(problem, task)
-            _shift(problem, order, _below(len(order)))
-        makespan = place_tasks(problem, network, desk, order, chosen, len(order), pod.makespans[0])
-        if makespan < pod.makespans[0]:
-            _copy(pod, len(pod.makespans), 0)
-            pod.makespans[0] = makespan
+            chosen[task] = _random_device(graph, task)
+            _shift_task(graph, order, _random_index(len(order)))
+        makespan = place_tasks(graph, ddqn, state, order, chosen, len(order), population.makespans[0])
+        if makespan < population.makespans[0]:
+            _copy_plan(population, len(population.makespans), 0)
+            population.makespans[0] = makespan
 
 
 @compiled
-def _wish(makespans: Times, whale: int, best: int, a: float) -> tuple[int, float]:
-    """A leader, and a gap from it as a share of its makespan: by spiralling, exploring or encircling."""
-    leader, stride, emphasis = best, a * (2 * np.random.random() - 1), 2 * np.random.random()  # A and C
-    if np.random.random() < 0.5:
+def _choose_leader_and_gap(makespans: Times, whale: int, best: int, amplitude: float) -> tuple[int, float]:
+    """The gap is a share of the leader's makespan. The whale encircles the best, unless it spirals or explores."""
+    leader = best
+    step = amplitude * (2 * np.random.random() - 1)  # the whale algorithm's A
+    leader_weight = 2 * np.random.random()  # its C
+    if np.random.random() < 0.5:  # Spiral towards the best.
         turn = 2 * np.random.random() - 1
-        stride, emphasis = math.exp(turn) * math.cos(2 * math.pi * turn), 1.0
-    elif abs(stride) >= 1:
-        leader = _below(len(makespans))
-    return leader, abs(stride * (emphasis * makespans[leader] - makespans[whale])) / (makespans[leader] + 1e-300)
+        step, leader_weight = math.exp(turn) * math.cos(2 * math.pi * turn), 1.0
+    elif abs(step) >= 1:  # Explore around any whale.
+        leader = _random_index(len(makespans))
+    return leader, abs(step * (leader_weight * makespans[leader] - makespans[whale])) / (makespans[leader] + 1e-300)
 
 
 @compiled
-def _change(problem: TaskGraph, order: Numbers, chosen: Numbers, chooser: int) -> None:
-    """One task, or one with its neighbours, goes elsewhere. The chooser may then place some of those after it."""
-    place, kind = _below(len(order)), np.random.random()
-    task = order[place]
+def _mutate(graph: TaskGraph, order: Indices, chosen: Indices, rule: int) -> None:
+    """Reorders a task, swaps two tasks' devices, or moves a task. The rule may then place some later tasks again."""
+    position, kind = _random_index(len(order)), np.random.random()
+    task = order[position]
     if kind < 0.25:
-        _shift(problem, order, place)
+        _shift_task(graph, order, position)
     elif kind < 0.5:
-        other = _below(len(order))
-        here, there = chosen[task], chosen[other]
-        if min(here, there) >= 0 and problem.costs[task, there] + problem.costs[other, here] < np.inf:
-            chosen[task], chosen[other] = there, here
+        other = _random_index(len(order))
+        device, other_device = chosen[task], chosen[other]
+        if min(device, other_device) >= 0 and graph.costs[task, other_device] + graph.costs[other, device] < np.inf:
+            chosen[task], chosen[other] = other_device, device
     else:
-        chosen[task] = device = _any_device(problem, task)
-        for firsts, others, _ in (problem.parents, problem.children):
-            for edge in range(firsts[task], firsts[task + 1] if np.random.random() < 0.25 else 0):
-                chosen[others[edge]] = device if problem.costs[others[edge], device] < np.inf else chooser
+        chosen[task] = device = _random_device(graph, task)
+        for offsets, neighbours, _ in (graph.parents, graph.children):
+            if np.random.random() < 0.25:  # These neighbours move with it.
+                for edge in range(offsets[task], offsets[task + 1]):
+                    chosen[neighbours[edge]] = device if graph.costs[neighbours[edge], device] < np.inf else rule
     if np.random.random() < 0.5:
-        for _ in range(1 + _below(6)):
-            later = order[place + _below(len(order) - place)]
+        for _ in range(1 + _random_index(6)):
+            later = order[position + _random_index(len(order) - position)]
             if later != task:
-                chosen[later] = chooser
+                chosen[later] = rule
 
 
 @compiled
-def _shift(problem: TaskGraph, order: Numbers, place: int) -> None:
-    """Towards a place at random, as far as its parents and children allow."""
-    task, goal = order[place], _below(len(order))
-    step = 1 if goal > place else -1
-    firsts, others, _ = problem.children if goal > place else problem.parents
-    while place != goal:
-        for edge in range(firsts[task], firsts[task + 1]):
-            if others[edge] == order[place + step]:
+def _shift_task(graph: TaskGraph, order: Indices, position: int) -> None:
+    """Moves a task towards a random position in the order, as far as its parents and children allow."""
+    task, goal = order[position], _random_index(len(order))
+    step = 1 if goal > position else -1
+    offsets, neighbours, _ = graph.children if goal > position else graph.parents
+    while position != goal:
+        for edge in range(offsets[task], offsets[task + 1]):
+            if neighbours[edge] == order[position + step]:
                 return
-        order[place], order[place + step] = order[place + step], task
-        place += step
+        order[position], order[position + step] = order[position + step], task
+        position += step
 
 
 @compiled
-def _any_device(problem: TaskGraph, task: int) -> int:
+def _random_device(graph: TaskGraph, task: int) -> int:
     while True:
-        device: int = _below(len(problem.free_at))
-        if problem.costs[task, device] < np.inf:
+        device: int = _random_index(len(graph.free_at))
+        if graph.costs[task, device] < np.inf:
             return device
 
 
 @compiled
-def _below(limit: int) -> int:
-    return int(limit * np.random.random())
+def _random_index(size: int) -> int:
+    return int(size * np.random.random())
 
 
 @compiled
-def _copy(pod: Pod, source: int, target: int) -> None:
-    orders, devices = pod.orders, pod.devices
-    for at in range(orders.shape[1]):
-        orders[target, at], devices[target, at] = orders[source, at], devices[source, at]
+def _copy_plan(population: Population, source: int, target: int) -> None:
+    orders, devices = population.orders, population.devices
+    for index in range(orders.shape[1]):
+        orders[target, index], devices[target, index] = orders[source, index], devices[source, index]
