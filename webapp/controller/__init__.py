@@ -1,1 +1,1 @@
-"""The loop that stores events, expires leases and starts runs. It is safe to run twice."""
+"""The loop that stores events, expires leases and starts runs. Two controllers can safely run at once."""

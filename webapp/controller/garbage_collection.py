@@ -1,4 +1,4 @@
-"""Clearing away what has expired."""
+"""Periodically deletes what has expired or been abandoned."""
 
 import re
 from collections.abc import Callable
@@ -26,10 +26,10 @@ def collect_garbage() -> None:
     """Each job runs whether or not the others fail."""
     now = timezone.now()
     jobs: dict[str, Callable[[], object]] = {
-        "removing temporary hosts": _forget_silent_hosts,
+        "removing temporary hosts": _remove_silent_hosts,
         "removing revoked hosts from Redis": _revoke_stale_users,
         "deleting expired invitations": Invitation.objects.filter(expires__lt=now).delete,
-        "giving up unanswered benchmarks": _give_up_benchmarks,
+        "giving up unanswered benchmarks": _abandon_benchmarks,
         "deleting unused code": _discard_unused_code,
         "deleting stale measurements": profiles.delete_stale,
         "giving up silent scripts": logged_runs.lose_silent_runs,
@@ -40,9 +40,9 @@ def collect_garbage() -> None:
         isolation.run(name, job)
 
 
-def _forget_silent_hosts() -> None:
+def _remove_silent_hosts() -> None:
     cutoff = timezone.now() - SILENT_TEMPORARY_HOST
-    silent = Host.objects.alias(heard=Coalesce("last_seen", "joined")).filter(heard__lt=cutoff)
+    silent = Host.objects.alias(last_contact=Coalesce("last_seen", "joined")).filter(last_contact__lt=cutoff)
     busy = Attempt.objects.filter(ended=None).values("device__host")
     for host in silent.filter(temporary=True).exclude(pk__in=busy):
         isolation.run(f"removing the temporary host {host}", partial(services.remove_temporary_host, host))
@@ -54,9 +54,11 @@ def _revoke_stale_users() -> None:
         broker.revoke(user)
 
 
-def _give_up_benchmarks() -> None:
-    Device.objects.filter(benchmark_asked__lt=timezone.now() - _UNANSWERED_BENCHMARK).update(benchmark_asked=None)
+def _abandon_benchmarks() -> None:
+    Device.objects.filter(benchmark_requested__lt=timezone.now() - _UNANSWERED_BENCHMARK).update(
+        benchmark_requested=None
+    )
 
 
 def _discard_unused_code() -> None:
-    code.discard_unused(Code.objects.filter(sent__lt=timezone.now() - _UNUSED_CODE))
+    code.discard_unused(Code.objects.filter(last_used__lt=timezone.now() - _UNUSED_CODE))

@@ -1,4 +1,4 @@
-"""Who is alive. A heartbeat renews leases, and its answer repairs whatever Redis lost."""
+"""Heartbeats and leases. A heartbeat renews its attempts' leases, and the answer repairs whatever Redis lost."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -19,47 +19,49 @@ from triga.webapp.pool import load_history
 from triga.webapp.pool.models import Device, Host
 
 
-class _Held(NamedTuple):
+class _LiveAttempt(NamedTuple):
     claimed: datetime | None
-    then: str
-    stored: dict[str, int]
+    next_state: str
+    stored_offsets: dict[str, int]
 
 
 def store_heartbeats(heartbeats: Mapping[Host, Heartbeat]) -> None:
-    """Inside a transaction, after the events that came before them on their streams."""
+    """Runs inside a transaction, after the events that came before the heartbeats on their streams."""
     now = timezone.now()
     for host, heartbeat in heartbeats.items():
         host.last_seen, host.closing, host.has_left = now, heartbeat.closing, heartbeat.leaving
     bulk.update(heartbeats.keys(), "last_seen", "closing", "has_left")
-    _note_loads({host.pk: heartbeat.loads for host, heartbeat in heartbeats.items()}, now)
+    _store_loads({host.pk: heartbeat.loads for host, heartbeat in heartbeats.items()}, now)
     for host, heartbeat in heartbeats.items():
         for key, board in heartbeat.boards.items():
             host.devices.filter(key=key, kind="fpga").update(board=board.model_dump(mode="json"))
 
-    current: dict[int, dict[int, _Held]] = defaultdict(dict)
-    live = Attempt.objects.filter(device__host__in=list(heartbeats), ended=None)
-    for host_id, number, *held in live.values_list("device__host", "pk", *_Held._fields):
-        current[host_id][number] = _Held(*held)
-    renewed = [mark.attempt for host, it in heartbeats.items() for mark in it.sent if mark.attempt in current[host.pk]]
+    live: dict[int, dict[int, _LiveAttempt]] = defaultdict(dict)  # by host and attempt
+    attempts = Attempt.objects.filter(device__host__in=list(heartbeats), ended=None)
+    for host_id, attempt_id, *columns in attempts.values_list("device__host", "pk", *_LiveAttempt._fields):
+        live[host_id][attempt_id] = _LiveAttempt(*columns)
+    renewed = []
+    for host, heartbeat in heartbeats.items():
+        renewed += [offset.attempt for offset in heartbeat.sent if offset.attempt in live[host.pk]]
     Attempt.objects.filter(pk__in=renewed).update(lease_until=lifecycle.new_lease())
     for host, heartbeat in heartbeats.items():
         if heartbeat.leaving:
-            _see_off(host)
+            _handle_departure(host)
         else:
-            _answer(host, heartbeat, current[host.pk])
+            _answer_heartbeat(host, heartbeat, live[host.pk])
 
 
 def expire() -> None:
-    lapsed = Attempt.objects.filter(ended=None, lease_until__lt=timezone.now())
-    if lapsed.exists():
+    expired = Attempt.objects.filter(ended=None, lease_until__lt=timezone.now())
+    if expired.exists():
         with transaction.atomic():
-            for attempt in lapsed.select_for_update(of=["self"]):
+            for attempt in expired.select_for_update(of=["self"]):
                 host = attempt.device_name.partition("/")[0]
                 reason = f"Its worker on {host} has not been heard from for {protocol.LEASE_SECONDS:.0f} s."
                 isolation.run(f"expiring the lease of {attempt}", partial(lifecycle.lose_attempt, attempt, reason))
 
 
-def _note_loads(loads: Mapping[int, Mapping[str, DeviceLoad]], now: datetime) -> None:
+def _store_loads(loads: Mapping[int, Mapping[str, DeviceLoad]], now: datetime) -> None:
     devices = []
     for device in Device.objects.filter(host__in=list(loads)).only("host", "key").order_by():
         if load := loads[device.host_id].get(device.key):
@@ -70,34 +72,36 @@ def _note_loads(loads: Mapping[int, Mapping[str, DeviceLoad]], now: datetime) ->
     load_history.record(devices, now)
 
 
-def _see_off(host: Host) -> None:
+def _handle_departure(host: Host) -> None:
     for attempt in Attempt.objects.filter(device__host=host, ended=None):
         lifecycle.lose_attempt(attempt, f"Its worker on {host.name} was shut down before the run had stopped.")
     if host.temporary:
         services.remove_temporary_host(host)
 
 
-def _answer(host: Host, heartbeat: Heartbeat, current: Mapping[int, _Held]) -> None:
+def _answer_heartbeat(host: Host, heartbeat: Heartbeat, live: Mapping[int, _LiveAttempt]) -> None:
+    """Acknowledges the stored events, and repeats each command that has not taken effect."""
+
     def send(command: str, argument: object) -> None:
         transaction.on_commit(partial(broker.send, host.key, command, argument))
 
     if heartbeat.sent:
-        send(protocol.ACKNOWLEDGE, _receipt(heartbeat, current).model_dump())
-    for number, held in current.items():
-        if held.claimed is None:
-            send(protocol.START, number)
-        elif held.then:
-            send(protocol.STOP, number)
+        send(protocol.ACKNOWLEDGE, _build_acknowledgement(heartbeat, live).model_dump())
+    for attempt_id, attempt in live.items():
+        if attempt.claimed is None:
+            send(protocol.START, attempt_id)
+        elif attempt.next_state:
+            send(protocol.STOP, attempt_id)
 
 
-def _receipt(heartbeat: Heartbeat, current: Mapping[int, _Held]) -> Acknowledgement:
-    receipt = Acknowledgement()
+def _build_acknowledgement(heartbeat: Heartbeat, live: Mapping[int, _LiveAttempt]) -> Acknowledgement:
+    acknowledgement = Acknowledgement()
     for sent in heartbeat.sent:
-        if sent.attempt not in current:
-            receipt.closed.append(sent.attempt)
+        if sent.attempt not in live:
+            acknowledgement.closed.append(sent.attempt)
             continue
-        stored = sent.model_copy(update={"sequence": current[sent.attempt].stored.get(sent.role, 0)})
-        receipt.stored.append(stored)
+        stored = sent.model_copy(update={"sequence": live[sent.attempt].stored_offsets.get(sent.role, 0)})
+        acknowledgement.stored.append(stored)
         if stored.sequence < sent.sequence:
-            receipt.resend.append(stored)
-    return receipt
+            acknowledgement.resend.append(stored)
+    return acknowledgement

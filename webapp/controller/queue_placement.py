@@ -1,7 +1,7 @@
-"""The composer's part in one pass of dispatch.
+"""Calls the composer for the runs in one pass of dispatch.
 
-A run that may be fused queues for one device, like any other. Once it has that, it is composed for the room that is
-spare. A run that must be split is composed first, and queues for all of its devices at once.
+A run that may be fused queues for one device. Once it is granted that, it is placed again on the idle capacity. A run
+that must be split is placed first, and queues for all of its devices at once.
 """
 
 import contextlib
@@ -11,167 +11,179 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from triga.core.errors import BadInput
+from triga.webapp.controller.queued_runs import QueuedRun
 from triga.webapp.experiments.launching import placing, profiles
 from triga.webapp.experiments.launching.placing import FittedPlacement, Placer
 from triga.webapp.experiments.models import Experiment
 from triga.webapp.scheduling.capacity import FreeCapacity
-from triga.webapp.scheduling.fair_share.shares import Shares
+from triga.webapp.scheduling.fair_share.shares import ProjectShares
+from triga.webapp.scheduling.jobs import Decisions, Grant, PendingJob, QueueStatus, SchedulerInput
 from triga.webapp.scheduling.placement.types import Placement
-from triga.webapp.scheduling.resources import (
-    MILLI,
-    Decisions,
-    Grant,
-    PendingJob,
-    PoolHost,
-    QueueStatus,
-    ResourceRequest,
-    Resources,
-    SchedulerInput,
-)
+from triga.webapp.scheduling.resources import MILLI, Resources
 
-_SECONDS = 0.15  # of a pass, which holds the database. Runs past that start fused, where the scheduler put them
-_MOST_MEASURED, _MOST_SPLIT = 4, 16  # experiments in a pass
-_NOTHING = Resources(0, 0)
+# A pass blocks other writes to the database. After this time, runs start fused on the device that they were granted.
+_TIME_LIMIT_SECONDS = 0.15
+_MAX_PROFILED_EXPERIMENTS, _MAX_SPLIT_EXPERIMENTS = 4, 16  # in one pass
+_PROFILING = QueueStatus("The devices are being measured for its shapes. That is done once, in a minute or so.")
 
 
-class Pending(NamedTuple):
-    experiment: int
-    steps: int  # that are left
-    has_restarted: bool
-    in_study: bool  # which measures and places by its own plan
+class Reservation(NamedTuple):
+    resources: Resources
+    grant: Grant
+    guaranteed: Resources | None = None  # If set, the rest of `resources` is borrowed because it is idle.
 
 
-class Start(NamedTuple):
-    pieces: list[tuple[Resources, Grant]]  # for each role
+class PlacedRun(NamedTuple):
+    reservations: list[Reservation]  # one for each role
     placement: Placement | None = None
-    asked: Sequence[Resources] = ()  # of each piece, where the run takes more because it is idle
 
 
-class Composer:
-    def __init__(self, situation: SchedulerInput, pending: Mapping[int, Pending]) -> None:
-        """`pending` is in the order of the queue."""
-        self._situation, self._pending = situation, pending
+class QueuePlacer:
+    def __init__(self, state: SchedulerInput, queue: Mapping[int, QueuedRun]) -> None:
+        self._state, self._queue = state, queue
         self._placers: dict[int, Placer] = {}
-        self._fits: dict[int, FittedPlacement] = {}
         self._experiments: dict[int, Experiment] = {}
+        self._split_placements: dict[int, Placement] = {}
 
-    def being_measured(self) -> dict[int, QueueStatus]:
-        room, held, awaited = None, {}, dict[int, bool]()
-        for run, row in self._pending.items():
-            if row.in_study:
+    def hold_for_profiling(self) -> dict[int, QueueStatus]:
+        """Requests profiles for the first long experiments in the queue, and returns the runs that wait for them."""
+        capacity, held = None, {}
+        is_waiting: dict[int, bool] = {}  # by experiment
+        for run, queued in self._queue.items():
+            if queued.in_study:  # A study measures and places its runs by its own plan.
                 continue
-            if row.experiment not in awaited:
-                if len(awaited) == _MOST_MEASURED:
-                    continue
-                awaited[row.experiment] = False
-                if placing.is_worth_profiling(experiment := self._experiment(row.experiment), row.steps):
+            if queued.experiment not in is_waiting and len(is_waiting) < _MAX_PROFILED_EXPERIMENTS:
+                experiment, is_waiting[queued.experiment] = self._experiment(queued.experiment), False
+                if placing.is_worth_profiling(experiment, queued.steps_left):
+                    capacity = capacity or self._free_capacity()
                     with contextlib.suppress(BadInput):
-                        awaited[row.experiment] = profiles.request_missing(experiment, room := room or self._room())
-            if awaited[row.experiment]:
-                held[run] = QueueStatus(
-                    "The devices are being measured for its shapes. That is done once, in a minute or so."
-                )
+                        is_waiting[queued.experiment] = profiles.request_missing(experiment, capacity)
+            if is_waiting.get(queued.experiment):
+                held[run] = _PROFILING
         return held
 
-    def split(self, runs: Sequence[int]) -> tuple[dict[int, list[ResourceRequest]], dict[int, QueueStatus]]:
-        """For runs that must be: on room that is free, or else on room that they will wait for."""
-        asks, waits, room = {}, {}, self._room()
-        lasting: dict[int, FittedPlacement | QueueStatus] = {}
+    def place_split_runs(self, runs: Sequence[int]) -> dict[int, FittedPlacement | QueueStatus]:
+        """Places runs that must be split on free capacity, or else on capacity that they will wait for."""
+        if not runs:
+            return {}
+        results, capacity = {}, self._free_capacity()
+        fallbacks: dict[int, FittedPlacement | QueueStatus] = {}  # by experiment, once a run of it has not fitted
         for run in runs:
-            row = self._pending[run]
-            if row.experiment not in lasting and len(self._placers) >= _MOST_SPLIT:
-                lasting.setdefault(row.experiment, QueueStatus("Waiting behind other runs that are split."))
-            if not (found := lasting.get(row.experiment)):
-                found = self._split(row, room, lasting)
-            if isinstance(found, QueueStatus):
-                waits[run] = found
-            else:
-                self._fits[run], asks[run] = found, found.requests
-        return asks, waits
+            queued = self._queue[run]
+            if len(self._placers) >= _MAX_SPLIT_EXPERIMENTS:
+                fallbacks.setdefault(queued.experiment, QueueStatus("Waiting behind other runs that are split."))
+            result = results[run] = fallbacks.get(queued.experiment) or self._place_split(queued, capacity, fallbacks)
+            if isinstance(result, FittedPlacement):
+                self._split_placements[run] = result.placement
+        return results
 
-    def starts(
-        self, decisions: Decisions, waiting: Mapping[int, PendingJob], most: int, as_granted: Collection[int] = ()
-    ) -> dict[int, Start]:
-        chosen, room = list(decisions.start)[:most], self._room()
-        shares = Shares(self._situation.projects, room.pool_totals(), self._situation.allocations)
-        starts = {}
+    def place_starts(
+        self, decisions: Decisions, jobs: Mapping[int, PendingJob], limit: int, batched: Collection[int]
+    ) -> dict[int, PlacedRun]:
+        """Places the first `limit` runs that the scheduler starts. Batches and studies' runs stay as granted."""
+        capacity = self._free_capacity()
+        shares = ProjectShares(self._state.projects, capacity.pool_totals(), self._state.allocations)
+
+        def account(run: int, release: bool = False) -> None:
+            for resources, grant, _ in placed[run].reservations:
+                change = resources.negated if release else resources
+                capacity.reserve(change, grant)
+                shares.add(jobs[run].project, change)
+
+        placed = {}
         for run, grant in decisions.start.items():
-            asks = (waiting[run].request, *waiting[run].other_requests)
-            grants = (
-                [it._replace(overtook=grant.overtook) for it in room.grants_for(asks)] if run in self._fits else [grant]
-            )
-            pieces = [(ask.resources, each) for ask, each in zip(asks, grants, strict=True)]
-            starts[run] = self._split_start(run, pieces) if run in self._fits else Start(pieces)
-            _hold(starts[run], waiting[run].project, room, shares)
-        is_quiet = not any(wait.position for wait in decisions.wait.values()) and len(chosen) == len(starts)
-        is_quiet = is_quiet and not profiles.under_way().exists()  # they are being timed on the idle cores
-        deadline, fused = (
-            time.perf_counter() + _SECONDS,
-            [run for run in chosen if run not in self._fits and run not in as_granted],
-        )
-        for left, run in zip(range(len(fused), 0, -1), fused, strict=True):
+            if run in self._split_placements:
+                placed[run] = self._reserve_split(jobs[run], grant, capacity)
+            else:
+                placed[run] = PlacedRun([Reservation(jobs[run].request.resources, grant)])
+            account(run)
+
+        chosen = list(placed)[:limit]
+        others_wait = len(placed) > limit or any(status.position for status in decisions.wait.values())
+        may_borrow = not others_wait and not profiles.in_progress().exists()  # Profiling needs the idle cores.
+        as_granted = {*self._split_placements, *batched}
+        fused = [run for run in chosen if run not in as_granted and not self._queue[run].in_study]
+        deadline = time.perf_counter() + _TIME_LIMIT_SECONDS
+        for index, run in enumerate(fused):
             if time.perf_counter() > deadline:
                 break
-            _hold(starts[run], waiting[run].project, room, shares, release=True)
+            account(run, release=True)
+            borrowers = len(fused) - index if may_borrow else 0
             with contextlib.suppress(BadInput):
-                starts[run] = self._widened(waiting[run], starts[run], room, shares, left if is_quiet else 0)
-            _hold(starts[run], waiting[run].project, room, shares)
-        return {run: starts[run] for run in chosen}
+                placed[run] = self._place_again(jobs[run], placed[run], capacity, shares, borrowers)
+            account(run)
+        return {run: placed[run] for run in chosen}
 
-    def _split_start(self, run: int, pieces: list[tuple[Resources, Grant]]) -> Start:
-        """With its cores left open, it has a right to one on each of its hosts."""
-        held: Counter[int] = Counter()
-        for demand, grant in pieces:
-            held[grant.host] += demand.cores
-        spec = self._experiment(self._pending[run].experiment).spec
-        asked = [it._replace(cores=it.cores * MILLI // max(MILLI, held[grant.host])) for it, grant in pieces]
-        return Start(
-            pieces, self._fits[run].placement, () if spec.resources.cores or max(held.values()) <= MILLI else asked
-        )
-
-    def _split(
-        self, row: Pending, room: FreeCapacity, lasting: dict[int, FittedPlacement | QueueStatus]
+    def _place_split(
+        self, queued: QueuedRun, capacity: FreeCapacity, fallbacks: dict[int, FittedPlacement | QueueStatus]
     ) -> FittedPlacement | QueueStatus:
         try:
-            placer = self._placer(row.experiment)
-            quota = self._situation.projects[placer.experiment.project_id].quota.cores / MILLI
-            most = min(quota, max(2, placing.spare_cores(room, placer.hosts) // len(self._pending)))
+            placer = self._placer(queued.experiment)
+            quota = self._state.projects[queued.project].quota.cores / MILLI
+            max_cores = min(quota, max(2, placing.spare_cores(capacity, placer.hosts) // len(self._queue)))
             with contextlib.suppress(BadInput):
-                if fit := placer.first_that_fits(placer.compose(row.steps, room, most), room):
-                    for ask, grant in zip(fit.requests, room.grants_for(fit.requests), strict=True):
-                        room.reserve(ask.resources, grant)
-                    return fit
-            lasting[row.experiment] = placer.for_idle_pool(row.steps, most)
+                if fitted := placer.first_that_fits(placer.compose(queued.steps_left, capacity, max_cores), capacity):
+                    for request, grant in zip(fitted.requests, capacity.grants_for(fitted.requests), strict=True):
+                        capacity.reserve(request.resources, grant)
+                    return fitted
+            fallbacks[queued.experiment] = placer.for_idle_pool(queued.steps_left, max_cores)
         except BadInput as error:
-            lasting[row.experiment] = QueueStatus(error.problems[0].message)
-        return lasting[row.experiment]
+            fallbacks[queued.experiment] = QueueStatus(error.problems[0].message)
+        return fallbacks[queued.experiment]
 
-    def _widened(self, waiting: PendingJob, start: Start, room: FreeCapacity, shares: Shares, sharers: int) -> Start:
-        """`sharers` divide the spare cores. With none, others are waiting, and it stays within what it was granted."""
-        ((demand, grant),), row = start.pieces, self._pending[waiting.run]
-        placer, own = self._placer(row.experiment), room.hosts[room.host_index[grant.host]]
-        hosts: list[PoolHost] = [own._replace(accelerators=[it for it in own.accelerators if it.id in grant.devices])]
-        most = demand.cores / MILLI
-        if sharers:
-            linked = placer.costs.linked_hosts if not row.has_restarted else set()  # a link may have been the cause
-            hosts = [own, *(it for it in placer.hosts if {it.name, own.name} <= linked and it.id != own.id)]
-            most = max(
-                most, min(placing.spare_cores(room, hosts) // sharers, shares.cores_left(waiting.project) // MILLI)
-            )
-        share = 1 / sharers if sharers else demand.cores / own.cores
-        if not (fit := placer.first_that_fits(placer.compose(row.steps, room, most, hosts, memory_share=share), room)):
-            return start
-        grants = [it._replace(overtook=grant.overtook) for it in room.grants_for(fit.requests)]
-        cores = sum(ask.resources.cores for ask in fit.requests)
-        if fit.placement.is_fused and grants == [grant] and cores <= demand.cores:
-            return start._replace(placement=fit.placement)
-        if not shares.allows(waiting.project, Resources.combine(ask.resources for ask in fit.requests)):
-            return start
-        pieces = [(ask.resources, it) for ask, it in zip(fit.requests, grants, strict=True)]
-        return Start(pieces, fit.placement, [demand, *[_NOTHING] * (len(pieces) - 1)])
+    def _reserve_split(self, job: PendingJob, first_grant: Grant, capacity: FreeCapacity) -> PlacedRun:
+        """Unless its spec states its cores, a split run is guaranteed one core on each host and borrows the rest."""
+        reservations = [
+            Reservation(request.resources, grant._replace(overtook=first_grant.overtook))
+            for request, grant in zip(job.requests, capacity.grants_for(job.requests), strict=True)
+        ]
+        host_cores: Counter[int] = Counter()
+        for resources, grant, _ in reservations:
+            host_cores[grant.host] += resources.cores
+        spec = self._experiment(self._queue[job.run].experiment).spec
+        if not spec.resources.cores and max(host_cores.values()) > MILLI:
+            for index, (resources, grant, _) in enumerate(reservations):
+                cores = resources.cores * MILLI // max(MILLI, host_cores[grant.host])
+                reservations[index] = Reservation(resources, grant, resources._replace(cores=cores))
+        return PlacedRun(reservations, self._split_placements[job.run])
 
-    def _room(self) -> FreeCapacity:
-        return FreeCapacity.after(self._situation.hosts, self._situation.allocations)
+    def _place_again(
+        self, job: PendingJob, granted: PlacedRun, capacity: FreeCapacity, shares: ProjectShares, borrowers: int
+    ) -> PlacedRun:
+        """`borrowers` runs divide the idle cores. If it is zero, the run stays within what it was granted."""
+        (resources, grant, _), queued = granted.reservations[0], self._queue[job.run]
+        placer, host = self._placer(queued.experiment), capacity.hosts[capacity.host_index[grant.host]]
+        max_cores = resources.cores / MILLI
+        if borrowers:
+            hosts, linked = [host], placer.costs.linked_hosts
+            if host.name in linked and not queued.restarts:  # A link may have caused the restart.
+                hosts += [other for other in placer.hosts if other.name in linked and other.id != host.id]
+            idle_cores = placing.spare_cores(capacity, hosts) // borrowers
+            max_cores = max(max_cores, min(idle_cores, shares.cores_left(job.project) // MILLI))
+            memory_share = 1 / borrowers
+        else:
+            hosts = [host._replace(accelerators=[device for device in host.accelerators if device.id in grant.devices])]
+            memory_share = resources.cores / host.cores
+        composition = placer.compose(queued.steps_left, capacity, max_cores, hosts, memory_share=memory_share)
+        fitted = placer.first_that_fits(composition, capacity)
+        if not fitted:
+            return granted
+        grants = [new._replace(overtook=grant.overtook) for new in capacity.grants_for(fitted.requests)]
+        total = Resources.combine(request.resources for request in fitted.requests)
+        if fitted.placement.is_fused and grants == [grant] and total.cores <= resources.cores:
+            return granted._replace(placement=fitted.placement)
+        if not shares.is_within_quota(job.project, total):
+            return granted
+        # The first role is guaranteed what the run was granted. All the rest is borrowed.
+        reservations = [
+            Reservation(request.resources, new, Resources(0, 0))
+            for request, new in zip(fitted.requests, grants, strict=True)
+        ]
+        reservations[0] = reservations[0]._replace(guaranteed=resources)
+        return PlacedRun(reservations, fitted.placement)
+
+    def _free_capacity(self) -> FreeCapacity:
+        return FreeCapacity.after(self._state.hosts, self._state.allocations)
 
     def _experiment(self, pk: int) -> Experiment:
         if pk not in self._experiments:
@@ -180,12 +192,5 @@ class Composer:
 
     def _placer(self, experiment: int) -> Placer:
         if experiment not in self._placers:
-            self._placers[experiment] = Placer(self._experiment(experiment), self._situation.hosts)
+            self._placers[experiment] = Placer(self._experiment(experiment), self._state.hosts)
         return self._placers[experiment]
-
-
-def _hold(start: Start, project: int, room: FreeCapacity, shares: Shares, release: bool = False) -> None:
-    for demand, grant in start.pieces:
-        signed = demand.negated if release else demand
-        room.reserve(signed, grant)
-        shares.add(project, signed)

@@ -27,12 +27,12 @@ from triga.core.protocol import (
     RegistrationAnswer,
 )
 from triga.webapp.common import broker
-from triga.webapp.controller import dispatch
-from triga.webapp.experiments.files import artifacts, code, recordings
-from triga.webapp.experiments.launching import probes, profiles
+from triga.webapp.controller import claims
+from triga.webapp.experiments.files import artifacts, code, downloads, recordings
+from triga.webapp.experiments.launching import probes
 from triga.webapp.experiments.models import Attempt, Code
-from triga.webapp.pool import membership
-from triga.webapp.pool.models import Host, Profile
+from triga.webapp.pool import link_benchmarks, membership
+from triga.webapp.pool.models import DeviceProfile, Host
 
 _NOT_CURRENT = "This is not one of this host's current attempts."
 _NOT_AWAITED = "Nobody is waiting for this answer."
@@ -64,8 +64,8 @@ def join(request: Any, body: JoinRequest) -> Any:
     raise HttpError(401, _NOT_INVITED)
 
 
-@router.get("standing", response={204: None})
-def check_standing(request: HttpRequest) -> Any:
+@router.get("membership", response={204: None})
+def check_membership(request: HttpRequest) -> Any:
     return Status(204, None)
 
 
@@ -79,70 +79,69 @@ def register(request: Any, catalogue: HostCatalogue) -> Any:
 
 @router.put("devices/{key}/benchmark", response={204: None})
 def report_benchmark(request: Any, key: str, result: BenchmarkAnswer) -> Any:
-    request.auth.devices.filter(key=key).update(benchmark=result.model_dump(exclude={"kind"}), benchmark_asked=None)
+    request.auth.devices.filter(key=key).update(benchmark=result.model_dump(exclude={"kind"}), benchmark_requested=None)
     return Status(204, None)
 
 
 @router.post("attempts/{int:pk}/claim", response=Claim)
 def claim(request: Any, pk: int) -> Any:
-    if claimed := dispatch.claim(request.auth, pk):
+    if claimed := claims.claim_attempt(request.auth, pk):
         return claimed
     raise HttpError(409, _NOT_CURRENT)
 
 
 @router.get("attempts/{int:pk}/stored/{int:sequence}", response={204: None, 202: None})
 def check_stored(request: Any, pk: int, sequence: int) -> Any:
-    """202 until the attempt's events are stored up to that number."""
-    attempt = _current(request.auth, pk)
-    return Status(204 if attempt.stored.get(attempt.role, 0) >= sequence else 202, None)
+    """Answers 202 until the attempt's events are stored up to that number."""
+    attempt = _require_attempt(request.auth, pk)
+    return Status(204 if attempt.stored_offsets.get(attempt.role, 0) >= sequence else 202, None)
 
 
-@router.put("attempts/{int:pk}/lead", response={204: None})
-def announce_lead(request: Any, pk: int, endpoint: Endpoint) -> Any:
-    if not _live(request.auth, pk).filter(lead=None).update(endpoint=endpoint.model_dump()):
+@router.put("attempts/{int:pk}/coordinator", response={204: None})
+def announce_coordinator(request: Any, pk: int, endpoint: Endpoint) -> Any:
+    if not _live_attempts(request.auth, pk).filter(coordinator=None).update(endpoint=endpoint.model_dump()):
         raise HttpError(409, _NOT_CURRENT)
     return Status(204, None)
 
 
-@router.get("attempts/{int:pk}/lead", response={200: Endpoint, 202: None})
-def find_lead(request: Any, pk: int) -> Any:
-    """202 until the run's lead listens."""
-    lead = _current(request.auth, pk).lead
-    return Status(200, lead.endpoint) if lead and lead.endpoint else Status(202, None)
+@router.get("attempts/{int:pk}/coordinator", response={200: Endpoint, 202: None})
+def find_coordinator(request: Any, pk: int) -> Any:
+    """Answers 202 until the run's coordinator is listening."""
+    coordinator = _require_attempt(request.auth, pk).coordinator
+    return Status(200, coordinator.endpoint) if coordinator and coordinator.endpoint else Status(202, None)
 
 
 @router.put("attempts/{int:pk}/artifacts/{name}", response={204: None})
 def upload_artifact(request: Any, pk: int, name: str, step: Annotated[int, Query(ge=0, lt=2**63)]) -> Any:
-    if not artifacts.store(
-        _current(request.auth, pk).run_id, name, step, request, _live(request.auth, pk).filter(lead=None)
-    ):
+    run_id = _require_attempt(request.auth, pk).run_id
+    if not artifacts.store(run_id, name, step, request, _live_attempts(request.auth, pk).filter(coordinator=None)):
         raise HttpError(409, _NOT_CURRENT)
     return Status(204, None)
 
 
 @router.get("attempts/{int:pk}/artifacts/{name}")
 def download_checkpoint(request: Any, pk: int, name: str) -> StreamingHttpResponse:
-    return artifacts.response(
-        get_object_or_404(artifacts.files_for_resume(_current(request.auth, pk).run_id), name=name)
+    return downloads.stored_file_response(
+        get_object_or_404(artifacts.files_for_resume(_require_attempt(request.auth, pk).run_id), name=name)
     )
 
 
 @router.get("attempts/{int:pk}/initial-weights")
 def download_initial_weights(request: Any, pk: int) -> StreamingHttpResponse:
-    weights = _current(request.auth, pk).run.experiment.starting_weights
+    weights = _require_attempt(request.auth, pk).run.experiment.starting_weights
     if not weights:
         raise HttpError(404, "init_from: The server does not have the weights that this experiment started from.")
-    return artifacts.response(weights)
+    return downloads.stored_file_response(weights)
 
 
 @router.get("attempts/{int:pk}/code")
 def download_code(request: Any, pk: int) -> StreamingHttpResponse:
-    return _code(request.auth, _current(request.auth, pk).run.experiment.code_id)
+    return _code_response(request.auth, _require_attempt(request.auth, pk).run.experiment.code_id)
 
 
 @router.get("probes/{int:pk}/code")
 def download_code_to_probe(request: Any, pk: int) -> StreamingHttpResponse:
-    return _code(request.auth, get_object_or_404(request.auth.probes, pk=pk).code_id)
+    return _code_response(request.auth, get_object_or_404(request.auth.probes, pk=pk).code_id)
 
 
 @router.put("probes/{int:pk}/module-snapshot", response={204: None})
@@ -169,37 +168,36 @@ def answer_probe(request: Any, pk: int, answer: ProbeAnswer) -> Any:
 
 @router.get("profiles/{int:pk}/code")
 def download_code_to_profile(request: Any, pk: int) -> StreamingHttpResponse:
-    return _code(
-        request.auth, get_object_or_404(Profile, pk=pk, device__host=request.auth, answer__isnull=True).code_id
+    return _code_response(
+        request.auth, get_object_or_404(DeviceProfile, pk=pk, device__host=request.auth, answer__isnull=True).code_id
     )
 
 
 @router.put("profiles/{int:pk}", response={204: None})
 def report_profile(request: Any, pk: int, answer: protocol.ProfileAnswer) -> Any:
-    if not Profile.objects.filter(pk=pk, device__in=request.auth.devices.all()).update(
-        answer=answer.model_dump(mode="json")
-    ):
+    profile = DeviceProfile.objects.filter(pk=pk, device__in=request.auth.devices.all())
+    if not profile.update(answer=answer.model_dump(mode="json")):
         raise HttpError(409, _NOT_AWAITED)
     broker.wake_controller()
     return Status(204, None)
 
 
-@router.put("routes/{int:pk}", response={204: None})
-def report_route(request: Any, pk: int, answer: LinkBenchmarkAnswer) -> Any:
-    if not profiles.record_route(request.auth, pk, answer):
+@router.put("link-benchmarks/{int:pk}", response={204: None})
+def report_link_benchmark(request: Any, pk: int, answer: LinkBenchmarkAnswer) -> Any:
+    if not link_benchmarks.record_answer(request.auth, pk, answer):
         raise HttpError(409, _NOT_AWAITED)
     return Status(204, None)
 
 
 @router.get("recordings/{int:pk}/policy")
 def download_policy_to_record(request: Any, pk: int) -> StreamingHttpResponse:
-    return artifacts.response(get_object_or_404(recordings.awaited_from(request.auth), pk=pk).policy)
+    return downloads.stored_file_response(get_object_or_404(recordings.awaited_from(request.auth), pk=pk).policy)
 
 
 @router.get("recordings/{int:pk}/code")
 def download_code_to_record(request: Any, pk: int) -> StreamingHttpResponse:
     recording = get_object_or_404(recordings.awaited_from(request.auth), pk=pk)
-    return _code(request.auth, recording.policy.run.experiment.code_id)
+    return _code_response(request.auth, recording.policy.run.experiment.code_id)
 
 
 @router.put("recordings/{int:pk}/video", response={204: None})
@@ -213,25 +211,26 @@ def upload_video(request: Any, pk: int) -> Any:
 def report_recording(request: Any, pk: int, outcome: RecordAnswer) -> Any:
     if not recordings.store_outcome(request.auth, pk, outcome):
         raise HttpError(409, _NOT_AWAITED)
-    broker.wake_controller()  # a pipeline may be waiting for it
+    broker.wake_controller()  # A pipeline may be waiting for it.
     return Status(204, None)
 
 
 def _require_protocol(request: HttpRequest) -> None:
-    if (spoken := request.headers.get(protocol.VERSION_HEADER)) != str(protocol.VERSION):
-        versions = f"This worker speaks protocol {shorten(spoken)}, and the server '{protocol.VERSION}'."
+    version = request.headers.get(protocol.VERSION_HEADER)
+    if version != str(protocol.VERSION):
+        versions = f"This worker speaks protocol {shorten(version)}, and the server '{protocol.VERSION}'."
         raise HttpError(426, f"{versions} Install the same version of Triga on both: the server has {__version__}.")
 
 
-def _code(host: Host, pk: int | None) -> StreamingHttpResponse:
-    return artifacts.response(get_object_or_404(Code, pk=pk, project__name__in=host.code_projects))
+def _code_response(host: Host, pk: int | None) -> StreamingHttpResponse:
+    return downloads.stored_file_response(get_object_or_404(Code, pk=pk, project__name__in=host.code_projects))
 
 
-def _live(host: Host, pk: int) -> QuerySet[Attempt]:
+def _live_attempts(host: Host, pk: int) -> QuerySet[Attempt]:
     return Attempt.objects.filter(pk=pk, device__in=host.devices.all(), claimed__isnull=False, ended=None)
 
 
-def _current(host: Host, pk: int) -> Attempt:
-    if attempt := _live(host, pk).first():
+def _require_attempt(host: Host, pk: int) -> Attempt:
+    if attempt := _live_attempts(host, pk).first():
         return attempt
     raise HttpError(409, _NOT_CURRENT)

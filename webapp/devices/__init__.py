@@ -1,0 +1,1 @@
+"""The Devices page and its API, and what an operator does to hosts and devices. It joins `pool` and `experiments`."""

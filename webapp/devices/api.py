@@ -1,7 +1,10 @@
+"""The API's routes for hosts and devices."""
+
 from datetime import datetime
 from typing import Any, Literal
 
 from django.db import transaction
+from django.db.models import Prefetch, QuerySet
 from django.http import HttpRequest
 from django.shortcuts import get_object_or_404
 from ninja import Field, Router, Schema, Status
@@ -10,8 +13,9 @@ from ninja.pagination import paginate
 from triga.core.board_inventory import BoardInventory
 from triga.webapp.accounts import access
 from triga.webapp.devices import services
+from triga.webapp.experiments.models import Attempt
 from triga.webapp.experiments.selectors import runs_for
-from triga.webapp.pool import membership, selectors
+from triga.webapp.pool import membership
 from triga.webapp.pool.models import Device, Host
 
 router = Router()
@@ -26,22 +30,22 @@ class DeviceOut(Schema):
     cores: int
     memory: int
     drivers: dict[str, str]
-    problems: dict[str, str]
+    problems: dict[str, str] = Field(alias="backend_errors")
     is_emulator: bool
     board: BoardInventory | None = Field(description="An FPGA's bitstreams, and the one that is loaded.")
     online: bool
     busy: float | None
     memory_used: int | None
     memory_of_others: int
-    watts: float | None = Field(description="Measured.")
+    watts: float | None = Field(description="The measured power.")
     rated_watts: float | None
     labels: list[str]
     enabled: bool
     draining: bool
-    quarantine: str = Field(description="Why it is set aside, if it is.")
+    quarantine: str = Field(description="Why it is quarantined, if it is.")
     benchmark: dict[str, Any] | None
     reservations: int = Field(description="How many runs hold a part of it.")
-    runs: list[int] = Field(description="Those that you may see.")
+    runs: list[int] = Field(description="The runs on it that you may see.")
 
     @staticmethod
     def resolve_quarantine(device: Device, context: dict[str, Any]) -> str:
@@ -80,7 +84,7 @@ class HostOut(Schema):
         return access.visible_project_names(context["request"].auth, host.code_projects)
 
 
-class Drain(Schema, extra="forbid"):
+class DrainRequest(Schema, extra="forbid"):
     runs: Literal["finish", "move"]
 
 
@@ -91,31 +95,34 @@ class InvitationOut(Schema):
 @router.get("devices", response=list[DeviceOut])
 @paginate
 def list_devices(request: HttpRequest) -> Any:
-    return selectors.devices()
+    return _devices()
 
 
 @router.get("devices/{int:pk}", response=DeviceOut)
 def get_device(request: HttpRequest, pk: int) -> Any:
-    return get_object_or_404(selectors.devices(), pk=pk)
+    return get_object_or_404(_devices(), pk=pk)
 
 
 @router.patch("devices/{int:pk}", response=DeviceOut)
 def change_device(request: Any, pk: int, change: DeviceChange) -> Any:
     """Enabling ends a drain and a quarantine too."""
-    access.require_operator(user := request.auth)
+    user = request.auth
+    access.require_operator(user)
     with transaction.atomic():
         device = get_object_or_404(Device, pk=pk)
         if change.labels is not None:
             services.set_labels(device, change.labels, user)
         if "rated_watts" in change.model_fields_set:
             services.set_rated_watts(device, change.rated_watts, user)
-        if change.enabled is not None:
-            (services.enable if change.enabled else services.disable)(device, user)
+        if change.enabled:
+            services.enable(device, user)
+        elif change.enabled is not None:
+            services.disable(device, user)
     return get_device(request, pk)
 
 
 @router.post("devices/{int:pk}/drain", response=DeviceOut)
-def drain_device(request: Any, pk: int, drain: Drain) -> Any:
+def drain_device(request: Any, pk: int, drain: DrainRequest) -> Any:
     services.drain(get_object_or_404(Device, pk=pk), drain.runs == "move", request.auth)
     return get_device(request, pk)
 
@@ -151,7 +158,7 @@ def invite_host(request: Any, reusable: bool = False, host: int | None = None) -
 
 
 @router.post("hosts/{int:pk}/drain", response={204: None})
-def drain_host(request: Any, pk: int, drain: Drain) -> Any:
+def drain_host(request: Any, pk: int, drain: DrainRequest) -> Any:
     services.drain(get_object_or_404(Host, pk=pk), drain.runs == "move", request.auth)
     return Status(204, None)
 
@@ -166,3 +173,9 @@ def revoke_host(request: Any, pk: int) -> Any:
 def remove_host(request: Any, pk: int) -> Any:
     services.remove(get_object_or_404(Host, pk=pk), request.auth)
     return Status(204, None)
+
+
+def _devices() -> QuerySet[Device]:
+    """Each device has its unended attempts as `live_attempts`."""
+    live = Prefetch("attempts", Attempt.objects.filter(ended=None), to_attr="live_attempts")
+    return Device.objects.select_related("host").prefetch_related(live).order_by("host__name", "key")

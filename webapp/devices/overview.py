@@ -1,4 +1,4 @@
-"""What the pool page draws of each host: reservations, history and a timeline."""
+"""What the Devices page draws for each device: its reserved resources, its load history and a timeline of its runs."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -14,20 +14,22 @@ from triga.webapp.accounts import access
 from triga.webapp.accounts.models import User
 from triga.webapp.experiments.models import Attempt, Recording
 from triga.webapp.pool import load_history
+from triga.webapp.pool.load_history import LoadPoint
 from triga.webapp.pool.models import Device, Host
 from triga.webapp.scheduling.resources import MILLI
 
-_MOST_STAYS = 100  # in one device's timeline: the latest
-_MOST_LANES = 16
+_MAX_BARS = 100  # A timeline has the latest attempts, and any older ones that are still running.
+_MAX_LANES = 16
+_BAR_HTML = '<a {} tabindex="-1"><rect class="{}" x="{}%" width="{}%" y="{}" height="10"><title>{}</title></rect></a>'
 
 
-class Stay(NamedTuple):
-    """An attempt, and its bar: in hundredths of the span."""
+class TimelineBar(NamedTuple):
+    """One attempt on a device's timeline."""
 
-    run: int | None  # None if it is of a project that the user is not in
+    run: int | None  # It is None for a run that the user may not see.
     title: str
     state: str
-    left: float
+    left: float  # in percent of the timeline, as is `width`
     width: float
     lane: int
 
@@ -36,11 +38,11 @@ class Stay(NamedTuple):
 class DeviceCard:
     device: Device
     state: str
-    stays: list[Stay]
-    live: list[Stay]
-    cores: float  # reserved
-    share: float
-    memory: int
+    bars: list[TimelineBar]
+    live: list[TimelineBar]
+    reserved_cores: float
+    reserved_share: float
+    reserved_memory: int
     watts: float | None
     load_path: str
     memory_path: str
@@ -49,86 +51,25 @@ class DeviceCard:
 
     @property
     def lanes(self) -> int:
-        return 1 + max((stay.lane for stay in self.stays), default=0)
+        return 1 + max((bar.lane for bar in self.bars), default=0)
 
     @property
-    def bars(self) -> str:
-        """A page may have thousands, which a template would take too long over."""
-        bar = '<a {} tabindex="-1"><rect class="{}" x="{}%" width="{}%" y="{}" height="10"><title>{}</title></rect></a>'
-        return format_html_join(
-            "",
-            bar,
-            (
-                (
-                    f"href=/runs/{it.run}/" if it.run else "",
-                    it.state,
-                    f"{it.left:.2f}",
-                    f"{it.width:.2f}",
-                    10 * it.lane,
-                    it.title,
-                )
-                for it in self.stays
-            ),
-        )
+    def bars_html(self) -> str:
+        """A page may have thousands of bars, which a template would render too slowly."""
+        rows = []
+        for bar in self.bars:
+            link = f"href=/runs/{bar.run}/" if bar.run else ""
+            rows.append((link, bar.state, f"{bar.left:.2f}", f"{bar.width:.2f}", 10 * bar.lane, bar.title))
+        return format_html_join("", _BAR_HTML, rows)
 
 
-def cards(hosts: Sequence[Host], user: User, span: str) -> list[tuple[Host, list[str], list[DeviceCard]]]:
-    """Each host, the projects whose code it runs, and its devices, which must be prefetched."""
-    now, seconds = timezone.now(), load_history.seconds_in(span)
-    devices = [device.pk for host in hosts for device in host.devices.all()]
-    readings, visible = (
-        load_history.read(devices, span, now),
-        set(access.projects_of(user).values_list("pk", flat=True)),
-    )
-    recent = Attempt.objects.filter(Q(ended=None) | Q(ended__gt=now - timedelta(seconds=seconds)), device__in=devices)
-    attempts = defaultdict(list)
-    for row in recent.order_by("pk").values_list(*_COLUMNS):
-        attempts[row[0]].append(_Row(*row))
-
-    recording = set(Recording.objects.filter(outcome__isnull=True).values_list("host", flat=True))
-
-    def card(host: Host, device: Device) -> DeviceCard:
-        rows, is_cpu = attempts[device.pk], device.kind == "cpu"
-        stays = _timeline(
-            rows[-_MOST_STAYS:] + [it for it in rows[:-_MOST_STAYS] if not it.ended], visible, now, seconds
-        )
-        # A run on an accelerator holds its host's cores and memory too.
-        held = [
-            row for other in (host.devices.all() if is_cpu else [device]) for row in attempts[other.pk] if not row.ended
-        ]
-        live = [stay for stay in stays if stay.state == "running"]
-        points = readings[device.pk]
-        powers = [(it.place, watts) for it in points if (watts := device.power(it.busy, it.watts)) is not None]
-        return DeviceCard(
-            device,
-            "drained"
-            if device.unavailable_reason == "draining" and not live
-            else device.unavailable_reason or "online",
-            stays,
-            live,
-            cores=sum(row.cores for row in held) / MILLI,
-            share=sum(row.share for row in held) / MILLI,
-            memory=sum(row.memory if is_cpu else row.accelerator_memory for row in held),
-            watts=device.power(device.busy, device.watts) if device.online else None,
-            load_path=_path(((it.place, it.busy) for it in points), 1),
-            memory_path=_path(
-                ((it.place, it.memory_used) for it in points), max([device.memory, *(it.memory_used for it in points)])
-            ),
-            is_recording=is_cpu and host.pk in recording,
-            power_path=_path(powers, max([device.rated_watts or 0, *(watts for _, watts in powers)])),
-        )
-
-    return [
-        (
-            host,
-            access.visible_project_names(user, host.code_projects),
-            [card(host, device) for device in host.devices.all()],
-        )
-        for host in hosts
-    ]
+class HostCard(NamedTuple):
+    host: Host
+    code_projects: list[str]  # the projects whose code it runs, as far as the user may see them
+    devices: list[DeviceCard]
 
 
-class _Row(NamedTuple):
+class _AttemptRow(NamedTuple):
     device: int
     run: int
     created: datetime
@@ -143,32 +84,87 @@ class _Row(NamedTuple):
     project: int
 
 
-_COLUMNS = (*_Row._fields[:-3], "run__seed", "run__experiment__name", "run__experiment__project")
+_COLUMNS = (*_AttemptRow._fields[:-3], "run__seed", "run__experiment__name", "run__experiment__project")
 
 
-def _timeline(rows: list[_Row], visible: set[int], now: datetime, seconds: int) -> list[Stay]:
-    def place(time: datetime) -> float:
+def build_host_cards(hosts: Sequence[Host], user: User, span: str) -> list[HostCard]:
+    """The hosts' devices must be prefetched."""
+    now, seconds = timezone.now(), load_history.seconds_in(span)
+    device_ids = [device.pk for host in hosts for device in host.devices.all()]
+    history = load_history.read(device_ids, span, now)
+    visible_projects = set(access.projects_of(user).values_list("pk", flat=True))
+    recording_hosts = set(Recording.objects.filter(outcome__isnull=True).values_list("host", flat=True))
+    recent = Attempt.objects.filter(
+        Q(ended=None) | Q(ended__gt=now - timedelta(seconds=seconds)), device__in=device_ids
+    )
+    attempts = defaultdict(list)
+    for row in map(_AttemptRow._make, recent.order_by("pk").values_list(*_COLUMNS)):
+        attempts[row.device].append(row)
+
+    cards = []
+    for host in hosts:
+        live = [row for device in host.devices.all() for row in attempts[device.pk] if not row.ended]
+        devices = []
+        for device in host.devices.all():
+            bars = _build_timeline(attempts[device.pk], visible_projects, now, seconds)
+            devices.append(_build_device_card(device, bars, live, history[device.pk], host.pk in recording_hosts))
+        cards.append(HostCard(host, access.visible_project_names(user, host.code_projects), devices))
+    return cards
+
+
+def _build_device_card(
+    device: Device, bars: list[TimelineBar], on_host: list[_AttemptRow], points: list[LoadPoint], is_recording: bool
+) -> DeviceCard:
+    is_cpu = device.kind == "cpu"
+    # A run on an accelerator holds its host's cores and memory too.
+    holders = on_host if is_cpu else [row for row in on_host if row.device == device.pk]
+    live = [bar for bar in bars if bar.state == "running"]
+    state = device.unavailable_reason or "online"
+    memory_used = {point.position: point.memory_used for point in points}
+    powers = {point.position: device.power(point.busy, point.watts) for point in points}
+    known_powers = {position: watts for position, watts in powers.items() if watts is not None}
+    return DeviceCard(
+        device,
+        "drained" if state == "draining" and not live else state,
+        bars,
+        live,
+        reserved_cores=sum(row.cores for row in holders) / MILLI,
+        reserved_share=sum(row.share for row in holders) / MILLI,
+        reserved_memory=sum(row.memory if is_cpu else row.accelerator_memory for row in holders),
+        watts=device.power(device.busy, device.watts) if device.online else None,
+        load_path=_svg_path(((point.position, point.busy) for point in points), 1),
+        memory_path=_svg_path(memory_used.items(), max([device.memory, *memory_used.values()])),
+        power_path=_svg_path(known_powers.items(), max([device.rated_watts or 0, *known_powers.values()])),
+        is_recording=is_cpu and is_recording,
+    )
+
+
+def _build_timeline(
+    rows: list[_AttemptRow], visible_projects: set[int], now: datetime, seconds: int
+) -> list[TimelineBar]:
+    def percent_at(time: datetime) -> float:
         return max(0.0, 100 - 100 * (now - time).total_seconds() / seconds)
 
-    stays: list[Stay] = []
-    lane_ends: list[float] = []
-    for row in sorted(rows, key=lambda row: row.created):
-        left, right = place(row.created), place(row.ended or now)
-        lane = next((lane for lane, end in enumerate(lane_ends) if end <= left), len(lane_ends))
-        lane_ends[lane : lane + 1] = [right]
-        run, title = (
-            (row.run, f"{row.name} · seed {row.seed}") if row.project in visible else (None, "another project's run")
-        )
+    shown = rows[-_MAX_BARS:] + [row for row in rows[:-_MAX_BARS] if not row.ended]
+    bars = []
+    lane_ends: dict[int, float] = {}
+    for row in sorted(shown, key=lambda row: row.created):
+        left, right = percent_at(row.created), percent_at(row.ended or now)
+        lane = next((lane for lane, end in lane_ends.items() if end <= left), len(lane_ends))
+        lane_ends[lane] = right
+        run, title = None, "another project's run"
+        if row.project in visible_projects:
+            run, title = row.run, f"{row.name} · seed {row.seed}"
         width = max(0.25, right - left)
-        stays.append(Stay(run, title, row.outcome or "running", min(left, 100 - width), width, lane % _MOST_LANES))
-    return stays
+        bars.append(TimelineBar(run, title, row.outcome or "running", min(left, 100 - width), width, lane % _MAX_LANES))
+    return bars
 
 
-def _path(points: Iterable[tuple[int, float]], top: float) -> str:
-    """In a box of 120 by 24, with a gap where there is no sample."""
-    parts, last = [], -2
-    for place, value in points:
-        spot = f"{place},{23 - round(22 * value / (top or 1))}"
-        parts.append(f"L{spot}" if place == last + 1 else f"M{spot}h0")
-        last = place
-    return "".join(parts)
+def _svg_path(points: Iterable[tuple[int, float]], top: float) -> str:
+    """Draws a line in a box of 120 by 24, with a gap where there is no sample."""
+    commands, previous = [], -2
+    for position, value in points:
+        point = f"{position},{23 - round(22 * value / (top or 1))}"
+        commands.append(f"L{point}" if position == previous + 1 else f"M{point}h0")
+        previous = position
+    return "".join(commands)

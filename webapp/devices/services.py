@@ -31,43 +31,51 @@ def set_labels(device: Device, labels: Iterable[str], by: User) -> None:
     distinct = list(dict.fromkeys(labels))
     if len(distinct) > MAX_LABELS:
         raise BadInput.at("labels", f"A device can have up to {MAX_LABELS}.")
-    for each in distinct:
-        if not re.fullmatch(r"[\w.:=-]{1,40}", each):
-            raise BadInput.at("labels", f"{shorten(each)} must be 1 to 40 letters, digits or any of _ . : = -")
+    for label in distinct:
+        if not re.fullmatch(r"[\w.:=-]{1,40}", label):
+            raise BadInput.at("labels", f"{shorten(label)} must be 1 to 40 letters, digits or any of _ . : = -")
     if distinct != device.labels:
-        _change([device], by, f"labelled {device} {', '.join(distinct) or 'with nothing'}", labels=distinct)
+        _update_devices([device], by, f"labelled {device} {', '.join(distinct) or 'with nothing'}", labels=distinct)
 
 
 @transaction.atomic
 def set_rated_watts(device: Device, watts: float | None, by: User) -> None:
-    """Its power at full load."""
+    """The rating is the device's power at full load."""
     access.require_operator(by)
     if watts is not None and not 0 < watts <= MAX_WATTS:
         raise BadInput.at("rated_watts", f"Must be a number of watts, above 0 and up to {MAX_WATTS:,}.")
     if watts != device.rated_watts:
         action = f"rated {device} at {watts:g} W" if watts else f"cleared the power rating of {device}"
-        _change([device], by, action, rated_watts=watts)
+        _update_devices([device], by, action, rated_watts=watts)
 
 
 @transaction.atomic
 def enable(target: Device | Host, by: User) -> None:
-    """It ends a drain and a quarantine too."""
-    _change(_devices(target), by, f"enabled {target}", enabled=True, draining=False, quarantine="", failures=[])
+    """Enabling also ends a drain and a quarantine."""
+    _update_devices(
+        _devices_of(target), by, f"enabled {target}", enabled=True, draining=False, quarantine="", failed_experiments=[]
+    )
 
 
 @transaction.atomic
 def disable(target: Device | Host, by: User) -> None:
-    """It finishes its runs and takes no more."""
-    _change(_devices(target), by, f"disabled {target}", enabled=False, draining=False)
+    """A disabled device finishes its runs and takes no more."""
+    _update_devices(_devices_of(target), by, f"disabled {target}", enabled=False, draining=False)
 
 
 @transaction.atomic
 def drain(target: Device | Host, move: bool, by: User) -> None:
-    """It takes no more runs. Those that it has finish, or else save a checkpoint and go back to the queue."""
-    devices = _devices(target)
-    _change(devices, by, f"drained {target}, {'moving its runs' if move else 'letting its runs finish'}", draining=True)
-    for attempt in Attempt.objects.filter(device__in=devices, ended=None) if move else ():
-        lifecycle.interrupt(attempt.run_id, State.QUEUED, _departure(attempt, devices, f"{by} drained {target}."))
+    """A draining device takes no more runs. With `move`, its runs save a checkpoint and go back to the queue."""
+    devices = _devices_of(target)
+    _update_devices(
+        devices, by, f"drained {target}, {'moving its runs' if move else 'letting its runs finish'}", draining=True
+    )
+    if not move:
+        return
+    for attempt in Attempt.objects.filter(device__in=devices, ended=None):
+        lifecycle.interrupt(
+            attempt.run_id, State.QUEUED, _interruption_reason(attempt, devices, f"{by} drained {target}.")
+        )
 
 
 @transaction.atomic
@@ -77,14 +85,14 @@ def benchmark(device: Device, by: User) -> None:
         raise Conflict(f"{device} is offline.")
     if device.attempts.filter(ended=None).exists():
         raise Conflict(f"{device} has runs, which would spoil the figures. Drain it first.")
-    _change([device], by, f"benchmarked {device}", benchmark_asked=timezone.now())
+    _update_devices([device], by, f"benchmarked {device}", benchmark_requested=timezone.now())
     transaction.on_commit(partial(broker.send, device.host.key, protocol.BENCHMARK, device.key))
 
 
 @transaction.atomic
 def revoke(host: Host, by: User) -> None:
     access.require_operator(by)
-    _shut_out(host, f"{by} revoked {host}.")
+    _revoke_access(host, f"{by} revoked {host}.")
     audit.record(by, f"revoked the credentials of {host}")
 
 
@@ -92,46 +100,48 @@ def revoke(host: Host, by: User) -> None:
 def remove(target: Device | Host, by: User) -> None:
     access.require_operator(by)
     if isinstance(target, Host):
-        _shut_out(target, f"{by} removed {target}.")
+        _revoke_access(target, f"{by} removed {target}.")
     elif target.present:
         raise Conflict(f"Its worker still offers {target}. Disable it, or restart that worker with --gpus.")
-    for attempt in Attempt.objects.filter(device__in=_devices(target), ended=None):
-        lifecycle.revoke_attempt(attempt, _departure(attempt, _devices(target), f"{by} removed {target}."))
+    for attempt in Attempt.objects.filter(device__in=_devices_of(target), ended=None):
+        lifecycle.revoke_attempt(attempt, _interruption_reason(attempt, _devices_of(target), f"{by} removed {target}."))
     audit.record(by, f"removed {target}")
     target.delete()
 
 
 @transaction.atomic
 def remove_temporary_host(host: Host) -> None:
-    """A temporary host that has gone, and has no runs."""
+    """The host must have no runs."""
     audit.record(audit.SYSTEM, f"removed the temporary host {host}, which had gone")
     transaction.on_commit(partial(broker.revoke, host.key))
     host.delete()
 
 
-def _shut_out(host: Host, reason: str) -> None:
+def _revoke_access(host: Host, reason: str) -> None:
     if host.is_local and host.online:
         raise Conflict(f"{host} is the server's own worker, which would join again. Drain it instead.")
     Host.objects.filter(pk=host.pk).update(revoked=True, revoked_at=timezone.now())
     for attempt in Attempt.objects.filter(device__host=host, ended=None):
-        lifecycle.revoke_attempt(attempt, _departure(attempt, _devices(host), reason))
+        lifecycle.revoke_attempt(attempt, _interruption_reason(attempt, _devices_of(host), reason))
     transaction.on_commit(partial(broker.revoke, host.key))
 
 
-def _departure(attempt: Attempt, leaving: Sequence[Device], cause: str) -> str:
+def _interruption_reason(attempt: Attempt, leaving: Sequence[Device], cause: str) -> str:
     """A run is not said to have moved if its placement allows it nowhere else."""
     pins = pins_in(attempt.run.experiment.document.get("placement", "auto"))
-    gone = {device.pk for device in leaving}
-    remaining = [device for device in devices_in(selectors.read_hosts()) if device.id not in gone] if pins else []
+    leaving_ids = {device.pk for device in leaving}
+    remaining = (
+        [device for device in devices_in(selectors.read_hosts()) if device.id not in leaving_ids] if pins else []
+    )
     can_move = all(any(matches_pin(device, pin) for device in remaining) for pin in pins)
     return f"Moved: {cause}" if can_move else f"Interrupted: {cause}"
 
 
-def _devices(target: Device | Host) -> list[Device]:
+def _devices_of(target: Device | Host) -> list[Device]:
     return list(target.devices.all()) if isinstance(target, Host) else [target]
 
 
-def _change(devices: Sequence[Device], by: User, action: str, **fields: object) -> None:
+def _update_devices(devices: Sequence[Device], by: User, action: str, **fields: object) -> None:
     access.require_operator(by)
     Device.objects.filter(pk__in=[device.pk for device in devices]).update(**fields)
     audit.record(by, action)

@@ -1,3 +1,5 @@
+"""The Devices page."""
+
 import math
 import re
 import shlex
@@ -22,7 +24,8 @@ from triga.webapp.accounts.requests import errors_as_messages, request_user
 from triga.webapp.common.form_edits import FormEdit
 from triga.webapp.devices import overview, services
 from triga.webapp.experiments.models import Attempt
-from triga.webapp.pool import load_history, membership, selectors
+from triga.webapp.experiments.runs.allocations import ProjectUsage, usage_by_project
+from triga.webapp.pool import load_history, membership
 from triga.webapp.pool.models import Device, Host
 
 HOSTS_PER_PAGE = 20
@@ -35,44 +38,46 @@ def devices(request: HttpRequest) -> HttpResponse:
     if "withdraw" in request.POST:
         membership.withdraw_invitations(request_user(request))
         messages.success(request, "No earlier line works any longer. Hosts that have joined stay.")
-        return _back(request)
+        return _redirect_to_page(request)
     if request.method == "POST":
-        return _page(request, 201, batch_line=_join_line(request, reusable=True))
+        return _render_page(request, 201, batch_line=_join_line(request, reusable=True))
     if "HX-Request" in request.headers:
-        return render(request, "pool/hosts.html", _hosts(request))
-    return _page(request)
+        return render(request, "devices/hosts.html", _hosts_context(request))
+    return _render_page(request)
 
 
 @require_POST
 def change_device(request: HttpRequest, pk: int) -> HttpResponse:
-    access.require_operator(user := request_user(request))
+    user = request_user(request)
+    access.require_operator(user)
     try:
         with transaction.atomic():
             device = get_object_or_404(Device, pk=pk)
             if "action" in request.POST:
-                return _act(request, device, user)
+                return _perform_action(request, device, user)
             labels = _merged_labels(device, request.POST)
             watts = FormEdit({"rated_watts": device.rated_watts_text}, request.POST)
             for field, message in watts.conflicts.items():
                 raise BadInput.at(field, message)
             services.set_labels(device, labels, user)
-            services.set_rated_watts(device, _read_watts(watts.values["rated_watts"]), user)
+            services.set_rated_watts(device, _parse_watts(watts.values["rated_watts"]), user)
     except BadInput as error:
         typed = {"labels": ", ".join(labels), **watts.values}
         shown = {"labels": ", ".join(device.labels), **watts.stored}
-        return _page(request, status=422, refused=pk, typed=typed, shown=shown, problem=error.problems[0])
-    return _back(request)
+        return _render_page(request, status=422, refused=pk, typed=typed, shown=shown, error=error.problems[0])
+    return _redirect_to_page(request)
 
 
 @require_POST
 @transaction.atomic
 def change_host(request: HttpRequest, pk: int) -> HttpResponse:
-    access.require_operator(user := request_user(request))
-    return _act(request, get_object_or_404(Host, pk=pk), user)
+    user = request_user(request)
+    access.require_operator(user)
+    return _perform_action(request, get_object_or_404(Host, pk=pk), user)
 
 
 def _merged_labels(device: Device, posted: QueryDict) -> list[str]:
-    """The stored labels, with those added and removed that this form added and removed."""
+    """Applies this form's additions and removals to the stored labels, which somebody else may have changed."""
     initial = _LABEL.findall(posted.get("initial-labels", " ".join(device.labels)))
     typed = _LABEL.findall(posted.get("labels", " ".join(initial)))
     if typed == initial:
@@ -81,7 +86,7 @@ def _merged_labels(device: Device, posted: QueryDict) -> list[str]:
     return kept + [label for label in device.labels if label not in initial and label not in typed]
 
 
-def _act(request: HttpRequest, target: Device | Host, user: User) -> HttpResponse:
+def _perform_action(request: HttpRequest, target: Device | Host, user: User) -> HttpResponse:
     with errors_as_messages(request):
         match request.POST.get("action"), target:
             case "enable", _:
@@ -98,50 +103,50 @@ def _act(request: HttpRequest, target: Device | Host, user: User) -> HttpRespons
                 services.revoke(host, user)
             case _:
                 raise Http404
-    return _back(request)
+    return _redirect_to_page(request)
 
 
-def _read_watts(text: str) -> float | None:
+def _parse_watts(text: str) -> float | None:
     try:
         return float(text.strip().rstrip("Ww")) if text.strip() else None
     except ValueError:
-        return math.nan  # which is refused as out of range
+        return math.nan  # It is then refused as out of range.
 
 
-def _back(request: HttpRequest) -> HttpResponse:
+def _redirect_to_page(request: HttpRequest) -> HttpResponse:
     return redirect(f"/devices/?{request.GET.urlencode()}".rstrip("?"))
 
 
-def _hosts(request: HttpRequest) -> dict[str, Any]:
-    span = span if (span := request.GET.get("span", "")) in load_history.STRIDES else "hour"
-    wanted = request.GET.get("host", "").replace("\0", "").strip()[:80]
+def _hosts_context(request: HttpRequest) -> dict[str, Any]:
+    span = request.GET.get("span", "")
+    if span not in load_history.STRIDES:
+        span = "hour"
+    search = request.GET.get("host", "").replace("\0", "").strip()[:80]
     hosts = Host.objects.defer("schemas", "environments")
-    page = Paginator(hosts.filter(name__icontains=wanted).prefetch_related("devices"), HOSTS_PER_PAGE).get_page(
+    page = Paginator(hosts.filter(name__icontains=search).prefetch_related("devices"), HOSTS_PER_PAGE).get_page(
         request.GET.get("page")
     )
     online = [host.pk for host in hosts.only("last_seen", "has_left", "revoked") if host.online]
     offered = list(Device.objects.filter(host__in=online, present=True).order_by().values_list("kind", "cores"))
-    usage = [
-        sum(column) for column in zip(selectors.ProjectUsage(), *selectors.usage_by_project().values(), strict=True)
-    ]
+    usage = [sum(column) for column in zip(ProjectUsage(), *usage_by_project().values(), strict=True)]
     return {
         "page": page,
-        "hosts": overview.cards(list(page), request_user(request), span),
+        "hosts": overview.build_host_cards(list(page), request_user(request), span),
         "span": span,
-        "wanted": wanted,
-        "filters": urlencode({"span": span, "host": wanted}),
-        "query": urlencode({"span": span, "host": wanted, "page": page.number}),
+        "search": search,
+        "filters": urlencode({"span": span, "host": search}),
+        "query": urlencode({"span": span, "host": search, "page": page.number}),
         "host_count": hosts.count(),
         "online_count": len(online),
         "core_count": sum(cores for _, cores in offered),
         "gpu_count": sum(kind == "gpu" for kind, _ in offered),
         "board_count": sum(kind == "fpga" for kind, _ in offered),
         "boards_reserved": Attempt.objects.filter(ended=None, kind="fpga").count(),
-        "usage": selectors.ProjectUsage(*usage),
+        "usage": ProjectUsage(*usage),
     }
 
 
-def _page(request: HttpRequest, status: int = 200, **context: Any) -> HttpResponse:
+def _render_page(request: HttpRequest, status: int = 200, **context: Any) -> HttpResponse:
     if request_user(request).is_superuser:
         number = request.GET.get("rejoin", "")
         returning = Host.objects.filter(pk=number[:18], revoked=True).first() if number.isdecimal() else None
@@ -151,7 +156,7 @@ def _page(request: HttpRequest, status: int = 200, **context: Any) -> HttpRespon
             "batch_tokens": membership.open_invitations().count(),
             "loopback_only": not settings.INSTALLATION.accepts_remote_workers,
         }
-    return render(request, "pool/devices.html", _hosts(request) | context, status=status)
+    return render(request, "devices/devices.html", _hosts_context(request) | context, status=status)
 
 
 def _join_line(request: HttpRequest, reusable: bool = False, host: Host | None = None) -> str:
@@ -160,7 +165,7 @@ def _join_line(request: HttpRequest, reusable: bool = False, host: Host | None =
 
 
 def _public_url(request: HttpRequest) -> str:
-    """The address that this browser used, unless that means nothing on another machine."""
+    """Returns the address that this browser used, unless that means nothing on another machine."""
     installation = settings.INSTALLATION
     if installation.public_url:
         return str(installation.public_url)

@@ -1,4 +1,4 @@
-"""How a host joins the pool, and tells what it has."""
+"""Join tokens, and how a host joins the pool and registers its devices and software."""
 
 import itertools
 import re
@@ -20,25 +20,26 @@ from triga.webapp.accounts.models import User
 from triga.webapp.accounts.services import digest
 from triga.webapp.common import broker
 from triga.webapp.common.conflicts import Conflict
-from triga.webapp.pool.models import Device, Host, Invitation, Profile, Withdrawal
+from triga.webapp.pool.models import Device, DeviceProfile, Host, Invitation, Withdrawal
 
-ONCE, REUSABLE = timedelta(hours=1), timedelta(days=7)  # a batch job may wait days for its turn
+SINGLE_USE_LIFETIME = timedelta(hours=1)
+REUSABLE_LIFETIME = timedelta(days=7)  # A batch job may wait days for its turn.
 _SIGNED_TOKEN = re.compile(r"(?P<author>\d{1,18})\.\w+(\.(?P<host>\w+))?:(?P<made>\w+):[\w-]+", re.ASCII)
 
 
-class _Grant(NamedTuple):
+class _TokenRights(NamedTuple):
     """What a valid join token allows."""
 
-    author: User | None  # None for the lasting token of the workers beside the server
+    author: User | None  # It is None for the permanent token of the server's own workers.
     made: datetime
     is_single_use: bool = False
     host_key: str = ""  # of the revoked host that it brings back
 
 
 def invite(by: User, reusable: bool = False, host: Host | None = None) -> str:
-    """With `host`, which must be revoked, whichever machine uses the token becomes that host.
+    """Returns a join token. With `host`, which must be revoked, whichever machine uses the token becomes that host.
 
-    A token for one host is signed and not stored, so that a page which shows one waits for no write.
+    A single-use token is signed and not stored, so that a page which shows one waits for no write.
     """
     access.require_operator(by)
     if host and reusable:
@@ -46,12 +47,13 @@ def invite(by: User, reusable: bool = False, host: Host | None = None) -> str:
     if host and not host.revoked:
         raise Conflict(f"{host} is still in the pool. Revoke it first.")
     if not reusable:
-        return _signer(by).sign(f"{by.pk}.{secrets.token_hex(4)}{f'.{host.key}' if host else ''}")
+        payload = f"{by.pk}.{secrets.token_hex(4)}"
+        return _signer(by).sign(f"{payload}.{host.key}" if host else payload)
     token = secrets.token_hex(20)
     with transaction.atomic():
         access.require_operator(access.reload_user(by))
-        Invitation.objects.create(digest=digest(token), expires=timezone.now() + REUSABLE, author=by)
-        audit.record(by, f"made a token with which any number of hosts can join for {REUSABLE.days} days")
+        Invitation.objects.create(digest=digest(token), expires=timezone.now() + REUSABLE_LIFETIME, author=by)
+        audit.record(by, f"made a token with which any number of hosts can join for {REUSABLE_LIFETIME.days} days")
     return token
 
 
@@ -68,25 +70,28 @@ def withdraw_invitations(by: User) -> None:
 
 
 def may_join(token: str) -> bool:
-    return _grant_of(token) is not None
+    return _read_token(token) is not None
 
 
 @transaction.atomic
 def join(token: str, hostname: str, previous_token: str = "") -> Credentials | None:
-    """None if the token has expired or is spent.
+    """Returns None if the token has expired or is spent.
 
     A revoked host comes back with its name, devices and labels if the token was made for it, or if it shows the token
     that it had before. A name alone proves nothing.
     """
-    grant = _grant_of(token)
-    if grant is None:
+    rights = _read_token(token)
+    if rights is None:
         return None
     revoked = Host.objects.filter(revoked=True)
-    host = revoked.filter(Q(key=grant.host_key) if grant.host_key else Q(token_digest=digest(previous_token))).first()
-    if host and host.revoked_at and grant.made < host.revoked_at.replace(microsecond=0):  # signatures have no fraction
+    host = revoked.filter(Q(key=rights.host_key) if rights.host_key else Q(token_digest=digest(previous_token))).first()
+    # A signature's time is in whole seconds.
+    if host and host.revoked_at and rights.made < host.revoked_at.replace(microsecond=0):
         raise Conflict(f"{host} was revoked after this token was made. Copy a new line from the Devices page.")
-    if grant.is_single_use and grant.author:
-        Invitation.objects.create(digest=digest(token), expires=timezone.now() + ONCE, author=grant.author, spent=True)
+    if rights.is_single_use and rights.author:
+        Invitation.objects.create(
+            digest=digest(token), expires=timezone.now() + SINGLE_USE_LIFETIME, author=rights.author, spent=True
+        )
     credentials = Credentials(
         host=f"h{secrets.token_hex(6)}", token=secrets.token_hex(32), redis_password=secrets.token_hex(32)
     )
@@ -94,16 +99,16 @@ def join(token: str, hostname: str, previous_token: str = "") -> Credentials | N
         "key": credentials.host,
         "token_digest": digest(credentials.token),
         "redis_password_digest": digest(credentials.redis_password),
-        "is_local": grant.author is None,
+        "is_local": rights.author is None,
     }
     if host:
         revoked.filter(pk=host.pk).update(
             **fields, revoked=False, revoked_at=None, joined=timezone.now(), last_seen=None
         )
-        audit.record(grant.author or audit.SYSTEM, f"let the revoked host {host} rejoin")
+        audit.record(rights.author or audit.SYSTEM, f"let the revoked host {host} rejoin")
     else:
-        host = Host.objects.create(name=_free_name(hostname), **fields)
-        audit.record(grant.author or audit.SYSTEM, f"added the host {host}")
+        host = Host.objects.create(name=_unused_name(hostname), **fields)
+        audit.record(rights.author or audit.SYSTEM, f"added the host {host}")
     return credentials
 
 
@@ -125,25 +130,25 @@ def register(host: Host, catalogue: HostCatalogue) -> RegistrationAnswer:
             modules=catalogue.environments.modules,
             module_snapshots=catalogue.environments.module_snapshots,
         )
-        host.probes.all().delete()  # its packages may have changed
-        Profile.objects.filter(device__host=host, answer__isnull=True).delete()
-        host.devices.update(present=False, benchmark_asked=None)
+        host.probes.all().delete()  # Its packages may have changed.
+        DeviceProfile.objects.filter(device__host=host, answer__isnull=True).delete()
+        host.devices.update(present=False, benchmark_requested=None)
         for device in catalogue.devices:
-            observed = device.model_dump(
-                mode="json", include={"kind", "cores", "memory", "drivers", "problems", "board"}
-            )
+            observed = device.model_dump(mode="json", include={"kind", "cores", "memory", "drivers", "board"})
             observed["fingerprint"] = digest(repr((device.name, sorted(device.drivers.items()), catalogue.code_digest)))
             Device.objects.update_or_create(
-                host=host, key=device.key, defaults={**observed, "model": device.name, "present": True}
+                host=host,
+                key=device.key,
+                defaults={**observed, "model": device.name, "backend_errors": device.problems, "present": True},
             )
     broker.wake_controller()
-    own = settings.INSTALLATION
+    installation = settings.INSTALLATION
     return RegistrationAnswer(
         name=host.name,
-        redis_host=own.redis_host if host.is_local else None,
-        redis_port=own.redis_port,
-        redis_certificate=certificate.read_text() if (certificate := own.redis_certificate) else None,
-        listens_on=own.redis_address,
+        redis_host=installation.redis_host if host.is_local else None,
+        redis_port=installation.redis_port,
+        redis_certificate=installation.redis_certificate.read_text() if installation.redis_certificate else None,
+        listens_on=installation.redis_address,
     )
 
 
@@ -151,7 +156,7 @@ def _operators() -> QuerySet[User]:
     return User.objects.filter(is_superuser=True, is_active=True)
 
 
-def _free_name(hostname: str) -> str:
+def _unused_name(hostname: str) -> str:
     stem = re.sub(r"[^A-Za-z0-9_-]", "-", hostname.split(".")[0])[:60] or "host"
     names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
     taken = set(Host.objects.filter(name__startswith=stem).values_list("name", flat=True))
@@ -159,30 +164,30 @@ def _free_name(hostname: str) -> str:
 
 
 def _signer(author: User) -> signing.TimestampSigner:
-    """Both counts only grow, so a change in either ends all earlier signatures for good."""
+    """Both counts only grow, so a change in either permanently invalidates all earlier signatures."""
     return signing.TimestampSigner(salt=f"triga.join.{Withdrawal.objects.count() + author.invitation_version}")
 
 
-def _grant_of(token: str) -> _Grant | None:
+def _read_token(token: str) -> _TokenRights | None:
     if _is_local(token):
-        return _Grant(None, timezone.now())
+        return _TokenRights(None, timezone.now())
     if Invitation.objects.filter(digest=digest(token)).exists():
         stored = open_invitations().filter(digest=digest(token)).first()
-        return _Grant(stored.author, stored.expires - REUSABLE) if stored else None
+        return _TokenRights(stored.author, stored.expires - REUSABLE_LIFETIME) if stored else None
     parts = _SIGNED_TOKEN.fullmatch(token)
     author = _operators().filter(pk=parts["author"]).first() if parts else None
     if not (parts and author):
         return None
     try:
-        _signer(author).unsign(token, max_age=ONCE)
+        _signer(author).unsign(token, max_age=SINGLE_USE_LIFETIME)
     except signing.BadSignature:
         return None
     if parts["host"] and not Host.objects.filter(key=parts["host"], revoked=True).exists():
-        return None  # that host has rejoined under a new key, or was removed
+        return None  # That host has rejoined under a new key, or was removed.
     made = datetime.fromtimestamp(signing.b62_decode(parts["made"]), UTC)
-    return _Grant(author, made, is_single_use=True, host_key=parts["host"] or "")
+    return _TokenRights(author, made, is_single_use=True, host_key=parts["host"] or "")
 
 
 def _is_local(token: str) -> bool:
-    """The worker that runs beside the server has a lasting token."""
+    """The worker that runs beside the server has a permanent token."""
     return secrets.compare_digest(digest(token), digest(settings.INSTALLATION.local_join_token))

@@ -9,7 +9,7 @@ from triga.webapp.common.form_edits import number_text
 
 
 class Invitation(models.Model):
-    """A token for any number of hosts, or one for a single host that has been spent. membership.py has both."""
+    """A reusable join token, or the record that a single-use one has been spent. membership.py explains both."""
 
     digest = models.CharField(max_length=64, unique=True)
     expires = models.DateTimeField()
@@ -21,37 +21,37 @@ class Invitation(models.Model):
 
 
 class Withdrawal(models.Model):
-    """Each makes void every token for a single host that was signed before it."""
+    """Each withdrawal invalidates every single-use join token that was signed before it."""
 
     def __str__(self) -> str:
         return f"withdrawal {self.pk}"
 
 
 class Host(models.Model):
-    key = models.CharField(max_length=32, unique=True)  # names its Redis user, queue and stream
+    key = models.CharField(max_length=32, unique=True)  # It names the host's Redis user, queue and stream.
     name = models.CharField(max_length=80, unique=True)
     token_digest = models.CharField(max_length=64, unique=True)
     redis_password_digest = models.CharField(max_length=64)
     joined = models.DateTimeField(auto_now_add=True)
     is_local = models.BooleanField(default=False)  # the worker that starts with the server
     revoked = models.BooleanField(default=False)
-    revoked_at = models.DateTimeField(null=True)  # release 0.1.0 did not record it
+    revoked_at = models.DateTimeField(null=True)  # Release 0.1.0 did not record it.
 
-    # Its catalogue.
+    # The catalogue that its worker registered.
     version = models.CharField(max_length=200, blank=True)
     algorithms = models.JSONField(default=list)
-    schemas = models.JSONField(default=dict)  # of those that are plug-ins
+    schemas = models.JSONField(default=dict)  # of the plug-in algorithms' settings
     extractors = models.JSONField(default=list)
     wrappers = models.JSONField(default=list)
     environments = models.JSONField(default=list)
-    own_environments = models.JSONField(default=list)  # those that its modules added
+    own_environments = models.JSONField(default=list)  # the ids that its modules registered
     modules = models.JSONField(default=list)
-    module_snapshots = models.JSONField(default=list)  # the digests of those that it has taken of its modules
+    module_snapshots = models.JSONField(default=list)  # the digests of its modules' snapshots
     code_projects = models.JSONField(default=list)
     temporary = models.BooleanField(default=False)
 
     last_seen = models.DateTimeField(null=True)
-    closing = models.BooleanField(default=False)
+    closing = models.BooleanField(default=False)  # Its worker is saving its runs, and takes no more.
     has_left = models.BooleanField(default=False)
 
     class Meta:
@@ -77,7 +77,7 @@ class Device(models.Model):
     cores = models.PositiveIntegerField()
     memory = models.PositiveBigIntegerField()
     drivers = models.JSONField(default=dict)  # for each back end that works on it
-    problems = models.JSONField(default=dict)
+    backend_errors = models.JSONField(default=dict)  # why each other back end does not work
     board = models.JSONField(null=True)  # an FPGA's inventory
     fingerprint = models.CharField(max_length=64, blank=True)  # of its model, its drivers and its host's code
     busy = models.FloatField(null=True)
@@ -85,16 +85,16 @@ class Device(models.Model):
     memory_of_others = models.PositiveBigIntegerField(default=0)
     watts = models.FloatField(null=True)
     benchmark = models.JSONField(null=True)
-    benchmark_asked = models.DateTimeField(null=True)  # until it is answered
+    benchmark_requested = models.DateTimeField(null=True)  # It is cleared by the answer.
 
-    # What an operator intends. No worker overwrites these.
+    # What an operator set. No worker overwrites these.
     labels = models.JSONField(default=list)
     enabled = models.BooleanField(default=True)
     draining = models.BooleanField(default=False)
     rated_watts = models.FloatField(null=True)
 
-    failures = models.JSONField(default=list)  # the experiments that failed here since a run last finished
-    quarantine = models.TextField(blank=True)  # the reason
+    failed_experiments = models.JSONField(default=list)  # one for each failure since a run last finished here
+    quarantine = models.TextField(blank=True)  # the reason, if it is quarantined
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["host", "key"], name="one_device_per_key")]
@@ -112,8 +112,10 @@ class Device(models.Model):
         return self.present and self.host.online
 
     def power(self, busy: float | None, measured: float | None) -> float | None:
-        """In watts. Where nothing is measured, an estimate: the rating times the load."""
-        return measured if measured is not None or not self.rated_watts or busy is None else self.rated_watts * busy
+        """Returns the measured watts, or else estimates them as the rating times the load."""
+        if measured is None and self.rated_watts and busy is not None:
+            return self.rated_watts * busy
+        return measured
 
     @property
     def rated_watts_text(self) -> str:
@@ -125,18 +127,22 @@ class Device(models.Model):
 
     @property
     def unavailable_reason(self) -> str:
-        return obstacle_of(self.online and not self.host.closing, self.quarantine, self.draining, self.enabled)
+        return explain_unavailable(self.online and not self.host.closing, self.quarantine, self.draining, self.enabled)
 
 
-def obstacle_of(is_open: bool, quarantine: str, draining: bool, enabled: bool) -> str:
-    """Why a device takes no run now."""
-    if not is_open:
+def explain_unavailable(is_online: bool, quarantine: str, draining: bool, enabled: bool) -> str:
+    """Returns why a device takes no run now, or an empty string."""
+    if not is_online:
         return "offline"
-    return "quarantined" if quarantine else "draining" if draining else "" if enabled else "disabled"
+    if quarantine:
+        return "quarantined"
+    if draining:
+        return "draining"
+    return "" if enabled else "disabled"
 
 
-class Sample(models.Model):
-    """A device's load at one moment. history.py has the clock."""
+class LoadSample(models.Model):
+    """A device's load at one moment. load_history.py defines the slots."""
 
     device = models.ForeignKey(Device, models.CASCADE, related_name="samples", db_index=False)
     slot = models.PositiveBigIntegerField()
@@ -152,10 +158,10 @@ class Sample(models.Model):
 
 
 class Probe(models.Model):
-    """A question to a host about one environment."""
+    """A request that a host make an environment and report its spaces."""
 
     host = models.ForeignKey(Host, models.CASCADE, related_name="probes")
-    question_digest = models.CharField(max_length=64, db_index=True)
+    request_digest = models.CharField(max_length=64, db_index=True)
     code = models.ForeignKey("experiments.Code", models.CASCADE, null=True, related_name="+")
     answer = models.JSONField(null=True)
 
@@ -163,36 +169,36 @@ class Probe(models.Model):
         return f"probe {self.pk}"
 
 
-class Profile(models.Model):
-    """What a device's primitives cost for one spec's shapes. It counts only while the fingerprint is the device's."""
+class DeviceProfile(models.Model):
+    """The measured costs of a workload on a device. It is valid while its fingerprint equals the device's."""
 
     device = models.ForeignKey(Device, models.CASCADE, related_name="profiles")
-    shape = models.CharField(max_length=64, db_index=True)
+    workload_digest = models.CharField(max_length=64, db_index=True)
     fingerprint = models.CharField(max_length=64)
     code = models.ForeignKey("experiments.Code", models.CASCADE, null=True, related_name="+")
-    threads = models.PositiveSmallIntegerField(default=1)  # the most that it could try
-    asked = models.DateTimeField()
+    threads = models.PositiveSmallIntegerField(default=1)  # the most that the measurement could try
+    requested = models.DateTimeField()
     answer = models.JSONField(null=True)
 
     class Meta:
-        constraints = [models.UniqueConstraint(fields=["device", "shape"], name="one_profile_per_shape")]
+        constraints = [models.UniqueConstraint(fields=["device", "workload_digest"], name="one_profile_per_workload")]
 
     def __str__(self) -> str:
         return f"profile {self.pk}"
 
 
-class Route(models.Model):
-    """The measured link between two hosts."""
+class LinkBenchmark(models.Model):
+    """The measured speed of the link between two hosts."""
 
     listener = models.ForeignKey(Host, models.CASCADE, related_name="+")
     caller = models.ForeignKey(Host, models.CASCADE, related_name="+")
     secret = models.CharField(max_length=64, default=new_secret)
-    asked = models.DateTimeField(auto_now_add=True)
+    requested = models.DateTimeField(auto_now_add=True)
     speed = models.JSONField(null=True)
-    problem = models.TextField(blank=True)
+    error = models.TextField(blank=True)
 
     class Meta:
-        constraints = [models.UniqueConstraint(fields=["listener", "caller"], name="one_route_per_pair")]
+        constraints = [models.UniqueConstraint(fields=["listener", "caller"], name="one_benchmark_per_link")]
 
     def __str__(self) -> str:
-        return f"route {self.pk}"
+        return f"link benchmark {self.pk}"

@@ -4,7 +4,7 @@ import pytest
 
 from tests.webapp.conftest import FakeHost, gpu
 from triga.core.protocol import Ended
-from triga.webapp.controller import batching, dispatch
+from triga.webapp.controller import batching, claims, dispatch
 from triga.webapp.experiments.models import Attempt, Run
 
 
@@ -20,8 +20,8 @@ def test_the_room_is_held_until_the_last_has_ended(host, launch):
     first, *others = Attempt.objects.order_by("-cores")
     count, cores = held()
     assert (count, Run.objects.get(pk=later.pk).state) == (3, "queued")
-    tickets = [dispatch.claim(host.record, each.pk).batch_membership for each in (first, *others)]
-    assert {(it.batch_id, it.size) for it in tickets} == {(first.convoy, 3)}
+    tickets = [claims.claim_attempt(host.record, each.pk).batch_membership for each in (first, *others)]
+    assert {(it.batch_id, it.size) for it in tickets} == {(first.batch_key, 3)}
     for left, attempt in ((2, first), (1, others[0])):
         host.report(attempt.pk, 1, Ended(state="finished"))
         assert held() == (left, cores)
@@ -36,7 +36,7 @@ def test_trials_with_other_rates_go_along_and_other_shapes_do_not(controller, la
     for settings in ({"learning_rate": 1e-3}, {"learning_rate": 2e-3}, {"learning_rate": 3e-3}, {"net_arch": [9]}):
         launch(together=True, seeds=[1, 2], hyperparameters=settings)
     dispatch.dispatch()
-    keys = list(Attempt.objects.order_by("run").values_list("convoy", flat=True))
+    keys = list(Attempt.objects.order_by("run").values_list("batch_key", flat=True))
     assert [keys.index(key) for key in keys] == [0, 0, 0, 0, 4, 4, 6, 6]
 
 
@@ -46,4 +46,4 @@ def test_auto_is_for_many_small_runs_on_a_gpu(controller, launch, seeds, placeme
     launch(seeds=list(range(seeds)), placement=f"card/{placement}")
     for _ in range(2):
         dispatch.dispatch()
-    assert {key is not None for key in Attempt.objects.values_list("convoy", flat=True)} == {goes}
+    assert {key is not None for key in Attempt.objects.values_list("batch_key", flat=True)} == {goes}

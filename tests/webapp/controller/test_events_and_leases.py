@@ -9,7 +9,7 @@ from tests.webapp.conftest import FakeHost, points, state_of, stored_steps
 from triga.core import checkpoints, protocol
 from triga.core.protocol import Ended, Log
 from triga.webapp.common import broker
-from triga.webapp.controller import dispatch, leases
+from triga.webapp.controller import claims, dispatch, leases
 from triga.webapp.controller.loop import Controller
 from triga.webapp.devices import services as pool
 from triga.webapp.experiments import services
@@ -62,9 +62,9 @@ def test_an_attempt_is_claimed_once_and_only_by_its_host(controller, host, launc
     run = launch()
     dispatch.dispatch()
     number = run.attempts.get().pk
-    assert dispatch.claim(FakeHost("lab2", controller).record, number) is None
-    assert dispatch.claim(host.record, number).seed == 1
-    assert dispatch.claim(host.record, number) is None
+    assert claims.claim_attempt(FakeHost("lab2", controller).record, number) is None
+    assert claims.claim_attempt(host.record, number).seed == 1
+    assert claims.claim_attempt(host.record, number) is None
 
 
 def test_nonsense_from_a_host_stalls_nothing(host, attempt):
@@ -101,7 +101,7 @@ def test_commands_that_redis_lost_are_sent_again(host, launch, admin):
     broker.client().flushall()
     host.send_heartbeat()
     assert host.commands() == [(protocol.START, number)]
-    dispatch.claim(host.record, number)
+    claims.claim_attempt(host.record, number)
     services.stop([run], admin)
     broker.client().flushall()
     host.send_heartbeat()
@@ -145,7 +145,7 @@ def test_a_run_that_was_never_claimed_goes_back_to_the_queue(host, launch):
     host.send_heartbeat(leaving=True)
     dispatch.dispatch()
     run.refresh_from_db()
-    assert (run.state, run.restarts) == ("queued", 0)
+    assert (run.state, run.queue_entry.restarts) == ("queued", 0)
     assert run.reason.endswith("Waiting for lab1/cpu to come online.")
 
 
@@ -154,7 +154,7 @@ def test_stopping_before_the_claim_needs_no_worker(host, launch, admin):
     dispatch.dispatch()
     services.stop([run], admin)
     assert state_of(run) == ("stopped", "Stopped by admin.")
-    assert dispatch.claim(host.record, run.attempts.get().pk) is None
+    assert claims.claim_attempt(host.record, run.attempts.get().pk) is None
     assert not lifecycle.transition(run.pk, State.RUNNING)
 
 

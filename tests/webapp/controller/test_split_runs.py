@@ -20,12 +20,12 @@ from triga.core.protocol import (
     RoleStatistics,
     RunStatistics,
 )
-from triga.webapp.controller import dispatch
+from triga.webapp.controller import claims, dispatch
 from triga.webapp.experiments import services
 from triga.webapp.experiments.launching import profiles
 from triga.webapp.experiments.models import Attempt, Experiment, Run
 from triga.webapp.pool import membership
-from triga.webapp.pool.models import Profile, Route
+from triga.webapp.pool.models import DeviceProfile, LinkBenchmark
 
 ENDPOINT = Endpoint(host="h", socket="s", address="", port=1234)
 KILLED = Ended(state="failed", cause="killed", reason="Its process was killed.")
@@ -45,7 +45,7 @@ def roles(host, far, launch):
     dispatch.dispatch()
     attempts = {attempt.role: attempt for attempt in run.attempts.all()}
     for attempt in attempts.values():
-        attempt.claim = dispatch.claim(attempt.device.host, attempt.pk)
+        attempt.claim = claims.claim_attempt(attempt.device.host, attempt.pk)
     host.report(attempts["learner"].pk, 1, STARTED)
     far.commands()
     return attempts
@@ -80,12 +80,12 @@ def test_each_role_is_a_task_on_its_host_with_one_secret_and_finds_its_lead(host
     ) == (lead.pk, 2, True)
 
     def find(asker):
-        return Client().get(f"/api/v1/worker/attempts/{actor.pk}/lead", headers=asker.headers)
+        return Client().get(f"/api/v1/worker/attempts/{actor.pk}/coordinator", headers=asker.headers)
 
     assert find(far).status_code == 202
-    assert put(far, f"attempts/{lead.pk}/lead", ENDPOINT).status_code == 409
-    assert put(far, f"attempts/{actor.pk}/lead", ENDPOINT).status_code == 409
-    assert put(host, f"attempts/{lead.pk}/lead", ENDPOINT).status_code == 204
+    assert put(far, f"attempts/{lead.pk}/coordinator", ENDPOINT).status_code == 409
+    assert put(far, f"attempts/{actor.pk}/coordinator", ENDPOINT).status_code == 409
+    assert put(host, f"attempts/{lead.pk}/coordinator", ENDPOINT).status_code == 204
     assert (find(far).json(), find(host).status_code) == (ENDPOINT.model_dump(), 409)
     assert far.upload(actor, "policy.safetensors", 1) == 409
 
@@ -118,7 +118,7 @@ def test_a_lost_actor_is_replaced_three_times_and_then_the_run_restarts(far, rol
         dispatch.dispatch()
         new = run.attempts.get(role="actor-1", ended=None)
         assert (protocol.START, new.pk) in far.commands()
-        assert dispatch.claim(far.record, new.pk).coordinator_attempt == roles["learner"].pk
+        assert claims.claim_attempt(far.record, new.pk).coordinator_attempt == roles["learner"].pk
         assert state_of(run)[0] == "running"
     far.report(new.pk, 1, KILLED)
     assert "actor-1 on lab2/cpu: Its process was killed. Restart 1 of 3." in run.transitions.get(state="queued").reason
@@ -128,9 +128,9 @@ def test_a_lost_replay_restarts_the_run_and_one_that_was_only_cut_off_leaves_tha
     run = roles["learner"].run
     far.report(roles["replay"].pk, 1, Ended(state="lost", cause="peer"))
     assert state_of(run)[0] == "running"
-    Attempt.objects.filter(pk=roles["replay"].pk).update(ended=None, stored={})
+    Attempt.objects.filter(pk=roles["replay"].pk).update(ended=None, stored_offsets={})
     far.report(roles["replay"].pk, 1, KILLED)
-    assert Run.objects.get(pk=run.pk).restarts == 1
+    assert Run.objects.get(pk=run.pk).queue_entry.restarts == 1
 
 
 def test_a_run_whose_last_actor_has_nowhere_to_go_saves_and_waits(host, far, launch):
@@ -159,7 +159,7 @@ def test_an_impossible_pin_is_refused_at_launch(launch):
 
 def test_a_run_that_was_queued_before_there_was_a_composer_starts_fused(host, launch):
     run = launch(**LONG)
-    Experiment.objects.update(probed=None)
+    Experiment.objects.update(probed_workload=None)
     host.start_run(run)
     assert (state_of(run)[0], host.claim.topology) == ("running", None)
 
@@ -180,8 +180,12 @@ def test_a_short_run_starts_at_once_on_an_estimate(host, far, launch):
     run = launch()
     dispatch.dispatch()
     run.refresh_from_db()
-    assert (run.state, run.composed.is_fused, run.composed.is_measured) == ("starting", True, False)
-    assert not Profile.objects.exists()
+    assert (run.state, run.execution.parsed_placement.is_fused, run.execution.parsed_placement.is_measured) == (
+        "starting",
+        True,
+        False,
+    )
+    assert not DeviceProfile.objects.exists()
 
 
 def test_a_long_run_is_measured_once_for_like_devices_and_again_when_the_code_changes(controller, admin):
@@ -197,23 +201,26 @@ def test_a_long_run_is_measured_once_for_like_devices_and_again_when_the_code_ch
     assert answer_profiles(big) == 1
     dispatch.dispatch()
     first.refresh_from_db()
-    assert [(seat.role, seat.backend) for seat in first.seats[:2]] == [("learner", "torch"), ("actor", "opencl")]
-    assert first.composed.is_measured
-    assert [attempt.asked[0] for attempt in first.attempts.order_by("pk")][:2] == [1000, 0]
+    assert [(seat.role, seat.backend) for seat in first.execution.roles[:2]] == [
+        ("learner", "torch"),
+        ("actor", "opencl"),
+    ]
+    assert first.execution.parsed_placement.is_measured
+    assert [attempt.guaranteed[0] for attempt in first.attempts.order_by("pk")][:2] == [1000, 0]
     services.stop([first], admin)
 
     second = start(hyperparameters={"train_freq": 1, "learning_rate": 0.1}, resources={"cores": 1})
-    assert dispatch.claim(big.record, second.attempts.get().pk).fastest_backend == "torch"
+    assert claims.claim_attempt(big.record, second.attempts.get().pk).fastest_backend == "torch"
     services.stop([second], admin, at_once=True)
     probes = list(big.record.probes.all())
     membership.register(big.record, big.catalogue.model_copy(update={"code_digest": "new"}))
     big.record.probes.bulk_create(probes)
     third = start()
     assert "being measured" in state_of(third)[1]
-    Profile.objects.update(asked=timezone.now() - profiles.PROFILE_TIMEOUT - timedelta(seconds=1))
+    DeviceProfile.objects.update(requested=timezone.now() - profiles.PROFILE_TIMEOUT - timedelta(seconds=1))
     dispatch.dispatch()
     third.refresh_from_db()
-    assert (third.state, third.composed.is_measured) == ("starting", False)
+    assert (third.state, third.execution.parsed_placement.is_measured) == ("starting", False)
 
 
 def test_a_plan_measures_devices_and_links_and_launches_nothing(host, far, browser):
@@ -223,10 +230,10 @@ def test_a_plan_measures_devices_and_links_and_launches_nothing(host, far, brows
 
     assert (plan()["is_measuring"], plan()["placements"][0]["is_measured"]) == (False, False)
     assert plan("?measure=true")["is_measuring"]
-    route = Route.objects.get()
-    assert put(host, f"routes/{route.pk}", LinkBenchmarkAnswer(endpoint=ENDPOINT)).status_code == 204
-    assert put(host, f"profiles/{Profile.objects.get().pk}", protocol.ProfileAnswer()).status_code == 409
-    put(far, f"routes/{route.pk}", LinkBenchmarkAnswer(speed=LinkSpeed(latency=0.001, bandwidth=1e5)))
+    route = LinkBenchmark.objects.get()
+    assert put(host, f"link-benchmarks/{route.pk}", LinkBenchmarkAnswer(endpoint=ENDPOINT)).status_code == 204
+    assert put(host, f"profiles/{DeviceProfile.objects.get().pk}", protocol.ProfileAnswer()).status_code == 409
+    put(far, f"link-benchmarks/{route.pk}", LinkBenchmarkAnswer(speed=LinkSpeed(latency=0.001, bandwidth=1e5)))
     assert answer_profiles(far) == 1
     (best, *_), is_measuring = plan()["placements"], plan()["is_measuring"]
     assert (best["is_measured"], best["bottleneck"], is_measuring) == (True, "link", False)

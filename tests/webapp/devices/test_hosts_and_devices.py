@@ -37,7 +37,7 @@ def test_a_token_serves_one_host_and_one_for_batch_jobs_many_until_it_expires_or
     assert [join(browser, token).status_code for token in (once, once, many, many)] == [200, 401, 200, 200]
     assert [host.name for host in models.Host.objects.all()] == ["a", "a-2", "a-3"]
     with monkeypatch.context() as patch:
-        patch.setattr(membership, "ONCE", timedelta(seconds=-1))
+        patch.setattr(membership, "SINGLE_USE_LIFETIME", timedelta(seconds=-1))
         assert "has expired" in join(browser, unused).json()["detail"]
     assert membership.may_join(unused)
     browser.post("/devices/", {"withdraw": ""})
@@ -62,7 +62,7 @@ def test_a_host_that_is_shut_out_reaches_nothing_and_its_run_moves(browser, cont
     other = FakeHost("lab2", controller)
     browser.post(f"/hosts/{host.record.pk}/", {"action": action})
     assert state_of(attempt.run) == ("queued", f"Moved: admin {action}d lab1.")
-    assert browser.get("/api/v1/worker/standing", headers=host.headers).status_code == 401
+    assert browser.get("/api/v1/worker/membership", headers=host.headers).status_code == 401
     broker.client().flushall()  # the controller then grants every host its user again
     assert other.start_run(attempt.run).device_name == "lab2/cpu"
     with pytest.raises(redis.AuthenticationError):
@@ -167,16 +167,16 @@ def test_power_is_measured_or_else_estimated_from_a_rating_and_says_so(browser, 
 def test_history_is_thinned_after_an_hour_and_gone_after_a_day(host):
     device, now = host.record.devices.get(), timezone.now()
     slots = range(load_history.slot_at(now) - 3100, load_history.slot_at(now) + 1)
-    models.Sample.objects.bulk_create(
-        models.Sample(device=device, slot=slot, busy=0, memory_used=slot) for slot in slots
+    models.LoadSample.objects.bulk_create(
+        models.LoadSample(device=device, slot=slot, busy=0, memory_used=slot) for slot in slots
     )
     before = {span: load_history.read([device.pk], span, now) for span in load_history.STRIDES}
     load_history.prune(now)
     assert before == {span: load_history.read([device.pk], span, now) for span in load_history.STRIDES}
     assert [len(each[device.pk]) for each in before.values()] == [121, 121]
-    assert models.Sample.objects.count() < 242
+    assert models.LoadSample.objects.count() < 242
     load_history.prune(now + timedelta(hours=25))
-    assert not models.Sample.objects.exists()
+    assert not models.LoadSample.objects.exists()
 
 
 def test_a_boards_faults_count_against_it_and_not_against_its_runs_lead(controller, admin):
@@ -195,6 +195,6 @@ def test_a_boards_faults_count_against_it_and_not_against_its_runs_lead(controll
         }
         run = experiments.launch(document, admin).runs.get()
         lead = host.start_run(run)
-        quarantine.record_outcome(lead.parts.get(role="replay"), Ended(state="finished"))
+        quarantine.record_outcome(lead.remote_roles.get(role="replay"), Ended(state="finished"))
         host.report(lead.pk, 2, Ended(state="failed", cause="board_hung", reason="It hangs."))
     assert {it.key: bool(it.quarantine) for it in Device.objects.all()} == {"cpu": False, "fpga0": True}

@@ -109,14 +109,14 @@ def test_a_run_whose_events_cannot_be_stored_restarts_and_costs_its_host_nothing
         host.report(sound.pk, 2 + number, points(10 + number))
         assert stored_steps(sound.run) == [10, 11, 12][: number + 1]
     assert faulty.run.transitions.filter(reason__startswith="The controller could not store").count() == 1
-    assert list(Run.objects.values_list("restarts", flat=True)) == [1, 0]
+    assert list(Run.objects.values_list("queue_entry__restarts", flat=True)) == [1, 0]
 
 
 def test_a_lease_that_cannot_be_expired_does_not_keep_the_others(controller, launch, monkeypatch):
     host = FakeHost("lab2", controller, cores=2)
     faulty, sound = (host.start_run(launch(placement="lab2/cpu", resources={"cores": 1})) for _ in range(2))
     Attempt.objects.update(lease_until=timezone.now() - timedelta(seconds=1))
-    fail_for(monkeypatch, lifecycle, "lose", lambda attempt: attempt == faulty)
+    fail_for(monkeypatch, lifecycle, "lose_attempt", lambda attempt: attempt == faulty)
     controller._listening_since -= 60
     decide(controller)
     assert list(Attempt.objects.filter(outcome="lost")) == [sound]

@@ -1,4 +1,4 @@
-"""Asking a worker for an environment's spaces, since the server never imports a user's code."""
+"""Asks a worker for an environment's spaces, since the server never imports a user's code."""
 
 import json
 import time
@@ -18,25 +18,24 @@ _POLL_SECONDS = 0.02
 
 
 def request_digest(spec: Spec) -> str:
-    """All that the answer depends on, where no plug-in is used."""
+    """Hashes all that the answer depends on, unless the spec uses a plug-in."""
     ignores_masks = spec.hyperparameters.get("action_masks") is False
     return digest(json.dumps([spec.env, spec.env_kwargs, spec.evaluation.env_kwargs, ignores_masks], sort_keys=True))
 
 
 def probe_environment(host: Host, experiment: Experiment) -> ProbeAnswer | None:
-    """None if the host gave no answer."""
+    """Waits for the host's answer, and returns None if it gives none."""
     spec, code = experiment.spec, experiment.code or experiment.module_snapshot
-    question = request_digest(spec)
-    lasts = not (host.modules or spec.uses_plugins or code)  # such code may be edited
-    if lasts and (known := host.probes.filter(question_digest=question, answer__isnull=False).first()):
-        return ProbeAnswer.model_validate(known.answer)
-    probe = host.probes.create(question_digest=question if lasts else "", code=code)
-    answer = None
-    if broker.send(
-        host.key, protocol.PROBE, probe.pk, ProbeRequest(spec=spec, code=experiment.code_for_workers).model_dump()
-    ):
-        answer = _await_answer(host, probe.pk)
-    if not (lasts and answer and answer.spaces):
+    key = request_digest(spec)
+    is_cacheable = not (host.modules or spec.uses_plugins or code)  # Such code may be edited.
+    cached = host.probes.filter(request_digest=key, answer__isnull=False).first() if is_cacheable else None
+    if cached:
+        return ProbeAnswer.model_validate(cached.answer)
+    probe = host.probes.create(request_digest=key if is_cacheable else "", code=code)
+    request = ProbeRequest(spec=spec, code=experiment.code_for_workers)
+    is_sent = broker.send(host.key, protocol.PROBE, probe.pk, request.model_dump())
+    answer = _await_answer(host, probe.pk) if is_sent else None
+    if not (is_cacheable and answer and answer.spaces):
         probe.delete()
     return answer
 
@@ -50,16 +49,16 @@ def record_environments(host: Host, environments: EnvironmentCatalogue) -> None:
     """Answers can overtake each other, so snapshots are only added here. Registering replaces the list."""
     if environments.problem:
         return
-    row = Host.objects.filter(pk=host.pk)
-    known = row.values_list("module_snapshots", flat=True).first() or []
+    stored_host = Host.objects.filter(pk=host.pk)
+    known = stored_host.values_list("module_snapshots", flat=True).first() or []
     digests = list(dict.fromkeys([*known, *environments.module_snapshots]))[-2 * protocol.MAX_MODULE_SNAPSHOTS :]
-    row.update(environments=environments.ids, module_snapshots=digests)
+    stored_host.update(environments=environments.ids, module_snapshots=digests)
 
 
 @transaction.atomic
 def record_answer(host: Host, probe: int, answer: ProbeAnswer) -> bool:
-    is_hosts_own = host.probes.filter(pk=probe, code=None).exists()
-    if is_hosts_own and answer.environments:
+    used_host_code = host.probes.filter(pk=probe, code=None).exists()
+    if used_host_code and answer.environments:
         record_environments(host, answer.environments)
     return bool(host.probes.filter(pk=probe).update(answer=answer.model_dump(exclude={"environments"})))
 
@@ -67,12 +66,12 @@ def record_answer(host: Host, probe: int, answer: ProbeAnswer) -> bool:
 def _await_answer(host: Host, probe: int) -> ProbeAnswer | None:
     deadline = time.monotonic() + protocol.PROBE_SECONDS + 5
     while time.monotonic() < deadline and host.online:
-        connections.release_connection()  # the answer needs one
+        connections.release_connection()  # The request that brings the answer needs a connection.
         time.sleep(_POLL_SECONDS)
-        asked = Probe.objects.filter(pk=probe).select_related("host").first()
-        if asked is None:  # its worker has restarted
+        probe_row = Probe.objects.filter(pk=probe).select_related("host").first()
+        if probe_row is None:  # The worker has restarted.
             break
-        if asked.answer is not None:
-            return ProbeAnswer.model_validate(asked.answer)
-        host = asked.host
+        if probe_row.answer is not None:
+            return ProbeAnswer.model_validate(probe_row.answer)
+        host = probe_row.host
     return None

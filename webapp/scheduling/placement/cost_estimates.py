@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 from triga.core.protocol import BackendCosts, BackendName, PrimitiveTimes
-from triga.core.spaces import AlgorithmShapes
 from triga.core.work_sizes import useful_threads
 from triga.kernels.algorithms.shapes import AlgorithmShapes
 

@@ -48,7 +48,7 @@ class ProbedWorkload(Message):
         )
 
     def to_workload(self, spec: Spec, footprint: MemoryFootprint, steps: int) -> Workload:
-        if spec.algorithm == "a3c":  # The throughput model does not cover its split, so only a pin adds actors.
+        if spec.is_asynchronous:  # The throughput model does not cover its split, so only a pin adds actors.
             return Workload(spec, self.shapes, footprint, steps, may_add_instances=False)
         if self.shapes.is_on_policy:  # The run finishes its last rollout.
             steps += -steps % self.shapes.steps_per_round

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 from triga.core.placement_constraints import FUSED
 from triga.core.protocol import BackendCosts, BackendName, LinkSpeed, Message, RoleAssignment
-from triga.core.spaces import AlgorithmShapes
 from triga.core.spec import Spec
 from triga.kernels.algorithms.shapes import AlgorithmShapes
 from triga.kernels.fpga.design import REPLAY_REQUIREMENT, BitstreamRequirement
