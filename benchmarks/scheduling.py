@@ -10,17 +10,8 @@ import numpy as np
 from benchmarks import common, whole_pass
 from triga.webapp.scheduling.fair_share.scheduler import schedule_fair_share, schedule_fifo
 from triga.webapp.scheduling.fair_share.simulator import SimulatedJob, SimulationResult, simulate
-from triga.webapp.scheduling.resources import (
-    MILLI,
-    Allocation,
-    PendingJob,
-    PoolDevice,
-    PoolHost,
-    ProjectLimits,
-    ResourceRequest,
-    Resources,
-    SchedulerInput,
-)
+from triga.webapp.scheduling.jobs import Allocation, PendingJob, SchedulerInput
+from triga.webapp.scheduling.resources import MILLI, PoolDevice, PoolHost, ProjectLimits, ResourceRequest, Resources
 
 SETTING = "TRIGA_CLUSTER_TRACE"
 CONTENDED_HOSTS = slice(0, None, 140)

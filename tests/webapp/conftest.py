@@ -37,7 +37,7 @@ from triga.kernels.algorithms.registry import BUILT_IN_ALGORITHMS
 from triga.webapp.accounts import services as accounts
 from triga.webapp.accounts.models import Project, User
 from triga.webapp.common import broker
-from triga.webapp.controller import dispatch
+from triga.webapp.controller import claims, dispatch
 from triga.webapp.controller.loop import Controller
 from triga.webapp.experiments import services
 from triga.webapp.experiments.launching import probes
@@ -121,7 +121,7 @@ class FakeHost:
         for env in self.catalogue.environments.ids:
             answer = ProbeAnswer(spaces=check.probe_env(EnvConfig(env)).spaces, is_gymnasiums=True).model_dump()
             self.record.probes.create(
-                question_digest=probes.request_digest(Spec(env=env, algorithm="dqn", steps=1)), answer=answer
+                request_digest=probes.request_digest(Spec(env=env, algorithm="dqn", steps=1)), answer=answer
             )
         self.send_heartbeat()
 
@@ -129,7 +129,7 @@ class FakeHost:
         """Dispatches, claims and starts the run. The attempt then has one event stored."""
         dispatch.dispatch()
         number = run.attempts.get(ended=None, coordinator=None).pk
-        self.claim = dispatch.claim(self.record, number)
+        self.claim = claims.claim_attempt(self.record, number)
         assert self.claim
         self.report(number, 1, STARTED.model_copy(update={"step": step}))
         self.commands()

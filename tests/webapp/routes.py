@@ -331,20 +331,20 @@ def _worker_calls(sample):
     attempt, recording = f"worker/attempts/{sample.attempt.pk}", f"worker/recordings/{sample.recording.pk}"
     probe, profile = f"worker/probes/{sample.probe.pk}", f"worker/profiles/{sample.profile.pk}"
     yield _api("POST", "worker/join", INVITED, {"name": "new"}, refusals=dict.fromkeys(HOSTS, 401))
-    yield _api("GET", "worker/standing", HOSTS)
+    yield _api("GET", "worker/membership", HOSTS)
     yield _api("PUT", "worker/catalogue", HOSTS, sample.host.catalogue.model_dump(mode="json"))
     yield _api("PUT", "worker/environments", HOSTS, {"ids": ["New-v0"]})
     yield _api("PUT", "worker/devices/gpu0/benchmark", ITS_HOST, {}, refusals={"other host": 204})  # it has no gpu0
     for method, route, body in (
         ("POST", f"worker/attempts/{sample.unclaimed.pk}/claim", None),
         ("GET", f"{attempt}/stored/1", None),
-        ("GET", f"{attempt}/lead", None),
-        ("PUT", f"{attempt}/lead", {"host": "lab", "socket": "", "address": "", "port": 1}),
+        ("GET", f"{attempt}/coordinator", None),
+        ("PUT", f"{attempt}/coordinator", {"host": "lab", "socket": "", "address": "", "port": 1}),
         ("PUT", f"{attempt}/artifacts/{checkpoints.BEST}?step=1", b"weights"),
         ("PUT", probe, {}),
         ("PUT", f"{probe}/module-snapshot", zipped()),
         ("PUT", profile, {}),
-        ("PUT", f"worker/routes/{sample.route.pk}", {"problem": "None."}),
+        ("PUT", f"worker/link-benchmarks/{sample.link_benchmark.pk}", {"problem": "None."}),
         ("PUT", f"{recording}/video", b"film"),
         ("PUT", recording, {}),
     ):

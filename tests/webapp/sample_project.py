@@ -137,8 +137,10 @@ class SampleProject:
         """Adds a probe, a profile and a link benchmark that the host has yet to answer."""
         host, now = self.host.record, timezone.now()
         self.probe = host.probes.create(code=self.code)
-        self.profile = pool.Profile.objects.create(device=self.device, shape="any", code=self.code, asked=now)
-        self.route = pool.Route.objects.create(listener=host, caller=host)
+        self.profile = pool.DeviceProfile.objects.create(
+            device=self.device, workload_digest="any", code=self.code, requested=now
+        )
+        self.link_benchmark = pool.LinkBenchmark.objects.create(listener=host, caller=host)
 
     def _add_studies(self):
         self.sweep, self.stopped_sweep, self.pipeline, self.stopped_pipeline = (

@@ -14,9 +14,9 @@ from triga.webapp.accounts.forms import NewMemberForm, ProjectForm
 from triga.webapp.accounts.models import Membership, Project, Role
 from triga.webapp.accounts.requests import errors_as_messages, request_user, server_url
 from triga.webapp.common.form_edits import FormEdit, conflict_message, number_text
+from triga.webapp.experiments.runs.allocations import usage_by_project
 from triga.webapp.notifications import webhooks
 from triga.webapp.notifications.models import Delivery, Webhook
-from triga.webapp.pool import selectors
 from triga.webapp.projects import deletion
 
 
@@ -29,7 +29,7 @@ def project_list(request: HttpRequest) -> HttpResponse:
             if form.is_valid():
                 projects.create(form.instance, user)
                 return redirect(form.instance)
-    usage = selectors.usage_by_project()
+    usage = usage_by_project()
     roles = {membership.project_id: membership.get_role_display() for membership in user.memberships.all()}
     rows = [
         (project, roles.get(project.pk, "operator"), projects.quota_text(project), usage[project.pk])

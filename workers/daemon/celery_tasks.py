@@ -156,7 +156,7 @@ class CeleryTasks:
 
     def _benchmark_link(self, route_id: int, document: dict[str, Any]) -> None:
         request = LinkBenchmarkRequest.model_validate(document)
-        send_answer = partial(self._server.report, f"routes/{route_id}")
+        send_answer = partial(self._server.report, f"link-benchmarks/{route_id}")
         _run_in_thread(partial(side_jobs.benchmark_link, self._context, request, send_answer), contextlib.nullcontext())
 
     def _record(self, recording_id: int, document: dict[str, Any]) -> None:

@@ -8,7 +8,7 @@ from triga.core import checkpoints, protocol
 from triga.core.errors import BadInput
 from triga.core.protocol import DeviceLoad, Ended
 from triga.webapp.accounts.models import Project
-from triga.webapp.controller import dispatch, leases
+from triga.webapp.controller import claims, dispatch, leases
 from triga.webapp.experiments import services
 from triga.webapp.experiments.models import Attempt, Experiment, Run
 
@@ -149,7 +149,7 @@ def test_training_one_seed_further_keeps_the_memory_that_another_needs(host, lau
 def test_a_restart_that_fails_before_it_starts_does_not_keep_the_next_from_replacing_points(host, attempt):
     host.report(attempt.pk, 2, points(500), points(700), KILLED)
     number = attempt.run.attempts.get(ended=None).pk
-    dispatch.claim(host.record, number)
+    claims.claim_attempt(host.record, number)
     host.report(number, 1, KILLED.model_copy(update={"steps": 500}))
     host.report(host.start_run(attempt.run, step=500).pk, 2, points(600))
     assert stored_steps(attempt.run) == [500, 600]

@@ -5,7 +5,7 @@ from django.core.management import call_command
 
 from tests.webapp.conftest import STARTED, FakeHost, content_of, points
 from triga.core.protocol import Ended, Log
-from triga.webapp.controller import dispatch
+from triga.webapp.controller import claims, dispatch
 from triga.webapp.experiments import services
 from triga.webapp.experiments.launching import repeats
 from triga.webapp.experiments.models import Execution, Experiment, Run
@@ -127,7 +127,7 @@ def test_what_a_restart_does_to_a_repeat(host, launch, first, second, obstacle):
     for started, ended in ((first, killed), ({"step": 500} | second, Ended(state="finished", steps=1000))):
         dispatch.dispatch()
         number = run.attempts.get(ended=None).pk
-        dispatch.claim(host.record, number)
+        claims.claim_attempt(host.record, number)
         host.report(number, 1, STARTED.model_copy(update=started), points(700), ended)
     found = repeats.explain_unrepeatable(Run.objects.get())
     assert [text.startswith(obstacle) for text in found] == ([True] if obstacle else [])

@@ -7,7 +7,7 @@ from tests.webapp.conftest import STARTED, FakeHost
 from triga.core import checkpoints
 from triga.core.protocol import Ended
 from triga.webapp.accounts import access
-from triga.webapp.controller import dispatch
+from triga.webapp.controller import claims, dispatch
 from triga.webapp.controller.loop import Controller
 from triga.webapp.experiments.models import Attempt, Run
 from triga.webapp.studies import services
@@ -47,7 +47,7 @@ class StudyRunner:
         """Ends every run that has a device. A score of None is a failure."""
         for attempt in self.dispatch():
             host = next(host for host in self.hosts if host.record.pk == attempt.device.host_id)
-            claim = dispatch.claim(host.record, attempt.pk)
+            claim = claims.claim_attempt(host.record, attempt.pk)
             if not claim:
                 continue
             self.claims.append(claim)

@@ -9,7 +9,7 @@ from tests.webapp.conftest import STARTED
 from tests.webapp.studies.helpers import RATE, SPEC
 from triga.core import checkpoints
 from triga.core.protocol import Ended, RecordAnswer
-from triga.webapp.controller import dispatch
+from triga.webapp.controller import claims
 from triga.webapp.experiments.files import recordings
 from triga.webapp.experiments.models import Recording, Run
 from triga.webapp.studies.models import StudyStep, Trial
@@ -106,7 +106,7 @@ def test_later_steps_wait_for_the_checkpoints_of_a_winner_that_was_cut_short_bet
     _, attempts = launch_past_first_rung(runner, pipeline)
     host = runner.hosts[0]
     for attempt in attempts:
-        dispatch.claim(host.record, attempt.pk)
+        claims.claim_attempt(host.record, attempt.pk)
         host.report(attempt.pk, 1, STARTED.model_copy(update={"step": 100}))
     run_out_of_time(runner)
     assert Run.objects.count() == 4

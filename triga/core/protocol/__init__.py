@@ -47,7 +47,6 @@ from triga.core.protocol.hosts import (
     RegistrationAnswer,
 )
 from triga.core.protocol.jobs import (
-    SHORT_RUNS_PER_CORE,
     BatchMembership,
     Claim,
     Job,
@@ -91,7 +90,7 @@ from triga.core.protocol.videos import RecordAnswer, RecordRequest
 __all__ = [
     "ACKNOWLEDGE", "BENCHMARK", "BENCHMARK_LINK", "HEARTBEAT_SECONDS", "LEASE_SECONDS", "LIST_ENVIRONMENTS",
     "LIVENESS_FILE", "MAX_METRICS", "MAX_MODULE_SNAPSHOTS", "MAX_REPLACEMENTS", "PROBE", "PROBE_SECONDS", "PROFILE",
-    "RECORD", "REPLACEABLE_ROLES", "SHORT_RUNS_PER_CORE", "START", "STOP", "VERSION", "VERSION_HEADER",
+    "RECORD", "REPLACEABLE_ROLES", "START", "STOP", "VERSION", "VERSION_HEADER",
     "Acknowledgement", "BackendCosts", "BackendName", "BatchMembership", "BenchmarkAnswer", "Cause", "Claim", "Count",
     "Credentials", "DeviceInfo", "DeviceLoad", "Digest", "Ended", "Endpoint", "Envelope", "EnvironmentCatalogue",
     "Event", "EventOffset", "EventReport", "Finite", "Heartbeat", "HostCatalogue", "Job", "JoinRequest",

@@ -10,8 +10,6 @@ from triga.core.protocol.hosts import DeviceInfo
 from triga.core.protocol.topology import Topology
 from triga.core.spec import Spec
 
-SHORT_RUNS_PER_CORE = 4  # One is on the core, and the others are ready to follow.
-
 
 class ProjectSnapshot(Message):
     """A snapshot of code that a project sent."""

@@ -11,6 +11,7 @@ from triga.webapp.accounts import access
 from triga.webapp.accounts.models import Project, Role, User
 from triga.webapp.experiments.launching import admission, placing, profiles
 from triga.webapp.experiments.models import Experiment
+from triga.webapp.experiments.runs.allocations import read_allocations
 from triga.webapp.pool import selectors
 from triga.webapp.scheduling.capacity import FreeCapacity
 from triga.webapp.scheduling.placement.types import Placement
@@ -36,7 +37,7 @@ def preview_launch(
         experiment.code, experiment.code_modules = code_of.code, code_of.code_modules
     admission.admit(experiment)
     hosts = selectors.read_hosts()
-    free_capacity = FreeCapacity.after(hosts, selectors.read_allocations())
+    free_capacity = FreeCapacity.after(hosts, read_allocations())
     with transaction.atomic():
         if measure:
             is_measuring = profiles.request_missing(experiment, free_capacity, again=True)

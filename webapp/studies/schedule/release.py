@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 
 from django.db.models import QuerySet
 
-from triga.core.protocol import SHORT_RUNS_PER_CORE
 from triga.webapp.experiments.models import Run, StudyControl
 from triga.webapp.experiments.states import ACTIVE_STATES, State
+from triga.webapp.scheduling.resources import SHORT_RUNS_PER_CORE
 from triga.webapp.studies.models import Study, StudyState, StudyStep
 from triga.webapp.studies.schedule.planner import StudyPlan
 

@@ -56,7 +56,7 @@ class ServerClient:
         return RegistrationAnswer.model_validate_json(response.content)
 
     def check_registration(self) -> None:
-        self._call("GET", "standing", None, try_once)
+        self._call("GET", "membership", None, try_once)
 
     def claim(self, attempt_id: int) -> Claim:
         response = self._call("POST", f"attempts/{attempt_id}/claim", None, try_once)
@@ -69,10 +69,10 @@ class ServerClient:
         self._call("PUT", route, answer, _try_for(60))
 
     def report_coordinator(self, attempt_id: int, endpoint: Endpoint) -> None:
-        self.report(f"attempts/{attempt_id}/lead", endpoint)
+        self.report(f"attempts/{attempt_id}/coordinator", endpoint)
 
     def find_coordinator(self, attempt_id: int, keep_trying: KeepTrying) -> Endpoint:
-        response = self._call("GET", f"attempts/{attempt_id}/lead", None, keep_trying)
+        response = self._call("GET", f"attempts/{attempt_id}/coordinator", None, keep_trying)
         return Endpoint.model_validate_json(response.content)
 
     def wait_until_stored(self, attempt_id: int, sequence: int, keep_trying: KeepTrying) -> None:
