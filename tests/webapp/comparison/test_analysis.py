@@ -105,7 +105,8 @@ def test_the_list_leads_to_a_comparison_and_bad_choices_are_named(finished, brow
     page = browser.post("/experiments/change/", ticked).url
     assert page == "/compare/?" + "&".join(f"experiment={experiment.pk}" for experiment in experiments)
     for address in (page, experiments[0].get_absolute_url()):
-        assert ("&lt;i&gt;a" in (text := browser.get(address).text), "<i>a" in text) == (True, False)
+        text = browser.get(address).text
+        assert ("&lt;i&gt;a" in text, "<i>a" in text) == (True, False)
     for bad in ("by=moons", "target=nan", "baseline=-1", "experiment=x"):
         response = browser.get(f"{page}&{bad}")
         assert (response.status_code, response.context["problems"][0].field.startswith(bad.split("=")[0])) == (
@@ -126,7 +127,8 @@ def test_equals_are_called_unequal_at_most_one_time_in_twenty_at_five_seeds():
 def test_only_finished_runs_are_timed_to_a_return_and_unequal_budgets_are_named(finished, compare):
     experiment = finished(*(series(curve, [100, 200]) for curve in ([0, 9], [0, 0], [0, 0])))
     experiment.runs.exclude(seed=1).update(state="stopped")
-    comparison = compare(experiment, other := finished(1), target=9)
+    other = finished(1)
+    comparison = compare(experiment, other, target=9)
     assert (comparison["contenders"][0]["reach"]["steps"], comparison["caution"]) == (200, "")
     other.runs.update(step=10**6)
     assert "to 1,000,000 steps" in compare(experiment, other)["caution"]

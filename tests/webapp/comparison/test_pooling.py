@@ -46,7 +46,8 @@ def test_a_seed_that_went_further_counts_with_its_earlier_result_until_the_other
     experiment = finished(10, 20, 30, name="a", steps=10_000)
     train_further(experiment, 1, 20_000, 400)
     train_further(experiment, 2, 20_000, state="stopped")
-    (method,) = (comparison := compare(experiment))["contenders"]
+    comparison = compare(experiment)
+    (method,) = comparison["contenders"]
     assert (iqms(comparison), method["scored"], method["left_out"], comparison["caution"]) == ({"a": 20}, 3, 0, "")
     page = browser.get(experiment.get_absolute_url()).text
     for words in ("3 seeds at 10,000 steps", "2 trained further", "400.0 at 20,000", "<dd>2 <span"):
@@ -83,7 +84,9 @@ def test_a_seed_that_went_further_has_no_extra_chance_to_reach_the_return(finish
 def test_an_import_with_no_evaluation_changes_nobody_elses_score(finished, imported, compare, browser):
     pair = finished(6, 7, 8, 9, 10, name="a"), finished(1, 2, 3, 4, 5, name="b")
     pair[1].runs.update(last_return=99)
-    before, after = compare(*pair), compare(*pair, monitor := imported(50))
+    before = compare(*pair)
+    monitor = imported(50)
+    after = compare(*pair, monitor)
     assert (after["score"], after["verdict"]) == ("final", before["verdict"])
     assert before["verdict"].startswith("a is better than b")
     assert "by final evaluation" in before["verdict"]
@@ -145,7 +148,8 @@ def test_no_score_is_normalised_without_a_scale(finished, compare):
 def test_the_return_of_an_import_is_the_metric_that_it_names(finished, imported, compare, browser):
     curve = series([0, 50, 90], [100, 200, 300])
     external = imported(curve, metric="charts/episodic_return", return_metric="charts/episodic_return")
-    both = {"experiment": [external.pk, (trained := finished(series([0, 0, 60], [100, 200, 300]))).pk]}
+    trained = finished(series([0, 0, 60], [100, 200, 300]))
+    both = {"experiment": [external.pk, trained.pk]}
     assert [method["reach"]["steps"] for method in compare(external, trained, target=50)["contenders"]] == [200, 300]
     page = browser.get("/compare/", both).text
     assert ('data-return="@return"' in page, "by charts/episodic_return" in page) == (True, True)

@@ -96,8 +96,10 @@ def test_a_page_is_closed_when_its_user_leaves_the_project(host, attempt, person
         async with RunPage(attempt.run_id, ada) as page:
             await page.read_until(1)
             await ada.memberships.all().adelete()
-            while (message := await page.socket.receive_output(30))["type"] != "websocket.close":
+            message = await page.socket.receive_output(30)
+            while message["type"] != "websocket.close":
                 assert '"tick"' in message["text"]
+                message = await page.socket.receive_output(30)
         async with RunPage(attempt.run_id, ada) as page:
             return message, await page.socket.receive_output(30)
 

@@ -23,7 +23,8 @@ STEPS = {
 
 @pytest.fixture
 def source(runner, admin):
-    runner.hosts[0].finish(run := services.launch(SPEC, admin).runs.get(), 77, b"at launch")
+    run = services.launch(SPEC, admin).runs.get()
+    runner.hosts[0].finish(run, 77, b"at launch")
     return run
 
 

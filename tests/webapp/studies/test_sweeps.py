@@ -18,7 +18,8 @@ from triga.webapp.studies.reporting import reports
 
 def test_a_grid_tries_each_point_and_confirms_the_winner_on_fresh_seeds(runner, browser):
     search = {"learning_rate": RATE["learning_rate"], "net_arch": [[8], [16, 16]]}
-    sweep = runner.finish(study := runner.launch(search=search, method="grid", seeds=2, confirm=3))
+    study = runner.launch(search=search, method="grid", seeds=2, confirm=3)
+    sweep = runner.finish(study)
     assert sorted(tuple(trial.settings.values()) for trial in sweep.trials) == [
         (a, b) for a in (1e-5, 1e-3, 0.1) for b in ([8], [16, 16])
     ]
@@ -38,7 +39,8 @@ def test_the_notification_of_an_end_has_the_id_that_the_api_takes(runner, browse
     payload = {}
     monkeypatch.setattr("triga.webapp.notifications.endings.notify", lambda *given: payload.update(given[-1]))
     pipeline = runner.finish(runner.launch(is_sweep=False, steps={"a": {"do": "train"}, "b": {"do": "train"}}))
-    sweep = runner.finish(study := runner.launch(search=RATE, trials=2, confirm=0))
+    study = runner.launch(search=RATE, trials=2, confirm=0)
+    sweep = runner.finish(study)
     assert (payload["pipeline"], payload["sweep"]) == (pipeline.id, sweep.id)
     assert browser.get(f"/api/v1/sweeps/{payload['sweep']}").json()["name"] == study.name
 
@@ -81,10 +83,8 @@ def test_halving_gives_only_the_best_more_steps_under_the_whole_runs_schedules(r
 
 def test_a_population_copies_its_best_and_the_winners_schedule_is_repeated(runner, admin):
     """The newest member scores highest."""
-    sweep = runner.finish(
-        study := runner.launch(search=RATE, method="pbt", trials=4, pbt={"rounds": 3}, confirm=2),
-        lambda claim: ord(claim.spec.name[-1]),
-    )
+    study = runner.launch(search=RATE, method="pbt", trials=4, pbt={"rounds": 3}, confirm=2)
+    sweep = runner.finish(study, lambda claim: ord(claim.spec.name[-1]))
     by_number, rate = (
         {trial.number: trial for trial in sweep.trials},
         lambda trial: trial.settings["hyperparameters.learning_rate"],

@@ -16,7 +16,7 @@ def keep_starting_weights(apps: Any, schema_editor: Any) -> None:
         if not isinstance(source, int):
             continue
         begun = experiments.filter(trial__step__study=step.study).order_by("pk")
-        earlier = next((each for each in begun if each.document["init_from"] == source), None)
+        earlier = next((experiment for experiment in begun if experiment.document["init_from"] == source), None)
         latest = artifacts.filter(run=source, name__regex=r"^(policy\.|checkpoint-)").order_by("-step", "-name").first()
         if earlier:
             step.starting_weights_id = earlier.starting_weights_id
