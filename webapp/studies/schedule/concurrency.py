@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from triga.webapp.accounts.models import Project
 from triga.webapp.experiments.models import Run
+from triga.webapp.experiments.runs.allocations import read_allocations
 from triga.webapp.experiments.states import ACTIVE_STATES, State
 from triga.webapp.pool import selectors
-from triga.webapp.pool.selectors import read_allocations
 from triga.webapp.scheduling.capacity import FreeCapacity
 from triga.webapp.scheduling.resources import PoolHost, Resources
 from triga.webapp.studies.models import Study, StudyState

@@ -12,8 +12,8 @@ from triga.core.errors import BadInput
 from triga.webapp.experiments.launching import profiles
 from triga.webapp.experiments.launching.placing import LONG_RUN_SECONDS
 from triga.webapp.experiments.models import Run, StudyControl
+from triga.webapp.experiments.runs.allocations import read_allocations
 from triga.webapp.experiments.states import ACTIVE_STATES, State
-from triga.webapp.pool.selectors import read_allocations
 from triga.webapp.scheduling.capacity import FreeCapacity
 from triga.webapp.scheduling.resources import MILLI, SHORT_RUNS_PER_CORE, PoolHost
 from triga.webapp.studies.models import FAILED_OR_STOPPED, Study, StudyState, StudyStep
