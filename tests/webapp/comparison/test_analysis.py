@@ -6,7 +6,7 @@ import pytest
 
 from tests.webapp.conftest import series
 from triga.webapp.accounts.models import Role
-from triga.webapp.experiments.models import Run
+from triga.webapp.experiments.models import Execution, Run, RunSummary
 from triga.webapp.metrics import statistics
 
 
@@ -94,7 +94,8 @@ def test_runs_without_a_score_are_reported_and_kinds_of_score_are_not_mixed(fini
     experiment.runs.filter(seed=1).update(state="failed")
     method, other = compare(experiment, waiting)["contenders"]
     assert (method["scored"], method["left_out"], method["iqm"]["value"], other["under_way"]) == (2, 1, 2.5, 1)
-    Run.objects.filter(seed=2).update(eval_mean=None, last_return=7)
+    Run.objects.filter(seed=2).update(eval_mean=None)
+    RunSummary.objects.filter(run__seed=2).update(last_return=7)
     assert [compare(experiment, score=kind)["contenders"][0]["iqm"]["value"] for kind in ("final", "return")] == [3, 5]
     assert compare(waiting)["verdict"] == "No run has finished with a score yet."
 
@@ -136,7 +137,7 @@ def test_only_finished_runs_are_timed_to_a_return_and_unequal_budgets_are_named(
 
 def test_curves_from_the_emulator_are_marked(finished, browser):
     real, emulated = finished(1, 2, name="real"), finished(3, 4, name="mock")
-    emulated.runs.filter(seed=1).update(emulated=True)
+    Execution.objects.filter(run__experiment=emulated, run__seed=1).update(emulated=True)
     context = browser.get("/compare/", {"experiment": [real.pk, emulated.pk]}).context
-    for curves in (context["profiles"]["curves"], context["board"]["groups"].values()):
+    for curves in (context["profiles"]["curves"], context["chart_grid"]["groups"].values()):
         assert [curve["label"] for curve in curves] == ["real", "mock (FPGA emulator)"]

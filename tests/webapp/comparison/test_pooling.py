@@ -5,7 +5,7 @@ import pytest
 
 from tests.webapp.comparison import test_analysis
 from tests.webapp.conftest import series
-from triga.webapp.experiments.models import Code, Experiment, Run, StartingWeights
+from triga.webapp.experiments.models import Code, Execution, Experiment, RunSummary, StartingWeights
 
 RETURN = "rollout/ep_rew_mean"
 compare = test_analysis.compare
@@ -28,12 +28,13 @@ def imported(finished):
 
 def train_further(experiment, seed, total, score=None, state="finished"):
     run = experiment.runs.get(seed=seed)
-    scores = {"eval_mean": run.eval_mean, "last_return": run.last_return}
+    scores = {"eval_mean": run.eval_mean, "last_return": run.summary.last_return}
     run.earlier_stages.append({"steps": run.steps_wanted, "reached": run.steps_wanted, "finished": True, **scores})
     run.steps_wanted, run.state = total, state
     if state == "finished":
-        run.eval_mean = run.last_return = score
+        run.eval_mean = run.summary.last_return = score
     run.save()
+    run.summary.save()
 
 
 def iqms(comparison):
@@ -83,7 +84,7 @@ def test_a_seed_that_went_further_has_no_extra_chance_to_reach_the_return(finish
 
 def test_an_import_with_no_evaluation_changes_nobody_elses_score(finished, imported, compare, browser):
     pair = finished(6, 7, 8, 9, 10, name="a"), finished(1, 2, 3, 4, 5, name="b")
-    pair[1].runs.update(last_return=99)
+    RunSummary.objects.filter(run__experiment=pair[1]).update(last_return=99)
     before = compare(*pair)
     monitor = imported(50)
     after = compare(*pair, monitor)
@@ -187,9 +188,13 @@ def test_experiments_with_other_inputs_are_apart_unless_asked_and_then_it_is_sai
 
 def test_other_versions_of_a_library_are_named(finished, compare, browser):
     experiment, other = finished(1, 2, name="a"), finished(3, name="b")
-    Run.objects.update(versions={"gymnasium": "1.0", "numpy": "2.1"})
-    other.runs.update(versions={"gymnasium": "1.0", "numpy": "2.2", "torch": "2.9"})
-    experiment.runs.filter(seed=2).update(versions={"gymnasium": "1.1", "numpy": "2.1"})
+    Execution.objects.update(versions={"gymnasium": "1.0", "numpy": "2.1"})
+    Execution.objects.filter(run__experiment=other).update(
+        versions={"gymnasium": "1.0", "numpy": "2.2", "torch": "2.9"}
+    )
+    Execution.objects.filter(run__experiment=experiment, run__seed=2).update(
+        versions={"gymnasium": "1.1", "numpy": "2.1"}
+    )
     pooled = "a pools runs with different versions of gymnasium (1.0 and 1.1)."
     between = "The methods ran with different versions of numpy (2.1 and 2.2)."
     assert compare(experiment, other)["caution"] == f"{pooled} {between}"
@@ -198,11 +203,11 @@ def test_other_versions_of_a_library_are_named(finished, compare, browser):
 
 def test_a_seed_that_lost_its_replay_is_marked_wherever_it_counts(finished, compare, browser):
     experiment = finished(1, 2, name="a")
-    experiment.runs.filter(seed=2).update(replay_lost_at=600)
+    Execution.objects.filter(run__experiment=experiment, run__seed=2).update(replay_lost_at=600)
     assert "In a, seed 2 at step 600 resumed with an empty replay" in compare(experiment)["caution"]
     page = browser.get(experiment.get_absolute_url())
     assert "seed 2: 2 (replay lost)" in page.text
-    assert page.context["board"]["groups"][experiment.pk]["label"] == "a (replay lost)"
+    assert page.context["chart_grid"]["groups"][experiment.pk]["label"] == "a (replay lost)"
 
 
 def test_a_run_and_its_repeat_are_one_observation(finished, compare):

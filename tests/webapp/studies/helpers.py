@@ -23,6 +23,10 @@ def peaked_score(claim):
     return (claim.halt_at or claim.spec.steps) / 100 - abs(math.log10(rate) + 3) + claim.seed / 1000
 
 
+def describe_runs():
+    return str(list(Run.objects.values_list("state", "study_control__is_held", "reason")))
+
+
 class StudyRunner:
     """Runs studies through the controller, on hosts that report scores and train nothing."""
 
@@ -36,10 +40,10 @@ class StudyRunner:
 
     def dispatch(self):
         """Reconciles, plans and dispatches. Returns the attempts that have a device."""
-        self.controller._conductor.reconcile()
-        for search in self.controller._conductor._searches.values():
+        self.controller._reconciler.reconcile()
+        for search in self.controller._reconciler._searches.values():
             search.future.result()
-        self.controller._conductor.reconcile()
+        self.controller._reconciler.reconcile()
         dispatch.dispatch()
         return list(Attempt.objects.filter(ended=None).select_related("device"))
 
@@ -71,7 +75,7 @@ class StudyRunner:
             study.refresh_from_db()
             return study.state != "running"
 
-        harness.wait_for(has_ended, 100, lambda: f"{list(Run.objects.values('state', 'held', 'reason'))} {study.plan}")
+        harness.wait_for(has_ended, 100, lambda: f"{describe_runs()} {study.plan}")
         return reports.build_sweep_report(study.steps.get()) if study.is_sweep else reports.build_pipeline_report(study)
 
 

@@ -58,7 +58,7 @@ def test_a_step_fails_by_name_where_a_seed_has_gone_all_the_same(runner, pipelin
 def test_a_trial_that_waits_at_a_rung_cannot_be_changed_until_it_is_pruned(runner, sweep, browser):
     study = sweep(search=RATES, method="grid", halving={"rungs": 2}, parallel=2)
     runner.end_runs()
-    waiting = Run.objects.filter(halt_mean__isnull=False).last()
+    waiting = Run.objects.filter(study_control__halt_mean__isnull=False).last()
     answers = [browser.post(f"/api/v1/runs/{waiting.pk}/resume", {}, "application/json"), *changes(browser, waiting)]
     assert [(response.status_code, "has not finished ranking it" in response.text) for response in answers] == [
         (409, True)
@@ -78,7 +78,7 @@ def test_resuming_a_trial_takes_its_paused_seed_to_the_rung_and_leaves_the_other
     runner.end_runs()
     runner.claims.clear()
     assert browser.post(f"/api/v1/experiments/{paused.experiment_id}/resume", {}, "application/json").status_code == 200
-    assert [(attempt.run.pk, attempt.run.halt_at) for attempt in runner.dispatch()] == [(paused.pk, 300)]
+    assert [(attempt.run.pk, attempt.run.study_control.halt_at) for attempt in runner.dispatch()] == [(paused.pk, 300)]
 
 
 @pytest.mark.long

@@ -69,7 +69,7 @@ def test_a_winner_that_a_retry_does_not_beat_keeps_its_confirmation(runner, brow
 def test_a_confirmation_that_is_stopped_during_a_retry_goes_on_when_the_sweep_is_resumed(runner, sweep, browser):
     study = sweep(search=RATES, method="grid", confirm=2)
     runner.end_runs(failing(0.1))
-    runner.controller._conductor.reconcile()
+    runner.controller._reconciler.reconcile()
     retry(browser, study)
     browser.post(f"/api/v1{study.get_absolute_url()}stop")
     assert retry(browser, study).status_code == 200

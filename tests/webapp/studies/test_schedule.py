@@ -8,7 +8,7 @@ from tests import harness
 from tests.webapp.conftest import FakeHost
 from tests.webapp.studies.helpers import RATE, SPEC, StudyRunner
 from triga.webapp.accounts.models import Project, Role
-from triga.webapp.experiments.models import Attempt, Run
+from triga.webapp.experiments.models import Attempt, Run, StudyControl
 from triga.webapp.pool.models import Device
 from triga.webapp.studies.schedule import planner
 
@@ -31,7 +31,7 @@ def test_the_plan_puts_the_long_chain_first_and_is_made_again_when_the_pool_chan
     assert plans() == plans() == (1, [900, 10**6])
     runner.hosts.append(FakeHost("lab2", runner.controller, cores=3))
     assert plans() == (2, [900] * 4 + [10**6])
-    Run.objects.filter(held=False).update(due=timezone.now())
+    StudyControl.objects.filter(is_held=False).update(deadline=timezone.now())
     assert plans()[0] == plans()[0] == 3
     runner.hosts[1].send_heartbeat(closing=True)
     assert (plans()[0], sum(study.plan["concurrency"].values())) == (4, 2)
@@ -75,7 +75,7 @@ def test_runs_that_are_seen_to_be_short_are_sent_ahead_within_the_same_cores(run
     }
     assert kinds == {(False, False, 4, True), (True, True, 45, True)}
     assert not any(claim.skips_last_checkpoint for claim in runner.claims if claim.seed > 1)
-    spent = Run.objects.filter(is_brief=True, is_disposable=True).first()
+    spent = Run.objects.filter(study_control__is_short=True, study_control__is_disposable=True).first()
     spent.artifacts.all().delete()
     assert browser.post(f"/api/v1/runs/{spent.pk}/resume", {"steps": 2000}, "application/json").status_code == 409
 

@@ -8,7 +8,7 @@ from django.core.files.storage import default_storage
 from django.utils import timezone
 
 from tests import harness
-from tests.webapp.studies.helpers import RATE
+from tests.webapp.studies.helpers import RATE, describe_runs
 from triga.webapp.controller.loop import Controller
 from triga.webapp.experiments.models import Artifact, Experiment, Run
 from triga.webapp.notifications.models import Ending
@@ -163,11 +163,7 @@ def test_paused_trials_hold_up_no_others_and_the_sweep_says_what_it_waits_for(ru
     study = runner.launch(search=RATE, method="random", trials=6, confirm=0)
     for attempt in runner.dispatch():
         browser.post(f"/api/v1/runs/{attempt.run_id}/pause")
-    harness.wait_for(
-        lambda: runner.end_runs() or len(runner.claims) == 2,
-        15,
-        lambda: f"{list(Run.objects.values_list('state', 'held', 'reason'))}",
-    )
+    harness.wait_for(lambda: runner.end_runs() or len(runner.claims) == 2, 15, describe_runs)
     assert "while runs are paused: 4" in reports.build_sweep_report(study.steps.get()).reason
     for run in Run.objects.filter(state="paused"):
         browser.post(f"/api/v1/runs/{run.pk}/resume", {}, "application/json")
