@@ -12,7 +12,9 @@ from triga.workers.training.trainer import Trainer
 def run_job(job: Job, emit: Callable[[Event], None], stop: StopRequest) -> Ended:
     """Train a run, or serve one remote role of it. It never raises: an error is reported in the result."""
     if job.topology and not job.topology.is_coordinator:
-        return _run_remote_role(job, emit, stop)
+        from triga.workers.training.roles.dispatch import run_remote_role
+
+        return run_remote_role(job, emit, stop)
     return Trainer(job, emit, stop, create_driver).run()
 
 
@@ -27,17 +29,3 @@ def create_driver(context: DriverContext) -> Driver:
 
         return DistributedDriver(context)
     return FusedDriver(context)
-
-
-def _run_remote_role(job: Job, emit: Callable[[Event], None], stop: StopRequest) -> Ended:
-    from triga.workers.training.roles import a3c_actor, actor, connection, evaluator, learner_replica, replay
-
-    assert job.topology
-    functions = {
-        "actor": a3c_actor.run_a3c_actor if job.spec.is_asynchronous else actor.run_actor,
-        "replay": replay.run_replay_shard,
-        "sum_tree": replay.run_sum_tree,
-        "learner": learner_replica.run_learner_replica,
-        "evaluator": evaluator.run_evaluator,
-    }
-    return connection.run_role(functions[job.topology.assignment.role], job, emit, stop)

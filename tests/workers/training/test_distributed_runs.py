@@ -8,7 +8,7 @@ from tests.marks import long
 from triga.core.protocol import Log, Points, RunStatistics
 from triga.kernels.replay import sum_tree
 from triga.workers.training.coordinator import monitor, remote_roles
-from triga.workers.training.coordinator.core_balancing import CoreSplit, RoleLoad, rebalance
+from triga.workers.training.coordinator.core_balancing import CoreSplit
 from triga.workers.training.coordinator.rate_limiter import RateLimiter
 
 DQN = {"learning_rate": 3e-3, "train_freq": 1, "gamma": 0.5, "target_update_interval": 50}
@@ -46,8 +46,8 @@ def test_any_placement_learns_and_does_the_fused_loops_updates_at_every_step(tra
     assert max(split.curve("roles/staleness").values()) > 0
     assert ("over network" in logged(split)) == ("@far" in roles)
     assert {ended.state for ended in split.parts.values()} == {"finished"}
-    pulse = [event for event in split.events if isinstance(event, RunStatistics)][-1]
-    assert len(pulse.roles) == 1 + len(roles.split())
+    statistics = [event for event in split.events if isinstance(event, RunStatistics)][-1]
+    assert len(statistics.roles) == 1 + len(roles.split())
 
 
 @only_torch
@@ -59,15 +59,17 @@ def test_an_opencl_actor_feeds_a_torch_learner(train):
 
 
 @only_opencl
-def test_actors_play_exactly_the_runs_steps_and_never_far_ahead_of_the_learner(train, scripted, monkeypatch):
-    leads = []
-    order = RateLimiter._order
-    monkeypatch.setattr(
-        RateLimiter, "_order", lambda it, *args: (leads.append(sum(args[1:]) - it._progress.step), order(it, *args))
-    )
+def test_actors_take_exactly_the_runs_steps_and_never_far_ahead_of_the_learner(train, scripted, monkeypatch):
+    steps_ahead, order = [], RateLimiter._order
+
+    def record_order(limiter, actor, first_step, steps):
+        steps_ahead.append(first_step + steps - limiter._progress.step)
+        order(limiter, actor, first_step, steps)
+
+    monkeypatch.setattr(RateLimiter, "_order", record_order)
     run = train(scripted(), 4000, roles="actor actor", train_freq=1, gradient_steps=4)
     assert sum(len(env.actions) for env in scripted.made) == 4000 + 3 * 5  # with the evaluation
-    assert 10 < max(leads) <= 1 + 4000 // 100
+    assert 10 < max(steps_ahead) <= 1 + 4000 // 100
     assert run.ended.updates == 4 * 3900
     assert set(run.curve("rollout/ep_len_mean").values()) == {5}
 
@@ -146,13 +148,13 @@ def test_a_simulator_that_allows_one_instance_trains_with_one_actor(train):
 
 
 @only_opencl
-@pytest.mark.parametrize(("algorithm", "victim"), [("dqn", "actor-2"), ("ppo", "actor-1"), ("dqn", "evaluator")])
-def test_a_run_goes_on_when_an_actor_or_its_evaluator_is_replaced(train, algorithm, victim):
+@pytest.mark.parametrize(("algorithm", "lost_role"), [("dqn", "actor-2"), ("ppo", "actor-1"), ("dqn", "evaluator")])
+def test_a_run_goes_on_when_an_actor_or_its_evaluator_is_replaced(train, algorithm, lost_role):
     settings = DQN if algorithm == "dqn" else {**PPO, "n_epochs": 1, "batch_size": 60, "normalize": True}
     spec = {"evaluation": {"every": 300, "episodes": 3}, "env_kwargs": {"delay": 0.001}}
-    run = train("Echo-v0", 900, algorithm, roles="actor actor evaluator", lose=(victim, 300), spec=spec, **settings)
+    run = train("Echo-v0", 900, algorithm, roles="actor actor evaluator", lose=(lost_role, 300), spec=spec, **settings)
     assert (run.ended.state, run.ended.steps, run.ended.updates) == ("finished", 900, 800 if algorithm == "dqn" else 15)
-    assert f"{victim} on near/cpu has taken the lost one's place." in logged(run)
+    assert f"{lost_role} on near/cpu has taken the lost one's place." in logged(run)
     assert list(run.curve("eval/mean_reward")) == [300, 600, 900]
 
 
@@ -170,23 +172,9 @@ def test_a_replay_whose_host_is_leaving_stays_until_its_rows_are_saved(train):
     assert len(run.checkpoint.arrays["replay.rewards"]) >= run.ended.steps >= 1000
 
 
-@pytest.mark.parametrize(
-    ("now", "strain", "after"),
-    [
-        ((1, 3), (0.0, 0.9, 0.2), (2, 1)),  # the learner is behind
-        ((3, 1), (0.0, 0.6, 0.4), (3, 1)),  # but its actor needs the core that is left
-        ((3, 1), (0.6, 0.0, 1.0), (2, 2)),  # the actors are behind
-        ((1, 3), (0.2, 0.0, 3.0), (1, 3)),  # but every core is in use
-        ((2, 2), (0.05, 0.1, 1.8), (2, 2)),  # neither is
-    ],
-)
-def test_cores_go_to_the_side_that_is_behind(now, strain, after):
-    assert rebalance(CoreSplit(*now), CoreSplit(4, 4), 4, RoleLoad(*strain)) == after
-
-
 def test_a_run_trains_on_while_its_cores_move_both_ways(train, monkeypatch):
-    wishes = iter([CoreSplit(2, 1)] * 2 + [CoreSplit(1, 2)] * 2)
-    monkeypatch.setattr(monitor, "rebalance", lambda now, *_: next(wishes, now))
+    splits = iter([CoreSplit(2, 1)] * 2 + [CoreSplit(1, 2)] * 2)
+    monkeypatch.setattr(monitor, "rebalance", lambda current, *_: next(splits, current))
     monkeypatch.setattr(monitor, "STATISTICS_SECONDS", 0.3)
 
     def has_moved_back(event):

@@ -1,4 +1,4 @@
-"""Where the agents' environments are. A stable is some of them, which step together and wait for no other stable."""
+"""The environments of A3C's agents, in groups. A group steps together, and never waits for another group."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
@@ -11,116 +11,121 @@ from triga.kernels.replay.layout import columns
 from triga.workers.envs.info import InfoMeans
 from triga.workers.envs.subprocess_vec_env import SubprocessVecEnv
 from triga.workers.envs.vec_env import Episode, VecEnv
+from triga.workers.training import messages
 from triga.workers.training.coordinator.rate_limiter import envs_per_actor
-from triga.workers.training.coordinator.remote_roles import Peer, RemoteRoles
-from triga.workers.training.transport.packets import Packet
+from triga.workers.training.coordinator.remote_roles import RemoteRoles
 
-_LOOK_SECONDS = 0.1
+_WAIT_SECONDS = 0.1
 
 
 class GroupStep(NamedTuple):
     group: int
     agents: range
-    observations: Floats  # to act on
-    rows: Floats | None  # the step that led there, or None at a fresh start
+    observations: Floats  # The agents act on these next.
+    transitions: Floats | None  # These led to the observations. There are none after a reset.
     episodes: list[Episode]
 
 
 class EnvGroups(Protocol):
-    def begin(self, seeds: Sequence[int], steps_each: int) -> None: ...
+    def reset(self, seeds: Sequence[int], steps_per_env: int) -> None: ...
 
-    def send(self, stable: int, actions: Floats) -> None: ...
+    def send(self, group: int, actions: Floats) -> None: ...
 
     def receive(self) -> list[GroupStep]:
-        """All that wait, or after a moment none. Each stable arrives once for each `send`, and once at its start."""
+        """Returns the groups that wait for actions, or none after a moment. Each comes once per reset or `send`."""
 
 
 class LocalEnvGroup:
-    """In this process, so the agents take turns, and a run repeats exactly."""
+    """One group in this process. The agents take turns, so a run repeats exactly."""
 
     def __init__(self, envs: VecEnv) -> None:
         self._envs = envs
         self._actions: Floats | None = None
 
-    def begin(self, seeds: Sequence[int], steps_each: int) -> None:
-        self._envs.reset(seeds, steps_each)
+    def reset(self, seeds: Sequence[int], steps_per_env: int) -> None:
+        self._envs.reset(seeds, steps_per_env)
 
-    def send(self, stable: int, actions: Floats) -> None:
+    def send(self, group: int, actions: Floats) -> None:
         self._actions = actions
 
     def receive(self) -> list[GroupStep]:
-        envs, has_stepped = self._envs, self._actions is not None
+        envs, transitions = self._envs, None
         envs.episodes.clear()
         if self._actions is not None:
             envs.step(self._actions)
-        return [
-            GroupStep(
-                0,
-                range(len(envs.transitions)),
-                envs.observations,
-                envs.transitions if has_stepped else None,
-                envs.episodes,
-            )
-        ]
+            transitions = envs.transitions
+        return [GroupStep(0, range(len(envs.transitions)), envs.observations, transitions, envs.episodes)]
 
 
 class ProcessEnvGroups:
+    """A group for each subprocess of a vector environment."""
+
     def __init__(self, envs: SubprocessVecEnv) -> None:
         self._envs = envs
-        self._has_begun = False
+        self._has_reported_reset = False
 
-    def begin(self, seeds: Sequence[int], steps_each: int) -> None:
-        self._envs.reset(seeds, steps_each)
+    def reset(self, seeds: Sequence[int], steps_per_env: int) -> None:
+        self._envs.reset(seeds, steps_per_env)
 
-    def send(self, stable: int, actions: Floats) -> None:
-        self._envs.send(stable, actions)
+    def send(self, group: int, actions: Floats) -> None:
+        self._envs.send(group, actions)
 
     def receive(self) -> list[GroupStep]:
-        envs, arrivals = self._envs, []
-        for number in envs.wait_for_steps(_LOOK_SECONDS) if self._has_begun else range(len(envs.env_slices)):
-            share = envs.env_slices[number]
-            episodes, rows = (envs.collect(number), envs.transitions[share]) if self._has_begun else ([], None)
-            arrivals.append(GroupStep(number, range(share.start, share.stop), envs.observations[share], rows, episodes))
-        self._has_begun = True
-        return arrivals
+        envs, steps = self._envs, []
+        groups = envs.wait_for_steps(_WAIT_SECONDS) if self._has_reported_reset else range(len(envs.env_slices))
+        for group in groups:
+            own, episodes, transitions = envs.env_slices[group], [], None
+            if self._has_reported_reset:
+                episodes, transitions = envs.collect(group), envs.transitions[own]
+            steps.append(GroupStep(group, range(own.start, own.stop), envs.observations[own], transitions, episodes))
+        self._has_reported_reset = True
+        return steps
 
 
 class RemoteEnvGroups:
-    """Each is an actor's role, on any host. One that takes a lost one's place starts new episodes."""
+    """A group for each actor role, on any host. An actor that replaces a lost one starts new episodes."""
 
-    def __init__(self, config: AgentConfig, crew: RemoteRoles, infos: InfoMeans) -> None:
-        self._config, self._crew, self._infos = config, crew, infos
-        self._members = crew.with_role("actor")
-        ends = np.cumsum(copies := envs_per_actor(config, len(self._members))).tolist()
-        self._agents = [range(end - count, end) for end, count in zip(ends, copies, strict=True)]
-        self._begun = [0] * len(self._members)  # which of each seat's tenants
+    def __init__(self, config: AgentConfig, roles: RemoteRoles, infos: InfoMeans) -> None:
+        self._config, self._roles, self._infos = config, roles, infos
+        self._actors = roles.with_role("actor")
+        counts = envs_per_actor(config, len(self._actors))
+        self._agents = [range(end - count, end) for end, count in zip(np.cumsum(counts).tolist(), counts, strict=True)]
+        self._reset_generations = [0] * len(self._actors)  # the generation of each actor that was last reset
         self._seeds: Sequence[int] = ()
-        crew.on_loss = lambda member: member.answers["stepped"].clear()
+        roles.on_loss = lambda actor: actor.replies.clear()
 
-    def begin(self, seeds: Sequence[int], steps_each: int) -> None:
+    def reset(self, seeds: Sequence[int], steps_per_env: int) -> None:
         self._seeds = seeds
 
-    def send(self, stable: int, actions: Floats) -> None:
-        if (member := self._members[stable]).generation == self._begun[stable]:
-            self._crew.send(member, Packet("step", {}, {"actions": actions}))
+    def send(self, group: int, actions: Floats) -> None:
+        actor = self._actors[group]
+        if actor.generation == self._reset_generations[group]:
+            self._roles.send(actor, messages.StepEnvs(actions))
 
     def receive(self) -> list[GroupStep]:
-        for number, member in enumerate(self._members):
-            if member.ready and member.generation != self._begun[number]:
-                self._begun[number], later = member.generation, (member.generation - 1) * len(self._seeds)
-                seeds = [(self._seeds[agent] + later) % 2**32 for agent in self._agents[number]]
-                self._crew.send(member, Packet("begin", {"seeds": seeds}))
-        self._crew.poll()
-        if not any(member.answers["stepped"] for member in self._members):
-            self._crew.wait_briefly(*self._members)
-        return [self._arrival(number, it) for number, it in enumerate(self._members) if it.answers["stepped"]]
+        for group, actor in enumerate(self._actors):
+            if actor.ready and actor.generation != self._reset_generations[group]:
+                self._reset_generations[group] = actor.generation
+                offset = (actor.generation - 1) * len(self._seeds)
+                seeds = [(self._seeds[agent] + offset) % 2**32 for agent in self._agents[group]]
+                self._roles.send(actor, messages.ResetEnvs(seeds))
+        self._roles.poll()
+        steps = self._take_replies()
+        if not steps:
+            self._roles.wait_briefly(*self._actors)
+            steps = self._take_replies()
+        return steps
 
-    def _arrival(self, number: int, member: Peer) -> GroupStep:
-        _, facts, arrays = member.answers["stepped"].popleft()
-        observations, rows = arrays["fresh"], arrays.get("rows")
-        if rows is not None:
-            step = columns(rows, self._config.observation_size)
-            observations = step.next_observations.copy()
-            observations[step.continues == 0] = arrays["fresh"]
-        self._infos.merge(*facts["infos"])
-        return GroupStep(number, self._agents[number], observations, rows, [Episode(*it) for it in facts["episodes"]])
+    def _take_replies(self) -> list[GroupStep]:
+        steps = []
+        for group, (actor, agents) in enumerate(zip(self._actors, self._agents, strict=True)):
+            reset, stepped = actor.take_reply(messages.EnvsReset), actor.take_reply(messages.EnvsStepped)
+            if reset:
+                steps.append(GroupStep(group, agents, reset.observations, None, []))
+            elif stepped:
+                fields = columns(stepped.transitions, self._config.observation_size)
+                observations = fields.next_observations.copy()
+                observations[fields.continues == 0] = stepped.reset_observations
+                self._infos.merge(stepped.info_totals, stepped.info_overflowed)
+                steps.append(GroupStep(group, agents, observations, stepped.transitions, stepped.episodes))
+        return steps

@@ -96,7 +96,7 @@ class A3cLoop:
         self._uncounted_steps = 0
         self._counts: Counter[str] = Counter()
         self._counted_since = progress.seconds
-        env_groups.begin(env_seeds(config.seed, progress.step, config.envs), progress.step // config.envs)
+        env_groups.reset(env_seeds(config.seed, progress.step, config.envs), progress.step // config.envs)
 
     def advance(self, until: int, stop: StopRequest, deadline: float = math.inf) -> None:
         progress, agents = self._progress, self._config.envs
@@ -141,13 +141,13 @@ class A3cLoop:
         self, group_step: GroupStep, finished: list[_AgentRollout], bootstraps: list[_Bootstrap]
     ) -> None:
         """Add the step to each agent's rollout, and append the rollouts that it ends to the two lists."""
-        if group_step.rows is None:  # The group has started new episodes.
+        if group_step.transitions is None:  # The group has started new episodes.
             for agent in group_step.agents:
                 self._rollouts.pop(agent, None)
             return
-        transitions = columns(group_step.rows, self._config.observation_size)
+        transitions = columns(group_step.transitions, self._config.observation_size)
         self._normaliser.track_rewards(transitions, group_step.agents)
-        outcomes = group_step.rows[:, -3:].copy()
+        outcomes = group_step.transitions[:, -3:].copy()
         outcomes[:, 0] = self._normaliser.normalise_rewards(transitions.rewards)
         for index, (agent, outcome) in enumerate(zip(group_step.agents, outcomes.tolist(), strict=True)):
             rollout = self._rollouts[agent]

@@ -1,1 +1,1 @@
-"""The learner of a split run, which leads it: it keeps the progress, the curves and the checkpoints."""
+"""The coordinator of a split run. It is the learner's process, and keeps the progress, metrics and checkpoints."""

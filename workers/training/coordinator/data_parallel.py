@@ -1,16 +1,16 @@
-"""A learner on several devices. Each finds the gradient of its share of a batch, and all apply the same sum."""
+"""A learner on several devices. Each computes the gradient of its share of a batch, and all apply the same sum."""
 
-import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import Any
 
 import numpy as np
 
 from triga.kernels.config import AgentConfig
 from triga.kernels.interfaces import DistributedAgent, Floats, StateDict
+from triga.workers.training import messages
 from triga.workers.training.coordinator.remote_roles import RemoteRoles
 from triga.workers.training.roles.learner_replica import LearnerReplica
-from triga.workers.training.transport.packets import Packet
+from triga.workers.training.transport.packets import RoleMessage
 
 
 def split_bounds(shares: list[float], count: int) -> list[int]:
@@ -18,80 +18,86 @@ def split_bounds(shares: list[float], count: int) -> list[int]:
 
 
 class DataParallelLearner:
-    def __init__(self, agent: DistributedAgent, config: AgentConfig, crew: RemoteRoles) -> None:
+    def __init__(self, agent: DistributedAgent, config: AgentConfig, roles: RemoteRoles) -> None:
         self._agent = agent
         self._config = config
-        self._crew = crew
-        self._others = crew.with_role("learner")
-        self._own = LearnerReplica(agent, config)
+        self._roles = roles
+        self._peers = roles.with_role("learner")
+        self._local = LearnerReplica(agent, config)
         self._phases = len(config.phases)
-        self._sums: dict[str, list[float]] = defaultdict(lambda: [0.0, 0])
-        self.errors: Floats = np.zeros(0, np.float32)
-        self._tell_others(Packet("time"))  # all at once, as they will work
-        seconds = [
-            self._own.batch_seconds(),
-            *(crew.wait_for_reply(it, "time").facts["seconds"] for it in self._others),
-        ]
-        self.shares = [1 / each / sum(1 / other for other in seconds) for each in seconds]
+        self._statistic_sums: dict[str, float] = defaultdict(float)
+        self._statistic_counts: Counter[str] = Counter()
+        self.td_errors: Floats = np.zeros(0, np.float32)
+        for peer in self._peers:  # The replicas are timed at the same time, as that is how they will work.
+            roles.send(peer, messages.TimeBatch())
+        speeds = [1 / self._local.time_batch()]
+        speeds += [1 / roles.wait_for_reply(peer, messages.BatchTimed).seconds for peer in self._peers]
+        self.shares = [speed / sum(speeds) for speed in speeds]  # The local replica's share comes first.
 
     def update(self, batch: Any, progress: float) -> bool:
-        """False if it ended the round instead."""
+        """Returns False if the KL divergence ended the round instead."""
         count = len(batch.observations)
-        bounds = split_bounds(self.shares, count)
         for phase in range(self._phases):
             if not self._config.is_due(phase, self._agent.updates):
                 continue
             self._record(self._agent.take_statistics())
             statistics: dict[str, float] = defaultdict(float)
             gradients: StateDict = {}
-            errors = []
-            for size, (_, facts, arrays) in self._ask_each(batch, bounds, phase, progress):
-                errors.append(arrays.pop("errors", self.errors[:0]))
-                for name, value in facts.items():
+            replies = self._compute_gradients(batch, phase, progress)
+            for size, reply in replies:
+                for name, value in reply.statistics.items():
                     statistics[name] += value * size / count
-                for name, gradient in arrays.items():
+                for name, gradient in reply.gradients.items():
                     gradients[name] = gradients.get(name, 0) + gradient * np.float32(size / count)
-            self.errors = self.errors if phase else np.concatenate(errors)
+            if phase == 0:
+                self.td_errors = np.concatenate([reply.td_errors for _, reply in replies])
             self._record(statistics)
-            if statistics.get("approx_kl", 0) > 1.5 * getattr(self._config, "target_kl", math.inf):
+            if statistics.get("approx_kl", 0) > self._config.kl_limit:
                 return False
-            self._tell_all(Packet("apply", {"phase": phase, "progress": progress}, gradients))
+            self._broadcast(messages.ApplyGradients(phase, progress, gradients))
         return True
 
     def update_target(self) -> None:
-        self._tell_all(Packet("update_target"))
+        self._broadcast(messages.UpdateTarget())
 
     def load_state(self, state: StateDict) -> None:
-        self._tell_all(Packet("load", {}, state))
+        self._broadcast(messages.LoadLearnerState(state))
 
     def take_statistics(self) -> dict[str, float]:
         self._record(self._agent.take_statistics())
-        means = {name: total / count for name, (total, count) in self._sums.items()}
-        self._sums.clear()
+        means = {name: total / self._statistic_counts[name] for name, total in self._statistic_sums.items()}
+        self._statistic_sums.clear()
+        self._statistic_counts.clear()
         return means
 
-    def _ask_each(self, batch: Any, bounds: list[int], phase: int, progress: float) -> list[tuple[int, Packet]]:
-        """The size and the answer of each that has a share, in the batch's order."""
-        asked = []
-        for member, first, end in zip([None, *self._others], bounds, bounds[1:], strict=False):
+    def _compute_gradients(
+        self, batch: Any, phase: int, progress: float
+    ) -> list[tuple[int, messages.GradientsComputed]]:
+        """Returns the size and the result of each share that is not empty, in the batch's order."""
+        bounds = split_bounds(self.shares, len(batch.observations))
+
+        def request_for(first: int, end: int) -> messages.ComputeGradients:
+            share = {name: column[first:end] for name, column in batch._asdict().items()} if phase == 0 else {}
+            return messages.ComputeGradients(phase, progress, first, share)
+
+        sizes = {}
+        for peer, first, end in zip(self._peers, bounds[1:-1], bounds[2:], strict=True):
             if first < end:
-                arrays = {} if phase else {name: column[first:end] for name, column in batch._asdict().items()}
-                parcel = Packet("gradients", {"phase": phase, "progress": progress, "first": first}, arrays)
-                asked.append((member, end - first, parcel))
-                if member:
-                    self._crew.send(member, parcel)
-        answers = [self._crew.wait_for_reply(it, "gradients") if it else self._own.handle(own) for it, _, own in asked]
-        return [(size, answer) for (_, size, _), answer in zip(asked, answers, strict=True) if answer]
+                sizes[peer] = end - first
+                self._roles.send(peer, request_for(first, end))
+        local_size, replies = bounds[1], []
+        if local_size:
+            replies.append((local_size, self._local.compute_gradients(request_for(0, local_size))))
+        for peer, size in sizes.items():
+            replies.append((size, self._roles.wait_for_reply(peer, messages.GradientsComputed)))
+        return replies
 
     def _record(self, statistics: dict[str, float]) -> None:
         for name, value in statistics.items():
-            self._sums[name][0] += value
-            self._sums[name][1] += 1
+            self._statistic_sums[name] += value
+            self._statistic_counts[name] += 1
 
-    def _tell_others(self, parcel: Packet) -> None:
-        for member in self._others:
-            self._crew.send(member, parcel)
-
-    def _tell_all(self, parcel: Packet) -> None:
-        self._tell_others(parcel)
-        self._own.handle(parcel)
+    def _broadcast(self, request: RoleMessage) -> None:
+        for peer in self._peers:
+            self._roles.send(peer, request)
+        self._local.handle(request)

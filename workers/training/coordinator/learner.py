@@ -1,4 +1,4 @@
-"""The learner with its replay, as one agent, wherever their parts are."""
+"""The learner of a split run. It acts as one agent, whether or not its replay and its replicas are remote."""
 
 from dataclasses import replace
 
@@ -15,14 +15,13 @@ from triga.workers.training.coordinator.sharded_replay import ShardedReplay
 from triga.workers.training.roles.learner_replica import replica_config
 
 
-def learner_config(config: AgentConfig, batches_given: int, in_a_team: bool) -> AgentConfig:
-    """`batches_given` is the most that a replay elsewhere sends at a time, or zero."""
-    if in_a_team:
+def learner_config(config: AgentConfig, max_batches: int, is_data_parallel: bool) -> AgentConfig:
+    """`max_batches` is the most that a remote replay sends at a time, or zero if the replay is local."""
+    if is_data_parallel:
         return replica_config(config)
-    if batches_given and isinstance(config, OffPolicyConfig):
-        return replace(
-            config, external_batches=True, capacity=batches_given * config.batch_size, priorities=None, n_steps=1
-        )
+    if max_batches and isinstance(config, OffPolicyConfig):
+        capacity = max_batches * config.batch_size
+        return replace(config, external_batches=True, capacity=capacity, priorities=None, n_steps=1)
     return config
 
 
@@ -32,16 +31,17 @@ class DistributedLearner:
         config: AgentConfig,
         agent: DistributedAgent,
         shards: ShardedReplay | None,
-        team: DataParallelLearner | None,
+        data_parallel: DataParallelLearner | None,
     ) -> None:
         self.agent = agent
-        self.data_parallel = team
+        self.data_parallel = data_parallel
         self.has_transitions = False
-        self.uncounted_steps = 0  # on-policy: the stored steps that the run has not counted yet
+        self.uncounted_steps = 0  # These are the steps of a stored rollout that the run's progress lacks so far.
         self._config = config
         self._shards = shards
         self._normaliser = Normaliser(config)
-        self._policy: tuple[int, StateDict] = (-1, {})
+        self._policy: StateDict = {}
+        self._policy_version = -1
         self._round_is_over = False
 
     @property
@@ -49,42 +49,49 @@ class DistributedLearner:
         return self.agent.updates
 
     def policy(self) -> StateDict:
-        if self._policy[0] != self.updates:
-            self._policy = self.updates, networks.with_prefix(networks.ONLINE, self.agent.policy())
-        return self._policy[1]
+        if self._policy_version != self.updates:
+            self._policy_version, self._policy = self.updates, self.agent.policy()
+        return self._policy
 
     def normaliser_state(self) -> StateDict:
         return self._normaliser.state()
 
-    def absorb(self, arrays: StateDict) -> None:
-        """What an actor's normaliser saw."""
-        if state := self._normaliser.state():
+    def merge_normaliser(self, before: StateDict, after: StateDict) -> None:
+        """Adds the samples that moved an actor's normaliser from one state to the other."""
+        state = self._normaliser.state()
+        if state:
             for name, moments in state.items():
-                normaliser.merge_moments(moments, arrays[f"before.{name}"], arrays[name])
+                normaliser.merge_moments(moments, before[name], after[name])
             self._normaliser.load_state(state)
             self.agent.load_normaliser(state)
 
-    def store(self, rows: Floats) -> None:
-        self.agent.store_transitions(rows)
-        self.has_transitions |= len(rows) > 0
+    def store_transitions(self, transitions: Floats) -> None:
+        self.agent.store_transitions(transitions)
+        self.has_transitions |= len(transitions) > 0
         self._round_is_over = False
 
-    def learn(self, updates: int, progress: float, usual: int = 0) -> None:
-        """`usual` is how many batches to fetch at a time."""
-        config, shards, team = self._config, self._shards, self.data_parallel
-        if not (shards or team):
+    def learn(self, updates: int, progress: float, batches_per_request: int = 0) -> None:
+        shards, data_parallel = self._shards, self.data_parallel
+        if shards:
+            while updates:
+                updates -= self._learn_from_shards(shards, updates, batches_per_request or updates, progress)
+        elif data_parallel:
+            while updates and not self._round_is_over:
+                self._round_is_over = not data_parallel.update(self.agent.next_minibatch(), progress)
+                updates -= 1
+        else:
             self.agent.learn(updates, progress)
-            return
-        while updates and not self._round_is_over:
-            if not shards:
-                assert team
-                self._round_is_over, updates = not team.update(self.agent.next_minibatch(), progress), updates - 1
-                continue
-            rows = shards.take(1 if team else updates, usual or updates, progress)
-            if team:
-                team.update(batch_from_rows(rows, config.observation_size, self._normaliser), progress)
-            shards.prioritize(team.errors if team else self.agent.learn_from(rows, progress))
-            updates -= len(rows) // config.batch_size
+
+    def _learn_from_shards(self, shards: ShardedReplay, max_updates: int, per_request: int, progress: float) -> int:
+        """Does at least one update, and returns how many it did."""
+        if self.data_parallel:
+            rows = shards.take_batches(1, per_request, progress)
+            self.data_parallel.update(batch_from_rows(rows, self._config.observation_size, self._normaliser), progress)
+            shards.prioritize(self.data_parallel.td_errors)
+        else:
+            rows = shards.take_batches(max_updates, per_request, progress)
+            shards.prioritize(self.agent.learn_from(rows, progress))
+        return len(rows) // self._config.batch_size
 
     def update_target(self) -> None:
         (self.data_parallel or self.agent).update_target()
@@ -96,29 +103,29 @@ class DistributedLearner:
         return self.agent.state()
 
     def load_state(self, state: StateDict) -> None:
-        own = (*networks.COPIES, networks.STEPS, normaliser.PREFIX)
-        (self.data_parallel or self.agent).load_state(
-            {name: it for name, it in state.items() if name.split(".")[0] in own}
-        )
+        prefixes = (*networks.COPIES, networks.STEPS, normaliser.PREFIX)
+        learner_state = {name: array for name, array in state.items() if name.split(".")[0] in prefixes}
+        (self.data_parallel or self.agent).load_state(learner_state)
         self._normaliser.load_state(state)
-        self._policy = (-1, {})
+        self._policy_version = -1
 
     def replay_state(self, segments: SegmentStore | None = None) -> StateDict:
         state = (self._shards or self.agent).replay_state(segments)
-        if self.uncounted_steps:  # a rollout is saved as far as the run has counted it
-            kept = self._config.capacity - self.uncounted_steps
-            state |= {f"replay.{name}": state[f"replay.{name}"][:kept] for name in Transitions._fields}
-            state["replay.position"] = np.array(kept, np.int64)
+        if self.uncounted_steps:  # A rollout is saved only as far as the run has counted it.
+            counted = self._config.capacity - self.uncounted_steps
+            state |= {f"replay.{name}": state[f"replay.{name}"][:counted] for name in Transitions._fields}
+            state["replay.position"] = np.array(counted, np.int64)
         return state
 
     def load_replay_state(self, state: StateDict, segments: SegmentStore | None = None) -> None:
         (self._shards or self.agent).load_replay_state(state, segments)
         self.has_transitions = len(state["replay.rewards"]) > 0
         if isinstance(self._config, OnPolicyConfig):
-            self._round_is_over = bool(state[rollout.PLACE][1] >= rollout.ROUND_IS_OVER)
+            _, minibatches_taken = state[rollout.PLACE]
+            self._round_is_over = bool(minibatches_taken >= rollout.ROUND_IS_OVER)
 
-    def hand_over(self, agent: DistributedAgent) -> None:
-        """To one that has another number of threads."""
+    def replace_agent(self, agent: DistributedAgent) -> None:
+        """Moves all state to an agent that was built for another number of threads."""
         agent.load_state(self.agent.state())
         if not isinstance(self._config, OffPolicyConfig):
             agent.load_replay_state(self.agent.replay_state())

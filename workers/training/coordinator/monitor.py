@@ -1,4 +1,4 @@
-"""Looking after a split run while it trains: saying how its roles do, and moving its cores."""
+"""Monitors a split run while it trains: it emits the roles' statistics, and moves cores between them."""
 
 import time
 from collections.abc import Callable
@@ -18,11 +18,12 @@ from triga.workers.training.coordinator.role_statistics import CounterInterval, 
 from triga.workers.training.progress import Progress
 
 STATISTICS_SECONDS = 2.0
-_AGREEING = 2  # pulses in a row, before cores move
+_MID_ROUND_FACTOR = 5  # Statistics wait this many times longer for a round to end, or for any step.
+_INTERVALS_BEFORE_MOVING = 2  # Cores move only after this many intervals in a row were unbalanced.
 
 
 class AgentOptions(NamedTuple):
-    """What the lead's own agent is made from."""
+    """What the coordinator's agent was built from, so that it can be built again with other threads."""
 
     backend: Backend
     config: AgentConfig
@@ -34,101 +35,114 @@ class AgentOptions(NamedTuple):
 class RoleMonitor:
     def __init__(
         self,
-        cast: Topology,
-        engine: AgentOptions,
-        crew: RemoteRoles,
-        learning: DistributedLearner,
+        topology: Topology,
+        options: AgentOptions,
+        roles: RemoteRoles,
+        learner: DistributedLearner,
         limiter: RateLimiter,
         progress: Progress,
         emit: Callable[[Event], None],
     ) -> None:
-        self._cast, self._engine, self._crew, self._learning = cast, engine, crew, learning
+        self._topology, self._options, self._roles, self._learner = topology, options, roles, learner
         self._limiter, self._progress, self._emit = limiter, progress, emit
-        self._local = [actor for actor in limiter.actors if actor.member.assignment.host == cast.assignment.host]
-        self._threads = engine.threads
-        self._wishes: list[CoreSplit] = []
+        host = topology.assignment.host
+        self._local_actors = [actor for actor in limiter.actors if actor.peer.assignment.host == host]
+        self._threads = self._next_threads = options.threads
+        self._unbalanced_intervals = 0
         self._builder = ThreadPoolExecutor(1)
-        self._building: tuple[int, Future[DistributedAgent]] | None = None
-        self._resumed, self._seconds = time.perf_counter(), progress.seconds
-        self._first = self._pulsed = self._logged = self._moment()
+        self._next_agent: Future[DistributedAgent] | None = None
+        self.resume()
+        self._first_sample = self._emitted_sample = self._logged_sample = self._sample()
 
     def resume(self) -> None:
-        """Training goes on, after a pause that the run's clock leaves out."""
-        self._resumed, self._seconds = time.perf_counter(), self._progress.seconds
+        """Marks the end of a pause, which the run's training time leaves out."""
+        self._resumed_at, self._seconds_at_resume = time.perf_counter(), self._progress.seconds
 
     def poll(self) -> None:
-        if self._building and self._building[1].done():
-            self._learning.hand_over(self._building[1].result())
-            self._threads, self._building = self._building[0], None
-            self._say_moved()
-        is_mid_round = self._progress.owed_updates or self._learning.uncounted_steps
-        since = time.perf_counter() - self._pulsed.clock
-        if since > STATISTICS_SECONDS * (1 + 4 * bool(is_mid_round or self._progress.step == self._pulsed.step)):
-            span = CounterInterval(self._pulsed, self._moment())
-            self._pulsed = span.last
-            self._pulse(span)
-            if isinstance(self._engine.config, OffPolicyConfig) and span.last.updates > span.first.updates:
-                self._balance(span)
+        if self._next_agent and self._next_agent.done():
+            self._learner.replace_agent(self._next_agent.result())
+            self._threads, self._next_agent = self._next_threads, None
+            self._log_core_split()
+        period = STATISTICS_SECONDS
+        is_mid_round = self._progress.owed_updates or self._learner.uncounted_steps
+        if is_mid_round or self._progress.step == self._emitted_sample.step:
+            period *= _MID_ROUND_FACTOR
+        if time.perf_counter() - self._emitted_sample.clock > period:
+            interval = CounterInterval(self._emitted_sample, self._sample())
+            self._emitted_sample = interval.last
+            self._emit_statistics(interval)
+            if isinstance(self._options.config, OffPolicyConfig) and interval.last.updates > interval.first.updates:
+                self._balance_cores(interval)
 
     def metrics(self) -> dict[str, float]:
-        """Since the last call."""
-        span = CounterInterval(self._logged, self._moment())
-        self._logged = span.last
-        steps, is_fresh = span.last.step - span.first.step, span.last.staleness != span.first.staleness
-        return {
-            **({"roles/staleness": span.staleness} if is_fresh else {}),
-            **({"roles/learner_waiting": span.learner_waiting} if steps else {}),
-        }
+        """Returns the metrics for the time since the last call."""
+        interval = CounterInterval(self._logged_sample, self._sample())
+        self._logged_sample = interval.last
+        metrics = {}
+        if interval.last.staleness != interval.first.staleness:
+            metrics["roles/staleness"] = interval.mean_staleness
+        if interval.last.step != interval.first.step:
+            metrics["roles/learner_waiting"] = interval.learner_waiting
+        return metrics
 
     def emit_final_statistics(self) -> None:
-        """The last pulse is that of the whole attempt."""
+        """The last statistics cover the whole attempt."""
         self.resume()
-        if self._progress.step > self._first.step:
-            self._pulse(CounterInterval(self._first, self._moment()))
+        if self._progress.step > self._first_sample.step:
+            self._emit_statistics(CounterInterval(self._first_sample, self._sample()))
 
     def close(self) -> None:
         self._builder.shutdown(wait=False)
 
-    def _moment(self) -> CounterSample:
-        seconds = self._seconds + time.perf_counter() - self._resumed
-        return CounterSample.now(
-            seconds, self._progress.step, self._learning.updates, self._crew, self._limiter.staleness
-        )
+    def _sample(self) -> CounterSample:
+        seconds = self._seconds_at_resume + time.perf_counter() - self._resumed_at
+        step, updates = self._progress.step, self._learner.updates
+        return CounterSample.now(seconds, step, updates, self._roles, self._limiter.staleness)
 
-    def _pulse(self, span: CounterInterval) -> None:
-        for member, (tenant, tally) in span.last.tallies.items():  # one that came later counts from then
-            if self._first.tallies.get(member, (0,))[0] != tenant:
-                self._first.tallies[member] = tenant, tally
-        own = RoleStatistics(name=self._cast.name, backend=self._engine.backend.name, threads=self._threads)
-        team, parked = self._learning.data_parallel, {it.member for it in self._limiter.actors if it.is_parked}
-        self._emit(span.run_statistics(own, self._crew, parked, team.shares if team else []))
+    def _emit_statistics(self, interval: CounterInterval) -> None:
+        first_samples = self._first_sample.peers
+        for peer, sample in interval.last.peers.items():  # A process that joined later is counted from then on.
+            if peer not in first_samples or first_samples[peer].generation != sample.generation:
+                first_samples[peer] = sample
+        learner = RoleStatistics(name=self._topology.name, backend=self._options.backend.name, threads=self._threads)
+        parked = {actor.peer for actor in self._limiter.actors if actor.is_parked}
+        shares = self._learner.data_parallel.shares if self._learner.data_parallel else []
+        self._emit(interval.run_statistics(learner, self._roles, parked, shares))
 
-    def _balance(self, span: CounterInterval) -> None:
-        working = [actor.member for actor in self._limiter.actors if not actor.is_parked]
-        if self._building or not (
-            waits := [it for each in working if (it := span.per_second(each, "waited")) is not None]
-        ):
+    def _balance_cores(self, interval: CounterInterval) -> None:
+        waits, local_cores = [], 0.0
+        for actor in self._limiter.actors:
+            rates = interval.peer_rates(actor.peer)
+            if rates and not actor.is_parked:
+                waits.append(rates.waiting)
+            if rates and actor in self._local_actors:
+                local_cores += rates.cores
+        if self._next_agent or not waits:
             return
-        used = sum(span.per_second(actor.member, "cpu") or 0 for actor in self._local)
-        now = CoreSplit(self._threads, sum(not actor.is_parked for actor in self._local))
-        most = CoreSplit(self._engine.max_threads, len(self._local))
-        wish = rebalance(now, most, self._cast.cores_on_host, RoleLoad(span.learner_waiting, fmean(waits), used))
-        self._wishes = [*self._wishes, wish] if wish != now else []
-        if len(self._wishes) >= _AGREEING:
-            self._wishes = []
-            self._move(wish)
+        current = CoreSplit(self._threads, self._count_active_local_actors())
+        maximum = CoreSplit(self._options.max_threads, len(self._local_actors))
+        load = RoleLoad(interval.learner_waiting, fmean(waits), local_cores)
+        wanted = rebalance(current, maximum, self._topology.cores_on_host, load)
+        self._unbalanced_intervals = 0 if wanted == current else self._unbalanced_intervals + 1
+        if self._unbalanced_intervals >= _INTERVALS_BEFORE_MOVING:
+            self._unbalanced_intervals = 0
+            self._move_cores(wanted)
 
-    def _move(self, wish: CoreSplit) -> None:
-        for number, actor in enumerate(self._local):
-            actor.is_parked = number >= wish.actors
-        backend, config, address, *_ = self._engine
-        if wish.threads == self._threads or backend.switch_threads(wish.threads):
-            self._threads = wish.threads
-            self._say_moved()
-        else:  # a kernel's threads are compiled in, and training goes on while it builds
-            self._building = wish.threads, self._builder.submit(backend.create_agent, config, address, wish.threads)
+    def _move_cores(self, split: CoreSplit) -> None:
+        for index, actor in enumerate(self._local_actors):
+            actor.is_parked = index >= split.active_actors
+        backend, config, address, *_ = self._options
+        if split.learner_threads == self._threads or backend.switch_threads(split.learner_threads):
+            self._threads = split.learner_threads
+            self._log_core_split()
+        else:  # A kernel's thread count is compiled in, so training continues while a new agent is built.
+            self._next_threads = split.learner_threads
+            self._next_agent = self._builder.submit(backend.create_agent, config, address, split.learner_threads)
 
-    def _say_moved(self) -> None:
-        working = sum(not actor.is_parked for actor in self._local)
-        learner = f"the learner has {self._threads} thread{'s' * (self._threads > 1)}"
-        self._emit(Log(line=f"Cores moved: {learner}, and {working} of {len(self._local)} actors on its host work."))
+    def _count_active_local_actors(self) -> int:
+        return sum(not actor.is_parked for actor in self._local_actors)
+
+    def _log_core_split(self) -> None:
+        threads = "1 thread" if self._threads == 1 else f"{self._threads} threads"
+        actors = f"{self._count_active_local_actors()} of {len(self._local_actors)} actors"
+        self._emit(Log(line=f"Cores moved: the learner has {threads}, and {actors} on its host work."))

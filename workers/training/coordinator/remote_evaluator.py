@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from triga.kernels.interfaces import StateDict
 from triga.workers.policies.evaluation import EvaluationResult
+from triga.workers.training import messages
 from triga.workers.training.coordinator.remote_roles import RemoteRoles
 from triga.workers.training.progress import Progress, StopRequest
-from triga.workers.training.transport.packets import Packet
 
 _WAIT_AFTER_STOP_SECONDS = 10.0
 
@@ -45,14 +45,15 @@ class RemoteEvaluator:
 
     def poll(self) -> FinishedEvaluation | None:
         """Look only at messages that the coordinator has received already."""
-        pending, replies = self._pending, self._peer.answers["scores"]
+        pending = self._pending
         if not pending:
             return None
-        if not replies:
+        reply = self._peer.take_reply(messages.PolicyEvaluated)
+        if not reply:
             self._send_if_needed(pending)
             return None
         self._pending = None
-        return FinishedEvaluation(EvaluationResult(**replies.popleft().facts), pending.weights, pending.progress)
+        return FinishedEvaluation(reply.result, pending.weights, pending.progress)
 
     def wait(self) -> FinishedEvaluation | None:
         """Wait until the evaluation finishes or a stop is requested."""
@@ -76,5 +77,5 @@ class RemoteEvaluator:
         peer = self._peer
         if peer.ready and self._sent_to_generation != peer.generation:
             self._sent_to_generation = peer.generation
-            facts = {"step": pending.seed_step, "longest": pending.progress.longest_episode}
-            self._roles.send(peer, Packet("trial", facts, pending.weights))
+            request = messages.EvaluatePolicy(pending.weights, pending.seed_step, pending.progress.longest_episode)
+            self._roles.send(peer, request)

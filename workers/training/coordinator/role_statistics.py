@@ -1,28 +1,48 @@
-"""Each role's rate and waiting, from one moment of a run to another."""
+"""Computes each role's rate and waiting time from two samples of a run's counters."""
 
 import time
-from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Collection
+from typing import Literal, NamedTuple, Self
 
 from triga.core.protocol import RoleStatistics, RunStatistics
 from triga.workers.training.coordinator.remote_roles import Peer, RemoteRoles
+from triga.workers.training.messages import RoleCounters
+
+
+class Staleness(NamedTuple):
+    """Running totals for the mean number of updates by which the weights that took a step were behind."""
+
+    summed_updates: float = 0.0
+    steps: float = 0
+
+    def plus(self, steps: int, updates_behind: int) -> "Staleness":
+        return Staleness(self.summed_updates + steps * updates_behind, self.steps + steps)
+
+
+class PeerSample(NamedTuple):
+    generation: int
+    counters: RoleCounters
 
 
 class CounterSample(NamedTuple):
     clock: float
-    seconds: float  # of training
+    train_seconds: float
     step: int
     updates: int
-    waited: float
-    staleness: tuple[float, ...]
-    tallies: dict[Peer, tuple[int, Mapping[str, float]]]  # with which of its seat's tenants gave it
+    seconds_waited: float
+    staleness: Staleness
+    peers: dict[Peer, PeerSample]
 
     @classmethod
-    def now(
-        cls, seconds: float, step: int, updates: int, crew: RemoteRoles, staleness: Sequence[float]
-    ) -> "CounterSample":
-        tallies = {member: (member.generation, member.tally) for member in crew.peers.values() if member.tally}
-        return cls(time.perf_counter(), seconds, step, updates, crew.seconds_waited, tuple(staleness), tallies)
+    def now(cls, train_seconds: float, step: int, updates: int, roles: RemoteRoles, staleness: Staleness) -> Self:
+        peers = {peer: PeerSample(peer.generation, peer.counters) for peer in roles.peers.values() if peer.counters}
+        return cls(time.perf_counter(), train_seconds, step, updates, roles.seconds_waited, staleness, peers)
+
+
+class PeerRates(NamedTuple):
+    work_per_second: float
+    waiting: float
+    cores: float
 
 
 class CounterInterval(NamedTuple):
@@ -30,49 +50,60 @@ class CounterInterval(NamedTuple):
     last: CounterSample
 
     @property
-    def seconds(self) -> float:
-        return max(1e-9, self.last.seconds - self.first.seconds)
+    def train_seconds(self) -> float:
+        return max(1e-9, self.last.train_seconds - self.first.train_seconds)
 
     @property
     def learner_waiting(self) -> float:
-        return _share((self.last.waited - self.first.waited) / self.seconds)
+        return _clip_share((self.last.seconds_waited - self.first.seconds_waited) / self.train_seconds)
 
     @property
-    def staleness(self) -> float:
-        total, steps = (last - first for first, last in zip(self.first.staleness, self.last.staleness, strict=True))
-        return total / max(1, steps)
+    def mean_staleness(self) -> float:
+        first, last = self.first.staleness, self.last.staleness
+        return (last.summed_updates - first.summed_updates) / max(1, last.steps - first.steps)
 
-    def per_second(self, member: Peer, name: str) -> float | None:
-        """By its own clock, while the lead trained. None if it has not reported twice."""
-        (tenant, first), (later, last) = (it.tallies.get(member, (0, {})) for it in (self.first, self.last))
-        if not first or tenant != later or last["seconds"] == first["seconds"]:
+    def peer_rates(self, peer: Peer) -> PeerRates | None:
+        """Returns a role's rates by its own clock, for the time that the coordinator spent training.
+
+        The result is None unless the same process has reported twice.
+        """
+        first, last = self.first.peers.get(peer), self.last.peers.get(peer)
+        if not (first and last) or first.generation != last.generation or first.counters.clock == last.counters.clock:
             return None
-        training = min(1.0, self.seconds / (self.last.clock - self.first.clock))
-        rate = (last[name] - first[name]) / (last["seconds"] - first["seconds"])
-        return (rate - (1 - training) * (name == "waited")) / training
+        before, after = first.counters, last.counters
+        seconds = after.clock - before.clock
+        training = min(1.0, self.train_seconds / (self.last.clock - self.first.clock))
+        waiting = (after.seconds_waited - before.seconds_waited) / seconds
+        return PeerRates(
+            work_per_second=(after.work - before.work) / seconds / training,
+            waiting=(waiting - (1 - training)) / training,  # A role also waits whenever training is paused.
+            cores=(after.cpu_seconds - before.cpu_seconds) / seconds / training,
+        )
 
     def run_statistics(
-        self, learner: RoleStatistics, crew: RemoteRoles, parked: Collection[Peer], shares: list[float]
+        self, learner: RoleStatistics, roles: RemoteRoles, parked: Collection[Peer], shares: list[float]
     ) -> RunStatistics:
-        rate = (self.last.updates - self.first.updates) / self.seconds
-        own = {"rate": rate, "waiting": self.learner_waiting, "share": shares[0] if shares else None}
-        gaits = [learner.model_copy(update=own)]
-        for member in crew.peers.values():
-            waited = self.per_second(member, "waited")
-            gaits.append(
+        """`shares` has each learner replica's share of a batch, if there are several."""
+        rate = (self.last.updates - self.first.updates) / self.train_seconds
+        measured = {"rate": rate, "waiting": self.learner_waiting, "share": shares[0] if shares else None}
+        statistics = [learner.model_copy(update=measured)]
+        for peer in roles.peers.values():
+            rates = self.peer_rates(peer)
+            state: Literal["working", "parked"] = "parked" if peer in parked else "working"
+            statistics.append(
                 RoleStatistics(
-                    name=member.assignment.name,
-                    backend=member.ready["backend"] if member.ready else "",
-                    link=member.link_kind,
-                    state="lost" if not member.ready else "parked" if member in parked else "working",
-                    rate=self.per_second(member, "work") or 0,
-                    waiting=1 if waited is None else _share(waited),
-                    share=shares[member.assignment.number - 1] if member.assignment.role == "learner" else None,
+                    name=peer.assignment.name,
+                    backend=peer.ready.backend if peer.ready else "",
+                    link=peer.link_kind,
+                    state=state if peer.ready else "lost",
+                    rate=rates.work_per_second if rates else 0,
+                    waiting=_clip_share(rates.waiting) if rates else 1,
+                    share=shares[peer.assignment.number - 1] if peer.assignment.role == "learner" else None,
                 )
             )
-        steps = self.last.step - self.first.step
-        return RunStatistics(steps_per_second=steps / self.seconds, staleness=self.staleness, roles=gaits)
+        steps_per_second = (self.last.step - self.first.step) / self.train_seconds
+        return RunStatistics(steps_per_second=steps_per_second, staleness=self.mean_staleness, roles=statistics)
 
 
-def _share(value: float) -> float:
+def _clip_share(value: float) -> float:
     return min(1.0, max(0.0, value))

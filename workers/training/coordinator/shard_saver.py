@@ -1,6 +1,9 @@
-"""Saves a sharded replay in the layout of a single one, so that a run resumes on any placement."""
+"""Saves and loads a sharded replay in the layout of a single one, so that a run resumes on any placement."""
 
-from collections.abc import Iterator
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,65 +12,78 @@ from triga.kernels.config import OffPolicyConfig
 from triga.kernels.interfaces import SegmentStore, StateDict
 from triga.kernels.replay import serialisation, sum_tree
 from triga.kernels.replay.layout import Ring, fold_n_steps
-from triga.workers.training.coordinator.remote_roles import Peer, RemoteRoles
-from triga.workers.training.transport.packets import Packet
+from triga.workers.training import messages
+from triga.workers.training.coordinator.remote_roles import RemoteRoles
+
+Reply = TypeVar("Reply", bound=messages.CheckpointMessage)
+
+
+class _FoldedBlock(NamedTuple):
+    block: StateDict
+    was_changed: bool
 
 
 class ShardSaver:
-    """Numbers the rows of all shards as one sequence, and remembers the shard of each.
+    """Numbers the rows of all shards as one sequence, and remembers which shard owns each row.
 
     A shard's rows keep their order in the sequence. So the nth newest row that the sequence has from a shard is that
-    shard's nth newest, and the lead needs one byte for each row.
+    shard's nth newest, and the coordinator needs only one byte for each row.
     """
 
-    def __init__(self, config: OffPolicyConfig, crew: RemoteRoles) -> None:
+    def __init__(self, config: OffPolicyConfig, roles: RemoteRoles) -> None:
         self._config = config
-        self._crew = crew
-        self._members = crew.with_role("replay")
-        self._owners = np.zeros(0, np.uint8)  # of the newest rows in the sequence, oldest first
+        self._roles = roles
+        self._peers = roles.with_role("replay")
+        self._owners = np.zeros(0, np.uint8)  # the shard of each of the newest rows in the sequence, oldest first
         self._written = 0  # the length of the whole sequence
-        self._inserted = np.zeros(len(self._members), np.int64)  # in each shard, when the sequence was last extended
-        self._request = 0
+        self._inserted = np.zeros(len(self._peers), np.int64)  # each shard's count when the sequence last grew
+        self._request_ids = itertools.count()
 
     def save(self, segments: SegmentStore | None) -> StateDict:
         try:
-            answers = self._ask_all([Packet("begin_saving")] * len(self._members))
-            self._number_new_rows(answers, segments.end if segments else 0)
+            requests = [messages.BeginSave(next(self._request_ids)) for _ in self._peers]
+            replies = self._call_all(requests, messages.SaveBegun)
+            self._number_new_rows(replies, segments.end if segments else 0)
             filled = len(self._owners)
             ring = Ring(self._config, filled % self._config.capacity, filled, self._written)
             state = serialisation.save_rows(ring, self._read, segments)
         finally:
-            for member in self._members:
-                self._crew.send(member, Packet("end_saving"))
+            for peer in self._peers:
+                self._roles.send(peer, messages.EndSave())
         if self._config.priorities:
-            state |= self._priorities([answer.arrays for answer in answers])
+            state |= self._merge_priorities([reply.priorities for reply in replies])
         return state
 
-    def load(self, state: StateDict, segments: SegmentStore | None) -> list[Packet]:
-        """Deals the saved steps to the shards in turn. Returns the last answer of each."""
-        config, shards = self._config, range(len(self._members))
-        contents = serialisation.read_saved_replay(state, config, segments)
-        turn = np.repeat(np.array(shards, np.uint8), config.envs)
-        self._owners = owners = np.tile(turn, -(-contents.filled // len(turn)))[: contents.filled]
-        self._written, self._inserted = contents.written, self._count(owners)
-        dealt, was_unfolded = 0, False
-        for block, is_changed in self._folded(contents.blocks):
-            own = owners[dealt : dealt + len(block["rows"])]
-            self._ask_all([Packet("load", {}, serialisation.select(block, own == shard, config)) for shard in shards])
-            dealt, was_unfolded = dealt + len(own), was_unfolded or is_changed
-        if segments and was_unfolded:
+    def load(self, state: StateDict, segments: SegmentStore | None) -> list[messages.LoadEnded]:
+        """Distributes the saved steps over the shards in turn, and returns each shard's last reply."""
+        config, shards = self._config, range(len(self._peers))
+        saved = serialisation.read_saved_replay(state, config, segments)
+        cycle = np.repeat(np.array(shards, np.uint8), config.envs)
+        self._owners = np.tile(cycle, math.ceil(saved.filled / len(cycle)))[: saved.filled]
+        self._written, self._inserted = saved.written, self._count_by_shard(self._owners)
+        loaded, any_changed = 0, False
+        for block, was_changed in self._fold_blocks(saved.blocks):
+            owners = self._owners[loaded : loaded + len(block["rows"])]
+            parts = [serialisation.select(block, owners == shard, config) for shard in shards]
+            self._call_all([messages.LoadBlock(next(self._request_ids), part) for part in parts], messages.BlockLoaded)
+            loaded += len(owners)
+            any_changed |= was_changed
+        if segments and any_changed:
             segments.discard()
-        facts, leaves = {"highest": contents.highest_priority}, contents.priorities
-        priorities = [{} if leaves is None else {"leaves": leaves[owners == shard]} for shard in shards]
-        return self._ask_all([Packet("end_loading", facts, arrays) for arrays in priorities])
+        requests = []
+        for shard in shards:
+            leaves = np.zeros(0, np.float32) if saved.priorities is None else saved.priorities[self._owners == shard]
+            requests.append(messages.EndLoad(next(self._request_ids), leaves, saved.highest_priority))
+        return self._call_all(requests, messages.LoadEnded)
 
-    def _number_new_rows(self, answers: list[Packet], saved: int) -> None:
-        """Rows from number `saved` on are numbered again, because their shard may have overwritten them since."""
-        unsaved = min(len(self._owners), self._written - saved)
+    def _number_new_rows(self, replies: list[messages.SaveBegun], first_unsaved: int) -> None:
+        """Rows from `first_unsaved` on are numbered again, because their shard may have overwritten them since."""
+        unsaved = min(len(self._owners), self._written - first_unsaved)
         kept, renumbered = np.split(self._owners, [len(self._owners) - unsaved])
-        inserted, filled = (np.array([answer.facts[key] for answer in answers]) for key in ("inserted", "filled"))
-        counts = np.minimum(inserted - self._inserted + self._count(renumbered), filled)
-        # Shards take turns at new steps, so a row's place among its shard's new rows tells about when it came.
+        inserted = np.array([reply.inserted for reply in replies])
+        filled = np.array([reply.filled for reply in replies])
+        counts = np.minimum(inserted - self._inserted + self._count_by_shard(renumbered), filled)
+        # Shards take turns at new steps, so a row's index among its shard's new rows tells roughly when it arrived.
         times = np.concatenate([np.linspace(1, 0, count, endpoint=False, dtype=np.float32)[::-1] for count in counts])
         new = np.repeat(np.arange(len(counts), dtype=np.uint8), counts)[times.argsort(kind="stable")]
         self._owners = np.concatenate((kept, new))[-self._config.capacity :]
@@ -77,26 +93,29 @@ class ShardSaver:
     def _read(self, numbers: range) -> StateDict:
         start = len(self._owners) - (self._written - numbers.start)
         owners = self._owners[start : start + len(numbers)]
-        firsts, counts = self._inserted - self._count(self._owners[start:]), self._count(owners)
-        pairs = zip(firsts.tolist(), counts.tolist(), strict=True)
-        answers = self._ask_all([Packet("read", {"first": first, "count": count}) for first, count in pairs])
-        block = serialisation.concatenate([answer.arrays for answer in answers], self._config)
+        firsts = (self._inserted - self._count_by_shard(self._owners[start:])).tolist()
+        requests = [
+            messages.ReadBlock(next(self._request_ids), first, count)
+            for first, count in zip(firsts, self._count_by_shard(owners).tolist(), strict=True)
+        ]
+        replies = self._call_all(requests, messages.BlockRead)
+        block = serialisation.concatenate([reply.block for reply in replies], self._config)
         rows = np.empty_like(block["rows"])
         rows[owners.argsort(kind="stable")] = block["rows"]
         return block | {"rows": rows}
 
-    def _priorities(self, states: list[StateDict]) -> StateDict:
+    def _merge_priorities(self, states: list[StateDict]) -> StateDict:
         """A saved row that its shard has since overwritten gets the highest priority, as a new row does."""
         highest = np.array(max(state[sum_tree.HIGHEST] for state in states))
         priorities = np.full(len(self._owners), highest, np.float32)
         for shard, state in enumerate(states):
-            places, leaves = np.flatnonzero(self._owners == shard), state[sum_tree.PRIORITIES]
-            known = min(len(places), len(leaves))
-            priorities[places[len(places) - known :]] = leaves[len(leaves) - known :]
+            indices, leaves = np.flatnonzero(self._owners == shard), state[sum_tree.PRIORITIES]
+            known = min(len(indices), len(leaves))
+            priorities[indices[len(indices) - known :]] = leaves[len(leaves) - known :]
         return {sum_tree.PRIORITIES: priorities, sum_tree.HIGHEST: highest}
 
-    def _folded(self, blocks: Iterator[StateDict]) -> Iterator[tuple[StateDict, bool]]:
-        """The rows with their n-step returns, and whether that changed them. The last steps wait for the next block."""
+    def _fold_blocks(self, blocks: Iterator[StateDict]) -> Iterator[_FoldedBlock]:
+        """Gives the rows their n-step returns. The last steps of a block wait for the next block."""
         config = self._config
         lookahead = config.envs * (config.n_steps - 1)
         block = next(blocks, None)
@@ -105,27 +124,25 @@ class ShardSaver:
             count = len(block["rows"])
             complete = count if following is None else max(0, count - lookahead)
             if complete:
-                is_changed = bool(block["rows"][:complete, -1].any())
-                yield block | {"rows": fold_n_steps(block["rows"], config)[:complete]}, is_changed
+                was_changed = bool(block["rows"][:complete, -1].any())
+                yield _FoldedBlock(block | {"rows": fold_n_steps(block["rows"], config)[:complete]}, was_changed)
             if following is not None and complete < count:
                 waiting = serialisation.select(block, slice(complete, None), config)
                 following = serialisation.concatenate([waiting, following], config)
             block = following
 
-    def _count(self, owners: NDArray[np.uint8]) -> NDArray[np.int64]:
-        """The rows of each shard. np.bincount would first make a copy of eight times the size."""
-        return np.array([np.count_nonzero(owners == shard) for shard in range(len(self._members))], np.int64)
+    def _count_by_shard(self, owners: NDArray[np.uint8]) -> NDArray[np.int64]:
+        """This avoids np.bincount, which would first make a copy of eight times the size."""
+        return np.array([np.count_nonzero(owners == shard) for shard in range(len(self._peers))], np.int64)
 
-    def _ask_all(self, requests: list[Packet]) -> list[Packet]:
-        self._request += 1
-        pairs = list(zip(self._members, requests, strict=True))
-        for member, request in pairs:
-            self._crew.send(member, request._replace(facts={**request.facts, "request": self._request}))
-        return [self._answer_from(member, request.kind) for member, request in pairs]
-
-    def _answer_from(self, member: Peer, kind: str) -> Packet:
-        """An actor's fault can interrupt a checkpoint, and the next one must not take the answers meant for that."""
-        while True:
-            answer = self._crew.wait_for_reply(member, kind)
-            if answer.facts["request"] == self._request:
-                return answer
+    def _call_all(self, requests: Sequence[messages.CheckpointMessage], reply_type: type[Reply]) -> list[Reply]:
+        """Sends one request to each shard, and returns their replies."""
+        for peer, request in zip(self._peers, requests, strict=True):
+            self._roles.send(peer, request)
+        replies = []
+        for peer, request in zip(self._peers, requests, strict=True):
+            reply = self._roles.wait_for_reply(peer, reply_type)
+            while reply.request_id != request.request_id:  # An actor's failure interrupted an earlier checkpoint.
+                reply = self._roles.wait_for_reply(peer, reply_type)
+            replies.append(reply)
+        return replies

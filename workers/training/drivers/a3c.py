@@ -1,6 +1,7 @@
 """The driver of A3C. Its agents' environments are on this host, or with remote actors if the run is distributed."""
 
 import time
+from functools import partial
 
 from triga.core.protocol import RoleStatistics
 from triga.kernels.config import OnPolicyConfig
@@ -10,9 +11,9 @@ from triga.workers.training import env_setup
 from triga.workers.training.a3c.env_groups import EnvGroups, LocalEnvGroup, ProcessEnvGroups, RemoteEnvGroups
 from triga.workers.training.a3c.loop import A3cLoop, SharedModel
 from triga.workers.training.coordinator.monitor import STATISTICS_SECONDS
-from triga.workers.training.coordinator.rate_limiter import envs_per_actor
 from triga.workers.training.coordinator.remote_roles import RemoteRoles
-from triga.workers.training.coordinator.role_statistics import CounterInterval, CounterSample
+from triga.workers.training.coordinator.role_setup import build_setup
+from triga.workers.training.coordinator.role_statistics import CounterInterval, CounterSample, Staleness
 from triga.workers.training.coordinator.startup import listen_for_roles
 from triga.workers.training.drivers.backend_setup import choose_learner_backend, choose_threads, log_agent_remarks
 from triga.workers.training.drivers.base import DriverContext, DriverSetup
@@ -72,9 +73,7 @@ class A3cDriver:
         return LocalEnvGroup(envs), envs.infos
 
     def _connect_actors(self, roles: RemoteRoles) -> tuple[EnvGroups, InfoMeans]:
-        copies = envs_per_actor(self._config, len(roles.with_role("actor")))
-        spaces = self._context.instances.first.spaces.model_dump()
-        roles.setup_for = lambda peer: {"copies": copies[peer.assignment.number - 1], "spaces": spaces}
+        roles.setup_for = partial(build_setup, roles, self._config, self._context.instances.first.spaces)
         roles.wait_for_all(lambda peer: peer.has_setup)
         infos = InfoMeans()
         return RemoteEnvGroups(self._config, roles, infos), infos
@@ -85,7 +84,7 @@ class A3cDriver:
         is_recent = previous and time.perf_counter() - previous.clock <= STATISTICS_SECONDS
         if is_recent and progress.step < job.last_step:
             return
-        staleness = self._loop.total_lag, self._loop.steps_trained
+        staleness = Staleness(self._loop.total_lag, self._loop.steps_trained)
         self._last_sample = CounterSample.now(seconds, progress.step, progress.updates, roles, staleness)
         if previous:
             setup, interval = self.setup, CounterInterval(previous, self._last_sample)

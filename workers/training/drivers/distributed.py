@@ -1,6 +1,6 @@
 """The driver of a distributed run. This process is the learner, and it coordinates the remote roles."""
 
-from typing import Any
+from functools import partial
 
 from triga.kernels.config import OffPolicyConfig
 from triga.workers.envs.info import InfoMeans
@@ -8,9 +8,9 @@ from triga.workers.training.coordinator.data_parallel import DataParallelLearner
 from triga.workers.training.coordinator.learner import DistributedLearner, learner_config
 from triga.workers.training.coordinator.learner_loop import LearnerLoop
 from triga.workers.training.coordinator.monitor import AgentOptions, RoleMonitor
-from triga.workers.training.coordinator.rate_limiter import RateLimiter, envs_per_actor
+from triga.workers.training.coordinator.rate_limiter import RateLimiter
 from triga.workers.training.coordinator.remote_evaluator import RemoteEvaluator
-from triga.workers.training.coordinator.remote_roles import Peer
+from triga.workers.training.coordinator.role_setup import build_setup
 from triga.workers.training.coordinator.sharded_replay import ShardedReplay
 from triga.workers.training.coordinator.startup import listen_for_roles
 from triga.workers.training.drivers.backend_setup import choose_learner_backend, log_agent_remarks
@@ -28,7 +28,7 @@ class DistributedDriver:
         self._replay = None
         if isinstance(config, OffPolicyConfig) and roles.with_role("replay"):
             self._replay = ShardedReplay(config, roles)
-        roles.setup_for = self._setup_for
+        roles.setup_for = partial(build_setup, roles, config, context.instances.first.spaces)
         # The remote roles get their setup first, so that they build their agents while the learner builds its own.
         roles.wait_for_all(lambda peer: peer.has_setup)
 
@@ -47,14 +47,14 @@ class DistributedDriver:
         self._learner = DistributedLearner(config, agent, self._replay, data_parallel)
         # The run counts as using a compiled environment only if every actor does.
         actors = [peer.ready for peer in roles.with_role("actor") if peer.ready]
-        reported = next((ready for ready in actors if not ready["native_env"]), actors[0])
+        reported = next((ready for ready in actors if not ready.uses_compiled_env), actors[0])
         self.setup = DriverSetup(
             agent=self._learner,
             choice=choice,
             threads=threads,
             infos=InfoMeans(),
-            uses_compiled_env=reported["native_env"],
-            compiled_env_reason=reported["native_env_reason"],
+            uses_compiled_env=reported.uses_compiled_env,
+            compiled_env_reason=reported.compiled_env_reason,
             remote_evaluator=RemoteEvaluator(roles, context.stop) if roles.with_role("evaluator") else None,
         )
 
@@ -91,26 +91,3 @@ class DistributedDriver:
         """Leave the time since the last `advance`, spent on evaluations and checkpoints, out of the statistics."""
         self._roles.seconds_waited = self._seconds_waited
         self._monitor.resume()
-
-    def _setup_for(self, peer: Peer) -> dict[str, Any] | None:
-        """Returns None until the roles that the peer must connect to have reported their endpoints."""
-        config, roles, assignment = self._context.config, self._roles, peer.assignment
-        spaces = self._context.instances.first.spaces.model_dump()
-        if assignment.role == "actor":
-            shards = [shard.endpoint for shard in roles.with_role("replay")]
-            copies = envs_per_actor(config, len(roles.with_role("actor")))[assignment.number - 1]
-            return {"copies": copies, "shards": shards, "spaces": spaces} if all(shards) else None
-        if not (assignment.role in ("replay", "sum_tree") and self._replay and isinstance(config, OffPolicyConfig)):
-            return {"spaces": spaces}
-        capacity, priorities = self._replay.capacities[assignment.number - 1], config.priorities
-        tree = next((tree for tree in roles.with_role("sum_tree") if tree.assignment.number == assignment.number), None)
-        if tree and not tree.endpoint:
-            return None
-        return {
-            "capacity": capacity,
-            "row_size": config.transition_size,
-            "framing": config.frame_layout,
-            "tree": priorities and (capacity, priorities.alpha, priorities.epsilon),
-            "tree_at": tree and tree.endpoint,
-            "is_one_of_several": len(roles.with_role("replay")) > 1,
-        }

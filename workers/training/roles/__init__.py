@@ -1,1 +1,1 @@
-"""The roles of a split run that do as its lead asks."""
+"""The remote roles of a split run. Each serves the requests of the coordinator until it is dismissed."""

@@ -1,33 +1,40 @@
-"""An actor of A3C. It only steps its agents' environments: the learner's device chooses their actions."""
+"""A3C's actor role. It only steps environments, and the learner's device chooses their actions."""
 
 from dataclasses import replace
+from typing import NoReturn
 
-from triga.core.spaces import Spaces
-from triga.workers.training import env_setup
+from triga.workers.training import env_setup, messages
 from triga.workers.training.roles.actor import without_evaluation
 from triga.workers.training.roles.connection import CoordinatorConnection
-from triga.workers.training.transport.packets import Packet
 
 
-def run_a3c_actor(post: CoordinatorConnection) -> None:
-    job, brief = post.job, post.arrive().facts
-    copies, spaces = brief["copies"], Spaces(**brief["spaces"])
-    spec = without_evaluation(job.spec, copies)
-    instances, config = env_setup.open_environment(spec, job.seed, post.cleanup, post.warn, post.seat.number, spaces)
-    instances.first.step_label = f"{post.seat.name}'s step"
-    envs = instances.open_for_training(replace(config, envs=copies), in_kernel=False)
+def run_a3c_actor(connection: CoordinatorConnection) -> NoReturn:
+    job, assignment = connection.job, connection.assignment
+    setup = connection.join(messages.ActorSetup)
+    spec = without_evaluation(job.spec, setup.n_envs)
+    instances, config = env_setup.open_environment(
+        spec, job.seed, connection.cleanup, connection.warn, assignment.number, setup.spaces
+    )
+    instances.first.step_label = f"{assignment.name}'s step"
+    envs = instances.open_for_training(replace(config, envs=setup.n_envs), in_kernel=False)
     assert envs
-    post.exchange.deduplicate_frames(config.frame_layout)
-    post.tell("ready", backend="no network")
+    connection.multiplexer.deduplicate_frames(config.frame_layout)
+    connection.send(messages.Ready("no network"))
     while True:
-        kind, facts, arrays = post.next()[1]
-        envs.episodes.clear()
-        if kind == "begin":
-            envs.reset(facts["seeds"], 0)
-            news = {"fresh": envs.observations}
-        else:
-            envs.step(arrays["actions"])
-            news = {"rows": envs.transitions, "fresh": envs.observations[envs.transitions[:, -1] == 0]}
-            post.work += copies
-        told = {"episodes": envs.episodes, "infos": [envs.infos.take_totals(), envs.infos.overflowed]}
-        post.exchange.send(post.lead, Packet("stepped", told, news))
+        match connection.receive():
+            case messages.ResetEnvs(seeds):
+                envs.reset(seeds, 0)
+                connection.send(messages.EnvsReset(envs.observations))
+            case messages.StepEnvs(actions):
+                envs.episodes.clear()
+                envs.step(actions)
+                connection.work += setup.n_envs
+                has_ended = envs.transitions[:, -1] == 0
+                reply = messages.EnvsStepped(
+                    transitions=envs.transitions,
+                    reset_observations=envs.observations[has_ended],
+                    episodes=envs.episodes,
+                    info_totals=envs.infos.take_totals(),
+                    info_overflowed=envs.infos.overflowed,
+                )
+                connection.send(reply)

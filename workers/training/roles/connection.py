@@ -1,23 +1,26 @@
-"""A role's tie to its lead: arriving, reporting how busy it is, and ending when told to or cut off."""
+"""A remote role's connection to its coordinator: joining the run, reporting counters, and ending."""
 
 import os
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
-from typing import Any, NoReturn
+from contextlib import ExitStack
+from typing import NoReturn
 
 from triga.core.errors import PeerLost
 from triga.core.protocol import REPLACEABLE_ROLES, Ended, Endpoint, Event, Job, Log
-from triga.workers.training import error_classification
+from triga.workers.training import messages
+from triga.workers.training.error_classification import classify_error
 from triga.workers.training.progress import StopRequest
 from triga.workers.training.transport.interfaces import Link
-from triga.workers.training.transport.multiplexer import GONE, Multiplexer
-from triga.workers.training.transport.packets import Packet
+from triga.workers.training.transport.multiplexer import LinkClosed, Multiplexer
+from triga.workers.training.transport.packets import M, RoleMessage, expect
 
-_TALLY_SECONDS = 0.25
+_COUNTERS_SECONDS = 0.25
 
 
 class RoleReleased(Exception):
+    """Ends a role that was dismissed, or that was asked to stop and can be replaced."""
+
     def __init__(self, ended: Ended) -> None:
         self.ended = ended
 
@@ -26,88 +29,83 @@ class CoordinatorConnection:
     def __init__(self, job: Job, emit: Callable[[Event], None], stop: StopRequest, cleanup: ExitStack) -> None:
         assert job.topology
         assert job.topology.coordinator
-        self.job, self.cast, self.seat, self.cleanup = job, job.topology, job.topology.assignment, cleanup
-        self.work = 0  # steps, updates, samples or episodes
+        self.job = job
+        self.assignment = job.topology.assignment
+        self.cleanup = cleanup
+        self.work = 0  # The role adds to this, for RoleCounters.
         self._emit = emit
         self._stop = stop
-        self.exchange = cleanup.enter_context(Multiplexer(job.topology.link_settings))
-        self._vital: dict[Link, str] = {}
-        self.lead = self.dial(job.topology.coordinator, "the learner")
-        self._waited = self._tallied = 0.0
-        self._tally_was_read = True  # or they would pile up while the lead evaluates
-        self._has_asked_to_leave = False
+        self.multiplexer = cleanup.enter_context(Multiplexer(job.topology.link_settings))
+        self._required_links: dict[Link, str] = {}
+        self.link = self.connect(job.topology.coordinator, "the learner")
+        self._seconds_waited = self._counters_sent_at = 0.0
+        self._counters_were_received = True  # Otherwise they would pile up while the coordinator evaluates.
+        self._has_announced_leaving = False
 
-    def dial(self, endpoint: Endpoint, name: str) -> Link:
-        """To a role without which this one cannot go on."""
-        self._vital[link := self.exchange.connect(endpoint)] = name
+    def connect(self, endpoint: Endpoint, name: str) -> Link:
+        """Opens a link to a role that this one cannot work without."""
+        link = self.multiplexer.connect(endpoint)
+        self._required_links[link] = name
         return link
 
-    def arrive(self, listens: bool = False) -> Packet:
-        """Returns the lead's brief."""
-        endpoint = self.exchange.listen().model_dump() if listens else None
-        self.tell("arrive", name=self.seat.name, device=self.seat.device, process=os.getpid(), endpoint=endpoint)
-        return self.next()[1]
+    def join(self, setup_type: type[M], listens: bool = False) -> M:
+        """Joins the run, and returns the coordinator's setup message."""
+        endpoint = self.multiplexer.listen() if listens else None
+        self.send(messages.Join(self.assignment.name, self.assignment.device, os.getpid(), endpoint))
+        return expect(setup_type, self.receive())
 
-    def tell(self, kind: str, **facts: Any) -> None:
-        self.exchange.send(self.lead, Packet(kind, facts))
+    def send(self, message: RoleMessage) -> None:
+        self.multiplexer.send(self.link, message)
 
     def warn(self, line: str | None) -> None:
         if line:
             self._emit(Log(line=line, warning=True))
 
-    def next(self) -> tuple[Link, Packet]:
-        while not (arrival := self.poll(_TALLY_SECONDS)):
-            pass
-        return arrival
+    def receive(self) -> RoleMessage:
+        _, message = self.receive_with_link()
+        return message
 
-    def poll(self, seconds: float = 0.0) -> tuple[Link, Packet] | None:
-        """Raises once this role is to end."""
-        if (began := time.perf_counter()) - self._tallied > _TALLY_SECONDS and self._tally_was_read:
-            self._tallied, self._tally_was_read = began, False
-            self.tell("tally", work=self.work, waited=self._waited, seconds=began, cpu=time.process_time())
-        if self._stop.requested and not self._has_asked_to_leave:
+    def receive_with_link(self) -> tuple[Link, RoleMessage]:
+        received = None
+        while not received:
+            received = self.poll(_COUNTERS_SECONDS)
+        return received
+
+    def poll(self, timeout: float = 0.0) -> tuple[Link, RoleMessage] | None:
+        """Returns the next message for the role, if any. Raises RoleReleased or PeerLost once the role must end."""
+        began = time.perf_counter()
+        if began - self._counters_sent_at > _COUNTERS_SECONDS and self._counters_were_received:
+            self._counters_sent_at, self._counters_were_received = began, False
+            self.send(messages.RoleCounters(self.work, self._seconds_waited, time.process_time(), began))
+        if self._stop.requested and not self._has_announced_leaving:
             self._leave()
-        arrival = self.exchange.receive(seconds)
-        self._waited += time.perf_counter() - began if seconds else 0
-        if not arrival:
+        received = self.multiplexer.receive(timeout)
+        if timeout:
+            self._seconds_waited += time.perf_counter() - began
+        if not received:
             return None
-        link, parcel = arrival
-        if parcel.kind == "dismiss":
-            raise RoleReleased(Ended(state="finished"))
-        if parcel.kind == GONE and link in self._vital:
-            raise PeerLost(f"Its link to {self._vital[link]} was cut.")
-        self._tally_was_read |= parcel.kind == "noted"
-        return self.poll() if parcel.kind in (GONE, "noted") else arrival
+        link, message = received
+        match message:
+            case messages.Dismiss():
+                raise RoleReleased(Ended(state="finished"))
+            case LinkClosed():
+                if link in self._required_links:
+                    raise PeerLost(f"Its link to {self._required_links[link]} was cut.")
+            case messages.CountersReceived():
+                self._counters_were_received = True
+            case _:
+                return received
+        return self.poll()
 
-    def fail(self, error: Exception) -> NoReturn:
-        """The lead ends the run, with this cause."""
-        self.tell("fault", **error_classification.classify_error(error, self.job.device))
+    def report_failure(self, error: Exception) -> NoReturn:
+        """Tells the coordinator, which ends the run with this cause, and waits to be dismissed."""
+        ended = Ended(**classify_error(error, self.job.device))
+        self.send(messages.RoleFailure(ended.cause, ended.reason, ended.traceback))
         while True:
-            self.next()
+            self.receive()
 
     def _leave(self) -> None:
-        if self.seat.role in REPLACEABLE_ROLES:
+        if self.assignment.role in REPLACEABLE_ROLES:
             raise RoleReleased(Ended(state="stopped"))
-        self._has_asked_to_leave = True
-        self.tell("leaving")
-
-
-def run_role(
-    duty: Callable[[CoordinatorConnection], None], job: Job, emit: Callable[[Event], None], stop: StopRequest
-) -> Ended:
-    try:
-        with ExitStack() as cleanup:
-            post = CoordinatorConnection(job, emit, stop, cleanup)
-            try:
-                duty(post)
-            except (RoleReleased, PeerLost):
-                raise
-            except Exception as error:
-                with suppress(PeerLost):
-                    post.fail(error)
-                raise
-    except RoleReleased as released:
-        return released.ended
-    except Exception as error:
-        return Ended(**error_classification.classify_error(error, job.device))
-    raise AssertionError("a duty goes on until its role is released")
+        self._has_announced_leaving = True
+        self.send(messages.HostLeaving())

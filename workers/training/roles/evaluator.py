@@ -1,39 +1,43 @@
-"""Evaluation as a role of its own, so that training goes on meanwhile."""
+"""The evaluator role, which lets training continue during an evaluation."""
 
 import time
+from typing import NoReturn
 
-from triga.core.spaces import Spaces
 from triga.workers.policies.evaluation import evaluate
-from triga.workers.training import env_setup
+from triga.workers.training import env_setup, messages
 from triga.workers.training.roles.connection import CoordinatorConnection
+from triga.workers.training.transport.packets import expect
 
-_LISTEN_SECONDS = 0.1
+_POLL_SECONDS = 0.1
 
 
-class _Listener:
-    """Asked at every step. It never says to stop, since polling raises when this role is to end."""
+class _PollingStopRequest:
+    """An evaluation reads `requested` at every step. It is always False, since polling raises if the role must end."""
 
-    def __init__(self, post: CoordinatorConnection) -> None:
-        self._post = post
-        self._listened = 0.0
+    def __init__(self, connection: CoordinatorConnection) -> None:
+        self._connection = connection
+        self._polled_at = 0.0
 
     @property
     def requested(self) -> bool:
-        if time.perf_counter() - self._listened > _LISTEN_SECONDS:
-            self._listened = time.perf_counter()
-            self._post.poll()
+        if time.perf_counter() - self._polled_at > _POLL_SECONDS:
+            self._polled_at = time.perf_counter()
+            self._connection.poll()
         return False
 
 
-def run_evaluator(post: CoordinatorConnection) -> None:
-    spec, spaces = post.job.spec, Spaces(**post.arrive().facts["spaces"])
-    instances, config = env_setup.open_environment(spec, post.job.seed, post.cleanup, post.warn, continues=spaces)
+def run_evaluator(connection: CoordinatorConnection) -> NoReturn:
+    job, episodes = connection.job, connection.job.spec.evaluation.episodes
+    spaces = connection.join(messages.SpacesSetup).spaces
+    instances, config = env_setup.open_environment(
+        job.spec, job.seed, connection.cleanup, connection.warn, continues=spaces
+    )
     instances.close_until_evaluation()
-    post.tell("ready", backend="torch" if config.plugin or config.extractor else "numpy")
+    connection.send(messages.Ready("torch" if config.plugin or config.extractor else "numpy"))
     while True:
-        _, facts, weights = post.next()[1]
-        env, episodes = instances.open_for_evaluation(), spec.evaluation.episodes
-        scores = evaluate(config, weights, env, episodes, facts["step"], facts["longest"], _Listener(post))
-        assert scores
-        post.work += episodes
-        post.tell("scores", **scores._asdict())
+        request = expect(messages.EvaluatePolicy, connection.receive())
+        env, stop = instances.open_for_evaluation(), _PollingStopRequest(connection)
+        result = evaluate(config, request.weights, env, episodes, request.seed_step, request.longest_episode, stop)
+        assert result
+        connection.work += episodes
+        connection.send(messages.PolicyEvaluated(result))

@@ -1,23 +1,23 @@
-"""One of a learner's several devices. It has a copy of the networks, for its part of each batch."""
+"""One device of a data-parallel learner. It has a copy of the networks, and computes its share of each gradient."""
 
 import time
 from dataclasses import replace
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
-from triga.core.spaces import Spaces
 from triga.kernels.config import AgentConfig, OffPolicyConfig
 from triga.kernels.interfaces import Batch, DistributedAgent, Minibatch
-from triga.workers.backends import selection
+from triga.workers.backends.selection import choose_backend
+from triga.workers.training import messages
 from triga.workers.training.roles.connection import CoordinatorConnection
-from triga.workers.training.transport.packets import Packet
+from triga.workers.training.transport.packets import RoleMessage
 
 _TIMING_SECONDS = 0.2
 
 
 def replica_config(config: AgentConfig) -> AgentConfig:
-    """Only the whole batch may end a round early."""
+    """A replica has no replay. It never ends a round early either, since only the whole batch may decide that."""
     if isinstance(config, OffPolicyConfig):
         return replace(config, partial_batches=True, capacity=config.envs, priorities=None, n_steps=1)
     return replace(config.without_early_stopping(), partial_batches=True)
@@ -27,19 +27,33 @@ class LearnerReplica:
     def __init__(self, agent: DistributedAgent, config: AgentConfig) -> None:
         self._agent = agent
         self._config = config
-        self._kind: Any = Batch if isinstance(config, OffPolicyConfig) else Minibatch
+        self._batch_type: Any = Batch if isinstance(config, OffPolicyConfig) else Minibatch
         self._batch: Any = None
 
-    def batch_seconds(self) -> float:
-        """For a whole batch's gradients. The networks are left as they were."""
-        config, times = self._config, list[float]()
-        widths = {"observations": config.observation_size, "actions": config.action_size}
-        widths["next_observations"] = config.observation_size
-        shapes = [
-            (config.batch_size, widths[name]) if name in widths else config.batch_size for name in self._kind._fields
-        ]
-        batch = self._kind(*(np.ones(shape, np.float32) for shape in shapes))
-        batch.actions[:] = 0
+    def handle(self, request: RoleMessage) -> RoleMessage | None:
+        """Carries out a request, and returns its reply if it has one."""
+        match request:
+            case messages.ComputeGradients():
+                return self.compute_gradients(request)
+            case messages.ApplyGradients():
+                self._agent.apply(request.phase, request.gradients, request.progress)
+            case messages.UpdateTarget():
+                self._agent.update_target()
+            case messages.LoadLearnerState(state):
+                self._agent.load_state(state)
+            case messages.TimeBatch():
+                return messages.BatchTimed(self.time_batch())
+        return None
+
+    def time_batch(self) -> float:
+        """Returns the seconds that the gradients of a whole batch take. The networks do not change."""
+        config = self._config
+        columns = {name: np.ones(config.batch_size, np.float32) for name in self._batch_type._fields}
+        columns["actions"] = np.zeros((config.batch_size, config.action_size), np.float32)
+        for name in columns.keys() & {"observations", "next_observations"}:
+            columns[name] = np.ones((config.batch_size, config.observation_size), np.float32)
+        batch = self._batch_type(**columns)
+        times: list[float] = []
         while len(times) < 3 or sum(times) < _TIMING_SECONDS:
             began = time.perf_counter()
             self._agent.gradients(0, batch, 0)
@@ -48,39 +62,32 @@ class LearnerReplica:
         self._agent.take_statistics()
         return min(times)
 
-    def handle(self, parcel: Packet) -> Packet | None:
-        agent, (kind, facts, arrays) = self._agent, parcel
-        if kind == "gradients":
-            return self._gradients(parcel)
-        if kind == "apply":
-            agent.apply(facts["phase"], arrays, facts["progress"])
-        elif kind == "update_target":
-            agent.update_target()
-        elif kind == "load":
-            agent.load_state(arrays)
-        return None
-
-    def _gradients(self, parcel: Packet) -> Packet:
-        agent, (kind, facts, arrays) = self._agent, parcel
-        self._batch = self._kind(**arrays) if arrays else self._batch
+    def compute_gradients(self, request: messages.ComputeGradients) -> messages.GradientsComputed:
+        agent = self._agent
+        if request.batch:
+            self._batch = self._batch_type(**request.batch)
         agent.take_statistics()
-        found = agent.gradients(facts["phase"], self._batch, facts["progress"], facts["first"])
-        answer = {name: it if isinstance(it, np.ndarray) else it.cpu().numpy() for name, it in found.items()}
-        if self._kind is Batch and not facts["phase"]:
-            answer["errors"] = agent.td_errors(len(self._batch.observations))
-        return Packet(kind, agent.take_statistics(), answer)
+        gradients = {
+            name: gradient if isinstance(gradient, np.ndarray) else gradient.cpu().numpy()
+            for name, gradient in agent.gradients(request.phase, self._batch, request.progress, request.first).items()
+        }
+        td_errors = np.zeros(0, np.float32)
+        if self._batch_type is Batch and request.phase == 0:
+            td_errors = agent.td_errors(len(self._batch.observations))
+        return messages.GradientsComputed(gradients, td_errors, agent.take_statistics())
 
 
-def run_learner_replica(post: CoordinatorConnection) -> None:
-    job, spaces = post.job, Spaces(**post.arrive().facts["spaces"])
+def run_learner_replica(connection: CoordinatorConnection) -> NoReturn:
+    job = connection.job
+    spaces = connection.join(messages.SpacesSetup).spaces
     config = replica_config(job.spec.settings.config(spaces, job.spec.steps, job.seed))
-    backend = selection.choose_backend(post.seat.backend, config, job.device).backend
-    mate = LearnerReplica(backend.create_agent(config, job.device.addresses[backend.name]), config)
-    post.tell("ready", backend=backend.name)
+    backend = choose_backend(connection.assignment.backend, config, job.device).backend
+    replica = LearnerReplica(backend.create_agent(config, job.device.addresses[backend.name]), config)
+    connection.send(messages.Ready(backend.name))
     while True:
-        parcel = post.next()[1]
-        post.work += parcel.kind == "apply" and not parcel.facts["phase"]
-        if parcel.kind == "time":
-            post.tell("time", seconds=mate.batch_seconds())
-        elif answer := mate.handle(parcel):
-            post.exchange.send(post.lead, answer)
+        request = connection.receive()
+        if isinstance(request, messages.ApplyGradients) and request.phase == 0:
+            connection.work += 1
+        reply = replica.handle(request)
+        if reply:
+            connection.send(reply)

@@ -1,1 +1,1 @@
-"""How the roles of a run reach each other: shared memory on one host, and an encrypted network link between hosts."""
+"""The links between the roles of a run: shared memory on one host, and encrypted TCP between hosts."""

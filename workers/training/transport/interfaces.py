@@ -1,41 +1,41 @@
-"""What an exchange asks of each kind of link."""
+"""The interfaces that the multiplexer needs from each kind of link."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
 
-QUEUE_LENGTH = 64  # parcels that a link holds each way before its sender must wait
-# After this a peer on the network counts as gone. It outlasts a lease, or the restart would go to the same host.
+QUEUE_LENGTH = 64  # A link holds this many packets in each direction before its sender must wait.
+# A network peer that is silent for this long is lost. This exceeds a lease, or the restart would go to the same host.
 SILENCE_SECONDS = 25.0
 
 
 class LinkError(Exception):
-    pass
+    """A link could not be opened or measured."""
 
 
 class Link(Protocol):
-    """Both ways between two roles. It delivers in order, and never joins up again once it is cut."""
+    """A two-way connection between roles. It delivers in order, and never reconnects."""
 
     kind: str
     is_open: bool
 
-    def offer(self, data: bytes) -> bool:
-        """False if the queue is full. What is offered to a link that is cut is dropped."""
+    def try_send(self, data: bytes) -> bool:
+        """Returns False if the queue is full. A closed link drops the data."""
 
     def close(self) -> None: ...
 
 
 class Pollable(Protocol):
-    """Something to poll: a link, or where links arrive."""
+    """A link, or a listener that accepts links."""
 
     @property
     def handles(self) -> Sequence[Any]:
-        """Descriptors or ZeroMQ sockets. None are left once it is closed."""
+        """The file descriptors or ZeroMQ sockets to poll. There are none once it is closed."""
 
     @property
     def is_sending(self) -> bool:
-        """Whether something that it took would be lost by closing now."""
+        """Whether closing it now would lose data that it has accepted."""
 
-    def collect(self) -> Iterator[tuple[Link, bytearray | None]]:
-        """What has arrived, with no waiting. None says, once, that the link is cut."""
+    def read_available(self) -> Iterator[tuple[Link, bytearray | None]]:
+        """Yields what has arrived, without waiting. None is yielded once for each link that has closed."""
 
     def close(self) -> None: ...

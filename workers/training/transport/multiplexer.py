@@ -1,8 +1,7 @@
-"""All of one role's links, behind one inbox. A role knows links, and not which kind each is."""
+"""Sends and receives messages on all the links of one role, whatever their kind."""
 
 import time
 from collections import deque
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -12,24 +11,27 @@ from triga.core.protocol import Endpoint, LinkSettings
 from triga.kernels.replay.frames import FrameLayout, FramePacker, FrameUnpacker, PackedRows
 from triga.workers.training.transport import network, packets, shared_memory
 from triga.workers.training.transport.interfaces import Link, Pollable
-from triga.workers.training.transport.packets import Packet
+from triga.workers.training.transport.packets import RoleMessage
 
-GONE = "gone"  # the last parcel from every link that the other side closed or lost
-_FRAMING = "framing"  # the array that marks a parcel whose rows are packed
-_LOOK_SECONDS = 0.1
-_CLOSING_SECONDS = 5.0
+_FULL_POLL_SECONDS = 0.1  # Every source is read this often, even if its handles are not ready.
+_FLUSH_SECONDS = 5.0
+
+
+class LinkClosed(RoleMessage):
+    """The last message from a link that the other side closed or lost."""
 
 
 class Multiplexer:
-    def __init__(self, wiring: LinkSettings) -> None:
-        self._wiring = wiring
-        self._secret = bytes.fromhex(wiring.secret)
+    def __init__(self, settings: LinkSettings) -> None:
+        self._settings = settings
+        self._secret = bytes.fromhex(settings.secret)
+        self._context: zmq.Context[Any] | None = None
         self._sources: list[Pollable] = []
-        self._polled: dict[Any, Pollable] = {}
+        self._source_by_handle: dict[Any, Pollable] = {}
         self._poller = zmq.Poller()
-        self._inbox: deque[tuple[Link, Packet]] = deque()
-        self._looked = 0.0
-        self._framing: FrameLayout | None = None
+        self._inbox: deque[tuple[Link, RoleMessage]] = deque()
+        self._last_full_poll = 0.0
+        self._frame_layout: FrameLayout | None = None
         self._packers: dict[Link, FramePacker] = {}
         self._unpackers: dict[Link, FrameUnpacker] = {}
 
@@ -37,90 +39,102 @@ class Multiplexer:
         return self
 
     def __exit__(self, *error: object) -> None:
-        deadline = time.monotonic() + _CLOSING_SECONDS
+        deadline = time.monotonic() + _FLUSH_SECONDS
         while any(source.is_sending for source in self._sources) and time.monotonic() < deadline:
-            self._turn(_LOOK_SECONDS)
+            self._poll(_FULL_POLL_SECONDS)
         for source in self._sources:
             source.close()
-        if context := vars(self).pop("_context", None):
-            context.term()
+        if self._context:
+            self._context.term()
+            self._context = None
 
     def listen(self) -> Endpoint:
-        """No port is opened for a run that stays on one host."""
-        wiring, name, port = self._wiring, "", 0
+        """Starts accepting links. A run that stays on one host opens no port."""
+        settings, socket_name, port = self._settings, "", 0
         if shared_memory.IS_AVAILABLE:
-            self._adopt(doorway := shared_memory.SharedMemoryListener(self._secret, self._adopt))
-            name = doorway.name
-        if wiring.spans_hosts or not name:
-            self._adopt(
-                opened := network.NetworkListener(
-                    self._context, network.CurveKeys(self._secret), wiring.bind, wiring.ports
-                )
-            )
-            port = opened.number
-        return Endpoint(host=wiring.host, socket=name, address=wiring.address, port=port)
+            local_listener = shared_memory.SharedMemoryListener(self._secret, self._add_source)
+            self._add_source(local_listener)
+            socket_name = local_listener.name
+        if settings.spans_hosts or not socket_name:
+            keys = network.CurveKeys(self._secret)
+            listener = network.NetworkListener(self._zmq_context(), keys, settings.bind, settings.ports)
+            self._add_source(listener)
+            port = listener.port
+        return Endpoint(host=settings.host, socket=socket_name, address=settings.address, port=port)
 
     def connect(self, endpoint: Endpoint) -> Link:
-        """Raises Unreachable."""
+        """Raises LinkError if the endpoint does not answer."""
         link: shared_memory.SharedMemoryLink | network.OutgoingLink
-        if endpoint.host == self._wiring.host and endpoint.socket:
+        if endpoint.host == self._settings.host and endpoint.socket:
             link = shared_memory.connect(endpoint.socket, self._secret)
         else:
-            address = endpoint.address or self._wiring.server_address
-            link = network.OutgoingLink(self._context, network.CurveKeys(self._secret), address, endpoint.port)
-        self._adopt(link)
+            address = endpoint.address or self._settings.server_address
+            link = network.OutgoingLink(self._zmq_context(), network.CurveKeys(self._secret), address, endpoint.port)
+        self._add_source(link)
         return link
 
-    def deduplicate_frames(self, framing: FrameLayout | None) -> None:
-        """From now on a parcel's `rows` have these pictures. They arrive whole, whatever the receiver knows."""
-        self._framing = framing
+    def deduplicate_frames(self, layout: FrameLayout | None) -> None:
+        """Sends each image frame in a message's `transitions` only once. The receiver gets whole transitions."""
+        self._frame_layout = layout
 
-    def send(self, link: Link, parcel: Packet) -> None:
-        """While its queue is full this goes on receiving, so two roles never wait for each other."""
-        if (framing := self._framing) and "rows" in (arrays := parcel.arrays) and "frames" not in arrays:
-            packed = self._packers.setdefault(link, FramePacker(framing)).pack(arrays["rows"])
-            parcel = parcel._replace(arrays={**arrays, **packed._asdict(), _FRAMING: np.array(framing)})
-        data = packets.pack(parcel)
-        while not link.offer(data):
-            self._turn(0.001)
+    def send(self, link: Link, message: RoleMessage) -> None:
+        """It keeps receiving while the link's queue is full, so two roles cannot deadlock."""
+        packet = packets.to_packet(message)
+        if self._frame_layout and "transitions" in packet.arrays:
+            packer = self._packers.setdefault(link, FramePacker(self._frame_layout))
+            rows, frames = packer.pack(packet.arrays["transitions"])
+            packet.arrays.update(transitions=rows, frames=frames, frame_layout=np.array(self._frame_layout))
+        data = packets.pack(packet)
+        while not link.try_send(data):
+            self._poll(0.001)
 
-    def receive(self, seconds: float = 0.0) -> tuple[Link, Packet] | None:
-        deadline = time.monotonic() + seconds
+    def receive(self, timeout: float = 0.0) -> tuple[Link, RoleMessage] | None:
+        deadline = time.monotonic() + timeout
         while not self._inbox:
-            self._turn(max(0.0, min(_LOOK_SECONDS, deadline - time.monotonic())))
+            self._poll(max(0.0, min(_FULL_POLL_SECONDS, deadline - time.monotonic())))
             if time.monotonic() >= deadline:
                 break
         return self._inbox.popleft() if self._inbox else None
 
-    @cached_property
-    def _context(self) -> zmq.Context[Any]:
-        return zmq.Context()
+    def _zmq_context(self) -> zmq.Context[Any]:
+        if not self._context:
+            self._context = zmq.Context()
+        return self._context
 
-    def _adopt(self, source: Pollable) -> None:
+    def _add_source(self, source: Pollable) -> None:
         self._sources.append(source)
-        self._register()
+        self._rebuild_poller()
 
-    def _register(self) -> None:
+    def _rebuild_poller(self) -> None:
         self._sources = [source for source in self._sources if source.handles]
-        self._polled = {handle: source for source in self._sources for handle in source.handles}
+        self._source_by_handle = {handle: source for source in self._sources for handle in source.handles}
         self._poller = zmq.Poller()
-        for handle in self._polled:
+        for handle in self._source_by_handle:
             self._poller.register(handle, zmq.POLLIN)
 
-    def _turn(self, seconds: float) -> None:
-        ready = [self._polled[handle] for handle, _ in self._poller.poll(round(1000 * seconds + 0.49))]
-        if time.monotonic() - self._looked > _LOOK_SECONDS:
-            self._looked, ready = time.monotonic(), list(self._sources)
+    def _poll(self, timeout: float) -> None:
+        milliseconds = round(1000 * timeout + 0.49)
+        ready = [self._source_by_handle[handle] for handle, _ in self._poller.poll(milliseconds)]
+        if time.monotonic() - self._last_full_poll > _FULL_POLL_SECONDS:
+            self._last_full_poll = time.monotonic()
+            ready = list(self._sources)
         for source in ready:
-            for link, data in source.collect() if source.handles else ():
-                self._inbox.append((link, Packet(GONE) if data is None else self._unpack(link, data)))
+            if not source.handles:
+                continue
+            for link, data in source.read_available():
                 if data is None:
+                    self._inbox.append((link, LinkClosed()))
                     self._packers.pop(link, None)
                     self._unpackers.pop(link, None)
-                    self._register()
+                    self._rebuild_poller()
+                else:
+                    self._inbox.append((link, self._decode(link, data)))
 
-    def _unpack(self, link: Link, data: bytearray) -> Packet:
-        if _FRAMING in (arrays := (parcel := packets.unpack(data)).arrays):
-            unpacker = self._unpackers.setdefault(link, FrameUnpacker(FrameLayout(*arrays.pop(_FRAMING).tolist())))
-            arrays["rows"] = unpacker.unpack(PackedRows(arrays["rows"], arrays.pop("frames")))
-        return parcel
+    def _decode(self, link: Link, data: bytearray) -> RoleMessage:
+        packet = packets.unpack(data)
+        arrays = packet.arrays
+        if "frame_layout" in arrays:
+            layout = FrameLayout(*arrays.pop("frame_layout").tolist())
+            unpacker = self._unpackers.setdefault(link, FrameUnpacker(layout))
+            arrays["transitions"] = unpacker.unpack(PackedRows(arrays["transitions"], arrays.pop("frames")))
+        return packets.to_message(packet)

@@ -1,6 +1,6 @@
-"""A link between hosts: ZeroMQ over TCP, with CURVE. Only a peer that has the run's secret key gets in.
+"""Links between hosts: ZeroMQ over TCP, encrypted with CURVE. Only a peer with the run's secret key is accepted.
 
-ZeroMQ's own thread sends the heartbeats, so a role that is busy for minutes is not taken for dead.
+ZeroMQ's own thread sends the heartbeats, so a role that is busy for minutes does not count as lost.
 """
 
 import hmac
@@ -16,11 +16,12 @@ from zmq.utils.monitor import recv_monitor_message
 from triga.workers.training.transport import interfaces
 from triga.workers.training.transport.interfaces import QUEUE_LENGTH, Link, LinkError
 
-_FRAME = 2**20  # a heartbeat is answered by any whole frame, so a huge parcel goes as many
-# A full queue stops heartbeats too, so this is more than all of a run's orders and prefetched batches.
+_FRAME_BYTES = 2**20  # Only a whole ZeroMQ frame answers a heartbeat, so a large packet is sent as several.
+# A full receive queue stops heartbeats too, so this exceeds all the orders and prefetched batches of a run.
 MAX_UNREAD = 1024
 _LINGER_MILLISECONDS = 2000
-_REFUSALS = zmq.EVENT_DISCONNECTED | zmq.EVENT_CLOSED
+_CLOSE_EVENTS = zmq.EVENT_DISCONNECTED | zmq.EVENT_CLOSED
+_PROBES_AFTER_DISCONNECT = 20
 
 
 class CurveKeys:
@@ -29,23 +30,24 @@ class CurveKeys:
         self.public = zmq.curve_public(self.secret)
 
     def callback(self, domain: str, key: bytes) -> bool:
-        """The authenticator's question. CURVE alone would let in anyone who knew the public key."""
+        """ZeroMQ's authenticator calls this. CURVE alone would accept anyone who knew the public key."""
         return hmac.compare_digest(key, self.public)
 
 
 class OutgoingLink:
     kind = "network"
-    is_sending = False  # closing lingers
+    is_sending = False  # The socket lingers when it is closed, so nothing is lost.
 
     def __init__(self, context: zmq.Context[Any], keys: CurveKeys, address: str, port: int) -> None:
-        self._socket = _socket(context, zmq.DEALER, keys, address)
+        self._socket = _create_socket(context, zmq.DEALER, keys, address)
         self._socket.curve_serverkey = keys.public
-        self._socket.reconnect_ivl = 10**9  # never, in effect. With -1, what arrived just before a cut is lost
-        self._monitor = self._socket.get_monitor_socket(zmq.EVENT_HANDSHAKE_SUCCEEDED | _REFUSALS)
+        # In effect it never reconnects. With -1, what arrived just before a disconnection would be lost.
+        self._socket.reconnect_ivl = 10**9
+        self._monitor = self._socket.get_monitor_socket(zmq.EVENT_HANDSHAKE_SUCCEEDED | _CLOSE_EVENTS)
         self.is_open = True
-        self._socket.connect(_url(address, port))
+        self._socket.connect(_tcp_url(address, port))
         is_answered = self._monitor.poll(int(1000 * interfaces.SILENCE_SECONDS))
-        if not is_answered or recv_monitor_message(self._monitor)["event"] & _REFUSALS:
+        if not is_answered or recv_monitor_message(self._monitor)["event"] & _CLOSE_EVENTS:
             self._socket.linger = 0
             self.close()
             raise LinkError(
@@ -57,19 +59,21 @@ class OutgoingLink:
     def handles(self) -> list[Any]:
         return [self._socket, self._monitor] if self.is_open else []
 
-    def offer(self, data: bytes) -> bool:
+    def try_send(self, data: bytes) -> bool:
         try:
             if self.is_open:
-                self._socket.send_multipart(_frames(data), zmq.NOBLOCK)
+                self._socket.send_multipart(_split_into_frames(data), zmq.NOBLOCK)
         except zmq.Again:
             return False
         return True
 
-    def collect(self) -> Iterator[tuple[Link, bytearray | None]]:
-        is_cut = self._monitor.poll(0)  # asked first, so that what came before the cut is still read
-        arrived = list(_waiting(self._socket))
-        yield from ((self, bytearray().join(frames)) for frames in arrived if frames[0])
-        if is_cut and len(arrived) < QUEUE_LENGTH:
+    def read_available(self) -> Iterator[tuple[Link, bytearray | None]]:
+        is_disconnected = self._monitor.poll(0)  # This comes first, so that what arrived before it is still read.
+        received = list(_receive_available(self._socket))
+        for frames in received:
+            if frames[0]:  # An empty frame is the listener's probe.
+                yield self, bytearray().join(frames)
+        if is_disconnected and len(received) < QUEUE_LENGTH:
             self._socket.linger = 0
             self.close()
             yield self, None
@@ -90,10 +94,10 @@ class IncomingLink:
         self._identity = identity
         self.is_open = True
 
-    def offer(self, data: bytes) -> bool:
+    def try_send(self, data: bytes) -> bool:
         try:
             if self.is_open:
-                self._router.send_multipart([self._identity, *_frames(data)], zmq.NOBLOCK)
+                self._router.send_multipart([self._identity, *_split_into_frames(data)], zmq.NOBLOCK)
         except zmq.Again:
             return False
         except zmq.ZMQError as error:
@@ -107,44 +111,46 @@ class IncomingLink:
 
 
 class NetworkListener:
-    """Where links arrive from other hosts."""
+    """Accepts links from other hosts, on the first of `ports` that is free. With no `ports`, the system picks one."""
 
     is_sending = False
 
     def __init__(self, context: zmq.Context[Any], keys: CurveKeys, address: str, ports: Sequence[int]) -> None:
-        """With no `ports`, the system picks one."""
         self._authenticator = ThreadAuthenticator(context)
         self._authenticator.start()
         self._authenticator.configure_curve_callback(credentials_provider=keys)
-        self._router = _socket(context, zmq.ROUTER, keys, address)
+        self._router = _create_socket(context, zmq.ROUTER, keys, address)
         self._router.curve_server = self._router.router_mandatory = True
         self._monitor = self._router.get_monitor_socket(zmq.EVENT_DISCONNECTED)
         self._links: dict[bytes, IncomingLink] = {}
-        self._looks_left = 0
+        self._probes_left = 0
         self.handles = [self._router, self._monitor]
         for port in ports or [0]:
             try:
-                self._router.bind(_url(address, port))
+                self._router.bind(_tcp_url(address, port))
             except zmq.ZMQError as error:
-                problem = error.strerror
+                reason = error.strerror
             else:
-                self.number = int(self._router.get_string(zmq.LAST_ENDPOINT).rpartition(":")[2])
+                self.port = int(self._router.get_string(zmq.LAST_ENDPOINT).rpartition(":")[2])
                 return
         self.close()
-        raise LinkError(f"No port for links could be opened on {address} ({problem}). See --link-ports.")
+        raise LinkError(f"No port for links could be opened on {address} ({reason}). See --link-ports.")
 
-    def collect(self) -> Iterator[tuple[Link, bytearray | None]]:
-        for identity, *frames in (arrived := list(_waiting(self._router))):
+    def read_available(self) -> Iterator[tuple[Link, bytearray | None]]:
+        received = list(_receive_available(self._router))
+        for identity, *frames in received:
             link = self._links.setdefault(identity, IncomingLink(self._router, identity))
             yield link, bytearray().join(frames)
-        # The monitor does not say who has gone, and may say it before the router knows. An empty frame finds out.
-        if list(_waiting(self._monitor)):
-            self._looks_left = 20
-        if self._looks_left and not arrived:
-            self._looks_left -= 1
+        # The monitor does not say which peer disconnected, and may report it before the router knows.
+        # So each link is probed with an empty frame, several times.
+        if list(_receive_available(self._monitor)):
+            self._probes_left = _PROBES_AFTER_DISCONNECT
+        if self._probes_left and not received:
+            self._probes_left -= 1
             for link in self._links.values():
-                link.offer(b"")
-        for identity in [identity for identity, link in self._links.items() if not link.is_open]:
+                link.try_send(b"")
+        closed = [identity for identity, link in self._links.items() if not link.is_open]
+        for identity in closed:
             yield self._links.pop(identity), None
 
     def close(self) -> None:
@@ -158,32 +164,35 @@ class NetworkListener:
             self._authenticator.stop()
 
 
-def _socket(context: zmq.Context[Any], kind: int, keys: CurveKeys, address: str) -> zmq.Socket[bytes]:
-    made: zmq.Socket[bytes] = context.socket(kind)
-    made.curve_secretkey, made.curve_publickey = keys.secret, keys.public
-    made.sndhwm, made.rcvhwm = QUEUE_LENGTH, MAX_UNREAD
-    made.maxmsgsize, made.linger, made.ipv6 = 2 * _FRAME, _LINGER_MILLISECONDS, ":" in address
+def _create_socket(context: zmq.Context[Any], kind: int, keys: CurveKeys, address: str) -> zmq.Socket[bytes]:
+    sock: zmq.Socket[bytes] = context.socket(kind)
+    sock.curve_secretkey, sock.curve_publickey = keys.secret, keys.public
+    sock.sndhwm, sock.rcvhwm = QUEUE_LENGTH, MAX_UNREAD
+    sock.maxmsgsize = 2 * _FRAME_BYTES
+    sock.linger = _LINGER_MILLISECONDS
+    sock.ipv6 = ":" in address
     silence = int(1000 * interfaces.SILENCE_SECONDS)
-    made.heartbeat_ivl, made.heartbeat_timeout, made.handshake_ivl = silence // 10, silence, silence
-    return made
+    sock.heartbeat_ivl = silence // 10
+    sock.heartbeat_timeout = sock.handshake_ivl = silence
+    return sock
 
 
-def _url(address: str, port: int) -> str:
+def _tcp_url(address: str, port: int) -> str:
     try:
-        numeric = address if ":" in address else socket.gethostbyname(address)
+        host = f"[{address}]" if ":" in address else socket.gethostbyname(address)
     except OSError as error:
         raise LinkError(f"{address} cannot be looked up ({error.strerror}).") from None
-    return f"tcp://{f'[{numeric}]' if ':' in numeric else numeric}:{port or '*'}"
+    return f"tcp://{host}:{port or '*'}"
 
 
-def _frames(data: bytes) -> list[Any]:
-    whole = memoryview(data)
-    return [whole[first : first + _FRAME] for first in range(0, len(data), _FRAME)] or [b""]
+def _split_into_frames(data: bytes) -> list[Any]:
+    view = memoryview(data)
+    return [view[start : start + _FRAME_BYTES] for start in range(0, len(data), _FRAME_BYTES)] or [b""]
 
 
-def _waiting(source: zmq.Socket[bytes]) -> Iterator[list[bytes]]:
+def _receive_available(sock: zmq.Socket[bytes]) -> Iterator[list[bytes]]:
     for _ in range(QUEUE_LENGTH):
         try:
-            yield source.recv_multipart(zmq.NOBLOCK)
+            yield sock.recv_multipart(zmq.NOBLOCK)
         except zmq.Again:
             return

@@ -1,11 +1,12 @@
-"""A link on one host: a ring of slots each way in shared memory, and a Unix socket as the doorbell.
+"""Links on one host: a ring of slots in shared memory for each direction, and a Unix socket for signals.
 
-The socket orders the two sides' reads and writes, and closes when either dies. Neither it nor the memory has a name
-in the file system, so a killed role leaves nothing behind.
+The socket orders the two sides' reads and writes, and closes when either side dies. Neither it nor the memory has a
+name in the file system, so a killed role leaves nothing behind.
 """
 
 import contextlib
 import hmac
+import math
 import mmap
 import os
 import secrets
@@ -17,114 +18,119 @@ from collections.abc import Callable, Iterator
 from triga.workers.training.transport.interfaces import QUEUE_LENGTH, Link, LinkError
 
 IS_AVAILABLE = sys.platform == "linux"
-_SLOT = 2**17
-_RING = QUEUE_LENGTH * _SLOT
-_BELL = struct.Struct("=2I")  # what it says, and a number
-_PIECE, _LAST_PIECE, _FREED = range(3)  # so many bytes are in the next slots, or so many slots are free again
+_SLOT_BYTES = 2**17
+_RING_BYTES = QUEUE_LENGTH * _SLOT_BYTES
+# A signal is a kind and a count: that many bytes are in the next slots, or that many slots are free again.
+_SIGNAL = struct.Struct("=2I")
+_PIECE, _LAST_PIECE, _FREED = range(3)
 
 
 class SharedMemoryLink:
     kind = "shared memory"
 
-    def __init__(self, bell: socket.socket, descriptor: int, side: int) -> None:
-        memory = memoryview(mmap.mmap(descriptor, 2 * _RING))
+    def __init__(self, sock: socket.socket, descriptor: int, is_outgoing: bool) -> None:
+        memory = memoryview(mmap.mmap(descriptor, 2 * _RING_BYTES))
         os.close(descriptor)
-        self._out, self._in = (memory[first * _RING :][:_RING] for first in (side, 1 - side))
-        self._bell = bell
+        first, second = memory[:_RING_BYTES], memory[_RING_BYTES:]
+        self._send_ring, self._receive_ring = (first, second) if is_outgoing else (second, first)
+        self._socket = sock
         self._unsent = memoryview(b"")
-        self._arriving = bytearray()
-        self._free, self._writing_at, self._reading_at, self._read = QUEUE_LENGTH, 0, 0, 0
+        self._incomplete = bytearray()
+        self._free_slots = QUEUE_LENGTH
+        self._write_slot = self._read_slot = self._slots_to_free = 0
         self.is_open = True
-        bell.setblocking(False)
+        sock.setblocking(False)
 
     @property
     def handles(self) -> list[int]:
-        return [self._bell.fileno()] if self.is_open else []
+        return [self._socket.fileno()] if self.is_open else []
 
     @property
     def is_sending(self) -> bool:
         return self.is_open and bool(self._unsent)
 
-    def offer(self, data: bytes) -> bool:
+    def try_send(self, data: bytes) -> bool:
         if self.is_sending:
             return False
         if self.is_open:
             self._unsent = memoryview(data)
-            self._push()
+            self._write_unsent()
         return True
 
-    def collect(self) -> Iterator[tuple[Link, bytearray | None]]:
+    def read_available(self) -> Iterator[tuple[Link, bytearray | None]]:
         try:
-            rings = self._bell.recv(4 * QUEUE_LENGTH * _BELL.size)
+            signals = self._socket.recv(4 * QUEUE_LENGTH * _SIGNAL.size)
         except BlockingIOError:
             return
         except OSError:
-            rings = b""
-        if not rings:
+            signals = b""
+        if not signals:
             self.close()
             yield self, None
             return
-        for says, number in _BELL.iter_unpack(rings):
-            if says == _FREED:
-                self._free += number
+        for kind, count in _SIGNAL.iter_unpack(signals):
+            if kind == _FREED:
+                self._free_slots += count
                 continue
-            self._arriving += self._in[self._reading_at * _SLOT :][:number]
-            self._reading_at = (self._reading_at + (slots := -(-number // _SLOT))) % QUEUE_LENGTH
-            self._read += slots
-            if says == _LAST_PIECE:
-                whole, self._arriving = self._arriving, bytearray()
-                yield self, whole
-        if self._read >= QUEUE_LENGTH // 4:  # in bulk, since each ring wakes the other side
-            self._ring(_FREED, self._read)
-            self._read = 0
-        self._push()
+            self._incomplete += self._receive_ring[self._read_slot * _SLOT_BYTES :][:count]
+            slots = math.ceil(count / _SLOT_BYTES)
+            self._read_slot = (self._read_slot + slots) % QUEUE_LENGTH
+            self._slots_to_free += slots
+            if kind == _LAST_PIECE:
+                data, self._incomplete = self._incomplete, bytearray()
+                yield self, data
+        if self._slots_to_free >= QUEUE_LENGTH // 4:  # Slots are freed in bulk, since each signal wakes the sender.
+            self._signal(_FREED, self._slots_to_free)
+            self._slots_to_free = 0
+        self._write_unsent()
 
     def close(self) -> None:
         self.is_open = False
-        self._bell.close()
+        self._socket.close()
 
-    def _push(self) -> None:
-        while self._unsent and self._free:
-            room = min(self._free, QUEUE_LENGTH - self._writing_at) * _SLOT
-            piece, self._unsent = self._unsent[:room], self._unsent[room:]
-            self._out[self._writing_at * _SLOT :][: len(piece)] = piece
-            self._free -= (slots := -(-len(piece) // _SLOT))
-            self._writing_at = (self._writing_at + slots) % QUEUE_LENGTH
-            self._ring(_PIECE if self._unsent else _LAST_PIECE, len(piece))
+    def _write_unsent(self) -> None:
+        while self._unsent and self._free_slots:
+            free_bytes = min(self._free_slots, QUEUE_LENGTH - self._write_slot) * _SLOT_BYTES
+            piece, self._unsent = self._unsent[:free_bytes], self._unsent[free_bytes:]
+            self._send_ring[self._write_slot * _SLOT_BYTES :][: len(piece)] = piece
+            slots = math.ceil(len(piece) / _SLOT_BYTES)
+            self._free_slots -= slots
+            self._write_slot = (self._write_slot + slots) % QUEUE_LENGTH
+            self._signal(_PIECE if self._unsent else _LAST_PIECE, len(piece))
 
-    def _ring(self, says: int, number: int) -> None:
-        """The socket has room for a ring for every slot."""
-        with contextlib.suppress(ConnectionError):  # collecting will find it closed
-            self._bell.send(_BELL.pack(says, number), socket.MSG_NOSIGNAL)
+    def _signal(self, kind: int, count: int) -> None:
+        """This never blocks, because the socket's buffer holds a signal for every slot."""
+        with contextlib.suppress(ConnectionError):  # The next read finds that the socket is closed.
+            self._socket.send(_SIGNAL.pack(kind, count), socket.MSG_NOSIGNAL)
 
 
 class SharedMemoryListener:
-    """Where links arrive from processes of this user that know the run's secret."""
+    """Accepts links from processes of this user that know the run's secret."""
 
     is_sending = False
 
-    def __init__(self, secret: bytes, adopt: Callable[[SharedMemoryLink], None]) -> None:
+    def __init__(self, secret: bytes, on_accept: Callable[[SharedMemoryLink], None]) -> None:
         self.name = f"triga-{secrets.token_hex(16)}"
         self._password = _password(secret, self.name)
-        self._adopt = adopt
+        self._on_accept = on_accept
         self._socket = socket.socket(socket.AF_UNIX)
         self._socket.bind(f"\0{self.name}")
         self._socket.listen(1024)
         self._socket.setblocking(False)
         self.handles = [self._socket.fileno()]
 
-    def collect(self) -> Iterator[tuple[Link, bytearray | None]]:
-        with contextlib.suppress(OSError), contextlib.ExitStack() as refusal:
-            bell = refusal.enter_context(self._socket.accept()[0])
-            _, user, _ = struct.unpack("3i", bell.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+    def read_available(self) -> Iterator[tuple[Link, bytearray | None]]:
+        with contextlib.suppress(OSError), contextlib.ExitStack() as on_refusal:
+            sock = on_refusal.enter_context(self._socket.accept()[0])
+            _, user, _ = struct.unpack("3i", sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
             if user == os.getuid():
-                bell.settimeout(5)
-                password, descriptors, *_ = socket.recv_fds(bell, len(self._password), 1)
+                sock.settimeout(5)
+                password, descriptors, *_ = socket.recv_fds(sock, len(self._password), 1)
                 for descriptor in descriptors:
-                    refusal.callback(os.close, descriptor)
+                    on_refusal.callback(os.close, descriptor)
                 if descriptors and hmac.compare_digest(password, self._password):
-                    refusal.pop_all()
-                    self._adopt(SharedMemoryLink(bell, descriptors[0], side=1))
+                    on_refusal.pop_all()
+                    self._on_accept(SharedMemoryLink(sock, descriptors[0], is_outgoing=False))
         return iter(())
 
     def close(self) -> None:
@@ -133,16 +139,16 @@ class SharedMemoryListener:
 
 
 def connect(name: str, secret: bytes) -> SharedMemoryLink:
-    bell, descriptor = socket.socket(socket.AF_UNIX), os.memfd_create("triga-link")
+    sock, descriptor = socket.socket(socket.AF_UNIX), os.memfd_create("triga-link")
     try:
-        os.ftruncate(descriptor, 2 * _RING)
-        bell.connect(f"\0{name}")
-        socket.send_fds(bell, [_password(secret, name)], [descriptor])
+        os.ftruncate(descriptor, 2 * _RING_BYTES)
+        sock.connect(f"\0{name}")
+        socket.send_fds(sock, [_password(secret, name)], [descriptor])
     except OSError as error:
-        bell.close()
+        sock.close()
         os.close(descriptor)
-        raise LinkError(f"Its socket on this host does not answer ({error.strerror}).") from None
-    return SharedMemoryLink(bell, descriptor, side=0)
+        raise LinkError(f"The other role's socket on this host does not answer ({error.strerror}).") from None
+    return SharedMemoryLink(sock, descriptor, is_outgoing=True)
 
 
 def _password(secret: bytes, name: str) -> bytes:
