@@ -16,13 +16,23 @@ from benchmarks import common
 from tests import harness
 from tests.drills.drill_pool import DrillPool
 from triga.core.protocol import Endpoint, LinkSettings, new_secret
+from triga.kernels.interfaces import Floats
 from triga.workers.training.transport.multiplexer import Multiplexer
-from triga.workers.training.transport.packets import Packet
+from triga.workers.training.transport.packets import RoleMessage
 
 ROUNDS = 3
 MODULE = str(Path(__file__).with_name("environments.py"))
 DELAY = 0.001  # that the proxy adds, each way
 _BLOCK, _ROW, _BLOCKS = 256, 12, 20_000  # CartPole's rows
+
+
+class TransitionBlock(RoleMessage):
+    number: int
+    transitions: Floats
+
+
+class Done(RoleMessage):
+    pass
 
 
 @contextlib.contextmanager
@@ -83,9 +93,9 @@ def link() -> bool:
                 )
                 way, _ = exchange.receive(60)
                 began = time.perf_counter()
-                arrived = sum(len(exchange.receive(60)[1].arrays["rows"]) for _ in range(_BLOCKS))
+                arrived = sum(len(exchange.receive(60)[1].transitions) for _ in range(_BLOCKS))
                 rates[way.kind].append(arrived / (time.perf_counter() - began))
-                exchange.send(way, Packet("done"))
+                exchange.send(way, Done())
     print(f"  shared memory: {common.spread(rates['shared memory'], ',.0f')} a second")
     claim = f"encrypted, over loopback: {common.spread(rates['network'], ',.0f')} a second; the target is 500,000"
     return common.verdict(statistics.median(rates["network"]) >= 500_000, claim)
@@ -111,5 +121,5 @@ if __name__ == "__main__":
     with Multiplexer(LinkSettings.model_validate_json(input())) as own:
         out, rows = own.connect(Endpoint.model_validate_json(input())), np.ones((_BLOCK, _ROW), np.float32)
         for number in range(1 + _BLOCKS):
-            own.send(out, Packet("report", {"order": number}, {"rows": rows}))
+            own.send(out, TransitionBlock(number, rows))
         own.receive(60)

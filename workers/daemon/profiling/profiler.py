@@ -122,7 +122,7 @@ class _Profiler:
         if isinstance(config, OffPolicyConfig):
             shard = self._shard(backend, address, config, rows)
             if config.priorities or backend.name != "opencl":  # the kernel's uniform sampling costs next to nothing
-                given = backend.create_agent(learner_config(config, self._bundle, in_a_team=False), address)
+                given = backend.create_agent(learner_config(config, self._bundle, is_data_parallel=False), address)
 
         def measure(clock: Callable[[], float]) -> PrimitiveTimes:
             whole = self._update(learner, rows, clock)
