@@ -22,7 +22,7 @@ from tests.browsing import faultless
 from tests.webapp import routes
 from tests.webapp.conftest import FakeHost, points
 from tests.webapp.sample_project import RETURN, SampleProject, answer_probes
-from tests.webapp.studies.test_sweeps import Lab
+from tests.webapp.studies.helpers import StudyRunner
 from tests.webapp.test_every_route import content_of, session_of
 from triga.core import checkpoints
 from triga.core.protocol import Log
@@ -65,13 +65,13 @@ def run_outside_playwright(work):
 
 
 def finished_studies(admin):
-    lab = Lab(admin)
+    runner = StudyRunner(admin)
     search = {"env_kwargs.kind": [MARKUP, "b"], "learning_rate": [1e-3]}
-    sweep = lab.launch(name=MARKUP, search=search, method="grid", seeds=1, confirm=1)
-    lab.finish(sweep)
-    pipeline = lab.launch(False, name=MARKUP, steps={"first": {"do": "train"}})
-    lab.finish(pipeline)
-    lab.hosts[0].record.devices.update(enabled=False)
+    sweep = runner.launch(name=MARKUP, search=search, method="grid", seeds=1, confirm=1)
+    runner.finish(sweep)
+    pipeline = runner.launch(False, name=MARKUP, steps={"first": {"do": "train"}})
+    runner.finish(pipeline)
+    runner.hosts[0].record.devices.update(enabled=False)
     return [sweep.get_absolute_url(), pipeline.get_absolute_url()]
 
 

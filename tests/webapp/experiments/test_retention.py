@@ -5,7 +5,7 @@ import pytest
 from django.core.files.storage import default_storage
 from django.utils import timezone
 
-from tests.webapp.studies.test_sweeps import Lab
+from tests.webapp.studies.helpers import StudyRunner
 from triga.core.checkpoints import BEST, POLICY, checkpoint_name, policy_name
 from triga.core.protocol import Ended
 from triga.webapp.controller import garbage_collection
@@ -144,9 +144,12 @@ def test_a_storage_that_refuses_does_not_stop_the_controller(ended, monkeypatch)
 
 
 def test_a_studys_runs_expire_only_as_long_after_the_study_has_ended(admin, keep_for):
-    lab, steps = Lab(admin), {"first": {"do": "train"}, "more": {"do": "continue", "from": "first", "steps": 100}}
-    study = lab.launch(False, steps=steps)
-    lab.step()
+    runner, steps = (
+        StudyRunner(admin),
+        {"first": {"do": "train"}, "more": {"do": "continue", "from": "first", "steps": 100}},
+    )
+    study = runner.launch(False, steps=steps)
+    runner.end_runs()
     run = Run.objects.get(state="finished")
     Artifact.objects.create(run=run, name=POLICY, step=run.step, file="policy", size=1)
     Run.objects.filter(pk=run.pk).update(ended=days_ago(99))
