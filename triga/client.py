@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import httpx
 
-from triga.core.errors import BadInput, Problem
-from triga.core.errors import Unreachable as Unreachable
+from triga.core.errors import BadInput, Problem, Unreachable
 from triga.interop import log_folders
 from triga.logged_run import LoggedRun
 
@@ -20,13 +19,14 @@ if TYPE_CHECKING:
 
 DEFAULT_URL = "http://127.0.0.1:8400"
 ENDED_STATUSES = ("finished", "stopped", "failed", "lost")
-_POLL_SECONDS, _PATIENCE_SECONDS = 0.5, 120.0
-_PAGE = 500
+_POLL_SECONDS = 0.5
+_MAX_OUTAGE_SECONDS = 120.0  # how long `watch` waits for a server that does not answer
+_PAGE_SIZE = 500
 
 
 class Client:
     def __init__(self, url: str | None = None, token: str | None = None) -> None:
-        """Each defaults to TRIGA_URL or TRIGA_TOKEN."""
+        """The defaults are the environment variables TRIGA_URL and TRIGA_TOKEN."""
         self.url = validate_url(url or os.environ.get("TRIGA_URL") or DEFAULT_URL, "TRIGA_URL")
         token = (token or os.environ.get("TRIGA_TOKEN", "")).strip()
         if not (token.isascii() and token.isprintable() and token):
@@ -52,7 +52,7 @@ class Client:
         code: int | None = None,
         env_modules: Sequence[str] = (),
     ) -> dict[str, Any]:
-        """The new experiment, with its runs."""
+        """Returns the new experiment, with its runs."""
         return self._launch("experiments", spec, project, priority, code, env_modules)
 
     def launch_study(
@@ -69,41 +69,40 @@ class Client:
     def wait_for_study(
         self, kind: Literal["sweep", "pipeline"], number: int, seconds: float | None = None
     ) -> dict[str, Any]:
-        """With its trials or its steps, once it has ended. Raises TimeoutError after `seconds`."""
-        states = _within(seconds, f"The {kind} {number}", self._watch(f"{kind}s/{number}", 4 * _POLL_SECONDS))
-        return next(found for found in states if found["status"] in ENDED_STATUSES)
+        """Returns the study, with its trials or steps, once it has ended. Raises TimeoutError after `seconds`."""
+        states = _with_timeout(seconds, f"The {kind} {number}", self._watch(f"{kind}s/{number}", 4 * _POLL_SECONDS))
+        return next(study for study in states if study["status"] in ENDED_STATUSES)
 
     def plan(self, spec: dict[str, Any], project: str = "", measure: bool = False) -> dict[str, Any]:
-        """Its placements, best first. `measure` sets the workers measuring, and does not wait for them."""
+        """Returns the spec's placements, best first. `measure` starts profiling, and does not wait for it."""
         return dict(self.call("POST", "plans", json=spec, params={"project": project, "measure": measure}))
 
     def send_code(self, packed: bytes, project: str = "") -> int:
-        """The id of a zip file, for `launch`."""
+        """Uploads a zip file of code, and returns its id for `launch`."""
         return int(self.call("POST", "code", content=packed, params={"project": project})["id"])
 
     def experiment(self, number: int) -> dict[str, Any]:
         return dict(self.call("GET", f"experiments/{number}"))
 
     def watch(self, experiment: int) -> Iterator[dict[str, Any]]:
-        """The experiment, twice a second and for ever. Runs go on while the server restarts, so this does too."""
+        """Yields the experiment twice a second, for ever. It outlasts a restart of the server, as runs do."""
         return self._watch(f"experiments/{experiment}", _POLL_SECONDS)
 
     def wait(self, experiment: int, seconds: float | None = None) -> dict[str, Any]:
-        """The experiment, once all of its runs have ended. Raises TimeoutError after `seconds`."""
-        states = _within(seconds, f"Experiment {experiment}", self.watch(experiment))
-        return next(found for found in states if all(run["status"] in ENDED_STATUSES for run in found["runs"]))
+        """Returns the experiment once all of its runs have ended. Raises TimeoutError after `seconds`."""
+        states = _with_timeout(seconds, f"Experiment {experiment}", self.watch(experiment))
+        return next(state for state in states if all(run["status"] in ENDED_STATUSES for run in state["runs"]))
 
     def run(self, number: int) -> dict[str, Any]:
         return dict(self.call("GET", f"runs/{number}"))
 
     def runs(self, search: str = "", sort: str = "", limit: int | None = None) -> list[dict[str, Any]]:
-        """As the Experiments page finds them, such as with `gamma>0.9 state=finished` and `-final`."""
+        """Searches as the Experiments page does, such as for `gamma>0.9 state=finished`, sorted by `-final`."""
         found: list[dict[str, Any]] = []
         while limit is None or len(found) < limit:
-            wanted = {"q": search or "archived=false", "sort": sort, "offset": len(found)}
-            page = self.call(
-                "GET", "runs", params=wanted | {"limit": min(_PAGE, limit - len(found)) if limit else _PAGE}
-            )
+            page_size = min(_PAGE_SIZE, limit - len(found)) if limit else _PAGE_SIZE
+            query = {"q": search or "archived=false", "sort": sort, "offset": len(found), "limit": page_size}
+            page = self.call("GET", "runs", params=query)
             found += page["items"]
             if len(found) >= page["count"] or not page["items"]:
                 break
@@ -113,16 +112,17 @@ class Client:
         return dict(self.call("POST", f"runs/{run}/stop"))
 
     def metrics(self, run: int) -> "pandas.DataFrame":
-        """Every point: a row for each step, and a column for each metric."""
+        """Returns every point, with a row for each step, and a column for each metric."""
         import pandas
 
         points = pandas.read_parquet(io.BytesIO(self.export(run, "parquet")[1]))
         return points.pivot(index="step", columns="metric", values="value")
 
     def export(self, run: int, form: str) -> tuple[str, bytes]:
-        """A name for the file, and its content. `form` is csv, parquet, tensorboard, or onnx for the final policy."""
+        """Returns a file's name and content. `form` is csv, parquet, tensorboard, or onnx for the final policy."""
         route = f"runs/{run}/onnx" if form == "onnx" else f"runs/{run}/export"
-        response, header = self._request("GET", route, params={"format": form}), Message()
+        response = self._request("GET", route, params={"format": form})
+        header = Message()
         header["Content-Disposition"] = response.headers.get("content-disposition", "")
         return Path(header.get_filename(f"run-{run}.{form}")).name, response.content
 
@@ -148,16 +148,16 @@ class Client:
         return experiment
 
     def start_run(self, name: str, project: str = "", **about: Any) -> LoggedRun:
-        """For a script of your own to log into. `about` may give env, algorithm, steps, seed and hyperparameters."""
+        """Opens a run for your script to log to. `about` may give env, algorithm, steps, seed and hyperparameters."""
         return LoggedRun(
             self, self.call("POST", "logged-runs", json={"name": name, **about}, params={"project": project})
         )
 
     def call(self, method: str, route: str, **arguments: Any) -> Any:
-        """Any route under /api/v1/, with httpx's arguments."""
+        """Calls any route under /api/v1/, with httpx's arguments."""
         response = self._request(method, route, **arguments)
         if response.status_code != 204 and not _is_json(response):
-            raise _unexpected(response)
+            raise _unexpected_response(response)
         return response.json() if response.content else None
 
     def _launch(
@@ -170,19 +170,21 @@ class Client:
         modules: Sequence[str],
     ) -> dict[str, Any]:
         options = {"project": project, "priority": priority, "code": code, "env_module": list(modules)}
-        return dict(self.call("POST", route, json=document, params={name: it for name, it in options.items() if it}))
+        given = {name: value for name, value in options.items() if value}
+        return dict(self.call("POST", route, json=document, params=given))
 
-    def _watch(self, route: str, rest: float) -> Iterator[dict[str, Any]]:
-        heard = time.monotonic()
+    def _watch(self, route: str, interval: float) -> Iterator[dict[str, Any]]:
+        answered_at = time.monotonic()
         while True:
             try:
-                found, heard = self.call("GET", route), time.monotonic()
+                state = self.call("GET", route)
             except Unreachable:
-                if time.monotonic() - heard > _PATIENCE_SECONDS:
+                if time.monotonic() - answered_at > _MAX_OUTAGE_SECONDS:
                     raise
             else:
-                yield found
-            time.sleep(rest)
+                answered_at = time.monotonic()
+                yield state
+            time.sleep(interval)
 
     def _request(self, method: str, route: str, **arguments: Any) -> httpx.Response:
         try:
@@ -197,27 +199,28 @@ class Client:
             )
         answer = response.json() if response.is_client_error and _is_json(response) and response.content else None
         if isinstance(answer, dict) and isinstance(answer.get("detail"), str):
-            raise BadInput(*[Problem(**each) for each in answer.get("problems", ())] or [Problem("", answer["detail"])])
+            problems = [Problem(**problem) for problem in answer.get("problems", ())]
+            raise BadInput(*problems) if problems else BadInput.at("", answer["detail"])
         if response.is_server_error:
             raise Unreachable(f"{self.url} answered {response.status_code}.")
         if not response.is_success:
-            raise _unexpected(response)
+            raise _unexpected_response(response)
         return response
 
 
-def _within(seconds: float | None, what: str, states: Iterator[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+def _with_timeout(seconds: float | None, subject: str, states: Iterator[dict[str, Any]]) -> Iterator[dict[str, Any]]:
     began = time.monotonic()
     for state in states:
         yield state
         if seconds is not None and time.monotonic() - began > seconds:
-            raise TimeoutError(f"{what} has not ended in {seconds:g} s.")
+            raise TimeoutError(f"{subject} has not ended in {seconds:g} s.")
 
 
 def _is_json(response: httpx.Response) -> bool:
     return str(response.headers.get("content-type", "")).startswith("application/json")
 
 
-def _unexpected(response: httpx.Response) -> BadInput:
+def _unexpected_response(response: httpx.Response) -> BadInput:
     return BadInput.at("", f"{response.url} answered {response.status_code}: {response.text[:200]}")
 
 

@@ -13,9 +13,11 @@ from triga.core.errors import BadInput, Unreachable
 if TYPE_CHECKING:
     from triga.client import Client
 
-_SEND_INTERVAL_SECONDS, _HEARTBEAT_SECONDS, _CLOSING_SECONDS = 1.0, 30.0, 30.0
+_SEND_INTERVAL_SECONDS = 1.0
+_HEARTBEAT_SECONDS = 30.0
+_CLOSING_SECONDS = 30.0
 _BYTES_PER_REQUEST = 500_000
-_MOST_METRICS = 100
+_MAX_METRICS = 100
 
 
 class _AtLastStep(NamedTuple):
@@ -27,16 +29,16 @@ class _AtLastStep(NamedTuple):
 
 
 class LoggedRun:
-    """`log` never waits for the server. Points are kept while it is away, and sent when it is back."""
+    """`log` never waits for the server. Points are kept while it is unreachable, and sent when it is back."""
 
     def __init__(self, client: "Client", run: Mapping[str, Any]) -> None:
         self.id: int = run["id"]
         self.url = f"{client.url}/runs/{self.id}/"
-        self.is_stopped = False  # from the dashboard, so the script may want to end
+        self.is_stopped = False  # Someone has stopped the run on the dashboard, so the script may want to end.
         self._client = client
         self._began = self._last_time = time.time()
         self._last: dict[str, _AtLastStep] = {}
-        self._waiting: list[str] = []
+        self._unsent: list[str] = []
         self._closing = threading.Event()
         self._sender = threading.Thread(target=self._keep_sending, daemon=True)
         self._sender.start()
@@ -47,8 +49,10 @@ class LoggedRun:
     def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
         if isinstance(error, Exception) or (isinstance(error, SystemExit) and error.code):
             self.finish("failed", f"Its script raised {type(error).__name__}: {error}")
-        else:
-            self.finish("finished" if isinstance(error, SystemExit | None) else "stopped")
+        elif error is None or isinstance(error, SystemExit):
+            self.finish("finished")
+        else:  # such as KeyboardInterrupt
+            self.finish("stopped")
 
     def log(self, step: int, values: Mapping[str, SupportsFloat], updates: int = 0) -> None:
         """A metric's steps must not fall. Where it is logged several times at one step, the run keeps their mean."""
@@ -60,17 +64,17 @@ class LoggedRun:
         for name in numbers.keys() & self._last.keys():
             if step < self._last[name].step:
                 raise ValueError(f"{name} is at step {self._last[name].step}, so step {step} cannot follow.")
-        if len(self._last.keys() | numbers.keys()) > _MOST_METRICS or not 0 <= updates < 2**63:
-            raise ValueError(f"A run may have {_MOST_METRICS} metrics, and its updates count from zero.")
+        if len(self._last.keys() | numbers.keys()) > _MAX_METRICS or not 0 <= updates < 2**63:
+            raise ValueError(f"A run may have {_MAX_METRICS} metrics, and its updates count from zero.")
         means = {name: self._add(name, step, value) for name, value in numbers.items()}
         # Of two values at one step the server keeps the later, so the time must not go back with the system's clock.
         now = self._last_time = max(time.time(), self._last_time)
-        facts = {"step": step, "updates": int(updates), "seconds": now - self._began, "time": now}
+        point = {"step": step, "updates": int(updates), "seconds": now - self._began, "time": now}
         if not self.is_stopped:
-            self._waiting.append(json.dumps(facts | {"values": means}))
+            self._unsent.append(json.dumps(point | {"values": means}))
 
     def finish(self, status: str = "finished", reason: str = "") -> None:
-        """Sends what is left. Raises Unreachable if the server stays away."""
+        """Sends what is left. Raises Unreachable if the server stays unreachable."""
         if self._closing.is_set():
             return
         self._closing.set()
@@ -98,7 +102,7 @@ class LoggedRun:
     def _keep_sending(self) -> None:
         sent = time.monotonic()
         while not (self._closing.wait(_SEND_INTERVAL_SECONDS) or self.is_stopped):
-            if self._waiting or time.monotonic() - sent > _HEARTBEAT_SECONDS:
+            if self._unsent or time.monotonic() - sent > _HEARTBEAT_SECONDS:
                 try:
                     self._send()
                     sent = time.monotonic()
@@ -109,9 +113,10 @@ class LoggedRun:
         """A value replaces the one at its step, and is not added to it, so sending it twice does no harm."""
         while True:
             count = size = 0
-            while count < len(self._waiting) and size < _BYTES_PER_REQUEST:
-                count, size = count + 1, size + len(self._waiting[count])
-            body = '{"points":[' + ",".join(self._waiting[:count]) + "]}"
+            while count < len(self._unsent) and size < _BYTES_PER_REQUEST:
+                size += len(self._unsent[count])
+                count += 1
+            body = '{"points":[' + ",".join(self._unsent[:count]) + "]}"
             try:
                 headers = {"Content-Type": "application/json"}
                 self._client.call("POST", f"logged-runs/{self.id}/points", content=body, headers=headers)
@@ -119,6 +124,6 @@ class LoggedRun:
                 self.is_stopped = True
                 warnings.warn(f"Triga takes no more points for {self.url}: {refusal}", stacklevel=1)
                 return
-            del self._waiting[:count]
-            if not self._waiting:
+            del self._unsent[:count]
+            if not self._unsent:
                 return

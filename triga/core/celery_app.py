@@ -1,4 +1,4 @@
-"""The Celery app, set up alike for sender and worker. It carries commands only, as JSON."""
+"""The Celery app, with the same settings for the server and the workers. It carries only commands, as JSON."""
 
 from celery import Celery
 
@@ -8,8 +8,8 @@ def create_celery_app(redis_url: str) -> Celery:
     app.conf.update(
         accept_content=["json"],
         task_ignore_result=True,
-        # Acknowledged on receipt: with late acknowledgement a long task is delivered again. The database
-        # knows what is outstanding, and the controller repeats it.
+        # A task is acknowledged when it is received, because late acknowledgement delivers a long task again. The
+        # database knows which commands are outstanding, and the controller repeats them.
         broker_transport_options={"ack_emulation": False},
         broker_connection_max_retries=None,
         broker_connection_retry_on_startup=True,

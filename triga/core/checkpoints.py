@@ -25,7 +25,7 @@ POLICY, BEST = "policy.safetensors", "best.safetensors"
 FILE_NAME = re.compile(r"(policy|best|(checkpoint|policy)-\d{13})\.safetensors")
 SEGMENT_PREFIX = "replay-"
 SEGMENT_NAME = re.compile(SEGMENT_PREFIX + r"\d{13}-[0-9a-f]{16}\.safetensors")
-MAX_HEADER_BYTES = 10**8  # safetensors writes and reads none that is longer
+MAX_HEADER_BYTES = 10**8  # safetensors neither writes nor reads a longer header.
 
 
 class DamagedCheckpoint(Exception):
@@ -33,6 +33,8 @@ class DamagedCheckpoint(Exception):
 
 
 class Checkpoint(NamedTuple):
+    """The contents of a checkpoint, a policy or a replay segment."""
+
     arrays: StateDict
     metadata: dict[str, Any]
 
@@ -50,46 +52,57 @@ def checkpoint_name(step: int) -> str:
 
 
 def policy_name(step: int) -> str:
-    """Of one from part of the way, which is kept for a video."""
+    """Names an intermediate policy, such as one that is kept for a video."""
     return f"policy-{step:013}.safetensors"
 
 
 def checkpoints_in(folder: Path) -> list[Path]:
-    """Newest first."""
+    """Returns the checkpoints, newest first."""
     return sorted((path for path in folder.glob("checkpoint-*") if FILE_NAME.fullmatch(path.name)), reverse=True)
 
 
 def find_weights(path: Path, field: str, seed: int | None = None) -> Path:
-    """A file, or in a run's folder its newest weights, or in an experiment's folder one seed's."""
+    """Returns `path` if it is a file, or else the newest weights in a run's folder or in an experiment's seed."""
     if path.is_file():
         return path
-    seeds = sorted(path.glob("seed-*"))
-    if len(seeds) > 1 and path / f"seed-{seed}" not in seeds:
-        raise BadInput.at(field, f"{path} holds several runs. Name one: {', '.join(each.name for each in seeds)}.")
-    folder = path / f"seed-{seed}" if len(seeds) > 1 else seeds[0] if seeds else path
-    policy, newest = folder / POLICY, checkpoints_in(folder)[:1]
+    folder = _find_seed_folder(path, field, seed)
+    policy, saved = folder / POLICY, checkpoints_in(folder)
     # A run that was resumed after it had finished has checkpoints past its policy.
-    if policy.is_file() and all(path.name <= checkpoint_name(load(policy).metadata["step"]) for path in newest):
+    if policy.is_file() and (not saved or saved[0].name <= checkpoint_name(load(policy).metadata["step"])):
         return policy
-    if not newest:
+    if not saved:
         raise BadInput.at(field, f"There is no policy or checkpoint at {folder}.")
-    return newest[0]
+    return saved[0]
 
 
-def save(path: Path, snapshot: Checkpoint) -> None:
-    arrays = {name: np.asarray(array, order="C") for name, array in snapshot.arrays.items()}
-    facts = json.dumps({"format": FORMAT, **snapshot.metadata}, allow_nan=False)
+def _find_seed_folder(path: Path, field: str, seed: int | None) -> Path:
+    folders = sorted(path.glob("seed-*"))
+    if not folders:
+        return path
+    if len(folders) == 1:
+        return folders[0]
+    if path / f"seed-{seed}" not in folders:
+        names = ", ".join(folder.name for folder in folders)
+        raise BadInput.at(field, f"{path} holds several runs. Name one: {names}.")
+    return path / f"seed-{seed}"
+
+
+def save(path: Path, checkpoint: Checkpoint) -> None:
+    arrays = {name: np.asarray(array, order="C") for name, array in checkpoint.arrays.items()}
+    metadata_json = json.dumps({"format": FORMAT, **checkpoint.metadata}, allow_nan=False)
     with atomic_write(path) as temporary:
         try:
-            save_file(arrays, temporary, metadata={"triga": facts, "crc32": _checksum(arrays, facts)})
+            save_file(arrays, temporary, metadata={"triga": metadata_json, "crc32": _checksum(arrays, metadata_json)})
         except SafetensorError as error:
-            if number := re.search(r"\(os error (\d+)\)", str(error)):  # it gives the system's error only as text
-                raise OSError(int(number[1]), os.strerror(int(number[1])), str(path)) from None
+            match = re.search(r"\(os error (\d+)\)", str(error))  # safetensors gives the system's error only as text.
+            if match:
+                errno = int(match[1])
+                raise OSError(errno, os.strerror(errno), str(path)) from None
             raise
 
 
 def prune(folder: Path, step: int) -> None:
-    """Keep the last two up to `step`. A later one is damaged, or the run would have resumed from it."""
+    """Keeps the last two checkpoints up to `step`. A later one is damaged, or the run would have resumed from it."""
     paths = checkpoints_in(folder)
     kept = [path for path in paths if path.name <= checkpoint_name(step)][:CHECKPOINTS_KEPT]
     for path in set(paths) - set(kept):
@@ -107,7 +120,7 @@ def discard_policies_after(folder: Path, step: int) -> None:
 
 
 def save_segment(folder: Path, numbers: range, block: StateDict) -> ReplaySegment:
-    """Its name is unique, because a run that restarts from an earlier checkpoint gives these numbers to other rows."""
+    """Each name is unique, because a run that restarts from an earlier checkpoint reuses these row numbers."""
     name = f"{SEGMENT_PREFIX}{numbers.start:013}-{secrets.token_hex(8)}.safetensors"
     segment = ReplaySegment(name, numbers.start, numbers.stop)
     save(folder / name, Checkpoint(block, {"segment": segment}))
@@ -115,16 +128,16 @@ def save_segment(folder: Path, numbers: range, block: StateDict) -> ReplaySegmen
 
 
 def load_segment(folder: Path, segment: ReplaySegment) -> StateDict:
-    block, facts = _read(folder / segment.name)
-    if facts.get("segment") != list(segment):
+    block, metadata = _read(folder / segment.name)
+    if metadata.get("segment") != list(segment):
         raise DamagedCheckpoint(f"{segment.name} does not hold the rows that its checkpoint lists.")
     return block
 
 
-def segments_of(facts: dict[str, Any]) -> list[ReplaySegment]:
-    """Those that a checkpoint lists, oldest first."""
+def segments_of(metadata: dict[str, Any]) -> list[ReplaySegment]:
+    """Returns the replay segments that a checkpoint lists, oldest first."""
     try:
-        segments = [ReplaySegment(*entry) for entry in facts.get("segments", ())]
+        segments = [ReplaySegment(*entry) for entry in metadata.get("segments", ())]
         if all(SEGMENT_NAME.fullmatch(segment.name) for segment in segments):
             return segments
     except TypeError:
@@ -133,14 +146,15 @@ def segments_of(facts: dict[str, Any]) -> list[ReplaySegment]:
 
 
 def segment_names_in(path: Path) -> list[str]:
-    """From a checkpoint's header alone."""
+    """Reads only the checkpoint's header."""
     with path.open("rb") as file:
-        length = file.read(8)
-        return segment_names_in_header(length + file.read(min(int.from_bytes(length, "little"), MAX_HEADER_BYTES)))
+        length_bytes = file.read(8)
+        header = file.read(min(int.from_bytes(length_bytes, "little"), MAX_HEADER_BYTES))
+    return segment_names_in_header(length_bytes + header)
 
 
 def segment_names_in_header(start: bytes | bytearray) -> list[str]:
-    """From the first bytes of a checkpoint. One whose header is damaged cannot be resumed, so it needs none."""
+    """Takes a checkpoint's first bytes. One with a damaged header cannot be resumed, so it needs no segments."""
     try:
         header = json.loads(start[8 : 8 + int.from_bytes(start[:8], "little")])
         return [segment.name for segment in segments_of(json.loads(header["__metadata__"]["triga"]))]
@@ -148,46 +162,48 @@ def segment_names_in_header(start: bytes | bytearray) -> list[str]:
         return []
 
 
-def has_training_left(facts: dict[str, Any], last_step: int) -> bool:
+def has_training_left(metadata: dict[str, Any], last_step: int) -> bool:
     """Whether a run that resumes from this checkpoint has any training left, and so needs the replay."""
-    return bool(facts["progress"]["step"] < last_step or facts["progress"]["owed_updates"])
+    return bool(metadata["progress"]["step"] < last_step or metadata["progress"]["owed_updates"])
 
 
 def load(path: Path) -> Checkpoint:
-    """A checkpoint or a policy. It reads no segment."""
-    snapshot = _read(path)
-    if "segment" in snapshot.metadata:
+    """Loads a checkpoint or a policy, without its replay segments."""
+    checkpoint = _read(path)
+    if "segment" in checkpoint.metadata:
         raise DamagedCheckpoint(f"{path.name} holds rows of a replay, and no weights. Name a checkpoint or a policy.")
-    return snapshot
+    return checkpoint
 
 
 def _read(path: Path) -> Checkpoint:
     try:
         with safe_open(path, framework="numpy") as file:
-            if "triga" not in (header := file.metadata() or {}):
+            header = file.metadata() or {}
+            if "triga" not in header:
                 raise DamagedCheckpoint(f"{path.name} holds weights that Triga did not save.")
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        facts = json.loads(header["triga"])
-        is_newer = (version := facts.pop("format")) > FORMAT
+        metadata = json.loads(header["triga"])
+        version = metadata.pop("format")
+        is_newer = version > FORMAT
     except (SafetensorError, OSError, KeyError, ValueError, TypeError, AttributeError) as error:
         raise DamagedCheckpoint(f"{path.name} cannot be read ({error}).") from None
     if is_newer:
         raise BadInput.at("", f"{path} has format {version}, from a newer Triga. This one reads up to {FORMAT}.")
     if header.get("crc32") != _checksum(arrays, header["triga"]):
         raise DamagedCheckpoint(f"{path.name} does not match its checksum.")
-    return Checkpoint(arrays, facts)
+    return Checkpoint(arrays, metadata)
 
 
 def load_weights(path: Path, field: str) -> Checkpoint:
-    """From a file or a folder that a user has named."""
+    """Loads from a file or a folder that a user has named in `field`."""
     try:
         return load(find_weights(path, field))
     except DamagedCheckpoint as damage:
         raise BadInput.at(field, str(damage)) from None
 
 
-def _checksum(arrays: StateDict, facts: str) -> str:
-    checksum = zlib.crc32(facts.encode())
+def _checksum(arrays: StateDict, metadata_json: str) -> str:
+    checksum = zlib.crc32(metadata_json.encode())
     for name in sorted(arrays):
         checksum = zlib.crc32(arrays[name].ravel().view(np.uint8).data, checksum)
     return f"{checksum:08x}"

@@ -21,7 +21,7 @@ class RunStage(Message):
 class TrainingSegment(Message):
     """A stretch of training in one process, with everything about it that decides the arithmetic."""
 
-    step: Count  # where it began
+    step: Count  # the step at which it began
     backend: Name
     device: Name
     native_env: bool
@@ -37,7 +37,7 @@ def with_new_segment(segments: list[TrainingSegment], started: Started, is_split
 
 
 def truncate_stages(stages: list[RunStage], step: int) -> list[RunStage]:
-    """For a run that starts from `step`. An unfinished stage counts only as far as that checkpoint holds its work."""
+    """Returns the stages of a run that resumes at `step`. An unfinished stage counts only up to that step."""
     kept: list[RunStage] = []
     for stage in stages:
         began_at = kept[-1].reached if kept else 0

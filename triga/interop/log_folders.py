@@ -20,33 +20,42 @@ class CollectedLogs(NamedTuple):
 
 def collect(paths: Sequence[str | os.PathLike[str]]) -> CollectedLogs:
     """Reads each file that is named, and the log files in and under each folder. No file is read twice."""
-    chosen: dict[Path, Path] = {}
-    passed_over: list[Path] = []
+    absolute = [Path(os.path.normpath(Path(path).absolute())) for path in paths]
+    chosen: dict[Path, Path] = {}  # by resolved path
+    skipped: list[Path] = []
     try:
-        for path in (Path(os.path.normpath(Path(each).absolute())) for each in paths):
-            found = [path]
+        for path in absolute:
+            logs = [path]
             if path.is_dir():
                 inside = list(_files_under(path, set()))
-                found = [file for file in inside if re.search(LOG_FILE_NAME, file.name)]
-                passed_over += [file for file in inside if not re.search(LOG_FILE_NAME, file.name)]
-                if not found:
+                logs = [file for file in inside if re.search(LOG_FILE_NAME, file.name)]
+                skipped += [file for file in inside if not re.search(LOG_FILE_NAME, file.name)]
+                if not logs:
                     raise BadInput.at(str(path), "It holds no TensorBoard event file, monitor.csv or progress.csv.")
-            for file in found:
+            for file in logs:
                 chosen.setdefault(file.resolve(), file)
-        if not chosen:
-            raise BadInput.at("files", "Name at least one file or folder.")
-        size = sum(file.stat().st_size for file in chosen.values())
-        if size > MAX_BYTES:
-            limit = f"an import takes up to {MAX_BYTES // 2**20} MB"
-            raise BadInput.at("files", f"They are {size / 2**20:,.1f} MB, and {limit}. Import fewer runs at a time.")
-        folders = [Path(each).absolute() for each in paths if Path(each).is_dir()]
-        shared = os.path.commonpath([*map(os.path.normpath, folders), *(file.parent for file in chosen.values())])
-        contents = [(_as_text(file.relative_to(Path(shared).parent)), file.read_bytes()) for file in chosen.values()]
+        files = list(chosen.values())
+        _check_size(files)
+        folders = [path for path in absolute if path.is_dir()] + [file.parent for file in files]
+        root = Path(os.path.commonpath(folders)).parent
+        contents = [(_as_text(file.relative_to(root)), file.read_bytes()) for file in files]
     except OSError as error:
         raise BadInput.at(str(error.filename), f"{error.strerror}.") from None
-    return CollectedLogs(
-        contents, _notes_on([file for file in dict.fromkeys(passed_over) if file.resolve() not in chosen])
-    )
+    unread = [file for file in dict.fromkeys(skipped) if file.resolve() not in chosen]
+    return CollectedLogs(contents, _describe_unread(unread))
+
+
+def _check_size(files: list[Path]) -> None:
+    if not files:
+        raise BadInput.at("files", "Name at least one file or folder.")
+    size = sum(file.stat().st_size for file in files)
+    if size > MAX_BYTES:
+        limit = f"an import takes up to {MAX_BYTES // 2**20} MB"
+        raise BadInput.at("files", f"They are {size / 2**20:,.1f} MB, and {limit}. Import fewer runs at a time.")
+
+
+def _natural_order(path: Path) -> str:
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), path.name)
 
 
 def _files_under(folder: Path, visited: set[Path]) -> Iterator[Path]:
@@ -54,7 +63,7 @@ def _files_under(folder: Path, visited: set[Path]) -> Iterator[Path]:
     if folder.resolve() in visited:
         return
     visited.add(folder.resolve())
-    for path in sorted(folder.iterdir(), key=lambda path: re.sub(r"\d+", lambda it: it[0].zfill(20), path.name)):
+    for path in sorted(folder.iterdir(), key=_natural_order):
         if path.is_dir():
             yield from _files_under(path, visited)
         elif not path.name.startswith("."):  # macOS leaves a ._monitor.csv beside a monitor.csv.
@@ -65,9 +74,10 @@ def _as_text(path: Path) -> str:
     return os.fsencode(path.as_posix()).decode(errors="replace")
 
 
-def _notes_on(passed_over: list[Path]) -> list[str]:
-    if not passed_over:
+def _describe_unread(unread: list[Path]) -> list[str]:
+    if not unread:
         return []
-    names = sorted({_as_text(Path(file.name)) for file in passed_over}, key=lambda it: (not it.endswith(".csv"), it))
+    names = sorted({_as_text(Path(file.name)) for file in unread})
+    names.sort(key=lambda name: not name.endswith(".csv"))  # A CSV file is the likeliest to have been meant.
     listed = ", ".join(names[:_NAMES_SHOWN]) + (" and others" if len(names) > _NAMES_SHOWN else "")
-    return [f"Files that are not named like logs were not read ({len(passed_over):,} in all): {listed}."]
+    return [f"Files that are not named like logs were not read ({len(unread):,} in all): {listed}."]

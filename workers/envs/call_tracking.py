@@ -30,13 +30,13 @@ INTERRUPT_SIGNAL = signal.SIGVTALRM  # Batch systems use SIGUSR1 and SIGUSR2, an
 RECORD = struct.Struct("qq")
 METHODS = ("__init__", "reset", "step", "close")
 WRAPPER_NAME = "call_environment"
-REPORT_SECONDS = 0.25
-_DEEPEST_STACK = 100
+_REPORT_SECONDS = 0.25
+_MAX_STACK_FRAMES = 100
 P = ParamSpec("P")
 T = TypeVar("T")
 
 _record = memoryview(bytearray(RECORD.size)).cast("q")  # It stays private to this process unless there is a supervisor.
-_sharing = threading.Lock()
+_sharing_lock = threading.Lock()
 _is_shared = False
 
 
@@ -65,7 +65,7 @@ def tracked(method: Callable[P, T]) -> Callable[P, T]:
 def allow_interruption() -> None:
     """Makes INTERRUPT_SIGNAL raise CallTimedOut inside the call in progress. Call this from the main thread."""
 
-    def interrupt(number: int, frame: object) -> None:
+    def interrupt(signal_number: int, frame: object) -> None:
         if _record[0]:
             raise CallTimedOut("the call passed resources.stall_seconds")
 
@@ -78,10 +78,12 @@ def method_of(call: int) -> str:
 
 def _share_record() -> None:
     global _record, _is_shared
-    with _sharing:
-        if _is_shared or not (folder := os.environ.get(FOLDER_VARIABLE)):
+    with _sharing_lock:
+        folder = os.environ.get(FOLDER_VARIABLE)
+        if _is_shared or not folder:
             return
-        _is_shared, stem = True, Path(folder, str(os.getpid()))
+        _is_shared = True
+        stem = Path(folder, str(os.getpid()))
         try:
             with stem.with_suffix(".call").open("w+b", buffering=0) as file:
                 file.write(bytes(RECORD.size))
@@ -94,11 +96,11 @@ def _share_record() -> None:
 
 
 def _report_long_calls(path: Path) -> None:
-    """This needs no signal, which could make a system call of a slow but living environment fail."""
+    """Writes the stack of each slow call. It uses no signal, which could make the environment's system call fail."""
     _record[1] = threading.get_native_id()
     previous = 0
     while True:
-        time.sleep(REPORT_SECONDS)
+        time.sleep(_REPORT_SECONDS)
         call = _record[0]
         if call and call == previous:
             with contextlib.suppress(OSError):
@@ -109,11 +111,11 @@ def _report_long_calls(path: Path) -> None:
 
 
 def _stack_of_call() -> str:
-    """The frames below the wrapper, outermost first."""
+    """Returns the frames below the wrapper, outermost first."""
     for innermost in sys._current_frames().values():
         frames: list[tuple[FrameType, int]] = []
         for frame, line in traceback.walk_stack(innermost):
             if frame.f_code.co_name == WRAPPER_NAME:
-                return "".join(traceback.StackSummary.extract(reversed(frames[:_DEEPEST_STACK])).format())
+                return "".join(traceback.StackSummary.extract(reversed(frames[:_MAX_STACK_FRAMES])).format())
             frames.append((frame, line))
     return ""
