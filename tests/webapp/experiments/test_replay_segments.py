@@ -16,7 +16,7 @@ from triga.core import checkpoints
 from triga.core.protocol import Ended, Saved
 from triga.webapp.dashboard.storage_use import stored_sizes
 from triga.webapp.experiments import services
-from triga.webapp.experiments.files import artimetadata, retention
+from triga.webapp.experiments.files import artifacts, retention
 from triga.webapp.experiments.models import Run
 from triga.workers.daemon.attempts.checkpoint_transfer import CheckpointTransfer
 from triga.workers.daemon.connection.server_client import ServerClient, ServerRefused
@@ -66,7 +66,7 @@ def names_of(*segments):
 
 
 def stored(run):
-    return set(artimetadata.segments_of(run).values_list("name", flat=True))
+    return set(artifacts.segments_of(run).values_list("name", flat=True))
 
 
 def on_disk(*segments):
@@ -101,14 +101,14 @@ def test_a_slow_upload_completes_while_the_runner_prunes_its_files(worker, attem
     a, b = map(worker.segment, (0, 100))
     worker.before_upload = lambda name: [path.unlink() for path in worker.folder.glob("*.safetensors")]
     worker.upload(200, a, b)
-    assert artimetadata.checkpoints_of(attempt.run_id).get().segments == [a.name, b.name]
+    assert artifacts.checkpoints_of(attempt.run_id).get().segments == [a.name, b.name]
     assert list(worker.folder.iterdir()) == []
 
 
 def test_a_segment_that_the_server_has_lost_is_sent_again(worker, attempt):
     a, b = map(worker.segment, (0, 100))
     worker.upload(100, a)
-    artimetadata.discard(artimetadata.segments_of(attempt.run_id))
+    artifacts.discard(artifacts.segments_of(attempt.run_id))
     worker.upload(200, a, b)
     assert stored(attempt.run_id) == names_of(a, b)
 
@@ -145,10 +145,10 @@ def test_a_run_that_continues_another_shares_its_segments_until_both_are_deleted
     worker.upload(300, b, c)
     host.report(attempt.pk, 2, Ended(state="finished"))
     child = launch()
-    artimetadata.share(artimetadata.checkpoints_of(attempt.run_id)[0], child.pk)
+    artifacts.share(artifacts.checkpoints_of(attempt.run_id)[0], child.pk)
     services.delete([attempt.run], admin)
     assert stored(child.pk) == on_disk(a, b, c) == names_of(b, c)
-    assert artimetadata.checkpoints_of(child.pk).get().segments == [b.name, c.name]
+    assert artifacts.checkpoints_of(child.pk).get().segments == [b.name, c.name]
     services.stop([child], admin)
     services.delete([child], admin)
     assert on_disk(a, b, c) == set()
@@ -172,7 +172,7 @@ def test_segments_count_in_a_runs_size_and_are_listed_under_their_checkpoint(bro
     worker.upload(100, a)
     sent = sum(path.stat().st_size for path in worker.folder.iterdir())
     assert stored_sizes([attempt.run])[attempt.run_id] - before == sent
-    route = f"/api/v1/runs/{attempt.run_id}/artimetadata"
+    route = f"/api/v1/runs/{attempt.run_id}/artifacts"
     (listed,) = browser.get(route).json()
     assert (listed["name"], listed["segments"]) == (checkpoints.checkpoint_name(100), [a.name])
     assert content_of(browser.get(f"{route}/{a.name}")) == (worker.folder / a.name).read_bytes()
