@@ -82,7 +82,7 @@ def _adjust_request(request: ResourceRequest, queued: QueuedRun, hosts: Mapping[
     if queued.is_short:  # Short runs take turns on a core, and with its memory.
         part = Resources(MILLI // SHORT_RUNS_PER_CORE, request.resources.memory // SHORT_RUNS_PER_CORE)
         request = request._replace(resources=part)
-    if queued.avoided_host in hosts:
+    if queued.avoided_host and queued.avoided_host in hosts:
         avoided = {device.id for device in hosts[queued.avoided_host].devices}
         return request._replace(preferred=intern_devices(request.preferred - avoided or request.devices - avoided))
     if queued.planned_device in request.devices:
