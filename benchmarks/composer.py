@@ -10,7 +10,7 @@ import numpy as np
 from benchmarks import common, roles
 from tests import harness
 from tests.drills.drill_pool import DrillPool
-from tests.webapp.scheduling.factories import site, workload
+from tests.webapp.scheduling.factories import profiled_device, workload
 from triga.core.documents import read_yaml
 from triga.webapp.scheduling.placement.composer import compose
 from triga.webapp.scheduling.placement.types import ProfiledPool
@@ -27,8 +27,10 @@ def large_pool() -> bool:
     for number in range(500):
         own = {"cores": int(random.integers(1, 65)), "memory": random.integers(8, 512), "watts": random.uniform(5, 300)}
         own["env"] = 1e-3 * random.uniform(1, 2)
-        sites.append(site(f"h{number}/cpu", learn=2e-3 * random.uniform(1, 2), speedups={2: 1.7, 4: 3, 8: 5}, **own))
-        sites.append(site(f"h{number}/gpu0", learn=2e-4 * random.uniform(1, 3), **own))
+        sites.append(
+            profiled_device(f"h{number}/cpu", learn=2e-3 * random.uniform(1, 2), speedups={2: 1.7, 4: 3, 8: 5}, **own)
+        )
+        sites.append(profiled_device(f"h{number}/gpu0", learn=2e-4 * random.uniform(1, 3), **own))
     specs = {
         "DQN": {},
         "prioritized DQN, for energy": {"objective": "energy", "hyperparameters": {"prioritized_replay": True}},

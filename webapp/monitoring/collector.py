@@ -59,7 +59,7 @@ def _hosts(hosts: Sequence[Host]) -> Iterator[Metric]:
 
 
 def _devices(hosts: Mapping[int, Host]) -> Iterator[Metric]:
-    offered = Device.objects.filter(present=True).defer("drivers", "problems", "board", "benchmark")
+    offered = Device.objects.filter(present=True).defer("drivers", "backend_errors", "board", "benchmark")
     all_devices = [(_labels_of(device, hosts[device.host_id]), device) for device in offered if device.host_id in hosts]
     online = [
         (labels, device) for labels, device in all_devices if hosts[device.host_id].online

@@ -152,7 +152,7 @@ def _require_fit(experiment: Experiment, hosts: list[PoolHost]) -> None:
     devices = FeasibilityChecker(hosts).find_devices(
         spec, experiment.code_project, experiment.board_requirements, experiment.module_digest
     )
-    project = selectors.project_info(experiment.project)
+    project = selectors.project_limits(experiment.project)
     must_split = devices == MUST_SPLIT
     if must_split or spec.objective == "energy":
         max_cores = min(2, project.quota.cores / MILLI)

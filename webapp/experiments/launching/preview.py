@@ -44,7 +44,7 @@ def preview_launch(
         else:
             is_measuring = profiles.is_awaited(experiment)
     placer = placing.Placer(experiment, hosts)
-    quota_cores = selectors.project_info(project).quota.cores / MILLI
+    quota_cores = selectors.project_limits(project).quota.cores / MILLI
     min_cores = 2 if spec.must_split else 1
 
     def cores_per_seed(capacity: FreeCapacity) -> float:

@@ -83,6 +83,6 @@ def _count_fitting(capacity: FreeCapacity, host: PoolHost, device: int, resource
         resources = Resources(resources.cores, resources.memory)
     count = 0
     while count < MAX_CONCURRENT_RUNS and free.choose_devices(resources, [device]):
-        free.add(resources, [device], -1)
+        free.reserve(resources, [device])
         count += 1
     return count
