@@ -1,4 +1,4 @@
-"""What goes into a bitstream, and whether it can serve a run. This loads no driver."""
+"""What goes into a bitstream, and whether it can serve a run. This module loads no driver."""
 
 import hashlib
 from collections.abc import Iterable
@@ -8,51 +8,70 @@ from importlib.resources import files
 from typing import Literal, NamedTuple, cast, get_args
 
 from triga.kernels.algorithms import registry
-from triga.kernels.algorithms.common.configs import CriticsConfig
 from triga.kernels.config import AgentConfig, OffPolicyConfig
 
 Service = Literal["a3c", "dqn", "ddpg", "sac", "replay"]
 SERVICES: tuple[Service, ...] = get_args(Service)
 GRADIENT_DEPTH = 4096  # rows, in the channel to the optimiser
-_SHARED = ("lanes.cl", "maths.cl", "draws.cl", "sum_tree.cl")
-_LEARNER = ("array.cl", "losses.cl", "learner.cl")
+
+_BASE_SOURCES = (
+    "opencl/blocks/lanes.cl",
+    "opencl/blocks/maths.cl",
+    "opencl/blocks/random_numbers.cl",
+    "opencl/blocks/sum_tree.cl",
+    "fpga/source/board.cl",
+)
+_LEARNER_SOURCES = ("fpga/source/array.cl", "fpga/source/losses.cl", "fpga/source/learner.cl")
+_REPLAY_SOURCES = ("fpga/source/replay.cl",)
+
+# A bitstream takes hours to build, so it should outlive an edit that changes only names and comments. This maps the
+# digest of the source after such an edit to the hash in the existing manifests. Any other edit gives a new hash.
+_EQUIVALENT_HASHES = {
+    "60bc50b194b2c68ef2a5c1c740bdc29a550cbba242d853332ca8e87770497a15": (
+        "8288e8c32cde73867fb51ffc9474db83258a88c89c9c989f132efbb368ff95d9"  # release 0.1.0
+    )
+}
 
 
 class Maxima(NamedTuple):
-    """Each is the size of a buffer on the chip."""
+    """The largest shapes that a bitstream takes. Each is the size of a buffer on the chip."""
 
     inputs: int = 4096  # of one unit of a layer, padded to 16
     outputs: int = 256  # of an actor
-    batch: int = 1024  # off-policy
+    batch: int = 1024  # off-policy only
 
 
-_MEANINGS = Maxima._make(("inputs to one unit of a layer", "outputs of the actor", "samples in a batch"))
+_MAXIMA_DESCRIPTIONS = {
+    "inputs": "inputs to one unit of a layer",
+    "outputs": "outputs of the actor",
+    "batch": "samples in a batch",
+}
 
 
 @dataclass(frozen=True)
 class BitstreamRequirement:
-    """What a role asks of a bitstream."""
+    """What a role needs of a bitstream. The database stores these fields by name."""
 
     services: tuple[Service, ...] = ()
     inputs: int = 0
     outputs: int = 0
     batch: int = 0
-    obstacle: str = ""  # why none could serve it
+    obstacle: str = ""  # why no bitstream could serve the role
 
     @classmethod
     def for_config(cls, config: AgentConfig) -> "BitstreamRequirement":
-        """For its learner, with the sum tree if that is inside."""
-        if obstacle := _obstacle(config):
+        """Returns the requirement of an agent's learner, with its sum tree if its replay is prioritized."""
+        if obstacle := _find_obstacle(config):
             return cls(obstacle=obstacle)
-        widths = [width for network in config.networks.values() for width in network.widths[:-1]]
-        widths += [layer.depth for layer in config.cnn.layers] if config.cnn else []
-        widths += [padded(config.inputs) + config.dimensions] * isinstance(config, CriticsConfig)
-        has_tree = isinstance(config, OffPolicyConfig) and config.priorities
         algorithm = registry.algorithm_of(config)
         assert algorithm
-        services: tuple[Service, ...] = (cast(Service, algorithm.fpga_service), "replay")
-        batch = config.batch_size * isinstance(config, OffPolicyConfig)
-        return cls(services[: 2 if has_tree else 1], padded(max(widths)), config.networks["actor"].widths[-1], batch)
+        services = [cast(Service, algorithm.fpga_service)]
+        batch = 0
+        if isinstance(config, OffPolicyConfig):
+            batch = config.batch_size
+            if config.priorities:
+                services.append("replay")
+        return cls(tuple(services), _widest_input(config), config.networks["actor"].widths[-1], batch)
 
     @property
     def without_replay(self) -> "BitstreamRequirement":
@@ -64,65 +83,92 @@ REPLAY_REQUIREMENT = BitstreamRequirement(("replay",))
 
 @dataclass(frozen=True)
 class Design:
+    """The choices that are compiled into a bitstream."""
+
     services: tuple[Service, ...] = SERVICES
     maxima: Maxima = Maxima()  # noqa: RUF009
 
     @property
     def has_learner(self) -> bool:
-        return bool(set(self.services) - {"replay"})
+        return any(service != "replay" for service in self.services)
 
     @property
     def kernels(self) -> list[str]:
-        learner = ["infer", "train", "optimise"] * self.has_learner
-        return ["identify", *learner, *["manage_replay"] * ("replay" in self.services)]
+        names = ["identify"]
+        if self.has_learner:
+            names += ["infer", "train", "optimise"]
+        if "replay" in self.services:
+            names.append("manage_replay")
+        return names
 
     @property
     def identity(self) -> int:
-        """What the kernel `identify` answers."""
-        what = (sorted(self.services), tuple(self.maxima), source_hash())
-        return int.from_bytes(hashlib.sha256(repr(what).encode()).digest()[:8])
+        """The number that the kernel `identify` answers with."""
+        description = (sorted(self.services), tuple(self.maxima), source_hash())
+        return int.from_bytes(hashlib.sha256(repr(description).encode()).digest()[:8])
 
     def source(self) -> str:
-        """One file, which a maker's compiler takes with no options."""
+        """Returns the source as one file, which a vendor's compiler takes with no options."""
         defines: dict[str, object] = {"VEC": 16, "LANES": 1, "GRADIENT_DEPTH": GRADIENT_DEPTH}
         defines |= {f"SERVES_{name.upper()}": int(name in self.services) for name in SERVICES}
-        defines |= {f"MOST_{name.upper()}": most for name, most in self.maxima._asdict().items()}
+        defines |= {f"MAX_{name.upper()}": maximum for name, maximum in self.maxima._asdict().items()}
         defines["IDENTITY_WORD"] = f"{self.identity}UL"
-        own = ["board.cl", *_LEARNER * self.has_learner, *["replay.cl"] * ("replay" in self.services)]
-        return "".join(f"#define {name} {value}\n" for name, value in defines.items()) + _text(own)
+        sources = list(_BASE_SOURCES)
+        if self.has_learner:
+            sources += _LEARNER_SOURCES
+        if "replay" in self.services:
+            sources += _REPLAY_SOURCES
+        return "".join(f"#define {name} {value}\n" for name, value in defines.items()) + _read_sources(sources)
 
-    def describe_mismatch(self, need: BitstreamRequirement) -> str:
-        """Why it cannot serve that, or nothing."""
-        if missing := [name for name in need.services if name not in self.services]:
+    def describe_mismatch(self, requirement: BitstreamRequirement) -> str:
+        """Completes "The bitstream ..." with why it fails the requirement. It is empty if the requirement is met."""
+        missing = [name for name in requirement.services if name not in self.services]
+        if missing:
             return f"was built without {' and '.join(missing)}"
-        for name, most, meaning in zip(Maxima._fields, self.maxima, _MEANINGS, strict=True):
-            if (wanted := getattr(need, name)) > most:
-                return f"takes up to {most:,} {meaning} (its limit `{name}`), and this needs {wanted:,}"
+        for name, maximum in self.maxima._asdict().items():
+            needed, description = getattr(requirement, name), _MAXIMA_DESCRIPTIONS[name]
+            if needed > maximum:
+                return f"takes up to {maximum:,} {description} (its limit `{name}`), and this needs {needed:,}"
         return ""
 
 
 def padded(floats: int) -> int:
-    return -(-floats // 16) * 16
+    """Rounds up to whole vectors of 16 floats."""
+    return (floats + 15) // 16 * 16
 
 
 @cache
 def source_hash() -> str:
-    return hashlib.sha256(f"{GRADIENT_DEPTH}{_text(['board.cl', *_LEARNER, 'replay.cl'])}".encode()).hexdigest()
+    """Identifies the kernels' source. A bitstream whose manifest has another hash is not used."""
+    source = _read_sources((*_BASE_SOURCES, *_LEARNER_SOURCES, *_REPLAY_SOURCES))
+    digest = hashlib.sha256(f"{GRADIENT_DEPTH}{source}".encode()).hexdigest()
+    return _EQUIVALENT_HASHES.get(digest, digest)
 
 
-def _text(own: Iterable[str]) -> str:
-    paths = [*(f"opencl/{name}" for name in _SHARED), *(f"fpga/{name}" for name in own)]
+def _read_sources(paths: Iterable[str]) -> str:
     return "".join(f'#line 1 "{path}"\n{(files("triga.kernels") / path).read_text("utf-8")}' for path in paths)
 
 
-def _obstacle(config: AgentConfig) -> str:
+def _widest_input(config: AgentConfig) -> int:
+    """Returns the most inputs that one unit of any layer has, padded."""
+    widths = [layer.depth for layer in config.cnn.layers] if config.cnn else []
+    for network in config.networks.values():
+        actions = network.widths[0] - config.inputs  # a critic's actions start at a new vector
+        widths += [padded(config.inputs) + actions, *network.widths[1:-1]]
+    return padded(max(widths))
+
+
+def _find_obstacle(config: AgentConfig) -> str:
     if config.plugin or config.extractor:
         return "A plug-in's algorithm or features_extractor runs only on torch."
     algorithm = registry.algorithm_of(config)
-    if algorithm is None:
+    if not algorithm:
         return registry.describe_missing_implementation(config, "fpga")
-    if "fpga" not in algorithm.implementations:
-        return f"The FPGA kernels train a3c, dqn, ddpg, td3 and sac, and not {algorithm.name}."
+    if not algorithm.fpga_service:
+        *names, last = sorted(name for name, entry in registry.BUILT_IN_ALGORITHMS.items() if entry.fpga_service)
+        return f"The FPGA kernels train {', '.join(names)} and {last}, and not {algorithm.name}."
     if config.precision != "float32":
         return f"The FPGA kernels are in float32, and precision is {config.precision}."
-    return "The FPGA kernels have no state-dependent exploration (use_sde)." if config.sde else ""
+    if config.sde:
+        return "The FPGA kernels have no state-dependent exploration (use_sde)."
+    return ""

@@ -1,4 +1,4 @@
-"""How a board fails a run. Each has the name by which a run's page calls it."""
+"""The errors by which a board fails a run. `cause` is the name that the run's page and the API show."""
 
 from typing import ClassVar, Literal
 

@@ -1,4 +1,4 @@
-"""DQN, DDPG, TD3 and SAC on a board, after PEARL's learner (Meng et al., 2025)."""
+"""An off-policy agent on a board, after PEARL's learner (Meng et al., 2025)."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,8 +6,6 @@ from typing import Any
 import numpy as np
 
 from triga.kernels import acting
-from triga.kernels.algorithms.sac.settings import SacConfig
-from triga.kernels.algorithms.td3.settings import Td3Config
 from triga.kernels.config import OffPolicyConfig
 from triga.kernels.fpga.board import FpgaBoard
 from triga.kernels.fpga.board_networks import BoardNetworks
@@ -17,89 +15,92 @@ from triga.kernels.replay.agents import ReplayBufferAgent
 
 
 class FpgaOffPolicyAgent(ReplayBufferAgent[OffPolicyConfig]):
+    """Its networks and any sum tree are on the board, and its transitions are in host memory."""
+
     def __init__(self, config: OffPolicyConfig, board: FpgaBoard) -> None:
-        self._machine = BoardNetworks(config, board, most_inferred=config.envs)
-        priorities = config.priorities
-        self._tree = priorities and FpgaSumTree(board, config.capacity, priorities.alpha, priorities.epsilon)
+        self._networks = BoardNetworks(config, board, max_inferred=config.envs)
+        self._tree: FpgaSumTree | None = None
+        remark = "The replay's transitions stay in host memory, and each batch is sent."
+        if config.priorities:
+            self._tree = FpgaSumTree(board, config.capacity, config.priorities.alpha, config.priorities.epsilon)
+            remark += " Its sum tree is on the board."
         super().__init__(config, self._tree)
         self.updates_at_once = max(1, min(32, int(2e8 / config.update_flops)))
-        tree = " Its sum tree is on the board." * bool(priorities)
-        self.remarks = [f"The replay's rows stay in host memory, and each batch is sent.{tree}"] * (
-            not config.external_batches
-        )
+        self.remarks = [] if config.external_batches else [remark]
 
     @property
     def updates(self) -> int:
-        return self._machine.steps[0]
+        return self._networks.steps[0]
 
     def choose(self, observations: Floats, step: int) -> Floats:
-        outputs = self._machine.infer_online(observations)
-        if isinstance(self.config, SacConfig):
-            return acting.sample_squashed(self.config, outputs, step)
-        return acting.greedy(self.config, outputs, observations)
+        return acting.greedy(self.config, self._networks.infer_online(observations), observations)
 
     def learn(self, updates: int, progress: float) -> None:
-        """The TD errors go to the sum tree by a channel, and the host never sees them."""
+        """The TD errors reach the sum tree through a channel, so the host never reads them."""
         for _ in range(updates):
             self.update(self.replay.sample(self.updates, progress), progress, self._tree)
 
     def update(self, batch: Batch, progress: float, tree: FpgaSumTree | None = None) -> bool:
-        machine = self._machine
-        self._give(batch)
-        for phase in range(len(machine.steps)):
-            if self.config.is_due(phase, self.updates):
-                fed = None if phase else tree
-                found = machine.train(phase, machine.weights, machine.written, progress, feeds_tree=bool(fed))
-                if fed:
-                    fed.update_from_learner(len(batch.observations), found)
-                self._stepped(phase)
+        networks = self._networks
+        self._upload_batch(batch)
+        for phase in range(len(networks.steps)):
+            if not self.config.is_due(phase, self.updates):
+                continue
+            feeds_tree = tree is not None and phase == 0
+            trained = networks.train(phase, networks.weights, networks.last_write, progress, feeds_tree=feeds_tree)
+            if tree and feeds_tree:
+                tree.update_from_learner(len(batch.observations), trained)
+            self._after_optimiser_step(phase)
         return True
 
     def gradients(self, phase: int, batch: Batch, progress: float, first: int = 0) -> StateDict:
         if not self.config.is_due(phase, self.updates):
             return {}
-        self._give(batch)
-        self._machine.train(phase, self._machine.weights, self._machine.written, None, first)
-        return self._machine.gradients(phase)
+        self._upload_batch(batch)
+        self._networks.train(phase, self._networks.weights, self._networks.last_write, None, first)
+        return self._networks.gradients(phase)
 
     def apply(self, phase: int, gradients: Mapping[str, Any], progress: float) -> None:
-        self._machine.apply(phase, gradients, progress)
-        self._stepped(phase)
+        self._networks.apply(phase, gradients, progress)
+        self._after_optimiser_step(phase)
 
     def update_target(self) -> None:
-        self._machine.follow(self.config.tau)
+        self._networks.update_target(self.config.tau)
 
     def td_errors(self, count: int) -> Floats:
-        return self._machine.errors(count)
+        return self._networks.td_errors(count)
 
     def finish(self) -> None:
-        self._machine.finish()
+        self._networks.finish()
 
     def take_statistics(self) -> dict[str, float]:
-        return self._machine.take_statistics()
+        return self._networks.take_statistics()
 
     def state(self) -> StateDict:
-        return self._machine.state() | self.normaliser.state()
+        return self._networks.state() | self.normaliser.state()
 
     def load_state(self, state: StateDict) -> None:
-        self._machine.load_state(state)
+        self._networks.load_state(state)
         self.normaliser.load_state(state)
 
     def policy(self) -> StateDict:
-        return self._machine.policy()
+        return self._networks.policy()
 
     def load_policy(self, state: StateDict) -> None:
-        self._machine.load_policy(state)
+        self._networks.load_policy(state)
 
-    def _give(self, batch: Batch) -> None:
-        seen, (following, masks) = batch.observations, np.hsplit(batch.next_observations, [self.config.features])
-        seen, given = seen[:, : self.config.features], np.column_stack((batch.rewards, batch.discounts, batch.weights))
-        self._machine.give(
-            observations=seen, again=seen, following=following, masks=masks, actions=batch.actions, given=given
+    def _upload_batch(self, batch: Batch) -> None:
+        observations = batch.observations[:, : self.config.features]
+        next_observations, masks = np.hsplit(batch.next_observations, [self.config.features])
+        self._networks.upload_batch(
+            observations=observations,
+            actor_observations=observations,
+            next_observations=next_observations,
+            masks=masks,
+            actions=batch.actions,
+            batch_scalars=np.column_stack((batch.rewards, batch.discounts, batch.weights)),
         )
 
-    def _stepped(self, phase: int) -> None:
-        config = self.config
-        is_sacs_turn = isinstance(config, SacConfig) and not (phase or self.updates % config.target_update_interval)
-        if is_sacs_turn or (isinstance(config, Td3Config) and phase):
+    def _after_optimiser_step(self, phase: int) -> None:
+        if self.config.moves_target_after(phase, self.updates):
             self.update_target()

@@ -1,197 +1,163 @@
-"""Each algorithm as steps for the inference unit and the training unit. Shapes are in these, and not in a bitstream."""
+"""The programs of the inference unit and the training unit. Shapes are in these, and not in a bitstream."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-from triga.kernels.algorithms.common.configs import ActorCriticConfig, CriticsConfig
-from triga.kernels.algorithms.dqn.settings import DqnConfig
-from triga.kernels.algorithms.sac.settings import SacConfig
-from triga.kernels.algorithms.td3.settings import Td3Config
-from triga.kernels.config import FEATURES, AgentConfig
-from triga.kernels.fpga.instructions import Instruction, LossArguments, Matrix, NetworkPasses, Opcode, UnitMemory
+from triga.kernels.algorithms import registry
+from triga.kernels.algorithms.common.configs import CriticsConfig
+from triga.kernels.config import AgentConfig, OnPolicyConfig
+from triga.kernels.fpga.instructions import Instruction, LossArguments, Matrix, Opcode, UnitMemory
 from triga.kernels.fpga.layout import FeatureGrid, WeightLayout, vectors
+from triga.kernels.fpga.passes import EncoderPasses, NetworkPasses
 
 
 class InferenceProgram(NamedTuple):
     memory: UnitMemory
     instructions: list[Instruction]
     results: Matrix
-    cells: list[int]  # those of a row of results that are no padding
+    result_indices: list[int]  # the elements of a row of results that are not padding
 
 
 class TrainingProgram(NamedTuple):
     memory: UnitMemory
-    heads: LossArguments
+    loss_arguments: LossArguments
     phases: list[list[Instruction]]
-    statistics: list[dict[str, int]]  # each phase's, with their slots in the tallies
+    statistics: list[dict[str, int]]  # for each phase, each statistic's index in the vector that the losses return
 
 
-def inference_program(config: AgentConfig, layout: WeightLayout, most: int) -> InferenceProgram:
-    """The actor's outputs. For A3C then a box's log deviations, and the value."""
+@dataclass(frozen=True)
+class FpgaImplementation:
+    """What an algorithm's registry entry names for this back end."""
+
+    training_program: Callable[[Any, WeightLayout], TrainingProgram]
+    agent: Callable[[Any, Any], Any]  # creates the agent from a config and an FpgaBoard
+
+
+def inference_program(config: AgentConfig, layout: WeightLayout, max_samples: int) -> InferenceProgram:
+    """A row of its results is the actor's outputs and then, on-policy, a box's log_std and the value."""
     widths = {"actor": config.networks["actor"].widths[-1]}
-    if isinstance(config, ActorCriticConfig):
+    if isinstance(config, OnPolicyConfig):
         widths |= {"log_std": config.dimensions, "critic": 1}
-    memory, cells, column = UnitMemory(most, observations=config.features), list[int](), 0
-    results, front = memory.matrix(sum(map(vectors, widths.values()))), _Front(config, layout, memory, learns=False)
-    steps = front.forward(seen := memory.columns["observations"])
+    memory = UnitMemory(max_samples, observations=config.features)
+    observations = memory.columns["observations"]
+    results = memory.allocate_matrix(sum(map(vectors, widths.values())))
+    encoder = EncoderPasses(config, layout, memory, learns=False)
+    program = encoder.forward(observations)
+    result_indices: list[int] = []
+    column = 0
     for name, width in widths.items():
+        outputs = results.from_column(column)
         if name in layout.layers:
-            steps += NetworkPasses(config, layout, name, memory, False, [results.right(column)]).forward(front.of(seen))
+            network = NetworkPasses(config, layout, name, memory, learns=False, outputs=outputs)
+            program += network.forward(encoder.features(observations))
         elif width:
-            spread = Instruction(
-                Opcode.SPREAD, after=results.right(column), output_grid=FeatureGrid(1, 1, vectors(width))
-            )
-            steps.append(spread._replace(weights=layout.spans[name].start))
-        cells += range(16 * column, 16 * column + width)
+            grid, row = FeatureGrid(1, 1, vectors(width)), layout.spans[name].start
+            program.append(Instruction(Opcode.BROADCAST, outputs=outputs, output_grid=grid, weights=row))
+        result_indices += range(16 * column, 16 * column + width)
         column += vectors(width)
-    return InferenceProgram(memory, steps, results, cells)
+    return InferenceProgram(memory, program, results, result_indices)
 
 
 def training_program(config: AgentConfig, layout: WeightLayout) -> TrainingProgram:
-    if isinstance(config, ActorCriticConfig):
-        return _actor_critic(config, layout)
-    if isinstance(config, DqnConfig):
-        return _dqn(config, layout)
-    assert isinstance(config, CriticsConfig)
-    return _critics(config, layout)
+    implementation: FpgaImplementation = registry.load_implementation(config, "fpga")
+    return implementation.training_program(config, layout)
 
 
-class _Front:
-    """The convolutions before the dense networks, or nothing."""
-
-    def __init__(self, config: AgentConfig, layout: WeightLayout, memory: UnitMemory, learns: bool) -> None:
-        self._cnn = NetworkPasses(config, layout, FEATURES, memory, learns) if config.cnn else None
-
-    def of(self, observations: Matrix) -> Matrix:
-        return self._cnn.outputs if self._cnn else observations
-
-    def forward(self, observations: Matrix, by_target: bool = False) -> list[Instruction]:
-        return self._cnn.forward(observations, by_target) if self._cnn else []
-
-    def backward(self, observations: Matrix, *networks: NetworkPasses) -> list[Instruction]:
-        """Through those, and then through itself."""
-        if not (cnn := self._cnn):
-            return [step for network in networks for step in network.backward(observations)]
-        passes = [it.backward(cnn.outputs, cnn.output_slopes, cnn.activation, at > 0) for at, it in enumerate(networks)]
-        return [step for steps in (*passes, cnn.backward(observations)) for step in steps]
-
-    def gradients(self, observations: Matrix) -> list[Instruction]:
-        return self._cnn.gradients(observations) if self._cnn else []
-
-
-def _heads(
-    config: AgentConfig, layout: WeightLayout, memory: UnitMemory, actor: NetworkPasses, learnt: str = ""
+def loss_arguments(
+    config: AgentConfig, layout: WeightLayout, memory: UnitMemory, actor: NetworkPasses, parameter: str = ""
 ) -> LossArguments:
+    """Returns the arguments that all losses share. `parameter` names a learnt vector that is no network."""
     return LossArguments(
         outputs=actor.outputs,
-        output_slopes=actor.output_slopes,
+        output_grads=actor.output_grads,
         actions=memory.columns["actions"],
         masks=memory.columns.get("masks", Matrix()),
-        given=memory.columns["given"],
-        options=memory.row(vectors(len(config.choices))),
-        learnt_slopes=memory.row(vectors(config.dimensions)),
-        learnt=layout.spans[learnt].start if learnt in layout.spans else -1,
-        errors=memory.row(vectors(config.batch_size)).start,
-        tallies=memory.row(1).start,
+        batch_scalars=memory.columns["batch_scalars"],
+        options=memory.allocate_row(vectors(len(config.choices))),
+        parameter_grads=memory.allocate_row(vectors(config.dimensions)),
+        parameter_row=layout.spans[parameter].start if parameter in layout.spans else -1,
+        errors=memory.allocate_row(vectors(config.batch_size)).start,
+        statistics=memory.allocate_row(1).start,
         choices=len(config.choices),
         dimensions=config.dimensions,
         is_masked=config.masked,
     )
 
 
-def _learnt_gradient(heads: LossArguments, floats: int) -> list[Instruction]:
-    step = Instruction(
-        Opcode.COPIED_GRADIENT, after=heads.learnt_slopes, output_grid=FeatureGrid(1, 1, vectors(floats))
-    )
-    return [step] * (heads.learnt >= 0)
+def parameter_gradient(arguments: LossArguments, size: int) -> list[Instruction]:
+    """Returns the instruction that sends the gradient of log_std or log_ent_coef, if the agent learns one."""
+    if arguments.parameter_row < 0:
+        return []
+    grid = FeatureGrid(1, 1, vectors(size))
+    return [Instruction(Opcode.COPIED_GRADIENT, outputs=arguments.parameter_grads, output_grid=grid)]
 
 
-def _actor_critic(config: ActorCriticConfig, layout: WeightLayout) -> TrainingProgram:
-    masks = config.observation_size - config.features
-    memory = UnitMemory(
-        config.batch_size, observations=config.features, masks=masks, actions=config.action_size, given=2
-    )
-    front, seen = _Front(config, layout, memory, learns=True), memory.columns["observations"]
-    actor, critic = (NetworkPasses(config, layout, name, memory, True) for name in ("actor", "critic"))
-    heads = _heads(config, layout, memory, actor, "log_std")._replace(
-        values=critic.outputs, value_slopes=critic.output_slopes, ent_coef=config.ent_coef, vf_coef=config.vf_coef
-    )
-    features = front.of(seen)
-    steps = [
-        *front.forward(seen),
-        *actor.forward(features),
-        *critic.forward(features),
-        Instruction(Opcode.ACTOR_CRITIC_LOSS),
-    ]
-    steps += [*front.backward(seen, actor, critic), *actor.gradients(features), *critic.gradients(features)]
-    steps += [*_learnt_gradient(heads, config.dimensions), *front.gradients(seen)]
-    names = ["loss", "policy_loss", "value_loss", "entropy_loss", *["std"] * bool(config.dimensions)]
-    return TrainingProgram(memory, heads, [steps], [{name: slot for slot, name in enumerate(names)}])
+def critics_training_program(
+    config: CriticsConfig,
+    layout: WeightLayout,
+    is_gaussian: bool,
+    settings: dict[str, Any],
+    actor_statistics: dict[str, int],
+) -> TrainingProgram:
+    """Returns the two phases of an actor with Q networks. `settings` are fields of LossArguments.
 
-
-def _dqn(config: DqnConfig, layout: WeightLayout) -> TrainingProgram:
-    features, masks = config.features, config.observation_size - config.features
-    memory = UnitMemory(config.batch_size, observations=features, following=features, masks=masks, actions=1, given=3)
-    front, actor = _Front(config, layout, memory, learns=True), NetworkPasses(config, layout, "actor", memory, True)
-    seen, following = memory.columns["observations"], memory.columns["following"]
-
-    def q(observations: Matrix, by_target: bool = False) -> list[Instruction]:
-        return [*front.forward(observations, by_target), *actor.forward(front.of(observations), by_target)]
-
-    steps = [*q(following, by_target=not config.double_q), Instruction(Opcode.PICK_ACTIONS)]
-    steps += [
-        *q(following, by_target=True) * config.double_q,
-        Instruction(Opcode.AIM_AT_Q),
-        *q(seen),
-        Instruction(Opcode.Q_LOSS),
-    ]
-    steps += [*front.backward(seen, actor), *actor.gradients(front.of(seen)), *front.gradients(seen)]
-    return TrainingProgram(memory, _heads(config, layout, memory, actor), [steps], [{"loss": 0, "q_mean": 1}])
-
-
-def _critics(config: CriticsConfig, layout: WeightLayout) -> TrainingProgram:
-    """A critic reads an observation, and the action that lies beside it."""
+    A Gaussian actor samples its own next actions, and is trained on the minimum of all critics. A deterministic one
+    takes its next actions from its target network, with noise, and is trained on the first critic.
+    """
     features, dimensions = config.features, config.dimensions
-    pairs = {"observations": features, "actions": dimensions, "following": features, "next_actions": dimensions}
-    memory = UnitMemory(config.batch_size, **pairs, again=features, tried=dimensions, given=3)
-    seen, following, again = (memory.columns[name] for name in ("observations", "following", "again"))
-    actor = NetworkPasses(config, layout, "actor", memory, True)
-    values, value_slopes = memory.matrix(config.critics), memory.matrix(config.critics)
-    critics = [
-        NetworkPasses(config, layout, name, memory, True, [values.right(at), value_slopes.right(at)])
-        for at, name in enumerate(config.critic_names)
-    ]
-    input_slopes, is_sac = memory.matrix(vectors(features) + vectors(dimensions)), isinstance(config, SacConfig)
-    judges = critics if is_sac else critics[:1]
-    heads = _heads(config, layout, memory, actor, "log_ent_coef")._replace(
-        values=values,
-        value_slopes=value_slopes,
-        action_slopes=input_slopes.right(vectors(features)),
-        critics=len(critics),
-        judges=len(judges),
+    # A critic reads an observation and the column that follows it, so each column of actions has its own observations.
+    memory = UnitMemory(
+        config.batch_size,
+        observations=features,
+        actions=dimensions,
+        next_observations=features,
+        next_actions=dimensions,
+        actor_observations=features,
+        actor_actions=dimensions,
+        batch_scalars=3,
     )
-    statistics = {"actor_loss": 2}
-    if isinstance(config, SacConfig):
-        heads = heads._replace(is_gaussian=True, ent_coef=config.ent_coef, target_entropy=config.target_entropy or 0)
-        statistics |= {"ent_coef": 3, "entropy": 4} | ({"ent_coef_loss": 5} if heads.learnt >= 0 else {})
-    elif isinstance(config, Td3Config):
-        heads = heads._replace(noise=config.target_policy_noise, noise_clip=config.target_noise_clip)
+    columns = memory.columns
+    actor = NetworkPasses(config, layout, "actor", memory, learns=True)
+    values, value_grads = memory.allocate_matrix(config.critics), memory.allocate_matrix(config.critics)
+    critics = []
+    for number, name in enumerate(config.critic_names):
+        outputs, grads = values.from_column(number), value_grads.from_column(number)
+        critics.append(NetworkPasses(config, layout, name, memory, learns=True, outputs=outputs, output_grads=grads))
+    actor_critics = critics if is_gaussian else critics[:1]
+    input_grads = memory.allocate_matrix(vectors(features) + vectors(dimensions))
+    arguments = loss_arguments(config, layout, memory, actor, "log_ent_coef")._replace(
+        values=values,
+        value_grads=value_grads,
+        action_grads=input_grads.from_column(vectors(features)),
+        critics=len(critics),
+        actor_critics=len(actor_critics),
+        is_gaussian=is_gaussian,
+        **settings,
+    )
 
-    first = actor.forward(following, by_target=not is_sac)
-    first.append(Instruction(Opcode.SQUASH, after=memory.columns["next_actions"], adds=not is_sac))
-    first += [
-        *(step for it in critics for step in it.forward(following, by_target=True)),
-        Instruction(Opcode.AIM_AT_CRITICS),
-    ]
-    first += [*(step for it in critics for step in it.forward(seen)), Instruction(Opcode.CRITICS_LOSS)]
-    first += [step for it in critics for step in (*it.backward(seen), *it.gradients(seen))]
+    observations, next_observations = columns["observations"], columns["next_observations"]
+    critic_phase = actor.forward(next_observations, use_target=not is_gaussian)
+    critic_phase.append(Instruction(Opcode.SQUASH, outputs=columns["next_actions"], accumulates=not is_gaussian))
+    for critic in critics:
+        critic_phase += critic.forward(next_observations, use_target=True)
+    critic_phase.append(Instruction(Opcode.CRITIC_TARGETS))
+    for critic in critics:
+        critic_phase += critic.forward(observations)
+    critic_phase.append(Instruction(Opcode.CRITIC_LOSS))
+    for critic in critics:
+        critic_phase += critic.backward(observations) + critic.gradients(observations)
 
-    second = [*actor.forward(again), Instruction(Opcode.SQUASH, after=memory.columns["tried"])]
-    second += [*(step for it in judges for step in it.forward(again)), Instruction(Opcode.JUDGE)]
-    second += [step for at, it in enumerate(judges) for step in it.backward(again, input_slopes, adds=at > 0)]
-    second += [
-        Instruction(Opcode.UNSQUASH),
-        *actor.backward(again),
-        *actor.gradients(again),
-        *_learnt_gradient(heads, 1),
-    ]
-    return TrainingProgram(memory, heads, [first, second], [{"critic_loss": 0, "q_mean": 1}, statistics])
+    observations = columns["actor_observations"]
+    actor_phase = actor.forward(observations)
+    actor_phase.append(Instruction(Opcode.SQUASH, outputs=columns["actor_actions"]))
+    for critic in actor_critics:
+        actor_phase += critic.forward(observations)
+    actor_phase.append(Instruction(Opcode.ACTOR_LOSS))
+    for number, critic in enumerate(actor_critics):
+        actor_phase += critic.backward(observations, input_grads, accumulates=number > 0)
+    actor_phase.append(Instruction(Opcode.SQUASH_BACKWARD))
+    actor_phase += actor.backward(observations) + actor.gradients(observations) + parameter_gradient(arguments, 1)
+
+    statistics = [{"critic_loss": 0, "q_mean": 1}, {"actor_loss": 2, **actor_statistics}]
+    return TrainingProgram(memory, arguments, [critic_phase, actor_phase], statistics)

@@ -1,4 +1,4 @@
-"""Where an agent's loop runs: in launches of its own, or spread over a GPU's work-groups."""
+"""Gives an agent's fused loop its buffers, and a function that launches it."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -9,65 +9,80 @@ from numpy.typing import NDArray
 
 from triga.kernels.opencl.runtime import Launcher, Region, Runtime
 
-_FOLLOW, _DRAW, _FIND, _SUM, _TAKE_STEP, _COUNT = range(6)  # wide.cl's stages
+# The stages of staged_loop.cl.
+_RUN_ENV_STAGES, _SAMPLE_BATCH, _COMPUTE_GRADIENTS, _SUM_GRADIENTS, _OPTIMISER_STEP, _UPDATE_COUNTERS = range(6)
+_PARALLEL_STAGES = (_COMPUTE_GRADIENTS, _SUM_GRADIENTS, _OPTIMISER_STEP)
+
+
+class BufferSizes(NamedTuple):
+    """The sizes of the fused loop's buffers, in bytes."""
+
+    memory: int
+    transitions: int
+    replay_index: int
 
 
 class KernelSignature(NamedTuple):
-    """Agents with the same one can share a launch."""
+    """Everything that fixes a kernel's code and buffers. Agents with equal signatures can share a launch."""
 
     sources: tuple[str, ...]
     defines: tuple[tuple[str, object], ...]
-    order: np.dtype[Any]
-    sizes: tuple[int, int, int]  # in bytes: its memory, its rows and their index
+    mailbox: np.dtype[Any]
+    sizes: BufferSizes
 
 
 class KernelBinding(NamedTuple):
-    order: NDArray[np.uint8]  # which host and kernel both use
-    buffers: Sequence[Region]  # as the blueprint's sizes. The rows may hold anything, and the others are zeroed
+    mailbox: NDArray[np.uint8]
+    buffers: Sequence[Region]  # in the order of BufferSizes; all but the transitions are zeroed
     launch: Callable[[], None]
 
 
 class KernelSlot(Protocol):
-    max_commands: int
+    """Where an agent's fused loop runs: in launches of its own (SoloSlot), or in shared ones (BatchSlot)."""
 
-    def bind(self, runtime: Runtime, blueprint: KernelSignature) -> KernelBinding: ...
+    max_commands: int  # in one launch
+
+    def bind(self, runtime: Runtime, signature: KernelSignature) -> KernelBinding: ...
 
 
 class SoloSlot:
     max_commands = 4096
 
-    def bind(self, runtime: Runtime, blueprint: KernelSignature) -> KernelBinding:
-        sources, defines, order, (memory, rows, index) = blueprint
-        buffers, named = [runtime.zeros(memory), runtime.buffer(rows), runtime.zeros(index)], dict(defines)
-        if named["THREADS"] != 1 and runtime.tiling.lanes > 1:
-            kernel = runtime.build((*sources, "wide.cl"), named, "advance_a_stage", takes_scalars=True)
-            launcher: Launcher = _Staged(runtime, kernel, order, buffers, named)
+    def bind(self, runtime: Runtime, signature: KernelSignature) -> KernelBinding:
+        sizes = signature.sizes
+        buffers = [runtime.zeros(sizes.memory), runtime.buffer(sizes.transitions), runtime.zeros(sizes.replay_index)]
+        defines: dict[str, Any] = dict(signature.defines)
+        if defines["THREADS"] > 1 and runtime.tiling.lanes > 1:
+            sources = (*signature.sources, "opencl/entry_points/staged_loop.cl")
+            kernel = runtime.build(sources, defines, "run_stage", takes_scalars=True)
+            launcher: Launcher = _StagedLauncher(runtime, kernel, signature.mailbox, buffers, defines)
         else:
-            teams: Any = named["THREADS"]
-            launcher = Launcher(runtime, runtime.build(sources, named, "advance"), order, *buffers, teams=teams)
+            kernel = runtime.build(signature.sources, defines, "fused_loop")
+            launcher = Launcher(runtime, kernel, signature.mailbox, *buffers, groups=defines["THREADS"])
         return KernelBinding(launcher.bytes, buffers, launcher.launch)
 
 
-class _Staged(Launcher):
-    """Work-groups cannot wait for each other, so each of the loop's waits is the end of a launch."""
+class _StagedLauncher(Launcher):
+    """Launches each stage of an update separately, because a GPU's work-groups cannot wait for each other."""
 
     def __init__(
         self,
         runtime: Runtime,
         kernel: cl.Kernel,
-        order: np.dtype[Any],
+        mailbox: np.dtype[Any],
         buffers: list[cl.Buffer],
         defines: Mapping[str, Any],
     ) -> None:
-        super().__init__(runtime, kernel, order, *buffers, teams=defines["THREADS"])
-        stages = [(stage, phase) for phase in range(defines["PHASES"]) for stage in (_FIND, _SUM, _TAKE_STEP, _COUNT)]
-        self._update = [(_DRAW, 0), *stages]
+        super().__init__(runtime, kernel, mailbox, *buffers, groups=defines["THREADS"])
+        self._update_stages = [(_SAMPLE_BATCH, 0)]
+        for phase in range(defines["PHASES"]):
+            self._update_stages += [(stage, phase) for stage in (*_PARALLEL_STAGES, _UPDATE_COUNTERS)]
 
     def _enqueue(self) -> cl.Event:
-        everyone, one = self._sizes
-        for entry, updates in enumerate(self.mailbox["tape"]["updates"][: self.mailbox["commands"]].tolist()):
-            for stage, phase in [(_FOLLOW, 0), *self._update * updates]:
-                self._kernel.set_arg(4, np.array([stage, entry, phase, 0], np.uint32).tobytes())
-                size = everyone if stage in (_FIND, _SUM, _TAKE_STEP) else one
-                last = cl.enqueue_nd_range_kernel(self._queue, self._kernel, size, one)
-        return last
+        commands = self.mailbox["commands"][: self.mailbox["command_count"]]
+        for command_index, updates in enumerate(commands["updates"].tolist()):
+            for stage, phase in [(_RUN_ENV_STAGES, 0), *self._update_stages * updates]:
+                self._kernel.set_arg(4, np.array([stage, command_index, phase, 0], np.uint32).tobytes())
+                size = self._global_size if stage in _PARALLEL_STAGES else self._group_size
+                event = cl.enqueue_nd_range_kernel(self._queue, self._kernel, size, self._group_size)
+        return event

@@ -1,4 +1,4 @@
-"""Dense networks that live in a kernel's memory, with their optimisers and statistics."""
+"""The base of the agents that keep dense networks, optimisers and statistics in a kernel's memory."""
 
 from typing import Any
 
@@ -12,40 +12,51 @@ from triga.kernels.opencl.layout import DeviceStruct, MemoryLayout
 from triga.kernels.opencl.programs import KernelProgram
 from triga.kernels.opencl.runtime import Region, Runtime
 
-# memory.cl's Counters, with which every order to such a kernel begins.
-COUNTERS: list[Any] = [
+# The layout of memory.cl's Counters, with which each agent's mailbox begins.
+COUNTER_FIELDS: list[Any] = [
     ("seed", "u8"),
     ("steps", "u8", 2),
-    *((name, "u8") for name in ("capacity", "position", "filled", "rounds", "taken")),
+    ("capacity", "u8"),
+    ("position", "u8"),
+    ("filled", "u8"),
+    ("rounds", "u8"),
+    ("minibatches_taken", "u8"),
 ]
 
 
 class DeviceNetworks:
+    """Reads and writes the state in memory.cl's Memory. A subclass builds the kernel, and calls `_initialise`."""
+
     def __init__(self, config: AgentConfig, runtime: Runtime, program: KernelProgram, layout: MemoryLayout) -> None:
         self._config, self._runtime, self._layout = config, runtime, layout
         self._statistic_names = program.statistics
         self._settings = dict(program.settings)
         self._acting_parts = config.acting_parts
-        names = {"SETTING_NAMES": ",".join(program.settings), "STATISTIC_NAMES": ",".join(program.statistics).upper()}
-        self._defines = {**layout.defines, **program.constants, **names}
+        self._defines: dict[str, object] = {
+            **layout.defines,
+            **{name: int(value) for name, value in program.constants.items()},
+            "SETTING_NAMES": ",".join(program.settings),
+            "STATISTIC_NAMES": ",".join(program.statistics).upper(),
+        }
         self._statistics_fields = [
             ("sums", "f4", (len(program.statistics),)),
             ("counts", "u4", (len(program.statistics),)),
         ]
 
-    def _move_in(self, memory: Region, order: Any) -> None:
-        self._memory, self._order = DeviceStruct(self._runtime, self._layout.memory, memory), order
-        order["seed"], order["capacity"] = self._config.seed, self._config.capacity
+    def _initialise(self, memory: Region, mailbox: Any) -> None:
+        self._memory = DeviceStruct(self._runtime, self._layout.memory, memory)
+        self._mailbox = mailbox
+        mailbox["seed"], mailbox["capacity"] = self._config.seed, self._config.capacity
         self._memory["settings"] = list(self._settings.values())
         self.load_state(self._config.initial_state() | Normaliser(self._config).state())
 
     def finish(self) -> None:
-        """For one that defers work."""
+        """Runs deferred work, if the subclass defers any."""
 
     @property
     def updates(self) -> int:
         self.finish()
-        return int(self._order["steps"][0])
+        return int(self._mailbox["steps"][0])
 
     def policy(self) -> StateDict:
         self.finish()
@@ -57,7 +68,7 @@ class DeviceNetworks:
 
     def take_statistics(self) -> dict[str, float]:
         self.finish()
-        sums, counts = self._order["sums"], self._order["counts"]
+        sums, counts = self._mailbox["sums"], self._mailbox["counts"]
         totals = zip(self._statistic_names, sums.tolist(), counts.tolist(), strict=True)
         sums[:] = counts[:] = 0
         return {name: total / count for name, total, count in totals if count}
@@ -65,7 +76,8 @@ class DeviceNetworks:
     def state(self) -> StateDict:
         self.finish()
         config = self._config
-        state = {networks.STEPS: self._order["steps"][: len(config.phases)].astype(np.int64), **self.normaliser_state()}
+        steps = self._mailbox["steps"][: len(config.phases)].astype(np.int64)
+        state = {networks.STEPS: steps, **self.normaliser_state()}
         for copy in networks.COPIES:
             parts = config.targets if copy == networks.TARGET else list(config.parts)
             state |= networks.with_prefix(copy, self._layout.parameters.unpack(self._memory[copy], parts))
@@ -73,7 +85,7 @@ class DeviceNetworks:
 
     def load_state(self, state: StateDict) -> None:
         self.finish()
-        self._order["steps"][: len(self._config.phases)] = state[networks.STEPS]
+        self._mailbox["steps"][: len(self._config.phases)] = state[networks.STEPS]
         for copy in networks.COPIES:
             self._memory[copy] = self._layout.parameters.pack(networks.under_prefix(copy, state))
         self.load_normaliser(state)
@@ -87,12 +99,10 @@ class DeviceNetworks:
 
     def load_normaliser(self, state: StateDict) -> None:
         self.finish()
-        memory, normaliser = self._memory, Normaliser(self._config)
+        normaliser = Normaliser(self._config)
         normaliser.load_state(state)
-        memory["observation_moments"] = observations = normaliser.observation_moments
-        memory["return_moments"] = returns = normaliser.return_moments
-        memory["shift"], memory["scale"], memory["reward_scale"] = (
-            observations[1],
-            inverse_std(observations),
-            inverse_std(returns),
-        )
+        self._memory["observation_moments"] = normaliser.observation_moments
+        self._memory["return_moments"] = normaliser.return_moments
+        self._memory["shift"] = normaliser.observation_moments[1]
+        self._memory["scale"] = inverse_std(normaliser.observation_moments)
+        self._memory["reward_scale"] = inverse_std(normaliser.return_moments)

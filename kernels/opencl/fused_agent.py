@@ -1,4 +1,4 @@
-"""The host's side of loop.cl, for every algorithm."""
+"""The host side of fused_loop.cl, for every algorithm."""
 
 import struct
 from collections.abc import Mapping
@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from triga.kernels.config import AgentConfig, CompiledEnv, OffPolicyConfig
-from triga.kernels.interfaces import STEP_PLAN_DTYPE, Floats, SegmentStore, StateDict, StepPlan
-from triga.kernels.opencl.binding import KernelSignature, KernelSlot, SoloSlot
-from triga.kernels.opencl.device_networks import COUNTERS, DeviceNetworks
+from triga.kernels.interfaces import Floats, SegmentStore, StateDict, StepPlan
+from triga.kernels.opencl.binding import BufferSizes, KernelSignature, KernelSlot, SoloSlot
+from triga.kernels.opencl.device_networks import COUNTER_FIELDS, DeviceNetworks
 from triga.kernels.opencl.layout import MemoryLayout
 from triga.kernels.opencl.programs import program_for
 from triga.kernels.opencl.runtime import Region, Runtime
@@ -17,16 +17,25 @@ from triga.kernels.opencl.sum_tree import TreeBuffer
 from triga.kernels.replay import rollout, serialisation
 from triga.kernels.replay.layout import Ring, ring_spans
 
+# The stages of a command, in the order in which the kernel runs them.
 RESET, ACT, STEP, INSERT, UPDATE_TARGET, SAMPLE, GRADIENTS, APPLY, SKIP_PHASE = (1 << bit for bit in range(9))
 LEARN = SAMPLE | GRADIENTS | APPLY
-_COUNTERS_BYTES = np.dtype(COUNTERS).itemsize
-_TWO_COMMANDS = struct.Struct("=Q2I2I2f2I2f")  # with the step and the counts before them
-_OF_EPISODES = ("worlds", "action_noise", "running_returns")
+_WHOLE_STEP = ACT | STEP | INSERT | LEARN
+# A command has the layout of an entry of a StepPlan, with the stages in the place of `updates_target`.
+_COMMAND = np.dtype([("stages", "u4"), ("updates", "u4"), ("exploration", "f4"), ("progress", "f4")])
+_COUNTERS_BYTES = np.dtype(COUNTER_FIELDS).itemsize
+_TWO_COMMANDS = struct.Struct("=Q2I2I2f2I2f")  # the mailbox's step, command_count, max_episodes and two commands
+# The fields of memory.cl that hold the episodes under way, by their names in a checkpoint.
+_EPISODE_FIELDS = {"worlds": "env_states", "action_noise": "action_noise", "running_returns": "running_returns"}
 _FLOPS_PER_LAUNCH = 5e9
 
 
 class FusedAgent(DeviceNetworks):
-    """Gathers the stages of one environment step into a command, and launches it when an action is due."""
+    """An agent whose networks and buffer are on an OpenCL device.
+
+    It defers `insert`, `update_target` and `learn`, and launches them with the next `act`, so that an environment
+    step takes one launch. With a compiled environment, `play` runs many steps in one launch.
+    """
 
     def __init__(
         self,
@@ -36,41 +45,44 @@ class FusedAgent(DeviceNetworks):
         threads: int = 1,
         slot: KernelSlot | None = None,
     ) -> None:
-        """`threads` are a CPU's cores, or a GPU's work-groups."""
-        program, slot = program_for(config, compiled_env), slot or SoloSlot()
-        layout = MemoryLayout(config, runtime.tiling, threads, len(program.settings), len(program.statistics))
+        """`threads` is the number of a CPU's cores, or of a GPU's work-groups, that share each update."""
+        slot = slot or SoloSlot()
+        program = program_for(config, compiled_env)
+        layout = MemoryLayout(config, runtime.tiling, threads, program)
         super().__init__(config, runtime, program, layout)
         self.updates_at_once = max(1, min(10_000, int(threads * _FLOPS_PER_LAUNCH / config.update_flops)))
-        is_prioritized = isinstance(config, OffPolicyConfig) and config.priorities
-        if not isinstance(config, OffPolicyConfig):
-            index = 4 * (5 * config.capacity + 2)  # rollout.cl's Estimates
-        else:
-            index = TreeBuffer.size_for(config.capacity) if is_prioritized else 4
 
-        tape, log = (slot.max_commands, 256 + config.envs) if compiled_env else (2, 1)
-        defines = tuple({**self._defines, "TAPE": tape, "EPISODE_LOG": log}.items())
-        order = _order(config, tape, self._statistics_fields, log)
-        blueprint = KernelSignature(program.sources, defines, order, (layout.memory.size, config.replay_bytes, index))
-        order_bytes, (memory, self._rows, self._index), self._run_kernel = slot.bind(runtime, blueprint)
-        self._tree = TreeBuffer(runtime, config.capacity, self._index) if is_prioritized else None
-        if self._tree:
-            self._tree.plant()
-        self._stored_rows = _DeviceRows(runtime, self._rows, config)
-        self._written = 0  # rows, ever
-        self._bytes: Any = order_bytes.data
+        max_commands = slot.max_commands if compiled_env else 2
+        episode_log_size = 256 + config.envs if compiled_env else 1
+        defines = self._defines | {"MAX_COMMANDS": max_commands, "EPISODE_LOG": episode_log_size}
+        mailbox = self._mailbox_dtype(max_commands, episode_log_size)
+        sizes = BufferSizes(layout.memory.size, config.replay_bytes, _index_bytes(config))
+        binding = slot.bind(runtime, KernelSignature(program.sources, tuple(defines.items()), mailbox, sizes))
+        memory, self._transition_buffer, self._index = binding.buffers
+        self._run_kernel = binding.launch
+        self._mailbox_bytes: Any = binding.mailbox.data
+
+        self._tree: TreeBuffer | None = None
+        if isinstance(config, OffPolicyConfig) and config.priorities:
+            self._tree = TreeBuffer(runtime, config.capacity, self._index)
+            self._tree.write_header()
+        self._stored_transitions = _DeviceTransitions(runtime, self._transition_buffer, config)
+        self._written = 0  # the number of transitions ever inserted
+        # The deferred command.
         self._stages = self._updates = 0
         self._progress = 0.0
-        self._move_in(memory, order_bytes.view(order).reshape(()))
-        self._observations, self._actions, self._transitions = (
-            self._order[name] for name in ("observations", "actions", "transitions")
-        )
+
+        self._initialise(memory, binding.mailbox.view(mailbox).reshape(()))
+        self._observations = self._mailbox["observations"]
+        self._actions = self._mailbox["actions"]
+        self._new_transitions = self._mailbox["transitions"]
         self._launch()  # drivers finish compiling at the first launch
 
-    def insert(self, rows: Floats) -> None:
+    def insert(self, transitions: Floats) -> None:
         if self._stages:
             self._launch()
         self._stages = INSERT
-        self._transitions[...] = rows
+        self._new_transitions[...] = transitions
         self._written += self._config.envs
 
     def update_target(self) -> None:
@@ -99,33 +111,36 @@ class FusedAgent(DeviceNetworks):
 
     def episodes_state(self) -> StateDict:
         self.finish()
-        return {"observations": self._observations.copy(), **{name: self._memory[name] for name in _OF_EPISODES}}
+        arrays = {name: self._memory[field] for name, field in _EPISODE_FIELDS.items()}
+        return {"observations": self._observations.copy(), **arrays}
 
     def load_episodes_state(self, state: StateDict) -> None:
         self._observations[...] = state["observations"]
-        for name in _OF_EPISODES:
-            self._memory[name] = state[name]
+        for name, field in _EPISODE_FIELDS.items():
+            self._memory[field] = state[name]
 
     def play(self, plan: StepPlan, step: int, episodes: int) -> tuple[int, list[list[float]]]:
         self.finish()
-        order, plan = self._order, plan[: len(self._order["tape"])]
-        tape = order["tape"][: len(plan)]
-        tape[:] = plan
-        tape["updates_target"] = ACT | STEP | INSERT | LEARN | UPDATE_TARGET * plan["updates_target"]
-        order["step"], order["commands"], order["episodes"] = step, len(plan), 0
-        order["most_episodes"] = min(episodes, len(order["ended"]) - self._config.envs)
+        mailbox = self._mailbox
+        plan = plan[: len(mailbox["commands"])]
+        commands = mailbox["commands"][: len(plan)]
+        commands[:] = plan.view(_COMMAND)
+        commands["stages"] = np.where(plan["updates_target"], _WHOLE_STEP | UPDATE_TARGET, _WHOLE_STEP)
+        mailbox["step"], mailbox["command_count"], mailbox["episodes"] = step, len(plan), 0
+        mailbox["max_episodes"] = min(episodes, len(mailbox["episode_log"]) - self._config.envs)
         self._run_kernel()
-        self._written += int(order["commands"]) * self._config.envs
-        return int(order["commands"]), order["ended"][: order["episodes"]].tolist()
+        done = int(mailbox["command_count"])
+        self._written += done * self._config.envs
+        return done, mailbox["episode_log"][: mailbox["episodes"]].tolist()
 
     def gradients(self, phase: int, batch: Any, progress: float, first: int = 0) -> Mapping[str, Any]:
         self.finish()
         layout, count = self._layout, len(batch.observations)
-        if (first, count) != (self._settings["part_first"], self._settings["part_count"]):
+        if (first, count) != (self._settings["slice_start"], self._settings["slice_size"]):
             assert self._config.partial_batches
-            self._settings |= {"part_first": first, "part_count": count}
+            self._settings |= {"slice_start": first, "slice_size": count}
             self._memory["settings"] = list(self._settings.values())
-        samples = np.zeros((layout.chunks * layout.chunk, layout.chunk_rows), np.float32)
+        samples = np.zeros((layout.chunks * layout.chunk, layout.sample_size), np.float32)
         samples[:count] = np.column_stack(batch)
         self._memory["batch"] = samples.reshape(layout.chunks, layout.chunk, -1).transpose(0, 2, 1)
         self._run_phase(GRADIENTS, phase, progress)
@@ -137,76 +152,93 @@ class FusedAgent(DeviceNetworks):
         self._run_phase(APPLY, phase, progress)
 
     def replay_state(self, segments: SegmentStore | None = None) -> StateDict:
-        config, order, ring = self._config, self._order, self._ring()
+        config, ring = self._config, self._read_ring()
         if isinstance(config, OffPolicyConfig):
-            return serialisation.ring_state(ring, self._stored_rows, self._tree, segments)
-        with self._runtime.view(self._rows, (config.capacity, config.transition_size)) as rows:
-            state = rollout.rollout_state(rows, ring)
+            return serialisation.ring_state(ring, self._stored_transitions, self._tree, segments)
+        with self._runtime.view(self._transition_buffer, (config.capacity, config.transition_size)) as transitions:
+            state = rollout.rollout_state(transitions, ring)
         state[rollout.ESTIMATES] = self._runtime.read(self._index, (4, config.capacity))
-        state[rollout.PLACE] = np.array([order["rounds"], order["taken"]], np.int64)
+        state[rollout.PLACE] = np.array([self._mailbox["rounds"], self._mailbox["minibatches_taken"]], np.int64)
         return state
 
     def load_replay_state(self, state: StateDict, segments: SegmentStore | None = None) -> None:
-        config, order, ring = self._config, self._order, self._ring()
+        config, ring = self._config, self._read_ring()
         if isinstance(config, OffPolicyConfig):
-            contents = serialisation.read_saved_replay(state, config, segments)
-            serialisation.load_ring(ring, self._stored_rows, self._tree, contents)
+            saved = serialisation.read_saved_replay(state, config, segments)
+            serialisation.load_ring(ring, self._stored_transitions, self._tree, saved)
         else:
-            self._runtime.write(self._rows, rollout.restore_rollout(state, ring))
+            self._runtime.write(self._transition_buffer, rollout.restore_rollout(state, ring))
             self._runtime.write(self._index, state[rollout.ESTIMATES])
-            order["rounds"], order["taken"] = state[rollout.PLACE]
-        self._take_counters(ring)
+            self._mailbox["rounds"], self._mailbox["minibatches_taken"] = state[rollout.PLACE]
+        self._write_ring(ring)
 
-    def _ring(self) -> Ring:
-        """A copy of the kernel's counters, once all deferred work is done."""
+    def _read_ring(self) -> Ring:
+        """Finishes deferred work, and returns a copy of the ring buffer's counters."""
         self.finish()
-        return Ring(self._config, int(self._order["position"]), int(self._order["filled"]), self._written)
+        return Ring(self._config, int(self._mailbox["position"]), int(self._mailbox["filled"]), self._written)
 
-    def _take_counters(self, ring: Ring) -> None:
-        self._order["position"], self._order["filled"], self._written = ring.position, ring.filled, ring.written
+    def _write_ring(self, ring: Ring) -> None:
+        self._mailbox["position"], self._mailbox["filled"] = ring.position, ring.filled
+        self._written = ring.written
 
     def _run_phase(self, stage: int, phase: int, progress: float) -> None:
-        self._stages, self._updates, self._progress = stage | SKIP_PHASE << (1 - phase), 1, progress
+        skip_other_phase = SKIP_PHASE << (1 - phase)
+        self._stages, self._updates, self._progress = stage | skip_other_phase, 1, progress
         self._launch()
 
-    def _launch(self, then: int = 0, step: int = 0, exploration: float = 0.0) -> None:
-        """The deferred stages, and `then` these."""
+    def _launch(self, next_stages: int = 0, step: int = 0, exploration: float = 0.0) -> None:
+        """Runs the deferred command, and then a command of `next_stages`."""
         _TWO_COMMANDS.pack_into(
-            self._bytes, _COUNTERS_BYTES, step, 2, 0,
+            self._mailbox_bytes, _COUNTERS_BYTES, step, 2, 0,
             self._stages, self._updates, 0.0, self._progress,
-            then, 0, exploration, 0.0,
+            next_stages, 0, exploration, 0.0,
         )  # fmt: skip
         self._run_kernel()
         self._stages = self._updates = 0
 
+    def _mailbox_dtype(self, max_commands: int, episode_log_size: int) -> np.dtype[Any]:
+        """Returns the layout of fused_loop.cl's Mailbox."""
+        config = self._config
+        fields = [
+            *COUNTER_FIELDS,
+            ("step", "u8"),
+            ("command_count", "u4"),
+            ("max_episodes", "u4"),
+            ("commands", _COMMAND, (max_commands,)),
+            ("episodes", "u4"),
+            *self._statistics_fields,
+            ("observations", "f4", (config.envs, config.observation_size)),
+            ("actions", "f4", (config.envs, config.action_size)),
+            ("transitions", "f4", (config.envs, config.transition_size)),
+            ("episode_log", "f4", (episode_log_size, 2)),
+        ]
+        return np.dtype(fields, align=True)
 
-class _DeviceRows:
-    """The rows in a device's buffer, as a saved_replay.RowStore."""
+
+class _DeviceTransitions:
+    """The transitions in a device's buffer, as a serialisation.BlockStore."""
 
     def __init__(self, runtime: Runtime, region: Region, config: AgentConfig) -> None:
         self._runtime, self._region = runtime, region
-        self._capacity, self._row_size = config.capacity, config.transition_size
+        self._capacity, self._width = config.capacity, config.transition_size
 
     def read(self, slot: int, count: int) -> StateDict:
         before_wrap = min(count, self._capacity - slot)
-        rows = self._runtime.read(self._region, (before_wrap, self._row_size), 4 * slot * self._row_size)
+        transitions = self._runtime.read(self._region, (before_wrap, self._width), 4 * slot * self._width)
         if before_wrap < count:
-            rows = np.concatenate((rows, self._runtime.read(self._region, (count - before_wrap, self._row_size))))
-        return {"rows": rows}
+            after_wrap = self._runtime.read(self._region, (count - before_wrap, self._width))
+            transitions = np.concatenate((transitions, after_wrap))
+        return {"rows": transitions}
 
     def write(self, slot: int, block: StateDict) -> None:
-        for first, part in ring_spans(slot, self._capacity, block["rows"]):
-            self._runtime.write(self._region, part, 4 * first * self._row_size)
+        for first, span in ring_spans(slot, self._capacity, block["rows"]):
+            self._runtime.write(self._region, span, 4 * first * self._width)
 
 
-def _order(config: AgentConfig, tape: int, statistics: list[Any], log: int) -> np.dtype[Any]:
-    """loop.cl's Order. A command lies like an entry of a plan, with its stages first."""
-    fields: list[Any] = [*COUNTERS, ("step", "u8"), ("commands", "u4"), ("most_episodes", "u4")]
-    fields += [("tape", STEP_PLAN_DTYPE, (tape,)), ("episodes", "u4"), *statistics]
-    widths = {
-        "observations": config.observation_size,
-        "actions": config.action_size,
-        "transitions": config.transition_size,
-    }
-    fields += [(name, "f4", (config.envs, width)) for name, width in widths.items()]
-    return np.dtype([*fields, ("ended", "f4", (log, 2))], align=True)
+def _index_bytes(config: AgentConfig) -> int:
+    """Returns the size of what the kernel keeps beside its transitions: rollout.cl's Estimates, or a sum tree."""
+    if not isinstance(config, OffPolicyConfig):
+        return 4 * (5 * config.capacity + 2)
+    if config.priorities:
+        return TreeBuffer.size_for(config.capacity)
+    return 4  # a buffer cannot be empty

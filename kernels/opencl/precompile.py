@@ -1,4 +1,4 @@
-"""Filling PoCL's cache from a subprocess. Its compiler takes 350 MB, which a process never gives back."""
+"""Fills PoCL's cache from a subprocess, because its compiler takes 350 MB that a process never frees."""
 
 import hashlib
 import json
@@ -15,21 +15,21 @@ POCL = "Portable Computing Language"
 
 
 def precompile(device: cl.Device, text: str, options: Sequence[str], kernel: str, lanes: int) -> None:
-    """The kernel must do nothing when its arguments are all zeros.
+    """Builds and launches the kernel in a subprocess. The kernel must do nothing when its buffers are all zeros.
 
     This only saves memory. If it fails, the caller's own build compiles, and reports any error.
     """
     if device.platform.name != POCL:
         return
     request = json.dumps([device.name, device.driver_version, text, options, kernel, lanes]).encode()
-    # Beside PoCL's own files, so that clearing those clears this.
+    # The marker is in PoCL's cache folder, so that clearing the cache clears it too.
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "pocl" / "kcache"
-    mark = Path(os.environ.get("POCL_CACHE_DIR") or home) / "triga" / hashlib.sha256(request).hexdigest()
+    marker = Path(os.environ.get("POCL_CACHE_DIR") or home) / "triga" / hashlib.sha256(request).hexdigest()
     command = [sys.executable, "-P", "-m", __name__]
-    if not mark.exists() and subprocess.run(command, input=request, capture_output=True).returncode == 0:
+    if not marker.exists() and subprocess.run(command, input=request, capture_output=True).returncode == 0:
         with suppress(OSError):
-            mark.parent.mkdir(parents=True, exist_ok=True)
-            mark.touch()
+            marker.parent.mkdir(parents=True, exist_ok=True)
+            marker.touch()
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
-"""The kernel as one role of a split run: experience and weights pass in and out in bulk."""
+"""The fused agent as one role of a split run, whose transitions and weights come and go in bulk."""
 
+import math
 from functools import cached_property
 
 import numpy as np
@@ -11,44 +12,49 @@ from triga.kernels.replay.layout import ring_spans
 
 
 class FusedRoleAgent(FusedAgent):
+    """Adds the methods of DistributedAgent."""
+
     def take_transitions(self) -> Floats:
         self.finish()
-        rows = self._runtime.read(self._rows, (int(self._order["filled"]), self._config.transition_size))
-        self._order["position"] = self._order["filled"] = 0
-        return rows
+        shape = (int(self._mailbox["filled"]), self._config.transition_size)
+        transitions = self._runtime.read(self._transition_buffer, shape)
+        self._mailbox["position"] = self._mailbox["filled"] = 0
+        return transitions
 
-    def store_transitions(self, rows: Floats) -> None:
-        ring = self._ring()
-        self._stored_rows.write(ring.position, {"rows": rows})
+    def store_transitions(self, transitions: Floats) -> None:
+        ring = self._read_ring()
+        self._stored_transitions.write(ring.position, {"rows": transitions})
         if self._tree:
-            for first, part in ring_spans(ring.position, self._config.capacity, rows):
-                self._tree_kernel.insert(first, len(part))
-        ring.advance(len(rows))
-        self._take_counters(ring)
-        self._order["taken"] = 0
+            for first, span in ring_spans(ring.position, self._config.capacity, transitions):
+                self._tree_kernel.insert(first, len(span))
+        ring.advance(len(transitions))
+        self._write_ring(ring)
+        self._mailbox["minibatches_taken"] = 0
 
-    def learn_from(self, rows: Floats, progress: float) -> Floats:
+    def learn_from(self, transitions: Floats, progress: float) -> Floats:
         self.finish()
-        self._runtime.write(self._rows, rows)
-        self._order["taken"] = 0
-        self.learn(len(rows) // self._config.batch_size, progress)
+        self._runtime.write(self._transition_buffer, transitions)
+        self._mailbox["minibatches_taken"] = 0
+        self.learn(len(transitions) // self._config.batch_size, progress)
         self.finish()
-        return self._runtime.read(self._rows, rows.shape)[:, -1]
+        return self._runtime.read(self._transition_buffer, transitions.shape)[:, -1]
 
     def td_errors(self, count: int) -> Floats:
-        return self._memory["errors"][:count]
+        return self._memory["td_errors"][:count]
 
     def next_minibatch(self) -> Minibatch:
         self.finish()
         config, layout = self._config, self._layout
-        start = int(self._order["taken"]) % -(-config.capacity // config.batch_size) * config.batch_size
+        minibatches_per_epoch = math.ceil(config.capacity / config.batch_size)
+        start = int(self._mailbox["minibatches_taken"]) % minibatches_per_epoch * config.batch_size
         self._stages, self._updates = SAMPLE | SKIP_PHASE, 1
         self._launch()
-        chunks = self._memory["batch"].reshape(layout.chunks, layout.chunk_rows, layout.chunk).transpose(0, 2, 1)
-        samples = chunks.reshape(-1, layout.chunk_rows)[: min(config.batch_size, config.capacity - start)]
-        return Minibatch(*np.hsplit(samples[:, :-4], [config.observation_size]), *samples[:, -4:].T)
+        chunks = self._memory["batch"].reshape(layout.chunks, layout.sample_size, layout.chunk).transpose(0, 2, 1)
+        samples = chunks.reshape(-1, layout.sample_size)[: min(config.batch_size, config.capacity - start)]
+        observations, actions = np.hsplit(samples[:, :-4], [config.observation_size])
+        return Minibatch(observations, actions, *samples[:, -4:].T)
 
     @cached_property
     def _tree_kernel(self) -> SumTree:
-        """Only to admit slots, which needs no settings."""
+        """A kernel on the agent's own sum tree. It only inserts, so its alpha and epsilon do not matter."""
         return SumTree(self._runtime, self._config.capacity, 1, 0, buffer=self._index)

@@ -1,4 +1,4 @@
-"""An OpenCL device: how kernels are tiled for it, built on it, and given memory."""
+"""An OpenCL device: its tiling, and building kernels, allocating memory and launching on it."""
 
 import os
 import sys
@@ -22,25 +22,28 @@ from triga.kernels.opencl.precompile import POCL, precompile
 os.environ.setdefault("POCL_FORCE_PARALLEL_OUTER_LOOP", "0")
 os.environ.setdefault("POCL_WORK_GROUP_METHOD", "cbs")
 
-BASICS = ("lanes.cl", "maths.cl", "draws.cl")
+_BASE_SOURCES = ("opencl/blocks/lanes.cl", "opencl/blocks/maths.cl", "opencl/blocks/random_numbers.cl")
 _CONTEXTS: dict[cl.Device, cl.Context] = {}
 _CONTEXTS_LOCK = threading.Lock()
 
 
 @dataclass(frozen=True)
 class Tiling:
+    """The vector width, register tile and work-group size that the kernels are compiled for."""
+
     vector: int  # floats in a vector: 4, 8 or 16
-    tile_vectors: int  # a register tile's width
-    tile_sums: int  # vectors of sums that it may hold
-    lanes: int = 1
-    max_columns: int = 8  # vectors of samples that go through a network at once; up to twice as many to save padding
+    tile_vectors: int  # a register tile's width, in vectors
+    tile_sums: int  # the most vectors of sums in a register tile
+    lanes: int = 1  # work-items in a work-group
+    max_columns: int = 8  # vectors of samples in a chunk; up to twice as many where that saves padding
 
     @classmethod
     def for_device(cls, device: cl.Device) -> "Tiling":
         if not device.type & cl.device_type.CPU:
             return cls(4, 1, 4, lanes=min(128, device.max_work_group_size), max_columns=256)
-        target = _program(_context(device), _text(["target.cl"]), ("-w",)).kernel_names
-        return {"avx512": AVX512, "avx": AVX2}.get(target, cls(4, 2, 12))
+        source = _read_sources(["opencl/entry_points/instruction_set.cl"])
+        instruction_set = _build_program(_context(device), source, ("-w",)).kernel_names
+        return {"avx512": AVX512, "avx": AVX2}.get(instruction_set, cls(4, 2, 12))
 
     def pad(self, floats: int) -> int:
         return -(-floats // self.vector) * self.vector
@@ -50,11 +53,11 @@ class Tiling:
 
 
 AVX512 = Tiling(16, 4, 24)  # 6 x 4 sums, in 32 registers
-AVX2 = Tiling(8, 2, 12)  # 6 x 2, in 16
+AVX2 = Tiling(8, 2, 12)  # 6 x 2 sums, in 16 registers
 
 
 class BufferSlice(NamedTuple):
-    """Part of a buffer, for the host to read and write. A driver would track a sub-buffer at every launch."""
+    """A part of a buffer, for the host to read and write. A driver would track a real sub-buffer at every launch."""
 
     buffer: cl.Buffer
     start: int
@@ -64,32 +67,34 @@ Region = cl.Buffer | BufferSlice
 
 
 class Runtime:
+    """A command queue on a device. Sizes and offsets are in bytes."""
+
     def __init__(
-        self, device: cl.Device, tiling: Tiling | None = None, share_memory: bool = True, compile_apart: bool = False
+        self, device: cl.Device, tiling: Tiling | None = None, share_memory: bool = True, precompiles: bool = False
     ) -> None:
-        self._compiles_apart = compile_apart
+        self._precompiles = precompiles
         self.device = device
         self.tiling = tiling or Tiling.for_device(device)
         self.shares_memory = share_memory and _has_fine_grained_memory(device)
         self.context = _context(device)
         self.queue = cl.CommandQueue(self.context)
-        self.lock = threading.RLock()  # a fleet's threads share the queue, which PoCL's serial driver does not survive
+        # The threads of batched runs share the queue, and PoCL's serial driver is not thread-safe.
+        self.lock = threading.RLock()
 
     def build(
         self, sources: Sequence[str], defines: Mapping[str, object], kernel: str, takes_scalars: bool = False
     ) -> cl.Kernel:
-        """Compile the basics and then `sources`. Drivers and PyOpenCL cache the binaries."""
+        """Compiles the base sources and then `sources`, which are paths under kernels/. Drivers cache the binary."""
         options = ("-w", *(f"-D{name}={value}" for name, value in {**self.tiling.defines(), **defines}.items()))
-        text = _text((*BASICS, *sources))
-        if self._compiles_apart and not takes_scalars:  # that would launch it with buffers alone
+        text = _read_sources((*_BASE_SOURCES, *sources))
+        if self._precompiles and not takes_scalars:  # precompile passes only buffers
             precompile(self.device, text, options, kernel, self.tiling.lanes)
-        return cl.Kernel(_program(self.context, text, options), kernel)
+        return cl.Kernel(_build_program(self.context, text, options), kernel)
 
     def buffer(self, size: int) -> cl.Buffer:
-        """Sizes and offsets are in bytes."""
         return cl.Buffer(self.context, cl.mem_flags.READ_WRITE, size)
 
-    def holding(self, values: NDArray[Any]) -> cl.Buffer:
+    def upload(self, values: NDArray[Any]) -> cl.Buffer:
         return cl.Buffer(self.context, cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR, hostbuf=values)
 
     def zeros(self, size: int) -> cl.Buffer:
@@ -105,7 +110,8 @@ class Runtime:
                 cl.enqueue_copy(self.queue, buffer, np.ascontiguousarray(values), dst_offset=start + offset)
 
     def read(self, region: Region, shape: tuple[int, ...], offset: int = 0, dtype: Any = np.float32) -> NDArray[Any]:
-        (buffer, start), values = _as_slice(region), np.empty(shape, dtype)
+        buffer, start = _as_slice(region)
+        values = np.empty(shape, dtype)
         if values.size:
             with self.lock:
                 cl.enqueue_copy(self.queue, values, buffer, src_offset=start + offset)
@@ -113,7 +119,7 @@ class Runtime:
 
     @contextmanager
     def view(self, region: Region, shape: tuple[int, ...]) -> Iterator[NDArray[np.float32]]:
-        """For reading, with no copy where the device shares the host's memory."""
+        """Maps the region for reading, which copies nothing where the device shares the host's memory."""
         buffer, start = _as_slice(region)
         with self.lock:
             values: Any = cl.enqueue_map_buffer(self.queue, buffer, cl.map_flags.READ, start, shape, np.dtype("f4"))[0]
@@ -122,51 +128,52 @@ class Runtime:
 
 
 class Launcher:
-    """A kernel with its arguments set once. The first is `mailbox`, which host and kernel both use."""
+    """A kernel with its arguments set once. The first is the mailbox, a struct that host and kernel both write."""
 
     def __init__(
-        self, runtime: Runtime, kernel: cl.Kernel, mailbox: np.dtype[Any], *buffers: cl.Buffer, teams: int = 1
+        self, runtime: Runtime, kernel: cl.Kernel, mailbox: np.dtype[Any], *buffers: cl.Buffer, groups: int = 1
     ) -> None:
         self._queue = runtime.queue
         self._kernel = kernel
-        self._sizes = (teams * runtime.tiling.lanes,), (runtime.tiling.lanes,)
-        self._copy: cl.Buffer | None = None
+        self._global_size = (groups * runtime.tiling.lanes,)
+        self._group_size = (runtime.tiling.lanes,)
+        self._device_mailbox: cl.Buffer | None = None
         if runtime.shares_memory:
             self.bytes = cl.fsvm_empty(runtime.context, mailbox.itemsize, np.dtype(np.uint8), alignment=64)
             self.bytes[:] = 0
         else:
             self.bytes = np.zeros(mailbox.itemsize, np.uint8)
-            self._copy = runtime.buffer(mailbox.itemsize)
-        self._arguments = (self._copy or cl.SVM(self.bytes), *buffers)  # a kernel does not keep them alive
-        for place, argument in enumerate(self._arguments):
-            kernel.set_arg(place, argument)
+            self._device_mailbox = runtime.buffer(mailbox.itemsize)
+        self._arguments = (self._device_mailbox or cl.SVM(self.bytes), *buffers)  # a kernel does not keep them alive
+        for position, argument in enumerate(self._arguments):
+            kernel.set_arg(position, argument)
         self.mailbox: Any = self.bytes.view(mailbox).reshape(())
 
     def launch(self) -> None:
-        if self._copy is None:
+        if self._device_mailbox is None:
             self._enqueue().wait()
         else:
-            cl.enqueue_copy(self._queue, self._copy, self.bytes)
+            cl.enqueue_copy(self._queue, self._device_mailbox, self.bytes)
             self._enqueue()
-            cl.enqueue_copy(self._queue, self.bytes, self._copy)
+            cl.enqueue_copy(self._queue, self.bytes, self._device_mailbox)
 
     def _enqueue(self) -> cl.Event:
-        return cl.enqueue_nd_range_kernel(self._queue, self._kernel, *self._sizes)
+        return cl.enqueue_nd_range_kernel(self._queue, self._kernel, self._global_size, self._group_size)
 
 
 def find_threaded_device(device: cl.Device, threads: int) -> cl.Device | None:
-    """PoCL's device for the same CPU that runs this many work-groups at once, if it is loaded."""
-    if device.platform.name != POCL or not device.type & cl.device_type.CPU:
+    """Returns a PoCL device for the same CPU that runs `threads` work-groups at once, if one is loaded."""
+    if sys.platform != "linux" or device.platform.name != POCL or not device.type & cl.device_type.CPU:
         return None
     processors = device.platform.get_devices(cl.device_type.CPU)
-    return next((twin for twin in processors if twin.max_compute_units >= threads and sys.platform == "linux"), None)
+    return next((processor for processor in processors if processor.max_compute_units >= threads), None)
 
 
 def list_devices() -> dict[str, cl.Device]:
-    """Every device, by an address that holds for any process with the same drivers."""
+    """Returns every device, by an address that is the same in any process with the same drivers."""
     try:
         platforms = cl.get_platforms()
-    except cl.LogicError:  # the loader's way to say that there are no drivers
+    except cl.LogicError:  # the loader raises this when there are no drivers
         return {}
     return {
         f"{platform.name}#{index}": device
@@ -186,16 +193,19 @@ def _has_fine_grained_memory(device: cl.Device) -> bool:
 
 
 def _context(device: cl.Device) -> cl.Context:
-    with _CONTEXTS_LOCK:  # a fleet's threads all ask at once, and must get the same
-        return _CONTEXTS.get(device) or _CONTEXTS.setdefault(device, cl.Context([device]))
+    with _CONTEXTS_LOCK:  # the threads of batched runs all ask at once, and must share one context
+        if device not in _CONTEXTS:
+            _CONTEXTS[device] = cl.Context([device])
+        return _CONTEXTS[device]
 
 
-def _text(sources: Sequence[str]) -> str:
-    return "".join(f'#line 1 "{name}"\n{(files(__package__) / name).read_text()}' for name in sources)
+def _read_sources(sources: Sequence[str]) -> str:
+    folder = files("triga.kernels")
+    return "".join(f'#line 1 "{path}"\n{(folder / path).read_text("utf-8")}' for path in sources)
 
 
 @lru_cache(maxsize=64)
-def _program(context: cl.Context, text: str, options: tuple[str, ...]) -> cl.Program:
+def _build_program(context: cl.Context, text: str, options: tuple[str, ...]) -> cl.Program:
     program = cl.Program(context, text)
     with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):  # NVIDIA's log is never empty
         program.build(list(options))

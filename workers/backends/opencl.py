@@ -104,7 +104,7 @@ def _create_runtime(address: str, threads: int = 1) -> "Runtime":
     if threads != 1:
         device = find_threaded_device(device, threads)
     assert device, "thread_count has found one"
-    return Runtime(device, compile_apart=True)
+    return Runtime(device, precompiles=True)
 
 
 # Batched runs share one runtime. Otherwise each of thousands of runs would have a command queue.

@@ -9,8 +9,8 @@ ALGORITHM = Algorithm(
     traits=AlgorithmTraits(is_on_policy=True, weights_family="ppo", is_asynchronous=True),
     implementations={
         "torch": "triga.kernels.algorithms.a3c.agent:A3cAgent",
-        "opencl": "triga.kernels.opencl.programs",
-        "fpga": "triga.kernels.fpga.programs",
+        "opencl": "triga.kernels.algorithms.a3c.opencl:IMPLEMENTATION",
+        "fpga": "triga.kernels.algorithms.a3c.fpga:IMPLEMENTATION",
     },
     fpga_service="a3c",
 )

@@ -9,8 +9,8 @@ ALGORITHM = Algorithm(
     traits=AlgorithmTraits(is_on_policy=False, weights_family="dqn"),
     implementations={
         "torch": "triga.kernels.algorithms.dqn.agent:DqnAgent",
-        "opencl": "triga.kernels.opencl.programs",
-        "fpga": "triga.kernels.fpga.programs",
+        "opencl": "triga.kernels.algorithms.dqn.opencl:IMPLEMENTATION",
+        "fpga": "triga.kernels.algorithms.dqn.fpga:IMPLEMENTATION",
     },
     fpga_service="dqn",
 )

@@ -7,5 +7,8 @@ ALGORITHM = Algorithm(
     name="ppo",
     settings=PpoSettings,
     traits=AlgorithmTraits(is_on_policy=True, weights_family="ppo"),
-    implementations={"torch": "triga.kernels.algorithms.ppo.agent:PpoAgent", "opencl": "triga.kernels.opencl.programs"},
+    implementations={
+        "torch": "triga.kernels.algorithms.ppo.agent:PpoAgent",
+        "opencl": "triga.kernels.algorithms.ppo.opencl:IMPLEMENTATION",
+    },
 )

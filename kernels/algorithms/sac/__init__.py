@@ -9,8 +9,8 @@ ALGORITHM = Algorithm(
     traits=AlgorithmTraits(is_on_policy=False, weights_family="sac"),
     implementations={
         "torch": "triga.kernels.algorithms.sac.agent:SacAgent",
-        "opencl": "triga.kernels.opencl.programs",
-        "fpga": "triga.kernels.fpga.programs",
+        "opencl": "triga.kernels.algorithms.sac.opencl:IMPLEMENTATION",
+        "fpga": "triga.kernels.algorithms.sac.fpga:IMPLEMENTATION",
     },
     fpga_service="sac",
 )

@@ -9,8 +9,8 @@ ALGORITHM = Algorithm(
     traits=AlgorithmTraits(is_on_policy=False, weights_family="td3"),
     implementations={
         "torch": "triga.kernels.algorithms.td3.agent:Td3Agent",
-        "opencl": "triga.kernels.opencl.programs",
-        "fpga": "triga.kernels.fpga.programs",
+        "opencl": "triga.kernels.algorithms.td3.opencl:IMPLEMENTATION",
+        "fpga": "triga.kernels.algorithms.td3.fpga:IMPLEMENTATION",
     },
     fpga_service="ddpg",
 )

@@ -1,1 +1,1 @@
-"""Bitstreams and boards on this host."""
+"""The FPGA back end on a host: its boards, its folder of bitstreams, and the compilers that make them."""

@@ -1,9 +1,10 @@
 """The FPGA back end, which trains on a board with a bitstream that serves the algorithm."""
 
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, cast
 
 from triga.core.protocol.base import BackendName
-from triga.kernels.config import AgentConfig, CompiledEnv, OffPolicyConfig
+from triga.kernels.algorithms import registry
+from triga.kernels.config import AgentConfig, CompiledEnv
 from triga.kernels.fpga.design import REPLAY_REQUIREMENT, BitstreamRequirement
 from triga.kernels.interfaces import A3cServer, DistributedAgent
 from triga.kernels.replay.sum_tree import PriorityTree
@@ -31,12 +32,8 @@ class FpgaBackend:
         compiled_env: CompiledEnv | None = None,
         slot: "KernelSlot | None" = None,
     ) -> DistributedAgent:
-        from triga.kernels.fpga.a3c import FpgaA3cAgent
-        from triga.kernels.fpga.off_policy import FpgaOffPolicyAgent
-
-        agent_class: Any = FpgaOffPolicyAgent if isinstance(config, OffPolicyConfig) else FpgaA3cAgent
         board = boards.acquire(address, BitstreamRequirement.for_config(config))
-        return cast(DistributedAgent, agent_class(config, board))
+        return cast(DistributedAgent, registry.load_implementation(config, self.name).agent(config, board))
 
     def create_a3c_server(self, config: AgentConfig, address: str, threads: int = 1) -> A3cServer:
         return cast(A3cServer, self.create_agent(config, address))

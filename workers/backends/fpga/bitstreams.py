@@ -16,7 +16,7 @@ from triga.core.board_inventory import MAX_BITSTREAMS, Bitstream
 from triga.kernels.fpga.design import Design, Maxima, Service, source_hash
 from triga.kernels.fpga.errors import BadBitstream
 
-_MOST_MANIFEST_BYTES = 65_536
+_MAX_MANIFEST_BYTES = 65_536
 
 
 class BitstreamManifest(BaseModel, frozen=True):
@@ -27,12 +27,12 @@ class BitstreamManifest(BaseModel, frozen=True):
     maxima: dict[Literal["inputs", "outputs", "batch"], PositiveInt] = Field(min_length=3)
     source_hash: str
     compiler: str
-    suffix: Literal[".aocx", ".xclbin"]  # the bitstream has the manifest's name, and this
+    suffix: Literal[".aocx", ".xclbin"]  # the bitstream's file has the manifest's name, with this suffix
     sha256: str
 
     @property
     def design(self) -> Design:
-        return Design(self.services, Maxima(**{str(name): most for name, most in self.maxima.items()}))
+        return Design(self.services, Maxima(**{str(name): maximum for name, maximum in self.maxima.items()}))
 
 
 def folder() -> Path:
@@ -44,7 +44,7 @@ def name_for(board: str, design: Design) -> str:
 
 
 def store(board: str, design: Design, binary: bytes, suffix: Literal[".aocx", ".xclbin"], compiler: str) -> Path:
-    """The manifest goes last, so a worker never lists half of one."""
+    """The manifest is written last, so that a worker never lists an incomplete bitstream."""
     manifest = BitstreamManifest.model_validate(
         {
             "board": board,
@@ -59,36 +59,37 @@ def store(board: str, design: Design, binary: bytes, suffix: Literal[".aocx", ".
     )
     folder().mkdir(parents=True, exist_ok=True)
     name = name_for(board, design)
-    for ending, content in ((suffix, binary), (".json", manifest.model_dump_json(indent=2).encode() + b"\n")):
-        with files.atomic_write(folder() / f"{name}{ending}") as temporary:
+    for extension, content in ((suffix, binary), (".json", manifest.model_dump_json(indent=2).encode() + b"\n")):
+        with files.atomic_write(folder() / f"{name}{extension}") as temporary:
             temporary.write_bytes(content)
             temporary.chmod(0o644)  # a lab builds once, for all of its workers
     return folder() / f"{name}{suffix}"
 
 
 def list_for_board(board: str) -> tuple[list[Bitstream], list[str]]:
-    """Those that this board could load, and what is wrong with the others."""
-    usable, problems = [], []
+    """Returns the bitstreams that this board could load, and an error for each of the others."""
+    usable, errors = [], []
     for path in sorted(folder().glob("[!.]*.json")):
         try:
-            design = _whole(path.stem, board).design
+            design = _verify(path.stem, board).design
             usable.append(Bitstream(name=path.stem[:200], services=design.services, maxima=design.maxima))
-        except BadBitstream as fault:
-            problems.append(f"{path.stem[:200]}: {fault}"[:500])
-    return usable[:MAX_BITSTREAMS], problems[:MAX_BITSTREAMS]
+        except BadBitstream as error:
+            errors.append(f"{path.stem[:200]}: {error}"[:500])
+    return usable[:MAX_BITSTREAMS], errors[:MAX_BITSTREAMS]
 
 
 def read(name: str, board: str) -> tuple[Design, bytes]:
-    """Raises BadBitstream."""
-    manifest = _whole(name, board)
+    """Returns a bitstream's design and binary, or raises BadBitstream."""
+    manifest = _verify(name, board)
     return manifest.design, (folder() / f"{name}{manifest.suffix}").read_bytes()
 
 
-def _whole(name: str, board: str) -> BitstreamManifest:
-    manifest = _manifest(name, board)
+def _verify(name: str, board: str) -> BitstreamManifest:
+    manifest = _read_manifest(name, board)
+    path = folder() / f"{name}{manifest.suffix}"
     try:
-        facts = (path := folder() / f"{name}{manifest.suffix}").stat()
-        if _digest(path, facts.st_size, facts.st_ctime_ns) != manifest.sha256:
+        stat = path.stat()
+        if _digest(path, stat.st_size, stat.st_ctime_ns) != manifest.sha256:
             raise BadBitstream("It is corrupt: its SHA-256 is not its manifest's.")
     except OSError as error:
         raise BadBitstream(f"Its {manifest.suffix} file cannot be read: {error.strerror}.") from None
@@ -96,19 +97,20 @@ def _whole(name: str, board: str) -> BitstreamManifest:
 
 
 @lru_cache(maxsize=4 * MAX_BITSTREAMS)
-def _digest(path: Path, size: int, changed: int) -> str:
-    """A worker lists its bitstreams at every heartbeat."""
+def _digest(path: Path, size: int, changed_ns: int) -> str:
+    """The digest is cached by size and change time, because a worker lists its bitstreams at every heartbeat."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _manifest(name: str, board: str) -> BitstreamManifest:
+def _read_manifest(name: str, board: str) -> BitstreamManifest:
     try:
         with (folder() / f"{name}.json").open("rb") as file:
-            manifest = BitstreamManifest.model_validate(json.loads(file.read(_MOST_MANIFEST_BYTES)))
+            manifest = BitstreamManifest.model_validate(json.loads(file.read(_MAX_MANIFEST_BYTES)))
     except ValidationError as error:
         first = error.errors()[0]
-        raise BadBitstream(f"Its manifest is faulty. {': '.join([*map(str, first['loc']), first['msg']])}.") from None
+        detail = ": ".join([*map(str, first["loc"]), first["msg"]])
+        raise BadBitstream(f"Its manifest is faulty. {detail}.") from None
     except (ValueError, RecursionError) as error:
         raise BadBitstream(f"Its manifest is not valid JSON: {error}.") from None
     except OSError as error:

@@ -1,4 +1,4 @@
-"""Finding boards, and holding one: one process on a board, and one bitstream in a process."""
+"""Finds FPGA boards and acquires them. A board has one process, and a process loads one bitstream on it."""
 
 import atexit
 import contextlib
@@ -25,25 +25,25 @@ if TYPE_CHECKING:
     from triga.kernels.fpga.board import FpgaBoard
 
 Vendor = Literal["intel", "amd", "emulator"]
-_MAKERS: dict[str, Vendor] = {
+_VENDOR_PLATFORMS: dict[str, Vendor] = {
     "Intel(R) FPGA SDK for OpenCL(TM)": "intel",
     "Xilinx": "amd",
     "Intel(R) FPGA Emulation Platform for OpenCL(TM)": "emulator",
 }
-_HANDOVER_SECONDS = 3.0  # for the last holder to exit
+_HANDOVER_SECONDS = 3.0  # how long to wait for the board's previous process to exit
 
 
-class _Holding(NamedTuple):
+class _HeldBoard(NamedTuple):
     lock: FileLock
     bitstream: str
-    board: "FpgaBoard | None" = None
+    board: "FpgaBoard | None" = None  # None if programming failed
 
 
-_HELD: dict[str, _Holding] = {}  # by address, until this process ends
+_HELD: dict[str, _HeldBoard] = {}  # by address, until this process ends
 
 
-class _Record(BaseModel):
-    """OpenCL cannot be asked what a board holds."""
+class _BoardRecord(BaseModel):
+    """The file that says which bitstream a board has loaded, since OpenCL cannot be asked."""
 
     format: Literal[1] = 1
     loaded: str = ""
@@ -52,24 +52,28 @@ class _Record(BaseModel):
 
 
 def vendor_of(device: Any) -> Vendor | None:
-    """None for what is no FPGA. AMD's runtime shows an emulation as a board, and says so only by its variable."""
-    maker = _MAKERS.get(device.platform.name)
-    return None if maker == "amd" and os.environ.get("XCL_EMULATION_MODE") else maker
+    """Returns None for a device that is no FPGA."""
+    vendor = _VENDOR_PLATFORMS.get(device.platform.name)
+    # AMD's runtime lists an emulation as a board, and only this variable tells them apart.
+    if vendor == "amd" and os.environ.get("XCL_EMULATION_MODE"):
+        return None
+    return vendor
 
 
 def board_name(device: Any) -> str:
-    """Intel's are named as "pac_a10 : Intel PAC Platform (pac_ee00000)"."""
+    """Intel names a device like "pac_a10 : Intel PAC Platform (pac_ee00000)", whose first part is the board."""
     return EMULATOR if vendor_of(device) == "emulator" else str(device.name).partition(" : ")[0].strip()
 
 
 def read_inventory(address: str, board: str) -> BoardInventory:
-    """From files alone, so a worker reads it without a driver."""
-    (usable, problems), record = bitstreams.list_for_board(board), _record(address)
+    """Reads only files, so a worker needs no driver for it."""
+    usable, errors = bitstreams.list_for_board(board)
+    record = _read_record(address)
     loaded = record.loaded if record.since > psutil.boot_time() else ""
     return BoardInventory(
         board=board,
         bitstreams=tuple(usable),
-        problems=tuple(problems),
+        problems=tuple(errors),
         loaded=loaded,
         loaded_seconds=max(0, time.time() - record.since) if loaded else 0,
         reprogram_seconds=record.reprogram_seconds or DEFAULT_REPROGRAM_SECONDS,
@@ -81,47 +85,48 @@ def read_inventory_at(address: str) -> BoardInventory:
     return read_inventory(address, board_name(_device(address)))
 
 
-def acquire(address: str, need: BitstreamRequirement) -> "FpgaBoard":
-    """Programmed, and this process's until it ends. Raises BoardFault."""
+def acquire(address: str, requirement: BitstreamRequirement) -> "FpgaBoard":
+    """Returns the board, programmed. This process keeps it until it exits. Raises BoardError."""
     if address not in _HELD:
-        stock = read_inventory_at(address)
-        if problem := stock.refusal_reason(need):
-            raise BadBitstream(problem)
-        _program(address, stock, stock.matching_bitstreams(need)[0])
-    if not (board := _HELD[address].board):
+        inventory = read_inventory_at(address)
+        if reason := inventory.refusal_reason(requirement):
+            raise BadBitstream(reason)
+        _program(address, inventory, inventory.matching_bitstreams(requirement)[0])
+    board = _HELD[address].board
+    if not board:
         raise BadBitstream("Programming failed in this process before. Another try takes a fresh process.")
-    if shortfall := board.design.describe_mismatch(need):
-        raise BadBitstream(f"The bitstream that this process loaded {shortfall}. Another takes a fresh process.")
+    if mismatch := board.design.describe_mismatch(requirement):
+        raise BadBitstream(f"The bitstream that this process loaded {mismatch}. Another takes a fresh process.")
     return board
 
 
 def loaded_bitstreams() -> str:
-    return ", ".join(each.bitstream for each in _HELD.values())
+    return ", ".join(held.bitstream for held in _HELD.values())
 
 
-def _program(address: str, stock: BoardInventory, name: str) -> None:
+def _program(address: str, inventory: BoardInventory, name: str) -> None:
     from triga.kernels.fpga.board import FpgaBoard
 
-    def give_up() -> None:
-        _note(address, _Record(reprogram_seconds=before.reprogram_seconds))
-        atexit.register(_leave_at_once)
+    def on_hang() -> None:
+        _write_record(address, _BoardRecord(reprogram_seconds=before.reprogram_seconds))
+        atexit.register(_exit_immediately)
 
-    patience = _patience()
+    timeout = _command_timeout()
     try:
-        design, binary = bitstreams.read(name, stock.board)
-        _HELD[address] = _Holding(_lock(address), name)
-        before, began = _record(address), time.perf_counter()
-        if stock.loaded != name:
-            _note(address, _Record(reprogram_seconds=before.reprogram_seconds))
-        board = FpgaBoard(_device(address), binary, design, patience, give_up)
-    except BadBitstream as fault:
-        raise BadBitstream(f"{name} cannot be loaded. {fault} Build it again with `triga fpga build`.") from fault
-    fresh = _Record(loaded=name, since=time.time(), reprogram_seconds=time.perf_counter() - began)
-    _note(address, before if stock.loaded == name else fresh)
+        design, binary = bitstreams.read(name, inventory.board)
+        _HELD[address] = _HeldBoard(_lock(address), name)
+        before, began = _read_record(address), time.perf_counter()
+        if inventory.loaded != name:
+            _write_record(address, _BoardRecord(reprogram_seconds=before.reprogram_seconds))
+        board = FpgaBoard(_device(address), binary, design, timeout, on_hang)
+    except BadBitstream as error:
+        raise BadBitstream(f"{name} cannot be loaded. {error} Build it again with `triga fpga build`.") from error
+    fresh = _BoardRecord(loaded=name, since=time.time(), reprogram_seconds=time.perf_counter() - began)
+    _write_record(address, before if inventory.loaded == name else fresh)
     _HELD[address] = _HELD[address]._replace(board=board)
 
 
-def _patience() -> float:
+def _command_timeout() -> float:
     text = os.environ.get("TRIGA_FPGA_PATIENCE", "120")
     if not (text.isdecimal() and int(text)):
         raise BadInput.at("TRIGA_FPGA_PATIENCE", f"Must be a whole number of seconds, above 0. It is {shorten(text)}.")
@@ -129,8 +134,8 @@ def _patience() -> float:
 
 
 def _lock(address: str) -> FileLock:
-    _path(address, "").parent.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(_path(address, ".lock"), thread_local=False)
+    _state_path(address, "").parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(_state_path(address, ".lock"), thread_local=False)
     try:
         lock.acquire(timeout=_HANDOVER_SECONDS)
     except Timeout:
@@ -138,8 +143,8 @@ def _lock(address: str) -> FileLock:
     return lock
 
 
-def _leave_at_once() -> None:
-    """The driver would wait for the board for ever, as the process ends."""
+def _exit_immediately() -> None:
+    """Skips the driver's shutdown, which would wait for ever for a board that has hung."""
     for stream in (sys.stdout, sys.stderr):
         stream.flush()
     os._exit(1)
@@ -151,17 +156,17 @@ def _device(address: str) -> Any:
     return list_devices()[address]
 
 
-def _path(address: str, suffix: str) -> Path:
-    """Hosts in a lab often share one home folder."""
+def _state_path(address: str, suffix: str) -> Path:
+    """The name includes the host's, because the hosts of a lab often share one home folder."""
     key = hashlib.sha256(f"{socket.gethostname()} {address}".encode()).hexdigest()[:16]
     return bitstreams.folder() / "boards" / f"{key}{suffix}"
 
 
-def _record(address: str) -> _Record:
+def _read_record(address: str) -> _BoardRecord:
     with contextlib.suppress(OSError, ValueError):
-        return _Record.model_validate_json(_path(address, ".json").read_bytes())
-    return _Record()
+        return _BoardRecord.model_validate_json(_state_path(address, ".json").read_bytes())
+    return _BoardRecord()
 
 
-def _note(address: str, record: _Record) -> None:
-    files.write_text(_path(address, ".json"), record.model_dump_json())
+def _write_record(address: str, record: _BoardRecord) -> None:
+    files.write_text(_state_path(address, ".json"), record.model_dump_json())

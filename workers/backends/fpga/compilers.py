@@ -1,11 +1,14 @@
-"""Compiling a bitstream: by a maker's compiler for a board, or by the emulator's driver."""
+"""Compiles a bitstream: with a vendor's compiler for a board, or with the emulator's driver.
+
+The vendors' commands are tested only against stand-in scripts.
+"""
 
 import shutil
 import subprocess
 import sys
 import warnings
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from triga.core.board_inventory import EMULATOR
 from triga.core.errors import BadInput
@@ -21,23 +24,21 @@ class BuildFailed(Exception):
 
 
 def vendors_with_compilers() -> list[Vendor]:
-    return [maker for maker, program in COMPILERS.items() if shutil.which(program)]
+    return [vendor for vendor, program in COMPILERS.items() if shutil.which(program)]
 
 
-def list_board_names(maker: Vendor) -> list[str]:
-    from triga.kernels.opencl.runtime import list_devices
-
-    return sorted({boards.board_name(it) for it in list_devices().values() if boards.vendor_of(it) == maker})
+def list_board_names(vendor: Vendor) -> list[str]:
+    return sorted({boards.board_name(device) for device in _devices_of(vendor)})
 
 
 def build_for_emulator(design: Design) -> Path:
-    """The one place where the emulator is given source. It must have been enabled."""
+    """This is the only place where the emulator compiles source. `emulator.enable` must have been called."""
     import pyopencl as cl
 
-    from triga.kernels.opencl.runtime import list_devices
-
-    if not (device := next((it for it in list_devices().values() if boards.vendor_of(it) == "emulator"), None)):
+    devices = _devices_of("emulator")
+    if not devices:
         raise BuildFailed("The emulator is installed, and OpenCL's loader cannot load it. Install the extra again.")
+    device = devices[0]
     try:
         with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
             program = cl.Program(cl.Context([device]), design.source()).build()
@@ -47,22 +48,35 @@ def build_for_emulator(design: Design) -> Path:
     return bitstreams.store(EMULATOR, design, bytes(program.binaries[0]), ".aocx", compiler)
 
 
-def build_for_board(design: Design, maker: Vendor, board: str, target: str) -> Path:
-    """`target` is the compiler's name for the board. Its reports stay in a folder beside the bitstream."""
+def build_for_board(design: Design, vendor: Vendor, board: str, target: str) -> Path:
+    """`target` is the compiler's name for the board. The compiler's reports stay in a folder beside the bitstream."""
     if target.startswith("-"):
         raise BadInput.at("--target", "Must be a board's or a platform's name.")
-    (work := bitstreams.folder() / "builds" / bitstreams.name_for(board, design)).mkdir(parents=True, exist_ok=True)
-    (work / "triga.cl").write_text("#define FOR_AMD\n" * (maker == "amd") + design.source(), encoding="utf-8")
-    suffix: Literal[".aocx", ".xclbin"] = ".aocx" if maker == "intel" else ".xclbin"
-    (output := work / f"triga{suffix}").unlink(missing_ok=True)
-    commands = [["aoc", f"-board={target}", "-report", "triga.cl", "-o", output.name]]
-    if maker == "amd":
-        vitis = ["v++", "--target", "hw", "--platform", target]
-        commands = [[*vitis, "--compile", "--kernel", it, "-o", f"{it}.xo", "triga.cl"] for it in design.kernels]
-        commands.append([*vitis, "--link", "-o", output.name, *(f"{it}.xo" for it in design.kernels)])
-    for command in commands:
-        if status := subprocess.run(command, cwd=work, stdout=sys.__stderr__).returncode:
-            raise BuildFailed(f"{command[0]} ended with status {status}. Its source and logs are in {work}.")
+    build_folder = bitstreams.folder() / "builds" / bitstreams.name_for(board, design)
+    build_folder.mkdir(parents=True, exist_ok=True)
+    prefix = "#define FOR_AMD\n" if vendor == "amd" else ""
+    (build_folder / "triga.cl").write_text(prefix + design.source(), encoding="utf-8")
+    suffix: Literal[".aocx", ".xclbin"] = ".aocx" if vendor == "intel" else ".xclbin"
+    output = build_folder / f"triga{suffix}"
+    output.unlink(missing_ok=True)
+    for command in _commands(design, vendor, target, output.name):
+        status = subprocess.run(command, cwd=build_folder, stdout=sys.__stderr__).returncode
+        if status:
+            raise BuildFailed(f"{command[0]} ended with status {status}. Its source and logs are in {build_folder}.")
     if not output.exists():
-        raise BuildFailed(f"{COMPILERS[maker]} wrote no {output.name}. Its source and logs are in {work}.")
-    return bitstreams.store(board, design, output.read_bytes(), suffix, COMPILERS[maker])
+        raise BuildFailed(f"{COMPILERS[vendor]} wrote no {output.name}. Its source and logs are in {build_folder}.")
+    return bitstreams.store(board, design, output.read_bytes(), suffix, COMPILERS[vendor])
+
+
+def _commands(design: Design, vendor: Vendor, target: str, output: str) -> list[list[str]]:
+    if vendor != "amd":
+        return [["aoc", f"-board={target}", "-report", "triga.cl", "-o", output]]
+    vitis = ["v++", "--target", "hw", "--platform", target]
+    compiles = [[*vitis, "--compile", "--kernel", name, "-o", f"{name}.xo", "triga.cl"] for name in design.kernels]
+    return [*compiles, [*vitis, "--link", "-o", output, *(f"{name}.xo" for name in design.kernels)]]
+
+
+def _devices_of(vendor: Vendor) -> list[Any]:
+    from triga.kernels.opencl.runtime import list_devices
+
+    return [device for device in list_devices().values() if boards.vendor_of(device) == vendor]

@@ -1,4 +1,4 @@
-"""Intel's FPGA emulator, from the optional extra."""
+"""Finds and enables Intel's FPGA emulator, which the fpga-emulator extra installs."""
 
 import os
 import platform
@@ -18,15 +18,15 @@ def unavailable_reason() -> str:
 
 
 def enable(field: str) -> None:
-    """For this process, if it has listed no OpenCL device yet, and for its children."""
-    if problem := unavailable_reason():
-        raise BadInput.at(field, problem)
-    os.environ["CL_CONFIG_CHANNEL_DEPTH_EMULATION_MODE"] = "strict"  # so a full channel stalls, as on a board
-    opencl_icd.use_libraries(
-        [*(it for it in opencl_icd.libraries() if not it.endswith(_LIBRARY)), _library()]
-    )  # its own ICD file is of no use
+    """Shows the emulator to this process's children, and to this process if it has listed no OpenCL device yet."""
+    if reason := unavailable_reason():
+        raise BadInput.at(field, reason)
+    os.environ["CL_CONFIG_CHANNEL_DEPTH_EMULATION_MODE"] = "strict"  # a full channel stalls, as on a board
+    # The ICD file that comes with the emulator does not work, so its entry is replaced.
+    other_drivers = [library for library in opencl_icd.libraries() if not library.endswith(_LIBRARY)]
+    opencl_icd.use_libraries([*other_drivers, _library()])
 
 
 def _library() -> str:
-    listed = [file for package in metadata.distributions(name=_PACKAGE) for file in package.files or ()]
-    return next((os.path.normpath(str(file.locate())) for file in listed if file.name == _LIBRARY), "")
+    installed = [file for package in metadata.distributions(name=_PACKAGE) for file in package.files or ()]
+    return next((os.path.normpath(str(file.locate())) for file in installed if file.name == _LIBRARY), "")

@@ -1,0 +1,24 @@
+"""SAC on an FPGA board."""
+
+from triga.kernels import acting
+from triga.kernels.algorithms.sac.settings import SacConfig
+from triga.kernels.fpga.layout import WeightLayout
+from triga.kernels.fpga.off_policy import FpgaOffPolicyAgent
+from triga.kernels.fpga.programs import FpgaImplementation, TrainingProgram, critics_training_program
+from triga.kernels.interfaces import Floats
+
+
+def _training_program(config: SacConfig, layout: WeightLayout) -> TrainingProgram:
+    settings = {"ent_coef": config.ent_coef, "target_entropy": config.target_entropy or 0}
+    statistics = {"ent_coef": 3, "entropy": 4}
+    if config.target_entropy is not None:
+        statistics["ent_coef_loss"] = 5
+    return critics_training_program(config, layout, is_gaussian=True, settings=settings, actor_statistics=statistics)
+
+
+class FpgaSacAgent(FpgaOffPolicyAgent):
+    def choose(self, observations: Floats, step: int) -> Floats:
+        return acting.sample_squashed(self.config, self._networks.infer_online(observations), step)
+
+
+IMPLEMENTATION = FpgaImplementation(_training_program, FpgaSacAgent)
