@@ -1,7 +1,7 @@
 // Nothing but independent multiply-adds in registers: the most arithmetic that one core can do.
 
 // On Intel's cores LLVM splits vectors of 512 bits in two unless some function passes one, as the blocks all do.
-BLOCK floatv multiply_add(floatv x, floatv a, floatv b) { return x * a + b; }
+INLINE floatv multiply_add(floatv x, floatv a, floatv b) { return x * a + b; }
 
 kernel void peak(global float *seed) {
     floatv sums[SUMS];

@@ -24,7 +24,9 @@ def measure(address: str) -> float:
     from triga.kernels.opencl.runtime import Launcher
 
     runtime = runtime_at(address)
-    source = (files("triga.kernels.opencl") / "lanes.cl").read_text() + Path(__file__).with_suffix(".cl").read_text()
+    source = (files("triga.kernels.opencl") / "blocks/lanes.cl").read_text() + Path(__file__).with_suffix(
+        ".cl"
+    ).read_text()
     defines = {**runtime.tiling.defines(), "SUMS": SUMS, "ROUNDS": ROUNDS}
     program = cl.Program(runtime.context, source).build([f"-D{name}={value}" for name, value in defines.items()])
     launcher = Launcher(runtime, cl.Kernel(program, "peak"), np.dtype([("seed", "f4", 32)]))
