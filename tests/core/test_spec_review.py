@@ -178,7 +178,7 @@ def shipped_specs():
         yield read_yaml(path.read_bytes())
     for path in ROOT.glob("benchmarks/*pairs.yaml"):
         yield from read_yaml(path.read_bytes())
-    for path in ROOT.glob("webapp/experiments/preset_specs/*.yaml"):
+    for path in ROOT.glob("webapp/experiments/launching/preset_specs/*.yaml"):
         for algorithm, document in read_yaml(path.read_bytes())["specs"].items():
             yield {"env": path.stem, "algorithm": algorithm, **document}
     for path in (ROOT / "README.md", *ROOT.glob("docs/*.md")):

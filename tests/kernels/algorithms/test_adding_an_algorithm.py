@@ -19,8 +19,8 @@ import django
 django.setup()
 from tests.workers.conftest import make_trainer
 from triga.core.spec import parse_spec
-from triga.webapp.experiments import launch_form
-from triga.workers.daemon.drivers import find_devices
+from triga.webapp.dashboard import launch_form
+from triga.workers.daemon.devices.discovery import find_devices
 
 def train(backend):
     return make_trainer(find_devices()[0], backend, folder / backend)("CartPole-v1", 100, "awr", temperature=0.5)

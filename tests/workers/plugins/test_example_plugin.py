@@ -95,9 +95,8 @@ def test_an_extractor_gets_observations_in_their_own_shapes():
 def test_wrappers_apply_in_order_with_their_arguments(train, scripted):
     wrappers = [{"NoisySensors": {"deviation": 0.1}}, {"FrameStackObservation": {"stack_size": 2}}]
     observations = train(scripted(), 5, spec={"wrappers": wrappers}).checkpoint.arrays["replay.observations"]
-    np.testing.assert_equal(
-        observations[1:, :4], observations[:-1, 4:]
-    )  # The noise came first, so a stacked frame keeps it.
+    # The noise came first, so a stacked frame keeps it.
+    np.testing.assert_equal(observations[1:, :4], observations[:-1, 4:])
     assert 0.05 < (observations[:, 4:] - np.arange(5)[:, None]).std() < 0.2
 
 
