@@ -34,6 +34,6 @@ def bucket_means(values: Float64Array, weights: Float64Array | float, starts: ND
 def mean_points(points: PointArray, buckets: int) -> PointArray:
     """Returns the middle point of each bucket, with the bucket's mean as its value."""
     edges = np.linspace(0, len(points), buckets + 1).astype(int)
-    means = points[(edges[:-1] + edges[1:]) // 2]
+    means: PointArray = points[(edges[:-1] + edges[1:]) // 2]
     means["value"] = bucket_means(points["value"], 1, edges[:-1])
     return means

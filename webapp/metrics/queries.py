@@ -64,4 +64,5 @@ def _unpack_by_run(chunk_ids: Iterable[int]) -> dict[int, PointArray]:
 
 
 def _finite_values(points: PointArray) -> list[float]:
-    return points["value"][np.isfinite(points["value"])].tolist()
+    values: list[float] = points["value"][np.isfinite(points["value"])].tolist()
+    return values

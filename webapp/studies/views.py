@@ -13,7 +13,7 @@ from triga.core.errors import BadInput
 from triga.webapp.accounts import access
 from triga.webapp.accounts.models import Role
 from triga.webapp.accounts.requests import errors_as_messages, request_user
-from triga.webapp.dashboard.views.launch_page import cloned_by, destination_of
+from triga.webapp.experiments.launching.destination import cloned_by, destination_of
 from triga.webapp.experiments.models import Experiment, Run, StartingWeights
 from triga.webapp.studies import selectors, services
 from triga.webapp.studies.examples.catalogue import EXAMPLES, render_example
