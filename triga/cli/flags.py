@@ -14,30 +14,29 @@ DataDir = Annotated[
     Path | None,
     Option(help="Where the server keeps its data. The default is TRIGA_DATA_DIR, or your user data folder."),
 ]
-CoresFlag = Annotated[int | None, Option(min=1, help="Lend only this many of the host's cores.")]
-MemoryFlag = Annotated[str | None, Option(metavar="SIZE", help="Lend only this much memory, such as 16GB.")]
-GpusFlag = Annotated[str | None, Option(metavar="N|NAMES", help="Lend only this many GPUs, or these: gpu0,gpu2.")]
+CoresFlag = Annotated[int | None, Option(min=1, help="Offer only this many of the host's cores.")]
+MemoryFlag = Annotated[str | None, Option(metavar="SIZE", help="Offer only this much memory, such as 16GB.")]
+GpusFlag = Annotated[str | None, Option(metavar="N|NAMES", help="Offer only this many GPUs, or these: gpu0,gpu2.")]
 AllowCode = Annotated[
     list[str] | None, Option(metavar="PROJECT", help="Let this project's members run their own code here, as you.")
 ]
 LinkAddress = Annotated[
-    str | None, Option(metavar="ADDR", envvar="TRIGA_LINK_ADDRESS", help="Where other hosts' roles reach this one's.")
+    str | None,
+    Option(metavar="ADDR", envvar="TRIGA_LINK_ADDRESS", help="The address at which other hosts reach this one."),
 ]
 LinkPorts = Annotated[
-    str | None, Option(metavar="FIRST-LAST", envvar="TRIGA_LINK_PORTS", help="Ports for those. The default is any.")
+    str | None, Option(metavar="FIRST-LAST", envvar="TRIGA_LINK_PORTS", help="The ports for links. The default is any.")
 ]
 FpgaEmulator = Annotated[
     bool, Option("--fpga-emulator", help="Offer Intel's FPGA emulator as a board. It needs the fpga-emulator extra.")
 ]
-ProjectName = Annotated[
-    str, Option("--project", envvar="TRIGA_PROJECT", help="The default is the oldest of which you are a member.")
-]
-Priority = Annotated[int, Option(help="Within the project, higher goes first.")]
+ProjectName = Annotated[str, Option("--project", envvar="TRIGA_PROJECT", help="The default is your oldest project.")]
+Priority = Annotated[int, Option(help="Within the project, a higher priority starts first.")]
 CodeFolder = Annotated[Path | None, Option(metavar="DIR", help="Send this folder, to be imported by the runs.")]
 CodeModules = Annotated[
-    list[str] | None, Option(metavar="M", help="With --code: what to import. The default is to look for it.")
+    list[str] | None, Option(metavar="M", help="With --code, the module to import. The default is to search for it.")
 ]
 StudyFile = Annotated[Path, Argument(metavar="FILE", help="A YAML or JSON file, or - for standard input.")]
 WaitFlag = Annotated[bool, Option("--wait", help="Wait until it has ended.")]
 AsJson = Annotated[bool, Option("--json", help="End with one line of JSON.")]
-RunNumber = Annotated[int, Argument(metavar="RUN", min=1, help="As in its page's address, and in `triga list`.")]
+RunNumber = Annotated[int, Argument(metavar="RUN", min=1, help="The run's number, as `triga list` shows it.")]

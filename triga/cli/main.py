@@ -1,4 +1,4 @@
-"""The `triga` command."""
+"""The entry point of the `triga` command."""
 
 import json
 import sys
@@ -8,14 +8,17 @@ import typer
 from typer import Option
 
 from triga import __version__
-from triga.cli.local import commands
-from triga.cli.remote import commands as remote
-from triga.cli.server import commands as server
+from triga.cli.local.commands import local_app
+from triga.cli.remote.commands import remote_app
+from triga.cli.server.commands import server_app
 from triga.core.errors import BadInput, Unreachable
 
+# After an error, --json still prints the key that has the command's results. For most commands that is "runs".
+_RESULT_KEYS = {"plan": "placements", "schedule": "plan", "sweep": "trials", "pipeline": "steps"}
+
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for group in (server, remote, commands):
-    app.add_typer(group.app)
+for group in (server_app, remote_app, local_app):
+    app.add_typer(group)
 
 
 def _show_version(wanted: bool) -> None:
@@ -37,8 +40,5 @@ def main() -> None:
     except (BadInput, Unreachable) as error:
         print(error, file=sys.stderr)
         if "--json" in sys.argv:
-            empty = {"plan": "placements", "schedule": "plan", "sweep": "trials", "pipeline": "steps"}.get(
-                sys.argv[1], "runs"
-            )
-            print(json.dumps({empty: [], "error": str(error)}))
+            print(json.dumps({_RESULT_KEYS.get(sys.argv[1], "runs"): [], "error": str(error)}))
         sys.exit(2)

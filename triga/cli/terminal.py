@@ -1,4 +1,4 @@
-"""What the commands share: reading a spec file, progress bars, results, logging and signals."""
+"""Helpers for all commands: reading a spec file, progress bars, results, logging and signals."""
 
 import json
 import logging
@@ -19,7 +19,7 @@ from triga.core.experiment_names import without_automatic_name
 
 
 class _PlainConsole(Console):
-    """Users' names and messages are printed as text, never as Rich's markup or the terminal's commands."""
+    """Prints users' names and messages as text, never as Rich's markup or as terminal escape sequences."""
 
     def __init__(self, stderr: bool) -> None:
         super().__init__(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -31,20 +31,20 @@ class _PlainConsole(Console):
 console, stderr = _PlainConsole(stderr=False), _PlainConsole(stderr=True)
 
 
-def read_document(path: Path, most: int = documents.MAX_BYTES) -> bytes:
+def read_document(path: Path, max_bytes: int = documents.MAX_BYTES) -> bytes:
     try:
         with sys.stdin.buffer if str(path) == "-" else path.open("rb") as file:
-            return file.read(most + 1)
+            return file.read(max_bytes + 1)
     except OSError as error:
         raise BadInput.at(str(path), f"{error.strerror}.") from None
 
 
 def printable(text: str) -> str:
-    return "".join(letter if letter.isprintable() else " " for letter in text)
+    return "".join(character if character.isprintable() else " " for character in text)
 
 
 def write_new(path: Path, content: bytes) -> None:
-    """Never over a file that is there."""
+    """Refuses to overwrite an existing file."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("xb") as file:
@@ -81,8 +81,10 @@ def print_results(runs: Iterable[Mapping[str, Any]], as_json: bool, **extra: Any
         line = f"seed {run['seed']}: {run['status']} at step {run['steps']:,}"
         if run["train_seconds"]:
             line += f", {run['steps'] / run['train_seconds']:,.0f} steps/s"
-            line += f" on {run['backend']}" if run["backend"] else ""
-            line += " (FPGA emulator: no board's speed)" * bool(run.get("emulated"))
+            if run["backend"]:
+                line += f" on {run['backend']}"
+            if run.get("emulated"):
+                line += " (on the FPGA emulator, so not a board's speed)"
         if run["eval_mean"] is not None:
             line += f", final evaluation {run['eval_mean']:.5g}"
         console.print(line)
@@ -91,14 +93,13 @@ def print_results(runs: Iterable[Mapping[str, Any]], as_json: bool, **extra: Any
 def configure_logging(name: str) -> None:
     logging.basicConfig(format=f"[{name}] %(message)s", level=logging.WARNING)
     logging.getLogger("triga").setLevel(logging.INFO)
-    logging.getLogger("celery.worker.consumer").setLevel(
-        logging.CRITICAL
-    )  # it prints a traceback at every try to reconnect
+    # Celery's consumer prints a traceback at every attempt to reconnect.
+    logging.getLogger("celery.worker.consumer").setLevel(logging.CRITICAL)
 
 
 def shutdown_on_signal() -> threading.Event:
     shutdown = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup's choice stands
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup ignores SIGHUP.
             signal.signal(number, lambda *_: shutdown.set())
     return shutdown

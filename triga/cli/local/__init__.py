@@ -1,1 +1,1 @@
-"""The commands and their flags. Each imports its work when it runs, so that the others start quickly."""
+"""The commands that need no server."""

@@ -1,6 +1,7 @@
-"""`triga bench`: this host's speed, with no peers. `make bench` has the comparison."""
+"""`triga bench`: times the updates on this host. `make bench` compares them with other libraries."""
 
 from triga.cli.terminal import console
+from triga.core.protocol import BackendName, DeviceInfo
 from triga.kernels import selftest
 from triga.kernels.fpga.errors import BoardError
 from triga.workers.backends.selection import BACKENDS
@@ -24,17 +25,23 @@ def run() -> None:
             continue
         for backend, problem in device.problems.items():
             console.print(f"{device.key:<8}{backend:<10}{problem}", style="dim")
-        for backend, address in device.addresses.items():
-            if device.kind == "gpu" and (obstacle := BACKENDS[backend].refusal_reason(selftest.CONFIG, address)):
-                console.print(f"{device.key:<8}{backend:<10}{obstacle}", style="dim")
-                continue
-            for algorithm in TIMED_ALGORITHMS:
-                for width, batch in SHAPES:
-                    config = benchmark_config(algorithm, width, batch)
-                    try:
-                        seconds = time_update(BACKENDS[backend].create_agent(config, address), config)
-                    except BoardError as fault:
-                        console.print(f"{device.key:<8}{backend:<10}{algorithm:<10}{fault}", style="dim")
-                        break
-                    figures = f"{width:>6}{batch:>7}{seconds * 1e6:>10.1f}{config.update_flops / seconds / 1e9:>10.1f}"
-                    console.print(f"{device.key:<8}{backend:<10}{algorithm:<10}{figures}")
+        for backend in device.addresses:
+            _time_backend(device, backend)
+
+
+def _time_backend(device: DeviceInfo, backend: BackendName) -> None:
+    address, label = device.addresses[backend], f"{device.key:<8}{backend:<10}"
+    refusal = BACKENDS[backend].refusal_reason(selftest.CONFIG, address) if device.kind == "gpu" else ""
+    if refusal:
+        console.print(f"{label}{refusal}", style="dim")
+        return
+    for algorithm in TIMED_ALGORITHMS:
+        for width, batch in SHAPES:
+            config = benchmark_config(algorithm, width, batch)
+            try:
+                seconds = time_update(BACKENDS[backend].create_agent(config, address), config)
+            except BoardError as error:
+                console.print(f"{label}{algorithm:<10}{error}", style="dim")
+                break
+            figures = f"{width:>6}{batch:>7}{seconds * 1e6:>10.1f}{config.update_flops / seconds / 1e9:>10.1f}"
+            console.print(f"{label}{algorithm:<10}{figures}")

@@ -1,4 +1,4 @@
-"""`triga check`."""
+"""`triga check`: steps an environment at random, and reports what it finds."""
 
 from triga.cli.terminal import console
 from triga.core.documents import read_yaml
@@ -12,30 +12,33 @@ def run(env: str, modules: list[str], env_kwargs: str) -> int:
     if not isinstance(kwargs, dict):
         raise BadInput.at("--env-kwargs", f"Must be a mapping such as '{{size: 8}}'. It is {shorten(kwargs)}.")
     imports.import_modules(modules)
-    findings = check.check_env(env, kwargs)
+    report = check.check_env(env, kwargs)
 
     def show(label: str, text: str, style: str | None = None) -> None:
         console.print(f"{label:<14}{text}", style=style)
 
-    show("observations", findings.spaces.observations)
-    show("actions", findings.spaces.actions)
-    if findings.spaces.masks:
-        show("action masks", findings.spaces.masks)
-    if findings.has_compiled_env:
+    show("observations", report.spaces.observations)
+    show("actions", report.spaces.actions)
+    if report.spaces.masks:
+        show("action masks", report.spaces.masks)
+    if report.has_compiled_env:
         show("native_env", "the kernel has this environment")
-    if findings.steps_per_second:
-        played = f"{findings.steps:,} random steps and {findings.episodes:,} episodes"
-        show("speed", f"{findings.steps_per_second:,.0f} steps/s, over {played}")
-    if findings.metrics:
-        show("charts", ", ".join(findings.metrics))
-    for algorithm, obstacle in findings.incompatibilities.items():
-        show(algorithm, f"does not fit. {obstacle}" if obstacle else "fits", "yellow" if obstacle else "green")
-    for note in findings.notes:
+    if report.steps_per_second:
+        sample = f"{report.steps:,} random steps and {report.episodes:,} episodes"
+        show("speed", f"{report.steps_per_second:,.0f} steps/s, over {sample}")
+    if report.metrics:
+        show("charts", ", ".join(report.metrics))
+    for algorithm, reason in report.incompatibilities.items():
+        if reason:
+            show(algorithm, f"does not fit. {reason}", "yellow")
+        else:
+            show(algorithm, "fits", "green")
+    for note in report.notes:
         show("note", note)
-    for warning in findings.warnings:
+    for warning in report.warnings:
         show("warning", warning, "yellow")
-    for fault in findings.faults:
+    for fault in report.faults:
         show("fault", fault, "red")
-    if findings.steps and not findings.faults:
+    if report.steps and not report.faults:
         show("faults", "none found", "green")
-    return 2 if findings.faults or not findings.steps else 0
+    return 2 if report.faults or not report.steps else 0

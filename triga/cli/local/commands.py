@@ -1,4 +1,4 @@
-"""Commands that need no server."""
+"""The flags of the commands that need no server."""
 
 from enum import StrEnum
 from pathlib import Path
@@ -9,9 +9,9 @@ from typer import Argument, Option
 
 from triga.cli.flags import AsJson, Modules, Overrides, SpecFile
 
-app = typer.Typer()
+local_app = typer.Typer()
 fpga_app = typer.Typer(no_args_is_help=True, help="FPGA bitstreams.")
-app.add_typer(fpga_app, name="fpga")
+local_app.add_typer(fpga_app, name="fpga")
 
 
 class SchedulerName(StrEnum):
@@ -22,15 +22,15 @@ class SchedulerName(StrEnum):
     RANDOM = "random"
 
 
-@app.command()
+@local_app.command()
 def train(
     spec: SpecFile,
     overrides: Overrides = None,
     env_module: Modules = None,
-    threads: Annotated[int, Option(min=1, max=1024, help="Cores for each run. They pay with wide networks.")] = 1,
+    threads: Annotated[int, Option(min=1, max=1024, help="Cores for each run. Only wide networks gain.")] = 1,
     jobs: Annotated[int | None, Option(min=1, max=1024, help="Seeds at once. The default fills the cores.")] = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="The default is a new folder under runs/.")] = None,
-    resume: Annotated[bool, Option("--resume", help="Go on from the last checkpoint.")] = False,
+    resume: Annotated[bool, Option("--resume", help="Continue from the last checkpoint.")] = False,
     allow_changes: Annotated[
         bool, Option("--allow-changes", help="Resume with settings or code that differ from the checkpoint's.")
     ] = False,
@@ -43,12 +43,12 @@ def train(
     raise typer.Exit(status)
 
 
-@app.command()
+@local_app.command()
 def evaluate(
     policy: Annotated[Path, Argument(metavar="POLICY", help="A policy, a checkpoint, or a run's folder.")],
     episodes: Annotated[int | None, Option(min=1, max=100_000, help="The default is the spec's.")] = None,
-    seed: Annotated[int | None, Option(min=0, max=2**32 - 1, help="For other episodes than the run's own.")] = None,
-    env_kwargs: Annotated[str, Option(metavar="YAML", help="Laid over the spec's: '{render_mode: human}'.")] = "{}",
+    seed: Annotated[int | None, Option(min=0, max=2**32 - 1, help="Play other episodes than the run's own.")] = None,
+    env_kwargs: Annotated[str, Option(metavar="YAML", help="Added to the spec's: '{render_mode: human}'.")] = "{}",
     env_module: Modules = None,
     onnx: Annotated[Path | None, Option(metavar="FILE", help="Write it as ONNX instead.")] = None,
     video: Annotated[Path | None, Option(metavar="FILE", help="Also record the first episode, as WebM.")] = None,
@@ -60,19 +60,19 @@ def evaluate(
     raise typer.Exit(evaluate.run(policy, episodes, seed, env_kwargs, env_module or [], onnx, video, as_json))
 
 
-@app.command()
+@local_app.command()
 def check(
     env: Annotated[str, Argument(metavar="ENV", help="A Gymnasium id.")],
     env_module: Modules = None,
     env_kwargs: Annotated[str, Option(metavar="YAML", help="For gymnasium.make, such as '{size: 8}'.")] = "{}",
 ) -> None:
-    """Try an environment: its faults, its speed, and the algorithms that fit."""
+    """Check an environment: its errors, its speed, and the algorithms that fit it."""
     from triga.cli.local import check
 
     raise typer.Exit(check.run(env, env_module or [], env_kwargs))
 
 
-@app.command("import-zoo")
+@local_app.command("import-zoo")
 def import_zoo(
     file: Annotated[Path, Argument(metavar="FILE", help="RL Zoo's ppo.yml and so on, or a saved config.yml.")],
     env: Annotated[str, Argument(metavar="ENV")],
@@ -92,7 +92,7 @@ def import_zoo(
     print(documents.write_yaml(spec), end="")
 
 
-@app.command()
+@local_app.command()
 def schedule(
     problem: Annotated[
         Path, Argument(metavar="PROBLEM.json", help="Devices, tasks and edges, or - for standard input.")
@@ -102,26 +102,26 @@ def schedule(
     ] = SchedulerName.WORL,
     seed: Annotated[int, Option(min=0, max=2**63)] = 0,
     evaluations: Annotated[
-        int | None, Option(min=1, max=10**12, help="In place of the time, so that it repeats.")
+        int | None, Option(min=1, max=10**12, help="A budget in place of --seconds, so that the result repeats.")
     ] = None,
-    seconds: Annotated[float, Option(min=0.001, max=86_400, help="For the search.")] = 5.0,
+    seconds: Annotated[float, Option(min=0.001, max=86_400, help="The time limit of the search.")] = 5.0,
     as_json: AsJson = False,
 ) -> None:
-    """Schedule a graph of tasks on unlike devices."""
+    """Schedule a graph of tasks on different devices."""
     from triga.cli.local import schedule
 
     schedule.run(problem, scheduler.value, seconds, evaluations, seed, as_json)
 
 
-@app.command()
+@local_app.command()
 def doctor() -> None:
-    """Test each device on this host, and say how to mend what fails."""
+    """Test each device on this host, and say how to fix what fails."""
     from triga.cli.local import doctor
 
     raise typer.Exit(doctor.run())
 
 
-@app.command()
+@local_app.command()
 def bench() -> None:
     """Time each algorithm's update on each device of this host."""
     from triga.cli.local import bench
@@ -131,13 +131,17 @@ def bench() -> None:
 
 @fpga_app.command("build")
 def build_bitstream(
-    serves: Annotated[str, Option(metavar="NAMES", help="Fewer make a smaller design.")] = "a3c,dqn,ddpg,sac,replay",
+    serves: Annotated[
+        str, Option(metavar="NAMES", help="The algorithms to support. Fewer make a smaller design.")
+    ] = "a3c,dqn,ddpg,sac,replay",
     inputs: Annotated[int, Option(min=16, max=32_768, help="The most inputs to one unit of a layer.")] = 4096,
     outputs: Annotated[int, Option(min=2, max=16_384, help="The most outputs of an actor.")] = 256,
     batch: Annotated[int, Option(min=1, max=65_536, help="The largest off-policy batch.")] = 1024,
     board: Annotated[str, Option(metavar="NAME", help="As its driver names it. The default is this host's.")] = "",
     target: Annotated[str, Option(metavar="NAME", help="The compiler's name for it, if that differs.")] = "",
-    emulator: Annotated[bool, Option("--emulator", help="For the emulator, even beside a maker's compiler.")] = False,
+    emulator: Annotated[
+        bool, Option("--emulator", help="Build for the emulator, even if aoc or v++ is installed.")
+    ] = False,
 ) -> None:
     """Make the bitstream that `backend: fpga` loads: with aoc or v++ if there is one, and else for the emulator."""
     from triga.cli.local import fpga

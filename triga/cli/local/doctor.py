@@ -1,4 +1,4 @@
-"""`triga doctor`."""
+"""`triga doctor`: tests each back end on each device of this host, and the Redis server."""
 
 from triga.cli.server import redis_server
 from triga.cli.terminal import console
@@ -10,7 +10,7 @@ from triga.workers.backends.fpga import emulator
 from triga.workers.daemon import conda
 from triga.workers.daemon.devices import detections, discovery, nvidia, opencl_icd, opencl_self_test
 
-_OF_PROCESSORS: tuple[BackendName, ...] = ("opencl", "torch")
+_CPU_AND_GPU_BACKENDS: tuple[BackendName, ...] = ("opencl", "torch")
 
 
 def run() -> int:
@@ -21,18 +21,7 @@ def run() -> int:
         emulator.enable("")
     for device in discovery.find_devices():
         console.print(f"{device.key}: {device.name}, {device.memory / 2**30:.0f} GiB", style="bold")
-        if device.board:
-            passed += _examine_board(device, device.board)
-        for backend in () if device.board else _OF_PROCESSORS:
-            if device.problems.get(backend) in (
-                opencl_icd.NVIDIA_PROBLEMS["absent"],
-                detections.NO_OPENCL_ON_MIG,
-            ):  # no fault
-                console.print(f"  {backend:<8}no driver. {device.problems[backend]}", style="dim")
-            elif backend in device.addresses or backend in device.problems:
-                passed.append(_report(backend, *_test_backend(device, backend)))
-            else:
-                console.print(f"  {backend:<8}no driver. Install the maker's to use it here.", style="dim")
+        passed += _check_board(device, device.board) if device.board else _check_processor(device)
     console.print("server", style="bold")
     try:
         passed.append(_report("redis", "", redis_server.find()))
@@ -41,10 +30,24 @@ def run() -> int:
     return 0 if all(passed) else 1
 
 
-def _examine_board(device: DeviceInfo, stock: BoardInventory) -> list[bool]:
-    for line in (f"board {stock.board}", *(f"bitstream {it.name}" for it in stock.bitstreams), *stock.problems):
+def _check_processor(device: DeviceInfo) -> list[bool]:
+    harmless_problems = (opencl_icd.NVIDIA_PROBLEMS["absent"], detections.NO_OPENCL_ON_MIG)
+    passed = []
+    for backend in _CPU_AND_GPU_BACKENDS:
+        if device.problems.get(backend) in harmless_problems:
+            console.print(f"  {backend:<8}no driver. {device.problems[backend]}", style="dim")
+        elif backend in device.addresses or backend in device.problems:
+            passed.append(_report(backend, *_test_backend(device, backend)))
+        else:
+            console.print(f"  {backend:<8}no driver. Install the vendor's to use it here.", style="dim")
+    return passed
+
+
+def _check_board(device: DeviceInfo, inventory: BoardInventory) -> list[bool]:
+    bitstreams = [f"bitstream {bitstream.name}" for bitstream in inventory.bitstreams]
+    for line in (f"board {inventory.board}", *bitstreams, *inventory.problems):
         console.print(f"  {'fpga':<8}{line}", style="dim")
-    if stock.matching_bitstreams(BitstreamRequirement.for_config(selftest.CONFIG)):
+    if inventory.matching_bitstreams(BitstreamRequirement.for_config(selftest.CONFIG)):
         return [_report("fpga", *_test_backend(device, "fpga"))]
     console.print(
         f"  {'fpga':<8}not tested: that takes a bitstream with dqn. `triga fpga build` makes one.", style="dim"
@@ -53,16 +56,18 @@ def _examine_board(device: DeviceInfo, stock: BoardInventory) -> list[bool]:
 
 
 def _test_backend(device: DeviceInfo, backend: BackendName) -> tuple[str, str]:
+    """Returns the `problem` and `success` arguments of `_report`."""
     if backend in device.problems:
         return device.problems[backend], ""
     agreement = f"{device.drivers[backend]}; gradients within {selftest.TOLERANCE:.0e} of float64"
-    if device.kind == "gpu" and backend == "torch":  # Finding it has tested it, in a process of its own.
+    if device.kind == "gpu" and backend == "torch":  # Discovery has already tested it, in another process.
         return "", agreement
     return opencl_self_test.self_test(backend, device.addresses[backend]), agreement
 
 
-def _report(part: str, problem: str, success: str) -> bool:
-    console.print(
-        f"  {part:<8}" + (f"FAILED. {problem}" if problem else f"ok: {success}"), style="red" if problem else "green"
-    )
+def _report(label: str, problem: str, success: str) -> bool:
+    if problem:
+        console.print(f"  {label:<8}FAILED. {problem}", style="red")
+    else:
+        console.print(f"  {label:<8}ok: {success}", style="green")
     return not problem

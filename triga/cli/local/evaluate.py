@@ -1,4 +1,4 @@
-"""`triga evaluate`: play a saved policy again, and write it as ONNX."""
+"""`triga evaluate`: plays a saved policy again, or writes it as ONNX."""
 
 import contextlib
 import json
@@ -27,19 +27,19 @@ def run(
     video: Path | None,
     as_json: bool,
 ) -> int:
-    """By default the episodes are those of the run's own evaluation at that step."""
-    snapshot = checkpoints.load_weights(path, "POLICY")
+    """By default it plays the same episodes as the run's own evaluation at that step."""
+    checkpoint = checkpoints.load_weights(path, "POLICY")
     if onnx:
         from triga.interop.onnx_export import to_onnx
 
-        terminal.write_new(onnx, to_onnx(snapshot))
+        terminal.write_new(onnx, to_onnx(checkpoint))
         return 0
     try:
         with contextlib.redirect_stdout(sys.stderr):
             imports.import_modules(modules)
-            result = _play(snapshot, episodes, seed, documents.read_yaml(kwargs, "--env-kwargs"), video)
-    except EnvError as fault:
-        stderr.print(fault.with_user_traceback(), style="red")
+            result = _play(checkpoint, episodes, seed, documents.read_yaml(kwargs, "--env-kwargs"), video)
+    except EnvError as error:
+        stderr.print(error.with_user_traceback(), style="red")
         return 1
     if as_json:
         print(json.dumps(result))
@@ -51,25 +51,26 @@ def run(
 
 
 def _play(
-    snapshot: checkpoints.Checkpoint, episodes: int | None, seed: int | None, kwargs: Any, video: Path | None
+    checkpoint: checkpoints.Checkpoint, episodes: int | None, seed: int | None, kwargs: Any, video: Path | None
 ) -> dict[str, Any]:
-    spec = Spec.model_validate(snapshot.metadata["spec"])
+    spec = Spec.model_validate(checkpoint.metadata["spec"])
     if not isinstance(kwargs, dict):
         raise BadInput.at("--env-kwargs", "Must be a mapping, such as '{render_mode: human}'.")
-    # A file must not choose what is imported.
-    if ":" in spec.env and spec.env.partition(":")[0] not in [each.module for each in imports.imported_modules]:
+    # A policy's file must not be able to choose what is imported.
+    allowed_modules = [imported.module for imported in imports.imported_modules]
+    if ":" in spec.env and spec.env.partition(":")[0] not in allowed_modules:
         raise BadInput.at("--env-module", f"The policy is for {spec.env}. To allow that import, name its module.")
     if video:
         with tempfile.NamedTemporaryFile() as file:
-            playback.record_video(spec, snapshot, Path(file.name), seed, kwargs)
+            playback.record_video(spec, checkpoint, Path(file.name), seed, kwargs)
             terminal.write_new(video, file.read())
-    scores = playback.evaluate_saved(spec, snapshot, episodes or spec.evaluation.episodes, seed, kwargs, _warn)
-    if scores.cut_at:
-        _warn(f"An episode that did not end was cut short after {scores.cut_at:,} steps.")
-    if scores.warning:
-        _warn(scores.warning)
-    result = {"env": spec.env, "step": snapshot.metadata["step"], "eval_mean": scores.metrics["eval/mean_reward"]}
-    return result | {"returns": scores.returns}
+    evaluation = playback.evaluate_saved(spec, checkpoint, episodes or spec.evaluation.episodes, seed, kwargs, _warn)
+    if evaluation.cut_at:
+        _warn(f"An episode that did not end was cut short after {evaluation.cut_at:,} steps.")
+    if evaluation.warning:
+        _warn(evaluation.warning)
+    result = {"env": spec.env, "step": checkpoint.metadata["step"], "eval_mean": evaluation.metrics["eval/mean_reward"]}
+    return result | {"returns": evaluation.returns}
 
 
 def _warn(line: str) -> None:

@@ -1,4 +1,4 @@
-"""`triga fpga build`, and what lets the other commands use the emulator."""
+"""`triga fpga build`, and the functions with which other commands enable the FPGA emulator."""
 
 import re
 import subprocess
@@ -10,28 +10,24 @@ from triga.core.errors import BadInput, did_you_mean, shorten
 from triga.core.spec import Spec
 from triga.kernels.fpga.design import SERVICES, Design, Maxima, padded
 from triga.workers.backends.fpga import bitstreams, compilers, emulator
+from triga.workers.backends.fpga.boards import Vendor
+
+_NO_COMPILER = "Neither Intel's aoc nor AMD's v++ is on PATH."
 
 
 def build(serves: str, maxima: Maxima, board: str, target: str, for_emulator: bool) -> int:
-    design = _design(serves, maxima)
-    makers = [] if for_emulator else compilers.vendors_with_compilers()
-    if not makers and (board or target):
-        lacking = "The emulator is no board." if for_emulator else "Neither Intel's aoc nor AMD's v++ is on PATH."
-        raise BadInput.at("--board" if board else "--target", lacking)
+    design = _parse_design(serves, maxima)
+    vendors = [] if for_emulator else compilers.vendors_with_compilers()
+    if not vendors and (board or target):
+        reason = "This has no effect with --emulator." if for_emulator else _NO_COMPILER
+        raise BadInput.at("--board" if board else "--target", reason)
     try:
-        if makers:
-            found = [
-                (maker, name) for maker in makers for name in compilers.list_board_names(maker) if board in ("", name)
-            ]
-            if len(found := found or [(maker, board) for maker in makers if board]) != 1:
-                seen = ", ".join(name for _, name in found) if found and not board else "none"
-                advice = "Leave only its maker's compiler on PATH." if board else f"This host has {seen}."
-                raise BadInput.at("--board", f"Name one board, as its driver does. {advice}")
-            ((maker, board),) = found
-            stderr.print(f"Compiling for {board} with {compilers.COMPILERS[maker]}. That takes hours.")
-            path = compilers.build_for_board(design, maker, board, target or board)
+        if vendors:
+            vendor, board = _find_board(vendors, board)
+            stderr.print(f"Compiling for {board} with {compilers.COMPILERS[vendor]}. That takes hours.")
+            path = compilers.build_for_board(design, vendor, board, target or board)
         else:
-            why = "" if for_emulator else "Neither Intel's aoc nor AMD's v++ is on PATH. "
+            why = "" if for_emulator else f"{_NO_COMPILER} "
             stderr.print(f"{why}Compiling for the emulator. No board can load the result.")
             emulator.enable("")
             path = compilers.build_for_emulator(design)
@@ -40,14 +36,14 @@ def build(serves: str, maxima: Maxima, board: str, target: str, for_emulator: bo
         return 1
     except OSError as error:
         raise BadInput.at("TRIGA_FPGA_DIR", f"Cannot write in {bitstreams.folder()}: {error.strerror}.") from None
-    limits = ", ".join(f"{name} {most:,}" for name, most in design.maxima._asdict().items())
+    limits = ", ".join(f"{name} {limit:,}" for name, limit in design.maxima._asdict().items())
     console.print(f"It serves {', '.join(design.services)}. Its limits: {limits}.")
     print(path)
     return 0
 
 
 def offer_emulator() -> None:
-    """With a bitstream, built in another process so that a worker loads no driver."""
+    """Enables the emulator. A missing bitstream is built in another process, so that the worker loads no driver."""
     emulator.enable("--fpga-emulator")
     command = [sys.executable, "-P", "-m", "triga", "fpga", "build", "--emulator"]
     if not bitstreams.list_for_board(EMULATOR)[0] and subprocess.run(command).returncode:
@@ -55,14 +51,29 @@ def offer_emulator() -> None:
 
 
 def enable_emulator_for(spec: Spec) -> None:
-    """With no server there is no flag: a spec that asks for an FPGA may have the emulator, if it is installed."""
+    """Without a server no flag is needed: a spec that asks for an FPGA may use the emulator, if it is installed."""
     if spec.fpga_roles and not emulator.unavailable_reason():
         emulator.enable("backend")
 
 
-def _design(serves: str, maxima: Maxima) -> Design:
-    named = re.findall(r"[^\s,]+", serves.lower().replace("td3", "ddpg"))
-    for name in sorted(set(named) - set(SERVICES)) or [""] * (not named):
-        hint = did_you_mean(name, SERVICES)
-        raise BadInput.at("--serves", f"Must be some of {', '.join(SERVICES)}. It has {shorten(name)}.{hint}")
-    return Design(tuple(it for it in SERVICES if it in named), maxima._replace(inputs=padded(maxima.inputs)))
+def _find_board(vendors: list[Vendor], wanted: str) -> tuple[Vendor, str]:
+    """A board that is named need not be in this host, if only one vendor's compiler could build for it."""
+    found = [(vendor, name) for vendor in vendors for name in compilers.list_board_names(vendor)]
+    if wanted:
+        found = [(vendor, name) for vendor, name in found if name == wanted] or [(vendor, wanted) for vendor in vendors]
+        advice = "Leave only its vendor's compiler on PATH."
+    else:
+        advice = f"This host has {', '.join(name for _, name in found) or 'none'}."
+    if len(found) != 1:
+        raise BadInput.at("--board", f"Name one board, as its driver does. {advice}")
+    return found[0]
+
+
+def _parse_design(serves: str, maxima: Maxima) -> Design:
+    names = re.findall(r"[^\s,]+", serves.lower().replace("td3", "ddpg")) or [""]
+    unknown = sorted(set(names) - set(SERVICES))
+    if unknown:
+        hint = did_you_mean(unknown[0], SERVICES)
+        raise BadInput.at("--serves", f"Must be some of {', '.join(SERVICES)}. It has {shorten(unknown[0])}.{hint}")
+    services = tuple(service for service in SERVICES if service in names)
+    return Design(services, maxima._replace(inputs=padded(maxima.inputs)))

@@ -1,7 +1,8 @@
-"""This host as the composer's whole pool, for `triga plan` and `triga train` with no server."""
+"""Presents this host to the composer as a whole pool, for `triga plan` and `triga train` with no server."""
 
 import socket
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from triga.core.errors import BadInput, Problem
 from triga.core.protocol import DeviceInfo, ProbeAnswer, ProbeRequest, ProfileAnswer, ProfileRequest
@@ -16,7 +17,12 @@ from triga.workers.daemon.runners.handle import Runner, RunnerDied
 from triga.workers.daemon.runners.messages import RunnerRequest
 
 HOST = socket.gethostname().split(".")[0]
-_SECONDS = 600.0
+_TIMEOUT_SECONDS = 600.0
+
+
+class ProbeResult(NamedTuple):
+    workload: ProbedWorkload
+    footprint: MemoryFootprint
 
 
 def device_name(device: DeviceInfo) -> str:
@@ -24,43 +30,40 @@ def device_name(device: DeviceInfo) -> str:
 
 
 def measure(spec: Spec, device: DeviceInfo, modules: list[str]) -> ProfileAnswer:
-    answer = _ask(ProfileRequest(spec=spec, device=device, threads=max(1, device.cores)), modules)
+    answer = _request_in_runner(ProfileRequest(spec=spec, device=device, threads=max(1, device.cores)), modules)
     assert isinstance(answer, ProfileAnswer)
     return answer
 
 
-def probe(spec: Spec, modules: list[str], is_launch: bool = False) -> tuple[ProbedWorkload, MemoryFootprint]:
-    """In a runner, so that this process holds no instance of the environment.
+def probe(spec: Spec, modules: list[str], is_launch: bool = False) -> ProbeResult:
+    """Probes the environment in a runner, so that this process holds no instance of it.
 
-    With `is_launch` it also refuses what only a new experiment is refused for.
+    With `is_launch` it also applies the checks that only a new experiment must pass.
     """
-    answer = _ask(ProbeRequest(spec=spec), modules)
+    answer = _request_in_runner(ProbeRequest(spec=spec), modules)
     assert isinstance(answer, ProbeAnswer)
+    if not answer.spaces and not answer.problems:
+        raise BadInput.at("env", f"No environment is registered as {spec.env!r}. Name its module with --env-module.")
     if not answer.spaces:
-        absent = Problem("env", f"No environment is registered as {spec.env!r}. Name its module with --env-module.")
-        raise BadInput(*[Problem(*each) for each in answer.problems] or [absent])
+        raise BadInput(*(Problem(*problem) for problem in answer.problems))
     if is_launch and answer.launch_problems:
-        raise BadInput(*[Problem(*each) for each in answer.launch_problems])
-    if answer.shapes:
-        return ProbedWorkload.from_probe(spec, answer.shapes, answer), MemoryFootprint(
-            answer.replay_bytes, answer.working_bytes
-        )
-    config = spec.settings.config(answer.spaces, spec.steps, seed=0)
-    return ProbedWorkload.from_probe(spec, AlgorithmShapes.of(spec.settings, config), answer), MemoryFootprint(
-        config.replay_bytes, config.working_bytes
-    )
+        raise BadInput(*(Problem(*problem) for problem in answer.launch_problems))
+    if answer.shapes:  # Only the runner can compute these for a plug-in.
+        shapes, footprint = answer.shapes, MemoryFootprint(answer.replay_bytes, answer.working_bytes)
+    else:
+        config = spec.settings.config(answer.spaces, spec.steps, seed=0)
+        shapes = AlgorithmShapes.of(spec.settings, config)
+        footprint = MemoryFootprint(config.replay_bytes, config.working_bytes)
+    return ProbeResult(ProbedWorkload.from_probe(spec, shapes, answer), footprint)
 
 
 def rank_placements(
-    spec: Spec,
-    probed: tuple[ProbedWorkload, MemoryFootprint],
-    devices: Sequence[DeviceInfo],
-    profiles: Mapping[str, ProfileAnswer] = {},
+    spec: Spec, probed: ProbeResult, devices: Sequence[DeviceInfo], profiles: Mapping[str, ProfileAnswer] = {}
 ) -> Composition:
-    """`profiles` are by the devices' keys."""
-    (traits, footprint), cpu, sites = probed, devices[0], []
+    """`profiles` maps a device's key to its measurements. A device without any gets estimates."""
+    cpu, profiled = devices[0], []
     for number, device in enumerate(devices):
-        view = PoolDevice(
+        pool_device = PoolDevice(
             number,
             device_name(device),
             device.kind,
@@ -69,19 +72,19 @@ def rank_placements(
             board=device.board,
         )
         measured = profiles[device.key].costs if device.key in profiles else {}
-        costs = measured or traits.estimate_costs(spec, device.kind, device.addresses)
-        sites.append(ProfiledDevice(view, HOST, cpu.cores, cpu.memory, costs, bool(measured)))
-    speeds = {frozenset([HOST]): each.shared_memory for each in profiles.values() if each.shared_memory}
-    workload = traits.to_workload(spec, footprint, spec.steps)
-    return compose(workload, ProfiledPool(sites, LinkSpeeds(speeds)), spec.resources.cores or cpu.cores)
+        costs = measured or probed.workload.estimate_costs(spec, device.kind, device.addresses)
+        profiled.append(ProfiledDevice(pool_device, HOST, cpu.cores, cpu.memory, costs, bool(measured)))
+    speeds = {frozenset([HOST]): profile.shared_memory for profile in profiles.values() if profile.shared_memory}
+    workload = probed.workload.to_workload(spec, probed.footprint, spec.steps)
+    return compose(workload, ProfiledPool(profiled, LinkSpeeds(speeds)), spec.resources.cores or cpu.cores)
 
 
-def _ask(request: RunnerRequest, modules: list[str]) -> object:
+def _request_in_runner(request: RunnerRequest, modules: list[str]) -> object:
     runner = Runner("", modules)
     try:
-        *_, answer = runner.request(request, _SECONDS)
+        *_, answer = runner.request(request, _TIMEOUT_SECONDS)
     except RunnerDied as death:
-        raise BadInput.at("env", f"The process that tries it {death}. {death.output[-1000:]}".strip()) from None
+        raise BadInput.at("env", f"The process that probes it {death}. {death.output[-1000:]}".strip()) from None
     finally:
         runner.kill()
     return answer

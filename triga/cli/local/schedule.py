@@ -1,4 +1,4 @@
-"""`triga schedule`."""
+"""`triga schedule`: schedules a graph of tasks, and prints the plan."""
 
 import json
 import math
@@ -16,23 +16,17 @@ def run(path: Path, scheduler: str, seconds: float, evaluations: int | None, see
     if not math.isfinite(seconds):
         raise BadInput.at("--seconds", "Must be a number.")
     named = graph_file.read_graph(terminal.read_document(path, graph_file.MAX_BYTES))
-    from triga.webapp.scheduling.task_graphs.schedulers import (
-        SCHEDULERS,
-        SearchBudget,
-    )  # only now: it loads the compiler
+    # This import is slow, as it loads Numba, so it waits until the file is known to be valid.
+    from triga.webapp.scheduling.task_graphs.schedulers import SCHEDULERS, SearchBudget
 
     plan = SCHEDULERS[scheduler](named.graph, SearchBudget(seconds, evaluations, seed))
     if as_json:
-        facts = {"scheduler": scheduler, "evaluations": plan.evaluations}
-        print(json.dumps({"makespan": plan.makespan, "plan": named.describe_plan(plan), **facts}))
+        search = {"scheduler": scheduler, "evaluations": plan.evaluations}
+        print(json.dumps({"makespan": plan.makespan, "plan": named.describe_plan(plan), **search}))
         return
     table = Table("Task", "Device", "Start", "End", box=None)
     for row in named.describe_plan(plan):
-        table.add_row(
-            terminal.printable(row["task"]),
-            terminal.printable(row["device"]),
-            f"{row['start']:.10g}",
-            f"{row['end']:.10g}",
-        )
+        task, device = terminal.printable(row["task"]), terminal.printable(row["device"])
+        table.add_row(task, device, f"{row['start']:.10g}", f"{row['end']:.10g}")
     console.print(table, soft_wrap=False)
     console.print(f"Makespan {plan.makespan:.10g}, by {scheduler}. Plans evaluated: {plan.evaluations:,}.")

@@ -1,4 +1,4 @@
-"""Commands that ask a server."""
+"""The flags of the commands that call a server's API."""
 
 from enum import StrEnum
 from pathlib import Path
@@ -21,7 +21,7 @@ from triga.cli.flags import (
     WaitFlag,
 )
 
-app = typer.Typer()
+remote_app = typer.Typer()
 
 
 class RunExportFormat(StrEnum):
@@ -31,7 +31,7 @@ class RunExportFormat(StrEnum):
     ONNX = "onnx"
 
 
-@app.command()
+@remote_app.command()
 def submit(
     spec: SpecFile,
     overrides: Overrides = None,
@@ -48,7 +48,7 @@ def submit(
     raise typer.Exit(submit.run(spec, overrides or [], project, priority, code, env_module or [], wait, as_json))
 
 
-@app.command()
+@remote_app.command()
 def sweep(
     file: StudyFile,
     overrides: Overrides = None,
@@ -67,7 +67,7 @@ def sweep(
     )
 
 
-@app.command()
+@remote_app.command()
 def pipeline(
     file: StudyFile,
     overrides: Overrides = None,
@@ -86,7 +86,7 @@ def pipeline(
     )
 
 
-@app.command()
+@remote_app.command()
 def plan(
     spec: SpecFile,
     overrides: Overrides = None,
@@ -95,13 +95,13 @@ def plan(
     estimate: Annotated[bool, Option("--estimate", help="Measure nothing: use what is known, and estimates.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Show a spec's placements, best first: in the pool, with TRIGA_TOKEN and no module, and else on this host."""
+    """Rank a spec's placements: in the pool if TRIGA_TOKEN is set and no module is named, or else on this host."""
     from triga.cli.remote import plan
 
     plan.run(spec, overrides or [], env_module or [], project, not estimate, as_json)
 
 
-@app.command()
+@remote_app.command()
 def sync(
     folder: Annotated[Path, Argument(metavar="DIR", help="What triga train wrote, or one seed of it.")],
     project: ProjectName = "",
@@ -113,7 +113,7 @@ def sync(
     sync.run(folder, project, as_json)
 
 
-@app.command("list")
+@remote_app.command("list")
 def list_runs(
     search: Annotated[list[str] | None, Argument(help="Words, and conditions such as 'gamma>0.9'.")] = None,
     sort: Annotated[str, Option(metavar="KEY", help="A setting or a result. -final is the best first.")] = "",
@@ -126,7 +126,7 @@ def list_runs(
     runs.list_runs(" ".join(search or ()), sort, limit, as_json)
 
 
-@app.command()
+@remote_app.command()
 def follow(run: RunNumber, as_json: AsJson = False) -> None:
     """Show a run's progress until it ends."""
     from triga.cli.remote import runs
@@ -134,7 +134,7 @@ def follow(run: RunNumber, as_json: AsJson = False) -> None:
     raise typer.Exit(runs.follow(run, as_json))
 
 
-@app.command()
+@remote_app.command()
 def stop(numbers: Annotated[list[int], Argument(metavar="RUN...", min=1)]) -> None:
     """Stop runs. Each saves a checkpoint first."""
     from triga.cli.remote import runs
@@ -142,19 +142,19 @@ def stop(numbers: Annotated[list[int], Argument(metavar="RUN...", min=1)]) -> No
     runs.stop(numbers)
 
 
-@app.command()
+@remote_app.command()
 def export(
     run: RunNumber,
-    form: Annotated[RunExportFormat, Option("--format", help="onnx is its final policy.")] = RunExportFormat.CSV,
+    file_format: Annotated[RunExportFormat, Option("--format", help="onnx is its final policy.")] = RunExportFormat.CSV,
     out: Annotated[Path | None, Option(metavar="PATH", help="A file, or a folder. For TensorBoard, a folder.")] = None,
 ) -> None:
     """Download every point of a run's curves."""
     from triga.cli.remote import runs
 
-    runs.export(run, form.value, out)
+    runs.export(run, file_format.value, out)
 
 
-@app.command("import-runs")
+@remote_app.command("import-runs")
 def import_runs(
     paths: Annotated[list[Path], Argument(metavar="PATH...", help="Files, or folders to search for them.")],
     name: Annotated[str, Option(help="The default is that of the first folder, or of the first file's.")] = "",

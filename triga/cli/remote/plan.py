@@ -1,4 +1,4 @@
-"""`triga plan`: for the pool at TRIGA_URL if there is a TRIGA_TOKEN, and else for this host."""
+"""`triga plan`: ranks a spec's placements, in the pool at TRIGA_URL if TRIGA_TOKEN is set, or else on this host."""
 
 import json
 import os
@@ -28,25 +28,24 @@ _POLL_SECONDS = 1.0
 def run(path: Path, overrides: list[str], modules: list[str], project: str, measures: bool, as_json: bool) -> None:
     document = terminal.read_spec(path, overrides)
     is_remote = bool(os.environ.get("TRIGA_TOKEN")) and not modules
-    answer = _for_pool(document, project, measures) if is_remote else _for_this_host(document, modules, measures)
+    answer = (
+        _plan_in_pool(document, project, measures) if is_remote else _plan_on_this_host(document, modules, measures)
+    )
     for note in answer["notes"]:
         stderr.print(note, style="yellow")
     if as_json:
         print(json.dumps(answer))
         return
     best, *others = map(Placement.model_validate, answer["placements"])
-    _draw(best)
-    for title, placements in (
-        ("Runners-up", others),
-        ("Passed over, as they gain too little", map(Placement.model_validate, answer["passed_over"])),
-    ):
-        for number, placement in enumerate(placements):
-            console.print(f"\n{title}" if not number else "", style="bold", end="\n" * (not number))
-            console.print(f"  {_figures(placement)}\n    {diagram.summarize(placement)}")
+    _print_diagram(best)
+    _print_alternatives("Runners-up", others)
+    _print_alternatives(
+        "Passed over, as they gain too little", list(map(Placement.model_validate, answer["passed_over"]))
+    )
     console.print(f"\nTo ask for the first: placement: {write_yaml(best.pins, one_line=True)}", style="dim")
 
 
-def _for_pool(document: Any, project: str, measures: bool) -> Any:
+def _plan_in_pool(document: Any, project: str, measures: bool) -> Any:
     client = Client()
     answer = client.plan(document, project, measures)
     if measures and answer["is_measuring"]:
@@ -57,8 +56,9 @@ def _for_pool(document: Any, project: str, measures: bool) -> Any:
     return answer
 
 
-def _for_this_host(document: Any, modules: list[str], measures: bool) -> Any:
-    fpga.enable_emulator_for(spec := parse_local_spec(document))
+def _plan_on_this_host(document: Any, modules: list[str], measures: bool) -> Any:
+    spec = parse_local_spec(document)
+    fpga.enable_emulator_for(spec)
     spec_review.refuse_ineffective_settings(spec)
     devices = discovery.find_devices(threads=detections.usable_cores())
     probed = host_pool.probe(spec, modules, is_launch=True)
@@ -68,33 +68,45 @@ def _for_this_host(document: Any, modules: list[str], measures: bool) -> Any:
         profiles = {device.key: host_pool.measure(spec, device, modules) for device in devices}
         composition = host_pool.rank_placements(spec, probed, devices, profiles)
     notes = spec_review.warnings(spec)
-    notes += [f"{key} could not be measured. {it.problem}" for key, it in profiles.items() if it.problem]
-    lists = {name: [each.model_dump() for each in placements] for name, placements in composition._asdict().items()}
+    for key, profile in profiles.items():
+        if profile.problem:
+            notes.append(f"{key} could not be measured. {profile.problem}")
+    lists = {name: [placement.model_dump() for placement in group] for name, group in composition._asdict().items()}
     return {**lists, "is_measuring": False, "notes": notes}
 
 
-def _draw(placement: Placement) -> None:
-    drawn, parts = diagram.build_diagram(placement), list[Any]()
-    for box in drawn.boxes:
-        lines = [
-            Text.assemble(
-                (chip.label, "bold"),
-                f", waits {chip.predicted_waiting:.0%}" * (not placement.is_fused),
-                (", the bottleneck" * chip.is_bottleneck, "yellow"),
-            )
-            for chip in box.groups
-        ]
-        parts += [Text(f"\n<- {box.link} ->")] * bool(box.link)
-        parts.append(Panel(Text("\n").join(lines), title=Text(box.device), title_align="left", expand=False))
-    console.print(Columns(parts), soft_wrap=False)
-    console.print(f"{_figures(placement)}\n{drawn.advice}")
+def _print_diagram(placement: Placement) -> None:
+    layout = diagram.build_diagram(placement)
+    columns: list[Text | Panel] = []
+    for box in layout.boxes:
+        lines = []
+        for group in box.groups:
+            line = Text.assemble((group.label, "bold"))
+            if not placement.is_fused:
+                line.append(f", waits {group.predicted_waiting:.0%}")
+            if group.is_bottleneck:
+                line.append(", the bottleneck", "yellow")
+            lines.append(line)
+        if box.link:
+            columns.append(Text(f"\n<- {box.link} ->"))
+        columns.append(Panel(Text("\n").join(lines), title=Text(box.device), title_align="left", expand=False))
+    console.print(Columns(columns), soft_wrap=False)
+    console.print(f"{_format_prediction(placement)}\n{layout.advice}")
 
 
-def _figures(placement: Placement) -> str:
+def _print_alternatives(title: str, placements: list[Placement]) -> None:
+    if placements:
+        console.print(f"\n{title}", style="bold")
+    for placement in placements:
+        console.print(f"  {_format_prediction(placement)}\n    {diagram.summarize(placement)}")
+
+
+def _format_prediction(placement: Placement) -> str:
     basis = "predicted from measurements" if placement.is_measured else "estimated"
-    basis += ", with the FPGA emulator" * placement.is_emulated
-    line = f"{placement.steps_per_second:,.0f} steps/s and {format_duration(placement.seconds)}, {basis}"
-    line += f"; {placement.cores:g} core{'s' * (placement.cores != 1)}"
+    if placement.is_emulated:
+        basis += ", with the FPGA emulator"
+    cores = "1 core" if placement.cores == 1 else f"{placement.cores:g} cores"
+    line = f"{placement.steps_per_second:,.0f} steps/s and {format_duration(placement.seconds)}, {basis}; {cores}"
     if placement.experiences_per_joule:
         power = "measured" if placement.is_power_measured else "estimated"
         line += f"; {placement.experiences_per_joule:,.0f} experiences per joule at {placement.watts:,.0f} W, {power}"

@@ -29,7 +29,7 @@ def follow(number: int, as_json: bool) -> int:
     with Client() as client:
         run = client.run(number)
         runs = submit.follow(client, client.experiment(run["experiment"]), only=number)
-    return submit.report(runs, as_json)
+    return submit.report_results(runs, as_json)
 
 
 def stop(numbers: list[int]) -> None:
@@ -38,10 +38,12 @@ def stop(numbers: list[int]) -> None:
             console.print(f"run {number}: {client.stop(number)['status']}")
 
 
-def export(number: int, form: str, out: Path | None) -> None:
+def export(number: int, file_format: str, out: Path | None) -> None:
     with Client() as client:
-        name, content = client.export(number, form)
-    path = out / name if out and (out.is_dir() or form == "tensorboard") else out or Path(name)
+        name, content = client.export(number, file_format)
+    path = out or Path(name)
+    if out and (out.is_dir() or file_format == "tensorboard"):
+        path = out / name
     terminal.write_new(path, content)
 
 

@@ -1,4 +1,4 @@
-"""`triga sweep` and `triga pipeline`."""
+"""`triga sweep` and `triga pipeline`: launch a study, and print its results."""
 
 import json
 from pathlib import Path
@@ -12,7 +12,7 @@ from triga.cli.terminal import console, printable, stderr
 from triga.client import Client
 from triga.core.documents import write_yaml
 
-_SHOWN = 10  # trials
+_TRIALS_SHOWN = 10
 
 
 def run(
@@ -27,29 +27,33 @@ def run(
     as_json: bool,
 ) -> int:
     document, client = terminal.read_spec(path, overrides), Client()
-    study = client.launch_study(kind, document, project, priority, *submit.send(client, code, modules, project))
+    study = client.launch_study(kind, document, project, priority, *submit.upload_code(client, code, modules, project))
     stderr.print(f"Launched {printable(study['name'])}: {client.url}{study['url']}")
     if study["reason"]:
         stderr.print(printable(study["reason"]))
-    study = client.wait_for_study(kind, study["id"]) if wait else study
+    if wait:
+        study = client.wait_for_study(kind, study["id"])
     if as_json:
         print(json.dumps(study))
     elif wait:
-        (_show_sweep if kind == "sweep" else _show_pipeline)(study)
+        show = _show_sweep if kind == "sweep" else _show_pipeline
+        show(study)
         console.print(printable(f"The {kind} has ended: {study['status']}. {study['reason']}".strip()))
-    return int(study["status"] not in ("running", "finished"))
+    return 0 if study["status"] in ("running", "finished") else 1
 
 
 def _show_sweep(sweep: dict[str, Any]) -> None:
     table = Table("Trial", "Score", "At step", "State", "Settings", box=None)
-    for trial in sweep["trials"][:_SHOWN]:
+    for trial in sweep["trials"][:_TRIALS_SHOWN]:
         step = f"{trial['steps']:,}" if trial["steps"] else ""
-        table.add_row(str(trial["number"]), _figure(trial), step, trial["status"], _settings(trial))
+        table.add_row(str(trial["number"]), _format_score(trial), step, trial["status"], _format_settings(trial))
     console.print(table, soft_wrap=False)
-    counts = sweep["counts"] | ({"not begun": sweep["not_begun"]} if sweep["not_begun"] else {})
+    counts = dict(sweep["counts"])
+    if sweep["not_begun"]:
+        counts["not begun"] = sweep["not_begun"]
     stage_name = "round" if sweep["method"] == "pbt" else "rung"
     stage = f" It reached {stage_name} {sweep['stage']} of {sweep['stages']}." if sweep["stages"] > 1 else ""
-    console.print(f"Trials: {_counts(counts)}.{stage}")
+    console.print(f"Trials: {_format_counts(counts)}.{stage}")
     if sweep["tied"]:
         first = sweep["winner"]["number"]
         console.print(
@@ -58,9 +62,12 @@ def _show_sweep(sweep: dict[str, Any]) -> None:
     if len(sweep["schedule"]) > 1:
         console.print("The winner's schedule:")
         for period in sweep["schedule"]:
-            console.print(f"  Steps {period['first_step']:,} to {period['last_step']:,}: {_settings(period)}")
-    if confirmed := sweep["confirmed"]:
-        console.print(f"Trial {sweep['winner']['number']} on {confirmed['seeds']} fresh seeds: {_figure(confirmed)}")
+            console.print(f"  Steps {period['first_step']:,} to {period['last_step']:,}: {_format_settings(period)}")
+    confirmed = sweep["confirmed"]
+    if confirmed:
+        console.print(
+            f"Trial {sweep['winner']['number']} on {confirmed['seeds']} fresh seeds: {_format_score(confirmed)}"
+        )
 
 
 def _show_pipeline(pipeline: dict[str, Any]) -> None:
@@ -68,23 +75,25 @@ def _show_pipeline(pipeline: dict[str, Any]) -> None:
     for step in pipeline["steps"]:
         remark = f"Held back by {step['held_back_by']}." if step["held_back_by"] else step["reason"]
         if step["counts"]:
-            remark = f"Trials: {_counts(step['counts'])}. {remark}"
-        figure = _figure(step["result"] or {})
-        table.add_row(step["name"], printable(step["env"]), step["status"], figure, printable(remark))
+            remark = f"Trials: {_format_counts(step['counts'])}. {remark}"
+        score = _format_score(step["result"] or {})
+        table.add_row(step["name"], printable(step["env"]), step["status"], score, printable(remark))
     console.print(table, soft_wrap=False)
     for result in pipeline["results"]:
-        console.print(printable(f"Result on {result['env']}, from the step {result['step']}: {_figure(result)}"))
+        console.print(printable(f"Result on {result['env']}, from the step {result['step']}: {_format_score(result)}"))
 
 
-def _counts(counts: dict[str, int]) -> str:
+def _format_counts(counts: dict[str, int]) -> str:
     return ", ".join(f"{count:,} {state}" for state, count in counts.items())
 
 
-def _settings(described: dict[str, Any]) -> str:
-    short = {path.removeprefix("hyperparameters."): value for path, value in described["settings"].items()}
+def _format_settings(item: dict[str, Any]) -> str:
+    short = {path.removeprefix("hyperparameters."): value for path, value in item["settings"].items()}
     return printable(write_yaml(short, one_line=True))
 
 
-def _figure(scored: dict[str, Any]) -> str:
-    interval = f" (95%: {scored['low']:.5g} to {scored['high']:.5g})" if scored.get("low") is not None else ""
-    return "" if scored.get("score") is None else f"{scored['score']:.5g}{interval}"
+def _format_score(result: dict[str, Any]) -> str:
+    if result.get("score") is None:
+        return ""
+    interval = f" (95%: {result['low']:.5g} to {result['high']:.5g})" if result.get("low") is not None else ""
+    return f"{result['score']:.5g}{interval}"

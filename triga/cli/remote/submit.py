@@ -1,4 +1,4 @@
-"""`triga submit`."""
+"""`triga submit`: launches an experiment on a server, and can follow its runs."""
 
 from pathlib import Path
 from typing import Any
@@ -8,7 +8,7 @@ from triga.cli.terminal import stderr
 from triga.client import ENDED_STATUSES, Client
 from triga.core import code_snapshots
 from triga.core.errors import BadInput
-from triga.core.spec import parse_spec
+from triga.core.spec import Spec, parse_spec
 
 
 def run(
@@ -22,29 +22,34 @@ def run(
     as_json: bool,
 ) -> int:
     document = terminal.read_spec(path, overrides)
-    # Only the server knows its workers' plug-ins.
-    parse_spec(document, [str(document.get("algorithm")).strip().lower()] if isinstance(document, dict) else [])
+    parse_with_any_algorithm(document)
     client = Client()
-    experiment = client.launch(document, project, priority, *send(client, code, modules, project))
+    experiment = client.launch(document, project, priority, *upload_code(client, code, modules, project))
     url = f"{client.url}/experiments/{experiment['id']}/"
     for warning in experiment["warnings"]:
         stderr.print(warning, style="yellow")
     stderr.print(f"Launched {experiment['name']}: {url}")
     runs = follow(client, experiment) if wait else experiment["runs"]
-    return report(runs, as_json, experiment=experiment["id"], url=url)
+    return report_results(runs, as_json, experiment=experiment["id"], url=url)
 
 
-def send(client: Client, code: Path | None, modules: list[str], project: str) -> tuple[int | None, list[str]]:
-    """The snapshot's id, and its modules as the server knows them."""
+def parse_with_any_algorithm(document: Any) -> Spec:
+    """Assumes that an unknown algorithm is a plug-in, since only the server knows which its workers have."""
+    plugin_names = [str(document.get("algorithm")).strip().lower()] if isinstance(document, dict) else []
+    return parse_spec(document, plugin_names)
+
+
+def upload_code(client: Client, code: Path | None, modules: list[str], project: str) -> tuple[int | None, list[str]]:
+    """Returns the id of the code's snapshot, and its modules as the server names them."""
     if not code:
         if modules:
-            raise BadInput.at("--env-module", "It names a module of --code. A host's own are set on its worker.")
+            raise BadInput.at("--env-module", "This needs --code. A host's own modules are set on its worker.")
         return None, []
-    return client.send_code(code_snapshots.pack(code), project), [_inside(code, module) for module in modules]
+    return client.send_code(code_snapshots.pack(code), project), [_relative_to_code(code, module) for module in modules]
 
 
-def report(runs: list[dict[str, Any]], as_json: bool, **extra: Any) -> int:
-    """The exit status."""
+def report_results(runs: list[dict[str, Any]], as_json: bool, **extra: Any) -> int:
+    """Prints the results, and returns the exit status."""
     unfinished = [run for run in runs if run["status"] in ENDED_STATUSES and run["status"] != "finished"]
     for run in unfinished:
         stderr.print(f"seed {run['seed']} {run['status']}. {run['reason']}", style="red")
@@ -52,24 +57,23 @@ def report(runs: list[dict[str, Any]], as_json: bool, **extra: Any) -> int:
     return 1 if unfinished else 0
 
 
-def _inside(code: Path, module: str) -> str:
-    """A file may be named from here, or from within the folder."""
+def _relative_to_code(code: Path, module: str) -> str:
+    """A module's file may be given relative to the working directory, or to the code's folder."""
     path = Path(module).absolute()
     is_inside = module.endswith(".py") and path.is_file() and path.is_relative_to(code.absolute())
     return path.relative_to(code.absolute()).as_posix() if is_inside else module
 
 
 def follow(client: Client, experiment: dict[str, Any], only: int | None = None) -> list[dict[str, Any]]:
-    """Its runs, or only one of them, once they have ended."""
+    """Shows progress until the experiment's runs, or `only` that one, have ended, and returns them."""
     with terminal.progress_bars() as bars:
         shown = (run for run in experiment["runs"] if only in (None, run["id"]))
         tasks = {run["id"]: bars.add_task(f"seed {run['seed']}", total=run["total_steps"], note="") for run in shown}
-        for found in client.watch(experiment["id"]):
-            runs = [run for run in found["runs"] if run["id"] in tasks]
+        for latest in client.watch(experiment["id"]):
+            runs = [run for run in latest["runs"] if run["id"] in tasks]
             for run in runs:
-                bars.update(
-                    tasks[run["id"]], completed=run["steps"], note=terminal.printable(run["reason"] or run["status"])
-                )
+                note = terminal.printable(run["reason"] or run["status"])
+                bars.update(tasks[run["id"]], completed=run["steps"], note=note)
             if all(run["status"] in ENDED_STATUSES for run in runs):
                 break
     return runs

@@ -1,0 +1,1 @@
+"""The commands that run a pool, or maintain its data."""

@@ -31,7 +31,7 @@ def back_up(path: Path, data_dir: Path | None, with_artifacts: bool) -> int:
 
 def restore(path: Path, data_dir: Path | None, accept_missing: bool, take_over_storage: bool) -> None:
     installation = services.installation_in(data_dir)
-    with services.django_for(installation), services.in_use(installation, alone=True):
+    with services.django_for(installation), services.in_use(installation, exclusive=True):
         from triga.webapp.backups import services as backups
 
         manifest, requeued, missing = backups.restore(path, accept_missing, take_over_storage)
@@ -39,7 +39,7 @@ def restore(path: Path, data_dir: Path | None, accept_missing: bool, take_over_s
         f"Restored the database and {len(manifest.artifacts):,} files, as of {manifest.made:%Y-%m-%d %H:%M} UTC."
     )
     if requeued:
-        console.print(f"Runs that were under way, and will go on from their checkpoints: {requeued:,}.")
+        console.print(f"Runs that were under way, and will resume from their checkpoints: {requeued:,}.")
     if missing:
         stderr.print(f"Files that are in neither the backup nor the storage, and are forgotten: {missing:,}.")
 
@@ -59,7 +59,7 @@ def take_over_storage(data_dir: Path | None) -> None:
 
 def move_to_postgresql(data_dir: Path | None) -> None:
     installation = services.installation_in(data_dir)
-    with services.django_for(installation), services.in_use(installation, alone=True):
+    with services.django_for(installation), services.in_use(installation, exclusive=True):
         from triga.webapp.backups import services as backups
 
         rows, kept = backups.move_to_postgresql()

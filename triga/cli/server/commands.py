@@ -1,4 +1,4 @@
-"""Commands that run a pool, or look after its data."""
+"""The flags of the commands that run a pool, or maintain its data."""
 
 from enum import StrEnum
 from pathlib import Path
@@ -19,9 +19,9 @@ from triga.cli.flags import (
     Modules,
 )
 
-app = typer.Typer()
+server_app = typer.Typer()
 token_app = typer.Typer(no_args_is_help=True, help="API tokens.")
-app.add_typer(token_app, name="token")
+server_app.add_typer(token_app, name="token")
 
 
 class ServiceName(StrEnum):
@@ -31,7 +31,7 @@ class ServiceName(StrEnum):
     WORKER = "worker"
 
 
-@app.command()
+@server_app.command()
 def up(
     port: Annotated[int, Option(min=1, max=65535, envvar="TRIGA_PORT", help="The dashboard's port.")] = 8400,
     data_dir: DataDir = None,
@@ -54,16 +54,16 @@ def up(
     """Start Redis, the dashboard, the controller and a local worker."""
     from triga.cli.server import up
 
-    given = {"cores": cores, "memory": memory, "gpus": gpus, "link-address": link_address, "link-ports": link_ports}
-    flags = [f"--{name}={value}" for name, value in given.items() if value is not None]
-    flags += [f"--env-module={each}" for each in env_module or ()] + [
-        f"--allow-code={each}" for each in allow_code or ()
-    ]
-    flags += ["--fpga-emulator"] * fpga_emulator
+    options = {"cores": cores, "memory": memory, "gpus": gpus, "link-address": link_address, "link-ports": link_ports}
+    flags = [f"--{name}={value}" for name, value in options.items() if value is not None]
+    flags += [f"--env-module={module}" for module in env_module or ()]
+    flags += [f"--allow-code={project}" for project in allow_code or ()]
+    if fpga_emulator:
+        flags.append("--fpga-emulator")
     raise typer.Exit(up.run(data_dir, listen, port, redis_port, flags))
 
 
-@app.command()
+@server_app.command()
 def worker(
     join: Annotated[str, Option(metavar="URL", help="The server's address.")],
     token: Annotated[
@@ -88,11 +88,11 @@ def worker(
     from triga.cli.server import worker
     from triga.workers.daemon.resource_limits import ResourceLimits
 
-    lending = ResourceLimits.from_flags(cores, memory, gpus, env_module, allow_code, time, idle)
-    worker.join(join, token, data_dir, lending.with_links(link_address, link_ports), with_emulator=fpga_emulator)
+    limits = ResourceLimits.from_flags(cores, memory, gpus, env_module, allow_code, time, idle)
+    worker.join(join, token, data_dir, limits.with_links(link_address, link_ports), with_emulator=fpga_emulator)
 
 
-@app.command()
+@server_app.command()
 def serve(
     service: ServiceName,
     env_module: Modules = None,
@@ -111,17 +111,15 @@ def serve(
         from triga.cli.server import worker
         from triga.workers.daemon.resource_limits import ResourceLimits
 
-        worker.join_local(
-            ResourceLimits.from_flags(cores, memory, gpus, env_module, allow_code).with_links(link_address, link_ports),
-            fpga_emulator,
-        )
+        limits = ResourceLimits.from_flags(cores, memory, gpus, env_module, allow_code)
+        worker.join_local(limits.with_links(link_address, link_ports), fpga_emulator)
     else:
         services.serve(service)
 
 
-@app.command()
+@server_app.command()
 def health(service: ServiceName) -> None:
-    """End with status 0 if that service works, and else say why not."""
+    """Exit with status 0 if that service works, or else say why it does not."""
     from triga.cli.server import health
 
     raise typer.Exit(health.run(service))
@@ -139,7 +137,7 @@ def create_token(
     tokens.create(data_dir, user, name)
 
 
-@app.command()
+@server_app.command()
 def backup(
     file: Annotated[Path, Argument(metavar="FILE", help="A new file, or a folder for one.")],
     data_dir: DataDir = None,
@@ -151,12 +149,12 @@ def backup(
     raise typer.Exit(backups.back_up(file, data_dir, artifacts))
 
 
-@app.command()
+@server_app.command()
 def restore(
     file: Annotated[Path, Argument(metavar="FILE")],
     data_dir: DataDir = None,
     accept_missing: Annotated[
-        bool, Option("--accept-missing", help="Forget the files that are in neither it nor the storage.")
+        bool, Option("--accept-missing", help="Forget the files that are in neither the backup nor the storage.")
     ] = False,
     take_over_storage: Annotated[
         bool, Option("--take-over-storage", help="This replaces the server that has been using the S3 storage.")
@@ -168,7 +166,7 @@ def restore(
     backups.restore(file, data_dir, accept_missing, take_over_storage)
 
 
-@app.command()
+@server_app.command()
 def take_over_storage(data_dir: DataDir = None) -> None:
     """Make this server the owner of the S3 storage that TRIGA_ARTIFACTS_URL names."""
     from triga.cli.server import backups
@@ -176,7 +174,7 @@ def take_over_storage(data_dir: DataDir = None) -> None:
     backups.take_over_storage(data_dir)
 
 
-@app.command()
+@server_app.command()
 def move_to_postgresql(data_dir: DataDir = None) -> None:
     """Move a stopped server's SQLite database to the empty one that DATABASE_URL names."""
     from triga.cli.server import backups
@@ -184,7 +182,7 @@ def move_to_postgresql(data_dir: DataDir = None) -> None:
     backups.move_to_postgresql(data_dir)
 
 
-@app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
+@server_app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
 def manage(context: typer.Context, data_dir: DataDir = None) -> None:
     """Run one of Django's commands, such as `changepassword NAME`."""
     from triga.cli.server import services

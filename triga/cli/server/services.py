@@ -1,4 +1,4 @@
-"""The server's processes, and the commands that open its database."""
+"""Starts the server's processes, and sets up Django for the commands that open its database."""
 
 import gc
 import os
@@ -13,7 +13,7 @@ from triga.core.errors import BadInput
 from triga.webapp.common import file_locks
 from triga.webapp.common.installation import Installation
 
-# At Python's 700, a query's short-lived objects keep setting off full collections.
+# With Python's default of 700, a query's short-lived objects keep triggering full garbage collections.
 OBJECTS_BETWEEN_COLLECTIONS = 20_000
 
 
@@ -24,7 +24,7 @@ def installation_in(data_dir: Path | None) -> Installation:
 
 @contextmanager
 def django_for(installation: Installation) -> Iterator[None]:
-    """With the faults of its disk and database put as an administrator needs them."""
+    """Sets up Django, and turns errors of the disk and the database into messages for an administrator."""
     import django
     from django.db import DatabaseError
 
@@ -35,7 +35,7 @@ def django_for(installation: Installation) -> Iterator[None]:
     try:
         django.setup()
         if installation.database_url:
-            _try_postgresql()
+            _check_postgresql()
         yield
     except OSError as error:
         raise BadInput.at("", f"Cannot use {error.filename or installation.data_dir}: {error.strerror}.") from None
@@ -43,8 +43,8 @@ def django_for(installation: Installation) -> Iterator[None]:
         raise BadInput.at("", f"The database cannot be used: {error}.") from None
 
 
-def _try_postgresql() -> None:
-    """The pool would say only that it has waited in vain."""
+def _check_postgresql() -> None:
+    """Connects directly, since the connection pool would report only a timeout, and not its cause."""
     import psycopg
     from django.db import connection
 
@@ -55,7 +55,7 @@ def _try_postgresql() -> None:
 
 
 def upgrade(installation: Installation, as_server: bool = True) -> None:
-    """Another command upgrades it only if no server, which would be of the earlier release, is running."""
+    """Migrates the database. Other commands may do so only while no server, of the earlier release, is running."""
     from triga.webapp.backups import services
 
     with (
@@ -66,12 +66,12 @@ def upgrade(installation: Installation, as_server: bool = True) -> None:
 
 
 @contextmanager
-def in_use(installation: Installation, alone: bool = False) -> Iterator[None]:
-    """Services share an installation. What replaces its database needs it alone."""
-    with file_locks.file_lock(installation.folder() / "in-use.lock", exclusive=alone, wait=False) as is_had:
-        if not is_had:
-            what = "Triga is running on it. Stop that first." if alone else "It is being restored or moved."
-            raise BadInput.at(str(installation.data_dir), what)
+def in_use(installation: Installation, exclusive: bool = False) -> Iterator[None]:
+    """Locks the installation. Services share the lock, and a command that replaces the database needs it alone."""
+    with file_locks.file_lock(installation.folder() / "in-use.lock", exclusive=exclusive, wait=False) as is_locked:
+        if not is_locked:
+            reason = "Triga is running on it. Stop that first." if exclusive else "It is being restored or moved."
+            raise BadInput.at(str(installation.data_dir), reason)
         yield
 
 
@@ -79,7 +79,7 @@ def welcome_link(installation: Installation) -> str | None:
     from triga.webapp.accounts.services import welcome_token
 
     token = welcome_token()
-    return token and f"{installation.browser_url}/welcome/{token}/"
+    return f"{installation.browser_url}/welcome/{token}/" if token else None
 
 
 def serve(service: str) -> None:
@@ -89,8 +89,8 @@ def serve(service: str) -> None:
 
         command = redis_server.command(installation)
         os.execv(command[0], command)
-    supervised = "TRIGA_SUPERVISED" in os.environ  # `up` has upgraded, and prints the link itself
-    _settle_in(service)
+    supervised = "TRIGA_SUPERVISED" in os.environ  # `triga up` has then migrated, and prints the link itself.
+    _configure_process(service)
     with django_for(installation), in_use(installation):
         if not supervised:
             upgrade(installation)
@@ -102,14 +102,14 @@ def serve(service: str) -> None:
             Controller().run(terminal.shutdown_on_signal())
 
 
-def _settle_in(service: str) -> None:
+def _configure_process(service: str) -> None:
     terminal.configure_logging(service)
     gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
 
 
 def web_application() -> Any:
-    """Called in each of the web server's processes."""
-    _settle_in("web")
+    """Uvicorn calls this in each of its processes."""
+    _configure_process("web")
     from triga.webapp.asgi import application
 
     return application
@@ -122,7 +122,8 @@ def _serve_web(installation: Installation, announce: bool) -> None:
     from triga.webapp.common import stored_files
 
     stored_files.require_storage()
-    if announce and (link := welcome_link(installation)):
+    link = welcome_link(installation) if announce else None
+    if link:
         print(f"Make the admin account at {link}", flush=True)
     # While one connection stays open SQLite keeps its shared-memory file, so pages can be read when the disk is full.
     connection.ensure_connection()
@@ -133,7 +134,7 @@ def _serve_web(installation: Installation, announce: bool) -> None:
         port=installation.port,
         workers=installation.web_processes,
         timeout_worker_healthcheck=60,
-        # With no proxy, anyone on this machine could otherwise claim any address, and pass the limit on signing in.
+        # With no proxy, anyone on this machine could otherwise claim any address, and evade the limit on signing in.
         proxy_headers=bool(installation.public_url),
         forwarded_allow_ips=installation.trusted_proxies,
         lifespan="off",

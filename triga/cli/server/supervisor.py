@@ -24,9 +24,10 @@ class SupervisedProcess:
         self._start()
 
     def restart_if_dead(self) -> None:
-        """At once the first time, and more slowly while it keeps dying."""
+        """Restarts at once after a steady run, and with a growing delay while the process keeps dying."""
         now = time.monotonic()
-        if (status := self.process.poll()) is None:
+        status = self.process.poll()
+        if status is None:
             return
         if self._restart_at is None:
             self._delay = 0.0 if now - self._started > _STEADY_SECONDS else min(_STEADY_SECONDS, 2 * self._delay + 0.25)
@@ -53,6 +54,6 @@ class SupervisedProcess:
         self.process = subprocess.Popen(
             self._command,
             stdin=subprocess.DEVNULL,
-            start_new_session=True,  # Ctrl-C reaches only the parent, which stops its children in order
-            preexec_fn=prctl and (lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)),
+            start_new_session=True,  # Ctrl-C reaches only the parent, which stops its children in order.
+            preexec_fn=(lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)) if prctl else None,
         )

@@ -1,4 +1,4 @@
-"""`triga token`."""
+"""`triga token create`: makes an API token directly in the database."""
 
 from pathlib import Path
 

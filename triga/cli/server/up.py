@@ -1,4 +1,4 @@
-"""`triga up`."""
+"""`triga up`: starts Redis, the web server, the controller and a worker, and restarts any that dies."""
 
 import contextlib
 import errno
@@ -21,18 +21,17 @@ from triga.core.errors import BadInput
 from triga.core.protocol import Credentials
 from triga.webapp.common.installation import REDIS_PORT_OFFSET, Installation
 
-_WORKER_STOP_SECONDS = 50.0  # it saves and uploads a checkpoint of each run
+_WORKER_STOP_SECONDS = 50.0  # The worker saves and uploads a checkpoint of each run.
 _REDIS_PORTS_TO_TRY = 100
 
 
 def run(data_dir: Path | None, listen: str, port: int, redis_port: int | None, worker_flags: list[str]) -> int:
     installation = replace(services.installation_in(data_dir), listen=listen, port=port)
-    _claimable_port(listen, port, "--port")
-    redis_port = (
-        _claimable_port(installation.redis_address, redis_port, "--redis-port")
-        if redis_port
-        else _default_redis_port(installation.redis_address, port)
-    )
+    _require_free_port(listen, port, "--port")
+    if redis_port:
+        _require_free_port(installation.redis_address, redis_port, "--redis-port")
+    else:
+        redis_port = _default_redis_port(installation.redis_address, port)
     installation = replace(installation, redis_port=redis_port)
     try:
         lock = FileLock(installation.folder() / "up.lock").acquire(timeout=0)
@@ -49,18 +48,19 @@ def run(data_dir: Path | None, listen: str, port: int, redis_port: int | None, w
     redis_command = redis_server.command(installation)
     shutdown = terminal.shutdown_on_signal()
     began = datetime.now(UTC)
-    children: list[SupervisedProcess] = []  # in the order that they stop
+    children: list[SupervisedProcess] = []  # They are listed in the order in which they stop.
     with lock:
         try:
             children.append(SupervisedProcess("redis", redis_command))
-            children.insert(0, _service("worker", *worker_flags, seconds_to_stop=_WORKER_STOP_SECONDS))
+            children.insert(0, _start_service("worker", *worker_flags, seconds_to_stop=_WORKER_STOP_SECONDS))
             with services.django_for(installation):
                 services.upgrade(installation)
-            children.insert(1, _service("web"))
-            children.insert(1, _service("controller"))
+            children.insert(1, _start_service("web"))
+            children.insert(1, _start_service("controller"))
             while not _has_worker_heartbeat(installation, began):
-                if dead := next((child for child in children if child.process.poll() is not None), None):
-                    return _failed_start(dead, installation)
+                for child in children:
+                    if child.process.poll() is not None:
+                        return _report_failed_start(child, installation)
                 if shutdown.wait(0.05):
                     return 0
             _announce(installation)
@@ -70,11 +70,11 @@ def run(data_dir: Path | None, listen: str, port: int, redis_port: int | None, w
             _stop(children)
 
 
-def _service(name: str, *flags: str, seconds_to_stop: float = 5.0) -> SupervisedProcess:
+def _start_service(name: str, *flags: str, seconds_to_stop: float = 5.0) -> SupervisedProcess:
     return SupervisedProcess(name, [sys.executable, "-P", "-m", "triga", "serve", name, *flags], seconds_to_stop)
 
 
-def _claimable_port(address: str, port: int, flag: str) -> int:
+def _require_free_port(address: str, port: int, flag: str) -> int:
     family = socket.AF_INET6 if ":" in address else socket.AF_INET
     try:
         with socket.create_server((address, port), family=family) as server:
@@ -92,13 +92,13 @@ def _claimable_port(address: str, port: int, flag: str) -> int:
 
 
 def _default_redis_port(address: str, web_port: int) -> int:
-    """The same port at every start, because workers that outlive the server keep looking for Redis where it was."""
+    """Picks the same port at every start, because workers that outlive the server keep looking for Redis there."""
     first = web_port + REDIS_PORT_OFFSET
     if first >= 2**16:
         first = web_port - REDIS_PORT_OFFSET
     for port in range(first, first - _REDIS_PORTS_TO_TRY, -1):
         with contextlib.suppress(BadInput):
-            return _claimable_port(address, port, "--redis-port")
+            return _require_free_port(address, port, "--redis-port")
     raise BadInput.at("", f"Port {first} and those below it are in use; choose one for Redis with --redis-port.")
 
 
@@ -113,8 +113,8 @@ def _has_worker_heartbeat(installation: Installation, since: datetime) -> bool:
     return Host.objects.filter(key=key, last_seen__gt=since, closing=False).exists()
 
 
-def _failed_start(child: SupervisedProcess, installation: Installation) -> int:
-    if child.process.returncode == 2:  # bad input, which it has explained
+def _report_failed_start(child: SupervisedProcess, installation: Installation) -> int:
+    if child.process.returncode == 2:  # The input was bad, and the child has said why.
         return 2
     where = f"in {installation.folder('redis') / 'redis.log'}" if child.name == "redis" else "above"
     terminal.stderr.print(
@@ -134,7 +134,8 @@ def _announce(installation: Installation) -> None:
         console.print(
             f"Other machines can reach {ports}, without encryption: use a network that you trust.", style="yellow"
         )
-    if link := services.welcome_link(installation):
+    link = services.welcome_link(installation)
+    if link:
         console.print(f"Make the admin account with this one-time link:\n\n    {link}\n", style="bold")
     else:
         console.print(f"\n    {installation.browser_url}/\n", style="bold")
@@ -147,7 +148,7 @@ def _supervise(children: list[SupervisedProcess], shutdown: threading.Event) -> 
 
 
 def _stop(children: list[SupervisedProcess]) -> None:
-    """The worker goes first, while the others can still take its checkpoints. A second Ctrl-C does not wait."""
+    """The worker stops first, while the others can still take its checkpoints. A second Ctrl-C does not wait."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         for child in children:

@@ -1,0 +1,1 @@
+"""`triga train`, which trains on this host with no server."""

@@ -26,15 +26,18 @@ _SPEC, _CODE, _WEIGHTS, _LOCK = "spec.yaml", "code.zip", "starting-weights", ".l
 
 @contextlib.contextmanager
 def claim(given: SeedInputs, seeds: list[int], out: Path | None, parent: Path, resume: bool) -> Iterator[Path]:
-    """Locks `out`, or a folder under `parent`. One that was made here and has stayed empty is removed afterwards."""
-    folder = out or (_to_resume(given, seeds, parent) if resume else None)
+    """Locks `out`, or a folder under `parent`. A folder that this created, and that stayed empty, is removed again."""
+    folder = out
+    if resume and not out:
+        folder = _find_folder_to_resume(given, seeds, parent)
     nearest = folder or parent
-    made = list(itertools.takewhile(lambda path: not path.exists(), (nearest, *nearest.parents)))
+    created = list(itertools.takewhile(lambda path: not path.exists(), (nearest, *nearest.parents)))
     try:
         if folder:
             folder.mkdir(parents=True, exist_ok=True)
         else:
-            made.insert(0, folder := _make_new(given.spec["name"], parent))
+            folder = _make_new(given.spec["name"], parent)
+            created.insert(0, folder)
         lock = FileLock(folder / _LOCK, timeout=0)
         lock.acquire()
     except Timeout:
@@ -44,49 +47,50 @@ def claim(given: SeedInputs, seeds: list[int], out: Path | None, parent: Path, r
     try:
         yield folder
     finally:
-        is_unused = bool(made) and not any(path.name != _LOCK for path in folder.glob("*"))
+        is_unused = bool(created) and not any(path.name != _LOCK for path in folder.glob("*"))
         if is_unused:
             (folder / _LOCK).unlink(missing_ok=True)
         lock.release()
-        with contextlib.suppress(OSError):  # another command has put its own folder beside this one
-            for path in made if is_unused else ():
-                path.rmdir()
+        if is_unused:
+            with contextlib.suppress(OSError):  # Another command may have put its own folder beside this one.
+                for path in created:
+                    path.rmdir()
 
 
-def _stem(name: str) -> str:
+def _folder_name(name: str) -> str:
     return re.sub(r"[^\w-]+", "-", name).strip("-")[:50] or "run"
 
 
 def _make_new(name: str, parent: Path) -> Path:
-    """NAME, then NAME-2 and so on. Making a folder succeeds for only one of two commands that try at once."""
+    """Tries NAME, NAME-2 and so on. If two commands try a name at once, mkdir succeeds for only one."""
     parent.mkdir(parents=True, exist_ok=True)
     number = 1
     while True:
-        folder = parent / (_stem(name) if number == 1 else f"{_stem(name)}-{number}")
+        folder = parent / (_folder_name(name) if number == 1 else f"{_folder_name(name)}-{number}")
         with contextlib.suppress(FileExistsError):
             folder.mkdir()
             return folder
         number += 1
 
 
-def _to_resume(given: SeedInputs, seeds: list[int], parent: Path) -> Path | None:
-    """Among the folders of this name that hold any of the seeds, the one most like the command, or the last."""
-    stem, ranked = _stem(given.spec["name"]), []
+def _find_folder_to_resume(given: SeedInputs, seeds: list[int], parent: Path) -> Path | None:
+    """Picks among the folders of this name that hold any of the seeds: the most like the command, then the last."""
+    stem, likeness = _folder_name(given.spec["name"]), {}
     for folder in parent.glob(f"{stem}*"):
         match = re.fullmatch(rf"{re.escape(stem)}(?:-([0-9]+))?", folder.name)
         if not (match and folder.is_dir()):
             continue
-        held = seed_folders_in(folder)
-        common = [seed for seed in seeds if seed in held]
+        seed_folders = seed_folders_in(folder)
+        common = [seed for seed in seeds if seed in seed_folders]
         if not common:
             continue
-        recorded = run_inputs.read(held[common[0]], "--resume")
-        if recorded and _stem(recorded.spec["name"]) != stem:  # such as an experiment that is named NAME-2
+        recorded = run_inputs.read(seed_folders[common[0]], "--resume")
+        if recorded and _folder_name(recorded.spec["name"]) != stem:  # The experiment itself may be named NAME-2.
             continue
         differing = run_inputs.differences(recorded, given) if recorded else {}
         has_same_steps = recorded is not None and recorded.steps == given.steps
-        ranked.append(((-len(differing), len(common), has_same_steps, int(match[1] or 1)), folder))
-    return max(ranked)[1] if ranked else None
+        likeness[folder] = (-len(differing), len(common), has_same_steps, int(match[1] or 1))
+    return max(likeness, key=lambda folder: likeness[folder], default=None)
 
 
 class ExperimentFolder:
@@ -98,16 +102,16 @@ class ExperimentFolder:
         self._snapshot = snapshot
         self._scratch = scratch
         self._given = SeedInputs.from_spec(spec, snapshot.digest if snapshot else None)
-        self._held = seed_folders_in(path)
-        self._recorded = {seed: run_inputs.read(folder, "--out") for seed, folder in self._held.items()}
-        self._weights: dict[Path, Path] = {}  # each copy of starting weights, by its place in the folder
+        self._seed_folders = seed_folders_in(path)
+        self._recorded = {seed: run_inputs.read(folder, "--out") for seed, folder in self._seed_folders.items()}
+        self._weights: dict[Path, Path] = {}  # This maps a path in the folder to its scratch copy.
         self._digests: dict[Path, str] = {}
         self._storing = threading.Lock()
         self._is_stored = False
 
     def require_own(self, resume: bool, allow_changes: bool) -> None:
         """Raises BadInput unless all that the folder holds is this experiment's, and none of it is overwritten."""
-        if not resume and self._held.keys() & set(self._spec.seeds):
+        if not resume and self._seed_folders.keys() & set(self._spec.seeds):
             message = f"{self.path} already holds this run. Add --resume to go on, or name another folder."
             raise BadInput.at("--out", message)
         recorded = {seed: inputs for seed, inputs in self._recorded.items() if inputs}
@@ -116,12 +120,17 @@ class ExperimentFolder:
         for seed, inputs in recorded.items():
             is_resumed = seed in self._spec.seeds
             differing = run_inputs.differences(inputs, self._given)
-            if self._spec.steps < inputs.steps if is_resumed else not resume and self._spec.steps != inputs.steps:
+            if is_resumed:
+                steps_conflict = self._spec.steps < inputs.steps
+            else:
+                steps_conflict = not resume and self._spec.steps != inputs.steps
+            if steps_conflict:
                 differing["steps"] = f"It was {inputs.steps:,}, and is now {self._spec.steps:,}."
             if not differing or (allow_changes and is_resumed):
                 continue
             if is_resumed:
-                advice = f"These differ from {self._held[seed]}. Undo them, or add --allow-changes to go on with them."
+                folder = self._seed_folders[seed]
+                advice = f"These differ from {folder}. Undo them, or add --allow-changes to go on with them."
                 if "--env-module" in differing and (self.path / _CODE).exists():
                     advice += f" The code that it was trained with is in {self.path / _CODE}."
             else:
@@ -141,22 +150,24 @@ class ExperimentFolder:
             return None
 
     def starting_weights(self, seed: int, source: Path | None) -> Path | None:
-        """A copy of what `init_from` gives this seed, since the run that it names may go on training.
+        """Returns a copy of the weights that `init_from` gives this seed, since their run may continue training.
 
         The folder's copy comes first, so that seeds which start later start from the same weights.
         """
         if source is None or checkpoints.checkpoints_in(self.path / f"seed-{seed}"):
             return None
         for_all, for_seed = (self.path / _WEIGHTS / f"{name}.safetensors" for name in ("all", f"seed-{seed}"))
-        is_same_source = all(it.spec["init_from"] == self._spec.init_from for it in self._recorded.values() if it)
+        is_same_source = all(
+            inputs.spec["init_from"] == self._spec.init_from for inputs in self._recorded.values() if inputs
+        )
         for kept in (for_seed, for_all):
             if kept.is_file() and is_same_source:
                 return kept
-        place = for_seed if len(seed_folders_in(source)) > 1 else for_all
-        if place not in self._weights:
+        destination = for_seed if len(seed_folders_in(source)) > 1 else for_all
+        if destination not in self._weights:
             found = checkpoints.find_weights(source, "init_from", seed)
-            self._weights[place] = Path(shutil.copyfile(found, self._scratch / place.name))
-        return self._weights[place]
+            self._weights[destination] = Path(shutil.copyfile(found, self._scratch / destination.name))
+        return self._weights[destination]
 
     def seed_folder(self, seed: int, starting_weights: Path | None) -> SeedFolder:
         if starting_weights and starting_weights not in self._digests:
@@ -170,25 +181,27 @@ class ExperimentFolder:
             if self._is_stored:
                 return
             self._is_stored = True
-            seeds = list(dict.fromkeys([*self._held, *self._spec.seeds]))
-            spec = self._spec.model_copy(update={"seeds": seeds if self._held else self._spec.seeds})
+            seeds = list(dict.fromkeys([*self._seed_folders, *self._spec.seeds]))
+            spec = self._spec.model_copy(update={"seeds": seeds if self._seed_folders else self._spec.seeds})
             stored = self._stored_spec()
             if not stored or stored.model_dump() != spec.model_dump():
                 files.write_text(self.path / _SPEC, documents.write_yaml(spec.model_dump()))
-            for place, copy in self._weights.items():
-                _copy(copy, place)
+            for destination, copy in self._weights.items():
+                _copy(copy, destination)
             if self._snapshot and self._snapshot.folder:
                 self._store_code(self._snapshot.folder / module_store.ZIP)
 
-    def _store_code(self, packed: Path) -> None:
+    def _store_code(self, archive: Path) -> None:
         """After --allow-changes, the code of the earlier stages stays under its digest."""
-        place = self.path / _CODE
-        if place.exists() and (earlier := hashlib.sha256(place.read_bytes()).hexdigest()) != self._given.module_digest:
-            place.rename(place.with_stem(f"code-{earlier[:12]}"))
-        _copy(packed, place)
+        destination = self.path / _CODE
+        if destination.exists():
+            earlier = hashlib.sha256(destination.read_bytes()).hexdigest()
+            if earlier != self._given.module_digest:
+                destination.rename(destination.with_stem(f"code-{earlier[:12]}"))
+        _copy(archive, destination)
 
 
-def _copy(source: Path, place: Path) -> None:
-    place.parent.mkdir(exist_ok=True)
-    with files.atomic_write(place) as temporary:
+def _copy(source: Path, destination: Path) -> None:
+    destination.parent.mkdir(exist_ok=True)
+    with files.atomic_write(destination) as temporary:
         shutil.copyfile(source, temporary)

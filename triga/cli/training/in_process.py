@@ -1,4 +1,4 @@
-"""Training in this process, under a watchdog."""
+"""Trains in the command's own process, under a watchdog."""
 
 import json
 import os
@@ -21,24 +21,24 @@ from triga.workers.training.progress import StopRequest
 def start_watchdog(limit: float | None) -> None:
     """Call this before a user's code is imported, since that may start processes. It lasts until this process exits."""
     folder = stalls.make_folder()
-    # A shell's process substitution is such a child, and must live to read the last of the output.
+    # The watchdog spares these. A shell's process substitution is one, and must live to read the last of the output.
     earlier_children = [child.pid for child in psutil.Process().children(recursive=True)]
     settings = {"trainer": os.getpid(), "folder": str(folder), "limit": limit, "earlier_children": earlier_children}
-    reading, _kept_open = os.pipe()
+    read_end, _write_end = os.pipe()  # The write end closes when this process exits, which the watchdog notices.
     # These signals reach the whole process group. The watchdog inherits the mask, and so outlasts them.
     usual_mask = signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGINT, signal.SIGTERM, signal.SIGHUP))
     try:
         command = [sys.executable, "-P", "-m", watchdog.__name__, json.dumps(settings)]
-        subprocess.Popen(command, stdin=reading, stdout=subprocess.DEVNULL)
+        subprocess.Popen(command, stdin=read_end, stdout=subprocess.DEVNULL)
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, usual_mask)
-        os.close(reading)
+        os.close(read_end)
     os.environ[call_tracking.FOLDER_VARIABLE] = str(folder)
     call_tracking.allow_interruption()
 
 
 def train(job: Job, emit: Callable[[Event], None], stop: StopRequest) -> Ended:
-    """The run's ending names the stall, if the watchdog brought that ending about."""
+    """If the watchdog ended the run, the result names the stall as its cause."""
     ended = jobs.run_job(job, emit, stop)
     verdict = Path(os.environ[call_tracking.FOLDER_VARIABLE], watchdog.VERDICT_FILE)
     if not verdict.exists():

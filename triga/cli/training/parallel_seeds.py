@@ -1,6 +1,5 @@
-"""Several seeds at once, each in a runner of its own."""
+"""Trains several seeds at once, each in its own runner."""
 
-import contextlib
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -11,55 +10,59 @@ from triga.workers.daemon.runners.handle import Runner, RunnerDied
 from triga.workers.daemon.runners.messages import BatchEnded, BatchEvent
 from triga.workers.training.progress import StopRequest
 
-_SECONDS_TO_STOP = 3600.0  # a second Ctrl-C does not wait
+_SECONDS_TO_STOP = 3600.0  # A second Ctrl-C does not wait for this.
 
 
 class ParallelSeeds:
     def __init__(self, modules: list[str], stop: StopRequest) -> None:
         self._modules = modules
         self._stop = stop
-        self._crowded = threading.Event()
+        self._was_refused = threading.Event()
         self._runners: list[Runner] = []
-        self.endings: dict[int, Ended] = {}  # by seed
+        self.results: dict[int, Ended] = {}  # by seed
 
-    def run(self, jobs: Sequence[Job], at_once: int, watch: Callable[[int], Callable[[Event], None]]) -> None:
-        """A seed that is refused has no ending, and no later one is started.
+    def run(
+        self, jobs: Sequence[Job], concurrency: int, emit_for_seed: Callable[[int], Callable[[Event], None]]
+    ) -> None:
+        """A seed that is refused gets no result, and no later seed is started.
 
-        Its simulator may allow one instance at a time, so the caller tries those again one by one.
+        Its simulator may allow one instance at a time, so the caller tries the remaining seeds one by one.
         """
         waiting = deque(jobs)
-        with ThreadPoolExecutor(at_once) as pool:
+        with ThreadPoolExecutor(concurrency) as executor:
             try:
-                lanes = [pool.submit(self._lane, waiting, watch) for _ in range(at_once)]
-                while wait(lanes, timeout=0.1).not_done:
-                    for runner in self._runners if self._stop.requested else ():
-                        runner.stop(_SECONDS_TO_STOP)
-                for lane in lanes:
-                    lane.result()
+                threads = [
+                    executor.submit(self._train_waiting_jobs, waiting, emit_for_seed) for _ in range(concurrency)
+                ]
+                while wait(threads, timeout=0.1).not_done:
+                    if self._stop.requested:
+                        for runner in self._runners:
+                            runner.stop(_SECONDS_TO_STOP)
+                for thread in threads:
+                    thread.result()
             finally:
                 waiting.clear()
                 for runner in self._runners:
                     runner.kill()
 
-    def _lane(self, waiting: deque[Job], watch: Callable[[int], Callable[[Event], None]]) -> None:
+    def _train_waiting_jobs(self, waiting: deque[Job], emit_for_seed: Callable[[int], Callable[[Event], None]]) -> None:
         runner = None
-        while not (self._stop.requested or self._crowded.is_set()):
-            job = None
-            with contextlib.suppress(IndexError):
+        while not (self._stop.requested or self._was_refused.is_set()):
+            try:
                 job = waiting.popleft()
-            if job is None:
+            except IndexError:
                 return
             if not (runner and runner.reusable):
                 runner = Runner("", self._modules)
             try:
-                ended = self._train(runner, job, watch(job.seed))
+                ended = self._train(runner, job, emit_for_seed(job.seed))
             except BaseException:
                 self._stop.requested = True
                 raise
             if ended.cause == "refused":
-                self._crowded.set()
+                self._was_refused.set()
             else:
-                self.endings[job.seed] = ended
+                self.results[job.seed] = ended
 
     def _train(self, runner: Runner, job: Job, emit: Callable[[Event], None]) -> Ended:
         answers = runner.request(job)
@@ -71,6 +74,7 @@ class ParallelSeeds:
                 )
                 emit(answer)
         except RunnerDied as death:
-            emit(answer := death.to_event())
+            answer = death.to_event()
+            emit(answer)
         assert isinstance(answer, Ended)
         return answer

@@ -1,4 +1,4 @@
-"""Showing the events of one run of `triga train`, and keeping them in its folder."""
+"""Prints the events of one run of `triga train`, and stores them in its folder."""
 
 import time
 from typing import Any
@@ -10,7 +10,7 @@ from triga.cli.training import seed_folder
 from triga.core.protocol import Ended, Event, Log, Points, RunStatistics, Started
 from triga.core.spec import Spec
 
-_PLAIN_PROGRESS_SECONDS = 10.0
+_PLAIN_PROGRESS_SECONDS = 10.0  # Without a terminal, a line of progress is printed this often.
 
 
 class SeedReporter:
@@ -26,8 +26,8 @@ class SeedReporter:
         self._bars = bars
         self._task = bars.add_task(f"seed {seed}", total=spec.total_steps, note="", visible=False)
         self._started: Started | None = None
-        self._pulse: RunStatistics | None = None
-        self._printed = time.time()
+        self._statistics: RunStatistics | None = None
+        self._printed_at = time.time()
 
     def __call__(self, event: Event) -> None:
         if isinstance(event, Started):
@@ -36,55 +36,57 @@ class SeedReporter:
             return
         if isinstance(event, Started):
             self._bars.reset(self._task, completed=event.step, visible=True, note="")
-            cores = f", on {event.threads} threads" * (event.threads > 1)
+            cores = f", on {event.threads} threads" if event.threads > 1 else ""
             stderr.print(f"seed {self._seed}: {event.backend} on {event.device}{cores}. {event.reason}")
             where = "in the kernel" if event.native_env else "Gymnasium's"
             stderr.print(f"seed {self._seed}: the environment is {where}. {event.native_env_reason}", style="dim")
         elif isinstance(event, Ended):
-            self._end(event)
+            self._record_result(event)
         elif isinstance(event, RunStatistics):
-            self._pulse = event
+            self._statistics = event
         elif isinstance(event, Log):
             stderr.print(event.line, style="yellow" if event.warning else "dim")
         elif isinstance(event, Points):
             assert self._started
             self._folder.add(event, self._started, self._is_split)
             if "time/fps" in event.values and not self._is_quiet:
-                self._show(event)
+                self._show_progress(event)
 
-    def _end(self, ended: Ended) -> None:
+    def _record_result(self, ended: Ended) -> None:
         self._bars.update(self._task, visible=False)
         started = self._started
         self.result = {
             "seed": self._seed,
             "status": ended.state,
             **ended.model_dump(include={"steps", "updates", "train_seconds", "eval_mean", "cause", "reason"}),
-            "backend": started and started.backend,
-            "backend_reason": started and started.reason,
+            "backend": started.backend if started else None,
+            "backend_reason": started.reason if started else None,
             "native_env": bool(started and started.native_env),
-            "native_env_reason": started and started.native_env_reason,
+            "native_env_reason": started.native_env_reason if started else None,
             "emulated": bool(started and started.emulated),
-            "replay_lost_at": started and started.replay_lost_at,
+            "replay_lost_at": started.replay_lost_at if started else None,
             "stages": [stage.model_dump() for stage in self._folder.inputs.stages],
-            "threads": started and started.threads,
-            "device_model": started and started.device,
-            "versions": started and started.versions,
-            **({"roles": [gait.model_dump() for gait in self._pulse.roles]} if self._pulse else {}),
+            "threads": started.threads if started else None,
+            "device_model": started.device if started else None,
+            "versions": started.versions if started else None,
         }
+        if self._statistics:
+            self.result["roles"] = [role.model_dump() for role in self._statistics.roles]
         self._folder.end(self.result)
         if ended.state == "lost":
-            stderr.print(f"seed {self._seed}: {ended.reason} --resume goes on from the last checkpoint.", style="red")
+            stderr.print(f"seed {self._seed}: {ended.reason} --resume continues from the last checkpoint.", style="red")
         if ended.state == "failed" and ended.cause != "refused":
             if ended.cause != "diverged":
                 stderr.print(ended.traceback, style="dim")
             stderr.print(f"seed {self._seed} failed. {ended.reason}", style="red")
 
-    def _show(self, points: Points) -> None:
+    def _show_progress(self, points: Points) -> None:
         note = f"{points.values['time/fps']:,.0f} steps/s"
-        note += " on the FPGA emulator" * bool(self._started and self._started.emulated)
+        if self._started and self._started.emulated:
+            note += " on the FPGA emulator"
         if "rollout/ep_rew_mean" in points.values:
             note += f", return {points.values['rollout/ep_rew_mean']:.4g}"
         self._bars.update(self._task, completed=points.step, note=note)
-        if self._bars.disable and points.time - self._printed > _PLAIN_PROGRESS_SECONDS:
-            self._printed = points.time
+        if self._bars.disable and points.time - self._printed_at > _PLAIN_PROGRESS_SECONDS:
+            self._printed_at = points.time
             stderr.print(f"seed {self._seed}: {points.step:,}/{self._spec.total_steps:,}, {note}")

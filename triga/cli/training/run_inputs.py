@@ -1,4 +1,4 @@
-"""What a seed's folder was trained from, kept in its inputs.json, and how another command's inputs differ."""
+"""Records in inputs.json what a seed was trained from, and compares that with another command's inputs."""
 
 from pathlib import Path
 from typing import Any, Literal
@@ -17,9 +17,9 @@ _LEARNING_SETTINGS = ("env", "env_kwargs", "wrappers", "algorithm", "init_from")
 
 class SeedInputs(Message):
     format: Literal[1] = 1
-    spec: dict[str, Any]  # resolved, with the steps of the current stage
-    module_digest: Digest | None = None  # of the --env-module that registers its environment
-    is_code_recorded: bool = True  # release 0.1.0 recorded none
+    spec: dict[str, Any]  # It is resolved, and has the steps of the current stage.
+    module_digest: Digest | None = None  # This identifies the --env-module that registers the environment.
+    is_code_recorded: bool = True  # Release 0.1.0 recorded none.
     starting_weights_digest: Digest | None = None
     stages: list[RunStage] = []
     segments: list[TrainingSegment] = []
@@ -48,7 +48,7 @@ def read(seed_folder: Path, field: str) -> SeedInputs | None:
         try:
             return SeedInputs(spec=checkpoints.load(weights).metadata["spec"], is_code_recorded=False)
         except checkpoints.DamagedCheckpoint:
-            continue  # resuming reports it
+            continue  # Resuming will report the damage.
     return None
 
 
@@ -57,29 +57,29 @@ def write(seed_folder: Path, inputs: SeedInputs) -> None:
 
 
 def differences(recorded: SeedInputs, given: SeedInputs) -> dict[str, str]:
-    """Each input that decides what is learnt or how it is scored and is not the same, with a sentence on it."""
-    before, now = _settings(recorded.spec), _settings(given.spec)
+    """Describes, by name, each changed input that affects what is learnt or how it is scored."""
+    before, now = _compared_settings(recorded.spec), _compared_settings(given.spec)
     names = list(before)
     if before["algorithm"] != now["algorithm"]:
         names = [name for name in names if not name.startswith("hyperparameters.")]
-    found = {
-        name: f"It was {_text(before[name])}, and is now {_text(now[name])}."
+    changes = {
+        name: f"It was {_format_value(before[name])}, and is now {_format_value(now[name])}."
         for name in names
         if name in now and before[name] != now[name]
     }
     if recorded.is_code_recorded and given.is_code_recorded and recorded.module_digest != given.module_digest:
         if not given.module_digest:
-            found["--env-module"] = "The environment came from such a module, and now none registers it."
+            changes["--env-module"] = "The environment came from such a module, and now none registers it."
         else:
-            found["--env-module"] = "The environment's code has changed."
-    return found
+            changes["--env-module"] = "The environment's code has changed."
+    return changes
 
 
-def _settings(spec: dict[str, Any]) -> dict[str, Any]:
+def _compared_settings(spec: dict[str, Any]) -> dict[str, Any]:
     settings = {name: spec.get(name) for name in _LEARNING_SETTINGS}
     settings["evaluation.env_kwargs"] = spec.get("evaluation", {}).get("env_kwargs", {})
     return settings | {f"hyperparameters.{name}": value for name, value in spec.get("hyperparameters", {}).items()}
 
 
-def _text(value: Any) -> str:
+def _format_value(value: Any) -> str:
     return "unset" if value is None else documents.write_yaml(value, one_line=True)

@@ -5,7 +5,7 @@ import json
 import math
 import re
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -21,44 +21,50 @@ FORMAT = 1
 
 
 def seed_folders_in(experiment: Path) -> dict[int, Path]:
-    matches = ((re.fullmatch(r"seed-([0-9]{1,10})", path.name), path) for path in experiment.glob("seed-*"))
+    return _by_seed(experiment.glob("seed-*"))
+
+
+def _by_seed(paths: Iterable[Path]) -> dict[int, Path]:
+    matches = ((re.fullmatch(r"seed-([0-9]{1,10})", path.name), path) for path in paths)
     return dict(sorted((int(match[1]), path) for match, path in matches if match))
 
 
 def find_seeds(folder: Path) -> tuple[Path, dict[int, Path]]:
-    """The experiment's folder and its runs, given that or one run's."""
+    """Returns the experiment's folder and its seeds' folders. `folder` is the experiment's, or one seed's."""
     folder = folder.absolute()
     is_one_run = (folder / "metrics.jsonl").is_file()
     paths = [folder] if is_one_run else [path.parent for path in folder.glob("seed-*/metrics.jsonl")]
-    seeds = {int(found[1]): path for path in paths if (found := re.fullmatch(r"seed-([0-9]{1,10})", path.name))}
+    seeds = _by_seed(paths)
     if not seeds:
         raise BadInput.at("DIR", f"{folder} holds no run. Name a folder that triga train wrote, such as runs/NAME.")
-    return folder.parent if is_one_run else folder, dict(sorted(seeds.items()))
+    return folder.parent if is_one_run else folder, seeds
 
 
 def read_points(run: Path) -> Iterator[Points]:
     """A last line that was cut short is left out."""
-    with (path := run / "metrics.jsonl").open("rb") as lines:
+    path = run / "metrics.jsonl"
+    with path.open("rb") as lines:
         for number, line in enumerate(lines, 1):
             try:
                 if line.strip():
-                    yield Points.model_validate({"seconds": 0, **_versioned(path, line)})
+                    yield Points.model_validate({"seconds": 0, **_parse_record(path, line)})
             except ValueError:
                 if line.endswith(b"\n"):
                     raise BadInput.at("DIR", f"Line {number} of {path} is damaged.") from None
 
 
 def read_result(run: Path) -> dict[str, Any] | None:
-    if not (path := run / "run.json").exists():
+    path = run / "run.json"
+    if not path.exists():
         return None
     try:
-        result = _versioned(path, path.read_bytes())
+        result = _parse_record(path, path.read_bytes())
         return result | {"steps": int(result["steps"])}
     except (ValueError, KeyError, TypeError):
         raise BadInput.at("DIR", f"{path} is damaged. Delete it to upload the rest.") from None
 
 
-def _versioned(path: Path, text: bytes) -> dict[str, Any]:
+def _parse_record(path: Path, text: bytes) -> dict[str, Any]:
     record = json.loads(text)
     if not (isinstance(record, dict) and isinstance(record.get("format"), int)):
         raise ValueError
@@ -68,7 +74,7 @@ def _versioned(path: Path, text: bytes) -> dict[str, Any]:
 
 
 class SeedFolder:
-    """It holds no file open, since thousands may train at once."""
+    """Writes a seed's files. It keeps none of them open, since thousands of seeds may train at once."""
 
     def __init__(
         self, path: Path, inputs: SeedInputs, recorded: SeedInputs | None, store_experiment: Callable[[], None]
@@ -116,8 +122,9 @@ class SeedFolder:
         path = self.path / "metrics.jsonl"
         kept = []
         for line in path.read_bytes().splitlines() if path.exists() else ():
-            with contextlib.suppress(ValueError, KeyError, TypeError):  # a crash can leave half a line, or zeros
-                kept += [line.decode()] * (json.loads(line)["step"] <= step)
+            with contextlib.suppress(ValueError, KeyError, TypeError):  # A crash can leave half a line, or zeros.
+                if json.loads(line)["step"] <= step:
+                    kept.append(line.decode())
         files.write_text(path, "".join(f"{line}\n" for line in kept))
         return path
 

@@ -1,4 +1,4 @@
-"""`triga train`: a worker's training code, in this process or, for several seeds, in runners."""
+"""`triga train`: runs a worker's training code in this process or, for several seeds, in runners."""
 
 import contextlib
 import importlib.util
@@ -6,7 +6,9 @@ import signal
 import sys
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from triga.cli import terminal
 from triga.cli.local import fpga, host_pool
@@ -14,10 +16,10 @@ from triga.cli.terminal import stderr
 from triga.cli.training import experiment_folder, seed_folder, spec_warnings
 from triga.cli.training.experiment_folder import ExperimentFolder
 from triga.cli.training.in_process import start_watchdog, train
+from triga.cli.training.local_placement import choose_placement
 from triga.cli.training.parallel_seeds import ParallelSeeds
 from triga.cli.training.reporter import SeedReporter
 from triga.cli.training.run_inputs import SeedInputs
-from triga.core.board_inventory import EMULATOR
 from triga.core.errors import BadInput
 from triga.core.protocol import (
     DeviceInfo,
@@ -30,7 +32,6 @@ from triga.core.protocol import (
     new_secret,
 )
 from triga.core.spec import Spec
-from triga.workers.backends.fpga import emulator
 from triga.workers.daemon.devices import detections, discovery
 from triga.workers.daemon.runners.local_roles import LocalRoles
 from triga.workers.envs.user_code import imports, module_snapshots
@@ -39,7 +40,7 @@ from triga.workers.training.batched_runs import BatchedJob, train_batch
 from triga.workers.training.progress import StopRequest
 from triga.workers.training.trainer import local_weights_path
 
-_MOST_SHOWN = 100  # seeds, of which the others say only how they failed
+_MAX_SEEDS_SHOWN = 100  # Further seeds print only their failures.
 
 
 def run(
@@ -47,7 +48,7 @@ def run(
     overrides: list[str],
     modules: list[str],
     threads: int,
-    at_once: int | None,
+    max_parallel: int | None,
     out: Path | None,
     resume: bool,
     allow_changes: bool,
@@ -57,29 +58,30 @@ def run(
         raise BadInput.at("--allow-changes", "It has an effect only with --resume.")
     spec = parse_local_spec(terminal.read_spec(path, overrides))
     # Importing a module may change the working directory, so every path is made absolute first.
-    started_in, out = Path.cwd(), out.absolute() if out else None
-    source = None if spec.init_from is None else local_weights_path(spec.init_from).absolute()
-    modules = [module_snapshots.absolute_module(module) for module in modules] + _module_named_by(spec.env)
-    if threads > (cores := detections.usable_cores()):
+    started_in = Path.cwd()
+    out = out.absolute() if out else None
+    weights_source = None if spec.init_from is None else local_weights_path(spec.init_from).absolute()
+    modules = [module_snapshots.absolute_module(module) for module in modules] + _modules_in_env_id(spec.env)
+
+    cores = detections.usable_cores()
+    if threads > cores:
         stderr.print(f"--threads {threads} is lowered to {cores}, the cores that this process may use.", style="yellow")
         threads = cores
-    uses_kernel = any(spec.constraint_for(role).backend != "torch" for role in ("learner", *spec.constraints))
-    fpga.enable_emulator_for(spec)
-    may_use_gpu = bool(spec.pins) or spec.must_split
-    devices = discovery.find_devices(with_opencl=uses_kernel, threads=threads, with_gpus=may_use_gpu)
-    device, seats = _place(spec, devices, modules, threads)
-    is_together = not seats and _goes_together(spec, device, modules)
-    threads = 1 if is_together else threads
-    at_once = min(len(spec.seeds), at_once or max(1, min(device.cores or 1, cores // max(threads, spec.env_processes))))
+    devices = _find_devices(spec, threads)
+    device, assignments, is_batched = choose_placement(spec, devices, modules, threads)
+    if is_batched:
+        threads = 1
+    fitting = max(1, min(device.cores or 1, cores // max(threads, spec.env_processes)))
+    parallel_seeds = min(len(spec.seeds), max_parallel or fitting)
 
     with contextlib.ExitStack() as stack:
-        stack.enter_context(contextlib.redirect_stdout(sys.stderr))  # an environment's prints stay out of the results
+        stack.enter_context(contextlib.redirect_stdout(sys.stderr))  # An environment's prints stay out of the results.
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="triga-")))
         start_watchdog(spec.resources.stall_seconds)
-        snapshot = _import_and_keep(modules, spec.env, scratch)
-        given = SeedInputs.from_spec(spec, snapshot.digest if snapshot else None)
+        snapshot = _import_and_snapshot(modules, spec.env, scratch)
+        inputs = SeedInputs.from_spec(spec, snapshot.digest if snapshot else None)
         parent = started_in / experiment_folder.DEFAULT_PARENT
-        folder = stack.enter_context(experiment_folder.claim(given, spec.seeds, out, parent, resume))
+        folder = stack.enter_context(experiment_folder.claim(inputs, spec.seeds, out, parent, resume))
         experiment = ExperimentFolder(folder, spec, snapshot, scratch)
         experiment.require_own(resume, allow_changes)
         has_begun = bool(seed_folder.seed_folders_in(folder))
@@ -92,7 +94,7 @@ def run(
                 folder=folder / f"seed-{seed}",
                 resume=resume,
                 threads=threads,
-                initial_weights=experiment.starting_weights(seed, source),
+                initial_weights=experiment.starting_weights(seed, weights_source),
                 code=snapshot,
                 is_launch=not has_begun,
             )
@@ -101,64 +103,40 @@ def run(
 
         stop, signals = _stop_on_signal()
         bars = stack.enter_context(terminal.progress_bars())
-        watchers = {
-            job.seed: SeedReporter(
-                spec,
-                job.seed,
-                experiment.seed_folder(job.seed, job.initial_weights),
-                bars,
-                at >= _MOST_SHOWN,
-                bool(seats),
-            )
-            for at, job in enumerate(jobs)
-        }
+        reporters = {}
+        for index, job in enumerate(jobs):
+            own_folder = experiment.seed_folder(job.seed, job.initial_weights)
+            is_quiet = index >= _MAX_SEEDS_SHOWN
+            reporters[job.seed] = SeedReporter(spec, job.seed, own_folder, bars, is_quiet, is_split=bool(assignments))
 
-        def train_one(job: Job) -> Ended:
-            watcher = watchers[job.seed]
-            return _train_split(job, seats, devices, modules, watcher, stop) if seats else train(job, watcher, stop)
-
-        if is_together:
-            train_batch([BatchedJob(job, watchers[job.seed], stop) for job in _sharing(jobs, len(jobs))])
-            if refused := next((it.result for it in watchers.values() if it.result["cause"] == "refused"), None):
-                raise BadInput.at("", refused["reason"])
+        if is_batched:
+            _train_batched(jobs, reporters, stop)
+        elif assignments:
+            _train_one_by_one(jobs, reporters, stop, partial(_train_split, assignments, devices, modules))
         else:
-            if at_once > 1 and not seats:
+            if parallel_seeds > 1:
                 with contextlib.chdir(started_in):
-                    jobs = _train_side_by_side(jobs, at_once, modules, watchers, stop)
-            _train_one_by_one(jobs, watchers, stop, train_one)
-    results = [watcher.result for watcher in watchers.values()]
-
-    statuses = {result["status"] for result in results}
-    if "stopped" in statuses:
-        stderr.print("Stopped. The same command with --resume goes on from the checkpoint.")
-    if folder.exists():
-        stderr.print(f"Saved in {folder}")
-    terminal.print_results(results, as_json, out=str(folder))
-    if signals and "stopped" in statuses and "failed" not in statuses:
-        return 128 + signals[0]
-    return 0 if statuses == {"finished"} else 1
+                    jobs = _train_in_parallel(jobs, parallel_seeds, modules, reporters, stop)
+            _train_one_by_one(jobs, reporters, stop, train)
+    return _report_results([reporter.result for reporter in reporters.values()], folder, signals, as_json)
 
 
-def _module_named_by(env: str) -> list[str]:
-    """That of a `module:Id`, whose source is kept like an --env-module's. A missing one is reported with `env`."""
+def _modules_in_env_id(env: str) -> list[str]:
+    """The module of a `module:Id` gets a snapshot, like an --env-module. A missing one is reported later, at `env`."""
     module = env.rpartition(":")[0]
     package = module.partition(".")[0]
     return [module] if package.isidentifier() and importlib.util.find_spec(package) else []
 
 
-def _goes_together(spec: Spec, device: DeviceInfo, modules: list[str]) -> bool:
-    if spec.together != "auto" or not spec.should_batch_runs(len(spec.seeds), device.kind, update_flops=0):
-        return spec.together is True and len(spec.seeds) > 1
-    traits, _ = host_pool.probe(spec, modules)
-    is_possible = traits.is_native and "opencl" in device.addresses
-    return is_possible and spec.should_batch_runs(len(spec.seeds), device.kind, traits.shapes.update_flops)
+def _find_devices(spec: Spec, threads: int) -> list[DeviceInfo]:
+    """Loads only the drivers that the spec could use."""
+    may_use_opencl = any(spec.constraint_for(role).backend != "torch" for role in ("learner", *spec.constraints))
+    may_use_gpu = bool(spec.pins) or spec.must_split
+    fpga.enable_emulator_for(spec)
+    return discovery.find_devices(with_opencl=may_use_opencl, threads=threads, with_gpus=may_use_gpu)
 
 
-def _sharing(jobs: list[Job], at_once: int) -> list[Job]:
-    return [job.model_copy(update={"concurrent_runs": at_once}) for job in jobs]
-
-
-def _import_and_keep(modules: list[str], env: str, store: Path) -> ModuleSnapshot | None:
+def _import_and_snapshot(modules: list[str], env: str, store: Path) -> ModuleSnapshot | None:
     """Whatever is imported later, here or by a seed that starts later, comes from the snapshot."""
     imports.import_modules(modules)
     snapshot = imports.take_snapshot(env, store)
@@ -167,62 +145,77 @@ def _import_and_keep(modules: list[str], env: str, store: Path) -> ModuleSnapsho
     return snapshot
 
 
-def _train_side_by_side(
-    jobs: list[Job], at_once: int, modules: list[str], watchers: dict[int, SeedReporter], stop: StopRequest
+def _with_concurrent_runs(jobs: list[Job], count: int) -> list[Job]:
+    return [job.model_copy(update={"concurrent_runs": count}) for job in jobs]
+
+
+def _train_batched(jobs: list[Job], reporters: dict[int, SeedReporter], stop: StopRequest) -> None:
+    train_batch([BatchedJob(job, reporters[job.seed], stop) for job in _with_concurrent_runs(jobs, len(jobs))])
+    for reporter in reporters.values():
+        if reporter.result["cause"] == "refused":
+            raise BadInput.at("", reporter.result["reason"])
+
+
+def _train_in_parallel(
+    jobs: list[Job], concurrency: int, modules: list[str], reporters: dict[int, SeedReporter], stop: StopRequest
 ) -> list[Job]:
-    """Returns the jobs that are left."""
-    together = ParallelSeeds(modules, stop)
-    together.run(_sharing(jobs, at_once), at_once, watchers.__getitem__)
-    left = [job for job in jobs if job.seed not in together.endings]
-    if left and together.endings and not stop.requested:
+    """Returns the jobs that were not trained."""
+    parallel = ParallelSeeds(modules, stop)
+    parallel.run(_with_concurrent_runs(jobs, concurrency), concurrency, lambda seed: reporters[seed])
+    remaining = [job for job in jobs if job.seed not in parallel.results]
+    if remaining and parallel.results and not stop.requested:
         stderr.print("The environment refused to run side by side, so the other seeds go one by one.", style="yellow")
-    return left
+    return remaining
 
 
 def _train_one_by_one(
-    jobs: list[Job], watchers: dict[int, SeedReporter], stop: StopRequest, train_one: Callable[[Job], Ended]
+    jobs: list[Job],
+    reporters: dict[int, SeedReporter],
+    stop: StopRequest,
+    train_one: Callable[[Job, SeedReporter, StopRequest], Ended],
 ) -> None:
     for job in jobs:
-        watchers[job.seed](ended := Ended(state="stopped") if stop.requested else train_one(job))
+        report = reporters[job.seed]
+        ended = Ended(state="stopped") if stop.requested else train_one(job, report, stop)
+        report(ended)
         if ended.cause == "refused":
             raise BadInput.at("", ended.reason)
 
 
 def _train_split(
-    job: Job,
-    seats: list[RoleAssignment],
+    assignments: list[RoleAssignment],
     devices: list[DeviceInfo],
     modules: list[str],
-    watcher: SeedReporter,
+    job: Job,
+    reporter: SeedReporter,
     stop: StopRequest,
 ) -> Ended:
-    by_name = {host_pool.device_name(device): device for device in devices}
-    cast = Topology(assignments=seats, name=seats[0].name, link_settings=LinkSettings(secret=new_secret()))
-    job = job.model_copy(update={"topology": cast, "device": by_name[seats[0].device]})
-    with LocalRoles(job, by_name, modules, watcher, stop) as parts:
-        return parts.with_root_cause(train(job, parts, parts.stop))
+    devices_by_name = {host_pool.device_name(device): device for device in devices}
+    learner = assignments[0]
+    topology = Topology(assignments=assignments, name=learner.name, link_settings=LinkSettings(secret=new_secret()))
+    job = job.model_copy(update={"topology": topology, "device": devices_by_name[learner.device]})
+    with LocalRoles(job, devices_by_name, modules, reporter, stop) as roles:
+        return roles.with_root_cause(train(job, roles, roles.stop))
 
 
-def _place(
-    spec: Spec, devices: list[DeviceInfo], modules: list[str], threads: int
-) -> tuple[DeviceInfo, list[RoleAssignment]]:
-    """With no server a run is fused, on the CPU, unless its placement says otherwise."""
-    fpgas = sorted((device.key for device in devices if device.board), key=lambda key: key == EMULATOR)
-    if spec.fpga_roles and not fpgas:
-        raise BadInput.at("backend", f"This host has no FPGA board. {emulator.unavailable_reason()}".strip())
-    keys = {pin.removeprefix(f"{host_pool.HOST}/") if isinstance(pin, str) else None for pin in spec.pins}
-    keys = keys or {fpgas[0] if spec.fpga_roles else "cpu"}
-    if not keys <= {device.key for device in devices}:
-        names = ", ".join(device.key for device in devices)
-        raise BadInput.at("placement", f"Without a server it can name only this host's devices: {names}.")
-    if len(keys) == 1 and not spec.must_split:
-        return next(device for device in devices if device.key in keys), []
-    lead, *others = host_pool.rank_placements(spec, host_pool.probe(spec, modules), devices).placements[0].roles
-    return devices[0], [lead.model_copy(update={"threads": threads}), *others]
+def _report_results(results: list[dict[str, Any]], folder: Path, signals: list[int], as_json: bool) -> int:
+    """Prints the results, and returns the exit status."""
+    statuses = {result["status"] for result in results}
+    if "stopped" in statuses:
+        stderr.print("Stopped. The same command with --resume continues from the checkpoint.")
+    if folder.exists():
+        stderr.print(f"Saved in {folder}")
+    terminal.print_results(results, as_json, out=str(folder))
+    if signals and "stopped" in statuses and "failed" not in statuses:
+        return 128 + signals[0]
+    return 0 if statuses == {"finished"} else 1
 
 
 def _stop_on_signal() -> tuple[StopRequest, list[int]]:
-    """The first asks for a checkpoint. A second Ctrl-C ends at once; schedulers repeat SIGTERM, so that waits."""
+    """Returns a request that the first signal sets, and a list of the signals received.
+
+    A second Ctrl-C exits at once. A second SIGTERM does not, since batch schedulers repeat it.
+    """
     stop = StopRequest()
     received: list[int] = []
 

@@ -17,7 +17,7 @@ from triga.workers.daemon.runners.process_tree import ProcessTree
 from triga.workers.daemon.runners.stalls import POLL_SECONDS, StalledCall, StallMonitor
 from triga.workers.envs.call_tracking import INTERRUPT_SIGNAL
 
-VERDICT_FILE = "verdict.json"  # the fields of the call that passed its limit
+VERDICT_FILE = "verdict.json"  # It holds the fields of the call that passed its limit.
 _SHOW_CURSOR = "\x1b[?25h"  # The progress bars hide it.
 
 
@@ -35,28 +35,30 @@ def watch(trainer: int, folder: Path, limit: float | None, unrelated: list[int])
         call = (stall.pid, stall.number)
         if reported != call:
             reported = call
-            _say(f"{stall.reason} It is at:\n{stall.stack}")
+            _print_to_stderr(f"{stall.reason} It is at:\n{stall.stack}")
         if stall.is_overdue and interrupted != call:
             interrupted = call
             _interrupt(stall, trainer, folder)
         elif stall.outlasts_interruption:
-            _say(f"{stall.reason} It cannot be interrupted, so it is killed. --resume uses the last checkpoint.")
+            _print_to_stderr(
+                f"{stall.reason} It cannot be interrupted, so it is killed. --resume uses the last checkpoint."
+            )
             tree.kill()
             if sys.stderr.isatty():
-                _say(_SHOW_CURSOR)
+                _print_to_stderr(_SHOW_CURSOR)
     tree.kill()
     shutil.rmtree(folder, ignore_errors=True)
 
 
 def _interrupt(stall: StalledCall, trainer: int, folder: Path) -> None:
-    """Either way the trainer sees a fault of its environment, and saves a checkpoint as it does for any other."""
+    """Interrupts the trainer, or kills its subprocess. It then saves a checkpoint, as for any environment error."""
     with contextlib.suppress(OSError):
         (folder / VERDICT_FILE).write_text(json.dumps(stall))
     with contextlib.suppress(ProcessLookupError):
         os.kill(stall.pid, INTERRUPT_SIGNAL if stall.pid == trainer else signal.SIGKILL)
 
 
-def _say(text: str) -> None:
+def _print_to_stderr(text: str) -> None:
     with contextlib.suppress(OSError):
         print(text, file=sys.stderr, flush=True)
 
