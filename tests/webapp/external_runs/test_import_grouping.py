@@ -173,7 +173,7 @@ def test_the_command_takes_a_folder_and_reports_on_standard_error(api_client, tm
     write(tmp_path, [*files, ("study/seed_2/model.zip", b"PK")])
     (tmp_path / "study/again").symlink_to(tmp_path / "study")
     result = CliRunner().invoke(
-        commands.app, ["import-runs", str(tmp_path / "study"), str(tmp_path / files[0][0]), "--json"]
+        commands.remote_app, ["import-runs", str(tmp_path / "study"), str(tmp_path / files[0][0]), "--json"]
     )
     assert result.exit_code == 0, result.exception
     assert [(run["name"], run["steps"]) for run in json.loads(result.stdout)["runs"]] == [("study", 600)] * 2
