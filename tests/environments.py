@@ -1,4 +1,4 @@
-"""Small environments, tidy and untidy. Also an --env-module."""
+"""Small environments for tests, well-behaved and faulty. The file also serves as an --env-module."""
 
 import ctypes
 import fcntl
@@ -58,14 +58,14 @@ class Echo(gymnasium.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        return self._show(), {}
+        return self._observe(), {}
 
     def step(self, action):
         self.steps += 1
         if self.delay:
             time.sleep(self.delay)
         right = action == self.bit
-        observation = self._show()
+        observation = self._observe()
         if self.steps == self.fail_at:
             if self.how == "segfault":
                 ctypes.string_at(0)
@@ -74,7 +74,7 @@ class Echo(gymnasium.Env):
             observation = observation[:1]
         return observation, float(right), False, False, {"right": right, "is_success": right}
 
-    def _show(self):
+    def _observe(self):
         self.bit = self.np_random.integers(2)
         array = self.array if self.reuse else self.array.copy()
         array[:] = 2 * self.bit - 1
@@ -99,14 +99,14 @@ class Aim(gymnasium.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        return self._show(), {}
+        return self._observe(), {}
 
     def step(self, action):
         assert self.action_space.contains(action)
         reward = 1 - min(1.0, float(np.abs(action - np.array(self.answers[self.bit])).mean()))
-        return self._show(), self.scale * reward, False, False, {}
+        return self._observe(), self.scale * reward, False, False, {}
 
-    def _show(self):
+    def _observe(self):
         self.bit = self.np_random.integers(2)
         return np.full(4, 2 * self.bit - 1, np.float32)
 
@@ -126,15 +126,15 @@ class Doors(gymnasium.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        return self._show()
+        return self._observe()
 
     def step(self, action):
         assert self.open[action], "that door is shut"
         reward = float(action == np.flatnonzero(self.open)[-1])
-        observation, info = self._show(self.spoil)
+        observation, info = self._observe(self.spoil)
         return observation, reward, False, False, info
 
-    def _show(self, spoil=None):
+    def _observe(self, spoil=None):
         self.open = self.np_random.permutation([True, True, False, False]) if spoil is None else np.array(spoil)
         observation = {"action_mask": self.open} if self.source == "observation" else np.resize(self.open, 4)
         return observation, {"action_mask": self.open} if self.source == "info" else {}
@@ -157,15 +157,16 @@ class Witness(Echo):
 
     def __init__(self, delay=0.002, leak=0):
         super().__init__(delay=delay)
-        self.leak, self.hoard = leak, []
+        self.leak, self.leaked = leak, []
 
     def step(self, action):
-        self.hoard += [b"x" * self.leak] * bool(self.leak)
+        if self.leak:
+            self.leaked.append(b"x" * self.leak)
         return *super().step(action)[:4], {"process": os.getpid(), "cores": len(os.sched_getaffinity(0))}
 
 
 class Spot(gymnasium.Env):
-    """A bright square lies in one of three thirds of a noisy picture, and naming that third scores 1."""
+    """A bright square lies in one of three thirds of a noisy image, and naming that third scores 1."""
 
     action_space = spaces.Discrete(3)
 
@@ -174,17 +175,17 @@ class Spot(gymnasium.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        return self._show(), {}
+        return self._observe(), {}
 
     def step(self, action):
         reward = float(action == self.third)
-        return self._show(), reward, False, False, {}
+        return self._observe(), reward, False, False, {}
 
-    def _show(self):
+    def _observe(self):
         self.third, top = self.np_random.integers(3), self.np_random.integers(14)
-        picture = self.np_random.integers(0, 30, self.observation_space.shape, np.uint8)
-        picture[top : top + 6, 7 * self.third :][:, :6] = 255
-        return picture.astype(self.dtype)
+        image = self.np_random.integers(0, 30, self.observation_space.shape, np.uint8)
+        image[top : top + 6, 7 * self.third :][:, :6] = 255
+        return image.astype(self.dtype)
 
 
 class OldGym(gymnasium.Env):

@@ -11,7 +11,7 @@ from tests.workers.training.threaded_roles import ThreadedRoles
 from triga.core import checkpoints
 from triga.core.protocol import Ended, Job, Log, Points, Started
 from triga.workers.plugins.algorithms import parse_local_spec
-from triga.workers.training.jobs import run_job as train_job
+from triga.workers.training.jobs import run_job
 from triga.workers.training.progress import StopRequest
 
 _numbers = itertools.count()
@@ -19,10 +19,12 @@ _numbers = itertools.count()
 
 @dataclass
 class Outcome:
+    """What a run emitted and saved."""
+
     folder: Path
     events: list = field(default_factory=list)
     ended: Ended | None = None
-    parts: dict = field(default_factory=dict)
+    role_endings: dict = field(default_factory=dict)
 
     def curve(self, name):
         return {
@@ -50,11 +52,14 @@ class Outcome:
 
 @pytest.fixture
 def train(cpu, backend, tmp_path):
-    return make_trainer(cpu, backend, tmp_path)
+    return make_train_function(cpu, backend, tmp_path)
 
 
-def make_trainer(device, backend, tmp_path):
-    """Trains in this process. Keywords that are not the spec's own are hyperparameters. `roles` splits the run."""
+def make_train_function(device, backend, tmp_path):
+    """Returns a function that trains in this process. Any keyword that it does not know is a hyperparameter.
+
+    `roles` makes the run distributed, `lose` stops a (role, step) of it, and the `absent` roles never start.
+    """
 
     def run(
         env,
@@ -82,15 +87,16 @@ def make_trainer(device, backend, tmp_path):
         document |= {"evaluation": {"every": 0, "episodes": 3}, **dict(spec)}
         outcome, stop = Outcome(folder or tmp_path / str(next(_numbers))), StopRequest()
         run.stop = stop
+        lost_role, lost_at = lose
 
         def emit(event):
             outcome.events.append(event)
             stop.requested |= isinstance(event, Points) and event.step == stop_at
             stop.requested |= bool(stop_when and stop_when(event))
             if roles:
-                parts.on_event(event)
-                if isinstance(event, Points) and event.step == lose[1] and "time/fps" in event.values:
-                    parts.stops[lose[0]].requested = True
+                threaded_roles.on_event(event)
+                if isinstance(event, Points) and event.step == lost_at and "time/fps" in event.values:
+                    threaded_roles.stops[lost_role].requested = True
 
         job = Job(
             spec=parse_local_spec(document),
@@ -100,10 +106,10 @@ def make_trainer(device, backend, tmp_path):
             resume=bool(folder),
             threads=threads,
         )
-        parts = ThreadedRoles(job, roles, absent)
-        outcome.ended = train_job(parts.coordinator_job if roles else job, emit, stop)
-        parts.join()
-        outcome.parts = parts.endings
+        threaded_roles = ThreadedRoles(job, roles, absent)
+        outcome.ended = run_job(threaded_roles.coordinator_job if roles else job, emit, stop)
+        threaded_roles.join()
+        outcome.role_endings = threaded_roles.endings
         return outcome
 
     return run

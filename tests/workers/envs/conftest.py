@@ -27,8 +27,8 @@ def score():
     """Plays a run's saved policy as `triga evaluate` does."""
 
     def score(run, warn=print, **env_kwargs):
-        snapshot = checkpoints.load_weights(run.folder, "")
-        spec = Spec.model_validate(snapshot.metadata["spec"])
-        return playback.evaluate_saved(spec, snapshot, spec.evaluation.episodes, None, env_kwargs, warn)
+        checkpoint = checkpoints.load_weights(run.folder, "")
+        spec = Spec.model_validate(checkpoint.metadata["spec"])
+        return playback.evaluate_saved(spec, checkpoint, spec.evaluation.episodes, None, env_kwargs, warn)
 
     return score

@@ -1,4 +1,4 @@
-"""Environments for the tests of wrappers, global generators and large observations. Also an --env-module."""
+"""Environments for the tests of wrappers, global generators and large observations. It is also an --env-module."""
 
 import random
 import sys
@@ -21,17 +21,17 @@ class Drain(gymnasium.Env):
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         self.time = 0
-        return self._show(), {}
+        return self._observe(), {}
 
     def step(self, action):
         reward = float(action == (self.time < 10))
         self.time += 1
-        return self._show(), reward, self.time == 20, False, {}
+        return self._observe(), reward, self.time == 20, False, {}
 
     def render(self):
         return np.zeros((2, 2, 3), np.uint8)
 
-    def _show(self):
+    def _observe(self):
         return np.array([self.top - self.time - 20 * (self.time >= 10), 0], self.dtype)
 
 

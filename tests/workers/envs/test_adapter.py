@@ -2,7 +2,6 @@
 
 import sys
 
-import gymnasium
 import numpy as np
 import pytest
 import torch
@@ -10,8 +9,6 @@ from gymnasium import spaces
 
 from tests import environments
 from tests.workers.training.test_trainer import QUICK
-from triga.workers.envs import check, info
-from triga.workers.envs.encoding import observations
 
 
 def test_an_array_that_is_written_again_learns_like_fresh_ones(train):
@@ -50,24 +47,6 @@ def test_a_wrong_shape_blames_the_environment_with_both_shapes_and_the_step(trai
     )
 
 
-def test_a_simulator_with_one_licence_trains_seed_after_seed(train):
-    assert [train("Licensed-v0", seed=seed).ended.state for seed in (1, 2)] == ["finished", "finished"]
-
-
-def test_a_simulator_with_one_licence_is_told_not_to_evaluate_on_the_way(train):
-    ended = train("Licensed-v0", spec={"evaluation": {"every": 50}}).ended
-    assert (ended.cause, ended.steps) == ("refused", 0)
-    assert "the licence is in use" in ended.reason
-    assert "every: 0" in ended.reason
-    assert not environments.Licensed.in_use
-
-
-def test_one_instance_handed_out_twice_is_refused(train, backend):
-    only = environments.Echo()
-    gymnasium.register(f"Singleton{backend}-v0", lambda: only, max_episode_steps=10)
-    assert "same instance" in train(f"Singleton{backend}-v0", spec={"evaluation": {"every": 50}}).ended.reason
-
-
 HARMLESS = {
     "list": ("observation", lambda value: value.tolist()),
     "float64": ("observation", lambda value: value.astype(np.float64)),
@@ -91,9 +70,9 @@ HARMLESS = {
 
 
 @pytest.mark.parametrize(("name", "change"), HARMLESS.values(), ids=HARMLESS)
-def test_a_harmless_form_trains_like_the_tidy_one(train, scripted, name, change):
-    untidy = scripted(edit=lambda env, values: values.update({name: change(values[name])}))
-    assert train(untidy, 120).curves() == train(scripted(), 120).curves()
+def test_a_harmless_form_trains_like_the_usual_one(train, scripted, name, change):
+    unusual = scripted(edit=lambda env, values: values.update({name: change(values[name])}))
+    assert train(unusual, 120).curves() == train(scripted(), 120).curves()
 
 
 FAULTY = {
@@ -136,35 +115,15 @@ def test_an_environment_that_exits_fails_only_its_run(train, scripted):
     assert (ended.state, ended.cause) == ("failed", "environment")
 
 
-def test_a_fault_in_closing_is_only_a_warning(train, scripted, monkeypatch):
+def test_an_error_in_closing_is_only_a_warning(train, scripted, monkeypatch):
     monkeypatch.setattr(environments.Scripted, "close", lambda self: 1 / 0)
     outcome = train(scripted())
     assert outcome.ended.state == "finished"
     assert "ZeroDivisionError" in outcome.warnings[0]
 
 
-def test_numbers_in_info_and_success_become_curves(train, scripted):
-    reused = {}
-
-    def report(env, values):
-        reused.update(time=env.time, parts={"half": torch.tensor([0.5])}, is_success=len(env.actions) % 10 == 0)
-        values["info"] = reused
-
-    outcome = train(scripted(edit=report), spec={"log_every": 100})
-    assert outcome.curve("info/time") == {100: 3, 200: 3}
-    assert outcome.curve("info/parts/half") == {100: 0.5, 200: 0.5}
-    assert outcome.curve("rollout/success_rate") == {100: 0.5, 200: 0.5}
-    assert "info/is_success" not in outcome.curves()
-
-
-def test_info_with_ever_new_keys_is_capped_aloud(train, scripted):
-    outcome = train(scripted(edit=lambda env, values: values.update(info={f"key{len(env.actions)}": 1})))
-    assert sum(name.startswith("info/") for name in outcome.curves()) == info.MAX_KEYS
-    assert "Only the first 64" in outcome.warnings[0]
-
-
 @pytest.mark.parametrize(
-    ("arguments", "field", "mend"),
+    ("arguments", "field", "remedy"),
     [
         ({"action_space": spaces.Box(-1, 1, (2,))}, "algorithm", "Try sac, td3"),
         ({"action_space": spaces.MultiDiscrete([2, 2])}, "algorithm", "Discrete actions"),
@@ -174,50 +133,8 @@ def test_info_with_ever_new_keys_is_capped_aloud(train, scripted):
         ({"observation_space": "wide"}, "env", "self.observation_space"),
     ],
 )
-def test_spaces_that_do_not_fit_are_refused_with_a_mend(train, scripted, arguments, field, mend):
+def test_spaces_that_do_not_fit_are_refused_with_a_remedy(train, scripted, arguments, field, remedy):
     ended = train(scripted(**arguments)).ended
     assert ended.cause == "refused"
     assert ended.reason.startswith(f"{field}: ")
-    assert mend in ended.reason
-
-
-NESTED = spaces.Dict(
-    grid=spaces.Box(-1, 1, (2, 3)),
-    parts=spaces.Tuple([spaces.Discrete(3, start=-1), spaces.MultiBinary(2)]),
-    dials=spaces.MultiDiscrete([2, 3], start=[5, -1]),
-)
-
-
-def test_nested_observations_are_laid_out_as_gymnasium_does_in_any_key_order():
-    encode = observations.make_encoder(NESTED)
-    NESTED.seed(0)
-    for _ in range(20):
-        value = NESTED.sample()
-        np.testing.assert_equal(encode(dict(reversed(value.items()))), spaces.flatten(NESTED, value).astype(np.float32))
-
-
-@pytest.mark.parametrize(
-    ("space", "value"),
-    [
-        (spaces.Discrete(3), -1),  # would index the last place
-        (spaces.Discrete(3), 3),
-        (spaces.Discrete(3), 1.5),
-        (spaces.MultiDiscrete([2, 2]), [2, 0]),  # would spill into its neighbour
-        (spaces.Box(0, 1, (2, 3)), np.zeros((3, 2))),
-        (spaces.Dict(a=spaces.Discrete(2)), {"b": 0}),
-        (spaces.Dict(a=spaces.Discrete(2)), {"a": 0, "b": 0}),
-        (spaces.Tuple([spaces.Discrete(2)] * 2), (0,)),
-    ],
-)
-def test_a_value_outside_its_space_is_never_encoded(space, value):
-    with pytest.raises(observations.InvalidEnvValue):
-        observations.make_encoder(space)(value)
-
-
-def test_check_warns_of_ignored_seeds_endless_episodes_and_no_reward(scripted):
-    env = scripted(length=-1, observe=lambda step: np.random.rand(4), edit=lambda env, values: values.update(reward=0))
-    endless, rewardless, unseeded = check.check_env(env, {}).warnings
-    assert "max_episode_steps" in endless
-    assert "Every reward was 0" in rewardless
-    assert "self.np_random" in unseeded
-    assert check.check_env("CartPole-v1", {}).warnings == []
+    assert remedy in ended.reason

@@ -1,3 +1,5 @@
+"""Atari's preprocessing, compared with Gymnasium's own."""
+
 import cv2
 import gymnasium
 import numpy as np
@@ -14,14 +16,14 @@ WORDS = 84 * 84
 
 def test_frames_and_rewards_are_those_of_gymnasiums_own_preprocessing():
     wrapper = {"AtariWrapper": {"noop_max": 0, "terminal_on_life_loss": False}}
-    ours = EnvAdapter(EnvConfig("BeamRiderNoFrameskip-v4", wrappers=[wrapper])).gym_env
-    theirs = gymnasium.wrappers.AtariPreprocessing(gymnasium.make("BeamRiderNoFrameskip-v4"), noop_max=0)
-    stack, _ = ours.reset(seed=1)
-    theirs.reset(seed=1)
-    frames, total = [theirs.step(action)[0] for action in (1, 2)][-1:], 0  # the opening that starts a game
+    env = EnvAdapter(EnvConfig("BeamRiderNoFrameskip-v4", wrappers=[wrapper])).gym_env
+    reference = gymnasium.wrappers.AtariPreprocessing(gymnasium.make("BeamRiderNoFrameskip-v4"), noop_max=0)
+    stack, _ = env.reset(seed=1)
+    reference.reset(seed=1)
+    frames, total = [reference.step(action)[0] for action in (1, 2)][-1:], 0  # the opening that starts a game
     assert not stack[:3].any()
     for action in np.random.default_rng(0).integers(9, size=400):
-        (stack, *got), (frame, *expected) = ours.step(action)[:4], theirs.step(action)[:4]
+        (stack, *got), (frame, *expected) = env.step(action)[:4], reference.step(action)[:4]
         frames, total = [*frames[-3:], frame], total + got[0]
         assert got == expected
         np.testing.assert_array_equal(stack[-len(frames) :], frames)
@@ -30,24 +32,26 @@ def test_frames_and_rewards_are_those_of_gymnasiums_own_preprocessing():
 
 def test_a_curve_has_a_whole_games_raw_score_while_the_learner_sees_clipped_rewards_and_lives():
     env = EnvAdapter(EnvConfig("SpaceInvadersNoFrameskip-v4", keeps_image_bytes=True))
-    vector, random, steps = (
-        create_local_vec_env([env], VecEnvConfig(WORDS, 2 * WORDS + 4, 0.99, False)),
-        np.random.default_rng(0),
-        [],
-    )
-    paid, step = [], env._step
-    env._step = lambda action: (result := step(action), paid.append(result[1]))[0]
-    vector.reset([3], 0)
-    while not vector.episodes:
-        vector.step(random.integers(6, size=(1, 1)).astype(np.float32))
-        steps.append(vector.transitions[0].copy())
+    vec_env = create_local_vec_env([env], VecEnvConfig(WORDS, 2 * WORDS + 4, 0.99, False))
+    rng, steps, raw_rewards, step = np.random.default_rng(0), [], [], env._step
+
+    def step_and_record(action):
+        result = step(action)
+        raw_rewards.append(result[1])
+        return result
+
+    env._step = step_and_record
+    vec_env.reset([3], 0)
+    while not vec_env.episodes:
+        vec_env.step(rng.integers(6, size=(1, 1)).astype(np.float32))
+        steps.append(vec_env.transitions[0].copy())
     played = columns(np.array(steps), WORDS)
-    assert vector.episodes[0][:2] == (sum(paid), len(steps))
-    assert max(paid) > 1 == played.rewards.max()
-    assert played.rewards.sum() == np.count_nonzero(paid)
+    assert vec_env.episodes[0][:2] == (sum(raw_rewards), len(steps))
+    assert max(raw_rewards) > 1 == played.rewards.max()
+    assert played.rewards.sum() == np.count_nonzero(raw_rewards)
     ends = np.flatnonzero(played.discounts == 0)
     assert (len(ends), ends[-1], played.continues[ends].any()) == (3, len(steps) - 1, False)
-    firsts = np.vstack([played.observations[ends[:-1] + 1], vector.observations]).view(np.uint8).reshape(3, 4, -1)
+    firsts = np.vstack([played.observations[ends[:-1] + 1], vec_env.observations]).view(np.uint8).reshape(3, 4, -1)
     assert firsts.any(2).tolist() == [[False, False, False, True]] * 3  # nothing of the life before
 
 
@@ -56,7 +60,8 @@ def test_a_time_limit_counts_the_agents_steps_and_is_no_termination():
     env.reset(0)
     assert [env.step(0)[2:4] for _ in range(7)] == [(False, False)] * 6 + [(False, True)]
     ale = env.gym_env.unwrapped.ale
-    before, _ = ale.getEpisodeFrameNumber(), env.step(0)
+    before = ale.getEpisodeFrameNumber()
+    env.step(0)
     assert ale.getEpisodeFrameNumber() - before == 4  # and not 16, as v5's own skip would make it
 
 
@@ -74,9 +79,9 @@ def test_a_wrong_use_of_the_wrapper_is_refused(env, wrappers, message):
 
 
 @pytest.mark.parametrize("side", [84, 42, 64, 105, 160, 168, 252])
-def test_shrinking_only_what_changed_gives_the_whole_screens_frame(side):
-    random, screen, shrinker = np.random.default_rng(side), np.zeros((210, 160), np.uint8), _Downscaler(210, 160, side)
+def test_downscaling_only_what_changed_gives_the_whole_screens_frame(side):
+    rng, screen, downscaler = np.random.default_rng(side), np.zeros((210, 160), np.uint8), _Downscaler(210, 160, side)
     for count in (0, 210, 0, 1, 3, 20, 100):
-        screen[random.choice(210, count, replace=False)] = random.integers(0, 256, (count, 160))
+        screen[rng.choice(210, count, replace=False)] = rng.integers(0, 256, (count, 160))
         whole = cv2.resize(screen, (side, side), interpolation=cv2.INTER_AREA)
-        np.testing.assert_array_equal(shrinker.downscale(screen), whole)
+        np.testing.assert_array_equal(downscaler.downscale(screen), whole)

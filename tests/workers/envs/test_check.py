@@ -91,3 +91,12 @@ def test_a_long_traceback_keeps_both_ends_and_a_misspelt_argument_has_none(regis
     with pytest.raises(BadInput) as refusal:
         check.check_env("CartPole-v1", {"gravty": 1})
     assert "Traceback" not in str(refusal.value)
+
+
+def test_check_warns_of_ignored_seeds_endless_episodes_and_no_reward(scripted):
+    env = scripted(length=-1, observe=lambda step: np.random.rand(4), edit=lambda env, values: values.update(reward=0))
+    endless, rewardless, unseeded = check.check_env(env, {}).warnings
+    assert "max_episode_steps" in endless
+    assert "Every reward was 0" in rewardless
+    assert "self.np_random" in unseeded
+    assert check.check_env("CartPole-v1", {}).warnings == []

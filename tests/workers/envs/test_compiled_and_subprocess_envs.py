@@ -27,9 +27,8 @@ def test_auto_steps_the_plain_environment_in_the_kernel_and_evaluates_on_gymnasi
 def test_the_kernel_counts_rounds_in_episodes_too(train):
     settings = {"train_freq": [3, "episode"], "gradient_steps": -1, "learning_starts": 20}
     spec = {"env_kwargs": {"max_episode_steps": 5}}
-    assert [
-        train("CartPole-v1", 100, spec={**spec, "native_env": each}, **settings).ended.updates for each in (True, False)
-    ] == [75, 75]
+    for native_env in (True, False):
+        assert train("CartPole-v1", 100, spec={**spec, "native_env": native_env}, **settings).ended.updates == 75
 
 
 class Heavier(CartPoleEnv):
@@ -93,7 +92,7 @@ def test_processes_give_the_same_run_as_one(train, modules):
     ("how", "reason"),
     [("raise", "At copy 1's step 9, the environment Echo-v0 raised RuntimeError"), ("segfault", "killed by SIGSEGV")],
 )
-def test_a_fault_in_a_process_fails_the_run_with_its_cause(train, modules, how, reason):
+def test_an_error_in_a_subprocess_fails_the_run_with_its_cause(train, modules, how, reason):
     spec = {"env_processes": 2, "env_kwargs": {"fail_at": 9, "how": how}}
     ended = train("Echo-v0", 300, n_envs=3, spec=spec).ended
     assert (ended.state, ended.cause, ended.steps) == ("failed", "environment", 24)

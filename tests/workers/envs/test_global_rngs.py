@@ -31,8 +31,10 @@ def test_an_evaluation_repeats_in_the_command_and_in_a_video(train, score, tmp_p
     run = train("Noisy-v0", 20, "a2c", spec=noisy(source))
     disturb()
     assert score(run).returns == [run.ended.eval_mean]
-    snapshot = checkpoints.load_weights(run.folder, "")
-    recorded = playback.record_video(Spec.model_validate(snapshot.metadata["spec"]), snapshot, tmp_path / "video.webm")
+    checkpoint = checkpoints.load_weights(run.folder, "")
+    recorded = playback.record_video(
+        Spec.model_validate(checkpoint.metadata["spec"]), checkpoint, tmp_path / "video.webm"
+    )
     assert recorded.score == run.ended.eval_mean
 
 

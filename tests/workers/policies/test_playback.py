@@ -1,3 +1,5 @@
+"""Evaluating and recording a saved policy."""
+
 import av
 import gymnasium
 import numpy as np
@@ -36,12 +38,12 @@ gymnasium.register("Lamp-v0", Lamp)
 
 
 def record(run, path, name=checkpoints.POLICY, **kwargs):
-    snapshot = checkpoints.load(run.folder / name)
-    spec = Spec.model_validate(snapshot.metadata["spec"])
-    outcome = playback.record_video(spec, snapshot, path, env_kwargs=kwargs)
+    checkpoint = checkpoints.load(run.folder / name)
+    spec = Spec.model_validate(checkpoint.metadata["spec"])
+    outcome = playback.record_video(spec, checkpoint, path, env_kwargs=kwargs)
     with av.open(str(path)) as file:
         frames = [frame.to_ndarray(format="rgb24") for frame in file.decode(video=0)]
-    return outcome, frames, playback.evaluate_saved(spec, snapshot, 1, None, {}).returns
+    return outcome, frames, playback.evaluate_saved(spec, checkpoint, 1, None, {}).returns
 
 
 def test_a_kept_policys_video_is_its_evaluations_first_episode(train, tmp_path):

@@ -41,7 +41,7 @@ def test_the_probe_at_launch_finds_that_it_takes_no_render_mode(env):
 
 
 @pytest.mark.parametrize("env", ["CartPole-v1", "FrozenLake-v1", "Pendulum-v1"])
-def test_gymnasiums_own_have_no_obstacle(env):
+def test_gymnasiums_own_can_be_recorded(env):
     assert probing.probe(ProbeRequest(spec=spec_of(env)), []).render_obstacle == ""
 
 

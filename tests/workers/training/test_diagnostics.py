@@ -1,3 +1,5 @@
+"""The warnings that a run gives when its metrics show that training goes wrong."""
+
 from dataclasses import replace
 
 import pytest
@@ -10,7 +12,7 @@ EPISODES = {"rollout/ep_rew_mean": 20, "rollout/ep_len_mean": 20}  # with gamma 
 
 
 @pytest.mark.parametrize(
-    ("algorithm", "well", "ill", "words"),
+    ("algorithm", "healthy", "unhealthy", "words"),
     [
         ("dqn", {"train/q_mean": 150}, {"train/q_mean": -250}, "values are diverging"),
         ("ppo", {"train/entropy_loss": -0.3}, {"train/entropy_loss": -0.001}, "entropy has collapsed"),
@@ -23,12 +25,12 @@ EPISODES = {"rollout/ep_rew_mean": 20, "rollout/ep_len_mean": 20}  # with gamma 
         ),
     ],
 )
-def test_a_trouble_is_named_once_and_only_when_it_lasts(algorithm, well, ill, words):
-    troubles = Diagnostics(replace(cases.random_case(algorithm, 0).config, normalisation=Normalisation()))
-    passing = [ill] * 4 + [ill | well]
-    assert not any(troubles.check(EPISODES | values, 0.1) for values in passing * 2)
-    (sentence,) = [each for _ in range(12) for each in troubles.check(EPISODES | ill, 0.1)]
-    assert words in sentence
+def test_a_symptom_is_reported_once_and_only_when_it_lasts(algorithm, healthy, unhealthy, words):
+    diagnostics = Diagnostics(replace(cases.random_case(algorithm, 0).config, normalisation=Normalisation()))
+    passing = [unhealthy] * 4 + [unhealthy | healthy]
+    assert not any(diagnostics.check(EPISODES | values, 0.1) for values in passing * 2)
+    (message,) = [warning for _ in range(12) for warning in diagnostics.check(EPISODES | unhealthy, 0.1)]
+    assert words in message
 
 
 def test_a_real_run_is_told_of_its_collapsed_entropy_and_a_sound_one_of_nothing(train):

@@ -9,7 +9,6 @@ import triga
 from tests import environments
 from tests.marks import long
 from triga.core import checkpoints
-from triga.workers.envs.encoding import actions
 
 REPLAY = {"learning_rate": 3e-3, "gamma": 0.1, "net_arch": [32], "batch_size": 32}
 NOISY = {**REPLAY, "noise_type": "normal", "noise_std": 0.5}
@@ -106,8 +105,9 @@ def test_short_episodes_do_not_count_more_often_in_evaluation(train, scripted):
 
 def test_a_squashed_output_of_zero_acts_as_the_middle_of_the_box(train, scripted):
     still = {**SETTINGS["td3"], "noise_type": None, "noise_std": None, "learning_starts": 0, "gradient_steps": 0}
-    first = train(env := scripted_for(scripted, "td3"), 5, "td3", **still)
-    saved = checkpoints.load(path := first.folder / checkpoints.POLICY)
+    env = scripted_for(scripted, "td3")
+    path = train(env, 5, "td3", **still).folder / checkpoints.POLICY
+    saved = checkpoints.load(path)
     checkpoints.save(path, saved._replace(arrays={name: 0 * array for name, array in saved.arrays.items()}))
     train(env, 5, "td3", spec={"init_from": str(path)}, **still)
     assert np.array(scripted.made[-1].actions).tolist() == [[4, -0.5]] * 20  # in training, and in evaluation
@@ -119,36 +119,6 @@ def test_unbounded_actions_are_refused_where_they_would_be_squashed(train, scrip
     ended = train(scripted(action_space=spaces.Box(0, high, (2,))), 5, algorithm).ended
     assert (ended.cause, ended.steps) == ("refused", 0)
     assert "unbounded" in ended.reason
-
-
-@pytest.mark.parametrize("squashed", [True, False])
-@pytest.mark.parametrize(
-    "space",
-    [
-        spaces.Box(-1, 3, (2, 1, 2), np.float64),
-        spaces.Box(0.1, 0.7, (), np.float32),
-        spaces.Box(0, 255, (3,), np.uint8),
-        spaces.Box(-2, 5, (2,), np.int32),
-        spaces.Box(-1, 1, (2,), np.float16),
-        spaces.Box(np.float32([1, 0]), np.float32([1, 2])),
-    ],
-    ids=str,
-)
-def test_an_action_lies_in_a_box_of_any_shape_and_type_and_reaches_its_ends(space, squashed):
-    decode, reach = actions.make_decoder(space, squashed), 1 if squashed else 1000
-    for value, end in ((-reach, space.low), (reach, space.high), (0.3, None)):
-        action = decode(np.full(space.low.size, value, np.float32))
-        assert space.contains(action)
-        assert action.dtype == space.dtype
-        assert end is None or (action == end).all()
-
-
-@pytest.mark.parametrize("squashed", [True, False])
-@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
-def test_a_box_of_one_number_is_decoded_like_any_other(squashed, dtype):
-    one, other = (actions.make_decoder(spaces.Box(-0.5, 1.75, shape, dtype), squashed) for shape in ((1,), (1, 1)))
-    for row in np.random.default_rng(0).standard_normal((200, 1), np.float32):
-        np.testing.assert_array_equal(one(row), other(row)[0], strict=True)
 
 
 @pytest.mark.parametrize(
@@ -231,8 +201,8 @@ def test_init_from_starts_with_another_runs_weights_and_a_fresh_optimiser(train)
 
 @pytest.mark.parametrize("every", [0, 20])
 def test_evaluation_has_its_own_env_kwargs(train, every):
-    def run(own):
-        evaluation = {"every": every, "env_kwargs": own}
+    def run(env_kwargs):
+        evaluation = {"every": every, "env_kwargs": env_kwargs}
         return train("Echo-v0", 40, spec={"env_kwargs": {"max_episode_steps": 4}, "evaluation": evaluation})
 
     outcome = run({"max_episode_steps": 7})

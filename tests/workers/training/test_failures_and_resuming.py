@@ -15,7 +15,7 @@ from triga.workers.training import trainer
 OFTEN = {"evaluation": {"every": 50, "episodes": 1}}
 
 
-def test_a_fault_of_the_environment_leaves_a_checkpoint_and_the_best_policy(train):
+def test_an_error_in_the_environment_leaves_a_checkpoint_and_the_best_policy(train):
     failed = train("Echo-v0", 400, spec={**OFTEN, "env_kwargs": {"fail_at": 300}})
     assert (failed.ended.cause, failed.checkpoint.metadata["step"]) == ("environment", 299)
     assert checkpoints.load(failed.folder / checkpoints.BEST).metadata["eval_mean"] == max(
@@ -103,7 +103,7 @@ def test_a_run_says_what_it_left_unused(train, scripted, edit, steps, warning):
     assert warning in only
 
 
-IN_KERNEL = {
+COMPILED_CASES = {
     "dqn": ("CartPole-v1", {"n_envs": 2, "n_steps": 3, "prioritized_replay": True, "learning_rate": "lin_1e-3"}),
     "td3": ("Pendulum-v1", {"noise_type": "ornstein-uhlenbeck", "normalize": True, "batch_size": 16}),
     "sac": ("MountainCarContinuous-v0", {"train_freq": 7, "gradient_steps": 3, "batch_size": 16}),
@@ -112,9 +112,9 @@ IN_KERNEL = {
 
 
 @pytest.mark.parametrize("backend", ["opencl"])
-@pytest.mark.parametrize("algorithm", [long(name) if name == "sac" else name for name in IN_KERNEL])
-def test_a_run_in_the_kernel_that_is_paused_within_episodes_ends_bit_for_bit_the_same(train, algorithm):
-    env, settings = IN_KERNEL[algorithm]
+@pytest.mark.parametrize("algorithm", [long(name) if name == "sac" else name for name in COMPILED_CASES])
+def test_a_run_on_a_compiled_env_that_is_paused_within_episodes_ends_bit_for_bit_the_same(train, algorithm):
+    env, settings = COMPILED_CASES[algorithm]
 
     def run(**pause):
         return train(
@@ -124,7 +124,7 @@ def test_a_run_in_the_kernel_that_is_paused_within_episodes_ends_bit_for_bit_the
     whole, first = run(), run(stop_at=150)
     second = run(folder=first.folder, stop_at=570)
     last = run(folder=first.folder)
-    assert [each.ended.steps for each in (first, second, last)] == [150, 570, 900]
+    assert [outcome.ended.steps for outcome in (first, second, last)] == [150, 570, 900]
     np.testing.assert_equal(last.checkpoint.arrays, whole.checkpoint.arrays)
     for name, curve in whole.curves().items():
         assert first.curve(name) | second.curve(name) | last.curve(name) == curve

@@ -1,4 +1,4 @@
-"""Whole runs on pictures."""
+"""Whole runs on images."""
 
 import gymnasium
 import numpy as np
@@ -7,7 +7,6 @@ import pytest
 import triga
 from tests.interop.test_onnx_export import session_of
 from triga.workers.backends import autotuning
-from triga.workers.envs.encoding import observations
 
 SETTINGS = {
     "dqn": {"steps": 1200, "learning_rate": 1e-3, "gamma": 0.3, "target_update_interval": 100, "batch_size": 16},
@@ -24,9 +23,9 @@ def test_it_learns_and_its_policy_plays_the_same_in_numpy_and_onnxruntime(train,
     assert (run.started.backend, run.warnings) == (backend, [])
     assert run.ended.eval_mean >= 9  # of 10, and 3.3 by chance
     env, policy = gymnasium.make("Spot-v0"), triga.load(run.folder)
-    pictures = np.array([env.reset(seed=seed)[0] for seed in range(30)])
-    (actions,) = session_of(run).run(None, {"observation": pictures})
-    assert actions.tolist() == [policy.predict(each) for each in pictures]
+    images = np.array([env.reset(seed=seed)[0] for seed in range(30)])
+    (actions,) = session_of(run).run(None, {"observation": images})
+    assert actions.tolist() == [policy.predict(image) for image in images]
     assert set(actions) == {0, 1, 2}
 
 
@@ -34,13 +33,13 @@ def test_it_learns_and_its_policy_plays_the_same_in_numpy_and_onnxruntime(train,
 @pytest.mark.parametrize(
     ("algorithm", "roles"), [("dqn", "actor@far replay"), ("ppo", "actor actor:torch@far"), ("a3c", "actor actor@far")]
 )
-def test_a_split_run_learns(train, algorithm, roles):
+def test_a_distributed_run_learns(train, algorithm, roles):
     run = train("Spot-v0", algorithm=algorithm, roles=roles, **SETTINGS[algorithm])
     assert (run.ended.state, run.ended.eval_mean >= 9) == ("finished", True), run.ended
 
 
 @only_opencl
-def test_a_run_resumes_with_its_frames_on_the_other_back_end_and_split(train):
+def test_a_run_resumes_with_its_frames_on_the_other_back_end_and_distributed(train):
     settings = SETTINGS["dqn"] | {"steps": 400, "buffer_size": 150, "n_steps": 2}
     spec = {"log_every": 100, "wrappers": [{"FrameStackObservation": {"stack_size": 2}}]}
     first = train("Spot-v0", stop_at=200, spec=spec, **settings)
@@ -49,7 +48,7 @@ def test_a_run_resumes_with_its_frames_on_the_other_back_end_and_split(train):
     assert len(frames) <= 3 * (150 + 16)  # three colours for each step and each episode's start
     second = train("Spot-v0", folder=first.folder, stop_at=300, spec=spec | {"backend": "torch"}, **settings)
     third = train("Spot-v0", folder=first.folder, roles="actor replay", spec=spec, **settings)
-    assert [(it.started.step, it.ended.updates, it.warnings) for it in (second, third)] == [
+    assert [(run.started.step, run.ended.updates, run.warnings) for run in (second, third)] == [
         (200, 50, []),
         (300, 75, []),
     ]
@@ -59,7 +58,11 @@ def test_a_run_resumes_with_its_frames_on_the_other_back_end_and_split(train):
 @pytest.mark.parametrize("slowed", ["opencl", "torch"])
 def test_auto_takes_the_back_end_that_it_times_as_the_faster(train, monkeypatch, slowed):
     timed = autotuning._step_seconds
-    monkeypatch.setattr(autotuning, "_step_seconds", lambda it, *rest: timed(it, *rest) + 100 * (it.name == slowed))
+    monkeypatch.setattr(
+        autotuning,
+        "_step_seconds",
+        lambda backend, *rest: timed(backend, *rest) + (100 if backend.name == slowed else 0),
+    )
     started = train("Spot-v0", 20, cnn="small", batch_size=16, spec={"backend": "auto"}).started
     assert {started.backend, slowed} == {"opencl", "torch"}
     assert "timed as the faster" in started.reason
@@ -81,8 +84,8 @@ def test_what_cannot_work_is_refused(train, env, changes, message):
 
 
 @pytest.mark.parametrize("backend", ["torch"])
-def test_a_picture_of_whole_floats_is_the_same_picture(train):
-    runs = [train("Spot-v0", 120, spec={"env_kwargs": {"dtype": each}}) for each in ("uint8", "float64")]
+def test_an_image_of_whole_floats_trains_like_one_of_bytes(train):
+    runs = [train("Spot-v0", 120, spec={"env_kwargs": {"dtype": dtype}}) for dtype in ("uint8", "float64")]
     assert runs[0].curve("train/loss") == runs[1].curve("train/loss") != {}
 
 
@@ -91,8 +94,3 @@ def test_a_game_that_loses_its_preprocessing_to_other_wrappers_is_warned_of(trai
     spec = {"wrappers": [{"TimeLimit": {"max_episode_steps": 5}}], "evaluation": {"every": 0, "episodes": 1}}
     run = train("PongNoFrameskip-v4", 5, "a2c", spec=spec, cnn="small")
     assert any("only if AtariWrapper is the first" in line for line in run.warnings), run.ended
-
-
-def test_a_picture_of_floats_is_known_for_one():
-    assert observations.describe(gymnasium.spaces.Box(0, 1, (40, 40, 3)))["pixels"]
-    assert not observations.describe(gymnasium.spaces.Box(0, 1, (40, 4, 3)))["pixels"]

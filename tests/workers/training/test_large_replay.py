@@ -9,8 +9,8 @@ import pytest
 
 import triga
 from tests import harness
-from tests.workers.training.drivers.test_batched import job_for, travel
-from tests.workers.training.test_failures_and_resuming import IN_KERNEL
+from tests.workers.training.drivers.test_batched import job_for, train_batched
+from tests.workers.training.test_failures_and_resuming import COMPILED_CASES
 from triga.core import checkpoints
 from triga.core.errors import BadInput
 from triga.core.protocol import Saved
@@ -30,8 +30,8 @@ def small_segments(monkeypatch):
     monkeypatch.setattr(replay_files, "MIN_SEGMENT_BYTES", 2000)
 
 
-def in_kernel(train, algorithm="dqn", steps=900, log_every=30, **changes):
-    env, settings = IN_KERNEL[algorithm]
+def train_compiled(train, algorithm="dqn", steps=900, log_every=30, **changes):
+    env, settings = COMPILED_CASES[algorithm]
     spec = OFTEN | {"native_env": True, "log_every": log_every}
     return train(env, steps, algorithm, spec=spec, net_arch=[16], **settings | changes)
 
@@ -46,26 +46,28 @@ def rows_in(arrays):
 
 def saved_rows(folder):
     """The whole replay of the newest checkpoint, oldest first."""
-    arrays, facts = newest(folder)
-    older = [checkpoints.load_segment(folder, segment)["rows"] for segment in checkpoints.segments_of(facts)]
+    arrays, metadata = newest(folder)
+    older = [checkpoints.load_segment(folder, segment)["rows"] for segment in checkpoints.segments_of(metadata)]
     return np.concatenate([*older, rows_in(arrays)])[-int(arrays["replay.filled"]) :]
 
 
 def assert_same_end(folder, other):
-    np.testing.assert_equal(*(checkpoints.load(each / checkpoints.POLICY).arrays for each in (folder, other)))
+    np.testing.assert_equal(*(checkpoints.load(path / checkpoints.POLICY).arrays for path in (folder, other)))
     np.testing.assert_array_equal(saved_rows(folder), saved_rows(other))
     rows = {f"replay.{name}" for name in COLUMNS}  # how many are outside the segments depends on when it saved
-    np.testing.assert_equal(*({k: v for k, v in newest(it).arrays.items() if k not in rows} for it in (folder, other)))
+    np.testing.assert_equal(
+        *({k: v for k, v in newest(path).arrays.items() if k not in rows} for path in (folder, other))
+    )
 
 
 def copy_at(step, folder, copy):
     """For `stop_when`. The copy is what a kill would leave just after the checkpoint of that step was written."""
 
-    def see(event):
+    def copy_if_saved(event):
         if isinstance(event, Saved) and event.name == checkpoints.checkpoint_name(step):
             shutil.copytree(folder, copy)
 
-    return see
+    return copy_if_saved
 
 
 def flip_a_bit(path):
@@ -77,19 +79,19 @@ def flip_a_bit(path):
 @pytest.mark.parametrize("algorithm", ["sac", "dqn"])
 def test_a_run_that_is_killed_after_a_checkpoint_ends_bit_for_bit_the_same(train, tmp_path, small_segments, algorithm):
     whole, killed = tmp_path / "whole", tmp_path / "killed"
-    in_kernel(train, algorithm, buffer_size=400, folder=whole, stop_when=copy_at(570, whole, killed))
+    train_compiled(train, algorithm, buffer_size=400, folder=whole, stop_when=copy_at(570, whole, killed))
     assert len(checkpoints.segments_of(newest(killed).metadata)) > 3
-    resumed = in_kernel(train, algorithm, buffer_size=400, folder=killed)
+    resumed = train_compiled(train, algorithm, buffer_size=400, folder=killed)
     assert (resumed.started.step, resumed.started.replay_lost_at, resumed.warnings) == (570, None, [])
     assert_same_end(killed, whole)
 
 
 @only_opencl
 def test_going_on_with_another_gamma_discounts_the_stored_transitions_by_it(train, tmp_path, small_segments):
-    in_kernel(train, steps=300, gamma=0.9, folder=tmp_path)
+    train_compiled(train, steps=300, gamma=0.9, folder=tmp_path)
     before = saved_rows(tmp_path)[:, -2]
     assert set(before) == {0, np.float32(0.9)}
-    in_kernel(train, steps=330, gamma=0.99, folder=tmp_path)
+    train_compiled(train, steps=330, gamma=0.99, folder=tmp_path)
     np.testing.assert_array_equal(saved_rows(tmp_path)[:300, -2], np.float32(0.99) * (before > 0))
     np.testing.assert_allclose(rediscount(np.float32([0, 0.9, 0.9**3]), 0.9, 0.5), [0, 0.5, 0.125])
 
@@ -120,10 +122,10 @@ def test_sac_with_a_replay_of_200_mb_is_killed_and_ends_bit_for_bit_the_same(cpu
 
 @only_opencl
 def test_training_further_keeps_a_replay_of_over_16_mb_and_writes_none_of_it_again(train):
-    first = in_kernel(train, steps=400_000, train_freq=10_000, log_every=100_000)
+    first = train_compiled(train, steps=400_000, train_freq=10_000, log_every=100_000)
     before, files = saved_rows(first.folder), set(first.folder.glob("replay-*"))
     assert (len(before), before.nbytes > 16 * 2**20) == (400_000, True)
-    further = in_kernel(train, steps=400_100, train_freq=10_000, folder=first.folder)
+    further = train_compiled(train, steps=400_100, train_freq=10_000, folder=first.folder)
     assert (further.warnings, further.started.replay_lost_at) == ([], None)
     after = saved_rows(first.folder)
     assert len(after) == 400_100
@@ -133,8 +135,8 @@ def test_training_further_keeps_a_replay_of_over_16_mb_and_writes_none_of_it_aga
 
 @only_opencl
 def test_a_ring_that_wraps_frees_its_old_files(train, small_segments):
-    folder = in_kernel(train, steps=3000, buffer_size=200).folder
-    assert sum(len(checkpoints.load_segment(folder, it)["rows"]) for it in listed_in(folder)) <= 200 + 2 * 60
+    folder = train_compiled(train, steps=3000, buffer_size=200).folder
+    assert sum(len(checkpoints.load_segment(folder, segment)["rows"]) for segment in listed_in(folder)) <= 200 + 2 * 60
     assert {path.name for path in folder.glob("replay-*")} == {segment.name for segment in listed_in(folder)}
 
 
@@ -146,11 +148,11 @@ def listed_in(folder):
 @only_opencl
 @pytest.mark.parametrize("victim", ["checkpoint", "segment"])
 def test_the_checkpoint_before_a_damaged_one_has_its_whole_replay(train, small_segments, victim):
-    whole, folder = in_kernel(train).folder, in_kernel(train, stop_at=300).folder
+    whole, folder = train_compiled(train).folder, train_compiled(train, stop_at=300).folder
     (last, earlier) = checkpoints.checkpoints_in(folder)
     (only_in_last,) = set(checkpoints.segment_names_in(last)) - set(checkpoints.segment_names_in(earlier))
     flip_a_bit(last if victim == "checkpoint" else folder / only_in_last)
-    resumed = in_kernel(train, folder=folder)
+    resumed = train_compiled(train, folder=folder)
     assert (resumed.started.step, resumed.started.replay_lost_at) == (270, None)
     assert "checksum" in resumed.warnings[0]
     assert_same_end(folder, whole)
@@ -158,43 +160,45 @@ def test_the_checkpoint_before_a_damaged_one_has_its_whole_replay(train, small_s
 
 @only_opencl
 def test_damage_to_a_shared_segment_costs_only_its_rows_and_marks_the_run_for_good(train, small_segments):
-    folder = in_kernel(train, stop_at=300).folder
+    folder = train_compiled(train, stop_at=300).folder
     before, lost = saved_rows(folder), checkpoints.segments_of(newest(folder).metadata)[1]
     (folder / lost.name).unlink()
-    resumed = in_kernel(train, folder=folder, stop_at=330)
+    resumed = train_compiled(train, folder=folder, stop_at=330)
     assert (resumed.started.step, resumed.started.replay_lost_at) == (300, 300)
     assert resumed.warnings[-1].startswith("Only 240 of the replay's 300 transitions could be read.")
     expected = np.delete(before, range(lost.first, lost.end), axis=0)
     expected[lost.first - 2 : lost.first, -1] = 0  # no n-step return crosses the gap
     np.testing.assert_array_equal(saved_rows(folder)[:-30], expected)
-    again = in_kernel(train, folder=folder)
+    again = train_compiled(train, folder=folder)
     assert (again.started.step, again.started.replay_lost_at, again.warnings) == (330, 300, [])
 
 
 @only_opencl
 def test_the_main_file_alone_gives_the_weights(train, small_segments, tmp_path):
-    folder = in_kernel(train, stop_at=300).folder
-    (alone := tmp_path / "alone").mkdir()
+    folder = train_compiled(train, stop_at=300).folder
+    alone = tmp_path / "alone"
+    alone.mkdir()
     path = shutil.copy(checkpoints.checkpoints_in(folder)[0], alone)
     assert triga.load(path).predict(np.zeros(4)) in (0, 1)
-    env, settings = IN_KERNEL["dqn"]
+    env, settings = COMPILED_CASES["dqn"]
     assert (
         train(env, 10, net_arch=[16], spec={"init_from": str(path), "native_env": True}, **settings).ended.steps == 10
     )
     with pytest.raises(BadInput, match="holds rows of a replay, and no weights"):
         triga.load(next(folder.glob("replay-*")))
-    resumed = in_kernel(train, folder=alone)
+    resumed = train_compiled(train, folder=alone)
     assert (resumed.started.replay_lost_at, resumed.ended.state) == (300, "finished")
     assert "so 98 steps refill it first" in resumed.warnings[-1]
 
 
 @only_opencl
 def test_a_run_with_no_training_left_needs_no_segment_and_still_lists_them(train, small_segments, tmp_path):
-    folder = in_kernel(train, steps=300).folder
+    folder = train_compiled(train, steps=300).folder
     before = newest(folder)
-    (alone := tmp_path / "alone").mkdir()
+    alone = tmp_path / "alone"
+    alone.mkdir()
     shutil.copy(checkpoints.checkpoints_in(folder)[0], alone)
-    assert in_kernel(train, steps=300, folder=alone).warnings == []
+    assert train_compiled(train, steps=300, folder=alone).warnings == []
     np.testing.assert_equal(newest(alone), before)
 
 
@@ -232,16 +236,16 @@ def test_shards_that_wrap_save_their_newest_rows_once(train, scripted, small_seg
 
 
 @pytest.mark.parametrize("backend", ["torch"])
-def test_pictures_survive_in_segments_fused_and_sharded(train, small_segments):
+def test_images_survive_in_segments_fused_and_sharded(train, small_segments):
     settings = {"cnn": "small", "buffer_size": 60, "n_steps": 2, "train_freq": 30, "learning_starts": 0}
     spec = OFTEN | {"wrappers": [{"FrameStackObservation": {"stack_size": 2}}]}
 
     def frames_by_row(folder):
-        arrays, facts = newest(folder)
-        blocks = [checkpoints.load_segment(folder, segment) for segment in checkpoints.segments_of(facts)]
+        arrays, metadata = newest(folder)
+        blocks = [checkpoints.load_segment(folder, segment) for segment in checkpoints.segments_of(metadata)]
         blocks.append({"rows": rows_in(arrays), "frames": arrays["replay.frames"]})
-        pictures = [it["frames"][it["rows"][:, :6].view(np.int32)] for it in blocks]
-        return [picture.tobytes() for picture in np.concatenate(pictures)[-60:]]
+        images = [block["frames"][block["rows"][:, :6].view(np.int32)] for block in blocks]
+        return [image.tobytes() for image in np.concatenate(images)[-60:]]
 
     folder = train("Spot-v0", 90, spec=spec, **settings).folder
     for steps, roles in ((110, "actor replay replay"), (130, "")):
@@ -250,13 +254,13 @@ def test_pictures_survive_in_segments_fused_and_sharded(train, small_segments):
         assert set(before[-30:]) <= set(frames_by_row(folder))
 
 
-def test_runs_that_share_a_launch_each_keep_their_own_replay(cpu, tmp_path, small_segments):
+def test_batched_runs_each_keep_their_own_replay(cpu, tmp_path, small_segments):
     def jobs(name, resume=False):
         return [job_for(cpu, tmp_path / name, "dqn", seed, resume) for seed in range(6)]
 
-    whole = travel(jobs("whole"))
-    travel(jobs("paused"), dict.fromkeys(range(6), 300))
-    for resumed, uninterrupted in zip(travel(jobs("paused", resume=True)), whole, strict=True):
+    whole = train_batched(jobs("whole"))
+    train_batched(jobs("paused"), dict.fromkeys(range(6), 300))
+    for resumed, uninterrupted in zip(train_batched(jobs("paused", resume=True)), whole, strict=True):
         assert (resumed.started.step, bool(listed_in(resumed.folder))) == (300, True)
         assert_same_end(resumed.folder, uninterrupted.folder)
 

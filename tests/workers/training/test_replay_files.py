@@ -22,7 +22,7 @@ from triga.workers.training.replay_files import ReplayFiles
 ROW_BYTES = 48
 
 
-class Holder(ReplayBufferAgent):
+class ReplayOnlyAgent(ReplayBufferAgent):
     """An agent with a replay and no networks."""
 
     updates = choose = td_errors = update = None
@@ -36,14 +36,14 @@ class Holder(ReplayBufferAgent):
             self.replay.tree.update(slots, self.replay.rows[slots, -3])  # so a row's priority is its number
 
 
-def holder(steps, envs=1):
+def make_agent(steps, envs=1):
     priorities = PrioritizedReplayConfig(1, LinearSchedule(1, 1), 0)
-    return Holder(replace(selftest.CONFIG, capacity=steps * envs, envs=envs, priorities=priorities))
+    return ReplayOnlyAgent(replace(selftest.CONFIG, capacity=steps * envs, envs=envs, priorities=priorities))
 
 
 @pytest.fixture(autouse=True, scope="module")
 def _small_segments():
-    sizes = {"SMALL_REPLAY_BYTES": 6 * ROW_BYTES, "LEAST_SEGMENT_BYTES": 4 * ROW_BYTES}
+    sizes = {"SMALL_REPLAY_BYTES": 6 * ROW_BYTES, "MIN_SEGMENT_BYTES": 4 * ROW_BYTES}
     with mock.patch.multiple(replay_files, **sizes), mock.patch.object(serialisation, "BLOCK_BYTES", 10 * ROW_BYTES):
         yield
 
@@ -56,15 +56,16 @@ STAGE = st.tuples(st.integers(0, 25), st.none() | st.just("same") | st.integers(
 def test_any_history_of_checkpoints_and_capacities_keeps_the_newest_rows(envs, capacity, stages):
     """A stage adds steps and saves. Then it may resume, at the same capacity or at another."""
     with tempfile.TemporaryDirectory() as name, mock.patch("os.fsync"):
-        agent, expected, ends, count = holder(capacity, envs), [], set(), 0
+        agent, expected, ends, count = make_agent(capacity, envs), [], set(), 0
         files = ReplayFiles(Path(name), agent.config)
         for steps, resumed in stages:
-            agent.add(numbers := range(count + 1, count + 1 + steps * envs))
+            numbers = range(count + 1, count + 1 + steps * envs)
+            agent.add(numbers)
             count, expected = count + len(numbers), [*expected, *numbers][-capacity * envs :]
             state = agent.replay_state(files)
             if resumed:
                 capacity, before = capacity if resumed == "same" else resumed, agent
-                agent, segments = holder(capacity, envs), files.segments
+                agent, segments = make_agent(capacity, envs), files.segments
                 files = ReplayFiles(Path(name), agent.config)
                 agent.load_replay_state(files.restore(state, segments, (), agent.config.gamma), files)
                 expected, ends = expected[-capacity * envs :], ends | set(expected[-envs:])
@@ -78,7 +79,7 @@ def test_any_history_of_checkpoints_and_capacities_keeps_the_newest_rows(envs, c
 
 def test_a_slow_run_writes_each_row_once_into_a_bounded_number_of_files(tmp_path, monkeypatch):
     monkeypatch.setattr(replay_files, "MAX_SEGMENTS", 10)
-    agent, written = holder(200), set()
+    agent, written = make_agent(200), set()
     files = ReplayFiles(tmp_path, agent.config)
     for step in range(1, 700):
         agent.add([step])
@@ -90,7 +91,7 @@ def test_a_slow_run_writes_each_row_once_into_a_bounded_number_of_files(tmp_path
 
 
 def test_a_replay_moves_to_another_agent_in_blocks():
-    source, target = holder(40, 2), holder(40, 2)
+    source, target = make_agent(40, 2), make_agent(40, 2)
     source.add(range(1, 111))
     serialisation.copy_replay(source, target, source.config)
     np.testing.assert_array_equal(target.replay.rows[:, :-1], source.replay.rows[:, :-1])

@@ -1,4 +1,4 @@
-"""Faults that users of other tools met, each with its right value, on both back ends."""
+"""Whole runs on both back ends: their targets, counts, schedules, checkpoints and repeatability."""
 
 import numpy as np
 import pytest

@@ -10,8 +10,8 @@ def test_the_speed_gives_the_seconds_of_training_at_every_point_of_a_resumed_run
     first = train("CartPole-v1", 200, stop_at=100, spec={"log_every": 50})
     second = train("CartPole-v1", 200, folder=first.folder, spec={"log_every": 50})
     points = [event for event in first.events + second.events if isinstance(event, Points)]
-    logged = [each for each in points if "time/fps" in each.values]
-    seconds = [each.step / each.values["time/fps"] for each in logged]
-    assert {each.step for each in logged} == {each.step for each in points} == {50, 100, 150, 200}
-    assert seconds == pytest.approx([each.seconds for each in logged])
+    logged = [point for point in points if "time/fps" in point.values]
+    seconds = [point.step / point.values["time/fps"] for point in logged]
+    assert {point.step for point in logged} == {point.step for point in points} == {50, 100, 150, 200}
+    assert seconds == pytest.approx([point.seconds for point in logged])
     assert seconds == sorted(seconds)

@@ -22,7 +22,7 @@ def test_it_learns_with_normalize_and_the_saved_policy_keeps_the_digits(train, s
     assert not any("Digits" in line for line in run.warnings)
     assert play(custom_envs.Drain(**CLOCK), triga.load(run.folder).predict) == 20
     session = session_of(run)
-    assert play(custom_envs.Drain(**CLOCK), lambda seen: session.run(None, {"observation": seen[None]})[0][0]) == 20
+    assert play(custom_envs.Drain(**CLOCK), lambda value: session.run(None, {"observation": value[None]})[0][0]) == 20
 
 
 @on_torch

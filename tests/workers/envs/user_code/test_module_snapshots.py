@@ -26,17 +26,17 @@ FILES = {
     "shared/scale.py": "VALUE = 10",
     "unrelated.py": "PASSWORD = 'hush'",
 }
-TAKE = "imports.import_modules(modules); print(imports.take_snapshot('Mine-v0', Path(place)).folder)"
+TAKE = "imports.import_modules(modules); print(imports.take_snapshot('Mine-v0', Path(store)).folder)"
 USE = (
-    "imports.import_modules(modules, place); from gymnasium.envs.registration import load_env_creator, registry; "
+    "imports.import_modules(modules, store); from gymnasium.envs.registration import load_env_creator, registry; "
     "print(json.dumps(load_env_creator(registry['Mine-v0'].entry_point)()))"
 )
 
 
-def in_new_process(statement, place, *modules, cwd):
-    start = "import json, sys; from pathlib import Path; from triga.workers.envs import imports"
-    program = f"{start}; place, *modules = sys.argv[1:]; {statement}"
-    return subprocess.check_output([sys.executable, "-P", "-c", program, place, *modules], cwd=cwd, text=True).strip()
+def in_new_process(statement, store, *modules, cwd):
+    start = "import json, sys; from pathlib import Path; from triga.workers.envs.user_code import imports"
+    program = f"{start}; store, *modules = sys.argv[1:]; {statement}"
+    return subprocess.check_output([sys.executable, "-P", "-c", program, store, *modules], cwd=cwd, text=True).strip()
 
 
 def write(folder, files):
@@ -66,7 +66,9 @@ def test_equal_source_has_one_digest_wherever_it_is_and_a_withdrawn_module_is_no
     (tmp_path / "b/mine.py").chmod(0o755)
     first = in_new_process(TAKE, tmp_path / "store", "mine.py", cwd=tmp_path / "a")
     assert in_new_process(TAKE, tmp_path / "store", "unrelated.py", "mine.py", cwd=tmp_path / "b") == first
-    offered = [module_snapshots.list_digests(tmp_path / "store", [str(tmp_path / it)]) for it in ("b/mine.py", "c.py")]
+    offered = [
+        module_snapshots.list_digests(tmp_path / "store", [str(tmp_path / name)]) for name in ("b/mine.py", "c.py")
+    ]
     assert offered == [[first.rpartition("/")[2]], []]
 
 

@@ -31,9 +31,9 @@ def play(env, act):
 
 def as_saved_by_the_first_release(run):
     for path in run.folder.glob("*.safetensors"):
-        snapshot = checkpoints.load(path)
-        snapshot.metadata["spaces"].pop("preprocessing", None)
-        checkpoints.save(path, snapshot)
+        checkpoint = checkpoints.load(path)
+        checkpoint.metadata["spaces"].pop("preprocessing", None)
+        checkpoints.save(path, checkpoint)
     return run
 
 
@@ -50,11 +50,9 @@ def test_the_saved_policy_scores_what_the_run_said_wherever_it_is_played(train, 
     session = session_of(run)
     assert play(Drain(), lambda observation: session.run(None, {"observation": observation[None]})[0][0]) == 20
 
-    snapshot = checkpoints.load_weights(run.folder, "")
-    assert (
-        playback.record_video(Spec.model_validate(snapshot.metadata["spec"]), snapshot, tmp_path / "video.webm").score
-        == 20
-    )
+    checkpoint = checkpoints.load_weights(run.folder, "")
+    spec = Spec.model_validate(checkpoint.metadata["spec"])
+    assert playback.record_video(spec, checkpoint, tmp_path / "video.webm").score == 20
 
 
 @pytest.mark.parametrize(
@@ -113,8 +111,8 @@ def test_a_wrapper_that_needs_the_normalised_values_is_refused_at_launch(train, 
     assert ended.cause == "refused"
     assert "changes the normalised observations" in ended.reason
     assert "normalize: true" in ended.reason
-    launch_problems = check.probe_spec(parse_spec({"env": env, "algorithm": "a2c", "steps": 20})).launch_errors
-    assert "normalize: true" in launch_problems[0].message
+    launch_errors = check.probe_spec(parse_spec({"env": env, "algorithm": "a2c", "steps": 20})).launch_errors
+    assert "normalize: true" in launch_errors[0].message
 
 
 def test_frozen_statistics_are_a_fixed_function_and_stay(train, register):

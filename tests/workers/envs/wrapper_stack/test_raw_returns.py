@@ -81,7 +81,7 @@ def test_returns_are_raw_and_the_learner_gets_the_wrapped_rewards(
 
 
 @pytest.mark.parametrize(("algorithm", "roles"), [("a2c", "actor actor evaluator"), ("a3c", "")])
-def test_they_are_raw_in_other_loops_too(train, register, algorithm, roles):
+def test_they_are_raw_with_other_drivers_too(train, register, algorithm, roles):
     run = train(register(tens), 40, algorithm, n_envs=2, roles=roles, spec={"wrappers": [CLIP]})
     assert {*run.curve("rollout/ep_rew_mean").values(), run.ended.eval_mean} == {50}
 
@@ -98,11 +98,11 @@ def test_the_best_policy_of_the_first_release_is_replaced_only_by_a_better_one(t
     env = register(lambda: Tenth(Scripted(edit=lambda env, values: values.update(reward=reward[0]))))
     folder = train(env, 10).folder
     for path in checkpoints.checkpoints_in(folder):
-        snapshot = checkpoints.load(path)
-        snapshot.metadata["progress"]["best_mean"] = 5.0
-        del snapshot.metadata["progress"]["best_is_raw"]
-        checkpoints.save(path, snapshot)
+        checkpoint = checkpoints.load(path)
+        checkpoint.metadata["progress"]["best_mean"] = 5.0
+        del checkpoint.metadata["progress"]["best_is_raw"]
+        checkpoints.save(path, checkpoint)
     reward[0] = later_reward
     train(env, 20, folder=folder)
-    facts = checkpoints.load(folder / checkpoints.BEST).metadata
-    assert (facts["step"], facts["eval_mean"]) == best
+    metadata = checkpoints.load(folder / checkpoints.BEST).metadata
+    assert (metadata["step"], metadata["eval_mean"]) == best

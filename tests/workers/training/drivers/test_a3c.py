@@ -1,3 +1,5 @@
+"""The A3C driver, with its environments in this process, in subprocesses and with remote actors."""
+
 import numpy as np
 import pytest
 
@@ -9,8 +11,8 @@ QUICK = {"n_envs": 4, "gamma": 0.5, "learning_rate": 1e-3}
 only_opencl = pytest.mark.parametrize("backend", ["opencl"])
 
 
-def reached(run):
-    """In training. An untrained policy's deterministic choices may be right by luck."""
+def final_return(run):
+    """This is taken from training, since an untrained policy's greedy choices may be right by luck."""
     return list(run.curve("rollout/ep_rew_mean").values())[-1]
 
 
@@ -18,7 +20,7 @@ def reached(run):
 def test_it_learns_and_reports_its_inferences_and_lag(train, env, arguments, enough):
     """Chance scores 5 and 3."""
     run = train(env, 8000, "a3c", spec={"log_every": 400, "env_kwargs": arguments}, ent_coef=0, **QUICK)
-    assert reached(run) > enough
+    assert final_return(run) > enough
     assert min(run.curve("time/inferences_per_second").values()) > 0
     assert 0 < np.mean(list(run.curve("train/policy_lag").values())) < 4
 
@@ -26,49 +28,52 @@ def test_it_learns_and_reports_its_inferences_and_lag(train, env, arguments, eno
 @only_opencl
 @pytest.mark.parametrize("ending", ["terminated", "truncated"])
 def test_returns_look_past_a_time_limit_and_no_further_than_a_termination(train, scripted, monkeypatch, ending):
-    batches, appraise = [], NetworkService.forward_with_snapshots
+    batches, forward = [], NetworkService.forward_with_snapshots
 
     def always_worth_8(*arguments):
-        (appraisals := appraise(*arguments))[:, -1] = 8
-        return appraisals
+        outputs = forward(*arguments)
+        outputs[:, -1] = 8
+        return outputs
 
     monkeypatch.setattr(NetworkService, "forward_with_snapshots", always_worth_8)
     monkeypatch.setattr(
         NetworkService, "train_with_snapshot", lambda _, snapshot, batch, progress: batches.append(batch)
     )
     train(scripted(ending=ending), 40, "a3c", n_envs=1, n_steps=3, gamma=0.5)
-    seen = {pair for it in batches for pair in zip(it.observations[:, 0].tolist(), it.returns.tolist(), strict=True)}
-    assert seen == {(0, 2.75), (1, 3.5), (2, 5)} | (
-        {(3, 1.5), (4, 1)} if ending == "terminated" else {(3, 3.5), (4, 5)}
-    )
+    returns_by_step = set()
+    for batch in batches:
+        returns_by_step |= set(zip(batch.observations[:, 0].tolist(), batch.returns.tolist(), strict=True))
+    last_steps = {(3, 1.5), (4, 1)} if ending == "terminated" else {(3, 3.5), (4, 5)}
+    assert returns_by_step == {(0, 2.75), (1, 3.5), (2, 5)} | last_steps
 
 
 @only_opencl
 def test_an_agent_acts_and_is_trained_with_one_snapshot_which_nothing_overwrites_meanwhile(train, monkeypatch):
     written, acted, lags = {}, {}, []
-    keep, appraise, learn = (
+    save, forward, learn = (
         NetworkService.save_snapshot,
         NetworkService.forward_with_snapshots,
         NetworkService.train_with_snapshot,
     )
 
-    def keeping(server, snapshot):
+    def spy_on_save(server, snapshot):
         written[snapshot] = server.updates
-        keep(server, snapshot)
+        save(server, snapshot)
 
-    def appraising(server, snapshots, observations):
-        acted.update({seen.tobytes(): written[it] for it, seen in zip(snapshots[:4], observations, strict=False)})
-        return appraise(server, snapshots, observations)
+    def spy_on_forward(server, snapshots, observations):
+        for snapshot, observation in zip(snapshots[:4], observations, strict=False):
+            acted[observation.tobytes()] = written[snapshot]
+        return forward(server, snapshots, observations)
 
-    def learning(server, snapshot, batch, progress):
-        assert {acted[seen.tobytes()] for seen in batch.observations} == {written[snapshot]}
+    def spy_on_train(server, snapshot, batch, progress):
+        assert {acted[observation.tobytes()] for observation in batch.observations} == {written[snapshot]}
         lags.extend([server.updates - written[snapshot]] * len(batch.observations))
         learn(server, snapshot, batch, progress)
 
     for name, spy in (
-        ("save_snapshot", keeping),
-        ("forward_with_snapshots", appraising),
-        ("train_with_snapshot", learning),
+        ("save_snapshot", spy_on_save),
+        ("forward_with_snapshots", spy_on_forward),
+        ("train_with_snapshot", spy_on_train),
     ):
         monkeypatch.setattr(NetworkService, name, spy)
     run = train("CartPole-v1", 800, "a3c", spec={"log_every": 800}, **QUICK)
@@ -95,7 +100,7 @@ def test_agents_in_processes_do_not_wait_for_each_other(train, monkeypatch):
     monkeypatch.setattr(imports, "subprocess_arguments", lambda: (["tests.environments"], None))
     spec = {"env_processes": 2, "log_every": 600, "env_kwargs": {"delay": 0.004}, "evaluation": {"every": 0}}
     run = train("Echo-v0", 1800, "a3c", spec=spec, **QUICK | {"n_envs": 3})
-    assert (run.ended.steps, reached(run) > 8) == (1800, True), run.ended
+    assert (run.ended.steps, final_return(run) > 8) == (1800, True), run.ended
     assert min(run.curve("train/inference_batch").values()) < 3
 
 
@@ -103,6 +108,6 @@ def test_agents_in_processes_do_not_wait_for_each_other(train, monkeypatch):
 def test_it_outlives_an_actor_on_another_host(train):
     arguments = {"roles": "actor actor@far", "lose": ("actor-2", 600), "spec": {"log_every": 200}}
     run = train("Echo-v0", 6000, "a3c", **arguments, **QUICK)
-    assert (run.ended.steps, reached(run) > 9) == (6000, True), run.ended
+    assert (run.ended.steps, final_return(run) > 9) == (6000, True), run.ended
     assert any("actor-2" in line for line in run.warnings)
     assert len([event for event in run.events if isinstance(event, RunStatistics)][-1].roles) == 3

@@ -1,4 +1,4 @@
-"""Runs that share each launch of the kernel."""
+"""Batched runs, which share each launch of the kernel."""
 
 import sys
 
@@ -22,60 +22,70 @@ def job_for(device, folder, algorithm, seed, resume=False, **changes):
     return Job(spec=parse_spec(document), seed=seed, device=device, folder=folder / str(seed), resume=resume)
 
 
-def travel(jobs, stops=()):
-    """`stops` has the step at which to stop, by a job's place."""
-    outcomes, stops = [Outcome(job.folder) for job in jobs], dict(stops)
+def train_batched(jobs, stop_steps=()):
+    """`stop_steps` maps a job's index to the step at which it is stopped."""
+    outcomes, stop_steps = [Outcome(job.folder) for job in jobs], dict(stop_steps)
 
-    def passage(place):
+    def batched_job(index):
+        stop = StopRequest()
+
         def emit(event):
-            outcomes[place].events.append(event)
-            outcomes[place].ended = event
-            stop.requested |= isinstance(event, Points) and event.step == stops.get(place)
+            outcomes[index].events.append(event)
+            outcomes[index].ended = event
+            stop.requested |= isinstance(event, Points) and event.step == stop_steps.get(index)
 
-        return BatchedJob(jobs[place], emit, stop := StopRequest())
+        return BatchedJob(jobs[index], emit, stop)
 
-    train_batch([passage(place) for place in range(len(jobs))])
+    train_batch([batched_job(index) for index in range(len(jobs))])
     return outcomes
 
 
-def check_each_is_as_alone(device, folder, algorithm, count):
-    rates = [1e-3 * (1 + seed % 2) for seed in range(count)]  # as a sweep's trials differ
-    outcomes = travel([job_for(device, folder, algorithm, seed, learning_rate=it) for seed, it in enumerate(rates)])
-    assert {it.started.reason for it in outcomes} == {f"It is one of {count} runs that share each launch."}
-    assert len({it.curve("train/loss")[600] for it in outcomes}) == count
+def check_batched_runs_match_solo_runs(device, folder, algorithm, count):
+    rates = [1e-3 * (1 + seed % 2) for seed in range(count)]  # They differ, as a sweep's trials do.
+    outcomes = train_batched(
+        [job_for(device, folder, algorithm, seed, learning_rate=rate) for seed, rate in enumerate(rates)]
+    )
+    assert {run.started.reason for run in outcomes} == {f"It is one of {count} runs that share each launch."}
+    assert len({run.curve("train/loss")[600] for run in outcomes}) == count
     for seed in (0, count - 1):
-        alone = Outcome((job := job_for(device, folder / "alone", algorithm, seed, learning_rate=rates[seed])).folder)
+        job = job_for(device, folder / "alone", algorithm, seed, learning_rate=rates[seed])
+        alone = Outcome(job.folder)
         assert run_job(job, alone.events.append, StopRequest()).state == "finished"
         assert outcomes[seed].curves() == alone.curves()
 
 
 @pytest.mark.parametrize("algorithm", SETTINGS)
-def test_each_trains_exactly_as_it_does_alone(cpu, tmp_path, algorithm):
-    check_each_is_as_alone(cpu, tmp_path, algorithm, count=6)
+def test_each_run_trains_exactly_as_it_does_alone(cpu, tmp_path, algorithm):
+    check_batched_runs_match_solo_runs(cpu, tmp_path, algorithm, count=6)
 
 
-def test_its_threads_may_be_interrupted_anywhere(cpu, tmp_path):
+def test_the_runs_threads_may_be_interrupted_anywhere(cpu, tmp_path):
     usual = sys.getswitchinterval()
     sys.setswitchinterval(1e-5)
     try:
-        rounds = [travel([job_for(cpu, tmp_path / str(it), "ppo", seed) for seed in range(6)]) for it in range(15)]
+        rounds = [
+            train_batched([job_for(cpu, tmp_path / str(repeat), "ppo", seed) for seed in range(6)])
+            for repeat in range(15)
+        ]
     finally:
         sys.setswitchinterval(usual)
-    assert all([it.curves() for it in outcomes] == [it.curves() for it in rounds[0]] for outcomes in rounds)
+    assert all([run.curves() for run in outcomes] == [run.curves() for run in rounds[0]] for outcomes in rounds)
 
 
 def test_runs_that_fit_the_host_only_one_at_a_time_are_refused_with_the_figures(cpu, tmp_path):
-    (outcome,) = travel([job_for(cpu, tmp_path, "dqn", 1).model_copy(update={"concurrent_runs": 10**9})])
+    (outcome,) = train_batched([job_for(cpu, tmp_path, "dqn", 1).model_copy(update={"concurrent_runs": 10**9})])
     assert outcome.ended.cause == "refused"
     assert "of 1,000,000,000 runs at once need about" in outcome.ended.reason
 
 
-def test_one_stops_or_fails_alone_and_goes_on_later_in_other_company(cpu, tmp_path):
+def test_one_run_stops_or_fails_alone_and_resumes_in_another_batch(cpu, tmp_path):
     jobs = [job_for(cpu, tmp_path, "ppo", seed, learning_rate=1e30 if seed == 2 else 1e-3) for seed in range(3)]
-    stopped, whole, diverged = travel([*jobs[:1], jobs[0].model_copy(update={"folder": tmp_path}), jobs[2]], {0: 200})
-    assert [(it.ended.state, it.ended.steps) for it in (stopped, whole)] == [("stopped", 200), ("finished", 600)]
+    stopped, whole, diverged = train_batched(
+        [*jobs[:1], jobs[0].model_copy(update={"folder": tmp_path}), jobs[2]], {0: 200}
+    )
+    assert [(run.ended.state, run.ended.steps) for run in (stopped, whole)] == [("stopped", 200), ("finished", 600)]
     assert diverged.ended.cause == "diverged"
-    resumed, _, other_shape = travel(
+    resumed, _, other_shape = train_batched(
         [jobs[0].model_copy(update={"resume": True}), jobs[1], job_for(cpu, tmp_path, "dqn", 9)]
     )
     assert "one of 2 runs" in resumed.started.reason
@@ -84,7 +94,7 @@ def test_one_stops_or_fails_alone_and_goes_on_later_in_other_company(cpu, tmp_pa
     np.testing.assert_array_equal(resumed.checkpoint.arrays[name], whole.checkpoint.arrays[name])
 
 
-def test_what_cannot_go_together_is_refused():
+def test_a_spec_that_cannot_be_batched_is_refused():
     document = {"env": "CartPole-v1", "algorithm": "ppo", "steps": 10, "together": True, "seeds": list(range(2048))}
     assert len(parse_spec(document).seeds) == 2048
     for change, field in (({"backend": "torch"}, "together"), ({"together": "auto"}, "seeds")):

@@ -1,3 +1,5 @@
+"""The order and the arguments of the fused loop's calls to its agent."""
+
 from unittest.mock import Mock
 
 import numpy as np

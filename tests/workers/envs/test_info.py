@@ -1,13 +1,35 @@
-"""Many environments put is_success in info only when it is true."""
+"""The numbers in `info` become curves. Many environments put is_success there only when it is true."""
 
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from triga.workers.envs.info import MAX_KEYS
 from triga.workers.envs.vec_env import Episode
 from triga.workers.training.progress import Progress
 
 on_torch = pytest.mark.parametrize("backend", ["torch"])
+
+
+def test_numbers_in_info_and_success_become_curves(train, scripted):
+    reused = {}
+
+    def report(env, values):
+        reused.update(time=env.time, parts={"half": torch.tensor([0.5])}, is_success=len(env.actions) % 10 == 0)
+        values["info"] = reused
+
+    outcome = train(scripted(edit=report), spec={"log_every": 100})
+    assert outcome.curve("info/time") == {100: 3, 200: 3}
+    assert outcome.curve("info/parts/half") == {100: 0.5, 200: 0.5}
+    assert outcome.curve("rollout/success_rate") == {100: 0.5, 200: 0.5}
+    assert "info/is_success" not in outcome.curves()
+
+
+def test_info_with_ever_new_keys_is_capped_with_a_warning(train, scripted):
+    outcome = train(scripted(edit=lambda env, values: values.update(info={f"key{len(env.actions)}": 1})))
+    assert sum(name.startswith("info/") for name in outcome.curves()) == MAX_KEYS
+    assert "Only the first 64" in outcome.warnings[0]
 
 
 def winning(scripted, wins, info=None):
