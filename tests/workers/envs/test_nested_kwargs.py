@@ -40,10 +40,10 @@ def test_evaluation_keeps_the_nested_settings_that_it_does_not_name(train, regis
 def test_a_studys_steps_and_trials_keep_them_too():
     source = {"env_kwargs": TRAINING, "evaluation": {"env_kwargs": TRAINING}}
     expected = {"config": {"lead_time": 5, "shaping": 0}}
-    evaluated = pipeline_file.derive_spec(pipeline_file.Evaluate(do="evaluate", env_kwargs=UNSHAPED), source)
+    evaluated = pipeline_file.derive_spec(pipeline_file.EvaluateOptions(do="evaluate", env_kwargs=UNSHAPED), source)
     assert evaluated["evaluation"]["env_kwargs"] == expected
     changes = {"env_kwargs": UNSHAPED, "evaluation": {"env_kwargs": UNSHAPED}}
-    trained = pipeline_file.derive_spec(pipeline_file.Train(do="train", set=changes), source)
+    trained = pipeline_file.derive_spec(pipeline_file.TrainStepOptions(do="train", set=changes), source)
     assert trained == {"env_kwargs": expected, "evaluation": {"env_kwargs": expected}}
     assert spec_paths.with_settings(source, {"env_kwargs.config": {"shaping": 0}})["env_kwargs"] == expected
 
