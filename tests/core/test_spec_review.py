@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from tests.harness import ROOT
 from tests.marks import long
-from tests.workers.conftest import make_trainer
+from tests.workers.conftest import make_train_function
 from triga.core import spec_review
 from triga.core.documents import read_yaml
 from triga.core.errors import BadInput
@@ -80,7 +80,7 @@ def test_a_setting_without_effect_is_refused_with_the_way_to_get_it(algorithm, c
 @pytest.mark.parametrize("rule", [RULES[0], *map(long, RULES[1:])], ids=str)
 def test_a_stored_spec_with_such_a_setting_trains_and_it_changes_no_weight_until_fixed(cpu, tmp_path, rule):
     algorithm, cause, setting, fix = rule
-    train, env = make_trainer(cpu, "torch", tmp_path), "Acrobot-v1" if algorithm == "dqn" else "Pendulum-v1"
+    train, env = make_train_function(cpu, "torch", tmp_path), "Acrobot-v1" if algorithm == "dqn" else "Pendulum-v1"
 
     def weights(*texts):
         fields = {"env_kwargs": {"max_episode_steps": 20}}

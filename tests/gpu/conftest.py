@@ -1,6 +1,6 @@
 import pytest
 
-from tests.workers.conftest import make_trainer
+from tests.workers.conftest import make_train_function
 from triga.workers.daemon.devices import discovery, nvidia, opencl_icd
 
 
@@ -22,4 +22,4 @@ def reach(gpu):
 @pytest.fixture
 def train(gpu, reach, backend, tmp_path):
     reach(backend)
-    return make_trainer(gpu, backend, tmp_path)
+    return make_train_function(gpu, backend, tmp_path)

@@ -4,7 +4,7 @@ import pytest
 
 from tests.kernels import cases
 from tests.kernels.gradients import ExpectedGradients
-from tests.workers.training.drivers.test_batched import check_each_is_as_alone
+from tests.workers.training.drivers.test_batched import check_batched_runs_match_solo_runs
 from triga.kernels.networks import CnnShape, ImageShape
 from triga.kernels.opencl.cnn import CnnKernels
 from triga.kernels.opencl.runtime import Runtime, list_devices
@@ -30,4 +30,4 @@ def test_convolution_matches_torch(reach):
 
 def test_seeds_that_share_a_launch_train_as_they_do_alone(gpu, reach, tmp_path):
     reach("opencl")
-    check_each_is_as_alone(gpu, tmp_path, "ppo", count=300)
+    check_batched_runs_match_solo_runs(gpu, tmp_path, "ppo", count=300)

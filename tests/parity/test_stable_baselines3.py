@@ -7,7 +7,7 @@ shows in the weights. They are compared after every round.
 import numpy as np
 import pytest
 
-from tests.workers.conftest import make_trainer
+from tests.workers.conftest import make_train_function
 from triga.core.spec import parse_spec
 from triga.workers.training.drivers.fused import FusedLoop
 
@@ -80,7 +80,7 @@ def compare(cpu, tmp_path, monkeypatch):
 
         monkeypatch.setattr(FusedLoop, "advance", advance_and_record)
         fields |= {"native_env": native_env, "log_every": reference.n_envs}
-        outcome = make_trainer(cpu, backend, tmp_path)(env, steps, algorithm, seed=SEED, spec=fields, **settings)
+        outcome = make_train_function(cpu, backend, tmp_path)(env, steps, algorithm, seed=SEED, spec=fields, **settings)
         assert outcome.ended.state == "finished", outcome.ended
 
         def after_round(step):

@@ -17,13 +17,13 @@ triga.kernels.algorithms.__path__.insert(0, str(folder))
 
 import django
 django.setup()
-from tests.workers.conftest import make_trainer
+from tests.workers.conftest import make_train_function
 from triga.core.spec import parse_spec
 from triga.webapp.dashboard import launch_form
 from triga.workers.daemon.devices.discovery import find_devices
 
 def train(backend):
-    return make_trainer(find_devices()[0], backend, folder / backend)("CartPole-v1", 100, "awr", temperature=0.5)
+    return make_train_function(find_devices()[0], backend, folder / backend)("CartPole-v1", 100, "awr", temperature=0.5)
 
 trained = train("auto")
 print(json.dumps({

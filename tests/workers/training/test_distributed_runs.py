@@ -45,7 +45,7 @@ def test_any_placement_learns_and_does_the_fused_loops_updates_at_every_step(tra
     assert split.curves().keys() - fused.curves().keys() == {"roles/staleness", "roles/learner_waiting"}
     assert max(split.curve("roles/staleness").values()) > 0
     assert ("over network" in logged(split)) == ("@far" in roles)
-    assert {ended.state for ended in split.parts.values()} == {"finished"}
+    assert {ended.state for ended in split.role_endings.values()} == {"finished"}
     statistics = [event for event in split.events if isinstance(event, RunStatistics)][-1]
     assert len(statistics.roles) == 1 + len(roles.split())
 
