@@ -29,36 +29,46 @@ class Scheduling(gymnasium.Env[Observation, int]):
     def __init__(self, fewest_tasks: int = 10, most_tasks: int = 60) -> None:
         self.observation_space = gymnasium.spaces.Box(-1, 1, (FEATURES,), np.float32)
         self.action_space: Any = gymnasium.spaces.Discrete(CHOICES)
-        self._sizes = fewest_tasks, most_tasks + 1
+        self._fewest_tasks = fewest_tasks
+        self._most_tasks = most_tasks
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Observation, dict[str, Any]]:
         super().reset(seed=seed)
-        self._problem = random_graphs.generate_graph(self.np_random, int(self.np_random.integers(*self._sizes)))
-        plan, self._desk, self._placed = list_scheduling.heft(self._problem), SimulationState.allocate(self._problem), 0
-        self._order, self._devices = plan.order, np.full(len(plan.order), EARLIEST_FINISH)
-        self._heft = self._makespan = plan.makespan
+        task_count = int(self.np_random.integers(self._fewest_tasks, self._most_tasks + 1))
+        self._graph = random_graphs.generate_graph(self.np_random, task_count)
+        heft_plan = list_scheduling.heft(self._graph)
+        self._state = SimulationState.allocate(self._graph)
+        self._order = heft_plan.order
+        self._devices = np.full(len(self._order), EARLIEST_FINISH)
+        self._placed = 0
+        self._heft_makespan = self._makespan = heft_plan.makespan
         return self._observe(), {}
 
     def action_masks(self) -> NDArray[np.bool_]:
-        return np.asarray(self._desk.choices >= 0)
+        return np.asarray(self._state.choices >= 0)
 
     def step(self, action: int) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
-        """A masked action counts as the first."""
-        self._devices[self._order[self._placed]] = self._desk.choices[action if self.action_masks()[action] else 0]
+        """A masked action counts as action 0."""
+        if not self.action_masks()[action]:
+            action = 0
+        self._devices[self._order[self._placed]] = self._state.choices[action]
         self._placed += 1
-        before, self._makespan = self._makespan, self._play(len(self._order))
-        is_over = self._placed == len(self._order)
-        info = {"makespan_over_heft": self._makespan / self._heft} if is_over else {}
-        return self._observe(), 10 * (before - self._makespan) / self._heft, is_over, False, info
+        previous_makespan = self._makespan
+        self._makespan = self._simulate(len(self._order))
+        reward = 10 * (previous_makespan - self._makespan) / self._heft_makespan
+        terminated = self._placed == len(self._order)
+        info = {"makespan_over_heft": self._makespan / self._heft_makespan} if terminated else {}
+        return self._observe(), reward, terminated, False, info
 
     def _observe(self) -> Observation:
-        self._play(self._placed)
-        return np.array(self._desk.features)
+        self._simulate(self._placed)
+        return np.array(self._state.features)
 
-    def _play(self, count: int) -> float:
-        return float(place_tasks(self._problem, NO_DDQN, self._desk, self._order, self._devices.copy(), count, np.inf))
+    def _simulate(self, count: int) -> float:
+        """Places the first `count` tasks, and returns their makespan."""
+        return float(place_tasks(self._graph, NO_DDQN, self._state, self._order, self._devices.copy(), count, np.inf))
 
 
 gymnasium.register("Scheduling-v0", f"{__name__}:Scheduling")

@@ -6,20 +6,21 @@ from safetensors.torch import save_file
 from triga.core import checkpoints
 from triga.core.errors import BadInput
 
-SNAPSHOT = checkpoints.Checkpoint(
+CHECKPOINT = checkpoints.Checkpoint(
     {"weight": np.arange(6, dtype=np.float32).reshape(2, 3).T, "updates": np.array(3)}, {"step": 7}
 )
 
 
-def test_a_snapshot_comes_back_whole(tmp_path):
-    checkpoints.save(tmp_path / "a", SNAPSHOT)
+def test_a_checkpoint_comes_back_whole(tmp_path):
+    checkpoints.save(tmp_path / "a", CHECKPOINT)
     loaded = checkpoints.load(tmp_path / "a")
-    np.testing.assert_equal(loaded.arrays, SNAPSHOT.arrays)
+    np.testing.assert_equal(loaded.arrays, CHECKPOINT.arrays)
     assert loaded.metadata == {"step": 7}
 
 
 def test_a_cut_or_altered_file_is_never_loaded(tmp_path):
-    checkpoints.save(path := tmp_path / "a", SNAPSHOT)
+    path = tmp_path / "a"
+    checkpoints.save(path, CHECKPOINT)
     whole = path.read_bytes()
     for damaged in (
         *(whole[:length] for length in range(0, len(whole), 7)),
@@ -36,10 +37,10 @@ def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
         path.write_bytes(b"half")
         raise OSError("No space left on device")
 
-    checkpoints.save(tmp_path / "a", SNAPSHOT)
+    checkpoints.save(tmp_path / "a", CHECKPOINT)
     monkeypatch.setattr(checkpoints, "save_file", fill_the_disk)
     with pytest.raises(OSError, match="No space"):
-        checkpoints.save(tmp_path / "a", SNAPSHOT)
+        checkpoints.save(tmp_path / "a", CHECKPOINT)
     assert [checkpoints.load(path).metadata for path in tmp_path.iterdir()] == [{"step": 7}]
 
 

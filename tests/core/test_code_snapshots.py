@@ -20,7 +20,8 @@ def zipped(files):
 def test_a_folder_comes_back_without_what_is_not_code(tmp_path):
     kept = ["env.py", "maps/é 1.txt"]
     for name in (*kept, ".git/HEAD", ".env", "__pycache__/env.pyc", "venv/pyvenv.cfg", "runs/a/seed-1/metrics.jsonl"):
-        (path := tmp_path / "in" / name).parent.mkdir(parents=True, exist_ok=True)
+        path = tmp_path / "in" / name
+        path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(name)
     packed = code_snapshots.pack(tmp_path / "in")
     code_snapshots.unpack(packed, tmp_path / "out")

@@ -7,16 +7,16 @@ from tests.drills.drill_pool import DrillPool
 
 
 @pytest.fixture(scope="module")
-def _lab(cpu, tmp_path_factory):
+def _shared_drill(cpu, tmp_path_factory):
     with contextlib.ExitStack() as stack:
-        yield DrillPool(tmp_path_factory.mktemp("lab"), stack)
+        yield DrillPool(tmp_path_factory.mktemp("drill"), stack)
 
 
 @pytest.fixture
-def lab(_lab):
-    if _lab.far.process.poll() is not None:
-        _lab.join()
-    harness.wait_for(lambda: all(host["online"] for host in _lab.pool.hosts().values()))
-    yield _lab
-    for run in _lab.runs:
-        _lab.pool.post(f"runs/{run}/stop")
+def drill(_shared_drill):
+    if _shared_drill.far.process.poll() is not None:
+        _shared_drill.join()
+    harness.wait_for(lambda: all(host["online"] for host in _shared_drill.pool.hosts().values()))
+    yield _shared_drill
+    for run in _shared_drill.runs:
+        _shared_drill.pool.post(f"runs/{run}/stop")

@@ -16,7 +16,7 @@ from triga.webapp.common.installation import Installation
 SERVER, PROXY = "127.0.0.2", "127.0.0.3"  # both are this machine's loopback
 FLAGS = ("--env-module", harness.ROOT / "tests/environments.py", "--cores", 1)
 LOG_EVERY, EVALUATE_EVERY = 20, 1000
-RUNS = 4  # on each host: half as many as it has room for
+RUNS = 4  # Each host gets half of them, and has capacity for all.
 
 
 class DrillPool:
@@ -40,13 +40,13 @@ class DrillPool:
 
     @contextlib.contextmanager
     def stopped(self):
-        """The server, as for an upgrade. Its own worker's runs save a checkpoint, and the other's go on."""
+        """Stops the server, as for an upgrade. Its own worker's runs save a checkpoint, and the other's go on."""
         assert self.pool.stop() == 0
         yield
         self.pool = self._start(**self.pool.variables)
 
     def load(self, steps, per_host=RUNS // 2):
-        """Runs on both hosts, each with two checkpoints on the server. Any can move to the other host."""
+        """Starts runs on both hosts, and waits until each has two checkpoints on the server. Any can move."""
         spec = {
             "env": "Witness-v0",
             "steps": steps,
@@ -75,7 +75,7 @@ class DrillPool:
 
     def checkpoints(self, run):
         return [
-            each["step"] for each in self.pool.get(f"runs/{run}/artifacts") if each["name"].startswith("checkpoint")
+            file["step"] for file in self.pool.get(f"runs/{run}/artifacts") if file["name"].startswith("checkpoint")
         ]
 
     def runner_of(self, run):
@@ -85,7 +85,7 @@ class DrillPool:
         return "\n".join(line["text"] for line in self.pool.get(f"runs/{run}/log", limit=1000)["items"])
 
     def kill(self, service, seconds=0):
-        """And keep it down for so long, by holding up its supervisor."""
+        """Kills a service, and keeps it down for `seconds` by suspending its supervisor."""
         victim = self.pool.service(service)
         with contextlib.ExitStack() as stack:
             stack.callback(self.pool.process.send_signal, signal.SIGCONT)
@@ -94,7 +94,7 @@ class DrillPool:
             time.sleep(seconds)
 
     def check(self, restarted=(), saved=()):
-        """What must hold after every drill. Only the runs in `restarted` may have had a second attempt.
+        """Asserts what must hold after every drill. Only the runs in `restarted` may have had a second attempt.
 
         Those in `saved` were asked to stop, and so have a point at that step too.
         """
@@ -105,9 +105,9 @@ class DrillPool:
             assert (len(attempts) > 1) == (run in restarted), self.pool.get(f"runs/{run}/transitions")
             assert all(earlier["ended"] <= later["created"] for earlier, later in itertools.pairwise(attempts))
 
-            resumed = re.findall(r"Resuming from step ([\d,]+)", self.log_of(run)) * (run in saved)
+            resumed = re.findall(r"Resuming from step ([\d,]+)", self.log_of(run)) if run in saved else []
             expected = sorted(
-                {*range(LOG_EVERY, self.steps + 1, LOG_EVERY), *(int(it.replace(",", "")) for it in resumed)}
+                {*range(LOG_EVERY, self.steps + 1, LOG_EVERY), *(int(step.replace(",", "")) for step in resumed)}
             )
             assert metrics["time/fps"]["steps"] == metrics["info/process"]["steps"] == expected
             assert metrics["eval/mean_reward"]["steps"] == list(range(EVALUATE_EVERY, self.steps + 1, EVALUATE_EVERY))
@@ -115,12 +115,12 @@ class DrillPool:
             writers = [process for process, _ in itertools.groupby(metrics["info/process"]["values"])]
             assert len(writers) == len(set(writers)) <= len(attempts)
             assert (len(writers) > 1) == (run in restarted)  # so it went on from a checkpoint, and not from the start
-            assert "policy.safetensors" in {each["name"] for each in self.pool.get(f"runs/{run}/artifacts")}
-            harness.wait_for(
-                lambda held=writers: (
-                    not any(
-                        psutil.pid_exists(round(each)) and harness.alive(psutil.Process(round(each))) for each in held
-                    )
-                )
-            )
+            assert "policy.safetensors" in {file["name"] for file in self.pool.get(f"runs/{run}/artifacts")}
+            harness.wait_for(lambda pids=writers: not any(is_alive(round(pid)) for pid in pids))
         assert [device["reservations"] for device in self.pool.get("devices")["items"]] == [0, 0]
+
+
+def is_alive(pid):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return harness.alive(psutil.Process(pid))
+    return False

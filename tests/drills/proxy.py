@@ -30,8 +30,8 @@ class Proxy:
 
     def _connect(self, near, target):
         with near, contextlib.suppress(OSError), socket.create_connection(target) as far:
-            for each in (near, far):
-                each.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            for connection in (near, far):
+                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             back = threading.Thread(target=self._pump, args=(far, near), daemon=True)
             back.start()
             self._pump(near, far)

@@ -1,4 +1,4 @@
-"""A second learner, in a process of its own, so that a device can be measured as it is when shared."""
+"""Runs a second learner in a process of its own, so that a device can be measured while it is shared."""
 
 import contextlib
 import subprocess
@@ -14,26 +14,28 @@ from triga.workers.daemon.profiling import update_benchmark
 
 
 @contextlib.contextmanager
-def learning_on(device: DeviceInfo) -> Iterator[None]:
-    command = [sys.executable, "-P", "-m", __name__, *min(device.addresses.items())]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as other:
-        assert other.stdin
-        assert other.stdout
-        if "learning\n" not in other.stdout:
+def competing_learner(device: DeviceInfo) -> Iterator[None]:
+    backend, address = min(device.addresses.items())  # This prefers OpenCL to torch.
+    command = [sys.executable, "-P", "-m", __name__, backend, address]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+        assert process.stdin
+        assert process.stdout
+        if "learning\n" not in process.stdout:  # This reads lines until that one, or until the process exits.
             raise RuntimeError("a second learner could not start on the device")
         try:
             yield
         finally:
-            other.stdin.close()
+            process.stdin.close()
 
 
 def _learn_until_input_closes(backend: BackendName, address: str) -> None:
     config = update_benchmark.benchmark_config("dqn", *update_benchmark.SHAPES[0])
     learner = BACKENDS[backend].create_agent(config, address)
     learner.store_transitions(np.zeros((config.capacity, config.transition_size), np.float32))
-    (waiter := threading.Thread(target=sys.stdin.read)).start()
+    input_reader = threading.Thread(target=sys.stdin.read)
+    input_reader.start()
     print("learning", flush=True)
-    while waiter.is_alive():
+    while input_reader.is_alive():
         learner.learn(learner.updates_at_once, 0)
         learner.finish()
 

@@ -1,4 +1,4 @@
-"""How long an update takes on a device."""
+"""Times an update of a standard network, for `triga bench` and the Devices page."""
 
 import time
 
@@ -26,7 +26,7 @@ EMULATOR_IS_NOT_TIMED = "The emulator is not timed: its speed says nothing of a 
 
 
 def benchmark(device: DeviceInfo) -> BenchmarkAnswer:
-    """DQN, on each back end that the device has."""
+    """Times DQN on each back end that the device has."""
     if device.board and device.board.is_emulator:
         return BenchmarkAnswer(problem=EMULATOR_IS_NOT_TIMED)
     timings = []
@@ -42,28 +42,30 @@ def benchmark(device: DeviceInfo) -> BenchmarkAnswer:
 
 
 def benchmark_config(algorithm: str, width: int, batch: int) -> AgentConfig:
-    kind = BUILT_IN_ALGORITHMS[algorithm].settings
+    settings_class = BUILT_IN_ALGORITHMS[algorithm].settings
     if not BUILT_IN_ALGORITHMS[algorithm].traits.is_on_policy:
         sizes = {"batch_size": batch}
-    elif "batch_size" in kind.model_fields:
+    elif "batch_size" in settings_class.model_fields:
         sizes = {"n_steps": _TRANSITIONS, "batch_size": batch}
     else:  # Its batch is its whole rollout.
         sizes = {"n_steps": batch}
-    settings = kind.model_validate({"net_arch": [width, width], **sizes})
-    return settings.config(_CARTPOLE if "Discrete" in kind.action_kinds else _PENDULUM, _TRANSITIONS, seed=0)
+    settings = settings_class.model_validate({"net_arch": [width, width], **sizes})
+    return settings.config(_CARTPOLE if "Discrete" in settings_class.action_kinds else _PENDULUM, _TRANSITIONS, seed=0)
 
 
 def time_update(agent: Agent, config: AgentConfig, seconds: float = 0.3) -> float:
-    """The mean over whole rounds, so an on-policy update carries its share of estimating the rollout."""
-    rows = np.random.default_rng(0).random((config.capacity, 1, config.transition_size), np.float32)
-    rows[..., config.observation_size] = rows[..., config.observation_size].round()
-    for row in rows:
-        agent.insert(row)
+    """Returns the mean over whole rounds, so an on-policy update includes its share of computing advantages."""
+    transitions = np.random.default_rng(0).random((config.capacity, 1, config.transition_size), np.float32)
+    action = config.observation_size  # the action's column
+    transitions[..., action] = transitions[..., action].round()
+    for transition in transitions:
+        agent.insert(transition)
     per_round = config.epochs * config.minibatches if isinstance(config, OnPolicyConfig) else agent.updates_at_once
     agent.learn(1, 0)
-    before, began = agent.updates, time.perf_counter()
-    while (spent := time.perf_counter() - began) < seconds:
-        agent.insert(rows[0])  # begins a round
+    updates_before, began, spent = agent.updates, time.perf_counter(), 0.0
+    while spent < seconds:
+        agent.insert(transitions[0])  # This begins a round.
         agent.learn(per_round, 0)
         agent.finish()
-    return spent / (agent.updates - before)
+        spent = time.perf_counter() - began
+    return spent / (agent.updates - updates_before)

@@ -1,4 +1,4 @@
-"""A runner's answers about what this host has, and whether a spec would work here."""
+"""Answers a probe, inside a runner: which environments and plug-ins this host has, and whether a spec works here."""
 
 import contextlib
 import hashlib
@@ -20,7 +20,7 @@ from triga.workers.policies.policy import build_config
 
 
 def probe(request: ProbeRequest, modules: list[str]) -> ProbeAnswer:
-    known = set(loading.registered_ids())
+    built_in_ids = set(loading.registered_ids())
     try:
         imports.import_code(request.code, modules)
     except BadInput as error:
@@ -31,42 +31,44 @@ def probe(request: ProbeRequest, modules: list[str]) -> ProbeAnswer:
     environments = EnvironmentCatalogue(ids=loading.registered_ids(), modules=modules)
     if request.spec is None:
         _take_all_snapshots(request)
-        own = [each for each in environments.ids if each not in known]
-        return ProbeAnswer(environments=environments.model_copy(update={"custom_ids": own}), plugins=_plugins())
+        custom_ids = [env_id for env_id in environments.ids if env_id not in built_in_ids]
+        environments = environments.model_copy(update={"custom_ids": custom_ids})
+        return ProbeAnswer(environments=environments, plugins=_list_plugins())
     if request.spec.env not in environments.ids and not request.code and ":" not in request.spec.env:
         return ProbeAnswer(environments=environments)
     try:
         store = None if request.code else request.snapshot_store
         snapshot = imports.take_snapshot(request.spec.env, store) if store else None
-        found = _try(parse_local_spec(request.spec.model_dump()), environments)
-        return found.model_copy(update={"module_digest": snapshot.digest if snapshot else None})
+        answer = _probe_spec(parse_local_spec(request.spec.model_dump()), environments)
+        return answer.model_copy(update={"module_digest": snapshot.digest if snapshot else None})
     except BadInput as error:
         return ProbeAnswer(environments=environments, problems=list(error.problems))
 
 
 def _take_all_snapshots(request: ProbeRequest) -> None:
-    """So that this host can take runs that were launched through another one with the same files."""
+    """With these snapshots, this host can take runs that were launched through another host with the same files."""
     for module in imports.imported_modules:
         if request.snapshot_store and module.env_ids:
-            with contextlib.suppress(BadInput):  # a launch of its environments is refused, with the cause
+            with contextlib.suppress(BadInput):  # A launch of the module's environments reports this error.
                 module_snapshots.take_snapshot(module, request.snapshot_store)
 
 
-def _plugins() -> PluginCatalogue:
+def _list_plugins() -> PluginCatalogue:
     schemas, problems = {}, []
     for name in (*BUILT_IN_ALGORITHMS, *plugin_names()):
         try:
             schemas[name] = load_algorithm(name).settings.model_json_schema()
         except Exception as error:
             problems.append(str(error))
-    names = {"extractors": entry_points.names("extractors"), "wrappers": entry_points.names("wrappers")}
-    return PluginCatalogue(algorithms=schemas, problems=problems, **names)
+    extractors, wrappers = entry_points.names("extractors"), entry_points.names("wrappers")
+    return PluginCatalogue(algorithms=schemas, extractors=extractors, wrappers=wrappers, problems=problems)
 
 
-def _try(spec: Spec, environments: EnvironmentCatalogue) -> ProbeAnswer:
+def _probe_spec(spec: Spec, environments: EnvironmentCatalogue) -> ProbeAnswer:
     env, step_time, launch_problems = check.probe_spec(spec)
     config = build_config(spec, env.spaces, env.gym_env.observation_space, seed=0) if spec.uses_plugins else None
-    world = compiled.find_compiled_env(env)
+    compiled_env_or_reason = compiled.find_compiled_env(env)
+    env_class = type(env.gym_env.unwrapped)
     return ProbeAnswer(
         environments=environments,
         spaces=env.spaces,
@@ -76,16 +78,16 @@ def _try(spec: Spec, environments: EnvironmentCatalogue) -> ProbeAnswer:
         shapes=AlgorithmShapes.of(spec.settings, config) if config else None,
         env_step=step_time.wall,
         env_busy=step_time.processor,
-        env_digest=_digest_of_source(type(env.gym_env.unwrapped)),
-        is_gymnasiums=type(env.gym_env.unwrapped).__module__.startswith(("gymnasium.", "ale_py.")),
+        env_digest=_source_digest(env_class),
+        is_gymnasiums=env_class.__module__.startswith(("gymnasium.", "ale_py.")),
         render_obstacle=rendering.unrecordable_reason(spec.env),
-        native_obstacle="" if isinstance(world, CompiledEnv) else world,
+        native_obstacle="" if isinstance(compiled_env_or_reason, CompiledEnv) else compiled_env_or_reason,
         launch_problems=list(launch_problems),
     )
 
 
-def _digest_of_source(kind: type) -> str:
+def _source_digest(env_class: type) -> str:
     try:
-        return hashlib.sha256(Path(inspect.getfile(kind)).read_bytes()).hexdigest()
-    except (OSError, TypeError):  # it has no file
+        return hashlib.sha256(Path(inspect.getfile(env_class)).read_bytes()).hexdigest()
+    except (OSError, TypeError):  # The class has no source file.
         return ""

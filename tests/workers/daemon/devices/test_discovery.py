@@ -12,7 +12,7 @@ SPEC = harness.ROOT / "benchmarks/workloads/dqn-small.yaml"
 
 
 def test_one_physical_device_is_listed_once():
-    """Made-up sightings: a CPU under two OpenCL drivers, two like cards, and a third that only OpenCL sees."""
+    """The host has a CPU under two OpenCL drivers, two identical cards, and a third that only OpenCL sees."""
     cpu, first, second, third = detections.merge(
         [
             Detection("torch", "cpu", "CPU", 8, address="cpu"),

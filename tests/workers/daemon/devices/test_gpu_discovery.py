@@ -55,7 +55,7 @@ selftest.gradient_error = lambda uuid: 0.5 if uuid == "wrong" else 0.0
 
 
 def card(uuid, memory=16 * GB, instances=None, **answers):
-    """What NVML answers of it. An answer that is an exception is raised."""
+    """Returns NVML's answers for one card. An answer that is an exception is raised."""
     not_supported = pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
     usual = {
         "UUID": uuid,
@@ -92,7 +92,7 @@ def gpus(monkeypatch, tmp_path):
         monkeypatch.setattr(pynvml, "nvmlDeviceGetMigDeviceHandleByIndex", instance)
         for query in card("").keys() - {"instances"}:
             monkeypatch.setattr(pynvml, f"nvmlDeviceGet{query}", lambda handle, query=query: answer(handle[query]))
-        monkeypatch.setenv("ENUMERATED", enumerated or ",".join(it["UUID"] for it in cards if isinstance(it, dict)))
+        monkeypatch.setenv("ENUMERATED", enumerated or ",".join(gpu["UUID"] for gpu in cards if isinstance(gpu, dict)))
         nvidia.cards.cache_clear()
         cpu, *found = discovery.find_devices(with_opencl=False)
         assert cpu.addresses == {"torch": "cpu"}
@@ -129,7 +129,7 @@ def test_each_card_is_tested_alone_and_only_those_that_work_are_offered(gpus, ca
     assert [device.key for device in ResourceLimits(gpus="1").offered_devices([*cpu, *found])] == ["cpu", "gpu3"]
 
 
-def test_an_error_of_nvml_costs_only_its_own_card_and_is_told(gpus):
+def test_an_error_of_nvml_costs_only_its_own_card_and_is_reported(gpus):
     lost = pynvml.NVMLError(pynvml.NVML_ERROR_GPU_IS_LOST)
     unknown = pynvml.NVMLError(pynvml.NVML_ERROR_UNKNOWN)
     first, second = gpus(lost, card("GPU-good", MemoryInfo=unknown, PciInfo=unknown))
@@ -137,7 +137,7 @@ def test_an_error_of_nvml_costs_only_its_own_card_and_is_told(gpus):
     assert (second.key, second.addresses, second.memory) == ("gpu1", {"torch": "cuda:0"}, 5 * GB)
 
 
-def test_a_driver_that_does_not_start_is_told_unless_there_is_no_card(gpus, monkeypatch, tmp_path):
+def test_a_driver_that_does_not_start_is_reported_unless_there_is_no_card(gpus, monkeypatch, tmp_path):
     (gpu,) = gpus(init=pynvml.NVMLError(pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH))
     assert "version mismatch" in gpu.problems["torch"]
     assert gpus(init=pynvml.NVMLError(pynvml.NVML_ERROR_LIBRARY_NOT_FOUND)) == []
@@ -162,8 +162,10 @@ def in_mig_mode(*instances):
 
 
 def test_each_mig_instance_is_a_gpu_that_its_runner_sees_alone(gpus):
-    anothers = pynvml.NVMLError(pynvml.NVML_ERROR_NO_PERMISSION)
-    first, second = gpus(in_mig_mode(card("MIG-a", 10 * GB), anothers, card("MIG-b", 20 * GB)), enumerated="MIG-a")
+    of_another_job = pynvml.NVMLError(pynvml.NVML_ERROR_NO_PERMISSION)
+    first, second = gpus(
+        in_mig_mode(card("MIG-a", 10 * GB), of_another_job, card("MIG-b", 20 * GB)), enumerated="MIG-a"
+    )
     assert (first.memory, second.memory, first.addresses) == (10 * GB, 20 * GB, {"torch": "cuda:0"})
     variables, addresses = affinity.isolate_device(second)
     assert (variables["CUDA_VISIBLE_DEVICES"], addresses) == ("MIG-b", {"torch": "cuda:0"})
@@ -184,12 +186,12 @@ def test_a_card_in_mig_mode_with_no_instance_says_so(gpus):
     assert "no instance" in gpu.problems["torch"]
 
 
-def test_the_self_test_passes_on_a_real_torch_and_tells_what_it_raises():
+def test_the_self_test_passes_on_a_real_torch_and_reports_what_it_raises():
     assert torch_self_test.self_test("cpu").problem == ""
     assert torch_self_test.self_test("cuda:99").problem.startswith("Its test raised")
 
 
 def test_the_oldest_torch_allowed_has_what_the_gpu_paths_call():
     dependencies = tomllib.loads((harness.ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
-    (wanted,) = [it for it in map(Requirement, dependencies) if it.name == "torch"]
+    (wanted,) = [requirement for requirement in map(Requirement, dependencies) if requirement.name == "torch"]
     assert ("2.4.1" in wanted.specifier, "2.5.1" in wanted.specifier) == (False, True)

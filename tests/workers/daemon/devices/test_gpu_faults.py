@@ -1,4 +1,4 @@
-"""What Triga does about a GPU, with stand-ins for the card."""
+"""How Triga reports a missing OpenCL driver and a GPU that runs out of memory, with stand-ins for the card."""
 
 import sys
 from pathlib import Path
@@ -34,7 +34,7 @@ def doctor(library, folder):
     return result.stdout.splitlines()
 
 
-def test_doctor_tells_a_missing_driver_and_adds_nothing(cpu, tmp_path):
+def test_doctor_reports_a_missing_driver_and_adds_nothing(cpu, tmp_path):
     first, *_, last = doctor("libnothing.so.1", tmp_path)
     assert "is not installed" in first
     assert last.startswith("absent")

@@ -26,10 +26,16 @@ def probe(env, **env_kwargs):
     return ProbeRequest(spec=parse_spec({"env": env, "algorithm": "dqn", "steps": 10, "env_kwargs": env_kwargs}))
 
 
+def probe_until_printed(runner, line):
+    assert Log(line=line) in runner.request(probe("CartPole-v1"))
+
+
 def wait_until_gone(pid_file):
     pid = int(pid_file.read_text())
     try:
-        harness.wait_for(lambda: pid not in [it.pid for it in psutil.process_iter() if harness.alive(it)], 10)
+        harness.wait_for(
+            lambda: pid not in [process.pid for process in psutil.process_iter() if harness.alive(process)], 10
+        )
     except AssertionError:
         psutil.Process(pid).kill()
         raise
@@ -37,10 +43,11 @@ def wait_until_gone(pid_file):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it forks")
 def test_pages_that_forks_share_count_once(tmp_path):
-    (module := tmp_path / "forks.py").write_text(FORKS)
+    module = tmp_path / "forks.py"
+    module.write_text(FORKS)
     runner = Runner("", [str(module)])
     try:
-        next(it for it in runner.request(probe("CartPole-v1")) if isinstance(it, Log) and it.line == "forked")
+        probe_until_printed(runner, "forked")
         assert runner.memory() // (300 * MB) == 1
     finally:
         runner.kill()
@@ -63,9 +70,10 @@ def test_a_runner_that_would_be_used_again_keeps_no_child_of_its_last_request(tm
         runner.kill()
 
 
-def runner_with_daemon(folder, then):
-    source = f"import hanging, os, time; hanging.start_daemon({str(folder / 'pid')!r}); {then}"
-    (module := folder / "mine.py").write_text(source)
+def runner_with_daemon(folder, next_statement):
+    source = f"import hanging, os, time; hanging.start_daemon({str(folder / 'pid')!r}); {next_statement}"
+    module = folder / "mine.py"
+    module.write_text(source)
     return Runner("", [str(MODULE), str(module)])
 
 
@@ -78,7 +86,7 @@ def test_a_daemon_ends_when_its_runner_crashes(tmp_path):
 def test_a_daemon_ends_when_the_worker_dies(tmp_path):
     runner = runner_with_daemon(tmp_path, "print('waiting'); time.sleep(3600)")
     runner._kill_processes = lambda: None  # A dead worker does nothing, and its pipe closes.
-    next(it for it in runner.request(probe("CartPole-v1")) if isinstance(it, Log) and it.line == "waiting")
+    probe_until_printed(runner, "waiting")
     runner.process.stdin.close()
     wait_until_gone(tmp_path / "pid")
 
@@ -86,7 +94,7 @@ def test_a_daemon_ends_when_the_worker_dies(tmp_path):
 def test_a_runner_that_hangs_with_the_gil_ends_when_the_worker_dies(tmp_path):
     runner = runner_with_daemon(tmp_path, "print('waiting'); hanging.wait_for_the_simulator(holds_gil=True)")
     runner._kill_processes = lambda: None
-    next(it for it in runner.request(probe("CartPole-v1")) if isinstance(it, Log) and it.line == "waiting")
+    probe_until_printed(runner, "waiting")
     runner._guard.stdin.close()  # The runner's own input stays open, as if it could not read it.
     try:
         runner.process.wait(30)

@@ -7,7 +7,7 @@ ROWS, ROW_BYTES = 2_000_000, 44
 
 
 def test_a_runner_that_is_used_again_keeps_no_replay_of_earlier_runs(cpu, tmp_path):
-    """It would count against the next run's reservation."""
+    """Such a replay would count against the next run's reservation."""
     variables, addresses = affinity.isolate_device(cpu)
     device = cpu.model_copy(update={"addresses": cpu.addresses | addresses})
     only_fills = {"buffer_size": ROWS, "learning_starts": ROWS}
@@ -19,7 +19,9 @@ def test_a_runner_that_is_used_again_keeps_no_replay_of_earlier_runs(cpu, tmp_pa
         folder.mkdir()
         *_, ended = runner.request(Job(spec=spec, seed=1, device=device, folder=folder))
         assert ended.state == "finished", ended
-        list(runner.request(ProbeRequest(spec=spec)))  # it has tidied up by the time that it answers again
+        list(
+            runner.request(ProbeRequest(spec=spec))
+        )  # The runner has collected garbage by the time that it answers again.
         return runner.memory()
 
     try:

@@ -22,13 +22,13 @@ MODULE = harness.ROOT / "tests/hanging.py"
 # Each line of input makes it enter step() or leave it.
 CALLER = """
 import ctypes, sys
-from triga.workers.envs.call_tracking import watched
+from triga.workers.envs.call_tracking import tracked
 
 class Environment:
-    @watched
+    @tracked
     def __init__(self): pass
 
-    @watched
+    @tracked
     def step(self, holds_gil):
         print(flush=True)
         if holds_gil:
@@ -53,7 +53,7 @@ class Caller:
         self.now = 0.0
         self.monitor = stalls.StallMonitor(folder, limit, lambda: self.now)
 
-    def tell(self, line=""):
+    def send_line(self, line=""):
         print(line, file=self.process.stdin, flush=True)
         answer = self.process.stdout.readline()
         self.monitor.poll()
@@ -75,19 +75,19 @@ def caller(tmp_path):
         return made[-1]
 
     yield make
-    for each in made:
-        each.process.kill()
-        each.process.communicate()
+    for started in made:
+        started.process.kill()
+        started.process.communicate()
 
 
 def test_only_time_inside_one_call_counts(caller):
     env = caller()
     assert env.wait(1000) is None  # It compiles, saves a checkpoint or waits for a peer.
     for _ in range(30):  # a long evaluation
-        env.tell()
+        env.send_line()
         assert env.wait(9) is None
-        env.tell()
-    env.tell()
+        env.send_line()
+    env.send_line()
     assert env.wait(29) is None
     stall = env.wait(1)
     assert (stall.method, stall.is_overdue, stall.stack.strip().endswith("in step")) == ("step", False, True)
@@ -97,10 +97,10 @@ def test_only_time_inside_one_call_counts(caller):
 
 def test_the_default_limit_grows_with_an_environment_that_has_proved_slow(caller):
     env = caller()
-    env.tell()
+    env.send_line()
     env.wait(200)
-    env.tell()
-    env.tell()
+    env.send_line()
+    env.send_line()
     assert env.wait(599) is None
     assert env.wait(1).limit == 2000
 
@@ -108,13 +108,13 @@ def test_the_default_limit_grows_with_an_environment_that_has_proved_slow(caller
 @pytest.mark.parametrize(("setting", "limit"), [(40, 40), (0, math.inf)])
 def test_the_limit_is_a_setting(caller, setting, limit):
     env = caller(setting)
-    env.tell()
+    env.send_line()
     assert env.wait(30).limit == limit
 
 
 def test_sleep_and_suspension_do_not_count(caller):
     env = caller()
-    env.tell()
+    env.send_line()
     assert env.wait(36_000, at_a_time=36_000) is None
     process = psutil.Process(env.process.pid)
     process.suspend()
@@ -127,14 +127,14 @@ def test_native_code_that_holds_the_gil_shows_its_stack_and_is_not_interrupted(c
     monkeypatch.setattr(stalls, "_STACK_WAIT_SECONDS", 1)
     env = caller()
     harness.wait_for(lambda: any(next(env.monitor._folder.glob("*.call")).read_bytes()[8:]))  # Its thread has begun.
-    env.tell("gil")
+    env.send_line("gil")
     time.sleep(0.2)
     assert env.wait(30).stack.strip().endswith("in step")
-    assert env.tell() == "1\n"  # poll() would return -1 after a signal.
+    assert env.send_line() == "1\n"  # poll() would return -1 after a signal.
 
 
-def answers_of(cpu, folder, env_kwargs, **more):
-    """Of a runner that trains on the hanging environment. The last is its ending."""
+def train_in_runner(cpu, folder, env_kwargs, **more):
+    """Returns the answers of a runner that trains on the hanging environment. The last is the run's ending."""
     document = {"env": "Hanging-v0", "algorithm": "dqn", "steps": 100, "evaluation": {"every": 0, "episodes": 1}}
     spec = parse_spec(document | {"env_kwargs": env_kwargs, "resources": {"stall_seconds": 2}} | more)
     runner, answers = Runner("", [str(MODULE)]), []
@@ -158,7 +158,7 @@ def answers_of(cpu, folder, env_kwargs, **more):
     ],
 )
 def test_a_runner_reports_a_hang_and_then_fails_its_run(cpu, tmp_path, env_kwargs, more):
-    *events, ended = answers_of(cpu, tmp_path, env_kwargs, **more)
+    *events, ended = train_in_runner(cpu, tmp_path, env_kwargs, **more)
     assert (ended.state, ended.cause) == ("failed", "stalled")
     assert ended.reason.startswith(f"The environment's {env_kwargs['hangs_in']}() did not return in 2.0 s.")
     assert "wait_for_the_simulator" in ended.traceback
@@ -168,7 +168,7 @@ def test_a_runner_reports_a_hang_and_then_fails_its_run(cpu, tmp_path, env_kwarg
 @pytest.mark.long
 @pytest.mark.parametrize("env_kwargs", [{"delay": 0.05}, {"hangs_in": "close"}])
 def test_a_slow_environment_and_one_that_only_fails_to_close_both_finish(cpu, tmp_path, env_kwargs):
-    assert answers_of(cpu, tmp_path, env_kwargs)[-1].state == "finished"
+    assert train_in_runner(cpu, tmp_path, env_kwargs)[-1].state == "finished"
 
 
 def train(folder, **more):
@@ -193,7 +193,7 @@ def test_triga_train_fails_a_run_that_hangs_and_leaves_no_process(cpu, tmp_path,
     assert {(run["status"], run["cause"]) for run in harness.last_json(result)["runs"]} == {("failed", "stalled")}
     assert "wait_for_the_simulator" in result.stderr
     daemon = int((tmp_path / "pid").read_text())
-    harness.wait_for(lambda: daemon not in [it.pid for it in psutil.process_iter() if harness.alive(it)])
+    harness.wait_for(lambda: daemon not in [process.pid for process in psutil.process_iter() if harness.alive(process)])
 
 
 @pytest.mark.long
@@ -204,5 +204,5 @@ def test_triga_train_is_killed_where_the_hang_cannot_be_interrupted(cpu, tmp_pat
     assert "cannot be interrupted" in result.stderr
 
 
-def test_a_limit_is_said_as_it_was_given():
+def test_a_limit_is_reported_as_it_was_given():
     assert "did not return in 90 s." in stalls.StalledCall(pid=1, number=6, seconds=91, limit=90, stack="").reason
