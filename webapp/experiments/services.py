@@ -197,7 +197,8 @@ def resume(runs: Sequence[Run], user: User, steps: int | None = None) -> list[Ru
     admission.readmit(experiment, max(steps or 0, experiment.current_document["steps"]))
     with transaction.atomic():
         resumed = _select_resumable(runs, user, steps)  # Others may have changed the runs during admission.
-        for _, allowed in signals.before_resume.send(Run, runs=resumed, steps=steps):
+        responses: list[tuple[Any, Any]] = signals.before_resume.send(Run, runs=resumed, steps=steps)
+        for _, allowed in responses:
             resumed = [run for run in resumed if run in allowed]
         retention.require_unexpired(resumed)
         stage_fields = stages.train_up_to(steps, resumed, experiment.runs.all()) if steps else {}

@@ -150,7 +150,7 @@ def finish(run: Run, result: UploadedResult, user: User) -> None:
     run.target_steps = result.total_steps or run.target_steps
     run.earlier_stages = [stage.model_dump() for stage in result.stages]
     run.eval_mean = result.eval_mean
-    if run.state != State.FINISHED:  # The score is then that of the last stage that finished.
+    if result.status != "finished":  # The score is then that of the last stage that finished.
         run.eval_mean = run.stage_results[-1].eval_mean if run.stage_results else None
     run.cursor += 1
     run.save()
