@@ -5,7 +5,8 @@ from triga.cli import terminal
 
 def test_a_name_cannot_command_the_terminal(capsys):
     hostile = "a\x1b]0;title\x07\x9b2J[red]b"
-    (table := Table("name")).add_row(hostile)
+    table = Table("name")
+    table.add_row(hostile)
     terminal.console.print(f"{hostile}\nnext")
     terminal.console.print(table)
     shown = capsys.readouterr().out

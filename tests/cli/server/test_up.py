@@ -40,7 +40,7 @@ def test_it_is_safe_by_default_and_ctrl_c_saves_its_runs_for_the_next_start_and_
     with harness.Pool(tmp_path) as pool:
         processes = pool.descendants()
         listening = [
-            each.laddr for process in processes for each in process.net_connections() if each.status == "LISTEN"
+            link.laddr for process in processes for link in process.net_connections() if link.status == "LISTEN"
         ]
         assert [address.ip for address in listening] == ["127.0.0.1"] * 2
         (redis_port,) = {address.port for address in listening} - {pool.port}
@@ -98,25 +98,21 @@ def test_a_token_made_before_the_first_start_works(cpu, tmp_path):
 
 @pytest.mark.long
 def test_a_worker_with_no_module_ends_a_run_on_several_cores_and_a_benchmark(cpu, tmp_path):
-    """Their runners are not kept, and do not exit by themselves."""
+    """The runners of those two are not reused, and do not exit by themselves."""
     with harness.Pool(tmp_path) as pool:
         run = pool.launch(resources={"cores": min(2, cpu.cores)})
         assert pool.wait_until_ended(run)["status"] == "finished"
         pool.post("devices/1/benchmark")
         timings = harness.wait_for(lambda: pool.get("devices/1")["benchmark"], 200)["timings"]
-        assert sorted(each["backend"] for each in timings if each["seconds"] > 0) == [
-            "opencl",
-            "opencl",
-            "torch",
-            "torch",
-        ]
+        backends = sorted(timing["backend"] for timing in timings if timing["seconds"] > 0)
+        assert backends == ["opencl", "opencl", "torch", "torch"]
 
 
 def test_a_network_file_system_is_told_from_a_local_one_mounted_inside_it(tmp_path, monkeypatch):
     mount = psutil.disk_partitions(all=True)[0]
     mounts = [("/", "ext4"), (str(tmp_path), "nfs4"), (str(tmp_path / "scratch"), "xfs")]
     monkeypatch.setattr(
-        psutil, "disk_partitions", lambda **_: [mount._replace(mountpoint=at, fstype=kind) for at, kind in mounts]
+        psutil, "disk_partitions", lambda **_: [mount._replace(mountpoint=path, fstype=kind) for path, kind in mounts]
     )
     assert Installation(tmp_path / "scratchy").is_on_network_file_system()
     assert not Installation(tmp_path / "scratch/data").is_on_network_file_system()

@@ -56,14 +56,14 @@ def test_a_command_resumes_its_own_folder_among_those_of_its_name(begin):
 
 
 def test_resuming_seeds_that_no_folder_holds_makes_a_new_one(begin):
-    """As the jobs of an array do, which always say --resume."""
+    """The jobs of a Slurm array do this, since they always pass --resume."""
     commands = [SLOW, SLOW | {"seeds": [2]}, FAST | {"seeds": [3]}]
     folders = [begin(resume=True, **command) for command in commands]
     assert len(set(folders)) == 3
     assert [begin(resume=True, **command) for command in commands] == folders
 
 
-def test_a_total_of_which_no_checkpoint_holds_anything_is_no_stage(begin):
+def test_a_total_that_was_never_trained_towards_is_not_a_stage(begin):
     folder = begin()
     begin(resume=True, step=400, steps=2000)
     begin(resume=True, step=400, steps=3000)
@@ -84,7 +84,8 @@ def test_steps_may_be_raised_and_other_settings_need_the_flag(begin):
 
 @pytest.mark.parametrize("other", [{"env": "Acrobot-v1"}, {"steps": 2000}, FAST, {"algorithm": "a2c"}])
 def test_another_experiment_is_not_added_to_a_folder_and_another_seed_is(begin, tmp_path, other):
-    begin(out := tmp_path / "out")
+    out = tmp_path / "out"
+    begin(out)
     assert refused_fields(lambda: begin(out, seeds=[2], **other))[-1] == "--out"
     assert not (out / "seed-2").exists()
     begin(out, seeds=[2])
@@ -92,7 +93,8 @@ def test_another_experiment_is_not_added_to_a_folder_and_another_seed_is(begin, 
 
 
 def test_a_users_own_spec_file_is_not_written_over(begin, tmp_path):
-    (tmp_path / "spec.yaml").write_text(text := f"# mine\n{json.dumps(SPEC)}")
+    text = f"# mine\n{json.dumps(SPEC)}"
+    (tmp_path / "spec.yaml").write_text(text)
     assert refused_fields(lambda: begin(tmp_path, **FAST)) == ["--out"]
     begin(tmp_path)
     assert (tmp_path / "spec.yaml").read_text() == text
@@ -102,14 +104,17 @@ def test_commands_at_once_get_a_folder_each_and_never_share_one(begin, tmp_path)
     with ThreadPoolExecutor(8) as threads:
         assert len(set(threads.map(lambda _: begin(), range(8)))) == 8
     given = SeedInputs.from_spec(parse_spec(SPEC), None)
-    with experiment_folder.claim(given, [1], out := tmp_path / "out", tmp_path, False):
+    out = tmp_path / "out"
+    with experiment_folder.claim(given, [1], out, tmp_path, False):
         assert refused_fields(lambda: begin(out, seeds=[2])) == ["--out"]
     assert not out.exists()
 
 
 def test_a_later_seed_starts_from_the_same_weights(begin, tmp_path):
-    (source := tmp_path / "policy.safetensors").write_bytes(b"at launch")
-    begin(out := tmp_path / "out", source=source, init_from=str(source))
+    source = tmp_path / "policy.safetensors"
+    source.write_bytes(b"at launch")
+    out = tmp_path / "out"
+    begin(out, source=source, init_from=str(source))
     source.write_bytes(b"trained further")
     begin(out, source=source, init_from=str(source), seeds=[2])
     assert (out / "starting-weights/all.safetensors").read_bytes() == b"at launch"
@@ -117,16 +122,18 @@ def test_a_later_seed_starts_from_the_same_weights(begin, tmp_path):
 
 
 def test_a_folder_that_release_0_1_0_mixed_is_not_uploaded(begin, tmp_path):
-    begin(out := tmp_path / "out", env="Acrobot-v1", seeds=[1, 2])
+    out = tmp_path / "out"
+    begin(out, env="Acrobot-v1", seeds=[1, 2])
     for seed, env in ((1, "CartPole-v1"), (2, "Acrobot-v1")):
         (out / f"seed-{seed}" / run_inputs.FILE).unlink()
-        facts = {"spec": parse_spec(SPEC | {"env": env}).model_dump()}
-        checkpoints.save(out / f"seed-{seed}" / checkpoints.POLICY, Checkpoint({}, facts))
+        metadata = {"spec": parse_spec(SPEC | {"env": env}).model_dump()}
+        checkpoints.save(out / f"seed-{seed}" / checkpoints.POLICY, Checkpoint({}, metadata))
     assert refused_fields(lambda: sync.run(out, "", as_json=False)) == ["env", "DIR"]
 
 
 def test_the_command_records_its_stages_and_refuses_edited_code(cpu, tmp_path):
-    (module := tmp_path / "mine.py").write_text(REWARD_MODULE.format(reward=1))
+    module = tmp_path / "mine.py"
+    module.write_text(REWARD_MODULE.format(reward=1))
     (tmp_path / "spec.yaml").write_text("{env: Reward-v0, algorithm: dqn, steps: 200}")
 
     def train(*flags):
@@ -145,7 +152,8 @@ def test_the_command_records_its_stages_and_refuses_edited_code(cpu, tmp_path):
 @pytest.mark.long
 @pytest.mark.parametrize("flags", [[], ["--env-module", "mine.py"]])
 def test_the_module_in_an_environments_id_is_kept_too(cpu, tmp_path, flags):
-    (module := tmp_path / "mine.py").write_text(REWARD_MODULE.format(reward=1))
+    module = tmp_path / "mine.py"
+    module.write_text(REWARD_MODULE.format(reward=1))
     (tmp_path / "spec.yaml").write_text("{env: 'mine:Reward-v0', algorithm: dqn, steps: 200}")
     path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(tmp_path)]))
     assert harness.triga("train", "spec.yaml", *flags, cwd=tmp_path, PYTHONPATH=path).returncode == 0

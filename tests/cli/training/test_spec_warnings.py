@@ -1,4 +1,4 @@
-"""What the commands refuse or say about a spec before it starts."""
+"""The commands' refusals and warnings about a spec, before it starts."""
 
 import shutil
 

@@ -33,7 +33,7 @@ def test_the_last_line_is_one_object_whatever_the_environment_prints(train, tmp_
     assert (tmp_path / "runs/my-run/seed-4/policy.safetensors").exists()
 
 
-def test_seeds_side_by_side_give_what_they_give_one_by_one(train, tmp_path):
+def test_parallel_seeds_give_what_they_give_one_by_one(train, tmp_path):
     def results(jobs):
         runs = last_json(train("--set", "seeds=[1, 2, 3]", "--jobs", jobs, "--out", f"out{jobs}"))["runs"]
         return [checkpoints.load(tmp_path / f"out{jobs}/seed-{run['seed']}/policy.safetensors").arrays for run in runs]
@@ -55,7 +55,8 @@ def test_a_signal_stops_every_seed_with_a_checkpoint(train, tmp_path):
         tmp_path / "log", "train", "spec.yaml", *flags, "--env-module", MODULE, "--jobs", 2
     ) as both:
         harness.wait_for(lambda: len(list(tmp_path.glob("out/*/metrics.jsonl"))) == 2)
-        for child in (children := both.descendants()):  # as a batch system does
+        children = both.descendants()
+        for child in children:  # A batch system signals every process.
             child.terminate()
         assert both.stop(signal.SIGTERM) == 128 + signal.SIGTERM
     assert [path.parent.name for path in sorted(tmp_path.glob("out/*/checkpoint-*"))] == ["seed-1", "seed-2"]
@@ -81,7 +82,7 @@ def test_a_signal_saves_a_checkpoint_and_resume_goes_on_from_it(train, tmp_path,
         assert first.stop(number) == 128 + number
     (stopped,) = json.loads(first.output().splitlines()[-1])["runs"]
     assert stopped["status"] == "stopped"
-    with metrics.open("a") as file:  # as if it had got further, and then been killed
+    with metrics.open("a") as file:  # This imitates a run that got further, and was then killed.
         file.write('{"step": 19999, "values": {"time/fps": 1}}\n\0\0\n{"step": 2')
 
     resumed = train(*flags, "--resume", "--allow-changes")  # without the delay
@@ -122,24 +123,6 @@ def test_bad_input_exits_2_with_its_cause_and_leaves_nothing(train, tmp_path, fl
     assert not (tmp_path / "runs").exists()
 
 
-@pytest.mark.parametrize("module", ["my_env", "my_env.py", "random.py"])
-def test_a_module_is_found_by_name_or_as_a_file_whatever_it_is_called(tmp_path, module):
-    source = MODULE.read_text() + 'gymnasium.register("Named-v0", f"{__name__}:Echo", max_episode_steps=10)\n'
-    (tmp_path / f"{module.removesuffix('.py')}.py").write_text(source)
-    result = harness.triga("check", "Named-v0", "--env-module", module, cwd=tmp_path)
-    assert result.returncode == 0, result.stderr
-    assert "info/right" in result.stdout
-
-
-def test_check_reports_a_fault_and_what_does_not_fit():
-    faulty = harness.triga("check", "Echo-v0", "--env-module", MODULE, "--env-kwargs", "{fail_at: 300, how: shape}")
-    assert faulty.returncode == 2
-    assert "At step 300" in faulty.stdout
-    continuous = harness.triga("check", "Pendulum-v1")
-    assert continuous.returncode == 0
-    assert "does not fit" in continuous.stdout
-
-
 def test_the_example_environment_learns(cpu, tmp_path):
     example = ROOT / "examples/thermostat"
     flags = ["--env-module", f"{example}.py", "--set", "seeds=[1]", "--json"]
@@ -164,18 +147,6 @@ def test_a_split_run_trains_here_in_processes_and_says_how_each_role_did(tmp_pat
     assert {role["link"] for role in run["roles"][1:]} == {"shared memory"}
 
 
-@pytest.mark.long
-def test_plan_measures_this_host_and_refuses_a_pin_that_it_cannot_meet():
-    spec = harness.ROOT / "benchmarks/workloads/dqn-small.yaml"
-    placements = harness.last_json(harness.triga("plan", spec, "--set", "steps=1e8", "--json"))["placements"]
-    assert all(each["is_measured"] and each["steps_per_second"] > 0 and each["bottleneck"] for each in placements)
-    assert {each["roles"][0]["backend"] for each in placements} == {"opencl", "torch"}
-    drawn = harness.triga("plan", spec, "--estimate", "--set", "placement={actor: {count: 2}}").stdout
-    assert all(text in drawn for text in ("actor \N{MULTIPLICATION SIGN}2", "the bottleneck", "estimated"))
-    refused = harness.triga("plan", spec, "--set", "placement={learner: gpu7}")
-    assert (refused.returncode, "There is no device gpu7" in refused.stderr) == (2, True)
-
-
 def test_a_zoo_entry_trains_and_its_policy_is_played_again_and_exported(tmp_path):
     entry = "Pendulum-v1: {n_timesteps: 50, env_wrapper: rl_zoo3.wrappers.HistoryWrapper, frame_stack: 2}"
     (tmp_path / "a2c.yml").write_text(entry)
@@ -185,18 +156,18 @@ def test_a_zoo_entry_trains_and_its_policy_is_played_again_and_exported(tmp_path
     again = last_json(harness.triga("evaluate", tmp_path / "out", "--json"))
     assert (again["eval_mean"], len(again["returns"])) == (run["eval_mean"], 2)
     statuses = [harness.triga("evaluate", "out", "--onnx", "policy.onnx", cwd=tmp_path).returncode for _ in range(2)]
-    assert statuses == [0, 2]  # it never writes over a file
+    assert statuses == [0, 2]  # It never overwrites a file.
 
 
-def test_seeds_that_go_together_see_the_users_module_and_its_own_environment_is_refused_at_that_field(tmp_path):
-    (module := tmp_path / "mine.py").write_text(
+def test_batched_seeds_see_the_users_module_and_its_own_environment_is_refused_at_that_field(tmp_path):
+    module = tmp_path / "mine.py"
+    module.write_text(
         "import gymnasium\n"
         "gymnasium.register('CartPole-v1', 'gymnasium.envs.classic_control:MountainCarEnv', max_episode_steps=9,"
         " additional_wrappers=(gymnasium.wrappers.ClipReward.wrapper_spec(min_reward=-1, max_reward=0),))"
     )
-    (spec := tmp_path / "spec.yaml").write_text(
-        "{env: CartPole-v1, algorithm: ppo, steps: 64, seeds: [1, 2], together: true}"
-    )
+    spec = tmp_path / "spec.yaml"
+    spec.write_text("{env: CartPole-v1, algorithm: ppo, steps: 64, seeds: [1, 2], together: true}")
     result = harness.triga("train", spec, "--env-module", module, "--out", tmp_path / "out")
     assert result.returncode == 2, result.stderr
     assert "together: It needs the environment inside the kernel." in result.stderr

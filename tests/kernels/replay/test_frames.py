@@ -1,4 +1,4 @@
-"""Pictures in rows: whatever their bits, they come back the same, and each frame is held and sent once."""
+"""Images in transitions come back with the same bits, and each frame is stored and sent once."""
 
 import tracemalloc
 
@@ -17,24 +17,24 @@ from triga.kernels.replay.frames import FrameLayout, FramePacker, FrameStore, Fr
 def framed_rows(draw):
     planes, size, mask, actions = (draw(st.integers(low, 5)) for low in (1, 1, 0, 1))
     words = -(-planes * size // 4)
-    framing = FrameLayout(planes, size, words + mask, 2 * (words + mask) + actions + 3)
+    layout = FrameLayout(planes, size, words + mask, 2 * (words + mask) + actions + 3)
     random, count = np.random.default_rng(draw(st.integers(0, 99))), draw(st.integers(1, 12))
-    rows = random.random((count, framing.row_size), np.float32)
+    rows = random.random((count, layout.row_size), np.float32)
     for first in (0, words + mask + actions):
         rows[:, first : first + words] = 0
-        # Few values, so that frames repeat. Some of these words are signalling NaNs.
+        # With so few values, frames repeat. Some of these words are signalling NaNs.
         rows.view(np.uint8)[:, 4 * first :][:, : planes * size] = random.choice([127, 128, 255], (count, planes * size))
-    return framing, rows
+    return layout, rows
 
 
 @given(framed_rows(), st.integers(0, 12))
-def test_rows_survive_a_store_a_checkpoint_and_a_link(drawn, cut):
-    framing, rows = drawn
-    store, copy, slots = FrameStore(framing, len(rows)), FrameStore(framing, len(rows)), np.arange(len(rows))
+def test_rows_survive_a_store_a_checkpoint_and_a_link(case, cut):
+    layout, rows = case
+    store, copy, slots = FrameStore(layout, len(rows)), FrameStore(layout, len(rows)), np.arange(len(rows))
     store[0 : len(rows)] = rows
     parts = [store.read_packed(part) for part in np.split(slots, [cut])]
-    copy.load(slots, framing.drop_unused_frames(framing.merge(parts)))
-    packer, unpacker = FramePacker(framing), FrameUnpacker(framing)
+    copy.load(slots, layout.drop_unused_frames(layout.merge(parts)))
+    packer, unpacker = FramePacker(layout), FrameUnpacker(layout)
     sent = [unpacker.unpack(packer.pack(part)) for part in (*np.split(rows, [cut]), rows)]
     assert store[slots].tobytes() == copy[slots].tobytes() == rows.tobytes()
     assert np.concatenate(sent).tobytes() == 2 * rows.tobytes()
@@ -43,7 +43,7 @@ def test_rows_survive_a_store_a_checkpoint_and_a_link(drawn, cut):
 
 
 def atari_like(config, steps, episode=1000):
-    """Rows of four stacked frames, none of which is like another."""
+    """Yields transitions of four stacked frames, in which every new frame is different."""
     random, stack = np.random.default_rng(0), np.zeros((config.envs, 4, 84 * 84), np.uint8)
     for step in range(steps):
         if step % episode == 0:
@@ -58,7 +58,7 @@ def test_a_replay_keeps_within_its_estimate_which_for_a_million_atari_transition
     config = cases.image_config("dqn", ImageShape(4, 84, 84, new_planes=1), envs=4, capacity=20_000, masked=False)
     tracemalloc.start()
     replay = ReplayBuffer(config, Normaliser(config))
-    for rows in atari_like(config, 7500):  # half as much again as it holds
+    for rows in atari_like(config, 7500):  # This is 1.5 times its capacity.
         replay.insert(rows)
     held, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()

@@ -24,8 +24,8 @@ def find() -> str:
 
 def advice(failure: conda.InstallFailed) -> str:
     return (
-        f"There is no Redis {_MIN_VERSION} or newer on PATH and it could not be installed from conda-forge ({failure}), "
-        "so install redis-server or set TRIGA_CONDA_CHANNEL to a mirror."
+        f"There is no Redis {_MIN_VERSION} or newer on PATH and it could not be installed from conda-forge "
+        f"({failure}), so install redis-server or set TRIGA_CONDA_CHANNEL to a mirror."
     )
 
 
