@@ -1,3 +1,5 @@
+"""How the controller stores events, answers heartbeats and expires leases."""
+
 import time
 
 import pytest
@@ -25,7 +27,7 @@ def test_a_run_waits_for_a_core_and_takes_it_when_it_is_freed(host, attempt, lau
     dispatch.dispatch()
     assert state_of(second) == ("queued", "Waiting for 1 core and 1.5 GB on lab1.")
     host.report(attempt.pk, 2, points(1000), Ended(state="finished", steps=1000, eval_mean=9.5))
-    assert [each.state for each in attempt.run.transitions.all()] == ["starting", "running", "finished"]
+    assert [transition.state for transition in attempt.run.transitions.all()] == ["starting", "running", "finished"]
     assert state_of(second) == ("starting", "")
     assert host.commands() == [(protocol.START, second.attempts.get().pk)]
 
@@ -36,8 +38,8 @@ def test_repeats_and_what_follows_a_gap_are_dropped_and_asked_for_again(host, at
     host.report(attempt.pk, 6, points(50))
     assert stored_steps(attempt.run) == [10, 20, 30]
     host.send_heartbeat([(attempt.pk, 6)])
-    ((_, receipt),) = host.commands()
-    assert [mark["sequence"] for mark in receipt["resend"]] == [4]
+    ((_, acknowledgement),) = host.commands()
+    assert [offset["sequence"] for offset in acknowledgement["resend"]] == [4]
     host.report(attempt.pk, 5, points(40), points(50))
     assert stored_steps(attempt.run) == [10, 20, 30, 40, 50]
 
@@ -61,10 +63,10 @@ def test_a_host_cannot_write_to_anothers_run(controller, attempt, client):
 def test_an_attempt_is_claimed_once_and_only_by_its_host(controller, host, launch):
     run = launch()
     dispatch.dispatch()
-    number = run.attempts.get().pk
-    assert claims.claim_attempt(FakeHost("lab2", controller).record, number) is None
-    assert claims.claim_attempt(host.record, number).seed == 1
-    assert claims.claim_attempt(host.record, number) is None
+    attempt_id = run.attempts.get().pk
+    assert claims.claim_attempt(FakeHost("lab2", controller).record, attempt_id) is None
+    assert claims.claim_attempt(host.record, attempt_id).seed == 1
+    assert claims.claim_attempt(host.record, attempt_id) is None
 
 
 def test_nonsense_from_a_host_stalls_nothing(host, attempt):
@@ -76,15 +78,15 @@ def test_nonsense_from_a_host_stalls_nothing(host, attempt):
 
 def test_a_host_whose_events_cannot_be_stored_costs_the_others_nothing(controller, host, attempt, launch, monkeypatch):
     other = FakeHost("lab2", controller)
-    theirs, extend = other.start_run(launch()), sparklines.extend
+    faulty, extend = other.start_run(launch()), sparklines.extend
     monkeypatch.setattr(
-        sparklines, "extend", lambda run, events: 1 / 0 if run.pk == theirs.run_id else extend(run, events)
+        sparklines, "extend", lambda run, events: 1 / 0 if run.pk == faulty.run_id else extend(run, events)
     )
     with monkeypatch.context() as patch:
         patch.setattr(controller, "run_pass", lambda: None)
-        other.report(theirs.pk, 2, points(10))
+        other.report(faulty.pk, 2, points(10))
     host.report(attempt.pk, 2, points(10))
-    assert (stored_steps(attempt.run), stored_steps(theirs.run)) == ([10], [])
+    assert (stored_steps(attempt.run), stored_steps(faulty.run)) == ([10], [])
 
 
 def test_a_worker_learns_when_its_points_are_stored(client, host, attempt):
@@ -97,15 +99,15 @@ def test_a_worker_learns_when_its_points_are_stored(client, host, attempt):
 def test_commands_that_redis_lost_are_sent_again(host, launch, admin):
     run = launch()
     dispatch.dispatch()
-    number = run.attempts.get().pk
+    attempt_id = run.attempts.get().pk
     broker.client().flushall()
     host.send_heartbeat()
-    assert host.commands() == [(protocol.START, number)]
-    claims.claim_attempt(host.record, number)
+    assert host.commands() == [(protocol.START, attempt_id)]
+    claims.claim_attempt(host.record, attempt_id)
     services.stop([run], admin)
     broker.client().flushall()
     host.send_heartbeat()
-    assert host.commands() == [(protocol.STOP, number)]
+    assert host.commands() == [(protocol.STOP, attempt_id)]
 
 
 def test_a_lapsed_lease_requeues_the_run_and_a_returning_worker_cannot_write(host, attempt):
@@ -165,7 +167,7 @@ def test_points_after_a_checkpoint_are_replaced_on_resuming(host, attempt):
     host.report(attempt.pk, 5, Ended(state="lost"))
     second = host.start_run(attempt.run, step=10)  # the newer one was damaged
     assert host.claim.checkpoints == [checkpoints.checkpoint_name(step) for step in (30, 10)]
-    assert [each.step for each in attempt.run.artifacts.all()] == [10]
+    assert [artifact.step for artifact in attempt.run.artifacts.all()] == [10]
     host.report(second.pk, 2, points(10), points(25))
     assert stored_steps(attempt.run) == [10, 25]
 
@@ -184,11 +186,11 @@ def test_a_hosts_redis_user_reaches_only_its_own_keys_and_comes_back_after_a_res
     broker.client().flushall()
     controller.run_pass()
 
-    own = redis.Redis(
+    as_host = redis.Redis(
         port=settings.INSTALLATION.redis_port, username=host.record.key, password=host.credentials.redis_password
     )
-    assert own.xadd(protocol.event_stream(host.record.key), {"message": ""})
-    assert own.llen(protocol.command_queue(host.record.key)) == 0
+    assert as_host.xadd(protocol.event_stream(host.record.key), {"message": ""})
+    assert as_host.llen(protocol.command_queue(host.record.key)) == 0
     for command in (
         ["XADD", protocol.event_stream(other), "*", "message", ""],
         ["LPUSH", protocol.command_queue(other), "x"],
@@ -198,4 +200,4 @@ def test_a_hosts_redis_user_reaches_only_its_own_keys_and_comes_back_after_a_res
         ["KEYS", "*"],
     ):
         with pytest.raises(redis.exceptions.NoPermissionError):
-            own.execute_command(*command)
+            as_host.execute_command(*command)

@@ -28,12 +28,12 @@ def spool(attempt, tmp_path):
 
 
 @pytest.fixture
-def uplink(host, spool):
-    uplink = EventPublisher(settings.INSTALLATION.redis_url, host.record.key, spool, [])
-    uplink.announce_closing()
-    uplink.thread.start()
-    yield uplink
-    uplink.close()
+def publisher(host, spool):
+    publisher = EventPublisher(settings.INSTALLATION.redis_url, host.record.key, spool, [])
+    publisher.announce_closing()
+    publisher.thread.start()
+    yield publisher
+    publisher.close()
 
 
 def wait_until_sent(host, text):
@@ -46,7 +46,7 @@ def lose_what_was_sent(host):
 
 
 def test_a_run_is_not_given_back_to_a_worker_whose_first_closing_heartbeat_was_lost(
-    host, controller, attempt, spool, uplink
+    host, controller, attempt, spool, publisher
 ):
     wait_until_sent(host, '"kind":"started"')
     wait_until_sent(host, '"closing":true')
@@ -58,11 +58,11 @@ def test_a_run_is_not_given_back_to_a_worker_whose_first_closing_heartbeat_was_l
     assert (attempt.run.state, attempt.run.attempts.count()) == ("queued", 1)
 
 
-def test_an_ending_that_redis_lost_is_sent_again_before_the_worker_leaves(host, controller, attempt, spool, uplink):
+def test_an_ending_that_redis_lost_is_sent_again_before_the_worker_leaves(host, controller, attempt, spool, publisher):
     spool.append(attempt.pk, LEFT)
     wait_until_sent(host, LEFT.reason)
     lose_what_was_sent(host)
-    uplink.close()
+    publisher.close()
     controller.run_pass()
     attempt.run.refresh_from_db()
     assert (attempt.run.state, attempt.run.queue_entry.restarts, attempt.run.queue_entry.requeue_reason) == (

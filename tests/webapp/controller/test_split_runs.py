@@ -34,12 +34,12 @@ PINS = {"learner": "lab1/cpu", "actor": {"count": 2, "device": "lab2/cpu"}, "rep
 
 
 @pytest.fixture
-def far(host, controller):
+def remote(host, controller):
     return FakeHost("lab2", controller, cores=4)
 
 
 @pytest.fixture
-def roles(host, far, launch):
+def roles(host, remote, launch):
     """The attempts of a running split run, by role."""
     run = launch(placement=PINS)
     dispatch.dispatch()
@@ -47,7 +47,7 @@ def roles(host, far, launch):
     for attempt in attempts.values():
         attempt.claim = claims.claim_attempt(attempt.device.host, attempt.pk)
     host.report(attempts["learner"].pk, 1, STARTED)
-    far.commands()
+    remote.commands()
     return attempts
 
 
@@ -69,37 +69,43 @@ def live(run):
     return dict(Attempt.objects.filter(run=run, ended=None).values_list("role", "device_name"))
 
 
-def test_each_role_is_a_task_on_its_host_with_one_secret_and_finds_its_lead(host, far, roles):
-    lead, actor = roles["learner"], roles["actor-2"]
-    assert live(lead.run) == {"learner": "lab1/cpu", **dict.fromkeys(("actor-1", "actor-2", "replay"), "lab2/cpu")}
-    assert len({each.claim.topology.link_settings.secret for each in roles.values()}) == 1
+def test_each_role_is_a_task_on_its_host_with_one_secret_and_finds_its_coordinator(host, remote, roles):
+    coordinator, actor = roles["learner"], roles["actor-2"]
+    assert live(coordinator.run) == {
+        "learner": "lab1/cpu",
+        **dict.fromkeys(("actor-1", "actor-2", "replay"), "lab2/cpu"),
+    }
+    assert len({attempt.claim.topology.link_settings.secret for attempt in roles.values()}) == 1
     assert (
         actor.claim.coordinator_attempt,
         actor.claim.topology.assignment.number,
-        lead.claim.topology.is_coordinator,
-    ) == (lead.pk, 2, True)
+        coordinator.claim.topology.is_coordinator,
+    ) == (coordinator.pk, 2, True)
 
-    def find(asker):
-        return Client().get(f"/api/v1/worker/attempts/{actor.pk}/coordinator", headers=asker.headers)
+    def find(sender):
+        return Client().get(f"/api/v1/worker/attempts/{actor.pk}/coordinator", headers=sender.headers)
 
-    assert find(far).status_code == 202
-    assert put(far, f"attempts/{lead.pk}/coordinator", ENDPOINT).status_code == 409
-    assert put(far, f"attempts/{actor.pk}/coordinator", ENDPOINT).status_code == 409
-    assert put(host, f"attempts/{lead.pk}/coordinator", ENDPOINT).status_code == 204
-    assert (find(far).json(), find(host).status_code) == (ENDPOINT.model_dump(), 409)
-    assert far.upload(actor, "policy.safetensors", 1) == 409
+    assert find(remote).status_code == 202
+    assert put(remote, f"attempts/{coordinator.pk}/coordinator", ENDPOINT).status_code == 409
+    assert put(remote, f"attempts/{actor.pk}/coordinator", ENDPOINT).status_code == 409
+    assert put(host, f"attempts/{coordinator.pk}/coordinator", ENDPOINT).status_code == 204
+    assert (find(remote).json(), find(host).status_code) == (ENDPOINT.model_dump(), 409)
+    assert remote.upload(actor, "policy.safetensors", 1) == 409
 
 
-def test_only_the_lead_speaks_for_its_run_and_its_end_frees_every_role(host, far, roles, browser):
+def test_only_the_coordinator_reports_for_its_run_and_its_end_frees_every_role(host, remote, roles, browser):
     run = roles["learner"].run
-    far.report(roles["actor-1"].pk, 1, points(500), Log(line="hello"))
-    gaits = [RoleStatistics(name="learner", waiting=0.8), RoleStatistics(name="actor-1", rate=1234, backend="opencl")]
+    remote.report(roles["actor-1"].pk, 1, points(500), Log(line="hello"))
+    statistics = [
+        RoleStatistics(name="learner", waiting=0.8),
+        RoleStatistics(name="actor-1", rate=1234, backend="opencl"),
+    ]
     host.report(
         roles["learner"].pk,
         2,
         points(20),
         points(10, late=1),
-        RunStatistics(steps_per_second=77, staleness=3, roles=gaits),
+        RunStatistics(steps_per_second=77, staleness=3, roles=statistics),
     )
     assert (Run.objects.get(pk=run.pk).step, run.log.get().text) == (20, "hello")
     page = browser.get(run.get_absolute_url()).text
@@ -111,42 +117,43 @@ def test_only_the_lead_speaks_for_its_run_and_its_end_frees_every_role(host, far
     assert roles["learner"].secret not in browser.get(f"/api/v1/runs/{run.pk}").text + str(attempt)
 
 
-def test_a_lost_actor_is_replaced_three_times_and_then_the_run_restarts(far, roles):
+def test_a_lost_actor_is_replaced_three_times_and_then_the_run_restarts(remote, roles):
     run = roles["learner"].run
     for _ in range(3):
-        far.report(run.attempts.get(role="actor-1", ended=None).pk, 1, KILLED)
+        remote.report(run.attempts.get(role="actor-1", ended=None).pk, 1, KILLED)
         dispatch.dispatch()
         new = run.attempts.get(role="actor-1", ended=None)
-        assert (protocol.START, new.pk) in far.commands()
-        assert claims.claim_attempt(far.record, new.pk).coordinator_attempt == roles["learner"].pk
+        assert (protocol.START, new.pk) in remote.commands()
+        assert claims.claim_attempt(remote.record, new.pk).coordinator_attempt == roles["learner"].pk
         assert state_of(run)[0] == "running"
-    far.report(new.pk, 1, KILLED)
+    remote.report(new.pk, 1, KILLED)
     assert "actor-1 on lab2/cpu: Its process was killed. Restart 1 of 3." in run.transitions.get(state="queued").reason
 
 
-def test_a_lost_replay_restarts_the_run_and_one_that_was_only_cut_off_leaves_that_to_its_lead(far, roles):
+def test_a_lost_replay_restarts_the_run_and_one_that_was_only_cut_off_leaves_that_to_its_coordinator(remote, roles):
     run = roles["learner"].run
-    far.report(roles["replay"].pk, 1, Ended(state="lost", cause="peer"))
+    remote.report(roles["replay"].pk, 1, Ended(state="lost", cause="peer"))
     assert state_of(run)[0] == "running"
     Attempt.objects.filter(pk=roles["replay"].pk).update(ended=None, stored_offsets={})
-    far.report(roles["replay"].pk, 1, KILLED)
+    remote.report(roles["replay"].pk, 1, KILLED)
     assert Run.objects.get(pk=run.pk).queue_entry.restarts == 1
 
 
-def test_a_run_whose_last_actor_has_nowhere_to_go_saves_and_waits(host, far, launch):
-    lead = host.start_run(run := launch(placement={"learner": "lab1/cpu", "actor": {"count": 1, "device": "lab2/cpu"}}))
-    far.send_heartbeat(leaving=True)
+def test_a_run_whose_last_actor_has_nowhere_to_go_saves_and_waits(host, remote, launch):
+    run = launch(placement={"learner": "lab1/cpu", "actor": {"count": 1, "device": "lab2/cpu"}})
+    coordinator = host.start_run(run)
+    remote.send_heartbeat(leaving=True)
     dispatch.dispatch()
-    assert (protocol.STOP, lead.pk) in host.commands()
-    host.report(lead.pk, 2, Ended(state="stopped"))
+    assert (protocol.STOP, coordinator.pk) in host.commands()
+    host.report(coordinator.pk, 2, Ended(state="stopped"))
     dispatch.dispatch()
     assert state_of(run)[1].endswith("The actor needs lab2/cpu, and lab2/cpu is offline.")
 
 
-def test_a_pause_goes_to_the_lead_alone(host, far, roles, admin):
+def test_a_pause_goes_to_the_coordinator_alone(host, remote, roles, admin):
     host.commands()
     services.pause([roles["learner"].run], admin)
-    assert (host.commands(), far.commands()) == ([(protocol.STOP, roles["learner"].pk)], [])
+    assert (host.commands(), remote.commands()) == ([(protocol.STOP, roles["learner"].pk)], [])
 
 
 def test_an_impossible_pin_is_refused_at_launch(launch):
@@ -168,15 +175,15 @@ def test_a_split_run_gives_back_idle_cores_when_another_run_needs_them(controlle
     big = FakeHost("big", controller, cores=4)
     document = {"env": "CartPole-v1", "algorithm": "dqn", "steps": 10**5, "native_env": False}
     first = services.launch(document | {"placement": {"actor": {"count": 6}}}, admin).runs.get()
-    lead = big.start_run(first)
+    coordinator = big.start_run(first)
     assert sum(attempt.cores for attempt in first.attempts.all()) > 1000
     services.launch(document | {"resources": {"cores": 3}}, admin)
     dispatch.dispatch()
-    assert (protocol.STOP, lead.pk) in big.commands()
+    assert (protocol.STOP, coordinator.pk) in big.commands()
     assert "idle devices" in state_of(first)[1]
 
 
-def test_a_short_run_starts_at_once_on_an_estimate(host, far, launch):
+def test_a_run_of_few_steps_starts_at_once_on_an_estimate(host, remote, launch):
     run = launch()
     dispatch.dispatch()
     run.refresh_from_db()
@@ -188,7 +195,7 @@ def test_a_short_run_starts_at_once_on_an_estimate(host, far, launch):
     assert not DeviceProfile.objects.exists()
 
 
-def test_a_long_run_is_measured_once_for_like_devices_and_again_when_the_code_changes(controller, admin):
+def test_a_long_run_is_measured_once_for_identical_devices_and_again_when_the_code_changes(controller, admin):
     big = FakeHost("big", controller, cores=2)
 
     def start(**spec):
@@ -201,7 +208,7 @@ def test_a_long_run_is_measured_once_for_like_devices_and_again_when_the_code_ch
     assert answer_profiles(big) == 1
     dispatch.dispatch()
     first.refresh_from_db()
-    assert [(seat.role, seat.backend) for seat in first.execution.roles[:2]] == [
+    assert [(placed.role, placed.backend) for placed in first.execution.roles[:2]] == [
         ("learner", "torch"),
         ("actor", "opencl"),
     ]
@@ -223,24 +230,24 @@ def test_a_long_run_is_measured_once_for_like_devices_and_again_when_the_code_ch
     assert (third.state, third.execution.parsed_placement.is_measured) == ("starting", False)
 
 
-def test_a_plan_measures_devices_and_links_and_launches_nothing(host, far, browser):
+def test_a_plan_measures_devices_and_links_and_launches_nothing(host, remote, browser):
     def plan(query=""):
         document = {"env": "CartPole-v1", "algorithm": "dqn", **LONG, "placement": PINS}
         return browser.post(f"/api/v1/plans{query}", document, "application/json").json()
 
     assert (plan()["is_measuring"], plan()["placements"][0]["is_measured"]) == (False, False)
     assert plan("?measure=true")["is_measuring"]
-    route = LinkBenchmark.objects.get()
-    assert put(host, f"link-benchmarks/{route.pk}", LinkBenchmarkAnswer(endpoint=ENDPOINT)).status_code == 204
+    benchmark = LinkBenchmark.objects.get()
+    assert put(host, f"link-benchmarks/{benchmark.pk}", LinkBenchmarkAnswer(endpoint=ENDPOINT)).status_code == 204
     assert put(host, f"profiles/{DeviceProfile.objects.get().pk}", protocol.ProfileAnswer()).status_code == 409
-    put(far, f"link-benchmarks/{route.pk}", LinkBenchmarkAnswer(speed=LinkSpeed(latency=0.001, bandwidth=1e5)))
-    assert answer_profiles(far) == 1
+    put(remote, f"link-benchmarks/{benchmark.pk}", LinkBenchmarkAnswer(speed=LinkSpeed(latency=0.001, bandwidth=1e5)))
+    assert answer_profiles(remote) == 1
     (best, *_), is_measuring = plan()["placements"], plan()["is_measuring"]
     assert (best["is_measured"], best["bottleneck"], is_measuring) == (True, "link", False)
     assert not Run.objects.exists()
 
 
-def test_the_launch_page_draws_the_plan_and_pins_one(host, far, browser):
+def test_the_launch_page_draws_the_plan_and_pins_one(host, remote, browser):
     typed = {
         "env": "CartPole-v1",
         "algorithm": "dqn",

@@ -8,6 +8,7 @@ from django.conf import settings
 from django.utils import timezone
 
 from tests.webapp.conftest import PROTOCOL_HEADERS, FakeHost, gpu, state_of
+from tests.webapp.scheduling.factories import board
 from triga.core import protocol
 from triga.core.protocol import BenchmarkAnswer, DeviceLoad, Ended, UpdateTiming
 from triga.webapp.accounts.models import AuditEntry
@@ -58,7 +59,9 @@ def test_a_worker_of_another_protocol_is_told_so_and_spends_no_token(client, hos
 
 
 @pytest.mark.parametrize("action", ["revoke", "remove"])
-def test_a_host_that_is_shut_out_reaches_nothing_and_its_run_moves(browser, controller, host, attempt, action):
+def test_a_host_that_is_revoked_or_removed_reaches_nothing_and_its_run_moves(
+    browser, controller, host, attempt, action
+):
     other = FakeHost("lab2", controller)
     browser.post(f"/hosts/{host.record.pk}/", {"action": action})
     assert state_of(attempt.run) == ("queued", f"Moved: admin {action}d lab1.")
@@ -69,7 +72,7 @@ def test_a_host_that_is_shut_out_reaches_nothing_and_its_run_moves(browser, cont
         redis.Redis(
             port=settings.INSTALLATION.redis_port, username=host.record.key, password=host.credentials.redis_password
         ).ping()
-    assert [each["device"] for each in browser.get(f"/api/v1/runs/{attempt.run_id}/attempts").json()] == [
+    assert [shown["device"] for shown in browser.get(f"/api/v1/runs/{attempt.run_id}/attempts").json()] == [
         "lab1/cpu",
         "lab2/cpu",
     ]
@@ -122,10 +125,10 @@ def test_a_temporary_host_leaves_nothing_behind_whether_it_says_goodbye_or_not(c
     polite, killed = (FakeHost(name, controller, temporary=True) for name in ("job1", "job2"))
     polite.send_heartbeat(leaving=True)
     garbage_collection.collect_garbage()
-    assert [each.name for each in models.Host.objects.all()] == ["job2", "lab1"]
+    assert [stored.name for stored in models.Host.objects.all()] == ["job2", "lab1"]
     models.Host.objects.update(last_seen=timezone.now() - garbage_collection.SILENT_TEMPORARY_HOST)
     garbage_collection.collect_garbage()
-    assert [each.name for each in models.Host.objects.all()] == ["lab1"]
+    assert [stored.name for stored in models.Host.objects.all()] == ["lab1"]
     assert set(broker.client().acl_users()) == {"default", host.record.key}
     assert not broker.client().keys(f"*{killed.record.key}*")
 
@@ -173,15 +176,13 @@ def test_history_is_thinned_after_an_hour_and_gone_after_a_day(host):
     before = {span: load_history.read([device.pk], span, now) for span in load_history.STRIDES}
     load_history.prune(now)
     assert before == {span: load_history.read([device.pk], span, now) for span in load_history.STRIDES}
-    assert [len(each[device.pk]) for each in before.values()] == [121, 121]
+    assert [len(by_device[device.pk]) for by_device in before.values()] == [121, 121]
     assert models.LoadSample.objects.count() < 242
     load_history.prune(now + timedelta(hours=25))
     assert not models.LoadSample.objects.exists()
 
 
-def test_a_boards_faults_count_against_it_and_not_against_its_runs_lead(controller, admin):
-    from tests.webapp.scheduling.factories import board
-
+def test_a_boards_faults_count_against_it_and_not_against_its_runs_coordinator(controller, admin):
     fpga = protocol.DeviceInfo(
         key="fpga0", kind="fpga", name="A10", memory=10**10, drivers={"fpga": "1"}, board=board()
     )
@@ -194,7 +195,14 @@ def test_a_boards_faults_count_against_it_and_not_against_its_runs_lead(controll
             "placement": {"replay": "fpga0", "learner": "cpu"},
         }
         run = experiments.launch(document, admin).runs.get()
-        lead = host.start_run(run)
-        quarantine.record_outcome(lead.remote_roles.get(role="replay"), Ended(state="finished"))
-        host.report(lead.pk, 2, Ended(state="failed", cause="board_hung", reason="It hangs."))
-    assert {it.key: bool(it.quarantine) for it in Device.objects.all()} == {"cpu": False, "fpga0": True}
+        coordinator = host.start_run(run)
+        quarantine.record_outcome(coordinator.remote_roles.get(role="replay"), Ended(state="finished"))
+        host.report(coordinator.pk, 2, Ended(state="failed", cause="board_hung", reason="It hangs."))
+    assert {device.key: bool(device.quarantine) for device in Device.objects.all()} == {"cpu": False, "fpga0": True}
+
+
+def test_a_back_end_that_does_not_work_is_explained_by_the_page_and_the_api(browser, controller):
+    card = FakeHost("card", controller, accelerators=[gpu().model_copy(update={"problems": {"opencl": "No ICD."}})])
+    shown = browser.get(f"/api/v1/devices/{card.record.devices.get(key='gpu0').pk}").json()
+    assert shown["problems"] == {"opencl": "No ICD."}
+    assert "<code>opencl</code> does not work here. No ICD." in browser.get("/devices/").text
