@@ -29,8 +29,8 @@ def imported(finished):
 def train_further(experiment, seed, total, score=None, state="finished"):
     run = experiment.runs.get(seed=seed)
     scores = {"eval_mean": run.eval_mean, "last_return": run.summary.last_return}
-    run.earlier_stages.append({"steps": run.steps_wanted, "reached": run.steps_wanted, "finished": True, **scores})
-    run.steps_wanted, run.state = total, state
+    run.earlier_stages.append({"steps": run.target_steps, "reached": run.target_steps, "finished": True, **scores})
+    run.target_steps, run.state = total, state
     if state == "finished":
         run.eval_mean = run.summary.last_return = score
     run.save()
@@ -62,7 +62,7 @@ def test_a_seed_that_went_further_counts_with_its_earlier_result_until_the_other
 
 def test_a_seed_with_no_result_at_the_shared_steps_is_left_out_by_name(finished, compare, browser):
     experiment = finished(10, 20, 900, name="a", steps=10_000)
-    experiment.runs.filter(seed=3).update(steps_wanted=20_000)  # as release 0.1.0 stored "Train further"
+    experiment.runs.filter(seed=3).update(target_steps=20_000)  # as release 0.1.0 stored "Train further"
     assert iqms(compare(experiment)) == {"a": 15}
     for address in (experiment.get_absolute_url(), f"/compare/?experiment={experiment.pk}"):
         assert "Seed 3 left out: trained for 20,000 steps" in browser.get(address).text
@@ -177,7 +177,7 @@ def test_experiments_with_other_inputs_are_apart_unless_asked_and_then_it_is_sai
         elif key == "wrappers":
             experiment.document["wrappers"] = [{"ClipReward": {"max_reward": number}}]
         elif key == "steps":
-            experiment.runs.update(steps_wanted=1000 * number)
+            experiment.runs.update(target_steps=1000 * number)
         else:
             experiment.document["env_kwargs"] = {"max_episode_steps": number}
         experiment.save()

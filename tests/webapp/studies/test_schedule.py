@@ -26,7 +26,7 @@ def test_the_plan_puts_the_long_chain_first_and_is_made_again_when_the_pool_chan
     def plans():
         running = runner.dispatch()
         study.refresh_from_db()
-        return study.plan["number"], sorted(attempt.run.steps_wanted for attempt in running)
+        return study.plan["number"], sorted(attempt.run.target_steps for attempt in running)
 
     assert plans() == plans() == (1, [900, 10**6])
     runner.hosts.append(FakeHost("lab2", runner.controller, cores=3))
