@@ -14,7 +14,7 @@ def stored_sizes(runs: Iterable[Run]) -> dict[int, int]:
     sizes = {run.pk: 0 for run in runs}
     for model, size in (
         (Artifact, F("size") + Coalesce("recording__size", 0, output_field=BigIntegerField())),
-        (Chunk, Length("data") + Coalesce(Length("outline__extremes") + Length("outline__means"), 0)),
+        (Chunk, Length("data") + Coalesce(Length("summary__extremes") + Length("summary__means"), 0)),
         (PointBatch, Length("data")),
         (LogLine, Length("text")),
     ):
