@@ -71,7 +71,7 @@ def test_every_value_survives(host, launch, old_model):
     transitions = list(attempt.run.transitions.values())
 
     old_runs = old_model()("Run").objects
-    assert old_runs.values_list("backend", "device_name", "target_steps").get(seed=1) == ("opencl", "lab1/cpu", 1000)
+    assert old_runs.values_list("backend", "device_name", "steps_wanted").get(seed=1) == ("opencl", "lab1/cpu", 1000)
     old_runs.filter(seed=1).update(**{column: value for column, (_, _, value) in MOVED.items()})
     call_command("migrate", verbosity=0)
 
