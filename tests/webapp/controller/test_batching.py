@@ -40,7 +40,9 @@ def test_trials_with_other_rates_are_batched_and_other_shapes_are_not(controller
     assert [keys.index(key) for key in keys] == [0, 0, 0, 0, 4, 4, 6, 6]
 
 
-@pytest.mark.parametrize(("seeds", "placement", "is_batched"), [(8, "gpu0", True), (7, "gpu0", False), (8, "cpu", False)])
+@pytest.mark.parametrize(
+    ("seeds", "placement", "is_batched"), [(8, "gpu0", True), (7, "gpu0", False), (8, "cpu", False)]
+)
 def test_auto_is_for_many_small_runs_on_a_gpu(controller, launch, seeds, placement, is_batched):
     FakeHost("card", controller, cores=8, accelerators=[gpu().model_copy(update={"drivers": {"opencl": "NVIDIA"}})])
     launch(seeds=list(range(seeds)), placement=f"card/{placement}")

@@ -8,6 +8,7 @@ from triga.cli.terminal import console, stderr
 from triga.core.board_inventory import EMULATOR
 from triga.core.errors import BadInput, did_you_mean, shorten
 from triga.core.spec import Spec
+from triga.kernels.algorithms.registry import BUILT_IN_ALGORITHMS
 from triga.kernels.fpga.design import SERVICES, Design, Maxima, padded
 from triga.workers.backends.fpga import bitstreams, compilers, emulator
 from triga.workers.backends.fpga.boards import Vendor
@@ -70,7 +71,8 @@ def _find_board(vendors: list[Vendor], wanted: str) -> tuple[Vendor, str]:
 
 
 def _parse_design(serves: str, maxima: Maxima) -> Design:
-    names = re.findall(r"[^\s,]+", serves.lower().replace("td3", "ddpg")) or [""]
+    service_of = {name: entry.fpga_service for name, entry in BUILT_IN_ALGORITHMS.items() if entry.fpga_service}
+    names = [service_of.get(name, name) for name in re.findall(r"[^\s,]+", serves.lower())] or [""]
     unknown = sorted(set(names) - set(SERVICES))
     if unknown:
         hint = did_you_mean(unknown[0], SERVICES)
