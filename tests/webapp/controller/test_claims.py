@@ -2,13 +2,14 @@
 
 import pytest
 
-from triga.webapp.experiments.models import StudyControl
+from triga.webapp.experiments.models import Experiment, StudyControl
 
 
 @pytest.mark.parametrize("is_disposable", [False, True])
 @pytest.mark.parametrize("is_short", [False, True])
 def test_a_claim_has_the_effects_of_a_short_run(host, launch, is_short, is_disposable):
     run = launch(resources={"memory": "2 GB"})
+    Experiment.objects.update(in_study=True)
     StudyControl.objects.update(is_short=is_short, is_disposable=is_disposable)
     attempt = host.start_run(run)
     claim = host.claim

@@ -134,9 +134,9 @@ def test_the_compiled_network_plays_as_the_policy_does_in_its_environment():
             action = policy.predict(observation, action_mask=env.action_masks())
             observation, reward, is_over, _, _ = env.step(action)
             total, departures = total + reward, departures + (action > 0)
-        heft = list_scheduling.heft(env._problem)
+        heft = list_scheduling.heft(env._graph)
         assert total == pytest.approx(
-            10 - 10 * simulate(env._problem, heft.order, DDQN_CHOICE, schedulers.load_ddqn()).makespan / heft.makespan
+            10 - 10 * simulate(env._graph, heft.order, DDQN_CHOICE, schedulers.load_ddqn()).makespan / heft.makespan
         )
     assert departures > 5
 
