@@ -13,14 +13,8 @@ from torch import Tensor, nn
 from triga.kernels import acting, networks, random_numbers
 from triga.kernels.config import AgentConfig, LinearSchedule, PartSpec
 from triga.kernels.interfaces import Floats, StateDict
-from triga.kernels.pytorch.graphs import (
-    Arrays,
-    CudaGraphRecorder,
-    GraphInputs,
-    GraphRecorder,
-    GraphRunner,
-    TensorUploader,
-)
+from triga.kernels.pytorch import graphs
+from triga.kernels.pytorch.graphs import Arrays, GraphInputs, GraphRecorder, GraphRunner
 from triga.kernels.pytorch.networks import Cnn, Mlp, to_arrays, to_tensors
 from triga.kernels.replay.agents import BufferAgent
 
@@ -64,7 +58,7 @@ class TorchAgent(BufferAgent, Generic[C]):
             torch.cuda.set_device(self.device)
             # cuDNN would otherwise use TF32 by default.
             torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = config.precision == "tf32"
-            self.accelerate(CudaGraphRecorder(self.device))
+            self.accelerate(graphs.CudaGraphRecorder(self.device))
         elif self.device.type != "cpu":
             self.accelerate(None)
 
@@ -78,7 +72,7 @@ class TorchAgent(BufferAgent, Generic[C]):
             self.remarks.append("Each update is replayed as one graph.")
             for optimiser in self.optimisers:
                 optimiser.param_groups[0]["capturable"] = self.device.type == "cuda"
-        self._runner = GraphRunner(TensorUploader(self.device), recorder, (self._steps, self._counts))
+        self._runner = GraphRunner(graphs.TensorUploader(self.device), recorder, (self._steps, self._counts))
 
     def graph_obstacle(self) -> str | None:
         """Returns the reason why an update cannot be captured as a graph, or None if it can."""

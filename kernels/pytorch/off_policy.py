@@ -1,7 +1,7 @@
 """The base class of torch agents that learn from a replay."""
 
 from functools import cached_property
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -17,11 +17,6 @@ from triga.kernels.replay.agents import ReplayBufferAgent
 from triga.kernels.replay.layout import columns
 
 C = TypeVar("C", bound=OffPolicyConfig)
-
-
-class _TargetPairs(NamedTuple):
-    target: list[Tensor]
-    online: list[Tensor]
 
 
 class OffPolicyAgent(TorchAgent[C], ReplayBufferAgent[C]):
@@ -55,16 +50,16 @@ class OffPolicyAgent(TorchAgent[C], ReplayBufferAgent[C]):
 
     @torch.no_grad()
     def update_target(self) -> None:
-        pairs = self._target_pairs
-        if pairs.target:
-            torch._foreach_lerp_(pairs.target, pairs.online, self.config.tau)
+        target, online = self._target_and_online_parameters
+        if target:
+            torch._foreach_lerp_(target, online, self.config.tau)
         for name, buffer in self.target.named_buffers():
             buffer.copy_(self.online.get_buffer(name))
 
     @cached_property
-    def _target_pairs(self) -> _TargetPairs:
+    def _target_and_online_parameters(self) -> tuple[list[Tensor], list[Tensor]]:
         targets = dict(self.target.named_parameters())
-        return _TargetPairs(list(targets.values()), [self.online.get_parameter(name) for name in targets])
+        return list(targets.values()), [self.online.get_parameter(name) for name in targets]
 
     def _sample_and_update(self, progress: float) -> None:
         if not self._mirror:
@@ -87,11 +82,5 @@ class OffPolicyAgent(TorchAgent[C], ReplayBufferAgent[C]):
         if limit:
             for observations in (first.observations, last.next_observations):
                 observations[:, : config.features].sub_(inputs["shift"]).mul_(inputs["scale"]).clamp_(-limit, limit)
-        return Batch(
-            observations=first.observations,
-            actions=first.actions,
-            next_observations=last.next_observations,
-            rewards=inputs["rewards"],
-            discounts=inputs["discounts"],
-            weights=inputs["weights"],
-        )
+        rewards, discounts, weights = inputs["rewards"], inputs["discounts"], inputs["weights"]
+        return Batch(first.observations, first.actions, last.next_observations, rewards, discounts, weights)

@@ -67,9 +67,7 @@ class ResourceSettings(Section):
         le=4096,
         description="Cores to reserve, such as 0.5 or 4. Unset is 1, and more while they are idle.",
     )
-    memory: _Size | None = Field(
-        None, description="A limit such as 4GB. A run that uses more is stopped. Unset is an estimate."
-    )
+    memory: _Size | None = Field(None, description="The limit for each run, such as 4GB. Unset is an estimate.")
     gpu: Number | None = Field(
         None, ge=0.001, le=1, description="The share of one GPU, up to 1. Setting it puts the run on a GPU."
     )

@@ -11,7 +11,6 @@ from triga.workers.backends.interface import Backend
 from triga.workers.backends.opencl import OpenClBackend
 from triga.workers.backends.pytorch import TorchBackend
 
-# auto tries them in this order.
 BACKENDS: dict[BackendName, Backend] = {"opencl": OpenClBackend(), "torch": TorchBackend(), "fpga": FpgaBackend()}
 
 
@@ -48,8 +47,7 @@ def choose_backend(
 
 
 def _list_candidates(wanted: str, device: DeviceInfo) -> list[Backend]:
+    """Returns the back ends to try, in order."""
     if wanted != "auto":
         return [backend for backend in BACKENDS.values() if backend.name == wanted]
-    if device.kind == "fpga":
-        return [BACKENDS["fpga"]]
-    return [backend for backend in BACKENDS.values() if backend.name != "fpga"]
+    return [BACKENDS["fpga"]] if device.kind == "fpga" else [BACKENDS["opencl"], BACKENDS["torch"]]

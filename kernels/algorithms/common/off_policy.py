@@ -10,28 +10,10 @@ from pydantic import BeforeValidator, Field, WithJsonSchema
 from triga.core.errors import BadInput
 from triga.core.fields import AnyCase, Fraction, NonNegative, Positive, Whole, validate_as
 from triga.core.spaces import ActionKind, Spaces
-from triga.kernels.algorithms.common.fields import (
-    ActivationFn,
-    BatchSize,
-    NetArch,
-    has_hidden_layers,
-    net_arch_validator,
-    split_net_arch,
-)
-from triga.kernels.algorithms.common.settings import (
-    ZERO_RATE_WARNING,
-    AlgorithmSettings,
-    IneffectiveSetting,
-    StepCounts,
-)
-from triga.kernels.config import (
-    ActionNoise,
-    AgentConfig,
-    FeatureExtractor,
-    LinearSchedule,
-    OffPolicyConfig,
-    PrioritizedReplayConfig,
-)
+from triga.kernels.algorithms.common import fields
+from triga.kernels.algorithms.common.fields import ActivationFn, BatchSize, NetArch
+from triga.kernels.algorithms.common.settings import ZERO_RATE_WARNING, AlgorithmSettings, IneffectiveSetting, Steps
+from triga.kernels.config import ActionNoise, AgentConfig, LinearSchedule, OffPolicyConfig, PrioritizedReplayConfig
 from triga.kernels.interfaces import MAX_PLANNED_UPDATES, StepPlan
 
 _OU_THETA, _OU_DT = 0.15, 0.01  # Stable-Baselines3's defaults for Ornstein-Uhlenbeck noise
@@ -54,7 +36,7 @@ TrainFreq = Annotated[
 Tau = Annotated[Fraction, Field(description="How far each update of a target network moves it. 1 copies.")]
 CriticsNetArch = Annotated[
     NetArch,
-    net_arch_validator("qf"),
+    fields.net_arch_validator("qf"),
     WithJsonSchema({"type": "array"}),
     Field(description="The width of each hidden layer, or {pi: [...], qf: [...]} for actor and critics apart."),
 ]
@@ -144,7 +126,7 @@ class OffPolicySettings(AlgorithmSettings):
     def updates_after(self, steps: int) -> int:
         return steps if self.gradient_steps < 0 else self.gradient_steps
 
-    def fill_plan(self, plan: StepPlan, steps: StepCounts, total: int) -> None:
+    def fill_plan(self, plan: StepPlan, steps: Steps, total: int) -> None:
         plan["exploration"] = steps < self.learning_starts
         if not self.episodes_per_round:
             steps_after = steps + self.n_envs
@@ -235,7 +217,7 @@ class EpsilonGreedySettings(OffPolicySettings):
         decayed = np.minimum(progress / self.exploration_fraction, 1) if self.exploration_fraction else 1
         return self.exploration_initial_eps + (self.exploration_final_eps - self.exploration_initial_eps) * decayed
 
-    def fill_plan(self, plan: StepPlan, steps: StepCounts, total: int) -> None:
+    def fill_plan(self, plan: StepPlan, steps: Steps, total: int) -> None:
         super().fill_plan(plan, steps, total)
         plan["exploration"] = np.maximum(plan["exploration"], self.exploration(steps / total))
         plan["updates_target"] = (steps + self.n_envs) % self.steps_between_target_updates == 0
@@ -252,9 +234,7 @@ class ContinuousSettings(OffPolicySettings):
     noise_type: Annotated[Literal["none", "normal", "ornstein-uhlenbeck"], AnyCase] = Field(
         "none", description="The noise that is added to actions while training."
     )
-    noise_std: NonNegative = Field(
-        0.1, description="The noise's standard deviation, as a fraction of half the action's range."
-    )
+    noise_std: NonNegative = Field(0.1, description="The noise's deviation, where 1 is half the action's range.")
 
     def check(self) -> None:
         super().check()
@@ -267,14 +247,14 @@ class ContinuousSettings(OffPolicySettings):
             message = "This has no effect with noise_std: 0. Raise that, or leave both out."
             yield from self.without_effect(("noise_type",), message)
 
-    def config(self, spaces: Spaces, steps: int, seed: int, extractor: FeatureExtractor | None = None) -> AgentConfig:
+    def _check_spaces(self, spaces: Spaces) -> None:
         if spaces.action_kind == "Box" and not spaces.bounded:
             raise BadInput.at(
                 "algorithm",
                 f"{self.title} squashes actions into their bounds, and these are unbounded: {spaces.actions}. "
                 "Give the Box finite bounds, or try ppo.",
             )
-        return super().config(spaces, steps, seed, extractor)
+        super()._check_spaces(spaces)
 
     def replay_fields(self, common: dict[str, Any], steps: int) -> dict[str, Any]:
         noise = None
@@ -294,9 +274,13 @@ class CriticsSettings(ContinuousSettings):
 
     def ineffective_settings(self) -> Iterator[IneffectiveSetting]:
         yield from super().ineffective_settings()
-        if not has_hidden_layers(self.net_arch):
+        if not fields.has_hidden_layers(self.net_arch):
             yield from self.ineffective_without_hidden_layers()
 
     def replay_fields(self, common: dict[str, Any], steps: int) -> dict[str, Any]:
-        networks = {**split_net_arch(self.net_arch, "qf"), "activation": self.activation_fn, "critics": self.n_critics}
+        networks = {
+            **fields.split_net_arch(self.net_arch, "qf"),
+            "activation": self.activation_fn,
+            "critics": self.n_critics,
+        }
         return super().replay_fields(common, steps) | networks

@@ -8,17 +8,11 @@ from pydantic import Field, WithJsonSchema
 
 from triga.core.fields import Fraction, NonNegative, Number, Whole
 from triga.core.spaces import ActionKind
+from triga.kernels.algorithms.common import fields
 from triga.kernels.algorithms.common.configs import ActorCriticConfig
-from triga.kernels.algorithms.common.fields import (
-    ActivationFn,
-    MaxGradNorm,
-    NetArch,
-    has_hidden_layers,
-    net_arch_validator,
-    split_net_arch,
-)
+from triga.kernels.algorithms.common.fields import ActivationFn, MaxGradNorm, NetArch
 from triga.kernels.algorithms.common.sde import SdeSettings
-from triga.kernels.algorithms.common.settings import ZERO_RATE_WARNING, IneffectiveSetting, StepCounts
+from triga.kernels.algorithms.common.settings import ZERO_RATE_WARNING, IneffectiveSetting, Steps
 from triga.kernels.config import AgentConfig
 from triga.kernels.interfaces import MAX_PLANNED_UPDATES, StepPlan
 
@@ -39,7 +33,7 @@ class OnPolicySettings(SdeSettings):
     ent_coef: Number = Field(0.0, ge=-1e6, le=1e6, description="The weight of entropy in the loss.")
     vf_coef: NonNegative = Field(0.5, description="The weight of the value loss.")
     max_grad_norm: MaxGradNorm = 0.5
-    net_arch: Annotated[NetArch, net_arch_validator("vf"), WithJsonSchema({"type": "array"})] = Field(
+    net_arch: Annotated[NetArch, fields.net_arch_validator("vf"), WithJsonSchema({"type": "array"})] = Field(
         [64, 64], description="The width of each hidden layer, or {pi: [...], vf: [...]} for the two networks apart."
     )
     activation_fn: ActivationFn = "tanh"
@@ -60,7 +54,7 @@ class OnPolicySettings(SdeSettings):
         if self.steps_per_round == 1:
             message = "This has no effect on a batch of one. Raise n_steps or n_envs, or leave this out."
             yield from self.without_effect(("normalize_advantage",), message)
-        if not has_hidden_layers(self.net_arch):
+        if not fields.has_hidden_layers(self.net_arch):
             yield from self.ineffective_without_hidden_layers(getattr(self, "may_have_cnn", False))
 
     def initialisation_settings(self) -> list[str]:
@@ -81,7 +75,7 @@ class OnPolicySettings(SdeSettings):
     def updates_after(self, steps: int) -> int:
         return 1
 
-    def fill_plan(self, plan: StepPlan, steps: StepCounts, total: int) -> None:
+    def fill_plan(self, plan: StepPlan, steps: Steps, total: int) -> None:
         is_due = (steps + self.n_envs) % self.steps_per_round == 0
         plan["updates"][is_due] = min(self.updates_after(self.steps_per_round), MAX_PLANNED_UPDATES)
 
@@ -93,7 +87,7 @@ class OnPolicySettings(SdeSettings):
         if not common["dimensions"]:
             self.require_unchanged(("log_std_init",), "Box actions")
         same_names = {"gae_lambda", "normalize_advantage", "ent_coef", "vf_coef", "max_grad_norm", "log_std_init"}
-        layers = split_net_arch(self.net_arch, "vf")
+        layers = fields.split_net_arch(self.net_arch, "vf")
         return {
             **common,
             **self.model_dump(include=same_names),

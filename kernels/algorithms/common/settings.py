@@ -20,7 +20,7 @@ from triga.kernels.config import AgentConfig, FeatureExtractor, Normalisation, P
 from triga.kernels.interfaces import StepPlan
 from triga.kernels.networks import CnnShape
 
-StepCounts = NDArray[np.int64]
+Steps = NDArray[np.int64]
 
 ZERO_RATE_WARNING = (
     "The run will learn nothing: its only round of updates comes at its end, where a linear learning_rate has fallen "
@@ -80,8 +80,7 @@ class AlgorithmSettings(Section):
     gamma: Fraction = Field(0.99, description="The discount factor.")
     n_envs: Whole = Field(1, ge=1, le=4096, description="Copies of the environment that step together.")
     normalize: Annotated[NormalizeSettings | None, BeforeValidator(_validate_normalize), WithJsonSchema({})] = Field(
-        None,
-        description="true scales observations and rewards by running statistics. {norm_reward: false} leaves rewards.",
+        None, description="true normalises observations and rewards. {norm_reward: false} normalises observations."
     )
     action_masks: Switch = Field(
         "auto", description="Choose only among the actions that the environment allows. auto does if it gives masks."
@@ -188,7 +187,7 @@ class AlgorithmSettings(Section):
         return self.updates_after(self.steps_per_round) / self.steps_per_round
 
     @abstractmethod
-    def fill_plan(self, plan: StepPlan, steps: StepCounts, total: int) -> None:
+    def fill_plan(self, plan: StepPlan, steps: Steps, total: int) -> None:
         """Fills in each entry of the plan, except for its progress. `steps` counts the steps before each entry."""
 
     def schedules(self, progress: float) -> dict[str, float]:

@@ -11,7 +11,7 @@ from triga.core.fields import FLOAT32_MAX, AnyCase, NonNegative, Number, Positiv
 from triga.kernels.algorithms.common.configs import CRITIC_PHASE, CriticsConfig
 from triga.kernels.algorithms.common.off_policy import CriticsSettings
 from triga.kernels.algorithms.common.sde import SdeSettings
-from triga.kernels.algorithms.common.settings import IneffectiveSetting, StepCounts
+from triga.kernels.algorithms.common.settings import IneffectiveSetting, Steps
 from triga.kernels.config import PartSpec, Phases
 from triga.kernels.interfaces import StepPlan
 
@@ -74,13 +74,9 @@ class SacSettings(SdeSettings, CriticsSettings):
     target_entropy: Annotated[float | str, BeforeValidator(_validate_target_entropy), WithJsonSchema({})] = Field(
         "auto", description="The entropy that a learnt ent_coef aims for. auto is minus the action's dimensions."
     )
-    target_update_interval: Whole = Field(
-        1, ge=1, le=10**6, description="Gradient steps between updates of the target networks."
-    )
+    target_update_interval: Whole = Field(1, ge=1, le=10**6, description="Updates between target updates.")
     use_sde_at_warmup: bool = Field(False, description="Before learning_starts, explore by use_sde and not at random.")
-    log_std_init: Number = Field(
-        -3.0, ge=-20, le=20, description="The initial log standard deviation of the use_sde noise's weights."
-    )
+    log_std_init: Number = Field(-3.0, ge=-20, le=20, description="The initial log std of use_sde's noise weights.")
 
     def check(self) -> None:
         super().check()
@@ -112,7 +108,7 @@ class SacSettings(SdeSettings, CriticsSettings):
     def planned_values(self, steps: int) -> dict[str, Any]:
         return super().planned_values(steps) | {"use_sde_at_warmup": self.use_sde_at_warmup}
 
-    def fill_plan(self, plan: StepPlan, steps: StepCounts, total: int) -> None:
+    def fill_plan(self, plan: StepPlan, steps: Steps, total: int) -> None:
         super().fill_plan(plan, steps, total)
         if self.use_sde_at_warmup:
             plan["exploration"] = 0
