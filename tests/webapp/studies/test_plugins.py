@@ -5,7 +5,7 @@ from triga.core.protocol import ProbeAnswer
 from triga.core.spec import parse_spec
 from triga.kernels.algorithms.shapes import AlgorithmShapes
 from triga.webapp.experiments.launching import probes
-from triga.webapp.experiments.models import Run
+from triga.webapp.experiments.models import Execution
 from triga.webapp.pool import membership
 from triga.webapp.studies.schedule.forecasts import DurationModel
 from triga.workers.envs import check
@@ -41,7 +41,7 @@ def test_short_trials_of_a_plugin_run_and_the_server_never_imports_it(runner, br
     pages += [f"/experiments/{experiment}/", f"/launch/?clone={experiment}", f"/studies/new/?clone={experiment}"]
     pages += [f"/compare/?experiment={experiment}", f"/api/v1/runs/{run}", f"/api/v1/runs/{run}/videos?record=true"]
     assert {page: browser.get(page, follow=True).status_code for page in pages} == dict.fromkeys(pages, 200)
-    Run.objects.update(backend="torch")  # the test's hosts report opencl for every run
+    Execution.objects.update(backend="torch")  # the test's hosts report opencl for every run
     assert browser.post(f"/api/v1/runs/{run}/again").status_code == 201
     assert browser.post(f"/api/v1/runs/{run}/resume", {"steps": 2000}, "application/json").status_code == 200
     runner.end_runs()
