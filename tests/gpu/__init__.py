@@ -1,0 +1,1 @@
+"""Tests that need a GPU. They have never run on one."""

@@ -8,18 +8,25 @@ from triga.workers.daemon.devices import discovery, nvidia, opencl_icd
 def gpu(cpu):
     if nvidia.cards() and opencl_icd.nvidia_driver_status() == "unlisted":  # as `triga doctor` does
         opencl_icd.add_nvidia_icd()
-    return next((it for it in discovery.find_devices() if it.kind == "gpu"), None) or pytest.skip(
-        "this host has no GPU"
-    )
+    gpus = [device for device in discovery.find_devices() if device.kind == "gpu"]
+    if not gpus:
+        pytest.skip("this host has no GPU")
+    return gpus[0]
 
 
 @pytest.fixture
-def reach(gpu):
-    """A back end's address of it."""
-    return lambda name: gpu.addresses.get(name) or pytest.skip(gpu.problems.get(name, f"{name} does not see the GPU"))
+def address_for(gpu):
+    """A function that returns a back end's address for the GPU, or skips the test."""
+
+    def find_address(backend):
+        if backend not in gpu.addresses:
+            pytest.skip(gpu.problems.get(backend, f"{backend} does not see the GPU"))
+        return gpu.addresses[backend]
+
+    return find_address
 
 
 @pytest.fixture
-def train(gpu, reach, backend, tmp_path):
-    reach(backend)
+def train(gpu, address_for, backend, tmp_path):
+    address_for(backend)
     return make_train_function(gpu, backend, tmp_path)

@@ -4,7 +4,7 @@ from tests.workers.training.test_images import SETTINGS
 
 
 @pytest.mark.parametrize("algorithm", SETTINGS)
-def test_it_learns_from_pictures(train, algorithm):
+def test_each_algorithm_learns_from_images(train, algorithm):
     assert train("Spot-v0", algorithm=algorithm, **SETTINGS[algorithm]).ended.eval_mean >= 9
 
 

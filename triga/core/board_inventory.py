@@ -54,9 +54,9 @@ class BoardInventory(BaseModel, frozen=True):
         """Says why no bitstream meets the requirement. It is empty if one does."""
         if requirement.obstacle or self.matching_bitstreams(requirement):
             return requirement.obstacle
-        nearest = sorted(
-            self.bitstreams, key=lambda bitstream: not set(requirement.services) <= set(bitstream.services)
-        )[:3]
+        services = set(requirement.services)
+        # Those that have the services, and fail only on a limit, come first.
+        nearest = sorted(self.bitstreams, key=lambda bitstream: not services.issubset(bitstream.services))[:3]
         reasons = [f"{bitstream.name} {bitstream.design.describe_mismatch(requirement)}." for bitstream in nearest]
         summary = "No bitstream fits." if reasons else f"There is no bitstream for {self.board}."
         return " ".join([summary, *reasons, *self.problems[:3], "`triga fpga build` makes one."])

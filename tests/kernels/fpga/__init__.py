@@ -1,0 +1,1 @@
+"""Tests of the FPGA back end, on Intel's emulator."""

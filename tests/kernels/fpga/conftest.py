@@ -16,12 +16,12 @@ def address(cpu, bitstream_folder):
 
 @pytest.fixture(scope="session")
 def board(address, bitstream_folder):
-    """One bitstream for every shape and algorithm."""
+    """The emulator, with one bitstream that serves every shape and algorithm."""
     shutil.copytree(bitstream_folder, bitstreams.folder(), dirs_exist_ok=True)
     return boards.acquire(address, BitstreamRequirement())
 
 
 @pytest.fixture
-def shelf(bitstream_folder, tmp_path):
-    """A folder of bitstreams that is this test's own, and so is its board."""
+def own_folder(bitstream_folder, tmp_path):
+    """A copy of the bitstream folder. It has its own lock files, so the test has the board to itself."""
     return shutil.copytree(bitstream_folder, tmp_path / "fpga")

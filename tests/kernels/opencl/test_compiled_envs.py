@@ -1,4 +1,4 @@
-"""The environments inside the kernel, step by step against Gymnasium."""
+"""The compiled environments, compared step by step with Gymnasium's."""
 
 import gymnasium
 import numpy as np
@@ -14,7 +14,7 @@ from triga.workers.envs.adapter import EnvAdapter, EnvConfig
 from triga.workers.envs.encoding import actions
 
 COPIES = 500
-# The states that are drawn, which reach past every limit and goal; and those that an episode begins in.
+# The bounds of the random states, which go past every limit and goal, and then the bounds of a state after a reset.
 RANGES = {
     "CartPole-v1": ([-2.5, -3, -0.22, -3], [2.5, 3, 0.22, 3], [-0.05] * 4, [0.05] * 4),
     "Pendulum-v1": ([-np.pi, -8], [np.pi, 8], [-np.pi, -1], [np.pi, 1]),
@@ -24,13 +24,15 @@ RANGES = {
 }
 
 
-def player(cpu, env_id, algorithm, **env_kwargs):
+def create_agent(cpu, env_id, algorithm, **env_kwargs):
     env = EnvAdapter(EnvConfig(env_id, env_kwargs))
     settings = BUILT_IN_ALGORITHMS[algorithm].settings(
         n_envs=COPIES, n_steps=4 if algorithm == "a2c" else 1, net_arch=[]
     )
     config = settings.config(env.spaces, 4 * COPIES, seed=1)
-    agent = BACKENDS["opencl"].create_agent(config, cpu.addresses["opencl"], world=compiled.find_compiled_env(env))
+    agent = BACKENDS["opencl"].create_agent(
+        config, cpu.addresses["opencl"], compiled_env=compiled.find_compiled_env(env)
+    )
     agent.reset(0)
     return agent, config
 
@@ -45,22 +47,22 @@ def play(agent, steps):
     ("env_id", "algorithm"),
     [*((env, "ddpg" if env == "Pendulum-v1" else "a2c") for env in RANGES), long("Pendulum-v1", "a2c")],
 )
-def test_a_step_from_a_drawn_state_is_gymnasiums(cpu, env_id, algorithm):
-    low, high, first_low, first_high = RANGES[env_id]
-    agent, config = player(cpu, env_id, algorithm)
-    worlds = agent._memory["worlds"]
-    reach = 0.02 * np.subtract(first_high, first_low).max()
-    np.testing.assert_allclose(worlds[:, : len(low)].min(0), first_low, atol=reach)
-    np.testing.assert_allclose(worlds[:, : len(low)].max(0), first_high, atol=reach)
+def test_a_step_from_a_random_state_matches_gymnasium(cpu, env_id, algorithm):
+    low, high, reset_low, reset_high = RANGES[env_id]
+    agent, config = create_agent(cpu, env_id, algorithm)
+    env_states = agent._memory["env_states"]
+    tolerance = 0.02 * np.subtract(reset_high, reset_low).max()
+    np.testing.assert_allclose(env_states[:, : len(low)].min(0), reset_low, atol=tolerance)
+    np.testing.assert_allclose(env_states[:, : len(low)].max(0), reset_high, atol=tolerance)
 
-    worlds[:, : len(low)] = np.random.default_rng(0).uniform(low, high, (COPIES, len(low)))
-    agent._memory["worlds"] = worlds
+    env_states[:, : len(low)] = np.random.default_rng(0).uniform(low, high, (COPIES, len(low)))
+    agent._memory["env_states"] = env_states
     play(agent, 1)
     stored = agent.replay_state()
     step = Transitions(*(stored[f"replay.{name}"] for name in Transitions._fields))
     env = gymnasium.make(env_id).unwrapped
-    decode, endings = actions.make_decoder(env.action_space, config.squashed), set()
-    for index, state in enumerate(worlds[:, : len(low)]):
+    decode, terminations = actions.make_decoder(env.action_space, config.squashed), set()
+    for index, state in enumerate(env_states[:, : len(low)]):
         env.reset()
         env.state = state.astype(np.float64)
         observation, reward, terminated, *_ = env.step(decode(step.actions[index]))
@@ -68,14 +70,14 @@ def test_a_step_from_a_drawn_state_is_gymnasiums(cpu, env_id, algorithm):
         np.testing.assert_allclose(step.next_observations[index], observation, atol=1e-3 if "Acro" in env_id else 2e-6)
         assert step.rewards[index] == pytest.approx(reward, rel=1e-5, abs=1e-6)
         assert (step.discounts[index] == 0, step.continues[index] == 0) == (terminated, terminated)
-        endings.add(terminated)
-    assert endings == ({False} if "Pendulum" in env_id else {False, True})
+        terminations.add(terminated)
+    assert terminations == ({False} if "Pendulum" in env_id else {False, True})
 
 
 def test_a_time_limit_truncates_and_the_next_episode_starts_afresh(cpu):
-    agent, _ = player(cpu, "CartPole-v1", "a2c", max_episode_steps=3)
+    agent, _ = create_agent(cpu, "CartPole-v1", "a2c", max_episode_steps=3)
     done, episodes = play(agent, 4)
-    assert (done, episodes) == (3, [[3, 3]] * COPIES)  # its log of episodes is full
+    assert (done, episodes) == (3, [[3, 3]] * COPIES)  # the episode log is full
     play(agent, 1)
     stored = {
         name: array.reshape(4, COPIES, -1)

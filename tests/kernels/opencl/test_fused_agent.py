@@ -1,4 +1,4 @@
-"""Each kernel, held to torch."""
+"""Each algorithm's fused kernel, compared with its torch agent."""
 
 from dataclasses import replace
 
@@ -45,10 +45,9 @@ PROGRESS = 0.5
 def kernel_for(case, cpu):
     tiling, threads = (cases.DEVICES | cases.GROUPS)[case.device]
     device = list_devices()[cpu.addresses["opencl"]]
-    # A GPU shares no memory with its host.
-    runtime = Runtime(
-        find_threaded_device(device, min(threads, 3)) if threads > 1 else device, tiling, tiling.vector > 4
-    )
+    if threads > 1:
+        device = find_threaded_device(device, min(threads, 3))
+    runtime = Runtime(device, tiling, share_memory=tiling.vector > 4)  # a GPU shares no memory with its host
     return FusedAgent(case.config, runtime, threads=threads)
 
 
@@ -63,7 +62,7 @@ def pair(request, cpu):
     return config, *agents
 
 
-def same_statistics(kernel, reference):
+def assert_same_statistics(kernel, reference):
     assert kernel.take_statistics() == pytest.approx(reference.take_statistics(), rel=2e-4, abs=2e-6)
 
 
@@ -77,7 +76,7 @@ def test_gradients_match_torch(pair):
             batch = batch._replace(log_probabilities=current + 0.3 * batch.log_probabilities)
         for phase in range(len(config.phases)):
             ExpectedGradients(reference, phase, batch, PROGRESS).check(kernel.gradients(phase, batch, PROGRESS))
-    same_statistics(kernel, reference)
+    assert_same_statistics(kernel, reference)
 
 
 def test_clipping_and_the_optimiser_match_torch_on_the_same_gradients(pair):
@@ -88,13 +87,17 @@ def test_clipping_and_the_optimiser_match_torch_on_the_same_gradients(pair):
     for agent in (kernel, reference):
         agent.load_state(agent.state() | zeros)
     # A weight's steps share a sign, so that they do not cancel.
-    signs = {name: random.choice(np.float32([-1, 1]), it.shape) for name, it in reference.online.named_parameters()}
+    signs = {
+        name: random.choice(np.float32([-1, 1]), parameter.shape)
+        for name, parameter in reference.online.named_parameters()
+    }
     for scale in (1e-7, 1e-3, 100, 1e-2, 0, 1):  # below epsilon, and past max_grad_norm
         for phase, parameters in enumerate(reference.parameters):
             if phase and reference.updates % getattr(config, "policy_delay", 1):
                 continue
             gradients = {
-                name: scale * signs[name] * random.random(it.shape, np.float32) for name, it in parameters.items()
+                name: scale * signs[name] * random.random(parameter.shape, np.float32)
+                for name, parameter in parameters.items()
             }
             for agent in (kernel, reference):
                 agent.apply(phase, gradients, PROGRESS)
@@ -102,7 +105,7 @@ def test_clipping_and_the_optimiser_match_torch_on_the_same_gradients(pair):
 
 
 def test_fused_steps_match_torch(pair):
-    """Act, fill a rollout or go past a ring's end, then sample and learn several times in one launch. Twice."""
+    """Each of two rounds fills the rollout or wraps the replay buffer, and then takes several updates in one launch."""
     config, kernel, reference = pair
     on_policy = isinstance(config, OnPolicyConfig)
     steps = config.capacity // config.envs + (0 if on_policy else 7)
@@ -116,22 +119,22 @@ def test_fused_steps_match_torch(pair):
             expected["replay.estimates"][3] = 0
         assert_close(stored, expected, tolerance=2e-4)
         assert_close(kernel.state(), reference.state(), tolerance=1e-3)
-        same_statistics(kernel, reference)
+        assert_same_statistics(kernel, reference)
     assert kernel.updates == 2 * updates
 
 
 @pytest.mark.parametrize("device", [long("avx2"), "gpu", "threads"])
-def test_a_few_loose_ends_after_whole_chunks_are_valued_as_torch_does(cpu, device):
+def test_a_few_bootstrap_values_after_whole_chunks_match_torch(cpu, device):
     config = replace(cases.random_case("a2c", 0).config, capacity=64, batch_size=64)
-    rows = cases.transitions(config, 64)
-    rows[..., -2:] = config.gamma, 1
-    rows[20, :, -1] = 0  # a time limit; the other loose end is the last row
+    transitions = cases.transitions(config, 64)
+    transitions[..., -2:] = config.gamma, 1
+    transitions[20, :, -1] = 0  # a time limit; the last transition also needs a bootstrap value
     agents = kernel_for(Case("a2c", device, config), cpu), create_torch_agent(config, "cpu")
     for agent in agents:
-        for row in rows:
-            agent.insert(row)
+        for transition in transitions:
+            agent.insert(transition)
         agent.learn(1, PROGRESS)
-    same_statistics(*agents)
+    assert_same_statistics(*agents)
 
 
 def test_a_nan_input_reaches_the_loss(pair):
@@ -146,18 +149,18 @@ def test_a_nan_input_reaches_the_loss(pair):
 def test_deferred_calls_keep_their_order(cpu):
     agents = [BACKENDS[name].create_agent(SMALL, cpu.addresses[name]) for name in ("opencl", "torch")]
     for agent in agents:
-        for rows in cases.transitions(SMALL, 3):
-            agent.insert(rows)
+        for transitions in cases.transitions(SMALL, 3):
+            agent.insert(transitions)
         agent.learn(2, 0)
         agent.update_target()
         agent.update_target()
         agent.learn(1, 0)
         agent.learn(1, 0)
-        agent.insert(rows)
+        agent.insert(transitions)
     assert_close(agents[0].state(), agents[1].state())
 
 
-def test_exploration_is_as_frequent_and_as_even_as_asked(cpu, backend):
+def test_epsilon_greedy_exploration_has_the_right_frequency(cpu, backend):
     agent = BACKENDS[backend].create_agent(SMALL, cpu.addresses[backend])
     observation = np.ones((1, 4), np.float32)
     greedy = agent.act(observation, 0, 0.0).item()
@@ -167,18 +170,15 @@ def test_exploration_is_as_frequent_and_as_even_as_asked(cpu, backend):
 
 def test_state_dependent_noise_holds_for_its_steps_and_has_the_deviation_that_the_loss_assumes(cpu):
     config = cases.sde_case("ppo", 3).config
-    agent, seen = (
-        create_torch_agent(replace(config, normalisation=Normalisation()), "cpu"),
-        cases.transitions(config, 1)[0],
-    )
-    seen = seen[:, : config.features]
-    actions = np.array([agent.act(seen, time * config.envs, 0) for time in range(7000)])
+    agent = create_torch_agent(replace(config, normalisation=Normalisation()), "cpu")
+    observations = cases.transitions(config, 1)[0][:, : config.features]
+    actions = np.array([agent.act(observations, step * config.envs, 0) for step in range(7000)])
     assert np.flatnonzero(np.diff(actions[:15, 0, 0])).tolist() == [2, 5, 6, 9, 12, 13]
-    assumed = agent.judge(torch.tensor(seen), torch.tensor(actions[0])).log_std.detach().exp()
+    assumed = agent.judge(torch.tensor(observations), torch.tensor(actions[0])).log_std.detach().exp()
     np.testing.assert_allclose(actions[::7].std(0), assumed, rtol=0.1)
 
 
-def test_the_self_test_tells_right_from_wrong(cpu, backend):
+def test_the_self_test_passes_right_gradients_and_fails_wrong_ones(cpu, backend):
     agent = BACKENDS[backend].create_agent(selftest.CONFIG, cpu.addresses[backend])
     assert selftest.gradient_error(agent) < selftest.TOLERANCE
     agent.load_state(agent.state() | {"online.actor.1.weight": 1.001 * agent.state()["online.actor.1.weight"]})

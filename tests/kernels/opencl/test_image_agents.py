@@ -1,4 +1,4 @@
-"""Convolution and the agents behind it, held to torch."""
+"""The convolution kernels and the image agents, compared with torch."""
 
 from dataclasses import replace
 
@@ -28,7 +28,7 @@ def runtime_for(device, cpu):
 
 @pytest.mark.parametrize("device", ["avx2", "avx512", "gpu"])
 @pytest.mark.parametrize(
-    ("name", "picture", "count"),
+    ("name", "image", "count"),
     [
         ("nature", (4, 84, 84), 5),
         ("nature", (3, 36, 53), 1),
@@ -36,21 +36,21 @@ def runtime_for(device, cpu):
         ("small", (5, 41, 31), 101),  # several chunks, and edges that no window reaches
     ],
 )
-def test_a_convolutional_network_and_both_its_gradients_match_torch(cpu, device, name, picture, count):
-    cases.check_convolution(
-        CnnKernels(cnn := CnnShape(name, ImageShape(*picture, 1)), runtime_for(device, cpu), count), cnn, count
-    )
+def test_a_convolutional_network_and_both_its_gradients_match_torch(cpu, device, name, image, count):
+    cnn = CnnShape(name, ImageShape(*image, 1))
+    cases.check_convolution(CnnKernels(cnn, runtime_for(device, cpu), count), cnn, count)
 
 
-def test_numpy_plays_what_torch_trained():
+def test_the_numpy_actor_matches_torch():
     config = cases.image_config("ppo", ImageShape(3, 45, 37, 3), "nature")
-    agent, seen = create_torch_agent(config, "cpu"), cases.observations(config, np.random.default_rng(0), 3)
-    np.testing.assert_allclose(acting.NumpyActor(config, agent.state()).outputs(seen), agent.outputs(seen), atol=1e-6)
+    agent, observations = create_torch_agent(config, "cpu"), cases.observations(config, np.random.default_rng(0), 3)
+    np.testing.assert_allclose(
+        acting.NumpyActor(config, agent.state()).outputs(observations), agent.outputs(observations), atol=1e-6
+    )
     layers = [type(layer).__name__ for layer in torch_networks.Cnn(config.cnn)]
     assert layers == ["Conv2d"] * 3 + ["Linear"]
-    assert (
-        CnnShape("nature", ImageShape(4, 84, 84, 1)).parameters == 1_684_128
-    )  # as Stable-Baselines3 counts its NatureCNN
+    # Stable-Baselines3's NatureCNN has this many parameters.
+    assert CnnShape("nature", ImageShape(4, 84, 84, 1)).parameters == 1_684_128
 
 
 CASES = {
@@ -65,7 +65,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_agents_that_see_match_torch(cpu, name):
+def test_image_agents_match_torch(cpu, name):
     device, config = CASES[name]
     agents = kernel, reference = (
         image_agents.create_image_agent(config, runtime_for(device, cpu)),
@@ -93,12 +93,15 @@ def test_agents_that_see_match_torch(cpu, name):
 
 def test_values_kept_while_acting_are_those_of_a_pass_over_the_whole_rollout():
     config = cases.image_config("ppo")
-    keeping, resumed, plain = agents = [create_torch_agent(config, "cpu") for _ in range(3)]
-    plain._appraises = False
-    for agent in (keeping, plain):
+    caching, resumed, uncached = agents = [create_torch_agent(config, "cpu") for _ in range(3)]
+    assert uncached._computes_values_while_acting
+    uncached._computes_values_while_acting = False
+    for agent in (caching, uncached):
         cases.play(agent, config, config.capacity // config.envs)
-    resumed.store_transitions(keeping.rollout.rows)
-    estimates = [{"all": agent.next_minibatch() and agent.replay_state()["replay.estimates"]} for agent in agents]
+    resumed.store_transitions(caching.rollout.rows)
+    for agent in agents:
+        agent.next_minibatch()  # computes the advantages
+    estimates = [{"all": agent.replay_state()["replay.estimates"]} for agent in agents]
     assert_close(estimates[0], estimates[2])
     assert_close(estimates[1], estimates[2])
 
@@ -107,37 +110,41 @@ def test_values_kept_while_acting_are_those_of_a_pass_over_the_whole_rollout():
     ("device", "changes"),
     [("avx2", {}), ("gpu", {"cnn": None, "choices": (), "masked": False, "dimensions": 2, "features": 7})],
 )
-def test_a3cs_device_takes_gradients_at_a_snapshot_and_applies_them_to_the_shared_weights(cpu, device, changes):
+def test_an_a3c_server_computes_gradients_at_a_snapshot_and_applies_them_to_the_shared_weights(cpu, device, changes):
     config, runtime = cases.image_config("a3c", **changes), runtime_for(device, cpu)
     servers = (
         (image_agents.create_image_agent if config.cnn else NetworkService)(config, runtime),
         create_torch_agent(config, "cpu"),
     )
     batch = cases.batch(config)
-    few, owners = type(batch)(*(column[:3] for column in batch)), np.int32([1, 0, 1])
+    small_batch, snapshots = type(batch)(*(column[:3] for column in batch)), np.int32([1, 0, 1])
 
-    stale, shared = (
-        create_torch_agent(config, "cpu"),
-        create_torch_agent(config, "cpu"),
-    )  # the same by hand, with no snapshots
+    # Two plain agents compute the same, with no snapshots.
+    stale, shared = create_torch_agent(config, "cpu"), create_torch_agent(config, "cpu")
     shared.apply(0, stale.gradients(0, batch, PROGRESS), PROGRESS)
-    appraisals = np.where(owners[:, None], shared.forward_pass(few.observations), stale.forward_pass(few.observations))
-    shared.apply(0, stale.gradients(0, few, PROGRESS), PROGRESS)
+    expected_outputs = np.where(
+        snapshots[:, None], shared.forward_pass(small_batch.observations), stale.forward_pass(small_batch.observations)
+    )
+    shared.apply(0, stale.gradients(0, small_batch, PROGRESS), PROGRESS)
     for server in servers:
         server.save_snapshot(0)
         server.train_with_snapshot(0, batch, PROGRESS)
         server.save_snapshot(1)
-        server.train_with_snapshot(0, few, PROGRESS)
-        np.testing.assert_allclose(server.forward_with_snapshots(owners, few.observations), appraisals, atol=1e-4)
-        expected = {name: it for name, it in shared.state().items() if not name.startswith("normaliser")}
+        server.train_with_snapshot(0, small_batch, PROGRESS)
+        np.testing.assert_allclose(
+            server.forward_with_snapshots(snapshots, small_batch.observations), expected_outputs, atol=1e-4
+        )
+        expected = {name: array for name, array in shared.state().items() if not name.startswith("normaliser")}
         assert_close({name: server.state()[name] for name in expected}, expected, tolerance=2e-4)
 
 
-def test_bfloat16_is_near_float32_and_is_not_it():
+def test_bfloat16_gradients_are_near_float32_but_differ():
     config = cases.image_config("dqn")
-    rough, exact = (create_torch_agent(replace(config, precision=each), "cpu") for each in ("bfloat16", "float32"))
-    ours, theirs = (agent.gradients(0, cases.batch(config), 0) for agent in (rough, exact))
-    assert {it.dtype for it in ours.values()} == {torch.float32}
-    assert_close(ours, theirs, tolerance=0.3)
+    rough, exact = (
+        create_torch_agent(replace(config, precision=precision), "cpu") for precision in ("bfloat16", "float32")
+    )
+    rough_gradients, exact_gradients = (agent.gradients(0, cases.batch(config), 0) for agent in (rough, exact))
+    assert {array.dtype for array in rough_gradients.values()} == {torch.float32}
+    assert_close(rough_gradients, exact_gradients, tolerance=0.3)
     with pytest.raises(AssertionError):
-        assert_close(ours, theirs, tolerance=1e-4)
+        assert_close(rough_gradients, exact_gradients, tolerance=1e-4)

@@ -11,27 +11,19 @@ from tests import harness
 pytestmark = pytest.mark.skipif(not shutil.which("oclgrind"), reason="Oclgrind is not installed")
 
 
-def complaints(part):
-    command = [
-        "oclgrind",
-        "--data-races",
-        "--num-threads",
-        "1",
-        sys.executable,
-        "-m",
-        "tests.kernels.opencl.oclgrind_scenarios",
-        part,
-    ]
+def run_under_oclgrind(scenario):
+    python = [sys.executable, "-m", "tests.kernels.opencl.oclgrind_scenarios", scenario]
+    command = ["oclgrind", "--data-races", "--num-threads", "1", *python]
     environment = harness.clean_environment(PYOPENCL_NO_CACHE="1")
     result = subprocess.run(command, capture_output=True, text=True, cwd=harness.ROOT, env=environment)
     assert (result.returncode, result.stdout) == (0, "ran on Oclgrind\n"), result.stderr[-3000:]
     return result.stderr
 
 
-@pytest.mark.parametrize("part", ["fleet", "wide", "pictures"])
-def test_nothing_races_or_strays(part):
-    assert complaints(part)[:3000] == ""
+@pytest.mark.parametrize("scenario", ["batched_runs", "wide_networks", "images"])
+def test_there_is_no_race_and_no_access_out_of_bounds(scenario):
+    assert run_under_oclgrind(scenario)[:3000] == ""
 
 
 def test_a_missing_barrier_would_be_found():
-    assert "data race" in complaints("unguarded")
+    assert "data race" in run_under_oclgrind("without_barriers")

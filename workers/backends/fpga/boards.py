@@ -94,9 +94,9 @@ def acquire(address: str, requirement: BitstreamRequirement) -> "FpgaBoard":
         _program(address, inventory, inventory.matching_bitstreams(requirement)[0])
     board = _HELD[address].board
     if not board:
-        raise BadBitstream("Programming failed in this process before. Another try takes a fresh process.")
+        raise BadBitstream("Programming the board has already failed in this process. Retrying needs a new process.")
     if mismatch := board.design.describe_mismatch(requirement):
-        raise BadBitstream(f"The bitstream that this process loaded {mismatch}. Another takes a fresh process.")
+        raise BadBitstream(f"The bitstream that this process loaded {mismatch}. Another one needs a new process.")
     return board
 
 
@@ -108,21 +108,21 @@ def _program(address: str, inventory: BoardInventory, name: str) -> None:
     from triga.kernels.fpga.board import FpgaBoard
 
     def on_hang() -> None:
-        _write_record(address, _BoardRecord(reprogram_seconds=before.reprogram_seconds))
+        _write_record(address, _BoardRecord(reprogram_seconds=previous.reprogram_seconds))
         atexit.register(_exit_immediately)
 
     timeout = _command_timeout()
     try:
         design, binary = bitstreams.read(name, inventory.board)
         _HELD[address] = _HeldBoard(_lock(address), name)
-        before, began = _read_record(address), time.perf_counter()
+        previous, began = _read_record(address), time.perf_counter()
         if inventory.loaded != name:
-            _write_record(address, _BoardRecord(reprogram_seconds=before.reprogram_seconds))
+            _write_record(address, _BoardRecord(reprogram_seconds=previous.reprogram_seconds))
         board = FpgaBoard(_device(address), binary, design, timeout, on_hang)
     except BadBitstream as error:
         raise BadBitstream(f"{name} cannot be loaded. {error} Build it again with `triga fpga build`.") from error
-    fresh = _BoardRecord(loaded=name, since=time.time(), reprogram_seconds=time.perf_counter() - began)
-    _write_record(address, before if inventory.loaded == name else fresh)
+    programmed = _BoardRecord(loaded=name, since=time.time(), reprogram_seconds=time.perf_counter() - began)
+    _write_record(address, previous if inventory.loaded == name else programmed)
     _HELD[address] = _HELD[address]._replace(board=board)
 
 

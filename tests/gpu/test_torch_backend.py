@@ -10,13 +10,16 @@ from triga.workers.backends.pytorch import create_torch_agent
 
 
 @pytest.fixture
-def cuda(reach):
-    return address if (address := reach("torch")).startswith("cuda") else pytest.skip("this is for CUDA and ROCm")
+def cuda(address_for):
+    address = address_for("torch")
+    if not address.startswith("cuda"):
+        pytest.skip("this is for CUDA and ROCm")
+    return address
 
 
 @pytest.mark.parametrize("config", cases.GRAPH_CONFIGS, ids=lambda config: type(config).__name__)
-def test_updates_are_the_cpus(reach, config):
-    cases.check_against_eager_updates(create_torch_agent(config, reach("torch")), config, tolerance=2e-3)
+def test_updates_match_eager_updates_on_the_cpu(address_for, config):
+    cases.check_against_eager_updates(create_torch_agent(config, address_for("torch")), config, tolerance=2e-3)
 
 
 @pytest.mark.parametrize("config", cases.GRAPH_CONFIGS, ids=lambda config: type(config).__name__)
@@ -42,13 +45,13 @@ def test_lower_precision_is_used_only_when_asked_for(cuda, precision):
     batch = cases.batch(config)
     exact = ExpectedGradients(create_torch_agent(config, "cpu"), 0, batch, 0)
 
-    def found(precision):
+    def compute_gradients(precision):
         gradients = create_torch_agent(replace(config, precision=precision), cuda).gradients(0, batch, 0)
-        return {name: it.cpu() for name, it in gradients.items()}
+        return {name: gradient.cpu() for name, gradient in gradients.items()}
 
-    rough = found(precision)
+    rough = compute_gradients(precision)
     cases.assert_close(rough, exact.arrays, tolerance=0.3)
-    exact.check(found("float32"), tolerance=2e-5)
+    exact.check(compute_gradients("float32"), tolerance=2e-5)
     if precision == "bfloat16" or torch.cuda.get_device_capability(cuda) >= (8, 0):
         with pytest.raises(AssertionError):
             exact.check(rough, tolerance=2e-5)

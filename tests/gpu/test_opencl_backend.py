@@ -14,20 +14,23 @@ from triga.workers.backends.selection import BACKENDS
 
 @pytest.mark.parametrize("algorithm", cases.ALGORITHMS)
 @pytest.mark.parametrize("wide", [{}, {"actor_layers": (256, 256), "critic_layers": (256, 256), "batch_size": 256}])
-def test_gradients_match_torch(reach, algorithm, wide):
+def test_gradients_match_torch(address_for, algorithm, wide):
     config = replace(cases.random_case(algorithm, 1).config, **wide, **({"capacity": 768} if wide else {}))
     config = replace(config, capacity=config.batch_size, envs=1) if algorithm == "a2c" else config
-    kernel, reference = BACKENDS["opencl"].create_agent(config, reach("opencl")), create_torch_agent(config, "cpu")
+    kernel, reference = (
+        BACKENDS["opencl"].create_agent(config, address_for("opencl")),
+        create_torch_agent(config, "cpu"),
+    )
     for phase in range(len(config.phases)):
         expected = ExpectedGradients(reference, phase, cases.batch(config), 0.5)
         expected.check(kernel.gradients(phase, cases.batch(config), 0.5), tolerance=2e-5)
 
 
-def test_convolution_matches_torch(reach):
-    cnn, runtime = CnnShape("nature", ImageShape(4, 84, 84, 1)), Runtime(list_devices()[reach("opencl")])
+def test_convolution_matches_torch(address_for):
+    cnn, runtime = CnnShape("nature", ImageShape(4, 84, 84, 1)), Runtime(list_devices()[address_for("opencl")])
     cases.check_convolution(CnnKernels(cnn, runtime, 32), cnn, 32, tolerance=2e-5)
 
 
-def test_seeds_that_share_a_launch_train_as_they_do_alone(gpu, reach, tmp_path):
-    reach("opencl")
+def test_batched_runs_train_as_they_do_alone(gpu, address_for, tmp_path):
+    address_for("opencl")
     check_batched_runs_match_solo_runs(gpu, tmp_path, "ppo", count=300)
