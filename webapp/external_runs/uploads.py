@@ -21,8 +21,6 @@ from triga.webapp.experiments.states import ACTIVE_STATES, State
 from triga.webapp.external_runs.descriptions import DEVICE_NAME
 from triga.webapp.metrics import sparklines, storage
 
-# A stored run is recognised as an unfinished upload by this reason.
-_UPLOADING = "It is being uploaded. If that was cut short, run triga sync again."
 _EXECUTION_FIELDS = {
     "backend",
     "backend_reason",
@@ -105,14 +103,14 @@ def _create_or_reset_run(experiment_id: int, seed: UploadedSeed, steps: int) -> 
     fields = {
         "target_steps": steps,
         "state": State.STOPPED,
-        "reason": _UPLOADING,
+        "reason": "It is being uploaded. If that was cut short, run triga sync again.",
         "step": 0,
         "eval_mean": None,
         "ended": None,
         "earlier_stages": [],
     }
     run, _ = Run.objects.update_or_create(experiment_id=experiment_id, seed=seed.seed, defaults=fields)
-    Execution.objects.filter(run=run).update(upload_digest=seed.origin, replay_lost_at=None)
+    Execution.objects.filter(run=run).update(upload_digest=seed.origin, is_uploading=True, replay_lost_at=None)
     RunSummary.objects.filter(run=run).update(sparkline=[])
     storage.discard_after(run.pk, -1)
     artifacts.discard(run.artifacts.all())
@@ -136,7 +134,7 @@ def add_points(run: Run, points: Sequence[Points], user: User) -> None:
 def add_file(run: Run, name: str, step: int, content: IO[Any], user: User) -> None:
     """A checkpoint whose folder lacks part of its replay is accepted, since its weights are still of use."""
     _reload_uploading_run(run, user)
-    still_uploading = Run.objects.filter(pk=run.pk, reason=_UPLOADING)
+    still_uploading = Run.objects.filter(pk=run.pk, execution__is_uploading=True)
     artifacts.store(run.pk, name, step, content, still_uploading, requires_segments=False)
 
 
@@ -155,13 +153,13 @@ def finish(run: Run, result: UploadedResult, user: User) -> None:
     run.cursor += 1
     run.save()
     execution = result.model_dump(include=_EXECUTION_FIELDS, exclude_none=True)
-    Execution.objects.filter(run=run).update(device_name=DEVICE_NAME, **execution)
+    Execution.objects.filter(run=run).update(device_name=DEVICE_NAME, is_uploading=False, **execution)
     StateTransition.objects.create(run=run, state=run.state, reason=f"Uploaded by {user}.")
 
 
 def runs_being_uploaded(user: User) -> QuerySet[Run]:
     own_runs = Run.objects.filter(experiment__owner=user, experiment__project__in=access.projects_of(user, Role.MEMBER))
-    return own_runs.filter(reason=_UPLOADING).exclude(execution__upload_digest="")
+    return own_runs.filter(execution__is_uploading=True)
 
 
 def _reload_uploading_run(run: Run, user: User) -> Run:

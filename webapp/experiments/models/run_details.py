@@ -57,8 +57,9 @@ class Execution(models.Model):
     emulated = models.BooleanField(default=False)  # A role has been on the FPGA emulator, so the speed means nothing.
     replay_lost_at = models.PositiveBigIntegerField(null=True)  # The first step of a resume without the replay.
 
-    # These two are for runs that trained outside the pool.
+    # These three are for runs that trained outside the pool.
     upload_digest = models.CharField(max_length=64, blank=True, db_index=True)  # Identifies a run of `triga sync`.
+    is_uploading = models.BooleanField(default=False)
     script_last_seen = models.DateTimeField(null=True)
 
     def __str__(self) -> str:

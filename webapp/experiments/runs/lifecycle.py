@@ -47,6 +47,7 @@ def transition(run_id: int, target: State, reason: str = "", **fields: Any) -> b
     if target == State.QUEUED:
         QueueEntry.objects.filter(run=run_id).update(position=None, awaits_preemption=False, requeue_reason=reason)
         StudyControl.objects.filter(run=run_id).update(halt_mean=None)
+        Execution.objects.filter(run=run_id, is_uploading=True).update(is_uploading=False)
     elif target in TRANSITIONS[State.QUEUED]:  # The run may just have left the queue.
         QueueEntry.objects.filter(run=run_id).update(position=None, awaits_preemption=False)
     if target not in ON_DEVICE_STATES:
