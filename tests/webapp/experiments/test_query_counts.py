@@ -5,6 +5,7 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from triga.webapp.controller import dispatch
+from triga.webapp.experiments import services
 
 
 def count_queries(action):
@@ -36,8 +37,8 @@ def test_more_runs_take_no_more_queries(browser, finished, path):
     assert count_for(3) == count_for(9)
 
 
-def test_a_longer_queue_takes_no_more_queries_to_dispatch(launch):
-    launch(seeds=[1, 2, 3])
+def test_a_longer_queue_takes_no_more_queries_to_dispatch(launch, admin):
+    experiment = launch(seeds=[1, 2, 3]).experiment
     few = count_queries(dispatch.dispatch)
-    launch(seeds=list(range(20)))
+    services.add_seeds({experiment: 20}, admin)
     assert count_queries(dispatch.dispatch) == few

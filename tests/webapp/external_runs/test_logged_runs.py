@@ -14,7 +14,7 @@ from triga import logged_run
 from triga.webapp.accounts.models import Role
 from triga.webapp.experiments.models import Execution, Run
 from triga.webapp.external_runs import logged_runs
-from triga.webapp.metrics import storage
+from triga.webapp.metrics import queries, storage
 
 
 class Connection:
@@ -69,7 +69,7 @@ def test_logging_twice_at_one_step_gives_the_mean(run, between):
     run.finish()
     assert curves_of({"id": run.id}) == {RETURN: {400: 40}}
     assert Run.objects.get().summary.sparkline == [[400, 40]]
-    assert storage.extents([run.id], RETURN) == {run.id: (40, 40)}
+    assert queries.value_ranges([run.id], RETURN) == {run.id: (40, 40)}
 
 
 def test_a_step_that_falls_is_refused_and_logs_nothing(run):
