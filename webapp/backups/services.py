@@ -4,10 +4,11 @@ import logging
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from django.conf import settings
 from django.core.management import call_command
+from django.core.management.commands import migrate
 from django.db import connection, transaction
 
 from triga import __version__
@@ -177,5 +178,16 @@ def _require_empty() -> None:
     raise BadInput.at("--data-dir", f"It already has a database. Name a new folder, or move {folder} aside.")
 
 
+class _MigrateCommand(migrate.Command):
+    """Runs PostgreSQL's deferred checks after each migration.
+
+    A restore applies all migrations in one transaction, and PostgreSQL alters no table whose checks are pending.
+    """
+
+    def migration_progress_callback(self, action: str, migration: Any = None, fake: bool = False) -> None:
+        if action == "apply_success" and connection.vendor == "postgresql":
+            connection.check_constraints()
+
+
 def _migrate() -> None:
-    call_command("migrate", verbosity=0, skip_checks=True)
+    call_command(_MigrateCommand(), verbosity=0, skip_checks=True)
