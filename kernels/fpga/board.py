@@ -52,7 +52,8 @@ class FpgaBoard:
 
     def require(self, requirement: BitstreamRequirement) -> None:
         """Raises BadBitstream unless the loaded bitstream meets the requirement."""
-        if mismatch := self.design.describe_mismatch(requirement):
+        mismatch = self.design.describe_mismatch(requirement)
+        if mismatch:
             raise BadBitstream(f"The bitstream on the board {mismatch}.")
 
     def buffer(self, size: int) -> cl.Buffer:

@@ -61,7 +61,8 @@ class BitstreamRequirement:
     @classmethod
     def for_config(cls, config: AgentConfig) -> "BitstreamRequirement":
         """Returns the requirement of an agent's learner, with its sum tree if its replay is prioritized."""
-        if obstacle := _find_obstacle(config):
+        obstacle = _find_obstacle(config)
+        if obstacle:
             return cls(obstacle=obstacle)
         algorithm = registry.algorithm_of(config)
         assert algorithm

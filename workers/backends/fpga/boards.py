@@ -89,13 +89,15 @@ def acquire(address: str, requirement: BitstreamRequirement) -> "FpgaBoard":
     """Returns the board, programmed. This process keeps it until it exits. Raises BoardError."""
     if address not in _HELD:
         inventory = read_inventory_at(address)
-        if reason := inventory.refusal_reason(requirement):
+        reason = inventory.refusal_reason(requirement)
+        if reason:
             raise BadBitstream(reason)
         _program(address, inventory, inventory.matching_bitstreams(requirement)[0])
     board = _HELD[address].board
     if not board:
         raise BadBitstream("Programming the board has already failed in this process. Retrying needs a new process.")
-    if mismatch := board.design.describe_mismatch(requirement):
+    mismatch = board.design.describe_mismatch(requirement)
+    if mismatch:
         raise BadBitstream(f"The bitstream that this process loaded {mismatch}. Another one needs a new process.")
     return board
 
