@@ -6,22 +6,9 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from triga.core import module_store
+from triga.core import module_store, protocol
 from triga.core.error_text import describe_exception
 from triga.core.errors import BadInput
-from triga.core.protocol import (
-    PROBE_SECONDS,
-    BenchmarkAnswer,
-    LinkBenchmarkAnswer,
-    LinkBenchmarkRequest,
-    ProbeAnswer,
-    ProbeRequest,
-    ProfileAnswer,
-    ProfileRequest,
-    RecordAnswer,
-    RecordRequest,
-    UserCode,
-)
 from triga.workers.daemon.connection.server_client import ServerRefused, ServerUnreachable, try_once
 from triga.workers.daemon.context import WorkerContext
 from triga.workers.daemon.runners import affinity
@@ -38,20 +25,20 @@ _HEADLESS = {"SDL_VIDEODRIVER": "dummy", "LP_NUM_THREADS": "1"}  # The second is
 log = logging.getLogger(__name__)
 
 
-def probe(context: WorkerContext, request: ProbeRequest, probe_id: int = 0) -> ProbeAnswer:
+def probe(context: WorkerContext, request: protocol.ProbeRequest, probe_id: int = 0) -> protocol.ProbeAnswer:
     try:
         with contextlib.ExitStack() as stack:
             code = _fetch_temporary_code(context, request.code, f"probes/{probe_id}", stack)
             request = request.model_copy(update={"code": code, "snapshot_store": context.snapshot_store})
             runner = stack.enter_context(context.runners.borrow())
             affinity.pin(runner.process.pid, context.cores.offered)
-            *_, answer = runner.request(request, PROBE_SECONDS)
+            *_, answer = runner.request(request, protocol.PROBE_SECONDS)
     except RunnerDied as death:
         problem = f"The process that loads the environment {death}. {death.output[-1000:]}".strip()
-        return ProbeAnswer(problems=[("env", problem)])
+        return protocol.ProbeAnswer(problems=[("env", problem)])
     except (BadInput, OSError) as error:
-        return ProbeAnswer(problems=[("", str(error))])
-    assert isinstance(answer, ProbeAnswer)
+        return protocol.ProbeAnswer(problems=[("", str(error))])
+    assert isinstance(answer, protocol.ProbeAnswer)
     if answer.module_digest:
         zip_file = context.snapshot_store / answer.module_digest / module_store.ZIP
         context.server.report(f"probes/{probe_id}/module-snapshot", zip_file)
@@ -61,20 +48,22 @@ def probe(context: WorkerContext, request: ProbeRequest, probe_id: int = 0) -> P
     return answer.model_copy(update={"environments": environments})
 
 
-def benchmark(context: WorkerContext, device_key: str) -> BenchmarkAnswer:
+def benchmark(context: WorkerContext, device_key: str) -> protocol.BenchmarkAnswer:
     try:
         with context.borrow_runner(context.devices[device_key], cores=1) as (runner, device):
             runner.reusable = False  # It loads every back end.
             *_, answer = runner.request(BenchmarkRequest(device=device), _BENCHMARK_SECONDS)
     except RunnerDied as death:
-        return BenchmarkAnswer(problem=f"Its process {death}.")
+        return protocol.BenchmarkAnswer(problem=f"Its process {death}.")
     except BadInput as error:
-        return BenchmarkAnswer(problem=str(error))
-    assert isinstance(answer, BenchmarkAnswer)
+        return protocol.BenchmarkAnswer(problem=str(error))
+    assert isinstance(answer, protocol.BenchmarkAnswer)
     return answer
 
 
-def profile(context: WorkerContext, request: ProfileRequest, profile_id: int, device_key: str) -> ProfileAnswer:
+def profile(
+    context: WorkerContext, request: protocol.ProfileRequest, profile_id: int, device_key: str
+) -> protocol.ProfileAnswer:
     try:
         with contextlib.ExitStack() as stack:
             code = _fetch_temporary_code(context, request.code, f"profiles/{profile_id}", stack)
@@ -85,48 +74,50 @@ def profile(context: WorkerContext, request: ProfileRequest, profile_id: int, de
             request = request.model_copy(update={"device": device, "code": code})
             *_, answer = runner.request(request, _BENCHMARK_SECONDS)
     except RunnerDied as death:
-        return ProfileAnswer(problem=f"Its process {death}.")
+        return protocol.ProfileAnswer(problem=f"Its process {death}.")
     except (BadInput, OSError) as error:
-        return ProfileAnswer(problem=str(error))
-    assert isinstance(answer, ProfileAnswer)
+        return protocol.ProfileAnswer(problem=str(error))
+    assert isinstance(answer, protocol.ProfileAnswer)
     return answer
 
 
 def benchmark_link(
-    context: WorkerContext, request: LinkBenchmarkRequest, send_answer: Callable[[LinkBenchmarkAnswer], None]
+    context: WorkerContext,
+    request: protocol.LinkBenchmarkRequest,
+    send_answer: Callable[[protocol.LinkBenchmarkAnswer], None],
 ) -> None:
     settings = context.link_settings.model_copy(update={"secret": request.secret, "spans_hosts": True})
     try:
         with Multiplexer(settings) as multiplexer:
             if request.endpoint:
-                send_answer(LinkBenchmarkAnswer(speed=link_benchmark.measure(multiplexer, request.endpoint)))
+                send_answer(protocol.LinkBenchmarkAnswer(speed=link_benchmark.measure(multiplexer, request.endpoint)))
             else:
-                send_answer(LinkBenchmarkAnswer(endpoint=multiplexer.listen()))
+                send_answer(protocol.LinkBenchmarkAnswer(endpoint=multiplexer.listen()))
                 link_benchmark.echo(multiplexer, _LINK_WAIT_SECONDS)
     except LinkError as error:
-        send_answer(LinkBenchmarkAnswer(problem=str(error)))
+        send_answer(protocol.LinkBenchmarkAnswer(problem=str(error)))
 
 
-def record_video(context: WorkerContext, request: RecordRequest, recording_id: int) -> RecordAnswer:
+def record_video(context: WorkerContext, request: protocol.RecordRequest, recording_id: int) -> protocol.RecordAnswer:
     """Every error becomes an answer, because the server sends this host no other video until it has one."""
     if not request.spec.evaluation.videos:
-        return RecordAnswer(problem="Videos are off: evaluation.videos is 0.")
+        return protocol.RecordAnswer(problem="Videos are off: evaluation.videos is 0.")
     try:
         return _record_and_upload(context, request, f"recordings/{recording_id}")
     except RunnerDied as death:
-        return RecordAnswer(problem=f"Its process {death}. {death.output[-500:]}".strip())
+        return protocol.RecordAnswer(problem=f"Its process {death}. {death.output[-500:]}".strip())
     except (BadInput, OSError) as error:
-        return RecordAnswer(problem=str(error))
+        return protocol.RecordAnswer(problem=str(error))
     except ServerUnreachable:
         raise  # The server asks again once it is back.
     except ServerRefused as refusal:
-        return RecordAnswer(problem=f"The server refused its worker. {refusal}")
+        return protocol.RecordAnswer(problem=f"The server refused its worker. {refusal}")
     except Exception as error:
         log.exception("Recording %s failed.", recording_id)
-        return RecordAnswer(problem=f"Its worker raised {describe_exception(error)}")
+        return protocol.RecordAnswer(problem=f"Its worker raised {describe_exception(error)}")
 
 
-def _record_and_upload(context: WorkerContext, request: RecordRequest, route: str) -> RecordAnswer:
+def _record_and_upload(context: WorkerContext, request: protocol.RecordRequest, route: str) -> protocol.RecordAnswer:
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=context.folder)))
         policy, video = folder / "policy.safetensors", folder / "video.webm"
@@ -136,15 +127,15 @@ def _record_and_upload(context: WorkerContext, request: RecordRequest, route: st
         runner = stack.enter_context(context.runners.borrow(affinity.NO_GPUS | _HEADLESS))
         affinity.pin(runner.process.pid, context.cores.offered)
         *_, answer = runner.request(request, _RECORDING_SECONDS)
-        assert isinstance(answer, RecordAnswer)
+        assert isinstance(answer, protocol.RecordAnswer)
         if not answer.problem:
             context.server.report(f"{route}/video", video)
         return answer
 
 
 def _fetch_temporary_code(
-    context: WorkerContext, code: UserCode | None, route: str, stack: contextlib.ExitStack
-) -> UserCode | None:
+    context: WorkerContext, code: protocol.UserCode | None, route: str, stack: contextlib.ExitStack
+) -> protocol.UserCode | None:
     if not code:
         return None
     parent = stack.enter_context(tempfile.TemporaryDirectory(dir=context.folder))

@@ -10,25 +10,10 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from triga.core import files
+from triga.core import files, protocol
 from triga.core.error_text import describe_exception
 from triga.core.errors import BadInput
 from triga.core.placement_constraints import FUSED
-from triga.core.protocol import (
-    Claim,
-    DeviceInfo,
-    Ended,
-    Event,
-    Job,
-    Listening,
-    Log,
-    Points,
-    RunStatistics,
-    Saved,
-    Stall,
-    Started,
-    Topology,
-)
 from triga.core.units import format_size
 from triga.workers.daemon.attempts.checkpoint_transfer import CheckpointTransfer
 from triga.workers.daemon.connection.server_client import ServerRefused, ServerUnreachable
@@ -79,22 +64,24 @@ class AttemptSupervisor:
         if claim.defers_events:
             self._defers_events_until = math.inf
         claimed = self._role if self._is_remote_role else "the run"
-        self._emit(Log(line=f"{claim.device_name} has claimed {claimed}."))
+        self._emit(protocol.Log(line=f"{claim.device_name} has claimed {claimed}."))
         try:
             job = self._prepare_job(claim)
             # Leaving the block waits for the uploads, so the server has a run's files when the run ends.
             with ThreadPoolExecutor(max_workers=1) as uploads:
                 ended = self._run_job(job, claim, uploads)
         except ServerUnreachable:  # The attempt was stopped while it waited for the server.
-            ended = Ended(state="stopped", reason=self._stop_reason or "")
+            ended = protocol.Ended(state="stopped", reason=self._stop_reason or "")
         except (ServerRefused, BadInput) as error:
-            ended = Ended(state="failed", cause="refused", reason=str(error))
+            ended = protocol.Ended(state="failed", cause="refused", reason=str(error))
         except Exception as error:
             if files.is_disk_full(error):
-                ended = Ended(state="failed", cause="disk_full", reason=f"Its host's disk is full: {error}")
+                ended = protocol.Ended(state="failed", cause="disk_full", reason=f"Its host's disk is full: {error}")
             else:
                 log.exception("Attempt %s failed.", self._id)
-                ended = Ended(state="failed", cause="worker", reason=f"Its worker raised {describe_exception(error)}")
+                ended = protocol.Ended(
+                    state="failed", cause="worker", reason=f"Its worker raised {describe_exception(error)}"
+                )
         self._emit(ended)
         shutil.rmtree(self._folder, ignore_errors=True)
 
@@ -135,7 +122,7 @@ class AttemptSupervisor:
     def _should_continue(self) -> bool:
         return not self._is_abandoned and self._stop_reason is None
 
-    def _prepare_job(self, claim: Claim) -> Job:
+    def _prepare_job(self, claim: protocol.Claim) -> protocol.Job:
         route = f"attempts/{self._id}"
         self._folder.mkdir(parents=True, exist_ok=True)
         initial_weights = code = None
@@ -145,7 +132,7 @@ class AttemptSupervisor:
         if claim.code:
             code = self._context.fetch_code(claim.code, f"{route}/code", self._folder / "code", self._should_continue)
         is_single_threaded = self._is_remote_role or claim.spec.env_processes or claim.batch_membership
-        job = Job(
+        job = protocol.Job(
             spec=claim.spec,
             seed=claim.seed,
             device=self._context.devices[claim.device],
@@ -165,7 +152,7 @@ class AttemptSupervisor:
         self._transfer.download(claim.checkpoints, job.last_step, self._should_continue)
         return job
 
-    def _add_addresses(self, topology: Topology) -> Topology:
+    def _add_addresses(self, topology: protocol.Topology) -> protocol.Topology:
         """Adds this host's addresses. A remote role also waits here until its coordinator listens."""
         from_server = topology.link_settings.model_dump(include={"secret", "spans_hosts"})
         link_settings = self._context.link_settings.model_copy(update=from_server)
@@ -175,8 +162,8 @@ class AttemptSupervisor:
         return topology.model_copy(update={"link_settings": link_settings, "coordinator": coordinator})
 
     def _acquire_runner(
-        self, job: Job, claim: Claim
-    ) -> contextlib.AbstractContextManager[tuple[Runner | BatchMemberHandle, DeviceInfo]]:
+        self, job: protocol.Job, claim: protocol.Claim
+    ) -> contextlib.AbstractContextManager[tuple[Runner | BatchMemberHandle, protocol.DeviceInfo]]:
         borrow_runner = partial(
             self._context.borrow_runner,
             job.device,
@@ -190,7 +177,7 @@ class AttemptSupervisor:
             return contextlib.nullcontext((member, job.device))
         return borrow_runner()
 
-    def _run_job(self, job: Job, claim: Claim, uploads: ThreadPoolExecutor) -> Ended:
+    def _run_job(self, job: protocol.Job, claim: protocol.Claim, uploads: ThreadPoolExecutor) -> protocol.Ended:
         with self._acquire_runner(job, claim) as (runner, device):
             began = time.monotonic()
             self._defers_events_until = min(self._defers_events_until, began + _MAX_DEFERRAL_SECONDS)
@@ -216,25 +203,27 @@ class AttemptSupervisor:
             return ended.model_copy(update={"reason": self._stop_reason or ""})
         return ended
 
-    def _forward_events(self, answers: Iterator[RunnerAnswer], uploads: ThreadPoolExecutor) -> Ended:
+    def _forward_events(self, answers: Iterator[RunnerAnswer], uploads: ThreadPoolExecutor) -> protocol.Ended:
         for answer in answers:
             match answer:
-                case Saved():
+                case protocol.Saved():
                     uploads.submit(self._upload, answer, 0 if self._defers_events else self._last_sequence)
-                case Listening():
+                case protocol.Listening():
                     uploads.submit(self._server.report_coordinator, self._id, answer.endpoint)
-                case Started():
+                case protocol.Started():
                     self._emit(answer)
                     self._has_started = True
-                    self._emit(Log(line=", ".join(f"{name} {version}" for name, version in answer.versions.items())))
-                case Log() if self._is_remote_role:
+                    self._emit(
+                        protocol.Log(line=", ".join(f"{name} {version}" for name, version in answer.versions.items()))
+                    )
+                case protocol.Log() if self._is_remote_role:
                     self._emit(with_role_prefix(answer, self._role))
-                case Points() | Log() | RunStatistics() | Stall():
+                case protocol.Points() | protocol.Log() | protocol.RunStatistics() | protocol.Stall():
                     self._emit(answer)
-        assert isinstance(answer, Ended)
+        assert isinstance(answer, protocol.Ended)
         return answer
 
-    def _upload(self, saved: Saved, after_sequence: int) -> None:
+    def _upload(self, saved: protocol.Saved, after_sequence: int) -> None:
         """Uploads a file once the events before it are stored, so that a restart from it leaves no gap in a curve."""
         began = time.monotonic()
 
@@ -242,7 +231,7 @@ class AttemptSupervisor:
             if not self._has_warned_of_slow_upload and time.monotonic() - began > STOP_SECONDS:
                 self._has_warned_of_slow_upload = True
                 line = f"The upload of {saved.name} is delayed: the server is unreachable, or its disk is full."
-                self._emit(Log(line=line, warning=True))
+                self._emit(protocol.Log(line=line, warning=True))
             return not self._is_abandoned
 
         try:
@@ -251,20 +240,22 @@ class AttemptSupervisor:
             with contextlib.suppress(FileNotFoundError):  # Two newer checkpoints have replaced this one.
                 self._transfer.upload(saved, keep_trying)
         except (ServerRefused, ServerUnreachable, OSError) as error:
-            self._emit(Log(line=f"{saved.name} could not be uploaded. {error}", warning=True))
+            self._emit(protocol.Log(line=f"{saved.name} could not be uploaded. {error}", warning=True))
 
     @property
     def _defers_events(self) -> bool:
         return time.monotonic() < self._defers_events_until
 
-    def _emit(self, event: Event) -> None:
+    def _emit(self, event: protocol.Event) -> None:
         # The server stores events far more cheaply in bulk. So a deferred ending is sent at once only if the cores
         # would otherwise run out of work.
-        is_urgent = not self._defers_events or (isinstance(event, Ended) and not self._context.cores.has_backlog)
+        is_urgent = not self._defers_events or (
+            isinstance(event, protocol.Ended) and not self._context.cores.has_backlog
+        )
         with self._lock:
             if not self._is_abandoned:
                 self._last_sequence = self._spool.append(self._id, event, self._role, is_urgent)
 
 
-def _cores_on_host(claim: Claim) -> float:
+def _cores_on_host(claim: protocol.Claim) -> float:
     return claim.topology.cores_on_host if claim.topology else claim.reserved.cores

@@ -8,16 +8,6 @@ from typing import Any
 import httpx
 
 from triga.core import files, protocol
-from triga.core.protocol import (
-    Claim,
-    Credentials,
-    Endpoint,
-    HostCatalogue,
-    JoinRequest,
-    Message,
-    ProbeAnswer,
-    RegistrationAnswer,
-)
 
 KeepTrying = Callable[[], bool]  # A request that has failed is repeated for as long as this returns True.
 
@@ -46,34 +36,34 @@ class ServerClient:
             verify=httpx.create_ssl_context(),  # This still heeds SSL_CERT_FILE.
         )
 
-    def join(self, join_token: str, name: str, seconds: float) -> Credentials:
-        request = JoinRequest(name=name, previous_token=self.token)
+    def join(self, join_token: str, name: str, seconds: float) -> protocol.Credentials:
+        request = protocol.JoinRequest(name=name, previous_token=self.token)
         response = self._call("POST", "join", request, _try_for(seconds), join_token)
-        return Credentials.model_validate_json(response.content)
+        return protocol.Credentials.model_validate_json(response.content)
 
-    def register(self, catalogue: HostCatalogue, seconds: float) -> RegistrationAnswer:
+    def register(self, catalogue: protocol.HostCatalogue, seconds: float) -> protocol.RegistrationAnswer:
         response = self._call("PUT", "catalogue", catalogue, _try_for(seconds))
-        return RegistrationAnswer.model_validate_json(response.content)
+        return protocol.RegistrationAnswer.model_validate_json(response.content)
 
     def check_registration(self) -> None:
         self._call("GET", "membership", None, try_once)
 
-    def claim(self, attempt_id: int) -> Claim:
+    def claim(self, attempt_id: int) -> protocol.Claim:
         response = self._call("POST", f"attempts/{attempt_id}/claim", None, try_once)
-        return Claim.model_validate_json(response.content)
+        return protocol.Claim.model_validate_json(response.content)
 
-    def answer_probe(self, probe_id: int, answer: ProbeAnswer) -> None:
+    def answer_probe(self, probe_id: int, answer: protocol.ProbeAnswer) -> None:
         self._call("PUT", f"probes/{probe_id}", answer, try_once)
 
-    def report(self, route: str, answer: Message | Path) -> None:
+    def report(self, route: str, answer: protocol.Message | Path) -> None:
         self._call("PUT", route, answer, _try_for(60))
 
-    def report_coordinator(self, attempt_id: int, endpoint: Endpoint) -> None:
+    def report_coordinator(self, attempt_id: int, endpoint: protocol.Endpoint) -> None:
         self.report(f"attempts/{attempt_id}/coordinator", endpoint)
 
-    def find_coordinator(self, attempt_id: int, keep_trying: KeepTrying) -> Endpoint:
+    def find_coordinator(self, attempt_id: int, keep_trying: KeepTrying) -> protocol.Endpoint:
         response = self._call("GET", f"attempts/{attempt_id}/coordinator", None, keep_trying)
-        return Endpoint.model_validate_json(response.content)
+        return protocol.Endpoint.model_validate_json(response.content)
 
     def wait_until_stored(self, attempt_id: int, sequence: int, keep_trying: KeepTrying) -> None:
         self._call("GET", f"attempts/{attempt_id}/stored/{sequence}", None, keep_trying)
@@ -85,7 +75,7 @@ class ServerClient:
         self._call("PUT", f"attempts/{attempt_id}/artifacts/{path.name}?step={step}", path, keep_trying)
 
     def _call(
-        self, method: str, route: str, body: Message | Path | None, keep_trying: KeepTrying, token: str = ""
+        self, method: str, route: str, body: protocol.Message | Path | None, keep_trying: KeepTrying, token: str = ""
     ) -> httpx.Response:
         headers = {"Authorization": f"Bearer {token or self.token}"}
         delay = 0.05
@@ -105,7 +95,9 @@ class ServerClient:
             time.sleep(delay)
             delay = min(2.0, delay * 1.2)
 
-    def _send(self, method: str, route: str, body: Message | Path | None, headers: dict[str, Any]) -> httpx.Response:
+    def _send(
+        self, method: str, route: str, body: protocol.Message | Path | None, headers: dict[str, Any]
+    ) -> httpx.Response:
         """A path is the file to upload, or with GET the file to download into."""
         if isinstance(body, Path) and method == "GET":
             with self._client.stream(method, route, headers=headers) as response:

@@ -8,18 +8,8 @@ from statistics import median
 
 import numpy as np
 
-from triga.core import work_sizes
+from triga.core import protocol, work_sizes
 from triga.core.error_text import describe_exception
-from triga.core.protocol import (
-    BackendCosts,
-    DeviceInfo,
-    LinkSettings,
-    LinkSpeed,
-    PrimitiveTimes,
-    ProfileAnswer,
-    ProfileRequest,
-    new_secret,
-)
 from triga.kernels.config import AgentConfig, OffPolicyConfig
 from triga.kernels.fpga.design import REPLAY_REQUIREMENT, BitstreamRequirement
 from triga.kernels.interfaces import DistributedAgent, Floats
@@ -42,7 +32,7 @@ _MAX_REPLAY_BYTES = 2**26
 _MAX_SAMPLED_BATCHES = 16
 
 
-def profile(request: ProfileRequest) -> ProfileAnswer:
+def profile(request: protocol.ProfileRequest) -> protocol.ProfileAnswer:
     assert request.device
     costs = {}
     try:
@@ -54,12 +44,14 @@ def profile(request: ProfileRequest) -> ProfileAnswer:
                         _acquire_board(address, profiler.full_config)
                     costs[name] = profiler.measure_costs(BACKENDS[name], address)
     except Exception as error:
-        return ProfileAnswer(problem=f"Measuring raised {describe_exception(error)}")
-    return ProfileAnswer(costs=costs, shared_memory=_measure_shared_memory())
+        return protocol.ProfileAnswer(problem=f"Measuring raised {describe_exception(error)}")
+    return protocol.ProfileAnswer(costs=costs, shared_memory=_measure_shared_memory())
 
 
 class _Profiler:
-    def __init__(self, request: ProfileRequest, device: DeviceInfo, cleanup: contextlib.ExitStack) -> None:
+    def __init__(
+        self, request: protocol.ProfileRequest, device: protocol.DeviceInfo, cleanup: contextlib.ExitStack
+    ) -> None:
         self._device = device
         self._max_threads = request.threads
         self._spec = actor.without_evaluation(request.spec, 0)
@@ -73,7 +65,7 @@ class _Profiler:
         self._envs: VecEnv = envs
         envs.reset(range(config.envs), 0)
 
-    def measure_costs(self, backend: Backend, address: str) -> BackendCosts:
+    def measure_costs(self, backend: Backend, address: str) -> protocol.BackendCosts:
         config = self._config
         actor_agent = backend.create_agent(self._actor_config, address)
         compiled_actor = self._create_compiled_actor(backend, address)
@@ -86,7 +78,7 @@ class _Profiler:
                 batch_config = learner_config(config, self._max_batches, is_data_parallel=False)
                 batch_learner = backend.create_agent(batch_config, address)
 
-        def measure(clock: primitives.Clock) -> PrimitiveTimes:
+        def measure(clock: primitives.Clock) -> protocol.PrimitiveTimes:
             update = primitives.time_update_with_replay(learner, config, transitions, clock)
             figures = {"learn_with_replay": update, "learn": update}
             if batch_learner:
@@ -100,17 +92,17 @@ class _Profiler:
             if shard:
                 max_batches = min(self._max_batches, _MAX_SAMPLED_BATCHES)
                 figures |= primitives.time_replay(shard, config, max_batches, transitions, clock)
-            return PrimitiveTimes(**figures)
+            return protocol.PrimitiveTimes(**figures)
 
         alone = measure(time.perf_counter)
         watts = power.measure_watts(self._device, lambda: primitives.learn(learner, config, transitions, 1))
         speedups = self._measure_speedups(backend, address, learner, transitions)
         if self._device.board:  # An FPGA board is never shared.
-            return BackendCosts(alone=alone, shared=alone, watts=watts)
+            return protocol.BackendCosts(alone=alone, shared=alone, watts=watts)
         with contention_benchmark.competing_learner(self._device):
             # On a CPU the two may take turns on a core, which the composer accounts for by itself.
             shared = measure(time.process_time if self._device.kind == "cpu" else time.perf_counter)
-        return BackendCosts(alone=alone, shared=_apportion_step(alone, shared), speedups=speedups, watts=watts)
+        return protocol.BackendCosts(alone=alone, shared=_apportion_step(alone, shared), speedups=speedups, watts=watts)
 
     def _create_compiled_actor(self, backend: Backend, address: str) -> DistributedAgent | None:
         spec = self._spec.model_copy(update={"native_env": "auto", "together": "auto"})
@@ -188,7 +180,7 @@ def _acquire_board(address: str, config: AgentConfig) -> None:
     boards.acquire(address, with_replay if has_both else learner_only)
 
 
-def _apportion_step(alone: PrimitiveTimes, shared: PrimitiveTimes) -> PrimitiveTimes:
+def _apportion_step(alone: protocol.PrimitiveTimes, shared: protocol.PrimitiveTimes) -> protocol.PrimitiveTimes:
     """Divides the cost of a shared step in the proportions of a step alone.
 
     On a shared core only a step's total can be trusted, because its parts are measured in wall time.
@@ -209,10 +201,10 @@ def _with_small_replay(config: AgentConfig) -> AgentConfig:
     return replace(config, capacity=min(config.capacity, max_steps * config.envs))
 
 
-def _measure_shared_memory() -> LinkSpeed | None:
+def _measure_shared_memory() -> protocol.LinkSpeed | None:
     if not shared_memory.IS_AVAILABLE:
         return None
-    settings = LinkSettings(secret=new_secret())
+    settings = protocol.LinkSettings(secret=protocol.new_secret())
     with Multiplexer(settings) as listener:
         endpoint = listener.listen()
         echo = threading.Thread(target=link_benchmark.echo, args=(listener, 5))

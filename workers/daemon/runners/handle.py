@@ -18,15 +18,7 @@ import psutil
 
 from triga.core.error_text import describe_exit
 from triga.core.protocol import Ended, Job, Log, RecordRequest
-from triga.workers.daemon.runners import process_tree, stalls
-from triga.workers.daemon.runners.messages import (
-    ANSWER,
-    LastAnswer,
-    RunnerAnswer,
-    RunnerRequest,
-    StopCommand,
-    needs_exit_after,
-)
+from triga.workers.daemon.runners import messages, process_tree, stalls
 from triga.workers.daemon.runners.process_tree import ProcessTree
 from triga.workers.envs import call_tracking
 
@@ -79,7 +71,9 @@ class Runner:
         self._deadline: float | None = None
         self._output_lines = 0
         self._last_output: deque[str] = deque(maxlen=40)
-        self._answers: queue.Queue[RunnerAnswer | None] = queue.Queue(_MAX_QUEUED_ANSWERS)  # None marks the exit.
+        self._answers: queue.Queue[messages.RunnerAnswer | None] = queue.Queue(
+            _MAX_QUEUED_ANSWERS
+        )  # None marks the exit.
         self._folder = stalls.make_folder()
         earlier_processes = psutil.pids()
         read_end, write_end = os.pipe()
@@ -103,9 +97,9 @@ class Runner:
             reader.start()
         threading.Thread(target=self._clean_up_after_exit, daemon=True).start()
 
-    def request(self, request: RunnerRequest, seconds: float | None = None) -> Iterator[RunnerAnswer]:
+    def request(self, request: messages.RunnerRequest, seconds: float | None = None) -> Iterator[messages.RunnerAnswer]:
         """Sends a request at once. The iterator yields its answers up to a LastAnswer, or raises RunnerDied."""
-        if needs_exit_after(request):
+        if messages.needs_exit_after(request):
             self._exits_after_answering = True
             self.reusable = False
         self._output_lines = 0
@@ -122,10 +116,10 @@ class Runner:
         """Asks the run to save a checkpoint and end. The runner is killed if that takes longer than `seconds`."""
         if self._deadline is None:
             self._deadline = time.monotonic() + seconds
-            self._send(StopCommand())
+            self._send(messages.StopCommand())
 
     def stop_member(self, member: int) -> None:
-        self._send(StopCommand(member=member))
+        self._send(messages.StopCommand(member=member))
 
     def memory(self, limit: int = 0) -> int:
         """Returns the bytes that the runner and its subprocesses use. A result within `limit` may be an upper bound."""
@@ -136,7 +130,7 @@ class Runner:
         if self.process.returncode is None:
             self._kill_processes()
 
-    def _answers_until_last(self, monitor: stalls.StallMonitor | None) -> Iterator[RunnerAnswer]:
+    def _answers_until_last(self, monitor: stalls.StallMonitor | None) -> Iterator[messages.RunnerAnswer]:
         last_answer = fatal_stall = None
         timed_out = False
         reporter, polled_at = stalls.StallReporter(), time.monotonic()
@@ -162,7 +156,7 @@ class Runner:
                 continue
             if answer is None:
                 break
-            if not isinstance(answer, LastAnswer):
+            if not isinstance(answer, messages.LastAnswer):
                 yield answer
             elif self._exits_after_answering:
                 last_answer = answer  # It is held back until the exit, since output may still be on the way.
@@ -179,7 +173,7 @@ class Runner:
         else:
             raise RunnerDied(self.process.returncode, "\n".join(self._last_output), timed_out)
 
-    def _send(self, request: RunnerRequest) -> None:
+    def _send(self, request: messages.RunnerRequest) -> None:
         assert self.process.stdin
         with contextlib.suppress(OSError, ValueError):  # The runner has exited, which reading its answers will show.
             self.process.stdin.write(request.model_dump_json().encode() + b"\n")
@@ -189,7 +183,7 @@ class Runner:
         with os.fdopen(descriptor, "rb") as lines:
             for line in lines:
                 if line.endswith(b"\n"):  # Otherwise the runner died while it wrote this line.
-                    self._answers.put(ANSWER.validate_json(line))
+                    self._answers.put(messages.ANSWER.validate_json(line))
 
     def _read_output(self) -> None:
         assert self.process.stdout

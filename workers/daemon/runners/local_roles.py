@@ -5,18 +5,7 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Self
 
-from triga.core.protocol import (
-    MAX_REPLACEMENTS,
-    REPLACEABLE_ROLES,
-    DeviceInfo,
-    Ended,
-    Endpoint,
-    Event,
-    Job,
-    Listening,
-    Log,
-    RoleAssignment,
-)
+from triga.core import protocol
 from triga.workers.daemon.runners.handle import Runner, RunnerDied
 from triga.workers.daemon.runners.messages import with_role_prefix
 from triga.workers.training.progress import StopRequest
@@ -27,10 +16,10 @@ class LocalRoles:
 
     def __init__(
         self,
-        coordinator_job: Job,
-        devices: Mapping[str, DeviceInfo],
+        coordinator_job: protocol.Job,
+        devices: Mapping[str, protocol.DeviceInfo],
         modules: list[str],
-        emit: Callable[[Event], None],
+        emit: Callable[[protocol.Event], None],
         stop: StopRequest,
     ) -> None:
         assert coordinator_job.topology
@@ -41,7 +30,7 @@ class LocalRoles:
         self._modules = modules
         self._emit = emit
         self._runners = {assignment.name: Runner("", modules) for assignment in self._topology.assignments[1:]}
-        self._failure: Ended | None = None  # the ending of a role that could not be replaced
+        self._failure: protocol.Ended | None = None  # the ending of a role that could not be replaced
         self._lock = threading.RLock()
         self._is_closed = False
         threading.Thread(target=self._forward_stop, args=(stop,), daemon=True).start()
@@ -56,14 +45,14 @@ class LocalRoles:
                 runner.kill()
                 runner.process.wait()
 
-    def __call__(self, event: Event) -> None:
-        if isinstance(event, Listening):
+    def __call__(self, event: protocol.Event) -> None:
+        if isinstance(event, protocol.Listening):
             for assignment in self._topology.assignments[1:]:
                 threading.Thread(target=self._supervise, args=(assignment, event.endpoint), daemon=True).start()
         with self._lock:
             self._emit(event)
 
-    def with_root_cause(self, ended: Ended) -> Ended:
+    def with_root_cause(self, ended: protocol.Ended) -> protocol.Ended:
         """If a role's failure ended the coordinator, returns the coordinator's ending with that role's cause."""
         if not self._failure or ended.state not in ("stopped", "lost"):
             return ended
@@ -74,30 +63,30 @@ class LocalRoles:
             time.sleep(0.05)
         self.stop.requested = True
 
-    def _supervise(self, assignment: RoleAssignment, coordinator: Endpoint) -> None:
+    def _supervise(self, assignment: protocol.RoleAssignment, coordinator: protocol.Endpoint) -> None:
         name = assignment.name
         topology = self._topology.model_copy(update={"name": name, "coordinator": coordinator})
         device = self._devices[assignment.device]
         job = self._coordinator_job.model_copy(update={"topology": topology, "device": device, "threads": 1})
-        for replacements in range(MAX_REPLACEMENTS + 1):
+        for replacements in range(protocol.MAX_REPLACEMENTS + 1):
             ended = self._run_role(name, job)
             with self._lock:
                 if self._is_closed or ended.state == "finished" or ended.cause == "peer" or self.stop.requested:
                     return
-                is_replaceable = assignment.role in REPLACEABLE_ROLES and ended.cause != "stalled"
-                if not is_replaceable or replacements == MAX_REPLACEMENTS:
+                is_replaceable = assignment.role in protocol.REPLACEABLE_ROLES and ended.cause != "stalled"
+                if not is_replaceable or replacements == protocol.MAX_REPLACEMENTS:
                     self._failure = ended.model_copy(update={"reason": f"{name}: {ended.reason}"})
                     self.stop.requested = True
                     return
                 self._runners[name].kill()
                 self._runners[name] = Runner("", self._modules)
 
-    def _run_role(self, name: str, job: Job) -> Ended:
+    def _run_role(self, name: str, job: protocol.Job) -> protocol.Ended:
         try:
             for answer in self._runners[name].request(job):
-                if isinstance(answer, Log):
+                if isinstance(answer, protocol.Log):
                     self(with_role_prefix(answer, name))
         except RunnerDied as death:
             return death.to_event()
-        assert isinstance(answer, Ended)
+        assert isinstance(answer, protocol.Ended)
         return answer

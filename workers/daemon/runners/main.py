@@ -18,32 +18,11 @@ from functools import partial
 from pathlib import Path
 from typing import TextIO
 
-from triga.core import checkpoints
+from triga.core import checkpoints, protocol
 from triga.core.error_text import describe_exception
 from triga.core.errors import BadInput
-from triga.core.protocol import (
-    Ended,
-    Event,
-    Job,
-    Message,
-    ProbeRequest,
-    ProfileAnswer,
-    ProfileRequest,
-    RecordAnswer,
-    RecordRequest,
-)
 from triga.workers.daemon.profiling import update_benchmark
-from triga.workers.daemon.runners import probing
-from triga.workers.daemon.runners.messages import (
-    REQUEST,
-    BatchEnded,
-    BatchEvent,
-    BatchRequest,
-    BenchmarkRequest,
-    RunnerRequest,
-    StopCommand,
-    needs_exit_after,
-)
+from triga.workers.daemon.runners import messages, probing
 from triga.workers.daemon.runners.process_tree import ProcessTree
 from triga.workers.envs import call_tracking
 from triga.workers.envs.errors import EnvError
@@ -53,8 +32,8 @@ from triga.workers.training.batched_runs import BatchedJob, train_batch
 from triga.workers.training.jobs import run_job
 from triga.workers.training.progress import StopRequest
 
-_RequestQueue = queue.SimpleQueue[tuple[RunnerRequest, list[StopRequest]]]
-_Send = Callable[[Message], None]
+_RequestQueue = queue.SimpleQueue[tuple[messages.RunnerRequest, list[StopRequest]]]
+_Send = Callable[[protocol.Message], None]
 
 
 def main(answers_descriptor: int, preload: str, modules: list[str]) -> None:
@@ -66,7 +45,7 @@ def main(answers_descriptor: int, preload: str, modules: list[str]) -> None:
     write_lock = threading.Lock()
     stops: list[StopRequest] = []  # one for each run of the current request
 
-    def send(message: Message) -> None:
+    def send(message: protocol.Message) -> None:
         line = message.model_dump_json() + "\n"
         with write_lock:
             answers.write(line)
@@ -86,19 +65,21 @@ def main(answers_descriptor: int, preload: str, modules: list[str]) -> None:
     while True:
         request, stops = pending.get()
         match request:
-            case Job():
+            case protocol.Job():
                 send(_train(request, modules, send, stops[0]))
-            case BatchRequest():
+            case messages.BatchRequest():
                 send(_train_batch(request, send, stops))
-            case ProbeRequest():
+            case protocol.ProbeRequest():
                 send(probing.probe(request, modules))
-            case BenchmarkRequest():
+            case messages.BenchmarkRequest():
                 send(update_benchmark.benchmark(request.device))
-            case ProfileRequest():
+            case protocol.ProfileRequest():
                 send(_profile(request, modules))
-            case RecordRequest():
+            case protocol.RecordRequest():
                 send(_record(request, modules))
-        if modules or needs_exit_after(request):  # The next run must import that code, or program that board, afresh.
+        if modules or messages.needs_exit_after(
+            request
+        ):  # The next run must import that code, or program that board, afresh.
             os._exit(0)
         gc.collect()  # A run is a cycle of objects, and its replay would count against the next run's memory.
 
@@ -106,13 +87,13 @@ def main(answers_descriptor: int, preload: str, modules: list[str]) -> None:
 def _read_requests(requests: TextIO, pending: _RequestQueue) -> None:
     stops: list[StopRequest] = []
     for line in requests:
-        request = REQUEST.validate_json(line)
-        if isinstance(request, StopCommand):
+        request = messages.REQUEST.validate_json(line)
+        if isinstance(request, messages.StopCommand):
             addressed = stops if request.member is None else [stops[request.member]]
             for stop in addressed:
                 stop.requested = True
         else:
-            run_count = len(request.jobs) if isinstance(request, BatchRequest) else 1
+            run_count = len(request.jobs) if isinstance(request, messages.BatchRequest) else 1
             stops = [StopRequest() for _ in range(run_count)]
             pending.put((request, stops))
     _kill_own_process_tree()  # The pipe has closed, so the worker is gone.
@@ -127,35 +108,35 @@ def _kill_own_process_tree() -> None:
         os.killpg(0, signal.SIGKILL)
 
 
-def _train(job: Job, modules: list[str], send: _Send, stop: StopRequest) -> Ended:
+def _train(job: protocol.Job, modules: list[str], send: _Send, stop: StopRequest) -> protocol.Ended:
     try:
         imports.import_code(job.code, modules)
     except BadInput as error:
-        return Ended(state="failed", cause="refused", reason=str(error))
+        return protocol.Ended(state="failed", cause="refused", reason=str(error))
     return run_job(job, send, stop)
 
 
-def _train_batch(request: BatchRequest, send: _Send, stops: list[StopRequest]) -> BatchEnded:
+def _train_batch(request: messages.BatchRequest, send: _Send, stops: list[StopRequest]) -> messages.BatchEnded:
     """Batched runs use only Gymnasium's own environments, so there is no code to import."""
 
-    def emit(member: int, event: Event) -> None:
-        send(BatchEvent(member=member, event=event))
+    def emit(member: int, event: protocol.Event) -> None:
+        send(messages.BatchEvent(member=member, event=event))
 
     train_batch([BatchedJob(job, partial(emit, member), stops[member]) for member, job in enumerate(request.jobs)])
-    return BatchEnded()
+    return messages.BatchEnded()
 
 
-def _profile(request: ProfileRequest, modules: list[str]) -> ProfileAnswer:
+def _profile(request: protocol.ProfileRequest, modules: list[str]) -> protocol.ProfileAnswer:
     try:
         imports.import_code(request.code, modules)
     except BadInput as error:
-        return ProfileAnswer(problem=str(error))
+        return protocol.ProfileAnswer(problem=str(error))
     from triga.workers.daemon.profiling import profiler
 
     return profiler.profile(request)
 
 
-def _record(request: RecordRequest, modules: list[str]) -> RecordAnswer:
+def _record(request: protocol.RecordRequest, modules: list[str]) -> protocol.RecordAnswer:
     assert request.policy
     assert request.video
     try:
@@ -163,10 +144,10 @@ def _record(request: RecordRequest, modules: list[str]) -> RecordAnswer:
         return playback.record_video(request.spec, checkpoints.load_weights(request.policy, ""), request.video)
     except (BadInput, EnvError) as error:
         if rendering.is_render_mode_error(error):  # A factory has passed render_mode to a class that lacks it.
-            return RecordAnswer(problem=rendering.no_render_mode_message(request.spec.env))
-        return RecordAnswer(problem=str(error))
+            return protocol.RecordAnswer(problem=rendering.no_render_mode_message(request.spec.env))
+        return protocol.RecordAnswer(problem=str(error))
     except Exception as error:  # A user can upload any file as a policy.
-        return RecordAnswer(problem=f"Recording raised {describe_exception(error)}")
+        return protocol.RecordAnswer(problem=f"Recording raised {describe_exception(error)}")
 
 
 def _preload_backend(backend: str) -> None:
