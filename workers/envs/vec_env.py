@@ -92,7 +92,7 @@ class LocalVecEnv:
 
 
 class _AtariVecEnv(LocalVecEnv):
-    """Its episodes keep a game's own score and length. Its transitions have clipped rewards, and end with each life."""
+    """Reports a game's own score and length, but stores clipped rewards and ends a transition at each lost life."""
 
     def step(self, actions: Floats) -> None:
         super().step(actions)
