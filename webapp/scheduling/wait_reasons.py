@@ -50,7 +50,8 @@ def explain_too_large(request: ResourceRequest, capacity: FreeCapacity) -> str:
             device.id in request.devices and device.memory + device.memory_of_others >= resources.accelerator_memory
             for device in host.accelerators
         )
-        if accelerators >= resources.accelerator_count:
+        # The shares of a split run's roles can add up to more than the accelerator that they are all on.
+        if accelerators >= resources.accelerator_count and resources.share <= MILLI:
             return ""
     return f"It can never start: it needs {describe_resources(resources)}, and no host that suits it offers so much."
 

@@ -198,3 +198,12 @@ def test_a_board_is_a_resource_like_any_other_and_has_its_quota():
         1: ProjectLimits("b", 1, NO_QUOTA._replace(gpus=0)),
     }
     assert started_by_project(hosts, [board, board], projects) == {0: 1, 1: 2}
+
+
+@pytest.mark.parametrize("gigabytes_of_others", [0, 1])
+def test_a_split_run_whose_roles_together_exceed_one_gpu_says_that_it_can_never_start(gigabytes_of_others):
+    hosts = [host(1, gpus=1, gigabytes_of_others=gigabytes_of_others)]
+    role = request_for(hosts, gpus=1, share=0.75)
+    needs = "2 cores, 2 GB and 150% of 1 GPU with 2 GB free"
+    reason = f"It can never start: it needs {needs}, and no host that suits it offers so much."
+    assert decide(hosts, [PendingJob(1, 0, role, other_requests=(role,))]).wait == {1: (reason, None)}
