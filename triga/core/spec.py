@@ -147,6 +147,11 @@ class Spec(Section):
         return not self.is_plugin and self.algorithm_entry.traits.is_asynchronous
 
     @property
+    def is_off_policy(self) -> bool:
+        """The server cannot load a plug-in's traits, but only an off-policy algorithm has a `buffer_size`."""
+        return "buffer_size" in self.hyperparameters
+
+    @property
     def total_steps(self) -> int:
         return self.settings.total_steps(self.steps)
 

@@ -2,11 +2,12 @@
 
 import contextlib
 import logging
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import redis
 from django.conf import settings
+from django.db import transaction
 from kombu.exceptions import OperationalError
 
 from triga.core import protocol
@@ -35,6 +36,11 @@ def send(host: str, command: str, *arguments: Any) -> bool:
         log.warning("%s did not reach its host: %s", command, error)
         return False
     return True
+
+
+def send_on_commit(host: str, command: str, *arguments: Any) -> None:
+    """Sends the command once the current transaction has committed, and never if it is rolled back."""
+    transaction.on_commit(partial(send, host, command, *arguments))
 
 
 def wake_controller() -> None:
