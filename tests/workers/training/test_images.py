@@ -57,11 +57,9 @@ def test_a_run_resumes_with_its_frames_on_the_other_back_end_and_distributed(tra
 @only_opencl
 @pytest.mark.parametrize("slowed", ["opencl", "torch"])
 def test_auto_takes_the_back_end_that_it_times_as_the_faster(train, monkeypatch, slowed):
-    timed = autotuning._step_seconds
+    timed = autotuning._time_step
     monkeypatch.setattr(
-        autotuning,
-        "_step_seconds",
-        lambda backend, *rest: timed(backend, *rest) + (100 if backend.name == slowed else 0),
+        autotuning, "_time_step", lambda backend, *rest: timed(backend, *rest) + (100 if backend.name == slowed else 0)
     )
     started = train("Spot-v0", 20, cnn="small", batch_size=16, spec={"backend": "auto"}).started
     assert {started.backend, slowed} == {"opencl", "torch"}
@@ -72,9 +70,9 @@ def test_auto_takes_the_back_end_that_it_times_as_the_faster(train, monkeypatch,
 @pytest.mark.parametrize(
     ("env", "changes", "message"),
     [
-        ("CartPole-v1", {"cnn": "small"}, "cnn: This needs pictures"),
+        ("CartPole-v1", {"cnn": "small"}, "cnn: This needs images"),
         ("Spot-v0", {"cnn": "nature"}, "cnn: nature needs at least 36 pixels a side"),
-        ("Spot-v0", {"normalize": True}, "normalize: Pictures stay bytes"),
+        ("Spot-v0", {"normalize": True}, "normalize: Images stay bytes"),
         ("Spot-v0", {"buffer_size": 10**9, "steps": 10**9}, "GB, and this host has"),
     ],
 )
