@@ -1,1 +1,1 @@
-"""`make bench`. docs/performance.md has the method and the figures."""
+"""The benchmarks that `make bench` runs. docs/performance.md has the method and the figures."""

@@ -1,10 +1,9 @@
-"""What the benchmarks share."""
+"""Runs Triga and its peers in subprocesses, and prints figures and verdicts."""
 
 import json
 import os
 import statistics
 import subprocess
-import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,8 +19,8 @@ def workload(name: str) -> dict[str, Any]:
     return read_yaml((Path(__file__).parent / "workloads" / f"{name}.yaml").read_bytes())
 
 
-def last_line_of(command: Sequence[str], stdin: Any, core: int | None, **variables: str) -> Any:
-    """Run a command on JSON, pinned if a core is given, and read the JSON that it ends with."""
+def run_for_json(command: Sequence[str], stdin: Any, core: int | None, **variables: str) -> Any:
+    """Gives a command JSON as its input, and parses its last line of output. It is pinned if a core is given."""
     pinned = [] if core is None else ["taskset", "-c", str(core)]
     result = subprocess.run(
         [*pinned, *command],
@@ -38,26 +37,33 @@ def last_line_of(command: Sequence[str], stdin: Any, core: int | None, **variabl
 def train(
     spec: dict[str, Any], core: int | None = None, threads: int = 1, modules: Sequence[str] = ()
 ) -> dict[str, Any]:
-    """One run of `triga train`, with its evaluations."""
+    """Runs `triga train`, and returns the run's JSON with the mean return of each evaluation added."""
     with tempfile.TemporaryDirectory() as out:
         command = [*harness.TRIGA, "train", "-", "--json", "--out", out, "--threads", str(threads)]
         command += [f"--env-module={module}" for module in modules]
-        (run,) = last_line_of(command, spec, core)["runs"]
+        (run,) = run_for_json(command, spec, core)["runs"]
         lines = Path(out, f"seed-{run['seed']}", "metrics.jsonl").read_text().splitlines()
-    values = [json.loads(line)["values"] for line in lines]
-    return {**run, "evaluations": [each["eval/mean_reward"] for each in values if "eval/mean_reward" in each]}
+    logged = [json.loads(line)["values"] for line in lines]
+    return {**run, "evaluations": [values["eval/mean_reward"] for values in logged if "eval/mean_reward" in values]}
+
+
+def peer_command(script: str) -> list[str]:
+    return [PEERS_PYTHON, "-P", str(Path(__file__).parent / "peers" / script)]
 
 
 def train_peer(
     library: str, spec: dict[str, Any], core: int | None = None, threads: int = 1, device: str = "cpu"
 ) -> dict[str, Any]:
-    command = [PEERS_PYTHON, "-P", str(harness.ROOT / "benchmarks/peer.py"), library, str(threads), device]
-    return last_line_of(command, spec, core)
+    command = [*peer_command("train.py"), library, str(threads), device]
+    return run_for_json(command, spec, core)
 
 
-def peak(core: int) -> float:
-    """Its multiply-add peak, in GFLOP/s."""
-    return last_line_of([sys.executable, "-m", "benchmarks.peak"], None, core)
+def steps_per_second(run: dict[str, Any]) -> float:
+    return run["steps"] / run["train_seconds"]
+
+
+def ratios(numerators: Sequence[float], denominators: Sequence[float]) -> list[float]:
+    return [numerator / denominator for numerator, denominator in zip(numerators, denominators, strict=True)]
 
 
 def cores() -> list[int]:
@@ -65,9 +71,11 @@ def cores() -> list[int]:
 
 
 def spread(values: Sequence[float], form: str) -> str:
+    """Formats the median, with the range in brackets."""
     return f"{statistics.median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
 
 
-def verdict(holds: bool, target: str) -> bool:
-    print(f"  {'HOLDS' if holds else 'MISSED'}: {target}")
+def verdict(holds: bool, claim: str) -> bool:
+    """Prints whether a target holds, and returns that."""
+    print(f"  {'HOLDS' if holds else 'MISSED'}: {claim}")
     return holds

@@ -1,4 +1,4 @@
-"""Learning with the FPGA emulator, launched from the browser. It says nothing of speed."""
+"""Checks that runs learn on the FPGA emulator, when they are launched from the browser. It measures no speed."""
 
 import statistics
 import sys
@@ -16,7 +16,7 @@ _A3C = {"env": "CartPole-v1", "algorithm": "a3c", "steps": 100_000, "backend": "
 _SPOT = {"env": "Spot-v0", "steps": 4800, "hyperparameters": {"cnn": "small", "gamma": 0.3, "n_envs": 4}}
 _DQN = common.workload("dqn-zoo") | {"evaluation": {}, "backend": "auto", "native_env": "auto"}
 _DQN["hyperparameters"] |= {"net_arch": [64, 64], "prioritized_replay": True}
-# Each spec, and what the median of its seeds' best evaluations must reach. Chance is 22 and 3.3.
+# The median of a spec's best evaluations must reach its bound. Random play scores 22 on CartPole, and 3.3 on Spot.
 CASES: dict[str, tuple[dict[str, Any], float]] = {
     "A3C on CartPole": (_A3C, 475),
     "A3C on pixels": (_A3C | _SPOT, 9),
@@ -26,34 +26,39 @@ CASES: dict[str, tuple[dict[str, Any], float]] = {
 
 
 def main() -> bool:
-    if obstacle := emulator.unavailable_reason():
-        print(f"\nLearning on the FPGA emulator: skipped. {obstacle}")
+    reason = emulator.unavailable_reason()
+    if reason:
+        print(f"\nLearning on the FPGA emulator: skipped. {reason}")
         return True
     print(f"\nOn the FPGA emulator, from the browser: each of {len(SEEDS)} seeds' best evaluation")
-    flags, holds = ("--fpga-emulator", "--env-module", harness.ROOT / "tests/environments.py"), True
+    flags = ("--fpga-emulator", "--env-module", harness.ROOT / "tests/environments.py")
+    verdicts = []
     with (
         tempfile.TemporaryDirectory() as folder,
         harness.Pool(Path(folder), *flags, TRIGA_FPGA_DIR=folder) as pool,
         harness.chromium() as browser,
     ):
-        pool.sign_in(page := browser.new_page())
+        page = browser.new_page()
+        pool.sign_in(page)
         for name, (spec, bound) in CASES.items():
             page.goto(f"{pool.url}/launch/")
             page.get_by_role("button", name="YAML").click()
             page.fill("[name=yaml]", write_yaml(spec | {"name": name, "seeds": SEEDS}))
             page.click("#spec button.primary")
             page.wait_for_url("**/experiments/*/")
-            best = [_best(pool, run["id"]) for run in pool.get(f"experiments/{page.url.split('/')[-2]}")["runs"]]
-            scores = ", ".join(f"{each:.4g}" for each in best)
-            holds &= common.verdict(statistics.median(best) >= bound, f"{name}: {scores}; the median must be {bound}")
-    return holds
+            experiment = pool.get(f"experiments/{page.url.split('/')[-2]}")
+            scores = [_best_evaluation(pool, run["id"]) for run in experiment["runs"]]
+            listed = ", ".join(f"{score:.4g}" for score in scores)
+            claim = f"{name}: {listed}; the median must be {bound}"
+            verdicts.append(common.verdict(statistics.median(scores) >= bound, claim))
+    return all(verdicts)
 
 
-def _best(pool: harness.Pool, number: int) -> float:
-    run = pool.wait_until_ended(number, 1800)
+def _best_evaluation(pool: harness.Pool, run_id: int) -> float:
+    run = pool.wait_until_ended(run_id, 1800)
     if run["status"] != "finished" or not run["emulated"]:
-        raise SystemExit(f"Run {number} did not finish on the emulator: {run}")
-    return max(pool.get(f"runs/{number}/metrics")["eval/mean_reward"]["values"])
+        raise SystemExit(f"Run {run_id} did not finish on the emulator: {run}")
+    return max(pool.get(f"runs/{run_id}/metrics")["eval/mean_reward"]["values"])
 
 
 if __name__ == "__main__":

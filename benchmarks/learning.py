@@ -1,6 +1,6 @@
-"""`make learning`: does each algorithm learn as well as Stable-Baselines3's, with the same settings?
+"""`make learning` checks that each algorithm learns as well as Stable-Baselines3's, with the same settings.
 
-The peer's curves are cached, a file for each run, so that it resumes where it was stopped.
+The peer's curves are cached in a file for each run, so that an interrupted comparison resumes.
 """
 
 import argparse
@@ -15,19 +15,22 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from benchmarks import common, roles
+from benchmarks import common, two_workers
 from tests.harness import ROOT
 from triga.core import files
 from triga.core.documents import read_yaml
 from triga.core.spec import parse_spec
 
 SEEDS = {"Triga": range(1, 11), "Stable-Baselines3": range(1, 6)}
-SDE_SEEDS = {"Triga": range(1, 41), "Stable-Baselines3": range(1, 11)}  # fewer pairs are pooled, so each needs more
+# Fewer pairs are pooled with state-dependent exploration, so each needs more seeds.
+SDE_SEEDS = {"Triga": range(1, 41), "Stable-Baselines3": range(1, 11)}
 SPLIT_SEEDS = range(1, 6)
 EVALUATIONS, EPISODES, RESAMPLES = 10, 5, 10_000
 POOLED_BOUND, PAIR_BOUND = -0.1, -0.25
 CACHE = ROOT / ".learning"
 _HERE = Path(__file__).parent
+
+CurvesBySide = dict[str, list[list[float]]]  # Each side has a curve of evaluations for each of its seeds.
 
 
 def main() -> bool:
@@ -37,63 +40,70 @@ def main() -> bool:
     parser.add_argument("--sde", action="store_true", help="take the pairs with state-dependent exploration")
     arguments = parser.parse_args()
     pairs = _HERE / ("sde_pairs.yaml" if arguments.sde else "pairs.yaml")
-    specs = [_resolved(document) for document in read_yaml(pairs.read_bytes())]
+    specs = [_resolve(document) for document in read_yaml(pairs.read_bytes())]
     if arguments.split:
-        return _split_beside_fused(specs)
-    return _beside_the_peer(specs, SDE_SEEDS if arguments.sde else SEEDS, arguments.jobs)
+        return _compare_split_with_fused(specs)
+    return _compare_with_peer(specs, SDE_SEEDS if arguments.sde else SEEDS, arguments.jobs)
 
 
-def _split_beside_fused(specs: list[dict[str, Any]]) -> bool:
+def _compare_split_with_fused(specs: list[dict[str, Any]]) -> bool:
     """The learner is on one worker, and its actors and replay on another, behind a proxy that adds delay."""
-    curves, strays = [], []
-    with roles.two_workers() as lab:
-        near, far = f"{lab.near_host}/cpu", f"{lab.far.host}/cpu"
+    curves, deviations = [], []
+    with two_workers.start() as workers:
+        near, far = f"{workers.near_host}/cpu", f"{workers.far.host}/cpu"
         for spec in specs:
             split = {"learner": near, "actor": {"device": far, "count": 2}}
-            split |= {} if spec["algorithm"] in ("ppo", "a2c") else {"replay": far}
-            sides, updates = {}, {}
-            for side, placement in (("split", split), ("fused", "fused")):
-                document = {**spec, "seeds": list(SPLIT_SEEDS), "placement": placement}
-                document["resources"] = {"cores": 2 if side == "split" else 1}
-                listed = lab.pool.api.post("experiments", json=document).raise_for_status().json()["runs"]
-                runs = [roles.finished(lab, run["id"]) for run in listed]
-                sides[side] = [lab.pool.get(f"runs/{it['id']}/metrics")["eval/mean_reward"]["values"] for it in runs]
-                updates[side] = np.array([run["updates"] / run["steps"] for run in runs])
+            if spec["algorithm"] not in ("ppo", "a2c"):
+                split["replay"] = far
+            sides, updates_per_step = {}, {}
+            for side, placement, cores in (("split", split, 2), ("fused", "fused", 1)):
+                document = {**spec, "seeds": list(SPLIT_SEEDS), "placement": placement, "resources": {"cores": cores}}
+                experiment = workers.pool.api.post("experiments", json=document).raise_for_status().json()
+                runs = [two_workers.wait_until_finished(workers, run["id"]) for run in experiment["runs"]]
+                metrics = [workers.pool.get(f"runs/{run['id']}/metrics") for run in runs]
+                sides[side] = [series["eval/mean_reward"]["values"] for series in metrics]
+                updates_per_step[side] = np.array([run["updates"] / run["steps"] for run in runs])
             curves.append(sides)
-            strays.append(np.abs(updates["split"] / updates["fused"] - 1).max())
+            deviations.append(np.abs(updates_per_step["split"] / updates_per_step["fused"] - 1).max())
             print(f"{spec['name']} is done", file=sys.stderr)
-    claim = f"updates per step differ from the fused loop's by at most {max(strays):.1%}; the bound is 2%"
-    return _judge(specs, curves) & common.verdict(max(strays) <= 0.02, claim)
+    claim = f"updates per step differ from the fused loop's by at most {max(deviations):.1%}; the bound is 2%"
+    verdicts = [_report_areas(specs, curves), common.verdict(max(deviations) <= 0.02, claim)]
+    return all(verdicts)
 
 
-def _beside_the_peer(specs: list[dict[str, Any]], sides: dict[str, range], jobs: int) -> bool:
+def _compare_with_peer(specs: list[dict[str, Any]], seeds_by_side: dict[str, range], jobs: int) -> bool:
     CACHE.mkdir(exist_ok=True)
-    with ThreadPoolExecutor(jobs) as pool:
-        pending = {
-            side: [[pool.submit(_curve, side, {**spec, "seeds": [seed]}) for seed in seeds] for spec in specs]
-            for side, seeds in reversed(sides.items())
-        }
+    with ThreadPoolExecutor(jobs) as executor:
+        futures = {}
+        for side, seeds in reversed(seeds_by_side.items()):
+            for index, spec in enumerate(specs):
+                futures[side, index] = [
+                    executor.submit(_learning_curve, side, {**spec, "seeds": [seed]}) for seed in seeds
+                ]
         try:
-            curves = [{side: [run.result() for run in pending[side][i]] for side in sides} for i in range(len(specs))]
+            curves = [
+                {side: [future.result() for future in futures[side, index]] for side in seeds_by_side}
+                for index in range(len(specs))
+            ]
         finally:
-            pool.shutdown(cancel_futures=True)
-    plot = [common.PEERS_PYTHON, "-P", str(_HERE / "plot.py"), str(CACHE / "learning.svg")]
+            executor.shutdown(cancel_futures=True)
+    plot = [*common.peer_command("plot.py"), str(CACHE / "learning.svg")]
     subprocess.run(plot, input=json.dumps(list(zip(specs, curves, strict=True))), text=True, check=True)
     print(f"The curves are in {CACHE / 'learning.svg'}\n")
-    return _judge(specs, curves)
+    return _report_areas(specs, curves)
 
 
-def _resolved(document: dict[str, Any]) -> dict[str, Any]:
+def _resolve(document: dict[str, Any]) -> dict[str, Any]:
     spec = parse_spec({**document, "evaluation": {"every": document["steps"] // EVALUATIONS, "episodes": EPISODES}})
     assert spec.evaluation_interval % spec.settings.steps_per_round == 0, "the two sides would evaluate at other times"
     return spec.model_dump()
 
 
-def _curve(side: str, spec: dict[str, Any]) -> list[float]:
+def _learning_curve(side: str, spec: dict[str, Any]) -> list[float]:
     if side == "Triga":
         return common.train(spec)["evaluations"]
-    meaning = {key: spec[key] for key in ("env", "algorithm", "steps", "seeds", "hyperparameters", "evaluation")}
-    key = json.dumps(meaning, sort_keys=True) + (_HERE / "peers.txt").read_text()
+    inputs = {key: spec[key] for key in ("env", "algorithm", "steps", "seeds", "hyperparameters", "evaluation")}
+    key = json.dumps(inputs, sort_keys=True) + (_HERE / "peers.txt").read_text()
     path = CACHE / f"{spec['name']}-{spec['seeds'][0]}-{hashlib.sha256(key.encode()).hexdigest()[:12]}.json"
     if not path.exists():
         files.write_text(path, json.dumps(common.train_peer("stable_baselines3", spec)["evaluations"]))
@@ -101,37 +111,44 @@ def _curve(side: str, spec: dict[str, Any]) -> list[float]:
     return json.loads(path.read_text())
 
 
-def _random_play(env_id: str, episodes: int = 50) -> float:
-    env, total = gymnasium.make(env_id), 0.0
+def _random_return(env_id: str, episodes: int = 50) -> float:
+    env = gymnasium.make(env_id)
+    total = 0.0
     env.action_space.seed(0)
     for seed in range(episodes):
         env.reset(seed=seed)
         ended = False
         while not ended:
             _, reward, terminated, truncated, _ = env.step(env.action_space.sample())
-            total, ended = total + float(reward), terminated or truncated
+            total += float(reward)
+            ended = terminated or truncated
     return total / episodes
 
 
-def _judge(specs: list[dict[str, Any]], curves: list[dict[str, list[list[float]]]]) -> bool:
-    """An area is a run's mean evaluation, from random play (0) to the pair's best evaluation (1)."""
+def _bootstrap_means(values: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    return random.choice(values, (RESAMPLES, len(values))).mean(1)
+
+
+def _report_areas(specs: list[dict[str, Any]], curves: list[CurvesBySide]) -> bool:
+    """An area is a run's mean evaluation, scaled from random play (0) to the pair's best evaluation (1)."""
     random = np.random.default_rng(0)
     first, second = curves[0]
     print(f"| Algorithm | Environment | Steps | Area: {first} | {second} | Difference | Final: {first} | {second} |")
     print("|---|---|--:|--:|--:|--:|--:|--:|")
     differences, resampled = [], []
     for spec, sides in zip(specs, curves, strict=True):
-        ours, theirs = (np.array(sides[side]) for side in (first, second))
-        assert ours.shape[1] == theirs.shape[1] == EVALUATIONS
-        floor, best = _random_play(spec["env"]), max(ours.max(), theirs.max())
-        areas = [(side.mean(1) - floor) / (best - floor) for side in (ours, theirs)]
-        differences.append(areas[0].mean() - areas[1].mean())
-        again = [random.choice(side, (RESAMPLES, len(side))).mean(1) for side in areas]
-        resampled.append(again[0] - again[1])
+        returns, reference_returns = np.array(sides[first]), np.array(sides[second])
+        assert returns.shape[1] == reference_returns.shape[1] == EVALUATIONS
+        floor = _random_return(spec["env"])
+        best = max(returns.max(), reference_returns.max())
+        areas = (returns.mean(1) - floor) / (best - floor)
+        reference_areas = (reference_returns.mean(1) - floor) / (best - floor)
+        differences.append(areas.mean() - reference_areas.mean())
+        resampled.append(_bootstrap_means(areas, random) - _bootstrap_means(reference_areas, random))
         print(
-            f"| {spec['algorithm'].upper()} | {spec['env']} | {spec['steps']:,} | {areas[0].mean():.2f} "
-            f"| {areas[1].mean():.2f} | {differences[-1]:+.2f} "
-            f"| {np.median(ours[:, -1]):.0f} | {np.median(theirs[:, -1]):.0f} |"
+            f"| {spec['algorithm'].upper()} | {spec['env']} | {spec['steps']:,} | {areas.mean():.2f} "
+            f"| {reference_areas.mean():.2f} | {differences[-1]:+.2f} "
+            f"| {np.median(returns[:, -1]):.0f} | {np.median(reference_returns[:, -1]):.0f} |"
         )
     low, high = np.percentile(np.mean(resampled, 0), [2.5, 97.5])
     pooled = f"pooled, {first} minus {second} is {np.mean(differences):+.3f} (95%: {low:+.3f} to {high:+.3f})"

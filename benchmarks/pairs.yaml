@@ -1,4 +1,4 @@
-# `make learning`: each algorithm on two environments. Each is evaluated ten times, after whole rounds.
+# `make learning` trains each algorithm on two environments. A run is evaluated ten times, after whole rounds.
 - env: CartPole-v1
   algorithm: dqn
   steps: 40960

@@ -1,5 +1,5 @@
-# `make learning ARGS=--sde`: RL Zoo's settings with state-dependent exploration, in fewer steps, and SAC's with a
-# smaller batch.
+# `make learning ARGS=--sde` uses RL Zoo's settings for state-dependent exploration, with fewer steps, and a smaller
+# batch for SAC.
 - env: Pendulum-v1
   algorithm: ppo
   steps: 81920

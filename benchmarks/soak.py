@@ -1,6 +1,6 @@
-"""A real pool in use for an hour: whether anything that it holds keeps growing. It needs Linux.
+"""Uses a real pool for an hour, and checks that none of its resources keeps growing. It needs Linux.
 
-Every round does the same chores, and the pool is sampled at rest after each, so two rounds compare like with like.
+Every round does the same actions, and the idle pool is sampled after each, so that any two rounds are comparable.
 It runs on SQLite, or on the unused PostgreSQL database that DATABASE_URL names.
 """
 
@@ -8,7 +8,6 @@ import argparse
 import contextlib
 import itertools
 import os
-import re
 import socket
 import statistics
 import sys
@@ -28,24 +27,24 @@ from benchmarks import common
 from tests import harness
 
 SERVICES = ("web", "controller", "worker", "redis")
-CHORE_SECONDS, REST_SECONDS = 9.0, 2.0
-LEAST_ROUNDS, WARM_UP = 3, 1 / 3
-# The growth allowed after the warm-up. Pools of threads and connections come and go by a few.
+ACTION_SECONDS, REST_SECONDS = 9.0, 2.0
+MIN_ROUNDS, WARM_UP_SHARE = 3, 1 / 3
+# This much growth is allowed after the warm-up. Pools of threads and connections come and go by a few.
 BOUNDS = {"memory, MB": 15, "descriptors": 4, "threads": 4, "processes": 1, "keys": 5, "files": 0, "files, MB": 5}
-OWN_BOUNDS = {("redis", "memory, MB"): 3, ("redis", "data, MB"): 1, ("largest runner", "memory, MB"): 40}
+HOLDER_BOUNDS = {("redis", "memory, MB"): 3, ("redis", "data, MB"): 1, ("largest runner", "memory, MB"): 40}
 
 PAGES = ("/experiments/", "/devices/", "/studies/", "/launch/", "/audit/")
 SMALL = {"env": "CartPole-v1", "algorithm": "dqn", "steps": 2000}
-SWINGING = {"env": "Pendulum-v1", "steps": 400, "evaluation": {"episodes": 2}}
+PENDULUM = {"env": "Pendulum-v1", "steps": 400, "evaluation": {"episodes": 2}}
 ENDLESS = {"steps": 10**9}
 SPLIT = {"placement": {"actor": {"count": 1}, "evaluator": "cpu"}, "resources": {"cores": 1}}
 
-Sample = dict[tuple[str, str], float]  # by what holds it, and what is held
+Sample = dict[tuple[str, str], float]  # A key is a holder, such as a service, and a resource.
 
 
 class Growth(NamedTuple):
     holder: str
-    held: str
+    resource: str
     before: float
     after: float
     peak: float
@@ -56,45 +55,44 @@ class Growth(NamedTuple):
         return self.after - self.before > self.bound
 
 
-class User:
-    """Each chore leaves the pool at rest, and raises if the pool does not do what was asked."""
+class SimulatedUser:
+    """Each action leaves the pool idle, and raises if the pool does not do what was asked."""
 
     def __init__(self, pool: harness.Pool, browser: httpx.Client) -> None:
         self._pool, self._browser = pool, browser
         self._pages = itertools.cycle(PAGES)
         self.sockets = self.requests = 0
-        token = re.search(r'name="csrfmiddlewaretoken" value="(\w+)"', browser.get(pool.link).text)[1]
-        form = {"csrfmiddlewaretoken": token, "username": "admin"}
-        browser.post(pool.link, data=form | dict.fromkeys(("password1", "password2"), harness.PASSWORD))
+        pool.sign_in_over_http(browser)
 
-    def chores(self) -> list[Callable[[], object]]:
+    def actions(self) -> list[Callable[[], object]]:
         return [
             partial(self.train, seeds=[1, 2, 3]),
             partial(self.train, algorithm="ppo", steps=4096, native_env=False),
-            partial(self.train, algorithm="sac", **SWINGING),
+            partial(self.train, algorithm="sac", **PENDULUM),
             self.pause_and_stop,
-            partial(self.train, algorithm="td3", **SWINGING),
+            partial(self.train, algorithm="td3", **PENDULUM),
             partial(self.train, "failed", hyperparameters={"learning_rate": 1e30, "max_grad_norm": 1e30}),
             partial(self.train, **SPLIT),
             self.train_further_and_delete,
-            partial(self.train, algorithm="ddpg", **SWINGING),
+            partial(self.train, algorithm="ddpg", **PENDULUM),
             self.sweep,
         ]
 
-    def train(self, ending: str = "finished", **spec: Any) -> int:
+    def train(self, final_state: str = "finished", **spec: Any) -> int:
         run = self._pool.launch(**SMALL | spec)
         experiment = self._pool.get(f"runs/{run}")["experiment"]
-        for each in self._pool.get(f"experiments/{experiment}")["runs"]:
-            self._watch(each["id"], ending)
+        for seed_run in self._pool.get(f"experiments/{experiment}")["runs"]:
+            self._watch(seed_run["id"], final_state)
         self._fetch(f"/experiments/{experiment}/", f"/api/v1/runs/{run}/export?format=csv")
         return run
 
     def pause_and_stop(self) -> None:
         run = self._pool.launch(**SMALL | ENDLESS)
-        for action, state in (("pause", "paused"), ("resume", "running"), ("stop", "stopped")):
-            self._watch(run, "paused" if action == "resume" else "running")
-            self._pool.post(f"runs/{run}/{action}")
-            self._watch(run, state)
+        changes = [("running", "pause", "paused"), ("paused", "resume", "running"), ("running", "stop", "stopped")]
+        for before, command, after in changes:
+            self._watch(run, before)
+            self._pool.post(f"runs/{run}/{command}")
+            self._watch(run, after)
 
     def train_further_and_delete(self) -> None:
         run = self.train(algorithm="a2c")
@@ -105,35 +103,38 @@ class User:
 
     def sweep(self) -> None:
         search = {"learning_rate": {"low": 1e-4, "high": 1e-2, "log": True}}
-        number = self._pool.post("sweeps", spec=SMALL, search=search, trials=4, halving=True, confirm=1).json()["id"]
-        self._await(f"sweeps/{number}", "finished")
-        self._fetch(f"/sweeps/{number}/")
+        sweep_id = self._pool.post("sweeps", spec=SMALL, search=search, trials=4, halving=True, confirm=1).json()["id"]
+        self._wait_for_state(f"sweeps/{sweep_id}", "finished")
+        self._fetch(f"/sweeps/{sweep_id}/")
 
     def delete_everything(self) -> None:
         for route in ("sweeps", "runs"):
             while items := self._pool.get(route)["items"]:
-                for each in items:
-                    self._pool.api.delete(f"{route}/{each['id']}").raise_for_status()
+                for item in items:
+                    self._pool.api.delete(f"{route}/{item['id']}").raise_for_status()
 
     def _watch(self, run: int, state: str) -> None:
-        """With two pages open: one closes its socket properly, and the other just goes."""
+        """Waits for a state with two websockets open. One is then closed properly, and the other is dropped."""
         with self._socket(run), self._socket(run) as dropped:
-            self._await(f"runs/{run}", state)
+            self._wait_for_state(f"runs/{run}", state)
             dropped.socket.shutdown(socket.SHUT_RDWR)
         self._fetch(f"/runs/{run}/", f"/api/v1/curves/contents?run={run}", next(self._pages))
         self._pool.api.get(f"{self._pool.url}/metrics").raise_for_status()
 
-    def _await(self, route: str, state: str) -> None:
-        def is_there() -> bool:
-            found = self._pool.get(route)
-            assert found["status"] == state or found["status"] not in harness.ENDED, found
-            return found["status"] == state or bool(time.sleep(0.4))
+    def _wait_for_state(self, route: str, state: str) -> None:
+        def has_state() -> bool:
+            record = self._pool.get(route)
+            if record["status"] == state:
+                return True
+            assert record["status"] not in harness.ENDED, record
+            time.sleep(0.4)
+            return False
 
-        harness.wait_for(is_there, 300, lambda: f"{route} never became {state}: {self._pool.get(route)}")
+        harness.wait_for(has_state, 300, lambda: f"{route} never became {state}: {self._pool.get(route)}")
 
     @contextlib.contextmanager
     def _socket(self, run: int) -> Iterator[ClientConnection]:
-        cookie = {"Cookie": "; ".join(f"{name}={value}" for name, value in self._browser.cookies.items())}
+        cookie = harness.cookie_header(self._browser)
         url = f"ws://127.0.0.1:{self._pool.port}/ws/runs/{run}/"
         with connect(url, origin=self._pool.url, additional_headers=cookie, max_queue=None, open_timeout=60) as opened:
             opened.recv(60)
@@ -152,117 +153,141 @@ class Sampler:
         self._services = {name: pool.service(name) for name in SERVICES}
         self._supervisor = psutil.Process(pool.process.pid)
         self._folders = {"worker's folder": pool.data_dir / "worker", "temporary folder": temporary}
-        port = next(it.laddr.port for it in self._services["redis"].net_connections() if it.status == "LISTEN")
+        connections = self._services["redis"].net_connections()
+        port = next(connection.laddr.port for connection in connections if connection.status == "LISTEN")
         password = (pool.data_dir / "secrets/redis-password").read_text().strip()
         self._redis = redis.Redis("127.0.0.1", port, password=password)
 
     def sample(self) -> Sample:
-        found: Sample = {}
+        sample: Sample = {}
         for name, service in self._services.items():
-            assert harness.alive(service), f"The {name} process died."  # which would hide its leaks
+            assert harness.alive(service), f"The {name} process died."  # A restart would hide its leaks.
             children = service.children(recursive=True)
-            if name == "worker":  # it keeps a varying number of runners, so their sum says little
-                found |= _held_by(name, [service], sum) | _held_by("largest runner", children, max)
+            if name == "worker":  # The number of its runners varies, so their sum says little.
+                sample |= _resources_of(name, [service], sum) | _resources_of("largest runner", children, max)
             else:
-                found |= _held_by(name, [service, *children], sum)
-            found[name, "processes"] = 1 + len(children)
-        found["redis", "data, MB"] = self._redis.info("memory")["used_memory"] / 1e6
-        found["redis", "keys"] = self._redis.dbsize()
+                sample |= _resources_of(name, [service, *children], sum)
+            sample[name, "processes"] = 1 + len(children)
+        sample["redis", "data, MB"] = self._redis.info("memory")["used_memory"] / 1e6
+        sample["redis", "keys"] = self._redis.dbsize()
         for name, folder in self._folders.items():
             sizes = _sizes_in(folder)
-            found[name, "files"], found[name, "files, MB"] = len(sizes), sum(sizes) / 1e6
-        return found
+            sample[name, "files"], sample[name, "files, MB"] = len(sizes), sum(sizes) / 1e6
+        return sample
 
     def core_seconds(self) -> float:
         total = 0.0
         for process in (self._supervisor, *self._supervisor.children(recursive=True)):
             with contextlib.suppress(psutil.NoSuchProcess):
-                total += sum(process.cpu_times()[:4])  # with the children that it has waited for
+                total += sum(process.cpu_times()[:4])  # These include the children that it has waited for.
         return total + time.process_time()
 
 
-def growths(rounds: Sequence[Sequence[Sample]]) -> list[Growth]:
-    """From the first round after the warm-up to the last, by their medians."""
-    first = max(1, int(WARM_UP * len(rounds)))
+def measure_growth(rounds: Sequence[Sequence[Sample]]) -> list[Growth]:
+    """Compares the median of the first round after the warm-up with that of the last round."""
+    warm_rounds = rounds[max(1, int(WARM_UP_SHARE * len(rounds))) :]
     return [
         Growth(
-            *key,
-            *(statistics.median(sample[key] for sample in rounds[at]) for at in (first, -1)),
-            peak=max(sample[key] for samples in rounds[first:] for sample in samples),
-            bound=OWN_BOUNDS[key] if key in OWN_BOUNDS else BOUNDS[key[1]],
+            holder,
+            resource,
+            before=statistics.median(sample[holder, resource] for sample in warm_rounds[0]),
+            after=statistics.median(sample[holder, resource] for sample in warm_rounds[-1]),
+            peak=max(sample[holder, resource] for samples in warm_rounds for sample in samples),
+            bound=HOLDER_BOUNDS[holder, resource] if (holder, resource) in HOLDER_BOUNDS else BOUNDS[resource],
         )
-        for key in rounds[0][0]
+        for holder, resource in rounds[0][0]
     ]
 
 
-def report(found: Sequence[Growth]) -> bool:
+def report(growths: Sequence[Growth]) -> bool:
     print("\n| Of | What | After the warm-up | At the end | Peak | Growth | Bound |\n|---|---|--:|--:|--:|--:|--:|")
-    for it in found:
-        figures = [f"{round(each, 1):g}" for each in (it.before, it.after, it.peak)]
-        growth = f"{round(it.after - it.before, 1) + 0.0:+g}{' **LEAK**' * it.is_leak}"
-        print(f"| {' | '.join([it.holder, it.held, *figures, growth, f'{it.bound:g}'])} |")
+    leaks = []
+    for growth in growths:
+        figures = " | ".join(f"{round(figure, 1):g}" for figure in (growth.before, growth.after, growth.peak))
+        change = f"{round(growth.after - growth.before, 1):+zg}"
+        if growth.is_leak:
+            change += " **LEAK**"
+            leaks.append(f"{growth.holder} ({growth.resource})")
+        print(f"| {growth.holder} | {growth.resource} | {figures} | {change} | {growth.bound:g} |")
     print()
-    leaks = "; ".join(f"{it.holder} ({it.held})" for it in found if it.is_leak)
-    return common.verdict(not leaks, f"nothing grew past its bound after the warm-up{leaks and f', but: {leaks}'}")
+    claim = "nothing grew past its bound after the warm-up"
+    if leaks:
+        claim += f", but: {'; '.join(leaks)}"
+    return common.verdict(not leaks, claim)
 
 
 def run(minutes: float) -> bool:
     with tempfile.TemporaryDirectory() as name, httpx.Client(timeout=60) as browser:
-        (temporary := Path(name, "temporary")).mkdir()
+        temporary = Path(name, "temporary")
+        temporary.mkdir()
         variables = {"TMPDIR": str(temporary), "DATABASE_URL": os.environ.get("DATABASE_URL", "")}
         with harness.Pool(Path(name), "--cores", "1", **variables) as pool:
             if "/welcome/" not in pool.link or pool.get("runs", limit=1)["count"]:
                 raise SystemExit("DATABASE_URL: Must name an unused database, since a soak deletes every run.")
-            user, sampler, rounds = User(pool, browser), Sampler(pool, temporary), []
-            began, spent = time.monotonic(), sampler.core_seconds()
+            user = SimulatedUser(pool, browser)
+            sampler = Sampler(pool, temporary)
+            rounds = []
+            began, core_seconds_before = time.monotonic(), sampler.core_seconds()
             try:
-                while len(rounds) < LEAST_ROUNDS or time.monotonic() - began < 60 * minutes:
-                    rounds.append([_do(chore, sampler) for chore in user.chores()])
-                    memory = [f"{of} {size:.0f}" for (of, what), size in rounds[-1][-1].items() if what == "memory, MB"]
-                    print(f"  Round {len(rounds)}, MB: {', '.join(memory)}", file=sys.stderr)
+                while len(rounds) < MIN_ROUNDS or time.monotonic() - began < 60 * minutes:
+                    rounds.append([_act_and_sample(action, sampler) for action in user.actions()])
+                    print(f"  Round {len(rounds)}, MB: {_format_memory(rounds[-1][-1])}", file=sys.stderr)
             except Exception:
                 print(pool.output(), file=sys.stderr)
                 raise
-            seconds, spent = time.monotonic() - began, sampler.core_seconds() - spent
-            kept = pool.get("runs", limit=1)["count"]
+            seconds = time.monotonic() - began
+            core_seconds = sampler.core_seconds() - core_seconds_before
+            kept_runs = pool.get("runs", limit=1)["count"]
             user.delete_everything()
             orphans = len(_sizes_in(pool.data_dir / "artifacts"))
         errors = pool.output().count("Traceback")
-        print(pool.output() * bool(errors), end="", file=sys.stderr)
+        if errors:
+            print(pool.output(), end="", file=sys.stderr)
 
     print(
-        f"\n{len(rounds)} rounds in {seconds / 60:.0f} min, at {spent / seconds:.2f} of a core: "
-        f"{kept + len(rounds):,} runs, {user.sockets:,} websockets and {user.requests:,} pages and downloads"
+        f"\n{len(rounds)} rounds in {seconds / 60:.0f} min, at {core_seconds / seconds:.2f} of a core: "
+        f"{kept_runs + len(rounds):,} runs, {user.sockets:,} websockets and {user.requests:,} pages and downloads"
     )
     return all(
         [
-            report(growths(rounds)),
+            report(measure_growth(rounds)),
             common.verdict(not orphans, f"deleting every run left {orphans} files"),
             common.verdict(not errors, f"the pool logged {errors} tracebacks"),
         ]
     )
 
 
-def _do(chore: Callable[[], object], sampler: Sampler) -> Sample:
-    due = time.monotonic() + CHORE_SECONDS
-    chore()
+def _format_memory(sample: Sample) -> str:
+    return ", ".join(f"{holder} {size:.0f}" for (holder, resource), size in sample.items() if resource == "memory, MB")
+
+
+def _act_and_sample(action: Callable[[], object], sampler: Sampler) -> Sample:
+    due = time.monotonic() + ACTION_SECONDS
+    action()
     time.sleep(max(REST_SECONDS, due - time.monotonic()))
     return sampler.sample()
 
 
-def _held_by(name: str, processes: Sequence[psutil.Process], combine: Callable[[Sequence[float]], float]) -> Sample:
-    """Memory is without mapped files, which the system takes and gives as it likes."""
-    rows = [(0.0, 0, 0)]
+def _resources_of(
+    name: str, processes: Sequence[psutil.Process], combine: Callable[[Sequence[float]], float]
+) -> Sample:
+    """Memory leaves out mapped files, which the system pages in and out as it likes."""
+    megabytes, descriptors, threads = [0.0], [0], [0]
     for process in processes:
         with contextlib.suppress(psutil.Error):
-            memory = process.memory_info()
-            rows.append(((memory.rss - memory.shared) / 1e6, process.num_fds(), process.num_threads()))
-    columns = zip(("memory, MB", "descriptors", "threads"), zip(*rows, strict=True), strict=True)
-    return {(name, what): combine(values) for what, values in columns}
+            memory, descriptor_count, thread_count = process.memory_info(), process.num_fds(), process.num_threads()
+            megabytes.append((memory.rss - memory.shared) / 1e6)
+            descriptors.append(descriptor_count)
+            threads.append(thread_count)
+    return {
+        (name, "memory, MB"): combine(megabytes),
+        (name, "descriptors"): combine(descriptors),
+        (name, "threads"): combine(threads),
+    }
 
 
 def _sizes_in(folder: Path) -> list[int]:
-    """An empty folder is a leftover too."""
+    """Lists folders as well as files, since an empty folder is a leak too."""
     sizes = []
     for path in folder.rglob("*"):
         with contextlib.suppress(FileNotFoundError):
@@ -272,6 +297,6 @@ def _sizes_in(folder: Path) -> list[int]:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks.soak", description=__doc__)
-    parser.add_argument("--minutes", type=float, default=60, help=f"it does at least {LEAST_ROUNDS} rounds")
+    parser.add_argument("--minutes", type=float, default=60, help=f"it does at least {MIN_ROUNDS} rounds")
     sys.stdout.reconfigure(line_buffering=True)
     sys.exit(0 if run(parser.parse_args().minutes) else 1)

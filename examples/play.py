@@ -9,8 +9,9 @@ import triga
 policy = triga.load(sys.argv[1])
 env = gymnasium.make("CartPole-v1")
 observation, _ = env.reset(seed=0)
-total, ended = 0.0, False
+episode_return, ended = 0.0, False
 while not ended:
     observation, reward, terminated, truncated, _ = env.step(policy.predict(observation))
-    total, ended = total + reward, terminated or truncated
-print(total)
+    episode_return += reward
+    ended = terminated or truncated
+print(episode_return)

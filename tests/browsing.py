@@ -1,17 +1,17 @@
-"""What every test in Chromium watches for."""
+"""Watches a page in Chromium for errors."""
 
 import contextlib
 
 
 @contextlib.contextmanager
 def faultless(page):
-    """Fails on an uncaught error, and on anything that the content security policy had to stop."""
-    faults = []
-    page.on("pageerror", lambda error: faults.append(error))
-    page.expose_function("violated", lambda what: faults.append(what))
+    """Fails on an uncaught error, and on anything that the content security policy blocked."""
+    errors = []
+    page.on("pageerror", lambda error: errors.append(error))
+    page.expose_function("reportViolation", lambda description: errors.append(description))
     page.add_init_script(
-        """addEventListener("securitypolicyviolation", (it) =>
-            violated(`${it.effectiveDirective} stopped ${it.blockedURI} at ${it.documentURI}`), true)"""
+        """addEventListener("securitypolicyviolation", (event) =>
+            reportViolation(`${event.effectiveDirective} blocked ${event.blockedURI} at ${event.documentURI}`), true)"""
     )
     yield page
-    assert not faults, faults
+    assert not errors, errors

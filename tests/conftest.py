@@ -16,8 +16,8 @@ from triga.workers.daemon.devices import discovery
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
 
-# On import, because the conftest files below this one import models.
-for name in harness.SERVER_VARIABLES & os.environ.keys():  # never a developer's own database or bucket
+# Django is set up on import, because the conftest files below this one import models.
+for name in harness.SERVER_VARIABLES & os.environ.keys():  # Tests never use a developer's database or bucket.
     del os.environ[name]
 _stack = contextlib.ExitStack()
 if os.environ.get("TRIGA_TEST_DATABASE") == "postgresql":
@@ -52,8 +52,8 @@ def postgresql():
 
 @pytest.fixture(scope="session")
 def cpu():
-    """With a working OpenCL driver, installed if need be."""
-    if not emulator.unavailable_reason():  # a process lists its drivers once
+    """Returns the CPU with a working OpenCL driver, which is installed if need be."""
+    if not emulator.unavailable_reason():  # A process lists its drivers only once, so the emulator must come first.
         emulator.enable("")
     device = discovery.find_devices(threads=3)[0]
     assert "opencl" in device.addresses, device.problems
@@ -62,9 +62,10 @@ def cpu():
 
 @pytest.fixture(scope="session")
 def bitstream_folder(tmp_path_factory):
-    """With the one that `triga fpga build` makes for the emulator. Copy it before any use."""
-    if obstacle := emulator.unavailable_reason():
-        pytest.skip(obstacle)
+    """Returns a folder with the bitstream that `triga fpga build` makes for the emulator. Copy it before any use."""
+    reason = emulator.unavailable_reason()
+    if reason:
+        pytest.skip(reason)
     folder = tmp_path_factory.mktemp("bitstreams")
     built = harness.triga("fpga", "build", "--emulator", TRIGA_FPGA_DIR=str(folder))
     assert built.returncode == 0, built.stderr
@@ -73,7 +74,7 @@ def bitstream_folder(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def plugin_folder(tmp_path_factory):
-    """The example plug-in, installed where only those who put it on their path find it."""
+    """Installs the example plug-in in a folder, so that a process finds it only with that folder on its path."""
     folder = tmp_path_factory.mktemp("plugin")
     install = [sys.executable, "-m", "pip", "install", "-q", "--no-build-isolation", "--target", folder]
     subprocess.run([*install, harness.ROOT / "examples/plugin"], check=True)

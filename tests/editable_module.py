@@ -1,4 +1,4 @@
-"""The text of an --env-module whose return is ten times the reward that is filled in."""
+"""Holds the template of an --env-module, whose episodes return ten times the reward that is filled in."""
 
 REWARD_MODULE = """
 import gymnasium

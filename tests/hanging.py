@@ -1,4 +1,4 @@
-"""An environment that hangs or starts processes, for --env-module."""
+"""Registers an environment that hangs or starts processes, for --env-module."""
 
 import ctypes
 import subprocess
@@ -10,7 +10,7 @@ import numpy as np
 
 
 def wait_for_the_simulator(holds_gil=False):
-    if holds_gil:  # It ignores signals too: a second lock of a plain mutex never returns.
+    if holds_gil:  # This ignores signals too, since a second lock of a plain mutex never returns.
         mutex, libc = ctypes.create_string_buffer(128), ctypes.PyDLL(None)
         libc.pthread_mutex_lock(mutex)
         libc.pthread_mutex_lock(mutex)
@@ -18,7 +18,7 @@ def wait_for_the_simulator(holds_gil=False):
 
 
 def start_daemon(pid_file):
-    """It is in a session of its own, and its parent is gone."""
+    """Starts a process in a session of its own, whose parent exits at once."""
     command = ["sh", "-c", "sleep 3600 >/dev/null 2>&1 & echo $!"]
     Path(pid_file).write_bytes(subprocess.run(command, stdout=subprocess.PIPE, start_new_session=True).stdout)
 
@@ -35,19 +35,19 @@ class Hanging(gymnasium.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self._enter("reset")
+        self._hang_if_due("reset")
         return np.zeros(2, np.float32), {}
 
     def step(self, action):
         self._steps += 1
-        self._enter("step")
+        self._hang_if_due("step")
         time.sleep(self._delay)
         return np.zeros(2, np.float32), 1.0, self._steps % 10 == 0, False, {}
 
     def close(self):
-        self._enter("close")
+        self._hang_if_due("close")
 
-    def _enter(self, method):
+    def _hang_if_due(self, method):
         if method == self._hangs_in and self._steps >= self._after:
             wait_for_the_simulator(self._holds_gil)
 

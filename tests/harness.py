@@ -1,4 +1,4 @@
-"""A real `triga up` and a real browser, for tests and benchmarks."""
+"""Starts a real `triga up` and a real browser, for tests and benchmarks."""
 
 import contextlib
 import json
@@ -34,27 +34,29 @@ def free_port():
 
 
 def free_ports(count):
-    """In a row, and below those that the system hands out."""
+    """Returns consecutive free ports, below the range that the system hands out."""
     while True:
         first = random.SystemRandom().randrange(20_000, 30_000)
         with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
-            return [
-                stack.enter_context(socket.create_server(("127.0.0.1", first + at))).getsockname()[1]
-                for at in range(count)
-            ]
+            ports = list(range(first, first + count))
+            for port in ports:
+                stack.enter_context(socket.create_server(("127.0.0.1", port)))
+            return ports
 
 
 def wait_for(condition, seconds=60, what=None):
-    """The first true result. The limit only turns a hang into a failure."""
+    """Returns the condition's first true result. After `seconds` it fails, with the message that `what` returns."""
     deadline = time.monotonic() + seconds
-    while not (result := condition()):
+    while True:
+        result = condition()
+        if result:
+            return result
         assert time.monotonic() < deadline, what() if what else f"gave up after {seconds} s"
         time.sleep(0.05)
-    return result
 
 
 def clean_environment(**variables):
-    """As in a user's shell, without what this process has set for itself."""
+    """Returns the variables of a user's shell, without those that this process has set for itself."""
     own = {"DJANGO_SETTINGS_MODULE", "OCL_ICD_VENDORS", "POCL_DEVICES", "POCL_CPU_MAX_CU_COUNT", *SERVER_VARIABLES}
     return {name: value for name, value in os.environ.items() if name not in own} | variables
 
@@ -69,6 +71,10 @@ def last_json(result):
     return json.loads(result.stdout.splitlines()[-1])
 
 
+def cookie_header(browser):
+    return {"Cookie": "; ".join(f"{name}={value}" for name, value in browser.cookies.items())}
+
+
 def alive(process):
     with contextlib.suppress(psutil.NoSuchProcess):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
@@ -76,7 +82,7 @@ def alive(process):
 
 
 class Background:
-    """A command that runs until it is interrupted, with its output in a file."""
+    """Runs a command until it is interrupted, with its output in a file."""
 
     def __init__(self, log, *arguments, command=TRIGA, **variables):
         self._log = log
@@ -99,23 +105,25 @@ class Background:
         return self._log.read_text()
 
     def wait_for_output(self, pattern):
-        def seen():
-            running = self.process.poll() is None
-            found = re.search(pattern, self.output())
-            assert found or running, self.output()
-            return found
+        def find_match():
+            is_running = self.process.poll() is None
+            match = re.search(pattern, self.output())
+            assert match or is_running, self.output()
+            return match
 
-        return wait_for(seen, 280, self.output)
+        return wait_for(find_match, 280, self.output)
 
     def descendants(self):
         return psutil.Process(self.process.pid).children(recursive=True)
 
-    def stop(self, number=signal.SIGINT):
-        self.process.send_signal(number)
+    def stop(self, signal_number=signal.SIGINT):
+        self.process.send_signal(signal_number)
         return self.process.wait(90)
 
 
 class Pool(Background):
+    """Runs `triga up`, and calls its API as the administrator."""
+
     def __init__(self, folder, *flags, command=TRIGA, port=None, address="127.0.0.1", **variables):
         self.data_dir, self._command, self.variables = folder / "data", command, variables
         self.port = port or free_port()
@@ -135,7 +143,7 @@ class Pool(Background):
         )
 
     def run(self, *arguments):
-        """A command, as its administrator would give it."""
+        """Runs a command on the server's data folder, as its administrator would."""
         return triga(*arguments, "--data-dir", self.data_dir, command=self._command, **self.variables)
 
     def get(self, route, **parameters):
@@ -145,10 +153,10 @@ class Pool(Background):
         return self.api.post(route, json=body).raise_for_status()
 
     def join(self, folder, *flags, url=None, **variables):
-        """Another worker, once its host is online. Its `host` is that host's name."""
+        """Starts another worker, and returns it once it is online, with its host's name as `host`."""
         folder.mkdir(exist_ok=True)
-        line = ["--join", url or self.url, "--token", self.post("invitations").json()["token"], *flags]
-        worker = Background(folder / "worker.log", "worker", *line, XDG_DATA_HOME=str(folder), **variables)
+        arguments = ["--join", url or self.url, "--token", self.post("invitations").json()["token"], *flags]
+        worker = Background(folder / "worker.log", "worker", *arguments, XDG_DATA_HOME=str(folder), **variables)
         try:
             worker.host = worker.wait_for_output(r"(\S+) is in the pool")[1]
             wait_for(lambda: self.hosts()[worker.host]["online"])
@@ -161,20 +169,25 @@ class Pool(Background):
         return {host["name"]: host for host in self.get("hosts", limit=1000)["items"]}
 
     def launch(self, **spec):
-        """The first run's id."""
+        """Launches an experiment, and returns the id of its first run."""
         response = self.api.post("experiments", json={"env": "CartPole-v1", "algorithm": "dqn", "steps": 2000, **spec})
         assert response.status_code == 201, response.text
         return response.json()["runs"][0]["id"]
 
-    def wait_until(self, run, test, seconds=120):
-        def reached():
-            with contextlib.suppress(httpx.TransportError):
-                return (found := self.get(f"runs/{run}")) and test(found) and found
+    def wait_until(self, run_id, condition, seconds=120):
+        """Returns the run's JSON once it meets the condition. The server may be down meanwhile."""
 
-        return wait_for(reached, seconds, lambda: f"{self.get(f'runs/{run}')}\n{self.output()}")
+        def fetch_if_met():
+            try:
+                run = self.get(f"runs/{run_id}")
+                return run if condition(run) else None
+            except httpx.TransportError:
+                return None
 
-    def wait_until_ended(self, run, seconds=120):
-        return self.wait_until(run, lambda found: found["status"] in ENDED, seconds)
+        return wait_for(fetch_if_met, seconds, lambda: f"{self.get(f'runs/{run_id}')}\n{self.output()}")
+
+    def wait_until_ended(self, run_id, seconds=120):
+        return self.wait_until(run_id, lambda run: run["status"] in ENDED, seconds)
 
     def service(self, name):
         def matches(child):
@@ -186,12 +199,12 @@ class Pool(Background):
     def wait_for_videos(self, run):
         def are_recorded():
             time.sleep(0.2)
-            return {each["status"] for each in self.get(f"runs/{run}/videos")} == {"ready"}
+            return {video["status"] for video in self.get(f"runs/{run}/videos")} == {"ready"}
 
         wait_for(are_recorded, 200)
 
     def sign_in(self, page):
-        """By the one-time link the first time."""
+        """Signs the administrator in. The first time, that is by the one-time link."""
         if page.goto(self.link).status == 200 and "/welcome/" in page.url:
             page.fill("[name=password1]", PASSWORD)
             page.fill("[name=password2]", PASSWORD)
@@ -202,10 +215,16 @@ class Pool(Background):
         page.click("main button")
         page.wait_for_selector("text=Sign out")
 
+    def sign_in_over_http(self, browser):
+        """Uses the one-time link with an httpx client, which then has the administrator's session."""
+        csrf_token = browser.get(self.link).cookies["triga_csrf"]
+        form = {"csrfmiddlewaretoken": csrf_token, "username": "admin", "password1": PASSWORD, "password2": PASSWORD}
+        browser.post(self.link, data=form)
+
 
 @contextlib.contextmanager
 def chromium():
-    """The one that TRIGA_CHROMIUM names, or one on PATH, or Playwright's own."""
+    """Launches the Chromium that TRIGA_CHROMIUM names, or else one on PATH, or else Playwright's own."""
     path = os.environ.get("TRIGA_CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=path, args=["--disable-quic", "--disable-gpu"])

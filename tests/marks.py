@@ -2,5 +2,5 @@ import pytest
 
 
 def long(*values):
-    """A case that only `make test-long` runs, since `make test` has another of its kind."""
+    """Marks a case that only `make test-long` runs, since `make test` has another of its kind."""
     return pytest.param(*values, marks=pytest.mark.long)

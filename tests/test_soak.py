@@ -1,4 +1,4 @@
-"""The soak's verdict, and what the soak has found."""
+"""Tests the soak's verdict, and guards against a leak that the soak found."""
 
 import platform
 import subprocess
@@ -12,10 +12,10 @@ MEMORY, FILES = ("web", "memory, MB"), ("temporary folder", "files")
 THREADS_THAT_ALLOCATE = """
 import ctypes, threading
 
-libc, together = ctypes.CDLL(None), threading.Barrier(6)
+libc, barrier = ctypes.CDLL(None), threading.Barrier(6)
 libc.malloc_stats()
 libc.write(2, b"after", 5)
-threads = [threading.Thread(target=lambda: (bytearray(10_000), together.wait())) for _ in range(6)]
+threads = [threading.Thread(target=lambda: (bytearray(10_000), barrier.wait())) for _ in range(6)]
 for thread in threads:
     thread.start()
 for thread in threads:
@@ -25,7 +25,9 @@ libc.malloc_stats()
 
 
 def rounds_of(key, *values):
-    return [[{key: value} for value in (each if isinstance(each, list) else [each])] for each in values]
+    """Makes a round of samples from each list, and a round of one sample from each number."""
+    rounds = [value if isinstance(value, list) else [value] for value in values]
+    return [[{key: value} for value in samples] for samples in rounds]
 
 
 @pytest.mark.parametrize(
@@ -40,7 +42,7 @@ def rounds_of(key, *values):
     ids=["warm-up", "spike", "creep", "one file for good", "a file a round"],
 )
 def test_only_lasting_growth_after_the_warm_up_fails(rounds, holds, capsys):
-    assert soak.report(soak.growths(rounds)) == holds
+    assert soak.report(soak.measure_growth(rounds)) == holds
     assert ("LEAK" in capsys.readouterr().out) != holds
 
 
@@ -50,7 +52,7 @@ def test_only_lasting_growth_after_the_warm_up_fails(rounds, holds, capsys):
     ["import triga.webapp.asgi", "from triga.workers.daemon.runners.pool import RunnerPool; RunnerPool('', [], {})"],
     ids=["web", "worker"],
 )
-def test_threads_make_no_arenas_of_their_own(start):
+def test_threads_make_no_malloc_arenas_of_their_own(start):
     command = [sys.executable, "-c", start + THREADS_THAT_ALLOCATE]
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     before, after = (part.count("Arena") for part in result.stderr.split("after"))

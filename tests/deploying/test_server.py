@@ -50,7 +50,7 @@ def lab(cpu, postgresql, tmp_path_factory):
             "TRIGA_REDIS_PORT": str(redis_port),
             "TRIGA_REDIS_LISTEN": "127.0.0.1",
             "TRIGA_WEB_PROCESSES": "2",
-            "TRIGA_ARTIFACTS_URL": "s3://lab/triga",
+            "TRIGA_ARTIFACTS_URL": "s3://bucket/triga",
             "DATABASE_URL": postgresql.new_database(),
         }
         server = stack.enter_context(
@@ -119,7 +119,7 @@ def test_a_worker_joins_over_tls_and_a_browser_watches_its_run_whose_files_go_to
         assert f"Resuming from step {paused['steps']:,}" in lab.api.get(f"runs/{run}/log").text
 
     def in_bucket():
-        keys = [it["Key"] for it in lab.bucket.list_objects_v2(Bucket="lab", Prefix="triga/")["Contents"]]
+        keys = [it["Key"] for it in lab.bucket.list_objects_v2(Bucket="bucket", Prefix="triga/")["Contents"]]
         keys.remove("triga/triga-owner.json")
         return sorted(keys)
 

@@ -13,12 +13,12 @@ pytestmark = pytest.mark.long
 def test_a_trial_restore_is_refused_and_a_recovery_takes_the_storage_over(tmp_path, tmp_path_factory):
     unpack(RELEASES[0], tmp_path)
     with servers.s3(tmp_path_factory.mktemp("s3")) as (bucket, variables):
-        variables["TRIGA_ARTIFACTS_URL"] = "s3://lab/triga"
+        variables["TRIGA_ARTIFACTS_URL"] = "s3://bucket/triga"
         for file in (tmp_path / "data/artifacts").iterdir():  # as release 0.1.0 filled it
-            bucket.upload_file(str(file), "lab", f"triga/{file.name}")
+            bucket.upload_file(str(file), "bucket", f"triga/{file.name}")
 
         def stored():
-            return {each["Key"]: each["ETag"] for each in bucket.list_objects_v2(Bucket="lab")["Contents"]}
+            return {each["Key"]: each["ETag"] for each in bucket.list_objects_v2(Bucket="bucket")["Contents"]}
 
         def run_as(folder, statement):
             code = f"from triga.webapp import stored_files; stored_files.{statement}"

@@ -1,0 +1,1 @@
+"""Slow environments, which the benchmarks give to workers with --env-module."""

@@ -1,0 +1,168 @@
+"""Trains a resolved spec from standard input with Stable-Baselines3 or SBX. It runs in the peers' environment."""
+
+import importlib
+import inspect
+import json
+import math
+import sys
+import tempfile
+import time
+from typing import Any
+
+import numpy as np
+import torch
+from stable_baselines3.common import noise
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.env_util import make_atari_env, make_vec_env
+from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.vec_env import (
+    SubprocVecEnv,
+    VecFrameStack,
+    VecNormalize,
+    VecTransposeImage,
+    sync_envs_normalization,
+)
+
+_WARM_UP_CALLS = 2  # JAX compiles during these first calls of a method.
+_POLICY_SETTINGS = ("net_arch", "n_critics", "ortho_init", "log_std_init")
+_TRIGA_ONLY_DEFAULTS = {
+    "double_q": False,
+    "prioritized_replay": False,
+    "features_extractor": None,
+    "action_masks": "auto",
+}
+_TRIGA_ONLY_DEFAULTS |= {"precision": "float32"}
+# SBX lacks these, and so does a little less work.
+_NOT_IN_SBX = {"max_grad_norm", "target_update_interval"}
+
+
+def time_first_calls(owner: Any, name: str, durations: list[float]) -> None:
+    """Appends the seconds of a method's first calls to `durations`, and then restores the method."""
+    original = getattr(owner, name)
+    calls = 0
+
+    def timed(*arguments: Any, **keywords: Any) -> Any:
+        nonlocal calls
+        began, recorded_before = time.perf_counter(), len(durations)
+        result = original(*arguments, **keywords)
+        # The call's time includes any durations that were recorded during it, so it replaces them.
+        durations[recorded_before:] = [time.perf_counter() - began]
+        calls += 1
+        if calls == _WARM_UP_CALLS:
+            setattr(owner, name, original)
+        return result
+
+    setattr(owner, name, timed)
+
+
+def time_jax_compilation(durations: list[float]) -> None:
+    """Appends the seconds of whatever JAX compiles, which it may also do outside the first calls."""
+
+    def listen(event: str, seconds: float, **_: Any) -> None:
+        if "/compile/" in event:
+            durations.append(seconds)
+
+    importlib.import_module("jax.monitoring").register_event_duration_secs_listener(listen)
+
+
+class EvaluationCallback(BaseCallback):
+    """Evaluates after a round's updates, as Triga does."""
+
+    def __init__(self, env: Any, every: int, episodes: int) -> None:
+        super().__init__()
+        self.env, self.every, self.episodes = env, every, episodes
+        self.means: list[float] = []
+
+    def _on_step(self) -> bool:
+        return True
+
+    def _on_rollout_start(self) -> None:
+        if self.every and self.model.num_timesteps // self.every > len(self.means):
+            self.evaluate()
+
+    def evaluate(self) -> None:
+        if isinstance(self.env, VecNormalize):
+            sync_envs_normalization(self.model.get_env(), self.env)
+        self.means.append(float(evaluate_policy(self.model, self.env, self.episodes)[0]))
+
+
+def to_schedule(value: Any) -> Any:
+    if isinstance(value, str) and value.startswith("lin_"):
+        return lambda remaining: max(0.0, remaining) * float(value[4:])
+    return value
+
+
+def uses_images(spec: dict[str, Any]) -> bool:
+    return bool(spec["hyperparameters"].get("cnn") == "nature")
+
+
+def make_env(spec: dict[str, Any], copies: int, seed: int, training: bool) -> Any:
+    if uses_images(spec):
+        vec_env_class = SubprocVecEnv if training and spec["env_processes"] else None
+        env = make_atari_env(f"ale_py:{spec['env']}", copies, seed, vec_env_cls=vec_env_class)
+        return VecTransposeImage(VecFrameStack(env, 4))
+    env = make_vec_env(spec["env"], copies, seed, env_kwargs=spec["env_kwargs"])
+    settings = spec["hyperparameters"]
+    if settings["normalize"]:
+        return VecNormalize(env, training, gamma=settings["gamma"], **settings["normalize"])
+    return env
+
+
+def make_model(library: str, spec: dict[str, Any], logs: str | None, device: str) -> Any:
+    model_class = getattr(importlib.import_module(library), spec["algorithm"].upper())
+    seed = spec["seeds"][0]
+    settings = {name: to_schedule(value) for name, value in spec["hyperparameters"].items() if name != "normalize"}
+    env = make_env(spec, settings.pop("n_envs"), seed, training=True)
+    for name, default in _TRIGA_ONLY_DEFAULTS.items():
+        assert settings.pop(name, default) == default
+    unused = ("prioritized", "features", "cnn", "stats_window_size")
+    settings = {name: value for name, value in settings.items() if not name.startswith(unused)}
+    if isinstance(settings.get("train_freq"), list):
+        settings["train_freq"] = tuple(settings["train_freq"])
+
+    policy = {name: settings.pop(name) for name in _POLICY_SETTINGS if name in settings}
+    activation = settings.pop("activation_fn")
+    if library == "sbx":
+        policy["activation_fn"] = getattr(importlib.import_module("flax.linen"), activation)
+        unsupported = _NOT_IN_SBX - set(inspect.signature(model_class).parameters)
+        settings = {name: value for name, value in settings.items() if name not in unsupported}
+    else:
+        policy["activation_fn"] = {"relu": torch.nn.ReLU, "tanh": torch.nn.Tanh}[activation]
+    noise_type, deviation = settings.pop("noise_type", "none"), settings.pop("noise_std", 0)
+    if noise_type != "none":
+        noise_class = noise.NormalActionNoise if noise_type == "normal" else noise.OrnsteinUhlenbeckActionNoise
+        settings["action_noise"] = noise_class(
+            np.zeros(env.action_space.shape), np.full(env.action_space.shape, deviation)
+        )
+    network = "CnnPolicy" if uses_images(spec) else "MlpPolicy"
+    return model_class(network, env, seed=seed, device=device, tensorboard_log=logs, policy_kwargs=policy, **settings)
+
+
+def main(library: str, threads: int, device: str) -> None:
+    spec = json.load(sys.stdin)
+    torch.set_num_threads(threads)
+    with tempfile.TemporaryDirectory() as logs:
+        model = make_model(library, spec, logs, device)
+        every, episodes = spec["evaluation"]["every"], spec["evaluation"]["episodes"]
+        evaluations = EvaluationCallback(make_env(spec, 1, spec["seeds"][0] + 1000, training=False), every, episodes)
+        warm_up_seconds: list[float] = []
+        if library == "sbx":
+            time_jax_compilation(warm_up_seconds)
+        acting_method = "forward" if hasattr(model, "rollout_buffer") else "predict"
+        time_first_calls(model.policy, acting_method, warm_up_seconds)
+        time_first_calls(model, "_setup_learn", warm_up_seconds)
+        if not uses_images(spec):  # On images, a call of `train` is seconds of real work.
+            time_first_calls(model, "train", warm_up_seconds)
+        began = time.perf_counter()
+        model.learn(spec["steps"], evaluations)
+        seconds = time.perf_counter() - began - sum(warm_up_seconds)
+    evaluations.evaluate()
+    updates = model._n_updates
+    if spec["algorithm"] == "ppo":  # PPO counts epochs, and not minibatches.
+        updates *= math.ceil(model.n_steps * model.n_envs / model.batch_size)
+    result = {"steps": model.num_timesteps, "updates": updates, "train_seconds": seconds}
+    print(json.dumps({**result, "eval_mean": evaluations.means[-1], "evaluations": evaluations.means}))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], int(sys.argv[2]), sys.argv[3])

@@ -1,0 +1,1 @@
+"""Benchmarks of the schedulers and the composer."""

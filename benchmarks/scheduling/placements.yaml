@@ -1,0 +1,14 @@
+# `make bench ARGS=placements` runs these workloads, from cheap to slow environments, and from narrow to wide networks.
+- {name: dqn 64 in-kernel, env: CartPole-v1, algorithm: dqn, hyperparameters: &dqn {train_freq: 1, learning_starts: 0}}
+- {name: dqn 64, env: CartPole-v1, algorithm: dqn, native_env: false, hyperparameters: *dqn}
+- {name: dqn 64 prioritized, env: Acrobot-v1, algorithm: dqn, native_env: false, hyperparameters: {<<: *dqn, prioritized_replay: true}}
+- {name: dqn 64 1 ms, env: SlowCartPole-v1, env_kwargs: {busy: 0.001}, algorithm: dqn, hyperparameters: *dqn}
+- {name: dqn 64 waits 5 ms, env: SlowCartPole-v1, env_kwargs: {waits: 0.005}, algorithm: dqn, hyperparameters: *dqn}
+- {name: dqn 256, env: CartPole-v1, algorithm: dqn, native_env: false, hyperparameters: {<<: *dqn, net_arch: [256, 256], batch_size: 64}}
+- {name: sac 64, env: Pendulum-v1, algorithm: sac, native_env: false, hyperparameters: &sac {net_arch: [64, 64], batch_size: 100, learning_starts: 0}}
+- {name: sac 64 0.5 ms, env: SlowPendulum-v1, env_kwargs: {busy: 0.0005}, algorithm: sac, hyperparameters: *sac}
+- {name: sac 256, env: Pendulum-v1, algorithm: sac, hyperparameters: {learning_starts: 0}}
+- {name: td3 256 3 ms, env: SlowPendulum-v1, env_kwargs: {busy: 0.003}, algorithm: td3, hyperparameters: {net_arch: [256, 256], learning_starts: 0}}
+- {name: ppo 64, env: CartPole-v1, algorithm: ppo, native_env: false, hyperparameters: &ppo {n_envs: 8, n_steps: 64, batch_size: 128}}
+- {name: ppo 64 0.5 ms, env: SlowCartPole-v1, env_kwargs: {busy: 0.0005}, algorithm: ppo, hyperparameters: *ppo}
+- {name: a2c 64 waits 2 ms, env: SlowCartPole-v1, env_kwargs: {waits: 0.002}, algorithm: a2c, hyperparameters: {n_envs: 8}}

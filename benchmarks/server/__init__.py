@@ -1,0 +1,1 @@
+"""Benchmarks of a real server: its pages, its load and its studies."""

@@ -1,0 +1,1 @@
+"""Benchmarks of training: its speed, memory and checkpoints."""
