@@ -13,7 +13,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecNormalize, sync_envs_normalization
 from torch import nn
 
-from benchmarks.peer import make_env, make_model
+from benchmarks.peers.train import make_env, make_model
 from triga.kernels import random_numbers
 from triga.kernels.random_numbers import Stream
 
