@@ -35,8 +35,8 @@ export class Series {
     if (!line) return this.invalidate();
     for (const { steps, values, updates, times } of this.#queued.splice(0)) {
       for (const [index, step] of steps.entries()) {
-        if (step <= line.last_step || line.x.index(-1) > (view.end ?? Infinity)) continue;
-        line.x.push(Math.max(line.x.index(-1), { steps: step, updates: updates[index], wall_time: times[index] - line.began }[view.x]));
+        if (step <= line.last_step || line.x.at(-1) > (view.end ?? Infinity)) continue;
+        line.x.push(Math.max(line.x.at(-1), { steps: step, updates: updates[index], wall_time: times[index] - line.began }[view.x]));
         line.y.push(Number(values[index]));
         line.last_step = step;
         line.count++;
@@ -51,6 +51,6 @@ export class Series {
   }
 
   get lastX() {
-    return Math.max(0, ...this.groups.flatMap(({ lines, band }) => (band ? [band] : lines)).map((path) => path.x.index(-1)));
+    return Math.max(0, ...this.groups.flatMap(({ lines, band }) => (band ? [band] : lines)).map((path) => path.x.at(-1)));
   }
 }
