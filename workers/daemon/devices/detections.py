@@ -14,7 +14,8 @@ from pydantic import TypeAdapter
 
 from triga.core.board_inventory import EMULATOR, BoardInventory
 from triga.core.protocol import BackendName, DeviceInfo
-from triga.workers.daemon.devices import nvidia, opencl_icd
+from triga.workers.backends import opencl_icd
+from triga.workers.daemon.devices import nvidia
 
 NO_TORCH = "torch is not installed. Run: pip install torch"
 NO_OPENCL_ON_MIG = "A MIG instance is used only through torch, because OpenCL does not tell the instances apart."

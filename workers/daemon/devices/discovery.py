@@ -4,9 +4,10 @@ import os
 import subprocess
 import sys
 
+from triga.core import conda
 from triga.core.protocol import DeviceInfo
-from triga.workers.daemon import conda
-from triga.workers.daemon.devices import detections, opencl_icd, opencl_self_test, torch_gpus
+from triga.workers.backends import opencl_icd
+from triga.workers.daemon.devices import detections, opencl_self_test, torch_gpus
 from triga.workers.daemon.devices.detections import Detection
 
 _POCL = "pocl-7"

@@ -7,15 +7,16 @@ import pytest
 import torch
 
 from tests import harness
+from triga.core import conda
 from triga.core.protocol import DeviceInfo
-from triga.workers.daemon import conda
 from triga.workers.training import error_classification
 
 # NVML shows a card, and Oclgrind's library plays NVIDIA's OpenCL driver.
 DOCTOR = """
 import sys
 from triga.cli.local import doctor
-from triga.workers.daemon.devices import detections, nvidia, opencl_icd
+from triga.workers.backends import opencl_icd
+from triga.workers.daemon.devices import detections, nvidia
 nvidia.cards = lambda: [nvidia.NvidiaCard("aa", "Card", 1, 0, 0, None)]
 opencl_icd.NVIDIA_LIBRARY = sys.argv[1]
 print(detections.explain_missing_opencl([detections.Detection("torch", "gpu", "Card", 1, "aa")])[0].problem)

@@ -6,8 +6,7 @@ import os
 from pathlib import Path
 from typing import Literal
 
-from triga.core import files
-from triga.workers.daemon import conda
+from triga.core import conda, files
 
 NVIDIA_LIBRARY = "libnvidia-opencl.so.1"
 NvidiaDriverStatus = Literal["absent", "unlisted", "listed"]
