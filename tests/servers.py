@@ -17,7 +17,7 @@ import psycopg
 import trustme
 
 from tests import harness
-from triga.workers.daemon import conda
+from triga.core import conda
 
 _AS_ROOT = os.getuid() == 0
 

@@ -9,8 +9,8 @@ import pytest
 
 from tests import harness
 from tests.harness import ROOT
+from triga.core import conda
 from triga.workers.backends.fpga import emulator
-from triga.workers.daemon import conda
 
 SECRETS = {"TRIGA_DATABASE_PASSWORD": "p@ss/word", "TRIGA_LOCAL_JOIN_TOKEN": secrets.token_hex(32)}
 

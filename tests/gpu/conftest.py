@@ -1,7 +1,8 @@
 import pytest
 
 from tests.workers.conftest import make_train_function
-from triga.workers.daemon.devices import discovery, nvidia, opencl_icd
+from triga.workers.backends import opencl_icd
+from triga.workers.daemon.devices import discovery, nvidia
 
 
 @pytest.fixture(scope="session")

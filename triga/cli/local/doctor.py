@@ -2,13 +2,14 @@
 
 from triga.cli.server import redis_server
 from triga.cli.terminal import console
+from triga.core import conda
 from triga.core.board_inventory import BoardInventory
 from triga.core.protocol import BackendName, DeviceInfo
 from triga.kernels import selftest
 from triga.kernels.fpga.design import BitstreamRequirement
+from triga.workers.backends import opencl_icd
 from triga.workers.backends.fpga import emulator
-from triga.workers.daemon import conda
-from triga.workers.daemon.devices import detections, discovery, nvidia, opencl_icd, opencl_self_test
+from triga.workers.daemon.devices import detections, discovery, nvidia, opencl_self_test
 
 _CPU_AND_GPU_BACKENDS: tuple[BackendName, ...] = ("opencl", "torch")
 

@@ -5,10 +5,9 @@ import re
 import shutil
 import subprocess
 
-from triga.core import files
+from triga.core import conda, files
 from triga.core.errors import BadInput
 from triga.webapp.common.installation import Installation
-from triga.workers.daemon import conda
 
 _MIN_VERSION = 7  # It is the first with the ACL selectors that restrict each host to its own keys.
 

@@ -6,7 +6,7 @@ import sys
 from importlib import metadata
 
 from triga.core.errors import BadInput
-from triga.workers.daemon.devices import opencl_icd
+from triga.workers.backends import opencl_icd
 
 _PACKAGE, _LIBRARY = "intel-opencl-fpga-emu-rt", "libintelocl_emu.so"
 
