@@ -40,7 +40,7 @@ class _SavedPriorities(Protocol):
 
 @dataclass(frozen=True)
 class SavedReplay:
-    """As much of a saved replay as fits the capacity of the replay that loads it."""
+    """The newest part of a saved replay that fits the capacity of the replay that loads it."""
 
     written: int
     filled: int

@@ -133,7 +133,7 @@ TD3 = Td3Config(**FROZEN, dimensions=1, critics=1, capacity=8, batch_size=2000, 
 
 
 def test_td3s_target_noise_is_sampled_for_each_transition(make_agent):
-    """The target Q is the action itself, so the loss is the clipped noise's mean square. A single sample would not give it."""
+    """The target Q is the action, so the loss is the clipped noise's mean square. One sample would not give that."""
     agent = make_agent(TD3, target_critic0_0_weight=[0, 0, 0, 0, 1])
     zeros, ones = np.zeros((2000, 4), np.float32), np.ones(2000, np.float32)
     gradients = agent.gradients(0, Batch(zeros, zeros[:, :1], zeros, 0 * ones, ones, ones), 0)

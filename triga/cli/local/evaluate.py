@@ -27,7 +27,7 @@ def run(
     video: Path | None,
     as_json: bool,
 ) -> int:
-    """By default it plays the same episodes as the run's own evaluation at that step."""
+    """Unless a seed is given, it plays the same episodes as the run's own evaluation at that step."""
     checkpoint = checkpoints.load_weights(path, "POLICY")
     if onnx:
         from triga.interop.onnx_export import to_onnx
