@@ -16,10 +16,10 @@ from triga.kernels.interfaces import STEP_PLAN_DTYPE, CompiledEnvAgent, Distribu
 from triga.kernels.replay.layout import fold_n_steps
 from triga.kernels.replay.shard import ReplayShard
 from triga.workers.envs.vec_env import VecEnv
+from triga.workers.training import messages
 from triga.workers.training.plans import build_plan
 from triga.workers.training.roles.actor import collect_steps
 from triga.workers.training.transport import packets
-from triga.workers.training.transport.packets import Packet
 
 MEASURE_SECONDS = 0.25  # for each figure
 _MIN_SAMPLE_SECONDS = 0.005
@@ -127,12 +127,17 @@ def time_handover(
     block = transitions if isinstance(config, OnPolicyConfig) else transitions[: config.envs]
 
     def pack_order() -> bytearray:
-        return bytearray(packets.pack(Packet("order", {}, learner.policy())))
+        order = messages.CollectSteps(
+            0, 0, len(block), shard=0, policy_version=0, policy=learner.policy(), normaliser={}
+        )
+        return bytearray(packets.encode(order))
+
+    report = messages.OrderReport(0, 0, 0.0, 0.0, [], {}, info_overflowed=False, info_has_masks=False)
 
     def run_learner_side(count: int) -> None:
         for _ in range(count):
-            report = bytearray(packets.pack(Packet("report", {}, {"transitions": block})))
-            learner.store_transitions(packets.unpack(report).arrays["transitions"])
+            data = bytearray(packets.encode(messages.StepsCollected(report, {}, {}, block)))
+            learner.store_transitions(packets.expect(messages.StepsCollected, packets.decode(data)).transitions)
             pack_order()
             if any(config.normalisation):
                 learner.load_normaliser(learner.normaliser_state())
@@ -141,7 +146,7 @@ def time_handover(
 
     def run_actor_side(count: int) -> None:
         for _ in range(count):
-            actor.load_policy(packets.unpack(bytearray(order)).arrays)
+            actor.load_policy(packets.expect(messages.CollectSteps, packets.decode(bytearray(order))).policy)
             if any(config.normalisation):  # An actor reads its normaliser before and after each block.
                 actor.load_normaliser(actor.normaliser_state() | actor.normaliser_state())
             actor.take_transitions()
