@@ -81,7 +81,7 @@ def store_names_that_validation_refuses(sample):
     User.objects.filter(pk=sample.operator.pk).update(username=MARKUP)
     User.objects.filter(pk=sample.owner.pk).update(username=SHORT)
     pool.Host.objects.filter(pk=sample.host.record.pk).update(name=SHORT, environments=["CartPole-v1", MARKUP])
-    pool.Device.objects.update(model=MARKUP, labels=[SHORT], problems={"fpga": MARKUP})
+    pool.Device.objects.update(model=MARKUP, labels=[SHORT], backend_errors={"fpga": MARKUP})
     Tag.objects.update(name=SHORT)
     Execution.objects.update(device_name=MARKUP, device_model=MARKUP, versions={MARKUP: MARKUP, "items": "1.0"})
     for study in Study.objects.filter(is_sweep=False, state="stopped"):
