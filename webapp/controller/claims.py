@@ -18,16 +18,15 @@ def claim_attempt(host: Host, attempt_id: int) -> Claim | None:
     unclaimed = Attempt.objects.filter(pk=attempt_id, device__in=host.devices.all(), claimed=None, ended=None)
     if not unclaimed.update(claimed=timezone.now(), lease_until=lifecycle.new_lease()):
         return None
-    attempt = Attempt.objects.select_related("run__experiment", "run__execution", "run__study_control").get(
-        pk=attempt_id
-    )
+    attempts = Attempt.objects.select_related("run__experiment", "run__execution", "run__study_control")
+    attempt = attempts.get(pk=attempt_id)
     run, coordinator = attempt.run, attempt.coordinator or attempt
     roles, control = run.execution.roles, run.study_control
     topology = None
     if len(roles) > 1:
         link_settings = LinkSettings(secret=coordinator.secret, spans_hosts=coordinator.spans_hosts)
         topology = Topology(assignments=list(roles), name=attempt.role, link_settings=link_settings)
-    holders = [attempt]
+    holders = [attempt]  # A batched run is told the resources of its whole batch.
     if attempt.batch_key:
         others = Attempt.objects.filter(batch_key=attempt.batch_key, ended=None).exclude(pk=attempt_id)
         holders += others.only(*lifecycle.RESERVATION_FIELDS)

@@ -25,12 +25,13 @@ _UNANSWERED_BENCHMARK = timedelta(minutes=10)
 def collect_garbage() -> None:
     """Each job runs whether or not the others fail."""
     now = timezone.now()
+    unanswered = Device.objects.filter(benchmark_requested__lt=now - _UNANSWERED_BENCHMARK)
     jobs: dict[str, Callable[[], object]] = {
         "removing temporary hosts": _remove_silent_hosts,
         "removing revoked hosts from Redis": _revoke_stale_users,
         "deleting expired invitations": Invitation.objects.filter(expires__lt=now).delete,
-        "giving up unanswered benchmarks": _abandon_benchmarks,
-        "deleting unused code": _discard_unused_code,
+        "giving up unanswered benchmarks": partial(unanswered.update, benchmark_requested=None),
+        "deleting unused code": partial(code.discard_unused, Code.objects.filter(last_used__lt=now - _UNUSED_CODE)),
         "deleting stale measurements": profiles.delete_stale,
         "giving up silent scripts": logged_runs.lose_silent_runs,
         "pruning the devices' history": partial(load_history.prune, now),
@@ -52,13 +53,3 @@ def _revoke_stale_users() -> None:
     users = {str(user) for user in broker.client().acl_users() if re.fullmatch(r"h[0-9a-f]{12}", str(user))}
     for user in users - set(Host.objects.filter(revoked=False).values_list("key", flat=True)):
         broker.revoke(user)
-
-
-def _abandon_benchmarks() -> None:
-    Device.objects.filter(benchmark_requested__lt=timezone.now() - _UNANSWERED_BENCHMARK).update(
-        benchmark_requested=None
-    )
-
-
-def _discard_unused_code() -> None:
-    code.discard_unused(Code.objects.filter(last_used__lt=timezone.now() - _UNUSED_CODE))

@@ -51,9 +51,7 @@ class IsolatedDispatcher:
 
 def _find_errors(suspects: list[int], queued: set[int]) -> dict[int, Exception]:
     """Returns the error of each suspect that fails when it is alone in the queue."""
-    if not suspects:
-        return {}
-    error = _dry_run(queued - set(suspects))
+    error = _dry_run(queued - set(suspects)) if suspects else None
     if error is None:
         return {}
     if len(suspects) == 1:

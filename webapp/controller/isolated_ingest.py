@@ -33,7 +33,7 @@ def store_messages(messages_by_host: Mapping[Host, list[EventReport | Heartbeat]
             else:
                 envelopes[host.pk] += message.envelopes
     try:
-        return _store_atomically(envelopes, heartbeats)
+        return _store(envelopes, heartbeats)
     except isolation.OUTAGES:
         raise
     except Exception as error:
@@ -46,14 +46,12 @@ def store_messages(messages_by_host: Mapping[Host, list[EventReport | Heartbeat]
         if not is_stored and isolation.failures_in_a_row(name) >= _MAX_TRIES:
             isolation.run(f"giving up attempt {attempt}", partial(_abandon_attempt, host_id, attempt))
     for host, heartbeat in heartbeats.items():
-        isolation.run(f"storing the heartbeat of {host}", partial(_store_atomically, {}, {host: heartbeat}))
+        isolation.run(f"storing the heartbeat of {host}", partial(_store, {}, {host: heartbeat}))
     return updates
 
 
 @transaction.atomic
-def _store_atomically(
-    envelopes: Mapping[int, list[Envelope]], heartbeats: Mapping[Host, Heartbeat]
-) -> dict[int, RunUpdate]:
+def _store(envelopes: Mapping[int, list[Envelope]], heartbeats: Mapping[Host, Heartbeat]) -> dict[int, RunUpdate]:
     updates = ingest.store_events(envelopes)
     if heartbeats:
         leases.store_heartbeats(heartbeats)
@@ -61,7 +59,7 @@ def _store_atomically(
 
 
 def _store_attempt(host_id: int, envelopes: list[Envelope], updates: dict[int, RunUpdate]) -> None:
-    updates.update(_store_atomically({host_id: envelopes}, {}))
+    updates.update(_store({host_id: envelopes}, {}))
 
 
 @transaction.atomic

@@ -81,17 +81,13 @@ def _handle_departure(host: Host) -> None:
 
 def _answer_heartbeat(host: Host, heartbeat: Heartbeat, live: Mapping[int, _LiveAttempt]) -> None:
     """Acknowledges the stored events, and repeats each command that has not taken effect."""
-
-    def send(command: str, argument: object) -> None:
-        transaction.on_commit(partial(broker.send, host.key, command, argument))
-
     if heartbeat.sent:
-        send(protocol.ACKNOWLEDGE, _build_acknowledgement(heartbeat, live).model_dump())
+        broker.send_on_commit(host.key, protocol.ACKNOWLEDGE, _build_acknowledgement(heartbeat, live).model_dump())
     for attempt_id, attempt in live.items():
         if attempt.claimed is None:
-            send(protocol.START, attempt_id)
+            broker.send_on_commit(host.key, protocol.START, attempt_id)
         elif attempt.next_state:
-            send(protocol.STOP, attempt_id)
+            broker.send_on_commit(host.key, protocol.STOP, attempt_id)
 
 
 def _build_acknowledgement(heartbeat: Heartbeat, live: Mapping[int, _LiveAttempt]) -> Acknowledgement:

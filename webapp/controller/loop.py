@@ -110,6 +110,7 @@ class Controller:
         self._decide(at_once=was_woken or any(update.run.state not in ON_DEVICE_STATES for update in updates.values()))
 
     def _decide(self, at_once: bool) -> None:
+        """Runs the periodic jobs, such as dispatch. Unless `at_once` is set, it does so only twice a second."""
         # After the controller has paused, as in a laptop's sleep, every lease gets a grace period.
         now = time.time()
         if abs(now - self._last_pass) > _MAX_PASS_SECONDS:
@@ -130,10 +131,8 @@ class Controller:
         isolation.run("packing curves", partial(storage.pack_full_runs, _PACKING_SECONDS))
 
     def _broadcast(self, update: ingest.RunUpdate) -> None:
-        message = {
-            **live.build_update(update.run, storage.rows_to_series(update.rows), update.lines),
-            "rewound": update.rewound,
-        }
+        series = storage.rows_to_series(update.rows)
+        message = {**live.build_update(update.run, series, update.lines), "rewound": update.rewound}
         sending = get_channel_layer().group_send(live.group_name(update.run.pk), {"type": "news", "news": message})
         try:
             self._event_loop.run_until_complete(sending)

@@ -39,10 +39,7 @@ def build_jobs(queue: Mapping[int, QueuedRun], hosts: Sequence[PoolHost], placer
             withheld[run] = QueueStatus(feasible.message)
         else:
             request = _adjust_request(feasible.build_request(spec, queued.footprint), queued, hosts_by_id)
-            wait_seconds = _seconds_in_queue(run) if request.bitstreams else 0
-            jobs[run] = PendingJob(
-                run, queued.project, request, queued.priority, queued.awaits_preemption, (), wait_seconds
-            )
+            jobs[run] = _build_job(run, queued, request)
             if spec.together is True or (spec.together and feasible.kind == "gpu" and not queued.in_study):
                 batchable[run] = feasible
 
@@ -56,11 +53,13 @@ def build_jobs(queue: Mapping[int, QueuedRun], hosts: Sequence[PoolHost], placer
         if isinstance(placed, QueueStatus):
             withheld[run] = placed
         else:
-            queued, (request, *other_requests) = queue[run], placed.requests
-            jobs[run] = PendingJob(
-                run, queued.project, request, queued.priority, queued.awaits_preemption, tuple(other_requests)
-            )
+            jobs[run] = _build_job(run, queue[run], *placed.requests)
     return PendingJobs(jobs, withheld, batched_with)
+
+
+def _build_job(run: int, queued: QueuedRun, request: ResourceRequest, *others: ResourceRequest) -> PendingJob:
+    wait_seconds = _seconds_in_queue(run) if request.bitstreams else 0
+    return PendingJob(run, queued.project, request, queued.priority, queued.awaits_preemption, others, wait_seconds)
 
 
 def _check_feasibility(

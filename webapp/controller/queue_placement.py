@@ -19,7 +19,7 @@ from triga.webapp.scheduling.capacity import FreeCapacity
 from triga.webapp.scheduling.fair_share.shares import ProjectShares
 from triga.webapp.scheduling.jobs import Decisions, Grant, PendingJob, QueueStatus, SchedulerInput
 from triga.webapp.scheduling.placement.types import Placement
-from triga.webapp.scheduling.resources import MILLI, Resources
+from triga.webapp.scheduling.resources import MILLI, ResourceRequest, Resources
 
 # A pass blocks other writes to the database. After this time, runs start fused on the device that they were granted.
 _TIME_LIMIT_SECONDS = 0.15
@@ -43,7 +43,9 @@ class QueuePlacer:
         self._state, self._queue = state, queue
         self._placers: dict[int, Placer] = {}
         self._experiments: dict[int, Experiment] = {}
-        self._split_placements: dict[int, Placement] = {}
+        self._split_placements: dict[int, Placement] = {}  # by run
+        # Once a split run has not fitted, the other runs of its experiment get the same answer.
+        self._fallbacks: dict[int, FittedPlacement | QueueStatus] = {}
 
     def hold_for_profiling(self) -> dict[int, QueueStatus]:
         """Requests profiles for the first long experiments in the queue, and returns the runs that wait for them."""
@@ -66,13 +68,12 @@ class QueuePlacer:
         """Places runs that must be split on free capacity, or else on capacity that they will wait for."""
         if not runs:
             return {}
-        results, capacity = {}, self._free_capacity()
-        fallbacks: dict[int, FittedPlacement | QueueStatus] = {}  # by experiment, once a run of it has not fitted
+        results, capacity, fallbacks = {}, self._free_capacity(), self._fallbacks
         for run in runs:
             queued = self._queue[run]
             if len(self._placers) >= _MAX_SPLIT_EXPERIMENTS:
                 fallbacks.setdefault(queued.experiment, QueueStatus("Waiting behind other runs that are split."))
-            result = results[run] = fallbacks.get(queued.experiment) or self._place_split(queued, capacity, fallbacks)
+            result = results[run] = fallbacks.get(queued.experiment) or self._place_split(queued, capacity)
             if isinstance(result, FittedPlacement):
                 self._split_placements[run] = result.placement
         return results
@@ -85,6 +86,7 @@ class QueuePlacer:
         shares = ProjectShares(self._state.projects, capacity.pool_totals(), self._state.allocations)
 
         def account(run: int, release: bool = False) -> None:
+            """Counts the run's reservations against the free capacity and its project's share, or undoes that."""
             for resources, grant, _ in placed[run].reservations:
                 change = resources.negated if release else resources
                 capacity.reserve(change, grant)
@@ -114,29 +116,24 @@ class QueuePlacer:
             account(run)
         return {run: placed[run] for run in chosen}
 
-    def _place_split(
-        self, queued: QueuedRun, capacity: FreeCapacity, fallbacks: dict[int, FittedPlacement | QueueStatus]
-    ) -> FittedPlacement | QueueStatus:
+    def _place_split(self, queued: QueuedRun, capacity: FreeCapacity) -> FittedPlacement | QueueStatus:
         try:
             placer = self._placer(queued.experiment)
             quota = self._state.projects[queued.project].quota.cores / MILLI
             max_cores = min(quota, max(2, placing.spare_cores(capacity, placer.hosts) // len(self._queue)))
             with contextlib.suppress(BadInput):
                 if fitted := placer.first_that_fits(placer.compose(queued.steps_left, capacity, max_cores), capacity):
-                    for request, grant in zip(fitted.requests, capacity.grants_for(fitted.requests), strict=True):
-                        capacity.reserve(request.resources, grant)
+                    for request in fitted.requests:
+                        capacity.reserve(request.resources, capacity.grant_for(request))
                     return fitted
-            fallbacks[queued.experiment] = placer.for_idle_pool(queued.steps_left, max_cores)
+            self._fallbacks[queued.experiment] = placer.for_idle_pool(queued.steps_left, max_cores)
         except BadInput as error:
-            fallbacks[queued.experiment] = QueueStatus(error.problems[0].message)
-        return fallbacks[queued.experiment]
+            self._fallbacks[queued.experiment] = QueueStatus(error.problems[0].message)
+        return self._fallbacks[queued.experiment]
 
     def _reserve_split(self, job: PendingJob, first_grant: Grant, capacity: FreeCapacity) -> PlacedRun:
         """Unless its spec states its cores, a split run is guaranteed one core on each host and borrows the rest."""
-        reservations = [
-            Reservation(request.resources, grant._replace(overtook=first_grant.overtook))
-            for request, grant in zip(job.requests, capacity.grants_for(job.requests), strict=True)
-        ]
+        reservations = _reservations_for(job.requests, first_grant, capacity)
         host_cores: Counter[int] = Counter()
         for resources, grant, _ in reservations:
             host_cores[grant.host] += resources.cores
@@ -168,19 +165,15 @@ class QueuePlacer:
         fitted = placer.first_that_fits(composition, capacity)
         if not fitted:
             return granted
-        grants = [new._replace(overtook=grant.overtook) for new in capacity.grants_for(fitted.requests)]
+        first, *others = _reservations_for(fitted.requests, grant, capacity)
         total = Resources.combine(request.resources for request in fitted.requests)
-        if fitted.placement.is_fused and grants == [grant] and total.cores <= resources.cores:
+        if fitted.placement.is_fused and first.grant == grant and total.cores <= resources.cores:
             return granted._replace(placement=fitted.placement)
         if not shares.is_within_quota(job.project, total):
             return granted
         # The first role is guaranteed what the run was granted. All the rest is borrowed.
-        reservations = [
-            Reservation(request.resources, new, Resources(0, 0))
-            for request, new in zip(fitted.requests, grants, strict=True)
-        ]
-        reservations[0] = reservations[0]._replace(guaranteed=resources)
-        return PlacedRun(reservations, fitted.placement)
+        borrowed = [reservation._replace(guaranteed=Resources(0, 0)) for reservation in others]
+        return PlacedRun([first._replace(guaranteed=resources), *borrowed], fitted.placement)
 
     def _free_capacity(self) -> FreeCapacity:
         return FreeCapacity.after(self._state.hosts, self._state.allocations)
@@ -194,3 +187,9 @@ class QueuePlacer:
         if experiment not in self._placers:
             self._placers[experiment] = Placer(self._experiment(experiment), self._state.hosts)
         return self._placers[experiment]
+
+
+def _reservations_for(requests: Sequence[ResourceRequest], granted: Grant, capacity: FreeCapacity) -> list[Reservation]:
+    """Each role overtakes the same pending runs as the scheduler's grant for the whole run did."""
+    grants = [capacity.grant_for(request)._replace(overtook=granted.overtook) for request in requests]
+    return [Reservation(request.resources, grant) for request, grant in zip(requests, grants, strict=True)]

@@ -42,17 +42,13 @@ class QueuedRun(NamedTuple):
         return MemoryFootprint(self.replay_bytes, self.working_bytes)
 
 
+# These are in the order of QueuedRun's fields.
 _COLUMNS = (
-    *("priority", "reason", "step", "target_steps", "experiment"),
-    *(
-        f"queue_entry__{name}"
-        for name in ("position", "awaits_preemption", "requeue_reason", "restarts", "avoided_host")
-    ),
-    *(f"study_control__{name}" for name in ("planned_device", "is_short")),
-    *(
-        f"experiment__{name}"
-        for name in ("project", "requirements_digest", "replay_bytes", "working_bytes", "in_study")
-    ),
+    *("priority", "reason", "step", "target_steps", "experiment", "queue_entry__position"),
+    *("queue_entry__awaits_preemption", "queue_entry__requeue_reason", "queue_entry__restarts"),
+    *("queue_entry__avoided_host", "study_control__planned_device", "study_control__is_short"),
+    *("experiment__project", "experiment__requirements_digest", "experiment__replay_bytes"),
+    *("experiment__working_bytes", "experiment__in_study"),
 )
 
 
@@ -67,13 +63,11 @@ def lock_and_read(runs: QuerySet[Run]) -> dict[int, QueuedRun]:
     return {pk: QueuedRun(*columns) for pk, *columns in rows}
 
 
-def store_statuses(
-    queue: Mapping[int, QueuedRun], statuses: Mapping[int, QueueStatus], awaiting_preemption: set[int]
-) -> None:
-    """Writes only the rows that changed."""
+def store_statuses(queue: Mapping[int, QueuedRun], statuses: Mapping[int, QueueStatus], awaiting: set[int]) -> None:
+    """Writes only the rows that changed. `awaiting` has the runs for which others have been preempted."""
     runs, entries = [], []
     for run, status in statuses.items():
-        stored, awaits_preemption = queue[run], run in awaiting_preemption
+        stored, awaits_preemption = queue[run], run in awaiting
         reason = f"{stored.requeue_reason} {status.reason}".strip()
         if reason != stored.reason:
             runs.append(Run(pk=run, reason=reason))

@@ -1,9 +1,6 @@
 """Replaces a lost actor or evaluator while its run goes on."""
 
 from collections.abc import Sequence
-from functools import partial
-
-from django.db import transaction
 
 from triga.core import protocol
 from triga.core.errors import BadInput
@@ -66,15 +63,13 @@ def _build_request(lost: Attempt, hosts: Sequence[PoolHost]) -> ResourceRequest:
 def _start_replacement(lost: Attempt, device: Device) -> None:
     Attempt.objects.filter(pk=lost.pk).update(needs_replacement=False)
     fields = {name: getattr(lost, name) for name in _COPIED_FIELDS}
-    attempt = Attempt.objects.create(
-        device=device, device_name=device.name, lease_until=lifecycle.new_lease(), **fields
-    )
+    new = Attempt.objects.create(device=device, device_name=device.name, lease_until=lifecycle.new_lease(), **fields)
     execution = Execution.objects.get(run=lost.run_id)
     for stored, placed in zip(execution.placement["roles"], execution.roles, strict=True):
         if placed.name == lost.role:
             stored["device"] = device.name
     execution.save(update_fields=["placement"])
-    transaction.on_commit(partial(broker.send, device.host.key, protocol.START, attempt.pk))
+    broker.send_on_commit(device.host.key, protocol.START, new.pk)
 
 
 def _is_essential(lost: Attempt) -> bool:

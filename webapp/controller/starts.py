@@ -3,9 +3,6 @@
 import itertools
 import secrets
 from collections.abc import Mapping
-from functools import partial
-
-from django.db import transaction
 
 from triga.core import protocol
 from triga.core.placement_constraints import FUSED
@@ -31,13 +28,13 @@ def start_runs(placed_runs: dict[int, PlacedRun], batched_with: Mapping[int, lis
 
     placements = {run: placed.placement.model_dump() for run, placed in placed_runs.items() if placed.placement}
     lifecycle.start_attempts([coordinator for coordinator, *_ in attempts], placements)
-    for coordinator, *remote_roles in attempts:
+    for coordinator, *remote_roles in attempts:  # The coordinators have ids only now.
         for attempt in remote_roles:
             attempt.coordinator = coordinator
     Attempt.objects.bulk_create(attempt for _, *remote_roles in attempts for attempt in remote_roles)
     for attempt in itertools.chain(*attempts):
         assert attempt.device
-        transaction.on_commit(partial(broker.send, attempt.device.host.key, protocol.START, attempt.pk))
+        broker.send_on_commit(attempt.device.host.key, protocol.START, attempt.pk)
 
 
 def _build_attempts(run: int, placed: PlacedRun, devices: Mapping[int, Device], batch_key: int | None) -> list[Attempt]:

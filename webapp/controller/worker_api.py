@@ -13,19 +13,6 @@ from ninja.security import HttpBearer
 from triga import __version__
 from triga.core import code_snapshots, protocol
 from triga.core.errors import shorten
-from triga.core.protocol import (
-    BenchmarkAnswer,
-    Claim,
-    Credentials,
-    Endpoint,
-    EnvironmentCatalogue,
-    HostCatalogue,
-    JoinRequest,
-    LinkBenchmarkAnswer,
-    ProbeAnswer,
-    RecordAnswer,
-    RegistrationAnswer,
-)
 from triga.webapp.common import broker
 from triga.webapp.controller import claims
 from triga.webapp.experiments.files import artifacts, code, downloads, recordings
@@ -57,20 +44,20 @@ class JoinAuth(HttpBearer):
 router = Router(auth=HostAuth())
 
 
-@router.post("join", auth=JoinAuth(), response=Credentials)
-def join(request: Any, body: JoinRequest) -> Any:
+@router.post("join", auth=JoinAuth(), response=protocol.Credentials)
+def join(request: Any, body: protocol.JoinRequest) -> Any:
     if credentials := membership.join(request.auth, body.name, body.previous_token):
         return credentials
     raise HttpError(401, _NOT_INVITED)
 
 
 @router.get("membership", response={204: None})
-def check_membership(request: HttpRequest) -> Any:
-    return Status(204, None)
+def check_membership(request: HttpRequest) -> None:
+    """Only the authentication matters: it refuses a host that has been revoked."""
 
 
-@router.put("catalogue", response=RegistrationAnswer)
-def register(request: Any, catalogue: HostCatalogue) -> Any:
+@router.put("catalogue", response=protocol.RegistrationAnswer)
+def register(request: Any, catalogue: protocol.HostCatalogue) -> Any:
     try:
         return membership.register(request.auth, catalogue)
     except redis.RedisError:
@@ -78,12 +65,11 @@ def register(request: Any, catalogue: HostCatalogue) -> Any:
 
 
 @router.put("devices/{key}/benchmark", response={204: None})
-def report_benchmark(request: Any, key: str, result: BenchmarkAnswer) -> Any:
+def report_benchmark(request: Any, key: str, result: protocol.BenchmarkAnswer) -> None:
     request.auth.devices.filter(key=key).update(benchmark=result.model_dump(exclude={"kind"}), benchmark_requested=None)
-    return Status(204, None)
 
 
-@router.post("attempts/{int:pk}/claim", response=Claim)
+@router.post("attempts/{int:pk}/claim", response=protocol.Claim)
 def claim(request: Any, pk: int) -> Any:
     if claimed := claims.claim_attempt(request.auth, pk):
         return claimed
@@ -98,13 +84,12 @@ def check_stored(request: Any, pk: int, sequence: int) -> Any:
 
 
 @router.put("attempts/{int:pk}/coordinator", response={204: None})
-def announce_coordinator(request: Any, pk: int, endpoint: Endpoint) -> Any:
+def announce_coordinator(request: Any, pk: int, endpoint: protocol.Endpoint) -> None:
     if not _live_attempts(request.auth, pk).filter(coordinator=None).update(endpoint=endpoint.model_dump()):
         raise HttpError(409, _NOT_CURRENT)
-    return Status(204, None)
 
 
-@router.get("attempts/{int:pk}/coordinator", response={200: Endpoint, 202: None})
+@router.get("attempts/{int:pk}/coordinator", response={200: protocol.Endpoint, 202: None})
 def find_coordinator(request: Any, pk: int) -> Any:
     """Answers 202 until the run's coordinator is listening."""
     coordinator = _require_attempt(request.auth, pk).coordinator
@@ -112,26 +97,23 @@ def find_coordinator(request: Any, pk: int) -> Any:
 
 
 @router.put("attempts/{int:pk}/artifacts/{name}", response={204: None})
-def upload_artifact(request: Any, pk: int, name: str, step: Annotated[int, Query(ge=0, lt=2**63)]) -> Any:
+def upload_artifact(request: Any, pk: int, name: str, step: Annotated[int, Query(ge=0, lt=2**63)]) -> None:
     run_id = _require_attempt(request.auth, pk).run_id
     if not artifacts.store(run_id, name, step, request, _live_attempts(request.auth, pk).filter(coordinator=None)):
         raise HttpError(409, _NOT_CURRENT)
-    return Status(204, None)
 
 
 @router.get("attempts/{int:pk}/artifacts/{name}")
 def download_checkpoint(request: Any, pk: int, name: str) -> StreamingHttpResponse:
-    return downloads.stored_file_response(
-        get_object_or_404(artifacts.files_for_resume(_require_attempt(request.auth, pk).run_id), name=name)
-    )
+    files = artifacts.files_for_resume(_require_attempt(request.auth, pk).run_id)
+    return downloads.stored_file_response(get_object_or_404(files, name=name))
 
 
 @router.get("attempts/{int:pk}/initial-weights")
 def download_initial_weights(request: Any, pk: int) -> StreamingHttpResponse:
-    weights = _require_attempt(request.auth, pk).run.experiment.starting_weights
-    if not weights:
-        raise HttpError(404, "init_from: The server does not have the weights that this experiment started from.")
-    return downloads.stored_file_response(weights)
+    if weights := _require_attempt(request.auth, pk).run.experiment.starting_weights:
+        return downloads.stored_file_response(weights)
+    raise HttpError(404, "init_from: The server does not have the weights that this experiment started from.")
 
 
 @router.get("attempts/{int:pk}/code")
@@ -145,48 +127,42 @@ def download_code_to_probe(request: Any, pk: int) -> StreamingHttpResponse:
 
 
 @router.put("probes/{int:pk}/module-snapshot", response={204: None})
-def upload_module_snapshot(request: Any, pk: int) -> Any:
+def upload_module_snapshot(request: Any, pk: int) -> None:
     if not probes.awaited_from(request.auth).filter(pk=pk).exists():
         raise HttpError(409, _NOT_AWAITED)
     code.store(None, request.read(code_snapshots.MAX_PACKED_BYTES))
-    return Status(204, None)
 
 
 @router.put("environments", response={204: None})
-def report_environments(request: Any, environments: EnvironmentCatalogue) -> Any:
+def report_environments(request: Any, environments: protocol.EnvironmentCatalogue) -> None:
     probes.record_environments(request.auth, environments)
     broker.wake_controller()
-    return Status(204, None)
 
 
 @router.put("probes/{int:pk}", response={204: None})
-def answer_probe(request: Any, pk: int, answer: ProbeAnswer) -> Any:
+def answer_probe(request: Any, pk: int, answer: protocol.ProbeAnswer) -> None:
     if not probes.record_answer(request.auth, pk, answer):
         raise HttpError(409, _NOT_AWAITED)
-    return Status(204, None)
 
 
 @router.get("profiles/{int:pk}/code")
 def download_code_to_profile(request: Any, pk: int) -> StreamingHttpResponse:
-    return _code_response(
-        request.auth, get_object_or_404(DeviceProfile, pk=pk, device__host=request.auth, answer__isnull=True).code_id
-    )
+    profile = get_object_or_404(DeviceProfile, pk=pk, device__host=request.auth, answer__isnull=True)
+    return _code_response(request.auth, profile.code_id)
 
 
 @router.put("profiles/{int:pk}", response={204: None})
-def report_profile(request: Any, pk: int, answer: protocol.ProfileAnswer) -> Any:
+def report_profile(request: Any, pk: int, answer: protocol.ProfileAnswer) -> None:
     profile = DeviceProfile.objects.filter(pk=pk, device__in=request.auth.devices.all())
     if not profile.update(answer=answer.model_dump(mode="json")):
         raise HttpError(409, _NOT_AWAITED)
     broker.wake_controller()
-    return Status(204, None)
 
 
 @router.put("link-benchmarks/{int:pk}", response={204: None})
-def report_link_benchmark(request: Any, pk: int, answer: LinkBenchmarkAnswer) -> Any:
+def report_link_benchmark(request: Any, pk: int, answer: protocol.LinkBenchmarkAnswer) -> None:
     if not link_benchmarks.record_answer(request.auth, pk, answer):
         raise HttpError(409, _NOT_AWAITED)
-    return Status(204, None)
 
 
 @router.get("recordings/{int:pk}/policy")
@@ -201,18 +177,16 @@ def download_code_to_record(request: Any, pk: int) -> StreamingHttpResponse:
 
 
 @router.put("recordings/{int:pk}/video", response={204: None})
-def upload_video(request: Any, pk: int) -> Any:
+def upload_video(request: Any, pk: int) -> None:
     if not recordings.store_video(request.auth, pk, request):
         raise HttpError(409, _NOT_AWAITED)
-    return Status(204, None)
 
 
 @router.put("recordings/{int:pk}", response={204: None})
-def report_recording(request: Any, pk: int, outcome: RecordAnswer) -> Any:
+def report_recording(request: Any, pk: int, outcome: protocol.RecordAnswer) -> None:
     if not recordings.store_outcome(request.auth, pk, outcome):
         raise HttpError(409, _NOT_AWAITED)
     broker.wake_controller()  # A pipeline may be waiting for it.
-    return Status(204, None)
 
 
 def _require_protocol(request: HttpRequest) -> None:

@@ -128,16 +128,14 @@ def drain_device(request: Any, pk: int, drain: DrainRequest) -> Any:
 
 
 @router.post("devices/{int:pk}/benchmark", response={202: None})
-def benchmark_device(request: Any, pk: int) -> Any:
+def benchmark_device(request: Any, pk: int) -> None:
     services.benchmark(get_object_or_404(Device, pk=pk), request.auth)
-    return Status(202, None)
 
 
 @router.delete("devices/{int:pk}", response={204: None})
 @transaction.atomic
-def remove_device(request: Any, pk: int) -> Any:
+def remove_device(request: Any, pk: int) -> None:
     services.remove(get_object_or_404(Device, pk=pk), request.auth)
-    return Status(204, None)
 
 
 @router.get("hosts", response=list[HostOut])
@@ -158,21 +156,18 @@ def invite_host(request: Any, reusable: bool = False, host: int | None = None) -
 
 
 @router.post("hosts/{int:pk}/drain", response={204: None})
-def drain_host(request: Any, pk: int, drain: DrainRequest) -> Any:
+def drain_host(request: Any, pk: int, drain: DrainRequest) -> None:
     services.drain(get_object_or_404(Host, pk=pk), drain.runs == "move", request.auth)
-    return Status(204, None)
 
 
 @router.post("hosts/{int:pk}/revoke", response={204: None})
-def revoke_host(request: Any, pk: int) -> Any:
+def revoke_host(request: Any, pk: int) -> None:
     services.revoke(get_object_or_404(Host, pk=pk), request.auth)
-    return Status(204, None)
 
 
 @router.delete("hosts/{int:pk}", response={204: None})
-def remove_host(request: Any, pk: int) -> Any:
+def remove_host(request: Any, pk: int) -> None:
     services.remove(get_object_or_404(Host, pk=pk), request.auth)
-    return Status(204, None)
 
 
 def _devices() -> QuerySet[Device]:

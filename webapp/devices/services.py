@@ -1,7 +1,7 @@
 """What an operator does to hosts and devices."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator
 from functools import partial
 
 from django.db import transaction
@@ -35,7 +35,7 @@ def set_labels(device: Device, labels: Iterable[str], by: User) -> None:
         if not re.fullmatch(r"[\w.:=-]{1,40}", label):
             raise BadInput.at("labels", f"{shorten(label)} must be 1 to 40 letters, digits or any of _ . : = -")
     if distinct != device.labels:
-        _update_devices([device], by, f"labelled {device} {', '.join(distinct) or 'with nothing'}", labels=distinct)
+        _update_devices(device, by, f"labelled {device} {', '.join(distinct) or 'with nothing'}", labels=distinct)
 
 
 @transaction.atomic
@@ -46,36 +46,29 @@ def set_rated_watts(device: Device, watts: float | None, by: User) -> None:
         raise BadInput.at("rated_watts", f"Must be a number of watts, above 0 and up to {MAX_WATTS:,}.")
     if watts != device.rated_watts:
         action = f"rated {device} at {watts:g} W" if watts else f"cleared the power rating of {device}"
-        _update_devices([device], by, action, rated_watts=watts)
+        _update_devices(device, by, action, rated_watts=watts)
 
 
 @transaction.atomic
 def enable(target: Device | Host, by: User) -> None:
     """Enabling also ends a drain and a quarantine."""
-    _update_devices(
-        _devices_of(target), by, f"enabled {target}", enabled=True, draining=False, quarantine="", failed_experiments=[]
-    )
+    _update_devices(target, by, f"enabled {target}", enabled=True, draining=False, quarantine="", failed_experiments=[])
 
 
 @transaction.atomic
 def disable(target: Device | Host, by: User) -> None:
     """A disabled device finishes its runs and takes no more."""
-    _update_devices(_devices_of(target), by, f"disabled {target}", enabled=False, draining=False)
+    _update_devices(target, by, f"disabled {target}", enabled=False, draining=False)
 
 
 @transaction.atomic
 def drain(target: Device | Host, move: bool, by: User) -> None:
     """A draining device takes no more runs. With `move`, its runs save a checkpoint and go back to the queue."""
-    devices = _devices_of(target)
-    _update_devices(
-        devices, by, f"drained {target}, {'moving its runs' if move else 'letting its runs finish'}", draining=True
-    )
-    if not move:
-        return
-    for attempt in Attempt.objects.filter(device__in=devices, ended=None):
-        lifecycle.interrupt(
-            attempt.run_id, State.QUEUED, _interruption_reason(attempt, devices, f"{by} drained {target}.")
-        )
+    manner = "moving its runs" if move else "letting its runs finish"
+    _update_devices(target, by, f"drained {target}, {manner}", draining=True)
+    if move:
+        for attempt, reason in _attempts_to_interrupt(target, f"{by} drained {target}."):
+            lifecycle.interrupt(attempt.run_id, State.QUEUED, reason)
 
 
 @transaction.atomic
@@ -85,8 +78,8 @@ def benchmark(device: Device, by: User) -> None:
         raise Conflict(f"{device} is offline.")
     if device.attempts.filter(ended=None).exists():
         raise Conflict(f"{device} has runs, which would spoil the figures. Drain it first.")
-    _update_devices([device], by, f"benchmarked {device}", benchmark_requested=timezone.now())
-    transaction.on_commit(partial(broker.send, device.host.key, protocol.BENCHMARK, device.key))
+    _update_devices(device, by, f"benchmarked {device}", benchmark_requested=timezone.now())
+    broker.send_on_commit(device.host.key, protocol.BENCHMARK, device.key)
 
 
 @transaction.atomic
@@ -103,8 +96,8 @@ def remove(target: Device | Host, by: User) -> None:
         _revoke_access(target, f"{by} removed {target}.")
     elif target.present:
         raise Conflict(f"Its worker still offers {target}. Disable it, or restart that worker with --gpus.")
-    for attempt in Attempt.objects.filter(device__in=_devices_of(target), ended=None):
-        lifecycle.revoke_attempt(attempt, _interruption_reason(attempt, _devices_of(target), f"{by} removed {target}."))
+    for attempt, reason in _attempts_to_interrupt(target, f"{by} removed {target}."):
+        lifecycle.revoke_attempt(attempt, reason)
     audit.record(by, f"removed {target}")
     target.delete()
 
@@ -117,32 +110,32 @@ def remove_temporary_host(host: Host) -> None:
     host.delete()
 
 
-def _revoke_access(host: Host, reason: str) -> None:
+def _revoke_access(host: Host, cause: str) -> None:
     if host.is_local and host.online:
         raise Conflict(f"{host} is the server's own worker, which would join again. Drain it instead.")
     Host.objects.filter(pk=host.pk).update(revoked=True, revoked_at=timezone.now())
-    for attempt in Attempt.objects.filter(device__host=host, ended=None):
-        lifecycle.revoke_attempt(attempt, _interruption_reason(attempt, _devices_of(host), reason))
+    for attempt, reason in _attempts_to_interrupt(host, cause):
+        lifecycle.revoke_attempt(attempt, reason)
     transaction.on_commit(partial(broker.revoke, host.key))
 
 
-def _interruption_reason(attempt: Attempt, leaving: Sequence[Device], cause: str) -> str:
-    """A run is not said to have moved if its placement allows it nowhere else."""
-    pins = pins_in(attempt.run.experiment.document.get("placement", "auto"))
-    leaving_ids = {device.pk for device in leaving}
-    remaining = (
-        [device for device in devices_in(selectors.read_hosts()) if device.id not in leaving_ids] if pins else []
-    )
-    can_move = all(any(matches_pin(device, pin) for device in remaining) for pin in pins)
-    return f"Moved: {cause}" if can_move else f"Interrupted: {cause}"
+def _attempts_to_interrupt(target: Device | Host, cause: str) -> Iterator[tuple[Attempt, str]]:
+    """Yields each live attempt with its reason. A run is not said to have moved if its pins allow it nowhere else."""
+    leaving = _device_ids(target)
+    for attempt in Attempt.objects.filter(device__in=leaving, ended=None):
+        pins = pins_in(attempt.run.experiment.document.get("placement", "auto"))
+        others = [device for device in devices_in(selectors.read_hosts()) if device.id not in leaving] if pins else []
+        can_move = all(any(matches_pin(device, pin) for device in others) for pin in pins)
+        yield attempt, f"Moved: {cause}" if can_move else f"Interrupted: {cause}"
 
 
-def _devices_of(target: Device | Host) -> list[Device]:
-    return list(target.devices.all()) if isinstance(target, Host) else [target]
+def _device_ids(target: Device | Host) -> list[int]:
+    return [device.pk for device in target.devices.all()] if isinstance(target, Host) else [target.pk]
 
 
-def _update_devices(devices: Sequence[Device], by: User, action: str, **fields: object) -> None:
+def _update_devices(target: Device | Host, by: User, action: str, **fields: object) -> None:
+    """`action` goes into the audit log."""
     access.require_operator(by)
-    Device.objects.filter(pk__in=[device.pk for device in devices]).update(**fields)
+    Device.objects.filter(pk__in=_device_ids(target)).update(**fields)
     audit.record(by, action)
     transaction.on_commit(broker.wake_controller)

@@ -123,9 +123,8 @@ def _hosts_context(request: HttpRequest) -> dict[str, Any]:
         span = "hour"
     search = request.GET.get("host", "").replace("\0", "").strip()[:80]
     hosts = Host.objects.defer("schemas", "environments")
-    page = Paginator(hosts.filter(name__icontains=search).prefetch_related("devices"), HOSTS_PER_PAGE).get_page(
-        request.GET.get("page")
-    )
+    matching = hosts.filter(name__icontains=search).prefetch_related("devices")
+    page = Paginator(matching, HOSTS_PER_PAGE).get_page(request.GET.get("page"))
     online = [host.pk for host in hosts.only("last_seen", "has_left", "revoked") if host.online]
     offered = list(Device.objects.filter(host__in=online, present=True).order_by().values_list("kind", "cores"))
     usage = [sum(column) for column in zip(ProjectUsage(), *usage_by_project().values(), strict=True)]

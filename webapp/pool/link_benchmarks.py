@@ -1,7 +1,6 @@
 """Measures the latency and bandwidth between hosts. One host listens, and the other then dials it and measures."""
 
 from datetime import timedelta
-from functools import partial
 
 from django.db import transaction
 from django.db.models import Q
@@ -30,9 +29,8 @@ def request_missing(host_ids: list[int]) -> None:
 
 
 def is_any_awaited() -> bool:
-    return LinkBenchmark.objects.filter(
-        speed__isnull=True, error="", requested__gt=timezone.now() - _AWAITED_FOR
-    ).exists()
+    unanswered = LinkBenchmark.objects.filter(speed__isnull=True, error="")
+    return unanswered.filter(requested__gt=timezone.now() - _AWAITED_FOR).exists()
 
 
 @transaction.atomic
@@ -61,4 +59,4 @@ def delete_stale() -> None:
 
 def _send_request(benchmark: LinkBenchmark, host: Host, endpoint: Endpoint | None = None) -> None:
     request = LinkBenchmarkRequest(secret=benchmark.secret, endpoint=endpoint)
-    transaction.on_commit(partial(broker.send, host.key, protocol.BENCHMARK_LINK, benchmark.pk, request.model_dump()))
+    broker.send_on_commit(host.key, protocol.BENCHMARK_LINK, benchmark.pk, request.model_dump())

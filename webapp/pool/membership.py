@@ -83,15 +83,14 @@ def join(token: str, hostname: str, previous_token: str = "") -> Credentials | N
     rights = _read_token(token)
     if rights is None:
         return None
-    revoked = Host.objects.filter(revoked=True)
+    now, revoked = timezone.now(), Host.objects.filter(revoked=True)
     host = revoked.filter(Q(key=rights.host_key) if rights.host_key else Q(token_digest=digest(previous_token))).first()
     # A signature's time is in whole seconds.
     if host and host.revoked_at and rights.made < host.revoked_at.replace(microsecond=0):
         raise Conflict(f"{host} was revoked after this token was made. Copy a new line from the Devices page.")
     if rights.is_single_use and rights.author:
-        Invitation.objects.create(
-            digest=digest(token), expires=timezone.now() + SINGLE_USE_LIFETIME, author=rights.author, spent=True
-        )
+        expires = now + SINGLE_USE_LIFETIME
+        Invitation.objects.create(digest=digest(token), expires=expires, author=rights.author, spent=True)
     credentials = Credentials(
         host=f"h{secrets.token_hex(6)}", token=secrets.token_hex(32), redis_password=secrets.token_hex(32)
     )
@@ -102,9 +101,7 @@ def join(token: str, hostname: str, previous_token: str = "") -> Credentials | N
         "is_local": rights.author is None,
     }
     if host:
-        revoked.filter(pk=host.pk).update(
-            **fields, revoked=False, revoked_at=None, joined=timezone.now(), last_seen=None
-        )
+        revoked.filter(pk=host.pk).update(**fields, revoked=False, revoked_at=None, joined=now, last_seen=None)
         audit.record(rights.author or audit.SYSTEM, f"let the revoked host {host} rejoin")
     else:
         host = Host.objects.create(name=_unused_name(hostname), **fields)
@@ -136,11 +133,8 @@ def register(host: Host, catalogue: HostCatalogue) -> RegistrationAnswer:
         for device in catalogue.devices:
             observed = device.model_dump(mode="json", include={"kind", "cores", "memory", "drivers", "board"})
             observed["fingerprint"] = digest(repr((device.name, sorted(device.drivers.items()), catalogue.code_digest)))
-            Device.objects.update_or_create(
-                host=host,
-                key=device.key,
-                defaults={**observed, "model": device.name, "backend_errors": device.problems, "present": True},
-            )
+            observed |= {"model": device.name, "backend_errors": device.problems, "present": True}
+            Device.objects.update_or_create(host=host, key=device.key, defaults=observed)
     broker.wake_controller()
     installation = settings.INSTALLATION
     return RegistrationAnswer(
@@ -169,7 +163,7 @@ def _signer(author: User) -> signing.TimestampSigner:
 
 
 def _read_token(token: str) -> _TokenRights | None:
-    if _is_local(token):
+    if secrets.compare_digest(digest(token), digest(settings.INSTALLATION.local_join_token)):
         return _TokenRights(None, timezone.now())
     if Invitation.objects.filter(digest=digest(token)).exists():
         stored = open_invitations().filter(digest=digest(token)).first()
@@ -186,8 +180,3 @@ def _read_token(token: str) -> _TokenRights | None:
         return None  # That host has rejoined under a new key, or was removed.
     made = datetime.fromtimestamp(signing.b62_decode(parts["made"]), UTC)
     return _TokenRights(author, made, is_single_use=True, host_key=parts["host"] or "")
-
-
-def _is_local(token: str) -> bool:
-    """The worker that runs beside the server has a permanent token."""
-    return secrets.compare_digest(digest(token), digest(settings.INSTALLATION.local_join_token))

@@ -37,14 +37,11 @@ class HostCapacity:
     def reserve(self, resources: Resources, devices: Sequence[int]) -> None:
         self.cores -= resources.cores
         self.memory -= resources.memory
-        if not resources.accelerator_count:
-            return
-        for device in devices:
-            if device in self.accelerators:
-                share, memory = self.accelerators[device]
-                self.accelerators[device] = AcceleratorCapacity(
-                    share - resources.share, memory - resources.accelerator_memory
-                )
+        if resources.accelerator_count:
+            free = self.accelerators
+            for device in free.keys() & devices:
+                share, memory = free[device]
+                free[device] = AcceleratorCapacity(share - resources.share, memory - resources.accelerator_memory)
 
     def release(self, resources: Resources, devices: Sequence[int]) -> None:
         self.reserve(resources.negated, devices)
@@ -55,22 +52,11 @@ class HostCapacity:
             return None
         if not resources.accelerator_count:
             return tuple(devices)
-        free = self.accelerators
-        fitting = [
-            device
-            for device in devices
-            if free[device].share >= resources.share and free[device].memory >= resources.accelerator_memory
-        ]
+        free, share, memory = self.accelerators, resources.share, resources.accelerator_memory
+        fitting = [device for device in devices if free[device].share >= share and free[device].memory >= memory]
         if len(fitting) < resources.accelerator_count:
             return None
         return tuple(sorted(fitting, key=free.__getitem__)[: resources.accelerator_count])
-
-
-class HostRequest(NamedTuple):
-    """The sum of a split run's requests on one host. If a device lacks capacity, the request names that one."""
-
-    request: ResourceRequest
-    fits: bool
 
 
 class CapacityArrays(NamedTuple):
@@ -78,13 +64,13 @@ class CapacityArrays(NamedTuple):
 
     cores: NDArray[np.int64]
     memory: NDArray[np.int64]
-    largest_share: NDArray[np.int64]
+    largest_share: NDArray[np.int64]  # of any one accelerator
     total_share: NDArray[np.int64]
 
 
 class _UsableDevices(NamedTuple):
     by_host: dict[int, list[int]]
-    counts: NDArray[np.int64]
+    counts: NDArray[np.int64]  # for each host
 
 
 class FreeCapacity:
@@ -100,7 +86,7 @@ class FreeCapacity:
         self._host_cores = np.array([host.cores for host in hosts], np.int64)
         self._host_memory = np.array([host.cpu.memory for host in hosts], np.int64)
         self._arrays = np.empty((len(CapacityArrays._fields), len(hosts)), np.int64)
-        self._changed_hosts = set(range(len(hosts)))
+        self._changed_hosts = set(range(len(hosts)))  # Their columns of `_arrays` are out of date.
         self._available = {
             device.id: (index, device.kind)
             for index, host in enumerate(hosts)
@@ -112,6 +98,7 @@ class FreeCapacity:
 
     @classmethod
     def after(cls, hosts: Sequence[PoolHost], allocations: Iterable[Allocation]) -> "FreeCapacity":
+        """Returns what the allocations leave free."""
         capacity = cls(hosts)
         for allocation in allocations:
             capacity.reserve(allocation.resources, allocation.grant)
@@ -126,26 +113,28 @@ class FreeCapacity:
             self.per_host[index].reserve(resources, grant.devices)
             self._changed_hosts.add(index)
 
-    def grants_for(self, requests: Iterable[ResourceRequest]) -> list[Grant]:
-        """Each request must name one device."""
-        return [Grant(self._device_hosts[device], (device,)) for request in requests for device in request.devices]
+    def grant_for(self, request: ResourceRequest) -> Grant:
+        """The request must name one device, as those of a placement's roles do."""
+        (device,) = request.devices
+        return Grant(self._device_hosts[device], (device,))
 
     def fits(self, requests: Sequence[ResourceRequest]) -> bool:
-        return all(host_request.fits for host_request in self.sum_by_host(requests))
+        return all(map(self._fits_on_its_device, self.sum_by_host(requests)))
 
-    def sum_by_host(self, requests: Sequence[ResourceRequest]) -> Iterator[HostRequest]:
-        by_host = defaultdict(list)
-        for request, grant in zip(requests, self.grants_for(requests), strict=True):
-            by_host[grant.host].append(request)
-        for host_id, on_host in by_host.items():
+    def sum_by_host(self, requests: Sequence[ResourceRequest]) -> list[ResourceRequest]:
+        """Sums a split run's requests on each host. Sums that do not fit come first, and name the full device."""
+        by_host, sums = defaultdict(list), []
+        for request in requests:
+            by_host[self.grant_for(request).host].append(request)
+        for on_host in by_host.values():
             total = Resources.combine(request.resources for request in on_host)
-            sums = []
+            by_device = []
             for devices in dict.fromkeys(request.devices for request in on_host):
                 resources = Resources.combine(request.resources for request in on_host if request.devices == devices)
-                resources = resources._replace(cores=total.cores, memory=total.memory)
-                fits = bool(self.on_host(host_id).choose_devices(resources, list(devices)))
-                sums.append(HostRequest(ResourceRequest(resources, devices), fits))
-            yield max(sums, key=lambda total: (not total.fits, total.request.resources.accelerator_count))
+                by_device.append(ResourceRequest(resources._replace(cores=total.cores, memory=total.memory), devices))
+            by_device.sort(key=lambda request: -request.resources.accelerator_count)
+            sums.append(min(by_device, key=self._fits_on_its_device))
+        return sorted(sums, key=self._fits_on_its_device)
 
     def pool_totals(self) -> ResourceTotals:
         """Returns the size of the part of the pool that takes runs."""
@@ -185,6 +174,10 @@ class FreeCapacity:
             index = next(candidates, None)
         self._searches[request] = None, candidates
         return None
+
+    def _fits_on_its_device(self, request: ResourceRequest) -> bool:
+        grant = self.grant_for(request)
+        return bool(self.on_host(grant.host).choose_devices(request.resources, grant.devices))
 
     def _rank_hosts(self, request: ResourceRequest) -> Iterator[int]:
         """Yields preferred hosts first, then those that strand the fewest accelerators, then the fullest."""

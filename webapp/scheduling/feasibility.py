@@ -19,6 +19,7 @@ _ROLLOUT_COPIES = 4  # These exist while a checkpoint is written or read.
 _DEFAULT_GPU_SHARE = 0.25
 _NO_REQUIREMENT = BitstreamRequirement()
 NO_BOARD = "No host that could take this run has an FPGA. To try the emulator, start a worker with --fpga-emulator."
+# `find_devices` returns this very object for a spec that only a split run can satisfy.
 MUST_SPLIT = Problem("placement", "No one device that has its environment meets the whole placement.")
 
 
@@ -59,13 +60,13 @@ def estimate_memory(spec: Spec, footprint: MemoryFootprint, kind: str) -> int:
     memory = _PROCESS_BYTES + spec.env_processes * ENV_PROCESS_BYTES
     if kind != "cpu":
         memory += DRIVER_BYTES
-    copies = _REPLAY_COPIES if "buffer_size" in spec.hyperparameters else _ROLLOUT_COPIES
+    copies = _REPLAY_COPIES if spec.is_off_policy else _ROLLOUT_COPIES
     # Rounding gives similar runs equal requests, which share one search for a host.
     return memory + round(copies * footprint.replay + 2 * footprint.working, -8)
 
 
 def resources_on(kind: str, cores: int, memory: int, accelerator_bytes: int, spec: Spec | None) -> Resources:
-    """Returns a role's resources on a device of that kind. Pass `spec` for a learner, which its GPU figures are for."""
+    """Returns a role's resources on a device of that kind. Only a learner has `spec`, whose GPU figures then apply."""
     if kind == "cpu":
         return Resources(cores, memory)
     share, accelerator_memory = (spec.resources.gpu, spec.resources.gpu_memory) if spec else (None, None)
@@ -122,7 +123,7 @@ class FeasibilityChecker:
             backend = "torch"
         key = (software, repr(spec.pins), spec.needs_gpu, backend, requirement)
         if key not in self._answers:
-            self._answers[key] = self._filter_devices(software, spec.pins, spec.needs_gpu, backend, requirement)
+            self._answers[key] = self._filter_devices(spec, software, backend, requirement)
         return self._answers[key]
 
     def _find_environment(
@@ -142,20 +143,15 @@ class FeasibilityChecker:
         return found or Problem("env", f"No worker has {env}.")
 
     def _filter_devices(
-        self,
-        software: frozenset[HostSoftware],
-        pins: list[Pin],
-        needs_gpu: bool,
-        backend: str,
-        requirement: BitstreamRequirement,
+        self, spec: Spec, software: frozenset[HostSoftware], backend: str, requirement: BitstreamRequirement
     ) -> FeasibleDevices | Problem:
         devices = [device for host in self._hosts if host.software in software for device in host.devices]
-        if pins:
+        if pins := spec.pins:
             devices = [device for device in devices if all(matches_pin(device, pin) for pin in pins)]
             if not devices:
                 reason = explain_unmatched_pin([device for host in self._hosts for device in host.devices], pins)
                 return Problem("placement", reason) if reason else MUST_SPLIT
-        if needs_gpu:
+        if spec.needs_gpu:
             devices = [device for device in devices if device.kind == "gpu"]
             if not devices:
                 reason = "No GPU could take this run. gpu, gpu_memory and precision: tf32 each need one."
@@ -178,7 +174,7 @@ class FeasibilityChecker:
         return NO_BOARD
 
     def _choose_kind(self, devices: list[PoolDevice], requirement: BitstreamRequirement) -> FeasibleDevices:
-        """One step for each launch suits a CPU better than an accelerator, and the kernel better than torch."""
+        """Prefers CPUs, which suit a loop that launches once for each step, and then OpenCL to torch."""
         available = [device for device in devices if not device.unavailable_reason] or devices
         kind = min({device.kind for device in available}, key=("cpu", "gpu", "fpga").index)
         devices = [device for device in devices if device.kind == kind]

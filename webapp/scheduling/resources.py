@@ -41,9 +41,8 @@ class Resources(NamedTuple):
 
     @property
     def negated(self) -> "Resources":
-        return Resources(
-            -self.cores, -self.memory, self.kind, self.accelerator_count, -self.share, -self.accelerator_memory
-        )
+        cores, memory, kind, accelerator_count, share, accelerator_memory = self
+        return Resources(-cores, -memory, kind, accelerator_count, -share, -accelerator_memory)
 
     @staticmethod
     def combine(parts: Iterable["Resources"]) -> "Resources":

@@ -1,10 +1,10 @@
 """The messages that say why a run is not starting."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from triga.core.units import format_size
 from triga.webapp.scheduling.capacity import FreeCapacity, HostCapacity
-from triga.webapp.scheduling.resources import MILLI, ProjectLimits, ResourceRequest, Resources
+from triga.webapp.scheduling.resources import MILLI, PoolDevice, ProjectLimits, ResourceRequest, Resources
 
 # For each reason that a device is unavailable, the change that a run waits for. The first that applies is shown.
 _AWAITED_CHANGES = {
@@ -42,16 +42,10 @@ def explain_over_quota(resources: Resources, project: ProjectLimits) -> str:
 def explain_too_large(request: ResourceRequest, capacity: FreeCapacity) -> str:
     """Returns an empty string if a feasible host could hold the request when it is idle and available."""
     resources = request.resources
-    for host in capacity.hosts:
-        is_feasible = any(device.id in request.devices for device in host.devices)
-        if not is_feasible or host.cores < resources.cores or host.cpu.memory < resources.memory:
-            continue
-        accelerators = sum(
-            device.id in request.devices and device.memory + device.memory_of_others >= resources.accelerator_memory
-            for device in host.accelerators
-        )
+    for devices in _feasible_devices_by_host(request, capacity):
+        with_memory = sum(device.memory + device.memory_of_others >= resources.accelerator_memory for device in devices)
         # The shares of a split run's roles can add up to more than the accelerator that they are all on.
-        if accelerators >= resources.accelerator_count and resources.share <= MILLI:
+        if devices and with_memory >= resources.accelerator_count and resources.share <= MILLI:
             return ""
     return f"It can never start: it needs {describe_resources(resources)}, and no host that suits it offers so much."
 
@@ -67,10 +61,8 @@ def explain_unschedulable(request: ResourceRequest, project: ProjectLimits, capa
             return ""
     if reason := explain_too_large(request, capacity):
         return reason
-    hosts = [host for host in capacity.hosts if host.cores >= resources.cores and host.cpu.memory >= resources.memory]
-    devices = [device for host in hosts for device in host.devices if device.id in request.devices]
-    occupied = [device.name for device in devices if device.memory_of_others and not device.unavailable_reason]
-    if occupied:
+    devices = [device for on_host in _feasible_devices_by_host(request, capacity) for device in on_host]
+    if occupied := [device.name for device in devices if device.memory_of_others and not device.unavailable_reason]:
         return f"Waiting for programs outside the pool to free memory on {_join_names(occupied, len(occupied))}."
     reasons = {device.unavailable_reason for device in devices}
     reason = next(reason for reason in _AWAITED_CHANGES if reason in reasons)
@@ -82,6 +74,13 @@ def explain_no_capacity(request: ResourceRequest, capacity: FreeCapacity) -> str
     indices = capacity.large_enough(request).nonzero()[0]
     names = [capacity.hosts[index].name for index in indices[:_MAX_NAMES]]
     return f"Waiting for {describe_resources(request.resources)} on {_join_names(names, len(indices))}."
+
+
+def _feasible_devices_by_host(request: ResourceRequest, capacity: FreeCapacity) -> Iterator[list[PoolDevice]]:
+    """Skips the hosts that have too few cores or too little memory even when they are idle."""
+    for host in capacity.hosts:
+        if host.cores >= request.resources.cores and host.cpu.memory >= request.resources.memory:
+            yield [device for device in host.devices if device.id in request.devices]
 
 
 def _join_names(names: Sequence[str], total: int) -> str:

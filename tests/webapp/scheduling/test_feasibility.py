@@ -3,7 +3,7 @@ import pytest
 from tests.webapp.scheduling.factories import GB, PROJECTS, host
 from triga.core.spec import parse_spec
 from triga.webapp.scheduling.fair_share.scheduler import schedule_fair_share
-from triga.webapp.scheduling.feasibility import FeasibilityChecker, MemoryFootprint
+from triga.webapp.scheduling.feasibility import FeasibilityChecker, MemoryFootprint, estimate_memory
 from triga.webapp.scheduling.jobs import PendingJob, SchedulerInput
 
 POOL = [host(1, backends=["torch"], gpus=1, labels=["big"]), host(2)]
@@ -73,3 +73,10 @@ def test_an_estimate_shrinks_to_a_small_host_that_is_online_unless_that_would_be
 
 def test_a_device_on_which_nothing_works_is_said_to_be_so():
     assert "has a back end that works" in find_devices({}, pool=[host(1, backends=[])]).message
+
+
+@pytest.mark.parametrize(("algorithm", "copies"), [("dqn", 2), ("ppo", 4)])
+def test_an_estimate_has_two_copies_of_a_replay_and_four_of_a_rollout(algorithm, copies):
+    spec = parsed({"algorithm": algorithm})
+    assert spec.is_off_policy != spec.algorithm_entry.traits.is_on_policy
+    assert estimate_memory(spec, MemoryFootprint(GB), "cpu") == (1.5 + copies) * GB

@@ -21,9 +21,8 @@ _WAIT_FACTOR = 4  # Reprogramming costs that time now, and again for the jobs wh
 class BitstreamAffinity:
     def __init__(self, capacity: FreeCapacity, pending: Sequence[PendingJob]) -> None:
         self._capacity = capacity
-        self._boards = {
-            device.id: device.board for host in capacity.hosts for device in host.accelerators if device.board
-        }
+        accelerators = (device for host in capacity.hosts for device in host.accelerators)
+        self._boards = {device.id: device.board for device in accelerators if device.board}
         self.jobs = [job for job in pending if job.request.bitstreams and not job.other_requests]
         self._jobs_per_bitstream = Counter(name for job in self.jobs for name in job.request.bitstreams)
         self._priorities: dict[int, set[int]] = defaultdict(set)  # of each project's pending jobs

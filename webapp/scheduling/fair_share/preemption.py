@@ -2,8 +2,9 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -48,12 +49,9 @@ class Preemptor:
             return False
         parts = [job._replace(request=request) for request in host_requests] or [job]
         if is_within_quota:
-            preemptions = []
-            for part in parts:
-                preemption = self._find_cheapest(part)
-                if preemption is None:
-                    return False
-                preemptions.append(preemption)
+            preemptions = list(filter(None, map(self._find_cheapest, parts)))
+            if len(preemptions) < len(parts):
+                return False
             for part, preemption in zip(parts, preemptions, strict=True):
                 self._evict(preemption.victims, part)
                 self._keep_capacity(part, preemption)
@@ -136,6 +134,7 @@ class Preemptor:
 
         own = (allocation for allocation in self._allocations if allocation.project == job.project)
         candidates = sorted((other for other in own if self._reason_to_preempt(job, other)), key=_preemption_cost)
+        # A binary search finds how many of the cheapest candidates are enough.
         count = bisect_left(range(len(candidates) + 1), True, key=lambda count: are_enough(candidates[:count]))
         if count > len(candidates):
             return False
@@ -185,9 +184,7 @@ class Preemptor:
         capacity, resources, shares = self._capacity, job.request.resources, self._shares
         host, project, priority, age_seconds, is_stopping, run, cores, memory, share = self._columns
         job_share = shares.dominant_share(job.project, resources)
-        richer = [
-            other for other in shares.projects if other != job.project and shares.dominant_share(other) > job_share
-        ]
+        richer = [other for other in shares.projects.keys() - {job.project} if shares.dominant_share(other) > job_share]
         is_victim = (is_stopping > 0) | ((project == job.project) & (priority < job.priority))
         is_victim |= np.isin(project, richer) & (age_seconds >= _MIN_RUN_SECONDS)
         is_victim[self._overtakers.get(job.run, [])] = True
@@ -224,25 +221,17 @@ class Preemptor:
 
     @cached_property
     def _by_host(self) -> dict[int, list[Allocation]]:
-        by_host = defaultdict(list)
-        for allocation in sorted(self._allocations, key=_preemption_cost):
-            by_host[self._host_of(allocation)].append(allocation)
-        return by_host
+        return _group_by(sorted(self._allocations, key=_preemption_cost), self._host_of)
 
     @cached_property
     def _by_run(self) -> dict[int, list[Allocation]]:
-        by_run = defaultdict(list)
-        for allocation in self._allocations:
-            by_run[allocation.run].append(allocation)
-        return by_run
+        return _group_by(self._allocations, attrgetter("run"))
 
     @cached_property
     def _borrowers(self) -> dict[int, dict[int, list[Allocation]]]:
         """The allocations that hold more than they are guaranteed, by host and run."""
-        borrowers: dict[int, dict[int, list[Allocation]]] = defaultdict(dict)
-        for allocation in sorted((held for held in self._allocations if held.guaranteed), key=_preemption_cost):
-            borrowers[self._host_of(allocation)].setdefault(allocation.run, []).append(allocation)
-        return borrowers
+        borrowing = sorted((held for held in self._allocations if held.guaranteed), key=_preemption_cost)
+        return {host: _group_by(held, attrgetter("run")) for host, held in _group_by(borrowing, self._host_of).items()}
 
     @cached_property
     def _overtakers(self) -> dict[int, list[int]]:
@@ -252,6 +241,13 @@ class Preemptor:
             for run in allocation.grant.overtook:
                 overtakers[run].append(index)
         return overtakers
+
+
+def _group_by(allocations: Sequence[Allocation], key: Callable[[Allocation], int]) -> dict[int, list[Allocation]]:
+    groups = defaultdict(list)
+    for allocation in allocations:
+        groups[key(allocation)].append(allocation)
+    return groups
 
 
 def _preemption_cost(allocation: Allocation) -> tuple[bool, int, float]:

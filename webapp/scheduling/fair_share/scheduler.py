@@ -61,7 +61,7 @@ class _SchedulingPass:
         self._decisions = Decisions(preempt=self._preemptor.preempted)
         self._capacity_before: dict[int, HostCapacity] = {}  # of the hosts on which jobs start
         self._started_in_turn: list[int] = []
-        self._first_blocked: dict[int, PendingJob] = {}  # by project
+        self._first_blocked: dict[int, PendingJob] = {}  # each project's first job that had to wait
         self._blocked_reasons: dict[int, str] = {}  # by run
         self._preempting_runs: list[int] = []
         # Many jobs have equal requests, so these messages are made once for each.
@@ -86,7 +86,10 @@ class _SchedulingPass:
         return self._decisions
 
     def _schedule(self, job: PendingJob, is_in_turn: bool) -> bool:
-        """Starts the job, preempts for it, or finds it unschedulable. Returns False if it is blocked instead."""
+        """Starts the job, preempts for it, or finds it unschedulable. Returns False if it is blocked instead.
+
+        A job is in turn when the fair order has reached it. Only then can other jobs be said to overtake it.
+        """
         capacity, request = self._capacity, job.request
         if job.other_requests:
             return self._schedule_gang(job, is_in_turn)
@@ -106,16 +109,16 @@ class _SchedulingPass:
         total = Resources.combine(request.resources for request in job.requests)
         is_within_quota = self._shares.is_within_quota(job.project, total)
         if is_within_quota and self._capacity.fits(job.requests):
-            self._start(job, self._capacity.grants_for(job.requests), is_in_turn)
+            self._start(job, [self._capacity.grant_for(request) for request in job.requests], is_in_turn)
             return True
         # From here on the job is represented by its request on a host that lacks capacity, if there is one.
-        sums = sorted(self._capacity.sum_by_host(job.requests), key=lambda total: total.fits)
-        requests = [total.request for total in sums]
+        requests = self._capacity.sum_by_host(job.requests)
         return self._preempt_or_wait(job._replace(request=requests[0]), is_in_turn, is_within_quota, requests)
 
     def _preempt_or_wait(
         self, job: PendingJob, is_in_turn: bool, is_within_quota: bool, host_requests: list[ResourceRequest]
     ) -> bool:
+        """Returns False if the job is blocked, as `_schedule` does."""
         request, limits = job.request, self._shares.projects[job.project]
         key = request, job.project
         if key not in self._unschedulable_reasons:

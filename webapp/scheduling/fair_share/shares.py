@@ -20,9 +20,8 @@ class ProjectShares:
             self.add(allocation.project, allocation.resources)
 
     def add(self, project: int, resources: Resources) -> None:
-        held = self._held[project]
         for index, amount in enumerate(resources.totals):
-            held[index] += amount
+            self._held[project][index] += amount
 
     def mark_preempted(self, project: int, resources: Resources) -> None:
         """The resources leave the project's share at once, but count against its quota until the run has stopped."""

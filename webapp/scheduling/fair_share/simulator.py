@@ -65,12 +65,9 @@ class _Simulation:
             self._advance_clock()
             if not self._pending:
                 continue
-            hosts = self._current_hosts()
-            allocations = [
-                span.allocation._replace(age_seconds=self._now - span.start) for span in self._spans.values()
-            ]
+            allocations = [held._replace(age_seconds=self._now - start) for held, start, _ in self._spans.values()]
             pending = [self._with_wait(job) if job.request.bitstreams else job for job in self._pending.values()]
-            state = SchedulerInput(hosts, projects, allocations, pending)
+            state = SchedulerInput(self._current_hosts(), projects, allocations, pending)
             self._apply(scheduler(state), state)
         return self._result
 
@@ -122,16 +119,16 @@ class _Simulation:
         return board.reprogram_seconds
 
     def _current_hosts(self) -> Sequence[PoolHost]:
-        def as_programmed(device: PoolDevice) -> PoolDevice:
-            if not (device.board and device.id in self._programmed):
-                return device
-            bitstream, since = self._programmed[device.id]
-            changes = {"loaded": bitstream, "loaded_seconds": self._now - since}
-            return device._replace(board=device.board.model_copy(update=changes))
-
         if not self._programmed:
             return self._hosts
-        return [host._replace(accelerators=list(map(as_programmed, host.accelerators))) for host in self._hosts]
+        return [host._replace(accelerators=list(map(self._as_programmed, host.accelerators))) for host in self._hosts]
+
+    def _as_programmed(self, device: PoolDevice) -> PoolDevice:
+        if not (device.board and device.id in self._programmed):
+            return device
+        bitstream, since = self._programmed[device.id]
+        changes = {"loaded": bitstream, "loaded_seconds": self._now - since}
+        return device._replace(board=device.board.model_copy(update=changes))
 
     def _add_event(self, time: float, kind: str, run: int = 0) -> None:
         heapq.heappush(self._events, (time, next(self._tie_breaker), kind, run))

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from triga.core.placement_constraints import FUSED, MAX_INSTANCES, Pin
 from triga.webapp.scheduling.feasibility import matches_pin
 from triga.webapp.scheduling.placement.candidates import CandidateTargets
-from triga.webapp.scheduling.placement.memory import REMOTE_ROLE_BYTES
+from triga.webapp.scheduling.placement.resource_requests import REMOTE_ROLE_BYTES
 from triga.webapp.scheduling.placement.throughput_model import ActingTime, acting_time
 from triga.webapp.scheduling.placement.types import Arrangement, ProfiledPool, RoleInstances, Target, Workload
 
@@ -58,11 +58,10 @@ class ArrangementEnumerator:
         find = self._candidates.require if is_required else self._candidates.find
         if not all(find(role, pin) for role in roles for pin in set(self._pins(role))):
             return
+        evaluator_pins = self._pins("evaluator") if "evaluator" in roles else ()
         for learners in self._learner_options():
             coordinator, replay_options = learners[0], list(self._replay_options(learners))
-            evaluator = (
-                self._spread("evaluator", self._pins("evaluator"), coordinator)[0] if "evaluator" in roles else None
-            )
+            evaluator = self._spread("evaluator", evaluator_pins, coordinator)[0] if evaluator_pins else None
             for threads in self._thread_counts(coordinator) if len(learners) == 1 else [1]:
                 actor_options = self._actor_options(coordinator, threads)
                 for index, (shards, sum_trees) in enumerate(replay_options):
@@ -79,7 +78,7 @@ class ArrangementEnumerator:
         return [1, *(count for count in target.costs.speedups if count <= min(target.profiled.cores, self._max_cores))]
 
     def _best(self, targets: list[Target], role: str, count: int = 0) -> list[Target]:
-        """Returns the fastest targets that differ. If the objective is energy, half of them are the most efficient."""
+        """Returns the fastest targets, with identical ones once. For energy, half are the most efficient instead."""
         cost = self._candidates.cost_function(role)
 
         def energy(target: Target) -> float:
@@ -91,9 +90,8 @@ class ArrangementEnumerator:
             enough = len(chosen) + math.ceil((count or self._shortlist) / len(rankings))
             for target in ranking:
                 profiled = target.profiled
-                chosen.setdefault(
-                    (id(target.costs), profiled.cores, profiled.memory >> 30, profiled.rated_watts), target
-                )
+                key = id(target.costs), profiled.cores, profiled.memory // 2**30, profiled.rated_watts
+                chosen.setdefault(key, target)
                 if len(chosen) >= enough:
                     break
         return list(chosen.values())
@@ -136,7 +134,7 @@ class ArrangementEnumerator:
             targets = _without_boards_of(learners, self._candidates.find("replay", constraint.pin))
             local = self._best([target for target in targets if target.host == coordinator.host], "replay")
             anywhere = self._best(targets, "replay", max(1, self._shortlist // 4))
-            distinct = {(target.device.id, target.backend): target for target in (*local, *anywhere)}
+            distinct = {target.key: target for target in (*local, *anywhere)}
             options = [(target,) for target in distinct.values()]
             options += self._sharded_options(targets, coordinator)
         for shards in options:
@@ -164,9 +162,8 @@ class ArrangementEnumerator:
             return []
         fastest, learning = targets[0], self._shapes.updates_per_step * learner.costs.alone.learn
         count = math.ceil(self._candidates.cost_function("replay")(fastest) / max(learning, 1e-9))
-        if count < 2:
-            return []
-        return [(fastest,) * min(count, MAX_INSTANCES["replay"], max(2, int(fastest.profiled.cores)))]
+        shards = (fastest,) * min(count, MAX_INSTANCES["replay"], max(2, int(fastest.profiled.cores)))
+        return [shards] if count > 1 else []
 
     def _sum_tree_options(self, shards: tuple[Target, ...], coordinator: Target) -> list[tuple[Target, ...]]:
         """An empty option leaves each tree inside its shard."""
@@ -188,7 +185,7 @@ class ArrangementEnumerator:
         return options
 
     def _actor_options(self, learner: Target, threads: int) -> list[_Actors]:
-        constraint = self._spec.constraint_for("actor")
+        constraint, costs = self._spec.constraint_for("actor"), learner.costs
         options: list[_Actors] = []
         for first_host in (learner.host, None):  # Fill the learner's host first, or the fastest host.
             if constraint.instance_pins:
@@ -198,18 +195,17 @@ class ArrangementEnumerator:
                 options.append(actors)
             else:
                 targets = self._in_filling_order(constraint.pin, first_host)
-                learning = (
-                    self._shapes.updates_per_step * learner.costs.alone.learn / learner.costs.speedups.get(threads, 1)
-                )
+                learning = self._shapes.updates_per_step * costs.alone.learn / costs.speedups.get(threads, 1)
                 counts = self._actor_counts(targets, learning)
                 options += [self._fill_hosts(targets, count, learner, threads) for count in counts]
-        distinct = {
-            tuple((target.device.id, target.backend, size) for _, target, size in actors): actors for actors in options
-        }
+        distinct = {tuple((target.key, size) for _, target, size in actors): actors for actors in options}
         return list(distinct.values())
 
     def _actor_counts(self, targets: list[Target], learning: float) -> list[int]:
-        """Returns counts around as many as the learner can keep up with, or as the cores can run."""
+        """Returns counts near the most actors that the learner can keep up with, or that the cores can run.
+
+        `learning` is the learner's seconds for each environment step.
+        """
         if not self._workload.may_add_instances:
             return [1]
         wall, cpu = self._acting_time(targets[0])
@@ -249,10 +245,8 @@ class ArrangementEnumerator:
                     return tuple(filled)
         filled = filled or [RoleInstances("actor", targets[0], 0)]
         extra, remainder = divmod(left, len(filled))
-        return tuple(
-            actors._replace(size=actors.size + extra + (1 if index < remainder else 0))
-            for index, actors in enumerate(filled)
-        )
+        extras = [extra + 1] * remainder + [extra] * (len(filled) - remainder)
+        return tuple(actors._replace(size=actors.size + more) for actors, more in zip(filled, extras, strict=True))
 
     def _acting_time(self, target: Target) -> ActingTime:
         wall, cpu = acting_time(target.costs.alone, self._workload)
@@ -260,6 +254,7 @@ class ArrangementEnumerator:
 
 
 def _actor_slots(target: Target, reserved: int = 0) -> int:
+    """Returns how many actors the target has the memory and the share of an accelerator for."""
     by_memory = target.profiled.memory // REMOTE_ROLE_BYTES - reserved
     if target.device.kind == "cpu":
         return by_memory
@@ -267,6 +262,7 @@ def _actor_slots(target: Target, reserved: int = 0) -> int:
 
 
 def _without_boards_of(holders: Sequence[Target], targets: list[Target]) -> list[Target]:
+    """Leaves out the FPGA boards that the holders are on, since a board serves one process."""
     held = {holder.device.id for holder in holders if holder.device.board}
     return [target for target in targets if target.device.id not in held] if held else targets
 

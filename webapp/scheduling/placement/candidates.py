@@ -23,12 +23,11 @@ class CandidateTargets:
         self._found: dict[tuple[str, Pin], list[Target]] = {}
 
     def require(self, role: str, pin: Pin) -> list[Target]:
-        """Is like `find`, but raises BadInput if there is no target."""
-        targets = self.find(role, pin)
-        if not targets:
-            field = f"placement.{role}" if role in self._spec.constraints else "placement"
-            raise BadInput.at(field, self._explain_no_target(role, pin))
-        return targets
+        """Returns what `find` does, but raises BadInput if there is no target."""
+        if targets := self.find(role, pin):
+            return targets
+        field = f"placement.{role}" if role in self._spec.constraints else "placement"
+        raise BadInput.at(field, self._explain_no_target(role, pin))
 
     def find(self, role: str, pin: Pin) -> list[Target]:
         if (role, pin) not in self._found:
@@ -103,8 +102,7 @@ class CandidateTargets:
         pinned, where = self._pinned_devices(role, pin), "any device" if pin == "auto" else describe_pin(pin)
         if not pinned:
             return f"resources asks for a GPU, and the {role} is pinned to {where}."
-        capable = [profiled.device for profiled in pinned if self._targets_on(profiled, role)]
-        if capable:
+        if capable := [profiled.device for profiled in pinned if self._targets_on(profiled, role)]:
             return f"The {role} needs {where}, and {capable[0].name} is {capable[0].unavailable_reason or 'full'}."
         if role in self._spec.fpga_roles and role != "evaluator":
             return f"The {role} cannot go on an FPGA. {self._explain_no_board(role, pinned, where)}"

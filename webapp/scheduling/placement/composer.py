@@ -6,25 +6,17 @@ from typing import Any, NamedTuple
 
 from triga.core.errors import BadInput
 from triga.core.placement_constraints import FUSED
+from triga.webapp.scheduling.placement import types
 from triga.webapp.scheduling.placement.arrangements import SHORTLIST, ArrangementEnumerator
-from triga.webapp.scheduling.placement.memory import allocate_memory
+from triga.webapp.scheduling.placement.resource_requests import allocate_memory
 from triga.webapp.scheduling.placement.throughput_model import Prediction, cores_for_threads, predict_throughput
-from triga.webapp.scheduling.placement.types import (
-    Arrangement,
-    Composition,
-    PlacedRole,
-    Placement,
-    ProfiledDevice,
-    ProfiledPool,
-    RoleInstances,
-    Target,
-    Workload,
-)
 
 # An option that takes more cores or processes must be better by this factor.
 _MEASURED_MARGIN, _ESTIMATED_MARGIN = 1.04, 1.3
 # Rough times to start, most of which is compiling.
 _START_SECONDS, _THREADS_SECONDS, _SPLIT_SECONDS, _TORCH_SECONDS, _PROCESS_SECONDS = 1.0, 5.0, 6.0, 3.0, 0.6
+_NO_MEMORY = "The hosts that it may use lack the memory for so many roles, or for its replay."
+_NO_POWER = "No device that could take this run has a measured or rated power. Rate them on the Devices page."
 
 
 class _Power(NamedTuple):
@@ -35,7 +27,7 @@ class _Power(NamedTuple):
 class _Option(NamedTuple):
     """An arrangement that fits, with its predictions."""
 
-    arrangement: Arrangement
+    arrangement: types.Arrangement
     prediction: Prediction
     memory: list[int]  # for one instance of each of the arrangement's roles
     cores: float
@@ -50,35 +42,33 @@ class _Option(NamedTuple):
 
 class _Process(NamedTuple):
     role: str
-    target: Target
+    target: types.Target
     memory: int
     is_spare: bool = False
 
 
 def compose(
-    workload: Workload,
-    pool: ProfiledPool,
+    workload: types.Workload,
+    pool: types.ProfiledPool,
     max_cores: float = math.inf,
     *,
     prefetch: bool = True,
     shortlist: int = SHORTLIST,
     shown: int = 6,
-) -> Composition:
+) -> types.Composition:
     """Returns up to `shown` placements, best first. Raises BadInput if none meets the spec."""
     options = _predict_options(workload, pool, max_cores, prefetch, shortlist)
     saves_energy = workload.spec.objective == "energy"
     if saves_energy:
         options = [option for option in options if option.power.watts]
         if not options:
-            raise BadInput.at(
-                "objective",
-                "No device that could take this run has a measured or rated power. Rate them on the Devices page.",
-            )
+            raise BadInput.at("objective", _NO_POWER)
 
     def cost(option: _Option, seconds: float) -> float:
         return seconds * option.power.watts if saves_energy else seconds
 
     def is_wasteful(index: int) -> bool:
+        """An option is wasteful if a later one is nearly as good with fewer cores or processes."""
         option = options[index]
         limit = cost(option, option.seconds) * (_MEASURED_MARGIN if option.is_measured else _ESTIMATED_MARGIN)
         return any(
@@ -88,10 +78,10 @@ def compose(
 
     options.sort(key=lambda option: (cost(option, option.prediction.step_seconds), option.cores, option.processes))
     best = next(index for index in range(len(options)) if not is_wasteful(index))
-    return Composition(_distinct(options[best:], workload, shown), _distinct(options[:best], workload, 2))
+    return types.Composition(_distinct(options[best:], workload, shown), _distinct(options[:best], workload, 2))
 
 
-def pins_for_roles(roles: list[PlacedRole]) -> dict[str, Any]:
+def pins_for_roles(roles: list[types.PlacedRole]) -> dict[str, Any]:
     """Returns the value of a spec's `placement` that asks for these roles."""
     pins: dict[str, Any] = {}
     for role in dict.fromkeys(placed.role for placed in roles):
@@ -106,7 +96,7 @@ def pins_for_roles(roles: list[PlacedRole]) -> dict[str, Any]:
 
 
 def _predict_options(
-    workload: Workload, pool: ProfiledPool, max_cores: float, prefetch: bool, shortlist: int
+    workload: types.Workload, pool: types.ProfiledPool, max_cores: float, prefetch: bool, shortlist: int
 ) -> list[_Option]:
     cpus = {profiled.host: profiled for profiled in pool.devices if profiled.device.kind == "cpu"}
     options, has_enough_boards = [], False
@@ -128,18 +118,16 @@ def _predict_options(
     if not has_enough_boards and workload.spec.fpga_roles:
         raise BadInput.at("placement", "One process holds a board, and there are not enough boards for these roles.")
     if not options:
-        raise BadInput.at(
-            "placement", "The hosts that it may use lack the memory for so many roles, or for its replay."
-        )
+        raise BadInput.at("placement", _NO_MEMORY)
     return options
 
 
-def _shares_a_board(roles: list[RoleInstances]) -> bool:
+def _shares_a_board(roles: list[types.RoleInstances]) -> bool:
     on_boards = [instances for instances in roles if instances.target.device.board]
     return len({instances.target.device.id for instances in on_boards}) < sum(instances.size for instances in on_boards)
 
 
-def _start_seconds(arrangement: Arrangement, workload: Workload, cores: float, processes: int) -> float:
+def _start_seconds(arrangement: types.Arrangement, workload: types.Workload, cores: float, processes: int) -> float:
     seconds = _START_SECONDS
     if arrangement.threads > 1:
         seconds += _THREADS_SECONDS
@@ -153,27 +141,27 @@ def _start_seconds(arrangement: Arrangement, workload: Workload, cores: float, p
     )
 
 
-def _total_power(roles: list[RoleInstances], prediction: Prediction, cpus: dict[str, ProfiledDevice]) -> _Power:
-    draws = []
+def _total_power(
+    roles: list[types.RoleInstances], prediction: Prediction, cpus: dict[str, types.ProfiledDevice]
+) -> _Power:
+    powers = []
     for host, cores in prediction.cores.items():
         measured = next((costs.watts for costs in cpus[host].costs.values() if costs.watts), None)
-        draws.append(_Power(cores * (measured or cpus[host].rated_watts or 0), bool(measured)))
+        powers.append(_Power(cores * (measured or cpus[host].rated_watts or 0), bool(measured)))
     accelerators = {target.device.id: target for _, target, _ in roles if target.device.kind != "cpu"}
     for target in accelerators.values():
-        draws.append(_Power(target.costs.watts or target.profiled.rated_watts or 0, bool(target.costs.watts)))
-    if not all(draw.watts for draw in draws):
+        powers.append(_Power(target.costs.watts or target.profiled.rated_watts or 0, bool(target.costs.watts)))
+    if not all(power.watts for power in powers):
         return _Power(0, is_measured=False)
-    return _Power(sum(draw.watts for draw in draws), all(draw.is_measured for draw in draws))
+    return _Power(sum(power.watts for power in powers), all(power.is_measured for power in powers))
 
 
-def _distinct(options: list[_Option], workload: Workload, limit: int) -> list[Placement]:
+def _distinct(options: list[_Option], workload: types.Workload, limit: int) -> list[types.Placement]:
     """Keeps the best of each layout, so that the runners-up differ by more than their number of actors."""
     best: dict[object, _Option] = {}
     for option in options:
         arrangement = option.arrangement
-        targets = tuple(
-            (target.device.id, target.backend) for target in (*arrangement.learners, *arrangement.sum_trees)
-        )
+        targets = tuple(target.key for target in (*arrangement.learners, *arrangement.sum_trees))
         shards = tuple(target.device.id for target in arrangement.replays)
         best.setdefault((targets, arrangement.threads, shards, bool(arrangement.actors)), option)
         if len(best) == limit:
@@ -181,11 +169,11 @@ def _distinct(options: list[_Option], workload: Workload, limit: int) -> list[Pl
     return [_build_placement(option, workload) for option in best.values()]
 
 
-def _build_placement(option: _Option, workload: Workload) -> Placement:
+def _build_placement(option: _Option, workload: types.Workload) -> types.Placement:
     steps_per_second, roles = 1 / option.prediction.step_seconds, _place_roles(option, workload)
     experiences_per_second = steps_per_second * workload.shapes.updates_per_step * workload.shapes.batch
     watts = option.power.watts
-    return Placement(
+    return types.Placement(
         roles=roles,
         steps_per_second=steps_per_second,
         bottleneck=option.prediction.bottleneck,
@@ -200,30 +188,29 @@ def _build_placement(option: _Option, workload: Workload) -> Placement:
     )
 
 
-def _place_roles(option: _Option, workload: Workload) -> list[PlacedRole]:
+def _place_roles(option: _Option, workload: types.Workload) -> list[types.PlacedRole]:
     prediction, processes = option.prediction, []
     for (role, target, size), memory in zip(option.arrangement.list_roles(), option.memory, strict=True):
         processes += [_Process(role, target, memory)] * size
     processes += _spare_actors(processes, prediction, workload)
     per_host, per_role = Counter(process.target.host for process in processes), Counter[str]()
     loads = {**prediction.loads, FUSED: sum(prediction.loads.values()), "sum_tree": prediction.loads.get("replay", 0)}
-    placed: list[PlacedRole] = []
+    placed: list[types.PlacedRole] = []
     for role, target, memory, is_spare in processes:
         per_role[role] += 1
-        placed.append(
-            PlacedRole(
-                role=role,
-                number=per_role[role],
-                device=target.device.name,
-                kind=target.device.kind,
-                backend=target.backend if _fixes_backend(role, target, workload) else "auto",
-                cores=math.floor(1000 * prediction.cores[target.host] / per_host[target.host]) / 1000,
-                threads=1 if placed else option.arrangement.threads,
-                is_spare=is_spare,
-                memory=memory,
-                busy=0 if is_spare else min(1.0, loads.get(role, 0) / prediction.step_seconds),
-            )
+        instance = types.PlacedRole(
+            role=role,
+            number=per_role[role],
+            device=target.device.name,
+            kind=target.device.kind,
+            backend=target.backend if _fixes_backend(role, target, workload) else "auto",
+            cores=math.floor(1000 * prediction.cores[target.host] / per_host[target.host]) / 1000,
+            threads=1 if placed else option.arrangement.threads,  # Only the coordinator has more than one.
+            is_spare=is_spare,
+            memory=memory,
+            busy=0 if is_spare else min(1.0, loads.get(role, 0) / prediction.step_seconds),
         )
+        placed.append(instance)
     for host, cores in prediction.cores.items():  # Each host's first role gets what rounding left over.
         first, *others = (index for index, role in enumerate(placed) if role.host == host)
         rest = sum(placed[index].cores for index in others)
@@ -231,7 +218,7 @@ def _place_roles(option: _Option, workload: Workload) -> list[PlacedRole]:
     return placed
 
 
-def _fixes_backend(role: str, target: Target, workload: Workload) -> bool:
+def _fixes_backend(role: str, target: types.Target, workload: types.Workload) -> bool:
     """Returns whether the placement names the role's back end, or leaves the choice to its runner."""
     spec, profiled = workload.spec, target.profiled
     if role == "evaluator" or (role in ("replay", "sum_tree") and not workload.shapes.is_prioritized):
@@ -242,7 +229,7 @@ def _fixes_backend(role: str, target: Target, workload: Workload) -> bool:
     return required == target.backend or profiled.is_measured or not is_default
 
 
-def _spare_actors(processes: list[_Process], prediction: Prediction, workload: Workload) -> list[_Process]:
+def _spare_actors(processes: list[_Process], prediction: Prediction, workload: types.Workload) -> list[_Process]:
     """Adds parked actors, so that every core of the learner's host could move to acting."""
     if workload.spec.constraint_for("actor").instance_pins or workload.shapes.takes_turns:
         return []

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Collection
+from typing import Self
 
 from triga.core.protocol import BackendCosts, BackendName, Message, ProbeAnswer
 from triga.core.spec import Spec
@@ -32,9 +33,7 @@ class ProbedWorkload(Message):
     render_obstacle: str = ""  # why no video can be recorded
 
     @classmethod
-    def from_probe(
-        cls, spec: Spec, shapes: AlgorithmShapes, answer: ProbeAnswer, code_digest: str = ""
-    ) -> "ProbedWorkload":
+    def from_probe(cls, spec: Spec, shapes: AlgorithmShapes, answer: ProbeAnswer, code_digest: str = "") -> Self:
         settings = spec.hyperparameters if spec.uses_plugins else list(map(spec.hyperparameters.get, _COST_SETTINGS))
         inputs = [spec.env, spec.env_kwargs, spec.wrappers, spec.algorithm, settings, answer.env_digest, code_digest]
         return cls(

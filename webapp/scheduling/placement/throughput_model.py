@@ -43,20 +43,6 @@ class _ActorTimes(NamedTuple):
     round_trip: float  # the least time that the round trips of its orders allow
 
 
-class _ActingCosts(NamedTuple):
-    acting: float
-    learner: float
-    link_stall: float
-    cores_per_actor: float
-
-
-class _ReplayCosts(NamedTuple):
-    sample: float  # for each batch
-    writes: float  # inserts and priority updates
-    learner: float
-    link_stall: float  # the least time that prefetching allows
-
-
 def acting_time(times: PrimitiveTimes, workload: Workload) -> ActingTime:
     spec = workload.spec
     if times.native_step is not None and spec.native_env is not False and not spec.env_processes:
@@ -114,7 +100,7 @@ def _allocate_cores(arrangement: Arrangement, costs: _StepCosts, thread_cores: i
 
 
 class _SplitModel:
-    """The costs of a split run. Each `_add` method adds its roles' CPU and transfer times to the totals."""
+    """The costs of a split run. Each `_add` method adds its roles' loads, CPU and link times to the totals."""
 
     def __init__(self, arrangement: Arrangement, workload: Workload, links: LinkSpeeds) -> None:
         self._arrangement, self._workload, self._links = arrangement, workload, links
@@ -123,30 +109,21 @@ class _SplitModel:
         self._learners_per_device = Counter(target.device.id for target in arrangement.learners)
         self._source_devices = {target.device.id for target in arrangement.data_sources}
         self._cpu_seconds: dict[str, float] = defaultdict(float)
+        self._loads: dict[str, float] = {}
         self._transfer = 0.0
+        self._link_stall = 0.0  # the least time that the links' round trips allow
         replay_size = workload.footprint.replay // shapes.transition_bytes
         self._steps_ahead = work_sizes.max_steps_ahead(workload.spec.steps, replay_size)
         self._coordinator_times = self._learner_times(self._coordinator)
 
     def step_costs(self, prefetch: bool) -> _StepCosts:
-        shapes, updates_per_step = self._shapes, self._shapes.updates_per_step
         update_seconds = self._add_learners()
-        actors = self._add_actors(updates_per_step * update_seconds)
-        loads = {"actor": actors.acting, "learner": updates_per_step * update_seconds + actors.learner}
-        link_stall, without_prefetch = actors.link_stall, 0.0
-        if self._arrangement.replays:
-            replay = self._add_replays(update_seconds)
-            loads["replay"] = updates_per_step * replay.sample + replay.writes
-            loads["learner"] += replay.learner
-            link_stall = max(link_stall, replay.link_stall)
-            if not prefetch:
-                without_prefetch = (
-                    updates_per_step * replay.sample + self._transfer + max(replay.writes, loads["learner"])
-                )
-        loads["link"] = max(self._transfer, link_stall)
-        if shapes.takes_turns:
-            return _StepCosts(sum(loads.values()), loads, self._cpu_seconds, actors.cores_per_actor)
-        return _StepCosts(max(*loads.values(), without_prefetch), loads, self._cpu_seconds)
+        cores_per_actor = self._add_actors(self._shapes.updates_per_step * update_seconds)
+        without_prefetch = self._add_replays(update_seconds) if self._arrangement.replays else 0.0
+        loads = self._loads | {"link": max(self._transfer, self._link_stall)}
+        if self._shapes.takes_turns:
+            return _StepCosts(sum(loads.values()), loads, self._cpu_seconds, cores_per_actor)
+        return _StepCosts(max(*loads.values(), 0.0 if prefetch else without_prefetch), loads, self._cpu_seconds)
 
     def _learner_times(self, target: Target) -> PrimitiveTimes:
         device = target.device.id
@@ -183,7 +160,8 @@ class _SplitModel:
             self._cpu_seconds[target.host] += shapes.updates_per_step * seconds
         return seconds
 
-    def _add_actors(self, learning: float) -> _ActingCosts:
+    def _add_actors(self, learning: float) -> float:
+        """Returns the cores that an actor keeps busy while it acts. `learning` is the time of a step's updates."""
         shapes, total = self._shapes, sum(actors.size for actors in self._arrangement.actors)
         groups = [self._actor_times(actors, total, learning) for actors in self._arrangement.actors]
         rate, learner = sum(group.actors.size / group.wall for group in groups), 0.0
@@ -193,17 +171,16 @@ class _SplitModel:
             self._transfer += share * group.transfer
             learner += share * group.learner
         self._cpu_seconds[self._coordinator.host] += learner
-        cores_per_actor = max(group.cpu / group.wall for group in groups)
-        if not shapes.is_on_policy:
-            link_stall = 1 / sum(group.actors.size / group.round_trip for group in groups)
-            return _ActingCosts(1 / rate, learner, link_stall, cores_per_actor)
-        # A rollout waits for its slowest actor, which may have to share a core.
-        largest_share = math.ceil(shapes.envs / total) / shapes.envs
-        slowest = max(
-            max(group.wall, group.cpu * group.actors.size / group.actors.target.profiled.cores) for group in groups
-        )
-        link_stall = self._transfer + max(group.round_trip for group in groups) / total
-        return _ActingCosts(largest_share * slowest, learner, link_stall, cores_per_actor)
+        if shapes.is_on_policy:  # A rollout waits for its slowest actor, which may have to share a core.
+            largest_share = math.ceil(shapes.envs / total) / shapes.envs
+            on_shared_cores = [group.cpu * group.actors.size / group.actors.target.profiled.cores for group in groups]
+            acting = largest_share * max(*on_shared_cores, *(group.wall for group in groups))
+            self._link_stall = self._transfer + max(group.round_trip for group in groups) / total
+        else:
+            acting = 1 / rate
+            self._link_stall = 1 / sum(group.actors.size / group.round_trip for group in groups)
+        self._loads |= {"actor": acting, "learner": learning + learner}
+        return max(group.cpu / group.wall for group in groups)
 
     def _actor_times(self, actors: RoleInstances, total: int, learning: float) -> _ActorTimes:
         shapes, link, times = self._shapes, self._link_to(actors.target), self._source_times(actors.target)
@@ -221,11 +198,11 @@ class _SplitModel:
         round_trip = 2 * link.latency / block
         if not shapes.is_on_policy:
             round_trip = (wall + overhead + learner + transfer + round_trip) / work_sizes.MAX_PENDING_ORDERS
-        return _ActorTimes(
-            actors, max(wall + overhead, 1e-12), cpu + overhead, learner, transfer, max(round_trip, 1e-12)
-        )
+        wall, cpu = max(wall + overhead, 1e-12), cpu + overhead
+        return _ActorTimes(actors, wall, cpu, learner, transfer, max(round_trip, 1e-12))
 
-    def _add_replays(self, update_seconds: float) -> _ReplayCosts:
+    def _add_replays(self, update_seconds: float) -> float:
+        """Returns the time of a step if the learner waits for each sample, as it does without prefetching."""
         shapes, updates_per_step = self._shapes, self._shapes.updates_per_step
         shards, sum_trees = self._arrangement.replays, self._arrangement.sum_trees
         sample_bytes = shapes.sample_bytes or shapes.transition_bytes
@@ -234,7 +211,7 @@ class _SplitModel:
             work_sizes.BLOCK_SECONDS / max(update_seconds, 1e-12),
             updates_per_step * max(self._steps_ahead / 3, shapes.steps_per_round),
         )
-        bundle = max(1, min(bundle_limits))
+        bundle = max(1, min(bundle_limits))  # the batches in one message
         messages_per_bundle = 3 if shapes.is_prioritized else 2
         slowest_sample = slowest_writes = learner = round_trip = 0.0
         for shard, tree in zip(shards, sum_trees or shards, strict=True):
@@ -251,5 +228,8 @@ class _SplitModel:
             learner += updates_per_step * messages
             round_trip = max(round_trip, 2 * link.latency)
         self._cpu_seconds[self._coordinator.host] += learner
+        self._loads["learner"] += learner
+        self._loads["replay"] = updates_per_step * slowest_sample + slowest_writes
         link_stall = updates_per_step * round_trip / (bundle * work_sizes.PREFETCHED_BUNDLES)
-        return _ReplayCosts(slowest_sample, slowest_writes, learner, link_stall)
+        self._link_stall = max(self._link_stall, link_stall)
+        return updates_per_step * slowest_sample + self._transfer + max(slowest_writes, self._loads["learner"])

@@ -16,8 +16,8 @@ class Workload(NamedTuple):
     spec: Spec
     shapes: AlgorithmShapes
     footprint: MemoryFootprint
-    steps: int  # that are left to train
-    may_add_instances: bool = True  # of its environment, beyond those that the spec asks for
+    steps: int  # left to train
+    may_add_instances: bool = True  # It may use more instances of its environment than the spec asks for.
 
     def board_requirements(self, role: str) -> BitstreamRequirement:
         if role == "replay" and self.shapes.sample_bytes:
@@ -70,6 +70,11 @@ class Target(NamedTuple):
     @property
     def host(self) -> str:
         return self.profiled.host
+
+    @property
+    def key(self) -> tuple[int, BackendName]:
+        """It identifies the target, which cannot be hashed itself."""
+        return self.device.id, self.backend
 
     def reprogram_delay(self, requirement: BitstreamRequirement) -> float:
         board = self.device.board

@@ -41,11 +41,9 @@ class NamedGraph(NamedTuple):
 
     def describe_plan(self, plan: GraphPlan) -> list[dict[str, Any]]:
         """Returns a row for each task, in order of start."""
-        columns = zip(self.tasks, plan.devices.tolist(), plan.starts.tolist(), plan.ends.tolist(), strict=True)
-        rows = [
-            {"task": task, "device": self.devices[device], "start": start, "end": end}
-            for task, device, start, end in columns
-        ]
+        devices = [self.devices[device] for device in plan.devices]
+        columns = zip(self.tasks, devices, plan.starts.tolist(), plan.ends.tolist(), strict=True)
+        rows = [{"task": task, "device": device, "start": start, "end": end} for task, device, start, end in columns]
         return sorted(rows, key=lambda row: (row["start"], row["end"]))
 
 
@@ -90,9 +88,8 @@ def _check_edges(edges: list[_EdgeEntry], names: list[str]) -> None:
     for index, edge in enumerate(edges):
         for key, name in (("from", edge.source), ("to", edge.to)):
             if name not in parents:
-                raise BadInput.at(
-                    f"edges.{index}.{key}", f"There is no task {shorten(name)}.{did_you_mean(name, names)}"
-                )
+                hint = did_you_mean(name, names)
+                raise BadInput.at(f"edges.{index}.{key}", f"There is no task {shorten(name)}.{hint}")
         parents[edge.to].append(edge.source)
     try:
         topological_order(parents)

@@ -93,8 +93,3 @@ def topological_order(dependencies: Mapping[Node, Iterable[Node]]) -> list[Node]
 def describe_cycle(error: graphlib.CycleError) -> str:
     names = [str(name) for name in error.args[1]]
     return " → ".join(names if len(names) <= 12 else [*names[:10], "…", names[-1]])
-
-
-def plan_distance(first: GraphPlan, second: GraphPlan) -> float:
-    """Returns the share of tasks that the two plans put on different devices."""
-    return float((first.devices != second.devices).mean())
