@@ -104,7 +104,8 @@ def _correlation(graph: TaskGraph, random: np.random.Generator, is_near: bool) -
             first, second = heft_plan, perturb(random.random())
         else:
             first, second = perturb(1), perturb(1)
-        pairs.append((types.plan_distance(first, second), abs(first.makespan - second.makespan)))
+        distance = float((first.devices != second.devices).mean())  # the share of tasks on different devices
+        pairs.append((distance, abs(first.makespan - second.makespan)))
     return float(np.corrcoef(np.transpose(pairs))[0, 1])
 
 
