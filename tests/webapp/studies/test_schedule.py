@@ -1,7 +1,9 @@
 """A study's runs are planned, and released in turn."""
 
 from collections import Counter
+from types import SimpleNamespace
 
+import pytest
 from django.utils import timezone
 
 from tests import harness
@@ -10,9 +12,19 @@ from tests.webapp.studies.helpers import RATE, SPEC, StudyRunner
 from triga.webapp.accounts.models import Project, Role
 from triga.webapp.experiments.models import Attempt, Run, StudyControl
 from triga.webapp.pool.models import Device
-from triga.webapp.studies.schedule import planner
+from triga.webapp.studies.schedule import planner, release
 
 
+@pytest.fixture
+def stopped_clock(monkeypatch):
+    """A slow machine would otherwise overrun a plan, or miss a host's heartbeat while it compiles the scheduler."""
+    now = timezone.now()
+    monkeypatch.setattr(timezone, "now", lambda: now)
+    for module in (planner, release):
+        monkeypatch.setattr(module, "time", SimpleNamespace(time=now.timestamp))
+
+
+@pytest.mark.usefixtures("stopped_clock")
 def test_the_plan_puts_the_long_chain_first_and_is_made_again_when_the_pool_changes_or_a_run_overruns(runner):
     Device.objects.update(cores=2)
     steps = {"short": {"do": "train", "seeds": 6}, "long": {"do": "train", "set": {"steps": 10**6}}}
@@ -38,6 +50,7 @@ def test_the_plan_puts_the_long_chain_first_and_is_made_again_when_the_pool_chan
     assert study.first_plan["number"] == 1
 
 
+@pytest.mark.usefixtures("stopped_clock")
 def test_a_study_plans_within_its_projects_fair_share(runner, person):
     from triga.webapp.experiments.services import launch
 
