@@ -1,15 +1,20 @@
-"""The states that release 0.1.0 kept in the wording of notes and reasons are migrated into fields."""
+"""Studies and metrics keep their values through renaming, and the states that 0.1.0 kept in words become fields."""
 
 from contextlib import contextmanager
 from datetime import timedelta
 
+import numpy as np
 from django.core.management import call_command
 from django.db import connection
 from django.db.migrations.loader import MigrationLoader
 from django.utils import timezone
 
-from tests.webapp.studies.helpers import RATE
+from tests.webapp.studies.helpers import RATE, STEPS
+from triga.core.metric_points import POINT_DTYPE
+from triga.core.protocol import Points
 from triga.webapp.experiments.models import Run
+from triga.webapp.metrics import storage
+from triga.webapp.metrics.models import Chunk, ChunkSummary, MetricIndex, PointBatch
 from triga.webapp.studies.models import Study, StudyStep, Trial
 from triga.webapp.studies.reporting import reports
 
@@ -26,6 +31,30 @@ def old_schema():
         yield lambda model: apps.get_model("studies", model).objects
     finally:
         call_command("migrate", verbosity=0)
+
+
+def read_rows(*models):
+    return [list(model.objects.order_by("pk").values()) for model in models]
+
+
+def test_renaming_keeps_every_value_of_a_study_and_of_its_metrics(runner):
+    tune = {"do": "sweep", "search": RATE, "method": "pbt", "trials": 2, "pbt": {"rounds": 2}, "confirm": 1}
+    runner.finish(runner.launch(is_sweep=False, scheduler="fcfs", steps={"tune": tune, "rerun": STEPS["rerun"]}))
+    run = Run.objects.first().pk
+    MetricIndex.objects.all().delete()
+    storage.store_series(run, {"loss": np.array([(step, 0, 1000 + step, 0.5) for step in range(300)], POINT_DTYPE)})
+    storage.append({run: [Points(step=300, updates=1, time=2, seconds=1, values={"loss": 0.25})]})
+    storage.record_restart(run, 200)
+    models = (Study, StudyStep, Trial, MetricIndex, PointBatch, Chunk, ChunkSummary)
+    before = read_rows(*models)
+    assert all(before)
+
+    with old_schema() as rows:
+        call_command("migrate", "metrics", "0003_outlines", verbosity=0)
+        assert list(rows("Step").values_list("needs", flat=True)) == [[], ["tune"]]
+        assert rows("Trial").filter(born=1, confirms=False).exists()
+        assert "metrics_ledger" in connection.introspection.table_names()
+    assert read_rows(*models) == before
 
 
 def test_a_study_whose_planning_had_failed_goes_on_without_a_plan(runner):
