@@ -150,6 +150,8 @@ def test_what_a_run_will_not_do_gives_a_warning_and_no_error(algorithm, settings
     (warning,) = spec_review.warnings(spec)
     assert message in warning
     spec_review.refuse_ineffective_settings(spec)
+    for names, text in spec.settings.warnings(spec.steps):
+        assert set(names) == {name for name in spec.hyperparameters if name in text}
 
 
 @given(

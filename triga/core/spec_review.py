@@ -70,7 +70,7 @@ def warnings(spec: Spec, shapes: AlgorithmShapes | None = None) -> list[str]:
         has_rollouts = traits.is_on_policy and not traits.is_asynchronous
         step_multiple = spec.settings.steps_per_round if has_rollouts else spec.settings.n_envs
         total = spec.total_steps
-        algorithm_warnings = list(spec.settings.warnings(spec.steps))
+        algorithm_warnings = [warning.message for warning in spec.settings.warnings(spec.steps)]
 
     messages = []
     if total - spec.steps > _EXTRA_STEPS_TOLERANCE * spec.steps:

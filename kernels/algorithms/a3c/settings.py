@@ -12,6 +12,7 @@ from triga.kernels.algorithms.a2c.settings import A2cConfig
 from triga.kernels.algorithms.common.cnn import CnnSettings
 from triga.kernels.algorithms.common.fields import LearningRate
 from triga.kernels.algorithms.common.on_policy import OnPolicySettings
+from triga.kernels.algorithms.common.settings import RunWarning
 from triga.kernels.networks import CnnName
 
 
@@ -48,7 +49,7 @@ class A3cSettings(CnnSettings, OnPolicySettings):
         if self.use_sde:
             raise self.refuse("use_sde", "A3C has no rounds to draw this noise for. Try a2c.")
 
-    def warnings(self, steps: int) -> Iterator[str]:
+    def warnings(self, steps: int) -> Iterator[RunWarning]:
         """A3C's agents train at different times, so the warning about a run of one round does not apply."""
         return iter(())
 

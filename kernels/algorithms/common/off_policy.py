@@ -12,7 +12,13 @@ from triga.core.fields import AnyCase, Fraction, NonNegative, Positive, Whole, v
 from triga.core.spaces import ActionKind, Spaces
 from triga.kernels.algorithms.common import fields
 from triga.kernels.algorithms.common.fields import ActivationFn, BatchSize, NetArch
-from triga.kernels.algorithms.common.settings import ZERO_RATE_WARNING, AlgorithmSettings, IneffectiveSetting, Steps
+from triga.kernels.algorithms.common.settings import (
+    ZERO_RATE_WARNING,
+    AlgorithmSettings,
+    IneffectiveSetting,
+    RunWarning,
+    Steps,
+)
 from triga.kernels.config import ActionNoise, AgentConfig, LinearSchedule, OffPolicyConfig, PrioritizedReplayConfig
 from triga.kernels.interfaces import MAX_PLANNED_UPDATES, StepPlan
 
@@ -91,18 +97,22 @@ class OffPolicySettings(AlgorithmSettings):
         rounds = total // self.steps_per_round - self.learning_starts // self.steps_per_round
         return rounds * self.updates_after(self.steps_per_round)
 
-    def warnings(self, steps: int) -> Iterator[str]:
+    def warnings(self, steps: int) -> Iterator[RunWarning]:
         yield from super().warnings(steps)
         if self.buffer_size < self.n_envs:
-            yield f"buffer_size will be {self.n_envs:,}, not {self.buffer_size:,}: it holds a step of each of n_envs."
+            text = f"buffer_size will be {self.n_envs:,}, not {self.buffer_size:,}: it holds a step of each of n_envs."
+            yield RunWarning(["buffer_size", "n_envs"], text)
         updates = self.updates_in(steps)
         first_round = (self.learning_starts // self.steps_per_round + 1) * self.steps_per_round
         if self.gradient_steps == 0:
-            yield "The run will make no update, so it will learn nothing: gradient_steps is 0."
+            text = "The run will make no update, so it will learn nothing: gradient_steps is 0."
+            yield RunWarning(["gradient_steps"], text)
         elif updates == 0:
-            yield (
+            yield RunWarning(
+                ["learning_starts", "train_freq"],
                 f"The run will make no update, so it will learn nothing: it ends at step {self.total_steps(steps):,}, "
-                f"and no update comes before step {first_round:,}. Raise steps, or lower learning_starts or train_freq."
+                f"and no update comes before step {first_round:,}. "
+                "Raise steps, or lower learning_starts or train_freq.",
             )
         elif first_round >= steps and isinstance(self.learning_rate, str):
             yield ZERO_RATE_WARNING
@@ -186,21 +196,23 @@ class EpsilonGreedySettings(OffPolicySettings):
         """Tells whether ε has its final value by the time that random play ends and it is first used."""
         return self.exploration_fraction * steps <= self.learning_starts
 
-    def warnings(self, steps: int) -> Iterator[str]:
+    def warnings(self, steps: int) -> Iterator[RunWarning]:
         yield from super().warnings(steps)
         if self.updates_in(steps) == 0:
             return
         if self.gamma and self.tau and self.steps_between_target_updates > self.total_steps(steps):
-            yield (
+            yield RunWarning(
+                ["target_update_interval"],
                 f"The target network will never be updated: target_update_interval is {self.target_update_interval:,}, "
-                f"and the run has {self.total_steps(steps):,} steps. Lower it, or raise steps."
+                f"and the run has {self.total_steps(steps):,} steps. Lower it, or raise steps.",
             )
         decays = self.exploration_fraction and self.exploration_initial_eps != self.exploration_final_eps
         if decays and self._decays_before_learning(steps):
-            yield (
+            yield RunWarning(
+                ["exploration_fraction", "exploration_initial_eps", "learning_starts"],
                 f"exploration_fraction and exploration_initial_eps will have no effect: ε has fallen by step "
                 f"{self.exploration_fraction * steps:,.0f}, and play is random until step {self.learning_starts:,}. "
-                "Raise exploration_fraction or steps, or lower learning_starts."
+                "Raise exploration_fraction or steps, or lower learning_starts.",
             )
 
     def planned_values(self, steps: int) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from triga.kernels.algorithms.common import fields
 from triga.kernels.algorithms.common.configs import ActorCriticConfig
 from triga.kernels.algorithms.common.fields import ActivationFn, MaxGradNorm, NetArch
 from triga.kernels.algorithms.common.sde import SdeSettings
-from triga.kernels.algorithms.common.settings import ZERO_RATE_WARNING, IneffectiveSetting, Steps
+from triga.kernels.algorithms.common.settings import ZERO_RATE_WARNING, IneffectiveSetting, RunWarning, Steps
 from triga.kernels.config import AgentConfig
 from triga.kernels.interfaces import MAX_PLANNED_UPDATES, StepPlan
 
@@ -60,7 +60,7 @@ class OnPolicySettings(SdeSettings):
     def initialisation_settings(self) -> list[str]:
         return ["ortho_init", "log_std_init"]
 
-    def warnings(self, steps: int) -> Iterator[str]:
+    def warnings(self, steps: int) -> Iterator[RunWarning]:
         yield from super().warnings(steps)
         if self.total_steps(steps) == self.steps_per_round and isinstance(self.learning_rate, str):
             yield ZERO_RATE_WARNING

@@ -22,10 +22,6 @@ from triga.kernels.networks import CnnShape
 
 Steps = NDArray[np.int64]
 
-ZERO_RATE_WARNING = (
-    "The run will learn nothing: its only round of updates comes at its end, where a linear learning_rate has fallen "
-    "to zero. Raise steps, or give a constant rate."
-)
 _SDE_OPTION_HINT = "Triga has state-dependent exploration only with this at its default. Leave it out."
 _SUGGESTED_ALGORITHMS = {"Discrete": "dqn, ppo or a2c", "Box": "sac, td3, ddpg, ppo or a2c"}
 # These values of Stable-Baselines3's arguments are what Triga does anyway, so they need no setting.
@@ -41,6 +37,20 @@ class IneffectiveSetting(NamedTuple):
 
     name: str
     message: str  # the cause, and how to get the effect
+
+
+class RunWarning(NamedTuple):
+    """A way in which a run will differ from what its settings suggest."""
+
+    settings: list[str]  # the names of the hyperparameters that it is about
+    message: str
+
+
+ZERO_RATE_WARNING = RunWarning(
+    ["learning_rate"],
+    "The run will learn nothing: its only round of updates comes at its end, where a linear learning_rate has fallen "
+    "to zero. Raise steps, or give a constant rate.",
+)
 
 
 class NormalizeSettings(Section):
@@ -154,7 +164,7 @@ class AlgorithmSettings(Section):
         """Returns the names of the settings that only decide the initial weights, which init_from replaces."""
         return []
 
-    def warnings(self, steps: int) -> Iterator[str]:
+    def warnings(self, steps: int) -> Iterator[RunWarning]:
         """Says what a run of this many steps is too short for, and which sizes it cannot use as they are given."""
         return iter(())
 

@@ -12,7 +12,7 @@ from triga.kernels.algorithms.common.cnn import CnnSettings
 from triga.kernels.algorithms.common.configs import ActorCriticConfig
 from triga.kernels.algorithms.common.fields import BatchSize, to_schedule
 from triga.kernels.algorithms.common.on_policy import GaeLambda, NormalizeAdvantage, OnPolicySettings, RolloutSteps
-from triga.kernels.algorithms.common.settings import IneffectiveSetting
+from triga.kernels.algorithms.common.settings import IneffectiveSetting, RunWarning
 from triga.kernels.config import LinearSchedule
 
 
@@ -60,12 +60,13 @@ class PpoSettings(CnnSettings, OnPolicySettings):
             message = "This has no effect with vf_coef: 0. Raise that, or leave this out."
             yield from self.without_effect(("clip_range_vf",), message)
 
-    def warnings(self, steps: int) -> Iterator[str]:
+    def warnings(self, steps: int) -> Iterator[RunWarning]:
         yield from super().warnings(steps)
         if self.batch_size > self.steps_per_round:
-            yield (
+            yield RunWarning(
+                ["batch_size", "n_steps", "n_envs"],
                 f"batch_size will be {self.steps_per_round:,}, not {self.batch_size:,}: a batch is at most one "
-                "rollout, of n_steps times n_envs."
+                "rollout, of n_steps times n_envs.",
             )
 
     def updates_after(self, steps: int) -> int:

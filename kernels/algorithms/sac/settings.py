@@ -11,7 +11,7 @@ from triga.core.fields import FLOAT32_MAX, AnyCase, NonNegative, Number, Positiv
 from triga.kernels.algorithms.common.configs import CRITIC_PHASE, CriticsConfig
 from triga.kernels.algorithms.common.off_policy import CriticsSettings
 from triga.kernels.algorithms.common.sde import SdeSettings
-from triga.kernels.algorithms.common.settings import IneffectiveSetting, Steps
+from triga.kernels.algorithms.common.settings import IneffectiveSetting, RunWarning, Steps
 from triga.kernels.config import PartSpec, Phases
 from triga.kernels.interfaces import StepPlan
 
@@ -96,13 +96,14 @@ class SacSettings(SdeSettings, CriticsSettings):
             return ["log_std_init", "ent_coef"]
         return ["log_std_init"]
 
-    def warnings(self, steps: int) -> Iterator[str]:
+    def warnings(self, steps: int) -> Iterator[RunWarning]:
         yield from super().warnings(steps)
         updates = self.updates_in(steps)
         if updates and updates < self.target_update_interval:
-            yield (
+            yield RunWarning(
+                ["target_update_interval"],
                 f"The target networks will never be updated: target_update_interval is "
-                f"{self.target_update_interval:,}, and the run's updates number {updates:,}. Lower it, or raise steps."
+                f"{self.target_update_interval:,}, and the run's updates number {updates:,}. Lower it, or raise steps.",
             )
 
     def planned_values(self, steps: int) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from triga.core.fields import NonNegative, Whole
 from triga.kernels.algorithms.common.configs import ACTOR_PHASE, CRITIC_PHASE, CriticsConfig
 from triga.kernels.algorithms.common.fields import LearningRate
 from triga.kernels.algorithms.common.off_policy import CriticsNetArch, CriticsSettings
-from triga.kernels.algorithms.common.settings import IneffectiveSetting
+from triga.kernels.algorithms.common.settings import IneffectiveSetting, RunWarning
 from triga.kernels.config import Phases
 
 
@@ -56,13 +56,14 @@ class Td3Settings(CriticsSettings):
                 message = f"This has no effect with {zero}: 0. Raise that, or leave this out."
                 yield from self.without_effect((other,), message)
 
-    def warnings(self, steps: int) -> Iterator[str]:
+    def warnings(self, steps: int) -> Iterator[RunWarning]:
         yield from super().warnings(steps)
         updates = self.updates_in(steps)
         if updates and updates < self.policy_delay:
-            yield (
+            yield RunWarning(
+                ["policy_delay"],
                 f"The actor will never be updated: policy_delay is {self.policy_delay:,}, and the run's updates "
-                f"number {updates:,}. Lower it, or raise steps."
+                f"number {updates:,}. Lower it, or raise steps.",
             )
 
     def replay_fields(self, common: dict[str, Any], steps: int) -> dict[str, Any]:

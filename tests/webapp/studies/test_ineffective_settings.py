@@ -3,6 +3,8 @@
 import pytest
 
 from triga.core.errors import BadInput
+from triga.kernels.algorithms.common.settings import RunWarning
+from triga.kernels.algorithms.ppo.settings import PpoSettings
 from triga.webapp.studies.models import Study
 
 
@@ -49,6 +51,13 @@ def test_a_sweep_over_a_setting_without_effect_is_refused(sweep, base, search, r
 )
 def test_a_setting_with_an_effect_in_some_trials_is_swept(sweep, base, search):
     assert sweep(spec=base, search=search, method="grid").state == "running"
+
+
+def test_a_refusal_quotes_the_warning_about_its_setting_whatever_the_wording(sweep, monkeypatch):
+    warnings = [RunWarning(["gamma"], "This only mentions batch_size."), RunWarning(["batch_size"], "Other words.")]
+    monkeypatch.setattr(PpoSettings, "warnings", lambda *_: iter(warnings))
+    with pytest.raises(BadInput, match=r"would give the same run\. Other words\.$"):
+        sweep(spec=spec("ppo", n_steps=32), search={"batch_size": [32, 64]}, method="grid")
 
 
 def test_a_pipelines_step_is_refused_for_what_it_sets_and_not_for_what_it_inherits(pipeline):

@@ -96,8 +96,8 @@ def _explain_equal_runs(trials: list[Spec | None], name: str) -> str:
         if name in spec_review.replaced_by_starting_weights(trial):
             return "The first weights come from init_from. Leave out one of the two."
         for warning in trial.settings.warnings(trial.steps):
-            if name in warning:
-                return warning
+            if name in warning.settings:
+                return warning.message
         if name == "buffer_size" and trial.hyperparameters[name] >= trial.total_steps:
             return f"Both hold all {trial.total_steps:,} steps. Give sizes below that, or raise steps."
         if name == "target_update_interval" and getattr(trial.settings, "copies_target_before_each_round", False):
