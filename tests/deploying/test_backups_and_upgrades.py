@@ -122,7 +122,7 @@ def test_an_upgrade_is_backed_up_first_and_an_older_release_refuses_what_it_made
     succeed("manage", "migrate", "pool", "0002", **here)
     before = dump(path)
     with file_locks.file_lock(
-        tmp_path / "data/in-use.lock", alone=False, wait=True
+        tmp_path / "data/in-use.lock", exclusive=False, wait=True
     ):  # as the earlier release's server does
         assert "Stop that first" in refusal("token", "create", **here)
     succeed("token", "create", **here)
