@@ -9,6 +9,7 @@ from triga.core.spaces import Spaces
 from triga.kernels.interfaces import Floats, StateDict
 from triga.kernels.replay.frames import FrameLayout
 from triga.kernels.replay.sum_tree import TreeSummary
+from triga.workers.envs.info import InfoReport
 from triga.workers.envs.vec_env import Episode
 from triga.workers.policies.evaluation import EvaluationResult
 from triga.workers.training.transport.packets import RoleMessage
@@ -111,9 +112,7 @@ class OrderReport(NamedTuple):
     collect_seconds: float
     held_seconds: float  # This includes the time for which the order waited at the actor.
     episodes: list[Episode]
-    info_totals: dict[str, list[float]]
-    info_overflowed: bool
-    info_has_masks: bool
+    infos: InfoReport
 
 
 class StepsCollected(RoleMessage):
@@ -152,8 +151,7 @@ class EnvsStepped(RoleMessage):
     transitions: Floats
     reset_observations: Floats  # There is one for each environment whose episode ended.
     episodes: list[Episode]
-    info_totals: dict[str, list[float]]
-    info_overflowed: bool
+    infos: InfoReport
 
 
 # The evaluator

@@ -126,6 +126,6 @@ class RemoteEnvGroups:
                 fields = columns(stepped.transitions, self._config.observation_size)
                 observations = fields.next_observations.copy()
                 observations[fields.continues == 0] = stepped.reset_observations
-                self._infos.merge(stepped.info_totals, stepped.info_overflowed)
+                self._infos.merge(stepped.infos)
                 steps.append(GroupStep(group, agents, observations, stepped.transitions, stepped.episodes))
         return steps

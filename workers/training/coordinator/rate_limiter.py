@@ -166,8 +166,7 @@ class RateLimiter:
         actor.step_seconds = work_sizes.moving_average(actor.step_seconds, report.collect_seconds / steps)
         self.staleness = self.staleness.plus(steps, learner.updates - report.policy_version)
         learner.merge_normaliser(message.normaliser_before, message.normaliser_after)
-        self._infos.merge(report.info_totals, report.info_overflowed)
-        self._infos.has_masks |= report.info_has_masks
+        self._infos.merge(report.infos)
         if isinstance(message, messages.StepsStored):
             assert self._shards
             self._shards.update_summary(sender, message.summary)

@@ -29,12 +29,6 @@ def run_a3c_actor(connection: CoordinatorConnection) -> NoReturn:
                 envs.episodes.clear()
                 envs.step(actions)
                 connection.work += setup.n_envs
-                has_ended = envs.transitions[:, -1] == 0
-                reply = messages.EnvsStepped(
-                    transitions=envs.transitions,
-                    reset_observations=envs.observations[has_ended],
-                    episodes=envs.episodes,
-                    info_totals=envs.infos.take_totals(),
-                    info_overflowed=envs.infos.overflowed,
-                )
-                connection.send(reply)
+                reset_observations = envs.observations[envs.transitions[:, -1] == 0]  # That column is `continues`.
+                infos = envs.infos.take_report()
+                connection.send(messages.EnvsStepped(envs.transitions, reset_observations, envs.episodes, infos))

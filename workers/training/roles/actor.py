@@ -15,7 +15,7 @@ from triga.kernels.config import AgentConfig, OffPolicyConfig
 from triga.kernels.interfaces import STEP_PLAN_DTYPE, CompiledEnvAgent, DistributedAgent, Floats, StepPlan
 from triga.kernels.replay.layout import fold_n_steps
 from triga.workers.backends.selection import choose_backend
-from triga.workers.envs.info import InfoMeans
+from triga.workers.envs.info import InfoReport
 from triga.workers.envs.vec_env import Episode, VecEnv
 from triga.workers.training import env_setup, messages
 from triga.workers.training.plans import build_plan
@@ -95,7 +95,6 @@ class _Actor:
         backend = choose_backend(assignment.backend, config, job.device).backend
         compiled_env, reason = env_setup.choose_compiled_env(spec, instances.first, backend.name)
         self._envs = instances.open_for_training(config, in_kernel=bool(compiled_env))
-        self._infos = self._envs.infos if self._envs else InfoMeans()
         self._agent = backend.create_agent(config, job.device.addresses[backend.name], 1, compiled_env)
         connection.multiplexer.deduplicate_frames(config.frame_layout)
         self._sinks = [connection.connect(shard, "the replay") for shard in setup.shards] or [connection.link]
@@ -150,9 +149,7 @@ class _Actor:
             collect_seconds=time.perf_counter() - began,
             held_seconds=time.perf_counter() - received_at,
             episodes=episodes,
-            info_totals=self._infos.take_totals(),
-            info_overflowed=self._infos.overflowed,
-            info_has_masks=self._infos.has_masks,
+            infos=self._envs.infos.take_report() if self._envs else InfoReport({}),
         )
         reply = messages.StepsCollected(report, normaliser_before, normaliser_after, transitions)
         self._connection.multiplexer.send(self._sinks[order.shard], reply)

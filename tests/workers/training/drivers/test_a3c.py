@@ -1,14 +1,25 @@
 """The A3C driver, with its environments in this process, in subprocesses and with remote actors."""
 
+import gymnasium
 import numpy as np
 import pytest
 
+from tests.environments import Echo
 from triga.core.protocol import RunStatistics
 from triga.kernels.opencl.network_service import NetworkService
 from triga.workers.envs.user_code import imports
 
 QUICK = {"n_envs": 4, "gamma": 0.5, "learning_rate": 1e-3}
 only_opencl = pytest.mark.parametrize("backend", ["opencl"])
+
+
+class MaskFromStepOnly(Echo):
+    def step(self, action):
+        *outcome, info = super().step(action)
+        return *outcome, info | {"action_mask": [1, 1]}
+
+
+gymnasium.register("MaskFromStepOnly-v0", MaskFromStepOnly, max_episode_steps=10)
 
 
 def final_return(run):
@@ -102,6 +113,15 @@ def test_agents_in_processes_do_not_wait_for_each_other(train, monkeypatch):
     run = train("Echo-v0", 1800, "a3c", spec=spec, **QUICK | {"n_envs": 3})
     assert (run.ended.steps, final_return(run) > 8) == (1800, True), run.ended
     assert min(run.curve("train/inference_batch").values()) < 3
+
+
+@only_opencl
+@pytest.mark.parametrize(("roles", "processes"), [("actor", 0), ("actor", 2), ("", 2)])
+def test_it_warns_of_an_unused_action_mask_wherever_its_environments_are(train, monkeypatch, roles, processes):
+    monkeypatch.setattr(imports, "subprocess_arguments", lambda: ([__name__], None))
+    run = train("MaskFromStepOnly-v0", 200, "a3c", roles=roles, spec={"env_processes": processes}, **QUICK)
+    assert run.ended.state == "finished", run.ended
+    assert sum("an action_mask that is not used" in line for line in run.warnings) == 1
 
 
 @only_opencl
