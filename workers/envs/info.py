@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,6 +30,14 @@ def read_success(info: Mapping[Any, Any]) -> float | None:
     if value is None and isinstance(info.get("final_info"), Mapping):  # The environment resets itself.
         value = as_number(info["final_info"].get("is_success"))
     return None if value is None else float(value > 0)
+
+
+class InfoReport(NamedTuple):
+    """What an InfoMeans sends to the one in another process."""
+
+    totals: dict[str, list[float]]
+    overflowed: bool = False
+    has_masks: bool = False
 
 
 class InfoMeans:
@@ -60,20 +68,20 @@ class InfoMeans:
                 else:
                     self.overflowed = True
 
-    def merge(self, totals: Mapping[str, list[float]], overflowed: bool) -> None:
-        """Add what another process's `take_totals` returned."""
-        self.overflowed |= overflowed
-        for name, (total, count) in totals.items():
+    def merge(self, report: InfoReport) -> None:
+        self.overflowed |= report.overflowed
+        self.has_masks |= report.has_masks
+        for name, (total, count) in report.totals.items():
             if name in self._totals or len(self._totals) < MAX_KEYS:
                 old_total, old_count = self._totals.get(name, [0.0, 0])
                 self._totals[name] = [old_total + total, old_count + count]
             else:
                 self.overflowed = True
 
-    def take_totals(self) -> dict[str, list[float]]:
+    def take_report(self) -> InfoReport:
         taken = {name: [total, count] for name, (total, count) in self._totals.items() if count}
         self._totals = {name: [0.0, 0] for name in self._totals}  # The names stay, and still count towards the limit.
-        return taken
+        return InfoReport(taken, self.overflowed, self.has_masks)
 
     def take_means(self) -> dict[str, float]:
-        return {name: total / count for name, (total, count) in self.take_totals().items()}
+        return {name: total / count for name, (total, count) in self.take_report().totals.items()}

@@ -26,7 +26,7 @@ from triga.workers.envs import global_rngs
 from triga.workers.envs.adapter import EnvAdapter, EnvConfig
 from triga.workers.envs.encoding.actions import require_no_nan
 from triga.workers.envs.errors import EnvError
-from triga.workers.envs.info import InfoMeans
+from triga.workers.envs.info import InfoMeans, InfoReport
 from triga.workers.envs.user_code import imports
 from triga.workers.envs.vec_env import Episode, LocalVecEnv, VecEnvConfig, create_local_vec_env
 
@@ -103,7 +103,7 @@ class SubprocessVecEnv:
         except (EOFError, OSError):
             message = f"A process that steps the environment {self._env_id} {describe_exit(child.process.wait())}."
             raise EnvError(message, at_startup=False) from None
-        self.infos.merge(report["infos"], report["overflowed"])
+        self.infos.merge(InfoReport(*report["infos"]))
         return [Episode(*episode) for episode in report["episodes"]]
 
     def close(self) -> None:
@@ -188,8 +188,7 @@ def _open_copies(setup: dict[str, Any], cleanup: contextlib.ExitStack) -> LocalV
 
 
 def _report_step(connection: Connection, envs: LocalVecEnv) -> None:
-    infos = envs.infos
-    _send_json(connection, {"episodes": envs.episodes, "infos": infos.take_totals(), "overflowed": infos.overflowed})
+    _send_json(connection, {"episodes": envs.episodes, "infos": envs.infos.take_report()})
     envs.episodes.clear()
     _write_arrays(connection, envs.transitions, envs.observations)
 

@@ -15,6 +15,7 @@ from triga.kernels.config import AgentConfig, OffPolicyConfig, OnPolicyConfig
 from triga.kernels.interfaces import STEP_PLAN_DTYPE, CompiledEnvAgent, DistributedAgent, Floats
 from triga.kernels.replay.layout import fold_n_steps
 from triga.kernels.replay.shard import ReplayShard
+from triga.workers.envs.info import InfoReport
 from triga.workers.envs.vec_env import VecEnv
 from triga.workers.training import messages
 from triga.workers.training.plans import build_plan
@@ -132,7 +133,7 @@ def time_handover(
         )
         return bytearray(packets.encode(order))
 
-    report = messages.OrderReport(0, 0, 0.0, 0.0, [], {}, info_overflowed=False, info_has_masks=False)
+    report = messages.OrderReport(0, 0, 0.0, 0.0, [], InfoReport({}))
 
     def run_learner_side(count: int) -> None:
         for _ in range(count):
