@@ -116,7 +116,7 @@ def nginx(folder, port, upstream_port):
 
 @contextlib.contextmanager
 def s3(folder):
-    """Runs SeaweedFS with one bucket, named `bucket`, and yields a client and the environment variables that reach it."""
+    """Runs SeaweedFS with a bucket named `bucket`. Yields a client, and the environment variables that reach it."""
     import boto3
 
     key, secret = secrets.token_hex(8), secrets.token_hex(16)

@@ -1,11 +1,11 @@
-"""Restoring a backup beside the S3 storage of the server that it came from."""
+"""Tests restoring a backup beside the S3 storage of the server that it came from."""
 
 import sys
 
 import pytest
 
 from tests import harness, servers
-from tests.deploying.test_backups_and_upgrades import RELEASES, refusal, succeed, unpack
+from tests.deploying.helpers import RELEASES, refusal, succeed, unpack
 
 pytestmark = pytest.mark.long
 
@@ -14,22 +14,23 @@ def test_a_trial_restore_is_refused_and_a_recovery_takes_the_storage_over(tmp_pa
     unpack(RELEASES[0], tmp_path)
     with servers.s3(tmp_path_factory.mktemp("s3")) as (bucket, variables):
         variables["TRIGA_ARTIFACTS_URL"] = "s3://bucket/triga"
-        for file in (tmp_path / "data/artifacts").iterdir():  # as release 0.1.0 filled it
+        for file in (tmp_path / "data/artifacts").iterdir():  # Release 0.1.0 would have filled the bucket so.
             bucket.upload_file(str(file), "bucket", f"triga/{file.name}")
 
         def stored():
-            return {each["Key"]: each["ETag"] for each in bucket.list_objects_v2(Bucket="bucket")["Contents"]}
+            return {entry["Key"]: entry["ETag"] for entry in bucket.list_objects_v2(Bucket="bucket")["Contents"]}
 
         def run_as(folder, statement):
-            code = f"from triga.webapp import stored_files; stored_files.{statement}"
+            code = f"from triga.webapp.common import stored_files; stored_files.{statement}"
             command = [sys.executable, harness.ROOT / "manage.py", "shell", "-c", code]
             return harness.triga(command=command, TRIGA_DATA_DIR=str(tmp_path / folder), **variables)
 
-        before, restore = stored(), ["restore", tmp_path / "backup.tar", "--data-dir", tmp_path / "new"]
+        before = stored()
+        restore = ["restore", tmp_path / "backup.tar", "--data-dir", tmp_path / "new"]
         assert "already holds a server's files" in refusal(*restore, **variables)
         assert stored() == before
 
-        assert run_as("data", "require_storage()").returncode == 0  # the upgraded server starts
+        assert run_as("data", "require_storage()").returncode == 0  # The upgraded server does this when it starts.
         succeed("backup", tmp_path / "later.tar", "--data-dir", tmp_path / "data", **variables)
         restore[1] = tmp_path / "later.tar"
         assert "belongs to the server in" in refusal(*restore, **variables)

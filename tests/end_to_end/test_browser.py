@@ -1,4 +1,4 @@
-"""The whole path in Chromium, with real Redis and a real worker."""
+"""Tests the path from launch to policy in Chromium, with real Redis and a real worker."""
 
 import re
 import shlex
@@ -37,14 +37,16 @@ def drawn_points(page):
 
 
 def expect_every_point(page, pool):
+    """Waits until each chart has all of its metric's points, and returns the run's id."""
     run = int(page.url.split("/")[-2])
     for name, series in pool.get(f"runs/{run}/metrics").items():
-        (chart := page.locator(f'[data-metric="{name}"]')).scroll_into_view_if_needed()
+        chart = page.locator(f'[data-metric="{name}"]')
+        chart.scroll_into_view_if_needed()
         expect(chart).to_have_attribute("data-points", str(len(series["steps"])))
     return run
 
 
-def test_from_the_printed_link_to_a_learnt_policy(page, pool):
+def test_a_preset_trains_with_live_charts_and_is_downloaded_trained_further_cloned_and_deleted(page, pool):
     frames = []
     page.on("websocket", lambda socket: socket.on("framereceived", lambda frame: frames.append(frame)))
     page.get_by_label("Launch CartPole with DQN").click()
@@ -55,14 +57,14 @@ def test_from_the_printed_link_to_a_learnt_policy(page, pool):
     expect(page.locator("#facts")).to_contain_text("in the kernel")
     expect(page.locator("#log")).to_contain_text("Prepared the opencl back end")
     expect(page.locator(".history b")).to_have_text(["finished", "running", "starting"])
-    assert max(pool.get(f"runs/{run}/metrics")["eval/mean_reward"]["values"]) == 500  # random play scores 22
+    assert max(pool.get(f"runs/{run}/metrics")["eval/mean_reward"]["values"]) == 500  # Random play scores 22.
 
     page.locator("#videos").scroll_into_view_if_needed()
     pool.wait_for_videos(run)
     expect(page.locator("#videos figure").last).to_contain_text(re.compile(r"Final policy.*Return \d+ in \d+ steps"))
     page.locator("#videos video[src]").last.evaluate("video => video.play()")
     page.wait_for_function(
-        "() => [...document.querySelectorAll('video')].some(it => it.currentTime > 0.2 && it.videoWidth)"
+        "() => [...document.querySelectorAll('video')].some(video => video.currentTime > 0.2 && video.videoWidth)"
     )
 
     with page.expect_download() as download:
@@ -94,7 +96,7 @@ def test_the_launch_page_offers_the_environments_that_a_module_added(page, pool)
 
 
 @pytest.mark.long
-def test_a_plugin_appears_in_the_form_trains_and_hands_its_weights_on(page, pool):
+def test_a_plugin_appears_in_the_form_trains_and_gives_another_run_its_starting_weights(page, pool):
     page.goto(f"{pool.url}/launch/")
     page.fill("[name=env]", "Echo-v0")
     page.fill("[name=steps]", "600")
@@ -191,7 +193,8 @@ def test_a_second_host_joins_with_the_line_on_the_devices_page(page, pool, tmp_p
         assert worker.stop() == 0
     expect(page.locator(".device .state.offline")).to_have_text("offline")
 
-    with harness.Background(tmp_path / "log", *line[:3], XDG_DATA_HOME=str(tmp_path)):  # known, so it needs no token
+    # The host is known now, so it needs no token.
+    with harness.Background(tmp_path / "log", *line[:3], XDG_DATA_HOME=str(tmp_path)):
         expect(page.locator(".device .state.online")).to_have_count(2)
         assert pool.get("devices")["count"] == 2
 
@@ -236,12 +239,12 @@ def test_the_client_and_the_commands_launch_log_list_follow_stop_and_export(page
     page.goto(f"{pool.url}/runs/{run['id']}/")
     page.click("#again")
     expect(page.locator("#repeats")).to_be_visible()
-    again = int(page.url.split("/")[-2])
-    assert harness.last_json(command("follow", again, "--json"))["runs"][0]["eval_mean"] == run["eval_mean"]
-    assert client.export(again, "onnx")[1] == client.export(run["id"], "onnx")[1]
+    repeated = int(page.url.split("/")[-2])
+    assert harness.last_json(command("follow", repeated, "--json"))["runs"][0]["eval_mean"] == run["eval_mean"]
+    assert client.export(repeated, "onnx")[1] == client.export(run["id"], "onnx")[1]
 
-    command("export", again, "--format", "tensorboard", "--out", "board")
-    imported = harness.last_json(command("import-runs", *(tmp_path / "board").iterdir(), "--json"))
+    command("export", repeated, "--format", "tensorboard", "--out", "events")
+    imported = harness.last_json(command("import-runs", *(tmp_path / "events").iterdir(), "--json"))
     assert imported["runs"][0]["eval_mean"] == pytest.approx(run["eval_mean"])
 
     with pytest.warns(UserWarning, match="Stopped by admin"), client.start_run("my script", steps=100) as logged:  # noqa: PT031
@@ -259,7 +262,7 @@ def test_the_client_and_the_commands_launch_log_list_follow_stop_and_export(page
 
     page.goto(f"{pool.url}/experiments/?q=script")
     page.check("#tick-all")
-    with page.expect_response(lambda response: "q=script" in response.url):  # the ticks outlast a refresh
+    with page.expect_response(lambda response: "q=script" in response.url):  # The selection survives a refresh.
         page.fill("[name=tags]", "mine")
     page.click("[value=tag]")
     expect(page.locator("a.tag")).to_have_text("mine")

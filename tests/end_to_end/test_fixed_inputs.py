@@ -14,7 +14,8 @@ SPEC = {"env": "Reward-v0", "steps": 300, "placement": "fused"}
 @pytest.fixture(scope="module")
 def pool(tmp_path_factory, cpu):
     folder = tmp_path_factory.mktemp("fixed-inputs")
-    (module := folder / "mine.py").write_text(REWARD_MODULE.format(reward=1))
+    module = folder / "mine.py"
+    module.write_text(REWARD_MODULE.format(reward=1))
     with harness.Pool(folder, "--env-module", module, "--cores", 1) as pool:
         pool.module = module
         yield pool
@@ -26,23 +27,24 @@ def score_of(pool, run):
     return ended["eval_mean"]
 
 
-def again(pool, run):
+def repeat(pool, run):
     return pool.post(f"runs/{run}/again").json()["runs"][0]["id"]
 
 
-def test_an_edit_reaches_only_later_launches(pool, tmp_path):
-    pool.module.write_text(original := REWARD_MODULE.format(reward=1))
+def test_an_edit_to_an_env_module_reaches_only_later_launches(pool, tmp_path):
+    original = REWARD_MODULE.format(reward=1)
+    pool.module.write_text(original)
     first = pool.launch(**SPEC, seeds=[1, 2])
     pool.post(f"runs/{first + 1}/pause")
     pool.module.write_text(REWARD_MODULE.format(reward=100))
-    experiment = pool.wait_until(first + 1, lambda found: found["status"] == "paused")["experiment"]
+    experiment = pool.wait_until(first + 1, lambda record: record["status"] == "paused")["experiment"]
     pool.post(f"runs/{first + 1}/resume")
     added = pool.post(f"experiments/{experiment}/seeds").json()["runs"][-1]["id"]
     assert [score_of(pool, run) for run in (first, first + 1, added)] == [10] * 3
-    repeated, later = again(pool, first), pool.launch(**SPEC)
+    repeated, later = repeat(pool, first), pool.launch(**SPEC)
     assert (score_of(pool, repeated), score_of(pool, later)) == (10, 1000)
-    kept = zipfile.ZipFile(io.BytesIO(pool.api.get(f"experiments/{experiment}/code").content))
-    assert kept.read("mine.py").decode() == original
+    snapshot = zipfile.ZipFile(io.BytesIO(pool.api.get(f"experiments/{experiment}/code").content))
+    assert snapshot.read("mine.py").decode() == original
 
     # A host that joins now has only the edited code, so it can take the later launch and not the first.
     with pool.join(tmp_path / "second", "--env-module", pool.module, "--cores", 1) as worker:
@@ -60,15 +62,18 @@ def test_an_edit_reaches_only_later_launches(pool, tmp_path):
 
 def test_a_run_that_was_trained_further_repeats_point_for_point(pool):
     def curves(run):
-        return {name: (each["steps"], each["values"]) for name, each in pool.get(f"runs/{run}/metrics").items()}
+        return {name: (series["steps"], series["values"]) for name, series in pool.get(f"runs/{run}/metrics").items()}
 
-    score_of(pool, source := pool.launch(steps=600, native_env=False, placement="fused"))
-    score_of(pool, run := pool.launch(steps=1000, native_env=False, placement="fused", init_from=source))
+    source = pool.launch(steps=600, native_env=False, placement="fused")
+    score_of(pool, source)
+    run = pool.launch(steps=1000, native_env=False, placement="fused", init_from=source)
+    score_of(pool, run)
     pool.api.delete(f"runs/{source}").raise_for_status()
     pool.post(f"runs/{run}/resume", steps=2000)
     score_of(pool, run)
     assert pool.get(f"runs/{run}")["cannot_repeat"] == []
-    score_of(pool, repeated := again(pool, run))
+    repeated = repeat(pool, run)
+    score_of(pool, repeated)
     assert curves(repeated) | {"time/fps": None} == curves(run) | {"time/fps": None}
 
 

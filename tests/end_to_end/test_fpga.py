@@ -1,10 +1,11 @@
-"""The emulator in a real pool. `make learning` has the runs that learn."""
+"""Tests the FPGA emulator in a real pool. `make learning` has the runs that learn."""
 
 import pytest
 from playwright.sync_api import expect
 
 from tests import harness
 from tests.browsing import faultless
+from triga.client import Client
 from triga.workers.backends.fpga import emulator
 
 pytestmark = [
@@ -32,9 +33,9 @@ def test_runs_take_turns_on_the_board_and_every_page_says_that_it_is_an_emulator
         expect(page.locator("#prediction")).to_contain_text("FPGA emulator", timeout=90_000)
         page.click("#spec button.primary")
         page.wait_for_url("**/experiments/1/")
-        usual = pool.launch(**SHORT)
-        runs = [pool.wait_until_ended(number) for number in (1, 2, usual)]
-        assert [(it["status"], it["backend"], it["emulated"]) for it in runs] == [
+        cpu_run = pool.launch(**SHORT)
+        runs = [pool.wait_until_ended(number) for number in (1, 2, cpu_run)]
+        assert [(run["status"], run["backend"], run["emulated"]) for run in runs] == [
             *[("finished", "fpga", True)] * 2,
             ("finished", "opencl", False),
         ]
@@ -46,32 +47,32 @@ def test_runs_take_turns_on_the_board_and_every_page_says_that_it_is_an_emulator
 
 
 @pytest.mark.parametrize(("role", "other"), [("replay", "learner"), ("learner", "replay")])
-def test_one_role_sits_on_the_board(pool, role, other):
+def test_a_single_role_runs_on_the_board(pool, role, other):
     placement = {role: "emulator", other: "cpu"}
     run = pool.wait_until_ended(pool.launch(**SHORT, placement=placement, hyperparameters={"prioritized_replay": True}))
     assert (run["status"], run["updates"], run["emulated"]) == ("finished", 125, True), run
-    assert {it["name"] for it in run["pulse"]["roles"] if it["backend"] == "fpga"} == {role}
+    assert {entry["name"] for entry in run["pulse"]["roles"] if entry["backend"] == "fpga"} == {role}
 
 
-def test_what_fits_no_bitstream_is_refused_at_once(pool):
+def test_a_spec_that_fits_no_bitstream_is_refused_at_launch(pool):
     for spec, message in (({"hyperparameters": {"batch_size": 2000}}, "`batch`"), ({"algorithm": "ppo"}, "not ppo")):
         document = {"env": "CartPole-v1", "algorithm": "dqn", "steps": 100, "backend": "fpga", **spec}
         response = pool.api.post("experiments", json=document)
-        assert (response.status_code, message in response.text) == (422, True), response.text
+        assert response.status_code == 422, response.text
+        assert message in response.text
 
 
 @pytest.mark.parametrize("algorithm", ["dqn", "a3c"])
 def test_the_composer_measures_a_board(pool, algorithm):
-    from triga.client import Client
+    client = Client(pool.url, pool.token)
+    document = {"env": "CartPole-v1", "algorithm": algorithm, "steps": 10**5, "backend": "fpga"}
 
-    client, document = (
-        Client(pool.url, pool.token),
-        {"env": "CartPole-v1", "algorithm": algorithm, "steps": 10**5, "backend": "fpga"},
-    )
+    def measured_plan():
+        plan = client.plan(document, "")
+        return None if plan["is_measuring"] else plan
+
     client.plan(document, "", True)
-    plan = harness.wait_for(lambda: not (it := client.plan(document, ""))["is_measuring"] and it, 200)
-    assert (plan["notes"], plan["placements"][0]["is_measured"], plan["placements"][0]["is_emulated"]) == (
-        [],
-        True,
-        True,
-    )
+    plan = harness.wait_for(measured_plan, 200)
+    assert plan["notes"] == []
+    assert plan["placements"][0]["is_measured"] is True
+    assert plan["placements"][0]["is_emulated"] is True

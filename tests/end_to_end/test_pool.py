@@ -1,4 +1,4 @@
-"""Real processes: the command line against a server."""
+"""Tests the command line, the API and the websocket against a real server and worker."""
 
 import re
 
@@ -30,15 +30,15 @@ def submit(pool, *flags, **variables):
 
 def test_submit_gives_the_same_result_as_train(pool, tmp_path):
     served = submit(pool, "--wait")
-    alone = harness.triga("train", ROOT / "examples/cartpole.yaml", "--set", "steps=3000", "--json", cwd=tmp_path)
-    assert (served.returncode, alone.returncode) == (0, 0)
+    local = harness.triga("train", ROOT / "examples/cartpole.yaml", "--set", "steps=3000", "--json", cwd=tmp_path)
+    assert (served.returncode, local.returncode) == (0, 0)
     keys = ("seed", "status", "steps", "updates", "eval_mean", "backend", "native_env")
-    ours, theirs = (harness.last_json(result)["runs"][0] for result in (served, alone))
-    assert [ours[key] for key in keys] == [theirs[key] for key in keys]
-    assert ours["train_seconds"] > 0
+    served_run, local_run = (harness.last_json(result)["runs"][0] for result in (served, local))
+    assert [served_run[key] for key in keys] == [local_run[key] for key in keys]
+    assert served_run["train_seconds"] > 0
 
 
-def test_submit_tells_failure_from_bad_input(pool):
+def test_submit_has_different_exit_codes_for_a_failure_and_bad_input(pool):
     diverged = submit(pool, "--wait", "--set", "hyperparameters.learning_rate=1e30")
     assert (diverged.returncode, harness.last_json(diverged)["runs"][0]["cause"]) == (1, "diverged")
     for result, message in (
@@ -59,7 +59,7 @@ def test_submit_tells_failure_from_bad_input(pool):
 def test_an_edit_to_an_environment_needs_no_restart(pool):
     original = pool.module.read_text()
     try:
-        for length in (3, 4):  # the same size, and quite likely the same second
+        for length in (3, 4):  # The two versions have the same size, and probably the same second.
             pool.module.write_text(f'{original}gymnasium.register("New-v0", lambda: Scripted(length={length}))\n')
             assert pool.wait_until_ended(pool.launch(env="New-v0", steps=50))["eval_mean"] == length
         pool.module.write_text("def broken(:\n")
@@ -69,7 +69,7 @@ def test_an_edit_to_an_environment_needs_no_restart(pool):
         pool.module.write_text(original)
 
 
-def test_a_crash_stays_in_its_runner(pool):
+def test_a_segfault_fails_its_run_with_a_traceback(pool):
     crashing = pool.launch(env="Echo-v0", env_kwargs={"fail_at": 300, "how": "segfault"}, evaluation={"every": 0})
     run = pool.wait_until_ended(crashing)
     assert (run["status"], run["cause"], run["reason"]) == ("failed", "crashed", "Its process was killed by SIGSEGV.")
@@ -78,9 +78,8 @@ def test_a_crash_stays_in_its_runner(pool):
 
 def test_a_websocket_needs_a_session_and_this_servers_origin(pool):
     with httpx.Client() as browser:
-        form = {"csrfmiddlewaretoken": browser.get(pool.link).cookies["triga_csrf"], "username": "admin"}
-        browser.post(pool.link, data=form | dict.fromkeys(("password1", "password2"), harness.PASSWORD))
-        cookie = {"Cookie": "; ".join(f"{name}={value}" for name, value in browser.cookies.items())}
+        pool.sign_in_over_http(browser)
+        cookie = harness.cookie_header(browser)
     url = f"ws://127.0.0.1:{pool.port}/ws/runs/{pool.launch()}/"
     with connect(url, origin=pool.url, additional_headers=cookie) as socket:
         assert '"snapshot"' in socket.recv(30)
@@ -100,13 +99,15 @@ def test_a_large_body_is_refused_unless_a_host_uploads_it(pool):
         assert pool.api.put(route, content=b"x" * (2**20 + 1)).status_code == 413
 
 
-@pytest.mark.parametrize("placement", ["fused", long("auto")])  # auto first measures the device, for so long a run
-def test_runs_that_share_a_launch_stop_one_by_one(pool, placement):
+# For so long a run, "auto" first profiles the device.
+@pytest.mark.parametrize("placement", ["fused", long("auto")])
+def test_batched_runs_stop_one_by_one(pool, placement):
     spec = {"together": True, "seeds": [1, 2, 3], "steps": 10**8, "log_every": 5000, "evaluation": {"every": 0}}
     first = pool.launch(**spec, placement=placement)
     for run in range(first, first + 3):
-        before = pool.wait_until(run, lambda found: found["steps"] > 0)["steps"]
-        assert "one of 3 runs" in pool.wait_until(run, lambda found, at=before: found["steps"] > at)["backend_reason"]
+        before = pool.wait_until(run, lambda record: record["steps"] > 0)["steps"]
+        advanced = pool.wait_until(run, lambda record, before=before: record["steps"] > before)
+        assert "one of 3 runs" in advanced["backend_reason"]
         pool.post(f"runs/{run}/stop")
         assert pool.wait_until_ended(run)["status"] == "stopped"
 

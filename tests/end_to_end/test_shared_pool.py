@@ -1,7 +1,8 @@
-"""Real workers that lend a part of a host, take a project's code, and live in batch jobs."""
+"""Tests real workers that have resource limits, run a project's code, or are in batch jobs."""
 
 import json
 import time
+from functools import partial
 
 import numpy as np
 import pytest
@@ -20,12 +21,12 @@ SLOW = {"env": "Witness-v0", "steps": 10**6, "log_every": 20, "placement": "fuse
 def pool(cpu, tmp_path_factory):
     with harness.Pool(tmp_path_factory.mktemp("pool"), "--env-module", MODULE, "--cores", 1, "--memory", "4GB") as pool:
         (pool.host,) = pool.hosts()
-        pool.command = lambda *words, **more: harness.triga(*words, TRIGA_URL=pool.url, TRIGA_TOKEN=pool.token, **more)
+        pool.command = partial(harness.triga, TRIGA_URL=pool.url, TRIGA_TOKEN=pool.token)
         yield pool
     assert "Traceback" not in pool.output()
 
 
-def test_a_runner_is_pinned_and_one_that_passes_its_memory_is_stopped_with_that_reason(pool):
+def test_a_runner_is_pinned_to_its_core_and_is_stopped_when_it_exceeds_its_memory(pool):
     assert [pool.get("devices/1")[key] for key in ("cores", "memory")] == [1, 4 * 10**9]
     run = pool.launch(**SLOW, env_kwargs={"leak": 100_000}, resources={"memory": "400MB"})
     ended = pool.wait_until_ended(run)
@@ -35,13 +36,13 @@ def test_a_runner_is_pinned_and_one_that_passes_its_memory_is_stopped_with_that_
 
 
 @pytest.mark.processes
-def test_an_urgent_run_preempts_one_in_the_kernel_which_ends_as_if_it_had_not(pool, tmp_path):
+def test_a_run_that_an_urgent_one_preempts_ends_with_the_weights_of_an_uninterrupted_run(pool, tmp_path):
     spec = {"env": "CartPole-v1", "algorithm": "dqn", "steps": 600_000, "evaluation": {"every": 0}}
     run = pool.launch(**spec)
-    pool.wait_until(run, lambda found: found["steps"] > 0)
+    pool.wait_until(run, lambda record: record["steps"] > 0)
     urgent = pool.api.post("experiments", params={"priority": 1}, json=spec | {"steps": 100}).json()["runs"][0]["id"]
     assert pool.wait_until_ended(urgent)["ended"] < pool.wait_until_ended(run)["ended"]
-    assert any(each["reason"].startswith("Preempted") for each in pool.get(f"runs/{run}/transitions"))
+    assert any(transition["reason"].startswith("Preempted") for transition in pool.get(f"runs/{run}/transitions"))
 
     (tmp_path / "spec.json").write_text(json.dumps(spec))
     harness.triga("train", "spec.json", "--out", "out", cwd=tmp_path)
@@ -53,21 +54,21 @@ def test_an_urgent_run_preempts_one_in_the_kernel_which_ends_as_if_it_had_not(po
 @pytest.mark.processes
 def test_code_goes_only_to_hosts_that_allow_it_and_is_kept_with_its_run(pool, tmp_path):
     def submit(length):
-        source = "import gymnasium\nfrom lab.parts import Scripted\n"
+        source = "import gymnasium\nfrom mine.parts import Scripted\n"
         source += f"gymnasium.register('Mine-v0', lambda: Scripted(length={length}))\n"
-        (tmp_path / "code/lab/__init__.py").write_text(source)
+        (tmp_path / "code/mine/__init__.py").write_text(source)
         return pool.command("submit", "spec.yaml", "--code", "code", "--wait", "--json", cwd=tmp_path)
 
-    (tmp_path / "code/lab").mkdir(parents=True)
-    (tmp_path / "code/lab/parts.py").write_text(MODULE.read_text())
+    (tmp_path / "code/mine").mkdir(parents=True)
+    (tmp_path / "code/mine/parts.py").write_text(MODULE.read_text())
     (tmp_path / "spec.yaml").write_text("{env: Mine-v0, algorithm: dqn, steps: 50}")
     refused = submit(3)
-    assert (refused.returncode, "--allow-code default" in refused.stderr) == (2, True)
+    assert refused.returncode == 2
+    assert "--allow-code default" in refused.stderr
     with pool.join(tmp_path / "host", "--allow-code", "default") as worker:
         first, second = (last_json(submit(length))["runs"][0] for length in (3, 4))
-        assert [(run["device"], run["eval_mean"]) for run in (first, second)] == [
-            (f"{worker.host}/cpu", n) for n in (3, 4)
-        ]
+        assert first["device"] == second["device"] == f"{worker.host}/cpu"
+        assert (first["eval_mean"], second["eval_mean"]) == (3, 4)
         assert "SyntaxError" in submit("(").stderr
         pool.post(f"runs/{first['id']}/resume", steps=100)
         assert [pool.wait_until_ended(first["id"])[key] for key in ("steps", "eval_mean")] == [100, 3]
@@ -92,12 +93,12 @@ def test_a_worker_in_a_batch_job_saves_its_run_in_time_and_leaves_no_dead_host(p
         assert worker.process.wait(120) == 0
         assert "Its time is nearly up" in worker.output()
     harness.wait_for(lambda: list(pool.hosts()) == [pool.host])
-    left = pool.get(f"runs/{run}")
-    assert (left["status"], left["restarts"]) == ("queued", 0)
-    assert pool.get(f"runs/{run}/artifacts")[0]["step"] == left["steps"] > 0
+    requeued = pool.get(f"runs/{run}")
+    assert (requeued["status"], requeued["restarts"]) == ("queued", 0)
+    assert pool.get(f"runs/{run}/artifacts")[0]["step"] == requeued["steps"] > 0
 
     pool.api.patch("devices/1", json={"enabled": True})
-    assert pool.wait_until(run, lambda found: found["steps"] > left["steps"])["device"] == f"{pool.host}/cpu"
+    assert pool.wait_until(run, lambda record: record["steps"] > requeued["steps"])["device"] == f"{pool.host}/cpu"
     pool.post(f"runs/{run}/stop")
     pool.wait_until_ended(run)
 
@@ -105,38 +106,28 @@ def test_a_worker_in_a_batch_job_saves_its_run_in_time_and_leaves_no_dead_host(p
 def test_an_idle_worker_leaves(pool):
     token = pool.post("invitations").json()["token"]
     result = harness.triga("worker", "--join", pool.url, "--token", token, "--idle", "1s")
-    assert (result.returncode, "no run for 1 s" in result.stderr) == (0, True)
+    assert result.returncode == 0
+    assert "no run for 1 s" in result.stderr
     harness.wait_for(lambda: list(pool.hosts()) == [pool.host])
 
 
-def test_a_run_made_offline_is_uploaded_once_and_can_go_on_in_the_pool(pool, tmp_path):
+def test_a_run_made_offline_is_uploaded_once_and_can_be_resumed_in_the_pool(pool, tmp_path):
     def train(steps, *flags):
-        settings = [
-            "--set",
-            f"steps={steps}",
-            "--set",
-            "seeds=[1, 2]",
-            "--set",
-            "log_every=100",
-            "--set",
-            "backend=torch",
-        ]
-        return last_json(
-            harness.triga(
-                "train", ROOT / "examples/cartpole.yaml", *settings, "--jobs", 1, "--out", tmp_path, "--json", *flags
-            )
-        )
+        arguments = ["train", ROOT / "examples/cartpole.yaml", "--jobs", 1, "--out", tmp_path, "--json", *flags]
+        for setting in (f"steps={steps}", "seeds=[1, 2]", "log_every=100", "backend=torch"):
+            arguments += ["--set", setting]
+        return last_json(harness.triga(*arguments))
 
     train(200)
     first = last_json(pool.command("sync", tmp_path, "--json"))
     trained = train(400, "--resume")["runs"]
     with (tmp_path / "seed-1/metrics.jsonl").open("a") as file:
-        file.write('{"format": 1, "st')  # as a crash leaves it
-    again = last_json(pool.command("sync", tmp_path, "--json"))["runs"]
-    assert [run["id"] for run in again] == [run["id"] for run in first["runs"]]
+        file.write('{"format": 1, "st')  # A crash leaves a partial line like this.
+    resynced = last_json(pool.command("sync", tmp_path, "--json"))["runs"]
+    assert [run["id"] for run in resynced] == [run["id"] for run in first["runs"]]
     for key in ("seed", "status", "steps", "eval_mean", "backend"):
-        assert [run[key] for run in again] == [run[key] for run in trained]
-    run = again[0]["id"]
+        assert [run[key] for run in resynced] == [run[key] for run in trained]
+    run = resynced[0]["id"]
     assert pool.get(f"runs/{run}/metrics")["time/fps"]["steps"] == [100, 200, 300, 400]
 
     pool.post(f"runs/{run}/resume", steps=500)

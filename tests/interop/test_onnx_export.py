@@ -19,11 +19,14 @@ WIDE = spaces.Box(-50, 50, (2, 3), np.float64)
 pytestmark = pytest.mark.parametrize("backend", ["torch"])
 
 
-def leaves(value, name="observation"):
-    if isinstance(value, dict | tuple):
-        parts = value.items() if isinstance(value, dict) else enumerate(value)
-        return {key: leaf for at, part in parts for key, leaf in leaves(part, f"{name}.{at}").items()}
-    return {name: value}
+def flatten(value, name="observation"):
+    """Flattens a nested observation into the model's named inputs."""
+    if not isinstance(value, dict | tuple):
+        return {name: value}
+    inputs = {}
+    for key, part in value.items() if isinstance(value, dict) else enumerate(value):
+        inputs |= flatten(part, f"{name}.{key}")
+    return inputs
 
 
 def session_of(run):
@@ -53,9 +56,11 @@ def test_onnxruntime_gives_the_policys_own_actions(train, scripted, algorithm, o
     observations.seed(0)
     env = scripted(observation_space=observations, action_space=actions, observe=lambda _: observations.sample())
     run = train(env, 50, algorithm, **settings)
-    samples, policy = [observations.sample() for _ in range(200)], triga.load(run.folder)
-    feed = {name: np.array([leaves(each)[name] for each in samples]) for name in leaves(samples[0])}
-    (actual,), expected = session_of(run).run(None, feed), np.array([policy.predict(each) for each in samples])
+    samples = [observations.sample() for _ in range(200)]
+    policy = triga.load(run.folder)
+    feed = {name: np.array([flatten(sample)[name] for sample in samples]) for name in flatten(samples[0])}
+    (actual,) = session_of(run).run(None, feed)
+    expected = np.array([policy.predict(sample) for sample in samples])
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
     np.testing.assert_allclose(actual, expected, atol=1e-5)
     assert len(np.unique(expected)) > 1

@@ -1,3 +1,5 @@
+"""Tests how an RL Zoo entry's settings and wrappers become a spec."""
+
 import os
 import re
 from pathlib import Path
@@ -28,7 +30,7 @@ Wrapped-v0:
   env_wrapper:
     - gymnasium.wrappers.time_limit.TimeLimit: {max_episode_steps: 50}
     - rl_zoo3.wrappers.HistoryWrapper
-Lacking-v0:
+Unsupported-v0:
   <<: *usual
   policy: CnnLstmPolicy
   env_wrapper: minigrid.wrappers.FlatObsWrapper
@@ -75,7 +77,7 @@ def test_the_atari_entry_serves_any_game_and_stacks_its_frames_once():
 
 def test_every_setting_that_triga_lacks_is_named():
     with pytest.raises(BadInput) as refusal:
-        spec_of(FILE, "Lacking-v0", "a2c")
+        spec_of(FILE, "Unsupported-v0", "a2c")
     fields = {problem.field for problem in refusal.value.problems}
     assert fields == {"policy", "env_wrapper", "activation_fn", "optimizer_class", "spin"}
     with pytest.raises(BadInput, match=r"ENV: .* Did you mean 'Pendulum-v1'"):
@@ -86,15 +88,16 @@ def test_every_setting_that_triga_lacks_is_named():
     "text",
     ["dict(a=open('made', 'w'))", "__import__('os')", "dict(**{})", "[x for x in ()]", "(" * 500, "dict(a=1e999)"],
 )
-def test_nothing_in_a_string_is_run(text, tmp_path, monkeypatch):
+def test_no_code_in_a_string_is_run(text, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(BadInput, match="policy_kwargs"):
         converting.read_literal(text, "policy_kwargs")
     assert not list(tmp_path.iterdir())
 
 
-def test_each_of_the_zoos_own_entries_keeps_its_numbers_or_is_refused_by_a_setting_of_its_own():
-    if not (folder := os.environ.get("TRIGA_ZOO")):
+def test_each_real_zoo_entry_keeps_its_numbers_or_is_refused_for_a_setting_that_it_has():
+    folder = os.environ.get("TRIGA_ZOO")
+    if not folder:
         pytest.skip("TRIGA_ZOO does not name a folder of RL Zoo's hyperparameter files")
     imported = 0
     for path in (Path(folder) / f"{algorithm}.yml" for algorithm in ("dqn", "ddpg", "td3", "sac", "ppo", "a2c")):
@@ -107,13 +110,14 @@ def test_each_of_the_zoos_own_entries_keeps_its_numbers_or_is_refused_by_a_setti
             imported += 1
             numbers = {key: value for key, value in entry.items() if type(value) in (int, float)}
             assert spec.steps == numbers.pop("n_timesteps")
-            if stack := numbers.pop("frame_stack", None):
+            stack = numbers.pop("frame_stack", None)
+            if stack:
                 assert re.search(f"'(frame_stack|stack_size)': {stack}", str(spec.wrappers)), (path.name, env)
             assert {key: spec.hyperparameters[key] for key in numbers} == numbers
     assert imported
 
 
-def test_history_is_observations_and_then_actions_and_holds_nothing_of_the_last_episode(scripted):
+def test_the_history_wrapper_has_observations_then_actions_and_is_cleared_by_a_reset(scripted):
     env = HistoryWrapper(FrameSkip(gymnasium.make(scripted(action_space=gymnasium.spaces.Box(-9, 9))), 2), horizon=2)
     env.reset()
     steps = [env.step(np.float32([action])) for action in (7, 8, 9)]

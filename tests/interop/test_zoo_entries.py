@@ -1,4 +1,4 @@
-"""Which of a Zoo file's entries is taken, the config that the Zoo saves, and what is left out of a spec."""
+"""Tests which of a Zoo file's entries is taken, the config that the Zoo saves, and what is left out of a spec."""
 
 from collections import OrderedDict
 from pathlib import Path
@@ -51,7 +51,7 @@ def test_an_entry_that_is_not_the_environments_own_is_named(env, steps, entry):
         (FILE.replace("atari", "Other-v0"), "Pong-v4", "'default'?"),
     ],
 )
-def test_a_doubt_is_a_question_that_naming_the_entry_answers(text, env, question):
+def test_an_ambiguous_environment_is_refused_until_the_entry_is_named(text, env, question):
     with pytest.raises(BadInput) as refusal:
         converting.convert_entry(text, env, "ppo")
     assert f"Did you mean {question}" in str(refusal.value)
@@ -61,14 +61,14 @@ def test_a_doubt_is_a_question_that_naming_the_entry_answers(text, env, question
         converting.convert_entry(text, env, "ppo", entry="defualt")
 
 
-def test_a_game_is_whatever_has_ataris_entry_point():
+def test_is_atari_agrees_with_gymnasiums_entry_points():
     ids = loading.registered_ids()
     games = {env for env in ids if "AtariEnv" in str(gymnasium.registry[env].entry_point)}
     assert "Pong-v4" in games
     assert set(filter(entries.is_atari, ids)) == games
 
 
-def test_the_config_that_the_zoo_saves_is_a_spec():
+def test_the_config_that_the_zoo_saves_becomes_a_spec():
     text = (FILES / "config.yml").read_bytes()
     spec = {"env": "CartPole-v1", "algorithm": "ppo", "steps": 20_000, "hyperparameters": {"n_envs": 4}}
     assert converting.convert_entry(text, "CartPole-v1", "ppo") == (spec, [])
@@ -107,7 +107,7 @@ def test_no_object_in_a_saved_config_is_built(value, tmp_path, monkeypatch):
 
 
 @given(st.data())
-def test_a_damaged_saved_config_is_a_spec_or_a_refusal(data):
+def test_a_damaged_saved_config_is_converted_or_refused(data):
     text = (FILES / "config.yml").read_text()
     start = data.draw(st.integers(0, len(text)))
     piece = data.draw(st.sampled_from(["", "- ", "[", "\n", "&a ", "*a", "!!python/tuple ", "{a: 1}", "\n---\n", "1"]))
@@ -144,7 +144,7 @@ Pendulum-v1:
         converting.convert_entry(entry.replace("RawStatistics", "ParallelTrain"), "Pendulum-v1", "sac")
 
 
-def test_a_key_that_only_a_left_out_one_gave_an_effect_is_left_out_too():
+def test_a_key_whose_effect_depends_on_a_left_out_key_is_left_out_too():
     entry = b"Pendulum-v1: {n_timesteps: 1000, policy: MlpPolicy, noise_type: normal, noise_std: 0}"
     spec, _ = converting.convert_entry(entry, "Pendulum-v1", "td3")
     assert parse_spec(spec).settings.noise_type == "none"

@@ -1,9 +1,12 @@
+"""Fills a real pool, and archives its data folder, a backup and its API's answers as this release's test data."""
+
 import hashlib
 import json
 import shutil
 import tarfile
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 from tests import harness
 from triga import __version__
@@ -21,8 +24,13 @@ PIPELINE = {
 }
 
 
+class Contents(NamedTuple):
+    routes: list[str]  # Later releases must give the same answers to these.
+    paused_run: int  # They must be able to resume these two.
+    running_run: int
+
+
 def fill(pool):
-    """The routes whose answers must last, and the runs that must be able to go on."""
     pool.post("people", username="guest")
     pool.post("projects", name="vision")
     pool.api.put("projects/vision/members/guest", json={"role": "viewer"}).raise_for_status()
@@ -36,30 +44,32 @@ def fill(pool):
     pool.api.post("imports", params={"name": "baseline"}, files=progress).raise_for_status()
     pipeline = pool.post("pipelines", **PIPELINE).json()["id"]
     harness.wait_for(lambda: pool.get(f"pipelines/{pipeline}")["status"] == "finished", 300)
-    pool.api.delete(f"runs/{pool.wait_until_ended(pool.launch(**SMALL))['id']}").raise_for_status()
+    deleted = pool.wait_until_ended(pool.launch(**SMALL))
+    pool.api.delete(f"runs/{deleted['id']}").raise_for_status()
 
     slow = {"env": "CartPole-v1", "steps": 10**9, **SMALL, "log_every": 10**6, "evaluation": {"every": 10**9}}
     paused, under_way = pool.launch(**slow), pool.launch(**slow)
     for run in (paused, under_way):
-        pool.wait_until(run, lambda found: found["steps"] > 0)
+        pool.wait_until(run, lambda record: record["steps"] > 0)
     pool.post(f"runs/{paused}/pause")
-    pool.wait_until(paused, lambda found: found["status"] == "paused")
+    pool.wait_until(paused, lambda record: record["status"] == "paused")
 
     routes = ["projects/vision/members", "experiments/1", f"pipelines/{pipeline}", f"runs/{first}/videos"]
     routes += [video["url"].removeprefix("/api/v1/") for video in pool.get(routes[-1])]
-    for run in {each["id"] for each in pool.get("runs", limit=100)["items"]} - {under_way}:
+    for run in {item["id"] for item in pool.get("runs", limit=100)["items"]} - {under_way}:
         routes += [f"runs/{run}{part}" for part in ("", "/metrics", "/log", "/transitions", "/attempts", "/artifacts")]
-        routes += [f"runs/{run}/artifacts/{each['name']}" for each in pool.get(routes[-1])]
-    return routes, paused, under_way
+        routes += [f"runs/{run}/artifacts/{artifact['name']}" for artifact in pool.get(routes[-1])]
+    return Contents(routes, paused, under_way)
 
 
-def answer(pool, route):
+def fetch_answer(pool, route):
+    """Returns a route's JSON, or the hash of its file."""
     response = pool.api.get(route).raise_for_status()
     is_json = response.headers["content-type"].startswith("application/json")
     return response.json() if is_json else hashlib.sha256(response.content).hexdigest()
 
 
-def ownerless(entry):
+def without_owner(entry):
     return entry.replace(uid=0, gid=0, uname="", gname="", deep=False)
 
 
@@ -67,16 +77,21 @@ def main():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         with harness.Pool(folder) as pool:
-            routes, paused, under_way = fill(pool)
-            answers = {route: answer(pool, route) for route in routes}
-        known = {"token": pool.token, "paused": paused, "under_way": under_way, "answers": answers}
+            contents = fill(pool)
+            answers = {route: fetch_answer(pool, route) for route in contents.routes}
+        known = {
+            "token": pool.token,
+            "paused": contents.paused_run,
+            "under_way": contents.running_run,
+            "answers": answers,
+        }
         (folder / "known.json").write_text(json.dumps(known))
         assert pool.run("backup", folder / "backup.tar").returncode == 0
         for scratch in ("redis", "secrets", "worker/attempts"):
             shutil.rmtree(folder / "data" / scratch, ignore_errors=True)
         with tarfile.open(Path(__file__).with_name(f"{__version__}.tar.xz"), "x:xz") as archive:
             for part in ("data", "backup.tar", "known.json"):
-                archive.add(folder / part, part, filter=ownerless)
+                archive.add(folder / part, part, filter=without_owner)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Access that was taken away stays away, and operators can see and revoke tokens."""
+"""Access that was revoked stays revoked, and operators can see and revoke tokens."""
 
 import getpass
 
@@ -20,27 +20,27 @@ from triga.webapp.accounts.models import AuditEntry, Role, User
 from triga.webapp.metrics import consumers
 from triga.webapp.pool import membership
 
-PHRASE = "a long phrase"
-CHOSEN = {"password1": PHRASE, "password2": PHRASE}
-TAKING_AWAY = [("deactivate", "activate"), ("reset",)]
+NEW_PASSWORD = "a long phrase"
+PASSWORD_FORM = {"password1": NEW_PASSWORD, "password2": NEW_PASSWORD}
+REVOKING_ACTIONS = [("deactivate", "activate"), ("reset",)]
 
 
 @pytest.fixture
 def ada(person):
-    """An operator."""
+    """Returns an operator."""
     user = person("ada", "default", Role.MEMBER)
     User.objects.filter(pk=user.pk).update(is_superuser=True)
     return user
 
 
-def act(browser, user, *actions):
+def apply_actions(browser, user, *actions):
     for action in actions:
         response = browser.post(f"/api/v1/people/{user.pk}/{action}")
         assert response.status_code == 200, response.text
     return response.json()
 
 
-def works(token):
+def token_works(token):
     return Client().get("/api/v1/me", headers={"Authorization": f"Bearer {token}"}).status_code == 200
 
 
@@ -49,41 +49,42 @@ def is_signed_in(client):
 
 
 def invitations_from(browser):
-    """Returns a function that says whether each still works."""
-    tokens = [browser.post(f"/api/v1/invitations?reusable={each}").json()["token"] for each in ("false", "true")]
+    """Makes two invitations and a welcome link, and returns a function that says whether each still works."""
+    tokens = [browser.post(f"/api/v1/invitations?reusable={flag}").json()["token"] for flag in ("false", "true")]
     link = browser.post("/api/v1/people", {"username": f"new{User.objects.count()}"}, "application/json").json()
     return lambda: [*map(membership.may_join, tokens), Client().get(link["welcome_link"]).status_code == 200]
 
 
-@pytest.mark.parametrize("actions", TAKING_AWAY)
-def test_tokens_and_sessions_stay_dead_and_other_peoples_live(browser, admin, ada, actions):
-    hers, his = accounts.create_token(ada), accounts.create_token(admin)
-    act(browser, ada, *actions)
-    assert (works(hers), is_signed_in(ada.browser)) == (False, False)
-    assert (works(his), is_signed_in(browser)) == (True, True)
+@pytest.mark.parametrize("actions", REVOKING_ACTIONS)
+def test_a_persons_tokens_and_sessions_stay_revoked_and_other_peoples_work(browser, admin, ada, actions):
+    ada_token, admin_token = accounts.create_token(ada), accounts.create_token(admin)
+    apply_actions(browser, ada, *actions)
+    assert (token_works(ada_token), is_signed_in(ada.browser)) == (False, False)
+    assert (token_works(admin_token), is_signed_in(browser)) == (True, True)
 
 
 def test_an_activated_person_signs_in_with_their_password_and_a_second_activation_ends_nothing(browser, ada):
-    act(browser, ada, "deactivate", "activate")
+    apply_actions(browser, ada, "deactivate", "activate")
     ada.browser.post("/sign-in/", {"username": "ada", "password": "unused"})
     token = ada.browser.post("/api/v1/me/tokens").json()["token"]
-    act(browser, ada, "activate")
-    assert (works(token), is_signed_in(ada.browser)) == (True, True)
+    apply_actions(browser, ada, "activate")
+    assert (token_works(token), is_signed_in(ada.browser)) == (True, True)
 
 
-@pytest.mark.parametrize("actions", [*TAKING_AWAY, ("demote", "promote")])
-def test_the_invitations_that_an_operator_made_stay_dead(browser, ada, actions):
-    hers, his = invitations_from(ada.browser), invitations_from(browser)
-    assert hers() == [True] * 3
-    act(browser, ada, *actions)
-    assert (hers(), his()) == ([False] * 3, [True] * 3)
+@pytest.mark.parametrize("actions", [*REVOKING_ACTIONS, ("demote", "promote")])
+def test_the_invitations_that_an_operator_made_stay_revoked(browser, ada, actions):
+    check_adas, check_admins = invitations_from(ada.browser), invitations_from(browser)
+    assert check_adas() == [True] * 3
+    apply_actions(browser, ada, *actions)
+    assert check_adas() == [False] * 3
+    assert check_admins() == [True] * 3
 
 
-@pytest.mark.parametrize("actions", TAKING_AWAY)
-def test_a_persons_own_welcome_link_stays_dead(browser, ada, actions):
-    old = act(browser, ada, "reset")["welcome_link"]
-    new = act(browser, ada, *actions)["welcome_link"]
-    assert [Client().post(link, CHOSEN).status_code for link in (old, new)] == [410, 302]
+@pytest.mark.parametrize("actions", REVOKING_ACTIONS)
+def test_a_persons_own_welcome_link_stays_revoked(browser, ada, actions):
+    old = apply_actions(browser, ada, "reset")["welcome_link"]
+    new = apply_actions(browser, ada, *actions)["welcome_link"]
+    assert [Client().post(link, PASSWORD_FORM).status_code for link in (old, new)] == [410, 302]
 
 
 def test_an_open_websocket_closes_even_if_it_never_saw_the_account_inactive(browser, ada, attempt, monkeypatch):
@@ -94,23 +95,25 @@ def test_an_open_websocket_closes_even_if_it_never_saw_the_account_inactive(brow
     async def closing_code():
         async with opened(f"/ws/runs/{attempt.run_id}/", caller) as socket:
             assert (await socket.receive_output(30))["type"] == "websocket.accept"
-            await database_sync_to_async(act)(browser, ada, "deactivate", "activate")  # in the thread of its ticks
+            # This runs in the thread of the socket's ticks, so no tick comes between the two actions.
+            await database_sync_to_async(apply_actions)(browser, ada, "deactivate", "activate")
             for _ in range(50):
-                if (message := await socket.receive_output(30))["type"] == "websocket.close":
+                message = await socket.receive_output(30)
+                if message["type"] == "websocket.close":
                     return message["code"]
             return None
 
     assert closing_code() == consumers.DELETED
 
 
-def test_what_release_0_1_0_issued_works_unless_it_had_deactivated_the_account(browser, ada):
+def test_tokens_and_sessions_of_release_0_1_0_work_unless_it_had_deactivated_the_account(browser, ada):
     token, session = accounts.create_token(ada), ada.browser.session
     session[HASH_SESSION_KEY] = AbstractBaseUser.get_session_auth_hash(ada)
     session.save()
-    assert (works(token), is_signed_in(ada.browser)) == (True, True)
+    assert (token_works(token), is_signed_in(ada.browser)) == (True, True)
     User.objects.filter(pk=ada.pk).update(is_active=False)
-    act(browser, ada, "activate")
-    assert (works(token), is_signed_in(ada.browser)) == (False, False)
+    apply_actions(browser, ada, "activate")
+    assert (token_works(token), is_signed_in(ada.browser)) == (False, False)
 
 
 @pytest.mark.parametrize("action", ["reset", "deactivate", "demote"])
@@ -118,32 +121,36 @@ def test_a_password_change_that_was_under_way_undoes_nothing(browser, ada, actio
     check = forms.PasswordForm.clean
 
     def act_meanwhile(form):
-        act(browser, ada, action)
+        apply_actions(browser, ada, action)
         return check(form)
 
     monkeypatch.setattr(forms.PasswordForm, "clean", act_meanwhile)
-    ada.browser.post("/account/", {"old_password": "unused", "new_password1": PHRASE, "new_password2": PHRASE})
+    ada.browser.post(
+        "/account/", {"old_password": "unused", "new_password1": NEW_PASSWORD, "new_password2": NEW_PASSWORD}
+    )
     ada.refresh_from_db()
     assert (ada.is_active, ada.is_superuser) == (action != "deactivate", action != "demote")
-    assert ada.check_password(PHRASE) == (action == "demote")
+    assert ada.check_password(NEW_PASSWORD) == (action == "demote")
 
 
 @pytest.mark.parametrize("route", ["me/tokens", "invitations?reusable=true", "people/{admin}/demote"])
-def test_a_request_that_was_let_in_just_before_a_reset_gains_nothing(browser, admin, ada, route, monkeypatch):
+def test_a_request_that_was_authenticated_just_before_a_reset_is_refused(browser, admin, ada, route, monkeypatch):
     ada.refresh_from_db()
-    act(browser, ada, "reset")
+    apply_actions(browser, ada, "reset")
     monkeypatch.setattr("triga.webapp.accounts.auth.user_for_token", lambda token: ada)
     response = Client().post(f"/api/v1/{route.format(admin=admin.pk)}", headers={"Authorization": "Bearer earlier"})
     assert response.status_code == 403
 
 
 def test_the_changepassword_command_revokes_tokens_unless_it_sets_the_first_password(admin, ada, monkeypatch):
-    tokens = accounts.create_token(ada), accounts.create_token(admin)
-    monkeypatch.setattr(getpass, "getpass", lambda *_, **__: PHRASE)
+    ada_token, admin_token = accounts.create_token(ada), accounts.create_token(admin)
+    monkeypatch.setattr(getpass, "getpass", lambda *_, **__: NEW_PASSWORD)
     for name in ("ada", "admin"):
         call_command("changepassword", name)
-        assert User.objects.get(username=name).check_password(PHRASE)
-    assert (*map(works, tokens), is_signed_in(ada.browser)) == (False, True, False)
+        assert User.objects.get(username=name).check_password(NEW_PASSWORD)
+    assert not token_works(ada_token)
+    assert token_works(admin_token)
+    assert not is_signed_in(ada.browser)
     monkeypatch.setattr(getpass, "getpass", lambda *_, **__: "short")
     with pytest.raises(CommandError, match="too short"):
         call_command("changepassword", "ada")
@@ -151,24 +158,24 @@ def test_the_changepassword_command_revokes_tokens_unless_it_sets_the_first_pass
 
 def test_resetting_the_first_operators_password_leaves_the_usual_pages(client, admin, person):
     assert "There is no account yet" in client.get("/sign-in/").text
-    client.post(f"/welcome/{accounts.welcome_token()}/", {"username": "admin", **CHOSEN})
+    client.post(f"/welcome/{accounts.welcome_token()}/", {"username": "admin", **PASSWORD_FORM})
     other = person("bob", "default", Role.MEMBER)
-    act(client, other, "promote")
-    link = act(other.browser, admin, "reset")["welcome_link"]
+    apply_actions(client, other, "promote")
+    link = apply_actions(other.browser, admin, "reset")["welcome_link"]
     assert "There is no account yet" not in Client().get("/sign-in/").text
     assert accounts.welcome_token() is None
     assert "Make the admin account" not in Client().get(link).text
-    Client().post(link, {"username": "renamed", **CHOSEN})
-    assert User.objects.get(username="admin").check_password(PHRASE)
+    Client().post(link, {"username": "renamed", **PASSWORD_FORM})
+    assert User.objects.get(username="admin").check_password(NEW_PASSWORD)
 
 
 def test_an_operator_sees_each_tokens_name_and_last_use_and_revokes_it(browser, person):
     bob = person("bob", "default", Role.MEMBER)
     used = bob.browser.post("/api/v1/me/tokens?name=<b>laptop").json()["token"]
     Tab(bob.browser, "/account/").send("[name=make_token]", name="cluster")
-    assert works(used)
+    assert token_works(used)
     listed = browser.get("/api/v1/tokens").json()["items"]
-    assert [(each["user"], each["name"], bool(each["last_used"])) for each in listed] == [
+    assert [(token["user"], token["name"], bool(token["last_used"])) for token in listed] == [
         ("bob", "<b>laptop", True),
         ("bob", "cluster", False),
     ]
@@ -176,7 +183,7 @@ def test_an_operator_sees_each_tokens_name_and_last_use_and_revokes_it(browser, 
     tab = Tab(browser, "/people/")
     assert "<b>laptop" in tab.text
     tab.send(f"#token-{listed[0]['id']} button")
-    assert not works(used)
+    assert not token_works(used)
     assert str(AuditEntry.objects.first()) == f"admin revoked token {listed[0]['id']} (<b>laptop) of bob"
     assert browser.delete(f"/api/v1/tokens/{listed[1]['id']}").status_code == 204
     assert not bob.tokens.exists()
@@ -195,5 +202,5 @@ def test_a_token_still_reads_when_its_use_cannot_be_recorded(admin, monkeypatch,
 
     token = accounts.create_token(admin)
     monkeypatch.setattr(QuerySet, "update", refuse)
-    assert works(token)
+    assert token_works(token)
     assert "disk is full" in caplog.text

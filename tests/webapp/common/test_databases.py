@@ -1,4 +1,4 @@
-"""What the server counts on in either database. `make test` runs this folder on both."""
+"""Tests what the server relies on in both SQLite and PostgreSQL. `make test` runs this folder on both."""
 
 import contextlib
 import json
@@ -50,15 +50,15 @@ def test_what_a_transaction_has_read_stays_true_until_it_commits(launch):
 
 
 @pytest.mark.parametrize("is_frozen", [False, True])
-def test_a_writer_that_waits_in_vain_ends_only_one_that_has_frozen(launch, monkeypatch, is_frozen):
+def test_a_writer_that_times_out_ends_the_lock_holder_only_if_it_has_frozen(launch, monkeypatch, is_frozen):
     if connection.vendor == "sqlite":
-        pytest.skip("this is of the PostgreSQL back end")
+        pytest.skip("Only the PostgreSQL back end does this.")
     run = launch()
     monkeypatch.setattr(base, "_BEGIN", base._BEGIN.replace("'20s'", "'100ms'"))
     monkeypatch.setattr(base, "_END_FROZEN_WRITER", base._END_FROZEN_WRITER.replace("15s", "0s" if is_frozen else "1h"))
     with contextlib.closing(psycopg.connect(**connection.get_connection_params(), autocommit=True)) as holder:
         holder.execute(base._BEGIN)
-        holder.pgconn.enter_pipeline_mode()  # as in the middle of executemany
+        holder.pgconn.enter_pipeline_mode()  # A connection is in this state in the middle of executemany.
         holder.pgconn.send_query_params(b"SELECT 1", None)
         holder.pgconn.send_flush_request()
         holder.pgconn.flush()
@@ -73,7 +73,7 @@ def test_a_writer_that_waits_in_vain_ends_only_one_that_has_frozen(launch, monke
                 run.save()
 
 
-def test_values_come_back_as_they_went(launch):
+def test_extreme_values_are_read_back_as_they_were_written(launch):
     document = {"zebra": 1e16, "a": [1.0, 2**70, "\0", None], "middle": {"b": 1, "a": 2}}
     launch()
     Run.objects.update(eval_mean=float("nan"))
@@ -83,22 +83,23 @@ def test_values_come_back_as_they_went(launch):
     run = Run.objects.get()
     assert json.dumps(run.execution.placement) == json.dumps(document)
     assert (run.queue_entry.restarts, len(run.execution.backend)) == (2**40, 1000)
-    assert (run.eval_mean, run.summary.last_return) == (None, 1e999)
+    assert (run.eval_mean, run.summary.last_return) == (None, float("inf"))
 
 
 def test_a_nul_is_no_error_in_a_text_or_a_spec(attempt):
     Experiment.objects.update(notes="a\0b")
-    assert Experiment.objects.get(notes="a\0b").notes == {"sqlite": "a\0b", "postgresql": "a\ufffdb"}[connection.vendor]
+    expected = "a\0b" if connection.vendor == "sqlite" else "a\ufffdb"
+    assert Experiment.objects.get(notes="a\0b").notes == expected
     Experiment.objects.update(document=attempt.run.experiment.document | {"env_kwargs": {"text": "\0"}})
     assert search.find(Run.objects.all(), "cartpole gamma>0.9", "-gamma").count() == 1
 
 
 def test_one_controller_leads_and_another_takes_over(controller):
     another = Controller()
-    assert [each._leads() for each in (controller, another, controller)] == [True, False, True]
+    assert [candidate._leads() for candidate in (controller, another, controller)] == [True, False, True]
     assert 0 < broker.client().pttl(LEADER_LOCK) <= 5000
-    broker.client().delete(LEADER_LOCK)  # as when that time is up
-    assert [each._leads() for each in (another, controller)] == [True, False]
+    broker.client().delete(LEADER_LOCK)  # This stands for the lock's expiry.
+    assert [candidate._leads() for candidate in (another, controller)] == [True, False]
 
 
 def test_no_file_is_deleted_while_a_backup_lists_it(host, attempt):
@@ -107,13 +108,11 @@ def test_no_file_is_deleted_while_a_backup_lists_it(host, attempt):
     with stored_files.deletions_postponed():
         host.upload(attempt, checkpoints.POLICY, 2)
         assert default_storage.exists(name)
-    assert (default_storage.exists(name), default_storage.exists(attempt.run.artifacts.get().file.name)) == (
-        False,
-        True,
-    )
+    assert not default_storage.exists(name)
+    assert default_storage.exists(attempt.run.artifacts.get().file.name)
 
 
-def test_a_backup_is_of_one_moment_and_holds_up_no_writer(launch):
+def test_a_backup_reads_one_snapshot_and_blocks_no_writer(launch):
     run = Run.objects.filter(pk=launch().pk)
     with databases._consistent_snapshot(databases.LIVE):
         assert run.get().step == 0
@@ -124,18 +123,18 @@ def test_a_backup_is_of_one_moment_and_holds_up_no_writer(launch):
 
 def test_a_launch_holds_no_connection_to_postgresql_while_it_waits_for_a_worker(host, launch, monkeypatch):
     def wait(seconds):
-        is_held.append(connection.connection is not None)
-        host.record.probes.filter(answer__isnull=True).delete()  # it gives up
+        holds_connection.append(connection.connection is not None)
+        host.record.probes.filter(answer__isnull=True).delete()  # This makes the launch give up.
 
-    is_held = []
+    holds_connection = []
     monkeypatch.setattr(probes.time, "sleep", wait)
     with contextlib.suppress(BadInput, Conflict):
         launch(env_kwargs={"max_episode_steps": 5})
-    assert is_held == [connection.vendor == "sqlite"]
+    assert holds_connection == [connection.vendor == "sqlite"]
 
 
-def test_a_file_that_cannot_be_deleted_costs_no_other(host, attempt, monkeypatch, tmp_path):
+def test_a_file_that_cannot_be_deleted_does_not_fail_the_upload_that_replaces_it(host, attempt, monkeypatch, tmp_path):
     host.upload(attempt, checkpoints.POLICY, 1)
-    monkeypatch.setattr(stored_files, "_lock_path", lambda: tmp_path)  # a folder cannot be opened
+    monkeypatch.setattr(stored_files, "_lock_path", lambda: tmp_path)  # A folder cannot be opened as a file.
     assert host.upload(attempt, checkpoints.POLICY, 2) == 204
     assert default_storage.exists(attempt.run.artifacts.get().file.name)

@@ -12,10 +12,10 @@ SCOPE = {"type": "http", "method": "GET", "path": "/healthz", "headers": [(b"hos
 
 
 def test_a_request_that_inherits_an_earlier_ones_context_leaves_no_thread():
-    """As the next request on a connection does, after an upload."""
+    """After an upload, the next request on the same connection inherits its context."""
     threads = []
 
-    def note_thread(**_):
+    def record_thread(**_):
         threads.append(threading.current_thread())
 
     async def serve():
@@ -24,12 +24,12 @@ def test_a_request_that_inherits_an_earlier_ones_context_leaves_no_thread():
         incoming, outgoing = asyncio.Queue(), asyncio.Queue()
         await incoming.put({"type": "http.request"})
         await asyncio.create_task(application(dict(SCOPE), incoming.get, outgoing.put), context=inherited)
-        threads[0].join(10)  # the limit only turns a hang into a failure
+        threads[0].join(10)  # The limit only turns a hang into a failure.
         return (await outgoing.get())["status"], threads[0].is_alive()
 
-    request_started.connect(note_thread)
+    request_started.connect(record_thread)
     try:
-        with ThreadPoolExecutor(1) as aside:  # a browser's loop may be running in this thread
-            assert aside.submit(asyncio.run, serve()).result() == (200, False)
+        with ThreadPoolExecutor(1) as executor:  # A browser's event loop may be running in this thread.
+            assert executor.submit(asyncio.run, serve()).result() == (200, False)
     finally:
-        request_started.disconnect(note_thread)
+        request_started.disconnect(record_thread)

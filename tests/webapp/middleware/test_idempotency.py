@@ -3,6 +3,7 @@
 import base64
 import re
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
@@ -11,6 +12,7 @@ from django.apps import apps
 from django.core.files.uploadedfile import SimpleUploadedFile
 from django.db import connection
 from django.test import Client
+from django.test.client import MULTIPART_CONTENT
 from django.utils import timezone
 
 from tests.webapp.conftest import FakeHost
@@ -21,7 +23,7 @@ from triga.webapp.accounts import services as accounts
 from triga.webapp.accounts.models import Role, Token
 from triga.webapp.experiments import services
 from triga.webapp.experiments.launching import admission
-from triga.webapp.experiments.models import Code, Experiment, Run
+from triga.webapp.experiments.models import Code, Execution, Experiment
 from triga.webapp.pool.models import Invitation
 from triga.webapp.studies.models import Study
 
@@ -41,9 +43,9 @@ def token(admin):
 
 @pytest.fixture
 def post(token):
-    def post(route="experiments", body=SPEC, key="one", token=token, kind=("application/json",)):
+    def post(route="experiments", body=SPEC, key="one", token=token, content_type="application/json"):
         headers = {"Authorization": f"Bearer {token}", "Idempotency-Key": key}
-        return Client(raise_request_exception=False).post(f"/api/v1/{route}", body, *kind, headers=headers)
+        return Client(raise_request_exception=False).post(f"/api/v1/{route}", body, content_type, headers=headers)
 
     return post
 
@@ -52,7 +54,7 @@ def stored_keys():
     return apps.get_model("accounts.IdempotencyKey").objects
 
 
-def monitor(content=MONITOR):
+def monitor_file(content=MONITOR):
     return SimpleUploadedFile("monitor.csv", content)
 
 
@@ -81,7 +83,7 @@ def test_a_key_is_refused_with_another_body_query_route_or_token(host, admin, po
     assert Experiment.objects.count() == 1
 
 
-def test_a_refused_request_frees_its_key_and_a_key_lapses(host, post):
+def test_a_refused_request_frees_its_key_and_a_key_expires(host, post):
     assert [post(body=SPEC | {"steps": -1}).status_code, post().status_code] == [422, 201]
     stored_keys().update(created=timezone.now() - timedelta(days=7))
     assert post(body=SPEC | {"steps": 2000}).status_code == 201
@@ -89,23 +91,23 @@ def test_a_refused_request_frees_its_key_and_a_key_lapses(host, post):
 
 
 def test_repeats_that_arrive_while_the_first_is_under_way_wait_for_its_answer(host, post, monkeypatch):
-    admit, together = admission.admit, threading.Barrier(4)
+    admit, barrier = admission.admit, threading.Barrier(4)
 
-    def slowly(*arguments, **keywords):
-        threading.Event().wait(0.3)
+    def admit_slowly(*arguments, **keywords):
+        time.sleep(0.3)
         return admit(*arguments, **keywords)
 
     def send(_):
-        together.wait(30)
+        barrier.wait(30)
         try:
             response = post()
             return response.status_code, response.json()["id"]
         finally:
             connection.close()
 
-    monkeypatch.setattr(admission, "admit", slowly)
-    with ThreadPoolExecutor(4) as pool:
-        answers = set(pool.map(send, range(4)))
+    monkeypatch.setattr(admission, "admit", admit_slowly)
+    with ThreadPoolExecutor(4) as executor:
+        answers = set(executor.map(send, range(4)))
     assert answers == {(201, Experiment.objects.get().pk)}
 
 
@@ -134,15 +136,18 @@ def test_a_new_token_is_answered_again_without_being_stored_and_only_while_the_c
 
 
 def test_files_and_large_bodies_are_compared_by_their_contents(controller, post, settings):
-    FakeHost("lab", controller, code_projects=["default"])
+    FakeHost("server", controller, code_projects=["default"])
     route = "imports?name=old"
-    statuses = [post(route, {"files": monitor(it)}, kind=()).status_code for it in (MONITOR, MONITOR, MONITOR[:-10])]
+    statuses = [
+        post(route, {"files": monitor_file(content)}, content_type=MULTIPART_CONTENT).status_code
+        for content in (MONITOR, MONITOR, MONITOR[:-10])
+    ]
     assert (statuses, Experiment.objects.count()) == ([201, 201, 422], 1)
     packed = zipped("#" * 3 * 2**20)
-    assert [post("code", packed, "two", kind=("application/zip",)).status_code for _ in range(2)] == [201, 201]
+    assert [post("code", packed, "two", content_type="application/zip").status_code for _ in range(2)] == [201, 201]
     assert Code.objects.get().size > 3 * 2**20
     settings.DATA_UPLOAD_MAX_NUMBER_FILES = 2
-    too_many = post(route, {"files": [monitor() for _ in range(3)]}, "three", kind=())
+    too_many = post(route, {"files": [monitor_file() for _ in range(3)]}, "three", content_type=MULTIPART_CONTENT)
     assert "2 files" in too_many.json()["detail"]
 
 
@@ -155,7 +160,8 @@ def test_a_reload_makes_no_second_credential_and_does_not_show_the_first_again(b
     assert re.search(secret, tab.send(button).text)
     reloaded = tab.send(button).text
     assert model.objects.count() == 1
-    assert (ALREADY_SENT in reloaded, re.search(secret, reloaded)) == (True, None)
+    assert ALREADY_SENT in reloaded
+    assert not re.search(secret, reloaded)
     Tab(browser, path).send(button)
     assert model.objects.count() == 2
 
@@ -164,7 +170,8 @@ def test_the_launch_form_launches_once_and_again_when_it_is_changed(browser, hos
     tab = Tab(browser, "/launch/")
     first, second = tab.send("#spec"), tab.send("#spec")
     assert Experiment.objects.count() == 1
-    assert (second.redirect_chain, ALREADY_SENT in second.text) == (first.redirect_chain, True)
+    assert second.redirect_chain == first.redirect_chain
+    assert ALREADY_SENT in second.text
     stored_keys().update(answer="", has_crashed=True)
     assert tab.send("#spec").status_code == 409
     tab.send("#spec", steps="3000")
@@ -177,13 +184,13 @@ def test_presets_studies_and_imports_are_made_once(browser, host):
     for _ in range(2):
         presets.send("form.preset")
         study.send("#study", yaml=write_yaml(SWEEP))
-        imports.send("#baselines", name="old", files=monitor())
+        imports.send("#baselines", name="old", files=monitor_file())
     assert (Experiment.objects.filter(in_study=False).count(), Study.objects.count()) == (2, 1)
 
 
 def test_run_again_and_add_seeds_act_once_and_a_refused_form_can_be_sent_again(browser, finished, monkeypatch):
     run = finished(1.0).runs.get()
-    Run.objects.update(backend="opencl")
+    Execution.objects.update(backend="opencl")
     tab = Tab(browser, run.get_absolute_url())
     with monkeypatch.context() as patch:
         patch.setattr(services, "MAX_QUEUED_RUNS", 0)

@@ -28,7 +28,7 @@ from triga.webapp.pool import models as pool
 HOUR = 3600
 
 
-def bearing(token):
+def bearer_header(token):
     return {"Authorization": f"Bearer {token}"}
 
 
@@ -38,10 +38,11 @@ class Scrape:
         self.families = {family.name: family.samples for family in text_string_to_metric_families(response.text)}
 
     def by(self, name, *labels):
+        """Returns a metric's values, keyed by the values of these labels, which are joined by slashes."""
         samples = self.families.get(f"triga_{name}", [])
-        found = {"/".join(it.labels[label] for label in labels): it.value for it in samples}
-        assert len(found) == len(samples)
-        return found
+        values = {"/".join(sample.labels[label] for label in labels): sample.value for sample in samples}
+        assert len(values) == len(samples)
+        return values
 
     def __getitem__(self, name):
         return self.by(name).get("")
@@ -49,17 +50,17 @@ class Scrape:
 
 @pytest.fixture
 def scrape(admin):
-    headers = bearing(accounts.create_token(admin))
+    headers = bearer_header(accounts.create_token(admin))
     return lambda: Scrape(Client().get("/metrics", headers=headers))
 
 
-def test_only_an_operators_token_opens_it(admin, browser, host, person):
+def test_only_an_operators_token_can_read_the_metrics(admin, browser, host, person):
     member = accounts.create_token(person("ada", "vision", Role.ADMIN))
-    for headers in ({}, bearing("wrong"), bearing(member), host.headers, {"Authorization": "Basic YTpi"}):
-        response = browser.get("/metrics", headers=headers)  # an operator's session is not enough
+    for headers in ({}, bearer_header("wrong"), bearer_header(member), host.headers, {"Authorization": "Basic YTpi"}):
+        response = browser.get("/metrics", headers=headers)  # An operator's session is not enough.
         assert (response.status_code, response["WWW-Authenticate"]) == (401, "Bearer")
         assert "triga_" not in response.text
-    response = Client().get("/metrics", headers=bearing(accounts.create_token(admin)))
+    response = Client().get("/metrics", headers=bearer_header(accounts.create_token(admin)))
     assert Scrape(response).by("build_info", "version") == {__version__: 1}
     assert response["Content-Type"].startswith("text/plain; version=0.0.4")
     assert "no-store" in response["Cache-Control"]
@@ -68,9 +69,12 @@ def test_only_an_operators_token_opens_it(admin, browser, host, person):
 def test_every_state_is_counted_and_a_studys_held_runs_are_not_in_the_queue(scrape, attempt, launch):
     assert (scrape()["queue_length"], scrape()["queue_oldest_wait_seconds"]) == (0, 0)
     StudyControl.objects.filter(run=launch(seeds=[1, 2, 3])).update(is_held=True)
-    found = scrape()
-    assert {state: count for state, count in found.by("runs", "state").items() if count} == {"running": 1, "queued": 3}
-    assert (found.by("runs", "state")["lost"], found["queue_length"]) == (0, 2)
+    metrics = scrape()
+    assert {state: count for state, count in metrics.by("runs", "state").items() if count} == {
+        "running": 1,
+        "queued": 3,
+    }
+    assert (metrics.by("runs", "state")["lost"], metrics["queue_length"]) == (0, 2)
 
 
 def test_a_wait_counts_from_when_the_run_was_last_queued(scrape, launch, admin):
@@ -90,36 +94,38 @@ def test_a_wait_counts_from_when_the_run_was_last_queued(scrape, launch, admin):
 
 
 def test_devices_say_what_is_estimated_or_emulated_and_a_silent_hosts_readings_are_left_out(scrape, controller):
-    host = FakeHost("lab", controller, accelerators=[gpu(), gpu("gpu1")])
+    host = FakeHost("server", controller, accelerators=[gpu(), gpu("gpu1")])
     host.record.devices.create(key=EMULATOR, kind="fpga", cores=0, memory=5, quarantine="It failed.")
     host.record.devices.filter(key__in=("cpu", "gpu0")).update(rated_watts=100)
     quarter = DeviceLoad(busy=0.25, memory_used=7)
     host.send_heartbeat(loads={"cpu": quarter, "gpu0": DeviceLoad(busy=0.5, memory_used=9, watts=210), "gpu1": quarter})
-    found = scrape()
-    assert found.by("device_power_watts", "device", "estimated") == {"cpu/true": 25, "gpu0/false": 210}
-    assert found.by("device_load_ratio", "device") == {"cpu": 0.25, "gpu0": 0.5, "gpu1": 0.25}
-    assert found.by("device_memory_used_bytes", "device") == {"cpu": 7, "gpu0": 9, "gpu1": 7}
-    assert found.by("device_memory_lent_bytes", "device")["gpu0"] == 16e9
+    metrics = scrape()
+    assert metrics.by("device_power_watts", "device", "estimated") == {"cpu/true": 25, "gpu0/false": 210}
+    assert metrics.by("device_load_ratio", "device") == {"cpu": 0.25, "gpu0": 0.5, "gpu1": 0.25}
+    assert metrics.by("device_memory_used_bytes", "device") == {"cpu": 7, "gpu0": 9, "gpu1": 7}
+    assert metrics.by("device_memory_lent_bytes", "device")["gpu0"] == 16e9
     quarantined = {"cpu/false": 0, "gpu0/false": 0, "gpu1/false": 0, f"{EMULATOR}/true": 1}
-    assert found.by("device_quarantined", "device", "emulated") == quarantined
-    assert (found["hosts_online"], found.by("host_online", "host")) == (1, {"lab": 1})
+    assert metrics.by("device_quarantined", "device", "emulated") == quarantined
+    assert (metrics["hosts_online"], metrics.by("host_online", "host")) == (1, {"server": 1})
 
     pool.Host.objects.update(last_seen=timezone.now() - timedelta(hours=1))
-    found = scrape()
-    assert (found["hosts_online"], found.by("host_online", "host")) == (0, {"lab": 0})
-    assert found.by("device_quarantined", "device", "emulated") == quarantined
-    assert not any(found.by(f"device_{name}", "device") for name in ("load_ratio", "power_watts", "memory_used_bytes"))
+    metrics = scrape()
+    assert (metrics["hosts_online"], metrics.by("host_online", "host")) == (0, {"server": 0})
+    assert metrics.by("device_quarantined", "device", "emulated") == quarantined
+    assert not any(
+        metrics.by(f"device_{name}", "device") for name in ("load_ratio", "power_watts", "memory_used_bytes")
+    )
 
     pool.Host.objects.update(revoked=True)
     assert scrape().by("host_online", "host") == scrape().by("device_quarantined", "device") == {}
 
 
-def test_a_hosts_name_stays_text(scrape, host):
+def test_a_hosts_name_is_escaped_in_labels(scrape, host):
     name = 'é\\"} 1\ntriga_redis_up{a="b"} 0\n#'
     pool.Host.objects.update(name=name)
-    found = scrape()
-    assert found.by("host_online", "host") == {name: 1}
-    assert (found.by("device_quarantined", "host"), found["redis_up"]) == ({name: 0}, 1)
+    metrics = scrape()
+    assert metrics.by("host_online", "host") == {name: 1}
+    assert (metrics.by("device_quarantined", "host"), metrics["redis_up"]) == ({name: 0}, 1)
 
 
 def test_a_shared_file_counts_once_and_messages_that_wait_are_counted(scrape, host, attempt, launch):
@@ -129,33 +135,33 @@ def test_a_shared_file_counts_once_and_messages_that_wait_are_counted(scrape, ho
     artifacts.share(artifacts.checkpoints_of(attempt.run_id)[0], launch().pk)
     Recording.objects.create(policy=Artifact.objects.get(name=checkpoints.POLICY), requested=timezone.now(), size=3)
     Webhook.objects.create(project=attempt.run.experiment.project).deliveries.create(body="{}")
-    found = scrape()
-    assert found.by("artifact_bytes", "kind") == {"checkpoint": 200, "policy": 10, "video": 3, "code": 0}
-    assert found["webhook_messages_waiting"] == 1
+    metrics = scrape()
+    assert metrics.by("artifact_bytes", "kind") == {"checkpoint": 200, "policy": 10, "video": 3, "code": 0}
+    assert metrics["webhook_messages_waiting"] == 1
 
 
-def test_redis_tells_of_the_controller_and_its_backlog(scrape, host, controller):
-    for each in (host, host, FakeHost("lab2", controller)):
-        broker.client().xadd(protocol.event_stream(each.record.key), {"message": ""})
+def test_the_controllers_last_pass_and_backlog_are_read_from_redis(scrape, host, controller):
+    for sender in (host, host, FakeHost("server2", controller)):
+        broker.client().xadd(protocol.event_stream(sender.record.key), {"message": ""})
     broker.client().set(broker.LAST_CONTROLLER_PASS, time.time() - 3 * HOUR)
-    found = scrape()
-    assert (found["unread_events"], found["controller_pass_age_seconds"] // HOUR) == (3, 3)
-    assert found["redis_memory_used_bytes"] > 10**5
+    metrics = scrape()
+    assert (metrics["unread_events"], metrics["controller_pass_age_seconds"] // HOUR) == (3, 3)
+    assert metrics["redis_memory_used_bytes"] > 10**5
     broker.client().delete(broker.LAST_CONTROLLER_PASS)
     assert scrape()["controller_pass_age_seconds"] is None
 
 
-def test_without_redis_the_rest_is_still_told(scrape, host, monkeypatch, tmp_path):
+def test_without_redis_the_other_metrics_are_still_reported(scrape, host, monkeypatch, tmp_path):
     monkeypatch.setattr(broker, "client", lambda: redis.Redis.from_url(f"unix://{tmp_path}/none"))
-    found = scrape()
-    assert (found["redis_up"], found["unread_events"], found["hosts_online"]) == (0, None, 1)
+    metrics = scrape()
+    assert (metrics["redis_up"], metrics["unread_events"], metrics["hosts_online"]) == (0, None, 1)
 
 
 def test_a_larger_pool_takes_no_more_queries(scrape, controller, launch):
     def queries():
-        with CaptureQueriesContext(connection) as made:
+        with CaptureQueriesContext(connection) as captured:
             scrape()
-        return len(made)
+        return len(captured)
 
     launch()
     scrape()  # The first use of a token is recorded.

@@ -21,13 +21,18 @@ ROUTE = "/api/v1/projects/default/webhook"
 
 
 @pytest.fixture(autouse=True)
-def names(monkeypatch):
-    """What each name resolves to, in turn. No question leaves the machine."""
+def dns_answers(monkeypatch):
+    """Holds the addresses that each name resolves to, one list for each look-up. No DNS query leaves the machine."""
     answers, resolve = {}, socket.getaddrinfo
 
-    def look_up(name, port, family=0, type=0, *more):  # noqa: A002
-        found = answers[name].pop(0) if name in answers else ["127.0.0.1" if name == "localhost" else name]
-        return [each for address in found for each in resolve(address, port, family, type, 0, socket.AI_NUMERICHOST)]
+    def look_up(name, port, family=0, type=0, *_):  # noqa: A002
+        if name in answers:
+            hosts = answers[name].pop(0)
+        elif name == "localhost":
+            hosts = ["127.0.0.1"]
+        else:
+            hosts = [name]
+        return [entry for host in hosts for entry in resolve(host, port, family, type, 0, socket.AI_NUMERICHOST)]
 
     monkeypatch.setattr(socket, "getaddrinfo", look_up)
     return answers
@@ -40,16 +45,17 @@ def receiver():
             server.received.append((self.headers, self.rfile.read(int(self.headers["Content-Length"]))))
             self.send_response(server.statuses.pop(0) if server.statuses else 204)
             with contextlib.suppress(OSError):
-                for _ in range(server.drips):
-                    self.send_header("Wait", "more")
+                for _ in range(server.slow_headers):
+                    self.send_header("Wait", "fields")
                     self.flush_headers()
                     time.sleep(0.05)
             self.send_header("Location", f"{server.url}/elsewhere")
             self.end_headers()
 
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.url, server.received, server.statuses = f"http://localhost:{server.server_port}/hook", [], []
-        server.drips = 0
+        server.url = f"http://localhost:{server.server_port}/hook"
+        server.received, server.statuses = [], []
+        server.slow_headers = 0
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()
@@ -57,7 +63,7 @@ def receiver():
 
 @pytest.fixture
 def deliver(monkeypatch):
-    """Makes every try that is waiting, and lets the controller make none."""
+    """Returns a function that tries every pending delivery. The controller itself tries none."""
     send_due = webhook_delivery.send_due
     monkeypatch.setattr(webhook_delivery, "send_due", list)
 
@@ -69,12 +75,14 @@ def deliver(monkeypatch):
     return deliver
 
 
-def aim(browser, url, **more):
-    return browser.put(ROUTE, {"url": url, **more}, "application/json")
+def set_webhook(browser, url, **fields):
+    return browser.put(ROUTE, {"url": url, **fields}, "application/json")
 
 
-def test_an_experiment_is_told_once_when_its_last_run_ends_and_signed(browser, host, launch, receiver, deliver, person):
-    secret = aim(browser, receiver.url, may_be_local=True).json()["secret"]
+def test_one_signed_notification_is_sent_when_an_experiments_last_run_ends(
+    browser, host, launch, receiver, deliver, person
+):
+    secret = set_webhook(browser, receiver.url, may_be_local=True).json()["secret"]
     first, second = launch(seeds=[1, 2], name="<!channel>").experiment.runs.all()
     host.report(host.start_run(first).pk, 2, Ended(state="finished", eval_mean=12.5))
     assert browser.get("/api/v1/endings").json() == []
@@ -88,8 +96,8 @@ def test_an_experiment_is_told_once_when_its_last_run_ends_and_signed(browser, h
     assert [(run["status"], run["reason"]) for run in sent["runs"]] == [("finished", ""), ("failed", "NaN")]
     assert sent["url"] == f"http://testserver/experiments/{first.experiment_id}/"
 
-    (ending,) = browser.get("/api/v1/endings?after=0&mine=true").json()
-    assert browser.get("/api/v1/endings", {"after": ending["id"]}).json() == []
+    (notification,) = browser.get("/api/v1/endings?after=0&mine=true").json()
+    assert browser.get("/api/v1/endings", {"after": notification["id"]}).json() == []
     assert person("ada", "default", Role.VIEWER).browser.get("/api/v1/endings?mine=true").json() == []
     assert person("eve", "other", Role.ADMIN).browser.get("/api/v1/endings").json() == []
 
@@ -107,7 +115,7 @@ def test_a_busy_receiver_is_tried_again_and_no_redirect_is_followed(
     browser, receiver, deliver, statuses, tries, result
 ):
     receiver.statuses = list(statuses)
-    aim(browser, receiver.url, may_be_local=True)
+    set_webhook(browser, receiver.url, may_be_local=True)
     browser.post(f"{ROUTE}/trial")
     for _ in range(7):
         deliver()
@@ -115,19 +123,27 @@ def test_a_busy_receiver_is_tried_again_and_no_redirect_is_followed(
     assert browser.get(ROUTE).json()["last_result"].endswith(result)
 
 
-def test_only_an_operator_lets_it_reach_the_servers_own_network(browser, person, receiver, deliver):
-    boss, member = (person(name, "default", role).browser for name, role in (("bob", Role.ADMIN), ("ada", Role.MEMBER)))
-    assert aim(boss, receiver.url, may_be_local=True).status_code == aim(member, receiver.url).status_code == 403
-    aim(browser, f"{receiver.url}/allowed", may_be_local=True)
+def test_only_an_operator_can_let_a_webhook_reach_the_servers_own_network(browser, person, receiver, deliver):
+    project_admin = person("bob", "default", Role.ADMIN).browser
+    member = person("ada", "default", Role.MEMBER).browser
+    assert (
+        set_webhook(project_admin, receiver.url, may_be_local=True).status_code
+        == set_webhook(member, receiver.url).status_code
+        == 403
+    )
+    set_webhook(browser, f"{receiver.url}/allowed", may_be_local=True)
     assert AuditEntry.objects.first().action.endswith("at localhost, which may be on the server's own network")
-    assert aim(boss, receiver.url, may_be_local=True).status_code == 403  # the leave is for that very address
-    page = f"/projects/{boss.get('/projects/').context['rows'][0][0].pk}/"
+    assert (
+        set_webhook(project_admin, receiver.url, may_be_local=True).status_code == 403
+    )  # The permission is for one URL.
+    page = f"/projects/{project_admin.get('/projects/').context['rows'][0][0].pk}/"
     assert receiver.url not in member.get(page).text + member.get(ROUTE).text
-    boss.post(f"{page}webhook/", {"url": receiver.url, "may_be_local": "on"})
-    boss.post(f"{page}webhook/", {"trial": ""})
+    project_admin.post(f"{page}webhook/", {"url": receiver.url, "may_be_local": "on"})
+    project_admin.post(f"{page}webhook/", {"trial": ""})
     deliver()
-    assert (receiver.received, "An operator can allow it" in boss.get(page).text) == ([], True)
-    for bad in (
+    assert receiver.received == []
+    assert "An operator can allow it" in project_admin.get(page).text
+    for bad_url in (
         "ftp://localhost",
         "localhost",
         "http://",
@@ -135,52 +151,54 @@ def test_only_an_operator_lets_it_reach_the_servers_own_network(browser, person,
         "http://local\nhost",
         "http://\ud800",
     ):
-        assert aim(boss, bad).status_code == 422, bad
+        assert set_webhook(project_admin, bad_url).status_code == 422, bad_url
 
 
-def result_of_a_trial(browser, deliver, url, **more):
-    aim(browser, url, **more)
+def send_test_message(browser, deliver, url, **fields):
+    set_webhook(browser, url, **fields)
     browser.post(f"{ROUTE}/trial")
     deliver()
     return browser.get(ROUTE).json()["last_result"]
 
 
-def test_no_spelling_of_a_local_address_gets_through(browser, receiver, deliver, names):
-    names["inner.invalid"] = [["127.0.0.1"]]
+def test_no_spelling_of_a_local_address_gets_through(browser, receiver, deliver, dns_answers):
+    dns_answers["inner.invalid"] = [["127.0.0.1"]]
     for host in ("2130706433", "0x7f.1", "127.1", "[::ffff:127.0.0.1]", "[::ffff:7f00:1]", "a.b@inner.invalid"):
-        result = result_of_a_trial(browser, deliver, f"http://{host}:{receiver.server_port}/")
+        result = send_test_message(browser, deliver, f"http://{host}:{receiver.server_port}/")
         assert result.endswith("An operator can allow it."), host
     assert receiver.received == []
 
 
-def test_a_name_is_resolved_once_and_each_of_its_addresses_is_checked(browser, receiver, deliver, names, monkeypatch):
-    """Both addresses are the receiver's, and one of them plays a public one."""
+def test_a_name_is_resolved_once_and_each_of_its_addresses_is_checked(
+    browser, receiver, deliver, dns_answers, monkeypatch
+):
+    """Both addresses are the receiver's, and one of them is treated as public."""
     public, local = "127.0.0.1", "::ffff:127.0.0.1"
-    monkeypatch.setattr(webhook_delivery, "is_public", public.__eq__)
-    names["fickle.invalid"] = [[public], [public, local]]
-    url = f"http://fickle.invalid:{receiver.server_port}/"
-    assert result_of_a_trial(browser, deliver, url).endswith("Delivered.")
-    assert len(names["fickle.invalid"]) == 1
-    assert result_of_a_trial(browser, deliver, url).endswith("An operator can allow it.")
-    assert [headers["Host"] for headers, _ in receiver.received] == [f"fickle.invalid:{receiver.server_port}"]
+    monkeypatch.setattr(webhook_delivery, "is_public", lambda address: address == public)
+    dns_answers["changing.invalid"] = [[public], [public, local]]
+    url = f"http://changing.invalid:{receiver.server_port}/"
+    assert send_test_message(browser, deliver, url).endswith("Delivered.")
+    assert len(dns_answers["changing.invalid"]) == 1
+    assert send_test_message(browser, deliver, url).endswith("An operator can allow it.")
+    assert [headers["Host"] for headers, _ in receiver.received] == [f"changing.invalid:{receiver.server_port}"]
 
 
-def test_a_receiver_that_drips_its_answer_is_cut_off(browser, receiver, deliver, monkeypatch):
+def test_a_receiver_that_answers_too_slowly_is_cut_off(browser, receiver, deliver, monkeypatch):
     monkeypatch.setattr(webhook_delivery, "_TIMEOUT_SECONDS", 0.3)
-    receiver.drips = 100
-    assert "could not be reached" in result_of_a_trial(browser, deliver, receiver.url, may_be_local=True)
+    receiver.slow_headers = 100
+    assert "could not be reached" in send_test_message(browser, deliver, receiver.url, may_be_local=True)
 
 
 def test_a_name_makes_no_mention_link_or_second_line_in_a_chat(browser, host, launch, receiver, deliver):
-    aim(browser, receiver.url, may_be_local=True)
+    set_webhook(browser, receiver.url, may_be_local=True)
     host.report(host.start_run(launch(name="@all\n# ![a](b) <@c>")).pk, 2, Ended(state="finished"))
     deliver()
     text = json.loads(receiver.received[0][1])["text"].replace("\N{ZERO WIDTH SPACE}", "|")
     assert text == "@|all # ![a]|(b) &lt;@|c&gt; has ended: finished."
 
 
-def test_what_counts_as_public(monkeypatch):
-    """These are only sorted. Nothing is sent to them."""
+def test_private_wrapped_and_neighbouring_addresses_are_not_public(monkeypatch):
+    """These addresses are only classified. Nothing is sent to them."""
     interface = [
         SimpleNamespace(family=socket.AF_INET, address="1.2.3.4", netmask="255.255.255.0"),
         SimpleNamespace(family=socket.AF_INET6, address="2a00:1:2:3::4", netmask=":".join(["ffff"] * 8)),

@@ -1,4 +1,4 @@
-"""Reloading and going back in a real browser, hanging up on a real server, and a real worker that rejoins."""
+"""Tests requests that a browser or a client sends again, and a revoked worker that rejoins."""
 
 import httpx
 import pytest
@@ -28,8 +28,9 @@ def count_experiments(pool):
 
 
 def test_a_client_that_hung_up_gets_the_first_answer_when_it_asks_again(pool):
-    spec = {"env": "Acrobot-v1", "algorithm": "dqn", "steps": 10}  # no worker has probed this environment yet
-    before, request = count_experiments(pool), {"json": spec, "headers": {"Idempotency-Key": "hung-up"}}
+    spec = {"env": "Acrobot-v1", "algorithm": "dqn", "steps": 10}  # No worker has probed this environment yet.
+    before = count_experiments(pool)
+    request = {"json": spec, "headers": {"Idempotency-Key": "hung-up"}}
     with pytest.raises(httpx.ReadTimeout):
         pool.api.post("experiments", timeout=httpx.Timeout(30, read=0.02), **request)
     assert pool.api.post("experiments", **request).status_code == 201
@@ -43,7 +44,7 @@ def test_a_reload_makes_no_second_token_and_a_changed_form_launches_after_going_
     page.wait_for_selector("#token")
     page.reload()
     page.wait_for_selector("text=had already been sent")
-    assert [each["name"] for each in pool.get("me/tokens")] == ["", "laptop"]
+    assert [token["name"] for token in pool.get("me/tokens")] == ["", "laptop"]
 
     before = count_experiments(pool)
     page.goto(f"{pool.url}/launch/")
@@ -58,7 +59,7 @@ def test_a_reload_makes_no_second_token_and_a_changed_form_launches_after_going_
 def test_a_revoked_worker_rejoins_as_itself_and_takes_the_run_that_waited_for_it(pool, page, tmp_path):
     with pool.join(tmp_path, "--cores", "1") as worker:
         name = worker.host
-        device = next(each["id"] for each in pool.get("devices")["items"] if each["name"] == f"{name}/cpu")
+        device = next(item["id"] for item in pool.get("devices")["items"] if item["name"] == f"{name}/cpu")
         pool.api.patch(f"devices/{device}", json={"labels": ["fast"], "enabled": False}).raise_for_status()
         waiting, repinned = (pool.launch(steps=10, placement=f"{name}/cpu") for _ in range(2))
         pool.post(f"hosts/{pool.hosts()[name]['id']}/revoke")

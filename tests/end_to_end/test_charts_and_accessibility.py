@@ -1,4 +1,4 @@
-"""Charts, comparisons and accessibility in Chromium, on runs that a script logs."""
+"""Tests charts, comparisons and accessibility in Chromium, on runs that a script logs."""
 
 import re
 import struct
@@ -25,34 +25,41 @@ def pool(cpu, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def signed_in(pool):
+def signed_in_context(pool):
     with harness.chromium() as browser:
         context = browser.new_context(base_url=pool.url, permissions=["notifications"])
-        pool.sign_in(page := context.new_page())
+        page = context.new_page()
+        pool.sign_in(page)
         page.close()
         yield context
 
 
 @pytest.fixture
-def page(signed_in):
-    page = signed_in.new_page()
+def page(signed_in_context):
+    page = signed_in_context.new_page()
     page.errors = []
-    page.on("console", lambda message: message.type == "error" and page.errors.append(message.text))
+
+    def record_error(message):
+        if message.type == "error":
+            page.errors.append(message.text)
+
+    page.on("console", record_error)
     with faultless(page):
         yield page
         page.close()
     assert page.errors == []
 
 
-class Script:
-    def __init__(self, pool, name="script", steps=10_000, **about):
+class ScriptedRun:
+    def __init__(self, pool, name="script", steps=10_000, **fields):
         self._pool = pool
-        run = pool.post("logged-runs", name=name, steps=steps, **about).json()
+        run = pool.post("logged-runs", name=name, steps=steps, **fields).json()
         self.id, self.experiment = run["id"], run["experiment"]
 
     def log(self, steps, values):
         points = [
-            {"step": it, "updates": it // 4, "seconds": 0, "time": 1e9 + it, "values": values(it)} for it in steps
+            {"step": step, "updates": step // 4, "seconds": 0, "time": 1e9 + step, "values": values(step)}
+            for step in steps
         ]
         self._pool.post(f"logged-runs/{self.id}/points", points=points)
         return self
@@ -78,14 +85,20 @@ def export(page, kind):
 
 
 def test_of_many_metrics_only_those_in_view_are_loaded_and_drawn(page, pool):
-    run = Script(pool).log(range(1, 20), lambda step: {f"metric/{at:02}": step * at for at in range(100)}).end()
-    asked = []
-    page.on("request", lambda request: asked.extend(re.findall(r"name=metric%2F(\d+)", request.url)))
+    run = (
+        ScriptedRun(pool)
+        .log(range(1, 20), lambda step: {f"metric/{index:02}": step * index for index in range(100)})
+        .end()
+    )
+    requested = []
+    page.on("request", lambda request: requested.extend(re.findall(r"name=metric%2F(\d+)", request.url)))
     page.goto(f"/runs/{run.id}/")
     expect(page.locator('[data-metric="metric/00"]')).to_have_attribute("data-points", "19")
     page.locator('[data-metric="metric/99"]').scroll_into_view_if_needed()
     expect(page.locator('[data-metric="metric/99"] .reading')).to_have_text("1.881K at step 19")
-    assert (page.locator(".chart").count(), "50" in asked, page.locator("canvas").count() < 30) == (100, False, True)
+    assert page.locator(".chart").count() == 100
+    assert "50" not in requested
+    assert page.locator("canvas").count() < 30
     page.fill("[name=find]", "IC/5")
     expect(page.locator(".chart:visible")).to_have_count(10)
 
@@ -94,14 +107,15 @@ def test_a_zoom_fetches_finer_points_and_stays_while_a_gap_fills(page, pool):
     def values(step):
         return {RETURN: "NaN" if step == 9500 else step, "eval/mean_reward": -step}
 
-    run = Script(pool).log(range(1, 5001), values)
+    run = ScriptedRun(pool).log(range(1, 5001), values)
     page.goto(f"/runs/{run.id}/")
     expect(page.locator(CURVE)).to_have_attribute("data-points", "5000")
     with page.expect_response(lambda response: "start=" in response.url) as finer:
         drag(page, CURVE, 0.4, 0.5)
-    page.hover(f"{CURVE} .u-over")  # the other chart follows, to the middle of the zoom
+    page.hover(f"{CURVE} .u-over")  # The other chart's cursor follows, to the middle of the zoom.
     steps = finer.value.json()[RETURN][0]["lines"][0]["x"]
-    assert (steps == list(range(int(steps[0]), int(steps[-1]) + 1)), steps[0]) == (True, pytest.approx(2000, abs=30))
+    assert steps == list(range(int(steps[0]), int(steps[-1]) + 1))
+    assert steps[0] == pytest.approx(2000, abs=30)
     expect(page.locator('[data-metric="eval/mean_reward"] .reading')).to_have_text(
         re.compile(r"-2\.\d+K at step 2,2\d\d")
     )
@@ -112,7 +126,7 @@ def test_a_zoom_fetches_finer_points_and_stays_while_a_gap_fills(page, pool):
     pool.service("web").kill()
     expect(page.locator("#connection")).to_be_visible()
     expect(page.locator("#connection")).to_be_hidden()
-    page.errors.clear()  # the browser reports each connection that was refused
+    page.errors.clear()  # The browser has reported each connection that was refused.
     run.log(range(5001, 10_001), values).end()
     expect(page.locator(CURVE)).to_have_attribute("data-points", "5603")
     expect(page.locator(CURVE)).to_have_attribute("data-marks", "gap")
@@ -121,13 +135,13 @@ def test_a_zoom_fetches_finer_points_and_stays_while_a_gap_fills(page, pool):
     expect(page.locator(CURVE)).to_have_attribute("data-points", "10000")
 
 
-def test_seeds_are_drawn_live_and_the_address_keeps_the_view_that_a_paper_gets(page, pool):
-    seeds = [Script(pool, "R&D <b>", 100, seed=seed) for seed in (1, 2, 3)]
+def test_seeds_are_drawn_live_and_the_url_and_the_exports_keep_the_chart_settings(page, pool):
+    seeds = [ScriptedRun(pool, "R&D <b>", 100, seed=seed) for seed in (1, 2, 3)]
     page.goto(f"/experiments/{seeds[0].experiment}/")
     for level, seed in enumerate(seeds, 1):
-        seed.log(range(level, 100, level), lambda step, level=level: {RETURN: level}).log(
-            [100], lambda step, level=level: {RETURN: level}
-        ).end()
+        for steps in (range(level, 100, level), [100]):
+            seed.log(steps, lambda step, level=level: {RETURN: level})
+        seed.end()
     expect(page.locator(f"{CURVE} .reading")).to_have_text("2 (-0.484 to 4.48) at step 100")
     expect(page.locator("#facts")).to_contain_text("3 of 3")
     page.select_option("[name=x]", "updates")
@@ -146,38 +160,35 @@ def test_seeds_are_drawn_live_and_the_address_keeps_the_view_that_a_paper_gets(p
     assert len(export(page, "every point").read_text().splitlines()) == 1 + 184
 
 
-def test_the_browser_tells_when_an_experiment_ends(page, pool):
-    page.add_init_script("""window.told = [];
-        Notification = class extends Notification { constructor(...all) { told.push(super(...all).body); } }""")
-    Script(pool, "before").end()
+def test_the_browser_shows_a_notification_when_an_experiment_ends(page, pool):
+    page.add_init_script("""window.notified = [];
+        Notification = class extends Notification { constructor(...all) { notified.push(super(...all).body); } }""")
+    ScriptedRun(pool, "before").end()
     page.goto("/devices/")
     page.click("#notify")
     expect(page.locator("#notify")).to_have_attribute("aria-pressed", "true")
-    Script(pool, "after").end()
-    page.wait_for_function("() => told.length")
+    ScriptedRun(pool, "after").end()
+    page.wait_for_function("() => notified.length")
     page.click("#notify")
-    assert page.evaluate("told") == ["after has ended: finished."]
+    assert page.evaluate("notified") == ["after has ended: finished."]
 
 
-def test_the_api_is_tried_from_its_docs_with_nothing_from_another_site(page, pool):
-    elsewhere = []
-    page.on("request", lambda request: request.url.startswith((pool.url, "data:")) or elsewhere.append(request.url))
+def test_the_api_docs_send_a_request_and_load_nothing_from_another_site(page, pool):
+    urls = []
+    page.on("request", lambda request: urls.append(request.url))
     page.goto("/api/v1/docs")
     page.locator(".opblock-post", has_text="/api/v1/me/tokens").click()
     page.get_by_role("button", name="Try it out").click()
     page.get_by_role("button", name="Execute").click()
     expect(page.locator(".live-responses-table")).to_contain_text("triga_")
-    assert elsewhere == []
+    assert [url for url in urls if not url.startswith((pool.url, "data:"))] == []
 
 
 @pytest.mark.long
-def test_no_page_has_a_serious_fault_in_light_or_dark_or_overflows_a_phone(page, pool, signed_in):
+def test_no_page_has_a_serious_accessibility_fault_in_light_or_dark_or_overflows_a_phone(page, pool, signed_in_context):
     run = pool.wait_until_ended(pool.launch(seeds=[1, 2], steps=300, evaluation={"every": 0, "episodes": 1}))
-    other = (
-        Script(pool, "old", env="CartPole-v1")
-        .log(range(1, 9), lambda step: {RETURN: step, "eval/mean_reward": 1})
-        .end()
-    )
+    other = ScriptedRun(pool, "old", env="CartPole-v1")
+    other.log(range(1, 9), lambda step: {RETURN: step, "eval/mean_reward": 1}).end()
     pool.api.patch(f"experiments/{run['experiment']}", json={"tags": ["paper"]})
     pool.api.put("projects/default/webhook", json={"url": f"{pool.url}/healthz"})
     link = pool.post("people", username="newcomer").json()["welcome_link"]
@@ -190,20 +201,22 @@ def test_no_page_has_a_serious_fault_in_light_or_dark_or_overflows_a_phone(page,
         **dict.fromkeys(("/experiments/", "/compare/", "/import/", "/devices/", "/projects/", "/projects/1/"), "h1"),
         **dict.fromkeys(("/people/", "/account/", "/audit/", "/sign-in/", link, "/runs/999/"), "h1"),
     }
-    faults = []
-    for address, ready in pages.items():
+    failures = []
+    for address, ready_selector in pages.items():
         page.goto(address)
-        page.wait_for_selector(ready)
-        page.evaluate("document.querySelectorAll('details').forEach(it => it.open = true)")
+        page.wait_for_selector(ready_selector)
+        page.evaluate("document.querySelectorAll('details').forEach(details => details.open = true)")
         for scheme, width in (("light", 1280), ("dark", 390)):
             page.emulate_media(color_scheme=scheme)
             page.set_viewport_size({"width": width, "height": 2000})
             time.sleep(0.1)
-            for fault in Axe().run(page).response["violations"]:
-                if fault["impact"] in ("serious", "critical"):
-                    faults += [(address, scheme, fault["id"], node["html"][:100]) for node in fault["nodes"][:3]]
+            for violation in Axe().run(page).response["violations"]:
+                if violation["impact"] in ("serious", "critical"):
+                    failures += [
+                        (address, scheme, violation["id"], node["html"][:100]) for node in violation["nodes"][:3]
+                    ]
             if page.evaluate("document.documentElement.scrollWidth") > width:
-                faults.append((address, width, "overflows"))
+                failures.append((address, width, "overflows"))
     pool.api.delete("projects/default/webhook")
     assert "404" in page.errors.pop()
-    assert not faults, "\n".join(map(str, faults))
+    assert not failures, "\n".join(map(str, failures))
