@@ -81,7 +81,6 @@ def test_a_move_to_postgresql_keeps_every_value_and_neither_database_is_then_ope
     unpack(RELEASES[-1], tmp_path)
     data_dir = {"TRIGA_DATA_DIR": str(tmp_path / "data")}
     database = {"DATABASE_URL": postgresql.new_database()}
-    succeed("manage", "migrate", **data_dir)  # The move would migrate too, so only a migrated database can be equal.
     before = dump(tmp_path / "data/database/triga.sqlite3")
     assert "triga move-to-postgresql" in refusal("token", "create", **data_dir, **database)
     succeed("move-to-postgresql", **data_dir, **database)

@@ -13,7 +13,7 @@ from django.db.models import QuerySet
 from django.test import Client
 
 from tests.webapp.tabs import Tab
-from tests.webapp.test_every_route import Caller, opened
+from tests.webapp.test_every_route import Caller, open_socket
 from triga.webapp.accounts import forms
 from triga.webapp.accounts import services as accounts
 from triga.webapp.accounts.models import AuditEntry, Role, User
@@ -93,7 +93,7 @@ def test_an_open_websocket_closes_even_if_it_never_saw_the_account_inactive(brow
 
     @async_to_sync
     async def closing_code():
-        async with opened(f"/ws/runs/{attempt.run_id}/", caller) as socket:
+        async with open_socket(f"/ws/runs/{attempt.run_id}/", caller) as socket:
             assert (await socket.receive_output(30))["type"] == "websocket.accept"
             # This runs in the thread of the socket's ticks, so no tick comes between the two actions.
             await database_sync_to_async(apply_actions)(browser, ada, "deactivate", "activate")
