@@ -43,9 +43,8 @@ class EnvAdapter:
         self.steps = 0
         self.step_label = step_label  # Messages put it before the step's number.
         self._has_stepped = False
-        env, self.spec_wrappers = loading.make_env(
-            config.id, copy.deepcopy(config.kwargs), copy.deepcopy(config.wrappers)
-        )
+        kwargs, wrappers = copy.deepcopy(config.kwargs), copy.deepcopy(config.wrappers)  # A constructor may alter them.
+        env, self.spec_wrappers = loading.make_env(config.id, kwargs, wrappers)
         self.gym_env = env
         try:
             for name in ("observation_space", "action_space"):
@@ -207,9 +206,7 @@ class EnvAdapter:
             return None
         if masks.find_layer_observing_mask(env, choices):
             return masks.OBSERVATION
-        if info_reader.find(self._reset_observation, self._reset_info) is not None:
-            return masks.INFO
-        return None
+        return None if info_reader.find(self._reset_observation, self._reset_info) is None else masks.INFO
 
     def _use_masks(self, source: MaskSource) -> None:
         self.spaces = self.spaces.model_copy(update={"masks": source})

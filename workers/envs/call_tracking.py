@@ -41,7 +41,7 @@ _is_shared = False
 
 
 class CallTimedOut(Exception):
-    pass
+    """A call to the environment took longer than resources.stall_seconds."""
 
 
 def tracked(method: Callable[P, T]) -> Callable[P, T]:

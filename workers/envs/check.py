@@ -16,7 +16,6 @@ from triga.core.errors import BadInput, Problem
 from triga.core.spaces import Spaces
 from triga.core.spec import Spec
 from triga.kernels.algorithms.registry import BUILT_IN_ALGORITHMS
-from triga.kernels.config import CompiledEnv
 from triga.kernels.interfaces import Floats
 from triga.workers.envs import compiled, global_rngs, loading
 from triga.workers.envs.adapter import EnvAdapter, EnvConfig
@@ -104,7 +103,7 @@ def check_env(env_id: str, kwargs: Mapping[str, Any]) -> EnvReport:
         report.spaces = env.spaces
         report.notes = wrapper_notes.notes(env)
         report.warnings += wrapper_notes.training_warnings(env)
-        report.has_compiled_env = isinstance(compiled.find_compiled_env(env), CompiledEnv)
+        report.has_compiled_env = compiled.find_compiled_env(env).compiled_env is not None
         if env.spaces.features:
             _take_random_steps(env, report)
             report.warn(env.precision_warning())

@@ -16,6 +16,11 @@ _ALLOWED_WRAPPERS = (wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.Passi
 _DYNAMICS_METHODS = ("step", "reset", "_get_obs", "_get_ob", "_terminal", "_dsdt")
 
 
+class CompiledEnvChoice(NamedTuple):
+    compiled_env: CompiledEnv | None
+    reason: str  # A sentence that says why there is one, or why there is none.
+
+
 class _ClassicTask(NamedTuple):
     source: str  # The name of its OpenCL file.
     action_space: spaces.Space[Any]
@@ -48,37 +53,33 @@ _TASKS = {
 }
 
 
-def find_compiled_env(env: EnvAdapter) -> CompiledEnv | str:
-    """The compiled environment, or a sentence that says why there is none."""
+def find_compiled_env(env: EnvAdapter) -> CompiledEnvChoice:
     unwrapped = env.gym_env.unwrapped
     task = _TASKS.get(f"{type(unwrapped).__module__}.{type(unwrapped).__name__}")
     if not task:
-        return "Only CartPole, Pendulum, Acrobot, MountainCar and MountainCarContinuous have a version in the kernel."
+        tasks = "CartPole, Pendulum, Acrobot, MountainCar and MountainCarContinuous"
+        return CompiledEnvChoice(None, f"Only {tasks} have a version in the kernel.")
     time_limits = []
     for wrapper in wrappers_of(env.gym_env):
         if type(wrapper) not in _ALLOWED_WRAPPERS:
-            return f"{env.id} is wrapped in {name_of(wrapper)}."
+            return CompiledEnvChoice(None, f"{env.id} is wrapped in {name_of(wrapper)}.")
         if isinstance(wrapper, wrappers.TimeLimit):
             time_limits.append(wrapper._max_episode_steps)
     if not time_limits or max(time_limits) > _MAX_EPISODE_STEPS:
-        return f"The kernel needs a time limit of at most {_MAX_EPISODE_STEPS:,} steps."
+        return CompiledEnvChoice(None, f"The kernel needs a time limit of at most {_MAX_EPISODE_STEPS:,} steps.")
     expected = {**task.constants, "render_mode": None, "action_space": task.action_space}
     changed = [name for name, value in expected.items() if getattr(unwrapped, name, None) != value]
     if env.spaces.masks:
         changed.append("action_masks")
     changed += _replaced_methods(unwrapped)
     if changed:
-        return f"{env.id} differs from Gymnasium's own in {', '.join(changed)}."
-    return CompiledEnv(task.source, min(time_limits))
+        return CompiledEnvChoice(None, f"{env.id} differs from Gymnasium's own in {', '.join(changed)}.")
+    reason = "The kernel has a compiled version of it. Evaluation uses Gymnasium's."
+    return CompiledEnvChoice(CompiledEnv(task.source, min(time_limits)), reason)
 
 
 def _replaced_methods(env: Any) -> list[str]:
     """The methods whose code does not come from the file of the environment's class."""
     class_file = inspect.getfile(type(env))
-    replaced = []
-    for name in _DYNAMICS_METHODS:
-        if hasattr(env, name):
-            code = getattr(getattr(env, name), "__code__", None)
-            if not code or code.co_filename != class_file:
-                replaced.append(name)
-    return replaced
+    codes = {name: getattr(getattr(env, name), "__code__", None) for name in _DYNAMICS_METHODS if hasattr(env, name)}
+    return [name for name, code in codes.items() if not code or code.co_filename != class_file]

@@ -7,13 +7,8 @@ from triga.core.error_text import describe_exception
 
 _MAX_TRACEBACK_CHARACTERS = 1400  # A message with its traceback must fit in a worker's answer.
 # The frames of these files only lead to the user's code.
-_LIBRARY_PATHS = (
-    str(Path(__file__).parent),
-    "gymnasium/core.py",
-    "gymnasium/envs/registration.py",
-    "gymnasium/wrappers/",
-    "importlib",
-)
+_GYMNASIUM_PATHS = ("gymnasium/core.py", "gymnasium/envs/registration.py", "gymnasium/wrappers/")
+_LIBRARY_PATHS = (str(Path(__file__).parent), "importlib", *_GYMNASIUM_PATHS)
 
 OLD_INTERFACE = (
     "It seems to use the old Gym interface. reset must become reset(self, *, seed=None, options=None) and return "
@@ -33,9 +28,8 @@ class EnvError(Exception):
         self.at_startup = at_startup  # It failed in its first reset or step, so nothing was trained.
 
     def with_user_traceback(self) -> str:
-        if self.at_startup:  # Such a message includes the traceback already.
-            return str(self)
-        return f"{self}{user_traceback(self.__cause__)}"
+        """The message of an error at startup includes the traceback already."""
+        return str(self) if self.at_startup else f"{self}{user_traceback(self.__cause__)}"
 
 
 def user_traceback(error: BaseException | None) -> str:

@@ -17,8 +17,7 @@ def seed_all(seed: int, role_number: int = 0, copy_index: int = 0) -> None:
     stream = role_number + (copy_index << 16)
     random.seed(seed + (stream << 32))
     np.random.seed([seed, stream] if stream else seed)
-    torch = _torch_if_loaded()
-    if torch:
+    if torch := _torch_if_loaded():
         torch_seed = _derive_seed(seed, stream)  # From the same seed, torch would draw the same bits as NumPy.
         torch.default_generator.manual_seed(torch_seed)
         if torch.cuda.is_initialized():
@@ -31,8 +30,7 @@ def preserve_state() -> Iterator[None]:
     with contextlib.ExitStack() as restore:
         restore.callback(random.setstate, random.getstate())
         restore.callback(np.random.set_state, np.random.get_state(legacy=False))
-        torch = _torch_if_loaded()
-        if torch:
+        if torch := _torch_if_loaded():
             restore.callback(torch.set_rng_state, torch.get_rng_state())
             if torch.cuda.is_initialized():
                 restore.callback(torch.cuda.set_rng_state_all, torch.cuda.get_rng_state_all())

@@ -4,7 +4,6 @@ Some simulators allow only one instance. They can still train if the run evaluat
 """
 
 from collections.abc import Callable
-from contextlib import ExitStack
 
 from triga.core.errors import BadInput
 from triga.core.spaces import Preprocessing
@@ -16,6 +15,7 @@ from triga.workers.envs.errors import EnvError
 from triga.workers.envs.subprocess_vec_env import SubprocessVecEnv
 from triga.workers.envs.vec_env import VecEnv, VecEnvConfig, create_local_vec_env
 
+Warn = Callable[[str | None], None]  # It logs a warning, and ignores None.
 _ONE_INSTANCE = "If it allows one instance at a time, set evaluation: {every: 0}, which evaluates only at the end."
 _EVALUATION_LABEL = "evaluation step"
 
@@ -24,13 +24,7 @@ class EnvInstances:
     """It makes the `first` instance at once. What is found out about that one applies to all that are made later."""
 
     def __init__(
-        self,
-        spec: Spec,
-        cleanup: ExitStack,
-        warn: Callable[[str | None], None],
-        seed: int,
-        role_number: int,
-        preprocessing: Preprocessing | None,
+        self, spec: Spec, warn: Warn, seed: int, role_number: int, preprocessing: Preprocessing | None
     ) -> None:
         self._spec = spec
         self._warn = warn
@@ -40,7 +34,6 @@ class EnvInstances:
         self._subprocesses: SubprocessVecEnv | None = None
         self._evaluation_env: EnvAdapter | None = None
         self._env_config = EnvConfig(spec.env, spec.env_kwargs, spec.wrappers, preprocessing=preprocessing)
-        cleanup.callback(self._close_all)
         self.first = self._make(self._env_config, "step")
         self._env_config = self._env_config._replace(preprocessing=self.first.spaces.preprocessing)
 
@@ -78,19 +71,25 @@ class EnvInstances:
 
     def close_until_evaluation(self) -> None:
         """Hold no instance until evaluation needs one, having checked that it can be made."""
-        self._close_all()
+        self.close_all()
         if self._spec.evaluation.env_kwargs:
             self._make_evaluation_env()
-            self._close_all()
+            self.close_all()
 
     def open_for_evaluation(self) -> EnvAdapter:
         if not self._evaluation_env:  # Training is over, so its instances can be closed.
-            self._close_all()
+            self.close_all()
             self._evaluation_env = self._make_evaluation_env()
         env = self._evaluation_env
         if env.step_label != _EVALUATION_LABEL:
             env.step_label, env.steps = _EVALUATION_LABEL, 0
         return env
+
+    def close_all(self) -> None:
+        if self._subprocesses:
+            self._subprocesses.close()
+        while self._open:
+            self._warn(self._open.pop().close())
 
     @property
     def _evaluates_during_training(self) -> bool:
@@ -108,14 +107,9 @@ class EnvInstances:
 
     def _open_subprocesses(self, config: AgentConfig) -> VecEnv:
         if not self._evaluates_during_training:
-            self._close_all()
+            self.close_all()
         self._subprocesses = SubprocessVecEnv(
-            self._env_config,
-            VecEnvConfig.from_config(config),
-            config.envs,
-            self._spec.env_processes,
-            self._seed,
-            self._role_number,
+            self._env_config, config, self._spec.env_processes, self._seed, self._role_number
         )
         return self._subprocesses
 
@@ -153,9 +147,3 @@ class EnvInstances:
         env = EnvAdapter(env_config, step_label)
         self._open.append(env)
         return env
-
-    def _close_all(self) -> None:
-        if self._subprocesses:
-            self._subprocesses.close()
-        while self._open:
-            self._warn(self._open.pop().close())

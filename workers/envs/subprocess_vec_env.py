@@ -5,6 +5,7 @@ of its transitions and observations.
 """
 
 import contextlib
+import itertools
 import json
 import os
 import signal
@@ -21,6 +22,7 @@ import numpy as np
 from triga.core.error_text import describe_exit
 from triga.core.errors import BadInput
 from triga.core.spaces import Preprocessing
+from triga.kernels.config import AgentConfig
 from triga.kernels.interfaces import Floats
 from triga.workers.envs import global_rngs
 from triga.workers.envs.adapter import EnvAdapter, EnvConfig
@@ -42,24 +44,21 @@ class _Child(NamedTuple):
 class SubprocessVecEnv:
     """It gives the same transitions as a LocalVecEnv, unless the environment draws from a global generator."""
 
-    def __init__(
-        self, env_config: EnvConfig, config: VecEnvConfig, envs: int, processes: int, seed: int, role_number: int
-    ) -> None:
+    def __init__(self, env_config: EnvConfig, config: AgentConfig, processes: int, seed: int, role_number: int) -> None:
         """The global generators are seeded with the run's `seed` and `role_number` while the copies are made."""
-        self.observations = np.zeros((envs, config.observation_size), np.float32)
-        self.transitions = np.zeros((envs, config.transition_size), np.float32)
+        self.observations = np.zeros((config.envs, config.observation_size), np.float32)
+        self.transitions = np.zeros((config.envs, config.transition_size), np.float32)
         self.episodes: list[Episode] = []
         self.infos = InfoMeans()
-        self.env_slices = [
-            slice(envs * index // processes, envs * (index + 1) // processes) for index in range(processes)
-        ]
+        bounds = [config.envs * index // processes for index in range(processes + 1)]
+        self.env_slices = [slice(start, stop) for start, stop in itertools.pairwise(bounds)]
         self._env_id = env_config.id
         self._children: list[_Child] = []
         preprocessing = env_config.preprocessing.model_dump() if env_config.preprocessing else None
         self._setup = {
             "modules": imports.subprocess_arguments(),
             "env_config": env_config._asdict() | {"preprocessing": preprocessing},
-            "config": config,
+            "config": VecEnvConfig.from_config(config),
             "seed": seed,
             "role_number": role_number,
         }
@@ -170,10 +169,8 @@ def _run_child(connection: Connection) -> None:
 
 
 def _open_copies(setup: dict[str, Any], cleanup: contextlib.ExitStack) -> LocalVecEnv:
-    preprocessing = setup["env_config"].pop("preprocessing")
-    env_config = EnvConfig(
-        **setup["env_config"], preprocessing=Preprocessing(**preprocessing) if preprocessing else None
-    )
+    fields = setup["env_config"].pop("preprocessing")
+    env_config = EnvConfig(**setup["env_config"], preprocessing=Preprocessing(**fields) if fields else None)
     global_rngs.seed_all(setup["seed"], setup["role_number"])
     imports.import_modules(*setup["modules"])
     copies = []

@@ -105,6 +105,4 @@ class _AtariVecEnv(LocalVecEnv):
 
 
 def create_local_vec_env(envs: Sequence[EnvAdapter], config: VecEnvConfig) -> LocalVecEnv:
-    if envs[0].atari:
-        return _AtariVecEnv(envs, config)
-    return LocalVecEnv(envs, config)
+    return _AtariVecEnv(envs, config) if envs[0].atari else LocalVecEnv(envs, config)

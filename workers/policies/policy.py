@@ -59,9 +59,8 @@ class Policy:
         else:
             self._encode = precision.make_encoder(observation_space, self._preprocessing.offsets)
         self._decode = actions.make_decoder(action_space, config.squashed)
-        self._actor = (
-            _torch_actor(config, state) if config.plugin or config.extractor else acting.NumpyActor(config, state)
-        )
+        needs_torch = config.plugin or config.extractor
+        self._actor = _torch_actor(config, state) if needs_torch else acting.NumpyActor(config, state)
 
     def prepare_env(self, env: gymnasium.Env[Any, Any]) -> gymnasium.Env[Any, Any]:
         """Switch off the environment's NormalizeObservation, if this policy holds those statistics itself.

@@ -31,8 +31,7 @@ def prepare_headless(env_id: str) -> None:
             variables["MUJOCO_GL"] = "egl"
     for name, value in variables.items():
         os.environ.setdefault(name, value)
-    reason = rendering.unrecordable_reason(env_id)
-    if reason:
+    if reason := rendering.unrecordable_reason(env_id):
         raise BadInput.at("", reason)
 
 

@@ -1,7 +1,6 @@
 """Saves a run's checkpoints and policies, and resumes from them."""
 
 import functools
-from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Protocol, cast
@@ -11,8 +10,7 @@ import numpy as np
 from triga.core import checkpoints
 from triga.core.checkpoints import Checkpoint, DamagedCheckpoint, ReplaySegment
 from triga.core.errors import BadInput, Diverged
-from triga.core.protocol import Event, Log, Saved
-from triga.core.spec import Spec
+from triga.core.protocol import Job, Saved
 from triga.kernels import networks, normaliser
 from triga.kernels.algorithms.registry import require_compatible_weights
 from triga.kernels.config import AgentConfig, OffPolicyConfig, OnPolicyConfig
@@ -23,6 +21,7 @@ from triga.workers.envs.adapter import EnvAdapter
 from triga.workers.envs.encoding import space_json
 from triga.workers.training.progress import Progress
 from triga.workers.training.replay_files import ReplayFiles
+from triga.workers.training.run_log import RunLog
 
 _DISCOUNTS = PREFIX + "discounts"
 
@@ -46,24 +45,17 @@ class Checkpointable(Protocol):
 
 class Checkpointer:
     def __init__(
-        self,
-        folder: Path,
-        spec: Spec,
-        env: EnvAdapter,
-        config: AgentConfig,
-        agent: Checkpointable,
-        agent_has_envs: bool,
-        emit: Callable[[Event], None],
+        self, job: Job, env: EnvAdapter, config: AgentConfig, agent: Checkpointable, agent_has_envs: bool, log: RunLog
     ) -> None:
         self.restored_episodes = False  # Only a compiled environment's episodes survive a restart.
-        self._folder = folder
-        self._spec = spec
+        self._folder = job.folder
+        self._spec = spec = job.spec
         self._config = config
         self._agent = agent
         self._compiled_env_agent = cast(CompiledEnvAgent, agent) if agent_has_envs else None
-        self._emit = emit
+        self._log = log
         self._unsaved_best: Checkpoint | None = None
-        self._replay_files = ReplayFiles(folder, config) if isinstance(config, OffPolicyConfig) else None
+        self._replay_files = ReplayFiles(job.folder, config) if isinstance(config, OffPolicyConfig) else None
         # A run with no training left does not load its replay, and saves these arrays again as it found them.
         self._unloaded_experience: StateDict | None = None
         # A run resumes only from a checkpoint that has these same values.
@@ -128,7 +120,7 @@ class Checkpointer:
     def _save(self, name: str, checkpoint: Checkpoint) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)
         checkpoints.save(self._folder / name, checkpoint)
-        self._emit(Saved(name=name, step=checkpoint.metadata["step"]))
+        self._log.emit(Saved(name=name, step=checkpoint.metadata["step"]))
 
     def _policy_file(self, weights: StateDict, progress: Progress) -> Checkpoint:
         return Checkpoint(weights, {**self._metadata, "step": progress.step, "eval_mean": progress.eval_mean})
@@ -153,7 +145,7 @@ class Checkpointer:
         _require_same_shapes("init_from", weights, _policy_arrays(state))
         targets = networks.with_prefix(networks.TARGET, networks.under_prefix(networks.ONLINE, weights))
         self._agent.load_state(state | weights | {name: array for name, array in targets.items() if name in state})
-        self._emit(Log(line=f"Starting from the weights of {metadata['spec']['name']} at step {metadata['step']:,}."))
+        self._log.info(f"Starting from the weights of {metadata['spec']['name']} at step {metadata['step']:,}.")
 
     def restore(self, last_step: int) -> Progress | None:
         """Load the newest intact checkpoint. Returns None if the folder has no checkpoint at all.
@@ -168,13 +160,13 @@ class Checkpointer:
                 checkpoint = checkpoints.load(path)
                 segments = checkpoints.segments_of(checkpoint.metadata)
             except DamagedCheckpoint as error:
-                self._warn(f"{error} Trying the one before.")
+                self._log.warn(f"{error} Trying the one before.")
                 continue
             needs_replay = checkpoints.has_training_left(checkpoint.metadata, last_step)
             damaged = [segment for segment in segments if needs_replay and find_damage(segment)]
             if not damaged:
                 return self._resume_from(checkpoint, needs_replay, damaged_segments=set())
-            self._warn(f"{path.name} lacks part of its replay. {find_damage(damaged[0])}")
+            self._log.warn(f"{path.name} lacks part of its replay. {find_damage(damaged[0])}")
             incomplete.append((checkpoint, {segment.name for segment in damaged}))
         if incomplete:
             checkpoint, names = incomplete[0]
@@ -199,11 +191,13 @@ class Checkpointer:
             raise BadInput.at("steps", f"The checkpoint is at step {progress.step:,}, past {total_steps:,}.")
         self._agent.load_state(arrays)
         checkpoints.discard_policies_after(self._folder, progress.step)
-        self._emit(Log(line=f"Resuming from step {progress.step:,}."))
+        self._log.info(f"Resuming from step {progress.step:,}.")
         for key in ("env_kwargs", "wrappers"):
             saved = metadata["spec"][key]
             if saved != getattr(self._spec, key):
-                self._warn(f"{key} was {saved} until now. The replay and the best score come from that environment.")
+                self._log.warn(
+                    f"{key} was {saved} until now. The replay and the best score come from that environment."
+                )
 
         episodes = networks.under_prefix(EPISODES, arrays)
         if self._compiled_env_agent and episodes:
@@ -214,9 +208,7 @@ class Checkpointer:
             self._restore_replay(self._replay_files, Checkpoint(experience, metadata), damaged_segments, progress)
         elif self._replay_files:
             self._replay_files.segments = checkpoints.segments_of(metadata)
-            self._unloaded_experience = {
-                name: array for name, array in arrays.items() if name.startswith((PREFIX, EPISODES))
-            }
+            self._unloaded_experience = {name: arrays[name] for name in arrays if name.startswith((PREFIX, EPISODES))}
         elif holds_replay(experience):
             self._agent.load_replay_state(experience)
         return progress
@@ -256,16 +248,13 @@ class Checkpointer:
             progress.refill_until = progress.step + enough - kept
             progress.owed_updates = 0
             message += f", so {enough - kept:,} steps refill it first"
-        self._warn(f"{message}. Comparisons mark this seed.")
+        self._log.warn(f"{message}. Comparisons mark this seed.")
 
     def _require_same(self, field: str, metadata: dict[str, Any], *keys: str) -> None:
         for key in keys:
             saved, wanted = metadata[key], self._identity[key]
             if saved != wanted:
                 raise BadInput.at(field, f"The file has {key} {saved}, and the spec gives {wanted}.")
-
-    def _warn(self, line: str) -> None:
-        self._emit(Log(line=line, warning=True))
 
 
 def _gamma_of(checkpoint: Checkpoint) -> float:

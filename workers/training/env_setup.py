@@ -1,44 +1,41 @@
 """Opening and seeding a run's environment, for the trainer and for every remote role that steps one."""
 
-from collections.abc import Callable
 from contextlib import ExitStack
-from typing import NamedTuple
 
 from triga.core.errors import BadInput
 from triga.core.spaces import Preprocessing, Spaces
 from triga.core.spec import Spec
 from triga.kernels import random_numbers
-from triga.kernels.config import AgentConfig, CompiledEnv
+from triga.kernels.config import AgentConfig
 from triga.workers.envs.adapter import EnvAdapter
-from triga.workers.envs.compiled import find_compiled_env
-from triga.workers.envs.instances import EnvInstances
+from triga.workers.envs.compiled import CompiledEnvChoice, find_compiled_env
+from triga.workers.envs.instances import EnvInstances, Warn
 from triga.workers.envs.wrapper_stack.masks import find_layer_observing_mask
 from triga.workers.plugins.algorithms import load_algorithm
 from triga.workers.policies.policy import build_config
-
-
-class CompiledEnvChoice(NamedTuple):
-    compiled_env: CompiledEnv | None
-    reason: str
 
 
 def open_environment(
     spec: Spec,
     seed: int,
     cleanup: ExitStack,
-    warn: Callable[[str | None], None],
-    number: int = 0,
+    warn: Warn,
+    role_number: int = 0,
     continues: Spaces | None = None,
     starts_from: Spaces | None = None,
 ) -> tuple[EnvInstances, AgentConfig]:
-    """Make the environment's first instance, and the agent's config for it. Each process of a run has its `number`.
+    """Make the environment's first instance, and the agent's config for it.
+
+    Each of a run's actors has its own `role_number`, and so its own random numbers.
 
     Trained weights must keep the preprocessing that they learnt with. So `continues` gives the spaces of the checkpoint
     that the run resumes from, or of the learner that this role joins, and `starts_from` gives those of `init_from`.
     """
     load_algorithm(spec.algorithm)
     earlier = continues or starts_from
-    instances = EnvInstances(spec, cleanup, warn, seed, number, earlier.preprocessing if earlier else Preprocessing())
+    preprocessing = earlier.preprocessing if earlier else Preprocessing()
+    instances = EnvInstances(spec, warn, seed, role_number, preprocessing)
+    cleanup.callback(instances.close_all)
     env = instances.first
     if spec.settings.action_masks:
         # Release 0.1.0 missed masks that a wrapper hid, so its checkpoints have no inputs for them.
@@ -60,12 +57,11 @@ def choose_compiled_env(spec: Spec, env: EnvAdapter, backend: str) -> CompiledEn
         return CompiledEnvChoice(None, "The spec asks for the Gymnasium environment.")
     if spec.is_asynchronous:
         return CompiledEnvChoice(None, "A3C's agents step their environments on the hosts.")
-    found = find_compiled_env(env) if backend == "opencl" else f"The back end is {backend}."
-    if isinstance(found, CompiledEnv):
-        return CompiledEnvChoice(found, "The kernel has a compiled version of it. Evaluation uses Gymnasium's.")
-    if spec.field_requiring_compiled_env:
-        raise BadInput.at(spec.field_requiring_compiled_env, f"It needs the environment inside the kernel. {found}")
-    return CompiledEnvChoice(None, found)
+    choice = find_compiled_env(env) if backend == "opencl" else CompiledEnvChoice(None, f"The back end is {backend}.")
+    if choice.compiled_env is None and spec.field_requiring_compiled_env:
+        message = f"It needs the environment inside the kernel. {choice.reason}"
+        raise BadInput.at(spec.field_requiring_compiled_env, message)
+    return choice
 
 
 def env_seeds(run_seed: int, step: int, n_envs: int, actor_index: int = 0) -> list[int]:

@@ -44,12 +44,8 @@ def classify_error(error: Exception, device: DeviceInfo) -> EndingFields:
     if isinstance(error, PeerLost):
         return {"state": "lost", "cause": "peer", "reason": str(error)}
     cause, reason = _cause_and_reason(error, device)
-    return {
-        "state": "failed",
-        "cause": cause,
-        "reason": reason,
-        "traceback": "".join(traceback.format_exception(error)),
-    }
+    stack = "".join(traceback.format_exception(error))
+    return {"state": "failed", "cause": cause, "reason": reason, "traceback": stack}
 
 
 def _cause_and_reason(error: Exception, device: DeviceInfo) -> tuple[Cause, str]:

@@ -22,6 +22,5 @@ class RunLog:
             self.emit(Log(line=line, warning=True))
 
     def points(self, progress: Progress, seconds: float, values: dict[str, float]) -> None:
-        self.emit(
-            Points(step=progress.step, updates=progress.updates, seconds=seconds, time=time.time(), values=values)
-        )
+        step, updates = progress.step, progress.updates
+        self.emit(Points(step=step, updates=updates, seconds=seconds, time=time.time(), values=values))

@@ -1,12 +1,12 @@
 """Runs one job from start to end: it prepares, evaluates, logs and checkpoints, while a driver advances training."""
 
 import math
-import os
 import platform
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -24,17 +24,16 @@ from triga.workers.policies.evaluation import EvaluationResult, evaluate
 from triga.workers.training import env_setup, pauses, preflight, saved_spaces
 from triga.workers.training.checkpointer import Checkpointer
 from triga.workers.training.diagnostics import Diagnostics
-from triga.workers.training.drivers.base import Driver, DriverContext
+from triga.workers.training.drivers.base import DriverContext, DriverFactory
 from triga.workers.training.error_classification import EndingFields, classify_error
 from triga.workers.training.plans import fraction_done
 from triga.workers.training.progress import Progress, StopRequest
 from triga.workers.training.run_log import RunLog
 
 if TYPE_CHECKING:
-    from triga.workers.training.coordinator.remote_evaluator import FinishedEvaluation, RemoteEvaluator
+    from triga.workers.training.coordinator.remote_evaluator import RemoteEvaluator
 
 _MIN_SECONDS_BETWEEN_CHECKPOINTS = 1.0
-_EVALUATION_POLL_SECONDS = 0.05
 _FRESH_EPISODES_OFFSET = 2**48  # No run reaches this step.
 
 
@@ -45,11 +44,7 @@ class Trainer:
     """
 
     def __init__(
-        self,
-        job: Job,
-        emit: Callable[[Event], None],
-        stop: StopRequest,
-        create_driver: Callable[[DriverContext], Driver],
+        self, job: Job, emit: Callable[[Event], None], stop: StopRequest, create_driver: DriverFactory
     ) -> None:
         self._job = job
         self._spec = job.spec
@@ -84,9 +79,7 @@ class Trainer:
         self._setup = setup = self._driver.setup
         self._log.info(f"Prepared the {setup.choice.backend.name} back end in {time.perf_counter() - began:.2f} s.")
 
-        self._checkpointer = Checkpointer(
-            job.folder, self._spec, env, config, setup.agent, setup.agent_has_envs, self._log.emit
-        )
+        self._checkpointer = Checkpointer(job, env, config, setup.agent, setup.agent_has_envs, self._log)
         self._restore()
         self._driver.start(self._progress, self._checkpointer.restored_episodes)
         self._log.emit(self._started())
@@ -112,24 +105,21 @@ class Trainer:
         restored = self._checkpointer.restore(job.last_step) if job.resume else None
         if restored:
             self._progress = restored
-        else:
-            if job.resume:
-                self._log.warn(f"{job.folder} has no checkpoint to resume from, so this run starts afresh.")
-            if init_from is not None:
-                self._checkpointer.load_initial_weights(self._initial_weights(init_from))
+        elif job.resume:
+            self._log.warn(f"{job.folder} has no checkpoint to resume from, so this run starts afresh.")
+        if not restored and init_from is not None:
+            self._checkpointer.load_initial_weights(self._initial_weights(init_from))
         if job.only_evaluates:
             self._progress.evaluated_at = min(self._progress.evaluated_at, self._progress.step - 1)
 
     def _initial_weights(self, init_from: int | str) -> Path:
-        return self._job.initial_weights or local_weights_path(init_from)
+        return self._job.initial_weights or checkpoints.local_weights_path(init_from)
 
     def _started(self) -> Started:
         job, setup = self._job, self._setup
         backend = setup.choice.backend
         versions = {"triga": __version__, "python": platform.python_version(), **backend.versions()}
-        libraries = ["gymnasium", "numpy"]
-        if self._instances.first.atari:
-            libraries.append("ale-py")
+        libraries = ["gymnasium", "numpy", "ale-py"] if self._instances.first.atari else ["gymnasium", "numpy"]
         assignments = job.topology.assignments if job.topology else []
         return Started(
             backend=backend.name,
@@ -188,7 +178,7 @@ class Trainer:
         if self._should_continue():
             self._evaluate()
         if self._setup.remote_evaluator:
-            self._record_remote_evaluation(self._setup.remote_evaluator.wait_after_stop())
+            self._setup.remote_evaluator.wait_after_stop()
 
     def _should_continue(self) -> bool:
         """A job ends with the evaluation of its last step, or with a stop."""
@@ -196,26 +186,20 @@ class Trainer:
 
     def _advance(self, until: int) -> None:
         """Train up to the step `until` and log it, saving any checkpoints that fall due on the way."""
-        progress, remote_evaluator = self._progress, self._setup.remote_evaluator
-        is_done = False
+        progress, is_done = self._progress, False
         while not is_done:
-            if remote_evaluator:
-                self._record_remote_evaluation(remote_evaluator.poll())
-            if remote_evaluator and remote_evaluator.is_busy:
-                # No checkpoint is saved now, since a restart from it would leave this evaluation out of the curve.
-                deadline = time.perf_counter() + _EVALUATION_POLL_SECONDS
-            else:
-                self._checkpoint_if_due()
-                deadline = max(self._checkpoint_due, time.perf_counter() + _MIN_SECONDS_BETWEEN_CHECKPOINTS)
+            self._checkpoint_if_due()
             began = time.perf_counter()
-            self._driver.advance(until, deadline)
+            self._driver.advance(until, deadline=max(self._checkpoint_due, began + _MIN_SECONDS_BETWEEN_CHECKPOINTS))
             is_done = self._stop.requested or (progress.step >= until and not progress.owed_updates)
             if is_done:
                 self._log_metrics(progress.seconds + time.perf_counter() - began)
             progress.seconds += time.perf_counter() - began
 
     def _checkpoint_if_due(self) -> None:
-        if time.perf_counter() > self._checkpoint_due:
+        """A checkpoint waits for any remote evaluation, which a restart from it would leave out of the curve."""
+        evaluator = self._setup.remote_evaluator
+        if time.perf_counter() > self._checkpoint_due and not (evaluator and evaluator.is_busy):
             self._checkpointer.save_checkpoint(self._progress)
             self._checkpoint_due = time.perf_counter() + self._spec.checkpoint_seconds
 
@@ -276,22 +260,23 @@ class Trainer:
         progress = self._progress
         env, weights = self._instances.open_for_evaluation(), self._checkpointer.policy_weights(progress)
         episodes, seed_step = self._spec.evaluation.episodes, self._evaluation_seed_step()
-        result = evaluate(self._config, weights, env, episodes, seed_step, progress.longest_episode, self._stop)
-        if result:
-            self._record_evaluation(result, weights, progress)
+        if result := evaluate(self._config, weights, env, episodes, seed_step, progress.longest_episode, self._stop):
+            self._record_evaluation(weights, progress, result)
 
     def _evaluate_remotely(self, evaluator: "RemoteEvaluator") -> None:
         """Training goes on meanwhile, so only the last evaluation, or one that overruns the next, is waited for."""
         progress = self._progress
-        self._record_remote_evaluation(evaluator.wait())
+        evaluator.wait()
         if evaluator.is_busy:  # A stop came first.
             return
         self._checkpoint_if_due()
-        evaluator.submit(self._checkpointer.policy_weights(progress), replace(progress), self._evaluation_seed_step())
+        weights = self._checkpointer.policy_weights(progress)
+        record = partial(self._record_evaluation, weights, replace(progress))
+        evaluator.submit(weights, self._evaluation_seed_step(), progress.longest_episode, record)
         if progress.step < self._job.last_step:
             progress.evaluated_at = progress.step
         else:
-            self._record_remote_evaluation(evaluator.wait())
+            evaluator.wait()
 
     def _evaluation_seed_step(self) -> int:
         """This step and the run's seed choose an evaluation's episodes.
@@ -301,11 +286,7 @@ class Trainer:
         step = self._progress.step
         return step + _FRESH_EPISODES_OFFSET if self._job.only_evaluates else step
 
-    def _record_remote_evaluation(self, finished: "FinishedEvaluation | None") -> None:
-        if finished:
-            self._record_evaluation(finished.result, finished.weights, finished.progress)
-
-    def _record_evaluation(self, result: EvaluationResult, weights: StateDict, evaluated: Progress) -> None:
+    def _record_evaluation(self, weights: StateDict, evaluated: Progress, result: EvaluationResult) -> None:
         """`evaluated` is the run's progress when it had those weights."""
         progress, metrics = self._progress, result.metrics
         progress.evaluated_at = evaluated.step
@@ -330,10 +311,3 @@ class Trainer:
             progress.best_mean, progress.best_is_raw = progress.eval_mean, True
             if not (duplicates_final_policy and self._job.skips_duplicate_best):
                 self._checkpointer.remember_best(weights, evaluated)
-
-
-def local_weights_path(init_from: int | str) -> Path:
-    """The file or folder that `init_from` names, where no server resolves it."""
-    if isinstance(init_from, int):
-        raise BadInput.at("init_from", "A run's number means something only to a server. Give its folder or file.")
-    return Path(os.path.expanduser(init_from))  # noqa: PTH111 - pathlib's raises for an unknown user

@@ -159,6 +159,29 @@ def test_a_run_goes_on_when_an_actor_or_its_evaluator_is_replaced(train, algorit
 
 
 @only_opencl
+@pytest.mark.parametrize("algorithm", ["dqn", "a3c"])
+def test_a_stop_at_the_last_step_saves_its_checkpoint_without_waiting_for_the_actors(train, monkeypatch, algorithm):
+    dismissed, dismiss = [], remote_roles.RemoteRoles.dismiss
+
+    def record_dismissal(self, *roles):
+        dismissed.append(roles)
+        dismiss(self, *roles)
+
+    monkeypatch.setattr(remote_roles.RemoteRoles, "dismiss", record_dismissal)
+    run = train("Echo-v0", 200, algorithm, roles="actor", stop_at=200, n_envs=2)
+    assert (run.ended.state, run.checkpoint.metadata["step"]) == ("stopped", 200)
+    assert ("actor",) not in dismissed
+
+
+@only_opencl
+def test_a_stopped_run_keeps_the_remote_evaluation_that_was_in_progress(train):
+    spec = {"evaluation": {"every": 300, "episodes": 3, "env_kwargs": {"delay": 0.03}}, "log_every": 10}
+    run = train("Echo-v0", 900, roles="actor evaluator", stop_at=310, spec=spec, **DQN)
+    assert (run.ended.state, list(run.curve("eval/mean_reward"))) == ("stopped", [300])
+    assert run.checkpoint.metadata["progress"]["eval_mean"] == run.curve("eval/mean_reward")[300]
+
+
+@only_opencl
 def test_a_run_whose_only_actor_never_comes_does_not_wait_for_ever(train, monkeypatch):
     monkeypatch.setattr(remote_roles, "JOIN_TIMEOUT_SECONDS", 0.2)
     run = train("Echo-v0", roles="actor", absent=["actor-1"])

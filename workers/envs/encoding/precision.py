@@ -102,8 +102,7 @@ def _offset_vector(space: spaces.Space[Any], offsets: Mapping[int, float]) -> ND
 
 def _wide_features(space: spaces.Space[Any], value: Any) -> NDArray[np.bool_]:
     """Which features are wider than float32. The value decides, as many spaces say float32 for float64 values."""
-    parts = subspaces(space)
-    if parts:
+    if parts := subspaces(space):
         return np.concatenate([_wide_features(part, value[key]) for key, part in parts])
     is_wide = isinstance(space, spaces.Box) and is_wider_than_float32(np.asarray(value).dtype)
     return np.full(spaces.flatdim(space), is_wide)

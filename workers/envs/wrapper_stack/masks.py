@@ -1,7 +1,8 @@
 """Finds and reads an environment's action masks, even where a wrapper hides them."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from contextlib import ExitStack
 from typing import Any
 
 import gymnasium
@@ -29,7 +30,7 @@ class MaskReader:
         self._source = source
         self._choices = choices
         self._inner_masks: list[Any] = []  # The latest mask of each layer that it listens to, outermost first.
-        self._listener_removers: list[Callable[[], None]] = []
+        self._listeners = ExitStack()
         self._is_in_result = True
         if source == OBSERVATION:
             layer = find_layer_observing_mask(env, choices) or env
@@ -71,9 +72,7 @@ class MaskReader:
         return bool(actions.read_mask(mask, self._choices, may_be_empty=False)[choice_offsets + options].all())
 
     def remove_listeners(self) -> None:
-        while self._listener_removers:
-            remove_listener = self._listener_removers.pop()
-            remove_listener()
+        self._listeners.close()
 
     def _extract(self, observation: Any, info: Any) -> Any:
         container = info if self._source == INFO else observation
@@ -86,7 +85,7 @@ class MaskReader:
         def remember(observation: Any, info: Any) -> None:
             self._inner_masks[index] = self._extract(observation, info)
 
-        self._listener_removers.append(add_listener(layer, remember))
+        self._listeners.callback(add_listener(layer, remember))
 
 
 def find_layer_observing_mask(env: Env, choices: tuple[int, ...]) -> Env | None:

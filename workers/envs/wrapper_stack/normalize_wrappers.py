@@ -13,15 +13,8 @@ from gymnasium import spaces, wrappers
 from triga.core.errors import BadInput
 from triga.workers.envs.encoding.precision import is_wider_than_float32
 from triga.workers.envs.errors import InvalidEnvValue
-from triga.workers.envs.wrapper_stack.layers import (
-    Env,
-    Wrapper,
-    add_listener,
-    has_custom_step,
-    name_of,
-    try_transform,
-    wrappers_of,
-)
+from triga.workers.envs.wrapper_stack import layers
+from triga.workers.envs.wrapper_stack.layers import Env, Wrapper, name_of
 from triga.workers.envs.wrapper_stack.raw_returns import may_change_rewards
 from triga.workers.envs.wrappers import HistoryWrapper
 
@@ -69,7 +62,7 @@ def replace_normalize_observation(env: Env, even_if_frozen: bool) -> float | Non
                 raise BadInput.at("env", f"{name_of(wrapper)} changes the normalised observations. {REMEDY}")
             limit = min(limit, clip)
             _pass_observations(wrapper, dtype)
-        elif has_custom_step(wrapper):
+        elif layers.has_custom_step(wrapper):
             _require_same_observations(wrapper)
     return limit
 
@@ -86,20 +79,20 @@ def replace_normalize_reward(env: Env, even_if_frozen: bool) -> float | None:
     clipping = [wrapper for wrapper in stack[1:] if may_change_rewards(wrapper)]
     limits = [NO_CLIP]
     for wrapper in clipping:
-        clip = None if has_custom_step(wrapper) else _clip_limit(wrapper, "reward", ())
+        clip = None if layers.has_custom_step(wrapper) else _clip_limit(wrapper, "reward", ())
         if clip is None:
             return None
         limits.append(clip)
     normalizer.update_running_mean = False
     normalizer.step = lambda action: normalizer.env.step(action)
     for wrapper in clipping:
-        wrapper.reward = _unchanged
+        wrapper.reward = lambda reward: reward
     return min(limits)
 
 
 def _from_normalizer_outwards(env: Env, kind: type[Any], even_if_frozen: bool) -> list[Wrapper]:
     """The innermost Normalize wrapper of this kind and all the wrappers around it. It is empty if there is none."""
-    stack: list[Any] = wrappers_of(env)[::-1]
+    stack: list[Any] = layers.wrappers_of(env)[::-1]
     for index, wrapper in enumerate(stack):
         if isinstance(wrapper, kind) and (even_if_frozen or wrapper.update_running_mean):
             return stack[index:]
@@ -109,7 +102,7 @@ def _from_normalizer_outwards(env: Env, kind: type[Any], even_if_frozen: bool) -
 def _clip_limit(wrapper: Wrapper, method: str, shape: tuple[int, ...]) -> float | None:
     """The limit, if all that the method does is to clip values to plus or minus that limit."""
     inputs = [np.full(shape, sample) for sample in _SAMPLES]
-    results = try_transform(wrapper, method, inputs)
+    results = layers.try_transform(wrapper, method, inputs)
     if results is None:
         return None
     limit = float(results.max())
@@ -139,9 +132,5 @@ def _require_same_observations(wrapper: Wrapper) -> None:
 
     if not all(isinstance(layer.observation_space, spaces.Box) for layer in (wrapper, wrapper.env)):
         raise BadInput.at("env", f"{name_of(wrapper)} may change the normalised observations. {REMEDY}")
-    add_listener(wrapper.env, remember)
-    add_listener(wrapper, compare)
-
-
-def _unchanged(reward: Any) -> Any:
-    return reward
+    layers.add_listener(wrapper.env, remember)
+    layers.add_listener(wrapper, compare)

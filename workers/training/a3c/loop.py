@@ -4,7 +4,6 @@ All waiting inference requests are answered as one batch, and their actions are 
 the finished rollouts that share a snapshot of the weights are trained as one batch, while the environments step.
 """
 
-import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from time import perf_counter
@@ -18,6 +17,7 @@ from triga.kernels.interfaces import A3cServer, Floats, Minibatch, StateDict
 from triga.kernels.normaliser import Normaliser
 from triga.kernels.replay.layout import columns
 from triga.workers.training.a3c.env_groups import EnvGroups, GroupStep
+from triga.workers.training.coordinator.role_statistics import Staleness
 from triga.workers.training.env_setup import env_seeds
 from triga.workers.training.plans import fraction_done
 from triga.workers.training.progress import Progress, StopRequest
@@ -81,8 +81,7 @@ class A3cLoop:
     def __init__(
         self, spec: Spec, config: OnPolicyConfig, model: SharedModel, env_groups: EnvGroups, progress: Progress
     ) -> None:
-        self.steps_trained = 0
-        self.total_lag = 0  # The policy lag in updates, summed over those steps.
+        self.staleness = Staleness()  # The policy lag of all the steps trained on so far.
         self._spec = spec
         self._config = config
         self._env_groups = env_groups
@@ -98,7 +97,7 @@ class A3cLoop:
         self._counted_since = progress.seconds
         env_groups.reset(env_seeds(config.seed, progress.step, config.envs), progress.step // config.envs)
 
-    def advance(self, until: int, stop: StopRequest, deadline: float = math.inf) -> None:
+    def advance(self, until: int, stop: StopRequest, deadline: float) -> None:
         progress, agents = self._progress, self._config.envs
         while not stop.requested and perf_counter() < deadline and progress.step < until:
             if self._uncounted_steps < agents:
@@ -180,18 +179,15 @@ class A3cLoop:
 
     def _infer(self, group_steps: list[GroupStep], rollouts: list[_AgentRollout], bootstraps: list[_Bootstrap]) -> None:
         """One forward pass gives each rollout its next action, and each bootstrap its value."""
-        acting_count = len(rollouts)
+        count = len(rollouts)  # The first observations are the rollouts', and the rest are the bootstraps'.
         batches = [group_step.observations for group_step in group_steps]
-        batches += [observation[None] for _, observation in bootstraps]
-        observations = np.concatenate(batches)
-        self._normaliser.track_observations(observations[:acting_count])
+        observations = np.concatenate(batches + [observation[None] for _, observation in bootstraps])
+        self._normaliser.track_observations(observations[:count])
         observations = self._normaliser.normalise_observations(observations)
         snapshots = [rollout.snapshot for rollout in rollouts] + [rollout.snapshot for rollout, _ in bootstraps]
         outputs = self._server.forward_with_snapshots(np.array(snapshots, np.int32), observations)
 
-        actions = acting.sample(
-            self._config, outputs[:acting_count], observations[:acting_count], self._actions_sampled
-        )
+        actions = acting.sample(self._config, outputs[:count], observations[:count], self._actions_sampled)
         start = 0
         for group_step in group_steps:
             end = start + len(group_step.agents)
@@ -201,9 +197,9 @@ class A3cLoop:
         values = outputs[:, -1].tolist()
         for rollout, observation, action, value in zip(rollouts, observations, actions, values, strict=False):
             rollout.decisions.append((observation, action, value))
-        for (rollout, _), value in zip(bootstraps, values[acting_count:], strict=True):
+        for (rollout, _), value in zip(bootstraps, values[count:], strict=True):
             rollout.last_value = value
-        self._actions_sampled += acting_count
+        self._actions_sampled += count
         self._counts["inferences"] += len(observations)
         self._counts["batches"] += 1
 
@@ -217,9 +213,8 @@ class A3cLoop:
         returns = advantages + values
         if config.normalize_advantage and len(advantages) > 1:
             advantages = (advantages - advantages.mean()) / (advantages.std(ddof=1) + 1e-8)
-        lag = len(values) * (self._server.updates - rollouts[0].version)
+        lag = self._server.updates - rollouts[0].version
         batch = Minibatch(observations, actions, advantages, returns, values, np.zeros_like(values))
         self._server.train_with_snapshot(rollouts[0].snapshot, batch, fraction_done(self._spec, self._progress))
-        self._counts.update(updates=1, trained=len(values), lag=lag)
-        self.total_lag += lag
-        self.steps_trained += len(values)
+        self._counts.update(updates=1, trained=len(values), lag=len(values) * lag)
+        self.staleness = self.staleness.plus(len(values), lag)

@@ -16,25 +16,16 @@ from triga.workers.training.progress import Progress, StopRequest
 
 
 class LearnerLoop:
-    """Works in slices of a few milliseconds, so that actors never wait long. It calls `after_slice` after each."""
+    """Works in slices of a few milliseconds, so that actors never wait long."""
 
-    def __init__(
-        self,
-        spec: Spec,
-        learner: DistributedLearner,
-        limiter: RateLimiter,
-        progress: Progress,
-        after_slice: Callable[[], None],
-    ) -> None:
+    def __init__(self, spec: Spec, learner: DistributedLearner, limiter: RateLimiter, progress: Progress) -> None:
         self._spec = spec
-        self._settings = spec.settings
         self._learner = learner
         self._limiter = limiter
         self._progress = progress
-        self._after_slice = after_slice
         self._plan: StepPlan = np.zeros(0, STEP_PLAN_DTYPE)  # It starts at the current step.
 
-    def advance(self, until: int, stop: StopRequest, deadline: float = math.inf) -> None:
+    def advance(self, until: int, stop: StopRequest, deadline: float, after_slice: Callable[[], None]) -> None:
         progress, limiter = self._progress, self._limiter
         while not stop.requested and perf_counter() < deadline and (progress.owed_updates or progress.step < until):
             limiter.request_steps()
@@ -44,7 +35,7 @@ class LearnerLoop:
                 self._consume_block(limiter.blocks[0], until)
             else:
                 limiter.wait()
-            self._after_slice()
+            after_slice()
         progress.updates = self._learner.updates
 
     def _updates_per_slice(self) -> int:
@@ -61,7 +52,7 @@ class LearnerLoop:
 
     def _consume_block(self, block: StepBlock, until: int) -> None:
         """Do the updates for one slice of the block's steps, and count those steps as taken."""
-        progress, learner, n_envs = self._progress, self._learner, self._settings.n_envs
+        progress, learner, n_envs = self._progress, self._learner, self._spec.settings.n_envs
         if not len(self._plan):
             self._plan = build_plan(self._spec, progress.step, refill_until=progress.refill_until)
         entries = min(block.steps // n_envs, math.ceil((until - progress.step) / n_envs))
@@ -78,10 +69,10 @@ class LearnerLoop:
             self._record_episodes(block)
 
     def _record_episodes(self, block: StepBlock) -> None:
-        settings, progress = self._settings, self._progress
-        episodes_before, per_round = progress.episodes, settings.episodes_per_round
+        settings, progress = self._spec.settings, self._progress
+        episodes_before = progress.episodes
         progress.record_episodes(block.episodes, settings.stats_window_size)
-        if per_round:
+        if per_round := settings.episodes_per_round:
             for _ in range(progress.episodes // per_round - episodes_before // per_round):
                 end_round_of_episodes(settings, progress)
 
@@ -101,7 +92,6 @@ class LearnerLoop:
             pending_updates += updates
         if pending_updates and total_updates:
             learner.learn(pending_updates, fraction, total_updates)
-        updates_done = learner.updates - updates_before
-        if updates_done:
+        if updates_done := learner.updates - updates_before:
             seconds_per_update = (perf_counter() - began) / updates_done
             limiter.update_seconds = work_sizes.moving_average(limiter.update_seconds, seconds_per_update)

@@ -1,7 +1,6 @@
 """The driver of A3C. Its agents' environments are on this host, or with remote actors if the run is distributed."""
 
 import time
-from functools import partial
 
 from triga.core.protocol import RoleStatistics
 from triga.kernels.config import OnPolicyConfig
@@ -12,9 +11,8 @@ from triga.workers.training.a3c.env_groups import EnvGroups, LocalEnvGroup, Proc
 from triga.workers.training.a3c.loop import A3cLoop, SharedModel
 from triga.workers.training.coordinator.monitor import STATISTICS_SECONDS
 from triga.workers.training.coordinator.remote_roles import RemoteRoles
-from triga.workers.training.coordinator.role_setup import build_setup
-from triga.workers.training.coordinator.role_statistics import CounterInterval, CounterSample, Staleness
-from triga.workers.training.coordinator.startup import listen_for_roles
+from triga.workers.training.coordinator.role_statistics import CounterInterval, CounterSample
+from triga.workers.training.coordinator.startup import connect_roles
 from triga.workers.training.drivers.backend_setup import choose_learner_backend, choose_threads, log_agent_remarks
 from triga.workers.training.drivers.base import DriverContext, DriverSetup
 from triga.workers.training.progress import Progress
@@ -26,26 +24,25 @@ class A3cDriver:
         assert isinstance(config, OnPolicyConfig)
         self._context = context
         self._config = config
-        self._roles = listen_for_roles(context) if job.topology else None
+        self._roles = connect_roles(context) if job.topology else None
         self._last_sample: CounterSample | None = None
-        self._env_groups, infos = self._connect_actors(self._roles) if self._roles else self._open_local_envs()
+        if self._roles:
+            infos = InfoMeans()
+            self._env_groups: EnvGroups = RemoteEnvGroups(config, self._roles, infos)
+        else:
+            envs = context.instances.open_for_training(config, in_kernel=False)
+            assert envs
+            infos = envs.infos
+            self._env_groups = ProcessEnvGroups(envs) if isinstance(envs, SubprocessVecEnv) else LocalEnvGroup(envs)
 
         choice = choose_learner_backend(job, config)
         backend = choice.backend
         threads = choose_threads(context, backend, uses_compiled_env=False)
-        self._model = SharedModel(
-            config, backend.create_a3c_server(config, job.device.addresses[backend.name], threads)
-        )
-        log_agent_remarks(self._model.server, context.log)
+        server = backend.create_a3c_server(config, job.device.addresses[backend.name], threads)
+        log_agent_remarks(server, context.log)
+        self._model = model = SharedModel(config, server)
         _, reason = env_setup.choose_compiled_env(job.spec, context.instances.first, backend.name)
-        self.setup = DriverSetup(
-            agent=self._model,
-            choice=choice,
-            threads=threads,
-            infos=infos,
-            uses_compiled_env=False,
-            compiled_env_reason=reason,
-        )
+        self.setup = DriverSetup(model, choice, threads, infos, uses_compiled_env=False, compiled_env_reason=reason)
 
     def start(self, progress: Progress, restored_episodes: bool) -> None:
         if self._roles:
@@ -62,21 +59,8 @@ class A3cDriver:
         return self._loop.take_metrics(seconds)
 
     def finish(self) -> None:
-        if self._roles and self._progress.step >= self._context.job.last_step:
+        if self._roles and self._progress.step >= self._context.job.last_step and not self._context.stop.requested:
             self._roles.dismiss("actor")  # A simulator may allow only one instance, which evaluation now needs.
-
-    def _open_local_envs(self) -> tuple[EnvGroups, InfoMeans]:
-        envs = self._context.instances.open_for_training(self._config, in_kernel=False)
-        assert envs
-        if isinstance(envs, SubprocessVecEnv):
-            return ProcessEnvGroups(envs), envs.infos
-        return LocalEnvGroup(envs), envs.infos
-
-    def _connect_actors(self, roles: RemoteRoles) -> tuple[EnvGroups, InfoMeans]:
-        roles.setup_for = partial(build_setup, roles, self._config, self._context.instances.first.spaces)
-        roles.wait_for_all(lambda peer: peer.has_setup)
-        infos = InfoMeans()
-        return RemoteEnvGroups(self._config, roles, infos), infos
 
     def _emit_statistics_if_due(self, roles: RemoteRoles, seconds: float) -> None:
         job, progress, previous = self._context.job, self._progress, self._last_sample
@@ -84,8 +68,7 @@ class A3cDriver:
         is_recent = previous and time.perf_counter() - previous.clock <= STATISTICS_SECONDS
         if is_recent and progress.step < job.last_step:
             return
-        staleness = Staleness(self._loop.total_lag, self._loop.steps_trained)
-        self._last_sample = CounterSample.now(seconds, progress.step, progress.updates, roles, staleness)
+        self._last_sample = CounterSample.now(seconds, progress.step, progress.updates, roles, self._loop.staleness)
         if previous:
             setup, interval = self.setup, CounterInterval(previous, self._last_sample)
             learner = RoleStatistics(name=job.topology.name, backend=setup.choice.backend.name, threads=setup.threads)

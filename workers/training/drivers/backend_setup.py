@@ -10,6 +10,7 @@ from triga.workers.training.run_log import RunLog
 
 
 def choose_learner_backend(job: Job, config: AgentConfig) -> BackendChoice:
+    """The spec's choice, or else the server's prediction. With neither, a run on images times both back ends."""
     wanted, predicted = job.spec.fused_backend, job.fastest_backend
     if job.topology:
         assigned = job.topology.assignment.backend
@@ -23,14 +24,12 @@ def choose_learner_backend(job: Job, config: AgentConfig) -> BackendChoice:
 
 
 def choose_threads(context: DriverContext, backend: Backend, uses_compiled_env: bool) -> int:
-    """Warns if the back end cannot use all the threads that the job has."""
-    job, config = context.job, context.config
+    """The agent's thread count. It warns if the back end cannot use all the threads that the job has."""
+    job, config, log = context.job, context.config, context.log
     updates_per_call = 1 if uses_compiled_env else job.spec.settings.updates_per_step * config.envs
     threads = backend.thread_count(config, job.device.addresses[backend.name], job.threads, updates_per_call)
     if threads < job.threads and backend.name != "fpga":
-        context.log.warn(
-            f"The kernel uses {threads} of {job.threads} threads: more need wider networks, and PoCL on Linux."
-        )
+        log.warn(f"The kernel uses {threads} of {job.threads} threads: more need wider networks, and PoCL on Linux.")
     return threads
 
 

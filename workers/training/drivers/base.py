@@ -1,5 +1,6 @@
 """The interface between the trainer and a driver."""
 
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
@@ -29,7 +30,7 @@ class DriverContext:
     cleanup: ExitStack  # It is closed when the run ends.
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class DriverSetup:
     """What a driver has built, for the trainer to report, log and checkpoint."""
 
@@ -39,8 +40,8 @@ class DriverSetup:
     infos: InfoMeans
     uses_compiled_env: bool
     compiled_env_reason: str
+    remote_evaluator: "RemoteEvaluator | None" = None  # The driver polls it. Without one, the trainer evaluates.
     agent_has_envs: bool = False  # The agent is a CompiledEnvAgent, so checkpoints keep its episodes.
-    remote_evaluator: "RemoteEvaluator | None" = None  # Without one, the trainer evaluates in its own process.
 
 
 class Driver(Protocol):
@@ -58,4 +59,7 @@ class Driver(Protocol):
         """The driver's own metrics since the last call. `seconds` is the run's training time so far."""
 
     def finish(self) -> None:
-        """Wind up after the last call of `advance`. The final evaluation and checkpoint are still to come."""
+        """Called after the last `advance`, unless training failed, and before the final evaluation and checkpoint."""
+
+
+DriverFactory = Callable[[DriverContext], Driver]

@@ -1,7 +1,5 @@
 """The driver of a distributed run. This process is the learner, and it coordinates the remote roles."""
 
-from functools import partial
-
 from triga.kernels.config import OffPolicyConfig
 from triga.workers.envs.info import InfoMeans
 from triga.workers.training.coordinator.data_parallel import DataParallelLearner
@@ -10,9 +8,8 @@ from triga.workers.training.coordinator.learner_loop import LearnerLoop
 from triga.workers.training.coordinator.monitor import AgentOptions, RoleMonitor
 from triga.workers.training.coordinator.rate_limiter import RateLimiter
 from triga.workers.training.coordinator.remote_evaluator import RemoteEvaluator
-from triga.workers.training.coordinator.role_setup import build_setup
 from triga.workers.training.coordinator.sharded_replay import ShardedReplay
-from triga.workers.training.coordinator.startup import listen_for_roles
+from triga.workers.training.coordinator.startup import connect_roles
 from triga.workers.training.drivers.backend_setup import choose_learner_backend, log_agent_remarks
 from triga.workers.training.drivers.base import DriverContext, DriverSetup
 from triga.workers.training.progress import Progress
@@ -24,13 +21,10 @@ class DistributedDriver:
         assert context.job.topology
         self._context = context
         self._topology = context.job.topology
-        self._roles = roles = listen_for_roles(context)
+        self._roles = roles = connect_roles(context)
         self._replay = None
         if isinstance(config, OffPolicyConfig) and roles.with_role("replay"):
             self._replay = ShardedReplay(config, roles)
-        roles.setup_for = partial(build_setup, roles, config, context.instances.first.spaces)
-        # The remote roles get their setup first, so that they build their agents while the learner builds its own.
-        roles.wait_for_all(lambda peer: peer.has_setup)
 
         is_data_parallel = bool(roles.with_role("learner"))
         own_config = learner_config(config, self._replay.max_batches if self._replay else 0, is_data_parallel)
@@ -48,34 +42,26 @@ class DistributedDriver:
         # The run counts as using a compiled environment only if every actor does.
         actors = [peer.ready for peer in roles.with_role("actor") if peer.ready]
         reported = next((ready for ready in actors if not ready.uses_compiled_env), actors[0])
-        self.setup = DriverSetup(
-            agent=self._learner,
-            choice=choice,
-            threads=threads,
-            infos=InfoMeans(),
-            uses_compiled_env=reported.uses_compiled_env,
-            compiled_env_reason=reported.compiled_env_reason,
-            remote_evaluator=RemoteEvaluator(roles, context.stop) if roles.with_role("evaluator") else None,
-        )
+        is_compiled, reason = reported.uses_compiled_env, reported.compiled_env_reason
+        evaluator = RemoteEvaluator(roles, context.stop) if roles.with_role("evaluator") else None
+        self.setup = DriverSetup(self._learner, choice, threads, InfoMeans(), is_compiled, reason, evaluator)
 
     def start(self, progress: Progress, restored_episodes: bool) -> None:
         context, roles, learner = self._context, self._roles, self._learner
-        spec = context.job.spec
+        spec, emit = context.job.spec, context.log.emit
         if self._replay:
             self._replay.begin_at(learner.updates)
         roles.poll()
         limiter = RateLimiter(spec, context.config, roles, learner, self._replay, progress, self.setup.infos)
-        self._monitor = RoleMonitor(
-            self._topology, self._agent_options, roles, learner, limiter, progress, context.log.emit
-        )
+        self._monitor = RoleMonitor(self._topology, self._agent_options, roles, learner, limiter, progress, emit)
         context.cleanup.callback(self._monitor.close)
-        self._loop = LearnerLoop(spec, learner, limiter, progress, self._monitor.poll)
+        self._loop = LearnerLoop(spec, learner, limiter, progress)
         self._progress = progress
         self._seconds_waited = roles.seconds_waited
 
     def advance(self, until: int, deadline: float) -> None:
         self._resume_clocks()
-        self._loop.advance(until, self._context.stop, deadline)
+        self._loop.advance(until, self._context.stop, deadline, self._after_slice)
         self._seconds_waited = self._roles.seconds_waited
 
     def take_metrics(self, seconds: float) -> dict[str, float]:
@@ -84,8 +70,13 @@ class DistributedDriver:
     def finish(self) -> None:
         self._resume_clocks()
         self._monitor.emit_final_statistics()
-        if self._progress.step >= self._context.job.last_step:
+        if self._progress.step >= self._context.job.last_step and not self._context.stop.requested:
             self._roles.dismiss("actor")  # A simulator may allow only one instance, which evaluation now needs.
+
+    def _after_slice(self) -> None:
+        self._monitor.poll()
+        if self.setup.remote_evaluator:
+            self.setup.remote_evaluator.poll()
 
     def _resume_clocks(self) -> None:
         """Leave the time since the last `advance`, spent on evaluations and checkpoints, out of the statistics."""

@@ -41,15 +41,8 @@ class FusedDriver:
         threads = choose_threads(context, backend, is_compiled)
         self._agent = backend.create_agent(config, job.device.addresses[backend.name], threads, compiled_env, slot)
         log_agent_remarks(self._agent, context.log)
-        self.setup = DriverSetup(
-            agent=self._agent,
-            choice=choice,
-            threads=threads,
-            infos=self._envs.infos if self._envs else InfoMeans(),
-            uses_compiled_env=is_compiled,
-            compiled_env_reason=reason,
-            agent_has_envs=is_compiled,
-        )
+        infos = self._envs.infos if self._envs else InfoMeans()
+        self.setup = DriverSetup(self._agent, choice, threads, infos, is_compiled, reason, agent_has_envs=is_compiled)
 
     def start(self, progress: Progress, restored_episodes: bool) -> None:
         job = self._context.job
