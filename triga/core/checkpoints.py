@@ -61,6 +61,13 @@ def checkpoints_in(folder: Path) -> list[Path]:
     return sorted((path for path in folder.glob("checkpoint-*") if FILE_NAME.fullmatch(path.name)), reverse=True)
 
 
+def local_weights_path(init_from: int | str) -> Path:
+    """Returns the file or folder that a spec's `init_from` names, where no server resolves it."""
+    if isinstance(init_from, int):
+        raise BadInput.at("init_from", "A run's number means something only to a server. Give its folder or file.")
+    return Path(os.path.expanduser(init_from))  # noqa: PTH111 - pathlib's raises for an unknown user
+
+
 def find_weights(path: Path, field: str, seed: int | None = None) -> Path:
     """Returns `path` if it is a file, or else the newest weights in a run's folder or in an experiment's seed."""
     if path.is_file():

@@ -31,7 +31,7 @@ def create_agent(cpu, env_id, algorithm, **env_kwargs):
     )
     config = settings.config(env.spaces, 4 * COPIES, seed=1)
     agent = BACKENDS["opencl"].create_agent(
-        config, cpu.addresses["opencl"], compiled_env=compiled.find_compiled_env(env)
+        config, cpu.addresses["opencl"], compiled_env=compiled.find_compiled_env(env).compiled_env
     )
     agent.reset(0)
     return agent, config

@@ -20,6 +20,7 @@ from triga.cli.training.local_placement import choose_placement
 from triga.cli.training.parallel_seeds import ParallelSeeds
 from triga.cli.training.reporter import SeedReporter
 from triga.cli.training.run_inputs import SeedInputs
+from triga.core.checkpoints import local_weights_path
 from triga.core.errors import BadInput
 from triga.core.protocol import (
     DeviceInfo,
@@ -38,7 +39,6 @@ from triga.workers.envs.user_code import imports, module_snapshots
 from triga.workers.plugins.algorithms import parse_local_spec
 from triga.workers.training.batched_runs import BatchedJob, train_batch
 from triga.workers.training.progress import StopRequest
-from triga.workers.training.trainer import local_weights_path
 
 _MAX_SEEDS_SHOWN = 100  # Further seeds print only their failures.
 

@@ -10,7 +10,6 @@ from triga.core.protocol import EnvironmentCatalogue, PluginCatalogue, ProbeAnsw
 from triga.core.spec import Spec
 from triga.kernels.algorithms.registry import BUILT_IN_ALGORITHMS
 from triga.kernels.algorithms.shapes import AlgorithmShapes
-from triga.kernels.config import CompiledEnv
 from triga.workers.envs import check, compiled, loading
 from triga.workers.envs.user_code import imports, module_snapshots
 from triga.workers.plugins import entry_points
@@ -67,7 +66,7 @@ def _list_plugins() -> PluginCatalogue:
 def _probe_spec(spec: Spec, environments: EnvironmentCatalogue) -> ProbeAnswer:
     env, step_time, launch_problems = check.probe_spec(spec)
     config = build_config(spec, env.spaces, env.gym_env.observation_space, seed=0) if spec.uses_plugins else None
-    compiled_env_or_reason = compiled.find_compiled_env(env)
+    compiled_env, compiled_env_reason = compiled.find_compiled_env(env)
     env_class = type(env.gym_env.unwrapped)
     return ProbeAnswer(
         environments=environments,
@@ -81,7 +80,7 @@ def _probe_spec(spec: Spec, environments: EnvironmentCatalogue) -> ProbeAnswer:
         env_digest=_source_digest(env_class),
         is_gymnasiums=env_class.__module__.startswith(("gymnasium.", "ale_py.")),
         render_obstacle=rendering.unrecordable_reason(spec.env),
-        native_obstacle="" if isinstance(compiled_env_or_reason, CompiledEnv) else compiled_env_or_reason,
+        native_obstacle="" if compiled_env else compiled_env_reason,
         launch_problems=list(launch_problems),
     )
 
