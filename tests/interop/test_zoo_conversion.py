@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import yaml
 
+from tests.workers.conftest import scripted  # noqa: F401
 from triga.core.errors import BadInput
 from triga.core.spec import parse_spec
 from triga.interop.zoo import converting
@@ -117,7 +118,7 @@ def test_each_real_zoo_entry_keeps_its_numbers_or_is_refused_for_a_setting_that_
     assert imported
 
 
-def test_the_history_wrapper_has_observations_then_actions_and_is_cleared_by_a_reset(scripted):
+def test_the_history_wrapper_has_observations_then_actions_and_is_cleared_by_a_reset(scripted):  # noqa: F811
     env = HistoryWrapper(FrameSkip(gymnasium.make(scripted(action_space=gymnasium.spaces.Box(-9, 9))), 2), horizon=2)
     env.reset()
     steps = [env.step(np.float32([action])) for action in (7, 8, 9)]

@@ -96,10 +96,10 @@ def test_a_nul_is_no_error_in_a_text_or_a_spec(attempt):
 
 def test_one_controller_leads_and_another_takes_over(controller):
     another = Controller()
-    assert [candidate._leads() for candidate in (controller, another, controller)] == [True, False, True]
+    assert [candidate._is_leader() for candidate in (controller, another, controller)] == [True, False, True]
     assert 0 < broker.client().pttl(LEADER_LOCK) <= 5000
     broker.client().delete(LEADER_LOCK)  # This stands for the lock's expiry.
-    assert [candidate._leads() for candidate in (another, controller)] == [True, False]
+    assert [candidate._is_leader() for candidate in (another, controller)] == [True, False]
 
 
 def test_no_file_is_deleted_while_a_backup_lists_it(host, attempt):
