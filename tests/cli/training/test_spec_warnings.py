@@ -59,7 +59,7 @@ def test_the_steps_that_a_run_will_really_take_are_said_first(tmp_path, command)
 
 def test_import_zoo_finds_the_algorithm_of_a_saved_agent_and_names_what_it_left_out(tmp_path):
     folder = tmp_path / "logs/ppo/CartPole-v1_1/CartPole-v1"
-    shutil.copytree(harness.ROOT / "tests/workers/zoo_files", folder)
+    shutil.copytree(harness.ROOT / "tests/interop/zoo_files", folder)
     with (folder / "config.yml").open("a") as file:
         file.write("  - - verbose\n    - 1\n")
     result = harness.triga("import-zoo", "config.yml", "CartPole-v1", cwd=folder)

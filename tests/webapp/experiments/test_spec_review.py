@@ -13,7 +13,7 @@ from triga.webapp.experiments.models import Experiment
 LONG_ROLLOUT = {"env": "CartPole-v1", "algorithm": "ppo", "steps": 1000, "hyperparameters": {"n_envs": 1024}}
 INEFFECTIVE = {"env": "CartPole-v1", "algorithm": "dqn", "steps": 1000, "hyperparameters": {"gamma": 0, "n_steps": 3}}
 WARNING = "Each run will take 2,097,152 steps, not 1,000."
-ZOO_FILES = ROOT / "tests/workers/zoo_files"
+ZOO_FILES = ROOT / "tests/interop/zoo_files"
 
 
 def post(browser, route, document):
