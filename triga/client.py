@@ -31,9 +31,8 @@ class Client:
         token = (token or os.environ.get("TRIGA_TOKEN", "")).strip()
         if not (token.isascii() and token.isprintable() and token):
             raise BadInput.at("TRIGA_TOKEN", "Set it to a token from `triga token create`.")
-        self._http = httpx.Client(
-            base_url=f"{self.url}/api/v1/", headers={"Authorization": f"Bearer {token}"}, timeout=90
-        )
+        headers = {"Authorization": f"Bearer {token}"}
+        self._http = httpx.Client(base_url=f"{self.url}/api/v1/", headers=headers, timeout=90)
 
     def close(self) -> None:
         self._http.close()
@@ -149,9 +148,8 @@ class Client:
 
     def start_run(self, name: str, project: str = "", **about: Any) -> LoggedRun:
         """Opens a run for your script to log to. `about` may give env, algorithm, steps, seed and hyperparameters."""
-        return LoggedRun(
-            self, self.call("POST", "logged-runs", json={"name": name, **about}, params={"project": project})
-        )
+        run = self.call("POST", "logged-runs", json={"name": name, **about}, params={"project": project})
+        return LoggedRun(self, run)
 
     def call(self, method: str, route: str, **arguments: Any) -> Any:
         """Calls any route under /api/v1/, with httpx's arguments."""
@@ -161,17 +159,11 @@ class Client:
         return response.json() if response.content else None
 
     def _launch(
-        self,
-        route: str,
-        document: dict[str, Any],
-        project: str,
-        priority: int,
-        code: int | None,
-        modules: Sequence[str],
+        self, route: str, body: dict[str, Any], project: str, priority: int, code: int | None, modules: Sequence[str]
     ) -> dict[str, Any]:
         options = {"project": project, "priority": priority, "code": code, "env_module": list(modules)}
         given = {name: value for name, value in options.items() if value}
-        return dict(self.call("POST", route, json=document, params=given))
+        return dict(self.call("POST", route, json=body, params=given))
 
     def _watch(self, route: str, interval: float) -> Iterator[dict[str, Any]]:
         answered_at = time.monotonic()
@@ -190,13 +182,11 @@ class Client:
         try:
             response = self._http.request(method, route, **arguments)
         except httpx.TransportError as error:
-            raise Unreachable(
-                f"No server answers at {self.url} ({error}). Start `triga up`, or set TRIGA_URL."
-            ) from None
+            message = f"No server answers at {self.url} ({error}). Start `triga up`, or set TRIGA_URL."
+            raise Unreachable(message) from None
         if response.status_code == 401:
-            raise BadInput.at(
-                "TRIGA_TOKEN", f"{self.url} does not know this token. Make one there with `triga token create`."
-            )
+            message = f"{self.url} does not know this token. Make one there with `triga token create`."
+            raise BadInput.at("TRIGA_TOKEN", message)
         answer = response.json() if response.is_client_error and _is_json(response) and response.content else None
         if isinstance(answer, dict) and isinstance(answer.get("detail"), str):
             problems = [Problem(**problem) for problem in answer.get("problems", ())]

@@ -1,5 +1,6 @@
 """A live run that a user's own script logs into."""
 
+import contextlib
 import json
 import threading
 import time
@@ -100,14 +101,12 @@ class LoggedRun:
         return last.total / last.calls
 
     def _keep_sending(self) -> None:
-        sent = time.monotonic()
+        sent_at = time.monotonic()
         while not (self._closing.wait(_SEND_INTERVAL_SECONDS) or self.is_stopped):
-            if self._unsent or time.monotonic() - sent > _HEARTBEAT_SECONDS:
-                try:
+            if self._unsent or time.monotonic() - sent_at > _HEARTBEAT_SECONDS:
+                with contextlib.suppress(Unreachable):
                     self._send()
-                    sent = time.monotonic()
-                except Unreachable:
-                    continue
+                    sent_at = time.monotonic()
 
     def _send(self) -> None:
         """A value replaces the one at its step, and is not added to it, so sending it twice does no harm."""

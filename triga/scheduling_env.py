@@ -6,15 +6,8 @@ import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
-from triga.webapp.scheduling.task_graphs import list_scheduling, random_graphs
-from triga.webapp.scheduling.task_graphs.simulator import (
-    CHOICES,
-    EARLIEST_FINISH,
-    FEATURES,
-    NO_DDQN,
-    SimulationState,
-    place_tasks,
-)
+from triga.webapp.scheduling.task_graphs import list_scheduling, random_graphs, simulator
+from triga.webapp.scheduling.task_graphs.simulator import NO_DDQN, place_tasks
 
 Observation = NDArray[np.float32]
 
@@ -27,8 +20,8 @@ class Scheduling(gymnasium.Env[Observation, int]):
     """
 
     def __init__(self, fewest_tasks: int = 10, most_tasks: int = 60) -> None:
-        self.observation_space = gymnasium.spaces.Box(-1, 1, (FEATURES,), np.float32)
-        self.action_space: Any = gymnasium.spaces.Discrete(CHOICES)
+        self.observation_space = gymnasium.spaces.Box(-1, 1, (simulator.FEATURES,), np.float32)
+        self.action_space: Any = gymnasium.spaces.Discrete(simulator.CHOICES)
         self._fewest_tasks = fewest_tasks
         self._most_tasks = most_tasks
 
@@ -39,9 +32,9 @@ class Scheduling(gymnasium.Env[Observation, int]):
         task_count = int(self.np_random.integers(self._fewest_tasks, self._most_tasks + 1))
         self._graph = random_graphs.generate_graph(self.np_random, task_count)
         heft_plan = list_scheduling.heft(self._graph)
-        self._state = SimulationState.allocate(self._graph)
+        self._state = simulator.SimulationState.allocate(self._graph)
         self._order = heft_plan.order
-        self._devices = np.full(len(self._order), EARLIEST_FINISH)
+        self._devices = np.full(len(self._order), simulator.EARLIEST_FINISH)
         self._placed = 0
         self._heft_makespan = self._makespan = heft_plan.makespan
         return self._observe(), {}

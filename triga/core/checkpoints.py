@@ -84,10 +84,8 @@ def find_weights(path: Path, field: str, seed: int | None = None) -> Path:
 
 def _find_seed_folder(path: Path, field: str, seed: int | None) -> Path:
     folders = sorted(path.glob("seed-*"))
-    if not folders:
-        return path
-    if len(folders) == 1:
-        return folders[0]
+    if len(folders) <= 1:
+        return folders[0] if folders else path
     if path / f"seed-{seed}" not in folders:
         names = ", ".join(folder.name for folder in folders)
         raise BadInput.at(field, f"{path} holds several runs. Name one: {names}.")
@@ -101,8 +99,7 @@ def save(path: Path, checkpoint: Checkpoint) -> None:
         try:
             save_file(arrays, temporary, metadata={"triga": metadata_json, "crc32": _checksum(arrays, metadata_json)})
         except SafetensorError as error:
-            match = re.search(r"\(os error (\d+)\)", str(error))  # safetensors gives the system's error only as text.
-            if match:
+            if match := re.search(r"\(os error (\d+)\)", str(error)):  # safetensors gives the errno only as text.
                 errno = int(match[1])
                 raise OSError(errno, os.strerror(errno), str(path)) from None
             raise

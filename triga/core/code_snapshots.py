@@ -77,8 +77,7 @@ def check(packed: bytes) -> None:
 
 def find_registering_modules(packed: bytes, env: str) -> list[str]:
     """Returns the module that seems to register `env`, or else all those that seem to register any environment."""
-    naming_env: list[str] = []
-    others: list[str] = []
+    naming_env, others = [], []
     for entry, content in _contents(packed):
         path = PurePosixPath(entry.filename)
         is_test = any(re.fullmatch(r"tests?|test_.*", part) for part in path.parts)
@@ -125,7 +124,7 @@ def _contents(packed: bytes) -> Iterator[tuple[zipfile.ZipInfo, bytes]]:
             if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
                 raise BadInput.at("code", f"{shorten(entry.filename)} must be stored or deflated.")
             with archive.open(entry) as file:
-                yield entry, file.read(entry.file_size + 1)  # The entry may be larger than it declares.
+                yield entry, file.read(entry.file_size + 1)  # An entry may inflate to far more than it declares.
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
         raise BadInput.at("code", f"This is not a zip file that can be read: {error}.") from None
 

@@ -38,8 +38,7 @@ def install(name: str, packages: list[str], description: str) -> Path:
                 print(f"Installing {description} from conda-forge into {prefix} ...", file=sys.stderr, flush=True)
                 shutil.rmtree(prefix, ignore_errors=True)
                 command = [sys.executable, "-P", "-m", __name__, str(prefix), *packages]
-                failure = subprocess.run(command, stdout=subprocess.PIPE, text=True).stdout.strip()
-                if failure:
+                if failure := subprocess.run(command, stdout=subprocess.PIPE, text=True).stdout.strip():
                     raise InstallFailed(failure)
     except OSError as error:
         raise InstallFailed(str(error)) from error

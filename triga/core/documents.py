@@ -1,6 +1,7 @@
 """Reads and writes YAML and JSON documents, within limits on their size and nesting."""
 
 import json
+import math
 import re
 from collections.abc import Iterable
 from typing import Any
@@ -83,9 +84,8 @@ def _refuse_repeated_keys(mapping: yaml.MappingNode) -> None:
         if isinstance(key, yaml.ScalarNode) and key.tag != _TAG + "merge":
             line = key.start_mark.line + 1
             if key.value in lines:
-                raise BadInput.at(
-                    key.value, f"This key is given twice, on lines {lines[key.value]} and {line}. Keep one."
-                )
+                message = f"This key is given twice, on lines {lines[key.value]} and {line}. Keep one."
+                raise BadInput.at(key.value, message)
             lines[key.value] = line
 
 
@@ -143,7 +143,7 @@ def require_storable(document: Any, field: str = "") -> None:
             pending.extend((path, item, depth + 1) for item in value)
         elif isinstance(value, str):
             _refuse_unstorable_text(value, path)
-        elif isinstance(value, float) and not -float("inf") < value < float("inf"):
+        elif isinstance(value, float) and not math.isfinite(value):
             raise BadInput.at(path, f"Must be a finite number, not {value}.")
         elif not isinstance(value, int | float | None):
             raise BadInput.at(path, f"Must be a number, text, a list or a mapping, not {shorten(value)}.")

@@ -5,16 +5,8 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Annotated, Any, Literal, TypeVar, get_args
 
-from pydantic import (
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    TypeAdapter,
-    ValidationError,
-    WithJsonSchema,
-    model_validator,
-)
+import pydantic
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError, WithJsonSchema
 
 from triga.core.errors import BadInput, Problem, did_you_mean, shorten
 
@@ -55,9 +47,8 @@ def _parse_switch(value: Any) -> Any:
     return word if word == "auto" else word == "true"
 
 
-Switch = Annotated[
-    Literal["auto"] | bool, BeforeValidator(_parse_switch), WithJsonSchema({"enum": ["auto", True, False]})
-]
+_SWITCH_SCHEMA = WithJsonSchema({"enum": ["auto", True, False]})
+Switch = Annotated[Literal["auto"] | bool, BeforeValidator(_parse_switch), _SWITCH_SCHEMA]
 Whole = Annotated[int, BeforeValidator(_parse_number)]
 Number = Annotated[float, BeforeValidator(_parse_number)]
 AnyCase = BeforeValidator(_lower_case)
@@ -83,7 +74,7 @@ class Section(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
 
-    @model_validator(mode="before")
+    @pydantic.model_validator(mode="before")
     @classmethod
     def _drop_unset(cls, data: Any) -> Any:
         if not isinstance(data, dict):
@@ -111,10 +102,8 @@ def _problems(section: type[Section], error: ValidationError, path: str, hints: 
             for key in keys[:-1]:
                 form = owner.model_fields[key].annotation
                 owner = next(option for option in (form, *get_args(form)) if hasattr(option, "model_fields"))
-            if len(keys) == 1 and keys[0] in hints:
-                hint = f" {hints[keys[0]]}"
-            else:
-                hint = did_you_mean(keys[-1], owner.model_fields)
+            has_hint = len(keys) == 1 and keys[0] in hints
+            hint = f" {hints[keys[0]]}" if has_hint else did_you_mean(keys[-1], owner.model_fields)
             yield Problem(field, "Unknown key." + (hint or f" The keys here are {', '.join(owner.model_fields)}."))
         elif detail["type"] == "missing":
             yield Problem(field, "This is required.")

@@ -31,9 +31,8 @@ def validate_placement(value: Any) -> Any:
     given = {role: constraint for role, constraint in value.items() if constraint is not None}
     for role, constraint in given.items():
         if role not in MAX_INSTANCES:
-            raise ValueError(
-                f"The roles are {', '.join(MAX_INSTANCES)}.{did_you_mean(role, MAX_INSTANCES)}".rstrip(".?")
-            )
+            message = f"The roles are {', '.join(MAX_INSTANCES)}.{did_you_mean(role, MAX_INSTANCES)}"
+            raise ValueError(message.rstrip(".?"))  # fields.validate adds the full stop.
         _parse_constraint(role, constraint)
     if FUSED in given and len(given) > 1:
         raise ValueError("fused is every role in one process, so it stands alone")
@@ -58,9 +57,8 @@ def describe_pin(pin: Pin) -> str:
 def _parse_pin(value: Any) -> Pin:
     words = value if isinstance(value, list) else [value]
     if not (words and all(isinstance(word, str) and 0 < len(word) <= 200 for word in words)):
-        raise ValueError(
-            "Must be auto, fused, a device such as lab1/cpu, a list of labels, or one of those for each role"
-        )
+        forms = "auto, fused, a device such as lab1/cpu, a list of labels, or one of those for each role"
+        raise ValueError(f"Must be {forms}")
     if isinstance(value, list):
         return tuple(value)
     return "auto" if value.lower() == "auto" else str(value)

@@ -25,9 +25,8 @@ _MIN_RUNS_FOR_AUTO_BATCH = 8
 _ACTING_ROLES = ("actor", FUSED)
 
 Line = Annotated[str, StringConstraints(strip_whitespace=True, max_length=120)]
-_Wrappers = Annotated[
-    list[Annotated[dict[Line, dict[str, Any]], Field(min_length=1, max_length=1)]], Field(max_length=16)
-]
+_Wrapper = Annotated[dict[Line, dict[str, Any]], Field(min_length=1, max_length=1)]  # its name and its arguments
+_Wrappers = Annotated[list[_Wrapper], Field(max_length=16)]
 _InitFrom = Annotated[StrictInt, Field(ge=1, lt=2**63)] | Annotated[StrictStr, Field(min_length=1, max_length=1000)]
 _Size = Annotated[int, BeforeValidator(parse_size)]
 
@@ -191,9 +190,7 @@ class Spec(Section):
     def field_requiring_compiled_env(self) -> str | None:
         if self.native_env is True:
             return "native_env"
-        if self.together is True:
-            return "together"
-        return None
+        return "together" if self.together is True else None
 
     def should_batch_runs(self, runs: int, kind: str, update_flops: float) -> bool:
         """Tells whether this many runs are batched on that kind of device, given a compiled environment."""
@@ -234,9 +231,8 @@ class Spec(Section):
             return constraint
         if self.backend == "fpga" and role not in ("learner", FUSED):  # Only one process can hold a board.
             return constraint
-        if self.native_env is True and role in _ACTING_ROLES:
-            return constraint._replace(backend="opencl")
-        return constraint._replace(backend=self.backend)
+        steps_compiled_env = self.native_env is True and role in _ACTING_ROLES
+        return constraint._replace(backend="opencl" if steps_compiled_env else self.backend)
 
     @property
     def pins(self) -> list[Pin]:
@@ -389,8 +385,7 @@ def _reason_against_batching(spec: Spec) -> str | None:
 def _find_contradictions(spec: Spec) -> list[Problem]:
     problems = []
     if spec.together is True:
-        reason = _reason_against_batching(spec)
-        if reason:
+        if reason := _reason_against_batching(spec):
             problems.append(Problem("together", reason))
     elif len(spec.seeds) > MAX_SEEDS:
         limit = f"Must be at most {MAX_SEEDS} seeds, or {MAX_BATCHED_SEEDS:,} with together: true."

@@ -16,8 +16,7 @@ _EXTRA_STEPS_TOLERANCE = 0.01  # as a fraction of the steps that were asked for
 
 
 def refuse_ineffective_settings(spec: Spec) -> None:
-    problems = ineffective_settings(spec)
-    if problems:
+    if problems := ineffective_settings(spec):
         raise BadInput(*problems)
 
 
@@ -50,9 +49,7 @@ def changed_ineffective_hyperparameters(spec: Spec) -> list[IneffectiveSetting]:
 
 def replaced_by_starting_weights(spec: Spec) -> list[str]:
     """Returns the hyperparameters that only decide the initial weights, if init_from gives those instead."""
-    if spec.init_from is None or spec.is_plugin:
-        return []
-    return spec.settings.initialisation_settings()
+    return [] if spec.init_from is None or spec.is_plugin else spec.settings.initialisation_settings()
 
 
 def warnings(spec: Spec, shapes: AlgorithmShapes | None = None) -> list[str]:

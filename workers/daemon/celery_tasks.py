@@ -5,7 +5,6 @@ import logging
 import threading
 import time
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 from kombu.entity import Queue
@@ -111,15 +110,13 @@ class CeleryTasks:
                 thread.start()
 
     def _stop(self, attempt_id: int) -> None:
-        attempt = self._attempts.get(attempt_id)
-        if attempt:
+        if attempt := self._attempts.get(attempt_id):
             attempt.supervisor.stop()
 
     def _acknowledge(self, document: dict[str, Any]) -> None:
         acknowledgement = Acknowledgement.model_validate(document)
         for attempt_id in acknowledgement.closed:
-            attempt = self._attempts.get(attempt_id)
-            if attempt:
+            if attempt := self._attempts.get(attempt_id):
                 attempt.supervisor.abandon()
         self._spool.acknowledge(acknowledgement)
 
@@ -133,9 +130,8 @@ class CeleryTasks:
 
     def _list_environments(self) -> None:
         def list_environments() -> None:
-            answer = side_jobs.probe(self._context, ProbeRequest(spec=None))
-            if answer.environments:
-                self._server.report("environments", answer.environments)
+            if environments := side_jobs.probe(self._context, ProbeRequest(spec=None)).environments:
+                self._server.report("environments", environments)
 
         _run_in_thread(list_environments, self._probe_slots)
 
@@ -154,10 +150,9 @@ class CeleryTasks:
 
         _run_in_thread(profile, self._measuring_lock)
 
-    def _benchmark_link(self, route_id: int, document: dict[str, Any]) -> None:
+    def _benchmark_link(self, benchmark_id: int, document: dict[str, Any]) -> None:
         request = LinkBenchmarkRequest.model_validate(document)
-        send_answer = partial(self._server.report, f"link-benchmarks/{route_id}")
-        _run_in_thread(partial(side_jobs.benchmark_link, self._context, request, send_answer), contextlib.nullcontext())
+        _run_in_thread(lambda: side_jobs.benchmark_link(self._context, request, benchmark_id), contextlib.nullcontext())
 
     def _record(self, recording_id: int, document: dict[str, Any]) -> None:
         request = RecordRequest.model_validate(document)

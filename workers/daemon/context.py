@@ -2,18 +2,19 @@
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from triga.core import code_snapshots, module_store
 from triga.core.errors import BadInput
 from triga.core.protocol import DeviceInfo, LinkSettings, ModuleSnapshot, UserCode
-from triga.workers.daemon.connection.server_client import ServerClient
+from triga.workers.daemon.connection.server_client import KeepTrying, ServerClient
 from triga.workers.daemon.devices import discovery
 from triga.workers.daemon.resource_limits import ResourceLimits
 from triga.workers.daemon.runners import affinity
 from triga.workers.daemon.runners.batched_runs import BatchCollector
-from triga.workers.daemon.runners.pool import RunnerOnDevice, RunnerPool
+from triga.workers.daemon.runners.handle import Runner
+from triga.workers.daemon.runners.pool import RunnerPool
 from triga.workers.envs.user_code import module_snapshots
 
 
@@ -35,29 +36,25 @@ class WorkerContext:
 
     @contextlib.contextmanager
     def borrow_runner(
-        self,
-        device: DeviceInfo,
-        cores: float,
-        threads: int = 1,
-        attempt_id: int | None = None,
-        waits_for_core: bool = False,
-    ) -> Iterator[RunnerOnDevice]:
+        self, device: DeviceInfo, cores: float, threads: int = 1, owner: int | None = None, waits_for_core: bool = False
+    ) -> Iterator[tuple[Runner, DeviceInfo]]:
         """Lends a runner that is pinned to its cores, and that sees no other accelerator than `device`.
 
-        `attempt_id` is None for a measurement. The roles of a split run all give their coordinator's.
+        It also yields the device, with the addresses under which that runner finds it.
+        `owner` is an attempt's id, or None for a measurement. The roles of a split run all give their coordinator's.
         """
         variables, addresses = affinity.isolate_device(device)
         if threads > 1:
             variables = variables | discovery.pocl_variables(threads)
         with (
-            self._lock_board(device, wait=attempt_id is not None),
-            self.cores.take(1 if waits_for_core else cores, attempt_id, waits_for_core) as taken,
+            self._lock_board(device, wait=owner is not None) if device.board else contextlib.nullcontext(),
+            self.cores.take(1 if waits_for_core else cores, owner, waits_for_core) as taken,
             self.runners.borrow(variables) as runner,
         ):
             affinity.pin(runner.process.pid, taken)
-            yield RunnerOnDevice(runner, device.model_copy(update={"addresses": device.addresses | addresses}))
+            yield runner, device.model_copy(update={"addresses": device.addresses | addresses})
 
-    def fetch_code(self, code: UserCode, route: str, folder: Path, keep_trying: Callable[[], bool]) -> UserCode:
+    def fetch_code(self, code: UserCode, route: str, folder: Path, keep_trying: KeepTrying) -> UserCode:
         """Returns `code` with its folder on this host. The worker checks --allow-code itself, as the server does."""
         if isinstance(code, ModuleSnapshot):
             if code.digest not in self.list_module_snapshots():
@@ -75,11 +72,8 @@ class WorkerContext:
 
     @contextlib.contextmanager
     def _lock_board(self, device: DeviceInfo, wait: bool) -> Iterator[None]:
-        """A measurement reserves nothing. So a run waits for one to leave an FPGA board, and one gives way to a run."""
-        lock = self._board_locks.get(device.key)
-        if lock is None:
-            yield
-            return
+        """A measurement reserves nothing. So a run waits for an FPGA board, and a measurement fails if it is taken."""
+        lock = self._board_locks[device.key]
         if not lock.acquire(blocking=wait):
             raise BadInput.at("", "A run holds the board.")
         try:

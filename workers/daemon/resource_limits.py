@@ -112,8 +112,7 @@ def _parse_flag(flag: str, parse: Callable[[str], T], text: str | None) -> T | N
 
 
 def _parse_port_range(text: str) -> range:
-    match = re.fullmatch(r"([0-9]{1,5})-([0-9]{1,5})", text.strip())
-    if match:
+    if match := re.fullmatch(r"([0-9]{1,5})-([0-9]{1,5})", text.strip()):
         first, last = int(match[1]), int(match[2])
         if 1 <= first <= last <= min(65_535, first + 999):
             return range(first, last + 1)

@@ -3,12 +3,13 @@
 import contextlib
 import logging
 import tempfile
-from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from triga.core import module_store, protocol
 from triga.core.error_text import describe_exception
 from triga.core.errors import BadInput
+from triga.core.protocol import BenchmarkAnswer, LinkBenchmarkAnswer, ProbeAnswer, ProfileAnswer, RecordAnswer
 from triga.workers.daemon.connection.server_client import ServerRefused, ServerUnreachable, try_once
 from triga.workers.daemon.context import WorkerContext
 from triga.workers.daemon.runners import affinity
@@ -25,7 +26,7 @@ _HEADLESS = {"SDL_VIDEODRIVER": "dummy", "LP_NUM_THREADS": "1"}  # The second is
 log = logging.getLogger(__name__)
 
 
-def probe(context: WorkerContext, request: protocol.ProbeRequest, probe_id: int = 0) -> protocol.ProbeAnswer:
+def probe(context: WorkerContext, request: protocol.ProbeRequest, probe_id: int = 0) -> ProbeAnswer:
     try:
         with contextlib.ExitStack() as stack:
             code = _fetch_temporary_code(context, request.code, f"probes/{probe_id}", stack)
@@ -35,10 +36,10 @@ def probe(context: WorkerContext, request: protocol.ProbeRequest, probe_id: int 
             *_, answer = runner.request(request, protocol.PROBE_SECONDS)
     except RunnerDied as death:
         problem = f"The process that loads the environment {death}. {death.output[-1000:]}".strip()
-        return protocol.ProbeAnswer(problems=[("env", problem)])
+        return ProbeAnswer(problems=[("env", problem)])
     except (BadInput, OSError) as error:
-        return protocol.ProbeAnswer(problems=[("", str(error))])
-    assert isinstance(answer, protocol.ProbeAnswer)
+        return ProbeAnswer(problems=[("", str(error))])
+    assert isinstance(answer, ProbeAnswer)
     if answer.module_digest:
         zip_file = context.snapshot_store / answer.module_digest / module_store.ZIP
         context.server.report(f"probes/{probe_id}/module-snapshot", zip_file)
@@ -48,76 +49,73 @@ def probe(context: WorkerContext, request: protocol.ProbeRequest, probe_id: int 
     return answer.model_copy(update={"environments": environments})
 
 
-def benchmark(context: WorkerContext, device_key: str) -> protocol.BenchmarkAnswer:
+def benchmark(context: WorkerContext, device_key: str) -> BenchmarkAnswer:
     try:
         with context.borrow_runner(context.devices[device_key], cores=1) as (runner, device):
             runner.reusable = False  # It loads every back end.
             *_, answer = runner.request(BenchmarkRequest(device=device), _BENCHMARK_SECONDS)
     except RunnerDied as death:
-        return protocol.BenchmarkAnswer(problem=f"Its process {death}.")
+        return BenchmarkAnswer(problem=f"Its process {death}.")
     except BadInput as error:
-        return protocol.BenchmarkAnswer(problem=str(error))
-    assert isinstance(answer, protocol.BenchmarkAnswer)
+        return BenchmarkAnswer(problem=str(error))
+    assert isinstance(answer, BenchmarkAnswer)
     return answer
 
 
 def profile(
     context: WorkerContext, request: protocol.ProfileRequest, profile_id: int, device_key: str
-) -> protocol.ProfileAnswer:
+) -> ProfileAnswer:
     try:
         with contextlib.ExitStack() as stack:
             code = _fetch_temporary_code(context, request.code, f"profiles/{profile_id}", stack)
-            runner, device = stack.enter_context(
-                context.borrow_runner(context.devices[device_key], cores=request.threads, threads=request.threads)
-            )
+            borrowed = context.borrow_runner(context.devices[device_key], request.threads, threads=request.threads)
+            runner, device = stack.enter_context(borrowed)
             runner.reusable = False  # It loads every back end.
             request = request.model_copy(update={"device": device, "code": code})
             *_, answer = runner.request(request, _BENCHMARK_SECONDS)
     except RunnerDied as death:
-        return protocol.ProfileAnswer(problem=f"Its process {death}.")
+        return ProfileAnswer(problem=f"Its process {death}.")
     except (BadInput, OSError) as error:
-        return protocol.ProfileAnswer(problem=str(error))
-    assert isinstance(answer, protocol.ProfileAnswer)
+        return ProfileAnswer(problem=str(error))
+    assert isinstance(answer, ProfileAnswer)
     return answer
 
 
-def benchmark_link(
-    context: WorkerContext,
-    request: protocol.LinkBenchmarkRequest,
-    send_answer: Callable[[protocol.LinkBenchmarkAnswer], None],
-) -> None:
+def benchmark_link(context: WorkerContext, request: protocol.LinkBenchmarkRequest, benchmark_id: int) -> None:
+    """This job reports its own answer, because the host that listens must do so before it has finished."""
+    send_answer = partial(context.server.report, f"link-benchmarks/{benchmark_id}")
     settings = context.link_settings.model_copy(update={"secret": request.secret, "spans_hosts": True})
     try:
         with Multiplexer(settings) as multiplexer:
             if request.endpoint:
-                send_answer(protocol.LinkBenchmarkAnswer(speed=link_benchmark.measure(multiplexer, request.endpoint)))
+                send_answer(LinkBenchmarkAnswer(speed=link_benchmark.measure(multiplexer, request.endpoint)))
             else:
-                send_answer(protocol.LinkBenchmarkAnswer(endpoint=multiplexer.listen()))
+                send_answer(LinkBenchmarkAnswer(endpoint=multiplexer.listen()))
                 link_benchmark.echo(multiplexer, _LINK_WAIT_SECONDS)
     except LinkError as error:
-        send_answer(protocol.LinkBenchmarkAnswer(problem=str(error)))
+        send_answer(LinkBenchmarkAnswer(problem=str(error)))
 
 
-def record_video(context: WorkerContext, request: protocol.RecordRequest, recording_id: int) -> protocol.RecordAnswer:
+def record_video(context: WorkerContext, request: protocol.RecordRequest, recording_id: int) -> RecordAnswer:
     """Every error becomes an answer, because the server sends this host no other video until it has one."""
     if not request.spec.evaluation.videos:
-        return protocol.RecordAnswer(problem="Videos are off: evaluation.videos is 0.")
+        return RecordAnswer(problem="Videos are off: evaluation.videos is 0.")
     try:
         return _record_and_upload(context, request, f"recordings/{recording_id}")
     except RunnerDied as death:
-        return protocol.RecordAnswer(problem=f"Its process {death}. {death.output[-500:]}".strip())
+        return RecordAnswer(problem=f"Its process {death}. {death.output[-500:]}".strip())
     except (BadInput, OSError) as error:
-        return protocol.RecordAnswer(problem=str(error))
+        return RecordAnswer(problem=str(error))
     except ServerUnreachable:
         raise  # The server asks again once it is back.
     except ServerRefused as refusal:
-        return protocol.RecordAnswer(problem=f"The server refused its worker. {refusal}")
+        return RecordAnswer(problem=f"The server refused its worker. {refusal}")
     except Exception as error:
         log.exception("Recording %s failed.", recording_id)
-        return protocol.RecordAnswer(problem=f"Its worker raised {describe_exception(error)}")
+        return RecordAnswer(problem=f"Its worker raised {describe_exception(error)}")
 
 
-def _record_and_upload(context: WorkerContext, request: protocol.RecordRequest, route: str) -> protocol.RecordAnswer:
+def _record_and_upload(context: WorkerContext, request: protocol.RecordRequest, route: str) -> RecordAnswer:
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=context.folder)))
         policy, video = folder / "policy.safetensors", folder / "video.webm"
@@ -127,7 +125,7 @@ def _record_and_upload(context: WorkerContext, request: protocol.RecordRequest, 
         runner = stack.enter_context(context.runners.borrow(affinity.NO_GPUS | _HEADLESS))
         affinity.pin(runner.process.pid, context.cores.offered)
         *_, answer = runner.request(request, _RECORDING_SECONDS)
-        assert isinstance(answer, protocol.RecordAnswer)
+        assert isinstance(answer, RecordAnswer)
         if not answer.problem:
             context.server.report(f"{route}/video", video)
         return answer

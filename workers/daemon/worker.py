@@ -4,11 +4,11 @@ import contextlib
 import hashlib
 import logging
 import shutil
-import threading
 import time
 from collections.abc import Callable
 from importlib import metadata, resources
 from pathlib import Path
+from threading import Event, Thread
 
 import redis
 
@@ -18,7 +18,7 @@ from triga.core.errors import BadInput
 from triga.core.protocol import DeviceInfo, HostCatalogue, ProbeRequest
 from triga.workers.daemon import side_jobs
 from triga.workers.daemon.celery_tasks import CeleryTasks
-from triga.workers.daemon.connection import link_addresses, registration
+from triga.workers.daemon.connection import registration
 from triga.workers.daemon.connection.event_publisher import EventPublisher
 from triga.workers.daemon.connection.server_client import ServerClient, ServerUnreachable
 from triga.workers.daemon.connection.spool import SPOOL_FILE, Spool
@@ -37,7 +37,7 @@ class Worker:
         self._devices = limits.offered_devices(devices)
         self._context = WorkerContext(self._server, folder, self._devices, limits)
 
-    def serve(self, join_token: str, connect_seconds: float, catch_signals: Callable[[], threading.Event]) -> None:
+    def serve(self, join_token: str, connect_seconds: float, catch_signals: Callable[[], Event]) -> None:
         """Serves until its time is up or a signal arrives.
 
         It waits `connect_seconds` for a server that does not answer at first. Signals are caught only once there may
@@ -49,9 +49,7 @@ class Worker:
             credentials, answer = registration.register(server, self._folder, join_token, catalogue, connect_seconds)
             redis_url = registration.redis_url(server, credentials, answer, self._folder)
             _require_redis(redis_url, answer.redis_port)
-            context.link_settings = link_addresses.find_link_settings(
-                credentials.host, server.url, answer, self._limits
-            )
+            context.link_settings = registration.find_link_settings(credentials.host, server.url, answer, self._limits)
             shutil.rmtree(context.attempts_folder, ignore_errors=True)
             spool = Spool(self._folder / SPOOL_FILE)
             publisher = EventPublisher(redis_url, credentials.host, spool, self._devices)
@@ -68,9 +66,7 @@ class Worker:
             tasks.stop_all(f"The worker on {answer.name} left the pool.")
             publisher.close()
 
-    def _watch(
-        self, shutdown: threading.Event, tasks: CeleryTasks, consumer: threading.Thread, publisher: EventPublisher
-    ) -> None:
+    def _watch(self, shutdown: Event, tasks: CeleryTasks, consumer: Thread, publisher: EventPublisher) -> None:
         idle_since = time.monotonic()
         while not shutdown.wait(_WATCH_SECONDS):
             # Redis also refuses for a moment after it restarts, so only the server knows whether the host is revoked.
@@ -84,8 +80,7 @@ class Worker:
             for attempt in tasks.running_attempts():
                 attempt.check_memory()
                 idle_since = time.monotonic()
-            reason = self._limits.reason_to_leave(idle_since)
-            if reason:
+            if reason := self._limits.reason_to_leave(idle_since):
                 log.info("Leaving the pool. %s", reason)
                 return
 
@@ -124,6 +119,5 @@ def _require_redis(url: str, port: int) -> None:
         with redis.Redis.from_url(url, socket_connect_timeout=5) as client:
             client.ping()
     except redis.RedisError as error:
-        raise ServerUnreachable(
-            f"The server answers, but its Redis does not ({error}). Is port {port} open to this host?"
-        ) from None
+        message = f"The server answers, but its Redis does not ({error}). Is port {port} open to this host?"
+        raise ServerUnreachable(message) from None

@@ -4,7 +4,7 @@ VERSION = 2
 VERSION_HEADER = "Triga-Protocol"  # The server can read a header even if it cannot parse the body.
 
 HEARTBEAT_SECONDS = 2.0
-LEASE_SECONDS = 20.0
+LEASE_SECONDS = 20.0  # An attempt is lost if its worker has not renewed its lease for this long.
 LIVENESS_FILE = "alive"  # A worker touches this file in its folder for as long as Redis accepts its heartbeats.
 
 # The names of the Celery tasks.

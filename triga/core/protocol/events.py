@@ -108,6 +108,5 @@ class Ended(Message):
     core_seconds: Seconds | None = None  # how long it had its core, if its claim had waits_for_core
 
 
-Event = Annotated[
-    Started | Points | Log | RunStatistics | Stall | Saved | Listening | Ended, Field(discriminator="kind")
-]
+ProgressEvent = Started | Points | Log | RunStatistics | Stall | Saved | Listening
+Event = Annotated[ProgressEvent | Ended, Field(discriminator="kind")]

@@ -1,4 +1,4 @@
-"""The messages that start a run. A worker gets a Claim from the server, and makes of it a Job for a runner."""
+"""The messages that start a run. A worker gets a Claim from the server, and turns it into a Job for a runner."""
 
 from pathlib import Path
 from typing import Annotated, Literal
@@ -43,11 +43,21 @@ class BatchMembership(Message):
     size: int
 
 
-class Claim(Message):
-    """The server's answer when a worker claims an attempt."""
+class JobSettings(Message):
+    """The fields that a worker copies unchanged from a Claim to its Job."""
 
     spec: Spec
     seed: int
+    fastest_backend: BackendName | None = None  # the composer's prediction, used if the spec names no back end
+    halt_at: int | None = None  # The run is evaluated and stops at this step. Its schedules still span the whole run.
+    only_evaluates: bool = False  # The run evaluates its checkpoint on fresh episodes, and does not train.
+    skips_duplicate_best: bool = False  # No best policy is saved if the final evaluation is the only one.
+    skips_last_checkpoint: bool = False  # No checkpoint is saved when the run finishes.
+
+
+class Claim(JobSettings):
+    """The server's answer when a worker claims an attempt."""
+
     device: str
     device_name: str
     reserved: ReservedResources
@@ -58,20 +68,12 @@ class Claim(Message):
     batch_membership: BatchMembership | None = None
     waits_for_core: bool = False  # The attempt has reserved part of a core, and waits its turn for a whole one.
     defers_events: bool = False  # The events of its first seconds are sent in bulk, possibly after its files.
-    # The worker copies these to the Job.
-    fastest_backend: BackendName | None = None
-    halt_at: int | None = None
-    only_evaluates: bool = False
-    skips_duplicate_best: bool = False
-    skips_last_checkpoint: bool = False
 
 
-class Job(Message):
+class Job(JobSettings):
     """Everything that a process needs to train one run, or to perform one role of a split run."""
 
     kind: Literal["job"] = "job"
-    spec: Spec
-    seed: int
     device: DeviceInfo
     folder: Path
     resume: bool = False
@@ -79,13 +81,8 @@ class Job(Message):
     concurrent_runs: int = 1  # how many such runs share the host's memory, where no scheduler has reserved it
     initial_weights: Path | None = None  # the file for the spec's init_from, downloaded from the server
     code: UserCode | None = None
-    fastest_backend: BackendName | None = None  # the composer's prediction, used if the spec names no back end
     topology: Topology | None = None  # set if the run is split
-    halt_at: int | None = None  # The run is evaluated and stops at this step. Its schedules still span the whole run.
-    only_evaluates: bool = False  # The run evaluates its checkpoint on fresh episodes, and does not train.
     is_launch: bool = False  # No server has admitted the spec, so the run refuses whatever a server would.
-    skips_duplicate_best: bool = False  # No best policy is saved if the final evaluation is the only one.
-    skips_last_checkpoint: bool = False  # No checkpoint is saved when the run finishes.
 
     @property
     def last_step(self) -> int:

@@ -52,6 +52,4 @@ class Acknowledgement(Message):
     closed: list[int] = []  # the attempts whose events are no longer wanted
 
 
-StreamMessage: TypeAdapter[EventReport | Heartbeat] = TypeAdapter(
-    Annotated[EventReport | Heartbeat, Field(discriminator="kind")]
-)
+StreamMessage = TypeAdapter[EventReport | Heartbeat](Annotated[EventReport | Heartbeat, Field(discriminator="kind")])

@@ -1,6 +1,5 @@
 """Supervises one attempt: claims it, downloads its inputs, hands it to a runner, and forwards the runner's events."""
 
-import contextlib
 import logging
 import math
 import shutil
@@ -8,12 +7,14 @@ import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 
 from triga.core import files, protocol
 from triga.core.error_text import describe_exception
 from triga.core.errors import BadInput
 from triga.core.placement_constraints import FUSED
+from triga.core.protocol import Claim, DeviceInfo, Ended, Job, Log
 from triga.core.units import format_size
 from triga.workers.daemon.attempts.checkpoint_transfer import CheckpointTransfer
 from triga.workers.daemon.connection.server_client import ServerRefused, ServerUnreachable
@@ -27,6 +28,7 @@ from triga.workers.plugins.algorithms import load_algorithm
 _MAX_DEFERRAL_SECONDS = 4.0  # A run that has had its core for this long sends its events like any other.
 _COMPILER_BYTES = 10**9  # A run may exceed its reservation by this much while its kernel is compiled.
 _KILL_FACTOR = 1.5  # At this multiple of its memory, a run is killed with no wait for a checkpoint.
+_AnyRunner = Runner | BatchMemberHandle
 log = logging.getLogger(__name__)
 
 
@@ -39,7 +41,7 @@ class AttemptSupervisor:
         self._folder = context.attempts_folder / str(int(attempt_id))
         self._transfer = CheckpointTransfer(self._server, attempt_id, self._folder, self._emit)
         self._lock = threading.Lock()
-        self._runner: Runner | BatchMemberHandle | None = None
+        self._runner: _AnyRunner | None = None
         self._role = FUSED
         self._is_remote_role = False
         self._stop_reason: str | None = None
@@ -64,24 +66,22 @@ class AttemptSupervisor:
         if claim.defers_events:
             self._defers_events_until = math.inf
         claimed = self._role if self._is_remote_role else "the run"
-        self._emit(protocol.Log(line=f"{claim.device_name} has claimed {claimed}."))
+        self._emit(Log(line=f"{claim.device_name} has claimed {claimed}."))
         try:
             job = self._prepare_job(claim)
             # Leaving the block waits for the uploads, so the server has a run's files when the run ends.
             with ThreadPoolExecutor(max_workers=1) as uploads:
                 ended = self._run_job(job, claim, uploads)
         except ServerUnreachable:  # The attempt was stopped while it waited for the server.
-            ended = protocol.Ended(state="stopped", reason=self._stop_reason or "")
+            ended = Ended(state="stopped", reason=self._stop_reason or "")
         except (ServerRefused, BadInput) as error:
-            ended = protocol.Ended(state="failed", cause="refused", reason=str(error))
+            ended = Ended(state="failed", cause="refused", reason=str(error))
         except Exception as error:
             if files.is_disk_full(error):
-                ended = protocol.Ended(state="failed", cause="disk_full", reason=f"Its host's disk is full: {error}")
+                ended = Ended(state="failed", cause="disk_full", reason=f"Its host's disk is full: {error}")
             else:
                 log.exception("Attempt %s failed.", self._id)
-                ended = protocol.Ended(
-                    state="failed", cause="worker", reason=f"Its worker raised {describe_exception(error)}"
-                )
+                ended = Ended(state="failed", cause="worker", reason=f"Its worker raised {describe_exception(error)}")
         self._emit(ended)
         shutil.rmtree(self._folder, ignore_errors=True)
 
@@ -111,80 +111,69 @@ class AttemptSupervisor:
             if used <= limit:
                 return
             if not self._memory_error:
-                self._memory_error = (
-                    f"It used {format_size(used)} of memory, and had reserved {format_size(self._reserved_memory)}. "
-                    "Raise resources.memory."
-                )
+                usage = f"It used {format_size(used)} of memory, and had reserved {format_size(self._reserved_memory)}."
+                self._memory_error = f"{usage} Raise resources.memory."
             self._runner.stop(STOP_SECONDS)
             if self._is_remote_role or used > _KILL_FACTOR * limit:  # A remote role has no checkpoint to save.
                 self._runner.kill()
 
-    def _should_continue(self) -> bool:
+    def _is_wanted(self) -> bool:
+        """Whether the attempt has been neither stopped nor abandoned."""
         return not self._is_abandoned and self._stop_reason is None
 
-    def _prepare_job(self, claim: protocol.Claim) -> protocol.Job:
+    def _prepare_job(self, claim: Claim) -> Job:
         route = f"attempts/{self._id}"
         self._folder.mkdir(parents=True, exist_ok=True)
         initial_weights = code = None
         if claim.spec.init_from is not None and not claim.checkpoints and not self._is_remote_role:
             initial_weights = self._folder / "initial.safetensors"
-            self._server.download(f"{route}/initial-weights", initial_weights, self._should_continue)
+            self._server.download(f"{route}/initial-weights", initial_weights, self._is_wanted)
         if claim.code:
-            code = self._context.fetch_code(claim.code, f"{route}/code", self._folder / "code", self._should_continue)
+            code = self._context.fetch_code(claim.code, f"{route}/code", self._folder / "code", self._is_wanted)
         is_single_threaded = self._is_remote_role or claim.spec.env_processes or claim.batch_membership
-        job = protocol.Job(
-            spec=claim.spec,
-            seed=claim.seed,
+        job = Job(
+            **{name: getattr(claim, name) for name in protocol.JobSettings.model_fields},
             device=self._context.devices[claim.device],
             folder=self._folder,
             resume=bool(claim.checkpoints),
             threads=1 if is_single_threaded else max(1, int(_cores_on_host(claim))),
             initial_weights=initial_weights,
             code=code,
-            fastest_backend=claim.fastest_backend,
-            halt_at=claim.halt_at,
-            only_evaluates=claim.only_evaluates,
-            skips_duplicate_best=claim.skips_duplicate_best,
-            skips_last_checkpoint=claim.skips_last_checkpoint,
             topology=self._add_addresses(claim.topology) if claim.topology else None,
         )
         load_algorithm(job.spec.algorithm)  # The last step depends on the algorithm's settings.
-        self._transfer.download(claim.checkpoints, job.last_step, self._should_continue)
+        self._transfer.download(claim.checkpoints, job.last_step, self._is_wanted)
         return job
 
     def _add_addresses(self, topology: protocol.Topology) -> protocol.Topology:
         """Adds this host's addresses. A remote role also waits here until its coordinator listens."""
         from_server = topology.link_settings.model_dump(include={"secret", "spans_hosts"})
         link_settings = self._context.link_settings.model_copy(update=from_server)
-        coordinator = None
-        if not topology.is_coordinator:
-            coordinator = self._server.find_coordinator(self._id, self._should_continue)
+        coordinator = None if topology.is_coordinator else self._server.find_coordinator(self._id, self._is_wanted)
         return topology.model_copy(update={"link_settings": link_settings, "coordinator": coordinator})
 
-    def _acquire_runner(
-        self, job: protocol.Job, claim: protocol.Claim
-    ) -> contextlib.AbstractContextManager[tuple[Runner | BatchMemberHandle, protocol.DeviceInfo]]:
+    def _acquire_runner(self, job: Job, claim: Claim) -> AbstractContextManager[tuple[_AnyRunner, DeviceInfo]]:
         borrow_runner = partial(
             self._context.borrow_runner,
             job.device,
             cores=_cores_on_host(claim),
             threads=job.threads,
-            attempt_id=claim.coordinator_attempt or self._id,
+            owner=claim.coordinator_attempt or self._id,
             waits_for_core=claim.waits_for_core,
         )
         if claim.batch_membership:
             member = BatchMemberHandle(self._context.batches, claim.batch_membership, borrow_runner)
-            return contextlib.nullcontext((member, job.device))
+            return nullcontext((member, job.device))
         return borrow_runner()
 
-    def _run_job(self, job: protocol.Job, claim: protocol.Claim, uploads: ThreadPoolExecutor) -> protocol.Ended:
+    def _run_job(self, job: Job, claim: Claim, uploads: ThreadPoolExecutor) -> Ended:
         with self._acquire_runner(job, claim) as (runner, device):
             began = time.monotonic()
             self._defers_events_until = min(self._defers_events_until, began + _MAX_DEFERRAL_SECONDS)
             with self._lock:
                 self._runner = runner
                 answers = runner.request(job.model_copy(update={"device": device}))
-                if not self._should_continue():
+                if not self._is_wanted():
                     runner.stop(STOP_SECONDS)
             try:
                 ended = self._forward_events(answers, uploads)
@@ -203,24 +192,22 @@ class AttemptSupervisor:
             return ended.model_copy(update={"reason": self._stop_reason or ""})
         return ended
 
-    def _forward_events(self, answers: Iterator[RunnerAnswer], uploads: ThreadPoolExecutor) -> protocol.Ended:
+    def _forward_events(self, answers: Iterator[RunnerAnswer], uploads: ThreadPoolExecutor) -> Ended:
         for answer in answers:
             match answer:
                 case protocol.Saved():
                     uploads.submit(self._upload, answer, 0 if self._defers_events else self._last_sequence)
                 case protocol.Listening():
-                    uploads.submit(self._server.report_coordinator, self._id, answer.endpoint)
+                    uploads.submit(self._server.report, f"attempts/{self._id}/coordinator", answer.endpoint)
                 case protocol.Started():
                     self._emit(answer)
                     self._has_started = True
-                    self._emit(
-                        protocol.Log(line=", ".join(f"{name} {version}" for name, version in answer.versions.items()))
-                    )
-                case protocol.Log() if self._is_remote_role:
+                    self._emit(Log(line=", ".join(f"{name} {version}" for name, version in answer.versions.items())))
+                case Log() if self._is_remote_role:
                     self._emit(with_role_prefix(answer, self._role))
-                case protocol.Points() | protocol.Log() | protocol.RunStatistics() | protocol.Stall():
+                case protocol.Points() | Log() | protocol.RunStatistics() | protocol.Stall():
                     self._emit(answer)
-        assert isinstance(answer, protocol.Ended)
+        assert isinstance(answer, Ended)
         return answer
 
     def _upload(self, saved: protocol.Saved, after_sequence: int) -> None:
@@ -231,16 +218,16 @@ class AttemptSupervisor:
             if not self._has_warned_of_slow_upload and time.monotonic() - began > STOP_SECONDS:
                 self._has_warned_of_slow_upload = True
                 line = f"The upload of {saved.name} is delayed: the server is unreachable, or its disk is full."
-                self._emit(protocol.Log(line=line, warning=True))
+                self._emit(Log(line=line, warning=True))
             return not self._is_abandoned
 
         try:
             if after_sequence:
                 self._server.wait_until_stored(self._id, after_sequence, keep_trying)
-            with contextlib.suppress(FileNotFoundError):  # Two newer checkpoints have replaced this one.
+            with suppress(FileNotFoundError):  # Two newer checkpoints have replaced this one.
                 self._transfer.upload(saved, keep_trying)
         except (ServerRefused, ServerUnreachable, OSError) as error:
-            self._emit(protocol.Log(line=f"{saved.name} could not be uploaded. {error}", warning=True))
+            self._emit(Log(line=f"{saved.name} could not be uploaded. {error}", warning=True))
 
     @property
     def _defers_events(self) -> bool:
@@ -249,13 +236,11 @@ class AttemptSupervisor:
     def _emit(self, event: protocol.Event) -> None:
         # The server stores events far more cheaply in bulk. So a deferred ending is sent at once only if the cores
         # would otherwise run out of work.
-        is_urgent = not self._defers_events or (
-            isinstance(event, protocol.Ended) and not self._context.cores.has_backlog
-        )
+        is_urgent = not self._defers_events or (isinstance(event, Ended) and not self._context.cores.has_backlog)
         with self._lock:
             if not self._is_abandoned:
                 self._last_sequence = self._spool.append(self._id, event, self._role, is_urgent)
 
 
-def _cores_on_host(claim: protocol.Claim) -> float:
+def _cores_on_host(claim: Claim) -> float:
     return claim.topology.cores_on_host if claim.topology else claim.reserved.cores

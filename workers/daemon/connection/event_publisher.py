@@ -47,8 +47,7 @@ class EventPublisher:
     def _run(self) -> None:
         while not self._is_leaving:
             self._spool.should_send.wait(max(0.0, self._next_heartbeat - time.monotonic()))
-            envelopes = self._spool.take_unsent()
-            if envelopes:
+            if envelopes := self._spool.take_unsent():
                 self._send_report(envelopes)
             # The heartbeat follows the events on the stream, so the controller can tell whether any went missing.
             if time.monotonic() >= self._next_heartbeat:
@@ -80,9 +79,8 @@ class EventPublisher:
             for device in self._devices
             if device.board
         }
-        heartbeat = Heartbeat(
-            sent=self._spool.sent_offsets(), loads=loads, boards=inventories, closing=self._is_closing, leaving=leaving
-        )
+        sent = self._spool.sent_offsets()
+        heartbeat = Heartbeat(sent=sent, loads=loads, boards=inventories, closing=self._is_closing, leaving=leaving)
         return self._send(heartbeat.model_dump_json())
 
     def _read_loads(self) -> dict[str, DeviceLoad]:
@@ -92,8 +90,7 @@ class EventPublisher:
         gpus = [device for device in self._devices if device.kind == "gpu"]
         own_pids = {process.pid for process in process_and_children(os.getpid())} if gpus else set()
         for gpu in gpus:
-            load = nvidia.load(gpu.uuid, own_pids)
-            if load:
+            if load := nvidia.load(gpu.uuid, own_pids):
                 loads[gpu.key] = load
         return loads
 

@@ -3,13 +3,13 @@
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import httpx
 
 from triga.core import files, protocol
 
 KeepTrying = Callable[[], bool]  # A request that has failed is repeated for as long as this returns True.
+_Body = protocol.Message | Path | None
 
 
 class ServerRefused(Exception):
@@ -58,9 +58,6 @@ class ServerClient:
     def report(self, route: str, answer: protocol.Message | Path) -> None:
         self._call("PUT", route, answer, _try_for(60))
 
-    def report_coordinator(self, attempt_id: int, endpoint: protocol.Endpoint) -> None:
-        self.report(f"attempts/{attempt_id}/coordinator", endpoint)
-
     def find_coordinator(self, attempt_id: int, keep_trying: KeepTrying) -> protocol.Endpoint:
         response = self._call("GET", f"attempts/{attempt_id}/coordinator", None, keep_trying)
         return protocol.Endpoint.model_validate_json(response.content)
@@ -74,9 +71,7 @@ class ServerClient:
     def upload(self, attempt_id: int, path: Path, step: int, keep_trying: KeepTrying) -> None:
         self._call("PUT", f"attempts/{attempt_id}/artifacts/{path.name}?step={step}", path, keep_trying)
 
-    def _call(
-        self, method: str, route: str, body: protocol.Message | Path | None, keep_trying: KeepTrying, token: str = ""
-    ) -> httpx.Response:
+    def _call(self, method: str, route: str, body: _Body, keep_trying: KeepTrying, token: str = "") -> httpx.Response:
         headers = {"Authorization": f"Bearer {token or self.token}"}
         delay = 0.05
         while True:
@@ -95,9 +90,7 @@ class ServerClient:
             time.sleep(delay)
             delay = min(2.0, delay * 1.2)
 
-    def _send(
-        self, method: str, route: str, body: protocol.Message | Path | None, headers: dict[str, Any]
-    ) -> httpx.Response:
+    def _send(self, method: str, route: str, body: _Body, headers: dict[str, str]) -> httpx.Response:
         """A path is the file to upload, or with GET the file to download into."""
         if isinstance(body, Path) and method == "GET":
             with self._client.stream(method, route, headers=headers) as response:

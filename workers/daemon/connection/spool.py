@@ -106,8 +106,7 @@ class Spool:
                 if cursor.has_ended and cursor.stored >= cursor.written:
                     closed.add(offset.attempt)
             for offset in acknowledgement.resend:
-                cursor = self._cursors.get((offset.attempt, offset.role))
-                if cursor:
+                if cursor := self._cursors.get((offset.attempt, offset.role)):
                     cursor.sent = min(cursor.sent, offset.sequence)
                     self.should_send.set()
             for attempt, role in list(self._cursors):
@@ -122,11 +121,9 @@ class Spool:
             self._database.close()
 
     def _save(self, delete_stored: bool = False) -> None:
-        new_rows, stored = [], []
-        for (attempt, role), cursor in self._cursors.items():
-            new_rows += [(attempt, role, sequence, envelope) for sequence, envelope in cursor.unsaved.items()]
-            if delete_stored:
-                stored.append((attempt, role, cursor.stored))
+        cursors = self._cursors.items()
+        new_rows = [(*key, number, text) for key, cursor in cursors for number, text in cursor.unsaved.items()]
+        stored = [(*key, cursor.stored) for key, cursor in cursors] if delete_stored else []
         try:
             with self._database as database:
                 database.executemany("DELETE FROM events WHERE attempt = ? AND role = ?", self._closed_to_delete)

@@ -14,7 +14,7 @@ from pydantic import TypeAdapter
 
 from triga.core.board_inventory import EMULATOR, BoardInventory
 from triga.core.protocol import BackendName, DeviceInfo
-from triga.workers.backends import opencl_icd
+from triga.workers.backends.opencl_icd import NVIDIA_PROBLEMS, nvidia_driver_status
 from triga.workers.daemon.devices import nvidia
 
 NO_TORCH = "torch is not installed. Run: pip install torch"
@@ -40,7 +40,7 @@ DETECTIONS = TypeAdapter(list[Detection])
 
 
 def merge(detections: Iterable[Detection], cores: int) -> list[DeviceInfo]:
-    """Returns each physical device once, named by its first detection. Each back end uses its first that works."""
+    """Returns each physical device once, named by its first detection. A back end uses its first working one."""
     groups: dict[str, list[Detection]] = {}
     for detection in detections:
         identity = "cpu" if detection.kind == "cpu" else detection.uuid or detection.address
@@ -50,27 +50,24 @@ def merge(detections: Iterable[Detection], cores: int) -> list[DeviceInfo]:
         first = group[0]
         working = {detection.backend: detection for detection in reversed(group) if not detection.problem}
         failing = [detection for detection in group if detection.backend not in working]
-        devices.append(
-            DeviceInfo(
-                key=_next_key(first, devices),
-                kind=first.kind,
-                name=first.name,
-                cores=cores if first.kind == "cpu" else 0,
-                memory=first.memory,
-                uuid=first.uuid,
-                addresses={backend: detection.address for backend, detection in working.items()},
-                drivers={backend: detection.driver for backend, detection in working.items()},
-                problems={detection.backend: detection.problem for detection in failing},
-                board=first.board,
-            )
+        device = DeviceInfo(
+            key=_next_key(first, devices),
+            kind=first.kind,
+            name=first.name,
+            cores=cores if first.kind == "cpu" else 0,
+            memory=first.memory,
+            uuid=first.uuid,
+            addresses={backend: detection.address for backend, detection in working.items()},
+            drivers={backend: detection.driver for backend, detection in working.items()},
+            problems={detection.backend: detection.problem for detection in failing},
+            board=first.board,
         )
+        devices.append(device)
     return devices
 
 
 def usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else (os.cpu_count() or 1)
 
 
 def detect_cpu() -> Detection:
@@ -85,13 +82,9 @@ def explain_missing_opencl(detections: list[Detection]) -> list[Detection]:
     without_opencl = {card.uuid: card for card in nvidia.cards() if card.uuid not in with_opencl and not card.problem}
     failed = []
     for detection in detections:
-        if detection.uuid not in without_opencl:
-            continue
-        if without_opencl[detection.uuid].mig_parent:
-            problem = NO_OPENCL_ON_MIG
-        else:
-            problem = opencl_icd.NVIDIA_PROBLEMS[opencl_icd.nvidia_driver_status()]
-        failed.append(detection._replace(backend="opencl", problem=problem))
+        if card := without_opencl.get(detection.uuid):
+            problem = NO_OPENCL_ON_MIG if card.mig_parent else NVIDIA_PROBLEMS[nvidia_driver_status()]
+            failed.append(detection._replace(backend="opencl", problem=problem))
     return failed
 
 
@@ -106,7 +99,6 @@ def _next_key(detection: Detection, earlier: list[DeviceInfo]) -> str:
 
 def _cpu_name() -> str:
     with contextlib.suppress(OSError):
-        model = re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
-        if model:
+        if model := re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE):
             return model[1]
     return platform.processor() or platform.machine()

@@ -48,8 +48,7 @@ def _detect_opencl(threads: int) -> list[Detection]:
     try:
         _use_own_pocl()
     except conda.InstallFailed as failure:
-        cpu_problems = [detection.problem for detection in found if detection.kind == "cpu"]
-        cause = cpu_problems[0] if cpu_problems else "No OpenCL driver for the CPU was found."
+        cause = next((cpu.problem for cpu in found if cpu.kind == "cpu"), "No OpenCL driver for the CPU was found.")
         problem = (
             f"{cause} PoCL could not be installed from conda-forge ({failure}). Restore the connection, "
             "set TRIGA_CONDA_CHANNEL to a mirror, or install your system's PoCL package."

@@ -69,11 +69,10 @@ def load(uuid: str, own_processes: Collection[int]) -> DeviceLoad | None:
     if card.has_unified_memory:
         host = psutil.virtual_memory()
         used = host.total - host.available
-    else:
-        memory = _optional(pynvml.nvmlDeviceGetMemoryInfo, card.handle)
-        if not memory:
-            return None
+    elif memory := _optional(pynvml.nvmlDeviceGetMemoryInfo, card.handle):
         used = memory.used
+    else:
+        return None
     processes = _optional(pynvml.nvmlDeviceGetComputeRunningProcesses, card.handle) or []
     own = sum(process.usedGpuMemory or 0 for process in processes if process.pid in own_processes)
     # NVML reports neither of these for a MIG instance.
@@ -94,8 +93,7 @@ def _cards_at(number: int) -> list[NvidiaCard]:
         uuid = plain_uuid(pynvml.nvmlDeviceGetUUID(handle))
         name = _optional(pynvml.nvmlDeviceGetName, handle) or f"NVIDIA GPU {number}"
         card = NvidiaCard(uuid, name, 0, handle=handle, number=number)
-        pci = _optional(pynvml.nvmlDeviceGetPciInfo, handle)
-        if pci:
+        if pci := _optional(pynvml.nvmlDeviceGetPciInfo, handle):
             card = card._replace(domain=pci.domain, bus=pci.bus)
         current_mode, _ = _optional(pynvml.nvmlDeviceGetMigMode, handle) or (pynvml.NVML_DEVICE_MIG_DISABLE, None)
         if current_mode == pynvml.NVML_DEVICE_MIG_ENABLE:

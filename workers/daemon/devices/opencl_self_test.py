@@ -40,8 +40,7 @@ def detect_opencl_devices() -> list[Detection]:
 
     found = []
     for address, device in list_devices().items():
-        vendor = boards.vendor_of(device)
-        if vendor:
+        if vendor := boards.vendor_of(device):
             found.append(_describe_board(device, address, vendor))
             continue
         card = _find_nvidia_card(device)

@@ -27,12 +27,10 @@ class Rapl:
 
     def __init__(self, folder: Path = POWERCAP, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
-        self._counter_ranges: dict[Path, int] = {}
+        self._ranges: dict[Path, int] = {}  # the value at which each package's counter wraps
         with contextlib.suppress(OSError, ValueError):
             zones = [zone for zone in folder.glob("intel-rapl:*") if (zone / "name").read_text().startswith("package")]
-            self._counter_ranges = {
-                zone / "energy_uj": int((zone / "max_energy_range_uj").read_text()) for zone in zones
-            }
+            self._ranges = {zone / "energy_uj": int((zone / "max_energy_range_uj").read_text()) for zone in zones}
         self._last_reading = self._read()
 
     def watts(self) -> float | None:
@@ -41,13 +39,13 @@ class Rapl:
         self._last_reading = after
         if not (before.microjoules and after.microjoules and after.time > before.time):
             return None
-        counters = zip(before.microjoules, after.microjoules, self._counter_ranges.values(), strict=True)
-        microjoules = sum((new - old) % counter_range for old, new, counter_range in counters)  # The counters wrap.
+        counters = zip(before.microjoules, after.microjoules, self._ranges.values(), strict=True)
+        microjoules = sum((new - old) % counter_range for old, new, counter_range in counters)
         return microjoules / 1e6 / (after.time - before.time)
 
     def _read(self) -> _EnergyReading:
         try:
-            return _EnergyReading(self._clock(), [int(path.read_text()) for path in self._counter_ranges])
+            return _EnergyReading(self._clock(), [int(path.read_text()) for path in self._ranges])
         except (OSError, ValueError):
             return _EnergyReading(self._clock(), [])
 
@@ -72,6 +70,4 @@ def measure_watts(device: DeviceInfo, work: Callable[[], None]) -> float | None:
             work()
         readings.append(read_watts() or 0)
     busy = fmean(readings[_SETTLING_READINGS:])
-    if device.kind == "gpu":
-        return busy
-    return max(0, busy - idle) + idle / (os.cpu_count() or 1)
+    return busy if device.kind == "gpu" else max(0, busy - idle) + idle / (os.cpu_count() or 1)

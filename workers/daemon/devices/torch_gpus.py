@@ -16,7 +16,7 @@ from triga.workers.daemon.devices.nvidia import NvidiaCard
 from triga.workers.daemon.devices.torch_self_test import TorchGpu, TorchReport
 
 ROCM_DRIVER = Path("/dev/kfd")
-_SUBPROCESS_SECONDS = 180
+_TEST_SECONDS = 180
 _MAX_CONCURRENT_TESTS = 4
 _NO_CUDA = "This build of torch has no CUDA. Install one that has, from pytorch.org."
 log = logging.getLogger(__name__)
@@ -44,8 +44,7 @@ def _detect_nvidia_gpus() -> list[Detection]:
             return detection._replace(problem=card.problem)
         if not listing.driver.startswith("CUDA"):
             return detection._replace(problem=listing.problem or _NO_CUDA)
-        problem = _test_gpu(card.name, "cuda:0", {"CUDA_VISIBLE_DEVICES": card.cuda_name})
-        if problem:
+        if problem := _test_gpu(card.name, "cuda:0", {"CUDA_VISIBLE_DEVICES": card.cuda_name}):
             advice = (
                 f"This torch is built for {listing.driver}, and NVIDIA's driver is {nvidia.driver_version()}. "
                 "Install a build that supports this card and driver, from pytorch.org, or update the driver."
@@ -102,13 +101,13 @@ def _test_gpu(name: str, address: str, variables: Mapping[str, str] = {}) -> str
 
 def _run_subprocess(*arguments: str, variables: Mapping[str, str] = {}) -> TorchReport:
     command = [sys.executable, "-P", "-m", torch_self_test.__name__, *arguments]
-    environment = {**os.environ, **variables}
+    env = {**os.environ, **variables}
     try:
         result = subprocess.run(
-            command, capture_output=True, text=True, errors="replace", timeout=_SUBPROCESS_SECONDS, env=environment
+            command, capture_output=True, text=True, errors="replace", timeout=_TEST_SECONDS, env=env
         )
     except subprocess.TimeoutExpired:
-        return TorchReport(problem=f"The process that starts it in torch gave no answer in {_SUBPROCESS_SECONDS} s.")
+        return TorchReport(problem=f"The process that starts it in torch gave no answer in {_TEST_SECONDS} s.")
     if result.returncode != 0:
         last_line = result.stderr.strip().rpartition("\n")[2][-300:]
         problem = f"The process that starts it in torch {describe_exit(result.returncode)}. {last_line}"

@@ -117,20 +117,13 @@ def time_update_from_batches(
 
 
 def time_handover(
-    learner: DistributedAgent,
-    actor: DistributedAgent,
-    spec: Spec,
-    config: AgentConfig,
-    transitions: Floats,
-    clock: Clock,
+    learner: DistributedAgent, actor: DistributedAgent, spec: Spec, config: AgentConfig, block: Floats, clock: Clock
 ) -> dict[str, float]:
     """Times the fixed cost of a block of steps, for the learner and for the actor."""
-    block = transitions if isinstance(config, OnPolicyConfig) else transitions[: config.envs]
 
     def pack_order() -> bytearray:
-        order = messages.CollectSteps(
-            0, 0, len(block), shard=0, policy_version=0, policy=learner.policy(), normaliser={}
-        )
+        policy = learner.policy()
+        order = messages.CollectSteps(0, 0, len(block), shard=0, policy_version=0, policy=policy, normaliser={})
         return bytearray(packets.encode(order))
 
     report = messages.OrderReport(0, 0, 0.0, 0.0, [], InfoReport({}))

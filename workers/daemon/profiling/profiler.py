@@ -10,7 +10,7 @@ import numpy as np
 
 from triga.core import protocol, work_sizes
 from triga.core.error_text import describe_exception
-from triga.kernels.config import AgentConfig, OffPolicyConfig
+from triga.kernels.config import AgentConfig, OffPolicyConfig, OnPolicyConfig
 from triga.kernels.fpga.design import REPLAY_REQUIREMENT, BitstreamRequirement
 from triga.kernels.interfaces import DistributedAgent, Floats
 from triga.kernels.replay.shard import ReplayShard
@@ -37,7 +37,7 @@ def profile(request: protocol.ProfileRequest) -> protocol.ProfileAnswer:
     costs = {}
     try:
         with contextlib.ExitStack() as cleanup:
-            profiler = _Profiler(request, request.device, cleanup)
+            profiler = _Profiler(request, cleanup)
             for name, address in request.device.addresses.items():
                 if not BACKENDS[name].refusal_reason(profiler.full_config, address):
                     if name == "fpga":
@@ -49,11 +49,10 @@ def profile(request: protocol.ProfileRequest) -> protocol.ProfileAnswer:
 
 
 class _Profiler:
-    def __init__(
-        self, request: protocol.ProfileRequest, device: protocol.DeviceInfo, cleanup: contextlib.ExitStack
-    ) -> None:
-        self._device = device
-        self._max_threads = request.threads
+    def __init__(self, request: protocol.ProfileRequest, cleanup: contextlib.ExitStack) -> None:
+        assert request.device
+        self._device = request.device
+        self._offered_threads = request.threads
         self._spec = actor.without_evaluation(request.spec, 0)
         self._instances, self.full_config = env_setup.open_environment(self._spec, 0, cleanup, lambda _: None)
         self._config = config = _with_small_replay(self.full_config)
@@ -70,13 +69,14 @@ class _Profiler:
         actor_agent = backend.create_agent(self._actor_config, address)
         compiled_actor = self._create_compiled_actor(backend, address)
         transitions = self._collect_transitions(actor_agent)
-        learner = self._create_learner(backend, address, transitions)
+        learner = self._create_learner(backend, address, transitions, threads=1)
         shard = batch_learner = None  # These are for a replay that is a role of its own.
         if isinstance(config, OffPolicyConfig):
             shard = self._create_shard(backend, address, config, transitions)
             if config.priorities or backend.name != "opencl":  # The kernel's uniform sampling costs next to nothing.
                 batch_config = learner_config(config, self._max_batches, is_data_parallel=False)
                 batch_learner = backend.create_agent(batch_config, address)
+        block = transitions if isinstance(config, OnPolicyConfig) else transitions[: config.envs]
 
         def measure(clock: primitives.Clock) -> protocol.PrimitiveTimes:
             update = primitives.time_update_with_replay(learner, config, transitions, clock)
@@ -88,7 +88,7 @@ class _Profiler:
             if compiled_actor:
                 figures["native_step"] = primitives.time_step(compiled_actor, None, config, clock)
             figures |= primitives.time_env_and_inference(actor_agent, self._envs, config)
-            figures |= primitives.time_handover(learner, actor_agent, self._spec, config, transitions, clock)
+            figures |= primitives.time_handover(learner, actor_agent, self._spec, config, block, clock)
             if shard:
                 max_batches = min(self._max_batches, _MAX_SAMPLED_BATCHES)
                 figures |= primitives.time_replay(shard, config, max_batches, transitions, clock)
@@ -107,9 +107,7 @@ class _Profiler:
     def _create_compiled_actor(self, backend: Backend, address: str) -> DistributedAgent | None:
         spec = self._spec.model_copy(update={"native_env": "auto", "together": "auto"})
         compiled_env, _ = env_setup.choose_compiled_env(spec, self._instances.first, backend.name)
-        if compiled_env is None:
-            return None
-        return backend.create_agent(self._actor_config, address, 1, compiled_env)
+        return None if compiled_env is None else backend.create_agent(self._actor_config, address, 1, compiled_env)
 
     def _collect_transitions(self, actor_agent: DistributedAgent) -> Floats:
         """Steps the environment for a moment, and repeats its transitions to fill the learner's buffer."""
@@ -122,9 +120,7 @@ class _Profiler:
             primitives.take_steps(actor_agent, self._envs, config, 1)
         return np.resize(actor_agent.take_transitions(), (config.capacity, config.transition_size))
 
-    def _create_learner(
-        self, backend: Backend, address: str, transitions: Floats, threads: int = 1
-    ) -> DistributedAgent:
+    def _create_learner(self, backend: Backend, address: str, transitions: Floats, threads: int) -> DistributedAgent:
         learner = backend.create_agent(self._config, address, threads)
         learner.store_transitions(transitions)
         return learner
@@ -158,7 +154,7 @@ class _Profiler:
 
         max_threads = 1
         if self._device.kind == "cpu":
-            max_threads = backend.thread_count(self._config, address, self._max_threads, 1)
+            max_threads = backend.thread_count(self._config, address, self._offered_threads, 1)
         powers_of_two = {2**exponent for exponent in range(max_threads.bit_length())}
         counts = sorted((powers_of_two | {max_threads}) - {1})
         learners = {threads: self._create_learner(backend, address, transitions, threads) for threads in counts}
@@ -188,9 +184,8 @@ def _apportion_step(alone: protocol.PrimitiveTimes, shared: protocol.PrimitiveTi
     slowdown = (shared.inference + shared.env_busy) / (alone.inference + alone.env_busy)
     env_busy = slowdown * alone.env_busy
     env_waiting = alone.env_step - alone.env_busy
-    return shared.model_copy(
-        update={"inference": slowdown * alone.inference, "env_busy": env_busy, "env_step": env_busy + env_waiting}
-    )
+    parts = {"inference": slowdown * alone.inference, "env_busy": env_busy, "env_step": env_busy + env_waiting}
+    return shared.model_copy(update=parts)
 
 
 def _with_small_replay(config: AgentConfig) -> AgentConfig:

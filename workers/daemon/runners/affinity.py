@@ -35,7 +35,7 @@ class CoreAllocator:
         self._changed = threading.Condition()
         self._taken = dict.fromkeys(usable[-count:], 0)
         self._allocations: dict[object, _CoreAllocation] = {}
-        # These count the runs that take turns on the cores.
+        # These count the runs with `waits_for_core`, which take turns on the cores.
         self._turns_running = 0
         self._turns_waiting = 0
 

@@ -6,14 +6,13 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 
-from triga.core.protocol import BatchMembership, Ended, Job, Log
+from triga.core.protocol import BatchMembership, DeviceInfo, Ended, Job, Log
 from triga.workers.daemon.runners.handle import Runner, RunnerDied
 from triga.workers.daemon.runners.messages import BatchEvent, BatchRequest, RunnerAnswer
-from triga.workers.daemon.runners.pool import RunnerOnDevice
 
 _NEXT_MEMBER_SECONDS = 5.0  # A batch waits this long for each member, since one that was stopped never arrives.
 _MEMORY_CACHE_SECONDS = 0.4
-_BorrowRunner = Callable[[], contextlib.AbstractContextManager[RunnerOnDevice]]
+_BorrowRunner = Callable[[], contextlib.AbstractContextManager[tuple[Runner, DeviceInfo]]]
 
 
 class BatchMemberHandle:
@@ -24,13 +23,13 @@ class BatchMemberHandle:
         self.job: Job
         self.is_stopped = False
         self.answers: queue.SimpleQueue[RunnerAnswer | Exception] = queue.SimpleQueue()
+        self.membership = membership
+        self.borrow_runner = borrow_runner
         self._collector = collector
-        self._membership = membership
-        self._borrow_runner = borrow_runner
 
     def request(self, job: Job) -> Iterator[RunnerAnswer]:
         self.job = job
-        self._shared = self._collector.add(self, self._membership, self._borrow_runner)
+        self._shared = self._collector.add(self)
         return self._answers_until_ended()
 
     def stop(self, seconds: float) -> None:
@@ -75,10 +74,10 @@ class _SharedRunner:
             self._memory, self._memory_read_at = runner.memory(limit), now
         return self._memory
 
-    def run(self, borrow_runner: _BorrowRunner) -> None:
+    def run(self) -> None:
         """Trains the batch, and routes each event to its member. An error goes to every member."""
         try:
-            with borrow_runner() as (runner, device):
+            with self.members[0].borrow_runner() as (runner, device):
                 runner.reusable = False
                 with self._lock:
                     jobs = [member.job.model_copy(update={"device": device}) for member in self.members]
@@ -106,27 +105,26 @@ class BatchCollector:
         self._changed = threading.Condition()
         self._incomplete: dict[int, _SharedRunner] = {}
 
-    def add(
-        self, member: BatchMemberHandle, membership: BatchMembership, borrow_runner: _BorrowRunner
-    ) -> _SharedRunner:
+    def add(self, member: BatchMemberHandle) -> _SharedRunner:
         """A member that arrives after its batch has started begins another batch."""
+        batch_id = member.membership.batch_id
         with self._changed:
-            if membership.batch_id not in self._incomplete:
-                self._incomplete[membership.batch_id] = _SharedRunner()
-                threading.Thread(target=self._run_when_complete, args=(membership, borrow_runner), daemon=True).start()
-            shared = self._incomplete[membership.batch_id]
+            if batch_id not in self._incomplete:
+                self._incomplete[batch_id] = _SharedRunner()
+                threading.Thread(target=self._run_when_complete, args=(member.membership,), daemon=True).start()
+            shared = self._incomplete[batch_id]
             shared.members.append(member)
             self._changed.notify_all()
         return shared
 
-    def _run_when_complete(self, membership: BatchMembership, borrow_runner: _BorrowRunner) -> None:
+    def _run_when_complete(self, membership: BatchMembership) -> None:
         with self._changed:
             members = self._incomplete[membership.batch_id].members
             while len(members) < membership.size:
                 if not self._wait_for_next_member(members):
                     break
             shared = self._incomplete.pop(membership.batch_id)
-        shared.run(borrow_runner)
+        shared.run()
 
     def _wait_for_next_member(self, members: list[BatchMemberHandle]) -> bool:
         count = len(members)

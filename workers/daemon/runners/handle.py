@@ -19,7 +19,6 @@ import psutil
 from triga.core.error_text import describe_exit
 from triga.core.protocol import Ended, Job, Log, RecordRequest
 from triga.workers.daemon.runners import messages, process_tree, stalls
-from triga.workers.daemon.runners.process_tree import ProcessTree
 from triga.workers.envs import call_tracking
 
 STOP_SECONDS = 30.0  # the time that a run has to save its checkpoint
@@ -71,9 +70,7 @@ class Runner:
         self._deadline: float | None = None
         self._output_lines = 0
         self._last_output: deque[str] = deque(maxlen=40)
-        self._answers: queue.Queue[messages.RunnerAnswer | None] = queue.Queue(
-            _MAX_QUEUED_ANSWERS
-        )  # None marks the exit.
+        self._answers = queue.Queue[messages.RunnerAnswer | None](_MAX_QUEUED_ANSWERS)  # None marks the exit.
         self._folder = stalls.make_folder()
         earlier_processes = psutil.pids()
         read_end, write_end = os.pipe()
@@ -87,7 +84,7 @@ class Runner:
             env={**_ONE_BLAS_THREAD, **os.environ, **variables, call_tracking.FOLDER_VARIABLE: str(self._folder)},
         )
         os.close(write_end)
-        self._tree = ProcessTree(self.process.pid, self._folder, earlier_processes)
+        self._tree = process_tree.ProcessTree(self.process.pid, self._folder, earlier_processes)
         self._guard = _start_guard(self.process.pid, self._folder)
         self._readers = [
             threading.Thread(target=self._read_answers, args=(read_end,), daemon=True),
@@ -107,10 +104,9 @@ class Runner:
         self._deadline = None if seconds is None else time.monotonic() + seconds
         self._tree.members()  # This forgets the processes that have ended meanwhile, whose ids may be used again.
         self._send(request)
-        monitor = None
         if isinstance(request, Job | RecordRequest):
-            monitor = stalls.StallMonitor(self._folder, request.spec.resources.stall_seconds)
-        return self._answers_until_last(monitor)
+            return self._answers_until_last(stalls.StallMonitor(self._folder, request.spec.resources.stall_seconds))
+        return self._answers_until_last(monitor=None)
 
     def stop(self, seconds: float) -> None:
         """Asks the run to save a checkpoint and end. The runner is killed if that takes longer than `seconds`."""

@@ -9,7 +9,6 @@ import gc
 import importlib
 import os
 import queue
-import shutil
 import signal
 import sys
 import threading
@@ -22,8 +21,7 @@ from triga.core import checkpoints, protocol
 from triga.core.error_text import describe_exception
 from triga.core.errors import BadInput
 from triga.workers.daemon.profiling import update_benchmark
-from triga.workers.daemon.runners import messages, probing
-from triga.workers.daemon.runners.process_tree import ProcessTree
+from triga.workers.daemon.runners import messages, probing, process_tree
 from triga.workers.envs import call_tracking
 from triga.workers.envs.errors import EnvError
 from triga.workers.envs.user_code import imports
@@ -77,10 +75,8 @@ def main(answers_descriptor: int, preload: str, modules: list[str]) -> None:
                 send(_profile(request, modules))
             case protocol.RecordRequest():
                 send(_record(request, modules))
-        if modules or messages.needs_exit_after(
-            request
-        ):  # The next run must import that code, or program that board, afresh.
-            os._exit(0)
+        if modules or messages.needs_exit_after(request):
+            os._exit(0)  # The next run must import a user's code, or program the board, afresh.
         gc.collect()  # A run is a cycle of objects, and its replay would count against the next run's memory.
 
 
@@ -96,14 +92,8 @@ def _read_requests(requests: TextIO, pending: _RequestQueue) -> None:
             run_count = len(request.jobs) if isinstance(request, messages.BatchRequest) else 1
             stops = [StopRequest() for _ in range(run_count)]
             pending.put((request, stops))
-    _kill_own_process_tree()  # The pipe has closed, so the worker is gone.
-
-
-def _kill_own_process_tree() -> None:
-    try:
-        folder = Path(os.environ[call_tracking.FOLDER_VARIABLE])
-        ProcessTree(os.getpid(), folder).kill()
-        shutil.rmtree(folder, ignore_errors=True)
+    try:  # The pipe has closed, so the worker is gone.
+        process_tree.kill_tree(os.getpid(), Path(os.environ[call_tracking.FOLDER_VARIABLE]))
     finally:
         os.killpg(0, signal.SIGKILL)
 

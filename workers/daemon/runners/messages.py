@@ -4,27 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field, TypeAdapter
 
-from triga.core.protocol import (
-    BenchmarkAnswer,
-    DeviceInfo,
-    Ended,
-    Event,
-    Job,
-    Listening,
-    Log,
-    Message,
-    Points,
-    ProbeAnswer,
-    ProbeRequest,
-    ProfileAnswer,
-    ProfileRequest,
-    RecordAnswer,
-    RecordRequest,
-    RunStatistics,
-    Saved,
-    Stall,
-    Started,
-)
+from triga.core import protocol
+from triga.core.protocol import DeviceInfo, Event, Job, Log, Message, ProbeRequest, ProfileRequest, RecordRequest
 
 
 class StopCommand(Message):
@@ -53,8 +34,9 @@ class BatchEnded(Message):
 
 
 RunnerRequest = Job | BatchRequest | ProbeRequest | ProfileRequest | RecordRequest | BenchmarkRequest | StopCommand
-LastAnswer = Ended | ProbeAnswer | ProfileAnswer | BenchmarkAnswer | RecordAnswer | BatchEnded
-RunnerAnswer = Started | Points | Log | RunStatistics | Stall | Saved | Listening | BatchEvent | LastAnswer
+_SideJobAnswer = protocol.ProbeAnswer | protocol.ProfileAnswer | protocol.BenchmarkAnswer | protocol.RecordAnswer
+LastAnswer = protocol.Ended | BatchEnded | _SideJobAnswer
+RunnerAnswer = protocol.ProgressEvent | BatchEvent | LastAnswer
 REQUEST: TypeAdapter[RunnerRequest] = TypeAdapter(Annotated[RunnerRequest, Field(discriminator="kind")])
 ANSWER: TypeAdapter[RunnerAnswer] = TypeAdapter(Annotated[RunnerAnswer, Field(discriminator="kind")])
 

@@ -3,19 +3,12 @@
 import contextlib
 import threading
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
 
 from triga.core import malloc
-from triga.core.protocol import DeviceInfo
 from triga.workers.daemon.runners.handle import Runner
 
 _RUNNERS_PER_LAUNCH = 2  # With --env-module no runner is reused, so a launch needs one to probe and one to train.
-_MAX_IDLE_FOR_CORES = 16
-
-
-class RunnerOnDevice(NamedTuple):
-    runner: Runner
-    device: DeviceInfo  # with the addresses under which this runner finds it
+_MAX_IDLE_FOR_CORES = 16  # Each core adds one to the limit of idle runners, up to this many.
 
 
 class RunnerPool:

@@ -23,9 +23,8 @@ def probe(request: ProbeRequest, modules: list[str]) -> ProbeAnswer:
     try:
         imports.import_code(request.code, modules)
     except BadInput as error:
-        environments = EnvironmentCatalogue(
-            ids=loading.registered_ids(), modules=modules, problem=error.problems[0].message
-        )
+        problem = error.problems[0].message
+        environments = EnvironmentCatalogue(ids=loading.registered_ids(), modules=modules, problem=problem)
         return ProbeAnswer(environments=environments, problems=[("env", environments.problem)])
     environments = EnvironmentCatalogue(ids=loading.registered_ids(), modules=modules)
     if request.spec is None:

@@ -104,6 +104,12 @@ class ProcessTree:
         return 0
 
 
+def kill_tree(root: int, folder: Path) -> None:
+    """Cleans up after a runner whose worker has died. `folder` is the runner's FOLDER_VARIABLE."""
+    ProcessTree(root, folder).kill()
+    shutil.rmtree(folder, ignore_errors=True)
+
+
 def process_and_children(pid: int) -> list[psutil.Process]:
     """Unlike a ProcessTree, this follows only the present links from parent to child."""
     try:
@@ -131,5 +137,4 @@ def _is_alive(process: psutil.Process) -> bool:
 
 
 if __name__ == "__main__":
-    ProcessTree(int(sys.argv[1]), Path(sys.argv[2])).kill()
-    shutil.rmtree(sys.argv[2], ignore_errors=True)
+    kill_tree(int(sys.argv[1]), Path(sys.argv[2]))

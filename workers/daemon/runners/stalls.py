@@ -35,7 +35,7 @@ _SHARED_MEMORY = Path("/dev/shm")
 
 class StalledCall(NamedTuple):
     pid: int
-    number: int
+    number: int  # identifies the call, and encodes its method
     seconds: float
     limit: float
     stack: str
@@ -101,15 +101,13 @@ class StallMonitor:
         stalls = []
         for path in self._folder.glob("*.call"):
             try:
-                stall = self._poll_process(int(path.stem), elapsed)
+                if stall := self._poll_process(int(path.stem), elapsed):
+                    stalls.append(stall)
             except psutil.NoSuchProcess:
                 for leftover in self._folder.glob(f"{path.stem}.*"):
                     leftover.unlink(missing_ok=True)
             except (OSError, struct.error):  # The file is still being made, or the folder is being removed.
                 pass
-            else:
-                if stall:
-                    stalls.append(stall)
         return min(stalls, key=lambda stall: stall.limit - stall.seconds, default=None)
 
     def _poll_process(self, pid: int, elapsed: float) -> StalledCall | None:
@@ -132,7 +130,7 @@ class StallMonitor:
         if call.seconds < min(limit / 2, max(_WARNING_SECONDS, _WARNING_FACTOR * self._slowest[method])):
             return None
         if call.stack is None:
-            call.stack = self._stack(pid, number, thread)
+            call.stack = _wait_for(lambda: self._reported_stack(pid, number)) or self._dumped_stack(pid, thread)
         if any(debugger in call.stack for debugger in _DEBUGGERS):  # A person is at a breakpoint.
             limit = math.inf
         call.is_overdue = call.seconds >= limit
@@ -148,10 +146,8 @@ class StallMonitor:
             return min(limit, _GRACE_SECONDS)
         return limit
 
-    def _stack(self, pid: int, number: int, thread: int) -> str:
-        return _wait_for(lambda: self._reported_stack(pid, number)) or self._dumped_stack(pid, thread)
-
     def _reported_stack(self, pid: int, number: int) -> str:
+        """Returns the stack that the process has written for this call, or an empty string."""
         with contextlib.suppress(FileNotFoundError):
             reported, _, stack = (self._folder / f"{pid}.stack").read_text(encoding="utf-8").partition("\n")
             return stack if reported == str(number) else ""

@@ -41,7 +41,7 @@ def test_the_gain_from_threads_is_not_swayed_by_drift_or_by_one_stall(cpu, monke
     )
     spec = parse_spec({"env": "Echo-v0", "algorithm": "dqn", "steps": 1000})
     with contextlib.ExitStack() as cleanup:
-        measuring = profiler._Profiler(ProfileRequest(spec=spec, device=cpu, threads=2), cpu, cleanup)
+        measuring = profiler._Profiler(ProfileRequest(spec=spec, device=cpu, threads=2), cleanup)
         single = BACKENDS["torch"].create_agent(measuring._config, "cpu")
         transitions = np.zeros((1, measuring._config.transition_size), np.float32)
         assert measuring._measure_speedups(BACKENDS["torch"], "cpu", single, transitions) == {2: 2}

@@ -4,7 +4,6 @@ from triga.core.protocol import BatchMembership, Job
 from triga.core.spec import parse_spec
 from triga.workers.daemon.runners.batched_runs import BatchCollector, BatchMemberHandle
 from triga.workers.daemon.runners.handle import Runner
-from triga.workers.daemon.runners.pool import RunnerOnDevice
 
 
 def test_the_members_of_a_batch_share_one_runner_and_each_gets_its_own_ending(cpu, tmp_path):
@@ -14,7 +13,7 @@ def test_the_members_of_a_batch_share_one_runner_and_each_gets_its_own_ending(cp
     def borrow_runner():
         runners.append(Runner("", []))
         try:
-            yield RunnerOnDevice(runners[-1], cpu)
+            yield runners[-1], cpu
         finally:
             runners[-1].kill()
 
