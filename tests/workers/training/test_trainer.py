@@ -133,7 +133,9 @@ def test_a_run_that_diverges_fails_and_says_so(train, rate):
     assert not (outcome.folder / checkpoints.POLICY).exists()
 
 
-def test_the_last_two_checkpoints_the_best_and_the_policy_are_kept(train):
+def test_the_last_two_checkpoints_the_best_and_the_policy_are_kept(train, monkeypatch):
+    # On a busy machine, 100 steps may take long enough for a checkpoint to fall between two pauses.
+    monkeypatch.setattr("triga.workers.training.trainer._MIN_SECONDS_BETWEEN_CHECKPOINTS", 600)
     spec = {"log_every": 100, "evaluation": {"every": 100}, "checkpoint_seconds": 0}
     outcome = train("CartPole-v1", 1000, spec=spec, **QUICK)
     names = {checkpoints.checkpoint_name(900), checkpoints.checkpoint_name(1000), checkpoints.BEST, checkpoints.POLICY}
