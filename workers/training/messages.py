@@ -40,7 +40,7 @@ class RoleCounters(RoleMessage):
 
 
 class CountersReceived(RoleMessage):
-    pass
+    """Lets the role send its next RoleCounters."""
 
 
 class HostLeaving(RoleMessage):
@@ -54,7 +54,7 @@ class RoleFailure(RoleMessage):
 
 
 class Dismiss(RoleMessage):
-    pass
+    """Tells a role to close its environments and links, and to end."""
 
 
 # Setup messages
@@ -171,7 +171,7 @@ class PolicyEvaluated(RoleMessage):
 
 
 class TimeBatch(RoleMessage):
-    pass
+    """Asks how long the gradients of a whole batch take, which decides the replica's share of each batch."""
 
 
 class BatchTimed(RoleMessage):
@@ -227,13 +227,13 @@ class UpdatePriorities(RoleMessage):
 
 
 class CheckpointMessage(RoleMessage):
-    """A step in saving or loading a shard. A reply has the number of its request."""
+    """A step in saving or loading a shard. A reply has the `request_id` of its request."""
 
     request_id: int
 
 
 class BeginSave(CheckpointMessage):
-    pass
+    """Until EndSave, the shard postpones new transitions."""
 
 
 class SaveBegun(CheckpointMessage):

@@ -33,7 +33,7 @@ def begin(tmp_path):
             SeedInputs.from_spec(spec, None), spec.seeds, out, tmp_path / "runs", resume
         ) as folder:
             experiment = ExperimentFolder(folder, spec, None, tmp_path)
-            experiment.require_own(resume, allow_changes)
+            experiment.require_same_experiment(resume, allow_changes)
             started = Started(backend="opencl", device="CPU", reason="", step=step, versions={})
             first = Points(step=step + 1, updates=0, seconds=0, time=0, values={})
             for seed in spec.seeds:

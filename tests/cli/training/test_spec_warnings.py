@@ -6,7 +6,7 @@ import pytest
 
 from tests import harness
 from triga.cli.remote import plan
-from triga.cli.training import spec_warnings
+from triga.cli.training.train import review_spec
 from triga.core.documents import read_yaml
 from triga.core.errors import BadInput
 from triga.core.spec import parse_spec
@@ -35,15 +35,15 @@ def test_plan_refuses_a_wrapper_without_effect(tmp_path, monkeypatch):
 def test_an_experiment_that_has_begun_may_go_on_with_such_a_setting(capsys):
     spec = parse_spec(read_yaml(INEFFECTIVE))
     with pytest.raises(BadInput):
-        spec_warnings.check_before_training(spec, has_begun=False)
-    spec_warnings.check_before_training(spec, has_begun=True)
+        review_spec(spec, has_begun=False)
+    review_spec(spec, has_begun=True)
     assert "n_steps: This has no effect" in capsys.readouterr().err
 
 
 def test_train_says_what_only_a_pool_does(capsys):
     fields = {"resources": {"cores": 4, "memory": "4GB", "gpu": 0.5}, "objective": "energy"}
     spec = parse_spec({"env": "CartPole-v1", "algorithm": "a2c", "steps": 100, **fields})
-    spec_warnings.check_before_training(spec, has_begun=False)
+    review_spec(spec, has_begun=False)
     assert capsys.readouterr().err.count("only in a pool") == 4
 
 

@@ -6,13 +6,7 @@ from triga.kernels import selftest
 from triga.kernels.fpga.errors import BoardError
 from triga.workers.backends.selection import BACKENDS
 from triga.workers.daemon.devices import discovery
-from triga.workers.daemon.profiling.update_benchmark import (
-    EMULATOR_IS_NOT_TIMED,
-    SHAPES,
-    TIMED_ALGORITHMS,
-    benchmark_config,
-    time_update,
-)
+from triga.workers.daemon.profiling import update_benchmark
 
 
 def run() -> None:
@@ -21,7 +15,7 @@ def run() -> None:
     console.print(heading, style="bold")
     for device in discovery.find_devices():
         if device.board and device.board.is_emulator:
-            console.print(EMULATOR_IS_NOT_TIMED)
+            console.print(update_benchmark.EMULATOR_IS_NOT_TIMED)
             continue
         for backend, problem in device.problems.items():
             console.print(f"{device.key:<8}{backend:<10}{problem}", style="dim")
@@ -35,11 +29,11 @@ def _time_backend(device: DeviceInfo, backend: BackendName) -> None:
     if refusal:
         console.print(f"{label}{refusal}", style="dim")
         return
-    for algorithm in TIMED_ALGORITHMS:
-        for width, batch in SHAPES:
-            config = benchmark_config(algorithm, width, batch)
+    for algorithm in update_benchmark.TIMED_ALGORITHMS:
+        for width, batch in update_benchmark.SHAPES:
+            config = update_benchmark.benchmark_config(algorithm, width, batch)
             try:
-                seconds = time_update(BACKENDS[backend].create_agent(config, address), config)
+                seconds = update_benchmark.time_update(BACKENDS[backend].create_agent(config, address), config)
             except BoardError as error:
                 console.print(f"{label}{algorithm:<10}{error}", style="dim")
                 break

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from triga.cli.flags import AsJson, Modules, Overrides, SpecFile
+from triga.cli import flags
 
 local_app = typer.Typer()
 fpga_app = typer.Typer(no_args_is_help=True, help="FPGA bitstreams.")
@@ -24,9 +24,9 @@ class SchedulerName(StrEnum):
 
 @local_app.command()
 def train(
-    spec: SpecFile,
-    overrides: Overrides = None,
-    env_module: Modules = None,
+    spec: flags.SpecFile,
+    overrides: flags.Overrides = None,
+    env_module: flags.Modules = None,
     threads: Annotated[int, Option(min=1, max=1024, help="Cores for each run. Only wide networks gain.")] = 1,
     jobs: Annotated[int | None, Option(min=1, max=1024, help="Seeds at once. The default fills the cores.")] = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="The default is a new folder under runs/.")] = None,
@@ -34,7 +34,7 @@ def train(
     allow_changes: Annotated[
         bool, Option("--allow-changes", help="Resume with settings or code that differ from the checkpoint's.")
     ] = False,
-    as_json: AsJson = False,
+    as_json: flags.AsJson = False,
 ) -> None:
     """Train here, with no server."""
     from triga.cli.training import train
@@ -49,10 +49,10 @@ def evaluate(
     episodes: Annotated[int | None, Option(min=1, max=100_000, help="The default is the spec's.")] = None,
     seed: Annotated[int | None, Option(min=0, max=2**32 - 1, help="Play other episodes than the run's own.")] = None,
     env_kwargs: Annotated[str, Option(metavar="YAML", help="Added to the spec's: '{render_mode: human}'.")] = "{}",
-    env_module: Modules = None,
+    env_module: flags.Modules = None,
     onnx: Annotated[Path | None, Option(metavar="FILE", help="Write it as ONNX instead.")] = None,
     video: Annotated[Path | None, Option(metavar="FILE", help="Also record the first episode, as WebM.")] = None,
-    as_json: AsJson = False,
+    as_json: flags.AsJson = False,
 ) -> None:
     """Play a saved policy again."""
     from triga.cli.local import evaluate
@@ -63,7 +63,7 @@ def evaluate(
 @local_app.command()
 def check(
     env: Annotated[str, Argument(metavar="ENV", help="A Gymnasium id.")],
-    env_module: Modules = None,
+    env_module: flags.Modules = None,
     env_kwargs: Annotated[str, Option(metavar="YAML", help="For gymnasium.make, such as '{size: 8}'.")] = "{}",
 ) -> None:
     """Check an environment: its errors, its speed, and the algorithms that fit it."""
@@ -84,9 +84,8 @@ def import_zoo(
     from triga.core import documents
     from triga.interop.zoo import converting
 
-    spec, notes = converting.convert_entry(
-        terminal.read_document(file), env, algorithm or converting.algorithm_of(file), entry
-    )
+    document = terminal.read_document(file)
+    spec, notes = converting.convert_entry(document, env, algorithm or converting.algorithm_of(file), entry)
     for note in notes:
         terminal.stderr.print(note, style="yellow")
     print(documents.write_yaml(spec), end="")
@@ -105,7 +104,7 @@ def schedule(
         int | None, Option(min=1, max=10**12, help="A budget in place of --seconds, so that the result repeats.")
     ] = None,
     seconds: Annotated[float, Option(min=0.001, max=86_400, help="The time limit of the search.")] = 5.0,
-    as_json: AsJson = False,
+    as_json: flags.AsJson = False,
 ) -> None:
     """Schedule a graph of tasks on different devices."""
     from triga.cli.local import schedule

@@ -36,23 +36,21 @@ def _check_processor(device: DeviceInfo) -> list[bool]:
     passed = []
     for backend in _CPU_AND_GPU_BACKENDS:
         if device.problems.get(backend) in harmless_problems:
-            console.print(f"  {backend:<8}no driver. {device.problems[backend]}", style="dim")
+            _note(backend, f"no driver. {device.problems[backend]}")
         elif backend in device.addresses or backend in device.problems:
             passed.append(_report(backend, *_test_backend(device, backend)))
         else:
-            console.print(f"  {backend:<8}no driver. Install the vendor's to use it here.", style="dim")
+            _note(backend, "no driver. Install the vendor's to use it here.")
     return passed
 
 
 def _check_board(device: DeviceInfo, inventory: BoardInventory) -> list[bool]:
     bitstreams = [f"bitstream {bitstream.name}" for bitstream in inventory.bitstreams]
     for line in (f"board {inventory.board}", *bitstreams, *inventory.problems):
-        console.print(f"  {'fpga':<8}{line}", style="dim")
+        _note("fpga", line)
     if inventory.matching_bitstreams(BitstreamRequirement.for_config(selftest.CONFIG)):
         return [_report("fpga", *_test_backend(device, "fpga"))]
-    console.print(
-        f"  {'fpga':<8}not tested: that takes a bitstream with dqn. `triga fpga build` makes one.", style="dim"
-    )
+    _note("fpga", "not tested: that takes a bitstream with dqn. `triga fpga build` makes one.")
     return []
 
 
@@ -64,6 +62,10 @@ def _test_backend(device: DeviceInfo, backend: BackendName) -> tuple[str, str]:
     if device.kind == "gpu" and backend == "torch":  # Discovery has already tested it, in another process.
         return "", agreement
     return opencl_self_test.self_test(backend, device.addresses[backend]), agreement
+
+
+def _note(label: str, text: str) -> None:
+    console.print(f"  {label:<8}{text}", style="dim")
 
 
 def _report(label: str, problem: str, success: str) -> bool:

@@ -69,8 +69,8 @@ def _play(
         _warn(f"An episode that did not end was cut short after {evaluation.cut_at:,} steps.")
     if evaluation.warning:
         _warn(evaluation.warning)
-    result = {"env": spec.env, "step": checkpoint.metadata["step"], "eval_mean": evaluation.metrics["eval/mean_reward"]}
-    return result | {"returns": evaluation.returns}
+    mean = evaluation.metrics["eval/mean_reward"]
+    return {"env": spec.env, "step": checkpoint.metadata["step"], "eval_mean": mean, "returns": evaluation.returns}
 
 
 def _warn(line: str) -> None:

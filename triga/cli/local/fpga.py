@@ -73,8 +73,7 @@ def _find_board(vendors: list[Vendor], wanted: str) -> tuple[Vendor, str]:
 def _parse_design(serves: str, maxima: Maxima) -> Design:
     service_of = {name: entry.fpga_service for name, entry in BUILT_IN_ALGORITHMS.items() if entry.fpga_service}
     names = [service_of.get(name, name) for name in re.findall(r"[^\s,]+", serves.lower())] or [""]
-    unknown = sorted(set(names) - set(SERVICES))
-    if unknown:
+    if unknown := sorted(set(names) - set(SERVICES)):
         hint = did_you_mean(unknown[0], SERVICES)
         raise BadInput.at("--serves", f"Must be some of {', '.join(SERVICES)}. It has {shorten(unknown[0])}.{hint}")
     services = tuple(service for service in SERVICES if service in names)

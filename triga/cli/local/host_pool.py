@@ -63,14 +63,8 @@ def rank_placements(
     """`profiles` maps a device's key to its measurements. A device without any gets estimates."""
     cpu, profiled = devices[0], []
     for number, device in enumerate(devices):
-        pool_device = PoolDevice(
-            number,
-            device_name(device),
-            device.kind,
-            device.memory,
-            backends=frozenset(device.addresses),
-            board=device.board,
-        )
+        name, backends = device_name(device), frozenset(device.addresses)
+        pool_device = PoolDevice(number, name, device.kind, device.memory, backends=backends, board=device.board)
         measured = profiles[device.key].costs if device.key in profiles else {}
         costs = measured or probed.workload.estimate_costs(spec, device.kind, device.addresses)
         profiled.append(ProfiledDevice(pool_device, HOST, cpu.cores, cpu.memory, costs, bool(measured)))

@@ -7,19 +7,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from triga.cli.flags import (
-    AsJson,
-    CodeFolder,
-    CodeModules,
-    Modules,
-    Overrides,
-    Priority,
-    ProjectName,
-    RunNumber,
-    SpecFile,
-    StudyFile,
-    WaitFlag,
-)
+from triga.cli import flags
 
 remote_app = typer.Typer()
 
@@ -33,67 +21,50 @@ class RunExportFormat(StrEnum):
 
 @remote_app.command()
 def submit(
-    spec: SpecFile,
-    overrides: Overrides = None,
+    spec: flags.SpecFile,
+    overrides: flags.Overrides = None,
     wait: Annotated[bool, Option("--wait", help="Follow the runs until they end.")] = False,
-    project: ProjectName = "",
-    priority: Priority = 0,
-    code: CodeFolder = None,
-    env_module: CodeModules = None,
-    as_json: AsJson = False,
+    project: flags.ProjectName = "",
+    priority: flags.Priority = 0,
+    code: flags.CodeFolder = None,
+    env_module: flags.CodeModules = None,
+    as_json: flags.AsJson = False,
 ) -> None:
     """Launch on the server at TRIGA_URL, with TRIGA_TOKEN."""
     from triga.cli.remote import submit
 
-    raise typer.Exit(submit.run(spec, overrides or [], project, priority, code, env_module or [], wait, as_json))
+    options = submit.LaunchOptions(project, priority, code, env_module or [])
+    raise typer.Exit(submit.run(spec, overrides or [], options, wait, as_json))
 
 
-@remote_app.command()
-def sweep(
-    file: StudyFile,
-    overrides: Overrides = None,
-    wait: WaitFlag = False,
-    project: ProjectName = "",
-    priority: Priority = 0,
-    code: CodeFolder = None,
-    env_module: CodeModules = None,
-    as_json: AsJson = False,
+@remote_app.command("pipeline", help="Launch a pipeline on the server at TRIGA_URL, with TRIGA_TOKEN.")
+@remote_app.command("sweep", help="Launch a sweep on the server at TRIGA_URL, with TRIGA_TOKEN.")
+def launch_study(
+    context: typer.Context,
+    file: flags.StudyFile,
+    overrides: flags.Overrides = None,
+    wait: flags.WaitFlag = False,
+    project: flags.ProjectName = "",
+    priority: flags.Priority = 0,
+    code: flags.CodeFolder = None,
+    env_module: flags.CodeModules = None,
+    as_json: flags.AsJson = False,
 ) -> None:
-    """Launch a sweep on the server at TRIGA_URL, with TRIGA_TOKEN."""
-    from triga.cli.remote import studies
+    from triga.cli.remote import studies, submit
 
-    raise typer.Exit(
-        studies.run("sweep", file, overrides or [], project, priority, code, env_module or [], wait, as_json)
-    )
-
-
-@remote_app.command()
-def pipeline(
-    file: StudyFile,
-    overrides: Overrides = None,
-    wait: WaitFlag = False,
-    project: ProjectName = "",
-    priority: Priority = 0,
-    code: CodeFolder = None,
-    env_module: CodeModules = None,
-    as_json: AsJson = False,
-) -> None:
-    """Launch a pipeline on the server at TRIGA_URL, with TRIGA_TOKEN."""
-    from triga.cli.remote import studies
-
-    raise typer.Exit(
-        studies.run("pipeline", file, overrides or [], project, priority, code, env_module or [], wait, as_json)
-    )
+    kind: studies.StudyKind = "sweep" if context.info_name == "sweep" else "pipeline"
+    options = submit.LaunchOptions(project, priority, code, env_module or [])
+    raise typer.Exit(studies.run(kind, file, overrides or [], options, wait, as_json))
 
 
 @remote_app.command()
 def plan(
-    spec: SpecFile,
-    overrides: Overrides = None,
-    env_module: Modules = None,
-    project: ProjectName = "",
+    spec: flags.SpecFile,
+    overrides: flags.Overrides = None,
+    env_module: flags.Modules = None,
+    project: flags.ProjectName = "",
     estimate: Annotated[bool, Option("--estimate", help="Measure nothing: use what is known, and estimates.")] = False,
-    as_json: AsJson = False,
+    as_json: flags.AsJson = False,
 ) -> None:
     """Rank a spec's placements: in the pool if TRIGA_TOKEN is set and no module is named, or else on this host."""
     from triga.cli.remote import plan
@@ -104,8 +75,8 @@ def plan(
 @remote_app.command()
 def sync(
     folder: Annotated[Path, Argument(metavar="DIR", help="What triga train wrote, or one seed of it.")],
-    project: ProjectName = "",
-    as_json: AsJson = False,
+    project: flags.ProjectName = "",
+    as_json: flags.AsJson = False,
 ) -> None:
     """Upload the runs of `triga train` to the server at TRIGA_URL, with TRIGA_TOKEN."""
     from triga.cli.remote import sync
@@ -118,7 +89,7 @@ def list_runs(
     search: Annotated[list[str] | None, Argument(help="Words, and conditions such as 'gamma>0.9'.")] = None,
     sort: Annotated[str, Option(metavar="KEY", help="A setting or a result. -final is the best first.")] = "",
     limit: Annotated[int, Option(min=1)] = 50,
-    as_json: AsJson = False,
+    as_json: flags.AsJson = False,
 ) -> None:
     """List the runs on the server at TRIGA_URL."""
     from triga.cli.remote import runs
@@ -127,7 +98,7 @@ def list_runs(
 
 
 @remote_app.command()
-def follow(run: RunNumber, as_json: AsJson = False) -> None:
+def follow(run: flags.RunNumber, as_json: flags.AsJson = False) -> None:
     """Show a run's progress until it ends."""
     from triga.cli.remote import runs
 
@@ -144,7 +115,7 @@ def stop(numbers: Annotated[list[int], Argument(metavar="RUN...", min=1)]) -> No
 
 @remote_app.command()
 def export(
-    run: RunNumber,
+    run: flags.RunNumber,
     file_format: Annotated[RunExportFormat, Option("--format", help="onnx is its final policy.")] = RunExportFormat.CSV,
     out: Annotated[Path | None, Option(metavar="PATH", help="A file, or a folder. For TensorBoard, a folder.")] = None,
 ) -> None:
@@ -161,8 +132,8 @@ def import_runs(
     env: Annotated[str, Option(help="The default is what the files or their folders name.")] = "",
     algorithm: Annotated[str, Option(help="The default is what the folders name.")] = "",
     return_metric: Annotated[str, Option(help="The metric that is the return. The default is guessed.")] = "",
-    project: ProjectName = "",
-    as_json: AsJson = False,
+    project: flags.ProjectName = "",
+    as_json: flags.AsJson = False,
 ) -> None:
     """Send TensorBoard event files, or Stable-Baselines3's monitor or progress CSVs, as runs."""
     from triga.cli.remote import runs

@@ -27,21 +27,19 @@ _POLL_SECONDS = 1.0
 
 def run(path: Path, overrides: list[str], modules: list[str], project: str, measures: bool, as_json: bool) -> None:
     document = terminal.read_spec(path, overrides)
-    is_remote = bool(os.environ.get("TRIGA_TOKEN")) and not modules
-    answer = (
-        _plan_in_pool(document, project, measures) if is_remote else _plan_on_this_host(document, modules, measures)
-    )
+    if os.environ.get("TRIGA_TOKEN") and not modules:
+        answer = _plan_in_pool(document, project, measures)
+    else:
+        answer = _plan_on_this_host(document, modules, measures)
     for note in answer["notes"]:
         stderr.print(note, style="yellow")
     if as_json:
         print(json.dumps(answer))
         return
-    best, *others = map(Placement.model_validate, answer["placements"])
+    best = Placement.model_validate(answer["placements"][0])
     _print_diagram(best)
-    _print_alternatives("Runners-up", others)
-    _print_alternatives(
-        "Passed over, as they gain too little", list(map(Placement.model_validate, answer["passed_over"]))
-    )
+    _print_alternatives("Runners-up", answer["placements"][1:])
+    _print_alternatives("Passed over, as they gain too little", answer["passed_over"])
     console.print(f"\nTo ask for the first: placement: {write_yaml(best.pins, one_line=True)}", style="dim")
 
 
@@ -68,9 +66,7 @@ def _plan_on_this_host(document: Any, modules: list[str], measures: bool) -> Any
         profiles = {device.key: host_pool.measure(spec, device, modules) for device in devices}
         composition = host_pool.rank_placements(spec, probed, devices, profiles)
     notes = spec_review.warnings(spec)
-    for key, profile in profiles.items():
-        if profile.problem:
-            notes.append(f"{key} could not be measured. {profile.problem}")
+    notes += [f"{key} could not be measured. {profile.problem}" for key, profile in profiles.items() if profile.problem]
     lists = {name: [placement.model_dump() for placement in group] for name, group in composition._asdict().items()}
     return {**lists, "is_measuring": False, "notes": notes}
 
@@ -94,10 +90,10 @@ def _print_diagram(placement: Placement) -> None:
     console.print(f"{_format_prediction(placement)}\n{layout.advice}")
 
 
-def _print_alternatives(title: str, placements: list[Placement]) -> None:
+def _print_alternatives(title: str, placements: list[dict[str, Any]]) -> None:
     if placements:
         console.print(f"\n{title}", style="bold")
-    for placement in placements:
+    for placement in map(Placement.model_validate, placements):
         console.print(f"  {_format_prediction(placement)}\n    {diagram.summarize(placement)}")
 
 

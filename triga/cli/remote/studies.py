@@ -7,27 +7,18 @@ from typing import Any, Literal
 from rich.table import Table
 
 from triga.cli import terminal
-from triga.cli.remote import submit
+from triga.cli.remote.submit import LaunchOptions, upload_code
 from triga.cli.terminal import console, printable, stderr
 from triga.client import Client
 from triga.core.documents import write_yaml
 
+StudyKind = Literal["sweep", "pipeline"]
 _TRIALS_SHOWN = 10
 
 
-def run(
-    kind: Literal["sweep", "pipeline"],
-    path: Path,
-    overrides: list[str],
-    project: str,
-    priority: int,
-    code: Path | None,
-    modules: list[str],
-    wait: bool,
-    as_json: bool,
-) -> int:
+def run(kind: StudyKind, path: Path, overrides: list[str], options: LaunchOptions, wait: bool, as_json: bool) -> int:
     document, client = terminal.read_spec(path, overrides), Client()
-    study = client.launch_study(kind, document, project, priority, *submit.upload_code(client, code, modules, project))
+    study = client.launch_study(kind, document, options.project, options.priority, *upload_code(client, options))
     stderr.print(f"Launched {printable(study['name'])}: {client.url}{study['url']}")
     if study["reason"]:
         stderr.print(printable(study["reason"]))
@@ -55,19 +46,14 @@ def _show_sweep(sweep: dict[str, Any]) -> None:
     stage = f" It reached {stage_name} {sweep['stage']} of {sweep['stages']}." if sweep["stages"] > 1 else ""
     console.print(f"Trials: {_format_counts(counts)}.{stage}")
     if sweep["tied"]:
-        first = sweep["winner"]["number"]
-        console.print(
-            f"{len(sweep['tied']) + 1:,} trials tie for the best score. Trial {first} is the earliest of them."
-        )
+        count, first = len(sweep["tied"]) + 1, sweep["winner"]["number"]
+        console.print(f"{count:,} trials tie for the best score. Trial {first} is the earliest of them.")
     if len(sweep["schedule"]) > 1:
         console.print("The winner's schedule:")
         for period in sweep["schedule"]:
             console.print(f"  Steps {period['first_step']:,} to {period['last_step']:,}: {_format_settings(period)}")
-    confirmed = sweep["confirmed"]
-    if confirmed:
-        console.print(
-            f"Trial {sweep['winner']['number']} on {confirmed['seeds']} fresh seeds: {_format_score(confirmed)}"
-        )
+    if result := sweep["confirmed"]:
+        console.print(f"Trial {sweep['winner']['number']} on {result['seeds']} fresh seeds: {_format_score(result)}")
 
 
 def _show_pipeline(pipeline: dict[str, Any]) -> None:

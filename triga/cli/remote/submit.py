@@ -1,7 +1,7 @@
 """`triga submit`: launches an experiment on a server, and can follow its runs."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from triga.cli import terminal
 from triga.cli.terminal import stderr
@@ -11,20 +11,18 @@ from triga.core.errors import BadInput
 from triga.core.spec import Spec, parse_spec
 
 
-def run(
-    path: Path,
-    overrides: list[str],
-    project: str,
-    priority: int,
-    code: Path | None,
-    modules: list[str],
-    wait: bool,
-    as_json: bool,
-) -> int:
+class LaunchOptions(NamedTuple):
+    project: str
+    priority: int
+    code: Path | None
+    modules: list[str]
+
+
+def run(path: Path, overrides: list[str], options: LaunchOptions, wait: bool, as_json: bool) -> int:
     document = terminal.read_spec(path, overrides)
     parse_with_any_algorithm(document)
     client = Client()
-    experiment = client.launch(document, project, priority, *upload_code(client, code, modules, project))
+    experiment = client.launch(document, options.project, options.priority, *upload_code(client, options))
     url = f"{client.url}/experiments/{experiment['id']}/"
     for warning in experiment["warnings"]:
         stderr.print(warning, style="yellow")
@@ -39,8 +37,9 @@ def parse_with_any_algorithm(document: Any) -> Spec:
     return parse_spec(document, plugin_names)
 
 
-def upload_code(client: Client, code: Path | None, modules: list[str], project: str) -> tuple[int | None, list[str]]:
+def upload_code(client: Client, options: LaunchOptions) -> tuple[int | None, list[str]]:
     """Returns the id of the code's snapshot, and its modules as the server names them."""
+    project, _, code, modules = options
     if not code:
         if modules:
             raise BadInput.at("--env-module", "This needs --code. A host's own modules are set on its worker.")

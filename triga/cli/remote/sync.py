@@ -44,8 +44,7 @@ def _require_one_experiment(folder: Path, document: Any, inputs: dict[int, SeedI
     digest = next((record.module_digest for record in recorded.values() if record.is_code_recorded), None)
     stated = SeedInputs.from_spec(parse_with_any_algorithm(document), digest)
     for seed, record in recorded.items():
-        differing = run_inputs.differences(record, stated)
-        if differing:
+        if differing := run_inputs.differences(record, stated):
             advice = f"Seed {seed} was not trained as {folder / 'spec.yaml'} and the other seeds say. Move it out."
             raise BadInput(*(Problem(*item) for item in differing.items()), Problem("DIR", advice))
     return digest
@@ -70,8 +69,9 @@ def _read_result(path: Path) -> dict[str, Any]:
 
 
 def _upload_run(client: Client, run: int, path: Path, result: dict[str, Any]) -> Any:
-    for batch in _request_bodies(seed_folder.read_points(path)):
-        client.call("POST", f"uploads/{run}/points", content=batch, headers={"Content-Type": "application/json"})
+    for batch in _batch_points(seed_folder.read_points(path)):
+        body = '{"points":[' + ",".join(batch) + "]}"
+        client.call("POST", f"uploads/{run}/points", content=body, headers={"Content-Type": "application/json"})
     sent: set[str] = set()
     for file in sorted(file for file in path.iterdir() if checkpoints.FILE_NAME.fullmatch(file.name)):
         with _skip_if_damaged():
@@ -99,14 +99,14 @@ def _skip_if_damaged() -> Iterator[None]:
         stderr.print(f"{error} It is left out.", style="yellow")
 
 
-def _request_bodies(remaining: Iterator[Points]) -> Iterator[str]:
-    while True:
-        texts, size = [], 0
-        for points in remaining:
-            texts.append(json.dumps(points.model_dump()))
-            size += len(texts[-1])
-            if size > _BYTES_PER_REQUEST:
-                break
-        if not texts:
-            return
-        yield '{"points":[' + ",".join(texts) + "]}"
+def _batch_points(all_points: Iterator[Points]) -> Iterator[list[str]]:
+    """Yields the points as JSON, in lists that each fill one request."""
+    texts, size = [], 0
+    for points in all_points:
+        texts.append(json.dumps(points.model_dump()))
+        size += len(texts[-1])
+        if size > _BYTES_PER_REQUEST:
+            yield texts
+            texts, size = [], 0
+    if texts:
+        yield texts

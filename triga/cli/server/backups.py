@@ -35,9 +35,8 @@ def restore(path: Path, data_dir: Path | None, accept_missing: bool, take_over_s
         from triga.webapp.backups import services as backups
 
         manifest, requeued, missing = backups.restore(path, accept_missing, take_over_storage)
-    console.print(
-        f"Restored the database and {len(manifest.artifacts):,} files, as of {manifest.made:%Y-%m-%d %H:%M} UTC."
-    )
+    files = len(manifest.artifacts)
+    console.print(f"Restored the database and {files:,} files, as of {manifest.made:%Y-%m-%d %H:%M} UTC.")
     if requeued:
         console.print(f"Runs that were under way, and will resume from their checkpoints: {requeued:,}.")
     if missing:

@@ -7,17 +7,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from triga.cli.flags import (
-    AllowCode,
-    CoresFlag,
-    DataDir,
-    FpgaEmulator,
-    GpusFlag,
-    LinkAddress,
-    LinkPorts,
-    MemoryFlag,
-    Modules,
-)
+from triga.cli import flags
 
 server_app = typer.Typer()
 token_app = typer.Typer(no_args_is_help=True, help="API tokens.")
@@ -34,7 +24,7 @@ class ServiceName(StrEnum):
 @server_app.command()
 def up(
     port: Annotated[int, Option(min=1, max=65535, envvar="TRIGA_PORT", help="The dashboard's port.")] = 8400,
-    data_dir: DataDir = None,
+    data_dir: flags.DataDir = None,
     listen: Annotated[
         str, Option(metavar="ADDR", envvar="TRIGA_LISTEN", help="0.0.0.0 lets other machines in.")
     ] = "127.0.0.1",
@@ -42,25 +32,25 @@ def up(
         int | None,
         Option(min=1, max=65535, envvar="TRIGA_REDIS_PORT", help="The default is the port plus 10,000, if it is free."),
     ] = None,
-    env_module: Modules = None,
-    cores: CoresFlag = None,
-    memory: MemoryFlag = None,
-    gpus: GpusFlag = None,
-    allow_code: AllowCode = None,
-    link_address: LinkAddress = None,
-    link_ports: LinkPorts = None,
-    fpga_emulator: FpgaEmulator = False,
+    env_module: flags.Modules = None,
+    cores: flags.CoresFlag = None,
+    memory: flags.MemoryFlag = None,
+    gpus: flags.GpusFlag = None,
+    allow_code: flags.AllowCode = None,
+    link_address: flags.LinkAddress = None,
+    link_ports: flags.LinkPorts = None,
+    fpga_emulator: flags.FpgaEmulator = False,
 ) -> None:
     """Start Redis, the dashboard, the controller and a local worker."""
     from triga.cli.server import up
 
     options = {"cores": cores, "memory": memory, "gpus": gpus, "link-address": link_address, "link-ports": link_ports}
-    flags = [f"--{name}={value}" for name, value in options.items() if value is not None]
-    flags += [f"--env-module={module}" for module in env_module or ()]
-    flags += [f"--allow-code={project}" for project in allow_code or ()]
+    worker_flags = [f"--{name}={value}" for name, value in options.items() if value is not None]
+    worker_flags += [f"--env-module={module}" for module in env_module or ()]
+    worker_flags += [f"--allow-code={project}" for project in allow_code or ()]
     if fpga_emulator:
-        flags.append("--fpga-emulator")
-    raise typer.Exit(up.run(data_dir, listen, port, redis_port, flags))
+        worker_flags.append("--fpga-emulator")
+    raise typer.Exit(up.run(data_dir, listen, port, redis_port, worker_flags))
 
 
 @server_app.command()
@@ -70,19 +60,19 @@ def worker(
         str, Option(envvar="TRIGA_JOIN_TOKEN", help="From the Devices page. Needed only the first time.")
     ] = "",
     data_dir: Annotated[Path | None, Option(help="Where this worker keeps its credentials and unsent events.")] = None,
-    env_module: Modules = None,
-    cores: CoresFlag = None,
-    memory: MemoryFlag = None,
-    gpus: GpusFlag = None,
-    allow_code: AllowCode = None,
+    env_module: flags.Modules = None,
+    cores: flags.CoresFlag = None,
+    memory: flags.MemoryFlag = None,
+    gpus: flags.GpusFlag = None,
+    allow_code: flags.AllowCode = None,
     time: Annotated[
         str | None,
         Option(metavar="4h", help="Save the runs and leave before this is up. The default is Slurm's limit."),
     ] = None,
     idle: Annotated[str | None, Option(metavar="10m", help="Leave after this long with no run.")] = None,
-    link_address: LinkAddress = None,
-    link_ports: LinkPorts = None,
-    fpga_emulator: FpgaEmulator = False,
+    link_address: flags.LinkAddress = None,
+    link_ports: flags.LinkPorts = None,
+    fpga_emulator: flags.FpgaEmulator = False,
 ) -> None:
     """Add this host to a pool."""
     from triga.cli.server import worker
@@ -95,14 +85,14 @@ def worker(
 @server_app.command()
 def serve(
     service: ServiceName,
-    env_module: Modules = None,
-    cores: CoresFlag = None,
-    memory: MemoryFlag = None,
-    gpus: GpusFlag = None,
-    allow_code: AllowCode = None,
-    link_address: LinkAddress = None,
-    link_ports: LinkPorts = None,
-    fpga_emulator: FpgaEmulator = False,
+    env_module: flags.Modules = None,
+    cores: flags.CoresFlag = None,
+    memory: flags.MemoryFlag = None,
+    gpus: flags.GpusFlag = None,
+    allow_code: flags.AllowCode = None,
+    link_address: flags.LinkAddress = None,
+    link_ports: flags.LinkPorts = None,
+    fpga_emulator: flags.FpgaEmulator = False,
 ) -> None:
     """Run one of `up`'s services alone, set up by TRIGA_* variables."""
     from triga.cli.server import services
@@ -127,7 +117,7 @@ def health(service: ServiceName) -> None:
 
 @token_app.command("create")
 def create_token(
-    data_dir: DataDir = None,
+    data_dir: flags.DataDir = None,
     user: Annotated[str | None, Option(help="The default is the first operator.")] = None,
     name: Annotated[str, Option(help="What the token is for. Lists of tokens show it.")] = "",
 ) -> None:
@@ -140,7 +130,7 @@ def create_token(
 @server_app.command()
 def backup(
     file: Annotated[Path, Argument(metavar="FILE", help="A new file, or a folder for one.")],
-    data_dir: DataDir = None,
+    data_dir: flags.DataDir = None,
     artifacts: Annotated[bool, Option(help="Include checkpoints, policies, videos and code.")] = True,
 ) -> None:
     """Save everything in one file, while the pool runs. Run it on the server's machine."""
@@ -152,7 +142,7 @@ def backup(
 @server_app.command()
 def restore(
     file: Annotated[Path, Argument(metavar="FILE")],
-    data_dir: DataDir = None,
+    data_dir: flags.DataDir = None,
     accept_missing: Annotated[
         bool, Option("--accept-missing", help="Forget the files that are in neither the backup nor the storage.")
     ] = False,
@@ -167,7 +157,7 @@ def restore(
 
 
 @server_app.command()
-def take_over_storage(data_dir: DataDir = None) -> None:
+def take_over_storage(data_dir: flags.DataDir = None) -> None:
     """Make this server the owner of the S3 storage that TRIGA_ARTIFACTS_URL names."""
     from triga.cli.server import backups
 
@@ -175,7 +165,7 @@ def take_over_storage(data_dir: DataDir = None) -> None:
 
 
 @server_app.command()
-def move_to_postgresql(data_dir: DataDir = None) -> None:
+def move_to_postgresql(data_dir: flags.DataDir = None) -> None:
     """Move a stopped server's SQLite database to the empty one that DATABASE_URL names."""
     from triga.cli.server import backups
 
@@ -183,7 +173,7 @@ def move_to_postgresql(data_dir: DataDir = None) -> None:
 
 
 @server_app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
-def manage(context: typer.Context, data_dir: DataDir = None) -> None:
+def manage(context: typer.Context, data_dir: flags.DataDir = None) -> None:
     """Run one of Django's commands, such as `changepassword NAME`."""
     from triga.cli.server import services
 

@@ -38,14 +38,9 @@ def command(installation: Installation) -> list[str]:
     folder = installation.folder("redis")
     files.write_text(folder / "redis.conf", f"user default on #{password} ~* &* +@all\n")
     address = ["--bind", installation.redis_address]
-    if installation.redis_certificate:
+    if certificate := installation.redis_certificate:
         address += ["--port", "0", "--tls-port", str(installation.redis_port), "--tls-auth-clients", "no"]
-        address += [
-            "--tls-cert-file",
-            str(installation.redis_certificate),
-            "--tls-key-file",
-            str(installation.redis_key),
-        ]
+        address += ["--tls-cert-file", str(certificate), "--tls-key-file", str(installation.redis_key)]
     else:
         address += ["--port", str(installation.redis_port)]
     # Nothing is saved: the database is the source of truth, and the pool recovers from an empty Redis.

@@ -2,17 +2,15 @@
 
 from pathlib import Path
 
-from triga.cli import terminal
 from triga.cli.server import services
+from triga.cli.terminal import stderr
 from triga.core.errors import BadInput
 
 
 def create(data_dir: Path | None, username: str | None, name: str) -> None:
     installation = services.installation_in(data_dir)
     if not installation.data_dir.exists():
-        terminal.stderr.print(
-            f"{installation.data_dir} is new. The token will work once `triga up` serves that folder."
-        )
+        stderr.print(f"{installation.data_dir} is new. The token will work once `triga up` serves that folder.")
     with services.django_for(installation):
         from triga.webapp.accounts import audit
         from triga.webapp.accounts import services as accounts
@@ -24,5 +22,5 @@ def create(data_dir: Path | None, username: str | None, name: str) -> None:
         if user is None:
             raise BadInput.at("--user", f"There is no active user {username}.")
         secret = accounts.create_token(user, by=audit.COMMAND_LINE, name=name)
-        terminal.stderr.print(f"A token for {user.username}. It is shown only once.")
+        stderr.print(f"A token for {user.username}. It is shown only once.")
         print(secret)

@@ -6,7 +6,6 @@ import os
 import signal
 import socket
 import sys
-import threading
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -16,7 +15,7 @@ from filelock import FileLock, Timeout
 from triga.cli import terminal
 from triga.cli.server import redis_server, services
 from triga.cli.server.supervisor import SupervisedProcess
-from triga.cli.terminal import console
+from triga.cli.terminal import console, stderr
 from triga.core.errors import BadInput
 from triga.core.protocol import Credentials
 from triga.webapp.common.installation import REDIS_PORT_OFFSET, Installation
@@ -36,9 +35,8 @@ def run(data_dir: Path | None, listen: str, port: int, redis_port: int | None, w
     try:
         lock = FileLock(installation.folder() / "up.lock").acquire(timeout=0)
     except Timeout:
-        raise BadInput.at(
-            "", f"Triga is already running on {installation.data_dir}; stop it or give another --data-dir."
-        ) from None
+        message = f"Triga is already running on {installation.data_dir}; stop it or give another --data-dir."
+        raise BadInput.at("", message) from None
     except OSError as error:
         raise BadInput.at("--data-dir", f"Cannot write in {installation.data_dir}: {error.strerror}.") from None
 
@@ -64,7 +62,9 @@ def run(data_dir: Path | None, listen: str, port: int, redis_port: int | None, w
                 if shutdown.wait(0.05):
                     return 0
             _announce(installation)
-            _supervise(children, shutdown)
+            while not shutdown.wait(0.2):
+                for child in children:
+                    child.restart_if_dead()
             return 0
         finally:
             _stop(children)
@@ -74,21 +74,18 @@ def _start_service(name: str, *flags: str, seconds_to_stop: float = 5.0) -> Supe
     return SupervisedProcess(name, [sys.executable, "-P", "-m", "triga", "serve", name, *flags], seconds_to_stop)
 
 
-def _require_free_port(address: str, port: int, flag: str) -> int:
+def _require_free_port(address: str, port: int, flag: str) -> None:
     family = socket.AF_INET6 if ":" in address else socket.AF_INET
     try:
-        with socket.create_server((address, port), family=family) as server:
-            return int(server.getsockname()[1])
+        socket.create_server((address, port), family=family).close()
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
-            raise BadInput.at(
-                "", f"Port {port} is in use; stop the program that has it, or choose another with {flag}."
-            ) from None
+            message = f"Port {port} is in use; stop the program that has it, or choose another with {flag}."
+            raise BadInput.at("", message) from None
         if error.errno == errno.EACCES:
             raise BadInput.at("", f"Port {port} needs root; choose one above 1023 with {flag}.") from None
-        raise BadInput.at(
-            "--listen", f"{address} is not an address of this machine; try 0.0.0.0, with no port."
-        ) from None
+        message = f"{address} is not an address of this machine; try 0.0.0.0, with no port."
+        raise BadInput.at("--listen", message) from None
 
 
 def _default_redis_port(address: str, web_port: int) -> int:
@@ -98,7 +95,8 @@ def _default_redis_port(address: str, web_port: int) -> int:
         first = web_port - REDIS_PORT_OFFSET
     for port in range(first, first - _REDIS_PORTS_TO_TRY, -1):
         with contextlib.suppress(BadInput):
-            return _require_free_port(address, port, "--redis-port")
+            _require_free_port(address, port, "--redis-port")
+            return port
     raise BadInput.at("", f"Port {first} and those below it are in use; choose one for Redis with --redis-port.")
 
 
@@ -117,9 +115,7 @@ def _report_failed_start(child: SupervisedProcess, installation: Installation) -
     if child.process.returncode == 2:  # The input was bad, and the child has said why.
         return 2
     where = f"in {installation.folder('redis') / 'redis.log'}" if child.name == "redis" else "above"
-    terminal.stderr.print(
-        f"The {child.name} process ended with status {child.process.returncode}; its reason is {where}."
-    )
+    stderr.print(f"The {child.name} process ended with status {child.process.returncode}; its reason is {where}.")
     return 1
 
 
@@ -131,20 +127,12 @@ def _announce(installation: Installation) -> None:
         console.print("That folder is on a network file system, where SQLite is slower. A local --data-dir is better.")
     if not (installation.on_loopback_only or installation.public_url):
         ports = f"ports {installation.port} and {installation.redis_port}"
-        console.print(
-            f"Other machines can reach {ports}, without encryption: use a network that you trust.", style="yellow"
-        )
-    link = services.welcome_link(installation)
-    if link:
+        warning = f"Other machines can reach {ports}, without encryption: use a network that you trust."
+        console.print(warning, style="yellow")
+    if link := services.welcome_link(installation):
         console.print(f"Make the admin account with this one-time link:\n\n    {link}\n", style="bold")
     else:
         console.print(f"\n    {installation.browser_url}/\n", style="bold")
-
-
-def _supervise(children: list[SupervisedProcess], shutdown: threading.Event) -> None:
-    while not shutdown.wait(0.2):
-        for child in children:
-            child.restart_if_dead()
 
 
 def _stop(children: list[SupervisedProcess]) -> None:

@@ -31,14 +31,8 @@ def join_local(limits: ResourceLimits, with_emulator: bool) -> None:
     """Runs the worker on the server's own host. It stays as long as the server does, even in a batch job."""
     installation = Installation.from_environment()
     limits = dataclasses.replace(limits, temporary=False, leave_at=None)
-    join(
-        installation.url,
-        installation.local_join_token,
-        installation.folder("worker"),
-        limits,
-        _LOCAL_TIMEOUT_SECONDS,
-        with_emulator,
-    )
+    folder = installation.folder("worker")
+    join(installation.url, installation.local_join_token, folder, limits, _LOCAL_TIMEOUT_SECONDS, with_emulator)
 
 
 def join(
@@ -78,8 +72,7 @@ def _serve(url: str, token: str, folder: Path | None, limits: ResourceLimits, ti
     terminal.configure_logging("worker")
     with lock:
         devices = discovery.find_devices()
-        problem = devices[0].problems.get("opencl")
-        if problem:
+        if problem := devices[0].problems.get("opencl"):
             log.warning("Runs will train on torch, which is much slower. %s", problem)
         try:
             Worker(url, folder, devices, limits).serve(token.strip(), timeout, terminal.shutdown_on_signal)

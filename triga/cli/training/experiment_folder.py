@@ -7,6 +7,7 @@ import re
 import shutil
 import threading
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -27,9 +28,7 @@ _SPEC, _CODE, _WEIGHTS, _LOCK = "spec.yaml", "code.zip", "starting-weights", ".l
 @contextlib.contextmanager
 def claim(given: SeedInputs, seeds: list[int], out: Path | None, parent: Path, resume: bool) -> Iterator[Path]:
     """Locks `out`, or a folder under `parent`. A folder that this created, and that stayed empty, is removed again."""
-    folder = out
-    if resume and not out:
-        folder = _find_folder_to_resume(given, seeds, parent)
+    folder = _find_folder_to_resume(given, seeds, parent) if resume and not out else out
     nearest = folder or parent
     created = list(itertools.takewhile(lambda path: not path.exists(), (nearest, *nearest.parents)))
     try:
@@ -103,28 +102,24 @@ class ExperimentFolder:
         self._scratch = scratch
         self._given = SeedInputs.from_spec(spec, snapshot.digest if snapshot else None)
         self._seed_folders = seed_folders_in(path)
-        self._recorded = {seed: run_inputs.read(folder, "--out") for seed, folder in self._seed_folders.items()}
+        recorded = {seed: run_inputs.read(folder, "--out") for seed, folder in self._seed_folders.items()}
+        self._recorded = {seed: inputs for seed, inputs in recorded.items() if inputs}
         self._weights: dict[Path, Path] = {}  # This maps a path in the folder to its scratch copy.
-        self._digests: dict[Path, str] = {}
+        self._digest_of = cache(_file_digest)  # Thousands of seeds may start from one file.
         self._storing = threading.Lock()
         self._is_stored = False
 
-    def require_own(self, resume: bool, allow_changes: bool) -> None:
+    def require_same_experiment(self, resume: bool, allow_changes: bool) -> None:
         """Raises BadInput unless all that the folder holds is this experiment's, and none of it is overwritten."""
         if not resume and self._seed_folders.keys() & set(self._spec.seeds):
             message = f"{self.path} already holds this run. Add --resume to go on, or name another folder."
             raise BadInput.at("--out", message)
-        recorded = {seed: inputs for seed, inputs in self._recorded.items() if inputs}
-        if not recorded and (self.path / _SPEC).exists():
-            self._require_own_spec_file()
-        for seed, inputs in recorded.items():
+        if not self._recorded and (self.path / _SPEC).exists():
+            self._require_same_spec_file()
+        for seed, inputs in self._recorded.items():
             is_resumed = seed in self._spec.seeds
             differing = run_inputs.differences(inputs, self._given)
-            if is_resumed:
-                steps_conflict = self._spec.steps < inputs.steps
-            else:
-                steps_conflict = not resume and self._spec.steps != inputs.steps
-            if steps_conflict:
+            if (is_resumed and self._spec.steps < inputs.steps) or (not resume and self._spec.steps != inputs.steps):
                 differing["steps"] = f"It was {inputs.steps:,}, and is now {self._spec.steps:,}."
             if not differing or (allow_changes and is_resumed):
                 continue
@@ -138,7 +133,7 @@ class ExperimentFolder:
             problems = [Problem(name, sentence) for name, sentence in differing.items()]
             raise BadInput(*problems, Problem("--resume" if is_resumed else "--out", advice))
 
-    def _require_own_spec_file(self) -> None:
+    def _require_same_spec_file(self) -> None:
         stored = self._stored_spec()
         if not stored or run_inputs.differences(SeedInputs.from_spec(stored, self._given.module_digest), self._given):
             raise BadInput.at("--out", f"{self.path / _SPEC} is another spec, and would be lost. Name another folder.")
@@ -157,9 +152,7 @@ class ExperimentFolder:
         if source is None or checkpoints.checkpoints_in(self.path / f"seed-{seed}"):
             return None
         for_all, for_seed = (self.path / _WEIGHTS / f"{name}.safetensors" for name in ("all", f"seed-{seed}"))
-        is_same_source = all(
-            inputs.spec["init_from"] == self._spec.init_from for inputs in self._recorded.values() if inputs
-        )
+        is_same_source = all(inputs.spec["init_from"] == self._spec.init_from for inputs in self._recorded.values())
         for kept in (for_seed, for_all):
             if kept.is_file() and is_same_source:
                 return kept
@@ -170,9 +163,7 @@ class ExperimentFolder:
         return self._weights[destination]
 
     def seed_folder(self, seed: int, starting_weights: Path | None) -> SeedFolder:
-        if starting_weights and starting_weights not in self._digests:
-            self._digests[starting_weights] = hashlib.sha256(starting_weights.read_bytes()).hexdigest()
-        digest = self._digests[starting_weights] if starting_weights else None
+        digest = self._digest_of(starting_weights) if starting_weights else None
         inputs = self._given.model_copy(update={"starting_weights_digest": digest})
         return SeedFolder(self.path / f"seed-{seed}", inputs, self._recorded.get(seed), self._store)
 
@@ -195,10 +186,14 @@ class ExperimentFolder:
         """After --allow-changes, the code of the earlier stages stays under its digest."""
         destination = self.path / _CODE
         if destination.exists():
-            earlier = hashlib.sha256(destination.read_bytes()).hexdigest()
+            earlier = _file_digest(destination)
             if earlier != self._given.module_digest:
                 destination.rename(destination.with_stem(f"code-{earlier[:12]}"))
         _copy(archive, destination)
+
+
+def _file_digest(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
 def _copy(source: Path, destination: Path) -> None:

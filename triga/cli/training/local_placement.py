@@ -22,8 +22,7 @@ def choose_placement(spec: Spec, devices: list[DeviceInfo], modules: list[str], 
     if spec.fpga_roles and not boards:
         raise BadInput.at("backend", f"This host has no FPGA board. {emulator.unavailable_reason()}".strip())
     keys = {pin.removeprefix(f"{host_pool.HOST}/") if isinstance(pin, str) else None for pin in spec.pins}
-    if not keys:
-        keys = {boards[0] if spec.fpga_roles else "cpu"}
+    keys = keys or {boards[0] if spec.fpga_roles else "cpu"}
     if not keys <= {device.key for device in devices}:
         names = ", ".join(device.key for device in devices)
         raise BadInput.at("placement", f"Without a server it can name only this host's devices: {names}.")

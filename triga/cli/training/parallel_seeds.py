@@ -1,11 +1,11 @@
 """Trains several seeds at once, each in its own runner."""
 
-import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 
-from triga.core.protocol import BenchmarkAnswer, Ended, Event, Job, ProbeAnswer, ProfileAnswer, RecordAnswer
+from triga.cli.training.reporter import SeedReporter
+from triga.core.protocol import BenchmarkAnswer, Ended, Job, ProbeAnswer, ProfileAnswer, RecordAnswer
 from triga.workers.daemon.runners.handle import Runner, RunnerDied
 from triga.workers.daemon.runners.messages import BatchEnded, BatchEvent
 from triga.workers.training.progress import StopRequest
@@ -14,16 +14,15 @@ _SECONDS_TO_STOP = 3600.0  # A second Ctrl-C does not wait for this.
 
 
 class ParallelSeeds:
-    def __init__(self, modules: list[str], stop: StopRequest) -> None:
+    def __init__(self, modules: list[str], reporters: dict[int, SeedReporter], stop: StopRequest) -> None:
         self._modules = modules
+        self._reporters = reporters
         self._stop = stop
-        self._was_refused = threading.Event()
+        self._was_refused = False
         self._runners: list[Runner] = []
         self.results: dict[int, Ended] = {}  # by seed
 
-    def run(
-        self, jobs: Sequence[Job], concurrency: int, emit_for_seed: Callable[[int], Callable[[Event], None]]
-    ) -> None:
+    def run(self, jobs: Sequence[Job], concurrency: int) -> None:
         """A seed that is refused gets no result, and no later seed is started.
 
         Its simulator may allow one instance at a time, so the caller tries the remaining seeds one by one.
@@ -31,9 +30,7 @@ class ParallelSeeds:
         waiting = deque(jobs)
         with ThreadPoolExecutor(concurrency) as executor:
             try:
-                threads = [
-                    executor.submit(self._train_waiting_jobs, waiting, emit_for_seed) for _ in range(concurrency)
-                ]
+                threads = [executor.submit(self._train_waiting_jobs, waiting) for _ in range(concurrency)]
                 while wait(threads, timeout=0.1).not_done:
                     if self._stop.requested:
                         for runner in self._runners:
@@ -45,9 +42,9 @@ class ParallelSeeds:
                 for runner in self._runners:
                     runner.kill()
 
-    def _train_waiting_jobs(self, waiting: deque[Job], emit_for_seed: Callable[[int], Callable[[Event], None]]) -> None:
+    def _train_waiting_jobs(self, waiting: deque[Job]) -> None:
         runner = None
-        while not (self._stop.requested or self._was_refused.is_set()):
+        while not (self._stop.requested or self._was_refused):
             try:
                 job = waiting.popleft()
             except IndexError:
@@ -55,16 +52,16 @@ class ParallelSeeds:
             if not (runner and runner.reusable):
                 runner = Runner("", self._modules)
             try:
-                ended = self._train(runner, job, emit_for_seed(job.seed))
+                ended = self._train(runner, job, self._reporters[job.seed])
             except BaseException:
                 self._stop.requested = True
                 raise
             if ended.cause == "refused":
-                self._was_refused.set()
+                self._was_refused = True
             else:
                 self.results[job.seed] = ended
 
-    def _train(self, runner: Runner, job: Job, emit: Callable[[Event], None]) -> Ended:
+    def _train(self, runner: Runner, job: Job, emit: SeedReporter) -> Ended:
         answers = runner.request(job)
         self._runners.append(runner)
         try:

@@ -17,9 +17,9 @@ class SeedReporter:
     def __init__(
         self, spec: Spec, seed: int, folder: seed_folder.SeedFolder, bars: Progress, is_quiet: bool, is_split: bool
     ) -> None:
+        self.result: dict[str, Any] = {}
         self._is_split = is_split
         self._is_quiet = is_quiet
-        self.result: dict[str, Any] = {}
         self._folder = folder
         self._spec = spec
         self._seed = seed

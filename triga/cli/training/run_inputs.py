@@ -25,11 +25,8 @@ class SeedInputs(Message):
     segments: list[TrainingSegment] = []
 
     @classmethod
-    def from_spec(
-        cls, spec: Spec, module_digest: str | None, starting_weights_digest: str | None = None
-    ) -> "SeedInputs":
-        document = spec.model_dump(mode="json", exclude={"seeds"})
-        return cls(spec=document, module_digest=module_digest, starting_weights_digest=starting_weights_digest)
+    def from_spec(cls, spec: Spec, module_digest: str | None) -> "SeedInputs":
+        return cls(spec=spec.model_dump(mode="json", exclude={"seeds"}), module_digest=module_digest)
 
     @property
     def steps(self) -> int:
@@ -59,12 +56,11 @@ def write(seed_folder: Path, inputs: SeedInputs) -> None:
 def differences(recorded: SeedInputs, given: SeedInputs) -> dict[str, str]:
     """Describes, by name, each changed input that affects what is learnt or how it is scored."""
     before, now = _compared_settings(recorded.spec), _compared_settings(given.spec)
-    names = list(before)
     if before["algorithm"] != now["algorithm"]:
-        names = [name for name in names if not name.startswith("hyperparameters.")]
+        before = {name: value for name, value in before.items() if not name.startswith("hyperparameters.")}
     changes = {
         name: f"It was {_format_value(before[name])}, and is now {_format_value(now[name])}."
-        for name in names
+        for name in before
         if name in now and before[name] != now[name]
     }
     if recorded.is_code_recorded and given.is_code_recorded and recorded.module_digest != given.module_digest:

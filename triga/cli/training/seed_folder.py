@@ -89,8 +89,7 @@ class SeedFolder:
         self.path.mkdir(parents=True, exist_ok=True)
         self._store_experiment()
         metrics = self._begin_metrics(started.step)
-        segments = stages.with_new_segment(self.inputs.segments, started, is_split)
-        history: dict[str, Any] = {"segments": segments}
+        history: dict[str, Any] = {"segments": stages.with_new_segment(self.inputs.segments, started, is_split)}
         if started.step:
             history["stages"] = stages.truncate_stages(self._stages_before(started.step), started.step)
             history["starting_weights_digest"] = self.inputs.starting_weights_digest
@@ -112,10 +111,8 @@ class SeedFolder:
         returns = (points.values.get("rollout/ep_rew_mean", math.nan) for points in read_points(self.path))
         finite = [value for value in returns if math.isfinite(value)]
         scores = {"eval_mean": result["eval_mean"], "last_return": finite[-1] if finite else None}
-        return [
-            *recorded.stages,
-            RunStage(steps=recorded.steps, reached=step, finished=True, changes=changes, **scores),
-        ]
+        stage = RunStage(steps=recorded.steps, reached=step, finished=True, changes=changes, **scores)
+        return [*recorded.stages, stage]
 
     def _begin_metrics(self, step: int) -> Path:
         """Points after `step`, from an attempt that got further than its checkpoint, are replaced."""

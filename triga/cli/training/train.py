@@ -11,30 +11,21 @@ from pathlib import Path
 from typing import Any
 
 from triga.cli import terminal
-from triga.cli.local import fpga, host_pool
+from triga.cli.local import fpga
 from triga.cli.terminal import stderr
-from triga.cli.training import experiment_folder, seed_folder, spec_warnings
+from triga.cli.training import experiment_folder, seed_folder
 from triga.cli.training.experiment_folder import ExperimentFolder
-from triga.cli.training.in_process import start_watchdog, train
+from triga.cli.training.in_process import start_watchdog, train, train_split
 from triga.cli.training.local_placement import choose_placement
 from triga.cli.training.parallel_seeds import ParallelSeeds
 from triga.cli.training.reporter import SeedReporter
 from triga.cli.training.run_inputs import SeedInputs
+from triga.core import spec_review
 from triga.core.checkpoints import local_weights_path
 from triga.core.errors import BadInput
-from triga.core.protocol import (
-    DeviceInfo,
-    Ended,
-    Job,
-    LinkSettings,
-    ModuleSnapshot,
-    RoleAssignment,
-    Topology,
-    new_secret,
-)
+from triga.core.protocol import DeviceInfo, Ended, Job, ModuleSnapshot
 from triga.core.spec import Spec
 from triga.workers.daemon.devices import detections, discovery
-from triga.workers.daemon.runners.local_roles import LocalRoles
 from triga.workers.envs.user_code import imports, module_snapshots
 from triga.workers.plugins.algorithms import parse_local_spec
 from triga.workers.training.batched_runs import BatchedJob, train_batch
@@ -71,8 +62,8 @@ def run(
     device, assignments, is_batched = choose_placement(spec, devices, modules, threads)
     if is_batched:
         threads = 1
-    fitting = max(1, min(device.cores or 1, cores // max(threads, spec.env_processes)))
-    parallel_seeds = min(len(spec.seeds), max_parallel or fitting)
+    seeds_that_fit = max(1, min(device.cores or 1, cores // max(threads, spec.env_processes)))
+    parallel_seeds = min(len(spec.seeds), max_parallel or seeds_that_fit)
 
     with contextlib.ExitStack() as stack:
         stack.enter_context(contextlib.redirect_stdout(sys.stderr))  # An environment's prints stay out of the results.
@@ -83,9 +74,9 @@ def run(
         parent = started_in / experiment_folder.DEFAULT_PARENT
         folder = stack.enter_context(experiment_folder.claim(inputs, spec.seeds, out, parent, resume))
         experiment = ExperimentFolder(folder, spec, snapshot, scratch)
-        experiment.require_own(resume, allow_changes)
+        experiment.require_same_experiment(resume, allow_changes)
         has_begun = bool(seed_folder.seed_folders_in(folder))
-        spec_warnings.check_before_training(spec, has_begun)
+        review_spec(spec, has_begun)
         jobs = [
             Job(
                 spec=spec,
@@ -112,13 +103,22 @@ def run(
         if is_batched:
             _train_batched(jobs, reporters, stop)
         elif assignments:
-            _train_one_by_one(jobs, reporters, stop, partial(_train_split, assignments, devices, modules))
+            _train_one_by_one(jobs, reporters, stop, partial(train_split, assignments, devices, modules))
         else:
             if parallel_seeds > 1:
                 with contextlib.chdir(started_in):
                     jobs = _train_in_parallel(jobs, parallel_seeds, modules, reporters, stop)
             _train_one_by_one(jobs, reporters, stop, train)
     return _report_results([reporter.result for reporter in reporters.values()], folder, signals, as_json)
+
+
+def review_spec(spec: Spec, has_begun: bool) -> None:
+    """Prints the spec's warnings. Only a new experiment is refused for a setting that has no effect."""
+    if not has_begun:
+        spec_review.refuse_ineffective_settings(spec)
+    ineffective = map(str, spec_review.ineffective_settings(spec))
+    for warning in (*ineffective, *spec_review.warnings(spec), *spec_review.local_warnings(spec)):
+        stderr.print(warning, style="yellow")
 
 
 def _modules_in_env_id(env: str) -> list[str]:
@@ -160,8 +160,8 @@ def _train_in_parallel(
     jobs: list[Job], concurrency: int, modules: list[str], reporters: dict[int, SeedReporter], stop: StopRequest
 ) -> list[Job]:
     """Returns the jobs that were not trained."""
-    parallel = ParallelSeeds(modules, stop)
-    parallel.run(_with_concurrent_runs(jobs, concurrency), concurrency, lambda seed: reporters[seed])
+    parallel = ParallelSeeds(modules, reporters, stop)
+    parallel.run(_with_concurrent_runs(jobs, concurrency), concurrency)
     remaining = [job for job in jobs if job.seed not in parallel.results]
     if remaining and parallel.results and not stop.requested:
         stderr.print("The environment refused to run side by side, so the other seeds go one by one.", style="yellow")
@@ -180,22 +180,6 @@ def _train_one_by_one(
         report(ended)
         if ended.cause == "refused":
             raise BadInput.at("", ended.reason)
-
-
-def _train_split(
-    assignments: list[RoleAssignment],
-    devices: list[DeviceInfo],
-    modules: list[str],
-    job: Job,
-    reporter: SeedReporter,
-    stop: StopRequest,
-) -> Ended:
-    devices_by_name = {host_pool.device_name(device): device for device in devices}
-    learner = assignments[0]
-    topology = Topology(assignments=assignments, name=learner.name, link_settings=LinkSettings(secret=new_secret()))
-    job = job.model_copy(update={"topology": topology, "device": devices_by_name[learner.device]})
-    with LocalRoles(job, devices_by_name, modules, reporter, stop) as roles:
-        return roles.with_root_cause(train(job, roles, roles.stop))
 
 
 def _report_results(results: list[dict[str, Any]], folder: Path, signals: list[int], as_json: bool) -> int:

@@ -35,17 +35,15 @@ def watch(trainer: int, folder: Path, limit: float | None, unrelated: list[int])
         call = (stall.pid, stall.number)
         if reported != call:
             reported = call
-            _print_to_stderr(f"{stall.reason} It is at:\n{stall.stack}")
+            _report(f"{stall.reason} It is at:\n{stall.stack}")
         if stall.is_overdue and interrupted != call:
             interrupted = call
             _interrupt(stall, trainer, folder)
         elif stall.outlasts_interruption:
-            _print_to_stderr(
-                f"{stall.reason} It cannot be interrupted, so it is killed. --resume uses the last checkpoint."
-            )
+            _report(f"{stall.reason} It cannot be interrupted, so it is killed. --resume uses the last checkpoint.")
             tree.kill()
             if sys.stderr.isatty():
-                _print_to_stderr(_SHOW_CURSOR)
+                _report(_SHOW_CURSOR)
     tree.kill()
     shutil.rmtree(folder, ignore_errors=True)
 
@@ -58,7 +56,7 @@ def _interrupt(stall: StalledCall, trainer: int, folder: Path) -> None:
         os.kill(stall.pid, INTERRUPT_SIGNAL if stall.pid == trainer else signal.SIGKILL)
 
 
-def _print_to_stderr(text: str) -> None:
+def _report(text: str) -> None:
     with contextlib.suppress(OSError):
         print(text, file=sys.stderr, flush=True)
 

@@ -90,7 +90,7 @@ class RemoteEnvGroups:
         self._actors = roles.with_role("actor")
         counts = envs_per_actor(config, len(self._actors))
         self._agents = [range(end - count, end) for end, count in zip(np.cumsum(counts).tolist(), counts, strict=True)]
-        self._reset_generations = [0] * len(self._actors)  # the generation of each actor that was last reset
+        self._reset_generations = [0] * len(self._actors)  # This is each actor's generation at its last reset.
         self._seeds: Sequence[int] = ()
         roles.on_loss = lambda actor: actor.replies.clear()
 
@@ -110,19 +110,17 @@ class RemoteEnvGroups:
                 seeds = [(self._seeds[agent] + offset) % 2**32 for agent in self._agents[group]]
                 self._roles.send(actor, messages.ResetEnvs(seeds))
         self._roles.poll()
-        steps = self._take_replies()
-        if not steps:
-            self._roles.wait_briefly(*self._actors)
-            steps = self._take_replies()
-        return steps
+        if steps := self._take_replies():
+            return steps
+        self._roles.wait_briefly(*self._actors)
+        return self._take_replies()
 
     def _take_replies(self) -> list[GroupStep]:
         steps = []
         for group, (actor, agents) in enumerate(zip(self._actors, self._agents, strict=True)):
-            reset, stepped = actor.take_reply(messages.EnvsReset), actor.take_reply(messages.EnvsStepped)
-            if reset:
+            if reset := actor.take_reply(messages.EnvsReset):
                 steps.append(GroupStep(group, agents, reset.observations, None, []))
-            elif stepped:
+            elif stepped := actor.take_reply(messages.EnvsStepped):
                 fields = columns(stepped.transitions, self._config.observation_size)
                 observations = fields.next_observations.copy()
                 observations[fields.continues == 0] = stepped.reset_observations

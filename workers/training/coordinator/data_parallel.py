@@ -24,7 +24,6 @@ class DataParallelLearner:
         self._roles = roles
         self._peers = roles.with_role("learner")
         self._local = LearnerReplica(agent, config)
-        self._phases = len(config.phases)
         self._statistic_sums: dict[str, float] = defaultdict(float)
         self._statistic_counts: Counter[str] = Counter()
         self.td_errors: Floats = np.zeros(0, np.float32)
@@ -37,7 +36,7 @@ class DataParallelLearner:
     def update(self, batch: Any, progress: float) -> bool:
         """Returns False if the KL divergence ended the round instead."""
         count = len(batch.observations)
-        for phase in range(self._phases):
+        for phase in range(len(self._config.phases)):
             if not self._config.is_due(phase, self._agent.updates):
                 continue
             self._record(self._agent.take_statistics())

@@ -58,8 +58,7 @@ class DistributedLearner:
 
     def merge_normaliser(self, before: StateDict, after: StateDict) -> None:
         """Adds the samples that moved an actor's normaliser from one state to the other."""
-        state = self._normaliser.state()
-        if state:
+        if state := self._normaliser.state():
             for name, moments in state.items():
                 normaliser.merge_moments(moments, before[name], after[name])
             self._normaliser.load_state(state)

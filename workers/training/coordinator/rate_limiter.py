@@ -128,7 +128,7 @@ class RateLimiter:
         return max(1, min(steps, self._max_order_steps) // actor.n_envs) * actor.n_envs
 
     def _order_rollout(self) -> None:
-        """It waits until every update on the last rollout is done, so that the next uses only the newest weights."""
+        """Waits until every update on the last rollout is done, so that the next uses only the newest weights."""
         progress = self._progress
         if self.blocks or progress.owed_updates or progress.step >= self._total_steps:
             return
@@ -196,8 +196,7 @@ class RateLimiter:
     def _cancel_orders(self, lost: Peer) -> None:
         for order_id, order in list(self._orders.items()):
             if order.actor.peer is lost:
-                del self._orders[order_id]
-                self._steps_ordered -= order.steps
+                self._steps_ordered -= self._orders.pop(order_id).steps
         for actor in self.actors:
             if actor.peer is lost:
                 actor.pending_orders, actor.policy_version = 0, -1

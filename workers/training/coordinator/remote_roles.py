@@ -97,8 +97,7 @@ class RemoteRoles:
 
     def wait_for_reply(self, peer: Peer, reply_type: type[M]) -> M:
         while True:
-            reply = peer.take_reply(reply_type)
-            if reply:
+            if reply := peer.take_reply(reply_type):
                 return reply
             if not peer.link:
                 raise PeerLost(f"{peer} was lost.")

@@ -29,15 +29,11 @@ def build_setup(roles: RemoteRoles, config: AgentConfig, spaces: Spaces, peer: P
     tree_peer = next((other for other in roles.with_role("sum_tree") if other.assignment.number == number), None)
     if tree_peer and not tree_peer.endpoint:
         return None
-    tree_endpoint = tree_peer.endpoint if tree_peer else None
-    return messages.ShardSetup(
-        capacity, config.transition_size, config.frame_layout, tree, tree_endpoint, len(shards) > 1
-    )
+    endpoint = tree_peer.endpoint if tree_peer else None
+    return messages.ShardSetup(capacity, config.transition_size, config.frame_layout, tree, endpoint, len(shards) > 1)
 
 
 def _shard_capacity(config: OffPolicyConfig, shards: int, index: int) -> int:
-    """Each shard holds whole steps of all environments. The first shards take the remainder."""
-    steps, remainder = divmod(config.capacity // config.envs, shards)
-    if index < remainder:
-        steps += 1
+    """Each shard holds whole steps of all environments. The steps are dealt to the shards in turn."""
+    steps = len(range(index, config.capacity // config.envs, shards))
     return max(1, steps) * config.envs

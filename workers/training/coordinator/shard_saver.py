@@ -34,9 +34,9 @@ class ShardSaver:
         self._config = config
         self._roles = roles
         self._peers = roles.with_role("replay")
-        self._owners = np.zeros(0, np.uint8)  # the shard of each of the newest rows in the sequence, oldest first
-        self._written = 0  # the length of the whole sequence
-        self._inserted = np.zeros(len(self._peers), np.int64)  # each shard's count when the sequence last grew
+        self._owners = np.zeros(0, np.uint8)  # This has the shard of each of the newest rows, oldest first.
+        self._written = 0  # This is the length of the whole sequence.
+        self._inserted = np.zeros(len(self._peers), np.int64)  # These were the counts when the sequence last grew.
         self._request_ids = itertools.count()
 
     def save(self, segments: SegmentStore | None) -> StateDict:
@@ -94,10 +94,8 @@ class ShardSaver:
         start = len(self._owners) - (self._written - numbers.start)
         owners = self._owners[start : start + len(numbers)]
         firsts = (self._inserted - self._count_by_shard(self._owners[start:])).tolist()
-        requests = [
-            messages.ReadBlock(next(self._request_ids), first, count)
-            for first, count in zip(firsts, self._count_by_shard(owners).tolist(), strict=True)
-        ]
+        spans = zip(firsts, self._count_by_shard(owners).tolist(), strict=True)
+        requests = [messages.ReadBlock(next(self._request_ids), first, count) for first, count in spans]
         replies = self._call_all(requests, messages.BlockRead)
         block = serialisation.concatenate([reply.block for reply in replies], self._config)
         rows = np.empty_like(block["rows"])

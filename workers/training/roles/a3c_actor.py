@@ -3,19 +3,16 @@
 from dataclasses import replace
 from typing import NoReturn
 
-from triga.workers.training import env_setup, messages
+from triga.workers.training import messages
 from triga.workers.training.roles.actor import without_evaluation
 from triga.workers.training.roles.connection import CoordinatorConnection
 
 
 def run_a3c_actor(connection: CoordinatorConnection) -> NoReturn:
-    job, assignment = connection.job, connection.assignment
     setup = connection.join(messages.ActorSetup)
-    spec = without_evaluation(job.spec, setup.n_envs)
-    instances, config = env_setup.open_environment(
-        spec, job.seed, connection.cleanup, connection.warn, assignment.number, setup.spaces
-    )
-    instances.first.step_label = f"{assignment.name}'s step"
+    spec = without_evaluation(connection.job.spec, setup.n_envs)
+    instances, config = connection.open_environment(spec, setup.spaces, connection.assignment.number)
+    instances.first.step_label = f"{connection.assignment.name}'s step"
     envs = instances.open_for_training(replace(config, envs=setup.n_envs), in_kernel=False)
     assert envs
     connection.multiplexer.deduplicate_frames(config.frame_layout)

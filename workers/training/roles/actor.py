@@ -10,7 +10,6 @@ import numpy as np
 
 from triga.core import work_sizes
 from triga.core.spec import EvaluationSettings, Spec
-from triga.kernels import random_numbers
 from triga.kernels.config import AgentConfig, OffPolicyConfig
 from triga.kernels.interfaces import STEP_PLAN_DTYPE, CompiledEnvAgent, DistributedAgent, Floats, StepPlan
 from triga.kernels.replay.layout import fold_n_steps
@@ -87,9 +86,7 @@ class _Actor:
         job, assignment = connection.job, connection.assignment
         setup = connection.join(messages.ActorSetup)
         spec = without_evaluation(job.spec, setup.n_envs)
-        instances, config = env_setup.open_environment(
-            spec, job.seed, connection.cleanup, connection.warn, assignment.number, setup.spaces
-        )
+        instances, config = connection.open_environment(spec, setup.spaces, assignment.number)
         instances.first.step_label = f"{assignment.name}'s step"
         self._config = config = acting_config(config, setup.n_envs)
         backend = choose_backend(assignment.backend, config, job.device).backend
@@ -158,8 +155,7 @@ class _Actor:
         self._has_reset = True
         if self._envs:
             index = self._connection.assignment.number - 1
-            first_seed = random_numbers.bits(self._config.seed, random_numbers.Stream.ENVIRONMENT, step, index)
-            self._envs.reset([(first_seed + env) % 2**32 for env in range(self._config.envs)], 0)
+            self._envs.reset(env_setup.env_seeds(self._config.seed, step, self._config.envs, index), 0)
         else:
             cast(CompiledEnvAgent, self._agent).reset(step)
 

@@ -8,7 +8,11 @@ from typing import NoReturn
 
 from triga.core.errors import PeerLost
 from triga.core.protocol import REPLACEABLE_ROLES, Ended, Endpoint, Event, Job, Log
-from triga.workers.training import messages
+from triga.core.spaces import Spaces
+from triga.core.spec import Spec
+from triga.kernels.config import AgentConfig
+from triga.workers.envs.instances import EnvInstances
+from triga.workers.training import env_setup, messages
 from triga.workers.training.error_classification import classify_error
 from triga.workers.training.progress import StopRequest
 from triga.workers.training.transport.interfaces import Link
@@ -31,7 +35,7 @@ class CoordinatorConnection:
         assert job.topology.coordinator
         self.job = job
         self.assignment = job.topology.assignment
-        self.cleanup = cleanup
+        self._cleanup = cleanup
         self.work = 0  # The role adds to this, for RoleCounters.
         self._emit = emit
         self._stop = stop
@@ -57,7 +61,11 @@ class CoordinatorConnection:
     def send(self, message: RoleMessage) -> None:
         self.multiplexer.send(self.link, message)
 
-    def warn(self, line: str | None) -> None:
+    def open_environment(self, spec: Spec, spaces: Spaces, role_number: int = 0) -> tuple[EnvInstances, AgentConfig]:
+        """The environment must have the coordinator's `spaces`. It is closed when the role ends."""
+        return env_setup.open_environment(spec, self.job.seed, self._cleanup, self._warn, role_number, spaces)
+
+    def _warn(self, line: str | None) -> None:
         if line:
             self._emit(Log(line=line, warning=True))
 

@@ -4,7 +4,7 @@ import time
 from typing import NoReturn
 
 from triga.workers.policies.evaluation import evaluate
-from triga.workers.training import env_setup, messages
+from triga.workers.training import messages
 from triga.workers.training.roles.connection import CoordinatorConnection
 from triga.workers.training.transport.packets import expect
 
@@ -27,11 +27,9 @@ class _PollingStopRequest:
 
 
 def run_evaluator(connection: CoordinatorConnection) -> NoReturn:
-    job, episodes = connection.job, connection.job.spec.evaluation.episodes
+    spec, episodes = connection.job.spec, connection.job.spec.evaluation.episodes
     spaces = connection.join(messages.SpacesSetup).spaces
-    instances, config = env_setup.open_environment(
-        job.spec, job.seed, connection.cleanup, connection.warn, continues=spaces
-    )
+    instances, config = connection.open_environment(spec, spaces)
     instances.close_until_evaluation()
     connection.send(messages.Ready("torch" if config.plugin or config.extractor else "numpy"))
     while True:

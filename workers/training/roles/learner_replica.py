@@ -88,6 +88,5 @@ def run_learner_replica(connection: CoordinatorConnection) -> NoReturn:
         request = connection.receive()
         if isinstance(request, messages.ApplyGradients) and request.phase == 0:
             connection.work += 1
-        reply = replica.handle(request)
-        if reply:
+        if reply := replica.handle(request):
             connection.send(reply)

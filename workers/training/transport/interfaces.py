@@ -16,7 +16,6 @@ class Link(Protocol):
     """A two-way connection between roles. It delivers in order, and never reconnects."""
 
     kind: str
-    is_open: bool
 
     def try_send(self, data: bytes) -> bool:
         """Returns False if the queue is full. A closed link drops the data."""

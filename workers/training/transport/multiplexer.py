@@ -78,7 +78,7 @@ class Multiplexer:
         self._frame_layout = layout
 
     def send(self, link: Link, message: RoleMessage) -> None:
-        """It keeps receiving while the link's queue is full, so two roles cannot deadlock."""
+        """Keeps receiving while the link's queue is full, so two roles cannot deadlock."""
         packet = packets.to_packet(message)
         if self._frame_layout and "transitions" in packet.arrays:
             packer = self._packers.setdefault(link, FramePacker(self._frame_layout))
@@ -97,8 +97,7 @@ class Multiplexer:
         return self._inbox.popleft() if self._inbox else None
 
     def _zmq_context(self) -> zmq.Context[Any]:
-        if not self._context:
-            self._context = zmq.Context()
+        self._context = self._context or zmq.Context()
         return self._context
 
     def _add_source(self, source: Pollable) -> None:
@@ -113,7 +112,7 @@ class Multiplexer:
             self._poller.register(handle, zmq.POLLIN)
 
     def _poll(self, timeout: float) -> None:
-        milliseconds = round(1000 * timeout + 0.49)
+        milliseconds = round(1000 * timeout + 0.49)  # This rounds up, but not a time that is nearly zero.
         ready = [self._source_by_handle[handle] for handle, _ in self._poller.poll(milliseconds)]
         if time.monotonic() - self._last_full_poll > _FULL_POLL_SECONDS:
             self._last_full_poll = time.monotonic()

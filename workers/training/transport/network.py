@@ -25,6 +25,8 @@ _PROBES_AFTER_DISCONNECT = 20
 
 
 class CurveKeys:
+    """Both sides of a link have the same key pair, which comes from the run's secret."""
+
     def __init__(self, secret: bytes) -> None:
         self.secret = z85.encode(secret)
         self.public = zmq.curve_public(self.secret)
