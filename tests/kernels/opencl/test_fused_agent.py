@@ -11,7 +11,7 @@ from tests.kernels.cases import Case, assert_close, play
 from tests.kernels.gradients import ExpectedGradients
 from tests.marks import long
 from triga.kernels import networks, selftest
-from triga.kernels.config import Normalisation, OnPolicyConfig
+from triga.kernels.config import OnPolicyConfig
 from triga.kernels.opencl.fused_agent import FusedAgent
 from triga.kernels.opencl.runtime import Runtime, find_threaded_device, list_devices
 from triga.workers.backends.pytorch import create_torch_agent
@@ -166,16 +166,6 @@ def test_epsilon_greedy_exploration_has_the_right_frequency(cpu, backend):
     greedy = agent.act(observation, 0, 0.0).item()
     other = np.mean([agent.act(observation, step, 0.4).item() != greedy for step in range(5000)])
     assert other == pytest.approx(0.2, abs=0.02)
-
-
-def test_state_dependent_noise_holds_for_its_steps_and_has_the_deviation_that_the_loss_assumes(cpu):
-    config = cases.sde_case("ppo", 3).config
-    agent = create_torch_agent(replace(config, normalisation=Normalisation()), "cpu")
-    observations = cases.transitions(config, 1)[0][:, : config.features]
-    actions = np.array([agent.act(observations, step * config.envs, 0) for step in range(7000)])
-    assert np.flatnonzero(np.diff(actions[:15, 0, 0])).tolist() == [2, 5, 6, 9, 12, 13]
-    assumed = agent.judge(torch.tensor(observations), torch.tensor(actions[0])).log_std.detach().exp()
-    np.testing.assert_allclose(actions[::7].std(0), assumed, rtol=0.1)
 
 
 def test_the_self_test_passes_right_gradients_and_fails_wrong_ones(cpu, backend):

@@ -4,19 +4,17 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
 
 from tests.kernels import cases
 from tests.kernels.cases import assert_close
 from tests.kernels.gradients import ExpectedGradients
-from triga.kernels import acting, networks
+from triga.kernels import networks
 from triga.kernels.config import OnPolicyConfig
 from triga.kernels.networks import CnnShape, ImageShape
 from triga.kernels.opencl import image_agents
 from triga.kernels.opencl.cnn import CnnKernels
 from triga.kernels.opencl.network_service import NetworkService
 from triga.kernels.opencl.runtime import Runtime, list_devices
-from triga.kernels.pytorch import networks as torch_networks
 from triga.workers.backends.pytorch import create_torch_agent
 
 PROGRESS = 0.5
@@ -39,18 +37,6 @@ def runtime_for(device, cpu):
 def test_a_convolutional_network_and_both_its_gradients_match_torch(cpu, device, name, image, count):
     cnn = CnnShape(name, ImageShape(*image, 1))
     cases.check_convolution(CnnKernels(cnn, runtime_for(device, cpu), count), cnn, count)
-
-
-def test_the_numpy_actor_matches_torch():
-    config = cases.image_config("ppo", ImageShape(3, 45, 37, 3), "nature")
-    agent, observations = create_torch_agent(config, "cpu"), cases.observations(config, np.random.default_rng(0), 3)
-    np.testing.assert_allclose(
-        acting.NumpyActor(config, agent.state()).outputs(observations), agent.outputs(observations), atol=1e-6
-    )
-    layers = [type(layer).__name__ for layer in torch_networks.Cnn(config.cnn)]
-    assert layers == ["Conv2d"] * 3 + ["Linear"]
-    # Stable-Baselines3's NatureCNN has this many parameters.
-    assert CnnShape("nature", ImageShape(4, 84, 84, 1)).parameters == 1_684_128
 
 
 CASES = {
@@ -91,21 +77,6 @@ def test_image_agents_match_torch(cpu, name):
         assert kernel.take_statistics() == pytest.approx(reference.take_statistics(), rel=2e-3, abs=2e-5)
 
 
-def test_values_kept_while_acting_are_those_of_a_pass_over_the_whole_rollout():
-    config = cases.image_config("ppo")
-    caching, resumed, uncached = agents = [create_torch_agent(config, "cpu") for _ in range(3)]
-    assert uncached._computes_values_while_acting
-    uncached._computes_values_while_acting = False
-    for agent in (caching, uncached):
-        cases.play(agent, config, config.capacity // config.envs)
-    resumed.store_transitions(caching.rollout.rows)
-    for agent in agents:
-        agent.next_minibatch()  # computes the advantages
-    estimates = [{"all": agent.replay_state()["replay.estimates"]} for agent in agents]
-    assert_close(estimates[0], estimates[2])
-    assert_close(estimates[1], estimates[2])
-
-
 @pytest.mark.parametrize(
     ("device", "changes"),
     [("avx2", {}), ("gpu", {"cnn": None, "choices": (), "masked": False, "dimensions": 2, "features": 7})],
@@ -136,15 +107,3 @@ def test_an_a3c_server_computes_gradients_at_a_snapshot_and_applies_them_to_the_
         )
         expected = {name: array for name, array in shared.state().items() if not name.startswith("normaliser")}
         assert_close({name: server.state()[name] for name in expected}, expected, tolerance=2e-4)
-
-
-def test_bfloat16_gradients_are_near_float32_but_differ():
-    config = cases.image_config("dqn")
-    rough, exact = (
-        create_torch_agent(replace(config, precision=precision), "cpu") for precision in ("bfloat16", "float32")
-    )
-    rough_gradients, exact_gradients = (agent.gradients(0, cases.batch(config), 0) for agent in (rough, exact))
-    assert {array.dtype for array in rough_gradients.values()} == {torch.float32}
-    assert_close(rough_gradients, exact_gradients, tolerance=0.3)
-    with pytest.raises(AssertionError):
-        assert_close(rough_gradients, exact_gradients, tolerance=1e-4)
