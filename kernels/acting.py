@@ -44,9 +44,8 @@ class NumpyActor:
         self._features = config.features
         self._cnn = _NumpyCnn(config.cnn, cnn_weights) if config.cnn else None
         self._is_relu = network.activation == "relu"
-        self._layers = [
-            (weights[f"{i}.weight"].T.copy(), weights[f"{i}.bias"][None]) for i in range(len(network.layers))
-        ]
+        layers = range(len(network.layers))
+        self._layers = [(weights[f"{layer}.weight"].T.copy(), weights[f"{layer}.bias"][None]) for layer in layers]
 
     def outputs(self, observations: Floats) -> Floats:
         if self._cnn:
@@ -68,8 +67,7 @@ def greedy(config: AgentConfig, outputs: Floats, observations: Floats) -> Floats
     if config.choices:
         best = [scores.argmax(1) for scores in _scores_by_choice(config, outputs, observations)]
         return np.array(best, np.float32).T
-    limit = config.mean_limit
-    if limit:
+    if limit := config.mean_limit:
         outputs = outputs.clip(-limit, limit)
     return np.tanh(outputs[:, : config.dimensions]) if config.squashed else outputs
 

@@ -126,9 +126,8 @@ class AgentConfig:
     @property
     def stored_transition_bytes(self) -> int:
         """The bytes of a transition in a replay or on a link, where each frame of a stack is stored once."""
-        layout = self.frame_layout
-        if layout and self.cnn:
-            return layout.stored_bytes(self.cnn.image.new_planes)
+        if self.frame_layout and self.cnn:
+            return self.frame_layout.stored_bytes(self.cnn.image.new_planes)
         return 4 * self.transition_size
 
     @property
@@ -197,9 +196,7 @@ class AgentConfig:
     @property
     def working_bytes(self) -> int:
         """An estimate of the memory for five copies of the networks and three of a batch's activations."""
-        floats = 0
-        for network in self.networks.values():
-            floats += 5 * network.multiply_adds + 3 * self.batch_size * sum(network.widths)
+        floats = sum(5 * mlp.multiply_adds + 3 * self.batch_size * sum(mlp.widths) for mlp in self.networks.values())
         if self.cnn:
             floats += 5 * self.cnn.parameters + 3 * self.batch_size * self.cnn.units
         return 4 * floats

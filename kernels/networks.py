@@ -50,9 +50,7 @@ class MlpShape:
         """`number` gives each network of an agent its own random numbers."""
         weights: StateDict = {}
         for layer, (inputs, outputs) in enumerate(self.layers):
-            gain = self.output_gain
-            if gain and layer < len(self.layers) - 1:
-                gain = math.sqrt(2)
+            gain = math.sqrt(2) if self.output_gain and layer < len(self.layers) - 1 else self.output_gain
             weights |= _initialise_layer(seed, number, layer, (outputs, inputs), gain)
         return weights
 
@@ -78,10 +76,7 @@ class ConvShape(NamedTuple):
     @property
     def grid(self) -> tuple[int, int]:
         """The output's height and width."""
-        height, width = (
-            (size - window) // self.stride + 1 for size, window in zip(self.size, self.window, strict=True)
-        )
-        return height, width
+        return (self.size[0] - self.window[0]) // self.stride + 1, (self.size[1] - self.window[1]) // self.stride + 1
 
     @property
     def positions(self) -> int:

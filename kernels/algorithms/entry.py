@@ -20,8 +20,8 @@ class Algorithm:
     name: str  # as a spec writes it
     settings: type[AlgorithmSettings]
     traits: AlgorithmTraits
-    # Maps a back end to its code, as "module" or "module:object". The code is named and not imported, so that the
-    # server can read an entry without torch or PyOpenCL. A back end that is missing here refuses the algorithm.
+    # Maps a back end to its code, as "module:object" under kernels/algorithms. It is named and not imported, so that
+    # the server can read an entry without torch or PyOpenCL. A back end that is missing here refuses the algorithm.
     # A plug-in lists none, because the `agent` method of its settings makes its torch agent.
     implementations: Mapping[str, str]
     fpga_service: str | None = None  # the part of a bitstream that its "fpga" implementation needs

@@ -18,7 +18,7 @@ _FOLDERS = ("dqn", "ddpg", "td3", "sac", "ppo", "a2c", "a3c")
 def _load_built_ins() -> dict[str, Algorithm]:
     algorithms: dict[str, Algorithm] = {}
     for folder in _FOLDERS:
-        algorithm = importlib.import_module(f"triga.kernels.algorithms.{folder}").ALGORITHM
+        algorithm = importlib.import_module(f"{__package__}.{folder}").ALGORITHM
         for other in algorithms.values():
             if other.settings.config_class is algorithm.settings.config_class:
                 raise TypeError(f"{algorithm.name} has the config class of {other.name}. Give it a class of its own.")
@@ -37,10 +37,9 @@ def register_plugin(algorithm: Algorithm) -> None:
 
 def get_algorithm(name: str) -> Algorithm:
     """Returns the entry of a built-in algorithm, or of a plug-in that this process has registered."""
-    algorithm = BUILT_IN_ALGORITHMS.get(name) or _plugins.get(name)
-    if algorithm is None:
-        raise LookupError(f"The algorithm {name} is not built in, and this process has not loaded it as a plug-in.")
-    return algorithm
+    if algorithm := BUILT_IN_ALGORITHMS.get(name) or _plugins.get(name):
+        return algorithm
+    raise LookupError(f"The algorithm {name} is not built in, and this process has not loaded it as a plug-in.")
 
 
 def algorithm_of(config: AgentConfig) -> Algorithm | None:
@@ -48,10 +47,8 @@ def algorithm_of(config: AgentConfig) -> Algorithm | None:
 
     The class must match exactly. A subclass may change the networks or the loss, which its parent's kernel would miss.
     """
-    if config.plugin:
-        return None
     for algorithm in BUILT_IN_ALGORITHMS.values():
-        if type(config) is algorithm.settings.config_class:
+        if type(config) is algorithm.settings.config_class and not config.plugin:
             return algorithm
     return None
 
@@ -61,30 +58,24 @@ def is_asynchronous(config: AgentConfig) -> bool:
     return algorithm is not None and algorithm.traits.is_asynchronous
 
 
-def has_implementation(config: AgentConfig, backend: str) -> bool:
+def missing_implementation(config: AgentConfig, backend: str) -> str | None:
+    """Returns why the back end has no code for this config's algorithm, or None if it has."""
     if config.plugin:
-        return backend == "torch"
+        return None if backend == "torch" else "The algorithm is a plug-in, written in torch."
     algorithm = algorithm_of(config)
-    return algorithm is not None and backend in algorithm.implementations
+    if algorithm is None:
+        return f"No registered algorithm has the config class {type(config).__name__}."
+    if backend not in algorithm.implementations:
+        return f"{algorithm.settings.title} has no implementation for {backend}."
+    return None
 
 
 def load_implementation(config: AgentConfig, backend: str) -> Any:
     """Imports and returns the back end's code for this config's algorithm. Raises BadInput if there is none."""
-    if config.plugin and backend == "torch":
-        return config.plugin
+    if reason := missing_implementation(config, backend):
+        raise BadInput.at("backend", reason)
     algorithm = algorithm_of(config)
-    if algorithm is None or backend not in algorithm.implementations:
-        raise BadInput.at("backend", describe_missing_implementation(config, backend))
-    return pkgutil.resolve_name(algorithm.implementations[backend])
-
-
-def describe_missing_implementation(config: AgentConfig, backend: str) -> str:
-    if config.plugin:
-        return "The algorithm is a plug-in, written in torch."
-    algorithm = algorithm_of(config)
-    if algorithm is None:
-        return f"No registered algorithm has the config class {type(config).__name__}."
-    return f"{algorithm.settings.title} has no implementation for {backend}."
+    return pkgutil.resolve_name(f"{__package__}.{algorithm.implementations[backend]}") if algorithm else config.plugin
 
 
 def require_compatible_weights(source: str, target: str) -> None:
@@ -95,6 +86,4 @@ def require_compatible_weights(source: str, target: str) -> None:
 
 def _weights_family(name: str) -> str:
     """A plug-in is a family of its own, so this needs only its name and works on the server."""
-    if name in BUILT_IN_ALGORITHMS:
-        return BUILT_IN_ALGORITHMS[name].traits.weights_family
-    return name
+    return BUILT_IN_ALGORITHMS[name].traits.weights_family if name in BUILT_IN_ALGORITHMS else name

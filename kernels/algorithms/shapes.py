@@ -56,6 +56,4 @@ class AlgorithmShapes(BaseModel, frozen=True, populate_by_name=True, serialize_b
 def _count_weights(part: PartSpec) -> int:
     if isinstance(part, CnnShape):
         return part.parameters
-    if isinstance(part, MlpShape):
-        return part.multiply_adds
-    return int(np.size(part))
+    return part.multiply_adds if isinstance(part, MlpShape) else int(np.size(part))

@@ -52,8 +52,7 @@ class FpgaBoard:
 
     def require(self, requirement: BitstreamRequirement) -> None:
         """Raises BadBitstream unless the loaded bitstream meets the requirement."""
-        mismatch = self.design.describe_mismatch(requirement)
-        if mismatch:
+        if mismatch := self.design.describe_mismatch(requirement):
             raise BadBitstream(f"The bitstream on the board {mismatch}.")
 
     def buffer(self, size: int) -> cl.Buffer:
@@ -93,10 +92,7 @@ class ComputeUnit:
         return self._track(self._kernel(self.queue, (1,), (1,), *arguments, wait_for=list(wait_for)), arguments)
 
     def zeros(self, size: int) -> cl.Buffer:
-        buffer = self._board.buffer(size)
-        self.write(buffer, np.zeros(size, np.uint8))
-        self.finish()
-        return buffer
+        return self.upload(np.zeros(size, np.uint8))
 
     def upload(self, values: NDArray[Any]) -> cl.Buffer:
         buffer = self._board.buffer(values.nbytes)

@@ -23,12 +23,11 @@ _ONLINE, _TARGET = range(2)  # the sections of the weights
 _GRADIENT, _FIRST_MOMENT, _SECOND_MOMENT, _NORMS = range(4)  # the sections of the optimiser's state
 
 
-class InferenceGroup(NamedTuple):
-    """Consecutive observations that go through the same weights."""
+class BoardWeights(NamedTuple):
+    """The online weights, or a snapshot of them."""
 
-    samples: int
-    weights: cl.Buffer
-    wait_for: Sequence[cl.Event]
+    buffer: cl.Buffer
+    wait_for: Sequence[cl.Event]  # the latest command that changes the buffer
 
 
 class _OptimiserArguments(NamedTuple):
@@ -47,7 +46,7 @@ class _OptimiserArguments(NamedTuple):
 
 
 class BoardNetworks:
-    """Training is only enqueued. A method that reads its results waits for it."""
+    """The base of the agents whose networks are on a board. Training is only enqueued, and reading a result waits."""
 
     def __init__(self, config: AgentConfig, board: FpgaBoard, max_inferred: int) -> None:
         board.require(BitstreamRequirement.for_config(config))
@@ -61,7 +60,7 @@ class BoardNetworks:
             raise MemoryError("The networks and their batch need more than the 8 GB that the kernels can address.")
 
         self._optimiser = board.units["optimise"]
-        self.weights = self._optimiser.zeros(2 * self._section_bytes)
+        self._weights = self._optimiser.zeros(2 * self._section_bytes)
         self._optimiser_state = self._optimiser.zeros(_NORMS * self._section_bytes + _ROW_BYTES)
 
         self._inference_unit = unit = board.units["infer"]
@@ -76,54 +75,56 @@ class BoardNetworks:
         unit.write(self._training_memory, np.array(config.choices, np.float32), options_offset)
 
         self.steps = [0] * len(config.phases)
-        self.last_write: list[cl.Event] = []  # the latest command that changes `weights`
+        self.online = BoardWeights(self._weights, [])
         self._batch_size = 0
         # By phase, since the statistics were last taken.
         self._loss_counts: Counter[int] = Counter()
         self._step_counts: Counter[int] = Counter()
-        self.load_state(config.initial_state())
+        BoardNetworks.load_state(self, config.initial_state())  # A subclass's method may load a normaliser too.
+
+    @property
+    def updates(self) -> int:
+        return self.steps[0]
 
     def new_snapshot(self) -> cl.Buffer:
         return self._optimiser.zeros(self._section_bytes)
 
-    def copy_to(self, snapshot: cl.Buffer) -> cl.Event:
+    def copy_to(self, snapshot: cl.Buffer) -> BoardWeights:
         """The copy is queued after every optimiser step so far, and so after any training that reads the snapshot."""
-        return self._optimiser.copy(self.weights, snapshot)
+        return BoardWeights(snapshot, [self._optimiser.copy(self._weights, snapshot)])
 
-    def infer(self, observations: Floats, groups: Sequence[InferenceGroup]) -> Floats:
+    def infer(self, observations: Floats, groups: Sequence[tuple[int, BoardWeights]]) -> Floats:
+        """Each group is a number of consecutive observations, and the weights that they go through."""
         program, unit, memory = self._inference, self._inference_unit, self._inference_memory
         unit.write(memory, _pack_samples(program.memory, observations=observations[:, : self._config.features]))
         first = 0
-        for group in groups:
-            buffers = self._inference_instructions, group.weights, memory
-            unit.launch(*buffers, len(program.instructions), first, group.samples, wait_for=group.wait_for)
-            first += group.samples
+        for samples, weights in groups:
+            buffers = self._inference_instructions, weights.buffer, memory
+            unit.launch(*buffers, len(program.instructions), first, samples, wait_for=weights.wait_for)
+            first += samples
         results = unit.read(memory, (first, 16 * program.results.pitch), _ROW_BYTES * program.results.start)
         return results[:, program.result_indices]
 
     def infer_online(self, observations: Floats) -> Floats:
-        return self.infer(observations, [InferenceGroup(len(observations), self.weights, self.last_write)])
+        return self.infer(observations, [(len(observations), self.online)])
 
-    def upload_batch(self, **columns: Floats) -> None:
+    def upload_columns(self, **columns: Floats) -> None:
+        """Sends the batch that the following calls of `train` use."""
         samples = _pack_samples(self._training.memory, **columns)
         self._training_unit.write(self._training_memory, samples)
         self._batch_size = len(samples)
 
     def train(
-        self,
-        phase: int,
-        weights: cl.Buffer,
-        wait_for: Sequence[cl.Event],
-        progress: float | None,
-        skipped: int = 0,
-        feeds_tree: bool = False,
+        self, phase: int, weights: BoardWeights, progress: float | None, first: int = 0, feeds_tree: bool = False
     ) -> cl.Event:
-        """Computes a phase's gradient at `weights`. Unless `progress` is None, it also steps the online weights."""
-        buffers = self._phase_instructions[phase], self._loss_arguments, weights, self._training_memory
-        count, counter = len(self._training.phases[phase]), 2 * self.steps[0] + phase
-        trained = self._training_unit.launch(
-            *buffers, count, self._batch_size, self._config.seed, counter, skipped, feeds_tree, wait_for=wait_for
-        )
+        """Computes a phase's gradient at `weights`. Unless `progress` is None, it also steps the online weights.
+
+        For a part of a batch, `first` is its offset in the batch.
+        """
+        buffers = self._phase_instructions[phase], self._loss_arguments, weights.buffer, self._training_memory
+        sizes = len(self._training.phases[phase]), self._batch_size
+        noise_key = self._config.seed, 2 * self.updates + phase, first
+        trained = self._training_unit.launch(*buffers, *sizes, *noise_key, feeds_tree, wait_for=weights.wait_for)
         self._loss_counts[phase] += 1
         # A gradient that fits the channel cannot stall its sender, so the optimiser can start after the training unit
         # has finished. The emulator would otherwise spin on the empty channel.
@@ -131,14 +132,14 @@ class BoardNetworks:
         self._optimise(phase, _RECEIVE_GRADIENT, progress, [trained] if fits_channel else [])
         return trained
 
-    def gradients(self, phase: int) -> StateDict:
+    def read_gradients(self, phase: int) -> StateDict:
         return self._layout.unpack(self._read_section(self._optimiser_state, _GRADIENT), self._config.phases[phase])
 
     def apply(self, phase: int, gradients: Mapping[str, Any], progress: float) -> None:
         self._optimiser.write(self._optimiser_state, self._layout.pack(gradients))
         self._optimise(phase, 0, progress)
 
-    def update_target(self, tau: float) -> None:
+    def move_target(self, tau: float) -> None:
         rows = self._layout.span_of(name for name in self._config.parts if name in self._config.targets).stop
         self._launch_optimiser(_OptimiserArguments(target_rows=rows, tau=tau))
 
@@ -159,18 +160,17 @@ class BoardNetworks:
         for phase, count in self._loss_counts.items():
             for name, index in self._training.statistics[phase].items():
                 means[name] = loss_sums[index] / count
-        for phase, count in self._step_counts.items():
-            means[norm_names[phase]] = norm_sums[phase] / count
+        means |= {norm_names[phase]: norm_sums[phase] / count for phase, count in self._step_counts.items()}
         self._loss_counts.clear()
         self._step_counts.clear()
         return means
 
     def policy(self) -> StateDict:
-        return self._layout.unpack(self._read_section(self.weights, _ONLINE), self._config.acting_parts)
+        return self._layout.unpack(self._read_section(self._weights, _ONLINE), self._config.acting_parts)
 
-    def load_policy(self, arrays: StateDict) -> None:
-        current = self._layout.unpack(self._read_section(self.weights, _ONLINE), self._config.parts)
-        self._optimiser.write(self.weights, self._layout.pack(current | arrays))
+    def load_policy(self, state: StateDict) -> None:
+        current = self._layout.unpack(self._read_section(self._weights, _ONLINE), self._config.parts)
+        self._optimiser.write(self._weights, self._layout.pack(current | state))
         self._optimiser.finish()
 
     def state(self) -> StateDict:
@@ -189,8 +189,8 @@ class BoardNetworks:
 
     def _sections(self) -> dict[str, tuple[cl.Buffer, int]]:
         return {
-            networks.ONLINE: (self.weights, _ONLINE),
-            networks.TARGET: (self.weights, _TARGET),
+            networks.ONLINE: (self._weights, _ONLINE),
+            networks.TARGET: (self._weights, _TARGET),
             networks.FIRST_MOMENT: (self._optimiser_state, _FIRST_MOMENT),
             networks.SECOND_MOMENT: (self._optimiser_state, _SECOND_MOMENT),
         }
@@ -216,8 +216,9 @@ class BoardNetworks:
         self._launch_optimiser(arguments, wait_for)
 
     def _launch_optimiser(self, arguments: _OptimiserArguments, wait_for: Sequence[cl.Event] = ()) -> None:
-        buffers = self.weights, self._optimiser_state
-        self.last_write = [self._optimiser.launch(*buffers, self._layout.size, *arguments, wait_for=wait_for)]
+        buffers = self._weights, self._optimiser_state
+        launched = self._optimiser.launch(*buffers, self._layout.size, *arguments, wait_for=wait_for)
+        self.online = BoardWeights(self._weights, [launched])
 
 
 def _take_sums(unit: ComputeUnit, buffer: cl.Buffer, offset: int) -> list[float]:

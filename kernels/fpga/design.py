@@ -1,26 +1,19 @@
 """What goes into a bitstream, and whether it can serve a run. This module loads no driver."""
 
 import hashlib
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cache
-from importlib.resources import files
 from typing import Literal, NamedTuple, cast, get_args
 
 from triga.kernels.algorithms import registry
 from triga.kernels.config import AgentConfig, OffPolicyConfig
+from triga.kernels.sources import BASE_SOURCES, read_sources
 
 Service = Literal["a3c", "dqn", "ddpg", "sac", "replay"]
 SERVICES: tuple[Service, ...] = get_args(Service)
 GRADIENT_DEPTH = 4096  # rows, in the channel to the optimiser
 
-_BASE_SOURCES = (
-    "opencl/blocks/lanes.cl",
-    "opencl/blocks/maths.cl",
-    "opencl/blocks/random_numbers.cl",
-    "opencl/blocks/sum_tree.cl",
-    "fpga/source/board.cl",
-)
+_COMMON_SOURCES = (*BASE_SOURCES, "opencl/blocks/sum_tree.cl", "fpga/source/board.cl")
 _LEARNER_SOURCES = ("fpga/source/array.cl", "fpga/source/losses.cl", "fpga/source/learner.cl")
 _REPLAY_SOURCES = ("fpga/source/replay.cl",)
 
@@ -41,11 +34,7 @@ class Maxima(NamedTuple):
     batch: int = 1024  # off-policy only
 
 
-_MAXIMA_DESCRIPTIONS = {
-    "inputs": "inputs to one unit of a layer",
-    "outputs": "outputs of the actor",
-    "batch": "samples in a batch",
-}
+_MAXIMA_DESCRIPTIONS = ("inputs to one unit of a layer", "outputs of the actor", "samples in a batch")
 
 
 @dataclass(frozen=True)
@@ -61,17 +50,14 @@ class BitstreamRequirement:
     @classmethod
     def for_config(cls, config: AgentConfig) -> "BitstreamRequirement":
         """Returns the requirement of an agent's learner, with its sum tree if its replay is prioritized."""
-        obstacle = _find_obstacle(config)
-        if obstacle:
+        if obstacle := _find_obstacle(config):
             return cls(obstacle=obstacle)
         algorithm = registry.algorithm_of(config)
         assert algorithm
         services = [cast(Service, algorithm.fpga_service)]
-        batch = 0
-        if isinstance(config, OffPolicyConfig):
-            batch = config.batch_size
-            if config.priorities:
-                services.append("replay")
+        if isinstance(config, OffPolicyConfig) and config.priorities:
+            services.append("replay")
+        batch = config.batch_size if isinstance(config, OffPolicyConfig) else 0
         return cls(tuple(services), _widest_input(config), config.networks["actor"].widths[-1], batch)
 
     @property
@@ -114,20 +100,19 @@ class Design:
         defines |= {f"SERVES_{name.upper()}": int(name in self.services) for name in SERVICES}
         defines |= {f"MAX_{name.upper()}": maximum for name, maximum in self.maxima._asdict().items()}
         defines["IDENTITY_WORD"] = f"{self.identity}UL"
-        sources = list(_BASE_SOURCES)
+        sources = list(_COMMON_SOURCES)
         if self.has_learner:
             sources += _LEARNER_SOURCES
         if "replay" in self.services:
             sources += _REPLAY_SOURCES
-        return "".join(f"#define {name} {value}\n" for name, value in defines.items()) + _read_sources(sources)
+        return "".join(f"#define {name} {value}\n" for name, value in defines.items()) + read_sources(sources)
 
     def describe_mismatch(self, requirement: BitstreamRequirement) -> str:
         """Completes "The bitstream ..." with why it fails the requirement. It is empty if the requirement is met."""
-        missing = [name for name in requirement.services if name not in self.services]
-        if missing:
+        if missing := [name for name in requirement.services if name not in self.services]:
             return f"was built without {' and '.join(missing)}"
-        for name, maximum in self.maxima._asdict().items():
-            needed, description = getattr(requirement, name), _MAXIMA_DESCRIPTIONS[name]
+        for name, maximum, description in zip(Maxima._fields, self.maxima, _MAXIMA_DESCRIPTIONS, strict=True):
+            needed = getattr(requirement, name)
             if needed > maximum:
                 return f"takes up to {maximum:,} {description} (its limit `{name}`), and this needs {needed:,}"
         return ""
@@ -141,13 +126,9 @@ def padded(floats: int) -> int:
 @cache
 def source_hash() -> str:
     """Identifies the kernels' source. A bitstream whose manifest has another hash is not used."""
-    source = _read_sources((*_BASE_SOURCES, *_LEARNER_SOURCES, *_REPLAY_SOURCES))
+    source = read_sources((*_COMMON_SOURCES, *_LEARNER_SOURCES, *_REPLAY_SOURCES))
     digest = hashlib.sha256(f"{GRADIENT_DEPTH}{source}".encode()).hexdigest()
     return _EQUIVALENT_HASHES.get(digest, digest)
-
-
-def _read_sources(paths: Iterable[str]) -> str:
-    return "".join(f'#line 1 "{path}"\n{(files("triga.kernels") / path).read_text("utf-8")}' for path in paths)
 
 
 def _widest_input(config: AgentConfig) -> int:
@@ -164,12 +145,10 @@ def _find_obstacle(config: AgentConfig) -> str:
         return "A plug-in's algorithm or features_extractor runs only on torch."
     algorithm = registry.algorithm_of(config)
     if not algorithm:
-        return registry.describe_missing_implementation(config, "fpga")
+        return str(registry.missing_implementation(config, "fpga"))
     if not algorithm.fpga_service:
         *names, last = sorted(name for name, entry in registry.BUILT_IN_ALGORITHMS.items() if entry.fpga_service)
         return f"The FPGA kernels train {', '.join(names)} and {last}, and not {algorithm.name}."
     if config.precision != "float32":
         return f"The FPGA kernels are in float32, and precision is {config.precision}."
-    if config.sde:
-        return "The FPGA kernels have no state-dependent exploration (use_sde)."
-    return ""
+    return "The FPGA kernels have no state-dependent exploration (use_sde)." if config.sde else ""

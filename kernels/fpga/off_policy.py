@@ -14,26 +14,22 @@ from triga.kernels.interfaces import Batch, Floats, StateDict
 from triga.kernels.replay.agents import ReplayBufferAgent
 
 
-class FpgaOffPolicyAgent(ReplayBufferAgent[OffPolicyConfig]):
+class FpgaOffPolicyAgent(BoardNetworks, ReplayBufferAgent[OffPolicyConfig]):
     """Its networks and any sum tree are on the board, and its transitions are in host memory."""
 
     def __init__(self, config: OffPolicyConfig, board: FpgaBoard) -> None:
-        self._networks = BoardNetworks(config, board, max_inferred=config.envs)
+        BoardNetworks.__init__(self, config, board, max_inferred=config.envs)
         self._tree: FpgaSumTree | None = None
         remark = "The replay's transitions stay in host memory, and each batch is sent."
         if config.priorities:
             self._tree = FpgaSumTree(board, config.capacity, config.priorities.alpha, config.priorities.epsilon)
             remark += " Its sum tree is on the board."
-        super().__init__(config, self._tree)
+        ReplayBufferAgent.__init__(self, config, self._tree)
         self.updates_at_once = max(1, min(32, int(2e8 / config.update_flops)))
         self.remarks = [] if config.external_batches else [remark]
 
-    @property
-    def updates(self) -> int:
-        return self._networks.steps[0]
-
     def choose(self, observations: Floats, step: int) -> Floats:
-        return acting.greedy(self.config, self._networks.infer_online(observations), observations)
+        return acting.greedy(self.config, self.infer_online(observations), observations)
 
     def learn(self, updates: int, progress: float) -> None:
         """The TD errors reach the sum tree through a channel, so the host never reads them."""
@@ -41,58 +37,41 @@ class FpgaOffPolicyAgent(ReplayBufferAgent[OffPolicyConfig]):
             self.update(self.replay.sample(self.updates, progress), progress, self._tree)
 
     def update(self, batch: Batch, progress: float, tree: FpgaSumTree | None = None) -> bool:
-        networks = self._networks
         self._upload_batch(batch)
-        for phase in range(len(networks.steps)):
-            if not self.config.is_due(phase, self.updates):
-                continue
-            feeds_tree = tree is not None and phase == 0
-            trained = networks.train(phase, networks.weights, networks.last_write, progress, feeds_tree=feeds_tree)
-            if tree and feeds_tree:
-                tree.update_from_learner(len(batch.observations), trained)
-            self._after_optimiser_step(phase)
+        for phase in range(len(self.steps)):
+            if self.config.is_due(phase, self.updates):
+                feeds_tree = tree is not None and phase == 0
+                trained = self.train(phase, self.online, progress, feeds_tree=feeds_tree)
+                if tree and feeds_tree:
+                    tree.update_from_learner(len(batch.observations), trained)
+                self._after_optimiser_step(phase)
         return True
 
     def gradients(self, phase: int, batch: Batch, progress: float, first: int = 0) -> StateDict:
         if not self.config.is_due(phase, self.updates):
             return {}
         self._upload_batch(batch)
-        self._networks.train(phase, self._networks.weights, self._networks.last_write, None, first)
-        return self._networks.gradients(phase)
+        self.train(phase, self.online, None, first)
+        return self.read_gradients(phase)
 
     def apply(self, phase: int, gradients: Mapping[str, Any], progress: float) -> None:
-        self._networks.apply(phase, gradients, progress)
+        super().apply(phase, gradients, progress)
         self._after_optimiser_step(phase)
 
     def update_target(self) -> None:
-        self._networks.update_target(self.config.tau)
-
-    def td_errors(self, count: int) -> Floats:
-        return self._networks.td_errors(count)
-
-    def finish(self) -> None:
-        self._networks.finish()
-
-    def take_statistics(self) -> dict[str, float]:
-        return self._networks.take_statistics()
+        self.move_target(self.config.tau)
 
     def state(self) -> StateDict:
-        return self._networks.state() | self.normaliser.state()
+        return super().state() | self.normaliser.state()
 
     def load_state(self, state: StateDict) -> None:
-        self._networks.load_state(state)
+        super().load_state(state)
         self.normaliser.load_state(state)
-
-    def policy(self) -> StateDict:
-        return self._networks.policy()
-
-    def load_policy(self, state: StateDict) -> None:
-        self._networks.load_policy(state)
 
     def _upload_batch(self, batch: Batch) -> None:
         observations = batch.observations[:, : self.config.features]
         next_observations, masks = np.hsplit(batch.next_observations, [self.config.features])
-        self._networks.upload_batch(
+        self.upload_columns(
             observations=observations,
             actor_observations=observations,
             next_observations=next_observations,

@@ -31,7 +31,7 @@ class NetworkPasses:
             hidden = [allocate(layer.output_grid) for layer in self._layers[:-1]]
             return [*hidden, last or allocate(self._layers[-1].output_grid)]
 
-        self._unpacked_images = allocate(self._layers[0].input_grid) if self._cnn else Matrix()
+        self._images = allocate(self._layers[0].input_grid) if self._cnn else Matrix()  # unpacked to floats
         self._activations = allocate_layers(outputs)
         self._deltas = allocate_layers(output_grads) if learns else [Matrix()]
         self.outputs, self.output_grads = self._activations[-1], self._deltas[-1]
@@ -41,9 +41,7 @@ class NetworkPasses:
         if self._cnn:
             planes, height, width, _ = self._cnn.image
             image, blocks = FeatureGrid(height, width, planes), self._layers[0].input_grid
-            program.append(
-                Instruction(Opcode.UNPACK, inputs, self._unpacked_images, input_grid=image, output_grid=blocks)
-            )
+            program.append(Instruction(Opcode.UNPACK, inputs, self._images, input_grid=image, output_grid=blocks))
         for number, outputs in enumerate(self._activations):
             instruction = self._layer_instruction(Opcode.FORWARD, number, inputs)
             weights = instruction.weights + self._target_offset if use_target else instruction.weights
@@ -62,10 +60,8 @@ class NetworkPasses:
             deltas = instruction.inputs._replace(start=self._deltas[number - 1].start)
             program.append(instruction._replace(input_grads=deltas, activation=self.activation))
         if input_grads:
-            instruction = self._layer_instruction(Opcode.BACKWARD, 0, inputs)
-            program.append(
-                instruction._replace(input_grads=input_grads, activation=activation, accumulates=accumulates)
-            )
+            first = self._layer_instruction(Opcode.BACKWARD, 0, inputs)
+            program.append(first._replace(input_grads=input_grads, activation=activation, accumulates=accumulates))
         return program
 
     def gradients(self, inputs: Matrix) -> list[Instruction]:
@@ -76,7 +72,7 @@ class NetworkPasses:
         if number > 0:  # a dense layer reads a whole grid as one row
             inputs = Matrix(self._activations[number - 1].start, layer.input_grid.vectors)
         elif self._cnn:
-            inputs = self._unpacked_images
+            inputs = self._images
         return Instruction(
             opcode,
             inputs,

@@ -35,7 +35,7 @@ class FpgaImplementation:
 
 
 def inference_program(config: AgentConfig, layout: WeightLayout, max_samples: int) -> InferenceProgram:
-    """A row of its results is the actor's outputs and then, on-policy, a box's log_std and the value."""
+    """A row of its results is the actor's outputs and then, on-policy, a Box's log_std and the value."""
     widths = {"actor": config.networks["actor"].widths[-1]}
     if isinstance(config, OnPolicyConfig):
         widths |= {"log_std": config.dimensions, "critic": 1}
@@ -94,11 +94,7 @@ def parameter_gradient(arguments: LossArguments, size: int) -> list[Instruction]
 
 
 def critics_training_program(
-    config: CriticsConfig,
-    layout: WeightLayout,
-    is_gaussian: bool,
-    settings: dict[str, Any],
-    actor_statistics: dict[str, int],
+    config: CriticsConfig, layout: WeightLayout, actor_statistics: dict[str, int], is_gaussian: bool, **settings: Any
 ) -> TrainingProgram:
     """Returns the two phases of an actor with Q networks. `settings` are fields of LossArguments.
 

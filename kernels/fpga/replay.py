@@ -1,6 +1,5 @@
 """The host side of replay.cl: a sum tree and a replay's transitions on a board."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -22,13 +21,15 @@ class FpgaSumTree(CheckedTree):
         self._unit = board.units["manage_replay"]
         super().__init__(self._unit, capacity, alpha, epsilon, MAX_SAMPLES)
         self._slots, self._values = board.buffer(4 * MAX_SAMPLES), board.buffer(4 * MAX_SAMPLES)
+        self._buffers = self.buffer, self._slots, self._values
 
     def update_from_learner(self, count: int, trained: cl.Event) -> None:
         """Updates the latest sample's slots with the TD errors in the training unit's channel.
 
         The channel holds a whole batch, so the training unit never waits for this.
         """
-        self._launch(_UPDATE_FROM_LEARNER, count, self._alpha, wait_for=[trained])
+        request = _UPDATE_FROM_LEARNER, 0, count, 0, 0, self._alpha, self._epsilon
+        self._unit.launch(*self._buffers, *request, wait_for=[trained])
 
     def _insert(self, first: int, count: int) -> None:
         self._launch(_INSERT, count, first=first)
@@ -43,17 +44,9 @@ class FpgaSumTree(CheckedTree):
         return self._unit.read(self._slots, (count,), dtype=np.uint32), self._unit.read(self._values, (count,))
 
     def _launch(
-        self,
-        operation: int,
-        count: int,
-        exponent: float = 0,
-        first: int = 0,
-        seed: int = 0,
-        counter: int = 0,
-        wait_for: Sequence[cl.Event] = (),
+        self, operation: int, count: int, exponent: float = 0, first: int = 0, seed: int = 0, counter: int = 0
     ) -> None:
-        buffers = self.buffer, self._slots, self._values
-        self._unit.launch(*buffers, operation, first, count, seed, counter, exponent, self._epsilon, wait_for=wait_for)
+        self._unit.launch(*self._buffers, operation, first, count, seed, counter, exponent, self._epsilon)
 
 
 class FpgaTransitionStorage:

@@ -20,7 +20,7 @@ _STRIDE_DEFINES = ("MEMORY_STRIDE", "TRANSITIONS_STRIDE", "INDEX_STRIDE")
 
 
 class RunBatchTooLarge(MemoryError):
-    pass
+    """The batched runs together need a larger buffer than the driver allows."""
 
 
 class _SharedLaunch:
@@ -47,9 +47,7 @@ class _SharedLaunch:
         self._failure: Exception | None = None
 
     def binding(self, run: int) -> KernelBinding:
-        slices = [
-            BufferSlice(buffer, run * stride) for buffer, stride in zip(self._buffers, self._strides, strict=True)
-        ]
+        slices = [BufferSlice(whole, run * stride) for whole, stride in zip(self._buffers, self._strides, strict=True)]
         mailboxes = self._launcher.bytes.reshape(len(self._launch_done), -1)
         return KernelBinding(mailboxes[run], slices, partial(self._launch, run))
 

@@ -1,6 +1,6 @@
 """Gives an agent's fused loop its buffers, and a function that launches it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -53,9 +53,7 @@ class SoloSlot:
         buffers = [runtime.zeros(sizes.memory), runtime.buffer(sizes.transitions), runtime.zeros(sizes.replay_index)]
         defines: dict[str, Any] = dict(signature.defines)
         if defines["THREADS"] > 1 and runtime.tiling.lanes > 1:
-            sources = (*signature.sources, "opencl/entry_points/staged_loop.cl")
-            kernel = runtime.build(sources, defines, "run_stage", takes_scalars=True)
-            launcher: Launcher = _StagedLauncher(runtime, kernel, signature.mailbox, buffers, defines)
+            launcher: Launcher = _StagedLauncher(runtime, signature, buffers)
         else:
             kernel = runtime.build(signature.sources, defines, "fused_loop")
             launcher = Launcher(runtime, kernel, signature.mailbox, *buffers, groups=defines["THREADS"])
@@ -65,15 +63,11 @@ class SoloSlot:
 class _StagedLauncher(Launcher):
     """Launches each stage of an update separately, because a GPU's work-groups cannot wait for each other."""
 
-    def __init__(
-        self,
-        runtime: Runtime,
-        kernel: cl.Kernel,
-        mailbox: np.dtype[Any],
-        buffers: list[cl.Buffer],
-        defines: Mapping[str, Any],
-    ) -> None:
-        super().__init__(runtime, kernel, mailbox, *buffers, groups=defines["THREADS"])
+    def __init__(self, runtime: Runtime, signature: KernelSignature, buffers: list[cl.Buffer]) -> None:
+        defines: dict[str, Any] = dict(signature.defines)
+        sources = (*signature.sources, "opencl/entry_points/staged_loop.cl")
+        kernel = runtime.build(sources, defines, "run_stage", takes_scalars=True)
+        super().__init__(runtime, kernel, signature.mailbox, *buffers, groups=defines["THREADS"])
         self._update_stages = [(_SAMPLE_BATCH, 0)]
         for phase in range(defines["PHASES"]):
             self._update_stages += [(stage, phase) for stage in (*_PARALLEL_STAGES, _UPDATE_COUNTERS)]

@@ -16,7 +16,7 @@ from triga.kernels.networks import CnnShape, ConvShape
 from triga.kernels.opencl.runtime import Runtime
 
 _SOURCES = ("opencl/blocks/threads.cl", "opencl/blocks/optimisers.cl", "opencl/entry_points/convolution.cl")
-_PANEL = 16  # filters
+_PANEL = 16  # The weights are stored in panels of this many filters.
 _STORE, _BIAS_AND_RELU, _STORE_WITH_SUMS, _ACCUMULATE_WITH_SUMS = range(4)  # a matmul's epilogues
 # Each kernel's arguments, a letter each: a buffer, an int, a float or a ulong.
 _KERNEL_ARGUMENTS = {
@@ -58,8 +58,8 @@ class _ConvMatmul(NamedTuple):
     depth: int
     panels: int
     splits: int
-    b: tuple[int, int, int]  # b_start, b_panel, b_step
-    c: tuple[int, int, int, int]  # c_start, c_panel, c_row, c_split
+    b: tuple[int, int, int]  # the right factor's b_start, b_panel and b_step
+    c: tuple[int, int, int, int]  # the result's c_start, c_panel, c_row and c_split
     epilogue: int
 
 
@@ -107,12 +107,9 @@ class CnnKernels:
         defines = {"THREADS": 1, "TILE_ROWS": work.tile_rows, "ITEM_VECTORS": work.item_vectors, "SPAN": work.span}
         self._kernels = {}
         for name, arguments in _KERNEL_ARGUMENTS.items():
-            kernel = runtime.build(_SOURCES, defines, name, takes_scalars=True)
-            kernel.set_scalar_arg_dtypes([_ARGUMENT_TYPES[letter] for letter in arguments])
-            self._kernels[name] = kernel
-        self._offsets = [
-            _upload_offsets(runtime, layer, chunk, is_first=number == 0) for number, layer in enumerate(layers)
-        ]
+            self._kernels[name] = runtime.build(_SOURCES, defines, name, takes_scalars=True)
+            self._kernels[name].set_scalar_arg_dtypes([_ARGUMENT_TYPES[letter] for letter in arguments])
+        self._offsets = [_upload_offsets(runtime, layer, chunk, is_first=layer is layers[0]) for layer in layers]
         self._matmul_buffers: dict[_ConvMatmul, cl.Buffer] = {}
         self._chunks: list[_Chunk] = []
         self._used_chunks: list[_Chunk] = []

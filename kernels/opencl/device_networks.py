@@ -6,7 +6,7 @@ import numpy as np
 
 from triga.kernels import networks
 from triga.kernels.config import AgentConfig
-from triga.kernels.interfaces import StateDict
+from triga.kernels.interfaces import Floats, StateDict
 from triga.kernels.normaliser import Normaliser, inverse_std
 from triga.kernels.opencl.layout import DeviceStruct, MemoryLayout
 from triga.kernels.opencl.programs import KernelProgram
@@ -38,10 +38,8 @@ class DeviceNetworks:
             "SETTING_NAMES": ",".join(program.settings),
             "STATISTIC_NAMES": ",".join(program.statistics).upper(),
         }
-        self._statistics_fields = [
-            ("sums", "f4", (len(program.statistics),)),
-            ("counts", "u4", (len(program.statistics),)),
-        ]
+        shape = (len(program.statistics),)
+        self._statistics_fields = [("sums", "f4", shape), ("counts", "u4", shape)]
 
     def _initialise(self, memory: Region, mailbox: Any) -> None:
         self._memory = DeviceStruct(self._runtime, self._layout.memory, memory)
@@ -65,6 +63,9 @@ class DeviceNetworks:
     def load_policy(self, state: StateDict) -> None:
         self.finish()
         self._memory["online"] = self._layout.parameters.pack(state)
+
+    def td_errors(self, count: int) -> Floats:
+        return self._memory["td_errors"][:count]
 
     def take_statistics(self) -> dict[str, float]:
         self.finish()

@@ -48,7 +48,7 @@ class FusedAgent(DeviceNetworks):
         """`threads` is the number of a CPU's cores, or of a GPU's work-groups, that share each update."""
         slot = slot or SoloSlot()
         program = program_for(config, compiled_env)
-        layout = MemoryLayout(config, runtime.tiling, threads, program)
+        layout = MemoryLayout(config, runtime.tiling, threads, program, has_input_gradient=False)
         super().__init__(config, runtime, program, layout)
         self.updates_at_once = max(1, min(10_000, int(threads * _FLOPS_PER_LAUNCH / config.update_flops)))
 
@@ -239,6 +239,4 @@ def _index_bytes(config: AgentConfig) -> int:
     """Returns the size of what the kernel keeps beside its transitions: rollout.cl's Estimates, or a sum tree."""
     if not isinstance(config, OffPolicyConfig):
         return 4 * (5 * config.capacity + 2)
-    if config.priorities:
-        return TreeBuffer.size_for(config.capacity)
-    return 4  # a buffer cannot be empty
+    return TreeBuffer.size_for(config.capacity) if config.priorities else 4  # a buffer cannot be empty

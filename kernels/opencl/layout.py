@@ -21,9 +21,9 @@ class DenseLayout(NamedTuple):
 
     inputs: int
     outputs: int
-    weight: int
-    bias: int
-    row: int
+    weight: int  # the offset of its weights in the network's parameters
+    bias: int  # the offset of its biases
+    row: int  # the first row of its outputs in the network's activations
 
 
 class PaddedMlp:
@@ -60,10 +60,8 @@ class ParameterLayout:
         for phase in config.phases:
             for name in phase:
                 self._starts[name] = self.size
-                if name in self.networks:
-                    self.size += self.networks[name].parameters
-                else:
-                    self.size += math.prod(self._padded_shape(name))
+                network = self.networks.get(name)
+                self.size += network.parameters if network else math.prod(self._padded_shape(name))
             self._phase_ends.append(self.size)
 
     def defines(self) -> dict[str, object]:
@@ -158,12 +156,7 @@ class MemoryLayout:
     """The structs and constants of memory.cl, for one agent on one device."""
 
     def __init__(
-        self,
-        config: AgentConfig,
-        tiling: Tiling,
-        threads: int,
-        program: KernelProgram,
-        has_input_gradient: bool = False,
+        self, config: AgentConfig, tiling: Tiling, threads: int, program: KernelProgram, has_input_gradient: bool
     ) -> None:
         self.parameters = parameters = ParameterLayout(config, tiling)
         batch_vectors = tiling.pad(config.batch_size) // tiling.vector

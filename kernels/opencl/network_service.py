@@ -66,17 +66,13 @@ class NetworkService(DeviceNetworks):
 
     def compute_gradients(self, batch: Sequence[Floats], progress: float, snapshot: int = 0) -> Floats:
         """Leaves the parameters' gradient on the device, and returns the gradient at each sample's inputs."""
-        count = len(batch[0])
         self._runtime.write(self._inputs, np.column_stack(batch))
-        self._launch(_GRADIENTS, count, snapshot, progress)
-        return self._memory.first_rows("input_gradients", count)
+        self._launch(_GRADIENTS, len(batch[0]), snapshot, progress)
+        return self._memory.first_rows("input_gradients", len(batch[0]))
 
     def last_statistic(self, name: str) -> float:
         """Returns a statistic of the latest call of `compute_gradients`."""
         return float(self._memory["phase_statistics"][self._statistic_names.index(name)])
-
-    def td_errors(self, count: int) -> Floats:
-        return self._memory["td_errors"][:count]
 
     def optimiser_step(self, cnn_squared_norm: float, progress: float) -> float:
         """Clips by the joint norm of this gradient and the convolutional network's. Returns the clipping factor."""

@@ -71,11 +71,8 @@ def program_for(config: AgentConfig, compiled_env: CompiledEnv | None, entry_poi
         },
     )
     if config.sde:
-        settings = {
-            "sde_round_length": config.sde.round_length,
-            "sde_sample_freq": config.sde.sample_freq,
-            "mean_limit": config.mean_limit or 0,
-        }
+        length, frequency = config.sde
+        settings = {"sde_round_length": length, "sde_sample_freq": frequency, "mean_limit": config.mean_limit or 0}
         program += KernelProgram(sources=("opencl/agent/sde.cl",), settings=settings)
     implementation: OpenClImplementation = registry.load_implementation(config, "opencl")
     program += implementation.program(config)
@@ -91,15 +88,9 @@ def replay_program(config: OffPolicyConfig) -> KernelProgram:
     if priorities:
         settings |= {"alpha": priorities.alpha, "priority_epsilon": priorities.epsilon}
         settings |= schedule_settings("beta", priorities.beta)
-    return KernelProgram(
-        sources=("opencl/blocks/sum_tree.cl", "opencl/agent/replay.cl"),
-        constants={
-            "N_STEPS": config.n_steps,
-            "PRIORITIZED": bool(priorities),
-            "EXTERNAL_BATCHES": config.external_batches,
-        },
-        settings=settings,
-    )
+    sources = ("opencl/blocks/sum_tree.cl", "opencl/agent/replay.cl")
+    defines = {"N_STEPS": config.n_steps, "PRIORITIZED": bool(priorities), "EXTERNAL_BATCHES": config.external_batches}
+    return KernelProgram(sources=sources, constants=defines, settings=settings)
 
 
 def critics_program(config: OffPolicyConfig) -> KernelProgram:

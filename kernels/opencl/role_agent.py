@@ -1,10 +1,10 @@
 """The fused agent as one role of a split run, whose transitions and weights come and go in bulk."""
 
-import math
 from functools import cached_property
 
 import numpy as np
 
+from triga.kernels.config import OnPolicyConfig
 from triga.kernels.interfaces import Floats, Minibatch
 from triga.kernels.opencl.fused_agent import SAMPLE, SKIP_PHASE, FusedAgent
 from triga.kernels.opencl.sum_tree import SumTree
@@ -39,14 +39,11 @@ class FusedRoleAgent(FusedAgent):
         self.finish()
         return self._runtime.read(self._transition_buffer, transitions.shape)[:, -1]
 
-    def td_errors(self, count: int) -> Floats:
-        return self._memory["td_errors"][:count]
-
     def next_minibatch(self) -> Minibatch:
         self.finish()
         config, layout = self._config, self._layout
-        minibatches_per_epoch = math.ceil(config.capacity / config.batch_size)
-        start = int(self._mailbox["minibatches_taken"]) % minibatches_per_epoch * config.batch_size
+        assert isinstance(config, OnPolicyConfig)
+        start = int(self._mailbox["minibatches_taken"]) % config.minibatches * config.batch_size
         self._stages, self._updates = SAMPLE | SKIP_PHASE, 1
         self._launch()
         chunks = self._memory["batch"].reshape(layout.chunks, layout.sample_size, layout.chunk).transpose(0, 2, 1)

@@ -8,7 +8,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
-from importlib.resources import files
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,13 +15,13 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from triga.kernels.opencl.precompile import POCL, precompile
+from triga.kernels.sources import BASE_SOURCES, read_sources
 
 # PoCL reads these when it builds. By default it adds barriers to inner loops, and then copies all the code
 # that follows each conditional barrier: a build of seconds takes minutes.
 os.environ.setdefault("POCL_FORCE_PARALLEL_OUTER_LOOP", "0")
 os.environ.setdefault("POCL_WORK_GROUP_METHOD", "cbs")
 
-_BASE_SOURCES = ("opencl/blocks/lanes.cl", "opencl/blocks/maths.cl", "opencl/blocks/random_numbers.cl")
 _CONTEXTS: dict[cl.Device, cl.Context] = {}
 _CONTEXTS_LOCK = threading.Lock()
 
@@ -41,7 +40,7 @@ class Tiling:
     def for_device(cls, device: cl.Device) -> "Tiling":
         if not device.type & cl.device_type.CPU:
             return cls(4, 1, 4, lanes=min(128, device.max_work_group_size), max_columns=256)
-        source = _read_sources(["opencl/entry_points/instruction_set.cl"])
+        source = read_sources(["opencl/entry_points/instruction_set.cl"])
         instruction_set = _build_program(_context(device), source, ("-w",)).kernel_names
         return {"avx512": AVX512, "avx": AVX2}.get(instruction_set, cls(4, 2, 12))
 
@@ -86,7 +85,7 @@ class Runtime:
     ) -> cl.Kernel:
         """Compiles the base sources and then `sources`, which are paths under kernels/. Drivers cache the binary."""
         options = ("-w", *(f"-D{name}={value}" for name, value in {**self.tiling.defines(), **defines}.items()))
-        text = _read_sources((*_BASE_SOURCES, *sources))
+        text = read_sources((*BASE_SOURCES, *sources))
         if self._precompiles and not takes_scalars:  # precompile passes only buffers
             precompile(self.device, text, options, kernel, self.tiling.lanes)
         return cl.Kernel(_build_program(self.context, text, options), kernel)
@@ -175,11 +174,7 @@ def list_devices() -> dict[str, cl.Device]:
         platforms = cl.get_platforms()
     except cl.LogicError:  # the loader raises this when there are no drivers
         return {}
-    return {
-        f"{platform.name}#{index}": device
-        for platform in platforms
-        for index, device in enumerate(platform.get_devices())
-    }
+    return {f"{platform.name}#{i}": device for platform in platforms for i, device in enumerate(platform.get_devices())}
 
 
 def _as_slice(region: Region) -> BufferSlice:
@@ -187,9 +182,8 @@ def _as_slice(region: Region) -> BufferSlice:
 
 
 def _has_fine_grained_memory(device: cl.Device) -> bool:
-    return not device.version.startswith("OpenCL 1.") and bool(
-        device.svm_capabilities & cl.device_svm_capabilities.FINE_GRAIN_BUFFER
-    )
+    has_svm = not device.version.startswith("OpenCL 1.")  # Shared virtual memory came with OpenCL 2.
+    return has_svm and bool(device.svm_capabilities & cl.device_svm_capabilities.FINE_GRAIN_BUFFER)
 
 
 def _context(device: cl.Device) -> cl.Context:
@@ -197,11 +191,6 @@ def _context(device: cl.Device) -> cl.Context:
         if device not in _CONTEXTS:
             _CONTEXTS[device] = cl.Context([device])
         return _CONTEXTS[device]
-
-
-def _read_sources(sources: Sequence[str]) -> str:
-    folder = files("triga.kernels")
-    return "".join(f'#line 1 "{path}"\n{(folder / path).read_text("utf-8")}' for path in sources)
 
 
 @lru_cache(maxsize=64)

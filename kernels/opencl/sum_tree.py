@@ -64,9 +64,8 @@ class TreeBuffer:
         return sum_tree.TreeSummary(*(float(self._memory.read(self.buffer, (), 4 * offset)) for offset in offsets))
 
     def raise_highest(self, highest: float) -> None:
-        self._memory.write(
-            self.buffer, np.array([max(highest, self.summary().highest)], np.float32), 4 * _HIGHEST_OFFSET
-        )
+        highest = max(highest, self.summary().highest)
+        self._memory.write(self.buffer, np.array([highest], np.float32), 4 * _HIGHEST_OFFSET)
 
     def state(self, filled: int) -> StateDict:
         highest = np.array(self.summary().highest, np.float32)

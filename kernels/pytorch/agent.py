@@ -72,13 +72,11 @@ class TorchAgent(BufferAgent, Generic[C]):
             self.remarks.append("Each update is replayed as one graph.")
             for optimiser in self.optimisers:
                 optimiser.param_groups[0]["capturable"] = self.device.type == "cuda"
-        self._runner = GraphRunner(graphs.TensorUploader(self.device), recorder, (self._steps, self._counts))
+        self._runner = GraphRunner(graphs.TensorUploader(self.device), recorder, [self._steps, self._counts])
 
     def graph_obstacle(self) -> str | None:
         """Returns the reason why an update cannot be captured as a graph, or None if it can."""
-        if self.config.plugin or self.config.extractor:
-            return "a plug-in's code may differ from call to call"
-        return None
+        return "a plug-in's code may differ from call to call" if self.config.plugin or self.config.extractor else None
 
     def noise_shapes(self) -> list[tuple[int, ...]]:
         """Returns the shape that each phase asks of `normals`, so that a graph can be given its noise in advance."""
@@ -150,7 +148,7 @@ class TorchAgent(BufferAgent, Generic[C]):
         self.stepped(phase)
 
     def update_target(self) -> None:
-        pass  # An on-policy agent has no target network.
+        """Does nothing here, as an on-policy agent has no target network."""
 
     def finish(self) -> None:
         if self.device.type != "cpu":
@@ -163,11 +161,9 @@ class TorchAgent(BufferAgent, Generic[C]):
 
     def normals(self, phase: int, like: Tensor) -> Tensor:
         """Returns standard normal noise for each sample of a loss. It depends only on the seed and the update."""
-        first = self._first_sample
-        if not first:
-            return self.shared_normals(phase, like)
-        shape = (first + len(like), *like.shape[1:])
-        return self.tensor(self._sample_noise(self.updates, phase, shape)[first:])
+        if first := self._first_sample:
+            return self.tensor(self._sample_noise(self.updates, phase, (first + len(like), *like.shape[1:]))[first:])
+        return self.shared_normals(phase, like)
 
     def shared_normals(self, phase: int, like: Tensor) -> Tensor:
         """Returns standard normal noise that is the same for every part of a batch."""
@@ -177,9 +173,7 @@ class TorchAgent(BufferAgent, Generic[C]):
 
     def scheduled(self, name: str, progress: float) -> Any:
         """Returns the current value of a LinearSchedule in the config: a number, or a tensor within a graph."""
-        if self._graph_inputs:
-            return self._graph_inputs[name]
-        return getattr(self.config, name).at(progress)
+        return self._graph_inputs[name] if self._graph_inputs else getattr(self.config, name).at(progress)
 
     def greedy(self, observations: Floats) -> Floats:
         return acting.greedy(self.config, self.outputs(observations), observations)
@@ -207,10 +201,8 @@ class TorchAgent(BufferAgent, Generic[C]):
         for parameters, optimiser in zip(self.parameters, self.optimisers, strict=True):
             for moment in (networks.FIRST_MOMENT, networks.SECOND_MOMENT):
                 key = _moment_keys(optimiser).get(moment)
-                moments = {
-                    name: optimiser.state.get(parameter, {}).get(key, 0 * parameter)
-                    for name, parameter in parameters.items()
-                }
+                # A moment that the optimiser lacks, or has not created yet, is saved as zeros.
+                moments = {name: optimiser.state.get(p, {}).get(key, 0 * p) for name, p in parameters.items()}
                 state |= networks.with_prefix(moment, to_arrays(moments))
         return state
 
@@ -264,11 +256,8 @@ class TorchAgent(BufferAgent, Generic[C]):
         self.target.to(self.device).eval()
 
     def _trainable_parameters(self, phase: dict[str, Part]) -> dict[str, nn.Parameter]:
-        return {
-            name: parameter
-            for name, parameter in self.online.named_parameters()
-            if parameter.requires_grad and name.split(".")[0] in phase
-        }
+        parameters = self.online.named_parameters()
+        return {name: tensor for name, tensor in parameters if tensor.requires_grad and name.split(".")[0] in phase}
 
     @torch.no_grad()
     def _infer(self, network: Callable[[Tensor], Tensor], observations: Floats) -> Floats:
@@ -282,8 +271,7 @@ class TorchAgent(BufferAgent, Generic[C]):
     def _run_phases(self, batch: Any, progress: float) -> bool:
         updates_before = self.updates
         for phase in range(len(self.optimisers)):
-            gradients = self.gradients(phase, batch, progress)
-            if gradients:
+            if gradients := self.gradients(phase, batch, progress):
                 self.apply(phase, gradients, progress)
         return self.updates > updates_before
 

@@ -23,9 +23,7 @@ class CriticsAgent(OffPolicyAgent[C]):
 
     def targets(self) -> list[str]:
         names = [*super().targets(), "critic_features"]
-        if "actor" in names:
-            names.append("features")
-        return names
+        return [*names, "features"] if "actor" in names else names
 
     def actor_outputs(self, observations: Tensor) -> Tensor:
         outputs: Tensor = self.online.actor(self.online.features(observations))

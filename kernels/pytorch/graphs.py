@@ -1,7 +1,7 @@
 """Runs repeated work on an accelerator. Its inputs go up in one transfer, and on CUDA it is replayed as one graph."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
@@ -76,9 +76,7 @@ class _GraphEntry:
 
 
 class GraphRunner:
-    def __init__(
-        self, uploader: TensorUploader, recorder: GraphRecorder | None, counters: Sequence[Counter[Any]]
-    ) -> None:
+    def __init__(self, uploader: TensorUploader, recorder: GraphRecorder | None, counters: list[Counter[Any]]) -> None:
         """`counters` are all that the work may change on the host. A replay adds to them what the capture added."""
         self.uploader = uploader
         self.recorder = recorder

@@ -44,9 +44,7 @@ class OffPolicyAgent(TorchAgent[C], ReplayBufferAgent[C]):
         return self.greedy(observations)
 
     def td_errors(self, count: int) -> Floats:
-        if self.errors is None:
-            return np.zeros(count, np.float32)
-        return self.errors.detach().cpu().numpy().copy()
+        return np.zeros(count, np.float32) if self.errors is None else self.errors.detach().cpu().numpy().copy()
 
     @torch.no_grad()
     def update_target(self) -> None:
@@ -78,8 +76,7 @@ class OffPolicyAgent(TorchAgent[C], ReplayBufferAgent[C]):
         config, rows = self.config, self._mirror.rows
         first = columns(rows.index_select(0, inputs["first"]), config.observation_size)
         last = columns(rows.index_select(0, inputs["last"]), config.observation_size)
-        limit = config.normalisation.observations
-        if limit:
+        if limit := config.normalisation.observations:
             for observations in (first.observations, last.next_observations):
                 observations[:, : config.features].sub_(inputs["shift"]).mul_(inputs["scale"]).clamp_(-limit, limit)
         rewards, discounts, weights = inputs["rewards"], inputs["discounts"], inputs["weights"]

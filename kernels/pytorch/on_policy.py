@@ -15,7 +15,6 @@ from triga.kernels.pytorch import sde, storage
 from triga.kernels.pytorch.agent import Part, TorchAgent
 from triga.kernels.pytorch.graphs import GraphInputs, GraphRecorder
 from triga.kernels.pytorch.networks import Features
-from triga.kernels.pytorch.rms_prop import RmsProp
 from triga.kernels.replay.agents import RolloutBufferAgent
 from triga.kernels.replay.layout import columns
 
@@ -143,3 +142,23 @@ class OnPolicyAgent(TorchAgent[C], RolloutBufferAgent[C]):
             next_values = self.online.critic(self.online.features(next_observations)).squeeze(1)
             results.append(torch.stack((evaluation.values, next_values, evaluation.log_probabilities)))
         return torch.cat(results, 1).cpu().numpy()
+
+
+class RmsProp(torch.optim.RMSprop):
+    """An RMSprop whose learning rate may be a tensor on any device, which a CUDA graph needs."""
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        (group,) = self.param_groups
+        parameters, alpha = group["params"], group["alpha"]
+        for parameter in parameters:
+            if not self.state[parameter]:
+                self.state[parameter]["square_avg"] = torch.zeros_like(parameter)
+        gradients = [parameter.grad for parameter in parameters]
+        averages = [self.state[parameter]["square_avg"] for parameter in parameters]
+        torch._foreach_mul_(averages, alpha)
+        torch._foreach_addcmul_(averages, gradients, gradients, 1 - alpha)
+        divisors = torch._foreach_sqrt(averages)
+        torch._foreach_add_(divisors, group["eps"])
+        torch._foreach_mul_(gradients, group["lr"])
+        torch._foreach_addcdiv_(parameters, gradients, divisors, -1)

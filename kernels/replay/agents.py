@@ -44,6 +44,7 @@ class ReplayBufferAgent(BufferAgent, Generic[OffPolicyConfigT]):
         self.config = config
         self.normaliser = Normaliser(config)
         self.replay = ReplayBuffer(config, self.normaliser, tree)
+        self._block_store = StorageBlocks(self.replay.rows, config.capacity)
         self._noise = np.zeros((config.envs, config.action_size), np.float32)
 
     @abstractmethod
@@ -88,19 +89,17 @@ class ReplayBufferAgent(BufferAgent, Generic[OffPolicyConfigT]):
         return np.concatenate(td_errors)
 
     def take_transitions(self) -> Floats:
-        return self.replay.take_rows()
+        return self.replay.rows[np.arange(self.replay.ring.clear())]
 
     def store_transitions(self, rows: Floats) -> None:
         self.replay.insert(rows)
 
     def replay_state(self, segments: SegmentStore | None = None) -> StateDict:
-        store = StorageBlocks(self.replay.rows, self.config.capacity)
-        return serialisation.ring_state(self.replay.ring, store, self.replay.tree, segments)
+        return serialisation.ring_state(self.replay.ring, self._block_store, self.replay.tree, segments)
 
     def load_replay_state(self, state: StateDict, segments: SegmentStore | None = None) -> None:
-        store = StorageBlocks(self.replay.rows, self.config.capacity)
         saved = serialisation.read_saved_replay(state, self.config, segments)
-        serialisation.load_ring(self.replay.ring, store, self.replay.tree, saved)
+        serialisation.load_ring(self.replay.ring, self._block_store, self.replay.tree, saved)
 
     def _sample_and_update(self, progress: float) -> None:
         self.update(self.replay.sample(self.updates, progress), progress)
@@ -156,7 +155,7 @@ class RolloutBufferAgent(BufferAgent, Generic[OnPolicyConfigT]):
         return self.rollout.next_minibatch()
 
     def take_transitions(self) -> Floats:
-        return self.rollout.take_rows()
+        return self.rollout.rows[: self.rollout.ring.clear()].copy()
 
     def store_transitions(self, rows: Floats) -> None:
         self._step_outputs.clear()

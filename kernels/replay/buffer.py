@@ -51,9 +51,6 @@ class ReplayBuffer:
                 self.tree.insert(first, len(span))
         self.ring.advance(len(rows))
 
-    def take_rows(self) -> Floats:
-        return self.rows[np.arange(self.ring.clear())]
-
     def sample_slots(self, update: int, progress: float) -> SampledSlots:
         """Samples, with replacement, for update number `update`."""
         config, normaliser = self._config, self._normaliser

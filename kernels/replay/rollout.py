@@ -18,8 +18,7 @@ ROUND_IS_OVER = 2**62  # `minibatches_taken` has this value once a loss has ende
 
 def rollout_state(rows: Floats, ring: Ring) -> StateDict:
     """Returns the rows of the slots in use, and the ring's position."""
-    state = state_of_rows(rows[: ring.filled], ring.config)
-    return state | {POSITION: np.array(ring.position, np.int64)}
+    return state_of_rows(rows[: ring.filled], ring.config) | {POSITION: np.array(ring.position, np.int64)}
 
 
 def restore_rollout(state: StateDict, ring: Ring) -> Floats:
@@ -50,9 +49,6 @@ class RolloutBuffer:
         self.ring.advance(len(rows))
         self.minibatches_taken = 0
 
-    def take_rows(self) -> Floats:
-        return self.rows[: self.ring.clear()].copy()
-
     def compute_gae(self, values: Floats, next_values: Floats, log_probabilities: Floats) -> float | None:
         """Returns the explained variance of the returns, or None if they do not vary."""
         config, step = self._config, self.transitions
@@ -75,10 +71,8 @@ class RolloutBuffer:
         self.minibatches_taken += 1
         counter = self.rounds * config.epochs + epoch
         if config.minibatches > 1 and self._order_counter != counter:
-            self._order, self._order_counter = (
-                random_numbers.permutation(config.seed, counter, config.capacity),
-                counter,
-            )
+            self._order = random_numbers.permutation(config.seed, counter, config.capacity)
+            self._order_counter = counter
         slots = self._order[index * config.batch_size :][: config.batch_size]
         advantages, returns, values, log_probabilities = self._estimates[:, slots]
         if config.normalize_advantage and len(slots) > 1:

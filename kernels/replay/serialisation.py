@@ -32,7 +32,9 @@ class BlockStore(Protocol):
     def write(self, slot: int, block: StateDict) -> None: ...
 
 
-class _SavedPriorities(Protocol):
+class _SavedTree(Protocol):
+    """The methods of a sum tree that saving and loading need."""
+
     def state(self, filled: int) -> StateDict: ...
 
     def load(self, leaves: Floats, highest: float) -> None: ...
@@ -83,20 +85,15 @@ def read_saved_replay(state: StateDict, config: OffPolicyConfig, segments: Segme
     return SavedReplay(written, kept, position % config.capacity, blocks, priorities, float(state.get(HIGHEST, 1)))
 
 
-def ring_state(
-    ring: Ring, store: BlockStore, tree: _SavedPriorities | None, segments: SegmentStore | None
-) -> StateDict:
-    def read(numbers: range) -> StateDict:
-        return store.read(ring.slot_of(numbers.start), len(numbers))
-
-    state = save_rows(ring, read, segments)
+def ring_state(ring: Ring, store: BlockStore, tree: _SavedTree | None, segments: SegmentStore | None) -> StateDict:
+    state = save_rows(ring, lambda numbers: store.read(ring.slot_of(numbers.start), len(numbers)), segments)
     if tree:
         state |= tree.state(ring.filled)
         state[PRIORITIES] = np.roll(state[PRIORITIES], -ring.position)
     return state
 
 
-def load_ring(ring: Ring, store: BlockStore, tree: _SavedPriorities | None, saved: SavedReplay) -> None:
+def load_ring(ring: Ring, store: BlockStore, tree: _SavedTree | None, saved: SavedReplay) -> None:
     ring.move_to(saved.position, saved.filled, saved.written)
     row_number = saved.written - saved.filled
     for block in saved.blocks:
@@ -135,14 +132,11 @@ def split(numbers: range, config: OffPolicyConfig, max_bytes: int) -> list[range
 
 
 def _blocks_in(state: StateDict, oldest: int, config: OffPolicyConfig) -> Iterator[StateDict]:
-    count = len(state[PREFIX + "rewards"])
+    count, layout = len(state[PREFIX + "rewards"]), config.frame_layout
     for span in (range(oldest, count), range(oldest)):
         for part in split(span, config, BLOCK_BYTES):
             rows = rows_from(state, slice(part.start, part.stop))
-            if config.frame_layout:
-                yield config.frame_layout.drop_unused_frames(PackedRows(rows, state[FRAMES]))._asdict()
-            else:
-                yield {"rows": rows}
+            yield layout.drop_unused_frames(PackedRows(rows, state[FRAMES]))._asdict() if layout else {"rows": rows}
 
 
 def _skip_rows(count: int, blocks: Iterator[StateDict]) -> Iterator[StateDict]:

@@ -22,11 +22,8 @@ def choose_fastest_backend(
     config: AgentConfig, device: DeviceInfo, threads: int, updates_per_step: float
 ) -> BackendChoice | None:
     """Returns None unless at least two back ends can run the config on the device."""
-    usable = [
-        backend
-        for name, backend in BACKENDS.items()
-        if name in device.addresses and not backend.refusal_reason(config, device.addresses[name])
-    ]
+    present = [backend for backend in BACKENDS.values() if backend.name in device.addresses]
+    usable = [backend for backend in present if not backend.refusal_reason(config, device.addresses[backend.name])]
     if len(usable) < 2:
         return None
     times = {backend.name: _time_step(backend, config, device, threads, updates_per_step) for backend in usable}
@@ -46,9 +43,8 @@ def _time_step(backend: Backend, config: AgentConfig, device: DeviceInfo, cores:
     observations = np.ones((max(size, config.envs), config.observation_size), np.float32)
     actions = np.zeros((size, config.action_size), np.float32)
     ones = np.ones(size, np.float32)
-    batch: Batch | Minibatch
     if isinstance(config, OffPolicyConfig):
-        batch = Batch(observations[:size], actions, observations[:size], ones, ones, ones)
+        batch: Batch | Minibatch = Batch(observations[:size], actions, observations[:size], ones, ones, ones)
     else:
         batch = Minibatch(observations[:size], actions, ones, ones, ones, -ones)
 

@@ -2,7 +2,7 @@
 
 from functools import cache
 from importlib import metadata
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from triga.core.protocol.base import BackendName
 from triga.kernels.config import AgentConfig, CompiledEnv
@@ -16,7 +16,10 @@ package_version = cache(metadata.version)
 
 
 class Backend(Protocol):
-    """An `address` identifies a device in the back end's own terms, as `DeviceInfo.addresses` gives it."""
+    """An `address` identifies a device in the back end's own terms, as `DeviceInfo.addresses` gives it.
+
+    A back end subclasses this, and so inherits the methods that have a body.
+    """
 
     name: BackendName
 
@@ -36,11 +39,19 @@ class Backend(Protocol):
     ) -> DistributedAgent:
         """Only OpenCL takes a compiled environment, or a slot in a batched kernel."""
 
-    def create_a3c_server(self, config: AgentConfig, address: str, threads: int = 1) -> A3cServer: ...
+    def create_a3c_server(self, config: AgentConfig, address: str, threads: int = 1) -> A3cServer:
+        return cast(A3cServer, self.create_agent(config, address, threads))
 
     def switch_threads(self, threads: int) -> bool:
         """Changes the number of threads of the existing agent. Returns False if that needs a new agent."""
+        return False
 
     def create_sum_tree(self, address: str, capacity: int, alpha: float, epsilon: float) -> PriorityTree: ...
 
     def versions(self) -> dict[str, str]: ...
+
+
+def find_opencl_device(address: str) -> Any:
+    from triga.kernels.opencl.runtime import list_devices
+
+    return list_devices()[address]

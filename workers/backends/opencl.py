@@ -1,16 +1,15 @@
 """The OpenCL back end, which runs an algorithm's fused kernel."""
 
 from functools import cache
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, cast
 
-from triga.core.protocol.base import BackendName
 from triga.core.work_sizes import useful_groups, useful_threads
 from triga.kernels.algorithms import registry
 from triga.kernels.config import AgentConfig, CompiledEnv
 from triga.kernels.interfaces import A3cServer, DistributedAgent
 from triga.kernels.replay.shard import MAX_SAMPLES
 from triga.kernels.replay.sum_tree import PriorityTree
-from triga.workers.backends.interface import package_version
+from triga.workers.backends.interface import Backend, find_opencl_device, package_version
 
 if TYPE_CHECKING:
     from triga.kernels.opencl.binding import KernelSlot
@@ -19,19 +18,19 @@ if TYPE_CHECKING:
 _MAX_WORKING_BYTES = 2**32  # The kernel indexes its memory with 32-bit integers.
 
 
-class OpenClBackend:
-    name: BackendName = "opencl"
+class OpenClBackend(Backend):
+    name = "opencl"
 
     def refusal_reason(self, config: AgentConfig, address: str) -> str | None:
-        if not registry.has_implementation(config, self.name):
-            return registry.describe_missing_implementation(config, self.name)
+        if reason := registry.missing_implementation(config, self.name):
+            return reason
         if config.extractor:
             return "features_extractor is a torch module."
         if config.precision != "float32":
             return f"Its kernels are in float32, and precision is {config.precision}."
         if config.cnn and config.sde:
             return "It has no state-dependent exploration on images."
-        device = _find_device(address)
+        device = find_opencl_device(address)
         limit = device.max_mem_alloc_size
         # With images or asynchronous agents, the transitions and the normaliser stay on the host.
         if not (config.cnn or registry.is_asynchronous(config)):
@@ -53,7 +52,7 @@ class OpenClBackend:
             threads = 1
         else:
             threads = useful_threads(config.update_flops * min(1, updates_per_call), config.batch_size, offered)
-        return threads if threads > 1 and find_threaded_device(_find_device(address), threads) else 1
+        return threads if threads > 1 and find_threaded_device(find_opencl_device(address), threads) else 1
 
     def create_agent(
         self,
@@ -76,11 +75,8 @@ class OpenClBackend:
         from triga.kernels.opencl.network_service import NetworkService
 
         if config.cnn:
-            return cast(A3cServer, self.create_agent(config, address, threads))
+            return super().create_a3c_server(config, address, threads)
         return NetworkService(config, _create_runtime(address))
-
-    def switch_threads(self, threads: int) -> bool:
-        return False
 
     def create_sum_tree(self, address: str, capacity: int, alpha: float, epsilon: float) -> PriorityTree:
         from triga.kernels.opencl.sum_tree import SumTree
@@ -91,18 +87,10 @@ class OpenClBackend:
         return {"pyopencl": package_version("pyopencl")}
 
 
-def _find_device(address: str) -> Any:
-    from triga.kernels.opencl.runtime import list_devices
-
-    return list_devices()[address]
-
-
 def _create_runtime(address: str, threads: int = 1) -> "Runtime":
     from triga.kernels.opencl.runtime import Runtime, find_threaded_device
 
-    device = _find_device(address)
-    if threads != 1:
-        device = find_threaded_device(device, threads)
+    device = find_opencl_device(address) if threads == 1 else find_threaded_device(find_opencl_device(address), threads)
     assert device, "thread_count has found one"
     return Runtime(device, precompiles=True)
 

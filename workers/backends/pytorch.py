@@ -1,24 +1,20 @@
 """The torch back end, which runs an algorithm's agent.py or a plug-in."""
 
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
-from triga.core.protocol.base import BackendName
 from triga.kernels.algorithms import registry
-from triga.kernels.config import AgentConfig, CompiledEnv
-from triga.kernels.interfaces import A3cServer, DistributedAgent
+from triga.kernels.config import AgentConfig
+from triga.kernels.interfaces import DistributedAgent
 from triga.kernels.replay.sum_tree import NumpySumTree, PriorityTree
-from triga.workers.backends.interface import package_version
-
-if TYPE_CHECKING:
-    from triga.kernels.opencl.binding import KernelSlot
+from triga.workers.backends.interface import Backend, package_version
 
 
-class TorchBackend:
-    name: BackendName = "torch"
+class TorchBackend(Backend):
+    name = "torch"
 
     def refusal_reason(self, config: AgentConfig, address: str) -> str | None:
-        if not registry.has_implementation(config, self.name):
-            return registry.describe_missing_implementation(config, self.name)
+        if reason := registry.missing_implementation(config, self.name):
+            return reason
         if address.startswith(("GPU-", "MIG-")):  # A worker's runner selects such a device, and finds it at cuda:0.
             return f"CUDA does not show this device to this process. Start it with CUDA_VISIBLE_DEVICES={address}."
         if config.precision == "tf32" and not address.startswith("cuda"):
@@ -29,22 +25,12 @@ class TorchBackend:
         return offered
 
     def create_agent(
-        self,
-        config: AgentConfig,
-        address: str,
-        threads: int = 1,
-        compiled_env: CompiledEnv | None = None,
-        slot: "KernelSlot | None" = None,
+        self, config: AgentConfig, address: str, threads: int = 1, compiled_env: Any = None, slot: Any = None
     ) -> DistributedAgent:
-        import torch
-
         assert compiled_env is None
         assert slot is None
-        torch.set_num_threads(threads)
+        self.switch_threads(threads)
         return cast(DistributedAgent, create_torch_agent(config, address))
-
-    def create_a3c_server(self, config: AgentConfig, address: str, threads: int = 1) -> A3cServer:
-        return cast(A3cServer, self.create_agent(config, address, threads))
 
     def switch_threads(self, threads: int) -> bool:
         import torch

@@ -32,9 +32,7 @@ def _unflatten(space: spaces.Space[Any], flat: Tensor) -> Any:
         columns = flat.split([spaces.flatdim(subspace) for subspace in subspaces], 1)
         parts = map(_unflatten, subspaces, columns)
         return dict(zip(space, parts, strict=True)) if isinstance(space, spaces.Dict) else tuple(parts)
-    if isinstance(space, spaces.Box | spaces.MultiBinary):
-        return flat.reshape(-1, *space.shape)
-    return flat
+    return flat.reshape(-1, *space.shape) if isinstance(space, spaces.Box | spaces.MultiBinary) else flat
 
 
 def load(name: str, kwargs: Mapping[str, Any], space: spaces.Space[Any]) -> FeatureExtractor:

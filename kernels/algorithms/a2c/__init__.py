@@ -7,8 +7,5 @@ ALGORITHM = Algorithm(
     name="a2c",
     settings=A2cSettings,
     traits=AlgorithmTraits(is_on_policy=True, weights_family="ppo"),
-    implementations={
-        "torch": "triga.kernels.algorithms.a2c.agent:A2cAgent",
-        "opencl": "triga.kernels.algorithms.a2c.opencl:IMPLEMENTATION",
-    },
+    implementations={"torch": "a2c.agent:A2cAgent", "opencl": "a2c.opencl:OPENCL"},
 )

@@ -10,4 +10,4 @@ def a2c_program(config: A2cConfig) -> KernelProgram:
     return actor_critic_program(config, objectives)
 
 
-IMPLEMENTATION = OpenClImplementation(a2c_program, ActorCriticImageAgent)
+OPENCL = OpenClImplementation(a2c_program, ActorCriticImageAgent)

@@ -7,10 +7,6 @@ ALGORITHM = Algorithm(
     name="a3c",
     settings=A3cSettings,
     traits=AlgorithmTraits(is_on_policy=True, weights_family="ppo", is_asynchronous=True),
-    implementations={
-        "torch": "triga.kernels.algorithms.a3c.agent:A3cAgent",
-        "opencl": "triga.kernels.algorithms.a3c.opencl:IMPLEMENTATION",
-        "fpga": "triga.kernels.algorithms.a3c.fpga:IMPLEMENTATION",
-    },
+    implementations={"torch": "a3c.agent:A3cAgent", "opencl": "a3c.opencl:OPENCL", "fpga": "a3c.fpga:FPGA"},
     fpga_service="a3c",
 )

@@ -1,28 +1,23 @@
 """A3C on an FPGA board, after FA3C (Cho et al., 2019)."""
 
 import numpy as np
-import pyopencl as cl
 from numpy.typing import NDArray
 
 from triga.kernels.algorithms.a3c.settings import A3cConfig
 from triga.kernels.fpga.board import FpgaBoard
-from triga.kernels.fpga.board_networks import BoardNetworks, InferenceGroup
+from triga.kernels.fpga.board_networks import BoardNetworks, BoardWeights
 from triga.kernels.fpga.instructions import Instruction, Opcode, UnitMemory
 from triga.kernels.fpga.layout import WeightLayout
 from triga.kernels.fpga.passes import EncoderPasses, NetworkPasses
 from triga.kernels.fpga.programs import FpgaImplementation, TrainingProgram, loss_arguments, parameter_gradient
-from triga.kernels.interfaces import Floats, Minibatch, StateDict
+from triga.kernels.interfaces import Floats, Minibatch
 from triga.kernels.replay.agents import RolloutBufferAgent
 
 
 def _training_program(config: A3cConfig, layout: WeightLayout) -> TrainingProgram:
-    memory = UnitMemory(
-        config.batch_size,
-        observations=config.features,
-        masks=config.observation_size - config.features,
-        actions=config.action_size,
-        batch_scalars=2,
-    )
+    masks = config.observation_size - config.features
+    widths = {"observations": config.features, "masks": masks, "actions": config.action_size, "batch_scalars": 2}
+    memory = UnitMemory(config.batch_size, **widths)
     encoder = EncoderPasses(config, layout, memory, learns=True)
     actor = NetworkPasses(config, layout, "actor", memory, learns=True)
     critic = NetworkPasses(config, layout, "critic", memory, learns=True)
@@ -48,75 +43,46 @@ def _training_program(config: A3cConfig, layout: WeightLayout) -> TrainingProgra
     return TrainingProgram(memory, arguments, [program], [statistics])
 
 
-class FpgaA3cAgent(RolloutBufferAgent[A3cConfig]):
+class FpgaA3cAgent(BoardNetworks, RolloutBufferAgent[A3cConfig]):
     """An A3cServer. It is also an on-policy agent on the shared weights, so that the composer can time it as one."""
 
     updates_at_once = 1
 
     def __init__(self, config: A3cConfig, board: FpgaBoard) -> None:
-        super().__init__(config)
-        self._networks = BoardNetworks(config, board, max_inferred=max(2 * config.envs, config.batch_size))
-        self._snapshots = [self._networks.new_snapshot() for _ in range(config.snapshots)]
-        self._copy_events: dict[int, cl.Event] = {}  # by snapshot, oldest first
-
-    @property
-    def updates(self) -> int:
-        return self._networks.steps[0]
+        RolloutBufferAgent.__init__(self, config)
+        BoardNetworks.__init__(self, config, board, max_inferred=max(2 * config.envs, config.batch_size))
+        self._snapshot_buffers = [self.new_snapshot() for _ in range(config.snapshots)]
+        self._snapshots: dict[int, BoardWeights] = {}  # those that have been saved, oldest first
 
     def save_snapshot(self, snapshot: int) -> None:
-        self._copy_events.pop(snapshot, None)
-        self._copy_events[snapshot] = self._networks.copy_to(self._snapshots[snapshot])
+        self._snapshots.pop(snapshot, None)
+        self._snapshots[snapshot] = self.copy_to(self._snapshot_buffers[snapshot])
 
     def forward_with_snapshots(self, snapshots: NDArray[np.int32], observations: Floats) -> Floats:
         """Only the newest snapshot can still be waiting for training, so the older ones are launched first."""
-        groups, group_indices = [], []
-        for snapshot, copied in self._copy_events.items():
-            indices = np.flatnonzero(snapshots == snapshot)
-            if len(indices):
-                groups.append(InferenceGroup(len(indices), self._snapshots[snapshot], [copied]))
-                group_indices.append(indices)
-        order = np.concatenate(group_indices)
-        return self._networks.infer(observations[order], groups)[order.argsort()]
+        indices = {number: np.flatnonzero(snapshots == number) for number in self._snapshots}
+        groups = [(len(group), self._snapshots[number]) for number, group in indices.items() if len(group)]
+        order = np.concatenate(list(indices.values()))
+        return self.infer(observations[order], groups)[order.argsort()]
 
     def train_with_snapshot(self, snapshot: int, batch: Minibatch, progress: float) -> None:
-        self._upload_batch(batch)
-        self._networks.train(0, self._snapshots[snapshot], [self._copy_events[snapshot]], progress)
+        self._train_on(batch, self._snapshots[snapshot], progress)
 
     def forward_pass(self, observations: Floats) -> Floats:
-        return self._networks.infer_online(observations)
+        return self.infer_online(observations)
 
     def update(self, batch: Minibatch, progress: float) -> bool:
-        self._upload_batch(batch)
-        self._networks.train(0, self._networks.weights, self._networks.last_write, progress)
+        self._train_on(batch, self.online, progress)
         return True
 
     def record(self, **statistics: float) -> None:
         """Does nothing: only a rollout buffer records statistics, and a run of A3C has none."""
 
-    def finish(self) -> None:
-        self._networks.finish()
-
-    def policy(self) -> StateDict:
-        return self._networks.policy()
-
-    def load_policy(self, state: StateDict) -> None:
-        self._networks.load_policy(state)
-
-    def take_statistics(self) -> dict[str, float]:
-        return self._networks.take_statistics()
-
-    def state(self) -> StateDict:
-        return self._networks.state()
-
-    def load_state(self, state: StateDict) -> None:
-        self._networks.load_state(state)
-
-    def _upload_batch(self, batch: Minibatch) -> None:
+    def _train_on(self, batch: Minibatch, weights: BoardWeights, progress: float) -> None:
         observations, masks = np.hsplit(batch.observations, [self.config.features])
         scalars = np.column_stack((batch.advantages, batch.returns))
-        self._networks.upload_batch(
-            observations=observations, masks=masks, actions=batch.actions, batch_scalars=scalars
-        )
+        self.upload_columns(observations=observations, masks=masks, actions=batch.actions, batch_scalars=scalars)
+        self.train(0, weights, progress)
 
 
-IMPLEMENTATION = FpgaImplementation(_training_program, FpgaA3cAgent)
+FPGA = FpgaImplementation(_training_program, FpgaA3cAgent)

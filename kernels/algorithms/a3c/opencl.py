@@ -39,4 +39,4 @@ class A3cImageAgent(ActorCriticImageAgent):
         self._optimiser_step(progress)
 
 
-IMPLEMENTATION = OpenClImplementation(a2c_program, A3cImageAgent)
+OPENCL = OpenClImplementation(a2c_program, A3cImageAgent)

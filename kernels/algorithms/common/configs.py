@@ -66,10 +66,9 @@ class ActorCriticConfig(MlpConfig, OnPolicyConfig):
         actor = self._actor(sum(self.choices) or self.dimensions, 0.01 if self.orthogonal else None)
         critic = MlpShape((self.inputs, *self.critic_layers, 1), self.activation, 1.0 if self.orthogonal else None)
         parts: dict[str, PartSpec] = {"actor": actor, "critic": critic}
-        if self.dimensions and self.sde:
-            parts["log_std"] = self._sde_log_std(self.log_std_init)
-        elif self.dimensions:
-            parts["log_std"] = [self.log_std_init] * self.dimensions
+        if self.dimensions:
+            log_std = self.log_std_init
+            parts["log_std"] = self._sde_log_std(log_std) if self.sde else [log_std] * self.dimensions
         return [parts | self._cnn_parts]
 
     @property
@@ -89,8 +88,6 @@ class ActorCriticConfig(MlpConfig, OnPolicyConfig):
     def update_flops(self) -> int:
         """The count includes the update's share of the pass that evaluates the rollout."""
         actor, critic = self.networks.values()
-        evaluation = critic.multiply_adds
-        if self.needs_old_policy:
-            evaluation += actor.multiply_adds
+        evaluation = critic.multiply_adds + (actor.multiply_adds if self.needs_old_policy else 0)
         training = sum(network.training_multiply_adds for network in (actor, critic, self.cnn) if network)
         return int(2 * self.batch_size * (training + evaluation / self.epochs))

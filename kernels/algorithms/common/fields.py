@@ -1,16 +1,15 @@
 """The types of the hyperparameters that several algorithms have."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
 from triga.core.fields import AnyCase, Positive, Schedule, Whole, validate_as
 from triga.kernels.config import LinearSchedule
+from triga.kernels.networks import Activation
 
 Layers = Annotated[list[Annotated[Whole, Field(ge=1, le=4096)]], Field(max_length=8)]
-ActivationFn = Annotated[
-    Literal["relu", "tanh"], AnyCase, Field(description="The activation function after each hidden layer.")
-]
+ActivationFn = Annotated[Activation, AnyCase, Field(description="The activation function after each hidden layer.")]
 LearningRate = Annotated[Schedule, Field(description="The optimiser's step size. lin_1e-3 falls to zero over the run.")]
 MaxGradNorm = Annotated[Positive, Field(description="A gradient with a larger norm is scaled down to this.")]
 BatchSize = Annotated[Whole, Field(ge=1, le=65_536, description="Transitions in each update.")]

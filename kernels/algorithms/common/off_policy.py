@@ -61,9 +61,7 @@ class OffPolicySettings(AlgorithmSettings):
     n_steps: Whole = Field(1, ge=1, le=1000, description="Steps of reward in each target.")
     prioritized_replay: bool = Field(False, description="Sample transitions by their last TD error.")
     prioritized_replay_alpha: Fraction = Field(0.6, description="The exponent of the TD errors. 0 samples uniformly.")
-    prioritized_replay_beta0: Fraction = Field(
-        0.4, description="The exponent of the importance weights. It rises to 1."
-    )
+    prioritized_replay_beta0: Fraction = Field(0.4, description="The importance weights' exponent. It rises to 1.")
     prioritized_replay_eps: Positive = Field(1e-6, description="A constant that is added to each TD error.")
 
     def check(self) -> None:
@@ -83,9 +81,9 @@ class OffPolicySettings(AlgorithmSettings):
         if self.tau == 0:
             message = "This has no effect with tau: 0, which never moves the target. Raise tau, or leave this out."
             yield from self.without_effect(("target_update_interval",), message)
-        if self.prioritized_replay and self.prioritized_replay_alpha == 0:
-            message = "This has no effect with prioritized_replay_alpha: 0. Raise that, or leave this out."
-            yield from self.without_effect(("prioritized_replay_beta0", "prioritized_replay_eps"), message)
+        if self.prioritized_replay:
+            names = ("prioritized_replay_beta0", "prioritized_replay_eps")
+            yield from self.ineffective_at_zero("prioritized_replay_alpha", *names)
 
     def updates_in(self, steps: int) -> int | None:
         """Counts the updates of a whole run. Returns None where they depend on the lengths of its episodes."""
@@ -176,13 +174,11 @@ class EpsilonGreedySettings(OffPolicySettings):
 
     def ineffective_settings(self) -> Iterator[IneffectiveSetting]:
         yield from super().ineffective_settings()
-        if self.exploration_initial_eps == self.exploration_final_eps:
-            if self.exploration_fraction:
-                message = "This has no effect while ε starts and ends at one value. Let them differ, or leave this out."
-                yield from self.without_effect(("exploration_fraction",), message)
-        elif self.exploration_fraction == 0:
-            message = "This has no effect with exploration_fraction: 0. Raise that, or leave this out."
-            yield from self.without_effect(("exploration_initial_eps",), message)
+        if self.exploration_initial_eps != self.exploration_final_eps:
+            yield from self.ineffective_at_zero("exploration_fraction", "exploration_initial_eps")
+        elif self.exploration_fraction:
+            message = "This has no effect while ε starts and ends at one value. Let them differ, or leave this out."
+            yield from self.without_effect(("exploration_fraction",), message)
 
     @property
     def steps_between_target_updates(self) -> int:
@@ -290,9 +286,5 @@ class CriticsSettings(ContinuousSettings):
             yield from self.ineffective_without_hidden_layers()
 
     def replay_fields(self, common: dict[str, Any], steps: int) -> dict[str, Any]:
-        networks = {
-            **fields.split_net_arch(self.net_arch, "qf"),
-            "activation": self.activation_fn,
-            "critics": self.n_critics,
-        }
-        return super().replay_fields(common, steps) | networks
+        networks = {"activation": self.activation_fn, "critics": self.n_critics}
+        return super().replay_fields(common, steps) | fields.split_net_arch(self.net_arch, "qf") | networks

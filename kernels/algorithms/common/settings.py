@@ -114,8 +114,7 @@ class AlgorithmSettings(Section):
         policy_kwargs = data.get("policy_kwargs") or {}
         if isinstance(policy_kwargs, dict):
             data.pop("policy_kwargs", None)
-            repeated = policy_kwargs.keys() & data.keys()
-            if repeated:
+            if repeated := policy_kwargs.keys() & data.keys():
                 raise BadInput.at(f"hyperparameters.{min(repeated)}", "This is also given in policy_kwargs. Keep one.")
             data |= policy_kwargs
         for key, implied in _IMPLIED_VALUES.items():
@@ -153,6 +152,11 @@ class AlgorithmSettings(Section):
         """Reports as ineffective those of the named settings that this algorithm has."""
         return (IneffectiveSetting(name, message) for name in names if name in type(self).model_fields)
 
+    def ineffective_at_zero(self, cause: str, *names: str) -> Iterator[IneffectiveSetting]:
+        """Reports the named settings as ineffective if the setting `cause` is zero."""
+        if getattr(self, cause) == 0:
+            yield from self.without_effect(names, f"This has no effect with {cause}: 0. Raise that, or leave this out.")
+
     def ineffective_without_hidden_layers(self, may_have_cnn: bool = False) -> Iterator[IneffectiveSetting]:
         advice = "Give net_arch a hidden layer, or leave this out."
         yield from self.without_effect(("activation_fn",), f"This has no effect with an empty net_arch. {advice}")
@@ -169,7 +173,7 @@ class AlgorithmSettings(Section):
         return iter(())
 
     def planned_values(self, steps: int) -> dict[str, Any]:
-        """Returns the settings that decide the step plan of such a run. Values that give one plan are made equal."""
+        """Returns the settings that decide a run's step plan. Values that give the same plan are made equal."""
         return {}
 
     def total_steps(self, steps: int) -> int:
@@ -192,9 +196,7 @@ class AlgorithmSettings(Section):
     @property
     def updates_per_step(self) -> float:
         """The ratio once learning has started. Where rounds follow episodes, it is 1, as with `gradient_steps: -1`."""
-        if self.episodes_per_round:
-            return 1
-        return self.updates_after(self.steps_per_round) / self.steps_per_round
+        return 1 if self.episodes_per_round else self.updates_after(self.steps_per_round) / self.steps_per_round
 
     @abstractmethod
     def fill_plan(self, plan: StepPlan, steps: Steps, total: int) -> None:
@@ -237,10 +239,8 @@ class AlgorithmSettings(Section):
         normalize = self.normalize or NormalizeSettings(norm_obs=False, norm_reward=False)
         clip_obs = normalize.clip_obs if normalize.norm_obs else None
         clip_reward = normalize.clip_reward if normalize.norm_reward else None
-        return Normalisation(
-            observations=_tighter_limit(clip_obs, preprocessing.observation_clip),
-            rewards=_tighter_limit(clip_reward, preprocessing.reward_clip),
-        )
+        observations = _tighter_limit(clip_obs, preprocessing.observation_clip)
+        return Normalisation(observations, _tighter_limit(clip_reward, preprocessing.reward_clip))
 
     def _check_spaces(self, spaces: Spaces) -> None:
         if spaces.features is None:

@@ -7,10 +7,6 @@ ALGORITHM = Algorithm(
     name="dqn",
     settings=DqnSettings,
     traits=AlgorithmTraits(is_on_policy=False, weights_family="dqn"),
-    implementations={
-        "torch": "triga.kernels.algorithms.dqn.agent:DqnAgent",
-        "opencl": "triga.kernels.algorithms.dqn.opencl:IMPLEMENTATION",
-        "fpga": "triga.kernels.algorithms.dqn.fpga:IMPLEMENTATION",
-    },
+    implementations={"torch": "dqn.agent:DqnAgent", "opencl": "dqn.opencl:OPENCL", "fpga": "dqn.fpga:FPGA"},
     fpga_service="dqn",
 )

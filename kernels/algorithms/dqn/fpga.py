@@ -9,14 +9,9 @@ from triga.kernels.fpga.programs import FpgaImplementation, TrainingProgram, los
 
 
 def _training_program(config: DqnConfig, layout: WeightLayout) -> TrainingProgram:
-    memory = UnitMemory(
-        config.batch_size,
-        observations=config.features,
-        next_observations=config.features,
-        masks=config.observation_size - config.features,
-        actions=1,
-        batch_scalars=3,
-    )
+    features, masks = config.features, config.observation_size - config.features
+    widths = {"observations": features, "next_observations": features, "masks": masks, "actions": 1, "batch_scalars": 3}
+    memory = UnitMemory(config.batch_size, **widths)
     observations, next_observations = memory.columns["observations"], memory.columns["next_observations"]
     encoder = EncoderPasses(config, layout, memory, learns=True)
     q_network = NetworkPasses(config, layout, "actor", memory, learns=True)
@@ -34,4 +29,4 @@ def _training_program(config: DqnConfig, layout: WeightLayout) -> TrainingProgra
     return TrainingProgram(memory, arguments, [program], [{"loss": 0, "q_mean": 1}])
 
 
-IMPLEMENTATION = FpgaImplementation(_training_program, FpgaOffPolicyAgent)
+FPGA = FpgaImplementation(_training_program, FpgaOffPolicyAgent)

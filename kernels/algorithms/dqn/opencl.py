@@ -51,4 +51,4 @@ class DqnImageAgent(ImageAgent, ReplayBufferAgent[DqnConfig]):
         self._backward(batch._replace(observations=features, next_observations=next_features), self._online, progress)
 
 
-IMPLEMENTATION = OpenClImplementation(_program, DqnImageAgent)
+OPENCL = OpenClImplementation(_program, DqnImageAgent)

@@ -7,8 +7,5 @@ ALGORITHM = Algorithm(
     name="ppo",
     settings=PpoSettings,
     traits=AlgorithmTraits(is_on_policy=True, weights_family="ppo"),
-    implementations={
-        "torch": "triga.kernels.algorithms.ppo.agent:PpoAgent",
-        "opencl": "triga.kernels.algorithms.ppo.opencl:IMPLEMENTATION",
-    },
+    implementations={"torch": "ppo.agent:PpoAgent", "opencl": "ppo.opencl:OPENCL"},
 )

@@ -36,6 +36,4 @@ class PpoAgent(OnPolicyAgent[PpoConfig]):
         return loss
 
     def graph_obstacle(self) -> str | None:
-        if self.config.kl_limit < math.inf:
-            return "target_kl is read after each loss"
-        return super().graph_obstacle()
+        return "target_kl is read after each loss" if self.config.kl_limit < math.inf else super().graph_obstacle()

@@ -19,4 +19,4 @@ def _program(config: PpoConfig) -> KernelProgram:
     return actor_critic_program(config, objectives)
 
 
-IMPLEMENTATION = OpenClImplementation(_program, ActorCriticImageAgent)
+OPENCL = OpenClImplementation(_program, ActorCriticImageAgent)

@@ -56,9 +56,7 @@ class PpoSettings(CnnSettings, OnPolicySettings):
         if self.batch_size == 1:
             message = "This has no effect on a batch of one. Raise batch_size, or leave this out."
             yield from self.without_effect(("normalize_advantage",), message)
-        if self.vf_coef == 0:
-            message = "This has no effect with vf_coef: 0. Raise that, or leave this out."
-            yield from self.without_effect(("clip_range_vf",), message)
+        yield from self.ineffective_at_zero("vf_coef", "clip_range_vf")
 
     def warnings(self, steps: int) -> Iterator[RunWarning]:
         yield from super().warnings(steps)

@@ -7,10 +7,6 @@ ALGORITHM = Algorithm(
     name="sac",
     settings=SacSettings,
     traits=AlgorithmTraits(is_on_policy=False, weights_family="sac"),
-    implementations={
-        "torch": "triga.kernels.algorithms.sac.agent:SacAgent",
-        "opencl": "triga.kernels.algorithms.sac.opencl:IMPLEMENTATION",
-        "fpga": "triga.kernels.algorithms.sac.fpga:IMPLEMENTATION",
-    },
+    implementations={"torch": "sac.agent:SacAgent", "opencl": "sac.opencl:OPENCL", "fpga": "sac.fpga:FPGA"},
     fpga_service="sac",
 )

@@ -59,8 +59,7 @@ class SacAgent(CriticsAgent[SacConfig]):
         return loss
 
     def noise_shapes(self) -> list[tuple[int, ...]]:
-        config = self.config
-        shape = self.online.log_std.shape if config.sde else (config.batch_size, config.dimensions)
+        shape = self.online.log_std.shape if self.config.sde else (self.config.batch_size, self.config.dimensions)
         return [shape, shape]
 
     def branches(self) -> bool:

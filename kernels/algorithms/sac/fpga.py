@@ -13,12 +13,12 @@ def _training_program(config: SacConfig, layout: WeightLayout) -> TrainingProgra
     statistics = {"ent_coef": 3, "entropy": 4}
     if config.target_entropy is not None:
         statistics["ent_coef_loss"] = 5
-    return critics_training_program(config, layout, is_gaussian=True, settings=settings, actor_statistics=statistics)
+    return critics_training_program(config, layout, statistics, is_gaussian=True, **settings)
 
 
 class FpgaSacAgent(FpgaOffPolicyAgent):
     def choose(self, observations: Floats, step: int) -> Floats:
-        return acting.sample_squashed(self.config, self._networks.infer_online(observations), step)
+        return acting.sample_squashed(self.config, self.infer_online(observations), step)
 
 
-IMPLEMENTATION = FpgaImplementation(_training_program, FpgaSacAgent)
+FPGA = FpgaImplementation(_training_program, FpgaSacAgent)

@@ -17,4 +17,4 @@ def _program(config: SacConfig) -> KernelProgram:
     )
 
 
-IMPLEMENTATION = OpenClImplementation(_program)
+OPENCL = OpenClImplementation(_program)

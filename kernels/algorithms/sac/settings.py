@@ -30,8 +30,7 @@ class SacConfig(CriticsConfig):
 
     @property
     def phases(self) -> Phases:
-        outputs = self.dimensions if self.sde else 2 * self.dimensions
-        actor_parts: dict[str, PartSpec] = {"actor": self._actor(outputs)}
+        actor_parts: dict[str, PartSpec] = {"actor": self._actor(self.dimensions if self.sde else 2 * self.dimensions)}
         if self.sde:
             actor_parts["log_std"] = self._sde_log_std(self.log_std_init)
         if self.target_entropy is not None:
@@ -87,14 +86,10 @@ class SacSettings(SdeSettings, CriticsSettings):
 
     def ineffective_settings(self) -> Iterator[IneffectiveSetting]:
         yield from super().ineffective_settings()
-        if self.learning_starts == 0:
-            message = "This has no effect with learning_starts: 0. Raise that, or leave this out."
-            yield from self.without_effect(("use_sde_at_warmup",), message)
+        yield from self.ineffective_at_zero("learning_starts", "use_sde_at_warmup")
 
     def initialisation_settings(self) -> list[str]:
-        if str(self.ent_coef).startswith("auto_"):
-            return ["log_std_init", "ent_coef"]
-        return ["log_std_init"]
+        return ["log_std_init", "ent_coef"] if str(self.ent_coef).startswith("auto_") else ["log_std_init"]
 
     def warnings(self, steps: int) -> Iterator[RunWarning]:
         yield from super().warnings(steps)

@@ -7,10 +7,6 @@ ALGORITHM = Algorithm(
     name="td3",
     settings=Td3Settings,
     traits=AlgorithmTraits(is_on_policy=False, weights_family="td3"),
-    implementations={
-        "torch": "triga.kernels.algorithms.td3.agent:Td3Agent",
-        "opencl": "triga.kernels.algorithms.td3.opencl:IMPLEMENTATION",
-        "fpga": "triga.kernels.algorithms.td3.fpga:IMPLEMENTATION",
-    },
+    implementations={"torch": "td3.agent:Td3Agent", "opencl": "td3.opencl:OPENCL", "fpga": "td3.fpga:FPGA"},
     fpga_service="ddpg",
 )

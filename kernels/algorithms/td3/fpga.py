@@ -8,7 +8,7 @@ from triga.kernels.fpga.programs import FpgaImplementation, TrainingProgram, cri
 
 def _training_program(config: Td3Config, layout: WeightLayout) -> TrainingProgram:
     settings = {"noise": config.target_policy_noise, "noise_clip": config.target_noise_clip}
-    return critics_training_program(config, layout, is_gaussian=False, settings=settings, actor_statistics={})
+    return critics_training_program(config, layout, actor_statistics={}, is_gaussian=False, **settings)
 
 
-IMPLEMENTATION = FpgaImplementation(_training_program, FpgaOffPolicyAgent)
+FPGA = FpgaImplementation(_training_program, FpgaOffPolicyAgent)

@@ -5,14 +5,8 @@ from triga.kernels.opencl.programs import KernelProgram, OpenClImplementation, c
 
 
 def _program(config: Td3Config) -> KernelProgram:
-    return critics_program(config) + KernelProgram(
-        sources=("algorithms/td3/td3.cl",),
-        settings={
-            "policy_delay": config.policy_delay,
-            "target_policy_noise": config.target_policy_noise,
-            "target_noise_clip": config.target_noise_clip,
-        },
-    )
+    settings = {name: getattr(config, name) for name in ("policy_delay", "target_policy_noise", "target_noise_clip")}
+    return critics_program(config) + KernelProgram(sources=("algorithms/td3/td3.cl",), settings=settings)
 
 
-IMPLEMENTATION = OpenClImplementation(_program)
+OPENCL = OpenClImplementation(_program)

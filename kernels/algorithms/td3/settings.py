@@ -51,10 +51,10 @@ class Td3Settings(CriticsSettings):
 
     def ineffective_settings(self) -> Iterator[IneffectiveSetting]:
         yield from super().ineffective_settings()
-        for zero, other in (("target_policy_noise", "target_noise_clip"), ("target_noise_clip", "target_policy_noise")):
-            if getattr(self, zero) == 0 and getattr(self, other) != 0:
-                message = f"This has no effect with {zero}: 0. Raise that, or leave this out."
-                yield from self.without_effect((other,), message)
+        if self.target_noise_clip:
+            yield from self.ineffective_at_zero("target_policy_noise", "target_noise_clip")
+        if self.target_policy_noise:
+            yield from self.ineffective_at_zero("target_noise_clip", "target_policy_noise")
 
     def warnings(self, steps: int) -> Iterator[RunWarning]:
         yield from super().warnings(steps)

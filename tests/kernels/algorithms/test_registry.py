@@ -44,7 +44,7 @@ def test_an_entry_agrees_with_its_settings_and_names_code_that_exists(name):
 
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_a_subclass_of_a_config_does_not_get_its_parents_implementation(changed_sac, backend):
-    assert not registry.has_implementation(changed_sac, backend)
+    assert registry.missing_implementation(changed_sac, backend)
     with pytest.raises(BadInput, match="No registered algorithm has the config class ChangedSacConfig"):
         registry.load_implementation(changed_sac, backend)
 
@@ -60,7 +60,7 @@ def test_every_back_end_refuses_a_subclass_of_a_config(changed_sac, cpu):
 
 def test_a_plugin_with_a_built_in_config_class_runs_only_on_torch():
     config = replace(cases.random_case("sac", 0).config, plugin=lambda config, device: "its own agent")
-    assert [backend for backend in BACKENDS if registry.has_implementation(config, backend)] == ["torch"]
+    assert [backend for backend in BACKENDS if not registry.missing_implementation(config, backend)] == ["torch"]
     assert registry.load_implementation(config, "torch") is config.plugin
 
 

@@ -120,7 +120,7 @@ def test_a3c_infers_and_trains_by_each_agents_snapshot_as_torch_does(board, conf
         reference.take_statistics()
         for agent in (fpga, reference):
             agent.train_with_snapshot(stale, part, 0.25)
-        expected.check(fpga._networks.gradients(0))
+        expected.check(fpga.read_gradients(0))
         assert_same_statistics(fpga, reference)
         if config.rms_prop_epsilon:  # Adam's first steps magnify the rounding of gradients that are nearly zero
             assert_same_step(fpga.state(), reference.state(), before)

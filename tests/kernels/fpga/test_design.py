@@ -12,6 +12,6 @@ def test_a_bitstream_built_by_release_0_1_0_is_still_recognised():
 
 
 def test_any_other_source_has_another_hash(monkeypatch):
-    current, read_sources = design.source_hash(), design._read_sources
-    monkeypatch.setattr(design, "_read_sources", lambda paths: read_sources(paths).replace("0.999f", "0.99f"))
+    current, read_sources = design.source_hash(), design.read_sources
+    monkeypatch.setattr(design, "read_sources", lambda paths: read_sources(paths).replace("0.999f", "0.99f"))
     assert design.source_hash.__wrapped__() != current

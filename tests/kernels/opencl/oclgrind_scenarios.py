@@ -66,9 +66,9 @@ def images(runtime):
 
 
 def without_barriers(runtime):
-    read_sources = runtime_module._read_sources
+    read_sources = runtime_module.read_sources
     barrier = "barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)"
-    runtime_module._read_sources = lambda sources: read_sources(sources).replace(barrier, "")
+    runtime_module.read_sources = lambda sources: read_sources(sources).replace(barrier, "")
     config = replace(cases.random_case("dqn", 0).config, **TINY)
     FusedAgent(config, runtime).gradients(0, cases.batch(config), 0)
 

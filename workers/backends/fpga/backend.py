@@ -1,22 +1,18 @@
 """The FPGA back end, which trains on a board with a bitstream that serves the algorithm."""
 
-from typing import TYPE_CHECKING, cast
+from typing import Any, cast
 
-from triga.core.protocol.base import BackendName
 from triga.kernels.algorithms import registry
-from triga.kernels.config import AgentConfig, CompiledEnv
+from triga.kernels.config import AgentConfig
 from triga.kernels.fpga.design import REPLAY_REQUIREMENT, BitstreamRequirement
-from triga.kernels.interfaces import A3cServer, DistributedAgent
+from triga.kernels.interfaces import DistributedAgent
 from triga.kernels.replay.sum_tree import PriorityTree
 from triga.workers.backends.fpga import boards
-from triga.workers.backends.interface import package_version
-
-if TYPE_CHECKING:
-    from triga.kernels.opencl.binding import KernelSlot
+from triga.workers.backends.interface import Backend, package_version
 
 
-class FpgaBackend:
-    name: BackendName = "fpga"
+class FpgaBackend(Backend):
+    name = "fpga"
 
     def refusal_reason(self, config: AgentConfig, address: str) -> str | None:
         return boards.read_inventory_at(address).refusal_reason(BitstreamRequirement.for_config(config)) or None
@@ -25,21 +21,10 @@ class FpgaBackend:
         return 1
 
     def create_agent(
-        self,
-        config: AgentConfig,
-        address: str,
-        threads: int = 1,
-        compiled_env: CompiledEnv | None = None,
-        slot: "KernelSlot | None" = None,
+        self, config: AgentConfig, address: str, threads: int = 1, compiled_env: Any = None, slot: Any = None
     ) -> DistributedAgent:
         board = boards.acquire(address, BitstreamRequirement.for_config(config))
         return cast(DistributedAgent, registry.load_implementation(config, self.name).agent(config, board))
-
-    def create_a3c_server(self, config: AgentConfig, address: str, threads: int = 1) -> A3cServer:
-        return cast(A3cServer, self.create_agent(config, address))
-
-    def switch_threads(self, threads: int) -> bool:
-        return False
 
     def create_sum_tree(self, address: str, capacity: int, alpha: float, epsilon: float) -> PriorityTree:
         from triga.kernels.fpga.replay import FpgaSumTree

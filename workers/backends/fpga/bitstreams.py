@@ -45,17 +45,15 @@ def name_for(board: str, design: Design) -> str:
 
 def store(board: str, design: Design, binary: bytes, suffix: Literal[".aocx", ".xclbin"], compiler: str) -> Path:
     """The manifest is written last, so that a worker never lists an incomplete bitstream."""
-    manifest = BitstreamManifest.model_validate(
-        {
-            "board": board,
-            "kernels": design.kernels,
-            "services": design.services,
-            "maxima": design.maxima._asdict(),
-            "source_hash": source_hash(),
-            "compiler": compiler,
-            "suffix": suffix,
-            "sha256": hashlib.sha256(binary).hexdigest(),
-        }
+    manifest = BitstreamManifest(
+        board=board,
+        kernels=design.kernels,
+        services=design.services,
+        maxima=design.maxima._asdict(),
+        source_hash=source_hash(),
+        compiler=compiler,
+        suffix=suffix,
+        sha256=hashlib.sha256(binary).hexdigest(),
     )
     folder().mkdir(parents=True, exist_ok=True)
     name = name_for(board, design)

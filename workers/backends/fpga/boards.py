@@ -20,6 +20,7 @@ from triga.core.errors import BadInput, shorten
 from triga.kernels.fpga.design import BitstreamRequirement
 from triga.kernels.fpga.errors import BadBitstream, BoardBusy
 from triga.workers.backends.fpga import bitstreams
+from triga.workers.backends.interface import find_opencl_device
 
 if TYPE_CHECKING:
     from triga.kernels.fpga.board import FpgaBoard
@@ -55,9 +56,7 @@ def vendor_of(device: Any) -> Vendor | None:
     """Returns None for a device that is no FPGA."""
     vendor = _VENDOR_PLATFORMS.get(device.platform.name)
     # AMD's runtime lists an emulation as a board, and only this variable tells them apart.
-    if vendor == "amd" and os.environ.get("XCL_EMULATION_MODE"):
-        return None
-    return vendor
+    return None if vendor == "amd" and os.environ.get("XCL_EMULATION_MODE") else vendor
 
 
 def board_name(device: Any) -> str:
@@ -82,22 +81,20 @@ def read_inventory(address: str, board: str) -> BoardInventory:
 
 
 def read_inventory_at(address: str) -> BoardInventory:
-    return read_inventory(address, board_name(_device(address)))
+    return read_inventory(address, board_name(find_opencl_device(address)))
 
 
 def acquire(address: str, requirement: BitstreamRequirement) -> "FpgaBoard":
     """Returns the board, programmed. This process keeps it until it exits. Raises BoardError."""
     if address not in _HELD:
         inventory = read_inventory_at(address)
-        reason = inventory.refusal_reason(requirement)
-        if reason:
+        if reason := inventory.refusal_reason(requirement):
             raise BadBitstream(reason)
         _program(address, inventory, inventory.matching_bitstreams(requirement)[0])
     board = _HELD[address].board
     if not board:
         raise BadBitstream("Programming the board has already failed in this process. Retrying needs a new process.")
-    mismatch = board.design.describe_mismatch(requirement)
-    if mismatch:
+    if mismatch := board.design.describe_mismatch(requirement):
         raise BadBitstream(f"The bitstream that this process loaded {mismatch}. Another one needs a new process.")
     return board
 
@@ -120,7 +117,7 @@ def _program(address: str, inventory: BoardInventory, name: str) -> None:
         previous, began = _read_record(address), time.perf_counter()
         if inventory.loaded != name:
             _write_record(address, _BoardRecord(reprogram_seconds=previous.reprogram_seconds))
-        board = FpgaBoard(_device(address), binary, design, timeout, on_hang)
+        board = FpgaBoard(find_opencl_device(address), binary, design, timeout, on_hang)
     except BadBitstream as error:
         raise BadBitstream(f"{name} cannot be loaded. {error} Build it again with `triga fpga build`.") from error
     programmed = _BoardRecord(loaded=name, since=time.time(), reprogram_seconds=time.perf_counter() - began)
@@ -150,12 +147,6 @@ def _exit_immediately() -> None:
     for stream in (sys.stdout, sys.stderr):
         stream.flush()
     os._exit(1)
-
-
-def _device(address: str) -> Any:
-    from triga.kernels.opencl.runtime import list_devices
-
-    return list_devices()[address]
 
 
 def _state_path(address: str, suffix: str) -> Path:

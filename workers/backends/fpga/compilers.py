@@ -20,7 +20,7 @@ COMPILERS: dict[Vendor, str] = {"intel": "aoc", "amd": "v++"}
 
 
 class BuildFailed(Exception):
-    pass
+    """A compiler could not make the bitstream."""
 
 
 def vendors_with_compilers() -> list[Vendor]:
@@ -60,8 +60,7 @@ def build_for_board(design: Design, vendor: Vendor, board: str, target: str) -> 
     output = build_folder / f"triga{suffix}"
     output.unlink(missing_ok=True)
     for command in _commands(design, vendor, target, output.name):
-        status = subprocess.run(command, cwd=build_folder, stdout=sys.__stderr__).returncode
-        if status:
+        if status := subprocess.run(command, cwd=build_folder, stdout=sys.__stderr__).returncode:
             raise BuildFailed(f"{command[0]} ended with status {status}. Its source and logs are in {build_folder}.")
     if not output.exists():
         raise BuildFailed(f"{COMPILERS[vendor]} wrote no {output.name}. Its source and logs are in {build_folder}.")

@@ -19,8 +19,7 @@ def unavailable_reason() -> str:
 
 def enable(field: str) -> None:
     """Shows the emulator to this process's children, and to this process if it has listed no OpenCL device yet."""
-    reason = unavailable_reason()
-    if reason:
+    if reason := unavailable_reason():
         raise BadInput.at(field, reason)
     os.environ["CL_CONFIG_CHANNEL_DEPTH_EMULATION_MODE"] = "strict"  # a full channel stalls, as on a board
     # The ICD file that comes with the emulator does not work, so its entry is replaced.
