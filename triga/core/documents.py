@@ -44,8 +44,13 @@ class _Dumper(_Resolver, yaml.SafeDumper):
     def represent_list(self, data: Any) -> yaml.SequenceNode:
         return self.represent_sequence(_TAG + "seq", data, flow_style=True)
 
+    def represent_str(self, data: str) -> yaml.ScalarNode:
+        """PyYAML reads the line break U+0085 back as a space, unless it is escaped inside double quotes."""
+        return self.represent_scalar(_TAG + "str", data, style='"' if "\x85" in data else None)
+
 
 _Dumper.add_representer(list, _Dumper.represent_list)
+_Dumper.add_representer(str, _Dumper.represent_str)
 
 
 class _Loader(_Resolver, yaml.SafeLoader):
