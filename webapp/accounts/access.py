@@ -46,10 +46,9 @@ def require_operator(user: User) -> None:
 
 def reload_user(user: User) -> User:
     """Reads the user again. In a transaction, this stops a request that began before their access was taken away."""
-    found = User.objects.filter(pk=user.pk, is_active=True, session_version=user.session_version).first()
-    if found is None:
-        raise PermissionDenied("Your account has just been reset or deactivated.")
-    return found
+    if reloaded := User.objects.filter(pk=user.pk, is_active=True, session_version=user.session_version).first():
+        return reloaded
+    raise PermissionDenied("Your account has just been reset or deactivated.")
 
 
 def project_to_work_in(user: User, name: str = "") -> Project:

@@ -21,7 +21,8 @@ _ENTRIES_PER_PAGE = 100
 @never_cache
 @require_http_methods(["GET", "POST"])
 def people(request: HttpRequest) -> HttpResponse:
-    access.require_operator(operator := request_user(request))
+    operator = request_user(request)
+    access.require_operator(operator)
     tokens = services.all_tokens(operator)
     if "lift" in request.POST:
         with errors_as_messages(request):

@@ -86,9 +86,8 @@ def list_locks(request: Any) -> Any:
 
 
 @router.delete("sign-in-locks/{address}", response={204: None})
-def lift_locks(request: Any, address: str) -> Any:
+def lift_locks(request: Any, address: str) -> None:
     lockouts.lift(address, request.auth)
-    return Status(204, None)
 
 
 @router.get("me", response=PersonOut)
@@ -108,9 +107,8 @@ def create_token(request: Any, name: str = "") -> Any:
 
 
 @router.delete("me/tokens/{int:pk}", response={204: None})
-def revoke_token(request: Any, pk: int) -> Any:
+def revoke_token(request: Any, pk: int) -> None:
     services.revoke_token(get_object_or_404(request.auth.tokens, pk=pk), request.auth)
-    return Status(204, None)
 
 
 @router.get("tokens", response=list[TokenOut])
@@ -121,6 +119,5 @@ def list_all_tokens(request: Any) -> Any:
 
 
 @router.delete("tokens/{int:pk}", response={204: None})
-def revoke_any_token(request: Any, pk: int) -> Any:
+def revoke_any_token(request: Any, pk: int) -> None:
     services.revoke_token(get_object_or_404(services.all_tokens(request.auth), pk=pk), request.auth)
-    return Status(204, None)

@@ -33,9 +33,9 @@ class SignInLock(NamedTuple):
 
 
 class LockoutHandler(AxesDatabaseHandler):
-    """Axes has one limit, and counts a try after it has failed, by when a burst of them has all been let through.
+    """Counts each try before its password is checked, and forgives it if the password was right.
 
-    So here each is counted before its password is checked, and is forgiven if that was right.
+    Axes itself has only one limit, and counts a try after it has failed, so it would let a burst of tries through.
     """
 
     def is_locked(self, request: Any, credentials: dict[str, Any] | None = None) -> bool:
@@ -43,13 +43,13 @@ class LockoutHandler(AxesDatabaseHandler):
             request.lock = lock
         else:
             super().user_login_failed(None, credentials or {}, request)
-            request.lock = _lock_on(request, credentials, spare=1)  # others may have been counted meanwhile
+            request.lock = _lock_on(request, credentials, spare=1)  # Other tries may have been counted meanwhile.
         return request.lock is not None
 
     def user_login_failed(self, sender: Any, credentials: dict[str, Any], request: Any = None, **more: Any) -> None:
         if not request.lock and (lock := _lock_on(request, credentials)):
             request.lock = lock
-            audit.record(audit.SYSTEM, f"stopped sign-ins from {lock.address} as {_shown(lock.username)}")
+            audit.record(audit.SYSTEM, f"stopped sign-ins from {lock.address} as {_display_name(lock.username)}")
         request.axes_locked_out = request.lock is not None
 
 
@@ -79,14 +79,11 @@ def forgive(request: HttpRequest, user: User) -> None:
 
 def in_force(by: User) -> list[SignInLock]:
     access.require_operator(by)
-    tries = defaultdict(list)
-    for each in _recent():
-        tries[each.ip_address].append(each)
-    return [
-        lock._replace(username=lock.username and _shown(lock.username))
-        for address, own in tries.items()
-        for lock in _locks(address, own)
-    ]
+    rows_by_address = defaultdict(list)
+    for row in _recent():
+        rows_by_address[row.ip_address].append(row)
+    locks = [lock for address, rows in rows_by_address.items() for lock in _locks(address, rows)]
+    return [lock._replace(username=_display_name(lock.username)) if lock.username else lock for lock in locks]
 
 
 @transaction.atomic
@@ -100,7 +97,7 @@ def lift(address: str, by: User) -> None:
 
 
 def _recent() -> QuerySet[Any]:
-    """Lists them newest first. A row counts one browser's tries at one name, which expire together."""
+    """Returns the failures that have not expired, newest first. A row counts one browser's tries at one name."""
     rows: QuerySet[Any] = AccessAttempt.objects.filter(attempt_time__gt=timezone.now() - settings.AXES_COOLOFF_TIME)
     return rows.defer("get_data", "post_data").order_by("-attempt_time")
 
@@ -108,21 +105,21 @@ def _recent() -> QuerySet[Any]:
 def _lock_on(request: HttpRequest, credentials: dict[str, Any] | None, spare: int = 0) -> SignInLock | None:
     address, name = address_of(request), get_client_username(request, credentials)
     locks = _locks(address, list(_recent().filter(ip_address=address)), spare)
-    return max((it for it in locks if it.username in (None, name)), key=lambda it: it.until, default=None)
+    return max((lock for lock in locks if lock.username in (None, name)), key=lambda lock: lock.until, default=None)
 
 
-def _locks(address: str, tries: Sequence[Any], spare: int = 0) -> Iterator[SignInLock]:
-    """A lock lasts until so many tries have expired that the rest are under its limit."""
-    for name in (None, *dict.fromkeys(each.username for each in tries)):
-        own = [each for each in tries if name in (None, each.username)]
+def _locks(address: str, rows: Sequence[Any], spare: int = 0) -> Iterator[SignInLock]:
+    """A lock lasts until so many tries have expired that the rest are under its limit. `spare` raises the limits."""
+    for name in (None, *dict.fromkeys(row.username for row in rows)):
+        counted = [row for row in rows if name in (None, row.username)]
         limit = spare + (TRIES_FROM_AN_ADDRESS if name is None else TRIES_AT_A_NAME)
-        totals = accumulate(each.failures_since_start for each in own)
-        if last := next((each for each, total in zip(own, totals, strict=True) if total >= limit), None):
+        totals = accumulate(row.failures_since_start for row in counted)
+        if last := next((row for row, total in zip(counted, totals, strict=True) if total >= limit), None):
             yield SignInLock(address, name, last.attempt_time + settings.AXES_COOLOFF_TIME)
 
 
-def _shown(username: str | None) -> str:
-    """What is not a user's name may be a password, typed in the wrong field."""
+def _display_name(username: str | None) -> str:
+    """Hides an unknown name, since it may be a password that was typed in the wrong field."""
     if username is None:
         return "anyone"
     return username if User.objects.filter(username=username).exists() else "an unknown name"

@@ -9,11 +9,11 @@ MAX_TOKEN_NAME = 80
 
 
 class User(AbstractUser):
-    """A superuser is an operator: of the pool, its people and every project."""
+    """A superuser is called an operator, and manages the pool, its people and every project."""
 
-    # Raising one of these ends what was signed with its earlier value.
+    # Raising a version voids what was signed with it: sessions, or the user's join tokens and welcome links.
     session_version = models.PositiveIntegerField(default=0)
-    invitation_version = models.PositiveIntegerField(default=0)  # of the join tokens and welcome links that they made
+    invitation_version = models.PositiveIntegerField(default=0)
 
     def get_session_auth_hash(self) -> str:
         """Django ends any session that was started with another value of this."""
@@ -53,7 +53,7 @@ _QUOTA = [MinValueValidator(0), MaxValueValidator(10**6)]
 
 
 class Project(models.Model):
-    # Hosts name it in --allow-code, so it never changes.
+    # Hosts give the name in --allow-code, so it never changes.
     name = models.CharField(
         max_length=40,
         unique=True,

@@ -27,7 +27,7 @@ def change_user(user: User, by: User, action: str) -> None:
             audit.record(by, f"deactivated {user}")
         case "activate":
             if row.filter(is_active=False).update(is_active=True):
-                _revoke_credentials(user)  # release 0.1.0 left them in place when it deactivated an account
+                _revoke_credentials(user)  # Release 0.1.0 kept them when it deactivated an account.
                 audit.record(by, f"activated {user}")
         case "demote":
             row.update(is_superuser=False)
@@ -35,7 +35,7 @@ def change_user(user: User, by: User, action: str) -> None:
             audit.record(by, f"made {user} an ordinary user")
         case "promote":
             if row.filter(is_superuser=False).update(is_superuser=True):
-                _revoke_invitations(user)  # release 0.1.0 left them in place when it demoted an operator
+                _revoke_invitations(user)  # Release 0.1.0 kept them when it demoted an operator.
                 audit.record(by, f"made {user} an operator")
         case _:
             raise Conflict("There is no such action.")
@@ -77,6 +77,6 @@ def _revoke_credentials(user: User) -> int:
 
 
 def _revoke_invitations(user: User) -> None:
-    """Ends the hosts' join tokens and the other people's welcome links that they were given as an operator."""
+    """Voids the join tokens and welcome links that the user issued as an operator."""
     User.objects.filter(pk=user.pk).update(invitation_version=F("invitation_version") + 1)
     user.invitations.all().delete()

@@ -20,7 +20,7 @@ from triga.webapp.accounts.welcome_links import make_welcome_token
 from triga.webapp.common.conflicts import Conflict
 
 DEFAULT_PROJECT = "default"
-MAX_TOKENS = 50  # that a user makes on their own page
+MAX_TOKENS = 50  # This limits only the tokens that users make for themselves.
 _SECONDS_BETWEEN_USES = 60
 log = logging.getLogger(__name__)
 

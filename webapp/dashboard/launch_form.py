@@ -199,7 +199,7 @@ def _fields_of(schema: Mapping[str, Any], prefix: str = "") -> Iterator[LaunchFi
 
 
 def _pin_choices(entry: LaunchField) -> dict[str, str]:
-    devices = [device for host in selectors.read_hosts() for device in (host.cpu, *host.accelerators)]
+    devices = [device for host in selectors.read_hosts() for device in host.devices]
     choices = {
         entry.format(device.name): f"{device.name} ({device.unavailable_reason or 'online'})" for device in devices
     }

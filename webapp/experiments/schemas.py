@@ -15,12 +15,13 @@ from triga.webapp.accounts.models import Project, User
 from triga.webapp.experiments.models import Code, Experiment, Run
 from triga.webapp.experiments.states import State
 
-SPEC_BODY = {
-    "requestBody": {
-        "required": True,
-        "content": {kind: {"schema": {"type": "object"}} for kind in ("application/json", "application/yaml")},
-    }
-}
+
+def request_body(schema: dict[str, Any], *content_types: str) -> dict[str, Any]:
+    """Returns the `openapi_extra` of a route that parses its own body."""
+    return {"requestBody": {"required": True, "content": {kind: {"schema": schema} for kind in content_types}}}
+
+
+SPEC_BODY = request_body({"type": "object"}, "application/json", "application/yaml")
 
 
 class RunOut(Schema):
@@ -107,6 +108,4 @@ class LaunchOptions(Schema):
 
 
 def read_document(request: HttpRequest) -> Any:
-    if request.content_type == "application/json":
-        return read_json(request.body)
-    return read_yaml(request.body)
+    return read_json(request.body) if request.content_type == "application/json" else read_yaml(request.body)

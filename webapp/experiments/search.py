@@ -44,8 +44,7 @@ def find(runs: QuerySet[Run], query: str = "", order: str = "") -> QuerySet[Run]
         runs = runs.filter(experiment__archived=False)
     runs = runs.alias(spec_env=_spec_value("env", "q"), spec_algorithm=_spec_value("algorithm", "q"))
     for index, term in enumerate(terms):
-        condition = _CONDITION.fullmatch(term)
-        if condition:
+        if condition := _CONDITION.fullmatch(term):
             runs = _apply_condition(runs, f"term{index}", *condition.groups())
         else:
             runs = runs.filter(_mentions(term))

@@ -15,13 +15,8 @@ from triga.webapp.experiments.models import Experiment, Run
 MAX_CHOSEN = 100
 MAX_CHOSEN_RUNS = 1000
 # Pages of many runs defer these columns.
-LARGE_RUN_COLUMNS = (
-    "traceback",
-    "execution__placement",
-    "execution__statistics",
-    "execution__segments",
-    "execution__versions",
-)
+_LARGE_EXECUTION_COLUMNS = ("placement", "statistics", "segments", "versions")
+LARGE_RUN_COLUMNS = ("traceback", *(f"execution__{name}" for name in _LARGE_EXECUTION_COLUMNS))
 # These are read with an experiment. They can be deleted with it, so a later query might not find them.
 _EXPERIMENT_RELATIONS = ("project", "code", "module_snapshot", "starting_weights")
 
@@ -38,10 +33,9 @@ def runs_for(user: User) -> QuerySet[Run]:
 
 def reload_experiment(experiment: Experiment) -> Experiment:
     """Inside a transaction the result stays current, since only one transaction writes at a time."""
-    reloaded = Experiment.objects.select_related("project").filter(pk=experiment.pk).first()
-    if not reloaded:
-        raise Conflict(f"{experiment} has just been deleted.")
-    return reloaded
+    if reloaded := Experiment.objects.select_related("project").filter(pk=experiment.pk).first():
+        return reloaded
+    raise Conflict(f"{experiment} has just been deleted.")
 
 
 def chosen_runs(user: User, experiments: Sequence[int] = (), runs: Sequence[int] = ()) -> list[Run]:

@@ -16,16 +16,7 @@ from triga.webapp.common.conflicts import Conflict
 from triga.webapp.experiments import signals
 from triga.webapp.experiments.files import artifacts, code, retention, starting_weights
 from triga.webapp.experiments.launching import admission, repeats
-from triga.webapp.experiments.models import (
-    Artifact,
-    Code,
-    Experiment,
-    QueueEntry,
-    Run,
-    StartingWeights,
-    StateTransition,
-    StudyControl,
-)
+from triga.webapp.experiments.models import Artifact, Code, Experiment, Run, StartingWeights, StateTransition
 from triga.webapp.experiments.runs import lifecycle, stages
 from triga.webapp.experiments.selectors import MAX_CHOSEN_RUNS, reload_experiment
 from triga.webapp.experiments.states import ACTIVE_STATES, RESUMABLE_STATES, State
@@ -54,18 +45,12 @@ def launch(
     spec = parse_spec(document, selectors.algorithm_names())
     spec_review.refuse_ineffective_settings(spec)
     if len(spec.seeds) > MAX_CHOSEN_RUNS:
-        raise BadInput.at(
-            "seeds", f"Through the server an experiment has up to {MAX_CHOSEN_RUNS:,}. triga train takes more."
-        )
+        message = f"Through the server an experiment has up to {MAX_CHOSEN_RUNS:,}. triga train takes more."
+        raise BadInput.at("seeds", message)
     if snapshot:
         spec, modules = code.resolve_modules(snapshot, spec, modules)
     experiment = Experiment(
-        project=project,
-        name=spec.name,
-        document=spec.model_dump(),
-        owner=owner,
-        code=snapshot,
-        code_modules=list(modules),
+        project=project, name=spec.name, document=spec.model_dump(), code=snapshot, code_modules=list(modules)
     )
     return _admit_and_store(experiment, owner, priority, [spec.steps], cloned)
 
@@ -83,7 +68,6 @@ def run_again(run: Run, user: User, fused: bool = False) -> Experiment:
         project=original.project,
         name=original.name,
         document=spec.model_dump(),
-        owner=user,
         code=original.code,
         code_modules=original.code_modules,
         module_snapshot=original.module_snapshot,
@@ -95,12 +79,11 @@ def run_again(run: Run, user: User, fused: bool = False) -> Experiment:
 def _admit_and_store(
     experiment: Experiment, user: User, priority: int, stage_totals: list[int], original: Experiment | None
 ) -> Experiment:
+    experiment.owner = user
     spec, project = experiment.spec, experiment.project
     _require_queue_capacity(len(spec.seeds))
-    original_weights = None
-    if original and original.document.get("init_from") == spec.init_from:
-        original_weights = original.starting_weights
-    weights = starting_weights.read(spec, user, project, original_weights)
+    known = original.starting_weights if original and original.document.get("init_from") == spec.init_from else None
+    weights = starting_weights.read(spec, user, project, known)
     admission.admit(experiment, max(stage_totals))
     with transaction.atomic():
         # Admission may have waited for a worker, so whatever could have been deleted meanwhile is looked up again.
@@ -147,11 +130,10 @@ def _store_new_seeds(experiment: Experiment, count: int, user: User) -> None:
     experiment.document["seeds"] = [*old_seeds, *new_seeds]
     experiment.save(update_fields=["document"])
     furthest = max(experiment.runs.all(), key=lambda run: run.stage_totals[-1])
-    new_runs = _create_runs(experiment, new_seeds, furthest.stage_totals, furthest.priority)
+    runs = _create_runs(experiment, new_seeds, furthest.stage_totals, furthest.priority)
     # Without a transition, a run would seem to have waited since the experiment's launch.
-    StateTransition.objects.bulk_create(
-        StateTransition(run=run, state=run.state, reason=f"Added by {user}.") for run in new_runs
-    )
+    transitions = [StateTransition(run=run, state=run.state, reason=f"Added by {user}.") for run in runs]
+    StateTransition.objects.bulk_create(transitions)
     audit.record(user, f"added {count} seeds to {experiment} (experiment {experiment.pk})", experiment.project)
 
 
@@ -204,11 +186,7 @@ def resume(runs: Sequence[Run], user: User, steps: int | None = None) -> list[Ru
         stage_fields = stages.train_up_to(steps, resumed, experiment.runs.all()) if steps else {}
         detail = f", up to step {steps:,}" if steps else ""
         for run in resumed:
-            control = run.study_control
-            halt_at = control.halt_at if control.halt_mean is None else None
-            StudyControl.objects.filter(run=run).update(is_held=False, is_short=False, halt_at=halt_at)
-            QueueEntry.objects.filter(run=run).update(restarts=0)
-            lifecycle.transition(run.pk, State.QUEUED, f"Resumed by {user}{detail}.", **stage_fields.get(run.pk, {}))
+            lifecycle.resume(run, f"Resumed by {user}{detail}.", **stage_fields.get(run.pk, {}))
             _audit(user, "resumed", run, detail)
         transaction.on_commit(broker.wake_controller)
     return resumed
@@ -229,9 +207,8 @@ def _select_resumable(runs: Sequence[Run], user: User, steps: int | None) -> lis
     for run in resumable:
         may_lack_checkpoint = run.study_control.is_disposable and run.state == State.FINISHED
         if may_lack_checkpoint and not artifacts.checkpoints_of(run.pk).exists():
-            raise Conflict(
-                f"This short trial kept no checkpoint. Start a new run from its weights: init_from: {run.pk}."
-            )
+            advice = f"Start a new run from its weights: init_from: {run.pk}."
+            raise Conflict(f"This short trial kept no checkpoint. {advice}")
     return resumable
 
 

@@ -11,16 +11,13 @@ from triga.core.documents import read_json
 from triga.core.protocol import Points, Text
 from triga.interop.zoo import converting
 from triga.webapp.accounts import access
-from triga.webapp.experiments.schemas import ExperimentOut, RunOut
+from triga.webapp.experiments.schemas import ExperimentOut, RunOut, request_body
 from triga.webapp.experiments.selectors import runs_for
 from triga.webapp.external_runs import details, logged_runs
 from triga.webapp.external_runs.descriptions import ExternalRunDescription, parse_description
 
 router = Router()
-
-
-def _request_body(content_type: str, schema: dict[str, Any]) -> dict[str, Any]:
-    return {"requestBody": {"required": True, "content": {content_type: {"schema": schema}}}}
+_DESCRIPTION_BODY = request_body(ExternalRunDescription.model_json_schema(), "application/json")
 
 
 class LoggedPoints(Schema):
@@ -60,7 +57,7 @@ class ImportOut(ExperimentOut):
     report: ImportReportOut
 
 
-@router.post("zoo-specs", response=dict[str, Any], openapi_extra=_request_body("application/yaml", {"type": "object"}))
+@router.post("zoo-specs", response=dict[str, Any], openapi_extra=request_body({"type": "object"}, "application/yaml"))
 def read_zoo_entry(request: Any, response: HttpResponse, env: str, algorithm: str, entry: str = "") -> Any:
     """The body is one of RL Zoo's files. Nothing is launched.
 
@@ -103,11 +100,7 @@ def import_runs(
     return Status(201, experiment)
 
 
-@router.post(
-    "logged-runs",
-    response={201: RunOut},
-    openapi_extra=_request_body("application/json", ExternalRunDescription.model_json_schema()),
-)
+@router.post("logged-runs", response={201: RunOut}, openapi_extra=_DESCRIPTION_BODY)
 def open_logged_run(request: Any, project: str = "") -> Any:
     description = parse_description(read_json(request.body))
     destination = access.project_to_work_in(request.auth, project)
@@ -115,12 +108,10 @@ def open_logged_run(request: Any, project: str = "") -> Any:
 
 
 @router.post("logged-runs/{int:pk}/points", response={204: None})
-def log_points(request: Any, pk: int, body: LoggedPoints) -> Any:
+def log_points(request: Any, pk: int, body: LoggedPoints) -> None:
     logged_runs.log(get_object_or_404(runs_for(request.auth), pk=pk), body.points, request.auth)
-    return Status(204, None)
 
 
 @router.post("logged-runs/{int:pk}/end", response={204: None})
-def close_logged_run(request: Any, pk: int, body: LoggedRunEnd) -> Any:
+def close_logged_run(request: Any, pk: int, body: LoggedRunEnd) -> None:
     logged_runs.close_run(get_object_or_404(runs_for(request.auth), pk=pk), body.status, body.reason, request.auth)
-    return Status(204, None)

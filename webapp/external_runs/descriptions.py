@@ -34,20 +34,12 @@ def parse_description(fields: Any) -> ExternalRunDescription:
 
 
 def create_experiment(
-    description: ExternalRunDescription,
-    seeds: list[int],
-    user: User,
-    project: Project,
-    source: str,
-    return_metric: str = "",
+    description: ExternalRunDescription, seeds: list[int], user: User, project: Project, source: str, metric: str = ""
 ) -> Experiment:
+    """`source` is "imported" or "logged", and `metric` names the return."""
+    document = description.to_document(seeds)
     experiment = Experiment.objects.create(
-        project=project,
-        owner=user,
-        name=description.name,
-        document=description.to_document(seeds),
-        source=source,
-        return_metric=return_metric,
+        project=project, owner=user, name=description.name, document=document, source=source, return_metric=metric
     )
     audit.record(user, f"{source} {experiment} (experiment {experiment.pk})", project)
     return experiment

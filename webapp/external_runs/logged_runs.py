@@ -28,13 +28,9 @@ def open_run(description: ExternalRunDescription, user: User, project: Project) 
     access.require_role(user, project, Role.MEMBER)
     env, notes = details.resolve_env(description.env)
     description = description.model_copy(update={"env": env})
-    run = Run(
-        experiment=_join_or_create_experiment(description, user, project),
-        seed=description.seed,
-        target_steps=description.steps,
-        state=State.RUNNING,
-        started=timezone.now(),
-    )
+    experiment = _join_or_create_experiment(description, user, project)
+    run = Run(experiment=experiment, seed=description.seed, target_steps=description.steps, state=State.RUNNING)
+    run.started = timezone.now()
     run.execution = Execution(device_name=DEVICE_NAME, script_last_seen=run.started)
     run.save()
     StateTransition.objects.create(run=run, state=run.state, reason=f"Logged by a script of {user}.")

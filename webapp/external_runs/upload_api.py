@@ -47,15 +47,13 @@ def begin_upload(request: Any, upload: UploadRequest, project: str = "") -> Any:
 
 
 @router.post("uploads/{int:pk}/points", response={204: None})
-def upload_points(request: Any, pk: int, body: UploadedPoints) -> Any:
+def upload_points(request: Any, pk: int, body: UploadedPoints) -> None:
     uploads.add_points(get_object_or_404(runs_for(request.auth), pk=pk), body.points, request.auth)
-    return Status(204, None)
 
 
 @router.put("uploads/{int:pk}/artifacts/{name}", response={204: None})
-def upload_file(request: Any, pk: int, name: str, step: Annotated[int, Query(ge=0, lt=2**63)]) -> Any:
+def upload_file(request: Any, pk: int, name: str, step: Annotated[int, Query(ge=0, lt=2**63)]) -> None:
     uploads.add_file(get_object_or_404(runs_for(request.auth), pk=pk), name, step, request, request.auth)
-    return Status(204, None)
 
 
 @router.put("uploads/{int:pk}/result", response=RunOut)

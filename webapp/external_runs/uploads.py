@@ -21,34 +21,15 @@ from triga.webapp.experiments.states import ACTIVE_STATES, State
 from triga.webapp.external_runs.descriptions import DEVICE_NAME
 from triga.webapp.metrics import sparklines, storage
 
-_EXECUTION_FIELDS = {
-    "backend",
-    "backend_reason",
-    "native_env",
-    "native_env_reason",
-    "emulated",
-    "replay_lost_at",
-    "device_model",
-    "versions",
-    "segments",
-}
-
 
 class UploadedSeed(Message):
     seed: Annotated[int, Field(ge=0, lt=2**32)]
     origin: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 
 
-class UploadedResult(Message):
-    """The contents of a seed's run.json."""
+class _UploadedExecution(Message):
+    """The fields of a result that are stored in the run's Execution."""
 
-    status: Literal["finished", "stopped", "failed"]
-    reason: Text = ""
-    cause: Cause = ""
-    steps: Count = 0
-    updates: Count = 0
-    train_seconds: Finite = 0.0
-    eval_mean: Finite | None = None
     backend: Annotated[Name, Field(max_length=10)] | None = None
     backend_reason: Text | None = None
     native_env: bool = False
@@ -57,10 +38,21 @@ class UploadedResult(Message):
     native_env_reason: Text | None = None
     device_model: Name | None = None
     versions: dict[Name, Name] | None = None
-    # These three are from inputs.json.
+    segments: list[TrainingSegment] = Field([], max_length=10_000)
+
+
+class UploadedResult(_UploadedExecution):
+    """The contents of a seed's run.json, with `total_steps`, `stages` and `segments` from its inputs.json."""
+
+    status: Literal["finished", "stopped", "failed"]
+    reason: Text = ""
+    cause: Cause = ""
+    steps: Count = 0
+    updates: Count = 0
+    train_seconds: Finite = 0.0
+    eval_mean: Finite | None = None
     total_steps: Annotated[Count, Field(ge=1)] | None = None
     stages: list[RunStage] = Field([], max_length=1000)
-    segments: list[TrainingSegment] = Field([], max_length=10_000)
 
 
 @transaction.atomic
@@ -100,15 +92,9 @@ def begin(
 
 
 def _create_or_reset_run(experiment_id: int, seed: UploadedSeed, steps: int) -> Run:
-    fields = {
-        "target_steps": steps,
-        "state": State.STOPPED,
-        "reason": "It is being uploaded. If that was cut short, run triga sync again.",
-        "step": 0,
-        "eval_mean": None,
-        "ended": None,
-        "earlier_stages": [],
-    }
+    reason = "It is being uploaded. If that was cut short, run triga sync again."
+    no_progress: dict[str, Any] = {"step": 0, "eval_mean": None, "ended": None, "earlier_stages": []}
+    fields = {"target_steps": steps, "state": State.STOPPED, "reason": reason, **no_progress}
     run, _ = Run.objects.update_or_create(experiment_id=experiment_id, seed=seed.seed, defaults=fields)
     Execution.objects.filter(run=run).update(upload_digest=seed.origin, is_uploading=True, replay_lost_at=None)
     RunSummary.objects.filter(run=run).update(sparkline=[])
@@ -152,7 +138,7 @@ def finish(run: Run, result: UploadedResult, user: User) -> None:
         run.eval_mean = run.stage_results[-1].eval_mean if run.stage_results else None
     run.cursor += 1
     run.save()
-    execution = result.model_dump(include=_EXECUTION_FIELDS, exclude_none=True)
+    execution = result.model_dump(include=set(_UploadedExecution.model_fields), exclude_none=True)
     Execution.objects.filter(run=run).update(device_name=DEVICE_NAME, is_uploading=False, **execution)
     StateTransition.objects.create(run=run, state=run.state, reason=f"Uploaded by {user}.")
 
@@ -164,7 +150,6 @@ def runs_being_uploaded(user: User) -> QuerySet[Run]:
 
 def _reload_uploading_run(run: Run, user: User) -> Run:
     access.require_role(user, run.experiment.project, Role.MEMBER)
-    reloaded = runs_being_uploaded(user).filter(pk=run.pk).first()
-    if reloaded is None:
-        raise Conflict("This is not a run that you are uploading.")
-    return reloaded
+    if reloaded := runs_being_uploaded(user).filter(pk=run.pk).first():
+        return reloaded
+    raise Conflict("This is not a run that you are uploading.")

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from django.db import transaction
 from django.shortcuts import get_object_or_404
-from ninja import Field, Query, Router, Schema, Status
+from ninja import Field, Query, Router, Schema
 
 from triga.webapp.accounts import access
 from triga.webapp.accounts.models import Role
@@ -59,19 +59,16 @@ def get_webhook(request: Any, name: str) -> Any:
 @router.put("projects/{name}/webhook", response=WebhookOut)
 @transaction.atomic
 def set_webhook(request: Any, name: str, body: WebhookIn) -> Any:
-    webhooks.set_url(
-        access.project_or_404(request.auth, name), body.url, body.may_be_local, server_url(request), request.auth
-    )
+    project = access.project_or_404(request.auth, name)
+    webhooks.set_url(project, body.url, body.may_be_local, server_url(request), request.auth)
     return get_webhook(request, name)
 
 
 @router.delete("projects/{name}/webhook", response={204: None})
-def delete_webhook(request: Any, name: str) -> Any:
+def delete_webhook(request: Any, name: str) -> None:
     webhooks.set_url(access.project_or_404(request.auth, name), "", False, "", request.auth)
-    return Status(204, None)
 
 
 @router.post("projects/{name}/webhook/trial", response={202: None})
-def send_test_message(request: Any, name: str) -> Any:
+def send_test_message(request: Any, name: str) -> None:
     webhooks.send_test(access.project_or_404(request.auth, name), request.auth)
-    return Status(202, None)

@@ -86,9 +86,8 @@ def change_project(request: Any, name: str, change: ProjectChange) -> Any:
 
 
 @router.delete("projects/{name}", response={204: None})
-def delete_project(request: Any, name: str) -> Any:
+def delete_project(request: Any, name: str) -> None:
     deletion.delete_project(get_project(request, name), request.auth)
-    return Status(204, None)
 
 
 @router.get("projects/{name}/members", response=list[MemberOut])
@@ -98,13 +97,13 @@ def list_members(request: Any, name: str) -> Any:
 
 
 @router.put("projects/{name}/members/{username}", response={204: None})
-def set_member(request: Any, name: str, username: str, body: RoleIn) -> Any:
-    return _set_role(request, name, username, Role[body.role.upper()])
+def set_member(request: Any, name: str, username: str, body: RoleIn) -> None:
+    _set_role(request, name, username, Role[body.role.upper()])
 
 
 @router.delete("projects/{name}/members/{username}", response={204: None})
-def remove_member(request: Any, name: str, username: str) -> Any:
-    return _set_role(request, name, username, None)
+def remove_member(request: Any, name: str, username: str) -> None:
+    _set_role(request, name, username, None)
 
 
 @router.get("audit", response=list[AuditEntryOut])
@@ -115,10 +114,9 @@ def list_audit_entries(request: Any) -> Any:
 
 
 @transaction.atomic
-def _set_role(request: Any, name: str, username: str, role: Role | None) -> Any:
+def _set_role(request: Any, name: str, username: str, role: Role | None) -> None:
     project = get_project(request, name)
     access.require_role(request.auth, project, Role.ADMIN)
     form = ExistingPersonForm({"username": username})
     require_valid(form)
     projects.set_roles(project, {form.cleaned_data["username"]: role}, request.auth)
-    return Status(204, None)

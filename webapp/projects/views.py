@@ -141,10 +141,8 @@ def _limits_edit(project: Project, posted: Any) -> FormEdit:
 
 
 def _roles_edit(project: Project, posted: Any) -> FormEdit:
-    return FormEdit(
-        {_role_field(member): member.get_role_display() for member in project.memberships.select_related("user")},
-        posted,
-    )
+    members = project.memberships.select_related("user")
+    return FormEdit({_role_field(member): member.get_role_display() for member in members}, posted)
 
 
 def _webhook_edit(project: Project, posted: Any) -> FormEdit:

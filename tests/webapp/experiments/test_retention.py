@@ -3,11 +3,13 @@ from datetime import timedelta
 
 import pytest
 from django.core.files.storage import default_storage
+from django.core.management import call_command
 from django.utils import timezone
 
 from tests.webapp.studies.helpers import StudyRunner
 from triga.core.checkpoints import BEST, POLICY, checkpoint_name, policy_name
 from triga.core.protocol import Ended
+from triga.webapp.common.conflicts import Conflict
 from triga.webapp.controller import garbage_collection
 from triga.webapp.experiments import labelling, services
 from triga.webapp.experiments.files import artifacts, retention
@@ -102,6 +104,22 @@ def test_an_expired_run_is_not_trained_further_but_its_policy_starts_another(end
         assert f"init_from: {run.pk}" in response.json()["detail"]
     assert Run.objects.values_list("state", "target_steps").get() == ("finished", 1000)
     assert launch(init_from=run.pk).state == "queued"
+
+
+def test_expiry_does_not_depend_on_the_wording_of_the_log(ended, admin):
+    run = ended()
+    retention.expire_some()
+    run.log.update(text="Other words.")
+    with pytest.raises(Conflict, match="have expired"):
+        services.resume([run], admin, 2000)
+
+
+def test_the_migration_finds_the_runs_whose_checkpoints_release_0_1_0_deleted(ended):
+    expired, _with_last_checkpoint, _recent = ended(), ended("stopped"), ended(days=1)
+    retention.expire_some()
+    call_command("migrate", "experiments", "0016", verbosity=0)
+    call_command("migrate", verbosity=0)
+    assert list(Run.objects.filter(checkpoints_expired=True)) == [expired]
 
 
 def test_a_shared_file_goes_only_with_its_last_run(ended):

@@ -103,9 +103,8 @@ def change_experiment(request: Any, pk: int, change: ExperimentChange) -> Any:
 
 
 @router.delete("experiments/{int:pk}", response={204: None})
-def delete_experiment(request: Any, pk: int) -> Any:
+def delete_experiment(request: Any, pk: int) -> None:
     services.delete_experiment(get_experiment(request, pk), request.auth)
-    return Status(204, None)
 
 
 @router.post("experiments/{int:pk}/stop", response=ExperimentOut)

@@ -19,6 +19,7 @@ from triga.webapp.experiments.states import State
 from triga.webapp.scheduling.placement.types import Placement
 
 router = Router()
+_OptionalId = Annotated[int | None, Field(ge=0, lt=2**63)]
 
 
 class DetailedRunOut(RunOut):
@@ -79,11 +80,7 @@ class RunChange(Schema, extra="forbid"):
 @router.get("runs", response=list[RunOut])
 @paginate
 def list_runs(
-    request: Any,
-    status: State | None = None,
-    experiment: Annotated[int | None, Field(ge=0, lt=2**63)] = None,
-    q: str = "",
-    sort: str = "",
+    request: Any, status: State | None = None, experiment: _OptionalId = None, q: str = "", sort: str = ""
 ) -> Any:
     """`q` and `sort` are as on the Experiments page. With neither, the newest come first, archived or not."""
     runs = runs_for(request.auth)
@@ -106,9 +103,8 @@ def change_run(request: Any, pk: int, change: RunChange) -> Any:
 
 
 @router.delete("runs/{int:pk}", response={204: None})
-def delete_run(request: Any, pk: int) -> Any:
+def delete_run(request: Any, pk: int) -> None:
     services.delete([get_run(request, pk)], request.auth)
-    return Status(204, None)
 
 
 @router.post("runs/{int:pk}/stop", response=RunOut)

@@ -43,8 +43,7 @@ def list_videos(request: Any, pk: int, record: bool = False) -> Any:
     if record and not unrecordable_reason:
         recordings.queue_missing(run)
     videos = [_describe_video(policy, unrecordable_reason) for policy in recordings.policies_of(run)]
-    queued = [video for video in videos if video["status"] == "queued"]
-    if queued:
+    if queued := [video for video in videos if video["status"] == "queued"]:
         reason = recordings.explain_wait(run.experiment)
         for video in queued:
             video["reason"] = reason

@@ -68,11 +68,8 @@ def _train_further(request: HttpRequest, runs: list[Run]) -> None:
     steps = _read_whole_number(request, "steps")
     resumed = services.resume(runs, request_user(request), steps)
     if len(resumed) < len(runs):
-        messages.success(
-            request,
-            f"Training {len(resumed)} of {len(runs)} seeds up to step {steps:,}. "
-            "The others have reached it, or are still running.",
-        )
+        training = f"Training {len(resumed)} of {len(runs)} seeds up to step {steps:,}."
+        messages.success(request, f"{training} The others have reached it, or are still running.")
 
 
 def _read_whole_number(request: HttpRequest, field: str) -> int:

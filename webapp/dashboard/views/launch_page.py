@@ -68,14 +68,9 @@ def _handle_button(request: HttpRequest, document: Any, is_form: bool) -> HttpRe
         spec = parse_spec(document, selectors.algorithm_names())
         return render_page(request, form=LaunchForm.from_document(without_automatic_name(spec.model_dump())))
     project, code_of = destination_of(request)
-    experiment = services.launch(
-        document,
-        request_user(request),
-        project,
-        snapshot=code_of.code if code_of else None,
-        modules=code_of.code_modules if code_of else [],
-        cloned=cloned_by(request),
-    )
+    user, cloned = request_user(request), cloned_by(request)
+    snapshot, modules = (code_of.code, code_of.code_modules) if code_of else (None, [])
+    experiment = services.launch(document, user, project, snapshot=snapshot, modules=modules, cloned=cloned)
     for warning in experiment.warnings:
         messages.warning(request, warning)
     return redirect(experiment)
@@ -132,13 +127,11 @@ def _initial_document(request: HttpRequest) -> dict[str, Any]:
     sweep_id = request.GET.get("winner", "")
     if sweep_id.isdecimal():
         return winner_spec_for(request_user(request), int(sweep_id[:MAX_ID_DIGITS]))
-    cloned = cloned_by(request)
-    if cloned:
+    if cloned := cloned_by(request):
         document = _without_untyped_name(cloned.document)
         run_id = request.GET.get("init_from", "")
         return {**document, "init_from": int(run_id[:MAX_ID_DIGITS])} if run_id.isdecimal() else document
-    env = request.GET.get("env")
-    if env:
+    if env := request.GET.get("env"):
         return {**_DEFAULT_SPEC, "env": env, "algorithm": "ppo"}  # PPO takes every kind of action.
     return _DEFAULT_SPEC
 

@@ -45,11 +45,6 @@ def save(request: HttpRequest, experiment: Experiment, subject: Run | Experiment
             problems += refusal.problems
     if not problems:
         return redirect(subject)
-    context = {
-        "experiment": stored or experiment,
-        "subject": subject,
-        "typed": typed,
-        "may_change": True,
-        "problems": list(dict.fromkeys(problems)),
-    }
+    experiment, problems = stored or experiment, list(dict.fromkeys(problems))
+    context = {"experiment": experiment, "subject": subject, "typed": typed, "may_change": True, "problems": problems}
     return render(request, "dashboard/notes_refused.html", context, status=422)

@@ -34,8 +34,7 @@ def pin_form_context(run: Run) -> dict[str, Any]:
 def change_pin(request: HttpRequest, pk: int) -> HttpResponse:
     user = request_user(request)
     run = get_object_or_404(runs_for(user), pk=pk)
-    old = _parse_typed_pin(request.POST.get("old", ""))
-    new = _parse_typed_pin(request.POST.get("new", ""))
+    old, new = _parse_typed_pin(request.POST.get("old", "")), _parse_typed_pin(request.POST.get("new", ""))
     with errors_as_messages(request):
         pinning.change_pin(run.experiment, old, new, user)
         messages.success(request, "The pin is changed.")

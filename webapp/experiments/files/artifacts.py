@@ -90,8 +90,7 @@ def store(
 
 
 def _require_segments(run_id: int, checkpoint: str, names: list[str]) -> None:
-    missing = set(names) - set(segments_of(run_id).values_list("name", flat=True))
-    if missing:
+    if missing := set(names) - set(segments_of(run_id).values_list("name", flat=True)):
         raise Conflict(f"{checkpoint} lists replay segments that the server does not have, such as {min(missing)}.")
 
 
@@ -146,16 +145,14 @@ def discard(artifacts: Iterable[Artifact]) -> None:
 
 def discard_unused_segments(run_id: int) -> None:
     """Deletes the segments that no checkpoint lists: their transitions were overwritten, or an upload was cut short."""
-    segments = list(segments_of(run_id))
-    if segments:
+    if segments := list(segments_of(run_id)):
         listed = {name for names in checkpoints_of(run_id).values_list("segments", flat=True) for name in names}
         discard(segment for segment in segments if segment.name not in listed)
 
 
 def discard_if_unused(*files: str) -> None:
     """Deletes the stored files that no artifact and no experiment's starting weights refer to any more."""
-    unused = set(files)
-    unused -= set(Artifact.objects.filter(file__in=files).values_list("file", flat=True))
+    unused = set(files) - set(Artifact.objects.filter(file__in=files).values_list("file", flat=True))
     unused -= set(StartingWeights.objects.filter(file__in=files).values_list("file", flat=True))
     for file in sorted(unused):
         transaction.on_commit(partial(stored_files.delete, file))
@@ -164,7 +161,6 @@ def discard_if_unused(*files: str) -> None:
 def discard_after(run_id: int, step: int) -> None:
     """Deletes the later files of a run that restarts from `step`. It would have used a later, readable checkpoint."""
     has_step_in_name = Q(name__startswith="checkpoint-") | Q(name__startswith="policy-")
-    later = list(Artifact.objects.filter(has_step_in_name, run=run_id, step__gt=step))
-    if later:
+    if later := list(Artifact.objects.filter(has_step_in_name, run=run_id, step__gt=step)):
         discard(later)
         discard_unused_segments(run_id)

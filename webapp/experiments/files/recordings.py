@@ -5,7 +5,6 @@ A recording with no outcome is queued until it has a host. Each host records one
 
 from collections.abc import Sequence
 from datetime import timedelta
-from functools import partial
 from typing import IO, Any
 
 from django.core.files.storage import default_storage
@@ -56,11 +55,10 @@ def explain_unrecordable(experiment: Experiment) -> str:
 
 def queue_missing(run: Run, policies: Sequence[Artifact] = ()) -> None:
     """Queues a video of each policy that has none. Raises BadInput if they can never be recorded."""
-    reason = explain_unrecordable(run.experiment)
-    if reason:
+    if reason := explain_unrecordable(run.experiment):
         raise BadInput.at("", reason)
     now = timezone.now()
-    retryable = with_problem_alias().filter(Q(problem__gt="", requested__lt=now - _RETRY_FAILURE_AFTER))
+    retryable = with_problem_alias().filter(problem__gt="", requested__lt=now - _RETRY_FAILURE_AFTER)
     for policy in policies or policies_of(run):
         existing = Recording.objects.filter(policy=policy).exclude(pk__in=retryable)
         if existing.exists():
@@ -147,8 +145,7 @@ def _assign_queued(busy_hosts: set[int]) -> None:
                 hosts_by_experiment[experiment.pk] = {host.id for host in _usable_hosts(experiment, capacity.hosts)}
             except BadInput:
                 hosts_by_experiment[experiment.pk] = set()
-        candidates = sorted(hosts_by_experiment[experiment.pk] & free_hosts)
-        if candidates:
+        if candidates := sorted(hosts_by_experiment[experiment.pk] & free_hosts):
             largest = max(candidates, key=lambda host_id: capacity.per_host[capacity.host_index[host_id]].cores)
             free_hosts.remove(largest)
             _send_command(recording, Host.objects.get(pk=largest))
@@ -163,4 +160,4 @@ def _send_command(recording: Recording, host: Host) -> None:
     Recording.objects.filter(pk=recording.pk).update(host=host, requested=timezone.now())
     experiment = recording.policy.run.experiment
     request = RecordRequest(spec=experiment.spec, code=experiment.code_for_workers).model_dump(mode="json")
-    transaction.on_commit(partial(broker.send, host.key, protocol.RECORD, recording.pk, request))
+    broker.send_on_commit(host.key, protocol.RECORD, recording.pk, request)

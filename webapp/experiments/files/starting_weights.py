@@ -33,9 +33,8 @@ def read(spec: Spec, user: User, project: Project, known: StartingWeights | None
         raise BadInput.at("init_from", f"There is no run {spec.init_from} with a policy or a checkpoint.")
     algorithm = run.experiment.document["algorithm"]
     require_compatible_weights(algorithm, spec.algorithm)
-    return StartingWeights(
-        project=project, digest=_compute_digest(source), file=source.file.name, algorithm=algorithm, step=source.step
-    )
+    digest = _compute_digest(source)
+    return StartingWeights(project=project, digest=digest, file=source.file.name, algorithm=algorithm, step=source.step)
 
 
 def _compute_digest(artifact: Artifact) -> str:

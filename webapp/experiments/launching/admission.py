@@ -8,7 +8,6 @@ from django.db.models import Model
 
 from triga.core.errors import BadInput, Problem
 from triga.core.protocol import ProbeAnswer
-from triga.core.spec import Spec
 from triga.core.units import format_size
 from triga.kernels.algorithms.shapes import AlgorithmShapes
 from triga.webapp.accounts.services import digest
@@ -33,13 +32,11 @@ def admit(experiment: Experiment, steps: int | None = None) -> ProbeAnswer:
     """Has a worker probe the environment, and admits the experiment by the answer. Raises BadInput."""
     spec = experiment.spec
     if ":" in spec.env:
-        raise BadInput.at(
-            "env",
-            "The module:Id form would let a spec import any module. "
-            "Start the worker with --env-module, and give the id alone.",
-        )
-    if spec.backend == "opencl" or spec.native_env is True:
-        _require_kernel(spec)
+        advice = "Start the worker with --env-module, and give the id alone."
+        raise BadInput.at("env", f"The module:Id form would let a spec import any module. {advice}")
+    if (spec.backend == "opencl" or spec.native_env is True) and spec.needs_torch:
+        field = "backend" if spec.backend == "opencl" else "native_env"
+        raise BadInput.at(field, f"{spec.torch_only_feature} runs only on torch. Use auto.")
 
     answer = probe_any_host(experiment, selectors.read_hosts())
     is_new = not experiment.pk
@@ -141,12 +138,6 @@ def require_not_deleted(*rows: Model | None) -> None:
             raise Conflict(f"The {row._meta.verbose_name} {row} has just been deleted.")
 
 
-def _require_kernel(spec: Spec) -> None:
-    if spec.needs_torch:
-        field = "backend" if spec.backend == "opencl" else "native_env"
-        raise BadInput.at(field, f"{spec.torch_only_feature} runs only on torch. Use auto.")
-
-
 def _require_fit(experiment: Experiment, hosts: list[PoolHost]) -> None:
     spec = experiment.spec
     devices = FeasibilityChecker(hosts).find_devices(
@@ -158,8 +149,7 @@ def _require_fit(experiment: Experiment, hosts: list[PoolHost]) -> None:
         max_cores = min(2, project.quota.cores / MILLI)
         fitted = Placer(experiment, hosts).for_idle_pool(spec.steps, max_cores, as_if_open=True)
         resources = Resources.combine(request.resources for request in fitted.requests)
-        reason = wait_reasons.explain_over_quota(resources, project)
-        if reason:
+        if reason := wait_reasons.explain_over_quota(resources, project):
             raise BadInput.at("resources", reason)
     if must_split:
         return
@@ -167,13 +157,12 @@ def _require_fit(experiment: Experiment, hosts: list[PoolHost]) -> None:
         raise BadInput(devices)
     request = devices.build_request(spec, experiment.footprint)
     replay, working = experiment.footprint
-    if "buffer_size" in spec.hyperparameters and working < devices.max_memory < replay + working:
+    if spec.is_off_policy and working < devices.max_memory < replay + working:
         raise BadInput.at(
             "hyperparameters.buffer_size",
             f"The replay needs {format_size(replay)} and the networks {format_size(working)}. The largest "
             f"host that could run this has {format_size(devices.max_memory)}.",
         )
     too_large = wait_reasons.explain_too_large(request, FreeCapacity(hosts))
-    reason = too_large or wait_reasons.explain_over_quota(request.resources, project)
-    if reason:
+    if reason := too_large or wait_reasons.explain_over_quota(request.resources, project):
         raise BadInput.at("resources", reason)

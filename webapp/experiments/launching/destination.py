@@ -43,5 +43,4 @@ def destination_of(request: HttpRequest) -> LaunchDestination:
     project = candidates[0] if candidates else access.project_to_work_in(user)
     if request.session.get("project") != project.name:
         request.session["project"] = project.name
-    uses_cloned_code = cloned is not None and cloned.code_id is not None and cloned.project == project
-    return LaunchDestination(project, cloned if uses_cloned_code else None)
+    return LaunchDestination(project, cloned if cloned and cloned.code_id and cloned.project == project else None)

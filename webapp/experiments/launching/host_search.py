@@ -28,10 +28,9 @@ def probe_any_host(experiment: Experiment, pool: list[PoolHost]) -> ProbeAnswer:
 
     hosts = list(Host.objects.filter(revoked=False).order_by("closing", F("last_seen").desc(nulls_last=True)))
     has_own_code = bool(code_project or experiment.module_digest)
+    online = [host for host in hosts if host.online]
     # An edited module may register an id that its host has not listed yet.
-    candidates = [
-        host for host in hosts if host.online and (has_environment(host) or (host.modules and not has_own_code))
-    ]
+    candidates = [host for host in online if has_environment(host) or (host.modules and not has_own_code)]
     candidates.sort(key=lambda host: (host.pk not in feasible_hosts, not has_environment(host)))
     problems: list[Problem] = []
     for host in candidates[:_MAX_HOSTS_PROBED]:
@@ -47,8 +46,7 @@ def probe_any_host(experiment: Experiment, pool: list[PoolHost]) -> ProbeAnswer:
     if problems:
         raise BadInput(*problems)
 
-    offline = [host.name for host in hosts if has_environment(host) and not host.online]
-    if offline:
+    if offline := [host.name for host in hosts if has_environment(host) and not host.online]:
         ability = f"takes code from {code_project}" if code_project else f"has {spec.env}"
         raise BadInput.at("env", f"Only {', '.join(offline[:5])} {ability}, and is offline. Start its worker.")
     if has_own_code and isinstance(devices, Problem) and devices != MUST_SPLIT:

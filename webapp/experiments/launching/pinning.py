@@ -14,6 +14,7 @@ from triga.webapp.common import broker
 from triga.webapp.common.conflicts import Conflict
 from triga.webapp.experiments.launching import admission
 from triga.webapp.experiments.models import Experiment
+from triga.webapp.experiments.selectors import reload_experiment
 from triga.webapp.pool import selectors
 from triga.webapp.pool.models import Device
 from triga.webapp.scheduling.feasibility import matches_pin
@@ -29,7 +30,7 @@ def pins_in(placement: Any) -> list[Pin]:
 
 
 def devices_in(hosts: Sequence[PoolHost]) -> list[PoolDevice]:
-    return [device for host in hosts for device in (host.cpu, *host.accelerators)]
+    return [device for host in hosts for device in host.devices]
 
 
 def explain_revoked_pin(placement: Any, hosts: Sequence[PoolHost]) -> Problem | None:
@@ -60,15 +61,12 @@ def change_pin(experiment: Experiment, old: Any, new: Any, user: User) -> None:
         raise Conflict(f"A study places {experiment}. Let the host rejoin, or clone the study with another placement.")
     placement = experiment.document["placement"]
     old_pin, new_pin = _parse_pin(old, "old"), _parse_pin(new, "new")
+    old_text, new_text = describe_pin(old_pin), describe_pin(new_pin)
     if old_pin not in pins_in(placement):
-        raise Conflict(
-            f"{experiment} is not pinned to {shorten(describe_pin(old_pin))}. Its pin may just have changed."
-        )
+        raise Conflict(f"{experiment} is not pinned to {shorten(old_text)}. Its pin may just have changed.")
     if new_pin == old_pin:
         return
-    candidate = Experiment.objects.filter(pk=experiment.pk).first()
-    if candidate is None:
-        raise Conflict(f"{experiment} has just been deleted.")
+    candidate = reload_experiment(experiment)
     candidate.document = experiment.document | {"placement": _replace_pin(placement, old_pin, new_pin)}
     _require_valid_placement(candidate.document)
     admission.admit(candidate, max(experiment.runs.values_list("target_steps", flat=True), default=None))
@@ -80,7 +78,7 @@ def change_pin(experiment: Experiment, old: Any, new: Any, user: User) -> None:
             raise Conflict(f"Somebody has just deleted {experiment} or changed its pin.")
         document = stored.document | {"placement": candidate.document["placement"]}
         row.update(document=document, requirements_digest=candidate.requirements_digest)
-        change = f"from {describe_pin(old_pin)} to {describe_pin(new_pin)}"
+        change = f"from {old_text} to {new_text}"
         audit.record(user, f"changed the pin of {stored} (experiment {stored.pk}) {change}", stored.project)
         transaction.on_commit(broker.wake_controller)
 
@@ -122,6 +120,5 @@ def _require_valid_placement(document: dict[str, Any]) -> None:
     try:
         parse_spec(document, selectors.algorithm_names())
     except BadInput as error:
-        problems = [problem for problem in error.problems if problem.field.startswith(("placement", "backend"))]
-        if problems:
+        if problems := [problem for problem in error.problems if problem.field.startswith(("placement", "backend"))]:
             raise BadInput(*problems) from None

@@ -31,7 +31,7 @@ class Placer:
         self.experiment = experiment
         self.hosts = profiles.hosts_with_software(experiment, hosts)
         self.costs = profiles.MeasuredCosts(experiment)
-        self._device_ids = {device.name: device.id for host in self.hosts for device in (host.cpu, *host.accelerators)}
+        self._device_ids = {device.name: device.id for host in self.hosts for device in host.devices}
 
     def compose(
         self,
@@ -71,8 +71,7 @@ class Placer:
         return fitted
 
     def workload(self, steps: int) -> Workload:
-        experiment = self.experiment
-        return experiment.workload.to_workload(experiment.spec, experiment.footprint, steps)
+        return self.experiment.workload.to_workload(self.experiment.spec, self.experiment.footprint, steps)
 
 
 def is_worth_profiling(experiment: Experiment, steps: int) -> bool:

@@ -2,9 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import timedelta
-from functools import partial
 
-from django.db import transaction
 from django.db.models import F, Q, QuerySet
 from django.utils import timezone
 
@@ -21,7 +19,7 @@ from triga.webapp.scheduling.placement.types import LinkSpeeds, ProfiledDevice, 
 from triga.webapp.scheduling.resources import MILLI, PoolDevice, PoolHost
 
 PROFILE_TIMEOUT = timedelta(seconds=150)  # After this, a run starts without the profile.
-_MAX_MEASURED = 8  # devices, and hosts' links, for one spec
+_MAX_MEASURED = 8  # One spec has at most this many devices measured, and the links of this many hosts.
 _MAX_THREADS = 16
 
 _CostsByBackend = dict[BackendName, BackendCosts]
@@ -29,9 +27,8 @@ _CostsByBackend = dict[BackendName, BackendCosts]
 
 def hosts_with_software(experiment: Experiment, hosts: Sequence[PoolHost]) -> list[PoolHost]:
     """Returns the hosts whose software could run the experiment. Raises BadInput if there is none."""
-    software = FeasibilityChecker(hosts).find_software(
-        experiment.spec, experiment.code_project, experiment.module_digest
-    )
+    checker = FeasibilityChecker(hosts)
+    software = checker.find_software(experiment.spec, experiment.code_project, experiment.module_digest)
     if isinstance(software, Problem):
         raise BadInput(software)
     return [host for host in hosts if host.software in software]
@@ -162,15 +159,8 @@ def _idle_devices(experiment: Experiment, hosts: list[PoolHost], capacity: FreeC
 
 
 def _request_profile(experiment: Experiment, device: Device, threads: int) -> None:
-    fields = {
-        "fingerprint": device.fingerprint,
-        "answer": None,
-        "threads": threads,
-        "requested": timezone.now(),
-        "code": experiment.code,
-    }
-    digest = experiment.workload.digest
+    digest, code, now = experiment.workload.digest, experiment.code, timezone.now()
+    fields = {"fingerprint": device.fingerprint, "answer": None, "threads": threads, "requested": now, "code": code}
     profile, _ = DeviceProfile.objects.update_or_create(device=device, workload_digest=digest, defaults=fields)
     request = ProfileRequest(spec=experiment.spec, threads=threads, code=experiment.code_for_workers)
-    command = (protocol.PROFILE, profile.pk, device.key, request.model_dump(mode="json"))
-    transaction.on_commit(partial(broker.send, device.host.key, *command))
+    broker.send_on_commit(device.host.key, protocol.PROFILE, profile.pk, device.key, request.model_dump(mode="json"))

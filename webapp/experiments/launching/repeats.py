@@ -30,11 +30,11 @@ def document_for(run: Run, fused: bool) -> dict[str, Any]:
 
 def is_asynchronous(run: Run) -> bool:
     """Whether the run's processes did not wait for each other, so that their timing decided what it learnt from."""
-    document = run.experiment.document
+    spec = run.experiment.spec
     is_split = len(run.execution.roles) > 1 or any(segment["is_split"] for segment in run.execution.segments)
-    if run.experiment.spec.is_asynchronous:
-        return is_split or bool(document["env_processes"])
-    return is_split and "buffer_size" in document["hyperparameters"]
+    if spec.is_asynchronous:
+        return is_split or bool(spec.env_processes)
+    return is_split and spec.is_off_policy
 
 
 def explain_unrepeatable(run: Run) -> list[str]:
@@ -73,11 +73,8 @@ def changes_since_original(run: Run) -> list[str]:
         return []
     before = {"device": original.execution.device_model, **original.execution.versions}
     now = {"device": run.execution.device_model, **run.execution.versions}
-    changes = [
-        f"{name} was {value}, and is {now.get(name, 'not in use')}"
-        for name, value in before.items()
-        if now.get(name) != value
-    ]
+    changed = [name for name in before if now.get(name) != before[name]]
+    changes = [f"{name} was {before[name]}, and is {now.get(name, 'not in use')}" for name in changed]
     if run.experiment.module_snapshot_id != original.experiment.module_snapshot_id:
         changes.append("the code of the original's environment was not kept")
     return changes

@@ -58,6 +58,7 @@ class Run(models.Model):
     updates = models.PositiveBigIntegerField(default=0)
     train_seconds = models.FloatField(default=0)
     eval_mean = models.FloatField(null=True)  # The final evaluation of the last stage that finished.
+    checkpoints_expired = models.BooleanField(default=False)  # Retention has deleted the last of them.
     cursor = models.PositiveBigIntegerField(default=0)  # Counts the updates that open pages must follow.
 
     objects = RunQuerySet.as_manager()
@@ -142,8 +143,7 @@ class Run(models.Model):
         if self.state != State.RUNNING or self.stalled_since:
             return None
         last_step = max([self.total_steps, *self.later_totals])
-        recent_speed = speed.steps_per_second(self.summary.speed_samples)
-        if recent_speed:
+        if recent_speed := speed.steps_per_second(self.summary.speed_samples):
             return (last_step - self.step) / recent_speed
         predicted_speed = self.execution.placement.get("steps_per_second")
         if not predicted_speed:

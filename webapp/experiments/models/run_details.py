@@ -7,7 +7,15 @@ from django.db import models
 from triga.webapp.scheduling.placement.types import PlacedRole, Placement
 
 
-class QueueEntry(models.Model):
+class RunDetail(models.Model):
+    class Meta:
+        abstract = True
+
+    def __str__(self) -> str:
+        return f"{self._meta.verbose_name} of run {self.pk}"
+
+
+class QueueEntry(RunDetail):
     """The scheduler's state for a run."""
 
     run = models.OneToOneField("Run", models.CASCADE, primary_key=True, related_name="queue_entry")
@@ -17,11 +25,8 @@ class QueueEntry(models.Model):
     restarts = models.PositiveSmallIntegerField(default=0)  # Counts the faults since a person last queued the run.
     avoided_host = models.PositiveBigIntegerField(null=True)  # The id of the host on which the run last failed.
 
-    def __str__(self) -> str:
-        return f"queue entry of run {self.pk}"
 
-
-class StudyControl(models.Model):
+class StudyControl(RunDetail):
     """What a study asks of a run. A run outside any study keeps the defaults."""
 
     run = models.OneToOneField("Run", models.CASCADE, primary_key=True, related_name="study_control")
@@ -34,11 +39,8 @@ class StudyControl(models.Model):
     only_evaluates = models.BooleanField(default=False)
     is_disposable = models.BooleanField(default=False)  # No later step continues from the finished run.
 
-    def __str__(self) -> str:
-        return f"study control of run {self.pk}"
 
-
-class Execution(models.Model):
+class Execution(RunDetail):
     """Where and how a run trained, as its latest attempt, its upload or its logging script reported."""
 
     run = models.OneToOneField("Run", models.CASCADE, primary_key=True, related_name="execution")
@@ -62,9 +64,6 @@ class Execution(models.Model):
     is_uploading = models.BooleanField(default=False)
     script_last_seen = models.DateTimeField(null=True)
 
-    def __str__(self) -> str:
-        return f"execution of run {self.pk}"
-
     @property
     def parsed_placement(self) -> Placement | None:
         return Placement.model_validate(self.placement) if self.placement else None
@@ -75,7 +74,7 @@ class Execution(models.Model):
         return placement.roles if placement else []
 
 
-class RunSummary(models.Model):
+class RunSummary(RunDetail):
     """A run's recent returns and speed, so that lists and forecasts read no metrics."""
 
     run = models.OneToOneField("Run", models.CASCADE, primary_key=True, related_name="summary")
@@ -86,9 +85,6 @@ class RunSummary(models.Model):
     training_started = models.DateTimeField(null=True)
     training_start_step = models.PositiveBigIntegerField(default=0)
     speed_samples = models.JSONField(default=list)  # runs/speed.py takes them.
-
-    def __str__(self) -> str:
-        return f"summary of run {self.pk}"
 
 
 DETAIL_MODELS: dict[str, Any] = {

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from datetime import datetime, timedelta
-from functools import partial
 from typing import Any
 
 from django.db import transaction
@@ -69,12 +68,9 @@ def runs_in_batch(run_id: int) -> list[int]:
 def _transfer_batch_reservation(run_id: int) -> None:
     """If the run holds its batch's reservation, another run of the batch takes it over."""
     live = Attempt.objects.filter(ended=None)
-    holder = live.filter(run=run_id, batch_key__isnull=False, cores__gt=0).first()
-    if holder is None:
-        return
-    successor = live.filter(batch_key=holder.batch_key).exclude(run=run_id).order_by("-pk").values("pk")[:1]
-    reservation = {field: getattr(holder, field) for field in RESERVATION_FIELDS}
-    Attempt.objects.filter(pk__in=successor).update(**reservation)
+    if holder := live.filter(run=run_id, batch_key__isnull=False, cores__gt=0).first():
+        successor = live.filter(batch_key=holder.batch_key).exclude(run=run_id).order_by("-pk").values("pk")[:1]
+        Attempt.objects.filter(pk__in=successor).update(**{name: getattr(holder, name) for name in RESERVATION_FIELDS})
 
 
 def start_attempts(attempts: list[Attempt], placements: Mapping[int, dict[str, Any]]) -> None:
@@ -105,10 +101,20 @@ def interrupt(run_id: int, next_state: State, reason: str) -> bool:
     if not transition(run_id, State.STOPPING, reason):
         Run.objects.filter(pk=run_id).update(reason=reason)
     assert attempt.device
-    transaction.on_commit(partial(broker.send, attempt.device.host.key, protocol.STOP, attempt.pk))
+    broker.send_on_commit(attempt.device.host.key, protocol.STOP, attempt.pk)
     return True
 
 
+@transaction.atomic
+def resume(run: Run, reason: str, **fields: Any) -> None:
+    """Queues the run for a user. Its restarts count from zero again, and its study no longer holds it back."""
+    halt_at = run.study_control.halt_at if run.study_control.halt_mean is None else None
+    StudyControl.objects.filter(run=run).update(is_held=False, is_short=False, halt_at=halt_at)
+    QueueEntry.objects.filter(run=run).update(restarts=0)
+    transition(run.pk, State.QUEUED, reason, **fields)
+
+
+@transaction.atomic
 def revoke_attempt(attempt: Attempt, reason: str) -> None:
     """Ends the attempt without a checkpoint. This does not count as a fault of the run."""
     end_attempt(attempt, Ended(state="stopped", reason=reason))
@@ -174,16 +180,12 @@ def _end_remote_role(attempt: Attempt, coordinator: Attempt, ended: Ended) -> No
     is_replaceable = attempt.role.partition("-")[0] in protocol.REPLACEABLE_ROLES
     is_own_fault = ended.state == "failed" and ended.cause not in (*_EXTERNAL_CAUSES, "crashed")
     losses = coordinator.remote_roles.filter(role=attempt.role, outcome__in=(State.LOST, State.FAILED)).count()
-    needs_replacement = (
-        is_replaceable and ended.state != "finished" and not is_own_fault and losses < protocol.MAX_REPLACEMENTS
-    )
-    Attempt.objects.filter(pk=attempt.pk).update(
-        ended=timezone.now(), outcome=ended.state, needs_replacement=needs_replacement
-    )
+    replace = is_replaceable and ended.state != "finished" and not is_own_fault and losses < protocol.MAX_REPLACEMENTS
+    Attempt.objects.filter(pk=attempt.pk).update(ended=timezone.now(), outcome=ended.state, needs_replacement=replace)
     stalls.clear(attempt.run_id)  # If another role has stalled, it soon reports that again.
     # The coordinator has lost the same link, and its own report decides what follows.
     has_only_lost_link = ended.state == "lost" and ended.cause == "peer" and not is_replaceable
-    if needs_replacement or has_only_lost_link or ended.state == "finished":
+    if replace or has_only_lost_link or ended.state == "finished":
         return
     coordinator.refresh_from_db()
     reason = f"{attempt.role} on {attempt.device_name}: {ended.reason or 'It was told to stop.'}"

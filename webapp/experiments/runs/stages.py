@@ -15,18 +15,15 @@ def begin_next(run: Run, totals: Sequence[int], has_finished: bool) -> dict[str,
     The stage that ends here is recorded with its result, and its final policy is kept under the name of its step.
     """
     fields: dict[str, Any] = {"target_steps": totals[0], "later_totals": list(totals[1:])}
+    steps = run.target_steps
     first_step = run.stages[-1].reached if run.stages else 0
     if has_finished:
         stage = RunStage(
-            steps=run.target_steps,
-            reached=run.step,
-            finished=True,
-            eval_mean=run.eval_mean,
-            last_return=run.summary.last_return,
+            steps=steps, reached=run.step, finished=True, eval_mean=run.eval_mean, last_return=run.summary.last_return
         )
         _keep_final_policy(run)
-    elif run.step > first_step and totals[0] != run.target_steps:
-        stage = RunStage(steps=run.target_steps, reached=run.step, finished=False)
+    elif run.step > first_step and totals[0] != steps:
+        stage = RunStage(steps=steps, reached=run.step, finished=False)
     else:  # The current stage continues, or has not trained yet.
         return fields
     return fields | {"earlier_stages": [*run.earlier_stages, stage.model_dump()]}
@@ -58,14 +55,12 @@ def _remaining_totals(steps: int, run: Run, schedules: set[tuple[int, ...]]) -> 
     for schedule in sorted(schedules, key=preference):
         if steps in schedule and run.target_steps in schedule:
             totals = schedule[: schedule.index(steps) + 1]
-            remaining = [total for total in totals if total > run.step and total >= run.target_steps]
-            if remaining:
+            if remaining := [total for total in totals if total > run.step and total >= run.target_steps]:
                 return remaining
     return [steps]
 
 
 def _keep_final_policy(run: Run) -> None:
-    final = run.artifacts.filter(name=checkpoints.POLICY).first()
-    if final:
+    if final := run.artifacts.filter(name=checkpoints.POLICY).first():
         same_file = {"step": final.step, "file": final.file.name, "size": final.size}
         Artifact.objects.get_or_create(run=run, name=checkpoints.policy_name(final.step), defaults=same_file)
