@@ -108,6 +108,17 @@ def set_last_key(alias: str, table: str, key: int) -> None:
             cursor.execute("SELECT setval(pg_get_serial_sequence(%s, 'id'), %s)", [table, key])
 
 
+@contextmanager
+def keeping_last_keys() -> Iterator[None]:
+    """Wraps migrations. SQLite alters a table by copying it, and would then give out the ids of deleted rows again."""
+    live = connections[LIVE]
+    keys = {table: last_key(LIVE, table) for table in live.introspection.table_names() if live.vendor == "sqlite"}
+    yield
+    for table in keys.keys() & live.introspection.table_names():
+        if last_key(LIVE, table) < keys[table]:
+            set_last_key(LIVE, table, keys[table])
+
+
 def _models(migrations: list[tuple[str, str]]) -> list[Any]:
     state = MigrationLoader(None).project_state(migrations)
     return [model for model in state.apps.get_models(include_auto_created=True) if not model._meta.proxy]

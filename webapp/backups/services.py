@@ -190,4 +190,5 @@ class _MigrateCommand(migrate.Command):
 
 
 def _migrate() -> None:
-    call_command(_MigrateCommand(), verbosity=0, skip_checks=True)
+    with databases.keeping_last_keys():
+        call_command(_MigrateCommand(), verbosity=0, skip_checks=True)

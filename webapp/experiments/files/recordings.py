@@ -58,7 +58,7 @@ def queue_missing(run: Run, policies: Sequence[Artifact] = ()) -> None:
     if reason := explain_unrecordable(run.experiment):
         raise BadInput.at("", reason)
     now = timezone.now()
-    retryable = with_problem_alias().filter(problem__gt="", requested__lt=now - _RETRY_FAILURE_AFTER)
+    retryable = with_problem_alias().filter(Q(problem__gt="", requested__lt=now - _RETRY_FAILURE_AFTER))
     for policy in policies or policies_of(run):
         existing = Recording.objects.filter(policy=policy).exclude(pk__in=retryable)
         if existing.exists():
