@@ -51,7 +51,9 @@ class Minibatch(NamedTuple):
 
 
 # A step plan has an entry for each step of the environments. `progress` is the fraction of the run done after it.
-STEP_PLAN_DTYPE = np.dtype([("updates_target", "u4"), ("updates", "u4"), ("exploration", "f4"), ("progress", "f4")])
+STEP_PLAN_DTYPE = np.dtype(
+    [("should_update_target", "u4"), ("updates", "u4"), ("exploration", "f4"), ("progress", "f4")]
+)
 StepPlan: TypeAlias = NDArray[np.void]
 MAX_PLANNED_UPDATES = 2**32 - 1  # in one entry
 

@@ -49,7 +49,10 @@ def test_only_lasting_growth_after_the_warm_up_fails(rounds, holds, capsys):
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="Only glibc has these arenas.")
 @pytest.mark.parametrize(
     "start",
-    ["import triga.webapp.asgi", "from triga.workers.daemon.runners.pool import RunnerPool; RunnerPool('', [], {})"],
+    [
+        "import triga.webapp.asgi",
+        "from triga.workers.daemon.runners.runner_pool import RunnerPool; RunnerPool('', [], {})",
+    ],
     ids=["web", "worker"],
 )
 def test_threads_make_no_malloc_arenas_of_their_own(start):

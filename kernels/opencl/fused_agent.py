@@ -17,11 +17,12 @@ from triga.kernels.opencl.sum_tree import TreeBuffer
 from triga.kernels.replay import rollout, serialisation
 from triga.kernels.replay.layout import Ring, ring_spans
 
-# The stages of a command, in the order in which the kernel runs them.
+# The stages of a command are bits, in the order in which the kernel runs them. So `stages >= X` asks whether X or a
+# later stage is pending. There are at most two phases, and the bit SKIP_PHASE << n skips phase n.
 RESET, ACT, STEP, INSERT, UPDATE_TARGET, SAMPLE, GRADIENTS, APPLY, SKIP_PHASE = (1 << bit for bit in range(9))
 LEARN = SAMPLE | GRADIENTS | APPLY
 _WHOLE_STEP = ACT | STEP | INSERT | LEARN
-# A command has the layout of an entry of a StepPlan, with the stages in the place of `updates_target`.
+# A command has the layout of an entry of a StepPlan, with the stages in the place of `should_update_target`.
 _COMMAND = np.dtype([("stages", "u4"), ("updates", "u4"), ("exploration", "f4"), ("progress", "f4")])
 _COUNTERS_BYTES = np.dtype(COUNTER_FIELDS).itemsize
 _TWO_COMMANDS = struct.Struct("=Q2I2I2f2I2f")  # the mailbox's step, command_count, max_episodes and two commands
@@ -125,7 +126,7 @@ class FusedAgent(DeviceNetworks):
         plan = plan[: len(mailbox["commands"])]
         commands = mailbox["commands"][: len(plan)]
         commands[:] = plan.view(_COMMAND)
-        commands["stages"] = np.where(plan["updates_target"], _WHOLE_STEP | UPDATE_TARGET, _WHOLE_STEP)
+        commands["stages"] = np.where(plan["should_update_target"], _WHOLE_STEP | UPDATE_TARGET, _WHOLE_STEP)
         mailbox["step"], mailbox["command_count"], mailbox["episodes"] = step, len(plan), 0
         mailbox["max_episodes"] = min(episodes, len(mailbox["episode_log"]) - self._config.envs)
         self._run_kernel()
@@ -158,7 +159,7 @@ class FusedAgent(DeviceNetworks):
         with self._runtime.view(self._transition_buffer, (config.capacity, config.transition_size)) as transitions:
             state = rollout.rollout_state(transitions, ring)
         state[rollout.ESTIMATES] = self._runtime.read(self._index, (4, config.capacity))
-        state[rollout.PLACE] = np.array([self._mailbox["rounds"], self._mailbox["minibatches_taken"]], np.int64)
+        state[rollout.COUNTERS] = np.array([self._mailbox["rounds"], self._mailbox["minibatches_taken"]], np.int64)
         return state
 
     def load_replay_state(self, state: StateDict, segments: SegmentStore | None = None) -> None:
@@ -169,7 +170,7 @@ class FusedAgent(DeviceNetworks):
         else:
             self._runtime.write(self._transition_buffer, rollout.restore_rollout(state, ring))
             self._runtime.write(self._index, state[rollout.ESTIMATES])
-            self._mailbox["rounds"], self._mailbox["minibatches_taken"] = state[rollout.PLACE]
+            self._mailbox["rounds"], self._mailbox["minibatches_taken"] = state[rollout.COUNTERS]
         self._write_ring(ring)
 
     def _read_ring(self) -> Ring:
@@ -238,5 +239,5 @@ class _DeviceTransitions:
 def _index_bytes(config: AgentConfig) -> int:
     """Returns the size of what the kernel keeps beside its transitions: rollout.cl's Estimates, or a sum tree."""
     if not isinstance(config, OffPolicyConfig):
-        return 4 * (5 * config.capacity + 2)
+        return 4 * (5 * config.capacity + 2)  # Estimates has five arrays and two counters, of 4-byte values.
     return TreeBuffer.size_for(config.capacity) if config.priorities else 4  # a buffer cannot be empty

@@ -82,7 +82,7 @@ class TorchAgent(BufferAgent, Generic[C]):
         """Returns the shape that each phase asks of `normals`, so that a graph can be given its noise in advance."""
         return []
 
-    def branches(self) -> Hashable:
+    def cuda_graph_key(self) -> Hashable:
         """Returns a value that identifies the next update's control flow. Each value gets a graph of its own."""
         return None
 
@@ -280,7 +280,7 @@ class TorchAgent(BufferAgent, Generic[C]):
         assert self._runner
         updates_before = self.updates
         is_graph = bool(self._runner.recorder)
-        key = (*((name, array.shape) for name, array in arrays.items()), self.branches())
+        key = (*((name, array.shape) for name, array in arrays.items()), self.cuda_graph_key())
         if is_graph:
             arrays = {**arrays, **self._schedules_and_noise(progress)}
 

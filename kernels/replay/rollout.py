@@ -12,7 +12,7 @@ from triga.kernels.replay.frames import FramePacker, FrameUnpacker, PackedRows
 from triga.kernels.replay.layout import FRAMES, POSITION, Ring, columns, end_open_episodes, rows_from, state_of_rows
 
 ESTIMATES = "replay.estimates"
-PLACE = "replay.place"  # This checkpoint array holds `rounds` and `minibatches_taken`.
+COUNTERS = "replay.place"  # This checkpoint array holds `rounds` and `minibatches_taken`.
 ROUND_IS_OVER = 2**62  # `minibatches_taken` has this value once a loss has ended the round early.
 
 
@@ -85,7 +85,7 @@ class RolloutBuffer:
 
     def replay_state(self) -> StateDict:
         place = np.array([self.rounds, self.minibatches_taken], np.int64)
-        state: StateDict = {ESTIMATES: self._estimates.copy(), PLACE: place}
+        state: StateDict = {ESTIMATES: self._estimates.copy(), COUNTERS: place}
         rows = self.rows[: self.ring.filled]
         if self._config.frame_layout:
             rows, state[FRAMES] = FramePacker(self._config.frame_layout).pack(rows)
@@ -97,4 +97,4 @@ class RolloutBuffer:
             rows = FrameUnpacker(self._config.frame_layout).unpack(PackedRows(rows, state[FRAMES]))
         self.rows[: len(rows)] = rows
         self._estimates[:] = state[ESTIMATES]
-        self.rounds, self.minibatches_taken = state[PLACE].tolist()
+        self.rounds, self.minibatches_taken = state[COUNTERS].tolist()

@@ -172,7 +172,7 @@ def test_the_warnings_agree_with_the_plan_that_a_run_follows(steps, settings):
     updates = plan["updates"].sum()
     assert spec.settings.updates_in(steps) == updates
     assert ("will make no update" in warnings) == (updates == 0)
-    assert ("will never be updated" in warnings) == (updates > 0 and not plan["updates_target"].any())
+    assert ("will never be updated" in warnings) == (updates > 0 and not plan["should_update_target"].any())
 
 
 def shipped_specs():

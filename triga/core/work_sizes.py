@@ -10,7 +10,7 @@ from triga.kernels.replay.shard import MAX_SAMPLES
 MAX_PENDING_ORDERS = 3  # An actor holds several, so that it has the next one while a result is on its way.
 MAX_ORDER_STEPS = 4096  # This limits off-policy orders only.
 BLOCK_SECONDS = 0.01  # This is long beside the cost of a message, and short enough to keep the weights fresh.
-_SECONDS_PER_ACTOR = 0.004
+_MIN_BLOCK_SECONDS_PER_ACTOR = 0.004
 
 PREFETCHED_BUNDLES = 2  # These are requested ahead of the one in use.
 _MAX_BUNDLE_BATCHES = 256
@@ -31,7 +31,7 @@ def max_steps_ahead(total_steps: int, capacity: int) -> int:
 
 def block_steps(step_seconds: float, actors: int, round_trip: float, ahead: int) -> int:
     """The steps in one order, given that the actors may together be `ahead` steps ahead of the learner."""
-    seconds = max(BLOCK_SECONDS, _SECONDS_PER_ACTOR * actors) + round_trip
+    seconds = max(BLOCK_SECONDS, _MIN_BLOCK_SECONDS_PER_ACTOR * actors) + round_trip
     return max(1, int(min(seconds / max(step_seconds, 1e-9), ahead / (MAX_PENDING_ORDERS * actors))))
 
 

@@ -21,6 +21,7 @@ def start_runs(placed_runs: dict[int, PlacedRun], batched_with: Mapping[int, lis
         held = placed_runs[first].reservations[0]
         empty = PlacedRun([Reservation(Resources(0, 0, held.resources.kind), held.grant)])
         placed_runs = placed_runs | dict.fromkeys(batched_with[first], empty)
+        # A batch's key is random, and never 0, which means no batch.
         batch_keys |= dict.fromkeys([first, *batched_with[first]], 1 + secrets.randbits(52))
     device_ids = {held.grant.devices[0] for placed in placed_runs.values() for held in placed.reservations}
     devices = Device.objects.select_related("host").only("key", "host__key", "host__name").in_bulk(device_ids)

@@ -14,7 +14,7 @@ from triga.workers.daemon.resource_limits import ResourceLimits
 from triga.workers.daemon.runners import affinity
 from triga.workers.daemon.runners.batched_runs import BatchCollector
 from triga.workers.daemon.runners.handle import Runner
-from triga.workers.daemon.runners.pool import RunnerPool
+from triga.workers.daemon.runners.runner_pool import RunnerPool
 from triga.workers.envs.user_code import module_snapshots
 
 

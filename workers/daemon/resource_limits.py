@@ -10,7 +10,7 @@ from typing import TypeVar
 from triga.core.errors import BadInput, shorten
 from triga.core.protocol import DeviceInfo
 from triga.core.units import format_size, parse_duration, parse_size
-from triga.workers.daemon.devices.detections import usable_cores
+from triga.workers.daemon.devices.merging import usable_cores
 
 _SHUTDOWN_SECONDS = 120.0  # the time to save and upload checkpoints; at most a fifth of the worker's time
 T = TypeVar("T")

@@ -13,11 +13,11 @@ from triga.core.fields import FLOAT32_MAX
 from triga.core.spaces import MaskSource, Preprocessing, Spaces
 from triga.kernels.interfaces import Floats
 from triga.workers.envs import global_rngs, loading, step_results
-from triga.workers.envs.call_tracking import tracked
+from triga.workers.envs.current_call import tracked
 from triga.workers.envs.encoding import actions, images, observations, precision
 from triga.workers.envs.errors import OLD_INTERFACE, EnvError, InvalidEnvValue, user_traceback
 from triga.workers.envs.wrapper_stack import autoreset, masks, normalize_wrappers, raw_returns
-from triga.workers.envs.wrapper_stack.layers import Env, wrappers_of
+from triga.workers.envs.wrapper_stack.inspection import Env, wrappers_of
 
 # Gymnasium's wrappers raise errors with these words for the old interface, before its values reach the adapter.
 _OLD_INTERFACE_MESSAGES = ("argument 'seed'", "argument 'options'", "expected 5, got 4")

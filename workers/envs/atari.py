@@ -10,7 +10,7 @@ from ale_py import Action
 from gymnasium import spaces
 
 from triga.workers.envs.loading import is_atari
-from triga.workers.envs.wrapper_stack.layers import Env
+from triga.workers.envs.wrapper_stack.inspection import Env
 from triga.workers.envs.wrappers import StepResult, require_count
 
 _FRAMES_PER_SECOND = 60

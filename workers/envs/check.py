@@ -21,7 +21,7 @@ from triga.workers.envs import compiled, global_rngs, loading
 from triga.workers.envs.adapter import EnvAdapter, EnvConfig
 from triga.workers.envs.encoding import actions
 from triga.workers.envs.errors import EnvError
-from triga.workers.envs.info import InfoMeans
+from triga.workers.envs.info_metrics import InfoMeans
 from triga.workers.envs.wrapper_stack import ineffective_wrappers, wrapper_notes
 from triga.workers.envs.wrapper_stack.normalize_wrappers import REMEDY
 from triga.workers.plugins.algorithms import load_algorithm, plugin_names

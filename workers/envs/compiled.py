@@ -9,7 +9,7 @@ from gymnasium import spaces, wrappers
 
 from triga.kernels.config import CompiledEnv
 from triga.workers.envs.adapter import EnvAdapter
-from triga.workers.envs.wrapper_stack.layers import name_of, wrappers_of
+from triga.workers.envs.wrapper_stack.inspection import name_of, wrappers_of
 
 _MAX_EPISODE_STEPS = 2**24  # The kernel counts an episode's steps in float32.
 _ALLOWED_WRAPPERS = (wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from triga.workers.envs.wrapper_stack.layers import Env, wrappers_of
+from triga.workers.envs.wrapper_stack.inspection import Env, wrappers_of
 
 
 def seed_all(seed: int, role_number: int = 0, copy_index: int = 0) -> None:

@@ -48,7 +48,7 @@ class EnvInstances:
         self._env_config = self._env_config._replace(keeps_image_bytes=True)
         self.first.keep_image_bytes()
 
-    def open_for_training(self, config: AgentConfig, in_kernel: bool) -> VecEnv | None:
+    def open_for_training(self, config: AgentConfig, is_compiled: bool) -> VecEnv | None:
         """The copies to train on, or None if the kernel steps them. It also checks that evaluation will be possible."""
         spec = self._spec
         if spec.evaluation.env_kwargs and not self._evaluates_during_training:
@@ -56,10 +56,10 @@ class EnvInstances:
             self.first = self._make(self._env_config, "step")
 
         envs: VecEnv | None = None
-        trains_on_first = not (in_kernel or spec.env_processes)
+        trains_on_first = not (is_compiled or spec.env_processes)
         if trains_on_first:
             envs = self._open_local_copies(config)
-        elif not in_kernel:
+        elif not is_compiled:
             envs = self._open_subprocesses(config)
 
         is_first_busy = trains_on_first and self._evaluates_during_training

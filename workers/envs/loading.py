@@ -14,7 +14,7 @@ from triga.core.errors import BadInput, did_you_mean
 from triga.core.merging import merged
 from triga.core.spaces import is_atari_id
 from triga.workers.envs.errors import user_traceback
-from triga.workers.envs.wrapper_stack.layers import Env, Wrapper, wrappers_of
+from triga.workers.envs.wrapper_stack.inspection import Env, Wrapper, wrappers_of
 from triga.workers.envs.wrappers import atari_wrapper
 from triga.workers.plugins import entry_points
 

@@ -28,7 +28,7 @@ from triga.workers.envs import global_rngs
 from triga.workers.envs.adapter import EnvAdapter, EnvConfig
 from triga.workers.envs.encoding.actions import require_no_nan
 from triga.workers.envs.errors import EnvError
-from triga.workers.envs.info import InfoMeans, InfoReport
+from triga.workers.envs.info_metrics import InfoMeans, InfoReport
 from triga.workers.envs.user_code import imports
 from triga.workers.envs.vec_env import Episode, LocalVecEnv, VecEnvConfig, create_local_vec_env
 

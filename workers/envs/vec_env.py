@@ -11,7 +11,7 @@ from triga.kernels.replay.layout import columns
 from triga.workers.envs import global_rngs
 from triga.workers.envs.adapter import EnvAdapter
 from triga.workers.envs.encoding.actions import make_decoder
-from triga.workers.envs.info import InfoMeans, read_success
+from triga.workers.envs.info_metrics import InfoMeans, read_success
 
 
 class Episode(NamedTuple):

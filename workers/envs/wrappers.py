@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from triga.workers.envs.wrapper_stack.layers import Env
+from triga.workers.envs.wrapper_stack.inspection import Env
 
 StepResult = tuple[Any, float, bool, bool, dict[str, Any]]
 

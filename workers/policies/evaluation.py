@@ -9,7 +9,7 @@ from triga.kernels.config import AgentConfig
 from triga.kernels.interfaces import StateDict
 from triga.workers.envs import global_rngs
 from triga.workers.envs.adapter import EnvAdapter
-from triga.workers.envs.info import read_success
+from triga.workers.envs.info_metrics import read_success
 from triga.workers.policies.policy import Policy
 
 UNLIMITED_EPISODE_STEPS = 10_000  # An episode without a time limit is cut after at least this many.

@@ -13,7 +13,7 @@ import numpy as np
 from triga.core.error_text import describe_exception
 from triga.core.errors import BadInput, shorten
 from triga.workers.envs import global_rngs
-from triga.workers.policies import rendering
+from triga.workers.policies import render_support
 
 MAX_FRAMES = 1500
 _MAX_SIDE = 640  # A larger frame is shrunk to this.
@@ -31,7 +31,7 @@ def prepare_headless(env_id: str) -> None:
             variables["MUJOCO_GL"] = "egl"
     for name, value in variables.items():
         os.environ.setdefault(name, value)
-    if reason := rendering.unrecordable_reason(env_id):
+    if reason := render_support.unrecordable_reason(env_id):
         raise BadInput.at("", reason)
 
 
@@ -80,7 +80,7 @@ class VideoRecorder:
         if not _is_rgb_image(image):
             found = f"{image.dtype} of shape {image.shape}" if isinstance(image, np.ndarray) else shorten(image)
             shape = "Its shape is (height, width, 3), in uint8."
-            raise BadInput.at("", f"render() returned {found}. {rendering.REQUIREMENT} {shape}")
+            raise BadInput.at("", f"render() returned {found}. {render_support.REQUIREMENT} {shape}")
         return image[..., :3]
 
 

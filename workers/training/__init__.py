@@ -1,1 +1,1 @@
-"""Training one run: the trainer, its drivers, and the roles and transport of a distributed run."""
+"""Training one run: the trainer, its drivers, and the roles and transport of a split run."""

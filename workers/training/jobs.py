@@ -1,4 +1,4 @@
-"""The entry point of training, for both `triga train` and a worker's runner. It chooses the code that runs a job."""
+"""Runs one job, for `triga train` or a worker's runner. Batched runs start in batched_runs.py instead."""
 
 from collections.abc import Callable
 

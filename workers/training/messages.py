@@ -9,7 +9,7 @@ from triga.core.spaces import Spaces
 from triga.kernels.interfaces import Floats, StateDict
 from triga.kernels.replay.frames import FrameLayout
 from triga.kernels.replay.sum_tree import TreeSummary
-from triga.workers.envs.info import InfoReport
+from triga.workers.envs.info_metrics import InfoReport
 from triga.workers.envs.vec_env import Episode
 from triga.workers.policies.evaluation import EvaluationResult
 from triga.workers.training.transport.packets import RoleMessage

@@ -17,11 +17,11 @@ from triga.core.errors import BadInput, Diverged
 from triga.core.protocol import Ended, Event, Job, Started
 from triga.kernels.interfaces import StateDict
 from triga.workers.backends.interface import package_version
-from triga.workers.envs import info
+from triga.workers.envs import info_metrics
 from triga.workers.envs.errors import EnvError
 from triga.workers.envs.wrapper_stack import ineffective_wrappers
 from triga.workers.policies.evaluation import EvaluationResult, evaluate
-from triga.workers.training import env_setup, pauses, preflight, saved_spaces
+from triga.workers.training import env_setup, log_and_eval_steps, preflight, saved_spaces
 from triga.workers.training.checkpointer import Checkpointer
 from triga.workers.training.diagnostics import Diagnostics
 from triga.workers.training.drivers.base import DriverContext, DriverFactory
@@ -170,10 +170,10 @@ class Trainer:
         while self._should_continue() and (progress.owed_updates or progress.step < job.last_step):
             if progress.owed_updates:
                 self._advance(progress.step)
-            elif pauses.is_evaluation_due(job, progress):
+            elif log_and_eval_steps.is_evaluation_due(job, progress):
                 self._evaluate()
             else:
-                self._advance(pauses.next_pause(job, progress.step))
+                self._advance(log_and_eval_steps.next_pause(job, progress.step))
         self._driver.finish()
         if self._should_continue():
             self._evaluate()
@@ -247,7 +247,8 @@ class Trainer:
         infos, warn = self._setup.infos, self._log.warn
         warn(self._instances.first.precision_warning())
         if infos.overflowed:
-            warn(f"info holds more than {info.MAX_KEYS} numbers. Only the first {info.MAX_KEYS} are charted.")
+            limit = info_metrics.MAX_KEYS
+            warn(f"info holds more than {limit} numbers. Only the first {limit} are charted.")
         if infos.has_masks and self._spec.settings.action_masks and not self._config.masked:
             warn("info has an action_mask that is not used: that needs discrete actions, and one from reset too.")
 

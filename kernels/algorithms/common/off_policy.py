@@ -228,7 +228,7 @@ class EpsilonGreedySettings(OffPolicySettings):
     def fill_plan(self, plan: StepPlan, steps: Steps, total: int) -> None:
         super().fill_plan(plan, steps, total)
         plan["exploration"] = np.maximum(plan["exploration"], self.exploration(steps / total))
-        plan["updates_target"] = (steps + self.n_envs) % self.steps_between_target_updates == 0
+        plan["should_update_target"] = (steps + self.n_envs) % self.steps_between_target_updates == 0
 
     def schedules(self, progress: float) -> dict[str, float]:
         return {"rollout/exploration_rate": float(self.exploration(progress)), **super().schedules(progress)}

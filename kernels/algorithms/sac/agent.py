@@ -62,7 +62,7 @@ class SacAgent(CriticsAgent[SacConfig]):
         shape = self.online.log_std.shape if self.config.sde else (self.config.batch_size, self.config.dimensions)
         return [shape, shape]
 
-    def branches(self) -> bool:
+    def cuda_graph_key(self) -> bool:
         return self.config.moves_target_after(CRITIC_PHASE, self.updates + 1)
 
     def _means_and_latent(self, observations: Tensor) -> tuple[Tensor, Tensor]:

@@ -32,5 +32,5 @@ class Td3Agent(CriticsAgent[Td3Config]):
     def noise_shapes(self) -> list[tuple[int, ...]]:
         return [(self.config.batch_size, self.config.dimensions)]
 
-    def branches(self) -> bool:
+    def cuda_graph_key(self) -> bool:
         return self.config.is_due(ACTOR_PHASE, self.updates + 1)

@@ -14,7 +14,7 @@ from tests.marks import long
 from triga.kernels.fpga.design import BitstreamRequirement, Design, Maxima, source_hash
 from triga.kernels.fpga.errors import BadBitstream
 from triga.workers.backends.fpga import bitstreams, boards, compilers
-from triga.workers.daemon.devices import detections, opencl_self_test
+from triga.workers.daemon.devices import merging, opencl_self_test
 
 SPEC = {"env": "CartPole-v1", "algorithm": "dqn", "steps": 300, "backend": "fpga", "evaluation": {"every": 0}}
 
@@ -204,7 +204,7 @@ def test_both_vendors_boards_are_discovered(monkeypatch):
     monkeypatch.setattr("triga.kernels.opencl.runtime.list_devices", lambda: listed)
     boards_found = [
         (found.key, found.board.board, found.board.is_emulator)
-        for found in detections.merge(opencl_self_test.detect_opencl_devices(), 1)
+        for found in merging.merge(opencl_self_test.detect_opencl_devices(), 1)
     ]
     assert boards_found == [
         ("fpga0", "pac_a10", False),

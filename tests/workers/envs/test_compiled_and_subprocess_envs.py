@@ -6,7 +6,7 @@ import psutil
 import pytest
 from gymnasium.envs.classic_control import CartPoleEnv
 
-from triga.workers.daemon.devices import detections
+from triga.workers.daemon.devices import merging
 from triga.workers.envs.user_code import imports
 
 on_opencl = pytest.mark.parametrize("backend", ["opencl"])
@@ -107,7 +107,7 @@ def test_a_simulator_with_one_licence_can_step_in_a_process(train, modules, tmp_
 
 
 @on_opencl
-@pytest.mark.skipif(detections.usable_cores() < 2, reason="there is one core")
+@pytest.mark.skipif(merging.usable_cores() < 2, reason="there is one core")
 def test_a_wide_network_takes_its_threads_and_a_narrow_one_says_that_it_does_not(train):
     one, two = (train("Pendulum-v1", 110, "sac", threads=threads) for threads in (1, 2))
     assert (one.started.threads, two.started.threads, two.warnings) == (1, 2, [])

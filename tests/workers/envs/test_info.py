@@ -5,7 +5,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from triga.workers.envs.info import MAX_KEYS
+from triga.workers.envs.info_metrics import MAX_KEYS
 from triga.workers.envs.vec_env import Episode
 from triga.workers.training.progress import Progress
 

@@ -7,7 +7,7 @@ from tests import environments
 from tests.marks import long
 from triga.core.protocol import Log, Points, RunStatistics
 from triga.kernels.replay import sum_tree
-from triga.workers.training.coordinator import monitor, remote_roles
+from triga.workers.training.coordinator import performance_monitor, remote_roles
 from triga.workers.training.coordinator.core_balancing import CoreSplit
 from triga.workers.training.coordinator.rate_limiter import RateLimiter
 
@@ -197,8 +197,8 @@ def test_a_replay_whose_host_is_leaving_stays_until_its_rows_are_saved(train):
 
 def test_a_run_trains_on_while_its_cores_move_both_ways(train, monkeypatch):
     splits = iter([CoreSplit(2, 1)] * 2 + [CoreSplit(1, 2)] * 2)
-    monkeypatch.setattr(monitor, "rebalance", lambda current, *_: next(splits, current))
-    monkeypatch.setattr(monitor, "STATISTICS_SECONDS", 0.3)
+    monkeypatch.setattr(performance_monitor, "rebalance", lambda current, *_: next(splits, current))
+    monkeypatch.setattr(performance_monitor, "STATISTICS_SECONDS", 0.3)
 
     def has_moved_back(event):
         return isinstance(event, Log) and "1 thread, and 2 of 2" in event.line

@@ -9,7 +9,7 @@ from triga.kernels import selftest
 from triga.kernels.fpga.design import BitstreamRequirement
 from triga.workers.backends import opencl_icd
 from triga.workers.backends.fpga import emulator
-from triga.workers.daemon.devices import detections, discovery, nvidia, opencl_self_test
+from triga.workers.daemon.devices import discovery, merging, nvidia, opencl_self_test
 
 _CPU_AND_GPU_BACKENDS: tuple[BackendName, ...] = ("opencl", "torch")
 
@@ -32,7 +32,7 @@ def run() -> int:
 
 
 def _check_processor(device: DeviceInfo) -> list[bool]:
-    harmless_problems = (opencl_icd.NVIDIA_PROBLEMS["absent"], detections.NO_OPENCL_ON_MIG)
+    harmless_problems = (opencl_icd.NVIDIA_PROBLEMS["absent"], merging.NO_OPENCL_ON_MIG)
     passed = []
     for backend in _CPU_AND_GPU_BACKENDS:
         if device.problems.get(backend) in harmless_problems:

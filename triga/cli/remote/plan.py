@@ -19,7 +19,7 @@ from triga.core.documents import write_yaml
 from triga.core.units import format_duration
 from triga.webapp.scheduling.placement import diagram
 from triga.webapp.scheduling.placement.types import Placement
-from triga.workers.daemon.devices import detections, discovery
+from triga.workers.daemon.devices import discovery, merging
 from triga.workers.plugins.algorithms import parse_local_spec
 
 _POLL_SECONDS = 1.0
@@ -58,7 +58,7 @@ def _plan_on_this_host(document: Any, modules: list[str], measures: bool) -> Any
     spec = parse_local_spec(document)
     fpga.enable_emulator_for(spec)
     spec_review.refuse_ineffective_settings(spec)
-    devices = discovery.find_devices(threads=detections.usable_cores())
+    devices = discovery.find_devices(threads=merging.usable_cores())
     probed = host_pool.probe(spec, modules, is_launch=True)
     composition, profiles = host_pool.rank_placements(spec, probed, devices), {}
     if measures:

@@ -15,7 +15,7 @@ from triga.cli.training import watchdog
 from triga.core.protocol import DeviceInfo, Ended, Event, Job, LinkSettings, RoleAssignment, Topology, new_secret
 from triga.workers.daemon.runners import stalls
 from triga.workers.daemon.runners.local_roles import LocalRoles
-from triga.workers.envs import call_tracking
+from triga.workers.envs import current_call
 from triga.workers.training import jobs
 from triga.workers.training.progress import StopRequest
 
@@ -35,14 +35,14 @@ def start_watchdog(limit: float | None) -> None:
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, usual_mask)
         os.close(read_end)
-    os.environ[call_tracking.FOLDER_VARIABLE] = str(folder)
-    call_tracking.allow_interruption()
+    os.environ[current_call.FOLDER_VARIABLE] = str(folder)
+    current_call.allow_interruption()
 
 
 def train(job: Job, emit: Callable[[Event], None], stop: StopRequest) -> Ended:
     """If the watchdog ended the run, the result names the stall as its cause."""
     ended = jobs.run_job(job, emit, stop)
-    verdict = Path(os.environ[call_tracking.FOLDER_VARIABLE], watchdog.VERDICT_FILE)
+    verdict = Path(os.environ[current_call.FOLDER_VARIABLE], watchdog.VERDICT_FILE)
     if not verdict.exists():
         return ended
     stall = stalls.StalledCall(*json.loads(verdict.read_text()))

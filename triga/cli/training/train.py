@@ -25,7 +25,7 @@ from triga.core.checkpoints import local_weights_path
 from triga.core.errors import BadInput
 from triga.core.protocol import DeviceInfo, Ended, Job, ModuleSnapshot
 from triga.core.spec import Spec
-from triga.workers.daemon.devices import detections, discovery
+from triga.workers.daemon.devices import discovery, merging
 from triga.workers.envs.user_code import imports, module_snapshots
 from triga.workers.plugins.algorithms import parse_local_spec
 from triga.workers.training.batched_runs import BatchedJob, train_batch
@@ -54,7 +54,7 @@ def run(
     weights_source = None if spec.init_from is None else local_weights_path(spec.init_from).absolute()
     modules = [module_snapshots.absolute_module(module) for module in modules] + _modules_in_env_id(spec.env)
 
-    cores = detections.usable_cores()
+    cores = merging.usable_cores()
     if threads > cores:
         stderr.print(f"--threads {threads} is lowered to {cores}, the cores that this process may use.", style="yellow")
         threads = cores

@@ -15,14 +15,14 @@ from pathlib import Path
 
 from triga.workers.daemon.runners.process_tree import ProcessTree
 from triga.workers.daemon.runners.stalls import POLL_SECONDS, StalledCall, StallMonitor
-from triga.workers.envs.call_tracking import INTERRUPT_SIGNAL
+from triga.workers.envs.current_call import INTERRUPT_SIGNAL
 
 VERDICT_FILE = "verdict.json"  # It holds the fields of the call that passed its limit.
 _SHOW_CURSOR = "\x1b[?25h"  # The progress bars hide it.
 
 
-def watch(trainer: int, folder: Path, limit: float | None, unrelated: list[int]) -> None:
-    tree, monitor = ProcessTree(trainer, folder, unrelated), StallMonitor(folder, limit)
+def watch(trainer: int, folder: Path, limit: float | None, earlier_children: list[int]) -> None:
+    tree, monitor = ProcessTree(trainer, folder, earlier_children), StallMonitor(folder, limit)
     reported = interrupted = None
     while os.getppid() == trainer:
         # Standard input closes as the trainer exits, which ends this wait early.

@@ -36,6 +36,6 @@ class ProbeAnswer(Message):
     env_digest: Name = ""  # the digest of the environment's source file
     module_digest: Digest | None = None  # the snapshot that was taken of the module that registers the environment
     render_obstacle: Text = ""  # why no video can be recorded
-    native_obstacle: Text = ""  # why the environment cannot be compiled into the kernel
+    compiled_env_problem: Text = ""  # why the environment cannot be compiled into the kernel
     problems: list[tuple[Name, Text]] = []  # each error's field and message
     launch_problems: list[tuple[Name, Text]] = []  # errors that refuse a new experiment, but no existing one

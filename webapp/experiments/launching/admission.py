@@ -75,8 +75,8 @@ def set_requirements(experiment: Experiment, answer: ProbeAnswer, steps: int | N
     experiment.replay_bytes = min(replay_bytes, _MAX_STORED_BYTES)
     experiment.working_bytes = min(working_bytes, _MAX_STORED_BYTES)
     field = spec.field_requiring_compiled_env
-    if field and answer.native_obstacle:
-        raise BadInput.at(field, f"It needs the environment inside the kernel. {answer.native_obstacle}")
+    if field and answer.compiled_env_problem:
+        raise BadInput.at(field, f"It needs the environment inside the kernel. {answer.compiled_env_problem}")
     if spec.fpga_roles - {"replay", "sum_tree"} and shapes.fpga_requirements.obstacle:
         raise BadInput.at("backend", shapes.fpga_requirements.obstacle)
     experiment.runs_users_code = bool(experiment.code_id) or spec.uses_plugins or not answer.is_gymnasiums

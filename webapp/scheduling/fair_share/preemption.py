@@ -38,7 +38,7 @@ class Preemptor:
         self._allocations = allocations
         self._capacity = capacity
         self._shares = shares
-        self._claimed_runs: set[int] = set()  # Their resources will go to a pending job.
+        self._chosen_victims: set[int] = set()  # Their resources will go to a pending job.
 
     def preempt_for(self, job: PendingJob, is_within_quota: bool, host_requests: Sequence[ResourceRequest]) -> bool:
         """Returns whether the job will fit once the victims have stopped. If so, that capacity is kept for it.
@@ -72,7 +72,7 @@ class Preemptor:
         resources, free = job.request.resources, self._capacity.per_host[host].copy()
         victims = []
         for run, allocations in self._borrowers[host].items():
-            if run in self._claimed_runs or free.choose_devices(resources, devices):
+            if run in self._chosen_victims or free.choose_devices(resources, devices):
                 continue
             for allocation in allocations:
                 assert allocation.guaranteed
@@ -149,7 +149,7 @@ class Preemptor:
     def _reason_to_preempt(self, job: PendingJob, candidate: Allocation, victims: Sequence[Allocation] = ()) -> str:
         """Says why the job may preempt the candidate as well as `victims`, or returns an empty string."""
         is_same_project = candidate.project == job.project
-        if candidate.run in self._claimed_runs:
+        if candidate.run in self._chosen_victims:
             return ""
         if candidate.is_stopping:
             return "it is already stopping"
@@ -171,11 +171,11 @@ class Preemptor:
     def _evict(self, victims: list[Allocation], job: PendingJob) -> None:
         reasons = [self._reason_to_preempt(job, victim) for victim in victims]
         for victim, reason in zip(victims, reasons, strict=True):
-            if victim.run in self._claimed_runs:  # Another of its roles was a victim too.
+            if victim.run in self._chosen_victims:  # Another of its roles was a victim too.
                 continue
             if not victim.is_stopping:
                 self.preempted[victim.run] = f"Preempted: {reason or _RECLAIMED}."
-            self._claimed_runs.add(victim.run)
+            self._chosen_victims.add(victim.run)
             for allocation in self._by_run[victim.run]:
                 self._shares.mark_preempted(allocation.project, allocation.resources)
 
@@ -188,7 +188,7 @@ class Preemptor:
         is_victim = (is_stopping > 0) | ((project == job.project) & (priority < job.priority))
         is_victim |= np.isin(project, richer) & (age_seconds >= _MIN_RUN_SECONDS)
         is_victim[self._overtakers.get(job.run, [])] = True
-        is_victim &= (host >= 0) & ~np.isin(run, list(self._claimed_runs))
+        is_victim &= (host >= 0) & ~np.isin(run, list(self._chosen_victims))
 
         host_count, free = len(capacity.hosts), capacity.as_arrays()
         possible, shortfall = capacity.large_enough(job.request), np.zeros(host_count)

@@ -40,7 +40,7 @@ class ProbedWorkload(Message):
             shapes=shapes,
             env_step=answer.env_step,
             env_busy=answer.env_busy,
-            is_native=not answer.native_obstacle and not spec.is_asynchronous,
+            is_native=not answer.compiled_env_problem and not spec.is_asynchronous,
             is_gymnasiums=answer.is_gymnasiums,
             render_obstacle=answer.render_obstacle,
             digest=hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest(),

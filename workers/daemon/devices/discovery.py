@@ -7,8 +7,8 @@ import sys
 from triga.core import conda
 from triga.core.protocol import DeviceInfo
 from triga.workers.backends import opencl_icd
-from triga.workers.daemon.devices import detections, opencl_self_test, torch_gpus
-from triga.workers.daemon.devices.detections import Detection
+from triga.workers.daemon.devices import merging, opencl_self_test, torch_gpus
+from triga.workers.daemon.devices.merging import Detection
 
 _POCL = "pocl-7"
 # PoCL links each kernel with an `ld` beside it or on PATH. Without one it raises nothing, and computes nothing.
@@ -21,13 +21,13 @@ def find_devices(with_opencl: bool = True, threads: int = 1, with_gpus: bool = T
 
     Testing GPUs takes seconds, which a caller that needs none can save.
     """
-    found = [detections.detect_cpu()]
+    found = [merging.detect_cpu()]
     if with_gpus:
         found += torch_gpus.detect_gpus()
     if with_opencl:
         found += [detection for detection in _detect_opencl(threads) if with_gpus or detection.kind != "gpu"]
-        found += detections.explain_missing_opencl(found)
-    return detections.merge(found, detections.usable_cores())
+        found += merging.explain_missing_opencl(found)
+    return merging.merge(found, merging.usable_cores())
 
 
 def pocl_variables(threads: int) -> dict[str, str]:
@@ -73,7 +73,7 @@ def _run_opencl_self_test() -> list[Detection]:
         command = [sys.executable, "-P", "-m", opencl_self_test.__name__]
         result = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=_SELF_TEST_SECONDS)
         if result.returncode == 0:
-            return detections.DETECTIONS.validate_json(result.stdout.splitlines()[-1])
+            return merging.DETECTIONS.validate_json(result.stdout.splitlines()[-1])
         failure = f"crashed with status {result.returncode}: {result.stderr.strip()[-300:]}"
     except subprocess.TimeoutExpired:
         failure = f"gave no answer in {_SELF_TEST_SECONDS} s"
@@ -82,4 +82,4 @@ def _run_opencl_self_test() -> list[Detection]:
 
 
 def _cpu_without_opencl(problem: str) -> Detection:
-    return detections.detect_cpu()._replace(backend="opencl", problem=problem)
+    return merging.detect_cpu()._replace(backend="opencl", problem=problem)

@@ -12,7 +12,7 @@ from triga.kernels.fpga.errors import BoardError
 from triga.workers.backends.fpga import boards
 from triga.workers.backends.selection import BACKENDS
 from triga.workers.daemon.devices import nvidia
-from triga.workers.daemon.devices.detections import APPLE_UUID, DETECTIONS, Detection
+from triga.workers.daemon.devices.merging import APPLE_UUID, DETECTIONS, Detection
 
 _FPGA_DRIVERS = {"intel": "Intel FPGA SDK", "amd": "XRT", "emulator": "emulator"}
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from triga.core.error_text import describe_exit
 from triga.workers.daemon.devices import nvidia, torch_self_test
-from triga.workers.daemon.devices.detections import NO_TORCH, Detection
+from triga.workers.daemon.devices.merging import NO_TORCH, Detection
 from triga.workers.daemon.devices.nvidia import NvidiaCard
 from triga.workers.daemon.devices.torch_self_test import TorchGpu, TorchReport
 

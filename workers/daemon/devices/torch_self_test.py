@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from triga.core.error_text import describe_exception
 from triga.kernels import selftest
 from triga.workers.backends.selection import BACKENDS
-from triga.workers.daemon.devices.detections import APPLE_UUID
+from triga.workers.daemon.devices.merging import APPLE_UUID
 
 # How CUDA says that another program has all of a card's memory, or has the card in exclusive mode.
 _SIGNS_OF_AN_OCCUPIED_CARD = ("out of memory", "_ALLOC_FAILED", "busy or unavailable")

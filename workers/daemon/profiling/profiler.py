@@ -18,7 +18,7 @@ from triga.workers.backends.fpga import boards
 from triga.workers.backends.interface import Backend
 from triga.workers.backends.selection import BACKENDS
 from triga.workers.daemon.devices import power
-from triga.workers.daemon.profiling import contention_benchmark, primitives
+from triga.workers.daemon.profiling import contention_benchmark, operation_timings
 from triga.workers.envs.vec_env import VecEnv
 from triga.workers.training import env_setup
 from triga.workers.training.coordinator.learner import learner_config
@@ -59,7 +59,7 @@ class _Profiler:
         self._actor_config = actor.acting_config(config, config.envs)
         is_prioritized = isinstance(config, OffPolicyConfig) and bool(config.priorities)
         self._max_batches = work_sizes.max_bundle_batches(config.batch_size, 4 * config.transition_size, is_prioritized)
-        envs = self._instances.open_for_training(self._actor_config, in_kernel=False)
+        envs = self._instances.open_for_training(self._actor_config, is_compiled=False)
         assert envs
         self._envs: VecEnv = envs
         envs.reset(range(config.envs), 0)
@@ -78,24 +78,24 @@ class _Profiler:
                 batch_learner = backend.create_agent(batch_config, address)
         block = transitions if isinstance(config, OnPolicyConfig) else transitions[: config.envs]
 
-        def measure(clock: primitives.Clock) -> protocol.PrimitiveTimes:
-            update = primitives.time_update_with_replay(learner, config, transitions, clock)
+        def measure(clock: operation_timings.Clock) -> protocol.PrimitiveTimes:
+            update = operation_timings.time_update_with_replay(learner, config, transitions, clock)
             figures = {"learn_with_replay": update, "learn": update}
             if batch_learner:
-                figures["learn"] = primitives.time_update_from_batches(
+                figures["learn"] = operation_timings.time_update_from_batches(
                     batch_learner, config.batch_size, self._max_batches, transitions, clock
                 )
             if compiled_actor:
-                figures["native_step"] = primitives.time_step(compiled_actor, None, config, clock)
-            figures |= primitives.time_env_and_inference(actor_agent, self._envs, config)
-            figures |= primitives.time_handover(learner, actor_agent, self._spec, config, block, clock)
+                figures["native_step"] = operation_timings.time_step(compiled_actor, None, config, clock)
+            figures |= operation_timings.time_env_and_inference(actor_agent, self._envs, config)
+            figures |= operation_timings.time_handover(learner, actor_agent, self._spec, config, block, clock)
             if shard:
                 max_batches = min(self._max_batches, _MAX_SAMPLED_BATCHES)
-                figures |= primitives.time_replay(shard, config, max_batches, transitions, clock)
+                figures |= operation_timings.time_replay(shard, config, max_batches, transitions, clock)
             return protocol.PrimitiveTimes(**figures)
 
         alone = measure(time.perf_counter)
-        watts = power.measure_watts(self._device, lambda: primitives.learn(learner, config, transitions, 1))
+        watts = power.measure_watts(self._device, lambda: operation_timings.learn(learner, config, transitions, 1))
         speedups = self._measure_speedups(backend, address, learner, transitions)
         if self._device.board:  # An FPGA board is never shared.
             return protocol.BackendCosts(alone=alone, shared=alone, watts=watts)
@@ -112,12 +112,12 @@ class _Profiler:
     def _collect_transitions(self, actor_agent: DistributedAgent) -> Floats:
         """Steps the environment for a moment, and repeats its transitions to fill the learner's buffer."""
         config = self._config
-        primitives.take_steps(actor_agent, self._envs, config, 1)
+        operation_timings.take_steps(actor_agent, self._envs, config, 1)
         began = time.perf_counter()
         for _ in range(self._actor_config.capacity // config.envs - 1):
-            if time.perf_counter() - began >= primitives.MEASURE_SECONDS:
+            if time.perf_counter() - began >= operation_timings.MEASURE_SECONDS:
                 break
-            primitives.take_steps(actor_agent, self._envs, config, 1)
+            operation_timings.take_steps(actor_agent, self._envs, config, 1)
         return np.resize(actor_agent.take_transitions(), (config.capacity, config.transition_size))
 
     def _create_learner(self, backend: Backend, address: str, transitions: Floats, threads: int) -> DistributedAgent:
@@ -150,7 +150,7 @@ class _Profiler:
 
         def time_with_threads(learner: DistributedAgent, threads: int) -> float:
             backend.switch_threads(threads)
-            return primitives.time_update_with_replay(learner, self._config, transitions, time.perf_counter)
+            return operation_timings.time_update_with_replay(learner, self._config, transitions, time.perf_counter)
 
         max_threads = 1
         if self._device.kind == "cpu":

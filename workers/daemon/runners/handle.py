@@ -19,7 +19,7 @@ import psutil
 from triga.core.error_text import describe_exit
 from triga.core.protocol import Ended, Job, Log, RecordRequest
 from triga.workers.daemon.runners import messages, process_tree, stalls
-from triga.workers.envs import call_tracking
+from triga.workers.envs import current_call
 
 STOP_SECONDS = 30.0  # the time that a run has to save its checkpoint
 _MAIN_MODULE = "triga.workers.daemon.runners.main"
@@ -81,7 +81,7 @@ class Runner:
             stderr=subprocess.STDOUT,
             pass_fds=[write_end],
             start_new_session=True,
-            env={**_ONE_BLAS_THREAD, **os.environ, **variables, call_tracking.FOLDER_VARIABLE: str(self._folder)},
+            env={**_ONE_BLAS_THREAD, **os.environ, **variables, current_call.FOLDER_VARIABLE: str(self._folder)},
         )
         os.close(write_end)
         self._tree = process_tree.ProcessTree(self.process.pid, self._folder, earlier_processes)
@@ -142,7 +142,7 @@ class Runner:
                     yield from reporter.events(stall)
                 elif stall.method == "close" and not stall.outlasts_interruption:  # The run's result is still good.
                     self.reusable = False
-                    self.process.send_signal(call_tracking.INTERRUPT_SIGNAL)
+                    self.process.send_signal(current_call.INTERRUPT_SIGNAL)
                 else:
                     fatal_stall = stall
                     self.kill()

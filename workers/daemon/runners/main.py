@@ -22,10 +22,10 @@ from triga.core.error_text import describe_exception
 from triga.core.errors import BadInput
 from triga.workers.daemon.profiling import update_benchmark
 from triga.workers.daemon.runners import messages, probing, process_tree
-from triga.workers.envs import call_tracking
+from triga.workers.envs import current_call
 from triga.workers.envs.errors import EnvError
 from triga.workers.envs.user_code import imports
-from triga.workers.policies import playback, rendering
+from triga.workers.policies import playback, render_support
 from triga.workers.training.batched_runs import BatchedJob, train_batch
 from triga.workers.training.jobs import run_job
 from triga.workers.training.progress import StopRequest
@@ -56,7 +56,7 @@ def main(answers_descriptor: int, preload: str, modules: list[str]) -> None:
     threading.Thread(target=_read_requests, args=(requests, pending), daemon=True).start()
     # A batch system signals every process of a job, and expects a checkpoint.
     signal.signal(signal.SIGTERM, stop_all)
-    call_tracking.allow_interruption()
+    current_call.allow_interruption()
     if preload:
         _preload_backend(preload)
     gc.freeze()  # Later collections skip everything that has been loaded so far.
@@ -93,7 +93,7 @@ def _read_requests(requests: TextIO, pending: _RequestQueue) -> None:
             stops = [StopRequest() for _ in range(run_count)]
             pending.put((request, stops))
     try:  # The pipe has closed, so the worker is gone.
-        process_tree.kill_tree(os.getpid(), Path(os.environ[call_tracking.FOLDER_VARIABLE]))
+        process_tree.kill_tree(os.getpid(), Path(os.environ[current_call.FOLDER_VARIABLE]))
     finally:
         os.killpg(0, signal.SIGKILL)
 
@@ -133,8 +133,8 @@ def _record(request: protocol.RecordRequest, modules: list[str]) -> protocol.Rec
         imports.import_code(request.code, modules)
         return playback.record_video(request.spec, checkpoints.load_weights(request.policy, ""), request.video)
     except (BadInput, EnvError) as error:
-        if rendering.is_render_mode_error(error):  # A factory has passed render_mode to a class that lacks it.
-            return protocol.RecordAnswer(problem=rendering.no_render_mode_message(request.spec.env))
+        if render_support.is_render_mode_error(error):  # A factory has passed render_mode to a class that lacks it.
+            return protocol.RecordAnswer(problem=render_support.no_render_mode_message(request.spec.env))
         return protocol.RecordAnswer(problem=str(error))
     except Exception as error:  # A user can upload any file as a policy.
         return protocol.RecordAnswer(problem=f"Recording raised {describe_exception(error)}")
@@ -145,7 +145,7 @@ def _preload_backend(backend: str) -> None:
         importlib.import_module("triga.kernels.opencl.runtime").list_devices()
         importlib.import_module("triga.kernels.opencl.fused_agent")
     else:
-        importlib.import_module("triga.kernels.algorithms.dqn.agent")
+        importlib.import_module("triga.kernels.pytorch.off_policy")
 
 
 if __name__ == "__main__":

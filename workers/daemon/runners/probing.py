@@ -14,7 +14,7 @@ from triga.workers.envs import check, compiled, loading
 from triga.workers.envs.user_code import imports, module_snapshots
 from triga.workers.plugins import entry_points
 from triga.workers.plugins.algorithms import load_algorithm, parse_local_spec, plugin_names
-from triga.workers.policies import rendering
+from triga.workers.policies import render_support
 from triga.workers.policies.policy import build_config
 
 
@@ -78,8 +78,8 @@ def _probe_spec(spec: Spec, environments: EnvironmentCatalogue) -> ProbeAnswer:
         env_busy=step_time.processor,
         env_digest=_source_digest(env_class),
         is_gymnasiums=env_class.__module__.startswith(("gymnasium.", "ale_py.")),
-        render_obstacle=rendering.unrecordable_reason(spec.env),
-        native_obstacle="" if compiled_env else compiled_env_reason,
+        render_obstacle=render_support.unrecordable_reason(spec.env),
+        compiled_env_problem="" if compiled_env else compiled_env_reason,
         launch_problems=list(launch_problems),
     )
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from triga.workers.envs.call_tracking import FOLDER_VARIABLE
+from triga.workers.envs.current_call import FOLDER_VARIABLE
 
 _KILL_ROUNDS = 20  # A process may fork between the search for it and its death.
 

@@ -20,7 +20,7 @@ import psutil
 
 from triga.core.protocol import Log, Stall
 from triga.core.units import format_duration
-from triga.workers.envs import call_tracking
+from triga.workers.envs import current_call
 
 POLL_SECONDS = 0.5
 _WARNING_SECONDS, _WARNING_FACTOR = 30.0, 3  # The factors multiply the slowest call that has returned.
@@ -50,7 +50,7 @@ class StalledCall(NamedTuple):
 
     @property
     def method(self) -> str:
-        return call_tracking.method_of(self.number)
+        return current_call.method_of(self.number)
 
     @property
     def reason(self) -> str:
@@ -77,7 +77,7 @@ class _CurrentCall:
 
 
 def make_folder() -> Path:
-    """Makes the folder for call_tracking.FOLDER_VARIABLE, in memory if possible, since every step writes to it."""
+    """Makes the folder for current_call.FOLDER_VARIABLE, in memory if possible, since every step writes to it."""
     parent = _SHARED_MEMORY if os.access(_SHARED_MEMORY, os.W_OK) else None
     return Path(tempfile.mkdtemp(prefix="triga-supervisor-", dir=parent))
 
@@ -111,21 +111,21 @@ class StallMonitor:
         return min(stalls, key=lambda stall: stall.limit - stall.seconds, default=None)
 
     def _poll_process(self, pid: int, elapsed: float) -> StalledCall | None:
-        number, thread = call_tracking.RECORD.unpack((self._folder / f"{pid}.call").read_bytes())
+        number, thread = current_call.RECORD.unpack((self._folder / f"{pid}.call").read_bytes())
         status = psutil.Process(pid).status()
         call = self._calls.setdefault(pid, _CurrentCall(0))
         if call.number != number:
             if call.is_overdue:
                 self._has_had_overdue_call = True
             else:
-                method = call_tracking.method_of(call.number)
+                method = current_call.method_of(call.number)
                 self._slowest[method] = max(self._slowest[method], call.seconds)
             self._calls[pid] = _CurrentCall(number)
             return None
         if not number or status in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP, psutil.STATUS_ZOMBIE):
             return None
         call.seconds += elapsed
-        method = call_tracking.method_of(number)
+        method = current_call.method_of(number)
         limit = self._limit_for(method)
         if call.seconds < min(limit / 2, max(_WARNING_SECONDS, _WARNING_FACTOR * self._slowest[method])):
             return None
@@ -162,12 +162,12 @@ class StallMonitor:
             for block in path.read_bytes()[start:].decode(errors="replace").split("\n\n"):
                 frames = block.splitlines()[1:]  # These are innermost first, after a heading.
                 for depth, frame in enumerate(frames):
-                    if frame.endswith(f" in {call_tracking.WRAPPER_NAME}"):
+                    if frame.endswith(f" in {current_call.WRAPPER_NAME}"):
                         return "".join(f"{inner}\n" for inner in reversed(frames[:depth]))
             return ""
 
         # Linux delivers the signal to the thread whose id is given, so the native code is not interrupted.
-        os.kill(thread if thread and sys.platform == "linux" else pid, call_tracking.DUMP_SIGNAL)
+        os.kill(thread if thread and sys.platform == "linux" else pid, current_call.DUMP_SIGNAL)
         return _wait_for(read_dump) or "The process did not report its stack."
 
 

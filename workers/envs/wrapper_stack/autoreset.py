@@ -6,7 +6,7 @@ from typing import Any
 
 import gymnasium
 
-from triga.workers.envs.wrapper_stack.layers import Env, wrappers_of
+from triga.workers.envs.wrapper_stack.inspection import Env, wrappers_of
 
 FINAL_OBSERVATION_KEYS = ("final_obs", "final_observation", "terminal_observation")
 

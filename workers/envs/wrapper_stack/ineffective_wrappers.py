@@ -11,7 +11,7 @@ from gymnasium import wrappers
 from triga.core.errors import Problem
 from triga.core.spec import Spec
 from triga.workers.envs.adapter import EnvAdapter
-from triga.workers.envs.wrapper_stack.layers import has_custom_step, name_of, wrappers_of
+from triga.workers.envs.wrapper_stack.inspection import has_custom_step, name_of, wrappers_of
 from triga.workers.envs.wrappers import FrameSkip
 
 

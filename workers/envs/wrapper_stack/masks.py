@@ -13,7 +13,7 @@ from triga.core.spaces import MaskSource
 from triga.kernels.interfaces import Floats
 from triga.workers.envs.encoding import actions
 from triga.workers.envs.errors import InvalidEnvValue
-from triga.workers.envs.wrapper_stack.layers import Env, add_listener, has_custom_step, wrappers_of
+from triga.workers.envs.wrapper_stack.inspection import Env, add_listener, has_custom_step, wrappers_of
 from triga.workers.envs.wrappers import FrameSkip
 
 KEY = "action_mask"

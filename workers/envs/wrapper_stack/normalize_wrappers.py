@@ -13,8 +13,8 @@ from gymnasium import spaces, wrappers
 from triga.core.errors import BadInput
 from triga.workers.envs.encoding.precision import is_wider_than_float32
 from triga.workers.envs.errors import InvalidEnvValue
-from triga.workers.envs.wrapper_stack import layers
-from triga.workers.envs.wrapper_stack.layers import Env, Wrapper, name_of
+from triga.workers.envs.wrapper_stack import inspection
+from triga.workers.envs.wrapper_stack.inspection import Env, Wrapper, name_of
 from triga.workers.envs.wrapper_stack.raw_returns import may_change_rewards
 from triga.workers.envs.wrappers import HistoryWrapper
 
@@ -62,7 +62,7 @@ def replace_normalize_observation(env: Env, even_if_frozen: bool) -> float | Non
                 raise BadInput.at("env", f"{name_of(wrapper)} changes the normalised observations. {REMEDY}")
             limit = min(limit, clip)
             _pass_observations(wrapper, dtype)
-        elif layers.has_custom_step(wrapper):
+        elif inspection.has_custom_step(wrapper):
             _require_same_observations(wrapper)
     return limit
 
@@ -79,7 +79,7 @@ def replace_normalize_reward(env: Env, even_if_frozen: bool) -> float | None:
     clipping = [wrapper for wrapper in stack[1:] if may_change_rewards(wrapper)]
     limits = [NO_CLIP]
     for wrapper in clipping:
-        clip = None if layers.has_custom_step(wrapper) else _clip_limit(wrapper, "reward", ())
+        clip = None if inspection.has_custom_step(wrapper) else _clip_limit(wrapper, "reward", ())
         if clip is None:
             return None
         limits.append(clip)
@@ -92,7 +92,7 @@ def replace_normalize_reward(env: Env, even_if_frozen: bool) -> float | None:
 
 def _from_normalizer_outwards(env: Env, kind: type[Any], even_if_frozen: bool) -> list[Wrapper]:
     """The innermost Normalize wrapper of this kind and all the wrappers around it. It is empty if there is none."""
-    stack: list[Any] = layers.wrappers_of(env)[::-1]
+    stack: list[Any] = inspection.wrappers_of(env)[::-1]
     for index, wrapper in enumerate(stack):
         if isinstance(wrapper, kind) and (even_if_frozen or wrapper.update_running_mean):
             return stack[index:]
@@ -102,7 +102,7 @@ def _from_normalizer_outwards(env: Env, kind: type[Any], even_if_frozen: bool) -
 def _clip_limit(wrapper: Wrapper, method: str, shape: tuple[int, ...]) -> float | None:
     """The limit, if all that the method does is to clip values to plus or minus that limit."""
     inputs = [np.full(shape, sample) for sample in _SAMPLES]
-    results = layers.try_transform(wrapper, method, inputs)
+    results = inspection.try_transform(wrapper, method, inputs)
     if results is None:
         return None
     limit = float(results.max())
@@ -132,5 +132,5 @@ def _require_same_observations(wrapper: Wrapper) -> None:
 
     if not all(isinstance(layer.observation_space, spaces.Box) for layer in (wrapper, wrapper.env)):
         raise BadInput.at("env", f"{name_of(wrapper)} may change the normalised observations. {REMEDY}")
-    layers.add_listener(wrapper.env, remember)
-    layers.add_listener(wrapper, compare)
+    inspection.add_listener(wrapper.env, remember)
+    inspection.add_listener(wrapper, compare)

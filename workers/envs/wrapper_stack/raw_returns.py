@@ -10,7 +10,14 @@ import numpy as np
 from gymnasium.wrappers import ClipReward, NormalizeReward
 
 from triga.workers.envs.errors import InvalidEnvValue
-from triga.workers.envs.wrapper_stack.layers import Env, Wrapper, has_custom_step, name_of, try_transform, wrappers_of
+from triga.workers.envs.wrapper_stack.inspection import (
+    Env,
+    Wrapper,
+    has_custom_step,
+    name_of,
+    try_transform,
+    wrappers_of,
+)
 
 _SAMPLE_REWARDS = [-1000.0, -10.0, -1.0, -0.01, 0.0, 0.01, 1.0, 10.0, 1000.0]
 

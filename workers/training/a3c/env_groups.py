@@ -8,7 +8,7 @@ import numpy as np
 from triga.kernels.config import AgentConfig
 from triga.kernels.interfaces import Floats
 from triga.kernels.replay.layout import columns
-from triga.workers.envs.info import InfoMeans
+from triga.workers.envs.info_metrics import InfoMeans
 from triga.workers.envs.subprocess_vec_env import SubprocessVecEnv
 from triga.workers.envs.vec_env import Episode, VecEnv
 from triga.workers.training import messages

@@ -120,7 +120,7 @@ class DistributedLearner:
         (self._shards or self.agent).load_replay_state(state, segments)
         self.has_transitions = len(state["replay.rewards"]) > 0
         if isinstance(self._config, OnPolicyConfig):
-            _, minibatches_taken = state[rollout.PLACE]
+            _, minibatches_taken = state[rollout.COUNTERS]
             self._round_is_over = bool(minibatches_taken >= rollout.ROUND_IS_OVER)
 
     def replace_agent(self, agent: DistributedAgent) -> None:

@@ -1,4 +1,4 @@
-"""The learner's loop in a distributed run. It does the plan's updates for the steps that the actors have taken."""
+"""The learner's loop in a split run. It does the plan's updates for the steps that the actors have taken."""
 
 import math
 from collections.abc import Callable
@@ -83,8 +83,8 @@ class LearnerLoop:
         # The first n-step transitions arrive a few steps late, and until then there is nothing to learn from.
         total_updates = int(plan["updates"].sum()) if learner.has_transitions else 0
         pending_updates, fraction = 0, 0.0
-        for updates_target, updates, _, fraction in plan.tolist():
-            if updates_target:
+        for should_update_target, updates, _, fraction in plan.tolist():
+            if should_update_target:
                 if pending_updates and total_updates:
                     learner.learn(pending_updates, fraction, total_updates)
                 learner.update_target()

@@ -15,7 +15,7 @@ import numpy as np
 from triga.core import work_sizes
 from triga.core.spec import Spec
 from triga.kernels.config import AgentConfig, OnPolicyConfig
-from triga.workers.envs.info import InfoMeans
+from triga.workers.envs.info_metrics import InfoMeans
 from triga.workers.envs.vec_env import Episode
 from triga.workers.training import messages
 from triga.workers.training.coordinator.learner import DistributedLearner

@@ -25,7 +25,7 @@ def connect_roles(context: DriverContext) -> RemoteRoles:
     if roles.with_role("evaluator") or spec.evaluation_interval >= spec.steps:
         context.instances.close_until_evaluation()
     else:
-        context.instances.open_for_training(context.config, in_kernel=True)
+        context.instances.open_for_training(context.config, is_compiled=True)
     log.info(f"learner is process {os.getpid()} on {topology.assignment.device}.")
     log.emit(Listening(endpoint=multiplexer.listen()))
     roles.wait_for_all(lambda peer: peer.has_setup)

@@ -1,15 +1,15 @@
-"""The driver of A3C. Its agents' environments are on this host, or with remote actors if the run is distributed."""
+"""The driver of A3C. Its agents' environments are on this host, or with remote actors if the run is split."""
 
 import time
 
 from triga.core.protocol import RoleStatistics
 from triga.kernels.config import OnPolicyConfig
-from triga.workers.envs.info import InfoMeans
+from triga.workers.envs.info_metrics import InfoMeans
 from triga.workers.envs.subprocess_vec_env import SubprocessVecEnv
 from triga.workers.training import env_setup
 from triga.workers.training.a3c.env_groups import EnvGroups, LocalEnvGroup, ProcessEnvGroups, RemoteEnvGroups
 from triga.workers.training.a3c.loop import A3cLoop, SharedModel
-from triga.workers.training.coordinator.monitor import STATISTICS_SECONDS
+from triga.workers.training.coordinator.performance_monitor import STATISTICS_SECONDS
 from triga.workers.training.coordinator.remote_roles import RemoteRoles
 from triga.workers.training.coordinator.role_statistics import CounterInterval, CounterSample
 from triga.workers.training.coordinator.startup import connect_roles
@@ -30,7 +30,7 @@ class A3cDriver:
             infos = InfoMeans()
             self._env_groups: EnvGroups = RemoteEnvGroups(config, self._roles, infos)
         else:
-            envs = context.instances.open_for_training(config, in_kernel=False)
+            envs = context.instances.open_for_training(config, is_compiled=False)
             assert envs
             infos = envs.infos
             self._env_groups = ProcessEnvGroups(envs) if isinstance(envs, SubprocessVecEnv) else LocalEnvGroup(envs)

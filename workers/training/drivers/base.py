@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Protocol
 from triga.core.protocol import Job
 from triga.kernels.config import AgentConfig
 from triga.workers.backends.selection import BackendChoice
-from triga.workers.envs.info import InfoMeans
+from triga.workers.envs.info_metrics import InfoMeans
 from triga.workers.envs.instances import EnvInstances
 from triga.workers.training.checkpointer import Checkpointable
 from triga.workers.training.progress import Progress, StopRequest

@@ -1,11 +1,11 @@
-"""The driver of a distributed run. This process is the learner, and it coordinates the remote roles."""
+"""The driver of a split run. This process is the learner, and it coordinates the remote roles."""
 
 from triga.kernels.config import OffPolicyConfig
-from triga.workers.envs.info import InfoMeans
+from triga.workers.envs.info_metrics import InfoMeans
 from triga.workers.training.coordinator.data_parallel import DataParallelLearner
 from triga.workers.training.coordinator.learner import DistributedLearner, learner_config
 from triga.workers.training.coordinator.learner_loop import LearnerLoop
-from triga.workers.training.coordinator.monitor import AgentOptions, RoleMonitor
+from triga.workers.training.coordinator.performance_monitor import AgentOptions, RoleMonitor
 from triga.workers.training.coordinator.rate_limiter import RateLimiter
 from triga.workers.training.coordinator.remote_evaluator import RemoteEvaluator
 from triga.workers.training.coordinator.sharded_replay import ShardedReplay

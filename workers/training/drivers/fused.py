@@ -13,7 +13,7 @@ import numpy as np
 from triga.core.spec import Spec
 from triga.kernels.interfaces import STEP_PLAN_DTYPE, Agent, CompiledEnvAgent, StepPlan
 from triga.workers.backends.selection import BackendChoice
-from triga.workers.envs.info import InfoMeans
+from triga.workers.envs.info_metrics import InfoMeans
 from triga.workers.envs.vec_env import Episode, VecEnv
 from triga.workers.training import env_setup
 from triga.workers.training.drivers.backend_setup import choose_learner_backend, choose_threads, log_agent_remarks
@@ -37,7 +37,7 @@ class FusedDriver:
         compiled_env, reason = env_setup.choose_compiled_env(job.spec, context.instances.first, backend.name)
         is_compiled = compiled_env is not None
         self._context = context
-        self._envs = context.instances.open_for_training(config, in_kernel=is_compiled)
+        self._envs = context.instances.open_for_training(config, is_compiled=is_compiled)
         threads = choose_threads(context, backend, is_compiled)
         self._agent = backend.create_agent(config, job.device.addresses[backend.name], threads, compiled_env, slot)
         log_agent_remarks(self._agent, context.log)
@@ -128,11 +128,11 @@ class FusedLoop:
         act, insert, step = agent.act, agent.insert, envs.step
         observations, transitions, episodes = envs.observations, envs.transitions, envs.episodes
         episodes.clear()
-        for updates_target, updates, exploration, fraction in plan.tolist():
+        for should_update_target, updates, exploration, fraction in plan.tolist():
             step(act(observations, progress.step, exploration))
             insert(transitions)
             progress.step += n_envs
-            if updates_target:
+            if should_update_target:
                 agent.update_target()
             if updates:
                 agent.learn(updates, fraction)

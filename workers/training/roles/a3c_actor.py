@@ -13,7 +13,7 @@ def run_a3c_actor(connection: CoordinatorConnection) -> NoReturn:
     spec = without_evaluation(connection.job.spec, setup.n_envs)
     instances, config = connection.open_environment(spec, setup.spaces, connection.assignment.number)
     instances.first.step_label = f"{connection.assignment.name}'s step"
-    envs = instances.open_for_training(replace(config, envs=setup.n_envs), in_kernel=False)
+    envs = instances.open_for_training(replace(config, envs=setup.n_envs), is_compiled=False)
     assert envs
     connection.multiplexer.deduplicate_frames(config.frame_layout)
     connection.send(messages.Ready("no network"))

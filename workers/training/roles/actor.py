@@ -14,7 +14,7 @@ from triga.kernels.config import AgentConfig, OffPolicyConfig
 from triga.kernels.interfaces import STEP_PLAN_DTYPE, CompiledEnvAgent, DistributedAgent, Floats, StepPlan
 from triga.kernels.replay.layout import fold_n_steps
 from triga.workers.backends.selection import choose_backend
-from triga.workers.envs.info import InfoReport
+from triga.workers.envs.info_metrics import InfoReport
 from triga.workers.envs.vec_env import Episode, VecEnv
 from triga.workers.training import env_setup, messages
 from triga.workers.training.plans import build_plan
@@ -50,7 +50,7 @@ def collect_steps(
     """
     if not envs:
         episodes: list[Episode] = []
-        plan["updates"] = plan["updates_target"] = 0
+        plan["updates"] = plan["should_update_target"] = 0
         while len(plan):
             entries, ended = cast(CompiledEnvAgent, agent).play(plan, step, 2**31)
             plan = plan[entries:]
@@ -91,7 +91,7 @@ class _Actor:
         self._config = config = acting_config(config, setup.n_envs)
         backend = choose_backend(assignment.backend, config, job.device).backend
         compiled_env, reason = env_setup.choose_compiled_env(spec, instances.first, backend.name)
-        self._envs = instances.open_for_training(config, in_kernel=bool(compiled_env))
+        self._envs = instances.open_for_training(config, is_compiled=bool(compiled_env))
         self._agent = backend.create_agent(config, job.device.addresses[backend.name], 1, compiled_env)
         connection.multiplexer.deduplicate_frames(config.frame_layout)
         self._sinks = [connection.connect(shard, "the replay") for shard in setup.shards] or [connection.link]

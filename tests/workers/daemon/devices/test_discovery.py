@@ -5,15 +5,15 @@ import sys
 import pytest
 
 from tests import harness
-from triga.workers.daemon.devices import detections, opencl_self_test
-from triga.workers.daemon.devices.detections import Detection
+from triga.workers.daemon.devices import merging, opencl_self_test
+from triga.workers.daemon.devices.merging import Detection
 
 SPEC = harness.ROOT / "benchmarks/workloads/dqn-small.yaml"
 
 
 def test_one_physical_device_is_listed_once():
     """The host has a CPU under two OpenCL drivers, two identical cards, and a third that only OpenCL sees."""
-    cpu, first, second, third = detections.merge(
+    cpu, first, second, third = merging.merge(
         [
             Detection("torch", "cpu", "CPU", 8, address="cpu"),
             Detection("torch", "gpu", "Card", 4, "aa", "cuda:0"),
@@ -36,7 +36,7 @@ def test_a_driver_that_computes_wrong_values_fails_its_self_test(cpu):
     command = [sys.executable, "-P", "-m", opencl_self_test.__name__]
     variables = {**os.environ, "POCL_EXTRA_BUILD_FLAGS": "-DACTIVATION=TANH"}
     result = subprocess.run(command, capture_output=True, text=True, env=variables)
-    assert "wrong values" in detections.DETECTIONS.validate_json(result.stdout.splitlines()[-1])[0].problem
+    assert "wrong values" in merging.DETECTIONS.validate_json(result.stdout.splitlines()[-1])[0].problem
 
 
 @pytest.mark.long

@@ -16,7 +16,7 @@ DOCTOR = """
 import sys
 from triga.cli.local import doctor
 from triga.workers.backends import opencl_icd
-from triga.workers.daemon.devices import detections, nvidia
+from triga.workers.daemon.devices import merging, nvidia
 nvidia.cards = lambda: [nvidia.NvidiaCard("aa", "Card", 1, 0, 0, None)]
 opencl_icd.NVIDIA_LIBRARY = sys.argv[1]
 print(detections.explain_missing_opencl([detections.Detection("torch", "gpu", "Card", 1, "aa")])[0].problem)

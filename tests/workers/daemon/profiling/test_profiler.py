@@ -7,7 +7,7 @@ import torch
 from triga.core.protocol import PrimitiveTimes, ProfileRequest
 from triga.core.spec import parse_spec
 from triga.workers.backends.selection import BACKENDS
-from triga.workers.daemon.profiling import primitives, profiler
+from triga.workers.daemon.profiling import operation_timings, profiler
 
 
 @pytest.mark.parametrize(
@@ -18,7 +18,7 @@ from triga.workers.daemon.profiling import primitives, profiler
     ],
 )
 def test_every_primitive_is_measured_on_each_back_end_alone_and_shared(cpu, monkeypatch, env, algorithm, settings):
-    monkeypatch.setattr(primitives, "MEASURE_SECONDS", 0.02)
+    monkeypatch.setattr(operation_timings, "MEASURE_SECONDS", 0.02)
     spec = parse_spec({"env": env, "algorithm": algorithm, "steps": 1000, "hyperparameters": settings})
     profile = profiler.profile(ProfileRequest(spec=spec, device=cpu))
     assert (profile.problem, set(profile.costs)) == ("", {"opencl", "torch"})
@@ -37,7 +37,7 @@ def test_an_environment_keeps_its_part_of_a_step_when_the_core_is_shared():
 def test_the_gain_from_threads_is_not_swayed_by_drift_or_by_one_stall(cpu, monkeypatch):
     seconds_per_update = iter([1, 1, 3, 30, 5, 5])
     monkeypatch.setattr(
-        primitives, "time_update_with_replay", lambda *_: next(seconds_per_update) / torch.get_num_threads()
+        operation_timings, "time_update_with_replay", lambda *_: next(seconds_per_update) / torch.get_num_threads()
     )
     spec = parse_spec({"env": "Echo-v0", "algorithm": "dqn", "steps": 1000})
     with contextlib.ExitStack() as cleanup:

@@ -15,14 +15,14 @@ from triga.core.protocol import Job, Stall
 from triga.core.spec import parse_spec
 from triga.workers.daemon.runners import stalls
 from triga.workers.daemon.runners.handle import Runner, RunnerDied
-from triga.workers.envs import call_tracking
+from triga.workers.envs import current_call
 
 MODULE = harness.ROOT / "tests/hanging.py"
 
 # Each line of input makes it enter step() or leave it.
 CALLER = """
 import ctypes, sys
-from triga.workers.envs.call_tracking import tracked
+from triga.workers.envs.current_call import tracked
 
 class Environment:
     @tracked
@@ -47,7 +47,7 @@ class Caller:
     """A process with an environment, and a monitor of it whose clock the test moves."""
 
     def __init__(self, folder, limit):
-        variables = harness.clean_environment(**{call_tracking.FOLDER_VARIABLE: str(folder)})
+        variables = harness.clean_environment(**{current_call.FOLDER_VARIABLE: str(folder)})
         self.process = subprocess.Popen([sys.executable, "-c", CALLER], stdin=-1, stdout=-1, text=True, env=variables)
         self.process.stdout.readline()
         self.now = 0.0

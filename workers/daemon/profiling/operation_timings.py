@@ -15,7 +15,7 @@ from triga.kernels.config import AgentConfig, OffPolicyConfig, OnPolicyConfig
 from triga.kernels.interfaces import STEP_PLAN_DTYPE, CompiledEnvAgent, DistributedAgent, Floats
 from triga.kernels.replay.layout import fold_n_steps
 from triga.kernels.replay.shard import ReplayShard
-from triga.workers.envs.info import InfoReport
+from triga.workers.envs.info_metrics import InfoReport
 from triga.workers.envs.vec_env import VecEnv
 from triga.workers.training import messages
 from triga.workers.training.plans import build_plan
