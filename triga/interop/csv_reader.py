@@ -114,8 +114,7 @@ class CsvTable:
         """Returns the decimal mark of the first unambiguous number, or "" if not even the delimiter tells."""
         for number, line in self._lines[1:]:
             for cell in self._split_line(number, line):
-                mark = _unambiguous_decimal_mark(_with_plain_minus(cell.strip()))
-                if mark:
+                if mark := _unambiguous_decimal_mark(_with_plain_minus(cell.strip())):
                     return mark
         return "." if self._delimiter == "," else ""
 

@@ -47,12 +47,8 @@ def to_onnx(snapshot: Checkpoint) -> bytes:
         producer_name="Triga",
         producer_version=__version__,
     )
-    properties = {
-        "env": spec.env,
-        "wrappers": json.dumps(spec.wrappers),
-        "algorithm": spec.algorithm,
-        "step": metadata["step"],
-    }
+    wrappers = json.dumps(spec.wrappers)
+    properties = {"env": spec.env, "wrappers": wrappers, "algorithm": spec.algorithm, "step": metadata["step"]}
     if spaces.preprocessing and spaces.preprocessing.observation_clip:
         properties["observations"] = "Not normalised: the model holds the statistics of NormalizeObservation."
     helper.set_model_props(model, {key: str(value) for key, value in properties.items()})
@@ -109,9 +105,8 @@ def _flat_features(graph: _Graph, space: SpaceDescription, name: str, offsets: I
     if "n" in space:
         counts, starts = np.ravel(space["n"]), np.ravel(space["start"])
         values = np.concatenate([start + np.arange(count) for start, count in zip(starts, counts, strict=True)])
-        x = graph.node(
-            "Gather", graph.node("Cast", x, to=TensorProto.INT64), np.arange(len(counts)).repeat(counts), axis=1
-        )
+        x = graph.node("Cast", x, to=TensorProto.INT64)
+        x = graph.node("Gather", x, np.arange(len(counts)).repeat(counts), axis=1)
         x = graph.node("Equal", x, values.astype(np.int64))
     x = graph.node("Cast", x, to=TensorProto.FLOAT)
     is_image = len(space["shape"]) == 3 and (space["dtype"], space.get("low"), space.get("high")) == ("uint8", 0, 255)
@@ -151,19 +146,15 @@ def _discrete_actions(graph: _Graph, scores: str, config: AgentConfig, space: Sp
     if config.masked:
         allowed = graph.input("action_mask", "bool", [sum(config.choices)])
         scores = graph.node("Where", allowed, scores, np.float32(-np.inf))
-    starts = itertools.accumulate(config.choices, initial=0)
-    best = [
-        graph.node("ArgMax", graph.columns(scores, *span), axis=1) for span in zip(starts, config.choices, strict=False)
-    ]
+    spans = zip(itertools.accumulate(config.choices, initial=0), config.choices, strict=False)
+    best = [graph.node("ArgMax", graph.columns(scores, first, count), axis=1) for first, count in spans]
     return graph.node("Add", graph.node("Concat", *best, axis=1), np.ravel(space.get("start", 0)).astype(np.int64))
 
 
 def _box_actions(graph: _Graph, outputs: str, config: AgentConfig, space: SpaceDescription) -> str:
     """Scales and clips the actions in float64, as workers/envs/encoding/actions.py does."""
-    low, high = (
-        np.broadcast_to(np.array(space[bound], object).astype(float), space["shape"]).ravel()
-        for bound in ("low", "high")
-    )
+    bounds = [np.array(space[bound], object).astype(float) for bound in ("low", "high")]
+    low, high = (np.broadcast_to(bound, space["shape"]).ravel() for bound in bounds)
     x = graph.columns(outputs, 0, config.dimensions)
     if limit := config.mean_limit:
         x = graph.node("Clip", x, np.float32(-limit), np.float32(limit))

@@ -76,9 +76,8 @@ def write(file: IO[bytes], series: Iterable[tuple[str, PointArray]]) -> None:
     for name, points in series:
         with np.errstate(over="ignore"):
             values = points["value"].astype(np.float32).tolist()
-        for step, milliseconds, value in zip(
-            points["step"].tolist(), points["milliseconds"].tolist(), values, strict=True
-        ):
+        steps, times = points["step"].tolist(), points["milliseconds"].tolist()
+        for step, milliseconds, value in zip(steps, times, values, strict=True):
             event = Event(wall_time=milliseconds / 1000, step=step)
             event.summary.value.add(tag=name, simple_value=value)
             _write_record(file, event)

@@ -7,20 +7,13 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import BaseModel, Field
 
+from triga.core.iterables import group_by
 from triga.core.metric_points import Float64Array
 from triga.core.protocol import Finite, Name
 from triga.core.spec import MAX_SEEDS
-from triga.webapp.comparison import environments, methods
+from triga.webapp.comparison import environments, methods, results
 from triga.webapp.comparison.cautions import find_cautions
-from triga.webapp.comparison.results import (
-    BootstrapInterval,
-    Comparison,
-    EnvScore,
-    MethodResult,
-    Omission,
-    PerformanceProfile,
-    ScoreKind,
-)
+from triga.webapp.comparison.results import BootstrapInterval, MethodResult
 from triga.webapp.comparison.samples import SamplesByEnv, ScoreSample
 from triga.webapp.comparison.time_to_target import TargetTimer
 from triga.webapp.comparison.verdict import MIN_SEEDS, RECOMMENDED_SEEDS, write_verdict
@@ -36,7 +29,7 @@ _RawScores = dict[str, dict[str, Float64Array]]  # by method, then by environmen
 class ComparisonOptions(BaseModel):
     by: Name = Field("", description="What groups experiments into a method: experiment, name, settings, or a setting.")
     baseline: int = Field(0, ge=0, description="The baseline's index among the methods.")
-    score: ScoreKind | None = Field(
+    score: results.ScoreKind | None = Field(
         None, description="Unset is final, or return where all runs are imported or logged and none was evaluated."
     )
     env: Name | None = Field(None, description="The environment on which the target is timed. Unset is the first.")
@@ -48,7 +41,7 @@ class _EnvSelection(NamedTuple):
     tied: list[str]  # These do not count, since all of their scores are equal.
 
 
-def compare(runs: Sequence[Run], options: ComparisonOptions) -> Comparison:
+def compare(runs: Sequence[Run], options: ComparisonOptions) -> results.Comparison:
     experiments = list(dict.fromkeys(run.experiment for run in runs))
     env_of = environments.resolve_envs(experiments)
     envs = list(dict.fromkeys(env_of.values()))
@@ -57,15 +50,12 @@ def compare(runs: Sequence[Run], options: ComparisonOptions) -> Comparison:
     differences = methods.find_differences(settings)
     by = options.by or methods.default_grouping(experiments, env_of)
     label_of = dict(zip(experiments, methods.label_experiments(experiments, env_of, differences, by), strict=True))
-    grouped: dict[str, dict[str, list[Run]]] = defaultdict(lambda: defaultdict(list))
-    for run in runs:
-        grouped[label_of[run.experiment]][env_of[run.experiment_id]].append(run)
+    grouped = group_by(runs, lambda run: (label_of[run.experiment], env_of[run.experiment_id]))
 
     score_kind = options.score or _default_score_kind(runs)
-    samples = {
-        label: {env: ScoreSample(env_runs, score_kind, settings) for env, env_runs in by_env.items()}
-        for label, by_env in grouped.items()
-    }
+    samples: dict[str, dict[str, ScoreSample]] = {}  # by method, then by environment
+    for (label, env), env_runs in grouped.items():
+        samples.setdefault(label, {})[env] = ScoreSample(env_runs, score_kind, settings)
     raw = _raw_scores(samples, envs)
     counted, tied = _select_envs(raw, envs, shown_env)
     scales = {env: _score_range(raw, env) for env in counted} if len(counted) > 1 else {}
@@ -78,21 +68,21 @@ def compare(runs: Sequence[Run], options: ComparisonOptions) -> Comparison:
     timer = TargetTimer(list(timed.values()), options.target)
     baseline_index = min(options.baseline, len(samples) - 1)
     baseline = list(samples)[baseline_index]
-    results = []
+    method_results = []
     seeds_wanted: dict[int, int] = {}
     for label, by_env in samples.items():
         result = _summarise_method(label, by_env, counted)
         result.reach = timer.time_to_target(timed[label])
         if label in scores:
             _add_statistics(result, scores[label], scores.get(baseline) if label != baseline else None, thresholds)
-        results.append(result)
+        method_results.append(result)
         seeds_wanted |= _missing_seeds(by_env)
     cautions = find_cautions(samples, settings, env_of)
-    return Comparison(
+    return results.Comparison(
         experiments=[experiment.pk for experiment in experiments],
         differences=differences,
         by=by,
-        methods=results,
+        methods=method_results,
         baseline=baseline_index,
         score=score_kind,
         envs=envs,
@@ -104,14 +94,14 @@ def compare(runs: Sequence[Run], options: ComparisonOptions) -> Comparison:
         env=shown_env,
         target=timer.target,
         target_metric=timer.metric,
-        verdict=write_verdict(results, scores, counted, score_kind),
+        verdict=write_verdict(method_results, scores, counted, score_kind),
         cautions=cautions,
         caution=" ".join(cautions),
         seeds_wanted=seeds_wanted,
     )
 
 
-def _default_score_kind(runs: Sequence[Run]) -> ScoreKind:
+def _default_score_kind(runs: Sequence[Run]) -> results.ScoreKind:
     """A run that lacks a final evaluation never changes how the others are scored."""
     has_no_evaluations = all(run.experiment.source and run.eval_mean is None for run in runs)
     return "return" if has_no_evaluations else "final"
@@ -148,9 +138,7 @@ def _score_range(raw: _RawScores, env: str) -> tuple[float, float]:
 
 
 def _normalise(scores: Float64Array, scale: tuple[float, float] | None) -> Float64Array:
-    if scale is None:
-        return scores
-    low, high = scale
+    low, high = scale or (0, 1)
     return (scores - low) / (high - low)
 
 
@@ -171,7 +159,7 @@ def _summarise_method(label: str, samples: SamplesByEnv, counted_envs: Sequence[
         under_way=sum(len(sample.under_way) for sample in samples.values()),
         left_out=sum(map(len, left_out.values())),
         omissions=[
-            Omission(reason=reason, runs=[run.pk for run in omitted], seeds=[run.seed for run in omitted])
+            results.Omission(reason=reason, runs=[run.pk for run in omitted], seeds=[run.seed for run in omitted])
             for reason, omitted in left_out.items()
         ],
         trained_further=[result.run.pk for result in scored if result.was_trained_further],
@@ -181,12 +169,12 @@ def _summarise_method(label: str, samples: SamplesByEnv, counted_envs: Sequence[
     )
 
 
-def _env_score(sample: ScoreSample) -> EnvScore:
+def _env_score(sample: ScoreSample) -> results.EnvScore:
     if not sample.scored:
-        return EnvScore(scored=0, steps=None, iqm=None)
+        return results.EnvScore(scored=0, steps=None, iqm=None)
     steps = [result.steps for result in sample.scored]
     iqm = BootstrapInterval.from_estimate(statistics.interquartile_mean([sample.scores]))
-    return EnvScore(scored=len(steps), steps=(min(steps), max(steps)), iqm=iqm)
+    return results.EnvScore(scored=len(steps), steps=(min(steps), max(steps)), iqm=iqm)
 
 
 def _profile_thresholds(scores: Mapping[str, EnvScores]) -> Float64Array:
@@ -208,7 +196,7 @@ def _add_statistics(
         result.improvement = BootstrapInterval.from_estimate(statistics.probability_of_improvement(scores, baseline))
     profile = statistics.performance_profile(scores, thresholds)
     low, high = (end.tolist() if np.isfinite(end).all() else None for end in (profile.low, profile.high))
-    result.profile = PerformanceProfile(y=profile.value.tolist(), low=low, high=high)
+    result.profile = results.PerformanceProfile(y=profile.value.tolist(), low=low, high=high)
 
 
 def _missing_seeds(samples: SamplesByEnv) -> dict[int, int]:

@@ -53,8 +53,7 @@ def _unequal_budgets(samples: Mapping[str, SamplesByEnv]) -> Iterator[str]:
 def _mixed_settings(by_method: _RunsByMethod, settings: SettingsByExperiment) -> Iterator[str]:
     for label, runs in by_method.items():
         experiments = dict.fromkeys(run.experiment_id for run in runs)
-        keys = [key for key in differing_keys(settings, experiments) if key != "env"]
-        if keys:
+        if keys := [key for key in differing_keys(settings, experiments) if key != "env"]:
             keys.sort(key=lambda key: key.partition(".")[0] not in _LISTED_FIRST)
             yield f"{label} pools experiments that differ in {_join_words(keys)}."
 
@@ -69,32 +68,22 @@ def _mixed_library_versions(by_method: _RunsByMethod) -> Iterator[str]:
         for run in runs:
             for library, version in versions_by_run.get(run, {}).items():
                 by_library[library].add(version)
-        return {
-            library: f"{library} ({_join_words(sorted(versions))})"
-            for library, versions in by_library.items()
-            if len(versions) > 1
-        }
+        mixed = {library: sorted(versions) for library, versions in by_library.items() if len(versions) > 1}
+        return {library: f"{library} ({_join_words(versions)})" for library, versions in mixed.items()}
 
     between_methods = describe_mixed(all_runs)
     for label, runs in by_method.items():
-        within = describe_mixed(run.pk for run in runs)
-        if within:
+        if within := describe_mixed(run.pk for run in runs):
             yield f"{label} pools runs with different versions of {_join_words(within.values())}."
-            between_methods = {
-                library: text for library, text in between_methods.items() if within.get(library) != text
-            }
+            between_methods = {name: text for name, text in between_methods.items() if within.get(name) != text}
     if between_methods:
         yield f"The methods ran with different versions of {_join_words(between_methods.values())}."
 
 
 def _lost_replays(by_method: _RunsByMethod) -> Iterator[str]:
     for label, runs in by_method.items():
-        lost = [
-            f"seed {run.seed} at step {run.execution.replay_lost_at:,}"
-            for run in runs
-            if run.execution.replay_lost_at is not None
-        ]
-        if lost:
+        steps = [(run.seed, run.execution.replay_lost_at) for run in runs]
+        if lost := [f"seed {seed} at step {step:,}" for seed, step in steps if step is not None]:
             yield f"In {label}, {_join_words(lost)} resumed with an empty replay, which changes learning from there on."
 
 

@@ -23,9 +23,7 @@ def resolve_envs(experiments: Sequence[Experiment]) -> dict[int, str]:
         if experiment.source:
             env_of[experiment.pk] = spelling
     named = set(env_of.values()) - {UNNAMED}
-    if len(named) == 1:
-        return dict.fromkeys(env_of, named.pop())
-    return env_of
+    return dict.fromkeys(env_of, named.pop()) if len(named) == 1 else env_of
 
 
 def display_name(env: str) -> str:

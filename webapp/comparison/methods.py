@@ -1,6 +1,6 @@
 """Finds how experiments differ, and which of them count as one method."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -8,6 +8,7 @@ from django.db.models import prefetch_related_objects
 
 from triga.core.documents import write_yaml
 from triga.core.errors import BadInput, did_you_mean, shorten
+from triga.core.iterables import group_by
 from triga.core.metric_points import TRAINING_RETURN
 from triga.webapp.experiments.models import Experiment, Run
 from triga.webapp.metrics import returns
@@ -23,9 +24,7 @@ Differences = dict[str, list[str]]  # For each setting that differs, each experi
 
 def collect_settings(runs: Sequence[Run]) -> SettingsByExperiment:
     """Returns each experiment's spec, with the inputs that a spec does not hold and the steps that its runs have."""
-    by_experiment: dict[Experiment, list[Run]] = defaultdict(list)
-    for run in runs:
-        by_experiment[run.experiment].append(run)
+    by_experiment = group_by(runs, lambda run: run.experiment)
     prefetch_related_objects(list(by_experiment), "code", "module_snapshot", "starting_weights")
     return {
         experiment.pk: _flatten(experiment.document | _inputs_outside_spec(experiment, seeds))
@@ -66,10 +65,8 @@ def label_experiments(
     names = [experiment.name for experiment in experiments]
     if by == BY_EXPERIMENT:
         counts = Counter(names)
-        return [
-            f"{experiment.name} #{experiment.pk}" if counts[experiment.name] > 1 else experiment.name
-            for experiment in experiments
-        ]
+        pairs = zip(names, experiments, strict=True)
+        return [f"{name} #{experiment.pk}" if counts[name] > 1 else name for name, experiment in pairs]
     if by == "name":
         return names
     if by == "algorithm":
@@ -77,10 +74,8 @@ def label_experiments(
     if by == BY_SETTINGS:
         return _label_by_settings(experiments, env_of, differences)
     if by not in differences:
-        hint = did_you_mean(by, differences)
-        raise BadInput.at(
-            "by", f"Must be experiment, name, settings, or a setting that differs. It is {shorten(by)}.{hint}"
-        )
+        given = f"It is {shorten(by)}.{did_you_mean(by, differences)}"
+        raise BadInput.at("by", f"Must be experiment, name, settings, or a setting that differs. {given}")
     return [f"{by} {value}" for value in differences[by]]
 
 
@@ -95,9 +90,8 @@ def _inputs_outside_spec(experiment: Experiment, runs: Sequence[Run]) -> dict[st
         return {"source": experiment.source, "return_metric": None if metric == TRAINING_RETURN else metric}
     distinct_totals = sorted({tuple(run.stage_totals) for run in runs})
     is_one_stage = len(distinct_totals) == 1 and len(distinct_totals[0]) == 1
-    inputs: dict[str, Any] = {
-        "steps": runs[0].target_steps if is_one_stage else " or ".join(map(format_totals, distinct_totals))
-    }
+    steps = runs[0].target_steps if is_one_stage else " or ".join(map(format_totals, distinct_totals))
+    inputs: dict[str, Any] = {"steps": steps}
     if experiment.code:
         inputs |= {"code": experiment.code.digest[:12], "code_modules": experiment.code_modules or None}
     if experiment.module_snapshot:
@@ -110,9 +104,7 @@ def _inputs_outside_spec(experiment: Experiment, runs: Sequence[Run]) -> dict[st
 def _algorithm_label(experiment: Experiment) -> str:
     """Another tool's implementation is not Triga's, and an experiment that names no algorithm stands alone."""
     algorithm = str(experiment.document.get("algorithm") or "").upper()
-    if not experiment.source:
-        return algorithm
-    return f"{algorithm or experiment.name} ({experiment.source})"
+    return f"{algorithm or experiment.name} ({experiment.source})" if experiment.source else algorithm
 
 
 def _label_by_settings(
@@ -133,9 +125,7 @@ def _label_by_settings(
     for index in trained:
         labels[index] = ", ".join(describe(method_keys, index))
     # Experiments that have the same label on one environment are told apart by the task's settings, or by their ids.
-    by_label_and_env = defaultdict(list)
-    for index, experiment in enumerate(experiments):
-        by_label_and_env[labels[index], env_of[experiment.pk]].append(index)
+    by_label_and_env = group_by(range(len(experiments)), lambda index: (labels[index], env_of[experiments[index].pk]))
     for (label, _), indices in by_label_and_env.items():
         for index in indices:
             if not experiments[index].source:

@@ -21,14 +21,10 @@ def score_title(comparison: Comparison) -> str:
 
 def alternative_score(comparison: Comparison, runs: list[Run]) -> dict[str, str] | None:
     """Returns the other kind of score, if some finished runs have only that."""
-    finished = [run for run in runs if run.state == State.FINISHED]
-    if comparison.score == "final" and any(
-        run.eval_mean is None and run.summary.last_return is not None for run in finished
-    ):
+    scores = [(run.eval_mean, run.summary.last_return) for run in runs if run.state == State.FINISHED]
+    if comparison.score == "final" and any(final is None and last is not None for final, last in scores):
         return {"key": "return", "name": SCORE_NAMES["return"]}
-    if comparison.score == "return" and any(
-        run.summary.last_return is None and run.eval_mean is not None for run in finished
-    ):
+    if comparison.score == "return" and any(last is None and final is not None for final, last in scores):
         return {"key": "final", "name": SCORE_NAMES["final"]}
     return None
 
@@ -75,12 +71,8 @@ def profile_chart(comparison: Comparison, runs: list[Run]) -> dict[str, Any]:
         for index, method in enumerate(comparison.methods)
         if method.profile
     ]
-    return {
-        "x": comparison.thresholds,
-        "curves": curves,
-        "score": score_title(comparison),
-        "envs": comparison.scored_envs,
-    }
+    title = score_title(comparison)
+    return {"x": comparison.thresholds, "curves": curves, "score": title, "envs": comparison.scored_envs}
 
 
 def chart_grid(comparison: Comparison, runs: list[Run]) -> dict[str, Any]:

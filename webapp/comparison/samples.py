@@ -41,9 +41,8 @@ class ScoreSample:
             # Triga does not know how long another tool meant to train, so those runs count where they end.
             stage = next((stage for stage in stages if stage.totals == totals or run.experiment.source), None)
             if stage:
-                self._add(
-                    RunScore(run, _steps_reached(run, stage), _read_score(stage, score_kind)), score_kind, settings
-                )
+                result = RunScore(run, _steps_reached(run, stage), _read_score(stage, score_kind))
+                self._add(result, score_kind, settings)
             elif run.active:
                 self.under_way.append(run)
             elif run.state == State.FINISHED:

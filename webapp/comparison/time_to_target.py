@@ -1,12 +1,12 @@
 """Measures how long runs take to reach a target return."""
 
 import math
-from collections import defaultdict
 from collections.abc import Sequence
 from statistics import median
 
 import numpy as np
 
+from triga.core.iterables import group_by
 from triga.core.metric_points import EVALUATION_RETURN, TRAINING_RETURN
 from triga.webapp.comparison.results import TimeToTarget
 from triga.webapp.comparison.samples import RunScore
@@ -29,19 +29,16 @@ class TargetTimer:
         if not self._metric_of:
             self.metric = EVALUATION_RETURN
             self._metric_of = self._only_logged(dict.fromkeys(metric_of, EVALUATION_RETURN))
-        self._results_by_metric: dict[str, list[RunScore]] = defaultdict(list)
-        for result in results:
-            if result.run.pk in self._metric_of:
-                self._results_by_metric[self._metric_of[result.run.pk]].append(result)
+        with_curves = [result for result in results if result.run.pk in self._metric_of]
+        self._results_by_metric = group_by(with_curves, lambda result: self._metric_of[result.run.pk])
         if len(self._results_by_metric) == 1:
             (self.metric,) = self._results_by_metric
 
         self.target = self._default_target(methods) if target is None else target
         self._first_points = {} if self.target is None else self._find_first_points(self.target)
         reached = [result.run for result in results if result.run.pk in self._first_points]
-        self._training_seconds = axes.training_seconds(
-            {run: int(self._first_points[run.pk]["step"]) for run in reached}
-        )
+        steps = {run: int(self._first_points[run.pk]["step"]) for run in reached}
+        self._training_seconds = axes.training_seconds(steps)
 
     def time_to_target(self, results: Sequence[RunScore]) -> TimeToTarget | None:
         """A run that never gets there counts as the slowest. Leaving it out would flatter an unreliable method."""
@@ -85,13 +82,11 @@ class TargetTimer:
         """The default is nine tenths of the way from the lowest median minimum to the highest median maximum."""
         ranges: dict[int, tuple[float, float]] = {}
         for metric, results in self._results_by_metric.items():
-            whole_runs = [result.run.pk for result in results if not result.was_trained_further]
-            ranges |= queries.value_ranges(whole_runs, metric)
-            for result in results:
-                if result.was_trained_further:
-                    value_range = queries.value_range_until(result.run.pk, metric, result.steps)
-                    if value_range:
-                        ranges[result.run.pk] = value_range
+            limits = {result.run.pk: result.steps for result in results if result.was_trained_further}
+            ranges |= queries.value_ranges([result.run.pk for result in results if result.run.pk not in limits], metric)
+            for run, limit in limits.items():
+                if value_range := queries.value_range_until(run, metric, limit):
+                    ranges[run] = value_range
         by_method = [[ranges[result.run.pk] for result in method if result.run.pk in ranges] for method in methods]
         by_method = [method_ranges for method_ranges in by_method if method_ranges]
         if not by_method:

@@ -25,8 +25,7 @@ def write_verdict(
     if len(ranked) == 1:
         return f"Only {ranked[0]} has a {SCORE_NAMES[score_kind]} so far." if len(methods) > 1 else ""
     first, second = ranked[:2]
-    shortage = _describe_seed_shortage({label: scores[label] for label in (first, second)}, envs)
-    if shortage:
+    if shortage := _describe_seed_shortage({label: scores[label] for label in (first, second)}, envs):
         return f"There are too few seeds to tell {first} from {second}: {shortage}."
 
     improvement = statistics.probability_of_improvement(scores[first], scores[second])
@@ -43,10 +42,8 @@ def write_verdict(
         return f"These seeds do not show that {first} is better than {second}: {evidence}."
     if len(ranked) == 2:
         return f"{first} is better than {second}: {evidence}."
-    return (
-        f"{first} is better than {second}, the runner-up: {evidence}. "
-        "The best of many is partly lucky, so confirm it on fresh seeds."
-    )
+    advice = "The best of many is partly lucky, so confirm it on fresh seeds."
+    return f"{first} is better than {second}, the runner-up: {evidence}. {advice}"
 
 
 def _describe_seed_shortage(scores: Mapping[str, EnvScores], envs: Sequence[str]) -> str:
@@ -56,7 +53,5 @@ def _describe_seed_shortage(scores: Mapping[str, EnvScores], envs: Sequence[str]
             if len(env_scores) < MIN_SEEDS:
                 on_env = f" on {environments.display_name(env)}" if len(envs) > 1 else ""
                 shortages.append(f"{label} has {len(env_scores)}{on_env}")
-    if not shortages:
-        return ""
     where = " on each environment" if len(envs) > 1 else ""
-    return f"each needs at least {MIN_SEEDS}{where}, and {', '.join(shortages)}"
+    return f"each needs at least {MIN_SEEDS}{where}, and {', '.join(shortages)}" if shortages else ""

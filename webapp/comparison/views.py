@@ -1,6 +1,5 @@
 """An experiment's page, and the page that compares several."""
 
-from collections import defaultdict
 from typing import Any
 
 from django.contrib import messages
@@ -12,6 +11,7 @@ from django.views.decorators.http import require_GET, require_http_methods
 from triga.core.documents import write_yaml
 from triga.core.errors import BadInput
 from triga.core.fields import Section, validate
+from triga.core.iterables import group_by
 from triga.webapp.accounts import access
 from triga.webapp.accounts.models import Role
 from triga.webapp.accounts.requests import errors_as_messages, request_user
@@ -109,15 +109,12 @@ def _render_comparison(
 def _format_spec(runs: list[Run]) -> str:
     """The spec shows the total of steps that the runs now have, if they all have the same."""
     shown, totals = runs[0].experiment, {run.target_steps for run in runs}
-    if len(totals) > 1 or shown.source:
-        return write_yaml(shown.document)
-    return write_yaml(shown.document | {"steps": totals.pop()})
+    return write_yaml(shown.document if len(totals) > 1 or shown.source else shown.document | {"steps": totals.pop()})
 
 
 def _seeds_by_totals(runs: list[Run]) -> dict[str, list[int]]:
     """Groups the seeds by their stages' total steps. It is empty if all of them simply have the spec's steps."""
-    seeds = defaultdict(list)
-    for run in runs:
-        seeds[format_totals(run.stage_totals)].append(run.seed)
+    by_totals = group_by(runs, lambda run: format_totals(run.stage_totals))
+    seeds = {totals: [run.seed for run in group] for totals, group in by_totals.items()}
     shown = runs[0].experiment
-    return {} if shown.source or list(seeds) == [format_totals([shown.document["steps"]])] else dict(seeds)
+    return {} if shown.source or list(seeds) == [format_totals([shown.document["steps"]])] else seeds

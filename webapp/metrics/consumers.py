@@ -80,8 +80,7 @@ class RunConsumer(AsyncJsonWebsocketConsumer):  # type: ignore[misc]
 
     async def _send_snapshot(self) -> None:
         self._cursor, self._last_line = 0, 0
-        snapshot = await database_sync_to_async(self._load_snapshot)()
-        if snapshot:
+        if snapshot := await database_sync_to_async(self._load_snapshot)():
             self._last_steps: dict[str, int] = dict(snapshot["last_steps"])
             await self._send(snapshot)
         else:

@@ -72,9 +72,7 @@ def export_chart(groups: Sequence[Mapping[str, Any]], runs: Sequence[Run], axis:
 def label_suffix(runs: Sequence[Run]) -> str:
     """Returns the caveats that follow the name of a curve over these runs, so that an exported figure keeps them."""
     suffix = max(run.name_suffix for run in runs)
-    if any(run.execution.replay_lost_at is not None for run in runs):
-        suffix += " (replay lost)"
-    return suffix
+    return f"{suffix} (replay lost)" if any(run.execution.replay_lost_at is not None for run in runs) else suffix
 
 
 def _drawn_paths(line: Mapping[str, Any], group: Mapping[str, Any]) -> Iterator[tuple[Mapping[str, Any], float]]:

@@ -12,13 +12,11 @@ from triga.webapp.metrics.models import Chunk
 
 def first_points_reaching(runs: Collection[int], name: str, target: float) -> dict[int, np.void]:
     """Returns each run's first point at or above the target, if it has one."""
-    series = _read_pending(runs, name)
+    pending = _read_pending(runs, name)
     reaching = Chunk.objects.filter(run__in=runs, name=name, maximum__gte=target).order_by("-first_step")
     earliest = dict(reaching.values_list("run", "pk"))
-    series |= _unpack_by_run(earliest.values())
-    reached = {
-        run: points[np.isfinite(points["value"]) & (points["value"] >= target)] for run, points in series.items()
-    }
+    series = {run: _finite(points) for run, points in (pending | _unpack_by_run(earliest.values())).items()}
+    reached = {run: points[points["value"] >= target] for run, points in series.items()}
     return {run: points[0] for run, points in reached.items() if len(points)}
 
 
@@ -34,7 +32,7 @@ def first_points_from(steps: Mapping[int, int], name: str) -> dict[int, np.void]
 
 def value_ranges(runs: Collection[int], name: str) -> dict[int, tuple[float, float]]:
     """Returns each run's lowest and highest finite value, if it has one."""
-    values_by_run = {run: _finite_values(points) for run, points in _read_pending(runs, name).items()}
+    values_by_run = {run: _finite(points)["value"].tolist() for run, points in _read_pending(runs, name).items()}
     chunks = Chunk.objects.filter(run__in=runs, name=name, minimum__isnull=False).values_list("run")
     for run, *extremes in chunks.annotate(Min("minimum"), Max("maximum")):
         values_by_run[run] = values_by_run.get(run, []) + extremes
@@ -49,7 +47,7 @@ def value_range_until(run: int, name: str, step: int) -> tuple[float, float] | N
     extremes = chunks.filter(last_step__lte=step).aggregate(Min("minimum"), Max("maximum"))
     values = [extreme for extreme in extremes.values() if extreme is not None]
     for points in series:
-        values += _finite_values(points[points["step"] <= step])
+        values += _finite(points[points["step"] <= step])["value"].tolist()
     return (min(values), max(values)) if values else None
 
 
@@ -63,6 +61,5 @@ def _unpack_by_run(chunk_ids: Iterable[int]) -> dict[int, PointArray]:
     return {run: chunk_format.unpack(data) for run, data in rows}
 
 
-def _finite_values(points: PointArray) -> list[float]:
-    values: list[float] = points["value"][np.isfinite(points["value"])].tolist()
-    return values
+def _finite(points: PointArray) -> PointArray:
+    return points.compress(np.isfinite(points["value"]))

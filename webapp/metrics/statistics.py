@@ -122,10 +122,8 @@ def _resampled_improvement(scores: EnvScores, baseline: EnvScores) -> Float64Arr
     """Returns the probability of improvement in the sample, and then in each resample."""
     runs = sum(map(len, (*scores, *baseline)))
     weights, baseline_weights = _bootstrap_weights(scores, 1, runs), _bootstrap_weights(baseline, 2, runs)
-    by_env = [
-        (weights[env] @ _win_matrix(scores[env], baseline[env]) * baseline_weights[env]).sum(1)
-        for env in range(len(scores))
-    ]
+    wins = map(_win_matrix, scores, baseline)
+    by_env = [(weights[env] @ matrix * baseline_weights[env]).sum(1) for env, matrix in enumerate(wins)]
     probabilities: Float64Array = np.mean(by_env, 0)
     return probabilities
 
@@ -140,9 +138,8 @@ def _bootstrap_weights(scores: EnvScores, seed: int, total_runs: int = 0) -> lis
 @lru_cache(maxsize=8)  # Most methods in a comparison have the same number of runs.
 def _sample_weights(sizes: tuple[int, ...], seed: int, resamples: int) -> list[Float64Array]:
     rng = np.random.default_rng(seed)
-    return [
-        np.vstack([np.ones(size), rng.multinomial(size, np.full(size, 1 / size), resamples)]) / size for size in sizes
-    ]
+    counts = [rng.multinomial(size, np.full(size, 1 / size), resamples) for size in sizes]  # [resample, run] each
+    return [np.vstack([np.ones(size), drawn]) / size for size, drawn in zip(sizes, counts, strict=True)]
 
 
 def _percentile_interval(rows: Float64Array, *samples: EnvScores) -> IntervalEstimate:

@@ -28,16 +28,13 @@ PointRow = tuple[int, int, int, dict[str, float]]  # step, updates, Unix millise
 def append(events_by_run: Mapping[int, Sequence[protocol.Points]]) -> dict[int, list[PointRow]]:
     """Returns what was stored. It leaves out a step that a metric already has, and metrics past a run's limit."""
     indexes = MetricIndex.objects.in_bulk(list(events_by_run))
-    for index in MetricIndex.objects.bulk_create(
-        MetricIndex(run_id=run) for run in events_by_run if run not in indexes
-    ):
-        indexes[index.pk] = index
+    created = MetricIndex.objects.bulk_create(MetricIndex(run_id=run) for run in events_by_run if run not in indexes)
+    indexes |= {index.pk: index for index in created}
     stored: dict[int, list[PointRow]] = {}
     for run, events in events_by_run.items():
         index = indexes[run]
         for event in events:
-            values = _take_new_values(event, index.last_steps)
-            if values:
+            if values := _take_new_values(event, index.last_steps):
                 milliseconds = round(1000 * event.time)
                 stored.setdefault(run, []).append((event.step, event.updates, milliseconds, values))
                 index.pending_rows += 1
@@ -164,9 +161,7 @@ def read_last_steps(run: int) -> dict[str, int]:
 
 def last_finite(points: PointArray | None) -> float | None:
     """Returns the last value, or None if it is not finite."""
-    if points is None or not np.isfinite(points["value"][-1]):
-        return None
-    return float(points["value"][-1])
+    return float(points["value"][-1]) if points is not None and np.isfinite(points["value"][-1]) else None
 
 
 def rows_to_series(rows: Iterable[PointRow], names: Collection[str] = ()) -> dict[str, PointArray]:
@@ -194,15 +189,13 @@ def _to_json(rows: list[PointRow]) -> str:
 
 def _store_chunks(run: int, series: Mapping[str, PointArray]) -> None:
     size = 2 * CHUNK_POINTS
-    pieces = [
-        (name, points[start : start + size]) for name, points in series.items() for start in range(0, len(points), size)
-    ]
-    chunks = Chunk.objects.bulk_create(_build_chunk(run, name, points) for name, points in pieces)
-    ChunkSummary.objects.bulk_create(
-        _build_summary(chunk, points)
-        for chunk, (_, points) in zip(chunks, pieces, strict=True)
-        if len(points) >= 2 * _SUMMARY_BUCKET_POINTS
-    )
+    chunks = []  # each with its points
+    for name, points in series.items():
+        pieces = [points[start : start + size] for start in range(0, len(points), size)]
+        chunks += [(_build_chunk(run, name, piece), piece) for piece in pieces]
+    Chunk.objects.bulk_create(chunk for chunk, _ in chunks)
+    summaries = [_build_summary(chunk, points) for chunk, points in chunks if chunk.count >= 2 * _SUMMARY_BUCKET_POINTS]
+    ChunkSummary.objects.bulk_create(summaries)
 
 
 def _build_chunk(run: int, name: str, points: PointArray) -> Chunk:
@@ -224,6 +217,5 @@ def _build_chunk(run: int, name: str, points: PointArray) -> Chunk:
 def _build_summary(chunk: Chunk, points: PointArray) -> ChunkSummary:
     buckets = len(points) // _SUMMARY_BUCKET_POINTS
     extremes = downsampling.downsample(points, 3 * buckets + 2)
-    return ChunkSummary(
-        chunk=chunk, extremes=extremes.tobytes(), means=downsampling.mean_points(points, buckets).tobytes()
-    )
+    means = downsampling.mean_points(points, buckets)
+    return ChunkSummary(chunk=chunk, extremes=extremes.tobytes(), means=means.tobytes())

@@ -102,9 +102,8 @@ def delete_pipeline(request: Any, pk: int) -> Any:
 
 def _launch(request: Any, options: LaunchOptions, is_sweep: bool) -> Study:
     project, snapshot = options.destination(request.auth)
-    return services.launch(
-        read_document(request), is_sweep, request.auth, project, options.priority, snapshot, options.env_module
-    )
+    document = read_document(request)
+    return services.launch(document, is_sweep, request.auth, project, options.priority, snapshot, options.env_module)
 
 
 def _find_pipeline(request: Any, pk: int) -> Study:

@@ -5,4 +5,4 @@ class StudiesConfig(AppConfig):
     name = "triga.webapp.studies"
 
     def ready(self) -> None:
-        from triga.webapp.studies import receivers  # noqa: F401  # Models can be imported only now.
+        from triga.webapp.studies import protection  # noqa: F401  # Importing it connects its signal receivers.

@@ -23,6 +23,7 @@ class StudyState(models.TextChoices):
 
 
 FAILED_OR_STOPPED = (StudyState.FAILED, StudyState.STOPPED)
+WAITING_OR_RUNNING = (StudyState.WAITING, StudyState.RUNNING)
 
 
 class Study(models.Model):

@@ -1,24 +1,25 @@
 """Refuses changes to an experiment that its study has yet to rank, or to take a result from.
 
-Each check belongs inside the transaction that makes the change. Stopping or pausing a run is always allowed: the study
-reports it, and can be retried.
+Each check receives a signal, inside the transaction that makes the change. Stopping or pausing a run is always
+allowed: the study reports it, and can be retried.
 """
 
-from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any
 
+from django.dispatch import receiver
+
+from triga.core.iterables import group_by
 from triga.webapp.common.conflicts import Conflict
+from triga.webapp.experiments import signals
 from triga.webapp.experiments.models import Experiment, Run
 from triga.webapp.studies.models import FAILED_OR_STOPPED, StudyState, Trial
 
 
-def require_deletable(runs: Sequence[Run]) -> None:
+@receiver(signals.before_delete)
+def require_deletable(runs: Sequence[Run], **kwargs: Any) -> None:
     """A trial that failed or was stopped may be deleted whole, but no trial that is needed may lose some seeds."""
-    by_experiment = defaultdict(list)
-    for run in runs:
-        if run.experiment.in_study:
-            by_experiment[run.experiment].append(run)
-    for experiment, deleted in by_experiment.items():
+    for experiment, deleted in group_by(runs, lambda run: run.experiment).items():
         trial = _find_trial(experiment)
         if trial is None:
             continue
@@ -29,7 +30,8 @@ def require_deletable(runs: Sequence[Run]) -> None:
             raise Conflict(f"{deleted[0]} cannot be deleted: {why}. Let the {kind} finish, or delete the {kind}.")
 
 
-def require_extendable(experiment: Experiment) -> None:
+@receiver(signals.before_add_seeds)
+def require_extendable(experiment: Experiment, **kwargs: Any) -> None:
     """Raises Conflict if seeds may not be added to the experiment."""
     trial = _find_trial(experiment)
     why = _why_needed(trial) if trial else ""
@@ -37,7 +39,8 @@ def require_extendable(experiment: Experiment) -> None:
         raise Conflict(f"{experiment} cannot have more seeds yet: {why}. Clone it to train other seeds now.")
 
 
-def filter_resumable(runs: Sequence[Run], steps: int | None) -> list[Run]:
+@receiver(signals.before_resume)
+def filter_resumable(runs: Sequence[Run], steps: int | None, **kwargs: Any) -> list[Run]:
     """Returns those of one experiment's runs that may be resumed, and raises Conflict if none may.
 
     A run that was paused, stopped or failed resumes up to the step where its study halts it. One that has halted there
@@ -47,16 +50,12 @@ def filter_resumable(runs: Sequence[Run], steps: int | None) -> list[Run]:
     why = _why_needed(trial) if trial else ""
     if trial is None or not why:
         return list(runs)
+    interrupted = [run for run in runs if run.study_control.halt_mean is None]
     # Only the winner of a sweep that ran out of time is both a result and unfinished. It must stay where it is.
-    if steps is None and not _why_needed_later(trial):
-        interrupted = [run for run in runs if run.study_control.halt_mean is None]
-        if interrupted:
-            return interrupted
-    run = runs[0]
-    raise Conflict(
-        f"{run} cannot train past step {run.step:,} yet: {why}. "
-        f"To train from its weights now, launch a run with init_from: {run.pk}."
-    )
+    if interrupted and steps is None and not _why_needed_later(trial):
+        return interrupted
+    advice = f"To train from its weights now, launch a run with init_from: {runs[0].pk}."
+    raise Conflict(f"{runs[0]} cannot train past step {runs[0].step:,} yet: {why}. {advice}")
 
 
 def _find_trial(experiment: Experiment) -> Trial | None:

@@ -17,7 +17,7 @@ from triga.webapp.common import broker, isolation
 from triga.webapp.pool import selectors
 from triga.webapp.scheduling.resources import MILLI
 from triga.webapp.studies import trials
-from triga.webapp.studies.models import Study, StudyState, StudyStep, Trial
+from triga.webapp.studies.models import WAITING_OR_RUNNING, Study, StudyState, StudyStep, Trial
 from triga.webapp.studies.pipelines import pipeline_executor
 from triga.webapp.studies.schedule import planner, release
 from triga.webapp.studies.schedule.planner import StudyPlan
@@ -96,13 +96,11 @@ class StudyReconciler:
         if search is None or not search.future.done():
             return None
         del self._searches[study.pk]
-        error = search.future.exception()
-        if error:
+        if error := search.future.exception():
             log.error("Planning study %s failed.", study.pk, exc_info=error)
             study.planning_failed = True
-            study.note = (
-                f"It has no plan, so its runs go first come, first served. Planning raised {describe_exception(error)}"
-            )
+            cause = describe_exception(error)
+            study.note = f"It has no plan, so its runs go first come, first served. Planning raised {cause}"
             return None
         plan = search.future.result().model_copy(update=search.plan_fields)
         study.note = ""
@@ -112,8 +110,9 @@ class StudyReconciler:
         return plan
 
     def _follow_plan(self, study: Study, steps: list[StudyStep], plan: StudyPlan | None) -> None:
+        ended_trials = Trial.objects.filter(step__study=study).exclude(state=StudyState.RUNNING)
         # The first plan is only an estimate, which the first trial that ends can correct.
-        can_correct_first_plan = bool(plan and plan.number == 1 and study.plan) and _has_ended_trial(study)
+        can_correct_first_plan = bool(plan and plan.number == 1 and study.plan) and ended_trials.exists()
         is_on_plan = plan is not None and release.release_due_runs(study, steps, plan)
         if can_correct_first_plan or not is_on_plan:
             self._stale_plans.add(study.pk)
@@ -138,10 +137,8 @@ class StudyReconciler:
             study.note = "Waiting for a device that suits it."
             return
         planned_seconds = run_seconds / work.concurrency.total()
-        search_seconds = min(max(_MIN_SEARCH_SECONDS, _SEARCH_SHARE * planned_seconds), _MAX_SEARCH_SECONDS)
-        future = self._planner_thread.submit(
-            planner.find_plan, groups, work.concurrency, study.scheduler, search_seconds
-        )
+        budget = min(max(_MIN_SEARCH_SECONDS, _SEARCH_SHARE * planned_seconds), _MAX_SEARCH_SECONDS)
+        future = self._planner_thread.submit(planner.find_plan, groups, work.concurrency, study.scheduler, budget)
         future.add_done_callback(lambda _: broker.wake_controller())
         plan_fields = {
             "inputs_digest": work.inputs_digest,
@@ -150,10 +147,6 @@ class StudyReconciler:
             "is_measured": all(forecast.is_measured for forecast in work.forecasts),
         }
         self._searches[study.pk] = _PlanSearch(future, plan_fields)
-
-
-def _has_ended_trial(study: Study) -> bool:
-    return Trial.objects.filter(step__study=study).exclude(state=StudyState.RUNNING).exists()
 
 
 def _count_pool_cores() -> int:
@@ -165,7 +158,7 @@ def _fail_study(pk: int, reason: str) -> None:
     study = Study.objects.select_for_update().filter(pk=pk, state=StudyState.RUNNING).first()
     if study is None:  # A user has stopped it meanwhile.
         return
-    for step in study.steps.filter(state__in=(StudyState.RUNNING, StudyState.WAITING)):
+    for step in study.steps.filter(state__in=WAITING_OR_RUNNING):
         trials.stop(step.trials.filter(state=StudyState.RUNNING), reason)
         StudyStep.objects.filter(pk=step.pk).update(state=StudyState.FAILED, reason=reason, ended=timezone.now())
     pipeline_executor.end_study(study, StudyState.FAILED)

@@ -1,7 +1,6 @@
 """Launches, stops, retries and deletes studies, for both the pages and the API."""
 
 from collections.abc import Mapping, Sequence
-from itertools import chain
 from typing import Any
 
 from django.db import transaction
@@ -18,6 +17,7 @@ from triga.webapp.experiments import services as experiments
 from triga.webapp.experiments.files import code, starting_weights
 from triga.webapp.experiments.launching import admission
 from triga.webapp.experiments.models import Code, Run, StartingWeights
+from triga.webapp.experiments.states import State
 from triga.webapp.pool import selectors
 from triga.webapp.studies import trials
 from triga.webapp.studies.models import FAILED_OR_STOPPED, Study, StudyState, StudyStep
@@ -66,7 +66,7 @@ def launch(
     for definition in definitions:
         path = "" if is_sweep else f"steps.{definition.name}"
         with prefix_errors(path or "spec"):
-            steps[definition.name] = _admit_step(study, definition, steps, owner, kept_weights or {})
+            steps[definition.name] = _admit_step(study, definition, steps, kept_weights or {})
         with prefix_errors(path):
             ineffective_settings.require_effect(definition, steps)
     with transaction.atomic():
@@ -111,9 +111,9 @@ def retry(study: Study, user: User, step_name: str = "") -> None:
         raise BadInput.at("step", f"There is no such step. There are {names}.")
     failed_steps = [step for step in steps if step.state in FAILED_OR_STOPPED]
     trials_by_sweep = {} if failed_steps else retries.require_retriable_trials(study, steps)
-    all_trials = list(chain(*trials_by_sweep.values()))
+    all_trials = [trial for failed_trials in trials_by_sweep.values() for trial in failed_trials]
     is_retried = Q(experiment__trial__step__in=failed_steps) | Q(experiment__trial__in=all_trials)
-    if Run.objects.filter(is_retried, state="stopping").exists():
+    if Run.objects.filter(is_retried, state=State.STOPPING).exists():
         raise Conflict("Its runs are still saving their checkpoints. Try again in a moment.")
     if study.state != StudyState.RUNNING:
         _check_study_limit(study.project)
@@ -141,15 +141,13 @@ def delete(study: Study, user: User) -> None:
 
 
 def _admit_step(
-    study: Study,
-    definition: StepDefinition,
-    earlier_steps: dict[str, StudyStep],
-    owner: User,
-    kept_weights: Mapping[int, StartingWeights],
+    study: Study, definition: StepDefinition, steps: dict[str, StudyStep], kept_weights: Mapping[int, StartingWeights]
 ) -> StudyStep:
+    """`steps` holds the steps that were admitted before this one."""
+    assert study.owner
     spec, sources = definition.spec, definition.options.sources
     if sources:
-        spec = spec.model_copy(update={"env": earlier_steps[sources[0]].spec["env"]})
+        spec = spec.model_copy(update={"env": steps[sources[0]].spec["env"]})
     elif study.code:
         spec, study.code_modules = code.resolve_modules(study.code, spec, study.code_modules)
     step = StudyStep(
@@ -162,16 +160,15 @@ def _admit_step(
         stage_rows=definition.stages,
     )
     # Steps that name the same run or environment share what the first of them found, whatever has changed since.
-    earlier = earlier_steps.values()
+    earlier = steps.values()
     weights = next((other.starting_weights for other in earlier if other.spec["init_from"] == spec.init_from), None)
     if weights is None and isinstance(spec.init_from, int):
         weights = kept_weights.get(spec.init_from)
-    step.starting_weights = starting_weights.read(spec, owner, study.project, weights)
+    step.starting_weights = starting_weights.read(spec, study.owner, study.project, weights)
     step.module_snapshot = next((other.module_snapshot for other in earlier if other.spec["env"] == spec.env), None)
 
     experiment = trials.build_experiment(step, spec.model_dump())
-    probed = next((other for other in earlier if _probe_key(other.spec) == _probe_key(experiment.document)), None)
-    if probed:
+    if probed := next((other for other in earlier if _probe_key(other.spec) == _probe_key(experiment.document)), None):
         answer = probed.probe_answer
         admission.admit_with_answer(experiment, answer, selectors.read_hosts())
     else:

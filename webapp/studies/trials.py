@@ -1,6 +1,5 @@
 """Starts, resumes, scores and stops the trials of a step. The caller's transaction has the study locked."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from statistics import fmean
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from django.db.models import Max
 
 from triga.core.errors import BadInput
+from triga.core.iterables import group_by
 from triga.core.spec import parse_spec
 from triga.webapp.experiments.files import artifacts
 from triga.webapp.experiments.launching import admission
@@ -76,11 +76,9 @@ def start(trial: Trial, document: dict[str, Any], halt_at: int | None, hosts: Se
             is_disposable=is_search_trial and bool(step.sweep.confirm or study.is_sweep),
         )
         run = Run(experiment=experiment, seed=seed, target_steps=spec.steps, priority=study.priority)
+        run.reason = _HELD_REASON if control.is_held else ""
         run.study_control = control
-        if control.is_held:
-            run.reason = _HELD_REASON
-        checkpoint = checkpoints.get(seed)
-        if checkpoint:
+        if checkpoint := checkpoints.get(seed):
             run.step = checkpoint.step
             if control.only_evaluates and checkpoint.run.state != State.FINISHED:
                 control.halt_at = checkpoint.step  # Otherwise it would train to its end first.
@@ -112,9 +110,7 @@ def collect_results(step: StudyStep) -> None:
     """Scores the running trials whose runs have all ended, and sets `step.paused_runs` without saving the step."""
     running = list(step.trials.filter(state=StudyState.RUNNING))
     all_runs = list(Run.objects.filter(experiment__trial__in=running).select_related("study_control"))
-    runs_by_experiment = defaultdict(list)
-    for run in all_runs:
-        runs_by_experiment[run.experiment_id].append(run)
+    runs_by_experiment = group_by(all_runs, lambda run: run.experiment_id)
     for trial in running:
         runs = runs_by_experiment[trial.experiment_id or 0]
         if all(run.state in ENDED_STATES for run in runs):
@@ -164,12 +160,9 @@ def _score_trial(step: StudyStep, trial: Trial, runs: list[Run]) -> None:
     """If one seed fails, the trial fails. It is never scored with a seed fewer."""
     if not runs:
         _set_state(trial, StudyState.STOPPED, "Its runs were deleted.")
-        return
-    interference = _find_interference(step, trial, runs)
-    unscored = [run for run in runs if run.score is None]
-    if interference:
+    elif interference := _find_interference(step, trial, runs):
         _set_state(trial, StudyState.FAILED, interference)
-    elif unscored:
+    elif unscored := [run for run in runs if run.score is None]:
         run = min(unscored, key=lambda run: run.state == State.STOPPED)  # A failure is reported before a stop.
         state = StudyState.STOPPED if run.state == State.STOPPED else StudyState.FAILED
         _set_state(trial, state, f"Seed {run.seed}: {run.reason or run.state}")

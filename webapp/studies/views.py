@@ -32,11 +32,8 @@ def study_list(request: HttpRequest) -> HttpResponse:
     studies = selectors.studies_for(request_user(request)).defer("document", "text", "plan", "first_plan")
     studies = studies.select_related("owner").prefetch_related("steps__result")
     page = Paginator(studies, _PER_PAGE).get_page(request.GET.get("page"))
-    counts = summaries.count_states_by_study(page)
-    rows = [
-        (study, summaries.describe_failures(counts.get(study.pk, {})), summaries.final_steps(study.steps.all()))
-        for study in page
-    ]
+    failures = {pk: summaries.describe_failures(counts) for pk, counts in summaries.count_states_by_study(page).items()}
+    rows = [(study, failures.get(study.pk, ""), summaries.final_steps(study.steps.all())) for study in page]
     return render(request, "studies/list.html", {"page": page, "rows": rows})
 
 
@@ -161,21 +158,16 @@ def _launch_query(step: StudyStep) -> str:
 def _comparison_query(report: PipelineReport) -> str:
     """A sweep's winner was chosen for its score, so its rerun on fresh seeds stands in for it, if it has one."""
     rerun = {name for step in report.steps if step.kind == "train" and step.experiment for name in step.needs}
-    experiments = [
-        step.experiment
-        for step in report.steps
-        if step.experiment and (step.kind in ("train", "continue") or (step.kind == "sweep" and step.name not in rerun))
-    ]
+    trained = [step for step in report.steps if step.kind in ("train", "continue", "sweep") and step.experiment]
+    experiments = [step.experiment for step in trained if step.kind != "sweep" or step.name not in rerun]
     return urlencode({"experiment": experiments}, doseq=True) if len(experiments) > 1 else ""
 
 
 def _starting_weights_of(origin: Study | Experiment | None) -> dict[int, StartingWeights]:
     """Returns the weights that `origin` started from, by the run that its `init_from` names."""
-    if origin is None:
-        return {}
-    if isinstance(origin, Experiment):
-        return {origin.document["init_from"]: origin.starting_weights} if origin.starting_weights else {}
-    return {step.spec["init_from"]: step.starting_weights for step in origin.steps.all() if step.starting_weights}
+    if isinstance(origin, Study):
+        return {step.spec["init_from"]: step.starting_weights for step in origin.steps.all() if step.starting_weights}
+    return {origin.document["init_from"]: origin.starting_weights} if origin and origin.starting_weights else {}
 
 
 def _render_study(

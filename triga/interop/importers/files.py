@@ -73,11 +73,8 @@ def read(path: str, data: bytes, place: int) -> LogFile:
         elif step_column:
             file = _read_progress(table, step_column)
         else:
-            raise BadInput.at(
-                path,
-                "It must be a TensorBoard event file, or Stable-Baselines3's monitor.csv or progress.csv. "
-                f"It has neither the columns r, l and t, nor {STEP_COLUMNS[0]}.",
-            )
+            rule = "It must be a TensorBoard event file, or Stable-Baselines3's monitor.csv or progress.csv."
+            raise BadInput.at(path, f"{rule} It has neither the columns r, l and t, nor {STEP_COLUMNS[0]}.")
     check_metric_count(path, len(file.points))
     for name in file.points:
         if not 0 < len(name) <= 200 or "\0" in name:
@@ -168,8 +165,7 @@ def _read_progress(table: CsvTable, step_column: str) -> LogFile:
 def _read_monitor(table: CsvTable) -> LogFile:
     """Episodes keep the file's order. Where a later session was appended, its clock goes on from the earlier one."""
     file = LogFile(table.name, LogKind.MONITOR)
-    began = re.search(r"t_start: *([0-9]{1,11}(?:\.[0-9]+)?)", table.comment)
-    if began:
+    if began := re.search(r"t_start: *([0-9]{1,11}(?:\.[0-9]+)?)", table.comment):
         file.began = float(began[1])
     env = re.search(r"env_id: *([\w/.:-]{1,120})", table.comment)
     if env and env[1] not in ("None", "null"):

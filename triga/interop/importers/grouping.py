@@ -2,12 +2,12 @@
 
 import itertools
 import re
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
 from triga.core.errors import BadInput
+from triga.core.iterables import group_by
 from triga.interop.importers import matching, sources
 from triga.interop.importers.files import LogFile, LogKind
 from triga.interop.importers.sources import LogSource
@@ -31,11 +31,8 @@ class FileGrouping:
 def group_into_runs(files: Sequence[LogFile]) -> FileGrouping:
     """The files must all have points. Runs come in the order of their first files."""
     grouping = FileGrouping()
-    by_folder_and_kind = defaultdict(list)
-    for file in files:
-        by_folder_and_kind[file.folder, file.kind].append(file)
     all_sources: list[LogSource] = []
-    for (_, kind), similar in by_folder_and_kind.items():
+    for (_, kind), similar in group_by(files, lambda file: (file.folder, file.kind)).items():
         groups = _group_vec_envs(similar) if kind == LogKind.MONITOR else _group_resumed_runs(similar, grouping.notes)
         all_sources += map(sources.join, groups)
     all_sources = _without_evaluation_monitors(all_sources, grouping.notes)
@@ -52,8 +49,7 @@ def _group_vec_envs(monitors: list[LogFile]) -> Iterator[list[LogFile]]:
         if not _RANKED_MONITOR.fullmatch(file.name):
             yield [file]
             continue
-        vec_env = next((group for group in groups if matching.are_in_lockstep(group[0], file)), None)
-        if vec_env:
+        if vec_env := next((group for group in groups if matching.are_in_lockstep(group[0], file)), None):
             vec_env.append(file)
         else:
             groups.append([file])
@@ -64,9 +60,8 @@ def _group_vec_envs(monitors: list[LogFile]) -> Iterator[list[LogFile]]:
         elif len(names) == len(group):
             yield group
         else:
-            raise BadInput.at(
-                min(names), "These are the monitors of several runs that began together. Import their folders."
-            )
+            message = "These are the monitors of several runs that began together. Import their folders."
+            raise BadInput.at(min(names), message)
 
 
 def _group_resumed_runs(files: list[LogFile], notes: list[str]) -> list[list[LogFile]]:
@@ -98,12 +93,9 @@ def _without_evaluation_monitors(all_sources: list[LogSource], notes: list[str])
     kept = []
     for source in all_sources:
         loggers = all_sources if source.kind == LogKind.MONITOR else []
-        logger = next((other for other in loggers if matching.holds_evaluations_of(source, other)), None)
-        if logger:
-            notes.append(
-                f"{_describe_files(source)} is left out: "
-                f"it lists the evaluation episodes whose means are in {_describe_files(logger)}."
-            )
+        if logger := next((other for other in loggers if matching.holds_evaluations_of(source, other)), None):
+            reason = f"it lists the evaluation episodes whose means are in {_describe_files(logger)}"
+            notes.append(f"{_describe_files(source)} is left out: {reason}.")
         else:
             kept.append(source)
     return kept

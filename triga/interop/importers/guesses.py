@@ -22,6 +22,5 @@ def guess_algorithm(files: Sequence[LogFile]) -> str:
 def _find_in_folder_names(files: Sequence[LogFile], pattern: re.Pattern[str]) -> Iterator[str]:
     for file in files:
         for folder in reversed(file.folder.parts):
-            match = pattern.fullmatch(folder)
-            if match:
+            if match := pattern.fullmatch(folder):
                 yield match[1]

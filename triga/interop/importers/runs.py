@@ -38,9 +38,8 @@ class ImportedRun:
 
 def assemble_run(files: Sequence[LogFile]) -> ImportedRun:
     """The files must all have points."""
-    by_kind = (
-        [file for file in files if file.kind == kind] for kind in (LogKind.PROGRESS, LogKind.EVENTS, LogKind.MONITOR)
-    )
+    kinds = (LogKind.PROGRESS, LogKind.EVENTS, LogKind.MONITOR)
+    by_kind = [[file for file in files if file.kind == kind] for kind in kinds]
     run_sources = [sources.join(kind_files) for kind_files in by_kind if kind_files]
     _share_axes(run_sources)
     run = ImportedRun(list(files), {}, PointCounts.total(source.counts for source in run_sources))

@@ -60,9 +60,8 @@ def convert_entry(text: str | bytes, env: str, algorithm: str, entry: str = "") 
     algorithm = algorithm.strip().lower()
     if algorithm not in BUILT_IN_ALGORITHMS:
         cause = "A saved config.yml does not name its algorithm. " if found.is_saved_config else ""
-        raise BadInput.at(
-            "algorithm", f"{cause}Must be one of {', '.join(BUILT_IN_ALGORITHMS)}. It is {shorten(algorithm)}."
-        )
+        choices = ", ".join(BUILT_IN_ALGORITHMS)
+        raise BadInput.at("algorithm", f"{cause}Must be one of {choices}. It is {shorten(algorithm)}.")
     settings, notes = dict(found.settings), [found.note] if found.note else []
     document: dict[str, Any] = {"env": env, "algorithm": algorithm}
     for key in ("policy_kwargs", "normalize", "env_kwargs"):
@@ -72,7 +71,7 @@ def convert_entry(text: str | bytes, env: str, algorithm: str, entry: str = "") 
         settings = settings.pop("policy_kwargs") | settings
     left_out = _remove_what_cannot_affect_learning(settings, algorithm)
     problems = [Problem(key, _UNSUPPORTED[key]) for key in _UNSUPPORTED if settings.pop(key, None)]
-    for problem in problems:  # its arguments go with it
+    for problem in problems:  # The arguments of an unsupported class go with it.
         settings.pop(problem.field.replace("_class", "_kwargs"), None)
     if "n_timesteps" not in settings:
         problems.append(Problem("n_timesteps", "This is required."))
@@ -85,9 +84,7 @@ def convert_entry(text: str | bytes, env: str, algorithm: str, entry: str = "") 
     try:
         left_out += _remove_ineffective(document)
     except BadInput as error:
-        problems += [
-            problem._replace(field=problem.field.removeprefix("hyperparameters.")) for problem in error.problems
-        ]
+        problems += [Problem(field.removeprefix("hyperparameters."), message) for field, message in error.problems]
     if problems:
         raise BadInput(*problems)
     if left_out:
@@ -142,7 +139,7 @@ def _only_observes(key: str, path: str) -> bool:
 def _remove_ineffective(document: dict[str, Any]) -> list[str]:
     """The Zoo ignores a setting that another switches off, where a spec is refused for it. Returns their names."""
     removed: list[str] = []
-    while names := _without_effect(document):  # leaving one out can switch another off
+    while names := _without_effect(document):  # Leaving one out can switch another off.
         for name in names:
             del document["hyperparameters"][name]
         removed += names
@@ -155,7 +152,7 @@ def _without_effect(document: dict[str, Any]) -> list[str]:
     except SettingWithoutEffect as refusal:
         return [refusal.problems[0].field.removeprefix("hyperparameters.")]
     except (BadInput, ValueError):
-        pass  # parse_spec names every such fault
+        pass  # parse_spec names every such fault.
     return [item.name for item in spec_review.changed_ineffective_hyperparameters(parse_spec(document))]
 
 
@@ -167,15 +164,12 @@ def _hyperparameters(settings: dict[str, Any], algorithm: str, problems: list[Pr
         problems.append(Problem("policy", f"Triga has no {shorten(policy)} for {algorithm}."))
     if "activation_fn" in settings:
         given = settings.pop("activation_fn")
-        name = _ACTIVATIONS.get(str(given).rpartition(".")[2])
-        if name:
+        if name := _ACTIVATIONS.get(str(given).rpartition(".")[2]):
             settings["activation_fn"] = name
         else:
             problems.append(Problem("activation_fn", f"Triga has ReLU and Tanh, and no {shorten(given)}."))
-    return {
-        key: _int_if_whole(value) if key in ("buffer_size", "learning_starts") else value
-        for key, value in settings.items()
-    }
+    sizes = ("buffer_size", "learning_starts")  # The Zoo writes these as floats, such as 1e6.
+    return {key: _int_if_whole(value) if key in sizes else value for key, value in settings.items()}
 
 
 def _wrappers(settings: dict[str, Any], problems: list[Problem]) -> list[Any]:
@@ -200,7 +194,7 @@ def _wrappers(settings: dict[str, Any], problems: list[Problem]) -> list[Any]:
             frames = 1
         else:
             wrappers[index] = {"AtariWrapper": arguments | {"frame_stack": 1}}
-    if frames != 1:  # Stable-Baselines3 pads with zeros
+    if frames != 1:  # Stable-Baselines3 pads with zeros.
         wrappers.append({"FrameStackObservation": {"stack_size": frames, "padding_type": "zero"}})
     return wrappers
 

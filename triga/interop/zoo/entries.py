@@ -75,11 +75,9 @@ def _substitute_entry(env: str, entries: dict[str, Any]) -> tuple[str, str]:
     candidates = same or [name for name, bare in by_name.items() if bare in close]
     if candidates or (is_atari(env) and "default" in entries):
         options = [*candidates[:5], "default"] if "default" in entries else candidates[:5]
-        raise BadInput.at(
-            "ENV",
-            f"The file has no entry for {shorten(env)}. Did you mean {' or '.join(map(shorten, options))}? "
-            "Correct the id, or name the entry to take (--entry, in the command).",
-        )
+        question = f"Did you mean {' or '.join(map(shorten, options))}?"
+        advice = "Correct the id, or name the entry to take (--entry, in the command)."
+        raise BadInput.at("ENV", f"The file has no entry for {shorten(env)}. {question} {advice}")
     if "default" not in entries:
         raise BadInput.at("ENV", _no_entry(env, entries))
     return "default", "the Zoo's entry for environments that it has not tuned"
@@ -138,11 +136,8 @@ def _remove_tag(event: Any, is_root: bool) -> None:
     elif isinstance(event, yaml.SequenceStartEvent) and (kind == "tuple" or (is_root and event.tag == _ORDERED_DICT)):
         event.implicit = True
     else:
-        raise BadInput.at(
-            "FILE",
-            f"Line {event.start_mark.line + 1} holds a Python object, {shorten(kind, 100)}, and Triga builds none. "
-            "Write its plain value there.",
-        )
+        cause = f"Line {event.start_mark.line + 1} holds a Python object, {shorten(kind, 100)}, and Triga builds none."
+        raise BadInput.at("FILE", f"{cause} Write its plain value there.")
     event.tag = None
 
 

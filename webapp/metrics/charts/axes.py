@@ -50,9 +50,8 @@ def training_clocks(runs: Collection[Run]) -> dict[int, TrainingClock]:
     for (run, _), series in windows.read_window(mappings, [_SPEED_METRIC], ChartWindow()).items():
         points = series.points[series.points["value"] > 0]
         if len(points):
-            clocks[run] = TrainingClock(
-                np.append(0.0, points["step"]), np.append(0.0, points["step"] / points["value"])
-            )
+            seconds = points["step"] / points["value"]
+            clocks[run] = TrainingClock(np.append(0.0, points["step"]), np.append(0.0, seconds))
     return clocks
 
 

@@ -5,8 +5,9 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from triga.core.iterables import group_by
 from triga.core.metric_points import Float64Array
-from triga.webapp.experiments.models import Experiment, Run
+from triga.webapp.experiments.models import Run
 from triga.webapp.metrics import downsampling, returns, statistics
 from triga.webapp.metrics.charts import axes, smoothing, windows
 from triga.webapp.metrics.charts.windows import AxisMapping, ChartWindow, WindowSeries
@@ -41,10 +42,8 @@ def compute_curves(
     indexes = MetricIndex.objects.defer("last_steps").in_bulk([run.pk for run in runs])
     runs_with_points = [run for run in runs if run.pk in indexes]
     clocks = axes.training_clocks(runs_with_points) if window.axis == "time" else {}
-    mappings = {
-        run: axes.axis_mapping(window.axis, index.first_milliseconds or 0, clocks.get(run))
-        for run, index in indexes.items()
-    }
+    began = {run: index.first_milliseconds or 0 for run, index in indexes.items()}
+    mappings = {run: axes.axis_mapping(window.axis, began[run], clocks.get(run)) for run in indexes}
     metrics = {returns.resolve_metric(name, run.experiment) for name in names for run in runs}
     in_view = whole = windows.read_window(mappings, metrics, window)
     unzoomed = ChartWindow(window.axis, max_points=window.max_points)
@@ -54,9 +53,7 @@ def compute_curves(
     def compute_chart(name: str) -> list[dict[str, Any]]:
         keys = {run: (run.pk, returns.resolve_metric(name, run.experiment)) for run in runs_with_points}
         keys = {run: key for run, key in keys.items() if _has_points(in_view.get(key)) and _has_points(whole.get(key))}
-        runs_by_experiment: dict[Experiment, list[Run]] = {}
-        for run in keys:
-            runs_by_experiment.setdefault(run.experiment, []).append(run)
+        runs_by_experiment = group_by(keys, lambda run: run.experiment)
         half_life = 0.0
         if style.smoothing:
             ends = {run: mappings[run.pk](whole[key].points)[[0, -1]] for run, key in keys.items()}
@@ -74,17 +71,16 @@ def compute_curves(
                     smoothed = {"x": trend.x.tolist(), "y": trend.y.tolist()} if style.smoothing else None
                     line = _compute_line(in_view[keys[run]], indexes[run.pk], mappings[run.pk], window)
                     lines.append({"run": run.pk, "seed": run.seed, **line, "smoothed": smoothed})
-            groups.append(
-                {
-                    "experiment": experiment.pk,
-                    "metric": returns.resolve_metric(name, experiment),
-                    "seeds": len(seeds),
-                    "half_life": half_life,
-                    "lacks_training_time": window.axis == "time" and any(run.pk not in clocks for run in seeds),
-                    "lines": lines,
-                    "band": _compute_band(trends, window, style.centre) if has_band else None,
-                }
-            )
+            group = {
+                "experiment": experiment.pk,
+                "metric": returns.resolve_metric(name, experiment),
+                "seeds": len(seeds),
+                "half_life": half_life,
+                "lacks_training_time": window.axis == "time" and any(run.pk not in clocks for run in seeds),
+                "lines": lines,
+                "band": _compute_band(trends, window, style.centre) if has_band else None,
+            }
+            groups.append(group)
         return groups
 
     return {name: compute_chart(name) for name in names}

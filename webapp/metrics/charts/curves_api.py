@@ -112,9 +112,8 @@ def list_metrics(request: Any, query: Query[RunsQuery]) -> Any:
 @router.get("curves", response=dict[str, list[GroupOut]])
 def get_curves(request: Any, query: Query[CurvesQuery]) -> HttpResponse:
     """Returns, for each metric, each experiment's curve as a chart draws it."""
-    return HttpResponse(
-        to_json(query.compute_curves(query.find_runs(request)), inf_nan_mode="strings"), "application/json"
-    )
+    charts = query.compute_curves(query.find_runs(request))
+    return HttpResponse(to_json(charts, inf_nan_mode="strings"), "application/json")
 
 
 @router.get("curves/export")

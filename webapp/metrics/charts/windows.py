@@ -46,11 +46,8 @@ def read_window(
 ) -> dict[tuple[int, str], WindowSeries]:
     """The result is keyed by run and metric. Pending points are read first, so none is missed while it is packed."""
     runs = list(mappings)
-    pending = {
-        (run, name): points
-        for run in storage.runs_with_pending_points(runs)
-        for name, points in storage.read_pending(run, names).items()
-    }
+    pending_by_run = {run: storage.read_pending(run, names) for run in storage.runs_with_pending_points(runs)}
+    pending = {(run, name): points for run, by_name in pending_by_run.items() for name, points in by_name.items()}
     refs_by_key, last_steps = defaultdict(list), {}
     chunks = Chunk.objects.filter(run__in=runs, name__in=names).order_by("run", "name", "first_step")
     fields = ("run", "name", "last_step", "pk", "count", "summary__extremes", "summary__means")
@@ -93,15 +90,14 @@ def _select_chunks(refs: list[_ChunkRef], window: ChartWindow, to_x: AxisMapping
     return [ref._replace(means=None) for ref in refs[first:stop]]
 
 
-def _concatenate(
-    refs: list[_ChunkRef], chunk_data: dict[int, bytes], newest: PointArray, last_step: int
-) -> WindowSeries:
+def _concatenate(refs: list[_ChunkRef], data: dict[int, bytes], newest: PointArray, last_step: int) -> WindowSeries:
+    """`data` has the chunks that are to be unpacked, by id."""
     pieces = []  # extremes, means, and the number of points behind them
     for ref in refs:
         if ref.extremes and ref.means:
             pieces.append((ref.extremes, ref.means, ref.size))
-        elif ref.id in chunk_data:  # It is missing if its run has just gone back to a checkpoint.
-            points = chunk_format.unpack(chunk_data[ref.id]).tobytes()
+        elif ref.id in data:  # It is missing if its run has just gone back to a checkpoint.
+            points = chunk_format.unpack(data[ref.id]).tobytes()
             pieces.append((points, points, ref.size))
     if len(newest):
         pieces.append((newest.tobytes(), newest.tobytes(), len(newest)))

@@ -38,7 +38,6 @@ def _without_defaults(spec: Spec) -> dict[str, Any]:
     document = spec.model_dump(exclude_defaults=True, exclude={"name", "seeds", "together"})
     if not spec.is_plugin:
         defaults = BUILT_IN_ALGORITHMS[spec.algorithm].settings.model_validate({}).model_dump(mode="json")
-        document["hyperparameters"] = {
-            name: value for name, value in spec.hyperparameters.items() if value != defaults.get(name)
-        }
+        settings = spec.hyperparameters.items()
+        document["hyperparameters"] = {name: value for name, value in settings if value != defaults.get(name)}
     return document

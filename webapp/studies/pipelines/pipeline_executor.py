@@ -65,10 +65,9 @@ def find_blocked_steps(steps: list[StudyStep]) -> dict[str, str]:
     """Maps each step that cannot start to the earlier step that failed or was stopped."""
     causes: dict[str, str] = {}
     for step in steps:
-        inherited = [causes[name] for name in step.dependencies if name in causes]
         if step.state in FAILED_OR_STOPPED:
             causes[step.name] = step.name
-        elif inherited:
+        elif inherited := [causes[name] for name in step.dependencies if name in causes]:
             causes[step.name] = inherited[0]
     return {name: cause for name, cause in causes.items() if name != cause}
 
@@ -103,9 +102,7 @@ def _advance_step(step: StudyStep, sources: list[StudyStep], max_concurrent_runs
 
 
 def _result_score(step: StudyStep) -> float:
-    if step.result is None:
-        return -math.inf
-    return step.result.score or 0
+    return (step.result.score or 0) if step.result else -math.inf
 
 
 def _inherit_from(step: StudyStep, source: StudyStep) -> Trial:

@@ -131,10 +131,9 @@ def read_pipeline(document: Any, algorithms: Collection[str]) -> StudyDefinition
             sources = [steps[source] for source in options[name].sources]
             steps[name] = _define_step(name, options[name], file.spec, sources, algorithms)
     runs = sum(stage.runs for step in steps.values() for stage in step.stages)
-    if runs > 2 * MAX_RUNS:
-        raise BadInput.at(
-            "steps", f"This pipeline has {runs:,} runs, counting each stage. The limit is {2 * MAX_RUNS:,}."
-        )
+    limit = 2 * MAX_RUNS
+    if runs > limit:
+        raise BadInput.at("steps", f"This pipeline has {runs:,} runs, counting each stage. The limit is {limit:,}.")
     return StudyDefinition(file, list(steps.values()))
 
 
@@ -144,9 +143,8 @@ def derive_spec(options: StepOptions, source: dict[str, Any]) -> dict[str, Any]:
         kwargs = merged(source["evaluation"]["env_kwargs"], options.env_kwargs)
         return source | {"evaluation": source["evaluation"] | {"episodes": options.episodes, "env_kwargs": kwargs}}
     if isinstance(options, ContinueOptions):
-        trained = (
-            Spec.model_validate(source).total_steps if source["algorithm"] in BUILT_IN_ALGORITHMS else source["steps"]
-        )
+        is_built_in = source["algorithm"] in BUILT_IN_ALGORITHMS
+        trained = Spec.model_validate(source).total_steps if is_built_in else source["steps"]
         source = source | {"steps": trained + options.steps}
     return spec_paths.with_settings(source, _changed_settings(options))
 
@@ -187,26 +185,22 @@ def _read_options(name: str, given: dict[str, Any], step_names: Collection[str])
         key = path.partition(".")[0]
         is_fixed_by_resuming = kind == "continue" and (key == "steps" or spec_paths.is_fixed_by_checkpoint(path))
         if key in _FIXED_BY_SOURCE or is_fixed_by_resuming:
-            raise BadInput.at(
-                f"set.{spec_paths.short_name(path)}", f"This comes from {options.sources[0]}, and cannot change."
-            )
+            field = f"set.{spec_paths.short_name(path)}"
+            raise BadInput.at(field, f"This comes from {options.sources[0]}, and cannot change.")
     return options
 
 
 def _define_step(
-    name: str,
-    options: StepOptions,
-    shared_spec: dict[str, Any],
-    sources: list[StepDefinition],
-    algorithms: Collection[str],
+    name: str, options: StepOptions, base: dict[str, Any], sources: list[StepDefinition], algorithms: Collection[str]
 ) -> StepDefinition:
+    """`base` is the pipeline's spec, which a step starts from unless it has its own or a source."""
     if any(source.options.do == "video" for source in sources):
         raise BadInput.at("from", "A video step has no result to take. Use after.")
     if options.do == "video" and any(source.spec.evaluation.videos == 0 for source in sources):
         raise BadInput.at("from", "That step has evaluation.videos: 0, which turns videos off.")
     if options.do == "pick" and len({source.spec.env for source in sources}) > 1:
         raise BadInput.at("from", "These are on different environments, so their returns cannot be compared.")
-    base = getattr(options, "spec", None) or shared_spec
+    base = getattr(options, "spec", None) or base
     seeds = getattr(options, "seeds", None)
     if sources:
         base = sources[0].spec.model_dump()

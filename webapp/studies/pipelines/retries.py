@@ -66,11 +66,8 @@ def require_retriable_trials(study: Study, steps: list[StudyStep]) -> dict[Study
     by_sweep = {}
     refusal = "Only a step or a trial that has failed or was stopped can be retried."
     for step in steps:
-        if step.kind != "sweep":
-            continue
-        search_trials = list(step.trials.filter(is_confirmation=False))
-        retriable = retriable_trials(step, search_trials)
-        if retriable:
+        search_trials = list(step.trials.filter(is_confirmation=False)) if step.kind == "sweep" else []
+        if retriable := retriable_trials(step, search_trials):
             by_sweep[step] = retriable
         elif any(trial.state in FAILED_OR_STOPPED for trial in search_trials):
             why = _why_closed(step, search_trials) or "They were replaced or deleted."

@@ -35,7 +35,7 @@ class GanttBar(NamedTuple):
     width: float
     title: str
     state: str
-    top: int
+    top: int  # in pixels
 
 
 def parallel_coordinates(space: SearchSpace, ranked: Sequence[TrialReport]) -> dict[str, Any] | None:
@@ -54,13 +54,9 @@ def parallel_coordinates(space: SearchSpace, ranked: Sequence[TrialReport]) -> d
         values = trial.params | {"score": score if high > low else 0}
         points = " ".join(f"{x[path]},{_axis_y(axis, values[path])}" for path, axis in axes.items())
         lines.append({"trial": trial, "points": points, "rank": _rank_class(trial, scored)})
-    return {
-        "axes": [{"x": x[path], "name": spec_paths.short_name(path), "ticks": _ticks(axes[path])} for path in axes],
-        "lines": lines[::-1],
-        "width": x["score"] + _SIDE_MARGIN,
-        "top": _AXIS_TOP,
-        "bottom": _AXIS_TOP + _AXIS_HEIGHT,
-    }
+    drawn_axes = [{"x": x[path], "name": spec_paths.short_name(path), "ticks": _ticks(axes[path])} for path in axes]
+    width, bottom = x["score"] + _SIDE_MARGIN, _AXIS_TOP + _AXIS_HEIGHT
+    return {"axes": drawn_axes, "lines": lines[::-1], "width": width, "top": _AXIS_TOP, "bottom": bottom}
 
 
 def pipeline_graph(steps: Sequence[StepReport]) -> dict[str, Any]:
@@ -81,13 +77,9 @@ def pipeline_graph(steps: Sequence[StepReport]) -> dict[str, Any]:
             from_x, from_y = x[name] + _NODE_WIDTH, y[name] + _NODE_HEIGHT // 2
             to_x, to_y = x[step.name], y[step.name] + _NODE_HEIGHT // 2
             edges.append(f"M{from_x},{from_y}H{to_x - 50}C{to_x - 25},{from_y} {to_x - 25},{to_y} {to_x},{to_y}")
-    return {
-        "nodes": [(step, x[step.name], y[step.name]) for step in steps],
-        "edges": edges,
-        "width": max(x.values()) + _NODE_WIDTH + 2,
-        "height": max(y.values()) + _NODE_HEIGHT + 2,
-        "node": (_NODE_WIDTH, _NODE_HEIGHT),
-    }
+    nodes = [(step, x[step.name], y[step.name]) for step in steps]
+    width, height = max(x.values()) + _NODE_WIDTH + 2, max(y.values()) + _NODE_HEIGHT + 2
+    return {"nodes": nodes, "edges": edges, "width": width, "height": height, "node": (_NODE_WIDTH, _NODE_HEIGHT)}
 
 
 def gantt_chart(study: Study, only_step: int | None = None) -> dict[str, Any] | None:
@@ -118,15 +110,10 @@ def gantt_chart(study: Study, only_step: int | None = None) -> dict[str, Any] | 
                 track_ends.append(0)
             track_ends[track] = span.end
             bars.append(to_bar(span, top=10 + 9 * (track % _MAX_TRACKS)))
-        rows.append(
-            {
-                "step": step,
-                "planned": to_bar(planned[step.pk]) if step.pk in planned else None,
-                "bars": bars,
-                "height": 11 + 9 * min(_MAX_TRACKS, len(track_ends) or 1),
-                "devices": sorted({span.label for span in run_spans[step.pk]}),
-            }
-        )
+        planned_bar = to_bar(planned[step.pk]) if step.pk in planned else None
+        height = 11 + 9 * min(_MAX_TRACKS, len(track_ends) or 1)
+        devices = sorted({span.label for span in run_spans[step.pk]})
+        rows.append({"step": step, "planned": planned_bar, "bars": bars, "height": height, "devices": devices})
     return {"rows": rows, "ticks": ["0", *(format_duration(length * quarter / 4) for quarter in range(1, 5))]}
 
 
@@ -178,8 +165,6 @@ def _run_spans(study: Study) -> dict[int, list[_TimeSpan]]:
         devices = Device.objects.filter(pk__in={slot.device for slot in slots}).select_related("host")
         names = {device.pk: device.name for device in devices}
         for slot in slots:
-            start = max(slot.start, now)
-            spans[slot.step].append(
-                _TimeSpan(start, start + slot.end - slot.start, names.get(slot.device, ""), "ahead")
-            )
+            start, label = max(slot.start, now), names.get(slot.device, "")
+            spans[slot.step].append(_TimeSpan(start, start + slot.end - slot.start, label, "ahead"))
     return spans

@@ -2,36 +2,28 @@
 
 import json
 import math
-from collections import defaultdict
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
+from triga.core.iterables import group_by
 from triga.webapp.metrics import statistics
 from triga.webapp.studies.models import FAILED_OR_STOPPED, Study, StudyState, StudyStep, Trial
 from triga.webapp.studies.pipelines import pipeline_executor, retries, videos
-from triga.webapp.studies.reporting import summaries
-from triga.webapp.studies.reporting.schemas import (
-    ExperimentScore,
-    PipelineReport,
-    PipelineResult,
-    StepReport,
-    SweepReport,
-    TrialReport,
-)
+from triga.webapp.studies.reporting import schemas, summaries
 from triga.webapp.studies.sweeps import samplers, search_space, sweep_executor, winners
 from triga.webapp.studies.sweeps.sweep_file import Sweep
 
 
-def build_sweep_report(step: StudyStep) -> SweepReport:
+def build_sweep_report(step: StudyStep) -> schemas.SweepReport:
     study, sweep = step.study, step.sweep
     trial_by_id = {trial.pk: trial for trial in step.trials.all()}
     search_trials = [trial for trial in trial_by_id.values() if not trial.is_confirmation]
     scored_at = [0, *step.scoring_steps]  # by a trial's number of scores
     leaderboard = {
-        trial.pk: TrialReport(
+        trial.pk: schemas.TrialReport(
             number=trial.number,
             status=StudyState(trial.state),
             reason=trial.reason,
@@ -47,17 +39,14 @@ def build_sweep_report(step: StudyStep) -> SweepReport:
     }
     winner = trial_by_id.get(step.winner_id or 0)
     result = trial_by_id.get(step.result_id or 0)
+    history = sweep_executor.sampler_history(search_trials)
     reason = summaries.describe_sweep(step, search_trials)
     if not step.shown_reason:
         reason = f"{reason} {study.note}".strip()
-    return SweepReport(
+    return schemas.SweepReport(
         **_shared_fields(study, step),
-        id=step.pk,
-        name=str(step),
-        url=step.get_absolute_url(),
         status=StudyState(study.state if study.is_sweep else step.state),
         reason=reason,
-        ended=step.ended,
         can_retry=_can_retry(step, search_trials),
         pipeline=None if study.is_sweep else study.pk,
         method=sweep.method,
@@ -72,45 +61,36 @@ def build_sweep_report(step: StudyStep) -> SweepReport:
         schedule=winners.settings_schedule(step, winner) if winner else [],
         winner_spec=winners.spec_to_launch(step, winner) if winner else None,
         confirmed=_experiment_score(result) if result and result.is_confirmation else None,
-        importance=_cached_importances(
-            json.dumps([step.sweep_document, sweep_executor.sampler_history(search_trials)])
-        ),
+        importance=_cached_importances(json.dumps([step.sweep_document, history])),
     )
 
 
-def build_pipeline_report(study: Study) -> PipelineReport:
+def build_pipeline_report(study: Study) -> schemas.PipelineReport:
     steps = list(study.steps.select_related("result"))
     blocked = pipeline_executor.find_blocked_steps(steps)
-    trials_by_step = defaultdict(list)
-    for trial in Trial.objects.filter(step__study=study, is_confirmation=False):
-        trials_by_step[trial.step_id].append(trial)
+    trials = Trial.objects.filter(step__study=study, is_confirmation=False)
+    trials_by_step = group_by(trials, lambda trial: trial.step_id)
     step_reports = [_build_step_report(step, trials_by_step[step.pk], blocked.get(step.name)) for step in steps]
     results = [
-        PipelineResult(env=step.spec["env"], step=step.name, **_experiment_score(step.result).model_dump())
+        schemas.PipelineResult(env=step.spec["env"], step=step.name, **_experiment_score(step.result).model_dump())
         for step in summaries.final_steps(steps)
         if step.result
     ]
-    return PipelineReport(
+    return schemas.PipelineReport(
         **_shared_fields(study),
-        id=study.pk,
-        name=study.name,
-        url=study.get_absolute_url(),
         status=StudyState(study.state),
         reason=study.note,
-        ended=study.ended,
         can_retry=any(report.can_retry for report in step_reports),
         steps=step_reports,
         results=results,
     )
 
 
-def _build_step_report(step: StudyStep, step_trials: list[Trial], blocked_by: str | None) -> StepReport:
+def _build_step_report(step: StudyStep, step_trials: list[Trial], blocked_by: str | None) -> schemas.StepReport:
     is_sweep = step.kind == "sweep"
     search_trials = step_trials if is_sweep else []
-    shown_trial = step.result
-    if shown_trial is None and step_trials and not is_sweep:
-        shown_trial = step_trials[0]
-    return StepReport(
+    shown_trial = step.result or (step_trials[0] if step_trials and not is_sweep else None)
+    return schemas.StepReport(
         name=step.name,
         kind=step.kind,
         env=step.spec["env"],
@@ -134,7 +114,13 @@ def _can_retry(step: StudyStep, search_trials: list[Trial]) -> bool:
 
 
 def _shared_fields(study: Study, step: StudyStep | None = None) -> dict[str, Any]:
+    """Returns the fields that all reports have, for a sweep's step, or without one for the whole study."""
+    subject = step or study
     return {
+        "id": subject.pk,
+        "name": str(subject),
+        "url": subject.get_absolute_url(),
+        "ended": subject.ended,
         "project": study.project.name,
         "created": study.created,
         "document": study.document,
@@ -154,11 +140,11 @@ def _planned_end(plan: dict[str, Any] | None, step: StudyStep | None) -> datetim
     return datetime.fromtimestamp(span[1], UTC) if span else None
 
 
-def _experiment_score(trial: Trial) -> ExperimentScore:
+def _experiment_score(trial: Trial) -> schemas.ExperimentScore:
     band = statistics.confidence_band(np.array(trial.returns)[:, None], interquartile=False)
-    seeds = len(trial.returns)
+    seeds, score = len(trial.returns), trial.score or 0
     low, high = (float(end[0]) if math.isfinite(end[0]) and seeds > 1 else None for end in (band.low, band.high))
-    return ExperimentScore(experiment=trial.experiment_id, score=trial.score or 0, low=low, high=high, seeds=seeds)
+    return schemas.ExperimentScore(experiment=trial.experiment_id, score=score, low=low, high=high, seeds=seeds)
 
 
 def _video_url(step: StudyStep) -> str | None:

@@ -58,18 +58,16 @@ def _find_openings(study: Study, hosts: list[PoolHost], forecasts: list[StepFore
     study_runs = Run.objects.filter(experiment__trial__step__study=study, state__in=ACTIVE_STATES)
     run_ids = set(study_runs.values_list("pk", flat=True))
     idle_pool = FreeCapacity(hosts)
-    busy_pool = FreeCapacity.after(
-        hosts, (allocation for allocation in read_allocations() if allocation.run not in run_ids)
-    )
+    other_allocations = [allocation for allocation in read_allocations() if allocation.run not in run_ids]
+    busy_pool = FreeCapacity.after(hosts, other_allocations)
     openings: list[_Opening] = []
     for host in hosts:
         for device in (host.cpu, *host.accelerators):
             suited = [forecast for forecast in forecasts if device.id in forecast.seconds_per_step]
             if not suited:
                 continue
-            resources = max(
-                (forecast.resources for forecast in suited), key=lambda resources: (resources.share, resources.cores)
-            )
+            requests = [forecast.resources for forecast in suited]
+            resources = max(requests, key=lambda request: (request.share, request.cores))
             slowdown = min(forecast.slowdown_on(device.id) for forecast in suited)
             free = _count_fitting(busy_pool, host, device.id, resources)
             for index in range(_count_fitting(idle_pool, host, device.id, resources)):

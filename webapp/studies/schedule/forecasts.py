@@ -40,6 +40,7 @@ class StepForecast(NamedTuple):
 
     @property
     def shape(self) -> str:
+        """Runs whose networks and batches have the same sizes share a shape, and so share their timings."""
         return self.experiment.workload.digest
 
     def slowdown_on(self, device: int) -> float:
@@ -58,20 +59,17 @@ def forecast_step(step: StudyStep, hosts: list[PoolHost]) -> StepForecast:
 def _forecast_experiment(experiment: Experiment, hosts: list[PoolHost]) -> StepForecast:
     spec = experiment.spec
     placer = Placer(experiment, hosts)
-    feasible = FeasibilityChecker(hosts).find_devices(
-        spec, experiment.code_project, experiment.board_requirements, experiment.module_digest
-    )
-    if not isinstance(
-        feasible, FeasibleDevices
-    ):  # A split run is planned as if all of its roles were on its learner's device.
+    checker, requirements = FeasibilityChecker(hosts), experiment.board_requirements
+    feasible = checker.find_devices(spec, experiment.code_project, requirements, experiment.module_digest)
+    if not isinstance(feasible, FeasibleDevices):
+        # A split run is planned as if all of its roles were on its learner's device.
         fit = placer.for_idle_pool(spec.steps, 2)
         seconds = dict.fromkeys(fit.requests[0].devices, 1 / fit.placement.steps_per_second)
         resources = Resources.combine(request.resources for request in fit.requests)
         return StepForecast(experiment, seconds, resources, fit.placement.is_measured)
     candidates = CandidateTargets(placer.workload(spec.steps), placer.costs.profiled_pool(placer.hosts, None).devices)
-    targets = [
-        target for target in reversed(candidates.find(FUSED, "auto")) if target.profiled.device.id in feasible.devices
-    ]
+    fused_targets = reversed(candidates.find(FUSED, "auto"))
+    targets = [target for target in fused_targets if target.profiled.device.id in feasible.devices]
     seconds = {target.profiled.device.id: candidates.cost_function(FUSED)(target) for target in targets}
     resources = feasible.build_request(spec, experiment.footprint).resources
     return StepForecast(experiment, seconds, resources, all(target.profiled.is_measured for target in targets))
@@ -94,9 +92,8 @@ def _recent_timings(study: Study) -> list[_AttemptTiming]:
     studies = [study.pk, *study.project.studies.values_list("pk", flat=True)[:_RECENT_STUDIES]]
     attempts = Attempt.objects.filter(run__experiment__trial__step__study__in=studies, coordinator=None)
     attempts = attempts.filter(run__summary__training_started__gt=F("created"), outcome__in=("", State.FINISHED))
-    attempts = attempts.exclude(ended__lt=F("run__summary__training_started")).exclude(
-        run__study_control__is_short=True, core_seconds=None
-    )
+    attempts = attempts.exclude(ended__lt=F("run__summary__training_started"))
+    attempts = attempts.exclude(run__study_control__is_short=True, core_seconds=None)
     times = ("created", "run__summary__training_started", "ended", "core_seconds")
     progress = ("run__summary__training_start_step", "run__step", "run__train_seconds")
     shape = json_columns.json_value("run__experiment__probed_workload", "digest")
@@ -136,15 +133,10 @@ class DurationModel:
         """
         forecast = self._forecasts[step]
         resources = forecast.resources
-        needs_one_core = resources.cores == MILLI and not (
-            resources.accelerator_count or forecast.experiment.spec.must_split
-        )
-        return (
-            needs_one_core
-            and self._has_whole_hosts
-            and forecast.shape in self._overhead_seconds
-            and max(seconds_by_device.values()) < SHORT_RUN_SECONDS
-        )
+        if resources.cores != MILLI or resources.accelerator_count or forecast.experiment.spec.must_split:
+            return False
+        has_been_timed = forecast.shape in self._overhead_seconds
+        return self._has_whole_hosts and has_been_timed and max(seconds_by_device.values()) < SHORT_RUN_SECONDS
 
     def predict(self, step: int, training_steps: int, device: int) -> float:
         """Returns the seconds that one run takes, which are infinite on a device that does not suit it."""

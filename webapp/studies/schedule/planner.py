@@ -54,10 +54,7 @@ def find_plan(groups: Sequence[RunGroup], concurrency: Mapping[int, int], schedu
     A device that takes n runs at once is n processors of the task graph. Each group lies between two tasks of no
     length, which have a processor to themselves. A group's released runs are one more task, on a spare processor.
     """
-    from triga.webapp.scheduling.task_graphs.schedulers import (
-        SCHEDULERS,  # imported late, since it loads a compiler
-        SearchBudget,  # imported late, since it loads a compiler
-    )
+    from triga.webapp.scheduling.task_graphs import schedulers  # imported late, since it loads a compiler
 
     devices = [device for device, count in concurrency.items() for _ in range(count)]  # by processor
     barrier_cost = {len(devices): 0}
@@ -85,15 +82,15 @@ def find_plan(groups: Sequence[RunGroup], concurrency: Mapping[int, int], schedu
             tasks.append(add_task(cost, [previous]))
         group_of_task |= dict.fromkeys(tasks, group)
         for busy_device, seconds_left in group.under_way:
-            on_device = [index for index, device in enumerate(devices) if device == busy_device]
-            if on_device:
+            if on_device := [index for index, device in enumerate(devices) if device == busy_device]:
                 free_at[min(on_device, key=free_at.__getitem__)] += seconds_left
         if group.under_way:
             spare_processor += 1
             tasks.append(add_task({spare_processor: max(left for _, left in group.under_way)}, []))
         end_tasks.append(add_task(barrier_cost, tasks or [start_task]))
 
-    solution = SCHEDULERS[scheduler](TaskGraph.build(np.array(costs), edges, free_at), SearchBudget(seconds))
+    graph = TaskGraph.build(np.array(costs), edges, free_at)
+    solution = schedulers.SCHEDULERS[scheduler](graph, schedulers.SearchBudget(seconds))
     now = time.time()
     starts, ends = (now + solution.starts).tolist(), (now + solution.ends).tolist()
     slots = [

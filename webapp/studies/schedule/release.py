@@ -9,7 +9,7 @@ from django.db.models import QuerySet
 from triga.webapp.experiments.models import Run, StudyControl
 from triga.webapp.experiments.states import ACTIVE_STATES, State
 from triga.webapp.scheduling.resources import SHORT_RUNS_PER_CORE
-from triga.webapp.studies.models import Study, StudyState, StudyStep
+from triga.webapp.studies.models import WAITING_OR_RUNNING, Study, StudyState, StudyStep
 from triga.webapp.studies.schedule.planner import StudyPlan
 
 _DRIFT_SHARE, _MIN_DRIFT_SECONDS = 0.15, 2.0
@@ -44,7 +44,7 @@ def release_due_runs(study: Study, steps: list[StudyStep], plan: StudyPlan) -> b
     unfilled = []
     for slot in plan.slots:
         step = step_by_id[slot.step]
-        if step.state not in (StudyState.WAITING, StudyState.RUNNING) or step.stage > slot.stage:
+        if step.state not in WAITING_OR_RUNNING or step.stage > slot.stage:
             continue
         is_current = step.state == StudyState.RUNNING and step.stage == slot.stage
         is_short = (slot.step, slot.stage) in plan.short_run_stages
@@ -72,8 +72,7 @@ def release_due_runs(study: Study, steps: list[StudyStep], plan: StudyPlan) -> b
 
 
 def release_all_runs(study: Study) -> None:
-    held_runs = list(_active_controls(study).filter(is_held=True).values_list("run", flat=True))
-    if held_runs:
+    if held_runs := list(_active_controls(study).filter(is_held=True).values_list("run", flat=True)):
         _release(held_runs)
 
 
@@ -83,9 +82,8 @@ def _release(runs: list[int], **planned: object) -> None:
 
 
 def _active_controls(study: Study) -> QuerySet[StudyControl]:
-    return StudyControl.objects.filter(
-        run__experiment__trial__step__study=study, run__state__in=ACTIVE_STATES
-    ).order_by("run")
+    controls = StudyControl.objects.filter(run__experiment__trial__step__study=study)
+    return controls.filter(run__state__in=ACTIVE_STATES).order_by("run")
 
 
 def _load_of_run(is_short: bool) -> float:

@@ -16,7 +16,7 @@ from triga.webapp.experiments.runs.allocations import read_allocations
 from triga.webapp.experiments.states import ACTIVE_STATES, State
 from triga.webapp.scheduling.capacity import FreeCapacity
 from triga.webapp.scheduling.resources import MILLI, SHORT_RUNS_PER_CORE, PoolHost
-from triga.webapp.studies.models import FAILED_OR_STOPPED, Study, StudyState, StudyStep
+from triga.webapp.studies.models import FAILED_OR_STOPPED, WAITING_OR_RUNNING, Study, StudyState, StudyStep
 from triga.webapp.studies.pipelines import pipeline_executor
 from triga.webapp.studies.schedule import concurrency, release
 from triga.webapp.studies.schedule.forecasts import DurationModel, forecast_step
@@ -31,8 +31,7 @@ class RemainingWork:
         self._study = study
         self._hosts = hosts
         blocked = pipeline_executor.find_blocked_steps(steps)
-        unfinished = (StudyState.WAITING, StudyState.RUNNING)
-        self._steps = [step for step in steps if step.state in unfinished and step.name not in blocked]
+        self._steps = [step for step in steps if step.state in WAITING_OR_RUNNING and step.name not in blocked]
         self._forecast_by_step = {step.pk: forecast_step(step, hosts) for step in steps if step.stages}
         self.forecasts = [self._forecast_by_step[step.pk] for step in self._steps if step.stages]
         self.concurrency = concurrency.concurrency_by_device(study, hosts, self.forecasts)
@@ -58,16 +57,14 @@ class RemainingWork:
         return groups
 
     def short_run_stages(self, groups: list[RunGroup]) -> list[tuple[int, int]]:
-        return [
-            (group.step, group.stage)
-            for group in groups
-            if group.seconds and self._durations.has_short_runs(group.step, group.seconds)
-        ]
+        has_short_runs = self._durations.has_short_runs
+        short = [group for group in groups if group.seconds and has_short_runs(group.step, group.seconds)]
+        return [(group.step, group.stage) for group in short]
 
     def wants_measuring(self, run_seconds: float) -> bool:
-        if self._study.measure_devices is None:
-            return run_seconds > LONG_RUN_SECONDS * self.concurrency.total()
-        return self._study.measure_devices
+        """With `measure: auto`, only a long study is worth measuring the devices for."""
+        is_long = run_seconds > LONG_RUN_SECONDS * self.concurrency.total()
+        return is_long if self._study.measure_devices is None else self._study.measure_devices
 
     def measure_devices(self) -> bool:
         """Asks for a profile of each device, and returns True while one is awaited.

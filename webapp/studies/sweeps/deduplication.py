@@ -65,16 +65,7 @@ def _candidates(space: SearchSpace, tried_count: int, rng: np.random.Generator) 
         return
     first = int(rng.integers(min(combinations, 2**62)))
     for number in range(first, first + tried_count + 1):
-        yield _combination(space, number)
-
-
-def _combination(space: SearchSpace, number: int) -> Params:
-    params: Params = {}
-    for path, axis in space.items():
-        values = _discrete_values(axis)
-        number, index = divmod(number, len(values))
-        params[path] = values[index]
-    return params
+        yield search_space.nth_combination({path: _discrete_values(axis) for path, axis in space.items()}, number)
 
 
 def _discrete_values(axis: SearchAxis) -> range:

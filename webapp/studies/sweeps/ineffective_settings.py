@@ -36,9 +36,8 @@ def require_effect(definition: StepDefinition, steps: Mapping[str, StudyStep]) -
     if spec.is_plugin:
         return
     if space and _no_trial_updates(spec, space):
-        raise BadInput.at(
-            "search", "No trial would make an update. Raise steps, or lower learning_starts or train_freq."
-        )
+        advice = "Raise steps, or lower learning_starts or train_freq."
+        raise BadInput.at("search", f"No trial would make an update. {advice}")
     for path in space:
         if path.startswith("hyperparameters."):
             with prefix_errors(f"search.{spec_paths.short_name(path)}"):
@@ -50,8 +49,7 @@ def _ineffective_in_every_trial(spec: Spec, space: SearchSpace) -> list[Problem]
     for params in _combinations(space):
         if not errors:
             break
-        trial = _parse_trial(spec, space, params)
-        if trial:
+        if trial := _parse_trial(spec, space, params):
             fields = {error.field for error in spec_review.ineffective_settings(trial)}
             errors = [error for error in errors if error.field in fields]
     return errors

@@ -1,6 +1,7 @@
 """A sweep's search space: for each setting, a range of numbers or a list of choices."""
 
 import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,7 @@ class SearchRange(Section):
     low: Number = Field(ge=-1e15, le=1e15)
     high: Number = Field(ge=-1e15, le=1e15)
     log: bool = False
-    whole: bool | None = Field(
-        None, description="Whether to try only whole numbers. Unset, the setting's type decides."
-    )
+    whole: bool | None = Field(None, description="Try only whole numbers. Unset, the setting's type decides.")
     points: Whole = Field(3, ge=2, le=1000, description="How many values a grid takes from the range.")
 
     @model_validator(mode="after")
@@ -61,9 +60,13 @@ def grid_size(space: SearchSpace) -> int:
 
 
 def grid_point(space: SearchSpace, number: int) -> Params:
+    return nth_combination({path: _grid_values(space[path]) for path in sorted(space)}, number)
+
+
+def nth_combination(values_by_path: Mapping[str, Sequence[float]], number: int) -> Params:
+    """Counts through the combinations of the values, with the first path's changing fastest."""
     params = {}
-    for path in sorted(space):
-        values = _grid_values(space[path])
+    for path, values in values_by_path.items():
         number, index = divmod(number, len(values))
         params[path] = values[index]
     return params

@@ -19,7 +19,7 @@ from triga.webapp.experiments.models import Experiment, Run
 from triga.webapp.experiments.states import ACTIVE_STATES, State
 from triga.webapp.pool import selectors
 from triga.webapp.studies import spec_paths, trials
-from triga.webapp.studies.models import FAILED_OR_STOPPED, StudyState, StudyStep, Trial
+from triga.webapp.studies.models import FAILED_OR_STOPPED, WAITING_OR_RUNNING, StudyState, StudyStep, Trial
 from triga.webapp.studies.sweeps import deduplication, samplers, search_space, winners
 from triga.webapp.studies.sweeps.deduplication import ParamsKey, params_key
 from triga.webapp.studies.sweeps.samplers import TrialOutcome
@@ -78,9 +78,8 @@ def count_unstarted(step: StudyStep, search_trials: list[Trial]) -> int:
 
 def ran_out_of_time(step: StudyStep, search_trials: list[Trial]) -> bool:
     """Whether `budget.time` ended the search."""
-    if step.winner_id is None:
-        return False
-    return count_unstarted(step, search_trials) > 0 or any(trial.out_of_time for trial in search_trials)
+    is_incomplete = count_unstarted(step, search_trials) > 0 or any(trial.out_of_time for trial in search_trials)
+    return step.winner_id is not None and is_incomplete
 
 
 def halt_step(step: StudyStep, stage: int) -> int | None:
@@ -143,15 +142,14 @@ def _start_more_trials(step: StudyStep, search_trials: list[Trial], max_concurre
 
 def _end_search_early(step: StudyStep, search_trials: list[Trial]) -> None:
     reason = "The sweep's time was up."
-    unfinished = [trial for trial in search_trials if trial.state in (StudyState.RUNNING, StudyState.WAITING)]
+    unfinished = [trial for trial in search_trials if trial.state in WAITING_OR_RUNNING]
     for trial in unfinished:
         trial.out_of_time = True
     trials.stop(unfinished, reason)
     winner = _choose_winner(step, _possible_winners(search_trials))
-    step.reason = (
-        f"{reason} It had begun {len(search_trials):,} trial{pluralize(len(search_trials))}. "
-        f"The winner is the best so far, by its score at step {step.scoring_steps[len(winner.scores) - 1]:,}."
-    )
+    begun = f"It had begun {len(search_trials):,} trial{pluralize(len(search_trials))}."
+    scored_at = step.scoring_steps[len(winner.scores) - 1]
+    step.reason = f"{reason} {begun} The winner is the best so far, by its score at step {scored_at:,}."
 
 
 def _choose_winner(step: StudyStep, candidates: list[Trial]) -> Trial:
@@ -264,8 +262,7 @@ def _describe_failure(step: StudyStep, search_trials: list[Trial]) -> str:
     verb = "failed" if all(trial.state == StudyState.FAILED for trial in failed) else "failed or were stopped"
     where = f" in {step.sweep.stage_name} {step.stage + 1}" if step.stage else ""
     text = f"All {len(failed):,} trials{where} {verb}." if len(failed) > 1 else f"Its only trial{where} gave no score."
-    unstarted = count_unstarted(step, search_trials)
-    if unstarted:
+    if unstarted := count_unstarted(step, search_trials):
         text += f" The other {unstarted:,} were not begun."
     if failed:
         text += f" The first was {failed[0]}. {failed[0].reason}"

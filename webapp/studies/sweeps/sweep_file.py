@@ -70,10 +70,8 @@ class Sweep(Section):
 
     @cached_property
     def space(self) -> SearchSpace:
-        return {
-            path: axis if isinstance(axis, list) else SearchRange.model_validate(axis)
-            for path, axis in sorted(self.search.items())
-        }
+        axes = sorted(self.search.items())
+        return {path: axis if isinstance(axis, list) else SearchRange.model_validate(axis) for path, axis in axes}
 
     @property
     def stage_name(self) -> str:

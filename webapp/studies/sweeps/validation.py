@@ -39,10 +39,8 @@ def resolve_sweep(sweep: Sweep, spec: Spec, algorithms: Collection[str]) -> Swee
     _check_first_stage(sweep, spec, algorithms)
     trials = _count_trials(sweep, spec.steps)
     _check_size(sweep, trials)
-    parallel = sweep.parallel
-    if sweep.method == "tpe" and not parallel:
-        parallel = max(4, trials // 4)  # TPE learns only from trials that have ended.
-    return _replace(sweep, trials=trials, parallel=parallel)
+    default_parallel = max(4, trials // 4) if sweep.method == "tpe" else None  # TPE learns only from ended trials.
+    return _replace(sweep, trials=trials, parallel=sweep.parallel or default_parallel)
 
 
 def _replace(sweep: Sweep, **changes: Any) -> Sweep:
@@ -55,11 +53,9 @@ def _check_first_stage(sweep: Sweep, spec: Spec, algorithms: Collection[str]) ->
         return
     first_update = _latest_first_update(spec, sweep.space, algorithms)
     if first_score < first_update:
-        raise BadInput.at(
-            "pbt.rounds" if sweep.pbt else "halving",
-            f"Trials would be scored at step {first_score:,}, before the first update at {first_update:,}. "
-            f"Give it more steps, or fewer {sweep.stage_name}s.",
-        )
+        cause = f"Trials would be scored at step {first_score:,}, before the first update at {first_update:,}."
+        field = "pbt.rounds" if sweep.pbt else "halving"
+        raise BadInput.at(field, f"{cause} Give it more steps, or fewer {sweep.stage_name}s.")
 
 
 def _latest_first_update(spec: Spec, space: SearchSpace, algorithms: Collection[str]) -> int:
@@ -73,9 +69,8 @@ def _latest_first_update(spec: Spec, space: SearchSpace, algorithms: Collection[
         for number in numbers:
             with suppress(BadInput):
                 trials.append(parse_spec(_apply_value(path, axis, number, document), algorithms))
-    return int(
-        max(trial.hyperparameters.get("learning_starts", 0) + trial.settings.steps_per_round for trial in trials)
-    )
+    steps = [trial.hyperparameters.get("learning_starts", 0) + trial.settings.steps_per_round for trial in trials]
+    return int(max(steps))
 
 
 def _count_trials(sweep: Sweep, steps: int) -> int:
@@ -110,11 +105,9 @@ def _check_size(sweep: Sweep, trials: int) -> None:
     runs = trials * (sweep.seeds or 1) * (sweep.pbt.rounds if sweep.pbt else 1)
     if trials > MAX_TRIALS or runs > MAX_RUNS:
         remark = ", counting each round" if sweep.pbt else ""
-        raise BadInput.at(
-            "search" if sweep.method == "grid" else "trials",
-            f"This sweep has {trials:,} trials and {runs:,} runs{remark}. "
-            f"The limits are {MAX_TRIALS:,} and {MAX_RUNS:,}.",
-        )
+        size = f"This sweep has {trials:,} trials and {runs:,} runs{remark}."
+        field = "search" if sweep.method == "grid" else "trials"
+        raise BadInput.at(field, f"{size} The limits are {MAX_TRIALS:,} and {MAX_RUNS:,}.")
     if sweep.pbt and deduplication.count_combinations(sweep.space) == 1:
         raise BadInput.at("search", "A population needs at least 2 combinations of settings.")
     if sweep.pbt and trials < 2:
@@ -132,12 +125,10 @@ def _resolve_axis(path: str, given: Any, spec: Spec, algorithms: Collection[str]
     elif isinstance(given, dict):
         axis = _read_range(path, given, spec, algorithms)
     else:
-        raise BadInput.at(
-            "", f"Must be a list of 1 to {MAX_CHOICES} values, or a range such as {{low: 1e-4, high: 1e-2, log: true}}."
-        )
+        example = "{low: 1e-4, high: 1e-2, log: true}"
+        raise BadInput.at("", f"Must be a list of 1 to {MAX_CHOICES} values, or a range such as {example}.")
     for number in search_space.boundary_values(axis):
-        message = _find_error(path, _apply_value(path, axis, number, document), algorithms)
-        if message:
+        if message := _find_error(path, _apply_value(path, axis, number, document), algorithms):
             raise BadInput.at("", message)
     if isinstance(axis, list):
         _require_distinct(path, axis, document, algorithms)

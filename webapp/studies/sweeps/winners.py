@@ -24,14 +24,9 @@ class SettingsPeriod(BaseModel):
 
 def tied_trial_numbers(winner: Trial, search_trials: Iterable[Trial]) -> list[int]:
     """Returns the numbers of the other trials that have the winner's score at the same step."""
-    return [
-        trial.number
-        for trial in search_trials
-        if trial != winner
-        and trial.state != StudyState.FAILED
-        and trial.first_stage < len(trial.scores) == len(winner.scores)
-        and trial.score == winner.score
-    ]
+    others = [trial for trial in search_trials if trial != winner and trial.state != StudyState.FAILED]
+    at_same_step = [trial for trial in others if trial.first_stage < len(trial.scores) == len(winner.scores)]
+    return [trial.number for trial in at_same_step if trial.score == winner.score]
 
 
 def ancestor_in_round(winner: Trial, round_number: int) -> Trial:
@@ -51,9 +46,8 @@ def settings_schedule(step: StudyStep, winner: Trial) -> list[SettingsPeriod]:
     while trial:
         settings = search_space.to_settings(step.sweep.space, trial.params, step.spec)
         first_step = first_steps[trial.first_stage]
-        periods.append(
-            SettingsPeriod(first_step=first_step, last_step=last_step, trial=trial.number, settings=settings)
-        )
+        period = SettingsPeriod(first_step=first_step, last_step=last_step, trial=trial.number, settings=settings)
+        periods.append(period)
         trial, last_step = trial.parent, first_step
     return periods[::-1]
 
