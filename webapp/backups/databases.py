@@ -99,6 +99,12 @@ def last_key(alias: str, table: str) -> int:
         return cursor.fetchone()[0] or 0
 
 
+def last_sqlite_keys(alias: str) -> dict[str, int]:
+    """Returns `last_key` of every table that has one."""
+    with connections[alias].cursor() as cursor:
+        return dict(cursor.execute("SELECT name, seq FROM sqlite_sequence").fetchall())
+
+
 def set_last_key(alias: str, table: str, key: int) -> None:
     with connections[alias].cursor() as cursor:
         if connections[alias].vendor == "sqlite":

@@ -179,14 +179,21 @@ def _require_empty() -> None:
 
 
 class _MigrateCommand(migrate.Command):
-    """Runs PostgreSQL's deferred checks after each migration.
+    """Runs PostgreSQL's deferred checks after each migration, and keeps SQLite's last keys.
 
     A restore applies all migrations in one transaction, and PostgreSQL alters no table whose checks are pending.
+    SQLite alters a table by rebuilding it, after which it would give out the ids of deleted rows again.
     """
 
     def migration_progress_callback(self, action: str, migration: Any = None, fake: bool = False) -> None:
         if action == "apply_success" and connection.vendor == "postgresql":
             connection.check_constraints()
+        elif action == "apply_start" and connection.vendor == "sqlite":
+            self._last_keys = databases.last_sqlite_keys(LIVE)
+        elif action == "apply_success":
+            for table, key in databases.last_sqlite_keys(LIVE).items():
+                if key < self._last_keys.get(table, 0):
+                    databases.set_last_key(LIVE, table, self._last_keys[table])
 
 
 def _migrate() -> None:

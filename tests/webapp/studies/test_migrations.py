@@ -12,6 +12,7 @@ from django.utils import timezone
 from tests.webapp.studies.helpers import RATE, STEPS
 from triga.core.metric_points import POINT_DTYPE
 from triga.core.protocol import Points
+from triga.webapp.backups import services as backups
 from triga.webapp.experiments.models import Run
 from triga.webapp.metrics import storage
 from triga.webapp.metrics.models import Chunk, ChunkSummary, MetricIndex, PointBatch
@@ -55,6 +56,16 @@ def test_renaming_keeps_every_value_of_a_study_and_of_its_metrics(runner):
         assert rows("Trial").filter(born=1, confirms=False).exists()
         assert "metrics_ledger" in connection.introspection.table_names()
     assert read_rows(*models) == before
+
+
+def test_an_upgrade_does_not_give_a_deleted_sweeps_ids_to_the_next(sweep):
+    deleted = sweep(search=RATE)
+    ids = deleted.pk, deleted.public_id
+    with old_schema() as rows:
+        rows("Study").all().delete()
+        backups._migrate()
+    study = sweep(search=RATE)
+    assert (study.pk, study.public_id) == (ids[0] + 1, ids[1] + 1)
 
 
 def test_a_study_whose_planning_had_failed_goes_on_without_a_plan(runner):

@@ -44,6 +44,6 @@ def _rename_plan_keys(studies: Any, names: dict[str, str], plan_format: int) -> 
 
 
 class Migration(migrations.Migration):
-    dependencies = [("studies", "0004_plain_names_and_state_fields")]
+    dependencies = [("studies", "0005_state_fields")]
 
     operations = [migrations.RunPython(store_states, restore_wording)]

@@ -1,4 +1,4 @@
-from django.db import migrations, models
+from django.db import migrations
 
 
 class Migration(migrations.Migration):
@@ -12,7 +12,4 @@ class Migration(migrations.Migration):
         migrations.RenameField("trial", "draw", "params"),
         migrations.RenameField("trial", "born", "first_stage"),
         migrations.RenameField("trial", "confirms", "is_confirmation"),
-        migrations.AddField("study", "planning_failed", models.BooleanField(default=False)),
-        migrations.AddField("studystep", "paused_runs", models.PositiveIntegerField(default=0)),
-        migrations.AddField("trial", "out_of_time", models.BooleanField(default=False)),
     ]
