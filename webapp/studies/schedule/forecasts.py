@@ -40,7 +40,7 @@ class StepForecast(NamedTuple):
 
     @property
     def shape(self) -> str:
-        """Runs whose networks and batches have the same sizes share a shape, and so share their timings."""
+        """The workload's digest. Runs whose steps cost the same have one shape, and share their timings."""
         return self.experiment.workload.digest
 
     def slowdown_on(self, device: int) -> float:
