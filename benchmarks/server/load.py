@@ -150,7 +150,7 @@ def _follow(pool: harness.Pool, headers: dict[str, str], run_id: int) -> Receive
             for key, points in message.get("series", {}).items():
                 for column, values in points.items():
                     series.setdefault(key, {}).setdefault(column, []).extend(values)
-            if message["kind"] == "news" and "clock" in message["series"]:
+            if message["kind"] == "update" and "clock" in message["series"]:
                 delays += [time.time() - moment for moment in message["series"]["clock"]["values"]]
             if message["state"] == "finished" and message["kind"] != "tick":
                 break

@@ -24,10 +24,10 @@ function onMessage(message) {
     grid.reload();
     log.replaceChildren();
   }
-  if (message.kind === "news") grid.addPoints(message.series);
+  if (message.kind === "update") grid.addPoints(message.series);
   appendLog(message.log ?? []);
 
-  if (message.state !== state || (message.kind !== "news" && summary.querySelector("[data-active]"))) {
+  if (message.state !== state || (message.kind !== "update" && summary.querySelector("[data-active]"))) {
     state = message.state;
     summary.dispatchEvent(new Event("refresh"));
   }

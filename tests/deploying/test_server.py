@@ -123,7 +123,7 @@ def test_a_worker_joins_over_tls_a_browser_follows_its_run_and_its_files_go_to_t
             page.goto(f"{deployment.url}/runs/{run}/")
         assert opened.value.url.startswith("wss://")
         opened.value.wait_for_event(
-            "framereceived", lambda frame: "time/fps" in frame and '"news"' in frame, timeout=120_000
+            "framereceived", lambda frame: "time/fps" in frame and '"update"' in frame, timeout=120_000
         )
 
         def wait_for_status(status):

@@ -52,7 +52,7 @@ def test_a_preset_trains_with_live_charts_and_is_downloaded_trained_further_clon
     page.get_by_label("Launch CartPole with DQN").click()
     expect(page.locator("#state")).to_have_text("finished")
     run = expect_every_point(page, pool)
-    assert any('"news"' in frame and "ep_rew_mean" in frame for frame in frames)
+    assert any('"update"' in frame and "ep_rew_mean" in frame for frame in frames)
     expect(page.locator("#facts")).to_contain_text("opencl")
     expect(page.locator("#facts")).to_contain_text("in the kernel")
     expect(page.locator("#log")).to_contain_text("Prepared the opencl back end")

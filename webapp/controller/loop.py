@@ -133,7 +133,7 @@ class Controller:
     def _broadcast(self, update: ingest.RunUpdate) -> None:
         series = storage.rows_to_series(update.rows)
         message = {**live.build_update(update.run, series, update.lines), "rewound": update.rewound}
-        sending = get_channel_layer().group_send(live.group_name(update.run.pk), {"type": "news", "news": message})
+        sending = get_channel_layer().group_send(live.group_name(update.run.pk), {"type": "update", "update": message})
         try:
             self._event_loop.run_until_complete(sending)
         except redis.RedisError as error:  # The pages notice the gap, and read the database.

@@ -48,8 +48,8 @@ class RunConsumer(AsyncJsonWebsocketConsumer):  # type: ignore[misc]
 
     async def dispatch(self, message: dict[str, Any]) -> None:
         # Channels checks the database connections before each handler, which triples the cost of a delivery.
-        if message["type"] == "news":
-            await self._forward(message["news"])
+        if message["type"] == "update":
+            await self._forward(message["update"])
         else:
             await super().dispatch(message)
 

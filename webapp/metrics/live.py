@@ -37,7 +37,7 @@ def build_status(run: Run) -> dict[str, Any]:
 
 def build_update(run: Run, series: Mapping[str, PointArray], lines: Iterable[LogLine]) -> dict[str, Any]:
     return {
-        "kind": "news",
+        "kind": "update",
         **build_status(run),
         "series": {name: points_to_json(points) for name, points in series.items()},
         "log": [{"id": line.pk, "text": line.text, "warning": line.warning} for line in lines],

@@ -64,7 +64,7 @@ def test_a_page_misses_and_repeats_nothing_whichever_broadcasts_are_lost(control
 
     page = watch()
     assert page.steps == [1, 2, 3, 4, 5]
-    assert page.kinds == ["snapshot", "news", "snapshot", "snapshot"]
+    assert page.kinds == ["snapshot", "update", "snapshot", "snapshot"]
 
 
 def test_what_arrives_while_the_snapshot_is_read_is_not_shown_twice(host, attempt, admin, monkeypatch):
@@ -84,7 +84,7 @@ def test_what_arrives_while_the_snapshot_is_read_is_not_shown_twice(host, attemp
 
     monkeypatch.setattr(live, "build_snapshot", interrupted)
     page = watch()
-    assert (page.steps, page.log, page.kinds) == ([1, 2], ["once"], ["snapshot", "news", "news"])
+    assert (page.steps, page.log, page.kinds) == ([1, 2], ["once"], ["snapshot", "update", "update"])
 
 
 def test_a_page_is_closed_when_its_user_leaves_the_project(host, attempt, person):

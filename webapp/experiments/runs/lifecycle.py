@@ -81,6 +81,7 @@ def start_attempts(attempts: list[Attempt], placements: Mapping[int, dict[str, A
         Execution(run_id=attempt.run_id, device_name=attempt.device_name, placement=placements.get(attempt.run_id, {}))
         for attempt in attempts
     ]
+    # The named fields that are not set above go back to their defaults.
     bulk.update(runs, "state", "reason")
     bulk.update(executions, "device_name", "placement", "statistics")
     bulk.update([QueueEntry(run_id=run.pk) for run in runs], "position", "awaits_preemption")
