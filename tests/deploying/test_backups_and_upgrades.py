@@ -140,7 +140,7 @@ def test_a_backup_of_a_pool_with_live_runs_is_restored_and_they_finish(cpu, tmp_
     assert stat.S_IMODE((tmp_path / "backup.tar").stat().st_mode) == 0o600
 
     output = succeed("restore", tmp_path / "backup.tar", "--data-dir", tmp_path / "new/data")
-    assert "go on from their checkpoints: 2." in output
+    assert "resume from their checkpoints: 2." in output
     with harness.Pool(tmp_path / "new", *flags) as restored:
         restored.api.headers["Authorization"] = f"Bearer {pool.token}"
         assert len(restored.hosts()) == 1
@@ -215,7 +215,7 @@ def test_a_damaged_backup_is_refused_before_anything_is_written(damage, tmp_path
         ("DATABASE_URL", "mysql://triga:hush@localhost/triga", "Must be like postgresql://"),
         ("DATABASE_URL", "postgresql://triga:hush@127.0.0.1:PORT/postgres", "password authentication failed"),
         ("TRIGA_PUBLIC_URL", "https://host.example/triga", "with no path"),
-        ("TRIGA_KEEP_CHECKPOINTS_DAYS", "a month", "Must be a pid"),
+        ("TRIGA_KEEP_CHECKPOINTS_DAYS", "a month", "Must be a number"),
     ],
 )
 def test_a_wrong_variable_is_named_and_no_password_is_shown(postgresql, variable, value, cause, tmp_path):

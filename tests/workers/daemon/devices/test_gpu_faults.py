@@ -19,7 +19,7 @@ from triga.workers.backends import opencl_icd
 from triga.workers.daemon.devices import merging, nvidia
 nvidia.cards = lambda: [nvidia.NvidiaCard("aa", "Card", 1, 0, 0, None)]
 opencl_icd.NVIDIA_LIBRARY = sys.argv[1]
-print(merging.explain_missing_opencl([detections.Detection("torch", "gpu", "Card", 1, "aa")])[0].problem)
+print(merging.explain_missing_opencl([merging.Detection("torch", "gpu", "Card", 1, "aa")])[0].problem)
 doctor.redis_server.find, doctor._test_backend = str, lambda *_: ("", "")
 doctor.run()
 import pyopencl
