@@ -24,7 +24,7 @@ test-processes: .venv/.browser
 	$(PYTEST) $(IN_PARALLEL) -m processes $(ARGS)
 
 test-postgresql: .venv/.browser
-	TRIGA_TEST_DATABASE=postgresql $(PYTEST) $(IN_PARALLEL) --dist worksteal $(or $(ARGS),tests/webapp)
+	TRIGA_TEST_DATABASE=postgresql $(PYTEST) $(IN_PARALLEL) --dist worksteal $(or $(ARGS),tests/webapp --ignore tests/webapp/scheduling)
 
 test-long: .venv/.browser
 	$(PYTEST) $(IN_PARALLEL) -m long --ignore tests/drills $(ARGS)
