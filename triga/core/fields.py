@@ -6,11 +6,22 @@ from functools import lru_cache
 from typing import Annotated, Any, Literal, TypeVar, get_args
 
 import pydantic
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError, WithJsonSchema
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ByteSize,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    WithJsonSchema,
+)
 
 from triga.core.errors import BadInput, Problem, did_you_mean, shorten
 
 FLOAT32_MAX = 3.4e38
+_SIZE = TypeAdapter(ByteSize)
+_MIN_BYTES, _MAX_BYTES = 10**7, 10**15
 
 
 def _parse_number(value: Any) -> Any:
@@ -38,6 +49,17 @@ def _parse_schedule(value: Any) -> float | str:
     if not 0 < rate <= FLOAT32_MAX:
         raise ValueError("Must be greater than 0, and fit in float32")
     return f"lin_{rate!r}" if linear else rate
+
+
+def parse_size(value: Any) -> int:
+    """Returns the size in bytes. Raises ValueError."""
+    try:
+        size = int(_SIZE.validate_python(value)) if re.fullmatch(r"[\d.]+\s*[a-zA-Z]*", str(value).strip()) else 0
+    except (ValidationError, OverflowError):
+        size = 0
+    if not _MIN_BYTES <= size <= _MAX_BYTES:
+        raise ValueError("Must be a size with its unit, such as 500MB or 4GB, and at least 10MB")
+    return size
 
 
 def _parse_switch(value: Any) -> Any:

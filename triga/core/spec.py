@@ -10,9 +10,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, StrictInt, StrictSt
 from triga.core import documents
 from triga.core.errors import BadInput, Problem, did_you_mean, shorten
 from triga.core.experiment_names import automatic_name
-from triga.core.fields import AnyCase, Number, Section, Switch, Whole, validate, validate_as
+from triga.core.fields import AnyCase, Number, Section, Switch, Whole, parse_size, validate, validate_as
 from triga.core.placement_constraints import FUSED, Pin, PlacementConstraint, parse_constraints, validate_placement
-from triga.core.units import parse_size
 from triga.core.work_sizes import WIDE_UPDATE_FLOPS
 from triga.kernels.algorithms.common.settings import AlgorithmSettings
 from triga.kernels.algorithms.entry import Algorithm

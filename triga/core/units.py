@@ -1,24 +1,8 @@
-"""Parses and formats sizes and durations."""
+"""Formats sizes and durations, and parses durations."""
 
 import re
-from typing import Any
 
-from pydantic import ByteSize, TypeAdapter, ValidationError
-
-_SIZE = TypeAdapter(ByteSize)
-_MIN_BYTES, _MAX_BYTES = 10**7, 10**15
 _SECONDS_PER_UNIT = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
-
-
-def parse_size(value: Any) -> int:
-    """Returns the size in bytes. Raises ValueError."""
-    try:
-        size = int(_SIZE.validate_python(value)) if re.fullmatch(r"[\d.]+\s*[a-zA-Z]*", str(value).strip()) else 0
-    except (ValidationError, OverflowError):
-        size = 0
-    if not _MIN_BYTES <= size <= _MAX_BYTES:
-        raise ValueError("Must be a size with its unit, such as 500MB or 4GB, and at least 10MB")
-    return size
 
 
 def format_size(size: float) -> str:

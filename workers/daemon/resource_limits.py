@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from triga.core.errors import BadInput, shorten
+from triga.core.fields import parse_size
 from triga.core.protocol import DeviceInfo
-from triga.core.units import format_size, parse_duration, parse_size
+from triga.core.units import format_size, parse_duration
 from triga.workers.daemon.devices.merging import usable_cores
 
 _SHUTDOWN_SECONDS = 120.0  # the time to save and upload checkpoints; at most a fifth of the worker's time

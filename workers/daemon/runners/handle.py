@@ -19,6 +19,7 @@ import psutil
 from triga.core.error_text import describe_exit
 from triga.core.protocol import Ended, Job, Log, RecordRequest
 from triga.workers.daemon.runners import messages, process_tree, stalls
+from triga.workers.daemon.runners.stall_events import StallReporter
 from triga.workers.envs import current_call
 
 STOP_SECONDS = 30.0  # the time that a run has to save its checkpoint
@@ -129,7 +130,7 @@ class Runner:
     def _answers_until_last(self, monitor: stalls.StallMonitor | None) -> Iterator[messages.RunnerAnswer]:
         last_answer = fatal_stall = None
         timed_out = False
-        reporter, polled_at = stalls.StallReporter(), time.monotonic()
+        reporter, polled_at = StallReporter(), time.monotonic()
         while True:
             if self._deadline and time.monotonic() > self._deadline and not timed_out:
                 timed_out = True

@@ -11,14 +11,13 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 import psutil
 
-from triga.core.protocol import Log, Stall
 from triga.core.units import format_duration
 from triga.workers.envs import current_call
 
@@ -27,7 +26,6 @@ _WARNING_SECONDS, _WARNING_FACTOR = 30.0, 3  # The factors multiply the slowest 
 _LIMIT_SECONDS, _LIMIT_FACTOR = 600.0, 10
 _MAX_POLL_SECONDS = 2.0  # A longer gap means that the host slept, or that the monitor was suspended too.
 _GRACE_SECONDS = 5.0
-_REPEAT_EVENT_SECONDS = 5.0
 _STACK_WAIT_SECONDS = 2.0
 _DEBUGGERS = ("bdb.py", "pydevd")
 _SHARED_MEMORY = Path("/dev/shm")
@@ -169,28 +167,6 @@ class StallMonitor:
         # Linux delivers the signal to the thread whose id is given, so the native code is not interrupted.
         os.kill(thread if thread and sys.platform == "linux" else pid, current_call.DUMP_SIGNAL)
         return _wait_for(read_dump) or "The process did not report its stack."
-
-
-class StallReporter:
-    """Turns what a StallMonitor finds at each poll into a run's events."""
-
-    def __init__(self) -> None:
-        self._reported: StalledCall | None = None
-
-    def events(self, stall: StalledCall | None) -> Iterator[Log | Stall]:
-        reported = self._reported
-        if stall is None:
-            if reported:
-                self._reported = None
-                yield Log(line="The environment's call has returned.")
-                yield Stall(is_over=True)
-            return
-        if reported is None:
-            yield Log(line=f"{stall.reason} It is at:\n{stall.stack}")
-        # The server keeps one stall for a run, which another role's recovery clears. So a lasting one is repeated.
-        if reported is None or abs(stall.seconds - reported.seconds) >= _REPEAT_EVENT_SECONDS:
-            self._reported = stall
-            yield Stall(seconds=stall.seconds, reason=stall.reason, stack=stall.stack)
 
 
 def _wait_for(read: Callable[[], str]) -> str:
