@@ -1,0 +1,11 @@
+"""The compiler's refusals. This module loads no torch."""
+
+from triga.core.errors import BadInput, Problem
+
+
+class CompileError(BadInput):
+    """The agent cannot be compiled, or its kernel differs from torch. `reason` says why, in whole sentences."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(Problem("backend", reason))
+        self.reason = reason
