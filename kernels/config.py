@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
-from triga.kernels import networks
+from triga.kernels import networks, transitions
 from triga.kernels.interfaces import Agent, StateDict
 from triga.kernels.networks import CnnShape, MlpShape
 from triga.kernels.replay.frames import FrameLayout
@@ -110,6 +110,12 @@ class AgentConfig:
     def mean_limit(self) -> float | None:
         """The limit to which the means of Box actions are clipped before they are squashed."""
         return 2.0 if self.sde and self.squashed else None
+
+    @property
+    def transition_dtype(self) -> transitions.TransitionDtype:
+        mask_size = sum(self.choices) if self.masked else 0
+        image_shape = (self.cnn.image.planes, self.cnn.image.height, self.cnn.image.width) if self.cnn else None
+        return transitions.transition_dtype(self.features, self.action_size, mask_size, image_shape)
 
     @property
     def transition_size(self) -> int:
