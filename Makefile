@@ -6,6 +6,8 @@ BIN := .venv/bin
 unexport PYTHONDONTWRITEBYTECODE
 PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest
 IN_PARALLEL := --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+# `make bench` compares this checkout with release 0.1.0.
+RELEASE_COMMIT := c9dc055
 HAS_CHROMIUM := { test -n "$$TRIGA_CHROMIUM" || command -v chromium || command -v chromium-browser; } >/dev/null
 
 .PHONY: up setup test pytest test-processes test-postgresql test-long test-gpu lint drills soak bench bench-gpu learning learning-fpga scheduler-weights constraints
@@ -44,7 +46,7 @@ drills: .venv/.dev
 soak: .venv/.dev
 	$(BIN)/python -m benchmarks.soak $(ARGS)
 
-bench: .venv/.browser .venv-peers/.ready
+bench: .venv/.browser .venv-peers/.ready .release/.ready
 	$(BIN)/python -m benchmarks $(ARGS)
 
 bench-gpu: .venv/.dev .venv-peers/.ready
@@ -99,4 +101,12 @@ $(BIN)/pip:
 .venv-peers/.ready: benchmarks/peers.txt
 	$(PYTHON) -m venv .venv-peers
 	.venv-peers/bin/pip install -q -r benchmarks/peers.txt
+	@touch $@
+
+# The release has no dependencies of its own here, so that both sides run on the same PoCL and NumPy.
+.release/.ready: | .venv/.dev
+	rm -rf .release && mkdir -p .release/source
+	git archive $(RELEASE_COMMIT) | tar -x -C .release/source
+	$(BIN)/pip install -q --no-deps --no-build-isolation --target .release/packages .release/source
+	rm -r .release/source
 	@touch $@

@@ -5,6 +5,8 @@ import sys
 from functools import partial
 
 from benchmarks import common
+from benchmarks.compiler import generated_updates
+from benchmarks.compiler.options import Options
 from benchmarks.scheduling import cluster_trace, composer, fpga_affinity, task_graphs
 from benchmarks.server import dashboard, load, pages, studies
 from benchmarks.training import (
@@ -51,14 +53,24 @@ PARTS = {
     "composing": composer.run_large_pool,
     "placements": composer.run_placements,
 }
+# These parts take the options.
+COMPILER_PARTS = {"generated-updates": generated_updates.run}
 
+all_names = [*PARTS, *COMPILER_PARTS]
 parser = argparse.ArgumentParser(prog="make bench ARGS=")
-parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; all by default")
-names = parser.parse_args().parts or list(PARTS)
-unknown = set(names) - set(PARTS)
+parser.add_argument("parts", nargs="*", help=f"any of {', '.join(all_names)}; all by default")
+group = parser.add_argument_group(f"options of {', '.join(COMPILER_PARTS)}")
+group.add_argument("--repeats", type=int, default=3, help="how often each comparison is made; 3 by default")
+group.add_argument("--only", nargs="+", default=[], metavar="CASE", help="the algorithms or workloads to measure")
+arguments = parser.parse_args()
+names = arguments.parts or all_names
+unknown = set(names) - set(all_names)
 if unknown:
     parser.error(f"unknown part: {', '.join(unknown)}")
+if arguments.repeats < 1:
+    parser.error("--repeats must be at least 1")
+options = Options(arguments.repeats, arguments.only)
 sys.stdout.reconfigure(line_buffering=True)
 print(f"{len(common.cores())} cores")
-verdicts = [PARTS[name]() for name in names]
+verdicts = [COMPILER_PARTS[name](options) if name in COMPILER_PARTS else PARTS[name]() for name in names]
 sys.exit(0 if all(verdicts) else 1)
