@@ -10,6 +10,7 @@ import numpy as np
 from triga.kernels import networks, transitions
 from triga.kernels.interfaces import Agent, StateDict
 from triga.kernels.networks import CnnShape, MlpShape
+from triga.kernels.optimisers import OptimiserConfig
 from triga.kernels.replay.frames import FrameLayout
 
 # A part is what an optimiser trains: a network's shape, or the initial values of a vector or a matrix.
@@ -82,6 +83,7 @@ class AgentConfig:
     batch_size: int
     gamma: float = 0.99
     learning_rate: LinearSchedule
+    optimiser: OptimiserConfig = OptimiserConfig()  # noqa: RUF009
     max_grad_norm: float = math.inf
     normalisation: Normalisation = Normalisation()  # noqa: RUF009
     sde: SdeConfig | None = None
@@ -162,15 +164,6 @@ class AgentConfig:
     @property
     def acting_parts(self) -> list[str]:
         return [name for name in self.parts if not name.startswith("critic")]
-
-    @property
-    def uses_rms_prop(self) -> bool:
-        """The optimiser is RMSprop if this is true, and Adam otherwise."""
-        return False
-
-    @property
-    def optimiser_epsilon(self) -> float:
-        return 1e-8
 
     @property
     def snapshots(self) -> int:

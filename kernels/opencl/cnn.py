@@ -14,6 +14,7 @@ from triga.kernels import networks
 from triga.kernels.interfaces import Floats, StateDict
 from triga.kernels.networks import CnnShape, ConvShape
 from triga.kernels.opencl.runtime import Runtime
+from triga.kernels.optimisers import OptimiserConfig
 
 _SOURCES = ("opencl/blocks/threads.cl", "opencl/blocks/optimisers.cl", "opencl/entry_points/convolution.cl")
 _PANEL = 16  # The weights are stored in panels of this many filters.
@@ -26,7 +27,7 @@ _KERNEL_ARGUMENTS = {
     "gather_windows": "bbbiiiiiii",
     "transpose_weights": "bbiii",
     "squared_norms": "bbi",
-    "optimiser_step": "bbbbiifffu",
+    "optimiser_step": "bbbbbiffu",
     "update_target": "bbif",
 }
 _ARGUMENT_TYPES = {"b": None, "i": np.int32, "f": np.float32, "u": np.uint64}
@@ -111,6 +112,7 @@ class CnnKernels:
             self._kernels[name].set_scalar_arg_dtypes([_ARGUMENT_TYPES[letter] for letter in arguments])
         self._offsets = [_upload_offsets(runtime, layer, chunk, is_first=layer is layers[0]) for layer in layers]
         self._matmul_buffers: dict[_ConvMatmul, cl.Buffer] = {}
+        self._optimiser_buffers: dict[OptimiserConfig, cl.Buffer] = {}
         self._chunks: list[_Chunk] = []
         self._used_chunks: list[_Chunk] = []
         self._images = runtime.buffer(chunk * self._image_bytes + _PANEL)
@@ -161,10 +163,16 @@ class CnnKernels:
         self._launch_over_spans("squared_norms", self.gradient.buffer, self._squared_norms, self._vectors)
         return float(self._runtime.read(self._squared_norms, (self._groups,)).sum())
 
-    def optimiser_step(self, uses_rms_prop: bool, scale: float, rate: float, epsilon: float, step: int) -> None:
+    def optimiser_step(self, optimiser: OptimiserConfig, scale: float, rate: float, step: int) -> None:
+        if optimiser not in self._optimiser_buffers:
+            self._optimiser_buffers[optimiser] = self._runtime.upload(np.array(optimiser.kernel_values(), np.float32))
         copies = (networks.ONLINE, networks.FIRST_MOMENT, networks.SECOND_MOMENT)
-        buffers = [*(self.copies[copy].buffer for copy in copies), self.gradient.buffer]
-        self._launch_over_spans("optimiser_step", *buffers, self._vectors, uses_rms_prop, scale, rate, epsilon, step)
+        buffers = [
+            self._optimiser_buffers[optimiser],
+            *(self.copies[copy].buffer for copy in copies),
+            self.gradient.buffer,
+        ]
+        self._launch_over_spans("optimiser_step", *buffers, self._vectors, scale, rate, step)
         self.copies[networks.ONLINE].is_transposed_current = False
 
     def update_target(self, tau: float) -> None:

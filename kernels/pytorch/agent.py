@@ -13,20 +13,13 @@ from torch import Tensor, nn
 from triga.kernels import acting, networks, random_numbers
 from triga.kernels.config import AgentConfig, LinearSchedule, PartSpec
 from triga.kernels.interfaces import Floats, StateDict
-from triga.kernels.pytorch import graphs
+from triga.kernels.pytorch import graphs, optimisers
 from triga.kernels.pytorch.graphs import Arrays, GraphInputs, GraphRecorder, GraphRunner
 from triga.kernels.pytorch.networks import Cnn, Mlp, to_arrays, to_tensors
 from triga.kernels.replay.agents import BufferAgent
 
 C = TypeVar("C", bound=AgentConfig)
 Part = nn.Module | nn.Parameter
-
-
-def _moment_keys(optimiser: torch.optim.Optimizer) -> dict[str, str]:
-    """Maps the name of each moment in a state dict to its key in the optimiser's state."""
-    if isinstance(optimiser, torch.optim.RMSprop):
-        return {networks.SECOND_MOMENT: "square_avg"}
-    return {networks.FIRST_MOMENT: "exp_avg", networks.SECOND_MOMENT: "exp_avg_sq"}
 
 
 class TorchAgent(BufferAgent, Generic[C]):
@@ -94,8 +87,9 @@ class TorchAgent(BufferAgent, Generic[C]):
         """Returns the names of the parts that `target` holds a copy of."""
         return self.config.targets
 
-    def optimiser(self, parameters: Iterable[nn.Parameter]) -> torch.optim.Adam | torch.optim.RMSprop:
-        return torch.optim.Adam(parameters, fused=True)
+    def optimiser(self, parameters: Iterable[nn.Parameter]) -> torch.optim.Optimizer:
+        """Returns the optimiser of one phase. Its learning rate is set from the schedule before each step."""
+        return optimisers.create(self.config.optimiser, parameters)
 
     @abstractmethod
     def actor_outputs(self, observations: Tensor) -> Tensor:
@@ -199,11 +193,7 @@ class TorchAgent(BufferAgent, Generic[C]):
         state |= networks.with_prefix(networks.ONLINE, to_arrays(self.online.state_dict()))
         state |= networks.with_prefix(networks.TARGET, to_arrays(self.target.state_dict()))
         for parameters, optimiser in zip(self.parameters, self.optimisers, strict=True):
-            for moment in (networks.FIRST_MOMENT, networks.SECOND_MOMENT):
-                key = _moment_keys(optimiser).get(moment)
-                # A moment that the optimiser lacks, or has not created yet, is saved as zeros.
-                moments = {name: optimiser.state.get(p, {}).get(key, 0 * p) for name, p in parameters.items()}
-                state |= networks.with_prefix(moment, to_arrays(moments))
+            state |= optimisers.state_of(optimiser, parameters)
         return state
 
     def load_state(self, state: StateDict) -> None:
@@ -215,12 +205,7 @@ class TorchAgent(BufferAgent, Generic[C]):
         self.load_weights(state)
         self.target.load_state_dict(to_tensors(networks.under_prefix(networks.TARGET, state)))
         for parameters, optimiser, steps in zip(self.parameters, self.optimisers, steps_by_phase, strict=True):
-            for name, parameter in parameters.items():
-                saved = {key: state[f"{moment}.{name}"] for moment, key in _moment_keys(optimiser).items()}
-                optimiser.state[parameter] = {
-                    key: torch.tensor(array, dtype=torch.float32, device=self.device)
-                    for key, array in {**saved, "step": steps}.items()
-                }
+            optimisers.load_state(optimiser, parameters, state, steps)
 
     def load_weights(self, state: StateDict) -> None:
         """Loads only the online networks and the normaliser, which is enough for acting."""

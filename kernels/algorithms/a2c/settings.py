@@ -10,6 +10,7 @@ from triga.kernels.algorithms.common.cnn import CnnSettings
 from triga.kernels.algorithms.common.configs import ActorCriticConfig
 from triga.kernels.algorithms.common.fields import LearningRate
 from triga.kernels.algorithms.common.on_policy import OnPolicySettings
+from triga.kernels.optimisers import OptimiserConfig
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,4 +32,5 @@ class A2cSettings(CnnSettings, OnPolicySettings):
             self.require_unchanged(("rms_prop_eps",), "use_rms_prop: true")
 
     def rollout_fields(self, common: dict[str, Any]) -> dict[str, Any]:
-        return super().rollout_fields(common) | {"rms_prop_epsilon": self.rms_prop_eps if self.use_rms_prop else None}
+        rms_prop = {"optimiser": OptimiserConfig("rmsprop", eps=self.rms_prop_eps)} if self.use_rms_prop else {}
+        return super().rollout_fields(common) | rms_prop

@@ -14,6 +14,7 @@ from triga.kernels.algorithms.common.fields import LearningRate
 from triga.kernels.algorithms.common.on_policy import OnPolicySettings
 from triga.kernels.algorithms.common.settings import RunWarning
 from triga.kernels.networks import CnnName
+from triga.kernels.optimisers import OptimiserConfig
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,4 +58,4 @@ class A3cSettings(CnnSettings, OnPolicySettings):
         return math.ceil(steps / self.n_envs) * self.n_envs
 
     def rollout_fields(self, common: dict[str, Any]) -> dict[str, Any]:
-        return super().rollout_fields(common) | {"rms_prop_epsilon": self.rms_prop_eps}
+        return super().rollout_fields(common) | {"optimiser": OptimiserConfig("rmsprop", eps=self.rms_prop_eps)}

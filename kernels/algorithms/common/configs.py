@@ -5,6 +5,7 @@ from typing import ClassVar
 
 from triga.kernels.config import FEATURES, AgentConfig, OffPolicyConfig, OnPolicyConfig, PartSpec, Phases
 from triga.kernels.networks import Activation, MlpShape
+from triga.kernels.optimisers import OptimiserConfig
 
 CRITIC_PHASE, ACTOR_PHASE = 0, 1  # the phases of a CriticsConfig's update
 
@@ -59,7 +60,7 @@ class ActorCriticConfig(MlpConfig, OnPolicyConfig):
     vf_coef: float = 0.5
     orthogonal: bool = True
     log_std_init: float = 0.0
-    rms_prop_epsilon: float | None = None  # None selects Adam
+    optimiser: OptimiserConfig = OptimiserConfig(eps=1e-5)  # noqa: RUF009
 
     @property
     def phases(self) -> Phases:
@@ -70,14 +71,6 @@ class ActorCriticConfig(MlpConfig, OnPolicyConfig):
             log_std = self.log_std_init
             parts["log_std"] = self._sde_log_std(log_std) if self.sde else [log_std] * self.dimensions
         return [parts | self._cnn_parts]
-
-    @property
-    def uses_rms_prop(self) -> bool:
-        return self.rms_prop_epsilon is not None
-
-    @property
-    def optimiser_epsilon(self) -> float:
-        return self.rms_prop_epsilon or 1e-5
 
     @property
     def forward_output_size(self) -> int:

@@ -130,7 +130,8 @@ kernel GROUP_SIZE void transpose_weights(const global float16 *restrict weights,
     }
 }
 
-// Each work-group takes SPAN vectors of the parameters.
+// Each work-group takes SPAN vectors of the parameters. These kernels have barriers, across which `restrict` is
+// undefined.
 
 #define GROUP_AND_SPAN(count) \
     local float partial[LANES]; \
@@ -138,22 +139,20 @@ kernel GROUP_SIZE void transpose_weights(const global float16 *restrict weights,
     const int first = get_group_id(0) * SPAN; \
     const Span span = {first, first + SPAN < (count) ? first + SPAN : (count)}
 
-kernel GROUP_SIZE void squared_norms(const global float *restrict gradient, global float *restrict sums, int count) {
+kernel GROUP_SIZE void squared_norms(const global float *gradient, global float *sums, int count) {
     GROUP_AND_SPAN(count);
     const float sum = sum_of_squares(group, gradient, span);
     if (group.lane == 0) sums[get_group_id(0)] = sum;
 }
 
-kernel GROUP_SIZE void optimiser_step(global float *restrict weights, global float *restrict first_moment,
-                                      global float *restrict second_moment, const global float *restrict gradient,
-                                      int count, int rms_prop, float scale, float rate, float epsilon, ulong step) {
+kernel GROUP_SIZE void optimiser_step(const global Optimiser *optimiser, global float *weights,
+                                      global float *first_moment, global float *second_moment,
+                                      const global float *gradient, int count, float scale, float rate, ulong step) {
     GROUP_AND_SPAN(count);
-    if (rms_prop) rms_prop_step(group, weights, second_moment, gradient, span, scale, rate, epsilon);
-    else adam_step(group, weights, first_moment, second_moment, gradient, span, scale, rate, epsilon, step);
+    apply_optimiser(group, *optimiser, weights, first_moment, second_moment, gradient, span, scale, rate, step);
 }
 
-kernel GROUP_SIZE void update_target(global float *restrict target, const global float *restrict online, int count,
-                                     float tau) {
+kernel GROUP_SIZE void update_target(global float *target, const global float *online, int count, float tau) {
     GROUP_AND_SPAN(count);
     polyak_update(group, target, online, span, tau);
 }
