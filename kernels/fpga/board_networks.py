@@ -205,13 +205,13 @@ class BoardNetworks:
             self.steps[phase] += 1
             self._step_counts[phase] += 1
             rate = config.learning_rate.at(progress)
-            if config.uses_rms_prop:
+            if config.optimiser.name == "rmsprop":
                 flags |= _RMS_PROP
             else:
                 flags |= _ADAM
                 rate /= 1 - 0.9 ** self.steps[phase]
                 correction = math.sqrt(1 - 0.999 ** self.steps[phase])
-        epsilon, max_norm = config.optimiser_epsilon, min(config.max_grad_norm, 3e38)
+        epsilon, max_norm = config.optimiser.eps, min(config.max_grad_norm, 3e38)
         arguments = _OptimiserArguments(span.start, len(span), flags, phase, rate, correction, epsilon, max_norm)
         self._launch_optimiser(arguments, wait_for)
 

@@ -111,7 +111,7 @@ class ImageAgent(BufferAgent):
         config = self._config
         clip_scale = self._heads.optimiser_step(self._cnn.squared_gradient_norm(), progress)
         rate = config.learning_rate.at(progress)
-        self._cnn.optimiser_step(config.uses_rms_prop, clip_scale, rate, config.optimiser_epsilon, self.updates)
+        self._cnn.optimiser_step(config.optimiser, clip_scale, rate, self.updates)
 
 
 class ActorCriticImageAgent(ImageAgent, RolloutBufferAgent[ActorCriticConfig]):

@@ -56,11 +56,10 @@ def program_for(config: AgentConfig, compiled_env: CompiledEnv | None, entry_poi
             "NORMALISES_REWARDS": bool(clip_reward),
             "COMPILED_ENV": bool(compiled_env),
             "PARTIAL_BATCHES": config.partial_batches,
-            "RMS_PROP": config.uses_rms_prop,
         },
         settings={
             **schedule_settings("learning_rate", config.learning_rate),
-            "epsilon": config.optimiser_epsilon,
+            **{f"optimiser_{i}": value for i, value in enumerate(config.optimiser.kernel_values())},
             "gamma": config.gamma,
             "max_grad_norm": config.max_grad_norm,
             "clip_obs": clip_obs or 0,

@@ -1,11 +1,10 @@
 """The base class of torch agents with an actor, a critic and a rollout, which PPO, A2C and A3C share."""
 
-from collections.abc import Iterable
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from triga.kernels import acting, random_numbers
 from triga.kernels.acting import HALF_LOG_TWO_PI
@@ -50,11 +49,6 @@ class OnPolicyAgent(TorchAgent[C], RolloutBufferAgent[C]):
 
     def phases(self) -> list[dict[str, Part]]:
         return [{"features": Features(self.config)} | super().phases()[0]]
-
-    def optimiser(self, parameters: Iterable[nn.Parameter]) -> torch.optim.Adam | torch.optim.RMSprop:
-        if self.config.uses_rms_prop:
-            return RmsProp(parameters, alpha=0.99, eps=self.config.optimiser_epsilon)
-        return torch.optim.Adam(parameters, eps=self.config.optimiser_epsilon, fused=True)
 
     def actor_outputs(self, observations: Tensor) -> Tensor:
         outputs: Tensor = self.online.actor(self.online.features(observations))
@@ -142,23 +136,3 @@ class OnPolicyAgent(TorchAgent[C], RolloutBufferAgent[C]):
             next_values = self.online.critic(self.online.features(next_observations)).squeeze(1)
             results.append(torch.stack((evaluation.values, next_values, evaluation.log_probabilities)))
         return torch.cat(results, 1).cpu().numpy()
-
-
-class RmsProp(torch.optim.RMSprop):
-    """An RMSprop whose learning rate may be a tensor on any device, which a CUDA graph needs."""
-
-    @torch.no_grad()
-    def step(self, closure: Any = None) -> Any:
-        (group,) = self.param_groups
-        parameters, alpha = group["params"], group["alpha"]
-        for parameter in parameters:
-            if not self.state[parameter]:
-                self.state[parameter]["square_avg"] = torch.zeros_like(parameter)
-        gradients = [parameter.grad for parameter in parameters]
-        averages = [self.state[parameter]["square_avg"] for parameter in parameters]
-        torch._foreach_mul_(averages, alpha)
-        torch._foreach_addcmul_(averages, gradients, gradients, 1 - alpha)
-        divisors = torch._foreach_sqrt(averages)
-        torch._foreach_add_(divisors, group["eps"])
-        torch._foreach_mul_(gradients, group["lr"])
-        torch._foreach_addcdiv_(parameters, gradients, divisors, -1)

@@ -25,6 +25,7 @@ from triga.kernels.config import (
 from triga.kernels.interfaces import Batch, Minibatch
 from triga.kernels.networks import CnnShape, ImageShape
 from triga.kernels.opencl.runtime import AVX2, AVX512, Tiling
+from triga.kernels.optimisers import OptimiserConfig
 
 # Each simulated device is a tiling and a number of threads.
 DEVICES = {
@@ -38,6 +39,7 @@ DEVICES = {
 GROUPS = {"wide": (DEVICES["gpu"][0], 3), "wide-128-lanes": (Tiling(4, 1, 4, lanes=128, max_columns=256), 8)}
 ALGORITHMS = ("dqn", "ddpg", "td3", "sac", "ppo", "a2c")
 PRIORITIES = PrioritizedReplayConfig(0.7, LinearSchedule(0.4, 1), 1e-3)
+RMS_PROP = OptimiserConfig("rmsprop", eps=1e-5)
 
 
 class Case(NamedTuple):
@@ -113,8 +115,8 @@ def _on_policy_config(algorithm, fields, between, is_odd, is_upper_half):
     fields["capacity"] = fields["envs"] * math.ceil(fields["batch_size"] * minibatches / fields["envs"])
     if algorithm == "a2c":
         fields["batch_size"] = fields["capacity"]
-        rms_prop_epsilon = None if is_odd == is_upper_half else 1e-5
-        return A2cConfig(**fields, normalize_advantage=is_odd, rms_prop_epsilon=rms_prop_epsilon)
+        optimiser = OptimiserConfig(eps=1e-5) if is_odd == is_upper_half else RMS_PROP
+        return A2cConfig(**fields, normalize_advantage=is_odd, optimiser=optimiser)
     clips = {"clip_range": LinearSchedule(0.3, 0.1), "clip_range_vf": LinearSchedule(0.8, 0.8) if is_odd else None}
     return PpoConfig(**fields, **clips, epochs=2, normalize_advantage=not is_odd)
 

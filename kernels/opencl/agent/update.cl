@@ -53,10 +53,10 @@ INLINE float optimiser_step(WorkGroup group, global Memory *m, int phase, Counte
     if (group.id == 0 && group.lane == 0) record_statistic(statistics, phase, sqrt(squared_norm));
 
     const float scale = clip_scale(sqrt(squared_norm), m->settings.max_grad_norm);
-    const float rate = SCHEDULED(m, learning_rate, progress), epsilon = m->settings.epsilon;
+    const float rate = SCHEDULED(m, learning_rate, progress);
+    const Optimiser optimiser = *(const global Optimiser *)&m->settings.optimiser_0;
     const ulong step = phase ? ++counters->steps[1] : ++counters->steps[0];
-    if (RMS_PROP) rms_prop_step(group, m->online, m->second_moment, gradient, own, scale, rate, epsilon);
-    else adam_step(group, m->online, m->first_moment, m->second_moment, gradient, own, scale, rate, epsilon, step);
+    apply_optimiser(group, optimiser, m->online, m->first_moment, m->second_moment, gradient, own, scale, rate, step);
     after_optimiser_step(group, m, phase, *counters);
     return scale;
 }

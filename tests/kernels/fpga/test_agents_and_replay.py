@@ -31,9 +31,9 @@ OFF_POLICY = {
 }
 A3C = {
     **{f"random-{number}": A3cConfig(**vars(cases.random_case("a2c", number).config)) for number in range(4)},
-    "small-cnn": cases.image_config("a3c", rms_prop_epsilon=1e-5),
-    "nature-cnn": cases.image_config("a3c", ImageShape(2, 47, 38, 1), "nature", batch_size=5, rms_prop_epsilon=1e-5),
-    "more-rows-than-sums": cases.image_config("a3c", ImageShape(1, 84, 84, 1), batch_size=11, rms_prop_epsilon=1e-5),
+    "small-cnn": cases.image_config("a3c", optimiser=cases.RMS_PROP),
+    "nature-cnn": cases.image_config("a3c", ImageShape(2, 47, 38, 1), "nature", batch_size=5, optimiser=cases.RMS_PROP),
+    "more-rows-than-sums": cases.image_config("a3c", ImageShape(1, 84, 84, 1), batch_size=11, optimiser=cases.RMS_PROP),
 }
 
 
@@ -122,7 +122,7 @@ def test_a3c_infers_and_trains_by_each_agents_snapshot_as_torch_does(board, conf
             agent.train_with_snapshot(stale, part, 0.25)
         expected.check(fpga.read_gradients(0))
         assert_same_statistics(fpga, reference)
-        if config.rms_prop_epsilon:  # Adam's first steps magnify the rounding of gradients that are nearly zero
+        if config.optimiser == cases.RMS_PROP:  # Adam's first steps magnify the rounding of nearly zero gradients
             assert_same_step(fpga.state(), reference.state(), before)
         else:
             assert_close(fpga.state(), reference.state(), 1e-4)
