@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from triga.core.protocol.hosts import DeviceInfo
+from triga.kernels.compiler.errors import CompileError
 from triga.kernels.config import AgentConfig, OffPolicyConfig
 from triga.kernels.interfaces import Batch, Minibatch
 from triga.workers.backends.interface import Backend
-from triga.workers.backends.selection import BACKENDS, BackendChoice
+from triga.workers.backends.selection import BACKENDS, BackendChoice, choose_backend
 
 _REPEATS = 3
 _GPU_REPEATS = 8  # On a GPU, the first calls only warm up a graph.
@@ -26,7 +27,10 @@ def choose_fastest_backend(
     usable = [backend for backend in present if not backend.refusal_reason(config, device.addresses[backend.name])]
     if len(usable) < 2:
         return None
-    times = {backend.name: _time_step(backend, config, device, threads, updates_per_step) for backend in usable}
+    try:
+        times = {backend.name: _time_step(backend, config, device, threads, updates_per_step) for backend in usable}
+    except CompileError as error:
+        return choose_backend("auto", config, device, compile_error=error)
     fastest = min(usable, key=lambda backend: times[backend.name])
     listed = " and ".join(f"{1000 * seconds:.2f} ms on {name}" for name, seconds in times.items())
     return BackendChoice(fastest, f"It was timed as the faster here: a step's acting and learning took {listed}.")

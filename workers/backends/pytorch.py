@@ -6,6 +6,7 @@ from triga.kernels.algorithms import registry
 from triga.kernels.config import AgentConfig
 from triga.kernels.interfaces import DistributedAgent
 from triga.kernels.replay.sum_tree import NumpySumTree, PriorityTree
+from triga.kernels.torch_lock import TORCH_LOCK
 from triga.workers.backends.interface import Backend, package_version
 
 
@@ -47,4 +48,5 @@ class TorchBackend(Backend):
 
 
 def create_torch_agent(config: AgentConfig, device: str) -> Any:
-    return registry.load_implementation(config, "torch")(config, device)
+    with TORCH_LOCK:
+        return registry.load_implementation(config, "torch")(config, device)

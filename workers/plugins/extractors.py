@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from triga.core.error_text import describe_exception
 from triga.core.errors import BadInput
 from triga.kernels.config import FeatureExtractor
+from triga.kernels.torch_lock import TORCH_LOCK
 from triga.workers.plugins import entry_points
 
 _FIELD = "hyperparameters.features_extractor"
@@ -43,7 +44,7 @@ def load(name: str, kwargs: Mapping[str, Any], space: spaces.Space[Any]) -> Feat
         return _UnflatteningExtractor(space, module_class(space, **kwargs))
 
     try:
-        with torch.random.fork_rng([]), torch.no_grad():
+        with TORCH_LOCK, torch.random.fork_rng([]), torch.no_grad():
             shape = tuple(build().eval()(torch.zeros(2, spaces.flatdim(space))).shape)
     except Exception as error:
         raise BadInput.at(_FIELD, f"Trying {name} raised {describe_exception(error)}") from error

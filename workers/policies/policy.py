@@ -16,6 +16,7 @@ from triga.kernels import acting
 from triga.kernels.config import AgentConfig
 from triga.kernels.interfaces import Floats, StateDict
 from triga.kernels.normaliser import Normaliser
+from triga.kernels.torch_lock import TORCH_LOCK
 from triga.workers.backends.pytorch import create_torch_agent
 from triga.workers.envs.encoding import actions, images, precision, space_json
 from triga.workers.envs.errors import InvalidEnvValue
@@ -100,7 +101,7 @@ class Policy:
 def _torch_actor(config: AgentConfig, state: StateDict) -> Any:
     import torch
 
-    with torch.random.fork_rng([]):  # Evaluating must not change what training draws.
+    with TORCH_LOCK, torch.random.fork_rng([]):  # Evaluating must not change what training draws.
         agent: Any = create_torch_agent(replace(config, capacity=config.envs), "cpu")
     agent.load_weights(state)
     return agent

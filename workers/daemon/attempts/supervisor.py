@@ -202,6 +202,7 @@ class AttemptSupervisor:
                 case protocol.Started():
                     self._emit(answer)
                     self._has_started = True
+                    self._emit(Log(line=f"The back end is {answer.backend}. {answer.reason}"))
                     self._emit(Log(line=", ".join(f"{name} {version}" for name, version in answer.versions.items())))
                 case Log() if self._is_remote_role:
                     self._emit(with_role_prefix(answer, self._role))

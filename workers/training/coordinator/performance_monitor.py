@@ -7,6 +7,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from triga.core.protocol import Event, Log, RoleStatistics, Topology
+from triga.kernels.compiler.errors import CompileError
 from triga.kernels.config import AgentConfig, OffPolicyConfig
 from triga.kernels.interfaces import DistributedAgent
 from triga.workers.backends.interface import Backend
@@ -49,6 +50,8 @@ class RoleMonitor:
         self._local_actors = [actor for actor in limiter.actors if actor.peer.assignment.host == host]
         self._threads = self._next_threads = options.threads
         self._unbalanced_intervals = 0
+        self._may_move_cores = True
+        self._parked_before_move = self._local_actors[:0]
         self._builder = ThreadPoolExecutor(1)
         self._next_agent: Future[DistributedAgent] | None = None
         self.resume()
@@ -60,9 +63,7 @@ class RoleMonitor:
 
     def poll(self) -> None:
         if self._next_agent and self._next_agent.done():
-            self._learner.replace_agent(self._next_agent.result())
-            self._threads, self._next_agent = self._next_threads, None
-            self._log_core_split()
+            self._switch_agent(self._next_agent)
         period = STATISTICS_SECONDS
         is_mid_round = self._progress.owed_updates or self._learner.uncounted_steps
         if is_mid_round or self._progress.step == self._emitted_sample.step:
@@ -117,7 +118,7 @@ class RoleMonitor:
                 waits.append(rates.waiting)
             if rates and actor in self._local_actors:
                 local_cores += rates.cores
-        if self._next_agent or not waits:
+        if self._next_agent or not waits or not self._may_move_cores:
             return
         current = CoreSplit(self._threads, self._count_active_local_actors())
         maximum = CoreSplit(self._options.max_threads, len(self._local_actors))
@@ -129,6 +130,7 @@ class RoleMonitor:
             self._move_cores(wanted)
 
     def _move_cores(self, split: CoreSplit) -> None:
+        self._parked_before_move = [actor for actor in self._local_actors if actor.is_parked]
         for index, actor in enumerate(self._local_actors):
             actor.is_parked = index >= split.active_actors
         backend, config, address, *_ = self._options
@@ -138,6 +140,20 @@ class RoleMonitor:
         else:  # A kernel's thread count is compiled in, so training continues while a new agent is built.
             self._next_threads = split.learner_threads
             self._next_agent = self._builder.submit(backend.create_agent, config, address, split.learner_threads)
+
+    def _switch_agent(self, next_agent: Future[DistributedAgent]) -> None:
+        self._next_agent = None
+        try:
+            agent = next_agent.result()
+        except CompileError as error:  # The present kernel has passed its check, so the run goes on with that.
+            self._may_move_cores = False
+            for actor in self._local_actors:
+                actor.is_parked = actor in self._parked_before_move
+            self._emit(Log(line=f"The learner keeps its threads from now on. {error.reason}", warning=True))
+            return
+        self._learner.replace_agent(agent)
+        self._threads = self._next_threads
+        self._log_core_split()
 
     def _count_active_local_actors(self) -> int:
         return sum(not actor.is_parked for actor in self._local_actors)
