@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from triga.core.errors import BadInput
+from triga.kernels import networks
 from triga.kernels.config import AgentConfig
 from triga.kernels.interfaces import DistributedAgent, Floats, StateDict
 from triga.workers.training import messages
@@ -24,6 +26,7 @@ class DataParallelLearner:
         self._roles = roles
         self._peers = roles.with_role("learner")
         self._local = LearnerReplica(agent, config)
+        self._phases = len(agent.state()[networks.STEPS])  # A plug-in's config does not list them.
         self._statistic_sums: dict[str, float] = defaultdict(float)
         self._statistic_counts: Counter[str] = Counter()
         self.td_errors: Floats = np.zeros(0, np.float32)
@@ -34,15 +37,18 @@ class DataParallelLearner:
         self.shares = [speed / sum(speeds) for speed in speeds]  # The local replica's share comes first.
 
     def update(self, batch: Any, progress: float) -> bool:
-        """Returns False if the KL divergence ended the round instead."""
-        count = len(batch.observations)
-        for phase in range(len(self._config.phases)):
+        """Returns False if the KL divergence, or a loss of None, ended the round instead."""
+        count, updates_before = len(batch.observations), self._agent.updates
+        for phase in range(self._phases):
             if not self._config.is_due(phase, self._agent.updates):
                 continue
             self._record(self._agent.take_statistics())
             statistics: dict[str, float] = defaultdict(float)
             gradients: StateDict = {}
             replies = self._compute_gradients(batch, phase, progress)
+            if len({bool(reply.gradients) for _, reply in replies}) > 1:
+                message = "The loss was None for only some shares of a batch, so this plug-in needs a single learner."
+                raise BadInput.at("placement.learner", message)
             for size, reply in replies:
                 for name, value in reply.statistics.items():
                     statistics[name] += value * size / count
@@ -53,8 +59,9 @@ class DataParallelLearner:
             self._record(statistics)
             if statistics.get("approx_kl", 0) > self._config.kl_limit:
                 return False
-            self._broadcast(messages.ApplyGradients(phase, progress, gradients))
-        return True
+            if gradients:
+                self._broadcast(messages.ApplyGradients(phase, progress, gradients))
+        return self._agent.updates > updates_before
 
     def update_target(self) -> None:
         self._broadcast(messages.UpdateTarget())
