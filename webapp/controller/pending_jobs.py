@@ -71,7 +71,11 @@ def _check_feasibility(
     for experiment in Experiment.objects.select_related("project", "module_snapshot").filter(pk__in=examples.values()):
         spec = experiment.spec
         result = pinning.explain_revoked_pin(spec.placement, hosts) or checker.find_devices(
-            spec, experiment.code_project, experiment.board_requirements, experiment.module_digest
+            spec,
+            experiment.code_project,
+            experiment.board_requirements,
+            experiment.module_digest,
+            experiment.is_known_not_to_compile,
         )
         results[experiment.requirements_digest] = spec, result
     return results

@@ -65,7 +65,7 @@ def _plan_on_this_host(document: Any, modules: list[str], measures: bool) -> Any
         stderr.print("Measuring this host's devices for these shapes. --estimate does not wait.", style="dim")
         profiles = {device.key: host_pool.measure(spec, device, modules) for device in devices}
         composition = host_pool.rank_placements(spec, probed, devices, profiles)
-    notes = spec_review.warnings(spec)
+    notes = [*spec_review.warnings(spec), *probed.workload.warnings]
     notes += [f"{key} could not be measured. {profile.problem}" for key, profile in profiles.items() if profile.problem]
     lists = {name: [placement.model_dump() for placement in group] for name, group in composition._asdict().items()}
     return {**lists, "is_measuring": False, "notes": notes}

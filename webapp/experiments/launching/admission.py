@@ -64,6 +64,9 @@ def set_requirements(experiment: Experiment, answer: ProbeAnswer, steps: int | N
         config = spec.settings.config(answer.spaces, steps or spec.steps, seed=0)
         shapes = AlgorithmShapes.of(spec.settings, config)
         replay_bytes, working_bytes = config.replay_bytes, config.working_bytes
+        # Only the worker knows an extractor's size. A study's answer is not for this trial's networks.
+        if spec.has_plugin_network and answer.shapes and not experiment.in_study:
+            shapes, working_bytes = answer.shapes, answer.working_bytes
     else:
         assert answer.shapes
         shapes = answer.shapes
@@ -92,6 +95,8 @@ def set_requirements(experiment: Experiment, answer: ProbeAnswer, steps: int | N
     ]
     if spec.fpga_roles or spec.pins:  # Otherwise the run does not queue for an FPGA board.
         requirements.append(repr(shapes.fpga_requirements))
+    if answer.compile_problem:
+        requirements.append("torch")
     experiment.requirements_digest = digest(json.dumps(requirements))
 
 
@@ -141,7 +146,11 @@ def require_not_deleted(*rows: Model | None) -> None:
 def _require_fit(experiment: Experiment, hosts: list[PoolHost]) -> None:
     spec = experiment.spec
     devices = FeasibilityChecker(hosts).find_devices(
-        spec, experiment.code_project, experiment.board_requirements, experiment.module_digest
+        spec,
+        experiment.code_project,
+        experiment.board_requirements,
+        experiment.module_digest,
+        experiment.is_known_not_to_compile,
     )
     project = selectors.project_limits(experiment.project)
     must_split = devices == MUST_SPLIT

@@ -76,11 +76,15 @@ class Experiment(models.Model):
     @property
     def warnings(self) -> list[str]:
         """How the runs will differ from what the spec suggests. The experiment must have been admitted."""
-        return spec_review.warnings(self.spec, self.workload.shapes)
+        return [*spec_review.warnings(self.spec, self.workload.shapes), *self.workload.warnings]
 
     @property
     def board_requirements(self) -> BitstreamRequirement:
         return self.workload.shapes.fpga_requirements if self.probed_workload else BitstreamRequirement()
+
+    @property
+    def is_known_not_to_compile(self) -> bool:
+        return bool(self.probed_workload and self.workload.compile_problem)
 
     @property
     def footprint(self) -> MemoryFootprint:

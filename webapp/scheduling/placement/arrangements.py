@@ -113,7 +113,8 @@ class ArrangementEnumerator:
         coordinators = self._best(targets, "learner")
         for coordinator in coordinators:
             yield self._spread("learner", other_pins, coordinator)
-        if spec.constraint_for("learner").instance_pins or spec.uses_plugins or spec.is_asynchronous:
+        # A plug-in's samples may depend on each other, so only a pin splits its batch.
+        if spec.constraint_for("learner").instance_pins or spec.has_plugin_network or spec.is_asynchronous:
             return
         fastest = coordinators[0]
         if fastest.costs.alone.learn > _MIN_DATA_PARALLEL_SECONDS:

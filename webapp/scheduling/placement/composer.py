@@ -131,7 +131,7 @@ def _start_seconds(arrangement: types.Arrangement, workload: types.Workload, cor
     seconds = _START_SECONDS
     if arrangement.threads > 1:
         seconds += _THREADS_SECONDS
-    if any(target.backend == "torch" for target in arrangement.learners):
+    if workload.spec.has_plugin_network or any(target.backend == "torch" for target in arrangement.learners):
         seconds += _TORCH_SECONDS
     if processes > 1:
         seconds += _SPLIT_SECONDS + _PROCESS_SECONDS * processes / max(1, cores)
@@ -224,6 +224,10 @@ def _fixes_backend(role: str, target: types.Target, workload: types.Workload) ->
     if role == "evaluator" or (role in ("replay", "sum_tree") and not workload.shapes.is_prioritized):
         return False
     required = spec.fused_backend if role == FUSED else spec.constraint_for(role).backend
+    # Where opencl was ruled out, the runner finds that again, and so can say why it trains on torch.
+    is_fallback = "opencl" in target.device.backends and "opencl" not in profiled.costs
+    if is_fallback and required == "auto" and role in (FUSED, "learner", "actor"):
+        return False
     # With only an estimate, the runner may still find that a CPU's default back end cannot run the spec.
     is_default = target.device.kind == "cpu" and target.backend == next(iter(profiled.costs))
     return required == target.backend or profiled.is_measured or not is_default

@@ -5,6 +5,8 @@ import json
 from collections.abc import Collection
 from typing import Self
 
+from triga.core.errors import BadInput
+from triga.core.placement_constraints import FUSED
 from triga.core.protocol import BackendCosts, BackendName, Message, ProbeAnswer
 from triga.core.spec import Spec
 from triga.kernels.algorithms.shapes import AlgorithmShapes
@@ -31,20 +33,31 @@ class ProbedWorkload(Message):
     is_gymnasiums: bool  # The environment is one of Gymnasium's own.
     digest: str  # It is the same for specs whose primitives cost the same.
     render_obstacle: str = ""  # why no video can be recorded
+    compile_problem: str = ""  # why its plug-in cannot be compiled; without one, a run may still find that it cannot
 
     @classmethod
     def from_probe(cls, spec: Spec, shapes: AlgorithmShapes, answer: ProbeAnswer, code_digest: str = "") -> Self:
-        settings = spec.hyperparameters if spec.uses_plugins else list(map(spec.hyperparameters.get, _COST_SETTINGS))
+        """Raises BadInput if the spec needs opencl, and its plug-in cannot be compiled."""
+        if answer.compile_problem and (field := _field_requiring_opencl(spec)):
+            raise BadInput.at(field, f"This needs opencl, which cannot run the spec. {answer.compile_problem}")
+        settings = _cost_settings(spec, answer)
         inputs = [spec.env, spec.env_kwargs, spec.wrappers, spec.algorithm, settings, answer.env_digest, code_digest]
         return cls(
             shapes=shapes,
             env_step=answer.env_step,
             env_busy=answer.env_busy,
-            is_native=not answer.compiled_env_problem and not spec.is_asynchronous,
+            is_native=not (answer.compiled_env_problem or answer.compile_problem or spec.is_asynchronous),
             is_gymnasiums=answer.is_gymnasiums,
             render_obstacle=answer.render_obstacle,
+            compile_problem=answer.compile_problem,
             digest=hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest(),
         )
+
+    @property
+    def warnings(self) -> list[str]:
+        if not self.compile_problem:
+            return []
+        return [f"It will train on torch, which is slower, because it cannot be compiled. {self.compile_problem}"]
 
     def to_workload(self, spec: Spec, footprint: MemoryFootprint, steps: int) -> Workload:
         if spec.is_asynchronous:  # The throughput model does not cover its split, so only a pin adds actors.
@@ -56,9 +69,29 @@ class ProbedWorkload(Message):
         return Workload(spec, self.shapes, footprint, steps, may_add_instances=self.is_gymnasiums or not needs_one)
 
     def estimate_costs(self, spec: Spec, kind: str, backends: Collection[str]) -> dict[BackendName, BackendCosts]:
-        allowed: list[BackendName] = ["torch", "fpga"] if spec.needs_torch else ["opencl", "torch", "fpga"]
+        needs_torch = spec.needs_torch or self.compile_problem
+        allowed: list[BackendName] = ["torch", "fpga"] if needs_torch else ["opencl", "torch", "fpga"]
         return {
             backend: estimate_backend_costs(self.shapes, kind, backend, self.env_step, self.env_busy, self.is_native)
             for backend in allowed
             if backend in backends
         }
+
+
+def _field_requiring_opencl(spec: Spec) -> str | None:
+    if spec.backend == "opencl":
+        return "backend"
+    for role, constraint in spec.constraints.items():
+        if role in (FUSED, "actor", "learner") and constraint.backend == "opencl":
+            return f"placement.{role}"
+    return spec.field_requiring_compiled_env
+
+
+def _cost_settings(spec: Spec, answer: ProbeAnswer) -> object:
+    """Returns the hyperparameters that may change what a primitive costs."""
+    hyperparameters = spec.hyperparameters
+    if spec.is_plugin:  # Its own settings are unknown here, but a real number is no size.
+        return {name: value for name, value in hyperparameters.items() if not isinstance(value, float)}
+    if spec.uses_plugins and not answer.is_gymnasiums:  # require_unchanged_source compares such digests of 0.1.0.
+        return hyperparameters
+    return list(map(hyperparameters.get, _COST_SETTINGS))
