@@ -167,10 +167,11 @@ class Spec(Section):
 
     @property
     def torch_only_feature(self) -> str | None:
-        """Names what keeps the spec off the OpenCL kernel, as the subject of a sentence. It is None if nothing does."""
-        if self.has_plugin_network:
-            return "A plug-in's algorithm or features_extractor"
-        if "opencl" not in self.algorithm_entry.implementations:
+        """Names what keeps the spec off the OpenCL kernel, as the subject of a sentence, or else is None.
+
+        Only a worker can tell whether a plug-in compiles.
+        """
+        if not self.is_plugin and "opencl" not in self.algorithm_entry.implementations:
             return self.algorithm_entry.settings.title
         if self.hyperparameters.get("precision", "float32") != "float32":
             return "That precision"
@@ -369,8 +370,6 @@ def _check_roles(spec: Spec, algorithm: Algorithm, hyperparameters: dict[str, An
         raise refuse("sum_tree", "There is no sum tree without prioritized_replay: true.")
     if counts["sum_tree"] and counts["sum_tree"] != max(1, counts["replay"]):
         raise refuse("sum_tree", "Each shard of the replay has one, so give replay as many.")
-    if counts["learner"] > 1 and (spec.is_plugin or hyperparameters.get("features_extractor")):
-        raise refuse("learner", "A plug-in's samples may depend on each other, so its batch cannot be split.")
 
 
 def _reason_against_batching(spec: Spec) -> str | None:

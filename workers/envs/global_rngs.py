@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from triga.kernels.torch_lock import TORCH_LOCK
 from triga.workers.envs.wrapper_stack.inspection import Env, wrappers_of
 
 
@@ -19,7 +20,8 @@ def seed_all(seed: int, role_number: int = 0, copy_index: int = 0) -> None:
     np.random.seed([seed, stream] if stream else seed)
     if torch := _torch_if_loaded():
         torch_seed = _derive_seed(seed, stream)  # From the same seed, torch would draw the same bits as NumPy.
-        torch.default_generator.manual_seed(torch_seed)
+        with TORCH_LOCK:
+            torch.default_generator.manual_seed(torch_seed)
         if torch.cuda.is_initialized():
             torch.cuda.manual_seed_all(torch_seed)
 
@@ -31,7 +33,7 @@ def preserve_state() -> Iterator[None]:
         restore.callback(random.setstate, random.getstate())
         restore.callback(np.random.set_state, np.random.get_state(legacy=False))
         if torch := _torch_if_loaded():
-            restore.callback(torch.set_rng_state, torch.get_rng_state())
+            restore.callback(_set_torch_state, torch, torch.get_rng_state())
             if torch.cuda.is_initialized():
                 restore.callback(torch.cuda.set_rng_state_all, torch.cuda.get_rng_state_all())
         yield
@@ -75,6 +77,11 @@ def _simple_spaces(value: Any) -> Iterator[spaces.Space[Any]]:
             yield from _simple_spaces(part)
     elif isinstance(value, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
         yield value
+
+
+def _set_torch_state(torch: Any, state: Any) -> None:
+    with TORCH_LOCK:
+        torch.set_rng_state(state)
 
 
 def _torch_if_loaded() -> Any:

@@ -4,6 +4,9 @@ import time
 
 from triga.core.protocol import RoleStatistics
 from triga.kernels.config import OnPolicyConfig
+from triga.kernels.interfaces import A3cServer
+from triga.workers.backends.interface import Backend
+from triga.workers.backends.selection import create_with_fallback
 from triga.workers.envs.info_metrics import InfoMeans
 from triga.workers.envs.subprocess_vec_env import SubprocessVecEnv
 from triga.workers.training import env_setup
@@ -35,13 +38,16 @@ class A3cDriver:
             infos = envs.infos
             self._env_groups = ProcessEnvGroups(envs) if isinstance(envs, SubprocessVecEnv) else LocalEnvGroup(envs)
 
-        choice = choose_learner_backend(job, config)
-        backend = choice.backend
-        threads = choose_threads(context, backend, uses_compiled_env=False)
-        server = backend.create_a3c_server(config, job.device.addresses[backend.name], threads)
+        def create_server(backend: Backend) -> tuple[A3cServer, int]:
+            threads = choose_threads(context, backend, uses_compiled_env=False)
+            return backend.create_a3c_server(config, job.device.addresses[backend.name], threads), threads
+
+        choice, (server, threads) = create_with_fallback(
+            choose_learner_backend(job, config), config, job.device, create_server
+        )
         log_agent_remarks(server, context.log)
         self._model = model = SharedModel(config, server)
-        _, reason = env_setup.choose_compiled_env(job.spec, context.instances.first, backend.name)
+        _, reason = env_setup.choose_compiled_env(job.spec, context.instances.first, choice.backend.name)
         self.setup = DriverSetup(model, choice, threads, infos, uses_compiled_env=False, compiled_env_reason=reason)
 
     def start(self, progress: Progress, restored_episodes: bool) -> None:

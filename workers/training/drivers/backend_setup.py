@@ -12,6 +12,8 @@ from triga.workers.training.run_log import RunLog
 def choose_learner_backend(job: Job, config: AgentConfig) -> BackendChoice:
     """The spec's choice, or else the server's prediction. With neither, a run on images times both back ends."""
     wanted, predicted = job.spec.fused_backend, job.fastest_backend
+    if job.spec.together is True:  # Even a run that is alone in its batch has its environment in the kernel.
+        wanted = "opencl"
     if job.topology:
         assigned = job.topology.assignment.backend
         wanted = job.spec.constraint_for("learner").backend

@@ -1,7 +1,11 @@
 """The driver of a split run. This process is the learner, and it coordinates the remote roles."""
 
 from triga.kernels.config import OffPolicyConfig
+from triga.kernels.interfaces import DistributedAgent
+from triga.workers.backends.interface import Backend
+from triga.workers.backends.selection import create_with_fallback
 from triga.workers.envs.info_metrics import InfoMeans
+from triga.workers.training.coordinator.batch_splitting import require_splittable_batch
 from triga.workers.training.coordinator.data_parallel import DataParallelLearner
 from triga.workers.training.coordinator.learner import DistributedLearner, learner_config
 from triga.workers.training.coordinator.learner_loop import LearnerLoop
@@ -28,12 +32,19 @@ class DistributedDriver:
 
         is_data_parallel = bool(roles.with_role("learner"))
         own_config = learner_config(config, self._replay.max_batches if self._replay else 0, is_data_parallel)
+        if is_data_parallel and context.job.spec.has_plugin_network:
+            require_splittable_batch(config)
+
+        def create_agent(backend: Backend) -> DistributedAgent:
+            address = context.job.device.addresses[backend.name]
+            max_threads = 1 if is_data_parallel else backend.thread_count(own_config, address, context.job.threads, 1)
+            threads = min(max_threads, self._topology.assignment.threads)
+            self._agent_options = AgentOptions(backend, own_config, address, threads, max_threads)
+            return backend.create_agent(own_config, address, threads)
+
         choice = choose_learner_backend(context.job, own_config)
-        backend, address = choice.backend, context.job.device.addresses[choice.backend.name]
-        max_threads = 1 if is_data_parallel else backend.thread_count(own_config, address, context.job.threads, 1)
-        threads = min(max_threads, self._topology.assignment.threads)
-        self._agent_options = AgentOptions(backend, own_config, address, threads, max_threads)
-        agent = backend.create_agent(own_config, address, threads)
+        choice, agent = create_with_fallback(choice, own_config, context.job.device, create_agent)
+        threads = self._agent_options.threads
         log_agent_remarks(agent, context.log)
 
         roles.wait_for_all(lambda peer: peer.ready)

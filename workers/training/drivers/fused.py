@@ -12,7 +12,9 @@ import numpy as np
 
 from triga.core.spec import Spec
 from triga.kernels.interfaces import STEP_PLAN_DTYPE, Agent, CompiledEnvAgent, StepPlan
-from triga.workers.backends.selection import BackendChoice
+from triga.workers.backends.interface import Backend
+from triga.workers.backends.selection import BackendChoice, create_with_fallback
+from triga.workers.envs.compiled import CompiledEnvChoice
 from triga.workers.envs.info_metrics import InfoMeans
 from triga.workers.envs.vec_env import Episode, VecEnv
 from triga.workers.training import env_setup
@@ -32,17 +34,32 @@ class FusedDriver:
         self, context: DriverContext, choice: BackendChoice | None = None, slot: "BatchSlot | None" = None
     ) -> None:
         job, config = context.job, context.config
-        choice = choice or choose_learner_backend(job, config)
-        backend = choice.backend
-        compiled_env, reason = env_setup.choose_compiled_env(job.spec, context.instances.first, backend.name)
-        is_compiled = compiled_env is not None
         self._context = context
-        self._envs = context.instances.open_for_training(config, is_compiled=is_compiled)
-        threads = choose_threads(context, backend, is_compiled)
-        self._agent = backend.create_agent(config, job.device.addresses[backend.name], threads, compiled_env, slot)
+        self._slot = slot
+        self._envs: VecEnv | None = None
+        choice = choice or choose_learner_backend(job, config)
+        choice, (threads, (compiled_env, reason)) = create_with_fallback(choice, config, job.device, self._create_agent)
+        is_compiled = compiled_env is not None
+        if is_compiled:
+            context.instances.open_for_training(config, is_compiled=True)
         log_agent_remarks(self._agent, context.log)
         infos = self._envs.infos if self._envs else InfoMeans()
         self.setup = DriverSetup(self._agent, choice, threads, infos, is_compiled, reason, agent_has_envs=is_compiled)
+
+    def _create_agent(self, backend: Backend) -> tuple[int, CompiledEnvChoice]:
+        """Returns the agent's threads and environment. If opencl fails its check, this is called again for torch."""
+        context, job, config = self._context, self._context.job, self._context.config
+        if self._slot and backend.name != "opencl":
+            self._slot.leave()
+            self._slot = None
+        env_choice = env_setup.choose_compiled_env(job.spec, context.instances.first, backend.name)
+        compiled_env = env_choice.compiled_env
+        if not (compiled_env or self._envs):
+            self._envs = context.instances.open_for_training(config, is_compiled=False)
+        threads = choose_threads(context, backend, compiled_env is not None)
+        address = job.device.addresses[backend.name]
+        self._agent = backend.create_agent(config, address, threads, compiled_env, self._slot)
+        return threads, env_choice
 
     def start(self, progress: Progress, restored_episodes: bool) -> None:
         job = self._context.job

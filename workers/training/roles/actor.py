@@ -13,7 +13,8 @@ from triga.core.spec import EvaluationSettings, Spec
 from triga.kernels.config import AgentConfig, OffPolicyConfig
 from triga.kernels.interfaces import STEP_PLAN_DTYPE, CompiledEnvAgent, DistributedAgent, Floats, StepPlan
 from triga.kernels.replay.layout import fold_n_steps
-from triga.workers.backends.selection import choose_backend
+from triga.workers.backends.interface import Backend
+from triga.workers.envs.compiled import CompiledEnvChoice
 from triga.workers.envs.info_metrics import InfoReport
 from triga.workers.envs.vec_env import Episode, VecEnv
 from triga.workers.training import env_setup, messages
@@ -89,10 +90,16 @@ class _Actor:
         instances, config = connection.open_environment(spec, setup.spaces, assignment.number)
         instances.first.step_label = f"{assignment.name}'s step"
         self._config = config = acting_config(config, setup.n_envs)
-        backend = choose_backend(assignment.backend, config, job.device).backend
-        compiled_env, reason = env_setup.choose_compiled_env(spec, instances.first, backend.name)
-        self._envs = instances.open_for_training(config, is_compiled=bool(compiled_env))
-        self._agent = backend.create_agent(config, job.device.addresses[backend.name], 1, compiled_env)
+        self._envs: VecEnv | None = None
+
+        def create_agent(backend: Backend) -> CompiledEnvChoice:
+            choice = env_setup.choose_compiled_env(spec, instances.first, backend.name)
+            if not (choice.compiled_env or self._envs):
+                self._envs = instances.open_for_training(config, is_compiled=False)
+            self._agent = backend.create_agent(config, job.device.addresses[backend.name], 1, choice.compiled_env)
+            return choice
+
+        backend, (compiled_env, reason) = connection.create_on_backend(config, create_agent)
         connection.multiplexer.deduplicate_frames(config.frame_layout)
         self._sinks = [connection.connect(shard, "the replay") for shard in setup.shards] or [connection.link]
         self._queue: deque[_QueuedOrder] = deque()

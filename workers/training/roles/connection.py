@@ -4,13 +4,15 @@ import os
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import NoReturn
+from typing import NoReturn, TypeVar
 
 from triga.core.errors import PeerLost
 from triga.core.protocol import REPLACEABLE_ROLES, Ended, Endpoint, Event, Job, Log
 from triga.core.spaces import Spaces
 from triga.core.spec import Spec
 from triga.kernels.config import AgentConfig
+from triga.workers.backends.interface import Backend
+from triga.workers.backends.selection import choose_backend, create_with_fallback
 from triga.workers.envs.instances import EnvInstances
 from triga.workers.training import env_setup, messages
 from triga.workers.training.error_classification import classify_error
@@ -19,6 +21,7 @@ from triga.workers.training.transport.interfaces import Link
 from triga.workers.training.transport.multiplexer import LinkClosed, Multiplexer
 from triga.workers.training.transport.packets import M, RoleMessage, expect
 
+T = TypeVar("T")
 _COUNTERS_SECONDS = 0.25
 
 
@@ -64,6 +67,18 @@ class CoordinatorConnection:
     def open_environment(self, spec: Spec, spaces: Spaces, role_number: int = 0) -> tuple[EnvInstances, AgentConfig]:
         """The environment must have the coordinator's `spaces`. It is closed when the role ends."""
         return env_setup.open_environment(spec, self.job.seed, self._cleanup, self._warn, role_number, spaces)
+
+    def create_on_backend(self, config: AgentConfig, create: Callable[[Backend], T]) -> tuple[Backend, T]:
+        """Calls `create` with the role's back end. One that only the composer chose is replaced if it cannot run."""
+        assigned, device = self.assignment.backend, self.job.device
+        if assigned != "auto" and self.job.spec.constraint_for(self.assignment.role).backend == "auto":
+            choice = choose_backend("auto", config, device, fastest=assigned)
+        else:
+            choice = choose_backend(assigned, config, device)
+        choice, created = create_with_fallback(choice, config, device, create)
+        if choice.backend.name == "torch" and assigned != "torch":
+            self._emit(Log(line=choice.reason))
+        return choice.backend, created
 
     def _warn(self, line: str | None) -> None:
         if line:

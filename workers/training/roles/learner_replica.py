@@ -8,7 +8,7 @@ import numpy as np
 
 from triga.kernels.config import AgentConfig, OffPolicyConfig
 from triga.kernels.interfaces import Batch, DistributedAgent, Minibatch
-from triga.workers.backends.selection import choose_backend
+from triga.workers.plugins.algorithms import load_algorithm
 from triga.workers.training import messages
 from triga.workers.training.roles.connection import CoordinatorConnection
 from triga.workers.training.transport.packets import RoleMessage
@@ -80,9 +80,17 @@ class LearnerReplica:
 def run_learner_replica(connection: CoordinatorConnection) -> NoReturn:
     job = connection.job
     spaces = connection.join(messages.SpacesSetup).spaces
-    config = replica_config(job.spec.settings.config(spaces, job.spec.steps, job.seed))
-    backend = choose_backend(connection.assignment.backend, config, job.device).backend
-    replica = LearnerReplica(backend.create_agent(config, job.device.addresses[backend.name]), config)
+    load_algorithm(job.spec.algorithm)
+    if job.spec.settings.features_extractor:  # An extractor is built from the environment's observation space.
+        instances, config = connection.open_environment(job.spec, spaces)
+        instances.close_all()
+    else:
+        config = job.spec.settings.config(spaces, job.spec.steps, job.seed)
+    config = replica_config(config)
+    backend, agent = connection.create_on_backend(
+        config, lambda backend: backend.create_agent(config, job.device.addresses[backend.name])
+    )
+    replica = LearnerReplica(agent, config)
     connection.send(messages.Ready(backend.name))
     while True:
         request = connection.receive()
