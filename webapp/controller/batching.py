@@ -35,9 +35,7 @@ def form_batches(queue: Mapping[int, QueuedRun], batchable: Mapping[int, Feasibl
     for runs in groups.values():
         experiment, feasible = experiments[matched[runs[0]]], batchable[runs[0]]
         workload, (replay, working) = experiment.workload, experiment.footprint
-        if not (workload.is_native and feasible.preferred):
-            continue
-        if not experiment.spec.should_batch_runs(len(runs), feasible.kind, workload.shapes.update_flops):
+        if not (feasible.preferred and workload.should_batch_runs(experiment.spec, len(runs), feasible.kind)):
             continue
         size = max(1, min(MAX_BATCH_SIZE, _MAX_BATCH_BYTES // (replay + working + _BYTES_PER_RUN)))
         for start in range(0, len(runs), size):

@@ -75,7 +75,7 @@ def _check_feasibility(
             experiment.code_project,
             experiment.board_requirements,
             experiment.module_digest,
-            experiment.is_known_not_to_compile,
+            experiment.may_need_torch,
         )
         results[experiment.requirements_digest] = spec, result
     return results

@@ -111,16 +111,16 @@ class FeasibilityChecker:
         code_project: str | None = None,
         requirement: BitstreamRequirement = _NO_REQUIREMENT,
         module_digest: str | None = None,
-        needs_torch: bool = False,
+        may_need_torch: bool = False,
     ) -> FeasibleDevices | Problem:
-        """Returns the devices on which the spec could run fused. `needs_torch` is for a plug-in that cannot compile."""
+        """Returns the devices on which the spec could run fused. `may_need_torch` is for an uncompiled plug-in."""
         software = self.find_software(spec, code_project, module_digest)
         if isinstance(software, Problem):
             return software
         if spec.must_split:
             return MUST_SPLIT
         backend = "opencl" if spec.together is True else spec.fused_backend
-        if needs_torch or spec.needs_torch:
+        if spec.needs_torch or (may_need_torch and backend == "auto"):
             backend = "torch"
         key = (software, repr(spec.pins), spec.needs_gpu, backend, requirement)
         if key not in self._answers:

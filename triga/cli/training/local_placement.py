@@ -39,6 +39,6 @@ def _should_batch(spec: Spec, device: DeviceInfo, modules: list[str]) -> bool:
         return spec.together is True and seeds > 1
     if not spec.should_batch_runs(seeds, device.kind, update_flops=0):  # Then the slow probe is not needed.
         return False
-    workload = host_pool.probe(spec, modules).workload
-    is_possible = workload.is_native and "opencl" in device.addresses
-    return is_possible and spec.should_batch_runs(seeds, device.kind, workload.shapes.update_flops)
+    return "opencl" in device.addresses and host_pool.probe(spec, modules).workload.should_batch_runs(
+        spec, seeds, device.kind
+    )

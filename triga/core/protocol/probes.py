@@ -26,11 +26,12 @@ class ProbeAnswer(Message):
     plugins: PluginCatalogue | None = None
     spaces: Spaces | None = None
     hyperparameters: dict[str, Any] | None = None  # with their defaults filled in
-    # These four are only for a plug-in's algorithm or feature extractor, which the server cannot load.
+    # These five are only for a plug-in's algorithm or feature extractor, which the server cannot load.
     replay_bytes: Count = 0
     working_bytes: Count = 0
     shapes: AlgorithmShapes | None = None
-    compile_problem: Text = ""  # why it cannot be compiled; empty also if that was not tried, or took too long
+    has_compiled: bool = False  # False also if that was not tried, or took too long
+    compile_problem: Text = ""  # why it cannot be compiled
     is_gymnasiums: bool = False  # The environment is one of Gymnasium's own, so a crash is not the user's fault.
     env_step: Seconds = 0  # an estimate from a few steps
     env_busy: Seconds = 0  # the CPU time within env_step

@@ -95,8 +95,8 @@ def set_requirements(experiment: Experiment, answer: ProbeAnswer, steps: int | N
     ]
     if spec.fpga_roles or spec.pins:  # Otherwise the run does not queue for an FPGA board.
         requirements.append(repr(shapes.fpga_requirements))
-    if answer.compile_problem:
-        requirements.append("torch")
+    if answer.has_compiled:  # Otherwise a plug-in queues only for devices that have torch.
+        requirements.append("compiled")
     experiment.requirements_digest = digest(json.dumps(requirements))
 
 
@@ -150,7 +150,7 @@ def _require_fit(experiment: Experiment, hosts: list[PoolHost]) -> None:
         experiment.code_project,
         experiment.board_requirements,
         experiment.module_digest,
-        experiment.is_known_not_to_compile,
+        experiment.may_need_torch,
     )
     project = selectors.project_limits(experiment.project)
     must_split = devices == MUST_SPLIT

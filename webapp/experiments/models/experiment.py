@@ -83,8 +83,8 @@ class Experiment(models.Model):
         return self.workload.shapes.fpga_requirements if self.probed_workload else BitstreamRequirement()
 
     @property
-    def is_known_not_to_compile(self) -> bool:
-        return bool(self.probed_workload and self.workload.compile_problem)
+    def may_need_torch(self) -> bool:
+        return self.workload.may_need_torch(self.spec) if self.probed_workload else self.spec.has_plugin_network
 
     @property
     def footprint(self) -> MemoryFootprint:

@@ -33,7 +33,9 @@ class ProbedWorkload(Message):
     is_gymnasiums: bool  # The environment is one of Gymnasium's own.
     digest: str  # It is the same for specs whose primitives cost the same.
     render_obstacle: str = ""  # why no video can be recorded
-    compile_problem: str = ""  # why its plug-in cannot be compiled; without one, a run may still find that it cannot
+    # For a plug-in, neither is set if the probe did not try to compile it, ran out of time, or was one of 0.1.0.
+    has_compiled: bool = False
+    compile_problem: str = ""
 
     @classmethod
     def from_probe(cls, spec: Spec, shapes: AlgorithmShapes, answer: ProbeAnswer, code_digest: str = "") -> Self:
@@ -49,6 +51,7 @@ class ProbedWorkload(Message):
             is_native=not (answer.compiled_env_problem or answer.compile_problem or spec.is_asynchronous),
             is_gymnasiums=answer.is_gymnasiums,
             render_obstacle=answer.render_obstacle,
+            has_compiled=answer.has_compiled,
             compile_problem=answer.compile_problem,
             digest=hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest(),
         )
@@ -58,6 +61,14 @@ class ProbedWorkload(Message):
         if not self.compile_problem:
             return []
         return [f"It will train on torch, which is slower, because it cannot be compiled. {self.compile_problem}"]
+
+    def may_need_torch(self, spec: Spec) -> bool:
+        return spec.has_plugin_network and not self.has_compiled
+
+    def should_batch_runs(self, spec: Spec, runs: int, kind: str) -> bool:
+        if not self.is_native or (spec.together == "auto" and self.may_need_torch(spec)):
+            return False
+        return spec.should_batch_runs(runs, kind, self.shapes.update_flops)
 
     def to_workload(self, spec: Spec, footprint: MemoryFootprint, steps: int) -> Workload:
         if spec.is_asynchronous:  # The throughput model does not cover its split, so only a pin adds actors.

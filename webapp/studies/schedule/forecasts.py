@@ -61,7 +61,7 @@ def _forecast_experiment(experiment: Experiment, hosts: list[PoolHost]) -> StepF
     placer = Placer(experiment, hosts)
     checker, requirements = FeasibilityChecker(hosts), experiment.board_requirements
     feasible = checker.find_devices(
-        spec, experiment.code_project, requirements, experiment.module_digest, experiment.is_known_not_to_compile
+        spec, experiment.code_project, requirements, experiment.module_digest, experiment.may_need_torch
     )
     if not isinstance(feasible, FeasibleDevices):
         # A split run is planned as if all of its roles were on its learner's device.
