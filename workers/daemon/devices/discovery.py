@@ -13,7 +13,7 @@ from triga.workers.daemon.devices.merging import Detection
 _POCL = "pocl-7"
 # PoCL links each kernel with an `ld` beside it or on PATH. Without one it raises nothing, and computes nothing.
 _POCL_PACKAGES = ["pocl-cpu 7.*", "pocl-cpu-minimal 7.*", "ld_impl_linux-{arch}"]
-_SELF_TEST_SECONDS = 120
+_SELF_TEST_SECONDS = 240  # A host's first test also traces its kernel, and checks it against torch on each device.
 
 
 def find_devices(with_opencl: bool = True, threads: int = 1, with_gpus: bool = True) -> list[DeviceInfo]:

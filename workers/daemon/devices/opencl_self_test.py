@@ -8,6 +8,7 @@ from triga.core.board_inventory import EMULATOR
 from triga.core.error_text import describe_exception
 from triga.core.protocol import BackendName
 from triga.kernels import selftest
+from triga.kernels.compiler.errors import CompileError
 from triga.kernels.fpga.errors import BoardError
 from triga.workers.backends.fpga import boards
 from triga.workers.backends.selection import BACKENDS
@@ -15,6 +16,9 @@ from triga.workers.daemon.devices import nvidia
 from triga.workers.daemon.devices.merging import APPLE_UUID, DETECTIONS, Detection
 
 _FPGA_DRIVERS = {"intel": "Intel FPGA SDK", "amd": "XRT", "emulator": "emulator"}
+_WRONG_VALUES_ADVICE = (
+    "Update or reinstall the driver. PoCL gives wrong values when the linker `ld` is missing: install binutils."
+)
 
 
 def self_test(backend: BackendName, address: str) -> str:
@@ -23,13 +27,12 @@ def self_test(backend: BackendName, address: str) -> str:
         error = selftest.gradient_error(BACKENDS[backend].create_agent(selftest.CONFIG, address))
     except BoardError as failure:
         return str(failure)
+    except CompileError as failure:
+        return f"Its test kernel was refused. {failure.reason} {_WRONG_VALUES_ADVICE}"
     except Exception as failure:
         return f"Its test kernel raised {describe_exception(failure)[:300]} Update or reinstall the driver."
     if error > selftest.TOLERANCE:
-        return (
-            f"Its test kernel gave wrong values (relative error {error:.1e}). Update or reinstall the driver. "
-            "PoCL does this when the linker `ld` is missing: install binutils."
-        )
+        return f"Its test kernel gave wrong values (relative error {error:.1e}). {_WRONG_VALUES_ADVICE}"
     return ""
 
 

@@ -6,6 +6,7 @@ import shutil
 import sys
 import threading
 from collections.abc import Iterable
+from itertools import pairwise
 from pathlib import Path
 
 import psutil
@@ -13,6 +14,7 @@ import psutil
 from triga.workers.envs.current_call import FOLDER_VARIABLE
 
 _KILL_ROUNDS = 20  # A process may fork between the search for it and its death.
+_COMPILER_MODULES = ("triga.kernels.compiler.", "triga.kernels.opencl.")
 
 
 class ProcessTree:
@@ -65,7 +67,8 @@ class ProcessTree:
     def memory(self, limit: int = 0) -> int:
         """Returns the members' bytes. Shared pages count once, and mapped files, such as libraries, do not count.
 
-        That takes a walk through their pages. So where a quick upper bound is within `limit`, the bound is returned.
+        Nor does a subprocess that compiles a kernel, which lives for seconds, even in the middle of a split run.
+        Counting takes a walk through the pages, so a quick upper bound is returned where that is within `limit`.
         """
         members, resident = self.members(), 0
         for process in members:
@@ -73,11 +76,14 @@ class ProcessTree:
                 resident += process.memory_info().rss
         if resident <= limit:
             return resident
-        used = sum(map(self._share_of_memory, members))
+        used = self._total_share(members)
         if used <= limit:
             return used
         # A fork or an exit during the walk makes the shares add up to too much.
-        return min(used, sum(map(self._share_of_memory, self.members())))
+        return min(used, self._total_share(self.members()))
+
+    def _total_share(self, members: list[psutil.Process]) -> int:
+        return sum(self._share_of_memory(process) for process in members if not _is_compiler(process))
 
     def _is_marked(self, process: psutil.Process) -> bool:
         try:
@@ -127,6 +133,13 @@ def _link_buffer_bytes(pid: int) -> int:
             start, end = line.split()[0].split("-")
             total += int(end, 16) - int(start, 16)
     return total // 2
+
+
+def _is_compiler(process: psutil.Process) -> bool:
+    try:
+        return any(flag == "-m" and name.startswith(_COMPILER_MODULES) for flag, name in pairwise(process.cmdline()))
+    except psutil.Error:
+        return False
 
 
 def _is_alive(process: psutil.Process) -> bool:

@@ -1,6 +1,7 @@
 """What an environment's own processes cost, and that they end with its run."""
 
 import os
+import subprocess
 import sys
 
 import psutil
@@ -10,6 +11,7 @@ from tests import harness
 from triga.core.protocol import Log, ProbeRequest
 from triga.core.spec import parse_spec
 from triga.workers.daemon.runners.handle import Runner, RunnerDied
+from triga.workers.daemon.runners.process_tree import ProcessTree
 
 MODULE = harness.ROOT / "tests/hanging.py"
 MB = 10**6
@@ -101,3 +103,12 @@ def test_a_runner_that_hangs_with_the_gil_ends_when_the_worker_dies(tmp_path):
     finally:
         runner.process.kill()
     wait_until_gone(tmp_path / "pid")
+
+
+def test_a_subprocess_that_compiles_does_not_count_as_the_runs_memory(tmp_path):
+    script = "import sys; table = b'x' * 100_000_000; print(flush=True); sys.stdin.read()"
+    for arguments, counted in (([], 1), (["-m", "triga.kernels.opencl.precompile"], 0)):
+        command = [sys.executable, "-c", script, *arguments]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+            process.stdout.readline()
+            assert ProcessTree(process.pid, tmp_path).memory() // (100 * MB) == counted
