@@ -21,9 +21,10 @@ from triga.core import files
 from triga.core.documents import read_yaml
 from triga.core.spec import parse_spec
 
-SEEDS = {"Triga": range(1, 11), "Stable-Baselines3": range(1, 6)}
+PEER = "Stable-Baselines3"
+SEEDS = {"Triga": range(1, 11), PEER: range(1, 6)}
 # Fewer pairs are pooled with state-dependent exploration, so each needs more seeds.
-SDE_SEEDS = {"Triga": range(1, 41), "Stable-Baselines3": range(1, 11)}
+SDE_SEEDS = {"Triga": range(1, 41), PEER: range(1, 11)}
 SPLIT_SEEDS = range(1, 6)
 EVALUATIONS, EPISODES, RESAMPLES = 10, 5, 10_000
 POOLED_BOUND, PAIR_BOUND = -0.1, -0.25
@@ -38,12 +39,18 @@ def main() -> bool:
     parser.add_argument("--jobs", type=int, default=len(common.cores()), help="runs at once")
     parser.add_argument("--split", action="store_true", help="compare split runs with fused ones instead")
     parser.add_argument("--sde", action="store_true", help="take the pairs with state-dependent exploration")
+    parser.add_argument("--peer-only", action="store_true", help="only fill the cache of the peer's runs")
     arguments = parser.parse_args()
     pairs = _HERE / ("sde_pairs.yaml" if arguments.sde else "pairs.yaml")
     specs = [_resolve(document) for document in read_yaml(pairs.read_bytes())]
     if arguments.split:
         return _compare_split_with_fused(specs)
-    return _compare_with_peer(specs, SDE_SEEDS if arguments.sde else SEEDS, arguments.jobs)
+    seeds_by_side = SDE_SEEDS if arguments.sde else SEEDS
+    CACHE.mkdir(exist_ok=True)
+    if arguments.peer_only:
+        _run_curves(specs, {PEER: seeds_by_side[PEER]}, arguments.jobs)
+        return True
+    return _compare_with_peer(specs, _run_curves(specs, seeds_by_side, arguments.jobs))
 
 
 def _compare_split_with_fused(specs: list[dict[str, Any]]) -> bool:
@@ -71,8 +78,7 @@ def _compare_split_with_fused(specs: list[dict[str, Any]]) -> bool:
     return all(verdicts)
 
 
-def _compare_with_peer(specs: list[dict[str, Any]], seeds_by_side: dict[str, range], jobs: int) -> bool:
-    CACHE.mkdir(exist_ok=True)
+def _run_curves(specs: list[dict[str, Any]], seeds_by_side: dict[str, range], jobs: int) -> list[CurvesBySide]:
     with ThreadPoolExecutor(jobs) as executor:
         futures = {}
         for side, seeds in reversed(seeds_by_side.items()):
@@ -81,12 +87,15 @@ def _compare_with_peer(specs: list[dict[str, Any]], seeds_by_side: dict[str, ran
                     executor.submit(_learning_curve, side, {**spec, "seeds": [seed]}) for seed in seeds
                 ]
         try:
-            curves = [
+            return [
                 {side: [future.result() for future in futures[side, index]] for side in seeds_by_side}
                 for index in range(len(specs))
             ]
         finally:
             executor.shutdown(cancel_futures=True)
+
+
+def _compare_with_peer(specs: list[dict[str, Any]], curves: list[CurvesBySide]) -> bool:
     plot = [*common.peer_command("plot.py"), str(CACHE / "learning.svg")]
     subprocess.run(plot, input=json.dumps(list(zip(specs, curves, strict=True))), text=True, check=True)
     print(f"The curves are in {CACHE / 'learning.svg'}\n")
