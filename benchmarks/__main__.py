@@ -5,7 +5,7 @@ import sys
 from functools import partial
 
 from benchmarks import common
-from benchmarks.compiler import generated_updates
+from benchmarks.compiler import compilation, generated_updates, plugin, release_workloads
 from benchmarks.compiler.options import Options
 from benchmarks.scheduling import cluster_trace, composer, fpga_affinity, task_graphs
 from benchmarks.server import dashboard, load, pages, studies
@@ -54,7 +54,12 @@ PARTS = {
     "placements": composer.run_placements,
 }
 # These parts take the options.
-COMPILER_PARTS = {"generated-updates": generated_updates.run}
+COMPILER_PARTS = {
+    "generated-updates": generated_updates.run,
+    "release-workloads": release_workloads.run,
+    "plugin": plugin.run,
+    "compilation": compilation.run,
+}
 
 all_names = [*PARTS, *COMPILER_PARTS]
 parser = argparse.ArgumentParser(prog="make bench ARGS=")
@@ -62,6 +67,7 @@ parser.add_argument("parts", nargs="*", help=f"any of {', '.join(all_names)}; al
 group = parser.add_argument_group(f"options of {', '.join(COMPILER_PARTS)}")
 group.add_argument("--repeats", type=int, default=3, help="how often each comparison is made; 3 by default")
 group.add_argument("--only", nargs="+", default=[], metavar="CASE", help="the algorithms or workloads to measure")
+group.add_argument("--fraction", type=float, default=1, help="the fraction of each workload's steps; 1 by default")
 arguments = parser.parse_args()
 names = arguments.parts or all_names
 unknown = set(names) - set(all_names)
@@ -69,7 +75,9 @@ if unknown:
     parser.error(f"unknown part: {', '.join(unknown)}")
 if arguments.repeats < 1:
     parser.error("--repeats must be at least 1")
-options = Options(arguments.repeats, arguments.only)
+if not 0 < arguments.fraction <= 1:
+    parser.error("--fraction must be above 0, and at most 1")
+options = Options(arguments.repeats, arguments.only, arguments.fraction)
 sys.stdout.reconfigure(line_buffering=True)
 print(f"{len(common.cores())} cores")
 verdicts = [COMPILER_PARTS[name](options) if name in COMPILER_PARTS else PARTS[name]() for name in names]

@@ -47,6 +47,11 @@ def train(
     return {**run, "evaluations": [values["eval/mean_reward"] for values in logged if "eval/mean_reward" in values]}
 
 
+def cache_variables(folder: str) -> dict[str, str]:
+    """Returns the environment variables that put the caches of Triga, PoCL and PyOpenCL in this folder."""
+    return {"XDG_CACHE_HOME": folder, "TRIGA_CACHE_DIR": f"{folder}/triga", "POCL_CACHE_DIR": f"{folder}/pocl"}
+
+
 def peer_command(script: str) -> list[str]:
     return [PEERS_PYTHON, "-P", str(Path(__file__).parent / "peers" / script)]
 

@@ -1,4 +1,4 @@
-"""Trains a resolved spec from standard input with Stable-Baselines3 or SBX. It runs in the peers' environment."""
+"""Trains a resolved spec from standard input with Stable-Baselines3, sb3-contrib or SBX, in the peers' environment."""
 
 import importlib
 import inspect
@@ -24,7 +24,7 @@ from stable_baselines3.common.vec_env import (
 )
 
 _WARM_UP_CALLS = 2  # JAX compiles during these first calls of a method.
-_POLICY_SETTINGS = ("net_arch", "n_critics", "ortho_init", "log_std_init")
+_POLICY_SETTINGS = ("net_arch", "n_critics", "ortho_init", "log_std_init", "n_quantiles")
 _TRIGA_ONLY_DEFAULTS = {
     "double_q": False,
     "prioritized_replay": False,
@@ -121,6 +121,10 @@ def make_model(library: str, spec: dict[str, Any], logs: str | None, device: str
         settings["train_freq"] = tuple(settings["train_freq"])
 
     policy = {name: settings.pop(name) for name in _POLICY_SETTINGS if name in settings}
+    if spec["algorithm"] == "qrdqn":  # The example plug-in has ReLU and torch's default Adam.
+        assert settings.pop("kappa") == 1
+        settings["activation_fn"] = "relu"
+        policy["optimizer_class"] = torch.optim.Adam
     activation = settings.pop("activation_fn")
     if library == "sbx":
         policy["activation_fn"] = getattr(importlib.import_module("flax.linen"), activation)
