@@ -8,13 +8,13 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from triga.kernels import networks, random_numbers
+from triga.kernels.activations import NUMPY_ACTIVATIONS
 from triga.kernels.config import FEATURES, AgentConfig
 from triga.kernels.interfaces import Floats, StateDict
 from triga.kernels.random_numbers import Stream
 
 HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 LOG_STD_RANGE = (-20, 2)  # the limits of a squashed Gaussian's log standard deviation
-_ZERO = np.zeros((), np.float32)  # An array is faster than a Python number, which NumPy converts at each use.
 
 
 class _NumpyCnn:
@@ -43,9 +43,10 @@ class NumpyActor:
         cnn_weights = networks.under_prefix(f"{networks.ONLINE}.{FEATURES}", state)
         self._features = config.features
         self._cnn = _NumpyCnn(config.cnn, cnn_weights) if config.cnn else None
-        self._is_relu = network.activation == "relu"
+        self._activation = NUMPY_ACTIVATIONS[network.activation]
         layers = range(len(network.layers))
         self._layers = [(weights[f"{layer}.weight"].T.copy(), weights[f"{layer}.bias"][None]) for layer in layers]
+        self._norms = [networks.under_prefix(f"{layer}.norm", weights) for layer in layers]
 
     def outputs(self, observations: Floats) -> Floats:
         if self._cnn:
@@ -54,9 +55,13 @@ class NumpyActor:
             x = observations[:, : self._features]
         for number, (weight, bias) in enumerate(self._layers):
             if number:
-                x = np.maximum(x, _ZERO, out=x) if self._is_relu else np.tanh(x, out=x)
+                x = self._activation(x)
             x = x.dot(weight)
             x += bias
+            if norm := self._norms[number]:
+                x -= x.mean(1, keepdims=True)
+                x /= np.sqrt(np.square(x).mean(1, keepdims=True) + networks.LAYER_NORM_EPSILON)
+                x = x * norm["weight"] + norm["bias"]
         return x
 
 

@@ -84,6 +84,7 @@ class AgentConfig:
     gamma: float = 0.99
     learning_rate: LinearSchedule
     optimiser: OptimiserConfig = OptimiserConfig()  # noqa: RUF009
+    dropout: float | None = None  # its rate in the value networks, within losses only
     max_grad_norm: float = math.inf
     normalisation: Normalisation = Normalisation()  # noqa: RUF009
     sde: SdeConfig | None = None

@@ -8,9 +8,10 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from triga.kernels import random_numbers
+from triga.kernels.activations import Activation
 from triga.kernels.interfaces import Floats, StateDict
 
-Activation = Literal["relu", "tanh"]
+LAYER_NORM_EPSILON = 1e-6  # as in Flax, which SBX uses
 
 # A state dict holds copies of each parameter, such as "online.actor.0.weight", and each optimiser's count of steps.
 ONLINE, TARGET, FIRST_MOMENT, SECOND_MOMENT = "online", "target", "first_moment", "second_moment"
@@ -25,6 +26,7 @@ class MlpShape:
     widths: tuple[int, ...]  # input, hidden..., output
     activation: Activation = "relu"
     output_gain: float | None = None  # if set, the weights start orthogonal, and the last layer has this gain
+    layer_norm: bool = False  # before each activation; the arrays of layer 0 are 0.norm.weight and 0.norm.bias
 
     @property
     def layers(self) -> list[tuple[int, int]]:
@@ -52,6 +54,9 @@ class MlpShape:
         for layer, (inputs, outputs) in enumerate(self.layers):
             gain = math.sqrt(2) if self.output_gain and layer < len(self.layers) - 1 else self.output_gain
             weights |= _initialise_layer(seed, number, layer, (outputs, inputs), gain)
+            if self.layer_norm and layer < len(self.layers) - 1:
+                norm = {"weight": np.ones(outputs, np.float32), "bias": np.zeros(outputs, np.float32)}
+                weights |= with_prefix(f"{layer}.norm", norm)
         return weights
 
 

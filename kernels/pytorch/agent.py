@@ -40,6 +40,9 @@ class TorchAgent(BufferAgent, Generic[C]):
         self._runner: GraphRunner | None = None
         self._graph_inputs: GraphInputs = {}  # filled only during an update that runs as a graph
 
+        # These are the agents that may draw from torch's generator, or behave otherwise in training mode.
+        self._is_stochastic = bool(config.plugin or config.extractor) or config.dropout is not None
+
         torch.manual_seed(config.seed)
         phases = self.phases()
         self.online: Any = nn.Module()
@@ -106,6 +109,11 @@ class TorchAgent(BufferAgent, Generic[C]):
     def updates(self) -> int:
         return self._steps[0]
 
+    def act(self, observations: Floats, step: int, exploration: float) -> Floats:
+        self._seed_generator(random_numbers.Stream.POLICY, step)
+        # A subclass inherits this from the class that holds its replay or rollout.
+        return super().act(observations, step, exploration)  # type: ignore[misc, no-any-return]
+
     def outputs(self, observations: Floats) -> Floats:
         return self._infer(self.actor_outputs, observations)
 
@@ -120,6 +128,8 @@ class TorchAgent(BufferAgent, Generic[C]):
 
     def gradients(self, phase: int, batch: Any, progress: float, first: int = 0) -> Mapping[str, Any]:
         self._first_sample = first
+        if phase == 0 and not self._graph_inputs:
+            self._seed_generator(random_numbers.Stream.UPDATE, self.updates, first)
         self._set_training(True)
         loss = self.loss(phase, type(batch)(*map(self.tensor, batch)), progress)
         self._set_training(False)
@@ -268,6 +278,7 @@ class TorchAgent(BufferAgent, Generic[C]):
         key = (*((name, array.shape) for name, array in arrays.items()), self.cuda_graph_key())
         if is_graph:
             arrays = {**arrays, **self._schedules_and_noise(progress)}
+            self._seed_generator(random_numbers.Stream.UPDATE, self.updates)  # This cannot be done during a capture.
 
         def work(inputs: GraphInputs) -> Tensor | None:
             self._graph_inputs = inputs if is_graph else {}
@@ -290,6 +301,15 @@ class TorchAgent(BufferAgent, Generic[C]):
     def _sample_noise(self, updates: int, phase: int, shape: Iterable[int]) -> Floats:
         return random_numbers.normals(self.config.seed, random_numbers.Stream.UPDATE, 2 * updates + phase, *shape)
 
+    def _seed_generator(self, stream: random_numbers.Stream, counter: int, first_sample: int = 0) -> None:
+        """Makes torch's next draws depend only on the seed and the counter, so a checkpoint needs no generator."""
+        if self._is_stochastic:
+            # The indices from 2³² on are apart from those of Triga's own numbers in this stream.
+            seed = random_numbers.bits(self.config.seed, stream, counter, 2**32 + first_sample)
+            torch.default_generator.manual_seed(seed)
+            if self.device.type != "cpu":
+                getattr(torch, self.device.type).manual_seed(seed)
+
     def _set_training(self, training: bool) -> None:
-        if self.config.extractor or self.config.plugin:  # Only these can have dropout or batch normalisation.
+        if self._is_stochastic:
             self.online.train(training)

@@ -32,7 +32,8 @@ class CriticsAgent(OffPolicyAgent[C]):
     def q_values(self, networks: Any, observations: Tensor, actions: Tensor, critics: int | None = None) -> Tensor:
         """Returns [critics, batch]. `networks` is `self.online` or `self.target`, and `critics` limits their count."""
         inputs = torch.cat((networks.critic_features(observations), actions), 1)
-        return torch.stack([getattr(networks, name)(inputs).squeeze(1) for name in self.config.critic_names[:critics]])
+        names, dropout = self.config.critic_names[:critics], self.config.dropout
+        return torch.stack([getattr(networks, name)(inputs, dropout).squeeze(1) for name in names])
 
     def critic_loss(self, batch: Batch, next_value: Tensor, scale: float) -> Tensor:
         q_values = self.q_values(self.online, batch.observations, batch.actions)

@@ -10,9 +10,7 @@ from torch import Tensor, nn
 
 from triga.kernels.config import AgentConfig, Precision
 from triga.kernels.interfaces import StateDict
-from triga.kernels.networks import CnnShape, MlpShape
-
-_ACTIVATIONS = {"relu": torch.relu, "tanh": torch.tanh}
+from triga.kernels.networks import LAYER_NORM_EPSILON, CnnShape, MlpShape
 
 
 def _autocast(precision: Precision, x: Tensor) -> AbstractContextManager[Any]:
@@ -23,20 +21,34 @@ def _autocast(precision: Precision, x: Tensor) -> AbstractContextManager[Any]:
 
 
 class Mlp(nn.Sequential):
+    """A hidden layer is linear, and then has any dropout, any LayerNorm and the activation, in SBX's order."""
+
     def __init__(self, shape: MlpShape, precision: Precision = "float32") -> None:
         super().__init__(*(nn.Linear(inputs, outputs) for inputs, outputs in shape.layers))
-        self.activation = _ACTIVATIONS[shape.activation]
+        self.activation = getattr(nn.functional, shape.activation)
+        self.has_layer_norm = shape.layer_norm
         self.precision = precision
+        if shape.layer_norm:
+            for number, width in enumerate(shape.widths[1:-1]):
+                self[number].norm = nn.LayerNorm(width, LAYER_NORM_EPSILON)
 
-    def forward(self, x: Tensor) -> Tensor:
-        return self.with_latent(x)[0]
+    def forward(self, x: Tensor, dropout: float | None = None) -> Tensor:
+        return self.with_latent(x, dropout)[0]
 
-    def with_latent(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """Returns the network's outputs and those of its last hidden layer."""
+    def with_latent(self, x: Tensor, dropout: float | None = None) -> tuple[Tensor, Tensor]:
+        """Returns the network's outputs and those of its last hidden layer.
+
+        The rate `dropout` is a tensor while the compiler traces this, so that one kernel serves every rate.
+        """
         *hidden, last = self
         with _autocast(self.precision, x):
             for layer in hidden:
-                x = self.activation(layer(x))
+                x = layer(x)
+                if dropout is not None:
+                    x = x * (torch.rand_like(x, dtype=torch.float32) >= dropout) / (1 - dropout)
+                if self.has_layer_norm:
+                    x = layer.get_submodule("norm")(x)
+                x = self.activation(x)
         x = x.float()  # The last layer is always float32, since values differ by less than bfloat16 can resolve.
         return last(x), x
 

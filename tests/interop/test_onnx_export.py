@@ -1,3 +1,6 @@
+from dataclasses import replace
+from typing import get_args
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -5,9 +8,13 @@ import pytest
 from gymnasium import spaces
 
 import triga
+from tests.kernels import cases
+from tests.kernels.pytorch.test_networks import with_random_weights
 from tests.workers.conftest import scripted, train  # noqa: F401
 from triga.core import checkpoints
+from triga.interop import onnx_export
 from triga.interop.onnx_export import to_onnx
+from triga.kernels.activations import Activation
 
 MIXED = spaces.Dict(
     image=spaces.Box(0, 255, (2, 2, 3), np.uint8),
@@ -46,6 +53,7 @@ def session_of(run):
             {"normalize": {"clip_obs": 1}, "net_arch": [9]},
         ),
         ("sac", WIDE, spaces.Box(-1, 3, (2,)), {"net_arch": [9], "use_sde": True, "learning_starts": 40}),
+        ("dqn", WIDE, spaces.Discrete(5), {"layer_norm": True, "dropout": 0.5, "activation_fn": "GELU"}),
         ("td3", WIDE, spaces.Box(0, 90, (1, 2), np.int32), {"net_arch": [9], "normalize": True}),
         ("a2c", WIDE, spaces.Box(np.float32([-0.1, -np.inf]), np.float32([0.1, np.inf])), {"ortho_init": False}),
         ("a2c", WIDE, spaces.MultiDiscrete([[2, 3]], start=[[1, -1]]), {}),
@@ -64,6 +72,22 @@ def test_onnxruntime_gives_the_policys_own_actions(train, scripted, algorithm, o
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
     np.testing.assert_allclose(actual, expected, atol=1e-5)
     assert len(np.unique(expected)) > 1
+
+
+@pytest.mark.parametrize("activation", get_args(Activation))
+def test_each_activation_and_layer_norm_export_as_torch_computes_them(backend, activation):
+    config = replace(cases.random_case("dqn", 0).config, activation=activation, layer_norm=True, actor_layers=(9, 7))
+    agent, observations = with_random_weights(config), cases.observations(config, np.random.default_rng(0), 50)
+    graph = onnx_export._Graph()
+    x = onnx_export._actor_network(graph, graph.input("x", "float32", [config.features]), config, agent.state())
+    output = onnx.helper.make_tensor_value_info(x, onnx.TensorProto.FLOAT, None)
+    model = onnx.helper.make_model(
+        onnx.helper.make_graph(graph.nodes, "actor", graph.inputs, [output], graph.constants),
+        opset_imports=[onnx.helper.make_opsetid("", onnx_export._OPSET)],
+        ir_version=onnx_export._IR_VERSION,
+    )
+    session = onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
+    cases.assert_close({"q": session.run(None, {"x": observations})[0]}, {"q": agent.outputs(observations)})
 
 
 def test_a_masked_policy_takes_its_mask(train):  # noqa: F811

@@ -35,7 +35,7 @@ Unsupported-v0:
   <<: *usual
   policy: CnnLstmPolicy
   env_wrapper: minigrid.wrappers.FlatObsWrapper
-  policy_kwargs: dict(activation_fn=nn.GELU, optimizer_class=RMSpropTFLike, optimizer_kwargs=dict(eps=1e-5))
+  policy_kwargs: dict(activation_fn=nn.PReLU, optimizer_class=th.optim.Adagrad, optimizer_kwargs=dict(eps=1e-5))
   spin: 3
 """
 
@@ -74,6 +74,25 @@ def test_the_atari_entry_serves_any_game_and_stacks_its_frames_once():
     spec = parse_spec(spec_of(text, "QbertNoFrameskip-v4", "ppo"))
     assert (spec.env, spec.settings.cnn, spec.hyperparameters["net_arch"]) == ("QbertNoFrameskip-v4", "nature", [])
     assert EnvAdapter(EnvConfig(spec.env, wrappers=spec.wrappers)).spaces.image_shape == (4, 84, 84)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "policy_kwargs", "expected"),
+    [
+        (
+            "a2c",
+            "activation_fn=nn.LeakyReLU, optimizer_class=RMSpropTFLike, optimizer_kwargs=dict(eps=1e-5)",
+            {"activation_fn": "leaky_relu", "optimizer_class": "rmsprop_tf_like", "optimizer_kwargs": {"eps": 1e-5}},
+        ),
+        ("a2c", "optimizer_kwargs=dict(eps=0.1)", {}),
+        ("sac", "dropout_rate=0.01, layer_norm=True", {"dropout_rate": 0.01, "layer_norm": True}),
+        ("td3", "optimizer=optax.adamw", {"optimizer_class": "adamw", "optimizer_kwargs": {"weight_decay": 1e-4}}),
+        ("dqn", "dropout=0.1, net_arch=[]", {"net_arch": []}),
+    ],
+)
+def test_networks_and_optimisers_keep_their_meaning(algorithm, policy_kwargs, expected):
+    text = f'Any-v0: {{n_timesteps: 100, policy_kwargs: "dict({policy_kwargs})"}}'
+    assert spec_of(text, "Any-v0", algorithm)["hyperparameters"] == expected
 
 
 def test_every_setting_that_triga_lacks_is_named():

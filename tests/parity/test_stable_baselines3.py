@@ -54,6 +54,25 @@ CASES = {
     ),
     "ppo-sde": ("ppo", "Pendulum-v1", 300, ROLLOUT | SDE | {"n_envs": 2, "n_steps": 32, "batch_size": 16}),
     "a2c": ("a2c", "CartPole-v1", 290, ROLLOUT | {"n_envs": 4, "gae_lambda": 0.9}),
+    "dqn-sgd-elu": (
+        "dqn",
+        "CartPole-v1",
+        200,
+        DQN | {"activation_fn": "elu", "optimizer_class": "sgd", "optimizer_kwargs": {"momentum": 0.9}},
+    ),
+    "td3-adamw-mish": ("td3", "Pendulum-v1", 100, REPLAY | {"activation_fn": "mish", "optimizer_class": "adamw"}),
+    "ppo-adam-gelu": (
+        "ppo",
+        "CartPole-v1",
+        128,
+        ROLLOUT | {"n_steps": 64, "activation_fn": "gelu", "optimizer_kwargs": {"betas": [0.5, 0.9]}},
+    ),
+    "a2c-tf-like": (
+        "a2c",
+        "CartPole-v1",
+        150,
+        ROLLOUT | {"optimizer_class": "rmsprop_tf_like", "optimizer_kwargs": {"eps": 1e-5}, "learning_rate": 0.01},
+    ),
     "a2c-box": ("a2c", "Pendulum-v1", 150, ROLLOUT | {"normalize_advantage": True, "normalize": True}),
 }
 MODES = {"torch": ("torch", False), "opencl": ("opencl", False), "compiled-env": ("opencl", True)}

@@ -13,7 +13,7 @@ from triga.core.experiment_names import automatic_name
 from triga.core.fields import AnyCase, Number, Section, Switch, Whole, parse_size, validate, validate_as
 from triga.core.placement_constraints import FUSED, Pin, PlacementConstraint, parse_constraints, validate_placement
 from triga.core.work_sizes import WIDE_UPDATE_FLOPS
-from triga.kernels.algorithms.common.settings import AlgorithmSettings
+from triga.kernels.algorithms.common.settings import ALIASES, AlgorithmSettings
 from triga.kernels.algorithms.entry import Algorithm
 from triga.kernels.algorithms.registry import BUILT_IN_ALGORITHMS, get_algorithm
 
@@ -273,7 +273,7 @@ _UNKNOWN_KEY_HINTS = {
     **dict.fromkeys(("n_timesteps", "total_timesteps", "timesteps"), "Did you mean 'steps'?"),
     **dict.fromkeys(("environment", "env_id"), "Did you mean 'env'?"),
     "max_episode_steps": "It belongs under env_kwargs.",
-    **dict.fromkeys(_ALGORITHMS_BY_SETTING, "It belongs under hyperparameters."),
+    **dict.fromkeys((*_ALGORITHMS_BY_SETTING, *ALIASES), "It belongs under hyperparameters."),
 }
 
 
@@ -318,6 +318,16 @@ def parse_spec(
     return spec.model_copy(update={"name": name, "hyperparameters": hyperparameters})
 
 
+def with_current_defaults(document: dict[str, Any]) -> dict[str, Any]:
+    """Adds to a stored spec the hyperparameters that came after it was resolved, so that two specs can be compared."""
+    algorithm = BUILT_IN_ALGORITHMS.get(document.get("algorithm", ""))
+    if not algorithm:
+        return document
+    stored = document.get("hyperparameters", {})
+    added = {name: field.default for name, field in algorithm.settings.model_fields.items() if name not in stored}
+    return document | {"hyperparameters": stored | added}
+
+
 def read_algorithm_name(document: Any) -> str | None:
     """Returns the algorithm that an unvalidated document names, in the form that the registry uses."""
     name = document.get("algorithm") if isinstance(document, dict) else None
@@ -343,7 +353,11 @@ def _resolve_hyperparameters(algorithm: Algorithm, given: dict[str, Any]) -> dic
         for setting, names in _ALGORITHMS_BY_SETTING.items()
         if setting not in algorithm.settings.model_fields
     }
-    settings = validate(algorithm.settings, given, "hyperparameters", hints | algorithm.settings.hints)
+    try:
+        settings = validate(algorithm.settings, given, "hyperparameters", hints | algorithm.settings.hints)
+    except BadInput as error:  # An error names the setting as it was written.
+        written = {f"hyperparameters.{ALIASES[alias]}": f"hyperparameters.{alias}" for alias in ALIASES.keys() & given}
+        raise BadInput(*(Problem(written.get(field, field), message) for field, message in error.problems)) from None
     settings.check()
     return settings.model_dump(mode="json")
 

@@ -15,6 +15,7 @@ from triga.core.errors import BadInput
 from triga.core.spaces import Spaces, planes_first
 from triga.core.spec import Spec
 from triga.kernels import networks, normaliser
+from triga.kernels.activations import Activation
 from triga.kernels.config import FEATURES, AgentConfig
 from triga.kernels.interfaces import StateDict
 
@@ -137,9 +138,30 @@ def _normalised(graph: _Graph, x: str, config: AgentConfig, arrays: StateDict) -
 def _actor_network(graph: _Graph, x: str, config: AgentConfig, arrays: StateDict) -> str:
     actor, weights = config.networks["actor"], networks.under_prefix(f"{networks.ONLINE}.actor", arrays)
     for layer in range(len(actor.layers)):
-        x = graph.node(actor.activation.title(), x) if layer else x
+        x = _activation(graph, x, actor.activation) if layer else x
         x = graph.node("Gemm", x, weights[f"{layer}.weight"], weights[f"{layer}.bias"], transB=1)
+        if norm := networks.under_prefix(f"{layer}.norm", weights):
+            x = graph.node("LayerNormalization", x, norm["weight"], norm["bias"], epsilon=networks.LAYER_NORM_EPSILON)
     return x
+
+
+def _activation(graph: _Graph, x: str, name: Activation) -> str:
+    """An ONNX operator has the same default constants as the torch function of its name."""
+    match name:
+        case "gelu":
+            erf = graph.node("Erf", graph.node("Mul", x, np.float32(math.sqrt(0.5))))
+            return graph.node("Mul", graph.node("Mul", x, np.float32(0.5)), graph.node("Add", erf, np.float32(1)))
+        case "silu":
+            return graph.node("Mul", x, graph.node("Sigmoid", x))
+        case "mish":
+            return graph.node("Mul", x, graph.node("Tanh", graph.node("Softplus", x)))
+        case "relu6":
+            return graph.node("Clip", x, np.float32(0), np.float32(6))
+        case "hardtanh":
+            return graph.node("Clip", x, np.float32(-1), np.float32(1))
+        case "hardswish":
+            return graph.node("HardSwish", x)
+    return graph.node(name.title().replace("_", ""), x)
 
 
 def _discrete_actions(graph: _Graph, scores: str, config: AgentConfig, space: SpaceDescription) -> str:

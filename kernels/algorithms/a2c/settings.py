@@ -1,7 +1,7 @@
 """A2C's config and settings."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from pydantic import Field
 
@@ -10,6 +10,7 @@ from triga.kernels.algorithms.common.cnn import CnnSettings
 from triga.kernels.algorithms.common.configs import ActorCriticConfig
 from triga.kernels.algorithms.common.fields import LearningRate
 from triga.kernels.algorithms.common.on_policy import OnPolicySettings
+from triga.kernels.algorithms.common.value_networks import ValueNetworkSettings
 from triga.kernels.optimisers import OptimiserConfig
 
 
@@ -18,7 +19,7 @@ class A2cConfig(ActorCriticConfig):
     """A2C adds no field. It has a class because the registry finds an algorithm by the class of its config."""
 
 
-class A2cSettings(CnnSettings, OnPolicySettings):
+class A2cSettings(CnnSettings, ValueNetworkSettings, OnPolicySettings):
     title: ClassVar[str] = "A2C"
     config_class = A2cConfig
 
@@ -31,6 +32,5 @@ class A2cSettings(CnnSettings, OnPolicySettings):
         if not self.use_rms_prop:
             self.require_unchanged(("rms_prop_eps",), "use_rms_prop: true")
 
-    def rollout_fields(self, common: dict[str, Any]) -> dict[str, Any]:
-        rms_prop = {"optimiser": OptimiserConfig("rmsprop", eps=self.rms_prop_eps)} if self.use_rms_prop else {}
-        return super().rollout_fields(common) | rms_prop
+    def default_optimiser(self) -> OptimiserConfig:
+        return OptimiserConfig("rmsprop", eps=self.rms_prop_eps) if self.use_rms_prop else super().default_optimiser()

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from pydantic import Field
 
@@ -13,6 +13,7 @@ from triga.kernels.algorithms.common.cnn import CnnSettings
 from triga.kernels.algorithms.common.fields import LearningRate
 from triga.kernels.algorithms.common.on_policy import OnPolicySettings
 from triga.kernels.algorithms.common.settings import RunWarning
+from triga.kernels.algorithms.common.value_networks import ValueNetworkSettings
 from triga.kernels.networks import CnnName
 from triga.kernels.optimisers import OptimiserConfig
 
@@ -34,7 +35,7 @@ class A3cConfig(A2cConfig):
         return super().working_bytes + 4 * self.snapshots * snapshot_floats
 
 
-class A3cSettings(CnnSettings, OnPolicySettings):
+class A3cSettings(CnnSettings, ValueNetworkSettings, OnPolicySettings):
     title: ClassVar[str] = "A3C"
     config_class = A3cConfig
     auto_cnns: ClassVar[tuple[CnnName, ...]] = ("small",)
@@ -57,5 +58,5 @@ class A3cSettings(CnnSettings, OnPolicySettings):
     def total_steps(self, steps: int) -> int:
         return math.ceil(steps / self.n_envs) * self.n_envs
 
-    def rollout_fields(self, common: dict[str, Any]) -> dict[str, Any]:
-        return super().rollout_fields(common) | {"optimiser": OptimiserConfig("rmsprop", eps=self.rms_prop_eps)}
+    def default_optimiser(self) -> OptimiserConfig:
+        return OptimiserConfig("rmsprop", eps=self.rms_prop_eps)

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
+from triga.kernels.activations import Activation
 from triga.kernels.config import FEATURES, AgentConfig, OffPolicyConfig, OnPolicyConfig, PartSpec, Phases
-from triga.kernels.networks import Activation, MlpShape
+from triga.kernels.networks import MlpShape
 from triga.kernels.optimisers import OptimiserConfig
 
 CRITIC_PHASE, ACTOR_PHASE = 0, 1  # the phases of a CriticsConfig's update
@@ -15,6 +16,7 @@ class MlpConfig(AgentConfig):
     actor_layers: tuple[int, ...]
     critic_layers: tuple[int, ...] = ()
     activation: Activation = "relu"
+    layer_norm: bool = False  # in the value networks
 
     def _actor(self, outputs: int, gain: float | None = None) -> MlpShape:
         return MlpShape((self.inputs, *self.actor_layers, outputs), self.activation, gain)
@@ -32,22 +34,26 @@ class CriticsConfig(MlpConfig, OffPolicyConfig):
     """An off-policy actor with Q networks of continuous actions, as in TD3 and SAC."""
 
     critics: int = 2
+    policy_delay: int = 1  # the critics' updates for each of the actor's
 
     @property
     def critic(self) -> MlpShape:
-        return MlpShape((self.inputs + self.dimensions, *self.critic_layers, 1), self.activation)
+        return MlpShape((self.inputs + self.dimensions, *self.critic_layers, 1), self.activation, None, self.layer_norm)
 
     @property
     def critic_names(self) -> list[str]:
         return [f"critic{number}" for number in range(self.critics)]
 
-    def _count_flops(self, critics_in_actor_loss: int, actor_share: float) -> int:
-        """Counts an update's mean FLOPs. `actor_share` is the fraction of the updates that train the actor."""
+    def is_due(self, phase: int, updates: int) -> bool:
+        return phase == CRITIC_PHASE or updates % self.policy_delay == 0
+
+    def _count_flops(self, critics_in_actor_loss: int) -> int:
+        """Counts an update's mean FLOPs."""
         actor, critic = self.networks["actor"], self.critic
         critic_phase = actor.multiply_adds + self.critics * (critic.multiply_adds + critic.training_multiply_adds)
         through_critics = critics_in_actor_loss * (critic.multiply_adds + critic.backward_multiply_adds)
         actor_phase = actor.training_multiply_adds + through_critics
-        return int(2 * self.batch_size * (critic_phase + actor_share * actor_phase))
+        return int(2 * self.batch_size * (critic_phase + actor_phase / self.policy_delay))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,7 +71,8 @@ class ActorCriticConfig(MlpConfig, OnPolicyConfig):
     @property
     def phases(self) -> Phases:
         actor = self._actor(sum(self.choices) or self.dimensions, 0.01 if self.orthogonal else None)
-        critic = MlpShape((self.inputs, *self.critic_layers, 1), self.activation, 1.0 if self.orthogonal else None)
+        critic_gain = 1.0 if self.orthogonal else None
+        critic = MlpShape((self.inputs, *self.critic_layers, 1), self.activation, critic_gain, self.layer_norm)
         parts: dict[str, PartSpec] = {"actor": actor, "critic": critic}
         if self.dimensions:
             log_std = self.log_std_init

@@ -1,15 +1,37 @@
 """The types of the hyperparameters that several algorithms have."""
 
-from typing import Annotated, Any
+import re
+from collections.abc import Iterable
+from typing import Annotated, Any, get_args
 
 from pydantic import BeforeValidator, Field
 
-from triga.core.fields import AnyCase, Positive, Schedule, Whole, validate_as
+from triga.core.fields import Number, Positive, Schedule, Whole, validate_as
+from triga.kernels.activations import Activation
 from triga.kernels.config import LinearSchedule
-from triga.kernels.networks import Activation
 
+_SYNONYMS = {"swish": "silu"}
+
+
+def match_name(given: Any, names: Iterable[str]) -> Any:
+    """Returns the name that `given` spells, such as leaky_relu for nn.LeakyReLU, or else `given` itself."""
+    if not isinstance(given, str):
+        return given
+    letters = re.sub(r"[\s_-]", "", given.rpartition(".")[2].lower())
+    return next((name for name in names if name.replace("_", "") == _SYNONYMS.get(letters, letters)), given)
+
+
+def name_validator(names: tuple[str, ...]) -> BeforeValidator:
+    return BeforeValidator(lambda given: match_name(given, names))
+
+
+Below1 = Annotated[Number, Field(ge=0, le=0.999_999)]  # so that it is below 1 in float32 too
 Layers = Annotated[list[Annotated[Whole, Field(ge=1, le=4096)]], Field(max_length=8)]
-ActivationFn = Annotated[Activation, AnyCase, Field(description="The activation function after each hidden layer.")]
+ActivationFn = Annotated[
+    Activation,
+    name_validator(get_args(Activation)),
+    Field(description="The activation function after each hidden layer."),
+]
 LearningRate = Annotated[Schedule, Field(description="The optimiser's step size. lin_1e-3 falls to zero over the run.")]
 MaxGradNorm = Annotated[Positive, Field(description="A gradient with a larger norm is scaled down to this.")]
 BatchSize = Annotated[Whole, Field(ge=1, le=65_536, description="Transitions in each update.")]

@@ -19,6 +19,7 @@ from triga.kernels.algorithms.common.settings import (
     RunWarning,
     Steps,
 )
+from triga.kernels.algorithms.common.value_networks import ValueNetworkSettings
 from triga.kernels.config import ActionNoise, AgentConfig, LinearSchedule, OffPolicyConfig, PrioritizedReplayConfig
 from triga.kernels.interfaces import MAX_PLANNED_UPDATES, StepPlan
 
@@ -47,6 +48,9 @@ CriticsNetArch = Annotated[
     Field(description="The width of each hidden layer, or {pi: [...], qf: [...]} for actor and critics apart."),
 ]
 CriticCount = Annotated[Whole, Field(ge=1, le=16, description="Q networks. The lowest value gives the target.")]
+PolicyDelay = Annotated[
+    Whole, Field(ge=1, le=10**6, description="Updates of the critics for each update of the actor.")
+]
 
 
 class OffPolicySettings(AlgorithmSettings):
@@ -273,7 +277,7 @@ class ContinuousSettings(OffPolicySettings):
         return super().replay_fields(common, steps) | {"noise": noise}
 
 
-class CriticsSettings(ContinuousSettings):
+class CriticsSettings(ValueNetworkSettings, ContinuousSettings):
     """The base for an actor with Q networks of continuous actions. Its config class must be a CriticsConfig."""
 
     net_arch: CriticsNetArch = [256, 256]
@@ -284,6 +288,16 @@ class CriticsSettings(ContinuousSettings):
         yield from super().ineffective_settings()
         if not fields.has_hidden_layers(self.net_arch):
             yield from self.ineffective_without_hidden_layers()
+
+    def warnings(self, steps: int) -> Iterator[RunWarning]:
+        yield from super().warnings(steps)
+        updates, policy_delay = self.updates_in(steps), getattr(self, "policy_delay", 1)
+        if updates and updates < policy_delay:
+            yield RunWarning(
+                ["policy_delay"],
+                f"The actor will never be updated: policy_delay is {policy_delay:,}, and the run's updates "
+                f"number {updates:,}. Lower it, or raise steps.",
+            )
 
     def replay_fields(self, common: dict[str, Any], steps: int) -> dict[str, Any]:
         networks = {"activation": self.activation_fn, "critics": self.n_critics}

@@ -15,6 +15,7 @@ from triga.kernels.algorithms.common.sde import SdeSettings
 from triga.kernels.algorithms.common.settings import ZERO_RATE_WARNING, IneffectiveSetting, RunWarning, Steps
 from triga.kernels.config import AgentConfig
 from triga.kernels.interfaces import MAX_PLANNED_UPDATES, StepPlan
+from triga.kernels.optimisers import OptimiserConfig, OptimiserName
 
 MAX_ROLLOUT = 2**24
 
@@ -54,8 +55,27 @@ class OnPolicySettings(SdeSettings):
         if self.steps_per_round == 1:
             message = "This has no effect on a batch of one. Raise n_steps or n_envs, or leave this out."
             yield from self.without_effect(("normalize_advantage",), message)
+        yield from self._ineffective_beside_optimiser()
         if not fields.has_hidden_layers(self.net_arch):
             yield from self.ineffective_without_hidden_layers(getattr(self, "may_have_cnn", False))
+
+    def named_optimiser(self, name: OptimiserName) -> OptimiserConfig:
+        """As in Stable-Baselines3, Adam has a larger epsilon here unless it is given any arguments."""
+        if name == "adam" and (self._has_own_optimiser_settings() or not self.optimizer_kwargs):
+            return OptimiserConfig(eps=1e-5)
+        return super().named_optimiser(name)
+
+    def _ineffective_beside_optimiser(self) -> Iterator[IneffectiveSetting]:
+        """Reports the settings of RMSprop that optimizer_class or optimizer_kwargs replace."""
+        if self.optimizer_class != "auto":
+            message = (
+                "This has no effect with an optimizer_class. Give its eps in optimizer_kwargs, and leave this out."
+            )
+            yield from self.without_effect(("use_rms_prop", "rms_prop_eps"), message)
+        if "eps" in self.optimizer_kwargs:
+            yield from self.without_effect(
+                ("rms_prop_eps",), "This has no effect with eps in optimizer_kwargs. Give only one."
+            )
 
     def initialisation_settings(self) -> list[str]:
         return ["ortho_init", "log_std_init"]

@@ -3,6 +3,7 @@
 Names, defaults and meanings are Stable-Baselines3's, or else RL Zoo's. docs/algorithms.md lists the differences.
 """
 
+import inspect
 import math
 from abc import abstractmethod
 from collections.abc import Iterator
@@ -15,10 +16,12 @@ from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
 from triga.core.errors import BadInput
 from triga.core.fields import AnyCase, Fraction, Positive, Section, Switch, Whole, validate_as
 from triga.core.spaces import ActionKind, Preprocessing, Spaces
+from triga.kernels.algorithms.common import optimiser_fields
 from triga.kernels.algorithms.common.fields import LearningRate, to_schedule
 from triga.kernels.config import AgentConfig, FeatureExtractor, Normalisation, Precision
 from triga.kernels.interfaces import StepPlan
 from triga.kernels.networks import CnnShape
+from triga.kernels.optimisers import OptimiserConfig, OptimiserName
 
 Steps = NDArray[np.int64]
 
@@ -26,6 +29,7 @@ _SDE_OPTION_HINT = "Triga has state-dependent exploration only with this at its 
 _SUGGESTED_ALGORITHMS = {"Discrete": "dqn, ppo or a2c", "Box": "sac, td3, ddpg, ppo or a2c"}
 # These values of Stable-Baselines3's arguments are what Triga does anyway, so they need no setting.
 _IMPLIED_VALUES = {"policy": ("MlpPolicy", "MultiInputPolicy"), "use_sde": (False,), "sde_sample_freq": (-1,)}
+ALIASES = {"dropout": "dropout_rate", "optimizer": "optimizer_class"}  # A resolved spec has the second of each.
 
 
 class SettingWithoutEffect(BadInput):
@@ -78,6 +82,7 @@ class AlgorithmSettings(Section):
         "policy": "Leave it out. For images, dqn, ppo, a2c and a3c have the setting cnn.",
         "policy_kwargs": "Write it as a mapping, or give net_arch and the like directly under hyperparameters.",
         "features_extractor_class": "Register it as a plug-in, and name it in features_extractor.",
+        "qf_learning_rate": "The critics and the actor share learning_rate.",
         "action_noise": "Give noise_type and noise_std.",
         "replay_buffer_class": "Triga has no HER. n_steps and prioritized_replay are settings.",
         "n_timesteps": "Give it as steps, at the top of the spec.",
@@ -87,6 +92,8 @@ class AlgorithmSettings(Section):
     }
 
     learning_rate: LearningRate = 3e-4
+    optimizer_class: optimiser_fields.OptimizerClass = "auto"
+    optimizer_kwargs: optimiser_fields.OptimizerKwargs = {}
     gamma: Fraction = Field(0.99, description="The discount factor.")
     n_envs: Whole = Field(1, ge=1, le=4096, description="Copies of the environment that step together.")
     normalize: Annotated[NormalizeSettings | None, BeforeValidator(_validate_normalize), WithJsonSchema({})] = Field(
@@ -120,7 +127,27 @@ class AlgorithmSettings(Section):
         for key, implied in _IMPLIED_VALUES.items():
             if key not in cls.model_fields and data.get(key) in implied:
                 del data[key]
-        return data
+        return cls.without_aliases(data)
+
+    @classmethod
+    def without_aliases(cls, data: dict[str, Any]) -> dict[str, Any]:
+        """An alias replaces its setting's default, because a sweep or a pipeline adds it to a resolved spec."""
+        data = dict(data)
+        for alias, name in ALIASES.items():
+            if alias in data and alias not in cls.model_fields and name in cls.model_fields:
+                if data.get(name) not in (None, cls.model_fields[name].default, data[alias]):
+                    message = f"This is another name for {name}, which is set too. Give only {name}."
+                    raise BadInput.at(f"hyperparameters.{alias}", message)
+                data[name] = data.pop(alias)
+        return data if cls._has_own_optimiser_settings() else optimiser_fields.with_optax_defaults(data)
+
+    @classmethod
+    def _has_own_optimiser_settings(cls) -> bool:
+        """A plug-in may declare a setting under one of these names, and then gives it a meaning of its own."""
+        subclasses = (base for base in cls.__mro__ if base is not AlgorithmSettings)
+        return any(
+            {"optimizer_class", "optimizer_kwargs"} & inspect.get_annotations(base).keys() for base in subclasses
+        )
 
     def refuse(self, name: str, message: str) -> BadInput:
         return BadInput.at(f"hyperparameters.{name}", message)
@@ -134,6 +161,23 @@ class AlgorithmSettings(Section):
         for switch, limit in (("norm_obs", "clip_obs"), ("norm_reward", "clip_reward")):
             if self.normalize and not getattr(self.normalize, switch) and getattr(self.normalize, limit) != 10:
                 raise self.refuse(f"normalize.{limit}", f"This has no effect without {switch}: true.")
+        self.optimiser_config()
+
+    def optimiser_config(self) -> OptimiserConfig:
+        """Raises BadInput if optimizer_kwargs do not fit the optimiser."""
+        if self._has_own_optimiser_settings():
+            return self.default_optimiser()
+        name = self.optimizer_class
+        optimiser = self.default_optimiser() if name == "auto" else self.named_optimiser(name)
+        return optimiser_fields.with_arguments(optimiser, self.optimizer_kwargs)
+
+    def default_optimiser(self) -> OptimiserConfig:
+        """Returns the optimiser of `optimizer_class: auto`."""
+        return self.named_optimiser("adam")
+
+    def named_optimiser(self, name: OptimiserName) -> OptimiserConfig:
+        """Returns this optimiser with its default arguments, which are torch's."""
+        return OptimiserConfig(name, weight_decay=0.01 if name == "adamw" else 0.0)
 
     def require_unchanged(self, names: tuple[str, ...], unless: str) -> None:
         """Refuses each of these settings that is not at its default. `unless` says what would give it an effect."""
@@ -228,6 +272,7 @@ class AlgorithmSettings(Section):
             "envs": self.n_envs,
             "gamma": self.gamma,
             "learning_rate": to_schedule(self.learning_rate),
+            "optimiser": self.optimiser_config(),
             "normalisation": self._normalisation(spaces.preprocessing or Preprocessing()),
             "extractor": extractor,
             "plugin": getattr(self, "agent", None),

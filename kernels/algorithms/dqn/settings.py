@@ -1,7 +1,7 @@
 """DQN's config and settings."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 from pydantic import Field
@@ -11,6 +11,7 @@ from triga.kernels.algorithms.common.configs import MlpConfig
 from triga.kernels.algorithms.common.fields import ActivationFn, BatchSize, Layers, LearningRate, MaxGradNorm
 from triga.kernels.algorithms.common.off_policy import EpsilonGreedySettings, TrainFreq
 from triga.kernels.algorithms.common.settings import IneffectiveSetting
+from triga.kernels.algorithms.common.value_networks import ValueNetworkSettings
 from triga.kernels.config import OffPolicyConfig, Phases
 
 
@@ -22,7 +23,8 @@ class DqnConfig(MlpConfig, OffPolicyConfig):
 
     @property
     def phases(self) -> Phases:
-        return [{"actor": self._actor(self.choices[0]), **self._cnn_parts}]
+        q_network = replace(self._actor(self.choices[0]), layer_norm=self.layer_norm)
+        return [{"actor": q_network, **self._cnn_parts}]
 
     @property
     def targets(self) -> list[str]:
@@ -36,7 +38,7 @@ class DqnConfig(MlpConfig, OffPolicyConfig):
         return 2 * self.batch_size * per_sample
 
 
-class DqnSettings(CnnSettings, EpsilonGreedySettings):
+class DqnSettings(CnnSettings, ValueNetworkSettings, EpsilonGreedySettings):
     title: ClassVar[str] = "DQN"
     config_class = DqnConfig
 

@@ -13,6 +13,7 @@ from triga.kernels.algorithms.common.configs import ActorCriticConfig
 from triga.kernels.algorithms.common.fields import BatchSize, to_schedule
 from triga.kernels.algorithms.common.on_policy import GaeLambda, NormalizeAdvantage, OnPolicySettings, RolloutSteps
 from triga.kernels.algorithms.common.settings import IneffectiveSetting, RunWarning
+from triga.kernels.algorithms.common.value_networks import ValueNetworkSettings
 from triga.kernels.config import LinearSchedule
 
 
@@ -32,7 +33,7 @@ class PpoConfig(ActorCriticConfig):
         return replace(self, target_kl=math.inf)
 
 
-class PpoSettings(CnnSettings, OnPolicySettings):
+class PpoSettings(CnnSettings, ValueNetworkSettings, OnPolicySettings):
     title: ClassVar[str] = "PPO"
     config_class = PpoConfig
 

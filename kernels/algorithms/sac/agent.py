@@ -6,7 +6,7 @@ from torch import Tensor
 
 from triga.kernels import acting
 from triga.kernels.acting import HALF_LOG_TWO_PI, LOG_STD_RANGE
-from triga.kernels.algorithms.common.configs import CRITIC_PHASE
+from triga.kernels.algorithms.common.configs import ACTOR_PHASE, CRITIC_PHASE
 from triga.kernels.algorithms.sac.settings import SacConfig
 from triga.kernels.interfaces import Batch, Floats
 from triga.kernels.pytorch import sde
@@ -39,7 +39,9 @@ class SacAgent(CriticsAgent[SacConfig]):
         log_densities = -0.5 * noise**2 - log_std - HALF_LOG_TWO_PI - (tanh_slope + 1e-6).log()
         return actions, log_densities.sum(1)
 
-    def loss(self, phase: int, batch: Batch, progress: float) -> Tensor:
+    def loss(self, phase: int, batch: Batch, progress: float) -> Tensor | None:
+        if not self.config.is_due(phase, self.updates):
+            return None
         target_entropy = self.config.target_entropy
         ent_coef = self.config.ent_coef if target_entropy is None else self.online.log_ent_coef.detach().exp()[0]
         if phase == CRITIC_PHASE:
@@ -62,8 +64,9 @@ class SacAgent(CriticsAgent[SacConfig]):
         shape = self.online.log_std.shape if self.config.sde else (self.config.batch_size, self.config.dimensions)
         return [shape, shape]
 
-    def cuda_graph_key(self) -> bool:
-        return self.config.moves_target_after(CRITIC_PHASE, self.updates + 1)
+    def cuda_graph_key(self) -> tuple[bool, bool]:
+        updates = self.updates + 1
+        return self.config.moves_target_after(CRITIC_PHASE, updates), self.config.is_due(ACTOR_PHASE, updates)
 
     def _means_and_latent(self, observations: Tensor) -> tuple[Tensor, Tensor]:
         means, latent = self.online.actor.with_latent(self.online.features(observations))

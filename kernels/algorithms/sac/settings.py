@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, WithJsonSchema
 
 from triga.core.fields import FLOAT32_MAX, AnyCase, NonNegative, Number, Positive, Whole, validate_as
 from triga.kernels.algorithms.common.configs import CRITIC_PHASE, CriticsConfig
-from triga.kernels.algorithms.common.off_policy import CriticsSettings
+from triga.kernels.algorithms.common.off_policy import CriticsSettings, PolicyDelay
 from triga.kernels.algorithms.common.sde import SdeSettings
 from triga.kernels.algorithms.common.settings import IneffectiveSetting, RunWarning, Steps
 from triga.kernels.config import PartSpec, Phases
@@ -34,7 +34,7 @@ class SacConfig(CriticsConfig):
         if self.sde:
             actor_parts["log_std"] = self._sde_log_std(self.log_std_init)
         if self.target_entropy is not None:
-            # Adam treats each element apart, so the coefficient can share the actor's optimiser.
+            # Every optimiser treats each element apart, so the coefficient can share the actor's optimiser.
             actor_parts["log_ent_coef"] = [math.log(self.ent_coef)]
         return [dict.fromkeys(self.critic_names, self.critic), actor_parts]
 
@@ -47,7 +47,7 @@ class SacConfig(CriticsConfig):
 
     @property
     def update_flops(self) -> int:
-        return self._count_flops(critics_in_actor_loss=self.critics, actor_share=1)
+        return self._count_flops(critics_in_actor_loss=self.critics)
 
 
 def _validate_ent_coef(value: Any) -> Any:
@@ -74,6 +74,7 @@ class SacSettings(SdeSettings, CriticsSettings):
         "auto", description="The entropy that a learnt ent_coef aims for. auto is minus the action's dimensions."
     )
     target_update_interval: Whole = Field(1, ge=1, le=10**6, description="Updates between target updates.")
+    policy_delay: PolicyDelay = 1
     use_sde_at_warmup: bool = Field(False, description="Before learning_starts, explore by use_sde and not at random.")
     log_std_init: Number = Field(-3.0, ge=-20, le=20, description="The initial log std of use_sde's noise weights.")
 
@@ -120,6 +121,7 @@ class SacSettings(SdeSettings, CriticsSettings):
             "sde": self.sde(common["dimensions"], fields["actor_layers"]),
             "log_std_init": self.log_std_init,
             "ent_coef": ent_coef,
+            "policy_delay": self.policy_delay,
             "target_entropy": target_entropy,
             "target_update_interval": self.target_update_interval,
         }

@@ -6,11 +6,11 @@ from typing import Any, ClassVar
 
 from pydantic import Field
 
-from triga.core.fields import NonNegative, Whole
-from triga.kernels.algorithms.common.configs import ACTOR_PHASE, CRITIC_PHASE, CriticsConfig
+from triga.core.fields import NonNegative
+from triga.kernels.algorithms.common.configs import ACTOR_PHASE, CriticsConfig
 from triga.kernels.algorithms.common.fields import LearningRate
-from triga.kernels.algorithms.common.off_policy import CriticsNetArch, CriticsSettings
-from triga.kernels.algorithms.common.settings import IneffectiveSetting, RunWarning
+from triga.kernels.algorithms.common.off_policy import CriticsNetArch, CriticsSettings, PolicyDelay
+from triga.kernels.algorithms.common.settings import IneffectiveSetting
 from triga.kernels.config import Phases
 
 
@@ -28,15 +28,12 @@ class Td3Config(CriticsConfig):
     def targets(self) -> list[str]:
         return list(self.networks)
 
-    def is_due(self, phase: int, updates: int) -> bool:
-        return phase == CRITIC_PHASE or updates % self.policy_delay == 0
-
     def moves_target_after(self, phase: int, updates: int) -> bool:
         return phase == ACTOR_PHASE
 
     @property
     def update_flops(self) -> int:
-        return self._count_flops(critics_in_actor_loss=1, actor_share=1 / self.policy_delay)
+        return self._count_flops(critics_in_actor_loss=1)
 
 
 class Td3Settings(CriticsSettings):
@@ -45,7 +42,7 @@ class Td3Settings(CriticsSettings):
 
     learning_rate: LearningRate = 1e-3
     net_arch: CriticsNetArch = [400, 300]
-    policy_delay: Whole = Field(2, ge=1, le=10**6, description="Updates of the critics for each update of the actor.")
+    policy_delay: PolicyDelay = 2
     target_policy_noise: NonNegative = Field(0.2, description="The standard deviation of the target action's noise.")
     target_noise_clip: NonNegative = Field(0.5, description="The limit of the target action's noise.")
 
@@ -55,16 +52,6 @@ class Td3Settings(CriticsSettings):
             yield from self.ineffective_at_zero("target_policy_noise", "target_noise_clip")
         if self.target_policy_noise:
             yield from self.ineffective_at_zero("target_noise_clip", "target_policy_noise")
-
-    def warnings(self, steps: int) -> Iterator[RunWarning]:
-        yield from super().warnings(steps)
-        updates = self.updates_in(steps)
-        if updates and updates < self.policy_delay:
-            yield RunWarning(
-                ["policy_delay"],
-                f"The actor will never be updated: policy_delay is {self.policy_delay:,}, and the run's updates "
-                f"number {updates:,}. Lower it, or raise steps.",
-            )
 
     def replay_fields(self, common: dict[str, Any], steps: int) -> dict[str, Any]:
         td3_fields = self.model_dump(include={"policy_delay", "target_policy_noise", "target_noise_clip"})

@@ -8,6 +8,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from tests.kernels import cases
+from triga.kernels.optimisers import OptimiserConfig
 from triga.kernels.pytorch import storage
 from triga.kernels.pytorch.graphs import CapturedGraph
 from triga.workers.backends.pytorch import create_torch_agent
@@ -68,6 +69,18 @@ def test_replayed_updates_match_eager_ones(config):
     taped.accelerate(recorder)
     cases.check_against_eager_updates(taped, config, tolerance=1e-4)
     assert len(recorder.tapes) >= 2  # acting or updating, before and after the state is loaded
+
+
+@pytest.mark.parametrize(
+    "optimiser",
+    [OptimiserConfig("sgd", momentum=0.5, dampening=0.5), OptimiserConfig("rmsprop_tf_like", momentum=0.5)],
+    ids=lambda optimiser: optimiser.name,
+)
+def test_other_optimisers_and_a_delayed_actor_are_replayed_too(optimiser):
+    config = replace(cases.random_case("sac", 1).config, optimiser=optimiser, policy_delay=3, layer_norm=True)
+    taped = create_torch_agent(config, "cpu")
+    taped.accelerate(TapeRecorder())
+    cases.check_against_eager_updates(taped, config, tolerance=1e-4)
 
 
 def test_a_replay_that_does_not_fit_the_device_stays_on_the_host_and_says_so(monkeypatch):

@@ -2,15 +2,18 @@
 
 import ast
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from triga.core import spec_review
 from triga.core.documents import require_storable
 from triga.core.errors import BadInput, Problem, shorten
 from triga.core.spec import parse_spec
 from triga.interop.zoo.entries import find_entry
+from triga.kernels.activations import Activation
+from triga.kernels.algorithms.common.fields import match_name
 from triga.kernels.algorithms.common.settings import SettingWithoutEffect
 from triga.kernels.algorithms.registry import BUILT_IN_ALGORITHMS
+from triga.kernels.optimisers import OptimiserName
 
 # The Zoo names a wrapper by its import path. These are the last parts of those that Triga has, and their packages.
 _WRAPPERS = {
@@ -22,7 +25,8 @@ _WRAPPERS = {
     "stable_baselines3.common.atari_wrappers.": ("AtariWrapper",),
 }
 _ATARI_ARGUMENTS = {"noop_max", "frame_skip", "screen_size", "terminal_on_life_loss", "clip_reward"}
-_ACTIVATIONS = {"ReLU": "relu", "Tanh": "tanh"}
+# The Zoo gives these as classes. They are the names that Triga has for each.
+_CLASS_NAMES = {"activation_fn": get_args(Activation), "optimizer_class": get_args(OptimiserName)}
 _ONLY_WITH_SDE = ("sde_sample_freq", "use_sde_at_warmup")
 _CANNOT_AFFECT_LEARNING = ("optimize_memory_usage", "monitor_kwargs", "verbose", "tensorboard_log", "device")
 # The wrappers and callbacks that only watch or save, by the key that lists them.
@@ -35,7 +39,6 @@ _PACKAGES_OF_OBSERVERS = ("stable_baselines3.", "rl_zoo3.", "gymnasium.")
 _UNSUPPORTED = {
     "vec_env_wrapper": "Triga has no wrappers of vector environments.",
     "callback": "Triga runs no callbacks.",
-    "optimizer_class": "Triga has no choice of optimiser, except A2C's use_rms_prop.",
     "replay_buffer_class": "Triga has no HER, or other replay classes.",
 }
 
@@ -120,6 +123,9 @@ def _remove_what_cannot_affect_learning(settings: dict[str, Any], algorithm: str
     keys = list(_CANNOT_AFFECT_LEARNING)
     if not settings.get("use_sde"):
         keys += dict.fromkeys([*_ONLY_WITH_SDE, *BUILT_IN_ALGORITHMS[algorithm].settings.sde_only_settings])
+    names_optimiser = "optimizer_class" in settings or "optimizer" in settings
+    if algorithm == "a2c" and settings.get("use_rms_prop", True) and not names_optimiser:
+        keys.append("optimizer_kwargs")  # Stable-Baselines3 then overwrites them.
     removed = [key for key in keys if key in settings]
     for key in removed:
         del settings[key]
@@ -162,12 +168,13 @@ def _hyperparameters(settings: dict[str, Any], algorithm: str, problems: list[Pr
         settings["cnn"] = "nature"
     elif policy not in ("MlpPolicy", "MultiInputPolicy"):
         problems.append(Problem("policy", f"Triga has no {shorten(policy)} for {algorithm}."))
-    if "activation_fn" in settings:
-        given = settings.pop("activation_fn")
-        if name := _ACTIVATIONS.get(str(given).rpartition(".")[2]):
-            settings["activation_fn"] = name
-        else:
-            problems.append(Problem("activation_fn", f"Triga has ReLU and Tanh, and no {shorten(given)}."))
+    try:
+        settings = BUILT_IN_ALGORITHMS[algorithm].settings.without_aliases(settings)
+    except BadInput:
+        return settings  # parse_spec reports this with the other faults.
+    for key, names in _CLASS_NAMES.items():
+        if key in settings:
+            settings[key] = match_name(settings[key], names)
     sizes = ("buffer_size", "learning_starts")  # The Zoo writes these as floats, such as 1e6.
     return {key: _int_if_whole(value) if key in sizes else value for key, value in settings.items()}
 
