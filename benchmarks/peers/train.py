@@ -15,6 +15,7 @@ from stable_baselines3.common import noise
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 from stable_baselines3.common.vec_env import (
     SubprocVecEnv,
     VecFrameStack,
@@ -31,7 +32,7 @@ _TRIGA_ONLY_DEFAULTS = {
     "features_extractor": None,
     "action_masks": "auto",
 }
-_TRIGA_ONLY_DEFAULTS |= {"precision": "float32"}
+_TRIGA_ONLY_DEFAULTS |= {"precision": "float32", "layer_norm": False, "dropout_rate": 0}
 # SBX lacks these, and so does a little less work.
 _NOT_IN_SBX = {"max_grad_norm", "target_update_interval"}
 
@@ -108,6 +109,12 @@ def make_env(spec: dict[str, Any], copies: int, seed: int, training: bool) -> An
     return env
 
 
+def find_class(module: Any, name: str) -> Any:
+    """Returns the class that a spec names, such as LeakyReLU for leaky_relu."""
+    classes = {key.lower(): value for key, value in vars(module).items() if isinstance(value, type)}
+    return classes[name.replace("_", "")]
+
+
 def make_model(library: str, spec: dict[str, Any], logs: str | None, device: str) -> Any:
     model_class = getattr(importlib.import_module(library), spec["algorithm"].upper())
     seed = spec["seeds"][0]
@@ -131,7 +138,16 @@ def make_model(library: str, spec: dict[str, Any], logs: str | None, device: str
         unsupported = _NOT_IN_SBX - set(inspect.signature(model_class).parameters)
         settings = {name: value for name, value in settings.items() if name not in unsupported}
     else:
-        policy["activation_fn"] = {"relu": torch.nn.ReLU, "tanh": torch.nn.Tanh}[activation]
+        policy["activation_fn"] = find_class(torch.nn.modules.activation, activation)
+    optimiser, arguments = settings.pop("optimizer_class", "auto"), settings.pop("optimizer_kwargs", {})
+    if optimiser != "auto":
+        policy["optimizer_class"] = (
+            RMSpropTFLike if optimiser == "rmsprop_tf_like" else find_class(torch.optim, optimiser)
+        )
+    if arguments:
+        policy["optimizer_kwargs"] = arguments
+    if "policy_delay" not in inspect.signature(model_class).parameters:
+        assert settings.pop("policy_delay", 1) == 1
     noise_type, deviation = settings.pop("noise_type", "none"), settings.pop("noise_std", 0)
     if noise_type != "none":
         noise_class = noise.NormalActionNoise if noise_type == "normal" else noise.OrnsteinUhlenbeckActionNoise

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple, cast, get_args
 
 from triga.kernels.algorithms import registry
 from triga.kernels.config import AgentConfig, OffPolicyConfig
+from triga.kernels.optimisers import OptimiserConfig
 from triga.kernels.sources import BASE_SOURCES, read_sources
 
 Service = Literal["a3c", "dqn", "ddpg", "sac", "replay"]
@@ -151,4 +152,24 @@ def _find_obstacle(config: AgentConfig) -> str:
         return f"The FPGA kernels train {', '.join(names)} and {last}, and not {algorithm.name}."
     if config.precision != "float32":
         return f"The FPGA kernels are in float32, and precision is {config.precision}."
-    return "The FPGA kernels have no state-dependent exploration (use_sde)." if config.sde else ""
+    if config.sde:
+        return "The FPGA kernels have no state-dependent exploration (use_sde)."
+    return _find_network_obstacle(config) or _find_optimiser_obstacle(config.optimiser)
+
+
+def _find_network_obstacle(config: AgentConfig) -> str:
+    for network in config.networks.values():
+        if network.activation not in ("relu", "tanh"):
+            return f"The FPGA kernels have relu and tanh, and activation_fn is {network.activation}."
+        if network.layer_norm:
+            return "The FPGA kernels have no layer_norm."
+    return "" if config.dropout is None else "The FPGA kernels have no dropout (dropout_rate)."
+
+
+def _find_optimiser_obstacle(optimiser: OptimiserConfig) -> str:
+    if optimiser.name not in ("adam", "rmsprop"):
+        return f"The FPGA kernels have adam and rmsprop, and optimizer_class is {optimiser.name}."
+    defaults = OptimiserConfig(optimiser.name, eps=optimiser.eps).arguments()
+    if changed := [name for name, value in optimiser.arguments().items() if value != defaults[name]]:
+        return f"The FPGA kernels take only eps in optimizer_kwargs, and not {' or '.join(changed)}."
+    return ""

@@ -59,7 +59,7 @@ class OnPolicyAgent(TorchAgent[C], RolloutBufferAgent[C]):
         config = self.config
         features = self.online.features(observations)
         outputs, latent = self.online.actor.with_latent(features)
-        values = self.online.critic(features).squeeze(1)
+        values = self.online.critic(features, config.dropout if self.online.training else None).squeeze(1)
         if config.dimensions:
             log_std = self.online.log_std
             log_std = sde.log_deviations(latent.detach(), log_std) if config.sde else log_std.expand_as(outputs)

@@ -10,6 +10,7 @@ from triga.core.documents import write_yaml
 from triga.core.errors import BadInput, did_you_mean, shorten
 from triga.core.iterables import group_by
 from triga.core.metric_points import TRAINING_RETURN
+from triga.core.spec import with_current_defaults
 from triga.webapp.experiments.models import Experiment, Run
 from triga.webapp.metrics import returns
 
@@ -27,7 +28,7 @@ def collect_settings(runs: Sequence[Run]) -> SettingsByExperiment:
     by_experiment = group_by(runs, lambda run: run.experiment)
     prefetch_related_objects(list(by_experiment), "code", "module_snapshot", "starting_weights")
     return {
-        experiment.pk: _flatten(experiment.document | _inputs_outside_spec(experiment, seeds))
+        experiment.pk: _flatten(_document_of(experiment) | _inputs_outside_spec(experiment, seeds))
         for experiment, seeds in by_experiment.items()
     }
 
@@ -82,6 +83,11 @@ def label_experiments(
 def format_totals(totals: Sequence[int]) -> str:
     """Formats the total steps of a run's stages, such as "10,000 then 20,000"."""
     return " then ".join(f"{total:,}" for total in totals)
+
+
+def _document_of(experiment: Experiment) -> dict[str, Any]:
+    document: dict[str, Any] = experiment.document
+    return document if experiment.source else with_current_defaults(document)
 
 
 def _inputs_outside_spec(experiment: Experiment, runs: Sequence[Run]) -> dict[str, Any]:

@@ -185,6 +185,10 @@ class Checkpointer:
     def _resume_from(self, checkpoint: Checkpoint, needs_replay: bool, damaged_segments: set[str]) -> Progress:
         arrays, metadata = checkpoint
         self._require_same("--resume", metadata, *self._identity)
+        saved_optimiser, optimiser = _optimiser_of(metadata["spec"]), _optimiser_of(self._metadata["spec"])
+        if saved_optimiser != optimiser:
+            message = f"The file has optimizer_class {saved_optimiser}, and the spec gives {optimiser}."
+            raise BadInput.at("--resume", f"{message} To take only its weights, use init_from.")
         _require_same_shapes("--resume", _policy_arrays(arrays), _policy_arrays(self._agent.state()))
         progress, total_steps = Progress(**metadata["progress"]), self._spec.total_steps
         if progress.step > total_steps:
@@ -259,6 +263,13 @@ class Checkpointer:
 
 def _gamma_of(checkpoint: Checkpoint) -> float:
     return cast(float, checkpoint.metadata["spec"]["hyperparameters"]["gamma"])
+
+
+def _optimiser_of(spec: Any) -> str:
+    """Names what decides the meaning of a checkpoint's moments."""
+    settings = spec["hyperparameters"]
+    name, arguments = settings.get("optimizer_class", "auto"), settings.get("optimizer_kwargs")
+    return f"{name} (centered)" if isinstance(arguments, dict) and arguments.get("centered") else str(name)
 
 
 def _policy_arrays(state: StateDict) -> StateDict:

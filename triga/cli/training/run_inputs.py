@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from triga.core import checkpoints, documents, files
 from triga.core.errors import BadInput
 from triga.core.protocol import Digest, Message
-from triga.core.spec import Spec
+from triga.core.spec import Spec, with_current_defaults
 from triga.core.stages import RunStage, TrainingSegment
 
 FILE = "inputs.json"
@@ -55,7 +55,7 @@ def write(seed_folder: Path, inputs: SeedInputs) -> None:
 
 def differences(recorded: SeedInputs, given: SeedInputs) -> dict[str, str]:
     """Describes, by name, each changed input that affects what is learnt or how it is scored."""
-    before, now = _compared_settings(recorded.spec), _compared_settings(given.spec)
+    before, now = _compared_settings(with_current_defaults(recorded.spec)), _compared_settings(given.spec)
     if before["algorithm"] != now["algorithm"]:
         before = {name: value for name, value in before.items() if not name.startswith("hyperparameters.")}
     changes = {

@@ -18,7 +18,7 @@ from triga.webapp.scheduling.placement.types import Workload
 _COST_SETTINGS = (
     *("n_envs", "net_arch", "activation_fn", "batch_size", "n_steps", "n_epochs", "n_critics", "policy_delay"),
     *("double_q", "prioritized_replay", "normalize", "action_masks", "features_extractor", "features_extractor_kwargs"),
-    *("use_sde", "cnn", "precision"),
+    *("use_sde", "cnn", "precision", "layer_norm"),
 )
 
 
@@ -44,6 +44,7 @@ class ProbedWorkload(Message):
             raise BadInput.at(field, f"This needs opencl, which cannot run the spec. {answer.compile_problem}")
         settings = _cost_settings(spec, answer)
         inputs = [spec.env, spec.env_kwargs, spec.wrappers, spec.algorithm, settings, answer.env_digest, code_digest]
+        inputs.append(bool(spec.hyperparameters.get("dropout_rate")))
         return cls(
             shapes=shapes,
             env_step=answer.env_step,
