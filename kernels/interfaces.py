@@ -6,6 +6,8 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from triga.kernels.transitions import Transitions
+
 Floats: TypeAlias = NDArray[np.float32]
 
 # The arrays are unpadded and in torch's layout, so that one back end can load another's.
@@ -13,19 +15,8 @@ StateDict: TypeAlias = dict[str, NDArray[Any]]
 EPISODES = "episodes"  # the prefix of the compiled environments' state in a checkpoint
 
 
-# An observation is its features and then its action mask, if any. An action is one index for each discrete choice, or
-# one number for each dimension of a Box. A batch holds arrays, or tensors inside a torch agent.
-
-
-class Transitions(NamedTuple):
-    """The columns of stored transitions. In storage, each transition is one row of floats with these in order."""
-
-    observations: Any  # [transitions, observation size]
-    actions: Any  # [transitions, action size]
-    next_observations: Any  # [transitions, observation size]
-    rewards: Any  # [transitions]
-    discounts: Any  # [transitions]; zero where the episode terminated
-    continues: Any  # [transitions]; zero where the episode terminated or was truncated
+# An agent's observation is flat: its features and then its action mask, if any. An action is one index for each
+# discrete choice, or one number for each dimension of a Box. A batch holds arrays, or tensors inside a torch agent.
 
 
 class Batch(NamedTuple):
@@ -110,7 +101,7 @@ class SegmentStore(Protocol):
 
 
 class Replay(Protocol):
-    def insert(self, rows: Floats) -> None:
+    def insert(self, transitions: Transitions) -> None:
         """Copies in one transition of each environment. When the buffer is full, they overwrite the oldest."""
 
     def replay_state(self, segments: SegmentStore | None = None) -> StateDict:
@@ -147,16 +138,16 @@ class DistributedAgent(Agent, Protocol):
 
     def load_normaliser(self, state: StateDict) -> None: ...
 
-    def take_transitions(self) -> Floats:
+    def take_transitions(self) -> Transitions:
         """Returns the transitions inserted since the last call, as they are stored. They must fit the capacity."""
 
-    def store_transitions(self, rows: Floats) -> None:
+    def store_transitions(self, transitions: Transitions) -> None:
         """Stores many steps of another agent's transitions as they are. The normaliser does not track or scale them."""
 
-    def learn_from(self, rows: Floats, progress: float) -> Floats:
-        """Makes an update for each batch in `rows`, and returns the TD errors. It needs `external_batches`.
+    def learn_from(self, transitions: Transitions, weights: Floats, progress: float) -> Floats:
+        """Makes an update for each batch in `transitions`, and returns the TD errors. It needs `external_batches`.
 
-        The transitions are not normalised, and their last column is their importance weight.
+        The transitions are not normalised, and `weights` are their importance weights.
         """
 
     def td_errors(self, count: int) -> Floats:

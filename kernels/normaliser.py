@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from triga.kernels.config import AgentConfig
-from triga.kernels.interfaces import Floats, StateDict, Transitions
+from triga.kernels.interfaces import Floats, StateDict
+from triga.kernels.transitions import Transitions
 
 PREFIX = "normaliser"
 _EPSILON = 1e-8
@@ -29,9 +30,9 @@ class Normaliser:
     def track_rewards(self, step: Transitions, envs: Any = ...) -> None:
         """`envs` indexes the environments that the transitions come from. The default is all of them."""
         if self._limits.rewards:
-            returns = self._returns[envs] * self._config.gamma + step.rewards
+            returns = self._returns[envs] * self._config.gamma + step["rewards"]
             _update_moments(self.return_moments, returns[:, None])
-            self._returns[envs] = returns * step.continues
+            self._returns[envs] = returns * step["continues"]
 
     def normalise_observations(self, raw: Floats) -> Floats:
         limit = self._limits.observations

@@ -1,34 +1,119 @@
-"""A transition is a set of named fields, each with a shape and a type. An array of them has a structured dtype."""
+"""A transition is a set of named fields, each with a shape and a type. An array of them has a structured dtype.
+
+To add a field, list it in `transition_dtype`. Buffers, checkpoints and links take their fields from the dtype.
+
+NumPy copies a structured array field by field, which is over ten times slower than copying its memory. So whole
+transitions are gathered with `take`, and copied with `copy`, `concatenate` or `as_words`.
+"""
 
 import functools
-from typing import Any, TypeAlias
+import json
+from collections.abc import Iterable
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 Transitions: TypeAlias = NDArray[np.void]
 TransitionDtype: TypeAlias = np.dtype[np.void]
-Field: TypeAlias = tuple[str, type[np.generic], tuple[int, ...]]  # a name, a type and a shape
 
 NEXT = "next_"  # Each field of an observation appears again under this prefix.
+_WORD = np.dtype(np.float32)
+
+
+class Field(NamedTuple):
+    name: str
+    dtype: DTypeLike
+    shape: tuple[int, ...] = ()
 
 
 @functools.cache
 def transition_dtype(
     features: int, action_size: int, mask_size: int = 0, image_shape: tuple[int, ...] | None = None
 ) -> TransitionDtype:
-    """Lays the fields out as a C compiler lays out a struct. An image takes the place of the features."""
-    observation: list[Field] = [
-        ("observations", np.uint8, image_shape) if image_shape else ("observations", np.float32, (features,))
-    ]
+    """An image, whose shape is [planes, height, width], takes the place of the features."""
+    if image_shape:
+        observation = [Field("observations", np.uint8, image_shape)]
+    else:
+        observation = [Field("observations", np.float32, (features,))]
     if mask_size:
-        observation.append(("masks", np.float32, (mask_size,)))
-    fields: list[Any] = [
+        observation.append(Field("masks", np.float32, (mask_size,)))
+    fields = [
         *observation,
-        ("actions", np.float32, (action_size,)),
-        *[(NEXT + name, kind, shape) for name, kind, shape in observation],
-        ("rewards", np.float32, ()),
-        ("discounts", np.float32, ()),  # zero where the episode terminated
-        ("continues", np.float32, ()),  # zero where the episode terminated or was truncated
+        Field("actions", np.float32, (action_size,)),
+        *(field._replace(name=NEXT + field.name) for field in observation),
+        Field("rewards", np.float32),
+        Field("discounts", np.float32),  # zero where the episode terminated
+        Field("continues", np.float32),  # zero where the episode terminated or was truncated
     ]
-    return np.dtype(fields, align=True)
+    return struct_of(fields)
+
+
+def struct_of(fields: Iterable[Field]) -> TransitionDtype:
+    """Lays the fields out as a C compiler lays out a struct."""
+    return np.dtype([tuple(field) for field in fields], align=True)
+
+
+def fields_of(dtype: TransitionDtype) -> list[Field]:
+    return [Field(name, dtype[name].base, dtype[name].shape) for name in dtype.names or ()]
+
+
+def offset_of(dtype: TransitionDtype, name: str) -> int:
+    """Returns the bytes that come before a field."""
+    assert dtype.fields
+    return dtype.fields[name][1]
+
+
+@functools.cache
+def flat_dtype(dtype: TransitionDtype) -> TransitionDtype:
+    """Returns a dtype for the same memory, in which all the fields of an observation are one vector of floats.
+
+    Agents take observations in that form: the features or the bytes of an image, and then any action mask.
+    """
+    names = {field.name for field in fields_of(dtype)}
+    observation_size = offset_of(dtype, "actions") // _WORD.itemsize
+    fields = []
+    for field in fields_of(dtype):
+        name = field.name.removeprefix(NEXT)
+        if name == "observations":
+            fields.append(Field(field.name, _WORD, (observation_size,)))
+        elif NEXT + name not in names:
+            fields.append(field)
+    return struct_of(fields)
+
+
+def flat_view(transitions: Transitions) -> Transitions:
+    return transitions.view(flat_dtype(transitions.dtype))
+
+
+def word_count(dtype: TransitionDtype) -> int:
+    return dtype.itemsize // _WORD.itemsize
+
+
+def as_words(transitions: Transitions) -> NDArray[np.float32]:
+    """Returns a view with one more axis, which has each transition's memory as 32-bit words."""
+    return transitions[..., None].view(_WORD)
+
+
+def from_words(words: NDArray[np.float32], dtype: TransitionDtype) -> Transitions:
+    return np.ascontiguousarray(words).view(dtype)[..., 0]
+
+
+def copy(transitions: Transitions) -> Transitions:
+    return from_words(as_words(transitions).copy(), transitions.dtype)
+
+
+def concatenate(parts: list[Transitions], axis: int = 0) -> Transitions:
+    return from_words(np.concatenate([as_words(part) for part in parts], axis), parts[0].dtype)
+
+
+@functools.cache
+def encode_dtype(dtype: TransitionDtype) -> str:
+    """Returns the fields as JSON, for another process."""
+    return json.dumps([(name, np.dtype(kind).str, shape) for name, kind, shape in fields_of(dtype)])
+
+
+@functools.lru_cache
+def decode_dtype(text: str) -> TransitionDtype:
+    fields: list[Any] = json.loads(text)
+    return struct_of(Field(name, kind, tuple(shape)) for name, kind, shape in fields)

@@ -11,6 +11,7 @@ from triga.kernels.fpga.design import REPLAY_REQUIREMENT, padded
 from triga.kernels.interfaces import Floats
 from triga.kernels.opencl.sum_tree import CheckedTree
 from triga.kernels.replay.shard import MAX_SAMPLES
+from triga.kernels.transitions import TransitionDtype, Transitions, as_words, from_words, word_count
 
 _INSERT, _UPDATE, _UPDATE_FROM_LEARNER, _SAMPLE, _GATHER = range(5)
 
@@ -52,20 +53,22 @@ class FpgaSumTree(CheckedTree):
 class FpgaTransitionStorage:
     """A replay shard's transitions in the board's memory, each padded to whole vectors."""
 
-    def __init__(self, board: FpgaBoard, capacity: int, transition_size: int) -> None:
+    def __init__(self, board: FpgaBoard, capacity: int, dtype: TransitionDtype) -> None:
         board.require(REPLAY_REQUIREMENT)
         self._board, self._unit = board, board.units["manage_replay"]
-        self._width, self._pitch = transition_size, padded(transition_size)
+        self._dtype = dtype
+        self._width, self._pitch = word_count(dtype), padded(word_count(dtype))
         self._buffer = board.buffer(4 * capacity * self._pitch)
 
-    def __setitem__(self, slots: slice, transitions: Floats) -> None:
-        with_padding = np.pad(transitions, [(0, 0), (0, self._pitch - self._width)])
+    def __setitem__(self, slots: slice, transitions: Transitions) -> None:
+        with_padding = np.pad(as_words(transitions), [(0, 0), (0, self._pitch - self._width)])
         self._unit.write(self._buffer, with_padding, 4 * slots.start * self._pitch)
 
-    def __getitem__(self, slots: NDArray[Any]) -> Floats:
+    def __getitem__(self, slots: NDArray[Any]) -> Transitions:
         if not len(slots):  # a buffer cannot be empty
-            return np.zeros((0, self._width), np.float32)
+            return np.zeros(0, self._dtype)
         slot_buffer, gathered = self._board.buffer(4 * len(slots)), self._board.buffer(4 * len(slots) * self._pitch)
         self._unit.write(slot_buffer, slots.astype(np.uint32))
         self._unit.launch(self._buffer, slot_buffer, gathered, _GATHER, self._pitch // 16, len(slots), 0, 0, 0, 0)
-        return self._unit.read(gathered, (len(slots), self._pitch))[:, : self._width].copy()
+        with_padding = self._unit.read(gathered, (len(slots), self._pitch))
+        return from_words(with_padding[:, : self._width], self._dtype)

@@ -14,7 +14,7 @@ from triga.kernels.pytorch import storage
 from triga.kernels.pytorch.agent import TorchAgent
 from triga.kernels.pytorch.graphs import GraphInputs, GraphRecorder
 from triga.kernels.replay.agents import ReplayBufferAgent
-from triga.kernels.replay.layout import columns
+from triga.kernels.replay.storage import ArrayStorage
 
 C = TypeVar("C", bound=OffPolicyConfig)
 
@@ -30,11 +30,11 @@ class OffPolicyAgent(TorchAgent[C], ReplayBufferAgent[C]):
 
     def accelerate(self, recorder: GraphRecorder | None) -> None:
         super().accelerate(recorder)
-        rows = self.replay.rows
+        host = self.replay.storage
         if self.config.external_batches:
             return
-        if self._runner and isinstance(rows, np.ndarray) and storage.fits(rows.nbytes, self.device):
-            self._mirror = storage.DeviceMirror(rows, self.replay.ring, self._runner.uploader)
+        if self._runner and isinstance(host, ArrayStorage) and storage.fits(host.transitions.nbytes, self.device):
+            self._mirror = storage.DeviceMirror(host.transitions, self.replay.ring, self._runner.uploader)
             self.remarks.append("Batches are gathered from a copy of the replay on the device.")
         else:
             reason = "it holds images" if self.config.cnn else "it needs over half of the device's free memory"
@@ -73,11 +73,10 @@ class OffPolicyAgent(TorchAgent[C], ReplayBufferAgent[C]):
     def _gather_batch(self, inputs: GraphInputs) -> Batch:
         """Builds a batch on the device, from the slots of the first and last transition of each n-step return."""
         assert self._mirror
-        config, rows = self.config, self._mirror.rows
-        first = columns(rows.index_select(0, inputs["first"]), config.observation_size)
-        last = columns(rows.index_select(0, inputs["last"]), config.observation_size)
+        config = self.config
+        first, last = self._mirror.gather(inputs["first"]), self._mirror.gather(inputs["last"])
+        before, after = first["observations"], last["next_observations"]
         if limit := config.normalisation.observations:
-            for observations in (first.observations, last.next_observations):
+            for observations in (before, after):
                 observations[:, : config.features].sub_(inputs["shift"]).mul_(inputs["scale"]).clamp_(-limit, limit)
-        rewards, discounts, weights = inputs["rewards"], inputs["discounts"], inputs["weights"]
-        return Batch(first.observations, first.actions, last.next_observations, rewards, discounts, weights)
+        return Batch(before, first["actions"], after, inputs["rewards"], inputs["discounts"], inputs["weights"])

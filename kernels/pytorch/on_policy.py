@@ -15,7 +15,6 @@ from triga.kernels.pytorch.agent import Part, TorchAgent
 from triga.kernels.pytorch.graphs import GraphInputs, GraphRecorder
 from triga.kernels.pytorch.networks import Features
 from triga.kernels.replay.agents import RolloutBufferAgent
-from triga.kernels.replay.layout import columns
 
 C = TypeVar("C", bound=ActorCriticConfig)
 _MASKED_LOGIT = -1e8  # Minus infinity would make the entropy NaN.
@@ -43,7 +42,7 @@ class OnPolicyAgent(TorchAgent[C], RolloutBufferAgent[C]):
     def accelerate(self, recorder: GraphRecorder | None) -> None:
         super().accelerate(recorder)
         if self._runner and storage.fits(self.config.replay_bytes, self.device):
-            self._mirror = storage.DeviceMirror(self.rollout.rows, self.rollout.ring, self._runner.uploader)
+            self._mirror = storage.DeviceMirror(self.rollout.transitions, self.rollout.ring, self._runner.uploader)
         else:
             self.remarks.append("The rollout needs over half of the device's free memory, so each batch is sent.")
 
@@ -117,9 +116,8 @@ class OnPolicyAgent(TorchAgent[C], RolloutBufferAgent[C]):
 
     def _gather_minibatch(self, inputs: GraphInputs) -> Minibatch:
         assert self._mirror
-        transitions = columns(self._mirror.rows, self.config.observation_size)
-        observations = transitions.observations.index_select(0, inputs["slots"])
-        actions = transitions.actions.index_select(0, inputs["slots"])
+        observations = self._mirror.fields["observations"].index_select(0, inputs["slots"])
+        actions = self._mirror.fields["actions"].index_select(0, inputs["slots"])
         return Minibatch(observations, actions, *inputs["estimates"])
 
     @torch.no_grad()
@@ -127,8 +125,7 @@ class OnPolicyAgent(TorchAgent[C], RolloutBufferAgent[C]):
         """The networks do not change during a rollout, so its values can be computed in batches when it ends."""
         if self._computes_values_while_acting:
             return super()._evaluate_rollout()
-        transitions = self.rollout.transitions
-        arrays = transitions.observations, transitions.actions, transitions.next_observations
+        arrays = (self.rollout.flat[name] for name in ("observations", "actions", "next_observations"))
         batches = [self.tensor(array).split(_EVALUATION_BATCH_SIZE) for array in arrays]
         results = []
         for observations, actions, next_observations in zip(*batches, strict=True):

@@ -1,13 +1,24 @@
 """Keeps transitions in an accelerator's memory."""
 
+import math
 from typing import Any
 
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
-from triga.kernels.interfaces import Floats
 from triga.kernels.pytorch.graphs import TensorUploader
 from triga.kernels.replay.layout import Ring
+from triga.kernels.transitions import (
+    TransitionDtype,
+    Transitions,
+    as_words,
+    fields_of,
+    flat_dtype,
+    from_words,
+    offset_of,
+    word_count,
+)
 
 _TRANSFER_BYTES = 2**26
 
@@ -15,26 +26,33 @@ _TRANSFER_BYTES = 2**26
 class TensorStorage:
     """The storage of a replay shard whose transitions are only on the device."""
 
-    def __init__(self, capacity: int, transition_size: int, device: str) -> None:
-        self._rows = torch.empty((capacity, transition_size), device=device)
+    def __init__(self, capacity: int, dtype: TransitionDtype, device: str) -> None:
+        self._dtype = dtype
+        self._words = torch.empty((capacity, word_count(dtype)), device=device)
 
-    def __setitem__(self, slots: slice, rows: Floats, /) -> None:
-        self._rows[slots] = torch.as_tensor(rows, device=self._rows.device)
+    def __setitem__(self, slots: slice, transitions: Transitions, /) -> None:
+        self._words[slots] = torch.as_tensor(as_words(transitions), device=self._words.device)
 
-    def __getitem__(self, slots: NDArray[Any], /) -> Floats:
-        return self._rows[torch.as_tensor(slots, device=self._rows.device)].cpu().numpy()
+    def __getitem__(self, slots: NDArray[Any], /) -> Transitions:
+        return from_words(self._words[torch.as_tensor(slots, device=self._words.device)].cpu().numpy(), self._dtype)
 
 
 class DeviceMirror:
     """A copy of a host buffer's transitions on the learner's accelerator, so that a batch can be gathered there."""
 
-    def __init__(self, rows: Floats, ring: Ring, uploader: TensorUploader) -> None:
-        self._source = rows
+    def __init__(self, transitions: Transitions, ring: Ring, uploader: TensorUploader) -> None:
+        self._source = as_words(transitions)
+        self._flat_dtype = flat_dtype(transitions.dtype)
         self._ring = ring
         self._uploader = uploader
         self._copied = ring.written - ring.filled  # the number of the first transition that is not copied yet
         self._loads = ring.loads
-        self.rows = torch.zeros(rows.shape, device=uploader.device)
+        self._words = torch.zeros(self._source.shape, device=uploader.device)
+        self.fields = self._fields_in(self._words)
+
+    def gather(self, slots: Tensor) -> dict[str, Tensor]:
+        """Returns the fields of a copy of the transitions in these slots."""
+        return self._fields_in(self._words.index_select(0, slots))
 
     def synchronise(self) -> None:
         """Uploads the transitions that are new, or all of them if the buffer has been loaded from a checkpoint."""
@@ -44,13 +62,20 @@ class DeviceMirror:
             self._loads = ring.loads
         missing = min(ring.written - self._copied, ring.filled)
         self._copied = ring.written
-        rows_per_transfer = max(1, _TRANSFER_BYTES // self._source[0].nbytes)
+        per_transfer = max(1, _TRANSFER_BYTES // self._source[0].nbytes)
         first = (ring.position - missing) % capacity
         while missing:
-            end = min(first + min(missing, rows_per_transfer), capacity)
-            self.rows[first:end] = self._uploader.send(self._source[first:end])
+            end = min(first + min(missing, per_transfer), capacity)
+            self._words[first:end] = self._uploader.send(self._source[first:end])
             missing -= end - first
             first = end % capacity
+
+    def _fields_in(self, words: Tensor) -> dict[str, Tensor]:
+        """Returns a view of each field, as [transitions, size]. Observations are flat."""
+        return {
+            name: words.narrow(1, offset_of(self._flat_dtype, name) // words.element_size(), math.prod(shape))
+            for name, _, shape in fields_of(self._flat_dtype)
+        }
 
 
 def fits(size: int, device: torch.device) -> bool:

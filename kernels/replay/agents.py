@@ -12,10 +12,11 @@ from triga.kernels.interfaces import Floats, Minibatch, SegmentStore, StateDict
 from triga.kernels.normaliser import Normaliser
 from triga.kernels.replay import serialisation
 from triga.kernels.replay.buffer import ReplayBuffer
-from triga.kernels.replay.layout import batch_from_rows, columns
+from triga.kernels.replay.layout import batch_of
 from triga.kernels.replay.rollout import ROUND_IS_OVER, RolloutBuffer
 from triga.kernels.replay.storage import StorageBlocks
 from triga.kernels.replay.sum_tree import PriorityTree
+from triga.kernels.transitions import Transitions, copy, flat_view
 
 OffPolicyConfigT = TypeVar("OffPolicyConfigT", bound=OffPolicyConfig)
 OnPolicyConfigT = TypeVar("OnPolicyConfigT", bound=ActorCriticConfig)
@@ -44,7 +45,7 @@ class ReplayBufferAgent(BufferAgent, Generic[OffPolicyConfigT]):
         self.config = config
         self.normaliser = Normaliser(config)
         self.replay = ReplayBuffer(config, self.normaliser, tree)
-        self._block_store = StorageBlocks(self.replay.rows, config.capacity)
+        self._block_store = StorageBlocks(self.replay.storage, config.capacity)
         self._noise = np.zeros((config.envs, config.action_size), np.float32)
 
     @abstractmethod
@@ -69,11 +70,10 @@ class ReplayBufferAgent(BufferAgent, Generic[OffPolicyConfigT]):
             actions = np.clip(actions + self._noise, -1, 1)
         return actions
 
-    def insert(self, rows: Floats) -> None:
-        step = columns(rows, self.config.observation_size)
-        self.normaliser.track_rewards(step)
-        self._noise *= step.continues[:, None]  # The noise starts from zero in each episode.
-        self.replay.insert(rows)
+    def insert(self, transitions: Transitions) -> None:
+        self.normaliser.track_rewards(transitions)
+        self._noise *= transitions["continues"][:, None]  # The noise starts from zero in each episode.
+        self.replay.insert(transitions)
 
     def learn(self, updates: int, progress: float) -> None:
         for _ in range(updates):
@@ -81,18 +81,18 @@ class ReplayBufferAgent(BufferAgent, Generic[OffPolicyConfigT]):
             if self.config.priorities:
                 self.replay.prioritize(self.td_errors(self.config.batch_size))
 
-    def learn_from(self, rows: Floats, progress: float) -> Floats:
-        config, td_errors = self.config, []
-        for batch in rows.reshape(-1, config.batch_size, config.transition_size):
-            self.update(batch_from_rows(batch, config.observation_size, self.normaliser), progress)
-            td_errors.append(self.td_errors(len(batch)))
+    def learn_from(self, transitions: Transitions, weights: Floats, progress: float) -> Floats:
+        size, td_errors = self.config.batch_size, []
+        for batch, batch_weights in zip(transitions.reshape(-1, size), weights.reshape(-1, size), strict=True):
+            self.update(batch_of(batch, batch_weights, self.normaliser), progress)
+            td_errors.append(self.td_errors(size))
         return np.concatenate(td_errors)
 
-    def take_transitions(self) -> Floats:
-        return self.replay.rows[np.arange(self.replay.ring.clear())]
+    def take_transitions(self) -> Transitions:
+        return self.replay.storage[np.arange(self.replay.ring.clear())]
 
-    def store_transitions(self, rows: Floats) -> None:
-        self.replay.insert(rows)
+    def store_transitions(self, transitions: Transitions) -> None:
+        self.replay.insert(transitions)
 
     def replay_state(self, segments: SegmentStore | None = None) -> StateDict:
         return serialisation.ring_state(self.replay.ring, self._block_store, self.replay.tree, segments)
@@ -117,7 +117,7 @@ class RolloutBufferAgent(BufferAgent, Generic[OnPolicyConfigT]):
 
     @abstractmethod
     def forward_pass(self, observations: Floats) -> Floats:
-        """Returns a row for each observation: the actor's outputs, a Box's log standard deviations, and the value."""
+        """Returns, for each observation, the actor's outputs, a Box's log standard deviations, and the value."""
 
     @abstractmethod
     def record(self, **statistics: float) -> None: ...
@@ -126,21 +126,21 @@ class RolloutBufferAgent(BufferAgent, Generic[OnPolicyConfigT]):
         self.normaliser.track_observations(observations)
         return self._sample_actions(self.normaliser.normalise_observations(observations), step)
 
-    def insert(self, rows: Floats) -> None:
+    def insert(self, transitions: Transitions) -> None:
         normaliser = self.normaliser
         if any(self.config.normalisation):
-            rows = rows.copy()
-            step = columns(rows, self.config.observation_size)
+            transitions = copy(transitions)
+            step = flat_view(transitions)
             normaliser.track_rewards(step)
-            step.observations[:] = normaliser.normalise_observations(step.observations)
-            step.next_observations[:] = normaliser.normalise_observations(step.next_observations)
-            step.rewards[:] = normaliser.normalise_rewards(step.rewards)
+            step["observations"] = normaliser.normalise_observations(step["observations"])
+            step["next_observations"] = normaliser.normalise_observations(step["next_observations"])
+            step["rewards"] = normaliser.normalise_rewards(step["rewards"])
         position = self.rollout.ring.position
         del self._step_outputs[position // self.config.envs :]
         if self._last_outputs is not None and len(self._step_outputs) * self.config.envs == position:
             self._step_outputs.append(self._last_outputs)
         self._last_outputs = None
-        self.rollout.insert(rows)
+        self.rollout.insert(transitions)
 
     def learn(self, updates: int, progress: float) -> None:
         self._compute_gae_if_new()
@@ -154,12 +154,12 @@ class RolloutBufferAgent(BufferAgent, Generic[OnPolicyConfigT]):
         self._compute_gae_if_new()
         return self.rollout.next_minibatch()
 
-    def take_transitions(self) -> Floats:
-        return self.rollout.rows[: self.rollout.ring.clear()].copy()
+    def take_transitions(self) -> Transitions:
+        return copy(self.rollout.transitions[: self.rollout.ring.clear()])
 
-    def store_transitions(self, rows: Floats) -> None:
+    def store_transitions(self, transitions: Transitions) -> None:
         self._step_outputs.clear()
-        self.rollout.insert(rows)
+        self.rollout.insert(transitions)
 
     def replay_state(self, segments: SegmentStore | None = None) -> StateDict:
         return self.rollout.replay_state()
@@ -184,17 +184,17 @@ class RolloutBufferAgent(BufferAgent, Generic[OnPolicyConfigT]):
 
     def _evaluate_rollout(self) -> Any:
         """Returns the values, the next values and the log probabilities that `RolloutBuffer.compute_gae` takes."""
-        config, step = self.config, self.rollout.transitions
+        config, step = self.config, self.rollout.flat
         known, self._step_outputs = self._step_outputs, []
-        outputs = np.concatenate([*known, *self._forward_in_batches(step.observations[len(known) * config.envs :])])
-        lacks_successor = step.continues == 0
+        outputs = np.concatenate([*known, *self._forward_in_batches(step["observations"][len(known) * config.envs :])])
+        lacks_successor = step["continues"] == 0
         lacks_successor[-config.envs :] = True
-        bootstrapped = np.flatnonzero(lacks_successor & (step.discounts > 0))
+        bootstrapped = np.flatnonzero(lacks_successor & (step["discounts"] > 0))
         next_values = np.zeros(config.capacity, np.float32)
         if len(bootstrapped):
-            next_outputs = np.concatenate(self._forward_in_batches(step.next_observations[bootstrapped]))
+            next_outputs = np.concatenate(self._forward_in_batches(step["next_observations"][bootstrapped]))
             next_values[bootstrapped] = next_outputs[:, -1]
-        log_probabilities = acting.log_probabilities(config, outputs, step.observations, step.actions)
+        log_probabilities = acting.log_probabilities(config, outputs, step["observations"], step["actions"])
         return outputs[:, -1], next_values, log_probabilities
 
     def _forward_in_batches(self, observations: Floats) -> list[Floats]:

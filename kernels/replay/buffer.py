@@ -10,8 +10,10 @@ from triga.kernels.config import OffPolicyConfig
 from triga.kernels.interfaces import Batch, Floats
 from triga.kernels.normaliser import Normaliser
 from triga.kernels.replay.frames import FrameStore
-from triga.kernels.replay.layout import Ring, columns, ring_spans
+from triga.kernels.replay.layout import Ring, ring_spans
+from triga.kernels.replay.storage import create_host_storage
 from triga.kernels.replay.sum_tree import NumpySumTree, PriorityTree
+from triga.kernels.transitions import Transitions, flat_view
 
 
 class SampledSlots(NamedTuple):
@@ -32,24 +34,20 @@ class ReplayBuffer:
         self._config = config
         self._normaliser = normaliser
         self.ring = Ring(config)
-        self.rows: Floats | FrameStore
-        if config.frame_layout:
-            self.rows = FrameStore(config.frame_layout, config.capacity)
-            self._outcomes = self.rows.other_columns[:, -3:]  # reward, discount, continues
-        else:
-            self.rows = np.zeros((config.capacity, config.transition_size), np.float32)
-            self._outcomes = self.rows[:, -3:]
+        self.storage = storage = create_host_storage(config.capacity, config.transition_dtype)
+        fields = storage.other_fields if isinstance(storage, FrameStore) else storage.transitions
+        self._outcomes = fields["rewards"], fields["discounts"], fields["continues"]
         self._last_slots: NDArray[Any]
         self.tree = tree
         if config.priorities and not tree:
             self.tree = NumpySumTree(config.capacity, config.priorities.alpha, config.priorities.epsilon)
 
-    def insert(self, rows: Floats) -> None:
-        for first, span in ring_spans(self.ring.position, self._config.capacity, rows):
-            self.rows[first : first + len(span)] = span
+    def insert(self, transitions: Transitions) -> None:
+        for first, span in ring_spans(self.ring.position, self._config.capacity, transitions):
+            self.storage[first : first + len(span)] = span
             if self.tree:
                 self.tree.insert(first, len(span))
-        self.ring.advance(len(rows))
+        self.ring.advance(len(transitions))
 
     def sample_slots(self, update: int, progress: float) -> SampledSlots:
         """Samples, with replacement, for update number `update`."""
@@ -63,24 +61,24 @@ class ReplayBuffer:
             weights = np.ones(config.batch_size, np.float32)
 
         slots: Any = self._last_slots
-        rewards, discounts, continues = self._outcomes[slots].T
+        rewards, discounts, continues = (field[slots] for field in self._outcomes)
         rewards = normaliser.normalise_rewards(rewards)
         for _ in range(1, config.n_steps):
             successors = (slots + config.envs) % config.capacity
             has_successor = (continues > 0) & (successors // config.envs != self.ring.position // config.envs)
             slots = np.where(has_successor, successors, slots)
-            reward, discount, continues = self._outcomes[slots].T
+            reward, discount, continues = (field[slots] for field in self._outcomes)
             rewards = np.where(has_successor, rewards + discounts * normaliser.normalise_rewards(reward), rewards)
             discounts = np.where(has_successor, discounts * discount, discounts)
         return SampledSlots(self._last_slots.astype(np.int32), slots.astype(np.int32), rewards, discounts, weights)
 
     def sample(self, update: int, progress: float) -> Batch:
-        sampled, size = self.sample_slots(update, progress), self._config.observation_size
-        first = columns(self.rows[sampled.first], size)
-        last = first if self._config.n_steps == 1 else columns(self.rows[sampled.last], size)
-        before = self._normaliser.normalise_observations(first.observations)
-        after = self._normaliser.normalise_observations(last.next_observations)
-        return Batch(before, first.actions, after, sampled.rewards, sampled.discounts, sampled.weights)
+        sampled = self.sample_slots(update, progress)
+        first = flat_view(self.storage[sampled.first])
+        last = first if self._config.n_steps == 1 else flat_view(self.storage[sampled.last])
+        before = self._normaliser.normalise_observations(first["observations"])
+        after = self._normaliser.normalise_observations(last["next_observations"])
+        return Batch(before, first["actions"], after, sampled.rewards, sampled.discounts, sampled.weights)
 
     def prioritize(self, td_errors: Floats) -> None:
         """Sets the priorities of the last sample."""

@@ -8,25 +8,27 @@ from numpy.typing import NDArray
 from triga.kernels import random_numbers
 from triga.kernels.config import OnPolicyConfig
 from triga.kernels.interfaces import Floats, Minibatch, StateDict
-from triga.kernels.replay.frames import FramePacker, FrameUnpacker, PackedRows
-from triga.kernels.replay.layout import FRAMES, POSITION, Ring, columns, end_open_episodes, rows_from, state_of_rows
+from triga.kernels.replay.frames import FramePacker, FrameUnpacker, PackedTransitions
+from triga.kernels.replay.layout import FRAMES, POSITION, Ring, end_open_episodes, field_arrays, from_field_arrays
+from triga.kernels.replay.storage import ArrayStorage
+from triga.kernels.transitions import Transitions, flat_view
 
 ESTIMATES = "replay.estimates"
 COUNTERS = "replay.place"  # This checkpoint array holds `rounds` and `minibatches_taken`.
 ROUND_IS_OVER = 2**62  # `minibatches_taken` has this value once a loss has ended the round early.
 
 
-def rollout_state(rows: Floats, ring: Ring) -> StateDict:
-    """Returns the rows of the slots in use, and the ring's position."""
-    return state_of_rows(rows[: ring.filled], ring.config) | {POSITION: np.array(ring.position, np.int64)}
+def rollout_state(transitions: Transitions, ring: Ring) -> StateDict:
+    """Returns the transitions of the slots in use, and the ring's position."""
+    return field_arrays(transitions[: ring.filled]) | {POSITION: np.array(ring.position, np.int64)}
 
 
-def restore_rollout(state: StateDict, ring: Ring) -> Floats:
-    """Moves the ring to the saved position, and returns the rows of its first slots."""
+def restore_rollout(state: StateDict, ring: Ring) -> Transitions:
+    """Moves the ring to the saved position, and returns the transitions of its first slots."""
     position = int(state[POSITION])
-    rows = rows_from(end_open_episodes(state, position, ring.config.envs))
-    ring.move_to(position, len(rows), len(rows))
-    return rows
+    transitions = from_field_arrays(end_open_episodes(state, position, ring.config.envs), ring.config)
+    ring.move_to(position, len(transitions), len(transitions))
+    return transitions
 
 
 class RolloutBuffer:
@@ -35,18 +37,19 @@ class RolloutBuffer:
     def __init__(self, config: OnPolicyConfig) -> None:
         self._config = config
         self.ring = Ring(config)
-        self.rows = np.zeros((config.capacity, config.transition_size), np.float32)
-        # Its rows are the advantages, returns, values and log probabilities.
+        self._storage = ArrayStorage(config.capacity, config.transition_dtype)
+        self.transitions = self._storage.transitions
+        self.flat = flat_view(self.transitions)
+        # These are the advantages, returns, values and log probabilities.
         self._estimates = np.zeros((4, config.capacity), np.float32)
         self._order = np.arange(config.capacity)
         self._order_counter = -1
-        self.transitions = columns(self.rows, config.observation_size)
         self.rounds = 0  # This counts the rollouts whose advantages have been computed.
         self.minibatches_taken = 0
 
-    def insert(self, rows: Floats) -> None:
-        self.rows[self.ring.position :][: len(rows)] = rows
-        self.ring.advance(len(rows))
+    def insert(self, transitions: Transitions) -> None:
+        self._storage[self.ring.position : self.ring.position + len(transitions)] = transitions
+        self.ring.advance(len(transitions))
         self.minibatches_taken = 0
 
     def compute_gae(self, values: Floats, next_values: Floats, log_probabilities: Floats) -> float | None:
@@ -54,9 +57,9 @@ class RolloutBuffer:
         config, step = self._config, self.transitions
         # Within an episode the successor's own value is used, since the normaliser has moved in between.
         inner = np.s_[: -config.envs]
-        next_values[inner] = np.where(step.continues[inner] > 0, values[config.envs :], next_values[inner])
-        advantages = (step.rewards + step.discounts * next_values - values).reshape(-1, config.envs)
-        decays = (np.float32(config.gae_lambda) * step.discounts * step.continues).reshape(-1, config.envs)
+        next_values[inner] = np.where(step["continues"][inner] > 0, values[config.envs :], next_values[inner])
+        advantages = (step["rewards"] + step["discounts"] * next_values - values).reshape(-1, config.envs)
+        decays = (np.float32(config.gae_lambda) * step["discounts"] * step["continues"]).reshape(-1, config.envs)
         for time in reversed(range(len(advantages) - 1)):
             advantages[time] += decays[time] * advantages[time + 1]
         returns = advantages.ravel() + values
@@ -81,20 +84,20 @@ class RolloutBuffer:
 
     def next_minibatch(self) -> Minibatch:
         slots, estimates = self.next_slots()
-        return Minibatch(self.transitions.observations[slots], self.transitions.actions[slots], *estimates)
+        return Minibatch(self.flat["observations"][slots], self.flat["actions"][slots], *estimates)
 
     def replay_state(self) -> StateDict:
         place = np.array([self.rounds, self.minibatches_taken], np.int64)
         state: StateDict = {ESTIMATES: self._estimates.copy(), COUNTERS: place}
-        rows = self.rows[: self.ring.filled]
+        transitions = self.transitions[: self.ring.filled]
         if self._config.frame_layout:
-            rows, state[FRAMES] = FramePacker(self._config.frame_layout).pack(rows)
-        return state | rollout_state(rows, self.ring)
+            transitions, state[FRAMES] = FramePacker(self._config.frame_layout).pack(transitions)
+        return state | rollout_state(transitions, self.ring)
 
     def load_replay_state(self, state: StateDict) -> None:
-        rows = restore_rollout(state, self.ring)
+        transitions = restore_rollout(state, self.ring)
         if self._config.frame_layout:
-            rows = FrameUnpacker(self._config.frame_layout).unpack(PackedRows(rows, state[FRAMES]))
-        self.rows[: len(rows)] = rows
+            transitions = FrameUnpacker(self._config.frame_layout).unpack(PackedTransitions(transitions, state[FRAMES]))
+        self._storage[: len(transitions)] = transitions
         self._estimates[:] = state[ESTIMATES]
         self.rounds, self.minibatches_taken = state[COUNTERS].tolist()

@@ -1,7 +1,7 @@
-"""A replay, or one shard of it, that is apart from its learner. Its rows already have their n-step returns."""
+"""A replay, or one shard of it, that is apart from its learner. It holds n-step transitions."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,19 +10,21 @@ from triga.kernels import random_numbers
 from triga.kernels.interfaces import Floats, StateDict
 from triga.kernels.random_numbers import Stream
 from triga.kernels.replay.layout import ring_spans
-from triga.kernels.replay.storage import RowStorage, StorageBlocks
+from triga.kernels.replay.storage import StorageBlocks, TransitionStorage
 from triga.kernels.replay.sum_tree import PRIORITIES, PriorityTree, TreeSummary
+from triga.kernels.transitions import Transitions
 
-MAX_SAMPLES = 65_536  # One request samples at most this many rows.
+MAX_SAMPLES = 65_536  # One request samples at most this many transitions.
 
 
 class ShardSample(NamedTuple):
-    rows: Floats  # The last column is the importance weight.
-    row_numbers: NDArray[np.int64]  # Unlike a slot, a row's number in the order of insertion is never reused.
+    transitions: Transitions
+    weights: Floats  # importance weights
+    numbers: NDArray[np.int64]  # Unlike a slot, a number in the order of insertion is never reused.
 
 
 class ReplayShard:
-    def __init__(self, capacity: int, storage: RowStorage, tree: PriorityTree | None) -> None:
+    def __init__(self, capacity: int, storage: TransitionStorage, tree: PriorityTree | None) -> None:
         self._capacity = capacity
         self._storage = storage
         self._tree = tree
@@ -32,37 +34,35 @@ class ReplayShard:
     def filled(self) -> int:
         return min(self.inserted, self._capacity)
 
-    def insert(self, rows: Floats) -> None:
-        for first, span in ring_spans(self.inserted % self._capacity, self._capacity, rows):
+    def insert(self, transitions: Transitions) -> None:
+        for first, span in ring_spans(self.inserted % self._capacity, self._capacity, transitions):
             self._storage[first : first + len(span)] = span
             if self._tree:
                 self._tree.insert(first, len(span))
-        self.inserted += len(rows)
+        self.inserted += len(transitions)
 
     def sample(self, seed: int, counter: int, count: int, beta: float) -> ShardSample:
-        weights: Any = 1
         if self._tree:
             slots, weights = self._tree.sample(seed, counter, count, beta)
         else:
             slots = random_numbers.below(random_numbers.bits_array(seed, Stream.REPLAY, counter, count), self.filled)
+            weights = np.ones(count, np.float32)
         slots = slots.astype(np.int64)
-        rows = self._storage[slots]
-        rows[:, -1] = weights
         times_overwritten = (self.inserted - 1 - slots) // self._capacity
-        return ShardSample(rows, slots + times_overwritten * self._capacity)
+        return ShardSample(self._storage[slots], weights, slots + times_overwritten * self._capacity)
 
-    def prioritize(self, row_numbers: NDArray[np.int64], td_errors: Floats) -> None:
-        """The error of a row that was overwritten since it was sampled is dropped."""
-        is_stored = row_numbers >= self.inserted - self._capacity
+    def prioritize(self, numbers: NDArray[np.int64], td_errors: Floats) -> None:
+        """The error of a transition that was overwritten since it was sampled is dropped."""
+        is_stored = numbers >= self.inserted - self._capacity
         if self._tree and is_stored.any():
-            self._tree.update(row_numbers[is_stored] % self._capacity, td_errors[is_stored])
+            self._tree.update(numbers[is_stored] % self._capacity, td_errors[is_stored])
 
     def summary(self) -> TreeSummary:
         return self._tree.summary() if self._tree else TreeSummary(self.filled, 1, 1)
 
-    def read(self, first_row_number: int, count: int) -> StateDict:
-        """Returns a block of rows, which it must still hold."""
-        return StorageBlocks(self._storage, self._capacity).read(first_row_number % self._capacity, count)
+    def read(self, first_number: int, count: int) -> StateDict:
+        """Returns a block of transitions, which it must still hold."""
+        return StorageBlocks(self._storage, self._capacity).read(first_number % self._capacity, count)
 
     def priorities(self) -> StateDict:
         """Returns the priorities, oldest first, or nothing if it samples uniformly."""
@@ -72,9 +72,9 @@ class ReplayShard:
         return state | {PRIORITIES: np.roll(state[PRIORITIES], -(self.inserted % self._capacity))}
 
     def load(self, block: StateDict) -> None:
-        """Adds saved rows to a new shard. Call `load_priorities` after the last block."""
+        """Adds saved transitions to a new shard. Call `load_priorities` after the last block."""
         StorageBlocks(self._storage, self._capacity).write(self.inserted, block)
-        self.inserted += len(block["rows"])
+        self.inserted += len(block["transitions"])
 
     def load_priorities(self, leaves: Floats, highest: float) -> None:
         assert self._tree

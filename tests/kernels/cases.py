@@ -26,6 +26,7 @@ from triga.kernels.interfaces import Batch, Minibatch
 from triga.kernels.networks import CnnShape, ImageShape
 from triga.kernels.opencl.runtime import AVX2, AVX512, Tiling
 from triga.kernels.optimisers import OptimiserConfig
+from triga.kernels.transitions import flat_view
 
 # Each simulated device is a tiling and a number of threads.
 DEVICES = {
@@ -158,16 +159,18 @@ def _allowed_actions(config, rng, obs):
 
 
 def transitions(config, count, seed=5):
-    """Returns [count, envs, transition size], with both terminated and truncated episodes."""
+    """Returns [count, envs] transitions, with both terminated and truncated episodes."""
     rng, size = np.random.default_rng(seed), count * config.envs
-    obs = observations(config, rng, size)
+    steps = np.zeros(size, config.transition_dtype)
+    flat = flat_view(steps)
+    flat["observations"] = observations(config, rng, size)
     ending = rng.choice(3, size, p=[0.7, 0.15, 0.15])  # 0 continues, 1 terminates and 2 truncates
-    next_obs = observations(config, rng, size)
-    rewards = 2 * rng.standard_normal(size)
-    discounts = np.where(ending == 1, 0, config.gamma)
-    last_columns = np.float32([rewards, discounts, ending == 0]).T
-    rows = np.column_stack([obs, _allowed_actions(config, rng, obs), next_obs, last_columns])
-    return rows.reshape(count, config.envs, -1)
+    flat["next_observations"] = observations(config, rng, size)
+    steps["rewards"] = 2 * rng.standard_normal(size)
+    steps["discounts"] = np.where(ending == 1, 0, config.gamma)
+    steps["continues"] = ending == 0
+    steps["actions"] = _allowed_actions(config, rng, flat["observations"])
+    return steps.reshape(count, config.envs)
 
 
 def batch(config, scale=1):
@@ -194,11 +197,11 @@ def assert_close(actual, expected, tolerance=1e-5):
 def play(agent, config, steps):
     """Inserts synthetic transitions that have the agent's own actions, and returns those actions."""
     actions = []
-    for step, rows in enumerate(transitions(config, steps)):
+    for step, collected in enumerate(transitions(config, steps)):
         exploration = (0, 0.5, 1)[step % 3]
-        actions.append(agent.act(rows[:, : config.observation_size], step * config.envs, exploration).copy())
-        rows[:, config.observation_size :][:, : config.action_size] = actions[-1]
-        agent.insert(rows)
+        actions.append(agent.act(flat_view(collected)["observations"], step * config.envs, exploration).copy())
+        collected["actions"] = actions[-1]
+        agent.insert(collected)
     return np.array(actions)
 
 

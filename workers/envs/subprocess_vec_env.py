@@ -24,6 +24,7 @@ from triga.core.errors import BadInput
 from triga.core.spaces import Preprocessing
 from triga.kernels.config import AgentConfig
 from triga.kernels.interfaces import Floats
+from triga.kernels.transitions import as_words, decode_dtype, encode_dtype
 from triga.workers.envs import global_rngs
 from triga.workers.envs.adapter import EnvAdapter, EnvConfig
 from triga.workers.envs.encoding.actions import require_no_nan
@@ -47,7 +48,8 @@ class SubprocessVecEnv:
     def __init__(self, env_config: EnvConfig, config: AgentConfig, processes: int, seed: int, role_number: int) -> None:
         """The global generators are seeded with the run's `seed` and `role_number` while the copies are made."""
         self.observations = np.zeros((config.envs, config.observation_size), np.float32)
-        self.transitions = np.zeros((config.envs, config.transition_size), np.float32)
+        self.transitions = np.zeros(config.envs, config.transition_dtype)
+        self._transition_words = as_words(self.transitions)
         self.episodes: list[Episode] = []
         self.infos = InfoMeans()
         bounds = [config.envs * index // processes for index in range(processes + 1)]
@@ -58,7 +60,8 @@ class SubprocessVecEnv:
         self._setup = {
             "modules": imports.subprocess_arguments(),
             "env_config": env_config._asdict() | {"preprocessing": preprocessing},
-            "config": VecEnvConfig.from_config(config),
+            "config": VecEnvConfig.from_config(config)._asdict()
+            | {"transition_dtype": encode_dtype(config.transition_dtype)},
             "seed": seed,
             "role_number": role_number,
         }
@@ -98,7 +101,7 @@ class SubprocessVecEnv:
                 error = EnvError(report["error"], report["at_startup"])
                 error.add_note(report["traceback"])
                 raise error
-            _read_arrays(child.connection, self.transitions[env_slice], self.observations[env_slice])
+            _read_arrays(child.connection, self._transition_words[env_slice], self.observations[env_slice])
         except (EOFError, OSError):
             message = f"A process that steps the environment {self._env_id} {describe_exit(child.process.wait())}."
             raise EnvError(message, at_startup=False) from None
@@ -179,7 +182,8 @@ def _open_copies(setup: dict[str, Any], cleanup: contextlib.ExitStack) -> LocalV
         env = EnvAdapter(env_config, f"copy {index + 1}'s step")
         cleanup.callback(env.close)
         copies.append(env)
-    envs = create_local_vec_env(copies, VecEnvConfig(*setup["config"]))
+    dtype = decode_dtype(setup["config"].pop("transition_dtype"))
+    envs = create_local_vec_env(copies, VecEnvConfig(dtype, **setup["config"]))
     envs.reset(setup["env_seeds"], setup["steps_per_env"])
     return envs
 
@@ -187,7 +191,7 @@ def _open_copies(setup: dict[str, Any], cleanup: contextlib.ExitStack) -> LocalV
 def _report_step(connection: Connection, envs: LocalVecEnv) -> None:
     _send_json(connection, {"episodes": envs.episodes, "infos": envs.infos.take_report()})
     envs.episodes.clear()
-    _write_arrays(connection, envs.transitions, envs.observations)
+    _write_arrays(connection, as_words(envs.transitions), envs.observations)
 
 
 if __name__ == "__main__":

@@ -1,13 +1,13 @@
 """The interface of several copies of an environment that step together, and its implementation in one process."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from triga.kernels.config import AgentConfig
 from triga.kernels.interfaces import Floats
-from triga.kernels.replay.layout import columns
+from triga.kernels.transitions import TransitionDtype, Transitions, flat_view
 from triga.workers.envs import global_rngs
 from triga.workers.envs.adapter import EnvAdapter
 from triga.workers.envs.encoding.actions import make_decoder
@@ -23,21 +23,20 @@ class Episode(NamedTuple):
 class VecEnvConfig(NamedTuple):
     """The parts of an agent's config that stepping needs."""
 
-    observation_size: int
-    transition_size: int
+    transition_dtype: TransitionDtype
     gamma: float
     squashed: bool
 
     @classmethod
     def from_config(cls, config: AgentConfig) -> "VecEnvConfig":
-        return cls(config.observation_size, config.transition_size, config.gamma, config.squashed)
+        return cls(config.transition_dtype, config.gamma, config.squashed)
 
 
 class VecEnv(Protocol):
     """Each step writes into the same arrays, so a caller may hold on to them."""
 
     observations: Floats  # [envs, observation size]: what to act on next
-    transitions: Floats  # [envs, transition size]: the last step
+    transitions: Transitions  # [envs]: the last step
     episodes: list[Episode]  # Episodes are appended as they end, and the caller clears the list.
     infos: InfoMeans
 
@@ -50,20 +49,21 @@ class VecEnv(Protocol):
 
 class LocalVecEnv:
     def __init__(self, envs: Sequence[EnvAdapter], config: VecEnvConfig) -> None:
-        self.observations = np.zeros((len(envs), config.observation_size), np.float32)
-        self.transitions = np.zeros((len(envs), config.transition_size), np.float32)
+        self.transitions = np.zeros(len(envs), config.transition_dtype)
+        flat = flat_view(self.transitions)
+        self.observations = np.zeros(flat["observations"].shape, np.float32)
         self.episodes: list[Episode] = []
         self.infos = InfoMeans()
         self._envs = envs
         self._gamma = config.gamma
         self._decode = make_decoder(envs[0].gym_env.action_space, config.squashed)
-        self._columns = columns(self.transitions, config.observation_size)
-        # These view each transition's reward, discount and continue flag. A memoryview takes Python numbers several
-        # times faster than an array does.
-        scalars = [transition[-3:].data for transition in self.transitions]
+        # The views of the fields are kept, since looking one up costs as much as writing it. A memoryview takes Python
+        # numbers several times faster than an array does.
+        self._acted_on, self._actions = flat["observations"], flat["actions"]
+        self._outcomes: list[Any] = [flat[name].data for name in ("rewards", "discounts", "continues")]
         totals = [[0.0, 0] for _ in envs]  # Each has the current episode's return and length.
-        views = self.observations, self._columns.actions, self._columns.next_observations
-        self._per_env = list(zip(envs, *views, scalars, totals, strict=True))
+        views = self.observations, self._actions, flat["next_observations"]
+        self._per_env = list(zip(range(len(envs)), envs, *views, totals, strict=True))
 
     def reset(self, seeds: Sequence[int], steps_per_env: int) -> None:
         global_rngs.seed_all(seeds[0])  # Nothing that was drawn earlier, or before a restart, may matter.
@@ -72,19 +72,20 @@ class LocalVecEnv:
             observation[:] = env.reset(seed)
 
     def step(self, actions: Floats) -> None:
-        self._columns.observations[...] = self.observations
-        self._columns.actions[...] = actions
-        for env, observation, action, next_observation, scalars, totals in self._per_env:
+        self._acted_on[...] = self.observations
+        self._actions[...] = actions
+        rewards, discounts, continues = self._outcomes
+        for index, env, observation, action, next_observation, totals in self._per_env:
             new_observation, reward, terminated, truncated, info = env.step(self._decode(action))
             next_observation[...] = new_observation
             # A truncated episode could have gone on, so it keeps its discount and bootstraps.
-            scalars[0], scalars[1], scalars[2] = reward, 0.0 if terminated else self._gamma, 1.0
+            rewards[index], discounts[index], continues[index] = reward, 0.0 if terminated else self._gamma, 1.0
             totals[0] += reward
             totals[1] += 1
             if info:
                 self.infos.add(info)
             if terminated or truncated:
-                scalars[2] = 0.0
+                continues[index] = 0.0
                 self.episodes.append(Episode(env.episode_return(totals[0]), int(totals[1]), read_success(info)))
                 totals[:] = 0.0, 0
                 new_observation = env.reset()
@@ -96,12 +97,12 @@ class _AtariVecEnv(LocalVecEnv):
 
     def step(self, actions: Floats) -> None:
         super().step(actions)
-        rewards, discounts, continues = self._columns.rewards, self._columns.discounts, self._columns.continues
+        rewards, discounts, continues = self._outcomes
         for index, env in enumerate(self._envs):
             if env.atari.clip_reward:
                 rewards[index] = np.sign(rewards[index])
             if env.atari.has_lost_life:
-                discounts[index] = continues[index] = 0
+                discounts[index] = continues[index] = 0.0
 
 
 def create_local_vec_env(envs: Sequence[EnvAdapter], config: VecEnvConfig) -> LocalVecEnv:

@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 from triga.core.protocol import Cause, Endpoint
 from triga.core.spaces import Spaces
 from triga.kernels.interfaces import Floats, StateDict
-from triga.kernels.replay.frames import FrameLayout
 from triga.kernels.replay.sum_tree import TreeSummary
+from triga.kernels.transitions import Transitions
 from triga.workers.envs.info_metrics import InfoReport
 from triga.workers.envs.vec_env import Episode
 from triga.workers.policies.evaluation import EvaluationResult
@@ -84,8 +84,7 @@ class SumTreeSetup(RoleMessage):
 
 class ShardSetup(RoleMessage):
     capacity: int
-    transition_size: int
-    frame_layout: FrameLayout | None
+    transition_dtype: str  # `transitions.encode_dtype` wrote it.
     tree: SumTreeConfig | None  # It is None unless the replay is prioritized.
     tree_endpoint: Endpoint | None  # It is None unless the sum tree is a role of its own.
     has_siblings: bool
@@ -119,7 +118,7 @@ class StepsCollected(RoleMessage):
     report: OrderReport
     normaliser_before: StateDict
     normaliser_after: StateDict
-    transitions: Floats
+    transitions: Transitions
 
 
 class StepsStored(RoleMessage):
@@ -148,7 +147,7 @@ class StepEnvs(RoleMessage):
 
 
 class EnvsStepped(RoleMessage):
-    transitions: Floats
+    transitions: Transitions
     reset_observations: Floats  # There is one for each environment whose episode ended.
     episodes: list[Episode]
     infos: InfoReport
@@ -216,13 +215,14 @@ class SampleShard(RoleMessage):
 
 
 class ShardSampled(RoleMessage):
-    transitions: Floats
-    row_numbers: NDArray[Any]
+    transitions: Transitions
+    weights: Floats
+    numbers: NDArray[Any]  # Transitions are numbered in the order of their insertion.
     summary: TreeSummary | None
 
 
 class UpdatePriorities(RoleMessage):
-    row_numbers: NDArray[Any]
+    numbers: NDArray[Any]
     td_errors: Floats
 
 

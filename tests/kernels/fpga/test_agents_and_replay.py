@@ -20,7 +20,10 @@ from triga.kernels.fpga.design import GRADIENT_DEPTH, BitstreamRequirement, Maxi
 from triga.kernels.fpga.layout import WeightLayout
 from triga.kernels.networks import ImageShape
 from triga.kernels.replay import sum_tree
+from triga.kernels.replay.layout import field_arrays
 from triga.kernels.replay.shard import ReplayShard
+from triga.kernels.replay.storage import ArrayStorage
+from triga.kernels.transitions import from_words, transition_dtype, word_count
 from triga.workers.backends.pytorch import create_torch_agent
 
 RANDOM_CASES = [cases.random_case(name, number) for name in ("dqn", "ddpg", "td3", "sac") for number in range(4)]
@@ -166,27 +169,28 @@ def test_shapes_at_the_compiled_maxima_are_right(board):
 @pytest.mark.parametrize("seed", range(6))
 def test_the_replay_manager_agrees_with_the_reference(board, seed):
     def contents(shard):
-        return shard.read(shard.inserted - shard.filled, shard.filled) | shard.priorities()
+        return field_arrays(shard.read(shard.inserted - shard.filled, shard.filled)["transitions"]) | shard.priorities()
 
     random = np.random.default_rng(seed)
-    capacity, width = int(random.integers(1, 10 ** (1 + seed % 5))), int(random.integers(4, 40))
+    capacity = int(random.integers(1, 10 ** (1 + seed % 5)))
+    dtype = transition_dtype(features=int(random.integers(1, 18)), action_size=1 + seed % 2)
     fpga = ReplayShard(
-        capacity, replay.FpgaTransitionStorage(board, capacity, width), replay.FpgaSumTree(board, capacity, 0.6, 1e-3)
+        capacity, replay.FpgaTransitionStorage(board, capacity, dtype), replay.FpgaSumTree(board, capacity, 0.6, 1e-3)
     )
-    reference = ReplayShard(
-        capacity, np.zeros((capacity, width), np.float32), sum_tree.NumpySumTree(capacity, 0.6, 1e-3)
-    )
+    reference = ReplayShard(capacity, ArrayStorage(capacity, dtype), sum_tree.NumpySumTree(capacity, 0.6, 1e-3))
     for counter in range(4):
-        rows, count = random.random((capacity // 3 + 1, width), np.float32), int(random.integers(1, 3000))
+        transitions = from_words(random.random((capacity // 3 + 1, word_count(dtype)), np.float32), dtype)
+        count = int(random.integers(1, 3000))
         for shard in (fpga, reference):
-            shard.insert(rows)
+            shard.insert(transitions)
         sample, expected = (shard.sample(seed, counter, count, 0.7) for shard in (fpga, reference))
-        same = sample.row_numbers == expected.row_numbers
+        same = sample.numbers == expected.numbers
         assert same.mean() > 0.998  # rounding may tip a sample to a neighbour
-        assert_close({"rows": sample.rows[same]}, {"rows": expected.rows[same]})
+        np.testing.assert_array_equal(sample.transitions[same], expected.transitions[same])
+        assert_close({"weights": sample.weights[same]}, {"weights": expected.weights[same]})
         errors = 10 * random.standard_normal(count, np.float32)
         for shard in (fpga, reference):
-            shard.prioritize(expected.row_numbers, errors)
+            shard.prioritize(expected.numbers, errors)
         assert_close(contents(fpga), contents(reference))
         assert fpga.summary() == pytest.approx(reference.summary(), rel=1e-5)
 

@@ -39,12 +39,12 @@ def make_agent(cpu, backend):
     return make
 
 
-def transition(reward, discount=1.0, continues=1.0, observation=0.0):
-    return np.float32([[observation] * 4 + [0] + [0] * 4 + [reward, discount, continues]])
+def transition(reward, discount=1.0, continues=1.0):
+    return np.array([([0] * 4, [0], [0] * 4, reward, discount, continues)], selftest.CONFIG.transition_dtype)
 
 
 def state_of(replay):
-    return serialisation.ring_state(replay.ring, StorageBlocks(replay.rows, len(replay.rows)), None, None)
+    return serialisation.ring_state(replay.ring, StorageBlocks(replay.storage, replay.ring.config.capacity), None, None)
 
 
 def replay_of(capacity, rewards, state=None):
@@ -52,7 +52,7 @@ def replay_of(capacity, rewards, state=None):
     replay = ReplayBuffer(config, Normaliser(config))
     if state:
         contents = serialisation.read_saved_replay(state, config, None)
-        serialisation.load_ring(replay.ring, StorageBlocks(replay.rows, capacity), None, contents)
+        serialisation.load_ring(replay.ring, StorageBlocks(replay.storage, capacity), None, contents)
     for reward in rewards:
         replay.insert(transition(reward))
     return replay
@@ -120,8 +120,8 @@ def test_ppo_takes_a_last_minibatch_of_one_and_stops_at_its_target_kl(make_agent
     agent = make_agent(replace(PPO, target_kl=target_kl))
     for round_number in (1, 2):
         before = agent.updates
-        for rows in cases.transitions(PPO, 5, seed=round_number):
-            agent.insert(rows)
+        for transitions in cases.transitions(PPO, 5, seed=round_number):
+            agent.insert(transitions)
         for _ in range(4):
             agent.learn(10, 0)
         assert 0 < agent.updates - before < 10 if stops_early else agent.updates - before == 40

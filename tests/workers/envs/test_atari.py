@@ -6,12 +6,10 @@ import numpy as np
 import pytest
 
 from triga.core.errors import BadInput
-from triga.kernels.replay.layout import columns
+from triga.kernels.transitions import concatenate, transition_dtype
 from triga.workers.envs.adapter import EnvAdapter, EnvConfig
 from triga.workers.envs.atari import _Downscaler
 from triga.workers.envs.vec_env import VecEnvConfig, create_local_vec_env
-
-WORDS = 84 * 84
 
 
 def test_frames_and_rewards_are_those_of_gymnasiums_own_preprocessing():
@@ -32,7 +30,7 @@ def test_frames_and_rewards_are_those_of_gymnasiums_own_preprocessing():
 
 def test_a_curve_has_a_whole_games_raw_score_while_the_learner_sees_clipped_rewards_and_lives():
     env = EnvAdapter(EnvConfig("SpaceInvadersNoFrameskip-v4", keeps_image_bytes=True))
-    vec_env = create_local_vec_env([env], VecEnvConfig(WORDS, 2 * WORDS + 4, 0.99, False))
+    vec_env = create_local_vec_env([env], VecEnvConfig(transition_dtype(0, 1, image_shape=(4, 84, 84)), 0.99, False))
     rng, steps, raw_rewards, step = np.random.default_rng(0), [], [], env._step
 
     def step_and_record(action):
@@ -44,14 +42,14 @@ def test_a_curve_has_a_whole_games_raw_score_while_the_learner_sees_clipped_rewa
     vec_env.reset([3], 0)
     while not vec_env.episodes:
         vec_env.step(rng.integers(6, size=(1, 1)).astype(np.float32))
-        steps.append(vec_env.transitions[0].copy())
-    played = columns(np.array(steps), WORDS)
+        steps.append(vec_env.transitions.copy())
+    played = concatenate(steps)
     assert vec_env.episodes[0][:2] == (sum(raw_rewards), len(steps))
-    assert max(raw_rewards) > 1 == played.rewards.max()
-    assert played.rewards.sum() == np.count_nonzero(raw_rewards)
-    ends = np.flatnonzero(played.discounts == 0)
-    assert (len(ends), ends[-1], played.continues[ends].any()) == (3, len(steps) - 1, False)
-    firsts = np.vstack([played.observations[ends[:-1] + 1], vec_env.observations]).view(np.uint8).reshape(3, 4, -1)
+    assert max(raw_rewards) > 1 == played["rewards"].max()
+    assert played["rewards"].sum() == np.count_nonzero(raw_rewards)
+    ends = np.flatnonzero(played["discounts"] == 0)
+    assert (len(ends), ends[-1], played["continues"][ends].any()) == (3, len(steps) - 1, False)
+    firsts = np.append(played["observations"][ends[:-1] + 1], vec_env.observations.view(np.uint8)).reshape(3, 4, -1)
     assert firsts.any(2).tolist() == [[False, False, False, True]] * 3  # nothing of the life before
 
 

@@ -13,6 +13,7 @@ from hypothesis.extra import numpy as np_strategies
 from triga.core.protocol import Endpoint
 from triga.core.spaces import Preprocessing, Spaces
 from triga.kernels.interfaces import Floats
+from triga.kernels.transitions import Transitions, transition_dtype
 from triga.workers.training import messages
 from triga.workers.training.transport import packets
 from triga.workers.training.transport.packets import RoleMessage
@@ -25,6 +26,7 @@ MESSAGE_TYPES = [
 ARRAYS = np_strategies.arrays(
     st.sampled_from(["u1", "f4", "f8", "i8", "?"]), np_strategies.array_shapes(min_dims=0, min_side=0)
 ).map(np.transpose)
+TRANSITIONS = np_strategies.arrays(transition_dtype(features=2, action_size=1, mask_size=3), st.integers(0, 3))
 PREPROCESSING = st.builds(Preprocessing, offsets=st.dictionaries(st.integers(0, 9), st.floats(), max_size=3))
 STRATEGIES = {
     str: st.text(st.characters(), max_size=8) | st.sampled_from(["online.actor.0.weight", "\ud800", "é\0"]),
@@ -42,7 +44,7 @@ STRATEGIES = {
 def values_of(hint):
     origin, arguments = get_origin(hint), get_args(hint)
     if origin is get_origin(Floats):
-        return ARRAYS
+        return TRANSITIONS if hint == Transitions else ARRAYS
     if origin is UnionType:
         return st.one_of(*map(values_of, arguments))
     if origin is list:

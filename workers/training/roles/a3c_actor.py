@@ -15,7 +15,6 @@ def run_a3c_actor(connection: CoordinatorConnection) -> NoReturn:
     instances.first.step_label = f"{connection.assignment.name}'s step"
     envs = instances.open_for_training(replace(config, envs=setup.n_envs), is_compiled=False)
     assert envs
-    connection.multiplexer.deduplicate_frames(config.frame_layout)
     connection.send(messages.Ready("no network"))
     while True:
         match connection.receive():
@@ -26,6 +25,6 @@ def run_a3c_actor(connection: CoordinatorConnection) -> NoReturn:
                 envs.episodes.clear()
                 envs.step(actions)
                 connection.work += setup.n_envs
-                reset_observations = envs.observations[envs.transitions[:, -1] == 0]  # That column is `continues`.
+                reset_observations = envs.observations[envs.transitions["continues"] == 0]
                 infos = envs.infos.take_report()
                 connection.send(messages.EnvsStepped(envs.transitions, reset_observations, envs.episodes, infos))

@@ -11,8 +11,9 @@ import numpy as np
 from triga.core import work_sizes
 from triga.core.spec import EvaluationSettings, Spec
 from triga.kernels.config import AgentConfig, OffPolicyConfig
-from triga.kernels.interfaces import STEP_PLAN_DTYPE, CompiledEnvAgent, DistributedAgent, Floats, StepPlan
+from triga.kernels.interfaces import STEP_PLAN_DTYPE, CompiledEnvAgent, DistributedAgent, StepPlan
 from triga.kernels.replay.layout import fold_n_steps
+from triga.kernels.transitions import Transitions, concatenate
 from triga.workers.backends.interface import Backend
 from triga.workers.envs.compiled import CompiledEnvChoice
 from triga.workers.envs.info_metrics import InfoReport
@@ -31,7 +32,7 @@ def acting_config(config: AgentConfig, n_envs: int) -> AgentConfig:
     if config.precision == "tf32":  # Only the learner's GPU uses that.
         config = replace(config, precision="float32")
     if isinstance(config, OffPolicyConfig):
-        steps = min(work_sizes.MAX_ORDER_STEPS, _MAX_ORDER_BYTES // (4 * config.transition_size))
+        steps = min(work_sizes.MAX_ORDER_STEPS, _MAX_ORDER_BYTES // config.transition_dtype.itemsize)
         return replace(config, capacity=max(1, steps // n_envs) * n_envs, priorities=None)
     capacity = config.capacity // config.envs * n_envs
     return replace(config, envs=n_envs, capacity=capacity, batch_size=min(config.batch_size, capacity))
@@ -100,10 +101,9 @@ class _Actor:
             return choice
 
         backend, (compiled_env, reason) = connection.create_on_backend(config, create_agent)
-        connection.multiplexer.deduplicate_frames(config.frame_layout)
         self._sinks = [connection.connect(shard, "the replay") for shard in setup.shards] or [connection.link]
         self._queue: deque[_QueuedOrder] = deque()
-        self._unfolded = np.zeros((0, config.transition_size), np.float32)
+        self._unfolded = np.zeros(0, config.transition_dtype)
         self._policy_version = -1
         self._has_reset = False
         connection.send(messages.Ready(backend.name, bool(compiled_env), reason))
@@ -166,7 +166,7 @@ class _Actor:
         else:
             cast(CompiledEnvAgent, self._agent).reset(step)
 
-    def _fold_n_steps(self, transitions: Floats) -> Floats:
+    def _fold_n_steps(self, transitions: Transitions) -> Transitions:
         """The replay interleaves the actors' transitions, so it could not compute n-step returns itself.
 
         The newest transitions are held back until their successors are known.
@@ -174,7 +174,7 @@ class _Actor:
         config = self._config
         if not isinstance(config, OffPolicyConfig):
             return transitions
-        transitions = np.concatenate((self._unfolded, transitions))
+        transitions = concatenate([self._unfolded, transitions])
         complete = max(0, len(transitions) - config.envs * (config.n_steps - 1))
         self._unfolded = transitions[complete:]
         return fold_n_steps(transitions, config)[:complete]

@@ -3,15 +3,14 @@
 from collections import deque
 from typing import NoReturn
 
-import numpy as np
-
 from triga.core.errors import BadInput
 from triga.core.protocol import DeviceInfo
 from triga.kernels.fpga.design import REPLAY_REQUIREMENT
-from triga.kernels.replay.frames import FrameLayout, FrameStore
+from triga.kernels.replay.frames import frame_layout_of
 from triga.kernels.replay.shard import ReplayShard
-from triga.kernels.replay.storage import RowStorage
+from triga.kernels.replay.storage import TransitionStorage, create_host_storage
 from triga.kernels.replay.sum_tree import PriorityTree, TreeSummary
+from triga.kernels.transitions import TransitionDtype, decode_dtype
 from triga.workers.backends.fpga import boards
 from triga.workers.backends.selection import BACKENDS
 from triga.workers.training import messages
@@ -20,22 +19,20 @@ from triga.workers.training.roles.sum_tree import RemoteSumTree, choose_tree_bac
 from triga.workers.training.transport.packets import RoleMessage
 
 
-def make_storage(device: DeviceInfo, capacity: int, row_size: int, frame_layout: FrameLayout | None) -> RowStorage:
-    if frame_layout and device.kind != "cpu":
-        raise BadInput.at("placement", f"A replay of images must be in a host's memory, and {device.key} is not a CPU.")
-    if frame_layout:
-        return FrameStore(frame_layout, capacity)
+def make_storage(device: DeviceInfo, capacity: int, dtype: TransitionDtype) -> TransitionStorage:
     if device.kind == "cpu":
-        return np.zeros((capacity, row_size), np.float32)
+        return create_host_storage(capacity, dtype)
+    if frame_layout_of(dtype):
+        raise BadInput.at("placement", f"A replay of images must be in a host's memory, and {device.key} is not a CPU.")
     if device.board:
         from triga.kernels.fpga.replay import FpgaTransitionStorage
 
-        return FpgaTransitionStorage(boards.acquire(device.addresses["fpga"], REPLAY_REQUIREMENT), capacity, row_size)
+        return FpgaTransitionStorage(boards.acquire(device.addresses["fpga"], REPLAY_REQUIREMENT), capacity, dtype)
     if "torch" not in device.addresses:
         raise BadInput.at("placement", f"A replay on {device.key} needs torch there.")
     from triga.kernels.pytorch.storage import TensorStorage
 
-    return TensorStorage(capacity, row_size, device.addresses["torch"])
+    return TensorStorage(capacity, dtype, device.addresses["torch"])
 
 
 def run_replay_shard(connection: CoordinatorConnection) -> NoReturn:
@@ -58,8 +55,7 @@ class _ShardServer:
         elif setup.tree:
             backend = tree_backend = choose_tree_backend(device, connection.assignment.backend)
             self._tree = BACKENDS[tree_backend].create_sum_tree(device.addresses[tree_backend], *setup.tree)
-        connection.multiplexer.deduplicate_frames(setup.frame_layout)
-        storage = make_storage(device, setup.capacity, setup.transition_size, setup.frame_layout)
+        storage = make_storage(device, setup.capacity, decode_dtype(setup.transition_dtype))
         self._shard = ReplayShard(setup.capacity, storage, self._tree)
         connection.send(messages.Ready(backend))
 
@@ -81,9 +77,9 @@ class _ShardServer:
                     self._tree.raise_highest(highest_priority)
                 self._connection.work += count
                 sample = shard.sample(self._connection.job.seed, counter, count, beta)
-                reply(messages.ShardSampled(sample.rows, sample.row_numbers, self._summary()))
-            case messages.UpdatePriorities(row_numbers, td_errors):
-                shard.prioritize(row_numbers, td_errors)
+                reply(messages.ShardSampled(sample.transitions, sample.weights, sample.numbers, self._summary()))
+            case messages.UpdatePriorities(numbers, td_errors):
+                shard.prioritize(numbers, td_errors)
             case messages.BeginSave(request_id):
                 self._is_saving = True
                 reply(messages.SaveBegun(request_id, shard.inserted, shard.filled, shard.priorities()))

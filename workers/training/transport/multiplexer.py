@@ -4,17 +4,18 @@ import time
 from collections import deque
 from typing import Any, Self
 
-import numpy as np
 import zmq
 
 from triga.core.protocol import Endpoint, LinkSettings
-from triga.kernels.replay.frames import FrameLayout, FramePacker, FrameUnpacker, PackedRows
+from triga.kernels.replay.frames import FramePacker, FrameUnpacker, PackedTransitions, frame_layout_of
+from triga.kernels.transitions import decode_dtype, encode_dtype
 from triga.workers.training.transport import network, packets, shared_memory
 from triga.workers.training.transport.interfaces import Link, Pollable
 from triga.workers.training.transport.packets import RoleMessage
 
 _FULL_POLL_SECONDS = 0.1  # Every source is read this often, even if its handles are not ready.
 _FLUSH_SECONDS = 5.0
+_UNPACKED_DTYPE = "unpacked_dtype"  # A packet has this value if its transitions are packed.
 
 
 class LinkClosed(RoleMessage):
@@ -31,7 +32,6 @@ class Multiplexer:
         self._poller = zmq.Poller()
         self._inbox: deque[tuple[Link, RoleMessage]] = deque()
         self._last_full_poll = 0.0
-        self._frame_layout: FrameLayout | None = None
         self._packers: dict[Link, FramePacker] = {}
         self._unpackers: dict[Link, FrameUnpacker] = {}
 
@@ -73,17 +73,17 @@ class Multiplexer:
         self._add_source(link)
         return link
 
-    def deduplicate_frames(self, layout: FrameLayout | None) -> None:
-        """Sends each image frame in a message's `transitions` only once. The receiver gets whole transitions."""
-        self._frame_layout = layout
-
     def send(self, link: Link, message: RoleMessage) -> None:
-        """Keeps receiving while the link's queue is full, so two roles cannot deadlock."""
+        """Keeps receiving while the link's queue is full, so two roles cannot deadlock.
+
+        Each image frame in a message's `transitions` is sent only once. The receiver gets whole transitions.
+        """
         packet = packets.to_packet(message)
-        if self._frame_layout and "transitions" in packet.arrays:
-            packer = self._packers.setdefault(link, FramePacker(self._frame_layout))
-            rows, frames = packer.pack(packet.arrays["transitions"])
-            packet.arrays.update(transitions=rows, frames=frames, frame_layout=np.array(self._frame_layout))
+        transitions = packet.arrays.get("transitions")
+        if transitions is not None and (layout := frame_layout_of(transitions.dtype)):
+            packer = self._packers.setdefault(link, FramePacker(layout))
+            packet.arrays.update(packer.pack(transitions)._asdict())
+            packet.values[_UNPACKED_DTYPE] = encode_dtype(transitions.dtype)
         data = packets.pack(packet)
         while not link.try_send(data):
             self._poll(0.001)
@@ -132,8 +132,9 @@ class Multiplexer:
     def _decode(self, link: Link, data: bytearray) -> RoleMessage:
         packet = packets.unpack(data)
         arrays = packet.arrays
-        if "frame_layout" in arrays:
-            layout = FrameLayout(*arrays.pop("frame_layout").tolist())
+        if _UNPACKED_DTYPE in packet.values:
+            layout = frame_layout_of(decode_dtype(packet.values.pop(_UNPACKED_DTYPE)))
+            assert layout
             unpacker = self._unpackers.setdefault(link, FrameUnpacker(layout))
-            arrays["transitions"] = unpacker.unpack(PackedRows(arrays["transitions"], arrays.pop("frames")))
+            arrays["transitions"] = unpacker.unpack(PackedTransitions(arrays["transitions"], arrays.pop("frames")))
         return packets.to_message(packet)

@@ -11,6 +11,7 @@ import numpy as np
 from pydantic import BaseModel, TypeAdapter
 
 from triga.kernels.interfaces import Floats, StateDict
+from triga.kernels.transitions import as_words, decode_dtype, encode_dtype
 
 _ALIGNMENT = 8
 _MESSAGE_TYPES: dict[str, type["RoleMessage"]] = {}
@@ -22,7 +23,8 @@ _DECODER = json.JSONDecoder()
 class RoleMessage:
     """Each subclass is a dataclass that can be sent over a link, under its class name.
 
-    A field may be an array, a StateDict, or any JSON value, in which named tuples and pydantic models may be nested.
+    A field may be an array, which may hold transitions, a StateDict, or any JSON value, in which named tuples and
+    pydantic models may be nested.
     """
 
     def __init_subclass__(cls) -> None:
@@ -91,11 +93,12 @@ def to_message(packet: Packet) -> RoleMessage:
 
 
 def pack(packet: Packet) -> bytes:
-    shapes = [(name, array.dtype.str, array.shape) for name, array in packet.arrays.items()]
+    shapes = [(name, _describe(array.dtype), array.shape) for name, array in packet.arrays.items()]
     header = _ENCODER.encode([packet.kind, packet.values, shapes]).encode()
     pieces: list[Any] = [len(header).to_bytes(_ALIGNMENT, "little"), header, bytes(-len(header) % _ALIGNMENT)]
     for array in packet.arrays.values():
-        pieces += [array.ravel().data, bytes(-array.nbytes % _ALIGNMENT)]
+        memory = as_words(array) if array.dtype.names else array
+        pieces += [memory.ravel().data, bytes(-array.nbytes % _ALIGNMENT)]
     return b"".join(pieces)
 
 
@@ -104,11 +107,16 @@ def unpack(data: bytearray) -> Packet:
     offset = _ALIGNMENT + int.from_bytes(data[:_ALIGNMENT], "little")
     (kind, values, shapes), _ = _DECODER.raw_decode(data[_ALIGNMENT:offset].decode())
     arrays = {}
-    for name, dtype, shape in shapes:
+    for name, description, shape in shapes:
+        dtype = decode_dtype(description) if description.startswith("[") else description
         offset += -offset % _ALIGNMENT
         arrays[name] = array = np.frombuffer(data, dtype, math.prod(shape), offset).reshape(shape)
         offset += array.nbytes
     return Packet(kind, values, arrays)
+
+
+def _describe(dtype: np.dtype[Any]) -> str:
+    return encode_dtype(dtype) if dtype.names else dtype.str
 
 
 def encode(message: RoleMessage) -> bytes:
