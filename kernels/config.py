@@ -11,7 +11,7 @@ from triga.kernels import networks, transitions
 from triga.kernels.interfaces import Agent, StateDict
 from triga.kernels.networks import CnnShape, MlpShape
 from triga.kernels.optimisers import OptimiserConfig
-from triga.kernels.replay.frames import FrameLayout
+from triga.kernels.replay.frames import FrameLayout, frame_layout_of
 
 # A part is what an optimiser trains: a network's shape, or the initial values of a vector or a matrix.
 PartSpec: TypeAlias = MlpShape | CnnShape | list[float] | list[list[float]]
@@ -122,26 +122,22 @@ class AgentConfig:
 
     @property
     def transition_size(self) -> int:
-        """The floats in a transition, whose columns `interfaces.Transitions` lists."""
-        return 2 * self.observation_size + self.action_size + 3
+        return transitions.word_count(self.transition_dtype)
 
     @property
     def frame_layout(self) -> FrameLayout | None:
-        if not self.cnn:
-            return None
-        image = self.cnn.image
-        return FrameLayout(image.planes, image.height * image.width, self.observation_size, self.transition_size)
+        return frame_layout_of(self.transition_dtype)
 
     @property
     def stored_transition_bytes(self) -> int:
         """The bytes of a transition in a replay or on a link, where each frame of a stack is stored once."""
         if self.frame_layout and self.cnn:
             return self.frame_layout.stored_bytes(self.cnn.image.new_planes)
-        return 4 * self.transition_size
+        return self.transition_dtype.itemsize
 
     @property
     def replay_bytes(self) -> int:
-        return 4 * self.capacity * self.transition_size
+        return self.capacity * self.transition_dtype.itemsize
 
     @property
     def phases(self) -> Phases:

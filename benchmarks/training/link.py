@@ -9,20 +9,20 @@ import numpy as np
 
 from benchmarks import common
 from triga.core.protocol import Endpoint, LinkSettings, new_secret
-from triga.kernels.interfaces import Floats
+from triga.kernels.transitions import Transitions, transition_dtype
 from triga.workers.training.transport.multiplexer import Multiplexer
 from triga.workers.training.transport.packets import RoleMessage
 
 ROUNDS = 3
 BLOCKS = 20_000
 BLOCK_SIZE = 256
-TRANSITION_FLOATS = 12  # A transition of CartPole has this size.
+TRANSITION_DTYPE = transition_dtype(features=4, action_size=1)  # These are CartPole's sizes.
 TARGET = 500_000
 
 
 class TransitionBlock(RoleMessage):
     number: int
-    transitions: Floats
+    transitions: Transitions
 
 
 class AllReceived(RoleMessage):
@@ -31,7 +31,7 @@ class AllReceived(RoleMessage):
 
 def run() -> bool:
     print(
-        f"\n{4 * TRANSITION_FLOATS}-byte transitions in blocks of {BLOCK_SIZE}, from one process to another; "
+        f"\n{TRANSITION_DTYPE.itemsize}-byte transitions in blocks of {BLOCK_SIZE}, from one process to another; "
         f"median (range) of {ROUNDS}"
     )
     network, shared_memory = [], []
@@ -63,7 +63,7 @@ def _measure_rate(sender_host: str, expected_kind: str) -> float:
 
 def _send_blocks() -> None:
     """Sends one block more than is counted, since the first starts the receiver's clock."""
-    transitions = np.ones((BLOCK_SIZE, TRANSITION_FLOATS), np.float32)
+    transitions = np.ones(BLOCK_SIZE, TRANSITION_DTYPE)
     with Multiplexer(LinkSettings.model_validate_json(input())) as multiplexer:
         link = multiplexer.connect(Endpoint.model_validate_json(input()))
         for number in range(1 + BLOCKS):

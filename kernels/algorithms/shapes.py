@@ -42,7 +42,7 @@ class AlgorithmShapes(BaseModel, frozen=True, populate_by_name=True, serialize_b
             updates_per_step=settings.updates_per_step,
             batch=config.batch_size,
             transition_bytes=config.stored_transition_bytes,
-            sample_bytes=4 * config.transition_size if config.cnn else 0,
+            sample_bytes=config.transition_dtype.itemsize if config.cnn else 0,
             cnn_flops=2 * config.cnn.multiply_adds if config.cnn else 0,
             policy_bytes=sum(part_bytes[name] for name in config.acting_parts),
             parameter_bytes=sum(part_bytes.values()),

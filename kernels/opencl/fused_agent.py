@@ -16,6 +16,7 @@ from triga.kernels.opencl.runtime import Region, Runtime
 from triga.kernels.opencl.sum_tree import TreeBuffer
 from triga.kernels.replay import rollout, serialisation
 from triga.kernels.replay.layout import Ring, ring_spans
+from triga.kernels.transitions import Transitions, concatenate, from_words, word_count
 
 # The stages of a command are bits, in the order in which the kernel runs them. So `stages >= X` asks whether X or a
 # later stage is pending. There are at most two phases, and the bit SKIP_PHASE << n skips phase n.
@@ -76,14 +77,14 @@ class FusedAgent(DeviceNetworks):
         self._initialise(memory, binding.mailbox.view(mailbox).reshape(()))
         self._observations = self._mailbox["observations"]
         self._actions = self._mailbox["actions"]
-        self._new_transitions = self._mailbox["transitions"]
+        self._new_transitions = self._mailbox["transitions"].view(np.uint8).data
         self._launch()  # drivers finish compiling at the first launch
 
-    def insert(self, transitions: Floats) -> None:
+    def insert(self, transitions: Transitions) -> None:
         if self._stages:
             self._launch()
         self._stages = INSERT
-        self._new_transitions[...] = transitions
+        self._new_transitions[:] = transitions.tobytes()  # NumPy's own copy of named fields is ten times slower
         self._written += self._config.envs
 
     def update_target(self) -> None:
@@ -156,8 +157,10 @@ class FusedAgent(DeviceNetworks):
         config, ring = self._config, self._read_ring()
         if isinstance(config, OffPolicyConfig):
             return serialisation.ring_state(ring, self._stored_transitions, self._tree, segments)
-        with self._runtime.view(self._transition_buffer, (config.capacity, config.transition_size)) as transitions:
-            state = rollout.rollout_state(transitions, ring)
+        with self._runtime.view(
+            self._transition_buffer, (config.capacity, word_count(config.transition_dtype))
+        ) as words:
+            state = rollout.rollout_state(from_words(words, config.transition_dtype), ring)
         state[rollout.ESTIMATES] = self._runtime.read(self._index, (4, config.capacity))
         state[rollout.COUNTERS] = np.array([self._mailbox["rounds"], self._mailbox["minibatches_taken"]], np.int64)
         return state
@@ -210,7 +213,7 @@ class FusedAgent(DeviceNetworks):
             *self._statistics_fields,
             ("observations", "f4", (config.envs, config.observation_size)),
             ("actions", "f4", (config.envs, config.action_size)),
-            ("transitions", "f4", (config.envs, config.transition_size)),
+            ("transitions", config.transition_dtype, (config.envs,)),
             ("episode_log", "f4", (episode_log_size, 2)),
         ]
         return np.dtype(fields, align=True)
@@ -221,19 +224,19 @@ class _DeviceTransitions:
 
     def __init__(self, runtime: Runtime, region: Region, config: AgentConfig) -> None:
         self._runtime, self._region = runtime, region
-        self._capacity, self._width = config.capacity, config.transition_size
+        self._capacity, self._dtype = config.capacity, config.transition_dtype
 
     def read(self, slot: int, count: int) -> StateDict:
         before_wrap = min(count, self._capacity - slot)
-        transitions = self._runtime.read(self._region, (before_wrap, self._width), 4 * slot * self._width)
+        transitions = self._runtime.read(self._region, (before_wrap,), slot * self._dtype.itemsize, self._dtype)
         if before_wrap < count:
-            after_wrap = self._runtime.read(self._region, (count - before_wrap, self._width))
-            transitions = np.concatenate((transitions, after_wrap))
-        return {"rows": transitions}
+            after_wrap = self._runtime.read(self._region, (count - before_wrap,), dtype=self._dtype)
+            transitions = concatenate([transitions, after_wrap])
+        return {"transitions": transitions}
 
     def write(self, slot: int, block: StateDict) -> None:
-        for first, span in ring_spans(slot, self._capacity, block["rows"]):
-            self._runtime.write(self._region, span, 4 * first * self._width)
+        for first, span in ring_spans(slot, self._capacity, block["transitions"]):
+            self._runtime.write(self._region, span, first * self._dtype.itemsize)
 
 
 def _index_bytes(config: AgentConfig) -> int:

@@ -9,21 +9,21 @@ from triga.kernels.interfaces import Floats, Minibatch
 from triga.kernels.opencl.fused_agent import SAMPLE, SKIP_PHASE, FusedAgent
 from triga.kernels.opencl.sum_tree import SumTree
 from triga.kernels.replay.layout import ring_spans
+from triga.kernels.transitions import Transitions, copy
 
 
 class FusedRoleAgent(FusedAgent):
     """Adds the methods of DistributedAgent."""
 
-    def take_transitions(self) -> Floats:
+    def take_transitions(self) -> Transitions:
         self.finish()
-        shape = (int(self._mailbox["filled"]), self._config.transition_size)
-        transitions = self._runtime.read(self._transition_buffer, shape)
+        transitions = self._stored_transitions.read(0, int(self._mailbox["filled"]))["transitions"]
         self._mailbox["position"] = self._mailbox["filled"] = 0
         return transitions
 
-    def store_transitions(self, transitions: Floats) -> None:
+    def store_transitions(self, transitions: Transitions) -> None:
         ring = self._read_ring()
-        self._stored_transitions.write(ring.position, {"rows": transitions})
+        self._stored_transitions.write(ring.position, {"transitions": transitions})
         if self._tree:
             for first, span in ring_spans(ring.position, self._config.capacity, transitions):
                 self._tree_kernel.insert(first, len(span))
@@ -31,13 +31,16 @@ class FusedRoleAgent(FusedAgent):
         self._write_ring(ring)
         self._mailbox["minibatches_taken"] = 0
 
-    def learn_from(self, transitions: Floats, progress: float) -> Floats:
+    def learn_from(self, transitions: Transitions, weights: Floats, progress: float) -> Floats:
+        """The kernel reads each weight from `continues`, which a batch does not need, and leaves a TD error there."""
         self.finish()
-        self._runtime.write(self._transition_buffer, transitions)
+        batches = copy(transitions)
+        batches["continues"] = weights
+        self._runtime.write(self._transition_buffer, batches)
         self._mailbox["minibatches_taken"] = 0
         self.learn(len(transitions) // self._config.batch_size, progress)
         self.finish()
-        return self._runtime.read(self._transition_buffer, transitions.shape)[:, -1]
+        return self._stored_transitions.read(0, len(batches))["transitions"]["continues"]
 
     def next_minibatch(self) -> Minibatch:
         self.finish()

@@ -1,6 +1,6 @@
 """Checkpoints and policies. Each is one safetensors file with JSON in its header, so one rename commits it.
 
-A checkpoint may also list segments: files of the same kind with the older rows of a large replay.
+A checkpoint may also list segments: files of the same kind with the older transitions of a large replay.
 """
 
 import json
@@ -40,7 +40,7 @@ class Checkpoint(NamedTuple):
 
 
 class ReplaySegment(NamedTuple):
-    """A file with the rows of a replay whose numbers are from `first` up to `end`."""
+    """A file with the transitions of a replay whose numbers are from `first` up to `end`."""
 
     name: str
     first: int
@@ -123,19 +123,19 @@ def discard_policies_after(folder: Path, step: int) -> None:
             path.unlink()
 
 
-def save_segment(folder: Path, numbers: range, block: StateDict) -> ReplaySegment:
-    """Each name is unique, because a run that restarts from an earlier checkpoint reuses these row numbers."""
+def save_segment(folder: Path, numbers: range, arrays: StateDict) -> ReplaySegment:
+    """Each name is unique, because a run that restarts from an earlier checkpoint reuses these numbers."""
     name = f"{SEGMENT_PREFIX}{numbers.start:013}-{secrets.token_hex(8)}.safetensors"
     segment = ReplaySegment(name, numbers.start, numbers.stop)
-    save(folder / name, Checkpoint(block, {"segment": segment}))
+    save(folder / name, Checkpoint(arrays, {"segment": segment}))
     return segment
 
 
 def load_segment(folder: Path, segment: ReplaySegment) -> StateDict:
-    block, metadata = _read(folder / segment.name)
+    arrays, metadata = _read(folder / segment.name)
     if metadata.get("segment") != list(segment):
-        raise DamagedCheckpoint(f"{segment.name} does not hold the rows that its checkpoint lists.")
-    return block
+        raise DamagedCheckpoint(f"{segment.name} does not hold the transitions that its checkpoint lists.")
+    return arrays
 
 
 def segments_of(metadata: dict[str, Any]) -> list[ReplaySegment]:
@@ -175,7 +175,7 @@ def load(path: Path) -> Checkpoint:
     """Loads a checkpoint or a policy, without its replay segments."""
     checkpoint = _read(path)
     if "segment" in checkpoint.metadata:
-        raise DamagedCheckpoint(f"{path.name} holds rows of a replay, and no weights. Name a checkpoint or a policy.")
+        raise DamagedCheckpoint(f"{path.name} holds part of a replay, and no weights. Name a checkpoint or a policy.")
     return checkpoint
 
 

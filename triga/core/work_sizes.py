@@ -35,8 +35,8 @@ def block_steps(step_seconds: float, actors: int, round_trip: float, ahead: int)
     return max(1, int(min(seconds / max(step_seconds, 1e-9), ahead / (MAX_PENDING_ORDERS * actors))))
 
 
-def max_bundle_batches(batch_size: int, row_bytes: int, is_prioritized: bool) -> int:
-    fitting = min(MAX_SAMPLES, _MAX_BUNDLE_BYTES // row_bytes) // batch_size
+def max_bundle_batches(batch_size: int, transition_bytes: int, is_prioritized: bool) -> int:
+    fitting = min(MAX_SAMPLES, _MAX_BUNDLE_BYTES // transition_bytes) // batch_size
     return max(1, min(fitting, _MAX_PRIORITIZED_BUNDLE_BATCHES if is_prioritized else _MAX_BUNDLE_BATCHES))
 
 

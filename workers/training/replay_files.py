@@ -19,7 +19,6 @@ from triga.kernels.replay.layout import rediscount
 SMALL_REPLAY_BYTES = 16 * 2**20  # A replay up to this size stays whole in the checkpoint.
 MIN_SEGMENT_BYTES = 4 * 2**20
 MAX_SEGMENTS = 512  # A very large replay gets larger segments, to stay near this count.
-_DISCOUNT_COLUMN, _CONTINUES_COLUMN = -2, -1
 
 
 class ReplayFiles:
@@ -49,7 +48,8 @@ class ReplayFiles:
             return unsaved.start
         self._folder.mkdir(parents=True, exist_ok=True)
         for numbers in serialisation.split(unsaved, config, max(serialisation.BLOCK_BYTES, 2 * self._min_bytes)):
-            self.segments.append(checkpoints.save_segment(self._folder, numbers, read(numbers)))
+            arrays = serialisation.arrays_of_block(read(numbers))
+            self.segments.append(checkpoints.save_segment(self._folder, numbers, arrays))
         return unsaved.stop
 
     def restore(
@@ -81,13 +81,14 @@ class ReplayFiles:
         for segment in self.segments:
             if segment.name in self._damaged:
                 continue
-            block = checkpoints.load_segment(self._folder, segment)
-            rows = block["rows"][max(0, self._oldest_number - segment.first) :]
+            held = slice(max(0, self._oldest_number - segment.first), None)
+            block = serialisation.block_of_arrays(checkpoints.load_segment(self._folder, segment), config, held)
+            transitions = block["transitions"]
             if segment.end in gap_starts:  # An n-step return must not reach across the gap.
-                rows[-config.envs :, _CONTINUES_COLUMN] = 0
+                transitions["continues"][-config.envs :] = 0
             if has_new_gamma:
-                rows[:, _DISCOUNT_COLUMN] = rediscount(rows[:, _DISCOUNT_COLUMN], self._saved_gamma, config.gamma)
-            yield block | {"rows": rows}
+                transitions["discounts"] = rediscount(transitions["discounts"], self._saved_gamma, config.gamma)
+            yield block
         # Closing the gaps renumbers the transitions, and a new gamma changes them, so the files no longer match.
         if self._damaged or has_new_gamma:
             self.discard()

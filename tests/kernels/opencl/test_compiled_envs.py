@@ -7,7 +7,7 @@ import pytest
 from tests.marks import long
 from triga.kernels.algorithms.registry import BUILT_IN_ALGORITHMS
 from triga.kernels.interfaces import STEP_PLAN_DTYPE
-from triga.kernels.replay.layout import Transitions
+from triga.kernels.replay.layout import from_field_arrays
 from triga.workers.backends.selection import BACKENDS
 from triga.workers.envs import compiled
 from triga.workers.envs.adapter import EnvAdapter, EnvConfig
@@ -59,17 +59,19 @@ def test_a_step_from_a_random_state_matches_gymnasium(cpu, env_id, algorithm):
     agent._memory["env_states"] = env_states
     play(agent, 1)
     stored = agent.replay_state()
-    step = Transitions(*(stored[f"replay.{name}"] for name in Transitions._fields))
+    step = from_field_arrays(stored, config)
     env = gymnasium.make(env_id).unwrapped
     decode, terminations = actions.make_decoder(env.action_space, config.squashed), set()
     for index, state in enumerate(env_states[:, : len(low)]):
         env.reset()
         env.state = state.astype(np.float64)
-        observation, reward, terminated, *_ = env.step(decode(step.actions[index]))
+        observation, reward, terminated, *_ = env.step(decode(step["actions"][index]))
         # Acrobot's fast swings magnify float32's rounding.
-        np.testing.assert_allclose(step.next_observations[index], observation, atol=1e-3 if "Acro" in env_id else 2e-6)
-        assert step.rewards[index] == pytest.approx(reward, rel=1e-5, abs=1e-6)
-        assert (step.discounts[index] == 0, step.continues[index] == 0) == (terminated, terminated)
+        np.testing.assert_allclose(
+            step["next_observations"][index], observation, atol=1e-3 if "Acro" in env_id else 2e-6
+        )
+        assert step["rewards"][index] == pytest.approx(reward, rel=1e-5, abs=1e-6)
+        assert (step["discounts"][index] == 0, step["continues"][index] == 0) == (terminated, terminated)
         terminations.add(terminated)
     assert terminations == ({False} if "Pendulum" in env_id else {False, True})
 

@@ -127,8 +127,8 @@ def test_fused_steps_match_torch(pair):
 def test_a_few_bootstrap_values_after_whole_chunks_match_torch(cpu, device):
     config = replace(cases.random_case("a2c", 0).config, capacity=64, batch_size=64)
     transitions = cases.transitions(config, 64)
-    transitions[..., -2:] = config.gamma, 1
-    transitions[20, :, -1] = 0  # a time limit; the last transition also needs a bootstrap value
+    transitions["discounts"], transitions["continues"] = config.gamma, 1
+    transitions["continues"][20] = 0  # a time limit; the last transition also needs a bootstrap value
     agents = kernel_for(Case("a2c", device, config), cpu), create_torch_agent(config, "cpu")
     for agent in agents:
         for transition in transitions:

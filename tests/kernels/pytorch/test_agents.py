@@ -15,7 +15,7 @@ from triga.workers.backends.pytorch import create_torch_agent
 def test_state_dependent_noise_holds_for_its_steps_and_has_the_deviation_that_the_loss_assumes():
     config = cases.sde_case("ppo", 3).config
     agent = create_torch_agent(replace(config, normalisation=Normalisation()), "cpu")
-    observations = cases.transitions(config, 1)[0][:, : config.features]
+    observations = cases.transitions(config, 1)[0]["observations"]
     actions = np.array([agent.act(observations, step * config.envs, 0) for step in range(7000)])
     assert np.flatnonzero(np.diff(actions[:15, 0, 0])).tolist() == [2, 5, 6, 9, 12, 13]
     assumed = agent.judge(torch.tensor(observations), torch.tensor(actions[0])).log_std.detach().exp()
@@ -29,7 +29,7 @@ def test_values_kept_while_acting_are_those_of_a_pass_over_the_whole_rollout():
     uncached._computes_values_while_acting = False
     for agent in (caching, uncached):
         cases.play(agent, config, config.capacity // config.envs)
-    resumed.store_transitions(caching.rollout.rows)
+    resumed.store_transitions(caching.rollout.transitions)
     for agent in agents:
         agent.next_minibatch()  # computes the advantages
     estimates = [{"all": agent.replay_state()["replay.estimates"]} for agent in agents]

@@ -45,7 +45,9 @@ class FakeWorker:
         return httpx.Response(response.status_code, content=content, headers={"content-type": "application/json"})
 
     def segment(self, first):
-        return checkpoints.save_segment(self.folder, range(first, first + 100), {"rows": np.ones((100, 100), "f4")})
+        return checkpoints.save_segment(
+            self.folder, range(first, first + 100), {"observations": np.ones((100, 100), "f4")}
+        )
 
     def save(self, step, *segments):
         metadata = {"step": step, "segments": segments, "progress": {"step": step, "owed_updates": 0}}

@@ -19,13 +19,13 @@ from triga.workers.training import replay_files
 
 only_opencl = pytest.mark.parametrize("backend", ["opencl"])
 OFTEN = {"log_every": 30, "checkpoint_seconds": 0}
-COLUMNS = ("observations", "actions", "next_observations", "rewards", "discounts", "continues")
+FIELDS = ("observations", "actions", "next_observations", "rewards", "discounts", "continues")
 OLD = harness.ROOT / "tests/releases/checkpoints-0.1.0"
 
 
 @pytest.fixture
 def small_segments(monkeypatch):
-    """Some tens of rows fill a segment."""
+    """Some tens of transitions fill a segment."""
     monkeypatch.setattr(replay_files, "SMALL_REPLAY_BYTES", 2000)
     monkeypatch.setattr(replay_files, "MIN_SEGMENT_BYTES", 2000)
 
@@ -40,23 +40,26 @@ def newest(folder):
     return checkpoints.load(checkpoints.checkpoints_in(folder)[0])
 
 
-def rows_in(arrays):
-    return np.column_stack([arrays[f"replay.{name}"] for name in COLUMNS])
+def transitions_in(arrays, prefix="replay."):
+    dtype = [(name, arrays[prefix + name].dtype, arrays[prefix + name].shape[1:]) for name in FIELDS]
+    return np.rec.fromarrays([arrays[prefix + name] for name in FIELDS], dtype).view(dtype, np.ndarray)
 
 
-def saved_rows(folder):
+def saved_transitions(folder):
     """The whole replay of the newest checkpoint, oldest first."""
     arrays, metadata = newest(folder)
-    older = [checkpoints.load_segment(folder, segment)["rows"] for segment in checkpoints.segments_of(metadata)]
-    return np.concatenate([*older, rows_in(arrays)])[-int(arrays["replay.filled"]) :]
+    older = [
+        transitions_in(checkpoints.load_segment(folder, segment), "") for segment in checkpoints.segments_of(metadata)
+    ]
+    return np.concatenate([*older, transitions_in(arrays)])[-int(arrays["replay.filled"]) :]
 
 
 def assert_same_end(folder, other):
     np.testing.assert_equal(*(checkpoints.load(path / checkpoints.POLICY).arrays for path in (folder, other)))
-    np.testing.assert_array_equal(saved_rows(folder), saved_rows(other))
-    rows = {f"replay.{name}" for name in COLUMNS}  # how many are outside the segments depends on when it saved
+    np.testing.assert_array_equal(saved_transitions(folder), saved_transitions(other))
+    fields = {f"replay.{name}" for name in FIELDS}  # how many are outside the segments depends on when it saved
     np.testing.assert_equal(
-        *({k: v for k, v in newest(path).arrays.items() if k not in rows} for path in (folder, other))
+        *({k: v for k, v in newest(path).arrays.items() if k not in fields} for path in (folder, other))
     )
 
 
@@ -89,10 +92,10 @@ def test_a_run_that_is_killed_after_a_checkpoint_ends_bit_for_bit_the_same(train
 @only_opencl
 def test_going_on_with_another_gamma_discounts_the_stored_transitions_by_it(train, tmp_path, small_segments):
     train_compiled(train, steps=300, gamma=0.9, folder=tmp_path)
-    before = saved_rows(tmp_path)[:, -2]
+    before = saved_transitions(tmp_path)["discounts"]
     assert set(before) == {0, np.float32(0.9)}
     train_compiled(train, steps=330, gamma=0.99, folder=tmp_path)
-    np.testing.assert_array_equal(saved_rows(tmp_path)[:300, -2], np.float32(0.99) * (before > 0))
+    np.testing.assert_array_equal(saved_transitions(tmp_path)["discounts"][:300], np.float32(0.99) * (before > 0))
     np.testing.assert_allclose(rediscount(np.float32([0, 0.9, 0.9**3]), 0.9, 0.5), [0, 0.5, 0.125])
 
 
@@ -113,7 +116,7 @@ def test_sac_with_a_replay_of_200_mb_is_killed_and_ends_bit_for_bit_the_same(cpu
         harness.wait_for(has_learnt, 600, training.output)
         assert training.stop(signal.SIGKILL) == -signal.SIGKILL
     assert newest(killed).metadata["step"] < spec["steps"]
-    assert saved_rows(killed).nbytes == 200 * 10**6
+    assert saved_transitions(killed).nbytes == 200 * 10**6
     for arguments in (["killed", "--resume"], ["whole"]):
         (result,) = harness.last_json(harness.triga(*command, *arguments, cwd=tmp_path))["runs"]
         assert (result["status"], result["updates"], result["replay_lost_at"]) == ("finished", 900_000, None)
@@ -123,11 +126,11 @@ def test_sac_with_a_replay_of_200_mb_is_killed_and_ends_bit_for_bit_the_same(cpu
 @only_opencl
 def test_training_further_keeps_a_replay_of_over_16_mb_and_writes_none_of_it_again(train):
     first = train_compiled(train, steps=400_000, train_freq=10_000, log_every=100_000)
-    before, files = saved_rows(first.folder), set(first.folder.glob("replay-*"))
+    before, files = saved_transitions(first.folder), set(first.folder.glob("replay-*"))
     assert (len(before), before.nbytes > 16 * 2**20) == (400_000, True)
     further = train_compiled(train, steps=400_100, train_freq=10_000, folder=first.folder)
     assert (further.warnings, further.started.replay_lost_at) == ([], None)
-    after = saved_rows(first.folder)
+    after = saved_transitions(first.folder)
     assert len(after) == 400_100
     np.testing.assert_array_equal(after[:400_000], before)
     assert set(first.folder.glob("replay-*")) == files
@@ -136,7 +139,9 @@ def test_training_further_keeps_a_replay_of_over_16_mb_and_writes_none_of_it_aga
 @only_opencl
 def test_a_ring_that_wraps_frees_its_old_files(train, small_segments):
     folder = train_compiled(train, steps=3000, buffer_size=200).folder
-    assert sum(len(checkpoints.load_segment(folder, segment)["rows"]) for segment in listed_in(folder)) <= 200 + 2 * 60
+    assert (
+        sum(len(checkpoints.load_segment(folder, segment)["rewards"]) for segment in listed_in(folder)) <= 200 + 2 * 60
+    )
     assert {path.name for path in folder.glob("replay-*")} == {segment.name for segment in listed_in(folder)}
 
 
@@ -159,16 +164,16 @@ def test_the_checkpoint_before_a_damaged_one_has_its_whole_replay(train, small_s
 
 
 @only_opencl
-def test_damage_to_a_shared_segment_costs_only_its_rows_and_marks_the_run_for_good(train, small_segments):
+def test_damage_to_a_shared_segment_costs_only_its_transitions_and_marks_the_run_for_good(train, small_segments):
     folder = train_compiled(train, stop_at=300).folder
-    before, lost = saved_rows(folder), checkpoints.segments_of(newest(folder).metadata)[1]
+    before, lost = saved_transitions(folder), checkpoints.segments_of(newest(folder).metadata)[1]
     (folder / lost.name).unlink()
     resumed = train_compiled(train, folder=folder, stop_at=330)
     assert (resumed.started.step, resumed.started.replay_lost_at) == (300, 300)
     assert resumed.warnings[-1].startswith("Only 240 of the replay's 300 transitions could be read.")
     expected = np.delete(before, range(lost.first, lost.end), axis=0)
-    expected[lost.first - 2 : lost.first, -1] = 0  # no n-step return crosses the gap
-    np.testing.assert_array_equal(saved_rows(folder)[:-30], expected)
+    expected["continues"][lost.first - 2 : lost.first] = 0  # no n-step return crosses the gap
+    np.testing.assert_array_equal(saved_transitions(folder)[:-30], expected)
     again = train_compiled(train, folder=folder)
     assert (again.started.step, again.started.replay_lost_at, again.warnings) == (330, 300, [])
 
@@ -184,7 +189,7 @@ def test_the_main_file_alone_gives_the_weights(train, small_segments, tmp_path):
     assert (
         train(env, 10, net_arch=[16], spec={"init_from": str(path), "native_env": True}, **settings).ended.steps == 10
     )
-    with pytest.raises(BadInput, match="holds rows of a replay, and no weights"):
+    with pytest.raises(BadInput, match="holds part of a replay, and no weights"):
         triga.load(next(folder.glob("replay-*")))
     resumed = train_compiled(train, folder=alone)
     assert (resumed.started.replay_lost_at, resumed.ended.state) == (300, "finished")
@@ -203,24 +208,29 @@ def test_a_run_with_no_training_left_needs_no_segment_and_still_lists_them(train
 
 
 @only_opencl
-def test_every_placement_and_back_end_takes_over_the_rows_and_priorities(train, scripted, small_segments):
-    """Each step observes a number of its own, so that a lost or repeated row shows."""
+def test_every_placement_and_back_end_takes_over_the_transitions_and_priorities(train, scripted, small_segments):
+    """Each step observes a number of its own, so that a lost or repeated transition shows."""
     numbers = iter(range(10**6))
     env = scripted(observe=lambda step: np.full(4, next(numbers) / 1024), ending="truncated")
     settings = {"prioritized_replay": True, "n_steps": 3, "gamma": 0.5, "buffer_size": 1000, "train_freq": 10}
     places = [("", "opencl"), ("actor replay replay", "opencl"), ("actor actor replay", "opencl"), ("", "torch")]
-    folder, before = None, np.zeros((0, 12))
+    folder, before = None, []
     for stage, (roles, backend) in enumerate([*places, ("actor", "opencl")], 1):
         run = train(env, 150 * stage, roles=roles, folder=folder, spec=OFTEN | {"backend": backend}, **settings)
         assert (run.ended.state, run.warnings) == ("finished", []), run.ended
-        folder, rows = run.folder, saved_rows(run.folder)
-        assert set(before[:, 0]) < set(rows[:, 0])
-        assert len(set(rows[:, 0])) == len(rows) >= len(before) + 150 - 4  # each actor holds back two steps
+        folder, transitions = run.folder, saved_transitions(run.folder)
+        seen = transitions["observations"][:, 0]
+        assert set(before) < set(seen)
+        assert len(set(seen)) == len(transitions) >= len(before) + 150 - 4  # each actor holds back two steps
         priorities = run.checkpoint.arrays["replay.priorities"]
-        assert (len(priorities), len(set(priorities)) > 2) == (len(rows), True)
-        if stage > 1 and "replay" in roles:  # the rows of the fused stage have their n-step returns
-            assert set(map(tuple, rows[:, -3:].tolist())) == {(1.75, 0.125, 0), (1.5, 0.25, 0), (1, 0.5, 0)}
-        before = rows
+        assert (len(priorities), len(set(priorities)) > 2) == (len(transitions), True)
+        if stage > 1 and "replay" in roles:  # the transitions of the fused stage have their n-step returns
+            assert set(transitions[["rewards", "discounts", "continues"]].tolist()) == {
+                (1.75, 0.125, 0),
+                (1.5, 0.25, 0),
+                (1, 0.5, 0),
+            }
+        before = seen
 
 
 @pytest.mark.long
@@ -230,7 +240,7 @@ def test_shards_that_wrap_save_their_newest_rows_once(train, scripted, small_seg
     env = scripted(observe=lambda step: np.full(4, next(numbers) / 1024), length=10**6)
     spec = OFTEN | {"env_kwargs": {"max_episode_steps": 50}}
     run = train(env, 1200, roles="actor replay replay", spec=spec, buffer_size=300, prioritized_replay=True)
-    seen = saved_rows(run.folder)[:, 0] * 1024
+    seen = saved_transitions(run.folder)["observations"][:, 0] * 1024
     assert len(set(seen)) == len(seen) == 300
     assert np.median(seen) > 1000
 
@@ -240,18 +250,18 @@ def test_images_survive_in_segments_fused_and_sharded(train, small_segments):
     settings = {"cnn": "small", "buffer_size": 60, "n_steps": 2, "train_freq": 30, "learning_starts": 0}
     spec = OFTEN | {"wrappers": [{"FrameStackObservation": {"stack_size": 2}}]}
 
-    def frames_by_row(folder):
+    def saved_images(folder):
         arrays, metadata = newest(folder)
         blocks = [checkpoints.load_segment(folder, segment) for segment in checkpoints.segments_of(metadata)]
-        blocks.append({"rows": rows_in(arrays), "frames": arrays["replay.frames"]})
-        images = [block["frames"][block["rows"][:, :6].view(np.int32)] for block in blocks]
+        blocks.append({"observations": arrays["replay.observations"], "frames": arrays["replay.frames"]})
+        images = [block["frames"][block["observations"]] for block in blocks]
         return [image.tobytes() for image in np.concatenate(images)[-60:]]
 
     folder = train("Spot-v0", 90, spec=spec, **settings).folder
     for steps, roles in ((110, "actor replay replay"), (130, "")):
-        before = frames_by_row(folder)
+        before = saved_images(folder)
         assert train("Spot-v0", steps, folder=folder, roles=roles, spec=spec, **settings).warnings == []
-        assert set(before[-30:]) <= set(frames_by_row(folder))
+        assert set(before[-30:]) <= set(saved_images(folder))
 
 
 def test_batched_runs_each_keep_their_own_replay(cpu, tmp_path, small_segments):
@@ -276,12 +286,12 @@ def resume_old(train, tmp_path, name, more_steps=0, **how):
 
 
 @only_opencl
-def test_a_wrapped_replay_of_0_1_0_resumes_with_every_row_in_its_slot(train, tmp_path, small_segments):
+def test_a_wrapped_replay_of_0_1_0_resumes_with_every_transition_in_its_slot(train, tmp_path, small_segments):
     old = newest(OLD / "wrapped").arrays
     run = resume_old(train, tmp_path, "wrapped", stop_at=300)
     assert (run.started.step, run.started.replay_lost_at, run.warnings) == (270, None, [])
     assert run.checkpoint.arrays["replay.position"] == 100
-    np.testing.assert_array_equal(saved_rows(run.folder)[:-30], np.roll(rows_in(old), -70, axis=0)[30:])
+    np.testing.assert_array_equal(saved_transitions(run.folder)[:-30], np.roll(transitions_in(old), -70, axis=0)[30:])
     assert resume_old(train, tmp_path, "wrapped").ended.state == "finished"
 
 
@@ -289,7 +299,9 @@ def test_a_wrapped_replay_of_0_1_0_resumes_with_every_row_in_its_slot(train, tmp
 def test_a_rollout_of_0_1_0_resumes(train, tmp_path):
     run = resume_old(train, tmp_path, "rollout", stop_at=180)
     assert (run.started.step, run.warnings) == (150, [])
-    np.testing.assert_array_equal(rows_in(run.checkpoint.arrays)[:50], rows_in(newest(OLD / "rollout").arrays)[:50])
+    np.testing.assert_array_equal(
+        transitions_in(run.checkpoint.arrays)[:50], transitions_in(newest(OLD / "rollout").arrays)[:50]
+    )
 
 
 @only_opencl
@@ -297,6 +309,6 @@ def test_a_replay_that_0_1_0_left_out_marks_the_run_once_it_trains_again(train, 
     unchanged = resume_old(train, tmp_path, "without-replay")
     assert (unchanged.started.replay_lost_at, unchanged.warnings) == (None, [])
     further = resume_old(train, tmp_path, "without-replay", more_steps=200)
-    assert (further.started.replay_lost_at, len(saved_rows(further.folder))) == (400_000, 200)
+    assert (further.started.replay_lost_at, len(saved_transitions(further.folder))) == (400_000, 200)
     assert "no replay, so 100 steps refill it first" in further.warnings[0]
     assert resume_old(train, tmp_path, "refilled").started.replay_lost_at == 400_000

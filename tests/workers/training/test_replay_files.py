@@ -1,4 +1,4 @@
-"""A replay that is saved in segments and loaded again, against a plain list of its rows."""
+"""A replay that is saved in segments and loaded again, against a plain list of its transitions."""
 
 import shutil
 import tempfile
@@ -19,7 +19,7 @@ from triga.kernels.replay.agents import ReplayBufferAgent
 from triga.workers.training import replay_files
 from triga.workers.training.replay_files import ReplayFiles
 
-ROW_BYTES = 48
+TRANSITION_BYTES = selftest.CONFIG.transition_dtype.itemsize
 
 
 class ReplayOnlyAgent(ReplayBufferAgent):
@@ -28,12 +28,17 @@ class ReplayOnlyAgent(ReplayBufferAgent):
     updates = choose = td_errors = update = None
 
     def add(self, numbers):
-        rows = np.ones((len(numbers), self.config.transition_size), np.float32)
-        rows[:, -3] = numbers
-        for step in rows.reshape(-1, self.config.envs, self.config.transition_size):
+        transitions = np.ones(len(numbers), self.config.transition_dtype)
+        transitions["rewards"] = numbers
+        for step in transitions.reshape(-1, self.config.envs):
             self.replay.insert(step)
             slots = (self.replay.ring.position - 1 - np.arange(len(step))) % self.config.capacity
-            self.replay.tree.update(slots, self.replay.rows[slots, -3])  # so a row's priority is its number
+            self.replay.tree.update(slots, self.replay.storage[slots]["rewards"])  # so its priority is its number
+
+    def slots(self):
+        """Returns what each slot holds, but for `continues`, which resuming may change."""
+        transitions = self.replay.storage.transitions
+        return transitions[[name for name in transitions.dtype.names if name != "continues"]]
 
 
 def make_agent(steps, envs=1):
@@ -43,8 +48,11 @@ def make_agent(steps, envs=1):
 
 @pytest.fixture(autouse=True, scope="module")
 def _small_segments():
-    sizes = {"SMALL_REPLAY_BYTES": 6 * ROW_BYTES, "MIN_SEGMENT_BYTES": 4 * ROW_BYTES}
-    with mock.patch.multiple(replay_files, **sizes), mock.patch.object(serialisation, "BLOCK_BYTES", 10 * ROW_BYTES):
+    sizes = {"SMALL_REPLAY_BYTES": 6 * TRANSITION_BYTES, "MIN_SEGMENT_BYTES": 4 * TRANSITION_BYTES}
+    with (
+        mock.patch.multiple(replay_files, **sizes),
+        mock.patch.object(serialisation, "BLOCK_BYTES", 10 * TRANSITION_BYTES),
+    ):
         yield
 
 
@@ -53,7 +61,7 @@ STAGE = st.tuples(st.integers(0, 25), st.none() | st.just("same") | st.integers(
 
 @settings(max_examples=60)
 @given(st.integers(1, 3), st.integers(1, 30), st.lists(STAGE, min_size=1, max_size=6))
-def test_any_history_of_checkpoints_and_capacities_keeps_the_newest_rows(envs, capacity, stages):
+def test_any_history_of_checkpoints_and_capacities_keeps_the_newest_transitions(envs, capacity, stages):
     """A stage adds steps and saves. Then it may resume, at the same capacity or at another."""
     with tempfile.TemporaryDirectory() as name, mock.patch("os.fsync"):
         agent, expected, ends, count = make_agent(capacity, envs), [], set(), 0
@@ -70,14 +78,14 @@ def test_any_history_of_checkpoints_and_capacities_keeps_the_newest_rows(envs, c
                 agent.load_replay_state(files.restore(state, segments, (), agent.config.gamma), files)
                 expected, ends = expected[-capacity * envs :], ends | set(expected[-envs:])
                 if resumed == "same":
-                    np.testing.assert_array_equal(agent.replay.rows[:, :-1], before.replay.rows[:, :-1])
+                    np.testing.assert_array_equal(agent.slots(), before.slots())
                     assert agent.replay.ring.position == before.replay.ring.position
             whole = agent.replay_state()
             assert whole["replay.rewards"].tolist() == whole[sum_tree.PRIORITIES].tolist() == expected
             assert whole["replay.continues"].tolist() == [number not in ends for number in expected]
 
 
-def test_a_slow_run_writes_each_row_once_into_a_bounded_number_of_files(tmp_path, monkeypatch):
+def test_a_slow_run_writes_each_transition_once_into_a_bounded_number_of_files(tmp_path, monkeypatch):
     monkeypatch.setattr(replay_files, "MAX_SEGMENTS", 10)
     agent, written = make_agent(200), set()
     files = ReplayFiles(tmp_path, agent.config)
@@ -94,16 +102,16 @@ def test_a_replay_moves_to_another_agent_in_blocks():
     source, target = make_agent(40, 2), make_agent(40, 2)
     source.add(range(1, 111))
     serialisation.copy_replay(source, target, source.config)
-    np.testing.assert_array_equal(target.replay.rows[:, :-1], source.replay.rows[:, :-1])
+    np.testing.assert_array_equal(target.slots(), source.slots())
     assert target.replay.ring.written == 110
     np.testing.assert_equal(target.replay.tree.sums, source.replay.tree.sums)
 
 
 def test_another_segment_under_a_segments_name_is_damage(tmp_path):
-    block = {"rows": np.ones((2, 12), np.float32)}
+    block = {"rewards": np.ones(2, np.float32)}
     first, second = (checkpoints.save_segment(tmp_path, range(2), block) for _ in range(2))
     shutil.copy(tmp_path / first.name, tmp_path / second.name)
-    with pytest.raises(checkpoints.DamagedCheckpoint, match="does not hold the rows"):
+    with pytest.raises(checkpoints.DamagedCheckpoint, match="does not hold the transitions"):
         checkpoints.load_segment(tmp_path, second)
 
 

@@ -31,7 +31,7 @@ def competing_learner(device: DeviceInfo) -> Iterator[None]:
 def _learn_until_input_closes(backend: BackendName, address: str) -> None:
     config = update_benchmark.benchmark_config("dqn", *update_benchmark.SHAPES[0])
     learner = BACKENDS[backend].create_agent(config, address)
-    learner.store_transitions(np.zeros((config.capacity, config.transition_size), np.float32))
+    learner.store_transitions(np.zeros(config.capacity, config.transition_dtype))
     input_reader = threading.Thread(target=sys.stdin.read)
     input_reader.start()
     print("learning", flush=True)

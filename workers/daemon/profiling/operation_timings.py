@@ -15,6 +15,7 @@ from triga.kernels.config import AgentConfig, OffPolicyConfig, OnPolicyConfig
 from triga.kernels.interfaces import STEP_PLAN_DTYPE, CompiledEnvAgent, DistributedAgent, Floats
 from triga.kernels.replay.layout import fold_n_steps
 from triga.kernels.replay.shard import ReplayShard
+from triga.kernels.transitions import Transitions
 from triga.workers.envs.info_metrics import InfoReport
 from triga.workers.envs.vec_env import VecEnv
 from triga.workers.training import messages
@@ -87,7 +88,7 @@ def time_env_and_inference(actor: DistributedAgent, envs: VecEnv, config: AgentC
     return {"env_step": env_step, "env_busy": min(env_step, cpu_seconds - inference), "inference": inference}
 
 
-def learn(learner: DistributedAgent, config: AgentConfig, transitions: Floats, updates: int) -> None:
+def learn(learner: DistributedAgent, config: AgentConfig, transitions: Transitions, updates: int) -> None:
     """An on-policy learner ignores `updates`, and does a round, or at least an epoch of a long one.
 
     The cost of estimating its advantages then has about its true weight.
@@ -99,7 +100,9 @@ def learn(learner: DistributedAgent, config: AgentConfig, transitions: Floats, u
     learner.finish()
 
 
-def time_update_with_replay(learner: DistributedAgent, config: AgentConfig, transitions: Floats, clock: Clock) -> float:
+def time_update_with_replay(
+    learner: DistributedAgent, config: AgentConfig, transitions: Transitions, clock: Clock
+) -> float:
     if not isinstance(config, OnPolicyConfig):
         return time_per_unit(lambda count: learn(learner, config, transitions, count), clock)
     updates_before, wall_before, before = learner.updates, time.perf_counter(), clock()
@@ -109,15 +112,24 @@ def time_update_with_replay(learner: DistributedAgent, config: AgentConfig, tran
 
 
 def time_update_from_batches(
-    learner: DistributedAgent, batch_size: int, max_batches: int, transitions: Floats, clock: Clock
+    learner: DistributedAgent, batch_size: int, max_batches: int, transitions: Transitions, clock: Clock
 ) -> float:
-    batches = np.resize(transitions, (max_batches * batch_size, transitions.shape[1]))
-    batches[:, -1] = 1  # In a batch that is given, the last column is the importance weight.
-    return time_per_unit(lambda count: learner.learn_from(batches[: count * batch_size], 0), clock, max_batches)
+    batches = transitions.take(np.arange(max_batches * batch_size) % len(transitions))
+    weights = np.ones(len(batches), np.float32)
+
+    def learn_from(count: int) -> None:
+        learner.learn_from(batches[: count * batch_size], weights[: count * batch_size], 0)
+
+    return time_per_unit(learn_from, clock, max_batches)
 
 
 def time_handover(
-    learner: DistributedAgent, actor: DistributedAgent, spec: Spec, config: AgentConfig, block: Floats, clock: Clock
+    learner: DistributedAgent,
+    actor: DistributedAgent,
+    spec: Spec,
+    config: AgentConfig,
+    block: Transitions,
+    clock: Clock,
 ) -> dict[str, float]:
     """Times the fixed cost of a block of steps, for the learner and for the actor."""
 
@@ -152,7 +164,7 @@ def time_handover(
 
 
 def time_replay(
-    shard: ReplayShard, config: AgentConfig, max_batches: int, transitions: Floats, clock: Clock
+    shard: ReplayShard, config: AgentConfig, max_batches: int, transitions: Transitions, clock: Clock
 ) -> dict[str, float]:
     size = config.batch_size
     block = transitions[: 64 * config.envs]
@@ -161,9 +173,9 @@ def time_replay(
         "sample": time_per_unit(lambda count: shard.sample(0, count, count * size, 0.5), clock, max_batches),
     }
     if isinstance(config, OffPolicyConfig) and config.priorities:
-        row_numbers = shard.sample(0, 0, max_batches * size, 0.5).row_numbers
+        numbers = shard.sample(0, 0, max_batches * size, 0.5).numbers
         td_errors = np.ones(max_batches * size, np.float32)
         figures["priority_update"] = time_per_unit(
-            lambda count: shard.prioritize(row_numbers[: count * size], td_errors[: count * size]), clock, max_batches
+            lambda count: shard.prioritize(numbers[: count * size], td_errors[: count * size]), clock, max_batches
         )
     return figures

@@ -13,8 +13,9 @@ from triga.core.error_text import describe_exception
 from triga.kernels.compiler.errors import CompileError
 from triga.kernels.config import AgentConfig, OffPolicyConfig, OnPolicyConfig
 from triga.kernels.fpga.design import REPLAY_REQUIREMENT, BitstreamRequirement
-from triga.kernels.interfaces import DistributedAgent, Floats
+from triga.kernels.interfaces import DistributedAgent
 from triga.kernels.replay.shard import ReplayShard
+from triga.kernels.transitions import Transitions
 from triga.workers.backends.fpga import boards
 from triga.workers.backends.interface import Backend
 from triga.workers.backends.selection import BACKENDS
@@ -61,7 +62,9 @@ class _Profiler:
         self._config = config = _with_small_replay(self.full_config)
         self._actor_config = actor.acting_config(config, config.envs)
         is_prioritized = isinstance(config, OffPolicyConfig) and bool(config.priorities)
-        self._max_batches = work_sizes.max_bundle_batches(config.batch_size, 4 * config.transition_size, is_prioritized)
+        self._max_batches = work_sizes.max_bundle_batches(
+            config.batch_size, config.transition_dtype.itemsize, is_prioritized
+        )
         envs = self._instances.open_for_training(self._actor_config, is_compiled=False)
         assert envs
         self._envs: VecEnv = envs
@@ -112,7 +115,7 @@ class _Profiler:
         compiled_env, _ = env_setup.choose_compiled_env(spec, self._instances.first, backend.name)
         return None if compiled_env is None else backend.create_agent(self._actor_config, address, 1, compiled_env)
 
-    def _collect_transitions(self, actor_agent: DistributedAgent) -> Floats:
+    def _collect_transitions(self, actor_agent: DistributedAgent) -> Transitions:
         """Steps the environment for a moment, and repeats its transitions to fill the learner's buffer."""
         config = self._config
         operation_timings.take_steps(actor_agent, self._envs, config, 1)
@@ -121,15 +124,18 @@ class _Profiler:
             if time.perf_counter() - began >= operation_timings.MEASURE_SECONDS:
                 break
             operation_timings.take_steps(actor_agent, self._envs, config, 1)
-        return np.resize(actor_agent.take_transitions(), (config.capacity, config.transition_size))
+        transitions = actor_agent.take_transitions()
+        return transitions.take(np.arange(config.capacity) % len(transitions))
 
-    def _create_learner(self, backend: Backend, address: str, transitions: Floats, threads: int) -> DistributedAgent:
+    def _create_learner(
+        self, backend: Backend, address: str, transitions: Transitions, threads: int
+    ) -> DistributedAgent:
         learner = backend.create_agent(self._config, address, threads)
         learner.store_transitions(transitions)
         return learner
 
     def _create_shard(
-        self, backend: Backend, address: str, config: OffPolicyConfig, transitions: Floats
+        self, backend: Backend, address: str, config: OffPolicyConfig, transitions: Transitions
     ) -> ReplayShard | None:
         """Returns None if the device cannot hold a replay."""
         can_hold_replay = "torch" in self._device.addresses
@@ -141,13 +147,13 @@ class _Profiler:
         tree = None
         if config.priorities:
             tree = backend.create_sum_tree(address, config.capacity, config.priorities.alpha, config.priorities.epsilon)
-        storage = replay.make_storage(self._device, config.capacity, config.transition_size, config.frame_layout)
+        storage = replay.make_storage(self._device, config.capacity, config.transition_dtype)
         shard = ReplayShard(config.capacity, storage, tree)
         shard.insert(transitions)
         return shard
 
     def _measure_speedups(
-        self, backend: Backend, address: str, single_threaded: DistributedAgent, transitions: Floats
+        self, backend: Backend, address: str, single_threaded: DistributedAgent, transitions: Transitions
     ) -> dict[int, float]:
         """Each round times one thread afresh, because a machine's speed can drift by more than threads gain."""
 
@@ -194,7 +200,7 @@ def _apportion_step(alone: protocol.PrimitiveTimes, shared: protocol.PrimitiveTi
 def _with_small_replay(config: AgentConfig) -> AgentConfig:
     if not isinstance(config, OffPolicyConfig):
         return config
-    max_transitions = min(_MAX_REPLAY_TRANSITIONS, _MAX_REPLAY_BYTES // (4 * config.transition_size))
+    max_transitions = min(_MAX_REPLAY_TRANSITIONS, _MAX_REPLAY_BYTES // config.transition_dtype.itemsize)
     max_steps = max(1, max_transitions // config.envs)
     return replace(config, capacity=min(config.capacity, max_steps * config.envs))
 

@@ -10,6 +10,7 @@ from triga.core.spaces import Spaces
 from triga.kernels.algorithms.registry import BUILT_IN_ALGORITHMS
 from triga.kernels.config import AgentConfig, OnPolicyConfig
 from triga.kernels.interfaces import Agent
+from triga.kernels.transitions import from_words, word_count
 from triga.workers.backends.selection import BACKENDS
 
 SHAPES = ((64, 32), (256, 256))  # width, batch
@@ -55,9 +56,11 @@ def benchmark_config(algorithm: str, width: int, batch: int) -> AgentConfig:
 
 def time_update(agent: Agent, config: AgentConfig, seconds: float = 0.3) -> float:
     """Returns the mean over whole rounds, so an on-policy update includes its share of computing advantages."""
-    transitions = np.random.default_rng(0).random((config.capacity, 1, config.transition_size), np.float32)
-    action = config.observation_size  # the action's column
-    transitions[..., action] = transitions[..., action].round()
+    dtype = config.transition_dtype
+    transitions = from_words(
+        np.random.default_rng(0).random((config.capacity, 1, word_count(dtype)), np.float32), dtype
+    )
+    transitions["actions"] = transitions["actions"].round()
     for transition in transitions:
         agent.insert(transition)
     per_round = config.epochs * config.minibatches if isinstance(config, OnPolicyConfig) else agent.updates_at_once

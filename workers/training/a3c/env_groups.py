@@ -7,7 +7,7 @@ import numpy as np
 
 from triga.kernels.config import AgentConfig
 from triga.kernels.interfaces import Floats
-from triga.kernels.replay.layout import columns
+from triga.kernels.transitions import Transitions, flat_view
 from triga.workers.envs.info_metrics import InfoMeans
 from triga.workers.envs.subprocess_vec_env import SubprocessVecEnv
 from triga.workers.envs.vec_env import Episode, VecEnv
@@ -22,7 +22,7 @@ class GroupStep(NamedTuple):
     group: int
     agents: range
     observations: Floats  # The agents act on these next.
-    transitions: Floats | None  # These led to the observations. There are none after a reset.
+    transitions: Transitions | None  # These led to the observations. There are none after a reset.
     episodes: list[Episode]
 
 
@@ -86,7 +86,7 @@ class RemoteEnvGroups:
     """A group for each actor role, on any host. An actor that replaces a lost one starts new episodes."""
 
     def __init__(self, config: AgentConfig, roles: RemoteRoles, infos: InfoMeans) -> None:
-        self._config, self._roles, self._infos = config, roles, infos
+        self._roles, self._infos = roles, infos
         self._actors = roles.with_role("actor")
         counts = envs_per_actor(config, len(self._actors))
         self._agents = [range(end - count, end) for end, count in zip(np.cumsum(counts).tolist(), counts, strict=True)]
@@ -121,9 +121,8 @@ class RemoteEnvGroups:
             if reset := actor.take_reply(messages.EnvsReset):
                 steps.append(GroupStep(group, agents, reset.observations, None, []))
             elif stepped := actor.take_reply(messages.EnvsStepped):
-                fields = columns(stepped.transitions, self._config.observation_size)
-                observations = fields.next_observations.copy()
-                observations[fields.continues == 0] = stepped.reset_observations
+                observations = flat_view(stepped.transitions)["next_observations"].copy()
+                observations[stepped.transitions["continues"] == 0] = stepped.reset_observations
                 self._infos.merge(stepped.infos)
                 steps.append(GroupStep(group, agents, observations, stepped.transitions, stepped.episodes))
         return steps

@@ -15,7 +15,7 @@ from triga.kernels import acting
 from triga.kernels.config import OnPolicyConfig
 from triga.kernels.interfaces import A3cServer, Floats, Minibatch, StateDict
 from triga.kernels.normaliser import Normaliser
-from triga.kernels.replay.layout import columns
+from triga.kernels.transitions import flat_view
 from triga.workers.training.a3c.env_groups import EnvGroups, GroupStep
 from triga.workers.training.coordinator.role_statistics import Staleness
 from triga.workers.training.env_setup import env_seeds
@@ -61,7 +61,7 @@ class _AgentRollout:
     snapshot: int = _UNASSIGNED
     version: int = _UNASSIGNED  # The number of updates that the snapshot has had.
     decisions: list[tuple[Floats, Floats, float]] = field(default_factory=list)  # (observation, action, value)
-    outcomes: list[list[float]] = field(default_factory=list)  # [reward, discount, continues]
+    outcomes: list[tuple[float, float, float]] = field(default_factory=list)  # (reward, discount, continues)
     last_value: float = 0.0
 
     def compute_gae(self, gae_lambda: float) -> list[float]:
@@ -144,11 +144,11 @@ class A3cLoop:
             for agent in group_step.agents:
                 self._rollouts.pop(agent, None)
             return
-        transitions = columns(group_step.transitions, self._config.observation_size)
+        transitions = flat_view(group_step.transitions)
         self._normaliser.track_rewards(transitions, group_step.agents)
-        outcomes = group_step.transitions[:, -3:].copy()
-        outcomes[:, 0] = self._normaliser.normalise_rewards(transitions.rewards)
-        for index, (agent, outcome) in enumerate(zip(group_step.agents, outcomes.tolist(), strict=True)):
+        rewards = self._normaliser.normalise_rewards(transitions["rewards"]).tolist()
+        outcomes = zip(rewards, transitions["discounts"].tolist(), transitions["continues"].tolist(), strict=True)
+        for index, (agent, outcome) in enumerate(zip(group_step.agents, outcomes, strict=True)):
             rollout = self._rollouts[agent]
             rollout.outcomes.append(outcome)
             _, discount, continues = outcome
@@ -156,8 +156,8 @@ class A3cLoop:
                 finished.append(rollout)
                 self._rollouts[agent] = _AgentRollout(self._rollout_length)
                 if discount:
-                    bootstraps.append((rollout, transitions.next_observations[index]))
-        self._uncounted_steps += len(outcomes)
+                    bootstraps.append((rollout, transitions["next_observations"][index]))
+        self._uncounted_steps += len(transitions)
         if group_step.episodes:
             self._progress.record_episodes(group_step.episodes, self._spec.settings.stats_window_size)
 

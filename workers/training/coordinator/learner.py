@@ -6,10 +6,11 @@ import numpy as np
 
 from triga.kernels import networks, normaliser
 from triga.kernels.config import AgentConfig, OffPolicyConfig, OnPolicyConfig
-from triga.kernels.interfaces import DistributedAgent, Floats, SegmentStore, StateDict, Transitions
+from triga.kernels.interfaces import DistributedAgent, SegmentStore, StateDict
 from triga.kernels.normaliser import Normaliser
 from triga.kernels.replay import rollout, serialisation
-from triga.kernels.replay.layout import batch_from_rows
+from triga.kernels.replay.layout import PREFIX, batch_of
+from triga.kernels.transitions import Transitions, fields_of
 from triga.workers.training.coordinator.data_parallel import DataParallelLearner
 from triga.workers.training.coordinator.sharded_replay import ShardedReplay
 from triga.workers.training.roles.learner_replica import replica_config
@@ -64,7 +65,7 @@ class DistributedLearner:
             self._normaliser.load_state(state)
             self.agent.load_normaliser(state)
 
-    def store_transitions(self, transitions: Floats) -> None:
+    def store_transitions(self, transitions: Transitions) -> None:
         self.agent.store_transitions(transitions)
         self.has_transitions |= len(transitions) > 0
         self._round_is_over = False
@@ -84,13 +85,13 @@ class DistributedLearner:
     def _learn_from_shards(self, shards: ShardedReplay, max_updates: int, per_request: int, progress: float) -> int:
         """Does at least one update, and returns how many it did."""
         if self.data_parallel:
-            rows = shards.take_batches(1, per_request, progress)
-            self.data_parallel.update(batch_from_rows(rows, self._config.observation_size, self._normaliser), progress)
+            transitions, weights = shards.take_batches(1, per_request, progress)
+            self.data_parallel.update(batch_of(transitions, weights, self._normaliser), progress)
             shards.prioritize(self.data_parallel.td_errors)
         else:
-            rows = shards.take_batches(max_updates, per_request, progress)
-            shards.prioritize(self.agent.learn_from(rows, progress))
-        return len(rows) // self._config.batch_size
+            transitions, weights = shards.take_batches(max_updates, per_request, progress)
+            shards.prioritize(self.agent.learn_from(transitions, weights, progress))
+        return len(transitions) // self._config.batch_size
 
     def update_target(self) -> None:
         (self.data_parallel or self.agent).update_target()
@@ -112,7 +113,8 @@ class DistributedLearner:
         state = (self._shards or self.agent).replay_state(segments)
         if self.uncounted_steps:  # A rollout is saved only as far as the run has counted it.
             counted = self._config.capacity - self.uncounted_steps
-            state |= {f"replay.{name}": state[f"replay.{name}"][:counted] for name in Transitions._fields}
+            for field in fields_of(self._config.transition_dtype):
+                state[PREFIX + field.name] = state[PREFIX + field.name][:counted]
             state["replay.position"] = np.array(counted, np.int64)
         return state
 

@@ -15,6 +15,7 @@ import numpy as np
 from triga.core import work_sizes
 from triga.core.spec import Spec
 from triga.kernels.config import AgentConfig, OnPolicyConfig
+from triga.kernels.transitions import concatenate
 from triga.workers.envs.info_metrics import InfoMeans
 from triga.workers.envs.vec_env import Episode
 from triga.workers.training import messages
@@ -180,13 +181,13 @@ class RateLimiter:
         self.blocks.append(StepBlock(steps, report.episodes))
 
     def _store_rollout_if_complete(self) -> None:
-        size, parts, episodes = self._config.transition_size, [], []
+        parts, episodes = [], []
         for actor in self.actors:
             if not actor.rollout_part:
                 return
-            parts.append(actor.rollout_part.transitions.reshape(-1, actor.n_envs, size))
+            parts.append(actor.rollout_part.transitions.reshape(-1, actor.n_envs))
             episodes += actor.rollout_part.report.episodes
-        transitions = np.concatenate(parts, axis=1).reshape(-1, size)
+        transitions = concatenate(parts, axis=1).reshape(-1)
         self._learner.store_transitions(transitions)
         self._learner.uncounted_steps = len(transitions)
         self.blocks.append(StepBlock(len(transitions), episodes))

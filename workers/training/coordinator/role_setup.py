@@ -2,6 +2,7 @@
 
 from triga.core.spaces import Spaces
 from triga.kernels.config import AgentConfig, OffPolicyConfig
+from triga.kernels.transitions import encode_dtype
 from triga.workers.training import messages
 from triga.workers.training.coordinator.rate_limiter import envs_per_actor
 from triga.workers.training.coordinator.remote_roles import Peer, RemoteRoles
@@ -30,7 +31,7 @@ def build_setup(roles: RemoteRoles, config: AgentConfig, spaces: Spaces, peer: P
     if tree_peer and not tree_peer.endpoint:
         return None
     endpoint = tree_peer.endpoint if tree_peer else None
-    return messages.ShardSetup(capacity, config.transition_size, config.frame_layout, tree, endpoint, len(shards) > 1)
+    return messages.ShardSetup(capacity, encode_dtype(config.transition_dtype), tree, endpoint, len(shards) > 1)
 
 
 def _shard_capacity(config: OffPolicyConfig, shards: int, index: int) -> int:

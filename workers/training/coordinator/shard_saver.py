@@ -24,17 +24,17 @@ class _FoldedBlock(NamedTuple):
 
 
 class ShardSaver:
-    """Numbers the rows of all shards as one sequence, and remembers which shard owns each row.
+    """Numbers the transitions of all shards as one sequence, and remembers which shard owns each.
 
-    A shard's rows keep their order in the sequence. So the nth newest row that the sequence has from a shard is that
-    shard's nth newest, and the coordinator needs only one byte for each row.
+    A shard's transitions keep their order in the sequence. So the nth newest that the sequence has from a shard is that
+    shard's nth newest, and the coordinator needs only one byte for each transition.
     """
 
     def __init__(self, config: OffPolicyConfig, roles: RemoteRoles) -> None:
         self._config = config
         self._roles = roles
         self._peers = roles.with_role("replay")
-        self._owners = np.zeros(0, np.uint8)  # This has the shard of each of the newest rows, oldest first.
+        self._owners = np.zeros(0, np.uint8)  # This has the shard of each of the newest transitions, oldest first.
         self._written = 0  # This is the length of the whole sequence.
         self._inserted = np.zeros(len(self._peers), np.int64)  # These were the counts when the sequence last grew.
         self._request_ids = itertools.count()
@@ -43,10 +43,10 @@ class ShardSaver:
         try:
             requests = [messages.BeginSave(next(self._request_ids)) for _ in self._peers]
             replies = self._call_all(requests, messages.SaveBegun)
-            self._number_new_rows(replies, segments.end if segments else 0)
+            self._number_new_transitions(replies, segments.end if segments else 0)
             filled = len(self._owners)
             ring = Ring(self._config, filled % self._config.capacity, filled, self._written)
-            state = serialisation.save_rows(ring, self._read, segments)
+            state = serialisation.save_transitions(ring, self._read, segments)
         finally:
             for peer in self._peers:
                 self._roles.send(peer, messages.EndSave())
@@ -63,7 +63,7 @@ class ShardSaver:
         self._written, self._inserted = saved.written, self._count_by_shard(self._owners)
         loaded, any_changed = 0, False
         for block, was_changed in self._fold_blocks(saved.blocks):
-            owners = self._owners[loaded : loaded + len(block["rows"])]
+            owners = self._owners[loaded : loaded + len(block["transitions"])]
             parts = [serialisation.select(block, owners == shard, config) for shard in shards]
             self._call_all([messages.LoadBlock(next(self._request_ids), part) for part in parts], messages.BlockLoaded)
             loaded += len(owners)
@@ -76,14 +76,14 @@ class ShardSaver:
             requests.append(messages.EndLoad(next(self._request_ids), leaves, saved.highest_priority))
         return self._call_all(requests, messages.LoadEnded)
 
-    def _number_new_rows(self, replies: list[messages.SaveBegun], first_unsaved: int) -> None:
-        """Rows from `first_unsaved` on are numbered again, because their shard may have overwritten them since."""
+    def _number_new_transitions(self, replies: list[messages.SaveBegun], first_unsaved: int) -> None:
+        """Those from `first_unsaved` on are numbered again, because their shard may have overwritten them since."""
         unsaved = min(len(self._owners), self._written - first_unsaved)
         kept, renumbered = np.split(self._owners, [len(self._owners) - unsaved])
         inserted = np.array([reply.inserted for reply in replies])
         filled = np.array([reply.filled for reply in replies])
         counts = np.minimum(inserted - self._inserted + self._count_by_shard(renumbered), filled)
-        # Shards take turns at new steps, so a row's index among its shard's new rows tells roughly when it arrived.
+        # Shards take turns at new steps, so the index among a shard's new transitions tells roughly when each arrived.
         times = np.concatenate([np.linspace(1, 0, count, endpoint=False, dtype=np.float32)[::-1] for count in counts])
         new = np.repeat(np.arange(len(counts), dtype=np.uint8), counts)[times.argsort(kind="stable")]
         self._owners = np.concatenate((kept, new))[-self._config.capacity :]
@@ -97,13 +97,13 @@ class ShardSaver:
         spans = zip(firsts, self._count_by_shard(owners).tolist(), strict=True)
         requests = [messages.ReadBlock(next(self._request_ids), first, count) for first, count in spans]
         replies = self._call_all(requests, messages.BlockRead)
-        block = serialisation.concatenate([reply.block for reply in replies], self._config)
-        rows = np.empty_like(block["rows"])
-        rows[owners.argsort(kind="stable")] = block["rows"]
-        return block | {"rows": rows}
+        block = serialisation.merge([reply.block for reply in replies], self._config)
+        transitions = np.empty_like(block["transitions"])
+        transitions.put(owners.argsort(kind="stable"), block["transitions"])
+        return block | {"transitions": transitions}
 
     def _merge_priorities(self, states: list[StateDict]) -> StateDict:
-        """A saved row that its shard has since overwritten gets the highest priority, as a new row does."""
+        """A saved transition that its shard has since overwritten gets the highest priority, as a new one does."""
         highest = np.array(max(state[sum_tree.HIGHEST] for state in states))
         priorities = np.full(len(self._owners), highest, np.float32)
         for shard, state in enumerate(states):
@@ -113,20 +113,22 @@ class ShardSaver:
         return {sum_tree.PRIORITIES: priorities, sum_tree.HIGHEST: highest}
 
     def _fold_blocks(self, blocks: Iterator[StateDict]) -> Iterator[_FoldedBlock]:
-        """Gives the rows their n-step returns. The last steps of a block wait for the next block."""
+        """Gives the transitions their n-step returns. The last steps of a block wait for the next block."""
         config = self._config
         lookahead = config.envs * (config.n_steps - 1)
         block = next(blocks, None)
         while block is not None:
             following = next(blocks, None)
-            count = len(block["rows"])
+            count = len(block["transitions"])
             complete = count if following is None else max(0, count - lookahead)
             if complete:
-                was_changed = bool(block["rows"][:complete, -1].any())
-                yield _FoldedBlock(block | {"rows": fold_n_steps(block["rows"], config)[:complete]}, was_changed)
+                was_changed = bool(block["transitions"]["continues"][:complete].any())
+                yield _FoldedBlock(
+                    block | {"transitions": fold_n_steps(block["transitions"], config)[:complete]}, was_changed
+                )
             if following is not None and complete < count:
                 waiting = serialisation.select(block, slice(complete, None), config)
-                following = serialisation.concatenate([waiting, following], config)
+                following = serialisation.merge([waiting, following], config)
             block = following
 
     def _count_by_shard(self, owners: NDArray[np.uint8]) -> NDArray[np.int64]:

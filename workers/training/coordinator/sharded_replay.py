@@ -11,6 +11,7 @@ from triga.kernels.config import OffPolicyConfig
 from triga.kernels.interfaces import Floats, SegmentStore, StateDict
 from triga.kernels.replay.shard import choose_shards, weight_factors
 from triga.kernels.replay.sum_tree import TreeSummary
+from triga.kernels.transitions import Transitions
 from triga.workers.training import messages
 from triga.workers.training.coordinator.remote_roles import Peer, RemoteRoles
 from triga.workers.training.coordinator.shard_saver import ShardSaver
@@ -28,8 +29,8 @@ class ShardedReplay:
         self._config = config
         self._roles = roles
         self._peers = roles.with_role("replay")
-        row_bytes = 4 * config.transition_size
-        self.max_batches = work_sizes.max_bundle_batches(config.batch_size, row_bytes, bool(config.priorities))
+        transition_bytes = config.transition_dtype.itemsize
+        self.max_batches = work_sizes.max_bundle_batches(config.batch_size, transition_bytes, bool(config.priorities))
         # A lone shard never sends a summary, and must still get every sample.
         initial = TreeSummary(total=1 if len(self._peers) == 1 else 0, lowest=1, highest=0)
         self._summaries = [initial] * len(self._peers)
@@ -38,8 +39,9 @@ class ShardedReplay:
         self._saver = ShardSaver(config, roles)
         self._counter = 0
         # These describe the bundle in use.
-        self._untaken = np.zeros((0, config.transition_size), np.float32)
-        self._sample_shards = self._row_numbers = np.zeros(0, np.int64)
+        self._untaken = np.zeros(0, config.transition_dtype)
+        self._untaken_weights = np.zeros(0, np.float32)
+        self._sample_shards = self._numbers = np.zeros(0, np.int64)
         self._td_errors: list[Floats] = []
 
     def assign_shard(self, steps: int) -> int:
@@ -56,13 +58,15 @@ class ShardedReplay:
         """Advances the random counter, so that a resumed run does not repeat its first samples."""
         self._counter = updates * len(self._peers)
 
-    def take_batches(self, max_batches: int, batches_per_request: int, progress: float) -> Floats:
-        """Returns the transitions of at least one batch, and of at most `max_batches`."""
+    def take_batches(self, max_batches: int, batches_per_request: int, progress: float) -> tuple[Transitions, Floats]:
+        """Returns the transitions and importance weights of at least one batch, and of at most `max_batches`."""
         if not len(self._untaken):
             while len(self._pending) <= work_sizes.PREFETCHED_BUNDLES:
                 self._request_bundle(min(batches_per_request, self.max_batches), progress)
             self._receive_bundle(self._pending.popleft())
-        taken, self._untaken = np.split(self._untaken, [max_batches * self._config.batch_size])
+        count = max_batches * self._config.batch_size
+        taken = self._untaken[:count], self._untaken_weights[:count]
+        self._untaken, self._untaken_weights = self._untaken[count:], self._untaken_weights[count:]
         return taken
 
     def prioritize(self, td_errors: Floats) -> None:
@@ -76,7 +80,7 @@ class ShardedReplay:
         for shard, peer in enumerate(self._peers):
             in_shard = self._sample_shards == shard
             if in_shard.any():
-                self._roles.send(peer, messages.UpdatePriorities(self._row_numbers[in_shard], td_errors[in_shard]))
+                self._roles.send(peer, messages.UpdatePriorities(self._numbers[in_shard], td_errors[in_shard]))
 
     def replay_state(self, segments: SegmentStore | None = None) -> StateDict:
         return self._saver.save(segments)
@@ -101,10 +105,11 @@ class ShardedReplay:
         self._sample_shards = sample_shards = bundle.sample_shards
         if len(self._peers) == 1:
             reply = self._roles.wait_for_reply(self._peers[0], messages.ShardSampled)
-            self._untaken, self._row_numbers = reply.transitions, reply.row_numbers
+            self._untaken, self._untaken_weights, self._numbers = reply.transitions, reply.weights, reply.numbers
             return
-        transitions = np.empty((len(sample_shards), self._config.transition_size), np.float32)
-        self._row_numbers = np.empty_like(sample_shards)
+        transitions = np.empty(len(sample_shards), self._config.transition_dtype)
+        weights = np.empty(len(sample_shards), np.float32)
+        self._numbers = np.empty_like(sample_shards)
         summaries = list(self._summaries)  # Each shard's weights are rescaled by the summary that came with them.
         for shard, peer in enumerate(self._peers):
             in_shard = sample_shards == shard
@@ -112,6 +117,7 @@ class ShardedReplay:
                 reply = self._roles.wait_for_reply(peer, messages.ShardSampled)
                 self.update_summary(peer, reply.summary)
                 summaries[shard] = self._summaries[shard]
-                transitions[in_shard], self._row_numbers[in_shard] = reply.transitions, reply.row_numbers
-        transitions[:, -1] *= np.array(weight_factors(summaries, bundle.beta), np.float32)[sample_shards]
-        self._untaken = transitions
+                transitions.put(np.flatnonzero(in_shard), reply.transitions)
+                weights[in_shard], self._numbers[in_shard] = reply.weights, reply.numbers
+        weights *= np.array(weight_factors(summaries, bundle.beta), np.float32)[sample_shards]
+        self._untaken, self._untaken_weights = transitions, weights

@@ -43,6 +43,6 @@ def test_the_gain_from_threads_is_not_swayed_by_drift_or_by_one_stall(cpu, monke
     with contextlib.ExitStack() as cleanup:
         measuring = profiler._Profiler(ProfileRequest(spec=spec, device=cpu, threads=2), cleanup)
         single = BACKENDS["torch"].create_agent(measuring._config, "cpu")
-        transitions = np.zeros((1, measuring._config.transition_size), np.float32)
+        transitions = np.zeros(1, measuring._config.transition_dtype)
         assert measuring._measure_speedups(BACKENDS["torch"], "cpu", single, transitions) == {2: 2}
     assert torch.get_num_threads() == 1

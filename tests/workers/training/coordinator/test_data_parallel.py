@@ -64,7 +64,7 @@ def test_a_batch_split_over_different_backends_gives_the_update_of_one(cpu, algo
     single, batch = create_torch_agent(config, "cpu"), cases.batch(config)
     if is_on_policy:
         for agent in (single, agents[0]):
-            agent.store_transitions(cases.transitions(config, 110).reshape(-1, config.transition_size))
+            agent.store_transitions(cases.transitions(config, 110).ravel())
     for _ in range(4):  # For PPO these include a short last minibatch.
         learner.update(agents[0].next_minibatch() if is_on_policy else batch, 0.5)
         if is_on_policy:
@@ -85,12 +85,13 @@ def test_shares_cover_a_batch_even_where_some_get_none():
 @pytest.mark.parametrize(("algorithm", "threads"), [("dqn", 2), ("sac", 1)])
 def test_the_kernel_learns_from_external_batches_as_torch_does(cpu, algorithm, threads):
     config = learner_config(replace(cases.random_case(algorithm, 3).config, batch_size=150), 3, is_data_parallel=False)
-    transitions = np.resize(cases.transitions(config, 450), (450, config.transition_size))
-    transitions[:, -1] = np.random.default_rng(0).random(450)
+    transitions = cases.transitions(config, 450).ravel()[:450]
+    weights = np.random.default_rng(0).random(450).astype(np.float32)
     kernel, reference = (
         BACKENDS["opencl"].create_agent(config, cpu.addresses["opencl"], threads),
         create_torch_agent(config, "cpu"),
     )
-    for part in (transitions, transitions[150:300]):
-        np.testing.assert_allclose(kernel.learn_from(part, 0.2), reference.learn_from(part, 0.2), rtol=1e-3, atol=1e-4)
+    for part in (slice(None), slice(150, 300)):
+        td_errors = [agent.learn_from(transitions[part], weights[part], 0.2) for agent in (kernel, reference)]
+        np.testing.assert_allclose(*td_errors, rtol=1e-3, atol=1e-4)
     cases.assert_close(weight_changes(kernel, config), weight_changes(reference, config), 2e-3)
