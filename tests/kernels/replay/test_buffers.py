@@ -14,6 +14,7 @@ from triga.kernels.algorithms.ppo.settings import PpoConfig
 from triga.kernels.algorithms.td3.settings import Td3Config
 from triga.kernels.config import ActionNoise, LinearSchedule, Normalisation, PrioritizedReplayConfig
 from triga.kernels.interfaces import Batch
+from triga.kernels.networks import ImageShape
 from triga.kernels.normaliser import Normaliser
 from triga.kernels.replay import serialisation
 from triga.kernels.replay.buffer import ReplayBuffer
@@ -159,3 +160,31 @@ def test_running_statistics_are_those_of_all_that_was_seen(make_agent):
     state = agent.state()
     assert state["normaliser.observations"][:, 0] == pytest.approx([3, 3, np.var([1, 2, 6])], rel=1e-3)
     assert state["normaliser.returns"][:, 0] == pytest.approx([3, 14 / 3, np.var([4, 6, 4])], rel=2e-3)
+
+
+@pytest.mark.parametrize("has_image", [False, True])
+def test_the_flat_observations_of_format_1_load_into_their_fields(has_image):
+    """An observation is two features, or the bits of two frames' indices, and then a mask of two options."""
+    config = replace(selftest.CONFIG, features=2, choices=(2,), masked=True, capacity=1)
+    observations = np.float32([[1, 0], [0, 2]])
+    state = {"replay.position": np.array(0)}
+    if has_image:
+        config = replace(config, features=200, cnn=networks.CnnShape("small", ImageShape(2, 20, 20, 1)))
+        state["replay.frames"] = frames = np.random.default_rng(0).integers(0, 256, (3, 400), np.uint8)
+    words = observations.astype(np.int32).view(np.float32) if has_image else observations
+    flat = np.hstack((words, np.float32([[1, 0], [0, 1]])))
+    state |= {
+        "replay.observations": flat[:1],
+        "replay.next_observations": flat[1:],
+        "replay.actions": np.float32([[1]]),
+    }
+    state |= {f"replay.{name}": np.float32([0.5]) for name in ("rewards", "discounts", "continues")}
+
+    replay = ReplayBuffer(config, Normaliser(config))
+    saved = serialisation.read_saved_replay(state, config, None)
+    serialisation.load_ring(replay.ring, StorageBlocks(replay.storage, 1), None, saved)
+    (loaded,) = replay.storage[np.arange(1)]
+    expected = frames[observations.astype(int)].reshape(2, 2, 20, 20) if has_image else observations
+    np.testing.assert_array_equal([loaded["observations"], loaded["next_observations"]], expected, strict=True)
+    assert (loaded["masks"].tolist(), loaded["next_masks"].tolist(), loaded["rewards"]) == ([1, 0], [0, 1], 0.5)
+    assert state_of(replay)["replay.next_masks"].tolist() == [[0, 1]]

@@ -17,6 +17,7 @@ from tests import harness
 from tests.drills.proxy import Proxy
 from triga.core import placement_constraints, work_sizes
 from triga.core.protocol import LinkSettings, new_secret
+from triga.kernels.transitions import Transitions, transition_dtype
 from triga.workers.training.transport import interfaces, link_benchmark, network, packets
 from triga.workers.training.transport.interfaces import QUEUE_LENGTH, LinkError
 from triga.workers.training.transport.multiplexer import LinkClosed, Multiplexer
@@ -31,6 +32,10 @@ class Note(RoleMessage):
 
 class Numbers(RoleMessage):
     values: NDArray[np.int32]
+
+
+class Steps(RoleMessage):
+    transitions: Transitions
 
 
 @pytest.fixture
@@ -79,6 +84,18 @@ def test_messages_of_any_size_arrive_in_order_while_both_sides_send(make_ends, k
     near.send(link, Note("done"))
     thread.join()
     assert link.kind == kind
+
+
+def test_transitions_arrive_with_their_fields_and_a_frame_crosses_once(make_ends, monkeypatch):
+    far, endpoint, near = make_ends("shared memory")
+    link, sizes, unpack = near.connect(endpoint), [], packets.unpack
+    monkeypatch.setattr(packets, "unpack", lambda data: sizes.append(len(data)) or unpack(data))
+    sent = np.ones(2, transition_dtype(features=0, action_size=1, mask_size=2, image_shape=(3, 41, 41)))
+    sent["next_observations"][1, 2] = 7
+    for _ in range(2):
+        near.send(link, Steps(sent))
+        np.testing.assert_array_equal(far.receive(60)[1].transitions, sent, strict=True)
+    assert [size // 41**2 for size in sizes] == [2, 0]
 
 
 @KINDS
