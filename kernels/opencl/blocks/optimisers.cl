@@ -43,11 +43,16 @@ INLINE void adam_step(WorkGroup group, Optimiser o, global floatv *parameters, g
     const float second_correction = sqrt(corrections.s1);
     const float rate = learning_rate * second_correction / corrections.s0, epsilon = o.epsilon * second_correction;
     const float shrink = 1.0f - learning_rate * o.decoupled_weight_decay;
+    const bool decays = o.weight_decay != 0.0f || o.decoupled_weight_decay != 0.0f;
     PARALLEL_FOR_SPAN(group, i, span) {
-        const floatv p = parameters[i], g = scale * gradient[i] + o.weight_decay * p;
+        floatv g = scale * gradient[i];
+        if (decays) {
+            g += o.weight_decay * parameters[i];
+            parameters[i] *= shrink;
+        }
         const floatv m = o.first_decay * first_moment[i] + o.first_weight * g;
         const floatv v = o.second_decay * second_moment[i] + o.second_weight * g * g;
-        parameters[i] = shrink * p - rate * m / (sqrt(v) + epsilon);
+        parameters[i] -= rate * m / (sqrt(v) + epsilon);
         first_moment[i] = flush_tiny(m);
         second_moment[i] = flush_tiny(v);
     }
