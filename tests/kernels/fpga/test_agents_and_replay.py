@@ -30,6 +30,7 @@ RANDOM_CASES = [cases.random_case(name, number) for name in ("dqn", "ddpg", "td3
 OFF_POLICY = {
     **{str(case): case.config for case in RANDOM_CASES},
     "dqn-images": cases.image_config("dqn"),
+    "sac-delayed": replace(cases.random_case("sac", 0).config, policy_delay=2, optimiser=cases.RMS_PROP),
     "sac-past-the-channel": replace(cases.random_case("sac", 0).config, critic_layers=(250, 260), batch_size=21),
 }
 A3C = {
