@@ -41,7 +41,8 @@ def triga_side(spec: dict[str, Any], version: str = CHECKOUT, plugins: Path | No
 
 def train(sides: dict[str, Side], repeats: int) -> dict[str, Runs]:
     """Returns each side's runs, with seeds from 1. All must do the same steps and updates."""
-    by_seed = [_train_seed(sides, seed) for seed in range(1, repeats + 1)]
+    orders = [sides, dict(reversed(sides.items()))]  # No side always has the first turn.
+    by_seed = [_train_seed(orders[seed % 2], seed) for seed in range(1, repeats + 1)]
     work = {(run["steps"], run["updates"]) for runs in by_seed for run in runs.values()}
     assert len(work) == 1, f"the sides did different work: {work}"
     return {name: [runs[name] for runs in by_seed] for name in sides}
