@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -72,6 +72,8 @@ class FeatureExtractor(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class AgentConfig:
     squashed: ClassVar[bool]  # whether the agent's Box actions lie in [-1, 1]
+    # A kernel reads these fields at run time, as it does every float and schedule, so changing one compiles nothing.
+    run_time_integers: ClassVar[tuple[str, ...]] = ()
 
     seed: int
     features: int  # the size of an observation without its mask; with a `cnn`, the 32-bit words that hold its bytes
@@ -101,6 +103,11 @@ class AgentConfig:
         return encoder.width if encoder else self.features
 
     @property
+    def heads(self) -> Self:
+        """The config of the networks that follow the CNN, whose observations are its features."""
+        return replace(self, cnn=None, features=self.inputs) if self.cnn else self
+
+    @property
     def observation_size(self) -> int:
         """The floats in an observation, with its action mask."""
         return self.features + sum(self.choices) if self.masked else self.features
@@ -119,10 +126,6 @@ class AgentConfig:
         mask_size = sum(self.choices) if self.masked else 0
         image_shape = (self.cnn.image.planes, self.cnn.image.height, self.cnn.image.width) if self.cnn else None
         return transitions.transition_dtype(self.features, self.action_size, mask_size, image_shape)
-
-    @property
-    def transition_size(self) -> int:
-        return transitions.word_count(self.transition_dtype)
 
     @property
     def frame_layout(self) -> FrameLayout | None:
@@ -161,6 +164,10 @@ class AgentConfig:
     @property
     def acting_parts(self) -> list[str]:
         return [name for name in self.parts if not name.startswith("critic")]
+
+    def acting_weights(self, weights: StateDict) -> StateDict:
+        """Leaves out the critics. A plug-in keeps all, since it might act with a part that is named as a critic."""
+        return {name: array for name, array in weights.items() if self.plugin or not name.startswith("critic")}
 
     @property
     def snapshots(self) -> int:

@@ -5,8 +5,10 @@ samples the same batches.
 """
 
 import math
+from collections.abc import Callable
+from contextvars import ContextVar
 from enum import IntEnum
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,6 +31,12 @@ class Stream(IntEnum):
     UPDATE = 8  # noise inside a loss
     SHUFFLE = 9
     SHARD = 10
+    TORCH_UPDATE = 11  # torch's random operations in a compiled update
+    TORCH_ACTING = 12  # and in compiled acting
+
+
+# While the compiler traces an agent, this records a draw in place of making it.
+TRACED_DRAW: ContextVar[Callable[[str, Stream, Any, tuple[int, ...]], Any] | None] = ContextVar("draw", default=None)
 
 
 def _splitmix64(state: int, index: Bits) -> Bits:
@@ -64,11 +72,15 @@ def to_unit_interval(random_bits: NDArray[np.uint64]) -> NDArray[np.float32]:
 
 
 def uniforms(seed: int, stream: Stream, counter: int, *shape: int) -> NDArray[np.float32]:
+    if draw := TRACED_DRAW.get():
+        return cast(NDArray[np.float32], draw("uniform", stream, counter, shape))
     return to_unit_interval(bits_array(seed, stream, counter, *shape))
 
 
 def normals(seed: int, stream: Stream, counter: int, *shape: int) -> NDArray[np.float32]:
     """Applies the Box-Muller transform to two parts of one hash."""
+    if draw := TRACED_DRAW.get():
+        return cast(NDArray[np.float32], draw("normal", stream, counter, shape))
     hashes = _hash(seed, stream, counter, np.arange(math.prod(shape), dtype=np.uint64))
     radius = np.sqrt(-2 * np.log(((hashes >> 40) + 1) / 2**24))
     angle = np.pi * ((hashes & 0xFFFFFF) / 2**24 - 0.5)

@@ -2,11 +2,24 @@
 
 from collections.abc import Iterable
 from importlib.resources import files
+from typing import NamedTuple, TypeAlias
 
 # Every program starts with these.
 BASE_SOURCES = ("opencl/blocks/lanes.cl", "opencl/blocks/maths.cl", "opencl/blocks/random_numbers.cl")
 
 
-def read_sources(paths: Iterable[str]) -> str:
-    """Joins the files at these paths under kernels/. A compiler's messages still give each file's own lines."""
-    return "".join(f'#line 1 "{path}"\n{(files("triga.kernels") / path).read_text("utf-8")}' for path in paths)
+class GeneratedSource(NamedTuple):
+    name: str
+    text: str
+
+
+Source: TypeAlias = str | GeneratedSource  # A string is a path under kernels/.
+
+
+def read_sources(sources: Iterable[Source]) -> str:
+    """Joins the sources. A compiler's messages still give each one's own name and lines."""
+    return "".join(f'#line 1 "{name}"\n{text}' for name, text in map(_read, sources))
+
+
+def _read(source: Source) -> tuple[str, str]:
+    return (source, (files("triga.kernels") / source).read_text("utf-8")) if isinstance(source, str) else source

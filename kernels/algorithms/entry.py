@@ -20,8 +20,9 @@ class Algorithm:
     name: str  # as a spec writes it
     settings: type[AlgorithmSettings]
     traits: AlgorithmTraits
-    # Maps a back end to its code, as "module:object" under kernels/algorithms. It is named and not imported, so that
-    # the server can read an entry without torch or PyOpenCL. A back end that is missing here refuses the algorithm.
-    # A plug-in lists none, because the `agent` method of its settings makes its torch agent.
+    # Maps "torch" and "fpga" to their code, as "module:object" under kernels/algorithms. It is named and not imported,
+    # so that the server can read an entry without torch or PyOpenCL. A back end that is missing refuses the algorithm.
+    # The OpenCL back end compiles the torch agent. A plug-in lists none, because its settings make its torch agent.
     implementations: Mapping[str, str]
+    opencl_image_agent: str | None = None  # joins a CNN to the compiled networks; "module:object" under kernels/
     fpga_service: str | None = None  # the part of a bitstream that its "fpga" implementation needs

@@ -60,6 +60,8 @@ def is_asynchronous(config: AgentConfig) -> bool:
 
 def missing_implementation(config: AgentConfig, backend: str) -> str | None:
     """Returns why the back end has no code for this config's algorithm, or None if it has."""
+    if backend == "opencl":  # It compiles the torch agent.
+        backend = "torch"
     if config.plugin:
         return None if backend == "torch" else "The algorithm is a plug-in, written in torch."
     algorithm = algorithm_of(config)
@@ -76,6 +78,14 @@ def load_implementation(config: AgentConfig, backend: str) -> Any:
         raise BadInput.at("backend", reason)
     algorithm = algorithm_of(config)
     return pkgutil.resolve_name(f"{__package__}.{algorithm.implementations[backend]}") if algorithm else config.plugin
+
+
+def load_image_agent(config: AgentConfig) -> Any:
+    """Imports and returns the class of the OpenCL agent for a config that has a CNN."""
+    algorithm = algorithm_of(config)
+    if not (algorithm and algorithm.opencl_image_agent):
+        raise BadInput.at("backend", "The algorithm has no OpenCL agent for Triga's convolutional networks.")
+    return pkgutil.resolve_name(f"triga.kernels.{algorithm.opencl_image_agent}")
 
 
 def require_compatible_weights(source: str, target: str) -> None:

@@ -8,10 +8,11 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from triga.kernels.opencl.runtime import Launcher, Region, Runtime
+from triga.kernels.sources import Source
 
 # The stages of staged_loop.cl.
-_RUN_ENV_STAGES, _SAMPLE_BATCH, _COMPUTE_GRADIENTS, _SUM_GRADIENTS, _OPTIMISER_STEP, _UPDATE_COUNTERS = range(6)
-_PARALLEL_STAGES = (_COMPUTE_GRADIENTS, _SUM_GRADIENTS, _OPTIMISER_STEP)
+_RUN_ENV_STAGES, _SAMPLE_BATCH, _LOSS_STAGE, _SUM_GRADIENTS, _OPTIMISER_STEP, _UPDATE_COUNTERS = range(6)
+_PARALLEL_STAGES = (_LOSS_STAGE, _SUM_GRADIENTS, _OPTIMISER_STEP)
 
 
 class BufferSizes(NamedTuple):
@@ -25,7 +26,7 @@ class BufferSizes(NamedTuple):
 class KernelSignature(NamedTuple):
     """Everything that fixes a kernel's code and buffers. Agents with equal signatures can share a launch."""
 
-    sources: tuple[str, ...]
+    sources: tuple[Source, ...]
     defines: tuple[tuple[str, object], ...]
     mailbox: np.dtype[Any]
     sizes: BufferSizes
@@ -68,15 +69,16 @@ class _StagedLauncher(Launcher):
         sources = (*signature.sources, "opencl/entry_points/staged_loop.cl")
         kernel = runtime.build(sources, defines, "run_stage", takes_scalars=True)
         super().__init__(runtime, kernel, signature.mailbox, *buffers, groups=defines["THREADS"])
-        self._update_stages = [(_SAMPLE_BATCH, 0)]
-        for phase in range(defines["PHASES"]):
-            self._update_stages += [(stage, phase) for stage in (*_PARALLEL_STAGES, _UPDATE_COUNTERS)]
+        self._update_stages = [(_SAMPLE_BATCH, 0, 0)]
+        for phase, loss_stages in enumerate(defines["STAGE_COUNTS"].split(",")):
+            self._update_stages += [(_LOSS_STAGE, phase, number) for number in range(int(loss_stages))]
+            self._update_stages += [(stage, phase, 0) for stage in (_SUM_GRADIENTS, _OPTIMISER_STEP, _UPDATE_COUNTERS)]
 
     def _enqueue(self) -> cl.Event:
         commands = self.mailbox["commands"][: self.mailbox["command_count"]]
         for command_index, updates in enumerate(commands["updates"].tolist()):
-            for stage, phase in [(_RUN_ENV_STAGES, 0), *self._update_stages * updates]:
-                self._kernel.set_arg(4, np.array([stage, command_index, phase, 0], np.uint32).tobytes())
+            for stage, phase, number in [(_RUN_ENV_STAGES, 0, 0), *self._update_stages * updates]:
+                self._kernel.set_arg(4, np.array([stage, command_index, phase, number], np.uint32).tobytes())
                 size = self._global_size if stage in _PARALLEL_STAGES else self._group_size
                 event = cl.enqueue_nd_range_kernel(self._queue, self._kernel, size, self._group_size)
         return event

@@ -1,52 +1,68 @@
-"""The base of the agents that keep dense networks, optimisers and statistics in a kernel's memory."""
+"""The base of the agents that keep their networks, optimisers and statistics in a kernel's memory."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from triga.kernels import networks
+from triga.kernels.compiler.compiled import CompiledAgent
 from triga.kernels.config import AgentConfig
 from triga.kernels.interfaces import Floats, StateDict
 from triga.kernels.normaliser import Normaliser, inverse_std
 from triga.kernels.opencl.layout import DeviceStruct, MemoryLayout
+from triga.kernels.opencl.parameters import pack_constants
 from triga.kernels.opencl.programs import KernelProgram
 from triga.kernels.opencl.runtime import Region, Runtime
-
-# The layout of memory.cl's Counters, with which each agent's mailbox begins.
-COUNTER_FIELDS: list[Any] = [
-    ("seed", "u8"),
-    ("steps", "u8", 2),
-    ("capacity", "u8"),
-    ("position", "u8"),
-    ("filled", "u8"),
-    ("rounds", "u8"),
-    ("minibatches_taken", "u8"),
-]
 
 
 class DeviceNetworks:
     """Reads and writes the state in memory.cl's Memory. A subclass builds the kernel, and calls `_initialise`."""
 
-    def __init__(self, config: AgentConfig, runtime: Runtime, program: KernelProgram, layout: MemoryLayout) -> None:
-        self._config, self._runtime, self._layout = config, runtime, layout
-        self._statistic_names = program.statistics
+    def __init__(
+        self,
+        config: AgentConfig,
+        compiled: CompiledAgent,
+        runtime: Runtime,
+        program: KernelProgram,
+        layout: MemoryLayout,
+    ) -> None:
+        self._config, self._compiled, self._runtime, self._layout = config, compiled, runtime, layout
         self._settings = dict(program.settings)
-        self._acting_parts = config.acting_parts
         self._defines: dict[str, object] = {
             **layout.defines,
             **{name: int(value) for name, value in program.constants.items()},
             "SETTING_NAMES": ",".join(program.settings),
-            "STATISTIC_NAMES": ",".join(program.statistics).upper(),
         }
-        shape = (len(program.statistics),)
+        self.phase_count = len(compiled.stages)
+        # These are memory.cl's Counters, with which each mailbox begins, and its Statistics.
+        self._counter_fields: list[Any] = [
+            ("seed", "u8"),
+            ("steps", "u8", (self.phase_count,)),
+            *((name, "u8") for name in ("capacity", "position", "filled", "rounds", "minibatches_taken")),
+        ]
+        shape = (len(compiled.statistics),)
         self._statistics_fields = [("sums", "f4", shape), ("counts", "u4", shape)]
 
     def _initialise(self, memory: Region, mailbox: Any) -> None:
+        config, compiled = self._config, self._compiled
         self._memory = DeviceStruct(self._runtime, self._layout.memory, memory)
         self._mailbox = mailbox
-        mailbox["seed"], mailbox["capacity"] = self._config.seed, self._config.capacity
+        mailbox["seed"], mailbox["capacity"] = config.seed, config.capacity
         self._memory["settings"] = list(self._settings.values())
-        self.load_state(self._config.initial_state() | Normaliser(self._config).state())
+        optimisers = compiled.optimisers or [config.optimiser] * self.phase_count
+        self._memory["optimisers"] = [optimiser.kernel_values() for optimiser in optimisers]
+        self._memory["constants"] = pack_constants(compiled, self._runtime.tiling)
+        self.load_state((compiled.initial_state or config.initial_state()) | Normaliser(config).state())
+
+    def _read_gradients(self, phase: int) -> StateDict:
+        """Returns none if the loss was None. A gradient has the names of a moment."""
+        if not self._memory["applies"].item():
+            return {}
+        return self._layout.parameters.unpack(networks.FIRST_MOMENT, self._memory["gradient"], phase)
+
+    def _write_gradients(self, gradients: Mapping[str, Any]) -> None:
+        self._memory["gradient"] = self._layout.parameters.pack(networks.FIRST_MOMENT, gradients)
 
     def finish(self) -> None:
         """Runs deferred work, if the subclass defers any."""
@@ -58,11 +74,11 @@ class DeviceNetworks:
 
     def policy(self) -> StateDict:
         self.finish()
-        return self._layout.parameters.unpack(self._memory["online"], self._acting_parts)
+        return self._config.acting_weights(self._layout.parameters.unpack(networks.ONLINE, self._memory["online"]))
 
     def load_policy(self, state: StateDict) -> None:
         self.finish()
-        self._memory["online"] = self._layout.parameters.pack(state)
+        self._memory["online"] = self._layout.parameters.pack(networks.ONLINE, state)
 
     def td_errors(self, count: int) -> Floats:
         return self._memory["td_errors"][:count]
@@ -70,25 +86,22 @@ class DeviceNetworks:
     def take_statistics(self) -> dict[str, float]:
         self.finish()
         sums, counts = self._mailbox["sums"], self._mailbox["counts"]
-        totals = zip(self._statistic_names, sums.tolist(), counts.tolist(), strict=True)
+        totals = zip(self._compiled.statistics, sums.tolist(), counts.tolist(), strict=True)
         sums[:] = counts[:] = 0
         return {name: total / count for name, total, count in totals if count}
 
     def state(self) -> StateDict:
         self.finish()
-        config = self._config
-        steps = self._mailbox["steps"][: len(config.phases)].astype(np.int64)
-        state = {networks.STEPS: steps, **self.normaliser_state()}
+        state = {networks.STEPS: self._mailbox["steps"].astype(np.int64), **self.normaliser_state()}
         for copy in networks.COPIES:
-            parts = config.targets if copy == networks.TARGET else list(config.parts)
-            state |= networks.with_prefix(copy, self._layout.parameters.unpack(self._memory[copy], parts))
+            state |= networks.with_prefix(copy, self._layout.parameters.unpack(copy, self._memory[copy]))
         return state
 
     def load_state(self, state: StateDict) -> None:
         self.finish()
-        self._mailbox["steps"][: len(self._config.phases)] = state[networks.STEPS]
+        self._mailbox["steps"][:] = state[networks.STEPS]
         for copy in networks.COPIES:
-            self._memory[copy] = self._layout.parameters.pack(networks.under_prefix(copy, state))
+            self._memory[copy] = self._layout.parameters.pack(copy, networks.under_prefix(copy, state))
         self.load_normaliser(state)
 
     def normaliser_state(self) -> StateDict:

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from triga.kernels.compiler.cache import compile_agent
 from triga.kernels.config import AgentConfig, CompiledEnv, OffPolicyConfig
 from triga.kernels.interfaces import Floats, SegmentStore, StateDict, StepPlan
 from triga.kernels.opencl.binding import BufferSizes, KernelSignature, KernelSlot, SoloSlot
-from triga.kernels.opencl.device_networks import COUNTER_FIELDS, DeviceNetworks
+from triga.kernels.opencl.device_networks import DeviceNetworks
 from triga.kernels.opencl.layout import MemoryLayout
-from triga.kernels.opencl.programs import program_for
+from triga.kernels.opencl.programs import fused_loop_program
 from triga.kernels.opencl.runtime import Region, Runtime
 from triga.kernels.opencl.sum_tree import TreeBuffer
 from triga.kernels.replay import rollout, serialisation
@@ -19,13 +20,12 @@ from triga.kernels.replay.layout import Ring, ring_spans
 from triga.kernels.transitions import Transitions, concatenate, from_words, word_count
 
 # The stages of a command are bits, in the order in which the kernel runs them. So `stages >= X` asks whether X or a
-# later stage is pending. There are at most two phases, and the bit SKIP_PHASE << n skips phase n.
+# later stage is pending. The bit SKIP_PHASE << n skips phase n.
 RESET, ACT, STEP, INSERT, UPDATE_TARGET, SAMPLE, GRADIENTS, APPLY, SKIP_PHASE = (1 << bit for bit in range(9))
 LEARN = SAMPLE | GRADIENTS | APPLY
 _WHOLE_STEP = ACT | STEP | INSERT | LEARN
 # A command has the layout of an entry of a StepPlan, with the stages in the place of `should_update_target`.
 _COMMAND = np.dtype([("stages", "u4"), ("updates", "u4"), ("exploration", "f4"), ("progress", "f4")])
-_COUNTERS_BYTES = np.dtype(COUNTER_FIELDS).itemsize
 _TWO_COMMANDS = struct.Struct("=Q2I2I2f2I2f")  # the mailbox's step, command_count, max_episodes and two commands
 # The fields of memory.cl that hold the episodes under way, by their names in a checkpoint.
 _EPISODE_FIELDS = {"worlds": "env_states", "action_noise": "action_noise", "running_returns": "running_returns"}
@@ -49,10 +49,13 @@ class FusedAgent(DeviceNetworks):
     ) -> None:
         """`threads` is the number of a CPU's cores, or of a GPU's work-groups, that share each update."""
         slot = slot or SoloSlot()
-        program = program_for(config, compiled_env)
-        layout = MemoryLayout(config, runtime.tiling, threads, program, has_input_gradient=False)
-        super().__init__(config, runtime, program, layout)
-        self.updates_at_once = max(1, min(10_000, int(threads * _FLOPS_PER_LAUNCH / config.update_flops)))
+        compiled = compile_agent(config)
+        program = fused_loop_program(config, compiled, compiled_env)
+        layout = MemoryLayout(config, compiled, runtime.tiling, threads, len(program.settings))
+        super().__init__(config, compiled, runtime, program, layout)
+        self._counters_bytes = np.dtype(self._counter_fields).itemsize
+        flops = max(1, compiled.update_flops(config.batch_size))
+        self.updates_at_once = max(1, min(10_000, int(threads * _FLOPS_PER_LAUNCH / flops)))
 
         max_commands = slot.max_commands if compiled_env else 2
         episode_log_size = 256 + config.envs if compiled_env else 1
@@ -145,12 +148,13 @@ class FusedAgent(DeviceNetworks):
         samples = np.zeros((layout.chunks * layout.chunk, layout.sample_size), np.float32)
         samples[:count] = np.column_stack(batch)
         self._memory["batch"] = samples.reshape(layout.chunks, layout.chunk, -1).transpose(0, 2, 1)
+        self._memory["applies"] = [False]
         self._run_phase(GRADIENTS, phase, progress)
-        return layout.parameters.unpack(self._memory["gradient"], list(self._config.phases[phase]))
+        return self._read_gradients(phase)
 
     def apply(self, phase: int, gradients: Mapping[str, Any], progress: float) -> None:
         self.finish()
-        self._memory["gradient"] = self._layout.parameters.pack(gradients)
+        self._write_gradients(gradients)
         self._run_phase(APPLY, phase, progress)
 
     def replay_state(self, segments: SegmentStore | None = None) -> StateDict:
@@ -186,14 +190,14 @@ class FusedAgent(DeviceNetworks):
         self._written = ring.written
 
     def _run_phase(self, stage: int, phase: int, progress: float) -> None:
-        skip_other_phase = SKIP_PHASE << (1 - phase)
-        self._stages, self._updates, self._progress = stage | skip_other_phase, 1, progress
+        other_phases = sum(SKIP_PHASE << other for other in range(self.phase_count) if other != phase)
+        self._stages, self._updates, self._progress = stage | other_phases, 1, progress
         self._launch()
 
     def _launch(self, next_stages: int = 0, step: int = 0, exploration: float = 0.0) -> None:
         """Runs the deferred command, and then a command of `next_stages`."""
         _TWO_COMMANDS.pack_into(
-            self._mailbox_bytes, _COUNTERS_BYTES, step, 2, 0,
+            self._mailbox_bytes, self._counters_bytes, step, 2, 0,
             self._stages, self._updates, 0.0, self._progress,
             next_stages, 0, exploration, 0.0,
         )  # fmt: skip
@@ -204,7 +208,7 @@ class FusedAgent(DeviceNetworks):
         """Returns the layout of fused_loop.cl's Mailbox."""
         config = self._config
         fields = [
-            *COUNTER_FIELDS,
+            *self._counter_fields,
             ("step", "u8"),
             ("command_count", "u4"),
             ("max_episodes", "u4"),

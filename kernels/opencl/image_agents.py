@@ -1,9 +1,7 @@
-"""Agents for image observations: a convolutional network in front of the algorithm's own kernel."""
+"""Agents for image observations: a convolutional network in front of the algorithm's generated kernel."""
 
-import math
 from abc import abstractmethod
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -24,11 +22,11 @@ _FLOPS_AT_ONCE = 5e9
 class ImageAgent(BufferAgent):
     """A convolutional network and the dense networks that follow it, the heads. Its buffer is in host memory."""
 
-    def __init__(self, config: AgentConfig, heads: AgentConfig, runtime: Runtime) -> None:
+    def __init__(self, config: AgentConfig, runtime: Runtime) -> None:
         assert config.cnn
         self.updates_at_once = max(1, int(_FLOPS_AT_ONCE / config.update_flops))
         self._config, self._runtime = config, runtime
-        self._heads = NetworkService(replace(heads, cnn=None, features=config.inputs), runtime, has_input_gradient=True)
+        self._heads = NetworkService(config, runtime)
         self._cnn = CnnKernels(config.cnn, runtime, max(config.batch_size, config.envs))
         self._online = self._cnn.copies[networks.ONLINE]
         self._copies = [copy for copy in networks.COPIES if copy != networks.TARGET or config.targets]
@@ -45,14 +43,15 @@ class ImageAgent(BufferAgent):
 
     def update(self, batch: Any, progress: float) -> bool:
         self._compute_gradients(batch, progress)
-        kl_limit = self._config.kl_limit
-        if kl_limit < math.inf and self._heads.last_statistic("approx_kl") > kl_limit:
+        if not self._heads.has_loss:
             return False
         self._optimiser_step(progress)
         return True
 
     def gradients(self, phase: int, batch: Any, progress: float, first: int = 0) -> Mapping[str, Any]:
         self._compute_gradients(batch, progress)
+        if not self._heads.has_loss:
+            return {}
         return self._heads.gradient_state() | networks.with_prefix(FEATURES, self._cnn.read(self._cnn.gradient))
 
     def apply(self, phase: int, gradients: Mapping[str, Any], progress: float) -> None:
@@ -103,7 +102,8 @@ class ImageAgent(BufferAgent):
 
     def _backward(self, batch: Any, weights: CnnWeights, progress: float, snapshot: int = 0) -> None:
         """Computes all gradients. The batch's observations must be the features of the latest forward pass."""
-        feature_gradients = self._heads.compute_gradients(batch, progress, snapshot)
+        self._heads.compute_gradients(batch, progress, snapshot)
+        feature_gradients = self._heads.input_gradients(len(batch.observations))
         relu_mask = batch.observations[:, : self._config.inputs] > 0
         self._cnn.backward(feature_gradients * relu_mask, weights)
 
@@ -117,7 +117,7 @@ class ImageAgent(BufferAgent):
 class ActorCriticImageAgent(ImageAgent, RolloutBufferAgent[ActorCriticConfig]):
     def __init__(self, config: ActorCriticConfig, runtime: Runtime) -> None:
         RolloutBufferAgent.__init__(self, config)
-        ImageAgent.__init__(self, config, config, runtime)
+        ImageAgent.__init__(self, config, runtime)
 
     def _compute_gradients(self, batch: Minibatch, progress: float) -> None:
         features = self._extract_features(batch.observations, self._online)
@@ -125,5 +125,5 @@ class ActorCriticImageAgent(ImageAgent, RolloutBufferAgent[ActorCriticConfig]):
 
 
 def create_image_agent(config: AgentConfig, runtime: Runtime) -> ImageAgent:
-    agent: ImageAgent = registry.load_implementation(config, "opencl").image_agent(config, runtime)
+    agent: ImageAgent = registry.load_image_agent(config)(config, runtime)
     return agent

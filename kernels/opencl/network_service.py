@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from triga.kernels.algorithms.common.configs import ActorCriticConfig
+from triga.kernels.compiler.cache import compile_agent
 from triga.kernels.config import AgentConfig, Normalisation
 from triga.kernels.interfaces import Floats, Minibatch, StateDict
-from triga.kernels.opencl.device_networks import COUNTER_FIELDS, DeviceNetworks
+from triga.kernels.opencl.device_networks import DeviceNetworks
 from triga.kernels.opencl.layout import MemoryLayout
-from triga.kernels.opencl.programs import program_for
+from triga.kernels.opencl.programs import network_service_program
 from triga.kernels.opencl.runtime import Launcher, Runtime
 
 _SAVE_SNAPSHOT, _FORWARD, _GRADIENTS, _APPLY, _UPDATE_TARGET = (1 << bit for bit in range(5))
@@ -26,23 +26,23 @@ class NetworkService(DeviceNetworks):
     This is the A3cServer for vector observations, and the heads of an ImageAgent.
     """
 
-    def __init__(self, config: AgentConfig, runtime: Runtime, has_input_gradient: bool = False) -> None:
-        config = replace(config, partial_batches=True, normalisation=Normalisation())
+    def __init__(self, config: AgentConfig, runtime: Runtime) -> None:
+        """With a CNN, the observations are its features, and the service also computes the gradient at those."""
+        compiled, has_cnn = compile_agent(config), bool(config.cnn)
+        config = replace(config.heads, partial_batches=True, normalisation=Normalisation())
         tiling = runtime.tiling
         if config.snapshots and tiling.lanes == 1:
             tiling = replace(tiling, max_columns=_SNAPSHOT_COLUMNS)
-        program = program_for(config, None, "opencl/entry_points/network_service.cl")
-        layout = MemoryLayout(config, tiling, 1, program, has_input_gradient)
-        super().__init__(config, runtime, program, layout)
-        self._result_size = config.forward_output_size if isinstance(config, ActorCriticConfig) else config.choices[0]
+        program = network_service_program(config, compiled)
+        layout = MemoryLayout(config, compiled, tiling, 1, len(program.settings), has_input_gradient=has_cnn)
+        super().__init__(config, compiled, runtime, program, layout)
         self._max_samples = max(config.batch_size, 2 * config.envs)
         memory = runtime.zeros(layout.memory.size)
         self._inputs = runtime.buffer(4 * self._max_samples * layout.sample_size)
-        self._results = runtime.buffer(4 * self._max_samples * self._result_size)
+        self._results = runtime.buffer(4 * self._max_samples * compiled.results)
         snapshots = runtime.zeros(4 * max(1, config.snapshots * layout.parameters.size))
-        mailbox = np.dtype([*COUNTER_FIELDS, *_REQUEST_FIELDS, *self._statistics_fields], align=True)
-        defines = self._defines | {"SNAPSHOTS": int(config.snapshots > 0)}
-        kernel = runtime.build(program.sources, defines, "network_service")
+        mailbox = np.dtype([*self._counter_fields, *_REQUEST_FIELDS, *self._statistics_fields], align=True)
+        kernel = runtime.build(program.sources, self._defines, "network_service")
         self._launcher = Launcher(runtime, kernel, mailbox, memory, snapshots, self._inputs, self._results)
         self._initialise(memory, self._launcher.mailbox)
         self._launch(0)  # drivers finish compiling at the first launch
@@ -58,21 +58,35 @@ class NetworkService(DeviceNetworks):
         inputs[:, 1:] = observations[:, :features]
         self._runtime.write(self._inputs, inputs)
         self._launch(_FORWARD, count=count)
-        return self._runtime.read(self._results, (count, self._result_size))
+        return self._runtime.read(self._results, (count, self._compiled.results))
 
     def train_with_snapshot(self, snapshot: int, batch: Minibatch, progress: float) -> None:
         self._runtime.write(self._inputs, np.column_stack(batch))
         self._launch(_GRADIENTS | _APPLY, len(batch.observations), snapshot, progress)
 
-    def compute_gradients(self, batch: Sequence[Floats], progress: float, snapshot: int = 0) -> Floats:
-        """Leaves the parameters' gradient on the device, and returns the gradient at each sample's inputs."""
+    def compute_gradients(self, batch: Sequence[Floats], progress: float, snapshot: int = 0) -> None:
+        """Leaves the gradients on the device."""
         self._runtime.write(self._inputs, np.column_stack(batch))
         self._launch(_GRADIENTS, len(batch[0]), snapshot, progress)
-        return self._memory.first_rows("input_gradients", len(batch[0]))
 
-    def last_statistic(self, name: str) -> float:
-        """Returns a statistic of the latest call of `compute_gradients`."""
-        return float(self._memory["phase_statistics"][self._statistic_names.index(name)])
+    @property
+    def has_loss(self) -> bool:
+        """Whether the latest loss was not None."""
+        return bool(self._memory["applies"].item())
+
+    def input_gradients(self, count: int) -> Floats:
+        """Returns the latest loss's gradient at each sample's features."""
+        return self._memory["input_gradients"].transpose(0, 2, 1).reshape(-1, self._config.features)[:count]
+
+    def gradients(self, phase: int, batch: Sequence[Floats], progress: float) -> StateDict:
+        if self._config.snapshots:
+            self.save_snapshot(0)
+        self.compute_gradients(batch, progress)
+        return self.gradient_state()
+
+    def apply(self, phase: int, gradients: Mapping[str, Any], progress: float) -> None:
+        self.load_gradients(gradients)
+        self.optimiser_step(0, progress)
 
     def optimiser_step(self, cnn_squared_norm: float, progress: float) -> float:
         """Clips by the joint norm of this gradient and the convolutional network's. Returns the clipping factor."""
@@ -83,10 +97,10 @@ class NetworkService(DeviceNetworks):
         self._launch(_UPDATE_TARGET)
 
     def gradient_state(self) -> StateDict:
-        return self._layout.parameters.unpack(self._memory["gradient"], list(self._config.parts))
+        return self._read_gradients(0)
 
     def load_gradients(self, gradients: Mapping[str, Any]) -> None:
-        self._memory["gradient"] = self._layout.parameters.pack(gradients)
+        self._write_gradients(gradients)
 
     def _launch(
         self, requests: int, count: int = 0, snapshot: int = 0, progress: float = 0, squared_norm: float = 0

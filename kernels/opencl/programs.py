@@ -1,22 +1,21 @@
 """The sources and build options of an agent's kernel."""
 
-from collections.abc import Callable
+import math
 from dataclasses import dataclass, field
-from typing import Any
 
-from triga.kernels.algorithms import registry
-from triga.kernels.algorithms.common.configs import ActorCriticConfig
-from triga.kernels.config import ActionNoise, AgentConfig, CompiledEnv, LinearSchedule, OffPolicyConfig
+from triga.kernels.compiler import settings
+from triga.kernels.compiler.compiled import CompiledAgent
+from triga.kernels.config import ActionNoise, AgentConfig, CompiledEnv, OffPolicyConfig, OnPolicyConfig
+from triga.kernels.sources import GeneratedSource, Source
 
-FUSED_LOOP = "opencl/entry_points/fused_loop.cl"
-_COMMON_SOURCES = (
+_BEFORE_GENERATED_CODE = (
+    "opencl/blocks/elementwise.cl",
     "opencl/blocks/threads.cl",
     "opencl/blocks/matmul.cl",
-    "opencl/blocks/mlp.cl",
+    "opencl/blocks/dense.cl",
     "opencl/blocks/optimisers.cl",
     "opencl/agent/memory.cl",
-    "opencl/agent/normaliser.cl",
-    "opencl/agent/acting.cl",
+    "opencl/agent/context.cl",
 )
 
 
@@ -24,99 +23,80 @@ _COMMON_SOURCES = (
 class KernelProgram:
     """A kernel's program, or a part of one. Parts are joined in order with `+`."""
 
-    sources: tuple[str, ...] = ()  # paths under kernels/
+    sources: tuple[Source, ...] = ()
     constants: dict[str, int] = field(default_factory=dict)  # preprocessor defines
     settings: dict[str, float] = field(default_factory=dict)  # read at run time, so changing one compiles nothing
-    statistics: tuple[str, ...] = ()  # each phase's gradient norm comes first
 
     def __add__(self, other: "KernelProgram") -> "KernelProgram":
         return KernelProgram(
             sources=self.sources + other.sources,
             constants=self.constants | other.constants,
             settings=self.settings | other.settings,
-            statistics=self.statistics + other.statistics,
         )
 
 
-@dataclass(frozen=True)
-class OpenClImplementation:
-    """What an algorithm's registry entry names for this back end."""
-
-    program: Callable[[Any], KernelProgram]  # the algorithm's part of the kernel, from its config
-    image_agent: Callable[[Any, Any], Any] | None = None  # creates an ImageAgent from a config and a Runtime
-
-
-def program_for(config: AgentConfig, compiled_env: CompiledEnv | None, entry_point: str = FUSED_LOOP) -> KernelProgram:
-    """Returns an agent's whole program: building blocks, algorithm, compiled environment and entry point."""
+def fused_loop_program(config: AgentConfig, compiled: CompiledAgent, compiled_env: CompiledEnv | None) -> KernelProgram:
     clip_obs, clip_reward = config.normalisation
-    program = KernelProgram(
-        sources=_COMMON_SOURCES,
+    program = _update_program(config, compiled) + KernelProgram(
+        sources=(_transition_struct(config), "opencl/agent/normaliser.cl", "opencl/agent/acting.cl"),
         constants={
             "NORMALISES_OBSERVATIONS": bool(clip_obs),
             "NORMALISES_REWARDS": bool(clip_reward),
             "COMPILED_ENV": bool(compiled_env),
-            "PARTIAL_BATCHES": config.partial_batches,
         },
         settings={
-            **schedule_settings("learning_rate", config.learning_rate),
-            **{f"optimiser_{i}": value for i, value in enumerate(config.optimiser.kernel_values())},
-            "gamma": config.gamma,
-            "max_grad_norm": config.max_grad_norm,
             "clip_obs": clip_obs or 0,
             "clip_reward": clip_reward or 0,
             "time_limit": compiled_env.time_limit if compiled_env else 0,
-            "slice_start": 0,
-            "slice_size": config.batch_size,
         },
     )
-    if config.sde:
-        length, frequency = config.sde
-        settings = {"sde_round_length": length, "sde_sample_freq": frequency, "mean_limit": config.mean_limit or 0}
-        program += KernelProgram(sources=("opencl/agent/sde.cl",), settings=settings)
-    implementation: OpenClImplementation = registry.load_implementation(config, "opencl")
-    program += implementation.program(config)
+    if isinstance(config, OffPolicyConfig):
+        program += _replay_program(config)
+    elif isinstance(config, OnPolicyConfig):
+        program += _rollout_program(config)
     if compiled_env:
         program += KernelProgram(sources=(f"opencl/envs/{compiled_env.source}.cl",))
-    return program + KernelProgram(sources=("opencl/agent/update.cl", entry_point))
+    return program + KernelProgram(sources=("opencl/entry_points/fused_loop.cl",))
 
 
-def replay_program(config: OffPolicyConfig) -> KernelProgram:
-    """Returns the part that off-policy algorithms share: the replay buffer and action noise."""
+def network_service_program(config: AgentConfig, compiled: CompiledAgent) -> KernelProgram:
+    return _update_program(config, compiled) + KernelProgram(
+        sources=("opencl/entry_points/network_service.cl",), constants={"SNAPSHOTS": config.snapshots > 0}
+    )
+
+
+def _update_program(config: AgentConfig, compiled: CompiledAgent) -> KernelProgram:
+    """Returns the building blocks, the agent's generated code and its optimisers."""
+    return KernelProgram(
+        sources=(*_BEFORE_GENERATED_CODE, GeneratedSource("agent.cl", compiled.source), "opencl/agent/update.cl"),
+        constants={"PARTIAL_BATCHES": config.partial_batches},
+        settings=settings.run_time_settings(config) | {"slice_start": 0, "slice_size": config.batch_size},
+    )
+
+
+def _transition_struct(config: AgentConfig) -> GeneratedSource:
+    members = []
+    for name, (dtype, *_) in config.transition_dtype.fields.items():  # type: ignore[union-attr]
+        assert dtype.base == "float32"
+        members.append(f"float {name}[{math.prod(dtype.shape)}];" if dtype.shape else f"float {name};")
+    return GeneratedSource("transition.cl", f"typedef struct {{ {' '.join(members)} }} Transition;\n")
+
+
+def _replay_program(config: OffPolicyConfig) -> KernelProgram:
+    """Returns the replay buffer and the action noise."""
     noise, priorities = config.noise or ActionNoise(0), config.priorities
-    settings = {"tau": config.tau, "noise_scale": noise.scale, "noise_decay": noise.decay}
+    values = {"noise_scale": noise.scale, "noise_decay": noise.decay}
     if priorities:
-        settings |= {"alpha": priorities.alpha, "priority_epsilon": priorities.epsilon}
-        settings |= schedule_settings("beta", priorities.beta)
+        values |= {"priority_alpha": priorities.alpha, "priority_epsilon": priorities.epsilon}
+        values |= {"priority_beta": priorities.beta.first, "priority_beta_last": priorities.beta.last}
     sources = ("opencl/blocks/sum_tree.cl", "opencl/agent/replay.cl")
     defines = {"N_STEPS": config.n_steps, "PRIORITIZED": bool(priorities), "EXTERNAL_BATCHES": config.external_batches}
-    return KernelProgram(sources=sources, constants=defines, settings=settings)
+    return KernelProgram(sources=sources, constants=defines, settings=values)
 
 
-def critics_program(config: OffPolicyConfig) -> KernelProgram:
-    """Returns the replay buffer, and the Q networks for continuous actions."""
-    return replay_program(config) + KernelProgram(
-        sources=("opencl/agent/critics.cl",),
-        statistics=("critic_grad_norm", "actor_grad_norm", "critic_loss", "q_mean", "actor_loss"),
+def _rollout_program(config: OnPolicyConfig) -> KernelProgram:
+    return KernelProgram(
+        sources=("opencl/agent/rollout.cl",),
+        constants={"ROLLOUT": config.capacity},
+        settings={"epochs": config.epochs, "normalize_advantage": config.normalize_advantage},
     )
-
-
-def actor_critic_program(config: ActorCriticConfig, objectives: KernelProgram) -> KernelProgram:
-    """Returns the rollout buffer and the actor-critic loss, around an on-policy algorithm's objectives."""
-    rollout = KernelProgram(
-        sources=("opencl/agent/distributions.cl", "opencl/agent/rollout.cl"),
-        constants={"ROLLOUT": config.capacity, "NEEDS_OLD_POLICY": config.needs_old_policy},
-        settings={
-            "gae_lambda": config.gae_lambda,
-            "epochs": config.epochs,
-            "normalize_advantage": config.normalize_advantage,
-            "ent_coef": config.ent_coef,
-            "vf_coef": config.vf_coef,
-        },
-        statistics=("grad_norm", "loss", "value_loss", "entropy_loss", "explained_variance", "std"),
-    )
-    return rollout + objectives + KernelProgram(sources=("opencl/agent/actor_critic.cl",))
-
-
-def schedule_settings(name: str, schedule: LinearSchedule) -> dict[str, float]:
-    """Returns the two settings that the kernel's SCHEDULED macro reads."""
-    return {name: schedule.first, f"{name}_last": schedule.last}

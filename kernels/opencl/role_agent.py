@@ -47,7 +47,7 @@ class FusedRoleAgent(FusedAgent):
         config, layout = self._config, self._layout
         assert isinstance(config, OnPolicyConfig)
         start = int(self._mailbox["minibatches_taken"]) % config.minibatches * config.batch_size
-        self._stages, self._updates = SAMPLE | SKIP_PHASE, 1
+        self._stages, self._updates = SAMPLE | sum(SKIP_PHASE << phase for phase in range(self.phase_count)), 1
         self._launch()
         chunks = self._memory["batch"].reshape(layout.chunks, layout.sample_size, layout.chunk).transpose(0, 2, 1)
         samples = chunks.reshape(-1, layout.sample_size)[: min(config.batch_size, config.capacity - start)]

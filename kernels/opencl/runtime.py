@@ -15,7 +15,7 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from triga.kernels.opencl.precompile import POCL, precompile
-from triga.kernels.sources import BASE_SOURCES, read_sources
+from triga.kernels.sources import BASE_SOURCES, Source, read_sources
 
 # PoCL reads these when it builds. By default it adds barriers to inner loops, and then copies all the code
 # that follows each conditional barrier: a build of seconds takes minutes.
@@ -81,9 +81,9 @@ class Runtime:
         self.lock = threading.RLock()
 
     def build(
-        self, sources: Sequence[str], defines: Mapping[str, object], kernel: str, takes_scalars: bool = False
+        self, sources: Sequence[Source], defines: Mapping[str, object], kernel: str, takes_scalars: bool = False
     ) -> cl.Kernel:
-        """Compiles the base sources and then `sources`, which are paths under kernels/. Drivers cache the binary."""
+        """Compiles the base sources and then `sources`. Drivers cache the binary."""
         options = ("-w", *(f"-D{name}={value}" for name, value in {**self.tiling.defines(), **defines}.items()))
         text = read_sources((*BASE_SOURCES, *sources))
         if self._precompiles and not takes_scalars:  # precompile passes only buffers

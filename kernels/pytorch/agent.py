@@ -144,12 +144,14 @@ class TorchAgent(BufferAgent, Generic[C]):
         for name, parameter in parameters.items():
             parameter.grad = self.tensor(gradients[name]).clone(memory_format=torch.contiguous_format)
         norm = nn.utils.clip_grad_norm_(parameters.values(), min(self.config.max_grad_norm, 3e38))
-        norm_name = self.norm_names[phase] if phase < len(self.norm_names) else f"grad_norm_{phase}"
-        self.record(**{norm_name: norm})
+        self.record(**{self.norm_name(phase): norm})
         optimiser.param_groups[0]["lr"] = self.scheduled("learning_rate", progress)
         optimiser.step()
         self._steps[phase] += 1
         self.stepped(phase)
+
+    def norm_name(self, phase: int) -> str:
+        return self.norm_names[phase] if phase < len(self.norm_names) else f"grad_norm_{phase}"
 
     def update_target(self) -> None:
         """Does nothing here, as an on-policy agent has no target network."""
@@ -223,10 +225,7 @@ class TorchAgent(BufferAgent, Generic[C]):
         self.online.load_state_dict(to_tensors(networks.under_prefix(networks.ONLINE, state)))
 
     def policy(self) -> StateDict:
-        weights = self.online.state_dict()
-        if self.config.plugin:  # A plug-in might act with a part that is named as a critic.
-            return to_arrays(weights)
-        return to_arrays({name: tensor for name, tensor in weights.items() if not name.startswith("critic")})
+        return self.config.acting_weights(to_arrays(self.online.state_dict()))
 
     def load_policy(self, state: StateDict) -> None:
         self.online.load_state_dict(to_tensors(state), strict=False)

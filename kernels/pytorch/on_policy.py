@@ -73,6 +73,10 @@ class OnPolicyAgent(TorchAgent[C], RolloutBufferAgent[C]):
             entropies = entropies - (log_softmax.exp() * log_softmax).sum(1)
         return ActionEvaluation(log_probabilities, entropies, values)
 
+    def predict_values(self, observations: Tensor) -> Tensor:
+        values: Tensor = self.online.critic(self.online.features(observations)).squeeze(1)
+        return values
+
     def total_loss(self, policy_loss: Tensor, value_loss: Tensor, evaluation: ActionEvaluation) -> Tensor:
         """Adds the weighted entropy and value losses to the policy loss, and records them."""
         entropy_loss = -evaluation.entropies.mean()
@@ -130,6 +134,6 @@ class OnPolicyAgent(TorchAgent[C], RolloutBufferAgent[C]):
         results = []
         for observations, actions, next_observations in zip(*batches, strict=True):
             evaluation = self.judge(observations, actions)
-            next_values = self.online.critic(self.online.features(next_observations)).squeeze(1)
+            next_values = self.predict_values(next_observations)
             results.append(torch.stack((evaluation.values, next_values, evaluation.log_probabilities)))
         return torch.cat(results, 1).cpu().numpy()

@@ -7,5 +7,6 @@ ALGORITHM = Algorithm(
     name="a2c",
     settings=A2cSettings,
     traits=AlgorithmTraits(is_on_policy=True, weights_family="ppo"),
-    implementations={"torch": "a2c.agent:A2cAgent", "opencl": "a2c.opencl:OPENCL"},
+    implementations={"torch": "a2c.agent:A2cAgent"},
+    opencl_image_agent="opencl.image_agents:ActorCriticImageAgent",
 )

@@ -7,6 +7,7 @@ ALGORITHM = Algorithm(
     name="a3c",
     settings=A3cSettings,
     traits=AlgorithmTraits(is_on_policy=True, weights_family="ppo", is_asynchronous=True),
-    implementations={"torch": "a3c.agent:A3cAgent", "opencl": "a3c.opencl:OPENCL", "fpga": "a3c.fpga:FPGA"},
+    implementations={"torch": "a3c.agent:A3cAgent", "fpga": "a3c.fpga:FPGA"},
+    opencl_image_agent="algorithms.a3c.opencl:A3cImageAgent",
     fpga_service="a3c",
 )

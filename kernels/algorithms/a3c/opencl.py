@@ -1,14 +1,12 @@
-"""A3C on the OpenCL back end. It uses A2C's kernel, and its server for vector observations is NetworkService."""
+"""A3C's server for images on the OpenCL back end. Its server for vector observations is NetworkService."""
 
 import numpy as np
 from numpy.typing import NDArray
 
-from triga.kernels.algorithms.a2c.opencl import a2c_program
 from triga.kernels.algorithms.a3c.settings import A3cConfig
 from triga.kernels.interfaces import Floats, Minibatch
 from triga.kernels.opencl.cnn import CnnWeights
 from triga.kernels.opencl.image_agents import ActorCriticImageAgent
-from triga.kernels.opencl.programs import OpenClImplementation
 from triga.kernels.opencl.runtime import Runtime
 
 
@@ -37,6 +35,3 @@ class A3cImageAgent(ActorCriticImageAgent):
         features = self._extract_features(batch.observations, weights)
         self._backward(batch._replace(observations=features), weights, progress, snapshot)
         self._optimiser_step(progress)
-
-
-OPENCL = OpenClImplementation(a2c_program, A3cImageAgent)

@@ -7,6 +7,7 @@ ALGORITHM = Algorithm(
     name="dqn",
     settings=DqnSettings,
     traits=AlgorithmTraits(is_on_policy=False, weights_family="dqn"),
-    implementations={"torch": "dqn.agent:DqnAgent", "opencl": "dqn.opencl:OPENCL", "fpga": "dqn.fpga:FPGA"},
+    implementations={"torch": "dqn.agent:DqnAgent", "fpga": "dqn.fpga:FPGA"},
+    opencl_image_agent="algorithms.dqn.opencl:DqnImageAgent",
     fpga_service="dqn",
 )

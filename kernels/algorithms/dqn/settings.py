@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from pydantic import Field
 
@@ -25,6 +25,13 @@ class DqnConfig(MlpConfig, OffPolicyConfig):
     def phases(self) -> Phases:
         q_network = replace(self._actor(self.choices[0]), layer_norm=self.layer_norm)
         return [{"actor": q_network, **self._cnn_parts}]
+
+    @property
+    def heads(self) -> Self:
+        """For double Q-learning, the heads get an action mask that allows only the online network's greedy action."""
+        if not self.cnn:
+            return self
+        return replace(super().heads, double_q=False, masked=self.masked or self.double_q)
 
     @property
     def targets(self) -> list[str]:

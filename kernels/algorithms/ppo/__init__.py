@@ -7,5 +7,6 @@ ALGORITHM = Algorithm(
     name="ppo",
     settings=PpoSettings,
     traits=AlgorithmTraits(is_on_policy=True, weights_family="ppo"),
-    implementations={"torch": "ppo.agent:PpoAgent", "opencl": "ppo.opencl:OPENCL"},
+    implementations={"torch": "ppo.agent:PpoAgent"},
+    opencl_image_agent="opencl.image_agents:ActorCriticImageAgent",
 )

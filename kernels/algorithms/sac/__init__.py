@@ -7,6 +7,6 @@ ALGORITHM = Algorithm(
     name="sac",
     settings=SacSettings,
     traits=AlgorithmTraits(is_on_policy=False, weights_family="sac"),
-    implementations={"torch": "sac.agent:SacAgent", "opencl": "sac.opencl:OPENCL", "fpga": "sac.fpga:FPGA"},
+    implementations={"torch": "sac.agent:SacAgent", "fpga": "sac.fpga:FPGA"},
     fpga_service="sac",
 )

@@ -23,6 +23,8 @@ _Signed = Annotated[Number, Field(ge=-FLOAT32_MAX, le=FLOAT32_MAX)]
 class SacConfig(CriticsConfig):
     """The actor gives the actions' means and then, unless it has `sde`, their log standard deviations."""
 
+    run_time_integers = ("target_update_interval", "policy_delay")
+
     ent_coef: float = 1.0
     target_entropy: float | None = None  # None holds ent_coef fixed
     target_update_interval: int = 1

@@ -7,6 +7,6 @@ ALGORITHM = Algorithm(
     name="td3",
     settings=Td3Settings,
     traits=AlgorithmTraits(is_on_policy=False, weights_family="td3"),
-    implementations={"torch": "td3.agent:Td3Agent", "opencl": "td3.opencl:OPENCL", "fpga": "td3.fpga:FPGA"},
+    implementations={"torch": "td3.agent:Td3Agent", "fpga": "td3.fpga:FPGA"},
     fpga_service="ddpg",
 )

@@ -16,6 +16,8 @@ from triga.kernels.config import Phases
 
 @dataclass(frozen=True, kw_only=True)
 class Td3Config(CriticsConfig):
+    run_time_integers = ("policy_delay",)
+
     policy_delay: int = 2
     target_policy_noise: float = 0.2
     target_noise_clip: float = 0.5

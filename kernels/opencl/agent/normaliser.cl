@@ -13,14 +13,14 @@ INLINE float update_moments(global moment_t *count, global moment_t *mean, globa
 }
 #endif
 
-// `observations` is [ENVS][OBSERVATION_SIZE].
-INLINE void update_observation_moments(WorkGroup group, global Memory *m, const global float *observations) {
+// `observations` is [ENVS].
+INLINE void update_observation_moments(WorkGroup group, global Memory *m, const global Observation *observations) {
 #if NORMALISES_OBSERVATIONS
     PARALLEL_FOR(group, i, FEATURES) {
         global moment_t *count = &m->observation_moments[0][i], *mean = count + FEATURES;
         moment_t offsets = 0, squares = 0;
         for (int env = 0; env < ENVS; env++) {
-            const moment_t offset = observations[env * OBSERVATION_SIZE + i] - *mean;
+            const moment_t offset = observations[env].features[i] - *mean;
             offsets += offset;
             squares += offset * offset;
         }
@@ -31,18 +31,17 @@ INLINE void update_observation_moments(WorkGroup group, global Memory *m, const 
 #endif
 }
 
-// `transitions` is [ENVS][TRANSITION_SIZE].
-INLINE void update_return_moments(WorkGroup group, global Memory *m, const global float *transitions) {
+// `transitions` is [ENVS].
+INLINE void update_return_moments(WorkGroup group, global Memory *m, const global Transition *transitions) {
 #if NORMALISES_REWARDS
     if (group.lane == 0) {
         global moment_t *moments = m->return_moments;
         moment_t offsets = 0, squares = 0;
         for (int env = 0; env < ENVS; env++) {
-            const moment_t running =
-                m->running_returns[env] * m->settings.gamma + transitions[env * TRANSITION_SIZE + REWARD_OFFSET];
+            const moment_t running = m->running_returns[env] * m->settings.gamma + transitions[env].rewards;
             offsets += running - moments[1];
             squares += (running - moments[1]) * (running - moments[1]);
-            m->running_returns[env] = running * transitions[env * TRANSITION_SIZE + CONTINUES_OFFSET];
+            m->running_returns[env] = running * transitions[env].continues;
         }
         m->reward_scale = update_moments(moments, moments + 1, moments + 2, offsets, squares);
     }
@@ -52,9 +51,9 @@ INLINE void update_return_moments(WorkGroup group, global Memory *m, const globa
 
 INLINE float clip_symmetric(float x, float limit) { return x < -limit ? -limit : x > limit ? limit : x; }
 
-// Normalises element `i` of an observation. The action mask is left as it is.
+// Normalises element `i` of an observation.
 INLINE float normalise_observation(const global Memory *m, int i, float raw) {
-    if (!NORMALISES_OBSERVATIONS || i >= FEATURES) return raw;
+    if (!NORMALISES_OBSERVATIONS) return raw;
     return clip_symmetric((raw - m->shift[i]) * m->scale[i], m->settings.clip_obs);
 }
 

@@ -1,5 +1,5 @@
-// An on-policy agent's rollout buffer, as in kernels/replay/rollout.py. It stores transitions
-// [ROLLOUT][TRANSITION_SIZE], normalised with the statistics of the step at which they were inserted.
+// An on-policy agent's rollout buffer, as in kernels/replay/rollout.py. It stores ROLLOUT transitions,
+// normalised with the statistics of the step at which they were inserted.
 
 #define MINIBATCHES ((ROLLOUT + BATCH - 1) / BATCH)
 
@@ -11,40 +11,42 @@ typedef struct {
 } Estimates;
 typedef global Estimates *ReplayIndex;
 
-// `new_transitions` is [ENVS][TRANSITION_SIZE].
-INLINE void insert(WorkGroup group, global Memory *m, global float *transitions, ReplayIndex estimates,
-                   Counters counters, const global float *new_transitions) {
+// `new_transitions` is [ENVS].
+INLINE void insert(WorkGroup group, global Memory *m, global Transition *transitions, ReplayIndex estimates,
+                   Counters counters, const global Transition *new_transitions) {
     PARALLEL_FOR(group, env, ENVS) {
-        const global float *from = new_transitions + env * TRANSITION_SIZE;
-        global float *to = transitions + (counters.position + env) * TRANSITION_SIZE;
-        for (int i = 0; i < NEXT_OFFSET; i++) to[i] = normalise_observation(m, i, from[i]);
-        for (int i = 0; i < OBSERVATION_SIZE; i++)
-            to[NEXT_OFFSET + i] = normalise_observation(m, i, from[NEXT_OFFSET + i]);
-        to[REWARD_OFFSET] = normalise_reward(m, from[REWARD_OFFSET]);
-        to[DISCOUNT_OFFSET] = from[DISCOUNT_OFFSET];
-        to[CONTINUES_OFFSET] = from[CONTINUES_OFFSET];
+        global Transition *stored = transitions + counters.position + env;
+        *stored = new_transitions[env];
+        for (int i = 0; i < FEATURES && NORMALISES_OBSERVATIONS; i++) {
+            stored->observations[i] = normalise_observation(m, i, stored->observations[i]);
+            stored->next_observations[i] = normalise_observation(m, i, stored->next_observations[i]);
+        }
+        stored->rewards = normalise_reward(m, stored->rewards);
     }
     BARRIER();
 }
 
-// Copies `width` floats of a transition to one sample of a chunk.
-INLINE void gather(const global float *from, int width, global float *to) {
-    for (int i = 0; i < width; i++) to[i * CHUNK] = from[i];
+// Copies a transition's observation and action to one sample of a chunk.
+INLINE void gather(const global Transition *transition, global Chunk *chunk, int sample) {
+    set_sample(chunk->observations, sample, transition->observations, FEATURES);
+#if MASKED
+    set_sample(chunk->masks, sample, transition->masks, OPTIONS);
+#endif
+    set_sample(chunk->actions, sample, transition->actions, ACTION_SIZE);
 }
 
 // Whether the next transition of the episode is in the rollout too.
-INLINE bool has_successor(const global float *transitions, int i) {
-    return transitions[(size_t)i * TRANSITION_SIZE + CONTINUES_OFFSET] > 0.0f && i + ENVS < ROLLOUT;
+INLINE bool has_successor(const global Transition *transitions, int i) {
+    return transitions[i].continues > 0.0f && i + ENVS < ROLLOUT;
 }
 
 // Lists in `order` the slots that need a bootstrap value: those whose episode was truncated, or outlasts the rollout.
-INLINE void list_bootstraps(WorkGroup group, const global float *transitions, ReplayIndex estimates) {
+INLINE void list_bootstraps(WorkGroup group, const global Transition *transitions, ReplayIndex estimates) {
     if (group.lane == 0) {
         int count = 0;
         for (int i = 0; i < ROLLOUT; i++) {
             estimates->returns[i] = 0.0f;
-            if (!has_successor(transitions, i) && transitions[(size_t)i * TRANSITION_SIZE + DISCOUNT_OFFSET] > 0.0f)
-                estimates->order[count++] = i;
+            if (!has_successor(transitions, i) && transitions[i].discounts > 0.0f) estimates->order[count++] = i;
         }
         estimates->bootstraps = count;
         estimates->shuffled = 0;
@@ -52,64 +54,54 @@ INLINE void list_bootstraps(WorkGroup group, const global float *transitions, Re
     BARRIER();
 }
 
-// Computes `count` bootstrap values from number `first`, one sample at a time.
-INLINE void evaluate_bootstraps(WorkGroup group, global Memory *m, const global float *transitions,
-                                ReplayIndex estimates, int first, int count) {
-    global Workspace *w = &m->workspaces[group.id];
-    global float *input = (global float *)w->transposed;
-    NO_UNROLL for (int bootstrap = first; bootstrap < first + count; bootstrap++) {
-        const size_t slot = estimates->order[bootstrap];
-        PARALLEL_FOR(group, i, PAD(FEATURES))
-            input[i] = i < FEATURES ? transitions[slot * TRANSITION_SIZE + NEXT_OFFSET + i] : 0.0f;
+// Computes the rollout's values and log probabilities. The networks have not changed since the rollout began, so this
+// can wait until now and be batched. ctx.first selects this thread's own chunk.
+INLINE void evaluate_rollout(WorkGroup group, global Memory *m, Context ctx, const global Transition *transitions,
+                             ReplayIndex estimates) {
+    global Chunk *chunk = &m->batch[group.id];
+    NO_UNROLL for (int first = group.id * CHUNK; first < ROLLOUT; first += GROUPS(group) * CHUNK) {
+        const int count = ROLLOUT - first < CHUNK ? ROLLOUT - first : CHUNK;
+        NO_UNROLL PARALLEL_FOR(group, i, count) gather(transitions + first + i, chunk, i);
         BARRIER();
-        const global float *value = mlp_forward_one(group, CRITIC(0), m->online, input, (global float *)w->actor);
-        if (group.lane == 0) estimates->returns[slot] = *value;
+        evaluate_actions(group, m, ctx);
+        PARALLEL_FOR(group, i, count) {
+            estimates->values[first + i] = ELEMENT(chunk->values, 0, i);
+            estimates->log_probabilities[first + i] = ELEMENT(chunk->log_probabilities, 0, i);
+        }
         BARRIER();
     }
 }
 
-// Computes the rollout's values and log probabilities. The networks have not changed since the rollout began, so this
-// can wait until now and be batched. The bootstrap observations come after the rollout's own, and their values are kept
-// in `returns` until compute_gae replaces them.
-INLINE void evaluate_rollout(WorkGroup group, global Memory *m, const global float *transitions,
-                             ReplayIndex estimates) {
+// Computes the bootstrap values, which are kept in `returns` until compute_gae replaces them. A few are not worth a
+// whole chunk's forward pass, and are taken one at a time.
+INLINE void evaluate_bootstraps(WorkGroup group, global Memory *m, Context ctx, const global Transition *transitions,
+                                ReplayIndex estimates) {
     global Workspace *w = &m->workspaces[group.id];
     global Chunk *chunk = &m->batch[group.id];
-    const int total = ROLLOUT + estimates->bootstraps;
-    NO_UNROLL for (int first = group.id * CHUNK; first < total; first += GROUPS(group) * CHUNK) {
-        const int count = total - first < CHUNK ? total - first : CHUNK;
-        if (first >= ROLLOUT && count <= CHUNK / 8) {  // too few to be worth a whole chunk's forward pass
-            evaluate_bootstraps(group, m, transitions, estimates, first - ROLLOUT, count);
-            break;
-        }
+    const int total = estimates->bootstraps;
+    const int batched = total % CHUNK > CHUNK / 8 ? total : total - total % CHUNK;
+    NO_UNROLL for (int first = group.id * CHUNK; first < batched; first += GROUPS(group) * CHUNK) {
+        const global uint *slots = estimates->order + first;
+        const int count = batched - first < CHUNK ? batched - first : CHUNK;
         NO_UNROLL PARALLEL_FOR(group, i, count) {
-            global float *to = (global float *)chunk + i;
-            if (first + i < ROLLOUT) gather(transitions + (size_t)(first + i) * TRANSITION_SIZE, NEXT_OFFSET, to);
-            else gather(transitions + (size_t)estimates->order[first + i - ROLLOUT] * TRANSITION_SIZE + NEXT_OFFSET,
-                        FEATURES, to);
+            set_sample(chunk->observations, i, transitions[slots[i]].next_observations, FEATURES);
+#if MASKED
+            set_sample(chunk->masks, i, transitions[slots[i]].next_masks, OPTIONS);
+#endif
         }
         BARRIER();
-        NO_UNROLL for (int for_actor = 0; for_actor <= NEEDS_OLD_POLICY; for_actor++) {
-            const Mlp net = for_actor ? ACTOR : CRITIC(0);
-            global floatv *outputs = mlp_forward(group, net, m->online, chunk->observations, w->actor);
-#if SDE
-            if (for_actor) compute_variances(group, m, w, 0);
+        predict_values(group, m, ctx);
+        PARALLEL_FOR(group, i, count) estimates->returns[slots[i]] = ELEMENT(chunk->values, 0, i);
+        BARRIER();
+    }
+    NO_UNROLL for (int bootstrap = batched + group.id; bootstrap < total; bootstrap += GROUPS(group)) {
+        const uint slot = estimates->order[bootstrap];
+#if MASKED
+        PARALLEL_FOR(group, i, OPTIONS) w->masks[i] = transitions[slot].next_masks[i];
 #endif
-            PARALLEL_FOR(group, c, COLUMNS) {
-                if (for_actor) w->log_probabilities[c] = evaluate_actions(m, w, chunk, outputs, c).log_probability;
-                else w->values[c] = outputs[c];
-            }
-            BARRIER();
-        }
-        PARALLEL_FOR(group, i, count) {
-            const float value = ((global float *)w->values)[i], log_p = ((global float *)w->log_probabilities)[i];
-            if (first + i >= ROLLOUT) {
-                estimates->returns[estimates->order[first + i - ROLLOUT]] = value;
-            } else {
-                estimates->values[first + i] = value;
-                estimates->log_probabilities[first + i] = log_p;
-            }
-        }
+        set_observation(group, w, transitions[slot].next_observations);
+        predict_value(group, m, ctx);
+        if (group.lane == 0) estimates->returns[slot] = w->results[0];
         BARRIER();
     }
 }
@@ -126,16 +118,15 @@ INLINE float2 mean_and_squares(WorkGroup group, const global float *values, cons
 }
 
 // Computes advantages and returns by generalised advantage estimation (Schulman et al., 2016).
-INLINE void compute_gae(WorkGroup group, global Memory *m, const global float *transitions, ReplayIndex estimates,
+INLINE void compute_gae(WorkGroup group, global Memory *m, const global Transition *transitions, ReplayIndex estimates,
                         global Statistics *statistics) {
     PARALLEL_FOR(group, env, ENVS) {
         float advantage = 0.0f;
         for (int i = ROLLOUT - ENVS + env; i >= 0; i -= ENVS) {
-            const global float *transition = transitions + (size_t)i * TRANSITION_SIZE;
             const float next_return = has_successor(transitions, i)
                 ? estimates->values[i + ENVS] + m->settings.gae_lambda * advantage
                 : estimates->returns[i];
-            advantage = transition[REWARD_OFFSET] + transition[DISCOUNT_OFFSET] * next_return - estimates->values[i];
+            advantage = transitions[i].rewards + transitions[i].discounts * next_return - estimates->values[i];
             estimates->advantages[i] = advantage;
             estimates->returns[i] = advantage + estimates->values[i];
         }
@@ -160,14 +151,16 @@ INLINE void shuffle_rollout(WorkGroup group, ReplayIndex estimates, ulong seed, 
 }
 
 // Fills this thread's chunks with the next minibatch, and returns its size. Returns zero once all epochs are done.
-INLINE int sample(WorkGroup group, global Memory *m, const global float *transitions, ReplayIndex estimates,
+INLINE int sample(WorkGroup group, global Memory *m, const global Transition *transitions, ReplayIndex estimates,
                   Counters *counters, float progress, global Statistics *statistics) {
     const ulong epochs = m->settings.epochs;
     if (counters->minibatches_taken >= epochs * MINIBATCHES) return 0;
     if (counters->minibatches_taken == 0) {
         if (group.id == 0) list_bootstraps(group, transitions, estimates);
         wait_for_threads(&m->thread_barrier);
-        evaluate_rollout(group, m, transitions, estimates);
+        const Context ctx = {counters, m->online, statistics, progress, group.id * CHUNK};
+        evaluate_rollout(group, m, ctx, transitions, estimates);
+        evaluate_bootstraps(group, m, ctx, transitions, estimates);
         wait_for_threads(&m->thread_barrier);
         if (group.id == 0) compute_gae(group, m, transitions, estimates, statistics);
         counters->rounds++;
@@ -189,17 +182,16 @@ INLINE int sample(WorkGroup group, global Memory *m, const global float *transit
     NO_UNROLL for (int first = group.id * CHUNK; first < count; first += GROUPS(group) * CHUNK)
         NO_UNROLL PARALLEL_FOR(group, i, count - first < CHUNK ? count - first : CHUNK) {
             const uint slot = MINIBATCHES > 1 ? order[first + i] : first + i;
-            global float *to = (global float *)&m->batch[first / CHUNK] + i;
-            gather(transitions + (size_t)slot * TRANSITION_SIZE, NEXT_OFFSET, to);
-            to += NEXT_OFFSET * CHUNK;
-            to[0] = (estimates->advantages[slot] - shift) * scale;
-            to[CHUNK] = estimates->returns[slot];
-            to[2 * CHUNK] = estimates->values[slot];
-            to[3 * CHUNK] = estimates->log_probabilities[slot];
+            global Chunk *chunk = &m->batch[first / CHUNK];
+            gather(transitions + slot, chunk, i);
+            ELEMENT(chunk->advantages, 0, i) = (estimates->advantages[slot] - shift) * scale;
+            ELEMENT(chunk->returns, 0, i) = estimates->returns[slot];
+            ELEMENT(chunk->values, 0, i) = estimates->values[slot];
+            ELEMENT(chunk->log_probabilities, 0, i) = estimates->log_probabilities[slot];
         }
     BARRIER();
     return count;
 }
 
-INLINE void after_update(WorkGroup group, global Memory *m, global float *transitions, ReplayIndex estimates,
+INLINE void after_update(WorkGroup group, global Memory *m, global Transition *transitions, ReplayIndex estimates,
                          Counters *counters) {}

@@ -1,4 +1,4 @@
-// The register-tiled matmul behind every forward and backward pass of a dense layer.
+// The register-tiled matmul behind every forward and backward pass of a dense layer. dense.cl adds the barriers.
 
 enum { STORE, ACCUMULATE, BIAS_AND_ACTIVATE, ACTIVATION_BACKWARD };
 
@@ -10,12 +10,12 @@ typedef struct {
     const global floatv *b;  // [depth][vectors]
     global floatv *c;        // [rows][vectors]
     int epilogue, activation;
-    const global float *extra;  // BIAS_AND_ACTIVATE: the bias [rows]. ACTIVATION_BACKWARD: outputs [rows][vectors]
+    const global float *extra;  // BIAS_AND_ACTIVATE: any bias [rows]. ACTIVATION_BACKWARD: outputs [rows][vectors]
 } Matmul;
 
 #define MAX_TILE_ROWS 8
 // A wide layer's panel would fit the L1 cache, but its stride maps it to a few cache sets, so it is packed first.
-#define PACKS_PANELS (VEC == 8 && LANES == 1 && WIDEST >= 128 && WIDEST + UNITS <= 4096)
+#define PACKS_PANELS (VEC == 8 && LANES == 1 && WIDEST >= 128 && WIDEST <= 4096)
 
 // Computes `panels` columns of tiles, from vector `first`. A tile's size, `rows` by `vectors`, is constant.
 INLINE void matmul_tiles(WorkGroup group, Matmul p, int first, int panels, const int rows, const int vectors) {
@@ -23,7 +23,7 @@ INLINE void matmul_tiles(WorkGroup group, Matmul p, int first, int panels, const
     NO_UNROLL for (int panel = 0; panel < panels; panel++) {
         const int vector = first + panel * vectors;
 #if PACKS_PANELS
-        floatv packed[(WIDEST + UNITS + CHUNK) * TILE_VECTORS];  // room for the depth of any matmul
+        floatv packed[(WIDEST + CHUNK) * TILE_VECTORS];  // room for the depth of any matmul
         NO_UNROLL for (int k = 0; k < p.depth; k++)
             UNROLL_UP_TO(v, vectors, TILE_VECTORS) packed[k * vectors + v] = p.b[k * p.vectors + vector + v];
 #endif
@@ -34,7 +34,7 @@ INLINE void matmul_tiles(WorkGroup group, Matmul p, int first, int panels, const
             floatv sum[MAX_TILE_ROWS][TILE_VECTORS];
             UNROLL_UP_TO(r, rows, MAX_TILE_ROWS) {
                 const int source = row + r < last ? row + r : last;
-                const float start = p.epilogue == BIAS_AND_ACTIVATE ? p.extra[source] : 0.0f;
+                const float start = p.epilogue == BIAS_AND_ACTIVATE && p.extra ? p.extra[source] : 0.0f;
                 a[r] = p.a + source * p.a_row_step;
                 UNROLL_UP_TO(v, vectors, TILE_VECTORS)
                     sum[r][v] = p.epilogue == ACCUMULATE ? p.c[(size_t)source * p.vectors + vector + v] : start;
@@ -88,7 +88,6 @@ INLINE void matmul(WorkGroup group, Matmul p) {
     if (rest == 3) matmul_panels(group, p, p.vectors - rest, 1, 3);
     if (rest == 2) matmul_panels(group, p, p.vectors - rest, 1, 2);
     if (rest == 1) matmul_panels(group, p, p.vectors - rest, 1, 1);
-    BARRIER();
 }
 
 // Transposes from [rows][vectors] into to [vectors * VEC][VECTORS(rows)], and pads with zeros.
@@ -101,5 +100,4 @@ INLINE void transpose(WorkGroup group, const global floatv *from, global floatv 
             transpose_square(x);
             UNROLL for (int i = 0; i < VEC; i++) to[(across * VEC + i) * VECTORS(rows) + down] = x[i];
         }
-    BARRIER();
 }

@@ -12,12 +12,16 @@ typedef struct {
     int generation ALIGNED;  // flips when the last thread arrives
 } ThreadBarrier;
 
-#if THREADS == 1 || STAGED
+// `restrict` would let the compiler keep, across a barrier, a value that another lane or thread changes.
+#if THREADS == 1 && LANES == 1
 #define RESTRICT restrict
+#else
+#define RESTRICT
+#endif
+
+#if THREADS == 1 || STAGED
 INLINE void wait_for_threads(global ThreadBarrier *thread_barrier) {}
 #else
-#define RESTRICT  // `restrict` would let the compiler keep values that another thread changes
-
 // On a busy host, the thread that this one waits for may need this core.
 INLINE void yield_core(void) {
 #if defined(__x86_64__)

@@ -17,25 +17,11 @@ typedef struct {
     Command commands[MAX_COMMANDS];
     uint episodes;
     Statistics statistics;
-    float observations[ENVS * OBSERVATION_SIZE], actions[ENVS][ACTION_SIZE], transitions[ENVS * TRANSITION_SIZE];
+    Observation observations[ENVS];
+    float actions[ENVS * ACTION_SIZE];
+    Transition transitions[ENVS];
     float episode_log[EPISODE_LOG][2];  // the return and length of each episode that ended
 } Mailbox;
-
-INLINE void act(WorkGroup group, global Memory *m, global Mailbox *mailbox, ulong seed, ulong step, float exploration) {
-    update_observation_moments(group, m, mailbox->observations);
-    NO_UNROLL for (int env = 0; env < ENVS; env++) {
-        const global float *observation = mailbox->observations + env * OBSERVATION_SIZE;
-        PARALLEL_FOR(group, i, FEATURES) m->input[i] = normalise_observation(m, i, observation[i]);
-        BARRIER();
-        const global float *outputs = mlp_forward_one(group, ACTOR, m->online, m->input, m->acting_activations);
-        if (group.lane == 0) {
-            const ActionRequest request = {outputs, observation + FEATURES, env, seed, step, mailbox->actions[env]};
-            select_action(m, request);
-            if (!ON_POLICY) explore(m, request, exploration);
-        }
-        BARRIER();
-    }
-}
 
 #if COMPILED_ENV
 enum { RETURN = 4, LENGTH };  // indices in an env_state, after the environment's own variables
@@ -43,27 +29,27 @@ enum { RETURN = 4, LENGTH };  // indices in an env_state, after the environment'
 INLINE void begin_episode(global Memory *m, global Mailbox *mailbox, int env, ulong seed, ulong step) {
     env_reset(fold_in(random_key(seed, STREAM_ENVIRONMENT, step), env), m->env_states[env]);
     m->env_states[env][RETURN] = m->env_states[env][LENGTH] = 0.0f;
-    env_observe(m->env_states[env], mailbox->observations + env * OBSERVATION_SIZE);
+    env_observe(m->env_states[env], mailbox->observations[env].features);
 }
 
 // Steps each compiled environment with the mailbox's action, and stores its transition and next observation there.
 INLINE void step_environments(WorkGroup group, global Memory *m, global Mailbox *mailbox, ulong seed, ulong step) {
     for (int env = 0; env < ENVS && group.lane == 0; env++) {
-        global float *env_state = m->env_states[env], *transition = mailbox->transitions + env * TRANSITION_SIZE;
-        global float *observation = mailbox->observations + env * OBSERVATION_SIZE;
-        const float chosen = mailbox->actions[env][0];
-        transition[ACTION_OFFSET] = chosen;
+        global float *env_state = m->env_states[env], *observation = mailbox->observations[env].features;
+        global Transition *transition = &mailbox->transitions[env];
+        const float chosen = mailbox->actions[env * ACTION_SIZE];
+        transition->actions[0] = chosen;
         const float action =
             OPTIONS ? chosen : ON_POLICY ? clip_symmetric(chosen, ACTION_LIMIT) : chosen * ACTION_LIMIT;
-        for (int i = 0; i < FEATURES; i++) transition[i] = observation[i];
-        const bool terminated = env_step(env_state, action, &transition[REWARD_OFFSET]);
+        for (int i = 0; i < FEATURES; i++) transition->observations[i] = observation[i];
+        const bool terminated = env_step(env_state, action, &transition->rewards);
         env_observe(env_state, observation);
-        for (int i = 0; i < FEATURES; i++) transition[NEXT_OFFSET + i] = observation[i];
-        env_state[RETURN] += transition[REWARD_OFFSET];
+        for (int i = 0; i < FEATURES; i++) transition->next_observations[i] = observation[i];
+        env_state[RETURN] += transition->rewards;
         env_state[LENGTH] += 1.0f;
         const bool ended = env_state[LENGTH] >= m->settings.time_limit || terminated;
-        transition[DISCOUNT_OFFSET] = terminated ? 0.0f : m->settings.gamma;
-        transition[CONTINUES_OFFSET] = !ended;
+        transition->discounts = terminated ? 0.0f : m->settings.gamma;
+        transition->continues = !ended;
         if (ended) {
             mailbox->episode_log[mailbox->episodes][0] = env_state[RETURN];
             mailbox->episode_log[mailbox->episodes++][1] = env_state[LENGTH];
@@ -75,53 +61,56 @@ INLINE void step_environments(WorkGroup group, global Memory *m, global Mailbox 
 #endif
 
 #define ROUND_IS_OVER (1UL << 62)
-#ifndef STOPS_EARLY
-#define STOPS_EARLY(m) false
-#endif
 
 // Returns the batch's size, which is zero once a rollout's epochs are done.
-INLINE int next_batch(WorkGroup group, global Memory *m, global float *transitions, ReplayIndex index,
+INLINE int next_batch(WorkGroup group, global Memory *m, global Transition *transitions, ReplayIndex index,
                       Counters *counters, Command command, global Statistics *statistics) {
     if (command.stages & SAMPLE) return sample(group, m, transitions, index, counters, command.progress, statistics);
     return PARTIAL_BATCHES ? (int)m->settings.slice_size : BATCH;
 }
 
-INLINE bool runs_phase(const global Memory *m, Command command, int phase, Counters counters) {
+INLINE bool runs_phase(WorkGroup group, global Memory *m, Context ctx, Command command, int phase) {
     return !(command.stages & SKIP_PHASE << phase)
-        && (!(command.stages & SAMPLE) || phase_is_due(m, phase, counters));
+        && (!(command.stages & GRADIENTS) || phase_is_due(group, m, ctx, phase));
 }
 
-// Whether the rollout's updates stop here. The gradients must have been computed.
-INLINE bool stops_early(const global Memory *m, Command command) {
-    return command.stages & SAMPLE && command.stages & GRADIENTS && STOPS_EARLY(m);
+// Whether the optimiser steps in a phase that runs. Any loss must have been finished.
+INLINE bool applies(const global Memory *m, Command command) {
+    return command.stages & APPLY && (!(command.stages & GRADIENTS) || m->applies);
 }
 
-INLINE void learn(WorkGroup group, global Memory *m, global float *transitions, ReplayIndex index, Counters *counters,
-                  Command command, global Statistics *statistics) {
+// An on-policy agent's updates on a rollout end when its first loss is None.
+INLINE void count_phase(Counters *counters, Command command, int phase, bool has_stepped) {
+    counters->steps[phase] += has_stepped;
+    if (ON_POLICY && phase == 0 && !has_stepped && command.stages & SAMPLE && command.stages & APPLY)
+        counters->minibatches_taken = ROUND_IS_OVER;
+}
+
+// Returns whether the optimiser stepped.
+INLINE bool run_phase(WorkGroup group, global Memory *m, Context ctx, Command command, int phase) {
+    if (command.stages & GRADIENTS) compute_gradients(group, m, ctx, phase);
+    float squared_norm = own_squared_norm(group, m, phase);
+#if THREADS > 1
+    m->workspaces[group.id].squared_norm = squared_norm;
+    wait_for_threads(&m->thread_barrier);
+    squared_norm = total_squared_norm(m);
+#endif
+    const bool steps = applies(m, command);
+    if (steps) optimiser_step(group, m, ctx, phase, squared_norm);
+    wait_for_threads(&m->thread_barrier);
+    return steps;
+}
+
+INLINE void learn(WorkGroup group, global Memory *m, global Transition *transitions, ReplayIndex index,
+                  Counters *counters, Command command, global Statistics *statistics) {
     NO_UNROLL for (uint update = 0; update < command.updates; update++) {
         const int count = next_batch(group, m, transitions, index, counters, command, statistics);
         if (!count) break;
+        const Context ctx = update_context(m, counters, statistics, count, command.progress);
         NO_UNROLL for (int phase = 0; phase < PHASES; phase++) {
-            if (!runs_phase(m, command, phase, *counters)) continue;
-            bool applies = command.stages & APPLY;
-            if (command.stages & GRADIENTS) {
-                compute_gradients(group, m, phase, *counters, count, command.progress);
-                wait_for_threads(&m->thread_barrier);
-                if (stops_early(m, command)) {
-                    applies = false;
-                    counters->minibatches_taken = ROUND_IS_OVER;
-                }
-                sum_gradients(group, m, phase, statistics);
-            }
-            if (applies) {
-                float squared_norm = own_squared_norm(group, m, phase);
-#if THREADS > 1
-                m->workspaces[group.id].squared_norm = squared_norm;
-                wait_for_threads(&m->thread_barrier);
-                squared_norm = total_squared_norm(m);
-#endif
-                optimiser_step(group, m, phase, counters, squared_norm, command.progress, statistics);
-            }
+            const bool has_stepped = runs_phase(group, m, ctx, command, phase) && run_phase(group, m, ctx, command, phase);
+            count_phase(counters, command, phase, has_stepped);
+            if (has_stepped && group.id == 0) stepped(group, m, ctx, phase);
             wait_for_threads(&m->thread_barrier);
         }
         if (command.stages & SAMPLE) after_update(group, m, transitions, index, counters);
@@ -129,7 +118,7 @@ INLINE void learn(WorkGroup group, global Memory *m, global float *transitions, 
 }
 
 // Runs the stages of a command that come before its updates. Returns false once enough episodes have ended.
-INLINE bool run_env_stages(WorkGroup group, global Memory *m, global Mailbox *mailbox, global float *transitions,
+INLINE bool run_env_stages(WorkGroup group, global Memory *m, global Mailbox *mailbox, global Transition *transitions,
                            ReplayIndex index, Counters *counters, ulong *step, Command command) {
     bool continues = true;
     if (group.id == 0) {
@@ -138,7 +127,8 @@ INLINE bool run_env_stages(WorkGroup group, global Memory *m, global Mailbox *ma
             PARALLEL_FOR(group, env, ENVS) begin_episode(m, mailbox, env, counters->seed, *step);
         BARRIER();
 #endif
-        if (command.stages & ACT) act(group, m, mailbox, counters->seed, *step, command.exploration);
+        if (command.stages & ACT)
+            act(group, m, counters, *step, command.exploration, mailbox->observations, mailbox->actions);
 #if COMPILED_ENV
         if (command.stages & STEP) step_environments(group, m, mailbox, counters->seed, *step);
 #endif
@@ -146,6 +136,8 @@ INLINE bool run_env_stages(WorkGroup group, global Memory *m, global Mailbox *ma
             update_return_moments(group, m, mailbox->transitions);
             insert(group, m, transitions, index, *counters, mailbox->transitions);
         }
+        if (command.stages & UPDATE_TARGET)
+            update_target(group, m, update_context(m, counters, &mailbox->statistics, BATCH, command.progress));
     }
     wait_for_threads(&m->thread_barrier);
     if (command.stages & STEP) {
@@ -157,10 +149,6 @@ INLINE bool run_env_stages(WorkGroup group, global Memory *m, global Mailbox *ma
         counters->filled += counters->filled < counters->capacity ? ENVS : 0;
         counters->minibatches_taken = 0;
     }
-#if !ON_POLICY
-    if (command.stages & UPDATE_TARGET)
-        polyak_update(group, m->target, m->online, own_span(group, parameters_of(0)), m->settings.tau);
-#endif
     wait_for_threads(&m->thread_barrier);
     return continues;
 }
@@ -169,7 +157,7 @@ INLINE bool run_env_stages(WorkGroup group, global Memory *m, global Mailbox *ma
 #define OFFSET_BY(pointer, bytes) ((global void *)((global char *)(pointer) + (bytes)))
 
 kernel __attribute__((reqd_work_group_size(LANES, 1, 1)))
-void fused_loop(global Mailbox *RESTRICT mailbox, global Memory *RESTRICT m, global float *RESTRICT transitions,
+void fused_loop(global Mailbox *RESTRICT mailbox, global Memory *RESTRICT m, global Transition *RESTRICT transitions,
                 global void *RESTRICT index) {
 #ifdef BATCHED  // each work-group trains a run of its own
     const size_t run = get_group_id(0);

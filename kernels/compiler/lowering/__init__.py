@@ -1,0 +1,1 @@
+"""Turns traced graphs into OpenCL. The passes are, in order: fusion, storage, schedule and statements."""

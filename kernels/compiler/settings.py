@@ -1,0 +1,53 @@
+"""Sorts a built-in algorithm's config into what shapes its code, and the settings that its kernel reads at run time."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import fields, replace
+from typing import Any, TypeVar
+
+from triga.kernels.config import AgentConfig, LinearSchedule, SdeConfig
+
+C = TypeVar("C", bound=AgentConfig)
+
+# Only the buffers, the exploration and the optimiser read these, and none of those is traced.
+UNTRACED_FIELDS = (
+    "seed", "capacity", "normalisation", "partial_batches", "optimiser", "n_steps", "priorities", "noise",
+    "external_batches", "epochs", "normalize_advantage",
+)  # fmt: skip
+BATCH_SIZE_FIELDS = ("batch_size", "envs")
+
+
+def has_users_code(config: AgentConfig) -> bool:
+    return bool(config.plugin or config.extractor)
+
+
+def run_time_settings(config: AgentConfig) -> dict[str, float]:
+    """Returns each number that changes no shape, by its name in the kernel."""
+    settings: dict[str, float] = {}
+    map_settings(config, settings.setdefault)
+    return settings
+
+
+def map_settings(config: C, function: Callable[[str, Any], Any]) -> C:
+    """Returns the config with each run-time setting replaced by `function(name, value)`."""
+    changes: dict[str, Any] = {}
+    for field in fields(config):
+        name, value = field.name, getattr(config, field.name)
+        if isinstance(value, LinearSchedule):
+            changes[name] = LinearSchedule(
+                function(name, float(value.first)), function(f"{name}_last", float(value.last))
+            )
+        elif isinstance(value, SdeConfig):
+            changes[name] = SdeConfig(*(function(f"sde_{part}", number) for part, number in value._asdict().items()))
+        elif value is not None and field.type in (float, float | None):
+            changes[name] = function(name, float(value))
+        elif name in config.run_time_integers:
+            changes[name] = function(name, value)
+    return replace(config, **changes)
+
+
+def traced_fields(config: AgentConfig) -> Iterator[tuple[str, Any]]:
+    """Yields what the generated source depends on."""
+    blank = map_settings(config, lambda name, value: name)
+    for field in fields(config):
+        if field.name not in (*UNTRACED_FIELDS, *BATCH_SIZE_FIELDS):
+            yield field.name, getattr(blank, field.name)

@@ -1,0 +1,113 @@
+"""Creates an agent's OpenCL kernel, and first checks it against torch if it is new.
+
+A built-in algorithm is traced and checked in a subprocess, so that its run never holds torch's memory. A file in the
+cache records that the check passed.
+"""
+
+import pickle
+import subprocess
+import sys
+from contextlib import suppress
+from functools import cache
+from typing import Any, NamedTuple
+
+from triga.core.work_sizes import useful_groups
+from triga.kernels.compiler import settings
+from triga.kernels.compiler.cache import cache_path, compile_agent
+from triga.kernels.compiler.errors import CompileError
+from triga.kernels.config import AgentConfig, CompiledEnv
+from triga.kernels.opencl.network_service import NetworkService
+from triga.kernels.opencl.role_agent import FusedRoleAgent
+from triga.kernels.opencl.runtime import Runtime, find_threaded_device
+from triga.kernels.torch_lock import TORCH_LOCK
+from triga.workers.backends.interface import find_opencl_device
+
+_REFUSED = 3  # The subprocess exits with this status after it has printed a CompileError's reason.
+_checked_in_this_process: set[object] = set()
+
+
+class KernelRequest(NamedTuple):
+    config: AgentConfig
+    address: str
+    threads: int = 1
+    compiled_env: CompiledEnv | None = None
+
+
+def create_runtime(address: str, threads: int = 1, precompiles: bool = True) -> Runtime:
+    device = find_opencl_device(address) if threads == 1 else find_threaded_device(find_opencl_device(address), threads)
+    assert device, "thread_count has found one"
+    return Runtime(device, precompiles=precompiles)
+
+
+# Batched runs share one runtime. Otherwise each of thousands of runs would have a command queue.
+shared_runtime = cache(create_runtime)
+
+
+def update_flops(config: AgentConfig) -> int:
+    return (
+        compile_agent(config).update_flops(config.batch_size)
+        if settings.has_users_code(config)
+        else config.update_flops
+    )
+
+
+def create_kernel(request: KernelRequest, runtime: Runtime) -> FusedRoleAgent | NetworkService:
+    """Returns an agent with launches of its own. With a CNN, it has only the networks that follow that."""
+    config, threads = request.config, request.threads
+    if config.cnn or config.snapshots:
+        return NetworkService(config, runtime)
+    if runtime.tiling.lanes > 1 and not config.partial_batches:
+        threads = useful_groups(update_flops(config), config.batch_size, runtime.device.max_compute_units)
+    return FusedRoleAgent(config, runtime, request.compiled_env, threads)
+
+
+def require_checked(request: KernelRequest) -> None:
+    """Raises CompileError if the kernel differs from torch."""
+    config, device = request.config, find_opencl_device(request.address)
+    variant = (device.name, device.driver_version, config.batch_size, request.threads)
+    with TORCH_LOCK:  # Batched runs all ask at once.
+        if settings.has_users_code(config):
+            key = (compile_agent(config).source, config.plugin, config.optimiser, variant)
+            if key not in _checked_in_this_process:
+                _check(request, precompiles=True)
+                _checked_in_this_process.add(key)
+            return
+        marker = cache_path(config, variant).with_suffix(".checked")
+        if marker in _checked_in_this_process or marker.exists():
+            return
+        if "torch" in sys.modules:
+            _check(request, precompiles=True)
+        else:
+            _check_in_subprocess(request)
+        _checked_in_this_process.add(marker)
+        with suppress(OSError):  # Without a cache, each process checks.
+            marker.touch()
+
+
+def _check(request: KernelRequest, precompiles: bool) -> None:
+    from triga.kernels.compiler.check import check_kernel
+
+    check_kernel(create_kernel(request, create_runtime(request.address, request.threads, precompiles)), request.config)
+
+
+def _check_in_subprocess(request: KernelRequest) -> None:
+    command = [sys.executable, "-P", "-m", __name__]
+    result = subprocess.run(command, input=pickle.dumps(request), capture_output=True)
+    if result.returncode == _REFUSED:
+        raise CompileError(result.stdout.decode(errors="replace").strip())
+    if result.returncode:
+        last_lines = " ".join(result.stderr.decode(errors="replace").strip().splitlines()[-3:])
+        raise CompileError(f"The process that compiles the kernel ended with status {result.returncode}. {last_lines}")
+
+
+def _main() -> None:
+    request: Any = pickle.load(sys.stdin.buffer)  # noqa: S301, because the parent process wrote it
+    try:
+        _check(request, precompiles=False)
+    except CompileError as error:
+        print(error.reason)
+        sys.exit(_REFUSED)
+
+
+if __name__ == "__main__":
+    _main()
