@@ -87,6 +87,6 @@ def test_a_backup_is_restored_while_a_worker_that_has_gone_further_lives_on(dril
     with drill.stopped():
         shutil.rmtree(drill.pool.data_dir)
         drill.pool.variables["DATABASE_URL"] = database.new_database()
-        assert "go on from their checkpoints: 4." in drill.pool.run("restore", tmp_path / "backup.tar").stdout
+        assert "resume from their checkpoints: 4." in drill.pool.run("restore", tmp_path / "backup.tar").stdout
     drill.check(restarted=drill.runs)
     assert drill.pool.hosts()[drill.far.host]["online"]

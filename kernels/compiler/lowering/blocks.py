@@ -36,7 +36,9 @@ class BlockCalls:
         arguments = [f"group, {inputs}, {len(outputs)}", self._floats(matrix.node, corner), f"PAD({matrix.node.width})"]
         if layout.is_transposed:
             function = "dense_forward" if self._is_chunked else "dense_forward_one"
-            arguments.append(self._floats(extra[0].node, Index(constant=extra[0].offset)) if epilogue.adds_bias else "0")
+            arguments.append(
+                self._floats(extra[0].node, Index(constant=extra[0].offset)) if epilogue.adds_bias else "0"
+            )
             arguments.append("true" if epilogue.activates else "false")
         else:
             function = "dense_backward"

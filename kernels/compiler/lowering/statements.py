@@ -114,7 +114,9 @@ class StatementWriter:
             arguments = f"ctx.statistics, {self._symbols.statistic(name)}, {body.element(value, Index())}.s0"
             step = Step(Lanes.FIRST, block("", [*body.lines, f"record_statistic({arguments});  {comment(name)}"]))
         elif place == Place.GRADIENT:  # The threads' gradients are added up afterwards.
-            return self._loop(node.view, self._port(node), lambda loop, at: f"group.id ? 0.0f : {loop.element(value, at)}")
+            return self._loop(
+                node.view, self._port(node), lambda loop, at: f"group.id ? 0.0f : {loop.element(value, at)}"
+            )
         else:
             step = self._loop(node.view, self._port(node), _copying(value, ""))
         if guard.node.op == Op.LITERAL:
@@ -130,7 +132,9 @@ class StatementWriter:
             store = f"{place}[{sample_address(destination.locate(position))}] = {compute(body, position)};"
             if is_small(node):
                 return Step(Lanes.BY_COLUMN, block(loop_head("i", destination.size), [*body.lines, store]))
-            return Step(Lanes.ALL, block(f"PARALLEL_FOR_2D(group, i, {destination.size}, c, COLUMNS)", [*body.lines, store]))
+            return Step(
+                Lanes.ALL, block(f"PARALLEL_FOR_2D(group, i, {destination.size}, c, COLUMNS)", [*body.lines, store])
+            )
         rows, width = math.prod(destination.shape[:-1]), destination.shape[-1] if destination.shape else 1
         row = Index.variable("i", rows)
         position = row * width + Index.variable("j", width)
