@@ -29,6 +29,7 @@ _CHUNK_POINTERS = {
     "chunk": "global Chunk *chunk = &m->batch[ctx.first / CHUNK];",
     "kept": "global floatv *kept = m->kept[ctx.first / CHUNK];",
 }
+_OLD_POLICY = "log_probabilities"
 _FOR_ROLLOUTS = ("predict_values", "evaluate_actions")
 _FOR_ONE_OBSERVATION = ("select_action", "predict_value", "forward_pass")
 
@@ -73,13 +74,14 @@ def lower_agent(traced: TracedAgent) -> CompiledAgent:
 
 
 def _drop_unused_outputs(graphs: Mapping[str, Graph]) -> None:
-    """Drops the attributes that no later phase reads, and the rollout's log probabilities if no loss reads them."""
+    """Drops the attributes that no later phase reads, and zeroes the rollout's log probabilities if no loss does."""
     read: set[Port] = set()
-    for name, graph in reversed(graphs.items()):
+    for graph in reversed(list(graphs.values())):
         unused = {node.attribute for node in graph.outputs if node.attribute.place == Place.ATTRIBUTE} - read
-        if name == "evaluate_actions" and Port(Place.FIELD, "log_probabilities") not in read:
-            unused.add(Port(Place.RESULT, "log_probabilities"))
         graph.outputs = [node for node in graph.outputs if node.attribute not in unused]
+        for node in graph.outputs:
+            if node.attribute == Port(Place.RESULT, _OLD_POLICY) and Port(Place.FIELD, _OLD_POLICY) not in read:
+                node.inputs = (graph.literal(0).broadcast_to(node.shape), node.inputs[1])
         read |= {node.attribute for node in in_order(graph.outputs) if node.op == Op.INPUT}
 
 

@@ -1,7 +1,7 @@
 // What the generated code gets from the loop. The compiler's source follows this file, and defines these functions:
 //
 //   select_action, predict_value, forward_pass  map w->observations and w->masks to w->results
-//   predict_values, evaluate_actions            fill a chunk's values, and its log probabilities if a loss reads them
+//   predict_values, evaluate_actions            fill a chunk's values; the second also its log probabilities
 //   phase_is_due    is false if the phase would do nothing in this update
 //   run_loss_stage  takes this thread's chunks through one stage of a phase's loss and gradient
 //   finish_loss     records the statistics, writes any buffers and sets m->applies
