@@ -166,20 +166,9 @@ class Spec(Section):
         return self.has_plugin_network or bool(self.wrappers)
 
     @property
-    def torch_only_feature(self) -> str | None:
-        """Names what keeps the spec off the OpenCL kernel, as the subject of a sentence, or else is None.
-
-        Only a worker can tell whether a plug-in compiles.
-        """
-        if not self.is_plugin and "opencl" not in self.algorithm_entry.implementations:
-            return self.algorithm_entry.settings.title
-        if self.hyperparameters.get("precision", "float32") != "float32":
-            return "That precision"
-        return None
-
-    @property
     def needs_torch(self) -> bool:
-        return self.torch_only_feature is not None
+        """The OpenCL kernel has only float32. Whether a plug-in compiles is something only a worker can tell."""
+        return bool(self.hyperparameters.get("precision", "float32") != "float32")
 
     @property
     def needs_gpu(self) -> bool:
