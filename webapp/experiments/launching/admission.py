@@ -36,7 +36,7 @@ def admit(experiment: Experiment, steps: int | None = None) -> ProbeAnswer:
         raise BadInput.at("env", f"The module:Id form would let a spec import any module. {advice}")
     if (spec.backend == "opencl" or spec.native_env is True) and spec.needs_torch:
         field = "backend" if spec.backend == "opencl" else "native_env"
-        raise BadInput.at(field, f"{spec.torch_only_feature} runs only on torch. Use auto.")
+        raise BadInput.at(field, "That precision runs only on torch. Use auto.")
 
     answer = probe_any_host(experiment, selectors.read_hosts())
     is_new = not experiment.pk
