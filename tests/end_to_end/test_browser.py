@@ -109,7 +109,7 @@ def test_a_plugin_appears_in_the_form_trains_and_gives_another_run_its_starting_
     page.fill('[name="hyperparameters.n_quantiles"]', "4")
     page.press("[name=steps]", "Enter")
     expect(page.locator("#state")).to_have_text("finished")
-    expect(page.locator("#facts")).to_contain_text("The algorithm is a plug-in")
+    expect(page.locator("#facts")).to_contain_text("opencl")
     expect(page.locator('[data-metric="train/spread"]')).to_be_visible()
     first = pool.get(f"runs/{expect_every_point(page, pool)}")
     assert pool.get(f"experiments/{first['experiment']}")["spec"]["hyperparameters"]["kappa"] == 1

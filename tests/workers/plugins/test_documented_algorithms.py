@@ -1,33 +1,10 @@
 """Plug-ins for Box actions and for rollouts, written from the released docs, still train."""
 
-import shutil
-from pathlib import Path
-
 import pytest
 
 import triga
 
-ENTRY_POINTS = """
-[triga.algorithms]
-deterministic = documented_algorithms:DeterministicSettings
-policy_gradient = documented_algorithms:PolicyGradientSettings
-"""
-
-
-@pytest.fixture(autouse=True)
-def _installed(tmp_path_factory, monkeypatch):
-    folder = tmp_path_factory.mktemp("plugin")
-    shutil.copy(Path(__file__).with_name("documented_algorithms.py"), folder)
-    info = folder / "documented-1.dist-info"
-    info.mkdir()
-    (info / "METADATA").write_text("Name: documented\nVersion: 1\n")
-    (info / "entry_points.txt").write_text(ENTRY_POINTS)
-    monkeypatch.syspath_prepend(folder)
-
-
-@pytest.fixture
-def backend():
-    return "auto"
+pytestmark = pytest.mark.usefixtures("_test_plugins")
 
 
 @pytest.mark.parametrize(
@@ -40,7 +17,7 @@ def backend():
 )
 def test_a_plugin_trains_and_its_policy_acts(train, env, algorithm, settings, updates):
     run = train(env, 200, algorithm, **settings)
-    assert (run.ended.state, run.started.backend, run.ended.updates) == ("finished", "torch", updates)
+    assert (run.ended.state, run.started.backend, run.ended.updates) == ("finished", "opencl", updates)
     assert run.curve("train/own_loss")
     policy = triga.load(run.folder)
     assert policy.action_space.contains(policy.predict(policy.observation_space.sample()))

@@ -6,6 +6,8 @@ import torch
 from gymnasium import spaces
 
 import triga
+from tests.marks import long
+from tests.workers.training.drivers.test_batched import train_batched
 from tests.workers.training.test_every_algorithm import SETTINGS, USUAL_ACTIONS
 from triga.core.errors import BadInput
 from triga.core.protocol.jobs import Job
@@ -26,30 +28,25 @@ def _installed(plugin_folder, monkeypatch):
     monkeypatch.syspath_prepend(plugin_folder)
 
 
-@pytest.fixture
-def backend():
-    return "auto"
-
-
-def test_the_example_algorithm_learns_resumes_and_acts(train):
+@pytest.mark.parametrize(("began_on", "then"), [("torch", "auto"), ("auto", "torch")])
+def test_the_example_algorithm_learns_resumes_on_the_other_back_end_and_acts(train, began_on, then):
     settings = {**SETTINGS["dqn"], "n_quantiles": 8, "normalize": True}
-    first = train("Doors-v0", 1000, "qrdqn", stop_at=500, **settings)
-    assert (first.started.backend, first.ended.state) == ("torch", "stopped")
-    assert "The algorithm is a plug-in" in first.started.reason
-    second = train("Doors-v0", 1000, "qrdqn", folder=first.folder, **settings)
+    first = train("Doors-v0", 1000, "qrdqn", stop_at=500, spec={"backend": began_on}, **settings)
+    assert first.ended.state == "stopped"
+    second = train("Doors-v0", 1000, "qrdqn", folder=first.folder, spec={"backend": then}, **settings)
+    assert {first.started.backend, second.started.backend} == {"opencl", "torch"}
     assert (second.started.step, second.ended.updates, second.ended.eval_mean) == (500, 900, 10)
     assert second.curve("train/spread")
     assert triga.load(second.folder).predict([0, 1, 1, 0], action_mask=[0, 1, 1, 0]) == 2
 
 
-@pytest.mark.parametrize("algorithm", ["dqn", "td3", "sac", "ppo"])
-def test_an_extractor_moves_auto_to_torch_and_is_trained_and_saved(train, algorithm):
+@pytest.mark.parametrize("algorithm", [long("dqn"), long("td3"), long("sac"), "ppo"])
+def test_an_extractor_is_compiled_trained_and_saved(train, algorithm):
     spec = {"env_kwargs": {"actions": USUAL_ACTIONS[algorithm]}}
     short, longer = (
         train("Aim-v0", steps, algorithm, spec=spec, **SETTINGS[algorithm], **FOURIER) for steps in (1, 160)
     )
-    assert longer.started.backend == "torch"
-    assert "features_extractor is a torch module" in longer.started.reason
+    assert longer.started.backend == "opencl"
     before, after = short.checkpoint.arrays, longer.checkpoint.arrays
     names = [name for name in after if name.startswith(("online", "target")) and name.endswith("projection.weight")]
     assert len(names) == {"dqn": 2, "td3": 4, "sac": 3, "ppo": 1}[algorithm]
@@ -58,12 +55,14 @@ def test_an_extractor_moves_auto_to_torch_and_is_trained_and_saved(train, algori
     assert policy.action_space.contains(policy.predict(np.ones(4)))
 
 
-@pytest.mark.parametrize(("algorithm", "settings"), [("qrdqn", {}), ("dqn", FOURIER)])
-def test_what_the_kernel_lacks_is_an_error_where_it_was_asked_for(train, algorithm, settings):
-    for spec in ({"backend": "opencl"}, {"native_env": True}):
-        ended = train("CartPole-v1", 10, algorithm, spec=spec, **settings).ended
-        assert ended.cause == "refused"
-        assert "opencl cannot run this" in ended.reason
+def test_batched_seeds_of_a_plugin_train_as_each_does_alone(cpu, tmp_path, train):
+    spec = {"together": True, "evaluation": {"every": 0, "episodes": 3}}
+    alone = train("CartPole-v1", 200, "qrdqn", seed=2, spec=spec, n_quantiles=4)
+    parsed = parse_local_spec(alone.checkpoint.metadata["spec"])
+    jobs = [Job(spec=parsed, seed=seed, device=cpu, folder=tmp_path / f"seed-{seed}") for seed in (1, 2, 3)]
+    batched = train_batched(jobs)
+    assert {run.started.reason for run in batched} == {"It is one of 3 runs that share each launch."}
+    assert batched[1].curves() == alone.curves() != batched[0].curves()
 
 
 def test_a_plugins_settings_are_checked_only_where_it_can_be_loaded():
@@ -76,7 +75,7 @@ def test_a_plugins_settings_are_checked_only_where_it_can_be_loaded():
 
 
 def test_a_new_process_loads_the_plugin_of_a_job_and_of_a_saved_policy(cpu, tmp_path, monkeypatch):
-    spec = parse_local_spec({"env": "CartPole-v1", "algorithm": "qrdqn", "steps": 10})
+    spec = parse_local_spec({"env": "CartPole-v1", "algorithm": "qrdqn", "steps": 10, "backend": "torch"})
     job = Job(spec=spec, seed=1, device=cpu, folder=tmp_path)
     monkeypatch.setattr(registry, "_plugins", {})
     ended = run_job(Job.model_validate_json(job.model_dump_json()), lambda event: None, StopRequest())

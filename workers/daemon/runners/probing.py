@@ -3,13 +3,14 @@
 import contextlib
 import hashlib
 import inspect
+import time
 from pathlib import Path
 
 from triga.core.errors import BadInput
-from triga.core.protocol import EnvironmentCatalogue, PluginCatalogue, ProbeAnswer, ProbeRequest
+from triga.core.protocol import PROBE_SECONDS, EnvironmentCatalogue, PluginCatalogue, ProbeAnswer, ProbeRequest
 from triga.core.spec import Spec
 from triga.kernels.algorithms.registry import BUILT_IN_ALGORITHMS
-from triga.kernels.algorithms.shapes import AlgorithmShapes
+from triga.workers.daemon.runners.plugin_probing import examine_plugin
 from triga.workers.envs import check, compiled, loading
 from triga.workers.envs.user_code import imports, module_snapshots
 from triga.workers.plugins import entry_points
@@ -17,8 +18,11 @@ from triga.workers.plugins.algorithms import load_algorithm, parse_local_spec, p
 from triga.workers.policies import render_support
 from triga.workers.policies.policy import build_config
 
+_PLUGIN_SECONDS = 0.6 * PROBE_SECONDS  # Then the probe answers without knowing whether a plug-in compiles.
+
 
 def probe(request: ProbeRequest, modules: list[str]) -> ProbeAnswer:
+    deadline = time.monotonic() + _PLUGIN_SECONDS
     built_in_ids = set(loading.registered_ids())
     try:
         imports.import_code(request.code, modules)
@@ -37,7 +41,7 @@ def probe(request: ProbeRequest, modules: list[str]) -> ProbeAnswer:
     try:
         store = None if request.code else request.snapshot_store
         snapshot = imports.take_snapshot(request.spec.env, store) if store else None
-        answer = _probe_spec(parse_local_spec(request.spec.model_dump()), environments)
+        answer = _probe_spec(parse_local_spec(request.spec.model_dump()), environments, deadline)
         return answer.model_copy(update={"module_digest": snapshot.digest if snapshot else None})
     except BadInput as error:
         return ProbeAnswer(environments=environments, problems=list(error.problems))
@@ -62,9 +66,10 @@ def _list_plugins() -> PluginCatalogue:
     return PluginCatalogue(algorithms=schemas, extractors=extractors, wrappers=wrappers, problems=problems)
 
 
-def _probe_spec(spec: Spec, environments: EnvironmentCatalogue) -> ProbeAnswer:
+def _probe_spec(spec: Spec, environments: EnvironmentCatalogue, deadline: float) -> ProbeAnswer:
     env, step_time, launch_problems = check.probe_spec(spec)
     config = build_config(spec, env.spaces, env.gym_env.observation_space, seed=0) if spec.uses_plugins else None
+    plugin = examine_plugin(spec, config, deadline - time.monotonic()) if config else None
     compiled_env, compiled_env_reason = compiled.find_compiled_env(env)
     env_class = type(env.gym_env.unwrapped)
     return ProbeAnswer(
@@ -72,8 +77,10 @@ def _probe_spec(spec: Spec, environments: EnvironmentCatalogue) -> ProbeAnswer:
         spaces=env.spaces,
         hyperparameters=spec.hyperparameters,
         replay_bytes=config.replay_bytes if config else 0,
-        working_bytes=config.working_bytes if config else 0,
-        shapes=AlgorithmShapes.of(spec.settings, config) if config else None,
+        working_bytes=plugin.working_bytes if plugin else 0,
+        shapes=plugin.shapes if plugin else None,
+        has_compiled=bool(plugin and plugin.has_compiled),
+        compile_problem=plugin.compile_problem if plugin else "",
         env_step=step_time.wall,
         env_busy=step_time.processor,
         env_digest=_source_digest(env_class),

@@ -14,7 +14,7 @@ import psutil
 from triga.workers.envs.current_call import FOLDER_VARIABLE
 
 _KILL_ROUNDS = 20  # A process may fork between the search for it and its death.
-_COMPILER_MODULES = ("triga.kernels.compiler.", "triga.kernels.opencl.")
+_COMPILER_MODULES = ("triga.workers.backends.opencl_kernels", "triga.kernels.opencl.precompile")
 
 
 class ProcessTree:
@@ -137,7 +137,7 @@ def _link_buffer_bytes(pid: int) -> int:
 
 def _is_compiler(process: psutil.Process) -> bool:
     try:
-        return any(flag == "-m" and name.startswith(_COMPILER_MODULES) for flag, name in pairwise(process.cmdline()))
+        return any(flag == "-m" and name in _COMPILER_MODULES for flag, name in pairwise(process.cmdline()))
     except psutil.Error:
         return False
 

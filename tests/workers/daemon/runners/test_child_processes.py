@@ -10,6 +10,8 @@ import pytest
 from tests import harness
 from triga.core.protocol import Log, ProbeRequest
 from triga.core.spec import parse_spec
+from triga.kernels.opencl import precompile
+from triga.workers.backends import opencl_kernels
 from triga.workers.daemon.runners.handle import Runner, RunnerDied
 from triga.workers.daemon.runners.process_tree import ProcessTree
 
@@ -107,7 +109,7 @@ def test_a_runner_that_hangs_with_the_gil_ends_when_the_worker_dies(tmp_path):
 
 def test_a_subprocess_that_compiles_does_not_count_as_the_runs_memory(tmp_path):
     script = "import sys; table = b'x' * 100_000_000; print(flush=True); sys.stdin.read()"
-    for arguments, counted in (([], 1), (["-m", "triga.kernels.opencl.precompile"], 0)):
+    for arguments, counted in (([], 1), (["-m", precompile.__name__], 0), (["-m", opencl_kernels.__name__], 0)):
         command = [sys.executable, "-c", script, *arguments]
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
             process.stdout.readline()
