@@ -72,6 +72,14 @@ def check(
     raise typer.Exit(check.run(env, env_module or [], env_kwargs))
 
 
+@local_app.command()
+def kernel(spec: flags.SpecFile, overrides: flags.Overrides = None, env_module: flags.Modules = None) -> None:
+    """Print the OpenCL source that is generated from the spec's torch code."""
+    from triga.cli.local import kernel
+
+    kernel.run(spec, overrides or [], env_module or [])
+
+
 @local_app.command("import-zoo")
 def import_zoo(
     file: Annotated[Path, Argument(metavar="FILE", help="RL Zoo's ppo.yml and so on, or a saved config.yml.")],
