@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from triga.kernels import networks
+from triga.kernels import networks, normaliser
 from triga.kernels.compiler.compiled import MAX_PHASES
 from triga.kernels.compiler.errors import CompileError
 from triga.kernels.compiler.random_draws import CounterBasedDraws, update_call
@@ -77,7 +77,9 @@ class _Check:
             results |= {f"the statistic {name}": np.array(value) for name, value in agent.take_statistics().items()}
             if gradients and not self._is_on_policy and phase == 0 and getattr(self._config, "priorities", None):
                 results["self.errors"] = agent.td_errors(self._config.batch_size).ravel()
-            return results | {key: array for key, array in agent.state().items() if key not in self._weights}
+            # The normaliser is no part of a loss, and a NetworkService has none.
+            state = {key: array for key, array in agent.state().items() if not key.startswith(f"{normaliser.PREFIX}.")}
+            return results | {key: array for key, array in state.items() if key not in self._weights}
 
         self._compare(loss_results)
         if gradients:
