@@ -33,4 +33,4 @@ def test_it_gives_the_reason_where_there_is_no_kernel(tmp_path):
     assert "svd" in result.stderr
     assert "awkward_algorithms.py" in result.stderr
     result = kernel(tmp_path, algorithm="dqn", hyperparameters={"precision": "bfloat16"})
-    assert (result.returncode, result.stderr) == (2, "That precision runs only on torch, so this spec has no kernel.\n")
+    assert (result.returncode, result.stderr[:26]) == (2, "hyperparameters.precision:")

@@ -17,7 +17,7 @@ def run(path: Path, overrides: list[str], modules: list[str]) -> None:
     with contextlib.redirect_stdout(sys.stderr):  # What a user's code prints stays out of the source.
         spec = parse_local_spec(terminal.read_spec(path, overrides))
         if spec.needs_torch:
-            raise BadInput.at("", f"{spec.torch_only_feature} runs only on torch, so this spec has no kernel.")
+            raise BadInput.at("hyperparameters.precision", "The kernel is in float32, so this spec runs only on torch.")
         imports.import_modules(modules)
         try:
             with contextlib.ExitStack() as cleanup:

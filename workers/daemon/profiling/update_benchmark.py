@@ -15,11 +15,7 @@ from triga.workers.backends.selection import BACKENDS
 
 SHAPES = ((64, 32), (256, 256))  # width, batch
 # An asynchronous algorithm is left out, because its update is that of its synchronous form.
-TIMED_ALGORITHMS = [
-    name
-    for name, algorithm in BUILT_IN_ALGORITHMS.items()
-    if "opencl" in algorithm.implementations and not algorithm.traits.is_asynchronous
-]
+TIMED_ALGORITHMS = [name for name, algorithm in BUILT_IN_ALGORITHMS.items() if not algorithm.traits.is_asynchronous]
 _CARTPOLE = Spaces(observations="", features=4, actions="", action_kind="Discrete", choices=(2,))
 _PENDULUM = Spaces(observations="", features=3, actions="", action_kind="Box", dimensions=1)
 _TRANSITIONS = 1024
