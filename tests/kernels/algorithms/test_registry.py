@@ -58,9 +58,9 @@ def test_every_back_end_refuses_a_subclass_of_a_config(changed_sac, cpu):
     assert not BitstreamRequirement.for_config(changed_sac).services
 
 
-def test_a_plugin_with_a_built_in_config_class_runs_only_on_torch():
+def test_a_plugin_with_a_built_in_config_class_runs_its_own_agent_and_not_on_an_fpga():
     config = replace(cases.random_case("sac", 0).config, plugin=lambda config, device: "its own agent")
-    assert [backend for backend in BACKENDS if not registry.missing_implementation(config, backend)] == ["torch"]
+    assert [backend for backend in BACKENDS if registry.missing_implementation(config, backend)] == ["fpga"]
     assert registry.load_implementation(config, "torch") is config.plugin
 
 
