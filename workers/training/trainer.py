@@ -52,7 +52,6 @@ class Trainer:
         self._stop = stop
         self._create_driver = create_driver
         self._progress = Progress()
-        self._has_started = False
 
     def run(self) -> Ended:
         """Prepare and train. It never raises: an error is reported in the result."""
@@ -62,7 +61,7 @@ class Trainer:
                 is_finished = self._train()
                 return self._ended({"state": "finished" if is_finished else "stopped"})
         except Exception as error:
-            if self._stop.requested and not self._has_started and isinstance(error, BadInput):
+            if self._stop.requested and isinstance(error, InterruptedError):
                 return self._ended({"state": "stopped"})  # A signal also reaches the process that compiles a kernel.
             return self._ended(classify_error(error, self._job.device))
 
@@ -86,7 +85,6 @@ class Trainer:
         self._restore()
         self._driver.start(self._progress, self._checkpointer.restored_episodes)
         self._log.emit(self._started())
-        self._has_started = True
 
     def _open_environment(self, cleanup: ExitStack) -> None:
         job, spec = self._job, self._spec

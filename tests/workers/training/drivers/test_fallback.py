@@ -42,6 +42,17 @@ def test_a_spec_that_needs_the_kernel_is_refused_with_the_reason(train, spec):
     assert (ended.cause, ended.reason) == ("refused", f"backend: {REASON}")
 
 
+def test_a_signal_that_ends_the_compiler_stops_the_run_and_moves_nothing_to_torch(train, monkeypatch):
+    def interrupt(*arguments):
+        train.stop.requested = True
+        raise InterruptedError
+
+    monkeypatch.setattr(OpenClBackend, "create_agent", interrupt)
+    run = train("CartPole-v1")
+    assert run.ended.state == "stopped"
+    assert not any(event.kind == "started" for event in run.events)
+
+
 def test_runs_that_auto_batched_leave_their_slots(cpu, tmp_path):
     jobs = [job_for(cpu, tmp_path, "ppo", seed) for seed in range(2)]
     jobs = [job.model_copy(update={"spec": job.spec.model_copy(update={"together": "auto"})}) for job in jobs]
