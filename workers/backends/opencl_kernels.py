@@ -5,6 +5,7 @@ cache records that the check passed.
 """
 
 import pickle
+import signal
 import subprocess
 import sys
 from contextlib import suppress
@@ -95,6 +96,8 @@ def _check_in_subprocess(request: KernelRequest) -> None:
     result = subprocess.run(command, input=pickle.dumps(request), capture_output=True)
     if result.returncode == _REFUSED:
         raise CompileError(result.stdout.decode(errors="replace").strip())
+    if -result.returncode in (signal.SIGINT, signal.SIGTERM):  # This says nothing about the kernel.
+        raise InterruptedError("A signal ended the process that compiles the kernel.")
     if result.returncode:
         last_lines = " ".join(result.stderr.decode(errors="replace").strip().splitlines()[-3:])
         raise CompileError(f"The process that compiles the kernel ended with status {result.returncode}. {last_lines}")
