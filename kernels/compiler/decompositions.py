@@ -3,13 +3,16 @@
 To support another operation, write it here in torch, with the arguments of its ATen schema.
 """
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from triga.kernels.compiler.operations import Unsupported, batch_axis, decomposes, replaces
 
@@ -90,6 +93,11 @@ def zero(x: Tensor) -> Tensor:
     return torch.zeros_like(x)
 
 
+@decomposes("softshrink_backward", "hardshrink_backward")
+def shrink_backward(gradient: Tensor, x: Tensor, limit: float) -> Tensor:
+    return torch.where(x.abs() > limit, gradient, 0)
+
+
 def _register_bitwise(name: str) -> None:
     @decomposes(f"bitwise_{name}")
     def logical(*operands: Any) -> Any:
@@ -101,6 +109,54 @@ def _register_bitwise(name: str) -> None:
 
 for _name in ("and", "or", "xor", "not"):
     _register_bitwise(_name)
+
+
+# Special functions, which torch.distributions uses
+
+
+def _polynomial(x: Tensor, *coefficients: float) -> Tensor:
+    """The first coefficient is that of the highest power."""
+    result = torch.full_like(x, coefficients[0])
+    for coefficient in coefficients[1:]:
+        result = result * x + coefficient
+    return result
+
+
+@decomposes("erfinv")
+def erfinv(x: Tensor) -> Tensor:
+    """The approximation for float32 from Giles, "Approximating the erfinv function" (2010)."""
+    w = -((1 - x) * (1 + x)).log()
+    centre = _polynomial(
+        w - 2.5, 2.81022636e-8, 3.43273939e-7, -3.5233877e-6, -4.39150654e-6, 2.1858087e-4, -1.25372503e-3,
+        -4.17768164e-3, 0.246640727, 1.50140941,
+    )  # fmt: skip
+    tail = _polynomial(
+        w.sqrt() - 3, -2.00214257e-4, 1.00950558e-4, 1.34934322e-3, -3.67342844e-3, 5.73950773e-3, -7.6224613e-3,
+        9.43887047e-3, 1.00167406, 2.83297682,
+    )  # fmt: skip
+    return x * torch.where(w < 5, centre, torch.where(w == math.inf, w, tail))
+
+
+@decomposes("digamma")
+def digamma(x: Tensor) -> Tensor:
+    """A negative argument is reflected. The recurrence then adds 6, where the asymptotic series is exact enough."""
+    y = torch.where(x < 0, 1 - x, x)
+    r = 1 / (y + 6)
+    series = -r.log() - r / 2 + _polynomial(r * r, -1 / 252, 1 / 120, -1 / 12, 0)
+    result = series - (1 / (y[..., None] + torch.arange(6))).sum(-1)
+    return torch.where(x < 0, result - math.pi / (math.pi * x.frac()).tan(), result)
+
+
+@decomposes("polygamma")
+def trigamma(order: int, x: Tensor) -> Tensor:
+    """This is the gradient of `digamma`, and is computed in the same way."""
+    if order != 1:
+        raise Unsupported("is supported only for the order 1")
+    y = torch.where(x < 0, 1 - x, x)
+    r = 1 / (y + 6)
+    series = r * r / 2 + r * _polynomial(r * r, 1 / 42, -1 / 30, 1 / 6, 1)
+    result = series + ((y[..., None] + torch.arange(6)) ** -2).sum(-1)
+    return torch.where(x < 0, (math.pi / (math.pi * x.frac()).sin()) ** 2 - result, result)
 
 
 # Reductions
@@ -146,7 +202,30 @@ def all_(x: Tensor, dim: Axes | int = None, keepdim: bool = False) -> Tensor:
     return (x != 0).amin(_axes(x, dim), keepdim)
 
 
-def _prefixes(x: Tensor, dim: int, neutral: int) -> Tensor:
+@decomposes("kthvalue")
+def kthvalue(x: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> tuple[Tensor, ...]:
+    return tuple(part.narrow(dim, k - 1, 1) if keepdim else part.select(dim, k - 1) for part in x.sort(dim))
+
+
+@decomposes("median")
+def median(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+    if dim is None:
+        return median(x.flatten(), 0)[0]
+    values, indices = kthvalue(x, (x.shape[dim] + 1) // 2, dim, keepdim)
+    return values.masked_fill(x.isnan().any(dim, keepdim), math.nan) if x.is_floating_point() else values, indices
+
+
+@decomposes("searchsorted")
+def searchsorted(
+    bounds: Tensor, x: Any, out_int32: bool = False, right: bool = False, side: str | None = None, sorter: Any = None
+) -> Tensor:
+    """Counting the bounds that lie below a value does not need them in order, so `sorter` is not used."""
+    x, bounds = torch.as_tensor(x)[..., None], bounds if bounds.ndim == 1 else bounds[..., None, :]
+    is_above = bounds > x if right or side == "right" else bounds >= x
+    return (~is_above).sum(-1, dtype=torch.int32 if out_int32 else torch.int64)
+
+
+def _prefixes(x: Tensor, dim: int, neutral: float) -> Tensor:
     """Returns [..., length, length], in which row i has the elements up to i along `dim`."""
     positions = torch.arange(x.shape[dim])
     return torch.where(positions <= positions[:, None], x.movedim(dim, -1)[..., None, :], neutral)
@@ -160,6 +239,17 @@ def cumsum(x: Tensor, dim: int, dtype: torch.dtype | None = None) -> Tensor:
 @decomposes("cumprod")
 def cumprod(x: Tensor, dim: int, dtype: torch.dtype | None = None) -> Tensor:
     return _prefixes(x, dim, 1).prod(-1, dtype=dtype).movedim(-1, dim)
+
+
+@replaces(torch.cumprod, Tensor.cumprod)
+def differentiable_cumprod(input: Tensor, dim: int, dtype: torch.dtype | None = None) -> Tensor:
+    """torch's own gradient selects by masks."""
+    return torch.stack(list(itertools.accumulate(input.to(dtype).unbind(dim), torch.mul)), dim)
+
+
+@decomposes("logcumsumexp")
+def logcumsumexp(x: Tensor, dim: int) -> Tensor:
+    return _prefixes(x, dim, -math.inf).logsumexp(-1).movedim(-1, dim)
 
 
 # Matrix products. The tracer keeps those whose left factor has the batch, for the matmul block.
@@ -194,6 +284,22 @@ def dot(a: Tensor, b: Tensor) -> Tensor:
     return (a * b).sum()
 
 
+@replaces(torch.cdist)
+def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "") -> Tensor:
+    distances: Tensor = torch.linalg.vector_norm(x1[..., :, None, :] - x2[..., None, :, :], p, -1)
+    return distances
+
+
+def _attend(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Has torch write attention as matrix products and a softmax."""
+    with sdpa_kernel(SDPBackend.MATH):
+        return function(*args, **kwargs)
+
+
+for _function in (functional.scaled_dot_product_attention, functional.multi_head_attention_forward):
+    replaces(_function)(partial(_attend, _function))
+
+
 # Writing to a part of a tensor
 
 
@@ -221,6 +327,33 @@ def unfold_backward(gradient: Tensor, sizes: Sequence[int], dim: int, size: int,
     zeros = gradient.new_zeros(sizes)
     parts = [slice_scatter(zeros, gradient[..., at], dim, at, at + span, step) for at in range(size)]
     return sum(parts[1:], start=parts[0])
+
+
+# Layers and losses
+
+
+@replaces(functional.pad)
+def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = None) -> Any:
+    if mode not in ("replicate", "reflect"):
+        return NotImplemented
+    for number, (before, after) in enumerate(zip(pad[::2], pad[1::2], strict=True)):
+        last = input.shape[-1 - number] - 1
+        positions = torch.arange(-before, last + 1 + after)
+        positions = positions.clamp(0, last) if mode == "replicate" else last - (last - positions.abs()).abs()
+        input = input.index_select(-1 - number, positions)  # noqa: A001
+    return input
+
+
+@replaces(functional.gaussian_nll_loss)
+def gaussian_nll_loss(
+    input: Tensor, target: Tensor, var: Any, full: bool = False, eps: float = 1e-6, reduction: str = "mean"
+) -> Tensor:
+    """torch raises an error for a negative variance. A kernel cannot, so its loss is NaN."""
+    var = torch.as_tensor(var)
+    var = var[..., None] if var.shape == input.shape[:-1] else var
+    var = torch.where(var < 0, math.nan, var - var.detach() + var.detach().clamp(min=eps))
+    losses = 0.5 * (var.log() + (input - target) ** 2 / var + (math.log(2 * math.pi) if full else 0))
+    return losses if reduction == "none" else losses.sum() if reduction == "sum" else losses.mean()
 
 
 @replaces(functional.dropout)
