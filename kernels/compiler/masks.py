@@ -14,10 +14,11 @@ from torch import Tensor
 from triga.kernels.compiler.operations import batch_axis, replaces
 
 Arithmetic = Callable[[Any, Any], Tensor]
+_UNARY_METHODS = ("abs", "square", "sqrt", "exp", "log", "float", "long", "detach", "clone")
 
 
 def _arithmetic(function: Arithmetic, is_reflected: bool = False) -> Callable[["Selection", Any], "Selection"]:
-    def method(self: "Selection", other: Any) -> Selection:
+    def method(self: "Selection", other: Any) -> "Selection":
         operands = self.values, _through_mask(other, self.mask)
         return Selection(function(*reversed(operands) if is_reflected else operands), self.mask)
 
@@ -37,9 +38,12 @@ class Selection:
     __mul__ = __rmul__ = _arithmetic(operator.mul)
     __sub__, __rsub__ = _arithmetic(operator.sub), _arithmetic(operator.sub, is_reflected=True)
     __truediv__, __rtruediv__ = _arithmetic(operator.truediv), _arithmetic(operator.truediv, is_reflected=True)
-    __pow__ = _arithmetic(operator.pow)
-    __getattr__ = __getitem__ = __len__ = __eq__ = __ne__ = _refuse
+    __pow__ = pow = _arithmetic(operator.pow)
+    __getitem__ = __len__ = __eq__ = __ne__ = _refuse
     __torch_function__: Any = classmethod(_refuse)
+
+    def __getattr__(self, name: str) -> Callable[[], "Selection"]:
+        return (lambda: Selection(getattr(self.values, name)(), self.mask)) if name in _UNARY_METHODS else _refuse()
 
     def __neg__(self) -> "Selection":
         return Selection(-self.values, self.mask)
