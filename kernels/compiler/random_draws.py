@@ -70,6 +70,7 @@ RANDOM_OPERATIONS: dict[str, Callable[..., Tensor]] = {
     "exponential_": lambda draw, x, rate=1.0, **_: -torch.log1p(-draw("uniform", x).clamp(min=2**-25)) / rate,
     "randint": lambda draw, *args, dtype=torch.int64, **_: _integers(draw, torch.zeros(args[-1]), args[:-1], dtype),
     "randint_like": lambda draw, x, *bounds, dtype=None, **_: _integers(draw, x, bounds, dtype or x.dtype),
+    "randperm": lambda draw, size, **_: draw("uniform", torch.zeros(size)).argsort(stable=True),
     "multinomial": _multinomial,
 }
 

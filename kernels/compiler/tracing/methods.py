@@ -75,14 +75,11 @@ class MethodTracer:
 
     def _trace_path(self, graph: Graph, method: Method, decisions: tuple[bool, ...]) -> Path:
         inputs = self._bind_inputs(graph, method.inputs, method.batch_size)
-        before = python_state.take_snapshot(self._agent, self._values) if self._has_users_code else {}
+        before = self._snapshot() if self._has_users_code else {}
         results, conditions = self._call(method, decisions)
-        if self._has_users_code and (path := self._find_change(before)):
+        if self._has_users_code and (path := python_state.find_change(before, self._snapshot())):
             self._bind_inputs(Graph(), method.inputs, method.batch_size)
-            before = python_state.take_snapshot(self._agent, self._values)
-            line = python_state.find_changing_line(
-                lambda: self._call(method, decisions), lambda: bool(self._find_change(before))
-            )
+            line = python_state.find_changing_line(lambda: self._call(method, decisions), self._snapshot, path)
             cause = f"{path} changes outside torch, and a kernel would freeze it. Use a buffer of self.online"
             raise CompileError.at_line(cause, line)
         outputs = {port: self._values.read_result(tensor) for port, tensor in results.items()}
@@ -93,9 +90,9 @@ class MethodTracer:
                 outputs[port] = view
         return Path(outputs, conditions)
 
-    def _find_change(self, before: python_state.Snapshot) -> str | None:
+    def _snapshot(self) -> python_state.Snapshot:
         with _disable_current_modes():
-            return python_state.find_change(before, python_state.take_snapshot(self._agent, self._values))
+            return python_state.take_snapshot(self._agent, self._values)
 
     def _call(self, method: Method, decisions: tuple[bool, ...]) -> tuple[dict[Port, Tensor], dict[View, bool]]:
         results: dict[Port, Any] = {}

@@ -7,12 +7,13 @@ from pathlib import Path
 from types import FrameType
 
 _COMPILER = "triga.kernels.compiler"
+_LIBRARIES = (_COMPILER, "namedtuple_")  # The second starts the module name of a named tuple's constructor.
 _OUTERMOST = f"{_COMPILER}.tracing.methods"  # Frames outside this module's are those of the compiler's caller.
 
 
 def is_library(module: str) -> bool:
     package = module.partition(".")[0]
-    return package in sys.stdlib_module_names or package in ("torch", "numpy") or module.startswith(_COMPILER)
+    return package in sys.stdlib_module_names or package in ("torch", "numpy") or module.startswith(_LIBRARIES)
 
 
 def is_users(module: str) -> bool:

@@ -12,6 +12,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from torch import Tensor
 from torch import _numpy as torch_numpy
 from torch.overrides import TorchFunctionMode
+from torch.utils import dlpack
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from triga.kernels import random_numbers
@@ -100,7 +101,9 @@ class _PythonCalls(TorchFunctionMode):
         self._tracer = tracer
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        args, kwargs = tree_map_only(TracedArray, lambda array: array.tensor, (args, kwargs or {}))
+        kwargs = kwargs or {}
+        if any(isinstance(leaf, TracedArray) for leaf in tree_leaves((args, kwargs))):  # Mapping makes a Size a tuple.
+            args, kwargs = tree_map_only(TracedArray, lambda array: array.tensor, (args, kwargs))
         tensors = [leaf for leaf in tree_leaves(args) if isinstance(leaf, Tensor)]
         if any(map(self._tracer.values.is_traced, tensors)):
             if func is Tensor.__bool__:
@@ -113,6 +116,8 @@ class _PythonCalls(TorchFunctionMode):
                 self._tracer.refuse(f"{func.__name__} takes a tensor's values out of torch")
             if func in (torch.tensor, torch.as_tensor) and isinstance(args[0], list | tuple):
                 return _stack_nested(args[0]).detach().to(kwargs.get("dtype"))
+            if func is torch.tensor:  # torch would warn that it is given a tensor, where the agent gave an array.
+                return args[0].detach().to(kwargs.get("dtype"), copy=True)
             if getattr(func, "__name__", "").startswith("_foreach_"):
                 method = getattr(Tensor, func.__name__.removeprefix("_foreach_"))
                 columns = [arg if isinstance(arg, list | tuple) else [arg] * len(args[0]) for arg in args]
@@ -131,8 +136,9 @@ def following_python(tracer: Tracer) -> Iterator[None]:
         for name in ("array", "asarray", "ascontiguousarray"):
             replacement = partial(_call, getattr(torch_numpy, name))
             stack.enter_context(mock.patch.object(np, name, _accepting_traced_arrays(getattr(np, name), replacement)))
-        from_numpy = _accepting_traced_arrays(torch.from_numpy, lambda tensor: tensor)
-        stack.enter_context(mock.patch.object(torch, "from_numpy", from_numpy))
+        for module, name in ((torch, "from_numpy"), (dlpack, "from_dlpack")):  # torch.Tensor(array) calls the second.
+            constructor = _accepting_traced_arrays(getattr(module, name), lambda tensor: tensor)
+            stack.enter_context(mock.patch.object(module, name, constructor))
         # A distribution would check its arguments by branching on every batch.
         stack.enter_context(mock.patch.object(torch.distributions.Distribution, "_validate_args", False))
         stack.callback(random_numbers.TRACED_DRAW.reset, random_numbers.TRACED_DRAW.set(draw))

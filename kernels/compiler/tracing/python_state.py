@@ -3,6 +3,7 @@
 That is a change to a Python object that the code can reach, or a call that reads a clock, a file or a generator.
 """
 
+import itertools
 import random
 import sys
 import zlib
@@ -34,7 +35,7 @@ class _Walk:
         self._seen: dict[int, Any] = {}
 
     def visit(self, path: str, value: Any) -> None:
-        if value is None or isinstance(value, bool | int | float | str | bytes | np.generic):
+        if value is None or isinstance(value, bool | int | float | str | bytes | np.generic | itertools.count):
             self.snapshot[path] = None if value is None else repr(value)
         elif isinstance(value, TracedArray) or (isinstance(value, Tensor) and self._values.is_traced(value)):
             self.snapshot[path] = _TRACED
@@ -70,16 +71,18 @@ def find_change(before: Snapshot, after: Snapshot, allows_first_values: bool = T
     return None
 
 
-def find_changing_line(call: Callable[[], object], has_changed: Callable[[], bool]) -> str:
-    """Repeats the call, and returns the user's line after which `has_changed` first holds."""
+def find_changing_line(call: Callable[[], object], snapshot: Callable[[], Snapshot], path: str) -> str:
+    """Repeats the call, and returns the user's line that changes the object at this path."""
     lines: list[str] = []
-    is_found = False
+    is_found, before = False, snapshot().get(path)
+    if type(before) is object:  # It is an iterator, whose changes cannot be seen.
+        return ""
 
     def follow(frame: FrameType, event: str, argument: Any) -> Any:
         nonlocal is_found
         if is_found or not origins.is_users(origins.module_of(frame)):
             return None
-        is_found = bool(lines) and has_changed()
+        is_found = bool(lines) and snapshot().get(path) != before
         if not is_found and event == "line":
             lines.append(origins.describe(frame, frame.f_lineno))
         return follow

@@ -10,7 +10,7 @@ from torch._decomp import decomposition_table
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves
 
-from triga.kernels.compiler import convolutions, decompositions, indexing, pointwise, random_draws  # noqa: F401
+from triga.kernels.compiler import convolutions, decompositions, indexing, masks, pointwise, random_draws  # noqa: F401
 from triga.kernels.compiler.errors import CompileError
 from triga.kernels.compiler.graph import Draw, Epilogue, Op, View
 from triga.kernels.compiler.operations import DECOMPOSITIONS, Unsupported, batch_axis
@@ -100,7 +100,11 @@ class Tracer(TorchDispatchMode):
             result = func(*args, **kwargs)
             return result.zero_() if "empty" in name else result
         if "out" in kwargs:
-            raise Unsupported("is not supported with the argument out")
+            with self:
+                result = func.overloadpacket(*args, **{key: value for key, value in kwargs.items() if key != "out"})
+                if result.shape != kwargs["out"].shape:
+                    raise Unsupported("resizes the tensor that is given as out")
+                return kwargs["out"].copy_(result)
         for rule in (self._expand, self._record, self._decompose_as_torch_does):
             result = rule(func, name, args, kwargs)
             if result is not NotImplemented:
