@@ -5,6 +5,7 @@ anything, so each process traces it anew. The driver's own cache then knows the 
 """
 
 import hashlib
+from collections.abc import Hashable
 from contextlib import suppress
 from functools import cache, lru_cache
 from pathlib import Path
@@ -16,12 +17,15 @@ from triga.kernels.compiler.compiled import CompiledAgent
 from triga.kernels.config import AgentConfig
 from triga.kernels.torch_lock import TORCH_LOCK
 
+_MAX_CACHED = 16
+_recent_traces: dict[Hashable, CompiledAgent] = {}
 
-@lru_cache(maxsize=16)
+
+@lru_cache(maxsize=_MAX_CACHED)
 def compile_agent(config: AgentConfig) -> CompiledAgent:
     """With a CNN, this compiles the networks that follow it. Raises CompileError."""
     if settings.has_users_code(config):
-        return _compile(config)
+        return _compile_users_code(config)
     path = cache_path(config).with_suffix(".json")
     with TORCH_LOCK:  # Batched runs all ask at once.
         with suppress(FileNotFoundError):
@@ -39,6 +43,19 @@ def cache_path(config: AgentConfig, *details: object) -> Path:
     return conda.cache_dir() / "kernels" / _source_digest() / hashlib.sha256(key.encode()).hexdigest()[:32]
 
 
+def _compile_users_code(config: AgentConfig) -> CompiledAgent:
+    """The seeds of an experiment share one trace, unless a seed decides more than the initial weights."""
+    from triga.kernels.compiler.tracing.instances import inspect_users_agent
+
+    with TORCH_LOCK:
+        agent = inspect_users_agent(config)
+        compiled = _recent_traces.pop(agent.identity, None) or _compile(config)
+        _recent_traces[agent.identity] = compiled
+        if len(_recent_traces) > _MAX_CACHED:
+            del _recent_traces[next(iter(_recent_traces))]
+    return compiled.model_copy(update={"initial_state": agent.initial_state, "optimisers": agent.optimisers})
+
+
 def _compile(config: AgentConfig) -> CompiledAgent:
     from triga.kernels.compiler.lowering.program import lower_agent
     from triga.kernels.compiler.tracing.agent import trace_agent
@@ -46,7 +63,7 @@ def _compile(config: AgentConfig) -> CompiledAgent:
     return lower_agent(trace_agent(config))
 
 
-@lru_cache(maxsize=16)
+@lru_cache(maxsize=_MAX_CACHED)
 def _read(path: Path) -> CompiledAgent:
     return CompiledAgent.model_validate_json(path.read_bytes())
 

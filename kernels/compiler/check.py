@@ -17,7 +17,7 @@ from triga.kernels import networks, normaliser
 from triga.kernels.compiler.compiled import MAX_PHASES
 from triga.kernels.compiler.errors import CompileError
 from triga.kernels.compiler.random_draws import CounterBasedDraws, update_call
-from triga.kernels.compiler.tracing.agent import create_reference, using_torch
+from triga.kernels.compiler.tracing.instances import create_reference, using_torch
 from triga.kernels.config import AgentConfig, OnPolicyConfig
 from triga.kernels.interfaces import Batch, Floats, Minibatch, StateDict
 from triga.kernels.random_numbers import Stream
@@ -165,8 +165,8 @@ class _Check:
                 nudged = results_of(self._reference)
                 for name in expected.keys() & nudged.keys():
                     slack[name] += _norm(nudged[name] - 1.0 * expected[name])
-        if name := find_difference():
-            raise self._difference(name)
+        if subject := find_difference():
+            raise self._difference(subject)
         self._reference.load_state(state)
         results_of(self._reference)
 
@@ -191,13 +191,15 @@ class _Check:
         parts = [self._normals(count, config.features)]
         for choice, options in enumerate(config.choices if config.masked else ()):
             allowed = self._rng.integers(options, size=count) if actions is None else actions[:, choice]
-            parts.append(np.float32((self._normals(count, options) > 0) | (np.arange(options) == allowed[:, None])))
+            parts.append(
+                ((self._normals(count, options) > 0) | (np.arange(options) == allowed[:, None])).astype(np.float32)
+            )
         return np.hstack(parts)
 
     def _random_batch(self, log_ratio_scale: float) -> Any:
         config, size = self._config, self._config.batch_size
         uniforms = self._rng.random((size, config.action_size), np.float32)
-        actions = np.floor(uniforms * np.float32(config.choices)) if config.choices else 1.9 * uniforms - 0.95
+        actions = np.floor(uniforms * np.array(config.choices, np.float32)) if config.choices else 1.9 * uniforms - 0.95
         observations = self._observations(size, actions)
         if not self._is_on_policy:
             discounts = np.float32(config.gamma) * (self._normals(size) > -1)
@@ -205,9 +207,9 @@ class _Check:
             return Batch(observations, actions, self._observations(size), self._normals(size), discounts, weights)
         with torch.no_grad():
             current = self._reference.judge(torch.tensor(observations), torch.tensor(actions)).log_probabilities.numpy()
-        return Minibatch(
-            observations, actions, *self._normals(3, size), current + log_ratio_scale * self._normals(size)
-        )
+        advantages, returns, values = self._normals(3, size)
+        old = current + log_ratio_scale * self._normals(size)
+        return Minibatch(observations, actions, advantages, returns, values, old)
 
 
 def _find_difference(actual: Arrays, expected: Arrays, slack: Mapping[str, float]) -> str | None:

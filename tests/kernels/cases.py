@@ -34,7 +34,8 @@ DEVICES = {
     "avx2": (AVX2, 1),
     "gpu": (Tiling(4, 1, 4, lanes=32, max_columns=256), 1),
     "threads": (replace(AVX512, max_columns=1), 3),
-    "32-lanes": (replace(AVX512, lanes=32, max_columns=2), 1),
+    # With several lanes, PoCL inlines every block. A small tile keeps such a kernel quick to build.
+    "32-lanes": (Tiling(16, 1, 4, lanes=32, max_columns=2), 1),
 }
 # Each of these is a GPU's tiling and the number of work-groups that share an update.
 GROUPS = {"wide": (DEVICES["gpu"][0], 3), "wide-128-lanes": (Tiling(4, 1, 4, lanes=128, max_columns=256), 8)}

@@ -4,6 +4,7 @@ A built-in algorithm is traced and checked in a subprocess, so that its run neve
 cache records that the check passed.
 """
 
+import gc
 import pickle
 import signal
 import subprocess
@@ -68,7 +69,8 @@ def require_checked(request: KernelRequest) -> None:
     variant = (device.name, device.driver_version, config.batch_size, request.threads)
     with TORCH_LOCK:  # Batched runs all ask at once.
         if settings.has_users_code(config):
-            key = (compile_agent(config).source, config.plugin, config.optimiser, variant)
+            compiled = compile_agent(config)
+            key = (compiled.source, repr(compiled.constants), tuple(compiled.optimisers), variant)
             if key not in _checked_in_this_process:
                 _check(request, precompiles=True)
                 _checked_in_this_process.add(key)
@@ -104,6 +106,7 @@ def _check_in_subprocess(request: KernelRequest) -> None:
 
 
 def _main() -> None:
+    gc.disable()  # Collecting takes a fifth of the time that torch needs to load.
     request: Any = pickle.load(sys.stdin.buffer)  # noqa: S301, because the parent process wrote it
     try:
         _check(request, precompiles=False)

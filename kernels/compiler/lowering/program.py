@@ -68,8 +68,6 @@ def lower_agent(traced: TracedAgent) -> CompiledAgent:
         statistics=symbols.statistics,
         activation=activation,
         multiply_adds=sum(loss.multiply_adds for loss in losses),
-        optimisers=traced.optimisers,
-        initial_state=traced.initial_state,
     )
 
 

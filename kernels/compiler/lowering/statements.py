@@ -19,6 +19,7 @@ from triga.kernels.compiler.lowering.expressions import (
 )
 from triga.kernels.compiler.lowering.schedule import Schedule, is_small
 from triga.kernels.compiler.lowering.symbols import Symbols
+from triga.kernels.compiler.lowering.target_updates import group_polyak_updates
 from triga.kernels.compiler.lowering.text import Lanes, Step, block, comment, join_steps, loop_head
 
 Compute = Callable[[LoopBody, Index], str]  # returns an expression for the element at a position
@@ -27,7 +28,7 @@ Compute = Callable[[LoopBody, Index], str]  # returns an expression for the elem
 class StatementWriter:
     def __init__(self, graph: Graph, stored: set[Node], schedule: Schedule, symbols: Symbols, is_chunked: bool) -> None:
         self._schedule, self._symbols, self._is_chunked = schedule, symbols, is_chunked
-        nodes = in_order(graph.outputs)
+        self._graph, nodes = graph, in_order(graph.outputs)
         self._constants = {node: graph.constants[node.attribute] for node in nodes if node.op == Op.CONSTANT}
         self._leaves = {node: symbols.constant(node, constant) for node, constant in self._constants.items()}
         self._leaves |= {node: self._port(node) for node in nodes if node.op == Op.INPUT}
@@ -47,7 +48,10 @@ class StatementWriter:
             for node in counters
         ]
         lines += [*body.lines, "BARRIER();"] if counters else []
-        steps = [self._output(node) for node in writes if node not in counters]
+        groups = group_polyak_updates(
+            self._graph, [node for node in writes if node not in counters], self._symbols.layout
+        )
+        steps = [self._polyak_update(group) if len(group) > 1 else self._output(group[0]) for group in groups]
         return [*lines, *join_steps([*steps, Step(Lanes.FIRST, stores)] if counters else steps)]
 
     def condition(self, guard: View) -> list[str]:
@@ -119,6 +123,18 @@ class StatementWriter:
             )
         else:
             step = self._loop(node.view, self._port(node), _copying(value, ""))
+        return self._guarded(step, guard)
+
+    def _polyak_update(self, writes: list[Node]) -> Step:
+        (value, guard), body = writes[0].inputs, self._body(Vectors.NONE)
+        body.note(value.node.origin)
+        tau = body.element(value.node.inputs[2], Index())
+        online, target = (self._symbols.parameter(copy, writes[0].attribute.name) for copy in storage.STATE)
+        end = f"{self._port(writes[-1])} + {writes[-1].size // writes[-1].width} * PAD({writes[-1].width})"
+        call = f"polyak_update(group, {target}, {online}, (Span){{0, ({end} - {target}) / VEC}}, {tau}.s0);"
+        return self._guarded(Step(Lanes.ALL, block("", [*body.lines, call])), guard)
+
+    def _guarded(self, step: Step, guard: View) -> Step:
         if guard.node.op == Op.LITERAL:
             return step
         body = self._body(Vectors.NONE)

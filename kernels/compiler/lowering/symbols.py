@@ -28,6 +28,11 @@ class Symbols:
                 member = f"{member}_{len(self.parameters)}" if member[0].isalpha() else f"tensor_{len(self.parameters)}"
             self._members[tensor.name], self.parameters[member] = member, matrix_shape(tensor.shape)
 
+    @property
+    def layout(self) -> list[str]:
+        """The names of the parameters and buffers, in their order in memory."""
+        return list(self._members)
+
     def new_name(self, node: Node) -> str:
         kind = node.attribute if node.op in (Op.POINTWISE, Op.REDUCE) else node.op
         return f"{kind}_{next(self._numbers)}"

@@ -2,39 +2,28 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
 from types import MethodType
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 from pydantic import BaseModel
 from torch import Tensor
 
 from triga.kernels import networks
-from triga.kernels.algorithms import registry
 from triga.kernels.compiler import random_draws, settings
 from triga.kernels.compiler.compiled import MAX_PHASES, StoredTensor, matrix_shape
 from triga.kernels.compiler.errors import CompileError
 from triga.kernels.compiler.graph import Graph, Place, Port
-from triga.kernels.compiler.tracing import comparison, origins, python_state
+from triga.kernels.compiler.tracing import comparison, python_state
+from triga.kernels.compiler.tracing.instances import Unavailable, create_reference, hide_kernel_state, using_torch
 from triga.kernels.compiler.tracing.methods import Method, MethodTracer, name_tensors
 from triga.kernels.compiler.tracing.python_boundary import TracedArray
 from triga.kernels.config import AgentConfig, OnPolicyConfig
-from triga.kernels.interfaces import Batch, Minibatch, StateDict
-from triga.kernels.optimisers import OptimiserConfig
-from triga.kernels.pytorch import optimisers
-from triga.kernels.pytorch.agent import TorchAgent
+from triga.kernels.interfaces import Batch, Minibatch
 from triga.kernels.random_numbers import Stream
-from triga.kernels.torch_lock import TORCH_LOCK
 
 _PRIMES = [number for number in range(61, 400) if all(number % divisor for divisor in range(2, 20))]
-# The kernel does the work of these itself, so it would miss a plug-in's version.
-_UNTRACED_METHODS = (
-    "act", "insert", "learn", "learn_from", "update", "apply", "td_errors", "record", "take_statistics", "state",
-    "load_state", "load_weights", "policy", "load_policy", "finish", "next_minibatch", "_run_phases",
-    "_sample_and_update", "_evaluate_rollout",
-)  # fmt: skip
 
 
 @dataclass
@@ -43,31 +32,12 @@ class TracedAgent:
     tensors: list[StoredTensor]
     norm_names: list[str]  # of each phase's gradient norm
     is_on_policy: bool
-    optimisers: list[OptimiserConfig] | None = None
-    initial_state: StateDict | None = None
-
-
-@contextmanager
-def using_torch() -> Iterator[None]:
-    """Leaves torch's generator as it was. It uses one thread, because the run's other cores may not be free yet."""
-    with TORCH_LOCK, torch.random.fork_rng([]):
-        threads = torch.get_num_threads()
-        torch.set_num_threads(1)
-        try:
-            yield
-        finally:
-            torch.set_num_threads(threads)
-
-
-def create_reference(config: AgentConfig) -> Any:
-    return registry.load_implementation(config, "torch")(config, "cpu")
 
 
 @using_torch()
 def trace_agent(config: AgentConfig) -> TracedAgent:
     has_cnn, config = bool(config.cnn), config.heads
     agent = create_reference(config)
-    _require_traceable(agent)
     tensors = _list_tensors(agent)
     sizes = [config.observation_size, config.features, *(size for tensor in tensors for size in tensor.shape)]
     primes = [prime for prime in _PRIMES if all(size % prime for size in sizes if size)]
@@ -81,25 +51,7 @@ def trace_agent(config: AgentConfig) -> TracedAgent:
             "It writes to a buffer, as batch normalisation does, and A3C's agents would not share it"
         )
     norm_names = [agent.norm_name(phase) for phase in range(len(agent.parameters))]
-    traced = TracedAgent(first.graphs, tensors, norm_names, isinstance(config, OnPolicyConfig))
-    if settings.has_users_code(config):
-        traced.initial_state = agent.state()
-        try:
-            traced.optimisers = [optimisers.describe(optimiser) for optimiser in agent.optimisers]
-        except ValueError as error:
-            raise CompileError(str(error)) from error
-    return traced
-
-
-def _require_traceable(agent: Any) -> None:
-    if not isinstance(agent, TorchAgent):
-        raise CompileError.at_line(f"{type(agent).__name__} is not an OffPolicyAgent or an OnPolicyAgent")
-    for name in _UNTRACED_METHODS:
-        method = getattr(agent, name, None)
-        if origins.is_users(getattr(method, "__module__", "triga")):
-            raise CompileError.at_line(f"{type(agent).__name__} overrides {name}, which the kernel does itself")
-    if not 1 <= len(agent.parameters) <= MAX_PHASES:
-        raise CompileError.at_line(f"It has {len(agent.parameters)} phases, and a kernel has 1 to {MAX_PHASES}")
+    return TracedAgent(first.graphs, tensors, norm_names, isinstance(config, OnPolicyConfig))
 
 
 def _list_tensors(agent: Any) -> list[StoredTensor]:
@@ -117,18 +69,6 @@ def _list_tensors(agent: Any) -> list[StoredTensor]:
         stored = tensors.get(name) or StoredTensor(name, tuple(tensor.shape), dtype, phases.get(name), tuple(moments))
         tensors[name] = stored._replace(keys=(*stored.keys, key))
     return sorted(tensors.values(), key=lambda tensor: MAX_PHASES if tensor.phase is None else tensor.phase)
-
-
-class _Unavailable:
-    """Takes the place of something that changes while a kernel runs, so that tracing cannot freeze its value."""
-
-    def __init__(self, name: str) -> None:
-        self._name = name
-
-    def _refuse(self, *arguments: object) -> NoReturn:
-        raise RuntimeError(f"{self._name} is not available inside a kernel")
-
-    __getattr__ = __getitem__ = __iter__ = __bool__ = __eq__ = _refuse
 
 
 class _Trace:
@@ -164,14 +104,12 @@ class _Trace:
             agent = create_reference(settings.map_settings(config, lambda _, value: value + variation))
             symbolic = settings.map_settings(config, lambda name, value: self._symbol(Port(Place.SETTING, name), value))
             untraced: dict[str, Any] = {
-                field.name: _Unavailable(field.name)
+                field.name: Unavailable(field.name)
                 for field in fields(config)
                 if field.name in settings.UNTRACED_FIELDS
             }
             agent.config = replace(symbolic, **untraced)
-        for name in ("replay", "rollout", "normaliser", "optimisers", "_block_store", "_noise"):
-            setattr(agent, name, _Unavailable(f"self.{name}"))
-        agent._seed_generator = lambda *arguments: None  # A kernel's random numbers need no generator.
+        hide_kernel_state(agent)
         return agent
 
     def _symbol(self, port: Port, value: float) -> Tensor:
@@ -180,14 +118,13 @@ class _Trace:
 
     def _trace_methods(self) -> None:
         """The first calls may fill the agent's caches. The next ones must then leave its Python state as it is."""
-        has_users_code = settings.has_users_code(self._config)
-        tracer = MethodTracer(self._agent, self._symbols, has_users_code)
+        tracer = MethodTracer(self._agent, self._symbols, settings.has_users_code(self._config))
         state = tracer.begin_update(self._batch_size)
         for _ in range(2):
             for name, method in self._methods():
                 self.graphs[name], self.sizes[name] = tracer.trace(method, name), method.batch_size
             before, state = state, tracer.begin_update(self._batch_size)
-            if state == before or not has_users_code:
+            if state == before:
                 return
         if path := python_state.find_change(before, state, allows_first_values=False):
             raise CompileError.at_line(f"{path} changes outside torch, and a kernel would freeze it")
@@ -229,7 +166,7 @@ class _Trace:
             return {Port(Place.RESULT, name): getattr(evaluation, name) for name in ("values", "log_probabilities")}
 
         return Method(
-            call, _ports(batch), self._batch_size, Stream.TORCH_ACTING, _Unavailable("torch's generator")._refuse
+            call, _ports(batch), self._batch_size, Stream.TORCH_ACTING, Unavailable("torch's generator").refuse
         )
 
     def _loss(self, phase: int) -> Method:

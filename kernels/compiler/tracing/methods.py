@@ -3,7 +3,6 @@
 import traceback
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import torch
@@ -49,7 +48,7 @@ class MethodTracer:
         self._attributes.clear()
         self._agent.errors = None
         self._bind_inputs(Graph(), {}, batch_size)
-        return python_state.take_snapshot(self._agent, self._values)
+        return self._snapshot()
 
     def trace(self, method: Method, title: str) -> Graph:
         graph, left = Graph(), dict[str, tuple[Port, Tensor, frozenset[int]]]()
@@ -75,9 +74,9 @@ class MethodTracer:
 
     def _trace_path(self, graph: Graph, method: Method, decisions: tuple[bool, ...]) -> Path:
         inputs = self._bind_inputs(graph, method.inputs, method.batch_size)
-        before = self._snapshot() if self._has_users_code else {}
+        before = self._snapshot()
         results, conditions = self._call(method, decisions)
-        if self._has_users_code and (path := python_state.find_change(before, self._snapshot())):
+        if path := python_state.find_change(before, self._snapshot()):
             self._bind_inputs(Graph(), method.inputs, method.batch_size)
             line = python_state.find_changing_line(lambda: self._call(method, decisions), self._snapshot, path)
             cause = f"{path} changes outside torch, and a kernel would freeze it. Use a buffer of self.online"
@@ -91,8 +90,10 @@ class MethodTracer:
         return Path(outputs, conditions)
 
     def _snapshot(self) -> python_state.Snapshot:
+        if not self._has_users_code:
+            return {}
         with _disable_current_modes():
-            return python_state.take_snapshot(self._agent, self._values)
+            return python_state.snapshot_with_generator(self._agent, self._values.is_traced)
 
     def _call(self, method: Method, decisions: tuple[bool, ...]) -> tuple[dict[Port, Tensor], dict[View, bool]]:
         results: dict[Port, Any] = {}
@@ -105,10 +106,9 @@ class MethodTracer:
                 repeats[name] += 1
 
         tracer = Tracer(self._values, decisions, method.stream, method.call_number, method.uses_numpy)
-        watcher = python_state.watching_calls() if self._has_users_code else nullcontext([])
         self._agent.record = record
         try:
-            with tracer, following_python(tracer), watcher as outside_calls:
+            with tracer, following_python(tracer), python_state.watching_calls(self._has_users_code) as outside_calls:
                 results.update(method.call())
         except Exception as error:
             lines = reversed(list(traceback.walk_tb(error.__traceback__)))

@@ -1,5 +1,6 @@
 """Follows traced values where they leave torch: as a condition, as a Python number, or as a NumPy array."""
 
+import importlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial, wraps
@@ -10,7 +11,6 @@ import numpy as np
 import torch
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from torch import Tensor
-from torch import _numpy as torch_numpy
 from torch.overrides import TorchFunctionMode
 from torch.utils import dlpack
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
@@ -18,6 +18,8 @@ from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 from triga.kernels import random_numbers
 from triga.kernels.compiler.operations import REPLACEMENTS
 from triga.kernels.compiler.tracing.tracer import Tracer
+
+torch_numpy: Any = importlib.import_module("torch._numpy")
 
 _EXPORTS = (Tensor.tolist, Tensor.__array__, Tensor.__dlpack__, Tensor.data_ptr, Tensor.__repr__, Tensor.__format__)
 

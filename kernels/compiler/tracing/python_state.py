@@ -3,15 +3,16 @@
 That is a change to a Python object that the code can reach, or a call that reads a clock, a file or a generator.
 """
 
+import hashlib
 import itertools
 import random
 import sys
-import zlib
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from enum import Enum
 from functools import partial
-from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
+from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -20,7 +21,6 @@ from torch import Tensor
 
 from triga.kernels.compiler.tracing import origins
 from triga.kernels.compiler.tracing.python_boundary import TracedArray
-from triga.kernels.compiler.tracing.values import Values
 
 Snapshot: TypeAlias = dict[str, Any]  # a value for the path of each object, such as "self.settings.kappa"
 _TRACED = "a traced tensor"
@@ -29,37 +29,40 @@ _OUTSIDE_FUNCTIONS = ("print", "input", "datetime.now", "datetime.utcnow", "Gene
 
 
 class _Walk:
-    def __init__(self, values: Values) -> None:
+    def __init__(self, is_traced: Callable[[Tensor], bool]) -> None:
         self.snapshot: Snapshot = {}
-        self._values = values
+        self._is_traced = is_traced
         self._seen: dict[int, Any] = {}
 
     def visit(self, path: str, value: Any) -> None:
         if value is None or isinstance(value, bool | int | float | str | bytes | np.generic | itertools.count):
             self.snapshot[path] = None if value is None else repr(value)
-        elif isinstance(value, TracedArray) or (isinstance(value, Tensor) and self._values.is_traced(value)):
+        elif isinstance(value, TracedArray) or (isinstance(value, Tensor) and self._is_traced(value)):
             self.snapshot[path] = _TRACED
         elif isinstance(value, Tensor | np.ndarray):
             array = value.detach().double().numpy() if isinstance(value, Tensor) else value
-            self.snapshot[path] = zlib.crc32(array.tobytes())
+            self.snapshot[path] = (array.shape, str(value.dtype), hashlib.sha256(array.tobytes()).digest())
         elif isinstance(value, np.random.Generator | np.random.RandomState | random.Random):
             self.snapshot[path] = _generator_state(value)
         elif isinstance(value, Iterator):  # Its position cannot be read, so it always counts as changed.
             self.snapshot[path] = object()
-        elif id(value) not in self._seen:
-            self._seen[id(value)] = value
-            if isinstance(value, list | tuple | deque | set):
-                self.snapshot[f"len({path})"] = len(value)
-            for child_path, child in _children(path, value):
-                self.visit(child_path, child)
+        else:
+            self.snapshot[path] = _describe(value)
+            if id(value) not in self._seen:
+                self._seen[id(value)] = value
+                for child_path, child in _children(path, value):
+                    self.visit(child_path, child)
 
 
-def take_snapshot(agent: object, values: Values) -> Snapshot:
-    walk = _Walk(values)
+def take_snapshot(agent: object, is_traced: Callable[[Tensor], bool]) -> Snapshot:
+    walk = _Walk(is_traced)
     with torch._C.DisableTorchFunction():
         walk.visit("self", agent)
-    walk.visit("NumPy's global generator", np.random.mtrand._rand)
     return walk.snapshot
+
+
+def snapshot_with_generator(agent: object, is_traced: Callable[[Tensor], bool]) -> Snapshot:
+    return take_snapshot(agent, is_traced) | {"NumPy's global generator": _generator_state(np.random.mtrand._rand)}
 
 
 def find_change(before: Snapshot, after: Snapshot, allows_first_values: bool = True) -> str | None:
@@ -98,7 +101,7 @@ def find_changing_line(call: Callable[[], object], snapshot: Callable[[], Snapsh
 
 
 @contextmanager
-def watching_calls() -> Iterator[list[tuple[str, str]]]:
+def watching_calls(is_needed: bool) -> Iterator[list[tuple[str, str]]]:
     """Collects the name and the line of each call that reaches outside the program's objects."""
     found: list[tuple[str, str]] = []
 
@@ -113,11 +116,22 @@ def watching_calls() -> Iterator[list[tuple[str, str]]]:
             found.append((name, origins.current_line()))
 
     previous = sys.getprofile()
-    sys.setprofile(watch)
+    sys.setprofile(watch if is_needed else previous)
     try:
         yield found
     finally:
         sys.setprofile(previous)
+
+
+def _describe(value: Any) -> Hashable:
+    """Returns what the object is, apart from its children."""
+    if isinstance(value, list | tuple | deque):
+        return type(value), len(value)
+    if isinstance(value, set | frozenset | range | slice | torch.dtype):
+        return repr(value)
+    if isinstance(value, FunctionType):
+        return value.__code__
+    return value if isinstance(value, type | ModuleType | BuiltinFunctionType | Enum) else type(value)
 
 
 def _is_importing(frame: FrameType | None) -> bool:
@@ -141,9 +155,10 @@ def _children(path: str, value: Any) -> Iterator[tuple[str, Any]]:
     elif isinstance(value, list | tuple | deque):
         yield from ((f"{path}[{position}]", item) for position, item in enumerate(value))
     elif isinstance(value, MethodType):
-        yield from ((f"{path}.__self__", value.__self__), (path, value.__func__))
+        yield from ((f"{path}.__self__", value.__self__), (f"{path}.__func__", value.__func__))
     elif isinstance(value, property | staticmethod | classmethod | partial):
-        yield from ((path, getattr(value, name, None)) for name in ("fget", "__func__", "func") if hasattr(value, name))
+        parts = [name for name in ("fget", "__func__", "func", "args", "keywords") if hasattr(value, name)]
+        yield from ((f"{path}.{name}", getattr(value, name)) for name in parts)
     elif isinstance(value, FunctionType):
         yield from _variables_of(value)
     elif isinstance(value, type | ModuleType):

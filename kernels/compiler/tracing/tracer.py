@@ -86,7 +86,7 @@ class Tracer(TorchDispatchMode):
             forward = self._forward_origins.get(backward._sequence_nr())
             return f"the gradient of {forward}" if forward else self._graph.origin
         origin = origins.current_line() or self._graph.origin
-        self._forward_origins.setdefault(torch.autograd._get_sequence_nr() - 1, origin)
+        self._forward_origins.setdefault(torch._C._autograd._get_sequence_nr() - 1, origin)
         return origin
 
     def _trace(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -157,7 +157,7 @@ class Tracer(TorchDispatchMode):
         elif name == "cat":
             return self._concatenate(result, *args)
         elif name in ("mm", "addmm"):
-            operand = self._matmul(*args[-2:], bias=args[0] if name == "addmm" else None)
+            operand = self._matmul(args[-2], args[-1], bias=args[0] if name == "addmm" else None)
         else:
             operand = self._converted(args[0], result)
         if result.is_complex() or (result.is_floating_point() and result.dtype not in self._float_types):

@@ -107,7 +107,9 @@ class Values:
         if any((batch_axis(part) is None) != (axis is None) for part, _ in parts):
             raise Unsupported(_PICKS_SAMPLES)
         if axis is not None:
-            options = [{size * part.stride(batch_axis(part)) for size in value.inner_sizes} for part, value in parts]
+            options = [
+                {size * part.stride(batch_axis(part) or 0) for size in value.inner_sizes} for part, value in parts
+            ]
             stride = max(agree_on_order(options))
         places = [self._place(part, stride) for part, _ in parts]
         if not all(places):

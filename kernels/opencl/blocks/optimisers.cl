@@ -115,8 +115,8 @@ INLINE void apply_optimiser(WorkGroup group, Optimiser optimiser, global float *
     BARRIER();
 }
 
+// The caller adds the barrier, so that the update may be conditional.
 INLINE void polyak_update(WorkGroup group, global float *target, const global float *online, Span span, float tau) {
     PARALLEL_FOR_SPAN(group, i, span)
         AS_VECTORS(target)[i] = (1.0f - tau) * AS_VECTORS(target)[i] + tau * AS_VECTORS(online)[i];
-    BARRIER();
 }
