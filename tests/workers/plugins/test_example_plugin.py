@@ -28,7 +28,9 @@ def _installed(plugin_folder, monkeypatch):
     monkeypatch.syspath_prepend(plugin_folder)
 
 
-@pytest.mark.parametrize(("began_on", "then"), [("torch", "auto"), ("auto", "torch")])
+@pytest.mark.parametrize(
+    ("began_on", "then"), [("torch", "auto"), pytest.param("auto", "torch", marks=pytest.mark.long)]
+)
 def test_the_example_algorithm_learns_resumes_on_the_other_back_end_and_acts(train, began_on, then):
     settings = {**SETTINGS["dqn"], "n_quantiles": 8, "normalize": True}
     first = train("Doors-v0", 1000, "qrdqn", stop_at=500, spec={"backend": began_on}, **settings)

@@ -61,7 +61,7 @@ class ProbedWorkload(Message):
     def warnings(self) -> list[str]:
         if not self.compile_problem:
             return []
-        return [f"It will train on torch, which is slower, because it cannot be compiled. {self.compile_problem}"]
+        return [f"It will train on torch, which is slower. {self.compile_problem}"]
 
     def may_need_torch(self, spec: Spec) -> bool:
         return spec.has_plugin_network and not self.has_compiled

@@ -15,7 +15,6 @@ def _differing_kernel(monkeypatch):
         raise CompileError("The kernel differs from torch.")
 
     monkeypatch.setattr(OpenClBackend, "create_agent", refuse)
-    monkeypatch.setattr(OpenClBackend, "create_a3c_server", refuse)
 
 
 @pytest.fixture
