@@ -143,7 +143,7 @@ def _widest_input(config: AgentConfig) -> int:
 
 def _find_obstacle(config: AgentConfig) -> str:
     if config.plugin or config.extractor:
-        return "A plug-in's algorithm or features_extractor runs only on torch."
+        return "A plug-in's algorithm or features_extractor runs only on opencl or torch."
     algorithm = registry.algorithm_of(config)
     if not algorithm:
         return str(registry.missing_implementation(config, "fpga"))
