@@ -10,6 +10,8 @@ from contextlib import suppress
 from functools import cache, lru_cache
 from pathlib import Path
 
+from pydantic import ValidationError
+
 from triga import kernels
 from triga.core import conda, files
 from triga.kernels.compiler import settings
@@ -28,7 +30,7 @@ def compile_agent(config: AgentConfig) -> CompiledAgent:
         return _compile_users_code(config)
     path = cache_path(config).with_suffix(".json")
     with TORCH_LOCK:  # Batched runs all ask at once.
-        with suppress(FileNotFoundError):
+        with suppress(OSError, ValidationError):
             return _read(path)
         compiled = _compile(config)
         with suppress(OSError):  # Without a cache, each run traces.

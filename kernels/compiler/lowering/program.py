@@ -155,7 +155,7 @@ def _struct(name: str, members: Mapping[str, tuple[int, int]], size: str) -> lis
 
 
 def _dispatchers(stages: list[int]) -> Iterable[list[str]]:
-    """Yields the functions that the hand-written loop calls with a phase's number."""
+    """Yields the functions that the fused loop calls with a phase's number."""
     phases = range(len(stages))
     calls = [
         f"if (phase == {phase} && stage == {stage}) loss_{phase}_stage_{stage}(group, m, ctx);"

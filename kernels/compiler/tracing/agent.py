@@ -71,6 +71,13 @@ def _list_tensors(agent: Any) -> list[StoredTensor]:
     return sorted(tensors.values(), key=lambda tensor: MAX_PHASES if tensor.phase is None else tensor.phase)
 
 
+class _StepCounts(Counter[int]):
+    """Each read gives a copy, because `+=` changes a tensor in place, where it would only rebind an int."""
+
+    def __getitem__(self, phase: int) -> Any:
+        return torch.as_tensor(super().__getitem__(phase)).clone()
+
+
 class _Trace:
     """The graphs of an agent that is built for batches of one size.
 
@@ -86,7 +93,7 @@ class _Trace:
         self._step = self._symbol(Port(Place.COUNTER, "step"), 1000 + 77 * variation)
         phases = range(len(self._agent.parameters))
         steps = {phase: self._symbol(Port(Place.COUNTER, str(phase)), 5 + variation) for phase in phases}
-        self._agent._steps = Counter(steps)
+        self._agent._steps = _StepCounts(steps)
         self.graphs: dict[str, Graph] = {}
         self.sizes: dict[str, int] = {}
         self._trace_methods()

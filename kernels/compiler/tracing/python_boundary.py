@@ -1,6 +1,7 @@
 """Follows traced values where they leave torch: as a condition, as a Python number, or as a NumPy array."""
 
 import importlib
+import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial, wraps
@@ -21,6 +22,7 @@ from triga.kernels.compiler.tracing.tracer import Tracer
 
 torch_numpy: Any = importlib.import_module("torch._numpy")
 
+_MATH_FUNCTIONS = ("sin", "cos", "tanh", "exp", "log", "sqrt")
 _EXPORTS = (Tensor.tolist, Tensor.__array__, Tensor.__dlpack__, Tensor.data_ptr, Tensor.__repr__, Tensor.__format__)
 
 
@@ -97,6 +99,20 @@ def _accepting_traced_arrays(original: Callable[..., Any], replacement: Callable
     return constructor
 
 
+def _accepting_traced_numbers(
+    original: Callable[..., Any], replacement: Callable[..., Any], tracer: Tracer
+) -> Callable[..., Any]:
+    """`progress` is a tensor while it is traced, and a schedule may pass it to a function of `math`."""
+
+    @wraps(original)
+    def function(*args: Any) -> Any:
+        if len(args) == 1 and isinstance(args[0], Tensor) and tracer.values.is_traced(args[0]):
+            return replacement(args[0].detach().reshape(()))
+        return original(*args)
+
+    return function
+
+
 class _PythonCalls(TorchFunctionMode):
     def __init__(self, tracer: Tracer) -> None:
         super().__init__()
@@ -111,7 +127,7 @@ class _PythonCalls(TorchFunctionMode):
             if func is Tensor.__bool__:
                 return args[0].bool().item()
             if func is Tensor.item:  # A tensor without axes can do most of what a number does.
-                return args[0].detach().reshape(())
+                return args[0].detach().reshape(()).clone()
             if func is Tensor.numpy:
                 return TracedArray(args[0].detach())
             if func in _EXPORTS:
@@ -141,6 +157,9 @@ def following_python(tracer: Tracer) -> Iterator[None]:
         for module, name in ((torch, "from_numpy"), (dlpack, "from_dlpack")):  # torch.Tensor(array) calls the second.
             constructor = _accepting_traced_arrays(getattr(module, name), lambda tensor: tensor)
             stack.enter_context(mock.patch.object(module, name, constructor))
+        for name in _MATH_FUNCTIONS:
+            function = _accepting_traced_numbers(getattr(math, name), getattr(torch, name), tracer)
+            stack.enter_context(mock.patch.object(math, name, function))
         # A distribution would check its arguments by branching on every batch.
         stack.enter_context(mock.patch.object(torch.distributions.Distribution, "_validate_args", False))
         stack.callback(random_numbers.TRACED_DRAW.reset, random_numbers.TRACED_DRAW.set(draw))

@@ -24,9 +24,8 @@ REFUSED = [
     (changing.CounterInAClosure, "make_counter", "calls += 1"),
     (changing.CounterFromItertools, "self.counter changes outside torch", "next(self.counter)"),
     (changing.CounterInAnArray, "self.calls changes outside torch", "self.calls[0] += 1"),
-    (changing.GrowingList, "len(self.history) changes outside torch", "self.history.append"),
+    (changing.GrowingList, "self.history changes outside torch", "self.history.append"),
     (changing.ScheduledOptimiser, "self.optimisers is not available", "param_groups"),
-    (changing.MathOnProgress, "reads a tensor as a number", "math.cos"),
     (changing.NumpyOnProgress, "out of torch", "np.interp"),
     (changing.TableByProgress, "reads a tensor as a number", "int(3 * progress)"),
     (changing.DrawFromNumpy, "NumPy's global generator", "np.random.uniform"),
@@ -45,7 +44,7 @@ COMPILED = [
     changing.Combined,
     *map(long, (changing.BranchOnProgress, changing.BranchOnUpdates, changing.BranchOnStep, changing.BranchOnData)),
     *map(long, (changing.SkipsOnUpdates, changing.ArithmeticOnProgress, changing.LimitsOnProgress, changing.Item)),
-    *map(long, (changing.BufferAsACounter, changing.ReboundBuffer)),
+    *map(long, (changing.BufferAsACounter, changing.ReboundBuffer, changing.MathOnProgress)),
 ]
 # The count of updates and steps, and the progress, at which each stretch starts. The last count outgrows float32.
 STRETCHES = [(0, 0.0), (4995, 0.49), (9994, 0.605), (2**24 + 1, 0.97)]
