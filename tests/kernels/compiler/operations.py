@@ -36,6 +36,7 @@ def with_one_entry_assigned(x, y):
 def with_masked_entries_assigned(x, y):
     result = x.clone()
     result[y > 0.2] = -0.5
+    result[y < -0.1] *= 2
     return result
 
 
@@ -119,6 +120,7 @@ OVER_THE_BATCH = {
     "batch_variance": lambda x, y: x / (y.var(0, correction=0) + 0.5).sqrt(),
     "batch_sum": lambda x, y: x * len(x) / y.exp().sum(),
     "batch_max": lambda x, y: x * (y - 5).max() + (x + 5).amin(0),
+    "batch_mean_by_mask": lambda x, y: x * (1 + y[y > y.mean()].mean()),
     "batch_softmax": lambda x, y: len(x) * x.softmax(0),
 }
 

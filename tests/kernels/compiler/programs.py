@@ -1,16 +1,20 @@
 """Draws small programs from the table of operations, and makes each one the loss of a plug-in."""
 
 import random
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
 
-from tests.kernels.compiler import operations
+from tests.kernels import cases
+from tests.kernels.compiler import agents, further_operations, operations
 from tests.kernels.compiler.operations import WIDTH
 from triga import extend
+from triga.workers.backends.pytorch import create_torch_agent
 
 PROGRAMS_PER_DECK = 4
+_FUNCTIONS = operations.FUNCTIONS | further_operations.FUNCTIONS
 _INPUTS = 3  # the values that a program starts with
 
 
@@ -59,7 +63,7 @@ class Program(nn.Module):
         for statement in self.statements:
             x = values[statement.first]
             for name, second in statement.operations:
-                x = self.layers[name](x) if name in self.layers else operations.FUNCTIONS[name](x, values[second])
+                x = self.layers[name](x) if name in self.layers else _FUNCTIONS[name](x, values[second])
                 if name not in self.scales:
                     self.scales[name] = min(1.0, 2 / x.abs().max().item())
                 x = self.scales[name] * x
@@ -68,10 +72,10 @@ class Program(nn.Module):
 
 
 class ProgramSettings(extend.EpsilonGreedySettings):
-    number: int
+    statements: Any
 
     def agent(self, config, device):
-        return ProgramAgent(draw_program(self.number), config, device)
+        return ProgramAgent(self.statements, config, device)
 
 
 class ProgramAgent(extend.OffPolicyAgent):
@@ -98,3 +102,19 @@ class ProgramAgent(extend.OffPolicyAgent):
             self.record(**{str(statement): losses.mean()})
             self.errors = self.errors + losses
         return (batch.weights * self.errors).mean()
+
+
+def program_config(statements, batch_size, seed):
+    settings = ProgramSettings(statements=statements, batch_size=batch_size, buffer_size=batch_size, learning_rate=1e-5)
+    return replace(agents.config_for(settings, seed=seed), external_batches=True)
+
+
+def compare_with_torch(kernel, config):
+    reference = create_torch_agent(config, "cpu")
+    for scale in (1, 0.5):  # The second batch also shows that nothing is left over from the first.
+        batch = cases.batch(config, scale)
+        actual, expected = kernel.gradients(0, batch, 0.5), reference.gradients(0, batch, 0.5)
+        agents.assert_same_statistics(kernel, reference)
+        agents.assert_same_gradients(actual, expected)
+    actual, expected = ({"errors": agents.errors_of_an_update(agent, config)} for agent in (kernel, reference))
+    cases.assert_close(actual, expected)

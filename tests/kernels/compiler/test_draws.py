@@ -43,9 +43,11 @@ class Drawing(Small):
         return super().loss(phase, batch, progress)
 
 
+SETTINGS = SmallSettings(agent_class=Drawing, batch_size=BATCH_SIZE, buffer_size=BATCH_SIZE)
+
+
 def drawing_kernel(device, cpu, seed=1):
-    settings = SmallSettings(agent_class=Drawing, batch_size=BATCH_SIZE, buffer_size=BATCH_SIZE)
-    config = replace(agents.config_for(settings, spaces.Discrete(4), seed=seed), external_batches=True)
+    config = replace(agents.config_for(SETTINGS, spaces.Discrete(4), seed=seed), external_batches=True)
     return config, agents.kernel_on(device, config, cpu)
 
 
@@ -58,7 +60,7 @@ def draws_of(config, kernel):
     return draws
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def draws(cpu):
     return draws_of(*drawing_kernel("avx512", cpu))
 
@@ -83,7 +85,7 @@ def test_each_draw_has_its_distribution(draws):
 
 
 def test_draws_are_independent_between_operations_updates_and_samples(draws):
-    del draws["shared"]
+    draws = {kind: values for kind, values in draws.items() if kind != "shared"}
     for first, second in itertools.combinations(draws.values(), 2):
         assert_uncorrelated(first, second)
     for values in draws.values():
