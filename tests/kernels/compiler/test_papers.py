@@ -46,7 +46,7 @@ CONFIGS = {
         DqnSettings(**REPLAY), observation_space=spaces.Box(0, 1, (2, 8, 6)), extractor=extractors.SmallCnn
     ),
 }
-QUICK = ("c51", "munchausen_iqn", "truncated_quantiles")
+QUICK = ("c51", "truncated_quantiles")
 CASES = [
     (name, device) if name in QUICK and device == "avx512" else long(name, device)
     for name in CONFIGS

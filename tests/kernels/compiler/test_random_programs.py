@@ -12,11 +12,12 @@ from tests.kernels.compiler import agents, further_operations, operations
 from tests.kernels.compiler.programs import Statement, compare_with_torch, draw_program, program_config
 from tests.marks import long
 
-# No batch fills its last vector. The devices have 1, 32 and 128 lanes, threads, and work-groups that run in stages.
-QUICK = [(0, "avx512", 37), (1, "32-lanes", 83), (2, "threads", 53), (3, "wide-128-lanes", 45)]
+# No batch fills its last vector. The devices have 1 and 128 lanes, threads, and work-groups that run in stages.
+QUICK = [(0, "avx512", 37), (1, "threads", 53), (2, "wide-128-lanes", 45)]
+QUICK_UNDER_OCLGRIND = (3, 2)  # a program, and its work-groups of 32 lanes
 DEVICES = [*cases.DEVICES, *cases.GROUPS]
 BATCH_SIZES = (5, 37, 64, 150, 301)
-SLOW = [(number, DEVICES[number % len(DEVICES)], BATCH_SIZES[number % len(BATCH_SIZES)]) for number in range(4, 32)]
+SLOW = [(number, DEVICES[number % len(DEVICES)], BATCH_SIZES[number % len(BATCH_SIZES)]) for number in range(3, 32)]
 
 
 @pytest.mark.parametrize(("number", "device", "batch_size"), [*QUICK, *(long(*case) for case in SLOW)])
@@ -26,7 +27,9 @@ def test_values_and_gradients_match_torch(cpu, number, device, batch_size):
 
 
 @pytest.mark.skipif(not shutil.which("oclgrind"), reason="Oclgrind is not installed")
-@pytest.mark.parametrize(("number", "groups"), [(0, 2), *(long(number, 1 + number % 2) for number in range(1, 8))])
+@pytest.mark.parametrize(
+    ("number", "groups"), [QUICK_UNDER_OCLGRIND, *(long(number, 1 + number % 2) for number in range(4, 8))]
+)
 def test_oclgrind_gives_the_same_and_finds_no_race_and_no_access_out_of_bounds(number, groups):
     python = [sys.executable, "-m", "tests.kernels.compiler.under_oclgrind", str(number), str(groups)]
     command = ["oclgrind", "--data-races", "--num-threads", "1", *python]
@@ -44,5 +47,5 @@ def test_further_operations_match_torch(cpu, part):
 
 
 def test_the_quick_programs_have_every_operation():
-    statements = [statement for number, _, _ in QUICK for statement in draw_program(number)]
+    statements = [statement for number, *_ in (*QUICK, QUICK_UNDER_OCLGRIND) for statement in draw_program(number)]
     assert {name for statement in statements for name, _ in statement.operations} == set(operations.NAMES)

@@ -13,6 +13,6 @@ if __name__ == "__main__":
     number, groups = map(int, sys.argv[1:])
     (device,) = list_devices().values()
     config = program_config(draw_program(number), batch_size=10, seed=number)
-    runtime = Runtime(device, Tiling(4, 1, 4, lanes=8, max_columns=256))
+    runtime = Runtime(device, Tiling(4, 1, 4, lanes=32, max_columns=256))
     compare_with_torch(FusedRoleAgent(config, runtime, threads=groups), config)
     print("ran on", device.platform.name)
