@@ -14,7 +14,7 @@ enum { SUM, MAXIMUM, MINIMUM };
 
 NOINLINE void forward_matmul(WorkGroup group, int inputs, int outputs, const global float *weight, int stride,
                              const global float *bias, bool activates, const global floatv *x, global floatv *y) {
-    const bool separate_tanh = VEC == 8 && LANES == 1 && ACTIVATION == TANH;  // AVX2 has no registers left for it
+    const bool separate_tanh = (VEC == 8) & (LANES == 1) & (ACTIVATION == TANH);  // AVX2 has no registers left for it
     matmul(group, (Matmul){outputs, inputs, COLUMNS, weight, stride, 1, x, y, BIAS_AND_ACTIVATE,
                            activates && !separate_tanh ? ACTIVATION : IDENTITY, bias});
     if (separate_tanh && activates)
