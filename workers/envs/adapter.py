@@ -13,7 +13,7 @@ from triga.core.fields import FLOAT32_MAX
 from triga.core.spaces import MaskSource, Preprocessing, Spaces
 from triga.kernels.interfaces import Floats
 from triga.workers.envs import global_rngs, loading, step_results
-from triga.workers.envs.current_call import tracked
+from triga.workers.envs.current_call import tracked, tracked_step
 from triga.workers.envs.encoding import actions, images, observations, precision
 from triga.workers.envs.errors import OLD_INTERFACE, EnvError, InvalidEnvValue, user_traceback
 from triga.workers.envs.wrapper_stack import autoreset, masks, normalize_wrappers, raw_returns
@@ -94,7 +94,7 @@ class EnvAdapter:
             when = f"In reset, after {self.step_label} {self.steps}" if self.steps else "In reset"
             raise self._explain(error, when) from _cause_to_show(error)
 
-    @tracked
+    @tracked_step
     def step(self, action: Any) -> tuple[Floats, float, bool, bool, Mapping[Any, Any]]:
         self.steps += 1
         try:

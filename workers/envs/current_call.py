@@ -33,6 +33,8 @@ WRAPPER_NAME = "call_environment"
 _REPORT_SECONDS = 0.25
 _MAX_STACK_FRAMES = 100
 P = ParamSpec("P")
+S = TypeVar("S")
+A = TypeVar("A")
 T = TypeVar("T")
 
 _record = memoryview(bytearray(RECORD.size)).cast("q")  # It stays private to this process unless there is a supervisor.
@@ -56,6 +58,21 @@ def tracked(method: Callable[P, T]) -> Callable[P, T]:
         _record[0] = next(numbers)
         try:
             return method(*arguments, **keywords)
+        finally:
+            _record[0] = 0
+
+    return call_environment
+
+
+def tracked_step(step: Callable[[S, A], T]) -> Callable[[S, A], T]:
+    """Does what `tracked` does. Passing on *arguments would cost a fiftieth of a fast environment's training speed."""
+    numbers = itertools.count(len(METHODS) + METHODS.index("step"), len(METHODS))
+
+    @functools.wraps(step)
+    def call_environment(self: S, action: A) -> T:
+        _record[0] = next(numbers)
+        try:
+            return step(self, action)
         finally:
             _record[0] = 0
 
