@@ -14,8 +14,10 @@ from pydantic import ValidationError
 
 from triga import kernels
 from triga.core import conda, files
+from triga.core.error_text import describe_exception
 from triga.kernels.compiler import settings
 from triga.kernels.compiler.compiled import CompiledAgent
+from triga.kernels.compiler.errors import CompileError
 from triga.kernels.config import AgentConfig
 from triga.kernels.torch_lock import TORCH_LOCK
 
@@ -62,7 +64,15 @@ def _compile(config: AgentConfig) -> CompiledAgent:
     from triga.kernels.compiler.lowering.program import lower_agent
     from triga.kernels.compiler.tracing.agent import trace_agent
 
-    return lower_agent(trace_agent(config))
+    try:
+        return lower_agent(trace_agent(config))
+    except CompileError:
+        raise
+    except Exception as error:
+        if not settings.has_users_code(config):
+            raise
+        cause = f"Compiling it, with a batch of another size, raised {describe_exception(error).rstrip('.')}"
+        raise CompileError.at_line(cause) from error
 
 
 @lru_cache(maxsize=_MAX_CACHED)

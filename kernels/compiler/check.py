@@ -13,7 +13,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from triga.core.error_text import describe_exception
 from triga.kernels import networks, normaliser
+from triga.kernels.compiler import settings
 from triga.kernels.compiler.compiled import MAX_PHASES
 from triga.kernels.compiler.errors import CompileError
 from triga.kernels.compiler.random_draws import CounterBasedDraws, update_call
@@ -33,13 +35,26 @@ _LARGEST_STEP = 0.1  # The weights are reset once a large learning rate has move
 
 def check_kernel(kernel: Any, config: AgentConfig) -> None:
     """Raises CompileError if they differ. `kernel` is a new FusedRoleAgent or NetworkService, which this trains."""
+    is_fused_loop = not (config.cnn or config.snapshots)
     with using_torch(), np.errstate(all="ignore"):
-        _Check(kernel, config.heads, is_fused_loop=not (config.cnn or config.snapshots)).run()
+        # An agent's own code may take only the observations of its space, as a logarithm or an embedding does.
+        for has_signed_observations in (True, False):
+            try:
+                return _Check(kernel, config.heads, is_fused_loop, has_signed_observations).run()
+            except CompileError:
+                raise
+            except Exception as error:
+                if not settings.has_users_code(config):
+                    raise
+                failure = describe_exception(error)
+    raise CompileError(f"The generated kernel could not be checked, because torch fails on random data: {failure}")
 
 
 class _Check:
-    def __init__(self, kernel: Any, config: AgentConfig, is_fused_loop: bool) -> None:
+    def __init__(self, kernel: Any, config: AgentConfig, is_fused_loop: bool, has_signed_observations: bool) -> None:
         self._kernel, self._config, self._is_fused_loop = kernel, config, is_fused_loop
+        self._has_signed_observations = has_signed_observations
+        kernel.take_statistics()
         self._reference = create_reference(config)
         self._rng = np.random.default_rng(0)
         self._is_on_policy = isinstance(config, OnPolicyConfig)
@@ -59,6 +74,8 @@ class _Check:
                 self._when = f"after {updates + number:,} updates, at progress {progress:g}"
                 self._check_acting((updates + number) * self._config.envs)
                 batch = self._random_batch(log_ratio_scale=0.3 if number % 2 else 0.01)
+                if number == _UPDATES - 1 and self._config.partial_batches:
+                    batch = type(batch)(*(column[: max(2, len(column) * 2 // 3)] for column in batch))
                 torch_batch = type(batch)(*(column.copy() for column in batch))  # A loss may write to it.
                 for phase in range(phases):
                     self._check_phase(phase, batch, torch_batch, progress)
@@ -76,12 +93,14 @@ class _Check:
             results = {f"the gradient of {name}": gradient for name, gradient in gradients.items()}
             results |= {f"the statistic {name}": np.array(value) for name, value in agent.take_statistics().items()}
             if gradients and not self._is_on_policy and phase == 0 and getattr(self._config, "priorities", None):
-                results["self.errors"] = agent.td_errors(self._config.batch_size).ravel()
+                results["self.errors"] = agent.td_errors(len(batch.observations)).ravel()
             # The normaliser is no part of a loss, and a NetworkService has none.
             state = {key: array for key, array in agent.state().items() if not key.startswith(f"{normaliser.PREFIX}.")}
             return results | {key: array for key, array in state.items() if key not in self._weights}
 
         self._compare(loss_results)
+        if settings.has_users_code(self._config) and not all(np.isfinite(array).all() for array in gradients.values()):
+            raise FloatingPointError("The gradient is not finite.")
         if gradients:
             updates = reference.updates + (phase == 0)
             self._check_change(lambda agent: agent.apply(phase, gradients, progress), updates, 2 * phase + 1)
@@ -127,7 +146,7 @@ class _Check:
         samples = np.arange(config.capacity) % config.batch_size
         transitions = np.zeros(config.capacity, config.transition_dtype)
         features, masks = np.hsplit(batch.observations[samples], [config.features])
-        transitions["observations"], transitions["next_observations"] = features, -features
+        transitions["observations"], transitions["next_observations"] = features, features[:, ::-1] / 2
         if config.masked:
             transitions["masks"] = transitions["next_masks"] = masks
         transitions["actions"], transitions["discounts"] = batch.actions[samples], 1
@@ -135,7 +154,9 @@ class _Check:
         self._kernel.store_transitions(transitions)
         minibatch = self._kernel.next_minibatch()
         observations = torch.tensor(minibatch.observations)
-        next_observations = torch.cat((-observations[:, : config.features], observations[:, config.features :]), 1)
+        next_observations = torch.cat(
+            (observations[:, : config.features].flip(1) / 2, observations[:, config.features :]), 1
+        )
 
         @torch.no_grad()
         def estimates(agent: Any) -> Arrays:
@@ -188,7 +209,8 @@ class _Check:
     def _observations(self, count: int, actions: Floats | None = None) -> Floats:
         """Each mask allows a random half of the options, and the action."""
         config = self._config
-        parts = [self._normals(count, config.features)]
+        features = self._normals(count, config.features)
+        parts = [features if self._has_signed_observations else np.abs(np.tanh(features))]
         for choice, options in enumerate(config.choices if config.masked else ()):
             allowed = self._rng.integers(options, size=count) if actions is None else actions[:, choice]
             parts.append(

@@ -8,12 +8,12 @@ from triga.kernels.config import AgentConfig, LinearSchedule, SdeConfig
 
 C = TypeVar("C", bound=AgentConfig)
 
-# Only the buffers, the exploration and the optimiser read these, and none of those is traced.
+# Only the buffers, the exploration and the optimiser read these, and none of those is traced. Acting is traced
+# for any number of environments.
 UNTRACED_FIELDS = (
     "seed", "capacity", "normalisation", "partial_batches", "optimiser", "n_steps", "priorities", "noise",
-    "external_batches", "epochs", "normalize_advantage",
+    "external_batches", "epochs", "normalize_advantage", "envs",
 )  # fmt: skip
-BATCH_SIZE_FIELDS = ("batch_size", "envs")
 
 
 def has_users_code(config: AgentConfig) -> bool:
@@ -49,5 +49,5 @@ def traced_fields(config: AgentConfig) -> Iterator[tuple[str, Any]]:
     """Yields what the generated source depends on."""
     blank = map_settings(config, lambda name, value: name)
     for field in fields(config):
-        if field.name not in (*UNTRACED_FIELDS, *BATCH_SIZE_FIELDS):
+        if field.name not in (*UNTRACED_FIELDS, "batch_size"):
             yield field.name, getattr(blank, field.name)

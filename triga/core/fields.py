@@ -94,7 +94,10 @@ def validate_as(form: Any, value: Any, message: str) -> Any:
 class Section(BaseModel):
     """A mapping in a spec. A key with no value is unset."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+    # A run uses few of these models, so each is built when it is first used.
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True, defer_build=True
+    )
 
     @pydantic.model_validator(mode="before")
     @classmethod

@@ -66,7 +66,7 @@ def create_kernel(request: KernelRequest, runtime: Runtime) -> FusedRoleAgent | 
 def require_checked(request: KernelRequest) -> None:
     """Raises CompileError if the kernel differs from torch."""
     config, device = request.config, find_opencl_device(request.address)
-    variant = (device.name, device.driver_version, config.batch_size, request.threads)
+    variant = (device.name, device.driver_version, config.batch_size, config.partial_batches, request.threads)
     with TORCH_LOCK:  # Batched runs all ask at once.
         if settings.has_users_code(config):
             compiled = compile_agent(config)

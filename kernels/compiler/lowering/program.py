@@ -109,7 +109,9 @@ class _Function:
                 lines += block("FOR_EACH_CHUNK(group, ctx)" if is_loss else "", chunk_lines)
             self._define(f"void {name}_stage_{number}" if is_loss else f"void {name}", lines)
         if is_loss:
-            self._define(f"void {name}_finish", writer.write(schedule.last))
+            has_loss = any(node.attribute.place == Place.APPLIES for node in graph.outputs)
+            never_applies = [] if has_loss else ["if (group.lane == 0) m->applies = false;", "BARRIER();"]
+            self._define(f"void {name}_finish", [*writer.write(schedule.last), *never_applies])
             guards = [node.inputs[1] for node in graph.outputs if node.attribute.place == Place.IS_DUE]
             self._define(f"bool {name}_is_due", writer.condition(guards[0]) if guards else ["return false;"])
         elif not is_chunked:

@@ -1,6 +1,6 @@
 """Decides which nodes are stored. Any other is computed inside the loop of each stored node that needs it."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Set
 
 from triga.kernels.compiler.graph import Graph, Node, Op, Place, View, in_order
@@ -10,6 +10,7 @@ STATE = (Place.ONLINE, Place.TARGET)
 _ALWAYS_STORED = (*BLOCKS, Op.REDUCE, Op.ASSEMBLE, Op.OUTPUT)
 _STORED_IF_WORTHWHILE = (Op.POINTWISE, Op.DRAW, Op.TOTAL)
 _FREE_TO_REPEAT = ("copy", "to_float")
+_LONGEST_CHAIN = 100  # of operations in one loop, which are written out by recursion
 _TOO_LARGE_FOR_THE_CACHE = 256  # elements of one sample
 
 
@@ -19,16 +20,18 @@ def choose_stored(graph: Graph, is_chunked: bool) -> set[Node]:
     stored = {node for node in nodes if node.op in _ALWAYS_STORED}
     loops: dict[Node, set[Node]] = defaultdict(set)  # the stored nodes whose loops would compute it
     repeated: set[Node] = set()  # A loop would compute one of its elements several times.
+    depths: Counter[Node] = Counter()  # the operations between it and a stored node that reads it
     for node in reversed(nodes):
         if node.op in _STORED_IF_WORTHWHILE and not node.is_exact and not node.computes(*_FREE_TO_REPEAT):
             is_shared = len(loops[node]) > 1 and node not in is_cheaper_to_repeat
             is_single_draw = node.op == Op.DRAW and not (is_chunked and node.is_per_sample)
-            if is_shared or is_single_draw or node in repeated:
+            if is_shared or is_single_draw or node in repeated or depths[node] > _LONGEST_CHAIN:
                 stored.add(node)
         for view in node.inputs:
             if node.op in BLOCKS and view.node.op in _STORED_IF_WORTHWHILE:
                 stored.add(view.node)
             loops[view.node] |= {node} if node in stored else loops[node]
+            depths[view.node] = max(depths[view.node], 0 if node in stored else depths[node] + 1)
             is_broadcast = is_chunked and node.is_per_sample and not view.node.is_per_sample
             if view.repeats_elements or is_broadcast or (node in repeated and node not in stored):
                 repeated.add(view.node)

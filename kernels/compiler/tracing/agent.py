@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields, replace
 from types import MethodType
 from typing import Any
+from unittest import mock
 
 import torch
 from pydantic import BaseModel
@@ -99,11 +100,10 @@ class _Trace:
         self._trace_methods()
 
     def _create_agent(self, variation: int) -> Any:
-        config = replace(self._config, batch_size=self._batch_size, envs=self._envs)
+        config = replace(self._config, batch_size=self._batch_size)
         if isinstance(config.plugin, MethodType) and isinstance(config.plugin.__self__, BaseModel):
             own = config.plugin.__self__
-            sizes = {"batch_size": self._batch_size, "n_envs": self._envs}
-            resized = own.model_copy(update={name: size for name, size in sizes.items() if hasattr(own, name)})
+            resized = own.model_copy(update={"batch_size": self._batch_size} if hasattr(own, "batch_size") else {})
             config = replace(config, plugin=MethodType(config.plugin.__func__, resized))
         if settings.has_users_code(config):
             agent = create_reference(config)
@@ -157,7 +157,8 @@ class _Trace:
         batch = self._random_fields(self._envs)
 
         def call() -> dict[Port, Any]:
-            result = torch.as_tensor(function(TracedArray(_flat_observations(batch))))
+            with mock.patch.object(self._agent, "config", replace(self._agent.config, envs=self._envs)):
+                result = torch.as_tensor(function(TracedArray(_flat_observations(batch))))
             return {Port(Place.RESULT): result.reshape(self._envs, -1).float()}
 
         return Method(call, _ports(batch), self._envs, Stream.TORCH_ACTING, lambda: self._step, uses_numpy=True)
@@ -220,7 +221,7 @@ class _Trace:
         """Returns every field that a batch may have. All options are allowed, and a discrete action is the first."""
         config, batch = self._config, {}
         for name in _OBSERVATIONS:
-            batch[name] = torch.randn(count, config.features)
+            batch[name] = torch.rand(count, config.features)
             if config.masked:
                 batch[name.replace("observations", "masks")] = torch.ones(count, sum(config.choices))
         batch["actions"] = torch.rand(count, config.action_size) * (0 if config.choices else 0.9)

@@ -2,6 +2,7 @@
 
 import importlib
 import math
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial, wraps
@@ -18,6 +19,7 @@ from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from triga.kernels import random_numbers
 from triga.kernels.compiler.operations import REPLACEMENTS
+from triga.kernels.compiler.tracing import origins
 from triga.kernels.compiler.tracing.tracer import Tracer
 
 torch_numpy: Any = importlib.import_module("torch._numpy")
@@ -113,6 +115,21 @@ def _accepting_traced_numbers(
     return function
 
 
+def _hash_unless_a_traced_number(tracer: Tracer) -> Callable[[Tensor], int]:
+    """A tensor hashes by its identity, so `step in {100, 200}` would be false for ever."""
+
+    def tensor_hash(tensor: Tensor) -> int:
+        if (
+            origins.is_users(origins.module_of(sys._getframe(1)))
+            and not tensor.ndim
+            and tracer.values.is_traced(tensor)
+        ):
+            tracer.refuse("A set or a dict is searched for a number that changes. Compare it with == instead")
+        return id(tensor)
+
+    return tensor_hash
+
+
 class _PythonCalls(TorchFunctionMode):
     def __init__(self, tracer: Tracer) -> None:
         super().__init__()
@@ -160,6 +177,7 @@ def following_python(tracer: Tracer) -> Iterator[None]:
         for name in _MATH_FUNCTIONS:
             function = _accepting_traced_numbers(getattr(math, name), getattr(torch, name), tracer)
             stack.enter_context(mock.patch.object(math, name, function))
+        stack.enter_context(mock.patch.object(Tensor, "__hash__", _hash_unless_a_traced_number(tracer)))
         # A distribution would check its arguments by branching on every batch.
         stack.enter_context(mock.patch.object(torch.distributions.Distribution, "_validate_args", False))
         stack.callback(random_numbers.TRACED_DRAW.reset, random_numbers.TRACED_DRAW.set(draw))

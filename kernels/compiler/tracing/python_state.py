@@ -7,7 +7,7 @@ import hashlib
 import itertools
 import random
 import sys
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from enum import Enum
@@ -33,8 +33,12 @@ class _Walk:
         self.snapshot: Snapshot = {}
         self._is_traced = is_traced
         self._seen: dict[int, Any] = {}
+        self._namesakes: Counter[str] = Counter()
 
     def visit(self, path: str, value: Any) -> None:
+        if path in self.snapshot:  # Two closures or modules may each have a variable of this name.
+            self._namesakes[path] += 1
+            path = f"{path} (number {self._namesakes[path] + 1} of that name)"
         if value is None or isinstance(value, bool | int | float | str | bytes | np.generic | itertools.count):
             self.snapshot[path] = None if value is None else repr(value)
         elif isinstance(value, TracedArray) or (isinstance(value, Tensor) and self._is_traced(value)):

@@ -191,10 +191,11 @@ class Tracer(TorchDispatchMode):
             return Operand(view, inner_sizes)
         if kind not in ("sum", "amax", "amin"):
             raise Unsupported("is not supported along the batch, where there are only sums, maxima and minima")
-        return self._total(self._graph.add(Op.BATCH_REDUCE, (view.size,), [view], kind, is_per_sample=False), kind)
+        partial = self._graph.add(Op.BATCH_REDUCE, (view.size,), [view], kind, is_per_sample=False)
+        return self._total(partial, kind, is_integer)
 
-    def _total(self, partial: View, kind: str) -> Operand:
-        return Operand(self._graph.add(Op.TOTAL, partial.shape, [partial], kind))
+    def _total(self, partial: View, kind: str, is_integer: bool = False) -> Operand:
+        return Operand(self._graph.add(Op.TOTAL, partial.shape, [partial], kind, is_integer=is_integer))
 
     def _matmul(self, a: Tensor, b: Tensor, bias: Tensor | None) -> Operand:
         if batch_axis(a) == 1:  # It sums over the samples, as a weight's gradient does.

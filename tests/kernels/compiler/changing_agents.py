@@ -345,3 +345,60 @@ class ShapeFromData(Small):
 class UnsupportedOperation(Small):
     def scale(self, batch, progress):
         return torch.linalg.svdvals(self.online.q.weight)[0]
+
+
+def every(interval):
+    calls = 0
+
+    def is_due():
+        nonlocal calls
+        calls += 1
+        return calls % interval == 0
+
+    return is_due
+
+
+class CounterInOneOfTwoClosures(Small):
+    def __init__(self, config, device):
+        super().__init__(config, device)
+        self.is_due, self.is_unused = every(100), every(500)
+
+    def scale(self, batch, progress):
+        return 7.0 if self.is_due() else 1.0
+
+
+class UpdatesInASet(Small):
+    def scale(self, batch, progress):
+        return 5.0 if self.updates in {1000, 2000} else 1.0
+
+
+class NeedsAnEvenBatch(Small):
+    def __init__(self, config, device):
+        super().__init__(config, device)
+        if config.batch_size % 2:
+            raise ValueError("batch_size must be even.")
+
+
+class HasAPhaseWithoutALoss(Small):
+    """It also counts past float32's integers, reads the number of environments, and has a long chain of operations."""
+
+    def __init__(self, config, device):
+        super().__init__(config, device)
+        self.online.register_buffer("wins", torch.tensor(2**30))
+
+    def phases(self):
+        return [*super().phases(), {"temperature": nn.Parameter(torch.ones(1))}]
+
+    def scale(self, batch, progress):
+        self.online.wins += (batch.rewards > 0).sum()
+        self.record(wins=self.online.wins - 2**30)
+        factor = batch.discounts.mean()
+        for _ in range(200):
+            factor = 0.99 * factor + 0.01
+        return factor + self.updates * self.config.envs % 3
+
+    def loss(self, phase, batch, progress):
+        if phase == 0:
+            return super().loss(phase, batch, progress)
+        self.record(temperature=self.online.temperature.sum())
+        return None

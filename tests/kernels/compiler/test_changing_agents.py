@@ -22,6 +22,8 @@ REFUSED = [
     (changing.CounterOnTheClass, "CounterOnTheClass.calls changes outside torch", "CounterOnTheClass.calls += 1"),
     (changing.GlobalCounter, "global_calls changes outside torch", "global_calls += 1"),
     (changing.CounterInAClosure, "make_counter", "calls += 1"),
+    (changing.CounterInOneOfTwoClosures, "calls (in every", "calls += 1"),
+    (changing.UpdatesInASet, "A set or a dict", "self.updates in {1000, 2000}"),
     (changing.CounterFromItertools, "self.counter changes outside torch", "next(self.counter)"),
     (changing.CounterInAnArray, "self.calls changes outside torch", "self.calls[0] += 1"),
     (changing.GrowingList, "self.history changes outside torch", "self.history.append"),
@@ -42,6 +44,7 @@ REFUSED = [
 # The quick agent does what the others do, in one kernel.
 COMPILED = [
     changing.Combined,
+    changing.HasAPhaseWithoutALoss,
     *map(long, (changing.BranchOnProgress, changing.BranchOnUpdates, changing.BranchOnStep, changing.BranchOnData)),
     *map(long, (changing.SkipsOnUpdates, changing.ArithmeticOnProgress, changing.LimitsOnProgress, changing.Item)),
     *map(long, (changing.BufferAsACounter, changing.ReboundBuffer, changing.MathOnProgress)),
@@ -66,6 +69,12 @@ def test_what_a_trace_would_freeze_is_refused_with_its_line(agent_class, cause, 
 def test_an_iterator_whose_position_cannot_be_read_is_refused_by_its_name():
     with pytest.raises(CompileError, match=r"self\.scales changes outside torch"):
         compile_agent(config_of(changing.CounterInAPythonGenerator))
+
+
+def test_an_error_while_tracing_is_a_refusal():
+    settings = changing.SmallSettings(agent_class=changing.NeedsAnEvenBatch, batch_size=8)
+    with pytest.raises(CompileError, match="batch_size must be even"):
+        compile_agent(agents.config_for(settings))
 
 
 @pytest.mark.parametrize("agent_class", COMPILED)

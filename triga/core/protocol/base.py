@@ -29,7 +29,7 @@ BackendName = Literal["opencl", "torch", "fpga"]
 
 
 class Message(BaseModel):
-    model_config = ConfigDict(frozen=True, ser_json_inf_nan="constants")
+    model_config = ConfigDict(frozen=True, ser_json_inf_nan="constants", defer_build=True)
 
 
 def new_secret() -> str:
