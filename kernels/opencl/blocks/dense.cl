@@ -10,10 +10,19 @@
 
 #define COLUMNS (CHUNK / VEC)
 
+// PoCL ignores `noinline`, and with several lanes its copies triple the build's time. It cannot inline a function that
+// takes the address of a label.
+#if LANES > 1 && defined(__x86_64__) && defined(POCL_DEVICE_ADDRESS_BITS)
+#define STAY_OUT_OF_LINE() __asm__ volatile("" : : "X"(&&start)); start:
+#else
+#define STAY_OUT_OF_LINE()
+#endif
+
 enum { SUM, MAXIMUM, MINIMUM };
 
 NOINLINE void forward_matmul(WorkGroup group, int inputs, int outputs, const global float *weight, int stride,
                              const global float *bias, bool activates, const global floatv *x, global floatv *y) {
+    STAY_OUT_OF_LINE();
     const bool separate_tanh = (VEC == 8) & (LANES == 1) & (ACTIVATION == TANH);  // AVX2 has no registers left for it
     matmul(group, (Matmul){outputs, inputs, COLUMNS, weight, stride, 1, x, y, BIAS_AND_ACTIVATE,
                            activates && !separate_tanh ? ACTIVATION : IDENTITY, bias});
@@ -30,6 +39,7 @@ INLINE void dense_forward(WorkGroup group, int inputs, int outputs, const global
 
 NOINLINE void backward_matmul(WorkGroup group, int outputs, int inputs, const global float *weight, int stride,
                               const global floatv *x, const global floatv *dy, global floatv *dx) {
+    STAY_OUT_OF_LINE();
     matmul(group, (Matmul){inputs, outputs, COLUMNS, weight, 1, stride, dy, dx, ACTIVATION_BACKWARD,
                            x ? ACTIVATION : IDENTITY, (const global float *)x});
 }
@@ -43,11 +53,13 @@ INLINE void dense_backward(WorkGroup group, int outputs, int inputs, const globa
 }
 
 NOINLINE void transpose_chunk(WorkGroup group, int rows, const global floatv *x, global floatv *transposed) {
+    STAY_OUT_OF_LINE();
     transpose(group, x, transposed, rows, COLUMNS);
 }
 
 NOINLINE void gradient_matmul(WorkGroup group, int inputs, int outputs, int samples, const global floatv *transposed,
                               const global floatv *dy, bool accumulate, global floatv *gradient) {
+    STAY_OUT_OF_LINE();
     if (HAS_SHORT_CHUNKS && samples == 0) {
         PARALLEL_FOR(group, i, accumulate ? 0 : outputs * VECTORS(inputs)) gradient[i] = 0.0f;
         return;
@@ -69,6 +81,7 @@ INLINE void weight_gradient(WorkGroup group, int inputs, int outputs, int sample
 
 NOINLINE void sum_rows(WorkGroup group, int rows, int samples, const global floatv *x, bool accumulate,
                        global float *result) {
+    STAY_OUT_OF_LINE();
     NO_UNROLL PARALLEL_FOR(group, v, VECTORS(rows)) {
         floatv sums[VEC];
         UNROLL for (int i = 0; i < VEC; i++) {
@@ -108,6 +121,7 @@ INLINE void extreme_over_samples(WorkGroup group, int kind, int rows, int sample
 
 NOINLINE void matrix_times_vector(WorkGroup group, int inputs, int outputs, const global float *weight, int stride,
                                   const global float *bias, bool activates, const global float *x, global float *y) {
+    STAY_OUT_OF_LINE();
     NO_UNROLL PARALLEL_FOR(group, v, VECTORS(outputs)) {
         floatv sums[VEC];
         UNROLL for (int i = 0; i < VEC; i++) sums[i] = 0.0f;
