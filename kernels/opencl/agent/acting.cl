@@ -17,7 +17,10 @@ INLINE void random_action(const global Observation *observation, ulong key, int 
         int allowed = 0, passed = 0, option = 0;
         for (int i = 0; i < CHOICES[choice]; i++) allowed += is_allowed(observation, first + i);
         const float threshold = allowed * random_uniform(key, first_index + choice);
-        while (option < CHOICES[choice] - 1 && (passed += is_allowed(observation, first + option)) <= threshold) option++;
+        for (; option < CHOICES[choice] - 1; option++) {
+            passed += is_allowed(observation, first + option);
+            if (passed > threshold) break;
+        }
         action[choice] = option;
     }
 }
@@ -51,7 +54,8 @@ INLINE void act(WorkGroup group, global Memory *m, const Counters *counters, ulo
     NO_UNROLL for (int env = 0; env < ENVS; env++) {
         const Context ctx = {counters, m->online, 0, 0.0f, env, ENVS, 0, ENVS, step, env == ENVS - 1};
         global float *action = actions + env * ACTION_SIZE;
-        PARALLEL_FOR(group, i, FEATURES) w->observations[i] = normalise_observation(m, i, observations[env].features[i]);
+        PARALLEL_FOR(group, i, FEATURES)
+            w->observations[i] = normalise_observation(m, i, observations[env].features[i]);
 #if MASKED
         PARALLEL_FOR(group, i, OPTIONS) w->masks[i] = observations[env].mask[i];
 #endif

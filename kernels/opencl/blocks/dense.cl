@@ -6,7 +6,7 @@
 // Only a chunk's first `samples` belong to the batch. The others may hold anything, and no sum includes them.
 //
 // Generated code calls the blocks many times, and a kernel builds in seconds only if it has one copy of each. PoCL
-// inlines any function that has a barrier. So a block is a function that is not inlined, and a wrapper with the barrier.
+// inlines any function that has a barrier. So each block is a function without one, and a wrapper that adds it.
 
 #define COLUMNS (CHUNK / VEC)
 
@@ -64,8 +64,8 @@ NOINLINE void gradient_matmul(WorkGroup group, int inputs, int outputs, int samp
         PARALLEL_FOR(group, i, accumulate ? 0 : outputs * VECTORS(inputs)) gradient[i] = 0.0f;
         return;
     }
-    matmul(group, (Matmul){outputs, HAS_SHORT_CHUNKS ? samples : CHUNK, VECTORS(inputs), (const global float *)dy, CHUNK,
-                           1, transposed, gradient, accumulate ? ACCUMULATE : STORE, IDENTITY, 0});
+    matmul(group, (Matmul){outputs, HAS_SHORT_CHUNKS ? samples : CHUNK, VECTORS(inputs), (const global float *)dy,
+                           CHUNK, 1, transposed, gradient, accumulate ? ACCUMULATE : STORE, IDENTITY, 0});
 }
 
 // Computes gradient [outputs][PAD(inputs)] from x [inputs][COLUMNS] and dy [outputs][COLUMNS].

@@ -59,7 +59,7 @@ INLINE floatv full_log1p(floatv x) {
 INLINE floatv reduced_sin(floatv x, float quarter_turns) {
     const floatv shifted = x * M_1_PI_F + 0.5f * quarter_turns + 0x1.8p23f;  // rounds, as in exp_minus
     const floatv n = shifted - 0x1.8p23f - 0.5f * quarter_turns;
-    const floatv rest = x - n * 3.140625f - n * 9.675025939941406e-4f - n * 1.5099067240953445e-7f - n * 5.1266881e-12f;
+    const floatv rest = x - n * 3.140625f - n * 9.675025939941406e-4f - n * 1.5099067e-7f - n * 5.1266881e-12f;
     return vector_sin((PASTE(as_int, VEC)(shifted) & 1) != 0 ? -rest : rest);
 }
 

@@ -108,7 +108,8 @@ INLINE void learn(WorkGroup group, global Memory *m, global Transition *transiti
         if (!count) break;
         const Context ctx = update_context(m, counters, statistics, count, command.progress);
         NO_UNROLL for (int phase = 0; phase < PHASES; phase++) {
-            const bool has_stepped = runs_phase(group, m, ctx, command, phase) && run_phase(group, m, ctx, command, phase);
+            const bool has_stepped =
+                runs_phase(group, m, ctx, command, phase) && run_phase(group, m, ctx, command, phase);
             count_phase(counters, command, phase, has_stepped);
             if (has_stepped && group.id == 0) stepped(group, m, ctx, phase);
             wait_for_threads(&m->thread_barrier);
