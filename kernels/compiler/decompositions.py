@@ -221,7 +221,7 @@ def searchsorted(
 ) -> Tensor:
     """Counting the bounds that lie below a value does not need them in order, so `sorter` is not used."""
     x, bounds = torch.as_tensor(x)[..., None], bounds if bounds.ndim == 1 else bounds[..., None, :]
-    is_above = bounds > x if right or side == "right" else bounds >= x
+    is_above: Tensor = bounds > x if right or side == "right" else bounds >= x
     return (~is_above).sum(-1, dtype=torch.int32 if out_int32 else torch.int64)
 
 
@@ -357,7 +357,7 @@ def gaussian_nll_loss(
     var = torch.as_tensor(var)
     var = var[..., None] if var.shape == input.shape[:-1] else var
     var = torch.where(var < 0, math.nan, var - var.detach() + var.detach().clamp(min=eps))
-    losses = 0.5 * (var.log() + (input - target) ** 2 / var + (math.log(2 * math.pi) if full else 0))
+    losses: Tensor = 0.5 * (var.log() + (input - target) ** 2 / var + (math.log(2 * math.pi) if full else 0))
     return losses if reduction == "none" else losses.sum() if reduction == "sum" else losses.mean()
 
 

@@ -46,9 +46,9 @@ CONFIGS = {
         DqnSettings(**REPLAY), observation_space=spaces.Box(0, 1, (2, 8, 6)), extractor=extractors.SmallCnn
     ),
 }
-QUICK = ("c51", "truncated_quantiles")
+QUICK = ("c51", "avx512")
 CASES = [
-    (name, device) if name in QUICK and device == "avx512" else long(name, device)
+    (name, device) if (name, device) == QUICK else long(name, device)
     for name in CONFIGS
     for device in ("avx512", "wide")
 ]
