@@ -159,7 +159,7 @@ def _nan_unless(is_valid: Tensor, x: Tensor) -> Tensor:
 
 def _by_sample(x: Tensor) -> Tensor:
     """Splits the last axis into the samples and each sample's elements."""
-    return x.unflatten(-1, (TRACED_BATCH_SIZE.get(), -1))
+    return torch.unflatten(x, -1, (TRACED_BATCH_SIZE.get(), -1))
 
 
 def _index_within_sample(index: Tensor, size: int) -> Tensor:
