@@ -18,7 +18,7 @@ from triga.kernels import networks, normaliser
 from triga.kernels.compiler import settings
 from triga.kernels.compiler.compiled import MAX_PHASES
 from triga.kernels.compiler.errors import CompileError
-from triga.kernels.compiler.random_draws import CounterBasedDraws, update_call
+from triga.kernels.compiler.operations.random_draws import CounterBasedDraws, update_call
 from triga.kernels.compiler.tracing.instances import create_reference, using_torch
 from triga.kernels.config import AgentConfig, OnPolicyConfig
 from triga.kernels.interfaces import Batch, Floats, Minibatch, StateDict

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from enum import Enum, auto
 from itertools import count
 
-from triga.kernels.compiler import pointwise
 from triga.kernels.compiler.graph import Constant, Node, Op, Place, View
 from triga.kernels.compiler.indices import Index
 from triga.kernels.compiler.lowering.fusion import is_array
 from triga.kernels.compiler.lowering.text import comment
+from triga.kernels.compiler.operations import pointwise
 
 COMBINATIONS = {"sum": "SUM", "amax": "MAXIMUM", "amin": "MINIMUM"}
 

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
-from triga.kernels.compiler import pointwise
 from triga.kernels.compiler.graph import Graph, Node, Op, Place, View, in_order
 from triga.kernels.compiler.indices import Index
 from triga.kernels.compiler.lowering import storage
@@ -21,6 +20,7 @@ from triga.kernels.compiler.lowering.schedule import Schedule, is_small
 from triga.kernels.compiler.lowering.symbols import Symbols
 from triga.kernels.compiler.lowering.target_updates import group_polyak_updates
 from triga.kernels.compiler.lowering.text import Lanes, Step, block, comment, join_steps, loop_head
+from triga.kernels.compiler.operations import pointwise
 
 Compute = Callable[[LoopBody, Index], str]  # returns an expression for the element at a position
 

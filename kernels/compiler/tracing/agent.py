@@ -12,10 +12,11 @@ from pydantic import BaseModel
 from torch import Tensor
 
 from triga.kernels import networks
-from triga.kernels.compiler import random_draws, settings
+from triga.kernels.compiler import settings
 from triga.kernels.compiler.compiled import MAX_PHASES, StoredTensor, matrix_shape
 from triga.kernels.compiler.errors import CompileError
 from triga.kernels.compiler.graph import Graph, Place, Port
+from triga.kernels.compiler.operations import random_draws
 from triga.kernels.compiler.tracing import comparison, python_state
 from triga.kernels.compiler.tracing.instances import Unavailable, create_reference, hide_kernel_state, using_torch
 from triga.kernels.compiler.tracing.methods import Method, MethodTracer, name_tensors

@@ -13,7 +13,7 @@ from triga.kernels import networks
 from triga.kernels.compiler.compiled import matrix_shape
 from triga.kernels.compiler.errors import CompileError
 from triga.kernels.compiler.graph import Graph, Op, Place, Port, View
-from triga.kernels.compiler.operations import TRACED_BATCH_SIZE, Unsupported, batch_axis
+from triga.kernels.compiler.operations.registry import TRACED_BATCH_SIZE, Unsupported, batch_axis
 from triga.kernels.compiler.tracing import origins, python_state
 from triga.kernels.compiler.tracing.branches import Path, trace_all_paths
 from triga.kernels.compiler.tracing.python_boundary import TracedArray, following_python

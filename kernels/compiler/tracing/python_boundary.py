@@ -18,7 +18,7 @@ from torch.utils import dlpack
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from triga.kernels import random_numbers
-from triga.kernels.compiler.operations import REPLACEMENTS
+from triga.kernels.compiler.operations.registry import REPLACEMENTS
 from triga.kernels.compiler.tracing import origins
 from triga.kernels.compiler.tracing.tracer import Tracer
 

@@ -10,10 +10,10 @@ from torch._decomp import decomposition_table
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves
 
-from triga.kernels.compiler import convolutions, decompositions, indexing, masks, pointwise, random_draws  # noqa: F401
 from triga.kernels.compiler.errors import CompileError
 from triga.kernels.compiler.graph import Draw, Epilogue, Op, View
-from triga.kernels.compiler.operations import DECOMPOSITIONS, Unsupported, batch_axis
+from triga.kernels.compiler.operations import pointwise, random_draws
+from triga.kernels.compiler.operations.registry import DECOMPOSITIONS, Unsupported, batch_axis
 from triga.kernels.compiler.tracing import origins
 from triga.kernels.compiler.tracing.values import Operand, Values, agree_on_order, as_operand
 from triga.kernels.random_numbers import Stream

@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
 from triga.kernels.compiler.graph import Constant, Graph, Node, Op, Shape, View
-from triga.kernels.compiler.operations import Unsupported, batch_axis
+from triga.kernels.compiler.operations.registry import Unsupported, batch_axis
 
 _PICKS_SAMPLES = "uses only some samples of the batch"
 _EXACT_IN_FLOAT32 = 2**24

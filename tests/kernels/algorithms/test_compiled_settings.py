@@ -11,7 +11,7 @@ from triga.kernels.activations import Activation
 from triga.kernels.algorithms.a3c.settings import A3cConfig
 from triga.kernels.compiler.cache import cache_path
 from triga.kernels.compiler.check import check_kernel
-from triga.kernels.compiler.random_draws import CounterBasedDraws, update_call
+from triga.kernels.compiler.operations.random_draws import CounterBasedDraws, update_call
 from triga.kernels.opencl.runtime import Runtime, list_devices
 from triga.kernels.optimisers import OptimiserConfig
 from triga.kernels.random_numbers import Stream

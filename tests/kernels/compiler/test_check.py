@@ -7,9 +7,9 @@ import torch
 
 from tests.kernels.compiler import agents
 from tests.kernels.compiler.changing_agents import Small, SmallSettings
-from triga.kernels.compiler import pointwise
 from triga.kernels.compiler.check import check_kernel
 from triga.kernels.compiler.errors import CompileError
+from triga.kernels.compiler.operations import pointwise
 from triga.workers.backends.selection import BACKENDS
 
 SMALL = agents.config_for(SmallSettings(agent_class=Small))

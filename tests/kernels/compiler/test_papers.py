@@ -19,7 +19,7 @@ from triga.kernels.algorithms.dqn.settings import DqnSettings
 from triga.kernels.algorithms.ppo.settings import PpoSettings
 from triga.kernels.algorithms.sac.settings import SacSettings
 from triga.kernels.compiler.check import check_kernel
-from triga.kernels.compiler.random_draws import CounterBasedDraws, update_call
+from triga.kernels.compiler.operations.random_draws import CounterBasedDraws, update_call
 from triga.kernels.random_numbers import Stream
 from triga.workers.backends.pytorch import create_torch_agent
 from triga.workers.backends.selection import choose_backend

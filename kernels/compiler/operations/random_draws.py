@@ -4,6 +4,7 @@ A kernel has no generator state, so its numbers differ from those of torch's gen
 The check against torch gives torch these same numbers.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from itertools import count
 from typing import Any
@@ -68,6 +69,9 @@ RANDOM_OPERATIONS: dict[str, Callable[..., Tensor]] = {
     "bernoulli": _bernoulli,
     "bernoulli_": lambda draw, x, p=0.5, **_: _bernoulli(draw, x, p),
     "exponential_": lambda draw, x, rate=1.0, **_: -torch.log1p(-draw("uniform", x).clamp(min=2**-25)) / rate,
+    "cauchy_": lambda draw, x, median=0.0, sigma=1.0, **_: (
+        median + sigma * (math.pi * (draw("uniform", x) - 0.5)).tan()
+    ),
     "randint": lambda draw, *args, dtype=torch.int64, **_: _integers(draw, torch.zeros(args[-1]), args[:-1], dtype),
     "randint_like": lambda draw, x, *bounds, dtype=None, **_: _integers(draw, x, bounds, dtype or x.dtype),
     "randperm": lambda draw, size, **_: draw("uniform", torch.zeros(size)).argsort(stable=True),

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.utils._python_dispatch import _disable_current_modes
 
-from triga.kernels.compiler.operations import TRACED_BATCH_SIZE, Unsupported, batch_axis, decomposes, replaces
+from triga.kernels.compiler.operations.registry import TRACED_BATCH_SIZE, Unsupported, batch_axis, decomposes, replaces
 
 Indices = Sequence[Tensor | None]
 _OTHER_SAMPLES = "indexes other samples of the batch"

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
-from triga.kernels.compiler.operations import batch_axis, replaces
+from triga.kernels.compiler.operations.registry import batch_axis, replaces
 
 Arithmetic = Callable[[Any, Any], Tensor]
 _UNARY_METHODS = ("abs", "square", "sqrt", "exp", "log", "float", "long", "detach", "clone")

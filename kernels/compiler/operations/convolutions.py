@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from triga.kernels.compiler.operations import replaces
+from triga.kernels.compiler.operations.registry import replaces
 
 Sizes = int | Sequence[int]
 
