@@ -3,6 +3,7 @@
 That is a change to a Python object that the code can reach, or a call that reads a clock, a file or a generator.
 """
 
+import gc
 import hashlib
 import itertools
 import random
@@ -119,12 +120,15 @@ def watching_calls(is_needed: bool) -> Iterator[list[tuple[str, str]]]:
         if (is_draw or is_by_user or name == "Generator.manual_seed") and not _is_importing(frame):
             found.append((name, origins.current_line()))
 
-    previous = sys.getprofile()
+    previous, was_collecting = sys.getprofile(), gc.isenabled()
+    gc.disable()  # A collection runs other packages' callbacks and finalisers, which would count as the agent's calls.
     sys.setprofile(watch if is_needed else previous)
     try:
         yield found
     finally:
         sys.setprofile(previous)
+        if was_collecting:
+            gc.enable()
 
 
 def _describe(value: Any) -> Hashable:
