@@ -30,7 +30,12 @@ django.setup()
 del os.environ["DJANGO_SETTINGS_MODULE"]
 
 
-WITH_REAL_PROCESSES = ("tests/end_to_end/", "tests/deploying/", "tests/cli/test_up.py", "tests/cli/test_packaging.py")
+WITH_REAL_PROCESSES = (
+    "tests/end_to_end/",
+    "tests/deploying/",
+    "tests/cli/server/test_up.py",
+    "tests/cli/test_packaging.py",
+)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -9,9 +9,13 @@ import pickle
 import signal
 import subprocess
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
+from pathlib import Path
 from typing import Any, NamedTuple
+
+from filelock import FileLock
 
 from triga.core.work_sizes import useful_groups
 from triga.kernels.compiler import settings
@@ -78,13 +82,22 @@ def require_checked(request: KernelRequest) -> None:
         marker = cache_path(config, variant).with_suffix(".checked")
         if marker in _checked_in_this_process or marker.exists():
             return
-        if "torch" in sys.modules:
-            _check(request, precompiles=True)
-        else:
-            _check_in_subprocess(request)
+        with _lock_beside(marker):  # A sweep's runs start together, and one of them compiles for all.
+            if "torch" not in sys.modules and not marker.exists():
+                _check_in_subprocess(request)
+            elif not marker.exists():
+                _check(request, precompiles=True)
+            with suppress(OSError):  # Without a cache, each process checks.
+                marker.touch()
         _checked_in_this_process.add(marker)
-        with suppress(OSError):  # Without a cache, each process checks.
-            marker.touch()
+
+
+@contextmanager
+def _lock_beside(path: Path) -> Iterator[None]:
+    with ExitStack() as stack:
+        with suppress(OSError):  # The cache may be read-only.
+            stack.enter_context(FileLock(path.with_suffix(".lock")))
+        yield
 
 
 def _check(request: KernelRequest, precompiles: bool) -> None:

@@ -9,10 +9,10 @@ typedef global SumTree *ReplayIndex;  // used only if PRIORITIZED
 // `new_transitions` is [ENVS].
 INLINE void insert(WorkGroup group, global Memory *m, global Transition *transitions, ReplayIndex tree,
                    Counters counters, const global Transition *new_transitions) {
-    PARALLEL_FOR(group, word, ENVS * sizeof(Transition) / sizeof(float))
-        ((global float *)(transitions + counters.position))[word] = ((const global float *)new_transitions)[word];
-    PARALLEL_FOR(group, env, OPTIONS ? 0 : ENVS)
-        for (int i = 0; i < ACTION_SIZE; i++) m->action_noise[env][i] *= new_transitions[env].continues;
+    PARALLEL_FOR(group, env, ENVS) {
+        transitions[counters.position + env] = new_transitions[env];
+        for (int i = 0; i < (OPTIONS ? 0 : ACTION_SIZE); i++) m->action_noise[env][i] *= new_transitions[env].continues;
+    }
     BARRIER();
     if (PRIORITIZED) tree_insert(group, tree, counters.position, ENVS);
 }

@@ -18,8 +18,8 @@ from triga.workers.backends.pytorch import create_torch_agent
 from triga.workers.backends.selection import BACKENDS
 
 SMALL = replace(selftest.CONFIG, capacity=50, tau=0.5)
-# Each case is a program to compile. These have every algorithm at 1 and 32 lanes, and every tiling.
-QUICK = {"dqn": (1, 2), "ddpg": (0, 1), "td3": (0, 3), "sac": (1, 3), "ppo": (0, 1), "a2c": (2, 3)}
+# Each case is a program to compile. These have every algorithm and every tiling.
+QUICK = {"dqn": (1, 2), "ddpg": (0,), "td3": (3,), "sac": (3,), "ppo": (0, 1), "a2c": (3,)}
 CASES = [
     *(
         cases.random_case(algorithm, number)
@@ -34,7 +34,7 @@ CASES = [
     long(cases.sde_case("a2c", 2)),
     cases.random_case("td3", 1)._replace(device="wide"),
     long(cases.random_case("ppo", 1)._replace(device="wide")),
-    cases.random_case("sac", 2)._replace(device="wide-128-lanes"),
+    long(cases.random_case("sac", 2)._replace(device="wide-128-lanes")),
     Case("dqn", "avx512", replace(SMALL, actor_layers=(256, 256), batch_size=64)),
     Case("dqn", "avx2", replace(SMALL, features=1, choices=(1,), actor_layers=(), batch_size=3)),
     Case("dqn", "avx2", replace(SMALL, actor_layers=(140, 203), batch_size=90)),

@@ -167,6 +167,8 @@ def test_a_studys_runs_expire_only_as_long_after_the_study_has_ended(admin, keep
         {"first": {"do": "train"}, "more": {"do": "continue", "from": "first", "steps": 100}},
     )
     study = runner.launch(False, steps=steps)
+    runner.dispatch()
+    runner.hosts[0].send_heartbeat()  # The first plan may take so long that the host counts as lost.
     runner.end_runs()
     run = Run.objects.get(state="finished")
     Artifact.objects.create(run=run, name=POLICY, step=run.step, file="policy", size=1)

@@ -7,6 +7,7 @@ import pytest
 from tests.environments import Echo
 from triga.core.protocol import RunStatistics
 from triga.kernels.opencl.network_service import NetworkService
+from triga.workers.backends import opencl_kernels
 from triga.workers.envs.user_code import imports
 
 QUICK = {"n_envs": 4, "gamma": 0.5, "learning_rate": 1e-3}
@@ -36,7 +37,14 @@ def test_it_learns_and_reports_its_inferences_and_lag(train, env, arguments, eno
     assert 0 < np.mean(list(run.curve("train/policy_lag").values())) < 4
 
 
+@pytest.fixture
+def _unchecked_kernels(monkeypatch):
+    """The check against torch would call the methods that a test has replaced."""
+    monkeypatch.setattr(opencl_kernels, "require_checked", lambda request: None)
+
+
 @only_opencl
+@pytest.mark.usefixtures("_unchecked_kernels")
 @pytest.mark.parametrize("ending", ["terminated", "truncated"])
 def test_returns_look_past_a_time_limit_and_no_further_than_a_termination(train, scripted, monkeypatch, ending):
     batches, forward = [], NetworkService.forward_with_snapshots
@@ -59,6 +67,7 @@ def test_returns_look_past_a_time_limit_and_no_further_than_a_termination(train,
 
 
 @only_opencl
+@pytest.mark.usefixtures("_unchecked_kernels")
 def test_an_agent_acts_and_is_trained_with_one_snapshot_which_nothing_overwrites_meanwhile(train, monkeypatch):
     written, acted, lags = {}, {}, []
     save, forward, learn = (
