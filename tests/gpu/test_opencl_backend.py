@@ -3,8 +3,10 @@ from dataclasses import replace
 import pytest
 
 from tests.kernels import cases
+from tests.kernels.compiler.test_papers import CONFIGS
 from tests.kernels.gradients import ExpectedGradients
 from tests.workers.training.drivers.test_batched import check_batched_runs_match_solo_runs
+from triga.kernels.compiler.check import check_kernel
 from triga.kernels.networks import CnnShape, ImageShape
 from triga.kernels.opencl.cnn import CnnKernels
 from triga.kernels.opencl.runtime import Runtime, list_devices
@@ -24,6 +26,12 @@ def test_gradients_match_torch(address_for, algorithm, wide):
     for phase in range(len(config.phases)):
         expected = ExpectedGradients(reference, phase, cases.batch(config), 0.5)
         expected.check(kernel.gradients(phase, cases.batch(config), 0.5), tolerance=2e-5)
+
+
+@pytest.mark.parametrize("name", CONFIGS)
+def test_a_plugins_kernel_matches_torch(address_for, name):
+    config = CONFIGS[name]()
+    check_kernel(BACKENDS["opencl"].create_agent(config, address_for("opencl")), config)
 
 
 def test_convolution_matches_torch(address_for):

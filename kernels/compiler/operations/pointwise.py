@@ -97,8 +97,8 @@ EXACT_FORMULAS = {
     "gt": "{0} > {1}",
     "ge": "{0} >= {1}",
     "logical_not": "!{0}",
-    "logical_and": "{0} && {1}",
-    "logical_or": "{0} || {1}",
+    "logical_and": "({0} != 0) & ({1} != 0)",
+    "logical_or": "({0} != 0) | ({1} != 0)",
     "where": "{0} ? {1} : {2}",
 }
 
