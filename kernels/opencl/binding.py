@@ -69,12 +69,13 @@ class _StagedLauncher(Launcher):
         sources = (*signature.sources, "opencl/entry_points/staged_loop.cl")
         kernel = runtime.build(sources, defines, "run_stage", takes_scalars=True)
         super().__init__(runtime, kernel, signature.mailbox, *buffers, groups=defines["THREADS"])
+        self._enqueue = self._enqueue_stages
         self._update_stages = [(_SAMPLE_BATCH, 0, 0)]
         for phase, loss_stages in enumerate(defines["STAGE_COUNTS"].split(",")):
             self._update_stages += [(_LOSS_STAGE, phase, number) for number in range(int(loss_stages))]
             self._update_stages += [(stage, phase, 0) for stage in (_SUM_GRADIENTS, _OPTIMISER_STEP, _UPDATE_COUNTERS)]
 
-    def _enqueue(self) -> cl.Event:
+    def _enqueue_stages(self) -> cl.Event:
         commands = self.mailbox["commands"][: self.mailbox["command_count"]]
         for command_index, updates in enumerate(commands["updates"].tolist()):
             for stage, phase, number in [(_RUN_ENV_STAGES, 0, 0), *self._update_stages * updates]:

@@ -4,10 +4,10 @@ import os
 import sys
 import threading
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -136,6 +136,9 @@ class Launcher:
         self._kernel = kernel
         self._global_size = (groups * runtime.tiling.lanes,)
         self._group_size = (runtime.tiling.lanes,)
+        self._enqueue: Callable[[], cl.Event] = partial(
+            cl.enqueue_nd_range_kernel, self._queue, kernel, self._global_size, self._group_size
+        )
         self._device_mailbox: cl.Buffer | None = None
         if runtime.shares_memory:
             self.bytes = cl.fsvm_empty(runtime.context, mailbox.itemsize, np.dtype(np.uint8), alignment=64)
@@ -155,9 +158,6 @@ class Launcher:
             cl.enqueue_copy(self._queue, self._device_mailbox, self.bytes)
             self._enqueue()
             cl.enqueue_copy(self._queue, self.bytes, self._device_mailbox)
-
-    def _enqueue(self) -> cl.Event:
-        return cl.enqueue_nd_range_kernel(self._queue, self._kernel, self._global_size, self._group_size)
 
 
 def find_threaded_device(device: cl.Device, threads: int) -> cl.Device | None:

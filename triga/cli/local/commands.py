@@ -1,5 +1,6 @@
 """The flags of the commands that need no server."""
 
+import gc
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -37,8 +38,11 @@ def train(
     as_json: flags.AsJson = False,
 ) -> None:
     """Train here, with no server."""
+    gc.disable()  # These modules make no garbage, and looking for it would take a tenth of their loading time.
     from triga.cli.training import train
 
+    gc.freeze()
+    gc.enable()
     status = train.run(spec, overrides or [], env_module or [], threads, jobs, out, resume, allow_changes, as_json)
     raise typer.Exit(status)
 

@@ -1,7 +1,7 @@
 """Lists the OpenCL devices and runs a test kernel on each. It runs as a subprocess, because a driver may crash."""
 
 import contextlib
-import sys
+import os
 from typing import Any
 
 from triga.core.board_inventory import EMULATOR
@@ -95,4 +95,5 @@ def _substitute_uuid(device: Any) -> str:
 
 
 if __name__ == "__main__":
-    sys.stdout.write(f"\n{DETECTIONS.dump_json(detect_opencl_devices()).decode()}\n")
+    print(f"\n{DETECTIONS.dump_json(detect_opencl_devices()).decode()}", flush=True)
+    os._exit(0)  # Every `triga train` waits for this process, and an orderly exit takes a tenth of its time.

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -31,14 +32,15 @@ def describe(space: spaces.Space[Any]) -> dict[str, Any]:
 
 
 def make_decoder(space: spaces.Space[Any], squashed: bool) -> Decoder:
-    """The decoder returns a new value of the type that space.sample() does, which is what environments expect.
+    """The decoder returns a value of the type that space.sample() does, which is what environments expect.
 
     With `squashed`, the agent's numbers for a Box are in [-1, 1] and are scaled to its bounds.
     """
     dtype, shape = np.dtype(space.dtype), space.shape or ()
     if isinstance(space, spaces.Discrete):
         start, scalar_type = int(space.start), dtype.type
-        return lambda vector: scalar_type(int(vector.item()) + start)
+        to_action = cache(lambda index: scalar_type(int(index) + start))  # Making a NumPy scalar is slow.
+        return lambda vector: to_action(vector.item())
     if isinstance(space, spaces.Box):
         return _make_box_decoder(space, squashed)
     starts = getattr(space, "start", 0)
