@@ -29,17 +29,21 @@ def run(options: Options) -> bool:
 
 
 def _compile_new_algorithm(repeats: int) -> bool:
-    """All that the run takes to start beyond a compiled built-in's counts as compiling, so importing torch does."""
-    print(f"\nThe example QR-DQN with empty caches, on one core; median (range) of {repeats}")
+    """All that the run takes to start beyond a compiled built-in's counts as compiling, so importing torch does.
+
+    A built-in runs first in the empty caches. That compiles the host's self-test, which is no part of an algorithm.
+    """
+    print(f"\nThe example QR-DQN's first run, on one core; median (range) of {repeats}")
     built_in = _short_spec("dqn-small")
-    _seconds_to_start(built_in, versions.variables(CHECKOUT))  # This fills the usual caches.
-    starts, compilations = [], []
+    first_starts, starts, compilations = [], [], []
     with plugin.installed_example() as plugins:
         for _ in range(repeats):
             with tempfile.TemporaryDirectory() as cache:
                 variables = versions.variables(CHECKOUT, plugins) | common.cache_variables(cache)
+                first_starts.append(_seconds_to_start(built_in, variables))
                 starts.append(_seconds_to_start(built_in | {"algorithm": "qrdqn"}, variables))
-            compilations.append(starts[-1] - _seconds_to_start(built_in, versions.variables(CHECKOUT)))
+                compilations.append(starts[-1] - _seconds_to_start(built_in, variables))
+    print(f"  The host's first run, with its self-test, starts after {common.spread(first_starts, '.1f')} s")
     claim = (
         f"it starts to train after {common.spread(starts, '.1f')} s, of which compiling takes "
         f"{common.spread(compilations, '.1f')} s; the limit is {LIMIT_SECONDS}"
