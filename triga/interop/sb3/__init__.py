@@ -1,0 +1,1 @@
+"""Stable-Baselines3's files, read and written without torch, Gymnasium or Stable-Baselines3."""
