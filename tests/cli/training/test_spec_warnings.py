@@ -6,10 +6,10 @@ import pytest
 
 from tests import harness
 from triga.cli.remote import plan
-from triga.cli.training.train import review_spec
 from triga.core.documents import read_yaml
 from triga.core.errors import BadInput
 from triga.core.spec import parse_spec
+from triga.local_training.experiment import review_spec
 
 INEFFECTIVE = "{env: CartPole-v1, algorithm: dqn, steps: 200, hyperparameters: {gamma: 0, n_steps: 3}}"
 
@@ -32,19 +32,17 @@ def test_plan_refuses_a_wrapper_without_effect(tmp_path, monkeypatch):
         plan.run(tmp_path / "spec.yaml", [], [], "", measures=False, as_json=False)
 
 
-def test_an_experiment_that_has_begun_may_go_on_with_such_a_setting(capsys):
+def test_an_experiment_that_has_begun_may_go_on_with_such_a_setting():
     spec = parse_spec(read_yaml(INEFFECTIVE))
     with pytest.raises(BadInput):
         review_spec(spec, has_begun=False)
-    review_spec(spec, has_begun=True)
-    assert "n_steps: This has no effect" in capsys.readouterr().err
+    assert "n_steps: This has no effect" in review_spec(spec, has_begun=True)[0]
 
 
-def test_train_says_what_only_a_pool_does(capsys):
+def test_train_says_what_only_a_pool_does():
     fields = {"resources": {"cores": 4, "memory": "4GB", "gpu": 0.5}, "objective": "energy"}
     spec = parse_spec({"env": "CartPole-v1", "algorithm": "a2c", "steps": 100, **fields})
-    review_spec(spec, has_begun=False)
-    assert capsys.readouterr().err.count("only in a pool") == 4
+    assert sum("only in a pool" in warning for warning in review_spec(spec, has_begun=False)) == 4
 
 
 @pytest.mark.long

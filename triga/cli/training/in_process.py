@@ -10,11 +10,9 @@ from pathlib import Path
 
 import psutil
 
-from triga.cli.local import host_pool
 from triga.cli.training import watchdog
-from triga.core.protocol import DeviceInfo, Ended, Event, Job, LinkSettings, RoleAssignment, Topology, new_secret
+from triga.core.protocol import Ended, Event, Job
 from triga.workers.daemon.runners import stalls
-from triga.workers.daemon.runners.local_roles import LocalRoles
 from triga.workers.envs import current_call
 from triga.workers.training import jobs
 from triga.workers.training.progress import StopRequest
@@ -50,20 +48,3 @@ def train(job: Job, emit: Callable[[Event], None], stop: StopRequest) -> Ended:
     if ended.state != "failed":  # Only close() hung, or the environment caught the interruption and went on.
         return ended
     return ended.model_copy(update={"cause": "stalled", "reason": stall.reason, "traceback": stall.stack})
-
-
-def train_split(
-    assignments: list[RoleAssignment],
-    devices: list[DeviceInfo],
-    modules: list[str],
-    job: Job,
-    emit: Callable[[Event], None],
-    stop: StopRequest,
-) -> Ended:
-    """Trains as the coordinator, with each other role in a runner on this host."""
-    devices_by_name = {host_pool.device_name(device): device for device in devices}
-    learner = assignments[0]
-    topology = Topology(assignments=assignments, name=learner.name, link_settings=LinkSettings(secret=new_secret()))
-    job = job.model_copy(update={"topology": topology, "device": devices_by_name[learner.device]})
-    with LocalRoles(job, devices_by_name, modules, emit, stop) as roles:
-        return roles.with_root_cause(train(job, roles, roles.stop))

@@ -4,8 +4,8 @@ from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 
-from triga.cli.training.reporter import SeedReporter
 from triga.core.protocol import BenchmarkAnswer, Ended, Job, ProbeAnswer, ProfileAnswer, RecordAnswer
+from triga.local_training.reporter import SeedReporter
 from triga.workers.daemon.runners.handle import Runner, RunnerDied
 from triga.workers.daemon.runners.messages import BatchEnded, BatchEvent
 from triga.workers.training.progress import StopRequest

@@ -9,13 +9,13 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from triga.cli.training import run_inputs
-from triga.cli.training.run_inputs import SeedInputs
 from triga.core import checkpoints, files, stages
 from triga.core.errors import BadInput
 from triga.core.metric_points import json_number
 from triga.core.protocol import Points, Started
 from triga.core.stages import RunStage
+from triga.local_training import run_inputs
+from triga.local_training.run_inputs import SeedInputs
 
 FORMAT = 1
 

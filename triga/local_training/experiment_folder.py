@@ -12,13 +12,13 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from triga.cli.training import run_inputs
-from triga.cli.training.run_inputs import SeedInputs
-from triga.cli.training.seed_folder import SeedFolder, seed_folders_in
 from triga.core import checkpoints, documents, files, module_store
 from triga.core.errors import BadInput, Problem
 from triga.core.protocol import ModuleSnapshot
 from triga.core.spec import Spec
+from triga.local_training import run_inputs
+from triga.local_training.run_inputs import SeedInputs
+from triga.local_training.seed_folder import SeedFolder, seed_folders_in
 from triga.workers.plugins.algorithms import parse_local_spec
 
 DEFAULT_PARENT = Path("runs")

@@ -10,14 +10,14 @@ from tests import harness
 from tests.editable_module import REWARD_MODULE
 from tests.harness import last_json
 from triga.cli.remote import sync
-from triga.cli.training import experiment_folder, run_inputs
-from triga.cli.training.experiment_folder import ExperimentFolder
-from triga.cli.training.run_inputs import SeedInputs
 from triga.core import checkpoints
 from triga.core.checkpoints import Checkpoint
 from triga.core.errors import BadInput
 from triga.core.protocol import Points, Started
 from triga.core.spec import parse_spec
+from triga.local_training import experiment_folder, run_inputs
+from triga.local_training.experiment_folder import ExperimentFolder
+from triga.local_training.run_inputs import SeedInputs
 
 SPEC = {"name": "same", "env": "CartPole-v1", "algorithm": "dqn", "steps": 1000}
 SLOW, FAST = ({"hyperparameters": {"learning_rate": rate}} for rate in (1e-4, 1e-2))

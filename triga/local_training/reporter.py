@@ -1,21 +1,16 @@
-"""Prints the events of one run of `triga train`, and stores them in its folder."""
+"""Shows the events of one local run, and stores them in its folder."""
 
-import time
 from typing import Any
 
-from rich.progress import Progress
-
-from triga.cli.terminal import stderr
-from triga.cli.training import seed_folder
 from triga.core.protocol import Ended, Event, Log, Points, RunStatistics, Started
 from triga.core.spec import Spec
-
-_PLAIN_PROGRESS_SECONDS = 10.0  # Without a terminal, a line of progress is printed this often.
+from triga.local_training import seed_folder
+from triga.local_training.display import Display
 
 
 class SeedReporter:
     def __init__(
-        self, spec: Spec, seed: int, folder: seed_folder.SeedFolder, bars: Progress, is_quiet: bool, is_split: bool
+        self, spec: Spec, seed: int, folder: seed_folder.SeedFolder, display: Display, is_quiet: bool, is_split: bool
     ) -> None:
         self.result: dict[str, Any] = {}
         self._is_split = is_split
@@ -23,11 +18,9 @@ class SeedReporter:
         self._folder = folder
         self._spec = spec
         self._seed = seed
-        self._bars = bars
-        self._task = bars.add_task(f"seed {seed}", total=spec.total_steps, note="", visible=False)
+        self._display = display
         self._started: Started | None = None
         self._statistics: RunStatistics | None = None
-        self._printed_at = time.time()
 
     def __call__(self, event: Event) -> None:
         if isinstance(event, Started):
@@ -35,17 +28,17 @@ class SeedReporter:
         if self._is_quiet and not isinstance(event, Points | Ended):
             return
         if isinstance(event, Started):
-            self._bars.reset(self._task, completed=event.step, visible=True, note="")
             cores = f", on {event.threads} threads" if event.threads > 1 else ""
-            stderr.print(f"seed {self._seed}: {event.backend} on {event.device}{cores}. {event.reason}")
+            self._display.say(f"seed {self._seed}: {event.backend} on {event.device}{cores}. {event.reason}")
             where = "in the kernel" if event.native_env else "Gymnasium's"
-            stderr.print(f"seed {self._seed}: the environment is {where}. {event.native_env_reason}", style="dim")
+            self._display.say(f"seed {self._seed}: the environment is {where}. {event.native_env_reason}", "dim")
+            self._display.show_progress(self._seed, event.step, self._spec.total_steps, "")
         elif isinstance(event, Ended):
             self._record_result(event)
         elif isinstance(event, RunStatistics):
             self._statistics = event
         elif isinstance(event, Log):
-            stderr.print(event.line, style="yellow" if event.warning else "dim")
+            self._display.say(event.line, "yellow" if event.warning else "dim")
         elif isinstance(event, Points):
             assert self._started
             self._folder.add(event, self._started, self._is_split)
@@ -53,7 +46,7 @@ class SeedReporter:
                 self._show_progress(event)
 
     def _record_result(self, ended: Ended) -> None:
-        self._bars.update(self._task, visible=False)
+        self._display.end_progress(self._seed)
         started = self._started
         self.result = {
             "seed": self._seed,
@@ -74,11 +67,11 @@ class SeedReporter:
             self.result["roles"] = [role.model_dump() for role in self._statistics.roles]
         self._folder.end(self.result)
         if ended.state == "lost":
-            stderr.print(f"seed {self._seed}: {ended.reason} --resume continues from the last checkpoint.", style="red")
+            self._display.say(f"seed {self._seed}: {ended.reason} --resume continues from the last checkpoint.", "red")
         if ended.state == "failed" and ended.cause != "refused":
             if ended.cause != "diverged":
-                stderr.print(ended.traceback, style="dim")
-            stderr.print(f"seed {self._seed} failed. {ended.reason}", style="red")
+                self._display.say(ended.traceback, "dim")
+            self._display.say(f"seed {self._seed} failed. {ended.reason}", "red")
 
     def _show_progress(self, points: Points) -> None:
         note = f"{points.values['time/fps']:,.0f} steps/s"
@@ -86,7 +79,4 @@ class SeedReporter:
             note += " on the FPGA emulator"
         if "rollout/ep_rew_mean" in points.values:
             note += f", return {points.values['rollout/ep_rew_mean']:.4g}"
-        self._bars.update(self._task, completed=points.step, note=note)
-        if self._bars.disable and points.time - self._printed_at > _PLAIN_PROGRESS_SECONDS:
-            self._printed_at = points.time
-            stderr.print(f"seed {self._seed}: {points.step:,}/{self._spec.total_steps:,}, {note}")
+        self._display.show_progress(self._seed, points.step, self._spec.total_steps, note)
