@@ -93,10 +93,10 @@ def import_zoo(
 ) -> None:
     """Print an RL Zoo entry as a spec."""
     from triga.cli import terminal
-    from triga.core import documents
+    from triga.core import documents, spec_sources
     from triga.interop.zoo import converting
 
-    document = terminal.read_document(file)
+    document = spec_sources.read_bytes(file)
     spec, notes = converting.convert_entry(document, env, algorithm or converting.algorithm_of(file), entry)
     for note in notes:
         terminal.stderr.print(note, style="yellow")

@@ -1,4 +1,4 @@
-"""`triga fpga build`, and the functions with which other commands enable the FPGA emulator."""
+"""`triga fpga build`: makes a bitstream for a board, or for the emulator."""
 
 import re
 import subprocess
@@ -7,7 +7,6 @@ import sys
 from triga.cli.terminal import console, stderr
 from triga.core.board_inventory import EMULATOR
 from triga.core.errors import BadInput, did_you_mean, shorten
-from triga.core.spec import Spec
 from triga.kernels.algorithms.registry import BUILT_IN_ALGORITHMS
 from triga.kernels.fpga.design import SERVICES, Design, Maxima, padded
 from triga.workers.backends.fpga import bitstreams, compilers, emulator
@@ -49,12 +48,6 @@ def offer_emulator() -> None:
     command = [sys.executable, "-P", "-m", "triga", "fpga", "build", "--emulator"]
     if not bitstreams.list_for_board(EMULATOR)[0] and subprocess.run(command).returncode:
         raise BadInput.at("--fpga-emulator", "Its bitstream could not be built; the reason is above.")
-
-
-def enable_emulator_for(spec: Spec) -> None:
-    """Without a server no flag is needed: a spec that asks for an FPGA may use the emulator, if it is installed."""
-    if spec.fpga_roles and not emulator.unavailable_reason():
-        emulator.enable("backend")
 
 
 def _find_board(vendors: list[Vendor], wanted: str) -> tuple[Vendor, str]:

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 from triga.cli import terminal
+from triga.core import spec_sources
 from triga.core.errors import BadInput
 from triga.kernels.compiler.cache import compile_agent
 from triga.workers.envs.errors import EnvError
@@ -15,7 +16,7 @@ from triga.workers.training import env_setup
 
 def run(path: Path, overrides: list[str], modules: list[str]) -> None:
     with contextlib.redirect_stdout(sys.stderr):  # What a user's code prints stays out of the source.
-        spec = parse_local_spec(terminal.read_spec(path, overrides))
+        spec = parse_local_spec(spec_sources.read_file(path, overrides))
         if spec.needs_torch:
             raise BadInput.at("hyperparameters.precision", "The kernel is in float32, so this spec runs only on torch.")
         imports.import_modules(modules)

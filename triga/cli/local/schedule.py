@@ -6,8 +6,9 @@ from pathlib import Path
 
 from rich.table import Table
 
-from triga.cli import terminal
 from triga.cli.terminal import console
+from triga.console import printable
+from triga.core import spec_sources
 from triga.core.errors import BadInput
 from triga.webapp.scheduling.task_graphs import graph_file
 
@@ -15,7 +16,7 @@ from triga.webapp.scheduling.task_graphs import graph_file
 def run(path: Path, scheduler: str, seconds: float, evaluations: int | None, seed: int, as_json: bool) -> None:
     if not math.isfinite(seconds):
         raise BadInput.at("--seconds", "Must be a number.")
-    named = graph_file.read_graph(terminal.read_document(path, graph_file.MAX_BYTES))
+    named = graph_file.read_graph(spec_sources.read_bytes(path, graph_file.MAX_BYTES))
     # This import is slow, as it loads Numba, so it waits until the file is known to be valid.
     from triga.webapp.scheduling.task_graphs.schedulers import SCHEDULERS, SearchBudget
 
@@ -26,7 +27,7 @@ def run(path: Path, scheduler: str, seconds: float, evaluations: int | None, see
         return
     table = Table("Task", "Device", "Start", "End", box=None)
     for row in named.describe_plan(plan):
-        task, device = terminal.printable(row["task"]), terminal.printable(row["device"])
+        task, device = printable(row["task"]), printable(row["device"])
         table.add_row(task, device, f"{row['start']:.10g}", f"{row['end']:.10g}")
     console.print(table, soft_wrap=False)
     console.print(f"Makespan {plan.makespan:.10g}, by {scheduler}. Plans evaluated: {plan.evaluations:,}.")

@@ -10,13 +10,13 @@ from rich.columns import Columns
 from rich.panel import Panel
 from rich.text import Text
 
-from triga.cli import terminal
-from triga.cli.local import fpga, host_pool
 from triga.cli.terminal import console, stderr
 from triga.client import Client
-from triga.core import spec_review
+from triga.core import spec_review, spec_sources
 from triga.core.documents import write_yaml
 from triga.core.units import format_duration
+from triga.local_training import host_pool
+from triga.local_training.placement import enable_emulator_for
 from triga.webapp.scheduling.placement import diagram
 from triga.webapp.scheduling.placement.types import Placement
 from triga.workers.daemon.devices import discovery, merging
@@ -26,7 +26,7 @@ _POLL_SECONDS = 1.0
 
 
 def run(path: Path, overrides: list[str], modules: list[str], project: str, measures: bool, as_json: bool) -> None:
-    document = terminal.read_spec(path, overrides)
+    document = spec_sources.read_file(path, overrides)
     if os.environ.get("TRIGA_TOKEN") and not modules:
         answer = _plan_in_pool(document, project, measures)
     else:
@@ -56,7 +56,7 @@ def _plan_in_pool(document: Any, project: str, measures: bool) -> Any:
 
 def _plan_on_this_host(document: Any, modules: list[str], measures: bool) -> Any:
     spec = parse_local_spec(document)
-    fpga.enable_emulator_for(spec)
+    enable_emulator_for(spec)
     spec_review.refuse_ineffective_settings(spec)
     devices = discovery.find_devices(threads=merging.usable_cores())
     probed = host_pool.probe(spec, modules, is_launch=True)

@@ -9,6 +9,7 @@ from triga.cli import terminal
 from triga.cli.remote import submit
 from triga.cli.terminal import console, stderr
 from triga.client import Client
+from triga.console import printable
 
 
 def list_runs(query: str, order: str, limit: int, as_json: bool) -> None:
@@ -20,7 +21,7 @@ def list_runs(query: str, order: str, limit: int, as_json: bool) -> None:
     table = Table("Run", "Experiment", "Seed", "State", "Steps", "Final", box=None)
     for run in runs:
         final = "" if run["eval_mean"] is None else f"{run['eval_mean']:.5g}"
-        name = terminal.printable(run["name"])
+        name = printable(run["name"])
         table.add_row(str(run["id"]), name, str(run["seed"]), run["status"], f"{run['steps']:,}", final)
     console.print(table if runs else "No run matches.", soft_wrap=False)
 

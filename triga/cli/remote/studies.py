@@ -6,10 +6,11 @@ from typing import Any, Literal
 
 from rich.table import Table
 
-from triga.cli import terminal
 from triga.cli.remote.submit import LaunchOptions, upload_code
-from triga.cli.terminal import console, printable, stderr
+from triga.cli.terminal import console, stderr
 from triga.client import Client
+from triga.console import printable
+from triga.core import spec_sources
 from triga.core.documents import write_yaml
 
 StudyKind = Literal["sweep", "pipeline"]
@@ -17,7 +18,7 @@ _TRIALS_SHOWN = 10
 
 
 def run(kind: StudyKind, path: Path, overrides: list[str], options: LaunchOptions, wait: bool, as_json: bool) -> int:
-    document, client = terminal.read_spec(path, overrides), Client()
+    document, client = spec_sources.read_file(path, overrides), Client()
     study = client.launch_study(kind, document, options.project, options.priority, *upload_code(client, options))
     stderr.print(f"Launched {printable(study['name'])}: {client.url}{study['url']}")
     if study["reason"]:

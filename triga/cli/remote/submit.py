@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 from triga.cli import terminal
 from triga.cli.terminal import stderr
 from triga.client import ENDED_STATUSES, Client
-from triga.core import code_snapshots
+from triga.console import printable, progress_bars
+from triga.core import code_snapshots, spec_sources
 from triga.core.errors import BadInput
 from triga.core.spec import Spec, parse_spec
 
@@ -19,7 +20,7 @@ class LaunchOptions(NamedTuple):
 
 
 def run(path: Path, overrides: list[str], options: LaunchOptions, wait: bool, as_json: bool) -> int:
-    document = terminal.read_spec(path, overrides)
+    document = spec_sources.read_file(path, overrides)
     parse_with_any_algorithm(document)
     client = Client()
     experiment = client.launch(document, options.project, options.priority, *upload_code(client, options))
@@ -65,13 +66,13 @@ def _relative_to_code(code: Path, module: str) -> str:
 
 def follow(client: Client, experiment: dict[str, Any], only: int | None = None) -> list[dict[str, Any]]:
     """Shows progress until the experiment's runs, or `only` that one, have ended, and returns them."""
-    with terminal.progress_bars() as bars:
+    with progress_bars(stderr) as bars:
         shown = (run for run in experiment["runs"] if only in (None, run["id"]))
         tasks = {run["id"]: bars.add_task(f"seed {run['seed']}", total=run["total_steps"], note="") for run in shown}
         for latest in client.watch(experiment["id"]):
             runs = [run for run in latest["runs"] if run["id"] in tasks]
             for run in runs:
-                note = terminal.printable(run["reason"] or run["status"])
+                note = printable(run["reason"] or run["status"])
                 bars.update(tasks[run["id"]], completed=run["steps"], note=note)
             if all(run["status"] in ENDED_STATUSES for run in runs):
                 break

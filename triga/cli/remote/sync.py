@@ -10,12 +10,12 @@ from typing import Any
 from triga.cli import terminal
 from triga.cli.remote.submit import parse_with_any_algorithm
 from triga.cli.terminal import stderr
-from triga.cli.training import run_inputs, seed_folder
-from triga.cli.training.run_inputs import SeedInputs
 from triga.client import Client
-from triga.core import checkpoints
+from triga.core import checkpoints, spec_sources
 from triga.core.errors import BadInput, Problem
 from triga.core.protocol import Points
+from triga.local_training import run_inputs, seed_folder
+from triga.local_training.run_inputs import SeedInputs
 
 _BYTES_PER_REQUEST = 500_000
 _UNFINISHED = {"status": "stopped", "reason": "It had not ended when it was uploaded."}
@@ -24,7 +24,7 @@ _UNFINISHED = {"status": "stopped", "reason": "It had not ended when it was uplo
 def run(folder: Path, project: str, as_json: bool) -> None:
     """Everything is read once before anything is sent, so a damaged folder replaces nothing."""
     experiment, seeds = seed_folder.find_seeds(folder)
-    spec = terminal.read_spec(experiment / "spec.yaml", [])
+    spec = spec_sources.read_file(experiment / "spec.yaml")
     inputs = {seed: run_inputs.read(path, "DIR") for seed, path in seeds.items()}
     module_digest = _require_one_experiment(experiment, spec, inputs)
     results = {seed: _read_result(path) | _history(inputs[seed]) for seed, path in seeds.items()}
