@@ -8,10 +8,12 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, StrictInt, StrictStr, StringConstraints
 
 from triga.core import documents
+from triga.core.curriculum_settings import CurriculumSettings
 from triga.core.errors import BadInput, Problem, did_you_mean, shorten
 from triga.core.experiment_names import automatic_name
 from triga.core.fields import AnyCase, Number, Section, Switch, Whole, parse_size, validate, validate_as
 from triga.core.placement_constraints import FUSED, Pin, PlacementConstraint, parse_constraints, validate_placement
+from triga.core.stop_settings import StopSettings
 from triga.core.work_sizes import WIDE_UPDATE_FLOPS
 from triga.kernels.algorithms.common.settings import ALIASES, AlgorithmSettings
 from triga.kernels.algorithms.entry import Algorithm
@@ -20,6 +22,7 @@ from triga.kernels.algorithms.registry import BUILT_IN_ALGORITHMS, get_algorithm
 MAX_STEPS = 10**12
 MAX_SEEDS = 100
 MAX_BATCHED_SEEDS = 4096
+CURRICULUM_NEEDS_GYMNASIUM = "A compiled environment cannot follow a curriculum."
 _MIN_RUNS_FOR_AUTO_BATCH = 8
 _ACTING_ROLES = ("actor", FUSED)
 
@@ -97,6 +100,8 @@ class Spec(Section):
     )
     hyperparameters: dict[str, Any] = {}
     evaluation: EvaluationSettings = EvaluationSettings()
+    stop: StopSettings | None = None
+    curriculum: CurriculumSettings | None = None
     log_every: Whole | None = Field(
         None,
         ge=1,
@@ -194,6 +199,14 @@ class Spec(Section):
             return max(1, self.steps // 10)
         return self.evaluation.every or self.steps
 
+    @property
+    def evaluated_level(self) -> str | None:
+        """Describes the curriculum's last level, if that is what evaluations run on."""
+        curriculum = self.curriculum
+        if not curriculum or curriculum.is_overridden_by(self.evaluation.env_kwargs):
+            return None
+        return curriculum.describe(curriculum.last_level)
+
     def keeps_policy(self, step: int) -> bool:
         """Tells whether the policy of the evaluation at this step is kept for a video. The last is kept anyway."""
         gaps = self.evaluation.videos - 1
@@ -262,6 +275,8 @@ _UNKNOWN_KEY_HINTS = {
     **dict.fromkeys(("n_timesteps", "total_timesteps", "timesteps"), "Did you mean 'steps'?"),
     **dict.fromkeys(("environment", "env_id"), "Did you mean 'env'?"),
     "max_episode_steps": "It belongs under env_kwargs.",
+    **dict.fromkeys(StopSettings.model_fields, "It belongs under stop."),
+    **dict.fromkeys(("early_stopping", "callback", "callbacks"), "A spec has stop and curriculum for the usual ones."),
     **dict.fromkeys((*_ALGORITHMS_BY_SETTING, *ALIASES), "It belongs under hyperparameters."),
 }
 
@@ -376,6 +391,8 @@ def _check_roles(spec: Spec, algorithm: Algorithm, hyperparameters: dict[str, An
 
 
 def _reason_against_batching(spec: Spec) -> str | None:
+    if spec.curriculum:
+        return f"Batched runs have their environment inside the kernel. {CURRICULUM_NEEDS_GYMNASIUM}"
     if spec.must_split or spec.env_processes:
         return "Batched runs are one process, so they cannot be split or have env_processes."
     if spec.needs_torch or spec.fused_backend in ("torch", "fpga") or spec.native_env is False or spec.is_asynchronous:
@@ -397,6 +414,8 @@ def _find_contradictions(spec: Spec) -> list[Problem]:
     if spec.backend in ("opencl", "torch") and spec.fpga_roles & {"learner", FUSED} and not spec.must_split:
         problems.append(Problem("backend", f"placement asks for a board, where {spec.backend} cannot run. Use auto."))
     if spec.native_env is True:
+        if spec.curriculum:
+            problems.append(Problem("native_env", f"{CURRICULUM_NEEDS_GYMNASIUM} Use auto."))
         if spec.is_asynchronous:
             title = spec.algorithm_entry.settings.title
             problems.append(Problem("native_env", f"{title}'s agents step their environments on the hosts."))

@@ -79,6 +79,7 @@ def warnings(spec: Spec, shapes: AlgorithmShapes | None = None) -> list[str]:
     for field, interval in (("evaluation.every", spec.evaluation.every), ("log_every", spec.log_every)):
         if interval and interval > total:
             messages.append(f"{field} will have no effect: it is {interval:,}, and the run has {total:,} steps.")
+    messages += _stop_and_curriculum_warnings(spec)
     for name in replaced_by_starting_weights(spec):
         if not _is_default(spec, name):
             messages.append(f"{name} will not set the first weights, since those come from init_from.")
@@ -99,6 +100,23 @@ def local_warnings(spec: Spec) -> list[str]:
     return messages
 
 
+def _stop_and_curriculum_warnings(spec: Spec) -> Iterator[str]:
+    stop, curriculum = spec.stop, spec.curriculum
+    if stop and stop.max_no_improvement_evals is not None and spec.evaluation.every != 0:
+        needed = max(1, stop.min_evals) + stop.max_no_improvement_evals + 1
+        evaluations = (spec.steps - 1) // spec.evaluation_interval
+        if needed > evaluations:
+            yield (
+                f"stop.max_no_improvement_evals will have no effect: it needs {needed:,} evaluations, and the run has "
+                f"{evaluations:,} before its end. Lower evaluation.every."
+            )
+    if curriculum and curriculum.steps and curriculum.move_steps[-1] >= spec.steps:
+        yield (
+            f"The run will not train on the curriculum's last level, which begins at step "
+            f"{curriculum.move_steps[-1]:,}. It has {spec.steps:,} steps."
+        )
+
+
 def _is_default(spec: Spec, name: str) -> bool:
     return bool(getattr(spec.settings, name) == type(spec.settings).model_fields[name].default)
 
@@ -108,6 +126,15 @@ def _ineffective_fields(spec: Spec) -> Iterator[Problem]:
     if spec.evaluation.every == 0 and videos not in (0, 1, EvaluationSettings().videos):
         message = "With evaluation.every: 0 there is only the last policy to keep. Raise that, or leave this out."
         yield Problem("evaluation.videos", message)
+    if spec.stop:
+        for name in ("reward_threshold", "max_no_improvement_evals"):
+            if spec.evaluation.every == 0 and getattr(spec.stop, name) is not None:
+                yield Problem(f"stop.{name}", "This needs evaluations before the end, and evaluation.every is 0.")
+        if spec.stop.min_evals and spec.stop.max_no_improvement_evals is None:
+            yield Problem("stop.min_evals", "This has no effect without stop.max_no_improvement_evals.")
+    curriculum = spec.curriculum
+    if curriculum and curriculum.steps and curriculum.episodes != type(curriculum).model_fields["episodes"].default:
+        yield Problem("curriculum.episodes", "This has no effect on a schedule of steps. It is for reward_threshold.")
     if spec.together is True and len(spec.seeds) == 1:
         message = "This has no effect with one seed. Give more seeds, or native_env: true for the compiled environment."
         yield Problem("together", message)

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from triga.core.protocol import Count, Finite, Message, Name, Started, Text
+from triga.core.protocol import Cause, Count, Finite, Message, Name, Started, Text
 
 
 class RunStage(Message):
@@ -10,7 +10,8 @@ class RunStage(Message):
 
     steps: Count = Field(description="The total of steps that the run was training towards.")
     reached: Count = Field(description="The step at which the stage ended.")
-    finished: bool = Field(description="False if the run went on to another stage before it had reached the total.")
+    finished: bool = Field(description="False if the run went on to another stage before it had finished.")
+    cause: Cause = Field("", description="Why the stage finished before its total, if it did.")
     eval_mean: Finite | None = Field(None, description="The final evaluation, if the stage finished.")
     last_return: Finite | None = Field(None, description="The last mean return in training, if the stage finished.")
     changes: list[Text] = Field(

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 
+from triga.core.curriculum_settings import CurriculumSettings
 from triga.core.error_text import describe_exception
 from triga.core.errors import BadInput
 from triga.core.fields import FLOAT32_MAX
@@ -16,6 +17,7 @@ from triga.workers.envs import global_rngs, loading, step_results
 from triga.workers.envs.current_call import tracked, tracked_step
 from triga.workers.envs.encoding import actions, images, observations, precision
 from triga.workers.envs.errors import OLD_INTERFACE, EnvError, InvalidEnvValue, user_traceback
+from triga.workers.envs.levels import LevelSetter
 from triga.workers.envs.wrapper_stack import autoreset, masks, normalize_wrappers, raw_returns
 from triga.workers.envs.wrapper_stack.inspection import Env, wrappers_of
 
@@ -32,6 +34,15 @@ class EnvConfig(NamedTuple):
     masks: MaskSource | None = None
     keeps_image_bytes: bool = False  # A convolutional network takes images as bytes.
     preprocessing: Preprocessing | None = Preprocessing()  # None leaves Gymnasium's Normalize wrappers running.
+    curriculum: CurriculumSettings | None = None
+    level: int = 0  # The curriculum's level at the first reset.
+
+    def for_evaluation(self, *overrides: Mapping[str, Any]) -> "EnvConfig":
+        """The arguments with each override merged in, and a curriculum's last level unless an override names it."""
+        config = self._replace(kwargs=loading.override_kwargs(self.id, self.kwargs, *overrides))
+        if not self.curriculum or any(map(self.curriculum.is_overridden_by, overrides)):
+            return config._replace(curriculum=None, level=0)
+        return config._replace(level=self.curriculum.last_level)
 
 
 class EnvAdapter:
@@ -51,6 +62,7 @@ class EnvAdapter:
                 if not isinstance(getattr(env, name, None), gymnasium.Space):
                     raise BadInput.at("env", f"{self.id} must set self.{name} to one of gymnasium.spaces in __init__.")
             preprocessing = _replace_normalize_wrappers(env, config.preprocessing)
+            self.level_setter = LevelSetter(env, self.id, config.curriculum) if config.curriculum else None
         except BadInput:
             self.close()
             raise
@@ -73,12 +85,18 @@ class EnvAdapter:
         autoreset.pass_final_observations_to_wrappers(env)
         self.raw_return = raw_returns.track_raw_return(env, self.spec_wrappers)
         self._step = env.step
+        self.episode_level = 0  # The curriculum's level when the current episode began.
+        self._wanted_level = config.level
+        self._applied_level: int | None = None
         self._masks: masks.MaskReader | None = None
         if config.masks:
             self._use_masks(config.masks)
 
     @tracked
     def reset(self, seed: int | None = None) -> Floats:
+        if self.level_setter:
+            self._apply_wanted_level(self.level_setter)
+            self.episode_level = self._wanted_level
         try:
             if seed is not None:
                 global_rngs.seed_spaces(self.gym_env, seed)
@@ -131,6 +149,13 @@ class EnvAdapter:
         except (Exception, SystemExit) as error:
             return f"Closing {self.id} raised {describe_exception(error)}"
         return None
+
+    @tracked
+    def set_level(self, level: int, at_once: bool = False) -> None:
+        """The level holds from the next reset, unless `at_once` or the curriculum says otherwise."""
+        self._wanted_level, setter = level, self.level_setter
+        if setter and (at_once or setter.curriculum.mid_episode):
+            self._apply_wanted_level(setter)
 
     def episode_return(self, wrapped_return: float) -> float:
         """The return of the episode so far in the environment's own rewards, given the sum of those from `step`."""
@@ -189,6 +214,11 @@ class EnvAdapter:
                 f"Another instance has other spaces: {spaces.observations} and {spaces.actions}, where training has "
                 f"{expected.observations} and {expected.actions}.",
             )
+
+    def _apply_wanted_level(self, setter: LevelSetter) -> None:
+        if self._applied_level != self._wanted_level:
+            setter.apply(self._wanted_level, at_startup=not self._has_stepped)
+            self._applied_level = self._wanted_level
 
     def _find_mask_source(self, beneath_wrappers: bool) -> MaskSource | None:
         """A mask that comes through the wrappers takes precedence over one that they hide."""

@@ -17,7 +17,7 @@ from triga.core.spaces import Spaces
 from triga.core.spec import Spec
 from triga.kernels.algorithms.registry import BUILT_IN_ALGORITHMS
 from triga.kernels.interfaces import Floats
-from triga.workers.envs import compiled, global_rngs, loading
+from triga.workers.envs import compiled, global_rngs, level_check
 from triga.workers.envs.adapter import EnvAdapter, EnvConfig
 from triga.workers.envs.encoding import actions
 from triga.workers.envs.errors import EnvError
@@ -66,7 +66,7 @@ class EnvReport:
 
 def probe_spec(spec: Spec) -> SpecProbe:
     """Probe a spec's environment as training and evaluation have it. Raises BadInput if no run could use it."""
-    config = EnvConfig(spec.env, spec.env_kwargs, spec.wrappers)
+    config = EnvConfig(spec.env, spec.env_kwargs, spec.wrappers, curriculum=spec.curriculum)
     with_masks = bool(spec.settings.action_masks)
     try:
         env, step_time = _probe(config, with_masks, is_timed=True)
@@ -78,8 +78,9 @@ def probe_spec(spec: Spec) -> SpecProbe:
         env, step_time = _probe(config._replace(preprocessing=None), with_masks, is_timed=True)
         launch_errors = list(error.problems)
     if spec.evaluation.env_kwargs:
-        kwargs = loading.override_kwargs(spec.env, spec.env_kwargs, spec.evaluation.env_kwargs)
-        evaluation_config = config._replace(kwargs=kwargs, preprocessing=env.spaces.preprocessing)
+        evaluation_config = config.for_evaluation(spec.evaluation.env_kwargs)._replace(
+            preprocessing=env.spaces.preprocessing
+        )
         try:
             probe_env(evaluation_config, with_masks).require_same_spaces(env, "")
         except BadInput as error:
@@ -126,6 +127,7 @@ def _probe(config: EnvConfig, with_masks: bool, is_timed: bool) -> tuple[EnvAdap
             observation, _, terminated, truncated, _ = env.step(_random_action(env, space, observation))
             if is_timed:
                 step_time = _time_steps(env, space, env.reset() if terminated or truncated else observation)
+                level_check.check_levels(env)
     except EnvError as error:
         raise BadInput.at("env", str(error)) from error
     finally:

@@ -9,7 +9,7 @@ from triga.core.errors import BadInput
 from triga.core.spaces import Preprocessing
 from triga.core.spec import Spec
 from triga.kernels.config import AgentConfig
-from triga.workers.envs import global_rngs, loading
+from triga.workers.envs import global_rngs, level_check
 from triga.workers.envs.adapter import EnvAdapter, EnvConfig
 from triga.workers.envs.errors import EnvError
 from triga.workers.envs.subprocess_vec_env import SubprocessVecEnv
@@ -33,9 +33,17 @@ class EnvInstances:
         self._open: list[EnvAdapter] = []
         self._subprocesses: SubprocessVecEnv | None = None
         self._evaluation_env: EnvAdapter | None = None
-        self._env_config = EnvConfig(spec.env, spec.env_kwargs, spec.wrappers, preprocessing=preprocessing)
+        self._env_config = EnvConfig(
+            spec.env, spec.env_kwargs, spec.wrappers, preprocessing=preprocessing, curriculum=spec.curriculum
+        )
         self.first = self._make(self._env_config, "step")
         self._env_config = self._env_config._replace(preprocessing=self.first.spaces.preprocessing)
+
+    def check_levels(self) -> None:
+        """Try the curriculum's levels on the first instance, and replace that with a new one."""
+        level_check.check_levels(self.first)
+        self.close_all()
+        self.first = self._make(self._env_config, "step")
 
     def find_masks(self, beneath_wrappers: bool) -> None:
         self._env_config = self._env_config._replace(masks=self.first.find_masks(beneath_wrappers))
@@ -83,6 +91,7 @@ class EnvInstances:
         env = self._evaluation_env
         if env.step_label != _EVALUATION_LABEL:
             env.step_label, env.steps = _EVALUATION_LABEL, 0
+            env.set_level(self._env_config.for_evaluation().level)
         return env
 
     def close_all(self) -> None:
@@ -115,11 +124,10 @@ class EnvInstances:
 
     def _make_evaluation_env(self) -> EnvAdapter:
         overrides = self._spec.evaluation.env_kwargs
-        kwargs = loading.override_kwargs(self._env_config.id, self._env_config.kwargs, overrides)
         field = "evaluation.env_kwargs" if overrides else "evaluation"
         advice = _ONE_INSTANCE if self._open else ""
         with global_rngs.preserve_state():
-            return self._make_another(field, self._env_config._replace(kwargs=kwargs), _EVALUATION_LABEL, advice)
+            return self._make_another(field, self._env_config.for_evaluation(overrides), _EVALUATION_LABEL, advice)
 
     def _make_another(
         self, field: str, env_config: EnvConfig, step_label: str, advice: str = "", copy_index: int = 0

@@ -1,7 +1,7 @@
 """Steps the copies of a slow environment in subprocesses, each of which runs this module.
 
 The parent sends a JSON setup and then raw actions. A child answers each with a JSON report, followed by the raw bytes
-of its transitions and observations.
+of its transitions and observations. An empty message announces a curriculum's level, which follows as JSON.
 """
 
 import contextlib
@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from triga.core.curriculum_settings import CurriculumSettings
 from triga.core.error_text import describe_exit
 from triga.core.errors import BadInput
 from triga.core.spaces import Preprocessing
@@ -57,9 +58,11 @@ class SubprocessVecEnv:
         self._env_id = env_config.id
         self._children: list[_Child] = []
         preprocessing = env_config.preprocessing.model_dump() if env_config.preprocessing else None
+        curriculum = env_config.curriculum.model_dump() if env_config.curriculum else None
+        self._level = env_config.level
         self._setup = {
             "modules": imports.subprocess_arguments(),
-            "env_config": env_config._asdict() | {"preprocessing": preprocessing},
+            "env_config": env_config._asdict() | {"preprocessing": preprocessing, "curriculum": curriculum},
             "config": VecEnvConfig.from_config(config)._asdict()
             | {"transition_dtype": encode_dtype(config.transition_dtype)},
             "seed": seed,
@@ -72,8 +75,17 @@ class SubprocessVecEnv:
             child = _start_child()
             self._children.append(child)
             copies = {"first_copy": env_slice.start, "env_seeds": seeds[env_slice], "steps_per_env": steps_per_env}
-            _send_json(child.connection, self._setup | copies)
+            _send_json(child.connection, self._setup | copies | {"level": self._level})
         self._collect_all()
+
+    def set_level(self, level: int) -> None:
+        if level == self._level:
+            return
+        self._level = level
+        for child in self._children:
+            with contextlib.suppress(OSError):  # If it has died, `collect` reports that.
+                child.connection.send_bytes(b"")
+                _send_json(child.connection, {"level": level})
 
     def step(self, actions: Floats) -> None:
         for index, env_slice in enumerate(self.env_slices):
@@ -165,15 +177,21 @@ def _run_child(connection: Connection) -> None:
             envs = _open_copies(setup, cleanup)
             while True:
                 _report_step(connection, envs)
-                envs.step(np.frombuffer(connection.recv_bytes(), np.float32).reshape(len(envs.observations), -1))
+                while not (actions := connection.recv_bytes()):
+                    envs.set_level(json.loads(connection.recv_bytes())["level"])
+                envs.step(np.frombuffer(actions, np.float32).reshape(len(envs.observations), -1))
         except (BadInput, EnvError) as error:
             at_startup = isinstance(error, BadInput) or error.at_startup
             _send_json(connection, {"error": str(error), "at_startup": at_startup, "traceback": traceback.format_exc()})
 
 
 def _open_copies(setup: dict[str, Any], cleanup: contextlib.ExitStack) -> LocalVecEnv:
-    fields = setup["env_config"].pop("preprocessing")
-    env_config = EnvConfig(**setup["env_config"], preprocessing=Preprocessing(**fields) if fields else None)
+    fields = setup["env_config"]
+    env_config = EnvConfig(**fields)._replace(
+        preprocessing=Preprocessing(**fields["preprocessing"]) if fields["preprocessing"] else None,
+        curriculum=CurriculumSettings(**fields["curriculum"]) if fields["curriculum"] else None,
+        level=setup["level"],
+    )
     global_rngs.seed_all(setup["seed"], setup["role_number"])
     imports.import_modules(*setup["modules"])
     copies = []

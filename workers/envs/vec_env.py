@@ -18,6 +18,7 @@ class Episode(NamedTuple):
     episode_return: float
     length: int
     success: float | None = None
+    level: int = 0  # The curriculum's level when it began.
 
 
 class VecEnvConfig(NamedTuple):
@@ -42,6 +43,9 @@ class VecEnv(Protocol):
 
     def reset(self, seeds: Sequence[int], steps_per_env: int) -> None:
         """`steps_per_env` is how many steps each copy has taken so far, from which error messages count on."""
+
+    def set_level(self, level: int) -> None:
+        """Give every copy a curriculum's level. It may be called before `reset`."""
 
     def step(self, actions: Floats) -> None:
         """A copy whose episode ends is reset at once, and its transition has the episode's last observation."""
@@ -71,6 +75,10 @@ class LocalVecEnv:
             env.steps = steps_per_env
             observation[:] = env.reset(seed)
 
+    def set_level(self, level: int) -> None:
+        for env in self._envs:
+            env.set_level(level)
+
     def step(self, actions: Floats) -> None:
         self._acted_on[...] = self.observations
         self._actions[...] = actions
@@ -86,7 +94,8 @@ class LocalVecEnv:
                 self.infos.add(info)
             if terminated or truncated:
                 continues[index] = 0.0
-                self.episodes.append(Episode(env.episode_return(totals[0]), int(totals[1]), read_success(info)))
+                episode_return, success = env.episode_return(totals[0]), read_success(info)
+                self.episodes.append(Episode(episode_return, int(totals[1]), success, env.episode_level))
                 totals[:] = 0.0, 0
                 new_observation = env.reset()
             observation[...] = new_observation

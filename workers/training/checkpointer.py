@@ -9,6 +9,7 @@ import numpy as np
 
 from triga.core import checkpoints
 from triga.core.checkpoints import Checkpoint, DamagedCheckpoint, ReplaySegment
+from triga.core.curriculum_settings import CurriculumSettings
 from triga.core.errors import BadInput, Diverged
 from triga.core.protocol import Job, Saved
 from triga.kernels import networks, normaliser
@@ -190,7 +191,7 @@ class Checkpointer:
             message = f"The file has optimizer_class {saved_optimiser}, and the spec gives {optimiser}."
             raise BadInput.at("--resume", f"{message} To take only its weights, use init_from.")
         _require_same_shapes("--resume", _policy_arrays(arrays), _policy_arrays(self._agent.state()))
-        progress, total_steps = Progress(**metadata["progress"]), self._spec.total_steps
+        progress, total_steps = Progress.from_saved(metadata["progress"]), self._spec.total_steps
         if progress.step > total_steps:
             raise BadInput.at("steps", f"The checkpoint is at step {progress.step:,}, past {total_steps:,}.")
         self._agent.load_state(arrays)
@@ -202,6 +203,7 @@ class Checkpointer:
                 self._log.warn(
                     f"{key} was {saved} until now. The replay and the best score come from that environment."
                 )
+        self._forget_level_of_other_curriculum(progress, metadata["spec"].get("curriculum"))
 
         episodes = networks.under_prefix(EPISODES, arrays)
         if self._compiled_env_agent and episodes:
@@ -216,6 +218,14 @@ class Checkpointer:
         elif holds_replay(experience):
             self._agent.load_replay_state(experience)
         return progress
+
+    def _forget_level_of_other_curriculum(self, progress: Progress, saved: dict[str, Any] | None) -> None:
+        given, state = self._spec.curriculum, progress.curriculum
+        if not state or (given and given.shares_levels(CurriculumSettings.model_validate(saved), state.level)):
+            return
+        progress.curriculum = None
+        if given:
+            self._log.warn(f"The curriculum has other levels than before, so level {state.level + 1} is not kept.")
 
     def _usable_experience(self, checkpoint: Checkpoint) -> StateDict:
         """The arrays without any episodes that this run cannot continue, and with discounts for its own gamma."""

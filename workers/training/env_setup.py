@@ -4,7 +4,7 @@ from contextlib import ExitStack
 
 from triga.core.errors import BadInput
 from triga.core.spaces import Preprocessing, Spaces
-from triga.core.spec import Spec
+from triga.core.spec import CURRICULUM_NEEDS_GYMNASIUM, Spec
 from triga.kernels import random_numbers
 from triga.kernels.config import AgentConfig
 from triga.workers.envs.adapter import EnvAdapter
@@ -23,6 +23,7 @@ def open_environment(
     role_number: int = 0,
     continues: Spaces | None = None,
     starts_from: Spaces | None = None,
+    checks_levels: bool = False,
 ) -> tuple[EnvInstances, AgentConfig]:
     """Make the environment's first instance, and the agent's config for it.
 
@@ -36,6 +37,8 @@ def open_environment(
     preprocessing = earlier.preprocessing if earlier else Preprocessing()
     instances = EnvInstances(spec, warn, seed, role_number, preprocessing)
     cleanup.callback(instances.close_all)
+    if checks_levels and spec.curriculum:
+        instances.check_levels()
     env = instances.first
     if spec.settings.action_masks:
         # Release 0.1.0 missed masks that a wrapper hid, so its checkpoints have no inputs for them.
@@ -55,6 +58,8 @@ def choose_compiled_env(spec: Spec, env: EnvAdapter, backend: str) -> CompiledEn
     """Decide whether the kernel steps the environment. Raises BadInput if the spec requires that, and it cannot."""
     if spec.native_env is False or spec.env_processes:
         return CompiledEnvChoice(None, "The spec asks for the Gymnasium environment.")
+    if spec.curriculum:
+        return CompiledEnvChoice(None, CURRICULUM_NEEDS_GYMNASIUM)
     if spec.is_asynchronous:
         return CompiledEnvChoice(None, "A3C's agents step their environments on the hosts.")
     choice = find_compiled_env(env) if backend == "opencl" else CompiledEnvChoice(None, f"The back end is {backend}.")

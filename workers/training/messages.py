@@ -93,6 +93,11 @@ class ShardSetup(RoleMessage):
 # Actors
 
 
+class LevelChange(NamedTuple):
+    entry: int  # The curriculum's level holds once each copy has taken this many steps of the order.
+    level: int
+
+
 class CollectSteps(RoleMessage):
     """Orders an actor to take `steps` steps, which are the run's steps from `first_step` on."""
 
@@ -103,6 +108,7 @@ class CollectSteps(RoleMessage):
     policy_version: int  # This is the learner's count of updates.
     policy: StateDict  # It is empty if the actor already has this version.
     normaliser: StateDict
+    levels: list[LevelChange]  # It is empty without a curriculum, and otherwise begins at entry 0.
 
 
 class OrderReport(NamedTuple):
@@ -136,6 +142,11 @@ class StepsStored(RoleMessage):
 
 class ResetEnvs(RoleMessage):
     seeds: list[int]
+    level: int  # of the curriculum, or 0 without one
+
+
+class SetLevel(RoleMessage):
+    level: int
 
 
 class EnvsReset(RoleMessage):

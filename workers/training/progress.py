@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from statistics import fmean
+from typing import Any, Self
 
 from triga.workers.envs.vec_env import Episode
 
@@ -12,6 +13,34 @@ class StopRequest:
 
     requested: bool = False
     reason: str = ""  # If it is set, the run's result reports it.
+    finish_reason: str = ""
+
+    def finish_early(self, reason: str) -> None:
+        """Have the run finish at its next logged point, with its final evaluation, policy and checkpoint."""
+        self.finish_reason = reason
+
+
+@dataclass(slots=True)
+class StoppingState:
+    """What the spec's `stop` rules have counted in the current stage."""
+
+    stage: str = ""
+    task: str = ""  # A digest of the settings that decide what an evaluation's return means.
+    has_finished: bool = False
+    seconds: float = 0.0  # The time spent training, evaluating and saving.
+    evaluations: int = 0
+    without_improvement: int = 0
+    best_mean: float | None = None
+    last_mean: float | None = None
+    reached_threshold: float | None = None
+    earlier_threshold: float | None = None  # The highest that an earlier stage reached.
+
+
+@dataclass(slots=True)
+class CurriculumState:
+    level: int = 0
+    returns: list[float] = field(default_factory=list)  # Those of the latest episodes that began at this level.
+    window: int = 1  # How many of them are kept.
 
 
 @dataclass(slots=True)
@@ -36,6 +65,14 @@ class Progress:
     eval_mean: float | None = None
     best_mean: float | None = None
     best_is_raw: bool = False  # Release 0.1.0 measured best_mean in the wrapped rewards.
+    stopping: StoppingState = field(default_factory=StoppingState)
+    curriculum: CurriculumState | None = None
+
+    @classmethod
+    def from_saved(cls, saved: dict[str, Any]) -> Self:
+        stopping = StoppingState(**saved.get("stopping", {}))
+        curriculum = CurriculumState(**saved["curriculum"]) if saved.get("curriculum") else None
+        return cls(**saved | {"stopping": stopping, "curriculum": curriculum})
 
     def record_episodes(self, episodes: list[Episode], window: int) -> None:
         """Count the episodes, and keep the results of the last `window`."""
@@ -50,6 +87,9 @@ class Progress:
         self.lengths += [episode.length for episode in episodes]
         for recent in (self.returns, self.lengths, self.successes):
             del recent[:-window]
+        if curriculum := self.curriculum:
+            curriculum.returns += [episode.episode_return for episode in episodes if episode.level == curriculum.level]
+            del curriculum.returns[: -curriculum.window]
 
     def rollout_means(self) -> dict[str, float]:
         recent = {"ep_rew_mean": self.returns, "ep_len_mean": self.lengths, "success_rate": self.successes}

@@ -1,5 +1,6 @@
 """Builds the log lines and metric points that a run emits."""
 
+import math
 import time
 from collections.abc import Callable
 
@@ -21,6 +22,10 @@ class RunLog:
             self._warned.add(line)
             self.emit(Log(line=line, warning=True))
 
-    def points(self, progress: Progress, seconds: float, values: dict[str, float]) -> None:
-        step, updates = progress.step, progress.updates
-        self.emit(Points(step=step, updates=updates, seconds=seconds, time=time.time(), values=values))
+    def points(
+        self, progress: Progress, seconds: float, values: dict[str, float], seconds_left: float = math.inf
+    ) -> None:
+        step, updates, left = progress.step, progress.updates, seconds_left if seconds_left < math.inf else None
+        self.emit(
+            Points(step=step, updates=updates, seconds=seconds, time=time.time(), values=values, seconds_left=left)
+        )

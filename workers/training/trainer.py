@@ -23,22 +23,25 @@ from triga.workers.envs.wrapper_stack import ineffective_wrappers
 from triga.workers.policies.evaluation import EvaluationResult, evaluate
 from triga.workers.training import env_setup, log_and_eval_steps, preflight, saved_spaces
 from triga.workers.training.checkpointer import Checkpointer
+from triga.workers.training.curriculum import Curriculum
 from triga.workers.training.diagnostics import Diagnostics
 from triga.workers.training.drivers.base import DriverContext, DriverFactory
 from triga.workers.training.error_classification import EndingFields, classify_error
 from triga.workers.training.plans import fraction_done
 from triga.workers.training.progress import Progress, StopRequest
 from triga.workers.training.run_log import RunLog
+from triga.workers.training.stopping import EarlyStop, StoppingRules
 
 if TYPE_CHECKING:
     from triga.workers.training.coordinator.remote_evaluator import RemoteEvaluator
 
 _MIN_SECONDS_BETWEEN_CHECKPOINTS = 1.0
+_MIN_SECONDS_PER_ADVANCE = 0.1  # When the time is up, the updates that are still owed are done in such slices.
 _FRESH_EPISODES_OFFSET = 2**48  # No run reaches this step.
 
 
 class Trainer:
-    """Trains one run. `emit` receives its events, and setting `stop` ends it early with a checkpoint.
+    """Trains one run. `emit` receives its events, and `stop` interrupts it or has it finish early.
 
     For example: `ended = Trainer(job, emit, stop, FusedDriver).run()`.
     """
@@ -52,6 +55,7 @@ class Trainer:
         self._stop = stop
         self._create_driver = create_driver
         self._progress = Progress()
+        self._early_stop: EarlyStop | None = None
 
     def run(self) -> Ended:
         """Prepare and train. It never raises: an error is reported in the result."""
@@ -83,6 +87,9 @@ class Trainer:
 
         self._checkpointer = Checkpointer(job, env, config, setup.agent, setup.agent_has_envs, self._log)
         self._restore()
+        self._curriculum = (
+            Curriculum(job.spec, self._progress, self._driver, self._log) if job.spec.curriculum else None
+        )
         self._driver.start(self._progress, self._checkpointer.restored_episodes)
         self._log.emit(self._started())
 
@@ -94,7 +101,13 @@ class Trainer:
         if not resumed_spaces and spec.init_from is not None:
             initial_spaces = saved_spaces.read_init_from(self._initial_weights(spec.init_from), job.seed)
         self._instances, self._config = env_setup.open_environment(
-            spec, job.seed, cleanup, self._log.warn, continues=resumed_spaces, starts_from=initial_spaces
+            spec,
+            job.seed,
+            cleanup,
+            self._log.warn,
+            continues=resumed_spaces,
+            starts_from=initial_spaces,
+            checks_levels=job.is_launch,
         )
         if job.is_launch:
             errors = ineffective_wrappers.find_errors(spec, self._instances.first)
@@ -142,6 +155,7 @@ class Trainer:
         """Train and save the run's files. Returns False if the run stopped before its end."""
         progress, checkpointer = self._progress, self._checkpointer
         first_step = progress.step
+        self._rules = StoppingRules(self._job, progress)
         self._checkpoint_due = time.perf_counter() + self._spec.checkpoint_seconds
         try:
             self._train_and_evaluate()
@@ -150,7 +164,7 @@ class Trainer:
                 raise
             # Saving raises Diverged if the network, and not the environment, caused the error.
             progress.updates = self._setup.agent.updates
-            checkpointer.save_checkpoint(progress)
+            self._save_checkpoint()
             if self._stop.requested:  # Ctrl-C also reaches a simulator's own processes, which then fail.
                 return False
             if isinstance(error, BadInput) or error.at_startup:
@@ -158,41 +172,73 @@ class Trainer:
             raise
         finally:
             checkpointer.save_best()
-        is_finished = progress.evaluated_at == self._spec.total_steps
-        if not (is_finished and self._job.skips_last_checkpoint):
-            checkpointer.save_checkpoint(progress)
+        is_finished = progress.evaluated_at == (progress.step if self._early_stop else self._spec.total_steps)
+        progress.stopping.has_finished |= is_finished
+        # In a population, other trials may go on from the checkpoint of a run that finished before its halt.
+        if not (is_finished and self._job.skips_last_checkpoint and not self._job.halt_at):
+            self._save_checkpoint()
         if is_finished:
             checkpointer.save_policy(progress)
+            if self._early_stop:
+                self._log.info(self._explain(self._early_stop))
+            if self._curriculum:
+                self._curriculum.warn_if_incomplete()
             if not progress.updates:
                 self._log.warn("The run made no update, so it learnt nothing. See learning_starts and train_freq.")
         return is_finished
 
     def _train_and_evaluate(self) -> None:
         job, progress = self._job, self._progress
-        while self._should_continue() and (progress.owed_updates or progress.step < job.last_step):
+        self._check_early_stop()
+        while self._should_continue() and (progress.owed_updates or progress.step < self._last_step):
             if progress.owed_updates:
                 self._advance(progress.step)
             elif log_and_eval_steps.is_evaluation_due(job, progress):
                 self._evaluate()
             else:
                 self._advance(log_and_eval_steps.next_pause(job, progress.step))
-        self._driver.finish()
+            self._check_early_stop()
+        self._driver.finish(evaluates_next=self._should_continue())
         if self._should_continue():
             self._evaluate()
         if self._setup.remote_evaluator:
             self._setup.remote_evaluator.wait_after_stop()
 
+    @property
+    def _last_step(self) -> int:
+        return self._progress.step if self._early_stop else self._job.last_step
+
+    def _check_early_stop(self) -> None:
+        """Once the caller or a rule of the spec asks for it, the current step becomes the run's last."""
+        progress, evaluator = self._progress, self._setup.remote_evaluator
+        awaits_evaluation = evaluator and evaluator.is_busy and progress.evaluated_at == progress.step
+        if self._early_stop or awaits_evaluation or not 0 < progress.step < self._spec.total_steps:
+            return
+        reason = self._stop.finish_reason
+        self._early_stop = EarlyStop("callback", reason) if reason else self._rules.early_stop()
+
+    def _explain(self, early_stop: EarlyStop) -> str:
+        return f"Stopped early at step {self._progress.step:,}. {early_stop.reason}"
+
     def _should_continue(self) -> bool:
         """A job ends with the evaluation of its last step, or with a stop."""
-        return self._progress.evaluated_at < self._job.last_step and not self._stop.requested
+        return self._progress.evaluated_at < self._last_step and not self._stop.requested
 
     def _advance(self, until: int) -> None:
-        """Train up to the step `until` and log it, saving any checkpoints that fall due on the way."""
-        progress, is_done = self._progress, False
+        """Train up to the step `until` or the time limit, and log it, saving any checkpoints that fall due."""
+        progress, curriculum, is_done = self._progress, self._curriculum, False
         while not is_done:
             self._checkpoint_if_due()
             began = time.perf_counter()
-            self._driver.advance(until, deadline=max(self._checkpoint_due, began + _MIN_SECONDS_BETWEEN_CHECKPOINTS))
+            deadline = min(
+                max(self._checkpoint_due, began + _MIN_SECONDS_BETWEEN_CHECKPOINTS),
+                began + max(self._rules.seconds_left(), _MIN_SECONDS_PER_ADVANCE),
+            )
+            self._driver.advance(min(until, curriculum.next_pause) if curriculum else until, deadline)
+            if curriculum and progress.step < self._spec.total_steps:
+                curriculum.move_on_if_due()
+            if progress.step > progress.logged_at and not self._rules.seconds_left():
+                until = progress.step
             is_done = self._stop.requested or (progress.step >= until and not progress.owed_updates)
             if is_done:
                 self._log_metrics(progress.seconds + time.perf_counter() - began)
@@ -202,14 +248,20 @@ class Trainer:
         """A checkpoint waits for any remote evaluation, which a restart from it would leave out of the curve."""
         evaluator = self._setup.remote_evaluator
         if time.perf_counter() > self._checkpoint_due and not (evaluator and evaluator.is_busy):
-            self._checkpointer.save_checkpoint(self._progress)
+            self._save_checkpoint()
             self._checkpoint_due = time.perf_counter() + self._spec.checkpoint_seconds
+
+    def _save_checkpoint(self) -> None:
+        self._rules.count_time()
+        self._checkpointer.save_checkpoint(self._progress)
 
     def _ended(self, ending: EndingFields) -> Ended:
         job, progress = self._job, self._progress
         is_stopped = ending["state"] == "stopped"
         if is_stopped:
             ending["reason"] = self._stop.reason
+        elif ending["state"] == "finished" and self._early_stop:
+            ending["cause"], ending["reason"] = self._early_stop.cause, self._explain(self._early_stop)
         has_halted = is_stopped and bool(job.halt_at) and progress.evaluated_at >= job.last_step
         return Ended(
             **ending,
@@ -236,8 +288,9 @@ class Trainer:
                 "time/fps": progress.step / seconds,
                 **self._setup.infos.take_means(),
                 **self._driver.take_metrics(seconds),
+                **(self._curriculum.metrics() if self._curriculum else {}),
             }
-            self._log.points(progress, seconds, metrics)
+            self._log.points(progress, seconds, metrics, self._rules.seconds_left())
             for warning in self._diagnostics.check(metrics, fraction):
                 self._log.warn(f"At step {progress.step:,}: {warning}")
         self._warn_of_unused_values()
@@ -267,7 +320,10 @@ class Trainer:
             self._record_evaluation(weights, progress, result)
 
     def _evaluate_remotely(self, evaluator: "RemoteEvaluator") -> None:
-        """Training goes on meanwhile, so only the last evaluation, or one that overruns the next, is waited for."""
+        """Training goes on meanwhile, so only the last evaluation, or one that overruns the next, is waited for.
+
+        If an evaluation may end the run, it is waited for too, so that the final policy is the one that was evaluated.
+        """
         progress = self._progress
         evaluator.wait()
         if evaluator.is_busy:  # A stop came first.
@@ -276,7 +332,7 @@ class Trainer:
         weights = self._checkpointer.policy_weights(progress)
         record = partial(self._record_evaluation, weights, replace(progress))
         evaluator.submit(weights, self._evaluation_seed_step(), progress.longest_episode, record)
-        if progress.step < self._job.last_step:
+        if progress.step < self._last_step and not self._rules.settings.needs_evaluations:
             progress.evaluated_at = progress.step
         else:
             evaluator.wait()
@@ -305,10 +361,14 @@ class Trainer:
             metrics["eval/success_rate"] = 0.0  # Some environments report only their successes.
         progress.eval_mean = evaluated.eval_mean = metrics["eval/mean_reward"]
         self._log.points(evaluated, evaluated.seconds, metrics)
-        if self._spec.keeps_policy(evaluated.step):
+        self._rules.record_evaluation(progress.eval_mean, not self._curriculum or self._curriculum.is_on_last_level)
+        if evaluated.step == progress.step:
+            self._check_early_stop()
+        is_final = self._early_stop and evaluated.step == progress.step
+        if self._spec.keeps_policy(evaluated.step) and not is_final:
             self._checkpointer.save_video_policy(weights, evaluated)
 
-        duplicates_final_policy = progress.best_mean is None and evaluated.step >= self._job.last_step
+        duplicates_final_policy = progress.best_mean is None and evaluated.step >= self._last_step
         comparable_mean = progress.eval_mean if progress.best_is_raw else result.wrapped_mean
         if progress.best_mean is None or comparable_mean >= progress.best_mean:
             progress.best_mean, progress.best_is_raw = progress.eval_mean, True

@@ -33,6 +33,7 @@ class Points(Message):
     seconds: Finite  # the training time so far
     time: float = Field(ge=0, le=2e11)  # Unix time on the worker
     values: dict[Name, float] = Field(max_length=MAX_METRICS)
+    seconds_left: Seconds | None = None  # what remains of the spec's stop.time
 
 
 class Log(Message):
@@ -91,6 +92,7 @@ class Stall(Message):
 Cause = Literal[
     "", "refused", "environment", "diverged", "out_of_memory", "crashed", "killed", "disk_full", "worker", "peer",
     "gpu_memory", "bitstream", "board_busy", "board_hung", "stalled", "error",
+    "reward_threshold", "no_improvement", "time_limit", "callback",  # A run that finished early has one of these.
 ]  # fmt: skip
 
 

@@ -50,6 +50,7 @@ class JobSettings(Message):
     seed: int
     fastest_backend: BackendName | None = None  # the composer's prediction, used if the spec names no back end
     halt_at: int | None = None  # The run is evaluated and stops at this step. Its schedules still span the whole run.
+    stage: Name = ""  # Names the run's stage, within which `stop` counts. Without it, the total of steps does that.
     only_evaluates: bool = False  # The run evaluates its checkpoint on fresh episodes, and does not train.
     skips_duplicate_best: bool = False  # No best policy is saved if the final evaluation is the only one.
     skips_last_checkpoint: bool = False  # No checkpoint is saved when the run finishes.

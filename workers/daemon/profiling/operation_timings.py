@@ -135,7 +135,9 @@ def time_handover(
 
     def pack_order() -> bytearray:
         policy = learner.policy()
-        order = messages.CollectSteps(0, 0, len(block), shard=0, policy_version=0, policy=policy, normaliser={})
+        order = messages.CollectSteps(
+            0, 0, len(block), shard=0, policy_version=0, policy=policy, normaliser={}, levels=[]
+        )
         return bytearray(packets.encode(order))
 
     report = messages.OrderReport(0, 0, 0.0, 0.0, [], InfoReport({}))

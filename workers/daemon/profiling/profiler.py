@@ -111,7 +111,8 @@ class _Profiler:
         return protocol.BackendCosts(alone=alone, shared=_apportion_step(alone, shared), speedups=speedups, watts=watts)
 
     def _create_compiled_actor(self, backend: Backend, address: str) -> DistributedAgent | None:
-        spec = self._spec.model_copy(update={"native_env": "auto", "together": "auto"})
+        # Other specs share this profile, and may use the compiled environment where this one does not.
+        spec = self._spec.model_copy(update={"native_env": "auto", "together": "auto", "curriculum": None})
         compiled_env, _ = env_setup.choose_compiled_env(spec, self._instances.first, backend.name)
         return None if compiled_env is None else backend.create_agent(self._actor_config, address, 1, compiled_env)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from triga.core.errors import BadInput
 from triga.core.protocol import PROBE_SECONDS, EnvironmentCatalogue, PluginCatalogue, ProbeAnswer, ProbeRequest
-from triga.core.spec import Spec
+from triga.core.spec import CURRICULUM_NEEDS_GYMNASIUM, Spec
 from triga.kernels.algorithms.registry import BUILT_IN_ALGORITHMS
 from triga.workers.daemon.runners.plugin_probing import examine_plugin
 from triga.workers.envs import check, compiled, loading
@@ -71,6 +71,8 @@ def _probe_spec(spec: Spec, environments: EnvironmentCatalogue, deadline: float)
     config = build_config(spec, env.spaces, env.gym_env.observation_space, seed=0) if spec.uses_plugins else None
     plugin = examine_plugin(spec, config, deadline - time.monotonic()) if config else None
     compiled_env, compiled_env_reason = compiled.find_compiled_env(env)
+    if spec.curriculum:
+        compiled_env, compiled_env_reason = None, CURRICULUM_NEEDS_GYMNASIUM
     env_class = type(env.gym_env.unwrapped)
     return ProbeAnswer(
         environments=environments,

@@ -29,6 +29,8 @@ class GroupStep(NamedTuple):
 class EnvGroups(Protocol):
     def reset(self, seeds: Sequence[int], steps_per_env: int) -> None: ...
 
+    def set_level(self, level: int) -> None: ...
+
     def send(self, group: int, actions: Floats) -> None: ...
 
     def receive(self) -> list[GroupStep]:
@@ -44,6 +46,9 @@ class LocalEnvGroup:
 
     def reset(self, seeds: Sequence[int], steps_per_env: int) -> None:
         self._envs.reset(seeds, steps_per_env)
+
+    def set_level(self, level: int) -> None:
+        self._envs.set_level(level)
 
     def send(self, group: int, actions: Floats) -> None:
         self._actions = actions
@@ -66,6 +71,9 @@ class ProcessEnvGroups:
 
     def reset(self, seeds: Sequence[int], steps_per_env: int) -> None:
         self._envs.reset(seeds, steps_per_env)
+
+    def set_level(self, level: int) -> None:
+        self._envs.set_level(level)
 
     def send(self, group: int, actions: Floats) -> None:
         self._envs.send(group, actions)
@@ -92,10 +100,17 @@ class RemoteEnvGroups:
         self._agents = [range(end - count, end) for end, count in zip(np.cumsum(counts).tolist(), counts, strict=True)]
         self._reset_generations = [0] * len(self._actors)  # This is each actor's generation at its last reset.
         self._seeds: Sequence[int] = ()
+        self._level = 0
         roles.on_loss = lambda actor: actor.replies.clear()
 
     def reset(self, seeds: Sequence[int], steps_per_env: int) -> None:
         self._seeds = seeds
+
+    def set_level(self, level: int) -> None:
+        self._level = level
+        for actor, generation in zip(self._actors, self._reset_generations, strict=True):
+            if actor.generation == generation:
+                self._roles.send(actor, messages.SetLevel(level))
 
     def send(self, group: int, actions: Floats) -> None:
         actor = self._actors[group]
@@ -108,7 +123,7 @@ class RemoteEnvGroups:
                 self._reset_generations[group] = actor.generation
                 offset = (actor.generation - 1) * len(self._seeds)
                 seeds = [(self._seeds[agent] + offset) % 2**32 for agent in self._agents[group]]
-                self._roles.send(actor, messages.ResetEnvs(seeds))
+                self._roles.send(actor, messages.ResetEnvs(seeds, self._level))
         self._roles.poll()
         if steps := self._take_replies():
             return steps

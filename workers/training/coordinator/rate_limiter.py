@@ -83,6 +83,7 @@ class RateLimiter:
         self._config, self._roles, self._learner, self._shards = config, roles, learner, shards
         self._progress, self._infos = progress, infos
         self._total_steps = spec.total_steps
+        self._curriculum = spec.curriculum
         self._steps_per_round = spec.settings.steps_per_round
         self._updates_per_step = spec.settings.updates_per_step
         self._max_order_steps = acting_config(config, config.envs).capacity
@@ -150,11 +151,27 @@ class RateLimiter:
             policy_version=version,
             policy=self._learner.policy() if actor.policy_version != version else {},
             normaliser=self._learner.normaliser_state(),
+            levels=self._plan_levels(first_step, steps // actor.n_envs),
         )
         actor.pending_orders += 1
         actor.policy_version, actor.ordered_at = version, time.perf_counter()
         self._orders[order.order_id] = _PendingOrder(actor, steps, actor.ordered_at)
         self._roles.send(actor.peer, order)
+
+    def _plan_levels(self, first_step: int, entries: int) -> list[messages.LevelChange]:
+        """Actors are ahead of the run's step, so a schedule is planned for the steps of their order."""
+        curriculum, state, n_envs = self._curriculum, self._progress.curriculum, self._config.envs
+        if not (curriculum and state):
+            return []
+        if not curriculum.steps:
+            return [messages.LevelChange(0, state.level)]
+        if isinstance(self._config, OnPolicyConfig):  # Its actors take the same steps side by side.
+            first_step = self._progress.step
+        moves = {math.ceil((step - first_step) / n_envs) for step in curriculum.move_steps}
+        changes = [0, *sorted(entry for entry in moves if 0 < entry < entries)]
+        return [
+            messages.LevelChange(entry, curriculum.scheduled_level(first_step + entry * n_envs)) for entry in changes
+        ]
 
     def _receive_steps(self, sender: Peer, message: messages.StepsCollected | messages.StepsStored) -> None:
         learner, report = self._learner, message.report

@@ -50,6 +50,9 @@ class A3cDriver:
         _, reason = env_setup.choose_compiled_env(job.spec, context.instances.first, choice.backend.name)
         self.setup = DriverSetup(model, choice, threads, infos, uses_compiled_env=False, compiled_env_reason=reason)
 
+    def set_level(self, level: int) -> None:
+        self._env_groups.set_level(level)
+
     def start(self, progress: Progress, restored_episodes: bool) -> None:
         if self._roles:
             self._roles.wait_for_all(lambda peer: peer.ready)
@@ -64,8 +67,8 @@ class A3cDriver:
             self._emit_statistics_if_due(self._roles, seconds)
         return self._loop.take_metrics(seconds)
 
-    def finish(self) -> None:
-        if self._roles and self._progress.step >= self._context.job.last_step and not self._context.stop.requested:
+    def finish(self, evaluates_next: bool) -> None:
+        if self._roles and evaluates_next:
             self._roles.dismiss("actor")  # A simulator may allow only one instance, which evaluation now needs.
 
     def _emit_statistics_if_due(self, roles: RemoteRoles, seconds: float) -> None:

@@ -49,6 +49,9 @@ class Driver(Protocol):
 
     setup: DriverSetup
 
+    def set_level(self, level: int) -> None:
+        """Pass a curriculum's level on to every training copy. It is first called before `start`."""
+
     def start(self, progress: Progress, restored_episodes: bool) -> None:
         """Get ready to train from `progress`, which `advance` then updates. The agent has been restored by now."""
 
@@ -58,8 +61,8 @@ class Driver(Protocol):
     def take_metrics(self, seconds: float) -> dict[str, float]:
         """The driver's own metrics since the last call. `seconds` is the run's training time so far."""
 
-    def finish(self) -> None:
-        """Called after the last `advance`, unless training failed, and before the final evaluation and checkpoint."""
+    def finish(self, evaluates_next: bool) -> None:
+        """Called after the last `advance`, unless training failed, and before any final evaluation and checkpoint."""
 
 
 DriverFactory = Callable[[DriverContext], Driver]

@@ -57,6 +57,9 @@ class DistributedDriver:
         evaluator = RemoteEvaluator(roles, context.stop) if roles.with_role("evaluator") else None
         self.setup = DriverSetup(self._learner, choice, threads, InfoMeans(), is_compiled, reason, evaluator)
 
+    def set_level(self, level: int) -> None:
+        """Each order to an actor has its level, which the rate limiter reads from the run's progress."""
+
     def start(self, progress: Progress, restored_episodes: bool) -> None:
         context, roles, learner = self._context, self._roles, self._learner
         spec, emit = context.job.spec, context.log.emit
@@ -67,7 +70,6 @@ class DistributedDriver:
         self._monitor = RoleMonitor(self._topology, self._agent_options, roles, learner, limiter, progress, emit)
         context.cleanup.callback(self._monitor.close)
         self._loop = LearnerLoop(spec, learner, limiter, progress)
-        self._progress = progress
         self._seconds_waited = roles.seconds_waited
 
     def advance(self, until: int, deadline: float) -> None:
@@ -78,10 +80,10 @@ class DistributedDriver:
     def take_metrics(self, seconds: float) -> dict[str, float]:
         return self._monitor.metrics()
 
-    def finish(self) -> None:
+    def finish(self, evaluates_next: bool) -> None:
         self._resume_clocks()
         self._monitor.emit_final_statistics()
-        if self._progress.step >= self._context.job.last_step and not self._context.stop.requested:
+        if evaluates_next:
             self._roles.dismiss("actor")  # A simulator may allow only one instance, which evaluation now needs.
 
     def _after_slice(self) -> None:

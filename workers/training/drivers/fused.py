@@ -61,6 +61,10 @@ class FusedDriver:
         self._agent = backend.create_agent(config, address, threads, compiled_env, self._slot)
         return threads, env_choice
 
+    def set_level(self, level: int) -> None:
+        assert self._envs
+        self._envs.set_level(level)
+
     def start(self, progress: Progress, restored_episodes: bool) -> None:
         job = self._context.job
         self._loop = FusedLoop(job.spec, job.seed, self._agent, self._envs, progress)
@@ -73,7 +77,7 @@ class FusedDriver:
     def take_metrics(self, seconds: float) -> dict[str, float]:
         return {}
 
-    def finish(self) -> None:
+    def finish(self, evaluates_next: bool) -> None:
         pass
 
 

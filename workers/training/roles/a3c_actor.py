@@ -18,7 +18,10 @@ def run_a3c_actor(connection: CoordinatorConnection) -> NoReturn:
     connection.send(messages.Ready("no network"))
     while True:
         match connection.receive():
-            case messages.ResetEnvs(seeds):
+            case messages.SetLevel(level):
+                envs.set_level(level)
+            case messages.ResetEnvs(seeds, level):
+                envs.set_level(level)
                 envs.reset(seeds, 0)
                 connection.send(messages.EnvsReset(envs.observations))
             case messages.StepEnvs(actions):

@@ -134,6 +134,8 @@ class _Actor:
 
     def _fulfil(self, order: messages.CollectSteps, received_at: float) -> None:
         agent, config = self._agent, self._config
+        if order.levels and self._envs:
+            self._envs.set_level(order.levels[0].level)
         if not self._has_reset:
             self._reset_envs(order.first_step)
         began = time.perf_counter()
@@ -143,7 +145,7 @@ class _Actor:
             plan = np.zeros(order.steps // config.envs, STEP_PLAN_DTYPE)
         normalises = any(config.normalisation)
         normaliser_before = agent.normaliser_state() if normalises else {}
-        episodes = collect_steps(agent, self._envs, config.envs, plan, order.first_step, self._poll)
+        episodes = self._collect(plan, order)
         transitions = self._fold_n_steps(agent.take_transitions())
         normaliser_after = agent.normaliser_state() if normalises else {}
         self._connection.work += order.steps
@@ -157,6 +159,17 @@ class _Actor:
         )
         reply = messages.StepsCollected(report, normaliser_before, normaliser_after, transitions)
         self._connection.multiplexer.send(self._sinks[order.shard], reply)
+
+    def _collect(self, plan: StepPlan, order: messages.CollectSteps) -> list[Episode]:
+        n_envs, first = self._config.envs, 0
+        episodes: list[Episode] = []
+        for end, next_level in (*order.levels[1:], (len(plan), None)):
+            step = order.first_step + first * n_envs
+            episodes += collect_steps(self._agent, self._envs, n_envs, plan[first:end], step, self._poll)
+            if self._envs and next_level is not None:
+                self._envs.set_level(next_level)
+            first = end
+        return episodes
 
     def _reset_envs(self, step: int) -> None:
         self._has_reset = True

@@ -31,7 +31,7 @@ class RecordingDriver:
     def take_metrics(self, seconds):
         return {"driver/calls": len(self.calls)}
 
-    def finish(self):
+    def finish(self, evaluates_next):
         self.calls.append("finish")
 
 
