@@ -11,7 +11,7 @@ from triga.core.protocol import RecordAnswer
 from triga.core.spaces import Spaces
 from triga.core.spec import Spec
 from triga.kernels.config import AgentConfig
-from triga.workers.envs import global_rngs, loading
+from triga.workers.envs import global_rngs
 from triga.workers.envs.adapter import EnvAdapter, EnvConfig
 from triga.workers.envs.encoding import space_json
 from triga.workers.envs.wrapper_stack import wrapper_notes
@@ -61,10 +61,12 @@ def _open_environment(
     """Make the environment as the run's evaluation had it, and check that the policy fits it."""
     metadata = checkpoint.metadata
     spaces = Spaces(**metadata["spaces"])
-    kwargs = loading.override_kwargs(spec.env, spec.env_kwargs, spec.evaluation.env_kwargs, overrides)
+    env_config = EnvConfig(
+        spec.env, spec.env_kwargs, spec.wrappers, preprocessing=spaces.preprocessing, curriculum=spec.curriculum
+    )
     load_algorithm(spec.algorithm)
     global_rngs.seed_all(metadata["seed"])  # The run seeded them so when it made its own instance.
-    env = EnvAdapter(EnvConfig(spec.env, kwargs, spec.wrappers, preprocessing=spaces.preprocessing))
+    env = EnvAdapter(env_config.for_evaluation(spec.evaluation.env_kwargs, overrides))
     with contextlib.closing(env):
         if spaces.masks and spec.settings.action_masks and not env.find_masks():
             raise BadInput.at("POLICY", f"It was trained with {spaces.masks}, and this environment gives no masks.")
