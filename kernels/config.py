@@ -12,20 +12,13 @@ from triga.kernels.interfaces import Agent, StateDict
 from triga.kernels.networks import CnnShape, MlpShape
 from triga.kernels.optimisers import OptimiserConfig
 from triga.kernels.replay.frames import FrameLayout, frame_layout_of
+from triga.kernels.schedules import Schedule
 
 # A part is what an optimiser trains: a network's shape, or the initial values of a vector or a matrix.
 PartSpec: TypeAlias = MlpShape | CnnShape | list[float] | list[list[float]]
 Phases: TypeAlias = list[dict[str, PartSpec]]
 Precision = Literal["float32", "tf32", "bfloat16"]
 FEATURES = "features"  # the name of the part between the observation and the dense networks
-
-
-class LinearSchedule(NamedTuple):
-    first: float
-    last: float
-
-    def at(self, progress: float) -> float:
-        return self.first + (self.last - self.first) * progress
 
 
 class Normalisation(NamedTuple):
@@ -37,7 +30,7 @@ class Normalisation(NamedTuple):
 
 class PrioritizedReplayConfig(NamedTuple):
     alpha: float
-    beta: LinearSchedule
+    beta: Schedule
     epsilon: float
 
 
@@ -74,6 +67,8 @@ class AgentConfig:
     squashed: ClassVar[bool]  # whether the agent's Box actions lie in [-1, 1]
     # A kernel reads these fields at run time, as it does every float and schedule, so changing one compiles nothing.
     run_time_integers: ClassVar[tuple[str, ...]] = ()
+    # These fields are a float or a schedule. Within a loss, the agent's config has their current values.
+    numbers_with_schedules: ClassVar[tuple[str, ...]] = ()
 
     seed: int
     features: int  # the size of an observation without its mask; with a `cnn`, the 32-bit words that hold its bytes
@@ -84,7 +79,7 @@ class AgentConfig:
     capacity: int  # the transitions in the replay or rollout, which are a multiple of envs
     batch_size: int
     gamma: float = 0.99
-    learning_rate: LinearSchedule
+    learning_rate: Schedule
     optimiser: OptimiserConfig = OptimiserConfig()  # noqa: RUF009
     dropout: float | None = None  # its rate in the value networks, within losses only
     max_grad_norm: float = math.inf
@@ -95,6 +90,16 @@ class AgentConfig:
     precision: Precision = "float32"
     plugin: Callable[[Any, str], Agent] | None = None  # makes a plug-in's agent from this config and a torch device
     partial_batches: bool = False  # whether `gradients` may be given a part of a batch
+
+    @property
+    def schedules(self) -> dict[str, Schedule]:
+        """The fields that hold a schedule, by name."""
+        return {name: value for name, value in vars(self).items() if isinstance(value, Schedule)}
+
+    @property
+    def scheduled_numbers(self) -> list[str]:
+        """The names of the fields that a loss reads as numbers, and that hold a schedule in this config."""
+        return [name for name in self.numbers_with_schedules if isinstance(getattr(self, name), Schedule)]
 
     @property
     def inputs(self) -> int:

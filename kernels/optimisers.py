@@ -38,7 +38,7 @@ class OptimiserConfig(NamedTuple):
         """Returns the keyword arguments of the torch optimiser."""
         return {name: getattr(self, name) for name in ARGUMENTS[self.name]}
 
-    def kernel_values(self) -> tuple[float, ...]:
+    def kernel_values(self, rate_multiplier: float = 1.0) -> tuple[float, ...]:
         """Returns the fields of `Optimiser` in optimisers.cl, in order. Every optimiser has the same number."""
         if self.name in ("adam", "adamw"):
             first_decay, second_decay = self.betas
@@ -60,4 +60,5 @@ class OptimiserConfig(NamedTuple):
             self.weight_decay if is_decoupled else 0.0,
             float(self.nesterov),
             float(self.centered),
+            rate_multiplier,
         )

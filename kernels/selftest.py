@@ -4,8 +4,8 @@ import numpy as np
 
 from triga.kernels import networks
 from triga.kernels.algorithms.dqn.settings import DqnConfig
-from triga.kernels.config import LinearSchedule
 from triga.kernels.interfaces import Batch, Learner, StateDict
+from triga.kernels.schedules import Schedule
 
 # These are DQN's default shapes on CartPole, so the test also warms the compile cache for a first run.
 CONFIG = DqnConfig(
@@ -16,7 +16,7 @@ CONFIG = DqnConfig(
     batch_size=32,
     capacity=1,
     tau=1,
-    learning_rate=LinearSchedule(1e-4, 1e-4),
+    learning_rate=Schedule.constant(1e-4),
     max_grad_norm=10,
 )
 TOLERANCE = 1e-5

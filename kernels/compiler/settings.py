@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import fields, replace
 from typing import Any, TypeVar
 
-from triga.kernels.config import AgentConfig, LinearSchedule, SdeConfig
+from triga.kernels.config import AgentConfig, SdeConfig
+from triga.kernels.schedules import Schedule, as_schedule
 
 C = TypeVar("C", bound=AgentConfig)
 
@@ -28,14 +29,17 @@ def run_time_settings(config: AgentConfig) -> dict[str, float]:
 
 
 def map_settings(config: C, function: Callable[[str, Any], Any]) -> C:
-    """Returns the config with each run-time setting replaced by `function(name, value)`."""
+    """Returns the config with each run-time setting replaced by `function(name, value)`.
+
+    A schedule is one setting, which the kernel keeps at its current value. The function gets its first value.
+    """
     changes: dict[str, Any] = {}
     for field in fields(config):
         name, value = field.name, getattr(config, field.name)
-        if isinstance(value, LinearSchedule):
-            changes[name] = LinearSchedule(
-                function(name, float(value.first)), function(f"{name}_last", float(value.last))
-            )
+        if name in config.numbers_with_schedules:
+            changes[name] = function(name, float(as_schedule(value).first))
+        elif isinstance(value, Schedule):
+            changes[name] = Schedule.constant(function(name, float(value.first)))
         elif isinstance(value, SdeConfig):
             changes[name] = SdeConfig(*(function(f"sde_{part}", number) for part, number in value._asdict().items()))
         elif value is not None and field.type in (float, float | None):

@@ -3,9 +3,13 @@
 import math
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from triga.kernels.compiler import settings
 from triga.kernels.compiler.compiled import CompiledAgent
 from triga.kernels.config import ActionNoise, AgentConfig, CompiledEnv, OffPolicyConfig, OnPolicyConfig
+from triga.kernels.interfaces import Floats
+from triga.kernels.schedules import MAX_POINTS, Point, Schedule
 from triga.kernels.sources import GeneratedSource, Source
 
 _BEFORE_GENERATED_CODE = (
@@ -16,7 +20,9 @@ _BEFORE_GENERATED_CODE = (
     "opencl/blocks/optimisers.cl",
     "opencl/agent/memory.cl",
     "opencl/agent/context.cl",
+    "opencl/agent/schedules.cl",
 )
+SCHEDULE_TABLE_SHAPE = (8, 2 + MAX_POINTS * len(Point._fields))  # of `schedules` in memory.cl
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,13 +32,24 @@ class KernelProgram:
     sources: tuple[Source, ...] = ()
     constants: dict[str, int] = field(default_factory=dict)  # preprocessor defines
     settings: dict[str, float] = field(default_factory=dict)  # read at run time, so changing one compiles nothing
+    schedules: dict[str, Schedule] = field(default_factory=dict)  # by the setting that each one changes
 
     def __add__(self, other: "KernelProgram") -> "KernelProgram":
         return KernelProgram(
             sources=self.sources + other.sources,
             constants=self.constants | other.constants,
             settings=self.settings | other.settings,
+            schedules=self.schedules | other.schedules,
         )
+
+    def schedule_table(self) -> Floats:
+        """Leaves the constants out, so that the kernel never writes those settings and the host may."""
+        table = np.zeros(SCHEDULE_TABLE_SHAPE, np.float32)
+        changing = {name: schedule.points for name, schedule in self.schedules.items() if not schedule.is_constant}
+        for row, (name, points) in enumerate(changing.items()):
+            values = [list(self.settings).index(name), len(points), *np.ravel(points)]
+            table[row, : len(values)] = values
+        return table
 
 
 def fused_loop_program(config: AgentConfig, compiled: CompiledAgent, compiled_env: CompiledEnv | None) -> KernelProgram:
@@ -71,6 +88,7 @@ def _update_program(config: AgentConfig, compiled: CompiledAgent) -> KernelProgr
         sources=(*_BEFORE_GENERATED_CODE, GeneratedSource("agent.cl", compiled.source), "opencl/agent/update.cl"),
         constants={"PARTIAL_BATCHES": config.partial_batches},
         settings=settings.run_time_settings(config) | {"slice_start": 0, "slice_size": config.batch_size},
+        schedules=config.schedules,
     )
 
 
@@ -88,10 +106,11 @@ def _replay_program(config: OffPolicyConfig) -> KernelProgram:
     values = {"noise_scale": noise.scale, "noise_decay": noise.decay}
     if priorities:
         values |= {"priority_alpha": priorities.alpha, "priority_epsilon": priorities.epsilon}
-        values |= {"priority_beta": priorities.beta.first, "priority_beta_last": priorities.beta.last}
+        values["priority_beta"] = priorities.beta.first
+    schedules = {"priority_beta": priorities.beta} if priorities else {}
     sources = ("opencl/blocks/sum_tree.cl", "opencl/agent/replay.cl")
     defines = {"N_STEPS": config.n_steps, "PRIORITIZED": bool(priorities), "EXTERNAL_BATCHES": config.external_batches}
-    return KernelProgram(sources=sources, constants=defines, settings=values)
+    return KernelProgram(sources=sources, constants=defines, settings=values, schedules=schedules)
 
 
 def _rollout_program(config: OnPolicyConfig) -> KernelProgram:

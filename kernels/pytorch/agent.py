@@ -3,7 +3,9 @@
 import copy
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -11,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from triga.kernels import acting, networks, random_numbers
-from triga.kernels.config import AgentConfig, LinearSchedule, PartSpec
+from triga.kernels.config import AgentConfig, PartSpec
 from triga.kernels.interfaces import Floats, StateDict
 from triga.kernels.pytorch import graphs, optimisers
 from triga.kernels.pytorch.graphs import Arrays, GraphInputs, GraphRecorder, GraphRunner
@@ -131,7 +133,8 @@ class TorchAgent(BufferAgent, Generic[C]):
         if phase == 0 and not self._graph_inputs:
             self._seed_generator(random_numbers.Stream.UPDATE, self.updates, first)
         self._set_training(True)
-        loss = self.loss(phase, type(batch)(*map(self.tensor, batch)), progress)
+        with self._current_numbers(progress):
+            loss = self.loss(phase, type(batch)(*map(self.tensor, batch)), progress)
         self._set_training(False)
         if loss is None:
             return {}
@@ -178,7 +181,7 @@ class TorchAgent(BufferAgent, Generic[C]):
         return self.tensor(self._sample_noise(self.updates, phase, like.shape))
 
     def scheduled(self, name: str, progress: float) -> Any:
-        """Returns the current value of a LinearSchedule in the config: a number, or a tensor within a graph."""
+        """Returns the current value of a schedule in the config: a number, or a tensor within a graph."""
         return self._graph_inputs[name] if self._graph_inputs else getattr(self.config, name).at(progress)
 
     def greedy(self, observations: Floats) -> Floats:
@@ -262,6 +265,17 @@ class TorchAgent(BufferAgent, Generic[C]):
             result = network(self.tensor(observations))
         return result.cpu().numpy().copy()
 
+    @contextmanager
+    def _current_numbers(self, progress: float) -> Iterator[None]:
+        """Gives the agent a config in which a scheduled number, such as `ent_coef`, has its current value."""
+        config = self.config
+        if names := config.scheduled_numbers:
+            self.config = replace(config, **{name: self.scheduled(name, progress) for name in names})
+        try:
+            yield
+        finally:
+            self.config = config
+
     def _run_phases(self, batch: Any, progress: float) -> bool:
         updates_before = self.updates
         for phase in range(len(self.optimisers)):
@@ -290,8 +304,7 @@ class TorchAgent(BufferAgent, Generic[C]):
 
     def _schedules_and_noise(self, progress: float) -> Arrays:
         """Returns the values that change with each update, which a graph would otherwise freeze at its capture."""
-        schedules = {name: value for name, value in vars(self.config).items() if isinstance(value, LinearSchedule)}
-        arrays = {name: np.array(schedule.at(progress), np.float32) for name, schedule in schedules.items()}
+        arrays = {name: np.array(schedule.at(progress), np.float32) for name, schedule in self.config.schedules.items()}
         for phase, shape in enumerate(self.noise_shapes()):
             updates = self.updates if phase == 0 else self.updates + 1  # The first phase counts the update.
             arrays[f"noise {phase}"] = self._sample_noise(updates, phase, shape)

@@ -16,7 +16,6 @@ from triga.kernels.algorithms.td3.settings import Td3Config
 from triga.kernels.config import (
     ActionNoise,
     AgentConfig,
-    LinearSchedule,
     Normalisation,
     OnPolicyConfig,
     PrioritizedReplayConfig,
@@ -26,6 +25,7 @@ from triga.kernels.interfaces import Batch, Minibatch
 from triga.kernels.networks import CnnShape, ImageShape
 from triga.kernels.opencl.runtime import AVX2, AVX512, Tiling
 from triga.kernels.optimisers import OptimiserConfig
+from triga.kernels.schedules import Schedule
 from triga.kernels.transitions import flat_view
 
 # Each simulated device is a tiling and a number of threads.
@@ -40,7 +40,7 @@ DEVICES = {
 # Each of these is a GPU's tiling and the number of work-groups that share an update.
 GROUPS = {"wide": (DEVICES["gpu"][0], 3), "wide-128-lanes": (Tiling(4, 1, 4, lanes=128, max_columns=256), 8)}
 ALGORITHMS = ("dqn", "ddpg", "td3", "sac", "ppo", "a2c")
-PRIORITIES = PrioritizedReplayConfig(0.7, LinearSchedule(0.4, 1), 1e-3)
+PRIORITIES = PrioritizedReplayConfig(0.7, Schedule.linear(0.4, 1), 1e-3)
 RMS_PROP = OptimiserConfig("rmsprop", eps=1e-5)
 
 
@@ -77,7 +77,7 @@ def random_case(algorithm, number):
         "capacity": 20 * envs,
         "batch_size": 1 if rotation % 4 == 3 else between(2, 200),
         "gamma": 0.9,
-        "learning_rate": LinearSchedule(2e-4, 0),
+        "learning_rate": Schedule.linear(2e-4, 0),
         "actor_layers": layers(1 + number % 4),
         "critic_layers": layers(4 - number % 4),
         "activation": "tanh" if rotation % 3 == 0 else "relu",
@@ -119,7 +119,7 @@ def _on_policy_config(algorithm, fields, between, is_odd, is_upper_half):
         fields["batch_size"] = fields["capacity"]
         optimiser = OptimiserConfig(eps=1e-5) if is_odd == is_upper_half else RMS_PROP
         return A2cConfig(**fields, normalize_advantage=is_odd, optimiser=optimiser)
-    clips = {"clip_range": LinearSchedule(0.3, 0.1), "clip_range_vf": LinearSchedule(0.8, 0.8) if is_odd else None}
+    clips = {"clip_range": Schedule.linear(0.3, 0.1), "clip_range_vf": Schedule.constant(0.8) if is_odd else None}
     return PpoConfig(**fields, **clips, epochs=2, normalize_advantage=not is_odd)
 
 

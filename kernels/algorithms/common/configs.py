@@ -7,6 +7,7 @@ from triga.kernels.activations import Activation
 from triga.kernels.config import FEATURES, AgentConfig, OffPolicyConfig, OnPolicyConfig, PartSpec, Phases
 from triga.kernels.networks import MlpShape
 from triga.kernels.optimisers import OptimiserConfig
+from triga.kernels.schedules import Schedule
 
 CRITIC_PHASE, ACTOR_PHASE = 0, 1  # the phases of a CriticsConfig's update
 
@@ -61,8 +62,9 @@ class ActorCriticConfig(MlpConfig, OnPolicyConfig):
     """An on-policy actor and a value network, which share one optimiser."""
 
     needs_old_policy: ClassVar[bool] = False  # whether the loss reads the log probabilities of the rollout's actions
+    numbers_with_schedules = ("ent_coef",)
 
-    ent_coef: float = 0.0
+    ent_coef: float | Schedule = 0.0
     vf_coef: float = 0.5
     orthogonal: bool = True
     log_std_init: float = 0.0

@@ -6,9 +6,10 @@ from typing import Annotated, Any, get_args
 
 from pydantic import BeforeValidator, Field
 
-from triga.core.fields import Number, Positive, Schedule, Whole, validate_as
+from triga.core.fields import Number, Positive, Whole, validate_as
+from triga.core.fields import Schedule as ScheduleField
 from triga.kernels.activations import Activation
-from triga.kernels.config import LinearSchedule
+from triga.kernels.schedules import Schedule
 
 _SYNONYMS = {"swish": "silu"}
 
@@ -32,17 +33,19 @@ ActivationFn = Annotated[
     name_validator(get_args(Activation)),
     Field(description="The activation function after each hidden layer."),
 ]
-LearningRate = Annotated[Schedule, Field(description="The optimiser's step size. lin_1e-3 falls to zero over the run.")]
+LearningRate = Annotated[
+    ScheduleField, Field(description="The optimiser's step size. lin_1e-3 falls to zero over the run.")
+]
 MaxGradNorm = Annotated[Positive, Field(description="A gradient with a larger norm is scaled down to this.")]
 BatchSize = Annotated[Whole, Field(ge=1, le=65_536, description="Transitions in each update.")]
 NetArch = list[int] | dict[str, list[int]]
 
 
-def to_schedule(schedule: float | str) -> LinearSchedule:
+def to_schedule(schedule: float | str) -> Schedule:
     """Converts a validated number, or a text such as lin_0.001, to a schedule."""
     if isinstance(schedule, str):
-        return LinearSchedule(float(schedule.removeprefix("lin_")), 0.0)
-    return LinearSchedule(schedule, schedule)
+        return Schedule.linear(float(schedule.removeprefix("lin_")), 0.0)
+    return Schedule.constant(schedule)
 
 
 def net_arch_validator(critic_key: str) -> Any:

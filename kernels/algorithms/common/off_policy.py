@@ -20,8 +20,9 @@ from triga.kernels.algorithms.common.settings import (
     Steps,
 )
 from triga.kernels.algorithms.common.value_networks import ValueNetworkSettings
-from triga.kernels.config import ActionNoise, AgentConfig, LinearSchedule, OffPolicyConfig, PrioritizedReplayConfig
+from triga.kernels.config import ActionNoise, AgentConfig, OffPolicyConfig, PrioritizedReplayConfig
 from triga.kernels.interfaces import MAX_PLANNED_UPDATES, StepPlan
+from triga.kernels.schedules import Schedule
 
 _OU_THETA, _OU_DT = 0.15, 0.01  # Stable-Baselines3's defaults for Ornstein-Uhlenbeck noise
 
@@ -152,7 +153,7 @@ class OffPolicySettings(AlgorithmSettings):
         """Returns the fields of the config. A subclass adds those of its own config class."""
         priorities = None
         if self.prioritized_replay:
-            beta = LinearSchedule(self.prioritized_replay_beta0, 1.0)
+            beta = Schedule.linear(self.prioritized_replay_beta0, 1.0)
             priorities = PrioritizedReplayConfig(self.prioritized_replay_alpha, beta, self.prioritized_replay_eps)
         return common | {
             "capacity": max(1, min(self.buffer_size, steps) // self.n_envs) * self.n_envs,

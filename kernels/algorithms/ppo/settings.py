@@ -7,22 +7,23 @@ from typing import Any, ClassVar, Self
 
 from pydantic import Field
 
-from triga.core.fields import Positive, Schedule, Whole
+from triga.core.fields import Positive, Whole
+from triga.core.fields import Schedule as ScheduleField
 from triga.kernels.algorithms.common.cnn import CnnSettings
 from triga.kernels.algorithms.common.configs import ActorCriticConfig
 from triga.kernels.algorithms.common.fields import BatchSize, to_schedule
 from triga.kernels.algorithms.common.on_policy import GaeLambda, NormalizeAdvantage, OnPolicySettings, RolloutSteps
 from triga.kernels.algorithms.common.settings import IneffectiveSetting, RunWarning
 from triga.kernels.algorithms.common.value_networks import ValueNetworkSettings
-from triga.kernels.config import LinearSchedule
+from triga.kernels.schedules import Schedule
 
 
 @dataclass(frozen=True, kw_only=True)
 class PpoConfig(ActorCriticConfig):
     needs_old_policy: ClassVar[bool] = True
 
-    clip_range: LinearSchedule
-    clip_range_vf: LinearSchedule | None = None
+    clip_range: Schedule
+    clip_range_vf: Schedule | None = None
     target_kl: float = math.inf
 
     @property
@@ -42,8 +43,10 @@ class PpoSettings(CnnSettings, ValueNetworkSettings, OnPolicySettings):
     normalize_advantage: NormalizeAdvantage = True
     batch_size: BatchSize = 64
     n_epochs: Whole = Field(10, ge=1, le=10_000, description="Passes over each rollout.")
-    clip_range: Schedule = Field(0.2, description="How far a probability ratio may move from 1. lin_0.2 falls to 0.")
-    clip_range_vf: Schedule | None = Field(None, description="How far a value may move. Unset is any distance.")
+    clip_range: ScheduleField = Field(
+        0.2, description="How far a probability ratio may move from 1. lin_0.2 falls to 0."
+    )
+    clip_range_vf: ScheduleField | None = Field(None, description="How far a value may move. Unset is any distance.")
     target_kl: Positive | None = Field(None, description="A round ends early once the KL divergence is 1.5 times this.")
 
     def ineffective_settings(self) -> Iterator[IneffectiveSetting]:

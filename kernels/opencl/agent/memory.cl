@@ -21,8 +21,14 @@ constant int PHASE_STARTS[] = {0, PHASE_ENDS};
 INLINE Span parameters_of(int phase) { return (Span){PHASE_STARTS[phase] / VEC, PHASE_STARTS[phase + 1] / VEC}; }
 
 typedef struct { float SETTING_NAMES; } Settings;
-#define SCHEDULED(m, name, progress) \
-    ((m)->settings.name + ((m)->settings.name##_last - (m)->settings.name) * (progress))
+
+// `KernelProgram.schedule_table` fills these in. A schedule with no points ends the table.
+enum { MAX_SCHEDULES = 8, MAX_SCHEDULE_POINTS = 32 };
+typedef struct { float progress, value, interpolation; } SchedulePoint;
+typedef struct {
+    float setting, point_count;  // `setting` is an index in Settings
+    SchedulePoint points[MAX_SCHEDULE_POINTS];
+} Schedule;
 
 // CHUNK samples of a batch. The fields are in the order of Batch and Minibatch in interfaces.py.
 typedef struct {
@@ -88,6 +94,8 @@ typedef struct {
 
     float action_noise[ENVS][ACTION_SIZE] ALIGNED;
     float env_states[ENVS][6] ALIGNED;  // a compiled environment's state, and its episode's return and length
+
+    Schedule schedules[MAX_SCHEDULES] ALIGNED;
 
     ThreadBarrier thread_barrier ALIGNED;
     Workspace workspaces[THREADS] ALIGNED;

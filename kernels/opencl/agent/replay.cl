@@ -48,8 +48,7 @@ INLINE int sample(WorkGroup group, global Memory *m, const global Transition *tr
                   Counters *counters, float progress, global Statistics *statistics) {
     const ulong key = random_key(counters->seed, STREAM_REPLAY, counters->steps[0]);
 #if PRIORITIZED
-    const float beta = SCHEDULED(m, priority_beta, progress);
-    if (group.id == 0) tree_sample(group, tree, key, BATCH, beta, m->slots, m->td_errors);
+    if (group.id == 0) tree_sample(group, tree, key, BATCH, m->settings.priority_beta, m->slots, m->td_errors);
     wait_for_threads(&m->thread_barrier);
 #endif
     NO_UNROLL for (int chunk = group.id; chunk < CHUNKS; chunk += GROUPS(group)) {

@@ -39,6 +39,6 @@ INLINE float optimiser_step(WorkGroup group, global Memory *m, Context ctx, int 
     const float scale = clip_scale(sqrt(squared_norm), m->settings.max_grad_norm);
     apply_optimiser(group, m->optimisers[phase], m->online, m->first_moment, m->second_moment,
                     m->workspaces[0].gradient, own_span(group, parameters_of(phase)), scale,
-                    SCHEDULED(m, learning_rate, ctx.progress), ctx.counters->steps[phase] + 1);
+                    m->settings.learning_rate, ctx.counters->steps[phase] + 1);
     return scale;
 }

@@ -30,6 +30,7 @@ typedef struct {
     float epsilon;
     float weight_decay, decoupled_weight_decay;  // an L2 penalty, and AdamW's form
     float nesterov, centered;                    // 0 or 1
+    float rate_multiplier;                       // of the learning rate, which all phases share
 } Optimiser;
 
 // torch.optim.Adam and AdamW.
@@ -109,6 +110,7 @@ INLINE void apply_optimiser(WorkGroup group, Optimiser optimiser, global float *
                             float learning_rate, ulong step) {
     global floatv *p = AS_VECTORS(parameters), *m = AS_VECTORS(first_moment), *v = AS_VECTORS(second_moment);
     const global floatv *g = AS_VECTORS(gradient);
+    learning_rate *= optimiser.rate_multiplier;
     if (optimiser.kind == OPTIMISER_ADAM) adam_step(group, optimiser, p, m, v, g, span, scale, learning_rate, step);
     else if (optimiser.kind == OPTIMISER_SGD) sgd_step(group, optimiser, p, m, g, span, scale, learning_rate, step);
     else rms_prop_step(group, optimiser, p, m, v, g, span, scale, learning_rate, step);

@@ -139,6 +139,7 @@ INLINE bool run_env_stages(WorkGroup group, global Memory *m, global Mailbox *ma
         }
         if (command.stages & UPDATE_TARGET)
             update_target(group, m, update_context(m, counters, &mailbox->statistics, BATCH, command.progress));
+        if (command.updates) follow_schedules(group, m, command.progress);
     }
     wait_for_threads(&m->thread_barrier);
     if (command.stages & STEP) {

@@ -48,6 +48,7 @@ void network_service(global Mailbox *RESTRICT mailbox, global Memory *RESTRICT m
 
     if (requests & SAVE_SNAPSHOT) copy_parameters(group, m->online, snapshot);
     if (requests & FORWARD) forward(group, m, ctx, snapshots, inputs, results);
+    if (requests & (GRADIENTS | APPLY)) follow_schedules(group, m, ctx.progress);
     if (requests & GRADIENTS) {
         if (SNAPSHOTS) ctx.weights = snapshot;
         NO_UNROLL PARALLEL_FOR(group, sample, count)

@@ -13,7 +13,7 @@ from tests.kernels.gradients import ExpectedGradients
 from triga.kernels import networks
 from triga.kernels.algorithms import registry
 from triga.kernels.algorithms.a3c.settings import A3cConfig
-from triga.kernels.config import LinearSchedule, Normalisation
+from triga.kernels.config import Normalisation
 from triga.kernels.fpga import replay
 from triga.kernels.fpga.board import ALIGNMENT
 from triga.kernels.fpga.design import GRADIENT_DEPTH, BitstreamRequirement, Maxima
@@ -23,6 +23,7 @@ from triga.kernels.replay import sum_tree
 from triga.kernels.replay.layout import field_arrays
 from triga.kernels.replay.shard import ReplayShard
 from triga.kernels.replay.storage import ArrayStorage
+from triga.kernels.schedules import Schedule
 from triga.kernels.transitions import from_words, transition_dtype, word_count
 from triga.workers.backends.pytorch import create_torch_agent
 
@@ -111,7 +112,7 @@ def test_whole_updates_follow_torch_with_their_replay_and_priorities(board, conf
 @pytest.mark.parametrize("config", A3C.values(), ids=A3C)
 def test_a3c_infers_and_trains_by_each_agents_snapshot_as_torch_does(board, config):
     # A3C's driver normalises, and its server does not.
-    config = replace(config, learning_rate=LinearSchedule(1e-3, 0), normalisation=Normalisation())
+    config = replace(config, learning_rate=Schedule.linear(1e-3, 0), normalisation=Normalisation())
     fpga, reference, batch = create_fpga_agent(config, board), create_torch_agent(config, "cpu"), cases.batch(config)
     observations = cases.observations(config, np.random.default_rng(1), 2 * config.envs)
     snapshots = np.arange(len(observations), dtype=np.int32) % 2

@@ -12,16 +12,17 @@ from triga.kernels import networks, selftest
 from triga.kernels.algorithms.a2c.settings import A2cConfig
 from triga.kernels.algorithms.ppo.settings import PpoConfig
 from triga.kernels.algorithms.td3.settings import Td3Config
-from triga.kernels.config import ActionNoise, LinearSchedule, Normalisation, PrioritizedReplayConfig
+from triga.kernels.config import ActionNoise, Normalisation, PrioritizedReplayConfig
 from triga.kernels.interfaces import Batch
 from triga.kernels.networks import ImageShape
 from triga.kernels.normaliser import Normaliser
 from triga.kernels.replay import serialisation
 from triga.kernels.replay.buffer import ReplayBuffer
 from triga.kernels.replay.storage import StorageBlocks
+from triga.kernels.schedules import Schedule
 from triga.workers.backends.selection import BACKENDS
 
-FROZEN = {"seed": 1, "features": 4, "learning_rate": LinearSchedule(0, 0), "actor_layers": ()}
+FROZEN = {"seed": 1, "features": 4, "learning_rate": Schedule.constant(0), "actor_layers": ()}
 
 
 @pytest.fixture
@@ -78,7 +79,7 @@ def test_a_replay_restored_at_any_capacity_still_drops_its_oldest_first(before, 
 def test_n_step_returns_stop_at_an_episodes_end(make_agent, ending, targets):
     """n = 3, gamma 0.5, rewards 1 and 2, next value 8. With Q at 0 and alpha 1, a priority is the target."""
     config = replace(
-        selftest.CONFIG, **FROZEN, capacity=8, n_steps=3, priorities=PrioritizedReplayConfig(1, LinearSchedule(1, 1), 0)
+        selftest.CONFIG, **FROZEN, capacity=8, n_steps=3, priorities=PrioritizedReplayConfig(1, Schedule.constant(1), 0)
     )
     agent = make_agent(config, target_actor_0_bias=8)
     agent.insert(transition(1, 0.5))
@@ -105,14 +106,14 @@ def test_a_rollout_drops_the_next_value_only_on_termination(make_agent, ending, 
 
 
 PPO = PpoConfig(
-    **FROZEN | {"learning_rate": LinearSchedule(0.1, 0.1)},
+    **FROZEN | {"learning_rate": Schedule.constant(0.1)},
     choices=(2,),
     capacity=5,
     batch_size=4,
     gae_lambda=0.9,
     epochs=20,
     normalize_advantage=True,
-    clip_range=LinearSchedule(10, 10),
+    clip_range=Schedule.constant(10),
 )
 
 

@@ -13,9 +13,10 @@ from hypothesis import strategies as st
 
 from triga.core import checkpoints
 from triga.kernels import selftest
-from triga.kernels.config import LinearSchedule, PrioritizedReplayConfig
+from triga.kernels.config import PrioritizedReplayConfig
 from triga.kernels.replay import serialisation, sum_tree
 from triga.kernels.replay.agents import ReplayBufferAgent
+from triga.kernels.schedules import Schedule
 from triga.workers.training import replay_files
 from triga.workers.training.replay_files import ReplayFiles
 
@@ -42,7 +43,7 @@ class ReplayOnlyAgent(ReplayBufferAgent):
 
 
 def make_agent(steps, envs=1):
-    priorities = PrioritizedReplayConfig(1, LinearSchedule(1, 1), 0)
+    priorities = PrioritizedReplayConfig(1, Schedule.constant(1), 0)
     return ReplayOnlyAgent(replace(selftest.CONFIG, capacity=steps * envs, envs=envs, priorities=priorities))
 
 
