@@ -29,6 +29,7 @@ class DeviceNetworks:
     ) -> None:
         self._config, self._compiled, self._runtime, self._layout = config, compiled, runtime, layout
         self._settings = dict(program.settings)
+        self._schedule_table = program.schedule_table()
         self._defines: dict[str, object] = {
             **layout.defines,
             **{name: int(value) for name, value in program.constants.items()},
@@ -50,6 +51,7 @@ class DeviceNetworks:
         self._mailbox = mailbox
         mailbox["seed"], mailbox["capacity"] = config.seed, config.capacity
         self._memory["settings"] = list(self._settings.values())
+        self._memory["schedules"] = self._schedule_table
         optimisers = compiled.optimisers or [config.optimiser] * self.phase_count
         self._memory["optimisers"] = [optimiser.kernel_values() for optimiser in optimisers]
         self._memory["constants"] = pack_constants(compiled, self._runtime.tiling)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from triga.kernels.compiler.compiled import CompiledAgent
 from triga.kernels.config import AgentConfig, OnPolicyConfig
 from triga.kernels.opencl.parameters import ParameterLayout, padded_size
+from triga.kernels.opencl.programs import SCHEDULE_TABLE_SHAPE
 from triga.kernels.opencl.runtime import Runtime, Tiling
 
 _ALIGNMENT = 64  # bytes, as the kernels' ALIGNED
@@ -108,6 +109,7 @@ class MemoryLayout:
             reward_scale=1,
             action_noise=envs * actions,
             env_states=(np.float32, (envs, 6)),
+            schedules=(np.float32, SCHEDULE_TABLE_SHAPE),
             thread_barrier=2 * _ALIGNMENT // 4,
             workspaces=threads * workspace.size // 4,
         )
