@@ -1,5 +1,6 @@
 """A thin client of the REST API."""
 
+import contextlib
 import io
 import os
 import time
@@ -10,7 +11,10 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import httpx
 
-from triga.core.errors import BadInput, Problem, Unreachable
+from triga.core import checkpoints, code_snapshots, spec_sources
+from triga.core.errors import BadInput, Problem, Unreachable, shorten
+from triga.core.files import atomic_write
+from triga.core.spec_sources import SpecSource
 from triga.interop import log_folders
 from triga.logged_run import LoggedRun
 
@@ -22,6 +26,9 @@ ENDED_STATUSES = ("finished", "stopped", "failed", "lost")
 _POLL_SECONDS = 0.5
 _MAX_OUTAGE_SECONDS = 120.0  # how long `watch` waits for a server that does not answer
 _PAGE_SIZE = 500
+_MAX_JSON_VALUES = 10**7
+
+Code = int | str | os.PathLike[str] | None
 
 
 class Client:
@@ -44,23 +51,18 @@ class Client:
         self.close()
 
     def launch(
-        self,
-        spec: dict[str, Any],
-        project: str = "",
-        priority: int = 0,
-        code: int | None = None,
-        env_modules: Sequence[str] = (),
+        self, spec: SpecSource, project: str = "", priority: int = 0, code: Code = None, env_modules: Sequence[str] = ()
     ) -> dict[str, Any]:
-        """Returns the new experiment, with its runs."""
+        """Returns the new experiment, with its runs. `code` is a folder to send, or an id from `send_code`."""
         return self._launch("experiments", spec, project, priority, code, env_modules)
 
     def launch_study(
         self,
         kind: Literal["sweep", "pipeline"],
-        document: dict[str, Any],
+        document: SpecSource,
         project: str = "",
         priority: int = 0,
-        code: int | None = None,
+        code: Code = None,
         env_modules: Sequence[str] = (),
     ) -> dict[str, Any]:
         return self._launch(f"{kind}s", document, project, priority, code, env_modules)
@@ -72,12 +74,15 @@ class Client:
         states = _with_timeout(seconds, f"The {kind} {number}", self._watch(f"{kind}s/{number}", 4 * _POLL_SECONDS))
         return next(study for study in states if study["status"] in ENDED_STATUSES)
 
-    def plan(self, spec: dict[str, Any], project: str = "", measure: bool = False) -> dict[str, Any]:
+    def plan(self, spec: SpecSource, project: str = "", measure: bool = False) -> dict[str, Any]:
         """Returns the spec's placements, best first. `measure` starts profiling, and does not wait for it."""
-        return dict(self.call("POST", "plans", json=spec, params={"project": project, "measure": measure}))
+        options = {"project": project, "measure": measure}
+        return dict(self.call("POST", "plans", json=spec_sources.read(spec), params=options))
 
-    def send_code(self, packed: bytes, project: str = "") -> int:
-        """Uploads a zip file of code, and returns its id for `launch`."""
+    def send_code(self, packed: bytes | str | os.PathLike[str], project: str = "") -> int:
+        """Uploads a folder of code, or a zip file's content, and returns its id for `launch`."""
+        if not isinstance(packed, bytes):
+            packed = code_snapshots.pack(Path(packed).expanduser())
         return int(self.call("POST", "code", content=packed, params={"project": project})["id"])
 
     def experiment(self, number: int) -> dict[str, Any]:
@@ -125,6 +130,42 @@ class Client:
         header["Content-Disposition"] = response.headers.get("content-disposition", "")
         return Path(header.get_filename(f"run-{run}.{form}")).name, response.content
 
+    def files(self, run: int) -> list[dict[str, Any]]:
+        """Lists a run's policies, checkpoints, replay segments and recorded videos, each with its `name` and `step`."""
+        artifacts, files = f"runs/{run}/artifacts", {}
+        for artifact in self.call("GET", artifacts):
+            for name in (artifact["name"], *artifact["segments"]):
+                files[name] = {"name": name, "step": artifact["step"], "route": f"{artifacts}/{name}"}
+        for video in self.call("GET", f"runs/{run}/videos"):
+            if video["status"] == "ready":
+                name = Path(video["policy"]).with_suffix(".webm").name
+                files[name] = {"name": name, "step": video["step"], "route": video["url"].partition("/api/v1/")[2]}
+        return list(files.values())
+
+    def download(
+        self, run: int, name: str = checkpoints.POLICY, to: str | os.PathLike[str] = ".", overwrite: bool = False
+    ) -> Path:
+        """Saves one of a run's `files` as `to`, or in that folder, and returns its path."""
+        routes = {file["name"]: file["route"] for file in self.files(run)}
+        if name not in routes:
+            raise BadInput.at("name", f"Run {run} has no file {shorten(name)}. It has {', '.join(routes) or 'none'}.")
+        path = Path(to).expanduser()
+        if path.is_dir() or os.fspath(to).endswith(("/", os.sep)):
+            path /= Path(name).name
+        if path.exists() and not overwrite:
+            raise BadInput.at("to", f"{path} exists already. Name another, or pass overwrite=True.")
+        with self._reaching_server(), self._http.stream("GET", routes[name]) as response:
+            if not response.is_success:
+                response.read()
+                self._require_success(response)
+            try:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                with atomic_write(path) as temporary, temporary.open("wb") as file:
+                    file.writelines(response.iter_bytes())
+            except OSError as error:
+                raise BadInput.at("to", f"Cannot write {path}: {error.strerror}.") from None
+        return path
+
     def import_runs(
         self,
         files: Sequence[str | os.PathLike[str]],
@@ -152,16 +193,23 @@ class Client:
         return LoggedRun(self, run)
 
     def call(self, method: str, route: str, **arguments: Any) -> Any:
-        """Calls any route under /api/v1/, with httpx's arguments."""
+        """Calls any route under /api/v1/, with httpx's arguments. `json` and `params` may hold NumPy's values."""
+        for name in arguments.keys() & {"json", "params"}:
+            arguments[name] = spec_sources.to_plain(arguments[name], _MAX_JSON_VALUES)
         response = self._request(method, route, **arguments)
         if response.status_code != 204 and not _is_json(response):
             raise _unexpected_response(response)
         return response.json() if response.content else None
 
     def _launch(
-        self, route: str, body: dict[str, Any], project: str, priority: int, code: int | None, modules: Sequence[str]
+        self, route: str, source: SpecSource, project: str, priority: int, code: Code, modules: Sequence[str]
     ) -> dict[str, Any]:
-        options = {"project": project, "priority": priority, "code": code, "env_module": list(modules)}
+        body = spec_sources.read(source)
+        modules = [modules] if isinstance(modules, str) else list(modules)
+        if isinstance(code, str | os.PathLike):
+            modules = [_relative_to_code(Path(code).expanduser(), os.fspath(module)) for module in modules]
+            code = self.send_code(code, project)
+        options = {"project": project, "priority": priority, "code": code, "env_module": modules}
         given = {name: value for name, value in options.items() if value}
         return dict(self.call("POST", route, json=body, params=given))
 
@@ -179,11 +227,20 @@ class Client:
             time.sleep(interval)
 
     def _request(self, method: str, route: str, **arguments: Any) -> httpx.Response:
-        try:
+        with self._reaching_server():
             response = self._http.request(method, route, **arguments)
+        self._require_success(response)
+        return response
+
+    @contextlib.contextmanager
+    def _reaching_server(self) -> Iterator[None]:
+        try:
+            yield
         except httpx.TransportError as error:
             message = f"No server answers at {self.url} ({error}). Start `triga up`, or set TRIGA_URL."
             raise Unreachable(message) from None
+
+    def _require_success(self, response: httpx.Response) -> None:
         if response.status_code == 401:
             message = f"{self.url} does not know this token. Make one there with `triga token create`."
             raise BadInput.at("TRIGA_TOKEN", message)
@@ -195,7 +252,13 @@ class Client:
             raise Unreachable(f"{self.url} answered {response.status_code}.")
         if not response.is_success:
             raise _unexpected_response(response)
-        return response
+
+
+def _relative_to_code(code: Path, module: str) -> str:
+    """A module's file may be given relative to the working directory, or to the code's folder."""
+    path = Path(module).absolute()
+    is_inside = module.endswith(".py") and path.is_file() and path.is_relative_to(code.absolute())
+    return path.relative_to(code.absolute()).as_posix() if is_inside else module
 
 
 def _with_timeout(seconds: float | None, subject: str, states: Iterator[dict[str, Any]]) -> Iterator[dict[str, Any]]:

@@ -2,7 +2,8 @@
 
 import logging
 import os
-from dataclasses import replace
+from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,20 +11,21 @@ import gymnasium
 import numpy as np
 
 from triga.core import checkpoints
+from triga.core.errors import BadInput
 from triga.core.spaces import Preprocessing, Spaces
 from triga.core.spec import Spec
-from triga.kernels import acting
+from triga.kernels import acting, networks, normaliser
 from triga.kernels.config import AgentConfig
 from triga.kernels.interfaces import Floats, StateDict
-from triga.kernels.normaliser import Normaliser
-from triga.kernels.torch_lock import TORCH_LOCK
-from triga.workers.backends.pytorch import create_torch_agent
-from triga.workers.envs.encoding import actions, images, precision, space_json
+from triga.workers.envs.encoding import actions, batches, images, precision, space_json
 from triga.workers.envs.errors import InvalidEnvValue
 from triga.workers.envs.wrapper_stack import normalize_wrappers
 from triga.workers.plugins.algorithms import load_algorithm
+from triga.workers.policies.sampling import ActionSampler, load_torch_agent
 
 Space = gymnasium.Space[Any]
+_CHECKPOINT_METADATA = ("progress", "segments")
+_EXPORTED_SUFFIXES = (".zip", ".onnx", ".h")
 
 
 def build_config(spec: Spec, spaces: Spaces, observation_space: Space, seed: int) -> AgentConfig:
@@ -40,7 +42,7 @@ def build_config(spec: Spec, spaces: Spaces, observation_space: Space, seed: int
 
 
 class Policy:
-    """Chooses greedy actions. It is deterministic, and never updates its normaliser."""
+    """Chooses actions, and never updates its normaliser. To sample or to be saved, it needs its file's `metadata`."""
 
     def __init__(
         self,
@@ -49,11 +51,14 @@ class Policy:
         observation_space: Space,
         action_space: Space,
         preprocessing: Preprocessing | None = None,
+        metadata: Mapping[str, Any] = {},
     ) -> None:
+        self._weights = policy_arrays(state)
+        self._metadata = metadata
         self._preprocessing = preprocessing or Preprocessing()
         self.observation_space, self.action_space = observation_space, action_space
         self._config = config
-        self._normaliser = Normaliser(config)
+        self._normaliser = normaliser.Normaliser(config)
         self._normaliser.load_state(state)
         if config.cnn:
             self._encode = images.make_encoder(observation_space)
@@ -61,7 +66,7 @@ class Policy:
             self._encode = precision.make_encoder(observation_space, self._preprocessing.offsets)
         self._decode = actions.make_decoder(action_space, config.squashed)
         needs_torch = config.plugin or config.extractor
-        self._actor = _torch_actor(config, state) if needs_torch else acting.NumpyActor(config, state)
+        self._actor = load_torch_agent(config, state) if needs_torch else acting.NumpyActor(config, state)
 
     def prepare_env(self, env: gymnasium.Env[Any, Any]) -> gymnasium.Env[Any, Any]:
         """Switch off the environment's NormalizeObservation, if this policy holds those statistics itself.
@@ -72,39 +77,88 @@ class Policy:
             normalize_wrappers.replace_normalize_observation(env, even_if_frozen=True)
         return env
 
-    def predict(self, observation: Any, action_mask: Any = None) -> Any:
-        """The action for one observation. Both are in the environment's own spaces.
+    def predict(
+        self,
+        observation: Any,
+        action_mask: Any = None,
+        *,
+        deterministic: bool = True,
+        rng: np.random.Generator | int | None = None,
+    ) -> Any:
+        """The action for one observation, or an array of actions for a batch. All are in the environment's own spaces.
 
-        A policy that was trained with masks takes one here, or finds it in `observation["action_mask"]`.
+        A policy that was trained with masks takes one for each observation, or finds it in its "action_mask". Without
+        `deterministic`, actions are sampled as the algorithm does, from `rng`: a generator or a seed.
         """
-        config = self._config
-        if action_mask is not None and not config.masked:
+        if action_mask is not None and not self._config.masked:
             raise ValueError("This policy was trained without action masks.")
+        if deterministic and rng is not None:
+            raise ValueError("rng has an effect only with deterministic=False.")
         try:
-            vector = self._encode(space_json.with_stored_keys(observation))
-            if config.masked:
-                if action_mask is None and not (isinstance(observation, dict) and "action_mask" in observation):
-                    raise ValueError("This policy was trained with action masks. Pass action_mask.")
-                mask = observation["action_mask"] if action_mask is None else action_mask
-                vector = np.concatenate((vector, actions.read_mask(mask, config.choices, may_be_empty=False)))
+            batch = batches.split_batch(self.observation_space, space_json.with_stored_keys(observation))
+            if batch is None:
+                vectors = self._flatten(observation, action_mask)[None]
+            else:
+                vectors = self._flatten_batch(batch, action_mask)
         except InvalidEnvValue as error:
             _, _, description = str(error).partition(" ")  # The message begins with "returned" or "gave".
             raise ValueError(f"predict was given {description}") from None
-        return self.act(vector)
+        if not len(vectors):
+            return np.zeros((0, *(self.action_space.shape or ())), self.action_space.dtype)
+        chosen = self._greedy(vectors) if deterministic else self._sample(vectors, np.random.default_rng(rng))
+        return self._decode(chosen[0]) if batch is None else np.array([self._decode(action) for action in chosen])
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the safetensors file that `triga.load`, `init_from` and the commands take."""
+        path = Path(path).expanduser()
+        if path.suffix.lower() in _EXPORTED_SUFFIXES:
+            raise BadInput.at("path", f"This writes a .safetensors file. `triga export` makes {path.suffix} from that.")
+        metadata = {key: value for key, value in self._metadata.items() if key not in _CHECKPOINT_METADATA}
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            checkpoints.save(path, checkpoints.Checkpoint(self._weights, {"eval_mean": None, **metadata}))
+        except OSError as error:
+            raise BadInput.at("path", f"Cannot write {path}: {error.strerror}.") from None
 
     def act(self, vector: Floats) -> Any:
         """The action for an observation that is flattened already, and followed by any mask."""
-        batch = self._normaliser.normalise_observations(vector[None])
-        return self._decode(acting.greedy(self._config, self._actor.outputs(batch), batch)[0])
+        return self._decode(self._greedy(vector[None])[0])
+
+    def _flatten(self, observation: Any, mask: Any) -> Floats:
+        vector = self._encode(space_json.with_stored_keys(observation))
+        if not self._config.masked:
+            return vector
+        if mask is None:
+            if not (isinstance(observation, Mapping) and "action_mask" in observation):
+                raise ValueError("This policy was trained with action masks. Pass action_mask.")
+            mask = observation["action_mask"]
+        return np.concatenate((vector, actions.read_mask(mask, self._config.choices, may_be_empty=False)))
+
+    def _flatten_batch(self, batch: list[Any], masks: Any) -> Floats:
+        masks = [None] * len(batch) if masks is None else batches.split_masks(masks, self._config.choices, len(batch))
+        vectors = np.zeros((len(batch), self._config.observation_size), np.float32)
+        for index, (observation, mask) in enumerate(zip(batch, masks, strict=True)):
+            try:
+                vectors[index] = self._flatten(observation, mask)
+            except InvalidEnvValue as error:
+                raise InvalidEnvValue(f"{error} It is at index {index} of the batch.") from None
+        return vectors
+
+    def _greedy(self, vectors: Floats) -> Floats:
+        normalised = self._normaliser.normalise_observations(vectors)
+        return acting.greedy(self._config, self._actor.outputs(normalised), normalised)
+
+    def _sample(self, vectors: Floats, rng: np.random.Generator) -> Floats:
+        return self._sampler.sample(self._normaliser.normalise_observations(vectors), int(rng.integers(2**63)))
+
+    @cached_property
+    def _sampler(self) -> ActionSampler:
+        return ActionSampler(self._config, self._weights, self._metadata)
 
 
-def _torch_actor(config: AgentConfig, state: StateDict) -> Any:
-    import torch
-
-    with TORCH_LOCK, torch.random.fork_rng([]):  # Evaluating must not change what training draws.
-        agent: Any = create_torch_agent(replace(config, capacity=config.envs), "cpu")
-    agent.load_weights(state)
-    return agent
+def policy_arrays(state: StateDict) -> StateDict:
+    """The online networks and the normaliser."""
+    return {name: array for name, array in state.items() if name.split(".")[0] in (networks.ONLINE, normaliser.PREFIX)}
 
 
 def load(path: str | os.PathLike[str]) -> Policy:
@@ -119,4 +173,4 @@ def load(path: str | os.PathLike[str]) -> Policy:
             "This policy holds the statistics of its environment's NormalizeObservation, and takes observations that "
             "are not normalised. policy.prepare_env(env) switches that wrapper off."
         )
-    return Policy(config, arrays, observation_space, action_space, spaces.preprocessing)
+    return Policy(config, arrays, observation_space, action_space, spaces.preprocessing, metadata)
