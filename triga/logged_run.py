@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, SupportsFloat
 
-from triga.core.errors import BadInput, Unreachable
+from triga.core.errors import BadInput, Unreachable, shorten
 
 if TYPE_CHECKING:
     from triga.client import Client
@@ -59,7 +59,7 @@ class LoggedRun:
         """A metric's steps must not fall. Where it is logged several times at one step, the run keeps their mean."""
         if self._closing.is_set():
             raise ValueError("This run has finished.")
-        step, numbers = int(step), {str(name): float(value) for name, value in values.items()}
+        step, numbers = int(step), {str(name): _number(name, value) for name, value in values.items()}
         if not 0 <= step < 2**63:
             raise ValueError(f"Steps count from zero, and stay below 2**63. This one is {step}.")
         for name in numbers.keys() & self._last.keys():
@@ -126,3 +126,11 @@ class LoggedRun:
             del self._unsent[:count]
             if not self._unsent:
                 return
+
+
+def _number(name: str, value: Any) -> float:
+    """Also takes an array or a tensor of one element, such as a vector environment's reward."""
+    try:
+        return float(value.item() if hasattr(value, "item") else value)
+    except (TypeError, ValueError, RuntimeError):
+        raise ValueError(f"{name} must be one number, not {shorten(value)}.") from None

@@ -12,7 +12,7 @@ from triga.core.checkpoints import Checkpoint, DamagedCheckpoint, ReplaySegment
 from triga.core.curriculum_settings import CurriculumSettings
 from triga.core.errors import BadInput, Diverged
 from triga.core.protocol import Job, Saved
-from triga.kernels import networks, normaliser
+from triga.kernels import networks
 from triga.kernels.algorithms.registry import require_compatible_weights
 from triga.kernels.config import AgentConfig, OffPolicyConfig, OnPolicyConfig
 from triga.kernels.interfaces import EPISODES, CompiledEnvAgent, Replay, StateDict
@@ -20,6 +20,7 @@ from triga.kernels.replay.layout import PREFIX, holds_replay, rediscount
 from triga.kernels.replay.serialisation import FILLED
 from triga.workers.envs.adapter import EnvAdapter
 from triga.workers.envs.encoding import space_json
+from triga.workers.policies.policy import policy_arrays
 from triga.workers.training.progress import Progress
 from triga.workers.training.replay_files import ReplayFiles
 from triga.workers.training.run_log import RunLog
@@ -80,7 +81,7 @@ class Checkpointer:
     # Saving
 
     def policy_weights(self, progress: Progress) -> StateDict:
-        return _policy_arrays(self._finite_state(progress))
+        return policy_arrays(self._finite_state(progress))
 
     def remember_best(self, weights: StateDict, progress: Progress) -> None:
         """Keep the policy in memory until `save_best`, since early in a run every evaluation is the best."""
@@ -142,8 +143,8 @@ class Checkpointer:
             raise BadInput.at("init_from", str(error)) from None
         require_compatible_weights(metadata["algorithm"], self._spec.algorithm)
         self._require_same("init_from", metadata, "activation_fn")
-        state, weights = self._agent.state(), _policy_arrays(arrays)
-        _require_same_shapes("init_from", weights, _policy_arrays(state))
+        state, weights = self._agent.state(), policy_arrays(arrays)
+        _require_same_shapes("init_from", weights, policy_arrays(state))
         targets = networks.with_prefix(networks.TARGET, networks.under_prefix(networks.ONLINE, weights))
         self._agent.load_state(state | weights | {name: array for name, array in targets.items() if name in state})
         self._log.info(f"Starting from the weights of {metadata['spec']['name']} at step {metadata['step']:,}.")
@@ -190,7 +191,7 @@ class Checkpointer:
         if saved_optimiser != optimiser:
             message = f"The file has optimizer_class {saved_optimiser}, and the spec gives {optimiser}."
             raise BadInput.at("--resume", f"{message} To take only its weights, use init_from.")
-        _require_same_shapes("--resume", _policy_arrays(arrays), _policy_arrays(self._agent.state()))
+        _require_same_shapes("--resume", policy_arrays(arrays), policy_arrays(self._agent.state()))
         progress, total_steps = Progress.from_saved(metadata["progress"]), self._spec.total_steps
         if progress.step > total_steps:
             raise BadInput.at("steps", f"The checkpoint is at step {progress.step:,}, past {total_steps:,}.")
@@ -280,11 +281,6 @@ def _optimiser_of(spec: Any) -> str:
     settings = spec["hyperparameters"]
     name, arguments = settings.get("optimizer_class", "auto"), settings.get("optimizer_kwargs")
     return f"{name} (centered)" if isinstance(arguments, dict) and arguments.get("centered") else str(name)
-
-
-def _policy_arrays(state: StateDict) -> StateDict:
-    """The online networks and the normaliser."""
-    return {name: array for name, array in state.items() if name.split(".")[0] in (networks.ONLINE, normaliser.PREFIX)}
 
 
 def _require_same_shapes(field: str, saved: StateDict, wanted: StateDict) -> None:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from rich.table import Table
 
-from triga.cli.remote.submit import LaunchOptions, upload_code
+from triga.cli.remote.submit import LaunchOptions
 from triga.cli.terminal import console, stderr
 from triga.client import Client
 from triga.console import printable
@@ -19,7 +19,8 @@ _TRIALS_SHOWN = 10
 
 def run(kind: StudyKind, path: Path, overrides: list[str], options: LaunchOptions, wait: bool, as_json: bool) -> int:
     document, client = spec_sources.read_file(path, overrides), Client()
-    study = client.launch_study(kind, document, options.project, options.priority, *upload_code(client, options))
+    options.check()
+    study = client.launch_study(kind, document, *options)
     stderr.print(f"Launched {printable(study['name'])}: {client.url}{study['url']}")
     if study["reason"]:
         stderr.print(printable(study["reason"]))

@@ -7,7 +7,7 @@ from triga.cli import terminal
 from triga.cli.terminal import stderr
 from triga.client import ENDED_STATUSES, Client
 from triga.console import printable, progress_bars
-from triga.core import code_snapshots, spec_sources
+from triga.core import spec_sources
 from triga.core.errors import BadInput
 from triga.core.spec import Spec, parse_spec
 
@@ -18,12 +18,17 @@ class LaunchOptions(NamedTuple):
     code: Path | None
     modules: list[str]
 
+    def check(self) -> None:
+        if self.modules and not self.code:
+            raise BadInput.at("--env-module", "This needs --code. A host's own modules are set on its worker.")
+
 
 def run(path: Path, overrides: list[str], options: LaunchOptions, wait: bool, as_json: bool) -> int:
     document = spec_sources.read_file(path, overrides)
     parse_with_any_algorithm(document)
+    options.check()
     client = Client()
-    experiment = client.launch(document, options.project, options.priority, *upload_code(client, options))
+    experiment = client.launch(document, *options)
     url = f"{client.url}/experiments/{experiment['id']}/"
     for warning in experiment["warnings"]:
         stderr.print(warning, style="yellow")
@@ -38,16 +43,6 @@ def parse_with_any_algorithm(document: Any) -> Spec:
     return parse_spec(document, plugin_names)
 
 
-def upload_code(client: Client, options: LaunchOptions) -> tuple[int | None, list[str]]:
-    """Returns the id of the code's snapshot, and its modules as the server names them."""
-    project, _, code, modules = options
-    if not code:
-        if modules:
-            raise BadInput.at("--env-module", "This needs --code. A host's own modules are set on its worker.")
-        return None, []
-    return client.send_code(code_snapshots.pack(code), project), [_relative_to_code(code, module) for module in modules]
-
-
 def report_results(runs: list[dict[str, Any]], as_json: bool, **extra: Any) -> int:
     """Prints the results, and returns the exit status."""
     unfinished = [run for run in runs if run["status"] in ENDED_STATUSES and run["status"] != "finished"]
@@ -55,13 +50,6 @@ def report_results(runs: list[dict[str, Any]], as_json: bool, **extra: Any) -> i
         stderr.print(f"seed {run['seed']} {run['status']}. {run['reason']}", style="red")
     terminal.print_results(runs, as_json, **extra)
     return 1 if unfinished else 0
-
-
-def _relative_to_code(code: Path, module: str) -> str:
-    """A module's file may be given relative to the working directory, or to the code's folder."""
-    path = Path(module).absolute()
-    is_inside = module.endswith(".py") and path.is_file() and path.is_relative_to(code.absolute())
-    return path.relative_to(code.absolute()).as_posix() if is_inside else module
 
 
 def follow(client: Client, experiment: dict[str, Any], only: int | None = None) -> list[dict[str, Any]]:
