@@ -90,6 +90,7 @@ class AgentConfig:
     precision: Precision = "float32"
     plugin: Callable[[Any, str], Agent] | None = None  # makes a plug-in's agent from this config and a torch device
     partial_batches: bool = False  # whether `gradients` may be given a part of a batch
+    external_loop: bool = False  # whether the caller owns the loop and the buffers, and sets the settings as it goes
 
     @property
     def schedules(self) -> dict[str, Schedule]:

@@ -34,7 +34,7 @@ _LARGEST_STEP = 0.1  # The weights are reset once a large learning rate has move
 
 
 def check_kernel(kernel: Any, config: AgentConfig) -> None:
-    """Raises CompileError if they differ. `kernel` is a new FusedRoleAgent or NetworkService, which this trains."""
+    """Raises CompileError if they differ. `kernel` is a new agent with launches of its own, which this trains."""
     is_fused_loop = not (config.cnn or config.snapshots)
     with using_torch(), np.errstate(all="ignore"):
         # An agent's own code may take only the observations of its space, as a logarithm or an embedding does.
@@ -80,7 +80,9 @@ class _Check:
                 for phase in range(phases):
                     self._check_phase(phase, batch, torch_batch, progress)
                 self._check_change(lambda agent: agent.update_target(), self._reference.updates, 2 * MAX_PHASES)
-        if self._is_on_policy and self._is_fused_loop:
+        if self._is_on_policy and self._config.external_loop:
+            self._check_values()
+        elif self._is_on_policy and self._is_fused_loop:
             self._check_rollout()
 
     def _check_phase(self, phase: int, batch: Any, torch_batch: Any, progress: float) -> None:
@@ -139,6 +141,17 @@ class _Check:
         scale = 1 + np.abs(expected).max()
         if (~np.isclose(actual, expected, _TOLERANCE, _TOLERANCE * scale, equal_nan=True)).any(1).mean() > 0.01:
             raise self._difference("the action")
+
+    def _check_values(self) -> None:
+        observations = self._kernel.observations
+        observations[...] = self._observations(len(observations))
+
+        @torch.no_grad()
+        def values(agent: Any) -> Arrays:
+            argument = torch.tensor(observations) if agent is self._reference else len(observations)
+            return _to_arrays({"the value": agent.predict_values(argument)})
+
+        self._compare(values)
 
     def _check_rollout(self) -> None:
         """Every episode is truncated at once with no reward, so a return is the value of the next observation."""

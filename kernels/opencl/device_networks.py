@@ -10,10 +10,10 @@ from triga.kernels.compiler.compiled import CompiledAgent
 from triga.kernels.config import AgentConfig
 from triga.kernels.interfaces import Floats, StateDict
 from triga.kernels.normaliser import Normaliser, inverse_std
-from triga.kernels.opencl.layout import DeviceStruct, MemoryLayout
+from triga.kernels.opencl.layout import DeviceStruct, MemoryLayout, SharedStruct
 from triga.kernels.opencl.parameters import pack_constants
 from triga.kernels.opencl.programs import KernelProgram
-from triga.kernels.opencl.runtime import Region, Runtime
+from triga.kernels.opencl.runtime import Runtime
 
 
 class DeviceNetworks:
@@ -45,10 +45,10 @@ class DeviceNetworks:
         shape = (len(compiled.statistics),)
         self._statistics_fields = [("sums", "f4", shape), ("counts", "u4", shape)]
 
-    def _initialise(self, memory: Region, mailbox: Any) -> None:
+    def _initialise(self, memory: DeviceStruct | SharedStruct, mailbox: Any) -> None:
         config, compiled = self._config, self._compiled
-        self._memory = DeviceStruct(self._runtime, self._layout.memory, memory)
-        self._mailbox = mailbox
+        self._memory, self._mailbox = memory, mailbox
+        self._sums, self._counts = mailbox["sums"], mailbox["counts"]
         mailbox["seed"], mailbox["capacity"] = config.seed, config.capacity
         self._memory["settings"] = list(self._settings.values())
         self._memory["schedules"] = self._schedule_table
@@ -87,9 +87,9 @@ class DeviceNetworks:
 
     def take_statistics(self) -> dict[str, float]:
         self.finish()
-        sums, counts = self._mailbox["sums"], self._mailbox["counts"]
-        totals = zip(self._compiled.statistics, sums.tolist(), counts.tolist(), strict=True)
-        sums[:] = counts[:] = 0
+        totals = zip(self._compiled.statistics, self._sums.tolist(), self._counts.tolist(), strict=True)
+        self._sums.fill(0)
+        self._counts.fill(0)
         return {name: total / count for name, total, count in totals if count}
 
     def state(self) -> StateDict:

@@ -11,7 +11,7 @@ from triga.kernels.config import AgentConfig, CompiledEnv, OffPolicyConfig
 from triga.kernels.interfaces import Floats, SegmentStore, StateDict, StepPlan
 from triga.kernels.opencl.binding import BufferSizes, KernelSignature, KernelSlot, SoloSlot
 from triga.kernels.opencl.device_networks import DeviceNetworks
-from triga.kernels.opencl.layout import MemoryLayout
+from triga.kernels.opencl.layout import DeviceStruct, MemoryLayout
 from triga.kernels.opencl.programs import fused_loop_program
 from triga.kernels.opencl.runtime import Region, Runtime
 from triga.kernels.opencl.sum_tree import TreeBuffer
@@ -77,7 +77,7 @@ class FusedAgent(DeviceNetworks):
         self._stages = self._updates = 0
         self._progress = 0.0
 
-        self._initialise(memory, binding.mailbox.view(mailbox).reshape(()))
+        self._initialise(DeviceStruct(runtime, layout.memory, memory), binding.mailbox.view(mailbox).reshape(()))
         self._observations = self._mailbox["observations"]
         self._actions = self._mailbox["actions"]
         self._new_transitions = self._mailbox["transitions"].view(np.uint8).data

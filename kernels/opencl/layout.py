@@ -50,6 +50,22 @@ class DeviceStruct:
         self._runtime.write(self._buffer, np.asarray(values, dtype), offset)
 
 
+class SharedStruct:
+    """A struct in memory that the host shares with the device. Reading a field gives a view of it."""
+
+    def __init__(self, layout: StructLayout, memory: NDArray[np.uint8]) -> None:
+        self._views = {
+            name: np.ndarray(shape, dtype, memory.data, offset)
+            for name, (offset, dtype, shape) in layout.fields.items()
+        }
+
+    def __getitem__(self, name: str) -> NDArray[Any]:
+        return self._views[name]
+
+    def __setitem__(self, name: str, values: Any) -> None:
+        self._views[name].flat = values
+
+
 class MemoryLayout:
     """The structs and constants of memory.cl, for one agent on one device."""
 

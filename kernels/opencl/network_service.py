@@ -11,7 +11,7 @@ from triga.kernels.compiler.cache import compile_agent
 from triga.kernels.config import AgentConfig, Normalisation
 from triga.kernels.interfaces import Floats, Minibatch, StateDict
 from triga.kernels.opencl.device_networks import DeviceNetworks
-from triga.kernels.opencl.layout import MemoryLayout
+from triga.kernels.opencl.layout import DeviceStruct, MemoryLayout
 from triga.kernels.opencl.programs import network_service_program
 from triga.kernels.opencl.runtime import Launcher, Runtime
 
@@ -44,7 +44,7 @@ class NetworkService(DeviceNetworks):
         mailbox = np.dtype([*self._counter_fields, *_REQUEST_FIELDS, *self._statistics_fields], align=True)
         kernel = runtime.build(program.sources, self._defines, "network_service")
         self._launcher = Launcher(runtime, kernel, mailbox, memory, snapshots, self._inputs, self._results)
-        self._initialise(memory, self._launcher.mailbox)
+        self._initialise(DeviceStruct(runtime, layout.memory, memory), self._launcher.mailbox)
         self._launch(0)  # drivers finish compiling at the first launch
 
     def save_snapshot(self, snapshot: int) -> None:

@@ -55,6 +55,11 @@ class ParameterLayout:
             for name in _names(tensor, copy)
         }
 
+    def view(self, key: str, flat: Floats) -> NDArray[Any]:
+        """Returns the place in `flat` of the array that has this key in a state dict."""
+        index = next(index for index, tensor in enumerate(self._tensors) if key in tensor.keys)
+        return self._view(flat, self._tensors[index], self._starts[index])
+
     def _view(self, flat: Floats, tensor: StoredTensor, start: int) -> NDArray[Any]:
         if tensor.is_exact:
             return flat[start : start + 2].view(np.int64)

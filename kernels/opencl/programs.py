@@ -82,6 +82,10 @@ def network_service_program(config: AgentConfig, compiled: CompiledAgent) -> Ker
     )
 
 
+def external_loop_program(config: AgentConfig, compiled: CompiledAgent) -> KernelProgram:
+    return _update_program(config, compiled) + KernelProgram(sources=("opencl/entry_points/external_loop.cl",))
+
+
 def _update_program(config: AgentConfig, compiled: CompiledAgent) -> KernelProgram:
     """Returns the building blocks, the agent's generated code and its optimisers."""
     return KernelProgram(

@@ -102,6 +102,12 @@ class Runtime:
             cl.enqueue_fill_buffer(self.queue, buffer, np.zeros(1, np.uint32), 0, size).wait()
         return buffer
 
+    def shared_zeros(self, size: int) -> NDArray[np.uint8]:
+        """Returns memory that both the host and a kernel use in place. It needs `shares_memory`."""
+        memory: NDArray[np.uint8] = cl.fsvm_empty(self.context, size, np.dtype(np.uint8), alignment=64)
+        memory[:] = 0
+        return memory
+
     def write(self, region: Region, values: NDArray[Any], offset: int = 0) -> None:
         buffer, start = _as_slice(region)
         if values.size:
@@ -130,7 +136,7 @@ class Launcher:
     """A kernel with its arguments set once. The first is the mailbox, a struct that host and kernel both write."""
 
     def __init__(
-        self, runtime: Runtime, kernel: cl.Kernel, mailbox: np.dtype[Any], *buffers: cl.Buffer, groups: int = 1
+        self, runtime: Runtime, kernel: cl.Kernel, mailbox: np.dtype[Any], *buffers: cl.Buffer | cl.SVM, groups: int = 1
     ) -> None:
         self._queue = runtime.queue
         self._kernel = kernel
@@ -141,8 +147,7 @@ class Launcher:
         )
         self._device_mailbox: cl.Buffer | None = None
         if runtime.shares_memory:
-            self.bytes = cl.fsvm_empty(runtime.context, mailbox.itemsize, np.dtype(np.uint8), alignment=64)
-            self.bytes[:] = 0
+            self.bytes = runtime.shared_zeros(mailbox.itemsize)
         else:
             self.bytes = np.zeros(mailbox.itemsize, np.uint8)
             self._device_mailbox = runtime.buffer(mailbox.itemsize)

@@ -113,7 +113,7 @@ def describe(optimiser: torch.optim.Optimizer) -> OptimiserConfig:
 
 def state_of(optimiser: torch.optim.Optimizer, parameters: Mapping[str, nn.Parameter]) -> StateDict:
     """Returns both moments of each parameter. One that the optimiser lacks, or has not created yet, is zeros."""
-    keys, tensors = _moment_keys(optimiser), {}
+    keys, tensors = moment_keys(optimiser), {}
     for name, parameter in parameters.items():
         entries = {key: value for key, value in optimiser.state.get(parameter, {}).items() if value is not None}
         entries.pop("step", None)
@@ -129,14 +129,14 @@ def load_state(
     for name, parameter in parameters.items():
         arrays: dict[str, Any] = networks.under_prefix(f"{_FURTHER_STATE}.{name}", state)
         if steps or arrays:  # Otherwise the first step creates the state, which need not start at zero.
-            arrays |= {key: state[f"{moment}.{name}"] for moment, key in _moment_keys(optimiser).items()}
+            arrays |= {key: state[f"{moment}.{name}"] for moment, key in moment_keys(optimiser).items()}
             arrays["step"] = steps
         optimiser.state[parameter] = {
             key: torch.tensor(array, dtype=torch.float32, device=parameter.device) for key, array in arrays.items()
         }
 
 
-def _moment_keys(optimiser: torch.optim.Optimizer) -> dict[str, str]:
+def moment_keys(optimiser: torch.optim.Optimizer) -> dict[str, str]:
     """Maps the name of each moment in a state dict to its key in the optimiser's state."""
     group = optimiser.param_groups[0]
     keys = {networks.FIRST_MOMENT: "momentum_buffer"} if group.get("momentum") else {}

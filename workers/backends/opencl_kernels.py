@@ -22,6 +22,7 @@ from triga.kernels.compiler import settings
 from triga.kernels.compiler.cache import cache_path, compile_agent
 from triga.kernels.compiler.errors import CompileError
 from triga.kernels.config import AgentConfig, CompiledEnv
+from triga.kernels.opencl.external_loop import ExternalLoopAgent
 from triga.kernels.opencl.network_service import NetworkService
 from triga.kernels.opencl.role_agent import FusedRoleAgent
 from triga.kernels.opencl.runtime import Runtime, find_threaded_device
@@ -57,9 +58,11 @@ def update_flops(config: AgentConfig) -> int:
     )
 
 
-def create_kernel(request: KernelRequest, runtime: Runtime) -> FusedRoleAgent | NetworkService:
+def create_kernel(request: KernelRequest, runtime: Runtime) -> FusedRoleAgent | NetworkService | ExternalLoopAgent:
     """Returns an agent with launches of its own. With a CNN, it has only the networks that follow that."""
     config, threads = request.config, request.threads
+    if config.external_loop:
+        return ExternalLoopAgent(config, runtime, threads)
     if config.cnn or config.snapshots:
         return NetworkService(config, runtime)
     if runtime.tiling.lanes > 1 and not config.partial_batches:

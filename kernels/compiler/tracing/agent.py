@@ -106,7 +106,7 @@ class _Trace:
             own = config.plugin.__self__
             resized = own.model_copy(update={"batch_size": self._batch_size} if hasattr(own, "batch_size") else {})
             config = replace(config, plugin=MethodType(config.plugin.__func__, resized))
-        if settings.has_users_code(config):
+        if settings.has_users_code(config) and not config.external_loop:
             agent = create_reference(config)
         else:
             agent = create_reference(settings.map_settings(config, lambda _, value: value + variation))
@@ -147,6 +147,7 @@ class _Trace:
             yield "select_action", self._on_observations(lambda observations: choose(observations, self._step.clone()))
             if is_on_policy:
                 yield "predict_value", self._on_observations(lambda x: agent.predict_values(x.tensor))
+            if is_on_policy and not config.external_loop:
                 yield "predict_values", self._on_rollout(evaluates_actions=False)
                 yield "evaluate_actions", self._on_rollout(evaluates_actions=True)
         for phase in range(len(agent.parameters)):

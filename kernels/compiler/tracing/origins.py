@@ -8,6 +8,7 @@ from types import FrameType
 
 _COMPILER = "triga.kernels.compiler"
 _LIBRARIES = (_COMPILER, "namedtuple_")  # The second starts the module name of a named tuple's constructor.
+_FRAMEWORKS = ("triga", "pydantic", "gymnasium", "stable_baselines3", "sb3_contrib")
 _OUTERMOST = f"{_COMPILER}.tracing.methods"  # Frames outside this module's are those of the compiler's caller.
 
 
@@ -17,7 +18,7 @@ def is_library(module: str) -> bool:
 
 
 def is_users(module: str) -> bool:
-    return not is_library(module) and module.partition(".")[0] not in ("triga", "pydantic", "gymnasium")
+    return not is_library(module) and module.partition(".")[0] not in _FRAMEWORKS
 
 
 def module_of(frame: FrameType) -> str:

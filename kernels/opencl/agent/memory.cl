@@ -48,6 +48,8 @@ typedef struct {
 #endif
 } Chunk;
 
+#define SAMPLE_SIZE (sizeof(Chunk) / sizeof(float) / CHUNK)
+
 // Returns one sample's element of a row in a chunk's field.
 #define ELEMENT(field, row, sample) (((global float *)(field))[(row) * CHUNK + (sample)])
 

@@ -42,3 +42,24 @@ INLINE float optimiser_step(WorkGroup group, global Memory *m, Context ctx, int 
                     m->settings.learning_rate, ctx.counters->steps[phase] + 1);
     return scale;
 }
+
+// Whether the optimiser steps in a phase that runs. Any loss must have been finished.
+INLINE bool applies(const global Memory *m, bool computes_gradients, bool may_apply) {
+    return may_apply && (!computes_gradients || m->applies);
+}
+
+// Runs the parts above on a CPU's threads, or on one work-group. Returns whether the optimiser stepped.
+INLINE bool run_phase(WorkGroup group, global Memory *m, Context ctx, int phase, bool computes_gradients,
+                      bool may_apply) {
+    if (computes_gradients) compute_gradients(group, m, ctx, phase);
+    float squared_norm = own_squared_norm(group, m, phase);
+#if THREADS > 1
+    m->workspaces[group.id].squared_norm = squared_norm;
+    wait_for_threads(&m->thread_barrier);
+    squared_norm = total_squared_norm(m);
+#endif
+    const bool steps = applies(m, computes_gradients, may_apply);
+    if (steps) optimiser_step(group, m, ctx, phase, squared_norm);
+    wait_for_threads(&m->thread_barrier);
+    return steps;
+}

@@ -74,31 +74,11 @@ INLINE bool runs_phase(WorkGroup group, global Memory *m, Context ctx, Command c
         && (!(command.stages & GRADIENTS) || phase_is_due(group, m, ctx, phase));
 }
 
-// Whether the optimiser steps in a phase that runs. Any loss must have been finished.
-INLINE bool applies(const global Memory *m, Command command) {
-    return command.stages & APPLY && (!(command.stages & GRADIENTS) || m->applies);
-}
-
 // An on-policy agent's updates on a rollout end when its first loss is None.
 INLINE void count_phase(Counters *counters, Command command, int phase, bool has_stepped) {
     counters->steps[phase] += has_stepped;
     if (ON_POLICY && phase == 0 && !has_stepped && command.stages & SAMPLE && command.stages & APPLY)
         counters->minibatches_taken = ROUND_IS_OVER;
-}
-
-// Returns whether the optimiser stepped.
-INLINE bool run_phase(WorkGroup group, global Memory *m, Context ctx, Command command, int phase) {
-    if (command.stages & GRADIENTS) compute_gradients(group, m, ctx, phase);
-    float squared_norm = own_squared_norm(group, m, phase);
-#if THREADS > 1
-    m->workspaces[group.id].squared_norm = squared_norm;
-    wait_for_threads(&m->thread_barrier);
-    squared_norm = total_squared_norm(m);
-#endif
-    const bool steps = applies(m, command);
-    if (steps) optimiser_step(group, m, ctx, phase, squared_norm);
-    wait_for_threads(&m->thread_barrier);
-    return steps;
 }
 
 INLINE void learn(WorkGroup group, global Memory *m, global Transition *transitions, ReplayIndex index,
@@ -108,8 +88,8 @@ INLINE void learn(WorkGroup group, global Memory *m, global Transition *transiti
         if (!count) break;
         const Context ctx = update_context(m, counters, statistics, count, command.progress);
         NO_UNROLL for (int phase = 0; phase < PHASES; phase++) {
-            const bool has_stepped =
-                runs_phase(group, m, ctx, command, phase) && run_phase(group, m, ctx, command, phase);
+            const bool has_stepped = runs_phase(group, m, ctx, command, phase)
+                && run_phase(group, m, ctx, phase, command.stages & GRADIENTS, command.stages & APPLY);
             count_phase(counters, command, phase, has_stepped);
             if (has_stepped && group.id == 0) stepped(group, m, ctx, phase);
             wait_for_threads(&m->thread_barrier);

@@ -2,8 +2,6 @@
 
 enum { SAVE_SNAPSHOT = 1, FORWARD = 2, GRADIENTS = 4, APPLY = 8, UPDATE_TARGET = 16 };
 
-#define SAMPLE_SIZE (sizeof(Chunk) / sizeof(float) / CHUNK)
-
 // network_service.py has the same layout.
 typedef struct {
     Counters counters;

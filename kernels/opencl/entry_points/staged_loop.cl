@@ -17,7 +17,8 @@ void run_stage(global Mailbox *mailbox, global Memory *m, global Transition *tra
     int count = m->thread_barrier.count;
     const Context ctx = update_context(m, &counters, &mailbox->statistics, count, command.progress);
     const bool is_learning = is_pending && count && runs_phase(group, m, ctx, command, phase);
-    const bool steps = stage >= OPTIMISER_STEP && is_learning && applies(m, command);
+    const bool steps = stage >= OPTIMISER_STEP && is_learning
+        && applies(m, command.stages & GRADIENTS, command.stages & APPLY);
     bool continues = true;
     BARRIER();
 

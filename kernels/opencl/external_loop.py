@@ -1,0 +1,136 @@
+"""The host side of external_loop.cl."""
+
+import struct
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+from numpy.typing import NDArray
+
+from triga.kernels.compiler.cache import compile_agent
+from triga.kernels.config import AgentConfig, OnPolicyConfig
+from triga.kernels.interfaces import Batch, Floats, Minibatch
+from triga.kernels.opencl.device_networks import DeviceNetworks
+from triga.kernels.opencl.layout import MemoryLayout, SharedStruct
+from triga.kernels.opencl.programs import external_loop_program
+from triga.kernels.opencl.runtime import Launcher, Runtime
+from triga.kernels.optimisers import OptimiserConfig
+
+_ACT, _PREDICT_VALUES, _GRADIENTS, _APPLY, _UPDATE_TARGET, _SKIP_PHASE = (1 << bit for bit in range(6))
+_REQUEST = struct.Struct("=Q2I")  # the mailbox's step, requests and count
+
+
+class ExternalLoopAgent(DeviceNetworks):
+    """An agent on a CPU whose caller owns the loop, the buffers and the exploration.
+
+    All its memory is shared with the host. So the caller writes `observations`, `batch` and the settings in place, and
+    may read or write the weights between any two calls.
+    """
+
+    def __init__(self, config: AgentConfig, runtime: Runtime, threads: int = 1) -> None:
+        assert config.external_loop
+        assert runtime.shares_memory
+        compiled = compile_agent(config)
+        program = external_loop_program(config, compiled)
+        layout = MemoryLayout(config, compiled, runtime.tiling, threads, len(program.settings))
+        super().__init__(config, compiled, runtime, program, layout)
+        memory = runtime.shared_zeros(layout.memory.size)
+        kernel = runtime.build(program.sources, self._defines, "external_loop")
+        launcher = Launcher(runtime, kernel, self._mailbox_dtype(), cl.SVM(memory), groups=threads)
+        self._initialise(SharedStruct(layout.memory, memory), launcher.mailbox)
+        self._run_kernel = launcher.launch
+        self._mailbox_bytes: Any = launcher.bytes.data
+        self._request_offset = np.dtype(self._counter_fields).itemsize
+
+        self.observations: Floats = self._mailbox["observations"]  # [envs, observation_size]
+        self.batch: Any = self._batch_views()
+        self.steps: NDArray[np.uint64] = self._mailbox["steps"]  # of each phase's optimiser
+        self._results: Floats = self._mailbox["results"]
+        self._setting_values = self._memory["settings"]
+        self._setting_indices = {name: index for index, name in enumerate(program.settings)}
+        self._optimiser_values = self._memory["optimisers"].reshape(self.phase_count, -1)
+        self._launch(0)  # drivers finish compiling at the first launch
+
+    def view(self, key: str) -> NDArray[Any]:
+        """Returns the memory of a state dict's array, as a matrix whose rows may be padded."""
+        return self._layout.parameters.view(key, self._memory[key.partition(".")[0]])
+
+    def set_seed(self, seed: int) -> None:
+        self._mailbox["seed"] = seed
+
+    def set_setting(self, name: str, value: float) -> None:
+        self._setting_values[self._setting_indices[name]] = value
+
+    def set_optimiser(self, phase: int, optimiser: OptimiserConfig) -> None:
+        self._optimiser_values[phase] = optimiser.kernel_values()
+
+    def set_rate_multiplier(self, phase: int, multiplier: float) -> None:
+        self._optimiser_values[phase, -1] = multiplier
+
+    def select_actions(self, step: int) -> Floats:
+        """Returns what the agent's acting gives for `observations`, in an array that is valid until the next call."""
+        self._launch(_ACT, len(self.observations), step)
+        return self._results
+
+    def predict_values(self, count: int) -> Floats:
+        """Returns an on-policy agent's values of the first `count` of `observations`."""
+        self._launch(_PREDICT_VALUES, count)
+        return self._results[:count, 0].copy()
+
+    def update(self, count: int, skipped_phase: int | None = None, updates_target: bool = False) -> None:
+        """Makes one update on the first `count` samples of `batch`, and then updates the target networks if asked."""
+        requests = _GRADIENTS | _APPLY
+        if skipped_phase is not None:
+            requests |= _SKIP_PHASE << skipped_phase
+        if updates_target:
+            requests |= _UPDATE_TARGET
+        self._launch(requests, count)
+
+    def act(self, observations: Floats, step: int, exploration: float) -> Floats:
+        assert not exploration
+        self.observations[...] = observations
+        return self.select_actions(step)
+
+    def gradients(self, phase: int, batch: Sequence[Floats], progress: float) -> Mapping[str, Any]:
+        count = len(batch[0])
+        for field, values in zip(self.batch, batch, strict=True):
+            field[:count] = values
+        self._memory["applies"] = [False]
+        self._launch(_GRADIENTS | self._skipping_all_but(phase), count)
+        return self._read_gradients(phase)
+
+    def apply(self, phase: int, gradients: Mapping[str, Any], progress: float) -> None:
+        self._write_gradients(gradients)
+        self._launch(_APPLY | self._skipping_all_but(phase), self._config.batch_size)
+
+    def update_target(self) -> None:
+        self._launch(_UPDATE_TARGET, self._config.batch_size)
+
+    def _skipping_all_but(self, phase: int) -> int:
+        return sum(_SKIP_PHASE << other for other in range(self.phase_count) if other != phase)
+
+    def _launch(self, requests: int, count: int = 0, step: int = 0) -> None:
+        _REQUEST.pack_into(self._mailbox_bytes, self._request_offset, step, requests, count)
+        self._run_kernel()
+
+    def _batch_views(self) -> Batch | Minibatch:
+        config, samples = self._config, self._mailbox["samples"]
+        observations, actions, rest = np.hsplit(samples, np.cumsum([config.observation_size, config.action_size]))
+        if isinstance(config, OnPolicyConfig):
+            return Minibatch(observations, actions, *rest.T)
+        return Batch(observations, actions, rest[:, :-3], *rest[:, -3:].T)
+
+    def _mailbox_dtype(self) -> np.dtype[Any]:
+        config = self._config
+        fields = [
+            *self._counter_fields,
+            ("step", "u8"),
+            ("requests", "u4"),
+            ("count", "u4"),
+            *self._statistics_fields,
+            ("observations", "f4", (config.envs, config.observation_size)),
+            ("results", "f4", (config.envs, self._compiled.results)),
+            ("samples", "f4", (config.batch_size, self._layout.sample_size)),
+        ]
+        return np.dtype(fields, align=True)

@@ -1,0 +1,34 @@
+"""A2C."""
+
+from typing import Any
+
+import stable_baselines3
+
+from triga.kernels.algorithms.a2c.settings import A2cConfig
+from triga.kernels.config import AgentConfig
+from triga.sb3.agents import A2cPolicyAgent
+from triga.sb3.on_policy import OnPolicyKernelAlgorithm
+
+
+class A2C(OnPolicyKernelAlgorithm, stable_baselines3.A2C):
+    """Stable-Baselines3's A2C, acting and learning on Triga's kernel."""
+
+    agent_class = A2cPolicyAgent
+
+    def train(self) -> None:
+        kernel = self._current_kernel()
+        if not kernel:
+            return super().train()
+        self._begin_round(kernel)
+        try:
+            for samples in self.rollout_buffer.get(batch_size=None):
+                statistics = self._update(kernel, samples)
+        finally:
+            kernel.state.after_updates()
+        self._n_updates += 1
+        for name in ("entropy_loss", "policy_loss", "value_loss"):
+            self.logger.record(f"train/{name}", statistics[name])
+        return self._record_round()
+
+    def _agent_config(self, common: dict[str, Any]) -> AgentConfig:
+        return A2cConfig(**common, **self._rollout_fields(self.rollout_buffer.buffer_size * self.n_envs))

@@ -1,0 +1,149 @@
+"""What all of the classes share: choosing between the kernel and torch, and keeping the kernel up to date."""
+
+import inspect
+import logging
+from abc import abstractmethod
+from collections.abc import Hashable
+from typing import Any, Literal
+
+import torch
+from gymnasium import spaces
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.preprocessing import get_action_dim
+
+from triga.kernels.compiler.errors import CompileError
+from triga.kernels.config import AgentConfig
+from triga.kernels.schedules import Schedule
+from triga.sb3.agents import PolicyAgent, agent_factory
+from triga.sb3.networks import arrange_networks
+from triga.sb3.observations import ObservationLayout
+from triga.sb3.policy_kernel import PolicyKernel
+
+_MAX_COMPILATIONS = 8
+_MAX_CONVOLVED_SIZE = 2048  # of an observation. On larger images, torch's convolutions are as fast as the kernel's.
+_CHECKED_LEARNING_RATE = 1e-3
+_OWN_ATTRIBUTES = ("_kernel", "_kernel_shape", "_compilations", "_torch_reason", "_may_choose_device")
+
+logger = logging.getLogger("triga")
+
+
+class KernelAlgorithm(BaseAlgorithm):
+    agent_class: type[PolicyAgent]
+
+    _kernel: PolicyKernel | None = None
+    _kernel_shape: Hashable = None
+    _compilations = 0
+    _torch_reason: str | None = None
+    _may_choose_device = False
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        arguments = inspect.signature(super().__init__).bind_partial(*args, **kwargs).arguments
+        self._may_choose_device = arguments.get("device", "auto") == "auto"
+        super().__init__(*args, **kwargs)
+
+    @property
+    def backend(self) -> Literal["opencl", "torch"] | None:
+        """What trains this model. It is None until the model first acts or learns."""
+        if self._torch_reason:
+            return "torch"
+        return "opencl" if self._kernel else None
+
+    @property
+    def backend_reason(self) -> str | None:
+        """Why the model trains on torch, if it does."""
+        return self._torch_reason
+
+    def set_random_seed(self, seed: int | None = None) -> None:
+        super().set_random_seed(seed)
+        if self._kernel and seed is not None:
+            self._kernel.reseed()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy or a pickle of the model compiles a kernel of its own."""
+        return {name: value for name, value in vars(self).items() if name != "_kernel"}
+
+    @abstractmethod
+    def _optimisers(self) -> list[torch.optim.Optimizer]:
+        """Returns the optimiser of each of the agent's phases."""
+
+    @abstractmethod
+    def _network_parts(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Returns the agent's online and target networks, by name."""
+
+    @abstractmethod
+    def _agent_config(self, common: dict[str, Any]) -> AgentConfig:
+        """Its settings are those at which the kernel is checked. Each round of updates then sets the model's own."""
+
+    @abstractmethod
+    def _shape(self) -> Hashable:
+        """Returns those of the model's attributes that the kernel is compiled for."""
+
+    def _setup_model(self) -> None:
+        if self._may_choose_device and ObservationLayout(self.observation_space).size <= _MAX_CONVOLVED_SIZE:
+            self.device = torch.device("cpu")
+        super()._setup_model()  # type: ignore[safe-super]
+
+    def _setup_learn(self, *args: Any, **kwargs: Any) -> tuple[int, BaseCallback]:
+        if self._kernel and (kernel := self._current_kernel(checks_deeply=True)):
+            kernel.reseed()
+        return super()._setup_learn(*args, **kwargs)
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), *_OWN_ATTRIBUTES]
+
+    def _current_kernel(self, checks_deeply: bool = False) -> PolicyKernel | None:
+        """Returns a kernel for the model as it is now, or None if the model trains on torch."""
+        if self._torch_reason:
+            return None
+        if self.policy.training:
+            self.policy.set_training_mode(False)
+        kernel = self._kernel
+        try:
+            is_same_model = kernel and kernel.policy is self.policy and self._kernel_shape == self._shape()
+            if not (kernel and is_same_model and kernel.is_up_to_date(checks_deeply)):
+                self._kernel, self._kernel_shape = self._compile_kernel(), self._shape()
+        except CompileError as error:
+            self._kernel, self._torch_reason = None, error.reason
+            logger.warning("Triga trains this %s model on torch. %s", type(self).__name__, error.reason)
+        return self._kernel
+
+    @torch.enable_grad()
+    def _compile_kernel(self) -> PolicyKernel:
+        """Raises CompileError."""
+        self.policy.set_training_mode(False)
+        features = ObservationLayout(self.observation_space).size
+        if self.policy.device.type != "cpu":
+            raise CompileError(f'The model is on {self.policy.device}. The kernel needs device="cpu".')
+        has_convolution = any(isinstance(module, torch.nn.modules.conv._ConvNd) for module in self.policy.modules())
+        if has_convolution and features > _MAX_CONVOLVED_SIZE:
+            raise CompileError(f"Its convolutions are as fast on observations of over {_MAX_CONVOLVED_SIZE:,} numbers.")
+        if self._compilations == _MAX_COMPILATIONS:
+            raise CompileError(f"The policy or its batch size has changed {_MAX_COMPILATIONS} times since it was made.")
+        self._compilations += 1
+        if self.verbose:
+            print("Compiling the policy into a kernel")
+        networks = arrange_networks(self, *self._network_parts(), self._optimisers())
+        common = {
+            "seed": 0,
+            "features": features,
+            **_action_fields(self.action_space),
+            "envs": self.n_envs,
+            "learning_rate": Schedule.constant(_CHECKED_LEARNING_RATE),
+            "plugin": agent_factory(self.agent_class, networks),
+            "external_loop": True,
+            "actor_layers": (),
+        }
+        kernel = PolicyKernel(self._agent_config(common), networks, self._optimisers())
+        kernel.agent.set_setting("learning_rate", 1)  # Each optimiser's own rate then multiplies this.
+        return kernel
+
+
+def _action_fields(space: spaces.Space[Any]) -> dict[str, Any]:
+    if isinstance(space, spaces.Discrete):
+        return {"choices": (int(space.n),)}
+    if isinstance(space, spaces.MultiDiscrete):
+        return {"choices": tuple(space.nvec.tolist())}
+    if isinstance(space, spaces.MultiBinary):
+        return {"choices": (2,) * get_action_dim(space)}
+    return {"dimensions": get_action_dim(space)}

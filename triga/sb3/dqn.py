@@ -1,0 +1,44 @@
+"""DQN."""
+
+from typing import Any
+
+import numpy as np
+import stable_baselines3
+import torch
+from stable_baselines3.common.noise import ActionNoise
+
+from triga.kernels.algorithms.dqn.settings import DqnConfig
+from triga.kernels.config import AgentConfig
+from triga.sb3.agents import DqnPolicyAgent
+from triga.sb3.off_policy import Actions, OffPolicyKernelAlgorithm
+from triga.sb3.policy_kernel import PolicyKernel
+
+
+class DQN(OffPolicyKernelAlgorithm, stable_baselines3.DQN):
+    """Stable-Baselines3's DQN, acting and learning on Triga's kernel."""
+
+    agent_class = DqnPolicyAgent
+    logged_statistics = ("loss",)
+
+    def _explore(self, kernel: PolicyKernel, action_noise: ActionNoise | None) -> Actions:
+        if np.random.random_sample() < self.exploration_rate:
+            actions = np.array([self.action_space.sample() for _ in range(self.n_envs)])
+        else:
+            actions = kernel.act(self._last_obs)[:, 0].astype(np.int64)
+        return actions, actions
+
+    def _begin_round(self, kernel: PolicyKernel) -> None:
+        self._update_learning_rate(self.policy.optimizer)
+        kernel.agent.set_setting("max_grad_norm", self.max_grad_norm)
+
+    def _update(self, kernel: PolicyKernel, gradient_step: int) -> None:
+        kernel.agent.update(kernel.config.batch_size)
+
+    def _optimisers(self) -> list[torch.optim.Optimizer]:
+        return [self.policy.optimizer]
+
+    def _network_parts(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        return {"q_net": self.q_net}, {"q_net": self.q_net_target}
+
+    def _agent_config(self, common: dict[str, Any]) -> AgentConfig:
+        return DqnConfig(**common, **self._replay_fields(), max_grad_norm=10)

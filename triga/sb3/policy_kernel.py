@@ -1,0 +1,93 @@
+"""The compiled kernel of one model's policy."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import torch
+
+from triga.kernels.compiler.errors import CompileError
+from triga.kernels.config import AgentConfig
+from triga.kernels.interfaces import Floats
+from triga.kernels.opencl.external_loop import ExternalLoopAgent
+from triga.sb3.changes import PolicyWatch
+from triga.sb3.networks import Networks
+from triga.sb3.observations import ObservationLayout
+from triga.sb3.shared_state import SharedState
+from triga.workers.backends import opencl_kernels
+from triga.workers.backends.opencl import OpenClBackend
+from triga.workers.daemon.devices.discovery import find_devices
+
+_CHECKS_BETWEEN_DEEP_CHECKS = 500
+
+
+class PolicyKernel:
+    def __init__(self, config: AgentConfig, networks: Networks, optimisers: Sequence[Any]) -> None:
+        """Compiles the kernel and checks it against torch. Raises CompileError."""
+        self.config, self.policy = config, networks.policy
+        self.observation_layout = ObservationLayout(self.policy.observation_space)
+        self.agent = _create_agent(config)
+        self._networks, self._optimisers = networks, optimisers
+        self._watch = PolicyWatch(self.policy)
+        self._checks = 0
+        self.state = SharedState(self.agent, networks, optimisers)
+        self.reseed()
+
+    def reseed(self) -> None:
+        """Takes a seed from torch's generator, so that the model's `seed` decides the kernel's random numbers."""
+        self.agent.set_seed(int(torch.randint(2**62, ())))
+        self._draws = 0
+
+    def is_up_to_date(self, checks_deeply: bool = False) -> bool:
+        """Tells whether the kernel still computes what the policy does. Raises CompileError.
+
+        If only the weights or the optimisers' state were replaced, it takes them over.
+        """
+        self._checks += 1
+        checks_deeply = checks_deeply or self._checks % _CHECKS_BETWEEN_DEEP_CHECKS == 0
+        if self._watch.has_changed() or (checks_deeply and self._watch.has_changed_deeply()):
+            return False
+        if not self.state.is_shared():
+            self.state = SharedState(self.agent, self._networks, self._optimisers)
+            self.reseed()
+        return True
+
+    def reset_noise(self) -> None:
+        self._draws += 1
+
+    def act(self, observations: Any) -> Floats:
+        """Returns a row for each environment, in an array that is valid until the next call.
+
+        With gSDE, the random numbers stay the same until `reset_noise`.
+        """
+        self._draws += not self._networks.uses_sde
+        self.state.before_acting()
+        self.observation_layout.write(observations, self.agent.observations)
+        results = self.agent.select_actions(self._draws)
+        self.state.after_acting()
+        return results
+
+    def predict_values(self, observations: Any, count: int) -> Floats:
+        self.state.before_acting()
+        self.observation_layout.write(observations, self.agent.observations[:count])
+        return self.agent.predict_values(count)
+
+
+def _create_agent(config: AgentConfig) -> ExternalLoopAgent:
+    backend, address = OpenClBackend(), _find_opencl_address()
+    if not opencl_kernels.create_runtime(address).shares_memory:
+        raise CompileError("The OpenCL driver cannot share its memory with torch.")
+    if reason := backend.refusal_reason(config, address):
+        raise CompileError(reason)
+    threads = backend.thread_count(config, address, torch.get_num_threads(), updates_per_call=1)
+    agent = backend.create_agent(config, address, threads)
+    assert isinstance(agent, ExternalLoopAgent)
+    return agent
+
+
+@cache
+def _find_opencl_address() -> str:
+    cpu, *_ = find_devices(threads=torch.get_num_threads(), with_gpus=False)
+    if "opencl" not in cpu.addresses:
+        raise CompileError(" ".join(cpu.problems.values()))
+    return cpu.addresses["opencl"]

@@ -1,0 +1,158 @@
+"""Makes a model's weights and optimiser state the same memory as a kernel's.
+
+So `model.policy` always holds the current weights, and whatever a callback writes to them is what the kernel trains.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from triga.kernels import networks as state_keys
+from triga.kernels.compiler.errors import CompileError
+from triga.kernels.compiler.tracing.methods import state_tensors
+from triga.kernels.opencl.external_loop import ExternalLoopAgent
+from triga.kernels.pytorch.optimisers import moment_keys
+from triga.sb3.changes import DictionaryWatch
+from triga.sb3.networks import Networks, describe_optimiser
+
+
+class SharedTensors:
+    """Tensors that have a place in a kernel's memory.
+
+    One whose rows are padded there keeps its own memory, because much of torch expects contiguous tensors. It is
+    copied in before a launch, and out after an update.
+    """
+
+    def __init__(self) -> None:
+        self._copied: list[tuple[NDArray[Any], NDArray[Any]]] = []  # each tensor's own memory, and the kernel's
+
+    def add(self, tensor: Tensor, place: NDArray[Any], may_move: bool = True) -> None:
+        place[...] = tensor.numpy(force=True).reshape(place.shape)
+        if may_move and place.flags.c_contiguous:
+            tensor.data = torch.from_numpy(place.reshape(tensor.shape))
+        else:
+            tensor.data = tensor.data.contiguous()
+            self._copied.append((tensor.detach().numpy().reshape(place.shape), place))
+
+    def copy_in(self) -> None:
+        for own, place in self._copied:
+            place[...] = own
+
+    def copy_out(self) -> None:
+        for own, place in self._copied:
+            own[...] = place
+
+
+class SharedOptimiser:
+    """One phase's torch optimiser, whose moments and count of steps are the kernel's."""
+
+    def __init__(self, kernel: ExternalLoopAgent, phase: int, optimiser: Any, parameters: dict[str, Any]) -> None:
+        self._kernel, self._phase, self._optimiser, self._parameters = kernel, phase, optimiser, parameters
+        kernel.set_optimiser(phase, describe_optimiser(optimiser))
+        (self._group,) = optimiser.param_groups
+        counts = {_count_steps(optimiser.state.get(parameter, {})) for parameter in parameters.values()}
+        if len(counts) > 1:
+            raise CompileError("The optimiser has taken more steps on some parameters than on others.")
+        self._steps = counts.pop()
+        self._step_tensors = np.zeros(len(parameters), np.float32)  # torch keeps a count for each parameter
+        self._moments = SharedTensors()
+        self._has_state = False
+        kernel.steps[phase] = self._steps
+        for name in parameters:
+            for moment in (state_keys.FIRST_MOMENT, state_keys.SECOND_MOMENT):
+                kernel.view(f"{moment}.{name}").fill(0)
+        if self._steps:
+            self._share_state(is_new=False)
+        self._watch_optimiser()
+
+    def is_shared(self) -> bool:
+        """Tells whether the optimiser still has the state and the arguments that the kernel was given."""
+        self._watch.accept(0, "lr")
+        return not self._watch.has_changed() and self._step_tensors[0] == np.float32(self._steps)
+
+    def before_updates(self) -> None:
+        self._moments.copy_in()
+        self._kernel.set_rate_multiplier(self._phase, self._group["lr"])
+
+    def after_updates(self) -> None:
+        self._steps = self._kernel.steps.item(self._phase)
+        if self._steps and not self._has_state:  # Like torch, this gives an optimiser no state before its first step.
+            self._share_state(is_new=True)
+            self._watch_optimiser()
+        self._moments.copy_out()
+        self._step_tensors.fill(self._steps)
+
+    def _share_state(self, is_new: bool) -> None:
+        for index, (name, parameter) in enumerate(self._parameters.items()):
+            state = self._optimiser.state[parameter]
+            for moment, key in moment_keys(self._optimiser).items():
+                place = self._kernel.view(f"{moment}.{name}")
+                if is_new or state.get(key) is None:
+                    state[key] = torch.tensor(place).reshape(parameter.shape)
+                # A new tensor leaves alone any state dict that the optimiser was loaded from.
+                state[key] = state[key].clone()
+                self._moments.add(state[key], place)
+            state["step"] = torch.from_numpy(self._step_tensors[index : index + 1].reshape(()))
+        self._step_tensors.fill(self._steps)
+        self._has_state = True
+
+    def _watch_optimiser(self) -> None:
+        optimiser = self._optimiser
+        self._watch = DictionaryWatch([self._group, vars(optimiser), optimiser.state, *optimiser.state.values()])
+
+
+class SharedState:
+    def __init__(self, kernel: ExternalLoopAgent, networks: Networks, optimisers: Iterable[Any]) -> None:
+        """Raises CompileError if the kernel cannot go on from the optimisers' state."""
+        self.optimisers = [
+            SharedOptimiser(kernel, phase, optimiser, parameters)
+            for phase, (optimiser, parameters) in enumerate(zip(optimisers, networks.phases, strict=True))
+        ]
+        self._online, self._target, self._buffers = SharedTensors(), SharedTensors(), SharedTensors()
+        parameters = {*networks.online.parameters(), *networks.target.parameters()}
+        keys = {tensor: key for key, tensor in state_tensors(networks)}
+        for tensor, key in keys.items():
+            if tensor not in parameters:  # A model keeps lists of its batch norms' statistics, so these cannot move.
+                self._buffers.add(tensor, kernel.view(key), may_move=False)
+            elif key.startswith(state_keys.ONLINE):
+                self._online.add(tensor, kernel.view(key))
+            else:
+                self._target.add(tensor, kernel.view(key))
+        self._tensors = list(keys)
+        self._addresses = self._find_addresses()
+
+    def is_shared(self) -> bool:
+        """This is false once a tensor has been given other memory, or an optimiser has been loaded or changed."""
+        return self._find_addresses() == self._addresses and all(map(SharedOptimiser.is_shared, self.optimisers))
+
+    def before_acting(self) -> None:
+        self._online.copy_in()
+        self._buffers.copy_in()
+
+    def after_acting(self) -> None:
+        self._buffers.copy_out()
+
+    def before_updates(self) -> None:
+        self.before_acting()
+        self._target.copy_in()
+        for optimiser in self.optimisers:
+            optimiser.before_updates()
+
+    def after_updates(self) -> None:
+        self._online.copy_out()
+        self._buffers.copy_out()
+        self._target.copy_out()
+        for optimiser in self.optimisers:
+            optimiser.after_updates()
+
+    def _find_addresses(self) -> list[int]:
+        return list(map(Tensor.data_ptr, self._tensors))
+
+
+def _count_steps(state: dict[str, Any]) -> int:
+    """torch's SGD keeps no count. Its momentum shows whether it has stepped, which is all that matters to it."""
+    return int(state.get("step", state.get("momentum_buffer") is not None))
