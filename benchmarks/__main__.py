@@ -7,6 +7,7 @@ from functools import partial
 from benchmarks import common
 from benchmarks.compiler import compilation, generated_updates, plugin, release_workloads
 from benchmarks.compiler.options import Options
+from benchmarks.sb3 import speed as sb3_speed
 from benchmarks.scheduling import cluster_trace, composer, fpga_affinity, task_graphs
 from benchmarks.server import dashboard, load, pages, studies
 from benchmarks.training import (
@@ -59,6 +60,7 @@ COMPILER_PARTS = {
     "release-workloads": release_workloads.run,
     "plugin": plugin.run,
     "compilation": compilation.run,
+    "sb3": sb3_speed.run,
 }
 
 all_names = [*PARTS, *COMPILER_PARTS]

@@ -1,0 +1,1 @@
+"""Benchmarks of `triga.sb3`."""
