@@ -8,6 +8,7 @@ from benchmarks import common
 from benchmarks.compiler import compilation, generated_updates, plugin, release_workloads
 from benchmarks.compiler.options import Options
 from benchmarks.sb3 import speed as sb3_speed
+from benchmarks.sb3 import upstream_tests
 from benchmarks.scheduling import cluster_trace, composer, fpga_affinity, task_graphs
 from benchmarks.server import dashboard, load, pages, studies
 from benchmarks.training import (
@@ -53,6 +54,7 @@ PARTS = {
     "actors": split_runs.run_many_actors,
     "composing": composer.run_large_pool,
     "placements": composer.run_placements,
+    "sb3-tests": upstream_tests.run,
 }
 # These parts take the options.
 COMPILER_PARTS = {
