@@ -1,4 +1,4 @@
-"""A pytest plug-in that puts Triga's classes in the place of Stable-Baselines3's, and counts what trained the models."""
+"""A pytest plug-in that puts Triga's classes in the place of Stable-Baselines3's, and counts the back ends."""
 
 from collections import Counter
 from typing import Any

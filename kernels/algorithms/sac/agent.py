@@ -55,9 +55,13 @@ class SacAgent(CriticsAgent[SacConfig]):
         loss: Tensor = (ent_coef * log_probabilities - min_q).mean()
         self.record(actor_loss=loss, ent_coef=ent_coef, entropy=-log_probabilities.mean())
         if target_entropy is not None:
-            ent_coef_loss = -(self.online.log_ent_coef * (log_probabilities.detach() + target_entropy)).mean()
+            ent_coef_loss = self.ent_coef_loss(log_probabilities.detach())
             self.record(ent_coef_loss=ent_coef_loss)
             loss = loss + ent_coef_loss
+        return loss
+
+    def ent_coef_loss(self, log_probabilities: Tensor) -> Tensor:
+        loss: Tensor = -(self.online.log_ent_coef * (log_probabilities + self.config.target_entropy)).mean()
         return loss
 
     def noise_shapes(self) -> list[tuple[int, ...]]:

@@ -1,5 +1,7 @@
 """TD3's losses in torch, which are also DDPG's."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -17,17 +19,22 @@ class Td3Agent(CriticsAgent[Td3Config]):
                 # Actions lie in [-1, 1] until they reach the environment, so the noise scales with their range.
                 noise = config.target_policy_noise * self.normals(phase, batch.actions)
                 noise = noise.clamp(-config.target_noise_clip, config.target_noise_clip)
-                next_actions = self.target.actor(self.target.features(batch.next_observations)).tanh()
+                next_actions = self.squashed_actions(self.target, batch.next_observations)
                 next_actions = (next_actions + noise).clamp(-1, 1)
                 next_value = self.q_values(self.target, batch.next_observations, next_actions).amin(0)
             return self.critic_loss(batch, next_value, scale=1)
 
         if not config.is_due(phase, self.updates):
             return None
-        actions = self.actor_outputs(batch.observations).tanh()
+        actions = self.squashed_actions(self.online, batch.observations)
         actor_loss = -self.q_values(self.online, batch.observations, actions, critics=1).mean()
         self.record(actor_loss=actor_loss)
         return actor_loss
+
+    def squashed_actions(self, networks: Any, observations: Tensor) -> Tensor:
+        """`networks` is `self.online` or `self.target`."""
+        actions: Tensor = networks.actor(networks.features(observations)).tanh()
+        return actions
 
     def noise_shapes(self) -> list[tuple[int, ...]]:
         return [(self.config.batch_size, self.config.dimensions)]
