@@ -2,8 +2,9 @@
 
 import { element } from "./dom.js";
 import { fillMenus, layoutOf } from "./import_preview.js";
+import { post, refuse } from "./import_requests.js";
 
-const [form, preview, refusal] = ["baselines", "preview", "refusal"].map((id) => document.getElementById(id));
+const [form, preview] = ["baselines", "preview"].map((id) => document.getElementById(id));
 const logFileName = new RegExp(form.dataset.logFileName);
 const DETAILS = ["name", "env", "algorithm"];
 let isBusy = false;
@@ -16,11 +17,6 @@ function chosen() {
     files: [...form.elements.files.files, ...inFolder.filter((file) => logFileName.test(file.name))],
     passedOver: inFolder.filter((file) => !logFileName.test(file.name)).map((file) => file.name),
   };
-}
-
-function refuse(notice) {
-  refusal.replaceChildren(notice instanceof Node ? notice : element("p", { className: "notice error", role: "alert" }, notice));
-  refusal.scrollIntoView({ block: "nearest" });
 }
 
 function problemWith(files) {
@@ -45,24 +41,9 @@ async function send(fields) {
     body.append("paths", file.webkitRelativePath || file.name);
   }
   setBusy(true);
-  try {
-    const response = await fetch(form.action, { method: "POST", body });
-    const text = await response.text();
-    if (new URL(response.url).pathname.startsWith("/sign-in/")) {
-      refuse("You are signed out. Sign in again in another tab, then reload this page.");
-    } else if (response.ok) {
-      refusal.replaceChildren();
-      return { text, url: response.url };
-    } else {
-      const page = new DOMParser().parseFromString(text, "text/html");
-      refuse(page.querySelector("#refusal > *") ?? (page.querySelector("main") ?? page.body).textContent);
-    }
-  } catch {
-    refuse("The files could not be sent. Check the connection. If a file has changed since, choose it again.");
-  } finally {
-    setBusy(false);
-  }
-  return null;
+  const answer = await post(form.action, body);
+  setBusy(false);
+  return answer;
 }
 
 function setBusy(busy) {
@@ -129,7 +110,7 @@ document.querySelector("nav.switch")?.addEventListener("click", (event) => {
   if (!tab || event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
   history.replaceState(null, "", tab.href);
-  for (const each of [form, document.getElementById("zoo")]) each.action = tab.href;
+  for (const each of document.querySelectorAll(".columns form")) each.action = tab.href;
   for (const each of tab.parentElement.children) each.ariaCurrent = each === tab ? "true" : null;
   document.getElementById("destination").textContent = tab.textContent;
 });

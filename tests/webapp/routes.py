@@ -6,6 +6,7 @@ from urllib.parse import urlencode, urlsplit
 from django.core.files.uploadedfile import SimpleUploadedFile
 from django.urls import URLResolver, get_resolver, resolve
 
+from tests.interop.sb3.policies import model_file
 from tests.webapp.conftest import points
 from tests.webapp.sample_project import PASSWORD, PIPELINE, PROJECT, RETURN, SPEC, SWEEP, zipped
 from triga.core import checkpoints
@@ -221,7 +222,8 @@ def _read_calls(sample):
     for route in ("devices", f"devices/{sample.absent_device.pk}", "audit"):
         yield _api("GET", route, (*OPERATORS, *USERS), shows=True)
     for route in (
-        *(f"{run}{part}" for part in ("", "/transitions", "/log", "/metrics", "/export", "/onnx")),
+        *(f"{run}{part}" for part in ("", "/transitions", "/log", "/metrics", "/export")),
+        *(f"{run}/{exported}" for exported in ("onnx", "c", "sb3", "vec-normalize")),
         f"{run}/artifacts/{checkpoints.POLICY}",
         f"{run}/videos/{sample.video.pk}",
         f"experiments/{experiment}",
@@ -257,6 +259,8 @@ def _launch_calls(sample):
         yield _api("POST", f"{route}?{_IN_PROJECT}", MEMBERS, body, refusals=_NO_SUCH_PROJECT)
     yield _api("POST", f"plans?{_IN_PROJECT}", MEMBERS, SPEC, changes=False, refusals=_NO_SUCH_PROJECT)
     yield _api("POST", f"imports?name=new&{_IN_PROJECT}", MEMBERS, refusals=_NO_SUCH_PROJECT, files=_MONITOR)
+    model = {"model": model_file()}
+    yield _api("POST", f"model-imports?{_IN_PROJECT}", MEMBERS, refusals=_NO_SUCH_PROJECT, files=model)
     yield _api("POST", "zoo-specs?env=CartPole-v1&algorithm=dqn", USERS, _ZOO, changes=False)
     # The project's code and weights, for a run in the caller's own project.
     borrowing = SPEC | {"init_from": sample.finished_run.pk}

@@ -19,6 +19,7 @@ from tests.webapp import routes
 from tests.webapp.conftest import PROTOCOL_HEADERS, content_of
 from tests.webapp.routes import ADMINS, ANYONE, HOSTS, METHODS, OPERATORS, USERS, VIEWERS
 from tests.webapp.sample_project import FOR_ADMINS, PROJECT, SampleProject
+from triga.interop.policy_export import ExportedPolicy
 from triga.webapp import asgi, urls
 from triga.webapp.accounts import services as accounts
 from triga.webapp.accounts.models import Token, User
@@ -191,7 +192,8 @@ def expected_refusal(call, name):
 
 @pytest.fixture
 def checker(monkeypatch):
-    monkeypatch.setattr(downloads, "export_onnx", lambda stored: SECRET.encode())  # the files hold no real network
+    exported = ExportedPolicy(SECRET.encode(), SECRET.encode())
+    monkeypatch.setattr(downloads, "export_policy", lambda *arguments: exported)  # the files hold no real network
     return RouteChecker(SampleProject(SECRET, monkeypatch))
 
 

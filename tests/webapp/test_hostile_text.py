@@ -26,6 +26,7 @@ from tests.webapp.studies.helpers import StudyRunner
 from tests.webapp.test_every_route import content_of, session_of
 from triga.core import checkpoints
 from triga.core.protocol import Log
+from triga.interop.policy_export import ExportedPolicy
 from triga.webapp import asgi
 from triga.webapp.accounts.models import Project, User
 from triga.webapp.experiments.models import Execution, Experiment, Tag
@@ -172,7 +173,7 @@ def test_no_table_has_a_formula(browser, finished):
 def test_no_name_reaches_a_header_as_it_is(browser, monkeypatch):
     text = '../a"\r\nSet-Cookie: b=c; é\u202e.exe'
     sample = SampleProject(text, monkeypatch)
-    monkeypatch.setattr("triga.webapp.experiments.files.downloads.export_onnx", lambda stored: b"")
+    monkeypatch.setattr("triga.webapp.experiments.files.downloads.export_policy", lambda *_: ExportedPolicy(b"", b"x"))
     paths = [call.path for call in routes.calls(sample) if call.method == "GET" and call.allowed == routes.VIEWERS]
     paths.append(f"/api/v1/curves/export?{urlencode({'experiment': sample.finished.pk, 'name': text})}")
     responses = [browser.get(path) for path in paths]

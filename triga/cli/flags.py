@@ -1,7 +1,7 @@
 """The flags and arguments that several commands take."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
@@ -40,3 +40,16 @@ StudyFile = Annotated[Path, Argument(metavar="FILE", help="A YAML or JSON file, 
 WaitFlag = Annotated[bool, Option("--wait", help="Wait until it has ended.")]
 AsJson = Annotated[bool, Option("--json", help="End with one line of JSON.")]
 RunNumber = Annotated[int, Argument(metavar="RUN", min=1, help="The run's number, as `triga list` shows it.")]
+VecNormalizeFile = Annotated[
+    str | None,
+    Option(
+        metavar="FILE", help="A Stable-Baselines3 model's VecNormalize file, or none. The default is to look for it."
+    ),
+]
+ModelWrappers = Annotated[
+    str, Option(metavar="YAML", help="The wrappers of a Stable-Baselines3 model's environment, as in a spec.")
+]
+
+
+def vec_normalize_choice(value: str | None) -> str | Literal[False] | None:
+    return False if value and value.lower() == "none" else value

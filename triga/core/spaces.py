@@ -1,6 +1,6 @@
 """An environment's spaces as plain data, which the server can hold without Gymnasium."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
@@ -51,3 +51,11 @@ def planes_first(shape: tuple[int, ...]) -> tuple[int, ...]:
     if len(shape) > 2 and shape[-1] < min(shape[-3:-1]):
         return *axes[:-3], axes[-1], *axes[-3:-1]
     return axes
+
+
+def stored_bound(values: Any) -> Any:
+    """A Box's bound is stored as one value if all of its values are the same. JSON has no infinity, so that is text."""
+    plain = values.astype(object)
+    for text in ("inf", "-inf"):
+        plain[values == float(text)] = text
+    return plain.flat[0] if values.size and (values == values.flat[0]).all() else plain.tolist()

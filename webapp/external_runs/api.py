@@ -1,4 +1,4 @@
-"""The routes for what comes from other tools: RL Zoo's settings, log files, and the runs that a script logs."""
+"""The routes for what comes from other tools: RL Zoo's settings, log files, models and logged runs."""
 
 import json
 from typing import Any, Literal
@@ -57,6 +57,10 @@ class ImportOut(ExperimentOut):
     report: ImportReportOut
 
 
+class ImportedModelOut(RunOut):
+    notes: list[str] = Field(description="What the conversion changed or left out.")
+
+
 @router.post("zoo-specs", response=dict[str, Any], openapi_extra=request_body({"type": "object"}, "application/yaml"))
 def read_zoo_entry(request: Any, response: HttpResponse, env: str, algorithm: str, entry: str = "") -> Any:
     """The body is one of RL Zoo's files. Nothing is launched.
@@ -98,6 +102,34 @@ def import_runs(
     ]
     experiment.report = {"points": plan.counts, "summary": str(plan.counts), "runs": runs, "notes": plan.notes}
     return Status(201, experiment)
+
+
+@router.post("model-imports", response={201: ImportedModelOut})
+def import_model(
+    request: Any,
+    model: File[UploadedFile],
+    vec_normalize: File[UploadedFile | None] = None,
+    unnormalised: bool = False,
+    name: str = "",
+    env: str = "",
+    env_kwargs: str = "",
+    wrappers: str = "",
+    project: str = "",
+) -> Any:
+    """Makes a finished run of a Stable-Baselines3 zip file, and its VecNormalize file if it has one.
+
+    A model that shows signs of a VecNormalize is refused without that file, unless `unnormalised` is true. Videos need
+    `env`. `env_kwargs` and `wrappers` are YAML or JSON, as in a spec. Sending the same again gives the same run.
+    """
+    from triga.webapp.external_runs import model_imports  # The server starts sooner without the converter.
+
+    destination = access.project_to_work_in(request.auth, project)
+    fields = {"name": name, "env": env, "env_kwargs": env_kwargs, "wrappers": wrappers}
+    upload = model_imports.ModelUpload(model, vec_normalize, unnormalised, fields)
+    imported = model_imports.import_model(upload, request.auth, destination)
+    run: Any = runs_for(request.auth).get(pk=imported.run.pk)
+    run.notes = imported.notes
+    return Status(201, run)
 
 
 @router.post("logged-runs", response={201: RunOut}, openapi_extra=_DESCRIPTION_BODY)

@@ -97,6 +97,8 @@ def change(experiment: Experiment, user: User, fields: Mapping[str, Any]) -> lis
         return []
     if not experiment.source:
         raise Conflict(f"Triga trained this experiment, so these are fixed by its spec: {', '.join(wanted)}.")
+    if experiment.is_imported_model:
+        raise Conflict(f"To give a model another {' and '.join(wanted)}, import it again.")
     stored = Experiment.objects.select_for_update().filter(pk=experiment.pk).first()
     if stored is None:
         raise Conflict("The experiment has been deleted.")

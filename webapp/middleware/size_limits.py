@@ -120,6 +120,6 @@ _UPLOAD_ROUTES = [
     ),
     _UploadRoute(f"PUT /api/v1/uploads/{_ID}/artifacts/[^/]+", MAX_ARTIFACT_BYTES, _user, _is_uploading, _UNEXPECTED),
     _UploadRoute("POST /api/v1/code", code_snapshots.MAX_PACKED_BYTES, _user, _is_a_member, _NO_MEMBER),
-    _UploadRoute("POST /api/v1/imports", MAX_IMPORT_BYTES, _user, _is_a_member, _NO_MEMBER),
+    _UploadRoute("POST /api/v1/(?:model-)?imports", MAX_IMPORT_BYTES, _user, _is_a_member, _NO_MEMBER),
     _UploadRoute("POST /import/", MAX_IMPORT_BYTES, _session_user, _is_a_member, _NO_MEMBER),
 ]

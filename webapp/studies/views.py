@@ -53,7 +53,7 @@ def new_study(request: HttpRequest) -> HttpResponse:
     if copied:
         text = copied.text
     elif example in EXAMPLES:
-        text = render_example(example, cloned.spec if cloned and not cloned.source else None)
+        text = render_example(example, cloned.spec if cloned and cloned.has_spec else None)
     else:
         raise Http404
     text = request.POST.get("yaml", text)

@@ -10,7 +10,9 @@ from triga.core.errors import BadInput
 from triga.core.protocol import RecordAnswer
 from triga.core.spaces import Spaces
 from triga.core.spec import Spec
+from triga.interop import policy_files
 from triga.kernels.config import AgentConfig
+from triga.kernels.interfaces import StateDict
 from triga.workers.envs import global_rngs
 from triga.workers.envs.adapter import EnvAdapter, EnvConfig
 from triga.workers.envs.encoding import space_json
@@ -28,10 +30,10 @@ def evaluate_saved(
     env_kwargs: Mapping[str, Any],
     warn: Callable[[str], None] = lambda _: None,
 ) -> EvaluationResult:
-    with _open_environment(spec, checkpoint, seed, env_kwargs) as (env, config):
+    with _open_environment(spec, checkpoint, seed, env_kwargs) as (env, config, weights):
         for line in wrapper_notes.policy_warnings(env):
             warn(line)
-        result = evaluate(config, checkpoint.arrays, env, episodes, checkpoint.metadata["step"])
+        result = evaluate(config, weights, env, episodes, checkpoint.metadata["step"])
     assert result
     return result
 
@@ -44,11 +46,11 @@ def record_video(
 
     video.prepare_headless(spec.env)
     with (
-        _open_environment(spec, checkpoint, seed, {**env_kwargs, "render_mode": "rgb_array"}) as (env, config),
+        _open_environment(spec, checkpoint, seed, {**env_kwargs, "render_mode": "rgb_array"}) as (env, config, weights),
         contextlib.closing(video.VideoRecorder(env.gym_env, path)) as recorder,
     ):
         step = checkpoint.metadata["step"]
-        result = evaluate(config, checkpoint.arrays, env, episodes=1, step=step, on_state=recorder.record_frame)
+        result = evaluate(config, weights, env, episodes=1, step=step, on_state=recorder.record_frame)
     assert result
     length = int(result.metrics["eval/mean_ep_length"])
     return RecordAnswer(score=result.returns[0], length=length, frames=recorder.frames)
@@ -57,8 +59,8 @@ def record_video(
 @contextlib.contextmanager
 def _open_environment(
     spec: Spec, checkpoint: Checkpoint, seed: int | None, overrides: Mapping[str, Any]
-) -> Iterator[tuple[EnvAdapter, AgentConfig]]:
-    """Make the environment as the run's evaluation had it, and check that the policy fits it."""
+) -> Iterator[tuple[EnvAdapter, AgentConfig, StateDict]]:
+    """Make the environment as the run's evaluation had it, check that the policy fits it, and yield its weights."""
     metadata = checkpoint.metadata
     spaces = Spaces(**metadata["spaces"])
     env_config = EnvConfig(
@@ -70,14 +72,36 @@ def _open_environment(
     with contextlib.closing(env):
         if spaces.masks and spec.settings.action_masks and not env.find_masks():
             raise BadInput.at("POLICY", f"It was trained with {spaces.masks}, and this environment gives no masks.")
-        _require_saved_space(env, metadata, "action_space")
-        # The evaluation's own arguments may change the bounds of the observations.
-        if not spec.evaluation.env_kwargs or env.spaces.features != spaces.features:
-            _require_saved_space(env, metadata, "observation_space")
+        if policy_files.is_converted(checkpoint):
+            checkpoint = _fit_converted_model(env, checkpoint)
+            spaces = Spaces(**checkpoint.metadata["spaces"])
+        else:
+            _require_saved_space(env, metadata, "action_space")
+            # The evaluation's own arguments may change the bounds of the observations.
+            if not spec.evaluation.env_kwargs or env.spaces.features != spaces.features:
+                _require_saved_space(env, metadata, "observation_space")
         config = build_config(spec, spaces, env.gym_env.observation_space, metadata["seed"] if seed is None else seed)
         if config.cnn:
             env.keep_image_bytes()
-        yield env, config
+        yield env, config, checkpoint.arrays
+
+
+def _fit_converted_model(env: EnvAdapter, checkpoint: Checkpoint) -> Checkpoint:
+    from triga.interop.sb3 import environments
+
+    if not (env.spaces.features and env.spaces.action_kind):
+        found = f"{env.spaces.observations} and {env.spaces.actions}"
+        raise BadInput.at("POLICY", f"No Stable-Baselines3 model fits this environment's spaces, {found}.")
+    if env.spaces.preprocessing and env.spaces.preprocessing.observation_clip:
+        raise BadInput.at(
+            "POLICY", "It has VecNormalize's statistics, and the environment has NormalizeObservation too."
+        )
+    fitted = environments.fit_observations(checkpoint, space_json.to_json(env.gym_env.observation_space), "POLICY")
+    declared = space_json.to_json(env.gym_env.action_space)
+    actions = environments.fit_actions(checkpoint, declared, "POLICY")
+    if actions != declared:
+        env.gym_env.action_space = space_json.from_json(actions)
+    return fitted
 
 
 def _require_saved_space(env: EnvAdapter, metadata: Mapping[str, Any], name: str) -> None:

@@ -49,7 +49,15 @@ def train(
 
 @local_app.command()
 def evaluate(
-    policy: Annotated[Path, Argument(metavar="POLICY", help="A policy, a checkpoint, or a run's folder.")],
+    policy: Annotated[
+        Path,
+        Argument(metavar="POLICY", help="A policy, a checkpoint, a run's folder, or a Stable-Baselines3 zip file."),
+    ],
+    env: Annotated[
+        str, Option(metavar="ID", help="The environment. The default is the spec's, and a zip has none.")
+    ] = "",
+    wrappers: flags.ModelWrappers = "",
+    vec_normalize: flags.VecNormalizeFile = None,
     episodes: Annotated[int | None, Option(min=1, max=100_000, help="The default is the spec's.")] = None,
     seed: Annotated[int | None, Option(min=0, max=2**32 - 1, help="Play other episodes than the run's own.")] = None,
     env_kwargs: Annotated[str, Option(metavar="YAML", help="Added to the spec's: '{render_mode: human}'.")] = "{}",
@@ -61,7 +69,9 @@ def evaluate(
     """Play a saved policy again."""
     from triga.cli.local import evaluate
 
-    raise typer.Exit(evaluate.run(policy, episodes, seed, env_kwargs, env_module or [], onnx, video, as_json))
+    checkpoint = evaluate.load(policy, env, wrappers, vec_normalize)
+    modules = [*(env_module or []), *env.split(":")[:-1]]  # An id such as module:Id names a module too.
+    raise typer.Exit(evaluate.run(checkpoint, episodes, seed, env_kwargs, modules, onnx, video, as_json))
 
 
 @local_app.command()

@@ -7,18 +7,33 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from triga.cli import terminal
+from triga.cli import flags, terminal
 from triga.cli.terminal import console, stderr
+from triga.console import printable
 from triga.core import checkpoints, documents
 from triga.core.errors import BadInput
+from triga.core.fields import validate
 from triga.core.spec import Spec
+from triga.interop import policy_files
 from triga.workers.envs.errors import EnvError
 from triga.workers.envs.user_code import imports
 from triga.workers.policies import playback
 
 
+def load(path: Path, env: str, wrappers: str, vec_normalize: str | None) -> checkpoints.Checkpoint:
+    """Returns the policy, with the environment and the wrappers that are given in place of its spec's."""
+    arrays, metadata = checkpoint = policy_files.load(path, "POLICY", flags.vec_normalize_choice(vec_normalize))
+    for note in policy_files.notes_of(checkpoint):
+        _warn(printable(note))
+    changes: dict[str, Any] = {"env": env} if env else {}
+    if wrappers:
+        changes["wrappers"] = documents.read_yaml(wrappers, "--wrappers")
+    spec = validate(Spec, metadata["spec"] | changes)
+    return checkpoints.Checkpoint(arrays, metadata | {"spec": spec.model_dump()})
+
+
 def run(
-    path: Path,
+    checkpoint: checkpoints.Checkpoint,
     episodes: int | None,
     seed: int | None,
     kwargs: str,
@@ -28,7 +43,6 @@ def run(
     as_json: bool,
 ) -> int:
     """Unless a seed is given, it plays the same episodes as the run's own evaluation at that step."""
-    checkpoint = checkpoints.load_weights(path, "POLICY")
     if onnx:
         from triga.interop.onnx_export import to_onnx
 
@@ -54,6 +68,8 @@ def _play(
     checkpoint: checkpoints.Checkpoint, episodes: int | None, seed: int | None, kwargs: Any, video: Path | None
 ) -> dict[str, Any]:
     spec = Spec.model_validate(checkpoint.metadata["spec"])
+    if policy_files.is_converted(checkpoint) and spec.env == policy_files.UNKNOWN_ENV:
+        raise BadInput.at("--env", "A Stable-Baselines3 model does not name its environment. Give its id.")
     if not isinstance(kwargs, dict):
         raise BadInput.at("--env-kwargs", "Must be a mapping, such as '{render_mode: human}'.")
     # A policy's file must not be able to choose what is imported.

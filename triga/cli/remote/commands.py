@@ -16,7 +16,10 @@ class RunExportFormat(StrEnum):
     CSV = "csv"
     PARQUET = "parquet"
     TENSORBOARD = "tensorboard"
+    SAFETENSORS = "safetensors"
     ONNX = "onnx"
+    SB3 = "sb3"
+    C = "c"
 
 
 @remote_app.command()
@@ -115,14 +118,34 @@ def stop(numbers: Annotated[list[int], Argument(metavar="RUN...", min=1)]) -> No
 
 @remote_app.command()
 def export(
-    run: flags.RunNumber,
-    file_format: Annotated[RunExportFormat, Option("--format", help="onnx is its final policy.")] = RunExportFormat.CSV,
+    source: Annotated[str, Argument(metavar="SOURCE", help="A run's number, or a policy's file or folder.")],
+    file_format: Annotated[
+        RunExportFormat, Option("--format", help="The first three hold a run's curves, and the others its policy.")
+    ] = RunExportFormat.CSV,
     out: Annotated[Path | None, Option(metavar="PATH", help="A file, or a folder. For TensorBoard, a folder.")] = None,
+    vec_normalize: flags.VecNormalizeFile = None,
 ) -> None:
-    """Download every point of a run's curves."""
+    """Write a policy in another format, or download every point of a run's curves."""
+    from triga.cli import export
+
+    export.run(source, file_format.value, out, vec_normalize)
+
+
+@remote_app.command("import-model")
+def import_model(
+    model: Annotated[Path, Argument(metavar="MODEL", help="The zip file that Stable-Baselines3 saved.")],
+    env: Annotated[str, Option(metavar="ID", help="Its environment, which videos need.")] = "",
+    env_kwargs: Annotated[str, Option(metavar="YAML", help="For gymnasium.make, such as '{size: 8}'.")] = "",
+    wrappers: flags.ModelWrappers = "",
+    vec_normalize: flags.VecNormalizeFile = None,
+    name: Annotated[str, Option(help="The default is the file's.")] = "",
+    project: flags.ProjectName = "",
+    as_json: flags.AsJson = False,
+) -> None:
+    """Send a Stable-Baselines3 model to the server at TRIGA_URL, where it becomes a run."""
     from triga.cli.remote import runs
 
-    runs.export(run, file_format.value, out)
+    runs.import_model(model, vec_normalize, name, env, env_kwargs, wrappers, project, as_json)
 
 
 @remote_app.command("import-runs")

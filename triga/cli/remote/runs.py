@@ -1,15 +1,16 @@
-"""The commands that work on a server's runs: list, follow, stop, export and import."""
+"""The commands that work on a server's runs: list, follow, stop and import."""
 
 import json
 from pathlib import Path
 
 from rich.table import Table
 
-from triga.cli import terminal
+from triga.cli import flags, terminal
 from triga.cli.remote import submit
 from triga.cli.terminal import console, stderr
 from triga.client import Client
 from triga.console import printable
+from triga.core import documents
 
 
 def list_runs(query: str, order: str, limit: int, as_json: bool) -> None:
@@ -39,15 +40,6 @@ def stop(numbers: list[int]) -> None:
             console.print(f"run {number}: {client.stop(number)['status']}")
 
 
-def export(number: int, file_format: str, out: Path | None) -> None:
-    with Client() as client:
-        name, content = client.export(number, file_format)
-    path = out or Path(name)
-    if out and (out.is_dir() or file_format == "tensorboard"):
-        path = out / name
-    terminal.write_new(path, content)
-
-
 def import_runs(
     paths: list[Path], name: str, env: str, algorithm: str, return_metric: str, project: str, as_json: bool
 ) -> None:
@@ -61,3 +53,31 @@ def import_runs(
     for line in (report["summary"], *report["notes"]):
         stderr.print(line)
     terminal.print_results(experiment["runs"], as_json, experiment=experiment["id"], url=url, report=report)
+
+
+def import_model(
+    path: Path,
+    vec_normalize: str | None,
+    name: str,
+    env: str,
+    env_kwargs: str,
+    wrappers: str,
+    project: str,
+    as_json: bool,
+) -> None:
+    with Client() as client:
+        run = client.import_model(
+            path,
+            env,
+            flags.vec_normalize_choice(vec_normalize),
+            name=name,
+            env_kwargs=documents.read_yaml(env_kwargs or "{}", "--env-kwargs"),
+            wrappers=documents.read_yaml(wrappers or "[]", "--wrappers"),
+            project=project,
+        )
+    for note in run["notes"]:
+        stderr.print(printable(note), style="yellow")
+    url = f"{client.url}/runs/{run['id']}/"
+    stderr.print(f"Imported as run {run['id']}: {url}")
+    if as_json:
+        terminal.print_results([run], as_json, experiment=run["experiment"], url=url)

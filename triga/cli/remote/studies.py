@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from rich.table import Table
 
-from triga.cli.remote.submit import LaunchOptions
+from triga.cli.remote.submit import LaunchOptions, with_imported_models
 from triga.cli.terminal import console, stderr
 from triga.client import Client
 from triga.console import printable
@@ -20,7 +20,7 @@ _TRIALS_SHOWN = 10
 def run(kind: StudyKind, path: Path, overrides: list[str], options: LaunchOptions, wait: bool, as_json: bool) -> int:
     document, client = spec_sources.read_file(path, overrides), Client()
     options.check()
-    study = client.launch_study(kind, document, *options)
+    study = client.launch_study(kind, with_imported_models(client, document, options.project), *options)
     stderr.print(f"Launched {printable(study['name'])}: {client.url}{study['url']}")
     if study["reason"]:
         stderr.print(printable(study["reason"]))

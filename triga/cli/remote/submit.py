@@ -8,8 +8,10 @@ from triga.cli.terminal import stderr
 from triga.client import ENDED_STATUSES, Client
 from triga.console import printable, progress_bars
 from triga.core import spec_sources
-from triga.core.errors import BadInput
+from triga.core.checkpoints import local_weights_path
+from triga.core.errors import BadInput, Problem
 from triga.core.spec import Spec, parse_spec
+from triga.interop import policy_files
 
 
 class LaunchOptions(NamedTuple):
@@ -28,7 +30,7 @@ def run(path: Path, overrides: list[str], options: LaunchOptions, wait: bool, as
     parse_with_any_algorithm(document)
     options.check()
     client = Client()
-    experiment = client.launch(document, *options)
+    experiment = client.launch(with_imported_models(client, document, options.project), *options)
     url = f"{client.url}/experiments/{experiment['id']}/"
     for warning in experiment["warnings"]:
         stderr.print(warning, style="yellow")
@@ -41,6 +43,26 @@ def parse_with_any_algorithm(document: Any) -> Spec:
     """Assumes that an unknown algorithm is a plug-in, since only the server knows which its workers have."""
     plugin_names = [str(document.get("algorithm")).strip().lower()] if isinstance(document, dict) else []
     return parse_spec(document, plugin_names)
+
+
+def with_imported_models(client: Client, document: Any, project: str) -> Any:
+    """Imports each Stable-Baselines3 model that an `init_from` names, and puts its run's number there instead."""
+    if not isinstance(document, dict):
+        return document
+    source = document.get("init_from")
+    if isinstance(source, str) and (model := policy_files.find_model(local_weights_path(source))):
+        try:
+            run = client.import_model(model, project=project)
+        except BadInput as error:
+            raise BadInput(*(Problem("init_from", str(problem)) for problem in error.problems)) from None
+        for note in run["notes"]:
+            stderr.print(printable(note), style="yellow")
+        stderr.print(printable(f"{model} is run {run['id']}."))
+        return document | {"init_from": run["id"]}
+    if "env" in document:
+        return document
+    # A study's file holds its specs, and its steps' changes to them.
+    return {key: with_imported_models(client, value, project) for key, value in document.items()}
 
 
 def report_results(runs: list[dict[str, Any]], as_json: bool, **extra: Any) -> int:

@@ -37,7 +37,7 @@ def list_videos(request: Any, pk: int, record: bool = False) -> Any:
     `record` queues those that are missing: ask again until each is ready or has failed.
     """
     run = get_run(request, pk)
-    if run.experiment.source or not run.experiment.spec.evaluation.videos:
+    if not (run.experiment.has_spec and run.experiment.spec.evaluation.videos):
         return []
     unrecordable_reason = recordings.explain_unrecordable(run.experiment)
     if record and not unrecordable_reason:

@@ -10,6 +10,7 @@ from triga.webapp.accounts import access
 from triga.webapp.accounts.models import Role
 from triga.webapp.accounts.requests import request_user
 from triga.webapp.common.conflicts import Conflict
+from triga.webapp.experiments.models.experiment import SB3_SOURCE
 from triga.webapp.experiments.selectors import experiments_for
 from triga.webapp.external_runs import details
 from triga.webapp.metrics import storage
@@ -20,7 +21,7 @@ from triga.webapp.pool.selectors import environment_ids
 def edit_details(request: HttpRequest, pk: int) -> HttpResponse:
     """The form also sends the values that it first showed, so only the fields that were edited in it are written."""
     user = request_user(request)
-    experiment = get_object_or_404(experiments_for(user).exclude(source=""), pk=pk)
+    experiment = get_object_or_404(experiments_for(user).exclude(source__in=("", SB3_SOURCE)), pk=pk)
     access.require_role(user, experiment.project, Role.MEMBER)
     stored = details.details_of(experiment)
     shown = {field: request.POST.get(f"shown_{field}", value) for field, value in stored.items()}

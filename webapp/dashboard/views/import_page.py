@@ -1,4 +1,4 @@
-"""The Import page, which turns an RL Zoo entry into a spec, and other tools' log files into runs."""
+"""The Import page, which turns an RL Zoo entry into a spec, and other tools' log files and models into runs."""
 
 from typing import Any
 from urllib.parse import urlencode
@@ -32,6 +32,8 @@ def import_files(request: HttpRequest) -> HttpResponse:
     try:
         if request.POST.get("kind") == "zoo":
             return launch_page.render_page(request, yaml=documents.write_yaml(_convert_zoo_entry(request)))
+        if request.POST.get("kind") == "model":
+            return _import_model(request)
         return _import_curves(request)
     except BadInput as error:
         return _render_page(request, status=422, problems=error.problems)
@@ -70,6 +72,17 @@ def _import_curves(request: HttpRequest) -> HttpResponse:
     if len(experiments) == 1:
         return redirect(experiments[0])
     return redirect(f"{reverse('experiments')}?{urlencode({'project': project.name})}")
+
+
+def _import_model(request: HttpRequest) -> HttpResponse:
+    from triga.webapp.external_runs import model_imports  # The server starts sooner without the converter.
+
+    models, statistics = request.FILES.getlist("model"), request.FILES.getlist("vec_normalize")
+    if not models:
+        raise BadInput.at("model", "Choose the zip file that Stable-Baselines3 saved.")
+    fields = {field: request.POST.get(field, "") for field in ("name", "env", "env_kwargs", "wrappers")}
+    upload = model_imports.ModelUpload(models[0], next(iter(statistics), None), "unnormalised" in request.POST, fields)
+    return redirect(model_imports.import_model(upload, request_user(request), _chosen_project(request)).run)
 
 
 def _chosen_project(request: HttpRequest) -> Project:

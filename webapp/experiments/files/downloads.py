@@ -13,6 +13,8 @@ from django.utils.http import content_disposition_header
 
 from triga.core import checkpoints
 from triga.core.errors import BadInput
+from triga.interop import policy_export
+from triga.interop.policy_export import ExportedPolicy, PolicyFormat
 from triga.webapp.common import connections
 from triga.webapp.experiments.models import Artifact, Code, Recording, StartingWeights
 
@@ -34,16 +36,14 @@ def file_response(file: IO[bytes], save_as: str, content_type: str = _BINARY) ->
     return StreamingHttpResponse(_read_blocks(file), content_type, headers=headers)
 
 
-def export_onnx(artifact: Artifact) -> bytes:
-    from triga.interop.onnx_export import to_onnx  # Loading ONNX would slow the server's start.
-
+def export_policy(artifact: Artifact, file_format: PolicyFormat) -> ExportedPolicy:
     with _open(artifact) as file, tempfile.NamedTemporaryFile(suffix=artifact.name) as copy:
         shutil.copyfileobj(file, copy)
         copy.flush()
         policy = checkpoints.load_weights(Path(copy.name), "name")
     try:
-        return to_onnx(policy)
-    except (KeyError, TypeError, ValueError):  # A user can upload any file.
+        return policy_export.export(policy, file_format)
+    except (LookupError, TypeError, ValueError, AttributeError):  # A user can upload any file.
         raise BadInput.at("name", f"{artifact.name} does not hold the policy that it describes.") from None
 
 

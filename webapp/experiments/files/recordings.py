@@ -15,6 +15,7 @@ from django.utils import timezone
 from triga.core import protocol
 from triga.core.errors import BadInput
 from triga.core.protocol import RecordAnswer, RecordRequest
+from triga.interop import policy_files
 from triga.webapp.common import broker, json_columns, stored_files
 from triga.webapp.experiments.files import artifacts
 from triga.webapp.experiments.launching import profiles
@@ -44,8 +45,10 @@ def with_problem_alias() -> QuerySet[Recording]:
 
 def explain_unrecordable(experiment: Experiment) -> str:
     """Returns why none of the experiment's policies can ever be recorded, or an empty string."""
-    if experiment.source:
+    if not experiment.has_spec:
         return "Triga did not train it."
+    if experiment.is_imported_model and experiment.spec.env == policy_files.UNKNOWN_ENV:
+        return "The model does not name its environment. To film it, import it again with one."
     if not experiment.spec.evaluation.videos:
         return "Videos are off: evaluation.videos is 0."
     if ":" in experiment.spec.env:  # An uploaded run's spec has not been through admission.

@@ -26,7 +26,9 @@ def read(spec: Spec, user: User, project: Project, known: StartingWeights | None
     if spec.init_from is None:
         return None
     if isinstance(spec.init_from, str):
-        raise BadInput.at("init_from", "Through the server this must be a run's number, as in its page's address.")
+        advice = "A Stable-Baselines3 model becomes a run on the Import page, and triga submit imports one itself."
+        message = f"Through the server this must be a run's number, as in its page's address. {advice}"
+        raise BadInput.at("init_from", message)
     run = runs_for(user).filter(pk=spec.init_from).first()
     source = artifacts.latest_weights(spec.init_from)
     if not (run and source):

@@ -12,6 +12,8 @@ from triga.webapp.experiments.models.launch_inputs import Code, StartingWeights
 from triga.webapp.scheduling.feasibility import MemoryFootprint
 from triga.webapp.scheduling.placement.probed_workload import ProbedWorkload
 
+SB3_SOURCE = "sb3"
+
 
 class Experiment(models.Model):
     """A spec, with one run for each seed."""
@@ -32,7 +34,7 @@ class Experiment(models.Model):
     in_study = models.BooleanField(default=False)
 
     # These two are blank if Triga trained the experiment.
-    source = models.CharField(max_length=10, blank=True)  # "imported" or "logged"
+    source = models.CharField(max_length=10, blank=True)  # "imported", "logged", or "sb3" for an imported model
     return_metric = models.CharField(max_length=200, blank=True)
 
     # Admission fills these in. An uploaded experiment has not been admitted.
@@ -66,8 +68,13 @@ class Experiment(models.Model):
         return [tag.name for tag in self.tags.all()]
 
     @property
-    def exports_to_onnx(self) -> bool:
-        return not (self.source or self.spec.has_plugin_network)
+    def has_spec(self) -> bool:
+        """Imported curves and logged runs have only a description, and no policies."""
+        return self.source in ("", SB3_SOURCE)
+
+    @property
+    def is_imported_model(self) -> bool:
+        return self.source == SB3_SOURCE
 
     @property
     def workload(self) -> ProbedWorkload:

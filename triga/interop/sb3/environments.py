@@ -1,0 +1,91 @@
+"""Fits a converted model to an environment.
+
+A model knows its observations only as they were after Stable-Baselines3's wrappers of vector environments.
+"""
+
+import math
+
+import numpy as np
+
+from triga.core.checkpoints import Checkpoint
+from triga.core.documents import write_yaml
+from triga.core.errors import BadInput
+from triga.core.spaces import Spaces
+from triga.interop.policy_files import ORIGIN
+from triga.interop.sb3 import inputs, spaces
+from triga.interop.sb3.inputs import OBSERVATION_MOMENTS
+from triga.interop.sb3.spaces import Leaf, SpaceDocument
+from triga.kernels.interfaces import StateDict
+
+_WRAPPERS_HINT = "If it was trained with wrappers, such as a stack of frames, give those too."
+
+
+def fit_observations(policy: Checkpoint, space: SpaceDocument, field: str) -> Checkpoint:
+    """Returns the policy for an environment with this observation space. One that Triga trained stays as it is.
+
+    Bounds are not compared, since they change between versions of an environment and no policy reads them.
+    """
+    if ORIGIN not in policy.metadata:
+        return policy
+    arrays, metadata = dict(policy.arrays), policy.metadata
+    own = metadata["observation_space"]
+    if metadata["spec"]["hyperparameters"].get("cnn") == "nature":
+        fits = spaces.image_shape(space) == spaces.image_shape(own)
+    elif spaces.is_nested(space) or _keys(space) != _keys(own):
+        fits = False
+    else:
+        pairs = zip(spaces.leaves(own), spaces.leaves(space), strict=True)
+        fits = all(_fit_leaf(arrays, leaf, other.space) for leaf, other in pairs)
+    if not fits:
+        message = f"The model takes {spaces.text_of(own)}, and the environment gives {spaces.text_of(space)}."
+        raise BadInput.at(field, f"{message} {_WRAPPERS_HINT}")
+    described = Spaces(**metadata["spaces"]).model_copy(update={"image_shape": spaces.image_shape(space)})
+    return Checkpoint(arrays, metadata | {"observation_space": space, "spaces": described.model_dump()})
+
+
+def _keys(space: SpaceDocument) -> list[str | None]:
+    return [leaf.key for leaf in spaces.leaves(space)]
+
+
+def _fit_leaf(arrays: StateDict, leaf: Leaf, given: SpaceDocument) -> bool:
+    own = leaf.space
+    if "Box" not in (own["kind"], given["kind"]):
+        return all(own.get(key) == given.get(key) for key in ("kind", "shape", "n", "start"))
+    if own["kind"] != given["kind"]:
+        return False
+    if own["shape"] != given["shape"]:
+        if spaces.is_channels_last(given) and spaces.channels_first(given)["shape"] == own["shape"]:
+            inputs.reorder(arrays, leaf.columns, np.argsort(inputs.channels_first_order(given)))
+        elif own["shape"] != [math.prod(given["shape"])] or len(given["shape"]) > 2:  # VecFrameStack joins vectors.
+            return False
+    if spaces.is_image(own):
+        return spaces.is_image(given)
+    if spaces.is_image(given):  # VecNormalize declares an image as floats, and Triga divides it by 255 first.
+        if OBSERVATION_MOMENTS not in arrays:
+            return False
+        moments = arrays[OBSERVATION_MOMENTS] = arrays[OBSERVATION_MOMENTS].copy()
+        moments[:, leaf.columns] = inputs.scaled_moments(moments[:, leaf.columns], 1 / 255)
+    return True
+
+
+def fit_actions(policy: Checkpoint, space: SpaceDocument, field: str) -> SpaceDocument:
+    """Returns the space in which a converted model acts in an environment that declares `space`."""
+    own = policy.metadata["action_space"]
+    fits = all(own.get(key) == space.get(key) for key in ("kind", "shape", "n"))
+    if not fits or (own["kind"] == "Box" and not np.allclose(spaces.bounds(own), spaces.bounds(space))):
+        message = f"The model's actions are {spaces.text_of(own)}, and the environment's are {spaces.text_of(space)}."
+        raise BadInput.at(field, message)
+    # A model that was trained on this very start sent its actions without it. Any other had a wrapper that added it.
+    was_trained_on_start = spaces.has_start(space) and policy.metadata[ORIGIN].get("action_start") == space["start"]
+    return own if was_trained_on_start else space
+
+
+def describe_networks(policy: Checkpoint) -> str:
+    """Says which hyperparameters a spec needs to start from a converted model, since the user never wrote a spec."""
+    settings = policy.metadata["spec"]["hyperparameters"]
+    names = ("net_arch", "activation_fn", "cnn", "use_sde", "n_critics", "normalize")
+    needed = {name: settings[name] for name in names if settings.get(name)}
+    if policy.metadata["algorithm"] == "sac":
+        needed["ent_coef"] = settings["ent_coef"]
+    needed = {"net_arch": settings["net_arch"]} | needed
+    return f"The model needs hyperparameters: {write_yaml(needed, one_line=True).strip()}"

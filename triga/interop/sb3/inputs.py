@@ -1,0 +1,52 @@
+"""Changes a policy's first layers, so that it gives the same outputs for observations in another layout or scale."""
+
+import re
+from typing import Any
+
+import numpy as np
+
+from triga.interop.sb3.spaces import Leaf, SpaceDocument
+from triga.kernels import normaliser
+from triga.kernels.interfaces import StateDict
+
+OBSERVATION_MOMENTS, RETURN_MOMENTS = f"{normaliser.PREFIX}.observations", f"{normaliser.PREFIX}.returns"
+EPSILON = 1e-8  # what Triga's normaliser adds to a variance
+_FIRST_WEIGHT = re.compile(r"(online|target)\.(actor|critic\d*)\.0\.weight")
+
+
+def reorder(arrays: StateDict, columns: slice, order: Any) -> None:
+    """Makes input `i` of these columns mean what input `order[i]` meant."""
+    for name in [*filter(_FIRST_WEIGHT.fullmatch, arrays), *arrays.keys() & {OBSERVATION_MOMENTS}]:
+        arrays[name] = arrays[name].copy()
+        arrays[name][:, columns] = arrays[name][:, columns][:, order]
+
+
+def fold(arrays: StateDict, columns: slice, scale: Any, shift: Any = 0.0) -> None:
+    """Makes the networks compute from `x` what they computed from `scale * x + shift`."""
+    for name in filter(_FIRST_WEIGHT.fullmatch, list(arrays)):
+        weight, bias = arrays[name].astype(np.float64), name.removesuffix("weight") + "bias"
+        arrays[bias] = (arrays[bias] + (weight[:, columns] * shift).sum(1)).astype(np.float32)
+        weight[:, columns] *= scale
+        arrays[name] = weight.astype(np.float32)
+
+
+def scaled_moments(moments: Any, scale: float) -> Any:
+    """Returns the count, mean and variance that normalise `scale * x` as `moments` normalise `x`."""
+    count, mean, variance = moments
+    return np.array([count, mean * scale, (variance + EPSILON) * scale**2 - EPSILON])
+
+
+def channels_first_order(image: SpaceDocument) -> Any:
+    """For each value of the transposed image, returns its place in the image whose channels are last."""
+    return np.arange(np.prod(image["shape"])).reshape(image["shape"]).transpose(2, 0, 1).ravel()
+
+
+def one_hot_order(leaf: Leaf) -> Any:
+    """For each of Triga's one-hot inputs, returns Stable-Baselines3's.
+
+    Triga counts from a space's start. Stable-Baselines3 counts from 0, and fails on a value that is not from 0 to
+    n - 1. Such a value takes the input of its remainder modulo n, which no other value uses.
+    """
+    counts, starts = np.ravel(leaf.space["n"]), np.ravel(leaf.space["start"])
+    spans = zip(np.cumsum(counts) - counts, counts, starts, strict=True)
+    return np.concatenate([first + (start + np.arange(count)) % count for first, count, start in spans])
