@@ -5,7 +5,7 @@ The public API is `__all__`, here and in `triga.extend`. Every other module may 
 
 import importlib
 import os
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 __version__ = "0.1.0"
 __all__ = ["BadInput", "Client", "LoggedRun", "Policy", "Unreachable", "__version__", "load"]
@@ -36,7 +36,13 @@ def __dir__() -> list[str]:
     return __all__
 
 
-def load(path: str | os.PathLike[str]) -> "Policy":
-    """The policy in a downloaded file, a checkpoint, or a folder of `triga train`. Raises BadInput."""
-    policy: Policy = importlib.import_module(_MODULES["Policy"]).load(path)
+def load(
+    path: str | os.PathLike[str], vec_normalize: str | os.PathLike[str] | Literal[False] | None = None
+) -> "Policy":
+    """The policy in a downloaded file, a checkpoint, a folder of `triga train`, or a Stable-Baselines3 zip file.
+
+    `vec_normalize` is the zip's VecNormalize file, or False if it had none. The default is to look for it beside the
+    zip. Raises BadInput.
+    """
+    policy: Policy = importlib.import_module("triga.workers.policies.loading").load(path, vec_normalize)
     return policy

@@ -123,8 +123,14 @@ class Client:
         return points.pivot(index="step", columns="metric", values="value")
 
     def export(self, run: int, form: str) -> tuple[str, bytes]:
-        """Returns a file's name and content. `form` is csv, parquet, tensorboard, or onnx for the final policy."""
-        route = f"runs/{run}/onnx" if form == "onnx" else f"runs/{run}/export"
+        """Returns a file's name and content.
+
+        `form` is csv, parquet or tensorboard for the curves. For the final policy it is safetensors, onnx, c, sb3, or
+        vec-normalize for the file that goes with a normalised sb3 model.
+        """
+        route = f"runs/{run}/{form if form in ('onnx', 'c', 'sb3', 'vec-normalize') else 'export'}"
+        if form == "safetensors":
+            route = f"runs/{run}/artifacts/policy.safetensors"
         response = self._request("GET", route, params={"format": form})
         header = Message()
         header["Content-Disposition"] = response.headers.get("content-disposition", "")
@@ -186,6 +192,33 @@ class Client:
         experiment = dict(self.call("POST", "imports", files=contents, data={"paths": paths}, params=about))
         experiment["report"]["notes"] += found.notes
         return experiment
+
+    def import_model(
+        self,
+        path: str | os.PathLike[str],
+        env: str = "",
+        vec_normalize: str | os.PathLike[str] | Literal[False] | None = None,
+        name: str = "",
+        env_kwargs: dict[str, Any] | None = None,
+        wrappers: Sequence[Any] = (),
+        project: str = "",
+    ) -> dict[str, Any]:
+        """Makes a finished run of a Stable-Baselines3 zip file, and returns it with `notes` on its conversion.
+
+        `vec_normalize` is as for `triga.load`. Videos need `env`.
+        """
+        from triga.core.documents import write_yaml
+        from triga.interop.sb3 import model_files  # It loads NumPy.
+
+        model = model_files.from_path(Path(path), vec_normalize)
+        files = {"model": (Path(path).name, model.content)}
+        if model.vec_normalize:
+            files["vec_normalize"] = "vecnormalize.pkl", model.vec_normalize
+        about = {"name": name, "env": env, "project": project, "unnormalised": not model.vec_normalize}
+        about |= {"env_kwargs": write_yaml(env_kwargs or {}), "wrappers": write_yaml(wrappers or [])}
+        run = dict(self.call("POST", "model-imports", files=files, params=about))
+        run["notes"] += model.notes
+        return run
 
     def start_run(self, name: str, project: str = "", **about: Any) -> LoggedRun:
         """Opens a run for your script to log to. `about` may give env, algorithm, steps, seed and hyperparameters."""

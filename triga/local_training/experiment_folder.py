@@ -16,6 +16,7 @@ from triga.core import checkpoints, documents, files, module_store
 from triga.core.errors import BadInput, Problem
 from triga.core.protocol import ModuleSnapshot
 from triga.core.spec import Spec
+from triga.interop import policy_files
 from triga.local_training import run_inputs
 from triga.local_training.run_inputs import SeedInputs
 from triga.local_training.seed_folder import SeedFolder, seed_folders_in
@@ -157,7 +158,10 @@ class ExperimentFolder:
             if kept.is_file() and is_same_source:
                 return kept
         destination = for_seed if len(seed_folders_in(source)) > 1 else for_all
-        if destination not in self._weights:
+        if destination not in self._weights and policy_files.find_model(source):
+            self._weights[destination] = self._scratch / destination.name
+            checkpoints.save(self._weights[destination], policy_files.load(source, "init_from"))
+        elif destination not in self._weights:
             found = checkpoints.find_weights(source, "init_from", seed)
             self._weights[destination] = Path(shutil.copyfile(found, self._scratch / destination.name))
         return self._weights[destination]

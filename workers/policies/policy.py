@@ -1,6 +1,5 @@
 """A trained policy, which evaluation uses and `triga.load` returns."""
 
-import logging
 import os
 from collections.abc import Mapping
 from functools import cached_property
@@ -159,18 +158,3 @@ class Policy:
 def policy_arrays(state: StateDict) -> StateDict:
     """The online networks and the normaliser."""
     return {name: array for name, array in state.items() if name.split(".")[0] in (networks.ONLINE, normaliser.PREFIX)}
-
-
-def load(path: str | os.PathLike[str]) -> Policy:
-    """Load a policy from a policy's or checkpoint's file, or from a run's folder."""
-    arrays, metadata = checkpoints.load_weights(Path(path), "path")
-    observation_space = space_json.from_json(metadata["observation_space"])
-    action_space = space_json.from_json(metadata["action_space"])
-    spaces = Spaces(**metadata["spaces"])
-    config = build_config(Spec.model_validate(metadata["spec"]), spaces, observation_space, metadata["seed"])
-    if spaces.preprocessing and spaces.preprocessing.observation_clip:
-        logging.getLogger("triga").warning(
-            "This policy holds the statistics of its environment's NormalizeObservation, and takes observations that "
-            "are not normalised. policy.prepare_env(env) switches that wrapper off."
-        )
-    return Policy(config, arrays, observation_space, action_space, spaces.preprocessing, metadata)

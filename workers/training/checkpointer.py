@@ -10,8 +10,9 @@ import numpy as np
 from triga.core import checkpoints
 from triga.core.checkpoints import Checkpoint, DamagedCheckpoint, ReplaySegment
 from triga.core.curriculum_settings import CurriculumSettings
-from triga.core.errors import BadInput, Diverged
+from triga.core.errors import BadInput, Diverged, Problem
 from triga.core.protocol import Job, Saved
+from triga.interop import policy_files
 from triga.kernels import networks
 from triga.kernels.algorithms.registry import require_compatible_weights
 from triga.kernels.config import AgentConfig, OffPolicyConfig, OnPolicyConfig
@@ -137,11 +138,23 @@ class Checkpointer:
 
     def load_initial_weights(self, path: Path) -> None:
         """Take another run's weights and normaliser. The optimisers and the replay start afresh."""
+        policy = policy_files.load(path, "init_from", seed=self._config.seed)
+        require_compatible_weights(policy.metadata["algorithm"], self._spec.algorithm)
+        if not policy_files.is_converted(policy):
+            self._start_from(policy)
+            return
+        from triga.interop.sb3 import environments
+
+        for note in policy_files.notes_of(policy):
+            self._log.info(note)
+        policy = environments.fit_observations(policy, self._metadata["observation_space"], "init_from")
         try:
-            arrays, metadata = checkpoints.load(checkpoints.find_weights(path, "init_from", self._config.seed))
-        except DamagedCheckpoint as error:
-            raise BadInput.at("init_from", str(error)) from None
-        require_compatible_weights(metadata["algorithm"], self._spec.algorithm)
+            self._start_from(policy)
+        except BadInput as error:
+            raise BadInput(*error.problems, Problem("init_from", environments.describe_networks(policy))) from None
+
+    def _start_from(self, policy: Checkpoint) -> None:
+        arrays, metadata = policy
         self._require_same("init_from", metadata, "activation_fn")
         state, weights = self._agent.state(), policy_arrays(arrays)
         _require_same_shapes("init_from", weights, policy_arrays(state))

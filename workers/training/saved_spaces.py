@@ -9,6 +9,7 @@ from safetensors import SafetensorError, safe_open
 from triga.core import checkpoints
 from triga.core.errors import BadInput
 from triga.core.spaces import Spaces
+from triga.interop import policy_files
 
 
 def read_first(paths: Iterable[Path]) -> Spaces | None:
@@ -23,6 +24,8 @@ def read_first(paths: Iterable[Path]) -> Spaces | None:
 
 
 def read_init_from(path: Path, seed: int) -> Spaces | None:
+    if policy_files.find_model(path):
+        return Spaces(**policy_files.load(path, "init_from").metadata["spaces"])
     try:
         return read_first([checkpoints.find_weights(path, "init_from", seed)])
     except checkpoints.DamagedCheckpoint as error:

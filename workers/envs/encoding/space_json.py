@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from triga.core.spaces import stored_bound
+
 
 def to_json(space: spaces.Space[Any]) -> dict[str, Any]:
     if isinstance(space, spaces.Dict):
@@ -14,7 +16,7 @@ def to_json(space: spaces.Space[Any]) -> dict[str, Any]:
         return {"kind": "Tuple", "parts": [to_json(part) for part in space]}
     common = {"shape": list(space.shape or ()), "dtype": str(space.dtype)}
     if isinstance(space, spaces.Box):
-        return {"kind": "Box", "low": _stored_bound(space.low), "high": _stored_bound(space.high), **common}
+        return {"kind": "Box", "low": stored_bound(space.low), "high": stored_bound(space.high), **common}
     if isinstance(space, spaces.Discrete):
         return {"kind": "Discrete", "n": int(space.n), "start": int(space.start), **common}
     if isinstance(space, spaces.MultiDiscrete):
@@ -52,11 +54,3 @@ def _stored_key(key: Any) -> Any:
     if isinstance(key, np.generic):
         return key.item()
     return key if isinstance(key, str | int) else str(key)
-
-
-def _stored_bound(values: Any) -> Any:
-    """A bound is stored as one value if all of its values are the same. JSON has no infinity, so that is text."""
-    plain = values.astype(object)
-    for text in ("inf", "-inf"):
-        plain[values == float(text)] = text
-    return plain.flat[0] if values.size and (values == values.flat[0]).all() else plain.tolist()
