@@ -7,12 +7,14 @@ import stable_baselines3
 from triga.kernels.algorithms.a2c.settings import A2cConfig
 from triga.kernels.config import AgentConfig
 from triga.sb3.agents import A2cPolicyAgent
+from triga.sb3.base import noting_device
 from triga.sb3.on_policy import OnPolicyKernelAlgorithm
 
 
 class A2C(OnPolicyKernelAlgorithm, stable_baselines3.A2C):
     """Stable-Baselines3's A2C, acting and learning on Triga's kernel."""
 
+    __init__ = noting_device(stable_baselines3.A2C.__init__)
     agent_class = A2cPolicyAgent
 
     def train(self) -> None:

@@ -3,8 +3,9 @@
 import inspect
 import logging
 from abc import abstractmethod
-from collections.abc import Hashable
-from typing import Any, Literal
+from collections.abc import Callable, Hashable
+from functools import wraps
+from typing import Any, Literal, TypeVar, cast
 
 import torch
 from gymnasium import spaces
@@ -25,6 +26,8 @@ _MAX_CONVOLVED_SIZE = 2048  # of an observation. On larger images, torch's convo
 _CHECKED_LEARNING_RATE = 1e-3
 _OWN_ATTRIBUTES = ("_kernel", "_kernel_shape", "_compilations", "_torch_reason", "_may_choose_device")
 
+Constructor = TypeVar("Constructor", bound=Callable[..., None])
+
 logger = logging.getLogger("triga")
 
 
@@ -36,11 +39,6 @@ class KernelAlgorithm(BaseAlgorithm):
     _compilations = 0
     _torch_reason: str | None = None
     _may_choose_device = False
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        arguments = inspect.signature(super().__init__).bind_partial(*args, **kwargs).arguments
-        self._may_choose_device = arguments.get("device", "auto") == "auto"
-        super().__init__(*args, **kwargs)
 
     @property
     def backend(self) -> Literal["opencl", "torch"] | None:
@@ -78,6 +76,11 @@ class KernelAlgorithm(BaseAlgorithm):
     @abstractmethod
     def _shape(self) -> Hashable:
         """Returns those of the model's attributes that the kernel is compiled for."""
+
+    def _trained_parameters(self, optimiser: torch.optim.Optimizer) -> list[torch.nn.Parameter]:
+        """Returns those of the optimiser's parameters that its loss gives a gradient."""
+        held = [parameter for group in optimiser.param_groups for parameter in group["params"]]
+        return [parameter for parameter in held if parameter.requires_grad]
 
     def _setup_model(self) -> None:
         if self._may_choose_device and ObservationLayout(self.observation_space).size <= _MAX_CONVOLVED_SIZE:
@@ -123,7 +126,8 @@ class KernelAlgorithm(BaseAlgorithm):
         self._compilations += 1
         if self.verbose:
             print("Compiling the policy into a kernel")
-        networks = arrange_networks(self, *self._network_parts(), self._optimisers())
+        trained = {optimiser: self._trained_parameters(optimiser) for optimiser in self._optimisers()}
+        networks = arrange_networks(self, *self._network_parts(), trained)
         common = {
             "seed": 0,
             "features": features,
@@ -137,6 +141,18 @@ class KernelAlgorithm(BaseAlgorithm):
         kernel = PolicyKernel(self._agent_config(common), networks, self._optimisers())
         kernel.agent.set_setting("learning_rate", 1)  # Each optimiser's own rate then multiplies this.
         return kernel
+
+
+def noting_device(constructor: Constructor) -> Constructor:
+    """Wraps a constructor of Stable-Baselines3's, which forgets whether it was asked for the device `auto`."""
+
+    @wraps(constructor)
+    def construct(model: KernelAlgorithm, /, *args: Any, **kwargs: Any) -> None:
+        arguments = inspect.signature(constructor).bind_partial(model, *args, **kwargs).arguments
+        model._may_choose_device = arguments.get("device", "auto") == "auto"
+        constructor(model, *args, **kwargs)
+
+    return cast(Constructor, construct)
 
 
 def _action_fields(space: spaces.Space[Any]) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from triga.kernels.algorithms.sac.settings import SacConfig
 from triga.kernels.algorithms.td3.settings import Td3Config
 from triga.kernels.config import AgentConfig
 from triga.sb3.agents import SacPolicyAgent, Td3PolicyAgent
+from triga.sb3.base import noting_device
 from triga.sb3.off_policy import Actions, OffPolicyKernelAlgorithm
 from triga.sb3.policy_kernel import PolicyKernel
 
@@ -32,6 +33,7 @@ class _ContinuousAlgorithm(OffPolicyKernelAlgorithm):
 class SAC(_ContinuousAlgorithm, stable_baselines3.SAC):
     """Stable-Baselines3's SAC, acting and learning on Triga's kernel."""
 
+    __init__ = noting_device(stable_baselines3.SAC.__init__)
     agent_class = SacPolicyAgent
     logged_statistics = ("ent_coef", "actor_loss", "critic_loss", "ent_coef_loss")
 
@@ -72,6 +74,7 @@ class SAC(_ContinuousAlgorithm, stable_baselines3.SAC):
 class TD3(_ContinuousAlgorithm, stable_baselines3.TD3):
     """Stable-Baselines3's TD3, acting and learning on Triga's kernel."""
 
+    __init__ = noting_device(stable_baselines3.TD3.__init__)
     agent_class = Td3PolicyAgent
     logged_statistics = ("actor_loss", "critic_loss")
 
@@ -89,6 +92,14 @@ class TD3(_ContinuousAlgorithm, stable_baselines3.TD3):
     def _optimisers(self) -> list[torch.optim.Optimizer]:
         return [self.critic.optimizer, self.actor.optimizer]
 
+    def _trained_parameters(self, optimiser: torch.optim.Optimizer) -> list[torch.nn.Parameter]:
+        """The critics' optimiser holds an extractor that they share with the actor, but only the actor trains it."""
+        parameters = super()._trained_parameters(optimiser)
+        if optimiser is self.critic.optimizer and self.critic.share_features_extractor:
+            shared = set(self.critic.features_extractor.parameters())
+            return [parameter for parameter in parameters if parameter not in shared]
+        return parameters
+
     def _network_parts(self) -> tuple[dict[str, Any], dict[str, Any]]:
         return {"actor": self.actor, "critic": self.critic}, {"critic": self.critic_target, "actor": self.actor_target}
 
@@ -98,3 +109,5 @@ class TD3(_ContinuousAlgorithm, stable_baselines3.TD3):
 
 class DDPG(TD3, stable_baselines3.DDPG):
     """Stable-Baselines3's DDPG, acting and learning on Triga's kernel."""
+
+    __init__ = noting_device(stable_baselines3.DDPG.__init__)

@@ -10,6 +10,7 @@ from stable_baselines3.common.noise import ActionNoise
 from triga.kernels.algorithms.dqn.settings import DqnConfig
 from triga.kernels.config import AgentConfig
 from triga.sb3.agents import DqnPolicyAgent
+from triga.sb3.base import noting_device
 from triga.sb3.off_policy import Actions, OffPolicyKernelAlgorithm
 from triga.sb3.policy_kernel import PolicyKernel
 
@@ -17,6 +18,7 @@ from triga.sb3.policy_kernel import PolicyKernel
 class DQN(OffPolicyKernelAlgorithm, stable_baselines3.DQN):
     """Stable-Baselines3's DQN, acting and learning on Triga's kernel."""
 
+    __init__ = noting_device(stable_baselines3.DQN.__init__)
     agent_class = DqnPolicyAgent
     logged_statistics = ("loss",)
 

@@ -1,13 +1,14 @@
 """A model's networks and optimisers, arranged as a Triga agent arranges its own."""
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, Self
 
 import torch
 from gymnasium import Space, spaces
 from stable_baselines3.common.distributions import Distribution
 from torch import Tensor, nn
+from torch.optim import Optimizer
 
 from triga.kernels.compiler.errors import CompileError
 from triga.kernels.optimisers import OptimiserConfig
@@ -27,7 +28,7 @@ class Networks(NamedTuple):
         replacements: dict[int, Any] = {}
         for module in self.policy.modules():
             for value in vars(module).values():
-                if isinstance(value, torch.optim.Optimizer):
+                if isinstance(value, Optimizer):
                     replacements[id(value)] = None
                 elif isinstance(value, Distribution):
                     replacements[id(value)] = _copy_distribution(value)
@@ -37,30 +38,29 @@ class Networks(NamedTuple):
 
 
 def arrange_networks(
-    model: Any, online: Mapping[str, Any], target: Mapping[str, Any], torch_optimisers: Sequence[torch.optim.Optimizer]
+    model: Any, online: Mapping[str, Any], target: Mapping[str, Any], trained: Mapping[Optimizer, list[nn.Parameter]]
 ) -> Networks:
-    """The result holds the model's own modules. Raises CompileError if the kernel cannot train them as torch would."""
+    """The result holds the model's own modules. Raises CompileError if the kernel cannot train them as torch would.
+
+    `trained` has each phase's optimiser, with the parameters that it gets gradients for.
+    """
     online_parts, target_parts = _container(online), _container(target)
     names = {parameter: name for name, parameter in online_parts.named_parameters()}
-    phases = []
-    for optimiser in torch_optimisers:
-        held = [parameter for group in optimiser.param_groups for parameter in group["params"]]
-        trained = [parameter for parameter in held if parameter.requires_grad]
-        if not trained:
-            raise CompileError("All the parameters of one optimiser are frozen.")
-        if any(parameter not in names for parameter in trained):
-            raise CompileError("An optimiser trains a parameter that is not in the policy's networks.")
-        if any(parameter._backward_hooks or parameter._post_accumulate_grad_hooks for parameter in trained):
-            raise CompileError("A parameter has a hook on its gradient, which the kernel cannot call.")
-        phases.append({names[parameter]: parameter for parameter in trained})
-    optimised = {name for phase in phases for name in phase}
-    if len(phases) == 1 and any(p.requires_grad and name not in optimised for p, name in names.items()):
+    all_trained = {parameter for parameters in trained.values() for parameter in parameters}
+    if not all(trained.values()):
+        raise CompileError("All the parameters of one optimiser are frozen.")
+    if not all_trained <= names.keys():
+        raise CompileError("An optimiser trains a parameter that is not in the policy's networks.")
+    if any(parameter._backward_hooks or parameter._post_accumulate_grad_hooks for parameter in all_trained):
+        raise CompileError("A parameter has a hook on its gradient, which the kernel cannot call.")
+    if len(trained) == 1 and any(parameter.requires_grad for parameter in names.keys() - all_trained):
         raise CompileError("A parameter that is not in the optimiser has a gradient, which counts when clipping.")
-    configs = [describe_optimiser(optimiser) for optimiser in torch_optimisers]
+    phases = [{names[parameter]: parameter for parameter in parameters} for parameters in trained.values()]
+    configs = [describe_optimiser(optimiser) for optimiser in trained]
     return Networks(model.policy, online_parts, target_parts, phases, configs, bool(model.use_sde))
 
 
-def describe_optimiser(optimiser: torch.optim.Optimizer) -> OptimiserConfig:
+def describe_optimiser(optimiser: Optimizer) -> OptimiserConfig:
     try:
         return optimisers.describe(optimiser)
     except ValueError as error:

@@ -17,6 +17,7 @@ from triga.kernels.algorithms.ppo.settings import PpoConfig
 from triga.kernels.config import AgentConfig
 from triga.kernels.schedules import Schedule
 from triga.sb3.agents import PpoPolicyAgent
+from triga.sb3.base import noting_device
 from triga.sb3.on_policy import OnPolicyKernelAlgorithm, Statistics
 from triga.sb3.policy_kernel import PolicyKernel
 
@@ -82,9 +83,13 @@ class _ClippedSurrogateAlgorithm(OnPolicyKernelAlgorithm):
 class PPO(_ClippedSurrogateAlgorithm, stable_baselines3.PPO):
     """Stable-Baselines3's PPO, acting and learning on Triga's kernel."""
 
+    __init__ = noting_device(stable_baselines3.PPO.__init__)
+
 
 class MaskablePPO(_ClippedSurrogateAlgorithm, sb3_contrib.MaskablePPO):
     """sb3-contrib's MaskablePPO, acting and learning on Triga's kernel."""
+
+    __init__ = noting_device(sb3_contrib.MaskablePPO.__init__)
 
     def collect_rollouts(
         self,
