@@ -2,18 +2,19 @@ from dataclasses import replace
 from typing import get_args
 
 import numpy as np
-import onnx
 import onnxruntime
 import pytest
 from gymnasium import spaces
 
 import triga
+from tests.interop.exports import named_parts, onnx_session
 from tests.kernels import cases
 from tests.kernels.pytorch.test_networks import with_random_weights
 from tests.workers.conftest import scripted, train  # noqa: F401
 from triga.core import checkpoints
-from triga.interop import onnx_export
-from triga.interop.onnx_export import to_onnx
+from triga.interop.onnx_export import make_model
+from triga.interop.policy_graph.building import dense_network
+from triga.interop.policy_graph.nodes import Input
 from triga.kernels.activations import Activation
 
 MIXED = spaces.Dict(
@@ -26,20 +27,8 @@ WIDE = spaces.Box(-50, 50, (2, 3), np.float64)
 pytestmark = pytest.mark.parametrize("backend", ["torch"])
 
 
-def flatten(value, name="observation"):
-    """Flattens a nested observation into the model's named inputs."""
-    if not isinstance(value, dict | tuple):
-        return {name: value}
-    inputs = {}
-    for key, part in value.items() if isinstance(value, dict) else enumerate(value):
-        inputs |= flatten(part, f"{name}.{key}")
-    return inputs
-
-
 def session_of(run):
-    model = to_onnx(checkpoints.load(run.folder / checkpoints.POLICY))
-    onnx.checker.check_model(onnx.load_from_string(model), full_check=True)
-    return onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+    return onnx_session(checkpoints.load(run.folder / checkpoints.POLICY))
 
 
 @pytest.mark.parametrize(
@@ -66,7 +55,7 @@ def test_onnxruntime_gives_the_policys_own_actions(train, scripted, algorithm, o
     run = train(env, 50, algorithm, **settings)
     samples = [observations.sample() for _ in range(200)]
     policy = triga.load(run.folder)
-    feed = {name: np.array([flatten(sample)[name] for sample in samples]) for name in flatten(samples[0])}
+    feed = {name: np.array([named_parts(sample)[name] for sample in samples]) for name in named_parts(samples[0])}
     (actual,) = session_of(run).run(None, feed)
     expected = np.array([policy.predict(sample) for sample in samples])
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
@@ -78,14 +67,9 @@ def test_onnxruntime_gives_the_policys_own_actions(train, scripted, algorithm, o
 def test_each_activation_and_layer_norm_export_as_torch_computes_them(backend, activation):
     config = replace(cases.random_case("dqn", 0).config, activation=activation, layer_norm=True, actor_layers=(9, 7))
     agent, observations = with_random_weights(config), cases.observations(config, np.random.default_rng(0), 50)
-    graph = onnx_export._Graph()
-    x = onnx_export._actor_network(graph, graph.input("x", "float32", [config.features]), config, agent.state())
-    output = onnx.helper.make_tensor_value_info(x, onnx.TensorProto.FLOAT, None)
-    model = onnx.helper.make_model(
-        onnx.helper.make_graph(graph.nodes, "actor", graph.inputs, [output], graph.constants),
-        opset_imports=[onnx.helper.make_opsetid("", onnx_export._OPSET)],
-        ir_version=onnx_export._IR_VERSION,
-    )
+    x, actor = Input("x", "float32", [config.features]), config.networks["actor"]
+    outputs = dense_network(x, actor, agent.state(), actor.widths[-1])
+    model = make_model("actor", [x], outputs, "float32", actor.widths[-1:])
     session = onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
     cases.assert_close({"q": session.run(None, {"x": observations})[0]}, {"q": agent.outputs(observations)})
 

@@ -1,0 +1,218 @@
+"""Builds the graph of a saved policy, from the environment's own observations to its own actions."""
+
+import itertools
+import math
+import operator
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from triga.core.checkpoints import Checkpoint
+from triga.core.errors import BadInput
+from triga.core.spaces import Spaces, planes_first
+from triga.core.spec import Spec
+from triga.interop.policy_graph import stored_actor
+from triga.interop.policy_graph.nodes import DOUBLE, FLOAT, INT64, Constant, Input, Node, columns, node, reshape
+from triga.interop.policy_graph.stored_actor import ActingSettings
+from triga.kernels import networks, normaliser
+from triga.kernels.activations import Activation
+from triga.kernels.config import FEATURES
+from triga.kernels.interfaces import StateDict
+
+SpaceDescription = dict[str, Any]  # as workers/envs/encoding/space_json.py writes it
+_MAX_FEATURES = 2**24
+
+
+class PolicyGraph(NamedTuple):
+    observations: list[Input]  # one for each part of a Dict or a Tuple, in the space's order
+    mask: Input | None
+    action: Node  # [batch, values], as int64 for discrete actions and float64 for a Box
+    spec: Spec
+    spaces: Spaces
+
+    @property
+    def inputs(self) -> list[Input]:
+        return [*self.observations, self.mask] if self.mask else self.observations
+
+
+def build_graph(policy: Checkpoint) -> PolicyGraph:
+    """Raises BadInput for a plug-in's policy whose file holds no graph of its actor."""
+    arrays, metadata = policy
+    spec, spaces = Spec.model_validate(metadata["spec"]), Spaces(**metadata["spaces"])
+    if spec.has_plugin_network:
+        stored = stored_actor.read(policy)
+        settings, cnn = stored.settings, None
+    else:
+        config = spec.settings.config(spaces, spec.steps, metadata["seed"])
+        settings, cnn = ActingSettings.of(config), config.cnn
+
+    observations: list[Input] = []
+    space = metadata["observation_space"]
+    if max(_count_features(space), _count_features(metadata["action_space"])) > _MAX_FEATURES:
+        raise BadInput.at("", f"An export takes spaces of up to {_MAX_FEATURES:,} values or options.")
+    if cnn:
+        observations.append(Input("observation", "uint8", space["shape"], describe_space(space)))
+        x = _cnn_features(observations[0], cnn, arrays)
+    else:
+        offsets = (spaces.offsets.get(index, 0.0) for index in itertools.count())
+        x = node("Concat", *_flat_features(space, "observation", offsets, observations), axis=1)
+        x.named("features", "Turn the observation into features.")
+    if limit := settings.observation_clip:
+        x = _normalised(x, limit, arrays)
+    mask = Input("action_mask", "bool", [sum(spaces.choices)]) if settings.masked else None
+
+    if spec.has_plugin_network:
+        x = stored.outputs(node("Concat", x, node("Cast", mask, to=FLOAT), axis=1) if mask else x, arrays)
+    else:
+        x = dense_network(x, config.networks["actor"], arrays, sum(spaces.choices) or spaces.dimensions)
+    if spaces.choices:
+        action = _discrete_actions(x, mask, spaces.choices, metadata["action_space"])
+    else:
+        action = _box_actions(x, settings, metadata["action_space"])
+    return PolicyGraph(observations, mask, action, spec, spaces)
+
+
+def subspaces(space: SpaceDescription) -> list[tuple[Any, SpaceDescription]]:
+    """The parts of a Dict or Tuple, each with its key or index. Any other space has none."""
+    return list(space["parts"] if space["kind"] == "Dict" else enumerate(space.get("parts", ())))
+
+
+def _count_features(space: SpaceDescription) -> int:
+    if "parts" in space:
+        return sum(_count_features(part) for _, part in subspaces(space))
+    return int(np.abs(space["n"]).sum()) if "n" in space else math.prod(map(operator.index, space["shape"]))
+
+
+def describe_space(space: SpaceDescription) -> str:
+    """Says what values a space that has no parts holds."""
+    if space["kind"] == "Discrete":
+        return f"Discrete: one whole number from {space['start']} to {space['start'] + space['n'] - 1}"
+    title = f"{space['kind']} of shape {tuple(space['shape'])}"
+    if space["kind"] == "MultiBinary":
+        return f"{title}: each value is 0 or 1"
+    if space["kind"] == "MultiDiscrete":
+        low, high = np.ravel(space["start"]), np.ravel(space["start"]) + np.ravel(space["n"]) - 1
+    else:
+        low, high = (np.array(space[bound], object).astype(float).ravel() for bound in ("low", "high"))
+    kind = "numbers" if np.dtype(space["dtype"]).kind == "f" else "whole numbers"
+    return f"{title}: {kind} from {_describe_bound(low)} to {_describe_bound(high)}"
+
+
+def _describe_bound(values: Any) -> str:
+    shown = [f"{value:.7g}" for value in values[:8].tolist()]
+    return shown[0] if len(values) == 1 else f"({', '.join(shown)}{', ...' if len(values) > len(shown) else ''})"
+
+
+def _flat_features(space: SpaceDescription, name: str, offsets: Iterator[float], inputs: list[Input]) -> list[Node]:
+    """Each part of a Dict or a Tuple is added to `inputs`. This mirrors workers/envs/encoding/.
+
+    It takes one of the offsets for each of its features.
+    """
+    if "parts" in space:
+        parts = subspaces(space)
+        return [feature for key, part in parts for feature in _flat_features(part, f"{name}.{key}", offsets, inputs)]
+    size = _count_features(space)
+    shift = np.fromiter(offsets, np.float64, size)
+    dtype = "float64" if shift.any() and np.can_cast(space["dtype"], np.float32) else space["dtype"]
+    inputs.append(Input(name, dtype, space["shape"], describe_space(space)))
+    if not size:
+        return []
+    x = reshape(inputs[-1], -1, math.prod(space["shape"]))
+    if shift.any():
+        return [node("Cast", node("Cast", x, to=DOUBLE) - Constant(shift, "offsets"), to=FLOAT)]
+    if "n" in space:
+        counts, starts = np.ravel(space["n"]), np.ravel(space["start"])
+        options = np.concatenate([start + np.arange(count) for start, count in zip(starts, counts, strict=True)])
+        x = node("Gather", node("Cast", x, to=INT64), np.arange(len(counts)).repeat(counts), axis=1)
+        x = node("Equal", x, Constant(options.astype(np.int64), "one_hot_values"))
+    x = node("Cast", x, to=FLOAT)
+    is_image = len(space["shape"]) == 3 and (space["dtype"], space.get("low"), space.get("high")) == ("uint8", 0, 255)
+    return [x / 255.0 if is_image else x]
+
+
+def _cnn_features(image: Input, cnn: networks.CnnShape, arrays: StateDict) -> Node:
+    x = node("Transpose", image, perm=[0, *(1 + axis for axis in planes_first(image.shape))])
+    x = reshape(node("Cast", x, to=FLOAT), -1, *cnn.image[:3]) / 255.0
+    x.named("planes", "Arrange the image as planes, and scale it to [0, 1].")
+    weights = networks.under_prefix(f"{networks.ONLINE}.{FEATURES}", arrays)
+    for number, layer in enumerate(cnn.layers):
+        weight = weights[f"{number}.weight"].reshape(layer.filters, layer.channels, *layer.window)
+        prefix, (height, width) = f"{FEATURES}.{number}", layer.window
+        operands = Constant(weight, f"{prefix}.weight"), Constant(weights[f"{number}.bias"], f"{prefix}.bias")
+        x = node("Relu", node("Conv", x, *operands, strides=[layer.stride] * 2))
+        x.named(f"convolved_{number}", f"Apply {layer.filters} filters of {height} by {width}, and then relu.")
+    return reshape(x, -1, cnn.width)
+
+
+def _normalised(x: Node, limit: float, arrays: StateDict) -> Node:
+    moments = arrays[f"{normaliser.PREFIX}.observations"]
+    mean = Constant(moments[1].astype(np.float32), "mean")
+    inverse_std = Constant(normaliser.inverse_std(moments), "inverse_std")
+    return _clip((x - mean) * inverse_std, limit).named("normalised", "Normalise with the statistics from training.")
+
+
+def _clip(x: Node, limit: float) -> Node:
+    return node("Clip", x, -float(limit), float(limit))
+
+
+def dense_network(x: Node, actor: networks.MlpShape, arrays: StateDict, outputs: int) -> Node:
+    """Computes only the first `outputs` of the actor's outputs. Any others are standard deviations."""
+
+    def weight_and_bias(layer: int | str, count: int) -> list[Constant]:
+        names = [f"actor.{layer}.weight", f"actor.{layer}.bias"]
+        return [Constant(arrays[f"{networks.ONLINE}.{name}"][:count], name) for name in names]
+
+    hidden = actor.widths[1:-1]
+    for layer, width in enumerate(hidden):
+        x = node("Gemm", x, *weight_and_bias(layer, width), transB=1)
+        if actor.layer_norm:
+            norm = weight_and_bias(f"{layer}.norm", width)
+            x = node("LayerNormalization", x, *norm, epsilon=networks.LAYER_NORM_EPSILON)
+        x = _activation(x, actor.activation)
+        x.named(f"hidden_{layer}", f"Hidden layer {layer} has {width} units with {actor.activation}.")
+    x = node("Gemm", x, *weight_and_bias(len(hidden), outputs), transB=1)
+    return x.named("outputs", "The output layer is linear.")
+
+
+def _activation(x: Node, name: Activation) -> Node:
+    """An ONNX operator has the same default constants as the torch function of its name."""
+    match name:
+        case "gelu":
+            return x * 0.5 * (node("Erf", x * math.sqrt(0.5)) + 1.0)
+        case "silu":
+            return x * node("Sigmoid", x)
+        case "mish":
+            return x * node("Tanh", node("Softplus", x))
+        case "relu6":
+            return node("Clip", x, 0.0, 6.0)
+        case "hardtanh":
+            return _clip(x, 1)
+        case "hardswish":
+            return node("HardSwish", x)
+    return node(name.title().replace("_", ""), x)
+
+
+def _discrete_actions(scores: Node, mask: Node | None, choices: tuple[int, ...], space: SpaceDescription) -> Node:
+    if mask:
+        scores = node("Where", mask, scores, -math.inf).named("allowed", "Rule out the options that the mask forbids.")
+    spans = zip(itertools.accumulate(choices, initial=0), choices, strict=False)
+    best = node("Concat", *(node("ArgMax", columns(scores, first, count), axis=1) for first, count in spans), axis=1)
+    starts = np.ravel(space.get("start", 0)).astype(np.int64)
+    action = best + Constant(starts, "action_start") if starts.any() else best
+    return action.named("action", "Take the option with the highest score.")
+
+
+def _box_actions(outputs: Node, settings: ActingSettings, space: SpaceDescription) -> Node:
+    """Scales and clips the actions in float64, as workers/envs/encoding/actions.py does."""
+    bounds = [np.array(space[bound], object).astype(float) for bound in ("low", "high")]
+    x = columns(outputs, 0, math.prod(space["shape"]))
+    low, high = (np.broadcast_to(bound, space["shape"]).ravel() for bound in bounds)
+    if settings.mean_limit:
+        x = _clip(x, settings.mean_limit)
+    x = node("Cast", node("Tanh", x) if settings.squashed else x, to=DOUBLE)
+    if settings.squashed:
+        x = x * Constant((high - low) / 2, "action_scale") + Constant((low + high) / 2, "action_centre")
+    x = node("Min", node("Max", x, Constant(low, "action_low")), Constant(high, "action_high"))
+    action = x if np.dtype(space["dtype"]).kind == "f" else node("Round", x)
+    return action.named("action", f"{'Squash and scale' if settings.squashed else 'Clip'} the action to its bounds.")
