@@ -1,31 +1,14 @@
-"""Traces a plug-in's actor into a graph that its policy's file can hold, and compares that graph with torch."""
+"""Gives a plug-in's policy the graph from which it exports. A built-in policy needs none, and loads no torch here."""
 
-from dataclasses import replace
-from typing import Any
-
-import numpy as np
-from gymnasium import spaces
-
-from triga.core.checkpoints import Checkpoint
-from triga.core.error_text import describe_exception
+from triga.core.checkpoints import ACTOR_GRAPH, Checkpoint
 from triga.core.errors import BadInput
 from triga.core.spaces import Spaces
 from triga.core.spec import Spec
-from triga.interop.policy_graph import from_trace, stored_actor
-from triga.interop.policy_graph.nodes import Input, Node, node
-from triga.kernels.compiler.errors import CompileError
-from triga.kernels.compiler.graph import Graph, Place, Port
 from triga.kernels.config import AgentConfig
-from triga.kernels.interfaces import Floats
-from triga.kernels.random_numbers import Stream
-from triga.workers.envs.encoding import observations, space_json
+from triga.workers.envs.encoding import space_json
 from triga.workers.plugins import entry_points
 from triga.workers.plugins.algorithms import plugin_names
 from triga.workers.policies.policy import build_config
-
-_COMPARED_OBSERVATIONS = 16
-_TOLERANCE = 1e-5  # relative to the largest of an observation's outputs, if that is above 1
-_WIDEST_BOUND = 1e5  # Real observations seldom come near a wider bound, so such a feature is sampled near 0.
 
 
 def prepare_export(policy: Checkpoint) -> Checkpoint:
@@ -35,18 +18,23 @@ def prepare_export(policy: Checkpoint) -> Checkpoint:
     """
     metadata = policy.metadata
     spec = Spec.model_validate(metadata["spec"])
-    if not spec.has_plugin_network or (stored_actor.KEY in metadata and not _is_installed(spec)):
+    if not spec.has_plugin_network or (ACTOR_GRAPH in metadata and not _is_installed(spec)):
         return policy
+    from triga.workers.policies.actor_graph import trace_and_compare
+
     space = space_json.from_json(metadata["observation_space"])
-    return _trace_and_compare(policy, build_config(spec, Spaces(**metadata["spaces"]), space, metadata["seed"]))
+    return trace_and_compare(policy, build_config(spec, Spaces(**metadata["spaces"]), space, metadata["seed"]))
 
 
 def with_actor_graph(policy: Checkpoint, config: AgentConfig) -> Checkpoint:
     """Adds to a plug-in's policy the graph of its actor, or the reason why it has none. The run goes on either way."""
     if not (config.plugin or config.extractor):
         return policy
+    from triga.interop.policy_graph import stored_actor
+    from triga.workers.policies.actor_graph import trace_and_compare
+
     try:
-        return _trace_and_compare(policy, config)
+        return trace_and_compare(policy, config)
     except BadInput as error:
         return stored_actor.with_refusal(policy, str(error))
 
@@ -55,90 +43,3 @@ def _is_installed(spec: Spec) -> bool:
     extractor = spec.hyperparameters.get("features_extractor")
     has_algorithm = not spec.is_plugin or spec.algorithm in plugin_names()
     return has_algorithm and (not extractor or extractor in entry_points.names("extractors"))
-
-
-def _trace_and_compare(policy: Checkpoint, config: AgentConfig) -> Checkpoint:
-    from triga.kernels.compiler.tracing import instances  # It loads torch.
-
-    source = Input("observation", "float32", [config.observation_size])
-    try:
-        with instances.using_torch():
-            agent = instances.create_reference(replace(config, capacity=config.envs, precision="float32"))
-            agent.load_weights(policy.arrays)
-            weights, samples = agent.state(), _sample_observations(policy, config)
-            expected, nudged = (_act_on_each(agent, batch) for batch in (samples, samples * np.float32(1 + 1e-6)))
-            instances.hide_kernel_state(agent)
-            outputs = from_trace.translate(_trace(agent, samples), source, weights)
-        # Rounding may move an output by as much as a change in the last digits of the observation does.
-        _compare(source, outputs, samples, expected, allowance=np.nan_to_num(np.abs(nudged - expected)))
-    except CompileError as error:
-        raise stored_actor.refusal(error.reason.removeprefix("The agent cannot be compiled: ")) from error
-    except BadInput:
-        raise
-    except Exception as error:  # The plug-in's own code ran.
-        raise stored_actor.refusal(f"Trying its actor raised {describe_exception(error)}") from error
-    return stored_actor.with_actor(policy, outputs, stored_actor.ActingSettings.of(config))
-
-
-def _sample_observations(policy: Checkpoint, config: AgentConfig) -> Floats:
-    """Returns observations as the actor takes them: flat, normalised, and followed by any mask."""
-    generator = np.random.default_rng(0)
-    features = generator.standard_normal((_COMPARED_OBSERVATIONS, config.features))
-    if not config.normalisation.observations:
-        space = space_json.from_json(policy.metadata["observation_space"])
-        features = np.array([_sample_features(space, generator) for _ in features])
-    masks = generator.random((len(features), config.observation_size - config.features)) < 0.7
-    if config.masked:
-        masks[:, np.cumsum(config.choices) - 1] = True
-    return np.hstack([features, masks]).astype(np.float32)
-
-
-def _sample_features(space: spaces.Space[Any], generator: np.random.Generator) -> Any:
-    if parts := observations.subspaces(space):
-        return np.concatenate([_sample_features(part, generator) for _, part in parts])
-    if isinstance(space, spaces.Box):
-        is_wide = (space.low < -_WIDEST_BOUND) | (space.high > _WIDEST_BOUND)
-        middle = np.clip(0, space.low, space.high)
-        low, high = np.where(is_wide, middle - 3.0, space.low), np.where(is_wide, middle + 3.0, space.high)
-        dtype: Any = space.dtype
-        space = spaces.Box(*(np.clip(bound, space.low, space.high).astype(dtype) for bound in (low, high)), dtype=dtype)
-    space.seed(int(generator.integers(2**31)))
-    return observations.make_encoder(space)(space.sample())
-
-
-def _act_on_each(agent: Any, samples: Floats) -> Floats:
-    return np.array([agent.outputs(sample[None].copy()).ravel() for sample in samples])
-
-
-def _trace(agent: Any, samples: Floats) -> Graph:
-    import torch
-
-    from triga.kernels.compiler.tracing.methods import Method, MethodTracer, state_tensors
-
-    # The tracer tells the batch's axis by its size, which must be a prime that divides no other size.
-    sizes = [samples.shape[1], agent.config.features, *(size for _, x in state_tensors(agent) for size in x.shape)]
-    primes = (number for number in range(61, 400) if all(number % divisor for divisor in range(2, 20)))
-    batch_size = next(prime for prime in primes if all(size % prime for size in sizes if size))
-    batch = torch.tensor(samples[np.arange(batch_size) % len(samples)])
-
-    @torch.no_grad()
-    def call() -> dict[Port, Any]:
-        return {Port(Place.RESULT): agent.actor_outputs(batch).reshape(batch_size, -1).float()}
-
-    method = Method(call, {Port(Place.FIELD): batch}, batch_size, Stream.TORCH_ACTING, lambda: torch.tensor(0))
-    return MethodTracer(agent, {}, has_users_code=True).trace(method, "actor_outputs")
-
-
-def _compare(source: Input, outputs: Node, samples: Floats, expected: Floats, allowance: Floats) -> None:
-    from onnx.reference import ReferenceEvaluator
-
-    from triga.interop.onnx_export import make_model
-
-    model = make_model("actor", [source], node("Identity", outputs), "float32", expected.shape[1:])
-    with np.errstate(all="ignore"):
-        actual: Any = ReferenceEvaluator(model).run(None, {source.name: samples})
-        scale = np.nan_to_num(np.abs(expected), posinf=0).max(1, initial=1, keepdims=True)
-        errors = np.abs(actual[0] - expected)
-    is_same = (actual[0] == expected) | (np.isnan(actual[0]) & np.isnan(expected))
-    if (is_wrong := ~is_same & ~(errors <= _TOLERANCE * scale + allowance)).any():
-        raise stored_actor.refusal(f"Its graph's outputs differ from torch's by up to {errors[is_wrong].max():.2g}.")

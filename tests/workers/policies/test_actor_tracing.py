@@ -30,6 +30,9 @@ from triga.workers.policies.actor_tracing import prepare_export, with_actor_grap
 
 UNBOUNDED = spaces.Box(-np.inf, np.inf, (operations.WIDTH,))
 DICT = spaces.Dict(grid=spaces.Box(0, 1, (2, 3)), room=spaces.Discrete(4), speed=spaces.Box(-1, 1, (2,)))
+ODD_BOXES = spaces.Dict(
+    count=spaces.Box(0, 9, (1,), np.int64), flags=spaces.Box(0, 1, (2,), bool), free=spaces.Box(-1, np.inf, (3,), float)
+)
 _NOT_EXPORTED = {"lgamma", "beta"}  # ONNX has no lgamma.
 _OVER_THE_BATCH = {*operations.OVER_THE_BATCH, "covariance", "log_by_mask", "joint_batch"}
 _OVER_THE_BATCH |= {"cross_entropy", "binary_cross_entropy", "kl_div"}
@@ -102,14 +105,12 @@ def test_every_pointwise_formula_of_acting_has_a_translation():
             spaces.Discrete(9),
             {"described": {"masks": "action_masks()"}},
         ),
-        long("a2c", extractors.ResidualExtractor, spaces.Box(-1e308, np.inf, (3,), np.float64), UNBOUNDED, None),
+        long("a2c", extractors.CombinedExtractor, ODD_BOXES, UNBOUNDED, {}),
     ],
 )
 def test_an_extractor_exports(install, tmp_path, algorithm, extractor, observations, actions, settings):
     install(extractor)
-    policy = RandomPolicy(algorithm, observations, actions, features_extractor="own", **settings or {})
-    if settings is None:  # This space cannot be sampled as it is.
-        policy.loaded.observation_space = spaces.Box(-3, 3, (3,), np.float64)
+    policy = RandomPolicy(algorithm, observations, actions, features_extractor="own", **settings)
     check(policy, tmp_path)
 
 
@@ -215,7 +216,8 @@ def test_a_runs_policies_export_in_a_process_without_the_plugin(train, plugin_fo
     run = train("Doors-v0", 20, "qrdqn", spec={"evaluation": {"every": 10, "episodes": 1}}, **settings)
     masks = np.random.default_rng(0).permuted(np.tile([True, True, False, False], (30, 1)), axis=1)
     samples = [(np.float32(mask), mask) for mask in masks]
-    for path in (run.folder / checkpoints.POLICY, run.folder / checkpoints.BEST):
+    triga.load(run.folder).save(tmp_path / "copy.safetensors")
+    for path in (run.folder / checkpoints.BEST, tmp_path / "copy.safetensors"):
         file, policy = checkpoints.load(path), triga.load(path)
         expected = [policy.predict(*sample) for sample in samples]
         assert_same_actions(onnx_actions(file, samples), expected)

@@ -7,13 +7,12 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, Field
 
-from triga.core.checkpoints import Checkpoint
+from triga.core.checkpoints import ACTOR_GRAPH, Checkpoint
 from triga.core.errors import BadInput
 from triga.interop.policy_graph.nodes import Constant, Input, Node, in_order
 from triga.kernels.config import AgentConfig
 from triga.kernels.interfaces import StateDict
 
-KEY = "actor_graph"  # in the metadata, and the prefix of the graph's own arrays
 _FORMAT = 1
 _MAX_NODES = 20_000
 
@@ -59,7 +58,9 @@ class StoredActor(BaseModel):
         for number, stored in enumerate(self.nodes, 1):
             for name in stored.inputs:
                 if isinstance(name, str) and name not in values:
-                    values[name] = Constant(arrays[name], "" if name.startswith(KEY) else name.partition(".")[2])
+                    values[name] = Constant(
+                        arrays[name], "" if name.startswith(ACTOR_GRAPH) else name.partition(".")[2]
+                    )
             attributes: Any = stored.attributes
             values[number] = Node(stored.operator, tuple(values[name] for name in stored.inputs), attributes)
         return values[len(self.nodes)].named("outputs", "These are the outputs of the plug-in's actor.")
@@ -77,7 +78,7 @@ def with_actor(policy: Checkpoint, outputs: Node, settings: ActingSettings) -> C
             references[value] = value.name
         elif isinstance(value, Constant):
             content = (value.array.dtype, value.array.shape, value.array.tobytes())
-            references[value] = name = names.setdefault(content, f"{KEY}.{len(names)}")
+            references[value] = name = names.setdefault(content, f"{ACTOR_GRAPH}.{len(names)}")
             arrays[name] = value.array
         else:
             fields = {"operator": value.operator, "attributes": value.attributes}
@@ -86,15 +87,17 @@ def with_actor(policy: Checkpoint, outputs: Node, settings: ActingSettings) -> C
     if len(nodes) > _MAX_NODES:
         raise refusal(f"Its actor needs {len(nodes):,} operations, and an export has up to {_MAX_NODES:,}.")
     stored = StoredActor(settings=settings, nodes=nodes).model_dump(exclude_defaults=True)
-    return Checkpoint(arrays, policy.metadata | {KEY: {"format": _FORMAT, **stored}})
+    return Checkpoint(arrays, policy.metadata | {ACTOR_GRAPH: {"format": _FORMAT, **stored}})
 
 
 def with_refusal(policy: Checkpoint, message: str) -> Checkpoint:
-    return Checkpoint(_without_actor(policy.arrays), policy.metadata | {KEY: {"format": _FORMAT, "refusal": message}})
+    return Checkpoint(
+        _without_actor(policy.arrays), policy.metadata | {ACTOR_GRAPH: {"format": _FORMAT, "refusal": message}}
+    )
 
 
 def _without_actor(arrays: StateDict) -> StateDict:
-    return {name: array for name, array in arrays.items() if not name.startswith(f"{KEY}.")}
+    return {name: array for name, array in arrays.items() if not name.startswith(f"{ACTOR_GRAPH}.")}
 
 
 def refusal(reason: str) -> BadInput:
@@ -103,7 +106,7 @@ def refusal(reason: str) -> BadInput:
 
 def read(policy: Checkpoint) -> StoredActor:
     """Raises BadInput with the reason if the file has no graph."""
-    stored = policy.metadata.get(KEY)
+    stored = policy.metadata.get(ACTOR_GRAPH)
     if stored is None:
         raise BadInput.at(
             "",

@@ -1,0 +1,106 @@
+"""Traces a plug-in's actor into a graph that its policy's file can hold, and compares that graph with torch."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from onnx.reference import ReferenceEvaluator
+
+from triga.core.checkpoints import Checkpoint
+from triga.core.error_text import describe_exception
+from triga.core.errors import BadInput
+from triga.interop.onnx_export import make_model
+from triga.interop.policy_graph import from_trace, stored_actor
+from triga.interop.policy_graph.nodes import Input, Node, node
+from triga.kernels.compiler.errors import CompileError
+from triga.kernels.compiler.graph import Graph, Place, Port
+from triga.kernels.compiler.tracing import instances
+from triga.kernels.compiler.tracing.methods import Method, MethodTracer, state_tensors
+from triga.kernels.config import AgentConfig
+from triga.kernels.interfaces import Floats
+from triga.kernels.random_numbers import Stream
+from triga.workers.envs.encoding import observations, space_json
+
+_COMPARED_OBSERVATIONS = 16
+_TOLERANCE = 1e-5  # relative to the largest of an observation's outputs, if that is above 1
+_WIDEST_BOUND = 1e5  # Real observations seldom come near a wider bound, so such a feature is sampled near 0.
+
+
+def trace_and_compare(policy: Checkpoint, config: AgentConfig) -> Checkpoint:
+    """Returns the policy with the graph. Raises BadInput."""
+    source = Input("observation", "float32", [config.observation_size])
+    try:
+        with instances.using_torch():
+            agent = instances.create_reference(replace(config, capacity=config.envs, precision="float32"))
+            agent.load_weights(policy.arrays)
+            weights, samples = agent.state(), _sample_observations(policy, config)
+            expected, nudged = (_act_on_each(agent, batch) for batch in (samples, samples * np.float32(1 + 1e-6)))
+            instances.hide_kernel_state(agent)
+            outputs = from_trace.translate(_trace(agent, samples), source, weights)
+        # Rounding may move an output by as much as a change in the last digits of the observation does.
+        _compare(source, outputs, samples, expected, allowance=np.nan_to_num(np.abs(nudged - expected)))
+    except CompileError as error:
+        raise stored_actor.refusal(error.reason.removeprefix("The agent cannot be compiled: ")) from error
+    except BadInput:
+        raise
+    except Exception as error:  # The plug-in's own code ran.
+        raise stored_actor.refusal(f"Trying its actor raised {describe_exception(error)}") from error
+    return stored_actor.with_actor(policy, outputs, stored_actor.ActingSettings.of(config))
+
+
+def _sample_observations(policy: Checkpoint, config: AgentConfig) -> Floats:
+    """Returns observations as the actor takes them: flat, normalised, and followed by any mask."""
+    generator = np.random.default_rng(0)
+    features = generator.standard_normal((_COMPARED_OBSERVATIONS, config.features))
+    if not config.normalisation.observations:
+        space = space_json.from_json(policy.metadata["observation_space"])
+        features = np.array([_sample_features(space, generator) for _ in features])
+    masks = generator.random((len(features), config.observation_size - config.features)) < 0.7
+    if config.masked:
+        masks[:, np.cumsum(config.choices) - 1] = True
+    return np.hstack([features, masks]).astype(np.float32)
+
+
+def _sample_features(space: spaces.Space[Any], generator: np.random.Generator) -> Any:
+    if parts := observations.subspaces(space):
+        return np.concatenate([_sample_features(part, generator) for _, part in parts])
+    if isinstance(space, spaces.Box):
+        is_wide = (space.low < -_WIDEST_BOUND) | (space.high > _WIDEST_BOUND)
+        middle = np.clip(0, space.low, space.high)
+        low, high = np.where(is_wide, middle - 3.0, space.low), np.where(is_wide, middle + 3.0, space.high)
+        low, high = (np.array(np.clip(bound, space.low, space.high), space.dtype) for bound in (low, high))
+        space = spaces.Box(low, high, dtype=space.dtype)
+    space.seed(int(generator.integers(2**31)))
+    return observations.make_encoder(space)(space.sample())
+
+
+def _act_on_each(agent: Any, samples: Floats) -> Floats:
+    return np.array([agent.outputs(sample[None].copy()).ravel() for sample in samples])
+
+
+def _trace(agent: Any, samples: Floats) -> Graph:
+    # The tracer tells the batch's axis by its size, which must be a prime that divides no other size.
+    sizes = [samples.shape[1], agent.config.features, *(size for _, x in state_tensors(agent) for size in x.shape)]
+    primes = (number for number in range(61, 400) if all(number % divisor for divisor in range(2, 20)))
+    batch_size = next(prime for prime in primes if all(size % prime for size in sizes if size))
+    batch = torch.tensor(samples[np.arange(batch_size) % len(samples)])
+
+    @torch.no_grad()
+    def call() -> dict[Port, Any]:
+        return {Port(Place.RESULT): agent.actor_outputs(batch).reshape(batch_size, -1).float()}
+
+    method = Method(call, {Port(Place.FIELD): batch}, batch_size, Stream.TORCH_ACTING, lambda: torch.tensor(0))
+    return MethodTracer(agent, {}, has_users_code=True).trace(method, "actor_outputs")
+
+
+def _compare(source: Input, outputs: Node, samples: Floats, expected: Floats, allowance: Floats) -> None:
+    model = make_model("actor", [source], node("Identity", outputs), "float32", expected.shape[1:])
+    with np.errstate(all="ignore"):
+        actual: Any = ReferenceEvaluator(model).run(None, {source.name: samples})
+        scale = np.nan_to_num(np.abs(expected), posinf=0).max(1, initial=1, keepdims=True)
+        errors = np.abs(actual[0] - expected)
+    is_same = (actual[0] == expected) | (np.isnan(actual[0]) & np.isnan(expected))
+    if (is_wrong := ~is_same & ~(errors <= _TOLERANCE * scale + allowance)).any():
+        raise stored_actor.refusal(f"Its graph's outputs differ from torch's by up to {errors[is_wrong].max():.2g}.")
