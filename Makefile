@@ -28,7 +28,7 @@ test-processes: .venv/.browser
 test-postgresql: .venv/.browser
 	TRIGA_TEST_DATABASE=postgresql $(PYTEST) $(IN_PARALLEL) --dist worksteal $(or $(ARGS),tests/webapp --ignore tests/webapp/scheduling)
 
-test-long: .venv/.browser
+test-long: .venv/.browser .venv/.cortex-m
 	$(PYTEST) $(IN_PARALLEL) -m long --ignore tests/drills $(ARGS)
 
 test-gpu: .venv/.dev
@@ -92,6 +92,14 @@ $(BIN)/pip:
 		missing="$$($(HAS_CHROMIUM) || echo chromium) $$(command -v oclgrind >/dev/null || echo oclgrind)"; \
 		[ "$$missing" = " " ] || \
 		{ apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq $$missing >/dev/null; }; fi
+	@touch $@
+
+# Without these, the tests that run an exported header on a Cortex-M skip.
+.venv/.cortex-m: | .venv/.debian
+	@if [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null; then \
+		{ command -v arm-none-eabi-gcc && command -v qemu-system-arm; } >/dev/null || \
+		{ apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
+			gcc-arm-none-eabi libnewlib-arm-none-eabi qemu-system-arm >/dev/null; }; fi
 	@touch $@
 
 .venv/.browser: .venv/.dev .venv/.debian

@@ -53,6 +53,7 @@ class Policy:
         metadata: Mapping[str, Any] = {},
     ) -> None:
         self._weights = policy_arrays(state)
+        self._graph_arrays = {name: array for name, array in state.items() if name.startswith(checkpoints.ACTOR_GRAPH)}
         self._metadata = metadata
         self._preprocessing = preprocessing or Preprocessing()
         self.observation_space, self.action_space = observation_space, action_space
@@ -115,7 +116,9 @@ class Policy:
         metadata = {key: value for key, value in self._metadata.items() if key not in _CHECKPOINT_METADATA}
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            checkpoints.save(path, checkpoints.Checkpoint(self._weights, {"eval_mean": None, **metadata}))
+            checkpoints.save(
+                path, checkpoints.Checkpoint(self._weights | self._graph_arrays, {"eval_mean": None, **metadata})
+            )
         except OSError as error:
             raise BadInput.at("path", f"Cannot write {path}: {error.strerror}.") from None
 

@@ -21,6 +21,7 @@ from triga.kernels.replay.layout import PREFIX, holds_replay, rediscount
 from triga.kernels.replay.serialisation import FILLED
 from triga.workers.envs.adapter import EnvAdapter
 from triga.workers.envs.encoding import space_json
+from triga.workers.policies.actor_tracing import with_actor_graph
 from triga.workers.policies.policy import policy_arrays
 from triga.workers.training.progress import Progress
 from triga.workers.training.replay_files import ReplayFiles
@@ -90,14 +91,15 @@ class Checkpointer:
 
     def save_best(self) -> None:
         if self._unsaved_best:
-            self._save(checkpoints.BEST, self._unsaved_best)
+            self._save(checkpoints.BEST, with_actor_graph(self._unsaved_best, self._config))
             self._unsaved_best = None
 
     def save_video_policy(self, weights: StateDict, progress: Progress) -> None:
         self._save(checkpoints.policy_name(progress.step), self._policy_file(weights, progress))
 
     def save_policy(self, progress: Progress) -> None:
-        self._save(checkpoints.POLICY, self._policy_file(self.policy_weights(progress), progress))
+        policy = self._policy_file(self.policy_weights(progress), progress)
+        self._save(checkpoints.POLICY, with_actor_graph(policy, self._config))
 
     def save_checkpoint(self, progress: Progress) -> None:
         state = self._finite_state(progress)

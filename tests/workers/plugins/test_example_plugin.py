@@ -9,10 +9,12 @@ import triga
 from tests.marks import long
 from tests.workers.training.drivers.test_batched import train_batched
 from tests.workers.training.test_every_algorithm import SETTINGS, USUAL_ACTIONS
+from triga.core import checkpoints
 from triga.core.errors import BadInput
 from triga.core.protocol.jobs import Job
 from triga.core.protocol.probes import ProbeRequest
 from triga.core.spec import parse_spec
+from triga.interop.c_export import to_c
 from triga.kernels.algorithms import registry
 from triga.workers.daemon.runners import probing
 from triga.workers.plugins import entry_points, extractors
@@ -65,6 +67,7 @@ def test_batched_seeds_of_a_plugin_train_as_each_does_alone(cpu, tmp_path, train
     batched = train_batched(jobs)
     assert {run.started.reason for run in batched} == {"It is one of 3 runs that share each launch."}
     assert batched[1].curves() == alone.curves() != batched[0].curves()
+    assert all(to_c(checkpoints.load(job.folder / checkpoints.POLICY)) for job in jobs)
 
 
 def test_a_plugins_settings_are_checked_only_where_it_can_be_loaded():
