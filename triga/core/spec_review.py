@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from triga.core.errors import BadInput, Problem
 from triga.core.placement_constraints import FUSED
 from triga.core.spec import EvaluationSettings, Spec
+from triga.core.stop_settings import EVALUATION_RULES
 from triga.kernels.algorithms.common.settings import IneffectiveSetting
 from triga.kernels.algorithms.shapes import AlgorithmShapes
 
@@ -127,7 +128,7 @@ def _ineffective_fields(spec: Spec) -> Iterator[Problem]:
         message = "With evaluation.every: 0 there is only the last policy to keep. Raise that, or leave this out."
         yield Problem("evaluation.videos", message)
     if spec.stop:
-        for name in ("reward_threshold", "max_no_improvement_evals"):
+        for name in EVALUATION_RULES:
             if spec.evaluation.every == 0 and getattr(spec.stop, name) is not None:
                 yield Problem(f"stop.{name}", "This needs evaluations before the end, and evaluation.every is 0.")
         if spec.stop.min_evals and spec.stop.max_no_improvement_evals is None:

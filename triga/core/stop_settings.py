@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field
 from triga.core.fields import Number, Section, Whole
 from triga.core.units import parse_duration
 
+EVALUATION_RULES = ("reward_threshold", "max_no_improvement_evals")
 _MAX_EVALUATIONS = 10**6
 
 
@@ -32,4 +33,4 @@ class StopSettings(Section):
 
     @property
     def needs_evaluations(self) -> bool:
-        return self.reward_threshold is not None or self.max_no_improvement_evals is not None
+        return any(getattr(self, rule) is not None for rule in EVALUATION_RULES)

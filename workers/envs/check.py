@@ -119,6 +119,8 @@ def check_env(env_id: str, kwargs: Mapping[str, Any]) -> EnvReport:
 def _probe(config: EnvConfig, with_masks: bool, is_timed: bool) -> tuple[EnvAdapter, StepTime]:
     env, step_time = EnvAdapter(config), StepTime()
     try:
+        if is_timed and env.spaces.features:
+            level_check.check_levels(env)
         if with_masks:
             env.find_masks()
         if env.spaces.features:
@@ -127,7 +129,6 @@ def _probe(config: EnvConfig, with_masks: bool, is_timed: bool) -> tuple[EnvAdap
             observation, _, terminated, truncated, _ = env.step(_random_action(env, space, observation))
             if is_timed:
                 step_time = _time_steps(env, space, env.reset() if terminated or truncated else observation)
-                level_check.check_levels(env)
     except EnvError as error:
         raise BadInput.at("env", str(error)) from error
     finally:
