@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from triga.console import PlainConsole
+from triga.console import PlainConsole, printable
 from triga.core.errors import BadInput
 
 console, stderr = PlainConsole(stderr=False), PlainConsole(stderr=True)
@@ -39,6 +39,8 @@ def print_results(runs: Iterable[Mapping[str, Any]], as_json: bool, **extra: Any
                 line += " (on the FPGA emulator, so not a board's speed)"
         if run["eval_mean"] is not None:
             line += f", final evaluation {run['eval_mean']:.5g}"
+        if run["status"] == "finished" and run.get("cause"):
+            line += f". {printable(run['reason'])}"
         console.print(line)
 
 

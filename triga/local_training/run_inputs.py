@@ -12,7 +12,7 @@ from triga.core.spec import Spec, with_current_defaults
 from triga.core.stages import RunStage, TrainingSegment
 
 FILE = "inputs.json"
-_LEARNING_SETTINGS = ("env", "env_kwargs", "wrappers", "algorithm", "init_from")
+_LEARNING_SETTINGS = ("env", "env_kwargs", "wrappers", "algorithm", "init_from", "stop", "curriculum")
 
 
 class SeedInputs(Message):

@@ -104,14 +104,17 @@ class SeedFolder:
         if recorded.steps == self._given.steps and not changes:
             return recorded.stages
         result = read_result(self.path)
-        if not (result and result["status"] == "finished" and result["steps"] == step >= recorded.steps):
+        has_finished_here = result and result["status"] == "finished" and result["steps"] == step
+        if not (result and has_finished_here and (step >= recorded.steps or result.get("cause"))):
             return [*recorded.stages, RunStage(steps=recorded.steps, reached=step, finished=False, changes=changes)]
         if (self.path / checkpoints.POLICY).exists():
             shutil.copyfile(self.path / checkpoints.POLICY, self.path / checkpoints.policy_name(step))
         returns = (points.values.get("rollout/ep_rew_mean", math.nan) for points in read_points(self.path))
         finite = [value for value in returns if math.isfinite(value)]
         scores = {"eval_mean": result["eval_mean"], "last_return": finite[-1] if finite else None}
-        stage = RunStage(steps=recorded.steps, reached=step, finished=True, changes=changes, **scores)
+        stage = RunStage(
+            steps=recorded.steps, reached=step, finished=True, cause=result.get("cause", ""), changes=changes, **scores
+        )
         return [*recorded.stages, stage]
 
     def _begin_metrics(self, step: int) -> Path:

@@ -5,12 +5,28 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from triga.webapp.comparison import environments
 from triga.webapp.comparison.methods import SettingsByExperiment, differing_keys
-from triga.webapp.comparison.samples import SamplesByEnv
+from triga.webapp.comparison.samples import RunScore, SamplesByEnv
 from triga.webapp.experiments.models import Run
 
 _EQUAL_BUDGET_RATIO = 1.1  # Whole rollouts make equal budgets differ a little.
 _MAX_LISTED = 8
-_LISTED_FIRST = ("code", "env_module", "starting_weights", "source", "env_kwargs", "wrappers", "steps")
+_LISTED_FIRST = (
+    "code",
+    "env_module",
+    "starting_weights",
+    "source",
+    "env_kwargs",
+    "wrappers",
+    "curriculum",
+    "steps",
+    "stop",
+)
+_EARLY_STOPS = {
+    "reward_threshold": "stopped at a return. Their final scores show only that, so compare their steps.",
+    "no_improvement": "stopped when they no longer improved. Their final scores are often below their best.",
+    "time_limit": "stopped at their time limit. Their steps depend on the speed of their devices.",
+    "callback": "were stopped early by a script.",
+}
 
 _RunsByMethod = Mapping[str, Sequence[Run]]
 
@@ -23,6 +39,8 @@ def find_cautions(
     return [
         *_assumed_environments([run for runs in by_method.values() for run in runs], env_of),
         *_unequal_budgets(samples),
+        *_early_stops(samples),
+        *_curricula(by_method),
         *_mixed_settings(by_method, settings),
         *_mixed_library_versions(by_method),
         *_lost_replays(by_method),
@@ -40,14 +58,39 @@ def _assumed_environments(runs: Sequence[Run], env_of: Mapping[int, str]) -> Ite
 
 
 def _unequal_budgets(samples: Mapping[str, SamplesByEnv]) -> Iterator[str]:
-    steps_by_env: dict[str, list[int]] = defaultdict(list)
+    results_by_env: dict[str, list[RunScore]] = defaultdict(list)
     for by_env in samples.values():
         for env, sample in by_env.items():
-            steps_by_env[env] += [result.steps for result in sample.scored]
-    for env, steps in steps_by_env.items():
+            results_by_env[env] += sample.scored
+    for env, results in results_by_env.items():
+        steps = [result.steps for result in results]
         if steps and max(steps) > _EQUAL_BUDGET_RATIO * min(steps):
             where = f"On {env}, the" if env else "The"
-            yield f"{where} runs trained for {min(steps):,} to {max(steps):,} steps, so final scores favour the longer."
+            all_at_threshold = all(result.cause == "reward_threshold" for result in results)
+            effect = "" if all_at_threshold else ", so final scores favour the longer"
+            yield f"{where} runs trained for {min(steps):,} to {max(steps):,} steps{effect}."
+
+
+def _early_stops(samples: Mapping[str, SamplesByEnv]) -> Iterator[str]:
+    has_uneven_seeds = False
+    for label, by_env in samples.items():
+        scored = [result for sample in by_env.values() for result in sample.scored]
+        for cause, explanation in _EARLY_STOPS.items():
+            if count := sum(result.cause == cause for result in scored):
+                yield f"In {label}, {count:,} of {len(scored):,} runs {explanation}"
+                has_uneven_seeds |= len({result.steps for result in scored}) > 1
+    if has_uneven_seeds:
+        yield "Where a curve is dashed, it is of the seeds that had not stopped yet."
+
+
+def _curricula(by_method: _RunsByMethod) -> Iterator[str]:
+    for label, runs in by_method.items():
+        specs = [run.experiment.spec for run in runs if run.experiment.curriculum]
+        if levels := dict.fromkeys(spec.evaluated_level or "evaluation.env_kwargs" for spec in specs):
+            yield (
+                f"{label} follows a curriculum, so its training returns are those of the level that it was on. "
+                f"It is evaluated with {_join_words(levels)}."
+            )
 
 
 def _mixed_settings(by_method: _RunsByMethod, settings: SettingsByExperiment) -> Iterator[str]:

@@ -20,10 +20,8 @@ class RunScore(NamedTuple):
     run: Run
     steps: int  # at which it was scored
     score: float | None
-
-    @property
-    def was_trained_further(self) -> bool:
-        return self.run.state != State.FINISHED or self.run.total_steps > self.steps
+    cause: str  # why it stopped early there, if it did
+    was_trained_further: bool
 
 
 class ScoreSample:
@@ -41,7 +39,9 @@ class ScoreSample:
             # Triga does not know how long another tool meant to train, so those runs count where they end.
             stage = next((stage for stage in stages if stage.totals == totals or run.experiment.source), None)
             if stage:
-                result = RunScore(run, _steps_reached(run, stage), _read_score(stage, score_kind))
+                steps, cause = run.ending_of(stage)
+                score = None if _has_level_returns(run, score_kind) else _read_score(stage, score_kind)
+                result = RunScore(run, steps, score, cause, run.state != State.FINISHED or stage != stages[-1])
                 self._add(result, score_kind, settings)
             elif run.active:
                 self.under_way.append(run)
@@ -59,7 +59,9 @@ class ScoreSample:
             return
         same_seed.append(result)
         self.results.append(result)
-        if result.score is None:
+        if _has_level_returns(result.run, score_kind):
+            self.left_out["trained with a curriculum, whose levels have other returns"].append(result.run)
+        elif result.score is None:
             self.left_out[f"no {SCORE_NAMES[score_kind]}"].append(result.run)
 
 
@@ -72,10 +74,8 @@ def _most_common_totals(stages_by_run: Sequence[Sequence[StageResult]]) -> tuple
     return max(counts, key=lambda totals: (counts[totals], totals[-1], totals), default=())
 
 
-def _steps_reached(run: Run, stage: StageResult) -> int:
-    """A stage can run past its total, to the end of a rollout."""
-    reached = {earlier.steps: earlier.reached for earlier in run.stages if earlier.finished}
-    return reached.get(stage.totals[-1], run.total_steps)
+def _has_level_returns(run: Run, score_kind: ScoreKind) -> bool:
+    return score_kind == "return" and run.experiment.curriculum is not None
 
 
 def _read_score(stage: StageResult, score_kind: ScoreKind) -> float | None:

@@ -26,7 +26,10 @@ class TargetTimer:
         self.metric = TRAINING_RETURN
         metric_of = {result.run.pk: returns.return_metric_of(result.run.experiment) for result in results}
         self._metric_of = self._only_logged(metric_of)
-        if not self._metric_of:
+        stops = [result.run.experiment.stop for result in results]
+        thresholds = [stop.reward_threshold for stop in stops if stop and stop.reward_threshold is not None]
+        # A curriculum's training returns are not the task's, and a run stops at a return before they catch up.
+        if not self._metric_of or thresholds or any(result.run.experiment.curriculum for result in results):
             self.metric = EVALUATION_RETURN
             self._metric_of = self._only_logged(dict.fromkeys(metric_of, EVALUATION_RETURN))
         with_curves = [result for result in results if result.run.pk in self._metric_of]
@@ -34,6 +37,8 @@ class TargetTimer:
         if len(self._results_by_metric) == 1:
             (self.metric,) = self._results_by_metric
 
+        if target is None and thresholds:  # A run that stops has no chance to reach a higher one.
+            target = min(thresholds)
         self.target = self._default_target(methods) if target is None else target
         self._first_points = {} if self.target is None else self._find_first_points(self.target)
         reached = [result.run for result in results if result.run.pk in self._first_points]

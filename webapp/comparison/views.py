@@ -39,7 +39,7 @@ def experiment(request: HttpRequest, pk: int) -> HttpResponse:
     shown = runs[0].experiment
     context = {
         "experiment": shown,
-        "steps_done": sum(run.step for run in runs),
+        "steps_done": sum(run.total_steps if run.stopped_early else run.step for run in runs),
         "total_steps": sum(run.total_steps for run in runs),
         "finished": sum(run.state == State.FINISHED for run in runs),
         "seeds_by_totals": list(_seeds_by_totals(runs).items()),

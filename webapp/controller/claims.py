@@ -18,7 +18,7 @@ def claim_attempt(host: Host, attempt_id: int) -> Claim | None:
     unclaimed = Attempt.objects.filter(pk=attempt_id, device__in=host.devices.all(), claimed=None, ended=None)
     if not unclaimed.update(claimed=timezone.now(), lease_until=lifecycle.new_lease()):
         return None
-    attempts = Attempt.objects.select_related("run__experiment", "run__execution", "run__study_control")
+    attempts = Attempt.objects.select_related("run__experiment__trial", "run__execution", "run__study_control")
     attempt = attempts.get(pk=attempt_id)
     run, coordinator = attempt.run, attempt.coordinator or attempt
     roles, control = run.execution.roles, run.study_control
@@ -44,6 +44,7 @@ def claim_attempt(host: Host, attempt_id: int) -> Claim | None:
         coordinator_attempt=attempt.coordinator_id,
         batch_membership=BatchMembership(batch_id=attempt.batch_key, size=len(holders)) if attempt.batch_key else None,
         halt_at=control.halt_at,
+        stage=_name_stage(run),
         only_evaluates=control.only_evaluates,
         # A worker is never told that a run is short. It is told these effects.
         waits_for_core=control.is_short,
@@ -60,6 +61,13 @@ def _spec_to_train(run: Run) -> Spec:
         steps = max(spec.steps, run.experiment.workload.shapes.steps_per_round)
         return spec.model_copy(update={"log_every": max(1, steps // _POINTS_PER_SHORT_RUN)})
     return spec
+
+
+def _name_stage(run: Run) -> str:
+    """A sweep's trials share a name, so that a copy in a population goes on counting where its parent was."""
+    trial = getattr(run.experiment, "trial", None)
+    owner = f"step {trial.step_id}" if trial else f"run {run.pk}"
+    return f"{owner}, stage {1 + sum(stage.finished for stage in run.stages)}"
 
 
 def _total_reserved(attempts: list[Attempt], is_short: bool) -> ReservedResources:

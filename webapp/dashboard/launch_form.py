@@ -5,13 +5,15 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
+from triga.core.curriculum_settings import CurriculumSettings
 from triga.core.documents import read_yaml, with_value, write_yaml
 from triga.core.errors import BadInput, Problem
 from triga.core.spec import EvaluationSettings, ResourceSettings, Spec
+from triga.core.stop_settings import StopSettings
 from triga.kernels.algorithms.registry import BUILT_IN_ALGORITHMS
 from triga.webapp.pool import selectors
 
-_HIDDEN_FIELDS = ("version", "hyperparameters", "evaluation", "resources")
+_HIDDEN_FIELDS = ("version", "hyperparameters", "evaluation", "stop", "curriculum", "resources")
 _DEVICE_FIELDS = ("placement", "objective", "backend", "native_env", "together", "env_processes")
 _PLAIN_TEXT_FIELDS = ("name", "env")
 _SHOWN_LAST = ("action_masks", "features_extractor", "precision", "prioritized_replay", "stats_window_size")
@@ -83,6 +85,8 @@ class LaunchForm:
             "Roles": [LaunchField(f"placement.{role}", {"description": text}) for role, text in _ROLE_HELP.items()],
             "Resources": list(_fields_of(ResourceSettings.model_json_schema(), "resources.")),
             "Evaluation": list(_fields_of(EvaluationSettings.model_json_schema(), "evaluation.")),
+            "Stopping early": list(_fields_of(StopSettings.model_json_schema(), "stop.")),
+            "Curriculum": list(_fields_of(CurriculumSettings.model_json_schema(), "curriculum.")),
             "Hyperparameters": sorted(hyperparameters, key=lambda entry: entry.label.startswith(_SHOWN_LAST)),
         }
         self.fields = {entry.path: entry for group in self.groups.values() for entry in group}

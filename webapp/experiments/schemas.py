@@ -34,7 +34,7 @@ class RunOut(Schema):
     priority: int
     place: int | None = Field(alias="queue_entry.position", description="The run's position, while it is queued.")
     restarts: int = Field(alias="queue_entry.restarts")
-    cause: str
+    cause: str = Field(description="Why the run failed, or why it finished before its total of steps.")
     traceback: str = Field(description="The traceback of a failure, or the stack of a stalled call.")
     stalled_since: datetime | None = Field(description="When a call to the environment began that has not returned.")
     steps: int = Field(alias="step")
@@ -42,7 +42,9 @@ class RunOut(Schema):
     updates: int
     train_seconds: float
     eval_mean: float | None = Field(description="The final evaluation of the last stage that finished.")
-    eval_steps: int | None = Field(description="The total of steps of that stage.")
+    eval_steps: int | None = Field(
+        description="The total of steps of that stage, or the step at which it stopped early."
+    )
     stages: list[RunStage] = Field(description="The stages that are over, if the run was trained further.")
     later_totals: list[int] = Field(description="The totals of steps of the stages that follow the current one.")
     backend: str | None

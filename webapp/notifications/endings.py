@@ -21,7 +21,7 @@ def notify_if_last_run(run_id: int, **kwargs: Any) -> None:
     if not experiment or experiment.runs.exclude(state__in=ENDED_STATES).exists():
         return
     stages = ("target_steps", "earlier_stages", "later_totals")
-    runs = list(experiment.runs.only("seed", "state", "reason", "eval_mean", "experiment", *stages))
+    runs = list(experiment.runs.only("seed", "state", "reason", "cause", "eval_mean", "experiment", *stages))
     rows = [
         {"id": run.pk, "seed": run.seed, "status": run.state, "reason": run.reason, "eval_mean": run.eval_mean}
         for run in runs
@@ -40,6 +40,8 @@ def notify(experiment: Experiment, event: str, text: str, page: str, payload: di
 def _summary(experiment: Experiment, runs: list[Run]) -> str:
     counts = ", ".join(f"{count} {state}" for state, count in Counter(run.state for run in runs).most_common())
     sentence = f"{experiment.name} has ended: {counts if len(runs) > 1 else runs[0].state}."
+    if early := sum(run.stopped_early for run in runs):
+        sentence += f" {early} stopped early." if len(runs) > 1 else f" {runs[0].reason}"
     scored = [run for run in runs if run.state == State.FINISHED and run.eval_mean is not None]
     if not scored:
         return sentence

@@ -27,7 +27,7 @@ from triga.webapp.studies.spec_paths import prefix_errors
 from triga.webapp.studies.sweeps import ineffective_settings
 
 MAX_RUNNING_STUDIES = 20  # in one project
-_PROBED_KEYS = ("env", "env_kwargs", "wrappers", "algorithm", "hyperparameters", "backend", "native_env")
+_PROBED_KEYS = ("env", "env_kwargs", "wrappers", "curriculum", "algorithm", "hyperparameters", "backend", "native_env")
 
 
 def launch(

@@ -9,7 +9,7 @@ import { View } from "./view.js";
 
 const { env: ENV, return: RETURN_METRIC } = document.getElementById("main-charts").dataset;
 const MAIN_METRICS = [RETURN_METRIC, "eval/mean_reward"];
-const PREFIX_ORDER = [...MAIN_METRICS, "rollout/success_rate", "eval/success_rate", "info/", "train/loss", "train/", "rollout/", "eval/", "roles/"];
+const PREFIX_ORDER = [...MAIN_METRICS, "rollout/success_rate", "eval/success_rate", "curriculum/level", "curriculum/", "info/", "train/loss", "train/", "rollout/", "eval/", "roles/"];
 const REDRAW_MS = 200;
 const RELOAD_MS = 500;
 const POINTS_PER_CHART = 10_000;

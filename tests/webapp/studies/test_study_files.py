@@ -23,7 +23,7 @@ from triga.webapp.studies.pipelines import pipeline_file
         ({"search": {"gamma": {"low": 0.5, "high": 2}}}, "search.gamma: Must be less than or equal to 1"),
         ({"search": {"gamma": {"low": 0, "high": 1, "log": True}}}, "search.gamma: With log, low must be above 0"),
         ({"search": {"gamma": 0.9}}, "search.gamma: Must be a list"),
-        ({"search": {"env": ["a"]}}, "search.env: A sweep varies hyperparameters and env_kwargs"),
+        ({"search": {"env": ["a"]}}, "search.env: A sweep varies hyperparameters, env_kwargs, stop and"),
         ({"search": {"net_arch": [[8]]}, "method": "pbt"}, "search.net_arch: A population shares checkpoints"),
         (
             {"search": RATE, "halving": {"rungs": 5}},

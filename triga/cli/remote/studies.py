@@ -39,6 +39,8 @@ def _show_sweep(sweep: dict[str, Any]) -> None:
     table = Table("Trial", "Score", "At step", "State", "Settings", box=None)
     for trial in sweep["trials"][:_TRIALS_SHOWN]:
         step = f"{trial['steps']:,}" if trial["steps"] else ""
+        if trial.get("stopped_early_at"):
+            step += f" ({len(trial['stopped_early_at'])} stopped early)"
         table.add_row(str(trial["number"]), _format_score(trial), step, trial["status"], _format_settings(trial))
     console.print(table, soft_wrap=False)
     counts = dict(sweep["counts"])

@@ -80,8 +80,8 @@ def _summary_context(run: Run, user: User) -> dict[str, Any]:
 
 
 def _suggest_total(run: Run, seeds: list[Run]) -> int:
-    """For a finished run, suggests the steps of the seed that is furthest ahead, or else twice its own."""
-    if run.state != State.FINISHED:
+    """For a run at its total, suggests the steps of the seed that is furthest ahead, or else twice its own."""
+    if run.state != State.FINISHED or run.step < run.target_steps:
         return run.stage_totals[-1]
     furthest = max((seed.target_steps for seed in seeds), default=0)
     return furthest if furthest > run.total_steps else 2 * run.total_steps

@@ -20,7 +20,10 @@ _POLL_SECONDS = 0.02
 def request_digest(spec: Spec) -> str:
     """Hashes all that the answer depends on, unless the spec uses a plug-in."""
     ignores_masks = spec.hyperparameters.get("action_masks") is False
-    return digest(json.dumps([spec.env, spec.env_kwargs, spec.evaluation.env_kwargs, ignores_masks], sort_keys=True))
+    inputs = [spec.env, spec.env_kwargs, spec.evaluation.env_kwargs, ignores_masks]
+    if spec.curriculum:
+        inputs.append(spec.curriculum.model_dump(include={"attribute", "method", "values"}))
+    return digest(json.dumps(inputs, sort_keys=True))
 
 
 def probe_environment(host: Host, experiment: Experiment) -> ProbeAnswer | None:

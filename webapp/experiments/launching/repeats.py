@@ -50,6 +50,8 @@ def explain_unrepeatable(run: Run) -> list[str]:
             reasons.append(f"Its inputs were changed at step {stage.reached:,}.")
         elif not stage.finished:
             reasons.append(f"Its total of steps was changed at step {stage.reached:,}, before it had finished.")
+    if "time_limit" in (run.cause, *(stage.cause for stage in run.stages)):
+        reasons.append("It was stopped by its time limit, which another run would reach at another step.")
     if execution.replay_lost_at is not None:
         reasons.append(f"It resumed without its replay at step {execution.replay_lost_at:,}.")
 

@@ -6,7 +6,9 @@ from django.db import models
 from django.urls import reverse
 
 from triga.core import protocol, spec_review
+from triga.core.curriculum_settings import CurriculumSettings
 from triga.core.spec import Spec
+from triga.core.stop_settings import StopSettings
 from triga.kernels.fpga.design import BitstreamRequirement
 from triga.webapp.experiments.models.launch_inputs import Code, StartingWeights
 from triga.webapp.scheduling.feasibility import MemoryFootprint
@@ -56,6 +58,15 @@ class Experiment(models.Model):
     @cached_property
     def spec(self) -> Spec:
         return Spec.model_validate(self.document)
+
+    @cached_property
+    def stop(self) -> StopSettings | None:
+        """Lists read this and `curriculum` for every row, so the spec is parsed only if it has one."""
+        return self.spec.stop if not self.source and self.document.get("stop") else None
+
+    @cached_property
+    def curriculum(self) -> CurriculumSettings | None:
+        return self.spec.curriculum if not self.source and self.document.get("curriculum") else None
 
     @property
     def current_document(self) -> dict[str, Any]:

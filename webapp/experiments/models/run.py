@@ -86,6 +86,11 @@ class Run(models.Model):
         return self.state in RESUMABLE_STATES and not self.experiment.source
 
     @property
+    def stopped_early(self) -> bool:
+        """It finished before its total of steps, and `cause` names the rule."""
+        return self.state == State.FINISHED and bool(self.cause)
+
+    @property
     def display_state(self) -> str:
         return "stalled" if self.stalled_since and self.state != State.STOPPING else self.state
 
@@ -128,9 +133,19 @@ class Run(models.Model):
 
     @property
     def eval_steps(self) -> int | None:
-        """The target steps of the stage that `eval_mean` is the result of."""
+        """The target steps of the stage that `eval_mean` is the result of, or the step at which it stopped early."""
         results = self.stage_results
-        return results[-1].totals[-1] if results and self.eval_mean is not None else None
+        if not results or self.eval_mean is None:
+            return None
+        reached, cause = self.ending_of(results[-1])
+        return reached if cause else results[-1].totals[-1]
+
+    def ending_of(self, result: StageResult) -> tuple[int, str]:
+        """The step at which a stage finished, which may be past its total, and the cause if it stopped early."""
+        stages, index = self.stages, len(result.totals) - 1
+        if index < len(stages):
+            return stages[index].reached, stages[index].cause
+        return (self.step, self.cause) if self.stopped_early else (self.total_steps, "")
 
     @property
     def total_steps(self) -> int:
@@ -139,9 +154,17 @@ class Run(models.Model):
 
     @property
     def seconds_left(self) -> float | None:
-        """An estimate from the recent speed or, until the run has made updates, from the composer's prediction."""
+        """An estimate of the time to its last step or its time limit. Its other rules may stop it sooner."""
         if self.state != State.RUNNING or self.stalled_since:
             return None
+        estimate, stop = self._seconds_to_last_step(), self.experiment.stop
+        if estimate is None or not (stop and stop.time):
+            return estimate
+        in_this_stage = speed.seconds_left_of_limit(self.summary.speed_samples, stop.time)
+        return min(estimate, in_this_stage + stop.time * len(self.later_totals))
+
+    def _seconds_to_last_step(self) -> float | None:
+        """An estimate from the recent speed or, until the run has made updates, from the composer's prediction."""
         last_step = max([self.total_steps, *self.later_totals])
         if recent_speed := speed.steps_per_second(self.summary.speed_samples):
             return (last_step - self.step) / recent_speed

@@ -146,6 +146,9 @@ def end_attempt(attempt: Attempt, ended: Ended) -> None:
         result["eval_mean"] = ended.eval_mean
     if ended.steps:  # A runner that crashed reports no steps.
         result |= {"step": ended.steps, "updates": ended.updates, "train_seconds": ended.train_seconds}
+    if ended.state == "finished" and run.later_totals:
+        # It follows the stages of a seed that may have stopped early, and so may be past some of their totals.
+        result["later_totals"] = run.later_totals = [total for total in run.later_totals if total > ended.steps]
 
     if ended.state == "finished" and run.later_totals:
         _begin_next_stage(run, attempt, result)
@@ -166,12 +169,13 @@ def end_attempt(attempt: Attempt, ended: Ended) -> None:
 def _begin_next_stage(run: Run, attempt: Attempt, result: dict[str, Any]) -> None:
     """A pause or a stop that came as the stage was finishing applies to the next stage."""
     run.step = result.get("step", run.step)
-    run.eval_mean = result["eval_mean"]
+    run.eval_mean, run.cause = result["eval_mean"], result.pop("cause")
     fields = result | stages.begin_next(run, run.later_totals, has_finished=True)
     if attempt.next_state:
         transition(run.pk, State(attempt.next_state), run.reason, **fields)
     else:
-        reason = f"It finished {run.target_steps:,} steps. Its next stage trains up to step {run.later_totals[0]:,}."
+        outcome = f"It stopped early at step {run.step:,}" if run.cause else f"It finished {run.target_steps:,} steps"
+        reason = f"{outcome}. Its next stage trains up to step {run.later_totals[0]:,}."
         transition(run.pk, State.QUEUED, reason, **fields)
     Attempt.objects.filter(pk=attempt.pk).update(outcome=State.FINISHED)
 

@@ -8,8 +8,9 @@ _MAX_SAMPLES = 10
 _MIN_SECONDS_APART = 2.0
 
 # A sample is stored as a JSON list of the step, the updates so far, and the time on the worker.
+# A run with a time limit adds the seconds that are left of it.
 SpeedSample = list[float]
-_STEP, _UPDATES, _TIME = range(3)
+_STEP, _UPDATES, _TIME, _SECONDS_LEFT = range(4)
 
 
 def extend(samples: Sequence[SpeedSample], events: Iterable[Points], counts_updates: bool = True) -> list[SpeedSample]:
@@ -27,7 +28,13 @@ def extend(samples: Sequence[SpeedSample], events: Iterable[Points], counts_upda
         if len(kept) > 1 and last[_TIME] - kept[-2][_TIME] < _MIN_SECONDS_APART:
             kept.pop()
         kept.append([event.step, event.updates, event.time])
+        if event.seconds_left is not None:
+            kept[-1].append(event.seconds_left)
     return kept[-_MAX_SAMPLES:]
+
+
+def seconds_left_of_limit(samples: Sequence[SpeedSample], limit: float) -> float:
+    return samples[-1][_SECONDS_LEFT] if samples and len(samples[-1]) > _SECONDS_LEFT else limit
 
 
 def steps_per_second(samples: Sequence[SpeedSample]) -> float | None:

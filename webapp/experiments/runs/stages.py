@@ -1,9 +1,10 @@
 """Takes a run from one stage of its training to the next."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, cast
 
 from triga.core import checkpoints
+from triga.core.protocol import Cause
 from triga.core.stages import RunStage
 from triga.webapp.experiments.models import Artifact, Run
 from triga.webapp.experiments.states import State
@@ -19,7 +20,12 @@ def begin_next(run: Run, totals: Sequence[int], has_finished: bool) -> dict[str,
     first_step = run.stages[-1].reached if run.stages else 0
     if has_finished:
         stage = RunStage(
-            steps=steps, reached=run.step, finished=True, eval_mean=run.eval_mean, last_return=run.summary.last_return
+            steps=steps,
+            reached=run.step,
+            finished=True,
+            cause=cast(Cause, run.cause),
+            eval_mean=run.eval_mean,
+            last_return=run.summary.last_return,
         )
         _keep_final_policy(run)
     elif run.step > first_step and totals[0] != steps:
@@ -48,6 +54,13 @@ def train_up_to(steps: int, runs: Iterable[Run], all_seeds: Iterable[Run]) -> di
 def _remaining_totals(steps: int, run: Run, schedules: set[tuple[int, ...]]) -> list[int]:
     """Each schedule is a seed's stage totals. One that began as this run did is preferred, and then the longest."""
     finished = tuple(stage.steps for stage in run.stages if stage.finished)
+    if run.experiment.stop:  # After an early stop a total can come twice, or fall, so stages are matched by position.
+        done = (*finished, run.target_steps) if run.state == State.FINISHED else finished
+        for schedule in sorted(schedules, key=lambda schedule: (-len(schedule), schedule)):
+            later = schedule[len(done) :]
+            if schedule[: len(done)] == done and steps in later:
+                return [total for total in later[: later.index(steps) + 1] if total > run.step]
+        return [steps]
 
     def preference(schedule: tuple[int, ...]) -> tuple[Any, ...]:
         return schedule[: len(finished)] != finished, -len(schedule), schedule

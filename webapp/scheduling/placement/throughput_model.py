@@ -45,7 +45,7 @@ class _ActorTimes(NamedTuple):
 
 def acting_time(times: PrimitiveTimes, workload: Workload) -> ActingTime:
     spec = workload.spec
-    if times.native_step is not None and spec.native_env is not False and not spec.env_processes:
+    if times.native_step is not None and spec.native_env is not False and not (spec.env_processes or spec.curriculum):
         return ActingTime(times.native_step, times.native_step)
     return ActingTime(times.inference + times.env_step / max(1, spec.env_processes), times.inference + times.env_busy)
 

@@ -151,7 +151,7 @@ def derive_spec(options: StepOptions, source: dict[str, Any]) -> dict[str, Any]:
 
 def _changed_settings(options: StepOptions) -> dict[str, Any]:
     """Returns the step's `set`, by full path."""
-    sections = ("hyperparameters", "env_kwargs", "evaluation", "resources")
+    sections = ("hyperparameters", "env_kwargs", "evaluation", "stop", "curriculum", "resources")
     given = spec_paths.flatten_sections(getattr(options, "set", {}), sections)
     return {spec_paths.full_path(name): value for name, value in given.items()}
 

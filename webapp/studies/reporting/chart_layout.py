@@ -142,9 +142,9 @@ def _ticks(axis: SearchAxis) -> list[tuple[int, str]]:
 def _rank_class(trial: TrialReport, ranked: list[TrialReport]) -> str:
     """Returns the CSS class of the trial's line. Trials that tie are drawn alike."""
     best, quartile = ranked[0], ranked[(len(ranked) - 1) // 4]
-    if (trial.steps, trial.score) == (best.steps, best.score):
+    if (len(trial.scores), trial.score) == (len(best.scores), best.score):
         return "best"
-    is_good = (trial.steps, trial.score or 0) >= (quartile.steps, quartile.score or 0)
+    is_good = (len(trial.scores), trial.score or 0) >= (len(quartile.scores), quartile.score or 0)
     return "good" if is_good and trial.status not in (StudyState.FAILED, StudyState.REPLACED) else ""
 
 

@@ -7,8 +7,11 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from django.db.models import QuerySet
 
 from triga.core.iterables import group_by
+from triga.webapp.experiments.models import Run
+from triga.webapp.experiments.states import State
 from triga.webapp.metrics import statistics
 from triga.webapp.studies.models import FAILED_OR_STOPPED, Study, StudyState, StudyStep, Trial
 from triga.webapp.studies.pipelines import pipeline_executor, retries, videos
@@ -22,6 +25,12 @@ def build_sweep_report(step: StudyStep) -> schemas.SweepReport:
     trial_by_id = {trial.pk: trial for trial in step.trials.all()}
     search_trials = [trial for trial in trial_by_id.values() if not trial.is_confirmation]
     scored_at = [0, *step.scoring_steps]  # by a trial's number of scores
+    early_steps = _early_steps(Run.objects.filter(experiment__trial__step=step))
+
+    def last_scored_at(trial: Trial) -> int:
+        steps, rung_step = early_steps.get(trial.experiment_id, []), scored_at[len(trial.scores)]
+        return min(steps[-1], rung_step) if steps and len(steps) == sweep.seeds else rung_step
+
     leaderboard = {
         trial.pk: schemas.TrialReport(
             number=trial.number,
@@ -31,7 +40,8 @@ def build_sweep_report(step: StudyStep) -> schemas.SweepReport:
             params=trial.params,
             score=trial.score,
             scores=trial.scores,
-            steps=scored_at[len(trial.scores)],
+            steps=last_scored_at(trial),
+            stopped_early_at=early_steps.get(trial.experiment_id, []),
             parent=trial_by_id[trial.parent_id].number if trial.parent_id in trial_by_id else None,
             experiment=trial.experiment_id,
         )
@@ -144,7 +154,19 @@ def _experiment_score(trial: Trial) -> schemas.ExperimentScore:
     band = statistics.confidence_band(np.array(trial.returns)[:, None], interquartile=False)
     seeds, score = len(trial.returns), trial.score or 0
     low, high = (float(end[0]) if math.isfinite(end[0]) and seeds > 1 else None for end in (band.low, band.high))
-    return schemas.ExperimentScore(experiment=trial.experiment_id, score=score, low=low, high=high, seeds=seeds)
+    early_steps = _early_steps(Run.objects.filter(experiment=trial.experiment_id or 0)).get(trial.experiment_id, [])
+    return schemas.ExperimentScore(
+        experiment=trial.experiment_id, score=score, low=low, high=high, seeds=seeds, stopped_early_at=early_steps
+    )
+
+
+def _early_steps(runs: QuerySet[Run]) -> dict[int | None, list[int]]:
+    """Returns the steps at which runs stopped early, by experiment."""
+    steps: dict[int | None, list[int]] = {}
+    stopped_early = runs.filter(state=State.FINISHED).exclude(cause="").order_by("step")
+    for experiment, step in stopped_early.values_list("experiment", "step"):
+        steps.setdefault(experiment, []).append(step)
+    return steps
 
 
 def _video_url(step: StudyStep) -> str | None:

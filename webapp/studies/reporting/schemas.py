@@ -9,6 +9,8 @@ from triga.webapp.studies.models import StudyState
 from triga.webapp.studies.sweeps.search_space import Params
 from triga.webapp.studies.sweeps.winners import SettingsPeriod
 
+_STOPPED_EARLY = "The steps, in order, of the seeds that stopped early. Each counts with its final evaluation."
+
 
 class ExperimentScore(BaseModel):
     experiment: int | None
@@ -16,6 +18,7 @@ class ExperimentScore(BaseModel):
     low: float | None = Field(description="The lower end of the 95% interval, by Student's t.")
     high: float | None
     seeds: int
+    stopped_early_at: list[int] = Field([], description=_STOPPED_EARLY)
 
 
 class TrialReport(BaseModel):
@@ -27,6 +30,7 @@ class TrialReport(BaseModel):
     score: float | None
     scores: list[float] = Field(description="Its score at each rung or round.")
     steps: int = Field(description="The step at which it was last scored.")
+    stopped_early_at: list[int] = Field([], description=_STOPPED_EARLY)
     parent: int | None = Field(description="The trial from whose checkpoints it resumed.")
     experiment: int | None
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from django.db.models import Count
 
 from triga.webapp.studies.models import Study, StudyState, StudyStep, Trial
+from triga.webapp.studies.spec_paths import value_at
 from triga.webapp.studies.sweeps import deduplication
 
 
@@ -36,6 +37,10 @@ def describe_sweep(step: StudyStep, search_trials: Sequence[Trial]) -> str:
     combinations = deduplication.count_combinations(step.sweep.space)
     if combinations == step.sweep.trials and asked > (combinations or 0):
         sentences.append(f"The file asks for {asked:,} trials, and the search has only {combinations:,} to try.")
+    if "stop.reward_threshold" in step.sweep.space or value_at(step.spec, "stop.reward_threshold") is not None:
+        sentences.append(
+            "Trials stop at a return and are ranked by score, so compare the steps of those that got there."
+        )
     failed = [trial for trial in search_trials if trial.state == StudyState.FAILED]
     if failed and (step.state != StudyState.FAILED or step.winner_id):  # Otherwise the step's reason says this.
         sentences.append(describe_failures(count_states(search_trials)))
@@ -44,11 +49,13 @@ def describe_sweep(step: StudyStep, search_trials: Sequence[Trial]) -> str:
 
 
 def final_steps(steps: Iterable[StudyStep]) -> list[StudyStep]:
-    """Returns the last step with a result on each environment. Other `env_kwargs` make another environment."""
+    """Returns the last step with a result on each environment. Other `env_kwargs` or last level make another."""
     by_env: dict[tuple[str, str], StudyStep] = {}
     for step in steps:
         if step.result and step.kind != "video":
-            arguments = json.dumps([step.spec["env_kwargs"], step.spec["evaluation"]["env_kwargs"]], sort_keys=True)
+            last_level = (value_at(step.spec, "curriculum.values") or [])[-1:]
+            task = [step.spec["env_kwargs"], step.spec["evaluation"]["env_kwargs"], last_level]
+            arguments = json.dumps(task, sort_keys=True)
             by_env[step.spec["env"], arguments] = step
     return list(by_env.values())
 

@@ -14,6 +14,7 @@ from django.template.defaultfilters import pluralize
 from django.utils import timezone
 
 from triga.core.errors import BadInput
+from triga.core.stop_settings import EVALUATION_RULES
 from triga.core.units import parse_duration
 from triga.webapp.experiments.models import Experiment, Run
 from triga.webapp.experiments.states import ACTIVE_STATES, State
@@ -89,9 +90,11 @@ def halt_step(step: StudyStep, stage: int) -> int | None:
 
 
 def trial_spec(step: StudyStep, params: Params) -> dict[str, Any]:
-    """A search trial is evaluated only where it is scored, unless the spec sets `evaluation.every`."""
+    """A search trial is evaluated only where it is scored, unless it sets `evaluation.every` or stops by them."""
     document = search_space.apply_params(step.sweep.space, params, step.spec)
-    if step.winner or step.spec["evaluation"]["every"]:
+    stop = document.get("stop") or {}
+    stops_by_evaluations = any(stop.get(rule) is not None for rule in EVALUATION_RULES)
+    if step.winner or step.spec["evaluation"]["every"] or stops_by_evaluations:
         return document
     return spec_paths.with_settings(document, {"evaluation.every": 0})
 

@@ -15,7 +15,7 @@ from triga.webapp.studies.sweeps.search_space import SearchAxis, SearchRange, Se
 from triga.webapp.studies.sweeps.sweep_file import MAX_CHOICES, MAX_RUNS, MAX_TRIALS, PbtSettings, Sweep
 
 _DEFAULT_TRIALS, _DEFAULT_POPULATION = 20, 8
-_SEARCHABLE_SECTIONS = ("hyperparameters", "env_kwargs")
+_SEARCHABLE_SECTIONS = ("hyperparameters", "env_kwargs", "stop", "curriculum")
 
 
 def resolve_sweep(sweep: Sweep, spec: Spec, algorithms: Collection[str]) -> Sweep:
@@ -117,7 +117,12 @@ def _check_size(sweep: Sweep, trials: int) -> None:
 def _resolve_axis(path: str, given: Any, spec: Spec, algorithms: Collection[str]) -> Any:
     section, _, name = path.partition(".")
     if section not in _SEARCHABLE_SECTIONS or not name:
-        raise BadInput.at("", "A sweep varies hyperparameters and env_kwargs. For the rest, make a pipeline of sweeps.")
+        sections = "hyperparameters, env_kwargs, stop and curriculum"
+        raise BadInput.at("", f"A sweep varies {sections}. For the rest, make a pipeline of sweeps.")
+    if section == "curriculum" and (not spec.curriculum or name in ("attribute", "method")):
+        raise BadInput.at(
+            "", "All trials are scored on one task, so spec.curriculum must name its attribute or method."
+        )
     document = spec.model_dump()
     axis: SearchAxis
     if isinstance(given, list) and 0 < len(given) <= MAX_CHOICES:
@@ -132,6 +137,8 @@ def _resolve_axis(path: str, given: Any, spec: Spec, algorithms: Collection[str]
             raise BadInput.at("", message)
     if isinstance(axis, list):
         _require_distinct(path, axis, document, algorithms)
+        if path == "curriculum.values" and any(values[-1] != axis[0][-1] for values in axis):
+            raise BadInput.at("", "Trials are scored on their last value, so every list must end with the same one.")
         return axis
     return axis.model_dump()
 
@@ -142,7 +149,7 @@ def _read_range(path: str, given: dict[str, Any], spec: Spec, algorithms: Collec
     if axis.whole is not None:
         return axis
     document = spec.model_dump()
-    if path.startswith("hyperparameters.") and not spec.is_plugin:
+    if path.startswith(("stop.", "curriculum.")) or (path.startswith("hyperparameters.") and not spec.is_plugin):
         takes_fractions = not _find_error(path, _apply_value(path, axis, axis.low + 0.5, document), algorithms)
     else:  # The server does not know the setting's type.
         has_integer_ends = isinstance(given["low"], int) and isinstance(given["high"], int)
