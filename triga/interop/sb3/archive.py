@@ -16,7 +16,7 @@ from triga.interop.sb3.limits import Budget, LimitExceeded
 from triga.interop.sb3.pickle_writer import write_pickle
 from triga.interop.sb3.pickles import read_pickle, refusing_malformed
 from triga.interop.sb3.records import Name, Record, Unreadable
-from triga.interop.sb3.schedules import TABLES_MEMBER, ScheduleTable, tables_from_document, tables_to_json
+from triga.interop.sb3.schedules import TABLES_MEMBER, ScheduleTable, checksum, tables_from_document, tables_to_json
 from triga.interop.sb3.torch_files import read_torch_file, write_torch_file
 from triga.interop.sb3.zip_members import unpack
 
@@ -36,24 +36,35 @@ class Archive:
     version: str = ""
     system_info: str | None = None
     schedules: dict[str, ScheduleTable] = field(default_factory=dict)
+    edited_schedules: list[str] = field(default_factory=list)  # Their attributes no longer match their tables.
 
 
-def read_archive(source: Path | bytes | IO[bytes]) -> Archive:
-    """Runs nothing from the file. Raises BadInput if it is not a model, or exceeds a limit."""
-    members = _unpack_model(_read_bytes(source))
-    budget = Budget(sum(map(len, members.values())))
+def read_archive(source: Path | bytes | IO[bytes], many_items: bool = False) -> Archive:
+    """Runs nothing from the file. Raises BadInput if it is not a model, or exceeds a limit.
+
+    With `many_items` the file may have as many items as bytes, since a user's subclass can keep long lists.
+    """
+    content = _read_bytes(source)
+    instructions = max(limits.MAX_INSTRUCTIONS, len(content) if many_items else 0)
+    members = _unpack_model(content)
+    del content
+    budget = Budget(sum(map(len, members.values())), instructions)
     archive = Archive()
+    with _in_member("data"):
+        entries = _read_json(members.get("data", b"{}"), budget)
+        archive.data = {name: _read_attribute(entry, budget) for name, entry in entries.items()}
     for name, content in members.items():
         with _in_member(name):
-            if name == "data":
-                archive.data = _read_attributes(content, budget)
-            elif name in _VARIABLES_MEMBERS:
+            if name in _VARIABLES_MEMBERS:
                 archive.variables = _read_state_dict(content, budget)
             elif name.endswith(".pth"):
                 archive.params[name.removesuffix(".pth")] = _read_state_dict(content, budget)
             elif name == TABLES_MEMBER:
+                checksums = {attribute: checksum(entry) for attribute, entry in entries.items()}
                 with refusing_malformed("table of schedules"):
-                    archive.schedules = tables_from_document(_read_json(content, budget))
+                    tables = tables_from_document(_read_json(content, budget), checksums)
+                archive.schedules = {attribute: table for attribute, table in tables.items() if table}
+                archive.edited_schedules = [attribute for attribute, table in tables.items() if not table]
             elif name == _VERSION_MEMBER:
                 archive.version = content[:100].decode(errors="replace").strip()
             elif name == _SYSTEM_MEMBER:
@@ -121,24 +132,23 @@ def _read_json(content: bytes, budget: Budget) -> dict[str, Any]:
     return document
 
 
-def _read_attributes(content: bytes, budget: Budget) -> dict[str, Any]:
-    attributes = _read_json(content, budget)
-    for name, entry in attributes.items():
-        if isinstance(entry, dict) and _PICKLE_KEY in entry:
-            try:
-                with refusing_malformed("pickle"):
-                    attributes[name] = read_pickle(base64.b64decode(entry[_PICKLE_KEY]), budget)
-            except LimitExceeded:
-                raise
-            except BadInput as error:
-                attributes[name] = Unreadable(str(error))
-    return attributes
+def _read_attribute(entry: Any, budget: Budget) -> Any:
+    if not (isinstance(entry, dict) and _PICKLE_KEY in entry):
+        return entry
+    try:
+        with refusing_malformed("pickle"):
+            return read_pickle(base64.b64decode(entry[_PICKLE_KEY]), budget)
+    except LimitExceeded:
+        raise
+    except BadInput as error:
+        return Unreadable(str(error))
 
 
 def write_archive(archive: Archive) -> bytes:
     """Returns a zip file that Stable-Baselines3 loads. Raises TypeError for a value that cannot be written."""
+    entries = {name: _attribute_entry(value) for name, value in archive.data.items()}
     members: dict[str, str | bytes] = {
-        "data": json.dumps({name: _attribute_entry(value) for name, value in archive.data.items()}, indent=4),
+        "data": json.dumps(entries, indent=4),
         _VARIABLES_MEMBERS[0]: write_torch_file(archive.variables),
         **{f"{name}.pth": write_torch_file(state) for name, state in archive.params.items()},
         _VERSION_MEMBER: archive.version,
@@ -146,7 +156,7 @@ def write_archive(archive: Archive) -> bytes:
     if archive.system_info is not None:
         members[_SYSTEM_MEMBER] = archive.system_info
     if archive.schedules:
-        members[TABLES_MEMBER] = tables_to_json(archive.schedules)
+        members[TABLES_MEMBER] = tables_to_json(archive.schedules, entries)
     output = io.BytesIO()
     with zipfile.ZipFile(output, "w") as file:
         for name, content in members.items():

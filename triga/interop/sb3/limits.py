@@ -4,7 +4,7 @@ from triga.core.errors import BadInput
 
 MAX_MEMBERS = 100
 MAX_UNPACKED_BYTES = 4 << 30
-MAX_COMPRESSION_RATIO = 100
+MAX_COMPRESSION_RATIO = 10  # Weights hardly compress.
 MAX_DEPTH = 50
 MAX_INSTRUCTIONS = 500_000
 MAX_DIMENSIONS = 32
@@ -23,9 +23,9 @@ class LimitExceeded(BadInput):
 class Budget:
     """Counts the work and the memory that all pickles of one file ask for."""
 
-    def __init__(self, file_bytes: int, instructions: int = MAX_INSTRUCTIONS) -> None:
+    def __init__(self, file_bytes: int, instructions: int = MAX_INSTRUCTIONS, spare_bytes: int = SPARE_BYTES) -> None:
         self._max_instructions = instructions
-        self._max_bytes = MAX_REPEATS * file_bytes + SPARE_BYTES
+        self._max_bytes = MAX_REPEATS * file_bytes + spare_bytes
         self._instructions = self._values = self._bytes = self._unusual_keys = 0
 
     def count_instructions(self, count: int = 1) -> None:

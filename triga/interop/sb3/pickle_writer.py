@@ -59,7 +59,7 @@ def _encode(value: Any, tensor: Callable[[np.ndarray], Record] | None) -> bytes:
             return pickle.EMPTY_DICT + entries(value)
         case deque() if not tensor:
             return _encode(Record(Name("collections", "deque"), (list(value), value.maxlen)), tensor)
-        case Name(by_value=False) if not tensor or str(value).startswith(("torch.", "collections.")):
+        case Name(by_value=False) if str(value).isprintable():
             return pickle.GLOBAL + f"{value.module}\n{value.qualname}\n".encode()
         case Record() if not value.kwargs:
             call = _encode(value.type, tensor) + _encode(value.args, tensor)

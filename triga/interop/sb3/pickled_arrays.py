@@ -79,8 +79,10 @@ def _typed_number(record: Record, budget: Budget) -> Any:
     return getattr(np, record.type.qualname)(number)
 
 
-def _tensor(record: Record, budget: Budget) -> np.ndarray:
+def _tensor(record: Record, budget: Budget) -> np.ndarray | Record:
     storage, offset, shape, strides = record.args[:4]
+    if isinstance(storage, Record):  # Outside torch's own files, the storage is such a file. See `read_pickled_tensor`.
+        return record
     if not isinstance(storage, np.ndarray) or storage.ndim != 1 or storage.dtype.hasobject:
         raise ValueError("a tensor has no storage")
     count = _count_elements(shape, storage.itemsize, budget)

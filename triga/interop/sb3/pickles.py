@@ -7,12 +7,12 @@ import io
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import IO, Any
+from typing import IO, Any, cast
 
 import numpy as np
 
 from triga.core.errors import BadInput
-from triga.interop.sb3.limits import MAX_DEPTH, MAX_KEY_LENGTH, Budget
+from triga.interop.sb3.limits import MAX_DEPTH, MAX_INSTRUCTIONS, MAX_KEY_LENGTH, Budget
 from triga.interop.sb3.pickle_parser import Call, PersistentId, parse
 from triga.interop.sb3.pickled_arrays import ARRAY_READERS
 from triga.interop.sb3.pickled_code import read_code
@@ -23,14 +23,32 @@ _CALL = Name("operator", "call")
 _NEW = Name("copyreg", "__newobj__")
 
 
-def read_pickle(content: bytes | IO[bytes], budget: Budget | None = None) -> Any:
-    """Returns the pickle's value, or raises BadInput. A stream must be in memory or mapped, and needs a budget."""
-    if isinstance(content, bytes):
-        budget = budget or Budget(len(content))
-        content = io.BytesIO(content)
-    assert budget is not None
+def read_pickle(content: bytes, budget: Budget | None = None) -> Any:
+    """Returns the pickle's value, or raises BadInput."""
+    budget = budget or Budget(len(content))
     with refusing_malformed("pickle"):
-        return decode(parse(content, budget), budget)
+        return decode(parse(io.BytesIO(content), budget), budget)
+
+
+def read_large_pickle(file: IO[bytes]) -> Any:
+    """Reads a pickle such as a replay buffer's, whose limits grow with the size of its file."""
+    start = file.tell()
+    size = file.seek(0, io.SEEK_END) - start
+    file.seek(start)
+    budget = Budget(size, instructions=max(size, MAX_INSTRUCTIONS))
+    with refusing_malformed("pickle"):
+        return decode(parse(cast(IO[bytes], _BoundedFile(file, size)), budget), budget)
+
+
+class _BoundedFile:
+    """A file allocates all that it is asked to read, so a length from the pickle must not reach it."""
+
+    def __init__(self, file: IO[bytes], size: int) -> None:
+        self._file, self._size = file, size
+        self.readline = file.readline
+
+    def read(self, count: int) -> bytes:
+        return self._file.read(min(count, self._size))
 
 
 @contextmanager
@@ -47,6 +65,14 @@ def refusing_malformed(kind: str) -> Iterator[None]:
 def decode(graph: Any, budget: Budget, storage: Callable[[Any], np.ndarray] | None = None) -> Any:
     """Turns a parsed pickle into a tree of values. `storage` returns the array that a persistent id refers to."""
     return _Decoder(budget, storage).value(graph, 0)
+
+
+def _initial_items(args: tuple[Any, ...]) -> list[Any] | tuple[Any, ...]:
+    """Returns a container's first argument. The items of a text or an array would not have been counted."""
+    items = args[0] if args else ()
+    if not isinstance(items, list | tuple):
+        raise ValueError(f"it makes a container from a {type(items).__name__}")
+    return items
 
 
 class _Decoder:
@@ -81,14 +107,14 @@ class _Decoder:
             callee, args = (_NEW if call.new else _CALL), (callee, *args)
         match str(callee):
             case "builtins.dict" | "collections.OrderedDict":
-                pairs = [*(args[0] if args else ()), *zip(entries[::2], entries[1::2], strict=True)]
+                pairs = [*_initial_items(args), *zip(entries[::2], entries[1::2], strict=True)]
                 mapping = dict if callee.qualname == "dict" else OrderedDict
                 return mapping((self._key(key), value) for key, value in pairs)
             case "builtins.set" | "builtins.frozenset":
-                members = {self._key(item) for item in (*(args[0] if args else ()), *items)}
+                members = {self._key(item) for item in (*_initial_items(args), *items)}
                 return members if callee.qualname == "set" else frozenset(members)
             case "collections.deque":
-                return deque([*(args[0] if args else ()), *items], *args[1:])
+                return deque([*_initial_items(args), *items], *args[1:])
             case "builtins.bytes" | "builtins.bytearray" if all(isinstance(part, bytes) for part in args):
                 return b"".join(args)
             case "_codecs.encode" if args[1:] == ("latin1",):  # bytes, in protocol 2

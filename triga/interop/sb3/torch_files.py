@@ -11,6 +11,7 @@ from triga.core.errors import shorten
 from triga.interop.sb3.limits import Budget
 from triga.interop.sb3.pickle_parser import parse
 from triga.interop.sb3.pickle_writer import StorageId, write_pickle
+from triga.interop.sb3.pickled_arrays import ARRAY_READERS
 from triga.interop.sb3.pickles import decode, refusing_malformed
 from triga.interop.sb3.records import Name, Record
 from triga.interop.sb3.zip_members import unpack
@@ -35,6 +36,16 @@ def read_torch_file(content: bytes, budget: Budget) -> Any:
     """Returns what was saved. The arrays can be read-only."""
     with refusing_malformed("file of torch"):
         return _read_zip(content, budget) if content.startswith(b"PK") else _read_legacy(content, budget)
+
+
+def read_pickled_tensor(record: Record) -> np.ndarray:
+    """Returns the values of a tensor that an ordinary pickle holds."""
+    with refusing_malformed("tensor"):
+        storage, *layout = record.args
+        (content,) = storage.args
+        budget = Budget(len(content), spare_bytes=0)
+        tensor = Record(record.type, (_read_legacy(content, budget), *layout))
+        return np.array(ARRAY_READERS[str(record.type)](tensor, budget))
 
 
 def _storage_dtype(storage_class: Name) -> np.dtype[Any]:
