@@ -6,9 +6,11 @@ from typing import Literal
 
 from django.db import transaction
 from django.utils import timezone
+from pydantic import Field
 
 from triga.core.protocol import Points
-from triga.core.spec import MAX_SEEDS
+from triga.core.protocol.base import BackendName, Message, Name, Text
+from triga.core.spec import MAX_SEEDS, MAX_STEPS
 from triga.webapp.accounts import access
 from triga.webapp.accounts.models import Project, Role, User
 from triga.webapp.common.conflicts import Conflict
@@ -21,6 +23,15 @@ from triga.webapp.metrics import returns, sparklines, storage
 
 SCRIPT_TIMEOUT = timedelta(minutes=5)
 _MAX_EXPERIMENTS_COMPARED = 20
+
+
+class ScriptTraining(Message):
+    """What can change while a script trains."""
+
+    steps: int = Field(ge=1, le=MAX_STEPS, description="The step up to which it trains.")
+    device: Name = Field("", description="Such as `cpu of laptop`.")
+    backend: BackendName | None = None
+    backend_reason: Text = ""
 
 
 @transaction.atomic
@@ -69,6 +80,23 @@ def log(run: Run, points: Sequence[Points], user: User) -> None:
 
 
 @transaction.atomic
+def describe_training(run: Run, training: ScriptTraining, user: User) -> None:
+    run = _reload_open_run(run, user)
+    Execution.objects.filter(run=run).update(
+        device_model=training.device, backend=training.backend or "", backend_reason=training.backend_reason
+    )
+    Run.objects.filter(pk=run.pk).update(target_steps=training.steps, cursor=run.cursor + 1)
+
+
+@transaction.atomic
+def reopen_run(run: Run, user: User) -> None:
+    """Lets a script log to a run that has ended, because it trains the same model further."""
+    run = _reload_own_run(run, user)
+    if run.state != State.RUNNING:
+        _set_running(run, "Its script trains it further.")
+
+
+@transaction.atomic
 def close_run(run: Run, state: Literal["finished", "stopped", "failed"], reason: str, user: User) -> None:
     run = _reload_open_run(run, user)
     storage.pack_run(run.pk)
@@ -101,16 +129,25 @@ def _store_points(run: Run, points: Sequence[Points]) -> list[Points]:
     return stored
 
 
-def _reload_open_run(run: Run, user: User) -> Run:
+def _reload_own_run(run: Run, user: User) -> Run:
     access.require_role(user, run.experiment.project, Role.MEMBER)
     run = Run.objects.select_for_update().get(pk=run.pk)
     if run.experiment.source != "logged" or run.experiment.owner_id != user.pk:
         raise Conflict("This is not a run that your script is logging.")
+    return run
+
+
+def _reload_open_run(run: Run, user: User) -> Run:
+    run = _reload_own_run(run, user)
     if run.state == State.LOST:  # The script had only lost its connection.
-        Run.objects.filter(pk=run.pk).update(state=State.RUNNING, reason="", ended=None)
-        Execution.objects.filter(run=run).update(script_last_seen=timezone.now())
-        StateTransition.objects.create(run=run, state=State.RUNNING, reason="Its script is back.")
-        run.refresh_from_db()
+        _set_running(run, "Its script is back.")
     if run.state != State.RUNNING:
         raise Conflict(f"The run is {run.state}. {run.reason}".strip())
     return run
+
+
+def _set_running(run: Run, reason: str) -> None:
+    Run.objects.filter(pk=run.pk).update(state=State.RUNNING, reason="", ended=None, eval_mean=None)
+    Execution.objects.filter(run=run).update(script_last_seen=timezone.now())
+    StateTransition.objects.create(run=run, state=State.RUNNING, reason=reason)
+    run.refresh_from_db()

@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from tests.webapp.conftest import points, state_of
 from tests.webapp.external_runs.log_files import RETURN, curves_of
-from triga import logged_run
+from triga import logged_run, point_queue
 from triga.webapp.accounts.models import Role
 from triga.webapp.experiments.models import Execution, Run
 from triga.webapp.external_runs import logged_runs
@@ -42,7 +42,7 @@ def connection(browser):
 def run(browser, connection, monkeypatch):
     """It sends only when the test says so, and its clock goes on by a second at each reading."""
     monkeypatch.setattr(logged_run, "_SEND_INTERVAL_SECONDS", 600)
-    monkeypatch.setattr(logged_run, "time", Clock())
+    monkeypatch.setattr(point_queue, "time", Clock())
     opened = browser.post("/api/v1/logged-runs", {"name": "mine", "steps": 100}, "application/json").json()
     with logged_run.LoggedRun(connection, opened) as run:
         yield run
@@ -54,8 +54,6 @@ class Clock:
     def time(self):
         self.now += 1
         return self.now
-
-    monotonic = time
 
 
 @pytest.mark.parametrize("between", ["nothing", "a request", "packing"])
