@@ -270,12 +270,14 @@ def _launch_calls(sample):
     some = {"points": [points(9).model_dump()]}
     for method, route, body in (
         ("POST", f"logged-runs/{sample.logged.pk}/points", some),
+        ("PUT", f"logged-runs/{sample.logged.pk}/training", {"steps": 500}),
         ("POST", f"logged-runs/{sample.logged.pk}/end", {"status": "failed"}),
         ("POST", f"uploads/{sample.uploading.pk}/points", some),
         ("PUT", f"uploads/{sample.uploading.pk}/artifacts/{checkpoints.POLICY}?step=1", b"weights"),
         ("PUT", f"uploads/{sample.uploading.pk}/result", {"status": "finished"}),
     ):
         yield _api(method, route, OWNER, body, refusals=_NOT_THE_OWNER)
+    yield _api("POST", f"logged-runs/{sample.logged.pk}/reopen", OWNER, changes=False, refusals=_NOT_THE_OWNER)
 
 
 def _control_calls(sample):

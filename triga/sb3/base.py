@@ -9,7 +9,6 @@ from typing import Any, Literal, TypeVar, cast
 
 import torch
 from gymnasium import spaces
-from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.preprocessing import get_action_dim
 
@@ -17,9 +16,11 @@ from triga.kernels.compiler.errors import CompileError
 from triga.kernels.config import AgentConfig
 from triga.kernels.schedules import Schedule
 from triga.sb3.agents import PolicyAgent, agent_factory
+from triga.sb3.dashboard import DashboardReporting
 from triga.sb3.networks import arrange_networks
 from triga.sb3.observations import ObservationLayout
 from triga.sb3.policy_kernel import PolicyKernel
+from triga.sb3.saving import SafeSaving
 
 _MAX_COMPILATIONS = 8
 _MAX_CONVOLVED_SIZE = 2048  # of an observation. On larger images, torch's convolutions are as fast as the kernel's.
@@ -31,7 +32,7 @@ Constructor = TypeVar("Constructor", bound=Callable[..., None])
 logger = logging.getLogger("triga")
 
 
-class KernelAlgorithm(BaseAlgorithm):
+class KernelAlgorithm(DashboardReporting, SafeSaving):
     agent_class: type[PolicyAgent]
 
     _kernel: PolicyKernel | None = None

@@ -144,6 +144,17 @@ def log_points(request: Any, pk: int, body: LoggedPoints) -> None:
     logged_runs.log(get_object_or_404(runs_for(request.auth), pk=pk), body.points, request.auth)
 
 
+@router.put("logged-runs/{int:pk}/training", response={204: None})
+def describe_logged_training(request: Any, pk: int, body: logged_runs.ScriptTraining) -> None:
+    logged_runs.describe_training(get_object_or_404(runs_for(request.auth), pk=pk), body, request.auth)
+
+
+@router.post("logged-runs/{int:pk}/reopen", response={204: None})
+def reopen_logged_run(request: Any, pk: int) -> None:
+    """For a script that trains further after its run has ended. A run that is open stays as it is."""
+    logged_runs.reopen_run(get_object_or_404(runs_for(request.auth), pk=pk), request.auth)
+
+
 @router.post("logged-runs/{int:pk}/end", response={204: None})
 def close_logged_run(request: Any, pk: int, body: LoggedRunEnd) -> None:
     logged_runs.close_run(get_object_or_404(runs_for(request.auth), pk=pk), body.status, body.reason, request.auth)

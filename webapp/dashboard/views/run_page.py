@@ -68,7 +68,7 @@ def _summary_context(run: Run, user: User) -> dict[str, Any]:
         "placement": execution.parsed_placement,
         "statistics": RunStatistics.model_validate(execution.statistics) if execution.statistics else None,
         "unrepeatable_reasons": repeats.explain_unrepeatable(run),
-        "is_asynchronous": bool(execution.backend) and repeats.is_asynchronous(run),
+        "is_asynchronous": bool(execution.backend) and not run.experiment.source and repeats.is_asynchronous(run),
         "changes": repeats.changes_since_original(run),
         "original_is_unrepeatable": original is not None and bool(repeats.explain_unrepeatable(original)),
         "stages": [(stage, files.get(checkpoints.policy_name(stage.reached))) for stage in run.stages],
