@@ -259,7 +259,7 @@ def test_state_dependent_noise_lasts_for_its_interval(name):
     constant = spaces.Box(np.float32([1, 1, 1]), np.float32([1, 1, 1]))
     env = make_vec_env(lambda: RandomTask(constant, TWO_FORCES), 2)
     settings = {"n_steps": 9, "batch_size": 9} if name == "PPO" else {"train_freq": 9, "use_sde_at_warmup": True}
-    model = getattr(sb3, name)("MlpPolicy", env, policy_kwargs=SMALL, use_sde=True, sde_sample_freq=3, **settings)
+    model = getattr(sb3, name)("MlpPolicy", env, policy_kwargs=dict(SMALL), use_sde=True, sde_sample_freq=3, **settings)
     actions = []
     model.learn(18, AtEachStep(note))
     periods = np.reshape(actions, (3, 3, 4))
@@ -270,7 +270,7 @@ def test_state_dependent_noise_lasts_for_its_interval(name):
 
 @pytest.mark.long
 def test_maskable_ppo_needs_masks_unless_it_is_told_not_to_use_them():
-    settings = {"n_steps": 12, "batch_size": 8, "policy_kwargs": SMALL}
+    settings = {"n_steps": 12, "batch_size": 8, "policy_kwargs": dict(SMALL)}
     model = sb3.MaskablePPO("MlpPolicy", make_vec_env(lambda: RandomTask(action_space=THREE), 2), **settings)
     with pytest.raises(ValueError, match="action_masks"):
         model.learn(24)

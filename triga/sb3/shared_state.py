@@ -62,9 +62,7 @@ class SharedOptimiser:
         self._moments = SharedTensors()
         self._has_state = False
         kernel.steps[phase] = self._steps
-        for name in parameters:
-            for moment in (state_keys.FIRST_MOMENT, state_keys.SECOND_MOMENT):
-                kernel.view(f"{moment}.{name}").fill(0)
+        self._clear_kernel_moments()
         if self._steps:
             self._share_state(is_new=False)
         self._watch_optimiser()
@@ -86,6 +84,14 @@ class SharedOptimiser:
         self._moments.copy_out()
         self._step_tensors.fill(self._steps)
 
+    def _clear_kernel_moments(self) -> None:
+        """First copies the optimiser's moments, which may be the kernel's memory or belong to a loaded state dict."""
+        for name, parameter in self._parameters.items():
+            state = self._optimiser.state.get(parameter, {})
+            state.update({key: value.clone() for key, value in state.items() if isinstance(value, Tensor)})
+            for moment in (state_keys.FIRST_MOMENT, state_keys.SECOND_MOMENT):
+                self._kernel.view(f"{moment}.{name}").fill(0)
+
     def _share_state(self, is_new: bool) -> None:
         for index, (name, parameter) in enumerate(self._parameters.items()):
             state = self._optimiser.state[parameter]
@@ -93,8 +99,6 @@ class SharedOptimiser:
                 place = self._kernel.view(f"{moment}.{name}")
                 if is_new or state.get(key) is None:
                     state[key] = torch.tensor(place).reshape(parameter.shape)
-                # A new tensor leaves alone any state dict that the optimiser was loaded from.
-                state[key] = state[key].clone()
                 self._moments.add(state[key], place)
             state["step"] = torch.from_numpy(self._step_tensors[index : index + 1].reshape(()))
         self._step_tensors.fill(self._steps)
