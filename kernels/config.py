@@ -67,7 +67,7 @@ class AgentConfig:
     squashed: ClassVar[bool]  # whether the agent's Box actions lie in [-1, 1]
     # A kernel reads these fields at run time, as it does every float and schedule, so changing one compiles nothing.
     run_time_integers: ClassVar[tuple[str, ...]] = ()
-    # These fields are a float or a schedule. Within a loss, the agent's config has their current values.
+    # These fields are a float or a schedule. Within `loss` and `stepped`, the agent's config has their current values.
     numbers_with_schedules: ClassVar[tuple[str, ...]] = ()
 
     seed: int

@@ -82,7 +82,7 @@ class Schedule:
     def _refuse_as_number(self, *others: object) -> NoReturn:
         raise TypeError(
             "This setting follows a schedule, so it is not one number. Call its at(progress), or for ent_coef, read "
-            "self.config.ent_coef inside loss, where it is the current value."
+            "self.config.ent_coef inside loss or stepped, where it is the current value."
         )
 
     __float__ = __neg__ = __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _refuse_as_number

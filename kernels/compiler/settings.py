@@ -49,6 +49,26 @@ def map_settings(config: C, function: Callable[[str, Any], Any]) -> C:
     return replace(config, **changes)
 
 
+def read_schedules_at_run_time(agent: Any, symbol: Callable[[str, float], Any]) -> None:
+    """Makes an agent with a user's code take each scheduled value from `symbol(name, first value)` while it is traced.
+
+    Its other settings stay Python numbers. So does a plug-in's constant `ent_coef`, which its code may use as one.
+    """
+    config = agent.config
+    if not config.plugin:
+        numbers = {name: as_schedule(getattr(config, name)) for name in config.numbers_with_schedules}
+        agent.config = config = replace(config, **numbers)
+    symbols = {name: symbol(name, float(schedule.first)) for name, schedule in config.schedules.items()}
+    agent.scheduled = lambda name, progress: symbols[name]
+    hook = agent.stepped
+
+    def stepped(phase: int) -> None:
+        with agent.current_numbers(None):
+            hook(phase)
+
+    agent.stepped = stepped  # The compiler calls this hook itself, and not through `apply`.
+
+
 def traced_fields(config: AgentConfig) -> Iterator[tuple[str, Any]]:
     """Yields what the generated source depends on."""
     blank = map_settings(config, lambda name, value: name)

@@ -13,11 +13,13 @@ from triga.kernels.config import AgentConfig
 from triga.kernels.fpga import programs
 from triga.kernels.fpga.board import ComputeUnit, FpgaBoard
 from triga.kernels.fpga.design import GRADIENT_DEPTH, BitstreamRequirement
-from triga.kernels.fpga.instructions import UnitMemory, encode_records
+from triga.kernels.fpga.instructions import LossArguments, UnitMemory, encode_records
 from triga.kernels.fpga.layout import WeightLayout
 from triga.kernels.interfaces import Floats, StateDict
+from triga.kernels.schedules import as_schedule
 
 _ROW_BYTES = 64
+_ENT_COEF_OFFSET = encode_records([LossArguments()[: LossArguments._fields.index("ent_coef")]]).nbytes
 _RECEIVE_GRADIENT, _RMS_PROP, _ADAM = 1, 2, 4  # the optimiser's flags
 _ONLINE, _TARGET = range(2)  # the sections of the weights
 _GRADIENT, _FIRST_MOMENT, _SECOND_MOMENT, _NORMS = range(4)  # the sections of the optimiser's state
@@ -70,6 +72,8 @@ class BoardNetworks:
         self._training_unit = unit = board.units["train"]
         self._phase_instructions = [unit.upload(encode_records(phase)) for phase in training.phases]
         self._loss_arguments = unit.upload(training.loss_arguments.encode())
+        self._ent_coef = as_schedule(getattr(config, "ent_coef", 0.0))
+        self._sent_ent_coef = training.loss_arguments.ent_coef
         self._training_memory = unit.zeros(_ROW_BYTES * training.memory.size)
         options_offset = _ROW_BYTES * training.loss_arguments.options.start
         unit.write(self._training_memory, np.array(config.choices, np.float32), options_offset)
@@ -115,12 +119,19 @@ class BoardNetworks:
         self._batch_size = len(samples)
 
     def train(
-        self, phase: int, weights: BoardWeights, progress: float | None, first: int = 0, feeds_tree: bool = False
+        self,
+        phase: int,
+        weights: BoardWeights,
+        progress: float,
+        first: int = 0,
+        feeds_tree: bool = False,
+        applies: bool = True,
     ) -> cl.Event:
-        """Computes a phase's gradient at `weights`. Unless `progress` is None, it also steps the online weights.
+        """Computes a phase's gradient at `weights`. With `applies`, it also steps the online weights.
 
         For a part of a batch, `first` is its offset in the batch.
         """
+        self._send_ent_coef(progress)
         buffers = self._phase_instructions[phase], self._loss_arguments, weights.buffer, self._training_memory
         sizes = len(self._training.phases[phase]), self._batch_size
         noise_key = self._config.seed, 2 * self.updates + phase, first
@@ -129,7 +140,7 @@ class BoardNetworks:
         # A gradient that fits the channel cannot stall its sender, so the optimiser can start after the training unit
         # has finished. The emulator would otherwise spin on the empty channel.
         fits_channel = len(self._phase_spans[phase]) <= GRADIENT_DEPTH
-        self._optimise(phase, _RECEIVE_GRADIENT, progress, [trained] if fits_channel else [])
+        self._optimise(phase, _RECEIVE_GRADIENT, progress if applies else None, [trained] if fits_channel else [])
         return trained
 
     def read_gradients(self, phase: int) -> StateDict:
@@ -197,6 +208,13 @@ class BoardNetworks:
 
     def _read_section(self, buffer: cl.Buffer, section: int) -> Floats:
         return self._optimiser.read(buffer, (self._section_bytes // 4,), section * self._section_bytes)
+
+    def _send_ent_coef(self, progress: float) -> None:
+        """The write is queued behind the unit's earlier launches, so those still read the earlier value."""
+        ent_coef = self._ent_coef.at(progress)
+        if ent_coef != self._sent_ent_coef:
+            self._training_unit.write(self._loss_arguments, np.array([ent_coef], np.float32), _ENT_COEF_OFFSET)
+            self._sent_ent_coef = ent_coef
 
     def _optimise(self, phase: int, flags: int, progress: float | None, wait_for: Sequence[cl.Event] = ()) -> None:
         config, span = self._config, self._phase_spans[phase]

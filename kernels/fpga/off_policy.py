@@ -51,7 +51,7 @@ class FpgaOffPolicyAgent(BoardNetworks, ReplayBufferAgent[OffPolicyConfig]):
         if not self.config.is_due(phase, self.updates):
             return {}
         self._upload_batch(batch)
-        self.train(phase, self.online, None, first)
+        self.train(phase, self.online, progress, first, applies=False)
         return self.read_gradients(phase)
 
     def apply(self, phase: int, gradients: Mapping[str, Any], progress: float) -> None:

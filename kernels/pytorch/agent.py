@@ -133,7 +133,7 @@ class TorchAgent(BufferAgent, Generic[C]):
         if phase == 0 and not self._graph_inputs:
             self._seed_generator(random_numbers.Stream.UPDATE, self.updates, first)
         self._set_training(True)
-        with self._current_numbers(progress):
+        with self.current_numbers(progress):
             loss = self.loss(phase, type(batch)(*map(self.tensor, batch)), progress)
         self._set_training(False)
         if loss is None:
@@ -151,7 +151,8 @@ class TorchAgent(BufferAgent, Generic[C]):
         optimiser.param_groups[0]["lr"] = self.scheduled("learning_rate", progress)
         optimiser.step()
         self._steps[phase] += 1
-        self.stepped(phase)
+        with self.current_numbers(progress):
+            self.stepped(phase)
 
     def norm_name(self, phase: int) -> str:
         return self.norm_names[phase] if phase < len(self.norm_names) else f"grad_norm_{phase}"
@@ -183,6 +184,17 @@ class TorchAgent(BufferAgent, Generic[C]):
     def scheduled(self, name: str, progress: float) -> Any:
         """Returns the current value of a schedule in the config: a number, or a tensor within a graph."""
         return self._graph_inputs[name] if self._graph_inputs else getattr(self.config, name).at(progress)
+
+    @contextmanager
+    def current_numbers(self, progress: float) -> Iterator[None]:
+        """Gives the agent a config in which a scheduled number, such as `ent_coef`, has its current value."""
+        config = self.config
+        if names := config.scheduled_numbers:
+            self.config = replace(config, **{name: self.scheduled(name, progress) for name in names})
+        try:
+            yield
+        finally:
+            self.config = config
 
     def greedy(self, observations: Floats) -> Floats:
         return acting.greedy(self.config, self.outputs(observations), observations)
@@ -264,17 +276,6 @@ class TorchAgent(BufferAgent, Generic[C]):
         else:
             result = network(self.tensor(observations))
         return result.cpu().numpy().copy()
-
-    @contextmanager
-    def _current_numbers(self, progress: float) -> Iterator[None]:
-        """Gives the agent a config in which a scheduled number, such as `ent_coef`, has its current value."""
-        config = self.config
-        if names := config.scheduled_numbers:
-            self.config = replace(config, **{name: self.scheduled(name, progress) for name in names})
-        try:
-            yield
-        finally:
-            self.config = config
 
     def _run_phases(self, batch: Any, progress: float) -> bool:
         updates_before = self.updates

@@ -25,7 +25,7 @@ from triga.kernels.interfaces import Batch, Minibatch
 from triga.kernels.networks import CnnShape, ImageShape
 from triga.kernels.opencl.runtime import AVX2, AVX512, Tiling
 from triga.kernels.optimisers import OptimiserConfig
-from triga.kernels.schedules import Schedule
+from triga.kernels.schedules import Interpolation, Point, Schedule
 from triga.kernels.transitions import flat_view
 
 # Each simulated device is a tiling and a number of threads.
@@ -55,6 +55,12 @@ class Case(NamedTuple):
         return f"{name}-{self.device}-{shape}-batch{self.config.batch_size}"
 
 
+def schedule(number, first, last):
+    """The numbers 0 to 3 give each kind of interpolation."""
+    interpolation = Interpolation(number % len(Interpolation))
+    return Schedule((Point(0, first, interpolation), Point(0.4 if interpolation is Interpolation.STEP else 1, last)))
+
+
 def random_case(algorithm, number):
     """Cases 0 to 3 of an algorithm have depths 1 to 4, and each option on and off. No width is a multiple of 16."""
     offset = ALGORITHMS.index(algorithm)
@@ -77,7 +83,7 @@ def random_case(algorithm, number):
         "capacity": 20 * envs,
         "batch_size": 1 if rotation % 4 == 3 else between(2, 200),
         "gamma": 0.9,
-        "learning_rate": Schedule.linear(2e-4, 0),
+        "learning_rate": schedule(rotation, 2e-4, 2e-5),
         "actor_layers": layers(1 + number % 4),
         "critic_layers": layers(4 - number % 4),
         "activation": "tanh" if rotation % 3 == 0 else "relu",
@@ -102,7 +108,7 @@ def _off_policy_config(algorithm, fields, between, is_odd, is_upper_half):
     return SacConfig(
         **fields,
         **box,
-        ent_coef=0.4,
+        ent_coef=schedule(1, 0.4, 0.1) if is_odd and not is_upper_half else 0.4,
         target_entropy=None if is_odd and not is_upper_half else -2.5,
         critics=3 if is_upper_half else 2,
         target_update_interval=2 if is_odd else 1,
@@ -112,14 +118,18 @@ def _off_policy_config(algorithm, fields, between, is_odd, is_upper_half):
 def _on_policy_config(algorithm, fields, between, is_odd, is_upper_half):
     choices = {"choices": tuple(between(2, 7) for _ in range(3 if is_odd else 1)), "masked": is_odd}
     fields |= {"dimensions": between(1, 19), "log_std_init": -0.3} if is_upper_half else choices
-    fields |= {"gae_lambda": 0.8, "ent_coef": 0.05, "vf_coef": 0.7, "max_grad_norm": 0.5, "orthogonal": False}
+    fields |= {"gae_lambda": 0.8, "vf_coef": 0.7, "max_grad_norm": 0.5, "orthogonal": False}
+    fields["ent_coef"] = schedule(1 + is_upper_half, 0.2, 0.01) if is_odd else 0.05
     minibatches = 2.3 if algorithm == "ppo" else 1  # PPO's last minibatch is short.
     fields["capacity"] = fields["envs"] * math.ceil(fields["batch_size"] * minibatches / fields["envs"])
     if algorithm == "a2c":
         fields["batch_size"] = fields["capacity"]
         optimiser = OptimiserConfig(eps=1e-5) if is_odd == is_upper_half else RMS_PROP
         return A2cConfig(**fields, normalize_advantage=is_odd, optimiser=optimiser)
-    clips = {"clip_range": Schedule.linear(0.3, 0.1), "clip_range_vf": Schedule.constant(0.8) if is_odd else None}
+    clips = {
+        "clip_range": schedule(is_upper_half, 0.3, 0.1),
+        "clip_range_vf": schedule(3, 0.8, 0.5) if is_odd else None,
+    }
     return PpoConfig(**fields, **clips, epochs=2, normalize_advantage=not is_odd)
 
 

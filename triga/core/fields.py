@@ -40,17 +40,6 @@ def _lower_case(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
 
-def _parse_schedule(value: Any) -> float | str:
-    linear = isinstance(value, str) and _lower_case(value).startswith("lin_")
-    try:
-        rate = float(_parse_number(_lower_case(value).removeprefix("lin_") if linear else value))
-    except (ValueError, TypeError, OverflowError):
-        raise ValueError("Must be a number such as 1e-3, or lin_1e-3 to fall linearly to zero") from None
-    if not 0 < rate <= FLOAT32_MAX:
-        raise ValueError("Must be greater than 0, and fit in float32")
-    return f"lin_{rate!r}" if linear else rate
-
-
 def parse_size(value: Any) -> int:
     """Returns the size in bytes. Raises ValueError."""
     try:
@@ -74,7 +63,6 @@ Switch = Annotated[Literal["auto"] | bool, BeforeValidator(_parse_switch), _SWIT
 Whole = Annotated[int, BeforeValidator(_parse_number)]
 Number = Annotated[float, BeforeValidator(_parse_number)]
 AnyCase = BeforeValidator(_lower_case)
-Schedule = Annotated[float | str, BeforeValidator(_parse_schedule), WithJsonSchema({"type": ["number", "string"]})]
 Fraction = Annotated[Number, Field(ge=0, le=1)]
 Positive = Annotated[Number, Field(gt=0, le=FLOAT32_MAX)]
 NonNegative = Annotated[Number, Field(ge=0, le=FLOAT32_MAX)]

@@ -12,7 +12,6 @@ from triga.kernels.fpga.passes import EncoderPasses, NetworkPasses
 from triga.kernels.fpga.programs import FpgaImplementation, TrainingProgram, loss_arguments, parameter_gradient
 from triga.kernels.interfaces import Floats, Minibatch
 from triga.kernels.replay.agents import RolloutBufferAgent
-from triga.kernels.schedules import as_schedule
 
 
 def _training_program(config: A3cConfig, layout: WeightLayout) -> TrainingProgram:
@@ -23,10 +22,7 @@ def _training_program(config: A3cConfig, layout: WeightLayout) -> TrainingProgra
     actor = NetworkPasses(config, layout, "actor", memory, learns=True)
     critic = NetworkPasses(config, layout, "critic", memory, learns=True)
     arguments = loss_arguments(config, layout, memory, actor, "log_std")._replace(
-        values=critic.outputs,
-        value_grads=critic.output_grads,
-        ent_coef=as_schedule(config.ent_coef).first,
-        vf_coef=config.vf_coef,
+        values=critic.outputs, value_grads=critic.output_grads, vf_coef=config.vf_coef
     )
     observations = memory.columns["observations"]
     features = encoder.features(observations)

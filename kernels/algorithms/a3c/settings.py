@@ -7,11 +7,11 @@ from typing import ClassVar
 
 from pydantic import Field
 
-from triga.core.fields import Number, Positive, Whole
+from triga.core.fields import Positive, Whole
 from triga.kernels.algorithms.a2c.settings import A2cConfig
 from triga.kernels.algorithms.common.cnn import CnnSettings
 from triga.kernels.algorithms.common.fields import LearningRate
-from triga.kernels.algorithms.common.on_policy import OnPolicySettings
+from triga.kernels.algorithms.common.on_policy import EntCoef, OnPolicySettings
 from triga.kernels.algorithms.common.settings import RunWarning
 from triga.kernels.algorithms.common.value_networks import ValueNetworkSettings
 from triga.kernels.networks import CnnName
@@ -43,7 +43,7 @@ class A3cSettings(CnnSettings, ValueNetworkSettings, OnPolicySettings):
     learning_rate: LearningRate = 7e-4
     n_envs: Whole = Field(16, ge=1, le=256, description="Agents, each with its own environment and weights.")
     n_steps: Whole = Field(5, ge=1, le=1000, description="Steps that an agent plays before it asks to be trained.")
-    ent_coef: Number = Field(0.01, ge=-1e6, le=1e6, description="The weight of entropy in the loss.")
+    ent_coef: EntCoef = 0.01
     rms_prop_eps: Positive = Field(1e-5, description="The shared RMSprop's epsilon.")
 
     def check(self) -> None:
@@ -53,7 +53,7 @@ class A3cSettings(CnnSettings, ValueNetworkSettings, OnPolicySettings):
 
     def warnings(self, steps: int) -> Iterator[RunWarning]:
         """A3C's agents train at different times, so the warning about a run of one round does not apply."""
-        return iter(())
+        return self.unfinished_schedules(steps)
 
     def total_steps(self, steps: int) -> int:
         return math.ceil(steps / self.n_envs) * self.n_envs

@@ -7,9 +7,8 @@ from typing import Annotated, Any, get_args
 from pydantic import BeforeValidator, Field
 
 from triga.core.fields import Number, Positive, Whole, validate_as
-from triga.core.fields import Schedule as ScheduleField
 from triga.kernels.activations import Activation
-from triga.kernels.schedules import Schedule
+from triga.kernels.algorithms.common.schedule_fields import PositiveSchedule
 
 _SYNONYMS = {"swish": "silu"}
 
@@ -34,18 +33,16 @@ ActivationFn = Annotated[
     Field(description="The activation function after each hidden layer."),
 ]
 LearningRate = Annotated[
-    ScheduleField, Field(description="The optimiser's step size. lin_1e-3 falls to zero over the run.")
+    PositiveSchedule,
+    Field(
+        description="The optimiser's step size, or a schedule. lin_1e-3 and cos_1e-3 fall to 0, and exp_1e-3_1e-5 to "
+        "1e-5. [[0, 1e-3], [0.5, 1e-4]] joins points at fractions of the run. "
+        "{schedule: cosine, start: 1e-3, warmup: 0.1} first rises from 0."
+    ),
 ]
 MaxGradNorm = Annotated[Positive, Field(description="A gradient with a larger norm is scaled down to this.")]
 BatchSize = Annotated[Whole, Field(ge=1, le=65_536, description="Transitions in each update.")]
 NetArch = list[int] | dict[str, list[int]]
-
-
-def to_schedule(schedule: float | str) -> Schedule:
-    """Converts a validated number, or a text such as lin_0.001, to a schedule."""
-    if isinstance(schedule, str):
-        return Schedule.linear(float(schedule.removeprefix("lin_")), 0.0)
-    return Schedule.constant(schedule)
 
 
 def net_arch_validator(critic_key: str) -> Any:

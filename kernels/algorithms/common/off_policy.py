@@ -12,13 +12,7 @@ from triga.core.fields import AnyCase, Fraction, NonNegative, Positive, Whole, v
 from triga.core.spaces import ActionKind, Spaces
 from triga.kernels.algorithms.common import fields
 from triga.kernels.algorithms.common.fields import ActivationFn, BatchSize, NetArch
-from triga.kernels.algorithms.common.settings import (
-    ZERO_RATE_WARNING,
-    AlgorithmSettings,
-    IneffectiveSetting,
-    RunWarning,
-    Steps,
-)
+from triga.kernels.algorithms.common.settings import AlgorithmSettings, IneffectiveSetting, RunWarning, Steps
 from triga.kernels.algorithms.common.value_networks import ValueNetworkSettings
 from triga.kernels.config import ActionNoise, AgentConfig, OffPolicyConfig, PrioritizedReplayConfig
 from triga.kernels.interfaces import MAX_PLANNED_UPDATES, StepPlan
@@ -117,8 +111,8 @@ class OffPolicySettings(AlgorithmSettings):
                 f"and no update comes before step {first_round:,}. "
                 "Raise steps, or lower learning_starts or train_freq.",
             )
-        elif first_round >= steps and isinstance(self.learning_rate, str):
-            yield ZERO_RATE_WARNING
+        else:
+            yield from self.zero_rate(first_round, steps)
 
     def planned_values(self, steps: int) -> dict[str, Any]:
         gradient_steps = self.gradient_steps if self.episodes_per_round else self.updates_after(self.steps_per_round)
@@ -235,8 +229,9 @@ class EpsilonGreedySettings(OffPolicySettings):
         plan["exploration"] = np.maximum(plan["exploration"], self.exploration(steps / total))
         plan["should_update_target"] = (steps + self.n_envs) % self.steps_between_target_updates == 0
 
-    def schedules(self, progress: float) -> dict[str, float]:
-        return {"rollout/exploration_rate": float(self.exploration(progress)), **super().schedules(progress)}
+    def scheduled_metrics(self, progress: float, steps: int) -> dict[str, float]:
+        exploration = {"rollout/exploration_rate": float(self.exploration(progress))}
+        return exploration | super().scheduled_metrics(progress, steps)
 
 
 class ContinuousSettings(OffPolicySettings):

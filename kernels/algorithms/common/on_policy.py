@@ -11,16 +11,21 @@ from triga.core.spaces import ActionKind
 from triga.kernels.algorithms.common import fields
 from triga.kernels.algorithms.common.configs import ActorCriticConfig
 from triga.kernels.algorithms.common.fields import ActivationFn, MaxGradNorm, NetArch
+from triga.kernels.algorithms.common.schedule_fields import SignedSchedule, is_schedule, to_schedule
 from triga.kernels.algorithms.common.sde import SdeSettings
-from triga.kernels.algorithms.common.settings import ZERO_RATE_WARNING, IneffectiveSetting, RunWarning, Steps
+from triga.kernels.algorithms.common.settings import IneffectiveSetting, RunWarning, Steps
 from triga.kernels.config import AgentConfig
 from triga.kernels.interfaces import MAX_PLANNED_UPDATES, StepPlan
 from triga.kernels.optimisers import OptimiserConfig, OptimiserName
+from triga.kernels.schedules import Schedule
 
 MAX_ROLLOUT = 2**24
 
 RolloutSteps = Annotated[Whole, Field(ge=1, description="Steps of each environment in a rollout.")]
 GaeLambda = Annotated[Fraction, Field(description="GAE's λ. 0 gives one-step advantages, and 1 whole returns.")]
+EntCoef = Annotated[
+    SignedSchedule, Field(description="The weight of entropy in the loss, or a schedule such as lin_0.01.")
+]
 NormalizeAdvantage = Annotated[bool, Field(description="Give each batch's advantages mean 0 and deviation 1.")]
 
 
@@ -31,7 +36,7 @@ class OnPolicySettings(SdeSettings):
     n_steps: RolloutSteps = 5
     gae_lambda: GaeLambda = 1.0
     normalize_advantage: NormalizeAdvantage = False
-    ent_coef: Number = Field(0.0, ge=-1e6, le=1e6, description="The weight of entropy in the loss.")
+    ent_coef: EntCoef = 0.0
     vf_coef: NonNegative = Field(0.5, description="The weight of the value loss.")
     max_grad_norm: MaxGradNorm = 0.5
     net_arch: Annotated[NetArch, fields.net_arch_validator("vf"), WithJsonSchema({"type": "array"})] = Field(
@@ -82,8 +87,13 @@ class OnPolicySettings(SdeSettings):
 
     def warnings(self, steps: int) -> Iterator[RunWarning]:
         yield from super().warnings(steps)
-        if self.total_steps(steps) == self.steps_per_round and isinstance(self.learning_rate, str):
-            yield ZERO_RATE_WARNING
+        yield from self.zero_rate(self.steps_per_round, steps)
+
+    def schedules(self, steps: int) -> dict[str, Schedule]:
+        schedules = super().schedules(steps)
+        if is_schedule(self.ent_coef):
+            schedules["ent_coef"] = to_schedule(self.ent_coef, steps)
+        return schedules
 
     @property
     def steps_per_round(self) -> int:
@@ -109,8 +119,8 @@ class OnPolicySettings(SdeSettings):
         same_names = {"gae_lambda", "normalize_advantage", "ent_coef", "vf_coef", "max_grad_norm", "log_std_init"}
         layers = fields.split_net_arch(self.net_arch, "vf")
         return {
-            **common,
             **self.model_dump(include=same_names),
+            **common,  # This has ent_coef if it is a schedule.
             **layers,
             "sde": self.sde(common["dimensions"], layers["actor_layers"]),
             "capacity": self.steps_per_round,

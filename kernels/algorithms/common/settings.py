@@ -17,11 +17,13 @@ from triga.core.errors import BadInput
 from triga.core.fields import AnyCase, Fraction, Positive, Section, Switch, Whole, validate_as
 from triga.core.spaces import ActionKind, Preprocessing, Spaces
 from triga.kernels.algorithms.common import optimiser_fields
-from triga.kernels.algorithms.common.fields import LearningRate, to_schedule
+from triga.kernels.algorithms.common.fields import LearningRate
+from triga.kernels.algorithms.common.schedule_fields import to_schedule
 from triga.kernels.config import AgentConfig, FeatureExtractor, Normalisation, Precision
 from triga.kernels.interfaces import StepPlan
 from triga.kernels.networks import CnnShape
 from triga.kernels.optimisers import OptimiserConfig, OptimiserName
+from triga.kernels.schedules import Schedule
 
 Steps = NDArray[np.int64]
 
@@ -48,13 +50,6 @@ class RunWarning(NamedTuple):
 
     settings: list[str]  # the names of the hyperparameters that it is about
     message: str
-
-
-ZERO_RATE_WARNING = RunWarning(
-    ["learning_rate"],
-    "The run will learn nothing: its only round of updates comes at its end, where a linear learning_rate has fallen "
-    "to zero. Raise steps, or give a constant rate.",
-)
 
 
 class NormalizeSettings(Section):
@@ -214,7 +209,26 @@ class AlgorithmSettings(Section):
 
     def warnings(self, steps: int) -> Iterator[RunWarning]:
         """Says what a run of this many steps is too short for, and which sizes it cannot use as they are given."""
-        return iter(())
+        return self.unfinished_schedules(steps)
+
+    def unfinished_schedules(self, steps: int) -> Iterator[RunWarning]:
+        for name, schedule in self.schedules(steps).items():
+            if (end := schedule.points[-1].progress) > 1:
+                cause = f"that lasts until step {round(end * steps):,}, and the run has {steps:,} steps"
+                advice = "Raise steps, or give its positions as fractions of the run."
+                yield RunWarning([name], f"{name} will not finish its schedule: {cause}. {advice}")
+
+    def zero_rate(self, first_round: int, steps: int) -> Iterator[RunWarning]:
+        """Warns if the learning rate is zero from the step of the first round of updates to the end of the run."""
+        schedule, progress = to_schedule(self.learning_rate, steps), min(1, first_round / steps)
+        corners = [point.progress for point in schedule.points if progress < point.progress < 1]
+        if not any(map(schedule.at, [progress, *corners, 1])):
+            state = "has fallen to zero by" if schedule.first else "is zero at"
+            yield RunWarning(
+                ["learning_rate"],
+                f"The run will learn nothing: learning_rate {state} its first round of updates, at step "
+                f"{first_round:,}, and stays zero. Raise steps, or give a constant rate.",
+            )
 
     def planned_values(self, steps: int) -> dict[str, Any]:
         """Returns the settings that decide a run's step plan. Values that give the same plan are made equal."""
@@ -246,9 +260,13 @@ class AlgorithmSettings(Section):
     def fill_plan(self, plan: StepPlan, steps: Steps, total: int) -> None:
         """Fills in each entry of the plan, except for its progress. `steps` counts the steps before each entry."""
 
-    def schedules(self, progress: float) -> dict[str, float]:
+    def schedules(self, steps: int) -> dict[str, Schedule]:
+        """Returns the fields of the config that hold a schedule, for a run of this many steps. Each is logged."""
+        return {"learning_rate": to_schedule(self.learning_rate, steps)}
+
+    def scheduled_metrics(self, progress: float, steps: int) -> dict[str, float]:
         """Returns the current value of each scheduled setting, by the name of its metric."""
-        return {"train/learning_rate": to_schedule(self.learning_rate).at(progress)}
+        return {f"train/{name}": schedule.at(progress) for name, schedule in self.schedules(steps).items()}
 
     @abstractmethod
     def build(self, common: dict[str, Any], steps: int) -> AgentConfig:
@@ -271,7 +289,7 @@ class AlgorithmSettings(Section):
             "masked": bool(spaces.masks and self.action_masks),
             "envs": self.n_envs,
             "gamma": self.gamma,
-            "learning_rate": to_schedule(self.learning_rate),
+            **self.schedules(steps),
             "optimiser": self.optimiser_config(),
             "normalisation": self._normalisation(spaces.preprocessing or Preprocessing()),
             "extractor": extractor,

@@ -8,11 +8,11 @@ from typing import Any, ClassVar, Self
 from pydantic import Field
 
 from triga.core.fields import Positive, Whole
-from triga.core.fields import Schedule as ScheduleField
 from triga.kernels.algorithms.common.cnn import CnnSettings
 from triga.kernels.algorithms.common.configs import ActorCriticConfig
-from triga.kernels.algorithms.common.fields import BatchSize, to_schedule
+from triga.kernels.algorithms.common.fields import BatchSize
 from triga.kernels.algorithms.common.on_policy import GaeLambda, NormalizeAdvantage, OnPolicySettings, RolloutSteps
+from triga.kernels.algorithms.common.schedule_fields import PositiveSchedule, to_schedule
 from triga.kernels.algorithms.common.settings import IneffectiveSetting, RunWarning
 from triga.kernels.algorithms.common.value_networks import ValueNetworkSettings
 from triga.kernels.schedules import Schedule
@@ -43,10 +43,12 @@ class PpoSettings(CnnSettings, ValueNetworkSettings, OnPolicySettings):
     normalize_advantage: NormalizeAdvantage = True
     batch_size: BatchSize = 64
     n_epochs: Whole = Field(10, ge=1, le=10_000, description="Passes over each rollout.")
-    clip_range: ScheduleField = Field(
-        0.2, description="How far a probability ratio may move from 1. lin_0.2 falls to 0."
+    clip_range: PositiveSchedule = Field(
+        0.2, description="How far a probability ratio may move from 1, or a schedule such as lin_0.2."
     )
-    clip_range_vf: ScheduleField | None = Field(None, description="How far a value may move. Unset is any distance.")
+    clip_range_vf: PositiveSchedule | None = Field(
+        None, description="How far a value may move, or a schedule. Unset is any distance."
+    )
     target_kl: Positive | None = Field(None, description="A round ends early once the KL divergence is 1.5 times this.")
 
     def ineffective_settings(self) -> Iterator[IneffectiveSetting]:
@@ -74,14 +76,13 @@ class PpoSettings(CnnSettings, ValueNetworkSettings, OnPolicySettings):
     def updates_after(self, steps: int) -> int:
         return self.n_epochs * math.ceil(steps / self.batch_size)
 
-    def schedules(self, progress: float) -> dict[str, float]:
-        return {**super().schedules(progress), "train/clip_range": to_schedule(self.clip_range).at(progress)}
+    def schedules(self, steps: int) -> dict[str, Schedule]:
+        ranges = {"clip_range": self.clip_range, "clip_range_vf": self.clip_range_vf}
+        return super().schedules(steps) | {name: to_schedule(value, steps) for name, value in ranges.items() if value}
 
     def rollout_fields(self, common: dict[str, Any]) -> dict[str, Any]:
         return super().rollout_fields(common) | {
             "batch_size": min(self.batch_size, self.steps_per_round),
             "epochs": self.n_epochs,
-            "clip_range": to_schedule(self.clip_range),
-            "clip_range_vf": to_schedule(self.clip_range_vf) if self.clip_range_vf else None,
             "target_kl": self.target_kl or math.inf,
         }

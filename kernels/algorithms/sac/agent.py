@@ -1,5 +1,7 @@
 """SAC's acting and losses in torch."""
 
+from typing import cast
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -43,7 +45,8 @@ class SacAgent(CriticsAgent[SacConfig]):
         if not self.config.is_due(phase, self.updates):
             return None
         target_entropy = self.config.target_entropy
-        ent_coef = self.config.ent_coef if target_entropy is None else self.online.log_ent_coef.detach().exp()[0]
+        given = cast(float, self.config.ent_coef)  # Within a loss, this is a schedule's current value.
+        ent_coef = given if target_entropy is None else self.online.log_ent_coef.detach().exp()[0]
         if phase == CRITIC_PHASE:
             with torch.no_grad():
                 next_actions, log_probabilities = self.action_log_prob(phase, batch.next_observations)
@@ -61,6 +64,7 @@ class SacAgent(CriticsAgent[SacConfig]):
         return loss
 
     def ent_coef_loss(self, log_probabilities: Tensor) -> Tensor:
+        assert self.config.target_entropy is not None
         loss: Tensor = -(self.online.log_ent_coef * (log_probabilities + self.config.target_entropy)).mean()
         return loss
 

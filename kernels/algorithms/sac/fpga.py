@@ -9,11 +9,12 @@ from triga.kernels.interfaces import Floats
 
 
 def _training_program(config: SacConfig, layout: WeightLayout) -> TrainingProgram:
-    settings = {"ent_coef": config.ent_coef, "target_entropy": config.target_entropy or 0}
     statistics = {"ent_coef": 3, "entropy": 4}
     if config.target_entropy is not None:
         statistics["ent_coef_loss"] = 5
-    return critics_training_program(config, layout, statistics, is_gaussian=True, **settings)
+    return critics_training_program(
+        config, layout, statistics, is_gaussian=True, target_entropy=config.target_entropy or 0
+    )
 
 
 class FpgaSacAgent(FpgaOffPolicyAgent):

@@ -7,13 +7,21 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field, WithJsonSchema
 
-from triga.core.fields import FLOAT32_MAX, AnyCase, NonNegative, Number, Positive, Whole, validate_as
+from triga.core.fields import FLOAT32_MAX, AnyCase, Number, Positive, Whole, validate_as
 from triga.kernels.algorithms.common.configs import CRITIC_PHASE, CriticsConfig
 from triga.kernels.algorithms.common.off_policy import CriticsSettings, PolicyDelay
+from triga.kernels.algorithms.common.schedule_fields import (
+    ScheduleSetting,
+    ValueRange,
+    is_schedule,
+    to_schedule,
+    validate_setting,
+)
 from triga.kernels.algorithms.common.sde import SdeSettings
 from triga.kernels.algorithms.common.settings import IneffectiveSetting, RunWarning, Steps
 from triga.kernels.config import PartSpec, Phases
 from triga.kernels.interfaces import StepPlan
+from triga.kernels.schedules import Schedule, as_schedule
 
 _Auto = Annotated[Literal["auto"], AnyCase]
 _Signed = Annotated[Number, Field(ge=-FLOAT32_MAX, le=FLOAT32_MAX)]
@@ -24,9 +32,10 @@ class SacConfig(CriticsConfig):
     """The actor gives the actions' means and then, unless it has `sde`, their log standard deviations."""
 
     run_time_integers = ("target_update_interval", "policy_delay")
+    numbers_with_schedules = ("ent_coef",)
 
-    ent_coef: float = 1.0
-    target_entropy: float | None = None  # None holds ent_coef fixed
+    ent_coef: float | Schedule = 1.0
+    target_entropy: float | None = None  # With None, ent_coef is not learnt.
     target_update_interval: int = 1
     log_std_init: float = -3.0
 
@@ -37,7 +46,7 @@ class SacConfig(CriticsConfig):
             actor_parts["log_std"] = self._sde_log_std(self.log_std_init)
         if self.target_entropy is not None:
             # Every optimiser treats each element apart, so the coefficient can share the actor's optimiser.
-            actor_parts["log_ent_coef"] = [math.log(self.ent_coef)]
+            actor_parts["log_ent_coef"] = [math.log(as_schedule(self.ent_coef).first)]
         return [dict.fromkeys(self.critic_names, self.critic), actor_parts]
 
     @property
@@ -53,11 +62,14 @@ class SacConfig(CriticsConfig):
 
 
 def _validate_ent_coef(value: Any) -> Any:
-    forms = "Must be a number from 0, auto, or auto_0.1 to learn it from 0.1"
-    if isinstance(value, str) and value.lower().startswith("auto_"):
-        initial = validate_as(Positive, value.partition("_")[2], forms)
+    forms = "Must be a number from 0, auto, auto_0.1 to learn it from 0.1, or a schedule such as lin_0.2"
+    text = value.strip().lower() if isinstance(value, str) else ""
+    if text.startswith("auto_"):
+        initial = validate_as(Positive, text.partition("_")[2], forms)
         return f"auto_{initial!r}"
-    return validate_as(_Auto | NonNegative, value, forms)
+    if text == "auto":
+        return text
+    return validate_setting(value, ValueRange(0, FLOAT32_MAX, forms), forms)
 
 
 def _validate_target_entropy(value: Any) -> Any:
@@ -69,8 +81,9 @@ class SacSettings(SdeSettings, CriticsSettings):
     config_class = SacConfig
     sde_only_settings = ("use_sde_at_warmup", "log_std_init")
 
-    ent_coef: Annotated[float | str, BeforeValidator(_validate_ent_coef), WithJsonSchema({})] = Field(
-        "auto", description="The entropy coefficient. auto learns it from 1, and auto_0.1 from 0.1."
+    ent_coef: Annotated[ScheduleSetting, BeforeValidator(_validate_ent_coef), WithJsonSchema({})] = Field(
+        "auto",
+        description="The entropy coefficient. auto learns it from 1, and auto_0.1 from 0.1. lin_0.2 is a schedule.",
     )
     target_entropy: Annotated[float | str, BeforeValidator(_validate_target_entropy), WithJsonSchema({})] = Field(
         "auto", description="The entropy that a learnt ent_coef aims for. auto is minus the action's dimensions."
@@ -80,9 +93,13 @@ class SacSettings(SdeSettings, CriticsSettings):
     use_sde_at_warmup: bool = Field(False, description="Before learning_starts, explore by use_sde and not at random.")
     log_std_init: Number = Field(-3.0, ge=-20, le=20, description="The initial log std of use_sde's noise weights.")
 
+    @property
+    def learns_ent_coef(self) -> bool:
+        return str(self.ent_coef).startswith("auto")
+
     def check(self) -> None:
         super().check()
-        if not isinstance(self.ent_coef, str):
+        if not self.learns_ent_coef:
             self.require_unchanged(("target_entropy",), "ent_coef: auto")
         if not self.use_sde:
             self.require_unchanged(self.sde_only_settings, "use_sde: true")
@@ -104,6 +121,12 @@ class SacSettings(SdeSettings, CriticsSettings):
                 f"{self.target_update_interval:,}, and the run's updates number {updates:,}. Lower it, or raise steps.",
             )
 
+    def schedules(self, steps: int) -> dict[str, Schedule]:
+        schedules = super().schedules(steps)
+        if is_schedule(self.ent_coef):
+            schedules["ent_coef"] = to_schedule(self.ent_coef, steps)
+        return schedules
+
     def planned_values(self, steps: int) -> dict[str, Any]:
         return super().planned_values(steps) | {"use_sde_at_warmup": self.use_sde_at_warmup}
 
@@ -113,11 +136,11 @@ class SacSettings(SdeSettings, CriticsSettings):
             plan["exploration"] = 0
 
     def replay_fields(self, common: dict[str, Any], steps: int) -> dict[str, Any]:
-        if isinstance(self.ent_coef, str):
-            ent_coef = float(self.ent_coef.partition("_")[2] or 1)
+        if self.learns_ent_coef:
+            ent_coef = float(str(self.ent_coef).partition("_")[2] or 1)
             target_entropy = -common["dimensions"] if self.target_entropy == "auto" else self.target_entropy
         else:
-            ent_coef, target_entropy = self.ent_coef, None
+            ent_coef, target_entropy = common.get("ent_coef", self.ent_coef), None
         fields = super().replay_fields(common, steps)
         return fields | {
             "sde": self.sde(common["dimensions"], fields["actor_layers"]),

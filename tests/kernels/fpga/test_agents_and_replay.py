@@ -121,7 +121,7 @@ def test_a3c_infers_and_trains_by_each_agents_snapshot_as_torch_does(board, conf
     for turn, stale in enumerate((0, 0, 1)):
         before, part = reference.state(), type(batch)(*(column[: max(1, len(column) >> turn)] for column in batch))
         with reference._using_snapshot(stale):
-            expected = ExpectedGradients(reference, 0, part, 0)
+            expected = ExpectedGradients(reference, 0, part, 0.25)
         reference.take_statistics()
         for agent in (fpga, reference):
             agent.train_with_snapshot(stale, part, 0.25)

@@ -27,6 +27,7 @@ _WRAPPERS = {
 _ATARI_ARGUMENTS = {"noop_max", "frame_skip", "screen_size", "terminal_on_life_loss", "clip_reward"}
 # The Zoo gives these as classes. They are the names that Triga has for each.
 _CLASS_NAMES = {"activation_fn": get_args(Activation), "optimizer_class": get_args(OptimiserName)}
+_ZOO_SCHEDULES = ("learning_rate", "clip_range", "clip_range_vf")
 _ONLY_WITH_SDE = ("sde_sample_freq", "use_sde_at_warmup")
 _CANNOT_AFFECT_LEARNING = ("optimize_memory_usage", "monitor_kwargs", "verbose", "tensorboard_log", "device")
 # The wrappers and callbacks that only watch or save, by the key that lists them.
@@ -83,6 +84,7 @@ def convert_entry(text: str | bytes, env: str, algorithm: str, entry: str = "") 
         document["env_kwargs"] = settings.pop("env_kwargs")
     if wrappers := _wrappers(settings, problems):
         document["wrappers"] = wrappers
+    notes += _read_schedules_as_linear(settings)
     document["hyperparameters"] = _hyperparameters(settings, algorithm, problems)
     try:
         left_out += _remove_ineffective(document)
@@ -136,6 +138,18 @@ def _remove_what_cannot_affect_learning(settings: dict[str, Any], algorithm: str
         if listed:
             settings[key] = [item for item, path in zip(listed, paths, strict=True) if not _only_observes(key, path)]
     return removed
+
+
+def _read_schedules_as_linear(settings: dict[str, Any]) -> list[str]:
+    """The Zoo takes any NAME_NUMBER for a linear schedule, even cos_1e-3. Returns a note for each such setting."""
+    notes = []
+    for key in _ZOO_SCHEDULES:
+        given = settings.get(key)
+        if isinstance(given, str) and given.count("_") == 1 and not given.lower().startswith("lin"):
+            settings[key] = f"lin_{given.partition('_')[2]}"
+            cause = f"The Zoo trains {key}: {shorten(given)} as a linear schedule, so the spec has one too."
+            notes.append(f"{cause} A spec can also have cos_ or exp_.")
+    return notes
 
 
 def _only_observes(key: str, path: str) -> bool:
