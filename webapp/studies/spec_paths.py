@@ -49,7 +49,10 @@ def value_at(document: Any, path: str) -> Any:
 
 def with_settings(document: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
     for path, value in settings.items():
-        if path.startswith(_MERGED_PATHS):
+        is_whole_schedule = (
+            path.startswith("hyperparameters.") and isinstance(value, dict) and {"schedule", "points"} & value.keys()
+        )
+        if path.startswith(_MERGED_PATHS) and not is_whole_schedule:
             value = overridden(value_at(document, path), value)
         document = with_value(document, path, value)
     return document

@@ -34,7 +34,7 @@ class ActionSampler:
         self._agent = load_torch_agent(config, state)
         self._step: int = metadata["step"]
         spec = Spec.model_validate(metadata["spec"])
-        schedules = spec.settings.schedules(min(1.0, self._step / spec.total_steps))
+        schedules = spec.settings.scheduled_metrics(min(1.0, self._step / spec.total_steps), spec.steps)
         self._epsilon = schedules.get("rollout/exploration_rate", 0.0)
 
     def sample(self, observations: Floats, seed: int) -> Floats:

@@ -284,7 +284,7 @@ class Trainer:
             metrics = {
                 **progress.rollout_means(),
                 **statistics,
-                **self._spec.settings.schedules(fraction),
+                **self._spec.settings.scheduled_metrics(fraction, self._spec.steps),
                 "time/fps": progress.step / seconds,
                 **self._setup.infos.take_means(),
                 **self._driver.take_metrics(seconds),

@@ -108,6 +108,9 @@ class _Trace:
             config = replace(config, plugin=MethodType(config.plugin.__func__, resized))
         if settings.has_users_code(config) and not config.external_loop:
             agent = create_reference(config)
+            settings.read_schedules_at_run_time(
+                agent, lambda name, value: self._symbol(Port(Place.SETTING, name), value + variation)
+            )
         else:
             agent = create_reference(settings.map_settings(config, lambda _, value: value + variation))
             symbolic = settings.map_settings(config, lambda name, value: self._symbol(Port(Place.SETTING, name), value))

@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from triga.core.fields import Number, Section, Whole
+from triga.kernels.algorithms.common.schedule_fields import with_size
 from triga.webapp.studies import spec_paths
 
 
@@ -90,13 +91,13 @@ def perturb(space: SearchSpace, params: Params, rng: np.random.Generator) -> Par
 
 
 def to_settings(space: SearchSpace, params: Params, document: dict[str, Any]) -> dict[str, Any]:
-    """Returns each setting's value. A setting that has a `lin_` schedule in the spec keeps it."""
+    """Returns each setting's value. A setting that has a schedule in the spec keeps it."""
     settings = {}
     for path in sorted(space):
         axis = space[path]
         value = axis[int(params[path])] if isinstance(axis, list) else params[path]
-        is_linear = str(spec_paths.value_at(document, path)).startswith("lin_") and isinstance(value, int | float)
-        settings[path] = f"lin_{value!r}" if is_linear else value
+        is_number = path.startswith("hyperparameters.") and type(value) in (int, float)
+        settings[path] = with_size(spec_paths.value_at(document, path), value) if is_number else value
     return settings
 
 
