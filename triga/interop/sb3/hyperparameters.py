@@ -18,7 +18,7 @@ from triga.interop.sb3 import schedules
 from triga.interop.sb3.algorithms import DDPG, DQN, SAC, Sb3Algorithm, name_of
 from triga.interop.sb3.archive import Archive
 from triga.interop.sb3.records import Name, PickledFunction, Record
-from triga.interop.sb3.schedules import SB3_UTILS, ScheduleTable
+from triga.interop.sb3.schedules import ScheduleTable
 from triga.kernels.algorithms.registry import BUILT_IN_ALGORITHMS
 from triga.kernels.config import AgentConfig
 from triga.kernels.optimisers import OptimiserName
@@ -142,18 +142,16 @@ def _read_schedule(archive: Archive, name: str) -> Any:
     with contextlib.suppress(*_MALFORMED):
         if table := archive.schedules.get(name):
             return _read_table(table)
-        if isinstance(schedule, PickledFunction):
-            if schedule.name.module.startswith("rl_zoo3") and schedule.name.qualname.startswith("linear_schedule."):
-                return f"lin_{float(next(iter(schedule.closure.values())))}"
-            return schedule
-        state = schedule.state
-        if schedule.type == Name("rl_zoo3.utils", "SimpleLinearSchedule"):
-            return f"lin_{float(state['initial_value'])}"
-        if schedule.type == Name(SB3_UTILS, "LinearSchedule"):
-            start, end, until = (float(state[key]) for key in ("start", "end", "end_fraction"))
+        if linear := schedules.linear_arguments(schedule):
+            start, end, until = linear
             if (end, until) == (0, 1):
                 return f"lin_{start}"
             return {"schedule": "linear", "start": start, "end": end, "until": until}
+        if isinstance(schedule, PickledFunction):
+            if schedule.name.module.startswith("rl_zoo3") and schedule.name.qualname.startswith("linear_schedule."):
+                return f"lin_{float(next(iter(schedule.closure.values())))}"
+        elif schedule.type == Name("rl_zoo3.utils", "SimpleLinearSchedule"):
+            return f"lin_{float(schedule.state['initial_value'])}"
     return schedule
 
 
