@@ -1,3 +1,4 @@
+# Double DQN on CartPole.
 name: cartpole
 env: CartPole-v1
 algorithm: dqn

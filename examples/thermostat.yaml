@@ -1,4 +1,4 @@
-# Needs --env-module examples/thermostat.py
+# Three seeds of DQN on the thermostat. It needs --env-module examples/thermostat.py
 name: thermostat
 env: Thermostat-v0
 env_kwargs: {leak: 0.05}

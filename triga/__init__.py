@@ -8,20 +8,40 @@ import os
 from typing import TYPE_CHECKING, Literal
 
 __version__ = "0.1.0"
-__all__ = ["BadInput", "Client", "LoggedRun", "Policy", "Unreachable", "__version__", "load"]
+__all__ = [
+    "BadInput",
+    "Client",
+    "LoggedRun",
+    "Point",
+    "Policy",
+    "TrainedRun",
+    "Training",
+    "TrainingFailed",
+    "Unreachable",
+    "__version__",
+    "load",
+    "train",
+]
 
 # Each is imported when it is asked for, so that a runner loads no HTTP client, and the server no Gymnasium.
 _MODULES = {
     "BadInput": "triga.core.errors",
     "Client": "triga.client",
     "LoggedRun": "triga.logged_run",
+    "Point": "triga.local_training.results",
     "Policy": "triga.workers.policies.policy",
+    "TrainedRun": "triga.local_training.results",
+    "Training": "triga.local_training.results",
+    "TrainingFailed": "triga.local_training.results",
     "Unreachable": "triga.core.errors",
+    "train": "triga.local_training.api",
 }
 
 if TYPE_CHECKING:
     from triga.client import Client
     from triga.core.errors import BadInput, Unreachable
+    from triga.local_training.api import train
+    from triga.local_training.results import Point, TrainedRun, Training, TrainingFailed
     from triga.logged_run import LoggedRun
     from triga.workers.policies.policy import Policy
 else:  # or a type checker would accept any misspelt name

@@ -1,3 +1,4 @@
+# A pipeline that tunes PPO, trains the best settings on ten seeds, and evaluates and films them.
 name: ppo-study
 spec: {env: CartPole-v1, algorithm: ppo, steps: 20_000}
 steps:

@@ -1,3 +1,4 @@
+# A sweep of PPO's learning rate and discount, with successive halving.
 name: tune-ppo
 spec:
   env: CartPole-v1

@@ -13,6 +13,7 @@ from packaging.requirements import Requirement
 
 from tests import harness
 from tests.harness import ROOT
+from triga.core.code_snapshots import files_in
 
 
 def output(*command):
@@ -53,6 +54,11 @@ def test_an_installed_triga_trains_from_another_folder_and_leaves_torch_alone(cp
     (packages / "existing.pth").write_text(str(tmp_path / "existing"))
     output(sys.executable, "-m", "pip", "--python", tmp_path / "env/bin/python", "install", target)
     assert {path.name.split("-")[0] for path in packages.iterdir()} == {"existing.pth", "triga"}
+
+    output(tmp_path / "env/bin/triga", "example", "--out", tmp_path / "examples")
+    assert [path.relative_to(tmp_path) for path in files_in(tmp_path / "examples")] == [
+        path.relative_to(ROOT) for path in files_in(ROOT / "examples")
+    ]
 
     (tmp_path / "workers.py").write_text("raise SystemExit('a file of the user was imported')")
     with harness.Pool(tmp_path, command=[tmp_path / "env/bin/triga"]) as pool:

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from django.test import Client as Browser
 
-from tests.webapp.conftest import content_of
+from tests.webapp.conftest import FakeHost, content_of
 from tests.webapp.experiments.test_videos import answer, requested_from
 from triga import BadInput, Client, Unreachable
 from triga.core.protocol import RecordAnswer
@@ -57,13 +57,19 @@ def test_a_logged_run_takes_numpys_values(api_client, monkeypatch):
     assert api_client.metrics(run.id).to_dict("index") == {5: {"a": 0.5, "b": 2, "c": 1}}
 
 
-def test_a_folder_is_sent_as_code(api_client, sent, tmp_path, monkeypatch):
+def refuse(*arguments, **keywords):
+    raise BadInput.at("env", "It would be probed by a worker.")
+
+
+def test_a_folder_is_sent_as_code(api_client, sent, controller, tmp_path, monkeypatch):
+    FakeHost("lab", controller, code_projects=["default"])
+    monkeypatch.setattr("triga.webapp.experiments.services.launch", refuse)
     (tmp_path / "code").mkdir()
     for name in ("maze.py", ".secret"):
         (tmp_path / "code" / name).write_text("")
     (tmp_path / "spec.yaml").write_text("{env: Maze-v0, algorithm: dqn, steps: 100}")
     monkeypatch.chdir(tmp_path)
-    with pytest.raises(BadInput, match="code"):  # No host of this pool runs sent code.
+    with pytest.raises(BadInput, match="It would be probed"):
         api_client.launch("spec.yaml", code="code", env_modules=["code/maze.py"])
     code = Code.objects.get()
     assert zipfile.ZipFile(code.file).namelist() == ["maze.py"]

@@ -12,7 +12,7 @@ from triga.local_training import host_pool, seed_folder
 from triga.local_training.display import Display
 from triga.local_training.experiment_folder import ExperimentFolder
 from triga.local_training.placement import LocalPlacement
-from triga.local_training.reporter import SeedReporter
+from triga.local_training.reporter import PointsListener, SeedReporter
 from triga.workers.daemon.runners.local_roles import LocalRoles
 from triga.workers.training.batched_runs import BatchedJob, train_batch
 from triga.workers.training.progress import StopRequest
@@ -34,6 +34,7 @@ class LocalExperiment:
         resume: bool,
         weights_source: Path | None,
         code: ModuleSnapshot | None = None,
+        on_points: PointsListener = lambda seed, points: None,
     ) -> None:
         self._placement = placement
         has_begun = bool(seed_folder.seed_folders_in(folder.path))
@@ -57,7 +58,7 @@ class LocalExperiment:
             )
             self.jobs.append(job)
             is_quiet, is_split = index >= _MAX_SEEDS_SHOWN, bool(placement.assignments)
-            self.reporters[seed] = SeedReporter(spec, seed, own_folder, display, is_quiet, is_split)
+            self.reporters[seed] = SeedReporter(spec, seed, own_folder, display, is_quiet, is_split, on_points)
 
     def train(self, jobs: list[Job], stops: Mapping[int, StopRequest], run_job: RunJob) -> None:
         """Trains the jobs as one batch, or else one by one. `stops` has each seed's request."""

@@ -96,12 +96,15 @@ def _find_folder_to_resume(given: SeedInputs, seeds: list[int], parent: Path) ->
 class ExperimentFolder:
     """It writes nothing before the first point, so a command that is refused leaves the folder as it was."""
 
-    def __init__(self, path: Path, spec: Spec, snapshot: ModuleSnapshot | None, scratch: Path) -> None:
+    def __init__(
+        self, path: Path, spec: Spec, snapshot: ModuleSnapshot | None, scratch: Path, is_code_recorded: bool = True
+    ) -> None:
+        """`triga.train` records no code, which it finds already imported."""
         self.path = path
         self._spec = spec
         self._snapshot = snapshot
         self._scratch = scratch
-        self._given = SeedInputs.from_spec(spec, snapshot.digest if snapshot else None)
+        self._given = SeedInputs.from_spec(spec, snapshot.digest if snapshot else None, is_code_recorded)
         self._seed_folders = seed_folders_in(path)
         recorded = {seed: run_inputs.read(folder, "--out") for seed, folder in self._seed_folders.items()}
         self._recorded = {seed: inputs for seed, inputs in recorded.items() if inputs}

@@ -1,5 +1,6 @@
 """Shows the events of one local run, and stores them in its folder."""
 
+from collections.abc import Callable
 from typing import Any
 
 from triga.core.protocol import Ended, Event, Log, Points, RunStatistics, Started
@@ -7,12 +8,23 @@ from triga.core.spec import Spec
 from triga.local_training import seed_folder
 from triga.local_training.display import Display
 
+PointsListener = Callable[[int, Points], None]  # It also gets the seed.
+
 
 class SeedReporter:
     def __init__(
-        self, spec: Spec, seed: int, folder: seed_folder.SeedFolder, display: Display, is_quiet: bool, is_split: bool
+        self,
+        spec: Spec,
+        seed: int,
+        folder: seed_folder.SeedFolder,
+        display: Display,
+        is_quiet: bool,
+        is_split: bool,
+        on_points: PointsListener,
     ) -> None:
         self.result: dict[str, Any] = {}
+        self.traceback = ""  # that of a failure
+        self._on_points = on_points
         self._is_split = is_split
         self._is_quiet = is_quiet
         self._folder = folder
@@ -44,9 +56,11 @@ class SeedReporter:
             self._folder.add(event, self._started, self._is_split)
             if "time/fps" in event.values and not self._is_quiet:
                 self._show_progress(event)
+            self._on_points(self._seed, event)
 
     def _record_result(self, ended: Ended) -> None:
         self._display.end_progress(self._seed)
+        self.traceback = ended.traceback
         started = self._started
         self.result = {
             "seed": self._seed,

@@ -19,14 +19,15 @@ class SeedInputs(Message):
     format: Literal[1] = 1
     spec: dict[str, Any]  # It is resolved, and has the steps of the current stage.
     module_digest: Digest | None = None  # This identifies the --env-module that registers the environment.
-    is_code_recorded: bool = True  # Release 0.1.0 recorded none.
+    is_code_recorded: bool = True  # `triga.train` records none, and release 0.1.0 did not either.
     starting_weights_digest: Digest | None = None
     stages: list[RunStage] = []
     segments: list[TrainingSegment] = []
 
     @classmethod
-    def from_spec(cls, spec: Spec, module_digest: str | None) -> "SeedInputs":
-        return cls(spec=spec.model_dump(mode="json", exclude={"seeds"}), module_digest=module_digest)
+    def from_spec(cls, spec: Spec, module_digest: str | None, is_code_recorded: bool = True) -> "SeedInputs":
+        document = spec.model_dump(mode="json", exclude={"seeds"})
+        return cls(spec=document, module_digest=module_digest, is_code_recorded=is_code_recorded)
 
     @property
     def steps(self) -> int:
