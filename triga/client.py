@@ -215,7 +215,8 @@ class Client:
         if model.vec_normalize:
             files["vec_normalize"] = "vecnormalize.pkl", model.vec_normalize
         about = {"name": name, "env": env, "project": project, "unnormalised": not model.vec_normalize}
-        about |= {"env_kwargs": write_yaml(env_kwargs or {}), "wrappers": write_yaml(wrappers or [])}
+        making = spec_sources.read({"env_kwargs": env_kwargs or {}, "wrappers": wrappers})
+        about |= {field: write_yaml(value) for field, value in making.items()}
         run = dict(self.call("POST", "model-imports", files=files, params=about))
         run["notes"] += model.notes
         return run
