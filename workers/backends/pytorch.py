@@ -1,5 +1,6 @@
 """The torch back end, which runs an algorithm's agent.py or a plug-in."""
 
+from functools import cache
 from typing import Any, cast
 
 from triga.kernels.algorithms import registry
@@ -36,6 +37,7 @@ class TorchBackend(Backend):
     def switch_threads(self, threads: int) -> bool:
         import torch
 
+        initial_thread_count()
         torch.set_num_threads(threads)
         return True
 
@@ -45,6 +47,14 @@ class TorchBackend(Backend):
 
     def versions(self) -> dict[str, str]:
         return {"torch": package_version("torch")}
+
+
+@cache
+def initial_thread_count() -> int:
+    """torch's thread count before the first run changed it, which `triga.train` restores."""
+    import torch
+
+    return torch.get_num_threads()
 
 
 def create_torch_agent(config: AgentConfig, device: str) -> Any:

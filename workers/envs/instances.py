@@ -13,6 +13,7 @@ from triga.workers.envs import global_rngs, level_check
 from triga.workers.envs.adapter import EnvAdapter, EnvConfig
 from triga.workers.envs.errors import EnvError
 from triga.workers.envs.subprocess_vec_env import SubprocessVecEnv
+from triga.workers.envs.user_code import env_factories
 from triga.workers.envs.vec_env import VecEnv, VecEnvConfig, create_local_vec_env
 
 Warn = Callable[[str | None], None]  # It logs a warning, and ignores None.
@@ -70,7 +71,8 @@ class EnvInstances:
         elif not is_compiled:
             envs = self._open_subprocesses(config)
 
-        is_first_busy = trains_on_first and self._evaluates_during_training
+        is_given_by_caller = env_factories.find(spec.env) is not None  # It may be the user's own instance.
+        is_first_busy = trains_on_first and (self._evaluates_during_training or is_given_by_caller)
         if self._open and not spec.evaluation.env_kwargs and not is_first_busy:
             self._evaluation_env = self.first
         elif self._evaluates_during_training:

@@ -14,6 +14,7 @@ from triga.core.errors import BadInput, did_you_mean
 from triga.core.merging import merged
 from triga.core.spaces import is_atari_id
 from triga.workers.envs.errors import user_traceback
+from triga.workers.envs.user_code import env_factories
 from triga.workers.envs.wrapper_stack.inspection import Env, Wrapper, wrappers_of
 from triga.workers.envs.wrappers import atari_wrapper
 from triga.workers.plugins import entry_points
@@ -81,9 +82,10 @@ def make_env(env_id: str, kwargs: Mapping[str, Any], wrappers: Iterable[Mapping[
 
 def _make_registered(env_id: str, kwargs: Mapping[str, Any]) -> Env:
     """An id of the form `module:Id` imports that module, so a caller that takes others' specs must refuse it first."""
-    if env_id not in gymnasium.registry:
+    factory = env_factories.find(env_id)
+    if not factory and env_id not in gymnasium.registry:
         register_atari()
-    if ":" not in env_id and env_id not in gymnasium.registry:
+    if not factory and ":" not in env_id and env_id not in gymnasium.registry:
         if is_atari_id(env_id) and "ale_py" not in sys.modules:
             raise BadInput.at("env", f"{env_id} needs Triga's atari extra: pip install '.[atari]'")
         hint = did_you_mean(env_id, gymnasium.registry) or " If it is your own, name its module with --env-module."
@@ -93,8 +95,10 @@ def _make_registered(env_id: str, kwargs: Mapping[str, Any]) -> Env:
         kwargs = {**kwargs, "max_episode_steps": int(limit)}
     try:
         # The adapter checks every step, where Gymnasium's checker only warns about the first.
-        return gymnasium.make(env_id, **{**kwargs, "disable_env_checker": True})
+        return factory(**kwargs) if factory else gymnasium.make(env_id, **{**kwargs, "disable_env_checker": True})
     except (Exception, SystemExit) as error:
+        if factory and isinstance(error, BadInput):
+            raise
         field = "env_kwargs" if kwargs and isinstance(error, TypeError | ValueError | AssertionError) else "env"
         message = f"Making {env_id} raised {describe_exception(error)}{user_traceback(error)}"
         raise BadInput.at(field, message) from error

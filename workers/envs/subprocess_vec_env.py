@@ -31,7 +31,7 @@ from triga.workers.envs.adapter import EnvAdapter, EnvConfig
 from triga.workers.envs.encoding.actions import require_no_nan
 from triga.workers.envs.errors import EnvError
 from triga.workers.envs.info_metrics import InfoMeans, InfoReport
-from triga.workers.envs.user_code import imports
+from triga.workers.envs.user_code import env_factories, imports
 from triga.workers.envs.vec_env import Episode, LocalVecEnv, VecEnvConfig, create_local_vec_env
 
 _CLOSE_TIMEOUT_SECONDS = 10
@@ -62,6 +62,7 @@ class SubprocessVecEnv:
         self._level = env_config.level
         self._setup = {
             "modules": imports.subprocess_arguments(),
+            "factory": env_factories.pack(env_config.id),
             "env_config": env_config._asdict() | {"preprocessing": preprocessing, "curriculum": curriculum},
             "config": VecEnvConfig.from_config(config)._asdict()
             | {"transition_dtype": encode_dtype(config.transition_dtype)},
@@ -194,6 +195,7 @@ def _open_copies(setup: dict[str, Any], cleanup: contextlib.ExitStack) -> LocalV
     )
     global_rngs.seed_all(setup["seed"], setup["role_number"])
     imports.import_modules(*setup["modules"])
+    env_factories.unpack(env_config.id, setup["factory"])
     copies = []
     for index in range(setup["first_copy"], setup["first_copy"] + len(setup["env_seeds"])):
         global_rngs.seed_all(setup["seed"], setup["role_number"], index)

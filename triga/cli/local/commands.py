@@ -135,6 +135,22 @@ def schedule(
 
 
 @local_app.command()
+def example(
+    names: Annotated[
+        list[str] | None, Argument(metavar="[NAME]...", help="Such as cartpole. The default is all.")
+    ] = None,
+    out: Annotated[Path, Option(metavar="DIR", help="A file that is there already is never overwritten.")] = Path(
+        "examples"
+    ),
+    only_lists: Annotated[bool, Option("--list", help="Only list them.")] = False,
+) -> None:
+    """List the examples, and write them out."""
+    from triga.cli.local import example
+
+    example.run(names or [], out, only_lists)
+
+
+@local_app.command()
 def doctor() -> None:
     """Test each device on this host, and say how to fix what fails."""
     from triga.cli.local import doctor
