@@ -8,6 +8,13 @@ from triga.core.fields import Number, Section, Whole
 from triga.core.units import parse_duration
 
 EVALUATION_RULES = ("reward_threshold", "max_no_improvement_evals")
+# Each of these follows "Stopped early:", for one run or for several.
+EARLY_STOP_CAUSES = {
+    "reward_threshold": "return reached",
+    "no_improvement": "no improvement",
+    "time_limit": "time limit",
+    "callback": "ended by a script",
+}
 _MAX_EVALUATIONS = 10**6
 
 

@@ -13,6 +13,7 @@ from triga.webapp.dashboard.launch_form import LaunchForm
 from triga.webapp.experiments import services
 from triga.webapp.experiments.launching import probes
 from triga.webapp.experiments.models import Run
+from triga.webapp.experiments.templatetags import formatting
 
 STOP = {"reward_threshold": 400}
 CURRICULUM = {"attribute": "length", "values": [0.2, 0.5], "reward_threshold": 100}
@@ -47,6 +48,15 @@ def test_the_page_and_the_api_say_why_a_run_stopped_early(launch, stop_early, br
     page = browser.get(run.get_absolute_url())
     assert REASON in page.text
     assert page.context["suggested_total"] == 1000
+    assert "Stopped early: return reached" in browser.get("/experiments/").text
+
+
+def test_the_sparkline_spans_the_steps_that_a_run_took(launch, host):
+    run = launch(steps=10**6, stop=STOP)
+    events = [points(step, **{"rollout/ep_rew_mean": step}) for step in range(100, 10_001, 100)]
+    host.report(host.start_run(run).pk, 2, *events, Ended(state="finished", cause="time_limit", steps=10_000))
+    drawn = formatting.sparkline(Run.objects.get()).split()
+    assert (25 <= len(drawn) <= 51, drawn[-1]) == (True, "100.0,2.0")
 
 
 def test_training_further_begins_a_stage_even_with_the_same_total(launch, stop_early, host, admin, browser):
@@ -58,7 +68,7 @@ def test_training_further_begins_a_stage_even_with_the_same_total(launch, stop_e
     assert host.claim.stage != first_stage
     assert [(stage.reached, stage.cause) for stage in run.stages] == [(300, "reward_threshold")]
     assert (run.cause, run.stage_totals, run.eval_steps) == ("", [1000, 1000], 1000)
-    assert "stopped early at step 300" in browser.get(run.get_absolute_url()).text
+    assert "stopped early at step 300: return reached" in browser.get(run.get_absolute_url()).text
 
 
 def test_another_seed_follows_the_stages_unless_it_is_past_their_totals(launch, stop_early, host, admin):
@@ -90,7 +100,7 @@ def test_a_comparison_scores_each_run_where_it_stopped_and_times_the_threshold(l
     assert "2 of 3 runs stopped at a return" in comparison.caution
 
 
-def test_the_training_returns_of_a_curriculum_are_neither_scored_nor_timed(launch, host):
+def test_the_training_returns_of_a_curriculum_are_neither_scored_nor_timed(launch, host, browser):
     digest = probes.request_digest(Spec(env="CartPole-v1", algorithm="dqn", steps=1, curriculum=CURRICULUM))
     host.record.probes.create(request_digest=digest, answer=host.record.probes.order_by("pk")[0].answer)
     run = launch(curriculum=CURRICULUM)
@@ -100,6 +110,7 @@ def test_the_training_returns_of_a_curriculum_are_neither_scored_nor_timed(launc
     assert comparison.methods[0].reach.reached == 0
     assert "It is evaluated with length = 0.5." in comparison.caution
     assert "curriculum" in compare(score="return").methods[0].omissions[0].reason
+    assert "videos use the last level, length = 0.5." in browser.get(run.get_absolute_url()).text
 
 
 def test_the_time_left_is_at_most_what_is_left_of_the_time_limit(launch, host):
@@ -108,6 +119,12 @@ def test_the_time_left_is_at_most_what_is_left_of_the_time_limit(launch, host):
     events = [points(10 * n).model_copy(update={"time": now + 10 * n, "seconds_left": 50 - n}) for n in (1, 2)]
     host.report(host.start_run(run).pk, 2, *events)
     assert Run.objects.get().seconds_left == 48
+
+
+def test_a_plan_counts_with_the_time_limit(host, browser):
+    spec = {"env": "CartPole-v1", "algorithm": "dqn", "steps": 10**10, "stop": {"time": "10m"}}
+    best = browser.post("/api/v1/plans?measure=false", spec, content_type="application/json").json()["placements"][0]
+    assert 600 < best["seconds"] < 630
 
 
 def test_both_sections_survive_the_launch_form():

@@ -32,8 +32,8 @@ def test_a_trial_that_stopped_early_competes_at_later_rungs_with_its_final_score
     assert [(claim.halt_at, claim.spec.evaluation.every) for claim in runner.claims] == [(300, None)] * 3
     winner = report.winner
     assert (winner.settings, winner.scores) == ({"stop.reward_threshold": 30}, [30, 30])
-    assert (winner.steps, winner.stopped_early_at) == (90, [90])
-    assert "1 seed stopped early, at 90" in browser.get(report.url).text
+    assert (winner.steps, [stop.step for stop in winner.stopped_early]) == (90, [90])
+    assert "1 seed stopped early at 90: return reached" in browser.get(report.url).text
 
 
 @pytest.mark.long
@@ -48,7 +48,7 @@ def test_a_copy_in_a_population_keeps_the_stage_and_a_continue_step_begins_one(r
     report = runner.finish(study)
     first, more = runner.claims[4:]
     assert (first.spec.steps, more.spec.steps, first.stage == more.stage) == (900, 900, False)
-    assert [step.result.stopped_early_at for step in report.steps] == [[300], []]
+    assert [[stop.step for stop in step.result.stopped_early] for step in report.steps] == [[300], []]
 
 
 def read_space(search, **spec):
