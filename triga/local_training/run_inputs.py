@@ -10,9 +10,10 @@ from triga.core.errors import BadInput
 from triga.core.protocol import Digest, Message
 from triga.core.spec import Spec, with_current_defaults
 from triga.core.stages import RunStage, TrainingSegment
+from triga.core.stop_settings import StopSettings
 
 FILE = "inputs.json"
-_LEARNING_SETTINGS = ("env", "env_kwargs", "wrappers", "algorithm", "init_from", "stop", "curriculum")
+_LEARNING_SETTINGS = ("env", "env_kwargs", "wrappers", "algorithm", "init_from", "curriculum")
 
 
 class SeedInputs(Message):
@@ -75,6 +76,8 @@ def differences(recorded: SeedInputs, given: SeedInputs) -> dict[str, str]:
 def _compared_settings(spec: dict[str, Any]) -> dict[str, Any]:
     settings = {name: spec.get(name) for name in _LEARNING_SETTINGS}
     settings["evaluation.env_kwargs"] = spec.get("evaluation", {}).get("env_kwargs", {})
+    stop = StopSettings.model_validate(spec.get("stop") or {})
+    settings |= {f"stop.{name}": value for name, value in stop}
     return settings | {f"hyperparameters.{name}": value for name, value in spec.get("hyperparameters", {}).items()}
 
 

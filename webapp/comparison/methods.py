@@ -17,7 +17,8 @@ from triga.webapp.metrics import returns
 BY_EXPERIMENT, BY_SETTINGS = "experiment", "settings"
 _ABSENT = "—"
 _NOT_SETTINGS = ("name", "seeds", "version")
-_TASK_KEYS = ("env", "env_kwargs", "steps", "env_module")  # One method needs other values of these on another task.
+# One method needs other values of these on another task.
+_TASK_KEYS = ("env", "env_kwargs", "steps", "stop", "curriculum", "env_module")
 
 SettingsByExperiment = dict[int, dict[str, Any]]  # The inner keys are dotted paths.
 Differences = dict[str, list[str]]  # For each setting that differs, each experiment's value as text.

@@ -81,6 +81,8 @@ def _play(
             playback.record_video(spec, checkpoint, Path(file.name), seed, kwargs)
             terminal.write_new(video, file.read())
     evaluation = playback.evaluate_saved(spec, checkpoint, episodes or spec.evaluation.episodes, seed, kwargs, _warn)
+    if spec.curriculum and spec.evaluated_level and not spec.curriculum.is_overridden_by(kwargs):
+        stderr.print(f"These episodes are of its curriculum's last level, {printable(spec.evaluated_level)}.")
     if evaluation.cut_at:
         _warn(f"An episode that did not end was cut short after {evaluation.cut_at:,} steps.")
     if evaluation.warning:

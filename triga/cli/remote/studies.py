@@ -1,6 +1,7 @@
 """`triga sweep` and `triga pipeline`: launch a study, and print its results."""
 
 import json
+from collections import Counter
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,6 +13,7 @@ from triga.client import Client
 from triga.console import printable
 from triga.core import spec_sources
 from triga.core.documents import write_yaml
+from triga.core.stop_settings import EARLY_STOP_CAUSES
 
 StudyKind = Literal["sweep", "pipeline"]
 _TRIALS_SHOWN = 10
@@ -39,8 +41,6 @@ def _show_sweep(sweep: dict[str, Any]) -> None:
     table = Table("Trial", "Score", "At step", "State", "Settings", box=None)
     for trial in sweep["trials"][:_TRIALS_SHOWN]:
         step = f"{trial['steps']:,}" if trial["steps"] else ""
-        if trial.get("stopped_early_at"):
-            step += f" ({len(trial['stopped_early_at'])} stopped early)"
         table.add_row(str(trial["number"]), _format_score(trial), step, trial["status"], _format_settings(trial))
     console.print(table, soft_wrap=False)
     counts = dict(sweep["counts"])
@@ -70,7 +70,8 @@ def _show_pipeline(pipeline: dict[str, Any]) -> None:
         table.add_row(step["name"], printable(step["env"]), step["status"], score, printable(remark))
     console.print(table, soft_wrap=False)
     for result in pipeline["results"]:
-        console.print(printable(f"Result on {result['env']}, from the step {result['step']}: {_format_score(result)}"))
+        task = f"{result['env']} with {result['level']}" if result.get("level") else result["env"]
+        console.print(printable(f"Result on {task}, from the step {result['step']}: {_format_score(result)}"))
 
 
 def _format_counts(counts: dict[str, int]) -> str:
@@ -86,4 +87,6 @@ def _format_score(result: dict[str, Any]) -> str:
     if result.get("score") is None:
         return ""
     interval = f" (95%: {result['low']:.5g} to {result['high']:.5g})" if result.get("low") is not None else ""
-    return f"{result['score']:.5g}{interval}"
+    causes = Counter(EARLY_STOP_CAUSES.get(stop["cause"], stop["cause"]) for stop in result.get("stopped_early", []))
+    stops = "".join(f", {count:,} stopped early ({cause})" for cause, count in causes.items())
+    return f"{result['score']:.5g}{interval}{stops}"

@@ -3,6 +3,7 @@
 from django import template
 
 from triga.core.documents import write_yaml
+from triga.core.stop_settings import EARLY_STOP_CAUSES
 from triga.core.units import format_duration, format_size
 from triga.webapp.experiments.models import Run
 from triga.webapp.scheduling import wait_reasons
@@ -53,13 +54,19 @@ def steps_per_second(run: Run) -> str:
 
 
 @register.filter
+def early_stop(cause: str) -> str:
+    return EARLY_STOP_CAUSES.get(cause, cause)
+
+
+@register.filter
 def sparkline(run: Run) -> str:
     """Returns the points of a polyline in a box of 100 by 24. The width stands for the whole run."""
     pairs = run.summary.sparkline
     values = [value for _, value in pairs]
+    width = max(1, run.step) if run.stopped_early else run.total_steps
     low, high = min(values, default=0), max(values, default=0)
 
     def height(value: float) -> float:
         return 22 - 20 * ((value - low) / (high - low) if high > low else 0.5)
 
-    return " ".join(f"{100 * step / run.total_steps:.1f},{height(value):.1f}" for step, value in pairs)
+    return " ".join(f"{100 * step / width:.1f},{height(value):.1f}" for step, value in pairs)

@@ -172,12 +172,13 @@ def _distinct(options: list[_Option], workload: types.Workload, limit: int) -> l
 def _build_placement(option: _Option, workload: types.Workload) -> types.Placement:
     steps_per_second, roles = 1 / option.prediction.step_seconds, _place_roles(option, workload)
     experiences_per_second = steps_per_second * workload.shapes.updates_per_step * workload.shapes.batch
-    watts = option.power.watts
+    watts, stop = option.power.watts, workload.spec.stop
+    seconds_cut = max(0.0, workload.steps / steps_per_second - stop.time) if stop and stop.time else 0.0
     return types.Placement(
         roles=roles,
         steps_per_second=steps_per_second,
         bottleneck=option.prediction.bottleneck,
-        seconds=option.seconds,
+        seconds=option.seconds - seconds_cut,
         cores=option.cores,
         is_measured=option.is_measured,
         is_emulated=any(role.is_emulated for role in roles),

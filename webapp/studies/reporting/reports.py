@@ -25,11 +25,11 @@ def build_sweep_report(step: StudyStep) -> schemas.SweepReport:
     trial_by_id = {trial.pk: trial for trial in step.trials.all()}
     search_trials = [trial for trial in trial_by_id.values() if not trial.is_confirmation]
     scored_at = [0, *step.scoring_steps]  # by a trial's number of scores
-    early_steps = _early_steps(Run.objects.filter(experiment__trial__step=step))
+    early_stops = _early_stops(Run.objects.filter(experiment__trial__step=step))
 
     def last_scored_at(trial: Trial) -> int:
-        steps, rung_step = early_steps.get(trial.experiment_id, []), scored_at[len(trial.scores)]
-        return min(steps[-1], rung_step) if steps and len(steps) == sweep.seeds else rung_step
+        stops, rung_step = early_stops.get(trial.experiment_id, []), scored_at[len(trial.scores)]
+        return min(stops[-1].step, rung_step) if stops and len(stops) == sweep.seeds else rung_step
 
     leaderboard = {
         trial.pk: schemas.TrialReport(
@@ -41,7 +41,7 @@ def build_sweep_report(step: StudyStep) -> schemas.SweepReport:
             score=trial.score,
             scores=trial.scores,
             steps=last_scored_at(trial),
-            stopped_early_at=early_steps.get(trial.experiment_id, []),
+            stopped_early=early_stops.get(trial.experiment_id, []),
             parent=trial_by_id[trial.parent_id].number if trial.parent_id in trial_by_id else None,
             experiment=trial.experiment_id,
         )
@@ -82,7 +82,12 @@ def build_pipeline_report(study: Study) -> schemas.PipelineReport:
     trials_by_step = group_by(trials, lambda trial: trial.step_id)
     step_reports = [_build_step_report(step, trials_by_step[step.pk], blocked.get(step.name)) for step in steps]
     results = [
-        schemas.PipelineResult(env=step.spec["env"], step=step.name, **_experiment_score(step.result).model_dump())
+        schemas.PipelineResult(
+            env=step.spec["env"],
+            level=summaries.evaluated_level(step),
+            step=step.name,
+            **_experiment_score(step.result).model_dump(),
+        )
         for step in summaries.final_steps(steps)
         if step.result
     ]
@@ -104,6 +109,7 @@ def _build_step_report(step: StudyStep, step_trials: list[Trial], blocked_by: st
         name=step.name,
         kind=step.kind,
         env=step.spec["env"],
+        level=summaries.evaluated_level(step),
         status=StudyState(step.state),
         reason=summaries.describe_sweep(step, search_trials) if is_sweep else step.shown_reason,
         needs=step.dependencies,
@@ -154,19 +160,19 @@ def _experiment_score(trial: Trial) -> schemas.ExperimentScore:
     band = statistics.confidence_band(np.array(trial.returns)[:, None], interquartile=False)
     seeds, score = len(trial.returns), trial.score or 0
     low, high = (float(end[0]) if math.isfinite(end[0]) and seeds > 1 else None for end in (band.low, band.high))
-    early_steps = _early_steps(Run.objects.filter(experiment=trial.experiment_id or 0)).get(trial.experiment_id, [])
+    stops = _early_stops(Run.objects.filter(experiment=trial.experiment_id or 0)).get(trial.experiment_id, [])
     return schemas.ExperimentScore(
-        experiment=trial.experiment_id, score=score, low=low, high=high, seeds=seeds, stopped_early_at=early_steps
+        experiment=trial.experiment_id, score=score, low=low, high=high, seeds=seeds, stopped_early=stops
     )
 
 
-def _early_steps(runs: QuerySet[Run]) -> dict[int | None, list[int]]:
-    """Returns the steps at which runs stopped early, by experiment."""
-    steps: dict[int | None, list[int]] = {}
+def _early_stops(runs: QuerySet[Run]) -> dict[int | None, list[schemas.EarlyStop]]:
+    """Returns where and why runs stopped early, by experiment."""
+    stops: dict[int | None, list[schemas.EarlyStop]] = {}
     stopped_early = runs.filter(state=State.FINISHED).exclude(cause="").order_by("step")
-    for experiment, step in stopped_early.values_list("experiment", "step"):
-        steps.setdefault(experiment, []).append(step)
-    return steps
+    for experiment, step, cause in stopped_early.values_list("experiment", "step", "cause"):
+        stops.setdefault(experiment, []).append(schemas.EarlyStop(step=step, cause=cause))
+    return stops
 
 
 def _video_url(step: StudyStep) -> str | None:

@@ -9,7 +9,13 @@ from triga.webapp.studies.models import StudyState
 from triga.webapp.studies.sweeps.search_space import Params
 from triga.webapp.studies.sweeps.winners import SettingsPeriod
 
-_STOPPED_EARLY = "The steps, in order, of the seeds that stopped early. Each counts with its final evaluation."
+_STOPPED_EARLY = "The seeds that stopped early, in order of step. Each counts with its final evaluation."
+_LEVEL = "With a curriculum, the level that it is evaluated on."
+
+
+class EarlyStop(BaseModel):
+    step: int
+    cause: str
 
 
 class ExperimentScore(BaseModel):
@@ -18,7 +24,7 @@ class ExperimentScore(BaseModel):
     low: float | None = Field(description="The lower end of the 95% interval, by Student's t.")
     high: float | None
     seeds: int
-    stopped_early_at: list[int] = Field([], description=_STOPPED_EARLY)
+    stopped_early: list[EarlyStop] = Field(description=_STOPPED_EARLY)
 
 
 class TrialReport(BaseModel):
@@ -30,7 +36,7 @@ class TrialReport(BaseModel):
     score: float | None
     scores: list[float] = Field(description="Its score at each rung or round.")
     steps: int = Field(description="The step at which it was last scored.")
-    stopped_early_at: list[int] = Field([], description=_STOPPED_EARLY)
+    stopped_early: list[EarlyStop] = Field(description=_STOPPED_EARLY)
     parent: int | None = Field(description="The trial from whose checkpoints it resumed.")
     experiment: int | None
 
@@ -72,6 +78,7 @@ class StepReport(BaseModel):
     name: str
     kind: str
     env: str
+    level: str | None = Field(description=_LEVEL)
     status: StudyState
     reason: str
     needs: list[str]
@@ -88,6 +95,7 @@ class StepReport(BaseModel):
 
 class PipelineResult(ExperimentScore):
     env: str
+    level: str | None = Field(description=_LEVEL)
     step: str
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from django.db.models import Count
 
+from triga.core.spec import Spec
 from triga.webapp.studies.models import Study, StudyState, StudyStep, Trial
 from triga.webapp.studies.spec_paths import value_at
 from triga.webapp.studies.sweeps import deduplication
@@ -41,11 +42,17 @@ def describe_sweep(step: StudyStep, search_trials: Sequence[Trial]) -> str:
         sentences.append(
             "Trials stop at a return and are ranked by score, so compare the steps of those that got there."
         )
+    if level := evaluated_level(step):
+        sentences.append(f"Trials are scored on the curriculum's last level, {level}.")
     failed = [trial for trial in search_trials if trial.state == StudyState.FAILED]
     if failed and (step.state != StudyState.FAILED or step.winner_id):  # Otherwise the step's reason says this.
         sentences.append(describe_failures(count_states(search_trials)))
         sentences.append(f"The first was {failed[0]}. {failed[0].reason}")
     return " ".join(sentence for sentence in sentences if sentence)
+
+
+def evaluated_level(step: StudyStep) -> str | None:
+    return Spec.model_validate(step.spec).evaluated_level if step.spec.get("curriculum") else None
 
 
 def final_steps(steps: Iterable[StudyStep]) -> list[StudyStep]:

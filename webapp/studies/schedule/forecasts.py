@@ -151,7 +151,9 @@ class DurationModel:
         keys = _timing_keys(forecast, device)
         overheads = next((self._overhead_seconds[key] for key in keys if key in self._overhead_seconds), [0.0])
         training = training_steps * forecast.seconds_per_step[device] * self._correction(forecast, keys)
-        seconds = training + median(overheads)
+        seconds, stop = training + median(overheads), forecast.experiment.stop
+        if stop and stop.time:
+            seconds = min(seconds, stop.time)
         return seconds if self.has_short_runs(step, {device: seconds}) else start + seconds
 
     def _correction(self, forecast: StepForecast, keys: list[object]) -> float:
