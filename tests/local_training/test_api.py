@@ -184,9 +184,9 @@ def test_batched_seeds_each_stop_by_the_callback(cpu):
 
 @pytest.mark.long
 def test_a_split_run_finishes_by_the_callback():
-    spec = SPEC | {"steps": 100_000, "placement": {"evaluator": "cpu"}}
+    spec = SPEC | {"steps": 2000, "placement": {"evaluator": "cpu"}}
     result = triga.train(spec, "CartPole-v1", callback=lambda point: False).result
-    assert (result["status"], result["cause"]) == ("finished", "callback")
+    assert (result["status"], result["cause"], result["steps"]) == ("finished", "callback", 20)
     assert refusal(spec, Echo).problems[0].field == "placement"
 
 

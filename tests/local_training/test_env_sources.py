@@ -1,11 +1,13 @@
 """The forms of `env` that `triga.train` takes."""
 
+import sys
 import threading
 from pathlib import Path
 
 import gymnasium
 import pytest
 from gymnasium import wrappers
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.utils import EzPickle
 
 import triga
@@ -115,6 +117,43 @@ def test_subprocesses_step_an_environment_that_they_cannot_import(form, monkeypa
     class Local(Counting):
         scale = 2
 
-    monkeypatch.setitem(gymnasium.registry, "Local-v0", gymnasium.envs.registration.EnvSpec("Local-v0", Local))
+    monkeypatch.setitem(gymnasium.registry, "Local-v0", EnvSpec("Local-v0", Local))
     spec, env = spec_with(n_envs=2, env_kwargs=LIMIT), {"instance": Local(), "class": Local, "id": "Local-v0"}[form]
     assert curves(triga.train(spec | {"env_processes": 1}, env)) == curves(triga.train(spec, Local))
+
+
+CELL = """
+class Cell(gymnasium.Env):
+    observation_space = gymnasium.spaces.Box(-1, 1, ({size},))
+    action_space = gymnasium.spaces.Discrete({size})
+
+    def reset(self, *, seed=None, options=None):
+        return self.observation_space.low, {{}}
+
+    def step(self, action):
+        return self.observation_space.high, {reward}, False, False, {{}}
+"""
+
+
+@pytest.mark.parametrize(
+    ("form", "changes"),
+    [
+        ("class", {}),
+        ("instance", {}),
+        ("id", {}),
+        pytest.param("class", {"env_processes": 1}, marks=pytest.mark.long),
+        pytest.param("id", {"env_processes": 1}, marks=pytest.mark.long),
+        pytest.param("id", {"backend": "opencl"}, marks=pytest.mark.long),
+    ],
+)
+def test_a_class_that_was_defined_again_trains_as_it_is_now(form, changes, monkeypatch):
+    """The id is one that has a compiled environment, which must not stand in for the user's."""
+    cell = {"__name__": "__main__", "gymnasium": gymnasium}
+    for size, reward in ((2, 1), (2, 5), (3, -2)):
+        exec(CELL.format(size=size, reward=reward), cell)  # noqa: S102
+        monkeypatch.setattr(sys.modules["__main__"], "Cell", cell["Cell"], raising=False)
+        monkeypatch.setitem(gymnasium.registry, "CartPole-v1", EnvSpec("CartPole-v1", "__main__:Cell"))
+        env = {"class": cell["Cell"], "instance": cell["Cell"](), "id": "CartPole-v1"}[form]
+        policy, result, metrics = triga.train(spec_with(steps=20, env_kwargs=LIMIT, **changes), env)
+        assert result["eval_mean"] == metrics["rollout/ep_rew_mean"][20] == 10 * reward
+        assert policy.predict([[0] * size]).shape == (1,)
