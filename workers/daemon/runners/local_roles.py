@@ -24,6 +24,7 @@ class LocalRoles:
     ) -> None:
         assert coordinator_job.topology
         self.stop = StopRequest()  # The coordinator has its own request, so that a failure here stops no later seed.
+        self._callers_stop = stop
         self._coordinator_job = coordinator_job
         self._topology = coordinator_job.topology
         self._devices = devices
@@ -33,7 +34,7 @@ class LocalRoles:
         self._failure: protocol.Ended | None = None  # the ending of a role that could not be replaced
         self._lock = threading.RLock()
         self._is_closed = False
-        threading.Thread(target=self._forward_stop, args=(stop,), daemon=True).start()
+        threading.Thread(target=self._forward_stop, daemon=True).start()
 
     def __enter__(self) -> Self:
         return self
@@ -51,6 +52,7 @@ class LocalRoles:
                 threading.Thread(target=self._supervise, args=(assignment, event.endpoint), daemon=True).start()
         with self._lock:
             self._emit(event)
+            self.stop.finish_reason = self._callers_stop.finish_reason  # A listener may have finished the run.
 
     def with_root_cause(self, ended: protocol.Ended) -> protocol.Ended:
         """If a role's failure ended the coordinator, returns the coordinator's ending with that role's cause."""
@@ -58,10 +60,10 @@ class LocalRoles:
             return ended
         return ended.model_copy(update=self._failure.model_dump(include={"state", "cause", "reason", "traceback"}))
 
-    def _forward_stop(self, stop: StopRequest) -> None:
-        while not (self._is_closed or stop.requested):
+    def _forward_stop(self) -> None:
+        while not (self._is_closed or self._callers_stop.requested):
             time.sleep(0.05)
-        self.stop.requested = True
+        self.stop.reason, self.stop.requested = self._callers_stop.reason, True
 
     def _supervise(self, assignment: protocol.RoleAssignment, coordinator: protocol.Endpoint) -> None:
         name = assignment.name
