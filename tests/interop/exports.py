@@ -109,12 +109,12 @@ def run_tool(name, *arguments, cwd, may_warn=False):
     return result.stdout
 
 
-def c_actions(file, samples, folder, function="triga_act", dtype=np.float32, optimisation="-O0"):
+def c_actions(file, samples, folder, function="triga_act", dtype=np.float32, optimisation="-O0", compiler="cc"):
     """Compiles the header as a shared library, in which any warning is an error."""
     (folder / "policy.h").write_bytes(to_c(file))
     library = folder / f"policy{next(_numbers)}.so"
     flags = ("-std=c99", *WARNINGS, optimisation, "-shared", "-fPIC", "-DTRIGA_API=")
-    run_tool("cc", *flags, "-x", "c", "policy.h", "-lm", "-o", library, cwd=folder)
+    run_tool(compiler, *flags, "-x", "c", "policy.h", "-lm", "-o", library, cwd=folder)
     act = getattr(ctypes.CDLL(str(library)), function)
     results = np.full((len(samples), *file.metadata["action_space"]["shape"], 1), np.nan, np.float32)
     for observation, action in zip(c_inputs(samples, dtype), results, strict=True):

@@ -93,6 +93,20 @@ def test_each_convolutional_network(tmp_path, algorithm, cnn, shape):
     check(policy, tmp_path, count=5)
 
 
+@pytest.mark.long
+@pytest.mark.parametrize("optimisation", ["-O0", "-O3"])
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+@pytest.mark.parametrize(("algorithm", "actions"), PAIRS)
+def test_gcc_and_clang_give_no_warning(tmp_path, algorithm, actions, compiler, optimisation):
+    settings = {"described": MASKED} if actions != "Box" else {}
+    policy = RandomPolicy(algorithm, MIXED, ACTIONS[actions], net_arch=[64, 64], layer_norm=True, **settings)
+    samples = policy.samples()
+    actual = c_actions(policy.file, samples, tmp_path, optimisation=optimisation, compiler=compiler)
+    np.testing.assert_allclose(actual, policy.predict(samples), rtol=0, atol=1e-5)
+    (tmp_path / "unused.c").write_text('#include "policy.h"\n')
+    run_tool(compiler, "-std=c99", *WARNINGS, optimisation, "-c", "unused.c", cwd=tmp_path)
+
+
 def test_large_observations_keep_their_digits_as_doubles(tmp_path):
     clock = spaces.Dict(time=spaces.Box(1e9, 1e9 + 3, (2,), np.float64), room=spaces.Discrete(3))
     offsets = dict.fromkeys((3, 4) if next(iter(clock)) == "room" else (0, 1), 1000000000.0 + 0.25)

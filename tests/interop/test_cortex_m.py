@@ -40,19 +40,7 @@ def test_it_takes_under_32_kb_and_gives_the_same_actions(tmp_path, algorithm, co
     print(f"{algorithm} on a Cortex-{core}: {size:,} bytes of flash")
     assert size < 32_000
 
-    machine = (
-        "-machine",
-        board,
-        "-display",
-        "none",
-        "-monitor",
-        "none",
-        "-serial",
-        "none",
-        "-net",
-        "none",
-        "-semihosting",
-    )
+    machine = f"-machine {board} -display none -monitor none -serial none -net none -semihosting".split()
     run_tool("qemu-system-arm", *machine, "-kernel", "firmware.bin", cwd=tmp_path, may_warn=True)
     expected = policy.predict(samples)
     assert_same_actions(np.fromfile(tmp_path / "actions.bin", np.float32).reshape(expected.shape), expected)

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from gymnasium import spaces
 from onnx.reference import ReferenceEvaluator
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from triga.core.checkpoints import Checkpoint
 from triga.core.error_text import describe_exception
@@ -21,33 +22,61 @@ from triga.kernels.compiler.tracing.methods import Method, MethodTracer, state_t
 from triga.kernels.config import AgentConfig
 from triga.kernels.interfaces import Floats
 from triga.kernels.random_numbers import Stream
+from triga.workers.envs import global_rngs
 from triga.workers.envs.encoding import observations, space_json
 
 _COMPARED_OBSERVATIONS = 16
+_EVALUATED_AT_ONCE = 2  # ONNX's evaluator keeps every node's result, and a convolution's windows are large.
 _TOLERANCE = 1e-5  # relative to the largest of an observation's outputs, if that is above 1
+_MAX_OPERATIONS_WHILE_SAVING = 1000
 _WIDEST_BOUND = 1e5  # Real observations seldom come near a wider bound, so such a feature is sampled near 0.
 
 
-def trace_and_compare(policy: Checkpoint, config: AgentConfig) -> Checkpoint:
-    """Returns the policy with the graph. Raises BadInput."""
+class GraphDiffers(BadInput):
+    """Unlike the other refusals, this one may depend on the weights."""
+
+
+class _OperationCounter(TorchDispatchMode):
+    count = 0
+
+    def __torch_dispatch__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
+        self.count += 1
+        return function(*arguments, **keywords or {})
+
+
+def trace_and_compare(policy: Checkpoint, config: AgentConfig, is_saving: bool = False) -> Checkpoint:
+    """Returns the policy with the graph. Raises BadInput. A run that `is_saving` does not wait for a long trace."""
     source = Input("observation", "float32", [config.observation_size])
     try:
-        with instances.using_torch():
+        with instances.using_torch(), global_rngs.preserve_state():
             agent = instances.create_reference(replace(config, capacity=config.envs, precision="float32"))
             agent.load_weights(policy.arrays)
             weights, samples = agent.state(), _sample_observations(policy, config)
+            _require_few_operations(agent, samples, is_saving)
             expected, nudged = (_act_on_each(agent, batch) for batch in (samples, samples * np.float32(1 + 1e-6)))
             instances.hide_kernel_state(agent)
             outputs = from_trace.translate(_trace(agent, samples), source, weights)
         # Rounding may move an output by as much as a change in the last digits of the observation does.
         _compare(source, outputs, samples, expected, allowance=np.nan_to_num(np.abs(nudged - expected)))
+        return stored_actor.with_actor(policy, outputs, stored_actor.ActingSettings.of(config))
     except CompileError as error:
         raise stored_actor.refusal(error.reason.removeprefix("The agent cannot be compiled: ")) from error
     except BadInput:
         raise
     except Exception as error:  # The plug-in's own code ran.
         raise stored_actor.refusal(f"Trying its actor raised {describe_exception(error)}") from error
-    return stored_actor.with_actor(policy, outputs, stored_actor.ActingSettings.of(config))
+
+
+def _require_few_operations(agent: Any, samples: Floats, is_saving: bool) -> None:
+    """Tracing an operation takes about a hundred times as long as counting it."""
+    with _OperationCounter() as counter:
+        _act_on_each(agent, samples[:1])
+    cause = f"Its actor calls {counter.count:,} of torch's operations"
+    if counter.count > stored_actor.MAX_NODES:
+        raise stored_actor.refusal(f"{cause}, and an export has up to {stored_actor.MAX_NODES:,}.")
+    if is_saving and counter.count > _MAX_OPERATIONS_WHILE_SAVING:
+        cause += f", and a run traces up to {_MAX_OPERATIONS_WHILE_SAVING:,}."
+        raise BadInput.at("", f"The policy has no graph for ONNX and C. {cause} {stored_actor.EXPORT_LOCALLY}")
 
 
 def _sample_observations(policy: Checkpoint, config: AgentConfig) -> Floats:
@@ -97,10 +126,13 @@ def _trace(agent: Any, samples: Floats) -> Graph:
 
 def _compare(source: Input, outputs: Node, samples: Floats, expected: Floats, allowance: Floats) -> None:
     model = make_model("actor", [source], node("Identity", outputs), "float32", expected.shape[1:])
+    evaluator: Any = ReferenceEvaluator(model)
+    batches = np.split(samples, len(samples) // _EVALUATED_AT_ONCE)
     with np.errstate(all="ignore"):
-        actual: Any = ReferenceEvaluator(model).run(None, {source.name: samples})
+        actual = np.concatenate([evaluator.run(None, {source.name: batch})[0] for batch in batches])
         scale = np.nan_to_num(np.abs(expected), posinf=0).max(1, initial=1, keepdims=True)
-        errors = np.abs(actual[0] - expected)
-    is_same = (actual[0] == expected) | (np.isnan(actual[0]) & np.isnan(expected))
+        errors = np.abs(actual - expected)
+    is_same = (actual == expected) | (np.isnan(actual) & np.isnan(expected))
     if (is_wrong := ~is_same & ~(errors <= _TOLERANCE * scale + allowance)).any():
-        raise stored_actor.refusal(f"Its graph's outputs differ from torch's by up to {errors[is_wrong].max():.2g}.")
+        cause = f"Its graph's outputs differ from torch's by up to {errors[is_wrong].max():.2g}."
+        raise GraphDiffers(*stored_actor.refusal(cause).problems)

@@ -1,5 +1,7 @@
 """Gives a plug-in's policy the graph from which it exports. A built-in policy needs none, and loads no torch here."""
 
+from collections.abc import Callable
+
 from triga.core.checkpoints import ACTOR_GRAPH, Checkpoint
 from triga.core.errors import BadInput
 from triga.core.spaces import Spaces
@@ -26,17 +28,27 @@ def prepare_export(policy: Checkpoint) -> Checkpoint:
     return trace_and_compare(policy, build_config(spec, Spaces(**metadata["spaces"]), space, metadata["seed"]))
 
 
-def with_actor_graph(policy: Checkpoint, config: AgentConfig) -> Checkpoint:
-    """Adds to a plug-in's policy the graph of its actor, or the reason why it has none. The run goes on either way."""
-    if not (config.plugin or config.extractor):
-        return policy
-    from triga.interop.policy_graph import stored_actor
-    from triga.workers.policies.actor_graph import trace_and_compare
+class ActorTracer:
+    """Adds to each policy that a plug-in's run saves the graph of its actor, or the reason why it has none."""
 
-    try:
-        return trace_and_compare(policy, config)
-    except BadInput as error:
-        return stored_actor.with_refusal(policy, str(error))
+    def __init__(self, config: AgentConfig, log: Callable[[str], None]) -> None:
+        self._config, self._log = config, log
+        self._refusal: str | None = None  # An actor that could not be traced is not tried again.
+
+    def with_graph(self, policy: Checkpoint) -> Checkpoint:
+        if not (self._config.plugin or self._config.extractor):
+            return policy
+        from triga.interop.policy_graph.stored_actor import with_refusal
+        from triga.workers.policies.actor_graph import GraphDiffers, trace_and_compare
+
+        if self._refusal:
+            return with_refusal(policy, self._refusal)
+        try:
+            return trace_and_compare(policy, self._config, is_saving=True)
+        except BadInput as error:
+            self._refusal = None if isinstance(error, GraphDiffers) else str(error)
+            self._log(str(error))
+            return with_refusal(policy, str(error))
 
 
 def _is_installed(spec: Spec) -> bool:

@@ -1,5 +1,6 @@
 """A plug-in's policy exports to ONNX and C."""
 
+import random
 import subprocess
 import sys
 
@@ -22,11 +23,12 @@ from triga.core import checkpoints
 from triga.core.errors import BadInput
 from triga.interop.c_export import to_c
 from triga.interop.onnx_export import to_onnx
-from triga.interop.policy_graph import from_trace
+from triga.interop.policy_graph import from_trace, stored_actor
 from triga.kernels.algorithms import registry
 from triga.kernels.compiler.operations.pointwise import FORMULAS
 from triga.workers.plugins import entry_points
-from triga.workers.policies.actor_tracing import prepare_export, with_actor_graph
+from triga.workers.policies import actor_graph
+from triga.workers.policies.actor_tracing import ActorTracer, prepare_export
 
 UNBOUNDED = spaces.Box(-np.inf, np.inf, (operations.WIDTH,))
 DICT = spaces.Dict(grid=spaces.Box(0, 1, (2, 3)), room=spaces.Discrete(4), speed=spaces.Box(-1, 1, (2,)))
@@ -38,7 +40,7 @@ _OVER_THE_BATCH = {*operations.OVER_THE_BATCH, "covariance", "log_by_mask", "joi
 _OVER_THE_BATCH |= {"cross_entropy", "binary_cross_entropy", "kl_div"}
 FUNCTIONS = operations.FUNCTIONS | further_operations.FUNCTIONS
 NAMES = [name for name in (*FUNCTIONS, *operations.MODULES) if name not in _NOT_EXPORTED | _OVER_THE_BATCH]
-QUICK = ("masked_fill", "assign_columns", "pairs", "matrix", "embedding")
+QUICK = ("assign_columns", "matrix", "embedding")
 
 
 @pytest.fixture
@@ -161,17 +163,64 @@ class Counting(nn.Module):
         (FUNCTIONS["lgamma"], None, "ONNX has no operator for lgamma. See `compiler/further_operations.py"),
         (lambda x, y: x + torch.randn_like(x), None, r"draws random numbers \(randn\).*test_actor_tracing.py"),
         (lambda x, y: x - y.amax(0), None, "amax combines the samples of a batch"),
-        (lambda x, y: torch.special.i0(x), None, "i0 is not supported"),
+        (lambda x, y: torch.special.i0(x), None, "i0 needs i0, which is not supported"),
         (lambda x, y: x * len(x), None, "outputs differ from torch's by up to"),
         (None, Counting, "Acting writes to .*calls"),
     ],
 )
 def test_what_cannot_be_exported_is_refused_by_name(install, function, module, message):
     policy = applying(install, function, module or (lambda: None))
-    saved = with_actor_graph(policy.file, policy.config)
+    saved = ActorTracer(policy.config, print).with_graph(policy.file)
     for export, file in ((prepare_export, policy.file), (to_onnx, saved), (to_c, saved)):
-        with pytest.raises(BadInput, match=f"The policy cannot be exported. .*{message}"):
+        with pytest.raises(BadInput, match=f"^The policy cannot be exported to ONNX or C. [^`]*{message}"):
             export(file)
+
+
+@pytest.mark.parametrize(("function", "traces"), [(lambda x, y: torch.special.i0(x), 1), (lambda x, y: x * len(x), 2)])
+def test_a_run_traces_again_only_if_the_refusal_may_depend_on_the_weights(install, function, traces):
+    policy, lines = applying(install, function), []
+    tracer = ActorTracer(policy.config, lines.append)
+    first, second = tracer.with_graph(policy.file), tracer.with_graph(policy.file)
+    assert first.metadata == second.metadata
+    assert len(lines) == traces
+    assert lines[0].endswith(second.metadata["actor_graph"]["refusal"])
+
+
+def test_a_long_actor_is_traced_only_by_the_export(install, monkeypatch, tmp_path):
+    monkeypatch.setattr(actor_graph, "_MAX_OPERATIONS_WHILE_SAVING", 20)
+    policy = applying(install, lambda x, y: sum(x * (number / 50) for number in range(10)))
+    policy.file = ActorTracer(policy.config, print).with_graph(policy.file)
+    with pytest.raises(BadInput, match=r"a run traces up to 20\. Download the policy"):
+        to_c(policy.file)
+    check(policy, tmp_path)
+    monkeypatch.setattr(stored_actor, "MAX_NODES", 20)
+    with pytest.raises(BadInput, match="torch's operations, and an export has up to 20"):
+        prepare_export(policy.file)
+
+
+def test_large_tables_of_positions_are_refused(install, monkeypatch):
+    monkeypatch.setattr(from_trace, "_MAX_POSITIONS", 2)
+    with pytest.raises(BadInput, match="rearranges over 2 values"):
+        prepare_export(applying(install, lambda x, y: torch.cat([x[:, ::2], y[:, ::2]], 1)).file)
+
+
+def test_tracing_leaves_the_random_numbers_of_training_alone(install):
+    policy = applying(install, module=lambda: nn.LeakyReLU(np.random.rand() + random.random()))
+    before = np.random.get_state()[2], random.getstate(), torch.get_rng_state().tolist()
+    assert "nodes" in ActorTracer(policy.config, print).with_graph(policy.file).metadata["actor_graph"]
+    assert (np.random.get_state()[2], random.getstate(), torch.get_rng_state().tolist()) == before
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("backend", ["torch"])
+def test_a_run_whose_actor_cannot_be_traced_saves_its_policies_and_says_so_once(train, install):
+    install(lambda space: Applying(space, lambda x, y: torch.special.i0(x)))
+    run = train("CartPole-v1", 20, spec={"evaluation": {"every": 10, "episodes": 1}}, features_extractor="own")
+    assert sum("i0 needs i0, which is not supported" in str(event) for event in run.events) == 1
+    for name in (checkpoints.POLICY, checkpoints.BEST):
+        assert triga.load(run.folder / name).predict(np.zeros(4, np.float32)) in (0, 1)
+        with pytest.raises(BadInput, match="i0 needs i0, which is not supported"):
+            to_onnx(checkpoints.load(run.folder / name))
 
 
 @pytest.mark.long
@@ -209,6 +258,7 @@ def test_a_damaged_graph_is_refused_or_gives_a_header_without_its_text(install):
     assert refused > 3 * len(changes)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("backend", ["torch"])
 def test_a_runs_policies_export_in_a_process_without_the_plugin(train, plugin_folder, monkeypatch, tmp_path):
     monkeypatch.syspath_prepend(plugin_folder)

@@ -19,6 +19,8 @@ from triga.kernels.compiler import graph as traced
 from triga.kernels.compiler.graph import Op, Place, Shape, View, contiguous_strides
 from triga.kernels.interfaces import StateDict
 
+_MAX_POSITIONS = 10**7  # in all the tables by which a graph rearranges its values
+
 
 def _number(condition: Node) -> Node:
     return node("Cast", condition, to=FLOAT)
@@ -126,6 +128,7 @@ class _Translator:
         self._constants, self._observations, self._weights = constants, observations, weights
         self._batch_shape = node("Shape", columns(observations, 0, 1))  # [batch, 1]
         self._values: dict[traced.Node, Node] = {}
+        self._position_count = 0
         self._shapes: dict[Node, Shape] = {observations: observations.shape}  # where known, without the batch's axis
 
     def add(self, source: traced.Node) -> None:
@@ -141,6 +144,7 @@ class _Translator:
         order = sorted(range(len(shape)), key=lambda axis: -strides[axis])
         stored_shape, x = tuple(shape[axis] for axis in order), self._values[view.node]
         if tuple(strides[axis] for axis in order) != contiguous_strides(stored_shape):
+            self._count_positions(math.prod(shape))
             x = node("Gather", self._shaped(x, (view.node.size,)), _positions(shape, strides, view.offset), axis=1)
         else:
             if math.prod(shape) < view.node.size:
@@ -194,6 +198,7 @@ class _Translator:
 
     def _assemble(self, source: traced.Node) -> Node:
         """Joins the parts, and then picks for each position the element that was written to it last."""
+        self._count_positions(source.size)
         parts, first, picks = [], 0, np.zeros(source.size, np.int32)
         for view, (strides, offset) in zip(source.inputs, source.attribute, strict=True):
             part = self._shaped(self.read(view), (view.size,))
@@ -203,6 +208,14 @@ class _Translator:
             first += view.size
         joined = node("Concat", *parts, axis=1)
         return joined if np.array_equal(picks, np.arange(first)) else node("Gather", joined, picks, axis=1)
+
+    def _count_positions(self, count: int) -> None:
+        self._position_count += count
+        if self._position_count > _MAX_POSITIONS:
+            cause = (
+                f"Its actor rearranges over {_MAX_POSITIONS:,} values of each observation, as large convolutions do."
+            )
+            raise refusal(cause)
 
     def _shaped(self, x: Node, shape: Shape) -> Node:
         if self._shapes.get(x) != shape:

@@ -14,7 +14,8 @@ from triga.kernels.config import AgentConfig
 from triga.kernels.interfaces import StateDict
 
 _FORMAT = 1
-_MAX_NODES = 20_000
+MAX_NODES = 20_000
+EXPORT_LOCALLY = "Download the policy as safetensors, and run triga export on it where the plug-in is installed."
 
 _Operator = Literal[
     "Abs", "Acos", "Acosh", "Add", "And", "ArgMax", "ArgMin", "Asin", "Asinh", "Atan", "Atanh", "Cast", "Ceil",
@@ -50,7 +51,7 @@ class _StoredNode(BaseModel):
 
 class StoredActor(BaseModel):
     settings: ActingSettings
-    nodes: list[_StoredNode] = Field(max_length=_MAX_NODES)
+    nodes: list[_StoredNode] = Field(max_length=MAX_NODES)
 
     def outputs(self, observations: Node, arrays: StateDict) -> Node:
         """Applies the actor to flat observations, which end with any mask."""
@@ -84,8 +85,8 @@ def with_actor(policy: Checkpoint, outputs: Node, settings: ActingSettings) -> C
             fields = {"operator": value.operator, "attributes": value.attributes}
             nodes.append(_StoredNode.model_validate(fields | {"inputs": [references[x] for x in value.inputs]}))
             references[value] = len(nodes)
-    if len(nodes) > _MAX_NODES:
-        raise refusal(f"Its actor needs {len(nodes):,} operations, and an export has up to {_MAX_NODES:,}.")
+    if len(nodes) > MAX_NODES:
+        raise refusal(f"Its actor needs {len(nodes):,} operations, and an export has up to {MAX_NODES:,}.")
     stored = StoredActor(settings=settings, nodes=nodes).model_dump(exclude_defaults=True)
     return Checkpoint(arrays, policy.metadata | {ACTOR_GRAPH: {"format": _FORMAT, **stored}})
 
@@ -101,18 +102,14 @@ def _without_actor(arrays: StateDict) -> StateDict:
 
 
 def refusal(reason: str) -> BadInput:
-    return BadInput.at("", f"The policy cannot be exported. {reason}")
+    return BadInput.at("", f"The policy cannot be exported to ONNX or C. {reason}")
 
 
 def read(policy: Checkpoint) -> StoredActor:
     """Raises BadInput with the reason if the file has no graph."""
     stored = policy.metadata.get(ACTOR_GRAPH)
     if stored is None:
-        raise BadInput.at(
-            "",
-            "This file holds no graph of its plug-in's network. Download it, and run triga export on it where the "
-            "plug-in is installed.",
-        )
+        raise BadInput.at("", f"This file holds no graph of its plug-in's network. {EXPORT_LOCALLY}")
     if stored["format"] != _FORMAT:
         raise refusal(f"The graph of its network is from a newer Triga. This one reads format {_FORMAT}.")
     if "refusal" in stored:
