@@ -21,7 +21,7 @@ from triga.kernels.replay.layout import PREFIX, holds_replay, rediscount
 from triga.kernels.replay.serialisation import FILLED
 from triga.workers.envs.adapter import EnvAdapter
 from triga.workers.envs.encoding import space_json
-from triga.workers.policies.actor_tracing import with_actor_graph
+from triga.workers.policies.actor_tracing import ActorTracer
 from triga.workers.policies.policy import policy_arrays
 from triga.workers.training.progress import Progress
 from triga.workers.training.replay_files import ReplayFiles
@@ -59,6 +59,7 @@ class Checkpointer:
         self._compiled_env_agent = cast(CompiledEnvAgent, agent) if agent_has_envs else None
         self._log = log
         self._unsaved_best: Checkpoint | None = None
+        self._actor_tracer = ActorTracer(config, log.info)
         self._replay_files = ReplayFiles(job.folder, config) if isinstance(config, OffPolicyConfig) else None
         # A run with no training left does not load its replay, and saves these arrays again as it found them.
         self._unloaded_experience: StateDict | None = None
@@ -91,7 +92,7 @@ class Checkpointer:
 
     def save_best(self) -> None:
         if self._unsaved_best:
-            self._save(checkpoints.BEST, with_actor_graph(self._unsaved_best, self._config))
+            self._save(checkpoints.BEST, self._actor_tracer.with_graph(self._unsaved_best))
             self._unsaved_best = None
 
     def save_video_policy(self, weights: StateDict, progress: Progress) -> None:
@@ -99,7 +100,7 @@ class Checkpointer:
 
     def save_policy(self, progress: Progress) -> None:
         policy = self._policy_file(self.policy_weights(progress), progress)
-        self._save(checkpoints.POLICY, with_actor_graph(policy, self._config))
+        self._save(checkpoints.POLICY, self._actor_tracer.with_graph(policy))
 
     def save_checkpoint(self, progress: Progress) -> None:
         state = self._finite_state(progress)
