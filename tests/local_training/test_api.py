@@ -53,6 +53,16 @@ def test_it_returns_the_policy_the_result_and_every_point_and_writes_nothing(tmp
     assert capsys.readouterr() == ("", "")
 
 
+def test_a_terminal_gets_a_progress_bar_on_standard_error(monkeypatch, capsys):
+    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setenv("COLUMNS", "120")
+    triga.train(SPEC, ENV)
+    printed = capsys.readouterr()
+    assert all(part in printed.err for part in ("seed 1", "━", "0/60"))
+    assert not printed.out
+
+
 def test_a_callback_finishes_only_its_own_seed(tmp_path):
     (tmp_path / "spec.json").write_text(json.dumps(SPEC | {"env": ENV, "seeds": [1, 2]}))
     training = triga.train("spec.json", callback=lambda point: np.bool_(point.seed == 2))

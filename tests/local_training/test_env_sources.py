@@ -122,6 +122,12 @@ def test_subprocesses_step_an_environment_that_they_cannot_import(form, monkeypa
     assert curves(triga.train(spec | {"env_processes": 1}, env)) == curves(triga.train(spec, Local))
 
 
+def test_a_resume_warns_that_it_cannot_notice_an_edit(caplog):
+    for warnings in (0, 1):
+        triga.train(spec_with(steps=20, env_kwargs=LIMIT), Counting, out="out", resume=True)
+        assert caplog.text.count("cannot tell whether it has changed") == warnings
+
+
 CELL = """
 class Cell(gymnasium.Env):
     observation_space = gymnasium.spaces.Box(-1, 1, ({size},))

@@ -17,7 +17,7 @@ from triga.core.experiment_names import without_automatic_name
 from triga.core.protocol import Points
 from triga.core.spec import Spec
 from triga.core.spec_sources import SpecSource
-from triga.local_training import env_sources, experiment_folder, process_state
+from triga.local_training import env_sources, experiment_folder, process_state, seed_folder
 from triga.local_training.display import Display
 from triga.local_training.env_sources import EnvSource
 from triga.local_training.experiment import LocalExperiment, modules_in_env_id
@@ -33,6 +33,10 @@ from triga.workers.training.jobs import run_job
 from triga.workers.training.progress import StopRequest
 
 Callback = Callable[[Point], object]
+_UNCHECKED_CODE = (
+    "The code of env is not stored, so resume cannot tell whether it has changed. The earlier weights, points and "
+    "results are kept. To train an edited environment from the start, give another folder as out."
+)
 
 
 def train(
@@ -70,6 +74,8 @@ def train(
         factory = stack.enter_context(env_sources.open_factory(env, resolved, lambda text: display.say(text, "yellow")))
         stack.enter_context(env_factories.provide(resolved.env, factory))
         claimed = stack.enter_context(_claim_folder(resolved, folder, resume, allow_changes))
+        if resume and not isinstance(env, str | None) and seed_folder.seed_folders_in(claimed.path):
+            display.say(_UNCHECKED_CODE, "yellow")
         experiment = LocalExperiment(resolved, placement, claimed, display, resume, weights, on_points=control.report)
         jobs = [job.model_copy(update={"skips_last_checkpoint": out is None}) for job in experiment.jobs]
         with process_state.on_interrupt(control.interrupt):
