@@ -51,16 +51,17 @@ def test_a_model_is_imported_filmed_downloaded_and_trained_further(page, pool, m
     page.fill("#model-env", "CartPole-v1")
     page.click("#model button")
     expect(page.locator("#refusal")).to_contain_text("without its VecNormalize file")
-    #SHOT import
     page.set_input_files("#model-statistics", tmp_path / "vecnormalize.pkl")
     page.click("#model button")
     expect(page.locator("#state")).to_have_text("finished")
+    expect(page.locator("#evaluation")).to_contain_text("The mean return of 10 episodes")
+    local = harness.triga("evaluate", "model.zip", "--env", "CartPole-v1", "--json", cwd=tmp_path)
+    assert pool.get(f"runs/{page.url.split('/')[-2]}")["eval_mean"] == harness.last_json(local)["eval_mean"]
     page.locator("#videos").scroll_into_view_if_needed()
     expect(page.locator("#videos video")).to_be_visible()
 
     again = PPO.load(download(page, "Final policy as a Stable-Baselines3 model", tmp_path))
     expect(page.locator("#export-notices")).to_contain_text("needs its VecNormalize file")
-    #SHOT run
     env = VecNormalize.load(download(page, "Download its VecNormalize file", tmp_path), make_vec_env("CartPole-v1"))
     observations = np.random.default_rng(0).normal(0, 0.1, (50, 4))
     expected, _ = model.predict(model.get_vec_normalize_env().normalize_obs(observations), deterministic=True)
@@ -68,11 +69,32 @@ def test_a_model_is_imported_filmed_downloaded_and_trained_further(page, pool, m
     assert "void triga_act(" in download(page, "Final policy as a C header", tmp_path).read_text()
 
     page.click("#start-from")
-    #SHOT launch
     page.click("button.primary.last")
     expect(page.locator("#log")).to_contain_text("Starting from the weights of model at step 1,024")
     expect(page.locator("#state")).to_have_text("finished")
-    #SHOT trained
+
+
+def test_bad_files_a_second_import_and_a_wrong_environment(page, pool, model, tmp_path):
+    def send(model_name, statistics_name, env):
+        page.goto(f"{pool.url}/import/")
+        page.set_input_files("#model-file", tmp_path / model_name)
+        page.set_input_files("#model-statistics", tmp_path / statistics_name)
+        page.fill("#model-env", env)
+        page.click("#model button")
+
+    (tmp_path / "cut.zip").write_bytes((tmp_path / "model.zip").read_bytes()[:5000])
+    send("cut.zip", "vecnormalize.pkl", "")
+    expect(page.locator("#refusal")).to_contain_text("damaged")
+    send("model.zip", "model.zip", "")
+    expect(page.locator("#refusal")).to_contain_text("not a pickle")
+
+    send("model.zip", "vecnormalize.pkl", "Acrobot-v1")
+    expect(page.locator("#evaluation")).to_contain_text("The model takes")
+    first = page.url
+    send("model.zip", "vecnormalize.pkl", "Acrobot-v1")
+    page.wait_for_url(first)
+    send("model.zip", "vecnormalize.pkl", "")
+    expect(page.locator("#evaluation")).to_contain_text("does not name its environment")
 
 
 def test_the_commands_send_a_model_and_fetch_it(pool, model, tmp_path):

@@ -118,8 +118,9 @@ def import_model(
 ) -> Any:
     """Makes a finished run of a Stable-Baselines3 zip file, and its VecNormalize file if it has one.
 
-    A model that shows signs of a VecNormalize is refused without that file, unless `unnormalised` is true. Videos need
-    `env`. `env_kwargs` and `wrappers` are YAML or JSON, as in a spec. Sending the same again gives the same run.
+    A model that shows signs of a VecNormalize is refused without that file, unless `unnormalised` is true. With `env`,
+    a worker then records a video and fills in the run's `eval_mean`. `env_kwargs` and `wrappers` are YAML or JSON, as
+    in a spec. Sending the same again gives the same run.
     """
     from triga.webapp.external_runs import model_imports  # The server starts sooner without the converter.
 

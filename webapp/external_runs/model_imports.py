@@ -19,7 +19,7 @@ from triga.interop.sb3 import importing, model_files
 from triga.webapp.accounts import access, audit
 from triga.webapp.accounts.models import Project, Role, User
 from triga.webapp.common import stored_files
-from triga.webapp.experiments.files import artifacts
+from triga.webapp.experiments.files import artifacts, recordings
 from triga.webapp.experiments.models import Artifact, Execution, Experiment, LogLine, Run, RunSummary, StateTransition
 from triga.webapp.experiments.models.experiment import SB3_SOURCE
 from triga.webapp.experiments.states import State
@@ -72,6 +72,8 @@ def import_model(upload: ModelUpload, user: User, project: Project) -> ImportedM
             run = _create_run(policy, f"Imported by {user} from {name}.zip", digest, user, project)
             Artifact.objects.create(run=run, name=checkpoints.POLICY, step=run.step, file=file, size=len(converted))
             LogLine.objects.bulk_create(LogLine(run=run, text=note, warning=True) for note in notes)
+            if not recordings.explain_unrecordable(run.experiment):
+                recordings.queue_missing(run)  # The worker that records it also evaluates it.
         is_kept = True
     finally:
         if not is_kept:

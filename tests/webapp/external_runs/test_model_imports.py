@@ -9,9 +9,11 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from tests.interop.sb3.policies import model_file
 from tests.webapp.conftest import content_of
 from triga.core import protocol
+from triga.core.protocol import RecordAnswer
 from triga.interop.sb3 import embedded_files
 from triga.interop.sb3.archive import read_archive, write_archive
-from triga.webapp.experiments.models import Run
+from triga.webapp.experiments.files import recordings
+from triga.webapp.experiments.models import Recording, Run
 
 NORMALISED = model_file(normalize=True)
 STATISTICS = embedded_files.read(NORMALISED).vec_normalize
@@ -46,6 +48,17 @@ def test_a_model_becomes_a_run_that_is_filmed_exported_and_started_from(browser,
     assert all(f"/api/v1/runs/{run}/{route}?name=policy" in page for route in ("onnx", "c", "sb3", "vec-normalize"))
     spec = Run.objects.get(pk=run).experiment.document
     assert launch(**spec | {"init_from": run}).experiment.starting_weights.step == 40
+
+
+def test_the_worker_that_films_it_also_evaluates_it(browser, host):
+    run = send(browser, env="CartPole-v1").json()["id"]
+    [(_, recording, request)] = host.commands()
+    assert request["evaluates"]
+    assert "It is being evaluated" in browser.get(f"/runs/{run}/").text
+    recordings.store_outcome(Recording.objects.get().host, recording, RecordAnswer(eval_mean=31.5, problem="No video."))
+    assert browser.get(f"/api/v1/runs/{run}").json()["eval_mean"] == 31.5
+    assert "The mean return of 10 episodes of CartPole-v1" in browser.get(f"/runs/{run}/").text
+    assert "31.5" in browser.get(f"/compare/?experiment={Run.objects.get().experiment_id}", follow=True).text
 
 
 def test_the_pages_that_list_or_compare_runs_take_it(browser, host):

@@ -6,7 +6,7 @@ import pytest
 from triga.core import checkpoints
 from triga.core.protocol import ProbeRequest, RecordRequest
 from triga.core.spec import parse_spec
-from triga.workers.daemon.runners import main, probing
+from triga.workers.daemon.runners import probing, recording
 
 
 class Unfinished(gymnasium.Env):
@@ -49,5 +49,5 @@ def test_gymnasiums_own_can_be_recorded(env):
 def test_a_factory_that_hides_it_gets_the_same_words_from_the_worker(train, tmp_path):
     env = "UnfinishedForwarded-v0"
     policy = train(env, 10, "a2c").folder / checkpoints.POLICY
-    recorded = main._record(RecordRequest(spec=spec_of(env), policy=policy, video=tmp_path / "video.webm"), [])
+    recorded = recording.answer(RecordRequest(spec=spec_of(env), policy=policy, video=tmp_path / "video.webm"), [])
     assert recorded.problem.startswith(f"{env} takes no render_mode argument.")

@@ -134,7 +134,7 @@ def export(
 @remote_app.command("import-model")
 def import_model(
     model: Annotated[Path, Argument(metavar="MODEL", help="The zip file that Stable-Baselines3 saved.")],
-    env: Annotated[str, Option(metavar="ID", help="Its environment, which videos need.")] = "",
+    env: Annotated[str, Option(metavar="ID", help="Its environment, in which a worker evaluates it.")] = "",
     env_kwargs: Annotated[str, Option(metavar="YAML", help="For gymnasium.make, such as '{size: 8}'.")] = "",
     wrappers: flags.ModelWrappers = "",
     vec_normalize: flags.VecNormalizeFile = None,

@@ -62,6 +62,7 @@ def _summary_context(run: Run, user: User) -> dict[str, Any]:
         "files": [file for file in files.values() if not file.is_earlier_policy],
         "replay_bytes": artifacts.replay_bytes(run.pk),
         "warnings": run.log.filter(warning=True)[:_WARNINGS_SHOWN],
+        "missing_evaluation": recordings.explain_missing_evaluation(run),
         "size": stored_sizes([run])[run.pk],
         "transitions": run.transitions.order_by("-pk")[:_TRANSITIONS_SHOWN],
         "reserved": Resources.combine(reservations) if reservations else None,

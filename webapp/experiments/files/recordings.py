@@ -1,15 +1,17 @@
 """Videos of a run's policies. Each is queued when it is first requested, so unwatched runs cost nothing.
 
+An imported model's is queued at its import, since the same request evaluates it.
+
 A recording with no outcome is queued until it has a host. Each host records one at a time, whatever else it runs.
 """
 
 from collections.abc import Sequence
 from datetime import timedelta
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from django.core.files.storage import default_storage
 from django.db import transaction
-from django.db.models import Q, QuerySet
+from django.db.models import F, Q, QuerySet
 from django.utils import timezone
 
 from triga.core import protocol
@@ -20,6 +22,7 @@ from triga.webapp.common import broker, json_columns, stored_files
 from triga.webapp.experiments.files import artifacts
 from triga.webapp.experiments.launching import profiles
 from triga.webapp.experiments.models import Artifact, Experiment, Recording, Run
+from triga.webapp.experiments.models.experiment import SB3_SOURCE
 from triga.webapp.pool import selectors
 from triga.webapp.pool.models import Host
 from triga.webapp.scheduling.capacity import FreeCapacity
@@ -27,6 +30,11 @@ from triga.webapp.scheduling.resources import PoolHost
 
 _RESEND_AFTER = timedelta(seconds=30)  # A worker ignores a repeat of the command that it is working on.
 _RETRY_FAILURE_AFTER = timedelta(minutes=5)  # An operator may have fixed the cause by then.
+
+
+class MissingEvaluation(NamedTuple):
+    reason: str
+    is_pending: bool = False
 
 
 def policies_of(run: Run) -> list[Artifact]:
@@ -48,7 +56,7 @@ def explain_unrecordable(experiment: Experiment) -> str:
     if not experiment.has_spec:
         return "Triga did not train it."
     if experiment.is_imported_model and experiment.spec.env == policy_files.UNKNOWN_ENV:
-        return "The model does not name its environment. To film it, import it again with one."
+        return "The model does not name its environment. To evaluate and film it, import it again with one."
     if not experiment.spec.evaluation.videos:
         return "Videos are off: evaluation.videos is 0."
     if ":" in experiment.spec.env:  # An uploaded run's spec has not been through admission.
@@ -93,6 +101,19 @@ def explain_wait(experiment: Experiment) -> str:
     return "It waits for a worker to finish another video."
 
 
+def explain_missing_evaluation(run: Run) -> MissingEvaluation | None:
+    """Returns None unless the run is an imported model that has no evaluation."""
+    if not run.experiment.is_imported_model or run.eval_mean is not None:
+        return None
+    recording = Recording.objects.select_related("host").filter(policy__run=run).first()
+    if recording is None:
+        return MissingEvaluation(explain_unrecordable(run.experiment))
+    if recording.outcome:
+        return MissingEvaluation(RecordAnswer.model_validate(recording.outcome).problem)
+    reason = f"It is being evaluated on {recording.host.name}." if recording.host else explain_wait(run.experiment)
+    return MissingEvaluation(reason, is_pending=True)
+
+
 def dispatch() -> None:
     """Gives each host that is not recording the next video that it can record, and resends unanswered commands."""
     unanswered = Recording.objects.filter(outcome__isnull=True).select_related("host", "policy__run__experiment")
@@ -131,8 +152,14 @@ def store_video(host: Host, pk: int, content: IO[Any]) -> bool:
     return True
 
 
+@transaction.atomic
 def store_outcome(host: Host, pk: int, outcome: RecordAnswer) -> bool:
-    return bool(awaited_from(host).filter(pk=pk).update(outcome=outcome.model_dump(), requested=timezone.now()))
+    if not awaited_from(host).filter(pk=pk).update(outcome=outcome.model_dump(), requested=timezone.now()):
+        return False
+    if outcome.eval_mean is not None:
+        unevaluated = Run.objects.filter(artifacts__recording=pk, experiment__source=SB3_SOURCE, eval_mean=None)
+        unevaluated.update(eval_mean=outcome.eval_mean, cursor=F("cursor") + 1)
+    return True
 
 
 def _assign_queued(busy_hosts: set[int]) -> None:
@@ -161,6 +188,7 @@ def _usable_hosts(experiment: Experiment, hosts: Sequence[PoolHost]) -> list[Poo
 
 def _send_command(recording: Recording, host: Host) -> None:
     Recording.objects.filter(pk=recording.pk).update(host=host, requested=timezone.now())
-    experiment = recording.policy.run.experiment
-    request = RecordRequest(spec=experiment.spec, code=experiment.code_for_workers).model_dump(mode="json")
-    broker.send_on_commit(host.key, protocol.RECORD, recording.pk, request)
+    run, experiment = recording.policy.run, recording.policy.run.experiment
+    evaluates = experiment.is_imported_model and run.eval_mean is None
+    request = RecordRequest(spec=experiment.spec, code=experiment.code_for_workers, evaluates=evaluates)
+    broker.send_on_commit(host.key, protocol.RECORD, recording.pk, request.model_dump(mode="json"))
