@@ -54,9 +54,9 @@ def _convert(path: Path, file_format: str, vec_normalize: str | None) -> tuple[s
     policy = policy_files.load(path, "SOURCE", flags.vec_normalize_choice(vec_normalize))
     for note in policy_files.notes_of(policy):
         stderr.print(printable(note), style="yellow")
-    if file_format != "sb3":
+    if file_format in ("onnx", "c"):
         from triga.workers.policies.actor_tracing import prepare_export  # It loads Gymnasium.
 
-        policy = policy if file_format == "safetensors" else prepare_export(policy)
+        policy = prepare_export(policy)
     stem = Path(checkpoints.POLICY).stem if path.is_dir() else path.stem
     return stem + SUFFIXES[file_format], policy_export.export(policy, cast(PolicyFormat, file_format))

@@ -4,6 +4,7 @@ import copy
 
 import gymnasium
 import numpy as np
+import pytest
 import torch
 from gymnasium import spaces
 from sb3_contrib import MaskablePPO
@@ -42,6 +43,16 @@ class Sampled(gymnasium.Env):
     def step(self, action):
         self.steps += 1
         return self.observation_space.sample(), float(np.sum(action)), self.steps % 5 == 0, False, {}
+
+
+def cases(actions_by_algorithm, observation_spaces):
+    """The quick tests have each algorithm with each of its action spaces. The long ones add every observation space."""
+    pairs = [(algorithm, space) for algorithm, actions in actions_by_algorithm.items() for space in actions]
+    for number, (algorithm, actions) in enumerate(pairs):
+        for row, observations in enumerate(observation_spaces):
+            marks = () if row == number % len(observation_spaces) else pytest.mark.long
+            name = getattr(algorithm, "__name__", algorithm)
+            yield pytest.param(algorithm, observations, actions, marks=marks, id=f"{name}-{number}-{row}")
 
 
 def mask_for(space, number):

@@ -14,6 +14,7 @@ from stable_baselines3 import A2C, DDPG, DQN, PPO, SAC, TD3
 from stable_baselines3.common.vec_env import VecNormalize
 
 import triga
+import triga.sb3
 from tests.interop.sb3.models import (
     IMAGE,
     MATRIX,
@@ -22,6 +23,7 @@ from tests.interop.sb3.models import (
     TINY_IMAGE,
     TORQUES,
     VECTOR,
+    cases,
     require_same_actions,
     vec_env,
 )
@@ -59,17 +61,7 @@ def require_agreement(folder, algorithm, observations, actions, masked=False, **
     return model
 
 
-def cases():
-    """Each algorithm meets each of its action spaces and each observation space. The long tests have every pair."""
-    for algorithm, actions in ACTIONS.items():
-        for row, observations in enumerate(OBSERVATIONS):
-            for column, action in enumerate(actions):
-                is_quick = row % len(actions) == column and algorithm not in ("a3c", "ddpg")
-                marks = () if is_quick or row == column == 0 else pytest.mark.long
-                yield pytest.param(algorithm, observations, action, marks=marks, id=f"{algorithm}-{row}-{column}")
-
-
-@pytest.mark.parametrize(("algorithm", "observations", "actions"), list(cases()))
+@pytest.mark.parametrize(("algorithm", "observations", "actions"), list(cases(ACTIONS, OBSERVATIONS)))
 def test_actions_agree_for_every_algorithm_and_space(tmp_path, algorithm, observations, actions):
     require_agreement(tmp_path, algorithm, observations, actions)
 
@@ -220,3 +212,17 @@ def test_a_schedule_becomes_a_function_and_comes_back_as_points(tmp_path):
         assert again.at(done) == pytest.approx(expected, abs=2e-5)
     assert model.ent_coef == pytest.approx(0.06)
     assert "the schedule of ent_coef" in to_sb3(policy).notes[0]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("algorithm", "actions"), [("ppo", GRID), ("dqn", THREE), ("sac", TORQUES)])
+def test_trigas_own_classes_train_an_export_and_save_it_with_its_statistics(tmp_path, algorithm, actions):
+    policy = make_policy(algorithm, VECTOR, actions, learning_rate="cos_0.001", normalize=True)
+    load_in_sb3(policy, tmp_path, vec_env(VECTOR, actions))
+    env = VecNormalize.load(tmp_path / "statistics", vec_env(VECTOR, actions))
+    model = getattr(triga.sb3, algorithm.upper()).load(tmp_path / "model.zip", env)
+    require_same_actions(model, from_checkpoint(policy), samples(VECTOR))
+    model.learn(8, reset_num_timesteps=False).save(tmp_path / "again.zip")
+    again = triga.load(tmp_path / "again.zip")
+    require_same_actions(model, again, samples(VECTOR))
+    assert again._config.learning_rate.at(0.5) == pytest.approx(0.0005, abs=2e-6)

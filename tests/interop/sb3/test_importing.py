@@ -21,6 +21,7 @@ from tests.interop.sb3.models import (
     TINY_IMAGE,
     TORQUES,
     VECTOR,
+    cases,
     make_model,
     require_same_actions,
     save,
@@ -56,7 +57,6 @@ def converted(model, folder):
 
 
 def require_agreement(folder, algorithm, observations, actions, **arguments):
-
     model = make_model(algorithm, observations, actions, **arguments)
     spread_choices(model, samples(observations))
     require_same_actions(model, triga.load(save(model, folder)), samples(observations))
@@ -76,18 +76,7 @@ def spread_choices(model, observations):
     head.bias.data -= torch.cat(scores).mean(0)
 
 
-def cases():
-    """Each algorithm meets each of its action spaces and each observation space. The long tests have every pair."""
-    for algorithm, actions in ACTIONS.items():
-        for row, observations in enumerate(OBSERVATIONS):
-            for column, action in enumerate(actions):
-                marks = () if row % len(actions) == column else pytest.mark.long
-                yield pytest.param(
-                    algorithm, observations, action, marks=marks, id=f"{algorithm.__name__}-{row}-{column}"
-                )
-
-
-@pytest.mark.parametrize(("algorithm", "observations", "actions"), list(cases()))
+@pytest.mark.parametrize(("algorithm", "observations", "actions"), list(cases(ACTIONS, OBSERVATIONS)))
 def test_actions_agree_for_every_algorithm_and_space(tmp_path, algorithm, observations, actions):
     model = require_agreement(tmp_path, algorithm, observations, actions)
     assert converted(model, tmp_path).metadata["stable_baselines3"]["algorithm"] == algorithm.__name__
@@ -243,6 +232,7 @@ def test_weights_that_are_not_finite_are_refused(tmp_path):
 
 
 @pytest.mark.parametrize("algorithm", [PPO, SAC])
+@pytest.mark.long
 def test_a_damaged_model_converts_or_is_refused(tmp_path, algorithm):
     model = make_model(algorithm, MIXED, TORQUES, normalize={"norm_obs_keys": ["wide"]})
     files = model_files.from_path(save(model, tmp_path))

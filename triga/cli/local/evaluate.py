@@ -45,8 +45,9 @@ def run(
     """Unless a seed is given, it plays the same episodes as the run's own evaluation at that step."""
     if onnx:
         from triga.interop.onnx_export import to_onnx
+        from triga.workers.policies.actor_tracing import prepare_export
 
-        terminal.write_new(onnx, to_onnx(checkpoint))
+        terminal.write_new(onnx, to_onnx(prepare_export(checkpoint)))
         return 0
     try:
         with contextlib.redirect_stdout(sys.stderr):

@@ -77,6 +77,8 @@ def to_sb3(policy: Checkpoint) -> ExportedModel:
     }
     if spec.wrappers:
         notes.append(f"The model needs the environment inside its wrappers: {', '.join(spec.wrapper_names)}.")
+    if spec.curriculum:
+        notes.append("The model has no curriculum, so set the environment's level yourself.")
     if described.preprocessing and described.preprocessing.observation_clip:
         notes.append("VecNormalize takes the place of the environment's NormalizeObservation, so leave that one out.")
 

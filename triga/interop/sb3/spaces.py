@@ -95,12 +95,19 @@ def text_of(space: SpaceDocument) -> str:
     elif space["kind"] == "Tuple":
         inside = ", ".join(text_of(part) for part in space["parts"])
     elif space["kind"] == "Box":
-        inside = f"{shorten(space['low'])}, {shorten(space['high'])}, {tuple(space['shape'])}, {space['dtype']}"
+        low, high = (_text_of_bound(space[side]) for side in ("low", "high"))
+        inside = f"{low}, {high}, {tuple(space['shape'])}, {space['dtype']}"
     elif has_start(space):
         inside = f"{shorten(space['n'])}, start={shorten(space['start'])}"
     else:
         inside = shorten(space.get("n", space["shape"]))
     return f"{space['kind']}({inside[:200]})"
+
+
+def _text_of_bound(bound: Any) -> str:
+    values = np.array(bound, object).ravel()
+    shown = ", ".join(f"{float(value):.4g}" for value in values[:4])
+    return shown if len(values) == 1 else f"[{shown}{', ...' if len(values) > 4 else ''}]"
 
 
 def describe(observations: SpaceDocument, actions: SpaceDocument) -> Spaces:

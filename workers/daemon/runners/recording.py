@@ -36,4 +36,4 @@ def _explain(error: Exception, env_id: str) -> str:
         return f"Recording raised {describe_exception(error)}"
     if render_support.is_render_mode_error(error):  # A factory has passed render_mode to a class that lacks it.
         return render_support.no_render_mode_message(env_id)
-    return str(error)
+    return str(error).removeprefix("POLICY: ")  # That names an argument of `triga evaluate`.
