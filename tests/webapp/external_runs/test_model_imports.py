@@ -47,6 +47,7 @@ def test_a_model_becomes_a_run_that_is_filmed_exported_and_started_from(browser,
     page = browser.get(f"/runs/{run}/").text
     assert all(f"/api/v1/runs/{run}/{route}?name=policy" in page for route in ("onnx", "c", "sb3", "vec-normalize"))
     spec = Run.objects.get(pk=run).experiment.document
+    del spec["hyperparameters"]["action_masks"]  # The fake host has only probed with the default.
     assert launch(**spec | {"init_from": run}).experiment.starting_weights.step == 40
 
 
