@@ -205,7 +205,7 @@ class Client:
     ) -> dict[str, Any]:
         """Makes a finished run of a Stable-Baselines3 zip file, and returns it with `notes` on its conversion.
 
-        `vec_normalize` is as for `triga.load`. Videos need `env`.
+        `vec_normalize` is as for `triga.load`. With `env`, a worker then evaluates and films it.
         """
         from triga.core.documents import write_yaml
         from triga.interop.sb3 import model_files  # It loads NumPy.

@@ -12,6 +12,7 @@ class RecordRequest(Message):
     kind: Literal["record"] = "record"
     spec: Spec
     code: UserCode | None = None
+    evaluates: bool = False  # An imported model has no evaluation yet, so all of its episodes are played too.
     # The worker fills these in.
     policy: Path | None = None
     video: Path | None = None
@@ -22,4 +23,5 @@ class RecordAnswer(Message):
     score: Finite = 0.0
     length: Count = 0
     frames: Count = 0
+    eval_mean: Finite | None = None  # It may come with a problem, if only the video failed.
     problem: Text = ""

@@ -17,15 +17,12 @@ from functools import partial
 from pathlib import Path
 from typing import TextIO
 
-from triga.core import checkpoints, protocol
-from triga.core.error_text import describe_exception
+from triga.core import protocol
 from triga.core.errors import BadInput
 from triga.workers.daemon.profiling import update_benchmark
-from triga.workers.daemon.runners import messages, probing, process_tree
+from triga.workers.daemon.runners import messages, probing, process_tree, recording
 from triga.workers.envs import current_call
-from triga.workers.envs.errors import EnvError
 from triga.workers.envs.user_code import imports
-from triga.workers.policies import playback, render_support
 from triga.workers.training.batched_runs import BatchedJob, train_batch
 from triga.workers.training.jobs import run_job
 from triga.workers.training.progress import StopRequest
@@ -74,7 +71,7 @@ def main(answers_descriptor: int, preload: str, modules: list[str]) -> None:
             case protocol.ProfileRequest():
                 send(_profile(request, modules))
             case protocol.RecordRequest():
-                send(_record(request, modules))
+                send(recording.answer(request, modules))
         if modules or messages.needs_exit_after(request):
             os._exit(0)  # The next run must import a user's code, or program the board, afresh.
         gc.collect()  # A run is a cycle of objects, and its replay would count against the next run's memory.
@@ -124,20 +121,6 @@ def _profile(request: protocol.ProfileRequest, modules: list[str]) -> protocol.P
     from triga.workers.daemon.profiling import profiler
 
     return profiler.profile(request)
-
-
-def _record(request: protocol.RecordRequest, modules: list[str]) -> protocol.RecordAnswer:
-    assert request.policy
-    assert request.video
-    try:
-        imports.import_code(request.code, modules)
-        return playback.record_video(request.spec, checkpoints.load_weights(request.policy, ""), request.video)
-    except (BadInput, EnvError) as error:
-        if render_support.is_render_mode_error(error):  # A factory has passed render_mode to a class that lacks it.
-            return protocol.RecordAnswer(problem=render_support.no_render_mode_message(request.spec.env))
-        return protocol.RecordAnswer(problem=str(error))
-    except Exception as error:  # A user can upload any file as a policy.
-        return protocol.RecordAnswer(problem=f"Recording raised {describe_exception(error)}")
 
 
 def _preload_backend(backend: str) -> None:
