@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyopencl as cl
@@ -17,8 +17,19 @@ from triga.kernels.opencl.programs import external_loop_program
 from triga.kernels.opencl.runtime import Launcher, Runtime
 from triga.kernels.optimisers import OptimiserConfig
 
-_ACT, _PREDICT_VALUES, _GRADIENTS, _APPLY, _UPDATE_TARGET, _SKIP_PHASE = (1 << bit for bit in range(6))
-_REQUEST = struct.Struct("=Q2I")  # the mailbox's step, requests and count
+_ACT, _PREDICT_VALUES, _GRADIENTS, _APPLY, _UPDATE_TARGET, _SAMPLE_REPLAY, _SKIP_PHASE = (1 << i for i in range(7))
+_REQUEST = struct.Struct("=Q3If")  # the mailbox's step, requests, count, replay_size and gamma
+
+
+class ReplayArrays(NamedTuple):
+    """A replay buffer in the caller's own memory. A transition is terminal if it is done, and not by a timeout."""
+
+    observations: NDArray[Any]
+    next_observations: NDArray[Any]
+    actions: NDArray[Any]
+    rewards: NDArray[Any]
+    dones: NDArray[Any]
+    timeouts: NDArray[Any]
 
 
 class ExternalLoopAgent(DeviceNetworks):
@@ -47,9 +58,17 @@ class ExternalLoopAgent(DeviceNetworks):
         self.batch: Any = self._batch_views()
         self.steps: NDArray[np.uint64] = self._mailbox["steps"]  # of each phase's optimiser
         self._results: Floats = self._mailbox["results"]
-        self._setting_values = self._memory["settings"]
+        self.replay: ReplayArrays | None = None
+        self.can_sample_replay = False
+        self._replay_capacity = self._replay_size = 0
+        self._gamma = 0.0
+        self._reads_host_memory = bool(runtime.device.svm_capabilities & cl.device_svm_capabilities.FINE_GRAIN_SYSTEM)
+        # Python reads and writes single numbers more quickly through a memoryview than through NumPy.
+        self._setting_values: Any = self._memory["settings"].data
         self._setting_indices = {name: index for index, name in enumerate(program.settings)}
         self._optimiser_values = self._memory["optimisers"].reshape(self.phase_count, -1)
+        self._rate_multipliers: Any = self._optimiser_values[:, -1].data
+        self._sum_values, self._count_values = self._sums.data, self._counts.data
         self._launch(0)  # drivers finish compiling at the first launch
 
     def view(self, key: str) -> NDArray[Any]:
@@ -66,7 +85,34 @@ class ExternalLoopAgent(DeviceNetworks):
         self._optimiser_values[phase] = optimiser.kernel_values()
 
     def set_rate_multiplier(self, phase: int, multiplier: float) -> None:
-        self._optimiser_values[phase, -1] = multiplier
+        self._rate_multipliers[phase] = multiplier
+
+    def set_replay(self, replay: ReplayArrays) -> None:
+        """Sets `can_sample_replay`, which tells whether the kernel can read these arrays where they are."""
+        config, capacity = self._config, replay.rewards.size
+        row_sizes = (config.features, config.features, config.action_size, 1, 1, 1)
+        dtypes = ("f4", "f4", "i8" if config.choices else "f4", "f4", "f4", "f4")
+        self.can_sample_replay = self._reads_host_memory and all(
+            array.flags.c_contiguous and array.dtype == dtype and array.size == capacity * row_size
+            for array, dtype, row_size in zip(replay, dtypes, row_sizes, strict=True)
+        )
+        self.replay, self._replay_capacity = replay, capacity
+        self._mailbox["replay"] = [array.ctypes.data for array in replay]
+
+    def sample_next_batch(self, size: int, gamma: float) -> None:
+        """Makes the next update fill `batch` itself, uniformly from the replay's first `size` transitions."""
+        if not (self.can_sample_replay and 0 < size <= self._replay_capacity):
+            raise IndexError(f"The replay buffer does not have {size:,} transitions that the kernel can read.")
+        self._replay_size, self._gamma = size, gamma
+
+    def take_statistics(self) -> dict[str, float]:
+        sums: Any = self._sum_values
+        counts, means = self._count_values, {}
+        for index, name in enumerate(self._compiled.statistics):
+            if counts[index]:
+                means[name] = sums[index] / counts[index]
+                sums[index] = counts[index] = 0
+        return means
 
     def select_actions(self, step: int) -> Floats:
         """Returns what the agent's acting gives for `observations`, in an array that is valid until the next call."""
@@ -85,7 +131,10 @@ class ExternalLoopAgent(DeviceNetworks):
             requests |= _SKIP_PHASE << skipped_phase
         if updates_target:
             requests |= _UPDATE_TARGET
+        if self._replay_size:
+            requests |= _SAMPLE_REPLAY
         self._launch(requests, count)
+        self._replay_size = 0
 
     def act(self, observations: Floats, step: int, exploration: float) -> Floats:
         assert not exploration
@@ -111,7 +160,9 @@ class ExternalLoopAgent(DeviceNetworks):
         return sum(_SKIP_PHASE << other for other in range(self.phase_count) if other != phase)
 
     def _launch(self, requests: int, count: int = 0, step: int = 0) -> None:
-        _REQUEST.pack_into(self._mailbox_bytes, self._request_offset, step, requests, count)
+        _REQUEST.pack_into(
+            self._mailbox_bytes, self._request_offset, step, requests, count, self._replay_size, self._gamma
+        )
         self._run_kernel()
 
     def _batch_views(self) -> Batch | Minibatch:
@@ -128,6 +179,9 @@ class ExternalLoopAgent(DeviceNetworks):
             ("step", "u8"),
             ("requests", "u4"),
             ("count", "u4"),
+            ("replay_size", "u4"),
+            ("gamma", "f4"),
+            ("replay", "u8", (len(ReplayArrays._fields),)),
             *self._statistics_fields,
             ("observations", "f4", (config.envs, config.observation_size)),
             ("results", "f4", (config.envs, self._compiled.results)),

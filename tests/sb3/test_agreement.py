@@ -19,7 +19,7 @@ from torch import nn
 
 from tests.sb3.tasks import IMAGE, MIXED, TWO_FORCES, VECTOR, MaskedTask, RandomTask, ResidualExtractor, SmallCnn
 from triga import sb3
-from triga.sb3 import replay_sampling
+from triga.sb3 import batches
 
 THREE = spaces.Discrete(3)
 SMALL = {"net_arch": [8, 8], "activation_fn": nn.Tanh}
@@ -126,7 +126,7 @@ def same_random_numbers(monkeypatch):
         noise = (3 * normal.loc + normal.scale).detach().sin()
         return (normal.loc + normal.scale * noise).expand(*shape, *normal.loc.shape)
 
-    monkeypatch.setattr(replay_sampling, "sample_indices", sample_indices)
+    monkeypatch.setattr(batches, "sample_indices", sample_indices)
     monkeypatch.setattr(torch.distributions.Normal, "rsample", rsample)
 
 

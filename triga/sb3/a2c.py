@@ -23,8 +23,7 @@ class A2C(OnPolicyKernelAlgorithm, stable_baselines3.A2C):
             return super().train()
         self._begin_round(kernel)
         try:
-            for samples in self.rollout_buffer.get(batch_size=None):
-                statistics = self._update(kernel, samples)
+            (statistics,) = self._run_epoch(kernel, batch_size=None)
         finally:
             kernel.state.after_updates()
         self._n_updates += 1

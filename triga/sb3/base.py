@@ -5,7 +5,7 @@ import logging
 from abc import abstractmethod
 from collections.abc import Callable, Hashable
 from functools import wraps
-from typing import Any, Literal, TypeVar, cast
+from typing import Any, Literal, Self, TypeVar, cast
 
 import torch
 from gymnasium import spaces
@@ -16,6 +16,7 @@ from triga.kernels.compiler.errors import CompileError
 from triga.kernels.config import AgentConfig
 from triga.kernels.schedules import Schedule
 from triga.sb3.agents import PolicyAgent, agent_factory
+from triga.sb3.changes import users_code_gets_model
 from triga.sb3.dashboard import DashboardReporting
 from triga.sb3.networks import arrange_networks
 from triga.sb3.observations import ObservationLayout
@@ -25,7 +26,11 @@ from triga.sb3.saving import SafeSaving
 _MAX_COMPILATIONS = 8
 _MAX_CONVOLVED_SIZE = 2048  # of an observation. On larger images, torch's convolutions are as fast as the kernel's.
 _CHECKED_LEARNING_RATE = 1e-3
-_OWN_ATTRIBUTES = ("_kernel", "_kernel_shape", "_compilations", "_torch_reason", "_may_choose_device")
+_USES_BETWEEN_CHECKS = 100  # of a kernel, while none of the user's code is given the model
+_OWN_ATTRIBUTES = (
+    *("_kernel", "_kernel_shape", "_compilations", "_torch_reason", "_may_choose_device"),
+    *("_uses_between_checks", "_unchecked_uses"),
+)
 
 Constructor = TypeVar("Constructor", bound=Callable[..., None])
 
@@ -38,6 +43,7 @@ class KernelAlgorithm(DashboardReporting, SafeSaving):
     _kernel: PolicyKernel | None = None
     _kernel_shape: Hashable = None
     _compilations = 0
+    _uses_between_checks = _unchecked_uses = 0
     _torch_reason: str | None = None
     _may_choose_device = False
 
@@ -52,6 +58,13 @@ class KernelAlgorithm(DashboardReporting, SafeSaving):
     def backend_reason(self) -> str | None:
         """Why the model trains on torch, if it does."""
         return self._torch_reason
+
+    def learn(self, total_timesteps: int, *args: Any, **kwargs: Any) -> Self:
+        """Trains as Stable-Baselines3's `learn` does, with the same arguments."""
+        try:
+            return super().learn(total_timesteps, *args, **kwargs)
+        finally:
+            self._uses_between_checks = self._unchecked_uses = 0
 
     def set_random_seed(self, seed: int | None = None) -> None:
         super().set_random_seed(seed)
@@ -93,13 +106,22 @@ class KernelAlgorithm(DashboardReporting, SafeSaving):
             kernel.reseed()
         return super()._setup_learn(*args, **kwargs)
 
+    def _init_callback(self, *args: Any, **kwargs: Any) -> BaseCallback:
+        callback = super()._init_callback(*args, **kwargs)
+        self._uses_between_checks = 0 if users_code_gets_model(self, callback) else _USES_BETWEEN_CHECKS
+        return callback
+
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), *_OWN_ATTRIBUTES]
 
     def _current_kernel(self, checks_deeply: bool = False) -> PolicyKernel | None:
         """Returns a kernel for the model as it is now, or None if the model trains on torch."""
+        if self._unchecked_uses:
+            self._unchecked_uses -= 1
+            return self._kernel
         if self._torch_reason:
             return None
+        self._unchecked_uses = self._uses_between_checks
         if self.policy.training:
             self.policy.set_training_mode(False)
         kernel = self._kernel

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from gymnasium import Space
+from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
 from stable_baselines3.common.distributions import Distribution
 from torch import nn
 
@@ -62,6 +63,23 @@ class PolicyWatch:
     def _take_snapshot(self) -> python_state.Snapshot:
         reachable = [(type(module), _own_attributes(module)) for module in self._users_modules]
         return python_state.take_snapshot(reachable, lambda tensor: id(tensor) in self._weights)
+
+
+def users_code_gets_model(model: Any, callback: BaseCallback) -> bool:
+    """Tells whether `learn` will call a method of the user's on the model, or give the model to one."""
+    return _has_users_methods(model) or _has_users_callback(callback)
+
+
+def _has_users_callback(callback: BaseCallback) -> bool:
+    values = [item for value in vars(callback).values() for item in (value if isinstance(value, list) else [value])]
+    children = [value for value in values if isinstance(value, BaseCallback) and value is not callback.parent]
+    has_function = isinstance(callback, ConvertCallback) and callback.callback is not None
+    return has_function or _has_users_methods(callback) or any(map(_has_users_callback, children))
+
+
+def _has_users_methods(instance: object) -> bool:
+    is_replaced = any(callable(getattr(type(instance), name, None)) for name in vars(instance))
+    return is_replaced or origins.is_users(type(instance).__module__)
 
 
 def _own_attributes(module: nn.Module) -> dict[str, Any]:

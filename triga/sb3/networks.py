@@ -61,6 +61,8 @@ def arrange_networks(
 
 
 def describe_optimiser(optimiser: Optimizer) -> OptimiserConfig:
+    if optimiser.defaults.get("fused"):  # torch's fused code would misread the moments, whose rows the kernel pads.
+        raise CompileError("The optimiser has fused=True. Leave that out to use the kernel.")
     try:
         return optimisers.describe(optimiser)
     except ValueError as error:

@@ -3,6 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
 from gymnasium import Space, spaces
 from stable_baselines3.common.preprocessing import get_obs_shape
 from torch import Tensor
@@ -34,9 +35,9 @@ class ObservationLayout:
         """Fills the first columns of `rows` from an array or a tensor, or from a dict of them."""
         for key, columns, _, _ in self._parts:
             values = observations if key is None else observations[key]
-            if isinstance(values, Tensor):
+            if not isinstance(values, np.ndarray):
                 values = values.numpy(force=True)
-            rows[:, columns] = values.reshape(len(rows), -1)
+            rows[:, columns] = values if values.ndim == 2 else values.reshape(len(rows), -1)
 
     def read(self, rows: Tensor) -> Any:
         """Returns a batch in the form that a policy takes."""

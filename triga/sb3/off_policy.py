@@ -14,9 +14,10 @@ from stable_baselines3.common.type_aliases import RolloutReturn, TrainFreq, Trai
 from stable_baselines3.common.vec_env import VecEnv
 
 from triga.kernels.compiler.tracing import origins
+from triga.sb3 import shortcuts
 from triga.sb3.base import KernelAlgorithm
+from triga.sb3.batches import sample_replay
 from triga.sb3.policy_kernel import PolicyKernel
-from triga.sb3.replay_sampling import sample_batch
 
 Actions = tuple[NDArray[Any], NDArray[Any]]  # those for the environment, and those for the replay buffer
 
@@ -51,7 +52,7 @@ class OffPolicyKernelAlgorithm(KernelAlgorithm, OffPolicyAlgorithm):
             if self.use_sde and self.sde_sample_freq > 0 and num_collected_steps % self.sde_sample_freq == 0:
                 self._reset_noise(env.num_envs)
             actions, buffer_actions = self._sample_action(learning_starts, action_noise, env.num_envs)
-            new_obs, rewards, dones, infos = env.step(actions)
+            new_obs, rewards, dones, infos = shortcuts.step(env, actions)
             self.num_timesteps += env.num_envs
             num_collected_steps += 1
 
@@ -59,7 +60,7 @@ class OffPolicyKernelAlgorithm(KernelAlgorithm, OffPolicyAlgorithm):
             if not callback.on_step():
                 return RolloutReturn(num_collected_steps * env.num_envs, num_collected_episodes, False)
             self._update_info_buffer(infos, dones)
-            self._store_transition(replay_buffer, buffer_actions, new_obs, rewards, dones, infos)  # type: ignore[arg-type]
+            self._store_transition(replay_buffer, buffer_actions, new_obs, rewards, dones, infos)
             self._update_current_progress_remaining(self.num_timesteps, self._total_timesteps)
             self._on_step()
 
@@ -79,7 +80,7 @@ class OffPolicyKernelAlgorithm(KernelAlgorithm, OffPolicyAlgorithm):
         kernel.state.before_updates()
         try:
             for gradient_step in range(gradient_steps):
-                sample_batch(kernel, self.replay_buffer, self.gamma, self._vec_normalize_env)
+                sample_replay(kernel, self.replay_buffer, self.gamma, self._vec_normalize_env)
                 self._n_updates += 1
                 self._update(kernel, gradient_step)
         finally:
@@ -108,6 +109,15 @@ class OffPolicyKernelAlgorithm(KernelAlgorithm, OffPolicyAlgorithm):
         kernel = None if plays_randomly or self._has_own_predict() else self._current_kernel()
         actions = self._explore(kernel, action_noise) if kernel else None
         return actions or super()._sample_action(learning_starts, action_noise, n_envs)
+
+    def _store_transition(
+        self, replay_buffer: Any, buffer_action: Any, new_obs: Any, reward: Any, dones: Any, infos: list[dict[str, Any]]
+    ) -> None:
+        if self._vec_normalize_env is None and not any(dones.tolist()) and shortcuts.can_add_to_replay(replay_buffer):
+            shortcuts.add_to_replay(replay_buffer, self._last_obs, new_obs, buffer_action, reward)
+            self._last_original_obs, self._last_obs = self._last_obs, new_obs
+        else:
+            super()._store_transition(replay_buffer, buffer_action, new_obs, reward, dones, infos)
 
     def _has_own_predict(self) -> bool:
         """A user's `predict` decides the actions while training too, and is Python that the kernel has not traced."""

@@ -1,7 +1,7 @@
 """Collecting rollouts and learning from them, for PPO, A2C and MaskablePPO."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,9 @@ from stable_baselines3.common.utils import explained_variance, obs_as_tensor
 from stable_baselines3.common.vec_env import VecEnv
 from torch import Tensor
 
+from triga.sb3 import shortcuts
 from triga.sb3.base import KernelAlgorithm
+from triga.sb3.batches import fill_minibatches
 from triga.sb3.policy_kernel import PolicyKernel
 
 Statistics = dict[str, float]
@@ -48,7 +50,7 @@ class OnPolicyKernelAlgorithm(KernelAlgorithm, OnPolicyAlgorithm):
             action_masks = get_action_masks(env) if use_masking else None
             actions, values, log_probs = self._act(obs_tensor, action_masks)
             clipped_actions = self._fit_to_action_space(actions)
-            new_obs, rewards, dones, infos = env.step(clipped_actions)
+            new_obs, rewards, dones, infos = shortcuts.step(env, clipped_actions)
             self.num_timesteps += env.num_envs
 
             callback.update_locals(locals())
@@ -68,8 +70,11 @@ class OnPolicyKernelAlgorithm(KernelAlgorithm, OnPolicyAlgorithm):
                     terminal_obs, _ = self.policy.obs_to_tensor(infos[idx]["terminal_observation"])
                     terminal_value = self._predict_values(terminal_obs, 1)[0]
                     rewards[idx] += self.gamma * terminal_value.item()
-            masks = {} if action_masks is None else {"action_masks": action_masks}
-            rollout_buffer.add(self._last_obs, actions, rewards, self._last_episode_starts, values, log_probs, **masks)  # type: ignore[arg-type]
+            transitions: Any = (self._last_obs, actions, rewards, self._last_episode_starts, values, log_probs)
+            if action_masks is None:
+                shortcuts.add_to_rollout(rollout_buffer, *transitions)
+            else:
+                rollout_buffer.add(*transitions, action_masks=action_masks)  # type: ignore[call-arg]
             self._last_obs, self._last_episode_starts = new_obs, dones  # type: ignore[assignment]
 
         values = self._predict_values(obs_as_tensor(new_obs, self.device), env.num_envs)  # type: ignore[arg-type]
@@ -136,23 +141,15 @@ class OnPolicyKernelAlgorithm(KernelAlgorithm, OnPolicyAlgorithm):
             kernel.agent.set_setting(name, getattr(self, name))
         kernel.state.before_updates()
 
-    def _update(self, kernel: PolicyKernel, samples: Any) -> Statistics:
-        """Makes one update on a minibatch of the rollout buffer."""
-        count, batch = len(samples.advantages), kernel.agent.batch
-        kernel.observation_layout.write(samples.observations, batch.observations[:count])
-        if kernel.config.masked:
-            batch.observations[:count, kernel.config.features :] = samples.action_masks.numpy()
-        advantages = samples.advantages.numpy()
-        if self.normalize_advantage and count > 1:
-            deviations = advantages - advantages.sum() / count
-            advantages = deviations / (math.sqrt(deviations.dot(deviations) / (count - 1)) + 1e-8)
-        batch.actions[:count] = samples.actions.numpy()
-        batch.advantages[:count] = advantages
-        batch.returns[:count] = samples.returns.numpy()
-        batch.values[:count] = samples.old_values.numpy()
-        batch.log_probabilities[:count] = samples.old_log_prob.numpy()
-        kernel.agent.update(count)
-        return kernel.agent.take_statistics()
+    def _run_epoch(self, kernel: PolicyKernel, batch_size: int | None) -> Iterator[Statistics]:
+        """Makes one update on each minibatch of the rollout buffer."""
+        for count in fill_minibatches(kernel, self.rollout_buffer, batch_size):
+            if self.normalize_advantage and count > 1:
+                advantages = kernel.agent.batch.advantages[:count]
+                deviations = advantages - advantages.sum() / count
+                advantages[...] = deviations / (math.sqrt(deviations.dot(deviations) / (count - 1)) + 1e-8)
+            kernel.agent.update(count)
+            yield kernel.agent.take_statistics()
 
     def _record_round(self) -> None:
         values, returns = self.rollout_buffer.values.flatten(), self.rollout_buffer.returns.flatten()

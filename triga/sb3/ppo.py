@@ -58,8 +58,7 @@ class _ClippedSurrogateAlgorithm(OnPolicyKernelAlgorithm):
         epochs: list[list[Statistics]] = []
         for epoch in range(self.n_epochs):
             epochs.append([])
-            for samples in self.rollout_buffer.get(self.batch_size):
-                statistics = self._update(kernel, samples)
+            for statistics in self._run_epoch(kernel, self.batch_size):
                 epochs[-1].append(statistics)
                 if "grad_norm" not in statistics:  # The optimiser did not step, because of target_kl.
                     if self.verbose:

@@ -59,21 +59,20 @@ class SharedOptimiser:
             raise CompileError("The optimiser has taken more steps on some parameters than on others.")
         self._steps = counts.pop()
         self._step_tensors = np.zeros(len(parameters), np.float32)  # torch keeps a count for each parameter
-        self._moments = SharedTensors()
         self._has_state = False
         kernel.steps[phase] = self._steps
         self._clear_kernel_moments()
         if self._steps:
             self._share_state(is_new=False)
+        self._store_steps()
         self._watch_optimiser()
 
     def is_shared(self) -> bool:
         """Tells whether the optimiser still has the state and the arguments that the kernel was given."""
         self._watch.accept(0, "lr")
-        return not self._watch.has_changed() and self._step_tensors[0] == np.float32(self._steps)
+        return not self._watch.has_changed() and self._step_tensors.item(0) == self._stored_steps
 
     def before_updates(self) -> None:
-        self._moments.copy_in()
         self._kernel.set_rate_multiplier(self._phase, self._group["lr"])
 
     def after_updates(self) -> None:
@@ -81,8 +80,11 @@ class SharedOptimiser:
         if self._steps and not self._has_state:  # Like torch, this gives an optimiser no state before its first step.
             self._share_state(is_new=True)
             self._watch_optimiser()
-        self._moments.copy_out()
+        self._store_steps()
+
+    def _store_steps(self) -> None:
         self._step_tensors.fill(self._steps)
+        self._stored_steps = self._step_tensors.item(0)  # It is rounded to a float32.
 
     def _clear_kernel_moments(self) -> None:
         """First copies the optimiser's moments, which may be the kernel's memory or belong to a loaded state dict."""
@@ -97,11 +99,10 @@ class SharedOptimiser:
             state = self._optimiser.state[parameter]
             for moment, key in moment_keys(self._optimiser).items():
                 place = self._kernel.view(f"{moment}.{name}")
-                if is_new or state.get(key) is None:
-                    state[key] = torch.tensor(place).reshape(parameter.shape)
-                self._moments.add(state[key], place)
+                if not is_new and state.get(key) is not None:
+                    place[...] = state[key].numpy(force=True).reshape(place.shape)
+                state[key] = torch.from_numpy(place).view(parameter.shape)
             state["step"] = torch.from_numpy(self._step_tensors[index : index + 1].reshape(()))
-        self._step_tensors.fill(self._steps)
         self._has_state = True
 
     def _watch_optimiser(self) -> None:

@@ -1,13 +1,21 @@
 // An agent's acting and updates, for a caller that owns the loop, the buffers and the exploration.
 
-enum { ACT = 1, PREDICT_VALUES = 2, GRADIENTS = 4, APPLY = 8, UPDATE_TARGET = 16,
-       SKIP_PHASE = 32 /* one bit for each phase */ };
+enum { ACT = 1, PREDICT_VALUES = 2, GRADIENTS = 4, APPLY = 8, UPDATE_TARGET = 16, SAMPLE_REPLAY = 32,
+       SKIP_PHASE = 64 /* one bit for each phase */ };
+
+// The addresses of the caller's own arrays, which have a row for each transition.
+typedef struct {
+    ulong observations, next_observations, actions, rewards, dones, timeouts;
+} ReplayArrays;
 
 // external_loop.py has the same layout.
 typedef struct {
     Counters counters;
     ulong step;
     uint requests, count;  // `count` is the number of observations or of samples
+    uint replay_size;
+    float gamma;
+    ReplayArrays replay;
     Statistics statistics;
     Observation observations[ENVS];
     float results[ENVS][RESULTS];
@@ -32,12 +40,34 @@ INLINE void evaluate_observations(WorkGroup group, global Memory *m, global Mail
     }
 }
 
+#define REPLAY_ARRAY(type, name) ((const global type *)mailbox->replay.name)
+
+// Overwrites one of the mailbox's samples, apart from its weight, with a random transition.
+INLINE void sample_replay(global Mailbox *mailbox, Context ctx, int index) {
+    const ulong key = random_key(ctx.counters->seed, STREAM_REPLAY, ctx.counters->steps[0]);
+    const ulong slot = random_below(key, index, mailbox->replay_size);
+    global float *observation = mailbox->samples[index], *action = observation + FEATURES;
+    global float *next_observation = action + ACTION_SIZE, *reward = next_observation + FEATURES, *discount = reward + 1;
+    for (int i = 0; i < FEATURES; i++) {
+        observation[i] = REPLAY_ARRAY(float, observations)[slot * FEATURES + i];
+        next_observation[i] = REPLAY_ARRAY(float, next_observations)[slot * FEATURES + i];
+    }
+    for (int i = 0; i < ACTION_SIZE; i++) {
+        const ulong place = slot * ACTION_SIZE + i;
+        action[i] = OPTIONS ? REPLAY_ARRAY(long, actions)[place] : REPLAY_ARRAY(float, actions)[place];
+    }
+    *reward = REPLAY_ARRAY(float, rewards)[slot];
+    *discount = REPLAY_ARRAY(float, dones)[slot] > REPLAY_ARRAY(float, timeouts)[slot] ? 0.0f : mailbox->gamma;
+}
+
 // Each thread fills the chunks that it will take.
-INLINE void load_batch(WorkGroup group, global Memory *m, const global Mailbox *mailbox, Context ctx) {
+INLINE void load_batch(WorkGroup group, global Memory *m, global Mailbox *mailbox, Context ctx) {
     FOR_EACH_CHUNK(group, ctx)
-        NO_UNROLL PARALLEL_FOR(group, sample, samples_in_chunk(ctx))
+        NO_UNROLL PARALLEL_FOR(group, sample, samples_in_chunk(ctx)) {
+            if (!ON_POLICY && mailbox->requests & SAMPLE_REPLAY) sample_replay(mailbox, ctx, ctx.first + sample);
             set_sample((global floatv *)&m->batch[ctx.first / CHUNK], sample, mailbox->samples[ctx.first + sample],
                        SAMPLE_SIZE);
+        }
     BARRIER();
 }
 

@@ -1,0 +1,89 @@
+"""Quicker forms of what Stable-Baselines3 does at every step, which would take longer than a small network's update.
+
+Each has the effects of the method that it stands for. It calls that method if a subclass or a patch has changed it.
+"""
+
+from collections.abc import Callable
+from copy import deepcopy
+from operator import attrgetter
+from typing import Any
+
+from stable_baselines3.common.buffers import ReplayBuffer, RolloutBuffer
+from stable_baselines3.common.vec_env import DummyVecEnv
+from torch import Tensor
+
+
+def unchanged(cls: type, *methods: str) -> Callable[[Any], bool]:
+    """Returns a test of whether an object is of exactly this class, and has the methods of these qualified names."""
+    find_names = attrgetter(*(f"{method.partition('.')[2]}.__code__.co_qualname" for method in methods))
+    expected = methods if len(methods) > 1 else methods[0]
+
+    def is_unchanged(instance: Any) -> bool:
+        try:
+            return type(instance) is cls and bool(find_names(instance) == expected)
+        except AttributeError:  # The method was replaced by a callable that is not a function.
+            return False
+
+    return is_unchanged
+
+
+_is_plain_env = unchanged(DummyVecEnv, "VecEnv.step", "DummyVecEnv.step_async", "DummyVecEnv.step_wait")
+_is_plain_rollout = unchanged(RolloutBuffer, "RolloutBuffer.add")
+_is_plain_replay = unchanged(ReplayBuffer, "ReplayBuffer.add")
+
+
+def step(venv: Any, actions: Any) -> tuple[Any, Any, Any, list[dict[str, Any]]]:
+    """Stands for `DummyVecEnv.step`, which makes deep copies of its arrays and of empty infos."""
+    if not _is_plain_env(venv) or None not in venv.buf_obs:
+        return venv.step(actions)  # type: ignore[no-any-return]
+    venv.actions = actions
+    observations, rewards, dones, infos = venv.buf_obs[None], venv.buf_rews, venv.buf_dones, []
+    for index, env in enumerate(venv.envs):
+        observation, rewards[index], terminated, truncated, info = env.step(actions[index])
+        dones[index] = done = terminated or truncated
+        info["TimeLimit.truncated"] = truncated and not terminated
+        venv.buf_infos[index] = info
+        if done:
+            info["terminal_observation"] = observation
+            observation, venv.reset_infos[index] = env.reset()
+        observations[index] = observation
+        infos.append(info)
+    infos = [info.copy() if len(info) == 1 else deepcopy(info) for info in infos]
+    return observations.copy(), rewards.copy(), dones.copy(), infos
+
+
+def add_to_rollout(
+    buffer: Any, observations: Any, actions: Any, rewards: Any, starts: Any, values: Tensor, log_probabilities: Tensor
+) -> None:
+    """Stands for `RolloutBuffer.add`."""
+    if not _is_plain_rollout(buffer):
+        buffer.add(observations, actions, rewards, starts, values, log_probabilities)
+        return
+    position = buffer.pos
+    buffer.observations[position] = observations.reshape(buffer.observations.shape[1:])
+    buffer.actions[position] = actions.reshape(buffer.n_envs, -1)
+    buffer.rewards[position] = rewards
+    buffer.episode_starts[position] = starts
+    buffer.values[position] = values.numpy(force=True).ravel()
+    buffer.log_probs[position] = log_probabilities.numpy(force=True)
+    buffer.pos += 1
+    buffer.full = buffer.pos == buffer.buffer_size
+
+
+def can_add_to_replay(buffer: Any) -> bool:
+    return _is_plain_replay(buffer) and not buffer.optimize_memory_usage
+
+
+def add_to_replay(buffer: Any, observations: Any, next_observations: Any, actions: Any, rewards: Any) -> None:
+    """Stands for `ReplayBuffer.add`, for a step that ended no episode. It needs `can_add_to_replay`."""
+    position = buffer.pos
+    if observations.ndim == 1:  # A Discrete space's observations are stored as a column.
+        shape = buffer.observations.shape[1:]
+        observations, next_observations = observations.reshape(shape), next_observations.reshape(shape)
+    buffer.observations[position] = observations
+    buffer.next_observations[position] = next_observations
+    buffer.actions[position] = actions.reshape(buffer.n_envs, -1)
+    buffer.rewards[position] = rewards
+    buffer.dones[position] = buffer.timeouts[position] = 0
+    buffer.pos = (position + 1) % buffer.buffer_size
+    buffer.full |= buffer.pos == 0
