@@ -2,6 +2,7 @@
 
 import inspect
 import logging
+import time
 from abc import abstractmethod
 from collections.abc import Callable, Hashable
 from functools import wraps
@@ -128,7 +129,9 @@ class KernelAlgorithm(DashboardReporting, SafeSaving):
         try:
             is_same_model = kernel and kernel.policy is self.policy and self._kernel_shape == self._shape()
             if not (kernel and is_same_model and kernel.is_up_to_date(checks_deeply)):
+                began = time.time_ns()
                 self._kernel, self._kernel_shape = self._compile_kernel(), self._shape()
+                self.start_time += time.time_ns() - began  # The logged speed leaves out compilation.
         except CompileError as error:
             self._kernel, self._torch_reason = None, error.reason
             logger.warning("Triga trains this %s model on torch. %s", type(self).__name__, error.reason)
