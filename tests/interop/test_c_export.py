@@ -8,6 +8,7 @@ from gymnasium import spaces
 from tests.interop.exports import VECTOR, WARNINGS, RandomPolicy, assert_same_actions, c_actions, c_inputs, run_tool
 from tests.marks import long
 from triga.core.errors import BadInput
+from triga.interop import policy_files
 from triga.interop.c_export import body, to_c
 from triga.kernels.activations import Activation
 from triga.kernels.algorithms.registry import BUILT_IN_ALGORITHMS
@@ -105,6 +106,32 @@ def test_gcc_and_clang_give_no_warning(tmp_path, algorithm, actions, compiler, o
     np.testing.assert_allclose(actual, policy.predict(samples), rtol=0, atol=1e-5)
     (tmp_path / "unused.c").write_text('#include "policy.h"\n')
     run_tool(compiler, "-std=c99", *WARNINGS, optimisation, "-c", "unused.c", cwd=tmp_path)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("algorithm", "observations", "actions", "arguments"),
+    [
+        ("PPO", "MIXED", "TORQUES", {"normalize": {"norm_obs_keys": ["position", "wide"]}}),
+        ("SAC", "VECTOR", "TORQUES", {"use_sde": True}),
+        ("TD3", "MATRIX", "TORQUES", {"normalize": {"clip_obs": 1}}),
+        ("A2C", "IMAGE", "VECTOR", {"policy": "CnnPolicy"}),
+        ("A2C", "TINY_IMAGE", "VECTOR", {}),
+    ],
+)
+def test_a_stable_baselines3_model_keeps_its_actions(tmp_path, algorithm, observations, actions, arguments):
+    import stable_baselines3  # It loads torch, which the other tests do not need.
+
+    from tests.interop.sb3 import models
+
+    observations, actions = getattr(models, observations), getattr(models, actions)
+    model = models.make_model(getattr(stable_baselines3, algorithm), observations, actions, **arguments)
+    file, normaliser = policy_files.load(models.save(model, tmp_path), "path"), model.get_vec_normalize_env()
+    model.observation_space.seed(0)  # It has an image's channels first.
+    samples = [(model.observation_space.sample(), None) for _ in range(20)]
+    given = [normaliser.normalize_obs(value) if normaliser else value for value, _ in samples]
+    expected = [model.predict(value, deterministic=True)[0] for value in given]
+    assert_same_actions(c_actions(file, samples, tmp_path), expected)
 
 
 def test_large_observations_keep_their_digits_as_doubles(tmp_path):
