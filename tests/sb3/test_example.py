@@ -16,8 +16,8 @@ SOURCE = (harness.ROOT / "examples/sb3_ppo.py").read_text()
 def test_the_example_learns_with_either_import(package, backend, cpu, tmp_path):
     script = SOURCE.replace("from triga.sb3 import", f"from {package} import")
     (tmp_path / "script.py").write_text(f"{script}\nprint(getattr(model, 'backend', None))")
-    command = [sys.executable, "script.py"]
-    ended = subprocess.run(command, cwd=tmp_path, env=harness.clean_environment(), capture_output=True, text=True)
+    variables = harness.clean_environment(OMP_NUM_THREADS="1")  # torch's threads spin when the cores are shared.
+    ended = subprocess.run([sys.executable, "script.py"], cwd=tmp_path, env=variables, capture_output=True, text=True)
     assert (ended.returncode, ended.stderr) == (0, "")
     assert float(re.search(r"loaded model's return is (\S+)", ended.stdout)[1]) > 7  # The best policy averages 8.
     assert ended.stdout.splitlines()[-1] == str(backend)
