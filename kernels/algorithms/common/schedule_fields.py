@@ -1,6 +1,7 @@
 """The notation of schedules in a spec: a text such as cos_1e-3, or a mapping with the key `schedule`."""
 
 import math
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from itertools import pairwise
@@ -8,7 +9,7 @@ from typing import Annotated, Any, NamedTuple, TypeAlias
 
 from pydantic import BeforeValidator, WithJsonSchema
 
-from triga.core.errors import did_you_mean, shorten
+from triga.core.errors import shorten
 from triga.core.fields import FLOAT32_MAX, Number, validate_as
 from triga.kernels.schedules import MAX_POINTS, Interpolation, Point, Schedule
 
@@ -29,6 +30,7 @@ _EXPONENTIAL_FALL = 100  # The default end of an exponential schedule is its sta
 _EXPONENTIAL_RANGE = (1e-20, 1e10)  # so that the ratio of two values fits in float32
 _MAX_STEPS = 10**12
 _MAX_TEXT = 100
+_GROUPED_DIGITS = re.compile(r"\d{1,3}(_\d{3})+|\d*\.(\d{3}_)+(?!0$)\d{1,3}")  # such as 1_000 and 0.000_25
 _POINTS_EXAMPLE = "[[0, 1e-3], [0.5, 1e-4]]"
 
 
@@ -106,11 +108,7 @@ def _kind_of_text(text: str) -> str | None:
 def _read(given: Any, forms: str = _FORMS) -> dict[str, Any]:
     """Returns any form of a schedule as a checked mapping. Raises ValueError."""
     if isinstance(given, str):
-        numbers = given.lower().replace("_to_", "_").split("_")[1:]
-        if not 1 <= len(numbers) <= 2 or len(given) > _MAX_TEXT:
-            raise ValueError(forms)
-        values = [_read_number(number, forms) for number in numbers]
-        return _read_curve({"schedule": _kind_of_text(given), **dict(zip(("start", "end"), values, strict=False))})
+        return _read_text(given, forms)
     if not isinstance(given, dict):
         given = {"points": given}
     given = {key: value for key, value in given.items() if value is not None}
@@ -120,13 +118,28 @@ def _read(given: Any, forms: str = _FORMS) -> dict[str, Any]:
     keys = _CURVE_KEYS if kind in _PREFIXES else ("points",)
     for key in given:
         if key not in ("schedule", *keys):
-            hint = did_you_mean(str(key), keys).rstrip(".") or f" It takes {', '.join(keys)}"
-            raise ValueError(f"The {kind} schedule has no key {shorten(key)}.{hint}")
+            raise ValueError(f"The {kind} schedule has no key {shorten(key)}. Its keys are {', '.join(keys)}")
     if keys[0] not in given:
         raise ValueError(f"The {kind} schedule needs the key {keys[0]}")
     if kind in _PREFIXES:
         return _read_curve(given | {"schedule": kind})
     return {"schedule": kind, "points": _read_points(given["points"])}
+
+
+def _read_text(given: str, forms: str) -> dict[str, Any]:
+    kind, text = _kind_of_text(given), given.strip().lower().partition("_")[2]
+    if len(given) > _MAX_TEXT:
+        raise ValueError(forms)
+    if not _GROUPED_DIGITS.fullmatch(text):
+        numbers = text.split("_to_" if "_to_" in text else "_")
+    elif kind == "linear":  # Specs of 0.1.0 could group the digits of their one number.
+        numbers = [text]
+    else:
+        raise ValueError(f"{text} could be one number or two. Leave the underscore out, or put _to_ between two")
+    if len(numbers) > 2:
+        raise ValueError(forms)
+    values = [_read_number(number, forms) for number in numbers]
+    return _read_curve({"schedule": kind, **dict(zip(("start", "end"), values, strict=False))})
 
 
 def _read_curve(given: Mapping[str, Any]) -> dict[str, Any]:
