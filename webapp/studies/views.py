@@ -19,9 +19,10 @@ from triga.webapp.studies import selectors, services
 from triga.webapp.studies.examples.catalogue import EXAMPLES, render_example
 from triga.webapp.studies.models import Study, StudyState, StudyStep
 from triga.webapp.studies.reporting import chart_layout, reports, summaries
-from triga.webapp.studies.reporting.schemas import PipelineReport, StudyReport
+from triga.webapp.studies.reporting.schemas import PipelineReport, StudyReport, TrialReport
 from triga.webapp.studies.spec_paths import format_value, short_name
 from triga.webapp.studies.sweeps.samplers import MIN_TRIALS_FOR_IMPORTANCE
+from triga.webapp.studies.sweeps.search_space import SearchSpace, chosen_value
 
 _PER_PAGE = 50
 _STARTING_POINT = ("template", "clone", "like")  # the parameters of a new study that outlast a change of project
@@ -91,7 +92,7 @@ def sweep(request: HttpRequest, pk: int) -> HttpResponse:
         "step": step,
         "page": page,
         "names": [short_name(path) for path in step.sweep.space],
-        "rows": [(trial, _format_settings(trial.settings)) for trial in page],
+        "rows": [(trial, _format_choices(step.sweep.space, trial)) for trial in page],
         "schedule": [(period, _format_settings(period.settings)) for period in report.schedule],
         "parallel": chart_layout.parallel_coordinates(step.sweep.space, report.trials),
         "importance": [(short_name(path), share) for path, share in report.importance.items()],
@@ -144,6 +145,14 @@ def _is_pipeline_file(document: Any) -> bool:
 
 def _format_settings(settings: dict[str, Any]) -> list[str]:
     return [format_value(value) for value in settings.values()]
+
+
+def _format_choices(space: SearchSpace, trial: TrialReport) -> list[str]:
+    """A schedule's mapping is too long for a table's cell, so the cell has the number that the search gave it."""
+    return [
+        format_value(chosen_value(space[path], trial.params[path]) if isinstance(value, dict) else value)
+        for path, value in trial.settings.items()
+    ]
 
 
 def _launch_query(step: StudyStep) -> str:

@@ -202,6 +202,12 @@ def test_what_has_no_equivalent_is_refused_by_name(observations, actions, settin
         to_sb3(policy)
 
 
+def test_a_step_schedule_keeps_each_value_up_to_its_next_point(tmp_path):
+    rate = {"schedule": "step", "points": [[0, 0.01], [0.5, 0.001]]}
+    model = load_in_sb3(make_policy("ppo", VECTOR, GRID, learning_rate=rate), tmp_path)
+    assert [model.lr_schedule(remaining) for remaining in (1, 0.5001, 0.5, 0)] == [0.01, 0.01, 0.001, 0.001]
+
+
 def test_a_schedule_becomes_a_function_and_comes_back_as_points(tmp_path):
     policy = make_policy("ppo", VECTOR, GRID, learning_rate="cos_0.01", ent_coef="lin_0.1")
     model = load_in_sb3(policy, tmp_path)

@@ -112,7 +112,7 @@ def test_the_form_the_yaml_view_and_a_clone_are_the_same_spec(browser, launch):
         placement={"learner": "lab1/cpu"},
         native_env=False,
         evaluation={"every": 0},
-        hyperparameters={"learning_rate": "lin_1e-3", "net_arch": [], "double_q": True, "learning_starts": 0},
+        hyperparameters={"learning_rate": [[0, 1], [0.5, 0]], "net_arch": [], "double_q": True, "learning_starts": 0},
     ).experiment
     cloned = values(browser.get("/launch/", {"clone": original.pk}))
     text = yaml_in(browser.post("/launch/", cloned | {"show": "yaml"}))

@@ -8,7 +8,7 @@ from django.core.files.storage import default_storage
 from django.utils import timezone
 
 from tests import harness
-from tests.webapp.studies.helpers import RATE, describe_runs
+from tests.webapp.studies.helpers import RATE, SPEC, describe_runs
 from triga.webapp.controller.loop import Controller
 from triga.webapp.experiments.models import Artifact, Experiment, Run
 from triga.webapp.notifications.models import Ending
@@ -33,6 +33,14 @@ def test_a_grid_tries_each_point_and_confirms_the_winner_on_fresh_seeds(runner, 
     assert [notification.link for notification in Ending.objects.all()] == [sweep.url]
     page = browser.get(sweep.url).content.decode()
     assert (page.count("<polyline"), page.count('id="trial-'), "Planned and actual times" in page) == (6, 6, True)
+
+
+def test_trials_keep_a_schedule_and_the_leaderboard_shows_the_number_that_differs(runner, browser):
+    spec = SPEC | {"hyperparameters": {"learning_rate": {"schedule": "cosine", "start": 1, "warmup": 0.1}}}
+    study = runner.launch(spec=spec, search={"learning_rate": [0.25, 0.5]}, method="grid", confirm=0)
+    sweep = runner.finish(study, lambda claim: claim.spec.hyperparameters["learning_rate"]["start"])
+    assert sweep.winner_spec["hyperparameters"]["learning_rate"] == {"schedule": "cosine", "start": 0.5, "warmup": 0.1}
+    assert [values for _, values in browser.get(sweep.url).context["rows"]] == [["0.5"], ["0.25"]]
 
 
 def test_the_notification_of_an_end_has_the_id_that_the_api_takes(runner, browser, monkeypatch):

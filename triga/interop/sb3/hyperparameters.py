@@ -22,7 +22,7 @@ from triga.interop.sb3.schedules import ScheduleTable
 from triga.kernels.algorithms.registry import BUILT_IN_ALGORITHMS
 from triga.kernels.config import AgentConfig
 from triga.kernels.optimisers import OptimiserName
-from triga.kernels.schedules import MAX_POINTS, Schedule, as_schedule
+from triga.kernels.schedules import MAX_POINTS, Interpolation, Schedule, as_schedule
 
 # These have the same name and meaning in both libraries, wherever an algorithm has them.
 _ATTRIBUTES = (
@@ -65,6 +65,7 @@ _NOISE_MODULE = "stable_baselines3.common.noise"
 _NOISES = {"normal": "NormalActionNoise", "ornstein-uhlenbeck": "OrnsteinUhlenbeckActionNoise"}
 _OU_STATE = {"_theta": 0.15, "_dt": 0.01}
 _TABLE_POINTS = 1001
+_STEP_WIDTH = 1e-6  # the progress over which a table goes from one value of a step schedule to the next
 _MALFORMED = (LookupError, TypeError, ValueError, AttributeError, OverflowError)
 
 
@@ -262,6 +263,8 @@ def _write_schedule(archive: Archive, name: str, schedule: Schedule | None) -> A
     if schedule.is_constant:
         return float(schedule.first)
     corners = [1 - point.progress for point in schedule.points]
+    if any(point.interpolation is Interpolation.STEP for point in schedule.points):
+        corners += [corner + _STEP_WIDTH for corner in corners[1:]]
     remaining = np.unique(np.round([*np.linspace(0, 1, _TABLE_POINTS), *corners], 12))
     values = np.array([schedule.at(1 - point) for point in remaining.tolist()], np.float64)
     archive.schedules[name] = ScheduleTable(remaining, values)

@@ -90,12 +90,15 @@ def perturb(space: SearchSpace, params: Params, rng: np.random.Generator) -> Par
     return perturbed
 
 
+def chosen_value(axis: SearchAxis, param: float) -> Any:
+    return axis[int(param)] if isinstance(axis, list) else param
+
+
 def to_settings(space: SearchSpace, params: Params, document: dict[str, Any]) -> dict[str, Any]:
     """Returns each setting's value. A setting that has a schedule in the spec keeps it."""
     settings = {}
     for path in sorted(space):
-        axis = space[path]
-        value = axis[int(params[path])] if isinstance(axis, list) else params[path]
+        value = chosen_value(space[path], params[path])
         is_number = path.startswith("hyperparameters.") and type(value) in (int, float)
         settings[path] = with_size(spec_paths.value_at(document, path), value) if is_number else value
     return settings
