@@ -11,7 +11,10 @@ from triga.core.protocol import Cause, Job
 from triga.core.spec import Spec
 from triga.core.stop_settings import StopSettings
 from triga.core.units import format_duration
+from triga.workers.training.plans import fraction_done
 from triga.workers.training.progress import Progress, StoppingState
+
+_HIGH_EPSILON = 0.5
 
 
 class EarlyStop(NamedTuple):
@@ -78,6 +81,20 @@ class StoppingRules:
         if settings.time and not self.seconds_left():
             return EarlyStop("time_limit", f"It had run for the {format_duration(settings.time)} of stop.time.")
         return None
+
+
+def exploration_warning(spec: Spec, progress: Progress, early_stop: EarlyStop) -> str | None:
+    """Warns of a run that a rule ended before it had solved its task, while most of its actions were still random."""
+    if early_stop.cause not in ("time_limit", "no_improvement"):
+        return None
+    scheduled = spec.settings.scheduled_metrics(fraction_done(spec, progress), spec.steps)
+    epsilon = scheduled.get("rollout/exploration_rate", 0.0)
+    if epsilon <= _HIGH_EPSILON:
+        return None
+    return (
+        f"The run stopped while ε was still {epsilon:.2g}, because its schedule spans all {spec.steps:,} steps. "
+        "Lower steps or exploration_fraction."
+    )
 
 
 def _state_for(job: Job, saved: StoppingState) -> StoppingState:

@@ -30,7 +30,7 @@ from triga.workers.training.error_classification import EndingFields, classify_e
 from triga.workers.training.plans import fraction_done
 from triga.workers.training.progress import Progress, StopRequest
 from triga.workers.training.run_log import RunLog
-from triga.workers.training.stopping import EarlyStop, StoppingRules
+from triga.workers.training.stopping import EarlyStop, StoppingRules, exploration_warning
 
 if TYPE_CHECKING:
     from triga.workers.training.coordinator.remote_evaluator import RemoteEvaluator
@@ -181,6 +181,7 @@ class Trainer:
             checkpointer.save_policy(progress)
             if self._early_stop:
                 self._log.info(self._explain(self._early_stop))
+                self._log.warn(exploration_warning(self._spec, progress, self._early_stop))
             if self._curriculum:
                 self._curriculum.warn_if_incomplete()
             if not progress.updates:

@@ -51,12 +51,16 @@ def test_the_page_and_the_api_say_why_a_run_stopped_early(launch, stop_early, br
     assert "Stopped early: return reached" in browser.get("/experiments/").text
 
 
-def test_the_sparkline_spans_the_steps_that_a_run_took(launch, host):
+def test_the_sparkline_and_the_charts_span_the_steps_that_a_run_took(launch, host, browser):
     run = launch(steps=10**6, stop=STOP)
     events = [points(step, **{"rollout/ep_rew_mean": step}) for step in range(100, 10_001, 100)]
-    host.report(host.start_run(run).pk, 2, *events, Ended(state="finished", cause="time_limit", steps=10_000))
+    attempt = host.start_run(run)
+    host.report(attempt.pk, 2, *events)
+    host.report(attempt.pk, 102, points(10_000, **{"eval/mean_reward": 1}))
+    host.report(attempt.pk, 103, Ended(state="finished", cause="time_limit", steps=10_000))
     drawn = formatting.sparkline(Run.objects.get()).split()
     assert (25 <= len(drawn) <= 51, drawn[-1]) == (True, "100.0,2.0")
+    assert browser.get(f"/api/v1/curves/contents?run={run.pk}").json()["steps"] == 10_000
 
 
 def test_training_further_begins_a_stage_even_with_the_same_total(launch, stop_early, host, admin, browser):

@@ -63,6 +63,14 @@ def test_evaluations_without_improvement_are_counted_across_a_pause(train):
     assert ending(resumed) == ("finished", "no_improvement", 50, 3)
 
 
+def test_a_run_warns_if_it_stopped_while_it_still_explored(train):
+    def warns(steps):
+        outcome = train("Recital-v0", steps, spec=evaluations([3], max_no_improvement_evals=0), **UNTRAINED)
+        return any("ε was still" in warning for warning in outcome.warnings)
+
+    assert (warns(100), warns(10_000)) == (False, True)
+
+
 @pytest.mark.parametrize("rule", [{"reward_threshold": 3}, {"max_no_improvement_evals": 1}])
 def test_a_restart_after_the_last_checkpoint_finishes_in_the_same_way(train, rule):
     first = train("Recital-v0", 100, spec=evaluations([3], **rule), **UNTRAINED)
