@@ -171,3 +171,13 @@ def test_an_edit_during_the_command_reaches_no_seed(cpu, tmp_path, jobs):
     result = harness.triga("train", "spec.yaml", *flags, cwd=tmp_path)
     assert [run["eval_mean"] for run in last_json(result)["runs"]] == [10] * 3
     assert "REWARD = 9" in (tmp_path / "mine.py").read_text()
+
+
+def test_a_resume_needs_the_flag_for_another_rule_and_records_the_stage_that_stopped_early(begin):
+    seed_folder = begin(stop={"time": 5}) / "seed-1"
+    result = {"format": 1, "status": "finished", "cause": "time_limit", "steps": 400, "eval_mean": 9.0}
+    (seed_folder / "run.json").write_text(json.dumps(result))
+    assert refused_fields(lambda: begin(resume=True, stop={"time": 8}))[0] == "stop.time"
+    begin(resume=True, allow_changes=True, step=400, stop={"time": 8})
+    (stage,) = run_inputs.read(seed_folder, "").stages
+    assert (stage.reached, stage.finished, stage.cause, stage.eval_mean) == (400, True, "time_limit", 9)

@@ -26,8 +26,8 @@ def rebuild(run: Run, returns: PointArray | None) -> None:
 def _append(run: Run, pairs: list[list[Any]]) -> None:
     """Divides the run's steps into buckets, and keeps the last finite point of each."""
     summary, total_steps = run.summary, run.total_steps
-    if pairs and run.experiment.stop:  # It may end at any step, so the buckets double in size as it goes on.
-        total_steps = min(total_steps, 2 ** int(max(run.step, pairs[-1][0])).bit_length())
+    if run.experiment.stop:  # It may end at any step, so the buckets double in size as it goes on.
+        total_steps = min(total_steps, 2 ** run.step.bit_length())
     finite_pairs = [pair for pair in pairs if math.isfinite(pair[1])]
     buckets = itertools.groupby([*summary.sparkline, *finite_pairs], key=lambda pair: pair[0] * _BUCKETS // total_steps)
     summary.sparkline = [list(bucket)[-1] for _, bucket in buckets]

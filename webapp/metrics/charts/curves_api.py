@@ -106,7 +106,8 @@ class ContentsOut(Schema):
 def list_metrics(request: Any, query: Query[RunsQuery]) -> Any:
     runs = query.find_runs(request)
     names = storage.metric_names(*(run.pk for run in runs))
-    return {"names": names, "version": version_of(runs), "steps": max(run.total_steps for run in runs)}
+    steps = max(run.step if run.stopped_early else run.total_steps for run in runs)
+    return {"names": names, "version": version_of(runs), "steps": steps}
 
 
 @router.get("curves", response=dict[str, list[GroupOut]])
