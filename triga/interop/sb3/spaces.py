@@ -40,7 +40,7 @@ def leaves(space: SpaceDocument) -> list[Leaf]:
 def flat_size(space: SpaceDocument) -> int:
     if space["kind"] == "Dict":
         return sum(flat_size(part) for _, part in space["parts"])
-    return sum(np.ravel(space["n"]).tolist()) if "n" in space else math.prod(space["shape"])  # type: ignore[no-any-return]
+    return sum(np.ravel(space["n"]).tolist()) if "n" in space else math.prod(space["shape"])
 
 
 def is_nested(space: SpaceDocument) -> bool:
