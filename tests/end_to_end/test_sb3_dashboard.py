@@ -12,13 +12,9 @@ from triga.client import Client
 
 SCRIPT = """
 import time
-import stable_baselines3
 from stable_baselines3.common.callbacks import ConvertCallback, EvalCallback
 from stable_baselines3.common.env_util import make_vec_env
-from triga.sb3.dashboard import DashboardReporting
-
-class A2C(DashboardReporting, stable_baselines3.A2C):
-    pass
+from triga.sb3 import A2C
 
 def slowly(variables, _):
     print("step", variables["self"].num_timesteps, flush=True)
@@ -55,6 +51,7 @@ def test_a_script_outlasts_outages_and_is_stopped_from_the_page(tmp_path):
                 pool.sign_in(page)
                 page.goto(f"{pool.url}/runs/{run['id']}/")
                 expect(page.locator("#facts")).to_contain_text("cpu of ")
+                expect(page.locator("#facts")).to_contain_text("opencl")
                 expect(page.locator("main")).to_contain_text("eval/mean_reward", timeout=30_000)
                 page.click("#stop")
                 stopped_at = int(script.wait_for_output(r"stopped at (\d+)")[1])

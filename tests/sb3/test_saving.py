@@ -1,4 +1,4 @@
-"""`save` and `load`. The mixin is tested on Stable-Baselines3's own classes, which compile nothing."""
+"""`save` and `load`. Only the long tests compile a kernel."""
 
 import functools
 import io
@@ -23,12 +23,13 @@ from stable_baselines3.common.noise import OrnsteinUhlenbeckActionNoise
 from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.vec_env import VecNormalize
 
+import triga.sb3
+from tests.sb3.tasks import TWO_FORCES, MaskedTask, RandomTask
 from triga.interop.sb3.archive import read_archive, write_archive
 from triga.interop.sb3.pickle_writer import write_pickle
 from triga.interop.sb3.pickles import read_pickle
 from triga.interop.sb3.records import Name, Record
 from triga.sb3.rebuilding import Rebuilder
-from triga.sb3.saving import SafeSaving
 from triga.sb3.schedule_tables import tabulate
 
 CALLS = []
@@ -38,11 +39,11 @@ def small():
     return {"net_arch": [4]}
 
 
-def safe(algorithm):
-    return type(algorithm.__name__, (SafeSaving, algorithm), {})
+def on_torch(name):
+    return type(name, (getattr(triga.sb3, name),), {"_torch_reason": "The test compiles nothing."})
 
 
-PPO, SAC = safe(sb3.PPO), safe(sb3.SAC)
+PPO, SAC = on_torch("PPO"), on_torch("SAC")
 
 
 def small_ppo(cls=PPO, env="CartPole-v1", **settings):
@@ -53,6 +54,11 @@ def saved(model, **options):
     file = io.BytesIO()
     model.save(file, **options)
     return file
+
+
+def tensors_of(model):
+    """Returns the weights and the optimisers' moments."""
+    return {name: state.get("state", state) for name, state in model.get_parameters().items()}
 
 
 def cosine(progress):
@@ -69,7 +75,7 @@ class RecordsCalls:
 
 @pytest.mark.parametrize("algorithm", [sb3.A2C, sb3.DQN, sb3.SAC, sb3.TD3, sb3_contrib.MaskablePPO])
 def test_a_model_loads_as_in_stable_baselines3(algorithm, tmp_path):
-    cls = safe(algorithm)
+    cls = on_torch(algorithm.__name__)
     activation = functools.partial(torch.nn.LeakyReLU, 0.3)
     settings = {"policy_kwargs": small() | {"activation_fn": activation}}
     if algorithm in (sb3.SAC, sb3.TD3):
@@ -83,7 +89,7 @@ def test_a_model_loads_as_in_stable_baselines3(algorithm, tmp_path):
     model.save(tmp_path / "model")
     ours, theirs = cls.load(tmp_path / "model"), algorithm.load(tmp_path / "model")
     assert repr(ours.get_parameters()) == repr(theirs.get_parameters()) == repr(model.get_parameters())
-    assert vars(ours).keys() == vars(theirs).keys()
+    assert vars(ours).keys() - {"_may_choose_device"} == vars(theirs).keys()
     for name, value in vars(theirs).items():
         assert " at 0x" in repr(value) or repr(getattr(ours, name)) == repr(value)
 
@@ -235,3 +241,34 @@ def test_a_loaded_model_saves_a_file_that_needs_no_triga(tmp_path):
         [sys.executable, "-W", "error::UserWarning", "-c", script], cwd=tmp_path, capture_output=True
     )
     assert float(output.stdout or "nan") == pytest.approx(5e-4), output.stderr
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", triga.sb3.__all__)
+def test_a_model_moves_between_the_kernel_and_stable_baselines3(name, tmp_path):
+    cls, is_off_policy = getattr(triga.sb3, name), name in ("DQN", "SAC", "TD3", "DDPG")
+    task = MaskedTask if name == "MaskablePPO" else RandomTask
+    env = task(action_space=spaces.Discrete(3) if name in ("DQN", "MaskablePPO") else TWO_FORCES)
+    settings = {"buffer_size": 100, "learning_starts": 8} if is_off_policy else {"n_steps": 8}
+    if name != "A2C":
+        settings["batch_size"] = 8
+    model = cls("MlpPolicy", env, lambda left: 0.01 * (1 + left), policy_kwargs=small(), **settings).learn(24)
+    model.save(tmp_path / "ours")
+    script = (
+        "import sys; sys.modules['triga'] = sys.modules['tests'] = None;"
+        f"from {'sb3_contrib' if name == 'MaskablePPO' else 'stable_baselines3'} import {name};"
+        f"{name}.load('ours').save('theirs')"
+    )
+    subprocess.run([sys.executable, "-W", "error::UserWarning", "-c", script], cwd=tmp_path, check=True)
+    exactly = functools.partial(torch.testing.assert_close, rtol=0, atol=0)
+    exactly(tensors_of(cls.load(tmp_path / "theirs")), tensors_of(model))
+
+    loaded = cls.load(tmp_path / "ours", env)
+    if is_off_policy:
+        model.save_replay_buffer(tmp_path / "replay")
+        loaded.load_replay_buffer(tmp_path / "replay")
+    loaded.learn(16, reset_num_timesteps=False)
+    assert (model.backend, loaded.backend, loaded.num_timesteps) == ("opencl", "opencl", 40)
+    assert not np.array_equal(loaded.policy.parameters_to_vector(), model.policy.parameters_to_vector())
+    loaded.set_parameters(tmp_path / "ours")
+    exactly(tensors_of(loaded), tensors_of(model))

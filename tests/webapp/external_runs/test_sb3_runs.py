@@ -5,21 +5,21 @@ import math
 
 import httpx
 import pytest
-import stable_baselines3 as sb3
 import torch
 from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.logger import Logger
 
 from tests.webapp.external_runs.log_files import curves_of
-from triga import background_run
+from triga import background_run, sb3
 from triga.client import Client
 from triga.core.errors import BadInput, Unreachable
-from triga.sb3.dashboard import DashboardReporting
 from triga.webapp.experiments.models import Run
 
 
-class A2C(DashboardReporting, sb3.A2C):
+class A2C(sb3.A2C):
+    _torch_reason = "The test compiles nothing."
+
     def __init__(self, **settings):
         super().__init__("MlpPolicy", "CartPole-v1", policy_kwargs={"net_arch": [4]}, **settings)
 
@@ -84,6 +84,7 @@ def test_a_run_has_its_settings_its_curves_and_its_device(sender, browser):
     assert (states(), run.seed, run.eval_mean) == ([("finished", 20, 20)], 7, curves["eval/mean_reward"][20])
     page = browser.get(run.get_absolute_url()).text
     assert ("cpu of " in page, "<dd>torch" in page, "Run again" in page) == (True, True, False)
+    assert A2C._torch_reason in page
     assert own_logger.output_formats == []
 
 
