@@ -87,7 +87,8 @@ def complete_spec(document: dict[str, Any], archive: Archive, algorithm: Sb3Algo
 
     groups = _read_groups(archive, algorithm)
     if not (spec := parse(groups.values())):
-        spec, usable = parse_spec(document), {}
+        spec = parse_spec(document)
+        usable: dict[str, dict[str, Any]] = {}
         for name, group in groups.items():
             if candidate := parse([*usable.values(), group]):
                 spec, usable[name] = candidate, group

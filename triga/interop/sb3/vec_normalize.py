@@ -91,7 +91,8 @@ def add_normaliser(arrays: StateDict, statistics: Statistics, space: SpaceDocume
         arrays[RETURN_MOMENTS] = statistics.returns
     if not statistics.settings["norm_obs"]:
         return {}
-    parts, offsets = [], {}
+    parts = []
+    offsets: dict[int, float] = {}
     for leaf in spaces.leaves(space):
         moments = statistics.observations.get(leaf.key)
         if moments is None:
@@ -147,7 +148,8 @@ def write(
     space = model_spaces["observation_space"]
     shapes = {leaf.key: leaf.space["shape"] for leaf in spaces.leaves(space)}
     by_key = {key: _write_moments(moments, shapes[key]) for key, moments in observations.items()}
-    state = {name: spaces.write_space(document) for name, document in model_spaces.items()} | {
+    state: dict[str, Any] = {name: spaces.write_space(document) for name, document in model_spaces.items()}
+    state |= {
         "num_envs": config.envs,
         "reset_infos": [{} for _ in range(config.envs)],
         "_seeds": [None] * config.envs,
