@@ -74,7 +74,7 @@ class Checkpointer:
             "action_masks": config.masked,
             "action_space": space_json.to_json(env.gym_env.action_space),
         }
-        self._metadata = {
+        self._metadata: dict[str, Any] = {
             **self._identity,
             "spec": spec.model_dump(),
             "spaces": env.spaces.model_dump(),
