@@ -220,7 +220,8 @@ def _look_up(name: Name) -> Any:
 
 
 def _subclasses(base: type) -> Iterator[type]:
-    for cls in type.__subclasses__(base):
+    children: list[type] = type.__subclasses__(base)
+    for cls in children:
         yield cls
         yield from _subclasses(cls)
 
