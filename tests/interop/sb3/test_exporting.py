@@ -88,6 +88,7 @@ def test_actions_agree_for_every_algorithm_and_space(tmp_path, algorithm, observ
         ("ppo", spaces.Box(1e9, 1e9 + 5, (2,), np.float64), GRID, {"normalize": True, "offsets": {0: 1e9, 1: 1e9}}),
     ],
 )
+@pytest.mark.long
 def test_each_form_of_network_agrees_and_trains_further(tmp_path, algorithm, observations, actions, settings):
     model = require_agreement(tmp_path, algorithm, observations, actions, **settings)
     before = model.policy.parameters_to_vector()
@@ -98,6 +99,7 @@ def test_each_form_of_network_agrees_and_trains_further(tmp_path, algorithm, obs
 
 
 @pytest.mark.parametrize("activation", get_args(Activation))
+@pytest.mark.long
 def test_actions_agree_for_each_activation(tmp_path, activation):
     policy = make_policy("ddpg", VECTOR, TORQUES, activation_fn=activation)
     require_same_actions(load_in_sb3(policy, tmp_path), from_checkpoint(policy), samples(VECTOR, 10))

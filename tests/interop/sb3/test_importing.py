@@ -120,6 +120,7 @@ def test_actions_agree_for_each_form_of_network(tmp_path, algorithm, observation
 
 
 @pytest.mark.parametrize("activation", ACTIVATIONS.split())
+@pytest.mark.long
 def test_actions_agree_for_each_activation(tmp_path, activation):
     require_agreement(tmp_path, TD3, VECTOR, TORQUES, **kwargs(activation_fn=getattr(nn, activation)))
 
