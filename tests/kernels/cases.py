@@ -281,4 +281,8 @@ def check_against_eager_updates(agent, config, tolerance):
         assert actual.keys() == expected.keys()
         actual_values = [actual[name] for name in expected]
         np.testing.assert_allclose(actual_values, list(expected.values()), 10 * tolerance, tolerance)
-    assert_close(agent.state(), eager.state(), tolerance)
+    actual, expected = agent.state(), eager.state()
+    # A graph has its schedules' values in float32. A single first moment can be near zero, where that rounding shows.
+    for name in [name for name, array in expected.items() if name.startswith("first_moment.") and array.size == 1]:
+        np.testing.assert_allclose(actual.pop(name), expected.pop(name), tolerance, tolerance / 1000)
+    assert_close(actual, expected, tolerance)
