@@ -131,7 +131,7 @@ class SafeSaving(BaseAlgorithm):
             buffer.set_env(self.env)
             if truncate_last_traj:
                 buffer.truncate_last_trajectory()
-        self.replay_buffer = buffer
+        cast(OffPolicyAlgorithm, self).replay_buffer = buffer
 
     def _setup_learn(self, *args: Any, **kwargs: Any) -> tuple[int, BaseCallback]:
         if schedule_tables.missing_name(self.lr_schedule):
