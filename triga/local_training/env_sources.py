@@ -4,10 +4,10 @@ import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import gymnasium
-from gymnasium.envs.registration import EnvSpec, load_env_creator
+from gymnasium.envs.registration import EnvCreator, EnvSpec, load_env_creator
 from gymnasium.wrappers import TimeLimit
 
 from triga.core.errors import BadInput, shorten
@@ -88,7 +88,7 @@ def _make_registered(registered: EnvSpec, /, **kwargs: Any) -> Env:
 def _with_loaded_entry_point(registered: EnvSpec) -> EnvSpec:
     """Another process has another `__main__`."""
     if isinstance(registered.entry_point, str) and registered.entry_point.startswith("__main__:"):
-        return replace(registered, entry_point=load_env_creator(registered.entry_point))
+        return replace(registered, entry_point=cast(EnvCreator, load_env_creator(registered.entry_point)))
     return registered
 
 

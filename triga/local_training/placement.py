@@ -65,7 +65,7 @@ def choose_placement(
         message = "A split run's roles are processes that make the environment from its id. Give env as module:Id."
         raise BadInput.at("placement", message)
     learner, *others = host_pool.rank_placements(spec, host_pool.probe(spec, modules), devices).placements[0].roles
-    assignments = [learner.model_copy(update={"threads": threads}), *others]
+    assignments: list[RoleAssignment] = [learner.model_copy(update={"threads": threads}), *others]
     return LocalPlacement(devices[0], assignments, False, threads, devices, modules)
 
 
