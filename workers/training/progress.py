@@ -1,6 +1,6 @@
 """The state that a trainer shares with its driver: how far the run has come, and whether it should stop."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any, Self
 
@@ -72,7 +72,7 @@ class Progress:
     def from_saved(cls, saved: dict[str, Any]) -> Self:
         stopping = StoppingState(**saved.get("stopping", {}))
         curriculum = CurriculumState(**saved["curriculum"]) if saved.get("curriculum") else None
-        return cls(**saved | {"stopping": stopping, "curriculum": curriculum})
+        return replace(cls(**saved), stopping=stopping, curriculum=curriculum)
 
     def record_episodes(self, episodes: list[Episode], window: int) -> None:
         """Count the episodes, and keep the results of the last `window`."""

@@ -68,6 +68,7 @@ class _TimedVecEnv:
         self.episodes = envs.episodes
         self.infos = envs.infos
         self.reset = envs.reset
+        self.set_level = envs.set_level
         self.seconds = 0.0
         self._envs = envs
 
