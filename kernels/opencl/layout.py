@@ -63,7 +63,7 @@ class SharedStruct:
         return self._views[name]
 
     def __setitem__(self, name: str, values: Any) -> None:
-        self._views[name].flat = values
+        self._views[name].flat[:] = values
 
 
 class MemoryLayout:

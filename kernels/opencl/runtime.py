@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyopencl as cl
@@ -63,6 +63,7 @@ class BufferSlice(NamedTuple):
 
 
 Region = cl.Buffer | BufferSlice
+KernelArgument: TypeAlias = "cl.Buffer | cl.SVM[Any]"
 
 
 class Runtime:
@@ -136,7 +137,7 @@ class Launcher:
     """A kernel with its arguments set once. The first is the mailbox, a struct that host and kernel both write."""
 
     def __init__(
-        self, runtime: Runtime, kernel: cl.Kernel, mailbox: np.dtype[Any], *buffers: cl.Buffer | cl.SVM, groups: int = 1
+        self, runtime: Runtime, kernel: cl.Kernel, mailbox: np.dtype[Any], *buffers: KernelArgument, groups: int = 1
     ) -> None:
         self._queue = runtime.queue
         self._kernel = kernel

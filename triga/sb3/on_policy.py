@@ -75,9 +75,9 @@ class OnPolicyKernelAlgorithm(KernelAlgorithm, OnPolicyAlgorithm):
                 shortcuts.add_to_rollout(rollout_buffer, *transitions)
             else:
                 rollout_buffer.add(*transitions, action_masks=action_masks)  # type: ignore[call-arg]
-            self._last_obs, self._last_episode_starts = new_obs, dones  # type: ignore[assignment]
+            self._last_obs, self._last_episode_starts = new_obs, dones
 
-        values = self._predict_values(obs_as_tensor(new_obs, self.device), env.num_envs)  # type: ignore[arg-type]
+        values = self._predict_values(obs_as_tensor(new_obs, self.device), env.num_envs)
         rollout_buffer.compute_returns_and_advantage(last_values=values, dones=dones)
         callback.update_locals(locals())
         callback.on_rollout_end()

@@ -25,7 +25,7 @@ from triga.sb3.policy_kernel import PolicyKernel
 class _ClippedSurrogateAlgorithm(OnPolicyKernelAlgorithm):
     agent_class = PpoPolicyAgent
 
-    batch_size: int
+    batch_size: Any
     n_epochs: int
     clip_range: Any
     clip_range_vf: Any
