@@ -68,4 +68,5 @@ def test_a_curriculum_is_checked_at_launch_and_keeps_its_level_over_a_pause(page
     expect(page.locator("#facts")).to_contain_text("CartPole-v1, with force_mag = 10")
     levels = pool.get(f"runs/{run}/metrics")["curriculum/level"]["values"]
     assert (levels, levels[-1]) == (sorted(levels), 3)
+    pool.get(f"runs/{run}/videos", record=True)
     pool.wait_for_videos(run)
