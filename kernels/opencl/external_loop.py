@@ -54,6 +54,7 @@ class ExternalLoopAgent(DeviceNetworks):
         self._mailbox_bytes: Any = launcher.bytes.data
         self._request_offset = np.dtype(self._counter_fields).itemsize
 
+        self.threads = threads
         self.observations: Floats = self._mailbox["observations"]  # [envs, observation_size]
         self.batch: Any = self._batch_views()
         self.steps: NDArray[np.uint64] = self._mailbox["steps"]  # of each phase's optimiser

@@ -4,16 +4,20 @@ Most of these tests use the shapes of one DQN or one PPO, so that they compile n
 """
 
 import copy
+import functools
 import inspect
 import logging
 import math
+import multiprocessing
 import random
+import threading
 
 import numpy as np
 import pytest
 import stable_baselines3
 import torch
 from gymnasium import spaces
+from stable_baselines3.common.buffers import ReplayBuffer, RolloutBuffer
 from stable_baselines3.common.callbacks import BaseCallback, EvalCallback, StopTrainingOnRewardThreshold
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.envs import BitFlippingEnv, IdentityEnv, IdentityEnvBox
@@ -24,6 +28,8 @@ from torch import nn
 
 from tests.sb3.tasks import TWO_FORCES, MaskedTask, RandomTask, ResidualExtractor
 from triga import sb3
+from triga.sb3.changes import PolicyWatch
+from triga.sb3.observations import ObservationLayout
 
 THREE = spaces.Discrete(3)
 SMALL = {"net_arch": [8, 8], "activation_fn": nn.Tanh}
@@ -213,9 +219,72 @@ class ExtractorWithPythonNoise(ResidualExtractor):
         return super().forward(observations + random.random())
 
 
+class ExtractorThatKeepsItsInput(ResidualExtractor):
+    def forward(self, observations):
+        self.last_input = observations.detach()
+        return super().forward(observations)
+
+
+class ExtractorWithDecoder(ResidualExtractor):
+    def __init__(self, observation_space):
+        super().__init__(observation_space)
+        self.decoder = nn.Linear(6, 3)
+
+
+class ShortMinibatches(RolloutBuffer):
+    def get(self, batch_size=None):
+        return super().get(batch_size - 1)
+
+
+class DoubledSamples(ReplayBuffer):
+    def sample(self, batch_size, env=None):
+        return super().sample(2 * batch_size, env)
+
+
+class OwnTraining(stable_baselines3.PPO):
+    def train(self):
+        super().train()
+
+
+def changed(make, change, after_learning=False):
+    """Returns a function that makes a model and changes it."""
+
+    def make_and_change():
+        model = make().learn(24) if after_learning else make()
+        change(model)
+        return model
+
+    return make_and_change
+
+
+def keep_activations(model):
+    kept = {}
+    model.q_net.q_net[0].register_forward_hook(lambda module, inputs, output: kept.update(output=output.detach()))
+
+
+def wrap_forward(model):
+    forward = model.q_net.q_net.forward
+    model.q_net.q_net.forward = lambda features: forward(features)
+
+
+def decay_weights(model):
+    model.policy.optimizer.param_groups[0]["weight_decay"] = 0.1
+
+
+def hook_a_step(model):
+    model.policy.optimizer.register_step_post_hook(lambda *arguments: None)
+
+
+def hook_an_accumulation(model):
+    model.q_net.q_net[0].bias.register_post_accumulate_grad_hook(lambda parameter: None)
+
+
+def long(*values):
+    return pytest.param(*values, marks=pytest.mark.long)
+
+
 def hook_a_gradient(model):
     model.policy.log_std.register_hook(torch.zeros_like)
-    return model
 
 
 @pytest.mark.parametrize(
@@ -223,7 +292,19 @@ def hook_a_gradient(model):
     [
         (lambda: make_ppo(extractor=ExtractorWithPythonNoise), "random.random()"),
         (lambda: make_dqn(policy_kwargs={"optimizer_class": torch.optim.Adagrad}), "The optimiser is Adagrad"),
-        (lambda: hook_a_gradient(make_ppo()), "hook on its gradient"),
+        (changed(make_ppo, hook_a_gradient), "hook on its gradient"),
+        (changed(make_dqn, hook_a_step, after_learning=True), "hook or a scheduler on its step"),
+        (changed(make_dqn, hook_an_accumulation, after_learning=True), "hook on its gradient"),
+        (changed(make_dqn, keep_activations), "keeps a result in kept"),
+        (changed(make_dqn, lambda model: setattr(model.q_net, "lock", threading.Lock())), "cannot be copied"),
+        (lambda: make_ppo(rollout_buffer_class=ShortMinibatches), "a batch of 7 samples"),
+        (lambda: make_dqn(replay_buffer_class=DoubledSamples), "a batch of 16 samples"),
+        (lambda: make_ppo(type("Mixed", (sb3.PPO, OwnTraining), {})), "OwnTraining.train"),
+        long(changed(make_dqn, wrap_forward), "through a closure or a global"),
+        long(lambda: make_ppo(extractor=ExtractorThatKeepsItsInput), "features_extractor.last_input"),
+        long(
+            changed(lambda: make_ppo(extractor=ExtractorWithDecoder), decay_weights), "decoder.weight gets no gradient"
+        ),
     ],
 )
 def test_what_the_kernel_cannot_do_runs_on_torch_and_is_said_once(make, reason, caplog):
@@ -246,6 +327,54 @@ def test_a_subclass_that_overrides_predict_decides_the_actions():
     model = make_dqn(AlwaysLast, learning_starts=0).learn(20)
     assert (model.replay_buffer.actions[:10] == 2).all()
     assert model.backend == "opencl"
+
+
+def test_a_wrapper_around_predict_is_called():
+    calls, model = [], make_dqn(learning_starts=0)
+    predict = model.predict
+    model.predict = functools.wraps(predict)(lambda *args, **kwargs: calls.append(1) or predict(*args, **kwargs))
+    model.learn(20)
+    assert len(calls) == 10
+
+
+def test_a_copy_of_a_copy_still_trains_on_the_kernel():
+    model = make_dqn()
+    model._compilations = 8
+    assert copy.deepcopy(model).learn(20).backend == "opencl"
+
+
+def test_a_discrete_observation_outside_its_range_raises():
+    layout = ObservationLayout(spaces.Dict(cell=spaces.Discrete(3, start=1), switches=spaces.MultiDiscrete([2, 3])))
+    rows = np.zeros((1, 3), np.float32)
+    layout.write({"cell": np.array([2]), "switches": np.array([[1, 2]])}, rows)
+    for cell, switches in ((3, [1, 2]), (2, [2, 2]), (-1, [0, 0])):
+        with pytest.raises(ValueError, match="discrete observation"):
+            layout.write({"cell": np.array([cell]), "switches": np.array([switches])}, rows)
+
+
+def test_a_setting_of_the_distribution_is_watched():
+    policy = make_ppo().policy.eval()
+    policy.action_dist.temperature = 1.0
+    watch = PolicyWatch(policy)
+    policy(torch.zeros(1, 3))
+    assert not watch.has_changed()
+    policy.action_dist.temperature = 2.0
+    assert watch.has_changed()
+
+
+class ExtractorWithModel(ResidualExtractor):
+    def __init__(self, observation_space):
+        super().__init__(observation_space)
+        self.model = nn.Identity()
+
+    def forward(self, observations):
+        return self.model(super().forward(observations))
+
+
+def test_an_attribute_is_not_taken_for_the_global_of_its_name(monkeypatch):
+    monkeypatch.setitem(globals(), "model", make_ppo(extractor=ExtractorWithModel))
+    trained = globals()["model"].learn(24).learn(24)
+    assert (trained.backend, trained._compilations) == ("opencl", 1)
 
 
 def test_weights_that_are_not_finite_raise_as_in_stable_baselines3():
@@ -311,8 +440,17 @@ def test_an_update_is_shared_by_threads():
     torch.set_num_threads(2)
     env = Monitor(IdentityEnvBox(eps=0.5))
     model = sb3.SAC("MlpPolicy", env, 1e-3, gamma=0, batch_size=100, seed=0).learn(600)
-    assert model._kernel.agent._defines["THREADS"] == 2
+    assert model._kernel.agent.threads == 2
     assert evaluate_policy(model, env, 3)[0] > 95
+
+    def go_on_in_a_fork():
+        torch.set_num_threads(1)
+        assert model.learn(10, reset_num_timesteps=False).backend == "opencl"
+
+    fork = multiprocessing.get_context("fork").Process(target=go_on_in_a_fork, daemon=True)
+    fork.start()
+    fork.join(120)
+    assert fork.exitcode == 0
 
 
 @pytest.mark.long

@@ -9,6 +9,7 @@ from triga.kernels.config import AgentConfig
 from triga.sb3.agents import A2cPolicyAgent
 from triga.sb3.base import noting_device
 from triga.sb3.on_policy import OnPolicyKernelAlgorithm
+from triga.sb3.policy_kernel import PolicyKernel
 
 
 class A2C(OnPolicyKernelAlgorithm, stable_baselines3.A2C):
@@ -18,18 +19,19 @@ class A2C(OnPolicyKernelAlgorithm, stable_baselines3.A2C):
     agent_class = A2cPolicyAgent
 
     def train(self) -> None:
-        kernel = self._current_kernel()
-        if not kernel:
-            return super().train()
+        if not self._trains_on_kernel():
+            super().train()
+
+    def _train_kernel(self, kernel: PolicyKernel) -> None:
         self._begin_round(kernel)
         try:
-            (statistics,) = self._run_epoch(kernel, batch_size=None)
+            *_, statistics = self._run_epoch(kernel, batch_size=None)
         finally:
             kernel.state.after_updates()
         self._n_updates += 1
         for name in ("entropy_loss", "policy_loss", "value_loss"):
             self.logger.record(f"train/{name}", statistics[name])
-        return self._record_round()
+        self._record_round()
 
     def _agent_config(self, common: dict[str, Any]) -> AgentConfig:
         return A2cConfig(**common, **self._rollout_fields(self.rollout_buffer.buffer_size * self.n_envs))

@@ -17,7 +17,7 @@ from triga.kernels.compiler.errors import CompileError
 from triga.kernels.config import AgentConfig
 from triga.kernels.schedules import Schedule
 from triga.sb3.agents import PolicyAgent, agent_factory
-from triga.sb3.changes import users_code_gets_model
+from triga.sb3.changes import find_replaced_method, users_code_gets_model
 from triga.sb3.dashboard import DashboardReporting
 from triga.sb3.networks import arrange_networks
 from triga.sb3.observations import ObservationLayout
@@ -26,12 +26,9 @@ from triga.sb3.saving import SafeSaving
 
 _MAX_COMPILATIONS = 8
 _MAX_CONVOLVED_SIZE = 2048  # of an observation. On larger images, torch's convolutions are as fast as the kernel's.
-_CHECKED_LEARNING_RATE = 1e-3
+_CHECKED_LEARNING_RATE = 1e-3  # for comparing a new kernel with torch. Training uses the optimisers' own rates.
 _USES_BETWEEN_CHECKS = 100  # of a kernel, while none of the user's code is given the model
-_OWN_ATTRIBUTES = (
-    *("_kernel", "_kernel_shape", "_compilations", "_torch_reason", "_may_choose_device"),
-    *("_uses_between_checks", "_unchecked_uses"),
-)
+_KERNEL_ATTRIBUTES = ("_kernel", "_kernel_shape", "_compilations", "_uses_between_checks", "_unchecked_uses")
 
 Constructor = TypeVar("Constructor", bound=Callable[..., None])
 
@@ -62,6 +59,7 @@ class KernelAlgorithm(DashboardReporting, SafeSaving):
 
     def learn(self, total_timesteps: int, *args: Any, **kwargs: Any) -> Self:
         """Trains as Stable-Baselines3's `learn` does, with the same arguments."""
+        self._uses_between_checks = _USES_BETWEEN_CHECKS
         try:
             return super().learn(total_timesteps, *args, **kwargs)
         finally:
@@ -74,7 +72,11 @@ class KernelAlgorithm(DashboardReporting, SafeSaving):
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy or a pickle of the model compiles a kernel of its own."""
-        return {name: value for name, value in vars(self).items() if name != "_kernel"}
+        return {name: value for name, value in vars(self).items() if name not in _KERNEL_ATTRIBUTES}
+
+    @abstractmethod
+    def _train_kernel(self, kernel: PolicyKernel, *arguments: Any, **keywords: Any) -> None:
+        """Makes a round of updates, and logs what Stable-Baselines3's `train` does."""
 
     @abstractmethod
     def _optimisers(self) -> list[torch.optim.Optimizer]:
@@ -103,17 +105,20 @@ class KernelAlgorithm(DashboardReporting, SafeSaving):
         super()._setup_model()  # type: ignore[safe-super]
 
     def _setup_learn(self, *args: Any, **kwargs: Any) -> tuple[int, BaseCallback]:
+        if not self._torch_reason and (method := find_replaced_method(self)):
+            self._use_torch(f"{method} is not Stable-Baselines3's own, and the kernel would skip it.")
         if self._kernel and (kernel := self._current_kernel(checks_deeply=True)):
             kernel.reseed()
         return super()._setup_learn(*args, **kwargs)
 
     def _init_callback(self, *args: Any, **kwargs: Any) -> BaseCallback:
         callback = super()._init_callback(*args, **kwargs)
-        self._uses_between_checks = 0 if users_code_gets_model(self, callback) else _USES_BETWEEN_CHECKS
+        if users_code_gets_model(self, callback):
+            self._uses_between_checks = self._unchecked_uses = 0
         return callback
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), *_OWN_ATTRIBUTES]
+        return [*super()._excluded_save_params(), *_KERNEL_ATTRIBUTES, "_torch_reason", "_may_choose_device"]
 
     def _current_kernel(self, checks_deeply: bool = False) -> PolicyKernel | None:
         """Returns a kernel for the model as it is now, or None if the model trains on torch."""
@@ -133,9 +138,26 @@ class KernelAlgorithm(DashboardReporting, SafeSaving):
                 self._kernel, self._kernel_shape = self._compile_kernel(), self._shape()
                 self.start_time += time.time_ns() - began  # The logged speed leaves out compilation.
         except CompileError as error:
-            self._kernel, self._torch_reason = None, error.reason
-            logger.warning("Triga trains this %s model on torch. %s", type(self).__name__, error.reason)
+            self._use_torch(error.reason)
         return self._kernel
+
+    def _use_torch(self, reason: str) -> None:
+        self._kernel, self._torch_reason = None, reason
+        logger.warning("Triga trains this %s model on torch. %s", type(self).__name__, reason)
+
+    def _trains_on_kernel(self, *arguments: int) -> bool:
+        """Makes a round of updates, with the arguments of `train`. Returns False if torch must make it instead."""
+        kernel = self._current_kernel()
+        if not kernel:
+            return False
+        try:
+            self._train_kernel(kernel, *arguments)
+        except CompileError as error:  # A buffer of the user's own gave a batch that the kernel cannot take.
+            self._use_torch(error.reason)
+            return False
+        if not type(self).__module__.startswith("triga."):
+            self.policy.set_training_mode(True)  # A subclass's `train` may go on from here, with a loss of its own.
+        return True
 
     @torch.enable_grad()
     def _compile_kernel(self) -> PolicyKernel:

@@ -8,6 +8,7 @@ import numpy as np
 from stable_baselines3.common.buffers import ReplayBuffer, RolloutBuffer
 from stable_baselines3.common.vec_env import VecNormalize
 
+from triga.kernels.compiler.errors import CompileError
 from triga.kernels.opencl.external_loop import ReplayArrays
 from triga.sb3.policy_kernel import PolicyKernel
 from triga.sb3.shortcuts import unchanged
@@ -29,7 +30,7 @@ def sample_replay(kernel: PolicyKernel, buffer: Any, gamma: float, normaliser: V
     if agent.can_sample_replay and normaliser is None:
         agent.sample_next_batch(size, gamma)
     else:
-        _gather_transitions(agent.batch, buffer, sample_indices(size, kernel.config.batch_size), gamma, normaliser)
+        _gather_transitions(kernel, buffer, sample_indices(size, kernel.config.batch_size), gamma, normaliser)
 
 
 def sample_indices(size: int, count: int) -> Any:
@@ -40,7 +41,10 @@ def sample_indices(size: int, count: int) -> Any:
 def fill_minibatches(kernel: PolicyKernel, buffer: Any, batch_size: int | None) -> Iterator[int]:
     """Puts each of an epoch's minibatches into the kernel's batch in turn, and yields its size."""
     if not (_is_plain_rollout(buffer) and buffer.generator_ready):  # The first call of `get` flattens the arrays.
-        for samples in buffer.get(batch_size):
+        minibatches = list(buffer.get(batch_size))
+        for samples in minibatches:
+            _require_size(kernel, len(samples.advantages))
+        for samples in minibatches:
             yield _copy_rollout_samples(kernel, samples)
         return
     batch, order = kernel.agent.batch, np.random.permutation(len(buffer.returns))
@@ -52,6 +56,12 @@ def fill_minibatches(kernel: PolicyKernel, buffer: Any, batch_size: int | None) 
             rows = field[: len(indices)]
             rows[...] = values.take(indices, 0).reshape(rows.shape)
         yield len(indices)
+
+
+def _require_size(kernel: PolicyKernel, count: int) -> None:
+    size = kernel.config.batch_size
+    if count > size or (count < size and not kernel.config.partial_batches):
+        raise CompileError(f"The buffer gave a batch of {count:,} samples, and the kernel takes {size:,}.")
 
 
 def _copy_rollout_samples(kernel: PolicyKernel, samples: Any) -> int:
@@ -68,6 +78,7 @@ def _copy_rollout_samples(kernel: PolicyKernel, samples: Any) -> int:
 
 
 def _copy_replay_samples(kernel: PolicyKernel, samples: Any, gamma: float) -> None:
+    _require_size(kernel, len(samples.rewards))
     batch = kernel.agent.batch
     kernel.observation_layout.write(samples.observations, batch.observations)
     kernel.observation_layout.write(samples.next_observations, batch.next_observations)
@@ -77,9 +88,11 @@ def _copy_replay_samples(kernel: PolicyKernel, samples: Any, gamma: float) -> No
     batch.discounts[...] = discounts * (1 - samples.dones.numpy(force=True).ravel())
 
 
-def _gather_transitions(batch: Any, buffer: Any, indices: Any, gamma: float, normaliser: VecNormalize | None) -> None:
+def _gather_transitions(
+    kernel: PolicyKernel, buffer: Any, indices: Any, gamma: float, normaliser: VecNormalize | None
+) -> None:
     """Does what `ReplayBuffer.sample` does, without making any tensors."""
-    count, slots = len(indices), buffer.buffer_size * buffer.n_envs
+    batch, count, slots = kernel.agent.batch, len(indices), buffer.buffer_size * buffer.n_envs
     for rows, stored in (
         (batch.observations, buffer.observations),
         (batch.next_observations, buffer.next_observations),
@@ -87,7 +100,7 @@ def _gather_transitions(batch: Any, buffer: Any, indices: Any, gamma: float, nor
         observations = stored.reshape(slots, -1).take(indices, 0)
         if normaliser:
             observations = normaliser.normalize_obs(observations.reshape(count, *stored.shape[2:]))
-        rows[...] = observations.reshape(count, -1)
+        kernel.observation_layout.write(observations, rows)
     rewards = buffer.rewards.take(indices)
     batch.actions[...] = buffer.actions.reshape(slots, -1).take(indices, 0)
     batch.rewards[...] = normaliser.normalize_reward(rewards) if normaliser else rewards

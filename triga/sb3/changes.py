@@ -2,8 +2,12 @@
 
 from collections.abc import Iterable
 from operator import attrgetter
+from types import FunctionType, SimpleNamespace
 from typing import Any
 
+import numpy as np
+import sb3_contrib
+import stable_baselines3
 import torch
 from gymnasium import Space
 from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
@@ -11,13 +15,16 @@ from stable_baselines3.common.distributions import Distribution
 from torch import nn
 
 from triga.kernels.compiler.tracing import origins, python_state
+from triga.sb3.networks import distributions_of
 
 _MODULE_DICTIONARIES = (
     "_parameters", "_buffers", "_modules", "_forward_hooks", "_forward_pre_hooks", "_backward_hooks",
     "_backward_pre_hooks",
 )  # fmt: skip
 _TORCH_ATTRIBUTES = frozenset(vars(nn.Module()))
-_gradient_settings = attrgetter("requires_grad", "_backward_hooks")
+_gradient_settings = attrgetter("requires_grad", "_backward_hooks", "_post_accumulate_grad_hooks")
+_METHODS_OF_THE_KERNEL = ("collect_rollouts", "train", "_sample_action", "_store_transition")
+_LIBRARY_FOLDERS = (*stable_baselines3.__path__, *sb3_contrib.__path__)
 
 
 class DictionaryWatch:
@@ -42,27 +49,61 @@ class PolicyWatch:
     """The policy must be in evaluation mode whenever this is made or asked."""
 
     def __init__(self, policy: nn.Module) -> None:
-        self._modules, self._parameters = list(policy.modules()), list(policy.parameters())
-        dictionaries = [vars(module) for module in self._modules]
-        dictionaries += [getattr(module, name) for module in self._modules for name in _MODULE_DICTIONARIES]
-        self._attributes = DictionaryWatch(dictionaries)
+        self._policy, self._parameters = policy, list(policy.parameters())
+        modules = list(policy.modules())
+        dictionaries = [vars(module) for module in modules]
+        dictionaries += [getattr(module, name) for module in modules for name in _MODULE_DICTIONARIES]
         self._gradient_settings = list(map(_gradient_settings, self._parameters))
-        self._users_modules = [module for module in self._modules if origins.is_users(type(module).__module__)]
-        self._weights = {id(tensor) for tensor in policy.state_dict(keep_vars=True).values()}
-        self._snapshot = self._take_snapshot()
+        dictionaries += [hooks for _, *each in self._gradient_settings for hooks in each if hooks is not None]
+        self._attributes = DictionaryWatch(dictionaries)
+        self._distribution_settings = [
+            (distribution, name, value)
+            for distribution in distributions_of(policy)
+            for name, value in vars(distribution).items()
+            if isinstance(value, int | float | str | np.generic)
+        ]
+        self._snapshot = snapshot_users_code(policy)
 
     def has_changed(self) -> bool:
-        """Tells whether a module's attribute, layer or hook was set, or a parameter was frozen or unfrozen."""
-        gradient_settings = list(map(_gradient_settings, self._parameters))
-        return gradient_settings != self._gradient_settings or self._attributes.has_changed()
+        """Tells whether an attribute, a layer or a hook was set, or a parameter was frozen or unfrozen."""
+        return (
+            list(map(_gradient_settings, self._parameters)) != self._gradient_settings
+            or self._attributes.has_changed()
+            or any(getattr(distribution, name) != value for distribution, name, value in self._distribution_settings)
+        )
 
     def has_changed_deeply(self) -> bool:
         """Tells whether anything changed that the user's own modules can reach, such as a global. This is slow."""
-        return self._take_snapshot() != self._snapshot
+        return snapshot_users_code(self._policy) != self._snapshot
 
-    def _take_snapshot(self) -> python_state.Snapshot:
-        reachable = [(type(module), _own_attributes(module)) for module in self._users_modules]
-        return python_state.take_snapshot(reachable, lambda tensor: id(tensor) in self._weights)
+
+def snapshot_users_code(policy: nn.Module) -> python_state.Snapshot:
+    """Describes all that the user's modules and the policy's hooks can reach, apart from the weights."""
+    weights = {id(tensor) for tensor in policy.state_dict(keep_vars=True).values()}
+    parts = SimpleNamespace()
+    for name, module in policy.named_modules(prefix="policy"):
+        functions = {key: value for key, value in vars(module).items() if isinstance(value, FunctionType)}
+        own = _own_attributes(module) if origins.is_users(type(module).__module__) else functions
+        hooks = [*module._forward_pre_hooks.values(), *module._forward_hooks.values()]
+        setattr(parts, name, SimpleNamespace(**own, _class=type(module), _hooks=hooks))
+    return python_state.take_snapshot(parts, lambda tensor: id(tensor) in weights)
+
+
+def find_replaced_method(model: Any) -> str | None:
+    """Returns the name of a method that Triga's classes would skip, although it is not Stable-Baselines3's own."""
+    bases = type(model).__mro__
+    first_of_triga = next(index for index, base in enumerate(bases) if base.__module__.startswith("triga."))
+    for base in bases[first_of_triga:]:
+        for name in () if base.__module__.startswith("triga.") else _METHODS_OF_THE_KERNEL:
+            if name in vars(base) and not is_from_stable_baselines3(vars(base)[name]):
+                return f"{base.__name__}.{name}"
+    return None
+
+
+def is_from_stable_baselines3(function: Any) -> bool:
+    """This reads where the code is, since a wrapper may have taken the function's name and module."""
+    code = getattr(function, "__code__", None)
+    return code is not None and code.co_filename.startswith(_LIBRARY_FOLDERS)
 
 
 def users_code_gets_model(model: Any, callback: BaseCallback) -> bool:

@@ -8,6 +8,7 @@ import torch
 from stable_baselines3.common.noise import ActionNoise
 
 from triga.kernels.algorithms.dqn.settings import DqnConfig
+from triga.kernels.compiler.errors import CompileError
 from triga.kernels.config import AgentConfig
 from triga.sb3.agents import DqnPolicyAgent
 from triga.sb3.base import noting_device
@@ -43,4 +44,6 @@ class DQN(OffPolicyKernelAlgorithm, stable_baselines3.DQN):
         return {"q_net": self.q_net}, {"q_net": self.q_net_target}
 
     def _agent_config(self, common: dict[str, Any]) -> AgentConfig:
+        if self.action_space.start:  # type: ignore[attr-defined]
+            raise CompileError("The actions do not start at 0.")
         return DqnConfig(**common, **self._replay_fields(), max_grad_norm=10)

@@ -10,6 +10,7 @@ from stable_baselines3.common.distributions import Distribution
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from triga.core.error_text import describe_exception
 from triga.kernels.compiler.errors import CompileError
 from triga.kernels.optimisers import OptimiserConfig
 from triga.kernels.pytorch import optimisers
@@ -34,7 +35,10 @@ class Networks(NamedTuple):
                     replacements[id(value)] = _copy_distribution(value)
                 elif isinstance(value, Space):
                     replacements[id(value)] = _copy_space(value)
-        return copy.deepcopy(self, replacements)
+        try:
+            return copy.deepcopy(self, replacements)
+        except (TypeError, RuntimeError) as error:  # It holds a file, a lock or a tensor that was computed.
+            raise CompileError(f"The policy cannot be copied for tracing: {describe_exception(error)}") from error
 
 
 def arrange_networks(

@@ -15,7 +15,7 @@ class _Part(NamedTuple):
     key: str | None  # None where the space is not a Dict
     columns: slice
     shape: tuple[int, ...]
-    is_discrete: bool
+    counts: Any  # of the values that each number can have, or None if the space is not discrete
 
 
 class ObservationLayout:
@@ -28,21 +28,31 @@ class ObservationLayout:
         for key, subspace in subspaces.items():
             shape: Any = get_obs_shape(subspace)
             columns = slice(self.size, self.size + math.prod(shape))
-            self._parts.append(_Part(key, columns, shape, isinstance(subspace, spaces.Discrete | spaces.MultiDiscrete)))
+            self._parts.append(_Part(key, columns, shape, _count_values(subspace)))
             self.size = columns.stop
 
     def write(self, observations: Any, rows: Floats) -> None:
         """Fills the first columns of `rows` from an array or a tensor, or from a dict of them."""
-        for key, columns, _, _ in self._parts:
+        for key, columns, _, counts in self._parts:
             values = observations if key is None else observations[key]
             if not isinstance(values, np.ndarray):
                 values = values.numpy(force=True)
             rows[:, columns] = values if values.ndim == 2 else values.reshape(len(rows), -1)
+            if counts is not None and ((rows[:, columns] < 0) | (rows[:, columns] >= counts)).any():
+                raise ValueError(
+                    f"A discrete observation must be at least 0 and below {counts}. These are not: {values}"
+                )
 
     def read(self, rows: Tensor) -> Any:
         """Returns a batch in the form that a policy takes."""
         tensors = {}
-        for key, columns, shape, is_discrete in self._parts:
+        for key, columns, shape, counts in self._parts:
             tensor = rows[:, columns].reshape(len(rows), *shape)
-            tensors[key] = tensor.long() if is_discrete else tensor
+            tensors[key] = tensor if counts is None else tensor.long()
         return tensors.get(None, tensors)
+
+
+def _count_values(space: Space[Any]) -> Any:
+    if isinstance(space, spaces.MultiDiscrete):
+        return space.nvec.ravel()
+    return space.n if isinstance(space, spaces.Discrete) else None

@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Hashable
-from functools import cache
 from typing import Any
 
 from numpy.typing import NDArray
@@ -13,10 +12,10 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.type_aliases import RolloutReturn, TrainFreq, TrainFrequencyUnit
 from stable_baselines3.common.vec_env import VecEnv
 
-from triga.kernels.compiler.tracing import origins
 from triga.sb3 import shortcuts
 from triga.sb3.base import KernelAlgorithm
 from triga.sb3.batches import sample_replay
+from triga.sb3.changes import is_from_stable_baselines3
 from triga.sb3.policy_kernel import PolicyKernel
 
 Actions = tuple[NDArray[Any], NDArray[Any]]  # those for the environment, and those for the replay buffer
@@ -38,6 +37,9 @@ class OffPolicyKernelAlgorithm(KernelAlgorithm, OffPolicyAlgorithm):
         log_interval: int | None = None,
     ) -> RolloutReturn:
         """Callbacks read this method's variables, so they have the names and types that Stable-Baselines3's have."""
+        if self._torch_reason:
+            arguments = (train_freq, replay_buffer, action_noise, learning_starts, log_interval)
+            return super().collect_rollouts(env, callback, *arguments)
         counts_episodes = train_freq.unit is TrainFrequencyUnit.EPISODE
         assert train_freq.frequency > 0, "train_freq must be at least one step or episode."
         assert env.num_envs == 1 or not counts_episodes, "train_freq can count episodes only with one environment."
@@ -73,9 +75,11 @@ class OffPolicyKernelAlgorithm(KernelAlgorithm, OffPolicyAlgorithm):
 
     def train(self, gradient_steps: int, batch_size: int = 100) -> None:
         self._update_batch_size = batch_size
-        kernel = self._current_kernel()
-        if not kernel:
-            return super().train(gradient_steps, batch_size)
+        earlier_updates = self._n_updates
+        if not self._trains_on_kernel(gradient_steps):
+            super().train(gradient_steps - (self._n_updates - earlier_updates), batch_size)
+
+    def _train_kernel(self, kernel: PolicyKernel, gradient_steps: int) -> None:
         self._begin_round(kernel)
         kernel.state.before_updates()
         try:
@@ -90,7 +94,6 @@ class OffPolicyKernelAlgorithm(KernelAlgorithm, OffPolicyAlgorithm):
         for name in self.logged_statistics:
             if name in statistics:
                 logger.record(f"train/{name}", statistics[name])
-        return None
 
     @abstractmethod
     def _begin_round(self, kernel: PolicyKernel) -> None:
@@ -113,7 +116,8 @@ class OffPolicyKernelAlgorithm(KernelAlgorithm, OffPolicyAlgorithm):
     def _store_transition(
         self, replay_buffer: Any, buffer_action: Any, new_obs: Any, reward: Any, dones: Any, infos: list[dict[str, Any]]
     ) -> None:
-        if self._vec_normalize_env is None and not any(dones.tolist()) and shortcuts.can_add_to_replay(replay_buffer):
+        is_simple = not (self._torch_reason or self._vec_normalize_env or any(dones.tolist()))
+        if is_simple and shortcuts.can_add_to_replay(replay_buffer):
             shortcuts.add_to_replay(replay_buffer, self._last_obs, new_obs, buffer_action, reward)
             self._last_original_obs, self._last_obs = self._last_obs, new_obs
         else:
@@ -121,7 +125,7 @@ class OffPolicyKernelAlgorithm(KernelAlgorithm, OffPolicyAlgorithm):
 
     def _has_own_predict(self) -> bool:
         """A user's `predict` decides the actions while training too, and is Python that the kernel has not traced."""
-        return _is_users(self.predict.__module__) or _is_users(self.policy.predict.__module__)
+        return not (is_from_stable_baselines3(self.predict) and is_from_stable_baselines3(self.policy.predict))
 
     def _end_episode(self, env_index: int, action_noise: Any, log_interval: int | None) -> None:
         self._episode_num += 1
@@ -151,6 +155,3 @@ class OffPolicyKernelAlgorithm(KernelAlgorithm, OffPolicyAlgorithm):
 
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "_update_batch_size"]
-
-
-_is_users = cache(origins.is_users)

@@ -36,6 +36,8 @@ class OnPolicyKernelAlgorithm(KernelAlgorithm, OnPolicyAlgorithm):
         use_masking: bool = False,
     ) -> bool:
         """Callbacks read this method's variables, so they have the names and types that Stable-Baselines3's have."""
+        if self._torch_reason:
+            return super().collect_rollouts(env, callback, rollout_buffer, n_rollout_steps)
         if self.policy.training:
             self.policy.set_training_mode(False)
         rollout_buffer.reset()

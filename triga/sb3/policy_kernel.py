@@ -1,5 +1,6 @@
 """The compiled kernel of one model's policy."""
 
+import os
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -13,6 +14,7 @@ from triga.kernels.opencl.external_loop import ExternalLoopAgent
 from triga.sb3.changes import PolicyWatch
 from triga.sb3.networks import Networks
 from triga.sb3.observations import ObservationLayout
+from triga.sb3.probing import probe
 from triga.sb3.shared_state import SharedState
 from triga.workers.backends import opencl_kernels
 from triga.workers.backends.opencl import OpenClBackend
@@ -28,10 +30,11 @@ class PolicyKernel:
         self.observation_layout = ObservationLayout(self.policy.observation_space)
         self.agent = _create_agent(config)
         self._networks, self._optimisers = networks, optimisers
+        self._unreached = probe(config, networks)
+        self._process_id = os.getpid()
         self._watch = PolicyWatch(self.policy)
         self._checks = 0
-        self.state = SharedState(self.agent, networks, optimisers)
-        self.reseed()
+        self._share_state()
 
     def reseed(self) -> None:
         """Takes a seed from torch's generator, so that the model's `seed` decides the kernel's random numbers."""
@@ -45,11 +48,12 @@ class PolicyKernel:
         """
         self._checks += 1
         checks_deeply = checks_deeply or self._checks % _CHECKS_BETWEEN_DEEP_CHECKS == 0
+        if self._process_id != os.getpid() and self.agent.threads > 1:
+            return False
         if self._watch.has_changed() or (checks_deeply and self._watch.has_changed_deeply()):
             return False
         if not self.state.is_shared():
-            self.state = SharedState(self.agent, self._networks, self._optimisers)
-            self.reseed()
+            self._share_state()
         return True
 
     def reset_noise(self) -> None:
@@ -72,6 +76,14 @@ class PolicyKernel:
         self.observation_layout.write(observations, self.agent.observations[:count])
         return self.agent.predict_values(count)
 
+    def _share_state(self) -> None:
+        for optimiser, names in zip(self._optimisers, self._unreached, strict=True):
+            if names and optimiser.param_groups[0].get("weight_decay"):
+                advice = "Freeze it with requires_grad_(False) to use the kernel."
+                raise CompileError(f"{names[0]} gets no gradient, and the kernel would still decay it. {advice}")
+        self.state = SharedState(self.agent, self._networks, self._optimisers)
+        self.reseed()
+
 
 def _create_agent(config: AgentConfig) -> ExternalLoopAgent:
     backend, address = OpenClBackend(), _find_opencl_address()
@@ -79,10 +91,14 @@ def _create_agent(config: AgentConfig) -> ExternalLoopAgent:
         raise CompileError("The OpenCL driver cannot share its memory with torch.")
     if reason := backend.refusal_reason(config, address):
         raise CompileError(reason)
-    threads = backend.thread_count(config, address, torch.get_num_threads(), updates_per_call=1)
+    is_fork = os.getpid() != _first_process_id()  # A fork does not have the driver's threads.
+    threads = backend.thread_count(config, address, 1 if is_fork else torch.get_num_threads(), updates_per_call=1)
     agent = backend.create_agent(config, address, threads)
     assert isinstance(agent, ExternalLoopAgent)
     return agent
+
+
+_first_process_id = cache(os.getpid)
 
 
 @cache

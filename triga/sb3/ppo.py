@@ -32,9 +32,10 @@ class _ClippedSurrogateAlgorithm(OnPolicyKernelAlgorithm):
     target_kl: float | None
 
     def train(self) -> None:
-        kernel = self._current_kernel()
-        if not kernel:
-            return super().train()
+        if not self._trains_on_kernel():
+            super().train()
+
+    def _train_kernel(self, kernel: PolicyKernel) -> None:
         for name in ("clip_range", "clip_range_vf"):
             if schedule := getattr(self, name):
                 value = schedule(self._current_progress_remaining)
@@ -51,7 +52,7 @@ class _ClippedSurrogateAlgorithm(OnPolicyKernelAlgorithm):
             self.logger.record(f"train/{name}", fmean(update[name] for epoch in epochs for update in epoch))
         self.logger.record("train/approx_kl", fmean(update["approx_kl"] for update in epochs[-1]))
         self.logger.record("train/loss", epochs[-1][-1]["loss"])
-        return self._record_round()
+        self._record_round()
 
     def _run_epochs(self, kernel: PolicyKernel) -> list[list[Statistics]]:
         """Returns the statistics of each epoch's updates."""
@@ -98,6 +99,9 @@ class MaskablePPO(_ClippedSurrogateAlgorithm, sb3_contrib.MaskablePPO):
         n_rollout_steps: int,
         use_masking: bool = True,
     ) -> bool:
+        if self._torch_reason:
+            collect = super(OnPolicyKernelAlgorithm, self).collect_rollouts
+            return collect(env, callback, rollout_buffer, n_rollout_steps, use_masking)
         if use_masking and not is_masking_supported(env):
             raise ValueError("The environment has no method action_masks. Add one, or wrap it in ActionMasker.")
         return super().collect_rollouts(env, callback, rollout_buffer, n_rollout_steps, use_masking)

@@ -70,7 +70,8 @@ class SharedOptimiser:
     def is_shared(self) -> bool:
         """Tells whether the optimiser still has the state and the arguments that the kernel was given."""
         self._watch.accept(0, "lr")
-        return not self._watch.has_changed() and self._step_tensors.item(0) == self._stored_steps
+        has_same_steps = self._step_tensors.tobytes() == self._stored_steps
+        return has_same_steps and len(self._optimiser.param_groups) == 1 and not self._watch.has_changed()
 
     def before_updates(self) -> None:
         self._kernel.set_rate_multiplier(self._phase, self._group["lr"])
@@ -84,7 +85,7 @@ class SharedOptimiser:
 
     def _store_steps(self) -> None:
         self._step_tensors.fill(self._steps)
-        self._stored_steps = self._step_tensors.item(0)  # It is rounded to a float32.
+        self._stored_steps = self._step_tensors.tobytes()
 
     def _clear_kernel_moments(self) -> None:
         """First copies the optimiser's moments, which may be the kernel's memory or belong to a loaded state dict."""
@@ -107,7 +108,10 @@ class SharedOptimiser:
 
     def _watch_optimiser(self) -> None:
         optimiser = self._optimiser
-        self._watch = DictionaryWatch([self._group, vars(optimiser), optimiser.state, *optimiser.state.values()])
+        hooks = (optimiser._optimizer_step_pre_hooks, optimiser._optimizer_step_post_hooks)
+        self._watch = DictionaryWatch(
+            [self._group, vars(optimiser), *hooks, optimiser.state, *optimiser.state.values()]
+        )
 
 
 class SharedState:

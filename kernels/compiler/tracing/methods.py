@@ -79,7 +79,7 @@ class MethodTracer:
         if path := python_state.find_change(before, self._snapshot()):
             self._bind_inputs(Graph(), method.inputs, method.batch_size)
             line = python_state.find_changing_line(lambda: self._call(method, decisions), self._snapshot, path)
-            cause = f"{path} changes outside torch, and a kernel would freeze it. Use a buffer of self.online"
+            cause = f"{path} changes outside torch, and a kernel would freeze it. Use a buffer of a network"
             raise CompileError.at_line(cause, line)
         outputs = {port: self._values.read_result(tensor) for port, tensor in results.items()}
         for key, tensor in state_tensors(self._agent):

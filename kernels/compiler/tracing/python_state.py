@@ -3,6 +3,7 @@
 That is a change to a Python object that the code can reach, or a call that reads a clock, a file or a generator.
 """
 
+import dis
 import gc
 import hashlib
 import itertools
@@ -12,7 +13,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from enum import Enum
-from functools import partial
+from functools import lru_cache, partial
 from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any, TypeAlias
 
@@ -24,7 +25,7 @@ from triga.kernels.compiler.tracing import origins
 from triga.kernels.compiler.tracing.python_boundary import TracedArray
 
 Snapshot: TypeAlias = dict[str, Any]  # a value for the path of each object, such as "self.settings.kappa"
-_TRACED = "a traced tensor"
+TRACED = "a traced tensor"
 _OUTSIDE_MODULES = ("time", "posix", "nt", "io", "_io")
 _OUTSIDE_FUNCTIONS = ("print", "input", "datetime.now", "datetime.utcnow", "Generator.manual_seed")
 
@@ -43,7 +44,7 @@ class _Walk:
         if value is None or isinstance(value, bool | int | float | str | bytes | np.generic | itertools.count):
             self.snapshot[path] = None if value is None else repr(value)
         elif isinstance(value, TracedArray) or (isinstance(value, Tensor) and self._is_traced(value)):
-            self.snapshot[path] = _TRACED
+            self.snapshot[path] = TRACED
         elif isinstance(value, Tensor | np.ndarray):
             array = value.detach().double().numpy() if isinstance(value, Tensor) else value
             self.snapshot[path] = (array.shape, str(value.dtype), hashlib.sha256(array.tobytes()).digest())
@@ -74,7 +75,7 @@ def find_change(before: Snapshot, after: Snapshot, allows_first_values: bool = T
     """Returns the path of an object that changed. Keeping a traced tensor is no change, since reading it is refused."""
     for path in (*before, *after):
         old, new = before.get(path), after.get(path)
-        if old != new and new != _TRACED and not (old is None and allows_first_values):
+        if old != new and new != TRACED and not (old is None and allows_first_values):
             return path
     return None
 
@@ -202,6 +203,9 @@ def _variables_of(function: FunctionType) -> Iterator[tuple[str, Any]]:
         yield from ((name, function.__globals__[name]) for name in names if name in function.__globals__)
 
 
+@lru_cache(maxsize=1024)
 def _global_names(code: CodeType) -> list[str]:
+    """`co_names` would not do, since it has the names of attributes too: `self.model` is not a script's `model`."""
     nested = [name for constant in code.co_consts if isinstance(constant, CodeType) for name in _global_names(constant)]
-    return [*code.co_names, *nested]
+    uses = [step.argval for step in dis.get_instructions(code) if step.opname.endswith(("_GLOBAL", "_NAME"))]
+    return [*uses, *nested]
