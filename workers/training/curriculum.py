@@ -59,9 +59,10 @@ class Curriculum:
 
     def warn_if_incomplete(self) -> None:
         if not self.is_on_last_level:
+            # The warning stays on the run's page, so it must remain true when the run is trained further.
             self._log.warn(
-                f"The run finished at {self._describe_level()}, and never trained on the last. "
-                "Its training returns are those of easier levels."
+                f"At step {self._progress.step:,} the run finished at {self._describe_level()}. "
+                "Up to that step it had not trained on the last level, and its training returns are of easier ones."
             )
 
     def _move_to(self, level: int, cause: str) -> None:

@@ -92,8 +92,8 @@ def exploration_warning(spec: Spec, progress: Progress, early_stop: EarlyStop) -
     if epsilon <= _HIGH_EPSILON:
         return None
     return (
-        f"The run stopped while ε was still {epsilon:.2g}, because its schedule spans all {spec.steps:,} steps. "
-        "Lower steps or exploration_fraction."
+        f"At step {progress.step:,} the run stopped while ε was still {epsilon:.2g}, "
+        f"because its schedule spanned all {spec.steps:,} steps. Lower steps or exploration_fraction."
     )
 
 

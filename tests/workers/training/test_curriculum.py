@@ -71,7 +71,7 @@ def test_episodes_of_an_earlier_level_do_not_move_a_run_on(train, roles):
     assert set(outcome.curve("curriculum/level").values()) == {2}
     assert set(outcome.curve("curriculum/ep_rew_mean").values()) == {60}
     assert outcome.ended.eval_mean == 180
-    assert any("finished at level 2 of 3" in warning for warning in outcome.warnings)
+    assert any("At step 1,200 the run finished at level 2 of 3" in warning for warning in outcome.warnings)
 
 
 def test_log_every_does_not_change_when_a_run_moves_on(train):
