@@ -8,11 +8,11 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from triga.core.iterables import group_by
-from triga.core.metric_points import Float64Array
+from triga.core.metric_points import EVALUATION_RETURN, Float64Array
 from triga.core.protocol import Finite, Name
 from triga.core.spec import MAX_SEEDS
 from triga.webapp.comparison import environments, methods, results
-from triga.webapp.comparison.cautions import find_cautions
+from triga.webapp.comparison.cautions import find_cautions, unequal_evaluation_intervals
 from triga.webapp.comparison.results import BootstrapInterval, MethodResult
 from triga.webapp.comparison.samples import SamplesByEnv, ScoreSample
 from triga.webapp.comparison.time_to_target import TargetTimer
@@ -78,6 +78,8 @@ def compare(runs: Sequence[Run], options: ComparisonOptions) -> results.Comparis
         method_results.append(result)
         seeds_wanted |= _missing_seeds(by_env)
     cautions = find_cautions(samples, settings, env_of)
+    if timer.metric == EVALUATION_RETURN:
+        cautions += unequal_evaluation_intervals(result.run for method in timed.values() for result in method)
     return results.Comparison(
         experiments=[experiment.pk for experiment in experiments],
         differences=differences,

@@ -47,6 +47,17 @@ def find_cautions(
     ]
 
 
+def unequal_evaluation_intervals(runs: Iterable[Run]) -> Iterator[str]:
+    """For runs whose steps to a return go by evaluations. Another tool's interval is not known."""
+    experiments = {run.experiment for run in runs if not run.experiment.source}
+    intervals = [experiment.spec.evaluation_interval for experiment in experiments]
+    if intervals and max(intervals) > _EQUAL_BUDGET_RATIO * min(intervals):
+        yield (
+            f"The runs were evaluated every {min(intervals):,} to {max(intervals):,} steps. A return counts as reached "
+            "only at an evaluation, so the steps to it favour the runs that were evaluated more often."
+        )
+
+
 def _assumed_environments(runs: Sequence[Run], env_of: Mapping[int, str]) -> Iterator[str]:
     experiments = dict.fromkeys(run.experiment for run in runs)
     unnamed = [experiment for experiment in experiments if not environments.given_env(experiment)]

@@ -104,6 +104,14 @@ def test_a_comparison_scores_each_run_where_it_stopped_and_times_the_threshold(l
     assert "2 of 3 runs stopped at a return" in comparison.caution
 
 
+def test_a_comparison_warns_if_the_steps_to_a_return_come_from_unequal_evaluation_intervals(launch, stop_early):
+    stop_early(launch(stop=STOP))
+    stop_early(launch(stop=STOP, evaluation={"every": 100}))
+    assert "were evaluated every" not in compare().caution
+    stop_early(launch(stop=STOP, evaluation={"every": 300}))
+    assert "were evaluated every 100 to 300 steps" in compare().caution
+
+
 def test_the_training_returns_of_a_curriculum_are_neither_scored_nor_timed(launch, host, browser):
     digest = probes.request_digest(Spec(env="CartPole-v1", algorithm="dqn", steps=1, curriculum=CURRICULUM))
     host.record.probes.create(request_digest=digest, answer=host.record.probes.order_by("pk")[0].answer)
