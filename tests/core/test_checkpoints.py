@@ -44,6 +44,12 @@ def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
     assert [checkpoints.load(path).metadata for path in tmp_path.iterdir()] == [{"step": 7}]
 
 
+def test_a_file_of_another_kind_is_refused_as_such(tmp_path):
+    (tmp_path / "policy.h").write_text("#include <math.h>")
+    with pytest.raises(BadInput, match=r"policy\.h is not a policy or a checkpoint"):
+        checkpoints.load_weights(tmp_path / "policy.h", "path")
+
+
 def test_a_newer_format_is_refused_and_not_taken_for_damage(tmp_path):
     checkpoints.save(tmp_path / "a", checkpoints.Checkpoint({}, {"format": checkpoints.FORMAT + 1}))
     with pytest.raises(BadInput, match="newer Triga"):

@@ -30,7 +30,8 @@ def test_what_a_spec_cannot_hold_is_refused_at_its_field():
     endless.append(endless)
     causes = {
         "a.b: Must be a finite": np.float32("nan"),
-        "a.b: Must be a number": len,
+        "a.b: Must be a number": object(),
+        "a.b: A spec cannot hold a function": len,
         "nested more than 16": endless,
         "more than 10,000 values": range(10**12),
     }

@@ -191,6 +191,8 @@ def _read(path: Path) -> Checkpoint:
         version = metadata.pop("format")
         is_newer = version > FORMAT
     except (SafetensorError, OSError, KeyError, ValueError, TypeError, AttributeError) as error:
+        if isinstance(error, SafetensorError) and path.suffix not in ("", ".safetensors"):
+            raise DamagedCheckpoint(f"{path.name} is not a policy or a checkpoint in safetensors.") from None
         raise DamagedCheckpoint(f"{path.name} cannot be read ({error}).") from None
     if is_newer:
         raise BadInput.at("", f"{path} has format {version}, from a newer Triga. This one reads up to {FORMAT}.")

@@ -150,6 +150,12 @@ def require_storable(document: Any, field: str = "") -> None:
             _refuse_unstorable_text(value, path)
         elif isinstance(value, float) and not math.isfinite(value):
             raise BadInput.at(path, f"Must be a finite number, not {value}.")
+        elif callable(value):
+            raise BadInput.at(
+                path,
+                "A spec cannot hold a function or a class. Write a schedule as text, such as cos_1e-3, "
+                "and a class by its name. The classes of triga.sb3 take both as they are.",
+            )
         elif not isinstance(value, int | float | None):
             raise BadInput.at(path, f"Must be a number, text, a list or a mapping, not {shorten(value)}.")
 

@@ -99,7 +99,9 @@ def download_vec_normalize(request: HttpRequest, pk: int, name: PolicyName = "po
 def _export(run: Run, name: PolicyName, file_format: PolicyFormat) -> ExportedPolicy:
     artifact = run.artifacts.filter(name=f"{name}.safetensors").first()
     if artifact is None:
-        raise HttpError(404, f"Run {run.pk} has no {'final' if name == 'policy' else name} policy.")
+        is_logged = run.experiment.source == "logged"
+        cause = " Its script sent only curves, so export the model that the script saved." if is_logged else ""
+        raise HttpError(404, f"Run {run.pk} has no {'final' if name == 'policy' else name} policy.{cause}")
     return downloads.export_policy(artifact, file_format)
 
 
