@@ -25,7 +25,8 @@ from triga.sb3.policy_kernel import PolicyKernel
 from triga.sb3.saving import SafeSaving
 
 _MAX_COMPILATIONS = 8
-_MAX_CONVOLVED_SIZE = 2048  # of an observation. On larger images, torch's convolutions are as fast as the kernel's.
+_MAX_CONVOLVED_SIZE = 16_384  # of an observation. On larger images, torch's convolutions are about as fast.
+_MAX_SIZE_FOR_CPU = 2048  # of an observation. With larger ones, the device `auto` takes a GPU if there is one.
 _CHECKED_LEARNING_RATE = 1e-3  # for comparing a new kernel with torch. Training uses the optimisers' own rates.
 _USES_BETWEEN_CHECKS = 100  # of a kernel, while none of the user's code is given the model
 _KERNEL_ATTRIBUTES = ("_kernel", "_kernel_shape", "_compilations", "_uses_between_checks", "_unchecked_uses")
@@ -100,7 +101,7 @@ class KernelAlgorithm(DashboardReporting, SafeSaving):
         return [parameter for parameter in held if parameter.requires_grad]
 
     def _setup_model(self) -> None:
-        if self._may_choose_device and ObservationLayout(self.observation_space).size <= _MAX_CONVOLVED_SIZE:
+        if self._may_choose_device and ObservationLayout(self.observation_space).size <= _MAX_SIZE_FOR_CPU:
             self.device = torch.device("cpu")
         super()._setup_model()  # type: ignore[safe-super]
 
@@ -168,7 +169,7 @@ class KernelAlgorithm(DashboardReporting, SafeSaving):
             raise CompileError(f'The model is on {self.policy.device}. The kernel needs device="cpu".')
         has_convolution = any(isinstance(module, torch.nn.modules.conv._ConvNd) for module in self.policy.modules())
         if has_convolution and features > _MAX_CONVOLVED_SIZE:
-            raise CompileError(f"Its convolutions are as fast on observations of over {_MAX_CONVOLVED_SIZE:,} numbers.")
+            raise CompileError(f"The kernel gains little on images of over {_MAX_CONVOLVED_SIZE:,} numbers.")
         if self._compilations == _MAX_COMPILATIONS:
             raise CompileError(f"The policy or its batch size has changed {_MAX_COMPILATIONS} times since it was made.")
         self._compilations += 1
