@@ -23,7 +23,8 @@ class PointQueue:
     """One thread may add points while another sends them."""
 
     def __init__(self) -> None:
-        self._began = self._last_time = time.time()
+        self._last_time = time.time()
+        self._clock: tuple[float, float | None] = (0.0, time.monotonic())  # the seconds so far, and since when they run
         self._last: dict[str, _AtLastStep] = {}
         self._unsent: list[str] = []
 
@@ -43,13 +44,16 @@ class PointQueue:
         means = {name: self._mean_so_far(name, step, value) for name, value in numbers.items()}
         # Of two values at one step the server keeps the later, so the time must not go back with the system's clock.
         now = self._last_time = max(time.time(), self._last_time)
-        point = {"step": step, "updates": int(updates), "seconds": now - self._began, "time": now}
+        point = {"step": step, "updates": int(updates), "seconds": self._seconds(), "time": now}
         self._unsent.append(json.dumps(point | {"values": means}))
 
     def point_without_values(self, step: int, updates: int) -> dict[str, Any]:
         """Returns a point that only says how far training has come."""
-        now = time.time()
-        return {"step": step, "updates": updates, "seconds": max(now - self._began, 0), "time": now, "values": {}}
+        return {"step": step, "updates": updates, "seconds": self._seconds(), "time": time.time(), "values": {}}
+
+    def count_time(self, is_training: bool) -> None:
+        """Stops or restarts the clock of the points' training time."""
+        self._clock = (self._seconds(), time.monotonic() if is_training else None)
 
     def next_request(self) -> tuple[str, int]:
         """Returns a request's body with the oldest points, and how many it has."""
@@ -65,6 +69,10 @@ class PointQueue:
     def thin_out(self) -> None:
         """Drops every other point. Only the thread that sends may call this."""
         del self._unsent[1 : len(self._unsent) : 2]
+
+    def _seconds(self) -> float:
+        seconds, since = self._clock
+        return seconds if since is None else seconds + time.monotonic() - since
 
     def _mean_so_far(self, name: str, step: int, value: float) -> float:
         """Returns the mean of the metric's values at this step so far."""

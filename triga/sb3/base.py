@@ -2,7 +2,6 @@
 
 import inspect
 import logging
-import time
 from abc import abstractmethod
 from collections.abc import Callable, Hashable
 from functools import wraps
@@ -135,9 +134,8 @@ class KernelAlgorithm(DashboardReporting, SafeSaving):
         try:
             is_same_model = kernel and kernel.policy is self.policy and self._kernel_shape == self._shape()
             if not (kernel and is_same_model and kernel.is_up_to_date(checks_deeply)):
-                began = time.time_ns()
-                self._kernel, self._kernel_shape = self._compile_kernel(), self._shape()
-                self.start_time += time.time_ns() - began  # The logged speed leaves out compilation.
+                with self._outside_training_time():
+                    self._kernel, self._kernel_shape = self._compile_kernel(), self._shape()
         except CompileError as error:
             self._use_torch(error.reason)
         return self._kernel

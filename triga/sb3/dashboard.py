@@ -1,8 +1,12 @@
 """Shows each `learn` on the dashboard when TRIGA_URL and TRIGA_TOKEN are set, and lets Stop there end it."""
 
 import logging
+import math
 import os
 import socket
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Self
 from weakref import WeakKeyDictionary
 
@@ -42,7 +46,7 @@ class _ModelRun:
         for key, value in values.items():
             if "tensorboard" not in (excluded.get(key) or ()) and _is_number(value) and self._admits(str(key)):
                 numbers[str(key)] = value
-        self.run.points.add(self.step, numbers, model._n_updates)
+        self.run.points.add(self.step, numbers, _count_updates(model))
 
     def _admits(self, metric: str) -> bool:
         if metric in self.last_steps or len(self.last_steps) < MAX_METRICS:
@@ -52,6 +56,17 @@ class _ModelRun:
             logger.warning("The dashboard takes %d metrics of a run. It lacks %r and later ones.", MAX_METRICS, metric)
         self._has_warned = True
         return False
+
+
+def _count_updates(model: Any) -> int:
+    """Counts gradient steps, as Triga's other runs do. PPO's own count is of epochs."""
+    if not hasattr(model, "n_epochs"):
+        return int(model._n_updates)
+    optimiser = model.policy.optimizer
+    if steps := optimiser.state.get(optimiser.param_groups[0]["params"][-1], {}).get("step"):
+        return int(steps)
+    samples = model.n_steps * model.n_envs  # torch's SGD keeps no count, so epochs that target_kl ended count in full.
+    return int(model._n_updates * math.ceil(samples / (model.batch_size or samples)))
 
 
 def _is_number(value: Any) -> bool:
@@ -143,6 +158,19 @@ class DashboardReporting(BaseAlgorithm):
         run = self._begin_report(url, token, int(min(max(total, 1), _MAX_STEPS)), not reset_num_timesteps, tb_log_name)
         return total, _StopFromDashboard(callback, run)
 
+    @contextmanager
+    def _outside_training_time(self) -> Iterator[None]:
+        """Leaves this time out of the logger's speed and the dashboard's."""
+        began, report = time.time_ns(), _runs.get(self)
+        if report:
+            report.run.points.count_time(False)
+        try:
+            yield
+        finally:
+            self.start_time += time.time_ns() - began
+            if report:
+                report.run.points.count_time(report.writer is not None)
+
     def _begin_report(self, url: str, token: str, steps: int, continues: bool, log_name: str) -> "BackgroundRun":
         from triga.background_run import BackgroundRun, Server  # It imports httpx, which takes time.
 
@@ -161,7 +189,8 @@ class DashboardReporting(BaseAlgorithm):
             backend, reason = getattr(self, "backend", "torch"), getattr(self, "backend_reason", None) or ""
             return {"steps": steps, "device": f"{self.device} of {host}", "backend": backend, "backend_reason": reason}
 
-        report.run.begin(lambda: (int(self.num_timesteps), int(self._n_updates)), training)
+        report.run.points.count_time(True)
+        report.run.begin(lambda: (int(self.num_timesteps), _count_updates(self)), training)
         return report.run
 
     def _end_report(self, error: BaseException | None) -> None:
@@ -176,4 +205,5 @@ class DashboardReporting(BaseAlgorithm):
         status, reason = ending_for(error)
         if error is None and self.num_timesteps < self._total_timesteps:
             reason = f"A callback ended training at step {self.num_timesteps:,}."
+        report.run.points.count_time(False)
         report.run.end(status, reason)

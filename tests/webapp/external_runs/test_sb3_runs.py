@@ -2,6 +2,8 @@
 
 import copy
 import math
+import time
+from types import SimpleNamespace
 
 import httpx
 import pytest
@@ -11,7 +13,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.logger import Logger
 
 from tests.webapp.external_runs.log_files import curves_of
-from triga import background_run, sb3
+from triga import background_run, point_queue, sb3
 from triga.client import Client
 from triga.core.errors import BadInput, Unreachable
 from triga.webapp.experiments.models import Run
@@ -153,3 +155,29 @@ def test_an_exception_fails_the_run_and_a_callback_finishes_it(sender):
 def test_without_both_variables_nothing_is_reported(sender, monkeypatch):
     monkeypatch.delenv("TRIGA_URL")
     assert (A2C().learn(5).num_timesteps, sender.runs) == (5, [])
+
+
+@pytest.mark.parametrize("optimiser", [torch.optim.Adam, torch.optim.SGD])
+def test_the_updates_of_ppo_are_its_gradient_steps(sender, optimiser):
+    networks = {"net_arch": [4], "optimizer_class": optimiser}
+    model = sb3.PPO("MlpPolicy", "CartPole-v1", n_steps=8, batch_size=4, n_epochs=3, policy_kwargs=networks)
+    model._torch_reason = A2C._torch_reason
+    model.learn(16)
+    sender.send()
+    assert Run.objects.get().updates == 12
+
+
+def test_training_time_leaves_out_compilation_and_the_time_between_calls(sender, monkeypatch):
+    def compile_and_train(*_):
+        with model._outside_training_time():
+            clock.now += 100
+        clock.now += 1
+        return True
+
+    clock = SimpleNamespace(now=0, monotonic=lambda: clock.now, time=time.time)
+    monkeypatch.setattr(point_queue, "time", clock)
+    model = A2C().learn(5, compile_and_train)
+    clock.now += 1000
+    model.learn(5, compile_and_train, reset_num_timesteps=False)
+    sender.send()
+    assert Run.objects.get().train_seconds == 10
