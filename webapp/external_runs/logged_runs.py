@@ -69,7 +69,7 @@ def log(run: Run, points: Sequence[Points], user: User) -> None:
     if not points:
         return
     stored_points = _store_points(run, points)
-    last = max(points, key=lambda point: point.step)
+    last = max(points, key=lambda point: (point.step, point.seconds))
     run.step = max(run.step, last.step)
     run.updates, run.train_seconds = last.updates, last.seconds
     run.cursor += 1

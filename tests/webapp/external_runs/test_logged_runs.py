@@ -55,6 +55,9 @@ class Clock:
         self.now += 1
         return self.now
 
+    def monotonic(self):
+        return self.now
+
 
 @pytest.mark.parametrize("between", ["nothing", "a request", "packing"])
 def test_logging_twice_at_one_step_gives_the_mean(run, between):

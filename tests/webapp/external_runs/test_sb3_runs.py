@@ -176,7 +176,8 @@ def test_training_time_leaves_out_compilation_and_the_time_between_calls(sender,
 
     clock = SimpleNamespace(now=0, monotonic=lambda: clock.now, time=time.time)
     monkeypatch.setattr(point_queue, "time", clock)
-    model = A2C().learn(5, compile_and_train)
+    model = A2C()
+    model.learn(5, compile_and_train)
     clock.now += 1000
     model.learn(5, compile_and_train, reset_num_timesteps=False)
     sender.send()
