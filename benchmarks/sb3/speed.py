@@ -9,7 +9,7 @@ from benchmarks.compiler.options import Options
 from triga.core.spec import parse_spec
 
 TARGETS = {"dqn-small": 0.5, "ppo-zoo": 0.5, "sac-small": 0.8}
-SCRIPT, COMMAND = "triga.sb3", "triga train"
+SCRIPT, OWN_CALLBACK, COMMAND = "triga.sb3", "with a callback of its own too", "triga train"
 
 
 def run(options: Options) -> bool:
@@ -24,10 +24,12 @@ def _compare(name: str, options: Options) -> bool:
     script = turns.Side(
         resolved, sys.executable, ["-m", "benchmarks.sb3.train"], method, versions.variables(versions.CHECKOUT)
     )
-    runs = turns.train({SCRIPT: script, COMMAND: turns.triga_side(spec)}, options.repeats)
+    with_callback = script._replace(program=[*script.program, "--own-callback"])
+    runs = turns.train({SCRIPT: script, OWN_CALLBACK: with_callback, COMMAND: turns.triga_side(spec)}, options.repeats)
     turns.report(name, runs)
     for part in ("compile", "evaluation"):
         print(f"  left out: {common.spread([run[f'{part}_seconds'] for run in runs[SCRIPT]], '.1f')} s of {part} time")
+    print(f"  {OWN_CALLBACK}: {common.spread(turns.speed_ratios(runs[OWN_CALLBACK], runs[COMMAND]), '.0%')}")
     ratios = turns.speed_ratios(runs[SCRIPT], runs[COMMAND])
     claim = f"{common.spread(ratios, '.0%')} of the speed of {COMMAND}; the target is {TARGETS[name]:.0%}"
     return common.verdict(statistics.median(ratios) >= TARGETS[name], claim)

@@ -11,8 +11,10 @@ from numpy.typing import NDArray
 from triga.kernels.compiler.cache import compile_agent
 from triga.kernels.config import AgentConfig, OnPolicyConfig
 from triga.kernels.interfaces import Batch, Floats, Minibatch
+from triga.kernels.networks import ONLINE, TARGET
 from triga.kernels.opencl.device_networks import DeviceNetworks
 from triga.kernels.opencl.layout import MemoryLayout, SharedStruct
+from triga.kernels.opencl.mirrors import Mirrors
 from triga.kernels.opencl.programs import external_loop_program
 from triga.kernels.opencl.runtime import Launcher, Runtime
 from triga.kernels.optimisers import OptimiserConfig
@@ -48,8 +50,11 @@ class ExternalLoopAgent(DeviceNetworks):
         super().__init__(config, compiled, runtime, program, layout)
         memory = runtime.shared_zeros(layout.memory.size)
         kernel = runtime.build(program.sources, self._defines, "external_loop")
-        launcher = Launcher(runtime, kernel, self._mailbox_dtype(), cl.SVM(memory), groups=threads)
-        self._initialise(SharedStruct(layout.memory, memory), launcher.mailbox)
+        fields = SharedStruct(layout.memory, memory)
+        self._mirrors = Mirrors(runtime, memory, fields[ONLINE].size + fields[TARGET].size)
+        buffers = map(cl.SVM, (memory, self._mirrors.table, self._mirrors.values))
+        launcher = Launcher(runtime, kernel, self._mailbox_dtype(), *buffers, groups=threads)
+        self._initialise(fields, launcher.mailbox)
         self._run_kernel = launcher.launch
         self._mailbox_bytes: Any = launcher.bytes.data
         self._request_offset = np.dtype(self._counter_fields).itemsize
@@ -75,6 +80,14 @@ class ExternalLoopAgent(DeviceNetworks):
     def view(self, key: str) -> NDArray[Any]:
         """Returns the memory of a state dict's array, as a matrix whose rows may be padded."""
         return self._layout.parameters.view(key, self._memory[key.partition(".")[0]])
+
+    def contiguous_view(self, key: str) -> NDArray[Any]:
+        """Returns memory for an online or target parameter, whose rows are not padded. The caller must fill it."""
+        place = self.view(key)
+        if not place.flags.c_contiguous:
+            place = self._mirrors.find(place, is_target=key.startswith(TARGET))
+            self._mailbox["mirror_count"] = len(self._mirrors)
+        return place
 
     def set_seed(self, seed: int) -> None:
         self._mailbox["seed"] = seed
@@ -183,6 +196,7 @@ class ExternalLoopAgent(DeviceNetworks):
             ("replay_size", "u4"),
             ("gamma", "f4"),
             ("replay", "u8", (len(ReplayArrays._fields),)),
+            ("mirror_count", "u4"),
             *self._statistics_fields,
             ("observations", "f4", (config.envs, config.observation_size)),
             ("results", "f4", (config.envs, self._compiled.results)),

@@ -31,7 +31,9 @@ class DictionaryWatch:
     """Compares dictionaries with shallow copies of them. That is quick, because the same object is always equal."""
 
     def __init__(self, dictionaries: Iterable[dict[Any, Any]]) -> None:
-        self._dictionaries = list(dictionaries)
+        dictionaries = list(dictionaries)
+        self._empty = [dictionary for dictionary in dictionaries if not dictionary]
+        self._dictionaries = [dictionary for dictionary in dictionaries if dictionary]
         self._copies = [dict(dictionary) for dictionary in self._dictionaries]
 
     def accept(self, index: int, key: str) -> None:
@@ -40,7 +42,7 @@ class DictionaryWatch:
 
     def has_changed(self) -> bool:
         try:
-            return self._dictionaries != self._copies
+            return any(self._empty) or self._dictionaries != self._copies
         except (RuntimeError, ValueError):  # A tensor or an array was replaced, and has no single truth value.
             return True
 

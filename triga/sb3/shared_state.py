@@ -3,6 +3,7 @@
 So `model.policy` always holds the current weights, and whatever a callback writes to them is what the kernel trains.
 """
 
+import struct
 from collections.abc import Iterable
 from typing import Any
 
@@ -19,32 +20,7 @@ from triga.kernels.pytorch.optimisers import moment_keys
 from triga.sb3.changes import DictionaryWatch
 from triga.sb3.networks import Networks, describe_optimiser
 
-
-class SharedTensors:
-    """Tensors that have a place in a kernel's memory.
-
-    One whose rows are padded there keeps its own memory, because much of torch expects contiguous tensors. It is
-    copied in before a launch, and out after an update.
-    """
-
-    def __init__(self) -> None:
-        self._copied: list[tuple[NDArray[Any], NDArray[Any]]] = []  # each tensor's own memory, and the kernel's
-
-    def add(self, tensor: Tensor, place: NDArray[Any], may_move: bool = True) -> None:
-        place[...] = tensor.numpy(force=True).reshape(place.shape)
-        if may_move and place.flags.c_contiguous:
-            tensor.data = torch.from_numpy(place.reshape(tensor.shape))
-        else:
-            tensor.data = tensor.data.contiguous()
-            self._copied.append((tensor.detach().numpy().reshape(place.shape), place))
-
-    def copy_in(self) -> None:
-        for own, place in self._copied:
-            place[...] = own
-
-    def copy_out(self) -> None:
-        for own, place in self._copied:
-            own[...] = place
+_STEP = struct.Struct("f")
 
 
 class SharedOptimiser:
@@ -58,7 +34,7 @@ class SharedOptimiser:
         if len(counts) > 1:
             raise CompileError("The optimiser has taken more steps on some parameters than on others.")
         self._steps = counts.pop()
-        self._step_tensors = np.zeros(len(parameters), np.float32)  # torch keeps a count for each parameter
+        self._step_bytes = bytearray(_STEP.size * len(parameters))  # torch keeps a count for each parameter
         self._has_state = False
         kernel.steps[phase] = self._steps
         self._clear_kernel_moments()
@@ -70,7 +46,7 @@ class SharedOptimiser:
     def is_shared(self) -> bool:
         """Tells whether the optimiser still has the state and the arguments that the kernel was given."""
         self._watch.accept(0, "lr")
-        has_same_steps = self._step_tensors.tobytes() == self._stored_steps
+        has_same_steps = self._step_bytes == self._stored_steps
         return has_same_steps and len(self._optimiser.param_groups) == 1 and not self._watch.has_changed()
 
     def before_updates(self) -> None:
@@ -84,8 +60,7 @@ class SharedOptimiser:
         self._store_steps()
 
     def _store_steps(self) -> None:
-        self._step_tensors.fill(self._steps)
-        self._stored_steps = self._step_tensors.tobytes()
+        self._step_bytes[:] = self._stored_steps = _STEP.pack(self._steps) * len(self._parameters)
 
     def _clear_kernel_moments(self) -> None:
         """First copies the optimiser's moments, which may be the kernel's memory or belong to a loaded state dict."""
@@ -103,7 +78,7 @@ class SharedOptimiser:
                 if not is_new and state.get(key) is not None:
                     place[...] = state[key].numpy(force=True).reshape(place.shape)
                 state[key] = torch.from_numpy(place).view(parameter.shape)
-            state["step"] = torch.from_numpy(self._step_tensors[index : index + 1].reshape(()))
+            state["step"] = torch.from_numpy(np.ndarray((), np.float32, self._step_bytes, index * _STEP.size))
         self._has_state = True
 
     def _watch_optimiser(self) -> None:
@@ -121,16 +96,19 @@ class SharedState:
             SharedOptimiser(kernel, phase, optimiser, parameters)
             for phase, (optimiser, parameters) in enumerate(zip(optimisers, networks.phases, strict=True))
         ]
-        self._online, self._target, self._buffers = SharedTensors(), SharedTensors(), SharedTensors()
+        self._buffers: list[tuple[NDArray[Any], NDArray[Any]]] = []  # each one's own memory, and the kernel's
         parameters = {*networks.online.parameters(), *networks.target.parameters()}
         keys = {tensor: key for key, tensor in state_tensors(networks)}
+        # A parameter may be in another's place, if the user has swapped their memory.
+        values = {tensor: tensor.numpy(force=True).copy() for tensor in keys}
         for tensor, key in keys.items():
-            if tensor not in parameters:  # A model keeps lists of its batch norms' statistics, so these cannot move.
-                self._buffers.add(tensor, kernel.view(key), may_move=False)
-            elif key.startswith(state_keys.ONLINE):
-                self._online.add(tensor, kernel.view(key))
-            else:
-                self._target.add(tensor, kernel.view(key))
+            place = kernel.contiguous_view(key) if tensor in parameters else kernel.view(key)
+            place[...] = values[tensor].reshape(place.shape)
+            if tensor in parameters:
+                tensor.data = torch.from_numpy(place.reshape(tensor.shape))
+            else:  # A model keeps lists of its batch norms' statistics, so a buffer cannot move, and is copied.
+                tensor.data = tensor.data.contiguous()
+                self._buffers.append((tensor.detach().numpy().reshape(place.shape), place))
         self._tensors = list(keys)
         self._addresses = self._find_addresses()
 
@@ -139,22 +117,20 @@ class SharedState:
         return self._find_addresses() == self._addresses and all(map(SharedOptimiser.is_shared, self.optimisers))
 
     def before_acting(self) -> None:
-        self._online.copy_in()
-        self._buffers.copy_in()
+        for own, place in self._buffers:
+            place[...] = own
 
     def after_acting(self) -> None:
-        self._buffers.copy_out()
+        for own, place in self._buffers:
+            own[...] = place
 
     def before_updates(self) -> None:
         self.before_acting()
-        self._target.copy_in()
         for optimiser in self.optimisers:
             optimiser.before_updates()
 
     def after_updates(self) -> None:
-        self._online.copy_out()
-        self._buffers.copy_out()
-        self._target.copy_out()
+        self.after_acting()
         for optimiser in self.optimisers:
             optimiser.after_updates()
 

@@ -8,6 +8,11 @@ typedef struct {
     ulong observations, next_observations, actions, rewards, dones, timeouts;
 } ReplayArrays;
 
+// A matrix whose rows are padded in Memory, and which the caller keeps without padding. The starts count floats.
+typedef struct {
+    uint padded_start, unpadded_start, rows, width, padded_width, is_target;
+} Mirror;
+
 // external_loop.py has the same layout.
 typedef struct {
     Counters counters;
@@ -16,6 +21,7 @@ typedef struct {
     uint replay_size;
     float gamma;
     ReplayArrays replay;
+    uint mirror_count;
     Statistics statistics;
     Observation observations[ENVS];
     float results[ENVS][RESULTS];
@@ -71,8 +77,24 @@ INLINE void load_batch(WorkGroup group, global Memory *m, global Mailbox *mailbo
     BARRIER();
 }
 
+INLINE void copy_mirrors(WorkGroup group, global Memory *m, const global Mirror *mirrors, int count,
+                         global float *unpadded, bool includes_targets, bool is_outwards) {
+    NO_UNROLL for (int index = 0; index < count; index++) {
+        const Mirror mirror = mirrors[index];
+        if (mirror.is_target && !includes_targets) continue;
+        NO_UNROLL PARALLEL_FOR(group, row, (int)mirror.rows) {
+            global float *inside = (global float *)m + mirror.padded_start + row * mirror.padded_width;
+            global float *outside = unpadded + mirror.unpadded_start + row * mirror.width;
+            global float *from = is_outwards ? inside : outside, *to = is_outwards ? outside : inside;
+            for (uint column = 0; column < mirror.width; column++) to[column] = from[column];
+        }
+    }
+    BARRIER();
+}
+
 kernel __attribute__((reqd_work_group_size(LANES, 1, 1)))
-void external_loop(global Mailbox *RESTRICT mailbox, global Memory *RESTRICT m) {
+void external_loop(global Mailbox *RESTRICT mailbox, global Memory *RESTRICT m, const global Mirror *mirrors,
+                   global float *unpadded) {
     local float partial[LANES];
     const WorkGroup group = {LANES == 1 ? 0 : get_local_id(0), partial, THREADS == 1 ? 0 : get_group_id(0)};
     const uint requests = mailbox->requests;
@@ -80,6 +102,9 @@ void external_loop(global Mailbox *RESTRICT mailbox, global Memory *RESTRICT m) 
     Counters counters = mailbox->counters;
     const Context ctx = update_context(m, &counters, &mailbox->statistics, count, 0.0f);
 
+    const bool updates = requests & (GRADIENTS | APPLY | UPDATE_TARGET);
+    if (group.id == 0) copy_mirrors(group, m, mirrors, mailbox->mirror_count, unpadded, updates, false);
+    if (updates) wait_for_threads(&m->thread_barrier);
     if (requests & (ACT | PREDICT_VALUES) && group.id == 0)
         evaluate_observations(group, m, mailbox, &counters, requests, count);
     if (requests & GRADIENTS) load_batch(group, m, mailbox, ctx);
@@ -93,5 +118,6 @@ void external_loop(global Mailbox *RESTRICT mailbox, global Memory *RESTRICT m) 
     }
     if (requests & UPDATE_TARGET && group.id == 0) update_target(group, m, ctx);
     BARRIER();
+    if (updates && group.id == 0) copy_mirrors(group, m, mirrors, mailbox->mirror_count, unpadded, true, true);
     if (requests & APPLY && group.id == 0 && group.lane == 0) mailbox->counters = counters;
 }
