@@ -73,7 +73,7 @@ class ExternalLoopAgent(DeviceNetworks):
         self._setting_values: Any = self._memory["settings"].data
         self._setting_indices = {name: index for index, name in enumerate(program.settings)}
         self._optimiser_values = self._memory["optimisers"].reshape(self.phase_count, -1)
-        self._rate_multipliers: Any = self._optimiser_values[:, -1].data
+        self.rate_multipliers: Any = self._optimiser_values[:, -1].data  # of each phase's learning rate
         self._sum_values, self._count_values = self._sums.data, self._counts.data
         self._launch(0)  # drivers finish compiling at the first launch
 
@@ -97,9 +97,6 @@ class ExternalLoopAgent(DeviceNetworks):
 
     def set_optimiser(self, phase: int, optimiser: OptimiserConfig) -> None:
         self._optimiser_values[phase] = optimiser.kernel_values()
-
-    def set_rate_multiplier(self, phase: int, multiplier: float) -> None:
-        self._rate_multipliers[phase] = multiplier
 
     def set_replay(self, replay: ReplayArrays) -> None:
         """Sets `can_sample_replay`, which tells whether the kernel can read these arrays where they are."""

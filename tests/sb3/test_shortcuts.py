@@ -9,10 +9,10 @@ from stable_baselines3.common.buffers import ReplayBuffer, RolloutBuffer
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import DummyVecEnv
 
-from tests.sb3.tasks import IMAGE, MIXED, VECTOR, RandomTask
-from tests.sb3.test_models import SMALL, THREE, make_dqn
+from tests.sb3.tasks import IMAGE, VECTOR, RandomTask
+from tests.sb3.test_models import SMALL, THREE, AtEachStep, make_dqn, weights_of
 from triga import sb3
-from triga.sb3 import shortcuts
+from triga.sb3 import quick_loop, shortcuts
 
 SPACES = [VECTOR, IMAGE, THREE, spaces.MultiDiscrete([2, 3])]
 
@@ -32,7 +32,7 @@ def arrays_of(buffer):
     return {name: value for name, value in vars(buffer).items() if isinstance(value, np.ndarray | int)}
 
 
-@pytest.mark.parametrize("space", [*SPACES, MIXED])
+@pytest.mark.parametrize("space", SPACES)
 def test_stepping(space):
     def play(step):
         env = DummyVecEnv([lambda: TaskThatReusesItsInfo(space)] * 2)
@@ -47,7 +47,14 @@ def test_stepping(space):
 def test_storing_in_a_replay_buffer(space):
     def fill(cls):
         env = make_vec_env(lambda: RandomTask(space, THREE), 2)
-        model = cls("MlpPolicy", env, buffer_size=20, learning_starts=100, policy_kwargs=dict(SMALL), seed=0).learn(48)
+        model = cls("MlpPolicy", env, buffer_size=20, learning_starts=100, policy_kwargs=dict(SMALL), seed=0)
+
+        def take_shortcuts(*_):  # A model would not look for them before it has a kernel.
+            model._plain = shortcuts.PlainParts.of(model)
+            return model._plain.replay_buffer is model.replay_buffer
+
+        model.learn(48, take_shortcuts)
+        assert model.num_timesteps == 48
         return arrays_of(model.replay_buffer), model._last_obs, model._last_original_obs
 
     np.testing.assert_equal(fill(sb3.DQN), fill(stable_baselines3.DQN))
@@ -81,6 +88,37 @@ def test_a_method_that_the_user_has_replaced_is_called(monkeypatch, patches_clas
     count_calls(model.replay_buffer, "_get_samples")
     model.learn(20)
     assert [calls.count(name) for name in ("step_wait", "add", "_get_samples")] == [10, 10, 6]
+
+
+def make_sac(**settings):
+    settings = {"batch_size": 8, "learning_starts": 8, "policy_kwargs": dict(SMALL), "seed": 0} | settings
+    return sb3.SAC("MlpPolicy", make_vec_env(RandomTask, 2), **settings)
+
+
+@pytest.mark.parametrize("make", [make_dqn, pytest.param(make_sac, marks=pytest.mark.long)])
+@pytest.mark.parametrize(("train_freq", "gradient_steps"), [(1, 1), (3, -1), (2, 0)])
+def test_the_quick_loop_has_the_effects_of_the_general_one(monkeypatch, make, train_freq, gradient_steps):
+    def train():
+        def note(callback):
+            model, names = callback.model, ("actions", "buffer_actions", "new_obs", "rewards", "dones")
+            counts = [callback.locals[f"num_collected_{name}"] for name in ("steps", "episodes")]
+            logged = {key: value for key, value in model.logger.name_to_value.items() if "time" not in key}
+            seen.append([counts, logged, dict(model.logger.name_to_excluded), [callback.locals[n] for n in names]])
+            if model.num_timesteps == 60:
+                model.gamma, model.gradient_steps, model.lr_schedule = 0.5, 2, lambda progress: 0.01 * progress
+            if model.num_timesteps == 250:
+                model.policy.load_state_dict({key: value / 2 for key, value in model.policy.state_dict().items()})
+
+        seen = []
+        model = make(train_freq=train_freq, gradient_steps=gradient_steps).learn(270, AtEachStep(note))
+        return seen, weights_of(model.policy).numpy(), arrays_of(model.replay_buffer), model._n_updates
+
+    runs, run = [], quick_loop.run
+    monkeypatch.setattr(quick_loop, "run", lambda *arguments: runs.append(1) or run(*arguments))
+    quick = train()
+    assert len(runs) > 1
+    monkeypatch.setattr(quick_loop, "applies_to", lambda model: False)
+    np.testing.assert_equal(quick, train())
 
 
 def make_td3():

@@ -16,19 +16,24 @@ from triga.kernels.compiler.errors import CompileError
 from triga.kernels.config import AgentConfig
 from triga.kernels.schedules import Schedule
 from triga.sb3.agents import PolicyAgent, agent_factory
-from triga.sb3.changes import find_replaced_method, users_code_gets_model
+from triga.sb3.changes import NoticedAttribute, find_replaced_method, has_users_methods
 from triga.sb3.dashboard import DashboardReporting
 from triga.sb3.networks import arrange_networks
 from triga.sb3.observations import ObservationLayout
 from triga.sb3.policy_kernel import PolicyKernel
 from triga.sb3.saving import SafeSaving
+from triga.sb3.shortcuts import PlainParts
 
 _MAX_COMPILATIONS = 8
 _MAX_CONVOLVED_SIZE = 16_384  # of an observation. On larger images, torch's convolutions are about as fast.
 _MAX_SIZE_FOR_CPU = 2048  # of an observation. With larger ones, the device `auto` takes a GPU if there is one.
 _CHECKED_LEARNING_RATE = 1e-3  # for comparing a new kernel with torch. Training uses the optimisers' own rates.
-_USES_BETWEEN_CHECKS = 100  # of a kernel, while none of the user's code is given the model
-_KERNEL_ATTRIBUTES = ("_kernel", "_kernel_shape", "_compilations", "_uses_between_checks", "_unchecked_uses")
+_USES_BETWEEN_CHECKS = 100  # of a kernel, while the user's code has no hold of the networks
+_NETWORK_ATTRIBUTES = (
+    *("policy", "q_net", "q_net_target", "actor", "actor_target", "critic", "critic_target"),
+    *("log_ent_coef", "ent_coef_optimizer"),
+)
+_KERNEL_ATTRIBUTES = ("_kernel", "_kernel_shape", "_compilations", "_uses_between_checks", "_unchecked_uses", "_plain")
 
 Constructor = TypeVar("Constructor", bound=Callable[..., None])
 
@@ -42,6 +47,8 @@ class KernelAlgorithm(DashboardReporting, SafeSaving):
     _kernel_shape: Hashable = None
     _compilations = 0
     _uses_between_checks = _unchecked_uses = 0
+    _plain = PlainParts()
+    _has_shared_networks = False
     _torch_reason: str | None = None
     _may_choose_device = False
 
@@ -59,11 +66,17 @@ class KernelAlgorithm(DashboardReporting, SafeSaving):
 
     def learn(self, total_timesteps: int, *args: Any, **kwargs: Any) -> Self:
         """Trains as Stable-Baselines3's `learn` does, with the same arguments."""
-        self._uses_between_checks = _USES_BETWEEN_CHECKS
+        is_watched = self._has_shared_networks or has_users_methods(self)
+        self._uses_between_checks, self._plain = 0 if is_watched else _USES_BETWEEN_CHECKS, PlainParts()
         try:
             return super().learn(total_timesteps, *args, **kwargs)
         finally:
             self._uses_between_checks = self._unchecked_uses = 0
+
+    def set_parameters(self, *args: Any, **kwargs: Any) -> None:
+        """Loads state dicts from a dictionary like that of `get_parameters`, or from a model's zip file."""
+        super().set_parameters(*args, **kwargs)
+        self._unchecked_uses = 0
 
     def set_random_seed(self, seed: int | None = None) -> None:
         super().set_random_seed(seed)
@@ -111,14 +124,19 @@ class KernelAlgorithm(DashboardReporting, SafeSaving):
             kernel.reseed()
         return super()._setup_learn(*args, **kwargs)
 
-    def _init_callback(self, *args: Any, **kwargs: Any) -> BaseCallback:
-        callback = super()._init_callback(*args, **kwargs)
-        if users_code_gets_model(self, callback):
-            self._uses_between_checks = self._unchecked_uses = 0
-        return callback
+    def _note_shared_networks(self) -> None:
+        """The user's code has got one of the networks or optimisers, and may change it at any time from now on."""
+        self._has_shared_networks = True
+        self._uses_between_checks = self._unchecked_uses = 0
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), *_KERNEL_ATTRIBUTES, "_torch_reason", "_may_choose_device"]
+        return [
+            *super()._excluded_save_params(),
+            *_KERNEL_ATTRIBUTES,
+            "_torch_reason",
+            "_may_choose_device",
+            "_has_shared_networks",
+        ]
 
     def _current_kernel(self, checks_deeply: bool = False) -> PolicyKernel | None:
         """Returns a kernel for the model as it is now, or None if the model trains on torch."""
@@ -136,12 +154,13 @@ class KernelAlgorithm(DashboardReporting, SafeSaving):
             if not (kernel and is_same_model and kernel.is_up_to_date(checks_deeply)):
                 with self._outside_training_time():
                     self._kernel, self._kernel_shape = self._compile_kernel(), self._shape()
+            self._plain = PlainParts.of(self)
         except CompileError as error:
             self._use_torch(error.reason)
         return self._kernel
 
     def _use_torch(self, reason: str) -> None:
-        self._kernel, self._torch_reason = None, reason
+        self._kernel, self._torch_reason, self._plain = None, reason, PlainParts()
         logger.warning("Triga trains this %s model on torch. %s", type(self).__name__, reason)
 
     def _trains_on_kernel(self, *arguments: int) -> bool:
@@ -154,7 +173,7 @@ class KernelAlgorithm(DashboardReporting, SafeSaving):
         except CompileError as error:  # A buffer of the user's own gave a batch that the kernel cannot take.
             self._use_torch(error.reason)
             return False
-        if not type(self).__module__.startswith("triga."):
+        if not self._uses_between_checks and not type(self).__module__.startswith("triga."):
             self.policy.set_training_mode(True)  # A subclass's `train` may go on from here, with a loss of its own.
         return True
 
@@ -188,6 +207,10 @@ class KernelAlgorithm(DashboardReporting, SafeSaving):
         kernel = PolicyKernel(self._agent_config(common), networks, self._optimisers())
         kernel.agent.set_setting("learning_rate", 1)  # Each optimiser's own rate then multiplies this.
         return kernel
+
+
+for _name in _NETWORK_ATTRIBUTES:
+    setattr(KernelAlgorithm, _name, NoticedAttribute(_name, KernelAlgorithm._note_shared_networks))
 
 
 def noting_device(constructor: Constructor) -> Constructor:

@@ -5,7 +5,7 @@ from operator import attrgetter, is_
 from typing import Any
 
 import numpy as np
-from stable_baselines3.common.buffers import ReplayBuffer, RolloutBuffer
+from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.vec_env import VecNormalize
 
 from triga.kernels.compiler.errors import CompileError
@@ -13,14 +13,15 @@ from triga.kernels.opencl.external_loop import ReplayArrays
 from triga.sb3.policy_kernel import PolicyKernel
 from triga.sb3.shortcuts import unchanged
 
-_is_plain_replay = unchanged(ReplayBuffer, "ReplayBuffer.sample", "ReplayBuffer._get_samples")
 _is_plain_rollout = unchanged(RolloutBuffer, "RolloutBuffer.get", "RolloutBuffer._get_samples")
 _replay_arrays = attrgetter(*ReplayArrays._fields)
 
 
-def sample_replay(kernel: PolicyKernel, buffer: Any, gamma: float, normaliser: VecNormalize | None) -> None:
+def sample_replay(
+    kernel: PolicyKernel, buffer: Any, is_plain: bool, gamma: float, normaliser: VecNormalize | None
+) -> None:
     """Prepares the batch of the kernel's next update."""
-    size = buffer.size() * buffer.n_envs if _is_plain_replay(buffer) and not buffer.optimize_memory_usage else 0
+    size = (buffer.buffer_size if buffer.full else buffer.pos) * buffer.n_envs if is_plain else 0
     if not size:
         _copy_replay_samples(kernel, buffer.sample(kernel.config.batch_size, env=normaliser), gamma)
         return

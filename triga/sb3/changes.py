@@ -1,7 +1,9 @@
 """Notices the changes to a policy that a compiled kernel would miss, such as a layer that a callback freezes."""
 
-from collections.abc import Iterable
+import sys
+from collections.abc import Callable, Iterable
 from operator import attrgetter
+from pathlib import Path
 from types import FunctionType, SimpleNamespace
 from typing import Any
 
@@ -10,7 +12,6 @@ import sb3_contrib
 import stable_baselines3
 import torch
 from gymnasium import Space
-from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
 from stable_baselines3.common.distributions import Distribution
 from torch import nn
 
@@ -23,8 +24,9 @@ _MODULE_DICTIONARIES = (
 )  # fmt: skip
 _TORCH_ATTRIBUTES = frozenset(vars(nn.Module()))
 _gradient_settings = attrgetter("requires_grad", "_backward_hooks", "_post_accumulate_grad_hooks")
-_METHODS_OF_THE_KERNEL = ("collect_rollouts", "train", "_sample_action", "_store_transition")
+_METHODS_OF_THE_KERNEL = ("collect_rollouts", "train", "_sample_action", "_store_transition", "_update_learning_rate")
 _LIBRARY_FOLDERS = (*stable_baselines3.__path__, *sb3_contrib.__path__)
+_TRAINING_FOLDERS = (*_LIBRARY_FOLDERS, str(Path(__file__).parent))
 
 
 class DictionaryWatch:
@@ -45,6 +47,31 @@ class DictionaryWatch:
             return any(self._empty) or self._dictionaries != self._copies
         except (RuntimeError, ValueError):  # A tensor or an array was replaced, and has no single truth value.
             return True
+
+
+class NoticedAttribute:
+    """An ordinary attribute of a model, which also tells the model when the user's code reads or writes it."""
+
+    def __init__(self, name: str, notice: Callable[[Any], None]) -> None:
+        self._name, self._notice = name, notice
+
+    def __get__(self, model: Any, owner: type | None = None) -> Any:
+        if model is None or self._name not in vars(model):
+            raise AttributeError(self._name)
+        self._notice_users_code(model)
+        return vars(model)[self._name]
+
+    def __set__(self, model: Any, value: Any) -> None:
+        self._notice_users_code(model)
+        vars(model)[self._name] = value
+
+    def __delete__(self, model: Any) -> None:
+        self._notice_users_code(model)
+        del vars(model)[self._name]
+
+    def _notice_users_code(self, model: Any) -> None:
+        if not sys._getframe(2).f_code.co_filename.startswith(_TRAINING_FOLDERS):
+            self._notice(model)
 
 
 class PolicyWatch:
@@ -108,19 +135,7 @@ def is_from_stable_baselines3(function: Any) -> bool:
     return code is not None and code.co_filename.startswith(_LIBRARY_FOLDERS)
 
 
-def users_code_gets_model(model: Any, callback: BaseCallback) -> bool:
-    """Tells whether `learn` will call a method of the user's on the model, or give the model to one."""
-    return _has_users_methods(model) or _has_users_callback(callback)
-
-
-def _has_users_callback(callback: BaseCallback) -> bool:
-    values = [item for value in vars(callback).values() for item in (value if isinstance(value, list) else [value])]
-    children = [value for value in values if isinstance(value, BaseCallback) and value is not callback.parent]
-    has_function = isinstance(callback, ConvertCallback) and callback.callback is not None
-    return has_function or _has_users_methods(callback) or any(map(_has_users_callback, children))
-
-
-def _has_users_methods(instance: object) -> bool:
+def has_users_methods(instance: object) -> bool:
     is_replaced = any(callable(getattr(type(instance), name, None)) for name in vars(instance))
     return is_replaced or origins.is_users(type(instance).__module__)
 

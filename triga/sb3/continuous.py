@@ -12,22 +12,23 @@ from triga.kernels.algorithms.common.configs import ACTOR_PHASE
 from triga.kernels.algorithms.sac.settings import SacConfig
 from triga.kernels.algorithms.td3.settings import Td3Config
 from triga.kernels.config import AgentConfig
-from triga.sb3.agents import SacPolicyAgent, Td3PolicyAgent
+from triga.sb3.agents import ENT_COEF_PHASE, SacPolicyAgent, Td3PolicyAgent
 from triga.sb3.base import noting_device
-from triga.sb3.off_policy import Actions, OffPolicyKernelAlgorithm
+from triga.sb3.off_policy import Actions, OffPolicyKernelAlgorithm, train_keys
 from triga.sb3.policy_kernel import PolicyKernel
 
 
 class _ContinuousAlgorithm(OffPolicyKernelAlgorithm):
     def _explore(self, kernel: PolicyKernel, action_noise: ActionNoise | None) -> Actions | None:
-        if not self.policy.squash_output:
+        if not kernel.action_bounds:
             return None
-        scaled_actions = kernel.act(self._last_obs).reshape(-1, *self.action_space.shape).copy()  # type: ignore[misc]
-        if math.isnan(scaled_actions.flat[0]):  # torch then raises the error that users know.
+        low, half_range, ones = kernel.action_bounds
+        scaled_actions = kernel.act(self._last_obs).reshape(low.shape).copy()
+        if math.isnan(scaled_actions.item(0)):  # torch then raises the error that users know.
             return None
         if action_noise is not None:
             scaled_actions = (scaled_actions + action_noise()).clip(-1, 1)
-        return self.policy.unscale_action(scaled_actions), scaled_actions
+        return low + (scaled_actions + ones) * half_range, scaled_actions
 
 
 class SAC(_ContinuousAlgorithm, stable_baselines3.SAC):
@@ -35,20 +36,17 @@ class SAC(_ContinuousAlgorithm, stable_baselines3.SAC):
 
     __init__ = noting_device(stable_baselines3.SAC.__init__)
     agent_class = SacPolicyAgent
-    logged_statistics = ("ent_coef", "actor_loss", "critic_loss", "ent_coef_loss")
+    logged_statistics = train_keys("ent_coef", "actor_loss", "critic_loss", "ent_coef_loss")
 
     def train(self, gradient_steps: int, batch_size: int = 64) -> None:
         super().train(gradient_steps, batch_size)
 
-    def _begin_round(self, kernel: PolicyKernel) -> None:
-        optimisers = [self.actor.optimizer, self.critic.optimizer]
-        if self.ent_coef_optimizer is None:
+    def _give_settings(self, kernel: PolicyKernel) -> None:
+        if len(kernel.optimisers) <= ENT_COEF_PHASE:
             kernel.agent.set_setting("ent_coef", self.ent_coef_tensor.item())
         else:
-            optimisers.append(self.ent_coef_optimizer)
             kernel.agent.set_setting("target_entropy", self.target_entropy)  # type: ignore[arg-type]
         kernel.agent.set_setting("tau", self.tau)
-        self._update_learning_rate(optimisers)
 
     def _update(self, kernel: PolicyKernel, gradient_step: int) -> None:
         kernel.agent.update(kernel.config.batch_size, updates_target=gradient_step % self.target_update_interval == 0)
@@ -76,10 +74,9 @@ class TD3(_ContinuousAlgorithm, stable_baselines3.TD3):
 
     __init__ = noting_device(stable_baselines3.TD3.__init__)
     agent_class = Td3PolicyAgent
-    logged_statistics = ("actor_loss", "critic_loss")
+    logged_statistics = train_keys("actor_loss", "critic_loss")
 
-    def _begin_round(self, kernel: PolicyKernel) -> None:
-        self._update_learning_rate([self.actor.optimizer, self.critic.optimizer])
+    def _give_settings(self, kernel: PolicyKernel) -> None:
         for name in ("tau", "target_policy_noise", "target_noise_clip"):
             kernel.agent.set_setting(name, getattr(self, name))
 

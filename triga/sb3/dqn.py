@@ -1,5 +1,6 @@
 """DQN."""
 
+import random
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from triga.kernels.compiler.errors import CompileError
 from triga.kernels.config import AgentConfig
 from triga.sb3.agents import DqnPolicyAgent
 from triga.sb3.base import noting_device
-from triga.sb3.off_policy import Actions, OffPolicyKernelAlgorithm
+from triga.sb3.off_policy import Actions, OffPolicyKernelAlgorithm, train_keys
 from triga.sb3.policy_kernel import PolicyKernel
 
 
@@ -21,17 +22,16 @@ class DQN(OffPolicyKernelAlgorithm, stable_baselines3.DQN):
 
     __init__ = noting_device(stable_baselines3.DQN.__init__)
     agent_class = DqnPolicyAgent
-    logged_statistics = ("loss",)
+    logged_statistics = train_keys("loss")
 
     def _explore(self, kernel: PolicyKernel, action_noise: ActionNoise | None) -> Actions:
-        if np.random.random_sample() < self.exploration_rate:
+        if random.random() < self.exploration_rate:
             actions = np.array([self.action_space.sample() for _ in range(self.n_envs)])
         else:
             actions = kernel.act(self._last_obs)[:, 0].astype(np.int64)
         return actions, actions
 
-    def _begin_round(self, kernel: PolicyKernel) -> None:
-        self._update_learning_rate(self.policy.optimizer)
+    def _give_settings(self, kernel: PolicyKernel) -> None:
         kernel.agent.set_setting("max_grad_norm", self.max_grad_norm)
 
     def _update(self, kernel: PolicyKernel, gradient_step: int) -> None:

@@ -12,17 +12,20 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.type_aliases import RolloutReturn, TrainFreq, TrainFrequencyUnit
 from stable_baselines3.common.vec_env import VecEnv
 
-from triga.sb3 import shortcuts
+from triga.sb3 import quick_loop, shortcuts
 from triga.sb3.base import KernelAlgorithm
 from triga.sb3.batches import sample_replay
-from triga.sb3.changes import is_from_stable_baselines3
 from triga.sb3.policy_kernel import PolicyKernel
 
 Actions = tuple[NDArray[Any], NDArray[Any]]  # those for the environment, and those for the replay buffer
 
 
+def train_keys(*names: str) -> dict[str, str]:
+    return {name: f"train/{name}" for name in names}
+
+
 class OffPolicyKernelAlgorithm(KernelAlgorithm, OffPolicyAlgorithm):
-    logged_statistics: tuple[str, ...]
+    logged_statistics: dict[str, str]  # the logger's key for each of the agent's statistics that it gets
 
     _update_batch_size: int | None = None  # that of the last call of `train`
 
@@ -40,10 +43,12 @@ class OffPolicyKernelAlgorithm(KernelAlgorithm, OffPolicyAlgorithm):
         if self._torch_reason:
             arguments = (train_freq, replay_buffer, action_noise, learning_starts, log_interval)
             return super().collect_rollouts(env, callback, *arguments)
+        if quick_loop.applies_to(self):
+            return quick_loop.run(self, callback, log_interval)
         counts_episodes = train_freq.unit is TrainFrequencyUnit.EPISODE
         assert train_freq.frequency > 0, "train_freq must be at least one step or episode."
         assert env.num_envs == 1 or not counts_episodes, "train_freq can count episodes only with one environment."
-        if self.policy.training:
+        if not self._unchecked_uses and self.policy.training:
             self.policy.set_training_mode(False)
         if self.use_sde:
             self._reset_noise(env.num_envs)
@@ -54,7 +59,9 @@ class OffPolicyKernelAlgorithm(KernelAlgorithm, OffPolicyAlgorithm):
             if self.use_sde and self.sde_sample_freq > 0 and num_collected_steps % self.sde_sample_freq == 0:
                 self._reset_noise(env.num_envs)
             actions, buffer_actions = self._sample_action(learning_starts, action_noise, env.num_envs)
-            new_obs, rewards, dones, infos = shortcuts.step(env, actions)
+            new_obs, rewards, dones, infos = (
+                shortcuts.step(env, actions) if env is self._plain.env else env.step(actions)
+            )
             self.num_timesteps += env.num_envs
             num_collected_steps += 1
 
@@ -74,30 +81,33 @@ class OffPolicyKernelAlgorithm(KernelAlgorithm, OffPolicyAlgorithm):
         return RolloutReturn(num_collected_steps * env.num_envs, num_collected_episodes, continue_training)
 
     def train(self, gradient_steps: int, batch_size: int = 100) -> None:
-        self._update_batch_size = batch_size
+        if batch_size != self._update_batch_size:
+            self._update_batch_size, self._unchecked_uses = batch_size, 0
         earlier_updates = self._n_updates
         if not self._trains_on_kernel(gradient_steps):
             super().train(gradient_steps - (self._n_updates - earlier_updates), batch_size)
 
     def _train_kernel(self, kernel: PolicyKernel, gradient_steps: int) -> None:
-        self._begin_round(kernel)
+        buffer, logger, plain = self.replay_buffer, self._logger, self._plain
+        self._update_learning_rate(kernel.optimisers)
+        self._give_settings(kernel)
         kernel.state.before_updates()
         try:
             for gradient_step in range(gradient_steps):
-                sample_replay(kernel, self.replay_buffer, self.gamma, self._vec_normalize_env)
+                sample_replay(kernel, buffer, buffer is plain.replay_buffer, self.gamma, self._vec_normalize_env)
                 self._n_updates += 1
                 self._update(kernel, gradient_step)
         finally:
             kernel.state.after_updates()
-        statistics, logger = kernel.agent.take_statistics(), self.logger
+        statistics = kernel.agent.take_statistics()
         logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
-        for name in self.logged_statistics:
+        for name, key in self.logged_statistics.items():
             if name in statistics:
-                logger.record(f"train/{name}", statistics[name])
+                logger.record(key, statistics[name])
 
     @abstractmethod
-    def _begin_round(self, kernel: PolicyKernel) -> None:
-        """Updates the optimisers' learning rates, and gives the kernel the model's current settings."""
+    def _give_settings(self, kernel: PolicyKernel) -> None:
+        """Gives the kernel the model's current settings."""
 
     @abstractmethod
     def _update(self, kernel: PolicyKernel, gradient_step: int) -> None:
@@ -109,23 +119,19 @@ class OffPolicyKernelAlgorithm(KernelAlgorithm, OffPolicyAlgorithm):
 
     def _sample_action(self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1) -> Actions:
         plays_randomly = self.num_timesteps < learning_starts and not (self.use_sde and self.use_sde_at_warmup)
-        kernel = None if plays_randomly or self._has_own_predict() else self._current_kernel()
-        actions = self._explore(kernel, action_noise) if kernel else None
+        kernel = None if plays_randomly else self._current_kernel()
+        # A user's `predict` decides the actions while training too, and is Python that the kernel has not traced.
+        actions = self._explore(kernel, action_noise) if kernel and self._plain.has_plain_predict else None
         return actions or super()._sample_action(learning_starts, action_noise, n_envs)
 
     def _store_transition(
         self, replay_buffer: Any, buffer_action: Any, new_obs: Any, reward: Any, dones: Any, infos: list[dict[str, Any]]
     ) -> None:
-        is_simple = not (self._torch_reason or self._vec_normalize_env or any(dones.tolist()))
-        if is_simple and shortcuts.can_add_to_replay(replay_buffer):
+        if replay_buffer is self._plain.replay_buffer and not (self._vec_normalize_env or any(dones.tolist())):
             shortcuts.add_to_replay(replay_buffer, self._last_obs, new_obs, buffer_action, reward)
             self._last_original_obs, self._last_obs = self._last_obs, new_obs
         else:
             super()._store_transition(replay_buffer, buffer_action, new_obs, reward, dones, infos)
-
-    def _has_own_predict(self) -> bool:
-        """A user's `predict` decides the actions while training too, and is Python that the kernel has not traced."""
-        return not (is_from_stable_baselines3(self.predict) and is_from_stable_baselines3(self.policy.predict))
 
     def _end_episode(self, env_index: int, action_noise: Any, log_interval: int | None) -> None:
         self._episode_num += 1

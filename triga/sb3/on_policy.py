@@ -52,7 +52,9 @@ class OnPolicyKernelAlgorithm(KernelAlgorithm, OnPolicyAlgorithm):
             action_masks = get_action_masks(env) if use_masking else None
             actions, values, log_probs = self._act(obs_tensor, action_masks)
             clipped_actions = self._fit_to_action_space(actions)
-            new_obs, rewards, dones, infos = shortcuts.step(env, clipped_actions)
+            new_obs, rewards, dones, infos = (
+                shortcuts.step(env, clipped_actions) if env is self._plain.env else env.step(clipped_actions)
+            )
             self.num_timesteps += env.num_envs
 
             callback.update_locals(locals())
@@ -83,6 +85,7 @@ class OnPolicyKernelAlgorithm(KernelAlgorithm, OnPolicyAlgorithm):
         rollout_buffer.compute_returns_and_advantage(last_values=values, dones=dones)
         callback.update_locals(locals())
         callback.on_rollout_end()
+        self._unchecked_uses = 0  # A check costs little beside a round of updates.
         return True
 
     def _reset_noise(self, n_envs: int) -> None:

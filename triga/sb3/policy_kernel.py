@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
+import numpy as np
 import torch
 
 from triga.kernels.compiler.errors import CompileError
 from triga.kernels.config import AgentConfig
 from triga.kernels.interfaces import Floats
 from triga.kernels.opencl.external_loop import ExternalLoopAgent
-from triga.sb3.changes import PolicyWatch
+from triga.sb3.changes import PolicyWatch, is_from_stable_baselines3
 from triga.sb3.networks import Networks
 from triga.sb3.observations import ObservationLayout
 from triga.sb3.probing import probe
@@ -29,7 +30,8 @@ class PolicyKernel:
         self.config, self.policy = config, networks.policy
         self.observation_layout = ObservationLayout(self.policy.observation_space)
         self.agent = _create_agent(config)
-        self._networks, self._optimisers = networks, optimisers
+        self._networks, self.optimisers = networks, list(optimisers)
+        self.action_bounds = _find_action_bounds(self.policy, config.envs)
         self._unreached = probe(config, networks)
         self._process_id = os.getpid()
         self._watch = PolicyWatch(self.policy)
@@ -65,8 +67,10 @@ class PolicyKernel:
         With gSDE, the random numbers stay the same until `reset_noise`.
         """
         self._draws += not self._networks.uses_sde
-        self.state.before_acting()
         self.observation_layout.write(observations, self.agent.observations)
+        if not self.state.has_buffers:
+            return self.agent.select_actions(self._draws)
+        self.state.before_acting()
         results = self.agent.select_actions(self._draws)
         self.state.after_acting()
         return results
@@ -77,12 +81,23 @@ class PolicyKernel:
         return self.agent.predict_values(count)
 
     def _share_state(self) -> None:
-        for optimiser, names in zip(self._optimisers, self._unreached, strict=True):
+        for optimiser, names in zip(self.optimisers, self._unreached, strict=True):
             if names and optimiser.param_groups[0].get("weight_decay"):
                 advice = "Freeze it with requires_grad_(False) to use the kernel."
                 raise CompileError(f"{names[0]} gets no gradient, and the kernel would still decay it. {advice}")
-        self.state = SharedState(self.agent, self._networks, self._optimisers)
+        self.state = SharedState(self.agent, self._networks, self.optimisers)
         self.reseed()
+
+
+def _find_action_bounds(policy: Any, envs: int) -> tuple[Floats, Floats, Floats] | None:
+    """Returns what stands for a squashing policy's `unscale_action`: the low bounds, half of the ranges, and ones.
+
+    Each has a row for each environment, since NumPy is quickest with arrays of one shape.
+    """
+    if not (policy.squash_output and is_from_stable_baselines3(policy.unscale_action)):
+        return None
+    low, high = (np.stack([bound] * envs) for bound in (policy.action_space.low, policy.action_space.high))
+    return low, (high - low) / 2, np.ones(low.shape, np.float32)
 
 
 def _create_agent(config: AgentConfig) -> ExternalLoopAgent:

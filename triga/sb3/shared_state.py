@@ -29,7 +29,7 @@ class SharedOptimiser:
     def __init__(self, kernel: ExternalLoopAgent, phase: int, optimiser: Any, parameters: dict[str, Any]) -> None:
         self._kernel, self._phase, self._optimiser, self._parameters = kernel, phase, optimiser, parameters
         kernel.set_optimiser(phase, describe_optimiser(optimiser))
-        (self._group,) = optimiser.param_groups
+        (self.group,) = optimiser.param_groups
         counts = {_count_steps(optimiser.state.get(parameter, {})) for parameter in parameters.values()}
         if len(counts) > 1:
             raise CompileError("The optimiser has taken more steps on some parameters than on others.")
@@ -40,7 +40,7 @@ class SharedOptimiser:
         self._clear_kernel_moments()
         if self._steps:
             self._share_state(is_new=False)
-        self._store_steps()
+        self.after_updates()
         self._watch_optimiser()
 
     def is_shared(self) -> bool:
@@ -49,17 +49,11 @@ class SharedOptimiser:
         has_same_steps = self._step_bytes == self._stored_steps
         return has_same_steps and len(self._optimiser.param_groups) == 1 and not self._watch.has_changed()
 
-    def before_updates(self) -> None:
-        self._kernel.set_rate_multiplier(self._phase, self._group["lr"])
-
     def after_updates(self) -> None:
         self._steps = self._kernel.steps.item(self._phase)
         if self._steps and not self._has_state:  # Like torch, this gives an optimiser no state before its first step.
             self._share_state(is_new=True)
             self._watch_optimiser()
-        self._store_steps()
-
-    def _store_steps(self) -> None:
         self._step_bytes[:] = self._stored_steps = _STEP.pack(self._steps) * len(self._parameters)
 
     def _clear_kernel_moments(self) -> None:
@@ -84,9 +78,7 @@ class SharedOptimiser:
     def _watch_optimiser(self) -> None:
         optimiser = self._optimiser
         hooks = (optimiser._optimizer_step_pre_hooks, optimiser._optimizer_step_post_hooks)
-        self._watch = DictionaryWatch(
-            [self._group, vars(optimiser), *hooks, optimiser.state, *optimiser.state.values()]
-        )
+        self._watch = DictionaryWatch([self.group, vars(optimiser), *hooks, optimiser.state, *optimiser.state.values()])
 
 
 class SharedState:
@@ -109,6 +101,7 @@ class SharedState:
             else:  # A model keeps lists of its batch norms' statistics, so a buffer cannot move, and is copied.
                 tensor.data = tensor.data.contiguous()
                 self._buffers.append((tensor.detach().numpy().reshape(place.shape), place))
+        self.has_buffers, self._rate_multipliers = bool(self._buffers), kernel.rate_multipliers
         self._tensors = list(keys)
         self._addresses = self._find_addresses()
 
@@ -125,12 +118,14 @@ class SharedState:
             own[...] = place
 
     def before_updates(self) -> None:
-        self.before_acting()
-        for optimiser in self.optimisers:
-            optimiser.before_updates()
+        if self.has_buffers:
+            self.before_acting()
+        for phase, optimiser in enumerate(self.optimisers):
+            self._rate_multipliers[phase] = optimiser.group["lr"]
 
     def after_updates(self) -> None:
-        self.after_acting()
+        if self.has_buffers:
+            self.after_acting()
         for optimiser in self.optimisers:
             optimiser.after_updates()
 

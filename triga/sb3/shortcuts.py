@@ -1,16 +1,18 @@
 """Quicker forms of what Stable-Baselines3 does at every step, which would take longer than a small network's update.
 
-Each has the effects of the method that it stands for. It calls that method if a subclass or a patch has changed it.
+Each has the effects of the method that it stands for. It is not used if a subclass or a patch has changed that method.
 """
 
 from collections.abc import Callable
 from copy import deepcopy
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 from stable_baselines3.common.buffers import ReplayBuffer, RolloutBuffer
 from stable_baselines3.common.vec_env import DummyVecEnv
 from torch import Tensor
+
+from triga.sb3.changes import is_from_stable_baselines3
 
 
 def unchanged(cls: type, *methods: str) -> Callable[[Any], bool]:
@@ -29,13 +31,28 @@ def unchanged(cls: type, *methods: str) -> Callable[[Any], bool]:
 
 _is_plain_env = unchanged(DummyVecEnv, "VecEnv.step", "DummyVecEnv.step_async", "DummyVecEnv.step_wait")
 _is_plain_rollout = unchanged(RolloutBuffer, "RolloutBuffer.add")
-_is_plain_replay = unchanged(ReplayBuffer, "ReplayBuffer.add")
+_is_plain_replay = unchanged(ReplayBuffer, "ReplayBuffer.add", "ReplayBuffer.sample", "ReplayBuffer._get_samples")
+
+
+class PlainParts(NamedTuple):
+    """Those of a model's parts that the shortcuts apply to. Each of the others is None."""
+
+    env: Any = None
+    replay_buffer: Any = None
+    has_plain_predict: bool = False
+
+    @classmethod
+    def of(cls, model: Any) -> Self:
+        env, buffer = model.env, getattr(model, "replay_buffer", None)
+        return cls(
+            env if _is_plain_env(env) and None in env.buf_obs else None,
+            buffer if _is_plain_replay(buffer) and not buffer.optimize_memory_usage else None,
+            is_from_stable_baselines3(model.predict) and is_from_stable_baselines3(model.policy.predict),
+        )
 
 
 def step(venv: Any, actions: Any) -> tuple[Any, Any, Any, list[dict[str, Any]]]:
     """Stands for `DummyVecEnv.step`, which makes deep copies of its arrays and of empty infos."""
-    if not _is_plain_env(venv) or None not in venv.buf_obs:
-        return venv.step(actions)  # type: ignore[no-any-return]
     venv.actions = actions
     observations, rewards, dones, infos = venv.buf_obs[None], venv.buf_rews, venv.buf_dones, []
     for index, env in enumerate(venv.envs):
@@ -47,8 +64,7 @@ def step(venv: Any, actions: Any) -> tuple[Any, Any, Any, list[dict[str, Any]]]:
             info["terminal_observation"] = observation
             observation, venv.reset_infos[index] = env.reset()
         observations[index] = observation
-        infos.append(info)
-    infos = [info.copy() if len(info) == 1 else deepcopy(info) for info in infos]
+        infos.append(info.copy() if len(info) == 1 else deepcopy(info))
     return observations.copy(), rewards.copy(), dones.copy(), infos
 
 
@@ -70,12 +86,8 @@ def add_to_rollout(
     buffer.full = buffer.pos == buffer.buffer_size
 
 
-def can_add_to_replay(buffer: Any) -> bool:
-    return _is_plain_replay(buffer) and not buffer.optimize_memory_usage
-
-
 def add_to_replay(buffer: Any, observations: Any, next_observations: Any, actions: Any, rewards: Any) -> None:
-    """Stands for `ReplayBuffer.add`, for a step that ended no episode. It needs `can_add_to_replay`."""
+    """Stands for `ReplayBuffer.add`, for a step that ended no episode."""
     position = buffer.pos
     if observations.ndim == 1:  # A Discrete space's observations are stored as a column.
         shape = buffer.observations.shape[1:]
