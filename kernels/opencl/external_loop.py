@@ -9,6 +9,7 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from triga.kernels.compiler.cache import compile_agent
+from triga.kernels.compiler.errors import CompileError
 from triga.kernels.config import AgentConfig, OnPolicyConfig
 from triga.kernels.interfaces import Batch, Floats, Minibatch
 from triga.kernels.networks import ONLINE, TARGET
@@ -20,6 +21,7 @@ from triga.kernels.opencl.runtime import Launcher, Runtime
 from triga.kernels.optimisers import OptimiserConfig
 
 _ACT, _PREDICT_VALUES, _GRADIENTS, _APPLY, _UPDATE_TARGET, _SAMPLE_REPLAY, _SKIP_PHASE = (1 << i for i in range(7))
+_MAX_TENSORS = 1024
 _REQUEST = struct.Struct("=Q3If")  # the mailbox's step, requests, count, replay_size and gamma
 
 
@@ -88,6 +90,15 @@ class ExternalLoopAgent(DeviceNetworks):
             place = self._mirrors.find(place, is_target=key.startswith(TARGET))
             self._mailbox["mirror_count"] = len(self._mirrors)
         return place
+
+    def share_steps(self, phase: int, steps: int, tensors: int) -> Floats:
+        """Sets the count of an optimiser's steps. Returns a copy of it for each tensor, which updates keep current."""
+        if tensors > _MAX_TENSORS:
+            raise CompileError(f"An optimiser trains more than {_MAX_TENSORS:,} tensors.")
+        self.steps[phase], self._mailbox["tensor_counts"][phase] = steps, tensors
+        copies: Floats = self._mailbox["tensor_steps"][phase, :tensors]
+        copies.fill(steps)
+        return copies
 
     def set_seed(self, seed: int) -> None:
         self._mailbox["seed"] = seed
@@ -194,9 +205,11 @@ class ExternalLoopAgent(DeviceNetworks):
             ("gamma", "f4"),
             ("replay", "u8", (len(ReplayArrays._fields),)),
             ("mirror_count", "u4"),
+            ("tensor_counts", "u4", (self.phase_count,)),
             *self._statistics_fields,
             ("observations", "f4", (config.envs, config.observation_size)),
             ("results", "f4", (config.envs, self._compiled.results)),
             ("samples", "f4", (config.batch_size, self._layout.sample_size)),
+            ("tensor_steps", "f4", (self.phase_count, _MAX_TENSORS)),
         ]
         return np.dtype(fields, align=True)

@@ -24,7 +24,15 @@ _MODULE_DICTIONARIES = (
 )  # fmt: skip
 _TORCH_ATTRIBUTES = frozenset(vars(nn.Module()))
 _gradient_settings = attrgetter("requires_grad", "_backward_hooks", "_post_accumulate_grad_hooks")
-_METHODS_OF_THE_KERNEL = ("collect_rollouts", "train", "_sample_action", "_store_transition", "_update_learning_rate")
+_METHODS_OF_THE_KERNEL = (
+    "collect_rollouts",
+    "train",
+    "_sample_action",
+    "_store_transition",
+    "_update_learning_rate",
+    "_update_info_buffer",
+    "_update_current_progress_remaining",
+)
 _LIBRARY_FOLDERS = (*stable_baselines3.__path__, *sb3_contrib.__path__)
 _TRAINING_FOLDERS = (*_LIBRARY_FOLDERS, str(Path(__file__).parent))
 

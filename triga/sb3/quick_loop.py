@@ -4,6 +4,7 @@ It has the effects of alternating `collect_rollouts` and `train`. It returns to 
 check, or a callback has changed something that the loop takes as given.
 """
 
+from itertools import compress
 from operator import attrgetter
 from typing import Any
 
@@ -40,7 +41,7 @@ def applies_to(model: Any) -> bool:
 def run(model: Any, callback: BaseCallback, log_interval: int | None) -> RolloutReturn:
     """Returns after a rollout, and leaves that rollout's updates to `learn`."""
     given = kernel, env, replay_buffer, _, action_noise, train_freq, _, _, learning_starts = _given(model)
-    n_envs, is_plain_env, explore = env.num_envs, env is model._plain.env, model._explore
+    n_envs, is_plain_env, explore, on_step = env.num_envs, env is model._plain.env, model._explore, model._on_step
     variables = {"self": model, "env": env, "callback": callback, "train_freq": train_freq, "continue_training": True}
     variables |= {"replay_buffer": replay_buffer, "action_noise": action_noise, "learning_starts": learning_starts}
     callback.update_locals(variables | {"log_interval": log_interval})
@@ -67,16 +68,18 @@ def run(model: Any, callback: BaseCallback, log_interval: int | None) -> Rollout
             )
             if not callback.on_step():
                 return RolloutReturn(steps * n_envs, episodes, False)
-            model._update_info_buffer(infos, dones)
-            ended = [index for index, done in enumerate(dones.tolist()) if done]
-            if ended:
+            if max(map(len, infos)) > 1 or not is_plain_env:  # A plain environment's info always has one key.
+                model._update_info_buffer(infos, dones)
+            flags = dones.tolist()
+            has_ended = True in flags
+            if has_ended:
                 model._store_transition(replay_buffer, buffer_actions, new_obs, rewards, dones, infos)
             else:
                 shortcuts.add_to_replay(replay_buffer, model._last_obs, new_obs, buffer_actions, rewards)
                 model._last_original_obs, model._last_obs = model._last_obs, new_obs
-            model._update_current_progress_remaining(model.num_timesteps, model._total_timesteps)
-            model._on_step()
-            for index in ended:
+            model._current_progress_remaining = 1 - model.num_timesteps / model._total_timesteps
+            on_step()
+            for index in compress(range(n_envs), flags) if has_ended else ():
                 episodes += 1
                 model._end_episode(index, action_noise, log_interval)
         callback.on_rollout_end()

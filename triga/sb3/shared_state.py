@@ -7,7 +7,6 @@ import struct
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -33,28 +32,32 @@ class SharedOptimiser:
         counts = {_count_steps(optimiser.state.get(parameter, {})) for parameter in parameters.values()}
         if len(counts) > 1:
             raise CompileError("The optimiser has taken more steps on some parameters than on others.")
-        self._steps = counts.pop()
-        self._step_bytes = bytearray(_STEP.size * len(parameters))  # torch keeps a count for each parameter
-        self._has_state = False
-        kernel.steps[phase] = self._steps
         self._clear_kernel_moments()
-        if self._steps:
-            self._share_state(is_new=False)
-        self.after_updates()
-        self._watch_optimiser()
+        self._tensor_steps = kernel.share_steps(phase, counts.pop(), len(parameters))
+        self.has_state = False
+        self.share_state(is_new=False)
 
     def is_shared(self) -> bool:
         """Tells whether the optimiser still has the state and the arguments that the kernel was given."""
         self._watch.accept(0, "lr")
-        has_same_steps = self._step_bytes == self._stored_steps
+        expected_steps = _STEP.pack(self._kernel.steps.item(self._phase)) * len(self._parameters)
+        has_same_steps = self._tensor_steps.tobytes() == expected_steps
         return has_same_steps and len(self._optimiser.param_groups) == 1 and not self._watch.has_changed()
 
-    def after_updates(self) -> None:
-        self._steps = self._kernel.steps.item(self._phase)
-        if self._steps and not self._has_state:  # Like torch, this gives an optimiser no state before its first step.
-            self._share_state(is_new=True)
-            self._watch_optimiser()
-        self._step_bytes[:] = self._stored_steps = _STEP.pack(self._steps) * len(self._parameters)
+    def share_state(self, is_new: bool) -> None:
+        """Like torch, this gives an optimiser no state before its first step."""
+        optimiser = self._optimiser
+        self.has_state = bool(self._kernel.steps[self._phase])
+        for index, (name, parameter) in enumerate(self._parameters.items() if self.has_state else ()):
+            state = optimiser.state[parameter]
+            for moment, key in moment_keys(optimiser).items():
+                place = self._kernel.view(f"{moment}.{name}")
+                if not is_new and state.get(key) is not None:
+                    place[...] = state[key].numpy(force=True).reshape(place.shape)
+                state[key] = torch.from_numpy(place).view(parameter.shape)
+            state["step"] = torch.from_numpy(self._tensor_steps[index : index + 1].reshape(()))
+        hooks = (optimiser._optimizer_step_pre_hooks, optimiser._optimizer_step_post_hooks)
+        self._watch = DictionaryWatch([self.group, vars(optimiser), *hooks, optimiser.state, *optimiser.state.values()])
 
     def _clear_kernel_moments(self) -> None:
         """First copies the optimiser's moments, which may be the kernel's memory or belong to a loaded state dict."""
@@ -63,22 +66,6 @@ class SharedOptimiser:
             state.update({key: value.clone() for key, value in state.items() if isinstance(value, Tensor)})
             for moment in (state_keys.FIRST_MOMENT, state_keys.SECOND_MOMENT):
                 self._kernel.view(f"{moment}.{name}").fill(0)
-
-    def _share_state(self, is_new: bool) -> None:
-        for index, (name, parameter) in enumerate(self._parameters.items()):
-            state = self._optimiser.state[parameter]
-            for moment, key in moment_keys(self._optimiser).items():
-                place = self._kernel.view(f"{moment}.{name}")
-                if not is_new and state.get(key) is not None:
-                    place[...] = state[key].numpy(force=True).reshape(place.shape)
-                state[key] = torch.from_numpy(place).view(parameter.shape)
-            state["step"] = torch.from_numpy(np.ndarray((), np.float32, self._step_bytes, index * _STEP.size))
-        self._has_state = True
-
-    def _watch_optimiser(self) -> None:
-        optimiser = self._optimiser
-        hooks = (optimiser._optimizer_step_pre_hooks, optimiser._optimizer_step_post_hooks)
-        self._watch = DictionaryWatch([self.group, vars(optimiser), *hooks, optimiser.state, *optimiser.state.values()])
 
 
 class SharedState:
@@ -127,7 +114,8 @@ class SharedState:
         if self.has_buffers:
             self.after_acting()
         for optimiser in self.optimisers:
-            optimiser.after_updates()
+            if not optimiser.has_state:
+                optimiser.share_state(is_new=True)
 
     def _find_addresses(self) -> list[int]:
         return list(map(Tensor.data_ptr, self._tensors))

@@ -3,6 +3,8 @@
 enum { ACT = 1, PREDICT_VALUES = 2, GRADIENTS = 4, APPLY = 8, UPDATE_TARGET = 16, SAMPLE_REPLAY = 32,
        SKIP_PHASE = 64 /* one bit for each phase */ };
 
+#define MAX_TENSORS 1024
+
 // The addresses of the caller's own arrays, which have a row for each transition.
 typedef struct {
     ulong observations, next_observations, actions, rewards, dones, timeouts;
@@ -22,10 +24,12 @@ typedef struct {
     float gamma;
     ReplayArrays replay;
     uint mirror_count;
+    uint tensor_counts[PHASES];
     Statistics statistics;
     Observation observations[ENVS];
     float results[ENVS][RESULTS];
     float samples[BATCH][SAMPLE_SIZE];
+    float tensor_steps[PHASES][MAX_TENSORS];  // torch's optimisers count their steps for each tensor
 } Mailbox;
 
 INLINE void evaluate_observations(WorkGroup group, global Memory *m, global Mailbox *mailbox, const Counters *counters,
@@ -119,5 +123,9 @@ void external_loop(global Mailbox *RESTRICT mailbox, global Memory *RESTRICT m, 
     if (requests & UPDATE_TARGET && group.id == 0) update_target(group, m, ctx);
     BARRIER();
     if (updates && group.id == 0) copy_mirrors(group, m, mirrors, mailbox->mirror_count, unpadded, true, true);
-    if (requests & APPLY && group.id == 0 && group.lane == 0) mailbox->counters = counters;
+    if (requests & APPLY && group.id == 0 && group.lane == 0) {
+        mailbox->counters = counters;
+        for (int phase = 0; phase < PHASES; phase++)
+            for (uint i = 0; i < mailbox->tensor_counts[phase]; i++) mailbox->tensor_steps[phase][i] = counters.steps[phase];
+    }
 }
