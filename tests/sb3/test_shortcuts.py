@@ -116,7 +116,7 @@ def test_the_quick_loop_has_the_effects_of_the_general_one(monkeypatch, make, tr
     runs, run = [], quick_loop.run
     monkeypatch.setattr(quick_loop, "run", lambda *arguments: runs.append(1) or run(*arguments))
     quick = train()
-    assert len(runs) > 1
+    assert runs
     monkeypatch.setattr(quick_loop, "applies_to", lambda model: False)
     np.testing.assert_equal(quick, train())
 

@@ -15,7 +15,7 @@ from stable_baselines3.common.type_aliases import RolloutReturn, TrainFrequencyU
 from triga.sb3 import shortcuts
 from triga.sb3.batches import sample_replay
 
-_ROLLOUTS_BETWEEN_CHECKS = 50
+_STEPS_BETWEEN_CHECKS = 250
 _given = attrgetter(
     *("_kernel", "env", "replay_buffer", "_logger", "action_noise"),
     *("train_freq", "gradient_steps", "batch_size", "learning_starts"),
@@ -34,6 +34,7 @@ def applies_to(model: Any) -> bool:
         and model.batch_size == model._kernel.config.batch_size
         and model.replay_buffer is model._plain.replay_buffer
         and model._plain.has_plain_predict
+        and model._kernel.state.needs_no_copies()
         and _is_plain_logger(model._logger)
     )
 
@@ -46,7 +47,7 @@ def run(model: Any, callback: BaseCallback, log_interval: int | None) -> Rollout
     variables |= {"replay_buffer": replay_buffer, "action_noise": action_noise, "learning_starts": learning_starts}
     callback.update_locals(variables | {"log_interval": log_interval})
     train = _Updates(model).train
-    for rollouts_left in reversed(range(max(1, _ROLLOUTS_BETWEEN_CHECKS // train_freq.frequency))):
+    for rollouts_left in reversed(range(max(1, _STEPS_BETWEEN_CHECKS // train_freq.frequency))):
         callback.on_rollout_start()
         episodes = 0
         for steps in range(1, train_freq.frequency + 1):
@@ -99,7 +100,7 @@ class _Updates:
         self._give_settings, self._update = model._give_settings, model._update
         count = model.gradient_steps if model.gradient_steps >= 0 else model.train_freq.frequency * model.n_envs
         self._gradient_steps = range(count)
-        self._groups = [optimiser.param_groups[0] for optimiser in self._kernel.optimisers]
+        self._learning_rate = None  # that of the last round
         self._keys = model.logged_statistics
         self._values, self._excluded = model._logger.name_to_value, model._logger.name_to_excluded
 
@@ -108,17 +109,16 @@ class _Updates:
         if not self._gradient_steps:
             return
         learning_rate = model.lr_schedule(model._current_progress_remaining)
-        for group in self._groups:
-            group["lr"] = learning_rate
+        if learning_rate != self._learning_rate:
+            self._learning_rate = learning_rate
+            for optimiser in kernel.optimisers:
+                optimiser.param_groups[0]["lr"] = learning_rate
+            kernel.state.before_updates()
         self._give_settings(kernel)
-        kernel.state.before_updates()
-        try:
-            for gradient_step in self._gradient_steps:
-                sample_replay(kernel, model.replay_buffer, True, model.gamma, None)
-                model._n_updates += 1
-                self._update(kernel, gradient_step)
-        finally:
-            kernel.state.after_updates()
+        for gradient_step in self._gradient_steps:
+            sample_replay(kernel, model.replay_buffer, True, model.gamma, None)
+            model._n_updates += 1
+            self._update(kernel, gradient_step)
         values["train/learning_rate"], excluded["train/learning_rate"] = learning_rate, _EXCLUDED_NOWHERE
         values["train/n_updates"], excluded["train/n_updates"] = model._n_updates, ("tensorboard",)
         for name, mean in kernel.agent.take_statistics().items():

@@ -96,6 +96,10 @@ class SharedState:
         """This is false once a tensor has been given other memory, or an optimiser has been loaded or changed."""
         return self._find_addresses() == self._addresses and all(map(SharedOptimiser.is_shared, self.optimisers))
 
+    def needs_no_copies(self) -> bool:
+        """Tells whether `after_updates` has nothing to do, and `before_updates` only sets the learning rates."""
+        return not self.has_buffers and all(optimiser.has_state for optimiser in self.optimisers)
+
     def before_acting(self) -> None:
         for own, place in self._buffers:
             place[...] = own
