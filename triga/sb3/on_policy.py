@@ -52,6 +52,7 @@ class OnPolicyKernelAlgorithm(KernelAlgorithm, OnPolicyAlgorithm):
             action_masks = get_action_masks(env) if use_masking else None
             actions, values, log_probs = self._act(obs_tensor, action_masks)
             clipped_actions = self._fit_to_action_space(actions)
+            new_obs: Any
             new_obs, rewards, dones, infos = (
                 shortcuts.step(env, clipped_actions) if env is self._plain.env else env.step(clipped_actions)
             )

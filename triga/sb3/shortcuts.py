@@ -43,7 +43,8 @@ class PlainParts(NamedTuple):
 
     @classmethod
     def of(cls, model: Any) -> Self:
-        env, buffer = model.env, getattr(model, "replay_buffer", None)
+        env: Any = model.env
+        buffer: Any = getattr(model, "replay_buffer", None)
         return cls(
             env if _is_plain_env(env) and None in env.buf_obs else None,
             buffer if _is_plain_replay(buffer) and not buffer.optimize_memory_usage else None,
