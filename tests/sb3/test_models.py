@@ -109,17 +109,18 @@ def test_a_reward_that_a_callback_changes_is_what_the_model_learns():
     assert model.q_net(torch.zeros(1, 3)).mean().item() == pytest.approx(5, abs=0.5)
 
 
-def test_an_environment_that_replaces_the_weights_is_noticed():
+def test_weights_that_are_replaced_unseen_are_noticed_within_250_steps():
     class Meddling(RandomTask):
         def step(self, action):
             if self.steps == 10:
-                model.q_net.q_net[-1].bias.data = torch.tensor([0.0, 1000.0, 0.0])
+                bias.data = torch.tensor([0.0, 1000.0, 0.0])
             return super().step(action)
 
     model = make_dqn(exploration_initial_eps=0, exploration_final_eps=0)
+    bias = vars(model)["q_net"].q_net[-1].bias  # The model does not see that its network was read.
     model.set_env(make_vec_env(lambda: Meddling(action_space=THREE), 2))
-    model.learn(200)
-    assert (model.replay_buffer.actions[70:100] == 1).all()
+    model.learn(2 * (250 + 120))
+    assert (model.replay_buffer.actions == 1).all()
 
 
 def test_truncated_episodes_are_bootstrapped_and_terminated_ones_are_not():

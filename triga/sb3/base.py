@@ -28,7 +28,7 @@ _MAX_COMPILATIONS = 8
 _MAX_CONVOLVED_SIZE = 16_384  # of an observation. On larger images, torch's convolutions are about as fast.
 _MAX_SIZE_FOR_CPU = 2048  # of an observation. With larger ones, the device `auto` takes a GPU if there is one.
 _CHECKED_LEARNING_RATE = 1e-3  # for comparing a new kernel with torch. Training uses the optimisers' own rates.
-_USES_BETWEEN_CHECKS = 100  # of a kernel, while the user's code has no hold of the networks
+_USES_BETWEEN_CHECKS = 100  # of a kernel, until the user's code has read one of the attributes below
 _NETWORK_ATTRIBUTES = (
     *("policy", "q_net", "q_net_target", "actor", "actor_target", "critic", "critic_target"),
     *("log_ent_coef", "ent_coef_optimizer"),
@@ -67,7 +67,7 @@ class KernelAlgorithm(DashboardReporting, SafeSaving):
     def learn(self, total_timesteps: int, *args: Any, **kwargs: Any) -> Self:
         """Trains as Stable-Baselines3's `learn` does, with the same arguments."""
         is_watched = self._has_shared_networks or has_users_methods(self)
-        self._uses_between_checks, self._plain = 0 if is_watched else _USES_BETWEEN_CHECKS, PlainParts()
+        self._uses_between_checks = 0 if is_watched else _USES_BETWEEN_CHECKS
         try:
             return super().learn(total_timesteps, *args, **kwargs)
         finally:
@@ -122,6 +122,7 @@ class KernelAlgorithm(DashboardReporting, SafeSaving):
             self._use_torch(f"{method} is not Stable-Baselines3's own, and the kernel would skip it.")
         if self._kernel and (kernel := self._current_kernel(checks_deeply=True)):
             kernel.reseed()
+        self._plain, self._unchecked_uses = PlainParts(), 0  # Callbacks may replace parts as training starts.
         return super()._setup_learn(*args, **kwargs)
 
     def _note_shared_networks(self) -> None:
@@ -130,13 +131,8 @@ class KernelAlgorithm(DashboardReporting, SafeSaving):
         self._uses_between_checks = self._unchecked_uses = 0
 
     def _excluded_save_params(self) -> list[str]:
-        return [
-            *super()._excluded_save_params(),
-            *_KERNEL_ATTRIBUTES,
-            "_torch_reason",
-            "_may_choose_device",
-            "_has_shared_networks",
-        ]
+        others = ("_torch_reason", "_may_choose_device", "_has_shared_networks")
+        return [*super()._excluded_save_params(), *_KERNEL_ATTRIBUTES, *others]
 
     def _current_kernel(self, checks_deeply: bool = False) -> PolicyKernel | None:
         """Returns a kernel for the model as it is now, or None if the model trains on torch."""
