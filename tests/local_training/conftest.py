@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 
 import triga
@@ -23,6 +25,14 @@ def curves(training):
 @pytest.fixture(autouse=True)
 def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def _with_ctrl_c():
+    """A shell's background job ignores SIGINT, and so would the tests."""
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, earlier)
 
 
 def refusal(*arguments, **keywords):

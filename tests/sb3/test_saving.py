@@ -89,7 +89,10 @@ def test_a_model_loads_as_in_stable_baselines3(algorithm, tmp_path):
     model.save(tmp_path / "model")
     ours, theirs = cls.load(tmp_path / "model"), algorithm.load(tmp_path / "model")
     assert repr(ours.get_parameters()) == repr(theirs.get_parameters()) == repr(model.get_parameters())
-    assert vars(ours).keys() - {"_may_choose_device"} == vars(theirs).keys()
+    assert (
+        vars(ours).keys() - {"_may_choose_device", "_unchecked_uses", "_uses_between_checks", "_has_shared_networks"}
+        == vars(theirs).keys()
+    )
     for name, value in vars(theirs).items():
         assert " at 0x" in repr(value) or repr(getattr(ours, name)) == repr(value)
 

@@ -35,9 +35,12 @@ class StoppingRules:
         if self._is_counting:
             progress.stopping = _state_for(job, progress.stopping)
         self._state = progress.stopping
+        self._progress, self._first_step = progress, progress.step
         self._counted_at = perf_counter()
 
     def count_time(self) -> None:
+        if self._progress.step == self._first_step:  # A run that has nothing left to train keeps its state as it is.
+            return
         now = perf_counter()
         if self._is_counting:
             self._state.seconds += now - self._counted_at

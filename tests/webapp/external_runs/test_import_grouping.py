@@ -156,7 +156,7 @@ def test_the_page_previews_without_storing_and_imports_the_grouping_as_corrected
 def test_the_page_imports_into_the_project_that_it_was_opened_from(person):
     user = person("bo", "default", Role.MEMBER)
     user.memberships.create(project=Project.objects.create(name="vision"), role=Role.MEMBER)
-    assert user.browser.get("/import/?project=vision").text.count('action="?project=vision"') == 2
+    assert user.browser.get("/import/?project=vision").text.count('action="?project=vision"') == 3
     user.browser.get("/import/?project=default")  # in another tab
     user.browser.post("/import/?project=vision", {"name": "old", **form(case("monitor-appended"))})
     assert Experiment.objects.get().project.name == "vision"

@@ -24,6 +24,7 @@ UPLOAD_LIMITS = {
     ("PUT", "api/v1/uploads/<int:pk>/artifacts/<name>"): (64 * GB, {"owner"}),
     ("POST", "api/v1/code"): (60 * 10**6, MEMBERS),
     ("POST", "api/v1/imports"): (64 * MB, MEMBERS),
+    ("POST", "api/v1/model-imports"): (64 * MB, MEMBERS),
     ("POST", "import/"): (64 * MB, MEMBERS),
 }
 
