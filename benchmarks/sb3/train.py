@@ -17,7 +17,7 @@ EVALUATIONS = 5
 
 
 class OwnCallback(BaseCallback):
-    """It could change the model, so `triga.sb3` checks the policy at every step."""
+    """Stands for a script's own callback that leaves the networks alone, such as a curriculum's."""
 
     def _on_step(self) -> bool:
         return True
