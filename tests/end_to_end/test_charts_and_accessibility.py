@@ -18,13 +18,6 @@ expect.set_options(timeout=90_000)
 
 
 @pytest.fixture(scope="module")
-def pool(cpu, tmp_path_factory):
-    with harness.Pool(tmp_path_factory.mktemp("pool")) as pool:
-        yield pool
-    assert "Traceback" not in pool.output()
-
-
-@pytest.fixture(scope="module")
 def signed_in_context(pool):
     with harness.chromium() as browser:
         context = browser.new_context(base_url=pool.url, permissions=["notifications"])

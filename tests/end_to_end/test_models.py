@@ -15,13 +15,6 @@ pytestmark = pytest.mark.long
 expect.set_options(timeout=90_000)
 
 
-@pytest.fixture(scope="module")
-def pool(cpu, tmp_path_factory):
-    with harness.Pool(tmp_path_factory.mktemp("pool")) as pool:
-        yield pool
-    assert "Traceback" not in pool.output()
-
-
 @pytest.fixture
 def page(pool):
     with harness.chromium() as browser, faultless(browser.new_page()) as page:

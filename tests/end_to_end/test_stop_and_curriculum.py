@@ -11,13 +11,6 @@ expect.set_options(timeout=120_000)
 PPO = {"env": "CartPole-v1", "steps": "200000", "hyperparameters.n_steps": "512", "evaluation.every": "4096"}
 
 
-@pytest.fixture(scope="module")
-def pool(cpu, tmp_path_factory):
-    with harness.Pool(tmp_path_factory.mktemp("pool")) as pool:
-        yield pool
-    assert "Traceback" not in pool.output()
-
-
 @pytest.fixture
 def page(pool):
     with harness.chromium() as browser, faultless(browser.new_page()) as page:

@@ -16,13 +16,6 @@ WEBM_SIGNATURE = b"\x1aE\xdf\xa3"
 SEARCH = {"learning_rate": {"low": 1e-4, "high": 1e-2, "log": True}}
 
 
-@pytest.fixture(scope="module")
-def pool(cpu, tmp_path_factory):
-    with harness.Pool(tmp_path_factory.mktemp("pool")) as pool:
-        yield pool
-    assert "Traceback" not in pool.output()
-
-
 def launch_sweep_in(page, pool, document):
     page.goto(f"{pool.url}/studies/")
     page.get_by_role("link", name="New sweep").click()
