@@ -101,7 +101,7 @@ class KernelAlgorithm(DashboardReporting, SafeSaving):
 
     @abstractmethod
     def _agent_config(self, common: dict[str, Any]) -> AgentConfig:
-        """Its settings are those at which the kernel is checked. Each round of updates then sets the model's own."""
+        """Returns a config with the settings for checking the kernel. Training then sets the model's own."""
 
     @abstractmethod
     def _shape(self) -> Hashable:

@@ -109,14 +109,12 @@ class SharedState:
             own[...] = place
 
     def before_updates(self) -> None:
-        if self.has_buffers:
-            self.before_acting()
+        self.before_acting()
         for phase, optimiser in enumerate(self.optimisers):
             self._rate_multipliers[phase] = optimiser.group["lr"]
 
     def after_updates(self) -> None:
-        if self.has_buffers:
-            self.after_acting()
+        self.after_acting()
         for optimiser in self.optimisers:
             if not optimiser.has_state:
                 optimiser.share_state(is_new=True)

@@ -35,7 +35,7 @@ _is_plain_replay = unchanged(ReplayBuffer, "ReplayBuffer.add", "ReplayBuffer.sam
 
 
 class PlainParts(NamedTuple):
-    """Those of a model's parts that the shortcuts apply to. Each of the others is None."""
+    """Holds a model's environment and replay buffer if the shortcuts apply to them, and otherwise None."""
 
     env: Any = None
     replay_buffer: Any = None

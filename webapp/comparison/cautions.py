@@ -48,7 +48,7 @@ def find_cautions(
 
 
 def unequal_evaluation_intervals(runs: Iterable[Run]) -> Iterator[str]:
-    """For runs whose steps to a return go by evaluations. Another tool's interval is not known."""
+    """Warns where the steps to a return go by evaluations at unequal intervals. Another tool's is not known."""
     experiments = {run.experiment for run in runs if not run.experiment.source}
     intervals = [experiment.spec.evaluation_interval for experiment in experiments]
     if intervals and max(intervals) > _EQUAL_BUDGET_RATIO * min(intervals):

@@ -152,7 +152,7 @@ def describe_logged_training(request: Any, pk: int, body: logged_runs.ScriptTrai
 
 @router.post("logged-runs/{int:pk}/reopen", response={204: None})
 def reopen_logged_run(request: Any, pk: int) -> None:
-    """For a script that trains further after its run has ended. A run that is open stays as it is."""
+    """Lets a script train further after its run has ended. A run that is open stays as it is."""
     logged_runs.reopen_run(get_object_or_404(runs_for(request.auth), pk=pk), request.auth)
 
 
