@@ -1,0 +1,64 @@
+"""The settings of hindsight experience replay (HER), under Stable-Baselines3's names."""
+
+import ast
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, WithJsonSchema
+
+from triga.core.fields import AnyCase, Section, Whole
+from triga.kernels.algorithms.common.fields import match_name
+
+HER_REPLAY_BUFFER = "HerReplayBuffer"
+_PLAIN_BUFFERS = ("ReplayBuffer", "DictReplayBuffer", "NStepReplayBuffer")  # Triga's one replay does what these do.
+_MAX_CALL_LENGTH = 300
+
+
+class HindsightSettings(Section):
+    n_sampled_goal: Whole = Field(4, ge=0, le=65_536)
+    goal_selection_strategy: Annotated[Literal["future", "final", "episode"], AnyCase] = "future"
+    copy_info_dict: bool = False
+
+
+def _validate_class(given: Any) -> Any:
+    name = match_name(given, [name.lower() for name in (HER_REPLAY_BUFFER, *_PLAIN_BUFFERS)])
+    if name == HER_REPLAY_BUFFER.lower():
+        return HER_REPLAY_BUFFER
+    return "ReplayBuffer" if name in [plain.lower() for plain in _PLAIN_BUFFERS] else given
+
+
+def _parse_dict_call(text: str) -> dict[str, Any]:
+    """Reads RL Zoo's `dict(name=value, ...)`, whose values must be literals. Nothing is evaluated."""
+    forms = "Must be a mapping, such as {n_sampled_goal: 4, goal_selection_strategy: future}"
+    if len(text) > _MAX_CALL_LENGTH:
+        raise ValueError(f"{forms}. As text, it may have {_MAX_CALL_LENGTH} characters")
+    try:
+        match ast.parse(text.strip(), mode="eval").body:
+            case ast.Call(func=ast.Name("dict"), args=[], keywords=keywords):
+                arguments = {keyword.arg: ast.literal_eval(keyword.value) for keyword in keywords if keyword.arg}
+                if len(arguments) == len(keywords):
+                    return arguments
+    except (SyntaxError, ValueError, TypeError):
+        pass
+    raise ValueError(forms)
+
+
+def _validate_kwargs(given: Any) -> Any:
+    arguments = _parse_dict_call(given) if isinstance(given, str) else given
+    if not isinstance(arguments, dict):
+        return arguments
+    if arguments.get("handle_timeout_termination", True) is not True:
+        raise ValueError("handle_timeout_termination must be true, because Triga always bootstraps at a time limit")
+    return {name: value for name, value in arguments.items() if name != "handle_timeout_termination"}
+
+
+ReplayBufferClass = Annotated[
+    Literal["ReplayBuffer", "HerReplayBuffer"],
+    BeforeValidator(_validate_class),
+    Field(description="HerReplayBuffer also learns from the goals that were reached. It needs a goal environment."),
+]
+ReplayBufferKwargs = Annotated[
+    HindsightSettings | None,
+    BeforeValidator(_validate_kwargs),
+    WithJsonSchema({"type": "object"}),
+    Field(description="For HER. Unset is {n_sampled_goal: 4, goal_selection_strategy: future, copy_info_dict: false}."),
+]
