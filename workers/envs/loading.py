@@ -13,11 +13,14 @@ from triga.core.error_text import describe_exception
 from triga.core.errors import BadInput, did_you_mean
 from triga.core.merging import merged
 from triga.core.spaces import is_atari_id
+from triga.workers.envs import bit_flipping
 from triga.workers.envs.errors import user_traceback
 from triga.workers.envs.user_code import env_factories
 from triga.workers.envs.wrapper_stack.inspection import Env, Wrapper, wrappers_of
 from triga.workers.envs.wrappers import atari_wrapper
 from triga.workers.plugins import entry_points
+
+gymnasium.register(bit_flipping.ENV_ID, f"{bit_flipping.__name__}:BitFlipping")
 
 
 class WrappedEnv(NamedTuple):

@@ -5,13 +5,19 @@ from collections.abc import Iterator
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
-from pydantic import BeforeValidator, Field, WithJsonSchema
+from pydantic import BeforeValidator, Field, ValidationInfo, WithJsonSchema, field_validator
 
 from triga.core.errors import BadInput
 from triga.core.fields import AnyCase, Fraction, NonNegative, Positive, Whole, validate_as
 from triga.core.spaces import ActionKind, Spaces
 from triga.kernels.algorithms.common import fields
 from triga.kernels.algorithms.common.fields import ActivationFn, BatchSize, NetArch
+from triga.kernels.algorithms.common.hindsight import (
+    HER_REPLAY_BUFFER,
+    HindsightSettings,
+    ReplayBufferClass,
+    ReplayBufferKwargs,
+)
 from triga.kernels.algorithms.common.settings import AlgorithmSettings, IneffectiveSetting, RunWarning, Steps
 from triga.kernels.algorithms.common.value_networks import ValueNetworkSettings
 from triga.kernels.config import ActionNoise, AgentConfig, OffPolicyConfig, PrioritizedReplayConfig
@@ -62,9 +68,21 @@ class OffPolicySettings(AlgorithmSettings):
     prioritized_replay_alpha: Fraction = Field(0.6, description="The exponent of the TD errors. 0 samples uniformly.")
     prioritized_replay_beta0: Fraction = Field(0.4, description="The importance weights' exponent. It rises to 1.")
     prioritized_replay_eps: Positive = Field(1e-6, description="A constant that is added to each TD error.")
+    replay_buffer_class: ReplayBufferClass = "ReplayBuffer"
+    replay_buffer_kwargs: ReplayBufferKwargs = Field(None, validate_default=True)
+
+    @field_validator("replay_buffer_kwargs")
+    @classmethod
+    def _resolve_replay_kwargs(cls, given: HindsightSettings | None, info: ValidationInfo) -> HindsightSettings | None:
+        """Only HER has these. A sweep may switch it off in a resolved spec, which then still holds their defaults."""
+        if info.data.get("replay_buffer_class") == HER_REPLAY_BUFFER:
+            return given or HindsightSettings()
+        return None if given == HindsightSettings() else given
 
     def check(self) -> None:
         super().check()
+        if self.replay_buffer_class != HER_REPLAY_BUFFER:
+            self.require_unchanged(("replay_buffer_kwargs",), f"replay_buffer_class: {HER_REPLAY_BUFFER}")
         if self.episodes_per_round and self.n_envs > 1:
             raise self.refuse("train_freq", "Counting episodes needs n_envs: 1.")
         if not self.prioritized_replay:
