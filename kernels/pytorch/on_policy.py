@@ -28,10 +28,18 @@ class ActionEvaluation(NamedTuple):
     log_std: Tensor | None = None  # [batch, dimensions], for Box actions
 
 
+class HeadInputs(NamedTuple):
+    """What the actor's and the critic's dense networks take."""
+
+    actor: Tensor
+    critic: Tensor
+
+
 class OnPolicyAgent(TorchAgent[C], RolloutBufferAgent[C]):
     """A `loss` of None ends the round of updates on this rollout."""
 
     _mirror: storage.DeviceMirror | None = None
+    _evaluated_fields: tuple[str, ...] = ("observations", "actions", "next_observations")
 
     def __init__(self, config: C, device: str) -> None:
         RolloutBufferAgent.__init__(self, config)
@@ -49,16 +57,25 @@ class OnPolicyAgent(TorchAgent[C], RolloutBufferAgent[C]):
     def phases(self) -> list[dict[str, Part]]:
         return [{"features": Features(self.config)} | super().phases()[0]]
 
+    def head_inputs(self, observations: Tensor) -> HeadInputs:
+        features = self.online.features(observations)
+        return HeadInputs(features, features)
+
     def actor_outputs(self, observations: Tensor) -> Tensor:
-        outputs: Tensor = self.online.actor(self.online.features(observations))
+        outputs: Tensor = self.online.actor(self.head_inputs(observations).actor)
         return outputs
 
     def judge(self, observations: Tensor, actions: Tensor) -> ActionEvaluation:
         """Evaluates the actions under the current policy, as Stable-Baselines3's `evaluate_actions` does."""
+        return self._judge_with_heads(self.head_inputs(observations), observations, actions)
+
+    def judge_batch(self, batch: Minibatch) -> ActionEvaluation:
+        return self.judge(batch.observations, batch.actions)
+
+    def _judge_with_heads(self, inputs: HeadInputs, observations: Tensor, actions: Tensor) -> ActionEvaluation:
         config = self.config
-        features = self.online.features(observations)
-        outputs, latent = self.online.actor.with_latent(features)
-        values = self.online.critic(features, config.dropout if self.online.training else None).squeeze(1)
+        outputs, latent = self.online.actor.with_latent(inputs.actor)
+        values = self.online.critic(inputs.critic, config.dropout if self.online.training else None).squeeze(1)
         if config.dimensions:
             log_std = self.online.log_std
             log_std = sde.log_deviations(latent.detach(), log_std) if config.sde else log_std.expand_as(outputs)
@@ -74,7 +91,7 @@ class OnPolicyAgent(TorchAgent[C], RolloutBufferAgent[C]):
         return ActionEvaluation(log_probabilities, entropies, values)
 
     def predict_values(self, observations: Tensor) -> Tensor:
-        values: Tensor = self.online.critic(self.online.features(observations)).squeeze(1)
+        values: Tensor = self.online.critic(self.head_inputs(observations).critic).squeeze(1)
         return values
 
     def total_loss(self, policy_loss: Tensor, value_loss: Tensor, evaluation: ActionEvaluation) -> Tensor:
@@ -90,21 +107,28 @@ class OnPolicyAgent(TorchAgent[C], RolloutBufferAgent[C]):
         return self._infer(self._forward_outputs, observations)
 
     def _forward_outputs(self, observations: Tensor) -> Tensor:
-        features = self.online.features(observations)
-        outputs = [self.online.actor(features)]
+        return self._outputs_of_heads(self.head_inputs(observations))
+
+    def _outputs_of_heads(self, inputs: HeadInputs) -> Tensor:
+        outputs = [self.online.actor(inputs.actor)]
         if self.config.dimensions:
             outputs.append(self.online.log_std.expand_as(outputs[0]))
-        return torch.cat((*outputs, self.online.critic(features)), 1)
+        return torch.cat((*outputs, self.online.critic(inputs.critic)), 1)
 
     def _sample_actions(self, observations: Floats, step: int) -> Floats:
         if self._computes_values_while_acting:
             return super()._sample_actions(observations, step)
         if self.config.sde:
             with torch.no_grad():
-                means, latent = self.online.actor.with_latent(self.online.features(self.tensor(observations)))
-            noise = sde.exploration_noise(self.config, latent, self.online.log_std, step)
-            return np.asarray(means.cpu().numpy() + noise)
-        outputs = self.outputs(observations)
+                return self._sample_with_sde(self.head_inputs(self.tensor(observations)).actor, step)
+        return self._sample_from(self.outputs(observations), observations, step)
+
+    def _sample_with_sde(self, actor_inputs: Tensor, step: int) -> Floats:
+        means, latent = self.online.actor.with_latent(actor_inputs)
+        return np.asarray(means.cpu().numpy() + sde.exploration_noise(self.config, latent, self.online.log_std, step))
+
+    def _sample_from(self, outputs: Floats, observations: Floats, step: int) -> Floats:
+        """Samples from the distribution that the actor's outputs describe."""
         if self.config.choices:
             return acting.sample_choices(self.config, outputs, observations, step)
         noise = random_numbers.normals(self.config.seed, random_numbers.Stream.POLICY, step, *outputs.shape)
@@ -129,11 +153,11 @@ class OnPolicyAgent(TorchAgent[C], RolloutBufferAgent[C]):
         """The networks do not change during a rollout, so its values can be computed in batches when it ends."""
         if self._computes_values_while_acting:
             return super()._evaluate_rollout()
-        arrays = (self.rollout.flat[name] for name in ("observations", "actions", "next_observations"))
-        batches = [self.tensor(array).split(_EVALUATION_BATCH_SIZE) for array in arrays]
-        results = []
-        for observations, actions, next_observations in zip(*batches, strict=True):
-            evaluation = self.judge(observations, actions)
-            next_values = self.predict_values(next_observations)
-            results.append(torch.stack((evaluation.values, next_values, evaluation.log_probabilities)))
-        return torch.cat(results, 1).cpu().numpy()
+        arrays = (self.rollout.flat[name] for name in self._evaluated_fields)
+        batches = zip(*(self.tensor(array).split(_EVALUATION_BATCH_SIZE) for array in arrays), strict=True)
+        return torch.cat([self._evaluate_transitions(*batch) for batch in batches], 1).cpu().numpy()
+
+    def _evaluate_transitions(self, *fields: Tensor) -> Tensor:
+        observations, actions, next_observations = fields
+        evaluation = self.judge(observations, actions)
+        return torch.stack((evaluation.values, self.predict_values(next_observations), evaluation.log_probabilities))

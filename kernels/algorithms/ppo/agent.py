@@ -13,7 +13,7 @@ from triga.kernels.pytorch.on_policy import OnPolicyAgent
 class PpoAgent(OnPolicyAgent[PpoConfig]):
     def loss(self, phase: int, batch: Minibatch, progress: float) -> Tensor | None:
         config = self.config
-        evaluation = self.judge(batch.observations, batch.actions)
+        evaluation = self.judge_batch(batch)
 
         log_ratio = evaluation.log_probabilities - batch.log_probabilities
         ratio, clip_range = log_ratio.exp(), self.scheduled("clip_range", progress)
