@@ -1,4 +1,4 @@
-"""A torch agent with Q networks of continuous actions, which TD3 and SAC share."""
+"""A torch agent with Q networks of continuous actions, which TD3, SAC and their variants share."""
 
 from typing import Any, TypeVar
 
@@ -36,7 +36,9 @@ class CriticsAgent(OffPolicyAgent[C]):
         return torch.stack([getattr(networks, name)(inputs, dropout).squeeze(1) for name in names])
 
     def critic_loss(self, batch: Batch, next_value: Tensor, scale: float) -> Tensor:
-        q_values = self.q_values(self.online, batch.observations, batch.actions)
+        return self.td_loss(batch, self.q_values(self.online, batch.observations, batch.actions), next_value, scale)
+
+    def td_loss(self, batch: Batch, q_values: Tensor, next_value: Tensor, scale: float) -> Tensor:
         td_target = batch.rewards + batch.discounts * next_value
         td_errors = q_values - td_target
         loss: Tensor = scale * (batch.weights * td_errors**2).mean(1).sum()

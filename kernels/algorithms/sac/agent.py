@@ -20,7 +20,7 @@ class SacAgent(CriticsAgent[SacConfig]):
         if self.config.sde:
             with torch.no_grad():
                 means, latent = self._means_and_latent(self.tensor(observations))
-            noise = sde.exploration_noise(self.config, latent, self.online.log_std, step)
+            noise = sde.exploration_noise(self.config, latent, self._sde_log_std(), step)
             return np.asarray(np.tanh(means.cpu().numpy() + noise))
         return acting.sample_squashed(self.config, self.outputs(observations), step)
 
@@ -28,8 +28,9 @@ class SacAgent(CriticsAgent[SacConfig]):
         """Samples actions from the squashed Gaussian, and returns them with their log probabilities."""
         if self.config.sde:
             mean, latent = self._means_and_latent(observations)
-            log_std = sde.log_deviations(latent, self.online.log_std)
-            weights = self.online.log_std.exp() * self.shared_normals(phase, self.online.log_std)
+            weights_log_std = self._sde_log_std()
+            log_std = sde.log_deviations(latent, weights_log_std)
+            weights = weights_log_std.exp() * self.shared_normals(phase, weights_log_std)
             noise = latent @ weights.T / log_std.exp()
         else:
             mean, log_std = self.actor_outputs(observations).chunk(2, 1)
@@ -48,20 +49,27 @@ class SacAgent(CriticsAgent[SacConfig]):
         given = cast(float, self.config.ent_coef)  # Within a loss, this is a schedule's current value.
         ent_coef = given if target_entropy is None else self.online.log_ent_coef.detach().exp()[0]
         if phase == CRITIC_PHASE:
-            with torch.no_grad():
-                next_actions, log_probabilities = self.action_log_prob(phase, batch.next_observations)
-                next_q = self.q_values(self.target, batch.next_observations, next_actions).amin(0)
-            return self.critic_loss(batch, next_q - ent_coef * log_probabilities, scale=0.5)
+            return self.soft_critic_loss(batch, ent_coef)
 
         actions, log_probabilities = self.action_log_prob(phase, batch.observations)
-        min_q = self.q_values(self.online, batch.observations, actions).min(0).values
-        loss: Tensor = (ent_coef * log_probabilities - min_q).mean()
+        loss: Tensor = (ent_coef * log_probabilities - self.action_values(batch.observations, actions)).mean()
         self.record(actor_loss=loss, ent_coef=ent_coef, entropy=-log_probabilities.mean())
         if target_entropy is not None:
             ent_coef_loss = self.ent_coef_loss(log_probabilities.detach())
             self.record(ent_coef_loss=ent_coef_loss)
             loss = loss + ent_coef_loss
         return loss
+
+    def soft_critic_loss(self, batch: Batch, ent_coef: Tensor | float) -> Tensor:
+        """Returns the critics' loss, whose target includes the entropy of the next action."""
+        with torch.no_grad():
+            next_actions, log_probabilities = self.action_log_prob(CRITIC_PHASE, batch.next_observations)
+            next_q = self.q_values(self.target, batch.next_observations, next_actions).amin(0)
+        return self.critic_loss(batch, next_q - ent_coef * log_probabilities, scale=0.5)
+
+    def action_values(self, observations: Tensor, actions: Tensor) -> Tensor:
+        """Returns the critics' joint estimate for each sample, which the actor learns to raise."""
+        return self.q_values(self.online, observations, actions).min(0).values
 
     def ent_coef_loss(self, log_probabilities: Tensor) -> Tensor:
         assert self.config.target_entropy is not None
@@ -75,6 +83,13 @@ class SacAgent(CriticsAgent[SacConfig]):
     def cuda_graph_key(self) -> tuple[bool, bool]:
         updates = self.updates + 1
         return self.config.moves_target_after(CRITIC_PHASE, updates), self.config.is_due(ACTOR_PHASE, updates)
+
+    def _sde_log_std(self) -> Tensor:
+        """With `use_expln`, a deviation above 1 grows with the logarithm of its parameter, and not exponentially."""
+        log_std: Tensor = self.online.log_std
+        if not self.config.use_expln:
+            return log_std
+        return torch.where(log_std > 0, (log_std.relu() + 1e-6).log1p().log1p(), log_std)
 
     def _means_and_latent(self, observations: Tensor) -> tuple[Tensor, Tensor]:
         means, latent = self.online.actor.with_latent(self.online.features(observations))

@@ -38,6 +38,7 @@ class SacConfig(CriticsConfig):
     target_entropy: float | None = None  # With None, ent_coef is not learnt.
     target_update_interval: int = 1
     log_std_init: float = -3.0
+    use_expln: bool = False
 
     @property
     def phases(self) -> Phases:
@@ -79,7 +80,7 @@ def _validate_target_entropy(value: Any) -> Any:
 class SacSettings(SdeSettings, CriticsSettings):
     title: ClassVar[str] = "SAC"
     config_class = SacConfig
-    sde_only_settings = ("use_sde_at_warmup", "log_std_init")
+    sde_only_settings = ("use_sde_at_warmup", "log_std_init", "use_expln")
 
     ent_coef: Annotated[ScheduleSetting, BeforeValidator(_validate_ent_coef), WithJsonSchema({})] = Field(
         "auto",
@@ -92,6 +93,7 @@ class SacSettings(SdeSettings, CriticsSettings):
     policy_delay: PolicyDelay = 1
     use_sde_at_warmup: bool = Field(False, description="Before learning_starts, explore by use_sde and not at random.")
     log_std_init: Number = Field(-3.0, ge=-20, le=20, description="The initial log std of use_sde's noise weights.")
+    use_expln: bool = Field(False, description="Let the std of use_sde's noise weights grow only slowly above 1.")
 
     @property
     def learns_ent_coef(self) -> bool:
@@ -145,6 +147,7 @@ class SacSettings(SdeSettings, CriticsSettings):
         return fields | {
             "sde": self.sde(common["dimensions"], fields["actor_layers"]),
             "log_std_init": self.log_std_init,
+            "use_expln": self.use_expln,
             "ent_coef": ent_coef,
             "policy_delay": self.policy_delay,
             "target_entropy": target_entropy,
