@@ -47,6 +47,9 @@ class NumpyActor:
         layers = range(len(network.layers))
         self._layers = [(weights[f"{layer}.weight"].T.copy(), weights[f"{layer}.bias"][None]) for layer in layers]
         self._norms = [networks.under_prefix(f"{layer}.norm", weights) for layer in layers]
+        self._renorms = []
+        if renorm := network.batch_renorm:
+            self._renorms = [renorm.acting_terms(networks.under_prefix(f"{i}.renorm", weights)) for i in layers]
 
     def outputs(self, observations: Floats) -> Floats:
         if self._cnn:
@@ -56,6 +59,9 @@ class NumpyActor:
         for number, (weight, bias) in enumerate(self._layers):
             if number:
                 x = self._activation(x)
+            if self._renorms:
+                mean, gain, shift = self._renorms[number]
+                x = (x - mean) * gain + shift
             x = x.dot(weight)
             x += bias
             if norm := self._norms[number]:

@@ -217,7 +217,7 @@ class AgentConfig:
                 weights = networks.with_prefix(name, part.initial_weights(self.seed, number))
             else:
                 weights = {name: np.array(part, np.float32)}
-            zeros = {key: np.zeros_like(array) for key, array in weights.items()}
+            zeros = {key: np.zeros_like(array) for key, array in weights.items() if not networks.is_buffer(key)}
             state |= networks.with_prefix(networks.ONLINE, weights)
             if name in self.targets:
                 state |= networks.with_prefix(networks.TARGET, weights)

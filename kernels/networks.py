@@ -19,6 +19,26 @@ COPIES = (ONLINE, TARGET, FIRST_MOMENT, SECOND_MOMENT)
 STEPS = "steps"
 
 
+class BatchRenormShape(NamedTuple):
+    """Batch renormalisation of each layer's inputs. The arrays of layer 0 are 0.renorm.weight and so on."""
+
+    eps: float = 0.001
+
+    def initial_arrays(self, width: int) -> StateDict:
+        ones = {name: np.ones(width, np.float32) for name in ("weight", "running_var")}
+        zeros = {name: np.zeros(width, np.float32) for name in ("bias", "running_mean")}
+        return ones | zeros | {"steps": np.zeros((), np.int64)}
+
+    def acting_terms(self, arrays: StateDict) -> tuple[Floats, Floats, Floats]:
+        """Returns the mean, gain and bias of a layer that acts, whose output is (x - mean) * gain + bias."""
+        return arrays["running_mean"], arrays["weight"] / np.sqrt(arrays["running_var"] + self.eps), arrays["bias"]
+
+
+def is_buffer(name: str) -> bool:
+    """Tells whether an array of a built-in network is a statistic, which no optimiser trains."""
+    return name.endswith((".renorm.running_mean", ".renorm.running_var", ".renorm.steps"))
+
+
 @dataclass(frozen=True)
 class MlpShape:
     """Dense layers, with the activation after all but the last."""
@@ -27,6 +47,7 @@ class MlpShape:
     activation: Activation = "relu"
     output_gain: float | None = None  # if set, the weights start orthogonal, and the last layer has this gain
     layer_norm: bool = False  # before each activation; the arrays of layer 0 are 0.norm.weight and 0.norm.bias
+    batch_renorm: BatchRenormShape | None = None
 
     @property
     def layers(self) -> list[tuple[int, int]]:
@@ -57,6 +78,8 @@ class MlpShape:
             if self.layer_norm and layer < len(self.layers) - 1:
                 norm = {"weight": np.ones(outputs, np.float32), "bias": np.zeros(outputs, np.float32)}
                 weights |= with_prefix(f"{layer}.norm", norm)
+            if self.batch_renorm:
+                weights |= with_prefix(f"{layer}.renorm", self.batch_renorm.initial_arrays(inputs))
         return weights
 
 

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from triga.kernels.config import AgentConfig, Precision
 from triga.kernels.interfaces import StateDict
 from triga.kernels.networks import LAYER_NORM_EPSILON, CnnShape, MlpShape
+from triga.kernels.pytorch.batch_renorm import BatchRenorm
 
 
 def _autocast(precision: Precision, x: Tensor) -> AbstractContextManager[Any]:
@@ -21,7 +22,10 @@ def _autocast(precision: Precision, x: Tensor) -> AbstractContextManager[Any]:
 
 
 class Mlp(nn.Sequential):
-    """A hidden layer is linear, and then has any dropout, any LayerNorm and the activation, in SBX's order."""
+    """A hidden layer is linear, and then has any dropout, any LayerNorm and the activation, in SBX's order.
+
+    Any batch renormalisation comes before each linear layer.
+    """
 
     def __init__(self, shape: MlpShape, precision: Precision = "float32") -> None:
         super().__init__(*(nn.Linear(inputs, outputs) for inputs, outputs in shape.layers))
@@ -31,6 +35,10 @@ class Mlp(nn.Sequential):
         if shape.layer_norm:
             for number, width in enumerate(shape.widths[1:-1]):
                 self[number].norm = nn.LayerNorm(width, LAYER_NORM_EPSILON)
+        self.has_batch_renorm = bool(shape.batch_renorm)
+        if shape.batch_renorm:
+            for layer, width in zip(self, shape.widths, strict=False):
+                layer.renorm = BatchRenorm(width, shape.batch_renorm.eps)
 
     def forward(self, x: Tensor, dropout: float | None = None) -> Tensor:
         return self.with_latent(x, dropout)[0]
@@ -43,13 +51,15 @@ class Mlp(nn.Sequential):
         *hidden, last = self
         with _autocast(self.precision, x):
             for layer in hidden:
-                x = layer(x)
+                x = layer(layer.get_submodule("renorm")(x) if self.has_batch_renorm else x)
                 if dropout is not None:
                     x = x * (torch.rand_like(x, dtype=torch.float32) >= dropout) / (1 - dropout)
                 if self.has_layer_norm:
                     x = layer.get_submodule("norm")(x)
                 x = self.activation(x)
         x = x.float()  # The last layer is always float32, since values differ by less than bfloat16 can resolve.
+        if self.has_batch_renorm:
+            x = last.get_submodule("renorm")(x)
         return last(x), x
 
 

@@ -57,8 +57,12 @@ def test_defaults_are_stable_baselines3s(algorithm):
 @pytest.mark.parametrize(
     ("algorithm", "settings", "message"),
     [
-        ("ppo", "tau: 1", "tau: Unknown key. It is a setting of dqn, ddpg, td3, sac, not of ppo."),
-        ("td3", "use_sde: true", "use_sde: Unknown key. It is a setting of sac, ppo, a2c, a3c, not of td3."),
+        ("ppo", "tau: 1", "tau: Unknown key. It is a setting of dqn, ddpg, td3, sac, tqc, not of ppo."),
+        (
+            "td3",
+            "use_sde: true",
+            "use_sde: Unknown key. It is a setting of sac, tqc, crossq, ppo, a2c, a3c, not of td3.",
+        ),
         ("ppo", "sde_sample_freq: 4", "sde_sample_freq: This has no effect without use_sde: true."),
         ("sac", "use_sde: true, train_freq: [1, episode]", "sde_sample_freq: Where train_freq counts episodes"),
         ("ppo", "policy: MlpLstmPolicy", "policy: Unknown key."),

@@ -384,6 +384,8 @@ def _check_roles(spec: Spec, algorithm: Algorithm, hyperparameters: dict[str, An
     if algorithm.traits.is_asynchronous and ("evaluator" in named_roles or counts["learner"] > 1):
         role = "evaluator" if "evaluator" in named_roles else "learner"
         raise refuse(role, f"{algorithm.settings.title} has one learner, which also evaluates.")
+    if counts["learner"] > 1 and (reason := algorithm.settings(**hyperparameters).reason_for_one_learner):
+        raise refuse("learner", f"{algorithm.settings.title} takes only one learner. {reason} Give it threads instead.")
     if "sum_tree" in named_roles and not hyperparameters.get("prioritized_replay"):
         raise refuse("sum_tree", "There is no sum tree without prioritized_replay: true.")
     if counts["sum_tree"] and counts["sum_tree"] != max(1, counts["replay"]):

@@ -238,6 +238,11 @@ class AlgorithmSettings(Section):
         return math.ceil(steps / self.n_envs) * self.n_envs
 
     @property
+    def reason_for_one_learner(self) -> str | None:
+        """Why several learners cannot each take a share of a batch, if they cannot."""
+        return None
+
+    @property
     def episodes_per_round(self) -> int | None:
         """The episodes between rounds of updates, or None where rounds follow steps and so are in the step plan."""
         return None

@@ -163,15 +163,23 @@ def dense_network(x: Node, actor: networks.MlpShape, arrays: StateDict, outputs:
         names = [f"actor.{layer}.weight", f"actor.{layer}.bias"]
         return [Constant(arrays[f"{networks.ONLINE}.{name}"][:count], name) for name in names]
 
+    def renormalised(x: Node, layer: int) -> Node:
+        if not actor.batch_renorm:
+            return x
+        name = f"actor.{layer}.renorm"
+        mean, gain, bias = actor.batch_renorm.acting_terms(networks.under_prefix(f"{networks.ONLINE}.{name}", arrays))
+        x = (x - Constant(mean, f"{name}.mean")) * Constant(gain, f"{name}.gain") + Constant(bias, f"{name}.bias")
+        return x.named(f"renormalised_{layer}", f"Normalise the inputs of layer {layer} with their running statistics.")
+
     hidden = actor.widths[1:-1]
     for layer, width in enumerate(hidden):
-        x = node("Gemm", x, *weight_and_bias(layer, width), transB=1)
+        x = node("Gemm", renormalised(x, layer), *weight_and_bias(layer, width), transB=1)
         if actor.layer_norm:
             norm = weight_and_bias(f"{layer}.norm", width)
             x = node("LayerNormalization", x, *norm, epsilon=networks.LAYER_NORM_EPSILON)
         x = _activation(x, actor.activation)
         x.named(f"hidden_{layer}", f"Hidden layer {layer} has {width} units with {actor.activation}.")
-    x = node("Gemm", x, *weight_and_bias(len(hidden), outputs), transB=1)
+    x = node("Gemm", renormalised(x, len(hidden)), *weight_and_bias(len(hidden), outputs), transB=1)
     return x.named("outputs", "The output layer is linear.")
 
 

@@ -116,6 +116,8 @@ class ArrangementEnumerator:
         # A plug-in's samples may depend on each other, so only a pin splits its batch.
         if spec.constraint_for("learner").instance_pins or spec.has_plugin_network or spec.is_asynchronous:
             return
+        if spec.settings.reason_for_one_learner:
+            return
         fastest = coordinators[0]
         if fastest.costs.alone.learn > _MIN_DATA_PARALLEL_SECONDS:
             per_device = list({target.device.id: target for target in reversed(targets[:64])}.values())

@@ -1,6 +1,6 @@
 # The settings are RL Baselines3 Zoo's.
 title: HalfCheetah
-summary: Make a two-legged robot run. SAC and TD3 take hours.
+summary: Make a two-legged robot run. SAC, TQC and TD3 take hours.
 extra: mujoco
 env: HalfCheetah-v5
 specs:
@@ -22,6 +22,9 @@ specs:
       vf_coef: 0.58096
       max_grad_norm: 0.8
   sac:
+    steps: 1000000
+    hyperparameters: {learning_starts: 10000}
+  tqc:
     steps: 1000000
     hyperparameters: {learning_starts: 10000}
   td3:
