@@ -8,17 +8,18 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeAlias
 import numpy as np
 
 from triga.kernels import networks, transitions
-from triga.kernels.interfaces import Agent, StateDict
-from triga.kernels.networks import CnnShape, MlpShape
+from triga.kernels.interfaces import Agent, Batch, Minibatch, SequenceMinibatch, StateDict
+from triga.kernels.networks import CnnShape, MlpShape, RnnShape
 from triga.kernels.optimisers import OptimiserConfig
 from triga.kernels.replay.frames import FrameLayout, frame_layout_of
 from triga.kernels.schedules import Schedule
 
 # A part is what an optimiser trains: a network's shape, or the initial values of a vector or a matrix.
-PartSpec: TypeAlias = MlpShape | CnnShape | list[float] | list[list[float]]
+PartSpec: TypeAlias = MlpShape | CnnShape | RnnShape | list[float] | list[list[float]]
 Phases: TypeAlias = list[dict[str, PartSpec]]
 Precision = Literal["float32", "tf32", "bfloat16"]
 FEATURES = "features"  # the name of the part between the observation and the dense networks
+ACTOR_RNN, CRITIC_RNN = "actor_rnn", "critic_rnn"  # the names of the recurrent parts
 
 
 class Normalisation(NamedTuple):
@@ -131,7 +132,7 @@ class AgentConfig:
     def transition_dtype(self) -> transitions.TransitionDtype:
         mask_size = sum(self.choices) if self.masked else 0
         image_shape = (self.cnn.image.planes, self.cnn.image.height, self.cnn.image.width) if self.cnn else None
-        return transitions.transition_dtype(self.features, self.action_size, mask_size, image_shape)
+        return transitions.transition_dtype(self.features, self.action_size, mask_size, image_shape, self.state_size)
 
     @property
     def frame_layout(self) -> FrameLayout | None:
@@ -161,6 +162,25 @@ class AgentConfig:
     def networks(self) -> dict[str, MlpShape]:
         """The dense networks by name. The one that acts is named `actor`."""
         return {name: part for name, part in self.parts.items() if isinstance(part, MlpShape)}
+
+    @property
+    def rnns(self) -> dict[str, RnnShape]:
+        """The recurrent networks by name, with the actor's first."""
+        return {name: part for name, part in self.parts.items() if isinstance(part, RnnShape)}
+
+    @property
+    def state_size(self) -> int:
+        """The floats in one environment's recurrent state, which has that of each of `rnns` in turn."""
+        return sum(rnn.state_size for rnn in self.rnns.values())
+
+    @property
+    def batch_type(self) -> Any:
+        """The class of the batches that a loss takes."""
+        return Batch
+
+    @property
+    def has_dropout(self) -> bool:
+        return self.dropout is not None
 
     @property
     def targets(self) -> list[str]:
@@ -206,6 +226,8 @@ class AgentConfig:
     def working_bytes(self) -> int:
         """An estimate of the memory for five copies of the networks and three of a batch's activations."""
         floats = sum(5 * mlp.multiply_adds + 3 * self.batch_size * sum(mlp.widths) for mlp in self.networks.values())
+        # A recurrent layer keeps about ten times its state for the backward pass.
+        floats += sum(7 * rnn.multiply_adds + 10 * self.batch_size * rnn.state_size for rnn in self.rnns.values())
         if self.cnn:
             floats += 5 * self.cnn.parameters + 3 * self.batch_size * self.cnn.units
         return 4 * floats
@@ -213,7 +235,7 @@ class AgentConfig:
     def initial_state(self) -> StateDict:
         state: StateDict = {networks.STEPS: np.zeros(len(self.phases), np.int64)}
         for number, (name, part) in enumerate(self.parts.items()):
-            if isinstance(part, MlpShape | CnnShape):
+            if isinstance(part, MlpShape | CnnShape | RnnShape):
                 weights = networks.with_prefix(name, part.initial_weights(self.seed, number))
             else:
                 weights = {name: np.array(part, np.float32)}
@@ -252,6 +274,10 @@ class OnPolicyConfig(AgentConfig):
     gae_lambda: float
     epochs: int = 1
     normalize_advantage: bool = False
+
+    @property
+    def batch_type(self) -> Any:
+        return SequenceMinibatch if self.state_size else Minibatch
 
     @property
     def minibatches(self) -> int:

@@ -41,6 +41,19 @@ class Minibatch(NamedTuple):
     log_probabilities: Any  # [batch]; by the networks that collected the rollout
 
 
+class SequenceMinibatch(NamedTuple):
+    """A Minibatch of a recurrent agent. Its samples are sequences of consecutive steps, one after another."""
+
+    observations: Any
+    actions: Any
+    advantages: Any
+    returns: Any
+    values: Any
+    log_probabilities: Any
+    states: Any  # the recurrent state before each sample. Only that of a sequence's first sample is used
+    starts: Any  # [batch]; 1 at each sequence's first sample, and otherwise 0
+
+
 # A step plan has an entry for each step of the environments. `progress` is the fraction of the run done after it.
 STEP_PLAN_DTYPE = np.dtype(
     [("should_update_target", "u4"), ("updates", "u4"), ("exploration", "f4"), ("progress", "f4")]

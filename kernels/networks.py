@@ -83,6 +83,58 @@ class MlpShape:
         return weights
 
 
+CellName = Literal["lstm", "gru"]
+
+
+class CellSize(NamedTuple):
+    gates: int
+    parts: int  # of the state: the hidden state, and then an LSTM's cell state
+
+
+CELL_SIZES: dict[str, CellSize] = {"lstm": CellSize(4, 2), "gru": CellSize(3, 1)}
+
+
+@dataclass(frozen=True)
+class RnnShape:
+    """Recurrent layers, whose arrays have the names and layouts of torch.nn.LSTM's or GRU's."""
+
+    cell: CellName
+    inputs: int
+    width: int
+    layers: int
+
+    @property
+    def state_size(self) -> int:
+        """A state is [layer][part][unit], flattened."""
+        return self.layers * CELL_SIZES[self.cell].parts * self.width
+
+    @property
+    def parameter_shapes(self) -> dict[str, tuple[int, ...]]:
+        rows, shapes = CELL_SIZES[self.cell].gates * self.width, dict[str, tuple[int, ...]]()
+        for layer in range(self.layers):
+            shapes[f"weight_ih_l{layer}"] = (rows, self.width if layer else self.inputs)
+            shapes[f"weight_hh_l{layer}"] = (rows, self.width)
+            shapes[f"bias_ih_l{layer}"] = shapes[f"bias_hh_l{layer}"] = (rows,)
+        return shapes
+
+    @property
+    def multiply_adds(self) -> int:
+        """The cost of one step."""
+        return sum(math.prod(shape) for shape in self.parameter_shapes.values() if len(shape) == 2)
+
+    @property
+    def training_multiply_adds(self) -> int:
+        return 3 * self.multiply_adds - math.prod(self.parameter_shapes["weight_ih_l0"])
+
+    def initial_weights(self, seed: int, number: int) -> StateDict:
+        """All are uniform within ±1 / √width, as in torch."""
+        weights: StateDict = {}
+        for index, (name, shape) in enumerate(self.parameter_shapes.items()):
+            uniforms = random_numbers.uniforms(seed, random_numbers.Stream.WEIGHTS, 100 * number + index, *shape)
+            weights[name] = (2 * uniforms - 1) / np.float32(math.sqrt(self.width))
+        return weights
+
+
 class ImageShape(NamedTuple):
     """The shape of an observation that is planes of bytes."""
 

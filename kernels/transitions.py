@@ -29,7 +29,7 @@ class Field(NamedTuple):
 
 @functools.cache
 def transition_dtype(
-    features: int, action_size: int, mask_size: int = 0, image_shape: tuple[int, ...] | None = None
+    features: int, action_size: int, mask_size: int = 0, image_shape: tuple[int, ...] | None = None, state_size: int = 0
 ) -> TransitionDtype:
     """An image, whose shape is [planes, height, width], takes the place of the features."""
     if image_shape:
@@ -46,6 +46,8 @@ def transition_dtype(
         Field("discounts", np.float32),  # zero where the episode terminated
         Field("continues", np.float32),  # zero where the episode terminated or was truncated
     ]
+    if state_size:  # The agent fills these in: its recurrent state before and after it saw the observation.
+        fields += [Field(name, np.float32, (state_size,)) for name in ("states", "next_states")]
     return struct_of(fields)
 
 
@@ -70,14 +72,16 @@ def flat_dtype(dtype: TransitionDtype) -> TransitionDtype:
 
     Agents take observations in that form: the features or the bytes of an image, and then any action mask.
     """
-    names = {field.name for field in fields_of(dtype)}
+    observation_names = [
+        field.name for field in fields_of(dtype) if offset_of(dtype, field.name) < offset_of(dtype, "actions")
+    ]
     observation_size = offset_of(dtype, "actions") // _WORD.itemsize
     fields = []
     for field in fields_of(dtype):
         name = field.name.removeprefix(NEXT)
         if name == "observations":
             fields.append(Field(field.name, _WORD, (observation_size,)))
-        elif NEXT + name not in names:
+        elif name not in observation_names:
             fields.append(field)
     return struct_of(fields)
 

@@ -12,7 +12,7 @@ from triga.kernels.algorithms.entry import Algorithm
 from triga.kernels.config import AgentConfig
 
 # Each is a folder beside this file, whose __init__.py defines ALGORITHM. The Launch page lists them in this order.
-_FOLDERS = ("dqn", "ddpg", "td3", "sac", "tqc", "crossq", "ppo", "a2c", "a3c")
+_FOLDERS = ("dqn", "ddpg", "td3", "sac", "tqc", "crossq", "ppo", "ppo_lstm", "a2c", "a3c")
 
 
 def _load_built_ins() -> dict[str, Algorithm]:

@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field
 from triga.kernels.algorithms.common.settings import AlgorithmSettings
 from triga.kernels.config import AgentConfig, OffPolicyConfig, OnPolicyConfig, PartSpec
 from triga.kernels.fpga.design import BitstreamRequirement
-from triga.kernels.networks import CnnShape, MlpShape
+from triga.kernels.networks import CnnShape, MlpShape, RnnShape
 
 _ADMITTED_WITHOUT_FPGA = BitstreamRequirement(obstacle="The experiment was admitted before there were FPGA kernels.")
 
@@ -56,4 +56,4 @@ class AlgorithmShapes(BaseModel, frozen=True, populate_by_name=True, serialize_b
 def _count_weights(part: PartSpec) -> int:
     if isinstance(part, CnnShape):
         return part.parameters
-    return part.multiply_adds if isinstance(part, MlpShape) else int(np.size(part))
+    return part.multiply_adds if isinstance(part, MlpShape | RnnShape) else int(np.size(part))

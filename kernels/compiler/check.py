@@ -21,7 +21,7 @@ from triga.kernels.compiler.errors import CompileError
 from triga.kernels.compiler.operations.random_draws import CounterBasedDraws, update_call
 from triga.kernels.compiler.tracing.instances import create_reference, using_torch
 from triga.kernels.config import AgentConfig, OnPolicyConfig
-from triga.kernels.interfaces import Batch, Floats, Minibatch, StateDict
+from triga.kernels.interfaces import Batch, Floats, Minibatch, SequenceMinibatch, StateDict
 from triga.kernels.random_numbers import Stream
 
 Arrays: TypeAlias = dict[str, NDArray[Any]]  # by what a message calls each
@@ -128,7 +128,9 @@ class _Check:
         config, reference = self._config, self._reference
         observations = self._observations(config.envs)
         self._kernel.load_state(reference.state())
-        if not self._is_fused_loop:
+        if config.state_size:
+            actual, expected = self._act_with_states(observations, step)
+        elif not self._is_fused_loop:
             if config.snapshots:
                 self._kernel.save_snapshot(0)
             actual = self._kernel.forward_with_snapshots(0, observations)
@@ -141,6 +143,21 @@ class _Check:
         scale = 1 + np.abs(expected).max()
         if (~np.isclose(actual, expected, _TOLERANCE, _TOLERANCE * scale, equal_nan=True)).any(1).mean() > 0.01:
             raise self._difference("the action")
+
+    def _act_with_states(self, observations: Floats, step: int) -> list[Floats]:
+        """Returns the kernel's actions and next states side by side, and then torch's."""
+        agents, states = (self._kernel, self._reference), self._states(len(observations))
+        if not self._is_fused_loop:
+            return [np.hstack(agent.forward_with_states(observations, states)) for agent in agents]
+        results = []
+        for agent in agents:
+            agent.states = states
+            with CounterBasedDraws(self._config.seed, Stream.TORCH_ACTING, step):
+                results.append(np.hstack((agent.act(observations.copy(), step, 0), agent.next_states)))
+        return results
+
+    def _states(self, count: int) -> Floats:
+        return np.tanh(self._normals(count, self._config.state_size))
 
     def _check_values(self) -> None:
         observations = self._kernel.observations
@@ -163,6 +180,8 @@ class _Check:
         if config.masked:
             transitions["masks"] = transitions["next_masks"] = masks
         transitions["actions"], transitions["discounts"] = batch.actions[samples], 1
+        if config.state_size:
+            transitions["states"], transitions["next_states"] = batch.states[samples], batch.states[samples, ::-1] / 2
         self._kernel.load_state(self._reference.state())
         self._kernel.store_transitions(transitions)
         minibatch = self._kernel.next_minibatch()
@@ -170,13 +189,14 @@ class _Check:
         next_observations = torch.cat(
             (observations[:, : config.features].flip(1) / 2, observations[:, config.features :]), 1
         )
+        states = [torch.tensor(minibatch.states)] if config.state_size else []
 
         @torch.no_grad()
         def estimates(agent: Any) -> Arrays:
             results = minibatch._asdict()
             if agent is self._reference:
-                results = agent.judge(observations, torch.tensor(minibatch.actions))._asdict()
-                results["returns"] = agent.predict_values(next_observations)
+                results = agent.judge(observations, torch.tensor(minibatch.actions), *states)._asdict()
+                results["returns"] = agent.predict_values(next_observations, *(x.flip(1) / 2 for x in states))
             names = ["values", "returns", *(["log_probabilities"] if minibatch.log_probabilities.any() else [])]
             return _to_arrays({f"the rollout's {name}": results[name] for name in names})
 
@@ -240,11 +260,13 @@ class _Check:
             discounts = np.float32(config.gamma) * (self._normals(size) > -1)
             weights = 1 - self._rng.random(size, np.float32)
             return Batch(observations, actions, self._observations(size), self._normals(size), discounts, weights)
+        batch: Any = Minibatch(observations, actions, *self._normals(4, size))
+        if config.state_size:
+            starts = (self._rng.random(size) < 0.15) | (np.arange(size) == 0)
+            batch = SequenceMinibatch(*batch, self._states(size), starts.astype(np.float32))
         with torch.no_grad():
-            current = self._reference.judge(torch.tensor(observations), torch.tensor(actions)).log_probabilities.numpy()
-        advantages, returns, values = self._normals(3, size)
-        old = current + log_ratio_scale * self._normals(size)
-        return Minibatch(observations, actions, advantages, returns, values, old)
+            current = self._reference.judge_batch(type(batch)(*map(torch.tensor, batch))).log_probabilities.numpy()
+        return batch._replace(log_probabilities=current + log_ratio_scale * batch.log_probabilities)
 
 
 def _find_difference(actual: Arrays, expected: Arrays, slack: Mapping[str, float]) -> str | None:

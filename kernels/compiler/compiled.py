@@ -38,6 +38,7 @@ class CompiledAgent(BaseModel, frozen=True, ser_json_inf_nan="constants"):
     statistics: list[str]  # Each phase's gradient norm comes first.
     activation: str  # the one that the matmul block applies
     multiply_adds: int  # of one sample in an update that runs every phase
+    cell: dict[str, int] = {}  # the constants of scan.cl, if the agent is recurrent
     # An agent with a plug-in's code makes these itself. For any other they come from the config.
     optimisers: Any = Field(None, exclude=True)
     initial_state: Any = Field(None, exclude=True)

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 from triga.kernels.compiler.indices import Index
 
 Shape: TypeAlias = tuple[int, ...]
+WIDEST_VECTOR = 16  # floats, on any device
 
 
 class Op(StrEnum):
@@ -30,6 +31,11 @@ class Op(StrEnum):
     OUTER_SUM = auto()  # a [rows, m] and b [rows, n]. It is one thread's sum of a.T @ b over its samples
     BATCH_REDUCE = auto()  # the operand; "sum", "amax" or "amin". It is one thread's result over its samples
     TOTAL = auto()  # one of the two above; the same kind. It combines the threads' results
+    # These four take a recurrent layer through sequences of samples. tracing/scans.py explains their records.
+    TO_RECORDS = auto()  # the operand; RecordParts
+    FROM_RECORDS = auto()  # the records; the RecordParts to take
+    SCAN = auto()  # the input gates' records, the weight and the bias; a Scan
+    SCAN_BACKWARD = auto()  # the records of the gradient at the outputs, the weight, and the SCAN; its Scan
     OUTPUT = auto()  # the value, and the condition under which it is stored; a Port
 
 
@@ -70,6 +76,17 @@ class Epilogue(NamedTuple):
     adds_bias: bool = False
     activates: bool = False
     backpropagates: bool = False  # through the activation, whose outputs are the node's last input
+
+
+class RecordParts(NamedTuple):
+    first: int
+    parts: int
+
+
+class Scan(NamedTuple):
+    cell: str
+    width: int
+    first_state: int  # the index at which the layer's state begins in a sample's states
 
 
 class Constant(NamedTuple):

@@ -117,12 +117,32 @@ class FusedAgent(DeviceNetworks):
     def episodes_state(self) -> StateDict:
         self.finish()
         arrays = {name: self._memory[field] for name, field in _EPISODE_FIELDS.items()}
+        if self._config.state_size:
+            arrays["states"] = self.states
         return {"observations": self._observations.copy(), **arrays}
 
     def load_episodes_state(self, state: StateDict) -> None:
         self._observations[...] = state["observations"]
         for name, field in _EPISODE_FIELDS.items():
             self._memory[field] = state[name]
+        if self._config.state_size:
+            self.states = state["states"]
+
+    @property
+    def states(self) -> Floats:
+        """The recurrent state that each environment's next action starts from."""
+        self.finish()
+        return self._memory["states"]
+
+    @states.setter
+    def states(self, states: Floats) -> None:
+        self.finish()
+        self._memory["states"] = states
+
+    @property
+    def next_states(self) -> Floats:
+        """The recurrent state that each environment's last action led to."""
+        return self._memory["next_states"]
 
     def play(self, plan: StepPlan, step: int, episodes: int) -> tuple[int, list[list[float]]]:
         self.finish()

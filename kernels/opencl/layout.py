@@ -13,6 +13,7 @@ from triga.kernels.opencl.programs import SCHEDULE_TABLE_SHAPE
 from triga.kernels.opencl.runtime import Runtime, Tiling
 
 _ALIGNMENT = 64  # bytes, as the kernels' ALIGNED
+_PANEL, _MAX_RUNNING = 4, 12  # the vectors in a panel of scan.cl's weights, and the sequences that share it
 
 
 class StructField(NamedTuple):
@@ -87,6 +88,8 @@ class MemoryLayout:
         is_on_policy = isinstance(config, OnPolicyConfig)
         observation = config.observation_size
         self.sample_size = observation + actions + (4 if is_on_policy else observation + 3)
+        states = config.state_size
+        self.sample_size += states + 1 if states else 0
         phases, widest = len(compiled.stages), tiling.pad(compiled.widest)
         rows, kept_rows = max(1, compiled.rows), max(1, compiled.kept_rows)  # C has no empty arrays.
         scratch = padded_size(compiled.scratch, tiling)
@@ -102,6 +105,7 @@ class MemoryLayout:
             scratch=scratch,
             rows=rows * chunk,
             transposed=chunk * widest,
+            **_recurrent_workspace(states, compiled.cell, tiling),
         )
         self.memory = StructLayout(
             settings=settings,
@@ -125,6 +129,8 @@ class MemoryLayout:
             reward_scale=1,
             action_noise=envs * actions,
             env_states=(np.float32, (envs, 6)),
+            states=(np.float32, (envs, states)),
+            next_states=(np.float32, (envs, states)),
             schedules=(np.float32, SCHEDULE_TABLE_SHAPE),
             thread_barrier=2 * _ALIGNMENT // 4,
             workspaces=threads * workspace.size // 4,
@@ -158,10 +164,26 @@ class MemoryLayout:
             "OPTIONS": options,
             "OPTION_COUNTS": ",".join(map(str, config.choices)) or 0,
             "MASKED": int(config.masked),
+            "STATE_SIZE": states,
+            **(compiled.cell and {**compiled.cell, "PANEL": _PANEL, "MAX_RUNNING": _MAX_RUNNING}),
             "ENVS": envs,
             "ON_POLICY": int(is_on_policy),
             "MEMORY_BYTES": self.memory.size,
         }
+
+
+def _recurrent_workspace(states: int, cell: dict[str, int], tiling: Tiling) -> dict[str, int]:
+    if not states:
+        return {}
+    panel = _PANEL * tiling.vector
+    gates = cell["CELL_GATES"] * panel * math.ceil(cell["CELL_WIDTH"] / panel)
+    return {
+        "states": tiling.pad(states),
+        "next_states": tiling.pad(states),
+        "scan_weights": tiling.pad(cell["CELL_WIDTH"]) * gates,
+        "scan_bias": gates,
+        "scan_products": _MAX_RUNNING * gates,
+    }
 
 
 def _count_chunks(batch_vectors: int, threads: int, tiling: Tiling) -> int:

@@ -88,8 +88,14 @@ def external_loop_program(config: AgentConfig, compiled: CompiledAgent) -> Kerne
 
 def _update_program(config: AgentConfig, compiled: CompiledAgent) -> KernelProgram:
     """Returns the building blocks, the agent's generated code and its optimisers."""
+    scan = ("opencl/agent/scan.cl",) if compiled.cell else ()
     return KernelProgram(
-        sources=(*_BEFORE_GENERATED_CODE, GeneratedSource("agent.cl", compiled.source), "opencl/agent/update.cl"),
+        sources=(
+            *_BEFORE_GENERATED_CODE,
+            *scan,
+            GeneratedSource("agent.cl", compiled.source),
+            "opencl/agent/update.cl",
+        ),
         constants={"PARTIAL_BATCHES": config.partial_batches},
         settings=settings.run_time_settings(config) | {"slice_start": 0, "slice_size": config.batch_size},
         schedules=config.schedules,

@@ -1,11 +1,12 @@
 """The fused agent as one role of a split run, whose transitions and weights come and go in bulk."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from triga.kernels.config import OnPolicyConfig
-from triga.kernels.interfaces import Floats, Minibatch
+from triga.kernels.interfaces import Floats, Minibatch, SequenceMinibatch
 from triga.kernels.opencl.fused_agent import SAMPLE, SKIP_PHASE, FusedAgent
 from triga.kernels.opencl.sum_tree import SumTree
 from triga.kernels.replay.layout import ring_spans
@@ -42,7 +43,7 @@ class FusedRoleAgent(FusedAgent):
         self.finish()
         return self._stored_transitions.read(0, len(batches))["transitions"]["continues"]
 
-    def next_minibatch(self) -> Minibatch:
+    def next_minibatch(self) -> Any:
         self.finish()
         config, layout = self._config, self._layout
         assert isinstance(config, OnPolicyConfig)
@@ -51,8 +52,10 @@ class FusedRoleAgent(FusedAgent):
         self._launch()
         chunks = self._memory["batch"].reshape(layout.chunks, layout.sample_size, layout.chunk).transpose(0, 2, 1)
         samples = chunks.reshape(-1, layout.sample_size)[: min(config.batch_size, config.capacity - start)]
-        observations, actions = np.hsplit(samples[:, :-4], [config.observation_size])
-        return Minibatch(observations, actions, *samples[:, -4:].T)
+        ends = np.cumsum([config.observation_size, config.action_size, 4, config.state_size])
+        observations, actions, estimates, states, starts = np.hsplit(samples, ends)
+        batch = Minibatch(observations, actions, *estimates.T)
+        return SequenceMinibatch(*batch, states, starts[:, 0]) if config.state_size else batch
 
     @cached_property
     def _tree_kernel(self) -> SumTree:

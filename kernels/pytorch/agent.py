@@ -18,6 +18,7 @@ from triga.kernels.interfaces import Floats, StateDict
 from triga.kernels.pytorch import graphs, optimisers
 from triga.kernels.pytorch.graphs import Arrays, GraphInputs, GraphRecorder, GraphRunner
 from triga.kernels.pytorch.networks import Cnn, Mlp, to_arrays, to_tensors
+from triga.kernels.pytorch.recurrent import Rnn
 from triga.kernels.replay.agents import BufferAgent
 
 C = TypeVar("C", bound=AgentConfig)
@@ -43,7 +44,7 @@ class TorchAgent(BufferAgent, Generic[C]):
         self._graph_inputs: GraphInputs = {}  # filled only during an update that runs as a graph
 
         # These are the agents that may draw from torch's generator, or behave otherwise in training mode.
-        self._is_stochastic = bool(config.plugin or config.extractor) or config.dropout is not None
+        self._is_stochastic = bool(config.plugin or config.extractor) or config.has_dropout
 
         torch.manual_seed(config.seed)
         phases = self.phases()
@@ -250,6 +251,8 @@ class TorchAgent(BufferAgent, Generic[C]):
             return Mlp(part, self.config.precision)
         if isinstance(part, networks.CnnShape):
             return Cnn(part, self.config.precision)
+        if isinstance(part, networks.RnnShape):
+            return Rnn(part)
         return nn.Parameter(torch.tensor(part))
 
     def _create_networks(self, phases: list[dict[str, Part]]) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from triga.kernels import acting, random_numbers
 from triga.kernels.algorithms.common.configs import ActorCriticConfig
 from triga.kernels.config import OffPolicyConfig
-from triga.kernels.interfaces import Floats, Minibatch, SegmentStore, StateDict
+from triga.kernels.interfaces import Floats, SegmentStore, StateDict
 from triga.kernels.normaliser import Normaliser
 from triga.kernels.replay import serialisation
 from triga.kernels.replay.buffer import ReplayBuffer
@@ -150,7 +150,7 @@ class RolloutBufferAgent(BufferAgent, Generic[OnPolicyConfigT]):
                 self.rollout.minibatches_taken = ROUND_IS_OVER
                 break
 
-    def next_minibatch(self) -> Minibatch:
+    def next_minibatch(self) -> Any:
         self._compute_gae_if_new()
         return self.rollout.next_minibatch()
 

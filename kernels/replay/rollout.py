@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 
 from triga.kernels import random_numbers
 from triga.kernels.config import OnPolicyConfig
-from triga.kernels.interfaces import Floats, Minibatch, StateDict
+from triga.kernels.interfaces import Floats, Minibatch, SequenceMinibatch, StateDict
+from triga.kernels.random_numbers import Stream
 from triga.kernels.replay.frames import FramePacker, FrameUnpacker, PackedTransitions
 from triga.kernels.replay.layout import FRAMES, POSITION, Ring, end_open_episodes, field_arrays, from_field_arrays
 from triga.kernels.replay.storage import ArrayStorage
@@ -36,6 +37,7 @@ class RolloutBuffer:
 
     def __init__(self, config: OnPolicyConfig) -> None:
         self._config = config
+        self._is_recurrent = config.state_size > 0
         self.ring = Ring(config)
         self._storage = ArrayStorage(config.capacity, config.transition_dtype)
         self.transitions = self._storage.transitions
@@ -73,18 +75,32 @@ class RolloutBuffer:
         epoch, index = divmod(self.minibatches_taken, config.minibatches)
         self.minibatches_taken += 1
         counter = self.rounds * config.epochs + epoch
-        if config.minibatches > 1 and self._order_counter != counter:
-            self._order = random_numbers.permutation(config.seed, counter, config.capacity)
-            self._order_counter = counter
+        if self._order_counter != counter:
+            self._order, self._order_counter = self._epoch_order(counter), counter
         slots = self._order[index * config.batch_size :][: config.batch_size]
         advantages, returns, values, log_probabilities = self._estimates[:, slots]
         if config.normalize_advantage and len(slots) > 1:
             advantages = (advantages - advantages.mean()) / (advantages.std(ddof=1) + 1e-8)
         return slots, [advantages, returns, values, log_probabilities]
 
-    def next_minibatch(self) -> Minibatch:
+    def next_minibatch(self) -> Any:
+        """Returns a Minibatch, or a SequenceMinibatch if the agent is recurrent."""
         slots, estimates = self.next_slots()
-        return Minibatch(self.flat["observations"][slots], self.flat["actions"][slots], *estimates)
+        batch = Minibatch(self.flat["observations"][slots], self.flat["actions"][slots], *estimates)
+        if not self._is_recurrent:
+            return batch
+        envs = self._config.envs
+        starts = (slots < envs) | (self.transitions["continues"][slots - envs] == 0)
+        starts[0] = True
+        return SequenceMinibatch(*batch, self.transitions["states"][slots], starts.astype(np.float32))
+
+    def _epoch_order(self, counter: int) -> NDArray[Any]:
+        """A recurrent agent takes each environment's steps in turn, from a random one on, as sb3-contrib does."""
+        config, slots = self._config, np.arange(self._config.capacity)
+        if self._is_recurrent:
+            first = random_numbers.below(random_numbers.bits(config.seed, Stream.SHUFFLE, counter, 0), config.capacity)
+            return np.roll(slots.reshape(-1, config.envs).T.ravel(), -first)
+        return random_numbers.permutation(config.seed, counter, config.capacity) if config.minibatches > 1 else slots
 
     def replay_state(self) -> StateDict:
         place = np.array([self.rounds, self.minibatches_taken], np.int64)

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from triga.kernels.activations import Activation
 from triga.kernels.config import FEATURES, AgentConfig, OffPolicyConfig, OnPolicyConfig, PartSpec, Phases
-from triga.kernels.networks import MlpShape
+from triga.kernels.networks import MlpShape, RnnShape
 from triga.kernels.optimisers import OptimiserConfig
 from triga.kernels.schedules import Schedule
 
@@ -89,7 +89,8 @@ class ActorCriticConfig(MlpConfig, OnPolicyConfig):
     @property
     def update_flops(self) -> int:
         """The count includes the update's share of the pass that evaluates the rollout."""
-        actor, critic = self.networks.values()
-        evaluation = critic.multiply_adds + (actor.multiply_adds if self.needs_old_policy else 0)
-        training = sum(network.training_multiply_adds for network in (actor, critic, self.cnn) if network)
+        networks: dict[str, MlpShape | RnnShape] = {**self.networks, **self.rnns}
+        evaluated = [network for name, network in networks.items() if name != "actor" or self.needs_old_policy]
+        evaluation = sum(network.multiply_adds for network in evaluated)
+        training = sum(network.training_multiply_adds for network in (*networks.values(), self.cnn) if network)
         return int(2 * self.batch_size * (training + evaluation / self.epochs))

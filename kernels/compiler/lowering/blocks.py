@@ -1,4 +1,7 @@
-"""Writes the calls of the building blocks in opencl/blocks/dense.cl. The fusion pass has laid out their operands."""
+"""Writes the calls of the building blocks in opencl/blocks/dense.cl and agent/scan.cl.
+
+The fusion pass has laid out their operands.
+"""
 
 from collections.abc import Mapping
 
@@ -13,11 +16,14 @@ class BlockCalls:
         self._places, self._needed, self._is_chunked = places, needed, is_chunked
         self._started_sums: set[str] = set()  # Several nodes add to the gradient of a weight that is used twice.
         self.multiply_adds = 0
+        self.kept_rows: dict[Node, int] = {}  # the first row of each node that outlasts its stage
 
     def call(self, node: Node) -> list[str]:
         """A sample may have several rows, such as a convolution's windows. A loop over `i` then repeats the call."""
         if node.op == Op.BATCH_REDUCE:
             return [self._batch_reduce(node)]
+        if node.op not in (Op.LINEAR, Op.OUTER_SUM):
+            return [self._on_records(node)]
         repeats = node.inputs[0].shape[0]
         call = self._linear(node, repeats) if node.op == Op.LINEAR else self._outer_sum(node, repeats)
         return [call] if repeats == 1 else [f"NO_UNROLL for (int i = 0; i < {repeats}; i++)", f"    {call}"]
@@ -57,6 +63,22 @@ class BlockCalls:
         start = "sum_over_samples(group" if kind == "SUM" else f"extreme_over_samples(group, {kind}"
         rows = self._rows(x.node, Index(constant=x.offset))
         return f"{start}, {node.size}, samples_in_chunk(ctx), {rows}, {self._accumulates(node)}, {self._places[node]});"
+
+    def _on_records(self, node: Node) -> str:
+        x, *others = node.inputs
+        if node.op == Op.TO_RECORDS:
+            features = self._rows(x.node, Index(constant=x.offset))
+            return f"to_records(group, {node.attribute.parts}, {features}, {self._places[node]});"
+        if node.op == Op.FROM_RECORDS:
+            parts = f"{node.attribute.first}, {node.attribute.parts}, {x.shape[0]}"
+            return f"from_records(group, {parts}, {self._places[x.node]}, {self._places[node]});"
+        weight, last = (view.node for view in others)
+        self.multiply_adds += weight.size
+        arguments, rows = f"group, m, ctx.count, {self._places[weight]}", self.kept_rows
+        if node.op == Op.SCAN:
+            first_state = node.attribute.first_state
+            return f"scan_forward({arguments}, {self._places[last]}, {first_state}, {rows[x.node]}, {rows[node]});"
+        return f"scan_backward({arguments}, {rows[last]}, {rows[x.node]}, {rows[node]});"
 
     def _accumulates(self, node: Node) -> str:
         is_started = self._places[node] in self._started_sums

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from enum import Enum, auto
 from itertools import count
 
-from triga.kernels.compiler.graph import Constant, Node, Op, Place, View
+from triga.kernels.compiler.graph import WIDEST_VECTOR, Constant, Node, Op, Place, View
 from triga.kernels.compiler.indices import Index
 from triga.kernels.compiler.lowering.fusion import is_array
 from triga.kernels.compiler.lowering.text import comment
@@ -118,10 +118,7 @@ class LoopBody:
             return f"{place}[{sample_address(index)}]"
         if self.vectors != Vectors.FEATURES or "j" not in index.variables:
             return f"{place}[{address(node, index)}]"
-        row, column = divmod(index, node.width)
-        if "j" in row.variables or str(column) != "j":
-            raise NotVectorisable
-        return f"AS_VECTORS({place})[{vector_address(node, row)}]"
+        return vector_at(place, node, index)
 
     def _sample(self) -> str:
         return "ctx.first + c * VEC + VECTOR_INDICES" if self.vectors == Vectors.SAMPLES else "ctx.first"
@@ -141,5 +138,11 @@ class LoopBody:
         return f"random_{distribution}s({key}, (intv)({position}))"
 
 
-def vector_address(node: Node, row: Index) -> str:
-    return "v" if row == Index() else f"{row.factor} * VECTORS({node.width}) + v"
+def vector_at(place: str, node: Node, index: Index) -> str:
+    """Returns vector `v` of the features `j` at this index. They must be consecutive, and begin at a whole vector."""
+    row, column = divmod(index, node.width)
+    start = column.constant
+    if "j" in row.variables or start % WIDEST_VECTOR or str(column + Index(constant=-start)) != "j":
+        raise NotVectorisable
+    vector = "v" if row == Index() else f"{row.factor} * VECTORS({node.width}) + v"
+    return f"AS_VECTORS({place})[{vector}{f' + {start} / VEC' if start else ''}]"

@@ -36,7 +36,7 @@ def fuse(graph: Graph, activation: str, is_chunked: bool) -> None:
             _lay_out_linear(graph, node)
         elif node.op == Op.LINEAR:
             _lay_out_linear_for_one_sample(graph, node)
-        elif node.op == Op.OUTER_SUM:
+        elif node.op in (Op.OUTER_SUM, Op.TO_RECORDS):
             node.inputs = tuple(_as_rows(graph, view) for view in node.inputs)
         elif node.op == Op.BATCH_REDUCE:
             (view,) = node.inputs

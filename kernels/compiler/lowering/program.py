@@ -3,9 +3,10 @@
 import re
 from collections.abc import Iterable, Mapping
 
+from triga.kernels.compiler.cells import compile_cell
 from triga.kernels.compiler.compiled import CompiledAgent
 from triga.kernels.compiler.errors import CompileError
-from triga.kernels.compiler.graph import Graph, Op, Place, Port, in_order
+from triga.kernels.compiler.graph import Graph, Node, Op, Place, Port, in_order
 from triga.kernels.compiler.lowering import fusion, storage
 from triga.kernels.compiler.lowering.schedule import make_schedule
 from triga.kernels.compiler.lowering.statements import StatementWriter
@@ -43,7 +44,8 @@ def lower_agent(traced: TracedAgent) -> CompiledAgent:
     losses = [functions[f"loss_{phase}"] for phase in range(len(traced.norm_names))]
     nodes = [node for graph in graphs.values() for node in in_order(graph.outputs)]
     matmuls = [node for node in nodes if node.op in (Op.LINEAR, Op.OUTER_SUM)]
-    results = [node.size for node in nodes if node.op == Op.OUTPUT and node.attribute.place == Place.RESULT]
+    results = [node.size for node in nodes if node.op == Op.OUTPUT and node.attribute == Port(Place.RESULT)]
+    cell_definitions, cell_constants = _cell([node for node in nodes if node.op == Op.SCAN])
     scalars = symbols.scalars or [0.0]
     constants = {"scalars": (1, len(scalars), scalars), **symbols.tables}
     scratch = symbols.scratch or {"unused": (1, 1)}
@@ -52,6 +54,7 @@ def lower_agent(traced: TracedAgent) -> CompiledAgent:
         _struct("Parameters", symbols.parameters, "PARAMETERS"),
         _struct("Constants", {name: (rows, width) for name, (rows, width, _) in constants.items()}, "CONSTANTS"),
         _struct("Scratch", scratch, "SCRATCH"),
+        *cell_definitions,
         *(definition for function in functions.values() for definition in function.definitions),
         *_dispatchers([loss.stages for loss in losses]),
     ]
@@ -68,7 +71,20 @@ def lower_agent(traced: TracedAgent) -> CompiledAgent:
         statistics=symbols.statistics,
         activation=activation,
         multiply_adds=sum(loss.multiply_adds for loss in losses),
+        cell=cell_constants,
     )
+
+
+def _cell(scans: list[Node]) -> tuple[list[list[str]], dict[str, int]]:
+    """Returns the functions and the constants that scan.cl needs."""
+    if not scans:
+        return [], {}
+    (name, width), *others = {(node.attribute.cell, node.attribute.width) for node in scans}
+    if others:
+        raise CompileError.at_line("The recurrent layers of a kernel must have one cell and width", scans[-1].origin)
+    cell = compile_cell(name)
+    sizes = {"GATES": cell.gates, "PARTS": cell.parts, "SAVED": cell.saved, "GRADIENTS": cell.gradients, "WIDTH": width}
+    return [list(lines) for lines in cell.definitions], {f"CELL_{key}": size for key, size in sizes.items()}
 
 
 def _drop_unused_outputs(graphs: Mapping[str, Graph]) -> None:
@@ -125,7 +141,7 @@ class _Function:
 def _require_independent_samples(name: str, graph: Graph) -> None:
     """Only a loss sees a whole batch. The other functions take their samples in any groups, or have none."""
     for node in in_order(graph.outputs):
-        if node.op == Op.TOTAL:
+        if node.op in (Op.TOTAL, Op.SCAN):
             raise CompileError.at_line("Only a loss can compute statistics over the batch", node.origin)
         if node.is_per_sample and name not in (*_FOR_ROLLOUTS, *_FOR_ONE_OBSERVATION):
             raise CompileError.at_line("Only a loss can use a tensor that has the batch's axis", node.origin)

@@ -2,13 +2,14 @@
 
 A stage takes each chunk of the batch through its nodes. A value that depends on the whole batch, such as its mean, is
 ready only in the next stage. Most losses need one stage, because a gradient does not depend on the loss's own value.
+A scan follows sequences from chunk to chunk, so it has a stage between that of its operands and that of its users.
 """
 
 from collections.abc import Set
 from dataclasses import dataclass, field
 
 from triga.kernels.compiler.graph import Graph, Node, Op, Place, View, find_users, in_order
-from triga.kernels.compiler.lowering.storage import BLOCKS, operands
+from triga.kernels.compiler.lowering.storage import BLOCKS, SCANS, operands
 
 _OVER_SAMPLES = (Op.OUTER_SUM, Op.BATCH_REDUCE)
 _SMALL = 16  # elements
@@ -16,7 +17,7 @@ _SMALL = 16  # elements
 
 @dataclass
 class Stage:
-    before_chunks: list[Node] = field(default_factory=list)  # Every thread computes these for itself.
+    before_chunks: list[Node] = field(default_factory=list)  # Every thread computes these, or its share of a scan.
     for_each_chunk: list[Node] = field(default_factory=list)
 
 
@@ -45,7 +46,8 @@ def make_schedule(graph: Graph, stored: Set[Node], is_chunked: bool) -> Schedule
     nodes = in_order(roots)
     levels: dict[Node, int] = {}
     for node in nodes:
-        levels[node] = max((levels[view.node] for view in node.inputs), default=0) + (node.op == Op.TOTAL)
+        ready = max((levels[view.node] + (view.node.op in SCANS) for view in node.inputs), default=0)
+        levels[node] = ready + (node.op in (Op.TOTAL, *SCANS))
     staged = [node for node in nodes if is_chunked and _is_staged(node)]
     done: set[Node] = set()
 
@@ -57,7 +59,7 @@ def make_schedule(graph: Graph, stored: Set[Node], is_chunked: bool) -> Schedule
     for level in range(max((levels[node] + 1 for node in staged), default=0)):
         stage = Stage()
         for node in missing([node for node in staged if levels[node] == level]):
-            is_per_chunk = node.is_per_sample or node.op in _OVER_SAMPLES
+            is_per_chunk = (node.is_per_sample and node.op not in SCANS) or node.op in _OVER_SAMPLES
             (stage.for_each_chunk if is_per_chunk else stage.before_chunks).append(node)
         schedule.stages.append(stage)
     schedule.last = missing(roots)
@@ -84,7 +86,7 @@ def _small_loops_together(nodes: list[Node], stored: Set[Node]) -> list[Node]:
 def _is_staged(node: Node) -> bool:
     if node.op == Op.OUTPUT:
         return node.is_per_sample or node.attribute.place == Place.GRADIENT
-    return node.op in _OVER_SAMPLES
+    return node.op in (*_OVER_SAMPLES, Op.TO_RECORDS, *SCANS)
 
 
 def _direct_sums(view: View, gradient: Node, users: dict[Node, list[Node]]) -> list[Node]:
@@ -104,7 +106,7 @@ def _allocate_rows(schedule: Schedule, stored: Set[Node]) -> None:
     """A node takes the first free rows that it fits, and frees them after their last use."""
     last_use: dict[Node, tuple[int, int]] = {}
     for number, stage in enumerate(schedule.stages):
-        for position, node in enumerate(stage.for_each_chunk):
+        for position, node in enumerate([*stage.before_chunks, *stage.for_each_chunk], -len(stage.before_chunks)):
             last_use |= dict.fromkeys(operands(node, stored), (number, position))
     for number, stage in enumerate(schedule.stages):
         live: list[Node] = []

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
-from triga.kernels.compiler.graph import Graph, Node, Op, Place, View, in_order
+from triga.kernels.compiler.graph import WIDEST_VECTOR, Graph, Node, Op, Place, View, in_order
 from triga.kernels.compiler.indices import Index
 from triga.kernels.compiler.lowering import storage
 from triga.kernels.compiler.lowering.blocks import BlockCalls
@@ -14,7 +14,7 @@ from triga.kernels.compiler.lowering.expressions import (
     Vectors,
     address,
     sample_address,
-    vector_address,
+    vector_at,
 )
 from triga.kernels.compiler.lowering.schedule import Schedule, is_small
 from triga.kernels.compiler.lowering.symbols import Symbols
@@ -89,6 +89,8 @@ class StatementWriter:
         if not (self._is_chunked and node.is_per_sample):
             return self._symbols.new_scratch(node)
         name, row = self._symbols.new_name(node), self._schedule.rows.get(node)
+        if row is None:
+            self.blocks.kept_rows[node] = self._symbols.kept_rows
         start = self._symbols.new_kept_rows(node) if row is None else f"w->rows + {row} * COLUMNS"
         self.pointers[name] = f"global floatv *{name} = {start};  // {list(node.shape)}"
         return name
@@ -154,11 +156,12 @@ class StatementWriter:
         rows, width = math.prod(destination.shape[:-1]), destination.shape[-1] if destination.shape else 1
         row = Index.variable("i", rows)
         position = row * width + Index.variable("j", width)
-        if destination == node.view and width > 1:
+        # A part of a row is written by vectors only if it has no padding, which would overwrite the next part.
+        if width > 1 and (destination == node.view or width % WIDEST_VECTOR == 0):
             with suppress(NotVectorisable):
                 body = self._body(Vectors.FEATURES)
                 result = f"without_padding({compute(body, position)}, v, {width})"
-                lines = [*body.lines, f"AS_VECTORS({place})[{vector_address(node, row)}] = {result};"]
+                lines = [*body.lines, f"{vector_at(place, node, destination.locate(position))} = {result};"]
                 if any("random_key(" in line for line in lines):
                     lines.insert(0, "const intv j = v * VEC + VECTOR_INDICES;")
                 return _over_rows(node, rows, "v", f"VECTORS({width})", lines)

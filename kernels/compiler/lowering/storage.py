@@ -5,7 +5,9 @@ from collections.abc import Iterator, Set
 
 from triga.kernels.compiler.graph import Graph, Node, Op, Place, View, in_order
 
-BLOCKS = (Op.LINEAR, Op.OUTER_SUM, Op.BATCH_REDUCE)  # These call a building block on arrays in memory.
+SCANS = (Op.SCAN, Op.SCAN_BACKWARD)
+# These call a building block on arrays in memory.
+BLOCKS = (Op.LINEAR, Op.OUTER_SUM, Op.BATCH_REDUCE, Op.TO_RECORDS, Op.FROM_RECORDS, *SCANS)
 STATE = (Place.ONLINE, Place.TARGET)
 _ALWAYS_STORED = (*BLOCKS, Op.REDUCE, Op.ASSEMBLE, Op.OUTPUT)
 _STORED_IF_WORTHWHILE = (Op.POINTWISE, Op.DRAW, Op.TOTAL)

@@ -22,7 +22,7 @@ from triga.kernels.compiler.tracing.instances import Unavailable, create_referen
 from triga.kernels.compiler.tracing.methods import Method, MethodTracer, name_tensors
 from triga.kernels.compiler.tracing.python_boundary import TracedArray
 from triga.kernels.config import AgentConfig, OnPolicyConfig
-from triga.kernels.interfaces import Batch, Minibatch
+from triga.kernels.interfaces import Batch
 from triga.kernels.random_numbers import Stream
 
 _PRIMES = [number for number in range(61, 400) if all(number % divisor for divisor in range(2, 20))]
@@ -41,7 +41,12 @@ def trace_agent(config: AgentConfig) -> TracedAgent:
     has_cnn, config = bool(config.cnn), config.heads
     agent = create_reference(config)
     tensors = _list_tensors(agent)
-    sizes = [config.observation_size, config.features, *(size for tensor in tensors for size in tensor.shape)]
+    sizes = [
+        config.observation_size,
+        config.features,
+        config.state_size,
+        *(size for tensor in tensors for size in tensor.shape),
+    ]
     primes = [prime for prime in _PRIMES if all(size % prime for size in sizes if size)]
     first = _Trace(config, has_cnn, primes[0], primes[2], variation=0)
     second = _Trace(config, has_cnn, primes[1], primes[3], variation=1)
@@ -144,12 +149,13 @@ class _Trace:
         agent, config = self._agent, self._config
         is_on_policy = isinstance(config, OnPolicyConfig)
         if self._has_cnn or config.snapshots:
-            yield "forward_pass", self._on_observations(agent.forward_pass if is_on_policy else agent.outputs)
+            forward = "forward_with_states" if config.state_size else "forward_pass" if is_on_policy else "outputs"
+            yield "forward_pass", self._on_observations(getattr(agent, forward))
         else:
-            choose = agent._sample_actions if is_on_policy else agent.choose
-            yield "select_action", self._on_observations(lambda observations: choose(observations, self._step.clone()))
+            name = "sample_with_states" if config.state_size else "_sample_actions" if is_on_policy else "choose"
+            yield "select_action", self._on_observations(lambda *x: getattr(agent, name)(*x, self._step.clone()))
             if is_on_policy:
-                yield "predict_value", self._on_observations(lambda x: agent.predict_values(x.tensor))
+                yield "predict_value", self._on_observations(lambda *x: agent.predict_values(*(a.tensor for a in x)))
             if is_on_policy and not config.external_loop:
                 yield "predict_values", self._on_rollout(evaluates_actions=False)
                 yield "evaluate_actions", self._on_rollout(evaluates_actions=True)
@@ -158,13 +164,17 @@ class _Trace:
             yield f"stepped_{phase}", self._hook(lambda phase=phase: agent.stepped(phase), 2 * phase + 1)  # type: ignore[misc]
         yield "update_target", self._hook(agent.update_target, 2 * MAX_PHASES)
 
-    def _on_observations(self, function: Callable[[Any], Any]) -> Method:
+    def _on_observations(self, function: Callable[..., Any]) -> Method:
+        """A recurrent agent's function also takes the states, and may return the next ones after its result."""
         batch = self._random_fields(self._envs)
 
         def call() -> dict[Port, Any]:
             with mock.patch.object(self._agent, "config", replace(self._agent.config, envs=self._envs)):
-                result = torch.as_tensor(function(TracedArray(_flat_observations(batch))))
-            return {Port(Place.RESULT): result.reshape(self._envs, -1).float()}
+                result = function(*map(TracedArray, (_flat_observations(batch), *self._states(batch))))
+            outputs = {}
+            if self._config.state_size and isinstance(result, tuple):
+                result, outputs[Port(Place.RESULT, "next_states")] = result
+            return {Port(Place.RESULT): torch.as_tensor(result).reshape(self._envs, -1).float(), **outputs}
 
         return Method(call, _ports(batch), self._envs, Stream.TORCH_ACTING, lambda: self._step, uses_numpy=True)
 
@@ -173,9 +183,10 @@ class _Trace:
 
         @torch.no_grad()
         def call() -> dict[Port, Any]:
+            observations, states = _flat_observations(batch), self._states(batch)
             if not evaluates_actions:
-                return {Port(Place.RESULT, "values"): self._agent.predict_values(_flat_observations(batch))}
-            evaluation = self._agent.judge(_flat_observations(batch), batch["actions"])
+                return {Port(Place.RESULT, "values"): self._agent.predict_values(observations, *states)}
+            evaluation = self._agent.judge(observations, batch["actions"], *states)
             return {Port(Place.RESULT, name): getattr(evaluation, name) for name in ("values", "log_probabilities")}
 
         return Method(
@@ -191,7 +202,7 @@ class _Trace:
             flat = batch | {
                 name: _flat_observations(batch, name.removesuffix("observations")) for name in _OBSERVATIONS
             }
-            kind = Minibatch if isinstance(self._config, OnPolicyConfig) else Batch
+            kind = self._config.batch_type
             earlier_errors = agent.errors
             gradients = dict(agent.gradients(phase, kind(*map(flat.get, kind._fields)), self._progress.clone()))
             outputs = {Port(Place.APPLIES): torch.tensor(True)} if gradients else {}
@@ -230,8 +241,14 @@ class _Trace:
             if config.masked:
                 batch[name.replace("observations", "masks")] = torch.ones(count, sum(config.choices))
         batch["actions"] = torch.rand(count, config.action_size) * (0 if config.choices else 0.9)
-        per_sample = {*Batch._fields, *Minibatch._fields} - batch.keys()
+        if config.state_size:
+            batch["states"] = torch.rand(count, config.state_size)
+        per_sample = set(config.batch_type._fields) - batch.keys()
         return batch | {name: torch.rand(count) for name in sorted(per_sample)}
+
+    def _states(self, batch: dict[str, Tensor]) -> list[Tensor]:
+        """Returns the further argument that a recurrent agent's methods take."""
+        return [batch["states"]] if self._config.state_size else []
 
 
 _OBSERVATIONS = ("observations", "next_observations")

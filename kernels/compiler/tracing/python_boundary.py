@@ -20,7 +20,9 @@ from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 from triga.kernels import random_numbers
 from triga.kernels.compiler.operations.registry import REPLACEMENTS
 from triga.kernels.compiler.tracing import origins
+from triga.kernels.compiler.tracing.scans import trace_scan
 from triga.kernels.compiler.tracing.tracer import Tracer
+from triga.kernels.pytorch import recurrent
 
 torch_numpy: Any = importlib.import_module("torch._numpy")
 
@@ -157,6 +159,8 @@ class _PythonCalls(TorchFunctionMode):
                 method = getattr(Tensor, func.__name__.removeprefix("_foreach_"))
                 columns = [arg if isinstance(arg, list | tuple) else [arg] * len(args[0]) for arg in args]
                 return [method(*operands, **kwargs) for operands in zip(*columns, strict=True)]
+            if func is recurrent.scan:
+                return trace_scan(self._tracer, *args)
             if func in REPLACEMENTS and (result := REPLACEMENTS[func](*args, **kwargs)) is not NotImplemented:
                 return result
         return func(*args, **kwargs)

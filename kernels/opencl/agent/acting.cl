@@ -59,8 +59,14 @@ INLINE void act(WorkGroup group, global Memory *m, const Counters *counters, ulo
 #if MASKED
         PARALLEL_FOR(group, i, OPTIONS) w->masks[i] = observations[env].mask[i];
 #endif
+#if STATE_SIZE
+        copy_floats(group, m->states[env], w->states, STATE_SIZE);
+#endif
         BARRIER();
         if (ON_POLICY || exploration < 1.0f) select_action(group, m, ctx);
+#if STATE_SIZE
+        copy_floats(group, w->next_states, m->next_states[env], STATE_SIZE);
+#endif
         if (group.lane == 0) {
             for (int i = 0; i < ACTION_SIZE; i++) action[i] = w->results[i];
             if (!ON_POLICY) explore(m, ctx, &observations[env], exploration, action);

@@ -1,6 +1,7 @@
 // What the generated code gets from the loop. The compiler's source follows this file, and defines these functions:
 //
-//   select_action, predict_value, forward_pass  map w->observations and w->masks to w->results
+//   select_action, predict_value, forward_pass  map w->observations and w->masks to w->results. A recurrent
+//                   agent's also read w->states, and the first and the last leave w->next_states
 //   predict_values, evaluate_actions            fill a chunk's values; the second also its log probabilities
 //   phase_is_due    is false if the phase would do nothing in this update
 //   run_loss_stage  takes this thread's chunks through one stage of a phase's loss and gradient
@@ -49,6 +50,10 @@ INLINE Context update_context(global Memory *m, const Counters *counters, global
                               float progress) {
     const int slice_start = PARTIAL_BATCHES ? (int)m->settings.slice_start : 0;
     return (Context){counters, m->online, statistics, progress, 0, count, slice_start, BATCH};
+}
+
+INLINE void copy_floats(WorkGroup group, const global float *from, global float *to, int count) {
+    PARALLEL_FOR(group, i, count) to[i] = from[i];
 }
 
 // Passes features [FEATURES] as they are to a function of one observation.

@@ -5,6 +5,7 @@
 //   FEATURES     the size of an observation, without its action mask
 //   ACTION_SIZE  the number of discrete choices, or of a box's dimensions
 //   OPTIONS      the options of all discrete choices in total, or 0 for a box
+//   STATE_SIZE   the size of one environment's recurrent state, or 0 for an agent without memory
 //   ENVS         the number of environments
 //   PHASES       the number of optimisers, which step in turn in each update
 
@@ -30,7 +31,7 @@ typedef struct {
     SchedulePoint points[MAX_SCHEDULE_POINTS];
 } Schedule;
 
-// CHUNK samples of a batch. The fields are in the order of Batch and Minibatch in interfaces.py.
+// CHUNK samples of a batch. The fields are in the order of Batch and SequenceMinibatch in interfaces.py.
 typedef struct {
     floatv observations[FEATURES * COLUMNS];
 #if MASKED
@@ -39,6 +40,9 @@ typedef struct {
     floatv actions[ACTION_SIZE * COLUMNS];
 #if ON_POLICY
     floatv advantages[COLUMNS], returns[COLUMNS], values[COLUMNS], log_probabilities[COLUMNS];
+#if STATE_SIZE
+    floatv states[STATE_SIZE * COLUMNS], starts[COLUMNS];
+#endif
 #else
     floatv next_observations[FEATURES * COLUMNS];
 #if MASKED
@@ -57,6 +61,12 @@ INLINE void set_sample(global floatv *field, int sample, const global float *val
     for (int i = 0; i < size; i++) ELEMENT(field, i, sample) = values[i];
 }
 
+#if STATE_SIZE
+// scan.cl advances up to MAX_RUNNING sequences together, and packs a recurrent layer's weights in panels of vectors.
+#define UNIT_VECTORS VECTORS(CELL_WIDTH)
+#define SCAN_VECTORS (CELL_GATES * ((UNIT_VECTORS + PANEL - 1) / PANEL * PANEL))
+#endif
+
 // Each thread has one workspace.
 typedef struct {
     float gradient[PARAMETERS] ALIGNED;
@@ -66,6 +76,11 @@ typedef struct {
     float scratch[SCRATCH] ALIGNED;       // the generated code's values that are not per-sample
     floatv rows[ROWS * COLUMNS] ALIGNED;  // and its activations and their gradients, for the current chunk
     floatv transposed[CHUNK * VECTORS(WIDEST)] ALIGNED;
+#if STATE_SIZE
+    float states[PAD(STATE_SIZE)] ALIGNED, next_states[PAD(STATE_SIZE)] ALIGNED;  // beside `observations` and `results`
+    floatv scan_weights[PAD(CELL_WIDTH) * SCAN_VECTORS] ALIGNED, scan_bias[SCAN_VECTORS] ALIGNED;
+    floatv scan_products[MAX_RUNNING][SCAN_VECTORS] ALIGNED;
+#endif
 } Workspace;
 
 #if NORMALISES_OBSERVATIONS || NORMALISES_REWARDS
@@ -96,6 +111,10 @@ typedef struct {
 
     float action_noise[ENVS][ACTION_SIZE] ALIGNED;
     float env_states[ENVS][6] ALIGNED;  // a compiled environment's state, and its episode's return and length
+#if STATE_SIZE
+    // The recurrent state that each environment's next action starts from, and the one that its last action led to.
+    float states[ENVS][STATE_SIZE] ALIGNED, next_states[ENVS][STATE_SIZE] ALIGNED;
+#endif
 
     Schedule schedules[MAX_SCHEDULES] ALIGNED;
 

@@ -2,6 +2,7 @@
 // normalised with the statistics of the step at which they were inserted.
 
 #define MINIBATCHES ((ROLLOUT + BATCH - 1) / BATCH)
+#define SHUFFLES (MINIBATCHES > 1 || STATE_SIZE)
 
 typedef struct {
     float advantages[ROLLOUT], returns[ROLLOUT], values[ROLLOUT], log_probabilities[ROLLOUT];
@@ -22,6 +23,14 @@ INLINE void insert(WorkGroup group, global Memory *m, global Transition *transit
             stored->next_observations[i] = normalise_observation(m, i, stored->next_observations[i]);
         }
         stored->rewards = normalise_reward(m, stored->rewards);
+#if STATE_SIZE
+        // A transition keeps its episode's last state, for bootstrapping. The next episode starts from zeros.
+        for (int i = 0; i < STATE_SIZE; i++) {
+            stored->states[i] = m->states[env][i];
+            stored->next_states[i] = m->next_states[env][i];
+            m->states[env][i] = stored->continues > 0.0f ? m->next_states[env][i] : 0.0f;
+        }
+#endif
     }
     BARRIER();
 }
@@ -61,7 +70,12 @@ INLINE void evaluate_rollout(WorkGroup group, global Memory *m, Context ctx, con
     global Chunk *chunk = &m->batch[group.id];
     NO_UNROLL for (int first = group.id * CHUNK; first < ROLLOUT; first += GROUPS(group) * CHUNK) {
         const int count = ROLLOUT - first < CHUNK ? ROLLOUT - first : CHUNK;
-        NO_UNROLL PARALLEL_FOR(group, i, count) gather(transitions + first + i, chunk, i);
+        NO_UNROLL PARALLEL_FOR(group, i, count) {
+            gather(transitions + first + i, chunk, i);
+#if STATE_SIZE
+            set_sample(chunk->states, i, transitions[first + i].states, STATE_SIZE);
+#endif
+        }
         BARRIER();
         evaluate_actions(group, m, ctx);
         PARALLEL_FOR(group, i, count) {
@@ -88,6 +102,9 @@ INLINE void evaluate_bootstraps(WorkGroup group, global Memory *m, Context ctx, 
 #if MASKED
             set_sample(chunk->masks, i, transitions[slots[i]].next_masks, OPTIONS);
 #endif
+#if STATE_SIZE
+            set_sample(chunk->states, i, transitions[slots[i]].next_states, STATE_SIZE);
+#endif
         }
         BARRIER();
         predict_values(group, m, ctx);
@@ -98,6 +115,9 @@ INLINE void evaluate_bootstraps(WorkGroup group, global Memory *m, Context ctx, 
         const uint slot = estimates->order[bootstrap];
 #if MASKED
         PARALLEL_FOR(group, i, OPTIONS) w->masks[i] = transitions[slot].next_masks[i];
+#endif
+#if STATE_SIZE
+        copy_floats(group, transitions[slot].next_states, w->states, STATE_SIZE);
 #endif
         set_observation(group, w, transitions[slot].next_observations);
         predict_value(group, m, ctx);
@@ -137,10 +157,15 @@ INLINE void compute_gae(WorkGroup group, global Memory *m, const global Transiti
     if (group.lane == 0 && total > 0.0f) record_statistic(statistics, EXPLAINED_VARIANCE, 1.0f - unexplained / total);
 }
 
+// A recurrent agent takes each environment's steps in turn, from a random one on.
 INLINE void shuffle_rollout(WorkGroup group, ReplayIndex estimates, ulong seed, ulong epoch) {
     if (group.lane == 0 && estimates->shuffled != (uint)epoch + 1) {
         const ulong key = random_key(seed, STREAM_SHUFFLE, epoch);
-        for (int i = 0; i < ROLLOUT; i++) {
+        for (int i = 0; i < ROLLOUT && STATE_SIZE; i++) {
+            const uint step = (random_below(key, 0, ROLLOUT) + i) % ROLLOUT;
+            estimates->order[i] = step % (ROLLOUT / ENVS) * ENVS + step / (ROLLOUT / ENVS);
+        }
+        for (int i = 0; i < ROLLOUT && !STATE_SIZE; i++) {
             const uint other = random_below(key, i, i + 1);
             estimates->order[i] = estimates->order[other];
             estimates->order[other] = i;
@@ -165,13 +190,13 @@ INLINE int sample(WorkGroup group, global Memory *m, const global Transition *tr
         if (group.id == 0) compute_gae(group, m, transitions, estimates, statistics);
         counters->rounds++;
     }
-    if (MINIBATCHES > 1 && group.id == 0)
+    if (SHUFFLES && group.id == 0)
         shuffle_rollout(group, estimates, counters->seed,
                         counters->rounds * epochs + counters->minibatches_taken / MINIBATCHES);
     wait_for_threads(&m->thread_barrier);
     const int start = counters->minibatches_taken++ % MINIBATCHES * BATCH;
     const int count = ROLLOUT - start < BATCH ? ROLLOUT - start : BATCH;
-    const global uint *order = MINIBATCHES > 1 ? estimates->order + start : 0;
+    const global uint *order = SHUFFLES ? estimates->order + start : 0;
 
     float shift = 0.0f, scale = 1.0f;
     if (m->settings.normalize_advantage > 0.0f && count > 1) {
@@ -181,13 +206,18 @@ INLINE int sample(WorkGroup group, global Memory *m, const global Transition *tr
     }
     NO_UNROLL for (int first = group.id * CHUNK; first < count; first += GROUPS(group) * CHUNK)
         NO_UNROLL PARALLEL_FOR(group, i, count - first < CHUNK ? count - first : CHUNK) {
-            const uint slot = MINIBATCHES > 1 ? order[first + i] : first + i;
+            const uint slot = SHUFFLES ? order[first + i] : first + i;
             global Chunk *chunk = &m->batch[first / CHUNK];
             gather(transitions + slot, chunk, i);
             ELEMENT(chunk->advantages, 0, i) = (estimates->advantages[slot] - shift) * scale;
             ELEMENT(chunk->returns, 0, i) = estimates->returns[slot];
             ELEMENT(chunk->values, 0, i) = estimates->values[slot];
             ELEMENT(chunk->log_probabilities, 0, i) = estimates->log_probabilities[slot];
+#if STATE_SIZE
+            const bool starts = first + i == 0 || slot < ENVS || transitions[slot - ENVS].continues == 0.0f;
+            ELEMENT(chunk->starts, 0, i) = starts;
+            if (starts) set_sample(chunk->states, i, transitions[slot].states, STATE_SIZE);
+#endif
         }
     BARRIER();
     return count;
