@@ -14,6 +14,8 @@ from triga.core.documents import read_yaml
 
 PEERS_PYTHON = str(harness.ROOT / ".venv-peers/bin/python")
 
+_IN_SB3_CONTRIB = ("ppo_lstm", "tqc", "crossq")
+
 
 def workload(name: str) -> dict[str, Any]:
     return read_yaml((Path(__file__).parent / "workloads" / f"{name}.yaml").read_bytes())
@@ -41,7 +43,7 @@ def train(
     with tempfile.TemporaryDirectory() as out:
         command = [*harness.TRIGA, "train", "-", "--json", "--out", out, "--threads", str(threads)]
         command += [f"--env-module={module}" for module in modules]
-        (run,) = run_for_json(command, spec, core)["runs"]
+        (run,) = run_for_json(command, spec, core, **checkout_variables())["runs"]
         lines = Path(out, f"seed-{run['seed']}", "metrics.jsonl").read_text().splitlines()
     logged = [json.loads(line)["values"] for line in lines]
     return {**run, "evaluations": [values["eval/mean_reward"] for values in logged if "eval/mean_reward" in values]}
@@ -52,6 +54,15 @@ def cache_variables(folder: str) -> dict[str, str]:
     return {"XDG_CACHE_HOME": folder, "TRIGA_CACHE_DIR": f"{folder}/triga", "POCL_CACHE_DIR": f"{folder}/pocl"}
 
 
+def checkout_variables() -> dict[str, str]:
+    """Returns the environment variables with which either side imports this checkout's tasks and wrappers."""
+    return {"PYTHONPATH": os.pathsep.join(filter(None, [str(harness.ROOT), os.environ.get("PYTHONPATH")]))}
+
+
+def peer_library(algorithm: str) -> str:
+    return "sb3_contrib" if algorithm in _IN_SB3_CONTRIB else "stable_baselines3"
+
+
 def peer_command(script: str) -> list[str]:
     return [PEERS_PYTHON, "-P", str(Path(__file__).parent / "peers" / script)]
 
@@ -60,7 +71,7 @@ def train_peer(
     library: str, spec: dict[str, Any], core: int | None = None, threads: int = 1, device: str = "cpu"
 ) -> dict[str, Any]:
     command = [*peer_command("train.py"), library, str(threads), device]
-    return run_for_json(command, spec, core)
+    return run_for_json(command, spec, core, **checkout_variables())
 
 
 def steps_per_second(run: dict[str, Any]) -> float:

@@ -68,7 +68,9 @@ def _peer_side(spec: dict[str, Any], plugins: Path) -> turns.Side:
     variables = versions.variables(versions.CHECKOUT, plugins)
     resolved = common.run_for_json([sys.executable, "-P", "-c", _RESOLVE_SPEC], spec, None, **variables)
     python, *_, script = common.peer_command("train.py")
-    return turns.Side(resolved, python, [script, "sb3_contrib", "1", "cpu"], "sb3_contrib:QRDQN.learn", {})
+    return turns.Side(
+        resolved, python, [script, "sb3_contrib", "1", "cpu"], "sb3_contrib:QRDQN.learn", common.checkout_variables()
+    )
 
 
 def _compare_extractor(options: Options, plugins: Path) -> bool:

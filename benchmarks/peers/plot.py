@@ -12,12 +12,14 @@ plt.rcParams |= {"axes.spines.top": False, "axes.spines.right": False}
 pairs = json.load(sys.stdin)
 rows = math.ceil(len(pairs) / 4)
 figure, panels = plt.subplots(rows, 4, figsize=(11, 1 + 2 * rows), layout="constrained")
-for panel, (spec, sides) in zip(panels.flat, pairs, strict=False):
-    for (side, runs), colour in zip(sides.items(), ("#0072B2", "#D55E00"), strict=True):
-        steps = spec["evaluation"]["every"] * np.arange(1, len(runs[0]) + 1) / 1000
+for unused in panels.flat[len(pairs) :]:
+    unused.remove()
+for panel, pair in zip(panels.flat, pairs, strict=False):
+    for (side, runs), colour in zip(pair["sides"].items(), ("#0072B2", "#D55E00"), strict=True):
+        steps = pair["every"] * np.arange(1, len(runs[0]) + 1) / 1000
         panel.plot(steps, np.mean(runs, 0), color=colour, label=f"{side}, mean of {len(runs)} seeds")
         panel.fill_between(steps, np.min(runs, 0), np.max(runs, 0), color=colour, alpha=0.12, linewidth=0)
-    panel.set_title(f"{spec['algorithm'].upper()} on {spec['env']}", fontsize=9)
+    panel.set_title(pair["title"], fontsize=9)
 figure.supxlabel("Thousands of steps. The bands span the seeds.")
 figure.supylabel("Evaluation return")
 figure.legend(*panel.get_legend_handles_labels(), loc="outside upper center", ncols=2, frameon=False)

@@ -1,4 +1,7 @@
-"""Trains a resolved spec from standard input with Stable-Baselines3, sb3-contrib or SBX, in the peers' environment."""
+"""Trains a spec from standard input with Stable-Baselines3, sb3-contrib or SBX, in the peers' environment.
+
+A setting that the spec leaves out has the peer's own default.
+"""
 
 import importlib
 import inspect
@@ -9,8 +12,10 @@ import tempfile
 import time
 from typing import Any
 
+import gymnasium
 import numpy as np
 import torch
+from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common import noise
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
@@ -24,8 +29,11 @@ from stable_baselines3.common.vec_env import (
     sync_envs_normalization,
 )
 
+from triga.workers.envs import wrappers
+
 _WARM_UP_CALLS = 2  # JAX compiles during these first calls of a method.
-_POLICY_SETTINGS = ("net_arch", "n_critics", "ortho_init", "log_std_init", "n_quantiles")
+_CLASS_NAMES = {"ppo_lstm": "RecurrentPPO", "crossq": "CrossQ"}
+_POLICY_SETTINGS = ("net_arch", "n_critics", "ortho_init", "log_std_init", "n_quantiles", "lstm_hidden_size")
 _TRIGA_ONLY_DEFAULTS = {
     "double_q": False,
     "prioritized_replay": False,
@@ -102,10 +110,20 @@ def make_env(spec: dict[str, Any], copies: int, seed: int, training: bool) -> An
         vec_env_class = SubprocVecEnv if training and spec["env_processes"] else None
         env = make_atari_env(f"ale_py:{spec['env']}", copies, seed, vec_env_cls=vec_env_class)
         return VecTransposeImage(VecFrameStack(env, 4))
-    env = make_vec_env(spec["env"], copies, seed, env_kwargs=spec["env_kwargs"])
+    env = make_vec_env(lambda: make_wrapped_env(spec), copies, seed)
     settings = spec["hyperparameters"]
-    if settings["normalize"]:
-        return VecNormalize(env, training, gamma=settings["gamma"], **settings["normalize"])
+    if normalize := settings.get("normalize"):
+        arguments = {} if normalize is True else normalize
+        return VecNormalize(env, training, gamma=settings.get("gamma", 0.99), **arguments)
+    return env
+
+
+def make_wrapped_env(spec: dict[str, Any]) -> Any:
+    """The wrappers are Triga's own, so that both sides step the same code."""
+    env = gymnasium.make(spec["env"], **spec.get("env_kwargs", {}))
+    for wrapper in spec.get("wrappers", []):
+        ((name, arguments),) = wrapper.items() if isinstance(wrapper, dict) else [(wrapper, {})]
+        env = getattr(wrappers, name)(env, **arguments)
     return env
 
 
@@ -116,10 +134,11 @@ def find_class(module: Any, name: str) -> Any:
 
 
 def make_model(library: str, spec: dict[str, Any], logs: str | None, device: str) -> Any:
-    model_class = getattr(importlib.import_module(library), spec["algorithm"].upper())
+    class_name = _CLASS_NAMES.get(spec["algorithm"], spec["algorithm"].upper())
+    model_class = getattr(importlib.import_module(library), class_name)
     seed = spec["seeds"][0]
     settings = {name: to_schedule(value) for name, value in spec["hyperparameters"].items() if name != "normalize"}
-    env = make_env(spec, settings.pop("n_envs"), seed, training=True)
+    env = make_env(spec, settings.pop("n_envs", 1), seed, training=True)
     for name, default in _TRIGA_ONLY_DEFAULTS.items():
         assert settings.pop(name, default) == default
     unused = ("prioritized", "features", "cnn", "stats_window_size")
@@ -132,12 +151,13 @@ def make_model(library: str, spec: dict[str, Any], logs: str | None, device: str
         assert settings.pop("kappa") == 1
         settings["activation_fn"] = "relu"
         policy["optimizer_class"] = torch.optim.Adam
-    activation = settings.pop("activation_fn")
+    activation = settings.pop("activation_fn", None)
     if library == "sbx":
-        policy["activation_fn"] = getattr(importlib.import_module("flax.linen"), activation)
         unsupported = _NOT_IN_SBX - set(inspect.signature(model_class).parameters)
         settings = {name: value for name, value in settings.items() if name not in unsupported}
-    else:
+    if activation and library == "sbx":
+        policy["activation_fn"] = getattr(importlib.import_module("flax.linen"), activation)
+    elif activation:
         policy["activation_fn"] = find_class(torch.nn.modules.activation, activation)
     optimiser, arguments = settings.pop("optimizer_class", "auto"), settings.pop("optimizer_kwargs", {})
     if optimiser != "auto":
@@ -148,13 +168,16 @@ def make_model(library: str, spec: dict[str, Any], logs: str | None, device: str
         policy["optimizer_kwargs"] = arguments
     if "policy_delay" not in inspect.signature(model_class).parameters:
         assert settings.pop("policy_delay", 1) == 1
-    noise_type, deviation = settings.pop("noise_type", "none"), settings.pop("noise_std", 0)
+    noise_type, deviation = settings.pop("noise_type", "none"), settings.pop("noise_std", 0.1)
     if noise_type != "none":
         noise_class = noise.NormalActionNoise if noise_type == "normal" else noise.OrnsteinUhlenbeckActionNoise
         settings["action_noise"] = noise_class(
             np.zeros(env.action_space.shape), np.full(env.action_space.shape, deviation)
         )
-    network = "CnnPolicy" if uses_images(spec) else "MlpPolicy"
+    if settings.get("replay_buffer_class") == "HerReplayBuffer":
+        settings["replay_buffer_class"] = HerReplayBuffer
+    default_network = "MlpLstmPolicy" if spec["algorithm"] == "ppo_lstm" else "MlpPolicy"
+    network = settings.pop("policy", "CnnPolicy" if uses_images(spec) else default_network)
     return model_class(network, env, seed=seed, device=device, tensorboard_log=logs, policy_kwargs=policy, **settings)
 
 
@@ -178,7 +201,7 @@ def main(library: str, threads: int, device: str) -> None:
         seconds = time.perf_counter() - began - sum(warm_up_seconds)
     evaluations.evaluate()
     updates = model._n_updates
-    if spec["algorithm"] == "ppo":  # PPO counts epochs, and not minibatches.
+    if hasattr(model, "n_epochs"):  # PPO counts epochs, and not minibatches.
         updates *= math.ceil(model.n_steps * model.n_envs / model.batch_size)
     result = {"steps": model.num_timesteps, "updates": updates, "train_seconds": seconds}
     print(json.dumps({**result, "eval_mean": evaluations.means[-1], "evaluations": evaluations.means}))

@@ -11,6 +11,16 @@ from gymnasium import spaces
 from triga.workers.envs.wrapper_stack.inspection import Env
 
 StepResult = tuple[Any, float, bool, bool, dict[str, Any]]
+# Where Gymnasium's observations have their velocities, by the environment's name without its version.
+_VELOCITY_INDICES = {
+    "Acrobot": [4, 5],
+    "CartPole": [1, 3],
+    "LunarLander": [2, 3, 5],
+    "LunarLanderContinuous": [2, 3, 5],
+    "MountainCar": [1],
+    "MountainCarContinuous": [1],
+    "Pendulum": [2],
+}
 
 
 class FrameSkip(gymnasium.Wrapper[Any, Any, Any, Any]):
@@ -61,6 +71,38 @@ class HistoryWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
     def _add_to_history(self, observation: Any) -> Any:
         self._observations.append(np.array(observation).ravel())
         return np.concatenate([*self._observations, *self._actions], dtype=self.observation_space.dtype)
+
+
+class MaskVelocityWrapper(gymnasium.ObservationWrapper[Any, Any, Any]):
+    """Replaces the velocities in each observation by zeros, so that only an agent with memory can know them."""
+
+    def __init__(self, env: Env, indices: list[int] | None = None) -> None:
+        super().__init__(env)
+        space = env.observation_space
+        if not isinstance(space, spaces.Box) or len(space.shape) != 1:
+            raise TypeError(f"it needs a vector of observations, not {space}")
+        if indices is None:
+            indices = _known_velocity_indices(env)
+        (size,) = space.shape
+        if not (isinstance(indices, list) and indices and all(type(i) is int and 0 <= i < size for i in indices)):
+            raise ValueError(f"indices must be a list of whole numbers from 0 to {size - 1}")
+        self._is_visible = np.ones(size, bool)
+        self._is_visible[indices] = False
+        low = np.where(self._is_visible, space.low, np.minimum(space.low, 0))
+        high = np.where(self._is_visible, space.high, np.maximum(space.high, 0))
+        self.observation_space = spaces.Box(low, high, dtype=low.dtype.type)
+
+    def observation(self, observation: Any) -> Any:
+        return np.where(self._is_visible, observation, 0)
+
+
+def _known_velocity_indices(env: Env) -> list[int]:
+    name = getattr(env.unwrapped.spec, "name", None)
+    if name not in _VELOCITY_INDICES:
+        raise ValueError(f"give the velocities' indices, which it knows only for {', '.join(_VELOCITY_INDICES)}")
+    if env.observation_space.shape != env.unwrapped.observation_space.shape:
+        raise ValueError("an earlier wrapper has moved the velocities. Put this one first, or give their indices")
+    return _VELOCITY_INDICES[name]
 
 
 def atari_wrapper(env: Env, **settings: Any) -> Env:
