@@ -52,7 +52,7 @@ bench: .venv/.browser .venv-peers/.ready .release/.ready
 bench-gpu: .venv/.dev .venv-peers/.ready
 	$(BIN)/python -m benchmarks.gpu
 
-learning: learning-fpga .venv-peers/.ready
+learning: learning-fpga .venv/.tasks .venv-peers/.ready
 	$(BIN)/python -m benchmarks.learning $(ARGS)
 
 learning-fpga: .venv/.browser
@@ -106,9 +106,13 @@ $(BIN)/pip:
 	@$(HAS_CHROMIUM) || $(BIN)/playwright install chromium
 	@touch $@
 
-.venv-peers/.ready: benchmarks/peers.txt
+.venv/.tasks: benchmarks/tasks.txt | .venv/.dev
+	$(BIN)/pip install -q -c constraints.txt -r benchmarks/tasks.txt
+	@touch $@
+
+.venv-peers/.ready: benchmarks/peers.txt benchmarks/tasks.txt
 	$(PYTHON) -m venv .venv-peers
-	.venv-peers/bin/pip install -q -r benchmarks/peers.txt
+	.venv-peers/bin/pip install -q -r benchmarks/peers.txt -r benchmarks/tasks.txt
 	@touch $@
 
 # The release has no dependencies of its own here, so that both sides run on the same PoCL and NumPy.
