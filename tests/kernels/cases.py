@@ -11,6 +11,7 @@ from triga.kernels.algorithms.a3c.settings import A3cConfig
 from triga.kernels.algorithms.ddpg.settings import DdpgConfig
 from triga.kernels.algorithms.dqn.settings import DqnConfig
 from triga.kernels.algorithms.ppo.settings import PpoConfig
+from triga.kernels.algorithms.ppo_lstm.settings import RecurrentPpoConfig
 from triga.kernels.algorithms.sac.settings import SacConfig
 from triga.kernels.algorithms.td3.settings import Td3Config
 from triga.kernels.config import (
@@ -131,6 +132,23 @@ def _on_policy_config(algorithm, fields, between, is_odd, is_upper_half):
         "clip_range_vf": schedule(3, 0.8, 0.5) if is_odd else None,
     }
     return PpoConfig(**fields, **clips, epochs=2, normalize_advantage=not is_odd)
+
+
+def recurrent_case(number):
+    """Cases 0 to 5 have each cell with each kind of critic, on every device. Case 3 explores with gSDE."""
+    base = (sde_case if number == 3 else random_case)("ppo", number % 4).config
+    fields = vars(base) | {
+        "cell": ("lstm", "gru")[number % 2],
+        "critic_memory": ("shared", "own", "none")[number % 3],
+        "hidden_size": (37, 19, 5, 16, 70, 1)[number],
+        "recurrent_layers": 2 if number in (1, 4) else 1,
+        "actor_layers": base.actor_layers[:1],
+        "critic_layers": base.critic_layers[:1],
+        "batch_size": 50,
+        "capacity": base.envs * math.ceil(115 / base.envs),
+    }
+    device = ("avx2", "threads", "gpu", "avx512", "32-lanes", "avx2")[number]
+    return Case("ppo_lstm", device, RecurrentPpoConfig(**fields))
 
 
 def sde_case(algorithm, number):

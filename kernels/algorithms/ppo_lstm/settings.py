@@ -103,6 +103,10 @@ class RecurrentPpoSettings(PpoSettings):
             message = "Dropout applies between recurrent layers. Raise n_lstm_layers, or leave this out."
             yield from self.without_effect(("lstm_kwargs",), message)
 
+    @property
+    def reason_for_one_learner(self) -> str:
+        return "Sharing a batch would cut its sequences, and with them the gradient through time."
+
     def rollout_fields(self, common: dict[str, Any]) -> dict[str, Any]:
         return super().rollout_fields(common) | {
             "cell": self.rnn_type,

@@ -57,6 +57,13 @@ def wide_networks(runtime):
     play(runtime, cases.random_case("td3", 1), "pendulum", threads=2)
 
 
+def recurrent_networks(runtime):
+    for number, threads in ((0, 1), (1, 2)):
+        case = cases.recurrent_case(number)
+        config = replace(case.config, hidden_size=5, recurrent_layers=1, critic_memory="shared")
+        play(runtime, case._replace(config=config), "cartpole", threads=threads)
+
+
 def images(runtime):
     config = cases.image_config("a3c", ImageShape(1, 20, 24, 1), batch_size=3, actor_layers=(), critic_layers=())
     server, batch = image_agents.create_image_agent(config, runtime), cases.batch(config)

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from tests import harness
+from tests.marks import long
 
 pytestmark = pytest.mark.skipif(not shutil.which("oclgrind"), reason="Oclgrind is not installed")
 
@@ -20,7 +21,7 @@ def run_under_oclgrind(scenario):
     return result.stderr
 
 
-@pytest.mark.parametrize("scenario", ["batched_runs", "wide_networks", "images"])
+@pytest.mark.parametrize("scenario", ["batched_runs", "wide_networks", "images", long("recurrent_networks")])
 def test_there_is_no_race_and_no_access_out_of_bounds(scenario):
     assert run_under_oclgrind(scenario)[:3000] == ""
 
