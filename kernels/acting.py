@@ -72,12 +72,14 @@ class NumpyActor:
 
 
 def greedy(config: AgentConfig, outputs: Floats, observations: Floats) -> Floats:
-    """Returns the deterministic actions: the best allowed option of each choice, or a Box's means."""
-    if len(config.choices) == 1 and not config.masked:  # This is a fast path, since evaluation calls it at every step.
+    """Returns the deterministic actions: the best allowed option of each choice, and then the means of Box values."""
+    # This is a fast path, since evaluation calls it at every step.
+    if len(config.choices) == 1 and not (config.masked or config.dimensions):
         return np.asarray(outputs[:, : config.choices[0]].argmax(1, keepdims=True), np.float32)
     if config.choices:
         best = [scores.argmax(1) for scores in _scores_by_choice(config, outputs, observations)]
-        return np.array(best, np.float32).T
+        options = np.array(best, np.float32).T
+        return np.concatenate((options, outputs[:, sum(config.choices) :]), 1) if config.dimensions else options
     if limit := config.mean_limit:
         outputs = outputs.clip(-limit, limit)
     return np.tanh(outputs[:, : config.dimensions]) if config.squashed else outputs
@@ -94,11 +96,28 @@ def sample_choices(config: AgentConfig, logits: Floats, observations: Floats, st
 
 def sample(config: AgentConfig, forward_outputs: Floats, observations: Floats, step: int) -> Floats:
     """Samples an on-policy agent's actions. The last column of `forward_outputs` is the value, which is ignored."""
-    if config.choices:
-        return sample_choices(config, forward_outputs[:, :-1], observations, step)
-    means, log_std = np.hsplit(forward_outputs[:, :-1], 2)
-    noise = random_numbers.normals(config.seed, Stream.POLICY, step, *means.shape)
-    return np.asarray(means + np.exp(log_std) * noise)
+    outputs, log_std = _split_forward_outputs(config, forward_outputs)
+    noise = gaussian_noise(config, np.exp(log_std), len(outputs), step) if config.dimensions else None
+    return sample_from(config, outputs, noise, observations, step)
+
+
+def sample_from(config: AgentConfig, outputs: Floats, noise: Floats | None, observations: Floats, step: int) -> Floats:
+    """Samples each choice from the actor's logits, and adds the noise to the means of any Box values."""
+    if noise is None:
+        return sample_choices(config, outputs, observations, step)
+    if not config.choices:
+        return np.asarray(outputs + noise)
+    options = sample_choices(config, outputs, observations, step)
+    return np.concatenate((options, outputs[:, sum(config.choices) :] + noise), 1)
+
+
+def gaussian_noise(config: AgentConfig, std: Floats, count: int, step: int) -> Floats:
+    return np.asarray(std * random_numbers.normals(config.seed, noise_stream(config), step, count, config.dimensions))
+
+
+def noise_stream(config: AgentConfig) -> Stream:
+    """In a mixed action the choices take the policy's stream, and the Box values must be independent of them."""
+    return Stream.ACTION_NOISE if config.choices else Stream.POLICY
 
 
 def sample_squashed(config: AgentConfig, outputs: Floats, step: int) -> Floats:
@@ -110,12 +129,11 @@ def sample_squashed(config: AgentConfig, outputs: Floats, step: int) -> Floats:
 
 def log_probabilities(config: AgentConfig, forward_outputs: Floats, observations: Floats, actions: Floats) -> Floats:
     """Returns each action's log probability under the distribution that `sample` draws from."""
-    outputs = forward_outputs[:, :-1]
-    if config.dimensions:
-        means, log_std = np.hsplit(outputs, 2)
-        return np.asarray((-0.5 * ((actions - means) / np.exp(log_std)) ** 2 - log_std - HALF_LOG_TWO_PI).sum(1))
-    total = np.zeros(len(actions), np.float32)
-    for scores, taken in zip(_scores_by_choice(config, outputs, observations), actions.T, strict=True):
+    outputs, log_std = _split_forward_outputs(config, forward_outputs)
+    options, values = np.hsplit(actions, [len(config.choices)])
+    standardised = (values - outputs[:, sum(config.choices) :]) / np.exp(log_std)
+    total: Floats = (-0.5 * standardised**2 - log_std - HALF_LOG_TWO_PI).sum(1)
+    for scores, taken in zip(_scores_by_choice(config, outputs, observations), options.T, strict=True):
         shifted = scores - scores.max(1, keepdims=True)
         total += shifted[np.arange(len(taken)), taken.astype(np.intp)] - np.log(np.exp(shifted).sum(1))
     return total
@@ -131,10 +149,16 @@ def explore(config: AgentConfig, actions: Floats, observations: Floats, step: in
     return np.where(uniforms[:, :1] < np.float32(epsilon), random_actions, actions)
 
 
+def _split_forward_outputs(config: AgentConfig, forward_outputs: Floats) -> tuple[Floats, Floats]:
+    """Returns the actor's outputs, and the log standard deviations of any Box values."""
+    size = sum(config.choices) + config.dimensions
+    return forward_outputs[:, :size], forward_outputs[:, size:-1]
+
+
 def _scores_by_choice(config: AgentConfig, scores: Floats, observations: Floats) -> Iterator[Floats]:
     """Yields the scores of each discrete choice's options. An option that the mask forbids gets minus infinity."""
     if config.masked:
-        scores = np.where(observations[:, config.features :] > 0, scores, -np.inf)
+        scores = np.where(observations[:, config.features :] > 0, scores[:, : sum(config.choices)], -np.inf)
     first = 0
     for options in config.choices:
         yield scores[:, first : first + options]
