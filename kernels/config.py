@@ -74,7 +74,7 @@ class AgentConfig:
     seed: int
     features: int  # the size of an observation without its mask; with a `cnn`, the 32-bit words that hold its bytes
     choices: tuple[int, ...] = ()  # the number of options of each discrete action
-    dimensions: int = 0  # the size of a Box action
+    dimensions: int = 0  # the size of a Box action, or of all the Box parts of a mixed action
     masked: bool = False
     envs: int = 1
     capacity: int  # the transitions in the replay or rollout, which are a multiple of envs
@@ -121,7 +121,8 @@ class AgentConfig:
 
     @property
     def action_size(self) -> int:
-        return len(self.choices) or self.dimensions
+        """An action has the index of each choice's option, and then any Box values."""
+        return len(self.choices) + self.dimensions
 
     @property
     def mean_limit(self) -> float | None:

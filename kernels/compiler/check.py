@@ -254,7 +254,8 @@ class _Check:
     def _random_batch(self, log_ratio_scale: float) -> Any:
         config, size = self._config, self._config.batch_size
         uniforms = self._rng.random((size, config.action_size), np.float32)
-        actions = np.floor(uniforms * np.array(config.choices, np.float32)) if config.choices else 1.9 * uniforms - 0.95
+        for_choices, for_box = np.hsplit(uniforms, [len(config.choices)])
+        actions = np.hstack((np.floor(for_choices * np.array(config.choices, np.float32)), 1.9 * for_box - 0.95))
         observations = self._observations(size, actions)
         if not self._is_on_policy:
             discounts = np.float32(config.gamma) * (self._normals(size) > -1)

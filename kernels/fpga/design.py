@@ -152,6 +152,8 @@ def _find_obstacle(config: AgentConfig) -> str:
         return f"The FPGA kernels train {', '.join(names)} and {last}, and not {algorithm.name}."
     if config.precision != "float32":
         return f"The FPGA kernels are in float32, and precision is {config.precision}."
+    if config.choices and config.dimensions:
+        return "The FPGA kernels have no actions with both discrete and Box parts."
     if config.sde:
         return "The FPGA kernels have no state-dependent exploration (use_sde)."
     return _find_network_obstacle(config) or _find_optimiser_obstacle(config.optimiser)

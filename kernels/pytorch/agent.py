@@ -99,7 +99,7 @@ class TorchAgent(BufferAgent, Generic[C]):
 
     @abstractmethod
     def actor_outputs(self, observations: Tensor) -> Tensor:
-        """Returns a score for each option of each discrete choice, or a Box action before any squashing."""
+        """Returns a score for each option of each discrete choice, and then any Box values before squashing."""
 
     @abstractmethod
     def loss(self, phase: int, batch: Any, progress: float) -> Tensor | None:

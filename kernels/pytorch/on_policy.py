@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from triga.kernels import acting, random_numbers
+from triga.kernels import acting
 from triga.kernels.acting import HALF_LOG_TWO_PI
 from triga.kernels.algorithms.common.configs import ActorCriticConfig
 from triga.kernels.interfaces import Floats, Minibatch
@@ -76,19 +76,22 @@ class OnPolicyAgent(TorchAgent[C], RolloutBufferAgent[C]):
         config = self.config
         outputs, latent = self.online.actor.with_latent(inputs.actor)
         values = self.online.critic(inputs.critic, config.dropout if self.online.training else None).squeeze(1)
+        logits, means = outputs[:, : sum(config.choices)], outputs[:, sum(config.choices) :]
+        log_probabilities = entropies = torch.zeros_like(values)
+        log_std = None
         if config.dimensions:
             log_std = self.online.log_std
-            log_std = sde.log_deviations(latent.detach(), log_std) if config.sde else log_std.expand_as(outputs)
-            log_densities = -0.5 * ((actions - outputs) / log_std.exp()) ** 2 - log_std - HALF_LOG_TWO_PI
-            return ActionEvaluation(log_densities.sum(1), (0.5 + HALF_LOG_TWO_PI + log_std).sum(1), values, log_std)
+            log_std = sde.log_deviations(latent.detach(), log_std) if config.sde else log_std.expand_as(means)
+            standardised = (actions[:, len(config.choices) :] - means) / log_std.exp()
+            log_probabilities = (-0.5 * standardised**2 - log_std - HALF_LOG_TWO_PI).sum(1)
+            entropies = (0.5 + HALF_LOG_TWO_PI + log_std).sum(1)
         if config.masked:
-            outputs = outputs.masked_fill(observations[:, config.features :] == 0, _MASKED_LOGIT)
-        log_probabilities = entropies = torch.zeros_like(values)
-        for logits, taken in zip(outputs.split(config.choices, 1), actions.long().split(1, 1), strict=True):
-            log_softmax = logits.log_softmax(1)
-            log_probabilities = log_probabilities + log_softmax.gather(1, taken).squeeze(1)
+            logits = logits.masked_fill(observations[:, config.features :] == 0, _MASKED_LOGIT)
+        for choice, scores in enumerate(logits.split(config.choices, 1) if config.choices else ()):
+            log_softmax = scores.log_softmax(1)
+            log_probabilities = log_probabilities + log_softmax.gather(1, actions[:, choice, None].long()).squeeze(1)
             entropies = entropies - (log_softmax.exp() * log_softmax).sum(1)
-        return ActionEvaluation(log_probabilities, entropies, values)
+        return ActionEvaluation(log_probabilities, entropies, values, log_std)
 
     def predict_values(self, observations: Tensor) -> Tensor:
         values: Tensor = self.online.critic(self.head_inputs(observations).critic).squeeze(1)
@@ -112,7 +115,7 @@ class OnPolicyAgent(TorchAgent[C], RolloutBufferAgent[C]):
     def _outputs_of_heads(self, inputs: HeadInputs) -> Tensor:
         outputs = [self.online.actor(inputs.actor)]
         if self.config.dimensions:
-            outputs.append(self.online.log_std.expand_as(outputs[0]))
+            outputs.append(self.online.log_std.expand(len(outputs[0]), -1))
         return torch.cat((*outputs, self.online.critic(inputs.critic)), 1)
 
     def _sample_actions(self, observations: Floats, step: int) -> Floats:
@@ -120,19 +123,21 @@ class OnPolicyAgent(TorchAgent[C], RolloutBufferAgent[C]):
             return super()._sample_actions(observations, step)
         if self.config.sde:
             with torch.no_grad():
-                return self._sample_with_sde(self.head_inputs(self.tensor(observations)).actor, step)
+                return self._sample_with_sde(self.head_inputs(self.tensor(observations)).actor, observations, step)
         return self._sample_from(self.outputs(observations), observations, step)
 
-    def _sample_with_sde(self, actor_inputs: Tensor, step: int) -> Floats:
-        means, latent = self.online.actor.with_latent(actor_inputs)
-        return np.asarray(means.cpu().numpy() + sde.exploration_noise(self.config, latent, self.online.log_std, step))
+    def _sample_with_sde(self, actor_inputs: Tensor, observations: Floats, step: int) -> Floats:
+        outputs, latent = self.online.actor.with_latent(actor_inputs)
+        noise = sde.exploration_noise(self.config, latent, self.online.log_std, step)
+        return acting.sample_from(self.config, outputs.cpu().numpy(), noise, observations, step)
 
     def _sample_from(self, outputs: Floats, observations: Floats, step: int) -> Floats:
         """Samples from the distribution that the actor's outputs describe."""
-        if self.config.choices:
-            return acting.sample_choices(self.config, outputs, observations, step)
-        noise = random_numbers.normals(self.config.seed, random_numbers.Stream.POLICY, step, *outputs.shape)
-        return np.asarray(outputs + self.online.log_std.detach().exp().cpu().numpy() * noise)
+        noise = None
+        if self.config.dimensions:
+            std = self.online.log_std.detach().exp().cpu().numpy()
+            noise = acting.gaussian_noise(self.config, std, len(outputs), step)
+        return acting.sample_from(self.config, outputs, noise, observations, step)
 
     def _sample_and_update(self, progress: float) -> bool:
         if not self._mirror:

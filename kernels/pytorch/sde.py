@@ -6,10 +6,9 @@ An action's noise is the actor's last hidden layer, times a matrix of normal wei
 import numpy as np
 from torch import Tensor
 
-from triga.kernels import random_numbers
+from triga.kernels import acting, random_numbers
 from triga.kernels.config import AgentConfig
 from triga.kernels.interfaces import Floats
-from triga.kernels.random_numbers import Stream
 
 
 def log_deviations(latent: Tensor, log_std: Tensor) -> Tensor:
@@ -25,6 +24,6 @@ def exploration_noise(config: AgentConfig, latent: Tensor, log_std: Tensor, step
     assert config.sde
     steps_since_sample = step // config.envs % config.sde.round_length % config.sde.sample_freq
     sampled_at = step - steps_since_sample * config.envs
-    normals = random_numbers.normals(config.seed, Stream.POLICY, sampled_at, len(latent), *log_std.shape)
+    normals = random_numbers.normals(config.seed, acting.noise_stream(config), sampled_at, len(latent), *log_std.shape)
     matrices = normals * log_std.detach().exp().cpu().numpy()
     return np.asarray(np.einsum("eu,edu->ed", latent.cpu().numpy(), matrices))

@@ -116,7 +116,10 @@ def c_actions(file, samples, folder, function="triga_act", dtype=np.float32, opt
     flags = ("-std=c99", *WARNINGS, optimisation, "-shared", "-fPIC", "-DTRIGA_API=")
     run_tool(compiler, *flags, "-x", "c", "policy.h", "-lm", "-o", library, cwd=folder)
     act = getattr(ctypes.CDLL(str(library)), function)
-    results = np.full((len(samples), *file.metadata["action_space"]["shape"], 1), np.nan, np.float32)
+    space = space_json.from_json(file.metadata["action_space"])
+    parts = named_parts(space.sample()).values()
+    shape = (sum(map(np.size, parts)),) if space.shape is None else space.shape
+    results = np.full((len(samples), *shape, 1), np.nan, np.float32)
     for observation, action in zip(c_inputs(samples, dtype), results, strict=True):
         act(ctypes.c_void_p(observation.ctypes.data), ctypes.c_void_p(action.ctypes.data))
     return results[..., 0]

@@ -12,7 +12,7 @@ from tests.kernels import cases
 from tests.kernels.pytorch.test_networks import with_random_weights
 from tests.workers.conftest import scripted, train  # noqa: F401
 from triga.core import checkpoints
-from triga.interop.onnx_export import make_model
+from triga.interop.onnx_export import Output, make_model
 from triga.interop.policy_graph.building import dense_network
 from triga.interop.policy_graph.nodes import Input
 from triga.kernels.activations import Activation
@@ -69,7 +69,7 @@ def test_each_activation_and_layer_norm_export_as_torch_computes_them(backend, a
     agent, observations = with_random_weights(config), cases.observations(config, np.random.default_rng(0), 50)
     x, actor = Input("x", "float32", [config.features]), config.networks["actor"]
     outputs = dense_network(x, actor, agent.state(), actor.widths[-1])
-    model = make_model("actor", [x], outputs, "float32", actor.widths[-1:])
+    model = make_model("actor", [x], [Output("action", outputs, "float32", actor.widths[-1:])])
     session = onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
     cases.assert_close({"q": session.run(None, {"x": observations})[0]}, {"q": agent.outputs(observations)})
 

@@ -4,7 +4,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-ActionKind = Literal["Discrete", "MultiDiscrete", "MultiBinary", "Box"]
+ActionKind = Literal["Discrete", "MultiDiscrete", "MultiBinary", "Box", "Dict", "Tuple"]
+SpaceDescription = dict[str, Any]  # as workers/envs/encoding/space_json.py writes it
 MaskSource = Literal["action_masks()", "info['action_mask']", "observation['action_mask']"]
 
 
@@ -28,7 +29,7 @@ class Spaces(BaseModel, frozen=True, populate_by_name=True, serialize_by_alias=T
     actions: str = Field(max_length=500)
     action_kind: ActionKind | None
     choices: tuple[int, ...] = ()  # the number of options of each discrete action
-    dimensions: int = 0  # the size of a Box action
+    dimensions: int = 0  # the size of a Box action, or of all the Box parts of a Dict or Tuple
     bounded: bool = True
     masks: MaskSource | None = None
     preprocessing: Preprocessing | None = None  # None for weights from 0.1.0, whose Normalize wrappers keep running
@@ -36,6 +37,11 @@ class Spaces(BaseModel, frozen=True, populate_by_name=True, serialize_by_alias=T
     @property
     def offsets(self) -> dict[int, float]:
         return self.preprocessing.offsets if self.preprocessing else {}
+
+
+def subspaces(space: SpaceDescription) -> list[tuple[Any, SpaceDescription]]:
+    """The parts of a Dict or Tuple, each with its key or index. Any other space has none."""
+    return list(space["parts"] if space["kind"] == "Dict" else enumerate(space.get("parts", ())))
 
 
 def is_atari_id(env: str) -> bool:

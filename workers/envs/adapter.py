@@ -61,6 +61,7 @@ class EnvAdapter:
             for name in ("observation_space", "action_space"):
                 if not isinstance(getattr(env, name, None), gymnasium.Space):
                     raise BadInput.at("env", f"{self.id} must set self.{name} to one of gymnasium.spaces in __init__.")
+            action_fields = actions.describe(env.action_space)
             preprocessing = _replace_normalize_wrappers(env, config.preprocessing)
             self.level_setter = LevelSetter(env, self.id, config.curriculum) if config.curriculum else None
         except BadInput:
@@ -73,7 +74,7 @@ class EnvAdapter:
             stack=_stack_size(env),
             preprocessing=preprocessing,
             **observations.describe(env.observation_space),
-            **actions.describe(env.action_space),
+            **action_fields,
         )
         self.atari = _find_atari_wrapper(env)
         registered_limit = env.spec.max_episode_steps if env.spec else None
@@ -208,7 +209,9 @@ class EnvAdapter:
         """One policy must be able to act in both. The bounds of observations may differ, as no policy reads them."""
         spaces, expected = self.spaces, training_env.spaces
         has_same_inputs = (spaces.features, spaces.image_shape) == (expected.features, expected.image_shape)
-        if not has_same_inputs or self.gym_env.action_space != training_env.gym_env.action_space:
+        if not has_same_inputs or not actions.is_same_space(
+            self.gym_env.action_space, training_env.gym_env.action_space
+        ):
             raise BadInput.at(
                 field,
                 f"Another instance has other spaces: {spaces.observations} and {spaces.actions}, where training has "

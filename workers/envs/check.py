@@ -174,9 +174,7 @@ def _seeded_action_space(env: EnvAdapter, seed: int) -> gymnasium.Space[Any]:
 def _random_action(env: EnvAdapter, space: gymnasium.Space[Any], observation: Floats) -> Any:
     if not env.spaces.masks:
         return space.sample()
-    masks = np.split(observation[env.spaces.features :], np.cumsum(env.spaces.choices[:-1], dtype=int))
-    options = [space.np_random.choice(np.flatnonzero(mask)) for mask in masks]
-    return actions.make_decoder(space, squashed=False)(np.array(options, np.float32))
+    return actions.sample_allowed(space, observation[env.spaces.features :])
 
 
 def _take_random_steps(env: EnvAdapter, report: EnvReport) -> None:

@@ -21,6 +21,8 @@ from triga.workers.envs.wrappers import atari_wrapper
 from triga.workers.plugins import entry_points
 
 gymnasium.register(bit_flipping.ENV_ID, f"{bit_flipping.__name__}:BitFlipping")
+gymnasium.register("triga/MixedCartPole-v0", f"{__package__}.classic_variants:MixedCartPole", max_episode_steps=500)
+gymnasium.register("triga/NoisyPendulum-v0", f"{__package__}.classic_variants:NoisyPendulum", max_episode_steps=200)
 
 
 class WrappedEnv(NamedTuple):

@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from triga.core.checkpoints import Checkpoint
 from triga.core.error_text import describe_exception
 from triga.core.errors import BadInput
-from triga.interop.onnx_export import make_model
+from triga.interop.onnx_export import Output, make_model
 from triga.interop.policy_graph import from_trace, stored_actor
 from triga.interop.policy_graph.nodes import Input, Node, node
 from triga.kernels.compiler.errors import CompileError
@@ -125,7 +125,7 @@ def _trace(agent: Any, samples: Floats) -> Graph:
 
 
 def _compare(source: Input, outputs: Node, samples: Floats, expected: Floats, allowance: Floats) -> None:
-    model = make_model("actor", [source], node("Identity", outputs), "float32", expected.shape[1:])
+    model = make_model("actor", [source], [Output("outputs", node("Identity", outputs), "float32", expected.shape[1:])])
     evaluator: Any = ReferenceEvaluator(model)
     batches = np.split(samples, len(samples) // _EVALUATED_AT_ONCE)
     with np.errstate(all="ignore"):

@@ -16,7 +16,7 @@ from triga.core.spec import Spec
 from triga.kernels import acting, networks, normaliser
 from triga.kernels.config import AgentConfig
 from triga.kernels.interfaces import Floats, StateDict
-from triga.workers.envs.encoding import actions, batches, images, precision, space_json
+from triga.workers.envs.encoding import action_masks, actions, batches, images, precision, space_json
 from triga.workers.envs.errors import InvalidEnvValue
 from triga.workers.envs.wrapper_stack import normalize_wrappers
 from triga.workers.plugins.algorithms import load_algorithm
@@ -104,9 +104,10 @@ class Policy:
             _, _, description = str(error).partition(" ")  # The message begins with "returned" or "gave".
             raise ValueError(f"predict was given {description}") from None
         if not len(vectors):
-            return np.zeros((0, *(self.action_space.shape or ())), self.action_space.dtype)
+            return actions.stack(self.action_space, [])
         chosen = self._greedy(vectors) if deterministic else self._sample(vectors, np.random.default_rng(rng))
-        return self._decode(chosen[0]) if batch is None else np.array([self._decode(action) for action in chosen])
+        decoded = [self._decode(action) for action in chosen]
+        return decoded[0] if batch is None else actions.stack(self.action_space, decoded)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the safetensors file that `triga.load`, `init_from` and the commands take."""
@@ -134,10 +135,15 @@ class Policy:
             if not (isinstance(observation, Mapping) and "action_mask" in observation):
                 raise ValueError("This policy was trained with action masks. Pass action_mask.")
             mask = observation["action_mask"]
-        return np.concatenate((vector, actions.read_mask(mask, self._config.choices, may_be_empty=False)))
+        mask = space_json.with_stored_keys(mask)
+        flags = action_masks.read_mask(mask, self._config.choices, may_be_empty=False, space=self.action_space)
+        return np.concatenate((vector, flags))
 
     def _flatten_batch(self, batch: list[Any], masks: Any) -> Floats:
-        masks = [None] * len(batch) if masks is None else batches.split_masks(masks, self._config.choices, len(batch))
+        if masks is None:
+            masks = [None] * len(batch)
+        else:
+            masks = batches.split_masks(masks, self.action_space, self._config.choices, len(batch))
         vectors = np.zeros((len(batch), self._config.observation_size), np.float32)
         for index, (observation, mask) in enumerate(zip(batch, masks, strict=True)):
             try:

@@ -72,7 +72,7 @@ class ActorCriticConfig(MlpConfig, OnPolicyConfig):
 
     @property
     def phases(self) -> Phases:
-        actor = self._actor(sum(self.choices) or self.dimensions, 0.01 if self.orthogonal else None)
+        actor = self._actor(sum(self.choices) + self.dimensions, 0.01 if self.orthogonal else None)
         critic_gain = 1.0 if self.orthogonal else None
         critic = MlpShape((self.inputs, *self.critic_layers, 1), self.activation, critic_gain, self.layer_norm)
         parts: dict[str, PartSpec] = {"actor": actor, "critic": critic}
@@ -83,8 +83,8 @@ class ActorCriticConfig(MlpConfig, OnPolicyConfig):
 
     @property
     def forward_output_size(self) -> int:
-        """A forward pass gives the actor's outputs, then a Box's log standard deviations, then the value."""
-        return (sum(self.choices) or 2 * self.dimensions) + 1
+        """A forward pass gives the actor's logits and means, then a Box's log standard deviations, then the value."""
+        return sum(self.choices) + 2 * self.dimensions + 1
 
     @property
     def update_flops(self) -> int:

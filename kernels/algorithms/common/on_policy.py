@@ -31,7 +31,14 @@ NormalizeAdvantage = Annotated[bool, Field(description="Give each batch's advant
 
 class OnPolicySettings(SdeSettings):
     config_class: ClassVar[type[AgentConfig]] = ActorCriticConfig
-    action_kinds: ClassVar[tuple[ActionKind, ...]] = ("Box", "Discrete", "MultiDiscrete", "MultiBinary")
+    action_kinds: ClassVar[tuple[ActionKind, ...]] = (
+        "Box",
+        "Discrete",
+        "MultiDiscrete",
+        "MultiBinary",
+        "Dict",
+        "Tuple",
+    )
 
     n_steps: RolloutSteps = 5
     gae_lambda: GaeLambda = 1.0

@@ -318,6 +318,8 @@ class AlgorithmSettings(Section):
             )
         if spaces.action_kind not in self.action_kinds:
             advice = "Register the environment inside a gymnasium.ActionWrapper."
+            if "Dict" in self.action_kinds:
+                advice = f"A Dict or Tuple may hold only those kinds, and no empty array. {advice}"
             if spaces.action_kind:
                 advice = f"Try {_SUGGESTED_ALGORITHMS.get(spaces.action_kind, 'ppo or a2c')}."
             needs = f"{self.title} needs {' or '.join(self.action_kinds)} actions"

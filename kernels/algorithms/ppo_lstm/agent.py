@@ -57,7 +57,7 @@ class RecurrentPpoAgent(RecurrentRolloutAgent, PpoAgent):
     def sample_with_states(self, observations: Floats, states: Floats, step: int) -> tuple[Floats, Floats]:
         inputs, next_states = self.step(self.tensor(observations), self.tensor(states))
         if self.config.sde:
-            actions = self._sample_with_sde(inputs.actor, step)
+            actions = self._sample_with_sde(inputs.actor, observations, step)
         else:
             actions = self._sample_from(self.online.actor(inputs.actor).cpu().numpy(), observations, step)
         return actions, next_states.cpu().numpy()

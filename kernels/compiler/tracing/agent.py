@@ -240,7 +240,8 @@ class _Trace:
             batch[name] = torch.rand(count, config.features)
             if config.masked:
                 batch[name.replace("observations", "masks")] = torch.ones(count, sum(config.choices))
-        batch["actions"] = torch.rand(count, config.action_size) * (0 if config.choices else 0.9)
+        batch["actions"] = 0.9 * torch.rand(count, config.action_size)
+        batch["actions"][:, : len(config.choices)] = 0
         if config.state_size:
             batch["states"] = torch.rand(count, config.state_size)
         per_sample = set(config.batch_type._fields) - batch.keys()

@@ -3,7 +3,7 @@
 // In all of an agent's files, `m` is its Memory, `w` is a thread's Workspace, and `c` is a column of a chunk: VEC
 // samples. programs.py writes the struct `Transition`, from the fields in kernels/transitions.py.
 //   FEATURES     the size of an observation, without its action mask
-//   ACTION_SIZE  the number of discrete choices, or of a box's dimensions
+//   ACTION_SIZE  the number of discrete choices, plus a box's dimensions
 //   OPTIONS      the options of all discrete choices in total, or 0 for a box
 //   STATE_SIZE   the size of one environment's recurrent state, or 0 for an agent without memory
 //   ENVS         the number of environments

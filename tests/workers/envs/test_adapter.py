@@ -127,7 +127,8 @@ def test_an_error_in_closing_is_only_a_warning(train, scripted, monkeypatch):
     [
         ({"action_space": spaces.Box(-1, 1, (2,))}, "algorithm", "Try sac, td3"),
         ({"action_space": spaces.MultiDiscrete([2, 2])}, "algorithm", "Discrete actions"),
-        ({"action_space": spaces.Dict(a=spaces.Discrete(2))}, "algorithm", "ActionWrapper"),
+        ({"action_space": spaces.Dict(a=spaces.Discrete(2))}, "algorithm", "Try ppo or a2c"),
+        ({"action_space": spaces.Dict(a=spaces.Text(2))}, "algorithm", "ActionWrapper"),
         ({"observation_space": spaces.Text(5)}, "env", "ObservationWrapper"),
         ({"observation_space": spaces.Sequence(spaces.Discrete(2))}, "env", "ObservationWrapper"),
         ({"observation_space": "wide"}, "env", "self.observation_space"),

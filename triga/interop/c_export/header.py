@@ -14,10 +14,11 @@ import numpy as np
 from triga import __version__
 from triga.core.checkpoints import Checkpoint
 from triga.core.errors import BadInput
+from triga.core.spaces import subspaces
 from triga.interop.c_export.body import Body, CType, Value, array_value, wrap
 from triga.interop.c_export.operators import write_graph
-from triga.interop.policy_graph.building import PolicyGraph, build_graph, describe_space, subspaces
-from triga.interop.policy_graph.nodes import Node
+from triga.interop.policy_graph.building import PolicyGraph, build_graph, describe_space
+from triga.interop.policy_graph.nodes import Node, node
 
 _EXACT_IN_FLOAT = 2**24
 _LONGEST_QUOTE = 400
@@ -45,7 +46,7 @@ def to_c(policy: Checkpoint) -> bytes:
     for name in ("observation_space", "action_space"):
         _require_exact_options(policy.metadata[name])
     try:
-        code, scratch_bytes = _write_code(graph, math.prod(policy.metadata["action_space"]["shape"]))
+        code, scratch_bytes = _write_code(graph)
     except (IndexError, AttributeError, ArithmeticError, RecursionError) as error:
         raise ValueError("The graph in the policy's file is not valid.") from error
     comment = "\n".join(f" * {line}".rstrip() for line in map(_inert, _describe(graph, policy, scratch_bytes)))
@@ -62,7 +63,7 @@ def _require_exact_options(space: dict[str, Any]) -> None:
         raise BadInput.at("", f"{message} A {space['kind']} space of this policy has larger ones.")
 
 
-def _write_code(graph: PolicyGraph, action_size: int) -> tuple[str, int]:
+def _write_code(graph: PolicyGraph) -> tuple[str, int]:
     """Returns all that follows the opening comment, and the bytes of its working memory."""
     library = resources.files(__package__).joinpath("functions.h").read_text().strip().split("\n\n")
     functions = {re.findall(r"triga_\w+", function)[0]: function for function in library}
@@ -75,8 +76,10 @@ def _write_code(graph: PolicyGraph, action_size: int) -> tuple[str, int]:
             sizes |= {"MASK_START": sizes["OBSERVATION_SIZE"], "MASK_SIZE": part.shape[0]}
         inputs[part] = array_value("observation", (1, *part.shape), ctype, sizes["OBSERVATION_SIZE"])
         sizes["OBSERVATION_SIZE"] += inputs[part].size
-    sizes["ACTION_SIZE"] = action_size
-    write_graph(body, inputs, graph.action, action_size)
+    sizes["ACTION_SIZE"] = sum(part.size for part in graph.actions)
+    parts = [part.values for part in graph.actions]
+    action = node("Concat", *parts, axis=1).named("parts", "Join the action's parts.") if parts[1:] else parts[0]
+    write_graph(body, inputs, action, sizes["ACTION_SIZE"])
 
     statements = "\n".join(body.lines).strip("\n")
     if not re.search(r"\bobservation\b", re.sub(r"/\*.*", "", statements)):
@@ -95,7 +98,7 @@ def _write_code(graph: PolicyGraph, action_size: int) -> tuple[str, int]:
 
 
 def _describe(graph: PolicyGraph, policy: Checkpoint, scratch_bytes: int) -> Iterator[str]:
-    spec, preprocessing, action_space = graph.spec, graph.spaces.preprocessing, policy.metadata["action_space"]
+    spec, preprocessing = graph.spec, graph.spaces.preprocessing
     title = f"The policy {_quote(spec.name)}" if spec.name else "A policy"
     training = f"trained with {_quote(spec.algorithm)} for {operator.index(policy.metadata['step']):,} steps"
     yield from _paragraph(f"{title} for {_quote(spec.env)}, {training}. Triga {__version__} wrote this header.")
@@ -113,13 +116,19 @@ def _describe(graph: PolicyGraph, policy: Checkpoint, scratch_bytes: int) -> Ite
         meaning = f"{_quote(key)}, a {part.comment}" if key else f"A {part.comment}"
         if part is graph.mask:
             meaning = "The action mask: 1 for each option that is allowed, and 0 for the others"
-            if len(graph.spaces.choices) > 1:
+            if graph.spaces.dimensions:
+                meaning += ". It has the options of each discrete value of the action in turn, and none for a Box"
+            elif len(graph.spaces.choices) > 1:
                 meaning += ". It has the options of action[0], then those of action[1], and so on"
             if graph.spaces.masks == "observation['action_mask']":
                 meaning += ". Pass it here as well as in its place above"
         yield from _table_row("observation", first, math.prod(part.shape), meaning)
         first += math.prod(part.shape)
-    yield from _table_row("action", 0, math.prod(action_space["shape"]), f"A {describe_space(action_space)}")
+    first = 0
+    for action in graph.actions:
+        key, meaning = action.name.partition(".")[2], describe_space(action.space)
+        yield from _table_row("action", first, action.size, f"{_quote(key)}, a {meaning}" if key else f"A {meaning}")
+        first += action.size
     yield ""
     if graph.spaces.offsets:
         yield from _paragraph(

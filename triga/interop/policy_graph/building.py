@@ -10,24 +10,24 @@ import numpy as np
 
 from triga.core.checkpoints import Checkpoint
 from triga.core.errors import BadInput
-from triga.core.spaces import Spaces, planes_first
+from triga.core.spaces import SpaceDescription, Spaces, planes_first, subspaces
 from triga.core.spec import Spec
 from triga.interop.policy_graph import stored_actor
-from triga.interop.policy_graph.nodes import DOUBLE, FLOAT, INT64, Constant, Input, Node, columns, node, reshape
+from triga.interop.policy_graph.actions import ActionPart, build_actions
+from triga.interop.policy_graph.nodes import DOUBLE, FLOAT, INT64, Constant, Input, Node, clip, node, reshape
 from triga.interop.policy_graph.stored_actor import ActingSettings
 from triga.kernels import networks, normaliser
 from triga.kernels.activations import Activation
 from triga.kernels.config import FEATURES
 from triga.kernels.interfaces import StateDict
 
-SpaceDescription = dict[str, Any]  # as workers/envs/encoding/space_json.py writes it
 _MAX_FEATURES = 2**24
 
 
 class PolicyGraph(NamedTuple):
     observations: list[Input]  # one for each part of a Dict or a Tuple, in the space's order
     mask: Input | None
-    action: Node  # [batch, values], as int64 for discrete actions and float64 for a Box
+    actions: list[ActionPart]  # one for each part of a Dict or a Tuple, in the space's order
     spec: Spec
     spaces: Spaces
 
@@ -65,17 +65,8 @@ def build_graph(policy: Checkpoint) -> PolicyGraph:
     if spec.has_plugin_network:
         x = stored.outputs(node("Concat", x, node("Cast", mask, to=FLOAT), axis=1) if mask else x, arrays)
     else:
-        x = dense_network(x, config.networks["actor"], arrays, sum(spaces.choices) or spaces.dimensions)
-    if spaces.choices:
-        action = _discrete_actions(x, mask, spaces.choices, metadata["action_space"])
-    else:
-        action = _box_actions(x, settings, metadata["action_space"])
-    return PolicyGraph(observations, mask, action, spec, spaces)
-
-
-def subspaces(space: SpaceDescription) -> list[tuple[Any, SpaceDescription]]:
-    """The parts of a Dict or Tuple, each with its key or index. Any other space has none."""
-    return list(space["parts"] if space["kind"] == "Dict" else enumerate(space.get("parts", ())))
+        x = dense_network(x, config.networks["actor"], arrays, sum(spaces.choices) + spaces.dimensions)
+    return PolicyGraph(observations, mask, build_actions(x, mask, settings, metadata["action_space"]), spec, spaces)
 
 
 def _count_features(space: SpaceDescription) -> int:
@@ -149,11 +140,7 @@ def _normalised(x: Node, limit: float, arrays: StateDict) -> Node:
     moments = arrays[f"{normaliser.PREFIX}.observations"]
     mean = Constant(moments[1].astype(np.float32), "mean")
     inverse_std = Constant(normaliser.inverse_std(moments), "inverse_std")
-    return _clip((x - mean) * inverse_std, limit).named("normalised", "Normalise with the statistics from training.")
-
-
-def _clip(x: Node, limit: float) -> Node:
-    return node("Clip", x, -float(limit), float(limit))
+    return clip((x - mean) * inverse_std, limit).named("normalised", "Normalise with the statistics from training.")
 
 
 def dense_network(x: Node, actor: networks.MlpShape, arrays: StateDict, outputs: int) -> Node:
@@ -195,32 +182,7 @@ def _activation(x: Node, name: Activation) -> Node:
         case "relu6":
             return node("Clip", x, 0.0, 6.0)
         case "hardtanh":
-            return _clip(x, 1)
+            return clip(x, 1)
         case "hardswish":
             return node("HardSwish", x)
     return node(name.title().replace("_", ""), x)
-
-
-def _discrete_actions(scores: Node, mask: Node | None, choices: tuple[int, ...], space: SpaceDescription) -> Node:
-    if mask:
-        scores = node("Where", mask, scores, -math.inf).named("allowed", "Rule out the options that the mask forbids.")
-    spans = zip(itertools.accumulate(choices, initial=0), choices, strict=False)
-    best = node("Concat", *(node("ArgMax", columns(scores, first, count), axis=1) for first, count in spans), axis=1)
-    starts = np.ravel(space.get("start", 0)).astype(np.int64)
-    action = best + Constant(starts, "action_start") if starts.any() else best
-    return action.named("action", "Take the option with the highest score.")
-
-
-def _box_actions(outputs: Node, settings: ActingSettings, space: SpaceDescription) -> Node:
-    """Scales and clips the actions in float64, as workers/envs/encoding/actions.py does."""
-    bounds = [np.array(space[bound], object).astype(float) for bound in ("low", "high")]
-    x = columns(outputs, 0, math.prod(space["shape"]))
-    low, high = (np.broadcast_to(bound, space["shape"]).ravel() for bound in bounds)
-    if settings.mean_limit:
-        x = _clip(x, settings.mean_limit)
-    x = node("Cast", node("Tanh", x) if settings.squashed else x, to=DOUBLE)
-    if settings.squashed:
-        x = x * Constant((high - low) / 2, "action_scale") + Constant((low + high) / 2, "action_centre")
-    x = node("Min", node("Max", x, Constant(low, "action_low")), Constant(high, "action_high"))
-    action = x if np.dtype(space["dtype"]).kind == "f" else node("Round", x)
-    return action.named("action", f"{'Squash and scale' if settings.squashed else 'Clip'} the action to its bounds.")

@@ -68,10 +68,14 @@ def columns(x: Node, first: int, count: int) -> Node:
     return node("Slice", x, np.array([first]), np.array([first + count]), np.array([1]))
 
 
-def in_order(output: Node) -> list[Node]:
-    """Returns all that the output depends on, with each node after its inputs."""
+def clip(x: Node, limit: float) -> Node:
+    return node("Clip", x, -float(limit), float(limit))
+
+
+def in_order(*outputs: Node) -> list[Node]:
+    """Returns all that the outputs depend on, with each node after its inputs."""
     ordered: dict[Node, None] = {}
-    stack = [(output, iter(output.inputs))]
+    stack = [(output, iter(output.inputs)) for output in reversed(outputs)]
     while stack:
         missing = next((operand for operand in stack[-1][1] if operand not in ordered), None)
         if missing:

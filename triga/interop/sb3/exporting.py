@@ -121,6 +121,8 @@ def _choose_algorithm(spec: Spec, config: AgentConfig) -> Sb3Algorithm:
 
 
 def _check_spaces(observations: SpaceDocument, actions: SpaceDocument, config: AgentConfig) -> None:
+    if "parts" in actions:
+        raise _refusal(f"Stable-Baselines3 takes no {actions['kind']} of actions.")
     if spaces.is_nested(observations):
         raise _refusal("Stable-Baselines3 takes no Tuple of observations, and no Dict inside a Dict.")
     if config.cnn and config.cnn.name != "nature":

@@ -30,16 +30,39 @@ def split_batch(space: spaces.Space[Any], value: Any) -> list[Any] | None:
     return _split(space, value)
 
 
-def split_masks(masks: Any, choices: tuple[int, ...], count: int) -> list[Any]:
-    """Takes a mask for each observation, or a tuple that has a batch of masks for each choice."""
+def split_masks(masks: Any, space: spaces.Space[Any], choices: tuple[int, ...], count: int) -> list[Any]:
+    """Takes a mask for each observation, or a tuple that has a batch of masks for each choice.
+
+    For a `space` of actions that is a Dict or Tuple, it also takes that structure with a batch of masks for each part.
+    """
+    may_have_parts = subspaces(space) and isinstance(masks, Mapping | tuple)
+    if may_have_parts and (by_part := _split_masks_by_part(masks, count)) is not None:
+        return by_part
     is_by_choice = isinstance(masks, tuple) and [_shape_of(part) for part in masks] == [(count, n) for n in choices]
     if is_by_choice:
         return list(zip(*masks, strict=True))
-    if not isinstance(masks, list | tuple):
+    if not isinstance(masks, list | tuple | Mapping):
         masks = np.atleast_1d(masks)
-    if len(masks) != count or any(_shape_of(mask) == () for mask in masks[:1]):
+    if isinstance(masks, Mapping) or len(masks) != count or any(map(_is_scalar, masks[:1])):
         raise InvalidEnvValue(f"gave {count:,} observations, and not a mask for each: {shorten(masks)}.")
     return list(masks)
+
+
+def _split_masks_by_part(masks: Any, count: int) -> list[Any] | None:
+    """It is None unless each part is None, or an array with a row for each observation."""
+    if masks is None:
+        return [None] * count
+    if not isinstance(masks, Mapping | tuple):
+        shape = _shape_of(masks)
+        return list(masks) if shape and len(shape) > 1 and shape[0] == count else None
+    rows: list[dict[Any, Any]] = [{} for _ in range(count)]
+    for key, part in masks.items() if isinstance(masks, Mapping) else enumerate(masks):
+        part_masks = _split_masks_by_part(part, count)
+        if part_masks is None:
+            return None
+        for row, mask in zip(rows, part_masks, strict=True):
+            row[key] = mask
+    return rows if isinstance(masks, Mapping) else [tuple(row.values()) for row in rows]
 
 
 def _extra_axes(space: spaces.Space[Any], value: Any) -> list[tuple[int, ...]] | None:
@@ -70,6 +93,10 @@ def _split(space: spaces.Space[Any], batch: Any) -> list[Any]:
         return list(np.asarray(batch))
     rows = zip(*parts.values(), strict=True)
     return [dict(zip(parts, row, strict=True)) for row in rows] if isinstance(space, spaces.Dict) else list(rows)
+
+
+def _is_scalar(value: Any) -> bool:
+    return not isinstance(value, Mapping) and _shape_of(value) == ()
 
 
 def _shape_of(value: Any) -> tuple[int, ...] | None:

@@ -11,7 +11,8 @@ from gymnasium import spaces
 
 from triga.core.spaces import MaskSource
 from triga.kernels.interfaces import Floats
-from triga.workers.envs.encoding import actions
+from triga.workers.envs.encoding import action_masks, actions
+from triga.workers.envs.encoding.observations import subspaces
 from triga.workers.envs.errors import InvalidEnvValue
 from triga.workers.envs.wrapper_stack.inspection import Env, add_listener, has_custom_step, wrappers_of
 from triga.workers.envs.wrappers import FrameSkip
@@ -29,6 +30,7 @@ class MaskReader:
         self._env = env
         self._source = source
         self._choices = choices
+        self._space = env.action_space
         self._inner_masks: list[Any] = []  # The latest mask of each layer that it listens to, outermost first.
         self._listeners = ExitStack()
         self._is_in_result = True
@@ -56,7 +58,7 @@ class MaskReader:
         if terminated or (truncated and mask is None and self._source == INFO):
             return np.ones(sum(self._choices), np.float32)  # There is no next action to mask.
         try:
-            return actions.read_mask(mask, self._choices, may_be_empty=truncated)
+            return action_masks.read_mask(mask, self._choices, truncated, self._space)
         except InvalidEnvValue as error:
             if self._env.action_space == getattr(self._env.unwrapped, "action_space", self._env.action_space):
                 raise
@@ -67,9 +69,10 @@ class MaskReader:
         mask = self.find(observation, info)
         if mask is None:  # The mask comes from a wrapper further out.
             return True
-        options = np.ravel(action - getattr(self._env.action_space, "start", 0)).astype(int)
+        options = actions.chosen_options(self._space, action)
         choice_offsets = np.cumsum(self._choices) - self._choices
-        return bool(actions.read_mask(mask, self._choices, may_be_empty=False)[choice_offsets + options].all())
+        allowed = action_masks.read_mask(mask, self._choices, may_be_empty=False, space=self._space)
+        return bool(allowed[choice_offsets + options].all())
 
     def remove_listeners(self) -> None:
         self._listeners.close()
@@ -111,6 +114,6 @@ def stop_repeating_forbidden_actions(env: Env, source: MaskSource, choices: tupl
 
 
 def _mask_size(space: spaces.Space[Any]) -> int:
-    if isinstance(space, spaces.Tuple):
-        return sum(_mask_size(part) for part in space)
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        return sum(_mask_size(part) for _, part in subspaces(space))
     return math.prod(space.shape or ())

@@ -76,10 +76,10 @@ def _random_batch(config: AgentConfig, rng: np.random.Generator) -> Batch | Mini
     for name in sorted(columns.keys() & {"observations", "next_observations"}):
         columns[name] = np.ones((size, config.observation_size), np.float32)  # A mask allows every action.
         columns[name][:, : config.features] = rng.random((size, config.features))
-    if config.choices:
-        columns["actions"] = rng.integers(config.choices, size=(size, len(config.choices))).astype(np.float32)
-    else:
-        columns["actions"] = rng.uniform(-0.9, 0.9, (size, config.dimensions)).astype(np.float32)
+    options = [rng.integers(count, size=size) for count in config.choices]
+    columns["actions"] = np.column_stack((*options, rng.uniform(-0.9, 0.9, (size, config.dimensions)))).astype(
+        np.float32
+    )
     return batch_type(**columns)
 
 
