@@ -56,11 +56,15 @@ def evaluate(
         for episode in range(episodes):
             observation = env.reset(seed if episode == 0 else None)
             wrapped_return, length, has_ended = 0.0, 0, False
+            recurrent_state = None
             on_state()
             while not has_ended and length < max_length:
                 if stop and stop.requested:
                     return None
-                observation, reward, terminated, truncated, info = env.step(policy.act(observation))
+                action, recurrent_state = policy.act(observation, recurrent_state)
+                observation, reward, terminated, truncated, info = env.step(action)
+                if env.atari and env.atari.has_lost_life:  # In training, each life is an episode.
+                    recurrent_state = None
                 wrapped_return += reward
                 length += 1
                 has_ended = terminated or truncated

@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
+from types import EllipsisType
 from typing import Any
 
 import gymnasium
@@ -20,6 +21,7 @@ from triga.workers.envs.encoding import action_masks, actions, batches, images, 
 from triga.workers.envs.errors import InvalidEnvValue
 from triga.workers.envs.wrapper_stack import normalize_wrappers
 from triga.workers.plugins.algorithms import load_algorithm
+from triga.workers.policies import recurrence
 from triga.workers.policies.sampling import ActionSampler, load_torch_agent
 
 Space = gymnasium.Space[Any]
@@ -65,8 +67,15 @@ class Policy:
         else:
             self._encode = precision.make_encoder(observation_space, self._preprocessing.offsets)
         self._decode = actions.make_decoder(action_space, config.squashed)
-        needs_torch = config.plugin or config.extractor
-        self._actor = load_torch_agent(config, state) if needs_torch else acting.NumpyActor(config, state)
+        self._recurrent_actor = recurrence.RecurrentActor(config, state) if config.rnns else None
+        if not self._recurrent_actor:
+            needs_torch = config.plugin or config.extractor
+            self._actor = load_torch_agent(config, state) if needs_torch else acting.NumpyActor(config, state)
+
+    @property
+    def is_recurrent(self) -> bool:
+        """Whether the policy has memory, so that `predict` needs its `state`."""
+        return self._recurrent_actor is not None
 
     def prepare_env(self, env: gymnasium.Env[Any, Any]) -> gymnasium.Env[Any, Any]:
         """Switch off the environment's NormalizeObservation, if this policy holds those statistics itself.
@@ -82,6 +91,8 @@ class Policy:
         observation: Any,
         action_mask: Any = None,
         *,
+        state: recurrence.RecurrentState | EllipsisType | None = ...,
+        episode_start: Any = None,
         deterministic: bool = True,
         rng: np.random.Generator | int | None = None,
     ) -> Any:
@@ -89,7 +100,12 @@ class Policy:
 
         A policy that was trained with masks takes one for each observation, or finds it in its "action_mask". Without
         `deterministic`, actions are sampled as the algorithm does, from `rng`: a generator or a seed.
+
+        With `state`, the result is the pair of the action and the next state. A recurrent policy requires it: None at
+        first, and then what the last call returned. `episode_start` resets the state of each observation for which it
+        is true. The state of a policy without memory is always None.
         """
+        self._check_state_arguments(state, episode_start)
         if action_mask is not None and not self._config.masked:
             raise ValueError("This policy was trained without action masks.")
         if deterministic and rng is not None:
@@ -103,11 +119,11 @@ class Policy:
         except InvalidEnvValue as error:
             _, _, description = str(error).partition(" ")  # The message begins with "returned" or "gave".
             raise ValueError(f"predict was given {description}") from None
-        if not len(vectors):
-            return actions.stack(self.action_space, [])
-        chosen = self._greedy(vectors) if deterministic else self._sample(vectors, np.random.default_rng(rng))
+        generator = None if deterministic else np.random.default_rng(rng)
+        chosen, next_state = self._choose(vectors, state, episode_start, generator)
         decoded = [self._decode(action) for action in chosen]
-        return decoded[0] if batch is None else actions.stack(self.action_space, decoded)
+        result = decoded[0] if batch is None else actions.stack(self.action_space, decoded)
+        return result if state is ... else (result, next_state)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the safetensors file that `triga.load`, `init_from` and the commands take."""
@@ -123,9 +139,31 @@ class Policy:
         except OSError as error:
             raise BadInput.at("path", f"Cannot write {path}: {error.strerror}.") from None
 
-    def act(self, vector: Floats) -> Any:
-        """The action for an observation that is flattened already, and followed by any mask."""
-        return self._decode(self._greedy(vector[None])[0])
+    def act(self, vector: Floats, states: Floats | None) -> tuple[Any, Floats | None]:
+        """The action and the next state for an observation that is flattened already, and followed by any mask.
+
+        The state is None at the start of an episode, and always for a policy without memory.
+        """
+        chosen, states = self._greedy(vector[None], states)
+        return self._decode(chosen[0]), states
+
+    def _check_state_arguments(self, state: Any, episode_start: Any) -> None:
+        if state is ... and self.is_recurrent:
+            raise ValueError(f"This policy is recurrent, so predict needs its state. {recurrence.USAGE}")
+        if state is ... and episode_start is not None:
+            raise ValueError("episode_start has an effect only with state.")
+        if state is not ... and state is not None and not self.is_recurrent:
+            raise ValueError("This policy has no memory, so its state is always None.")
+
+    def _choose(
+        self, vectors: Floats, state: Any, episode_start: Any, rng: np.random.Generator | None
+    ) -> tuple[Floats, recurrence.RecurrentState | None]:
+        """Returns the encoded actions, which are sampled if there is an `rng`, and the next state."""
+        actor, chosen = self._recurrent_actor, np.zeros((0, self._config.action_size), np.float32)
+        states = recurrence.read_state(actor.shape, state, episode_start, len(vectors)) if actor else None
+        if len(vectors):
+            chosen, states = self._sample(vectors, states, rng) if rng else self._greedy(vectors, states)
+        return chosen, recurrence.write_state(actor.shape, states) if actor and states is not None else None
 
     def _flatten(self, observation: Any, mask: Any) -> Floats:
         vector = self._encode(space_json.with_stored_keys(observation))
@@ -152,12 +190,16 @@ class Policy:
                 raise InvalidEnvValue(f"{error} It is at index {index} of the batch.") from None
         return vectors
 
-    def _greedy(self, vectors: Floats) -> Floats:
+    def _greedy(self, vectors: Floats, states: Floats | None) -> tuple[Floats, Floats | None]:
         normalised = self._normaliser.normalise_observations(vectors)
-        return acting.greedy(self._config, self._actor.outputs(normalised), normalised)
+        if self._recurrent_actor:
+            outputs, states = self._recurrent_actor.step(normalised, states)
+        else:
+            outputs = self._actor.outputs(normalised)
+        return acting.greedy(self._config, outputs, normalised), states
 
-    def _sample(self, vectors: Floats, rng: np.random.Generator) -> Floats:
-        return self._sampler.sample(self._normaliser.normalise_observations(vectors), int(rng.integers(2**63)))
+    def _sample(self, vectors: Floats, states: Floats | None, rng: np.random.Generator) -> tuple[Floats, Floats | None]:
+        return self._sampler.sample(self._normaliser.normalise_observations(vectors), states, int(rng.integers(2**63)))
 
     @cached_property
     def _sampler(self) -> ActionSampler:

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from triga.core.spec import Spec
 from triga.kernels.config import AgentConfig, Normalisation, OffPolicyConfig
 from triga.kernels.interfaces import Floats, StateDict
@@ -37,12 +39,19 @@ class ActionSampler:
         schedules = spec.settings.scheduled_metrics(min(1.0, self._step / spec.total_steps), spec.steps)
         self._epsilon = schedules.get("rollout/exploration_rate", 0.0)
 
-    def sample(self, observations: Floats, seed: int) -> Floats:
-        """The observations are normalised already. The same seed gives the same actions."""
+    def sample(self, observations: Floats, states: Floats | None, seed: int) -> tuple[Floats, Floats | None]:
+        """Returns the actions, and a recurrent actor's next states.
+
+        The observations are normalised already. The same seed gives the same actions.
+        """
         with TORCH_LOCK, contextlib.ExitStack() as stack:
             if self._config.plugin or self._config.extractor:  # A user's code may draw from any global generator.
                 stack.enter_context(global_rngs.preserve_state())
                 global_rngs.seed_all(seed % 2**32)
             self._agent.config = replace(self._config, seed=seed)  # An agent's random numbers are hashes of its seed.
-            actions: Floats = self._agent.act(observations, self._step, self._epsilon)
-        return actions
+            if states is None:
+                return self._agent.act(observations, self._step, self._epsilon), None
+            # The agent's state also has the critic's, on which no action depends.
+            padded = np.pad(states, ((0, 0), (0, self._config.state_size - states.shape[1])))
+            actions, next_states = self._agent.sample_with_states(observations, padded, self._step)
+            return actions, next_states[:, : states.shape[1]]
