@@ -52,10 +52,18 @@ class NumpyActor:
             self._renorms = [renorm.acting_terms(networks.under_prefix(f"{i}.renorm", weights)) for i in layers]
 
     def outputs(self, observations: Floats) -> Floats:
+        return self.head(self.inputs(observations))
+
+    def inputs(self, observations: Floats) -> Floats:
+        """Returns what the dense layers take, or any recurrent layers in front of them."""
         if self._cnn:
             x = np.array([self._cnn.features(observation) for observation in observations])
         else:
             x = observations[:, : self._features]
+        return x
+
+    def head(self, x: Floats) -> Floats:
+        """Runs the dense layers."""
         for number, (weight, bias) in enumerate(self._layers):
             if number:
                 x = self._activation(x)
