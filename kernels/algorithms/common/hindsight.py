@@ -1,22 +1,39 @@
 """The settings of hindsight experience replay (HER), under Stable-Baselines3's names."""
 
 import ast
+import math
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, WithJsonSchema
+from pydantic import BeforeValidator, Field, SerializerFunctionWrapHandler, WithJsonSchema, model_serializer
 
 from triga.core.fields import AnyCase, Section, Whole
 from triga.kernels.algorithms.common.fields import match_name
+from triga.kernels.config import GoalSelectionStrategy, HindsightConfig
 
 HER_REPLAY_BUFFER = "HerReplayBuffer"
 _PLAIN_BUFFERS = ("ReplayBuffer", "DictReplayBuffer", "NStepReplayBuffer")  # Triga's one replay does what these do.
+DEFAULT_INFO_BYTES = 512
 _MAX_CALL_LENGTH = 300
 
 
 class HindsightSettings(Section):
     n_sampled_goal: Whole = Field(4, ge=0, le=65_536)
-    goal_selection_strategy: Annotated[Literal["future", "final", "episode"], AnyCase] = "future"
+    goal_selection_strategy: Annotated[GoalSelectionStrategy, AnyCase] = "future"
     copy_info_dict: bool = False
+    max_info_bytes: Whole = Field(DEFAULT_INFO_BYTES, ge=16, le=2**20)  # Stable-Baselines3 has no such limit.
+
+    @model_serializer(mode="wrap")
+    def _leave_out_unused_limit(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {
+            name: value for name, value in serialize(self).items() if self.copy_info_dict or name != "max_info_bytes"
+        }
+
+    @property
+    def info_words(self) -> int:
+        return math.ceil(self.max_info_bytes / 4) if self.copy_info_dict else 0
+
+    def config(self) -> HindsightConfig:
+        return HindsightConfig(self.n_sampled_goal, self.goal_selection_strategy, self.info_words)
 
 
 def _validate_class(given: Any) -> Any:

@@ -1,0 +1,1 @@
+"""The goals of an environment, for hindsight experience replay."""
