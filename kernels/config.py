@@ -18,6 +18,7 @@ from triga.kernels.schedules import Schedule
 PartSpec: TypeAlias = MlpShape | CnnShape | RnnShape | list[float] | list[list[float]]
 Phases: TypeAlias = list[dict[str, PartSpec]]
 Precision = Literal["float32", "tf32", "bfloat16"]
+GoalSelectionStrategy = Literal["future", "final", "episode"]
 FEATURES = "features"  # the name of the part between the observation and the dense networks
 ACTOR_RNN, CRITIC_RNN = "actor_rnn", "critic_rnn"  # the names of the recurrent parts
 
@@ -33,6 +34,12 @@ class PrioritizedReplayConfig(NamedTuple):
     alpha: float
     beta: Schedule
     epsilon: float
+
+
+class HindsightConfig(NamedTuple):
+    sampled_goals: int  # the relabelled samples for each that keeps its goal
+    strategy: GoalSelectionStrategy
+    info_words: int  # the size of each transition's field `infos`, or zero without one
 
 
 class ActionNoise(NamedTuple):
@@ -259,11 +266,21 @@ class OffPolicyConfig(AgentConfig):
     n_steps: int = 1
     priorities: PrioritizedReplayConfig | None = None
     noise: ActionNoise | None = None
-    external_batches: bool = False  # a remote replay sends the batches, at most `capacity` transitions at a time
+    hindsight: HindsightConfig | None = None  # A driver acts on this, by putting the agent inside a HindsightAgent.
+    external_batches: bool = False  # another replay sends the batches, at most `capacity` transitions at a time
+
+    @property
+    def transition_dtype(self) -> transitions.TransitionDtype:
+        dtype = super().transition_dtype
+        if not (self.hindsight and self.hindsight.info_words):
+            return dtype
+        infos = transitions.Field("infos", np.float32, (self.hindsight.info_words,))
+        return transitions.struct_of([*transitions.fields_of(dtype), infos])
 
     @property
     def replay_bytes(self) -> int:
-        return self.capacity * self.stored_transition_bytes
+        index_bytes = 8 if self.hindsight else 0  # HER records each transition's place in its episode.
+        return self.capacity * (self.stored_transition_bytes + index_bytes)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -154,6 +154,8 @@ def _find_obstacle(config: AgentConfig) -> str:
         return f"The FPGA kernels are in float32, and precision is {config.precision}."
     if config.choices and config.dimensions:
         return "The FPGA kernels have no actions with both discrete and Box parts."
+    if isinstance(config, OffPolicyConfig) and config.hindsight:
+        return "HER runs only on opencl or torch."
     if config.sde:
         return "The FPGA kernels have no state-dependent exploration (use_sde)."
     return _find_network_obstacle(config) or _find_optimiser_obstacle(config.optimiser)

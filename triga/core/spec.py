@@ -15,6 +15,7 @@ from triga.core.fields import AnyCase, Number, Section, Switch, Whole, parse_siz
 from triga.core.placement_constraints import FUSED, Pin, PlacementConstraint, parse_constraints, validate_placement
 from triga.core.stop_settings import StopSettings
 from triga.core.work_sizes import WIDE_UPDATE_FLOPS
+from triga.kernels.algorithms.common.hindsight import HER_REPLAY_BUFFER
 from triga.kernels.algorithms.common.settings import ALIASES, AlgorithmSettings
 from triga.kernels.algorithms.entry import Algorithm
 from triga.kernels.algorithms.registry import BUILT_IN_ALGORITHMS, get_algorithm
@@ -23,6 +24,10 @@ MAX_STEPS = 10**12
 MAX_SEEDS = 100
 MAX_BATCHED_SEEDS = 4096
 CURRICULUM_NEEDS_GYMNASIUM = "A compiled environment cannot follow a curriculum."
+HER_CURRICULUM_NEEDS_ONE_PROCESS = (
+    "With HER and a curriculum, the learner must call the compute_reward of a copy that trains, to get the rewards of "
+    "the current level. Train in one process, without env_processes."
+)
 _MIN_RUNS_FOR_AUTO_BATCH = 8
 _ACTING_ROLES = ("actor", FUSED)
 
@@ -153,6 +158,10 @@ class Spec(Section):
     def is_off_policy(self) -> bool:
         """The server cannot load a plug-in's traits, but only an off-policy algorithm has a `buffer_size`."""
         return "buffer_size" in self.hyperparameters
+
+    @property
+    def has_hindsight(self) -> bool:
+        return self.hyperparameters.get("replay_buffer_class") == HER_REPLAY_BUFFER
 
     @property
     def total_steps(self) -> int:
@@ -318,6 +327,8 @@ def parse_spec(
         raise BadInput.at("env_processes", f"Must be at most n_envs, which is {n_envs}.")
     if algorithm:
         _check_roles(spec, algorithm, hyperparameters)
+    if hyperparameters.get("replay_buffer_class") == HER_REPLAY_BUFFER:
+        _check_hindsight_placement(spec)
     name = spec.name or automatic_name(spec.env, spec.algorithm)
     return spec.model_copy(update={"name": name, "hyperparameters": hyperparameters})
 
@@ -390,6 +401,18 @@ def _check_roles(spec: Spec, algorithm: Algorithm, hyperparameters: dict[str, An
         raise refuse("sum_tree", "There is no sum tree without prioritized_replay: true.")
     if counts["sum_tree"] and counts["sum_tree"] != max(1, counts["replay"]):
         raise refuse("sum_tree", "Each shard of the replay has one, so give replay as many.")
+
+
+def _check_hindsight_placement(spec: Spec) -> None:
+    cause = "HER's replay stays with the learner, which calls the environment's compute_reward for each batch"
+    if isinstance(spec.placement, dict) and "replay" in spec.constraints:
+        raise BadInput.at("placement.replay", f"{cause}. Leave this out.")
+    if len(spec.constraint_for("learner").instance_pins) > 1:
+        raise BadInput.at("placement.learner", f"{cause}. So there can be only one learner.")
+    if field := spec.field_requiring_compiled_env:
+        raise BadInput.at(field, "This needs an environment inside the kernel, and HER needs one in Python. Use auto.")
+    if spec.curriculum and (spec.env_processes or spec.must_split):
+        raise BadInput.at("env_processes" if spec.env_processes else "placement", HER_CURRICULUM_NEEDS_ONE_PROCESS)
 
 
 def _reason_against_batching(spec: Spec) -> str | None:

@@ -14,6 +14,7 @@ _MERGED_PATHS = ("env_kwargs", "evaluation.env_kwargs", "hyperparameters.")
 _FIXED_BY_CHECKPOINT = (
     *("net_arch", "activation_fn", "n_envs", "n_steps", "n_critics", "normalize", "use_sde", "cnn", "action_masks"),
     *("features_extractor", "features_extractor_kwargs", "use_rms_prop", "optimizer_class", "optimizer", "layer_norm"),
+    "replay_buffer_class",
     *("n_quantiles", "batch_norm"),
 )
 
@@ -28,6 +29,8 @@ def short_name(path: str) -> str:
 
 def is_fixed_by_checkpoint(path: str) -> bool:
     """Whether a run that resumes from a checkpoint must keep this setting."""
+    if path.endswith(("replay_buffer_kwargs.copy_info_dict", "replay_buffer_kwargs.max_info_bytes")):
+        return True
     return path.startswith("hyperparameters.") and path.split(".")[1] in _FIXED_BY_CHECKPOINT
 
 

@@ -17,6 +17,7 @@ from triga.workers.envs import global_rngs, loading, step_results
 from triga.workers.envs.current_call import tracked, tracked_step
 from triga.workers.envs.encoding import actions, images, observations, precision
 from triga.workers.envs.errors import OLD_INTERFACE, EnvError, InvalidEnvValue, user_traceback
+from triga.workers.envs.goals.infos import write_info
 from triga.workers.envs.levels import LevelSetter
 from triga.workers.envs.wrapper_stack import autoreset, masks, normalize_wrappers, raw_returns
 from triga.workers.envs.wrapper_stack.inspection import Env, wrappers_of
@@ -166,6 +167,18 @@ class EnvAdapter:
 
     def keep_image_bytes(self) -> None:
         self._encode = images.make_encoder(self.gym_env.observation_space)
+
+    def copy_infos_to(self, words: Floats) -> None:
+        """Pack each step's info into this array from now on."""
+        step = self._step
+
+        def step_and_copy_info(action: Any) -> Any:
+            result = step(action)
+            step_results.require_five_values(result)
+            write_info(step_results.as_info(result[4]), words)
+            return result
+
+        self._step = step_and_copy_info
 
     def find_masks(self, beneath_wrappers: bool = True) -> MaskSource | None:
         """Look for action masks, which may take a reset, and use them from now on."""

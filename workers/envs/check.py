@@ -5,6 +5,7 @@ import copy
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from statistics import median
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ from triga.workers.envs import compiled, global_rngs, level_check
 from triga.workers.envs.adapter import EnvAdapter, EnvConfig
 from triga.workers.envs.encoding import actions
 from triga.workers.envs.errors import EnvError
+from triga.workers.envs.goals.trial import GoalTrial
 from triga.workers.envs.info_metrics import InfoMeans
 from triga.workers.envs.wrapper_stack import ineffective_wrappers, wrapper_notes
 from triga.workers.envs.wrapper_stack.normalize_wrappers import REMEDY
@@ -69,13 +71,13 @@ def probe_spec(spec: Spec) -> SpecProbe:
     config = EnvConfig(spec.env, spec.env_kwargs, spec.wrappers, curriculum=spec.curriculum)
     with_masks = bool(spec.settings.action_masks)
     try:
-        env, step_time = _probe(config, with_masks, is_timed=True)
+        env, step_time = _probe(config, with_masks, spec)
         launch_errors = ineffective_wrappers.find_errors(spec, env)
     except BadInput as error:
         if not any(REMEDY in problem.message for problem in error.problems):
             raise
         # NormalizeObservation cannot be replaced. A run of 0.1.0 goes on with that wrapper running.
-        env, step_time = _probe(config._replace(preprocessing=None), with_masks, is_timed=True)
+        env, step_time = _probe(config._replace(preprocessing=None), with_masks, spec)
         launch_errors = list(error.problems)
     if spec.evaluation.env_kwargs:
         evaluation_config = config.for_evaluation(spec.evaluation.env_kwargs)._replace(
@@ -90,7 +92,7 @@ def probe_spec(spec: Spec) -> SpecProbe:
 
 def probe_env(config: EnvConfig, with_masks: bool = True) -> EnvAdapter:
     """Make the environment, reset it and step it once. It is returned closed."""
-    env, _ = _probe(config, with_masks, is_timed=False)
+    env, _ = _probe(config, with_masks)
     return env
 
 
@@ -116,10 +118,16 @@ def check_env(env_id: str, kwargs: Mapping[str, Any]) -> EnvReport:
     return report
 
 
-def _probe(config: EnvConfig, with_masks: bool, is_timed: bool) -> tuple[EnvAdapter, StepTime]:
+def try_goals(env: EnvAdapter, spec: Spec) -> GoalTrial:
+    """Raises BadInput if the spec's HER cannot work with the environment."""
+    return GoalTrial(env, spec, partial(_random_action, env, _seeded_action_space(env, 0)))
+
+
+def _probe(config: EnvConfig, with_masks: bool, spec: Spec | None = None) -> tuple[EnvAdapter, StepTime]:
+    """With the spec that trains on it, this also times the steps, and tries any levels and goals."""
     env, step_time = EnvAdapter(config), StepTime()
     try:
-        if is_timed and env.spaces.features:
+        if spec and env.spaces.features:
             level_check.check_levels(env)
         if with_masks:
             env.find_masks()
@@ -127,8 +135,10 @@ def _probe(config: EnvConfig, with_masks: bool, is_timed: bool) -> tuple[EnvAdap
             space = _seeded_action_space(env, 0)
             observation = env.reset(seed=0)
             observation, _, terminated, truncated, _ = env.step(_random_action(env, space, observation))
-            if is_timed:
+            if spec:
                 step_time = _time_steps(env, space, env.reset() if terminated or truncated else observation)
+            if spec and spec.has_hindsight:
+                try_goals(env, spec)
     except EnvError as error:
         raise BadInput.at("env", str(error)) from error
     finally:

@@ -68,6 +68,9 @@ class LocalVecEnv:
         totals = [[0.0, 0] for _ in envs]  # Each has the current episode's return and length.
         views = self.observations, self._actions, flat["next_observations"]
         self._per_env = list(zip(range(len(envs)), envs, *views, totals, strict=True))
+        if "infos" in (flat.dtype.names or ()):
+            for env, words in zip(envs, flat["infos"], strict=True):
+                env.copy_infos_to(words)
 
     def reset(self, seeds: Sequence[int], steps_per_env: int) -> None:
         global_rngs.seed_all(seeds[0])  # Nothing that was drawn earlier, or before a restart, may matter.

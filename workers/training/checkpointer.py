@@ -207,6 +207,10 @@ class Checkpointer:
         if saved_optimiser != optimiser:
             message = f"The file has optimizer_class {saved_optimiser}, and the spec gives {optimiser}."
             raise BadInput.at("--resume", f"{message} To take only its weights, use init_from.")
+        saved_replay, replay = _replay_of(metadata["spec"]), _replay_of(self._metadata["spec"])
+        if saved_replay != replay:
+            message = f"The file has a {saved_replay}, and the spec gives a {replay}."
+            raise BadInput.at("--resume", f"{message} To take only its weights, use init_from.")
         _require_same_shapes("--resume", policy_arrays(arrays), policy_arrays(self._agent.state()))
         progress, total_steps = Progress.from_saved(metadata["progress"]), self._spec.total_steps
         if progress.step > total_steps:
@@ -297,6 +301,13 @@ def _optimiser_of(spec: Any) -> str:
     settings = spec["hyperparameters"]
     name, arguments = settings.get("optimizer_class", "auto"), settings.get("optimizer_kwargs")
     return f"{name} (centered)" if isinstance(arguments, dict) and arguments.get("centered") else str(name)
+
+
+def _replay_of(spec: Any) -> str:
+    """Names what decides the order and the fields of a replay's saved transitions."""
+    settings = spec["hyperparameters"]
+    name, arguments = settings.get("replay_buffer_class", "ReplayBuffer"), settings.get("replay_buffer_kwargs") or {}
+    return f"{name} with infos of {arguments['max_info_bytes']} bytes" if "max_info_bytes" in arguments else str(name)
 
 
 def _require_same_shapes(field: str, saved: StateDict, wanted: StateDict) -> None:

@@ -13,6 +13,7 @@ from triga.core.spaces import ActionKind, Spaces
 from triga.kernels.algorithms.common import fields
 from triga.kernels.algorithms.common.fields import ActivationFn, BatchSize, NetArch
 from triga.kernels.algorithms.common.hindsight import (
+    DEFAULT_INFO_BYTES,
     HER_REPLAY_BUFFER,
     HindsightSettings,
     ReplayBufferClass,
@@ -83,11 +84,23 @@ class OffPolicySettings(AlgorithmSettings):
         super().check()
         if self.replay_buffer_class != HER_REPLAY_BUFFER:
             self.require_unchanged(("replay_buffer_kwargs",), f"replay_buffer_class: {HER_REPLAY_BUFFER}")
+        elif self.replay_buffer_kwargs:
+            self._check_hindsight(self.replay_buffer_kwargs)
         if self.episodes_per_round and self.n_envs > 1:
             raise self.refuse("train_freq", "Counting episodes needs n_envs: 1.")
         if not self.prioritized_replay:
             names = ("prioritized_replay_alpha", "prioritized_replay_beta0", "prioritized_replay_eps")
             self.require_unchanged(names, "prioritized_replay: true")
+
+    def _check_hindsight(self, hindsight: HindsightSettings) -> None:
+        if self.n_steps > 1:
+            message = "HER needs n_steps: 1. The later steps of a return were chosen for another goal than its new one."
+            raise self.refuse("n_steps", message)
+        if self.prioritized_replay:
+            message = "HER samples uniformly. A transition gets a new goal each time, so it has no TD error of its own."
+            raise self.refuse("prioritized_replay", message)
+        if hindsight.max_info_bytes != DEFAULT_INFO_BYTES and not hindsight.copy_info_dict:
+            raise self.refuse("replay_buffer_kwargs.max_info_bytes", "This has no effect without copy_info_dict: true.")
 
     def ineffective_settings(self) -> Iterator[IneffectiveSetting]:
         yield from super().ineffective_settings()
@@ -173,6 +186,7 @@ class OffPolicySettings(AlgorithmSettings):
             "tau": self.tau,
             "n_steps": self.n_steps,
             "priorities": priorities,
+            "hindsight": self.replay_buffer_kwargs.config() if self.replay_buffer_kwargs else None,
         }
 
 

@@ -116,6 +116,8 @@ class ArrangementEnumerator:
         # A plug-in's samples may depend on each other, so only a pin splits its batch.
         if spec.constraint_for("learner").instance_pins or spec.has_plugin_network or spec.is_asynchronous:
             return
+        if spec.has_hindsight:  # Several learners need a replay that is a role of its own.
+            return
         if spec.settings.reason_for_one_learner:
             return
         fastest = coordinators[0]
@@ -131,6 +133,8 @@ class ArrangementEnumerator:
         coordinator, constraint = learners[0], self._spec.constraint_for("replay")
         if len(learners) == 1 and self._can_keep_replay(coordinator):
             yield _ReplayOption()
+        if self._spec.has_hindsight:
+            return
         if constraint.instance_pins:
             options = [self._spread("replay", constraint.instance_pins, coordinator)]
         else:

@@ -46,6 +46,8 @@ class ProbedWorkload(Message):
         settings = _cost_settings(spec, answer)
         inputs = [spec.env, spec.env_kwargs, spec.wrappers, spec.algorithm, settings, answer.env_digest, code_digest]
         inputs.append(bool(spec.hyperparameters.get("dropout_rate")))
+        if spec.has_hindsight:
+            inputs.append(spec.hyperparameters.get("replay_buffer_kwargs"))
         return cls(
             shapes=shapes,
             env_step=answer.env_step,
@@ -74,6 +76,8 @@ class ProbedWorkload(Message):
 
     def to_workload(self, spec: Spec, footprint: MemoryFootprint, steps: int) -> Workload:
         if spec.is_asynchronous:  # The throughput model does not cover its split, so only a pin adds actors.
+            return Workload(spec, self.shapes, footprint, steps, may_add_instances=False)
+        if spec.has_hindsight and spec.curriculum:  # It must train in one process.
             return Workload(spec, self.shapes, footprint, steps, may_add_instances=False)
         if self.shapes.is_on_policy:  # The run finishes its last rollout.
             steps += -steps % self.shapes.steps_per_round

@@ -14,6 +14,7 @@ from triga.kernels.compiler.errors import CompileError
 from triga.kernels.config import AgentConfig, OffPolicyConfig, OnPolicyConfig
 from triga.kernels.fpga.design import REPLAY_REQUIREMENT, BitstreamRequirement
 from triga.kernels.interfaces import DistributedAgent
+from triga.kernels.replay import hindsight_agent
 from triga.kernels.replay.shard import ReplayShard
 from triga.kernels.transitions import Transitions
 from triga.workers.backends.fpga import boards
@@ -24,6 +25,7 @@ from triga.workers.daemon.profiling import contention_benchmark, operation_timin
 from triga.workers.envs.vec_env import VecEnv
 from triga.workers.training import env_setup
 from triga.workers.training.coordinator.learner import learner_config
+from triga.workers.training.hindsight_setup import HindsightSetup
 from triga.workers.training.roles import actor, replay
 from triga.workers.training.transport import link_benchmark, shared_memory
 from triga.workers.training.transport.multiplexer import Multiplexer
@@ -41,7 +43,7 @@ def profile(request: protocol.ProfileRequest) -> protocol.ProfileAnswer:
         with contextlib.ExitStack() as cleanup:
             profiler = _Profiler(request, cleanup)
             for name, address in request.device.addresses.items():
-                if not BACKENDS[name].refusal_reason(profiler.full_config, address):
+                if not BACKENDS[name].refusal_reason(hindsight_agent.learner_config(profiler.full_config), address):
                     if name == "fpga":
                         _acquire_board(address, profiler.full_config)
                     # A back end whose kernel differs from torch is left out, and the run then says why.
@@ -60,6 +62,7 @@ class _Profiler:
         self._spec = actor.without_evaluation(request.spec, 0)
         self._instances, self.full_config = env_setup.open_environment(self._spec, 0, cleanup, lambda _: None)
         self._config = config = _with_small_replay(self.full_config)
+        self._hindsight = HindsightSetup(self._spec, config, self._instances)
         self._actor_config = actor.acting_config(config, config.envs)
         is_prioritized = isinstance(config, OffPolicyConfig) and bool(config.priorities)
         self._max_batches = work_sizes.max_bundle_batches(
@@ -77,7 +80,7 @@ class _Profiler:
         transitions = self._collect_transitions(actor_agent)
         learner = self._create_learner(backend, address, transitions, threads=1)
         shard = batch_learner = None  # These are for a replay that is a role of its own.
-        if isinstance(config, OffPolicyConfig):
+        if isinstance(config, OffPolicyConfig) and not config.hindsight:
             shard = self._create_shard(backend, address, config, transitions)
             if config.priorities or backend.name != "opencl":  # The kernel's uniform sampling costs next to nothing.
                 batch_config = learner_config(config, self._max_batches, is_data_parallel=False)
@@ -131,7 +134,8 @@ class _Profiler:
     def _create_learner(
         self, backend: Backend, address: str, transitions: Transitions, threads: int
     ) -> DistributedAgent:
-        learner = backend.create_agent(self._config, address, threads)
+        learner = backend.create_agent(self._hindsight.learner_config, address, threads)
+        learner = self._hindsight.wrap(learner, lambda _: None, lambda _: None)
         learner.store_transitions(transitions)
         return learner
 

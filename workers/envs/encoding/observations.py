@@ -20,7 +20,7 @@ def describe(space: spaces.Space[Any]) -> dict[str, Any]:
     """The fields of Spaces that describe an observation space. `features` is None if Triga cannot flatten it."""
     leaves = _leaves(space)
     features = spaces.flatdim(space) if all(isinstance(leaf, _FLATTENABLE_SPACES) for leaf in leaves) else 0
-    return {"features": features or None, "pixels": any(_is_image(leaf) or _has_image_shape(leaf) for leaf in leaves)}
+    return {"features": features or None, "pixels": any(is_image(leaf) or _has_image_shape(leaf) for leaf in leaves)}
 
 
 def make_encoder(
@@ -38,7 +38,7 @@ def make_encoder(
     if isinstance(space, spaces.MultiDiscrete):
         return _make_one_hot_encoder(space.start, space.nvec, name)
     encode = _make_array_encoder(space.shape or (), dtype, name)
-    if _is_image(space):
+    if is_image(space):
         return lambda value: encode(value) / np.float32(255)
     return encode
 
@@ -108,7 +108,7 @@ def _leaves(space: spaces.Space[Any]) -> list[spaces.Space[Any]]:
     return [space]
 
 
-def _is_image(space: spaces.Space[Any]) -> bool:
+def is_image(space: spaces.Space[Any]) -> bool:
     """This is Stable-Baselines3's rule, so that the same environments count as images."""
     if not (isinstance(space, spaces.Box) and len(space.shape) == 3 and space.dtype == np.uint8):
         return False

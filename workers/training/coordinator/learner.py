@@ -9,6 +9,7 @@ from triga.kernels.config import AgentConfig, OffPolicyConfig, OnPolicyConfig
 from triga.kernels.interfaces import DistributedAgent, SegmentStore, StateDict
 from triga.kernels.normaliser import Normaliser
 from triga.kernels.replay import rollout, serialisation
+from triga.kernels.replay.hindsight_agent import HindsightAgent
 from triga.kernels.replay.layout import PREFIX, batch_of
 from triga.kernels.transitions import Transitions, fields_of
 from triga.workers.training.coordinator.data_parallel import DataParallelLearner
@@ -36,7 +37,7 @@ class DistributedLearner:
     ) -> None:
         self.agent = agent
         self.data_parallel = data_parallel
-        self.has_transitions = False
+        self.has_transitions = isinstance(agent, HindsightAgent)  # That waits for its first episode by itself.
         self.uncounted_steps = 0  # These are the steps of a stored rollout that the run's progress lacks so far.
         self._config = config
         self._shards = shards
@@ -120,7 +121,7 @@ class DistributedLearner:
 
     def load_replay_state(self, state: StateDict, segments: SegmentStore | None = None) -> None:
         (self._shards or self.agent).load_replay_state(state, segments)
-        self.has_transitions = len(state["replay.rewards"]) > 0
+        self.has_transitions |= len(state["replay.rewards"]) > 0
         if isinstance(self._config, OnPolicyConfig):
             _, minibatches_taken = state[rollout.COUNTERS]
             self._round_is_over = bool(minibatches_taken >= rollout.ROUND_IS_OVER)
@@ -128,6 +129,9 @@ class DistributedLearner:
     def replace_agent(self, agent: DistributedAgent) -> None:
         """Moves all state to an agent that was built for another number of threads."""
         agent.load_state(self.agent.state())
+        if isinstance(self.agent, HindsightAgent):
+            self.agent.learner = agent
+            return
         if not isinstance(self._config, OffPolicyConfig):
             agent.load_replay_state(self.agent.replay_state())
         elif not self._shards:

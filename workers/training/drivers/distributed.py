@@ -16,6 +16,7 @@ from triga.workers.training.coordinator.sharded_replay import ShardedReplay
 from triga.workers.training.coordinator.startup import connect_roles
 from triga.workers.training.drivers.backend_setup import choose_learner_backend, log_agent_remarks
 from triga.workers.training.drivers.base import DriverContext, DriverSetup
+from triga.workers.training.hindsight_setup import HindsightSetup
 from triga.workers.training.progress import Progress
 
 
@@ -25,13 +26,15 @@ class DistributedDriver:
         assert context.job.topology
         self._context = context
         self._topology = context.job.topology
+        hindsight = HindsightSetup(context.job.spec, config, context.instances, is_split=True)
         self._roles = roles = connect_roles(context)
         self._replay = None
         if isinstance(config, OffPolicyConfig) and roles.with_role("replay"):
             self._replay = ShardedReplay(config, roles)
 
         is_data_parallel = bool(roles.with_role("learner"))
-        own_config = learner_config(config, self._replay.max_batches if self._replay else 0, is_data_parallel)
+        max_batches = self._replay.max_batches if self._replay else 0
+        own_config = learner_config(hindsight.learner_config, max_batches, is_data_parallel)
         if is_data_parallel and context.job.spec.has_plugin_network:
             require_splittable_batch(config)
 
@@ -44,6 +47,7 @@ class DistributedDriver:
 
         choice = choose_learner_backend(context.job, own_config)
         choice, agent = create_with_fallback(choice, own_config, context.job.device, create_agent)
+        agent = hindsight.wrap(agent, context.log.info, context.log.warn)
         threads = self._agent_options.threads
         log_agent_remarks(agent, context.log)
 

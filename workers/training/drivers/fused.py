@@ -20,6 +20,7 @@ from triga.workers.envs.vec_env import Episode, VecEnv
 from triga.workers.training import env_setup
 from triga.workers.training.drivers.backend_setup import choose_learner_backend, choose_threads, log_agent_remarks
 from triga.workers.training.drivers.base import DriverContext, DriverSetup
+from triga.workers.training.hindsight_setup import HindsightSetup
 from triga.workers.training.plans import build_plan, end_round_of_episodes, fraction_done, limit_updates
 from triga.workers.training.progress import Progress, StopRequest
 
@@ -37,8 +38,11 @@ class FusedDriver:
         self._context = context
         self._slot = slot
         self._envs: VecEnv | None = None
-        choice = choice or choose_learner_backend(job, config)
-        choice, (threads, (compiled_env, reason)) = create_with_fallback(choice, config, job.device, self._create_agent)
+        self._hindsight = HindsightSetup(job.spec, config, context.instances)
+        own_config = self._hindsight.learner_config
+        choice = choice or choose_learner_backend(job, own_config)
+        choice, (threads, env_choice) = create_with_fallback(choice, own_config, job.device, self._create_agent)
+        compiled_env, reason = env_choice
         is_compiled = compiled_env is not None
         if is_compiled:
             context.instances.open_for_training(config, is_compiled=True)
@@ -58,7 +62,8 @@ class FusedDriver:
             self._envs = context.instances.open_for_training(config, is_compiled=False)
         threads = choose_threads(context, backend, compiled_env is not None)
         address = job.device.addresses[backend.name]
-        self._agent = backend.create_agent(config, address, threads, compiled_env, self._slot)
+        agent = backend.create_agent(self._hindsight.learner_config, address, threads, compiled_env, self._slot)
+        self._agent = self._hindsight.wrap(agent, context.log.info, context.log.warn)
         return threads, env_choice
 
     def set_level(self, level: int) -> None:

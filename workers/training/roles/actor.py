@@ -12,6 +12,7 @@ from triga.core import work_sizes
 from triga.core.spec import EvaluationSettings, Spec
 from triga.kernels.config import AgentConfig, OffPolicyConfig
 from triga.kernels.interfaces import STEP_PLAN_DTYPE, CompiledEnvAgent, DistributedAgent, StepPlan
+from triga.kernels.replay.episodes import OpenEpisodes
 from triga.kernels.replay.layout import fold_n_steps
 from triga.kernels.transitions import Transitions, concatenate
 from triga.workers.backends.interface import Backend
@@ -90,6 +91,7 @@ class _Actor:
         spec = without_evaluation(job.spec, setup.n_envs)
         instances, config = connection.open_environment(spec, setup.spaces, assignment.number)
         instances.first.step_label = f"{assignment.name}'s step"
+        self._open_episodes = OpenEpisodes(config) if isinstance(config, OffPolicyConfig) and config.hindsight else None
         self._config = config = acting_config(config, setup.n_envs)
         self._envs: VecEnv | None = None
 
@@ -146,7 +148,7 @@ class _Actor:
         normalises = any(config.normalisation)
         normaliser_before = agent.normaliser_state() if normalises else {}
         episodes = self._collect(plan, order)
-        transitions = self._fold_n_steps(agent.take_transitions())
+        transitions = self._ready_for_replay(agent.take_transitions())
         normaliser_after = agent.normaliser_state() if normalises else {}
         self._connection.work += order.steps
         report = messages.OrderReport(
@@ -178,6 +180,13 @@ class _Actor:
             self._envs.reset(env_setup.env_seeds(self._config.seed, step, self._config.envs, index), 0)
         else:
             cast(CompiledEnvAgent, self._agent).reset(step)
+
+    def _ready_for_replay(self, transitions: Transitions) -> Transitions:
+        """HER's replay takes only whole episodes."""
+        if not self._open_episodes:
+            return self._fold_n_steps(transitions)
+        ended = self._open_episodes.add(transitions)
+        return transitions[:0] if ended is None else ended
 
     def _fold_n_steps(self, transitions: Transitions) -> Transitions:
         """The replay interleaves the actors' transitions, so it could not compute n-step returns itself.
