@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -94,9 +94,11 @@ class CnnKernels:
 
     def __init__(self, cnn: CnnShape, runtime: Runtime, max_samples: int) -> None:
         self._runtime = runtime
-        self._layers = layers = cnn.layers
+        # The dense layer is padded to whole panels. The added units have no weights, so no gradient reaches them.
+        self._width, self._padding = cnn.width, -cnn.width % _PANEL
+        self._layers = layers = replace(cnn, output_dim=self._width + self._padding).layers
         self._work = work = _WorkSizes.for_runtime(runtime)
-        self._image_bytes = math.prod(cnn.image[:3])
+        self._image_bytes = cnn.image.size
         widest = max(self._image_bytes, *(layer.positions * layer.depth for layer in layers[1:]))
         self._chunk_size = chunk = max(1, min(work.chunk, max_samples, _MAX_BUFFER_FLOATS // widest))
         layer_sizes = [(layer.depth + 1) * layer.filters // _PANEL for layer in layers]
@@ -127,9 +129,9 @@ class CnnKernels:
     def new_weights(self) -> CnnWeights:
         return CnnWeights(self._runtime.zeros(4 * self._size))
 
-    def forward(self, observations: Floats, weights: CnnWeights) -> Floats:
-        """Returns the features, and keeps the activations for `backward`."""
-        images, queue = observations.view(np.uint8)[:, : self._image_bytes], self._runtime.queue
+    def forward(self, images: NDArray[np.uint8], weights: CnnWeights) -> Floats:
+        """Returns the features of [samples, bytes], and keeps the activations for `backward`."""
+        queue = self._runtime.queue
         features = np.empty((len(images), self._layers[-1].filters), np.float32)
         starts = range(0, len(images), self._chunk_size)
         while len(self._chunks) < len(starts):
@@ -147,11 +149,13 @@ class CnnKernels:
             destination = features[start : start + chunk.count]
             copies.append(cl.enqueue_copy(queue, destination, chunk.activations[-1], is_blocking=False))
         queue.finish()
-        return features
+        return features[:, : self._width]
 
     def backward(self, output_gradients: Floats, weights: CnnWeights) -> None:
         """Fills `gradient` for the latest forward pass, from the loss's gradient before the last layer's ReLU."""
         transposed = self._transpose(weights)
+        if self._padding:
+            output_gradients = np.pad(output_gradients, ((0, 0), (0, self._padding)))
         for index, chunk in enumerate(self._used_chunks):
             self._runtime.write(self._deltas[-1], output_gradients[index * self._chunk_size :][: chunk.count])
             for number in reversed(range(len(self._layers))):
@@ -190,6 +194,8 @@ class CnnKernels:
         for number, (layer, start) in enumerate(zip(self._layers, self._starts, strict=True)):
             panels = flat[start:][: (layer.depth + 1) * layer.filters // _PANEL].reshape(-1, layer.depth + 1, _PANEL)
             rows = panels.transpose(0, 2, 1).reshape(layer.filters, -1)
+            if layer is self._layers[-1]:
+                rows = rows[: self._width]
             weight = rows[:, :-1]
             if number > 0:
                 weight = weight.reshape(-1, *layer.window, layer.channels).transpose(0, 3, 1, 2)
@@ -202,7 +208,8 @@ class CnnKernels:
             weight = np.asarray(state[f"{number}.weight"]).reshape(-1, layer.channels, *layer.window)
             if number > 0:  # only the image has its channels first
                 weight = weight.transpose(0, 2, 3, 1)
-            rows = np.column_stack((weight.reshape(layer.filters, -1), state[f"{number}.bias"]))
+            rows = np.zeros((layer.filters, layer.depth + 1), np.float32)
+            rows[: len(weight), :-1], rows[: len(weight), -1] = weight.reshape(len(weight), -1), state[f"{number}.bias"]
             panels = rows.reshape(-1, _PANEL, layer.depth + 1).transpose(0, 2, 1)
             self._runtime.write(weights.buffer, panels, 4 * _PANEL * start)
         weights.is_transposed_current = False

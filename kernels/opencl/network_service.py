@@ -16,7 +16,14 @@ from triga.kernels.opencl.programs import network_service_program
 from triga.kernels.opencl.runtime import Launcher, Runtime
 
 _SAVE_SNAPSHOT, _FORWARD, _GRADIENTS, _APPLY, _UPDATE_TARGET = (1 << bit for bit in range(5))
-_REQUEST_FIELDS = [("requests", "u4"), ("count", "u4"), ("snapshot", "i4"), ("progress", "f4"), ("squared_norm", "f4")]
+_REQUEST_FIELDS = [
+    ("requests", "u4"),
+    ("count", "u4"),
+    ("snapshot", "i4"),
+    ("phase", "i4"),
+    ("progress", "f4"),
+    ("squared_norm", "f4"),
+]
 _SNAPSHOT_COLUMNS = 2  # A3C's batches are mostly far smaller than the largest, so its chunks are small
 
 
@@ -64,10 +71,15 @@ class NetworkService(DeviceNetworks):
         self._runtime.write(self._inputs, np.column_stack(batch))
         self._launch(_GRADIENTS | _APPLY, len(batch.observations), snapshot, progress)
 
-    def compute_gradients(self, batch: Sequence[Floats], progress: float, snapshot: int = 0) -> None:
-        """Leaves the gradients on the device."""
+    def compute_gradients(
+        self, batch: Sequence[Floats], progress: float, snapshot: int = 0, phase: int = 0, first: int = 0
+    ) -> None:
+        """Leaves the gradients on the device. `first` is the place of a part of a batch in the whole."""
+        if first != self._settings["slice_start"]:
+            self._settings["slice_start"] = first
+            self._memory["settings"] = list(self._settings.values())
         self._runtime.write(self._inputs, np.column_stack(batch))
-        self._launch(_GRADIENTS, len(batch[0]), snapshot, progress)
+        self._launch(_GRADIENTS, len(batch[0]), snapshot, progress, phase=phase)
 
     @property
     def has_loss(self) -> bool:
@@ -81,31 +93,41 @@ class NetworkService(DeviceNetworks):
     def gradients(self, phase: int, batch: Sequence[Floats], progress: float) -> StateDict:
         if self._config.snapshots:
             self.save_snapshot(0)
-        self.compute_gradients(batch, progress)
-        return self.gradient_state()
+        self.compute_gradients(batch, progress, phase=phase)
+        return self.gradient_state(phase)
 
     def apply(self, phase: int, gradients: Mapping[str, Any], progress: float) -> None:
         self.load_gradients(gradients)
-        self.optimiser_step(0, progress)
+        self.optimiser_step(phase, 0, progress)
 
-    def optimiser_step(self, cnn_squared_norm: float, progress: float) -> float:
+    def optimiser_step(self, phase: int, cnn_squared_norm: float, progress: float) -> float:
         """Clips by the joint norm of this gradient and the convolutional network's. Returns the clipping factor."""
-        self._launch(_APPLY, progress=progress, squared_norm=cnn_squared_norm)
+        self._launch(_APPLY, progress=progress, squared_norm=cnn_squared_norm, phase=phase)
         return float(self._mailbox["squared_norm"])
+
+    def steps(self, phase: int) -> int:
+        """Counts the steps of this phase's optimiser."""
+        return int(self._mailbox["steps"][phase])
 
     def update_target(self) -> None:
         self._launch(_UPDATE_TARGET)
 
-    def gradient_state(self) -> StateDict:
-        return self._read_gradients(0)
+    def gradient_state(self, phase: int) -> StateDict:
+        return self._read_gradients(phase)
 
     def load_gradients(self, gradients: Mapping[str, Any]) -> None:
         self._write_gradients(gradients)
 
     def _launch(
-        self, requests: int, count: int = 0, snapshot: int = 0, progress: float = 0, squared_norm: float = 0
+        self,
+        requests: int,
+        count: int = 0,
+        snapshot: int = 0,
+        progress: float = 0,
+        squared_norm: float = 0,
+        phase: int = 0,
     ) -> None:
         mailbox = self._mailbox
         mailbox["requests"], mailbox["count"], mailbox["snapshot"] = requests, count, snapshot
-        mailbox["progress"], mailbox["squared_norm"] = progress, squared_norm
+        mailbox["progress"], mailbox["squared_norm"], mailbox["phase"] = progress, squared_norm, phase
         self._launcher.launch()

@@ -3,7 +3,8 @@
 An image is a field of bytes, [planes, height, width], and a frame is one plane. Stacked frames recur in the following
 observations, so an Atari transition has eight, and only one of them is new.
 
-In a packed transition, the field of an image holds the number of each plane's frame.
+In a packed transition, the field of an image holds the number of each plane's frame. Frames of one size are the rows of
+an array. Where images differ in size, the array has one axis, and each frame follows its length in four bytes.
 """
 
 import functools
@@ -15,12 +16,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from triga.kernels.networks import ImageShape
 from triga.kernels.transitions import Field, TransitionDtype, Transitions, concatenate, fields_of, struct_of
 
-Frames = NDArray[np.uint8]  # [frames, bytes]
+Frames = NDArray[np.uint8]
 _RECENT_FRAMES = 4096  # A new frame is compared with at least this many recent ones.
 _OBJECT_OVERHEAD_BYTES = 48  # Python and the allocator add this to each frame.
 _POINTER_BYTES = 8
+_LENGTH_BYTES = 4
 
 
 class PackedTransitions(NamedTuple):
@@ -42,15 +45,16 @@ class FrameLayout:
             Field(field.name, np.int32, field.shape[:1]) if _is_image(field) else field for field in fields
         )
         self.other_dtype = struct_of(field for field in fields if not _is_image(field))
-        (self._plane_bytes,) = {math.prod(image.shape[1:]) for image in images}
-        bounds = [0, *itertools.accumulate(image.shape[0] for image in images)]
-        self.planes = bounds[-1]  # of all the images in a transition
-        self._image_planes = {image.name: slice(*bounds[index : index + 2]) for index, image in enumerate(images)}
+        sizes = {math.prod(image.shape[1:]) for image in images}
+        self._plane_bytes = sizes.pop() if len(sizes) == 1 else None
+        # These are counted over all the images in a transition.
+        self.planes, self._image_planes = _spans({image.name: image.shape[0] for image in images})
+        self._image_bytes, self._image_spans = _spans({image.name: math.prod(image.shape) for image in images})
 
-    def stored_bytes(self, new_frames: int) -> int:
-        """Returns the memory that a transition with this many new frames takes in a FrameStore."""
-        frame_bytes = self._plane_bytes + _OBJECT_OVERHEAD_BYTES
-        return new_frames * frame_bytes + _POINTER_BYTES * self.planes + self.other_dtype.itemsize
+    def stored_bytes(self, images: Sequence[ImageShape]) -> int:
+        """Returns the memory that a transition takes in a FrameStore, if an observation has these images."""
+        new_bytes = sum(image.new_planes * (image.height * image.width + _OBJECT_OVERHEAD_BYTES) for image in images)
+        return new_bytes + _POINTER_BYTES * self.planes + self.other_dtype.itemsize
 
     def copy_other_fields(self, source: Transitions, target: Transitions, slots: Any = ...) -> None:
         """Copies the fields that are not images."""
@@ -65,10 +69,10 @@ class FrameLayout:
         """Returns whole transitions, whose other fields are those of `others`."""
         transitions = np.zeros(len(others), self.dtype)
         self.copy_other_fields(others, transitions)
-        stacked = self.stack_frames(planes).reshape(len(others), self.planes, self._plane_bytes)
-        for name, own_planes in self._image_planes.items():
+        pixels = np.frombuffer(b"".join(planes), np.uint8).reshape(len(others), self._image_bytes)
+        for name, own_bytes in self._image_spans.items():
             images = transitions[name]
-            images[:] = stacked[:, own_planes].reshape(images.shape)
+            images[:] = pixels[:, own_bytes].reshape(images.shape)
         return transitions
 
     def frame_numbers_of(self, packed: Transitions) -> NDArray[np.int32]:
@@ -87,16 +91,34 @@ class FrameLayout:
         offset, renumbered = 0, []
         for transitions, frames in parts:
             renumbered.append(self.with_frame_numbers(transitions, self.frame_numbers_of(transitions) + offset))
-            offset += len(frames)
+            offset += len(frames if self._plane_bytes else self.split_frames(frames))
         all_frames = parts[0].frames if len(parts) == 1 else np.concatenate([part.frames for part in parts])
         return PackedTransitions(concatenate(renumbered), all_frames)
 
     def drop_unused_frames(self, packed: PackedTransitions) -> PackedTransitions:
         used, new_numbers = np.unique(self.frame_numbers_of(packed.transitions), return_inverse=True)
-        return PackedTransitions(self.with_frame_numbers(packed.transitions, new_numbers), packed.frames[used])
+        if self._plane_bytes:
+            frames = packed.frames[used]
+        else:
+            frames = self.stack_frames(_object_array(self.split_frames(packed.frames))[used].tolist())
+        return PackedTransitions(self.with_frame_numbers(packed.transitions, new_numbers), frames)
 
     def stack_frames(self, planes: Sequence[bytes]) -> Frames:
-        return np.frombuffer(b"".join(planes), np.uint8).reshape(-1, self._plane_bytes)
+        if self._plane_bytes:
+            return np.frombuffer(b"".join(planes), np.uint8).reshape(-1, self._plane_bytes)
+        pieces = (piece for plane in planes for piece in (len(plane).to_bytes(_LENGTH_BYTES, "little"), plane))
+        return np.frombuffer(b"".join(pieces), np.uint8)
+
+    def split_frames(self, frames: Frames) -> list[bytes]:
+        """Returns the planes that `stack_frames` was given."""
+        if self._plane_bytes:
+            return [frame.tobytes() for frame in frames]
+        planes, end = [], 0
+        while end < len(frames):
+            start = end + _LENGTH_BYTES
+            end = start + int.from_bytes(frames[end:start].tobytes(), "little")
+            planes.append(frames[start:end].tobytes())
+        return planes
 
 
 @functools.cache
@@ -142,7 +164,7 @@ class FrameStore:
     def load(self, slots: NDArray[Any], packed: PackedTransitions) -> None:
         layout = self._layout
         layout.copy_other_fields(packed.transitions, self.other_fields, slots)
-        frames = _object_array([frame.tobytes() for frame in packed.frames])
+        frames = _object_array(layout.split_frames(packed.frames))
         self._planes[slots] = frames[layout.frame_numbers_of(packed.transitions)].reshape(len(slots), layout.planes)
 
 
@@ -172,13 +194,19 @@ class FrameUnpacker:
 
     def unpack(self, packed: PackedTransitions) -> Transitions:
         numbers = self._layout.frame_numbers_of(packed.transitions).tolist()
-        frames = self._known + [frame.tobytes() for frame in packed.frames]
+        frames = self._known + self._layout.split_frames(packed.frames)
         self._known = [frames[number] for number in dict.fromkeys(numbers)]
         return self._layout.with_planes(packed.transitions, [frames[number] for number in numbers])
 
 
 def _is_image(field: Field) -> bool:
     return field.dtype == np.uint8 and len(field.shape) == 3
+
+
+def _spans(sizes: dict[str, int]) -> tuple[int, dict[str, slice]]:
+    """Puts spans of these sizes one after another. Returns their total size, and each span."""
+    bounds = [0, *itertools.accumulate(sizes.values())]
+    return bounds[-1], dict(zip(sizes, itertools.starmap(slice, itertools.pairwise(bounds)), strict=True))
 
 
 def _object_array(planes: list[bytes]) -> NDArray[Any]:

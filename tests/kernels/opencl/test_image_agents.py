@@ -9,7 +9,7 @@ from tests.kernels import cases
 from tests.kernels.cases import assert_close
 from tests.kernels.gradients import ExpectedGradients
 from triga.kernels import networks
-from triga.kernels.config import OnPolicyConfig
+from triga.kernels.config import Normalisation, OnPolicyConfig
 from triga.kernels.networks import CnnShape, ImageShape
 from triga.kernels.opencl import image_agents
 from triga.kernels.opencl.cnn import CnnKernels
@@ -39,6 +39,8 @@ def test_a_convolutional_network_and_both_its_gradients_match_torch(cpu, device,
     cases.check_convolution(CnnKernels(cnn, runtime_for(device, cpu), count), cnn, count)
 
 
+NARROW = CnnShape("small", ImageShape(3, 25, 29, 3), output_dim=16)
+NORMALISED = {"normalisation": Normalisation(2.0, 1.5)}
 CASES = {
     "dqn-double": (
         "avx2",
@@ -47,10 +49,16 @@ CASES = {
     "dqn": ("gpu", cases.image_config("dqn", masked=False, actor_layers=())),
     "ppo": ("gpu", cases.image_config("ppo", target_kl=10.0)),
     "a2c-box": ("avx2", cases.image_config("a2c", choices=(), masked=False, dimensions=3)),
+    "sac-two-images": ("avx2", cases.image_config("sac", encoder=cases.TWO_IMAGES, **NORMALISED, critic_layers=(6,))),
+    "td3": ("gpu", cases.image_config("td3", encoder=NARROW, policy_delay=2, priorities=cases.PRIORITIES)),
+    "ddpg-two-images": ("avx2", cases.image_config("ddpg", encoder=cases.TWO_IMAGES, n_steps=2)),
+    "dqn-two-images": ("avx2", cases.image_config("dqn", encoder=cases.TWO_IMAGES, double_q=True, **NORMALISED)),
+    "ppo-two-images": ("gpu", cases.image_config("ppo", encoder=cases.TWO_IMAGES, target_kl=10.0, **NORMALISED)),
 }
+LONG = ("td3", "ddpg-two-images", "dqn-two-images", "ppo-two-images")
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.long] * (name in LONG)) for name in CASES])
 def test_image_agents_match_torch(cpu, name):
     device, config = CASES[name]
     agents = kernel, reference = (
@@ -60,11 +68,15 @@ def test_image_agents_match_torch(cpu, name):
     targets = networks.under_prefix(networks.TARGET, replace(config, seed=99).initial_state())
     for agent in agents:
         agent.load_state(agent.state() | networks.with_prefix(networks.TARGET, targets))
-    expected = ExpectedGradients(reference, 0, cases.batch(config), PROGRESS)
-    expected.check(kernel.gradients(0, cases.batch(config), PROGRESS))
-    for agent in agents:
-        agent.apply(0, expected.arrays, PROGRESS)
-    assert_close(kernel.state(), reference.state())
+    for phase in range(len(config.phases)):
+        if not config.is_due(phase, reference.updates):
+            assert kernel.gradients(phase, cases.batch(config), PROGRESS) == {}
+            continue
+        expected = ExpectedGradients(reference, phase, cases.batch(config), PROGRESS)
+        expected.check(kernel.gradients(phase, cases.batch(config), PROGRESS))
+        for agent in agents:
+            agent.apply(phase, expected.arrays, PROGRESS)
+        assert_close(kernel.state(), reference.state())
 
     on_policy = isinstance(config, OnPolicyConfig)
     steps = config.capacity // config.envs + (0 if on_policy else 7)

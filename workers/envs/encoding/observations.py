@@ -16,6 +16,13 @@ _FLATTENABLE_SPACES = (spaces.Box, spaces.MultiBinary, spaces.Discrete, spaces.M
 _SHORT_VECTOR = 64  # Below this length, Python's sum is several times faster than NumPy's isfinite.
 
 
+class Omitted(spaces.Box):
+    """Takes the place of a part that is not flattened. It has no features, whatever its value is."""
+
+    def __init__(self) -> None:
+        super().__init__(0, 0, (0,))
+
+
 def describe(space: spaces.Space[Any]) -> dict[str, Any]:
     """The fields of Spaces that describe an observation space. `features` is None if Triga cannot flatten it."""
     leaves = _leaves(space)
@@ -33,6 +40,9 @@ def make_encoder(
     if isinstance(space, spaces.Dict | spaces.Tuple):
         parts = {key: make_encoder(part, f"{name}[{key!r}]", dtype) for key, part in subspaces(space)}
         return _make_composite_encoder(parts, name)
+    if isinstance(space, Omitted):
+        nothing = np.zeros(0, dtype)
+        return lambda _: nothing
     if isinstance(space, spaces.Discrete):
         return _make_one_hot_encoder(np.array(space.start), np.array(space.n), name)
     if isinstance(space, spaces.MultiDiscrete):

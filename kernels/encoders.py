@@ -1,0 +1,111 @@
+"""The shape of what lies between an observation with images and the dense networks, for every back end.
+
+Such an observation is its vector parts as floats, and then the bytes of each image. An encoder's outputs are the same
+vector parts, and then the features of each image.
+"""
+
+import functools
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import NamedTuple, TypeAlias
+
+from triga.kernels.interfaces import StateDict
+from triga.kernels.networks import CnnShape
+from triga.kernels.transitions import image_field
+
+
+@dataclass(frozen=True)
+class CombinedShape:
+    """A convolutional network for each image of a Dict or Tuple, as in Stable-Baselines3's CombinedExtractor."""
+
+    vector_size: int
+    cnns: tuple[CnnShape, ...]
+    starts: tuple[int, ...]  # each image's first column, if the whole observation were flattened
+    orthogonal: bool = False
+
+    @property
+    def width(self) -> int:
+        return self.vector_size + sum(cnn.width for cnn in self.cnns)
+
+    @property
+    def parameters(self) -> int:
+        return sum(cnn.parameters for cnn in self.cnns)
+
+    @property
+    def multiply_adds(self) -> int:
+        return sum(cnn.multiply_adds for cnn in self.cnns)
+
+    @property
+    def training_multiply_adds(self) -> int:
+        return sum(cnn.training_multiply_adds for cnn in self.cnns)
+
+    @property
+    def units(self) -> int:
+        return sum(cnn.units for cnn in self.cnns)
+
+    def initial_weights(self, seed: int, number: int) -> StateDict:
+        weights: StateDict = {}
+        first_layer = 0
+        for branch in branches(self):
+            own = replace(branch.cnn, orthogonal=self.orthogonal).initial_weights(seed, number, first_layer)
+            weights |= branch.with_prefix(own)
+            first_layer += len(branch.cnn.layers)
+        return weights
+
+
+EncoderShape: TypeAlias = CnnShape | CombinedShape
+
+
+class ImageBranch(NamedTuple):
+    """One image of an observation, with its network."""
+
+    cnn: CnnShape
+    prefix: str  # of its arrays' names among the encoder's, such as "image0."
+    start: int  # its first column, if the whole observation were flattened
+    pixels: slice  # its bytes in an observation
+    features: slice  # its columns in the encoder's outputs
+
+    def with_prefix(self, arrays: StateDict) -> StateDict:
+        return {self.prefix + name: array for name, array in arrays.items()}
+
+    def under_prefix(self, arrays: StateDict) -> StateDict:
+        return {name.removeprefix(self.prefix): array for name, array in arrays.items() if name.startswith(self.prefix)}
+
+
+@functools.lru_cache
+def branches(encoder: EncoderShape | None) -> tuple[ImageBranch, ...]:
+    if not encoder:
+        return ()
+    if isinstance(encoder, CnnShape):
+        return (ImageBranch(encoder, "", 0, slice(0, encoder.image.size), slice(0, encoder.width)),)
+    found = []
+    byte, column = 4 * encoder.vector_size, encoder.vector_size
+    for number, (cnn, start) in enumerate(zip(encoder.cnns, encoder.starts, strict=True)):
+        pixels, features = slice(byte, byte + cnn.image.size), slice(column, column + cnn.width)
+        found.append(ImageBranch(cnn, f"{image_field(number)}.", start, pixels, features))
+        byte, column = pixels.stop, features.stop
+    return tuple(found)
+
+
+def observation_words(encoder: EncoderShape) -> int:
+    """Returns the 32-bit words that hold an observation, without its mask."""
+    return (branches(encoder)[-1].pixels.stop + 3) // 4
+
+
+def image_starts(encoder: EncoderShape | None) -> tuple[int, ...]:
+    """Identifies the images that stay bytes, each by its first column if the whole observation were flattened."""
+    return tuple(branch.start for branch in branches(encoder))
+
+
+def vector_columns(encoder: EncoderShape | None, columns: Iterable[int]) -> list[int] | None:
+    """Returns the place among the vector parts of these columns of a flattened observation.
+
+    Returns None if one of them is in an image that goes through a network.
+    """
+    images = [range(branch.start, branch.start + branch.cnn.image.size) for branch in branches(encoder)]
+    places = []
+    for column in columns:
+        if any(column in image for image in images):
+            return None
+        places.append(column - sum(len(image) for image in images if image.start < column))
+    return places
