@@ -2,36 +2,18 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from triga.kernels import networks, random_numbers
 from triga.kernels.activations import NUMPY_ACTIVATIONS
 from triga.kernels.config import FEATURES, AgentConfig
 from triga.kernels.interfaces import Floats, StateDict
+from triga.kernels.numpy_encoder import NumpyEncoder
 from triga.kernels.random_numbers import Stream
 
 HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 LOG_STD_RANGE = (-20, 2)  # the limits of a squashed Gaussian's log standard deviation
-
-
-class _NumpyCnn:
-    def __init__(self, cnn: networks.CnnShape, weights: StateDict) -> None:
-        self._shape = cnn.image[:3]
-        self._layers = [
-            (layer, weights[f"{i}.weight"].reshape(layer.filters, -1), weights[f"{i}.bias"][:, None])
-            for i, layer in enumerate(cnn.layers)
-        ]
-
-    def features(self, observation: Floats) -> Floats:
-        x: Any = observation.view(np.uint8)[: math.prod(self._shape)].reshape(self._shape) / np.float32(255)
-        for layer, weight, bias in self._layers:
-            windows = sliding_window_view(x, layer.window, (1, 2))[:, :: layer.stride, :: layer.stride]
-            x = weight @ windows.transpose(0, 3, 4, 1, 2).reshape(layer.depth, -1) + bias
-            x = np.maximum(x, 0).reshape(-1, *layer.grid)
-        return np.ravel(x)
 
 
 class NumpyActor:
@@ -42,7 +24,7 @@ class NumpyActor:
         weights = networks.under_prefix(f"{networks.ONLINE}.actor", state)
         cnn_weights = networks.under_prefix(f"{networks.ONLINE}.{FEATURES}", state)
         self._features = config.features
-        self._cnn = _NumpyCnn(config.cnn, cnn_weights) if config.cnn else None
+        self._cnn = NumpyEncoder(config.cnn, cnn_weights) if config.cnn else None
         self._activation = NUMPY_ACTIVATIONS[network.activation]
         layers = range(len(network.layers))
         self._layers = [(weights[f"{layer}.weight"].T.copy(), weights[f"{layer}.bias"][None]) for layer in layers]

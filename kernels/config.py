@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeAlias
 import numpy as np
 
 from triga.kernels import networks, transitions
+from triga.kernels.encoders import CombinedShape, EncoderShape, branches
 from triga.kernels.interfaces import Agent, Batch, Minibatch, SequenceMinibatch, StateDict
 from triga.kernels.networks import CnnShape, MlpShape, RnnShape
 from triga.kernels.optimisers import OptimiserConfig
@@ -15,11 +16,12 @@ from triga.kernels.replay.frames import FrameLayout, frame_layout_of
 from triga.kernels.schedules import Schedule
 
 # A part is what an optimiser trains: a network's shape, or the initial values of a vector or a matrix.
-PartSpec: TypeAlias = MlpShape | CnnShape | RnnShape | list[float] | list[list[float]]
+PartSpec: TypeAlias = MlpShape | EncoderShape | RnnShape | list[float] | list[list[float]]
 Phases: TypeAlias = list[dict[str, PartSpec]]
 Precision = Literal["float32", "tf32", "bfloat16"]
 GoalSelectionStrategy = Literal["future", "final", "episode"]
 FEATURES = "features"  # the name of the part between the observation and the dense networks
+CRITIC_FEATURES = "critic_features"  # the same for Q networks, which share nothing with their actor
 ACTOR_RNN, CRITIC_RNN = "actor_rnn", "critic_rnn"  # the names of the recurrent parts
 
 
@@ -93,7 +95,7 @@ class AgentConfig:
     max_grad_norm: float = math.inf
     normalisation: Normalisation = Normalisation()  # noqa: RUF009
     sde: SdeConfig | None = None
-    cnn: CnnShape | None = None
+    cnn: EncoderShape | None = None
     extractor: FeatureExtractor | None = None
     precision: Precision = "float32"
     plugin: Callable[[Any, str], Agent] | None = None  # makes a plug-in's agent from this config and a torch device
@@ -115,6 +117,11 @@ class AgentConfig:
         """The input width of the dense networks, which follow any CNN or feature extractor."""
         encoder = self.cnn or self.extractor
         return encoder.width if encoder else self.features
+
+    @property
+    def vector_size(self) -> int:
+        """The floats with which an observation begins, before the bytes of any images and before any mask."""
+        return self.cnn.vector_size if self.cnn else self.features
 
     @property
     def heads(self) -> Self:
@@ -139,8 +146,11 @@ class AgentConfig:
     @property
     def transition_dtype(self) -> transitions.TransitionDtype:
         mask_size = sum(self.choices) if self.masked else 0
-        image_shape = (self.cnn.image.planes, self.cnn.image.height, self.cnn.image.width) if self.cnn else None
-        return transitions.transition_dtype(self.features, self.action_size, mask_size, image_shape, self.state_size)
+        shapes = tuple(branch.cnn.image[:3] for branch in branches(self.cnn))
+        image_shape, part_shapes = (shapes[0], ()) if isinstance(self.cnn, CnnShape) else (None, shapes)
+        return transitions.transition_dtype(
+            self.vector_size, self.action_size, mask_size, image_shape, self.state_size, part_shapes
+        )
 
     @property
     def frame_layout(self) -> FrameLayout | None:
@@ -149,8 +159,8 @@ class AgentConfig:
     @property
     def stored_transition_bytes(self) -> int:
         """The bytes of a transition in a replay or on a link, where each frame of a stack is stored once."""
-        if self.frame_layout and self.cnn:
-            return self.frame_layout.stored_bytes(self.cnn.image.new_planes)
+        if self.frame_layout:
+            return self.frame_layout.stored_bytes([branch.cnn.image for branch in branches(self.cnn)])
         return self.transition_dtype.itemsize
 
     @property
@@ -189,6 +199,11 @@ class AgentConfig:
     @property
     def has_dropout(self) -> bool:
         return self.dropout is not None
+
+    @property
+    def encoders(self) -> dict[str, EncoderShape]:
+        """The parts that take images, by name."""
+        return {name: part for name, part in self.parts.items() if isinstance(part, CnnShape | CombinedShape)}
 
     @property
     def targets(self) -> list[str]:
@@ -236,14 +251,13 @@ class AgentConfig:
         floats = sum(5 * mlp.multiply_adds + 3 * self.batch_size * sum(mlp.widths) for mlp in self.networks.values())
         # A recurrent layer keeps about ten times its state for the backward pass.
         floats += sum(7 * rnn.multiply_adds + 10 * self.batch_size * rnn.state_size for rnn in self.rnns.values())
-        if self.cnn:
-            floats += 5 * self.cnn.parameters + 3 * self.batch_size * self.cnn.units
+        floats += sum(5 * cnn.parameters + 3 * self.batch_size * cnn.units for cnn in self.encoders.values())
         return 4 * floats
 
     def initial_state(self) -> StateDict:
         state: StateDict = {networks.STEPS: np.zeros(len(self.phases), np.int64)}
         for number, (name, part) in enumerate(self.parts.items()):
-            if isinstance(part, MlpShape | CnnShape | RnnShape):
+            if isinstance(part, MlpShape | CnnShape | CombinedShape | RnnShape):
                 weights = networks.with_prefix(name, part.initial_weights(self.seed, number))
             else:
                 weights = {name: np.array(part, np.float32)}

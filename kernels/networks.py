@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 
@@ -74,7 +74,7 @@ class MlpShape:
         weights: StateDict = {}
         for layer, (inputs, outputs) in enumerate(self.layers):
             gain = math.sqrt(2) if self.output_gain and layer < len(self.layers) - 1 else self.output_gain
-            weights |= _initialise_layer(seed, number, layer, (outputs, inputs), gain)
+            weights |= with_prefix(str(layer), _initialise_layer(seed, number, layer, (outputs, inputs), gain))
             if self.layer_norm and layer < len(self.layers) - 1:
                 norm = {"weight": np.ones(outputs, np.float32), "bias": np.zeros(outputs, np.float32)}
                 weights |= with_prefix(f"{layer}.norm", norm)
@@ -143,6 +143,10 @@ class ImageShape(NamedTuple):
     width: int
     new_planes: int  # the planes that the previous observation did not have
 
+    @property
+    def size(self) -> int:
+        return self.planes * self.height * self.width
+
 
 class ConvShape(NamedTuple):
     """A convolution without padding. A dense layer is a convolution whose window is its whole input."""
@@ -195,13 +199,16 @@ def smallest_side(name: CnnName) -> int:
 class CnnShape:
     """Convolutions and then one dense layer, each with ReLU, on an image divided by 255."""
 
+    vector_size: ClassVar[int] = 0  # As an encoder, it is for an observation that is one image and nothing else.
+
     name: CnnName
     image: ImageShape
     orthogonal: bool = False
+    output_dim: int | None = None  # the width of the dense layer, if that is not the architecture's own
 
     @property
     def width(self) -> int:
-        return _CNNS[self.name].dense_width
+        return self.output_dim or _CNNS[self.name].dense_width
 
     @property
     def layers(self) -> list[ConvShape]:
@@ -228,14 +235,16 @@ class CnnShape:
     @property
     def units(self) -> int:
         """The number of the network's inputs and of every layer's outputs."""
-        return math.prod(self.image[:3]) + sum(layer.positions * layer.filters for layer in self.layers)
+        return self.image.size + sum(layer.positions * layer.filters for layer in self.layers)
 
-    def initial_weights(self, seed: int, number: int) -> StateDict:
+    def initial_weights(self, seed: int, number: int, first_layer: int = 0) -> StateDict:
+        """Networks that share a `number` get their own random numbers by `first_layer`."""
         weights: StateDict = {}
+        gain = math.sqrt(2) if self.orthogonal else None
         *convolutions, dense = self.layers
         shapes = [(layer.filters, layer.channels, *layer.window) for layer in convolutions]
         for layer, shape in enumerate([*shapes, (dense.filters, dense.depth)]):
-            weights |= _initialise_layer(seed, number, layer, shape, math.sqrt(2) if self.orthogonal else None)
+            weights |= with_prefix(str(layer), _initialise_layer(seed, number, first_layer + layer, shape, gain))
         return weights
 
 
@@ -249,7 +258,7 @@ def _initialise_layer(seed: int, number: int, layer: int, shape: tuple[int, ...]
     else:
         weight = _orthogonalise(random_numbers.normals(*key, outputs, inputs), gain)
         bias = np.zeros(outputs, np.float32)
-    return {f"{layer}.weight": weight.reshape(shape), f"{layer}.bias": bias}
+    return {"weight": weight.reshape(shape), "bias": bias}
 
 
 def _orthogonalise(normals: Floats, gain: float) -> Floats:

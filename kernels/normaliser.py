@@ -19,13 +19,14 @@ class Normaliser:
     def __init__(self, config: AgentConfig) -> None:
         self._config = config
         self._limits = config.normalisation
-        self.observation_moments = np.tile([[1e-4], [0.0], [1.0]], config.features)
+        self._vector_size = config.vector_size  # Images and masks are left alone.
+        self.observation_moments = np.tile([[1e-4], [0.0], [1.0]], config.vector_size)
         self.return_moments = np.array([[1e-4], [0.0], [1.0]])
         self._returns = np.zeros(config.envs)
 
     def track_observations(self, observations: Floats) -> None:
         if self._limits.observations:
-            _update_moments(self.observation_moments, observations[:, : self._config.features])
+            _update_moments(self.observation_moments, observations[:, : self._vector_size])
 
     def track_rewards(self, step: Transitions, envs: Any = ...) -> None:
         """`envs` indexes the environments that the transitions come from. The default is all of them."""
@@ -38,7 +39,7 @@ class Normaliser:
         limit = self._limits.observations
         if not limit:
             return raw
-        scaled, features = raw.copy(), np.s_[..., : self._config.features]
+        scaled, features = raw.copy(), np.s_[..., : self._vector_size]
         mean = self.observation_moments[1].astype(np.float32)
         scaled[features] = np.clip((raw[features] - mean) * inverse_std(self.observation_moments), -limit, limit)
         return scaled

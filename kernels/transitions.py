@@ -29,13 +29,22 @@ class Field(NamedTuple):
 
 @functools.cache
 def transition_dtype(
-    features: int, action_size: int, mask_size: int = 0, image_shape: tuple[int, ...] | None = None, state_size: int = 0
+    features: int,
+    action_size: int,
+    mask_size: int = 0,
+    image_shape: tuple[int, ...] | None = None,
+    state_size: int = 0,
+    part_shapes: tuple[tuple[int, ...], ...] = (),
 ) -> TransitionDtype:
-    """An image, whose shape is [planes, height, width], takes the place of the features."""
+    """An image, whose shape is [planes, height, width], takes the place of the features.
+
+    `part_shapes` are those of the images in a Dict or Tuple, which follow the features of its other parts.
+    """
     if image_shape:
         observation = [Field("observations", np.uint8, image_shape)]
     else:
         observation = [Field("observations", np.float32, (features,))]
+    observation += [Field(image_field(number), np.uint8, shape) for number, shape in enumerate(part_shapes)]
     if mask_size:
         observation.append(Field("masks", np.float32, (mask_size,)))
     fields = [
@@ -49,6 +58,11 @@ def transition_dtype(
     if state_size:  # The agent fills these in: its recurrent state before and after it saw the observation.
         fields += [Field(name, np.float32, (state_size,)) for name in ("states", "next_states")]
     return struct_of(fields)
+
+
+def image_field(number: int) -> str:
+    """Names an image of a Dict or Tuple, which are numbered in the space's order."""
+    return f"image{number}"
 
 
 def struct_of(fields: Iterable[Field]) -> TransitionDtype:
@@ -70,7 +84,7 @@ def offset_of(dtype: TransitionDtype, name: str) -> int:
 def flat_dtype(dtype: TransitionDtype) -> TransitionDtype:
     """Returns a dtype for the same memory, in which all the fields of an observation are one vector of floats.
 
-    Agents take observations in that form: the features or the bytes of an image, and then any action mask.
+    Agents take observations in that form: the features, the bytes of any images, and then any action mask.
     """
     observation_names = [
         field.name for field in fields_of(dtype) if offset_of(dtype, field.name) < offset_of(dtype, "actions")

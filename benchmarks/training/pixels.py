@@ -111,7 +111,7 @@ def run_emulators() -> bool:
 
 def _time_steps(rounds: int = 5, steps: int = 300, copies: int = 8) -> np.ndarray:
     """Returns the seconds of one step, with a row for each round, and columns for Triga's wrapper and ale-py's."""
-    adapters = [EnvAdapter(EnvConfig(PONG, keeps_image_bytes=True)) for _ in range(copies)]
+    adapters = [EnvAdapter(EnvConfig(PONG, image_starts=[0])) for _ in range(copies)]
     vector_env = gymnasium.make_vec("ALE/Pong-v5", copies, num_threads=1, repeat_action_probability=0.0)
 
     def step_adapters(actions: np.ndarray) -> list[Any]:

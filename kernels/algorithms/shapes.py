@@ -5,6 +5,7 @@ from pydantic import BaseModel, Field
 
 from triga.kernels.algorithms.common.settings import AlgorithmSettings
 from triga.kernels.config import AgentConfig, OffPolicyConfig, OnPolicyConfig, PartSpec
+from triga.kernels.encoders import CombinedShape
 from triga.kernels.fpga.design import BitstreamRequirement
 from triga.kernels.networks import CnnShape, MlpShape, RnnShape
 
@@ -26,7 +27,7 @@ class AlgorithmShapes(BaseModel, frozen=True, populate_by_name=True, serialize_b
     parameter_bytes: int
     phases: int
     update_flops: float
-    cnn_flops: float = Field(0, alias="seeing_flops")  # of one image's forward pass
+    cnn_flops: float = Field(0, alias="seeing_flops")  # of one observation's forward pass
     is_prioritized: bool
     fpga_requirements: BitstreamRequirement = Field(_ADMITTED_WITHOUT_FPGA, alias="need")
 
@@ -54,6 +55,6 @@ class AlgorithmShapes(BaseModel, frozen=True, populate_by_name=True, serialize_b
 
 
 def _count_weights(part: PartSpec) -> int:
-    if isinstance(part, CnnShape):
+    if isinstance(part, CnnShape | CombinedShape):
         return part.parameters
     return part.multiply_adds if isinstance(part, MlpShape | RnnShape) else int(np.size(part))

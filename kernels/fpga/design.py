@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple, cast, get_args
 
 from triga.kernels.algorithms import registry
 from triga.kernels.config import AgentConfig, OffPolicyConfig
+from triga.kernels.networks import CnnShape
 from triga.kernels.optimisers import OptimiserConfig
 from triga.kernels.sources import BASE_SOURCES, read_sources
 
@@ -134,7 +135,7 @@ def source_hash() -> str:
 
 def _widest_input(config: AgentConfig) -> int:
     """Returns the most inputs that one unit of any layer has, padded."""
-    widths = [layer.depth for layer in config.cnn.layers] if config.cnn else []
+    widths = [layer.depth for layer in config.cnn.layers] if isinstance(config.cnn, CnnShape) else []
     for network in config.networks.values():
         actions = network.widths[0] - config.inputs  # a critic's actions start at a new vector
         widths += [padded(config.inputs) + actions, *network.widths[1:-1]]
@@ -162,6 +163,12 @@ def _find_obstacle(config: AgentConfig) -> str:
 
 
 def _find_network_obstacle(config: AgentConfig) -> str:
+    if config.cnn and not isinstance(config.cnn, CnnShape):
+        return "The FPGA kernels have no network for an image in a Dict or Tuple. cnn: none flattens it."
+    if len(config.encoders) > 1:
+        return "The FPGA kernels have no convolutional network in front of critics. cnn: none flattens the image."
+    if config.cnn and config.cnn.output_dim:
+        return "The FPGA kernels have no cnn_output_dim."
     for network in config.networks.values():
         if network.activation not in ("relu", "tanh"):
             return f"The FPGA kernels have relu and tanh, and activation_fn is {network.activation}."

@@ -57,6 +57,7 @@ class WeightLayout:
             elif isinstance(part, MlpShape):
                 self._add_mlp(name, part, config.inputs)
             else:
+                assert isinstance(part, list)
                 self._indices[name] = 16 * start + np.arange(len(part))
                 self.size += vectors(len(part))
             self.spans[name] = range(start, self.size)

@@ -3,6 +3,7 @@
 from triga.kernels.config import FEATURES, AgentConfig
 from triga.kernels.fpga.instructions import IDENTITY, RELU, TANH, Instruction, Matrix, Opcode, UnitMemory
 from triga.kernels.fpga.layout import FeatureGrid, WeightLayout
+from triga.kernels.networks import CnnShape
 
 
 class NetworkPasses:
@@ -21,7 +22,7 @@ class NetworkPasses:
         """The last layer uses `outputs` and `output_grads` if they are given."""
         self._layers = layout.layers[name]
         self._target_offset = layout.size
-        self._cnn = config.cnn if name == FEATURES else None
+        self._cnn = config.cnn if name == FEATURES and isinstance(config.cnn, CnnShape) else None
         self.activation = TANH if name in config.networks and config.networks[name].activation == "tanh" else RELU
 
         def allocate(grid: FeatureGrid) -> Matrix:

@@ -14,10 +14,11 @@ from torch import Tensor, nn
 
 from triga.kernels import acting, networks, random_numbers
 from triga.kernels.config import AgentConfig, PartSpec
+from triga.kernels.encoders import CombinedShape
 from triga.kernels.interfaces import Floats, StateDict
 from triga.kernels.pytorch import graphs, optimisers
 from triga.kernels.pytorch.graphs import Arrays, GraphInputs, GraphRecorder, GraphRunner
-from triga.kernels.pytorch.networks import Cnn, Mlp, to_arrays, to_tensors
+from triga.kernels.pytorch.networks import Cnn, CombinedEncoder, Mlp, to_arrays, to_tensors
 from triga.kernels.pytorch.recurrent import Rnn
 from triga.kernels.replay.agents import BufferAgent
 
@@ -253,6 +254,8 @@ class TorchAgent(BufferAgent, Generic[C]):
             return Cnn(part, self.config.precision)
         if isinstance(part, networks.RnnShape):
             return Rnn(part)
+        if isinstance(part, CombinedShape):
+            return CombinedEncoder(part, self.config.precision)
         return nn.Parameter(torch.tensor(part))
 
     def _create_networks(self, phases: list[dict[str, Part]]) -> None:

@@ -8,7 +8,7 @@ from torch import Tensor
 from triga.kernels.algorithms.common.configs import CriticsConfig
 from triga.kernels.interfaces import Batch
 from triga.kernels.pytorch.agent import Part
-from triga.kernels.pytorch.networks import Features
+from triga.kernels.pytorch.networks import Columns, Features
 from triga.kernels.pytorch.off_policy import OffPolicyAgent
 
 C = TypeVar("C", bound=CriticsConfig)
@@ -19,7 +19,13 @@ class CriticsAgent(OffPolicyAgent[C]):
 
     def phases(self) -> list[dict[str, Part]]:
         critics, actor = super().phases()
-        return [critics | {"critic_features": Features(self.config)}, actor | {"features": Features(self.config)}]
+        if not self.config.cnn:
+            critics["critic_features"], actor["features"] = self._features(1), self._features(0)
+        return [critics, actor]
+
+    def _features(self, half: int) -> Part:
+        config = self.config
+        return Columns(half * config.inputs, config.inputs) if config.has_split_features else Features(config)
 
     def targets(self) -> list[str]:
         names = [*super().targets(), "critic_features"]
@@ -31,7 +37,12 @@ class CriticsAgent(OffPolicyAgent[C]):
 
     def q_values(self, networks: Any, observations: Tensor, actions: Tensor, critics: int | None = None) -> Tensor:
         """Returns [critics, batch]. `networks` is `self.online` or `self.target`, and `critics` limits their count."""
-        inputs = torch.cat((networks.critic_features(observations), actions), 1)
+        return self.q_values_of_features(networks, networks.critic_features(observations), actions, critics)
+
+    def q_values_of_features(
+        self, networks: Any, features: Tensor, actions: Tensor, critics: int | None = None
+    ) -> Tensor:
+        inputs = torch.cat((features, actions), 1)
         names, dropout = self.config.critic_names[:critics], self.config.dropout
         return torch.stack([getattr(networks, name)(inputs, dropout).squeeze(1) for name in names])
 

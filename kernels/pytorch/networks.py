@@ -1,6 +1,5 @@
 """Builds torch networks from their shapes, and converts tensors to and from the shared state format."""
 
-import math
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -9,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from triga.kernels.config import AgentConfig, Precision
+from triga.kernels.encoders import CombinedShape, branches
 from triga.kernels.interfaces import StateDict
 from triga.kernels.networks import LAYER_NORM_EPSILON, CnnShape, MlpShape
 from triga.kernels.pytorch.batch_renorm import BatchRenorm
@@ -64,24 +64,49 @@ class Mlp(nn.Sequential):
 
 
 class Cnn(nn.Sequential):
-    def __init__(self, shape: CnnShape, precision: Precision = "float32") -> None:
+    def __init__(self, shape: CnnShape, precision: Precision = "float32", first_byte: int = 0) -> None:
         *convolutions, dense = shape.layers
         super().__init__(
             *(nn.Conv2d(layer.channels, layer.filters, layer.window, layer.stride) for layer in convolutions),
             nn.Linear(dense.depth, dense.filters),
         )
         self.image_shape = shape.image[:3]
+        self.pixels = slice(first_byte, first_byte + shape.image.size)
         self.precision = precision
 
     def forward(self, observations: Tensor) -> Tensor:
         *convolutions, dense = self
-        images = observations.view(torch.uint8)[:, : math.prod(self.image_shape)].unflatten(1, self.image_shape)
+        images = observations.view(torch.uint8)[:, self.pixels].unflatten(1, self.image_shape)
         x = images.to(torch.float32, memory_format=torch.channels_last).div_(255)
         with _autocast(self.precision, x):
             for layer in convolutions:
                 x = layer(x).relu_()
             features: Tensor = dense(x.flatten(1)).relu_()
         return features.float()
+
+
+class CombinedEncoder(nn.Module):
+    """Joins the vector parts of a Dict or Tuple and the features of each of its images."""
+
+    def __init__(self, shape: CombinedShape, precision: Precision = "float32") -> None:
+        super().__init__()
+        self.vector_size = shape.vector_size
+        for branch in branches(shape):
+            self.add_module(branch.prefix.removesuffix("."), Cnn(branch.cnn, precision, branch.pixels.start))
+
+    def forward(self, observations: Tensor) -> Tensor:
+        return torch.cat([observations[:, : self.vector_size], *(cnn(observations) for cnn in self.children())], 1)
+
+
+class Columns(nn.Module):
+    """Takes one network's features out of an observation that has those of several."""
+
+    def __init__(self, first: int, count: int) -> None:
+        super().__init__()
+        self.first, self.count = first, count
+
+    def forward(self, observations: Tensor) -> Tensor:
+        return observations[:, self.first : self.first + self.count]
 
 
 class Features(nn.Module):

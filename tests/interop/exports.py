@@ -33,7 +33,7 @@ class RandomPolicy:
         document = {"env": "Any-v0", "algorithm": algorithm, "steps": 1000, "hyperparameters": hyperparameters}
         spec = parse_local_spec(document | dict(spec))
         fields = observations.describe(observation_space) | actions.describe(action_space) | dict(described)
-        described = Spaces(observations="", actions="", image_shape=images.shape_of(observation_space), **fields)
+        described = Spaces(observations="", actions="", **images.describe(observation_space), **fields)
         self.config = config = build_config(spec, described, observation_space, seed=1)
         arrays = _random_arrays(config, spec.has_plugin_network)
         metadata = {"spec": spec.model_dump(), "spaces": described.model_dump(), "seed": 1, "step": 1000}
@@ -67,7 +67,7 @@ def _random_arrays(config, needs_torch):
         elif array.dtype == np.float32:
             arrays[name] = np.asarray(array + generator.uniform(-0.1, 0.1, array.shape), np.float32)
     normaliser = Normaliser(config)
-    normaliser.observation_moments[1:] = generator.uniform(0.2, 1.5, (2, config.features))
+    normaliser.observation_moments[1:] = generator.uniform(0.2, 1.5, (2, config.vector_size))
     return arrays | normaliser.state()
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from triga.kernels import encoders
 from triga.kernels.algorithms.a2c.settings import A2cConfig
 from triga.kernels.algorithms.a3c.settings import A3cConfig
 from triga.kernels.algorithms.ddpg.settings import DdpgConfig
@@ -156,11 +157,21 @@ def sde_case(algorithm, number):
     return case._replace(config=replace(case.config, sde=SdeConfig(round_length=7, sample_freq=3), log_std_init=-1.5))
 
 
-def image_config(algorithm, image=None, name="small", **changes):
+# Its images differ in size, the second begins inside a word, and no width is a whole number of the kernels' panels.
+TWO_IMAGES = encoders.CombinedShape(
+    vector_size=3,
+    cnns=tuple(
+        CnnShape("small", image, output_dim=5) for image in (ImageShape(1, 21, 23, 1), ImageShape(2, 20, 28, 1))
+    ),
+    starts=(2, 486),
+)
+
+
+def image_config(algorithm, image=None, name="small", encoder=None, **changes):
     """The bytes of the default image do not fill their last 32-bit word."""
-    cnn = CnnShape(name, image or ImageShape(3, 25, 29, 3))
+    cnn = encoder or CnnShape(name, image or ImageShape(3, 25, 29, 3))
     base = random_case(algorithm.replace("a3c", "a2c"), 1).config
-    fields = vars(base) | {"cnn": cnn, "features": math.ceil(math.prod(cnn.image[:3]) / 4), "actor_layers": (9,)}
+    fields = vars(base) | {"cnn": cnn, "features": encoders.observation_words(cnn), "actor_layers": (9,)}
     fields |= {"normalisation": Normalisation(None, 1.5), "envs": 2, "capacity": 22, "critic_layers": ()}
     fields |= {"batch_size": 22 if algorithm in ("a2c", "a3c") else 9}
     config_class = A3cConfig if algorithm == "a3c" else type(base)
@@ -170,10 +181,9 @@ def image_config(algorithm, image=None, name="small", **changes):
 def observations(config, rng, count, scale=1):
     """Returns random observations. Each mask allows at least one option of each choice."""
     features = scale * rng.standard_normal((count, config.features), np.float32)
-    if config.cnn:
-        size = math.prod(config.cnn.image[:3])
-        features[:] = 0
-        features.view(np.uint8)[:, :size] = rng.integers(0, 256, (count, size))
+    features[:, config.vector_size :] = 0
+    for branch in encoders.branches(config.cnn):
+        features.view(np.uint8)[:, branch.pixels] = rng.integers(0, 256, (count, branch.cnn.image.size))
     masks = [rng.random((count, options)) for options in config.choices if config.masked]
     return np.hstack([features, *(mask >= np.minimum(0.5, mask.max(1, keepdims=True)) for mask in masks)])
 
@@ -261,7 +271,7 @@ def check_convolution(kernels, cnn, count, tolerance=1e-5):
     device_weights = kernels.new_weights()
     kernels.write(device_weights, weights)
     for _ in range(2):  # The second pass shows that nothing is left over from the first.
-        features = kernels.forward(images, device_weights)
+        features = kernels.forward(images.view(np.uint8)[:, :size], device_weights)
         kernels.backward(np.where(features > 0, output_gradients, 0), device_weights)
     actual = {"features": features, **kernels.read(kernels.gradient)}
     expected_gradients = {name: parameter.grad for name, parameter in reference.named_parameters()}

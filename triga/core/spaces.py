@@ -18,6 +18,13 @@ class Preprocessing(BaseModel, frozen=True):
     offsets: dict[int, float] = {}  # what is subtracted from a flattened feature before it is rounded to float32
 
 
+class ImagePart(BaseModel, frozen=True):
+    """An image in a Dict or Tuple."""
+
+    start: int = Field(ge=0)  # its first column in a flattened observation
+    shape: tuple[int, int, int]  # planes, height and width
+
+
 class Spaces(BaseModel, frozen=True, populate_by_name=True, serialize_by_alias=True):
     """Checkpoints and policies store these. An alias is the key under which a field is stored."""
 
@@ -25,6 +32,7 @@ class Spaces(BaseModel, frozen=True, populate_by_name=True, serialize_by_alias=T
     features: int | None  # the size of a flattened observation, or None if it cannot be flattened
     pixels: bool = False  # whether any part of an observation is an image
     image_shape: tuple[int, int, int] | None = Field(None, alias="picture")  # planes, height and width, for one image
+    image_parts: tuple[ImagePart, ...] = ()
     stack: int = Field(1, ge=1)  # the frames in an observation, of which only the last is new
     actions: str = Field(max_length=500)
     action_kind: ActionKind | None

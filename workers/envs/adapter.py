@@ -24,6 +24,7 @@ from triga.workers.envs.wrapper_stack.inspection import Env, wrappers_of
 
 # Gymnasium's wrappers raise errors with these words for the old interface, before its values reach the adapter.
 _OLD_INTERFACE_MESSAGES = ("argument 'seed'", "argument 'options'", "expected 5, got 4")
+_INPUT_FIELDS = ("features", "image_shape", "image_parts")  # of Spaces
 
 
 class EnvConfig(NamedTuple):
@@ -33,7 +34,7 @@ class EnvConfig(NamedTuple):
     kwargs: Mapping[str, Any] = {}
     wrappers: Sequence[Mapping[str, Mapping[str, Any]]] = ()
     masks: MaskSource | None = None
-    keeps_image_bytes: bool = False  # A convolutional network takes images as bytes.
+    image_starts: Sequence[int] = ()  # These identify the images that stay bytes, for convolutional networks.
     preprocessing: Preprocessing | None = Preprocessing()  # None leaves Gymnasium's Normalize wrappers running.
     curriculum: CurriculumSettings | None = None
     level: int = 0  # The curriculum's level at the first reset.
@@ -71,19 +72,17 @@ class EnvAdapter:
         self.spaces = Spaces(
             observations=_one_line(env.observation_space),
             actions=_one_line(env.action_space),
-            image_shape=images.shape_of(env.observation_space),
             stack=_stack_size(env),
             preprocessing=preprocessing,
             **observations.describe(env.observation_space),
+            **images.describe(env.observation_space),
             **action_fields,
         )
         self.atari = _find_atari_wrapper(env)
         registered_limit = env.spec.max_episode_steps if env.spec else None
         self.time_limit = registered_limit or getattr(self.atari, "time_limit", None)
-        self._encode = precision.make_encoder(env.observation_space, self.spaces.offsets)
+        self.keep_image_bytes(config.image_starts)
         self._precision_monitor: precision.PrecisionMonitor | None = None
-        if config.keeps_image_bytes:
-            self.keep_image_bytes()
         autoreset.pass_final_observations_to_wrappers(env)
         self.raw_return = raw_returns.track_raw_return(env, self.spec_wrappers)
         self._step = env.step
@@ -165,8 +164,10 @@ class EnvAdapter:
             return self.raw_return.total
         return wrapped_return
 
-    def keep_image_bytes(self) -> None:
-        self._encode = images.make_encoder(self.gym_env.observation_space)
+    def keep_image_bytes(self, image_starts: Sequence[int]) -> None:
+        self._image_starts = image_starts
+        self._vector_space = images.vector_parts(self.gym_env.observation_space, image_starts)
+        self._encode = images.make_encoder(self.gym_env.observation_space, image_starts, self.spaces.offsets)
 
     def copy_infos_to(self, words: Floats) -> None:
         """Pack each step's info into this array from now on."""
@@ -191,19 +192,19 @@ class EnvAdapter:
     def find_offsets(self) -> None:
         """Look for features that are too large for float32, which takes a reset, and shift them from now on."""
         self.reset(seed=0)
-        space, preprocessing = self.gym_env.observation_space, self.spaces.preprocessing
+        preprocessing = self.spaces.preprocessing
         assert preprocessing
-        offsets = precision.find_offsets(space, self._reset_observation)
+        offsets = precision.find_offsets(self._vector_space, self._reset_observation)
         preprocessing = preprocessing.model_copy(update={"offsets": offsets})
         self.spaces = self.spaces.model_copy(update={"preprocessing": preprocessing})
-        self._encode = precision.make_encoder(space, offsets)
+        self.keep_image_bytes(self._image_starts)
 
     def monitor_precision(self) -> None:
         """Sample the next observations for `precision_warning`. The steps after those cost no more than before."""
-        if self._precision_monitor or self.spaces.image_shape:
+        if self._precision_monitor or self.spaces.image_shape or not gymnasium.spaces.flatdim(self._vector_space):
             return
         encode = self._encode
-        monitor = precision.PrecisionMonitor(self.gym_env.observation_space, self.spaces.offsets)
+        monitor = precision.PrecisionMonitor(self._vector_space, self.spaces.offsets)
 
         def encode_and_sample(observation: Any) -> Floats:
             vector = encode(observation)
@@ -221,7 +222,7 @@ class EnvAdapter:
     def require_same_spaces(self, training_env: "EnvAdapter", field: str) -> None:
         """One policy must be able to act in both. The bounds of observations may differ, as no policy reads them."""
         spaces, expected = self.spaces, training_env.spaces
-        has_same_inputs = (spaces.features, spaces.image_shape) == (expected.features, expected.image_shape)
+        has_same_inputs = all(getattr(spaces, name) == getattr(expected, name) for name in _INPUT_FIELDS)
         if not has_same_inputs or not actions.is_same_space(
             self.gym_env.action_space, training_env.gym_env.action_space
         ):

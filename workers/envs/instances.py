@@ -53,9 +53,9 @@ class EnvInstances:
         self.first.find_offsets()
         self._env_config = self._env_config._replace(preprocessing=self.first.spaces.preprocessing)
 
-    def keep_image_bytes(self) -> None:
-        self._env_config = self._env_config._replace(keeps_image_bytes=True)
-        self.first.keep_image_bytes()
+    def keep_image_bytes(self, image_starts: tuple[int, ...]) -> None:
+        self._env_config = self._env_config._replace(image_starts=image_starts)
+        self.first.keep_image_bytes(image_starts)
 
     def open_for_training(self, config: AgentConfig, is_compiled: bool) -> VecEnv | None:
         """The copies to train on, or None if the kernel steps them. It also checks that evaluation will be possible."""

@@ -12,6 +12,7 @@ from triga.core.spaces import Spaces
 from triga.core.spec import Spec
 from triga.interop import policy_files
 from triga.kernels.config import AgentConfig
+from triga.kernels.encoders import image_starts
 from triga.kernels.interfaces import StateDict
 from triga.workers.envs import global_rngs
 from triga.workers.envs.adapter import EnvAdapter, EnvConfig
@@ -82,7 +83,7 @@ def _open_environment(
                 _require_saved_space(env, metadata, "observation_space")
         config = build_config(spec, spaces, env.gym_env.observation_space, metadata["seed"] if seed is None else seed)
         if config.cnn:
-            env.keep_image_bytes()
+            env.keep_image_bytes(image_starts(config.cnn))
         yield env, config, checkpoint.arrays
 
 

@@ -16,8 +16,9 @@ from triga.core.spaces import Preprocessing, Spaces
 from triga.core.spec import Spec
 from triga.kernels import acting, networks, normaliser
 from triga.kernels.config import AgentConfig
+from triga.kernels.encoders import image_starts
 from triga.kernels.interfaces import Floats, StateDict
-from triga.workers.envs.encoding import action_masks, actions, batches, images, precision, space_json
+from triga.workers.envs.encoding import action_masks, actions, batches, images, space_json
 from triga.workers.envs.errors import InvalidEnvValue
 from triga.workers.envs.wrapper_stack import normalize_wrappers
 from triga.workers.plugins.algorithms import load_algorithm
@@ -62,10 +63,7 @@ class Policy:
         self._config = config
         self._normaliser = normaliser.Normaliser(config)
         self._normaliser.load_state(state)
-        if config.cnn:
-            self._encode = images.make_encoder(observation_space)
-        else:
-            self._encode = precision.make_encoder(observation_space, self._preprocessing.offsets)
+        self._encode = images.make_encoder(observation_space, image_starts(config.cnn), self._preprocessing.offsets)
         self._decode = actions.make_decoder(action_space, config.squashed)
         self._recurrent_actor = recurrence.RecurrentActor(config, state) if config.rnns else None
         if not self._recurrent_actor:

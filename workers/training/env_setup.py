@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from triga.core.errors import BadInput
 from triga.core.spaces import Preprocessing, Spaces
 from triga.core.spec import CURRICULUM_NEEDS_GYMNASIUM, Spec
-from triga.kernels import random_numbers
+from triga.kernels import encoders, random_numbers
 from triga.kernels.config import AgentConfig
 from triga.workers.envs.adapter import EnvAdapter
 from triga.workers.envs.compiled import CompiledEnvChoice, find_compiled_env
@@ -48,8 +48,8 @@ def open_environment(
             warn("This run began without the action masks that a wrapper hides, and goes on so. A new run uses them.")
     config = build_config(spec, env.spaces, env.gym_env.observation_space, seed)
     if config.cnn:
-        instances.keep_image_bytes()
-    elif config.normalisation.observations and not earlier:
+        instances.keep_image_bytes(encoders.image_starts(config.cnn))
+    if config.normalisation.observations and not earlier:
         instances.find_offsets()
     return instances, config
 

@@ -3,9 +3,11 @@
 import psutil
 
 from triga.core.errors import BadInput
+from triga.kernels import encoders
 from triga.kernels.config import AgentConfig
 from triga.workers.envs import loading
 from triga.workers.envs.adapter import EnvAdapter
+from triga.workers.envs.encoding import images, observations
 from triga.workers.envs.wrapper_stack import wrapper_notes
 from triga.workers.training.run_log import RunLog
 
@@ -37,11 +39,22 @@ def describe_environment(env: EnvAdapter, config: AgentConfig, log: RunLog) -> N
         log.info("The game has the standard preprocessing. Curves show raw scores of whole games.")
     elif loading.observes_atari_screen(env.gym_env):
         log.warn("With wrappers, a game gets the standard preprocessing only if AtariWrapper is the first.")
-    if config.cnn:
-        planes, height, width, _ = config.cnn.image
-        log.info(f"Images of {planes} by {height} by {width} go through the {config.cnn.name} network.")
-    elif env.spaces.pixels and not config.extractor:
+    _describe_images(env, config, log)
+
+
+def _describe_images(env: EnvAdapter, config: AgentConfig, log: RunLog) -> None:
+    space = env.gym_env.observation_space
+    cnns = {branch.start: branch.cnn for branch in encoders.branches(config.cnn)}
+    for image in images.find(space):
+        if cnn := cnns.get(image.start):
+            planes, height, width = image.shape
+            where = f" in observation{image.subscripts}" if image.path else ""
+            log.info(f"Images of {planes} by {height} by {width}{where} go through the {cnn.name} network.")
+    if observations.describe(images.vector_parts(space, cnns))["pixels"] and not config.extractor:
+        subject = "The other images" if cnns else "The observations are images, and"
         log.warn(
-            "The observations are images, and go flattened into a dense network. dqn, ppo, a2c and a3c have cnn "
-            "for one image of uint8, of at least 20 pixels a side. For others, see features_extractor."
+            f"{subject} go flattened into a dense network. The setting cnn takes images of uint8 from 0 to 255: "
+            "small from 20 pixels a side, and nature from 36. For others, see features_extractor."
         )
+    if config.cnn and config.vector_size and len(config.networks["actor"].layers) == 1:
+        log.warn("net_arch has no hidden layer, so the policy is linear in the parts that are not images.")

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from triga.kernels.algorithms.a3c.settings import A3cConfig
 from triga.kernels.interfaces import Floats, Minibatch
-from triga.kernels.opencl.cnn import CnnWeights
+from triga.kernels.opencl.encoder import EncoderWeights
 from triga.kernels.opencl.image_agents import ActorCriticImageAgent
 from triga.kernels.opencl.runtime import Runtime
 
@@ -15,7 +15,7 @@ class A3cImageAgent(ActorCriticImageAgent):
 
     def __init__(self, config: A3cConfig, runtime: Runtime) -> None:
         super().__init__(config, runtime)
-        self._snapshots: dict[int, CnnWeights] = {}
+        self._snapshots: dict[int, EncoderWeights] = {}
 
     def save_snapshot(self, snapshot: int) -> None:
         if snapshot not in self._snapshots:

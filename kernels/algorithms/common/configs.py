@@ -1,10 +1,18 @@
 """The base configs of the algorithms whose actor and critics are MLPs."""
 
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
 
 from triga.kernels.activations import Activation
-from triga.kernels.config import FEATURES, AgentConfig, OffPolicyConfig, OnPolicyConfig, PartSpec, Phases
+from triga.kernels.config import (
+    CRITIC_FEATURES,
+    FEATURES,
+    AgentConfig,
+    OffPolicyConfig,
+    OnPolicyConfig,
+    PartSpec,
+    Phases,
+)
 from triga.kernels.networks import MlpShape, RnnShape
 from triga.kernels.optimisers import OptimiserConfig
 from triga.kernels.schedules import Schedule
@@ -36,6 +44,28 @@ class CriticsConfig(MlpConfig, OffPolicyConfig):
 
     critics: int = 2
     policy_delay: int = 1  # the critics' updates for each of the actor's
+    has_split_features: bool = False  # whether an observation is the actor's features and then the critics'
+
+    @property
+    def inputs(self) -> int:
+        return self.features // 2 if self.has_split_features else super().inputs
+
+    @property
+    def heads(self) -> Self:
+        return replace(self, cnn=None, features=2 * self.inputs, has_split_features=True) if self.cnn else self
+
+    @property
+    def _critic_cnn_parts(self) -> dict[str, PartSpec]:
+        """The critics share convolutional networks with each other, and not with the actor."""
+        return {CRITIC_FEATURES: self.cnn} if self.cnn else {}
+
+    @property
+    def _cnn_flops(self) -> int:
+        """Each phase trains one encoder. Both also take the next observations, and the critics' serves the actor."""
+        if not self.cnn:
+            return 0
+        training, forward = self.cnn.training_multiply_adds, self.cnn.multiply_adds
+        return int(2 * self.batch_size * (training + 2 * forward + (training + forward) / self.policy_delay))
 
     @property
     def critic(self) -> MlpShape:
@@ -54,7 +84,7 @@ class CriticsConfig(MlpConfig, OffPolicyConfig):
         critic_phase = actor.multiply_adds + self.critics * (critic.multiply_adds + critic.training_multiply_adds)
         through_critics = critics_in_actor_loss * (critic.multiply_adds + critic.backward_multiply_adds)
         actor_phase = actor.training_multiply_adds + through_critics
-        return int(2 * self.batch_size * (critic_phase + actor_phase / self.policy_delay))
+        return int(2 * self.batch_size * (critic_phase + actor_phase / self.policy_delay)) + self._cnn_flops
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,6 +11,7 @@ from triga.core.errors import BadInput
 from triga.core.fields import AnyCase, Fraction, NonNegative, Positive, Whole, validate_as
 from triga.core.spaces import ActionKind, Spaces
 from triga.kernels.algorithms.common import fields
+from triga.kernels.algorithms.common.cnn import CnnSettings
 from triga.kernels.algorithms.common.fields import ActivationFn, BatchSize, NetArch
 from triga.kernels.algorithms.common.hindsight import (
     DEFAULT_INFO_BYTES,
@@ -305,8 +306,11 @@ class ContinuousSettings(OffPolicySettings):
         return super().replay_fields(common, steps) | {"noise": noise}
 
 
-class CriticsSettings(ValueNetworkSettings, ContinuousSettings):
+class CriticsSettings(CnnSettings, ValueNetworkSettings, ContinuousSettings):
     """The base for an actor with Q networks of continuous actions. Its config class must be a CriticsConfig."""
+
+    named_cnn_net_arch: ClassVar[list[int] | None] = None
+    had_cnn_in_first_release: ClassVar[bool] = False
 
     net_arch: CriticsNetArch = [256, 256]
     activation_fn: ActivationFn = "relu"
@@ -315,7 +319,7 @@ class CriticsSettings(ValueNetworkSettings, ContinuousSettings):
     def ineffective_settings(self) -> Iterator[IneffectiveSetting]:
         yield from super().ineffective_settings()
         if not fields.has_hidden_layers(self.net_arch):
-            yield from self.ineffective_without_hidden_layers()
+            yield from self.ineffective_without_hidden_layers(self.may_have_cnn)
 
     def warnings(self, steps: int) -> Iterator[RunWarning]:
         yield from super().warnings(steps)

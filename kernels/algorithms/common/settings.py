@@ -20,8 +20,8 @@ from triga.kernels.algorithms.common import optimiser_fields
 from triga.kernels.algorithms.common.fields import LearningRate
 from triga.kernels.algorithms.common.schedule_fields import to_schedule
 from triga.kernels.config import AgentConfig, FeatureExtractor, Normalisation, Precision
+from triga.kernels.encoders import EncoderShape, observation_words
 from triga.kernels.interfaces import StepPlan
-from triga.kernels.networks import CnnShape
 from triga.kernels.optimisers import OptimiserConfig, OptimiserName
 from triga.kernels.schedules import Schedule
 
@@ -74,7 +74,7 @@ class AlgorithmSettings(Section):
     # The advice for each key that Stable-Baselines3 or RL Zoo has, and these settings lack.
     hints: ClassVar[dict[str, str]] = {
         "lr": "Did you mean 'learning_rate'?",
-        "policy": "Leave it out. For images, dqn, ppo, a2c and a3c have the setting cnn.",
+        "policy": "Leave it out. For images, the built-in algorithms have the setting cnn.",
         "policy_kwargs": "Write it as a mapping, or give net_arch and the like directly under hyperparameters.",
         "features_extractor_class": "Register it as a plug-in, and name it in features_extractor.",
         "qf_learning_rate": "The critics and the actor share learning_rate.",
@@ -276,7 +276,7 @@ class AlgorithmSettings(Section):
     def build(self, common: dict[str, Any], steps: int) -> AgentConfig:
         """Makes a `config_class` from the fields that every config has and the algorithm's own."""
 
-    def cnn_for(self, spaces: Spaces) -> CnnShape | None:
+    def cnn_for(self, spaces: Spaces) -> EncoderShape | None:
         return None
 
     def config(self, spaces: Spaces, steps: int, seed: int, extractor: FeatureExtractor | None = None) -> AgentConfig:
@@ -285,7 +285,7 @@ class AlgorithmSettings(Section):
         cnn = self.cnn_for(spaces)
         common = {
             "seed": seed,
-            "features": math.ceil(math.prod(cnn.image[:3]) / 4) if cnn else spaces.features,
+            "features": observation_words(cnn) if cnn else spaces.features,
             "cnn": cnn,
             "precision": self.precision,
             "choices": spaces.choices,

@@ -8,4 +8,5 @@ ALGORITHM = Algorithm(
     settings=CrossQSettings,
     traits=AlgorithmTraits(is_on_policy=False, weights_family="crossq"),
     implementations={"torch": "crossq.agent:CrossQAgent"},
+    opencl_image_agent="opencl.critics_image_agent:CriticsImageAgent",
 )

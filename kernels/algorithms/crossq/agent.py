@@ -1,5 +1,7 @@
 """CrossQ's losses in torch. It acts, and learns its entropy coefficient, as SAC does."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -26,12 +28,21 @@ class CrossQAgent(SacAgent):
         """The current and the next pairs pass through the critics together, so that both have the same statistics."""
         with torch.no_grad():
             next_actions, log_probabilities = self.action_log_prob(CRITIC_PHASE, batch.next_observations)
-        observations = torch.cat((batch.observations, batch.next_observations))
+        features = self._joint_features(batch)
         with using_batch_statistics(self.online, self._renorm_training):
-            both = self.q_values(self.online, observations, torch.cat((batch.actions, next_actions)))
+            both = self.q_values_of_features(self.online, features, torch.cat((batch.actions, next_actions)))
         q_values, next_q = torch.unflatten(both, 1, (2, -1)).unbind(1)
         next_value = next_q.detach().amin(0) - ent_coef * log_probabilities
         return self.td_loss(batch, q_values, next_value, scale=0.5)
+
+    def _joint_features(self, batch: Batch) -> Tensor:
+        """A convolutional network learns only from the current observations, which saves a backward pass."""
+        encode: Callable[[Tensor], Tensor] = self.online.critic_features
+        if not self.config.cnn:
+            return encode(torch.cat((batch.observations, batch.next_observations)))
+        with torch.no_grad():
+            next_features = encode(batch.next_observations)
+        return torch.cat((encode(batch.observations), next_features))
 
     @property
     def _renorm_training(self) -> RenormTraining:

@@ -9,5 +9,6 @@ ALGORITHM = Algorithm(
     settings=DdpgSettings,
     traits=AlgorithmTraits(is_on_policy=False, weights_family="td3"),
     implementations=td3.ALGORITHM.implementations,
+    opencl_image_agent=td3.ALGORITHM.opencl_image_agent,
     fpga_service=td3.ALGORITHM.fpga_service,
 )

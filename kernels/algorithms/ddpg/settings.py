@@ -20,6 +20,7 @@ class DdpgConfig(Td3Config):
 class DdpgSettings(CriticsSettings):
     title: ClassVar[str] = "DDPG"
     config_class = DdpgConfig
+    named_cnn_net_arch: ClassVar[list[int] | None] = [256, 256]
 
     learning_rate: LearningRate = 1e-3
     net_arch: CriticsNetArch = [400, 300]

@@ -21,11 +21,7 @@ class DqnImageAgent(ImageAgent, ReplayBufferAgent[DqnConfig]):
     def td_errors(self, count: int) -> Floats:
         return self._heads.td_errors(count)
 
-    def update_target(self) -> None:
-        self._heads.update_target()
-        self._cnn.update_target(self.config.tau)
-
-    def _compute_gradients(self, batch: Batch, progress: float) -> None:
+    def _compute_gradients(self, phase: int, batch: Batch, progress: float, first: int) -> None:
         config = self.config
         next_features = self._extract_features(batch.next_observations, self._cnn.copies[networks.TARGET])
         if config.double_q:
@@ -33,4 +29,5 @@ class DqnImageAgent(ImageAgent, ReplayBufferAgent[DqnConfig]):
             next_features = np.hstack((next_features[:, : config.inputs], greedy_mask))
         features = np.zeros_like(next_features)
         features[:, : config.inputs] = self._cnn.forward(batch.observations, self._online)
-        self._backward(batch._replace(observations=features, next_observations=next_features), self._online, progress)
+        heads_batch = batch._replace(observations=features, next_observations=next_features)
+        self._backward(heads_batch, self._online, progress, first=first)

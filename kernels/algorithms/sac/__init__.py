@@ -8,5 +8,6 @@ ALGORITHM = Algorithm(
     settings=SacSettings,
     traits=AlgorithmTraits(is_on_policy=False, weights_family="sac"),
     implementations={"torch": "sac.agent:SacAgent", "fpga": "sac.fpga:FPGA"},
+    opencl_image_agent="opencl.critics_image_agent:CriticsImageAgent",
     fpga_service="sac",
 )

@@ -48,11 +48,11 @@ class SacConfig(CriticsConfig):
         if self.target_entropy is not None:
             # Every optimiser treats each element apart, so the coefficient can share the actor's optimiser.
             actor_parts["log_ent_coef"] = [math.log(as_schedule(self.ent_coef).first)]
-        return [dict.fromkeys(self.critic_names, self.critic), actor_parts]
+        return [dict.fromkeys(self.critic_names, self.critic) | self._critic_cnn_parts, actor_parts | self._cnn_parts]
 
     @property
     def targets(self) -> list[str]:
-        return self.critic_names
+        return [*self.critic_names, *self._critic_cnn_parts]
 
     def moves_target_after(self, phase: int, updates: int) -> bool:
         return phase == CRITIC_PHASE and updates % self.target_update_interval == 0

@@ -8,5 +8,6 @@ ALGORITHM = Algorithm(
     settings=Td3Settings,
     traits=AlgorithmTraits(is_on_policy=False, weights_family="td3"),
     implementations={"torch": "td3.agent:Td3Agent", "fpga": "td3.fpga:FPGA"},
+    opencl_image_agent="opencl.critics_image_agent:CriticsImageAgent",
     fpga_service="ddpg",
 )

@@ -24,11 +24,12 @@ class Td3Config(CriticsConfig):
 
     @property
     def phases(self) -> Phases:
-        return [dict.fromkeys(self.critic_names, self.critic), {"actor": self._actor(self.dimensions)}]
+        critics = dict.fromkeys(self.critic_names, self.critic) | self._critic_cnn_parts
+        return [critics, {"actor": self._actor(self.dimensions), **self._cnn_parts}]
 
     @property
     def targets(self) -> list[str]:
-        return list(self.networks)
+        return list(self.parts)
 
     def moves_target_after(self, phase: int, updates: int) -> bool:
         return phase == ACTOR_PHASE
@@ -41,6 +42,7 @@ class Td3Config(CriticsConfig):
 class Td3Settings(CriticsSettings):
     title: ClassVar[str] = "TD3"
     config_class = Td3Config
+    named_cnn_net_arch: ClassVar[list[int] | None] = [256, 256]
 
     learning_rate: LearningRate = 1e-3
     net_arch: CriticsNetArch = [400, 300]

@@ -8,4 +8,5 @@ ALGORITHM = Algorithm(
     settings=TqcSettings,
     traits=AlgorithmTraits(is_on_policy=False, weights_family="tqc"),
     implementations={"torch": "tqc.agent:TqcAgent"},
+    opencl_image_agent="opencl.critics_image_agent:CriticsImageAgent",
 )

@@ -6,7 +6,7 @@ enum { SAVE_SNAPSHOT = 1, FORWARD = 2, GRADIENTS = 4, APPLY = 8, UPDATE_TARGET =
 typedef struct {
     Counters counters;
     uint requests, count;
-    int snapshot;
+    int snapshot, phase;
     float progress;
     float squared_norm;  // in: of the convolutional network's gradient. Out: the clipping factor
     Statistics statistics;
@@ -38,7 +38,7 @@ void network_service(global Mailbox *RESTRICT mailbox, global Memory *RESTRICT m
     local float partial[LANES];
     const WorkGroup group = {LANES == 1 ? 0 : get_local_id(0), partial, 0};
     const uint requests = mailbox->requests;
-    const int count = mailbox->count;
+    const int count = mailbox->count, phase = PHASES == 1 ? 0 : mailbox->phase;
     const float squared_norm = mailbox->squared_norm;
     global float *snapshot = snapshots + (size_t)mailbox->snapshot * PARAMETERS;
     Counters counters = mailbox->counters;
@@ -53,14 +53,15 @@ void network_service(global Mailbox *RESTRICT mailbox, global Memory *RESTRICT m
             set_sample((global floatv *)&m->batch[sample / CHUNK], sample % CHUNK, inputs + sample * SAMPLE_SIZE,
                        SAMPLE_SIZE);
         BARRIER();
-        compute_gradients(group, m, ctx, 0);
+        compute_gradients(group, m, ctx, phase);
         ctx.weights = m->online;
     }
     float scale = 0.0f;
     if (requests & APPLY) {
-        scale = optimiser_step(group, m, ctx, 0, squared_norm + own_squared_norm(group, m, 0));
-        counters.steps[0]++;
-        stepped(group, m, ctx, 0);
+        scale = optimiser_step(group, m, ctx, phase, squared_norm + own_squared_norm(group, m, phase));
+        counters.steps[phase]++;
+        BARRIER();
+        stepped(group, m, ctx, phase);
     }
     if (requests & UPDATE_TARGET) update_target(group, m, ctx);
     BARRIER();

@@ -37,10 +37,10 @@ def make_policy(algorithm, observations, actions, masked=False, offsets=None, **
     described = Spaces(
         observations="",
         actions="",
-        image_shape=images.shape_of(observations),
         masks="action_masks()" if masked else None,
         preprocessing=Preprocessing(offsets=offsets or {}),
         **observation_encoding.describe(observations),
+        **images.describe(observations),
         **action_encoding.describe(actions),
     )
     config, generator = spec.settings.config(described, spec.steps, 1), np.random.default_rng(0)

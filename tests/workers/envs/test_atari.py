@@ -29,7 +29,7 @@ def test_frames_and_rewards_are_those_of_gymnasiums_own_preprocessing():
 
 
 def test_a_curve_has_a_whole_games_raw_score_while_the_learner_sees_clipped_rewards_and_lives():
-    env = EnvAdapter(EnvConfig("SpaceInvadersNoFrameskip-v4", keeps_image_bytes=True))
+    env = EnvAdapter(EnvConfig("SpaceInvadersNoFrameskip-v4", image_starts=[0]))
     vec_env = create_local_vec_env([env], VecEnvConfig(transition_dtype(0, 1, image_shape=(4, 84, 84)), 0.99, False))
     rng, steps, raw_rewards, step = np.random.default_rng(0), [], [], env._step
 

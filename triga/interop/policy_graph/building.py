@@ -16,7 +16,7 @@ from triga.interop.policy_graph import stored_actor
 from triga.interop.policy_graph.actions import ActionPart, build_actions
 from triga.interop.policy_graph.nodes import DOUBLE, FLOAT, INT64, Constant, Input, Node, clip, node, reshape
 from triga.interop.policy_graph.stored_actor import ActingSettings
-from triga.kernels import networks, normaliser
+from triga.kernels import encoders, networks, normaliser
 from triga.kernels.activations import Activation
 from triga.kernels.config import FEATURES
 from triga.kernels.interfaces import StateDict
@@ -51,15 +51,23 @@ def build_graph(policy: Checkpoint) -> PolicyGraph:
     space = metadata["observation_space"]
     if max(_count_features(space), _count_features(metadata["action_space"])) > _MAX_FEATURES:
         raise BadInput.at("", f"An export takes spaces of up to {_MAX_FEATURES:,} values or options.")
-    if cnn:
-        observations.append(Input("observation", "uint8", space["shape"], describe_space(space)))
-        x = _cnn_features(observations[0], cnn, arrays)
-    else:
-        offsets = (spaces.offsets.get(index, 0.0) for index in itertools.count())
-        x = node("Concat", *_flat_features(space, "observation", offsets, observations), axis=1)
-        x.named("features", "Turn the observation into features.")
-    if limit := settings.observation_clip:
-        x = _normalised(x, limit, arrays)
+    offsets = (spaces.offsets.get(index, 0.0) for index in itertools.count())
+    branches = {branch.start: branch for branch in encoders.branches(cnn)}
+    vector, images, start = list[Node](), list[Node](), 0
+    for name, part in _leaves(space, "observation"):
+        size = _count_features(part)
+        if size and start in branches:
+            observations.append(Input(name, "uint8", part["shape"], describe_space(part)))
+            images.append(_cnn_features(observations[-1], branches[start], arrays))
+        else:
+            vector += _flat_features(part, name, offsets, observations)
+        start += size
+    if vector:
+        x = node("Concat", *vector, axis=1).named("features", "Turn the observation into features.")
+        vector = [_normalised(x, settings.observation_clip, arrays) if settings.observation_clip else x]
+    x, *others = *vector, *images
+    if others:
+        x = node("Concat", x, *others, axis=1).named("joined", "Join the features of all parts.")
     mask = Input("action_mask", "bool", [sum(spaces.choices)]) if settings.masked else None
 
     if spec.has_plugin_network:
@@ -95,14 +103,18 @@ def _describe_bound(values: Any) -> str:
     return shown[0] if len(values) == 1 else f"({', '.join(shown)}{', ...' if len(values) > len(shown) else ''})"
 
 
+def _leaves(space: SpaceDescription, name: str) -> list[tuple[str, SpaceDescription]]:
+    """The spaces that have no parts, each with its name as an input."""
+    if "parts" not in space:
+        return [(name, space)]
+    return [leaf for key, part in subspaces(space) for leaf in _leaves(part, f"{name}.{key}")]
+
+
 def _flat_features(space: SpaceDescription, name: str, offsets: Iterator[float], inputs: list[Input]) -> list[Node]:
-    """Each part of a Dict or a Tuple is added to `inputs`. This mirrors workers/envs/encoding/.
+    """The space, which has no parts, is added to `inputs`. This mirrors workers/envs/encoding/.
 
     It takes one of the offsets for each of its features.
     """
-    if "parts" in space:
-        parts = subspaces(space)
-        return [feature for key, part in parts for feature in _flat_features(part, f"{name}.{key}", offsets, inputs)]
     size = _count_features(space)
     shift = np.fromiter(offsets, np.float64, size)
     dtype = "float64" if shift.any() and np.can_cast(space["dtype"], np.float32) else space["dtype"]
@@ -122,17 +134,18 @@ def _flat_features(space: SpaceDescription, name: str, offsets: Iterator[float],
     return [x / 255.0 if is_image else x]
 
 
-def _cnn_features(image: Input, cnn: networks.CnnShape, arrays: StateDict) -> Node:
+def _cnn_features(image: Input, branch: encoders.ImageBranch, arrays: StateDict) -> Node:
+    cnn, label = branch.cnn, branch.prefix.replace(".", "_")
     x = node("Transpose", image, perm=[0, *(1 + axis for axis in planes_first(image.shape))])
     x = reshape(node("Cast", x, to=FLOAT), -1, *cnn.image[:3]) / 255.0
-    x.named("planes", "Arrange the image as planes, and scale it to [0, 1].")
-    weights = networks.under_prefix(f"{networks.ONLINE}.{FEATURES}", arrays)
+    x.named(f"{label}planes", "Arrange the image as planes, and scale it to [0, 1].")
+    weights = branch.under_prefix(networks.under_prefix(f"{networks.ONLINE}.{FEATURES}", arrays))
     for number, layer in enumerate(cnn.layers):
         weight = weights[f"{number}.weight"].reshape(layer.filters, layer.channels, *layer.window)
-        prefix, (height, width) = f"{FEATURES}.{number}", layer.window
+        prefix, (height, width) = f"{FEATURES}.{branch.prefix}{number}", layer.window
         operands = Constant(weight, f"{prefix}.weight"), Constant(weights[f"{number}.bias"], f"{prefix}.bias")
         x = node("Relu", node("Conv", x, *operands, strides=[layer.stride] * 2))
-        x.named(f"convolved_{number}", f"Apply {layer.filters} filters of {height} by {width}, and then relu.")
+        x.named(f"{label}convolved_{number}", f"Apply {layer.filters} filters of {height} by {width}, and then relu.")
     return reshape(x, -1, cnn.width)
 
 
