@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from triga.kernels.compiler.cache import compile_agent
 from triga.kernels.compiler.errors import CompileError
 from triga.kernels.config import AgentConfig, OnPolicyConfig
-from triga.kernels.interfaces import Batch, Floats, Minibatch
+from triga.kernels.interfaces import Batch, Floats, Minibatch, SequenceMinibatch
 from triga.kernels.networks import ONLINE, TARGET
 from triga.kernels.opencl.device_networks import DeviceNetworks
 from triga.kernels.opencl.layout import MemoryLayout, SharedStruct
@@ -39,8 +39,8 @@ class ReplayArrays(NamedTuple):
 class ExternalLoopAgent(DeviceNetworks):
     """An agent on a CPU whose caller owns the loop, the buffers and the exploration.
 
-    All its memory is shared with the host. So the caller writes `observations`, `batch` and the settings in place, and
-    may read or write the weights between any two calls.
+    All its memory is shared with the host. So the caller writes `observations`, `states`, `batch` and the settings in
+    place, and may read or write the weights between any two calls.
     """
 
     def __init__(self, config: AgentConfig, runtime: Runtime, threads: int = 1) -> None:
@@ -63,6 +63,7 @@ class ExternalLoopAgent(DeviceNetworks):
 
         self.threads = threads
         self.observations: Floats = self._mailbox["observations"]  # [envs, observation_size]
+        self.next_states: Floats = self._memory["next_states"]  # [envs, state_size]; what the last actions led to
         self.batch: Any = self._batch_views()
         self.steps: NDArray[np.uint64] = self._mailbox["steps"]  # of each phase's optimiser
         self._results: Floats = self._mailbox["results"]
@@ -78,6 +79,15 @@ class ExternalLoopAgent(DeviceNetworks):
         self.rate_multipliers: Any = self._optimiser_values[:, -1].data  # of each phase's learning rate
         self._sum_values, self._count_values = self._sums.data, self._counts.data
         self._launch(0)  # drivers finish compiling at the first launch
+
+    @property
+    def states(self) -> Floats:
+        """The recurrent state before each of `observations`. Only the caller changes it."""
+        return self._memory["states"]
+
+    @states.setter
+    def states(self, states: Floats) -> None:
+        self.states[...] = states
 
     def view(self, key: str) -> NDArray[Any]:
         """Returns the memory of a state dict's array, as a matrix whose rows may be padded."""
@@ -187,9 +197,11 @@ class ExternalLoopAgent(DeviceNetworks):
         )
         self._run_kernel()
 
-    def _batch_views(self) -> Batch | Minibatch:
+    def _batch_views(self) -> Batch | Minibatch | SequenceMinibatch:
         config, samples = self._config, self._mailbox["samples"]
         observations, actions, rest = np.hsplit(samples, np.cumsum([config.observation_size, config.action_size]))
+        if config.state_size:
+            return SequenceMinibatch._make((observations, actions, *rest[:, :4].T, rest[:, 4:-1], rest[:, -1]))
         if isinstance(config, OnPolicyConfig):
             return Minibatch(observations, actions, *rest.T)
         return Batch(observations, actions, rest[:, :-3], *rest[:, -3:].T)

@@ -79,29 +79,34 @@ class PolicyAgent(TorchAgent[Any]):
 
 
 class ActorCriticPolicyAgent(PolicyAgent, OnPolicyAgent[Any]):
-    def judge(self, observations: Tensor, actions: Tensor) -> ActionEvaluation:
+    """A method's `memory` is the further arguments that a recurrent policy takes."""
+
+    def judge(self, observations: Tensor, actions: Tensor, *memory: Any) -> ActionEvaluation:
         if isinstance(self.sb3_policy.action_space, spaces.Discrete):
             actions = actions.long().flatten()
         with self._using_distributions():
             values, log_probabilities, entropies = self.sb3_policy.evaluate_actions(
-                self._unflatten(observations), actions, **self._masks(observations)
+                self._unflatten(observations), actions, *memory, **self._masks(observations)
             )
         if entropies is None:  # A squashed distribution has no entropy in closed form.
             entropies = -log_probabilities
         return ActionEvaluation(log_probabilities, entropies, values.flatten())
 
-    def predict_values(self, observations: Tensor) -> Tensor:
-        values: Tensor = self.sb3_policy.predict_values(self._unflatten(observations))
+    def predict_values(self, observations: Tensor, *memory: Any) -> Tensor:
+        values: Tensor = self.sb3_policy.predict_values(self._unflatten(observations), *memory)
         return values.flatten()
 
     @torch.no_grad()
     def _sample_actions(self, observations: Floats, step: int) -> Floats:
-        """A row of the result has the action, its value and its log probability."""
+        return self._call_policy(observations)[0]
+
+    def _call_policy(self, observations: Floats, *memory: Any) -> tuple[Floats, tuple[Any, ...]]:
+        """Returns rows of an action, its value and its log probability, and then the policy's other results."""
         rows = self.tensor(observations)
         with self._using_distributions():
             self._reset_noise(self.sb3_policy, len(rows))
-            results = self.sb3_policy(self._unflatten(rows), **self._masks(rows))
-        return torch.cat([result.reshape(len(rows), -1).float() for result in results], 1).numpy()
+            results = self.sb3_policy(self._unflatten(rows), *memory, **self._masks(rows))
+        return torch.cat([result.reshape(len(rows), -1).float() for result in results[:3]], 1).numpy(), results[3:]
 
     def _masks(self, observations: Tensor) -> dict[str, Tensor]:
         return {"action_masks": observations[:, self.config.features :]} if self.config.masked else {}

@@ -38,12 +38,7 @@ class OnPolicyKernelAlgorithm(KernelAlgorithm, OnPolicyAlgorithm):
         """Callbacks read this method's variables, so they have the names and types that Stable-Baselines3's have."""
         if self._torch_reason:
             return super().collect_rollouts(env, callback, rollout_buffer, n_rollout_steps)
-        if self.policy.training:
-            self.policy.set_training_mode(False)
-        rollout_buffer.reset()
-        if self.use_sde:
-            self._reset_noise(env.num_envs)
-        callback.on_rollout_start()
+        self._begin_rollout(env, callback, rollout_buffer)
         n_steps = 0
         while n_steps < n_rollout_steps:
             if self.use_sde and self.sde_sample_freq > 0 and n_steps % self.sde_sample_freq == 0:
@@ -52,11 +47,7 @@ class OnPolicyKernelAlgorithm(KernelAlgorithm, OnPolicyAlgorithm):
             action_masks = get_action_masks(env) if use_masking else None
             actions, values, log_probs = self._act(obs_tensor, action_masks)
             clipped_actions = self._fit_to_action_space(actions)
-            new_obs: Any
-            new_obs, rewards, dones, infos = (
-                shortcuts.step(env, clipped_actions) if env is self._plain.env else env.step(clipped_actions)
-            )
-            self.num_timesteps += env.num_envs
+            new_obs, rewards, dones, infos = self._step_env(env, clipped_actions)
 
             callback.update_locals(locals())
             if not callback.on_step():
@@ -67,11 +58,7 @@ class OnPolicyKernelAlgorithm(KernelAlgorithm, OnPolicyAlgorithm):
             if isinstance(self.action_space, spaces.Discrete):
                 actions = actions.reshape(-1, 1)
             for idx, done in enumerate(dones.tolist()):
-                if (
-                    done
-                    and infos[idx].get("TimeLimit.truncated")
-                    and infos[idx].get("terminal_observation") is not None
-                ):
+                if done and is_timeout(infos[idx]):
                     terminal_obs, _ = self.policy.obs_to_tensor(infos[idx]["terminal_observation"])
                     terminal_value = self._predict_values(terminal_obs, 1)[0]
                     rewards[idx] += self.gamma * terminal_value.item()
@@ -89,6 +76,19 @@ class OnPolicyKernelAlgorithm(KernelAlgorithm, OnPolicyAlgorithm):
         self._unchecked_uses = 0  # A check costs little beside a round of updates.
         return True
 
+    def _begin_rollout(self, env: VecEnv, callback: BaseCallback, rollout_buffer: RolloutBuffer) -> None:
+        if self.policy.training:
+            self.policy.set_training_mode(False)
+        rollout_buffer.reset()
+        if self.use_sde:
+            self._reset_noise(env.num_envs)
+        callback.on_rollout_start()
+
+    def _step_env(self, env: VecEnv, actions: NDArray[Any]) -> tuple[Any, Any, Any, list[dict[str, Any]]]:
+        results = shortcuts.step(env, actions) if env is self._plain.env else env.step(actions)
+        self.num_timesteps += env.num_envs
+        return results
+
     def _reset_noise(self, n_envs: int) -> None:
         self.policy.reset_noise(n_envs)
         if self._kernel:
@@ -101,17 +101,23 @@ class OnPolicyKernelAlgorithm(KernelAlgorithm, OnPolicyAlgorithm):
             if config.masked:
                 mask_columns = kernel.agent.observations[:, config.features :]
                 mask_columns[...] = 1 if action_masks is None else action_masks.reshape(mask_columns.shape)
-            results, size = kernel.act(observations), config.action_size
-            log_probabilities = results[:, size + 1].copy()
-            if not math.isnan(log_probabilities.sum()):  # Otherwise torch raises the error that users know.
-                is_index = config.masked or isinstance(self.action_space, spaces.Discrete | spaces.MultiDiscrete)
-                actions = results[:, :size].astype(np.int64 if is_index else np.float32)
-                values = torch.from_numpy(results[:, size : size + 1].copy())
-                return actions.reshape(-1, *self.action_space.shape), values, torch.from_numpy(log_probabilities)  # type: ignore[misc]
+            if results := self._act_on_kernel(kernel, observations):
+                return results
         with torch.no_grad():
             masks = {} if action_masks is None else {"action_masks": action_masks}
             action_tensor, values, log_probability_tensor = self.policy(observations, **masks)
         return action_tensor.cpu().numpy(), values, log_probability_tensor
+
+    def _act_on_kernel(self, kernel: PolicyKernel, observations: Any) -> tuple[NDArray[Any], Tensor, Tensor] | None:
+        """Returns None if a result is NaN, so that torch acts instead and raises the error that users know."""
+        results, size = kernel.act(observations), kernel.config.action_size
+        log_probabilities = results[:, size + 1].copy()
+        if math.isnan(log_probabilities.sum()):
+            return None
+        is_index = kernel.config.masked or isinstance(self.action_space, spaces.Discrete | spaces.MultiDiscrete)
+        actions = results[:, :size].astype(np.int64 if is_index else np.float32)
+        values = torch.from_numpy(results[:, size : size + 1].copy())
+        return actions.reshape(-1, *self.action_space.shape), values, torch.from_numpy(log_probabilities)  # type: ignore[misc]
 
     def _predict_values(self, observations: Any, count: int) -> Tensor:
         if kernel := self._current_kernel():
@@ -149,7 +155,7 @@ class OnPolicyKernelAlgorithm(KernelAlgorithm, OnPolicyAlgorithm):
 
     def _run_epoch(self, kernel: PolicyKernel, batch_size: int | None) -> Iterator[Statistics]:
         """Makes one update on each minibatch of the rollout buffer."""
-        for count in fill_minibatches(kernel, self.rollout_buffer, batch_size):
+        for count in self._fill_minibatches(kernel, batch_size):
             if self.normalize_advantage and count > 1:
                 advantages = kernel.agent.batch.advantages[:count]
                 deviations = advantages - advantages.sum() / count
@@ -157,9 +163,17 @@ class OnPolicyKernelAlgorithm(KernelAlgorithm, OnPolicyAlgorithm):
             kernel.agent.update(count)
             yield kernel.agent.take_statistics()
 
+    def _fill_minibatches(self, kernel: PolicyKernel, batch_size: int | None) -> Iterator[int]:
+        return fill_minibatches(kernel, self.rollout_buffer, batch_size)
+
     def _record_round(self) -> None:
         values, returns = self.rollout_buffer.values.flatten(), self.rollout_buffer.returns.flatten()
         self.logger.record("train/explained_variance", explained_variance(values, returns))
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
         if hasattr(self.policy, "log_std"):
             self.logger.record("train/std", self.policy.log_std.exp().mean().item())
+
+
+def is_timeout(info: dict[str, Any]) -> bool:
+    """Tells whether an episode that has ended was truncated, and has a last observation to bootstrap from."""
+    return bool(info.get("TimeLimit.truncated")) and info.get("terminal_observation") is not None

@@ -16,14 +16,14 @@ from stable_baselines3.common.vec_env import VecEnv
 from triga.kernels.algorithms.ppo.settings import PpoConfig
 from triga.kernels.config import AgentConfig
 from triga.kernels.schedules import Schedule
-from triga.sb3.agents import PpoPolicyAgent
+from triga.sb3.agents import PolicyAgent, PpoPolicyAgent
 from triga.sb3.base import noting_device
 from triga.sb3.on_policy import OnPolicyKernelAlgorithm, Statistics
 from triga.sb3.policy_kernel import PolicyKernel
 
 
-class _ClippedSurrogateAlgorithm(OnPolicyKernelAlgorithm):
-    agent_class = PpoPolicyAgent
+class ClippedSurrogateAlgorithm(OnPolicyKernelAlgorithm):
+    agent_class: type[PolicyAgent] = PpoPolicyAgent
 
     batch_size: Any
     n_epochs: int
@@ -80,13 +80,13 @@ class _ClippedSurrogateAlgorithm(OnPolicyKernelAlgorithm):
         )
 
 
-class PPO(_ClippedSurrogateAlgorithm, stable_baselines3.PPO):
+class PPO(ClippedSurrogateAlgorithm, stable_baselines3.PPO):
     """Stable-Baselines3's PPO, acting and learning on Triga's kernel."""
 
     __init__ = noting_device(stable_baselines3.PPO.__init__)
 
 
-class MaskablePPO(_ClippedSurrogateAlgorithm, sb3_contrib.MaskablePPO):
+class MaskablePPO(ClippedSurrogateAlgorithm, sb3_contrib.MaskablePPO):
     """sb3-contrib's MaskablePPO, acting and learning on Triga's kernel."""
 
     __init__ = noting_device(sb3_contrib.MaskablePPO.__init__)

@@ -40,8 +40,14 @@ INLINE void evaluate_observations(WorkGroup group, global Memory *m, global Mail
 #if MASKED
         PARALLEL_FOR(group, i, OPTIONS) w->masks[i] = mailbox->observations[env].mask[i];
 #endif
+#if STATE_SIZE
+        copy_floats(group, m->states[env], w->states, STATE_SIZE);
+#endif
         set_observation(group, w, mailbox->observations[env].features);
         if (requests & ACT) select_action(group, m, ctx);
+#if STATE_SIZE
+        if (requests & ACT) copy_floats(group, w->next_states, m->next_states[env], STATE_SIZE);
+#endif
 #if ON_POLICY
         if (requests & PREDICT_VALUES) predict_value(group, m, ctx);
 #endif
@@ -70,13 +76,23 @@ INLINE void sample_replay(global Mailbox *mailbox, Context ctx, int index) {
     *discount = REPLAY_ARRAY(float, dones)[slot] > REPLAY_ARRAY(float, timeouts)[slot] ? 0.0f : mailbox->gamma;
 }
 
+// Only the first sample of a sequence needs its recurrent state, which is far larger than the other fields.
+INLINE void load_sample(global Chunk *chunk, int sample, const global float *values) {
+    const int size = STATE_SIZE ? SAMPLE_SIZE - STATE_SIZE - 1 : SAMPLE_SIZE;
+    set_sample((global floatv *)chunk, sample, values, size);
+#if STATE_SIZE
+    const float starts = values[size + STATE_SIZE];
+    ELEMENT(chunk->starts, 0, sample) = starts;
+    if (starts != 0.0f) set_sample(chunk->states, sample, values + size, STATE_SIZE);
+#endif
+}
+
 // Each thread fills the chunks that it will take.
 INLINE void load_batch(WorkGroup group, global Memory *m, global Mailbox *mailbox, Context ctx) {
     FOR_EACH_CHUNK(group, ctx)
         NO_UNROLL PARALLEL_FOR(group, sample, samples_in_chunk(ctx)) {
             if (!ON_POLICY && mailbox->requests & SAMPLE_REPLAY) sample_replay(mailbox, ctx, ctx.first + sample);
-            set_sample((global floatv *)&m->batch[ctx.first / CHUNK], sample, mailbox->samples[ctx.first + sample],
-                       SAMPLE_SIZE);
+            load_sample(&m->batch[ctx.first / CHUNK], sample, mailbox->samples[ctx.first + sample]);
         }
     BARRIER();
 }
