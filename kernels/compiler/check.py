@@ -162,11 +162,13 @@ class _Check:
     def _check_values(self) -> None:
         observations = self._kernel.observations
         observations[...] = self._observations(len(observations))
+        self._kernel.states = self._states(len(observations))
+        inputs = (observations, self._kernel.states) if self._config.state_size else (observations,)
 
         @torch.no_grad()
         def values(agent: Any) -> Arrays:
-            argument = torch.tensor(observations) if agent is self._reference else len(observations)
-            return _to_arrays({"the value": agent.predict_values(argument)})
+            arguments = map(torch.tensor, inputs) if agent is self._reference else [len(observations)]
+            return _to_arrays({"the value": agent.predict_values(*arguments)})
 
         self._compare(values)
 

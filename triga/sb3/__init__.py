@@ -9,5 +9,6 @@ from triga.sb3.a2c import A2C
 from triga.sb3.continuous import DDPG, SAC, TD3
 from triga.sb3.dqn import DQN
 from triga.sb3.ppo import PPO, MaskablePPO
+from triga.sb3.recurrent_ppo import RecurrentPPO
 
-__all__ = ["A2C", "DDPG", "DQN", "PPO", "SAC", "TD3", "MaskablePPO"]
+__all__ = ["A2C", "DDPG", "DQN", "PPO", "SAC", "TD3", "MaskablePPO", "RecurrentPPO"]

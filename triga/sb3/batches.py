@@ -44,9 +44,9 @@ def fill_minibatches(kernel: PolicyKernel, buffer: Any, batch_size: int | None) 
     if not (_is_plain_rollout(buffer) and buffer.generator_ready):  # The first call of `get` flattens the arrays.
         minibatches = list(buffer.get(batch_size))
         for samples in minibatches:
-            _require_size(kernel, len(samples.advantages))
+            require_size(kernel, len(samples.advantages))
         for samples in minibatches:
-            yield _copy_rollout_samples(kernel, samples)
+            yield copy_rollout_samples(kernel, samples)
         return
     batch, order = kernel.agent.batch, np.random.permutation(len(buffer.returns))
     stored = (buffer.observations, buffer.actions, buffer.advantages, buffer.returns, buffer.values, buffer.log_probs)
@@ -59,13 +59,13 @@ def fill_minibatches(kernel: PolicyKernel, buffer: Any, batch_size: int | None) 
         yield len(indices)
 
 
-def _require_size(kernel: PolicyKernel, count: int) -> None:
+def require_size(kernel: PolicyKernel, count: int) -> None:
     size = kernel.config.batch_size
     if count > size or (count < size and not kernel.config.partial_batches):
         raise CompileError(f"The buffer gave a batch of {count:,} samples, and the kernel takes {size:,}.")
 
 
-def _copy_rollout_samples(kernel: PolicyKernel, samples: Any) -> int:
+def copy_rollout_samples(kernel: PolicyKernel, samples: Any) -> int:
     count, batch = len(samples.advantages), kernel.agent.batch
     kernel.observation_layout.write(samples.observations, batch.observations[:count])
     if kernel.config.masked:
@@ -79,7 +79,7 @@ def _copy_rollout_samples(kernel: PolicyKernel, samples: Any) -> int:
 
 
 def _copy_replay_samples(kernel: PolicyKernel, samples: Any, gamma: float) -> None:
-    _require_size(kernel, len(samples.rewards))
+    require_size(kernel, len(samples.rewards))
     batch = kernel.agent.batch
     kernel.observation_layout.write(samples.observations, batch.observations)
     kernel.observation_layout.write(samples.next_observations, batch.next_observations)

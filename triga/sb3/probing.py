@@ -8,7 +8,7 @@ from triga.kernels.compiler.errors import CompileError
 from triga.kernels.compiler.tracing import python_state
 from triga.kernels.compiler.tracing.instances import create_reference
 from triga.kernels.config import AgentConfig, OnPolicyConfig
-from triga.kernels.interfaces import Batch, Minibatch
+from triga.kernels.interfaces import Batch, Minibatch, SequenceMinibatch
 from triga.sb3.changes import snapshot_users_code
 from triga.sb3.networks import Networks
 
@@ -36,9 +36,11 @@ def _run_losses(agent: Any) -> list[list[str]]:
     config, unreached = agent.config, []
     observations, next_observations = torch.rand(2, _BATCH_SIZE, config.observation_size)
     actions, numbers = torch.zeros(_BATCH_SIZE, config.action_size), torch.rand(4, _BATCH_SIZE)
-    batch: Batch | Minibatch = Batch(observations, actions, next_observations, *numbers[:3])
+    batch: Any = Batch(observations, actions, next_observations, *numbers[:3])
     if isinstance(config, OnPolicyConfig):
         batch = Minibatch(observations, actions, *numbers)
+    if config.state_size:
+        batch = SequenceMinibatch._make((*batch, torch.rand(_BATCH_SIZE, config.state_size), torch.ones(_BATCH_SIZE)))
     agent.sb3_policy.set_training_mode(True)
     for phase, parameters in enumerate(agent.parameters):
         with agent.current_numbers(0.0):

@@ -38,7 +38,7 @@ _ESSENTIAL = (
     *("policy_class", "policy_kwargs", "observation_space", "action_space", "action_noise", "train_freq"),
     *("replay_buffer_class", "replay_buffer_kwargs", "rollout_buffer_class", "rollout_buffer_kwargs"),
 )
-_DERIVED = (*schedule_tables.DERIVED_SCHEDULES, "batch_norm_stats", "batch_norm_stats_target")
+_DERIVED = (*schedule_tables.DERIVED_SCHEDULES, "batch_norm_stats", "batch_norm_stats_target", "_last_lstm_states")
 _STATE_DICT_NAME = re.compile(r"(?!.*__)\w+(\.\w+){0,8}")
 
 
