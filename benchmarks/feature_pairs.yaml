@@ -46,11 +46,12 @@
   algorithm: ppo
   steps: 20480
   hyperparameters:
-    {policy: MultiInputPolicy, n_envs: 8, n_steps: 64, batch_size: 64, n_epochs: 4, gamma: 0.8, gae_lambda: 0.7,
+    {policy: MultiInputPolicy, n_envs: 8, n_steps: 64, batch_size: 64, n_epochs: 4, gamma: 0.5, gae_lambda: 0.5,
      learning_rate: 1e-3}
 - env: benchmarks.envs.tasks:CameraReachContinuous-v0
   algorithm: sac
-  steps: 4000
+  steps: 3000
   hyperparameters:
-    {policy: MultiInputPolicy, net_arch: [64, 64], buffer_size: 4000, batch_size: 32, gamma: 0.8, tau: 0.02,
-     train_freq: 2, learning_starts: 400, learning_rate: 1e-3, ent_coef: auto_0.1}
+    {policy: MultiInputPolicy, net_arch: [64, 64], buffer_size: 3000, batch_size: 32, gamma: 0.3, tau: 0.02,
+     train_freq: 2, learning_starts: 600, learning_rate: 1e-3, ent_coef: auto_0.1,
+     features_extractor_kwargs: {cnn_output_dim: 32}}

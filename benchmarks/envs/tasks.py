@@ -1,4 +1,7 @@
-"""Registers the small tasks that Triga and its peers both train on. It needs nothing of Triga."""
+"""Registers the small tasks that Triga and its peers both train on.
+
+A task that changes needs a new version in its id, since the peers' runs are cached by that id.
+"""
 
 from typing import Any
 
@@ -13,7 +16,10 @@ _DIRECTIONS = np.array([[0, 0], [1, 0], [-1, 0], [0, 1], [0, -1]])
 
 
 class CameraReachEnv(gymnasium.Env[dict[str, Any], Any]):
-    """A point must move to a target. Only the camera shows the target, and only the sensor gives the point."""
+    """A point must move to a target. Only the camera shows the target, and only the sensor gives the point.
+
+    The reward is how much closer a step brings the point, in step lengths.
+    """
 
     def __init__(self, continuous: bool = False) -> None:
         camera = spaces.Box(0, 255, (_IMAGE_SIZE, _IMAGE_SIZE, 1), np.uint8)
@@ -33,8 +39,10 @@ class CameraReachEnv(gymnasium.Env[dict[str, Any], Any]):
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         direction = action if self._continuous else _DIRECTIONS[action]
+        distance_before = np.linalg.norm(self._position - self._target)
         self._position = np.clip(self._position + _STEP_LENGTH * direction, -1, 1)
-        return self._observe(), -float(np.linalg.norm(self._position - self._target)), False, False, {}
+        progress = distance_before - np.linalg.norm(self._position - self._target)
+        return self._observe(), float(progress / _STEP_LENGTH), False, False, {}
 
     def _observe(self) -> dict[str, Any]:
         return {"camera": self._image.copy(), "position": self._position.astype(np.float32)}

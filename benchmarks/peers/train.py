@@ -141,12 +141,15 @@ def make_model(library: str, spec: dict[str, Any], logs: str | None, device: str
     env = make_env(spec, settings.pop("n_envs", 1), seed, training=True)
     for name, default in _TRIGA_ONLY_DEFAULTS.items():
         assert settings.pop(name, default) == default
+    extractor_arguments = settings.get("features_extractor_kwargs")
     unused = ("prioritized", "features", "cnn", "stats_window_size")
     settings = {name: value for name, value in settings.items() if not name.startswith(unused)}
     if isinstance(settings.get("train_freq"), list):
         settings["train_freq"] = tuple(settings["train_freq"])
 
     policy = {name: settings.pop(name) for name in _POLICY_SETTINGS if name in settings}
+    if extractor_arguments:
+        policy["features_extractor_kwargs"] = extractor_arguments
     if spec["algorithm"] == "qrdqn":  # The example plug-in has ReLU and torch's default Adam.
         assert settings.pop("kappa") == 1
         settings["activation_fn"] = "relu"

@@ -13,8 +13,8 @@ from tests.workers.conftest import scripted  # noqa: F401
 from triga.core.errors import BadInput
 from triga.core.spec import parse_spec
 from triga.interop.zoo import converting
+from triga.kernels.algorithms.registry import BUILT_IN_ALGORITHMS
 from triga.workers.envs.adapter import EnvAdapter, EnvConfig
-from triga.workers.envs.wrappers import FrameSkip, HistoryWrapper
 
 FILE = """\
 Pendulum-v1: &usual
@@ -34,7 +34,7 @@ Wrapped-v0:
 Unsupported-v0:
   <<: *usual
   policy: CnnLstmPolicy
-  env_wrapper: minigrid.wrappers.FlatObsWrapper
+  env_wrapper: ae.wrapper.AutoencoderWrapper
   policy_kwargs: dict(activation_fn=nn.PReLU, optimizer_class=th.optim.Adagrad, optimizer_kwargs=dict(eps=1e-5))
   spin: 3
 """
@@ -115,33 +115,84 @@ def test_no_code_in_a_string_is_run(text, tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
 
 
-def test_each_real_zoo_entry_keeps_its_numbers_or_is_refused_for_a_setting_that_it_has():
+@pytest.mark.parametrize(
+    ("env", "base"),
+    [("CartPoleNoVel-v1", "CartPole-v1"), ("LunarLanderContinuousNoVel-v3", "LunarLanderContinuous-v3")],
+)
+def test_a_novel_id_becomes_its_environment_with_the_velocities_hidden_first(env, base):
+    spec = spec_of(f"{env}: {{n_timesteps: 100, policy: MlpLstmPolicy, frame_stack: 2}}", env, "ppo_lstm")
+    assert (spec["env"], spec["wrappers"][0], len(spec["wrappers"])) == (base, "MaskVelocityWrapper", 2)
+
+
+def test_the_novel_id_of_a_user_is_left_alone():
+    spec = spec_of("default: {n_timesteps: 100}", "MineNoVel-v0", "ppo")
+    assert (spec["env"], spec.get("wrappers")) == ("MineNoVel-v0", None)
+
+
+def test_a_recurrent_policy_needs_a_recurrent_algorithm():
+    entry = "default: {n_timesteps: 100, policy: %s}"
+    assert converting.convert_entry(entry % "CnnLstmPolicy", "Any-v0", "ppo_lstm", "default") == (
+        {"env": "Any-v0", "algorithm": "ppo_lstm", "steps": 100, "hyperparameters": {"cnn": "nature"}},
+        [],
+    )
+    (note,) = converting.convert_entry(entry % "MlpPolicy", "Any-v0", "ppo_lstm", "default").notes
+    assert "networks of MlpLstmPolicy" in note
+    with pytest.raises(BadInput, match="policy: Triga has no 'MlpLstmPolicy' for ppo"):
+        spec_of(entry % "MlpLstmPolicy", "Any-v0", "ppo")
+
+
+def test_her_keeps_its_arguments_and_another_replay_class_is_refused():
+    entry = """Any-v0:
+      n_timesteps: 100
+      policy: MultiInputPolicy
+      replay_buffer_class: %s
+      replay_buffer_kwargs: "dict(goal_selection_strategy='episode', n_sampled_goal=2,)"
+    """
+    assert spec_of(entry % "HerReplayBuffer", "Any-v0", "tqc")["hyperparameters"] == {
+        "replay_buffer_class": "HerReplayBuffer",
+        "replay_buffer_kwargs": {"goal_selection_strategy": "episode", "n_sampled_goal": 2},
+    }
+    for replay_class, algorithm in (("MyBuffer", "tqc"), ("HerReplayBuffer", "ppo")):
+        with pytest.raises(BadInput, match="replay_buffer_class"):
+            spec_of(entry % replay_class, "Any-v0", algorithm)
+
+
+def test_resized_grey_frames_are_stacked_as_the_planes_of_an_image(scripted):  # noqa: F811
+    entry = """default:
+      n_timesteps: 100
+      frame_stack: 2
+      env_wrapper:
+        - rl_zoo3.wrappers.YAMLCompatResizeObservation: {shape: [40, 48]}
+        - gymnasium.wrappers.transform_observation.GrayscaleObservation: {keep_dim: true}
+    """
+    screen = gymnasium.spaces.Box(0, 255, (96, 96, 3), np.uint8)
+    env_id = scripted(observation_space=screen, observe=lambda step: np.zeros(screen.shape, np.uint8))
+    spec = parse_spec(spec_of(entry, env_id, "ppo"))
+    assert EnvAdapter(EnvConfig(spec.env, wrappers=spec.wrappers)).spaces.image_shape == (2, 40, 48)
+
+
+def test_nearly_all_real_zoo_entries_import_and_each_keeps_its_numbers():
     folder = os.environ.get("TRIGA_ZOO")
     if not folder:
         pytest.skip("TRIGA_ZOO does not name a folder of RL Zoo's hyperparameter files")
-    imported = 0
-    for path in (Path(folder) / f"{algorithm}.yml" for algorithm in ("dqn", "ddpg", "td3", "sac", "ppo", "a2c")):
+    imported, refused = 0, []
+    for path in (path for path in sorted(Path(folder).glob("*.yml")) if path.stem in BUILT_IN_ALGORITHMS):
         for env, entry in yaml.safe_load(path.read_text()).items():
             try:
                 spec = parse_spec(spec_of(path.read_bytes(), env, path.stem))
             except BadInput as refusal:
                 assert all(problem.field in str(entry) for problem in refusal.problems), (path.name, env)  # noqa: PT017
+                refused.append(f"{env} in {path.name}")
                 continue
             imported += 1
-            numbers = {key: value for key, value in entry.items() if type(value) in (int, float)}
+            given = converting.read_literal(entry.get("policy_kwargs", "{}"), "policy_kwargs") | entry
+            numbers = {key: value for key, value in given.items() if type(value) in (int, float, bool)}
             assert spec.steps == numbers.pop("n_timesteps")
             stack = numbers.pop("frame_stack", None)
             if stack:
                 assert re.search(f"'(frame_stack|stack_size)': {stack}", str(spec.wrappers)), (path.name, env)
-            assert {key: spec.hyperparameters[key] for key in numbers} == numbers
-    assert imported
-
-
-def test_the_history_wrapper_has_observations_then_actions_and_is_cleared_by_a_reset(scripted):  # noqa: F811
-    env = HistoryWrapper(FrameSkip(gymnasium.make(scripted(action_space=gymnasium.spaces.Box(-9, 9))), 2), horizon=2)
-    env.reset()
-    steps = [env.step(np.float32([action])) for action in (7, 8, 9)]
-    assert [(step[1], step[2]) for step in steps] == [(2, False), (2, False), (1, True)]
-    assert steps[0][0].tolist() == [0] * 4 + [2] * 4 + [0, 7]
-    assert steps[2][0].tolist() == [4] * 4 + [5] * 4 + [8, 9]
-    assert not env.reset()[0].any()
+            assert numbers.pop("normalize", None) in (None, bool(spec.hyperparameters["normalize"]))
+            numbers.pop("optimize_memory_usage", None)
+            assert {key: spec.hyperparameters.get(key) for key in numbers} == numbers, (path.name, env)
+    print(f"{imported} of {imported + len(refused)} entries import. These do not: {', '.join(refused)}.")
+    assert imported >= 0.95 * (imported + len(refused)) > 0

@@ -1,5 +1,6 @@
-"""Wrappers that RL Zoo's settings name, and that Gymnasium lacks."""
+"""Wrappers that RL Zoo's settings name, and that a spec cannot take from Gymnasium as they are."""
 
+import importlib
 from collections import deque
 from collections.abc import Callable
 from typing import Any
@@ -103,6 +104,70 @@ def _known_velocity_indices(env: Env) -> list[int]:
     if env.observation_space.shape != env.unwrapped.observation_space.shape:
         raise ValueError("an earlier wrapper has moved the velocities. Put this one first, or give their indices")
     return _VELOCITY_INDICES[name]
+
+
+class TimeFeatureWrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Appends the fraction of the episode that is left to a vector, or to the part `observation` of a Dict.
+
+    An episode lasts as long as the environment's time limit, or `max_steps` without one. In `test_mode` the fraction
+    stays 1.
+    """
+
+    def __init__(self, env: Env, max_steps: int = 1000, test_mode: bool = False) -> None:
+        super().__init__(env)
+        space = env.observation_space
+        vector = space.spaces.get("observation") if isinstance(space, spaces.Dict) else space
+        if not (isinstance(vector, spaces.Box) and len(vector.shape) == 1 and vector.low.dtype.kind == "f"):
+            raise TypeError(f"it needs a vector of floats, or a Dict that has one as observation, not {space}")
+        if type(max_steps) is not int or max_steps < 1:
+            raise ValueError("max_steps must be a whole number of at least 1")
+        if not isinstance(test_mode, bool):
+            raise ValueError("test_mode must be true or false")
+        self._max_steps: int = getattr(env.spec, "max_episode_steps", None) or max_steps
+        self._test_mode, self._dtype, self._steps = test_mode, vector.low.dtype, 0
+        box = spaces.Box(self._append(vector.low, 0), self._append(vector.high, 1), dtype=self._dtype.type)
+        self._is_dict = isinstance(space, spaces.Dict)
+        self.observation_space = box
+        if isinstance(space, spaces.Dict):  # A list of pairs keeps its order, where a mapping would be sorted.
+            self.observation_space = spaces.Dict(list({**space.spaces, "observation": box}.items()))
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        self._steps = 0
+        return self._add_time(observation), info
+
+    def step(self, action: Any) -> StepResult:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        self._steps += 1
+        return self._add_time(observation), float(reward), terminated, truncated, info
+
+    def _add_time(self, observation: Any) -> Any:
+        remaining = 1 if self._test_mode else 1 - self._steps / self._max_steps
+        if self._is_dict:
+            return {**observation, "observation": self._append(observation["observation"], remaining)}
+        return self._append(observation, remaining)
+
+    def _append(self, vector: Any, value: float) -> Any:
+        return np.append(vector, value).astype(self._dtype)
+
+
+def resize_observation(env: Env, shape: list[int]) -> Env:
+    """Gymnasium's wrapper takes only a tuple, which a spec cannot hold."""
+    if not (isinstance(shape, list) and len(shape) == 2):
+        raise ValueError("shape must be a height and a width, such as [64, 64]")
+    height, width = (require_count(length, "each side of shape") for length in shape)
+    return gymnasium.wrappers.ResizeObservation(env, (height, width))
+
+
+def flat_obs_wrapper(env: Env, **arguments: Any) -> Env:
+    """Joins MiniGrid's view and its mission into one vector."""
+    space = env.observation_space
+    if not (isinstance(space, spaces.Dict) and {"image", "mission"} <= space.spaces.keys()):
+        raise TypeError(f"it needs MiniGrid's observations, with an image and a mission, not {space}")
+    if "maxStrLen" in arguments:
+        require_count(arguments["maxStrLen"], "maxStrLen")
+    wrapper: Env = importlib.import_module("minigrid.wrappers").FlatObsWrapper(env, **arguments)
+    return wrapper
 
 
 def atari_wrapper(env: Env, **settings: Any) -> Env:

@@ -7,24 +7,16 @@ from typing import Any, NamedTuple, get_args
 from triga.core import spec_review
 from triga.core.documents import require_storable
 from triga.core.errors import BadInput, Problem, shorten
+from triga.core.spaces import id_with_velocities
 from triga.core.spec import parse_spec
 from triga.interop.zoo.entries import find_entry
+from triga.interop.zoo.wrappers import as_list, path_and_arguments, take_wrappers
 from triga.kernels.activations import Activation
 from triga.kernels.algorithms.common.fields import match_name
 from triga.kernels.algorithms.common.settings import SettingWithoutEffect
 from triga.kernels.algorithms.registry import BUILT_IN_ALGORITHMS
 from triga.kernels.optimisers import OptimiserName
 
-# The Zoo names a wrapper by its import path. These are the last parts of those that Triga has, and their packages.
-_WRAPPERS = {
-    "gymnasium.wrappers.": (
-        *("ClipAction", "ClipReward", "DiscretizeAction", "FilterObservation", "FlattenObservation"),
-        *("FrameStackObservation", "RescaleAction", "TimeAwareObservation", "TimeLimit"),
-    ),
-    "rl_zoo3.wrappers.": ("FrameSkip", "HistoryWrapper"),
-    "stable_baselines3.common.atari_wrappers.": ("AtariWrapper",),
-}
-_ATARI_ARGUMENTS = {"noop_max", "frame_skip", "screen_size", "terminal_on_life_loss", "clip_reward"}
 # The Zoo gives these as classes. They are the names that Triga has for each.
 _CLASS_NAMES = {"activation_fn": get_args(Activation), "optimizer_class": get_args(OptimiserName)}
 _ZOO_SCHEDULES = ("learning_rate", "clip_range", "clip_range_vf")
@@ -40,7 +32,6 @@ _PACKAGES_OF_OBSERVERS = ("stable_baselines3.", "rl_zoo3.", "gymnasium.")
 _UNSUPPORTED = {
     "vec_env_wrapper": "Triga has no wrappers of vector environments.",
     "callback": "Triga runs no callbacks.",
-    "replay_buffer_class": "Triga has no HER, or other replay classes.",
 }
 
 
@@ -67,25 +58,24 @@ def convert_entry(text: str | bytes, env: str, algorithm: str, entry: str = "") 
         choices = ", ".join(BUILT_IN_ALGORITHMS)
         raise BadInput.at("algorithm", f"{cause}Must be one of {choices}. It is {shorten(algorithm)}.")
     settings, notes = dict(found.settings), [found.note] if found.note else []
-    document: dict[str, Any] = {"env": env, "algorithm": algorithm}
-    for key in ("policy_kwargs", "normalize", "env_kwargs"):
+    document: dict[str, Any] = {"env": id_with_velocities(env) or env, "algorithm": algorithm}
+    for key in ("policy_kwargs", "normalize", "env_kwargs", "replay_buffer_kwargs"):
         if isinstance(settings.get(key), str):
             settings[key] = read_literal(settings[key], key)
     while isinstance(settings.get("policy_kwargs"), dict):
         settings = settings.pop("policy_kwargs") | settings
     left_out = _remove_what_cannot_affect_learning(settings, algorithm)
     problems = [Problem(key, _UNSUPPORTED[key]) for key in _UNSUPPORTED if settings.pop(key, None)]
-    for problem in problems:  # The arguments of an unsupported class go with it.
-        settings.pop(problem.field.replace("_class", "_kwargs"), None)
     if "n_timesteps" not in settings:
         problems.append(Problem("n_timesteps", "This is required."))
     document["steps"] = _int_if_whole(settings.pop("n_timesteps", 1))
     if "env_kwargs" in settings:
         document["env_kwargs"] = settings.pop("env_kwargs")
-    if wrappers := _wrappers(settings, problems):
+    if wrappers := take_wrappers(env, settings, problems):
         document["wrappers"] = wrappers
     notes += _read_schedules_as_linear(settings)
-    document["hyperparameters"] = _hyperparameters(settings, algorithm, problems)
+    notes += _convert_policy(settings, algorithm, problems)
+    document["hyperparameters"] = _hyperparameters(settings, algorithm)
     try:
         left_out += _remove_ineffective(document)
     except BadInput as error:
@@ -132,8 +122,8 @@ def _remove_what_cannot_affect_learning(settings: dict[str, Any], algorithm: str
     for key in removed:
         del settings[key]
     for key in _OBSERVERS:
-        listed = _as_list(settings.get(key))
-        paths = [_path_and_arguments(item)[0] for item in listed]
+        listed = as_list(settings.get(key))
+        paths = [path_and_arguments(item)[0] for item in listed]
         removed += dict.fromkeys(f"{path.rpartition('.')[2]} in {key}" for path in paths if _only_observes(key, path))
         if listed:
             settings[key] = [item for item, path in zip(listed, paths, strict=True) if not _only_observes(key, path)]
@@ -176,12 +166,26 @@ def _without_effect(document: dict[str, Any]) -> list[str]:
     return [item.name for item in spec_review.changed_ineffective_hyperparameters(parse_spec(document))]
 
 
-def _hyperparameters(settings: dict[str, Any], algorithm: str, problems: list[Problem]) -> dict[str, Any]:
-    policy = settings.pop("policy", "MlpPolicy")
-    if policy == "CnnPolicy" and "cnn" in BUILT_IN_ALGORITHMS[algorithm].settings.model_fields:
-        settings["cnn"] = "nature"
-    elif policy not in ("MlpPolicy", "MultiInputPolicy"):
+def _convert_policy(settings: dict[str, Any], algorithm: str, problems: list[Problem]) -> list[str]:
+    """Replaces the name of the policy's class by the settings that it implies. Returns any note on that."""
+    if "policy" not in settings:
+        return []
+    policy = settings.pop("policy")
+    fields = BUILT_IN_ALGORITHMS[algorithm].settings.model_fields
+    suffix = "LstmPolicy" if "lstm_hidden_size" in fields else "Policy"
+    inputs = ("Mlp", "MultiInput", "Cnn") if "cnn" in fields else ("Mlp", "MultiInput")
+    given = next((name for name in inputs if policy in (f"{name}Policy", f"{name}{suffix}")), None)
+    if not given:
         problems.append(Problem("policy", f"Triga has no {shorten(policy)} for {algorithm}."))
+        return []
+    if given == "Cnn":
+        settings["cnn"] = "nature"
+    if policy != f"{given}{suffix}":
+        return [f"The Zoo cannot train {algorithm} with {policy}, so the spec has the networks of {given}{suffix}."]
+    return []
+
+
+def _hyperparameters(settings: dict[str, Any], algorithm: str) -> dict[str, Any]:
     try:
         settings = BUILT_IN_ALGORITHMS[algorithm].settings.without_aliases(settings)
     except BadInput:
@@ -191,44 +195,6 @@ def _hyperparameters(settings: dict[str, Any], algorithm: str, problems: list[Pr
             settings[key] = match_name(settings[key], names)
     sizes = ("buffer_size", "learning_starts")  # The Zoo writes these as floats, such as 1e6.
     return {key: _int_if_whole(value) if key in sizes else value for key, value in settings.items()}
-
-
-def _wrappers(settings: dict[str, Any], problems: list[Problem]) -> list[Any]:
-    wrappers: list[Any] = []
-    for item in _as_list(settings.pop("env_wrapper", None)):
-        path, arguments = _path_and_arguments(item)
-        name = path.rpartition(".")[2]
-        if any(path.startswith(package) and name in names for package, names in _WRAPPERS.items()):
-            wrappers.append({name: arguments} if arguments else name)
-        else:
-            problems.append(Problem("env_wrapper", f"Triga has no {shorten(path, 100)}. A plug-in can add it."))
-    frames = settings.pop("frame_stack", 1)
-    for index, wrapper in enumerate(wrappers):
-        name, arguments = _path_and_arguments(wrapper)
-        if name != "AtariWrapper" or not isinstance(arguments, dict | None):
-            continue
-        arguments = arguments or {}
-        for key in arguments.keys() - _ATARI_ARGUMENTS:
-            problems.append(Problem(str(key), "Triga's AtariWrapper lacks this."))
-        if index == len(wrappers) - 1:  # Only as the last wrapper can it stack the frames itself.
-            wrappers[index] = {"AtariWrapper": arguments | {"frame_stack": frames}}
-            frames = 1
-        else:
-            wrappers[index] = {"AtariWrapper": arguments | {"frame_stack": 1}}
-    if frames != 1:  # Stable-Baselines3 pads with zeros.
-        wrappers.append({"FrameStackObservation": {"stack_size": frames, "padding_type": "zero"}})
-    return wrappers
-
-
-def _as_list(given: Any) -> list[Any]:
-    """The Zoo takes one wrapper or callback, or a list of them."""
-    if not given:
-        return []
-    return given if isinstance(given, list) else [given]
-
-
-def _path_and_arguments(listed: Any) -> tuple[str, Any]:
-    return next(iter(listed.items())) if isinstance(listed, dict) and len(listed) == 1 else (str(listed), None)
 
 
 def _int_if_whole(value: Any) -> Any:
