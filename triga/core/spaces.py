@@ -1,5 +1,6 @@
 """An environment's spaces as plain data, which the server can hold without Gymnasium."""
 
+import re
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
@@ -50,6 +51,12 @@ class Spaces(BaseModel, frozen=True, populate_by_name=True, serialize_by_alias=T
 def subspaces(space: SpaceDescription) -> list[tuple[Any, SpaceDescription]]:
     """The parts of a Dict or Tuple, each with its key or index. Any other space has none."""
     return list(space["parts"] if space["kind"] == "Dict" else enumerate(space.get("parts", ())))
+
+
+def id_with_velocities(env_id: str) -> str | None:
+    """Returns CartPole-v1 for RL Zoo's CartPoleNoVel-v1, and so on. Any other id gives None."""
+    match = re.fullmatch(r"(CartPole|Pendulum|(?:MountainCar|LunarLander)(?:Continuous)?)NoVel(-v\d+)", env_id)
+    return match[1] + match[2] if match else None
 
 
 def is_atari_id(env: str) -> bool:

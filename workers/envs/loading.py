@@ -12,7 +12,7 @@ import gymnasium
 from triga.core.error_text import describe_exception
 from triga.core.errors import BadInput, did_you_mean
 from triga.core.merging import merged
-from triga.core.spaces import is_atari_id
+from triga.core.spaces import id_with_velocities, is_atari_id
 from triga.workers.envs import bit_flipping
 from triga.workers.envs.errors import user_traceback
 from triga.workers.envs.user_code import env_factories
@@ -37,6 +37,12 @@ def register_atari() -> None:
         ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
 
 
+def register_minigrid() -> None:
+    """Register MiniGrid's environments, if the minigrid extra is installed."""
+    if importlib.util.find_spec("minigrid"):
+        importlib.import_module("minigrid")
+
+
 def is_atari(env: Env) -> bool:
     return "ale_py" in sys.modules and isinstance(env.unwrapped, sys.modules["ale_py"].AtariEnv)
 
@@ -48,6 +54,7 @@ def observes_atari_screen(env: Env) -> bool:
 
 def registered_ids() -> list[str]:
     register_atari()
+    register_minigrid()
     return sorted(gymnasium.registry)
 
 
@@ -90,9 +97,14 @@ def _make_registered(env_id: str, kwargs: Mapping[str, Any]) -> Env:
     factory = env_factories.find(env_id)
     if not factory and env_id not in gymnasium.registry:
         register_atari()
+        register_minigrid()
     if not factory and ":" not in env_id and env_id not in gymnasium.registry:
         if is_atari_id(env_id) and "ale_py" not in sys.modules:
             raise BadInput.at("env", f"{env_id} needs Triga's atari extra: pip install '.[atari]'")
+        if env_id.startswith("MiniGrid-") and "minigrid" not in sys.modules:
+            raise BadInput.at("env", f"{env_id} needs Triga's minigrid extra: pip install '.[minigrid]'")
+        if base_id := id_with_velocities(env_id):
+            raise BadInput.at("env", f"{env_id} is RL Zoo's id. Give {base_id}, with wrappers: [MaskVelocityWrapper].")
         hint = did_you_mean(env_id, gymnasium.registry) or " If it is your own, name its module with --env-module."
         raise BadInput.at("env", f"No environment is registered as {env_id!r}.{hint}")
     limit = kwargs.get("max_episode_steps")

@@ -16,11 +16,11 @@ from triga.workers.envs.errors import InvalidEnvValue
 from triga.workers.envs.wrapper_stack import inspection
 from triga.workers.envs.wrapper_stack.inspection import Env, Wrapper, name_of
 from triga.workers.envs.wrapper_stack.raw_returns import may_change_rewards
-from triga.workers.envs.wrappers import HistoryWrapper
+from triga.workers.envs.wrappers import HistoryWrapper, MaskVelocityWrapper, TimeFeatureWrapper
 
 NO_CLIP = 1e30
 _SAMPLES = [-NO_CLIP, -30.0, -2.0, -0.25, 0.0, 0.25, 2.0, 30.0, NO_CLIP]
-# These only move or add numbers, so normalising may as well come after them.
+# These only move, hide or add numbers, so normalising may as well come after them.
 _REARRANGING = (
     wrappers.DelayObservation,
     wrappers.DtypeObservation,
@@ -29,6 +29,8 @@ _REARRANGING = (
     wrappers.ReshapeObservation,
     wrappers.TimeAwareObservation,
     HistoryWrapper,
+    MaskVelocityWrapper,
+    TimeFeatureWrapper,
 )
 REMEDY = (
     "The statistics of NormalizeObservation cannot be saved with the policy then. Put that wrapper inside "
