@@ -24,6 +24,7 @@ class NumpyActor:
         weights = networks.under_prefix(f"{networks.ONLINE}.actor", state)
         cnn_weights = networks.under_prefix(f"{networks.ONLINE}.{FEATURES}", state)
         self._features = config.features
+        self._columns = [slice(*span) for span in config.actor_columns]
         self._cnn = NumpyEncoder(config.cnn, cnn_weights) if config.cnn else None
         self._activation = NUMPY_ACTIVATIONS[network.activation]
         layers = range(len(network.layers))
@@ -42,7 +43,7 @@ class NumpyActor:
             x = np.array([self._cnn.features(observation) for observation in observations])
         else:
             x = observations[:, : self._features]
-        return x
+        return np.concatenate([x[:, span] for span in self._columns], 1) if self._columns else x
 
     def head(self, x: Floats) -> Floats:
         """Runs the dense layers."""
