@@ -97,6 +97,8 @@ class AgentConfig:
     sde: SdeConfig | None = None
     cnn: EncoderShape | None = None
     extractor: FeatureExtractor | None = None
+    critic_only: tuple[tuple[str, ...], ...] = ()  # the keys that lead to each part that the actor does not see
+    actor_columns: tuple[tuple[int, int], ...] = ()  # with `critic_only`, the ranges of `inputs` that the actor takes
     precision: Precision = "float32"
     plugin: Callable[[Any, str], Agent] | None = None  # makes a plug-in's agent from this config and a torch device
     partial_batches: bool = False  # whether `gradients` may be given a part of a batch
@@ -117,6 +119,10 @@ class AgentConfig:
         """The input width of the dense networks, which follow any CNN or feature extractor."""
         encoder = self.cnn or self.extractor
         return encoder.width if encoder else self.features
+
+    @property
+    def actor_inputs(self) -> int:
+        return sum(end - first for first, end in self.actor_columns) or self.inputs
 
     @property
     def vector_size(self) -> int:

@@ -97,6 +97,17 @@ def image_starts(encoder: EncoderShape | None) -> tuple[int, ...]:
     return tuple(branch.start for branch in branches(encoder))
 
 
+def output_ranges(encoder: EncoderShape | None, start: int, size: int) -> list[tuple[int, int]]:
+    """Returns the ranges of the encoder's outputs that come from these columns of a flattened observation.
+
+    The first has the vector parts among them, and each further one has the features of an image.
+    """
+    inside = [branch for branch in branches(encoder) if start <= branch.start < start + size]
+    first = start - sum(branch.cnn.image.size for branch in branches(encoder) if branch.start < start)
+    end = first + size - sum(branch.cnn.image.size for branch in inside)
+    return [(first, end), *((branch.features.start, branch.features.stop) for branch in inside)]
+
+
 def vector_columns(encoder: EncoderShape | None, columns: Iterable[int]) -> list[int] | None:
     """Returns the place among the vector parts of these columns of a flattened observation.
 

@@ -13,7 +13,7 @@ C = TypeVar("C", bound=AgentConfig)
 # for any number of environments.
 UNTRACED_FIELDS = (
     "seed", "capacity", "normalisation", "partial_batches", "optimiser", "n_steps", "priorities", "noise",
-    "external_batches", "epochs", "normalize_advantage", "envs", "hindsight",
+    "external_batches", "epochs", "normalize_advantage", "envs", "critic_only", "hindsight",
 )  # fmt: skip
 
 

@@ -157,6 +157,8 @@ def _find_obstacle(config: AgentConfig) -> str:
         return "The FPGA kernels have no actions with both discrete and Box parts."
     if isinstance(config, OffPolicyConfig) and config.hindsight:
         return "HER runs only on opencl or torch."
+    if config.critic_only:
+        return "The FPGA kernels give the actor and the critics the same inputs, so they have no critic_only_keys."
     if config.sde:
         return "The FPGA kernels have no state-dependent exploration (use_sde)."
     return _find_network_obstacle(config) or _find_optimiser_obstacle(config.optimiser)

@@ -8,7 +8,7 @@ from torch import Tensor
 from triga.kernels.algorithms.common.configs import CriticsConfig
 from triga.kernels.interfaces import Batch
 from triga.kernels.pytorch.agent import Part
-from triga.kernels.pytorch.networks import Columns, Features
+from triga.kernels.pytorch.networks import Columns, Features, select_actor_columns
 from triga.kernels.pytorch.off_policy import OffPolicyAgent
 
 C = TypeVar("C", bound=CriticsConfig)
@@ -31,8 +31,12 @@ class CriticsAgent(OffPolicyAgent[C]):
         names = [*super().targets(), "critic_features"]
         return [*names, "features"] if "actor" in names else names
 
+    def actor_features(self, networks: Any, observations: Tensor) -> Tensor:
+        """`networks` is `self.online` or `self.target`."""
+        return select_actor_columns(self.config, networks.features(observations))
+
     def actor_outputs(self, observations: Tensor) -> Tensor:
-        outputs: Tensor = self.online.actor(self.online.features(observations))
+        outputs: Tensor = self.online.actor(self.actor_features(self.online, observations))
         return outputs
 
     def q_values(self, networks: Any, observations: Tensor, actions: Tensor, critics: int | None = None) -> Tensor:

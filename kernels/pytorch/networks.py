@@ -122,6 +122,12 @@ class Features(nn.Module):
         return features
 
 
+def select_actor_columns(config: AgentConfig, features: Tensor) -> Tensor:
+    """Leaves out the features that only the critics see."""
+    parts = [features[:, first:end] for first, end in config.actor_columns] or [features]
+    return torch.cat(parts, 1) if len(parts) > 1 else parts[0]
+
+
 def to_arrays(tensors: Mapping[str, Tensor]) -> StateDict:
     return {name: tensor.detach().cpu().numpy().copy() for name, tensor in tensors.items()}
 

@@ -13,7 +13,7 @@ from triga.kernels.interfaces import Floats, Minibatch
 from triga.kernels.pytorch import sde, storage
 from triga.kernels.pytorch.agent import Part, TorchAgent
 from triga.kernels.pytorch.graphs import GraphInputs, GraphRecorder
-from triga.kernels.pytorch.networks import Features
+from triga.kernels.pytorch.networks import Features, select_actor_columns
 from triga.kernels.replay.agents import RolloutBufferAgent
 
 C = TypeVar("C", bound=ActorCriticConfig)
@@ -59,7 +59,7 @@ class OnPolicyAgent(TorchAgent[C], RolloutBufferAgent[C]):
 
     def head_inputs(self, observations: Tensor) -> HeadInputs:
         features = self.online.features(observations)
-        return HeadInputs(features, features)
+        return HeadInputs(select_actor_columns(self.config, features), features)
 
     def actor_outputs(self, observations: Tensor) -> Tensor:
         outputs: Tensor = self.online.actor(self.head_inputs(observations).actor)

@@ -17,7 +17,7 @@ from triga.interop.c_export import to_c
 from triga.interop.onnx_export import to_onnx
 from triga.kernels.normaliser import Normaliser
 from triga.workers.backends.pytorch import create_torch_agent
-from triga.workers.envs.encoding import actions, images, observations, space_json
+from triga.workers.envs.encoding import actions, critic_only, images, observations, space_json
 from triga.workers.plugins.algorithms import parse_local_spec
 from triga.workers.policies.policy import Policy, build_config
 
@@ -33,11 +33,17 @@ class RandomPolicy:
         document = {"env": "Any-v0", "algorithm": algorithm, "steps": 1000, "hyperparameters": hyperparameters}
         spec = parse_local_spec(document | dict(spec))
         fields = observations.describe(observation_space) | actions.describe(action_space) | dict(described)
-        described = Spaces(observations="", actions="", **images.describe(observation_space), **fields)
+        described = Spaces(
+            observations="",
+            actions="",
+            **images.describe(observation_space),
+            **critic_only.describe(observation_space),
+            **fields,
+        )
         self.config = config = build_config(spec, described, observation_space, seed=1)
         arrays = _random_arrays(config, spec.has_plugin_network)
         metadata = {"spec": spec.model_dump(), "spaces": described.model_dump(), "seed": 1, "step": 1000}
-        metadata |= {"observation_space": space_json.to_json(observation_space)}
+        metadata |= {"observation_space": space_json.to_json(observation_space), "critic_only": config.critic_only}
         self.file = Checkpoint(arrays, metadata | {"action_space": space_json.to_json(action_space)})
         self.loaded = Policy(config, arrays, observation_space, action_space, described.preprocessing)
 

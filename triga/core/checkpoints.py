@@ -23,6 +23,7 @@ FORMAT = 2
 CHECKPOINTS_KEPT = 2
 POLICY, BEST = "policy.safetensors", "best.safetensors"
 FILE_NAME = re.compile(r"(policy|best|(checkpoint|policy)-\d{13})\.safetensors")
+CRITIC_ONLY = "critic_only"  # the key of the metadata that lists the parts which only the critics see
 ACTOR_GRAPH = "actor_graph"  # a key in the metadata of a plug-in's policy, and the prefix of that graph's arrays
 SEGMENT_PREFIX = "replay-"
 SEGMENT_NAME = re.compile(SEGMENT_PREFIX + r"\d{13}-[0-9a-f]{16}\.safetensors")

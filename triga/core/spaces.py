@@ -7,7 +7,10 @@ from pydantic import BaseModel, Field
 
 ActionKind = Literal["Discrete", "MultiDiscrete", "MultiBinary", "Box", "Dict", "Tuple"]
 SpaceDescription = dict[str, Any]  # as workers/envs/encoding/space_json.py writes it
+KeyPath = tuple[str, ...]  # the keys, as text, that lead to a part of nested Dicts
 MaskSource = Literal["action_masks()", "info['action_mask']", "observation['action_mask']"]
+
+MAX_DICT_PARTS = 1024
 
 
 class Preprocessing(BaseModel, frozen=True):
@@ -26,6 +29,19 @@ class ImagePart(BaseModel, frozen=True):
     shape: tuple[int, int, int]  # planes, height and width
 
 
+class DictPart(BaseModel, frozen=True):
+    """A part of a Dict observation that is no Dict itself."""
+
+    path: KeyPath
+    start: int = Field(ge=0)  # its first column in a flattened observation
+    size: int = Field(ge=0)
+
+    @property
+    def names(self) -> list[str]:
+        """The names of the Dicts that hold it, and then its own. A dot joins the keys of nested Dicts."""
+        return [".".join(self.path[:length]) for length in range(1, len(self.path) + 1)]
+
+
 class Spaces(BaseModel, frozen=True, populate_by_name=True, serialize_by_alias=True):
     """Checkpoints and policies store these. An alias is the key under which a field is stored."""
 
@@ -34,6 +50,7 @@ class Spaces(BaseModel, frozen=True, populate_by_name=True, serialize_by_alias=T
     pixels: bool = False  # whether any part of an observation is an image
     image_shape: tuple[int, int, int] | None = Field(None, alias="picture")  # planes, height and width, for one image
     image_parts: tuple[ImagePart, ...] = ()
+    dict_parts: tuple[DictPart, ...] = ()  # none if there are over MAX_DICT_PARTS
     stack: int = Field(1, ge=1)  # the frames in an observation, of which only the last is new
     actions: str = Field(max_length=500)
     action_kind: ActionKind | None

@@ -15,7 +15,7 @@ from triga.core.spaces import MaskSource, Preprocessing, Spaces
 from triga.kernels.interfaces import Floats
 from triga.workers.envs import global_rngs, loading, step_results
 from triga.workers.envs.current_call import tracked, tracked_step
-from triga.workers.envs.encoding import actions, images, observations, precision
+from triga.workers.envs.encoding import actions, critic_only, images, observations, precision
 from triga.workers.envs.errors import OLD_INTERFACE, EnvError, InvalidEnvValue, user_traceback
 from triga.workers.envs.goals.infos import write_info
 from triga.workers.envs.levels import LevelSetter
@@ -76,6 +76,7 @@ class EnvAdapter:
             preprocessing=preprocessing,
             **observations.describe(env.observation_space),
             **images.describe(env.observation_space),
+            **critic_only.describe(env.observation_space),
             **action_fields,
         )
         self.atari = _find_atari_wrapper(env)

@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 import torch
 from gymnasium import spaces
+from numpy.typing import NDArray
 from onnx.reference import ReferenceEvaluator
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from triga.core.checkpoints import Checkpoint
 from triga.core.error_text import describe_exception
 from triga.core.errors import BadInput
+from triga.core.spaces import Spaces
 from triga.interop.onnx_export import Output, make_model
 from triga.interop.policy_graph import from_trace, stored_actor
 from triga.interop.policy_graph.nodes import Input, Node, node
@@ -46,7 +48,10 @@ class _OperationCounter(TorchDispatchMode):
 
 def trace_and_compare(policy: Checkpoint, config: AgentConfig, is_saving: bool = False) -> Checkpoint:
     """Returns the policy with the graph. Raises BadInput. A run that `is_saving` does not wait for a long trace."""
-    source = Input("observation", "float32", [config.observation_size])
+    is_seen = _find_actor_columns(policy, config)
+    source = Input("observation", "float32", [int(is_seen.sum())])
+    # The graph takes only the actor's columns. Each of the others repeats a neighbour, which the actor ignores.
+    widened = source if is_seen.all() else node("Gather", source, (is_seen.cumsum() - 1).clip(0), axis=1)
     try:
         with instances.using_torch(), global_rngs.preserve_state():
             agent = instances.create_reference(replace(config, capacity=config.envs, precision="float32"))
@@ -55,9 +60,9 @@ def trace_and_compare(policy: Checkpoint, config: AgentConfig, is_saving: bool =
             _require_few_operations(agent, samples, is_saving)
             expected, nudged = (_act_on_each(agent, batch) for batch in (samples, samples * np.float32(1 + 1e-6)))
             instances.hide_kernel_state(agent)
-            outputs = from_trace.translate(_trace(agent, samples), source, weights)
+            outputs = from_trace.translate(_trace(agent, samples), widened, len(is_seen), weights)
         # Rounding may move an output by as much as a change in the last digits of the observation does.
-        _compare(source, outputs, samples, expected, allowance=np.nan_to_num(np.abs(nudged - expected)))
+        _compare(source, outputs, samples[:, is_seen], expected, allowance=np.nan_to_num(np.abs(nudged - expected)))
         return stored_actor.with_actor(policy, outputs, stored_actor.ActingSettings.of(config))
     except CompileError as error:
         raise stored_actor.refusal(error.reason.removeprefix("The agent cannot be compiled: ")) from error
@@ -65,6 +70,14 @@ def trace_and_compare(policy: Checkpoint, config: AgentConfig, is_saving: bool =
         raise
     except Exception as error:  # The plug-in's own code ran.
         raise stored_actor.refusal(f"Trying its actor raised {describe_exception(error)}") from error
+
+
+def _find_actor_columns(policy: Checkpoint, config: AgentConfig) -> NDArray[np.bool_]:
+    is_seen = np.ones(config.observation_size, bool)
+    for part in Spaces(**policy.metadata["spaces"]).dict_parts:
+        if part.path in config.critic_only:
+            is_seen[part.start : part.start + part.size] = False
+    return is_seen
 
 
 def _require_few_operations(agent: Any, samples: Floats, is_saving: bool) -> None:

@@ -19,6 +19,7 @@ from triga.kernels.config import AgentConfig
 from triga.kernels.encoders import image_starts
 from triga.kernels.interfaces import Floats, StateDict
 from triga.workers.envs.encoding import action_masks, actions, batches, images, space_json
+from triga.workers.envs.encoding.critic_only import ActorView
 from triga.workers.envs.errors import InvalidEnvValue
 from triga.workers.envs.wrapper_stack import normalize_wrappers
 from triga.workers.plugins.algorithms import load_algorithm
@@ -39,7 +40,11 @@ def build_config(spec: Spec, spaces: Spaces, observation_space: Space, seed: int
         return config
     from triga.workers.plugins import extractors  # It loads torch.
 
-    extractor = extractors.load(settings.features_extractor, settings.features_extractor_kwargs, observation_space)
+    actor_space = ActorView(observation_space, config.critic_only).space
+    hidden = [
+        range(part.start, part.start + part.size) for part in spaces.dict_parts if part.path in config.critic_only
+    ]
+    extractor = extractors.load(settings.features_extractor, settings.features_extractor_kwargs, actor_space, hidden)
     return settings.config(spaces, spec.steps, seed, extractor)
 
 
@@ -61,6 +66,7 @@ class Policy:
         self._preprocessing = preprocessing or Preprocessing()
         self.observation_space, self.action_space = observation_space, action_space
         self._config = config
+        self._actor_view = ActorView(observation_space, config.critic_only)
         self._normaliser = normaliser.Normaliser(config)
         self._normaliser.load_state(state)
         self._encode = images.make_encoder(observation_space, image_starts(config.cnn), self._preprocessing.offsets)
@@ -97,7 +103,8 @@ class Policy:
         """The action for one observation, or an array of actions for a batch. All are in the environment's own spaces.
 
         A policy that was trained with masks takes one for each observation, or finds it in its "action_mask". Without
-        `deterministic`, actions are sampled as the algorithm does, from `rng`: a generator or a seed.
+        `deterministic`, actions are sampled as the algorithm does, from `rng`: a generator or a seed. The parts that
+        `critic_only_keys` named are ignored, and may be left out.
 
         With `state`, the result is the pair of the action and the next state. A recurrent policy requires it: None at
         first, and then what the last call returned. `episode_start` resets the state of each observation for which it
@@ -108,8 +115,11 @@ class Policy:
             raise ValueError("This policy was trained without action masks.")
         if deterministic and rng is not None:
             raise ValueError("rng has an effect only with deterministic=False.")
+        if action_mask is None and self._config.masked and self._actor_view.hides("action_mask"):
+            action_mask = _masks_in(observation)
+        observation = self._actor_view.select(space_json.with_stored_keys(observation))
         try:
-            batch = batches.split_batch(self.observation_space, space_json.with_stored_keys(observation))
+            batch = batches.split_batch(self._actor_view.space, observation)
             if batch is None:
                 vectors = self._flatten(observation, action_mask)[None]
             else:
@@ -164,7 +174,7 @@ class Policy:
         return chosen, recurrence.write_state(actor.shape, states) if actor and states is not None else None
 
     def _flatten(self, observation: Any, mask: Any) -> Floats:
-        vector = self._encode(space_json.with_stored_keys(observation))
+        vector = self._encode(self._actor_view.complete(space_json.with_stored_keys(observation)))
         if not self._config.masked:
             return vector
         if mask is None:
@@ -202,6 +212,13 @@ class Policy:
     @cached_property
     def _sampler(self) -> ActionSampler:
         return ActionSampler(self._config, self._weights, self._metadata)
+
+
+def _masks_in(observation: Any) -> Any:
+    """The "action_mask" of an observation or of a batch, or None."""
+    if isinstance(observation, list):
+        return [_masks_in(item) for item in observation]
+    return observation.get("action_mask") if isinstance(observation, Mapping) else None
 
 
 def policy_arrays(state: StateDict) -> StateDict:

@@ -13,6 +13,7 @@ from triga.core.curriculum_settings import CurriculumSettings
 from triga.core.errors import BadInput, Diverged, Problem
 from triga.core.protocol import Job, Saved
 from triga.interop import policy_files
+from triga.interop.actor_only import critic_only_names
 from triga.kernels import networks
 from triga.kernels.algorithms.registry import require_compatible_weights
 from triga.kernels.config import AgentConfig, OffPolicyConfig, OnPolicyConfig
@@ -77,6 +78,7 @@ class Checkpointer:
         self._metadata: dict[str, Any] = {
             **self._identity,
             "spec": spec.model_dump(),
+            checkpoints.CRITIC_ONLY: list(map(list, config.critic_only)),
             "spaces": env.spaces.model_dump(),
             "observation_space": space_json.to_json(env.gym_env.observation_space),
         }
@@ -159,6 +161,7 @@ class Checkpointer:
     def _start_from(self, policy: Checkpoint) -> None:
         arrays, metadata = policy
         self._require_same("init_from", metadata, "activation_fn")
+        self._require_same_critic_only_parts("init_from", policy)
         state, weights = self._agent.state(), policy_arrays(arrays)
         _require_same_shapes("init_from", weights, policy_arrays(state))
         targets = networks.with_prefix(networks.TARGET, networks.under_prefix(networks.ONLINE, weights))
@@ -203,6 +206,7 @@ class Checkpointer:
     def _resume_from(self, checkpoint: Checkpoint, needs_replay: bool, damaged_segments: set[str]) -> Progress:
         arrays, metadata = checkpoint
         self._require_same("--resume", metadata, *self._identity)
+        self._require_same_critic_only_parts("--resume", checkpoint)
         saved_optimiser, optimiser = _optimiser_of(metadata["spec"]), _optimiser_of(self._metadata["spec"])
         if saved_optimiser != optimiser:
             message = f"The file has optimizer_class {saved_optimiser}, and the spec gives {optimiser}."
@@ -290,6 +294,12 @@ class Checkpointer:
             saved, wanted = metadata[key], self._identity[key]
             if saved != wanted:
                 raise BadInput.at(field, f"The file has {key} {saved}, and the spec gives {wanted}.")
+
+    def _require_same_critic_only_parts(self, field: str, saved: Checkpoint) -> None:
+        """Other parts of the same size would give the same shapes, and the actor would then read the wrong inputs."""
+        names, wanted = critic_only_names(saved), [".".join(path) for path in self._config.critic_only]
+        if names != wanted:
+            raise BadInput.at(field, f"The file has critic_only_keys {names}, and the spec gives {wanted}.")
 
 
 def _gamma_of(checkpoint: Checkpoint) -> float:

@@ -6,6 +6,7 @@ from typing import ClassVar
 from pydantic import Field
 
 from triga.core.fields import Positive
+from triga.kernels.algorithms.common.asymmetric import AsymmetricSettings
 from triga.kernels.algorithms.common.cnn import CnnSettings
 from triga.kernels.algorithms.common.configs import ActorCriticConfig
 from triga.kernels.algorithms.common.fields import LearningRate
@@ -19,7 +20,7 @@ class A2cConfig(ActorCriticConfig):
     """A2C adds no field. It has a class because the registry finds an algorithm by the class of its config."""
 
 
-class A2cSettings(CnnSettings, ValueNetworkSettings, OnPolicySettings):
+class A2cSettings(AsymmetricSettings, CnnSettings, ValueNetworkSettings, OnPolicySettings):
     title: ClassVar[str] = "A2C"
     config_class = A2cConfig
 

@@ -9,6 +9,7 @@ from pydantic import Field
 
 from triga.core.fields import Positive, Whole
 from triga.kernels.algorithms.a2c.settings import A2cConfig
+from triga.kernels.algorithms.common.asymmetric import AsymmetricSettings
 from triga.kernels.algorithms.common.cnn import CnnSettings
 from triga.kernels.algorithms.common.fields import LearningRate
 from triga.kernels.algorithms.common.on_policy import EntCoef, OnPolicySettings
@@ -35,7 +36,7 @@ class A3cConfig(A2cConfig):
         return super().working_bytes + 4 * self.snapshots * snapshot_floats
 
 
-class A3cSettings(CnnSettings, ValueNetworkSettings, OnPolicySettings):
+class A3cSettings(AsymmetricSettings, CnnSettings, ValueNetworkSettings, OnPolicySettings):
     title: ClassVar[str] = "A3C"
     config_class = A3cConfig
     auto_cnns: ClassVar[tuple[CnnName, ...]] = ("small",)

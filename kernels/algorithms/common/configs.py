@@ -28,7 +28,7 @@ class MlpConfig(AgentConfig):
     layer_norm: bool = False  # in the value networks
 
     def _actor(self, outputs: int, gain: float | None = None) -> MlpShape:
-        return MlpShape((self.inputs, *self.actor_layers, outputs), self.activation, gain)
+        return MlpShape((self.actor_inputs, *self.actor_layers, outputs), self.activation, gain)
 
     @property
     def _cnn_parts(self) -> dict[str, PartSpec]:

@@ -11,6 +11,7 @@ from triga.core.errors import BadInput
 from triga.core.fields import AnyCase, Fraction, NonNegative, Positive, Whole, validate_as
 from triga.core.spaces import ActionKind, Spaces
 from triga.kernels.algorithms.common import fields
+from triga.kernels.algorithms.common.asymmetric import AsymmetricSettings
 from triga.kernels.algorithms.common.cnn import CnnSettings
 from triga.kernels.algorithms.common.fields import ActivationFn, BatchSize, NetArch
 from triga.kernels.algorithms.common.hindsight import (
@@ -306,7 +307,7 @@ class ContinuousSettings(OffPolicySettings):
         return super().replay_fields(common, steps) | {"noise": noise}
 
 
-class CriticsSettings(CnnSettings, ValueNetworkSettings, ContinuousSettings):
+class CriticsSettings(AsymmetricSettings, CnnSettings, ValueNetworkSettings, ContinuousSettings):
     """The base for an actor with Q networks of continuous actions. Its config class must be a CriticsConfig."""
 
     named_cnn_net_arch: ClassVar[list[int] | None] = None

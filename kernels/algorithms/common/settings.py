@@ -79,6 +79,7 @@ class AlgorithmSettings(Section):
         "features_extractor_class": "Register it as a plug-in, and name it in features_extractor.",
         "qf_learning_rate": "The critics and the actor share learning_rate.",
         "action_noise": "Give noise_type and noise_std.",
+        "critic_only_keys": "This needs a built-in algorithm with an actor and a critic, such as ppo or sac.",
         "n_timesteps": "Give it as steps, at the top of the spec.",
         "env_wrapper": "Give wrappers, at the top of the spec.",
         "frame_stack": "Give wrappers, at the top of the spec. An Atari game has a stack of four without any.",

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 from pydantic import Field
 
 from triga.core.fields import Positive, Whole
+from triga.kernels.algorithms.common.asymmetric import AsymmetricSettings
 from triga.kernels.algorithms.common.cnn import CnnSettings
 from triga.kernels.algorithms.common.configs import ActorCriticConfig
 from triga.kernels.algorithms.common.fields import BatchSize
@@ -34,7 +35,7 @@ class PpoConfig(ActorCriticConfig):
         return replace(self, target_kl=math.inf)
 
 
-class PpoSettings(CnnSettings, ValueNetworkSettings, OnPolicySettings):
+class PpoSettings(AsymmetricSettings, CnnSettings, ValueNetworkSettings, OnPolicySettings):
     title: ClassVar[str] = "PPO"
     config_class = PpoConfig
 

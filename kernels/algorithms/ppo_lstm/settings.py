@@ -96,6 +96,9 @@ class RecurrentPpoSettings(PpoSettings):
         if self.shared_lstm and self.enable_critic_lstm:
             message = "The critic has either the actor's network or its own. Also give enable_critic_lstm: false."
             raise self.refuse("shared_lstm", message)
+        if self.shared_lstm and self.critic_only_keys:
+            message = "With shared_lstm the critic reads only the actor's network, so it could not see these. Keep one."
+            raise self.refuse("critic_only_keys", message)
 
     def ineffective_settings(self) -> Iterator[IneffectiveSetting]:
         yield from super().ineffective_settings()

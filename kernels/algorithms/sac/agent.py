@@ -92,6 +92,6 @@ class SacAgent(CriticsAgent[SacConfig]):
         return torch.where(log_std > 0, (log_std.relu() + 1e-6).log1p().log1p(), log_std)
 
     def _means_and_latent(self, observations: Tensor) -> tuple[Tensor, Tensor]:
-        means, latent = self.online.actor.with_latent(self.online.features(observations))
+        means, latent = self.online.actor.with_latent(self.actor_features(self.online, observations))
         assert self.config.mean_limit
         return means.clamp(-self.config.mean_limit, self.config.mean_limit), latent

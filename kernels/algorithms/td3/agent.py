@@ -33,7 +33,7 @@ class Td3Agent(CriticsAgent[Td3Config]):
 
     def squashed_actions(self, networks: Any, observations: Tensor) -> Tensor:
         """`networks` is `self.online` or `self.target`."""
-        actions: Tensor = networks.actor(networks.features(observations)).tanh()
+        actions: Tensor = networks.actor(self.actor_features(networks, observations)).tanh()
         return actions
 
     def noise_shapes(self) -> list[tuple[int, ...]]:

@@ -15,6 +15,7 @@ from triga import __version__
 from triga.core.checkpoints import Checkpoint
 from triga.core.errors import BadInput
 from triga.core.spaces import subspaces
+from triga.interop.actor_only import critic_only_names, without_critic_only_parts
 from triga.interop.c_export.body import Body, CType, Value, array_value, wrap
 from triga.interop.c_export.operators import write_graph
 from triga.interop.policy_graph.building import PolicyGraph, build_graph, describe_space
@@ -44,7 +45,7 @@ def to_c(policy: Checkpoint) -> bytes:
     """Raises BadInput for a policy that cannot be exported, and KeyError, TypeError or ValueError for a forged file."""
     graph = build_graph(policy)
     for name in ("observation_space", "action_space"):
-        _require_exact_options(policy.metadata[name])
+        _require_exact_options(without_critic_only_parts(policy).metadata[name])
     try:
         code, scratch_bytes = _write_code(graph)
     except (IndexError, AttributeError, ArithmeticError, RecursionError) as error:
@@ -107,6 +108,8 @@ def _describe(graph: PolicyGraph, policy: Checkpoint, scratch_bytes: int) -> Ite
     yield ""
     wrappers = f", after the wrappers {_quote(spec.wrappers)}" if spec.wrappers else ""
     text = f"Pass the values as the environment gives them{wrappers}, with each array in row-major order."
+    if names := critic_only_names(policy):
+        text += f" Leave out {_quote(names)}, which only the critics saw."
     if preprocessing and preprocessing.observation_clip:
         text += " Leave out NormalizeObservation, whose statistics are in this header."
     yield from _paragraph(f"{text} Any scaling and normalising is done here.")
@@ -120,7 +123,7 @@ def _describe(graph: PolicyGraph, policy: Checkpoint, scratch_bytes: int) -> Ite
                 meaning += ". It has the options of each discrete value of the action in turn, and none for a Box"
             elif len(graph.spaces.choices) > 1:
                 meaning += ". It has the options of action[0], then those of action[1], and so on"
-            if graph.spaces.masks == "observation['action_mask']":
+            if graph.spaces.masks == "observation['action_mask']" and "action_mask" not in critic_only_names(policy):
                 meaning += ". Pass it here as well as in its place above"
         yield from _table_row("observation", first, math.prod(part.shape), meaning)
         first += math.prod(part.shape)

@@ -12,6 +12,7 @@ from triga.core.checkpoints import Checkpoint
 from triga.core.errors import BadInput
 from triga.core.spaces import SpaceDescription, Spaces, planes_first, subspaces
 from triga.core.spec import Spec
+from triga.interop.actor_only import without_critic_only_parts
 from triga.interop.policy_graph import stored_actor
 from triga.interop.policy_graph.actions import ActionPart, build_actions
 from triga.interop.policy_graph.nodes import DOUBLE, FLOAT, INT64, Constant, Input, Node, clip, node, reshape
@@ -38,7 +39,7 @@ class PolicyGraph(NamedTuple):
 
 def build_graph(policy: Checkpoint) -> PolicyGraph:
     """Raises BadInput for a plug-in's policy whose file holds no graph of its actor."""
-    arrays, metadata = policy
+    arrays, metadata = without_critic_only_parts(policy)
     spec, spaces = Spec.model_validate(metadata["spec"]), Spaces(**metadata["spaces"])
     if spec.has_plugin_network:
         stored = stored_actor.read(policy)

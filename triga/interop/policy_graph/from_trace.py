@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from triga.core.errors import BadInput
-from triga.interop.policy_graph.nodes import BOOL, FLOAT, Constant, Input, Node, columns, node, reshape
+from triga.interop.policy_graph.nodes import BOOL, FLOAT, Constant, Node, columns, node, reshape
 from triga.interop.policy_graph.stored_actor import refusal
 from triga.kernels.compiler import graph as traced
 from triga.kernels.compiler.graph import Op, Place, Shape, View, contiguous_strides
@@ -107,13 +107,13 @@ _REDUCTIONS: dict[str, Callable[[Node], Node]] = {
 }
 
 
-def translate(graph: traced.Graph, observations: Input, weights: StateDict) -> Node:
-    """Returns the result as [batch, outputs]. Raises BadInput that names any operation that cannot be exported."""
+def translate(graph: traced.Graph, observations: Node, width: int, weights: StateDict) -> Node:
+    """Takes [batch, width], and returns [batch, outputs]. Raises BadInput naming any operation that is not exported."""
     for output in graph.outputs:
         if output.attribute.place in (Place.ONLINE, Place.TARGET):
             raise _refusal_at(output, f"Acting writes to {output.attribute.name}, and an exported policy has no state")
     result = next(output.inputs[0] for output in graph.outputs if output.attribute.place == Place.RESULT)
-    translator = _Translator(graph.constants, observations, weights)
+    translator = _Translator(graph.constants, observations, width, weights)
     for source in traced.in_order([result.node]):
         translator.add(source)
     return reshape(translator.read(result), -1, result.size)
@@ -124,12 +124,14 @@ def _refusal_at(source: traced.Node, cause: str) -> BadInput:
 
 
 class _Translator:
-    def __init__(self, constants: Mapping[Any, traced.Constant], observations: Input, weights: StateDict) -> None:
+    def __init__(
+        self, constants: Mapping[Any, traced.Constant], observations: Node, width: int, weights: StateDict
+    ) -> None:
         self._constants, self._observations, self._weights = constants, observations, weights
         self._batch_shape = node("Shape", columns(observations, 0, 1))  # [batch, 1]
         self._values: dict[traced.Node, Node] = {}
         self._position_count = 0
-        self._shapes: dict[Node, Shape] = {observations: observations.shape}  # where known, without the batch's axis
+        self._shapes: dict[Node, Shape] = {observations: (width,)}  # where known, without the batch's axis
 
     def add(self, source: traced.Node) -> None:
         value = self._translate(source)

@@ -8,6 +8,7 @@ from triga.core.checkpoints import Checkpoint
 from triga.core.errors import BadInput, shorten
 from triga.core.spaces import Spaces
 from triga.core.spec import Spec
+from triga.interop.actor_only import critic_only_names, without_critic_only_parts
 from triga.interop.sb3 import algorithms, embedded_files, hyperparameters, inputs, spaces, vec_normalize, weights
 from triga.interop.sb3.algorithms import DQN, MASKABLE_PPO, ON_POLICY, SAC, Sb3Algorithm
 from triga.interop.sb3.archive import Archive, write_archive
@@ -56,6 +57,8 @@ def _explain_obstacle(spec: Spec) -> str:
 
 
 def to_sb3(policy: Checkpoint) -> ExportedModel:
+    critic_only = critic_only_names(policy)
+    policy = without_critic_only_parts(policy)
     metadata = policy.metadata
     spec = Spec.model_validate(metadata["spec"])
     if obstacle := _explain_obstacle(spec):
@@ -67,7 +70,14 @@ def to_sb3(policy: Checkpoint) -> ExportedModel:
 
     arrays = dict(policy.arrays)
     notes: list[str] = []
-    if spec.hyperparameters.get("layer_norm"):
+    if critic_only:
+        initial = config.initial_state()
+        arrays |= {name: initial[name] for name in initial if name.startswith((f"{ONLINE}.critic", f"{TARGET}.critic"))}
+        notes.append(
+            f"Stable-Baselines3 has no critic_only_keys, so the model's observations lack {', '.join(critic_only)}, "
+            "and its critics are untrained. Remove those parts, as FilterObservation does. No action changes."
+        )
+    elif spec.hyperparameters.get("layer_norm"):
         _replace_critics(arrays, config)
         notes.append("Stable-Baselines3's critics have no layer_norm, so the model's are untrained. No action changes.")
     statistics = vec_normalize.extract_statistics(arrays, config, metadata["observation_space"], described.offsets)
