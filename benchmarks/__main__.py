@@ -13,6 +13,7 @@ from benchmarks.scheduling import cluster_trace, composer, fpga_affinity, task_g
 from benchmarks.server import dashboard, load, pages, studies
 from benchmarks.training import (
     checkpoints,
+    feature_speed,
     fpga_estimates,
     link,
     memory,
@@ -56,19 +57,19 @@ PARTS = {
     "placements": composer.run_placements,
     "sb3-tests": upstream_tests.run,
 }
-# These parts take the options.
-COMPILER_PARTS = {
+PARTS_WITH_OPTIONS = {
     "generated-updates": generated_updates.run,
     "release-workloads": release_workloads.run,
     "plugin": plugin.run,
     "compilation": compilation.run,
     "sb3": sb3_speed.run,
+    "features": feature_speed.run,
 }
 
-all_names = [*PARTS, *COMPILER_PARTS]
+all_names = [*PARTS, *PARTS_WITH_OPTIONS]
 parser = argparse.ArgumentParser(prog="make bench ARGS=")
 parser.add_argument("parts", nargs="*", help=f"any of {', '.join(all_names)}; all by default")
-group = parser.add_argument_group(f"options of {', '.join(COMPILER_PARTS)}")
+group = parser.add_argument_group(f"options of {', '.join(PARTS_WITH_OPTIONS)}")
 group.add_argument("--repeats", type=int, default=3, help="how often each comparison is made; 3 by default")
 group.add_argument("--only", nargs="+", default=[], metavar="CASE", help="the algorithms or workloads to measure")
 group.add_argument("--fraction", type=float, default=1, help="the fraction of each workload's steps; 1 by default")
@@ -84,5 +85,5 @@ if not 0 < arguments.fraction <= 1:
 options = Options(arguments.repeats, arguments.only, arguments.fraction)
 sys.stdout.reconfigure(line_buffering=True)
 print(f"{len(common.cores())} cores")
-verdicts = [COMPILER_PARTS[name](options) if name in COMPILER_PARTS else PARTS[name]() for name in names]
+verdicts = [PARTS_WITH_OPTIONS[name](options) if name in PARTS_WITH_OPTIONS else PARTS[name]() for name in names]
 sys.exit(0 if all(verdicts) else 1)

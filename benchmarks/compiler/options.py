@@ -1,4 +1,4 @@
-"""The command-line options of the compiler's benchmarks."""
+"""The command-line options of the benchmarks that compare whole workloads."""
 
 import math
 from collections.abc import Iterable

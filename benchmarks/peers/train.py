@@ -40,7 +40,7 @@ _TRIGA_ONLY_DEFAULTS = {
     "features_extractor": None,
     "action_masks": "auto",
 }
-_TRIGA_ONLY_DEFAULTS |= {"precision": "float32", "layer_norm": False, "dropout_rate": 0}
+_TRIGA_ONLY_DEFAULTS |= {"precision": "float32", "layer_norm": False, "dropout_rate": 0, "critic_only_keys": []}
 # SBX lacks these, and so does a little less work.
 _NOT_IN_SBX = {"max_grad_norm", "target_update_interval"}
 
@@ -177,7 +177,7 @@ def make_model(library: str, spec: dict[str, Any], logs: str | None, device: str
         settings["action_noise"] = noise_class(
             np.zeros(env.action_space.shape), np.full(env.action_space.shape, deviation)
         )
-    if settings.get("replay_buffer_class") == "HerReplayBuffer":
+    if settings.pop("replay_buffer_class", None) == "HerReplayBuffer":
         settings["replay_buffer_class"] = HerReplayBuffer
     default_network = "MlpLstmPolicy" if spec["algorithm"] == "ppo_lstm" else "MlpPolicy"
     network = settings.pop("policy", "CnnPolicy" if uses_images(spec) else default_network)

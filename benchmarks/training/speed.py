@@ -13,7 +13,8 @@ from triga.workers.envs.adapter import EnvConfig
 
 ROUNDS = 3
 USES_NATIVE_ENV = {"Triga, Gymnasium": False, "Triga, in the kernel": True}
-PEERS = {"Stable-Baselines3": "stable_baselines3", "SBX": "sbx"}
+LIBRARIES = {"Stable-Baselines3": "stable_baselines3", "sb3-contrib": "sb3_contrib", "SBX": "sbx"}
+PEERS = ("Stable-Baselines3", "SBX")
 # Triga must be this many times as fast as the faster peer, on Gymnasium and in the kernel.
 TARGETS = {"dqn-small": (30, 75), "sac-small": (6, 8), "ppo-zoo": (4, 7), "dqn-zoo": (1.5, 1.5), "sac-zoo": (1.5, 1.5)}
 SUFFICIENT_SHARE_OF_PEAK = 0.6
@@ -29,7 +30,7 @@ def run(name: str) -> bool:
     for seed in range(1, ROUNDS + 1):
         peak_gflops = max(peak_gflops, peak.measure_core(core))
         for side, runs in sides.items():
-            runs.append(_train_timed(side, {**spec.model_dump(), "steps": steps, "seeds": [seed]}, core))
+            runs.append(train_timed(side, {**spec.model_dump(), "steps": steps, "seeds": [seed]}, core))
     work = {(run["steps"], run["updates"]) for runs in sides.values() for run in runs}
     assert len(work) == 1, f"the sides did different work: {work}"
 
@@ -60,10 +61,10 @@ def run(name: str) -> bool:
     return all(verdicts)
 
 
-def _train_timed(side: str, spec: dict[str, Any], core: int) -> dict[str, Any]:
+def train_timed(side: str, spec: dict[str, Any], core: int) -> dict[str, Any]:
     began = time.perf_counter()
-    if side in PEERS:
-        run = common.train_peer(PEERS[side], spec, core)
+    if side in LIBRARIES:
+        run = common.train_peer(LIBRARIES[side], spec, core)
     else:
         run = common.train({**spec, "native_env": USES_NATIVE_ENV[side]}, core)
         assert (run["backend"], run["native_env"]) == ("opencl", USES_NATIVE_ENV[side])
