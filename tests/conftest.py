@@ -49,6 +49,14 @@ def pytest_unconfigure():
     _stack.close()
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _sb3_log_folder(tmp_path_factory):
+    """Without this variable, each `learn` of Stable-Baselines3 leaves a folder in the system's temporary folder."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SB3_LOGDIR", str(tmp_path_factory.mktemp("sb3-logs")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def postgresql():
     with servers.PostgreSQL() as server:

@@ -14,6 +14,7 @@ import pytest
 
 from tests import harness
 from tests.deploying.helpers import RELEASES, refusal, succeed, unpack
+from tests.marks import long
 from tests.releases.__main__ import SMALL, fetch_answer
 from triga.webapp.common import file_locks
 
@@ -91,6 +92,7 @@ def test_a_move_to_postgresql_keeps_every_value_and_neither_database_is_then_ope
     assert "already has tables" in refusal("restore", tmp_path / "backup.tar", **data_dir, **database)
 
 
+@pytest.mark.long
 def test_a_move_that_fails_leaves_both_databases_unchanged(postgresql, tmp_path):
     unpack(RELEASES[-1], tmp_path)
     path = tmp_path / "data/database/triga.sqlite3"
@@ -184,6 +186,7 @@ def test_a_restore_refuses_missing_files_and_an_interrupted_one_can_be_repeated(
     assert not deletion_mark.exists()
 
 
+@pytest.mark.long
 def test_a_backup_of_an_empty_database_or_by_root_of_another_users_folder_is_refused(tmp_path):
     (tmp_path / "database").mkdir()
     assert "is empty" in refusal("backup", tmp_path / "backup.tar", "--data-dir", tmp_path)
@@ -192,7 +195,7 @@ def test_a_backup_of_an_empty_database_or_by_root_of_another_users_folder_is_ref
         assert "as the folder's owner" in refusal("backup", tmp_path / "backup.tar", "--data-dir", tmp_path)
 
 
-@pytest.mark.parametrize("damage", ["cut short", "a flipped bit", "no backup"])
+@pytest.mark.parametrize("damage", [long("cut short"), "a flipped bit", "no backup"])
 def test_a_damaged_backup_is_refused_before_anything_is_written(damage, tmp_path):
     unpack(RELEASES[-1], tmp_path)
     path = tmp_path / "backup.tar"

@@ -23,7 +23,6 @@ PAST_A_LEASE = protocol.LEASE_SECONDS + 5
 pytestmark = [pytest.mark.long, pytest.mark.timeout(600)]
 
 
-@pytest.mark.processes
 def test_a_killed_runner(drill):
     drill.load(SHORT)
     victim = drill.far_runs[0]

@@ -122,6 +122,7 @@ def test_a_plugin_appears_in_the_form_trains_and_gives_another_run_its_starting_
     assert pool.get(f"runs/{page.url.split('/')[-2]}")["eval_mean"] == first["eval_mean"] == 10
 
 
+@pytest.mark.long
 def test_a_reload_and_a_dropped_connection_lose_no_point_and_stop_saves_a_checkpoint(page, pool):
     page.goto(f"{pool.url}/launch/")
     page.fill("[name=env]", "Echo-v0")
@@ -160,6 +161,7 @@ def test_a_reload_and_a_dropped_connection_lose_no_point_and_stop_saves_a_checkp
     expect(page.locator("#no-videos")).to_be_visible()
 
 
+@pytest.mark.long
 def test_the_list_and_the_devices_follow_a_queued_run_to_its_failure(page, pool):
     page.goto(f"{pool.url}/devices/")
     page.get_by_text("Manage device").click()

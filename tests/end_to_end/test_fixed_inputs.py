@@ -31,6 +31,7 @@ def repeat(pool, run):
     return pool.post(f"runs/{run}/again").json()["runs"][0]["id"]
 
 
+@pytest.mark.long
 def test_an_edit_to_an_env_module_reaches_only_later_launches(pool, tmp_path):
     original = REWARD_MODULE.format(reward=1)
     pool.module.write_text(original)
@@ -60,6 +61,7 @@ def test_an_edit_to_an_env_module_reaches_only_later_launches(pool, tmp_path):
         assert score_of(pool, first) == 10
 
 
+@pytest.mark.long
 def test_a_run_that_was_trained_further_repeats_point_for_point(pool):
     def curves(run):
         return {name: (series["steps"], series["values"]) for name, series in pool.get(f"runs/{run}/metrics").items()}

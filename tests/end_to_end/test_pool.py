@@ -9,7 +9,6 @@ from websockets.sync.client import connect
 
 from tests import harness
 from tests.harness import ROOT
-from tests.marks import long
 
 ATARI = {"env": "BreakoutNoFrameskip-v4", "env_kwargs": {"max_episode_steps": 50}, "evaluation": {"every": 0}}
 
@@ -100,7 +99,8 @@ def test_a_large_body_is_refused_unless_a_host_uploads_it(pool):
 
 
 # For so long a run, "auto" first profiles the device.
-@pytest.mark.parametrize("placement", ["fused", long("auto")])
+@pytest.mark.long
+@pytest.mark.parametrize("placement", ["fused", "auto"])
 def test_batched_runs_stop_one_by_one(pool, placement):
     spec = {"together": True, "seeds": [1, 2, 3], "steps": 10**8, "log_every": 5000, "evaluation": {"every": 0}}
     first = pool.launch(**spec, placement=placement)

@@ -26,6 +26,7 @@ def test_a_missing_redis_gets_one_sentence(tmp_path):
     assert result.stderr.splitlines()[-1].startswith("There is no Redis 7 or newer on PATH")
 
 
+@pytest.mark.long
 def test_a_module_that_does_not_import_stops_the_start(cpu, tmp_path):
     (tmp_path / "broken.py").write_text("x = 1\n1 / 0\n")
     result = harness.triga(

@@ -123,6 +123,7 @@ def test_bad_input_exits_2_with_its_cause_and_leaves_nothing(train, tmp_path, fl
     assert not (tmp_path / "runs").exists()
 
 
+@pytest.mark.long
 def test_the_example_environment_learns(cpu, tmp_path):
     example = ROOT / "examples/thermostat"
     flags = ["--env-module", f"{example}.py", "--set", "seeds=[1]", "--json"]

@@ -6,6 +6,8 @@ import subprocess
 import sys
 import textwrap
 
+import pytest
+
 from tests.harness import ROOT
 
 # The copy comes first on the package's path, so Python finds the changed registry and the new folder there.
@@ -42,6 +44,7 @@ print(json.dumps({
 """
 
 
+@pytest.mark.long
 def test_an_algorithm_is_one_folder_and_one_line_in_the_registry(tmp_path, monkeypatch, cpu):
     manual = (ROOT / "docs/algorithms.md").read_text()
     (tmp_path / "awr").mkdir()

@@ -93,6 +93,7 @@ def test_runs_that_are_seen_to_be_short_are_sent_ahead_within_the_same_cores(run
     assert browser.post(f"/api/v1/runs/{spent.pk}/resume", {"steps": 2000}, "application/json").status_code == 409
 
 
+@pytest.mark.long
 def test_no_run_is_short_where_a_quota_keeps_the_study_off_some_cores(runner, admin):
     Project.objects.update(quota_cores=2)
     runner.finish(runner.launch(search=RATE, method="random", trials=12, confirm=0))

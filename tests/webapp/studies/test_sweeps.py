@@ -134,6 +134,7 @@ def test_a_failed_seed_fails_its_trial_and_a_hopeless_sweep_gives_up(runner):
     assert (hopeless.status, len(hopeless.trials) < 40, "It diverged." in hopeless.reason) == ("failed", True, True)
 
 
+@pytest.mark.long
 def test_time_runs_out_and_the_best_so_far_is_confirmed(runner):
     study = runner.launch(search=RATE, method="random", trials=100, budget={"time": "1h"}, confirm=1)
     for _ in range(3):

@@ -35,6 +35,7 @@ def doctor(library, folder):
     return result.stdout.splitlines()
 
 
+@pytest.mark.long
 def test_doctor_reports_a_missing_driver_and_adds_nothing(cpu, tmp_path):
     first, *_, last = doctor("libnothing.so.1", tmp_path)
     assert "is not installed" in first
