@@ -115,13 +115,17 @@ def run_tool(name, *arguments, cwd, may_warn=False):
     return result.stdout
 
 
-def c_actions(file, samples, folder, function="triga_act", dtype=np.float32, optimisation="-O0", compiler="cc"):
+def c_library(file, folder, optimisation="-O0", compiler="cc"):
     """Compiles the header as a shared library, in which any warning is an error."""
     (folder / "policy.h").write_bytes(to_c(file))
     library = folder / f"policy{next(_numbers)}.so"
     flags = ("-std=c99", *WARNINGS, optimisation, "-shared", "-fPIC", "-DTRIGA_API=")
     run_tool(compiler, *flags, "-x", "c", "policy.h", "-lm", "-o", library, cwd=folder)
-    act = getattr(ctypes.CDLL(str(library)), function)
+    return ctypes.CDLL(str(library))
+
+
+def c_actions(file, samples, folder, function="triga_act", dtype=np.float32, optimisation="-O0", compiler="cc"):
+    act = getattr(c_library(file, folder, optimisation, compiler), function)
     space = space_json.from_json(file.metadata["action_space"])
     parts = named_parts(space.sample()).values()
     shape = (sum(map(np.size, parts)),) if space.shape is None else space.shape

@@ -1,6 +1,10 @@
-"""Traces a plug-in's actor into a graph that its policy's file can hold, and compares that graph with torch."""
+"""Traces a plug-in's actor into a graph that its policy's file can hold, and compares that graph with torch.
+
+Of a recurrent actor, only the feature extractor is traced. The layers that follow it are built in.
+"""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -26,6 +30,7 @@ from triga.kernels.interfaces import Floats
 from triga.kernels.random_numbers import Stream
 from triga.workers.envs import global_rngs
 from triga.workers.envs.encoding import observations, space_json
+from triga.workers.policies import recurrence
 
 _COMPARED_OBSERVATIONS = 16
 _EVALUATED_AT_ONCE = 2  # ONNX's evaluator keeps every node's result, and a convolution's windows are large.
@@ -63,7 +68,8 @@ def trace_and_compare(policy: Checkpoint, config: AgentConfig, is_saving: bool =
             outputs = from_trace.translate(_trace(agent, samples), widened, len(is_seen), weights)
         # Rounding may move an output by as much as a change in the last digits of the observation does.
         _compare(source, outputs, samples[:, is_seen], expected, allowance=np.nan_to_num(np.abs(nudged - expected)))
-        return stored_actor.with_actor(policy, outputs, stored_actor.ActingSettings.of(config))
+        extractor_width = expected.shape[1] if config.rnns else None
+        return stored_actor.with_actor(policy, outputs, stored_actor.ActingSettings.of(config), extractor_width)
     except CompileError as error:
         raise stored_actor.refusal(error.reason.removeprefix("The agent cannot be compiled: ")) from error
     except BadInput:
@@ -119,7 +125,8 @@ def _sample_features(space: spaces.Space[Any], generator: np.random.Generator) -
 
 
 def _act_on_each(agent: Any, samples: Floats) -> Floats:
-    return np.array([agent.outputs(sample[None].copy()).ravel() for sample in samples])
+    compute = partial(recurrence.extract_features, agent) if agent.config.rnns else agent.outputs
+    return np.array([compute(sample[None].copy()).ravel() for sample in samples])
 
 
 def _trace(agent: Any, samples: Floats) -> Graph:
@@ -131,7 +138,8 @@ def _trace(agent: Any, samples: Floats) -> Graph:
 
     @torch.no_grad()
     def call() -> dict[Port, Any]:
-        return {Port(Place.RESULT): agent.actor_outputs(batch).reshape(batch_size, -1).float()}
+        outputs = agent.head_inputs(batch).actor if agent.config.rnns else agent.actor_outputs(batch)
+        return {Port(Place.RESULT): outputs.reshape(batch_size, -1).float()}
 
     method = Method(call, {Port(Place.FIELD): batch}, batch_size, Stream.TORCH_ACTING, lambda: torch.tensor(0))
     return MethodTracer(agent, {}, has_users_code=True).trace(method, "actor_outputs")

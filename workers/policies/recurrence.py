@@ -1,6 +1,7 @@
 """A trained recurrent actor, and the forms of its state."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,9 @@ class RecurrentActor:
         self.shape = config.rnns[ACTOR_RNN]
         self._rnn = NumpyRnn(self.shape, networks.under_prefix(f"{networks.ONLINE}.{ACTOR_RNN}", weights))
         self._actor = acting.NumpyActor(config, weights)
-        self._inputs = _load_extractor(config, weights) if config.extractor else self._actor.inputs
+        self._inputs: Callable[[Floats], Floats] = self._actor.inputs
+        if config.extractor:
+            self._inputs = partial(extract_features, load_torch_agent(config, weights))
 
     def step(self, observations: Floats, states: Floats | None) -> tuple[Floats, Floats]:
         """Returns the actor's outputs and the next states. None is the state at the start of an episode."""
@@ -35,16 +38,12 @@ class RecurrentActor:
         return self._actor.head(hidden), next_states
 
 
-def _load_extractor(config: AgentConfig, weights: StateDict) -> Callable[[Floats], Floats]:
+def extract_features(agent: Any, observations: Floats) -> Floats:
+    """Returns what a torch agent's feature extractor gives to the actor's recurrent layers."""
     import torch
 
-    agent = load_torch_agent(config, weights)
-
-    @torch.no_grad()
-    def extract(observations: Floats) -> Floats:
+    with torch.no_grad():
         return np.asarray(agent.head_inputs(agent.tensor(observations)).actor.numpy())
-
-    return extract
 
 
 def read_state(shape: RnnShape, state: Any, episode_start: Any, count: int) -> Floats:

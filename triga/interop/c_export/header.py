@@ -32,13 +32,20 @@ _MACROS = """\
 #define TRIGA_SCRATCH
 #endif"""
 
-_FLOAT_ENTRY = """\
-TRIGA_API void triga_act(const float *observation, float *action) {
+_STATE = """\
+typedef struct {
+    float values[TRIGA_STATE_SIZE];
+} triga_state;
+
+TRIGA_API void triga_reset(triga_state *state) {
+    for (int i = 0; i < TRIGA_STATE_SIZE; i++)
+        state->values[i] = 0.0f;
+}"""
+
+_WIDENING = """\
     TRIGA_SCRATCH double widened[TRIGA_OBSERVATION_SIZE];
     for (int i = 0; i < TRIGA_OBSERVATION_SIZE; i++)
-        widened[i] = (double)observation[i];
-    triga_act_double(widened, action);
-}"""
+        widened[i] = (double)observation[i];"""
 
 
 def to_c(policy: Checkpoint) -> bytes:
@@ -64,11 +71,28 @@ def _require_exact_options(space: dict[str, Any]) -> None:
         raise BadInput.at("", f"{message} A {space['kind']} space of this policy has larger ones.")
 
 
+def _function_name(graph: PolicyGraph, ctype: CType = "float") -> str:
+    """A recurrent policy's function has its own name, so that a program that passes no state fails to link."""
+    name = "triga_act_recurrent" if graph.recurrence else "triga_act"
+    return f"{name}_double" if ctype == "double" else name
+
+
+def _signature(graph: PolicyGraph, ctype: CType) -> str:
+    state = "triga_state *state, " if graph.recurrence else ""
+    return f"{_function_name(graph, ctype)}({state}const {ctype} *observation, float *action)"
+
+
+def _write_float_entry(graph: PolicyGraph) -> str:
+    call = f"{_function_name(graph, 'double')}({'state, ' if graph.recurrence else ''}widened, action);"
+    return f"TRIGA_API void {_signature(graph, 'float')} {{\n{_WIDENING}\n    {call}\n}}"
+
+
 def _write_code(graph: PolicyGraph) -> tuple[str, int]:
     """Returns all that follows the opening comment, and the bytes of its working memory."""
     library = resources.files(__package__).joinpath("functions.h").read_text().strip().split("\n\n")
     functions = {re.findall(r"triga_\w+", function)[0]: function for function in library}
-    body = Body(reserved_names=[*functions, "triga_act", "triga_act_double", "observation", "action"])
+    entries = _function_name(graph), _function_name(graph, "double"), "triga_reset"
+    body = Body(reserved_names=[*functions, *entries, "triga_state", "state", "observation", "action"])
     ctype: CType = "double" if graph.spaces.offsets else "float"
     inputs: dict[Node, Value] = {}
     sizes = {"OBSERVATION_SIZE": 0}
@@ -80,21 +104,29 @@ def _write_code(graph: PolicyGraph) -> tuple[str, int]:
     sizes["ACTION_SIZE"] = sum(part.size for part in graph.actions)
     parts = [part.values for part in graph.actions]
     action = node("Concat", *parts, axis=1).named("parts", "Join the action's parts.") if parts[1:] else parts[0]
-    write_graph(body, inputs, action, sizes["ACTION_SIZE"])
+    if step := graph.recurrence:
+        (sizes["STATE_SIZE"],) = step.state.shape
+        inputs[step.state] = array_value("state->values", (1, *step.state.shape), "float")
+    values = write_graph(body, inputs, action, sizes["ACTION_SIZE"])
+    if step:
+        body.lines += ["", "    /* Keep the state for the next call. */"]
+        for number, value in enumerate(values[part] for part in step.next_parts):
+            body.assign(inputs[step.state], value, number * value.size)
 
     statements = "\n".join(body.lines).strip("\n")
     if not re.search(r"\bobservation\b", re.sub(r"/\*.*", "", statements)):
         statements = f"    (void)observation;\n{statements}"
-    name = "triga_act_double" if ctype == "double" else "triga_act"
-    sections = [f"TRIGA_API void {name}(const {ctype} *observation, float *action) {{\n{statements}\n}}"]
+    sections = [f"TRIGA_API void {_signature(graph, ctype)} {{\n{statements}\n}}"]
     for name in reversed(functions):  # Each calls only those before it.
         if any(f"{name}(" in section for section in sections):
             sections.insert(0, functions[name])
     if ctype == "double":
-        sections.append(_FLOAT_ENTRY)
+        sections.append(_write_float_entry(graph))
         body.scratch_bytes += 8 * sizes["OBSERVATION_SIZE"]
     definitions = "\n".join(f"#define TRIGA_{name} {size}" for name, size in sizes.items())
     opening = ["#include <math.h>", definitions, _MACROS]
+    if graph.recurrence:
+        opening.append(_STATE)
     return "\n\n".join([*opening, *body.constant_definitions(), *sections]), body.scratch_bytes
 
 
@@ -104,8 +136,18 @@ def _describe(graph: PolicyGraph, policy: Checkpoint, scratch_bytes: int) -> Ite
     training = f"trained with {_quote(spec.algorithm)} for {operator.index(policy.metadata['step']):,} steps"
     yield from _paragraph(f"{title} for {_quote(spec.env)}, {training}. Triga {__version__} wrote this header.")
     yield "    float observation[TRIGA_OBSERVATION_SIZE], action[TRIGA_ACTION_SIZE];"
-    yield "    triga_act(observation, action);"
-    yield ""
+    if graph.recurrence:
+        yield "    triga_state state;"
+        yield "    triga_reset(&state);"
+        yield f"    {_function_name(graph)}(&state, observation, action);"
+        yield ""
+        yield from _paragraph(
+            "This policy has memory. Keep one state for each environment, and reset it at the start of each episode. "
+            "Each call reads the state and updates it."
+        )
+    else:
+        yield f"    {_function_name(graph)}(observation, action);"
+        yield ""
     wrappers = f", after the wrappers {_quote(spec.wrappers)}" if spec.wrappers else ""
     text = f"Pass the values as the environment gives them{wrappers}, with each array in row-major order."
     if names := critic_only_names(policy):
@@ -136,16 +178,16 @@ def _describe(graph: PolicyGraph, policy: Checkpoint, scratch_bytes: int) -> Ite
     if graph.spaces.offsets:
         yield from _paragraph(
             "Some of these values have more digits than a float holds. Pass them as doubles, to "
-            "triga_act_double(const double *observation, float *action)."
+            f"{_signature(graph, 'double')}."
         )
     checks = "The observation is not checked: it must be finite"
     checks += ", and the mask must allow an option of each choice." if graph.mask else "."
     yield from _paragraph(f"The action is the deterministic one. {checks}")
     yield from _paragraph(
         f"This is C99 that also compiles as C++. Link it with libm (-lm). A call keeps {scratch_bytes:,} bytes of "
-        "arrays on the stack, and has no other state. If no two calls overlap, you may define TRIGA_SCRATCH as static "
-        "before the #include, which moves those arrays off the stack. To give triga_act external linkage, as a shared "
-        "library needs, define TRIGA_API as nothing."
+        "arrays on the stack, and has no other state of its own. If no two calls overlap, you may define TRIGA_SCRATCH "
+        "as static before the #include, which moves those arrays off the stack. To give the functions external "
+        "linkage, as a shared library needs, define TRIGA_API as nothing."
     )[:-1]
 
 

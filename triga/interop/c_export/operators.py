@@ -63,8 +63,8 @@ _MAX_CONSTANTS_READ = 5 * MAX_VALUES  # This bounds the time that a forged graph
 _LONGEST_EXPRESSION = 240  # characters; a longer one is stored in an array
 
 
-def write_graph(body: Body, inputs: Mapping[Node, Value], action: Node, size: int) -> None:
-    """Writes the statements that fill `action`."""
+def write_graph(body: Body, inputs: Mapping[Node, Value], action: Node, size: int) -> dict[Node, Value]:
+    """Writes the statements that fill `action`, and returns each node's value. That of a named node is in an array."""
     nodes = in_order(action)
     uses = Counter(operand for node in nodes for operand in node.inputs)
     values, first_line, constants_read = dict(inputs), 0, 0
@@ -91,6 +91,7 @@ def write_graph(body: Body, inputs: Mapping[Node, Value], action: Node, size: in
         if node.comment and len(body.lines) > first_line:
             body.lines[first_line:first_line] = ["", f"    /* {node.comment} */"]
             first_line = len(body.lines)
+    return values
 
 
 def _result_name(node: Node) -> str:

@@ -16,10 +16,11 @@ from triga.interop.actor_only import without_critic_only_parts
 from triga.interop.policy_graph import stored_actor
 from triga.interop.policy_graph.actions import ActionPart, build_actions
 from triga.interop.policy_graph.nodes import DOUBLE, FLOAT, INT64, Constant, Input, Node, clip, node, reshape
+from triga.interop.policy_graph.recurrent import RecurrentStep, build_step
 from triga.interop.policy_graph.stored_actor import ActingSettings
 from triga.kernels import encoders, networks, normaliser
 from triga.kernels.activations import Activation
-from triga.kernels.config import FEATURES
+from triga.kernels.config import ACTOR_RNN, FEATURES, AgentConfig
 from triga.kernels.interfaces import StateDict
 
 _MAX_FEATURES = 2**24
@@ -29,6 +30,7 @@ class PolicyGraph(NamedTuple):
     observations: list[Input]  # one for each part of a Dict or a Tuple, in the space's order
     mask: Input | None
     actions: list[ActionPart]  # one for each part of a Dict or a Tuple, in the space's order
+    recurrence: RecurrentStep | None
     spec: Spec
     spaces: Spaces
 
@@ -41,9 +43,12 @@ def build_graph(policy: Checkpoint) -> PolicyGraph:
     """Raises BadInput for a plug-in's policy whose file holds no graph of its actor."""
     arrays, metadata = without_critic_only_parts(policy)
     spec, spaces = Spec.model_validate(metadata["spec"]), Spaces(**metadata["spaces"])
+    config: AgentConfig | None  # It is None if the stored graph is the whole actor.
     if spec.has_plugin_network:
         stored = stored_actor.read(policy)
-        settings, cnn = stored.settings, None
+        settings, cnn, config = stored.settings, None, None
+        if stored.extractor:
+            config = spec.settings.config(spaces, spec.steps, metadata["seed"], stored.extractor)
     else:
         config = spec.settings.config(spaces, spec.steps, metadata["seed"])
         settings, cnn = ActingSettings.of(config), config.cnn
@@ -73,9 +78,14 @@ def build_graph(policy: Checkpoint) -> PolicyGraph:
 
     if spec.has_plugin_network:
         x = stored.outputs(node("Concat", x, node("Cast", mask, to=FLOAT), axis=1) if mask else x, arrays)
-    else:
+    recurrence = None
+    if config:
+        if config.rnns:
+            recurrence = build_step(x, config.rnns[ACTOR_RNN], arrays)
+            x = recurrence.hidden
         x = dense_network(x, config.networks["actor"], arrays, sum(spaces.choices) + spaces.dimensions)
-    return PolicyGraph(observations, mask, build_actions(x, mask, settings, metadata["action_space"]), spec, spaces)
+    actions = build_actions(x, mask, settings, metadata["action_space"])
+    return PolicyGraph(observations, mask, actions, recurrence, spec, spaces)
 
 
 def _count_features(space: SpaceDescription) -> int:

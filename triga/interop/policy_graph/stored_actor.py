@@ -3,14 +3,14 @@
 A user can upload any file, so a stored graph has only listed operators, numbers and the names of the file's arrays.
 """
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NoReturn, Self
 
 from pydantic import BaseModel, Field
 
 from triga.core.checkpoints import ACTOR_GRAPH, Checkpoint
 from triga.core.errors import BadInput
 from triga.interop.policy_graph.nodes import Constant, Input, Node, in_order
-from triga.kernels.config import AgentConfig
+from triga.kernels.config import AgentConfig, FeatureExtractor
 from triga.kernels.interfaces import StateDict
 
 _FORMAT = 1
@@ -52,6 +52,13 @@ class _StoredNode(BaseModel):
 class StoredActor(BaseModel):
     settings: ActingSettings
     nodes: list[_StoredNode] = Field(max_length=MAX_NODES)
+    # A recurrent actor's nodes are only its feature extractor, which gives this many features. The rest is built in.
+    extractor_width: int | None = Field(None, ge=1)
+
+    @property
+    def extractor(self) -> FeatureExtractor | None:
+        """Describes the extractor to the settings, which then give the shapes of the layers that follow it."""
+        return FeatureExtractor(_refuse_to_build, self.extractor_width) if self.extractor_width else None
 
     def outputs(self, observations: Node, arrays: StateDict) -> Node:
         """Applies the actor to flat observations, which end with any mask."""
@@ -64,10 +71,15 @@ class StoredActor(BaseModel):
                     )
             attributes: Any = stored.attributes
             values[number] = Node(stored.operator, tuple(values[name] for name in stored.inputs), attributes)
-        return values[len(self.nodes)].named("outputs", "These are the outputs of the plug-in's actor.")
+        name, source = ("extracted", "feature extractor") if self.extractor_width else ("outputs", "actor")
+        return values[len(self.nodes)].named(name, f"These are the outputs of the plug-in's {source}.")
 
 
-def with_actor(policy: Checkpoint, outputs: Node, settings: ActingSettings) -> Checkpoint:
+def _refuse_to_build() -> NoReturn:
+    raise TypeError("A policy's file holds the graph of its feature extractor, and not its module.")
+
+
+def with_actor(policy: Checkpoint, outputs: Node, settings: ActingSettings, extractor_width: int | None) -> Checkpoint:
     """The graph must have one input. A constant with the name of one of the policy's arrays is not stored again."""
     references: dict[Node, int | str] = {}
     names: dict[tuple[Any, ...], str] = {}
@@ -87,8 +99,9 @@ def with_actor(policy: Checkpoint, outputs: Node, settings: ActingSettings) -> C
             references[value] = len(nodes)
     if len(nodes) > MAX_NODES:
         raise refusal(f"Its actor needs {len(nodes):,} operations, and an export has up to {MAX_NODES:,}.")
-    stored = StoredActor(settings=settings, nodes=nodes).model_dump(exclude_defaults=True)
-    return Checkpoint(arrays, policy.metadata | {ACTOR_GRAPH: {"format": _FORMAT, **stored}})
+    stored = StoredActor(settings=settings, nodes=nodes, extractor_width=extractor_width)
+    document = {"format": _FORMAT, **stored.model_dump(exclude_defaults=True)}
+    return Checkpoint(arrays, policy.metadata | {ACTOR_GRAPH: document})
 
 
 def with_refusal(policy: Checkpoint, message: str) -> Checkpoint:
