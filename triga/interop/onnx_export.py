@@ -32,11 +32,17 @@ def to_onnx(policy: Checkpoint) -> bytes:
     for name, space, values in graph.actions:
         action = node("Cast", reshape(values, -1, *space["shape"]), to=_onnx_type(space["dtype"]))
         outputs.append(Output(name, action, space["dtype"], space["shape"]))
-    model = make_model(spec.name or "policy", graph.inputs, outputs)
+    inputs = graph.inputs
+    if step := graph.recurrence:
+        inputs = [*inputs, step.state]
+        outputs.append(Output("next_state", node("Concat", *step.next_parts, axis=1), "float32", step.state.shape))
+    model = make_model(spec.name or "policy", inputs, outputs)
     wrappers = json.dumps(spec.wrappers)
     properties = {"env": spec.env, "wrappers": wrappers, "algorithm": spec.algorithm, "step": policy.metadata["step"]}
     if preprocessing and preprocessing.observation_clip:
         properties["observations"] = "Not normalised: the model holds the statistics of NormalizeObservation."
+    if graph.recurrence:
+        properties["state"] = "Zeros at the start of an episode, and then the next_state of the previous step."
     helper.set_model_props(model, {key: str(value) for key, value in properties.items()})
     return bytes(model.SerializeToString())
 

@@ -58,7 +58,7 @@ def make_policy(algorithm, observations, actions, masked=False, offsets=None, **
     seen = np.array([encode(observation) for observation in samples(observations, 7)])
     normaliser.track_observations(seen)
     normaliser.return_moments[:, 0] = 30, 0.5, 4
-    if config.choices:  # Centred scores make the best action depend on the observation.
+    if config.choices and not config.rnns:  # Centred scores make the best action depend on the observation.
         scores = acting.NumpyActor(config, arrays).outputs(normaliser.normalise_observations(seen))
         arrays[f"online.actor.{len(config.networks['actor'].layers) - 1}.bias"] -= scores.mean(0)
     return Checkpoint(arrays | normaliser.state(), metadata)

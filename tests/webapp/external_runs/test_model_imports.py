@@ -5,13 +5,15 @@ import json
 import pytest
 from django.core.files.storage import default_storage
 from django.core.files.uploadedfile import SimpleUploadedFile
+from gymnasium import spaces
 
-from tests.interop.sb3.policies import model_file
+from tests.interop.sb3.policies import make_policy, model_file
 from tests.webapp.conftest import content_of
 from triga.core import protocol
 from triga.core.protocol import RecordAnswer
 from triga.interop.sb3 import embedded_files
 from triga.interop.sb3.archive import read_archive, write_archive
+from triga.interop.sb3.exporting import to_sb3
 from triga.webapp.experiments.files import recordings
 from triga.webapp.experiments.models import Recording, Run
 
@@ -110,3 +112,16 @@ def test_the_page_imports_a_model(browser):
     form = {"kind": "model", "name": "mine", "model": SimpleUploadedFile("a.zip", NORMALISED)}
     assert browser.post("/import/", form).url == Run.objects.get(experiment__name="mine").get_absolute_url()
     assert "Choose the zip" in browser.post("/import/", {"kind": "model"}).text
+
+
+def test_a_recurrent_model_becomes_a_run_that_is_exported_and_started_from(browser, host, launch):
+    policy = make_policy("ppo_lstm", spaces.Box(-5, 5, (4,)), spaces.Discrete(2), lstm_hidden_size=6, batch_size=4)
+    model = to_sb3(policy).model
+    run = send(browser, model, None, env="CartPole-v1").json()["id"]
+    assert b"void triga_act_recurrent(" in content_of(browser.get(f"/api/v1/runs/{run}/c"))
+    assert b"next_state" in content_of(browser.get(f"/api/v1/runs/{run}/onnx"))
+    exported = read_archive(content_of(browser.get(f"/api/v1/runs/{run}/sb3"))).params["policy"]
+    assert (exported["lstm_critic.weight_hh_l0"] == policy.arrays["online.critic_rnn.weight_hh_l0"]).all()
+    spec = Run.objects.get(pk=run).experiment.document
+    del spec["hyperparameters"]["action_masks"]  # The fake host has only probed with the default.
+    assert launch(**spec | {"init_from": run}).experiment.starting_weights.step == 40

@@ -18,18 +18,26 @@ class Sb3Algorithm(NamedTuple):
     def is_maskable(self) -> bool:
         return self is MASKABLE_PPO
 
+    @property
+    def is_recurrent(self) -> bool:
+        return self is RECURRENT_PPO
+
 
 _ACTOR_CRITIC = ("ActorCriticPolicy", "ActorCriticCnnPolicy", "MultiInputActorCriticPolicy")
 _MASKABLE = ("MaskableActorCriticPolicy", "MaskableActorCriticCnnPolicy", "MaskableMultiInputActorCriticPolicy")
+_RECURRENT = ("RecurrentActorCriticPolicy", "RecurrentActorCriticCnnPolicy", "RecurrentMultiInputActorCriticPolicy")
 PPO = Sb3Algorithm("PPO", "ppo", "stable_baselines3.common.policies", _ACTOR_CRITIC)
 A2C = PPO._replace(name="A2C", triga_name="a2c")
 MASKABLE_PPO = Sb3Algorithm("MaskablePPO", "ppo", "sb3_contrib.common.maskable.policies", _MASKABLE)
+RECURRENT_PPO = Sb3Algorithm("RecurrentPPO", "ppo_lstm", "sb3_contrib.common.recurrent.policies", _RECURRENT)
 DQN = Sb3Algorithm("DQN", "dqn", "stable_baselines3.dqn.policies", ("DQNPolicy", "CnnPolicy", "MultiInputPolicy"))
 SAC = Sb3Algorithm("SAC", "sac", "stable_baselines3.sac.policies", ("SACPolicy", "CnnPolicy", "MultiInputPolicy"))
 TD3 = Sb3Algorithm("TD3", "td3", "stable_baselines3.td3.policies", ("TD3Policy", "CnnPolicy", "MultiInputPolicy"))
 DDPG = TD3._replace(name="DDPG", triga_name="ddpg")
-ON_POLICY = (PPO, A2C, MASKABLE_PPO)
-BY_TRIGA_NAME = {algorithm.triga_name: algorithm for algorithm in (PPO, A2C, DQN, SAC, TD3, DDPG)} | {"a3c": A2C}
+ON_POLICY = (PPO, A2C, MASKABLE_PPO, RECURRENT_PPO)
+BY_TRIGA_NAME = {algorithm.triga_name: algorithm for algorithm in (PPO, A2C, RECURRENT_PPO, DQN, SAC, TD3, DDPG)} | {
+    "a3c": A2C
+}
 
 
 def no_equivalent(field: str, what: str) -> BadInput:
@@ -47,7 +55,7 @@ def identify(data: dict[str, Any]) -> Sb3Algorithm:
     if not isinstance(policy, Name):
         cause = policy.reason if isinstance(policy, Unreadable) else "The file does not name its policy's class."
         raise BadInput.at("policy_class", cause)
-    for algorithm in (PPO, MASKABLE_PPO, DQN, SAC, TD3):
+    for algorithm in (PPO, MASKABLE_PPO, RECURRENT_PPO, DQN, SAC, TD3):
         if policy.module == algorithm.policy_module and policy.qualname in algorithm.policies:
             break
     else:

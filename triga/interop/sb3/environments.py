@@ -12,7 +12,7 @@ from triga.core.documents import write_yaml
 from triga.core.errors import BadInput
 from triga.core.spaces import Spaces
 from triga.interop.policy_files import ORIGIN
-from triga.interop.sb3 import inputs, spaces
+from triga.interop.sb3 import inputs, recurrent, spaces
 from triga.interop.sb3.inputs import OBSERVATION_MOMENTS
 from triga.interop.sb3.spaces import Leaf, SpaceDocument
 from triga.kernels.interfaces import StateDict
@@ -87,5 +87,6 @@ def describe_networks(policy: Checkpoint) -> str:
     needed = {name: settings[name] for name in names if settings.get(name)}
     if policy.metadata["algorithm"] == "sac":
         needed["ent_coef"] = settings["ent_coef"]
+    needed |= {name: settings[name] for name in recurrent.NETWORK_SETTINGS if name in settings}
     needed = {"net_arch": settings["net_arch"]} | needed
     return f"The model needs hyperparameters: {write_yaml(needed, one_line=True).strip()}"

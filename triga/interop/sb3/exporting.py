@@ -9,7 +9,16 @@ from triga.core.errors import BadInput, shorten
 from triga.core.spaces import Spaces
 from triga.core.spec import Spec
 from triga.interop.actor_only import critic_only_names, without_critic_only_parts
-from triga.interop.sb3 import algorithms, embedded_files, hyperparameters, inputs, spaces, vec_normalize, weights
+from triga.interop.sb3 import (
+    algorithms,
+    embedded_files,
+    hyperparameters,
+    inputs,
+    recurrent,
+    spaces,
+    vec_normalize,
+    weights,
+)
 from triga.interop.sb3.algorithms import DQN, MASKABLE_PPO, ON_POLICY, SAC, Sb3Algorithm
 from triga.interop.sb3.archive import Archive, write_archive
 from triga.interop.sb3.inputs import RETURN_MOMENTS
@@ -65,6 +74,8 @@ def to_sb3(policy: Checkpoint) -> ExportedModel:
         raise _refusal(obstacle)
     described = Spaces(**metadata["spaces"])
     config = spec.settings.config(described, spec.steps, metadata["seed"])
+    if config.rnns and (obstacle := recurrent.explain_obstacle(config, metadata["observation_space"])):
+        raise _refusal(obstacle)
     algorithm = _choose_algorithm(spec, config)
     _check_spaces(metadata["observation_space"], metadata["action_space"], config)
 

@@ -14,7 +14,7 @@ import numpy as np
 from triga.core import spec_review
 from triga.core.errors import BadInput
 from triga.core.spec import Spec, parse_spec
-from triga.interop.sb3 import schedules
+from triga.interop.sb3 import recurrent, schedules
 from triga.interop.sb3.algorithms import DDPG, DQN, SAC, Sb3Algorithm, name_of
 from triga.interop.sb3.archive import Archive
 from triga.interop.sb3.records import Name, PickledFunction, Record
@@ -108,6 +108,7 @@ def _read_groups(archive: Archive, algorithm: Sb3Algorithm) -> dict[str, dict[st
     arguments = data.get("policy_kwargs", {})
     values = {name: data[name] for name in ("ent_coef", *_ATTRIBUTES) if name in data}
     values |= {name: arguments[name] for name in _POLICY_ARGUMENTS if name in arguments}
+    values |= recurrent.read_training_settings(arguments)
     values |= {name: _read_schedule(archive, name) for name in _SCHEDULED if data.get(name) is not None}
     if "_stats_window_size" in data:
         values["stats_window_size"] = data["_stats_window_size"]
@@ -222,6 +223,8 @@ def write_settings(
     accepted = ("ortho_init",) if algorithm.is_maskable else _POLICY_ARGUMENTS
     data["policy_kwargs"] |= {name: values[name] for name in accepted if name in values}
     data["policy_kwargs"] |= {"optimizer_class": _OPTIMISERS[optimiser.name], "optimizer_kwargs": optimiser.arguments()}
+    if algorithm.is_recurrent:
+        data["policy_kwargs"] |= recurrent.write_arguments(spec)
     if "train_freq" in values:
         is_pair = isinstance(values["train_freq"], list)
         data["train_freq"] = _write_train_freq(*(values["train_freq"] if is_pair else (values["train_freq"], "step")))

@@ -53,7 +53,8 @@ def _convert(model: ModelFiles, details: Mapping[str, Any]) -> Checkpoint:
         _check_sde(arguments, algorithm, notes)
 
     reader = StateDictReader(archive.params.get("policy", {}), algorithm, uses_sde)
-    settings = _read_networks(reader, algorithm, has_cnn, notes)
+    settings = reader.read_lstms(arguments, notes) if algorithm.is_recurrent else {}
+    settings |= _read_networks(reader, algorithm, has_cnn, notes)
     settings["activation_fn"] = _read_activation(arguments, algorithm)
     if uses_sde:
         settings["use_sde"] = True

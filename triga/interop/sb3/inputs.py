@@ -5,26 +5,33 @@ from typing import Any
 
 import numpy as np
 
+from triga.interop.sb3 import recurrent
 from triga.interop.sb3.spaces import Leaf, SpaceDocument
 from triga.kernels import normaliser
 from triga.kernels.interfaces import StateDict
 
 OBSERVATION_MOMENTS, RETURN_MOMENTS = f"{normaliser.PREFIX}.observations", f"{normaliser.PREFIX}.returns"
 EPSILON = 1e-8  # what Triga's normaliser adds to a variance
-_FIRST_WEIGHT = re.compile(r"(online|target)\.(actor|critic\d*)\.0\.weight")
+_FIRST_DENSE_WEIGHT = re.compile(r"((online|target)\.)?(actor|critic\d*)\.0\.weight")
+
+
+def first_weights(arrays: StateDict) -> list[str]:
+    """Returns the names of the weights whose columns are the features."""
+    in_front = [name for name in arrays if name.endswith(recurrent.FIRST_WEIGHTS)]
+    return in_front or list(filter(_FIRST_DENSE_WEIGHT.fullmatch, arrays))
 
 
 def reorder(arrays: StateDict, columns: slice, order: Any) -> None:
     """Makes input `i` of these columns mean what input `order[i]` meant."""
-    for name in [*filter(_FIRST_WEIGHT.fullmatch, arrays), *arrays.keys() & {OBSERVATION_MOMENTS}]:
+    for name in [*first_weights(arrays), *arrays.keys() & {OBSERVATION_MOMENTS}]:
         arrays[name] = arrays[name].copy()
         arrays[name][:, columns] = arrays[name][:, columns][:, order]
 
 
 def fold(arrays: StateDict, columns: slice, scale: Any, shift: Any = 0.0) -> None:
     """Makes the networks compute from `x` what they computed from `scale * x + shift`."""
-    for name in filter(_FIRST_WEIGHT.fullmatch, list(arrays)):
-        weight, bias = arrays[name].astype(np.float64), name.removesuffix("weight") + "bias"
+    for name in first_weights(arrays):
+        weight, bias = arrays[name].astype(np.float64), name.replace("weight", "bias")
         arrays[bias] = (arrays[bias] + (weight[:, columns] * shift).sum(1)).astype(np.float32)
         weight[:, columns] *= scale
         arrays[name] = weight.astype(np.float32)

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from triga.core.errors import BadInput, shorten
-from triga.interop.sb3 import algorithms
+from triga.interop.sb3 import algorithms, inputs, recurrent
 from triga.interop.sb3.algorithms import DQN, ON_POLICY, SAC, Sb3Algorithm
+from triga.kernels.algorithms.ppo_lstm.settings import CRITIC_PROJECTION
 from triga.kernels.config import FEATURES, AgentConfig
 from triga.kernels.interfaces import StateDict
-from triga.kernels.networks import ONLINE, TARGET, CnnShape, MlpShape, under_prefix, with_prefix
+from triga.kernels.networks import ONLINE, TARGET, CnnShape, MlpShape, RnnShape, under_prefix, with_prefix
 
 _CNN_LAYERS = ("cnn.0", "cnn.2", "cnn.4", "linear.0")
 _PARAMETERS = ("weight", "bias")
@@ -67,6 +68,12 @@ class StateDictReader:
             self.arrays[f"{network}.{index}.{parameter}"] = self._take(f"{layer}.{parameter}")
         return [len(self.arrays[f"{network}.{index}.bias"]) for index in range(len(layers) - 1)]
 
+    def read_lstms(self, arguments: dict[str, Any], notes: list[str]) -> dict[str, Any]:
+        """Returns the settings that give their shapes."""
+        arrays, settings = recurrent.read_lstms(self._state, self._take, arguments, notes)
+        self.arrays |= arrays
+        return settings
+
     def count_critics(self) -> int:
         return next(number for number in itertools.count() if f"critic.qf{number}.0.weight" not in self._state)
 
@@ -82,7 +89,7 @@ class StateDictReader:
         for name, array in self.arrays.items():
             if name.startswith(f"{FEATURES}.3."):
                 self.arrays[name] = np.pad(array, [(0, extra), (0, 0)][: array.ndim])
-            elif name in ("actor.0.weight", "critic.0.weight"):
+            elif name in inputs.first_weights(self.arrays):
                 self.arrays[name] = np.pad(array, [(0, 0), (0, extra)])
 
     def read_distribution(self, config: AgentConfig, action_kind: str, uses_expln: bool) -> None:
@@ -153,6 +160,8 @@ def _shapes(config: AgentConfig) -> dict[str, tuple[int, ...]]:
             *convolutions, dense = part.layers
             weights = [(layer.filters, layer.channels, *layer.window) for layer in convolutions]
             weights.append((dense.filters, dense.depth))
+        elif isinstance(part, RnnShape):
+            shapes |= {f"{name}.{array}": shape for array, shape in part.parameter_shapes.items()}
         else:
             shapes[name] = np.shape(part)
         for index, shape in enumerate(weights):
@@ -164,8 +173,10 @@ def write_state_dict(arrays: StateDict, config: AgentConfig, algorithm: Sb3Algor
     """A network whose target is not among the arrays is its own target."""
     online = under_prefix(ONLINE, arrays)
     target = online | under_prefix(TARGET, arrays)
-    state: StateDict = {}
+    state = recurrent.write_lstms(online)
     for network, shape in config.networks.items():
+        if network == CRITIC_PROJECTION:
+            continue
         mlp, count = _locate(algorithm, network, bool(config.sde)), len(shape.layers)
         state |= _renamed(online, network, mlp.layers(count))
         if mlp.target:
