@@ -1,7 +1,7 @@
 """The settings that select the convolutional networks for images, which all built-in algorithms share."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import (
@@ -36,6 +36,18 @@ def _validate_output_dim(value: Any) -> Any:
     return validate_as(_OutputDim, value, f"Must be auto, or a whole number from 1 to {MAX_OUTPUT_DIM:,}")
 
 
+def is_from_first_release(setting_names: Collection[str]) -> bool:
+    """A spec that release 0.1.0 resolved has every setting of that release, and no cnn_output_dim."""
+    return _RESOLVED_SETTINGS.issubset(setting_names) and "cnn_output_dim" not in setting_names
+
+
+def continue_first_release(settings: dict[str, Any], source: dict[str, Any]) -> dict[str, Any]:
+    """Returns resolved settings under which auto means what it did for `source`, the settings of starting weights."""
+    if is_from_first_release(source) and settings.get("cnn_output_dim") == "auto":
+        return {name: value for name, value in settings.items() if name != "cnn_output_dim"}
+    return settings
+
+
 class CnnSettings(AlgorithmSettings):
     auto_cnns: ClassVar[tuple[CnnName, ...]] = ("nature", "small")  # auto takes the first that an image fits
     named_cnn_net_arch: ClassVar[list[int] | None] = []  # the default of net_arch where cnn is named, if it differs
@@ -67,14 +79,9 @@ class CnnSettings(AlgorithmSettings):
     def _stay_from_first_release(self, serialise: SerializerFunctionWrapHandler) -> Any:
         """Resolving a spec of release 0.1.0 again, as a repeat or a trial does, must not change its networks."""
         document = serialise(self)
-        if self._is_from_first_release:
+        if is_from_first_release(self.model_fields_set):
             document.pop("cnn_output_dim", None)
         return document
-
-    @property
-    def _is_from_first_release(self) -> bool:
-        """A spec that release 0.1.0 resolved has every setting of that release, and no cnn_output_dim."""
-        return self.model_fields_set >= _RESOLVED_SETTINGS and "cnn_output_dim" not in self.model_fields_set
 
     def check(self) -> None:
         super().check()
@@ -103,7 +110,7 @@ class CnnSettings(AlgorithmSettings):
 
     def _flattens_as_first_release(self, spaces: Spaces) -> bool:
         """Under auto, the specs and weights of release 0.1.0 get a network only where that release gave one."""
-        is_earlier = self._is_from_first_release or spaces.preprocessing is None
+        is_earlier = is_from_first_release(self.model_fields_set) or spaces.preprocessing is None
         had_network = self.had_cnn_in_first_release and spaces.image_shape
         return is_earlier and self.cnn == self.cnn_output_dim == "auto" and not had_network
 
