@@ -237,13 +237,18 @@ class CnnShape:
         """The number of the network's inputs and of every layer's outputs."""
         return self.image.size + sum(layer.positions * layer.filters for layer in self.layers)
 
+    @property
+    def weight_shapes(self) -> list[tuple[int, ...]]:
+        """The shape of each layer's weight in torch."""
+        *convolutions, dense = self.layers
+        shapes = [(layer.filters, layer.channels, *layer.window) for layer in convolutions]
+        return [*shapes, (dense.filters, dense.depth)]
+
     def initial_weights(self, seed: int, number: int, first_layer: int = 0) -> StateDict:
         """Networks that share a `number` get their own random numbers by `first_layer`."""
         weights: StateDict = {}
         gain = math.sqrt(2) if self.orthogonal else None
-        *convolutions, dense = self.layers
-        shapes = [(layer.filters, layer.channels, *layer.window) for layer in convolutions]
-        for layer, shape in enumerate([*shapes, (dense.filters, dense.depth)]):
+        for layer, shape in enumerate(self.weight_shapes):
             weights |= with_prefix(str(layer), _initialise_layer(seed, number, first_layer + layer, shape, gain))
         return weights
 

@@ -44,6 +44,7 @@ def launch(
     require_priority(priority)
     spec = parse_spec(document, selectors.algorithm_names())
     spec_review.refuse_ineffective_settings(spec)
+    spec = starting_weights.with_networks_of_source(spec, owner)
     if len(spec.seeds) > MAX_CHOSEN_RUNS:
         message = f"Through the server an experiment has up to {MAX_CHOSEN_RUNS:,}. triga train takes more."
         raise BadInput.at("seeds", message)

@@ -13,13 +13,16 @@ from triga.core.error_text import describe_exception
 from triga.core.errors import BadInput, did_you_mean
 from triga.core.merging import merged
 from triga.core.spaces import id_with_velocities, is_atari_id
-from triga.workers.envs import bit_flipping
+from triga.workers.envs import bit_flipping, camera_grasp
 from triga.workers.envs.errors import user_traceback
 from triga.workers.envs.user_code import env_factories
 from triga.workers.envs.wrapper_stack.inspection import Env, Wrapper, wrappers_of
 from triga.workers.envs.wrappers import atari_wrapper
 from triga.workers.plugins import entry_points
 
+gymnasium.register(
+    camera_grasp.ENV_ID, f"{camera_grasp.__name__}:CameraGrasp", max_episode_steps=camera_grasp.EPISODE_STEPS
+)
 gymnasium.register(bit_flipping.ENV_ID, f"{bit_flipping.__name__}:BitFlipping")
 gymnasium.register("triga/MixedCartPole-v0", f"{__package__}.classic_variants:MixedCartPole", max_episode_steps=500)
 gymnasium.register("triga/NoisyPendulum-v0", f"{__package__}.classic_variants:NoisyPendulum", max_episode_steps=200)

@@ -22,6 +22,10 @@ MIXED = spaces.Dict(
     position=VECTOR,
     wide=MATRIX,
 )
+# Gymnasium sorts the keys, so a vector part lies before, between and after the images.
+CAMERAS = spaces.Dict(
+    arm=VECTOR, front=IMAGE, gear=spaces.Discrete(3), rear=spaces.Box(0, 255, (37, 36, 1), np.uint8), wheels=MATRIX
+)
 TORQUES = spaces.Box(np.float32([2, -1]), np.float32([6, 0]))
 THREE = spaces.Discrete(3)
 

@@ -11,11 +11,12 @@ import torch
 from gymnasium import spaces
 from sb3_contrib import MaskablePPO
 from stable_baselines3 import A2C, DDPG, DQN, PPO, SAC, TD3
-from stable_baselines3.common.vec_env import VecNormalize
+from stable_baselines3.common.vec_env import VecNormalize, VecTransposeImage
 
 import triga
 import triga.sb3
 from tests.interop.sb3.models import (
+    CAMERAS,
     IMAGE,
     MATRIX,
     MIXED,
@@ -47,6 +48,8 @@ def load_in_sb3(policy, folder, env=None):
     (folder / "model.zip").write_bytes(exported.model)
     if exported.vec_normalize:
         (folder / "statistics").write_bytes(exported.vec_normalize)
+        if any("VecTransposeImage" in note for note in exported.notes):
+            env = VecTransposeImage(env)
         env = VecNormalize.load(folder / "statistics", env)
     model_class = MaskablePPO if policy.metadata["spaces"]["masks"] else CLASSES[policy.metadata["spec"]["algorithm"]]
     return model_class.load(folder / "model.zip", env, device="cpu")
@@ -80,6 +83,10 @@ def test_actions_agree_for_every_algorithm_and_space(tmp_path, algorithm, observ
         ("ddpg", VECTOR, TORQUES, {"noise_type": "ornstein-uhlenbeck", "optimizer_class": "sgd"}),
         ("a2c", IMAGE, GRID, {"cnn": "nature", "net_arch": []}),
         ("dqn", IMAGE, THREE, {}),
+        ("td3", IMAGE, TORQUES, {"cnn_output_dim": 24, "normalize": {"norm_obs": False}}),
+        ("sac", CAMERAS, TORQUES, {"cnn_output_dim": 10, "normalize": True}),
+        ("ppo", CAMERAS, GRID, {}),
+        ("dqn", CAMERAS, THREE, {}),
         ("ppo", VECTOR, GRID, {"normalize": {"clip_obs": 1}}),
         ("sac", MIXED, TORQUES, {"normalize": {"clip_obs": 1.2, "norm_reward": False}}),
         ("td3", spaces.Discrete(4), TORQUES, {"normalize": {"norm_reward": False}}),
@@ -138,12 +145,21 @@ def test_the_model_has_the_settings_critics_and_targets(tmp_path):
         ("ppo", GRID, {"cnn": "none", "clip_range": "lin_0.3", "ent_coef": 0.02, "target_kl": 0.1, "log_std_init": -1}),
         ("a2c", GRID, {"cnn": "none", "use_sde": True, "sde_sample_freq": 2, "normalize": {"clip_reward": 3}}),
         ("dqn", THREE, {"cnn": "none", "action_masks": False, "exploration_final_eps": 0.2, "max_grad_norm": 3}),
-        ("sac", TORQUES, {"ent_coef": "auto_0.2", "target_entropy": -1, "target_update_interval": 3, "n_envs": 2}),
-        ("td3", TORQUES, {"learning_rate": "lin_0.01", "policy_delay": 3, "noise_type": "normal", "noise_std": 0.4}),
+        (
+            "sac",
+            TORQUES,
+            {"cnn": "none", "ent_coef": "auto_0.2", "target_entropy": -1, "target_update_interval": 3, "n_envs": 2},
+        ),
+        (
+            "td3",
+            TORQUES,
+            {"cnn": "none", "learning_rate": "lin_0.01", "policy_delay": 3, "noise_type": "normal", "noise_std": 0.4},
+        ),
         (
             "ddpg",
             TORQUES,
             {
+                "cnn": "none",
                 "train_freq": 3,
                 "optimizer_class": "adam",
                 "optimizer_kwargs": {"eps": 0.1, "betas": [0.5, 0.6], "weight_decay": 0},

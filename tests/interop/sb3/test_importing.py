@@ -14,6 +14,7 @@ from torch import nn
 
 import triga
 from tests.interop.sb3.models import (
+    CAMERAS,
     IMAGE,
     MATRIX,
     MIXED,
@@ -107,6 +108,10 @@ def test_actions_agree_for_every_algorithm_and_space(tmp_path, algorithm, observ
         ),
         (DQN, IMAGE, THREE, {"policy": "CnnPolicy"} | kwargs(normalize_images=False)),
         (DQN, TINY_IMAGE, THREE, kwargs(normalize_images=False)),
+        (SAC, IMAGE, TORQUES, {"policy": "CnnPolicy"}),
+        (TD3, CAMERAS, TORQUES, kwargs(features_extractor_kwargs={"cnn_output_dim": 10})),
+        (DQN, CAMERAS, THREE, kwargs(normalize_images=False)),
+        (PPO, CAMERAS, GRID, {"normalize": {"norm_obs_keys": ["wheels"]}} | kwargs(ortho_init=False)),
         (PPO, VECTOR, GRID, {"normalize": {"clip_obs": 1.0, "epsilon": 0.3}}),
         (SAC, MATRIX, TORQUES, {"normalize": {"norm_reward": False}}),
         (PPO, VECTOR, GRID, {"normalize": {"norm_obs": False}}),
@@ -209,8 +214,8 @@ class OwnExtractor(FlattenExtractor):
         (SAC, VECTOR, {"use_sde": True} | kwargs(clip_mean=1.0), "clip_mean"),
         (TD3, VECTOR, kwargs(net_arch=[2] * 9), "net_arch"),
         (QRDQN, VECTOR, {}, "QRDQNPolicy"),
-        (TD3, IMAGE, {"policy": "CnnPolicy"}, "CnnPolicy for TD3"),
-        (DQN, spaces.Dict(camera=IMAGE), {}, "'camera' inside a Dict"),
+        (TD3, IMAGE, {"policy": "CnnPolicy"} | kwargs(share_features_extractor=True), "the critics share"),
+        (DQN, spaces.Dict(camera=IMAGE, map=spaces.Box(0, 255, (36, 36), np.uint8)), {}, "none for 'map'"),
         (
             A2C,
             IMAGE,

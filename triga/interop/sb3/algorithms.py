@@ -22,6 +22,10 @@ class Sb3Algorithm(NamedTuple):
     def is_recurrent(self) -> bool:
         return self is RECURRENT_PPO
 
+    @property
+    def has_actor_target(self) -> bool:
+        return self in (TD3, DDPG)
+
 
 _ACTOR_CRITIC = ("ActorCriticPolicy", "ActorCriticCnnPolicy", "MultiInputActorCriticPolicy")
 _MASKABLE = ("MaskableActorCriticPolicy", "MaskableActorCriticCnnPolicy", "MaskableMultiInputActorCriticPolicy")

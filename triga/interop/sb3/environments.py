@@ -12,10 +12,11 @@ from triga.core.documents import write_yaml
 from triga.core.errors import BadInput
 from triga.core.spaces import Spaces
 from triga.interop.policy_files import ORIGIN
-from triga.interop.sb3 import inputs, recurrent, spaces
+from triga.interop.sb3 import images, inputs, recurrent, spaces
 from triga.interop.sb3.inputs import OBSERVATION_MOMENTS
 from triga.interop.sb3.spaces import Leaf, SpaceDocument
 from triga.kernels.interfaces import StateDict
+from triga.kernels.networks import smallest_side
 
 _WRAPPERS_HINT = "If it was trained with wrappers, such as a stack of frames, give those too."
 
@@ -29,22 +30,31 @@ def fit_observations(policy: Checkpoint, space: SpaceDocument, field: str) -> Ch
         return policy
     arrays, metadata = dict(policy.arrays), policy.metadata
     own = metadata["observation_space"]
-    if metadata["spec"]["hyperparameters"].get("cnn") == "nature":
-        fits = spaces.image_shape(space) == spaces.image_shape(own)
-    elif spaces.is_nested(space) or _keys(space) != _keys(own):
+    has_cnn = metadata["spec"]["hyperparameters"].get("cnn") == "nature"
+    if spaces.is_nested(space) or _keys(space) != _keys(own):
         fits = False
     else:
-        pairs = zip(spaces.leaves(own), spaces.leaves(space), strict=True)
-        fits = all(_fit_leaf(arrays, leaf, other.space) for leaf, other in pairs)
+        image_keys = [leaf.key for leaf in spaces.leaves(own) if has_cnn and spaces.is_image(leaf.space)]
+        given = {leaf.key: leaf.space for leaf in spaces.leaves(space)}
+        vector_leaves = spaces.leaves(images.vector_parts(own, image_keys))
+        fits = not has_cnn or _nature_shapes(space) == _nature_shapes(own)
+        fits = fits and all(_fit_leaf(arrays, leaf, given[leaf.key]) for leaf in vector_leaves)
     if not fits:
         message = f"The model takes {spaces.text_of(own)}, and the environment gives {spaces.text_of(space)}."
         raise BadInput.at(field, f"{message} {_WRAPPERS_HINT}")
-    described = Spaces(**metadata["spaces"]).model_copy(update={"image_shape": spaces.image_shape(space)})
+    about_images = {"image_shape": spaces.image_shape(space), "image_parts": spaces.image_parts(space)}
+    described = Spaces(**metadata["spaces"]).model_copy(update=about_images)
     return Checkpoint(arrays, metadata | {"observation_space": space, "spaces": described.model_dump()})
 
 
 def _keys(space: SpaceDocument) -> list[str | None]:
     return [leaf.key for leaf in spaces.leaves(space)]
+
+
+def _nature_shapes(space: SpaceDocument) -> dict[str | None, tuple[int, int, int]]:
+    """Returns the planes, height and width of each part that `cnn: nature` gives a network."""
+    shapes = {leaf.key: spaces.image_shape(leaf.space) for leaf in spaces.leaves(space)}
+    return {key: shape for key, shape in shapes.items() if shape and min(shape[1:]) >= smallest_side("nature")}
 
 
 def _fit_leaf(arrays: StateDict, leaf: Leaf, given: SpaceDocument) -> bool:
@@ -88,5 +98,7 @@ def describe_networks(policy: Checkpoint) -> str:
     if policy.metadata["algorithm"] == "sac":
         needed["ent_coef"] = settings["ent_coef"]
     needed |= {name: settings[name] for name in recurrent.NETWORK_SETTINGS if name in settings}
+    if isinstance(settings.get("cnn_output_dim"), int):
+        needed["cnn_output_dim"] = settings["cnn_output_dim"]
     needed = {"net_arch": settings["net_arch"]} | needed
     return f"The model needs hyperparameters: {write_yaml(needed, one_line=True).strip()}"

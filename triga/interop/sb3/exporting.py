@@ -13,6 +13,7 @@ from triga.interop.sb3 import (
     algorithms,
     embedded_files,
     hyperparameters,
+    images,
     inputs,
     recurrent,
     spaces,
@@ -91,7 +92,9 @@ def to_sb3(policy: Checkpoint) -> ExportedModel:
     elif spec.hyperparameters.get("layer_norm"):
         _replace_critics(arrays, config)
         notes.append("Stable-Baselines3's critics have no layer_norm, so the model's are untrained. No action changes.")
-    statistics = vec_normalize.extract_statistics(arrays, config, metadata["observation_space"], described.offsets)
+    image_keys = list(images.images_of(metadata["observation_space"], config.cnn))
+    vector_space = images.vector_parts(metadata["observation_space"], image_keys)
+    statistics = vec_normalize.extract_statistics(arrays, config, vector_space, described.offsets)
     model_spaces = {
         "observation_space": _convert_observations(arrays, metadata["observation_space"], config, statistics, notes),
         "action_space": _convert_actions(metadata["action_space"], notes),
@@ -104,7 +107,7 @@ def to_sb3(policy: Checkpoint) -> ExportedModel:
         notes.append("VecNormalize takes the place of the environment's NormalizeObservation, so leave that one out.")
 
     progress = min(1.0, metadata["step"] / spec.total_steps)
-    policy_class = 1 if config.cnn else 2 if model_spaces["observation_space"]["kind"] == "Dict" else 0
+    policy_class = 2 if model_spaces["observation_space"]["kind"] == "Dict" else 1 if config.cnn else 0
     data = {name: spaces.write_space(space) for name, space in model_spaces.items()} | {
         "policy_class": Name(algorithm.policy_module, algorithm.policies[policy_class]),
         "policy_kwargs": _network_arguments(config, algorithm),
@@ -117,7 +120,7 @@ def to_sb3(policy: Checkpoint) -> ExportedModel:
     }
     archive = Archive(data, version=_VERSION)
     hyperparameters.write_settings(archive, spec, config, algorithm, progress, notes)
-    state = weights.write_state_dict(arrays, config, algorithm, metadata["action_space"]["kind"])
+    state = weights.write_state_dict(arrays, config, algorithm, metadata["action_space"]["kind"], image_keys)
     _add_parameters(archive, state, arrays, config, algorithm, progress)
 
     normaliser, returns = None, arrays.get(RETURN_MOMENTS)
@@ -125,6 +128,9 @@ def to_sb3(policy: Checkpoint) -> ExportedModel:
         normaliser = vec_normalize.write(statistics, returns, config, model_spaces)
         purpose = "To give the right actions" if statistics else "To train further on rewards of the same scale"
         notes.append(f"{purpose}, the model needs its VecNormalize file: env = VecNormalize.load(path, env).")
+        leaves = spaces.leaves(metadata["observation_space"])
+        if any(leaf.key in image_keys and spaces.is_channels_last(leaf.space) for leaf in leaves):
+            notes.append("That VecNormalize takes images with their channels first, so give it VecTransposeImage(env).")
     return ExportedModel(embedded_files.add(write_archive(archive), normaliser, notes), normaliser, notes)
 
 
@@ -146,14 +152,17 @@ def _check_spaces(observations: SpaceDocument, actions: SpaceDocument, config: A
         raise _refusal(f"Stable-Baselines3 takes no {actions['kind']} of actions.")
     if spaces.is_nested(observations):
         raise _refusal("Stable-Baselines3 takes no Tuple of observations, and no Dict inside a Dict.")
-    if config.cnn and config.cnn.name != "nature":
-        raise _refusal(f"Stable-Baselines3 has no equivalent of cnn: {config.cnn.name}.")
-    if config.cnn and config.cnn.image.planes > min(config.cnn.image[1:3]):
-        raise _refusal("Stable-Baselines3 would transpose an image that has more planes than rows or columns.")
+    branches = images.images_of(observations, config.cnn)
+    for cnn, *_ in branches.values():
+        if cnn.name != "nature":
+            raise _refusal(f"Stable-Baselines3 has no equivalent of cnn: {cnn.name}.")
+        if cnn.image.planes > min(cnn.image.height, cnn.image.width):
+            raise _refusal("Stable-Baselines3 would transpose an image that has more planes than rows or columns.")
     for leaf in spaces.leaves(observations):
         if observations["kind"] == "Dict" and not (isinstance(leaf.key, str) and leaf.key and "." not in leaf.key):
             raise _refusal(f"Stable-Baselines3 needs keys that are text without a dot, and one is {shorten(leaf.key)}.")
-        if leaf.key and spaces.is_image(leaf.space) and not config.normalisation.observations:
+        is_flattened_image = spaces.is_image(leaf.space) and leaf.key not in branches
+        if leaf.key and is_flattened_image and not config.normalisation.observations:
             raise _refusal(f"Stable-Baselines3 would give the image {shorten(leaf.key)} a CNN, and Triga flattens it.")
         if leaf.space["kind"] == "MultiDiscrete" and len(leaf.space["shape"]) != 1:
             raise _refusal("Stable-Baselines3 takes a MultiDiscrete of observations only with one axis.")
@@ -172,13 +181,15 @@ def _convert_observations(
     arrays: StateDict, space: SpaceDocument, config: AgentConfig, statistics: dict[str | None, Any], notes: list[str]
 ) -> SpaceDocument:
     """Returns the space that Stable-Baselines3's wrappers make of the environment's, and fits the arrays to it."""
-    if config.cnn:
-        planes = space | {"shape": list(config.cnn.image[:3])}
-        if planes != (spaces.channels_first(space) if spaces.is_channels_last(space) else space):
-            notes.append(f"The model takes each image as planes, in the shape {tuple(planes['shape'])}.")
-        return planes
-    parts = []
+    branches = images.images_of(space, config.cnn)
+    parts = {}
     for leaf in spaces.leaves(space):
+        if branch := branches.get(leaf.key):
+            parts[leaf.key] = planes = leaf.space | {"shape": list(branch.cnn.image[:3])}
+            if planes != (spaces.channels_first(leaf.space) if spaces.is_channels_last(leaf.space) else leaf.space):
+                subject = "each image" if leaf.key is None else shorten(leaf.key)
+                notes.append(f"The model takes {subject} as planes, in the shape {tuple(planes['shape'])}.")
+    for leaf in spaces.leaves(images.vector_parts(space, branches)):
         part = leaf.space
         if spaces.is_image(part) and leaf.key in statistics:
             limit = config.normalisation.observations or 0
@@ -192,8 +203,10 @@ def _convert_observations(
                 f"Stable-Baselines3 fails on a value of {spaces.text_of(part)} that is not from 0 to n - 1. "
                 "Give it each value modulo n."
             )
-        parts.append([leaf.key, part])
-    return space | {"parts": parts} if space["kind"] == "Dict" else parts[0][1]  # type: ignore[return-value]
+        parts[leaf.key] = part
+    if config.cnn:
+        inputs.reorder_features(arrays, images.feature_order(space, config.cnn))
+    return space | {"parts": [[key, parts[key]] for key, _ in space["parts"]]} if "parts" in space else parts[None]
 
 
 def _convert_actions(space: SpaceDocument, notes: list[str]) -> SpaceDocument:
@@ -214,6 +227,8 @@ def _network_arguments(config: AgentConfig, algorithm: Sb3Algorithm) -> dict[str
     hidden = list(actor[1].widths[1:-1])
     activation = next(name for name in _ACTIVATION_CLASSES if name.lower() == actor[1].activation.replace("_", ""))
     arguments: dict[str, Any] = {"net_arch": hidden, "activation_fn": Name("torch.nn.modules.activation", activation)}
+    if config.cnn:
+        arguments["features_extractor_kwargs"] = images.extractor_arguments(config.cnn)
     if critics:
         key = "vf" if algorithm in ON_POLICY else "qf"
         arguments["net_arch"] = {"pi": hidden, key: list(critics[0][1].widths[1:-1])}

@@ -6,11 +6,11 @@ from typing import Any, get_args
 import numpy as np
 
 from triga.core.checkpoints import Checkpoint
-from triga.core.errors import BadInput, shorten
+from triga.core.errors import BadInput
 from triga.core.spaces import Preprocessing, Spaces
 from triga.core.spec import MAX_STEPS, Spec
 from triga.interop.policy_files import ORIGIN, UNKNOWN_ENV
-from triga.interop.sb3 import algorithms, hyperparameters, inputs, spaces, vec_normalize
+from triga.interop.sb3 import algorithms, hyperparameters, images, inputs, spaces, vec_normalize
 from triga.interop.sb3.algorithms import DQN, ON_POLICY, SAC, Sb3Algorithm, name_of, no_equivalent
 from triga.interop.sb3.archive import Archive
 from triga.interop.sb3.model_files import ModelFiles
@@ -19,12 +19,8 @@ from triga.interop.sb3.spaces import SpaceDocument
 from triga.interop.sb3.weights import StateDictReader, finite_array
 from triga.kernels.activations import Activation
 from triga.kernels.algorithms.common.fields import match_name
-from triga.kernels.config import FEATURES
 from triga.kernels.interfaces import StateDict
-from triga.kernels.networks import ONLINE
 
-_TORCH_LAYERS = "stable_baselines3.common.torch_layers"
-_CNN_WIDTH = 512
 _SAC_MEAN_LIMIT = 2.0
 
 
@@ -47,14 +43,18 @@ def _convert(model: ModelFiles, details: Mapping[str, Any]) -> Checkpoint:
     arguments = data.get("policy_kwargs", {})
     if isinstance(arguments, Unreadable):
         raise BadInput.at("policy_kwargs", arguments.reason)
-    has_cnn = _has_cnn(data["policy_class"], arguments, algorithm, observation_space)
+    image_leaves = images.find_images(data["policy_class"], arguments, algorithm, observation_space)
+    image_keys = [leaf.key for leaf in image_leaves]
     uses_sde = bool(data.get("use_sde"))
     if uses_sde:
         _check_sde(arguments, algorithm, notes)
 
     reader = StateDictReader(archive.params.get("policy", {}), algorithm, uses_sde)
     settings = reader.read_lstms(arguments, notes) if algorithm.is_recurrent else {}
-    settings |= _read_networks(reader, algorithm, has_cnn, notes)
+    settings |= _read_networks(reader, algorithm)
+    settings["cnn"] = "nature" if image_keys else "none"
+    if image_keys:
+        settings |= images.width_setting(reader.read_encoders(image_keys), observation_space)
     settings["activation_fn"] = _read_activation(arguments, algorithm)
     if uses_sde:
         settings["use_sde"] = True
@@ -76,6 +76,8 @@ def _convert(model: ModelFiles, details: Mapping[str, Any]) -> Checkpoint:
         "hyperparameters": settings,
     }
     described = spaces.describe(observation_space, action_space)
+    if image_keys:  # Weights without this count as those of release 0.1.0, for which `cnn: auto` flattens more.
+        described = described.model_copy(update={"preprocessing": Preprocessing()})
     if algorithm.is_maskable:
         described = described.model_copy(update={"masks": "action_masks()"})
     try:
@@ -87,10 +89,14 @@ def _convert(model: ModelFiles, details: Mapping[str, Any]) -> Checkpoint:
             raise
         raise no_equivalent(field.removeprefix("hyperparameters."), f"this ({cause.removesuffix('.')})") from None
 
+    images.require_same_images(observation_space, image_leaves, config.cnn)
     reader.read_distribution(config, action_space["kind"], bool(arguments.get("use_expln")))
     arrays = reader.finish(config)
-    _match_preprocessing(arrays, observation_space, has_cnn, bool(arguments.get("normalize_images", True)))
-    if statistics and (offsets := vec_normalize.add_normaliser(arrays, statistics, observation_space)):
+    if config.cnn:
+        inputs.reorder_features(arrays, np.argsort(images.feature_order(observation_space, config.cnn)))
+    vector_space = images.vector_parts(observation_space, image_keys)
+    _match_preprocessing(arrays, vector_space, bool(arguments.get("normalize_images", True)))
+    if statistics and (offsets := vec_normalize.add_normaliser(arrays, statistics, vector_space)):
         described = described.model_copy(update={"preprocessing": Preprocessing(offsets=offsets)})
     origin = {"algorithm": algorithm.name, "version": archive.version, "notes": notes}
     if spaces.has_start(declared_actions):
@@ -126,28 +132,6 @@ def _actions_of_predict(space: SpaceDocument, notes: list[str]) -> SpaceDocument
     return spaces.from_zero(space)
 
 
-def _has_cnn(policy: Name, arguments: dict[str, Any], algorithm: Sb3Algorithm, space: SpaceDocument) -> bool:
-    """Refuses any features extractor but those that flatten, and one NatureCNN that all networks share."""
-    defaults = dict(zip(algorithm.policies, ("FlattenExtractor", "NatureCNN", "CombinedExtractor"), strict=True))
-    extractor = arguments.get("features_extractor_class", Name(_TORCH_LAYERS, defaults[policy.qualname]))
-    field = "policy_kwargs.features_extractor_class"
-    if name_of(extractor) not in (f"{_TORCH_LAYERS}.{name}" for name in defaults.values()):
-        raise no_equivalent(field, name_of(extractor))
-    if extractor.qualname == "CombinedExtractor":
-        for leaf in spaces.leaves(space):
-            if spaces.is_image(leaf.space):
-                raise no_equivalent("observation_space", f"a CNN for the image {shorten(leaf.key)} inside a Dict")
-    if extractor.qualname != "NatureCNN":
-        return False
-    if algorithm not in (*ON_POLICY, DQN):
-        raise no_equivalent("policy_class", f"a CnnPolicy for {algorithm.name}")
-    if not arguments.get("share_features_extractor", True):
-        raise no_equivalent("policy_kwargs.share_features_extractor", "a CNN each for the actor and the critic")
-    if not spaces.is_image(space) or spaces.image_shape(space) != tuple(space["shape"]):
-        raise no_equivalent("observation_space", f"a CNN for {spaces.text_of(space)}, which is not planes of bytes")
-    return True
-
-
 def _check_sde(arguments: dict[str, Any], algorithm: Sb3Algorithm, notes: list[str]) -> None:
     if arguments.get("squash_output"):
         raise no_equivalent("policy_kwargs.squash_output", f"squashed actions for {algorithm.name}")
@@ -157,7 +141,7 @@ def _check_sde(arguments: dict[str, Any], algorithm: Sb3Algorithm, notes: list[s
         notes.append("The noise has the model's deviations, but Triga would train them with full_std and no use_expln.")
 
 
-def _read_networks(reader: StateDictReader, algorithm: Sb3Algorithm, has_cnn: bool, notes: list[str]) -> dict[str, Any]:
+def _read_networks(reader: StateDictReader, algorithm: Sb3Algorithm) -> dict[str, Any]:
     """Returns the settings that give the networks' shapes. They come from the weights, as net_arch has many forms."""
     settings: dict[str, Any] = {"net_arch": reader.read_network("actor")}
     if algorithm is not DQN:
@@ -168,13 +152,6 @@ def _read_networks(reader: StateDictReader, algorithm: Sb3Algorithm, has_cnn: bo
         critic_layers, *_ = [reader.read_network(name) for name in critics]
         if critic_layers != settings["net_arch"]:
             settings["net_arch"] = {"pi": settings["net_arch"], key: critic_layers}
-    if algorithm in (*ON_POLICY, DQN):
-        settings["cnn"] = "nature" if has_cnn else "none"
-    if has_cnn and (width := reader.read_cnn()) != _CNN_WIDTH:
-        if width > _CNN_WIDTH:
-            raise no_equivalent("policy_kwargs.features_extractor_kwargs", f"a features_dim above {_CNN_WIDTH}")
-        reader.widen_cnn(_CNN_WIDTH - width)
-        notes.append(f"The CNN's {width} features are followed by zeros, up to the {_CNN_WIDTH} that Triga's has.")
     return settings
 
 
@@ -199,13 +176,12 @@ def _read_ent_coef(archive: Archive, reader: StateDictReader) -> dict[str, Any]:
     return {"ent_coef": float(ent_coef)}
 
 
-def _match_preprocessing(arrays: StateDict, space: SpaceDocument, has_cnn: bool, divides_images: bool) -> None:
+def _match_preprocessing(arrays: StateDict, vector_space: SpaceDocument, divides_images: bool) -> None:
     """Triga always divides an image by 255, and counts a one-hot input from its space's start."""
-    for leaf in spaces.leaves(space):
+    for leaf in spaces.leaves(vector_space):
         if spaces.has_start(leaf.space):
             inputs.reorder(arrays, leaf.columns, inputs.one_hot_order(leaf))
         elif spaces.is_image(leaf.space) and not divides_images:
-            if has_cnn:
-                arrays[f"{ONLINE}.{FEATURES}.0.weight"] *= 255
-            else:
-                inputs.fold(arrays, leaf.columns, 255)
+            inputs.fold(arrays, leaf.columns, 255)
+    if not divides_images:
+        inputs.scale_pixels(arrays, 255)

@@ -13,6 +13,7 @@ from triga.kernels.interfaces import StateDict
 OBSERVATION_MOMENTS, RETURN_MOMENTS = f"{normaliser.PREFIX}.observations", f"{normaliser.PREFIX}.returns"
 EPSILON = 1e-8  # what Triga's normaliser adds to a variance
 _FIRST_DENSE_WEIGHT = re.compile(r"((online|target)\.)?(actor|critic\d*)\.0\.weight")
+_FIRST_CONVOLUTION = re.compile(r"online\.(critic_)?features\.(image\d+\.)?0\.weight")
 
 
 def first_weights(arrays: StateDict) -> list[str]:
@@ -26,6 +27,18 @@ def reorder(arrays: StateDict, columns: slice, order: Any) -> None:
     for name in [*first_weights(arrays), *arrays.keys() & {OBSERVATION_MOMENTS}]:
         arrays[name] = arrays[name].copy()
         arrays[name][:, columns] = arrays[name][:, columns][:, order]
+
+
+def reorder_features(arrays: StateDict, order: Any) -> None:
+    """Makes the encoder's output `i` mean what output `order[i]` meant. The normaliser comes before the encoder."""
+    for name in first_weights(arrays):
+        arrays[name] = np.hstack((arrays[name][:, order], arrays[name][:, len(order) :]))
+
+
+def scale_pixels(arrays: StateDict, scale: float) -> None:
+    """Makes the convolutional networks compute from `x` what they computed from `scale * x`."""
+    for name in filter(_FIRST_CONVOLUTION.fullmatch, list(arrays)):
+        arrays[name] = arrays[name] * np.float32(scale)
 
 
 def fold(arrays: StateDict, columns: slice, scale: Any, shift: Any = 0.0) -> None:

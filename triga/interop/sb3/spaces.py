@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from triga.core.errors import BadInput, shorten
-from triga.core.spaces import Spaces, planes_first, stored_bound
+from triga.core.spaces import ImagePart, Spaces, planes_first, stored_bound
 from triga.interop.sb3.records import Name, Record, Unreadable
 
 SpaceDocument = dict[str, Any]  # as workers/envs/encoding/space_json.py writes it
@@ -71,6 +71,12 @@ def image_shape(space: SpaceDocument) -> tuple[int, int, int] | None:
     return math.prod(planes), height, width
 
 
+def image_parts(space: SpaceDocument) -> tuple[ImagePart, ...]:
+    """Returns the parts of a Dict that Triga takes for images."""
+    shapes = {leaf.columns.start: image_shape(leaf.space) for leaf in leaves(space) if leaf.key is not None}
+    return tuple(ImagePart(start=start, shape=shape) for start, shape in shapes.items() if shape)
+
+
 def _holds_bytes(space: SpaceDocument) -> bool:
     return (space["kind"], space.get("dtype"), space.get("low"), space.get("high")) == ("Box", "uint8", 0, 255)
 
@@ -122,6 +128,7 @@ def describe(observations: SpaceDocument, actions: SpaceDocument) -> Spaces:
         features=flat_size(observations),
         pixels=any(is_image(leaf.space) for leaf in leaves(observations)),
         image_shape=image_shape(observations),
+        image_parts=image_parts(observations),
         actions=text_of(actions),
         action_kind=actions["kind"],
         **about_actions,

@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from triga.core.errors import BadInput, shorten
-from triga.interop.sb3 import algorithms, inputs, recurrent
+from triga.interop.sb3 import algorithms, images, recurrent
 from triga.interop.sb3.algorithms import DQN, ON_POLICY, SAC, Sb3Algorithm
 from triga.kernels.algorithms.ppo_lstm.settings import CRITIC_PROJECTION
 from triga.kernels.config import FEATURES, AgentConfig
+from triga.kernels.encoders import CombinedShape, branches
 from triga.kernels.interfaces import StateDict
 from triga.kernels.networks import ONLINE, TARGET, CnnShape, MlpShape, RnnShape, under_prefix, with_prefix
 
-_CNN_LAYERS = ("cnn.0", "cnn.2", "cnn.4", "linear.0")
 _PARAMETERS = ("weight", "bias")
 
 
@@ -77,20 +77,14 @@ class StateDictReader:
     def count_critics(self) -> int:
         return next(number for number in itertools.count() if f"critic.qf{number}.0.weight" not in self._state)
 
-    def read_cnn(self) -> int:
-        """Returns the width of its dense layer."""
-        extractor = "q_net.features_extractor" if self._algorithm is DQN else "features_extractor"
-        for (index, layer), parameter in itertools.product(enumerate(_CNN_LAYERS), _PARAMETERS):
-            self.arrays[f"{FEATURES}.{index}.{parameter}"] = self._take(f"{extractor}.{layer}.{parameter}")
-        return len(self.arrays[f"{FEATURES}.3.bias"])
-
-    def widen_cnn(self, extra: int) -> None:
-        """Adds units to the CNN's dense layer. They stay at zero, since no gradient reaches them."""
-        for name, array in self.arrays.items():
-            if name.startswith(f"{FEATURES}.3."):
-                self.arrays[name] = np.pad(array, [(0, extra), (0, 0)][: array.ndim])
-            elif name in inputs.first_weights(self.arrays):
-                self.arrays[name] = np.pad(array, [(0, 0), (0, extra)])
+    def read_encoders(self, image_keys: list[str | None]) -> int:
+        """Returns the number of an image's features."""
+        for extractor, (copy, part) in images.extractors(self._algorithm).items():
+            for theirs, ours in images.array_names(image_keys):
+                if copy == ONLINE and f"{part}.{ours}" not in self.arrays:
+                    self.arrays[f"{part}.{ours}"] = self._take(f"{extractor}.{theirs}")
+        *_, (_, last_bias) = images.array_names(image_keys)
+        return len(self.arrays[f"{FEATURES}.{last_bias}"])
 
     def read_distribution(self, config: AgentConfig, action_kind: str, uses_expln: bool) -> None:
         """Completes the actor's last layer, and reads the standard deviations."""
@@ -156,10 +150,11 @@ def _shapes(config: AgentConfig) -> dict[str, tuple[int, ...]]:
         weights: list[tuple[int, ...]] = []
         if isinstance(part, MlpShape):
             weights = [(outputs, inputs) for inputs, outputs in part.layers]
-        elif isinstance(part, CnnShape):
-            *convolutions, dense = part.layers
-            weights = [(layer.filters, layer.channels, *layer.window) for layer in convolutions]
-            weights.append((dense.filters, dense.depth))
+        elif isinstance(part, CnnShape | CombinedShape):
+            for branch in branches(part):
+                for index, shape in enumerate(branch.cnn.weight_shapes):
+                    layer = f"{name}.{branch.prefix}{index}"
+                    shapes |= {f"{layer}.weight": shape, f"{layer}.bias": shape[:1]}
         elif isinstance(part, RnnShape):
             shapes |= {f"{name}.{array}": shape for array, shape in part.parameter_shapes.items()}
         else:
@@ -169,7 +164,9 @@ def _shapes(config: AgentConfig) -> dict[str, tuple[int, ...]]:
     return shapes
 
 
-def write_state_dict(arrays: StateDict, config: AgentConfig, algorithm: Sb3Algorithm, action_kind: str) -> StateDict:
+def write_state_dict(
+    arrays: StateDict, config: AgentConfig, algorithm: Sb3Algorithm, action_kind: str, image_keys: list[str | None]
+) -> StateDict:
     """A network whose target is not among the arrays is its own target."""
     online = under_prefix(ONLINE, arrays)
     target = online | under_prefix(TARGET, arrays)
@@ -181,13 +178,9 @@ def write_state_dict(arrays: StateDict, config: AgentConfig, algorithm: Sb3Algor
         state |= _renamed(online, network, mlp.layers(count))
         if mlp.target:
             state |= _renamed(target, network, _Mlp(mlp.target).layers(count))
-    if config.cnn:
-        if algorithm is DQN:
-            extractors = {"q_net.features_extractor": online, "q_net_target.features_extractor": target}
-        else:
-            extractors = dict.fromkeys(("features_extractor", "pi_features_extractor", "vf_features_extractor"), online)
-        for extractor, source in extractors.items():
-            state |= with_prefix(extractor, _renamed(source, FEATURES, list(_CNN_LAYERS)))
+    for extractor, (copy, part) in images.extractors(algorithm).items():
+        for theirs, ours in images.array_names(image_keys):
+            state[f"{extractor}.{theirs}"] = (online if copy == ONLINE else target)[f"{part}.{ours}"]
     for parameter in _PARAMETERS:
         if algorithm is SAC and not config.sde:
             means, log_std = np.split(state[f"actor.mu.{parameter}"], 2)

@@ -7,6 +7,7 @@ from django.db.models import QuerySet
 
 from triga.core.errors import BadInput
 from triga.core.spec import Spec
+from triga.kernels.algorithms.common.cnn import continue_first_release
 from triga.kernels.algorithms.registry import require_compatible_weights
 from triga.webapp.accounts.models import Project, User
 from triga.webapp.common import connections
@@ -37,6 +38,15 @@ def read(spec: Spec, user: User, project: Project, known: StartingWeights | None
     require_compatible_weights(algorithm, spec.algorithm)
     digest = _compute_digest(source)
     return StartingWeights(project=project, digest=digest, file=source.file.name, algorithm=algorithm, step=source.step)
+
+
+def with_networks_of_source(spec: Spec, user: User) -> Spec:
+    """Weights of release 0.1.0 keep the networks that they had, so the spec must ask the pool for those."""
+    run = runs_for(user).filter(pk=spec.init_from).first() if isinstance(spec.init_from, int) else None
+    if not run:
+        return spec
+    settings = continue_first_release(spec.hyperparameters, run.experiment.document.get("hyperparameters", {}))
+    return Spec.model_validate(spec.model_dump() | {"hyperparameters": settings})
 
 
 def _compute_digest(artifact: Artifact) -> str:

@@ -18,7 +18,7 @@ from triga.webapp.scheduling.placement.types import Workload
 _COST_SETTINGS = (
     *("n_envs", "net_arch", "activation_fn", "batch_size", "n_steps", "n_epochs", "n_critics", "policy_delay"),
     *("double_q", "prioritized_replay", "normalize", "action_masks", "features_extractor", "features_extractor_kwargs"),
-    *("use_sde", "cnn", "precision", "layer_norm"),
+    *("use_sde", "cnn", "cnn_output_dim", "precision", "layer_norm"),
     *("n_quantiles", "top_quantiles_to_drop_per_net", "batch_norm"),
 )
 
