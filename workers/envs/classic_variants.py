@@ -6,28 +6,28 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.envs.classic_control import CartPoleEnv, PendulumEnv
 
-_MAX_FORCE = 10.0  # newtons, as in CartPole
-_FORCE_COST = 0.5
+_USUAL_FORCE = 10.0  # newtons, as in CartPole
+_FORCE_RANGE = 4.0  # The force may be this many times smaller or larger.
+_FORCE_COST = 0.02  # for each newton
 
 
 class MixedCartPole(CartPoleEnv):
-    """An action is a direction and a fraction of the full force. Each step earns 1, less half of that fraction."""
+    """An action is a direction, and a force from 2.5 N at -1 to 40 N at 1. A step earns 1, less 0.02 a newton."""
 
     def __init__(self, render_mode: str | None = None) -> None:
         super().__init__(render_mode=render_mode)
         self._directions = self.action_space
-        self.action_space: Any = spaces.Dict(direction=self._directions, force=spaces.Box(0, 1, (1,), np.float32))
+        self.action_space: Any = spaces.Dict(direction=self._directions, force=spaces.Box(-1, 1, (1,), np.float32))
 
     def step(self, action: Any) -> Any:
-        fraction = float(action["force"][0])
-        self.force_mag = _MAX_FORCE * fraction
+        self.force_mag = _USUAL_FORCE * _FORCE_RANGE ** float(action["force"][0])
         # CartPole checks its argument against the action space.
         mixed, self.action_space = self.action_space, self._directions
         try:
             observation, reward, *rest = super().step(action["direction"])  # type: ignore[no-untyped-call]
         finally:
             self.action_space = mixed
-        return observation, reward - _FORCE_COST * fraction, *rest
+        return observation, reward - _FORCE_COST * self.force_mag, *rest
 
 
 class NoisyPendulum(PendulumEnv):

@@ -1,5 +1,5 @@
 title: MixedCartPole
-summary: Balance a pole with mixed actions, a direction and a force that costs reward. Above 450 is good.
+summary: Balance a pole with mixed actions, a direction and a force that costs reward. Above 420 is good.
 env: triga/MixedCartPole-v0
 specs:
   ppo:
