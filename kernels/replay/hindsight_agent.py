@@ -44,7 +44,6 @@ class HindsightAgent:
         self._replay = HindsightReplay(config, goals)
         self._open_episodes = OpenEpisodes(config)
         self._max_batches = _max_batches(config)
-        self._weights = np.ones(self._max_batches * config.batch_size, np.float32)
         self._batches_sampled = 0
         self.updates_at_once = min(learner.updates_at_once, max(1, _MAX_SAMPLES_AT_ONCE // config.batch_size))
 
@@ -68,8 +67,7 @@ class HindsightAgent:
             return
         while updates:
             batches = min(updates, self._max_batches)
-            transitions = self._replay.sample(self._batches_sampled, batches)
-            self.learner.learn_from(transitions, self._weights[: len(transitions)], progress)
+            self.learner.learn_from_uniform(self._replay.sample(self._batches_sampled, batches), progress)
             self._batches_sampled += batches
             updates -= batches
 

@@ -44,7 +44,6 @@ class BitFlipping(gymnasium.Env[dict[str, Bits], Any]):
                 return self._observe(), {}
 
     def step(self, action: Any) -> tuple[dict[str, Bits], float, bool, bool, dict[str, Any]]:
-        self._state = self._state.copy()  # Earlier observations hold the old array.
         if self._continuous:
             self._state ^= np.asarray(action) > 0
         else:
@@ -66,4 +65,5 @@ class BitFlipping(gymnasium.Env[dict[str, Bits], Any]):
         return self._state.tobytes() == self._goal.tobytes()
 
     def _observe(self) -> dict[str, Bits]:
-        return {"achieved_goal": self._state, "desired_goal": self._goal, "observation": self._state}
+        state = self._state
+        return {"achieved_goal": state.copy(), "desired_goal": self._goal.copy(), "observation": state.copy()}

@@ -2,7 +2,8 @@
 // are sampled.
 //
 // With EXTERNAL_BATCHES, the buffer holds batches that a replay elsewhere has sampled, in order. Those need no
-// `continues`, so that field has the importance weight, and the update overwrites it with the TD error.
+// `continues`, so that field has the importance weight, and the update overwrites it with the TD error. A step that
+// is inserted is then not stored.
 
 typedef global SumTree *ReplayIndex;  // used only if PRIORITIZED
 
@@ -10,7 +11,7 @@ typedef global SumTree *ReplayIndex;  // used only if PRIORITIZED
 INLINE void insert(WorkGroup group, global Memory *m, global Transition *transitions, ReplayIndex tree,
                    Counters counters, const global Transition *new_transitions) {
     PARALLEL_FOR(group, env, ENVS) {
-        transitions[counters.position + env] = new_transitions[env];
+        if (!EXTERNAL_BATCHES) transitions[counters.position + env] = new_transitions[env];
         for (int i = 0; i < (OPTIONS ? 0 : ACTION_SIZE); i++) m->action_noise[env][i] *= new_transitions[env].continues;
     }
     BARRIER();

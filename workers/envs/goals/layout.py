@@ -24,8 +24,12 @@ class GoalLayout:
     def __init__(self, env: EnvAdapter) -> None:
         """Raises BadInput unless the observations have an achieved and a desired goal of one form."""
         space = _require_goal_spaces(env)
-        bounds = itertools.pairwise(itertools.accumulate(map(spaces.flatdim, space.values()), initial=0))
+        sizes = (spaces.flatdim(part) for _, part in observations.subspaces(env.vector_space))
+        bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
         columns = {key: range(*span) for key, span in zip(space.keys(), bounds, strict=True)}
+        if not all(columns[key] for key in GOAL_KEYS):
+            message = "HER cannot replace a goal that is an image with a convolutional network. Give cnn: none."
+            raise BadInput.at("hyperparameters.cnn", message)
         offsets = [np.array([env.spaces.offsets.get(column, 0.0) for column in columns[key]]) for key in GOAL_KEYS]
         self.achieved_columns, self.desired_columns = (
             slice(columns[key].start, columns[key].stop) for key in GOAL_KEYS
