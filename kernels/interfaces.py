@@ -163,6 +163,9 @@ class DistributedAgent(Agent, Protocol):
         The transitions are not normalised, and `weights` are their importance weights.
         """
 
+    def learn_from_uniform(self, transitions: Transitions, progress: float) -> None:
+        """Does what `learn_from` does with weights of 1. It may be deferred, and may write into `transitions`."""
+
     def td_errors(self, count: int) -> Floats:
         """Returns an off-policy agent's TD errors from the last call of `gradients` for the first phase."""
 

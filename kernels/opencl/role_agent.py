@@ -34,14 +34,12 @@ class FusedRoleAgent(FusedAgent):
 
     def learn_from(self, transitions: Transitions, weights: Floats, progress: float) -> Floats:
         """The kernel reads each weight from `continues`, which a batch does not need, and leaves a TD error there."""
+        self._defer_updates(copy(transitions), weights, progress)
         self.finish()
-        batches = copy(transitions)
-        batches["continues"] = weights
-        self._runtime.write(self._transition_buffer, batches)
-        self._mailbox["minibatches_taken"] = 0
-        self.learn(len(transitions) // self._config.batch_size, progress)
-        self.finish()
-        return self._stored_transitions.read(0, len(batches))["transitions"]["continues"]
+        return self._stored_transitions.read(0, len(transitions))["transitions"]["continues"]
+
+    def learn_from_uniform(self, transitions: Transitions, progress: float) -> None:
+        self._defer_updates(transitions, 1.0, progress)
 
     def next_minibatch(self) -> Any:
         self.finish()
@@ -56,6 +54,14 @@ class FusedRoleAgent(FusedAgent):
         observations, actions, estimates, states, starts = np.hsplit(samples, ends)
         batch = Minibatch(observations, actions, *estimates.T)
         return SequenceMinibatch(*batch, states, starts[:, 0]) if config.state_size else batch
+
+    def _defer_updates(self, batches: Transitions, weights: Floats | float, progress: float) -> None:
+        if self._stages >= SAMPLE:
+            self._launch()
+        batches["continues"] = weights
+        self._runtime.write(self._transition_buffer, batches)
+        self._mailbox["minibatches_taken"] = 0
+        self.learn(len(batches) // self._config.batch_size, progress)
 
     @cached_property
     def _tree_kernel(self) -> SumTree:

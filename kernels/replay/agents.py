@@ -88,6 +88,11 @@ class ReplayBufferAgent(BufferAgent, Generic[OffPolicyConfigT]):
             td_errors.append(self.td_errors(size))
         return np.concatenate(td_errors)
 
+    def learn_from_uniform(self, transitions: Transitions, progress: float) -> None:
+        weights = np.ones(self.config.batch_size, np.float32)
+        for batch in transitions.reshape(-1, len(weights)):
+            self.update(batch_of(batch, weights, self.normaliser), progress)
+
     def take_transitions(self) -> Transitions:
         return self.replay.storage[np.arange(self.replay.ring.clear())]
 

@@ -16,7 +16,14 @@ from triga.webapp.pool import selectors
 _HIDDEN_FIELDS = ("version", "hyperparameters", "evaluation", "stop", "curriculum", "resources")
 _DEVICE_FIELDS = ("placement", "objective", "backend", "native_env", "together", "env_processes")
 _PLAIN_TEXT_FIELDS = ("name", "env")
-_SHOWN_LAST = ("action_masks", "features_extractor", "precision", "prioritized_replay", "stats_window_size")
+_SHOWN_LAST = (
+    "action_masks",
+    "features_extractor",
+    "precision",
+    "prioritized_replay",
+    "replay_buffer",
+    "stats_window_size",
+)
 _ROLE_HELP = {
     "actor": "A device, [labels], or such as {device: lab2/cpu, count: 4, backend: opencl}. Blank leaves it open.",
     "replay": "Off-policy. {count: 2} or {across: [lab1/cpu, lab2/cpu]} shards it.",

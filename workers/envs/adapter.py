@@ -167,7 +167,7 @@ class EnvAdapter:
 
     def keep_image_bytes(self, image_starts: Sequence[int]) -> None:
         self._image_starts = image_starts
-        self._vector_space = images.vector_parts(self.gym_env.observation_space, image_starts)
+        self.vector_space = images.vector_parts(self.gym_env.observation_space, image_starts)
         self._encode = images.make_encoder(self.gym_env.observation_space, image_starts, self.spaces.offsets)
 
     def copy_infos_to(self, words: Floats) -> None:
@@ -195,17 +195,17 @@ class EnvAdapter:
         self.reset(seed=0)
         preprocessing = self.spaces.preprocessing
         assert preprocessing
-        offsets = precision.find_offsets(self._vector_space, self._reset_observation)
+        offsets = precision.find_offsets(self.vector_space, self._reset_observation)
         preprocessing = preprocessing.model_copy(update={"offsets": offsets})
         self.spaces = self.spaces.model_copy(update={"preprocessing": preprocessing})
         self.keep_image_bytes(self._image_starts)
 
     def monitor_precision(self) -> None:
         """Sample the next observations for `precision_warning`. The steps after those cost no more than before."""
-        if self._precision_monitor or self.spaces.image_shape or not gymnasium.spaces.flatdim(self._vector_space):
+        if self._precision_monitor or self.spaces.image_shape or not gymnasium.spaces.flatdim(self.vector_space):
             return
         encode = self._encode
-        monitor = precision.PrecisionMonitor(self._vector_space, self.spaces.offsets)
+        monitor = precision.PrecisionMonitor(self.vector_space, self.spaces.offsets)
 
         def encode_and_sample(observation: Any) -> Floats:
             vector = encode(observation)

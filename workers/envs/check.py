@@ -16,6 +16,7 @@ from pydantic import ValidationError
 from triga.core.errors import BadInput, Problem
 from triga.core.spaces import Spaces
 from triga.core.spec import Spec
+from triga.kernels import encoders
 from triga.kernels.algorithms.registry import BUILT_IN_ALGORITHMS
 from triga.kernels.interfaces import Floats
 from triga.workers.envs import compiled, global_rngs, level_check
@@ -138,6 +139,7 @@ def _probe(config: EnvConfig, with_masks: bool, spec: Spec | None = None) -> tup
             if spec:
                 step_time = _time_steps(env, space, env.reset() if terminated or truncated else observation)
             if spec and spec.has_hindsight:
+                env.keep_image_bytes(encoders.image_starts(spec.settings.cnn_for(env.spaces)))
                 try_goals(env, spec)
     except EnvError as error:
         raise BadInput.at("env", str(error)) from error

@@ -23,7 +23,7 @@ from triga.kernels.torch_lock import TORCH_LOCK
 _UNTRACED_METHODS = (
     "act", "insert", "learn", "learn_from", "update", "apply", "td_errors", "record", "take_statistics", "state",
     "load_state", "load_weights", "policy", "load_policy", "finish", "next_minibatch", "_run_phases",
-    "_sample_and_update", "_evaluate_rollout",
+    "_sample_and_update", "_evaluate_rollout", "learn_from_uniform",
 )  # fmt: skip
 
 

@@ -19,6 +19,7 @@ from triga.interop.sb3.algorithms import DDPG, DQN, SAC, Sb3Algorithm, name_of
 from triga.interop.sb3.archive import Archive
 from triga.interop.sb3.records import Name, PickledFunction, Record
 from triga.interop.sb3.schedules import ScheduleTable
+from triga.kernels.algorithms.common.hindsight import HER_REPLAY_BUFFER
 from triga.kernels.algorithms.registry import BUILT_IN_ALGORITHMS
 from triga.kernels.config import AgentConfig
 from triga.kernels.optimisers import OptimiserName
@@ -61,6 +62,9 @@ _OPTIMISERS: dict[OptimiserName, Name] = {
     "rmsprop_tf_like": Name("stable_baselines3.common.sb2_compat.rmsprop_tf_like", "RMSpropTFLike"),
     "sgd": Name("torch.optim.sgd", "SGD"),
 }
+_HER_REPLAY_BUFFER = Name("stable_baselines3.her.her_replay_buffer", HER_REPLAY_BUFFER)
+_GOAL_STRATEGIES = {0: "future", 1: "final", 2: "episode"}  # by their values in GoalSelectionStrategy
+_HER_ARGUMENTS_BEFORE_VERSION_2 = ("online_sampling", "max_episode_length")
 _NOISE_MODULE = "stable_baselines3.common.noise"
 _NOISES = {"normal": "NormalActionNoise", "ornstein-uhlenbeck": "OrnsteinUhlenbeckActionNoise"}
 _OU_STATE = {"_theta": 0.15, "_dt": 0.01}
@@ -128,6 +132,9 @@ def _read_groups(archive: Archive, algorithm: Sb3Algorithm) -> dict[str, dict[st
     for name in ("replay_buffer_class", "rollout_buffer_class"):
         if data.get(name) is not None and not name_of(data[name]).rpartition(".")[0].endswith(".buffers"):
             groups[name] = {name: data[name]}
+    if name_of(data.get("replay_buffer_class")) == str(_HER_REPLAY_BUFFER):
+        groups["replay_buffer_class"] = _read_hindsight(data.get("replay_buffer_kwargs") or {})
+        groups.pop("n_steps", None)  # Stable-Baselines3's HER ignores it.
     if "cg_max_steps" in data:
         groups["TRPO"] = {"cg_max_steps": data["cg_max_steps"]}
     return groups
@@ -191,6 +198,15 @@ def _read_optimiser(arguments: dict[str, Any]) -> dict[str, Any]:
     return {"optimizer_class": next(names, given), "optimizer_kwargs": keywords}
 
 
+def _read_hindsight(arguments: Any) -> dict[str, Any]:
+    with contextlib.suppress(*_MALFORMED):
+        arguments = {
+            key: _plain(value) for key, value in arguments.items() if key not in _HER_ARGUMENTS_BEFORE_VERSION_2
+        }
+        arguments["goal_selection_strategy"] = _GOAL_STRATEGIES[arguments["goal_selection_strategy"].args[0]]
+    return {"replay_buffer_class": HER_REPLAY_BUFFER, "replay_buffer_kwargs": arguments}
+
+
 def _read_action_noise(noise: Any) -> dict[str, Any]:
     """Triga's noise has mean zero, and one deviation for all actions."""
     with contextlib.suppress(*_MALFORMED):
@@ -230,6 +246,10 @@ def write_settings(
         data["train_freq"] = _write_train_freq(*(values["train_freq"] if is_pair else (values["train_freq"], "step")))
     if values.get("noise_type") in _NOISES:
         data["action_noise"] = _write_action_noise(values["noise_type"], values["noise_std"], config.dimensions)
+    if spec.has_hindsight:
+        arguments = {key: value for key, value in values["replay_buffer_kwargs"].items() if key != "max_info_bytes"}
+        data |= {"replay_buffer_class": _HER_REPLAY_BUFFER, "replay_buffer_kwargs": arguments}
+        notes.append("Stable-Baselines3 loads a model with HER only if you pass it the environment, as env.")
 
     lost = [name for name in _ONLY_IN_TRIGA if name in values and values[name] != fields[name].default]
     if "ent_coef" in values:

@@ -39,7 +39,10 @@ def make_encoder(
     """
     if isinstance(space, spaces.Dict | spaces.Tuple):
         parts = {key: make_encoder(part, f"{name}[{key!r}]", dtype) for key, part in subspaces(space)}
-        return _make_composite_encoder(parts, name)
+        encode_parts = _make_composite_encoder(parts, name)
+        if parts and all(_is_vector(part) for _, part in subspaces(space)):
+            return _make_vectors_encoder(space, dtype, encode_parts)
+        return encode_parts
     if isinstance(space, Omitted):
         nothing = np.zeros(0, dtype)
         return lambda _: nothing
@@ -110,6 +113,32 @@ def _make_composite_encoder(parts: Mapping[Any, Encoder], name: str) -> Encoder:
         return np.concatenate([encode_part(item) for encode_part, item in zip(parts.values(), items, strict=True)])
 
     return encode
+
+
+def _make_vectors_encoder(space: spaces.Space[Any], dtype: type[np.floating[Any]], encode_parts: Encoder) -> Encoder:
+    """Joins a Dict or Tuple of vectors in one call. `encode_parts` takes any value that is not exactly as declared."""
+    keys, shapes = [key for key, _ in subspaces(space)], [part.shape for _, part in subspaces(space)]
+
+    def encode(value: Any) -> Floats:
+        try:
+            items = [value[key] for key in keys]
+            if len(value) == len(keys) and [item.shape for item in items] == shapes:
+                vector: Floats = np.concatenate(items, dtype=dtype)
+                if type(vector) is np.ndarray and _is_finite(vector):
+                    return vector
+        except (LookupError, TypeError, AttributeError, ValueError, RuntimeError):
+            pass
+        return encode_parts(value)
+
+    return encode
+
+
+def _is_finite(vector: Floats) -> bool:
+    return math.isfinite(sum(vector.tolist())) if len(vector) < _SHORT_VECTOR else bool(np.isfinite(vector).all())
+
+
+def _is_vector(space: spaces.Space[Any]) -> bool:
+    return type(space) in (spaces.Box, spaces.MultiBinary) and len(space.shape or ()) == 1
 
 
 def _leaves(space: spaces.Space[Any]) -> list[spaces.Space[Any]]:
