@@ -10,14 +10,14 @@
      net_arch: {pi: [64], vf: [64]}}
 - env: popgym:popgym-RepeatPreviousEasy-v0
   algorithm: ppo_lstm
-  steps: 40960
+  steps: 30720
   hyperparameters:
     {n_envs: 8, n_steps: 32, batch_size: 128, gamma: 0.5, gae_lambda: 0.5, n_epochs: 4, learning_rate: 5e-3,
      lstm_hidden_size: 32, net_arch: [32]}
 - env: benchmarks.envs.tasks:BitFlipping-v0
-  env_kwargs: {n_bits: 12}
+  env_kwargs: {n_bits: 15}
   algorithm: dqn
-  steps: 16000
+  steps: 8000
   hyperparameters:
     {policy: MultiInputPolicy, replay_buffer_class: HerReplayBuffer,
      replay_buffer_kwargs: {n_sampled_goal: 4, goal_selection_strategy: future}, net_arch: [128], learning_rate: 2e-3,
@@ -25,23 +25,23 @@
 - env: gymnasium_robotics:PointMaze_Open-v3
   env_kwargs: {max_episode_steps: 100}
   algorithm: sac
-  steps: 12000
+  steps: 10000
   hyperparameters:
     {policy: MultiInputPolicy, replay_buffer_class: HerReplayBuffer,
      replay_buffer_kwargs: {n_sampled_goal: 4, goal_selection_strategy: future}, net_arch: [64, 64], learning_rate: 2e-3,
      batch_size: 128, gamma: 0.95, tau: 0.02, train_freq: 2, learning_starts: 1000, ent_coef: auto_0.1}
 - env: Pendulum-v1
   algorithm: tqc
-  steps: 6000
+  steps: 4000
   hyperparameters: &pendulum {net_arch: [64, 64], batch_size: 100, gamma: 0.98, learning_rate: 2e-3}
 - env: MountainCarContinuous-v0
   algorithm: tqc
-  steps: 32000
+  steps: 28000
   hyperparameters: &hill
     {net_arch: [64, 64], batch_size: 100, learning_rate: 1e-3, n_envs: 4, learning_starts: 16000, n_steps: 10,
      noise_type: ornstein-uhlenbeck, noise_std: 1, normalize: {norm_reward: false}, ent_coef: auto_0.1}
-- {env: Pendulum-v1, algorithm: crossq, steps: 6000, hyperparameters: *pendulum}
-- {env: MountainCarContinuous-v0, algorithm: crossq, steps: 32000, hyperparameters: *hill}
+- {env: Pendulum-v1, algorithm: crossq, steps: 4000, hyperparameters: *pendulum}
+- {env: MountainCarContinuous-v0, algorithm: crossq, steps: 28000, hyperparameters: *hill}
 - env: benchmarks.envs.tasks:CameraReach-v0
   algorithm: ppo
   steps: 20480
