@@ -11,10 +11,11 @@ from gymnasium import spaces
 from torch import nn
 
 import triga
-from tests.interop.exports import RandomPolicy, assert_same_actions, c_actions, onnx_actions
+from tests.interop.exports import RandomPolicy, assert_same_actions, c_actions, named_parts, onnx_actions, onnx_session
 from tests.marks import long
 from triga.core.errors import BadInput
 from triga.core.spaces import Preprocessing
+from triga.interop.c_export import to_c
 from triga.interop.sb3.exporting import to_sb3
 from triga.kernels.fpga.design import BitstreamRequirement
 from triga.workers.backends.pytorch import create_torch_agent
@@ -243,3 +244,35 @@ def test_a_run_trains_in_the_kernel_and_resumes_on_torch(train, scripted, algori
     assert first.ended.eval_mean == 5, first.ended
     second = train(env, 80, algorithm, folder=first.folder, spec={"backend": "torch"}, **settings)
     assert (second.checkpoint.metadata["step"], second.ended.eval_mean) == (80, 5), second.ended
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("backend", ["torch"])
+def test_a_split_run_learns_with_it(train):
+    assert error_on_lottery(train("Lottery-v0", 2048, "ppo", roles="actor", critic_only_keys="luck", **LOTTERY)) < 0.15
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("algorithm", ["ppo", "td3"])
+def test_a_run_with_cameras_trains_both_images_networks(train, scripted, algorithm):
+    CAMERAS.seed(0)
+    env = scripted(observation_space=CAMERAS, action_space=TORQUES, observe=lambda _: CAMERAS.sample())
+    settings = SMALL[algorithm] | {"critic_only_keys": ["map", "state"], "net_arch": [8], "cnn_output_dim": 6}
+    short, longer = (train(env, steps, algorithm, **settings).checkpoint.arrays for steps in (30, 40))
+    assert short["online.actor.0.weight"].shape == (8, 2 + 6)
+    critics = "features" if algorithm == "ppo" else "critic_features"
+    for name in (f"online.{critics}.image0.0.weight", "online.features.image1.0.weight"):
+        assert (short[name] != longer[name]).any()
+
+
+def test_a_recurrent_policy_with_mixed_actions_exports_without_the_hidden_parts():
+    actions = spaces.Tuple([TORQUES, spaces.Discrete(3)])
+    policy = RandomPolicy("ppo_lstm", ROBOT, actions, critic_only_keys=HIDDEN, net_arch=[8], lstm_hidden_size=4)
+    session, observation = onnx_session(policy.file), without(policy.samples(1)[0][0], HIDDEN)
+    feed = {name: part[None] for name, part in named_parts(observation).items()}
+    feed |= {x.name: np.zeros((1, *x.shape[1:]), np.float32) for x in session.get_inputs() if x.name not in feed}
+    (torques, option), _ = policy.loaded.predict(observation, state=None)
+    actual = session.run(["action.0", "action.1"], feed)
+    np.testing.assert_allclose(actual[0], [torques], atol=1e-5)
+    assert actual[1].tolist() == [option]
+    assert b"TRIGA_OBSERVATION_SIZE 6" in to_c(policy.file)

@@ -149,6 +149,16 @@ def test_it_learns_both_parts_within_the_mask(train, algorithm, settings):
     assert action["throttle"] == pytest.approx([-0.6], abs=0.25)
 
 
+@pytest.mark.long
+@pytest.mark.parametrize("backend", ["torch"])
+def test_other_processes_and_roles_step_with_mixed_actions(train):
+    env = "triga/MixedCartPole-v0"
+    alone, in_processes = (train(env, 64, "ppo", spec={"env_processes": count}, **SETTINGS) for count in (0, 2))
+    np.testing.assert_equal(in_processes.checkpoint.arrays, alone.checkpoint.arrays)
+    split = train("Shift-v0", 1600, "ppo", roles="actor", batch_size=16, n_epochs=3, **SETTINGS)
+    assert split.ended.eval_mean > 8, split.ended
+
+
 def test_predict_takes_batches_and_samples_within_the_mask():
     policy = RandomPolicy("ppo", VECTOR, NESTED, described=MASKED, net_arch=[8])
     loaded = from_checkpoint(policy.file)
