@@ -58,10 +58,7 @@ class RecurrentPpoConfig(PpoConfig):
 
 
 class LstmKwargs(Section):
-    hints: ClassVar[dict[str, str]] = {
-        **dict.fromkeys(("bias", "proj_size", "batch_first"), "Of nn.LSTM's options, Triga has only dropout."),
-        "bidirectional": "A policy cannot see later steps. Leave it out.",
-    }
+    """Of torch.nn.LSTM's options, Triga has only this one."""
 
     dropout: Number = Field(0.0, ge=0, lt=1)
 

@@ -69,7 +69,7 @@ def test_a_round_of_updates_ends_with_the_weights_of_sb3_contrib(options, monkey
     """The agent takes the peer's steps, among which are terminations and truncations, and its order of minibatches."""
     arguments = {"n_steps": 30, "batch_size": 40, "n_epochs": 2, "learning_rate": 1e-3, "ent_coef": 0.01}
     arguments["policy_kwargs"] = {"lstm_hidden_size": 6, "net_arch": [5], **options}
-    envs = make_vec_env("CartPole-v1", 3, seed=1, env_kwargs={"max_episode_steps": 14})
+    envs = make_vec_env("CartPole-v1", 3, seed=1, env_kwargs={"max_episode_steps": 20})
     model = sb3_contrib.RecurrentPPO("MlpLstmPolicy", envs, seed=1, **arguments)
     config = RecurrentPpoSettings(n_envs=3, **arguments).config(CARTPOLE, 90, seed=1)
     agent, initial = create_torch_agent(config, "cpu"), weights_of(model)
@@ -161,7 +161,11 @@ def test_whole_rounds_match_torch_and_each_episode_starts_from_zeros(pair):
     [
         ({"hyperparameters": {"shared_lstm": True}}, "hyperparameters.shared_lstm", "enable_critic_lstm: false"),
         ({"hyperparameters": {"rnn_type": "rnn"}}, "hyperparameters.rnn_type", "gru"),
-        ({"hyperparameters": {"lstm_kwargs": {"bias": False}}}, "hyperparameters.lstm_kwargs.bias", "only dropout"),
+        (
+            {"hyperparameters": {"lstm_kwargs": {"bias": False}}},
+            "hyperparameters.lstm_kwargs.bias",
+            "keys here are dropout",
+        ),
         ({"placement": {"learner": {"count": 2}}}, "placement.learner", "sequence"),
     ],
 )
