@@ -26,6 +26,7 @@ class Op(StrEnum):
     DRAW = auto()  # the generator's counter; a Draw
     POINTWISE = auto()  # the operands, broadcast to the node's shape; a key of pointwise.FORMULAS
     REDUCE = auto()  # the operand, with the reduced axes last; a key of pointwise.REDUCTIONS
+    SORT = auto()  # a per-sample operand, whose last axis is sorted; whether the order is descending
     ASSEMBLE = auto()  # the parts, which are written in order; the strides and offset of each part's place
     LINEAR = auto()  # x [rows, inputs], the matrix [inputs, outputs], and any operand of the Epilogue; that Epilogue
     OUTER_SUM = auto()  # a [rows, m] and b [rows, n]. It is one thread's sum of a.T @ b over its samples

@@ -13,6 +13,9 @@ from triga.kernels.opencl.programs import SCHEDULE_TABLE_SHAPE
 from triga.kernels.opencl.runtime import Runtime, Tiling
 
 _ALIGNMENT = 64  # bytes, as the kernels' ALIGNED
+# On a CPU, a network with a layer this wide takes other loops. Each chunk fetches its weights from beyond the L2 cache,
+# so its chunks have this many samples, however few a vector holds.
+_WIDE_LAYER, _WIDE_CHUNK = 768, 128
 _PANEL, _MAX_RUNNING = 4, 12  # the vectors in a panel of scan.cl's weights, and the sequences that share it
 
 
@@ -82,7 +85,9 @@ class MemoryLayout:
         """`settings` is the number of the program's run-time settings."""
         self.parameters = parameters = ParameterLayout(compiled, tiling)
         batch_vectors = tiling.pad(config.batch_size) // tiling.vector
-        self.chunks = _count_chunks(batch_vectors, threads, tiling)
+        has_wide_layers = tiling.lanes == 1 and compiled.widest >= _WIDE_LAYER
+        max_columns = _WIDE_CHUNK // tiling.vector if has_wide_layers else tiling.max_columns
+        self.chunks = _count_chunks(batch_vectors, threads, max_columns)
         self.chunk = chunk = tiling.vector * math.ceil(batch_vectors / self.chunks)  # samples in a chunk
         features, actions, options, envs = config.features, config.action_size, sum(config.choices), config.envs
         is_on_policy = isinstance(config, OnPolicyConfig)
@@ -151,6 +156,7 @@ class MemoryLayout:
             "KEPT_ROWS": kept_rows,
             "RESULTS": compiled.results,
             "WIDEST": widest,
+            "HAS_WIDE_LAYERS": int(has_wide_layers),
             "THREADS": threads,
             "BATCH": config.batch_size,
             "CHUNK": chunk,
@@ -186,8 +192,8 @@ def _recurrent_workspace(states: int, cell: dict[str, int], tiling: Tiling) -> d
     }
 
 
-def _count_chunks(batch_vectors: int, threads: int, tiling: Tiling) -> int:
+def _count_chunks(batch_vectors: int, threads: int, max_columns: int) -> int:
     """Chunks are all of one size, so this takes fewer and larger ones where they need less padding."""
-    usual = math.ceil(batch_vectors / (threads * tiling.max_columns))
+    usual = math.ceil(batch_vectors / (threads * max_columns))
     counts = [threads * per_thread for per_thread in range(usual, (usual - 1) // 2, -1)]
     return min(counts, key=lambda count: count * math.ceil(batch_vectors / count))

@@ -5,7 +5,7 @@ ready only in the next stage. Most losses need one stage, because a gradient doe
 A scan follows sequences from chunk to chunk, so it has a stage between that of its operands and that of its users.
 """
 
-from collections.abc import Set
+from collections.abc import Hashable, Set
 from dataclasses import dataclass, field
 
 from triga.kernels.compiler.graph import Graph, Node, Op, Place, View, find_users, in_order
@@ -27,6 +27,8 @@ class Schedule:
     last: list[Node] = field(default_factory=list)  # One thread computes these after the stages.
     # The sums over samples that go straight into a parameter's gradient, with that parameter's name.
     gradients: dict[Node, str] = field(default_factory=dict)
+    # The sums that are taken in the loop of an earlier one, by that one. They follow it directly in their stage.
+    joined_sums: dict[Node, list[Node]] = field(default_factory=dict)
     rows: dict[Node, int] = field(default_factory=dict)  # the first row of each node that lives within a stage
     kept: list[Node] = field(default_factory=list)  # the per-sample nodes that a later stage reads
 
@@ -61,6 +63,7 @@ def make_schedule(graph: Graph, stored: Set[Node], is_chunked: bool) -> Schedule
         for node in missing([node for node in staged if levels[node] == level]):
             is_per_chunk = (node.is_per_sample and node.op not in SCANS) or node.op in _OVER_SAMPLES
             (stage.for_each_chunk if is_per_chunk else stage.before_chunks).append(node)
+        stage.for_each_chunk = _join_sums(stage.for_each_chunk, stored, schedule.joined_sums)
         schedule.stages.append(stage)
     schedule.last = missing(roots)
     _allocate_rows(schedule, stored)
@@ -81,6 +84,18 @@ def _small_loops_together(nodes: list[Node], stored: Set[Node]) -> list[Node]:
         ordered.append(next(ready, None) or next(iter(waiting)))
         del waiting[ordered[-1]]
     return ordered
+
+
+def _join_sums(nodes: list[Node], stored: Set[Node], joined_sums: dict[Node, list[Node]]) -> list[Node]:
+    """Gives one loop to sums of the same size over the same operands, such as a loss of pairs and its gradient."""
+    groups: dict[Hashable, list[Node]] = {}
+    for node in nodes:
+        key: Hashable = node
+        if node.op == Op.REDUCE and node.attribute == "sum" and not is_small(node):
+            key = node.size, node.inputs[0].size, frozenset(operands(node, stored))
+        groups.setdefault(key, []).append(node)
+    joined_sums |= {first: others for first, *others in groups.values() if others}
+    return [node for group in groups.values() for node in group]
 
 
 def _is_staged(node: Node) -> bool:

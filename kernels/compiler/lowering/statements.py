@@ -99,9 +99,17 @@ class StatementWriter:
         if node.op == Op.OUTPUT:
             yield self._output(node)
             return
+        if node in self._places:  # It was summed in the loop of another node.
+            return
         place = self._places[node] = self._allocate(node)
         if node.op in storage.BLOCKS:
             yield Step(Lanes.BLOCK, [comment(node.origin), *self.blocks.call(node)])
+        elif node in self._schedule.joined_sums:
+            yield self._sums([node, *self._schedule.joined_sums[node]])
+        elif node.op == Op.SORT:
+            yield self._loop(node.view, place, _copying(node.inputs[0], node.origin))
+            arguments = f"{node.size // node.width}, {node.width}, {str(node.attribute).lower()}, {place}"
+            yield Step(Lanes.BLOCK, [f"sort_features(group, {arguments});"])
         elif node.op == Op.REDUCE:
             yield self._loop(node.view, place, lambda body, position: self._reduce(node, body, position))
         elif node.op == Op.ASSEMBLE:
@@ -177,6 +185,22 @@ class StatementWriter:
         head = loop_head("k", count) or "for (int k = 0; k < 1; k++)"
         body.lines += [reduction.start, *block(head, [*inner.lines, reduction.step.format(element)])]
         return "result"
+
+    def _sums(self, nodes: list[Node]) -> Step:
+        """Takes several per-sample sums in one loop, which computes only once what their terms have in common."""
+        size, body = nodes[0].size, self._body(Vectors.SAMPLES)
+        count, position = nodes[0].inputs[0].size // size, Index.variable("i", size)
+        starts, stores = [], []
+        for number, node in enumerate(nodes):
+            if number:
+                self._places[node] = self._allocate(node)
+            term = body.element(node.inputs[0], position * count + Index.variable("k", count))
+            body.note(node.origin)
+            body.lines.append(f"result{number} += {term};")
+            starts.append(f"floatv result{number} = 0.0f;")
+            stores.append(f"{self._places[node]}[{sample_address(position)}] = result{number};")
+        lines = [*starts, *block(loop_head("k", count), body.lines), *stores]
+        return Step(Lanes.ALL, block(f"PARALLEL_FOR_2D(group, i, {size}, c, COLUMNS)", lines))
 
 
 def _over_rows(node: Node, rows: int, variable: str, extent: int | str, lines: list[str]) -> Step:

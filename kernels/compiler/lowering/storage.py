@@ -9,7 +9,7 @@ SCANS = (Op.SCAN, Op.SCAN_BACKWARD)
 # These call a building block on arrays in memory.
 BLOCKS = (Op.LINEAR, Op.OUTER_SUM, Op.BATCH_REDUCE, Op.TO_RECORDS, Op.FROM_RECORDS, *SCANS)
 STATE = (Place.ONLINE, Place.TARGET)
-_ALWAYS_STORED = (*BLOCKS, Op.REDUCE, Op.ASSEMBLE, Op.OUTPUT)
+_ALWAYS_STORED = (*BLOCKS, Op.REDUCE, Op.SORT, Op.ASSEMBLE, Op.OUTPUT)
 _STORED_IF_WORTHWHILE = (Op.POINTWISE, Op.DRAW, Op.TOTAL)
 _FREE_TO_REPEAT = ("copy", "to_float")
 _LONGEST_CHAIN = 100  # of operations in one loop, which are written out by recursion
@@ -18,7 +18,7 @@ _TOO_LARGE_FOR_THE_CACHE = 256  # elements of one sample
 
 def choose_stored(graph: Graph, is_chunked: bool) -> set[Node]:
     nodes = in_order(graph.outputs)
-    is_cheaper_to_repeat = _outer_products(nodes)
+    is_cheaper_to_repeat = _outer_products(nodes) | set(filter(_centres_layer, nodes))
     stored = {node for node in nodes if node.op in _ALWAYS_STORED}
     loops: dict[Node, set[Node]] = defaultdict(set)  # the stored nodes whose loops would compute it
     repeated: set[Node] = set()  # A loop would compute one of its elements several times.
@@ -71,6 +71,14 @@ def needed_ranges(nodes: list[Node], stored: Set[Node]) -> dict[Node, range]:
             earlier = needed.get(view.node, span)
             needed[view.node] = range(min(span.start, earlier.start), max(span.stop, earlier.stop))
     return needed
+
+
+def _centres_layer(node: Node) -> bool:
+    """Whether it subtracts a number for each unit from a layer's outputs, as batch normalisation does."""
+    if not node.computes("sub"):
+        return False
+    outputs, centre = (view.node for view in node.inputs)
+    return outputs.op == Op.LINEAR and not centre.is_per_sample
 
 
 def _outer_products(nodes: list[Node]) -> set[Node]:

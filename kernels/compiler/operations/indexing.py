@@ -145,7 +145,7 @@ def sort(x: Tensor, dim: int = -1, descending: bool = False, stable: bool | None
 
 @decomposes("topk")
 def topk(x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> tuple[Tensor, Tensor]:
-    values, indices = sort(x, dim, descending=largest)
+    values, indices = x.sort(dim, descending=largest)
     return values.narrow(dim, 0, k), indices.narrow(dim, 0, k)
 
 

@@ -105,13 +105,26 @@ class Tracer(TorchDispatchMode):
                 if result.shape != kwargs["out"].shape:
                     raise Unsupported("resizes the tensor that is given as out")
                 return kwargs["out"].copy_(result)
-        for rule in (self._expand, self._record, self._decompose_as_torch_does):
+        for rule in (self._sort, self._expand, self._record, self._decompose_as_torch_does):
             result = rule(func, name, args, kwargs)
             if result is not NotImplemented:
                 return result
         raise Unsupported(
             _NOT_SUPPORTED if len(self._open_operations) == 1 else f"needs {name}, which {_NOT_SUPPORTED}"
         )
+
+    def _sort(self, func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+        """In a loss, sorted values come from a building block. Their indices, which few losses use, come from ranks."""
+        if name != "sort" or self._stream != Stream.TORCH_UPDATE:
+            return NotImplemented
+        values, indices = self._expand(func, name, args, kwargs)
+        given = {"dim": -1, "descending": False} | dict(zip(("dim", "descending"), args[1:], strict=False)) | kwargs
+        view, inner_sizes = self.values.read(args[0].movedim(given["dim"], -1))
+        if not view.node.is_per_sample:
+            return values, indices
+        view = self._graph.add(Op.SORT, view.shape, [view], given["descending"], is_integer=view.node.is_integer)
+        result = values.movedim(given["dim"], -1).clone(memory_format=torch.contiguous_format)
+        return self.values.bind(result, Operand(view, inner_sizes)).movedim(-1, given["dim"]), indices
 
     def _expand(self, func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
         """Runs an operation that is written in terms of others, which are traced in turn."""

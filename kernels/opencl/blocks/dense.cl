@@ -40,8 +40,19 @@ INLINE void dense_forward(WorkGroup group, int inputs, int outputs, const global
 NOINLINE void backward_matmul(WorkGroup group, int outputs, int inputs, const global float *weight, int stride,
                               const global floatv *x, const global floatv *dy, global floatv *dx) {
     STAY_OUT_OF_LINE();
+#if HAS_WIDE_LAYERS
+    // A tile reads a few floats of each of the weights' rows. Only a block of those stays cached for the next tile.
+    const int block = 64;
+    NO_UNROLL for (int first = 0; first < outputs; first += block) {
+        const bool is_last = first + block >= outputs;
+        matmul(group, (Matmul){inputs, is_last ? outputs - first : block, COLUMNS, weight + first * stride, 1, stride,
+                               dy + first * COLUMNS, dx, ACTIVATION_BACKWARD, x && is_last ? ACTIVATION : IDENTITY,
+                               (const global float *)x, first > 0});
+    }
+#else
     matmul(group, (Matmul){inputs, outputs, COLUMNS, weight, 1, stride, dy, dx, ACTIVATION_BACKWARD,
                            x ? ACTIVATION : IDENTITY, (const global float *)x});
+#endif
 }
 
 // Computes dx [inputs][COLUMNS] from dy [outputs][COLUMNS] and weight [outputs][inputs]. Unless `x` is null, it goes on
@@ -73,10 +84,14 @@ NOINLINE void gradient_matmul(WorkGroup group, int inputs, int outputs, int samp
 INLINE void weight_gradient(WorkGroup group, int inputs, int outputs, int samples, const global floatv *x,
                             const global floatv *dy, global floatv *transposed, bool accumulate,
                             global float *gradient) {
+#if HAS_WIDE_LAYERS
+    wide_gradient(group, inputs, outputs, samples, x, (const global float *)dy, transposed, accumulate, gradient);
+#else
     transpose_chunk(group, inputs, x, transposed);
     BARRIER();
     gradient_matmul(group, inputs, outputs, samples, transposed, dy, accumulate, AS_VECTORS(gradient));
     BARRIER();
+#endif
 }
 
 NOINLINE void sum_rows(WorkGroup group, int rows, int samples, const global floatv *x, bool accumulate,

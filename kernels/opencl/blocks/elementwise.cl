@@ -14,8 +14,9 @@
                    item < (rows) * (columns); item += LANES, row = item / (columns), column = item % (columns))
 #endif
 
-INLINE floatv maximum(floatv a, floatv b) { return a > b || a != a ? a : b; }
-INLINE floatv minimum(floatv a, floatv b) { return a < b || a != a ? a : b; }
+// Each is one instruction in a loop where `b` is fixed, as the limit of a clamp is.
+INLINE floatv maximum(floatv a, floatv b) { return b != b ? b : b > a ? b : a; }
+INLINE floatv minimum(floatv a, floatv b) { return b != b ? b : b < a ? b : a; }
 
 // One step of argmax, in which `x` is the element at `position`.
 INLINE void track_maximum(floatv x, int position, floatv *best, floatv *best_position) {

@@ -11,6 +11,7 @@ typedef struct {
     global floatv *c;        // [rows][vectors]
     int epilogue, activation;
     const global float *extra;  // BIAS_AND_ACTIVATE: any bias [rows]. ACTIVATION_BACKWARD: outputs [rows][vectors]
+    bool continues;             // whether the sums start from c whatever the epilogue, as a later block's do
 } Matmul;
 
 #define MAX_TILE_ROWS 8
@@ -36,8 +37,9 @@ INLINE void matmul_tiles(WorkGroup group, Matmul p, int first, int panels, const
                 const int source = row + r < last ? row + r : last;
                 const float start = p.epilogue == BIAS_AND_ACTIVATE && p.extra ? p.extra[source] : 0.0f;
                 a[r] = p.a + source * p.a_row_step;
+                const bool adds = p.epilogue == ACCUMULATE || p.continues;
                 UNROLL_UP_TO(v, vectors, TILE_VECTORS)
-                    sum[r][v] = p.epilogue == ACCUMULATE ? p.c[(size_t)source * p.vectors + vector + v] : start;
+                    sum[r][v] = adds ? p.c[(size_t)source * p.vectors + vector + v] : start;
             }
 
 #if PACKS_PANELS
