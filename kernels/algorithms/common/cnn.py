@@ -26,7 +26,7 @@ _MAX_PLANES = 64
 _SB3_WIDTH_ARGUMENTS = ("cnn_output_dim", "features_dim")  # of CombinedExtractor and of NatureCNN
 # Every resolved spec has these settings, and a spec that a person writes has no reason to give them all.
 _RESOLVED_SETTINGS = frozenset(
-    {"normalize", "action_masks", "features_extractor", "features_extractor_kwargs", "precision", "stats_window_size"}
+    {"learning_rate", "gamma", "n_envs", "action_masks", "features_extractor_kwargs", "precision", "stats_window_size"}
 )
 
 _OutputDim = Annotated[Literal["auto"], AnyCase] | Annotated[Whole, Field(ge=1, le=MAX_OUTPUT_DIM)]

@@ -18,6 +18,8 @@ from triga.kernels.transitions import concatenate, transition_dtype
 def image_transitions(draw):
     planes, height, width, mask_size, action_size = (draw(st.integers(low, 4)) for low in (1, 1, 1, 0, 1))
     dtype = transition_dtype(0, action_size, mask_size, (planes, height, width))
+    if parts := tuple(draw(st.lists(st.tuples(*[st.integers(1, 4)] * 3), max_size=3))):
+        dtype = transition_dtype(draw(st.integers(0, 2)), action_size, mask_size, part_shapes=parts)
     random, transitions = np.random.default_rng(draw(st.integers(0, 99))), np.zeros(draw(st.integers(1, 12)), dtype)
     for name in dtype.names:
         field = transitions[name]
@@ -43,8 +45,8 @@ def test_images_survive_a_store_a_checkpoint_and_a_link(transitions, cut):
     sent = [unpacker.unpack(packer.pack(part)) for part in (*np.split(transitions, [cut]), transitions)]
     assert store[slots].tobytes() == copy[slots].tobytes() == transitions.tobytes()
     assert concatenate(sent).tobytes() == 2 * transitions.tobytes()
-    frames = store.read_packed(slots).frames
-    assert len(frames) == len(np.unique(frames, axis=0))
+    frames = layout.split_frames(store.read_packed(slots).frames)
+    assert sorted(frames) == sorted(set(layout.planes_of(transitions)))
 
 
 def atari_like(config, steps, episode=1000):

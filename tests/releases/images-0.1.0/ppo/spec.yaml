@@ -1,0 +1,55 @@
+version: 1
+name: ppo-dict
+env: Glimpse-v0
+env_kwargs: {}
+wrappers: []
+algorithm: ppo
+steps: 8
+seeds: [1]
+init_from: null
+hyperparameters:
+  learning_rate: 0.0003
+  gamma: 0.99
+  n_envs: 1
+  normalize: null
+  action_masks: auto
+  features_extractor: null
+  features_extractor_kwargs: {}
+  precision: float32
+  stats_window_size: 100
+  use_sde: false
+  sde_sample_freq: -1
+  n_steps: 4
+  gae_lambda: 0.95
+  normalize_advantage: true
+  ent_coef: 0.0
+  vf_coef: 0.5
+  max_grad_norm: 0.5
+  net_arch: [2]
+  activation_fn: tanh
+  ortho_init: true
+  log_std_init: 0.0
+  cnn: auto
+  batch_size: 4
+  n_epochs: 1
+  clip_range: 0.2
+  clip_range_vf: null
+  target_kl: null
+evaluation:
+  every: 0
+  episodes: 2
+  videos: 1
+  env_kwargs: {}
+log_every: null
+checkpoint_seconds: 30
+backend: torch
+native_env: auto
+together: auto
+env_processes: 0
+placement: auto
+objective: speed
+resources:
+  cores: null
+  memory: null
+  gpu: null
+  gpu_memory: null

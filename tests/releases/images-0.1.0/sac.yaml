@@ -1,0 +1,1 @@
+{name: sac-image, env: Glimpse-v0, env_kwargs: {space: image}, algorithm: sac, steps: 8, backend: torch, evaluation: {every: 0, episodes: 2, videos: 1}, hyperparameters: {buffer_size: 4, learning_starts: 4, batch_size: 4, n_critics: 1, net_arch: [2]}}

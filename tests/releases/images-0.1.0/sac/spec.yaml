@@ -1,0 +1,61 @@
+version: 1
+name: sac-image
+env: Glimpse-v0
+env_kwargs:
+  space: image
+wrappers: []
+algorithm: sac
+steps: 8
+seeds: [1]
+init_from: null
+hyperparameters:
+  learning_rate: 0.0003
+  gamma: 0.99
+  n_envs: 1
+  normalize: null
+  action_masks: auto
+  features_extractor: null
+  features_extractor_kwargs: {}
+  precision: float32
+  stats_window_size: 100
+  batch_size: 4
+  buffer_size: 4
+  learning_starts: 4
+  train_freq: 1
+  gradient_steps: 1
+  tau: 0.005
+  n_steps: 1
+  prioritized_replay: false
+  prioritized_replay_alpha: 0.6
+  prioritized_replay_beta0: 0.4
+  prioritized_replay_eps: 1.0e-06
+  noise_type: none
+  noise_std: 0.1
+  net_arch: [2]
+  activation_fn: relu
+  n_critics: 1
+  use_sde: false
+  sde_sample_freq: -1
+  ent_coef: auto
+  target_entropy: auto
+  target_update_interval: 1
+  use_sde_at_warmup: false
+  log_std_init: -3.0
+evaluation:
+  every: 0
+  episodes: 2
+  videos: 1
+  env_kwargs: {}
+log_every: null
+checkpoint_seconds: 30
+backend: torch
+native_env: auto
+together: auto
+env_processes: 0
+placement: auto
+objective: speed
+resources:
+  cores: null
+  memory: null
+  gpu: null
+  gpu_memory: null
