@@ -5,7 +5,6 @@ vector parts, and then the features of each image.
 """
 
 import functools
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
@@ -106,17 +105,3 @@ def output_ranges(encoder: EncoderShape | None, start: int, size: int) -> list[t
     first = start - sum(branch.cnn.image.size for branch in branches(encoder) if branch.start < start)
     end = first + size - sum(branch.cnn.image.size for branch in inside)
     return [(first, end), *((branch.features.start, branch.features.stop) for branch in inside)]
-
-
-def vector_columns(encoder: EncoderShape | None, columns: Iterable[int]) -> list[int] | None:
-    """Returns the place among the vector parts of these columns of a flattened observation.
-
-    Returns None if one of them is in an image that goes through a network.
-    """
-    images = [range(branch.start, branch.start + branch.cnn.image.size) for branch in branches(encoder)]
-    places = []
-    for column in columns:
-        if any(column in image for image in images):
-            return None
-        places.append(column - sum(len(image) for image in images if image.start < column))
-    return places

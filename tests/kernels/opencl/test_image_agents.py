@@ -9,6 +9,8 @@ from tests.kernels import cases
 from tests.kernels.cases import assert_close
 from tests.kernels.gradients import ExpectedGradients
 from triga.kernels import networks
+from triga.kernels.algorithms.crossq.settings import CrossQConfig
+from triga.kernels.algorithms.tqc.settings import TqcConfig
 from triga.kernels.config import Normalisation, OnPolicyConfig
 from triga.kernels.networks import CnnShape, ImageShape
 from triga.kernels.opencl import image_agents
@@ -41,6 +43,7 @@ def test_a_convolutional_network_and_both_its_gradients_match_torch(cpu, device,
 
 NARROW = CnnShape("small", ImageShape(3, 25, 29, 3), output_dim=16)
 NORMALISED = {"normalisation": Normalisation(2.0, 1.5)}
+SAC = cases.image_config("sac", encoder=cases.TWO_IMAGES, **NORMALISED, critic_layers=(6,))
 CASES = {
     "dqn-double": (
         "avx2",
@@ -49,13 +52,15 @@ CASES = {
     "dqn": ("gpu", cases.image_config("dqn", masked=False, actor_layers=())),
     "ppo": ("gpu", cases.image_config("ppo", target_kl=10.0)),
     "a2c-box": ("avx2", cases.image_config("a2c", choices=(), masked=False, dimensions=3)),
-    "sac-two-images": ("avx2", cases.image_config("sac", encoder=cases.TWO_IMAGES, **NORMALISED, critic_layers=(6,))),
+    "sac-two-images": ("avx2", SAC),
+    "tqc": ("avx2", TqcConfig(**vars(SAC), quantiles=4)),
+    "crossq": ("avx2", CrossQConfig(**vars(SAC))),
     "td3": ("gpu", cases.image_config("td3", encoder=NARROW, policy_delay=2, priorities=cases.PRIORITIES)),
     "ddpg-two-images": ("avx2", cases.image_config("ddpg", encoder=cases.TWO_IMAGES, n_steps=2)),
     "dqn-two-images": ("avx2", cases.image_config("dqn", encoder=cases.TWO_IMAGES, double_q=True, **NORMALISED)),
     "ppo-two-images": ("gpu", cases.image_config("ppo", encoder=cases.TWO_IMAGES, target_kl=10.0, **NORMALISED)),
 }
-LONG = ("td3", "ddpg-two-images", "dqn-two-images", "ppo-two-images")
+LONG = ("tqc", "crossq", "td3", "ddpg-two-images", "dqn-two-images", "ppo-two-images")
 
 
 @pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.long] * (name in LONG)) for name in CASES])

@@ -22,7 +22,9 @@ PPO = COMMON | {"steps": 3072, "n_envs": 8, "n_steps": 32, "batch_size": 64, "n_
 CRITICS = COMMON | {"steps": 2400, "n_envs": 4, "batch_size": 32, "learning_starts": 500, "cnn_output_dim": 32}
 CRITICS |= {"learning_rate": 2e-3, "gamma": 0.1}
 SOFT, NOISY = CRITICS | {"ent_coef": 0.1}, CRITICS | {"noise_type": "normal", "noise_std": 0.5, "learning_rate": 1e-3}
-SETTINGS = {"ppo": PPO, "sac": SOFT, "tqc": SOFT, "crossq": SOFT | {"policy_delay": 1}, "td3": NOISY, "ddpg": NOISY}
+SETTINGS = {"ppo": PPO, "sac": SOFT, "tqc": SOFT, "td3": NOISY, "ddpg": NOISY}
+# With the default momentum, the running statistics would need more updates than this run has.
+SETTINGS["crossq"] = SOFT | {"policy_delay": 1, "batch_norm_momentum": 0.1, "learning_rate": 1e-3}
 EVALUATION = {"evaluation": {"every": 0, "episodes": 10}}
 TINY = {"net_arch": [5], "batch_size": 4, "cnn_output_dim": 6, "normalize": True}
 TINY_SAC = TINY | {"algorithm": "sac", "learning_starts": 8, "buffer_size": 16, "n_steps": 2}
@@ -79,15 +81,16 @@ def test_nested_images_stay_bytes_and_only_the_other_parts_are_normalised(train,
 @pytest.mark.long
 @only_opencl
 def test_a_run_resumes_on_the_other_back_end_and_in_every_role(train):
-    settings = TINY_SAC | {"steps": 64, "n_envs": 2}
-    first = train("Glimpse-v0", stop_at=16, spec=NESTED, **settings)
+    env, settings = f"{camera_environments.__name__}:Glimpse-v0", TINY_SAC | {"steps": 64, "n_envs": 2}
+    first = train(env, stop_at=16, spec=NESTED, **settings)
     torch_spec = NESTED | {"backend": "torch", "env_processes": 2}
-    second = train("Glimpse-v0", folder=first.folder, stop_at=32, spec=torch_spec, **settings)
-    third = train("Glimpse-v0", folder=first.folder, roles="actor@far replay learner:torch", spec=NESTED, **settings)
+    second = train(env, folder=first.folder, stop_at=32, spec=torch_spec, **settings)
+    third = train(env, folder=first.folder, roles="actor@far replay learner:torch", spec=NESTED, **settings)
+    assert [run.ended.state for run in (second, third)] == ["stopped", "finished"], (second.ended, third.ended)
     assert [(run.started.step, run.ended.updates, run.warnings) for run in (second, third)] == [
         (16, 12, []),
         (32, 28, []),
-    ], third.ended
+    ]
 
 
 @pytest.mark.long
