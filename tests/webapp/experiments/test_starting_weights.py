@@ -5,7 +5,9 @@ import hashlib
 import pytest
 from django.core.files.storage import default_storage
 
+from tests import harness
 from tests.webapp.conftest import content_of
+from triga.core.documents import read_yaml
 from triga.core.protocol import Ended
 from triga.webapp.experiments import services
 from triga.webapp.experiments.models import Experiment, Run, StartingWeights
@@ -72,3 +74,17 @@ def test_no_seed_is_added_where_the_weights_were_not_kept(browser, launch, sourc
     Experiment.objects.update(starting_weights=None)
     refused = browser.post(f"/api/v1/experiments/{follower.experiment_id}/seeds")
     assert (refused.status_code, "does not have the weights" in refused.json()["detail"]) == (409, True)
+
+
+def test_what_continues_a_run_of_release_0_1_0_keeps_its_networks(host, launch, admin):
+    """The absence of cnn_output_dim is what makes `cnn: auto` flatten the images that the release flattened."""
+    released = read_yaml((harness.ROOT / "tests/releases/images-0.1.0/ppo/spec.yaml").read_bytes())["hyperparameters"]
+    source = launch(algorithm="ppo")
+    host.finish(source, 77, b"weights")
+    Experiment.objects.update(document=source.experiment.document | {"hyperparameters": released})
+    experiments = [
+        services.run_again(Run.objects.get(pk=source.pk), admin),
+        launch(algorithm="ppo", init_from=source.pk).experiment,
+        launch(algorithm="ppo").experiment,
+    ]
+    assert ["cnn_output_dim" in found.document["hyperparameters"] for found in experiments] == [False, False, True]
