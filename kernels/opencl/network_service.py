@@ -46,7 +46,8 @@ class NetworkService(DeviceNetworks):
         self._max_samples = max(config.batch_size, 2 * config.envs)
         memory = runtime.zeros(layout.memory.size)
         self._inputs = runtime.buffer(4 * self._max_samples * layout.sample_size)
-        self._results = runtime.buffer(4 * self._max_samples * compiled.results)
+        self._result_size = compiled.results + config.state_size
+        self._results = runtime.buffer(4 * self._max_samples * self._result_size)
         snapshots = runtime.zeros(4 * max(1, config.snapshots * layout.parameters.size))
         mailbox = np.dtype([*self._counter_fields, *_REQUEST_FIELDS, *self._statistics_fields], align=True)
         kernel = runtime.build(program.sources, self._defines, "network_service")
@@ -58,14 +59,22 @@ class NetworkService(DeviceNetworks):
         self._launch(_SAVE_SNAPSHOT, snapshot=snapshot)
 
     def forward_with_snapshots(self, snapshots: NDArray[np.int32] | int, observations: Floats) -> Floats:
-        count, features = len(observations), self._config.features
+        return self._forward(snapshots, observations[:, : self._config.features])
+
+    def forward_with_states(self, observations: Floats, states: Floats) -> tuple[Floats, Floats]:
+        """Returns a recurrent agent's outputs, and its next states."""
+        results = self._forward(0, np.hstack((observations[:, : self._config.features], states)))
+        return results[:, : self._compiled.results], results[:, self._compiled.results :]
+
+    def _forward(self, snapshots: NDArray[np.int32] | int, arguments: Floats) -> Floats:
+        count = len(arguments)
         assert count <= self._max_samples
-        inputs = np.empty((count, 1 + features), np.float32)
+        inputs = np.empty((count, 1 + arguments.shape[1]), np.float32)
         inputs.view(np.int32)[:, 0] = snapshots
-        inputs[:, 1:] = observations[:, :features]
+        inputs[:, 1:] = arguments
         self._runtime.write(self._inputs, inputs)
         self._launch(_FORWARD, count=count)
-        return self._runtime.read(self._results, (count, self._compiled.results))
+        return self._runtime.read(self._results, (count, self._result_size))
 
     def train_with_snapshot(self, snapshot: int, batch: Minibatch, progress: float) -> None:
         self._runtime.write(self._inputs, np.column_stack(batch))

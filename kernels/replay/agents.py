@@ -16,7 +16,7 @@ from triga.kernels.replay.layout import batch_of
 from triga.kernels.replay.rollout import ROUND_IS_OVER, RolloutBuffer
 from triga.kernels.replay.storage import StorageBlocks
 from triga.kernels.replay.sum_tree import PriorityTree
-from triga.kernels.transitions import Transitions, copy, flat_view
+from triga.kernels.transitions import NEXT, Transitions, copy, flat_view
 
 OffPolicyConfigT = TypeVar("OffPolicyConfigT", bound=OffPolicyConfig)
 OnPolicyConfigT = TypeVar("OnPolicyConfigT", bound=ActorCriticConfig)
@@ -191,17 +191,21 @@ class RolloutBufferAgent(BufferAgent, Generic[OnPolicyConfigT]):
         """Returns the values, the next values and the log probabilities that `RolloutBuffer.compute_gae` takes."""
         config, step = self.config, self.rollout.flat
         known, self._step_outputs = self._step_outputs, []
-        outputs = np.concatenate([*known, *self._forward_in_batches(step["observations"][len(known) * config.envs :])])
+        outputs = np.concatenate([*known, *self._forward_in_batches(step[len(known) * config.envs :])])
         lacks_successor = step["continues"] == 0
         lacks_successor[-config.envs :] = True
         bootstrapped = np.flatnonzero(lacks_successor & (step["discounts"] > 0))
         next_values = np.zeros(config.capacity, np.float32)
         if len(bootstrapped):
-            next_outputs = np.concatenate(self._forward_in_batches(step["next_observations"][bootstrapped]))
+            next_outputs = np.concatenate(self._forward_in_batches(step.take(bootstrapped), NEXT))
             next_values[bootstrapped] = next_outputs[:, -1]
         log_probabilities = acting.log_probabilities(config, outputs, step["observations"], step["actions"])
         return outputs[:, -1], next_values, log_probabilities
 
-    def _forward_in_batches(self, observations: Floats) -> list[Floats]:
+    def _forward_in_batches(self, steps: Transitions, prefix: str = "") -> list[Floats]:
         size = self.config.batch_size
-        return [self.forward_pass(observations[first : first + size]) for first in range(0, len(observations), size)]
+        return [self._forward_stored(steps[first : first + size], prefix) for first in range(0, len(steps), size)]
+
+    def _forward_stored(self, steps: Transitions, prefix: str) -> Floats:
+        """Runs the forward pass on the observations of flat transitions, or with the prefix NEXT on their next ones."""
+        return self.forward_pass(steps[f"{prefix}observations"])

@@ -10,7 +10,7 @@ import numpy as np
 from triga.core.protocol.hosts import DeviceInfo
 from triga.kernels.compiler.errors import CompileError
 from triga.kernels.config import AgentConfig, OffPolicyConfig
-from triga.kernels.interfaces import Batch, Minibatch
+from triga.kernels.interfaces import Batch, Minibatch, SequenceMinibatch
 from triga.workers.backends.interface import Backend
 from triga.workers.backends.selection import BACKENDS, BackendChoice, choose_backend
 
@@ -48,9 +48,13 @@ def _time_step(backend: Backend, config: AgentConfig, device: DeviceInfo, cores:
     actions = np.zeros((size, config.action_size), np.float32)
     ones = np.ones(size, np.float32)
     if isinstance(config, OffPolicyConfig):
-        batch: Batch | Minibatch = Batch(observations[:size], actions, observations[:size], ones, ones, ones)
+        batch: Any = Batch(observations[:size], actions, observations[:size], ones, ones, ones)
     else:
         batch = Minibatch(observations[:size], actions, ones, ones, ones, -ones)
+    if config.state_size:  # It is one sequence.
+        batch = SequenceMinibatch(
+            *batch, np.zeros((size, config.state_size), np.float32), np.eye(1, size, dtype="f4")[0]
+        )
 
     def best_time(work: Callable[[], object]) -> float:
         times = []

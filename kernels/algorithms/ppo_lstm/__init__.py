@@ -8,4 +8,5 @@ ALGORITHM = Algorithm(
     settings=RecurrentPpoSettings,
     traits=AlgorithmTraits(is_on_policy=True, weights_family="ppo_lstm"),
     implementations={"torch": "ppo_lstm.agent:RecurrentPpoAgent"},
+    opencl_image_agent="algorithms.ppo_lstm.opencl:RecurrentImageAgent",
 )

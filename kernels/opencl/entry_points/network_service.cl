@@ -12,16 +12,24 @@ typedef struct {
     Statistics statistics;
 } Mailbox;
 
-// `inputs` is [count][1 + FEATURES]: a snapshot's number, as the bits of a float, and then an observation's features.
-// `results` is [count][RESULTS]: the actor's outputs and, on-policy, a box's log_std and the value.
+// A row of `inputs` has a snapshot's number, as the bits of a float, an observation's features, and any recurrent state.
+// A row of `results` has the actor's outputs and, on-policy, a box's log_std, the value and the next recurrent state.
 INLINE void forward(WorkGroup group, global Memory *m, Context ctx, const global float *snapshots,
                     const global float *inputs, global float *results) {
+    global Workspace *w = m->workspaces;
     NO_UNROLL for (ctx.first = 0; ctx.first < ctx.count; ctx.first++) {
-        const global float *input = inputs + ctx.first * (1 + FEATURES);
+        const global float *input = inputs + ctx.first * (1 + FEATURES + STATE_SIZE);
+        global float *result = results + ctx.first * (RESULTS + STATE_SIZE);
         if (SNAPSHOTS) ctx.weights = snapshots + (size_t)as_int(input[0]) * PARAMETERS;
-        set_observation(group, m->workspaces, input + 1);
+#if STATE_SIZE
+        copy_floats(group, input + 1 + FEATURES, w->states, STATE_SIZE);
+#endif
+        set_observation(group, w, input + 1);
         forward_pass(group, m, ctx);
-        PARALLEL_FOR(group, i, RESULTS) results[ctx.first * RESULTS + i] = m->workspaces[0].results[i];
+        copy_floats(group, w->results, result, RESULTS);
+#if STATE_SIZE
+        copy_floats(group, w->next_states, result + RESULTS, STATE_SIZE);
+#endif
         BARRIER();
     }
 }

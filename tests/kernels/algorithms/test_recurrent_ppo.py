@@ -15,13 +15,14 @@ from tests.marks import long
 from triga.core.errors import BadInput
 from triga.core.spaces import Spaces
 from triga.core.spec import parse_spec
-from triga.kernels.algorithms.ppo_lstm.settings import RecurrentPpoSettings
+from triga.kernels.algorithms.ppo_lstm.settings import RecurrentPpoConfig, RecurrentPpoSettings
 from triga.kernels.interfaces import SequenceMinibatch
 from triga.kernels.networks import RnnShape
 from triga.kernels.pytorch.networks import to_tensors
 from triga.kernels.pytorch.recurrent import Rnn
 from triga.kernels.replay.rollout import RolloutBuffer
 from triga.workers.backends.pytorch import create_torch_agent
+from triga.workers.backends.selection import BACKENDS
 
 PROGRESS = 0.5
 CARTPOLE = Spaces(observations="", features=4, actions="", action_kind="Discrete", choices=(2,))
@@ -113,9 +114,8 @@ def test_an_epoch_has_each_step_once_and_no_sequence_crosses_an_episode(number):
 
 
 CASES = [
-    cases.recurrent_case(0),
-    cases.recurrent_case(1),
-    *(long(cases.recurrent_case(number)) for number in range(2, 6)),
+    cases.recurrent_case(2),
+    *(long(cases.recurrent_case(number)) for number in (0, 1, 3, 4, 5)),
     long(cases.recurrent_case(1)._replace(device="wide")),
     long(Case("ppo_lstm", "avx2", replace(cases.recurrent_case(0).config, hidden_size=64, critic_memory="own"))),
 ]
@@ -136,7 +136,9 @@ def test_gradients_match_torch_whatever_the_lengths_of_the_sequences(pair):
         with torch.no_grad():
             current = reference.judge_batch(SequenceMinibatch(*map(torch.tensor, batch))).log_probabilities.numpy()
         batch = batch._replace(log_probabilities=current + 0.3 * batch.log_probabilities)
-        assert_close(kernel.gradients(0, batch, PROGRESS), reference.gradients(0, batch, PROGRESS), 3e-5)
+        # Under gSDE these random actions have log probabilities near -600, whose rounding shows in the ratios.
+        tolerance = 3e-4 if config.sde else 3e-5
+        assert_close(kernel.gradients(0, batch, PROGRESS), reference.gradients(0, batch, PROGRESS), tolerance)
     assert_same_statistics(kernel, reference)
 
 
@@ -154,6 +156,23 @@ def test_whole_rounds_match_torch_and_each_episode_starts_from_zeros(pair):
         carried = stored["replay.next_states"] * stored["replay.continues"][:, None]
         assert stored["replay.next_states"].all()
         np.testing.assert_array_equal(np.vstack((stored["replay.states"][config.envs :], kernel.states)), carried)
+
+
+@pytest.mark.long
+def test_whole_rounds_on_images_match_torch(cpu):
+    recurrent = {"cell": "lstm", "critic_memory": "own", "hidden_size": 7, "recurrent_layers": 1}
+    config = RecurrentPpoConfig(**vars(cases.image_config("ppo")) | recurrent)
+    agents = [BACKENDS[name].create_agent(config, cpu.addresses[name]) for name in ("opencl", "torch")]
+    for _ in range(2):
+        np.testing.assert_allclose(
+            *(play(agent, config, config.capacity // config.envs) for agent in agents), atol=2e-4
+        )
+        for agent in agents:
+            agent.learn(config.epochs * config.minibatches, PROGRESS)
+        assert_close(*(agent.replay_state() for agent in agents), tolerance=2e-4)
+        assert_close(*(agent.state() for agent in agents), tolerance=1e-3)
+    agents[0].load_replay_state(agents[1].replay_state())
+    np.testing.assert_array_equal(agents[0].rollout.transitions["states"], agents[1].rollout.transitions["states"])
 
 
 @pytest.mark.parametrize(
