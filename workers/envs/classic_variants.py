@@ -24,7 +24,7 @@ class MixedCartPole(CartPoleEnv):
         # CartPole checks its argument against the action space.
         mixed, self.action_space = self.action_space, self._directions
         try:
-            observation, reward, *rest = super().step(action["direction"])  # type: ignore[no-untyped-call]
+            observation, reward, *rest = super().step(action["direction"])
         finally:
             self.action_space = mixed
         return observation, reward - _FORCE_COST * self.force_mag, *rest
@@ -45,6 +45,6 @@ class NoisyPendulum(PendulumEnv):
         self.observation_space: Any = spaces.Dict(sensors=spaces.Box(-np.inf, np.inf, state.shape), state=state)
 
     def _get_obs(self) -> Any:
-        state = super()._get_obs()  # type: ignore[no-untyped-call]
+        state = super()._get_obs()
         errors = self._deviations * self.np_random.standard_normal(len(state), np.float32)
         return {"sensors": state + errors, "state": state}

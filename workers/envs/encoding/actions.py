@@ -38,7 +38,7 @@ def describe(space: spaces.Space[Any]) -> dict[str, Any]:
     return {"action_kind": "Box", "dimensions": space.low.size, "bounded": bounded}
 
 
-def _describe_composite(space: spaces.Dict | spaces.Tuple) -> dict[str, Any]:
+def _describe_composite(space: spaces.Space[Any]) -> dict[str, Any]:
     parts = [describe(part) for _, part in itertools.islice(_leaves(space), _MAX_PARTS + 1)]
     if len(parts) > _MAX_PARTS:
         message = f"An action may have up to {_MAX_PARTS} parts. Join some of them in one Box or MultiDiscrete."
@@ -105,7 +105,7 @@ def make_decoder(space: spaces.Space[Any], squashed: bool) -> Decoder:
     return lambda vector: (vector.reshape(shape).astype(np.int64) + starts).astype(dtype)
 
 
-def _make_composite_decoder(space: spaces.Dict | spaces.Tuple, squashed: bool) -> Decoder:
+def _make_composite_decoder(space: spaces.Space[Any], squashed: bool) -> Decoder:
     columns, first = {}, 0
     for path, part in sorted(_leaves(space), key=lambda leaf: isinstance(leaf[1], spaces.Box)):
         size = math.prod(part.shape or ())
