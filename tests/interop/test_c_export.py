@@ -35,7 +35,12 @@ ACTIONS = {
     "Box": spaces.Box(np.float32([2, -1]), np.float32([6, 0])),
 }
 MASKED = {"masks": "action_masks()"}
-PAIRS = [(name, kind) for name, entry in BUILT_IN_ALGORITHMS.items() for kind in entry.settings.action_kinds]
+PAIRS = [
+    (name, kind)
+    for name, entry in BUILT_IN_ALGORITHMS.items()
+    for kind in entry.settings.action_kinds
+    if kind in ACTIONS
+]
 
 
 def every_combination():
