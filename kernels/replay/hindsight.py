@@ -130,7 +130,8 @@ class HindsightReplay:
         if self._strategy == "future":  # A transition's own outcome counts as its future.
             return slots + (uniforms * steps_left).astype(np.intp)
         steps_before = self._steps_before[slots]
-        return slots - steps_before + (uniforms * (steps_before + steps_left)).astype(np.intp)
+        chosen: NDArray[np.intp] = (uniforms * (steps_before + steps_left)).astype(np.intp)
+        return slots - steps_before + chosen
 
     def _relabel(self, samples: Transitions, reached: Floats) -> None:
         """`samples` is a view of [updates, relabelled samples], and `reached` has a row for each of them."""

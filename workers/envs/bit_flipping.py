@@ -13,7 +13,7 @@ _MAX_BITS = 1024
 Bits = NDArray[np.int8]
 
 
-class BitFlipping(gymnasium.Env[dict[str, Bits], Any]):
+class BitFlipping(gymnasium.Env[Any, Any]):
     """Turn a random row of bits into another, one flip at a time. Each step that misses the goal has a reward of -1.
 
     An episode has at most `bits` steps. With `continuous`, an action has a number for each bit, and flips every bit

@@ -19,12 +19,16 @@ class HindsightSetup:
     """Make it while the first instance is open, and call `wrap` once training's are. Without HER, it does nothing."""
 
     def __init__(self, spec: Spec, config: AgentConfig, instances: EnvInstances, is_split: bool = False) -> None:
-        if spec.has_hindsight and spec.curriculum and is_split:
+        has_hindsight = isinstance(config, OffPolicyConfig) and bool(config.hindsight)
+        if spec.has_hindsight and not has_hindsight:
+            message = f"{spec.algorithm} has no HER, because its settings build a config without replay_fields."
+            raise BadInput.at("hyperparameters.replay_buffer_class", message)
+        if has_hindsight and spec.curriculum and is_split:
             raise BadInput.at("placement", HER_CURRICULUM_NEEDS_ONE_PROCESS)
         self.learner_config = learner_config(config)
         self._config = config
         self._instances = instances
-        self._trial = check.try_goals(instances.first, spec) if spec.has_hindsight else None
+        self._trial = check.try_goals(instances.first, spec) if has_hindsight else None
 
     def wrap(self, learner: DistributedAgent, inform: Log, warn: Log) -> DistributedAgent:
         """Takes an agent that was built from `learner_config`, and returns the one to train."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from triga.core.errors import BadInput
 from triga.core.spec import Spec
-from triga.kernels.algorithms.common.hindsight import HindsightSettings
+from triga.kernels.algorithms.common.off_policy import OffPolicySettings
 from triga.kernels.interfaces import Floats
 from triga.workers.envs.adapter import EnvAdapter
 from triga.workers.envs.errors import EnvError, InvalidEnvValue
@@ -45,10 +45,12 @@ class GoalTrial:
 
     def __init__(self, env: EnvAdapter, spec: Spec, random_action: Callable[[Floats], Any]) -> None:
         """`random_action` returns an allowed action for an observation."""
-        settings = HindsightSettings.model_validate(spec.hyperparameters["replay_buffer_kwargs"])
+        assert isinstance(spec.settings, OffPolicySettings)
+        settings = spec.settings.replay_buffer_kwargs
+        assert settings
         self._layout = layout = GoalLayout(env)
         _require_compute_reward(env)
-        _require_room_for_episode(env, spec.hyperparameters["buffer_size"], spec.steps)
+        _require_room_for_episode(env, spec.settings.buffer_size, spec.steps)
         wrapper_check = WrapperCheck(env)
         self.warnings = [wrapper_check.warning] if wrapper_check.warning else []
         try:
