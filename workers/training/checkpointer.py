@@ -15,6 +15,7 @@ from triga.core.protocol import Job, Saved
 from triga.interop import policy_files
 from triga.interop.actor_only import critic_only_names
 from triga.kernels import networks
+from triga.kernels.algorithms.common.hindsight import DEFAULT_INFO_BYTES
 from triga.kernels.algorithms.registry import require_compatible_weights
 from triga.kernels.config import AgentConfig, OffPolicyConfig, OnPolicyConfig
 from triga.kernels.interfaces import EPISODES, CompiledEnvAgent, Replay, StateDict
@@ -316,8 +317,10 @@ def _optimiser_of(spec: Any) -> str:
 def _replay_of(spec: Any) -> str:
     """Names what decides the order and the fields of a replay's saved transitions."""
     settings = spec["hyperparameters"]
-    name, arguments = settings.get("replay_buffer_class", "ReplayBuffer"), settings.get("replay_buffer_kwargs") or {}
-    return f"{name} with infos of {arguments['max_info_bytes']} bytes" if "max_info_bytes" in arguments else str(name)
+    name, arguments = settings.get("replay_buffer_class", "ReplayBuffer"), settings.get("replay_buffer_kwargs")
+    if isinstance(arguments, dict) and arguments.get("copy_info_dict"):
+        return f"{name} with infos of {arguments.get('max_info_bytes', DEFAULT_INFO_BYTES)} bytes"
+    return str(name)
 
 
 def _require_same_shapes(field: str, saved: StateDict, wanted: StateDict) -> None:
