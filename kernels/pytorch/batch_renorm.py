@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-_MAX_RATIO, _MAX_OFFSET = 3.0, 5.0  # the paper's limits of r and d
+MAX_RATIO, MAX_OFFSET = 3.0, 5.0  # the paper's limits of r and d
 _TINY = 1e-30  # keeps the gradient of a constant feature's deviation finite
 
 
@@ -41,8 +41,8 @@ def renormalise(x: Tensor, state: RenormState, eps: float, training: RenormTrain
     with torch.no_grad():
         is_warm = state.steps > training.warmup_steps
         inverse_running_std = (state.running_var + eps).rsqrt()
-        ratio = ((variance + eps).sqrt() * inverse_running_std).clamp(1 / _MAX_RATIO, _MAX_RATIO)
-        offset = ((mean - state.running_mean) * inverse_running_std).clamp(-_MAX_OFFSET, _MAX_OFFSET)
+        ratio = ((variance + eps).sqrt() * inverse_running_std).clamp(1 / MAX_RATIO, MAX_RATIO)
+        offset = ((mean - state.running_mean) * inverse_running_std).clamp(-MAX_OFFSET, MAX_OFFSET)
         ratio, offset = torch.where(is_warm, ratio, 1.0), torch.where(is_warm, offset, 0.0)
         state.running_mean.add_(training.momentum * (mean - state.running_mean))
         state.running_var.add_(training.momentum * (variance - state.running_var))
@@ -70,8 +70,8 @@ class BatchRenorm(nn.Module):
 
 
 @contextmanager
-def using_batch_statistics(networks: nn.Module, training: RenormTraining | None) -> Iterator[None]:
-    """Within this, each of the networks' layers that is called trains on its batch, unless `training` is None."""
+def using_batch_statistics(networks: nn.Module, training: RenormTraining) -> Iterator[None]:
+    """Within this, each of the networks' layers that is called trains on its batch."""
     layers = [module for module in networks.modules() if isinstance(module, BatchRenorm)]
     for layer in layers:
         layer.batch_training = training
