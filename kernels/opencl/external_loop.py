@@ -156,11 +156,11 @@ class ExternalLoopAgent(DeviceNetworks):
         self._launch(_PREDICT_VALUES, count)
         return self._results[:count, 0].copy()
 
-    def update(self, count: int, skipped_phase: int | None = None, updates_target: bool = False) -> None:
+    def update(self, count: int, skipped_phases: tuple[int, ...] = (), updates_target: bool = False) -> None:
         """Makes one update on the first `count` samples of `batch`, and then updates the target networks if asked."""
         requests = _GRADIENTS | _APPLY
-        if skipped_phase is not None:
-            requests |= _SKIP_PHASE << skipped_phase
+        for phase in skipped_phases:
+            requests |= _SKIP_PHASE << phase
         if updates_target:
             requests |= _UPDATE_TARGET
         if self._replay_size:

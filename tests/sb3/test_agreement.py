@@ -63,6 +63,12 @@ CASES = [
     case("fixed", "SAC", REPLAY | {"ent_coef": 0.3, "tau": 0.3}, RESIDUAL | {"share_features_extractor": True}),
     case("AdamW", "SAC", REPLAY, {"n_critics": 3, "optimizer_class": torch.optim.AdamW}, MIXED),
     case("gSDE", "SAC", REPLAY | {"use_sde": True}),
+    case("plain", "TQC", REPLAY | {"target_update_interval": 2, "tau": 0.3}),
+    case("dict", "TQC", REPLAY | {"top_quantiles_to_drop_per_net": 1}, {"n_critics": 3, "n_quantiles": 4}, MIXED),
+    case("gSDE", "TQC", REPLAY | {"use_sde": True, "ent_coef": 0.3, "n_steps": 3}, {"n_quantiles": 5}),
+    case("plain", "CrossQ", REPLAY | {"policy_delay": 2}, {"renorm_warmup_steps": 2, "batch_norm_momentum": 0.2}),
+    case("gSDE", "CrossQ", REPLAY | {"use_sde": True, "ent_coef": 0.3}, {"use_expln": True, "net_arch": [8]}),
+    case("no batch norm", "CrossQ", REPLAY, RESIDUAL | {"batch_norm": False}),
     case("plain", "TD3", NO_NOISE),
     case("shared", "TD3", NO_NOISE, RESIDUAL | {"share_features_extractor": True}),
     case("plain", "DDPG", REPLAY | {"tau": 0.3}),
@@ -134,7 +140,8 @@ def same_random_numbers(monkeypatch):
 def test_the_weights_and_logged_values_agree(
     same_random_numbers, algorithm, settings, policy_kwargs, observations, actions
 ):
-    task, library = (MaskedTask, sb3_contrib) if algorithm == "MaskablePPO" else (RandomTask, stable_baselines3)
+    task = MaskedTask if algorithm == "MaskablePPO" else RandomTask
+    library = sb3_contrib if hasattr(sb3_contrib, algorithm) else stable_baselines3
     env = make_vec_env(lambda: task(observations, actions), 2, seed=1)
     env = VecNormalize(env, norm_obs=observations is VECTOR)
     policy = "MultiInputPolicy" if observations is MIXED else "MlpPolicy"

@@ -1,4 +1,4 @@
-"""Collecting transitions and learning from a replay buffer, for DQN, SAC, TD3 and DDPG."""
+"""Collecting transitions and learning from a replay buffer, for the off-policy algorithms."""
 
 from abc import abstractmethod
 from collections.abc import Hashable

@@ -36,11 +36,15 @@ MASKABLE_PPO = Sb3Algorithm("MaskablePPO", "ppo", "sb3_contrib.common.maskable.p
 RECURRENT_PPO = Sb3Algorithm("RecurrentPPO", "ppo_lstm", "sb3_contrib.common.recurrent.policies", _RECURRENT)
 DQN = Sb3Algorithm("DQN", "dqn", "stable_baselines3.dqn.policies", ("DQNPolicy", "CnnPolicy", "MultiInputPolicy"))
 SAC = Sb3Algorithm("SAC", "sac", "stable_baselines3.sac.policies", ("SACPolicy", "CnnPolicy", "MultiInputPolicy"))
+TQC = Sb3Algorithm("TQC", "tqc", "sb3_contrib.tqc.policies", ("TQCPolicy", "CnnPolicy", "MultiInputPolicy"))
+CROSSQ = Sb3Algorithm("CrossQ", "crossq", "sb3_contrib.crossq.policies", ("CrossQPolicy",) * 3)  # It has no other.
 TD3 = Sb3Algorithm("TD3", "td3", "stable_baselines3.td3.policies", ("TD3Policy", "CnnPolicy", "MultiInputPolicy"))
 DDPG = TD3._replace(name="DDPG", triga_name="ddpg")
 ON_POLICY = (PPO, A2C, MASKABLE_PPO, RECURRENT_PPO)
-BY_TRIGA_NAME = {algorithm.triga_name: algorithm for algorithm in (PPO, A2C, RECURRENT_PPO, DQN, SAC, TD3, DDPG)} | {
-    "a3c": A2C
+SOFT_ACTOR_CRITICS = (SAC, TQC, CROSSQ)  # These have the same actor and entropy coefficient.
+BY_TRIGA_NAME = {
+    **{algorithm.triga_name: algorithm for algorithm in (PPO, A2C, RECURRENT_PPO, DQN, *SOFT_ACTOR_CRITICS, TD3, DDPG)},
+    "a3c": A2C,
 }
 
 
@@ -59,7 +63,7 @@ def identify(data: dict[str, Any]) -> Sb3Algorithm:
     if not isinstance(policy, Name):
         cause = policy.reason if isinstance(policy, Unreadable) else "The file does not name its policy's class."
         raise BadInput.at("policy_class", cause)
-    for algorithm in (PPO, MASKABLE_PPO, RECURRENT_PPO, DQN, SAC, TD3):
+    for algorithm in (PPO, MASKABLE_PPO, RECURRENT_PPO, DQN, *SOFT_ACTOR_CRITICS, TD3):
         if policy.module == algorithm.policy_module and policy.qualname in algorithm.policies:
             break
     else:

@@ -12,7 +12,7 @@ from triga.core.documents import write_yaml
 from triga.core.errors import BadInput
 from triga.core.spaces import Spaces
 from triga.interop.policy_files import ORIGIN
-from triga.interop.sb3 import images, inputs, recurrent, spaces
+from triga.interop.sb3 import algorithms, images, inputs, recurrent, spaces
 from triga.interop.sb3.inputs import OBSERVATION_MOMENTS
 from triga.interop.sb3.spaces import Leaf, SpaceDocument
 from triga.kernels.interfaces import StateDict
@@ -93,10 +93,11 @@ def fit_actions(policy: Checkpoint, space: SpaceDocument, field: str) -> SpaceDo
 def describe_networks(policy: Checkpoint) -> str:
     """Says which hyperparameters a spec needs to start from a converted model, since the user never wrote a spec."""
     settings = policy.metadata["spec"]["hyperparameters"]
-    names = ("net_arch", "activation_fn", "cnn", "use_sde", "n_critics", "normalize")
+    names = ("net_arch", "activation_fn", "cnn", "use_sde", "use_expln", "n_critics", "normalize")
     needed = {name: settings[name] for name in names if settings.get(name)}
-    if policy.metadata["algorithm"] == "sac":
+    if algorithms.BY_TRIGA_NAME[policy.metadata["algorithm"]] in algorithms.SOFT_ACTOR_CRITICS:
         needed["ent_coef"] = settings["ent_coef"]
+    needed |= {name: settings[name] for name in ("n_quantiles", "batch_norm", "batch_norm_eps") if name in settings}
     needed |= {name: settings[name] for name in recurrent.NETWORK_SETTINGS if name in settings}
     if isinstance(settings.get("cnn_output_dim"), int):
         needed["cnn_output_dim"] = settings["cnn_output_dim"]

@@ -11,6 +11,7 @@ from triga.core.spec import Spec
 from triga.interop.actor_only import critic_only_names, without_critic_only_parts
 from triga.interop.sb3 import (
     algorithms,
+    batch_renorm,
     embedded_files,
     hyperparameters,
     images,
@@ -20,7 +21,7 @@ from triga.interop.sb3 import (
     vec_normalize,
     weights,
 )
-from triga.interop.sb3.algorithms import DQN, MASKABLE_PPO, ON_POLICY, SAC, Sb3Algorithm
+from triga.interop.sb3.algorithms import CROSSQ, DQN, MASKABLE_PPO, ON_POLICY, SOFT_ACTOR_CRITICS, TQC, Sb3Algorithm
 from triga.interop.sb3.archive import Archive, write_archive
 from triga.interop.sb3.inputs import RETURN_MOMENTS
 from triga.interop.sb3.records import Name
@@ -107,7 +108,7 @@ def to_sb3(policy: Checkpoint) -> ExportedModel:
         notes.append("VecNormalize takes the place of the environment's NormalizeObservation, so leave that one out.")
 
     progress = min(1.0, metadata["step"] / spec.total_steps)
-    policy_class = 2 if model_spaces["observation_space"]["kind"] == "Dict" else 1 if config.cnn else 0
+    policy_class = images.policy_index(model_spaces["observation_space"], config.cnn)
     data = {name: spaces.write_space(space) for name, space in model_spaces.items()} | {
         "policy_class": Name(algorithm.policy_module, algorithm.policies[policy_class]),
         "policy_kwargs": _network_arguments(config, algorithm),
@@ -118,6 +119,11 @@ def to_sb3(policy: Checkpoint) -> ExportedModel:
         "_total_timesteps": spec.total_steps,
         "_current_progress_remaining": 1 - progress,
     }
+    if algorithm is CROSSQ and policy_class:
+        extractor = images.extractor_class(model_spaces["observation_space"], config.cnn)
+        data["policy_kwargs"]["features_extractor_class"] = extractor
+        if model_spaces["observation_space"]["kind"] == "Dict":
+            notes.append("sb3-contrib can play the model, but its CrossQ does not train on a Dict of observations.")
     archive = Archive(data, version=_VERSION)
     hyperparameters.write_settings(archive, spec, config, algorithm, progress, notes)
     state = weights.write_state_dict(arrays, config, algorithm, metadata["action_space"]["kind"], image_keys)
@@ -234,8 +240,13 @@ def _network_arguments(config: AgentConfig, algorithm: Sb3Algorithm) -> dict[str
         arguments["net_arch"] = {"pi": hidden, key: list(critics[0][1].widths[1:-1])}
         if algorithm not in ON_POLICY:
             arguments["n_critics"] = len(critics)
-    if algorithm is SAC:
+    if algorithm in SOFT_ACTOR_CRITICS:
         arguments["use_sde"] = bool(config.sde)
+    if algorithm is TQC:
+        arguments["n_quantiles"] = critics[0][1].widths[-1]
+    if algorithm is CROSSQ:
+        renorm = batch_renorm.shape_in(config)
+        arguments |= {"batch_norm": True, "batch_norm_eps": renorm.eps} if renorm else {"batch_norm": False}
     return arguments
 
 
@@ -254,10 +265,10 @@ def _add_parameters(
         archive.params["policy.optimizer"] = optimiser(count, config.optimiser.arguments())
         return
     for module in ("actor", "critic"):
-        count = sum(name.startswith(f"{module}.") for name in state)
+        count = sum(name.startswith(f"{module}.") and not name.endswith(batch_renorm.BUFFERS) for name in state)
         archive.params[f"{module}.optimizer"] = optimiser(count, config.optimiser.arguments())
     if "log_ent_coef" in config.parts:
         archive.variables["log_ent_coef"] = arrays[f"{ONLINE}.log_ent_coef"]
         archive.params["ent_coef_optimizer"] = optimiser(1, {"betas": (0.9, 0.999), "eps": 1e-8, "weight_decay": 0.0})
-    elif algorithm is SAC:
+    elif algorithm in SOFT_ACTOR_CRITICS:
         archive.variables["ent_coef_tensor"] = np.array(archive.data["ent_coef"], np.float32)

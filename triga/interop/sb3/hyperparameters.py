@@ -14,8 +14,8 @@ import numpy as np
 from triga.core import spec_review
 from triga.core.errors import BadInput
 from triga.core.spec import Spec, parse_spec
-from triga.interop.sb3 import recurrent, schedules
-from triga.interop.sb3.algorithms import DDPG, DQN, SAC, Sb3Algorithm, name_of
+from triga.interop.sb3 import batch_renorm, recurrent, schedules
+from triga.interop.sb3.algorithms import CROSSQ, DDPG, DQN, SOFT_ACTOR_CRITICS, Sb3Algorithm, name_of
 from triga.interop.sb3.archive import Archive
 from triga.interop.sb3.records import Name, PickledFunction, Record
 from triga.interop.sb3.schedules import ScheduleTable
@@ -51,9 +51,10 @@ _ATTRIBUTES = (
     "target_noise_clip",
     "sde_sample_freq",
     "use_sde_at_warmup",
+    "top_quantiles_to_drop_per_net",
 )
 _SCHEDULED = ("learning_rate", "clip_range", "clip_range_vf")
-_POLICY_ARGUMENTS = ("ortho_init", "log_std_init")
+_POLICY_ARGUMENTS = ("ortho_init", "log_std_init", *batch_renorm.TRAINING_SETTINGS)
 _ONLY_IN_TRIGA = ("double_q", "prioritized_replay", "dropout_rate", "precision")
 _OPTIMISERS: dict[OptimiserName, Name] = {
     "adam": Name("torch.optim.adam", "Adam"),
@@ -118,7 +119,9 @@ def _read_groups(archive: Archive, algorithm: Sb3Algorithm) -> dict[str, dict[st
         values["stats_window_size"] = data["_stats_window_size"]
     if "train_freq" in data:
         values["train_freq"] = _read_train_freq(data["train_freq"])
-    if algorithm is SAC:
+    if arguments.get("batch_norm") is False:
+        values = {name: value for name, value in values.items() if name not in batch_renorm.TRAINING_SETTINGS}
+    if algorithm in SOFT_ACTOR_CRITICS:
         if not isinstance(values.get("ent_coef"), str):
             values.pop("target_entropy", None)
         if data.get("use_sde") is not True:
@@ -127,6 +130,9 @@ def _read_groups(archive: Archive, algorithm: Sb3Algorithm) -> dict[str, dict[st
             }
     groups = {name: {name: _plain(value)} for name, value in values.items() if name in fields}
     groups["optimizer_class"] = _read_optimiser(arguments)
+    is_adam = groups["optimizer_class"]["optimizer_class"] in ("adam", "adamw")
+    if algorithm is CROSSQ and is_adam and arguments.get("optimizer_kwargs") == {}:  # Only None gives CrossQ's betas.
+        groups["optimizer_class"]["optimizer_kwargs"] = {"betas": [0.9, 0.999]}
     if data.get("action_noise") is not None:
         groups["action_noise"] = _read_action_noise(data["action_noise"])
     for name in ("replay_buffer_class", "rollout_buffer_class"):
@@ -263,8 +269,9 @@ def write_settings(
         explored = min(1, progress / values["exploration_fraction"]) if values["exploration_fraction"] else 1
         first, last = values["exploration_initial_eps"], values["exploration_final_eps"]
         data["exploration_rate"] = first + explored * (last - first)
-    elif algorithm is SAC:
-        if data.pop("policy_delay") != 1:
+    elif algorithm in SOFT_ACTOR_CRITICS:
+        data["policy_kwargs"]["use_expln"] = values["use_expln"]
+        if algorithm is not CROSSQ and data.pop("policy_delay") != 1:
             lost.append("policy_delay")
         if data["target_entropy"] == "auto":  # Stable-Baselines3 would need an environment to resolve it.
             data["target_entropy"] = -float(config.dimensions)

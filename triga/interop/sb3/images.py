@@ -10,7 +10,7 @@ import numpy as np
 
 from triga.core.errors import shorten
 from triga.interop.sb3 import spaces
-from triga.interop.sb3.algorithms import DQN, ON_POLICY, Sb3Algorithm, name_of, no_equivalent
+from triga.interop.sb3.algorithms import CROSSQ, DQN, ON_POLICY, Sb3Algorithm, name_of, no_equivalent
 from triga.interop.sb3.records import Name
 from triga.interop.sb3.spaces import Leaf, SpaceDocument
 from triga.kernels.config import CRITIC_FEATURES, FEATURES
@@ -83,6 +83,7 @@ def extractors(algorithm: Sb3Algorithm) -> dict[str, tuple[str, str]]:
     owners = {"q_net": (ONLINE, FEATURES), "q_net_target": (TARGET, FEATURES)}
     if algorithm is not DQN:
         owners = {"actor": (ONLINE, FEATURES), "critic": (ONLINE, CRITIC_FEATURES)}
+    if algorithm not in (DQN, CROSSQ):
         owners["critic_target"] = (TARGET, CRITIC_FEATURES)
     if algorithm.has_actor_target:
         owners["actor_target"] = (TARGET, FEATURES)
@@ -102,6 +103,16 @@ def width_setting(width: int, space: SpaceDocument) -> dict[str, int]:
     """Returns the hyperparameter that gives each image this many features, unless that is the default."""
     default = _CNN_OUTPUT_DIM if space["kind"] == "Dict" else _FEATURES_DIM
     return {} if width == default else {"cnn_output_dim": width}
+
+
+def extractor_class(space: SpaceDocument, encoder: EncoderShape | None) -> Name:
+    """Returns the extractor that the usual policy for these observations has."""
+    return Name(_TORCH_LAYERS, _EXTRACTORS[policy_index(space, encoder)])
+
+
+def policy_index(space: SpaceDocument, encoder: EncoderShape | None) -> int:
+    """Returns the place in Sb3Algorithm.policies of the policy for these observations."""
+    return 2 if space["kind"] == "Dict" else 1 if encoder else 0
 
 
 def extractor_arguments(encoder: EncoderShape) -> dict[str, int]:

@@ -1,5 +1,6 @@
 """Converts a Stable-Baselines3 model to a Triga policy, which acts as the model's `predict` does."""
 
+import operator
 from collections.abc import Mapping
 from typing import Any, get_args
 
@@ -10,8 +11,17 @@ from triga.core.errors import BadInput
 from triga.core.spaces import Preprocessing, Spaces
 from triga.core.spec import MAX_STEPS, Spec
 from triga.interop.policy_files import ORIGIN, UNKNOWN_ENV
-from triga.interop.sb3 import algorithms, hyperparameters, images, inputs, spaces, vec_normalize
-from triga.interop.sb3.algorithms import DQN, ON_POLICY, SAC, Sb3Algorithm, name_of, no_equivalent
+from triga.interop.sb3 import algorithms, batch_renorm, hyperparameters, images, inputs, spaces, vec_normalize
+from triga.interop.sb3.algorithms import (
+    CROSSQ,
+    DQN,
+    ON_POLICY,
+    SOFT_ACTOR_CRITICS,
+    TQC,
+    Sb3Algorithm,
+    name_of,
+    no_equivalent,
+)
 from triga.interop.sb3.archive import Archive
 from triga.interop.sb3.model_files import ModelFiles
 from triga.interop.sb3.records import Name, Unreadable
@@ -19,6 +29,7 @@ from triga.interop.sb3.spaces import SpaceDocument
 from triga.interop.sb3.weights import StateDictReader, finite_array
 from triga.kernels.activations import Activation
 from triga.kernels.algorithms.common.fields import match_name
+from triga.kernels.config import AgentConfig
 from triga.kernels.interfaces import StateDict
 
 _SAC_MEAN_LIMIT = 2.0
@@ -51,7 +62,7 @@ def _convert(model: ModelFiles, details: Mapping[str, Any]) -> Checkpoint:
 
     reader = StateDictReader(archive.params.get("policy", {}), algorithm, uses_sde)
     settings = reader.read_lstms(arguments, notes) if algorithm.is_recurrent else {}
-    settings |= _read_networks(reader, algorithm)
+    settings |= _read_networks(reader, algorithm, data)
     settings["cnn"] = "nature" if image_keys else "none"
     if image_keys:
         settings |= images.width_setting(reader.read_encoders(image_keys), observation_space)
@@ -60,8 +71,9 @@ def _convert(model: ModelFiles, details: Mapping[str, Any]) -> Checkpoint:
         settings["use_sde"] = True
     if action_space["kind"] != "Box":
         settings["action_masks"] = algorithm.is_maskable
-    if algorithm is SAC:
-        settings |= _read_ent_coef(archive, reader)
+    has_soft_actor, uses_expln = algorithm in SOFT_ACTOR_CRITICS, uses_sde and bool(arguments.get("use_expln"))
+    if has_soft_actor:
+        settings |= _read_ent_coef(archive, reader) | {"use_expln": uses_expln}
     statistics = vec_normalize.read(model.vec_normalize, observation_space) if model.vec_normalize else None
     if statistics and (statistics.observations or statistics.returns is not None):
         settings["normalize"] = statistics.settings
@@ -90,13 +102,13 @@ def _convert(model: ModelFiles, details: Mapping[str, Any]) -> Checkpoint:
         raise no_equivalent(field.removeprefix("hyperparameters."), f"this ({cause.removesuffix('.')})") from None
 
     images.require_same_images(observation_space, image_leaves, config.cnn)
-    reader.read_distribution(config, action_space["kind"], bool(arguments.get("use_expln")))
+    reader.read_distribution(config, action_space["kind"], uses_expln and not has_soft_actor)
     arrays = reader.finish(config)
     if config.cnn:
         inputs.reorder_features(arrays, np.argsort(images.feature_order(observation_space, config.cnn)))
     vector_space = images.vector_parts(observation_space, image_keys)
-    _match_preprocessing(arrays, vector_space, bool(arguments.get("normalize_images", True)))
-    if statistics and (offsets := vec_normalize.add_normaliser(arrays, statistics, vector_space)):
+    _match_preprocessing(arrays, config, vector_space, bool(arguments.get("normalize_images", True)))
+    if statistics and (offsets := vec_normalize.add_normaliser(arrays, statistics, vector_space, config)):
         described = described.model_copy(update={"preprocessing": Preprocessing(offsets=offsets)})
     origin = {"algorithm": algorithm.name, "version": archive.version, "notes": notes}
     if spaces.has_start(declared_actions):
@@ -137,11 +149,13 @@ def _check_sde(arguments: dict[str, Any], algorithm: Sb3Algorithm, notes: list[s
         raise no_equivalent("policy_kwargs.squash_output", f"squashed actions for {algorithm.name}")
     if arguments.get("clip_mean", _SAC_MEAN_LIMIT) != _SAC_MEAN_LIMIT:
         raise no_equivalent("policy_kwargs.clip_mean", f"a limit other than {_SAC_MEAN_LIMIT}")
-    if arguments.get("use_expln") or not arguments.get("full_std", True):
-        notes.append("The noise has the model's deviations, but Triga would train them with full_std and no use_expln.")
+    if arguments.get("use_expln") and algorithm not in SOFT_ACTOR_CRITICS:
+        notes.append("The noise has the model's deviations, but Triga would train them without use_expln.")
+    if not arguments.get("full_std", True):
+        notes.append("The noise has the model's deviations, but Triga would train them with full_std.")
 
 
-def _read_networks(reader: StateDictReader, algorithm: Sb3Algorithm) -> dict[str, Any]:
+def _read_networks(reader: StateDictReader, algorithm: Sb3Algorithm, data: dict[str, Any]) -> dict[str, Any]:
     """Returns the settings that give the networks' shapes. They come from the weights, as net_arch has many forms."""
     settings: dict[str, Any] = {"net_arch": reader.read_network("actor")}
     if algorithm is not DQN:
@@ -152,6 +166,13 @@ def _read_networks(reader: StateDictReader, algorithm: Sb3Algorithm) -> dict[str
         critic_layers, *_ = [reader.read_network(name) for name in critics]
         if critic_layers != settings["net_arch"]:
             settings["net_arch"] = {"pi": settings["net_arch"], key: critic_layers}
+        if algorithm is TQC:
+            settings["n_quantiles"] = len(reader.arrays[f"critic0.{len(critic_layers)}.bias"])
+            settings["top_quantiles_to_drop_per_net"] = operator.index(data["top_quantiles_to_drop_per_net"])
+    if algorithm is CROSSQ:
+        settings["batch_norm"] = reader.has_renorm
+        if reader.has_renorm and "batch_norm_eps" in data.get("policy_kwargs", {}):
+            settings["batch_norm_eps"] = float(data["policy_kwargs"]["batch_norm_eps"])
     return settings
 
 
@@ -176,12 +197,14 @@ def _read_ent_coef(archive: Archive, reader: StateDictReader) -> dict[str, Any]:
     return {"ent_coef": float(ent_coef)}
 
 
-def _match_preprocessing(arrays: StateDict, vector_space: SpaceDocument, divides_images: bool) -> None:
+def _match_preprocessing(
+    arrays: StateDict, config: AgentConfig, vector_space: SpaceDocument, divides_images: bool
+) -> None:
     """Triga always divides an image by 255, and counts a one-hot input from its space's start."""
     for leaf in spaces.leaves(vector_space):
         if spaces.has_start(leaf.space):
             inputs.reorder(arrays, leaf.columns, inputs.one_hot_order(leaf))
         elif spaces.is_image(leaf.space) and not divides_images:
-            inputs.fold(arrays, leaf.columns, 255)
+            inputs.fold(arrays, batch_renorm.shape_in(config), leaf.columns, 255)
     if not divides_images:
         inputs.scale_pixels(arrays, 255)

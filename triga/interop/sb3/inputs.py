@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from triga.interop.sb3 import recurrent
+from triga.interop.sb3 import batch_renorm, recurrent
 from triga.interop.sb3.spaces import Leaf, SpaceDocument
 from triga.kernels import normaliser
 from triga.kernels.interfaces import StateDict
+from triga.kernels.networks import BatchRenormShape
 
 OBSERVATION_MOMENTS, RETURN_MOMENTS = f"{normaliser.PREFIX}.observations", f"{normaliser.PREFIX}.returns"
 EPSILON = 1e-8  # what Triga's normaliser adds to a variance
@@ -22,17 +23,23 @@ def first_weights(arrays: StateDict) -> list[str]:
     return in_front or list(filter(_FIRST_DENSE_WEIGHT.fullmatch, arrays))
 
 
+def _by_feature(arrays: StateDict) -> list[str]:
+    """Returns the names of the networks' arrays whose last axis begins with the features."""
+    weights = first_weights(arrays)
+    return [*weights, *(name for weight in weights for name in batch_renorm.input_arrays(arrays, weight))]
+
+
 def reorder(arrays: StateDict, columns: slice, order: Any) -> None:
     """Makes input `i` of these columns mean what input `order[i]` meant."""
-    for name in [*first_weights(arrays), *arrays.keys() & {OBSERVATION_MOMENTS}]:
+    for name in [*_by_feature(arrays), *arrays.keys() & {OBSERVATION_MOMENTS}]:
         arrays[name] = arrays[name].copy()
-        arrays[name][:, columns] = arrays[name][:, columns][:, order]
+        arrays[name][..., columns] = arrays[name][..., columns][..., order]
 
 
 def reorder_features(arrays: StateDict, order: Any) -> None:
     """Makes the encoder's output `i` mean what output `order[i]` meant. The normaliser comes before the encoder."""
-    for name in first_weights(arrays):
-        arrays[name] = np.hstack((arrays[name][:, order], arrays[name][:, len(order) :]))
+    for name in _by_feature(arrays):
+        arrays[name] = np.hstack((arrays[name][..., order], arrays[name][..., len(order) :]))
 
 
 def scale_pixels(arrays: StateDict, scale: float) -> None:
@@ -41,9 +48,12 @@ def scale_pixels(arrays: StateDict, scale: float) -> None:
         arrays[name] = arrays[name] * np.float32(scale)
 
 
-def fold(arrays: StateDict, columns: slice, scale: Any, shift: Any = 0.0) -> None:
+def fold(arrays: StateDict, renorm: BatchRenormShape | None, columns: slice, scale: Any, shift: Any = 0.0) -> None:
     """Makes the networks compute from `x` what they computed from `scale * x + shift`."""
     for name in first_weights(arrays):
+        if renorm and batch_renorm.input_arrays(arrays, name):
+            batch_renorm.fold(arrays, name, columns, scale, shift, renorm)
+            continue
         weight, bias = arrays[name].astype(np.float64), name.replace("weight", "bias")
         arrays[bias] = (arrays[bias] + (weight[:, columns] * shift).sum(1)).astype(np.float32)
         weight[:, columns] *= scale

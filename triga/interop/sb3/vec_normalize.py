@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from triga.core.errors import BadInput, shorten
-from triga.interop.sb3 import inputs, spaces
+from triga.interop.sb3 import batch_renorm, inputs, spaces
 from triga.interop.sb3.inputs import EPSILON, OBSERVATION_MOMENTS, RETURN_MOMENTS
 from triga.interop.sb3.pickle_writer import write_pickle
 from triga.interop.sb3.pickles import read_pickle
@@ -85,7 +85,9 @@ def _read_moments(statistics: Record, epsilon: float) -> Any:
     return moments
 
 
-def add_normaliser(arrays: StateDict, statistics: Statistics, space: SpaceDocument) -> dict[int, float]:
+def add_normaliser(
+    arrays: StateDict, statistics: Statistics, space: SpaceDocument, config: AgentConfig
+) -> dict[int, float]:
     """Adds the normaliser's arrays. Returns the offsets, which are subtracted before rounding to float32."""
     if statistics.returns is not None:
         arrays[RETURN_MOMENTS] = statistics.returns
@@ -96,7 +98,7 @@ def add_normaliser(arrays: StateDict, statistics: Statistics, space: SpaceDocume
     for leaf in spaces.leaves(space):
         moments = statistics.observations.get(leaf.key)
         if moments is None:
-            moments = _pass_through(arrays, leaf, statistics.settings["clip_obs"])
+            moments = _pass_through(arrays, config, leaf, statistics.settings["clip_obs"])
         elif len(leaf.space["shape"]) != 3:  # An image's statistics may yet be scaled to the environment's bytes.
             is_large = np.abs(moments[1]) > _MAX_MEAN_IN_DEVIATIONS * np.sqrt(moments[2] + EPSILON)
             offsets |= {leaf.columns.start + int(index): float(moments[1, index]) for index in np.flatnonzero(is_large)}
@@ -106,7 +108,7 @@ def add_normaliser(arrays: StateDict, statistics: Statistics, space: SpaceDocume
     return offsets
 
 
-def _pass_through(arrays: StateDict, leaf: Leaf, limit: float) -> Any:
+def _pass_through(arrays: StateDict, config: AgentConfig, leaf: Leaf, limit: float) -> Any:
     """Returns moments for a part that norm_obs_keys leaves out, since Triga's normaliser scales and clips every part.
 
     They divide it by a power of two, so that it is never clipped, and the first layers multiply by that again.
@@ -115,7 +117,7 @@ def _pass_through(arrays: StateDict, leaf: Leaf, limit: float) -> Any:
     if leaf.space["kind"] == "Box":
         largest = np.abs(spaces.bounds(leaf.space)).max(0).ravel().clip(1, _LARGEST_UNSCALED)
     divisor = 2 ** np.ceil(np.log2(np.maximum(1, largest / limit)))
-    inputs.fold(arrays, leaf.columns, divisor)
+    inputs.fold(arrays, batch_renorm.shape_in(config), leaf.columns, divisor)
     return np.array(np.broadcast_arrays(_FROZEN_COUNT, 0.0, divisor**2 - EPSILON))
 
 
@@ -137,7 +139,7 @@ def extract_statistics(
             by_key[leaf.key] = inputs.scaled_moments(part, 255) if spaces.is_image(leaf.space) else part
         else:
             at_zero, at_one = ((np.array([[0], [1]]) - part[1]) / np.sqrt(part[2] + EPSILON)).clip(-limit, limit)
-            inputs.fold(arrays, leaf.columns, at_one - at_zero, at_zero)
+            inputs.fold(arrays, batch_renorm.shape_in(config), leaf.columns, at_one - at_zero, at_zero)
     return by_key
 
 

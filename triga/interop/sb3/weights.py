@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from triga.core.errors import BadInput, shorten
-from triga.interop.sb3 import algorithms, images, recurrent
-from triga.interop.sb3.algorithms import DQN, ON_POLICY, SAC, Sb3Algorithm
+from triga.interop.sb3 import algorithms, batch_renorm, images, recurrent
+from triga.interop.sb3.algorithms import CROSSQ, DQN, ON_POLICY, SOFT_ACTOR_CRITICS, Sb3Algorithm
 from triga.kernels.algorithms.ppo_lstm.settings import CRITIC_PROJECTION
 from triga.kernels.config import FEATURES, AgentConfig
 from triga.kernels.encoders import CombinedShape, branches
@@ -20,25 +20,35 @@ _PARAMETERS = ("weight", "bias")
 class _Mlp(NamedTuple):
     """Where Stable-Baselines3 keeps the layers of one of Triga's networks."""
 
-    sequential: str  # An activation follows each of its linear layers, so those have the even indices.
+    sequential: str  # An activation follows each of its hidden linear layers.
     head: str | None = None  # the last layer, if that is not in the sequential
     target: str | None = None  # the sequential of the target network
+    has_renorm: bool = False  # Batch renormalisation then comes before each linear layer, and before the head.
+
+    def linear(self, index: int) -> str:
+        return f"{self.sequential}.{3 * index + 1 if self.has_renorm else 2 * index}"
+
+    def renorms(self, count: int) -> list[str]:
+        """An actor without hidden layers has none."""
+        has_any = self.has_renorm and (count > 1 or not self.head)
+        return [f"{self.sequential}.{3 * index}" for index in range(count if has_any else 0)]
 
     def layers(self, count: int) -> list[str]:
-        names = [f"{self.sequential}.{2 * index}" for index in range(count)]
+        names = [self.linear(index) for index in range(count)]
         return [*names[:-1], self.head] if self.head else names
 
 
-def _locate(algorithm: Sb3Algorithm, network: str, uses_sde: bool) -> _Mlp:
+def _locate(algorithm: Sb3Algorithm, network: str, uses_sde: bool, has_renorm: bool) -> _Mlp:
     if algorithm in ON_POLICY:
         if network == "actor":
             return _Mlp("mlp_extractor.policy_net", "action_net")
         return _Mlp("mlp_extractor.value_net", "value_net")
     if network != "actor":
         module = network.replace("critic", "qf")
-        return _Mlp(f"critic.{module}", target=f"critic_target.{module}")
-    if algorithm is SAC:
-        return _Mlp("actor.latent_pi", "actor.mu.0" if uses_sde else "actor.mu")
+        target = None if algorithm is CROSSQ else f"critic_target.{module}"
+        return _Mlp(f"critic.{module}", target=target, has_renorm=has_renorm)
+    if algorithm in SOFT_ACTOR_CRITICS:
+        return _Mlp("actor.latent_pi", "actor.mu.0" if uses_sde else "actor.mu", has_renorm=has_renorm)
     if algorithm is DQN:
         return _Mlp("q_net.q_net", target="q_net_target.q_net")
     return _Mlp("actor.mu", target="actor_target.mu")
@@ -54,18 +64,23 @@ class StateDictReader:
 
     def __init__(self, state: dict[Any, Any], algorithm: Sb3Algorithm, uses_sde: bool) -> None:
         self._state, self._algorithm, self._uses_sde = state, algorithm, uses_sde
+        self.has_renorm = algorithm is CROSSQ and batch_renorm.is_in(state)
         self._unread = dict.fromkeys(state)
         self.arrays: StateDict = {}  # by Triga's names, without the prefix `online`
 
     def read_network(self, network: str) -> list[int]:
         """Returns the widths of its hidden layers."""
-        mlp = _locate(self._algorithm, network, self._uses_sde)
+        mlp = _locate(self._algorithm, network, self._uses_sde, self.has_renorm)
         # Before version 1.8 the first layers could be shared. Each network gets a copy of them.
-        layers = [*self._layers_in("mlp_extractor.shared_net"), *self._layers_in(mlp.sequential)]
+        layers = [*self._layers_in(_Mlp("mlp_extractor.shared_net")), *self._layers_in(mlp)]
         if mlp.head:
             layers.append(mlp.head)
         for (index, layer), parameter in itertools.product(enumerate(layers), _PARAMETERS):
             self.arrays[f"{network}.{index}.{parameter}"] = self._take(f"{layer}.{parameter}")
+        for index, module in enumerate(mlp.renorms(len(layers))):
+            self._unread.pop(f"{module}.steps", None)
+            arrays = batch_renorm.read_layer(module, self._take, self._state.get(f"{module}.steps"))
+            self.arrays |= with_prefix(f"{network}.{index}.renorm", arrays)
         return [len(self.arrays[f"{network}.{index}.bias"]) for index in range(len(layers) - 1)]
 
     def read_lstms(self, arguments: dict[str, Any], notes: list[str]) -> dict[str, Any]:
@@ -75,7 +90,8 @@ class StateDictReader:
         return settings
 
     def count_critics(self) -> int:
-        return next(number for number in itertools.count() if f"critic.qf{number}.0.weight" not in self._state)
+        first_layers = (_Mlp(f"critic.qf{n}", has_renorm=self.has_renorm).linear(0) for n in itertools.count())
+        return next(number for number, layer in enumerate(first_layers) if f"{layer}.weight" not in self._state)
 
     def read_encoders(self, image_keys: list[str | None]) -> int:
         """Returns the number of an image's features."""
@@ -89,12 +105,12 @@ class StateDictReader:
     def read_distribution(self, config: AgentConfig, action_kind: str, uses_expln: bool) -> None:
         """Completes the actor's last layer, and reads the standard deviations."""
         head = f"actor.{len(config.networks['actor'].layers) - 1}"
-        if self._algorithm is SAC and not config.sde:
+        if self._algorithm in SOFT_ACTOR_CRITICS and not config.sde:
             for parameter in _PARAMETERS:
                 both = self.arrays[f"{head}.{parameter}"], self._take(f"actor.log_std.{parameter}")
                 self.arrays[f"{head}.{parameter}"] = np.concatenate(both)
         elif "log_std" in config.parts:
-            log_std = self._take("actor.log_std" if self._algorithm is SAC else "log_std")
+            log_std = self._take("actor.log_std" if self._algorithm in SOFT_ACTOR_CRITICS else "log_std")
             if config.sde:
                 if uses_expln:  # The deviation is then 1 + log(1 + x) for a positive x.
                     log_std = np.where(log_std > 0, np.log1p(np.log1p(log_std.clip(0) + 1e-6)), log_std)
@@ -125,8 +141,8 @@ class StateDictReader:
                 raise BadInput.at("policy.pth", message)
         return with_prefix(ONLINE, self.arrays)
 
-    def _layers_in(self, sequential: str) -> list[str]:
-        names = (f"{sequential}.{index}" for index in itertools.count(0, 2))
+    def _layers_in(self, mlp: _Mlp) -> list[str]:
+        names = map(mlp.linear, itertools.count())
         return list(itertools.takewhile(lambda name: f"{name}.weight" in self._state, names))
 
     def _take(self, name: str) -> Any:
@@ -150,6 +166,7 @@ def _shapes(config: AgentConfig) -> dict[str, tuple[int, ...]]:
         weights: list[tuple[int, ...]] = []
         if isinstance(part, MlpShape):
             weights = [(outputs, inputs) for inputs, outputs in part.layers]
+            shapes |= batch_renorm.array_shapes(name, part)
         elif isinstance(part, CnnShape | CombinedShape):
             for branch in branches(part):
                 for index, shape in enumerate(branch.cnn.weight_shapes):
@@ -174,23 +191,25 @@ def write_state_dict(
     for network, shape in config.networks.items():
         if network == CRITIC_PROJECTION:
             continue
-        mlp, count = _locate(algorithm, network, bool(config.sde)), len(shape.layers)
+        mlp, count = _locate(algorithm, network, bool(config.sde), bool(shape.batch_renorm)), len(shape.layers)
         state |= _renamed(online, network, mlp.layers(count))
+        for index, module in enumerate(mlp.renorms(count)):
+            state |= batch_renorm.write_layer(module, under_prefix(f"{network}.{index}.renorm", online))
         if mlp.target:
             state |= _renamed(target, network, _Mlp(mlp.target).layers(count))
     for extractor, (copy, part) in images.extractors(algorithm).items():
         for theirs, ours in images.array_names(image_keys):
             state[f"{extractor}.{theirs}"] = (online if copy == ONLINE else target)[f"{part}.{ours}"]
     for parameter in _PARAMETERS:
-        if algorithm is SAC and not config.sde:
+        if algorithm in SOFT_ACTOR_CRITICS and not config.sde:
             means, log_std = np.split(state[f"actor.mu.{parameter}"], 2)
             state |= {f"actor.mu.{parameter}": means, f"actor.log_std.{parameter}": log_std}
         elif _has_bernoulli_head(algorithm, action_kind):
             logits = state[f"action_net.{parameter}"]
             state[f"action_net.{parameter}"] = logits[1::2] - logits[::2]
     if "log_std" in online:
-        state["actor.log_std" if algorithm is SAC else "log_std"] = online["log_std"].T
-    return {name: np.ascontiguousarray(array) for name, array in state.items()}
+        state["actor.log_std" if algorithm in SOFT_ACTOR_CRITICS else "log_std"] = online["log_std"].T
+    return {name: np.asarray(array, order="C") for name, array in state.items()}
 
 
 def _renamed(arrays: StateDict, network: str, layers: list[str]) -> StateDict:
