@@ -37,7 +37,7 @@ class NumpyRnn:
         shape = self._shape
         by_layer = states.reshape(len(x), shape.layers, CELL_SIZES[shape.cell].parts, shape.width).transpose(1, 2, 0, 3)
         next_states: list[Floats] = []
-        for layer, state in enumerate(by_layer):
+        for layer, state in enumerate(map(list, by_layer)):
             parts = _CELLS[shape.cell](self._gates(f"ih_l{layer}", x), self._gates(f"hh_l{layer}", state[0]), state)
             x = parts[0]
             next_states += parts

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
+from tests.interop import recurrent
 from tests.interop.exports import VECTOR, WARNINGS, RandomPolicy, assert_same_actions, c_actions, c_inputs, run_tool
 from tests.marks import long
 from triga.core.errors import BadInput
@@ -52,14 +53,20 @@ def every_combination():
 
 def check(policy, folder, count=60, **options):
     samples = policy.samples(count)
-    assert_same_actions(c_actions(policy.file, samples, folder, **options), policy.predict(samples))
+    if policy.loaded.is_recurrent:
+        actual = recurrent.c_actions(policy, policy.file, samples, folder, **options)
+        assert_same_actions(actual, recurrent.predicted_actions(policy.loaded, samples))
+    else:
+        assert_same_actions(c_actions(policy.file, samples, folder, **options), policy.predict(samples))
 
 
 @pytest.mark.parametrize(("algorithm", "actions", "observations"), list(every_combination()))
 def test_the_header_gives_the_policys_own_actions(tmp_path, algorithm, actions, observations):
-    space = spaces.Box(-0.5, 0.7, (2, 2)) if actions == "Box" and algorithm in ("ppo", "a2c", "a3c") else None
-    policy = RandomPolicy(algorithm, OBSERVATIONS[observations], space or ACTIONS[actions], net_arch=[24, 16])
-    check(policy, tmp_path)
+    space = (
+        spaces.Box(-0.5, 0.7, (2, 2)) if actions == "Box" and algorithm in ("ppo", "ppo_lstm", "a2c", "a3c") else None
+    )
+    settings = {"net_arch": [24, 16]} | ({"lstm_hidden_size": 12} if algorithm == "ppo_lstm" else {})
+    check(RandomPolicy(algorithm, OBSERVATIONS[observations], space or ACTIONS[actions], **settings), tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -22,6 +22,7 @@ TORQUES = spaces.Box(-9, 9, (2,))
 PARTS = spaces.Dict(
     flags=spaces.MultiBinary(2), position=VECTOR, room=spaces.Discrete(3), speed=spaces.Box(-20, 20, (2,))
 )
+CAMERA = spaces.Dict(arm=VECTOR, camera=IMAGE, room=spaces.Discrete(3))
 SHARED, NO_CRITIC_LSTM = {"shared_lstm": True, "enable_critic_lstm": False}, {"enable_critic_lstm": False}
 DROPOUT = {"n_lstm_layers": 2, "lstm_kwargs": {"dropout": 0.25}}
 SMALL = {"lstm_hidden_size": 6, "n_steps": 4, "batch_size": 4, "n_epochs": 1}
@@ -54,6 +55,7 @@ def require_same_episodes(model, policy, space):
         (PARTS, TORQUES, {}, {"policy": "MultiInputLstmPolicy", "normalize": {"norm_obs_keys": ["position"]}}),
         (VECTOR, TORQUES, {"lstm_kwargs": {"bias": False}, "net_arch": []}, {}),
         long(IMAGE, TORQUES, {"features_extractor_kwargs": {"features_dim": 20}}, {"policy": "CnnLstmPolicy"}),
+        long(CAMERA, TORQUES, NO_CRITIC_LSTM, {"policy": "MultiInputLstmPolicy"}),
     ],
 )
 def test_a_model_acts_the_same_as_a_policy(tmp_path, observations, actions, policy_kwargs, arguments):
@@ -68,6 +70,7 @@ def test_a_model_acts_the_same_as_a_policy(tmp_path, observations, actions, poli
         (PARTS, spaces.MultiDiscrete([3, 4]), NO_CRITIC_LSTM | {"normalize": True}),
         (spaces.Box(0, 255, (4, 5, 3), np.uint8), TORQUES, SHARED),
         long(IMAGE, TORQUES, {"cnn": "nature"}),
+        long(CAMERA, TORQUES, {"cnn": "nature"}),
     ],
 )
 def test_a_policy_acts_the_same_as_a_model_that_trains_further(tmp_path, observations, actions, settings):
