@@ -15,6 +15,7 @@ _FIXED_BY_CHECKPOINT = (
     *("net_arch", "activation_fn", "n_envs", "n_steps", "n_critics", "normalize", "use_sde", "cnn", "action_masks"),
     *("features_extractor", "features_extractor_kwargs", "use_rms_prop", "optimizer_class", "optimizer", "layer_norm"),
     *("critic_only_keys", "replay_buffer_class", "cnn_output_dim"),
+    *("rnn_type", "lstm_hidden_size", "n_lstm_layers", "enable_critic_lstm", "shared_lstm"),
     *("n_quantiles", "batch_norm"),
 )
 
