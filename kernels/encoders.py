@@ -88,7 +88,7 @@ def branches(encoder: EncoderShape | None) -> tuple[ImageBranch, ...]:
 
 def observation_words(encoder: EncoderShape) -> int:
     """Returns the 32-bit words that hold an observation, without its mask."""
-    return (branches(encoder)[-1].pixels.stop + 3) // 4
+    return (int(branches(encoder)[-1].pixels.stop) + 3) // 4
 
 
 def image_starts(encoder: EncoderShape | None) -> tuple[int, ...]:

@@ -17,6 +17,7 @@ from triga.kernels.opencl import image_agents
 from triga.kernels.opencl.cnn import CnnKernels
 from triga.kernels.opencl.network_service import NetworkService
 from triga.kernels.opencl.runtime import Runtime, list_devices
+from triga.kernels.optimisers import OptimiserConfig
 from triga.workers.backends.pytorch import create_torch_agent
 
 PROGRESS = 0.5
@@ -54,7 +55,8 @@ CASES = {
     "a2c-box": ("avx2", cases.image_config("a2c", choices=(), masked=False, dimensions=3)),
     "sac-two-images": ("avx2", SAC),
     "tqc": ("avx2", TqcConfig(**vars(SAC), quantiles=4)),
-    "crossq": ("avx2", CrossQConfig(**vars(SAC))),
+    # Renormalisation cancels some gradients, and with its default eps Adam would magnify their rounding errors.
+    "crossq": ("avx2", CrossQConfig(**vars(SAC) | {"optimiser": OptimiserConfig(eps=1e-3)})),
     "td3": ("gpu", cases.image_config("td3", encoder=NARROW, policy_delay=2, priorities=cases.PRIORITIES)),
     "ddpg-two-images": ("avx2", cases.image_config("ddpg", encoder=cases.TWO_IMAGES, n_steps=2)),
     "dqn-two-images": ("avx2", cases.image_config("dqn", encoder=cases.TWO_IMAGES, double_q=True, **NORMALISED)),

@@ -20,7 +20,7 @@ class Omitted(spaces.Box):
     """Takes the place of a part that is not flattened. It has no features, whatever its value is."""
 
     def __init__(self) -> None:
-        super().__init__(0, 0, (0,))
+        super().__init__(0, 0, (0,), np.float32)
 
 
 def describe(space: spaces.Space[Any]) -> dict[str, Any]:
