@@ -169,7 +169,7 @@ def _find_network_obstacle(config: AgentConfig) -> str:
         return "The FPGA kernels have no network for an image in a Dict or Tuple. cnn: none flattens it."
     if len(config.encoders) > 1:
         return "The FPGA kernels have no convolutional network in front of critics. cnn: none flattens the image."
-    if config.cnn and config.cnn.output_dim:
+    if isinstance(config.cnn, CnnShape) and config.cnn.output_dim:
         return "The FPGA kernels have no cnn_output_dim."
     for network in config.networks.values():
         if network.activation not in ("relu", "tanh"):
